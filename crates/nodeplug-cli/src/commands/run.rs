@@ -1,0 +1,93 @@
+use std::process::ExitCode;
+
+use anyhow::Context;
+use nodeplug::{Host, Registry, csi, device, dra};
+use nodeplug_wire::{Listener, http_probe};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
+use tokio::task::JoinSet;
+
+use crate::mocks;
+use crate::root::Root;
+
+/// Two connections for each of 10,000 plugins, and room for the rest.
+const DESCRIPTORS: u64 = 24_000;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Also serve one sample plugin of each type
+    #[arg(long)]
+    with_samples: bool,
+    /// Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:9810 [default: off]
+    #[arg(long, value_name = "HOST:PORT")]
+    metrics_address: Option<String>,
+    /// Also find sockets in the root's plugins directory, as kubelets before 1.17 did
+    #[arg(long)]
+    legacy_plugins_dir: bool,
+    /// How many levels of subdirectories to enter
+    #[arg(long, value_name = "N", default_value_t = 8)]
+    max_depth: usize,
+    /// How many inotify watches the registry may take; other directories are scanned
+    #[arg(long, value_name = "N", default_value_t = 256)]
+    max_watches: usize,
+}
+
+pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
+    let shutdown = crate::signals::termination()?;
+    let _claim = root.claim().await?;
+    raise_descriptor_limit();
+
+    let mut builder = Host::builder(root.registry())
+        .max_depth(args.max_depth)
+        .max_watches(args.max_watches)
+        .handler(csi::PLUGIN_TYPE, csi::Drivers::new())
+        .handler(device::PLUGIN_TYPE, device::Manager::default())
+        .handler(dra::PLUGIN_TYPE, dra::Drivers::default());
+    if args.legacy_plugins_dir {
+        builder = builder.legacy_dir(root.plugins());
+    }
+    let host = builder.build()?;
+
+    let mut services = JoinSet::new();
+    if let Some(address) = &args.metrics_address {
+        let listener = http_probe::bind(address).await;
+        let listener =
+            listener.with_context(|| format!("cannot listen on {address}; choose another --metrics-address"))?;
+        tracing::info!(address = %listener.local_addr()?, "serving metrics");
+        services.spawn(crate::metrics::serve(listener, host.registry()));
+    }
+    let control = Listener::bind(root.control_socket())?;
+    let control_file = control.file();
+    services.spawn(crate::control::serve(control, host.registry()));
+    services.spawn(report_readiness(host.registry()));
+    let samples = if args.with_samples { mocks::start_samples(&root, &shutdown)? } else { JoinSet::new() };
+
+    tracing::info!(registry = %root.registry().display(), "watching");
+    host.run(shutdown.cancelled()).await;
+    tell_systemd(NotifyState::Stopping);
+    samples.join_all().await;
+    control_file.remove().context("cannot remove the control socket")?;
+    tracing::info!("stopped");
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn report_readiness(registry: Registry) {
+    registry.synced().await;
+    tell_systemd(NotifyState::Ready);
+}
+
+fn tell_systemd(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot reach systemd at NOTIFY_SOCKET: {error}");
+    }
+}
+
+fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.map_or(DESCRIPTORS, |maximum| maximum.min(DESCRIPTORS));
+    if limit.current.is_some_and(|current| current < wanted)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit })
+    {
+        tracing::warn!("cannot raise the limit on open files to {wanted}, so some plugins may have to wait: {error}");
+    }
+}

@@ -1,0 +1,49 @@
+use std::time::Instant;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::routing::get;
+use axum::{Json, Router};
+use futures_util::FutureExt;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use nodeplug::Registry;
+use nodeplug_wire::Listener;
+use tokio::task::JoinSet;
+
+use super::Status;
+
+pub(crate) async fn serve(listener: Listener, registry: Registry) {
+    let router = Router::new().route("/status", get(status)).route("/status/watch", get(watch)).with_state(registry);
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            stream = listener.accept_raw() => {
+                let service = TowerToHyperService::new(router.clone());
+                connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+            }
+            Some(_) = connections.join_next() => {}
+        }
+    }
+}
+
+async fn status(State(registry): State<Registry>) -> Json<Status> {
+    Json(registry.snapshot().into())
+}
+
+/// A whole status on one line, at once and after each batch of changes.
+async fn watch(State(registry): State<Registry>) -> Body {
+    let start = (registry.subscribe(), registry, Instant::now());
+    Body::from_stream(futures_util::stream::unfold(start, async |(mut changes, registry, earliest)| {
+        changes.next().await;
+        if earliest > Instant::now() {
+            tokio::time::sleep_until(earliest.into()).await;
+        }
+        while changes.next().now_or_never().is_some() {}
+        let started = Instant::now();
+        let line = serde_json::to_string(&Status::from(registry.snapshot())).map(|json| json + "\n");
+        // However many plugins there are, a watcher takes a tenth of the host's time at most.
+        Some((line, (changes, registry, started + started.elapsed() * 10)))
+    }))
+}

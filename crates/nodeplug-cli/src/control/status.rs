@@ -1,0 +1,49 @@
+//! What `status` prints. Keys may be added, never removed.
+
+use nodeplug::{PluginStatus, Snapshot};
+use nodeplug_wire::text::printable;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Status {
+    pub(crate) plugins: Vec<PluginRow>,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) synced: bool,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PluginRow {
+    #[serde(rename = "type")]
+    pub(crate) kind: Option<String>,
+    pub(crate) name: Option<String>,
+    pub(crate) path: String,
+    pub(crate) endpoint: Option<String>,
+    pub(crate) versions: Vec<String>,
+    pub(crate) state: String,
+    pub(crate) active: bool,
+    pub(crate) since: String,
+    pub(crate) error: Option<String>,
+}
+
+impl From<Snapshot> for Status {
+    fn from(snapshot: Snapshot) -> Self {
+        let plugins = snapshot.plugins().iter().map(PluginRow::from).collect();
+        Self { plugins, warnings: snapshot.warnings().to_vec(), synced: snapshot.is_synced() }
+    }
+}
+
+impl From<&PluginStatus> for PluginRow {
+    fn from(plugin: &PluginStatus) -> Self {
+        Self {
+            kind: plugin.kind().map(Into::into),
+            name: plugin.name().map(Into::into),
+            path: printable(&plugin.path().to_string_lossy()),
+            endpoint: plugin.endpoint().map(Into::into),
+            versions: plugin.versions().to_vec(),
+            state: plugin.state().to_string(),
+            active: plugin.is_active(),
+            since: humantime::format_rfc3339_millis(plugin.since()).to_string(),
+            error: plugin.error().map(Into::into),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The `nodeplug` program.
+
+mod commands;
+mod control;
+mod exit;
+mod logging;
+mod metrics;
+mod mocks;
+mod output;
+mod root;
+mod signals;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Host, inspect and test Kubernetes node plugins
+#[derive(Debug, Parser)]
+#[command(name = "nodeplug", version, max_term_width = 100)]
+#[command(after_help = "To see it work: nodeplug run --with-samples")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    root: root::RootArgs,
+    #[command(flatten)]
+    logging: logging::LogArgs,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Host plugins until SIGTERM or SIGINT
+    Run(commands::run::Args),
+    /// List the running host's plugins
+    Status(commands::status::Args),
+    /// Wait until a plugin is registered
+    Wait(commands::wait::Args),
+    /// Serve a sample plugin
+    Mock(commands::mock::Args),
+    /// Print a script that completes commands in your shell
+    Completions(commands::completions::Args),
+}
+
+async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
+    let root = cli.root;
+    match cli.command {
+        Command::Run(args) => commands::run::run(args, root.resolve()?).await,
+        Command::Status(args) => commands::status::run(args, root.resolve()?).await,
+        Command::Wait(args) => commands::wait::run(args, root.resolve()?).await,
+        Command::Mock(args) => commands::mock::run(args, root.resolve()?).await,
+        Command::Completions(args) => commands::completions::run(&args),
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    cli.logging.install();
+    // One thread keeps up with thousands of plugins, and hands no work between cores.
+    let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
+        let result = runtime.block_on(dispatch(cli));
+        // A scan that is stuck on a dead disk must not hold up the exit.
+        runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+        result
+    });
+    result.unwrap_or_else(|error| Err(error.into())).unwrap_or_else(|error| exit::report(&error))
+}

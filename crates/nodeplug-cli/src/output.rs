@@ -1,0 +1,76 @@
+//! Results on standard output, for people or for programs.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Context;
+use clap::ValueEnum;
+use comfy_table::{ContentArrangement, Table, presets};
+use serde::Serialize;
+
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const WARN: Style = AnsiColor::Yellow.on_default();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default();
+pub(crate) const QUIET: Style = Style::new().dimmed();
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Table,
+    Json,
+    Yaml,
+}
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub(crate) struct Output {
+    /// How to print the result
+    #[arg(short = 'o', long = "output", default_value = "table")]
+    pub(crate) format: Format,
+}
+
+impl Output {
+    pub(crate) fn print<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
+        match self.format {
+            Format::Table => print(&for_people(value)),
+            Format::Json => print(&(serde_json::to_string_pretty(value)? + "\n")),
+            Format::Yaml => print(&serde_saphyr::to_string(value)?),
+        }
+    }
+}
+
+/// Standard output was closed, as by `head`. That is no failure.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+pub(crate) struct ReaderLeft;
+
+/// Colour is dropped unless a terminal is reading.
+pub(crate) fn print(text: &str) -> anyhow::Result<()> {
+    let mut stdout = anstream::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
+        result => result.context("cannot write the result"),
+    }
+}
+
+pub(crate) fn paint(style: Style, text: &str) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+/// Columns in the manner of kubectl, folded to fit a terminal.
+pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
+    table.set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt() + "\n"
+}
+
+/// Text folded to the terminal's width, with `first` before its first line and as much space before the others.
+pub(crate) fn paragraph(first: &str, text: &str) -> String {
+    let indent = " ".repeat(textwrap::core::display_width(first));
+    let width = Table::new().width().map_or(usize::MAX, usize::from);
+    // Paths and commands stay whole, so that they can be copied.
+    let options = textwrap::Options::new(width).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(text, options.initial_indent(first).subsequent_indent(&indent)) + "\n"
+}

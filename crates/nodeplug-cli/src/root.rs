@@ -1,0 +1,92 @@
+//! The root directory: where it is, what it holds, and who owns it.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+
+use crate::exit::CouldNotLook;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct RootArgs {
+    /// The directory that holds plugins_registry [default: /var/lib/nodeplug for root, else $XDG_STATE_HOME/nodeplug]
+    #[arg(long, global = true, value_name = "DIR", env = "NODEPLUG_ROOT_DIR")]
+    pub(crate) root_dir: Option<PathBuf>,
+}
+
+impl RootArgs {
+    pub(crate) fn resolve(self) -> anyhow::Result<Root> {
+        let dir = self.root_dir.or_else(default_root);
+        Root::at(&dir.context(CouldNotLook("there is no home directory; pass --root-dir".into()))?)
+    }
+}
+
+fn default_root() -> Option<PathBuf> {
+    if rustix::process::geteuid().is_root() {
+        return Some("/var/lib/nodeplug".into());
+    }
+    let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("nodeplug"))
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Root(PathBuf);
+
+/// The right to host plugins in a root. The kernel takes it back however the process ends.
+#[derive(Debug)]
+pub(crate) struct Claim {
+    _lock: File,
+}
+
+impl Root {
+    pub(crate) fn at(dir: &Path) -> anyhow::Result<Self> {
+        Ok(Self(std::path::absolute(dir).with_context(|| format!("cannot use {dir:?} as the root"))?))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub(crate) fn registry(&self) -> PathBuf {
+        self.0.join("plugins_registry")
+    }
+
+    /// Where plugins keep their endpoints, and where kubelets before 1.17 looked for registration sockets.
+    pub(crate) fn plugins(&self) -> PathBuf {
+        self.0.join("plugins")
+    }
+
+    pub(crate) fn control_socket(&self) -> PathBuf {
+        self.0.join("nodeplug.sock")
+    }
+
+    /// Changes nothing in a root that it refuses.
+    pub(crate) async fn claim(&self) -> anyhow::Result<Claim> {
+        let root = self.0.display();
+        fs::create_dir_all(&self.0).with_context(|| format!("cannot make {root}; choose another --root-dir"))?;
+        let lock = File::open(&self.0).with_context(|| format!("cannot open {root}; choose another --root-dir"))?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                bail!("another nodeplug owns {root}; stop it, or choose another --root-dir")
+            }
+            Err(TryLockError::Error(error)) => return Err(error).context(format!("cannot lock {root}")),
+        }
+        for socket in ["device-plugins/kubelet.sock", "pod-resources/kubelet.sock"].map(|name| self.0.join(name)) {
+            let (found, socket) =
+                (nodeplug_wire::connect(&socket).await.map_err(|error| error.kind()), socket.display());
+            match found {
+                Ok(_) | Err(ErrorKind::WouldBlock) => {
+                    bail!("a live kubelet owns {root}, since {socket} answers; choose another --root-dir")
+                }
+                Err(ErrorKind::PermissionDenied) => {
+                    bail!("a kubelet may own {root}, and this user cannot check {socket}; choose another --root-dir")
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(Claim { _lock: lock })
+    }
+}

@@ -1,0 +1,107 @@
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nodeplug_testkit::{Process, eventually};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) const NODEPLUG: &str = env!("CARGO_BIN_EXE_nodeplug");
+
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub(crate) code: i32,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Ran {
+    pub(crate) fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    #[track_caller]
+    pub(crate) fn ok(self) -> Self {
+        assert_eq!(self.code, 0, "{self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn fails(self, code: i32, message: &str) -> Self {
+        assert!(self.code == code && self.stderr.contains(message), "wanted {code} and {message:?}: {self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+}
+
+/// A root directory, and commands that use it. Arguments are split at spaces.
+pub(crate) struct Root {
+    dir: PathBuf,
+    _temporary: Option<TempDir>,
+}
+
+impl Root {
+    pub(crate) fn new() -> Self {
+        let temporary = TempDir::new().unwrap();
+        Self { dir: temporary.path().to_owned(), _temporary: Some(temporary) }
+    }
+
+    pub(crate) fn at(dir: &str) -> Self {
+        Self { dir: dir.into(), _temporary: None }
+    }
+
+    pub(crate) fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.dir.join(relative)
+    }
+
+    pub(crate) fn command(&self, args: &str) -> Command {
+        let mut command = Command::new(NODEPLUG);
+        command.args(args.split(' ')).env("NODEPLUG_ROOT_DIR", &self.dir);
+        command
+    }
+
+    pub(crate) fn run(&self, args: &str) -> Ran {
+        Ran::of(&mut self.command(args))
+    }
+
+    pub(crate) fn spawn(&self, args: &str) -> Process {
+        Process::spawn(&mut self.command(args))
+    }
+
+    /// Starts `nodeplug run` and waits for its first scan.
+    pub(crate) fn host(&self, flags: &str) -> Process {
+        let host = self.spawn(format!("run {flags}").trim_end());
+        eventually("the host has synced", || self.run("status -o json").stdout.contains("\"synced\": true"));
+        host
+    }
+
+    pub(crate) fn plugins(&self) -> Vec<Value> {
+        self.run("status -o json").ok().json()["plugins"].as_array().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub(crate) fn expect(&self, name: &str, state: &str) -> Value {
+        let mut found = None;
+        eventually(&format!("{name} is {state}"), || {
+            found = self.plugins().into_iter().find(|plugin| plugin["name"] == name && plugin["state"] == state);
+            found.is_some()
+        });
+        found.unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn expect_no_plugins(&self) {
+        eventually("no plugin is listed", || self.plugins().is_empty());
+    }
+}
+
+/// The address from a host's line about `--metrics-address`.
+pub(crate) fn metrics_address(host: &Process) -> String {
+    host.wait_for_log("serving metrics");
+    host.log().split_once("address=").unwrap().1.lines().next().unwrap().to_owned()
+}

@@ -1,0 +1,7 @@
+//! The `nodeplug` program, as a user runs it.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
+
+mod fixture;
+mod kubelet;
+mod outside;
+mod run;

@@ -1,0 +1,48 @@
+//! Running one test again inside private namespaces, where it may mount, or run a real Kubernetes.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const INSIDE: &str = "NODEPLUG_TEST_INSIDE";
+
+/// Runs `body` beside a fresh cluster. The options are those of `scripts/kube-lab`.
+pub fn in_lab(options: &[&str], body: impl FnOnce()) {
+    in_lab_with(options, &[], body);
+}
+
+/// Like [`in_lab`], with settings for the script's environment.
+pub fn in_lab_with(options: &[&str], settings: &[(&str, &str)], body: impl FnOnce()) {
+    let mut lab = Command::new(repository().join("scripts/kube-lab"));
+    lab.args(options).envs(settings.iter().copied());
+    rerun_under(lab, body);
+}
+
+/// Runs `body` with mounts and per-user limits of its own.
+pub fn in_namespaces(body: impl FnOnce()) {
+    let mut unshare = Command::new("unshare");
+    unshare.args(["--user", "--map-root-user", "--mount"]);
+    rerun_under(unshare, body);
+}
+
+fn rerun_under(mut wrapper: Command, body: impl FnOnce()) {
+    if env::var_os(INSIDE).is_some() {
+        return body();
+    }
+    let thread = std::thread::current();
+    let test = thread.name().filter(|name| *name != "main").expect("a test runs on a thread of its name");
+    wrapper.env(INSIDE, "1").arg(env::current_exe().unwrap()).args([test, "--exact", "--include-ignored"]);
+    let output = wrapper.output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && text.contains("1 passed"), "{text}");
+}
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// A program that this project neither builds nor ships.
+pub fn outside_program(name: &str) -> Command {
+    let dir = env::var_os("NODEPLUG_TEST_PROGRAMS").expect("set NODEPLUG_TEST_PROGRAMS; see docs/testing.md");
+    Command::new(Path::new(&dir).join(name))
+}

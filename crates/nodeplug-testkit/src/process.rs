@@ -1,0 +1,88 @@
+//! A child process that never outlives its test.
+
+use std::fs;
+use std::io::{self, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+
+use crate::eventually;
+
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let output = || log.as_file().try_clone().unwrap();
+        let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn();
+        Self { child: child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")), log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Standard output and standard error so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        eventually(&format!("the log has {text:?}"), || self.log().contains(text));
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    /// The exit code, or `None` after a fatal signal.
+    #[track_caller]
+    pub fn wait(&mut self) -> Option<i32> {
+        eventually("the process ends", || !self.is_running());
+        self.child.wait().unwrap().code()
+    }
+
+    #[track_caller]
+    pub fn terminate(&mut self) -> Option<i32> {
+        self.signal(Signal::TERM);
+        self.wait()
+    }
+
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let tail: Vec<_> = log.lines().rev().take(40).collect();
+            eprintln!("--- process {}:", self.id());
+            tail.iter().rev().for_each(|line| eprintln!("{line}"));
+        }
+    }
+}
+
+/// The status and body of `path` on a server that the test started, or status 0 if nothing answers.
+pub fn http_get(address: &str, path: &str) -> (u16, String) {
+    let exchange = || {
+        let mut stream = TcpStream::connect(address).ok()?;
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
+        let response = io::read_to_string(stream).ok()?;
+        Some((response.split(' ').nth(1)?.parse().ok()?, response.split_once("\r\n\r\n")?.1.to_owned()))
+    };
+    exchange().unwrap_or_default()
+}

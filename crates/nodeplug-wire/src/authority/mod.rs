@@ -1,0 +1,70 @@
+//! Lets Go clients call a tonic server.
+//!
+//! gRPC-Go sends a socket's path as `:authority`, raw or percent-encoded. The h2 crate resets such a call before any
+//! service sees it, so the header is replaced in the byte stream, ahead of h2.
+
+mod frames;
+mod hpack;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::UnixStream;
+use tonic::transport::server::{Connected, UdsConnectInfo};
+
+use frames::Rewriter;
+
+/// A connection from a [`Listener`](crate::Listener), on which every `:authority` reads as `localhost`.
+#[derive(Debug)]
+pub struct Accepted {
+    stream: UnixStream,
+    rewriter: Rewriter,
+}
+
+impl Accepted {
+    pub(crate) fn new(stream: UnixStream) -> Self {
+        Self { stream, rewriter: Rewriter::new() }
+    }
+}
+
+impl AsyncRead for Accepted {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        while !self.rewriter.has_output() {
+            let mut chunk = [0; 4096];
+            let mut chunk = ReadBuf::new(&mut chunk);
+            ready!(Pin::new(&mut self.stream).poll_read(cx, &mut chunk))?;
+            if chunk.filled().is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+            self.rewriter.feed(chunk.filled()).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+        }
+        buf.put_slice(self.rewriter.take_output(buf.remaining()).as_slice());
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Accepted {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+impl Connected for Accepted {
+    type ConnectInfo = UdsConnectInfo;
+
+    fn connect_info(&self) -> UdsConnectInfo {
+        self.stream.connect_info()
+    }
+}

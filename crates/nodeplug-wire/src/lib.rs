@@ -1,0 +1,19 @@
+//! The kubelet's plugin protocols, and gRPC over Unix sockets that Go clients can call.
+//!
+//! Hosts use the `nodeplug` crate and plugins use `nodeplug-sdk`. This crate holds what the two share.
+
+mod authority;
+mod connection;
+#[doc(hidden)]
+pub mod http_probe;
+mod listener;
+pub mod names;
+pub mod proto;
+mod socket_path;
+pub mod text;
+
+pub use authority::Accepted;
+pub use connection::{Connection, DialError};
+pub use listener::{BindError, Listener, SocketFile};
+pub use socket_path::{FileId, MAX_SOCKET_PATH, connect};
+pub use tonic;

@@ -1,0 +1,37 @@
+//! The kubelet's plugin system as a library.
+//!
+//! A plugin puts a Unix socket into a directory. A [`Host`] finds it, shakes hands, gives it to the [`Handler`] for
+//! its type, and lets it go when the socket goes. The [`Registry`] shows what is there, and what changes.
+//!
+//! ```no_run
+//! use nodeplug::{Host, csi};
+//!
+//! # async fn example() -> Result<(), nodeplug::BuildError> {
+//! let drivers = csi::Drivers::new();
+//! let host = Host::builder("/var/lib/agent/plugins_registry").handler(csi::PLUGIN_TYPE, drivers.clone()).build()?;
+//! let registry = host.registry();
+//! tokio::spawn(host.run(std::future::pending()));
+//!
+//! registry.wait_for(csi::PLUGIN_TYPE, "disk.example.com").await;
+//! println!("{:?}", drivers.get("disk.example.com"));
+//! # Ok(())
+//! # }
+//! ```
+
+mod backoff;
+mod call;
+pub mod csi;
+pub mod device;
+mod discovery;
+pub mod dra;
+mod handler;
+mod host;
+mod lifecycle;
+mod plugin;
+mod registry;
+mod sync;
+
+pub use handler::{Handler, HandlerError, Reason};
+pub use host::{BuildError, Host, HostBuilder};
+pub use plugin::Plugin;
+pub use registry::{Change, PluginStatus, Registry, Snapshot, State, Statistics, Subscription};

@@ -1,0 +1,82 @@
+//! What goes into the state machine and what comes out.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::{Reason, State};
+
+/// One socket, from its appearance to its removal.
+pub(crate) type Generation = u64;
+
+/// A plugin's answer to `GetInfo`, with the endpoint filled in.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Info {
+    pub(crate) kind: String,
+    pub(crate) name: String,
+    pub(crate) endpoint: PathBuf,
+    pub(crate) versions: Vec<String>,
+}
+
+/// Work for the driver. Each ends in the [`Outcome`] of the same name, unless it says otherwise.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Action {
+    Identify,
+    Register {
+        info: Arc<Info>,
+        attempt: u32,
+    },
+    Activate,
+    Suspend,
+    Deregister(Reason),
+    Notify(Verdict),
+    /// Ends in `Disconnected`.
+    Monitor,
+    Probe,
+    /// Stops `Identify`, `Monitor` and `Probe` with no outcome, and `Register` with one. Has none itself.
+    Cancel,
+    /// The last word about a generation. Has no outcome.
+    Forget,
+}
+
+pub(crate) type Verdict = Result<(), String>;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Outcome {
+    Identified(Result<Info, Failure>),
+    Registered(Result<(), Failure>),
+    Activated(Result<(), Failure>),
+    Suspended,
+    Deregistered,
+    Notified(Result<(), Failure>),
+    Disconnected,
+    Probed(Result<(), Failure>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Failure {
+    pub(crate) cause: Cause,
+    /// Names the step that failed, and why.
+    pub(crate) message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// A socket is there, but its process is dead or has not called `listen` yet.
+    NoListener,
+    /// A socket is not there.
+    Missing,
+    NotAPlugin,
+    Refused,
+    Passing,
+    Waiting,
+}
+
+/// How a generation looks from outside.
+#[derive(Debug)]
+pub(crate) struct View<'a> {
+    pub(crate) path: &'a std::path::Path,
+    pub(crate) info: Option<&'a Info>,
+    pub(crate) state: State,
+    pub(crate) active: bool,
+    pub(crate) error: Option<&'a str>,
+}

@@ -1,0 +1,112 @@
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use nodeplug_wire::{Connection, FileId};
+
+use crate::HandlerError;
+use crate::lifecycle::{Cause, Info};
+use crate::sync::lock;
+
+/// A plugin as it described itself. Its strings are unchecked.
+#[derive(Debug, Clone)]
+pub struct Plugin {
+    generation: u64,
+    attempt: u32,
+    info: Arc<Info>,
+    socket: Arc<Link>,
+    endpoint: Arc<Link>,
+}
+
+impl Plugin {
+    pub(crate) fn new(generation: u64, attempt: u32, info: Arc<Info>, socket: Arc<Link>) -> Self {
+        let shared = info.endpoint == socket.path;
+        let endpoint = if shared { socket.clone() } else { Link::new(info.endpoint.clone(), None) };
+        Self { generation, attempt, info, socket, endpoint }
+    }
+
+    /// Its type, such as `CSIPlugin`.
+    pub fn kind(&self) -> &str {
+        &self.info.kind
+    }
+
+    /// Its name within that type.
+    pub fn name(&self) -> &str {
+        &self.info.name
+    }
+
+    /// The path of its registration socket.
+    pub fn path(&self) -> &Path {
+        &self.socket.path
+    }
+
+    /// Where it serves. This is the registration socket unless the plugin named another.
+    pub fn endpoint(&self) -> &Path {
+        &self.info.endpoint
+    }
+
+    /// The versions that it supports, in its own order.
+    pub fn versions(&self) -> &[String] {
+        &self.info.versions
+    }
+
+    /// Tells this socket from every other, also from an earlier one at the same path.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// The deadline of a call during registration. It starts short, so that a hang is soon reported, and grows with
+    /// each attempt to the kubelet's 2 minutes, so that a slow plugin still gets through.
+    pub(crate) fn patience(&self) -> Duration {
+        Duration::from_secs(5_u64.saturating_mul(3_u64.saturating_pow(self.attempt)).min(120))
+    }
+
+    pub(crate) async fn dial_endpoint(&self) -> Result<Connection, HandlerError> {
+        if !self.endpoint().is_absolute() {
+            return Err(HandlerError::refused(format!(
+                "the endpoint {:?} must be a socket's absolute path on the host, with no unix:// in front",
+                self.endpoint()
+            )));
+        }
+        self.endpoint.connect().await.map_err(|error| match error.cause {
+            Cause::NotAPlugin => error.with_cause(Cause::Refused),
+            _ => error,
+        })
+    }
+}
+
+/// The one connection to a socket, shared by the handshake, the handler and the watch for a crash.
+#[derive(Debug)]
+pub(crate) struct Link {
+    path: PathBuf,
+    /// If set, a socket that has replaced this file is not talked to: it is another generation.
+    file: Option<FileId>,
+    connection: Mutex<Option<Connection>>,
+}
+
+impl Link {
+    pub(crate) fn new(path: PathBuf, file: Option<FileId>) -> Arc<Self> {
+        Arc::new(Self { path, file, connection: Mutex::new(None) })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Connection, HandlerError> {
+        if let Some(open) = lock(&self.connection).clone().filter(|connection| !connection.is_closed()) {
+            return Ok(open);
+        }
+        let connection = Connection::dial(&self.path).await.map_err(HandlerError::dial)?;
+        if self.file.is_some_and(|file| FileId::at(&self.path).ok() != Some(file)) {
+            let error = HandlerError::passing(format!("{} has been replaced", self.path.display()));
+            return Err(error.with_cause(Cause::Missing));
+        }
+        *lock(&self.connection) = Some(connection.clone());
+        Ok(connection)
+    }
+
+    pub(crate) fn disconnect(&self) {
+        lock(&self.connection).take();
+    }
+}

@@ -1,0 +1,8 @@
+//! The host against real sockets and directories.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
+
+mod bad_plugins;
+mod discovery;
+mod fixture;
+mod lifecycle;
+mod random;
