@@ -3,6 +3,7 @@
 mod commands;
 mod control;
 mod exit;
+mod input;
 mod logging;
 mod metrics;
 mod mocks;
@@ -37,6 +38,9 @@ enum Command {
     Wait(commands::wait::Args),
     /// Serve a sample plugin
     Mock(commands::mock::Args),
+    /// Install a Flexvolume driver, or call one
+    #[command(subcommand)]
+    Flex(commands::flex::Command),
     /// Print a script that completes commands in your shell
     Completions(commands::completions::Args),
 }
@@ -48,6 +52,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Status(args) => commands::status::run(args, root.resolve()?).await,
         Command::Wait(args) => commands::wait::run(args, root.resolve()?).await,
         Command::Mock(args) => commands::mock::run(args, root.resolve()?).await,
+        Command::Flex(command) => commands::flex::run(command, root.resolve()?).await,
         Command::Completions(args) => commands::completions::run(&args),
     }
 }

@@ -10,7 +10,12 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use tokio::net::TcpListener;
 
 /// Only these become label values, so that plugins cannot multiply or corrupt the series.
-const TYPES: [&str; 3] = [nodeplug::csi::PLUGIN_TYPE, nodeplug::device::PLUGIN_TYPE, nodeplug::dra::PLUGIN_TYPE];
+const TYPES: [&str; 4] = [
+    nodeplug::flex::PLUGIN_TYPE,
+    nodeplug::csi::PLUGIN_TYPE,
+    nodeplug::device::PLUGIN_TYPE,
+    nodeplug::dra::PLUGIN_TYPE,
+];
 const STATES: [&str; 5] = ["pending", "registered", "unreachable", "failed", "ignored"];
 
 pub(crate) async fn serve(listener: TcpListener, registry: Registry) {

@@ -74,3 +74,13 @@ pub(crate) fn paragraph(first: &str, text: &str) -> String {
     let options = textwrap::Options::new(width).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
     textwrap::fill(text, options.initial_indent(first).subsequent_indent(&indent)) + "\n"
 }
+
+/// A remark for the user on standard error, beside the result.
+pub(crate) fn warn(text: &str) {
+    note(&format!("{} {text}", paint(WARN, "warning:")));
+}
+
+pub(crate) fn note(text: &str) {
+    // With standard error closed there is nobody left to tell.
+    let _ = writeln!(anstream::stderr(), "{text}");
+}

@@ -14,12 +14,19 @@ pub(crate) struct RootArgs {
     /// The directory that holds plugins_registry [default: /var/lib/nodeplug for root, else $XDG_STATE_HOME/nodeplug]
     #[arg(long, global = true, value_name = "DIR", env = "NODEPLUG_ROOT_DIR")]
     pub(crate) root_dir: Option<PathBuf>,
+    /// The directory of Flexvolume drivers [default: volumeplugins in the root]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(crate) volume_plugin_dir: Option<PathBuf>,
 }
 
 impl RootArgs {
     pub(crate) fn resolve(self) -> anyhow::Result<Root> {
         let dir = self.root_dir.or_else(default_root);
-        Root::at(&dir.context(CouldNotLook("there is no home directory; pass --root-dir".into()))?)
+        let mut root = Root::at(&dir.context(CouldNotLook("there is no home directory; pass --root-dir".into()))?)?;
+        if let Some(dir) = self.volume_plugin_dir {
+            root.volume_plugins = std::path::absolute(dir)?;
+        }
+        Ok(root)
     }
 }
 
@@ -32,7 +39,10 @@ fn default_root() -> Option<PathBuf> {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Root(PathBuf);
+pub(crate) struct Root {
+    dir: PathBuf,
+    pub(crate) volume_plugins: PathBuf,
+}
 
 /// The right to host plugins in a root. The kernel takes it back however the process ends.
 #[derive(Debug)]
@@ -42,31 +52,32 @@ pub(crate) struct Claim {
 
 impl Root {
     pub(crate) fn at(dir: &Path) -> anyhow::Result<Self> {
-        Ok(Self(std::path::absolute(dir).with_context(|| format!("cannot use {dir:?} as the root"))?))
+        let dir = std::path::absolute(dir).with_context(|| format!("cannot use {dir:?} as the root"))?;
+        Ok(Self { volume_plugins: dir.join("volumeplugins"), dir })
     }
 
     pub(crate) fn path(&self) -> &Path {
-        &self.0
+        &self.dir
     }
 
     pub(crate) fn registry(&self) -> PathBuf {
-        self.0.join("plugins_registry")
+        self.dir.join("plugins_registry")
     }
 
     /// Where plugins keep their endpoints, and where kubelets before 1.17 looked for registration sockets.
     pub(crate) fn plugins(&self) -> PathBuf {
-        self.0.join("plugins")
+        self.dir.join("plugins")
     }
 
     pub(crate) fn control_socket(&self) -> PathBuf {
-        self.0.join("nodeplug.sock")
+        self.dir.join("nodeplug.sock")
     }
 
     /// Changes nothing in a root that it refuses.
     pub(crate) async fn claim(&self) -> anyhow::Result<Claim> {
-        let root = self.0.display();
-        fs::create_dir_all(&self.0).with_context(|| format!("cannot make {root}; choose another --root-dir"))?;
-        let lock = File::open(&self.0).with_context(|| format!("cannot open {root}; choose another --root-dir"))?;
+        let root = self.dir.display();
+        fs::create_dir_all(&self.dir).with_context(|| format!("cannot make {root}; choose another --root-dir"))?;
+        let lock = File::open(&self.dir).with_context(|| format!("cannot open {root}; choose another --root-dir"))?;
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
@@ -74,7 +85,7 @@ impl Root {
             }
             Err(TryLockError::Error(error)) => return Err(error).context(format!("cannot lock {root}")),
         }
-        for socket in ["device-plugins/kubelet.sock", "pod-resources/kubelet.sock"].map(|name| self.0.join(name)) {
+        for socket in ["device-plugins/kubelet.sock", "pod-resources/kubelet.sock"].map(|name| self.dir.join(name)) {
             let (found, socket) =
                 (nodeplug_wire::connect(&socket).await.map_err(|error| error.kind()), socket.display());
             match found {

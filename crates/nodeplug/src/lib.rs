@@ -24,6 +24,7 @@ pub mod csi;
 pub mod device;
 mod discovery;
 pub mod dra;
+pub mod flex;
 mod handler;
 mod host;
 mod lifecycle;

@@ -1,6 +1,7 @@
 //! One thin file for each command.
 
 pub(crate) mod completions;
+pub(crate) mod flex;
 pub(crate) mod mock;
 pub(crate) mod run;
 pub(crate) mod status;

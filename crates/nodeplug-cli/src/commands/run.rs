@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use anyhow::Context;
-use nodeplug::{Host, Registry, csi, device, dra};
+use nodeplug::{Host, Registry, csi, device, dra, flex};
 use nodeplug_wire::{Listener, http_probe};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
@@ -49,6 +49,7 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let host = builder.build()?;
 
     let mut services = JoinSet::new();
+    services.spawn(flex::Prober::beside(&host, &root.volume_plugins).run(std::future::pending()));
     if let Some(address) = &args.metrics_address {
         let listener = http_probe::bind(address).await;
         let listener =
@@ -65,6 +66,7 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     tracing::info!(registry = %root.registry().display(), "watching");
     host.run(shutdown.cancelled()).await;
     tell_systemd(NotifyState::Stopping);
+    services.shutdown().await;
     samples.join_all().await;
     control_file.remove().context("cannot remove the control socket")?;
     tracing::info!("stopped");

@@ -36,7 +36,10 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
 
 fn render(status: &Status, root: &Root) -> String {
     let registry = format!("{}/", root.registry().display());
-    let file = |plugin: &PluginRow| plugin.path.strip_prefix(&registry).unwrap_or(&plugin.path).to_owned();
+    let drivers = format!("{}/", root.volume_plugins.display());
+    let file = |PluginRow { path, .. }: &PluginRow| {
+        path.strip_prefix(&registry).or(path.strip_prefix(&drivers)).unwrap_or(path).to_owned()
+    };
     let known = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".into());
     let mut text = if status.plugins.is_empty() {
         paragraph("", &format!("No plugins yet in {registry}. Try `nodeplug mock csi`."))

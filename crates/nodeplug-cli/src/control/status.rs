@@ -23,6 +23,8 @@ pub(crate) struct PluginRow {
     pub(crate) active: bool,
     pub(crate) since: String,
     pub(crate) error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) capabilities: Option<serde_json::Value>,
 }
 
 impl From<Snapshot> for Status {
@@ -44,6 +46,7 @@ impl From<&PluginStatus> for PluginRow {
             active: plugin.is_active(),
             since: humantime::format_rfc3339_millis(plugin.since()).to_string(),
             error: plugin.error().map(Into::into),
+            capabilities: plugin.capabilities().and_then(|capabilities| serde_json::to_value(capabilities).ok()),
         }
     }
 }

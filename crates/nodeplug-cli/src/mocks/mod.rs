@@ -3,6 +3,7 @@
 mod csi;
 mod device;
 mod dra;
+mod flex;
 
 use std::fs;
 use std::path::PathBuf;
@@ -88,5 +89,6 @@ pub(crate) fn start_samples(root: &Root, shutdown: &CancellationToken) -> anyhow
             }
         });
     }
+    samples.spawn(flex::keep_installed(root.volume_plugins.clone(), shutdown.clone()));
     Ok(samples)
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
 mod fixture;
+mod flex;
 mod kubelet;
 mod outside;
 mod run;

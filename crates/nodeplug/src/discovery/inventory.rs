@@ -11,7 +11,7 @@ use nodeplug_wire::FileId;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::{Change, Stamp};
+use super::{Change, Stamp, Target};
 
 const MAX_PINS: usize = 64;
 /// Longer than one tick of the coarsest file system clock.
@@ -19,6 +19,7 @@ const PIN_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(super) struct Inventory {
+    target: Target,
     capacity: usize,
     known: HashMap<PathBuf, Stamp>,
     /// Symlinks that lead to what we look for, or may come to. Their targets raise no events.
@@ -31,9 +32,9 @@ pub(super) struct Inventory {
 }
 
 impl Inventory {
-    pub(super) fn new(capacity: usize) -> Self {
+    pub(super) fn new(target: Target, capacity: usize) -> Self {
         let (known, links, pins, changes) = Default::default();
-        Self { capacity, known, links, pins, changes, overfull: false }
+        Self { target, capacity, known, links, pins, changes, overfull: false }
     }
 
     pub(super) fn has_links(&self) -> bool {
@@ -61,11 +62,24 @@ impl Inventory {
         }
     }
 
+    /// Like `examine`, after an event. Two writes within one tick of the clock leave the same stamp.
+    pub(super) fn examine_touched(&mut self, path: &Path) {
+        let before = self.changes.len();
+        self.examine(path);
+        if self.target == Target::Files && self.changes.len() == before {
+            self.changes.extend(self.known.get(path).map(|&stamp| Change::Found(path.to_owned(), stamp)));
+        }
+    }
+
     pub(super) fn examine(&mut self, path: &Path) {
         let own = fs::symlink_metadata(path);
         let is_link = own.as_ref().is_ok_and(Metadata::is_symlink);
         let target = if is_link { fs::metadata(path) } else { own };
-        let wanted = |metadata: &Metadata| metadata.file_type().is_socket();
+        let looking_for = self.target;
+        let wanted = |metadata: &Metadata| match looking_for {
+            Target::Sockets => metadata.file_type().is_socket(),
+            Target::Files => metadata.is_file() || metadata.is_dir() && !is_link,
+        };
         if is_link && target.as_ref().map_or(true, wanted) && self.links.len() < self.capacity {
             self.links.insert(path.to_owned());
         } else if self.has_links() {
@@ -81,11 +95,11 @@ impl Inventory {
     fn record(&mut self, path: &Path, metadata: &Metadata) {
         let stamp = stamp(metadata);
         match self.known.get(path) {
-            Some(known) if known.file == stamp.file => return,
+            Some(known) if *known == stamp || known.file == stamp.file && !metadata.is_file() => return,
             None if self.known.len() >= self.capacity => return self.overfull = true,
             _ => {}
         }
-        if stamp.ctime.elapsed().is_ok_and(|age| age < PIN_TIME) {
+        if self.target == Target::Sockets && stamp.ctime.elapsed().is_ok_and(|age| age < PIN_TIME) {
             self.pin(path);
         }
         self.known.insert(path.to_owned(), stamp);

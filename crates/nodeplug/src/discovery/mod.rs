@@ -15,8 +15,16 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use nodeplug_wire::FileId;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Target {
+    Sockets,
+    /// Regular files, which are found again whenever they change, and directories.
+    Files,
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Config {
+    pub(crate) target: Target,
     pub(crate) roots: Vec<PathBuf>,
     /// Directories that are never entered.
     pub(crate) skipped: Vec<PathBuf>,
@@ -28,8 +36,9 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    pub(crate) fn new(root: PathBuf) -> Self {
+    pub(crate) fn new(root: PathBuf, target: Target) -> Self {
         Self {
+            target,
             roots: vec![root],
             skipped: Vec::new(),
             max_depth: 8,

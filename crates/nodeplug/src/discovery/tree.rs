@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::inventory::Inventory;
 use super::walk::Walk;
 use super::watches::Watches;
-use super::{Config, Report, Scan};
+use super::{Config, Report, Scan, Target};
 use crate::sync::sleep_until;
 
 /// How often to look where no event can be expected.
@@ -37,7 +37,7 @@ impl Tree {
         let now = Instant::now();
         Self {
             watches: Watches::default(),
-            inventory: Inventory::new(config.max_found),
+            inventory: Inventory::new(config.target, config.max_found),
             next_scan: now,
             earliest_scan: now,
             next_link_check: now,
@@ -57,7 +57,7 @@ impl Tree {
             let was_overfull = self.inventory.overfull;
             tokio::select! {
                 hints = self.watches.hints(&self.config) => {
-                    hints.paths.iter().for_each(|path| self.inventory.examine(path));
+                    hints.paths.iter().for_each(|path| self.inventory.examine_touched(path));
                     if hints.scan || self.inventory.overfull != was_overfull {
                         self.next_scan = self.next_scan.min(self.earliest_scan);
                     }
@@ -121,7 +121,8 @@ impl Tree {
     fn warnings(&self, walk: &Walk, shortfall: Option<String>) -> Vec<String> {
         let unwatched = shortfall.map(|why| format!("some directories are scanned instead of watched, because {why}"));
         let overfull = self.inventory.overfull.then(|| {
-            format!("there are over {} sockets, and further ones wait; remove stale ones", self.config.max_found)
+            let what = if self.config.target == Target::Sockets { "sockets" } else { "files" };
+            format!("there are over {} {what}, and further ones wait; remove stale ones", self.config.max_found)
         });
         let all = walk.warnings(&self.config).into_iter().chain(unwatched).chain(overfull);
         all.chain(self.remake_error.clone()).map(|warning| printable(&warning)).collect()

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
-use super::Config;
 use super::inventory::means_absent;
 use super::watches::{Role, Watches};
+use super::{Config, Target};
 
 #[derive(Debug, Default)]
 pub(super) struct Walk {
@@ -86,9 +86,10 @@ impl Walk {
                 continue;
             }
             let Ok(kind) = entry.file_type() else { continue };
-            if kind.is_socket() || kind.is_symlink() {
+            if config.target == Target::Files || kind.is_socket() || kind.is_symlink() {
                 self.candidates.push(entry.path());
-            } else if kind.is_dir() && !config.skipped.contains(&entry.path()) {
+            }
+            if kind.is_dir() && !config.skipped.contains(&entry.path()) {
                 if dir.depth < config.max_depth {
                     queue.push_back(Directory { path: entry.path(), depth: dir.depth + 1, root_mount: Some(mount) });
                 } else {

@@ -11,7 +11,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use tokio::net::unix::pipe;
 
-use super::Config;
+use super::{Config, Target};
 
 /// A flood of events is taken in portions, so that handshakes go on meanwhile.
 const MAX_EVENTS_AT_ONCE: usize = 1024;
@@ -69,7 +69,13 @@ impl Watches {
             self.shortfall.get_or_insert_with(|| format!("the budget of {} watches is used up", config.max_watches));
             return;
         }
-        match inotify::add_watch(inotify, dir, NAME_EVENTS) {
+        let events = match (role, config.target) {
+            (Role::Content, Target::Files) => {
+                NAME_EVENTS | WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::ATTRIB
+            }
+            _ => NAME_EVENTS,
+        };
+        match inotify::add_watch(inotify, dir, events) {
             Ok(id) => drop(self.current.insert(id, (dir.to_owned(), role))),
             Err(Errno::NOENT | Errno::NOTDIR) => {}
             Err(Errno::ACCESS) if role == Role::AboveRoot => {}

@@ -13,7 +13,7 @@ use std::{fmt, fs, io};
 use driver::Driver;
 use erased::AnyHandler;
 
-use crate::discovery::Config;
+use crate::discovery::{Config, Target};
 use crate::registry::Writer;
 use crate::{Handler, Registry};
 
@@ -29,7 +29,7 @@ pub struct Host {
 impl Host {
     /// Starts to set up a host for a registry directory, such as `/var/lib/kubelet/plugins_registry`.
     pub fn builder(dir: impl Into<PathBuf>) -> HostBuilder {
-        HostBuilder { discovery: Config::new(dir.into()), legacy_dir: None, handlers: Handlers::new() }
+        HostBuilder { discovery: Config::new(dir.into(), Target::Sockets), legacy_dir: None, handlers: Handlers::new() }
     }
 
     /// A view of this host's plugins.

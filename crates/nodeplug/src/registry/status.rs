@@ -3,6 +3,7 @@ use std::time::SystemTime;
 
 use nodeplug_wire::text::printable;
 
+use crate::flex::Capabilities;
 use crate::lifecycle::View;
 
 const MAX_VERSIONS_SHOWN: usize = 32;
@@ -55,6 +56,7 @@ pub struct PluginStatus {
     pub(crate) active: bool,
     pub(crate) since: SystemTime,
     pub(crate) error: Option<String>,
+    pub(crate) capabilities: Option<Capabilities>,
 }
 
 impl PluginStatus {
@@ -71,6 +73,7 @@ impl PluginStatus {
             active: view.active,
             since: SystemTime::now(),
             error: view.error.map(printable),
+            capabilities: None,
         }
     }
 
@@ -123,6 +126,11 @@ impl PluginStatus {
     pub fn error(&self) -> Option<&str> {
         self.error.as_deref()
     }
+
+    /// What it can do, if it is a Flexvolume driver that is loaded.
+    pub fn capabilities(&self) -> Option<Capabilities> {
+        self.capabilities
+    }
 }
 
 /// The whole registry at one moment.
@@ -159,6 +167,8 @@ pub enum Change {
     Snapshot(Snapshot),
     /// A plugin appeared or changed.
     Updated(PluginStatus),
+    /// A Flexvolume driver that was loaded has changed on disk, and has been loaded again.
+    Upgraded(PluginStatus),
     /// A plugin is gone. This is how it was last seen.
     Removed(PluginStatus),
     /// The warnings are now these.

@@ -86,11 +86,20 @@ impl Writer {
         });
     }
 
+    /// Replaces a plugin that is registered already, and stays so.
+    pub(crate) fn upgrade(&self, plugin: PluginStatus) {
+        self.edit(|table| {
+            info!(r#type = plugin.kind(), name = plugin.name(), "upgraded");
+            self.send(|| Change::Upgraded(plugin.clone()));
+            table.plugins.insert(plugin.generation, plugin);
+        });
+    }
+
     pub(crate) fn remove(&self, generation: u64) {
         self.edit(|table| {
             let Some(plugin) = table.plugins.remove(&generation) else { return };
             let path = printable(&plugin.path.to_string_lossy());
-            if plugin.name.is_some() {
+            if plugin.name.is_some() && (plugin.state != State::Pending || plugin.error.is_some()) {
                 info!(r#type = plugin.kind(), name = plugin.name(), path, "removed");
             } else {
                 debug!(path, "removed");
