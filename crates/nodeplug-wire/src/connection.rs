@@ -12,10 +12,12 @@ use hyper::body::Incoming;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
 
+const SETTINGS: u8 = 4;
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 
 /// A gRPC connection to a Unix socket, for any client in [`proto`](crate::proto).
@@ -25,6 +27,7 @@ const MAX_HEADER_BYTES: u32 = 64 << 10;
 #[derive(Debug, Clone)]
 pub struct Connection {
     sender: http2::SendRequest<Body>,
+    greeted: CancellationToken,
     closed: CancellationToken,
     _task: Arc<AbortOnDropHandle<()>>,
 }
@@ -38,6 +41,15 @@ impl Connection {
 
     /// Speaks gRPC over a stream that is connected already. Dropping the future closes the stream.
     pub async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Self> {
+        let greeted = CancellationToken::new();
+        let (mut offset, announce_greeting) = (0_usize, greeted.clone());
+        let stream = InspectReader::new(stream, move |bytes| {
+            // A server's first frame is SETTINGS, and a frame's fourth byte is its type.
+            if 3_usize.checked_sub(offset).and_then(|index| bytes.get(index)) == Some(&SETTINGS) {
+                announce_greeting.cancel();
+            }
+            offset = offset.saturating_add(bytes.len());
+        });
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .max_header_list_size(MAX_HEADER_BYTES)
             .handshake(TokioIo::new(stream))
@@ -50,7 +62,13 @@ impl Connection {
             let _ = connection.await;
             drop(announce_close);
         });
-        Ok(Self { sender, closed, _task: Arc::new(AbortOnDropHandle::new(task)) })
+        Ok(Self { sender, greeted, closed, _task: Arc::new(AbortOnDropHandle::new(task)) })
+    }
+
+    /// Waits until the server has shown that it speaks HTTP/2, or the connection has ended. Dropping the future has
+    /// no effect.
+    pub async fn is_greeted(&self) -> bool {
+        self.closed.run_until_cancelled(self.greeted.cancelled()).await.is_some()
     }
 
     /// Whether the connection has ended.

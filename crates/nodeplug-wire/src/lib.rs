@@ -9,11 +9,13 @@ pub mod http_probe;
 mod listener;
 pub mod names;
 pub mod proto;
+mod socket_file;
 mod socket_path;
 pub mod text;
 
 pub use authority::Accepted;
 pub use connection::{Connection, DialError};
-pub use listener::{BindError, Listener, SocketFile};
+pub use listener::{BindError, Listener};
+pub use socket_file::SocketFile;
 pub use socket_path::{FileId, MAX_SOCKET_PATH, connect};
 pub use tonic;

@@ -19,7 +19,7 @@ use tonic::body::Body;
 use tower_service::Service;
 
 use crate::socket_path::Alias;
-use crate::{Accepted, FileId, MAX_SOCKET_PATH};
+use crate::{Accepted, FileId, MAX_SOCKET_PATH, SocketFile};
 
 const BACKLOG: u32 = 1024;
 pub(crate) const PAUSE_WITHOUT_DESCRIPTORS: Duration = Duration::from_millis(50);
@@ -106,36 +106,9 @@ fn bind_atomically(path: &Path) -> io::Result<Listener> {
         let socket = socket.listen(BACKLOG)?;
         let id = FileId::at(&staged)?;
         fs::rename(&staged, path)?;
-        Ok(Listener { socket, file: SocketFile { path: path.to_owned(), id } })
+        Ok(Listener { socket, file: SocketFile::new(path.to_owned(), id) })
     };
     publish().inspect_err(|_| drop(fs::remove_file(&staged)))
-}
-
-/// The file of a socket that this process bound.
-#[derive(Debug, Clone)]
-pub struct SocketFile {
-    path: PathBuf,
-    id: FileId,
-}
-
-impl SocketFile {
-    /// Where it was bound.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// Whether the path still holds this very socket.
-    pub fn is_in_place(&self) -> bool {
-        FileId::at(&self.path).is_ok_and(|id| id == self.id)
-    }
-
-    /// Removes the file, unless it is gone or a replacement has taken its path.
-    pub fn remove(&self) -> io::Result<()> {
-        match self.is_in_place().then(|| fs::remove_file(&self.path)) {
-            Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok(()),
-        }
-    }
 }
 
 /// A socket could not be bound.

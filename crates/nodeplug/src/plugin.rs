@@ -8,6 +8,8 @@ use crate::HandlerError;
 use crate::lifecycle::{Cause, Info};
 use crate::sync::lock;
 
+const GREETING_DEADLINE: Duration = Duration::from_secs(2);
+
 /// A plugin as it described itself. Its strings are unchecked.
 #[derive(Debug, Clone)]
 pub struct Plugin {
@@ -57,8 +59,9 @@ impl Plugin {
 
     /// The deadline of a call during registration. It starts short, so that a hang is soon reported, and grows with
     /// each attempt to the kubelet's 2 minutes, so that a slow plugin still gets through.
-    pub(crate) fn patience(&self) -> Duration {
-        Duration::from_secs(5_u64.saturating_mul(3_u64.saturating_pow(self.attempt)).min(120))
+    pub(crate) fn patience(&self, later_failures: u32) -> Duration {
+        let failures = self.attempt.saturating_add(later_failures);
+        Duration::from_secs(5_u64.saturating_mul(3_u64.saturating_pow(failures)).min(120))
     }
 
     pub(crate) async fn dial_endpoint(&self) -> Result<Connection, HandlerError> {
@@ -73,6 +76,16 @@ impl Plugin {
             _ => error,
         })
     }
+}
+
+/// For where no call follows that would show whether a gRPC server is there.
+pub(crate) async fn expect_greeting(connection: Connection, path: &Path) -> Result<Connection, HandlerError> {
+    let fault = match tokio::time::timeout(GREETING_DEADLINE, connection.is_greeted()).await {
+        Ok(true) => return Ok(connection),
+        Ok(false) => "hung up, or does not speak gRPC",
+        Err(_) => "accepts connections but does not answer",
+    };
+    Err(HandlerError::passing(format!("{} {fault}", path.display())))
 }
 
 /// The one connection to a socket, shared by the handshake, the handler and the watch for a crash.

@@ -1,14 +1,20 @@
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::FutureExt;
 use nodeplug::{Host, Registry, csi, device, dra, flex};
 use nodeplug_wire::{Listener, http_probe};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use crate::mocks;
-use crate::root::Root;
+use crate::root::{Claim, Root};
+
+/// Lets whoever is deleting the root finish.
+const RECLAIM_DELAY: Duration = Duration::from_millis(500);
 
 /// Two connections for each of 10,000 plugins, and room for the rest.
 const DESCRIPTORS: u64 = 24_000;
@@ -34,7 +40,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let shutdown = crate::signals::termination()?;
-    let _claim = root.claim().await?;
+    let claim = root.claim().await?;
     raise_descriptor_limit();
 
     let mut builder = Host::builder(root.registry())
@@ -57,20 +63,41 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
         tracing::info!(address = %listener.local_addr()?, "serving metrics");
         services.spawn(crate::metrics::serve(listener, host.registry()));
     }
-    let control = Listener::bind(root.control_socket())?;
-    let control_file = control.file();
-    services.spawn(crate::control::serve(control, host.registry()));
+    let control = hold_root(&root, claim, Listener::bind(root.control_socket())?, host.registry(), &shutdown);
     services.spawn(report_readiness(host.registry()));
     let samples = if args.with_samples { mocks::start_samples(&root, &shutdown)? } else { JoinSet::new() };
 
     tracing::info!(registry = %root.registry().display(), "watching");
-    host.run(shutdown.cancelled()).await;
+    let ((), held) = tokio::join!(host.run(shutdown.cancelled()), control);
     tell_systemd(NotifyState::Stopping);
     services.shutdown().await;
     samples.join_all().await;
-    control_file.remove().context("cannot remove the control socket")?;
+    held?;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)
+}
+
+/// Serves the control API. If somebody deletes the root, it is claimed again, so that no second host can start there.
+async fn hold_root(
+    root: &Root,
+    mut claim: Claim,
+    mut control: Listener,
+    registry: Registry,
+    shutdown: &CancellationToken,
+) -> anyhow::Result<()> {
+    let _stop_the_host = shutdown.clone().drop_guard();
+    loop {
+        let file = control.file();
+        tokio::select! {
+            () = crate::control::serve(control, registry.clone()) => {}
+            () = file.displaced().then(|()| tokio::time::sleep(RECLAIM_DELAY)) => {}
+            () = shutdown.cancelled() => return file.remove().context("cannot remove the control socket"),
+        }
+        tracing::warn!("the control socket was removed; claiming the root again");
+        drop(claim);
+        claim = root.claim().await?;
+        control = Listener::bind(root.control_socket())?;
+    }
 }
 
 async fn report_readiness(registry: Registry) {

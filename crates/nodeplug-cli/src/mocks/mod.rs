@@ -82,7 +82,7 @@ pub(crate) fn start_samples(root: &Root, shutdown: &CancellationToken) -> anyhow
     let mut samples = JoinSet::new();
     for kind in ["csi", "device", "dra"] {
         let sample = <Sample as clap::Parser>::try_parse_from(["mock", kind])?;
-        let serving = sample.mock.prepare(root, None)?.serve(shutdown.clone());
+        let serving = sample.mock.prepare(root, Some(format!("sample-{kind}.sock")))?.serve(shutdown.clone());
         samples.spawn(async move {
             if let Err(error) = serving.await {
                 tracing::warn!("the {kind} sample has stopped: {error:#}");

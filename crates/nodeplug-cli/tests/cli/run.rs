@@ -21,8 +21,8 @@ fn the_samples_register_and_are_cleaned_up() {
     humantime::parse_rfc3339(csi["since"].take().as_str().unwrap()).unwrap();
     let expected = json!({
         "type": "CSIPlugin", "name": "csi.example.com", "versions": ["1.0.0"], "state": "registered", "active": true,
-        "path": root.path("plugins_registry/csi.example.com-reg.sock"),
-        "endpoint": root.path("plugins/csi.example.com.sock"), "since": null, "error": null,
+        "path": root.path("plugins_registry/sample-csi.sock"),
+        "endpoint": root.path("plugins/sample-csi.sock"), "since": null, "error": null,
     });
     assert_eq!(csi, expected);
     assert!(root.run("status -o yaml").stdout.contains("name: csi.example.com"));
@@ -69,6 +69,10 @@ fn a_root_has_one_owner_until_it_dies() {
     host.kill();
     let _host = root.host("");
     root.expect("a", "registered");
+
+    fs::remove_dir_all(root.path("")).unwrap();
+    eventually("the host is back in its root", || root.run("status").code == 0);
+    root.run("run").fails(1, "another nodeplug owns");
 }
 
 #[test]

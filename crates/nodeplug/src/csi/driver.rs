@@ -23,11 +23,11 @@ pub struct Driver {
 
 impl Driver {
     /// Checks the plugin's name and versions, and asks it about the node.
-    pub(super) async fn query(plugin: &Plugin) -> Result<Self, HandlerError> {
+    pub(super) async fn query(plugin: &Plugin, failures: u32) -> Result<Self, HandlerError> {
         names::check_driver_name(plugin.name()).map_err(HandlerError::refused)?;
         let version = super::version::choose(plugin.versions()).map_err(HandlerError::refused)?;
         let mut client = NodeClient::new(plugin.dial_endpoint().await?).max_decoding_message_size(MAX_REPLY);
-        let reply = call("NodeGetInfo", plugin.patience(), client.node_get_info(NodeGetInfoRequest {})).await;
+        let reply = call("NodeGetInfo", plugin.patience(failures), client.node_get_info(NodeGetInfoRequest {})).await;
         let info = reply.map_err(HandlerError::call)?;
         check_node_info(&info).map_err(|fault| HandlerError::refused(format!("NodeGetInfo: {fault}")))?;
         Ok(Self {

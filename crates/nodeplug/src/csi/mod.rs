@@ -4,7 +4,7 @@ mod driver;
 mod version;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 pub use driver::Driver;
@@ -25,17 +25,24 @@ pub struct Drivers {
 
 #[derive(Debug, Default)]
 struct Name {
-    instances: usize,
-    active: Option<Driver>,
+    instances: BTreeMap<u64, (Plugin, Driver)>,
+    last_activated: Option<u64>,
+}
+
+impl Name {
+    /// If the active instance has left and the others are unreachable, one of those stands for the name.
+    fn current(&self) -> Option<&(Plugin, Driver)> {
+        self.instances.get(&self.last_activated?).or_else(|| self.instances.values().next_back())
+    }
 }
 
 /// One registered socket of a CSI driver.
 #[derive(Debug)]
 pub struct Instance {
     plugin: Plugin,
-    driver: Driver,
-    /// Set once `driver` may be out of date: the driver can have restarted with other settings since.
-    stale: AtomicBool,
+    /// What `register` learned, until it may be out of date: a driver can restart with other settings.
+    fresh: Mutex<Option<Driver>>,
+    failed_queries: AtomicU32,
 }
 
 impl Drivers {
@@ -46,12 +53,32 @@ impl Drivers {
 
     /// The driver of this name. Until [`Registry::synced`](crate::Registry::synced), `None` means "not known yet".
     pub fn get(&self, name: &str) -> Option<Driver> {
-        lock(&self.names).get(name)?.active.clone()
+        lock(&self.names).get(name)?.current().map(|(_, driver)| driver.clone())
     }
 
     /// Every driver, ordered by name.
     pub fn list(&self) -> Vec<Driver> {
-        lock(&self.names).values().filter_map(|name| name.active.clone()).collect()
+        lock(&self.names).values().filter_map(Name::current).map(|(_, driver)| driver.clone()).collect()
+    }
+
+    fn store(&self, plugin: &Plugin, driver: Driver, active: bool) {
+        let mut names = lock(&self.names);
+        let name = names.entry(plugin.name().to_owned()).or_default();
+        name.instances.insert(plugin.generation(), (plugin.clone(), driver));
+        if active {
+            name.last_activated = Some(plugin.generation());
+        }
+    }
+}
+
+impl Instance {
+    async fn describe(&self) -> Result<Driver, HandlerError> {
+        if let Some(driver) = lock(&self.fresh).take() {
+            return Ok(driver);
+        }
+        let driver = Driver::query(&self.plugin, self.failed_queries.fetch_add(1, Ordering::Relaxed)).await?;
+        self.failed_queries.store(0, Ordering::Relaxed);
+        Ok(driver)
     }
 }
 
@@ -59,24 +86,23 @@ impl Handler for Drivers {
     type Instance = Instance;
 
     async fn register(&self, plugin: &Plugin) -> Result<Instance, HandlerError> {
-        let driver = Driver::query(plugin).await?;
-        lock(&self.names).entry(plugin.name().to_owned()).or_default().instances += 1;
-        Ok(Instance { plugin: plugin.clone(), driver, stale: AtomicBool::new(false) })
+        let driver = Driver::query(plugin, 0).await?;
+        self.store(plugin, driver.clone(), false);
+        Ok(Instance { plugin: plugin.clone(), fresh: Mutex::new(Some(driver)), failed_queries: AtomicU32::new(0) })
     }
 
     async fn activate(&self, instance: &Instance) -> Result<(), HandlerError> {
-        let stale = instance.stale.swap(true, Ordering::Relaxed);
-        let driver = if stale { Driver::query(&instance.plugin).await? } else { instance.driver.clone() };
-        lock(&self.names).entry(instance.plugin.name().to_owned()).or_default().active = Some(driver);
+        let driver = instance.describe().await?;
+        self.store(&instance.plugin, driver, true);
         Ok(())
     }
 
-    async fn deregister(&self, instance: Instance, _: Reason) {
+    async fn deregister(&self, Instance { plugin, .. }: Instance, _: Reason) {
         let mut names = lock(&self.names);
-        let Some(name) = names.get_mut(instance.plugin.name()) else { return };
-        name.instances -= 1;
-        if name.instances == 0 {
-            names.remove(instance.plugin.name());
+        let Some(name) = names.get_mut(plugin.name()) else { return };
+        name.instances.remove(&plugin.generation());
+        if name.instances.is_empty() {
+            names.remove(plugin.name());
         }
     }
 }

@@ -24,7 +24,7 @@ impl Handler for Manager {
                 plugin.versions()
             )));
         }
-        plugin.dial_endpoint().await.map(drop)
+        crate::plugin::expect_greeting(plugin.dial_endpoint().await?, plugin.endpoint()).await.map(drop)
     }
 
     async fn deregister(&self, (): (), _: Reason) {}

@@ -1,6 +1,7 @@
 //! Moves inputs into the lifecycle and carries out its actions. It decides nothing.
 
 use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -51,7 +52,10 @@ impl Driver {
         loop {
             tokio::select! {
                 Some(report) = reports.next() => self.handle_report(report),
-                Some(Ok((id, done))) = self.jobs.join_next() => self.handle_job(id, done),
+                Some(ended) = self.jobs.join_next() => match ended {
+                    Ok((id, done)) => self.handle_job(id, done),
+                    Err(error) => tracing::error!("a task of the host failed: {error}"),
+                },
                 () = sleep_until(self.lifecycle.next_deadline().map(Into::into)) => self.lifecycle.handle_time(now()),
             }
             self.flush();
@@ -172,8 +176,9 @@ impl Driver {
             }
         };
         Box::pin(async move {
-            let result = cancel.run_until_cancelled(registration).await;
-            Some(match result.unwrap_or_else(|| Err(HandlerError::passing("the socket is gone"))) {
+            // Dropping the handler's future runs its code too.
+            let result = AssertUnwindSafe(cancel.run_until_cancelled(registration)).catch_unwind().await.ok().flatten();
+            Some(match result.unwrap_or_else(|| Err(HandlerError::passing("the registration was cancelled"))) {
                 Ok(instance) => (Outcome::Registered(Ok(())), Some(instance)),
                 Err(error) => (Outcome::Registered(Err(failure(error))), None),
             })

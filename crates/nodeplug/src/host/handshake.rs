@@ -8,7 +8,7 @@ use nodeplug_wire::proto::registration::{InfoRequest, RegistrationStatus};
 
 use crate::call::{MAX_REPLY, call};
 use crate::lifecycle::{Cause, Info, Verdict};
-use crate::plugin::Link;
+use crate::plugin::{Link, expect_greeting};
 use crate::{HandlerError, Plugin};
 
 /// Twice the kubelet's, since thousands of handshakes may share one core.
@@ -42,9 +42,9 @@ pub(super) async fn notify(socket: &Link, verdict: Verdict) -> Result<(), Handle
 
 /// Connects to the registration socket and the endpoint, where no connection stands already.
 pub(super) async fn probe(socket: &Link, endpoint: Option<&Plugin>) -> Result<Vec<Connection>, HandlerError> {
-    let mut connections = vec![socket.connect().await?];
+    let mut connections = vec![expect_greeting(socket.connect().await?, socket.path()).await?];
     if let Some(plugin) = endpoint {
-        connections.push(plugin.dial_endpoint().await?);
+        connections.push(expect_greeting(plugin.dial_endpoint().await?, plugin.endpoint()).await?);
     }
     Ok(connections)
 }

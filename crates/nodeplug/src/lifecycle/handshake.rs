@@ -56,6 +56,9 @@ impl Lifecycle {
                 self.actions.extend(gone.is_none().then_some((id, Action::Monitor)));
             }
             (Err(_), Some(_)) => self.forget(id),
+            (Err(_), None) if matches!(socket.phase, Phase::Registering { interrupted: true }) => {
+                socket.phase = Phase::Queued
+            }
             (Err(failure), None) => {
                 socket.phase = Phase::Resting;
                 self.leave_name(id);

@@ -9,6 +9,8 @@ use crate::backoff::Backoff;
 
 /// Shorter than other retries, since a restarted endpoint raises no event and its users are waiting.
 const LONGEST_PROBE_DELAY: Duration = Duration::from_secs(2);
+/// Each crash of a crash loop shows within a second.
+const LONGEST_FIRST_DELAY: Duration = Duration::from_millis(250);
 /// A connection that lasted this long was not simply accepted and dropped.
 const STEADY: Duration = Duration::from_secs(1);
 /// A plugin that uninstalls closes its connections just as its socket goes. Discovery gets time to say so.
@@ -21,7 +23,7 @@ impl Lifecycle {
             held.probe_backoff = Backoff::default();
         }
         held.disconnected_at = Some(now);
-        self.timers.set(id, Timer::Probe, now + next_delay(held, &mut self.rng));
+        self.timers.set(id, Timer::Probe, now + next_delay(held, &mut self.rng).min(LONGEST_FIRST_DELAY));
         Some(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::socket::{Phase, Standing};
+use super::socket::{Phase, Socket, Standing};
 use super::timers::Timer;
 use super::{Action, Generation, Info, Lifecycle, Step};
 
@@ -90,13 +90,16 @@ impl Lifecycle {
             self.accept(standby);
         }
         let (id, action) = self.next_call(&key)?;
+        if self.names.get(&key)?.busy {
+            return self.interrupt_retry(&key, &action);
+        }
         let name = self.names.get_mut(&key)?;
         let socket = self.sockets.get_mut(&id)?;
         name.busy = true;
         match action {
             Action::Suspend => name.suspended = true,
             Action::Register { .. } => {
-                socket.phase = Phase::Registering;
+                socket.phase = Phase::Registering { interrupted: false };
                 socket.attempts = socket.attempts.saturating_add(1);
             }
             Action::Deregister(_) => {
@@ -108,6 +111,19 @@ impl Lifecycle {
             _ => {}
         }
         self.actions.push_back((id, action));
+        Some(())
+    }
+
+    /// An instance that has failed before, and may hang again for minutes, gives way to all but other retries.
+    fn interrupt_retry(&mut self, key: &Key, due: &Action) -> Step {
+        if matches!(due, Action::Register { attempt: 1.., .. }) {
+            return None;
+        }
+        let is_retrying =
+            |socket: &Socket| socket.attempts > 1 && matches!(socket.phase, Phase::Registering { interrupted: false });
+        let id = *self.names.get(key)?.members.iter().find(|id| self.sockets.get(id).is_some_and(is_retrying))?;
+        self.sockets.get_mut(&id)?.phase = Phase::Registering { interrupted: true };
+        self.actions.push_back((id, Action::Cancel));
         Some(())
     }
 
@@ -127,7 +143,7 @@ impl Lifecycle {
 
     /// The order is what leaves no gap: a fallback takes over before the instance that it replaces is let go.
     fn next_call(&self, key: &Key) -> Option<(Generation, Action)> {
-        let name = self.names.get(key).filter(|name| !name.busy)?;
+        let name = self.names.get(key)?;
         let members = || name.members.iter().filter_map(|id| Some((*id, self.sockets.get(id)?)));
         let serving = name.active.filter(|_| !name.suspended);
         if let Some(best) = self.newest_live(name).filter(|&best| serving != Some(best)) {
@@ -139,7 +155,8 @@ impl Lifecycle {
         if let Some(id) = serving.filter(|id| self.sockets.get(id).is_some_and(|socket| !socket.can_serve())) {
             return Some((id, Action::Suspend));
         }
-        let (id, socket) = members().find(|(_, socket)| matches!(socket.phase, Phase::Queued))?;
+        let queued = members().filter(|(_, socket)| matches!(socket.phase, Phase::Queued));
+        let (id, socket) = queued.min_by_key(|(_, socket)| socket.attempts)?;
         Some((id, Action::Register { info: socket.info.clone()?, attempt: socket.attempts }))
     }
 }

@@ -39,7 +39,9 @@ pub(super) enum Phase {
     Ignored,
     /// Waits for its name's turn.
     Queued,
-    Registering,
+    Registering {
+        interrupted: bool,
+    },
     /// The handler has an instance of it.
     Held(Held),
     /// It keeps its last look until the handler is done.

@@ -135,6 +135,19 @@ fn a_newcomer_that_fails_displaces_nobody() {
     }
 }
 
+#[test]
+fn a_hanging_retry_gives_way_to_the_other_instances() {
+    let mut sim = Simulation::new();
+    sim.create("a", healthy("x"));
+    let hung = sim.create("b", Script { register: Some(Cause::Passing), ..healthy("x") });
+    sim.run_for(INSTANT);
+    sim.delay(SECOND);
+    sim.finish(sim.running.iter().position(|running| *running == (hung, Action::Identify)).unwrap());
+    sim.log.clear();
+    sim.remove("a");
+    assert!(sim.log.iter().any(|(_, id, action)| (*id, action) == (hung, &Action::Cancel)));
+}
+
 #[derive(Debug, Clone)]
 enum Step {
     Create(&'static str, &'static str),

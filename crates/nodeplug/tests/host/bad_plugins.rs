@@ -45,6 +45,7 @@ async fn a_misbehaving_plugin_fails_alone() {
         ("hangs", plugin("a").hanging("GetInfo"), "GetInfo gave no answer within 2s"),
         ("huge", plugin(&"x".repeat(1 << 20)), "the limit is: 65536 bytes"),
         ("panics", plugin("panic"), "the handler panicked"),
+        ("endpoint", Script::dra("c").endpoint(node.path("registry/garbage")), "does not speak gRPC"),
         ("node-info", Script::csi("b").hanging("NodeGetInfo"), "NodeGetInfo gave no answer"),
     ];
     let fakes = cases.map(|(file, script, reason)| (file, script.serve(node.path("registry").join(file)), reason));
@@ -59,7 +60,7 @@ async fn a_misbehaving_plugin_fails_alone() {
     assert!(
         node.expect_state("registry/garbage", State::Failed).await.error().unwrap().contains("does not speak gRPC")
     );
-    fakes[3].1.edit(|script| script.hanging.clear());
+    fakes[4].1.edit(|script| script.hanging.clear());
     node.expect_state("registry/node-info", State::Registered).await;
 }
 
