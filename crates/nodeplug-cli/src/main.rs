@@ -1,5 +1,7 @@
 //! The `nodeplug` program.
 
+mod agent;
+mod cluster;
 mod commands;
 mod control;
 mod exit;
@@ -31,7 +33,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Host plugins until SIGTERM or SIGINT
-    Run(commands::run::Args),
+    Run(Box<commands::run::Args>),
     /// List the running host's plugins
     Status(commands::status::Args),
     /// Wait until a plugin is registered
@@ -48,7 +50,7 @@ enum Command {
 async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     let root = cli.root;
     match cli.command {
-        Command::Run(args) => commands::run::run(args, root.resolve()?).await,
+        Command::Run(args) => commands::run::run(*args, root.resolve()?).await,
         Command::Status(args) => commands::status::run(args, root.resolve()?).await,
         Command::Wait(args) => commands::wait::run(args, root.resolve()?).await,
         Command::Mock(args) => commands::mock::run(args, root.resolve()?).await,

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use nodeplug::Registry;
 use nodeplug_wire::http_probe::{self, Reply};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use tokio::net::TcpListener;
+
+use crate::agent::Agent;
 
 /// Only these become label values, so that plugins cannot multiply or corrupt the series.
 const TYPES: [&str; 4] = [
@@ -18,16 +19,15 @@ const TYPES: [&str; 4] = [
 ];
 const STATES: [&str; 5] = ["pending", "registered", "unreachable", "failed", "ignored"];
 
-pub(crate) async fn serve(listener: TcpListener, registry: Registry) {
-    http_probe::serve(listener, move |path| std::future::ready(answer(&path, &registry))).await;
+pub(crate) async fn serve(listener: TcpListener, agent: Agent) {
+    http_probe::serve(listener, move |path| std::future::ready(answer(&path, &agent))).await;
 }
 
-fn answer(path: &str, registry: &Registry) -> Reply {
+fn answer(path: &str, agent: &Agent) -> Reply {
     match path {
         "/healthz" => Reply::text(200, "ok"),
-        "/readyz" if registry.is_synced() => Reply::text(200, "ok"),
-        "/readyz" => Reply::text(503, "the first scan is not done"),
-        "/metrics" => match encode(registry) {
+        "/readyz" => agent.why_not_ready().map_or_else(|| Reply::text(200, "ok"), |reason| Reply::text(503, reason)),
+        "/metrics" => match encode(agent) {
             Ok(text) => {
                 Reply::text(200, text).content_type("application/openmetrics-text; version=1.0.0; charset=utf-8")
             }
@@ -37,8 +37,8 @@ fn answer(path: &str, registry: &Registry) -> Reply {
     }
 }
 
-fn encode(registry: &Registry) -> Result<String, fmt::Error> {
-    let (snapshot, counts) = (registry.snapshot(), registry.statistics());
+fn encode(agent: &Agent) -> Result<String, fmt::Error> {
+    let (snapshot, counts) = (agent.registry.snapshot(), agent.registry.statistics());
     let plugins = Family::<[(&str, &str); 2], Gauge>::default();
     let add = |kind, state, count| plugins.get_or_create(&[("type", kind), ("state", state)]).inc_by(count);
     for kind in TYPES.into_iter().chain(["other"]) {
@@ -61,7 +61,7 @@ fn encode(registry: &Registry) -> Result<String, fmt::Error> {
         metrics.register(name, help, ConstCounter::new(count));
     }
     metrics.register("watches", "inotify watches held", ConstGauge::new(counts.watches() as i64));
-    metrics.register("warnings", "Warnings that status shows", ConstGauge::new(snapshot.warnings().len() as i64));
+    metrics.register("warnings", "Warnings that status shows", ConstGauge::new(agent.warnings(&snapshot).len() as i64));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &metrics)?;
     Ok(text)

@@ -75,3 +75,20 @@ pub fn control(command: &str) {
 pub fn file(name: &str) -> String {
     fs::read_to_string(format!("{}/{name}", env::var("LAB").unwrap())).unwrap()
 }
+
+/// A Node for a lab that has no kubelet to make one.
+pub fn create_node() {
+    create(&serde_json::json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}}));
+}
+
+/// How many writes to Nodes and CSINodes the API server has answered, by its own count.
+pub fn writes() -> u64 {
+    let has = |line: &str, label: &str, values: &[&str]| {
+        values.iter().any(|value| line.contains(&format!("{label}=\"{value}\"")))
+    };
+    let metrics = kubectl("get --raw /metrics");
+    let requests = metrics.lines().filter(|line| line.starts_with("apiserver_request_total{"));
+    let writes = requests
+        .filter(|line| has(line, ",resource", &["nodes", "csinodes"]) && has(line, "verb", &["POST", "PUT", "PATCH"]));
+    writes.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+}

@@ -30,6 +30,11 @@ pub fn check_resource_name(name: &str) -> Result<(), InvalidName> {
     require(valid, name, what, "use a lower-case domain, a '/' and a name of up to 63 characters, like example.com/gpu")
 }
 
+/// Checks the name of a Node.
+pub fn check_node_name(name: &str) -> Result<(), InvalidName> {
+    require(is_subdomain(name), name, "node name", "use lower-case letters, digits, '-' and '.'")
+}
+
 /// Checks a label key, or any other qualified name. `what` says what the name is for.
 pub fn check_qualified_name(name: &str, what: &'static str) -> Result<(), InvalidName> {
     let rule = "use an optional lower-case domain and '/', then 1 to 63 letters, digits, '-', '_' and '.' \

@@ -21,6 +21,12 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// Escapes in JSON what Go escapes beyond need. Programs that compare or cut the text see the difference.
+pub fn escape_like_go(json: String) -> String {
+    let escape = |json: String, c: char| json.replace(c, &format!("\\u{:04x}", u32::from(c)));
+    ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(json, escape)
+}
+
 /// An error and its causes on one printable line.
 pub fn with_causes(error: &(dyn Error + 'static)) -> String {
     let mut line = error.to_string();

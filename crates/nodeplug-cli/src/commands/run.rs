@@ -3,13 +3,15 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::FutureExt;
-use nodeplug::{Host, Registry, csi, device, dra, flex};
+use nodeplug::{Host, csi, device, dra, flex};
+use nodeplug_kube::Publisher;
 use nodeplug_wire::{Listener, http_probe};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::agent::Agent;
 use crate::mocks;
 use crate::root::{Claim, Root};
 
@@ -36,23 +38,30 @@ pub(crate) struct Args {
     /// How many inotify watches the registry may take; other directories are scanned
     #[arg(long, value_name = "N", default_value_t = 256)]
     max_watches: usize,
+    #[command(flatten)]
+    cluster: crate::cluster::Membership,
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let shutdown = crate::signals::termination()?;
+    let publisher = args.cluster.publisher().await?;
     let claim = root.claim().await?;
     raise_descriptor_limit();
 
     let mut builder = Host::builder(root.registry())
         .max_depth(args.max_depth)
         .max_watches(args.max_watches)
-        .handler(csi::PLUGIN_TYPE, csi::Drivers::new())
         .handler(device::PLUGIN_TYPE, device::Manager::default())
         .handler(dra::PLUGIN_TYPE, dra::Drivers::default());
+    builder = match &publisher {
+        Some(publisher) => builder.handler(csi::PLUGIN_TYPE, publisher.csi_handler()),
+        None => builder.handler(csi::PLUGIN_TYPE, csi::Drivers::new()),
+    };
     if args.legacy_plugins_dir {
         builder = builder.legacy_dir(root.plugins());
     }
     let host = builder.build()?;
+    let agent = Agent { registry: host.registry(), cluster: publisher.as_ref().map(Publisher::health) };
 
     let mut services = JoinSet::new();
     services.spawn(flex::Prober::beside(&host, &root.volume_plugins).run(std::future::pending()));
@@ -61,18 +70,24 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
         let listener =
             listener.with_context(|| format!("cannot listen on {address}; choose another --metrics-address"))?;
         tracing::info!(address = %listener.local_addr()?, "serving metrics");
-        services.spawn(crate::metrics::serve(listener, host.registry()));
+        services.spawn(crate::metrics::serve(listener, agent.clone()));
     }
-    let control = hold_root(&root, claim, Listener::bind(root.control_socket())?, host.registry(), &shutdown);
-    services.spawn(report_readiness(host.registry()));
+    let control = hold_root(&root, claim, Listener::bind(root.control_socket())?, agent.clone(), &shutdown);
+    services.spawn(report_readiness(agent.clone()));
     let samples = if args.with_samples { mocks::start_samples(&root, &shutdown)? } else { JoinSet::new() };
 
     tracing::info!(registry = %root.registry().display(), "watching");
-    let ((), held) = tokio::join!(host.run(shutdown.cancelled()), control);
+    let publishing = async {
+        let Some(publisher) = publisher else { return Ok(()) };
+        let result = publisher.run(agent.registry.clone(), shutdown.cancelled()).await;
+        shutdown.cancel();
+        result.map_err(|error| anyhow::anyhow!("{error}, or pass --force"))
+    };
+    let ((), held, published) = tokio::join!(host.run(shutdown.cancelled()), control, publishing);
     tell_systemd(NotifyState::Stopping);
     services.shutdown().await;
     samples.join_all().await;
-    held?;
+    held.and(published)?;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)
 }
@@ -82,14 +97,14 @@ async fn hold_root(
     root: &Root,
     mut claim: Claim,
     mut control: Listener,
-    registry: Registry,
+    agent: Agent,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
     let _stop_the_host = shutdown.clone().drop_guard();
     loop {
         let file = control.file();
         tokio::select! {
-            () = crate::control::serve(control, registry.clone()) => {}
+            () = crate::control::serve(control, agent.clone()) => {}
             () = file.displaced().then(|()| tokio::time::sleep(RECLAIM_DELAY)) => {}
             () = shutdown.cancelled() => return file.remove().context("cannot remove the control socket"),
         }
@@ -100,8 +115,8 @@ async fn hold_root(
     }
 }
 
-async fn report_readiness(registry: Registry) {
-    registry.synced().await;
+async fn report_readiness(agent: Agent) {
+    agent.ready().await;
     tell_systemd(NotifyState::Ready);
 }
 

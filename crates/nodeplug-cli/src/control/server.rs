@@ -8,14 +8,14 @@ use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use nodeplug::Registry;
 use nodeplug_wire::Listener;
 use tokio::task::JoinSet;
 
 use super::Status;
+use crate::agent::Agent;
 
-pub(crate) async fn serve(listener: Listener, registry: Registry) {
-    let router = Router::new().route("/status", get(status)).route("/status/watch", get(watch)).with_state(registry);
+pub(crate) async fn serve(listener: Listener, agent: Agent) {
+    let router = Router::new().route("/status", get(status)).route("/status/watch", get(watch)).with_state(agent);
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
@@ -28,22 +28,22 @@ pub(crate) async fn serve(listener: Listener, registry: Registry) {
     }
 }
 
-async fn status(State(registry): State<Registry>) -> Json<Status> {
-    Json(registry.snapshot().into())
+async fn status(State(agent): State<Agent>) -> Json<Status> {
+    Json(Status::of(&agent))
 }
 
 /// A whole status on one line, at once and after each batch of changes.
-async fn watch(State(registry): State<Registry>) -> Body {
-    let start = (registry.subscribe(), registry, Instant::now());
-    Body::from_stream(futures_util::stream::unfold(start, async |(mut changes, registry, earliest)| {
+async fn watch(State(agent): State<Agent>) -> Body {
+    let start = (agent.registry.subscribe(), agent, Instant::now());
+    Body::from_stream(futures_util::stream::unfold(start, async |(mut changes, agent, earliest)| {
         changes.next().await;
         if earliest > Instant::now() {
             tokio::time::sleep_until(earliest.into()).await;
         }
         while changes.next().now_or_never().is_some() {}
         let started = Instant::now();
-        let line = serde_json::to_string(&Status::from(registry.snapshot())).map(|json| json + "\n");
+        let line = serde_json::to_string(&Status::of(&agent)).map(|json| json + "\n");
         // However many plugins there are, a watcher takes a tenth of the host's time at most.
-        Some((line, (changes, registry, started + started.elapsed() * 10)))
+        Some((line, (changes, agent, started + started.elapsed() * 10)))
     }))
 }

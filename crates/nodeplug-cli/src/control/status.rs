@@ -1,8 +1,10 @@
 //! What `status` prints. Keys may be added, never removed.
 
-use nodeplug::{PluginStatus, Snapshot};
+use nodeplug::PluginStatus;
 use nodeplug_wire::text::printable;
 use serde::{Deserialize, Serialize};
+
+use crate::agent::Agent;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Status {
@@ -27,10 +29,11 @@ pub(crate) struct PluginRow {
     pub(crate) capabilities: Option<serde_json::Value>,
 }
 
-impl From<Snapshot> for Status {
-    fn from(snapshot: Snapshot) -> Self {
+impl Status {
+    pub(super) fn of(agent: &Agent) -> Self {
+        let snapshot = agent.registry.snapshot();
         let plugins = snapshot.plugins().iter().map(PluginRow::from).collect();
-        Self { plugins, warnings: snapshot.warnings().to_vec(), synced: snapshot.is_synced() }
+        Self { plugins, warnings: agent.warnings(&snapshot), synced: snapshot.is_synced() }
     }
 }
 

@@ -1,9 +1,13 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
-use nodeplug_testkit::{Process, eventually};
+use nodeplug_testkit::isolation::repository;
+use nodeplug_testkit::lab::{self, NODE};
+use nodeplug_testkit::{Fake, Process, Script, eventually};
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::runtime::Runtime;
 
 pub(crate) const NODEPLUG: &str = env!("CARGO_BIN_EXE_nodeplug");
 
@@ -104,4 +108,27 @@ impl Root {
 pub(crate) fn metrics_address(host: &Process) -> String {
     host.wait_for_log("serving metrics");
     host.log().split_once("address=").unwrap().1.lines().next().unwrap().to_owned()
+}
+
+impl Root {
+    /// Starts a host that publishes under the lab node's own identity.
+    pub(crate) fn node_host(&self, flags: &str) -> Process {
+        self.host(&format!("--node-name {NODE} --kubeconfig {} {flags}", std::env::var("NODE_KUBECONFIG").unwrap()))
+    }
+
+    /// Starts a host that publishes under the service account that the docs give. Only watches make it look again.
+    pub(crate) fn service_account_host(&self, flags: &str) -> Process {
+        lab::kubectl(&format!("apply -f {}", repository().join("deploy/rbac.yaml").display()));
+        let (token, file) = (lab::kubectl("create token nodeplug -n kube-system"), self.path("kubeconfig"));
+        std::fs::copy(std::env::var("KUBECONFIG").unwrap(), &file).unwrap();
+        lab::kubectl(&format!("--kubeconfig {} config set-credentials lab --token {}", file.display(), token.trim()));
+        self.host(&format!("--node-name {NODE} --kubeconfig {} --resync-period 1h {flags}", file.display()))
+    }
+
+    /// Serves a scripted plugin in the registry.
+    pub(crate) fn serve(&self, file: &str, script: Script) -> Fake {
+        static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+        let _inside = RUNTIME.enter();
+        script.serve(self.path("plugins_registry").join(file))
+    }
 }

@@ -5,4 +5,5 @@ mod fixture;
 mod flex;
 mod kubelet;
 mod outside;
+mod publish;
 mod run;

@@ -17,7 +17,7 @@ pub struct Driver {
     endpoint: PathBuf,
     version: String,
     node_id: String,
-    max_volumes: Option<i32>,
+    pub(super) max_volumes: Option<i32>,
     topology: BTreeMap<String, String>,
 }
 

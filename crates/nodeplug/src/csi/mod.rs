@@ -61,6 +61,36 @@ impl Drivers {
         lock(&self.names).values().filter_map(Name::current).map(|(_, driver)| driver.clone()).collect()
     }
 
+    /// Asks a driver for its volume limit again, and returns the driver with that limit; `None` if it is not there.
+    /// Dropping the future changes nothing.
+    pub async fn refresh_limit(&self, name: &str) -> Result<Option<Driver>, HandlerError> {
+        let Some((plugin, _)) = lock(&self.names).get(name).and_then(Name::current).cloned() else { return Ok(None) };
+        // Nothing waits for this call, so it gets the longest deadline at once.
+        let limit = Driver::query(&plugin, u32::MAX).await?.max_volumes;
+        let mut names = lock(&self.names);
+        let Some(name) = names.get_mut(name) else { return Ok(None) };
+        if let Some((_, driver)) = name.instances.get_mut(&plugin.generation()) {
+            driver.max_volumes = limit;
+        }
+        Ok(name.current().map(|(_, driver)| driver.clone()))
+    }
+
+    /// [`Handler::activate`] for a handler that wraps this one: the driver becomes active only if `publish` succeeds.
+    /// Dropping the future leaves the table as it was.
+    pub async fn activate_after<F>(
+        &self,
+        instance: &Instance,
+        publish: impl FnOnce(Driver) -> F,
+    ) -> Result<(), HandlerError>
+    where
+        F: Future<Output = Result<(), HandlerError>>,
+    {
+        let driver = instance.describe().await?;
+        publish(driver.clone()).await?;
+        self.store(&instance.plugin, driver, true);
+        Ok(())
+    }
+
     fn store(&self, plugin: &Plugin, driver: Driver, active: bool) {
         let mut names = lock(&self.names);
         let name = names.entry(plugin.name().to_owned()).or_default();
@@ -72,6 +102,11 @@ impl Drivers {
 }
 
 impl Instance {
+    /// The driver's name.
+    pub fn name(&self) -> &str {
+        self.plugin.name()
+    }
+
     async fn describe(&self) -> Result<Driver, HandlerError> {
         if let Some(driver) = lock(&self.fresh).take() {
             return Ok(driver);
@@ -92,9 +127,7 @@ impl Handler for Drivers {
     }
 
     async fn activate(&self, instance: &Instance) -> Result<(), HandlerError> {
-        let driver = instance.describe().await?;
-        self.store(&instance.plugin, driver, true);
-        Ok(())
+        self.activate_after(instance, |_| async { Ok(()) }).await
     }
 
     async fn deregister(&self, Instance { plugin, .. }: Instance, _: Reason) {

@@ -71,9 +71,7 @@ impl Options {
             all.extend(self.mount.clone());
         }
         all.extend(self.own.clone());
-        // Go escapes these as well, and drivers that cut the text with sed see the difference.
-        let escape = |json: String, c: char| json.replace(c, &format!("\\u{:04x}", u32::from(c)));
-        ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(Value::from_iter(all).to_string(), escape)
+        nodeplug_wire::text::escape_like_go(Value::from_iter(all).to_string())
     }
 
     fn set(mut self, key: &str, value: &str) -> Self {

@@ -83,6 +83,17 @@ impl Registry {
         Statistics { watches: table.sources.values().map(|source| source.watches).sum(), ..table.statistics }
     }
 
+    /// How many sockets are in their first handshake, for a handler that wants to do the work of several at once.
+    pub fn handshakes(&self) -> usize {
+        let is_first = |plugin: &&PluginStatus| plugin.state == State::Pending && plugin.error.is_none();
+        lock(&self.0.table)
+            .plugins
+            .values()
+            .filter(is_first)
+            .filter(|plugin| plugin.kind() != Some(crate::flex::PLUGIN_TYPE))
+            .count()
+    }
+
     /// A snapshot, and then every change.
     pub fn subscribe(&self) -> Subscription {
         Subscription { registry: self.clone(), changes: None }
