@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use nodeplug::flex::{Executable, Options};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::key_value;
 use crate::exit::CouldNotLook;
@@ -55,9 +55,9 @@ pub(crate) struct Call {
     /// One entry of the volume's Secret, not in base64; repeat it for more
     #[arg(long, value_name = "KEY=VALUE")]
     secret: Vec<String>,
-    /// The volume's name
-    #[arg(long, value_name = "NAME", default_value = "volume")]
-    volume: String,
+    /// The volume's name [default: volume]
+    #[arg(long, value_name = "NAME")]
+    volume: Option<String>,
     /// The type of file system
     #[arg(long, value_name = "TYPE", default_value = "", hide_default_value = true)]
     fs_type: String,
@@ -124,16 +124,25 @@ impl Call {
                 args.insert(place, self.options()?.to_argument(call).into())
             }
             _ if args.len() != expected.len() => bail!(CouldNotLook(format!("usage: {call} {}", expected.join(" ")))),
-            _ if self.option.len() + self.secret.len() > 0 => {
-                bail!(CouldNotLook("--option and --secret go into a JSON argument that is left out".into()))
+            _ if self.describes_a_volume() => {
+                bail!(CouldNotLook("the flags that describe a volume go into a JSON argument that is left out".into()))
+            }
+            // Secrets in it could not be found, and so not hidden.
+            Some(place) if serde_json::from_slice::<Map<String, Value>>(args[place].as_encoded_bytes()).is_err() => {
+                bail!(CouldNotLook("the JSON argument is not a JSON object; leave it out and use --option".into()))
             }
             _ => {}
         }
         Ok(args)
     }
 
+    fn describes_a_volume(&self) -> bool {
+        self.option.len() + self.secret.len() + self.fs_type.len() > 0 || self.read_only || self.volume.is_some()
+    }
+
     fn options(&self) -> anyhow::Result<Options> {
-        let mut options = Options::new(&self.volume).fs_type(&self.fs_type).read_only(self.read_only);
+        let mut options =
+            Options::new(self.volume.as_deref().unwrap_or("volume")).fs_type(&self.fs_type).read_only(self.read_only);
         options = options.pod("default", "pod", "00000000-0000-0000-0000-000000000000").service_account("default");
         for (key, value) in &self.option {
             options = options.option(key, value);

@@ -46,6 +46,8 @@ fn a_traced_call_warns_of_its_noise_and_leaks_no_secret() {
         let log = root.run(&format!("flex call acme/disk mount /x {json}")).fails(0, "the kubelet would reject").stderr;
         assert!(log.contains("[redacted]") && !log.contains("hunter2") && !log.contains("aHVudGVyMg"), "{log}");
     }
+    root.run("flex call acme/disk mount /x {,}").fails(2, "not a JSON object");
+    root.run("flex call acme/disk mount /x {} --read-only").fails(2, "flags that describe");
     root.run("flex call acme/disk mount").fails(2, "usage: mount DIR [JSON]");
     root.run("flex call acme/other init").fails(1, "acme~other/other: the file is missing");
 }

@@ -55,7 +55,7 @@ impl Driver {
 
     /// Asks for the volume's unique name. The kubelet ignores the answer, and uses the volume's own name.
     pub async fn get_volume_name(&self, options: &Options) -> Call<String> {
-        self.call("getvolumename", &[Json(options)], |reply| reply.volume_name.unwrap_or_default()).await
+        self.call("getvolumename", &[Json(options)], |reply| reply.volume_name).await
     }
 
     /// Attaches the volume to a node, and gives its device. Unsupported counts as attached, with no device.

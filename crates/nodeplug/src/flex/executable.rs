@@ -82,12 +82,17 @@ impl Executable {
     async fn try_call(&self, call: &str, args: &[OsString]) -> Result<Reply, Fault> {
         check_runnable(&self.path)?;
         let deadline = self.deadline.unwrap_or(if call == "init" { INIT_DEADLINE } else { DEADLINE });
-        let output = process::run(&self.path, call, args, deadline).await?;
-        let reply = Reply::parse(&output, &Secrets::in_arguments(args));
+        let secrets = Secrets::in_arguments(args);
+        let log = |noise: Option<&str>| {
+            if let Some(text) = noise {
+                tracing::warn!(name = self.name, call, text, "the driver wrote to standard error");
+            }
+        };
+        let log_last_words = |stderr: &[u8]| log(secrets.noise(&String::from_utf8_lossy(stderr)).as_deref());
+        let output = process::run(&self.path, call, args, deadline, log_last_words).await?;
+        let reply = Reply::parse(&output, &secrets);
         let reply = reply.map_err(|reason| Fault::Call { call: call.into(), reason })?;
-        if let Some(noise) = reply.noise() {
-            tracing::warn!(name = self.name, call, text = noise, "the driver wrote to standard error");
-        }
+        log(reply.noise());
         Ok(reply)
     }
 

@@ -11,6 +11,7 @@ use nodeplug_wire::text::printable;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::edits::{Echoes, Edits};
 use super::{Driver, Drivers, Error, Executable, PLUGIN_TYPE};
 use crate::registry::Writer;
 use crate::sync::lock;
@@ -22,15 +23,7 @@ const LONGEST_SETTLE: Duration = Duration::from_secs(1);
 /// `init` may run `BURST` times in a row, and from then on once in each `PACE`.
 const BURST: u32 = 4;
 const PACE: Duration = Duration::from_millis(500);
-/// An `init` that writes beside its executable would otherwise set itself off for ever.
-const MAX_ECHOES: u32 = 2;
 const RETRY: Duration = Duration::from_millis(250);
-
-/// Sent for each change in a driver's directory. The channel closes when the directory goes.
-#[derive(Debug, Default, Clone, Copy)]
-pub(super) struct Edits {
-    pub(super) to_executable: u64,
-}
 
 pub(super) struct Loader {
     dir: PathBuf,
@@ -57,35 +50,31 @@ impl Loader {
 
     /// Returns when the directory is gone.
     async fn follow(&self, edits: &mut watch::Receiver<Edits>) -> Option<()> {
-        let (mut paced_until, mut echoes, mut tried) = (Instant::now(), 0, false);
+        let (mut paced_until, mut echoes, mut interrupted) = (Instant::now(), Echoes::default(), false);
         loop {
             if let Some(allowed) = paced_until.checked_sub(PACE * (BURST - 1)) {
                 sleep_until(allowed).await;
             }
             settle(edits).await?;
             paced_until = paced_until.max(Instant::now()) + PACE;
-            let version = edits.borrow_and_update().to_executable;
+            let (version, _) = edits.borrow_and_update().take();
             let mut upgrades = edits.clone();
             let result = tokio::select! {
                 result = self.load() => result,
-                // A hung `init` does not hold up its own fix. The first runs to its end, for look-ups to go on.
-                _ = upgrades.wait_for(|edits| edits.to_executable != version), if tried => continue,
+                // A hung `init` does not hold up its own fix. Every second one finishes, so that a driver which is
+                // rewritten all the time still has a result.
+                _ = upgrades.wait_for(|edits| edits.to_executable != version), if !interrupted => {
+                    interrupted = true;
+                    continue;
+                }
             };
-            tried = true;
+            interrupted = false;
             let passing = matches!(&result, Some(Err(error)) if error.is_passing());
             self.publish(result);
-
-            sleep(SETTLE).await;
-            let is_echo = edits.has_changed().ok()? && edits.borrow().to_executable == version;
-            echoes = if is_echo { echoes + 1 } else { 0 };
-            if echoes > MAX_ECHOES && edits.borrow_and_update().to_executable != version {
-                edits.mark_changed();
-            }
             if passing {
                 sleep(RETRY).await;
-            } else if !edits.has_changed().ok()? {
-                edits.changed().await.ok()?;
-                echoes = 0;
+            } else {
+                echoes.next_change(edits, version).await?;
             }
         }
     }

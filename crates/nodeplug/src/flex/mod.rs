@@ -19,6 +19,7 @@
 //! ```
 
 mod driver;
+mod edits;
 mod error;
 mod executable;
 mod loader;

@@ -7,7 +7,8 @@ use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::loader::{Edits, Loader};
+use super::edits::Edits;
+use super::loader::Loader;
 use super::{Driver, PLUGIN_TYPE};
 use crate::discovery::{self, Change, Config, Target};
 use crate::registry::Writer;
@@ -79,7 +80,9 @@ impl Prober {
         });
         let is_executable = path.parent() == Some(&dir)
             && path.file_name() == name.to_string_lossy().rsplit('~').next().map(AsRef::as_ref);
-        sender.send_modify(|edits| edits.to_executable += u64::from(is_executable || *path == dir));
+        sender.send_modify(|edits| {
+            if is_executable || *path == dir { edits.to_executable += 1 } else { edits.add_other(path.clone()) }
+        });
     }
 }
 

@@ -24,7 +24,14 @@ pub(super) struct Output {
     pub(super) stderr: Vec<u8>,
 }
 
-pub(super) async fn run(path: &Path, call: &str, args: &[OsString], deadline: Duration) -> Result<Output, Fault> {
+/// `killed` gets the standard error of a driver that had to be killed.
+pub(super) async fn run(
+    path: &Path,
+    call: &str,
+    args: &[OsString],
+    deadline: Duration,
+    killed: impl FnOnce(&[u8]),
+) -> Result<Output, Fault> {
     let failed = |error| Fault::Io("run", error);
     let (mut group, mut stdout, mut stderr) = spawn(path, call, args).map_err(failed)?;
     let exit = async {
@@ -40,14 +47,23 @@ pub(super) async fn run(path: &Path, call: &str, args: &[OsString], deadline: Du
     };
     let exit = tokio::time::timeout(deadline, exit).await;
     match exit.unwrap_or_else(|_| Err(Fault::TimedOut { call: call.into(), deadline })) {
-        Ok(status) => Ok(Output { status, stdout: stdout.finish(), stderr: stderr.finish() }),
+        Ok(status) => Ok(Output { status, stdout: stdout.finish(), stderr: whole_lines(stderr.finish()) }),
         Err(fault) => {
             group.kill();
             // If this gives up, Tokio reaps it later.
             let _ = tokio::time::timeout(REAP_DEADLINE, group.0.wait()).await;
+            killed(&whole_lines(stderr.bytes));
             Err(fault)
         }
     }
+}
+
+/// A secret that was cut in two would no longer be recognised.
+fn whole_lines(mut bytes: Vec<u8>) -> Vec<u8> {
+    if bytes.len() > MAX_OUTPUT {
+        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').unwrap_or(0));
+    }
+    bytes
 }
 
 fn spawn(path: &Path, call: &str, args: &[OsString]) -> io::Result<(Group, Capture, Capture)> {

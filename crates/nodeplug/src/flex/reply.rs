@@ -55,8 +55,10 @@ pub struct Reply {
     message: Option<String>,
     #[serde(rename = "device", skip_serializing_if = "Option::is_none")]
     shown_device: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) volume_name: Option<String>,
+    #[serde(rename = "volumeName", skip_serializing_if = "Option::is_none")]
+    shown_volume_name: Option<String>,
+    #[serde(skip)]
+    pub(super) volume_name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) attached: Option<bool>,
     #[serde(skip)]
@@ -91,7 +93,7 @@ impl Reply {
         let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
         let (answer, noise) = separate(stdout.trim(), stderr.trim());
         let safe = |text: &str| printable(&secrets.redact(text));
-        let noise = Some(safe(noise.trim())).filter(|noise| !noise.is_empty());
+        let noise = secrets.noise(&noise);
         let with_noise = |reason: String| match &noise {
             Some(noise) => format!("{reason}; on standard error: {noise}"),
             None => reason,
@@ -127,7 +129,8 @@ impl Reply {
             status: text("status")?.unwrap_or_default().into(),
             message: text("message")?.map(safe),
             shown_device: text("device")?.map(safe),
-            volume_name: text("volumeName")?.map(safe),
+            shown_volume_name: text("volumeName")?.map(safe),
+            volume_name: text("volumeName")?.unwrap_or_default().into(),
             attached: field(object, "attached", "true or false", Value::as_bool)?,
             device: text("device")?.unwrap_or_default().into(),
             capabilities: Capabilities {

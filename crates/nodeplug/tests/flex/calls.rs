@@ -116,7 +116,7 @@ async fn capabilities_have_their_defaults() {
 #[tokio::test]
 async fn noise_of_any_size_does_not_break_a_reply() {
     let (_dir, executable, _) = driver(&format!("yes noise | head -c 3000000 >&2; {SUCCESS}")).await;
-    assert!(executable.call("mount", &[]).await.unwrap().noise().unwrap().starts_with("noise"));
+    assert!(executable.call("mount", &[]).await.unwrap().noise().unwrap().ends_with("noise"));
 }
 
 #[tokio::test]
@@ -140,14 +140,15 @@ async fn a_daemon_outlives_the_call_and_may_go_on_writing() {
 
 #[tokio::test]
 async fn secrets_stay_out_of_errors() {
-    let decode = r#"set -x; raw=$(sed 's/.*secret\/key":"\([^"]*\).*/\1/' <<<"$3" | base64 -d)"#;
-    let options = Options::new("v").secret("key", "it's-hunter2\nsecond-line");
+    let decode = r#"LC_ALL=C; set -x; raw=$(sed 's/.*secret\/key":"\([^"]*\).*/\1/' <<<"$3" | base64 -d)"#;
+    let options = Options::new("v").secret("key", "it's-hunter2\nsecond-line\nпароль");
     for ending in ["echo \"$raw $3\"", r#"echo "{\"status\":\"Failure\",\"message\":\"${raw%$'\n'*}\"}""#] {
         let (_dir, _, driver) = driver(&format!("{decode}; {ending}")).await;
         let error = driver.mount(Path::new("/x"), &options).await.unwrap_err();
         let text = format!("{error} {error:?}");
         assert!(
-            text.contains("[redacted]") && ["hunter2", "second-line", "aXQncy1o"].iter().all(|s| !text.contains(s)),
+            text.contains("[redacted]")
+                && ["hunter2", "second-line", "пароль", "\\277", "aXQncy1o"].iter().all(|s| !text.contains(s)),
             "{text}"
         );
     }

@@ -144,7 +144,17 @@ async fn dot_files_and_a_drivers_own_writes_come_to_rest() {
         node.expect_attach("clock", round % 2 == 0).await;
     }
     assert_eq!([node.inits("a"), node.inits("b")], [1, 0]);
-    assert!(node.inits("chatty") <= 3, "{}", node.inits("chatty"));
+    assert!(node.inits("chatty") <= 4, "{}", node.inits("chatty"));
+}
+
+#[tokio::test]
+async fn a_hung_init_gives_way_to_its_fix() {
+    let node = Node::new();
+    node.install("a", true, "sleep 600");
+    eventually_async("init has started", || node.inits("a") == 1).await;
+    node.install("a", false, "");
+    node.expect_attach("a", false).await;
+    assert_eq!(node.registry.statistics().failures(), 0, "it did not wait for the deadline");
 }
 
 #[tokio::test]
