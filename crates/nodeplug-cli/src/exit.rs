@@ -1,7 +1,6 @@
 //! Exit statuses: 1 for a negative answer or a failed operation, 2 when the command could not look.
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use anstyle::AnsiColor;
 use nodeplug_wire::text::with_causes;
@@ -18,12 +17,13 @@ impl std::fmt::Display for CouldNotLook {
 
 impl std::error::Error for CouldNotLook {}
 
-pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
+/// Prints the error, and returns its exit status.
+pub(crate) fn report(error: &anyhow::Error) -> u8 {
     if error.is::<crate::output::ReaderLeft>() {
-        return ExitCode::SUCCESS;
+        return 0;
     }
     let red = AnsiColor::Red.on_default().bold();
     // With standard error closed there is nobody left to tell.
     let _: io::Result<()> = writeln!(anstream::stderr(), "{red}error:{red:#} {}", with_causes(error.as_ref()));
-    ExitCode::from(if error.is::<CouldNotLook>() { 2 } else { 1 })
+    if error.is::<CouldNotLook>() { 2 } else { 1 }
 }

@@ -7,11 +7,13 @@ mod control;
 mod exit;
 mod input;
 mod logging;
+mod manifests;
 mod metrics;
 mod mocks;
 mod output;
 mod root;
 mod signals;
+mod survey;
 
 use std::process::ExitCode;
 
@@ -43,6 +45,9 @@ enum Command {
     /// Install a Flexvolume driver, or call one
     #[command(subcommand)]
     Flex(commands::flex::Command),
+    /// Report on, decide and translate CSI migration
+    #[command(subcommand)]
+    Migration(commands::migration::Command),
     /// Print a script that completes commands in your shell
     Completions(commands::completions::Args),
 }
@@ -55,6 +60,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Wait(args) => commands::wait::run(args, root.resolve()?).await,
         Command::Mock(args) => commands::mock::run(args, root.resolve()?).await,
         Command::Flex(command) => commands::flex::run(command, root.resolve()?).await,
+        Command::Migration(command) => commands::migration::run(command).await,
         Command::Completions(args) => commands::completions::run(&args),
     }
 }
@@ -69,5 +75,5 @@ fn main() -> ExitCode {
         runtime.shutdown_timeout(std::time::Duration::from_secs(1));
         result
     });
-    result.unwrap_or_else(|error| Err(error.into())).unwrap_or_else(|error| exit::report(&error))
+    result.unwrap_or_else(|error| Err(error.into())).unwrap_or_else(|error| exit::report(&error).into())
 }

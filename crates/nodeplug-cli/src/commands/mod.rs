@@ -2,6 +2,7 @@
 
 pub(crate) mod completions;
 pub(crate) mod flex;
+pub(crate) mod migration;
 pub(crate) mod mock;
 pub(crate) mod run;
 pub(crate) mod status;

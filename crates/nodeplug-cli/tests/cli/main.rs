@@ -4,6 +4,7 @@
 mod fixture;
 mod flex;
 mod kubelet;
+mod migration;
 mod outside;
 mod publish;
 mod run;

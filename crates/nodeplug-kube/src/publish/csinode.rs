@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::desired::{Entry, Target};
-
-const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins";
+use crate::migration::MIGRATED_PLUGINS;
 
 pub(super) fn entries(csinode: Option<&Value>) -> &[Value] {
     csinode.and_then(|csinode| csinode["spec"]["drivers"].as_array()).map_or(&[], Vec::as_slice)

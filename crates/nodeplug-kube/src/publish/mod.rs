@@ -11,6 +11,7 @@ mod pass;
 mod reconciler;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +21,8 @@ use nodeplug::{Registry, csi};
 use nodeplug_wire::names::{InvalidName, check_node_name};
 use reconciler::Reconciler;
 
-const MIGRATED_IN_1_34: &str = "kubernetes.io/aws-ebs,kubernetes.io/azure-disk,kubernetes.io/azure-file,kubernetes.io/cinder,kubernetes.io/gce-pd,kubernetes.io/portworx-volume,kubernetes.io/vsphere-volume";
+use crate::migration::InTreePlugin;
+
 const LONGEST_PERIOD: Duration = Duration::from_secs(365 * 86_400);
 
 /// Keeps one node's Node and CSINode true to the plugins of its host.
@@ -52,7 +54,7 @@ impl Publisher {
             resync_period: Duration::from_secs(60),
             orphan_grace: Duration::from_secs(120),
             yield_to_kubelet: false,
-            migrated_plugins: MIGRATED_IN_1_34.into(),
+            migrated_plugins: annotation(InTreePlugin::ALL.iter().copied()),
         };
         Ok(Self {
             api: api::Api::new(client, node_name),
@@ -74,6 +76,13 @@ impl Publisher {
     /// a reboot does not blank the node's volume limits.
     pub fn orphan_grace(mut self, grace: Duration) -> Self {
         self.settings.orphan_grace = grace.min(LONGEST_PERIOD);
+        self
+    }
+
+    /// The in-tree plugins that the CSINode lists as migrated, whether or not their drivers are installed. The default
+    /// is all of them, as with kubelet 1.34.
+    pub fn migrated_plugins(mut self, plugins: impl IntoIterator<Item = InTreePlugin>) -> Self {
+        self.settings.migrated_plugins = annotation(plugins);
         self
     }
 
@@ -111,6 +120,10 @@ impl Publisher {
             () = shutdown => Ok(()),
         }
     }
+}
+
+fn annotation(plugins: impl IntoIterator<Item = InTreePlugin>) -> String {
+    Vec::from_iter(BTreeSet::from_iter(plugins.into_iter().map(InTreePlugin::name))).join(",")
 }
 
 /// How publishing goes. Clones are cheap.

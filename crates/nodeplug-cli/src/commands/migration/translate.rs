@@ -1,0 +1,97 @@
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::ValueEnum;
+use nodeplug_kube::migration::{manifest_to_csi, manifest_to_in_tree};
+use nodeplug_wire::text::printable;
+use serde_json::{Value, json};
+
+use crate::output::{self, Format, Output};
+use crate::{exit, manifests};
+
+#[derive(Debug, clap::Args)]
+#[command(mut_arg("format", |arg| arg.default_value("yaml")))]
+pub(crate) struct Args {
+    /// What to translate to
+    #[arg(long)]
+    to: Direction,
+    /// YAML or JSON manifests, or - for standard input
+    #[arg(value_name = "FILE", default_value = "-")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Direction {
+    Csi,
+    InTree,
+}
+
+#[derive(Default)]
+struct Results {
+    objects: Vec<Value>,
+    left_out: usize,
+    exit_status: u8,
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let mut results = Results::default();
+    for file in &args.files {
+        let name = if file == Path::new("-") { "standard input".into() } else { file.display().to_string() };
+        match manifests::read_text(file) {
+            Ok(text) => manifests::objects(&text).for_each(|object| results.add(object, args.to, &name)),
+            Err(error) => results.fail(error, &name),
+        }
+    }
+    if results.left_out > 0 {
+        let plural = if results.left_out == 1 { "" } else { "s" };
+        output::note(&format!("left out {} object{plural} with nothing to translate", results.left_out));
+    }
+    let result = match <[Value; 1]>::try_from(results.objects) {
+        Ok([object]) => object,
+        Err(none) if none.is_empty() && results.exit_status != 0 => return Ok(results.exit_status.into()),
+        Err(objects) => {
+            let mut list = json!({"apiVersion": "v1", "kind": "List"});
+            list["items"] = objects.into();
+            list
+        }
+    };
+    // A manifest has no form as a table.
+    let format = if args.output.format == Format::Json { Format::Json } else { Format::Yaml };
+    Output { format }.print(&result, |_| String::new())?;
+    Ok(results.exit_status.into())
+}
+
+impl Results {
+    fn add(&mut self, object: anyhow::Result<Value>, direction: Direction, file: &str) {
+        let object = match object {
+            Ok(object) => object,
+            Err(error) => return self.fail(error, file),
+        };
+        let translations = match direction {
+            Direction::Csi => manifest_to_csi(&object),
+            Direction::InTree => Vec::from_iter(manifest_to_in_tree(&object)),
+        };
+        self.left_out += usize::from(translations.is_empty());
+        let [kind, name] =
+            [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap_or("with no name"));
+        let subject = format!("{file}: {kind} {name}");
+        for translation in translations {
+            match translation {
+                Ok(translated) => {
+                    translated
+                        .warnings()
+                        .iter()
+                        .for_each(|warning| output::warn(&printable(&format!("{subject}: {warning}"))));
+                    self.objects.push(translated.into_object());
+                }
+                Err(error) => self.fail(error.into(), &subject),
+            }
+        }
+    }
+
+    fn fail(&mut self, error: anyhow::Error, subject: &str) {
+        self.exit_status = self.exit_status.max(exit::report(&error.context(subject.to_owned())));
+    }
+}

@@ -1,0 +1,225 @@
+//! Which drivers a cluster's nodes have, and which its pods need. Lists come in pages, and little of them is kept.
+
+use std::collections::{BTreeMap, HashMap};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use k8s_openapi::api::storage::v1::CSINode;
+use kube::api::ListParams;
+use kube::core::Request;
+use kube::{Client, ResourceExt};
+use nodeplug_kube::migration::InTreePlugin;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::cluster::ask;
+
+const PAGE_SIZE: u32 = 500;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Source {
+    InTree(InTreePlugin),
+    Csi(String),
+}
+
+/// One volume of a pod that is on a node and has not ended.
+#[derive(Debug)]
+pub(crate) struct Use {
+    /// As `namespace/name`.
+    pub(crate) pod: String,
+    pub(crate) node: String,
+    /// The PV's name, or else the pod's and the volume's.
+    pub(crate) volume: String,
+    pub(crate) source: Source,
+}
+
+#[derive(Debug)]
+pub(crate) struct Survey {
+    pub(crate) nodes: BTreeMap<String, Option<CSINode>>,
+    pub(crate) in_tree_volumes: HashMap<InTreePlugin, usize>,
+    pub(crate) uses: Vec<Use>,
+}
+
+impl Survey {
+    pub(crate) async fn take(client: &Client) -> anyhow::Result<Self> {
+        let lister = Lister::new(client);
+        let (mut nodes, mut csinodes) = (Vec::new(), HashMap::new());
+        let ((), (), (uses, in_tree_volumes)) = tokio::try_join!(
+            lister.each("/api/v1/nodes", None, |node: Named| nodes.push(node.metadata.name)),
+            lister.each("/apis/storage.k8s.io/v1/csinodes", None, |mut csinode: CSINode| {
+                csinode.metadata.managed_fields = None;
+                csinodes.insert(csinode.name_any(), csinode);
+            }),
+            lister.uses("spec.nodeName!="),
+        )?;
+        let nodes = nodes.into_iter().map(|name| (name.clone(), csinodes.remove(&name))).collect();
+        Ok(Self { nodes, in_tree_volumes, uses })
+    }
+}
+
+struct Lister<'a> {
+    client: &'a Client,
+    progress: ProgressBar,
+}
+
+impl<'a> Lister<'a> {
+    fn new(client: &'a Client) -> Self {
+        let style = ProgressStyle::with_template("{spinner} read {human_pos} objects")
+            .unwrap_or_else(|_| ProgressStyle::default_spinner());
+        Self {
+            client,
+            progress: ProgressBar::new_spinner().with_style(style).with_finish(indicatif::ProgressFinish::AndClear),
+        }
+    }
+
+    /// Also counts the PVs of each in-tree plugin.
+    async fn uses(&self, pods_on: &str) -> anyhow::Result<(Vec<Use>, HashMap<InTreePlugin, usize>)> {
+        let (mut by_claim, mut counts, mut pods) = (HashMap::new(), HashMap::new(), Vec::new());
+        let selector = format!("{pods_on},status.phase!=Succeeded,status.phase!=Failed");
+        tokio::try_join!(
+            self.each("/api/v1/persistentvolumes", None, |volume: PersistentVolume| {
+                let Some(source) = volume.spec.source() else { return };
+                if let Source::InTree(plugin) = source {
+                    *counts.entry(plugin).or_default() += 1;
+                }
+                // A released volume still names its old claim, whose name may be in use again.
+                if let Some(claim) =
+                    volume.spec.claim_ref.filter(|_| !["Released", "Failed"].contains(&volume.status.phase.as_str()))
+                {
+                    by_claim.insert((claim.namespace, claim.name), (volume.metadata.name, source));
+                }
+            }),
+            self.each("/api/v1/pods", Some(&selector), |pod: Pod| pods.extend(pod.needs())),
+        )?;
+        let resolve = |need: Need| {
+            let (volume, source) = need.volume.or_else(|claim| by_claim.get(&claim).cloned().ok_or(())).ok()?;
+            Some(Use { pod: need.pod, node: need.node, volume, source })
+        };
+        Ok((pods.into_iter().filter_map(resolve).collect(), counts))
+    }
+
+    async fn each<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        fields: Option<&str>,
+        mut take: impl FnMut(T),
+    ) -> anyhow::Result<()> {
+        let mut params =
+            ListParams { field_selector: fields.map(Into::into), ..ListParams::default().limit(PAGE_SIZE) };
+        let what = path.rsplit('/').next().unwrap_or(path);
+        loop {
+            let request = if what == "nodes" {
+                Request::new(path).list_metadata(&params)
+            } else {
+                Request::new(path).list(&params)
+            };
+            let page: Page<T> = ask(&format!("list {what}"), self.client.request(request?)).await?;
+            let items = page.items.unwrap_or_default();
+            self.progress.inc(items.len() as u64);
+            items.into_iter().for_each(&mut take);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    items: Option<Vec<T>>,
+    metadata: kube::core::ListMeta,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Name {
+    name: String,
+    namespace: String,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    metadata: Name,
+}
+
+#[derive(Deserialize)]
+struct PersistentVolume {
+    metadata: Name,
+    spec: Volume,
+    #[serde(default)]
+    status: Phase,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Phase {
+    phase: String,
+}
+
+/// The spec of a PV, or a volume of a pod.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    name: String,
+    claim_ref: Option<Name>,
+    persistent_volume_claim: Option<Claim>,
+    csi: Option<Csi>,
+    #[serde(flatten)]
+    others: HashMap<String, IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Claim {
+    claim_name: String,
+}
+
+#[derive(Deserialize)]
+struct Csi {
+    driver: String,
+}
+
+impl Volume {
+    fn source(&self) -> Option<Source> {
+        let in_tree = InTreePlugin::ALL.iter().find(|plugin| self.others.contains_key(plugin.volume_field()));
+        in_tree.map(|&plugin| Source::InTree(plugin)).or_else(|| Some(Source::Csi(self.csi.as_ref()?.driver.clone())))
+    }
+}
+
+#[derive(Deserialize)]
+struct Pod {
+    metadata: Name,
+    spec: PodSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    node_name: String,
+    volumes: Vec<Volume>,
+}
+
+/// A [`Use`] whose claim may still have to be looked up.
+struct Need {
+    pod: String,
+    node: String,
+    volume: Result<(String, Source), (String, String)>,
+}
+
+impl Pod {
+    fn needs(self) -> impl Iterator<Item = Need> {
+        let (Name { name, namespace }, node) = (self.metadata, self.spec.node_name);
+        self.spec.volumes.into_iter().filter_map(move |volume| {
+            let pod = format!("{namespace}/{name}");
+            let volume = match (volume.source(), volume.persistent_volume_claim) {
+                (Some(source), _) => Ok((format!("{pod}:{}", volume.name), source)),
+                (_, Some(claim)) => Err((namespace.clone(), claim.claim_name)),
+                _ if volume.others.contains_key("ephemeral") => {
+                    Err((namespace.clone(), format!("{name}-{}", volume.name)))
+                }
+                _ => return None,
+            };
+            Some(Need { pod, node: node.clone(), volume })
+        })
+    }
+}
