@@ -11,6 +11,7 @@ rules:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, watch, create, update]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, deletecollection]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

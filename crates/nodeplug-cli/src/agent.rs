@@ -1,16 +1,24 @@
-use nodeplug::{Registry, Snapshot};
+use nodeplug::{Registry, Snapshot, device, dra};
 use nodeplug_kube::Health;
 
 /// The parts of a running host that the control API and the probes look at.
 #[derive(Debug, Clone)]
 pub(crate) struct Agent {
     pub(crate) registry: Registry,
+    pub(crate) devices: device::Manager,
+    pub(crate) dra: dra::Drivers,
     pub(crate) cluster: Option<Health>,
 }
 
 impl Agent {
     pub(crate) fn warnings(&self, snapshot: &Snapshot) -> Vec<String> {
-        snapshot.warnings().iter().cloned().chain(self.cluster.iter().flat_map(Health::warnings)).collect()
+        snapshot
+            .warnings()
+            .iter()
+            .cloned()
+            .chain(self.devices.warning())
+            .chain(self.cluster.iter().flat_map(Health::warnings))
+            .collect()
     }
 
     pub(crate) fn why_not_ready(&self) -> Option<String> {

@@ -42,6 +42,11 @@ enum Command {
     Wait(commands::wait::Args),
     /// Serve a sample plugin
     Mock(commands::mock::Args),
+    /// List, allocate and release devices through the running host
+    Device(commands::device::Args),
+    /// Prepare and unprepare DRA claims through the running host
+    #[command(subcommand)]
+    Dra(commands::dra::Command),
     /// Install a Flexvolume driver, or call one
     #[command(subcommand)]
     Flex(commands::flex::Command),
@@ -59,6 +64,8 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Status(args) => commands::status::run(args, root.resolve()?).await,
         Command::Wait(args) => commands::wait::run(args, root.resolve()?).await,
         Command::Mock(args) => commands::mock::run(args, root.resolve()?).await,
+        Command::Device(args) => commands::device::run(args, root.resolve()?).await,
+        Command::Dra(command) => commands::dra::run(command, root.resolve()?).await,
         Command::Flex(command) => commands::flex::run(command, root.resolve()?).await,
         Command::Migration(command) => commands::migration::run(command).await,
         Command::Completions(args) => commands::completions::run(&args),

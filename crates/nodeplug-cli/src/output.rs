@@ -23,7 +23,7 @@ pub(crate) enum Format {
 #[derive(Debug, Clone, Copy, clap::Args)]
 pub(crate) struct Output {
     /// How to print the result
-    #[arg(short = 'o', long = "output", default_value = "table")]
+    #[arg(short = 'o', long = "output", global = true, default_value = "table")]
     pub(crate) format: Format,
 }
 

@@ -1,7 +1,6 @@
 //! The root directory: where it is, what it holds, and who owns it.
 
 use std::fs::{self, File, TryLockError};
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -14,6 +13,9 @@ pub(crate) struct RootArgs {
     /// The directory that holds plugins_registry [default: /var/lib/nodeplug for root, else $XDG_STATE_HOME/nodeplug]
     #[arg(long, global = true, value_name = "DIR", env = "NODEPLUG_ROOT_DIR")]
     pub(crate) root_dir: Option<PathBuf>,
+    /// The directory of kubelet.sock and of device plugins' sockets [default: device-plugins in the root]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(crate) device_plugin_dir: Option<PathBuf>,
     /// The directory of Flexvolume drivers [default: volumeplugins in the root]
     #[arg(long, global = true, value_name = "DIR")]
     pub(crate) volume_plugin_dir: Option<PathBuf>,
@@ -25,6 +27,9 @@ impl RootArgs {
         let mut root = Root::at(&dir.context(CouldNotLook("there is no home directory; pass --root-dir".into()))?)?;
         if let Some(dir) = self.volume_plugin_dir {
             root.volume_plugins = std::path::absolute(dir)?;
+        }
+        if let Some(dir) = self.device_plugin_dir {
+            root.device_plugins = std::path::absolute(dir)?;
         }
         Ok(root)
     }
@@ -41,6 +46,7 @@ fn default_root() -> Option<PathBuf> {
 #[derive(Debug, Clone)]
 pub(crate) struct Root {
     dir: PathBuf,
+    pub(crate) device_plugins: PathBuf,
     pub(crate) volume_plugins: PathBuf,
 }
 
@@ -53,7 +59,7 @@ pub(crate) struct Claim {
 impl Root {
     pub(crate) fn at(dir: &Path) -> anyhow::Result<Self> {
         let dir = std::path::absolute(dir).with_context(|| format!("cannot use {dir:?} as the root"))?;
-        Ok(Self { volume_plugins: dir.join("volumeplugins"), dir })
+        Ok(Self { device_plugins: dir.join("device-plugins"), volume_plugins: dir.join("volumeplugins"), dir })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -69,12 +75,16 @@ impl Root {
         self.dir.join("plugins")
     }
 
+    pub(crate) fn allocations(&self) -> PathBuf {
+        self.dir.join("device-allocations.json")
+    }
+
     pub(crate) fn control_socket(&self) -> PathBuf {
         self.dir.join("nodeplug.sock")
     }
 
     /// Changes nothing in a root that it refuses.
-    pub(crate) async fn claim(&self) -> anyhow::Result<Claim> {
+    pub(crate) fn lock(&self) -> anyhow::Result<Claim> {
         let root = self.dir.display();
         fs::create_dir_all(&self.dir).with_context(|| format!("cannot make {root}; choose another --root-dir"))?;
         let lock = File::open(&self.dir).with_context(|| format!("cannot open {root}; choose another --root-dir"))?;
@@ -85,19 +95,17 @@ impl Root {
             }
             Err(TryLockError::Error(error)) => return Err(error).context(format!("cannot lock {root}")),
         }
-        for socket in ["device-plugins/kubelet.sock", "pod-resources/kubelet.sock"].map(|name| self.dir.join(name)) {
-            let (found, socket) =
-                (nodeplug_wire::connect(&socket).await.map_err(|error| error.kind()), socket.display());
-            match found {
-                Ok(_) | Err(ErrorKind::WouldBlock) => {
-                    bail!("a live kubelet owns {root}, since {socket} answers; choose another --root-dir")
-                }
-                Err(ErrorKind::PermissionDenied) => {
-                    bail!("a kubelet may own {root}, and this user cannot check {socket}; choose another --root-dir")
-                }
-                Err(_) => {}
-            }
-        }
         Ok(Claim { _lock: lock })
+    }
+
+    /// Like [`Self::lock`], unless a kubelet owns the root.
+    pub(crate) fn claim(&self) -> anyhow::Result<Claim> {
+        let claim = self.lock()?;
+        let sockets = ["device-plugins/kubelet.sock", "pod-resources/kubelet.sock"].map(|name| self.dir.join(name));
+        if let Some(socket) = sockets.iter().find(|socket| nodeplug_wire::is_listening(socket)) {
+            let (root, socket) = (self.dir.display(), socket.display());
+            bail!("a live kubelet owns {root}: {socket} answers, or is closed to this user; choose another --root-dir");
+        }
+        Ok(claim)
     }
 }

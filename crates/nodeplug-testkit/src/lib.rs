@@ -5,6 +5,7 @@ pub mod isolation;
 pub mod lab;
 mod plugin;
 mod process;
+mod services;
 mod wait;
 
 pub use plugin::{Fake, Script};

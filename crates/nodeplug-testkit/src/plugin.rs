@@ -4,18 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nodeplug_wire::proto::registration::registration_server::{Registration, RegistrationServer};
-use nodeplug_wire::proto::{csi, registration};
+use nodeplug_wire::proto::registration::registration_server::RegistrationServer;
+use nodeplug_wire::proto::{csi, device, dra, registration};
 use nodeplug_wire::{Listener, SocketFile};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
+use tonic::Status;
 use tonic::service::Routes;
-use tonic::{Request, Response, Result, Status};
+
+use crate::services::Service;
 
 #[derive(Debug, Clone, Default)]
 pub struct Script {
     pub info: registration::PluginInfo,
     pub node: csi::NodeGetInfoResponse,
+    pub devices: Vec<device::Device>,
+    pub options: device::DevicePluginOptions,
+    pub preferred: Vec<String>,
+    /// Raising this ends the open streams of device lists.
+    pub stream: u32,
     /// Methods that do not answer while they are listed here.
     pub hanging: BTreeSet<&'static str>,
     pub failing: BTreeMap<&'static str, Status>,
@@ -48,7 +55,7 @@ impl Script {
     }
 
     pub fn dra(name: &str) -> Self {
-        Self::new("DRAPlugin", name, "v1.DRAPlugin")
+        Self::new("DRAPlugin", name, "v1beta1.DRAPlugin")
     }
 
     pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
@@ -80,11 +87,20 @@ impl Script {
         self.with(|script| script.node.max_volumes_per_node = count)
     }
 
+    /// Healthy devices named `0`, `1` and so on.
+    pub fn devices(self, count: usize) -> Self {
+        let device =
+            |index: usize| device::Device { id: index.to_string(), health: device::HEALTHY.into(), topology: None };
+        self.with(|script| script.devices = (0..count).map(device).collect())
+    }
+
     /// Serves every protocol on one socket, inside a Tokio runtime.
     pub fn serve(self, path: impl AsRef<Path>) -> Fake {
         let service = Service(Arc::new(watch::Sender::new(self)));
         let routes = Routes::new(RegistrationServer::new(service.clone()))
-            .add_service(csi::node_server::NodeServer::new(service.clone()));
+            .add_service(csi::node_server::NodeServer::new(service.clone()))
+            .add_service(device::device_plugin_server::DevicePluginServer::new(service.clone()))
+            .add_service(dra::v1beta1::dra_plugin_server::DraPluginServer::new(service.clone()));
         let listener = Listener::bind(path).unwrap();
         Fake { file: listener.file(), service, _server: AbortOnDropHandle::new(tokio::spawn(listener.serve(routes))) }
     }
@@ -130,39 +146,5 @@ impl Fake {
 
     pub fn uninstall(self) {
         self.unlink();
-    }
-}
-
-#[derive(Clone)]
-struct Service(Arc<watch::Sender<Script>>);
-
-impl Service {
-    async fn answer<T>(&self, method: &'static str, reply: impl FnOnce(&Script) -> T) -> Result<Response<T>> {
-        self.0.send_modify(|script| script.calls.push(method));
-        let mut changes = self.0.subscribe();
-        let script = changes.wait_for(|script| !script.hanging.contains(method)).await.unwrap();
-        script.failing.get(method).map_or_else(|| Ok(Response::new(reply(&script))), |status| Err(status.clone()))
-    }
-}
-
-#[tonic::async_trait]
-impl Registration for Service {
-    async fn get_info(&self, _: Request<registration::InfoRequest>) -> Result<Response<registration::PluginInfo>> {
-        self.answer("GetInfo", |script| script.info.clone()).await
-    }
-
-    async fn notify_registration_status(
-        &self,
-        request: Request<registration::RegistrationStatus>,
-    ) -> Result<Response<registration::RegistrationStatusResponse>> {
-        self.0.send_modify(|script| script.notices.push(request.into_inner()));
-        self.answer("NotifyRegistrationStatus", |_| Default::default()).await
-    }
-}
-
-#[tonic::async_trait]
-impl csi::node_server::Node for Service {
-    async fn node_get_info(&self, _: Request<csi::NodeGetInfoRequest>) -> Result<Response<csi::NodeGetInfoResponse>> {
-        self.answer("NodeGetInfo", |script| script.node.clone()).await
     }
 }

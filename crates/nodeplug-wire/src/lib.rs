@@ -17,5 +17,5 @@ pub use authority::Accepted;
 pub use connection::{Connection, DialError};
 pub use listener::{BindError, Listener};
 pub use socket_file::SocketFile;
-pub use socket_path::{FileId, MAX_SOCKET_PATH, connect};
+pub use socket_path::{FileId, MAX_SOCKET_PATH, connect, is_listening};
 pub use tonic;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rustix::fs::{Mode, OFlags};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::net::UnixStream;
 
 /// The longest path, in bytes, that Linux takes as a socket's address.
@@ -46,6 +47,25 @@ impl Alias {
     pub(crate) fn path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }
+}
+
+/// Whether a process may be listening at `path`. This never blocks. A socket that we may not open counts as live.
+pub fn is_listening(path: &Path) -> bool {
+    let connect = || {
+        let alias = (path.as_os_str().len() > MAX_SOCKET_PATH).then(|| Alias::of(path)).transpose()?;
+        let address = SocketAddrUnix::new(alias.as_ref().map_or_else(|| path.to_owned(), Alias::path))?;
+        let socket = net::socket_with(
+            AddressFamily::UNIX,
+            SocketType::STREAM,
+            SocketFlags::NONBLOCK | SocketFlags::CLOEXEC,
+            None,
+        )?;
+        io::Result::Ok(net::connect(socket, &address)?)
+    };
+    matches!(
+        connect().map_err(|error| error.kind()),
+        Ok(()) | Err(io::ErrorKind::WouldBlock | io::ErrorKind::PermissionDenied)
+    )
 }
 
 /// Connects to the Unix socket at `path`, however long that is. Dropping the future abandons the attempt.

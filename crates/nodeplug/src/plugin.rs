@@ -3,6 +3,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nodeplug_wire::{Connection, FileId};
+use tokio::sync::SetOnce;
 
 use crate::HandlerError;
 use crate::lifecycle::{Cause, Info};
@@ -18,13 +19,14 @@ pub struct Plugin {
     info: Arc<Info>,
     socket: Arc<Link>,
     endpoint: Arc<Link>,
+    failure: Arc<SetOnce<String>>,
 }
 
 impl Plugin {
     pub(crate) fn new(generation: u64, attempt: u32, info: Arc<Info>, socket: Arc<Link>) -> Self {
         let shared = info.endpoint == socket.path;
         let endpoint = if shared { socket.clone() } else { Link::new(info.endpoint.clone(), None) };
-        Self { generation, attempt, info, socket, endpoint }
+        Self { generation, attempt, info, socket, endpoint, failure: Arc::default() }
     }
 
     /// Its type, such as `CSIPlugin`.
@@ -62,6 +64,20 @@ impl Plugin {
     pub(crate) fn patience(&self, later_failures: u32) -> Duration {
         let failures = self.attempt.saturating_add(later_failures);
         Duration::from_secs(5_u64.saturating_mul(3_u64.saturating_pow(failures)).min(120))
+    }
+
+    pub(crate) fn is_retry(&self) -> bool {
+        self.attempt > 0
+    }
+
+    /// Refuses an instance that is registered already. It is deregistered, and later tried again.
+    pub(crate) fn fail(&self, reason: String) {
+        // The first reason stands.
+        let _ = self.failure.set(reason);
+    }
+
+    pub(crate) async fn failed(&self) -> HandlerError {
+        HandlerError::refused(self.failure.wait().await.clone())
     }
 
     pub(crate) async fn dial_endpoint(&self) -> Result<Connection, HandlerError> {

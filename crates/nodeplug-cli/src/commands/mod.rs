@@ -1,6 +1,8 @@
 //! One thin file for each command.
 
 pub(crate) mod completions;
+pub(crate) mod device;
+pub(crate) mod dra;
 pub(crate) mod flex;
 pub(crate) mod migration;
 pub(crate) mod mock;

@@ -45,14 +45,17 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let shutdown = crate::signals::termination()?;
     let publisher = args.cluster.publisher().await?;
-    let claim = root.claim().await?;
+    let claim = root.claim()?;
     raise_descriptor_limit();
 
+    let (devices, dra) = (device::Manager::open(root.allocations()), dra::Drivers::new());
+    let publisher = publisher.map(|publisher| publisher.devices(devices.clone()));
     let mut builder = Host::builder(root.registry())
+        .device_plugin_dir(&root.device_plugins)
         .max_depth(args.max_depth)
         .max_watches(args.max_watches)
-        .handler(device::PLUGIN_TYPE, device::Manager::default())
-        .handler(dra::PLUGIN_TYPE, dra::Drivers::default());
+        .handler(device::PLUGIN_TYPE, devices.clone())
+        .handler(dra::PLUGIN_TYPE, dra.clone());
     builder = match &publisher {
         Some(publisher) => builder.handler(csi::PLUGIN_TYPE, publisher.csi_handler()),
         None => builder.handler(csi::PLUGIN_TYPE, csi::Drivers::new()),
@@ -61,7 +64,7 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
         builder = builder.legacy_dir(root.plugins());
     }
     let host = builder.build()?;
-    let agent = Agent { registry: host.registry(), cluster: publisher.as_ref().map(Publisher::health) };
+    let agent = Agent { registry: host.registry(), devices, dra, cluster: publisher.as_ref().map(Publisher::health) };
 
     let mut services = JoinSet::new();
     services.spawn(flex::Prober::beside(&host, &root.volume_plugins).run(std::future::pending()));
@@ -110,7 +113,7 @@ async fn hold_root(
         }
         tracing::warn!("the control socket was removed; claiming the root again");
         drop(claim);
-        claim = root.claim().await?;
+        claim = root.lock()?;
         control = Listener::bind(root.control_socket())?;
     }
 }

@@ -2,10 +2,12 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use http::Request;
+use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -34,8 +36,14 @@ impl Client {
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(mut self, path: &str) -> anyhow::Result<T> {
-        let body = self.open(path).await?.collect().await.with_context(lost)?;
-        Ok(serde_json::from_slice(&body.to_bytes())?)
+        parse(self.open(path).await?).await
+    }
+
+    /// The host bounds the time that this takes, by its deadlines for the plugin.
+    pub(crate) async fn post<T: DeserializeOwned>(mut self, path: &str, body: &impl Serialize) -> anyhow::Result<T> {
+        let request =
+            Request::post(path).header(CONTENT_TYPE, "application/json").body(serde_json::to_string(body)?)?;
+        parse(self.send(request).await?).await
     }
 
     pub(crate) async fn watch(mut self) -> anyhow::Result<Watch> {
@@ -73,6 +81,10 @@ impl Watch {
             self.buffer.extend(frame.into_data().unwrap_or_default());
         }
     }
+}
+
+async fn parse<T: DeserializeOwned>(body: Incoming) -> anyhow::Result<T> {
+    Ok(serde_json::from_slice(&body.collect().await.with_context(lost)?.to_bytes())?)
 }
 
 fn lost() -> CouldNotLook {

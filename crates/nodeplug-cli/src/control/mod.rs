@@ -1,6 +1,7 @@
 //! The control API: JSON over HTTP on a socket that only the host's owner can open.
 
 mod client;
+pub(crate) mod devices;
 mod server;
 mod status;
 

@@ -2,7 +2,7 @@ use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures_util::FutureExt;
 use hyper::server::conn::http1;
@@ -11,11 +11,19 @@ use hyper_util::service::TowerToHyperService;
 use nodeplug_wire::Listener;
 use tokio::task::JoinSet;
 
-use super::Status;
+use super::{Status, devices};
 use crate::agent::Agent;
 
 pub(crate) async fn serve(listener: Listener, agent: Agent) {
-    let router = Router::new().route("/status", get(status)).route("/status/watch", get(watch)).with_state(agent);
+    let router = Router::new()
+        .route("/status", get(status))
+        .route("/status/watch", get(watch))
+        .route("/devices", get(devices::list))
+        .route("/devices/allocate", post(devices::allocate))
+        .route("/devices/release", post(devices::release))
+        .route("/dra/prepare", post(devices::prepare))
+        .route("/dra/unprepare", post(devices::unprepare))
+        .with_state(agent);
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {

@@ -79,7 +79,10 @@ impl Root {
 
     /// Starts `nodeplug run` and waits for its first scan.
     pub(crate) fn host(&self, flags: &str) -> Process {
-        let host = self.spawn(format!("run {flags}").trim_end());
+        self.synced(self.spawn(format!("run {flags}").trim_end()))
+    }
+
+    fn synced(&self, host: Process) -> Process {
         eventually("the host has synced", || self.run("status -o json").stdout.contains("\"synced\": true"));
         host
     }
@@ -116,13 +119,22 @@ impl Root {
         self.host(&format!("--node-name {NODE} --kubeconfig {} {flags}", std::env::var("NODE_KUBECONFIG").unwrap()))
     }
 
-    /// Starts a host that publishes under the service account that the docs give. Only watches make it look again.
+    /// Starts a host that publishes as a pod would, under the service account that the docs give.
     pub(crate) fn service_account_host(&self, flags: &str) -> Process {
         lab::kubectl(&format!("apply -f {}", repository().join("deploy/rbac.yaml").display()));
-        let (token, file) = (lab::kubectl("create token nodeplug -n kube-system"), self.path("kubeconfig"));
-        std::fs::copy(std::env::var("KUBECONFIG").unwrap(), &file).unwrap();
-        lab::kubectl(&format!("--kubeconfig {} config set-credentials lab --token {}", file.display(), token.trim()));
-        self.host(&format!("--node-name {NODE} --kubeconfig {} --resync-period 1h {flags}", file.display()))
+        // The lab has a /run of its own.
+        let secrets = Path::new("/run/secrets/kubernetes.io/serviceaccount");
+        std::fs::create_dir_all(secrets).unwrap();
+        let token = lab::kubectl("create token nodeplug -n kube-system");
+        for (file, content) in
+            [("token", token.trim()), ("ca.crt", &lab::file("certs/apiserver.crt")), ("namespace", "kube-system")]
+        {
+            std::fs::write(secrets.join(file), content).unwrap();
+        }
+        let mut command = self.command(&format!("run --in-cluster --node-name {NODE} {flags}"));
+        self.synced(Process::spawn(
+            command.env("KUBERNETES_SERVICE_HOST", "127.0.0.1").env("KUBERNETES_SERVICE_PORT", "6443"),
+        ))
     }
 
     /// Serves a scripted plugin in the registry.

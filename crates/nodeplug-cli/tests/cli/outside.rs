@@ -43,3 +43,34 @@ fn the_hostpath_driver_registers_crashes_recovers_and_leaves() {
     assert_eq!(registrar.terminate(), Some(0));
     root.expect_no_plugins();
 }
+
+pub(crate) const NULL_DEVICES: &str = "devic.es/null";
+
+pub(crate) fn generic_device_plugin(root: &Root) -> Process {
+    let mut command = outside_program("generic-device-plugin");
+    let devices = r#"{"name":"null","groups":[{"count":3,"paths":[{"path":"/dev/null"}]}]}"#;
+    command.args(["--listen", "127.0.0.1:0", "--domain", "devic.es", "--device", devices]);
+    Process::spawn(command.arg("--plugin-directory").arg(root.path("device-plugins")))
+}
+
+#[test]
+#[ignore = "needs NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+fn the_generic_device_plugin_is_allocated_from_and_comes_back() {
+    let root = Root::new();
+    let mut host = root.host("");
+    let _plugin = generic_device_plugin(&root);
+    let allocate =
+        |owner| root.run(&format!("device allocate {NULL_DEVICES} --owner {owner} --wait 60s -o json")).ok().json();
+    let first = allocate("a");
+    assert_eq!(first["devices"][0]["hostPath"], "/dev/null");
+    host.kill();
+    let _host = root.host("");
+    assert_ne!(allocate("b")["deviceIds"], first["deviceIds"]);
+    assert_eq!(allocate("a"), first);
+}
+
+#[test]
+#[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+fn the_generic_device_plugins_counts_equal_the_kubelets() {
+    crate::devices::counts_equal_the_kubelets(NULL_DEVICES, generic_device_plugin);
+}

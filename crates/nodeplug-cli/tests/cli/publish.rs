@@ -11,6 +11,30 @@ use crate::fixture::Root;
 
 const NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
 
+type Start = fn(&Root, &str) -> Process;
+
+macro_rules! under_both_identities {
+    ($test:ident) => {
+        mod $test {
+            use super::*;
+
+            #[test]
+            #[ignore = "needs the lab: run scripts/cluster-tests"]
+            fn as_the_node() {
+                in_lab(&[], || $test(Root::node_host));
+            }
+
+            #[test]
+            #[ignore = "needs the lab: run scripts/cluster-tests"]
+            fn as_a_service_account() {
+                in_lab(&[], || $test(Root::service_account_host));
+            }
+        }
+    };
+}
+
+pub(crate) use under_both_identities;
+
 #[track_caller]
 fn expect_registered(fake: &Fake) {
     eventually("it is told of success", || fake.verdicts().last() == Some(&true));
@@ -113,34 +137,31 @@ fn the_nodes_identity_repairs_by_reading_again() {
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn a_service_account_repairs_by_watching() {
-    in_lab(&[], || repairs_what_others_break(|root| root.service_account_host("--log-level info")));
+    in_lab(&[], || repairs_what_others_break(|root| root.service_account_host("--resync-period 1h")));
 }
 
-#[test]
-#[ignore = "needs the lab: run scripts/cluster-tests"]
-fn drivers_are_pending_until_the_node_and_the_api_server_are_there() {
-    in_lab(&[], || {
-        let root = Root::new();
-        let _host = root.node_host("--resync-period 1h");
-        let expect_pending = |name, reason| {
-            eventually(reason, || {
-                root.expect(name, "pending")["error"].as_str().is_some_and(|error| error.contains(reason))
-            });
-        };
-        let early = root.serve("a", Script::csi("a"));
-        expect_pending("a", "does not exist yet");
-        lab::create_node();
-        expect_registered(&early);
+under_both_identities!(drivers_are_pending_until_the_node_and_the_api_server_are_there);
+fn drivers_are_pending_until_the_node_and_the_api_server_are_there(start: Start) {
+    let root = Root::new();
+    let _host = start(&root, "--resync-period 1h");
+    let expect_pending = |name, reason| {
+        eventually(reason, || {
+            root.expect(name, "pending")["error"].as_str().is_some_and(|error| error.contains(reason))
+        });
+    };
+    let early = root.serve("a", Script::csi("a"));
+    expect_pending("a", "does not exist yet");
+    lab::create_node();
+    expect_registered(&early);
 
-        lab::control("stop-apiserver");
-        early.uninstall();
-        let late = root.serve("b", Script::csi("b"));
-        expect_pending("b", "the API server is not available");
-        root.run("status").ok().stdout.find("warning: the API server").unwrap();
-        lab::control("start-apiserver");
-        expect_registered(&late);
-        assert_eq!((lab::csi_drivers(), late.verdicts()), (vec!["b".into()], vec![true]));
-    });
+    lab::control("stop-apiserver");
+    early.uninstall();
+    let late = root.serve("b", Script::csi("b"));
+    expect_pending("b", "the API server is not available");
+    root.run("status").ok().stdout.find("warning: the API server").unwrap();
+    lab::control("start-apiserver");
+    expect_registered(&late);
+    assert_eq!((lab::csi_drivers(), late.verdicts()), (vec!["b".into()], vec![true]));
 }
 
 #[test]
@@ -149,7 +170,7 @@ fn a_bad_driver_fails_alone_leaves_nothing_and_heals() {
     in_lab(&[], || {
         lab::create_node();
         lab::kubectl(&format!("label node {NODE} zone=east"));
-        let rule = json!({"apiGroups": ["storage.k8s.io"], "apiVersions": ["v1"], "operations": ["*"], "resources": ["csinodes"]});
+        let rule = json!({"apiGroups": ["storage.k8s.io"], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["csinodes"]});
         let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "!has(object.spec.drivers) || object.spec.drivers == null || object.spec.drivers.all(d, d.nodeID != 'banned')"}]});
         let binding = json!({"policyName": "p", "validationActions": ["Deny"]});
         for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
@@ -193,89 +214,86 @@ fn a_bad_driver_fails_alone_leaves_nothing_and_heals() {
 
         lab::kubectl(&format!("label node {NODE} --overwrite zone=west topology.kubernetes.io/rack=1"));
         lab::expect_csi_drivers(&["collides", "forbidden", "good"]);
+
+        // A label that we may not put back holds up nothing else.
+        lab::kubectl(&format!("delete csinode/{NODE} node/{NODE}"));
+        lab::create_node();
+        lab::expect_csi_drivers(&["collides", "forbidden", "good"]);
+        eventually("it warns", || root.run("status").stdout.contains("may not put back the label"));
     });
 }
 
-#[test]
-#[ignore = "needs the lab: run scripts/cluster-tests"]
-fn updates_leave_no_gap_and_changed_entries_get_through() {
-    in_lab(&[], || {
-        lab::create_node();
-        let root = Root::new();
-        let _host = root.node_host("--resync-period 1h");
-        let first = root.serve("a", Script::csi("x"));
-        expect_registered(&first);
-        let version = lab::csinode()["metadata"]["resourceVersion"].clone();
-        let renamed_over = root.serve("a", Script::csi("x"));
-        expect_registered(&renamed_over);
-        let beside = root.serve("b", Script::csi("x"));
-        expect_registered(&beside);
-        beside.uninstall();
-        eventually("one instance is left", || root.plugins().len() == 1);
-        assert_eq!(lab::csinode()["metadata"]["resourceVersion"], version);
+under_both_identities!(updates_leave_no_gap_and_changed_entries_get_through);
+fn updates_leave_no_gap_and_changed_entries_get_through(start: Start) {
+    lab::create_node();
+    let root = Root::new();
+    let _host = start(&root, "--resync-period 1h");
+    let first = root.serve("a", Script::csi("x"));
+    expect_registered(&first);
+    let version = lab::csinode()["metadata"]["resourceVersion"].clone();
+    let renamed_over = root.serve("a", Script::csi("x"));
+    expect_registered(&renamed_over);
+    let beside = root.serve("b", Script::csi("x"));
+    expect_registered(&beside);
+    beside.uninstall();
+    eventually("one instance is left", || root.plugins().len() == 1);
+    assert_eq!(lab::csinode()["metadata"]["resourceVersion"], version);
 
-        let changed = root.serve("b", Script::csi("x").node_id("new").topology("zone", "1"));
-        expect_registered(&changed);
-        assert_eq!(entry("x"), json!({"name": "x", "nodeID": "new", "topologyKeys": ["zone"]}));
-        changed.uninstall();
-        eventually("the rollback is published", || entry("x")["nodeID"] == "node-1");
-    });
+    let changed = root.serve("b", Script::csi("x").node_id("new").topology("zone", "1"));
+    expect_registered(&changed);
+    assert_eq!(entry("x"), json!({"name": "x", "nodeID": "new", "topologyKeys": ["zone"]}));
+    changed.uninstall();
+    eventually("the rollback is published", || entry("x")["nodeID"] == "node-1");
 }
 
-#[test]
-#[ignore = "needs the lab: run scripts/cluster-tests"]
-fn orphans_get_their_grace_and_a_crashed_driver_stays() {
-    in_lab(&[], || {
-        lab::create_node();
-        let root = Root::new();
-        let mut host = root.node_host("--resync-period 1h");
-        let endpoint = root.serve("../csi.sock", Script::csi("crashed"));
-        let fakes = [Script::csi("gone"), Script::csi("crashed").endpoint(endpoint.path()), Script::csi("stays")];
-        let fakes = fakes.map(|script| root.serve(&script.info.name.clone(), script));
-        fakes.iter().for_each(expect_registered);
-        host.terminate();
-        fakes[0].unlink();
-        drop(endpoint);
+under_both_identities!(orphans_get_their_grace_and_a_crashed_driver_stays);
+fn orphans_get_their_grace_and_a_crashed_driver_stays(start: Start) {
+    lab::create_node();
+    let root = Root::new();
+    let mut host = start(&root, "--resync-period 1h");
+    let endpoint = root.serve("../csi.sock", Script::csi("crashed"));
+    let fakes = [Script::csi("gone"), Script::csi("crashed").endpoint(endpoint.path()), Script::csi("stays")];
+    let fakes = fakes.map(|script| root.serve(&script.info.name.clone(), script));
+    fakes.iter().for_each(expect_registered);
+    host.terminate();
+    fakes[0].unlink();
+    drop(endpoint);
 
-        let mut host = root.node_host("--orphan-grace 1h");
-        root.expect("stays", "registered");
-        assert_eq!(lab::csi_drivers(), ["crashed", "gone", "stays"]);
-        host.terminate();
-        let _host = root.node_host("--orphan-grace 1s");
-        lab::expect_csi_drivers(&["crashed", "stays"]);
-        eventually("its node ID is gone", || !published().to_string().contains("gone"));
-    });
+    let mut host = start(&root, "--orphan-grace 1h");
+    root.expect("stays", "registered");
+    assert_eq!(lab::csi_drivers(), ["crashed", "gone", "stays"]);
+    host.terminate();
+    let _host = start(&root, "--orphan-grace 1s");
+    lab::expect_csi_drivers(&["crashed", "stays"]);
+    eventually("its node ID is gone", || !published().to_string().contains("gone"));
 }
 
-#[test]
-#[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_hundred_drivers_share_their_writes_and_survive_conflicts() {
-    in_lab(&[], || {
-        lab::create_node();
-        let root = Root::new();
-        let _host = root.node_host("--resync-period 1h");
-        lab::expect_csi_drivers(&[]);
-        let (before, staged) = (lab::writes(), root.path("staged"));
-        std::fs::create_dir(&staged).unwrap();
-        let fakes: Vec<_> =
-            (0..100).map(|n| root.serve(&format!("../staged/{n}"), Script::csi(&format!("d{n}")))).collect();
-        std::fs::rename(staged, root.path("plugins_registry/all")).unwrap();
-        fakes.iter().for_each(expect_registered);
-        assert_eq!(lab::csi_drivers().len(), 100);
-        assert!(lab::writes() - before <= 10, "{} writes", lab::writes() - before);
+under_both_identities!(a_hundred_drivers_share_their_writes_and_survive_conflicts);
+fn a_hundred_drivers_share_their_writes_and_survive_conflicts(start: Start) {
+    lab::create_node();
+    let root = Root::new();
+    let _host = start(&root, "--resync-period 1h");
+    lab::expect_csi_drivers(&[]);
+    let (before, staged) = (lab::writes(), root.path("staged"));
+    std::fs::create_dir(&staged).unwrap();
+    let fakes: Vec<_> =
+        (0..100).map(|n| root.serve(&format!("../staged/{n}"), Script::csi(&format!("d{n}")))).collect();
+    std::fs::rename(staged, root.path("plugins_registry/all")).unwrap();
+    fakes.iter().for_each(expect_registered);
+    assert_eq!(lab::csi_drivers().len(), 100);
+    assert!(lab::writes() - before <= 10, "{} writes", lab::writes() - before);
 
-        let churn = format!("for i in $(seq 15); do kubectl annotate node/{NODE} csinode/{NODE} theirs$i=1; done");
-        let mut rival = Process::spawn(Command::new("sh").args(["-ec", &churn]));
-        while rival.is_running() {
-            let passing = root.serve("passing", Script::csi("passing"));
-            expect_registered(&passing);
-            passing.uninstall();
-        }
-        eventually("the last has left", || lab::csi_drivers().len() == 100);
-        for object in [lab::node(), lab::csinode()] {
-            assert_eq!(object["metadata"]["annotations"].as_object().unwrap().len(), 16);
-        }
-    });
+    let churn = format!("for i in $(seq 15); do kubectl annotate node/{NODE} csinode/{NODE} theirs$i=1; done");
+    let mut rival = Process::spawn(Command::new("sh").args(["-ec", &churn]));
+    while rival.is_running() {
+        let passing = root.serve("passing", Script::csi("passing"));
+        expect_registered(&passing);
+        passing.uninstall();
+    }
+    eventually("the last has left", || lab::csi_drivers().len() == 100);
+    for object in [lab::node(), lab::csinode()] {
+        assert_eq!(object["metadata"]["annotations"].as_object().unwrap().len(), 16);
+    }
 }
 
 #[test]
@@ -304,12 +322,29 @@ fn an_immutable_count_is_removed_and_added() {
     in_lab_with(&[], &[("APISERVER_ARGS", "--feature-gates MutableCSINodeAllocatableCount=false")], || {
         lab::create_node();
         let root = Root::new();
-        let _host = root.service_account_host("--log-level info");
+        let _host = root.service_account_host("--resync-period 1h");
         for count in [5, 3] {
             let driver = root.serve("a", Script::csi("a").max_volumes(count));
             expect_registered(&driver);
             assert_eq!(entry("a")["allocatable"]["count"], count);
         }
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_kubelet_that_comes_later_is_given_way() {
+    in_lab(&[], || {
+        lab::create_node();
+        let root = Root::new();
+        let mut host = root.node_host("--resync-period 200ms");
+        lab::expect_csi_drivers(&[]);
+        let spec = json!({"renewTime": humantime::format_rfc3339_micros(std::time::SystemTime::now()).to_string(), "leaseDurationSeconds": 40});
+        lab::create(
+            &json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": NODE, "namespace": "kube-node-lease"}, "spec": spec}),
+        );
+        assert_eq!(host.wait(), Some(1));
+        host.wait_for_log("--force");
     });
 }
 

@@ -65,6 +65,29 @@ impl Api {
         }
     }
 
+    pub(super) async fn list_slices(&self) -> Result<Value, Fault> {
+        self.on_slices(Method::GET, "").await
+    }
+
+    pub(super) async fn delete_slices(&self, driver: &str) -> Result<(), Fault> {
+        self.on_slices(Method::DELETE, &format!(",spec.driver%3D{driver}")).await.map(drop)
+    }
+
+    /// Uses the newest version that the server has. With none, there are no slices.
+    async fn on_slices(&self, method: Method, selector: &str) -> Result<Value, Fault> {
+        for version in ["v1", "v1beta2", "v1beta1"] {
+            let path = format!(
+                "/apis/resource.k8s.io/{version}/resourceslices?fieldSelector=spec.nodeName%3D{}{selector}",
+                self.node
+            );
+            match self.send(method.clone(), &path, Mode::Write, None).await {
+                Err(Fault::Conflict) => {}
+                result => return result,
+            }
+        }
+        Ok(Value::Null)
+    }
+
     async fn send(&self, method: Method, path: &str, mode: Mode, body: Option<&Value>) -> Result<Value, Fault> {
         let unavailable = |reason: String| Fault::Unavailable(format!("the API server is not available: {reason}"));
         let query = match (body, mode) {

@@ -6,6 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use nodeplug::{HandlerError, csi};
 use tokio::sync::{Notify, oneshot, watch};
 
+use super::devices::Counts;
+
 /// What the cluster is told of one CSI driver.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Entry {
@@ -53,6 +55,7 @@ pub(super) struct State {
     pub(super) proposals: Vec<Proposal>,
     /// Drivers that left while we watched, and so get no grace.
     pub(super) withdrawn: BTreeSet<String>,
+    pub(super) resources: Counts,
     /// The desired state has changed since the last pass began.
     pub(super) dirty: bool,
     /// The latest resource version that a watch has reported for the Node and for the CSINode.
@@ -64,6 +67,11 @@ pub(super) struct State {
 impl Shared {
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) async fn until_ready(&self) {
+        // The sender lives as long as `self`.
+        let _ = self.ready.subscribe().wait_for(|ready| *ready).await;
     }
 
     pub(super) fn change(&self, change: impl FnOnce(&mut State)) {
@@ -82,5 +90,8 @@ pub(super) struct Target {
     pub(super) spared: BTreeSet<String>,
     /// Labels that we added for a driver which then was not published.
     pub(super) stray_labels: BTreeMap<String, String>,
+    /// Labels of published drivers that the API server will not let us put back, by driver and key.
+    pub(super) withheld_labels: BTreeSet<(String, String)>,
     pub(super) migrated_plugins: String,
+    pub(super) resources: Counts,
 }

@@ -4,11 +4,13 @@ mod api;
 mod csi_handler;
 mod csinode;
 mod desired;
+mod devices;
 mod lease;
 mod limits;
 mod node;
 mod pass;
 mod reconciler;
+mod slices;
 mod watch;
 
 use std::collections::BTreeSet;
@@ -17,7 +19,7 @@ use std::time::Duration;
 
 pub use csi_handler::CsiHandler;
 use desired::Shared;
-use nodeplug::{Registry, csi};
+use nodeplug::{Registry, csi, device};
 use nodeplug_wire::names::{InvalidName, check_node_name};
 use reconciler::Reconciler;
 
@@ -28,7 +30,8 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(365 * 86_400);
 /// Keeps one node's Node and CSINode true to the plugins of its host.
 ///
 /// Give the host [`csi_handler`](Self::csi_handler), then [`run`](Self::run) both. The Node itself is somebody else's
-/// to create. Labels, annotations and fields that are not about plugins are left alone.
+/// to create. Labels, annotations and fields that are not about plugins are left alone. The node's ResourceSlices of
+/// a DRA driver are deleted 30 s after its last instance is gone.
 #[derive(Debug)]
 #[must_use]
 pub struct Publisher {
@@ -36,6 +39,7 @@ pub struct Publisher {
     settings: Settings,
     shared: Arc<Shared>,
     drivers: csi::Drivers,
+    devices: Option<device::Manager>,
 }
 
 #[derive(Debug)]
@@ -61,6 +65,7 @@ impl Publisher {
             settings,
             shared: Arc::default(),
             drivers: csi::Drivers::new(),
+            devices: None,
         })
     }
 
@@ -86,10 +91,16 @@ impl Publisher {
         self
     }
 
-    /// Whether to fail, before the first write, if the node's Lease is held. This is off by default, since an agent
+    /// Whether to fail if the node's Lease is held, at the start or at a later resync. This is off by default, since an agent
     /// that embeds the publisher usually holds that Lease itself.
     pub fn yield_to_kubelet(mut self, enabled: bool) -> Self {
         self.settings.yield_to_kubelet = enabled;
+        self
+    }
+
+    /// Also keeps the capacity and allocatable of these devices in the Node's status.
+    pub fn devices(mut self, manager: device::Manager) -> Self {
+        self.devices = Some(manager);
         self
     }
 
@@ -112,11 +123,13 @@ impl Publisher {
     ///
     /// Stopping, or dropping the future, removes nothing from the cluster.
     pub async fn run(self, registry: Registry, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        let Self { api, settings, shared, drivers } = self;
+        let Self { api, settings, shared, drivers, devices } = self;
         tokio::select! {
-            error = Reconciler::new(&api, &settings, &shared, registry).run() => Err(error),
+            error = Reconciler::new(&api, &settings, &shared, registry.clone()).run() => Err(error),
             never = watch::report_changes(&api, &shared) => match never {},
             never = limits::refresh(&api, &shared, &drivers) => match never {},
+            never = devices::follow(devices, &shared) => match never {},
+            never = slices::wipe(&api, &shared, &registry, settings.orphan_grace) => match never {},
             () = shutdown => Ok(()),
         }
     }
@@ -138,8 +151,7 @@ impl Health {
 
     /// Waits until [`is_ready`](Self::is_ready). Dropping the future has no effect.
     pub async fn ready(&self) {
-        // The sender lives as long as `self`.
-        let _ = self.0.ready.subscribe().wait_for(|ready| *ready).await;
+        self.0.until_ready().await;
     }
 
     /// What keeps the cluster from being up to date now.

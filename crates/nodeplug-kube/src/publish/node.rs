@@ -1,11 +1,11 @@
-//! What has to change on the Node: topology labels and the node ID annotation.
+//! What has to change on the Node: topology labels, the node ID annotation and device counts.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::csinode;
 use super::desired::{Entry, Target};
+use super::{csinode, devices};
 
 const NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
 
@@ -21,20 +21,21 @@ pub(super) fn node_ids(node: &Value) -> Option<BTreeMap<String, String>> {
 pub(super) fn collision(node: &Value, target: &Target, name: &str, entry: &Entry) -> Option<String> {
     let node_name = node["metadata"]["name"].as_str().unwrap_or_default();
     entry.topology.iter().find_map(|(key, wanted)| {
-        let differs = |value: &&str| value != wanted;
+        let start = format!("topology label collision: the driver reports {key}={wanted}");
         let mut others = target.drivers.iter().filter(|(other, _)| *other != name);
-        let rival = others
-            .find_map(|(other, entry)| Some((other, entry.topology.get(key).map(String::as_str).filter(differs)?)));
-        let is_stray = |value: &&str| target.stray_labels.get(key).is_some_and(|stray| stray == value);
-        let label = node["metadata"]["labels"][key].as_str().filter(|value| differs(value) && !is_stray(value));
-        let present = label.or(rival.map(|(_, value)| value))?;
-        let also =
-            rival.map(|(other, _)| format!(" The driver {other} reports another value too.")).unwrap_or_default();
-        Some(format!(
-            "topology label collision: the driver reports {key}={wanted}, but the Node has {key}={present}.{also} \
-             If the driver is right, run: kubectl label node {node_name} {key}={wanted} --overwrite"
-        ))
+        let rival = others.find_map(|(other, entry)| Some((other, entry.topology.get(key).filter(|value| *value != wanted)?)));
+        let command = label_command(node_name, key, wanted);
+        if let Some((other, value)) = rival {
+            return Some(format!("{start}, but the driver {other} reports {key}={value}. Correct one of them, or remove {other} and run: {command}"));
+        }
+        let is_stray = |value: &str| target.stray_labels.get(key).is_some_and(|stray| stray == value);
+        let present = node["metadata"]["labels"][key].as_str().filter(|value| value != wanted && !is_stray(value))?;
+        Some(format!("{start}, but the Node has {key}={present}. If the driver is right, run: {command}"))
     })
+}
+
+pub(super) fn label_command(node: &str, key: &str, value: &str) -> String {
+    format!("kubectl label node {node} {key}={value} --overwrite")
 }
 
 /// A merge patch, or `None` if nothing differs.
@@ -47,18 +48,22 @@ pub(super) fn patch(node: &Value, csinode: Option<&Value>, target: &Target) -> O
     if let Some(annotation) = annotation_change(node, csinode, target) {
         metadata.insert("annotations".into(), json!({NODE_IDS: annotation}));
     }
-    if metadata.is_empty() {
+    let status = devices::status_change(node, &target.resources);
+    if metadata.is_empty() && status.is_none() {
         return None;
     }
     metadata.insert("resourceVersion".into(), node["metadata"]["resourceVersion"].clone());
-    Some(json!({"metadata": metadata}))
+    Some(json!({"metadata": metadata, "status": status.unwrap_or_else(|| json!({}))}))
 }
 
 pub(super) fn label_changes(node: &Value, target: &Target) -> Map<String, Value> {
     let label = |key: &str| node["metadata"]["labels"][key].as_str();
     let strays = target.stray_labels.iter().filter(|(key, value)| label(key) == Some(value));
     let mut changes: Map<_, _> = strays.map(|(key, _)| (key.clone(), Value::Null)).collect();
-    for (key, value) in target.drivers.values().flat_map(|entry| &entry.topology) {
+    let labels = target.drivers.iter().flat_map(|(name, entry)| entry.topology.iter().map(move |label| (name, label)));
+    for (_, (key, value)) in
+        labels.filter(|(name, (key, _))| !target.withheld_labels.contains(&((*name).clone(), (*key).clone())))
+    {
         if label(key) == Some(value) {
             changes.remove(key);
         } else if label(key).is_none() || changes.contains_key(key) {

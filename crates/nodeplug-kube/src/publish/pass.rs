@@ -68,12 +68,28 @@ impl<'a> Pass<'a> {
     }
 
     /// Whether we may write at all. If not, a rejection is no driver's fault.
-    pub(super) async fn check_access(&mut self, base: &Target) -> Result<(), Fault> {
+    pub(super) async fn check_access(&self) -> Result<(), Fault> {
         self.api.patch_node(&serde_json::json!({}), Mode::DryRun).await?;
         if let Some(csinode) = &self.csinode {
             self.api.put_csinode(csinode, Mode::DryRun).await?;
         }
-        self.write(base, Mode::DryRun).await
+        Ok(())
+    }
+
+    /// The keys of a driver's topology that the Node lacks, and that we may not set.
+    pub(super) async fn forbidden_labels(&self, entry: &Entry) -> Result<Vec<String>, Fault> {
+        let mut forbidden = Vec::new();
+        for (key, value) in entry.topology.iter().filter(|(key, _)| !self.has_label(key)) {
+            match self.api.patch_node(&serde_json::json!({"metadata": {"labels": {key: value}}}), Mode::DryRun).await {
+                Err(Fault::Rejected(_)) => forbidden.push(key.clone()),
+                result => drop(result?),
+            }
+        }
+        Ok(forbidden)
+    }
+
+    pub(super) fn has_label(&self, key: &str) -> bool {
+        self.node["metadata"]["labels"][key].is_string()
     }
 
     async fn write_node(&mut self, target: &Target, mode: Mode) -> Result<(), Fault> {

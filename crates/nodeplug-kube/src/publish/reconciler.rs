@@ -22,13 +22,14 @@ pub(super) struct Reconciler<'a> {
     settings: &'a Settings,
     shared: &'a Shared,
     registry: Registry,
-    lease_checked: bool,
+    lease: Option<lease::Guard>,
     /// Counted from the first read, so that an outage does not use the grace up.
     grace_ends: Option<Instant>,
     grace_is_spent: bool,
     /// What was written for proposals that have not been accepted, to be taken back if they never are.
     stray_labels: BTreeMap<String, String>,
     stray_drivers: BTreeSet<String>,
+    withheld_labels: BTreeSet<(String, String)>,
     /// The resource versions after the last pass. A watch that reports these tells us nothing.
     versions: [Option<String>; 2],
 }
@@ -41,7 +42,8 @@ impl<'a> Reconciler<'a> {
             settings,
             shared,
             registry,
-            lease_checked: !settings.yield_to_kubelet,
+            lease: settings.yield_to_kubelet.then(lease::Guard::default),
+            withheld_labels: BTreeSet::new(),
             grace_ends,
             grace_is_spent,
             stray_labels,
@@ -70,8 +72,10 @@ impl<'a> Reconciler<'a> {
     }
 
     async fn check_lease(&mut self) -> Result<Option<Error>, Fault> {
-        let held = if self.lease_checked { None } else { lease::seconds_left(self.api).await? };
-        self.lease_checked = true;
+        // A kubelet can start at any time. Only a pass that a plugin is waiting for goes without the check.
+        let is_urgent = *self.shared.ready.borrow() && self.shared.lock().dirty;
+        let Some(lease) = self.lease.as_mut().filter(|_| !is_urgent) else { return Ok(None) };
+        let held = lease.seconds_left(self.api).await?;
         Ok(held.map(|seconds_left| Error::LiveKubelet { node: self.api.node.clone(), seconds_left }))
     }
 
@@ -164,7 +168,7 @@ impl<'a> Reconciler<'a> {
         let result = pass.write(&target, Mode::Write).await;
         self.stray_labels.append(&mut pass.added_labels);
         if let Err(Fault::Rejected(_)) = &result
-            && self.refuse_culprits(&mut pass, &base, proposals).await?
+            && self.isolate_faults(&mut pass, &base, proposals).await?
         {
             return Err(Fault::Conflict);
         }
@@ -172,43 +176,43 @@ impl<'a> Reconciler<'a> {
         self.stray_labels.clear();
         self.stray_drivers.clear();
         self.versions = pass.resource_versions();
-        self.warn_of_collisions(&pass, &target);
+        self.warn_of_labels(&pass, &target);
         Ok(())
     }
 
-    /// Returns whether there were any.
-    async fn refuse_culprits(
-        &self,
+    /// After a rejected write, sets aside what is at fault. Returns whether the write is worth another try.
+    async fn isolate_faults(
+        &mut self,
         pass: &mut Pass<'_>,
         base: &Target,
         proposals: &mut Vec<Proposal>,
     ) -> Result<bool, Fault> {
-        pass.check_access(base).await?;
+        pass.check_access().await?;
+        for (name, entry) in &base.drivers {
+            self.withheld_labels.extend(pass.forbidden_labels(entry).await?.into_iter().map(|key| (name.clone(), key)));
+        }
+        if self.withheld_labels != base.withheld_labels {
+            return Ok(true);
+        }
+        pass.write(base, Mode::DryRun).await?;
         let suspects: Vec<(&String, &Entry)> =
             proposals.iter().map(|proposal| (&proposal.name, &proposal.entry)).collect();
         let culprits = pass.find_culprits(base, &suspects).await?;
         for (name, reason) in &culprits {
-            for proposal in proposals.extract_if(.., |proposal| proposal.name == *name) {
-                let labels: Vec<_> = proposal
-                    .entry
-                    .topology
-                    .iter()
-                    .filter(|(key, _)| reason.contains(*key))
-                    .map(|(key, value)| format!("{key}={value}"))
-                    .collect();
-                let remedy = match labels.join(" ") {
-                    labels if labels.is_empty() => "Change what the driver reports".into(),
-                    labels => format!(
-                        "Use another key, or run as an administrator: kubectl label node {} {labels}",
-                        self.api.node
-                    ),
-                };
-                proposal.answer(Err(HandlerError::refused(format!(
-                    "the API server refused the driver: {reason}. {remedy}"
-                ))));
-            }
+            let Some(index) = proposals.iter().position(|proposal| proposal.name == *name) else { continue };
+            let forbidden = pass.forbidden_labels(&proposals[index].entry).await?;
+            let proposal = proposals.remove(index);
+            let remedy = forbidden.first().and_then(|key| self.label_remedy(&proposal.entry, key));
+            let remedy = remedy.unwrap_or_else(|| "Change what the driver reports".into());
+            proposal
+                .answer(Err(HandlerError::refused(format!("the API server refused the driver: {reason}. {remedy}"))));
         }
         Ok(!culprits.is_empty())
+    }
+
+    fn label_remedy(&self, entry: &Entry, key: &str) -> Option<String> {
+        let command = node::label_command(&self.api.node, key, entry.topology.get(key)?);
+        Some(format!("Use another topology key, or run as an administrator: {command}"))
     }
 
     /// The target without the proposals.
@@ -231,8 +235,16 @@ impl<'a> Reconciler<'a> {
         }
         let unlisted = proposals.iter().map(|proposal| &proposal.name).filter(|name| !spared.contains(*name));
         self.stray_drivers.extend(unlisted.cloned());
+        self.withheld_labels.retain(|(name, key)| state.published.contains_key(name) && !pass.has_label(key));
         let (drivers, stray_labels) = (state.published.clone(), self.stray_labels.clone());
-        Target { drivers, spared, stray_labels, migrated_plugins: self.settings.migrated_plugins.clone() }
+        Target {
+            drivers,
+            spared,
+            stray_labels,
+            withheld_labels: self.withheld_labels.clone(),
+            migrated_plugins: self.settings.migrated_plugins.clone(),
+            resources: state.resources.clone(),
+        }
     }
 
     /// Drivers whose sockets are there but not registered yet.
@@ -244,11 +256,22 @@ impl<'a> Reconciler<'a> {
     }
 
     /// A label that changed under a registered driver is reported, and the driver is left to serve its volumes.
-    fn warn_of_collisions(&self, pass: &Pass<'_>, target: &Target) {
+    fn warn_of_labels(&self, pass: &Pass<'_>, target: &Target) {
         let collision = |(name, entry): (&String, &Entry)| {
             node::collision(&pass.node, &Target::default(), name, entry).map(|reason| format!("{name}: {reason}"))
         };
-        let warnings: Vec<_> = target.drivers.iter().filter_map(collision).collect();
+        let withheld = |(name, key): &(String, String)| {
+            Some(format!(
+                "{name}: this identity may not put back the label {key}. {}",
+                self.label_remedy(target.drivers.get(name)?, key)?
+            ))
+        };
+        let warnings: Vec<_> = target
+            .drivers
+            .iter()
+            .filter_map(collision)
+            .chain(target.withheld_labels.iter().filter_map(withheld))
+            .collect();
         let mut state = self.shared.lock();
         warnings
             .iter()

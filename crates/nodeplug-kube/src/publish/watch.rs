@@ -57,7 +57,7 @@ where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     // A server that is still starting refuses everybody. This also keeps us away from a kubelet's node.
-    let _ = shared.ready.subscribe().wait_for(|ready| *ready).await;
+    shared.until_ready().await;
     let mut events = watcher::watcher(kube::Api::<K>::all(api.client.clone()), config).boxed();
     let mut retry = FIRST_RETRY;
     while let Some(event) = events.next().await {

@@ -93,7 +93,7 @@ impl Inventory {
     }
 
     fn record(&mut self, path: &Path, metadata: &Metadata) {
-        let stamp = stamp(metadata);
+        let stamp = Stamp::of(metadata);
         match self.known.get(path) {
             Some(known) if *known == stamp || known.file == stamp.file && !metadata.is_file() => return,
             None if self.known.len() >= self.capacity => return self.overfull = true,
@@ -121,10 +121,12 @@ impl Inventory {
     }
 }
 
-fn stamp(metadata: &Metadata) -> Stamp {
-    let since_epoch = Duration::new(metadata.ctime().max(0).unsigned_abs(), metadata.ctime_nsec() as u32);
-    let ctime = SystemTime::UNIX_EPOCH.checked_add(since_epoch).unwrap_or(SystemTime::UNIX_EPOCH);
-    Stamp { file: FileId::of(metadata), ctime }
+impl Stamp {
+    pub(crate) fn of(metadata: &Metadata) -> Self {
+        let since_epoch = Duration::new(metadata.ctime().max(0).unsigned_abs(), metadata.ctime_nsec() as u32);
+        let ctime = SystemTime::UNIX_EPOCH.checked_add(since_epoch).unwrap_or(SystemTime::UNIX_EPOCH);
+        Self { file: FileId::of(metadata), ctime }
+    }
 }
 
 /// Other errors, such as a lack of memory or of permission, say nothing about the file.

@@ -2,29 +2,39 @@
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt};
+use nodeplug_wire::FileId;
 use nodeplug_wire::text::with_causes;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::erased::AnyInstance;
 use super::{Handlers, handshake};
-use crate::discovery::{self, Change, Report};
-use crate::lifecycle::{Action, Failure, Generation, Lifecycle, Outcome};
+use crate::device::kubelet_socket::{self, Announcement};
+use crate::discovery::{self, Change, Config, Report, Stamp};
+use crate::lifecycle::{Action, Failure, Generation, Info, Lifecycle, Outcome, Verdict};
 use crate::plugin::Link;
 use crate::registry::Writer;
 use crate::sync::sleep_until;
 use crate::{HandlerError, Plugin, PluginStatus};
+
+/// The device plugin directory is flat in practice.
+const DEVICE_WATCHES: usize = 16;
 
 pub(super) struct Driver {
     lifecycle: Lifecycle,
     handlers: Handlers,
     writer: Writer,
     slots: HashMap<Generation, Slot>,
+    /// The sockets of announced plugins. No other socket in their directory is a plugin.
+    announced: HashMap<PathBuf, FileId>,
     jobs: JoinSet<(Generation, Option<Done>)>,
 }
 
@@ -35,6 +45,13 @@ struct Slot {
     /// Away with a job while the handler works on it.
     instance: Option<Box<dyn AnyInstance>>,
     cancel: CancellationToken,
+    announced: Option<Announced>,
+}
+
+/// A plugin that came through `kubelet.sock`, and so serves no registration API.
+struct Announced {
+    info: Info,
+    caller: Option<oneshot::Sender<Verdict>>,
 }
 
 /// An outcome, and the instance that the job made or borrowed.
@@ -44,14 +61,27 @@ type Job = BoxFuture<'static, Option<Done>>;
 impl Driver {
     pub(super) fn new(handlers: Handlers, writer: Writer) -> Self {
         let lifecycle = Lifecycle::new(fastrand::Rng::new());
-        Self { lifecycle, handlers, writer, slots: HashMap::new(), jobs: JoinSet::new() }
+        Self { lifecycle, handlers, writer, slots: HashMap::new(), announced: HashMap::new(), jobs: JoinSet::new() }
     }
 
-    pub(super) async fn run(mut self, config: discovery::Config) {
+    pub(super) async fn run(mut self, config: Config, device_plugin_dir: Option<PathBuf>) {
+        let device_config = device_plugin_dir.clone().map(|dir| Config {
+            roots: vec![dir],
+            max_watches: DEVICE_WATCHES,
+            ..config.clone()
+        });
+        let mut device_reports = futures_util::stream::iter(device_config).flat_map(discovery::watch).fuse();
         let mut reports = discovery::watch(config).fuse();
+        let (announce, mut announcements) = mpsc::channel(1);
+        let serve = |dir| {
+            AbortOnDropHandle::new(tokio::spawn(kubelet_socket::serve(dir, announce, self.writer.registry().clone())))
+        };
+        let _kubelet_socket = device_plugin_dir.map(serve);
         loop {
             tokio::select! {
                 Some(report) = reports.next() => self.handle_report(report),
+                Some(announcement) = announcements.recv() => self.handle_announcement(announcement),
+                Some(_) = device_reports.next() => self.check_announced(),
                 Some(ended) = self.jobs.join_next() => match ended {
                     Ok((id, done)) => self.handle_job(id, done),
                     Err(error) => tracing::error!("a task of the host failed: {error}"),
@@ -65,18 +95,33 @@ impl Driver {
     fn handle_report(&mut self, report: Report) {
         for change in report.changes {
             match change {
-                Change::Found(path, stamp) => {
-                    let id = self.writer.next_generation();
-                    let socket = Link::new(path.clone(), Some(stamp.file));
-                    self.slots.insert(id, Slot { socket, endpoint: None, instance: None, cancel: Default::default() });
-                    self.lifecycle.handle_found(id, path, stamp.ctime, now());
-                }
+                Change::Found(path, stamp) => self.add(path, stamp, None),
                 Change::Lost(path) => self.lifecycle.handle_lost(&path),
             }
         }
         if let Some(scan) = report.scan {
             self.flush();
             self.writer.scanned(scan);
+        }
+    }
+
+    fn add(&mut self, path: PathBuf, stamp: Stamp, announced: Option<Announced>) {
+        let id = self.writer.next_generation();
+        let socket = Link::new(path.clone(), Some(stamp.file));
+        self.slots.insert(id, Slot { socket, endpoint: None, instance: None, cancel: Default::default(), announced });
+        self.lifecycle.handle_found(id, path, stamp.ctime, now());
+    }
+
+    fn handle_announcement(&mut self, Announcement { info, verdict }: Announcement) {
+        let Ok(stamp) = info.endpoint.metadata().map(|file| Stamp::of(&file)) else { return };
+        self.announced.insert(info.endpoint.clone(), stamp.file);
+        self.add(info.endpoint.clone(), stamp, Some(Announced { info, caller: Some(verdict) }));
+    }
+
+    /// A report may be older than an announcement, so it is only a reason to look.
+    fn check_announced(&mut self) {
+        for (path, _) in self.announced.extract_if(|path, file| FileId::at(path).ok() != Some(*file)) {
+            self.lifecycle.handle_lost(&path);
         }
     }
 
@@ -116,6 +161,9 @@ impl Driver {
         let slot = self.slots.get_mut(&id)?;
         let (socket, endpoint, cancel) = (slot.socket.clone(), slot.endpoint.clone(), slot.cancel.clone());
         Some(match action {
+            Action::Identify if let Some(announced) = &slot.announced => {
+                Box::pin(std::future::ready(Some((Outcome::Identified(Ok(announced.info.clone())), None))))
+            }
             Action::Identify => {
                 cancellable(
                     cancel,
@@ -144,12 +192,17 @@ impl Driver {
                     Some((Outcome::Deregistered, None))
                 })
             }
+            Action::Notify(verdict) if let Some(announced) = &mut slot.announced => {
+                // Such a plugin can hear only one verdict, and only while its call lasts.
+                let _ = announced.caller.take().map(|caller| caller.send(verdict));
+                Box::pin(std::future::ready(Some((Outcome::Notified(Ok(())), None))))
+            }
             Action::Notify(verdict) => Box::pin(async move {
                 Some((Outcome::Notified(handshake::notify(&socket, verdict).await.map_err(failure)), None))
             }),
             Action::Monitor => cancellable(cancel, async move {
-                handshake::disconnection(&socket, endpoint.as_ref()).await;
-                Outcome::Disconnected
+                let ended = handshake::monitor(&socket, endpoint.as_ref()).await;
+                ended.map_or_else(|error| Outcome::Revoked(failure(error)), |()| Outcome::Disconnected)
             }),
             Action::Probe => cancellable(cancel, async move {
                 Outcome::Probed(handshake::probe(&socket, endpoint.as_ref()).await.map(drop).map_err(failure))

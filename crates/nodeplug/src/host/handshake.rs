@@ -49,8 +49,17 @@ pub(super) async fn probe(socket: &Link, endpoint: Option<&Plugin>) -> Result<Ve
     Ok(connections)
 }
 
-/// Returns when either connection ends. Holding them costs no wake-up.
-pub(super) async fn disconnection(socket: &Link, endpoint: Option<&Plugin>) {
+/// Returns when either connection ends, or with an error when the handler gives the plugin up. Holding the
+/// connections costs no wake-up.
+pub(super) async fn monitor(socket: &Link, endpoint: Option<&Plugin>) -> Result<(), HandlerError> {
+    tokio::select! {
+        biased;
+        Some(error) = async { Some(endpoint?.failed().await) } => Err(error),
+        () = disconnection(socket, endpoint) => Ok(()),
+    }
+}
+
+async fn disconnection(socket: &Link, endpoint: Option<&Plugin>) {
     if let Ok(connections) = probe(socket, endpoint).await {
         futures_util::future::select_all(connections.iter().map(|connection| Box::pin(connection.closed()))).await;
     }

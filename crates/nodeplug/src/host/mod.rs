@@ -12,6 +12,8 @@ use std::{fmt, fs, io};
 
 use driver::Driver;
 use erased::AnyHandler;
+use nodeplug_wire::is_listening;
+use nodeplug_wire::proto::device::KUBELET_SOCKET;
 
 use crate::discovery::{Config, Target};
 use crate::registry::Writer;
@@ -22,6 +24,7 @@ type Handlers = HashMap<String, Arc<dyn AnyHandler>>;
 /// Finds plugin sockets in a directory, registers them with handlers, and lets them go when they leave.
 pub struct Host {
     discovery: Config,
+    device_plugin_dir: Option<PathBuf>,
     handlers: Handlers,
     writer: Writer,
 }
@@ -29,7 +32,12 @@ pub struct Host {
 impl Host {
     /// Starts to set up a host for a registry directory, such as `/var/lib/kubelet/plugins_registry`.
     pub fn builder(dir: impl Into<PathBuf>) -> HostBuilder {
-        HostBuilder { discovery: Config::new(dir.into(), Target::Sockets), legacy_dir: None, handlers: Handlers::new() }
+        HostBuilder {
+            discovery: Config::new(dir.into(), Target::Sockets),
+            legacy_dir: None,
+            device_plugin_dir: None,
+            handlers: Handlers::new(),
+        }
     }
 
     /// A view of this host's plugins.
@@ -42,7 +50,7 @@ impl Host {
     /// Shutdown is not removal: no plugin is deregistered or told. Dropping the future has the same effect.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         tokio::select! {
-            () = Driver::new(self.handlers, self.writer).run(self.discovery) => {}
+            () = Driver::new(self.handlers, self.writer).run(self.discovery, self.device_plugin_dir) => {}
             () = shutdown => {}
         }
     }
@@ -59,6 +67,7 @@ impl fmt::Debug for Host {
 pub struct HostBuilder {
     discovery: Config,
     legacy_dir: Option<PathBuf>,
+    device_plugin_dir: Option<PathBuf>,
     handlers: Handlers,
 }
 
@@ -73,6 +82,15 @@ impl HostBuilder {
     /// tree, where volumes are mounted.
     pub fn legacy_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.legacy_dir = Some(dir.into());
+        self
+    }
+
+    /// Also serves `kubelet.sock` in this directory, through which most device plugins register.
+    ///
+    /// Running clears the sockets there, and no other file: that is how those plugins learn to register again.
+    /// [`build`](Self::build) fails, and touches nothing, if a `kubelet.sock` there answers.
+    pub fn device_plugin_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.device_plugin_dir = Some(dir.into());
         self
     }
 
@@ -105,15 +123,24 @@ impl HostBuilder {
 
     /// Makes the directories if they are missing. Nothing is watched until [`Host::run`].
     pub fn build(mut self) -> Result<Host, BuildError> {
+        if let Some(dir) = self.device_plugin_dir.as_ref().filter(|dir| is_listening(&dir.join(KUBELET_SOCKET))) {
+            let reason = "its kubelet.sock answers, so a kubelet or another host owns it; stop that, or choose another";
+            return Err(BuildError { path: dir.clone(), source: io::Error::new(io::ErrorKind::AddrInUse, reason) });
+        }
         let has_legacy_dir = self.legacy_dir.is_some();
         self.discovery.roots.extend(self.legacy_dir);
-        for root in &mut self.discovery.roots {
+        for root in self.discovery.roots.iter_mut().chain(&mut self.device_plugin_dir) {
             let made = fs::create_dir_all(&root).and_then(|()| std::path::absolute(&root));
             *root = made.map_err(|source| BuildError { path: root.clone(), source })?;
         }
         let legacy_dir = self.discovery.roots.last().filter(|_| has_legacy_dir);
         self.discovery.skipped.extend(legacy_dir.map(|dir| dir.join("kubernetes.io")));
-        Ok(Host { discovery: self.discovery, handlers: self.handlers, writer: Writer::new(Registry::new()) })
+        Ok(Host {
+            discovery: self.discovery,
+            device_plugin_dir: self.device_plugin_dir,
+            handlers: self.handlers,
+            writer: Writer::new(Registry::new()),
+        })
     }
 }
 

@@ -74,8 +74,14 @@ impl Lifecycle {
             self.make_active(id);
             return self.accept(id);
         };
+        self.set_aside(id, failure, now)
+    }
+
+    /// Keeps an instance from serving: until its retry, or after a refusal until it has been registered anew.
+    pub(super) fn set_aside(&mut self, id: Generation, failure: Failure, now: Instant) -> Step {
         let refused = failure.cause == Cause::Refused;
-        self.sockets.get_mut(&id)?.held_mut()?.standing = if refused { Standing::Refused } else { Standing::Deferred };
+        self.sockets.get_mut(&id)?.held_mut().filter(|held| held.standing != Standing::Refused)?.standing =
+            if refused { Standing::Refused } else { Standing::Deferred };
         self.fail(id, failure, now)
     }
 
@@ -94,7 +100,7 @@ impl Lifecycle {
 
     pub(super) fn accept(&mut self, id: Generation) -> Step {
         let socket = self.sockets.get_mut(&id)?;
-        socket.held_mut()?.standing = Standing::Accepted;
+        socket.held_mut().filter(|held| held.standing != Standing::Refused)?.standing = Standing::Accepted;
         (socket.failure, socket.failing_since, socket.backoff) = (None, None, Backoff::default());
         self.changed.push(id);
         self.tell(id, Ok(()));

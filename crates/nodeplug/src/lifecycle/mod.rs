@@ -88,6 +88,7 @@ impl Lifecycle {
             Outcome::Deregistered => self.deregistered(id),
             Outcome::Notified(result) => self.notified(id, result, now),
             Outcome::Disconnected => self.disconnected(id, now),
+            Outcome::Revoked(failure) => self.set_aside(id, failure, now),
             Outcome::Probed(result) => self.probed(id, result, now),
         };
         self.changed.push(id);

@@ -29,7 +29,7 @@ pub(crate) enum Action {
     Suspend,
     Deregister(Reason),
     Notify(Verdict),
-    /// Ends in `Disconnected`.
+    /// Ends in `Disconnected` or `Revoked`.
     Monitor,
     Probe,
     /// Stops `Identify`, `Monitor` and `Probe` with no outcome, and `Register` with one. Has none itself.
@@ -49,6 +49,8 @@ pub(crate) enum Outcome {
     Deregistered,
     Notified(Result<(), Failure>),
     Disconnected,
+    /// The handler has refused an instance that it had taken.
+    Revoked(Failure),
     Probed(Result<(), Failure>),
 }
 

@@ -93,6 +93,9 @@ impl Simulation {
         let script = &self.plugins[&id];
         let connect = script.dead.then_some(Cause::NoListener);
         let outcome = match action {
+            Action::Monitor if script.activate == Some(Cause::Refused) => {
+                Outcome::Revoked(result(script.activate).unwrap_err())
+            }
             Action::Monitor if !script.dead => return false,
             Action::Monitor => Outcome::Disconnected,
             Action::Probe => Outcome::Probed(result(connect)),

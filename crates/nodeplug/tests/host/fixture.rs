@@ -47,17 +47,22 @@ pub(crate) struct Node {
     registry: Option<Registry>,
     pub(crate) recorder: Recorder,
     pub(crate) csi: csi::Drivers,
+    pub(crate) devices: device::Manager,
+    pub(crate) dra: dra::Drivers,
     root: TempDir,
 }
 
 impl Node {
     pub(crate) fn stopped() -> Self {
+        let root = TempDir::new().unwrap();
         let node = Self {
             host: None,
             registry: None,
             recorder: Recorder::default(),
             csi: csi::Drivers::new(),
-            root: TempDir::new().unwrap(),
+            devices: device::Manager::open(root.path().join("allocations")),
+            dra: dra::Drivers::new(),
+            root,
         };
         node.mkdir("registry");
         node
@@ -73,8 +78,8 @@ impl Node {
             .scan_period(Duration::from_secs(3600))
             .handler("Test", self.recorder.clone())
             .handler(csi::PLUGIN_TYPE, self.csi.clone())
-            .handler(device::PLUGIN_TYPE, device::Manager::default())
-            .handler(dra::PLUGIN_TYPE, dra::Drivers::default());
+            .handler(device::PLUGIN_TYPE, self.devices.clone())
+            .handler(dra::PLUGIN_TYPE, self.dra.clone());
         let host = configure(builder).build().unwrap();
         self.registry = Some(host.registry());
         self.host = Some(AbortOnDropHandle::new(tokio::spawn(host.run(std::future::pending()))));

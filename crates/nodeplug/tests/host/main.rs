@@ -2,7 +2,9 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
 mod bad_plugins;
+mod devices;
 mod discovery;
+mod dra;
 mod fixture;
 mod lifecycle;
 mod random;

@@ -1,0 +1,159 @@
+//! One plugin instance: its registration, and its stream of device lists.
+
+use std::time::Duration;
+
+use nodeplug_wire::proto::device::device_plugin_client::DevicePluginClient;
+use nodeplug_wire::proto::device::{DevicePluginOptions, Empty, VERSION};
+use nodeplug_wire::text::{describe_status, with_causes};
+use nodeplug_wire::{Connection, names};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Code, Status};
+
+use super::Manager;
+use super::resource::DeviceList;
+use crate::backoff::Backoff;
+use crate::call::call;
+use crate::lifecycle::Cause;
+use crate::{Handler, HandlerError, Plugin, Reason};
+
+const MAX_LIST: usize = 16 << 20;
+/// Some plugins send no list while they have no device, or before `Register` has returned.
+const FIRST_LIST_WAIT: Duration = Duration::from_secs(1);
+const FIRST_REOPEN: Duration = Duration::from_millis(2);
+const LONGEST_REOPEN: Duration = Duration::from_secs(2);
+
+/// How to call one instance.
+#[derive(Debug, Clone)]
+pub(super) struct Endpoint {
+    plugin: Plugin,
+    pub(super) options: DevicePluginOptions,
+}
+
+impl Endpoint {
+    pub(super) fn name(&self) -> &str {
+        self.plugin.name()
+    }
+
+    pub(super) fn generation(&self) -> u64 {
+        self.plugin.generation()
+    }
+
+    pub(super) async fn client(&self) -> Result<DevicePluginClient<Connection>, HandlerError> {
+        Ok(DevicePluginClient::new(self.plugin.dial_endpoint().await?).max_decoding_message_size(MAX_LIST))
+    }
+}
+
+/// One registered socket of a device plugin.
+#[derive(Debug)]
+pub struct Instance {
+    endpoint: Endpoint,
+    _stream: AbortOnDropHandle<()>,
+}
+
+pub(super) fn check(name: &str, versions: &[String]) -> Result<(), String> {
+    names::check_resource_name(name).map_err(|error| error.to_string())?;
+    let supported = versions.iter().any(|version| version == VERSION);
+    supported.then_some(()).ok_or_else(|| format!("unsupported versions {versions:?}; list {VERSION:?}"))
+}
+
+impl Handler for Manager {
+    type Instance = Instance;
+
+    async fn register(&self, plugin: &Plugin) -> Result<Instance, HandlerError> {
+        check(plugin.name(), plugin.versions()).map_err(HandlerError::refused)?;
+        let mut endpoint = Endpoint { plugin: plugin.clone(), options: DevicePluginOptions::default() };
+        let mut client = endpoint.client().await?;
+        let options = call("GetDevicePluginOptions", plugin.patience(0), client.get_device_plugin_options(Empty {}));
+        endpoint.options = options.await.map_err(HandlerError::call)?;
+
+        let (report, mut reports) = watch::channel(Ok(()));
+        let stream = Stream { manager: self.clone(), endpoint: endpoint.clone(), report };
+        let instance = Instance { endpoint, _stream: AbortOnDropHandle::new(tokio::spawn(stream.follow())) };
+        // Whoever hears "registered" should find the devices listed. A retry waits longer, or a plugin whose slow
+        // list is what failed would come and go for ever.
+        let wait = if plugin.is_retry() { plugin.patience(0) } else { FIRST_LIST_WAIT };
+        let _ = tokio::time::timeout(wait, reports.changed()).await;
+        let first = reports.borrow().clone();
+        first.map(|()| instance).map_err(|(cause, reason)| HandlerError::passing(reason).with_cause(cause))
+    }
+
+    async fn activate(&self, instance: &Instance) -> Result<(), HandlerError> {
+        self.edit(|inventory| inventory.activate(&instance.endpoint, Instant::now()));
+        self.remember(instance.endpoint.name());
+        Ok(())
+    }
+
+    async fn suspend(&self, instance: &Instance) {
+        self.edit(|inventory| inventory.deactivate(&instance.endpoint, Instant::now()));
+    }
+
+    async fn deregister(&self, instance: Instance, _: Reason) {
+        self.suspend(&instance).await;
+    }
+}
+
+struct Stream {
+    manager: Manager,
+    endpoint: Endpoint,
+    /// How the latest attempt to get a list went.
+    report: watch::Sender<Result<(), (Cause, String)>>,
+}
+
+impl Stream {
+    async fn follow(self) {
+        let (mut backoff, mut rng) = (Backoff::default(), fastrand::Rng::new());
+        loop {
+            let opened = Instant::now();
+            // A stream that ends in good order leaves its list standing while it is opened again.
+            if let Err(error) = self.read_to_end().await {
+                self.set_list(None);
+                let reason = with_causes(&error);
+                if self.report.send_replace(Err((error.cause, reason.clone()))).is_ok() && self.report.is_closed() {
+                    tracing::warn!(name = self.endpoint.name(), error = reason, "its devices are offline");
+                }
+                if error.cause == Cause::Refused {
+                    return self.endpoint.plugin.fail(reason);
+                }
+            }
+            if opened.elapsed() > LONGEST_REOPEN {
+                backoff = Backoff::default();
+            }
+            tokio::time::sleep(backoff.next(FIRST_REOPEN, LONGEST_REOPEN, &mut rng)).await;
+        }
+    }
+
+    async fn read_to_end(&self) -> Result<(), HandlerError> {
+        let mut lists =
+            self.endpoint.client().await?.list_and_watch(Empty {}).await.map_err(stream_error)?.into_inner();
+        while let Some(list) = lists.message().await.map_err(stream_error)? {
+            self.set_list(Some(list.into()));
+            drop(self.report.send_replace(Ok(())));
+        }
+        Ok(())
+    }
+
+    fn set_list(&self, list: Option<DeviceList>) {
+        self.manager.edit(|inventory| {
+            inventory.set_list(self.endpoint.name(), self.endpoint.generation(), list, Instant::now())
+        });
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.set_list(None);
+    }
+}
+
+fn stream_error(status: Status) -> HandlerError {
+    let reason = format!("ListAndWatch failed: {}", describe_status(&status));
+    match status.code() {
+        Code::OutOfRange if status.message().contains("too large") => HandlerError::refused(
+            "ListAndWatch: the device list is over the limit of 16 MiB; use fewer devices or shorter IDs",
+        ),
+        Code::Unimplemented => HandlerError::refused(reason),
+        _ => HandlerError::passing(reason),
+    }
+}

@@ -1,0 +1,54 @@
+use std::io;
+use std::path::PathBuf;
+
+/// Why nothing was allocated or released.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The owner's name or the count makes no sense.
+    #[error("{0}")]
+    InvalidRequest(&'static str),
+    /// No plugin has offered this resource.
+    #[error("no plugin offers {0:?}; check the name, and that its plugin is registered")]
+    UnknownResource(String),
+    /// The resource's plugin has not reported yet. [`Manager::wait_for`](super::Manager::wait_for) waits for it.
+    #[error("{0} is awaited: its plugin has not reported since the host started; wait for it")]
+    Awaited(String),
+    /// The resource's plugin is removed or unreachable.
+    #[error("{0} is offline: its plugin is removed or unreachable; start it again")]
+    Offline(String),
+    /// Too few devices are healthy and free.
+    #[error("{resource} has {free} free devices, fewer than the {wanted} asked for; release some, or ask for fewer")]
+    #[non_exhaustive]
+    TooFew {
+        /// The resource's name.
+        resource: String,
+        /// How many were asked for.
+        wanted: usize,
+        /// How many there are to be had.
+        free: usize,
+    },
+    /// The owner has another number of this resource's devices already.
+    #[error("{owner} has {held} of {resource} already; ask for that number, or release them first")]
+    #[non_exhaustive]
+    CountDiffers {
+        /// The resource's name.
+        resource: String,
+        /// The owner's name.
+        owner: String,
+        /// How many it has.
+        held: usize,
+    },
+    /// A call to the plugin failed or hung, for this reason.
+    #[error("{0}; the devices stay free")]
+    Plugin(String),
+    /// The allocation file is damaged, or of a newer format. The text names it, and the way out.
+    #[error("{0}")]
+    UnusableFile(String),
+    /// The allocation file could not be written.
+    #[error("cannot write {}, so nothing has changed; make room or mend the disk", .0.display())]
+    Write(PathBuf, #[source] io::Error),
+    /// The runtime is shutting down. The request may have taken effect; repeating it is safe.
+    #[error("the host is stopping; ask again once it is back")]
+    Stopping,
+}
