@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde_json::Value;
 
@@ -29,17 +29,23 @@ pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
 }
 
-/// Each object, with lists taken apart. A broken YAML document is one error, and the others are still read.
+/// Each object, with lists taken apart. A broken document or item is one error, and the others are still read.
 pub(crate) fn objects(text: &str) -> impl Iterator<Item = anyhow::Result<Value>> {
     documents(text).flat_map(|(line, document)| {
         let mut objects = Vec::new();
-        let parsed = parse(document, line)
-            .and_then(|values| values.into_iter().try_for_each(|value| flatten(value, &mut objects)));
-        objects
-            .into_iter()
-            .map(Ok)
-            .chain(parsed.err().map(|error| Err(error.context(format!("the document at line {line}")))))
+        for value in parse(document, line) {
+            match value {
+                Ok(value) if fits(&value, MAX_DEPTH) => flatten(value, &mut objects),
+                Ok(_) => objects.push(Err(too_deep())),
+                Err(error) => objects.push(Err(error)),
+            }
+        }
+        objects.into_iter().map(move |object| object.with_context(|| format!("the document at line {line}")))
     })
+}
+
+fn too_deep() -> anyhow::Error {
+    anyhow!("it is nested over {MAX_DEPTH} levels deep")
 }
 
 /// Splits at `---` as kubectl does, and gives the number of each part's first line.
@@ -54,7 +60,7 @@ fn documents(text: &str) -> impl Iterator<Item = (usize, &str)> {
         let (mut length, mut in_directives) = (first.len(), first.starts_with('%'));
         while let Some((_, line)) = lines.next_if(|(_, line)| in_directives || !is_marker(line)) {
             length += line.len();
-            in_directives &= !is_marker(line);
+            in_directives = (in_directives || line.starts_with('%')) && !is_marker(line);
         }
         let document;
         (document, rest) = rest.split_at(length);
@@ -62,19 +68,23 @@ fn documents(text: &str) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
-fn parse(document: &str, first_line: usize) -> anyhow::Result<Vec<Value>> {
+fn parse(document: &str, first_line: usize) -> Vec<anyhow::Result<Value>> {
     let body = document.strip_prefix("---").unwrap_or(document);
-    let json = body
-        .trim_start()
-        .starts_with(['{', '['])
-        .then(|| serde_json::Deserializer::from_str(body).into_iter().collect());
-    let values = match json {
-        Some(Ok(values)) => values,
-        // YAML can start like JSON.
-        _ => parse_yaml(document, first_line)?,
-    };
-    ensure!(values.iter().all(|value| fits(value, MAX_DEPTH)), "it is nested over {MAX_DEPTH} levels deep");
-    Ok(values)
+    let mut json = Vec::new();
+    if body.trim_start().starts_with(['{', '[']) {
+        json.extend(
+            serde_json::Deserializer::from_str(body).into_iter().map(|value| value.context("reading JSON stopped")),
+        );
+        if json.iter().all(Result::is_ok) {
+            return json;
+        }
+    }
+    // YAML can start like JSON.
+    match parse_yaml(document, first_line) {
+        Ok(values) => values.into_iter().map(Ok).collect(),
+        Err(_) if json.len() > 1 => json,
+        Err(error) => vec![Err(error)],
+    }
 }
 
 fn parse_yaml(document: &str, first_line: usize) -> anyhow::Result<Vec<Value>> {
@@ -82,6 +92,7 @@ fn parse_yaml(document: &str, first_line: usize) -> anyhow::Result<Vec<Value>> {
     let mut options = serde_saphyr::options! {
         // Kubernetes reads YAML 1.1.
         legacy_octal_numbers: true,
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
@@ -101,10 +112,11 @@ fn parse_yaml(document: &str, first_line: usize) -> anyhow::Result<Vec<Value>> {
         let message = error.to_string();
         let reason = message.split(" at line ").next().unwrap_or_default();
         let reason = match reason {
-            _ if message.contains("Depth") || message.contains("recursion limit") => {
-                format!("it is nested over {MAX_DEPTH} levels deep")
-            }
+            _ if message.contains("Depth") || message.contains("recursion limit") => too_deep().to_string(),
             _ if message.contains("budget") || message.contains("replay") => "its YAML aliases expand too far".into(),
+            _ if message.contains("non-finite") => {
+                "a value reads as a number that is too large; put it in quotes".into()
+            }
             reason => reason.into(),
         };
         match error.location() {
@@ -122,11 +134,11 @@ fn fits(value: &Value, depth: usize) -> bool {
     }
 }
 
-fn flatten(mut value: Value, objects: &mut Vec<Value>) -> anyhow::Result<()> {
+fn flatten(mut value: Value, objects: &mut Vec<anyhow::Result<Value>>) {
     let item_kind = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
     match (&mut value, item_kind) {
         (Value::Null, _) => {}
-        (Value::Array(items), _) => std::mem::take(items).into_iter().try_for_each(|item| flatten(item, objects))?,
+        (Value::Array(items), _) => std::mem::take(items).into_iter().for_each(|item| flatten(item, objects)),
         (Value::Object(list), Some(kind)) if list.contains_key("items") => {
             let mut items = list.remove("items").unwrap_or_default();
             // The API server leaves the type off the items of a typed list.
@@ -136,10 +148,13 @@ fn flatten(mut value: Value, objects: &mut Vec<Value>) -> anyhow::Result<()> {
                 item.entry("kind").or_insert_with(|| kind.as_str().into());
                 item.entry("apiVersion").or_insert_with(|| list.get("apiVersion").cloned().unwrap_or_default());
             }
-            flatten(items, objects)?;
+            flatten(items, objects);
         }
-        (Value::Object(object), _) if object.get("kind").is_some_and(Value::is_string) => objects.push(value),
-        _ => bail!("it is not a Kubernetes object, since it has no kind"),
+        (Value::Object(object), _) if object.get("kind").is_some_and(Value::is_string) => objects.push(Ok(value)),
+        _ => {
+            let name =
+                value["metadata"]["name"].as_str().map_or_else(|| format!("item {}", objects.len() + 1), Into::into);
+            objects.push(Err(anyhow!("{name} is not a Kubernetes object, since it has no kind")));
+        }
     }
-    Ok(())
 }

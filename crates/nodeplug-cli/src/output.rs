@@ -31,8 +31,8 @@ impl Output {
     pub(crate) fn print<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
         match self.format {
             Format::Table => print(&for_people(value)),
-            Format::Json => print(&(serde_json::to_string_pretty(value)? + "\n")),
-            Format::Yaml => print(&serde_saphyr::to_string(value)?),
+            Format::Json => print_data(&(serde_json::to_string_pretty(value)? + "\n")),
+            Format::Yaml => print_data(&yaml(value)?),
         }
     }
 }
@@ -44,7 +44,20 @@ pub(crate) struct ReaderLeft;
 
 /// Colour is dropped unless a terminal is reading.
 pub(crate) fn print(text: &str) -> anyhow::Result<()> {
-    let mut stdout = anstream::stdout().lock();
+    write(anstream::stdout().lock(), text)
+}
+
+/// Writes every byte as it is.
+pub(crate) fn print_data(text: &str) -> anyhow::Result<()> {
+    write(io::stdout().lock(), text)
+}
+
+pub(crate) fn yaml(value: &impl Serialize) -> anyhow::Result<String> {
+    // kubectl cannot read every block scalar, such as one that starts with a tab.
+    Ok(serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })?)
+}
+
+fn write(mut stdout: impl Write, text: &str) -> anyhow::Result<()> {
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
         result => result.context("cannot write the result"),

@@ -7,9 +7,10 @@ use k8s_openapi::api::storage::v1::CSINode;
 use kube::api::ListParams;
 use kube::core::Request;
 use kube::{Client, ResourceExt};
-use nodeplug_kube::migration::InTreePlugin;
+use nodeplug_kube::migration::{InTreePlugin, manifest_to_csi};
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use crate::cluster::ask;
 
@@ -18,7 +19,24 @@ const PAGE_SIZE: u32 = 500;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Source {
     InTree(InTreePlugin),
+    /// In-tree, and with no translation.
+    Malformed(InTreePlugin),
     Csi(String),
+}
+
+impl Source {
+    /// `sources` is the spec of a PV or the volume of a pod, and `manifest` makes the object that has it.
+    fn of(sources: &Value, manifest: impl FnOnce() -> Value) -> Option<Self> {
+        match InTreePlugin::ALL.iter().find(|plugin| !sources[plugin.volume_field()].is_null()) {
+            Some(&plugin) if manifest_to_csi(&manifest()).iter().all(Result::is_ok) => Some(Self::InTree(plugin)),
+            Some(&plugin) => Some(Self::Malformed(plugin)),
+            None => Some(Self::Csi(sources["csi"]["driver"].as_str()?.into())),
+        }
+    }
+
+    pub(crate) fn plugin(&self) -> Option<InTreePlugin> {
+        if let Self::InTree(plugin) | Self::Malformed(plugin) = self { Some(*plugin) } else { None }
+    }
 }
 
 /// One volume of a pod that is on a node and has not ended.
@@ -77,13 +95,14 @@ impl<'a> Lister<'a> {
         let selector = format!("{pods_on},status.phase!=Succeeded,status.phase!=Failed");
         tokio::try_join!(
             self.each("/api/v1/persistentvolumes", None, |volume: PersistentVolume| {
-                let Some(source) = volume.spec.source() else { return };
-                if let Source::InTree(plugin) = source {
+                let manifest = || json!({"kind": "PersistentVolume", "metadata": {"labels": volume.metadata.labels}, "spec": volume.spec});
+                let Some(source) = Source::of(&volume.spec, manifest) else { return };
+                if let Some(plugin) = source.plugin() {
                     *counts.entry(plugin).or_default() += 1;
                 }
                 // A released volume still names its old claim, whose name may be in use again.
                 if let Some(claim) =
-                    volume.spec.claim_ref.filter(|_| !["Released", "Failed"].contains(&volume.status.phase.as_str()))
+                    Name::deserialize(&volume.spec["claimRef"]).ok().filter(|_| !["Released", "Failed"].contains(&volume.status.phase.as_str()))
                 {
                     by_claim.insert((claim.namespace, claim.name), (volume.metadata.name, source));
                 }
@@ -135,6 +154,7 @@ struct Page<T> {
 struct Name {
     name: String,
     namespace: String,
+    labels: Value,
 }
 
 #[derive(Deserialize)]
@@ -145,7 +165,7 @@ struct Named {
 #[derive(Deserialize)]
 struct PersistentVolume {
     metadata: Name,
-    spec: Volume,
+    spec: Value,
     #[serde(default)]
     status: Phase,
 }
@@ -154,36 +174,6 @@ struct PersistentVolume {
 #[serde(default)]
 struct Phase {
     phase: String,
-}
-
-/// The spec of a PV, or a volume of a pod.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Volume {
-    name: String,
-    claim_ref: Option<Name>,
-    persistent_volume_claim: Option<Claim>,
-    csi: Option<Csi>,
-    #[serde(flatten)]
-    others: HashMap<String, IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Claim {
-    claim_name: String,
-}
-
-#[derive(Deserialize)]
-struct Csi {
-    driver: String,
-}
-
-impl Volume {
-    fn source(&self) -> Option<Source> {
-        let in_tree = InTreePlugin::ALL.iter().find(|plugin| self.others.contains_key(plugin.volume_field()));
-        in_tree.map(|&plugin| Source::InTree(plugin)).or_else(|| Some(Source::Csi(self.csi.as_ref()?.driver.clone())))
-    }
 }
 
 #[derive(Deserialize)]
@@ -196,7 +186,7 @@ struct Pod {
 #[serde(default, rename_all = "camelCase")]
 struct PodSpec {
     node_name: String,
-    volumes: Vec<Volume>,
+    volumes: Vec<Value>,
 }
 
 /// A [`Use`] whose claim may still have to be looked up.
@@ -208,15 +198,14 @@ struct Need {
 
 impl Pod {
     fn needs(self) -> impl Iterator<Item = Need> {
-        let (Name { name, namespace }, node) = (self.metadata, self.spec.node_name);
+        let (Name { name, namespace, .. }, node) = (self.metadata, self.spec.node_name);
         self.spec.volumes.into_iter().filter_map(move |volume| {
-            let pod = format!("{namespace}/{name}");
-            let volume = match (volume.source(), volume.persistent_volume_claim) {
-                (Some(source), _) => Ok((format!("{pod}:{}", volume.name), source)),
-                (_, Some(claim)) => Err((namespace.clone(), claim.claim_name)),
-                _ if volume.others.contains_key("ephemeral") => {
-                    Err((namespace.clone(), format!("{name}-{}", volume.name)))
-                }
+            let (pod, volume_name) = (format!("{namespace}/{name}"), volume["name"].as_str()?);
+            let source = Source::of(&volume, || json!({"kind": "Pod", "spec": {"volumes": [volume]}}));
+            let volume = match (source, volume["persistentVolumeClaim"]["claimName"].as_str()) {
+                (Some(source), _) => Ok((format!("{pod}:{volume_name}"), source)),
+                (_, Some(claim)) => Err((namespace.clone(), claim.into())),
+                _ if volume["ephemeral"].is_object() => Err((namespace.clone(), format!("{name}-{volume_name}"))),
                 _ => return None,
             };
             Some(Need { pod, node: node.clone(), volume })

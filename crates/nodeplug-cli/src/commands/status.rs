@@ -27,7 +27,7 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
         let status = watch.next().await?;
         output::print(&match args.output.format {
             Format::Json => serde_json::to_string(&status)? + "\n",
-            Format::Yaml => format!("---\n{}", serde_saphyr::to_string(&status)?),
+            Format::Yaml => format!("---\n{}", output::yaml(&status)?),
             Format::Table if std::io::stdout().is_terminal() => format!("\x1b[H\x1b[2J{}", render(&status)),
             Format::Table => render(&status) + "\n",
         })?;

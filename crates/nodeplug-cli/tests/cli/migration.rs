@@ -65,6 +65,22 @@ fn bad_objects_are_named_and_the_others_translated() {
 }
 
 #[test]
+fn a_bad_item_costs_no_other_and_kubectls_leniency_is_kept() {
+    let good = json!({"kind": "PersistentVolume", "spec": {"cinder": {"volumeID": "c"}}});
+    let list = json!({"kind": "List", "items": [{"metadata": {"name": "x"}}, good]});
+    assert_eq!(translate(list.to_string()).fails(1, "x is not a Kubernetes object").json()["kind"], "PersistentVolume");
+    assert_eq!(translate(format!("{good}\n{{\"kind\":}}")).fails(1, "line 2").json()["kind"], "PersistentVolume");
+    assert_eq!(translate(format!("{VOLUME}x: {{a: 1, a: 2}}")).ok().json()["x"], json!({"a": 2}));
+    translate("sha: 12e03456").fails(1, "put it in quotes");
+
+    let root = Root::new();
+    fs::write(root.path("two"), format!("{VOLUME}---\n{VOLUME}")).unwrap();
+    let command = format!("migration translate --to csi {}", root.path("two").display());
+    let from_yaml: Value = serde_saphyr::from_str(&root.run(&command).ok().stdout).unwrap();
+    assert_eq!(from_yaml, root.run(&format!("{command} -o json")).json());
+}
+
+#[test]
 fn monstrous_input_is_refused() {
     let levels = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));
     translate(format!("a0: &a0 x\n{}", String::from_iter(levels))).fails(1, "aliases expand too far");

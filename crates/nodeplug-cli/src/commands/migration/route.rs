@@ -44,7 +44,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     )?;
     let volume = volume.with_context(|| CouldNotLook(format!("there is no PersistentVolume {}", args.pv)))?;
     let answer = match route(Volume::Persistent(&volume), &controller, csinode.as_ref()) {
-        Route::DriverMissing(plugin, _) | Route::NotKnownYet(plugin)
+        Route::InTree(plugin) | Route::DriverMissing(plugin, _) | Route::NotKnownYet(plugin)
             if csinode.is_none() && get::<Node>(&client, &args.node).await?.is_none() =>
         {
             Answer {

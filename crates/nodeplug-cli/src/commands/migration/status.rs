@@ -76,10 +76,12 @@ fn report<'a>(plugin: InTreePlugin, controller: &Controller, survey: &'a Survey)
         }
         .push(node);
     }
-    let uses = survey.uses.iter().filter(|used| used.source == Source::InTree(plugin));
+    let uses = survey.uses.iter().filter(|used| used.source.plugin() == Some(plugin));
     let risks = uses.filter_map(|used| {
         let route = match standing(&used.node) {
-            Standing::InTree | Standing::Migrated => return None,
+            Standing::InTree => return None,
+            _ if used.source == Source::Malformed(plugin) => "untranslatable",
+            Standing::Migrated => return None,
             Standing::DriverMissing => "driver-missing",
             _ => "unknown",
         };
@@ -116,7 +118,13 @@ fn render(report: &Report<'_>) -> String {
     for PluginReport { driver, pods_at_risk: risks, .. } in endangered {
         text += &format!(
             "\n{}",
-            paragraph("", &format!("{} Install {driver} on these nodes, or move the pods:", paint(BAD, "At risk.")))
+            paragraph(
+                "",
+                &format!(
+                    "{} These need {driver}, and `nodeplug migration route` says what is in the way:",
+                    paint(BAD, "At risk.")
+                )
+            )
         );
         let rows =
             risks.iter().take(RISKS_SHOWN).map(|risk| [risk.pod, risk.node, risk.volume, risk.route].map(Into::into));

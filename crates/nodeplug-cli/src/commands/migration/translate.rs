@@ -6,7 +6,7 @@ use nodeplug_kube::migration::{manifest_to_csi, manifest_to_in_tree};
 use nodeplug_wire::text::printable;
 use serde_json::{Value, json};
 
-use crate::output::{self, Format, Output};
+use crate::output::{self, Format, Output, print_data};
 use crate::{exit, manifests};
 
 #[derive(Debug, clap::Args)]
@@ -30,7 +30,8 @@ enum Direction {
 
 #[derive(Default)]
 struct Results {
-    objects: Vec<Value>,
+    /// As JSON text, which takes a twentieth of the memory of a parsed object.
+    objects: Vec<String>,
     left_out: usize,
     exit_status: u8,
 }
@@ -48,19 +49,33 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let plural = if results.left_out == 1 { "" } else { "s" };
         output::note(&format!("left out {} object{plural} with nothing to translate", results.left_out));
     }
-    let result = match <[Value; 1]>::try_from(results.objects) {
-        Ok([object]) => object,
-        Err(none) if none.is_empty() && results.exit_status != 0 => return Ok(results.exit_status.into()),
-        Err(objects) => {
-            let mut list = json!({"apiVersion": "v1", "kind": "List"});
-            list["items"] = objects.into();
-            list
-        }
-    };
-    // A manifest has no form as a table.
-    let format = if args.output.format == Format::Json { Format::Json } else { Format::Yaml };
-    Output { format }.print(&result, |_| String::new())?;
+    if !results.objects.is_empty() || results.exit_status == 0 {
+        print(&results.objects, args.output.format)?;
+    }
     Ok(results.exit_status.into())
+}
+
+/// One object, or a `List` that is printed an item at a time. A manifest has no form as a table.
+fn print(objects: &[String], format: Format) -> anyhow::Result<()> {
+    let format = if format == Format::Json { Format::Json } else { Format::Yaml };
+    let whole = |value: &Value| Output { format }.print(value, |_| String::new());
+    match objects {
+        [] => return whole(&json!({"apiVersion": "v1", "kind": "List", "items": []})),
+        [object] => return whole(&serde_json::from_str(object)?),
+        _ if format == Format::Json => {
+            print_data("{\n  \"apiVersion\": \"v1\",\n  \"kind\": \"List\",\n  \"items\": [\n")?
+        }
+        _ => print_data("apiVersion: v1\nkind: List\nitems:\n")?,
+    }
+    for (index, object) in objects.iter().enumerate() {
+        let object: Value = serde_json::from_str(object)?;
+        let ending = if index + 1 < objects.len() { ",\n" } else { "\n  ]\n}\n" };
+        print_data(&match format {
+            Format::Json => textwrap::indent(&format!("{object:#}"), "    ") + ending,
+            _ => output::yaml(&[object])?,
+        })?;
+    }
+    Ok(())
 }
 
 impl Results {
@@ -84,7 +99,7 @@ impl Results {
                         .warnings()
                         .iter()
                         .for_each(|warning| output::warn(&printable(&format!("{subject}: {warning}"))));
-                    self.objects.push(translated.into_object());
+                    self.objects.push(translated.into_object().to_string());
                 }
                 Err(error) => self.fail(error.into(), &subject),
             }

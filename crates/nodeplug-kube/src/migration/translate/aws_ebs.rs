@@ -35,9 +35,14 @@ impl Translator for AwsEbs {
 fn handle(id: &str) -> Option<String> {
     let Some(url) = id.strip_prefix("aws://") else { return Some(id.into()) };
     let (zone, path) = url.split(['?', '#']).next()?.split_once('/')?;
+    let is_escape =
+        |rest: &str| rest.get(..2).is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()));
+    let port = zone.rsplit_once(':').map_or("", |(_, port)| port);
+    let is_url =
+        path.split('%').skip(1).all(is_escape) && port.bytes().all(|byte| byte.is_ascii_digit()) && !zone.contains(' ');
     let path = percent_encoding::percent_decode_str(path).decode_utf8().ok()?;
     let name = path.trim_matches('/');
-    (name.starts_with("vol-") && !name.contains('/') && !zone.contains(' ')).then(|| name.into())
+    (name.starts_with("vol-") && !name.contains('/') && is_url).then(|| name.into())
 }
 
 /// `us-east-1a` and `us-gov-west-1b` lose their letter; local and wavelength zones start with their region.
