@@ -12,7 +12,6 @@ mod metrics;
 mod mocks;
 mod output;
 mod root;
-mod signals;
 mod survey;
 
 use std::process::ExitCode;

@@ -1,17 +1,22 @@
 //! Registration through a socket in `plugins_registry`.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use nodeplug_wire::Listener;
 use nodeplug_wire::proto::registration::registration_server::{self, RegistrationServer};
 use nodeplug_wire::proto::registration::{
     CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN, InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse,
+    is_probe,
 };
 use nodeplug_wire::proto::{device, dra};
 use nodeplug_wire::text::printable;
-use tokio::sync::watch;
+use tokio::sync::{SetOnce, watch};
+use tokio::time::timeout;
 use tonic::{Request, Response};
 
+use crate::keeper::{self, Refusals, Tenant};
+use crate::status::Reporter;
 use crate::{Error, Status, StatusStream};
 
 /// A plugin's registration socket.
@@ -20,7 +25,8 @@ use crate::{Error, Status, StatusStream};
 pub struct Registration {
     info: PluginInfo,
     socket_name: String,
-    status: watch::Sender<Status>,
+    status: Reporter,
+    called: Arc<SetOnce<()>>,
 }
 
 impl Registration {
@@ -32,7 +38,7 @@ impl Registration {
             endpoint: endpoint.as_ref().to_string_lossy().into(),
             supported_versions: versions.iter().map(|&version| version.into()).collect(),
         };
-        Self { info, socket_name: format!("{name}-reg.sock"), status: watch::Sender::new(Status::Waiting) }
+        Self { info, socket_name: format!("{name}-reg.sock"), status: Reporter::new(), called: Arc::default() }
     }
 
     /// Describes a CSI driver.
@@ -59,36 +65,77 @@ impl Registration {
 
     /// Follows how the plugin stands with its host.
     pub fn status(&self) -> StatusStream {
-        StatusStream::new(self.status.subscribe())
+        self.status.stream()
+    }
+
+    /// Completes when a host first calls. If none does, the directory is probably not the host's.
+    pub fn called(&self) -> impl Future<Output = ()> + Send + use<> {
+        let called = self.called.clone();
+        async move { *called.wait().await }
     }
 
     /// Serves the socket in the host's registry directory until `shutdown` completes, then removes it.
     ///
-    /// The endpoint must be serving already. Dropping the future leaves the file behind, as a crash does.
+    /// The socket is bound again when it is removed, and with back-off after a refusal, since the kubelet never
+    /// retries one. A live replacement is left alone. The endpoint must be serving already.
+    ///
+    /// Dropping the future leaves the file behind, as a crash does.
     pub async fn run(self, registry_dir: impl AsRef<Path>, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        if self.socket_name.is_empty() || self.socket_name.starts_with('.') || self.socket_name.contains('/') {
-            return Err(Error::SocketName(self.socket_name));
+        let path = keeper::socket_path(registry_dir.as_ref(), &self.socket_name)?;
+        keeper::keep(&path, Running { registration: Arc::new(self), refusals: Refusals::default() }, shutdown).await
+    }
+}
+
+struct Running {
+    registration: Arc<Registration>,
+    refusals: Refusals,
+}
+
+impl Tenant for Running {
+    async fn serve(&mut self, listener: Listener) {
+        let status = &self.registration.status;
+        if !matches!(*status.0.borrow(), Status::Refused(_)) {
+            status.set(Status::Waiting);
         }
-        let listener = Listener::bind(registry_dir.as_ref().join(&self.socket_name))?;
-        let file = listener.file();
-        let mut serving =
-            std::pin::pin!(listener.serve(RegistrationServer::new(Service { info: self.info, status: self.status })));
+        let (verdict, verdicts) = watch::channel(true);
+        let service = RegistrationServer::new(Service { registration: self.registration.clone(), verdict });
         tokio::select! {
-            never = &mut serving => match never {},
-            () = shutdown => file.remove().map_err(|error| Error::Remove(file.path().to_owned(), error)),
+            never = listener.serve(service) => match never {},
+            _ = retry_is_due(verdicts, &mut self.refusals) => {}
         }
+    }
+
+    fn displaced(&mut self) {
+        self.registration.status.set(Status::StandingBy);
+    }
+}
+
+/// A host that retries by itself may accept the plugin during the delay.
+async fn retry_is_due(mut verdicts: watch::Receiver<bool>, refusals: &mut Refusals) -> Option<()> {
+    loop {
+        verdicts.changed().await.ok()?;
+        if !*verdicts.borrow_and_update()
+            && timeout(refusals.next_delay(), verdicts.wait_for(|accepted| *accepted)).await.is_err()
+        {
+            return Some(());
+        }
+        *refusals = Refusals::default();
     }
 }
 
 struct Service {
-    info: PluginInfo,
-    status: watch::Sender<Status>,
+    registration: Arc<Registration>,
+    verdict: watch::Sender<bool>,
 }
 
 #[tonic::async_trait]
 impl registration_server::Registration for Service {
-    async fn get_info(&self, _: Request<InfoRequest>) -> tonic::Result<Response<PluginInfo>> {
-        Ok(Response::new(self.info.clone()))
+    async fn get_info(&self, request: Request<InfoRequest>) -> tonic::Result<Response<PluginInfo>> {
+        if !is_probe(&request) {
+            // Only the first call sets it.
+            let _ = self.registration.called.set(());
+        }
+        Ok(Response::new(self.registration.info.clone()))
     }
 
     async fn notify_registration_status(
@@ -98,7 +145,8 @@ impl registration_server::Registration for Service {
         let verdict = request.into_inner();
         let status =
             if verdict.plugin_registered { Status::Registered } else { Status::Refused(printable(&verdict.error)) };
-        self.status.send_replace(status);
+        self.registration.status.set(status);
+        self.verdict.send_replace(verdict.plugin_registered);
         Ok(Response::new(RegistrationStatusResponse {}))
     }
 }

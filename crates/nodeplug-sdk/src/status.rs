@@ -13,8 +13,10 @@ pub enum Status {
     Waiting,
     /// The host has confirmed the registration.
     Registered,
-    /// The host refused it, for this reason.
+    /// The host refused it, for this reason. This lasts through the retries, until one succeeds.
     Refused(String),
+    /// Another live instance has taken the socket's path. This one takes it back if that one leaves.
+    StandingBy,
 }
 
 impl fmt::Display for Status {
@@ -22,6 +24,7 @@ impl fmt::Display for Status {
         match self {
             Self::Waiting => f.write_str("waiting for the kubelet"),
             Self::Registered => f.write_str("registered"),
+            Self::StandingBy => f.write_str("standing by, since another instance has the socket"),
             Self::Refused(reason) => write!(f, "refused: {reason}"),
         }
     }
@@ -30,8 +33,25 @@ impl fmt::Display for Status {
 /// The present [`Status`], then each new one, until the plugin stops. A slow reader skips to the latest.
 pub struct StatusStream(BoxStream<'static, Status>);
 
+#[derive(Debug, Clone)]
+pub(crate) struct Reporter(pub(crate) watch::Sender<Status>);
+
+impl Reporter {
+    pub(crate) fn new() -> Self {
+        Self(watch::Sender::new(Status::Waiting))
+    }
+
+    pub(crate) fn set(&self, status: Status) {
+        self.0.send_if_modified(|old| std::mem::replace(old, status) != *old);
+    }
+
+    pub(crate) fn stream(&self) -> StatusStream {
+        StatusStream::new(self.0.subscribe())
+    }
+}
+
 impl StatusStream {
-    pub(crate) fn new(mut receiver: watch::Receiver<Status>) -> Self {
+    fn new(mut receiver: watch::Receiver<Status>) -> Self {
         receiver.mark_changed();
         let changes = futures_util::stream::unfold(receiver, async |mut receiver| {
             receiver.changed().await.ok()?;

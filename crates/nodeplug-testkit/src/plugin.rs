@@ -98,6 +98,7 @@ impl Script {
     pub fn serve(self, path: impl AsRef<Path>) -> Fake {
         let service = Service(Arc::new(watch::Sender::new(self)));
         let routes = Routes::new(RegistrationServer::new(service.clone()))
+            .add_service(csi::identity_server::IdentityServer::new(service.clone()))
             .add_service(csi::node_server::NodeServer::new(service.clone()))
             .add_service(device::device_plugin_server::DevicePluginServer::new(service.clone()))
             .add_service(dra::v1beta1::dra_plugin_server::DraPluginServer::new(service.clone()));

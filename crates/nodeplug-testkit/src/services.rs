@@ -120,3 +120,21 @@ impl v1beta1::dra_plugin_server::DraPlugin for Service {
         self.answer("NodeUnprepareResources", |_| Default::default()).await
     }
 }
+
+#[tonic::async_trait]
+impl csi::identity_server::Identity for Service {
+    async fn get_plugin_info(
+        &self,
+        _: Request<csi::GetPluginInfoRequest>,
+    ) -> Result<Response<csi::GetPluginInfoResponse>> {
+        self.answer("GetPluginInfo", |script| csi::GetPluginInfoResponse {
+            name: script.info.name.clone(),
+            ..Default::default()
+        })
+        .await
+    }
+
+    async fn probe(&self, _: Request<csi::ProbeRequest>) -> Result<Response<csi::ProbeResponse>> {
+        self.answer("Probe", |_| Default::default()).await
+    }
+}

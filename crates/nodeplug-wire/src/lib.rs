@@ -9,6 +9,8 @@ pub mod http_probe;
 mod listener;
 pub mod names;
 pub mod proto;
+#[doc(hidden)]
+pub mod signals;
 mod socket_file;
 mod socket_path;
 pub mod text;

@@ -11,6 +11,7 @@ use futures_util::Stream;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http2;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
@@ -70,7 +71,7 @@ impl Listener {
     /// Serves a tonic service, or several as `Routes`. Dropping the future closes every connection.
     pub async fn serve<S>(self, service: S) -> Infallible
     where
-        S: Service<Request<Incoming>, Response = Response<Body>, Error = Infallible> + Clone + Send + 'static,
+        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible> + Clone + Send + 'static,
         S::Future: Send,
     {
         let mut connections = JoinSet::new();
@@ -79,6 +80,7 @@ impl Listener {
                 stream = self.accept_raw() => {
                     let stream = TokioIo::new(Accepted::new(stream));
                     let service = TowerToHyperService::new(service.clone());
+                    let service = service_fn(move |request: Request<Incoming>| hyper::service::Service::call(&service, request.map(Body::new)));
                     connections.spawn(http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service));
                 }
                 Some(_) = connections.join_next() => {}

@@ -11,6 +11,20 @@ pub mod registration {
     pub const DEVICE_PLUGIN: &str = "DevicePlugin";
     /// The `type` of a DRA driver.
     pub const DRA_PLUGIN: &str = "DRAPlugin";
+
+    const PROBE_HEADER: &str = "nodeplug-probe";
+
+    /// A `GetInfo` from a health check or a diagnosis, which a plugin should not take for a call from its host.
+    pub fn probe_request() -> tonic::Request<InfoRequest> {
+        let mut request = tonic::Request::new(InfoRequest {});
+        request.metadata_mut().insert(PROBE_HEADER, 1.into());
+        request
+    }
+
+    /// Whether a request came from [`probe_request`].
+    pub fn is_probe(request: &tonic::Request<InfoRequest>) -> bool {
+        request.metadata().contains_key(PROBE_HEADER)
+    }
 }
 
 /// The calls of the Container Storage Interface that registration needs.

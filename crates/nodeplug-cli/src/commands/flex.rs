@@ -97,7 +97,7 @@ impl Call {
             driver = driver.deadline(*timeout);
         }
         // The driver has a process group of its own, which Ctrl-C does not reach.
-        let (args, interrupted) = (self.arguments()?, crate::signals::termination()?);
+        let (args, interrupted) = (self.arguments()?, nodeplug_wire::signals::termination()?);
         let reply = interrupted.run_until_cancelled(driver.call(&self.call, &args)).await.context("interrupted")??;
         if reply.noise().is_some() {
             output::warn("the kubelet would reject this reply, since it reads standard error as a part of it");

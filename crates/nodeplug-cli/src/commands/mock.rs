@@ -13,13 +13,12 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
-    let mock = args.mock.prepare(&root, args.socket)?;
-    let mut statuses = mock.status();
+    let (mut statuses, serving) = args.mock.prepare(&root, args.socket, nodeplug_wire::signals::termination()?)?;
     tokio::spawn(async move {
         while let Some(status) = statuses.next().await {
             tracing::info!("{status}");
         }
     });
-    mock.serve(crate::signals::termination()?).await?;
+    serving.await?;
     Ok(ExitCode::SUCCESS)
 }

@@ -43,7 +43,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
-    let shutdown = crate::signals::termination()?;
+    let shutdown = nodeplug_wire::signals::termination()?;
     let publisher = args.cluster.publisher().await?;
     let claim = root.claim()?;
     raise_descriptor_limit();

@@ -15,6 +15,9 @@ pub(crate) struct Plugin {
     /// How many of them are unhealthy
     #[arg(long, value_name = "N", default_value_t = 0)]
     unhealthy: u32,
+    /// Register through kubelet.sock, as most real plugins do
+    #[arg(long)]
+    pub(super) kubelet_socket: bool,
 }
 
 impl Plugin {

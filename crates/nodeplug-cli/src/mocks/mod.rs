@@ -9,10 +9,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use nodeplug_sdk::{Listener, Registration, StatusStream};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use nodeplug_sdk::{DeviceRegistration, Registration, StatusStream};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tonic::service::Routes;
 
 use crate::root::Root;
 
@@ -26,49 +27,49 @@ pub(crate) enum Mock {
     Dra(dra::Driver),
 }
 
-pub(crate) struct Prepared {
-    registration: Registration,
-    registry: PathBuf,
-    endpoint: PathBuf,
-    routes: Routes,
-}
+/// A mock that starts to serve when its future is polled.
+pub(crate) type Prepared = (StatusStream, BoxFuture<'static, Result<(), nodeplug_sdk::Error>>);
 
 impl Mock {
-    pub(crate) fn prepare(self, root: &Root, socket: Option<String>) -> anyhow::Result<Prepared> {
-        let name = match &self {
-            Self::Csi(driver) => driver.name.clone(),
-            Self::Device(plugin) => plugin.name.clone(),
-            Self::Dra(driver) => driver.name.clone(),
+    pub(crate) fn prepare(
+        self,
+        root: &Root,
+        socket: Option<String>,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<Prepared> {
+        let make = |dir: PathBuf| {
+            fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display())).map(|()| dir)
         };
-        let stem = name.replace('/', "_");
-        let endpoint = root.plugins().join(socket.as_ref().map_or_else(|| format!("{stem}.sock"), Clone::clone));
+        let (Self::Csi(csi::Driver { name, .. })
+        | Self::Device(device::Plugin { name, .. })
+        | Self::Dra(dra::Driver { name })) = &self;
+        let (name, stem) = (name.clone(), name.replace('/', "_"));
+        let endpoint_name = socket.clone().unwrap_or_else(|| format!("{stem}.sock"));
+        let endpoint = root.plugins().join(&endpoint_name);
         let (registration, routes) = match self {
+            Self::Device(plugin) if plugin.kubelet_socket => {
+                let registration = DeviceRegistration::new(&name, plugin).socket_name(endpoint_name);
+                return Ok((
+                    registration.status(),
+                    registration.run(make(root.device_plugins.clone())?, shutdown.cancelled_owned()).boxed(),
+                ));
+            }
             Self::Csi(driver) => (Registration::csi(&name, &endpoint), driver.routes()),
             Self::Device(plugin) => (Registration::device(&name, &endpoint), plugin.routes()),
             Self::Dra(driver) => (Registration::dra(&name, &endpoint), driver.routes()),
         };
-        for dir in [root.registry(), root.plugins()] {
-            fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
-        }
         let registration = registration.socket_name(socket.unwrap_or_else(|| format!("{stem}-reg.sock")));
-        Ok(Prepared { registration, registry: root.registry(), endpoint, routes })
-    }
-}
-
-impl Prepared {
-    pub(crate) fn status(&self) -> StatusStream {
-        self.registration.status()
-    }
-
-    pub(crate) async fn serve(self, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let listener = Listener::bind(&self.endpoint)?;
-        let endpoint = listener.file();
-        let result = tokio::select! {
-            never = listener.serve(self.routes) => match never {},
-            result = self.registration.run(&self.registry, shutdown.cancelled()) => result,
+        let (status, registry, _) = (registration.status(), make(root.registry())?, make(root.plugins())?);
+        let serving = async move {
+            // The endpoint comes first and leaves last.
+            let unregistered = CancellationToken::new();
+            let registered = registration.run(registry, shutdown.cancelled()).map(|result| {
+                unregistered.cancel();
+                Ok(result)
+            });
+            tokio::try_join!(biased; nodeplug_sdk::serve(endpoint, routes, unregistered.cancelled()), registered)?.1
         };
-        endpoint.remove().context("cannot remove the endpoint")?;
-        Ok(result?)
+        Ok((status, serving.boxed()))
     }
 }
 
@@ -82,10 +83,10 @@ pub(crate) fn start_samples(root: &Root, shutdown: &CancellationToken) -> anyhow
     let mut samples = JoinSet::new();
     for kind in ["csi", "device", "dra"] {
         let sample = <Sample as clap::Parser>::try_parse_from(["mock", kind])?;
-        let serving = sample.mock.prepare(root, Some(format!("sample-{kind}.sock")))?.serve(shutdown.clone());
+        let (_, serving) = sample.mock.prepare(root, Some(format!("sample-{kind}.sock")), shutdown.clone())?;
         samples.spawn(async move {
             if let Err(error) = serving.await {
-                tracing::warn!("the {kind} sample has stopped: {error:#}");
+                tracing::warn!("the {kind} sample has stopped: {}", nodeplug_wire::text::with_causes(&error));
             }
         });
     }

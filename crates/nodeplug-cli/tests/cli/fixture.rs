@@ -107,9 +107,9 @@ impl Root {
     }
 }
 
-/// The address from a host's line about `--metrics-address`.
+/// The address from a program's line about its HTTP server.
 pub(crate) fn metrics_address(host: &Process) -> String {
-    host.wait_for_log("serving metrics");
+    host.wait_for_log("address=");
     host.log().split_once("address=").unwrap().1.lines().next().unwrap().to_owned()
 }
 

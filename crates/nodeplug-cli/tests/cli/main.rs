@@ -8,4 +8,5 @@ mod kubelet;
 mod migration;
 mod outside;
 mod publish;
+mod registrar;
 mod run;

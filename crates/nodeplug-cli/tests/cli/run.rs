@@ -4,7 +4,7 @@ use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::process::Command;
 use std::time::Duration;
 
-use nodeplug_testkit::{Process, eventually, http_get};
+use nodeplug_testkit::{Process, Script, eventually, http_get};
 use serde_json::{Value, json};
 
 use crate::fixture::{NODEPLUG, Root, metrics_address};
@@ -62,7 +62,7 @@ fn exit_statuses_tell_no_from_do_not_know() {
 #[test]
 fn a_root_has_one_owner_until_it_dies() {
     let root = Root::new();
-    let _mock = root.spawn("mock dra --name a");
+    let mut mock = root.spawn("mock dra --name a");
     let mut host = root.host("");
     root.run("run").fails(1, "another nodeplug owns");
     root.expect("a", "registered");
@@ -70,6 +70,7 @@ fn a_root_has_one_owner_until_it_dies() {
     let _host = root.host("");
     root.expect("a", "registered");
 
+    mock.terminate();
     fs::remove_dir_all(root.path("")).unwrap();
     eventually("the host is back in its root", || root.run("status").code == 0);
     root.run("run").fails(1, "another nodeplug owns");
@@ -93,7 +94,10 @@ fn logs_have_a_line_for_each_change_and_no_more() {
     host.wait_for_log("watching");
     let before = lines().len();
     fs::write(root.path("plugins_registry/file"), "").unwrap();
-    let _mock = root.spawn("mock csi --name a_b");
+    let _fakes = [
+        root.serve("bad", Script::csi("a_b")),
+        root.serve("../plugins/other", Script::csi("b").failing("GetInfo", tonic::Status::unimplemented(""))),
+    ];
     eventually("it has been retried", || {
         let metrics = http_get(&address, "/metrics").1;
         let failures = metrics.lines().find_map(|line| line.strip_prefix("nodeplug_failures_total "));
