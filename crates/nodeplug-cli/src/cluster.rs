@@ -80,6 +80,10 @@ pub(crate) struct Access {
 }
 
 impl Access {
+    pub(crate) fn is_default(&self) -> bool {
+        self.kubeconfig.is_none() && self.context.is_none()
+    }
+
     pub(crate) async fn client(&self) -> anyhow::Result<Client> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         client(match &self.kubeconfig {

@@ -1,11 +1,15 @@
 //! The `nodeplug` program.
 
 mod agent;
+mod check;
 mod cluster;
 mod commands;
 mod control;
+mod descriptors;
+mod doctor;
 mod exit;
 mod input;
+mod inspect;
 mod logging;
 mod manifests;
 mod metrics;
@@ -52,6 +56,10 @@ enum Command {
     /// Report on, decide and translate CSI migration
     #[command(subcommand)]
     Migration(commands::migration::Command),
+    /// Find why plugins are not registered with the kubelet. Changes nothing
+    Doctor(commands::doctor::Args),
+    /// Test a plugin's registration against scripted kubelet behaviour
+    Check(commands::check::Args),
     /// Print a script that completes commands in your shell
     Completions(commands::completions::Args),
 }
@@ -67,6 +75,8 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Dra(command) => commands::dra::run(command, root.resolve()?).await,
         Command::Flex(command) => commands::flex::run(command, root.resolve()?).await,
         Command::Migration(command) => commands::migration::run(command).await,
+        Command::Doctor(args) => commands::doctor::run(args, root).await,
+        Command::Check(args) => commands::check::run(args, root).await,
         Command::Completions(args) => commands::completions::run(&args),
     }
 }

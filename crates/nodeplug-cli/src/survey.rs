@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::storage::v1::CSINode;
 use kube::api::ListParams;
 use kube::core::Request;
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::ask;
 
+const NOT_ENDED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 const PAGE_SIZE: u32 = 500;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -50,9 +52,26 @@ pub(crate) struct Use {
     pub(crate) source: Source,
 }
 
+/// Nodes that are alike in this are expected to run the same drivers.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Peers {
+    os: String,
+    control_plane: bool,
+}
+
+impl Peers {
+    fn of(labels: &Value) -> Self {
+        Self {
+            os: labels["kubernetes.io/os"].to_string(),
+            control_plane: labels["node-role.kubernetes.io/control-plane"].is_string(),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Survey {
     pub(crate) nodes: BTreeMap<String, Option<CSINode>>,
+    pub(crate) peers: HashMap<String, Peers>,
     pub(crate) in_tree_volumes: HashMap<InTreePlugin, usize>,
     pub(crate) uses: Vec<Use>,
 }
@@ -60,18 +79,45 @@ pub(crate) struct Survey {
 impl Survey {
     pub(crate) async fn take(client: &Client) -> anyhow::Result<Self> {
         let lister = Lister::new(client);
-        let (mut nodes, mut csinodes) = (Vec::new(), HashMap::new());
+        let (mut peers, mut csinodes) = (HashMap::new(), HashMap::new());
         let ((), (), (uses, in_tree_volumes)) = tokio::try_join!(
-            lister.each("/api/v1/nodes", None, |node: Named| nodes.push(node.metadata.name)),
+            lister.each("/api/v1/nodes", None, |node: Named| drop(
+                peers.insert(node.metadata.name, Peers::of(&node.metadata.labels))
+            )),
             lister.each("/apis/storage.k8s.io/v1/csinodes", None, |mut csinode: CSINode| {
                 csinode.metadata.managed_fields = None;
                 csinodes.insert(csinode.name_any(), csinode);
             }),
-            lister.uses("spec.nodeName!="),
+            lister.uses(),
         )?;
-        let nodes = nodes.into_iter().map(|name| (name.clone(), csinodes.remove(&name))).collect();
-        Ok(Self { nodes, in_tree_volumes, uses })
+        let nodes = peers.keys().map(|name| (name.clone(), csinodes.remove(name))).collect();
+        Ok(Self { nodes, peers, in_tree_volumes, uses })
     }
+}
+
+/// The volumes on one node. Claims are read one by one, since a node's own identity may list none.
+pub(crate) async fn uses_on(client: &Client, node: &str) -> anyhow::Result<Vec<Use>> {
+    let mut needs = Vec::new();
+    Lister::new(client)
+        .each("/api/v1/pods", Some(&format!("spec.nodeName={node},{NOT_ENDED}")), |pod: Pod| needs.extend(pod.needs()))
+        .await?;
+    let resolve = async |need: Need| {
+        let volume = match need.volume {
+            Ok(volume) => Some(volume),
+            Err((namespace, claim)) => claimed_volume(client, &namespace, &claim).await?,
+        };
+        anyhow::Ok(volume.map(|(volume, source)| Use { pod: need.pod, node: need.node, volume, source }))
+    };
+    Ok(futures_util::future::try_join_all(needs.into_iter().map(resolve)).await?.into_iter().flatten().collect())
+}
+
+async fn claimed_volume(client: &Client, namespace: &str, claim: &str) -> anyhow::Result<Option<(String, Source)>> {
+    let claim =
+        ask("read a claim", kube::Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace).get_opt(claim))
+            .await?;
+    let Some(name) = claim.and_then(|claim| claim.spec?.volume_name) else { return Ok(None) };
+    let volume = crate::cluster::get::<k8s_openapi::api::core::v1::PersistentVolume>(client, &name).await?;
+    Ok(PersistentVolume::deserialize(json!(volume)).ok().and_then(|volume| Some((name, volume.source()?))))
 }
 
 struct Lister<'a> {
@@ -90,19 +136,19 @@ impl<'a> Lister<'a> {
     }
 
     /// Also counts the PVs of each in-tree plugin.
-    async fn uses(&self, pods_on: &str) -> anyhow::Result<(Vec<Use>, HashMap<InTreePlugin, usize>)> {
+    async fn uses(&self) -> anyhow::Result<(Vec<Use>, HashMap<InTreePlugin, usize>)> {
         let (mut by_claim, mut counts, mut pods) = (HashMap::new(), HashMap::new(), Vec::new());
-        let selector = format!("{pods_on},status.phase!=Succeeded,status.phase!=Failed");
+        let selector = format!("spec.nodeName!=,{NOT_ENDED}");
         tokio::try_join!(
             self.each("/api/v1/persistentvolumes", None, |volume: PersistentVolume| {
-                let manifest = || json!({"kind": "PersistentVolume", "metadata": {"labels": volume.metadata.labels}, "spec": volume.spec});
-                let Some(source) = Source::of(&volume.spec, manifest) else { return };
+                let Some(source) = volume.source() else { return };
                 if let Some(plugin) = source.plugin() {
                     *counts.entry(plugin).or_default() += 1;
                 }
                 // A released volume still names its old claim, whose name may be in use again.
-                if let Some(claim) =
-                    Name::deserialize(&volume.spec["claimRef"]).ok().filter(|_| !["Released", "Failed"].contains(&volume.status.phase.as_str()))
+                if let Some(claim) = Name::deserialize(&volume.spec["claimRef"])
+                    .ok()
+                    .filter(|_| !["Released", "Failed"].contains(&volume.status.phase.as_str()))
                 {
                     by_claim.insert((claim.namespace, claim.name), (volume.metadata.name, source));
                 }
@@ -168,6 +214,15 @@ struct PersistentVolume {
     spec: Value,
     #[serde(default)]
     status: Phase,
+}
+
+impl PersistentVolume {
+    fn source(&self) -> Option<Source> {
+        Source::of(
+            &self.spec,
+            || json!({"kind": "PersistentVolume", "metadata": {"labels": self.metadata.labels}, "spec": self.spec}),
+        )
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -21,6 +21,10 @@ pub struct Script {
     pub devices: Vec<device::Device>,
     pub options: device::DevicePluginOptions,
     pub preferred: Vec<String>,
+    /// Serve as a stock tonic server does, which Go clients cannot call.
+    pub stock_tonic: bool,
+    /// How long every call takes.
+    pub delay: std::time::Duration,
     /// Raising this ends the open streams of device lists.
     pub stream: u32,
     /// Methods that do not answer while they are listed here.
@@ -96,6 +100,7 @@ impl Script {
 
     /// Serves every protocol on one socket, inside a Tokio runtime.
     pub fn serve(self, path: impl AsRef<Path>) -> Fake {
+        let stock_tonic = self.stock_tonic;
         let service = Service(Arc::new(watch::Sender::new(self)));
         let routes = Routes::new(RegistrationServer::new(service.clone()))
             .add_service(csi::identity_server::IdentityServer::new(service.clone()))
@@ -103,7 +108,17 @@ impl Script {
             .add_service(device::device_plugin_server::DevicePluginServer::new(service.clone()))
             .add_service(dra::v1beta1::dra_plugin_server::DraPluginServer::new(service.clone()));
         let listener = Listener::bind(path).unwrap();
-        Fake { file: listener.file(), service, _server: AbortOnDropHandle::new(tokio::spawn(listener.serve(routes))) }
+        let file = listener.file();
+        let server = tokio::spawn(async move {
+            if !stock_tonic {
+                match listener.serve(routes).await {}
+            }
+            let streams = futures_util::stream::unfold(listener, async |listener| {
+                Some((std::io::Result::Ok(listener.accept_raw().await), listener))
+            });
+            tonic::transport::Server::builder().serve_with_incoming(routes, streams).await.unwrap();
+        });
+        Fake { file, service, _server: AbortOnDropHandle::new(server) }
     }
 }
 
@@ -111,7 +126,7 @@ impl Script {
 pub struct Fake {
     file: SocketFile,
     service: Service,
-    _server: AbortOnDropHandle<std::convert::Infallible>,
+    _server: AbortOnDropHandle<()>,
 }
 
 impl Fake {

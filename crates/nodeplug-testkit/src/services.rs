@@ -19,6 +19,10 @@ pub(crate) struct Service(pub(crate) Arc<watch::Sender<Script>>);
 impl Service {
     async fn answer<T>(&self, method: &'static str, reply: impl FnOnce(&Script) -> T) -> Result<Response<T>> {
         self.0.send_modify(|script| script.calls.push(method));
+        let delay = self.0.borrow().delay;
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         let mut changes = self.0.subscribe();
         let script = changes.wait_for(|script| !script.hanging.contains(method)).await.unwrap();
         script.failing.get(method).map_or_else(|| Ok(Response::new(reply(&script))), |status| Err(status.clone()))

@@ -39,8 +39,27 @@ impl Connection {
         connected.await.map_err(|source| DialError { path: path.to_owned(), source })
     }
 
-    /// Speaks gRPC over a stream that is connected already. Dropping the future closes the stream.
-    pub async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Self> {
+    /// Connects with any `:authority`, even a path, as Go clients do. This is for testing a server. Dropping the future
+    /// abandons the attempt.
+    pub async fn dial_as(path: &Path, authority: &str) -> Result<Self, DialError> {
+        let connected = async {
+            let (mut server, (ours, relayed)) = (crate::connect(path).await?, tokio::net::UnixStream::pair()?);
+            let mut relayed = crate::Accepted::with_authority(relayed, authority);
+            // The relay ends with either side, and so with the connection.
+            tokio::spawn(async move {
+                let ((mut from_us, mut to_us), (mut from_server, mut to_server)) =
+                    (tokio::io::split(&mut relayed), server.split());
+                tokio::select! {
+                    _ = tokio::io::copy(&mut from_us, &mut to_server) => {}
+                    _ = tokio::io::copy(&mut from_server, &mut to_us) => {}
+                }
+            });
+            Self::over(ours).await
+        };
+        connected.await.map_err(|source| DialError { path: path.to_owned(), source })
+    }
+
+    async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Self> {
         let greeted = CancellationToken::new();
         let (mut offset, announce_greeting) = (0_usize, greeted.clone());
         let stream = InspectReader::new(stream, move |bytes| {

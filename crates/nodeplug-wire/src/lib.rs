@@ -10,6 +10,8 @@ mod listener;
 pub mod names;
 pub mod proto;
 #[doc(hidden)]
+pub mod rules;
+#[doc(hidden)]
 pub mod signals;
 mod socket_file;
 mod socket_path;

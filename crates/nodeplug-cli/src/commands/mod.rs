@@ -1,7 +1,9 @@
 //! One thin file for each command.
 
+pub(crate) mod check;
 pub(crate) mod completions;
 pub(crate) mod device;
+pub(crate) mod doctor;
 pub(crate) mod dra;
 pub(crate) mod flex;
 pub(crate) mod migration;

@@ -6,7 +6,6 @@ use futures_util::FutureExt;
 use nodeplug::{Host, csi, device, dra, flex};
 use nodeplug_kube::Publisher;
 use nodeplug_wire::{Listener, http_probe};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -17,9 +16,6 @@ use crate::root::{Claim, Root};
 
 /// Lets whoever is deleting the root finish.
 const RECLAIM_DELAY: Duration = Duration::from_millis(500);
-
-/// Two connections for each of 10,000 plugins, and room for the rest.
-const DESCRIPTORS: u64 = 24_000;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -46,7 +42,7 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let shutdown = nodeplug_wire::signals::termination()?;
     let publisher = args.cluster.publisher().await?;
     let claim = root.claim()?;
-    raise_descriptor_limit();
+    crate::descriptors::raise_limit();
 
     let (devices, dra) = (device::Manager::open(root.allocations()), dra::Drivers::new());
     let publisher = publisher.map(|publisher| publisher.devices(devices.clone()));
@@ -126,15 +122,5 @@ async fn report_readiness(agent: Agent) {
 fn tell_systemd(state: NotifyState<'_>) {
     if let Err(error) = sd_notify::notify(&[state]) {
         tracing::warn!("cannot reach systemd at NOTIFY_SOCKET: {error}");
-    }
-}
-
-fn raise_descriptor_limit() {
-    let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.map_or(DESCRIPTORS, |maximum| maximum.min(DESCRIPTORS));
-    if limit.current.is_some_and(|current| current < wanted)
-        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit })
-    {
-        tracing::warn!("cannot raise the limit on open files to {wanted}, so some plugins may have to wait: {error}");
     }
 }

@@ -1,7 +1,9 @@
 //! The `nodeplug` program, as a user runs it.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
+mod check;
 mod devices;
+mod doctor;
 mod fixture;
 mod flex;
 mod kubelet;

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use nodeplug_testkit::Process;
-use nodeplug_testkit::isolation::outside_program;
+use nodeplug_testkit::isolation::{in_lab, outside_program};
+use nodeplug_testkit::lab::{self, KUBELET_ROOT};
+use nodeplug_testkit::{Process, eventually};
 
+use crate::check::{blemishes, check};
 use crate::fixture::Root;
 
 pub(crate) const HOSTPATH: &str = "hostpath.csi.k8s.io";
@@ -44,12 +46,12 @@ fn the_hostpath_driver_registers_crashes_recovers_and_leaves() {
     root.expect_no_plugins();
 }
 
-pub(crate) const NULL_DEVICES: &str = "devic.es/null";
+const DEVICES: &str = r#"{"name":"null","groups":[{"count":3,"paths":[{"path":"/dev/null"}]}]}"#;
+const NULL_DEVICES: &str = "devic.es/null";
 
 pub(crate) fn generic_device_plugin(root: &Root) -> Process {
     let mut command = outside_program("generic-device-plugin");
-    let devices = r#"{"name":"null","groups":[{"count":3,"paths":[{"path":"/dev/null"}]}]}"#;
-    command.args(["--listen", "127.0.0.1:0", "--domain", "devic.es", "--device", devices]);
+    command.args(["--listen", "127.0.0.1:0", "--domain", "devic.es", "--device", DEVICES]);
     Process::spawn(command.arg("--plugin-directory").arg(root.path("device-plugins")))
 }
 
@@ -73,4 +75,61 @@ fn the_generic_device_plugin_is_allocated_from_and_comes_back() {
 #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
 fn the_generic_device_plugins_counts_equal_the_kubelets() {
     crate::devices::counts_equal_the_kubelets(NULL_DEVICES, generic_device_plugin);
+}
+
+/// Each verdict of `check` that is not a pass, and then the same event against the real kubelet.
+#[test]
+#[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+fn the_verdicts_on_upstreams_registrar_hold_against_the_kubelet() {
+    in_lab(&["--kubelet"], || {
+        let script = r#"S={root}/plugins/csi.sock; cd "$NODEPLUG_TEST_PROGRAMS"
+            ./hostpathplugin --nodeid n --endpoint unix://$S --statedir {root}/state &
+            exec ./csi-node-driver-registrar --csi-address $S --kubelet-registration-path $S --plugin-registration-path {root}/plugins_registry"#;
+        let ran = check("-o json", &["sh", "-c", script]).ok();
+        assert_eq!(blemishes(&ran), ["warn deleted-socket", "warn overlap"], "{ran:?}");
+
+        let root = Root::at(KUBELET_ROOT);
+        let socket = root.path("csi.sock");
+        let _driver = hostpath(&root, &socket);
+        let mut old = registrar(&root, &socket);
+        old.wait_for_log("plugin_registered:true");
+        lab::control("stop-kubelet");
+        lab::control("start-kubelet");
+        eventually("it survives a restart", || old.log().matches("plugin_registered:true").count() == 2);
+        let mut new = registrar(&root, &socket);
+        new.wait_for_log("plugin_registered:true");
+        old.terminate();
+        lab::expect_csi_drivers(&[]);
+        assert!(new.is_running(), "it lives on unregistered, with its socket deleted");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+fn the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet() {
+    in_lab(&["--kubelet"], || {
+        let program = outside_program("generic-device-plugin");
+        let args = ["--listen", "127.0.0.1:0", "--device", DEVICES, "--plugin-directory", "{root}/device-plugins"];
+        let ran = check("-o json", &[&[program.get_program().to_str().unwrap()], &args[..]].concat()).ok();
+        assert_eq!(blemishes(&ran), ["warn dropped-stream"], "{ran:?}");
+
+        let root = Root::at(KUBELET_ROOT);
+        let mut plugin = generic_device_plugin(&root);
+        let registrations = || lab::file("kubelet.log").matches("Got registration request").count();
+        lab::control("stop-kubelet");
+        lab::control("start-kubelet -v=2");
+        eventually("it comes back after a restart", || registrations() > 0);
+        lab::expect_allocatable(NULL_DEVICES, "3");
+        let sockets = || {
+            std::fs::read_dir(root.path("device-plugins"))
+                .unwrap()
+                .flatten()
+                .filter(|entry| entry.file_name().to_string_lossy().starts_with("gdp"))
+        };
+        let before = registrations();
+        sockets().for_each(|socket| std::fs::remove_file(socket.path()).unwrap());
+        eventually("it comes back after a deleted socket", || registrations() > before);
+        plugin.terminate();
+        assert_eq!(sockets().count(), 0);
+    });
 }

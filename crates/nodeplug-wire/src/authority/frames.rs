@@ -34,8 +34,14 @@ struct Block {
 }
 
 impl Rewriter {
-    pub(super) fn new() -> Self {
-        Self { input: Vec::new(), output: Vec::new(), passing: PREFACE, block: None, transcoder: Transcoder::new() }
+    pub(super) fn new(authority: &str) -> Self {
+        Self {
+            input: Vec::new(),
+            output: Vec::new(),
+            passing: PREFACE,
+            block: None,
+            transcoder: Transcoder::new(authority),
+        }
     }
 
     pub(super) fn has_output(&self) -> bool {

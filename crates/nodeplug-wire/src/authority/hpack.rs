@@ -1,4 +1,4 @@
-//! Writes a header block again with `localhost` as its authority (RFC 7541).
+//! Writes a header block again with another authority (RFC 7541).
 //!
 //! The output never uses the dynamic table, so a changed value cannot put the server's table out of step with the
 //! client's. Strings are copied still encoded: only their decoded lengths matter, for evictions.
@@ -12,7 +12,6 @@ const ENTRY_OVERHEAD: usize = 32;
 
 const AUTHORITY_INDEX: usize = 1;
 const AUTHORITY_NAMES: [&[u8]; 2] = [b"\x0a:authority", b"\x88\xb8\x3b\x53\x39\xec\x32\x7d\x7f"];
-const LOCAL_AUTHORITY: &[u8] = b"\x01\x09localhost";
 
 const STATIC_NAME_LENGTHS: [u8; 61] = [
     10, 7, 7, 5, 5, 7, 7, 7, 7, 7, 7, 7, 7, 7, 14, 15, 15, 13, 6, 27, 3, 5, 13, 13, 19, 16, 16, 14, 16, 13, 12, 6, 4,
@@ -48,9 +47,9 @@ impl Field {
         self.name_length + self.value_length + ENTRY_OVERHEAD
     }
 
-    fn write(&self, output: &mut Vec<u8>) {
+    fn write(&self, authority: &[u8], output: &mut Vec<u8>) {
         if self.is_authority {
-            output.extend_from_slice(LOCAL_AUTHORITY);
+            output.extend_from_slice(authority);
         } else {
             output.extend_from_slice(&self.name);
             output.extend_from_slice(&self.value);
@@ -61,14 +60,16 @@ impl Field {
 /// Follows one client's dynamic table.
 #[derive(Debug)]
 pub(super) struct Transcoder {
+    /// The field that takes the place of every `:authority`.
+    authority: Vec<u8>,
     table: VecDeque<Field>,
     size: usize,
     capacity: usize,
 }
 
 impl Transcoder {
-    pub(super) fn new() -> Self {
-        Self { table: VecDeque::new(), size: 0, capacity: DEFAULT_TABLE_SIZE }
+    pub(super) fn new(authority: &str) -> Self {
+        Self { authority: authority_field(authority), table: VecDeque::new(), size: 0, capacity: DEFAULT_TABLE_SIZE }
     }
 
     pub(super) fn transcode(&mut self, mut block: &[u8]) -> Result<Vec<u8>, Malformed> {
@@ -76,13 +77,13 @@ impl Transcoder {
         while let Some(&first) = block.first() {
             match first {
                 0x80.. => match integer(&mut block, 7)? {
-                    AUTHORITY_INDEX => output.extend_from_slice(LOCAL_AUTHORITY),
+                    AUTHORITY_INDEX => output.extend_from_slice(&self.authority),
                     2..=61 => output.push(first),
-                    index => self.entry(index)?.write(&mut output),
+                    index => self.entry(index)?.write(&self.authority, &mut output),
                 },
                 0x40.. => {
                     let field = self.literal(&mut block, 6)?;
-                    field.write(&mut output);
+                    field.write(&self.authority, &mut output);
                     self.size += field.size();
                     self.table.push_front(field);
                 }
@@ -90,7 +91,7 @@ impl Transcoder {
                     capacity @ ..=MAX_TABLE_SIZE => self.capacity = capacity,
                     _ => return Err(Malformed("the header table is over 64 KiB")),
                 },
-                _ => self.literal(&mut block, 4)?.write(&mut output),
+                _ => self.literal(&mut block, 4)?.write(&self.authority, &mut output),
             }
             while self.size > self.capacity
                 && let Some(oldest) = self.table.pop_back()
@@ -123,6 +124,16 @@ impl Transcoder {
         let (value, value_length) = string(block)?;
         Ok(Field { name, name_length, is_authority, value: value.to_vec(), value_length })
     }
+}
+
+fn authority_field(value: &str) -> Vec<u8> {
+    let mut field = vec![AUTHORITY_INDEX as u8, value.len().min(0x7f) as u8];
+    let mut rest = value.len().checked_sub(0x7f);
+    while let Some(length) = rest {
+        rest = Some(length >> 7).filter(|&higher| higher > 0);
+        field.push(length as u8 & 0x7f | if rest.is_some() { 0x80 } else { 0 });
+    }
+    [&field, value.as_bytes()].concat()
 }
 
 fn integer(block: &mut &[u8], prefix_bits: u8) -> Result<usize, Malformed> {

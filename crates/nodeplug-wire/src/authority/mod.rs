@@ -27,7 +27,11 @@ pub struct Accepted {
 
 impl Accepted {
     pub(crate) fn new(stream: UnixStream) -> Self {
-        Self { stream, rewriter: Rewriter::new() }
+        Self::with_authority(stream, "localhost")
+    }
+
+    pub(crate) fn with_authority(stream: UnixStream, authority: &str) -> Self {
+        Self { stream, rewriter: Rewriter::new(authority) }
     }
 }
 

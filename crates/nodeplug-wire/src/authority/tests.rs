@@ -14,7 +14,7 @@ fn frame(kind: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
 }
 
 fn rewrite(frames: &[u8], read_size: usize) -> Result<Vec<u8>, Malformed> {
-    let mut rewriter = Rewriter::new();
+    let mut rewriter = Rewriter::new("localhost");
     [PREFACE, frames].concat().chunks(read_size).try_for_each(|chunk| rewriter.feed(chunk))?;
     Ok(rewriter.take_output(usize::MAX).skip(PREFACE.len()).collect())
 }
@@ -31,13 +31,21 @@ fn every_form_of_authority_becomes_localhost() {
         &[b"\x41", HUFFMAN_HOST].concat(),
     ];
     for form in forms {
-        assert_eq!(Transcoder::new().transcode(form).unwrap(), LOCAL, "{form:?}");
+        assert_eq!(Transcoder::new("localhost").transcode(form).unwrap(), LOCAL, "{form:?}");
+    }
+}
+
+#[test]
+fn a_long_authority_has_a_long_length() {
+    for (length, start) in [(126, &b"\x01\x7e"[..]), (127, b"\x01\x7f\x00"), (300, b"\x01\x7f\xad\x01")] {
+        let value = "a".repeat(length);
+        assert_eq!(Transcoder::new(&value).transcode(b"\x81").unwrap(), [start, value.as_bytes()].concat());
     }
 }
 
 #[test]
 fn later_blocks_may_refer_to_earlier_ones() {
-    let mut transcoder = Transcoder::new();
+    let mut transcoder = Transcoder::new("localhost");
     transcoder.transcode(b"\x41\x02/a\x5f\x04grpc").unwrap();
     assert_eq!(transcoder.transcode(b"\xbe\xbf").unwrap(), [b"\x0f\x10\x04grpc", LOCAL].concat());
     assert_eq!(transcoder.transcode(b"\x0f\x30\x02/b").unwrap(), LOCAL, "a name by dynamic index");
@@ -46,7 +54,8 @@ fn later_blocks_may_refer_to_earlier_ones() {
 #[test]
 fn eviction_counts_decoded_lengths() {
     // The entry takes 10 + 15 + 32 = 57 bytes, and the table gets 31 + `extra`.
-    let refer_back = |extra: u8| Transcoder::new().transcode(&[&[0x3f, extra, 0x41], HUFFMAN_HOST, b"\xbe"].concat());
+    let refer_back =
+        |extra: u8| Transcoder::new("localhost").transcode(&[&[0x3f, extra, 0x41], HUFFMAN_HOST, b"\xbe"].concat());
     assert_eq!(refer_back(26).unwrap(), LOCAL.repeat(2));
     assert!(refer_back(25).is_err());
 }

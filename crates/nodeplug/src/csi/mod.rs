@@ -1,7 +1,6 @@
 //! CSI drivers.
 
 mod driver;
-mod version;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};

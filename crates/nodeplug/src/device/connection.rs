@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use nodeplug_wire::proto::device::device_plugin_client::DevicePluginClient;
-use nodeplug_wire::proto::device::{DevicePluginOptions, Empty, VERSION};
+use nodeplug_wire::proto::device::{DevicePluginOptions, Empty};
 use nodeplug_wire::text::{describe_status, with_causes};
-use nodeplug_wire::{Connection, names};
+use nodeplug_wire::{Connection, names, rules};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -54,8 +54,7 @@ pub struct Instance {
 
 pub(super) fn check(name: &str, versions: &[String]) -> Result<(), String> {
     names::check_resource_name(name).map_err(|error| error.to_string())?;
-    let supported = versions.iter().any(|version| version == VERSION);
-    supported.then_some(()).ok_or_else(|| format!("unsupported versions {versions:?}; list {VERSION:?}"))
+    rules::device_version(versions).map(drop)
 }
 
 impl Handler for Manager {

@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use claim::{Claim, ClaimError, Device};
-use nodeplug_wire::names;
 use nodeplug_wire::proto::dra::{v1, v1beta1};
 use nodeplug_wire::text::with_causes;
+use nodeplug_wire::{names, rules};
 
 use crate::call::call;
 use crate::plugin::expect_greeting;
@@ -115,16 +115,8 @@ impl Handler for Drivers {
 
     async fn register(&self, plugin: &Plugin) -> Result<Instance, HandlerError> {
         names::check_driver_name(plugin.name()).map_err(HandlerError::refused)?;
-        // Like the kubelet, take the first in the plugin's own order.
-        let service = plugin.versions().iter().find_map(|version| match version.as_str() {
-            v1::VERSION => Some(Service::V1),
-            v1beta1::VERSION => Some(Service::V1beta1),
-            _ => None,
-        });
-        let known = [v1::VERSION, v1beta1::VERSION];
-        let service = service.ok_or_else(|| {
-            HandlerError::refused(format!("unsupported versions {:?}; list one of {known:?}", plugin.versions()))
-        })?;
+        let version = rules::dra_version(plugin.versions()).map_err(HandlerError::refused)?;
+        let service = if version == v1::VERSION { Service::V1 } else { Service::V1beta1 };
         expect_greeting(plugin.dial_endpoint().await?, plugin.endpoint()).await?;
         Ok(Instance { plugin: plugin.clone(), service })
     }

@@ -71,6 +71,11 @@ impl Executable {
             })
     }
 
+    /// Looks for what would keep the file from running, without running it. Its interpreter is sought under `root`.
+    pub fn check(&self, root: &Path) -> Result<(), Error> {
+        check_runnable(&self.path, root).map_err(|fault| self.error(fault))
+    }
+
     /// Makes any call with literal arguments, which pass through no shell. [`Driver`](super::Driver) has typed calls.
     ///
     /// At the deadline, or if the future is dropped, the driver's whole process group is killed. Otherwise the call
@@ -80,7 +85,7 @@ impl Executable {
     }
 
     async fn try_call(&self, call: &str, args: &[OsString]) -> Result<Reply, Fault> {
-        check_runnable(&self.path)?;
+        check_runnable(&self.path, Path::new("/"))?;
         let deadline = self.deadline.unwrap_or(if call == "init" { INIT_DEADLINE } else { DEADLINE });
         let secrets = Secrets::in_arguments(args);
         let log = |noise: Option<&str>| {
@@ -102,7 +107,7 @@ impl Executable {
 }
 
 /// For most of these faults the kernel says only "no such file or directory".
-fn check_runnable(path: &Path) -> Result<(), Fault> {
+fn check_runnable(path: &Path, root: &Path) -> Result<(), Fault> {
     let unfit = |reason: &str| Err(Fault::Unfit(reason.into()));
     match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -112,7 +117,7 @@ fn check_runnable(path: &Path) -> Result<(), Fault> {
         Ok(file) if !file.is_file() => unfit("it is not a regular file; install the driver under this name"),
         Ok(file) if file.permissions().mode() & 0o111 == 0 => unfit("the file is not executable; run chmod +x on it"),
         Ok(_) => check_format(path).and_then(|()| match interpreter(&head(path)) {
-            Some(program) if !Path::new(&program).exists() => unfit(&format!(
+            Some(program) if root.join(program.trim_start_matches('/')).symlink_metadata().is_err() => unfit(&format!(
                 "its interpreter {} is missing; install that, or change the #! line",
                 printable(&program)
             )),

@@ -1,0 +1,70 @@
+//! Plays the kubelet against one plugin. A case fails only for what breaks against a real kubelet in ordinary
+//! operation, and warns for the rest.
+
+mod handshake;
+mod process;
+mod recovery;
+mod stage;
+
+use std::time::Duration;
+
+use nodeplug_wire::text::printable;
+pub(crate) use process::end_strays;
+use serde::Serialize;
+use stage::Stage;
+
+use crate::root::Root;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Outcome {
+    Pass,
+    Warn,
+    Fail,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Case {
+    pub(crate) name: &'static str,
+    pub(crate) result: Outcome,
+    pub(crate) seen: String,
+    pub(crate) why: &'static str,
+}
+
+/// Keys may be added, never removed.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Report {
+    #[serde(rename = "type")]
+    pub(crate) kind: Option<String>,
+    pub(crate) name: Option<String>,
+    pub(crate) cases: Vec<Case>,
+    /// The plugin's last lines, if it exited or never registered.
+    pub(crate) output: Vec<String>,
+}
+
+/// What a case saw, and what that is worth.
+type Verdict = (Outcome, String);
+
+/// A pass for `Ok`, and `severity` for `Err`.
+fn judge(severity: Outcome, result: Result<impl Into<String>, impl ToString>) -> Verdict {
+    result.map_or_else(|seen| (severity, seen.to_string()), |seen| (Outcome::Pass, seen.into()))
+}
+
+impl Report {
+    /// Returns whether later cases can go on.
+    fn record(&mut self, name: &'static str, why: &'static str, (result, seen): Verdict) -> bool {
+        self.cases.push(Case { name, result, seen: printable(&seen), why });
+        result != Outcome::Fail
+    }
+}
+
+pub(crate) async fn run(root: &Root, command: Vec<String>, patience: Duration) -> anyhow::Result<Report> {
+    let mut stage = Stage::set(root, command, patience.min(Duration::from_secs(3600)))?;
+    let mut report = Report::default();
+    // A plugin that the kubelet would not take has nothing to recover to.
+    if let Some(contact) = handshake::run(&mut stage, &mut report).await? {
+        recovery::run(&mut stage, contact, &mut report).await?;
+    }
+    report.output = stage.last_words;
+    Ok(report)
+}

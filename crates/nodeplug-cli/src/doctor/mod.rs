@@ -1,0 +1,58 @@
+//! Finds why plugins are not registered with a real kubelet.
+//!
+//! It changes nothing. It never sends `NotifyRegistrationStatus`, since a refusal kills upstream's registrar, and
+//! never opens `ListAndWatch`, which can steal the kubelet's updates.
+
+mod fleet;
+mod flex;
+mod inotify;
+mod node;
+mod plugin;
+mod published;
+mod render;
+mod report;
+mod sockets;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use fleet::examine_cluster;
+pub(crate) use node::Node;
+pub(crate) use render::render;
+use report::Report;
+use tokio::time::timeout;
+
+use crate::cluster::Access;
+
+/// For each call to a plugin. No plugin gets more than two in a row.
+const CALL_DEADLINE: Duration = Duration::from_secs(2);
+/// For everything else, which runs meanwhile.
+const DEADLINE: Duration = Duration::from_secs(4);
+
+pub(crate) async fn examine_node(node: Node, access: &Access, run_flex_init: bool) -> Report {
+    let node = Arc::new(node);
+    let ((mut report, plugins), flex, limits, cluster) = tokio::join!(
+        sockets::examine(&node),
+        flex::examine(&node, run_flex_init),
+        timeout(
+            DEADLINE,
+            tokio::task::spawn_blocking({
+                let node = node.clone();
+                move || inotify::examine(&node)
+            })
+        ),
+        timeout(DEADLINE, published::read(&node, access)),
+    );
+    report.merge(flex);
+    match limits {
+        Ok(Ok(limits)) => report.merge(limits),
+        _ => report.skip("inotify limits", "counting took too long"),
+    }
+    match cluster {
+        Ok(Ok(cluster)) => cluster.compare(&plugins, &mut report),
+        Ok(Err(error)) => report.skip("the cluster", nodeplug_wire::text::with_causes(error.as_ref())),
+        Err(_) => report.skip("the cluster", format!("the API server gave no answer within {DEADLINE:?}")),
+    }
+    report.list_healthy(&plugins);
+    Report { root: Some(node.root.display().to_string()), node: node.name.clone(), ..report }.sorted()
+}
