@@ -52,7 +52,7 @@ pub(crate) struct Holding {
 }
 
 pub(super) async fn list(State(agent): State<Agent>) -> Json<Inventory> {
-    let allocations = agent.devices.allocations();
+    let (warnings, allocations) = (Vec::from_iter(agent.devices.warning()), agent.devices.allocations());
     let row = |resource: &Resource| {
         let devices = resource.devices().iter().map(|device| DeviceRow {
             id: device.id().into(),
@@ -73,10 +73,7 @@ pub(super) async fn list(State(agent): State<Agent>) -> Json<Inventory> {
                 .collect(),
         }
     };
-    Json(Inventory {
-        resources: agent.devices.resources().iter().map(row).collect(),
-        warnings: Vec::from_iter(agent.devices.warning()),
-    })
+    Json(Inventory { resources: agent.devices.resources().iter().map(row).collect(), warnings })
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -171,8 +171,10 @@ fn slices_go_after_their_driver(start: fn(&Root, &str) -> Process) {
     let fakes = ["returns", "leaves"].map(|name| root.serve(name, Script::dra(name)));
     ["returns", "leaves"].into_iter().for_each(|name| drop(root.run(&format!("wait {name}")).ok()));
     let left = Instant::now();
-    fakes.into_iter().for_each(|fake| fake.uninstall());
-    root.expect_no_plugins();
+    let [returns, killed] = fakes;
+    returns.uninstall();
+    drop(killed);
+    eventually("only the dead socket is left", || root.plugins().len() == 1);
     let _back = root.serve("returns", Script::dra("returns"));
     let slices = || lab::kubectl("get resourceslices -o jsonpath={.items[*].metadata.name}");
     eventually("the slice of the driver that left is gone", || !slices().contains("leaves"));

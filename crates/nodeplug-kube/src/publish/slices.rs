@@ -24,11 +24,11 @@ struct Drivers {
 impl Drivers {
     fn apply(&mut self, change: &Change) {
         match change {
-            Change::Updated(plugin) => self.update(plugin, plugin.state() != State::Failed),
+            Change::Updated(plugin) => self.update(plugin, is_live(plugin)),
             Change::Removed(plugin) => self.update(plugin, false),
             Change::Snapshot(snapshot) => {
                 self.due.extend(self.instances.drain().map(|(name, _)| (name, Instant::now() + DELAY)));
-                snapshot.plugins().iter().for_each(|plugin| self.update(plugin, plugin.state() != State::Failed));
+                snapshot.plugins().iter().for_each(|plugin| self.update(plugin, is_live(plugin)));
             }
             _ => {}
         }
@@ -51,6 +51,11 @@ impl Drivers {
             self.due.insert(name.into(), Instant::now() + DELAY);
         }
     }
+}
+
+/// As with the kubelet, a driver that was killed is gone too.
+fn is_live(plugin: &PluginStatus) -> bool {
+    matches!(plugin.state(), State::Pending | State::Registered)
 }
 
 pub(super) async fn wipe(api: &Api, shared: &Shared, registry: &Registry, orphan_grace: Duration) -> Infallible {

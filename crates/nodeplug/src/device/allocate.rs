@@ -132,11 +132,13 @@ impl Manager {
     }
 
     async fn require_file(&self) -> Result<(), Error> {
-        if lock(&self.0.inventory).loaded {
-            return Ok(());
-        }
-        let _writing = self.0.writing.lock().await;
-        self.read_file().await
+        let is_lost = {
+            let _writing = self.0.writing.lock().await;
+            self.read_file().await?;
+            !self.0.ledger.exists() && !lock(&self.0.inventory).allocations.is_empty()
+        };
+        // An answer promises that its allocation is on disk, also when somebody has moved the file away.
+        if is_lost { self.save(|_| {}, |_| {}).await } else { Ok(()) }
     }
 
     async fn read_file(&self) -> Result<(), Error> {
@@ -147,7 +149,7 @@ impl Manager {
     /// The file fills the inventory once. From then on the inventory is the truth, and the file is only checked.
     pub(super) fn absorb(&self, content: Result<Content, Error>) -> Result<(), Error> {
         self.edit(|inventory| {
-            inventory.unreadable = content.as_ref().err().map(Error::to_string);
+            inventory.unreadable = content.is_err();
             content.map(|content| {
                 if !inventory.loaded {
                     inventory.load(content, Instant::now())

@@ -124,19 +124,30 @@ impl Stream {
     }
 
     async fn read_to_end(&self) -> Result<(), HandlerError> {
-        let mut lists =
-            self.endpoint.client().await?.list_and_watch(Empty {}).await.map_err(stream_error)?.into_inner();
-        while let Some(list) = lists.message().await.map_err(stream_error)? {
+        let mut opening = std::pin::pin!(async {
+            let mut lists =
+                self.endpoint.client().await?.list_and_watch(Empty {}).await.map_err(stream_error)?.into_inner();
+            let first = lists.message().await.map_err(stream_error)?;
+            first.map(|first| (first, lists)).ok_or_else(|| HandlerError::passing("ListAndWatch ended with no list"))
+        });
+        let (mut list, mut lists) = match tokio::time::timeout(FIRST_LIST_WAIT, &mut opening).await {
+            Ok(opened) => opened?,
+            Err(_) => {
+                // The list of an earlier stream does not stand for ever.
+                self.set_list(None);
+                opening.await?
+            }
+        };
+        loop {
             self.set_list(Some(list.into()));
             drop(self.report.send_replace(Ok(())));
+            let Some(next) = lists.message().await.map_err(stream_error)? else { return Ok(()) };
+            list = next;
         }
-        Ok(())
     }
 
     fn set_list(&self, list: Option<DeviceList>) {
-        self.manager.edit(|inventory| {
-            inventory.set_list(self.endpoint.name(), self.endpoint.generation(), list, Instant::now())
-        });
+        self.manager.edit(|inventory| inventory.set_list(&self.endpoint, list, Instant::now()));
     }
 }
 

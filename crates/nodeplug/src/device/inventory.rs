@@ -23,14 +23,14 @@ pub(super) struct Inventory {
     pub(super) saved: BTreeSet<String>,
     /// Whether the file has been read.
     pub(super) loaded: bool,
-    pub(super) unreadable: Option<String>,
+    pub(super) unreadable: bool,
 }
 
 #[derive(Debug)]
 struct Entry {
     /// The latest list of each instance, while its stream is open.
-    lists: HashMap<u64, Arc<DeviceList>>,
-    active: Option<Endpoint>,
+    lists: BTreeMap<u64, (Endpoint, Arc<DeviceList>)>,
+    active: Option<u64>,
     /// What the active instance last reported, if one ever has.
     shown: Option<Arc<DeviceList>>,
     offline_since: Option<Instant>,
@@ -53,9 +53,14 @@ impl Entry {
         Resource { name: name.into(), availability, list, owners: self.owners.clone() }
     }
 
+    /// While the active instance has no list, a standby that has one serves in its place.
+    fn serving(&self) -> Option<&(Endpoint, Arc<DeviceList>)> {
+        self.lists.get(&self.active?).or_else(|| self.lists.values().next_back())
+    }
+
     fn refresh(&mut self, now: Instant) {
-        match self.active.as_ref().and_then(|active| self.lists.get(&active.generation())) {
-            Some(list) => (self.shown, self.offline_since) = (Some(list.clone()), None),
+        match self.serving() {
+            Some((_, list)) => (self.shown, self.offline_since) = (Some(list.clone()), None),
             None => drop(self.offline_since.get_or_insert(now)),
         }
     }
@@ -64,7 +69,7 @@ impl Entry {
 impl Inventory {
     fn entry(&mut self, name: &str, now: Instant) -> &mut Entry {
         let awaited = || Entry {
-            lists: HashMap::new(),
+            lists: BTreeMap::new(),
             active: None,
             shown: None,
             offline_since: Some(now),
@@ -82,7 +87,7 @@ impl Inventory {
     }
 
     pub(super) fn endpoint(&self, name: &str) -> Option<Endpoint> {
-        self.resources.get(name)?.active.clone()
+        self.resources.get(name)?.serving().map(|(endpoint, _)| endpoint.clone())
     }
 
     /// When capacity next drops with no event to show it.
@@ -90,10 +95,10 @@ impl Inventory {
         self.resources.values().filter_map(|entry| Some(entry.offline_since? + GRACE)).filter(|&at| at > after).min()
     }
 
-    pub(super) fn set_list(&mut self, name: &str, generation: u64, list: Option<DeviceList>, now: Instant) {
-        let entry = self.entry(name, now);
+    pub(super) fn set_list(&mut self, endpoint: &Endpoint, list: Option<DeviceList>, now: Instant) {
+        let (generation, entry) = (endpoint.generation(), self.entry(endpoint.name(), now));
         match list {
-            Some(list) => entry.lists.insert(generation, Arc::new(list)),
+            Some(list) => entry.lists.insert(generation, (endpoint.clone(), Arc::new(list))),
             None => entry.lists.remove(&generation),
         };
         entry.refresh(now);
@@ -101,14 +106,14 @@ impl Inventory {
 
     pub(super) fn activate(&mut self, endpoint: &Endpoint, now: Instant) {
         let entry = self.entry(endpoint.name(), now);
-        entry.active = Some(endpoint.clone());
+        entry.active = Some(endpoint.generation());
         entry.refresh(now);
     }
 
     /// Does nothing for an instance that a newer one has displaced.
     pub(super) fn deactivate(&mut self, endpoint: &Endpoint, now: Instant) {
         let entry = self.entry(endpoint.name(), now);
-        entry.active.take_if(|active| active.generation() == endpoint.generation());
+        entry.active.take_if(|active| *active == endpoint.generation());
         entry.refresh(now);
     }
 

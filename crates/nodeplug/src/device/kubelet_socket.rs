@@ -13,9 +13,9 @@ use nodeplug_wire::{Listener, SocketFile, is_listening};
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
-use crate::Registry;
 use crate::call::MAX_REPLY;
 use crate::lifecycle::{Info, Verdict};
+use crate::{PluginStatus, Registry, State};
 
 /// As long as the kubelet waits for the endpoint.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -97,8 +97,9 @@ impl Registration for Service {
             endpoint: endpoint.clone(),
             versions: vec![request.version],
         };
-        // A bad request whose socket is there goes on, so that it shows in the registry.
-        if !endpoint.exists() {
+        // A bad request goes on, so that it shows in the registry, unless it has no socket or would displace a good one.
+        let is_serving = |plugin: &PluginStatus| plugin.path() == endpoint && plugin.state() == State::Registered;
+        if !endpoint.exists() || self.registry.snapshot().plugins().iter().any(is_serving) {
             super::connection::check(&info.name, &info.versions)
                 .map_err(|reason| Status::invalid_argument(printable(&reason)))?;
         }

@@ -66,6 +66,10 @@ impl Ledger {
         Self { path: std::path::absolute(&path).unwrap_or(path) }
     }
 
+    pub(super) fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
     pub(super) fn read(&self) -> Result<Content, Error> {
         // Opening a FIFO would hang.
         let is_file = |file: fs::Metadata| {

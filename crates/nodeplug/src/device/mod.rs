@@ -98,9 +98,10 @@ impl Manager {
         lock(&self.0.inventory).allocations.values().map(|allocation| Allocation::clone(allocation)).collect()
     }
 
-    /// Why allocations are refused, if the file cannot be used.
+    /// Why allocations are refused, if the file cannot be used. In that case this reads it again, to notice a repair.
     pub fn warning(&self) -> Option<String> {
-        lock(&self.0.inventory).unreadable.clone()
+        lock(&self.0.inventory).unreadable.then_some(())?;
+        self.absorb(self.0.ledger.read()).err().map(|error| error.to_string())
     }
 
     /// Follows the inventory.

@@ -133,6 +133,12 @@ impl HostBuilder {
             let made = fs::create_dir_all(&root).and_then(|()| std::path::absolute(&root));
             *root = made.map_err(|source| BuildError { path: root.clone(), source })?;
         }
+        let overlaps =
+            |dir: &&PathBuf| self.discovery.roots.iter().any(|root| root.starts_with(dir) || dir.starts_with(root));
+        if let Some(dir) = self.device_plugin_dir.as_ref().filter(overlaps) {
+            let reason = "the sockets in a device plugin directory are cleared, so keep it apart from the registry";
+            return Err(BuildError { path: dir.clone(), source: io::Error::new(io::ErrorKind::InvalidInput, reason) });
+        }
         let legacy_dir = self.discovery.roots.last().filter(|_| has_legacy_dir);
         self.discovery.skipped.extend(legacy_dir.map(|dir| dir.join("kubernetes.io")));
         Ok(Host {

@@ -52,6 +52,10 @@ async fn an_old_instance_does_not_take_the_new_one_with_it() {
     let (node, old) = node_with(Script::device(GPU).devices(1)).await;
     let new = Script::device(GPU).devices(2).serve(node.path("registry/new"));
     expect_counts(&node, [2, 2, 2]).await;
+    let silent = Script::device(GPU).hanging("ListAndWatch").serve(node.path("registry/silent"));
+    node.expect_state("registry/silent", State::Registered).await;
+    expect_counts(&node, [2, 2, 2]).await;
+    silent.uninstall();
     old.uninstall();
     node.expect(&[GPU]).await;
     node.devices.allocate(GPU, "a", 2).await.unwrap();
@@ -155,8 +159,12 @@ async fn an_unusable_file_is_left_alone_until_it_is_moved_away() {
         }
         assert_eq!(fs::read_to_string(node.path("allocations")).unwrap(), content);
         node.rename("allocations", "away");
-        node.devices.allocate(GPU, "a", 1).await.unwrap();
         assert_eq!(node.devices.warning(), None);
+        for _ in 0..2 {
+            node.devices.allocate(GPU, "a", 1).await.unwrap();
+            assert_eq!(Manager::open(node.path("allocations")).allocations().len(), 1);
+            node.rename("allocations", "away");
+        }
     }
 }
 
@@ -194,6 +202,8 @@ async fn kubelet_sock_feeds_the_same_lifecycle() {
     register("v1beta1", "gpu.sock", GPU).await.unwrap();
     node.expect(&[GPU]).await;
     expect_counts(&node, [2, 2, 2]).await;
+    register("v1", "gpu.sock", GPU).await.unwrap_err();
+    node.expect(&[GPU]).await;
     assert_eq!(fake.calls("GetInfo"), 0);
     fake.unlink();
     node.expect(&[]).await;
