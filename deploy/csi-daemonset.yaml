@@ -17,8 +17,11 @@ spec:
           # The registrar calls the driver's Probe, so no livenessprobe sidecar is needed.
           livenessProbe:
             httpGet: {path: /healthz/driver, port: 9809}
-            initialDelaySeconds: 10
             timeoutSeconds: 3
+          startupProbe:
+            httpGet: {path: /healthz/driver, port: 9809}
+            timeoutSeconds: 3
+            failureThreshold: 60
           volumeMounts:
             - {name: endpoint, mountPath: /csi}
             - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}

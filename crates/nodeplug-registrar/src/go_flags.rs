@@ -6,6 +6,8 @@ use std::time::Duration;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Bool,
+    /// A `Bool` that may also be given an empty value.
+    Switch,
     Text,
     Integer,
     /// Decimal, and not negative.
@@ -54,7 +56,8 @@ pub(crate) fn parse(
             "h" | "help" => Stop::Help,
             _ => Stop::Usage(format!("flag provided but not defined: -{name}")),
         })?;
-        let text = inline.or_else(|| if kind == Kind::Bool { Some("true".into()) } else { args.next() });
+        let text = inline
+            .or_else(|| if matches!(kind, Kind::Bool | Kind::Switch) { Some("true".into()) } else { args.next() });
         let text = text.ok_or_else(|| Stop::Usage(format!("flag needs an argument: -{name}")))?;
         let invalid = || Stop::Usage(format!("invalid value {text:?} for flag -{name}: expected {}", kind.example()));
         flags.insert(name.to_owned(), kind.read(&text).ok_or_else(invalid)?);
@@ -65,6 +68,7 @@ pub(crate) fn parse(
 impl Kind {
     fn read(self, text: &str) -> Option<Value> {
         Some(match self {
+            Self::Switch => Self::Bool.read(if text.is_empty() { "true" } else { text })?,
             Self::Bool if ["1", "t", "T", "true", "TRUE", "True"].contains(&text) => Value::Bool(true),
             Self::Bool => ["0", "f", "F", "false", "FALSE", "False"].contains(&text).then_some(Value::Bool(false))?,
             Self::Text => Value::Text(text.into()),
@@ -75,7 +79,9 @@ impl Kind {
                 let is_valid = |item: &str| {
                     item.split_once('=').is_some_and(|(pattern, n)| !pattern.is_empty() && level(n).is_some())
                 };
-                text.split(',').all(|item| item.is_empty() || is_valid(item)).then(|| Value::Text(text.into()))?
+                text.split(',')
+                    .all(|item| item.is_empty() || is_valid(item))
+                    .then(|| Value::Text(text.trim_matches(',').into()))?
             }
             Self::Quantity => Value::Bool(
                 text.trim_end_matches(['k', 'K', 'm', 'M', 'G', 'T', 'P', 'E', 'i']).parse::<f64>().ok()? != 0.0,
@@ -85,7 +91,7 @@ impl Kind {
 
     pub(crate) fn example(self) -> &'static str {
         match self {
-            Self::Bool => "true or false",
+            Self::Bool | Self::Switch => "true or false",
             Self::Text => "text",
             Self::Integer => "a whole number",
             Self::Level => "a number from 0",
@@ -101,7 +107,7 @@ fn split_sign(text: &str) -> (bool, &str) {
 }
 
 fn level(text: &str) -> Option<i64> {
-    text.parse::<i32>().ok().filter(|level| *level >= 0).map(i64::from)
+    text.parse::<i32>().ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_digit())).map(i64::from)
 }
 
 fn integer(text: &str) -> Option<i64> {

@@ -18,12 +18,12 @@ const MEANINGFUL: [(&str, Kind, &str); 10] = [
     ("version", Kind::Bool, "Print the version"),
 ];
 
-const WITHOUT_EFFECT: [(Kind, &[&str]); 6] = [
+const WITHOUT_EFFECT: [(Kind, &[&str]); 7] = [
+    (Kind::Switch, &["automaxprocs"]),
     (
         Kind::Bool,
         &[
             "enable-pprof",
-            "automaxprocs",
             "logtostderr",
             "alsologtostderr",
             "add_dir_header",
@@ -97,6 +97,9 @@ impl Options {
         };
         if let Some(name) = GATED.into_iter().find(|name| is_on(name)) {
             return invalid(&format!("-{name} cannot be turned on; remove it"));
+        }
+        if flags.get("log-flush-frequency") == Some(&Value::Duration(Duration::ZERO)) {
+            return invalid("-log-flush-frequency must be over zero");
         }
         if is_on("version") {
             return Err(Exit::Version);

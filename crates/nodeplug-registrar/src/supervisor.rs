@@ -37,11 +37,20 @@ pub(crate) async fn run(
         let registration = Registration::csi(&name, &options.endpoint);
         let (statuses, called) = (registration.status(), registration.called());
         let mut refusal = None;
+        let refused = async {
+            let reason =
+                lasting_refusal(statuses, |status| drop(standing.send_replace(Some((name.clone(), status))))).await;
+            // A driver that is away is waited for without end.
+            if Driver::connect(&options.driver_socket, options.timeout).await.is_err() {
+                std::future::pending::<()>().await;
+            }
+            reason
+        };
         let until = async {
             tokio::select! {
                 () = shutdown.cancelled() => {}
                 changed = next_change(driver, options, standing) => next = Some(changed),
-                reason = lasting_refusal(statuses, |status| drop(standing.send_replace(Some((name.clone(), status))))) => refusal = Some(reason),
+                reason = refused => refusal = Some(reason),
                 () = warn_of_silence(called, options, standing) => {}
             }
         };
@@ -120,7 +129,8 @@ async fn next_change(mut driver: Driver, options: &Options, standing: &watch::Se
         }
         sleep(RECONNECT_DELAY).await;
         driver = Driver::wait_for(&options.driver_socket, options.timeout).await;
-        if driver.name != name {
+        // A refusal may have been for the driver's absence, so its back-off and its time limit start anew.
+        if driver.name != name || matches!(*standing.borrow(), Some((_, Status::Refused(_)))) {
             return driver;
         }
     }

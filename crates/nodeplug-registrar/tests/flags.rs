@@ -13,6 +13,9 @@ fn exit_statuses_are_upstreams() {
                -automaxprocs -enable-pprof -timeout=2s -csi-address=unix:///x -health-port=1 -http-endpoint=:2";
     for (args, code, text) in [
         (format!("{old} {new} {PROBE}"), 0, ""),
+        (format!("-automaxprocs= -vmodule=, -logging-format=json {PROBE}"), 0, ""),
+        (format!("-log-flush-frequency=0 {PROBE}"), 1, "-log-flush-frequency"),
+        (format!("-v=+5 {PROBE}"), 2, "-v"),
         ("--version".into(), 0, "nodeplug-registrar v"),
         ("-h".into(), 0, "-csi-address"),
         ("--csi_address=x".into(), 2, "not defined: -csi_address"),

@@ -78,12 +78,15 @@ async fn bind_again(old: &SocketFile, tenant: &mut impl Tenant) -> Result<Listen
 }
 
 async fn wait_until_vacant(path: &Path, tenant: &mut impl Tenant) {
+    let mut delay = REPLACEMENT_TIME;
     loop {
-        sleep(REPLACEMENT_TIME).await;
+        sleep(delay).await;
         if !is_listening(path) {
             return;
         }
         tenant.displaced();
+        // If the socket is merely deleted, its last owner is to be the one that binds again.
+        delay = 5 * REPLACEMENT_TIME;
         // A replacement that is killed leaves its file, and only the end of a connection tells.
         if let (Ok(file), Ok(connection)) = (SocketFile::at(path), Connection::dial(path).await) {
             tokio::select! {
