@@ -53,7 +53,7 @@ impl Membership {
                 .context(CouldNotLook("--in-cluster works only in a pod; use --kubeconfig".into()))?,
         };
         let mut publisher =
-            Publisher::new(client(config)?, node_name).context(CouldNotLook("wrong --node-name".into()))?;
+            Publisher::new(client(config).await?, node_name).context(CouldNotLook("wrong --node-name".into()))?;
         if let Some(plugins) = &self.migrated_plugins {
             publisher = publisher.migrated_plugins(plugins.iter().copied());
         }
@@ -97,6 +97,7 @@ impl Access {
                     .context(CouldNotLook("found no cluster; pass --kubeconfig".into()))?,
             },
         })
+        .await
     }
 }
 
@@ -139,7 +140,10 @@ async fn from_file(file: &Path, context: Option<String>) -> anyhow::Result<Confi
     config.await.with_context(|| CouldNotLook(format!("cannot use the kubeconfig {}", file.display())))
 }
 
-fn client(mut config: Config) -> anyhow::Result<Client> {
+async fn client(mut config: Config) -> anyhow::Result<Client> {
     config.connect_timeout = Some(Duration::from_secs(5));
-    Client::try_from(config).context(CouldNotLook("cannot use the cluster's credentials".into()))
+    // This runs the kubeconfig's credential helper, which may take any time.
+    tokio::task::spawn_blocking(|| Client::try_from(config))
+        .await?
+        .context(CouldNotLook("cannot use the cluster's credentials".into()))
 }

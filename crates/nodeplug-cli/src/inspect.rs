@@ -17,6 +17,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use rustix::io::Errno;
 use tonic::{Code, Response, Status};
 
+/// The kubelet's own.
+pub(crate) const GET_INFO_DEADLINE: Duration = Duration::from_secs(1);
 const MAX_REPLY: usize = 64 << 10;
 /// What gRPC-Go leaves unescaped in an authority.
 const ESCAPED: &AsciiSet =

@@ -88,7 +88,7 @@ fn main() -> ExitCode {
     let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
         let result = runtime.block_on(dispatch(cli));
         // A scan that is stuck on a dead disk must not hold up the exit.
-        runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+        runtime.shutdown_timeout(std::time::Duration::from_millis(300));
         result
     });
     result.unwrap_or_else(|error| Err(error.into())).unwrap_or_else(|error| exit::report(&error).into())

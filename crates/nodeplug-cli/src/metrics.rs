@@ -62,6 +62,8 @@ fn encode(agent: &Agent) -> Result<String, fmt::Error> {
     }
     metrics.register("watches", "inotify watches held", ConstGauge::new(counts.watches() as i64));
     metrics.register("warnings", "Warnings that status shows", ConstGauge::new(agent.warnings(&snapshot).len() as i64));
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    metrics.register("tasks", "Tasks of the async runtime", ConstGauge::new(tasks as i64));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &metrics)?;
     Ok(text)

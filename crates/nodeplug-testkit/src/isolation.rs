@@ -41,6 +41,11 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
+/// One of this project's programs, from the build that an example belongs to.
+pub fn own_program(name: &str) -> PathBuf {
+    env::current_exe().unwrap().parent().unwrap().with_file_name(name)
+}
+
 /// A program that this project neither builds nor ships.
 pub fn outside_program(name: &str) -> Command {
     let dir = env::var_os("NODEPLUG_TEST_PROGRAMS").expect("set NODEPLUG_TEST_PROGRAMS; see docs/testing.md");

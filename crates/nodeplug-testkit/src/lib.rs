@@ -6,6 +6,7 @@ pub mod lab;
 mod plugin;
 mod process;
 mod services;
+pub mod usage;
 mod wait;
 
 pub use plugin::{Fake, Script};

@@ -32,6 +32,7 @@ pub struct Script {
     pub failing: BTreeMap<&'static str, Status>,
     /// The methods called so far.
     pub calls: Vec<&'static str>,
+    pub first_notice_at: Option<std::time::Instant>,
     pub notices: Vec<registration::RegistrationStatus>,
 }
 

@@ -39,7 +39,10 @@ impl Registration for Service {
         &self,
         request: Request<registration::RegistrationStatus>,
     ) -> Result<Response<registration::RegistrationStatusResponse>> {
-        self.0.send_modify(|script| script.notices.push(request.into_inner()));
+        self.0.send_modify(|script| {
+            script.first_notice_at.get_or_insert_with(std::time::Instant::now);
+            script.notices.push(request.into_inner());
+        });
         self.answer("NotifyRegistrationStatus", |_| Default::default()).await
     }
 }

@@ -18,6 +18,10 @@
 //! # }
 //! ```
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+mod readme {}
+
 mod backoff;
 mod call;
 pub mod csi;

@@ -66,6 +66,10 @@ impl Plugin {
         Duration::from_secs(5_u64.saturating_mul(3_u64.saturating_pow(failures)).min(120))
     }
 
+    pub(crate) fn disconnect_endpoint(&self) {
+        self.endpoint.disconnect();
+    }
+
     pub(crate) fn is_retry(&self) -> bool {
         self.attempt > 0
     }

@@ -12,9 +12,7 @@ use tokio::time::Instant;
 use super::Outcome::{Fail, Pass, Warn};
 use super::stage::{Contact, Stage};
 use super::{Report, Verdict, judge};
-use crate::inspect::{self, FaultKind};
-
-const GET_INFO_DEADLINE: Duration = Duration::from_secs(1);
+use crate::inspect::{self, FaultKind, GET_INFO_DEADLINE};
 
 /// Gives the contact if a kubelet would have registered the plugin.
 pub(super) async fn run(stage: &mut Stage<'_>, report: &mut Report) -> anyhow::Result<Option<Contact>> {
@@ -25,7 +23,7 @@ pub(super) async fn run(stage: &mut Stage<'_>, report: &mut Report) -> anyhow::R
         .map(|contact| if contact.announced { "through kubelet.sock" } else { "through plugins_registry" });
     report.record(
         "registers",
-        "The kubelet looks only in {root}/plugins_registry, and listens on {root}/device-plugins/kubelet.sock.",
+        "A plugin has to keep running, with a socket in {root}/plugins_registry or a call to {root}/device-plugins/kubelet.sock once it serves.",
         judge(Fail, way),
     );
     let Ok(mut contact) = contact else {

@@ -12,7 +12,7 @@ use super::{Report, Verdict, judge};
 use crate::inspect;
 
 /// For what a plugin need not do, so that one which does not is not waited on for long.
-const COURTESY: Duration = Duration::from_secs(3);
+const COURTESY: Duration = Duration::from_secs(2);
 const EXIT_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
@@ -73,7 +73,7 @@ pub(super) async fn run(stage: &mut Stage<'_>, contact: Contact, report: &mut Re
 async fn play(stage: &mut Stage<'_>, event: Event, mut contact: Contact) -> anyhow::Result<(Verdict, Option<Contact>)> {
     // Many device plugins look at their socket only every few seconds.
     let courtesy = stage.patience.min(if contact.announced && matches!(event, Event::DeletedSocket) {
-        3 * COURTESY
+        5 * COURTESY
     } else {
         COURTESY
     });
@@ -129,7 +129,7 @@ async fn register(stage: &mut Stage<'_>, wait: Duration) -> Result<Contact, Stri
     if contact.is_device_plugin() {
         let _ = contact.open_stream(COURTESY).await;
     }
-    let _ = tokio::time::timeout(COURTESY / 3, contact.confirm()).await;
+    let _ = tokio::time::timeout(COURTESY / 2, contact.confirm()).await;
     Ok(contact)
 }
 

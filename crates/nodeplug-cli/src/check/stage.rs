@@ -81,7 +81,7 @@ pub(super) struct Stage<'a> {
     pub(super) last_words: Vec<String>,
     /// The registration sockets that this kubelet has dealt with.
     seen: HashSet<FileId>,
-    announcements: mpsc::Receiver<RegisterRequest>,
+    announcements: mpsc::Receiver<Result<Contact, String>>,
     kubelet_socket: Option<AbortOnDropHandle<()>>,
 }
 
@@ -120,8 +120,12 @@ impl<'a> Stage<'a> {
         self.seen.clear();
         sockets_below(&self.root.device_plugins).iter().for_each(|socket| drop(fs::remove_file(socket)));
         let (announce, announcements) = mpsc::channel(16);
-        let serving = Listener::bind(self.root.device_plugins.join(KUBELET_SOCKET))?
-            .serve(RegistrationServer::new(Service(announce)));
+        let serving =
+            Listener::bind(self.root.device_plugins.join(KUBELET_SOCKET))?.serve(RegistrationServer::new(Service {
+                announce,
+                dir: self.root.device_plugins.clone(),
+                patience: self.patience,
+            }));
         self.kubelet_socket = Some(AbortOnDropHandle::new(tokio::spawn(async { match serving.await {} })));
         self.announcements = announcements;
         Ok(())
@@ -144,16 +148,10 @@ impl<'a> Stage<'a> {
         let deadline = Instant::now() + wait;
         let mut obstacle = format!("it did not register within {wait:?}");
         while Instant::now() < deadline {
-            if let Ok(request) = self.announcements.try_recv() {
-                let info = PluginInfo {
-                    r#type: DEVICE_PLUGIN.into(),
-                    name: request.resource_name,
-                    endpoint: String::new(),
-                    supported_versions: vec![request.version],
-                };
-                // The kubelet joins even an absolute endpoint to its directory.
-                let socket = self.root.device_plugins.join(request.endpoint.trim_start_matches('/'));
-                return Ok(Contact { socket, info, announced: true, stream: None });
+            match self.announcements.try_recv() {
+                Ok(Ok(contact)) => return Ok(contact),
+                Ok(Err(refusal)) => obstacle = refusal,
+                Err(_) => {}
             }
             for socket in sockets_below(&self.root.registry()) {
                 let Some(file) = FileId::at(&socket).ok().filter(|file| !self.seen.contains(file)) else { continue };
@@ -197,12 +195,41 @@ fn sockets_below(dir: &Path) -> Vec<PathBuf> {
     entries.flat_map(below).collect()
 }
 
-struct Service(mpsc::Sender<RegisterRequest>);
+struct Service {
+    announce: mpsc::Sender<Result<Contact, String>>,
+    dir: PathBuf,
+    patience: Duration,
+}
 
 #[tonic::async_trait]
 impl Registration for Service {
+    /// As the real one, it answers only once the endpoint has.
     async fn register(&self, request: Request<RegisterRequest>) -> tonic::Result<Response<Empty>> {
-        self.0.try_send(request.into_inner()).map_err(|_| Status::resource_exhausted("too many calls"))?;
+        let request = request.into_inner();
+        // The kubelet joins even an absolute endpoint to its directory.
+        let socket = self.dir.join(request.endpoint.trim_start_matches('/'));
+        let too_early = format!("it called Register while nothing served {}", socket.display());
+        let deadline = Instant::now() + self.patience;
+        while inspect::ask_endpoint(DEVICE_PLUGIN, &socket, None, self.patience)
+            .await
+            .is_err_and(|fault| fault.kind != FaultKind::Failed)
+        {
+            if Instant::now() >= deadline {
+                return Err(Status::unknown(too_early));
+            }
+            if self.announce.capacity() == self.announce.max_capacity() {
+                let _ = self.announce.try_send(Err(too_early.clone()));
+            }
+            sleep(POLL).await;
+        }
+        let info = PluginInfo {
+            r#type: DEVICE_PLUGIN.into(),
+            name: request.resource_name,
+            endpoint: String::new(),
+            supported_versions: vec![request.version],
+        };
+        let contact = Contact { socket, info, announced: true, stream: None };
+        self.announce.try_send(Ok(contact)).map_err(|_| Status::resource_exhausted("too many calls"))?;
         Ok(Response::new(Empty {}))
     }
 }

@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
 use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::check::{self, Outcome, Report};
 use crate::exit::CouldNotLook;
@@ -24,6 +25,11 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCode> {
     let interrupted = nodeplug_wire::signals::termination()?;
+    // Closing the terminal must not leave the plugin behind either.
+    for kind in [SignalKind::hangup(), SignalKind::quit()] {
+        let (mut signal, interrupted) = (signal(kind)?, interrupted.clone());
+        tokio::spawn(async move { signal.recv().await.map(|()| interrupted.cancel()) });
+    }
     let temporary =
         tempfile::TempDir::with_prefix("check").context(CouldNotLook("cannot make a temporary directory".into()))?;
     dirs.root_dir.get_or_insert_with(|| temporary.path().to_owned());

@@ -7,7 +7,7 @@ use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, PluginInfo};
 use nodeplug_wire::{MAX_SOCKET_PATH, rules};
 
 use super::{CALL_DEADLINE, Node, Report};
-use crate::inspect::{self, Fault, FaultKind};
+use crate::inspect::{self, Fault, FaultKind, GET_INFO_DEADLINE};
 
 const RESTART: &str = "Read the plugin's log, and restart its pod.";
 const CORRECT: &str = "Correct what the plugin reports, or upgrade it.";
@@ -24,7 +24,7 @@ pub(super) struct Plugin {
 
 pub(super) async fn examine(node: &Node, socket: PathBuf, report: &mut Report) -> Option<Plugin> {
     let (real, subject) = (node.reach(&socket), socket.display());
-    let info = inspect::get_info(&real, None, CALL_DEADLINE)
+    let info = inspect::get_info(&real, None, GET_INFO_DEADLINE)
         .await
         .map_err(|fault| report_silence(&socket, &fault, report))
         .ok()?;

@@ -51,7 +51,7 @@ impl Published {
         {
             self.compare_driver(name, info, entries.iter().find(|entry| entry.name == *name), report);
         }
-        let saw_all = !report.locked_out;
+        let saw_all = !report.locked_out && report.findings.iter().all(|finding| finding.code != "mount-in-registry");
         let is_here =
             |name: &str| plugins.iter().any(|plugin| plugin.info.r#type == CSI_PLUGIN && plugin.info.name == name);
         for entry in entries.iter().filter(|entry| saw_all && !is_here(&entry.name)) {

@@ -33,6 +33,9 @@ pub(crate) fn render(report: &Report) -> String {
     for skipped in report.skipped.iter().take(SHOWN_OF_A_KIND) {
         text += &paragraph(&paint(QUIET, "skipped: "), &format!("{}: {}", skipped.subject, skipped.reason));
     }
+    if report.skipped.len() > SHOWN_OF_A_KIND {
+        text += &format!("and {} more skipped, which -o json lists\n", report.skipped.len() - SHOWN_OF_A_KIND);
+    }
     let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
     let verdict = match report.findings.len() {
         0 => paint(if report.locked_out { WARN } else { GOOD }, "No problem found"),

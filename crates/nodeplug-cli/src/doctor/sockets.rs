@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
+use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::node::{REGISTRY, USUAL_ROOTS};
 use super::plugin::{self, Plugin};
 use super::{CALL_DEADLINE, DEADLINE, Node, Report};
-use crate::inspect;
+use crate::inspect::{self, FaultKind};
 
 const MAX_DEPTH: usize = 8;
 const MAX_ENTRIES: usize = 100_000;
@@ -23,6 +24,7 @@ enum Place {
     Registry,
     DevicePlugins,
     Unwatched,
+    UnwatchedDevicePlugins,
 }
 
 enum Found {
@@ -56,6 +58,7 @@ pub(super) async fn examine(node: &Arc<Node>) -> (Report, Vec<Plugin>) {
     }
     if !probes.is_empty() {
         report.skip(format!("{} sockets", probes.len()), "there was no time left for them");
+        report.locked_out = true;
     }
     let registry = node.root.join(REGISTRY);
     // A plugin may well serve the same API on its endpoint too.
@@ -77,8 +80,20 @@ async fn probe(node: Arc<Node>, place: Place, socket: PathBuf) -> Found {
         Place::Registry => plugin::examine(&node, socket, &mut report).await,
         Place::DevicePlugins => plugin::examine_device_socket(&node, socket, &mut report).await,
         Place::Unwatched => {
-            let info = inspect::get_info(&node.reach(&socket), None, CALL_DEADLINE).await;
-            return info.map_or(Found::Nothing, |info| Found::Unwatched(socket, info.name));
+            match inspect::get_info(&node.reach(&socket), None, CALL_DEADLINE).await {
+                Ok(info) => return Found::Unwatched(socket, info.name),
+                Err(fault) if fault.kind == FaultKind::CannotLook => report.skip(socket.display(), fault),
+                Err(_) => {}
+            }
+            None
+        }
+        Place::UnwatchedDevicePlugins => {
+            if inspect::ask_endpoint(DEVICE_PLUGIN, &node.reach(&socket), None, CALL_DEADLINE).await.is_ok() {
+                let dir = node.device_plugins.display();
+                let message = format!("a device plugin waits here, but the kubelet listens in {dir} whatever its root");
+                report.error("unwatched-directory", socket.display(), message, format!("Mount {dir} into the plugin."));
+            }
+            None
         }
     };
     Found::Watched(report.into(), plugin)
@@ -110,6 +125,7 @@ fn list(node: &Node) -> (Report, Vec<(Place, PathBuf)>) {
     let real = node.reach(&registry);
     for inside in mounts.iter().filter_map(|mount| mount.strip_prefix(&real).ok()).filter(|inside| *inside != "") {
         let message = "the kubelet watches every directory in this mount, which can use up the node's inotify watches";
+        report.skip(registry.join(inside).display(), "a mount is never entered");
         report.warning(
             "mount-in-registry",
             registry.join(inside).display(),
@@ -119,8 +135,10 @@ fn list(node: &Node) -> (Report, Vec<(Place, PathBuf)>) {
     }
 
     let roots = USUAL_ROOTS.iter().map(Path::new).chain([node.root.as_path()]);
-    let unwatched =
-        roots.flat_map(|root| [root.join(REGISTRY), root.join("plugins")]).map(|dir| (Place::Unwatched, dir));
+    let unwatched = roots.flat_map(|root| {
+        [(Place::Unwatched, REGISTRY), (Place::Unwatched, "plugins"), (Place::UnwatchedDevicePlugins, "device-plugins")]
+            .map(|(place, dir)| (place, root.join(dir)))
+    });
     let mut seen = HashSet::new();
     let mut sockets = Vec::new();
     for (place, dir) in

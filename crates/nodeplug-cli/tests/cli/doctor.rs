@@ -40,7 +40,13 @@ fn set(lines: &[&str]) -> BTreeSet<String> {
 /// A node's file system under a host root, whose kubelet root is behind an absolute symlink.
 fn mounted_node() -> (Root, Root, String) {
     let host = Root::new();
-    for dir in ["data/kubelet/plugins_registry", "data/kubelet/plugins", "var/lib/k0s", "proc/1"] {
+    for dir in [
+        "data/kubelet/plugins_registry",
+        "data/kubelet/plugins",
+        "data/kubelet/device-plugins",
+        "var/lib/k0s",
+        "proc/1",
+    ] {
         fs::create_dir_all(host.path(dir)).unwrap();
     }
     symlink("/data/kubelet", host.path("var/lib/k0s/kubelet")).unwrap();
@@ -62,6 +68,7 @@ fn each_fault_on_disk_has_its_code_and_nothing_is_told() {
     let long = "x".repeat(90);
     let scripts = [
         ("../plugins/legacy", Script::csi("legacy")),
+        ("../device-plugins/misplaced", Script::device("example.com/misplaced")),
         ("hangs", Script::csi("a").hanging("GetInfo")),
         ("slow-node", Script::csi("b").hanging("NodeGetInfo")),
         ("other-api", Script::csi("c").failing("GetInfo", Status::unimplemented(""))),
@@ -83,6 +90,7 @@ fn each_fault_on_disk_has_its_code_and_nothing_is_told() {
 
     let expected = set(&[
         "error unwatched-directory legacy",
+        "error unwatched-directory misplaced",
         "error stale-socket stale",
         "error plugin-hangs hangs",
         "error plugin-hangs slow-node",

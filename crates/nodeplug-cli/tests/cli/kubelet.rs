@@ -106,6 +106,6 @@ fn the_registrar_heals_a_refusal_and_publishes_a_changed_driver() {
 
         let _driver = root.serve("../csi.sock", script().node_id("new").max_volumes(3));
         eventually("the entry is new", || lab::csinode()["spec"]["drivers"][0]["allocatable"]["count"] == 3);
-        lab::kubectl(&format!("create -f {}", repository().join("deploy/csi-daemonset.yaml").display()));
+        lab::kubectl(&format!("create -f {}", repository().join("deploy").display()));
     });
 }

@@ -96,6 +96,9 @@ fn the_verdicts_on_upstreams_registrar_hold_against_the_kubelet() {
         lab::control("stop-kubelet");
         lab::control("start-kubelet");
         eventually("it survives a restart", || old.log().matches("plugin_registered:true").count() == 2);
+        old.kill();
+        let mut old = registrar(&root, &socket);
+        old.wait_for_log("plugin_registered:true");
         let mut new = registrar(&root, &socket);
         new.wait_for_log("plugin_registered:true");
         old.terminate();
@@ -131,5 +134,12 @@ fn the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet() {
         eventually("it comes back after a deleted socket", || registrations() > before);
         plugin.terminate();
         assert_eq!(sockets().count(), 0);
+
+        for _ in 0..2 {
+            lab::expect_allocatable(NULL_DEVICES, "0");
+            let mut plugin = generic_device_plugin(&root);
+            lab::expect_allocatable(NULL_DEVICES, "3");
+            plugin.kill();
+        }
     });
 }

@@ -141,6 +141,18 @@ fn the_descriptor_limit_is_raised() {
 }
 
 #[test]
+fn a_lack_of_descriptors_only_slows_it_down() {
+    let root = Root::new();
+    fs::create_dir(root.path("plugins_registry")).unwrap();
+    let mut fakes: Vec<_> = (0..150).map(|n| root.serve(&n.to_string(), Script::dra(&format!("d{n}")))).collect();
+    let script = r#"ulimit -n 64; exec "$0" run --root-dir "$1""#;
+    let _host = Process::spawn(Command::new("sh").args(["-c", script, NODEPLUG]).arg(root.path("")));
+    eventually("all are registered", || fakes.iter().all(|fake| fake.verdicts() == [true]));
+    fakes.truncate(149);
+    root.expect("d149", "unreachable");
+}
+
+#[test]
 fn version_and_completions_are_printed() {
     let root = Root::new();
     assert_eq!(root.run("--version").ok().stdout, format!("nodeplug {}\n", env!("CARGO_PKG_VERSION")));

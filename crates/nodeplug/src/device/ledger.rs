@@ -34,7 +34,7 @@ impl Content {
     }
 
     /// The error continues a sentence that starts with the file's name.
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, String> {
         let damaged = |reason: &dyn std::fmt::Display| format!("is damaged ({reason}). Restore it");
         match serde_json::from_slice::<Header>(bytes).map_err(|error| damaged(&error))?.version {
             VERSION => {}

@@ -27,6 +27,7 @@ pub(super) struct Inventory {
     /// A socket that is bound again within one tick of the clock can get the same inode number and birth time.
     /// Holding the young ones open keeps their numbers taken.
     pins: VecDeque<(Instant, File)>,
+    max_pins: usize,
     pub(super) changes: Vec<Change>,
     pub(super) overfull: bool,
 }
@@ -34,7 +35,16 @@ pub(super) struct Inventory {
 impl Inventory {
     pub(super) fn new(target: Target, capacity: usize) -> Self {
         let (known, links, pins, changes) = Default::default();
-        Self { target, capacity, known, links, pins, changes, overfull: false }
+        Self {
+            target,
+            capacity,
+            known,
+            links,
+            pins,
+            max_pins: MAX_PINS.min(crate::sync::descriptor_limit() / 16),
+            changes,
+            overfull: false,
+        }
     }
 
     pub(super) fn has_links(&self) -> bool {
@@ -113,7 +123,7 @@ impl Inventory {
     }
 
     fn pin(&mut self, path: &Path) {
-        if self.pins.len() == MAX_PINS {
+        if self.pins.len() >= self.max_pins {
             self.pins.pop_front();
         }
         let opened = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());

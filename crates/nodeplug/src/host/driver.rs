@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt};
 use nodeplug_wire::FileId;
 use nodeplug_wire::text::with_causes;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -22,7 +22,7 @@ use crate::discovery::{self, Change, Config, Report, Stamp};
 use crate::lifecycle::{Action, Failure, Generation, Info, Lifecycle, Outcome, Verdict};
 use crate::plugin::Link;
 use crate::registry::Writer;
-use crate::sync::sleep_until;
+use crate::sync::{descriptor_limit, sleep_until};
 use crate::{HandlerError, Plugin, PluginStatus};
 
 /// The device plugin directory is flat in practice.
@@ -35,6 +35,8 @@ pub(super) struct Driver {
     slots: HashMap<Generation, Slot>,
     /// The sockets of announced plugins. No other socket in their directory is a plugin.
     announced: HashMap<PathBuf, FileId>,
+    /// For idle connections. The rest of the process's limit is left for handshakes, and for the program around us.
+    descriptors: Arc<Semaphore>,
     jobs: JoinSet<(Generation, Option<Done>)>,
 }
 
@@ -60,8 +62,18 @@ type Job = BoxFuture<'static, Option<Done>>;
 
 impl Driver {
     pub(super) fn new(handlers: Handlers, writer: Writer) -> Self {
+        let limit = descriptor_limit();
+        let descriptors = Arc::new(Semaphore::new(limit - (limit / 4 * 3).min(512)));
         let lifecycle = Lifecycle::new(fastrand::Rng::new());
-        Self { lifecycle, handlers, writer, slots: HashMap::new(), announced: HashMap::new(), jobs: JoinSet::new() }
+        Self {
+            lifecycle,
+            handlers,
+            writer,
+            slots: HashMap::new(),
+            announced: HashMap::new(),
+            descriptors,
+            jobs: JoinSet::new(),
+        }
     }
 
     pub(super) async fn run(mut self, config: Config, device_plugin_dir: Option<PathBuf>) {
@@ -160,6 +172,7 @@ impl Driver {
     fn job(&mut self, id: Generation, action: Action) -> Option<Job> {
         let slot = self.slots.get_mut(&id)?;
         let (socket, endpoint, cancel) = (slot.socket.clone(), slot.endpoint.clone(), slot.cancel.clone());
+        let descriptors = self.descriptors.clone();
         Some(match action {
             Action::Identify if let Some(announced) = &slot.announced => {
                 Box::pin(std::future::ready(Some((Outcome::Identified(Ok(announced.info.clone())), None))))
@@ -201,7 +214,7 @@ impl Driver {
                 Some((Outcome::Notified(handshake::notify(&socket, verdict).await.map_err(failure)), None))
             }),
             Action::Monitor => cancellable(cancel, async move {
-                let ended = handshake::monitor(&socket, endpoint.as_ref()).await;
+                let ended = handshake::monitor(&socket, endpoint.as_ref(), &descriptors).await;
                 ended.map_or_else(|error| Outcome::Revoked(failure(error)), |()| Outcome::Disconnected)
             }),
             Action::Probe => cancellable(cancel, async move {

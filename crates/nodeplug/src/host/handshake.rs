@@ -5,6 +5,8 @@ use std::time::Duration;
 use nodeplug_wire::Connection;
 use nodeplug_wire::proto::registration::registration_client::RegistrationClient;
 use nodeplug_wire::proto::registration::{InfoRequest, RegistrationStatus};
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
 
 use crate::call::{MAX_REPLY, call};
 use crate::lifecycle::{Cause, Info, Verdict};
@@ -14,6 +16,7 @@ use crate::{HandlerError, Plugin};
 /// Twice the kubelet's, since thousands of handshakes may share one core.
 const GET_INFO_DEADLINE: Duration = Duration::from_secs(2);
 const NOTIFY_DEADLINE: Duration = Duration::from_secs(5);
+const POLL_PERIOD: Duration = Duration::from_secs(2);
 
 async fn client(socket: &Link) -> Result<RegistrationClient<Connection>, HandlerError> {
     Ok(RegistrationClient::new(socket.connect().await?).max_decoding_message_size(MAX_REPLY))
@@ -51,11 +54,27 @@ pub(super) async fn probe(socket: &Link, endpoint: Option<&Plugin>) -> Result<Ve
 
 /// Returns when either connection ends, or with an error when the handler gives the plugin up. Holding the
 /// connections costs no wake-up.
-pub(super) async fn monitor(socket: &Link, endpoint: Option<&Plugin>) -> Result<(), HandlerError> {
+///
+/// Where `descriptors` has none to spare for them, it closes them and returns after a while, which leads to a probe.
+pub(super) async fn monitor(
+    socket: &Link,
+    endpoint: Option<&Plugin>,
+    descriptors: &Semaphore,
+) -> Result<(), HandlerError> {
+    let needed = 1 + u32::from(endpoint.is_some_and(|plugin| plugin.endpoint() != socket.path()));
+    let held = descriptors.try_acquire_many(needed);
+    let poll = async {
+        // The plugin's notice goes over the same connection first.
+        sleep(POLL_PERIOD / 50).await;
+        socket.disconnect();
+        endpoint.inspect(|plugin| plugin.disconnect_endpoint());
+        sleep(POLL_PERIOD).await;
+    };
     tokio::select! {
         biased;
         Some(error) = async { Some(endpoint?.failed().await) } => Err(error),
-        () = disconnection(socket, endpoint) => Ok(()),
+        () = disconnection(socket, endpoint), if held.is_ok() => Ok(()),
+        () = poll, if held.is_err() => Ok(()),
     }
 }
 

@@ -1,0 +1,54 @@
+//! The benchmark, which `scripts/bench` runs inside the lab. It prints a Markdown table.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark")]
+
+mod hosts;
+mod library;
+mod migration;
+mod registrar;
+mod table;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+#[derive(Parser)]
+struct Args {
+    /// Upstream's node-driver-registrar
+    #[arg(long)]
+    registrar: Option<PathBuf>,
+    /// Where to write a chart of the times that have a ratio
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// Serve a thousand plugins with this path as their prefix, as a child of the benchmark
+    #[arg(long, hide = true)]
+    crowd: Option<String>,
+    #[arg(default_values = ["hosts", "library", "registrar", "migration"])]
+    parts: Vec<String>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let args = Args::parse();
+    if let Some(prefix) = args.crowd {
+        return hosts::crowd(&prefix).await;
+    }
+    let wanted = |part: &str| args.parts.iter().any(|wanted| wanted == part);
+    let mut table = table::Table::new();
+    if wanted("hosts") {
+        hosts::compare(&mut table).await;
+    } else {
+        nodeplug_testkit::lab::control("stop-kubelet");
+    }
+    if wanted("library") {
+        library::measure(&mut table).await;
+    }
+    if wanted("registrar") {
+        registrar::compare(args.registrar, &mut table);
+    }
+    if wanted("migration") {
+        migration::compare(&mut table).await;
+    }
+    if let Some(file) = args.chart {
+        std::fs::write(file, table.chart()).unwrap();
+    }
+}

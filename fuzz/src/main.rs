@@ -1,0 +1,91 @@
+//! The parsers are private, so their files are compiled in here. `FUZZ_TARGET` picks one.
+#![no_main]
+#![allow(dead_code)]
+
+#[path = "../../crates/nodeplug/src/device/allocation.rs"]
+mod allocation;
+#[path = "../../crates/nodeplug/src/device/error.rs"]
+mod error;
+#[path = "../../crates/nodeplug-wire/src/authority/frames.rs"]
+mod frames;
+#[path = "../../crates/nodeplug-registrar/src/go_flags.rs"]
+mod go_flags;
+#[path = "../../crates/nodeplug-wire/src/authority/hpack.rs"]
+mod hpack;
+#[path = "../../crates/nodeplug/src/device/ledger.rs"]
+mod ledger;
+#[path = "../../crates/nodeplug/src/flex/options.rs"]
+mod options;
+#[path = "../../crates/nodeplug/src/flex/redact.rs"]
+mod redact;
+#[path = "../../crates/nodeplug-registrar/src/options.rs"]
+mod registrar_options;
+#[path = "../../crates/nodeplug/src/flex/reply.rs"]
+mod reply;
+
+/// What `reply` needs of the module that runs drivers.
+mod process {
+    pub(crate) const MAX_OUTPUT: usize = 1 << 20;
+
+    pub(crate) struct Output {
+        pub(crate) status: std::process::ExitStatus,
+        pub(crate) stdout: Vec<u8>,
+        pub(crate) stderr: Vec<u8>,
+    }
+}
+
+use std::sync::LazyLock;
+
+use allocation::Allocation;
+use error::Error;
+
+static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
+    Ok("authority") => authority,
+    Ok("flags") => flags,
+    Ok("reply") => reply,
+    Ok("ledger") => ledger,
+    other => panic!("FUZZ_TARGET is {other:?}"),
+});
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| TARGET(data));
+
+/// How reads are split makes no difference, and rewriting twice is the same as once.
+fn authority(data: &[u8]) {
+    let rewrite = |input: &[u8], read_size: usize| {
+        let mut rewriter = frames::Rewriter::new("localhost");
+        input.chunks(read_size).try_for_each(|chunk| rewriter.feed(chunk)).ok()?;
+        Some(Vec::from_iter(rewriter.take_output(usize::MAX)))
+    };
+    let input = [&[0; 24], data].concat();
+    let whole = rewrite(&input, usize::MAX);
+    assert_eq!(whole, rewrite(&input, 1 + data.len() % 13));
+    if let Some(once) = whole {
+        assert_eq!(rewrite(&once, usize::MAX), Some(once));
+    }
+}
+
+fn flags(data: &[u8]) {
+    if let Ok(options) = registrar_options::Options::parse(String::from_utf8_lossy(data).lines().map(Into::into)) {
+        assert!(!options.timeout.is_zero() && !options.endpoint.is_empty());
+    }
+}
+
+/// Whatever is shown is safe to print.
+fn reply(data: &[u8]) {
+    let mut parts = data.split(|&byte| byte == b'\t').map(<[u8]>::to_vec);
+    let [stdout, stderr, argument] = [(); 3].map(|()| parts.next().unwrap_or_default());
+    let secrets = redact::Secrets::in_arguments(&[String::from_utf8_lossy(&argument).into_owned().into()]);
+    let shown = match reply::Reply::parse(&process::Output { status: Default::default(), stdout, stderr }, &secrets) {
+        Ok(reply) => reply.noise().unwrap_or_default().into(),
+        Err(reason) => reason,
+    };
+    assert!(!shown.contains(char::is_control), "{shown:?}");
+}
+
+/// What is accepted survives being written again.
+fn ledger(data: &[u8]) {
+    if let Ok(content) = ledger::Content::parse(data) {
+        let again = ledger::Content::parse(&serde_json::to_vec(&content).unwrap()).unwrap();
+        assert_eq!((content.resources, content.allocations), (again.resources, again.allocations));
+    }
+}
