@@ -51,6 +51,7 @@ impl Listener {
     }
 
     /// Accepts a connection as it is, for protocols other than gRPC. Dropping the future loses no connection.
+    #[doc(hidden)]
     pub async fn accept_raw(&self) -> UnixStream {
         loop {
             match self.socket.accept().await {

@@ -15,6 +15,7 @@ pub mod registration {
     const PROBE_HEADER: &str = "nodeplug-probe";
 
     /// A `GetInfo` from a health check or a diagnosis, which a plugin should not take for a call from its host.
+    #[doc(hidden)]
     pub fn probe_request() -> tonic::Request<InfoRequest> {
         let mut request = tonic::Request::new(InfoRequest {});
         request.metadata_mut().insert(PROBE_HEADER, 1.into());
@@ -22,6 +23,7 @@ pub mod registration {
     }
 
     /// Whether a request came from [`probe_request`].
+    #[doc(hidden)]
     pub fn is_probe(request: &tonic::Request<InfoRequest>) -> bool {
         request.metadata().contains_key(PROBE_HEADER)
     }

@@ -24,6 +24,7 @@ impl SocketFile {
     }
 
     /// The file that is at `path` now.
+    #[doc(hidden)]
     pub fn at(path: impl Into<PathBuf>) -> io::Result<Self> {
         let path = path.into();
         Ok(Self { id: FileId::at(&path)?, path })

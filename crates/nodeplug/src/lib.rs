@@ -3,6 +3,8 @@
 //! A plugin puts a Unix socket into a directory. A [`Host`] finds it, shakes hands, gives it to the [`Handler`] for
 //! its type, and lets it go when the socket goes. The [`Registry`] shows what is there, and what changes.
 //!
+//! [`csi`], [`device`] and [`dra`] have the built-in handlers, and [`flex`] the drivers that are executables.
+//!
 //! ```no_run
 //! use nodeplug::{Host, csi};
 //!

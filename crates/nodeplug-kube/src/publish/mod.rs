@@ -20,7 +20,7 @@ use std::time::Duration;
 pub use csi_handler::CsiHandler;
 use desired::Shared;
 use nodeplug::{Registry, csi, device};
-use nodeplug_wire::names::{InvalidName, check_node_name};
+use nodeplug_wire::names::check_node_name;
 use reconciler::Reconciler;
 
 use crate::migration::InTreePlugin;
@@ -53,7 +53,7 @@ struct Settings {
 impl Publisher {
     /// A publisher for the node of this name. It makes no request until it runs.
     pub fn new(client: kube::Client, node_name: &str) -> Result<Self, Error> {
-        check_node_name(node_name)?;
+        check_node_name(node_name).map_err(|error| Error::NodeName(error.to_string()))?;
         let settings = Settings {
             resync_period: Duration::from_secs(60),
             orphan_grace: Duration::from_secs(120),
@@ -166,8 +166,8 @@ impl Health {
 #[non_exhaustive]
 pub enum Error {
     /// No Node can have this name.
-    #[error(transparent)]
-    NodeName(#[from] InvalidName),
+    #[error("{0}")]
+    NodeName(String),
     /// The node's Lease is held; see [`Publisher::yield_to_kubelet`].
     #[error("a live kubelet is renewing the Lease of node {node}; stop it and wait {seconds_left} s")]
     #[non_exhaustive]
