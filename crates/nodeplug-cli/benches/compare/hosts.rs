@@ -112,7 +112,9 @@ async fn measure(host: &mut Host) -> Figures {
     figures.push(("100 CSI drivers at once", "ms", millis(last_notified(&drivers).await - started)));
     figures.push(("100 CSI drivers at once: API writes", "", (lab::writes() - writes) as f64));
     figures.push(("1,000 plugins at once: CPU time", "ms", cpu_for_crowd(host, 1).await));
+    // The next host is not to find its work done.
     lab::kubectl(&format!("delete csinode {}", lab::NODE));
+    lab::kubectl(&format!("annotate node {} csi.volume.kubernetes.io/nodeid-", lab::NODE));
 
     let mut starts = Vec::new();
     for _ in 0..5 {
@@ -166,7 +168,7 @@ async fn floor() -> Vec<f64> {
 /// Times are those at which a watch on the API server reports the change.
 async fn csinode_latencies(host: &Host, figures: &mut Figures) {
     let mut watch = Command::new("kubectl")
-        .args(["get", "--raw", "/apis/storage.k8s.io/v1/csinodes?watch=1"])
+        .args(["get", "--raw", "/apis/storage.k8s.io/v1/csinodes?watch=1&resourceVersion=0"])
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
@@ -209,6 +211,14 @@ async fn csinode_latencies(host: &Host, figures: &mut Figures) {
 
 /// The plugins are in other processes, since one could not hold the descriptors of ten thousand.
 async fn cpu_for_crowd(host: &mut Host, thousands: usize) -> f64 {
+    let mut samples = Vec::new();
+    for _ in 0..3 {
+        samples.push(cpu_for_one_crowd(host, thousands).await);
+    }
+    percentile(samples, 50)
+}
+
+async fn cpu_for_one_crowd(host: &mut Host, thousands: usize) -> f64 {
     host.restart(false).await;
     fs::remove_file(host.registry().join("warm-up")).unwrap();
     let before = usage::cpu_time(host.pid());
@@ -222,7 +232,7 @@ async fn cpu_for_crowd(host: &mut Host, thousands: usize) -> f64 {
     let crowds: Vec<_> = (0..thousands).map(crowd).collect();
     crowds.iter().for_each(|crowd| crowd.wait_for_log("all notified"));
     let used = usage::cpu_time(host.pid()).saturating_sub(before);
-    host.restart(false).await;
+    host.stop();
     millis(used)
 }
 
