@@ -41,7 +41,7 @@ impl Node {
         let path = format!("{ROOT}/plugins_registry/{}", self.rng.usize(..PATHS));
         let name = self.rng.u8(..12);
         let script = match self.rng.u8(..3) {
-            0 => Script::csi(&format!("d{name}")).max_volumes(self.rng.i64(..=2).max(1)),
+            0 => Script::csi(&format!("d{name}")).max_volumes(self.rng.i64(1..=2)),
             1 => Script::dra(&format!("d{name}")),
             _ => Script::device(&format!("example.com/d{name}")).devices(2),
         };

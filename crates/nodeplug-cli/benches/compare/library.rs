@@ -1,9 +1,11 @@
 //! Figures of the library that have no counterpart in the kubelet.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nodeplug::{Host, device, flex};
-use nodeplug_testkit::{Script, usage};
+use nodeplug_testkit::isolation::own_program;
+use nodeplug_testkit::{Process, Script, usage};
 
 use crate::table::{Table, millis, percentile};
 
@@ -30,7 +32,7 @@ pub(crate) async fn measure(table: &mut Table) {
     table.row("Flexvolume install until usable, with `init`, p50", "ms", None, percentile(installs, 50));
 
     for (label, count) in [("8", 8), ("10,000", 10_000), ("100,000", 100_000)] {
-        let (name, before) = (format!("example.com/d{count}"), usage::memory(std::process::id(), "RssAnon:"));
+        let name = format!("example.com/d{count}");
         let fake = Script::device(&name).devices(count).serve(dir.path().join(format!("registry/{count}")));
         devices.wait_for(&name).await;
         let (mut watch, mut changes) = (devices.watch(), Vec::new());
@@ -49,14 +51,26 @@ pub(crate) async fn measure(table: &mut Table) {
             None,
             percentile(changes, 50),
         );
-        if count > 8 {
-            table.row(
-                &format!("Heap for {label} devices, the plugin's included"),
-                "MiB",
-                None,
-                usage::memory(std::process::id(), "RssAnon:") - before,
-            );
-        }
     }
     running.abort();
+    for (label, count) in [("10,000", 10_000), ("100,000", 100_000)] {
+        let (memory, cpu) = cost_of_devices(count);
+        table.row(&format!("Taking in {label} devices: the host's peak memory"), "MiB", None, memory);
+        table.row(&format!("Taking in {label} devices: the host's CPU time"), "ms", None, cpu);
+    }
+}
+
+/// In a fresh process, which has no freed memory to reuse and no plugin inside.
+fn cost_of_devices(count: usize) -> (f64, f64) {
+    let root = tempfile::tempdir().unwrap();
+    let nodeplug = |args: &str| {
+        Process::spawn(Command::new(own_program("nodeplug")).args(args.split(' ')).arg("--root-dir").arg(root.path()))
+    };
+    let host = nodeplug("run --with-samples");
+    assert_eq!(nodeplug("wait example.com/widget").wait(), Some(0));
+    let used = || (usage::memory(host.id(), "VmHWM:"), millis(usage::cpu_time(host.id())));
+    let before = used();
+    let mock = nodeplug(&format!("mock device --name example.com/many --count {count}"));
+    mock.wait_for_log("INFO registered");
+    (used().0 - before.0, used().1 - before.1)
 }
