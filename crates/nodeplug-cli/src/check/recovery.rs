@@ -149,6 +149,8 @@ async fn start_afresh(stage: &mut Stage<'_>) -> anyhow::Result<Result<Contact, S
 
 async fn overlap(stage: &mut Stage<'_>, old: Contact) -> anyhow::Result<(Verdict, Option<Contact>)> {
     let courtesy = stage.patience.min(COURTESY);
+    // Some plugins name their socket by the second in which they start, and no real update is that quick.
+    tokio::time::sleep(Duration::from_secs(1)).await;
     stage.start_plugin()?;
     // A new instance may rightly wait for the old one to leave.
     let early = register(stage, courtesy).await;
@@ -162,7 +164,7 @@ async fn overlap(stage: &mut Stage<'_>, old: Contact) -> anyhow::Result<(Verdict
         Ok(_) => {
             register(stage, courtesy).await.map_err(|_| "the old instance took the new one's socket with it".into())
         }
-        Err(_) => register(stage, courtesy).await,
+        Err(_) => register(stage, stage.patience).await,
     };
     Ok((judge(Warn, result.as_ref().map(|_| "the new instance stays registered")), result.ok()))
 }

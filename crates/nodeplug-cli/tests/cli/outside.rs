@@ -135,6 +135,7 @@ fn the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet() {
         plugin.terminate();
         assert_eq!(sockets().count(), 0);
 
+        // Twice, so that the second start follows a kill.
         for _ in 0..2 {
             lab::expect_allocatable(NULL_DEVICES, "0");
             let mut plugin = generic_device_plugin(&root);
