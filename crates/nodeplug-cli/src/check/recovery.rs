@@ -157,9 +157,14 @@ async fn overlap(stage: &mut Stage<'_>, old: Contact) -> anyhow::Result<(Verdict
     if let Some(status) = stage.instances.last_mut().and_then(|new| new.exit_status()) {
         return Ok(((Warn, format!("a second instance exits ({status}) while the first runs")), None));
     }
+    // When a stream ends, the kubelet takes its resource offline by name, whoever has registered since.
+    let outlives_handover = old.announced && old.stream.as_ref().is_some_and(|(_, connection)| !connection.is_closed());
     stage.instances.remove(0).stop(Signal::TERM, EXIT_DEADLINE).await;
     drop(old);
     let result = match early {
+        Ok(_) if outlives_handover => register(stage, courtesy).await.map_err(|_| {
+            "the end of the old stream takes the devices offline, and the new instance does not register again".into()
+        }),
         Ok(new) if is_listening(&new.socket) && is_listening(new.endpoint()) => Ok(new),
         Ok(_) => {
             register(stage, courtesy).await.map_err(|_| "the old instance took the new one's socket with it".into())

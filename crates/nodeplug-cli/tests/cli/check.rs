@@ -35,11 +35,14 @@ fn each_case_catches_its_defect() {
     let alone =
         ["registers", "name", "versions", "node-info", "device-list", "endpoint", "authority", "deadlines", "kill-9"]
             .map(|case| vec![format!("fail {case}")]);
-    let warned = ["dropped-stream", "deleted-socket", "overlap", "sigterm"].map(|case| vec![format!("warn {case}")]);
-    // A plugin that never looks at its socket misses all three.
-    let deaf = ["fail kubelet-restart", "warn dropped-stream", "warn deleted-socket"].map(String::from).to_vec();
+    let warned = ["deleted-socket", "overlap", "sigterm"].map(|case| vec![format!("warn {case}")]);
+    // A device plugin that registers only for a new socket, or only once, misses several events.
+    let lazy = ["warn dropped-stream", "warn overlap"].map(String::from).to_vec();
+    let deaf = ["fail kubelet-restart", "warn dropped-stream", "warn deleted-socket", "warn overlap"]
+        .map(String::from)
+        .to_vec();
     std::thread::scope(|scope| {
-        for expected in alone.iter().chain(&warned).chain([&deaf]) {
+        for expected in alone.iter().chain(&warned).chain([&lazy, &deaf]) {
             scope.spawn(move || {
                 let (result, defect) = expected[0].split_once(' ').unwrap();
                 let ran = check("-o json --timeout 5s", &[plugin.to_str().unwrap(), "{root}", defect]);

@@ -114,7 +114,7 @@ fn the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet() {
         let program = outside_program("generic-device-plugin");
         let args = ["--listen", "127.0.0.1:0", "--device", DEVICES, "--plugin-directory", "{root}/device-plugins"];
         let ran = check("-o json", &[&[program.get_program().to_str().unwrap()], &args[..]].concat()).ok();
-        assert_eq!(blemishes(&ran), ["warn dropped-stream"], "{ran:?}");
+        assert_eq!(blemishes(&ran), ["warn dropped-stream", "warn overlap"], "{ran:?}");
 
         let root = Root::at(KUBELET_ROOT);
         let mut plugin = generic_device_plugin(&root);
@@ -132,7 +132,12 @@ fn the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet() {
         let before = registrations();
         sockets().for_each(|socket| std::fs::remove_file(socket.path()).unwrap());
         eventually("it comes back after a deleted socket", || registrations() > before);
+        let before = registrations();
+        let mut successor = generic_device_plugin(&root);
+        eventually("its successor registers", || registrations() > before);
         plugin.terminate();
+        lab::expect_allocatable(NULL_DEVICES, "0");
+        successor.terminate();
         assert_eq!(sockets().count(), 0);
 
         // Twice, so that the second start follows a kill.
