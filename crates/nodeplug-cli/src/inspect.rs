@@ -5,21 +5,21 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
+use nodeplug_wire::call::{CallError, MAX_REPLY};
 use nodeplug_wire::proto::csi::node_client::NodeClient;
 use nodeplug_wire::proto::csi::{NodeGetInfoRequest, NodeGetInfoResponse};
 use nodeplug_wire::proto::device::Empty;
 use nodeplug_wire::proto::device::device_plugin_client::DevicePluginClient;
 use nodeplug_wire::proto::registration::registration_client::RegistrationClient;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN, PluginInfo, probe_request};
-use nodeplug_wire::text::{describe_status, with_causes};
+use nodeplug_wire::text::with_causes;
 use nodeplug_wire::{Connection, DialError, names, rules};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use rustix::io::Errno;
-use tonic::{Code, Response, Status};
+use tonic::{Response, Status};
 
 /// The kubelet's own.
 pub(crate) const GET_INFO_DEADLINE: Duration = Duration::from_secs(1);
-const MAX_REPLY: usize = 64 << 10;
 /// What gRPC-Go leaves unescaped in an authority.
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b':').remove(b'@').remove(b'+');
@@ -59,18 +59,18 @@ impl From<DialError> for Fault {
 }
 
 pub(crate) async fn call<T>(
-    method: &str,
+    method: &'static str,
     deadline: Duration,
     reply: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T, Fault> {
-    let hangs = |_| Fault { kind: FaultKind::Hangs, text: format!("{method} gave no answer within {deadline:?}") };
-    tokio::time::timeout(deadline, reply).await.map_err(hangs)?.map(Response::into_inner).map_err(|status| {
-        let kind = match status.code() {
-            _ if std::error::Error::source(&status).is_some() => FaultKind::NotGrpc,
-            Code::Unimplemented => FaultKind::Unimplemented,
+    nodeplug_wire::call::call(method, deadline, reply).await.map_err(|error| {
+        let kind = match &error {
+            CallError::TimedOut { .. } => FaultKind::Hangs,
+            CallError::Failed { status, .. } if std::error::Error::source(&**status).is_some() => FaultKind::NotGrpc,
+            _ if error.is_unimplemented() => FaultKind::Unimplemented,
             _ => FaultKind::Failed,
         };
-        Fault { kind, text: format!("{method} failed: {}", describe_status(&status)) }
+        Fault { kind, text: error.to_string() }
     })
 }
 

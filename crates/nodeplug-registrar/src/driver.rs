@@ -7,11 +7,11 @@ use nodeplug_sdk::proto::csi::identity_client::IdentityClient;
 use nodeplug_sdk::proto::csi::node_client::NodeClient;
 use nodeplug_sdk::proto::csi::{GetPluginInfoRequest, NodeGetInfoRequest, NodeGetInfoResponse, ProbeRequest};
 use nodeplug_sdk::tonic::{Response, Status};
-use nodeplug_wire::text::{describe_status, with_causes};
+use nodeplug_wire::call::MAX_REPLY;
+use nodeplug_wire::text::with_causes;
 use nodeplug_wire::{Connection, SocketFile};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-const MAX_REPLY: usize = 64 << 10;
 const FIRST_POLL: Duration = Duration::from_millis(5);
 const LONGEST_POLL: Duration = Duration::from_millis(50);
 const REMINDER: Duration = Duration::from_secs(10);
@@ -26,16 +26,11 @@ pub(crate) struct Driver {
 }
 
 pub(crate) async fn call<T>(
-    method: &str,
+    method: &'static str,
     deadline: Duration,
     reply: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T, String> {
-    match timeout(deadline, reply).await {
-        Ok(reply) => {
-            reply.map(Response::into_inner).map_err(|status| format!("{method} failed: {}", describe_status(&status)))
-        }
-        Err(_) => Err(format!("{method} gave no answer within {deadline:?}")),
-    }
+    nodeplug_wire::call::call(method, deadline, reply).await.map_err(|error| error.to_string())
 }
 
 pub(crate) async fn dial(socket: &Path) -> Result<Connection, String> {

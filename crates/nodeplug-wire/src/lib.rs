@@ -4,6 +4,8 @@
 //! documentation does not show serves nodeplug's own crates, and may change in any release.
 
 mod authority;
+#[doc(hidden)]
+pub mod call;
 mod connection;
 #[doc(hidden)]
 pub mod http_probe;

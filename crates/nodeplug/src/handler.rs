@@ -2,9 +2,9 @@ use std::error::Error;
 use std::io::ErrorKind;
 
 use nodeplug_wire::DialError;
+use nodeplug_wire::call::CallError;
 
 use crate::Plugin;
-use crate::call::CallError;
 use crate::lifecycle::Cause;
 
 type BoxError = Box<dyn Error + Send + Sync>;

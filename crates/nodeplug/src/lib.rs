@@ -25,7 +25,6 @@
 mod readme {}
 
 mod backoff;
-mod call;
 pub mod csi;
 pub mod device;
 mod discovery;

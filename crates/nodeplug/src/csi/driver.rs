@@ -1,11 +1,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use nodeplug_wire::call::{MAX_REPLY, call};
 use nodeplug_wire::proto::csi::NodeGetInfoRequest;
 use nodeplug_wire::proto::csi::node_client::NodeClient;
 use nodeplug_wire::{names, rules};
 
-use crate::call::{MAX_REPLY, call};
 use crate::{HandlerError, Plugin};
 
 /// A CSI driver, and what it says about this node.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nodeplug_wire::call::call;
 use nodeplug_wire::proto::device::{
     AllocateRequest, ContainerAllocateRequest, ContainerPreferredAllocationRequest, PreStartContainerRequest,
     PreferredAllocationRequest,
@@ -15,7 +16,6 @@ use super::connection::Endpoint;
 use super::inventory::Inventory;
 use super::ledger::Content;
 use super::{Allocation, Availability, Error, Manager};
-use crate::call::call;
 use crate::sync::lock;
 
 const PREFERENCE_DEADLINE: Duration = Duration::from_secs(10);

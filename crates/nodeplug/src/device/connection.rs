@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nodeplug_wire::call::call;
 use nodeplug_wire::proto::device::device_plugin_client::DevicePluginClient;
 use nodeplug_wire::proto::device::{DevicePluginOptions, Empty};
 use nodeplug_wire::text::{describe_status, with_causes};
@@ -14,7 +15,6 @@ use tonic::{Code, Status};
 use super::Manager;
 use super::resource::DeviceList;
 use crate::backoff::Backoff;
-use crate::call::call;
 use crate::lifecycle::Cause;
 use crate::{Handler, HandlerError, Plugin, Reason};
 

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use nodeplug_wire::call::MAX_REPLY;
 use nodeplug_wire::proto::device::registration_server::{Registration, RegistrationServer};
 use nodeplug_wire::proto::device::{Empty, KUBELET_SOCKET, RegisterRequest};
 use nodeplug_wire::text::{printable, with_causes};
@@ -13,7 +14,6 @@ use nodeplug_wire::{Listener, SocketFile, is_listening};
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
-use crate::call::MAX_REPLY;
 use crate::lifecycle::{Info, Verdict};
 use crate::{PluginStatus, Registry, State};
 

@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use claim::{Claim, ClaimError, Device};
+use nodeplug_wire::call::call;
 use nodeplug_wire::proto::dra::{v1, v1beta1};
 use nodeplug_wire::text::with_causes;
 use nodeplug_wire::{names, rules};
 
-use crate::call::call;
 use crate::plugin::expect_greeting;
 use crate::sync::lock;
 use crate::{Handler, HandlerError, Plugin, Reason};

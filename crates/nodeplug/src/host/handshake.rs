@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use nodeplug_wire::Connection;
+use nodeplug_wire::call::{MAX_REPLY, call};
 use nodeplug_wire::proto::registration::registration_client::RegistrationClient;
 use nodeplug_wire::proto::registration::{InfoRequest, RegistrationStatus};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use crate::call::{MAX_REPLY, call};
 use crate::lifecycle::{Cause, Info, Verdict};
 use crate::plugin::{Link, expect_greeting};
 use crate::{HandlerError, Plugin};

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use nodeplug_wire::text::describe_status;
 use tonic::{Code, Response, Status};
 
+use crate::text::describe_status;
+
 /// The size limit of every reply that does not list devices.
-pub(crate) const MAX_REPLY: usize = 64 << 10;
+pub const MAX_REPLY: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum CallError {
+pub enum CallError {
     #[error("{method} gave no answer within {deadline:?}")]
     TimedOut { method: &'static str, deadline: Duration },
     #[error("{method} failed: {}", describe_status(status))]
@@ -17,12 +18,12 @@ pub(crate) enum CallError {
 }
 
 impl CallError {
-    pub(crate) fn is_unimplemented(&self) -> bool {
+    pub fn is_unimplemented(&self) -> bool {
         matches!(self, Self::Failed { status, .. } if status.code() == Code::Unimplemented)
     }
 }
 
-pub(crate) async fn call<T>(
+pub async fn call<T>(
     method: &'static str,
     deadline: Duration,
     reply: impl Future<Output = Result<Response<T>, Status>>,
