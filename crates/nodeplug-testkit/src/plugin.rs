@@ -21,6 +21,8 @@ pub struct Script {
     pub devices: Vec<device::Device>,
     pub options: device::DevicePluginOptions,
     pub preferred: Vec<String>,
+    /// The answer to `Allocate`, which also gets the variable `IDS`.
+    pub allocation: device::ContainerAllocateResponse,
     /// Serve as a stock tonic server does, which Go clients cannot call.
     pub stock_tonic: bool,
     /// How long every call takes.

@@ -92,8 +92,8 @@ impl device_plugin_server::DevicePlugin for Service {
 
     async fn allocate(&self, request: Request<AllocateRequest>) -> Result<Response<AllocateResponse>> {
         let envs = [("IDS".into(), request.get_ref().container_requests[0].device_ids.join(","))].into();
-        self.answer("Allocate", |_| AllocateResponse {
-            container_responses: vec![ContainerAllocateResponse { envs, ..Default::default() }],
+        self.answer("Allocate", |script| AllocateResponse {
+            container_responses: vec![ContainerAllocateResponse { envs, ..script.allocation.clone() }],
         })
         .await
     }

@@ -11,4 +11,5 @@ mod migration;
 mod outside;
 mod publish;
 mod registrar;
+mod released;
 mod run;

@@ -1,0 +1,130 @@
+use std::path::Path;
+use std::process::Command;
+
+use crate::fixture::{NODEPLUG, Ran};
+
+/// Every command takes these.
+const GLOBAL: &str = "--root-dir=d --device-plugin-dir=d --volume-plugin-dir=d \
+    --log-format=text --log-format=json \
+    --log-level=error --log-level=warn --log-level=info --log-level=debug --log-level=trace";
+const OUTPUT: &str = "-otable -ojson -oyaml --output=json";
+const CLUSTER: &str = "--kubeconfig=f --context=c";
+const CONTROLLER: &str = "--controller-version=1.25 --off=aws-ebs,gce-pd --on=kubernetes.io/cinder \
+    --complete=azure-disk,azure-file,portworx-volume,vsphere-volume";
+
+/// Each command with its positional arguments, and its flags with a value for each that takes one.
+const COMMANDS: &[(&str, &[&str])] = &[
+    (
+        "run",
+        &[
+            "--with-samples --metrics-address=127.0.0.1:1 --legacy-plugins-dir --max-depth=1 --max-watches=1",
+            "--kubeconfig=f --in-cluster --node-name=n --resync-period=1s --orphan-grace=1m30s --force",
+            "--migrated-plugins=aws-ebs,gce-pd --migrated-plugins=",
+        ],
+    ),
+    ("status", &["-w --watch", OUTPUT]),
+    ("wait name", &["--type=CSIPlugin --timeout=500ms"]),
+    ("mock csi", &["--socket=s --name=n --node-id=i --max-volumes=1 --topology=k=v"]),
+    ("mock device", &["--socket=s --name=n --count=1 --unhealthy=1 --kubelet-socket"]),
+    ("mock dra", &["--socket=s --name=n"]),
+    ("device list", &[OUTPUT]),
+    ("device allocate resource", &["--count=1 --owner=o --wait=1s", OUTPUT]),
+    ("device release", &["--owner=o", OUTPUT]),
+    ("dra prepare driver", &["--claim=name --claim=namespace/name:uid", OUTPUT]),
+    ("dra unprepare driver", &["--claim=name --claim=namespace/name:uid", OUTPUT]),
+    ("flex install vendor/driver file", &[]),
+    (
+        "flex call vendor/driver mount dir",
+        &["--option=k=v --secret=k=v --volume=v --fs-type=ext4 --read-only --timeout=1s", OUTPUT],
+    ),
+    ("migration status", &[OUTPUT, CLUSTER, CONTROLLER]),
+    ("migration route", &["--node=n --pv=p", OUTPUT, CLUSTER, CONTROLLER]),
+    ("migration translate one two", &["--to=csi --to=in-tree", OUTPUT]),
+    ("doctor", &["--cluster --host-root=d --node-name=n --run-flex-init", OUTPUT, CLUSTER]),
+    ("check", &["--timeout=1s", OUTPUT]),
+    ("completions bash", &[]),
+    ("completions elvish", &[]),
+    ("completions fish", &[]),
+    ("completions powershell", &[]),
+    ("completions zsh", &[]),
+];
+
+/// A command, a flag, and what `-h` says on that flag's line.
+const DEFAULTS: &[(&str, &str, &str)] = &[
+    ("run", "--root-dir", "[env: NODEPLUG_ROOT_DIR="),
+    ("run", "--log-format", "[env: NODEPLUG_LOG_FORMAT="),
+    ("run", "--log-format", "[default: text]"),
+    ("run", "--log-level", "[env: NODEPLUG_LOG_LEVEL="),
+    ("run", "--log-level", "[default: info]"),
+    ("run", "--max-depth", "[default: 8]"),
+    ("run", "--max-watches", "[default: 256]"),
+    ("run", "--resync-period", "[default: 60s]"),
+    ("run", "--orphan-grace", "[default: 2m]"),
+    ("status", "--output", "[default: table]"),
+    ("wait", "--timeout", "[default: 30s]"),
+    ("mock csi", "--name", "[default: csi.example.com]"),
+    ("mock csi", "--node-id", "[default: mock-node]"),
+    ("mock csi", "--max-volumes", "[default: 0]"),
+    ("mock device", "--name", "[default: example.com/widget]"),
+    ("mock device", "--count", "[default: 4]"),
+    ("mock device", "--unhealthy", "[default: 0]"),
+    ("mock dra", "--name", "[default: dra.example.com]"),
+    ("device allocate", "--count", "[default: 1]"),
+    ("device allocate", "--wait", "[default: 0s]"),
+    ("migration translate", "--output", "[default: yaml]"),
+    ("check", "--timeout", "[default: 10s]"),
+];
+
+/// The flags of every v2 release of node-driver-registrar.
+const REGISTRAR: &str = "-csi-address=unix:///s -kubelet-registration-path=/s -plugin-registration-path=/d \
+    -http-endpoint=:1 -health-port=1 -timeout=1s -mode=registration -logging-format=text -logging-format=json \
+    -v=5 -version -automaxprocs -enable-pprof -logtostderr -alsologtostderr -add_dir_header -skip_headers \
+    -skip_log_headers -one_output -log-text-split-stream=false -log-json-split-stream=false -log_dir=d \
+    -log_file=f -log_backtrace_at=f:1 -stderrthreshold=INFO -connection-timeout=1s -log-flush-frequency=1s \
+    -log_file_max_size=1 -vmodule=f=1 -log-text-info-buffer-size=0 -log-json-info-buffer-size=0";
+
+/// Arguments are read in order, so the program reaches `-h` only if it takes all before it.
+fn help_after(arguments: &str) -> Ran {
+    Ran::of(Command::new(NODEPLUG).args(arguments.split_whitespace()).arg("-h"))
+}
+
+#[test]
+fn every_released_command_takes_its_released_flags() {
+    for (command, flags) in COMMANDS {
+        for flag in flags.iter().chain([&GLOBAL]).flat_map(|flags| flags.split_whitespace()) {
+            let ran = help_after(&format!("{command} {flag}"));
+            assert_eq!(ran.code, 0, "{command} {flag}: {ran:?}");
+        }
+    }
+}
+
+/// Without this, the test above could pass whatever the program takes.
+#[test]
+fn what_the_program_does_not_take_fails_even_before_a_request_for_help() {
+    for arguments in ["stats", "status --follow", "status -oxml", "status --watch=1", "wait name --type"] {
+        help_after(arguments).fails(2, "");
+    }
+}
+
+#[test]
+fn released_defaults_and_variables_stay() {
+    for (command, flag, expected) in DEFAULTS {
+        let help = help_after(command).ok().stdout;
+        let (_, rest) = help.split_once("Options:").unwrap();
+        let (_, rest) = rest.split_once(&format!("{flag} <")).unwrap();
+        // An entry goes on until a line starts with another flag.
+        let entry = rest.lines().take_while(|line| !line.trim_start().starts_with('-'));
+        let words: Vec<_> = entry.flat_map(str::split_whitespace).collect();
+        assert!(words.join(" ").contains(expected), "{command} {flag}: {words:?}");
+    }
+}
+
+#[test]
+fn the_registrar_takes_its_released_flags() {
+    let registrar = Path::new(NODEPLUG).with_file_name("nodeplug-registrar");
+    let probe = ["-kubelet-registration-path=/s", "-mode=kubelet-registration-probe"];
+    for flag in REGISTRAR.split_whitespace() {
+        let ran = Ran::of(Command::new(&registrar).arg(flag).args(probe));
+        assert_eq!(ran.code, 0, "{flag}: {ran:?}");
+    }
+}

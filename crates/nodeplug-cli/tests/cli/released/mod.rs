@@ -1,0 +1,7 @@
+//! What scripts and manifests may rely on: the released commands, flags, JSON keys and routes.
+//!
+//! A release adds to these tests. Nothing in them is ever changed or removed.
+
+mod flags;
+mod json;
+mod routes;
