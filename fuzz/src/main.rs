@@ -16,6 +16,8 @@ mod hpack;
 mod ledger;
 #[path = "../../crates/nodeplug/src/flex/options.rs"]
 mod options;
+#[path = "../../crates/nodeplug/src/device/record.rs"]
+mod record;
 #[path = "../../crates/nodeplug/src/flex/redact.rs"]
 mod redact;
 #[path = "../../crates/nodeplug-registrar/src/options.rs"]
@@ -85,7 +87,7 @@ fn reply(data: &[u8]) {
 /// What is accepted survives being written again.
 fn ledger(data: &[u8]) {
     if let Ok(content) = ledger::Content::parse(data) {
-        let again = ledger::Content::parse(&serde_json::to_vec(&content).unwrap()).unwrap();
+        let again = ledger::Content::parse(&content.to_json().unwrap()).unwrap();
         assert_eq!((content.resources, content.allocations), (again.resources, again.allocations));
     }
 }

@@ -5,18 +5,18 @@ use serde::{Deserialize, Serialize};
 
 /// Devices that one owner has, and what a container needs in order to use them. The plugin's strings are unchecked.
 ///
-/// Its serialised form is also the form in the allocation file, so a change to it is a new version of that file.
+/// Its serialised form may gain keys.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub struct Allocation {
-    resource: String,
-    owner: String,
-    device_ids: Vec<String>,
-    envs: BTreeMap<String, String>,
-    mounts: Vec<Mount>,
-    devices: Vec<DeviceNode>,
-    annotations: BTreeMap<String, String>,
-    cdi_devices: Vec<String>,
+    pub(super) resource: String,
+    pub(super) owner: String,
+    pub(super) device_ids: Vec<String>,
+    pub(super) envs: BTreeMap<String, String>,
+    pub(super) mounts: Vec<Mount>,
+    pub(super) devices: Vec<DeviceNode>,
+    pub(super) annotations: BTreeMap<String, String>,
+    pub(super) cdi_devices: Vec<String>,
 }
 
 impl Allocation {
@@ -90,11 +90,11 @@ impl Allocation {
 
 /// A path to mount into a container.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub struct Mount {
-    container_path: String,
-    host_path: String,
-    read_only: bool,
+    pub(super) container_path: String,
+    pub(super) host_path: String,
+    pub(super) read_only: bool,
 }
 
 impl Mount {
@@ -116,11 +116,11 @@ impl Mount {
 
 /// A device file to give a container.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub struct DeviceNode {
-    container_path: String,
-    host_path: String,
-    permissions: String,
+    pub(super) container_path: String,
+    pub(super) host_path: String,
+    pub(super) permissions: String,
 }
 
 impl DeviceNode {

@@ -9,28 +9,28 @@ use std::sync::Arc;
 
 use nodeplug_wire::names::check_resource_name;
 use nodeplug_wire::text::printable;
-use serde::{Deserialize, Serialize};
 
+use super::record::{AllocationRecord, FileRecord, Header, VERSION};
 use super::{Allocation, Error};
 
-const VERSION: u64 = 1;
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug)]
 pub(super) struct Content {
-    version: u64,
     pub(super) resources: BTreeSet<String>,
     pub(super) allocations: Vec<Arc<Allocation>>,
 }
 
-#[derive(Deserialize)]
-struct Header {
-    version: u64,
-}
-
 impl Content {
     pub(super) fn new(resources: BTreeSet<String>, allocations: Vec<Arc<Allocation>>) -> Self {
-        Self { version: VERSION, resources, allocations }
+        Self { resources, allocations }
+    }
+
+    pub(super) fn to_json(&self) -> serde_json::Result<Vec<u8>> {
+        let records = self.allocations.iter().map(|allocation| AllocationRecord::from(Allocation::clone(allocation)));
+        serde_json::to_vec(&FileRecord {
+            version: VERSION,
+            resources: self.resources.clone(),
+            allocations: records.collect(),
+        })
     }
 
     /// The error continues a sentence that starts with the file's name.
@@ -41,7 +41,9 @@ impl Content {
             0 => return Err(damaged(&"there is no version 0")),
             newer => return Err(format!("has the newer format {newer}. Run the nodeplug that wrote it")),
         }
-        let content: Self = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+        let file: FileRecord = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+        let allocations = file.allocations.into_iter().map(|record| Arc::new(record.into_allocation()));
+        let content = Self::new(file.resources, allocations.collect());
         let mut names =
             content.resources.iter().map(String::as_str).chain(content.allocations.iter().map(|a| a.resource()));
         names.try_for_each(check_resource_name).map_err(|error| damaged(&error))?;
@@ -90,7 +92,7 @@ impl Ledger {
         let replace = || {
             fs::create_dir_all(dir)?;
             let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&staged)?;
-            file.write_all(&serde_json::to_vec(content)?)?;
+            file.write_all(&content.to_json()?)?;
             file.sync_all()?;
             fs::rename(&staged, &self.path)?;
             File::open(dir)?.sync_all()

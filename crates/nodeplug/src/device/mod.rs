@@ -25,6 +25,7 @@ mod error;
 mod inventory;
 pub(crate) mod kubelet_socket;
 mod ledger;
+mod record;
 mod resource;
 
 use std::path::PathBuf;

@@ -135,6 +135,16 @@ async fn a_file_of_version_1_opens_whole_and_its_resources_are_awaited() {
 }
 
 #[tokio::test]
+async fn a_file_of_version_1_is_written_again_byte_for_byte() {
+    let (node, stored) = (Node::stopped(), include_str!("allocations-v1.json"));
+    fs::write(node.path("allocations"), stored).unwrap();
+    let manager = Manager::open(node.path("allocations"));
+    fs::remove_file(node.path("allocations")).unwrap();
+    manager.allocate(GPU, "a", 1).await.unwrap();
+    assert_eq!(fs::read_to_string(node.path("allocations")).unwrap(), stored.trim_end());
+}
+
+#[tokio::test]
 async fn an_unusable_file_is_left_alone_until_it_is_moved_away() {
     let sound = include_str!("allocations-v1.json");
     let doubled = sound.replace(r#"["0"]"#, r#"["0","0"]"#);

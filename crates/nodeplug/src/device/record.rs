@@ -1,0 +1,105 @@
+//! Version 1 of the allocation file, as JSON. Any change to these types is a new version.
+//!
+//! They repeat the fields of [`Allocation`], so that it can gain keys while the file stays as it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::allocation::{Allocation, DeviceNode, Mount};
+
+pub(super) const VERSION: u64 = 1;
+
+/// The part that every version has, which is read first.
+#[derive(Deserialize)]
+pub(super) struct Header {
+    pub(super) version: u64,
+}
+
+/// The whole file. An unknown key is an error, since writing the file again would lose it.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FileRecord {
+    pub(super) version: u64,
+    pub(super) resources: BTreeSet<String>,
+    pub(super) allocations: Vec<AllocationRecord>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct AllocationRecord {
+    resource: String,
+    owner: String,
+    device_ids: Vec<String>,
+    envs: BTreeMap<String, String>,
+    mounts: Vec<MountRecord>,
+    devices: Vec<DeviceNodeRecord>,
+    annotations: BTreeMap<String, String>,
+    cdi_devices: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct MountRecord {
+    container_path: String,
+    host_path: String,
+    read_only: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct DeviceNodeRecord {
+    container_path: String,
+    host_path: String,
+    permissions: String,
+}
+
+impl From<Allocation> for AllocationRecord {
+    fn from(allocation: Allocation) -> Self {
+        let mounts = allocation.mounts.into_iter().map(|mount| MountRecord {
+            container_path: mount.container_path,
+            host_path: mount.host_path,
+            read_only: mount.read_only,
+        });
+        let devices = allocation.devices.into_iter().map(|device| DeviceNodeRecord {
+            container_path: device.container_path,
+            host_path: device.host_path,
+            permissions: device.permissions,
+        });
+        Self {
+            resource: allocation.resource,
+            owner: allocation.owner,
+            device_ids: allocation.device_ids,
+            envs: allocation.envs,
+            mounts: mounts.collect(),
+            devices: devices.collect(),
+            annotations: allocation.annotations,
+            cdi_devices: allocation.cdi_devices,
+        }
+    }
+}
+
+impl AllocationRecord {
+    pub(super) fn into_allocation(self) -> Allocation {
+        let mounts = self.mounts.into_iter().map(|mount| Mount {
+            container_path: mount.container_path,
+            host_path: mount.host_path,
+            read_only: mount.read_only,
+        });
+        let devices = self.devices.into_iter().map(|device| DeviceNode {
+            container_path: device.container_path,
+            host_path: device.host_path,
+            permissions: device.permissions,
+        });
+        Allocation {
+            resource: self.resource,
+            owner: self.owner,
+            device_ids: self.device_ids,
+            envs: self.envs,
+            mounts: mounts.collect(),
+            devices: devices.collect(),
+            annotations: self.annotations,
+            cdi_devices: self.cdi_devices,
+        }
+    }
+}
