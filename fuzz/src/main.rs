@@ -41,13 +41,14 @@ use std::sync::LazyLock;
 use allocation::Allocation;
 use error::Error;
 
-static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
-    Ok("authority") => authority,
-    Ok("flags") => flags,
-    Ok("reply") => reply,
-    Ok("ledger") => ledger,
-    other => panic!("FUZZ_TARGET is {other:?}"),
-});
+static TARGET: LazyLock<fn(&[u8])> =
+    LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
+        Ok("authority") => authority,
+        Ok("flags") => flags,
+        Ok("reply") => reply,
+        Ok("ledger") => ledger,
+        other => panic!("FUZZ_TARGET is {other:?}"),
+    });
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| TARGET(data));
 
@@ -55,7 +56,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| TARGET(data));
 fn authority(data: &[u8]) {
     let rewrite = |input: &[u8], read_size: usize| {
         let mut rewriter = frames::Rewriter::new("localhost");
-        input.chunks(read_size).try_for_each(|chunk| rewriter.feed(chunk)).ok()?;
+        input
+            .chunks(read_size)
+            .try_for_each(|chunk| rewriter.feed(chunk))
+            .ok()?;
         Some(Vec::from_iter(rewriter.take_output(usize::MAX)))
     };
     let input = [&[0; 24], data].concat();
@@ -67,7 +71,9 @@ fn authority(data: &[u8]) {
 }
 
 fn flags(data: &[u8]) {
-    if let Ok(options) = registrar_options::Options::parse(String::from_utf8_lossy(data).lines().map(Into::into)) {
+    if let Ok(options) =
+        registrar_options::Options::parse(String::from_utf8_lossy(data).lines().map(Into::into))
+    {
         assert!(!options.timeout.is_zero() && !options.endpoint.is_empty());
     }
 }
@@ -76,8 +82,16 @@ fn flags(data: &[u8]) {
 fn reply(data: &[u8]) {
     let mut parts = data.split(|&byte| byte == b'\t').map(<[u8]>::to_vec);
     let [stdout, stderr, argument] = [(); 3].map(|()| parts.next().unwrap_or_default());
-    let secrets = redact::Secrets::in_arguments(&[String::from_utf8_lossy(&argument).into_owned().into()]);
-    let shown = match reply::Reply::parse(&process::Output { status: Default::default(), stdout, stderr }, &secrets) {
+    let secrets =
+        redact::Secrets::in_arguments(&[String::from_utf8_lossy(&argument).into_owned().into()]);
+    let shown = match reply::Reply::parse(
+        &process::Output {
+            status: Default::default(),
+            stdout,
+            stderr,
+        },
+        &secrets,
+    ) {
         Ok(reply) => reply.noise().unwrap_or_default().into(),
         Err(reason) => reason,
     };
@@ -88,6 +102,9 @@ fn reply(data: &[u8]) {
 fn ledger(data: &[u8]) {
     if let Ok(content) = ledger::Content::parse(data) {
         let again = ledger::Content::parse(&content.to_json().unwrap()).unwrap();
-        assert_eq!((content.resources, content.allocations), (again.resources, again.allocations));
+        assert_eq!(
+            (content.resources, content.allocations),
+            (again.resources, again.allocations)
+        );
     }
 }

@@ -20,14 +20,22 @@ fn nodeplug(args: &str) -> Command {
 }
 
 fn start_host() -> Process {
-    let cluster = format!("--node-name {} --kubeconfig {}", lab::NODE, std::env::var("NODE_KUBECONFIG").unwrap());
+    let cluster = format!(
+        "--node-name {} --kubeconfig {}",
+        lab::NODE,
+        std::env::var("NODE_KUBECONFIG").unwrap()
+    );
     Process::spawn(&mut nodeplug(&format!(
         "run {cluster} --orphan-grace 2s --resync-period 2s --metrics-address {METRICS}"
     )))
 }
 
 fn metric(name: &str) -> u64 {
-    http_get(METRICS, "/metrics").1.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
+    http_get(METRICS, "/metrics")
+        .1
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+        .unwrap()
 }
 
 struct Node {
@@ -48,29 +56,64 @@ impl Node {
         match self.rng.u8(..10) {
             0..5 => drop(self.sockets.insert(path.clone(), Some(script.serve(path)))),
             5 => {
-                let method =
-                    self.rng.choice(["GetInfo", "NodeGetInfo", "ListAndWatch", "NotifyRegistrationStatus"]).unwrap();
-                self.sockets.insert(path.clone(), Some(script.hanging(method).serve(path)));
+                let method = self
+                    .rng
+                    .choice([
+                        "GetInfo",
+                        "NodeGetInfo",
+                        "ListAndWatch",
+                        "NotifyRegistrationStatus",
+                    ])
+                    .unwrap();
+                self.sockets
+                    .insert(path.clone(), Some(script.hanging(method).serve(path)));
             }
             6 => drop(self.sockets.get_mut(&path).map(Option::take)),
-            _ => drop(self.sockets.remove(&path).map(|_fake| std::fs::remove_file(path).unwrap())),
+            _ => drop(
+                self.sockets
+                    .remove(&path)
+                    .map(|_fake| std::fs::remove_file(path).unwrap()),
+            ),
         }
     }
 
     /// Ends the hangs and clears away the dead, then waits until the host and the cluster equal the disk.
     fn settle(&mut self) {
-        self.sockets.extract_if(.., |_, fake| fake.is_none()).for_each(|(path, _)| std::fs::remove_file(path).unwrap());
-        self.sockets.values().flatten().for_each(|fake| fake.edit(|script| script.hanging.clear()));
-        let infos = self.sockets.values().flatten().map(|fake| fake.script().info);
-        let drivers = BTreeSet::from_iter(infos.filter(|info| info.r#type == "CSIPlugin").map(|info| info.name));
-        within(Duration::from_secs(120), "the registry and the CSINode equal the disk", || {
-            let status: Value =
-                serde_json::from_slice(&nodeplug("status -o json").output().unwrap().stdout).unwrap_or_default();
-            let Some(listed) = status["plugins"].as_array() else { return false };
-            listed.iter().all(|plugin| plugin["state"] == "registered")
-                && listed.iter().map(|plugin| plugin["path"].as_str().unwrap()).eq(self.sockets.keys())
-                && lab::csi_drivers().iter().eq(&drivers)
-        });
+        self.sockets
+            .extract_if(.., |_, fake| fake.is_none())
+            .for_each(|(path, _)| std::fs::remove_file(path).unwrap());
+        self.sockets
+            .values()
+            .flatten()
+            .for_each(|fake| fake.edit(|script| script.hanging.clear()));
+        let infos = self
+            .sockets
+            .values()
+            .flatten()
+            .map(|fake| fake.script().info);
+        let drivers = BTreeSet::from_iter(
+            infos
+                .filter(|info| info.r#type == "CSIPlugin")
+                .map(|info| info.name),
+        );
+        within(
+            Duration::from_secs(120),
+            "the registry and the CSINode equal the disk",
+            || {
+                let status: Value =
+                    serde_json::from_slice(&nodeplug("status -o json").output().unwrap().stdout)
+                        .unwrap_or_default();
+                let Some(listed) = status["plugins"].as_array() else {
+                    return false;
+                };
+                listed.iter().all(|plugin| plugin["state"] == "registered")
+                    && listed
+                        .iter()
+                        .map(|plugin| plugin["path"].as_str().unwrap())
+                        .eq(self.sockets.keys())
+                    && lab::csi_drivers().iter().eq(&drivers)
+            },
+        );
     }
 
     /// What the host uses with no plugins: MiB, descriptors and tasks.
@@ -78,8 +121,14 @@ impl Node {
         self.settle();
         self.sockets.values_mut().for_each(|fake| *fake = None);
         self.settle();
-        eventually("the last calls have ended", || metric("nodeplug_tasks") < 25);
-        let usage = (usage::memory(host.id(), "RssAnon:"), usage::descriptors(host.id()), metric("nodeplug_tasks"));
+        eventually("the last calls have ended", || {
+            metric("nodeplug_tasks") < 25
+        });
+        let usage = (
+            usage::memory(host.id(), "RssAnon:"),
+            usage::descriptors(host.id()),
+            metric("nodeplug_tasks"),
+        );
         let registrations = metric("nodeplug_registrations_total");
         assert_eq!(registrations, metric("nodeplug_deregistrations_total"));
         println!(
@@ -91,12 +140,21 @@ impl Node {
 }
 
 fn main() {
-    let [events, seed] = [1, 2].map(|index| std::env::args().nth(index).unwrap().parse::<usize>().unwrap());
+    let [events, seed] = [1, 2].map(|index| {
+        std::env::args()
+            .nth(index)
+            .unwrap()
+            .parse::<usize>()
+            .unwrap()
+    });
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let _inside = runtime.enter();
     lab::create_node();
     std::fs::create_dir_all(format!("{ROOT}/plugins_registry")).unwrap();
-    let mut node = Node { rng: fastrand::Rng::with_seed(seed as u64), sockets: BTreeMap::new() };
+    let mut node = Node {
+        rng: fastrand::Rng::with_seed(seed as u64),
+        sockets: BTreeMap::new(),
+    };
     let (mut host, mut early) = (start_host(), None);
     for tenth in 1..=10 {
         for event in 0..events / 10 {
@@ -121,5 +179,8 @@ fn main() {
     }
     let (early, late) = (early.unwrap(), node.measure(&host, events));
     // The slack is for connections to the API server, and for the allocator.
-    assert!(late.0 < early.0 * 1.25 + 2.0 && late.1 <= early.1 + 8 && late.2 <= early.2 + 8, "it has grown");
+    assert!(
+        late.0 < early.0 * 1.25 + 2.0 && late.1 <= early.1 + 8 && late.2 <= early.2 + 8,
+        "it has grown"
+    );
 }

@@ -23,7 +23,10 @@ impl Agent {
 
     pub(crate) fn why_not_ready(&self) -> Option<String> {
         if let Some(cluster) = self.cluster.as_ref().filter(|cluster| !cluster.is_ready()) {
-            return Some(format!("the CSINode has not been written yet. {}", cluster.warnings().join(" ")));
+            return Some(format!(
+                "the CSINode has not been written yet. {}",
+                cluster.warnings().join(" ")
+            ));
         }
         (!self.registry.is_synced()).then(|| "the first scan is not done".into())
     }

@@ -46,25 +46,35 @@ pub(crate) struct Membership {
 
 impl Membership {
     pub(crate) async fn publisher(&self) -> anyhow::Result<Option<Publisher>> {
-        let Some(node_name) = &self.node_name else { return Ok(None) };
+        let Some(node_name) = &self.node_name else {
+            return Ok(None);
+        };
         let config = match &self.kubeconfig {
             Some(file) => from_file(file, None).await?,
-            None => Config::incluster()
-                .context(CouldNotLook("--in-cluster works only in a pod; use --kubeconfig".into()))?,
+            None => Config::incluster().context(CouldNotLook(
+                "--in-cluster works only in a pod; use --kubeconfig".into(),
+            ))?,
         };
-        let mut publisher =
-            Publisher::new(client(config).await?, node_name).context(CouldNotLook("wrong --node-name".into()))?;
+        let mut publisher = Publisher::new(client(config).await?, node_name)
+            .context(CouldNotLook("wrong --node-name".into()))?;
         if let Some(plugins) = &self.migrated_plugins {
             publisher = publisher.migrated_plugins(plugins.iter().copied());
         }
         Ok(Some(
-            publisher.resync_period(*self.resync_period).orphan_grace(*self.orphan_grace).yield_to_kubelet(!self.force),
+            publisher
+                .resync_period(*self.resync_period)
+                .orphan_grace(*self.orphan_grace)
+                .yield_to_kubelet(!self.force),
         ))
     }
 }
 
 fn plugin_list(list: &str) -> Result<BTreeSet<InTreePlugin>, UnknownPlugin> {
-    list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::parse).collect()
+    list.split(',')
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+        .map(str::parse)
+        .collect()
 }
 
 /// How a command that only reads finds its cluster: as kubectl does.
@@ -85,7 +95,10 @@ impl Access {
     }
 
     pub(crate) async fn client(&self) -> anyhow::Result<Client> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..Default::default()
+        };
         client(match &self.kubeconfig {
             Some(file) => from_file(file, options.context).await?,
             None => match Config::from_kubeconfig(&options).await {
@@ -105,14 +118,24 @@ pub(crate) async fn get<K>(client: &Client, name: &str) -> anyhow::Result<Option
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
 {
-    ask(&format!("read the {} {name}", K::kind(&())), Api::<K>::all(client.clone()).get_opt(name)).await
+    ask(
+        &format!("read the {} {name}", K::kind(&())),
+        Api::<K>::all(client.clone()).get_opt(name),
+    )
+    .await
 }
 
 /// The minor release of the API server.
 pub(crate) async fn server_release(client: &Client) -> anyhow::Result<u32> {
-    let version = ask("read the server's version", client.apiserver_version()).await?.git_version;
-    minor_release(&version)
-        .map_err(|_| CouldNotLook(format!("the server's version is {version:?}; pass --controller-version")).into())
+    let version = ask("read the server's version", client.apiserver_version())
+        .await?
+        .git_version;
+    minor_release(&version).map_err(|_| {
+        CouldNotLook(format!(
+            "the server's version is {version:?}; pass --controller-version"
+        ))
+        .into()
+    })
 }
 
 /// Reads `1.25`, `v1.25.3` and `v1.30.4-eks-1`.
@@ -121,10 +144,15 @@ pub(crate) fn minor_release(version: &str) -> Result<u32, &'static str> {
         .trim_start_matches('v')
         .strip_prefix("1.")
         .and_then(|rest| rest.split(|c: char| !c.is_ascii_digit()).next());
-    minor.and_then(|minor| minor.parse().ok()).ok_or("write it like 1.34")
+    minor
+        .and_then(|minor| minor.parse().ok())
+        .ok_or("write it like 1.34")
 }
 
-pub(crate) async fn ask<T>(purpose: &str, request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+pub(crate) async fn ask<T>(
+    purpose: &str,
+    request: impl Future<Output = kube::Result<T>>,
+) -> anyhow::Result<T> {
     let reason = match tokio::time::timeout(REQUEST_DEADLINE, request).await {
         Ok(Ok(answer)) => return Ok(answer),
         Ok(Err(kube::Error::Api(status))) => status.message,
@@ -135,9 +163,15 @@ pub(crate) async fn ask<T>(purpose: &str, request: impl Future<Output = kube::Re
 }
 
 async fn from_file(file: &Path, context: Option<String>) -> anyhow::Result<Config> {
-    let options = KubeConfigOptions { context, ..Default::default() };
-    let config = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await };
-    config.await.with_context(|| CouldNotLook(format!("cannot use the kubeconfig {}", file.display())))
+    let options = KubeConfigOptions {
+        context,
+        ..Default::default()
+    };
+    let config =
+        async { Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await };
+    config
+        .await
+        .with_context(|| CouldNotLook(format!("cannot use the kubeconfig {}", file.display())))
 }
 
 async fn client(mut config: Config) -> anyhow::Result<Client> {

@@ -24,6 +24,10 @@ pub(crate) fn report(error: &anyhow::Error) -> u8 {
     }
     let red = AnsiColor::Red.on_default().bold();
     // With standard error closed there is nobody left to tell.
-    let _: io::Result<()> = writeln!(anstream::stderr(), "{red}error:{red:#} {}", with_causes(error.as_ref()));
+    let _: io::Result<()> = writeln!(
+        anstream::stderr(),
+        "{red}error:{red:#} {}",
+        with_causes(error.as_ref())
+    );
     if error.is::<CouldNotLook>() { 2 } else { 1 }
 }

@@ -11,6 +11,12 @@ pub(crate) fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
     if path == "-" {
         return Ok(Box::new(io::stdin()));
     }
-    let file = if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { File::open(path) };
-    Ok(Box::new(file.with_context(|| CouldNotLook(format!("cannot read {}", path.display())))?))
+    let file = if path.is_dir() {
+        Err(io::ErrorKind::IsADirectory.into())
+    } else {
+        File::open(path)
+    };
+    Ok(Box::new(file.with_context(|| {
+        CouldNotLook(format!("cannot read {}", path.display()))
+    })?))
 }

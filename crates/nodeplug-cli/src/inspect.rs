@@ -11,7 +11,9 @@ use nodeplug_wire::proto::csi::{NodeGetInfoRequest, NodeGetInfoResponse};
 use nodeplug_wire::proto::device::Empty;
 use nodeplug_wire::proto::device::device_plugin_client::DevicePluginClient;
 use nodeplug_wire::proto::registration::registration_client::RegistrationClient;
-use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN, PluginInfo, probe_request};
+use nodeplug_wire::proto::registration::{
+    CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN, PluginInfo, probe_request,
+};
 use nodeplug_wire::text::with_causes;
 use nodeplug_wire::{Connection, DialError, names, rules};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
@@ -21,8 +23,14 @@ use tonic::{Response, Status};
 /// The kubelet's own.
 pub(crate) const GET_INFO_DEADLINE: Duration = Duration::from_secs(1);
 /// What gRPC-Go leaves unescaped in an authority.
-const ESCAPED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b':').remove(b'@').remove(b'+');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~')
+    .remove(b':')
+    .remove(b'@')
+    .remove(b'+');
 
 /// Why a question got no answer. The text says it in full.
 #[derive(Debug, thiserror::Error)]
@@ -48,13 +56,21 @@ pub(crate) enum FaultKind {
 
 impl From<DialError> for Fault {
     fn from(error: DialError) -> Self {
-        let kind = match (error.io_error().kind(), Errno::from_io_error(error.io_error())) {
-            (ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::ConnectionRefused, _) => FaultKind::Dead,
+        let kind = match (
+            error.io_error().kind(),
+            Errno::from_io_error(error.io_error()),
+        ) {
+            (ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::ConnectionRefused, _) => {
+                FaultKind::Dead
+            }
             (ErrorKind::WouldBlock, _) => FaultKind::Hangs,
             (_, None | Some(Errno::PROTOTYPE)) => FaultKind::NotGrpc,
             _ => FaultKind::CannotLook,
         };
-        Self { kind, text: with_causes(&error) }
+        Self {
+            kind,
+            text: with_causes(&error),
+        }
     }
 }
 
@@ -63,15 +79,24 @@ pub(crate) async fn call<T>(
     deadline: Duration,
     reply: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T, Fault> {
-    nodeplug_wire::call::call(method, deadline, reply).await.map_err(|error| {
-        let kind = match &error {
-            CallError::TimedOut { .. } => FaultKind::Hangs,
-            CallError::Failed { status, .. } if std::error::Error::source(&**status).is_some() => FaultKind::NotGrpc,
-            _ if error.is_unimplemented() => FaultKind::Unimplemented,
-            _ => FaultKind::Failed,
-        };
-        Fault { kind, text: error.to_string() }
-    })
+    nodeplug_wire::call::call(method, deadline, reply)
+        .await
+        .map_err(|error| {
+            let kind = match &error {
+                CallError::TimedOut { .. } => FaultKind::Hangs,
+                CallError::Failed { status, .. }
+                    if std::error::Error::source(&**status).is_some() =>
+                {
+                    FaultKind::NotGrpc
+                }
+                _ if error.is_unimplemented() => FaultKind::Unimplemented,
+                _ => FaultKind::Failed,
+            };
+            Fault {
+                kind,
+                text: error.to_string(),
+            }
+        })
 }
 
 /// The `:authority` that kubelets from 1.29 send to the registration socket at this path. Older ones send the path.
@@ -79,8 +104,13 @@ pub(crate) fn kubelet_authority(path: &Path) -> String {
     percent_encoding::percent_encode(path.as_os_str().as_bytes(), ESCAPED).to_string()
 }
 
-pub(crate) async fn get_info(socket: &Path, authority: Option<&str>, deadline: Duration) -> Result<PluginInfo, Fault> {
-    let mut client = RegistrationClient::new(dial(socket, authority).await?).max_decoding_message_size(MAX_REPLY);
+pub(crate) async fn get_info(
+    socket: &Path,
+    authority: Option<&str>,
+    deadline: Duration,
+) -> Result<PluginInfo, Fault> {
+    let mut client = RegistrationClient::new(dial(socket, authority).await?)
+        .max_decoding_message_size(MAX_REPLY);
     call("GetInfo", deadline, client.get_info(probe_request())).await
 }
 
@@ -102,18 +132,35 @@ pub(crate) async fn ask_endpoint(
     match kind {
         CSI_PLUGIN => {
             let mut client = NodeClient::new(connection).max_decoding_message_size(MAX_REPLY);
-            call("NodeGetInfo", deadline, client.node_get_info(NodeGetInfoRequest {})).await.map(Some)
+            call(
+                "NodeGetInfo",
+                deadline,
+                client.node_get_info(NodeGetInfoRequest {}),
+            )
+            .await
+            .map(Some)
         }
         DEVICE_PLUGIN => {
-            let mut client = DevicePluginClient::new(connection).max_decoding_message_size(MAX_REPLY);
-            call("GetDevicePluginOptions", deadline, client.get_device_plugin_options(Empty {})).await.map(|_| None)
+            let mut client =
+                DevicePluginClient::new(connection).max_decoding_message_size(MAX_REPLY);
+            call(
+                "GetDevicePluginOptions",
+                deadline,
+                client.get_device_plugin_options(Empty {}),
+            )
+            .await
+            .map(|_| None)
         }
         _ => match tokio::time::timeout(deadline, connection.is_greeted()).await {
             Ok(true) => Ok(None),
-            Ok(false) => Err(Fault { kind: FaultKind::NotGrpc, text: "the endpoint does not speak gRPC".into() }),
-            Err(_) => {
-                Err(Fault { kind: FaultKind::Hangs, text: format!("the endpoint said nothing within {deadline:?}") })
-            }
+            Ok(false) => Err(Fault {
+                kind: FaultKind::NotGrpc,
+                text: "the endpoint does not speak gRPC".into(),
+            }),
+            Err(_) => Err(Fault {
+                kind: FaultKind::Hangs,
+                text: format!("the endpoint said nothing within {deadline:?}"),
+            }),
         },
     }
 }
@@ -129,7 +176,11 @@ pub(crate) fn check_type(info: &PluginInfo) -> Result<(), String> {
 }
 
 pub(crate) fn check_name(info: &PluginInfo) -> Result<(), String> {
-    let check = if info.r#type == DEVICE_PLUGIN { names::check_resource_name } else { names::check_driver_name };
+    let check = if info.r#type == DEVICE_PLUGIN {
+        names::check_resource_name
+    } else {
+        names::check_driver_name
+    };
     check(&info.name).map_err(|error| error.to_string())
 }
 

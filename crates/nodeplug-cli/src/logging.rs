@@ -7,10 +7,22 @@ use tracing_subscriber::prelude::*;
 #[command(next_help_heading = "Global options")]
 pub(crate) struct LogArgs {
     /// How to write logs on standard error
-    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", env = "NODEPLUG_LOG_FORMAT")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        env = "NODEPLUG_LOG_FORMAT"
+    )]
     log_format: Format,
     /// The least severe level to log: error, warn, info, debug or trace
-    #[arg(long, global = true, value_name = "LEVEL", default_value = "info", env = "NODEPLUG_LOG_LEVEL")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "LEVEL",
+        default_value = "info",
+        env = "NODEPLUG_LOG_LEVEL"
+    )]
     log_level: Level,
 }
 
@@ -23,10 +35,14 @@ enum Format {
 impl LogArgs {
     pub(crate) fn install(&self) {
         // Libraries would repeat, at every retry, errors that we report once.
-        let logs = tracing_subscriber::registry().with(Targets::new().with_target("nodeplug", self.log_level));
-        let lines =
-            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-        let colour = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
+        let logs = tracing_subscriber::registry()
+            .with(Targets::new().with_target("nodeplug", self.log_level));
+        let lines = tracing_subscriber::fmt::layer()
+            .with_writer(std::io::stderr)
+            .with_target(false)
+            .log_internal_errors(false);
+        let colour =
+            anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
         match self.log_format {
             Format::Text => logs.with(lines.with_ansi(colour)).init(),
             Format::Json => logs.with(lines.json().flatten_event(true)).init(),

@@ -85,11 +85,16 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     cli.logging.install();
     // One thread keeps up with thousands of plugins, and hands no work between cores.
-    let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
-        let result = runtime.block_on(dispatch(cli));
-        // A scan that is stuck on a dead disk must not hold up the exit.
-        runtime.shutdown_timeout(std::time::Duration::from_millis(300));
-        result
-    });
-    result.unwrap_or_else(|error| Err(error.into())).unwrap_or_else(|error| exit::report(&error).into())
+    let result = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map(|runtime| {
+            let result = runtime.block_on(dispatch(cli));
+            // A scan that is stuck on a dead disk must not hold up the exit.
+            runtime.shutdown_timeout(std::time::Duration::from_millis(300));
+            result
+        });
+    result
+        .unwrap_or_else(|error| Err(error.into()))
+        .unwrap_or_else(|error| exit::report(&error).into())
 }

@@ -14,9 +14,14 @@ const MAX_EXPANSION: usize = 32;
 
 pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
     let too_large = "it is over 256 MiB; split it";
-    ensure!(path == "-" || path.metadata().map_or(true, |file| file.len() <= MAX_BYTES), too_large);
+    ensure!(
+        path == "-" || path.metadata().map_or(true, |file| file.len() <= MAX_BYTES),
+        too_large
+    );
     let mut bytes = Vec::new();
-    crate::input::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    crate::input::open(path)?
+        .take(MAX_BYTES + 1)
+        .read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, too_large);
     let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or(match bytes[..] {
         [0, 1..=255, ..] => (UTF_16BE, 0),
@@ -26,7 +31,10 @@ pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
     let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
     let text = text.context("it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
     // Files that were joined keep a byte order mark each.
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
+    Ok(text
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
+        .replace("\n\u{feff}", "\n"))
 }
 
 /// Each object, with lists taken apart. A broken document or item is one error, and the others are still read.
@@ -40,7 +48,9 @@ pub(crate) fn objects(text: &str) -> impl Iterator<Item = anyhow::Result<Value>>
                 Err(error) => objects.push(Err(error)),
             }
         }
-        objects.into_iter().map(move |object| object.with_context(|| format!("the document at line {line}")))
+        objects
+            .into_iter()
+            .map(move |object| object.with_context(|| format!("the document at line {line}")))
     })
 }
 
@@ -50,8 +60,10 @@ fn too_deep() -> anyhow::Error {
 
 /// Splits at `---` as kubectl does, and gives the number of each part's first line.
 fn documents(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let is_marker =
-        |line: &str| line.strip_prefix("---").is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace));
+    let is_marker = |line: &str| {
+        line.strip_prefix("---")
+            .is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace))
+    };
     let mut lines = text.split_inclusive('\n').enumerate().peekable();
     let mut rest = text;
     std::iter::from_fn(move || {
@@ -73,7 +85,9 @@ fn parse(document: &str, first_line: usize) -> Vec<anyhow::Result<Value>> {
     let mut json = Vec::new();
     if body.trim_start().starts_with(['{', '[']) {
         json.extend(
-            serde_json::Deserializer::from_str(body).into_iter().map(|value| value.context("reading JSON stopped")),
+            serde_json::Deserializer::from_str(body)
+                .into_iter()
+                .map(|value| value.context("reading JSON stopped")),
         );
         if json.iter().all(Result::is_ok) {
             return json;
@@ -112,8 +126,12 @@ fn parse_yaml(document: &str, first_line: usize) -> anyhow::Result<Vec<Value>> {
         let message = error.to_string();
         let reason = message.split(" at line ").next().unwrap_or_default();
         let reason = match reason {
-            _ if message.contains("Depth") || message.contains("recursion limit") => too_deep().to_string(),
-            _ if message.contains("budget") || message.contains("replay") => "its YAML aliases expand too far".into(),
+            _ if message.contains("Depth") || message.contains("recursion limit") => {
+                too_deep().to_string()
+            }
+            _ if message.contains("budget") || message.contains("replay") => {
+                "its YAML aliases expand too far".into()
+            }
             _ if message.contains("non-finite") => {
                 "a value reads as a number that is too large; put it in quotes".into()
             }
@@ -135,26 +153,41 @@ fn fits(value: &Value, depth: usize) -> bool {
 }
 
 fn flatten(mut value: Value, objects: &mut Vec<anyhow::Result<Value>>) {
-    let item_kind = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
+    let item_kind = value["kind"]
+        .as_str()
+        .and_then(|kind| kind.strip_suffix("List"))
+        .map(str::to_owned);
     match (&mut value, item_kind) {
         (Value::Null, _) => {}
-        (Value::Array(items), _) => std::mem::take(items).into_iter().for_each(|item| flatten(item, objects)),
+        (Value::Array(items), _) => std::mem::take(items)
+            .into_iter()
+            .for_each(|item| flatten(item, objects)),
         (Value::Object(list), Some(kind)) if list.contains_key("items") => {
             let mut items = list.remove("items").unwrap_or_default();
             // The API server leaves the type off the items of a typed list.
-            for item in
-                items.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut).filter(|_| !kind.is_empty())
+            for item in items
+                .as_array_mut()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_object_mut)
+                .filter(|_| !kind.is_empty())
             {
                 item.entry("kind").or_insert_with(|| kind.as_str().into());
-                item.entry("apiVersion").or_insert_with(|| list.get("apiVersion").cloned().unwrap_or_default());
+                item.entry("apiVersion")
+                    .or_insert_with(|| list.get("apiVersion").cloned().unwrap_or_default());
             }
             flatten(items, objects);
         }
-        (Value::Object(object), _) if object.get("kind").is_some_and(Value::is_string) => objects.push(Ok(value)),
+        (Value::Object(object), _) if object.get("kind").is_some_and(Value::is_string) => {
+            objects.push(Ok(value))
+        }
         _ => {
-            let name =
-                value["metadata"]["name"].as_str().map_or_else(|| format!("item {}", objects.len() + 1), Into::into);
-            objects.push(Err(anyhow!("{name} is not a Kubernetes object, since it has no kind")));
+            let name = value["metadata"]["name"]
+                .as_str()
+                .map_or_else(|| format!("item {}", objects.len() + 1), Into::into);
+            objects.push(Err(anyhow!(
+                "{name} is not a Kubernetes object, since it has no kind"
+            )));
         }
     }
 }

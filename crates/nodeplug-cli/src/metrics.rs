@@ -20,17 +20,21 @@ const TYPES: [&str; 4] = [
 const STATES: [&str; 5] = ["pending", "registered", "unreachable", "failed", "ignored"];
 
 pub(crate) async fn serve(listener: TcpListener, agent: Agent) {
-    http_probe::serve(listener, move |path| std::future::ready(answer(&path, &agent))).await;
+    http_probe::serve(listener, move |path| {
+        std::future::ready(answer(&path, &agent))
+    })
+    .await;
 }
 
 fn answer(path: &str, agent: &Agent) -> Reply {
     match path {
         "/healthz" => Reply::text(200, "ok"),
-        "/readyz" => agent.why_not_ready().map_or_else(|| Reply::text(200, "ok"), |reason| Reply::text(503, reason)),
+        "/readyz" => agent
+            .why_not_ready()
+            .map_or_else(|| Reply::text(200, "ok"), |reason| Reply::text(503, reason)),
         "/metrics" => match encode(agent) {
-            Ok(text) => {
-                Reply::text(200, text).content_type("application/openmetrics-text; version=1.0.0; charset=utf-8")
-            }
+            Ok(text) => Reply::text(200, text)
+                .content_type("application/openmetrics-text; version=1.0.0; charset=utf-8"),
             Err(error) => Reply::text(500, error.to_string()),
         },
         _ => Reply::text(404, "try /metrics, /healthz or /readyz"),
@@ -40,30 +44,67 @@ fn answer(path: &str, agent: &Agent) -> Reply {
 fn encode(agent: &Agent) -> Result<String, fmt::Error> {
     let (snapshot, counts) = (agent.registry.snapshot(), agent.registry.statistics());
     let plugins = Family::<[(&str, &str); 2], Gauge>::default();
-    let add = |kind, state, count| plugins.get_or_create(&[("type", kind), ("state", state)]).inc_by(count);
+    let add = |kind, state, count| {
+        plugins
+            .get_or_create(&[("type", kind), ("state", state)])
+            .inc_by(count)
+    };
     for kind in TYPES.into_iter().chain(["other"]) {
         for state in STATES {
             add(kind, state, 0);
         }
     }
     for plugin in snapshot.plugins() {
-        add(TYPES.into_iter().find(|&kind| plugin.kind() == Some(kind)).unwrap_or("other"), plugin.state().as_str(), 1);
+        add(
+            TYPES
+                .into_iter()
+                .find(|&kind| plugin.kind() == Some(kind))
+                .unwrap_or("other"),
+            plugin.state().as_str(),
+            1,
+        );
     }
 
     let mut metrics = prometheus_client::registry::Registry::with_prefix("nodeplug");
     metrics.register("plugins", "Plugins by type and state", plugins);
     for (name, help, count) in [
-        ("registrations", "Instances that handlers took", counts.registrations()),
-        ("deregistrations", "Instances that handlers let go", counts.deregistrations()),
-        ("failures", "Failed attempts to register a plugin", counts.failures()),
+        (
+            "registrations",
+            "Instances that handlers took",
+            counts.registrations(),
+        ),
+        (
+            "deregistrations",
+            "Instances that handlers let go",
+            counts.deregistrations(),
+        ),
+        (
+            "failures",
+            "Failed attempts to register a plugin",
+            counts.failures(),
+        ),
         ("scans", "Whole scans of a directory tree", counts.scans()),
     ] {
         metrics.register(name, help, ConstCounter::new(count));
     }
-    metrics.register("watches", "inotify watches held", ConstGauge::new(counts.watches() as i64));
-    metrics.register("warnings", "Warnings that status shows", ConstGauge::new(agent.warnings(&snapshot).len() as i64));
-    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
-    metrics.register("tasks", "Tasks of the async runtime", ConstGauge::new(tasks as i64));
+    metrics.register(
+        "watches",
+        "inotify watches held",
+        ConstGauge::new(counts.watches() as i64),
+    );
+    metrics.register(
+        "warnings",
+        "Warnings that status shows",
+        ConstGauge::new(agent.warnings(&snapshot).len() as i64),
+    );
+    let tasks = tokio::runtime::Handle::current()
+        .metrics()
+        .num_alive_tasks();
+    metrics.register(
+        "tasks",
+        "Tasks of the async runtime",
+        ConstGauge::new(tasks as i64),
+    );
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &metrics)?;
     Ok(text)

@@ -28,7 +28,11 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn print<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
+    pub(crate) fn print<T: Serialize>(
+        self,
+        value: &T,
+        for_people: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<()> {
         match self.format {
             Format::Table => print(&for_people(value)),
             Format::Json => print_data(&(serde_json::to_string_pretty(value)? + "\n")),
@@ -54,11 +58,17 @@ pub(crate) fn print_data(text: &str) -> anyhow::Result<()> {
 
 pub(crate) fn yaml(value: &impl Serialize) -> anyhow::Result<String> {
     // kubectl cannot read every block scalar, such as one that starts with a tab.
-    Ok(serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })?)
+    Ok(serde_saphyr::to_string_with_options(
+        value,
+        serde_saphyr::ser_options! { prefer_block_scalars: false },
+    )?)
 }
 
 fn write(mut stdout: impl Write, text: &str) -> anyhow::Result<()> {
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
         result => result.context("cannot write the result"),
     }
@@ -69,9 +79,14 @@ pub(crate) fn paint(style: Style, text: &str) -> String {
 }
 
 /// Columns in the manner of kubectl, folded to fit a terminal.
-pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
+    table
+        .load_style(presets::NOTHING)
+        .set_content_arrangement(ContentArrangement::Dynamic);
     table.set_header(header).add_rows(rows);
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
@@ -84,8 +99,13 @@ pub(crate) fn paragraph(first: &str, text: &str) -> String {
     let indent = " ".repeat(textwrap::core::display_width(first));
     let width = Table::new().width().map_or(usize::MAX, usize::from);
     // Paths and commands stay whole, so that they can be copied.
-    let options = textwrap::Options::new(width).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::fill(text, options.initial_indent(first).subsequent_indent(&indent)) + "\n"
+    let options = textwrap::Options::new(width)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(
+        text,
+        options.initial_indent(first).subsequent_indent(&indent),
+    ) + "\n"
 }
 
 /// A remark for the user on standard error, beside the result.

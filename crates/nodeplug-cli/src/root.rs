@@ -24,7 +24,9 @@ pub(crate) struct RootArgs {
 impl RootArgs {
     pub(crate) fn resolve(self) -> anyhow::Result<Root> {
         let dir = self.root_dir.or_else(default_root);
-        let mut root = Root::at(&dir.context(CouldNotLook("there is no home directory; pass --root-dir".into()))?)?;
+        let mut root = Root::at(&dir.context(CouldNotLook(
+            "there is no home directory; pass --root-dir".into(),
+        ))?)?;
         if let Some(dir) = self.volume_plugin_dir {
             root.volume_plugins = std::path::absolute(dir)?;
         }
@@ -39,8 +41,14 @@ fn default_root() -> Option<PathBuf> {
     if rustix::process::geteuid().is_root() {
         return Some("/var/lib/nodeplug".into());
     }
-    let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-    Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("nodeplug"))
+    let state = std::env::var_os("XDG_STATE_HOME")
+        .map(PathBuf::from)
+        .filter(|dir| dir.is_absolute());
+    Some(
+        state
+            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))?
+            .join("nodeplug"),
+    )
 }
 
 #[derive(Debug, Clone)]
@@ -58,8 +66,13 @@ pub(crate) struct Claim {
 
 impl Root {
     pub(crate) fn at(dir: &Path) -> anyhow::Result<Self> {
-        let dir = std::path::absolute(dir).with_context(|| format!("cannot use {dir:?} as the root"))?;
-        Ok(Self { device_plugins: dir.join("device-plugins"), volume_plugins: dir.join("volumeplugins"), dir })
+        let dir =
+            std::path::absolute(dir).with_context(|| format!("cannot use {dir:?} as the root"))?;
+        Ok(Self {
+            device_plugins: dir.join("device-plugins"),
+            volume_plugins: dir.join("volumeplugins"),
+            dir,
+        })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -86,14 +99,18 @@ impl Root {
     /// Changes nothing in a root that it refuses.
     pub(crate) fn lock(&self) -> anyhow::Result<Claim> {
         let root = self.dir.display();
-        fs::create_dir_all(&self.dir).with_context(|| format!("cannot make {root}; choose another --root-dir"))?;
-        let lock = File::open(&self.dir).with_context(|| format!("cannot open {root}; choose another --root-dir"))?;
+        fs::create_dir_all(&self.dir)
+            .with_context(|| format!("cannot make {root}; choose another --root-dir"))?;
+        let lock = File::open(&self.dir)
+            .with_context(|| format!("cannot open {root}; choose another --root-dir"))?;
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
                 bail!("another nodeplug owns {root}; stop it, or choose another --root-dir")
             }
-            Err(TryLockError::Error(error)) => return Err(error).context(format!("cannot lock {root}")),
+            Err(TryLockError::Error(error)) => {
+                return Err(error).context(format!("cannot lock {root}"));
+            }
         }
         Ok(Claim { _lock: lock })
     }
@@ -101,10 +118,16 @@ impl Root {
     /// Like [`Self::lock`], unless a kubelet owns the root.
     pub(crate) fn claim(&self) -> anyhow::Result<Claim> {
         let claim = self.lock()?;
-        let sockets = ["device-plugins/kubelet.sock", "pod-resources/kubelet.sock"].map(|name| self.dir.join(name));
-        if let Some(socket) = sockets.iter().find(|socket| nodeplug_wire::is_listening(socket)) {
+        let sockets = ["device-plugins/kubelet.sock", "pod-resources/kubelet.sock"]
+            .map(|name| self.dir.join(name));
+        if let Some(socket) = sockets
+            .iter()
+            .find(|socket| nodeplug_wire::is_listening(socket))
+        {
             let (root, socket) = (self.dir.display(), socket.display());
-            bail!("a live kubelet owns {root}: {socket} answers, or is closed to this user; choose another --root-dir");
+            bail!(
+                "a live kubelet owns {root}: {socket} answers, or is closed to this user; choose another --root-dir"
+            );
         }
         Ok(claim)
     }

@@ -29,15 +29,24 @@ pub(crate) enum Source {
 impl Source {
     /// `sources` is the spec of a PV or the volume of a pod, and `manifest` makes the object that has it.
     fn of(sources: &Value, manifest: impl FnOnce() -> Value) -> Option<Self> {
-        match InTreePlugin::ALL.iter().find(|plugin| !sources[plugin.volume_field()].is_null()) {
-            Some(&plugin) if manifest_to_csi(&manifest()).iter().all(Result::is_ok) => Some(Self::InTree(plugin)),
+        match InTreePlugin::ALL
+            .iter()
+            .find(|plugin| !sources[plugin.volume_field()].is_null())
+        {
+            Some(&plugin) if manifest_to_csi(&manifest()).iter().all(Result::is_ok) => {
+                Some(Self::InTree(plugin))
+            }
             Some(&plugin) => Some(Self::Malformed(plugin)),
             None => Some(Self::Csi(sources["csi"]["driver"].as_str()?.into())),
         }
     }
 
     pub(crate) fn plugin(&self) -> Option<InTreePlugin> {
-        if let Self::InTree(plugin) | Self::Malformed(plugin) = self { Some(*plugin) } else { None }
+        if let Self::InTree(plugin) | Self::Malformed(plugin) = self {
+            Some(*plugin)
+        } else {
+            None
+        }
     }
 }
 
@@ -84,14 +93,26 @@ impl Survey {
             lister.each("/api/v1/nodes", None, |node: Named| drop(
                 peers.insert(node.metadata.name, Peers::of(&node.metadata.labels))
             )),
-            lister.each("/apis/storage.k8s.io/v1/csinodes", None, |mut csinode: CSINode| {
-                csinode.metadata.managed_fields = None;
-                csinodes.insert(csinode.name_any(), csinode);
-            }),
+            lister.each(
+                "/apis/storage.k8s.io/v1/csinodes",
+                None,
+                |mut csinode: CSINode| {
+                    csinode.metadata.managed_fields = None;
+                    csinodes.insert(csinode.name_any(), csinode);
+                }
+            ),
             lister.uses(),
         )?;
-        let nodes = peers.keys().map(|name| (name.clone(), csinodes.remove(name))).collect();
-        Ok(Self { nodes, peers, in_tree_volumes, uses })
+        let nodes = peers
+            .keys()
+            .map(|name| (name.clone(), csinodes.remove(name)))
+            .collect();
+        Ok(Self {
+            nodes,
+            peers,
+            in_tree_volumes,
+            uses,
+        })
     }
 }
 
@@ -99,25 +120,51 @@ impl Survey {
 pub(crate) async fn uses_on(client: &Client, node: &str) -> anyhow::Result<Vec<Use>> {
     let mut needs = Vec::new();
     Lister::new(client)
-        .each("/api/v1/pods", Some(&format!("spec.nodeName={node},{NOT_ENDED}")), |pod: Pod| needs.extend(pod.needs()))
+        .each(
+            "/api/v1/pods",
+            Some(&format!("spec.nodeName={node},{NOT_ENDED}")),
+            |pod: Pod| needs.extend(pod.needs()),
+        )
         .await?;
     let resolve = async |need: Need| {
         let volume = match need.volume {
             Ok(volume) => Some(volume),
             Err((namespace, claim)) => claimed_volume(client, &namespace, &claim).await?,
         };
-        anyhow::Ok(volume.map(|(volume, source)| Use { pod: need.pod, node: need.node, volume, source }))
+        anyhow::Ok(volume.map(|(volume, source)| Use {
+            pod: need.pod,
+            node: need.node,
+            volume,
+            source,
+        }))
     };
-    Ok(futures_util::future::try_join_all(needs.into_iter().map(resolve)).await?.into_iter().flatten().collect())
+    Ok(
+        futures_util::future::try_join_all(needs.into_iter().map(resolve))
+            .await?
+            .into_iter()
+            .flatten()
+            .collect(),
+    )
 }
 
-async fn claimed_volume(client: &Client, namespace: &str, claim: &str) -> anyhow::Result<Option<(String, Source)>> {
-    let claim =
-        ask("read a claim", kube::Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace).get_opt(claim))
-            .await?;
-    let Some(name) = claim.and_then(|claim| claim.spec?.volume_name) else { return Ok(None) };
-    let volume = crate::cluster::get::<k8s_openapi::api::core::v1::PersistentVolume>(client, &name).await?;
-    Ok(PersistentVolume::deserialize(json!(volume)).ok().and_then(|volume| Some((name, volume.source()?))))
+async fn claimed_volume(
+    client: &Client,
+    namespace: &str,
+    claim: &str,
+) -> anyhow::Result<Option<(String, Source)>> {
+    let claim = ask(
+        "read a claim",
+        kube::Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace).get_opt(claim),
+    )
+    .await?;
+    let Some(name) = claim.and_then(|claim| claim.spec?.volume_name) else {
+        return Ok(None);
+    };
+    let volume =
+        crate::cluster::get::<k8s_openapi::api::core::v1::PersistentVolume>(client, &name).await?;
+    Ok(PersistentVolume::deserialize(json!(volume))
+        .ok()
+        .and_then(|volume| Some((name, volume.source()?))))
 }
 
 struct Lister<'a> {
@@ -131,7 +178,9 @@ impl<'a> Lister<'a> {
             .unwrap_or_else(|_| ProgressStyle::default_spinner());
         Self {
             client,
-            progress: ProgressBar::new_spinner().with_style(style).with_finish(indicatif::ProgressFinish::AndClear),
+            progress: ProgressBar::new_spinner()
+                .with_style(style)
+                .with_finish(indicatif::ProgressFinish::AndClear),
         }
     }
 
@@ -140,24 +189,42 @@ impl<'a> Lister<'a> {
         let (mut by_claim, mut counts, mut pods) = (HashMap::new(), HashMap::new(), Vec::new());
         let selector = format!("spec.nodeName!=,{NOT_ENDED}");
         tokio::try_join!(
-            self.each("/api/v1/persistentvolumes", None, |volume: PersistentVolume| {
-                let Some(source) = volume.source() else { return };
-                if let Some(plugin) = source.plugin() {
-                    *counts.entry(plugin).or_default() += 1;
+            self.each(
+                "/api/v1/persistentvolumes",
+                None,
+                |volume: PersistentVolume| {
+                    let Some(source) = volume.source() else {
+                        return;
+                    };
+                    if let Some(plugin) = source.plugin() {
+                        *counts.entry(plugin).or_default() += 1;
+                    }
+                    // A released volume still names its old claim, whose name may be in use again.
+                    if let Some(claim) = Name::deserialize(&volume.spec["claimRef"])
+                        .ok()
+                        .filter(|_| !["Released", "Failed"].contains(&volume.status.phase.as_str()))
+                    {
+                        by_claim.insert(
+                            (claim.namespace, claim.name),
+                            (volume.metadata.name, source),
+                        );
+                    }
                 }
-                // A released volume still names its old claim, whose name may be in use again.
-                if let Some(claim) = Name::deserialize(&volume.spec["claimRef"])
-                    .ok()
-                    .filter(|_| !["Released", "Failed"].contains(&volume.status.phase.as_str()))
-                {
-                    by_claim.insert((claim.namespace, claim.name), (volume.metadata.name, source));
-                }
-            }),
-            self.each("/api/v1/pods", Some(&selector), |pod: Pod| pods.extend(pod.needs())),
+            ),
+            self.each("/api/v1/pods", Some(&selector), |pod: Pod| pods
+                .extend(pod.needs())),
         )?;
         let resolve = |need: Need| {
-            let (volume, source) = need.volume.or_else(|claim| by_claim.get(&claim).cloned().ok_or(())).ok()?;
-            Some(Use { pod: need.pod, node: need.node, volume, source })
+            let (volume, source) = need
+                .volume
+                .or_else(|claim| by_claim.get(&claim).cloned().ok_or(()))
+                .ok()?;
+            Some(Use {
+                pod: need.pod,
+                node: need.node,
+                volume,
+                source,
+            })
         };
         Ok((pods.into_iter().filter_map(resolve).collect(), counts))
     }
@@ -168,8 +235,10 @@ impl<'a> Lister<'a> {
         fields: Option<&str>,
         mut take: impl FnMut(T),
     ) -> anyhow::Result<()> {
-        let mut params =
-            ListParams { field_selector: fields.map(Into::into), ..ListParams::default().limit(PAGE_SIZE) };
+        let mut params = ListParams {
+            field_selector: fields.map(Into::into),
+            ..ListParams::default().limit(PAGE_SIZE)
+        };
         let what = path.rsplit('/').next().unwrap_or(path);
         loop {
             let request = if what == "nodes" {
@@ -253,17 +322,34 @@ struct Need {
 
 impl Pod {
     fn needs(self) -> impl Iterator<Item = Need> {
-        let (Name { name, namespace, .. }, node) = (self.metadata, self.spec.node_name);
+        let (
+            Name {
+                name, namespace, ..
+            },
+            node,
+        ) = (self.metadata, self.spec.node_name);
         self.spec.volumes.into_iter().filter_map(move |volume| {
             let (pod, volume_name) = (format!("{namespace}/{name}"), volume["name"].as_str()?);
-            let source = Source::of(&volume, || json!({"kind": "Pod", "spec": {"volumes": [volume]}}));
-            let volume = match (source, volume["persistentVolumeClaim"]["claimName"].as_str()) {
+            let source = Source::of(
+                &volume,
+                || json!({"kind": "Pod", "spec": {"volumes": [volume]}}),
+            );
+            let volume = match (
+                source,
+                volume["persistentVolumeClaim"]["claimName"].as_str(),
+            ) {
                 (Some(source), _) => Ok((format!("{pod}:{volume_name}"), source)),
                 (_, Some(claim)) => Err((namespace.clone(), claim.into())),
-                _ if volume["ephemeral"].is_object() => Err((namespace.clone(), format!("{name}-{volume_name}"))),
+                _ if volume["ephemeral"].is_object() => {
+                    Err((namespace.clone(), format!("{name}-{volume_name}")))
+                }
                 _ => return None,
             };
-            Some(Need { pod, node: node.clone(), volume })
+            Some(Need {
+                pod,
+                node: node.clone(),
+                volume,
+            })
         })
     }
 }

@@ -46,45 +46,71 @@ pub(crate) fn parse(
     kind_of: impl Fn(&str) -> Option<Kind>,
 ) -> Result<Parsed, Stop> {
     let (mut args, mut flags) = (args.into_iter().peekable(), BTreeMap::new());
-    while let Some(arg) = args.next_if(|arg| arg.len() >= 2 && arg.starts_with('-')).filter(|arg| arg != "--") {
+    while let Some(arg) = args
+        .next_if(|arg| arg.len() >= 2 && arg.starts_with('-'))
+        .filter(|arg| arg != "--")
+    {
         let body = arg.strip_prefix("--").unwrap_or(&arg[1..]);
         if body.starts_with(['-', '=']) {
             return Err(Stop::Usage(format!("bad flag syntax: {arg}")));
         }
-        let (name, inline) = body.split_once('=').map_or((body, None), |(name, value)| (name, Some(value.to_owned())));
+        let (name, inline) = body
+            .split_once('=')
+            .map_or((body, None), |(name, value)| (name, Some(value.to_owned())));
         let kind = kind_of(name).ok_or_else(|| match name {
             "h" | "help" => Stop::Help,
             _ => Stop::Usage(format!("flag provided but not defined: -{name}")),
         })?;
-        let text = inline
-            .or_else(|| if matches!(kind, Kind::Bool | Kind::Switch) { Some("true".into()) } else { args.next() });
+        let text = inline.or_else(|| {
+            if matches!(kind, Kind::Bool | Kind::Switch) {
+                Some("true".into())
+            } else {
+                args.next()
+            }
+        });
         let text = text.ok_or_else(|| Stop::Usage(format!("flag needs an argument: -{name}")))?;
-        let invalid = || Stop::Usage(format!("invalid value {text:?} for flag -{name}: expected {}", kind.example()));
+        let invalid = || {
+            Stop::Usage(format!(
+                "invalid value {text:?} for flag -{name}: expected {}",
+                kind.example()
+            ))
+        };
         flags.insert(name.to_owned(), kind.read(&text).ok_or_else(invalid)?);
     }
-    Ok(Parsed { flags, rest: args.collect() })
+    Ok(Parsed {
+        flags,
+        rest: args.collect(),
+    })
 }
 
 impl Kind {
     fn read(self, text: &str) -> Option<Value> {
         Some(match self {
             Self::Switch => Self::Bool.read(if text.is_empty() { "true" } else { text })?,
-            Self::Bool if ["1", "t", "T", "true", "TRUE", "True"].contains(&text) => Value::Bool(true),
-            Self::Bool => ["0", "f", "F", "false", "FALSE", "False"].contains(&text).then_some(Value::Bool(false))?,
+            Self::Bool if ["1", "t", "T", "true", "TRUE", "True"].contains(&text) => {
+                Value::Bool(true)
+            }
+            Self::Bool => ["0", "f", "F", "false", "FALSE", "False"]
+                .contains(&text)
+                .then_some(Value::Bool(false))?,
             Self::Text => Value::Text(text.into()),
             Self::Integer => Value::Integer(integer(text)?),
             Self::Level => Value::Integer(level(text)?),
             Self::Duration => Value::Duration(duration(text)?),
             Self::Levels => {
                 let is_valid = |item: &str| {
-                    item.split_once('=').is_some_and(|(pattern, n)| !pattern.is_empty() && level(n).is_some())
+                    item.split_once('=')
+                        .is_some_and(|(pattern, n)| !pattern.is_empty() && level(n).is_some())
                 };
                 text.split(',')
                     .all(|item| item.is_empty() || is_valid(item))
                     .then(|| Value::Text(text.trim_matches(',').into()))?
             }
             Self::Quantity => Value::Bool(
-                text.trim_end_matches(['k', 'K', 'm', 'M', 'G', 'T', 'P', 'E', 'i']).parse::<f64>().ok()? != 0.0,
+                text.trim_end_matches(['k', 'K', 'm', 'M', 'G', 'T', 'P', 'E', 'i'])
+                    .parse::<f64>()
+                    .ok()?
+                    != 0.0,
             ),
         })
     }
@@ -103,11 +129,17 @@ impl Kind {
 }
 
 fn split_sign(text: &str) -> (bool, &str) {
-    (text.starts_with('-'), text.strip_prefix(['-', '+']).unwrap_or(text))
+    (
+        text.starts_with('-'),
+        text.strip_prefix(['-', '+']).unwrap_or(text),
+    )
 }
 
 fn level(text: &str) -> Option<i64> {
-    text.parse::<i32>().ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_digit())).map(i64::from)
+    text.parse::<i32>()
+        .ok()
+        .filter(|_| text.bytes().all(|byte| byte.is_ascii_digit()))
+        .map(i64::from)
 }
 
 fn integer(text: &str) -> Option<i64> {
@@ -119,9 +151,16 @@ fn integer(text: &str) -> Option<i64> {
         _ if text.starts_with('0') => (8, text),
         _ => (10, text),
     };
-    let misplaced = text.starts_with('_') || text.ends_with('_') || text.contains("__") || digits.contains(['+', '-']);
-    let magnitude = i128::from_str_radix(&digits.replace('_', ""), radix).ok().filter(|_| !misplaced)?;
-    (if negative { -magnitude } else { magnitude }).try_into().ok()
+    let misplaced = text.starts_with('_')
+        || text.ends_with('_')
+        || text.contains("__")
+        || digits.contains(['+', '-']);
+    let magnitude = i128::from_str_radix(&digits.replace('_', ""), radix)
+        .ok()
+        .filter(|_| !misplaced)?;
+    (if negative { -magnitude } else { magnitude })
+        .try_into()
+        .ok()
 }
 
 fn duration(text: &str) -> Option<Duration> {
@@ -158,7 +197,9 @@ mod tests {
 
     fn parse_line(line: &str) -> Result<Parsed, Stop> {
         let kinds = [("v", Kind::Level), ("b", Kind::Bool), ("s", Kind::Text)];
-        parse(line.split(' ').map(Into::into), |name| kinds.iter().find(|kind| kind.0 == name).map(|kind| kind.1))
+        parse(line.split(' ').map(Into::into), |name| {
+            kinds.iter().find(|kind| kind.0 == name).map(|kind| kind.1)
+        })
     }
 
     #[test]
@@ -166,34 +207,57 @@ mod tests {
         for line in ["-v=5", "--v=5", "-v 5", "--v 5", "-v 1 -v 5"] {
             assert_eq!(parse_line(line).unwrap().flags["v"], Value::Integer(5));
         }
-        assert_eq!(parse_line("-s -v").unwrap().flags["s"], Value::Text("-v".into()));
+        assert_eq!(
+            parse_line("-s -v").unwrap().flags["s"],
+            Value::Text("-v".into())
+        );
     }
 
     #[test]
     fn parsing_stops_at_the_first_other_argument() {
         let parsed = parse_line("--b false --v=5").unwrap();
-        assert_eq!((parsed.flags.len(), &parsed.flags["b"], parsed.rest.len()), (1, &Value::Bool(true), 2));
+        assert_eq!(
+            (parsed.flags.len(), &parsed.flags["b"], parsed.rest.len()),
+            (1, &Value::Bool(true), 2)
+        );
         assert_eq!(parse_line("-- -x").unwrap().rest, ["-x"]);
     }
 
     #[test]
     fn bad_usage_names_the_flag() {
-        for (line, name) in
-            [("-v5", "-v5"), ("-v", "-v"), ("-v=-1", "-v"), ("-b=yes", "-b"), ("---v", "---v"), ("-=", "-=")]
-        {
-            assert!(matches!(parse_line(line), Err(Stop::Usage(message)) if message.contains(name)), "{line}");
+        for (line, name) in [
+            ("-v5", "-v5"),
+            ("-v", "-v"),
+            ("-v=-1", "-v"),
+            ("-b=yes", "-b"),
+            ("---v", "---v"),
+            ("-=", "-="),
+        ] {
+            assert!(
+                matches!(parse_line(line), Err(Stop::Usage(message)) if message.contains(name)),
+                "{line}"
+            );
         }
         assert_eq!(parse_line("--help"), Err(Stop::Help));
     }
 
     #[test]
     fn numbers_and_durations_read_as_in_go() {
-        assert_eq!(["0", "-7", "010", "0x1F", "1_000"].map(integer), [0, -7, 8, 31, 1000].map(Some));
-        assert_eq!(["", "08", "1_", "+-1", "0x", "9223372036854775808"].map(integer), [None; 6]);
+        assert_eq!(
+            ["0", "-7", "010", "0x1F", "1_000"].map(integer),
+            [0, -7, 8, 31, 1000].map(Some)
+        );
+        assert_eq!(
+            ["", "08", "1_", "+-1", "0x", "9223372036854775808"].map(integer),
+            [None; 6]
+        );
         assert_eq!(
             ["0", "1m30s", "1.5s", ".5ms", "3µs"].map(|text| duration(text).unwrap().as_micros()),
             [0, 90_000_000, 1_500_000, 500, 3]
         );
-        assert_eq!(["", "1", "s", "1d", "1s2", "1.2.3s", "9999999h"].map(duration), [None; 7]);
+        assert_eq!(
+            ["", "1", "s", "1d", "1s2", "1.2.3s", "9999999h"].map(duration),
+            [None; 7]
+        );
     }
 }

@@ -24,7 +24,12 @@ impl Visit for Message {
 impl Subscriber for Log {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         metadata.target().starts_with("nodeplug")
-            && *metadata.level() <= if self.verbose { Level::DEBUG } else { Level::INFO }
+            && *metadata.level()
+                <= if self.verbose {
+                    Level::DEBUG
+                } else {
+                    Level::INFO
+                }
     }
 
     fn event(&self, event: &Event<'_>) {
@@ -32,7 +37,11 @@ impl Subscriber for Log {
         event.record(&mut message);
         let (now, level) = (SystemTime::now(), *event.metadata().level());
         let line = if self.json {
-            let millis = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64() * 1e3;
+            let millis = now
+                .duration_since(SystemTime::UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_secs_f64()
+                * 1e3;
             let mut line = serde_json::json!({"ts": millis, "caller": event.metadata().target(), "msg": message.0});
             match level {
                 Level::ERROR => line["err"] = line["msg"].clone(),
@@ -40,7 +49,11 @@ impl Subscriber for Log {
             }
             format!("{line}\n")
         } else {
-            format!("{} {level:>5} {}\n", humantime::format_rfc3339_millis(now), message.0)
+            format!(
+                "{} {level:>5} {}\n",
+                humantime::format_rfc3339_millis(now),
+                message.0
+            )
         };
         print(&line);
     }

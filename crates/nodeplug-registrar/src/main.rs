@@ -27,10 +27,15 @@ fn main() -> ExitCode {
         Ok(options) => return serve(options),
         Err(Exit::Probe) => return ExitCode::SUCCESS,
         Err(Exit::Version) => {
-            return u8::from(writeln!(io::stdout(), "{program} v{}", env!("CARGO_PKG_VERSION")).is_err()).into();
+            return u8::from(
+                writeln!(io::stdout(), "{program} v{}", env!("CARGO_PKG_VERSION")).is_err(),
+            )
+            .into();
         }
         Err(Exit::Usage(Stop::Help)) => (0, options::usage()),
-        Err(Exit::Usage(Stop::Usage(error))) => (2, format!("{}\n\n{}", printable(&error), options::usage())),
+        Err(Exit::Usage(Stop::Usage(error))) => {
+            (2, format!("{}\n\n{}", printable(&error), options::usage()))
+        }
         Err(Exit::Invalid(error)) => (1, error),
     };
     log::print(&(message + "\n"));
@@ -39,11 +44,20 @@ fn main() -> ExitCode {
 
 fn serve(options: Options) -> ExitCode {
     // This is the only subscriber, so setting it cannot fail.
-    let _ = tracing::subscriber::set_global_default(log::Log { json: options.json_logs, verbose: options.verbose });
-    options.notices.iter().for_each(|notice| tracing::info!("{notice}"));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let Err(reason) =
-        runtime.map_err(|error| error.to_string()).and_then(|runtime| runtime.block_on(run(options.into())))
+    let _ = tracing::subscriber::set_global_default(log::Log {
+        json: options.json_logs,
+        verbose: options.verbose,
+    });
+    options
+        .notices
+        .iter()
+        .for_each(|notice| tracing::info!("{notice}"));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let Err(reason) = runtime
+        .map_err(|error| error.to_string())
+        .and_then(|runtime| runtime.block_on(run(options.into())))
     else {
         return ExitCode::SUCCESS;
     };
@@ -58,7 +72,8 @@ fn serve(options: Options) -> ExitCode {
 }
 
 async fn run(options: Arc<Options>) -> Result<(), String> {
-    let shutdown = nodeplug_wire::signals::termination().map_err(|error| format!("cannot catch signals: {error}"))?;
+    let shutdown = nodeplug_wire::signals::termination()
+        .map_err(|error| format!("cannot catch signals: {error}"))?;
     let (standing, standing_for_probes) = tokio::sync::watch::channel(None);
     if let Some(address) = &options.http_address {
         let listener = http_probe::bind(address)

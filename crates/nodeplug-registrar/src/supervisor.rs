@@ -27,21 +27,32 @@ pub(crate) async fn run(
     standing: &watch::Sender<Standing>,
     shutdown: &CancellationToken,
 ) -> Result<(), String> {
-    let mut next = shutdown.run_until_cancelled(Driver::wait_for(&options.driver_socket, options.timeout)).await;
+    let mut next = shutdown
+        .run_until_cancelled(Driver::wait_for(&options.driver_socket, options.timeout))
+        .await;
     while let Some(driver) = next.take() {
         let name = driver.name.clone();
         if name.is_empty() {
             return Err("the driver's GetPluginInfo gave an empty name".into());
         }
-        info!("registering {} in {}", printable(&name), options.registry.display());
+        info!(
+            "registering {} in {}",
+            printable(&name),
+            options.registry.display()
+        );
         let registration = Registration::csi(&name, &options.endpoint);
         let (statuses, called) = (registration.status(), registration.called());
         let mut refusal = None;
         let refused = async {
-            let reason =
-                lasting_refusal(statuses, |status| drop(standing.send_replace(Some((name.clone(), status))))).await;
+            let reason = lasting_refusal(statuses, |status| {
+                drop(standing.send_replace(Some((name.clone(), status))))
+            })
+            .await;
             // A driver that is away is waited for without end.
-            if Driver::connect(&options.driver_socket, options.timeout).await.is_err() {
+            if Driver::connect(&options.driver_socket, options.timeout)
+                .await
+                .is_err()
+            {
                 std::future::pending::<()>().await;
             }
             reason
@@ -54,12 +65,20 @@ pub(crate) async fn run(
                 () = warn_of_silence(called, options, standing) => {}
             }
         };
-        registration.run(&options.registry, until).await.map_err(|error| match error {
-            nodeplug_sdk::Error::SocketName(_) => format!("the driver's name will not do: {}", with_causes(&error)),
-            _ => format!("{}; check -plugin-registration-path", with_causes(&error)),
-        })?;
+        registration
+            .run(&options.registry, until)
+            .await
+            .map_err(|error| match error {
+                nodeplug_sdk::Error::SocketName(_) => {
+                    format!("the driver's name will not do: {}", with_causes(&error))
+                }
+                _ => format!("{}; check -plugin-registration-path", with_causes(&error)),
+            })?;
         if let Some(reason) = refusal {
-            return Err(format!("the kubelet has refused {} for 2 minutes: {reason}", printable(&name)));
+            return Err(format!(
+                "the kubelet has refused {} for 2 minutes: {reason}",
+                printable(&name)
+            ));
         }
     }
     Ok(())
@@ -69,16 +88,23 @@ async fn lasting_refusal(mut statuses: StatusStream, report: impl Fn(Status)) ->
     let mut refusal: Option<(Instant, String)> = None;
     loop {
         let status = match &refusal {
-            Some((since, reason)) => match timeout_at(*since + REFUSAL_LIMIT, statuses.next()).await {
-                Ok(status) => status,
-                Err(_) => return reason.clone(),
-            },
+            Some((since, reason)) => {
+                match timeout_at(*since + REFUSAL_LIMIT, statuses.next()).await {
+                    Ok(status) => status,
+                    Err(_) => return reason.clone(),
+                }
+            }
             None => statuses.next().await,
         };
-        let Some(status) = status else { return std::future::pending().await };
+        let Some(status) = status else {
+            return std::future::pending().await;
+        };
         refusal = if let Status::Refused(reason) = &status {
             warn!("{status}; trying again");
-            Some((refusal.map_or_else(Instant::now, |(since, _)| since), reason.clone()))
+            Some((
+                refusal.map_or_else(Instant::now, |(since, _)| since),
+                reason.clone(),
+            ))
         } else {
             info!("{status}");
             None
@@ -88,7 +114,11 @@ async fn lasting_refusal(mut statuses: StatusStream, report: impl Fn(Status)) ->
 }
 
 /// Never returns.
-async fn warn_of_silence(called: impl Future<Output = ()>, options: &Options, standing: &watch::Sender<Standing>) {
+async fn warn_of_silence(
+    called: impl Future<Output = ()>,
+    options: &Options,
+    standing: &watch::Sender<Standing>,
+) {
     if tokio::time::timeout(SILENCE_LIMIT, called).await.is_err()
         && matches!(*standing.borrow(), Some((_, Status::Waiting)))
     {
@@ -102,7 +132,11 @@ async fn warn_of_silence(called: impl Future<Output = ()>, options: &Options, st
 }
 
 /// Returns the driver once it has come back so changed that it has to be registered afresh.
-async fn next_change(mut driver: Driver, options: &Options, standing: &watch::Sender<Standing>) -> Driver {
+async fn next_change(
+    mut driver: Driver,
+    options: &Options,
+    standing: &watch::Sender<Standing>,
+) -> Driver {
     let (name, mut registered) = (driver.name.clone(), None);
     loop {
         let info = tokio::select! {
@@ -117,7 +151,9 @@ async fn next_change(mut driver: Driver, options: &Options, standing: &watch::Se
                      stays. Correct the Node's label, then restart this pod"
                 ),
                 // The instance that has the socket sees to it.
-                Difference::Other if matches!(*standing.borrow(), Some((_, Status::StandingBy))) => {
+                Difference::Other
+                    if matches!(*standing.borrow(), Some((_, Status::StandingBy))) =>
+                {
                     registered = Some(info)
                 }
                 Difference::Other => {
@@ -143,10 +179,19 @@ enum Difference {
 }
 
 fn compare(old: &NodeGetInfoResponse, new: &NodeGetInfoResponse) -> Difference {
-    let [before, after] = [old, new].map(|info| info.accessible_topology.clone().unwrap_or_default().segments);
-    let changed = before.iter().find_map(|(key, was)| Some((key, was, after.get(key).filter(|now| *now != was)?)));
+    let [before, after] = [old, new].map(|info| {
+        info.accessible_topology
+            .clone()
+            .unwrap_or_default()
+            .segments
+    });
+    let changed = before
+        .iter()
+        .find_map(|(key, was)| Some((key, was, after.get(key).filter(|now| *now != was)?)));
     match changed {
-        Some((key, was, now)) => Difference::TopologyValue(printable(&format!("{key} was {was} and is {now}"))),
+        Some((key, was, now)) => {
+            Difference::TopologyValue(printable(&format!("{key} was {was} and is {now}")))
+        }
         None if (&old.node_id, old.max_volumes_per_node, &before)
             == (&new.node_id, new.max_volumes_per_node, &after) =>
         {

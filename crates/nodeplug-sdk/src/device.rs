@@ -39,7 +39,12 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
     /// Offers `resource`, such as `example.com/gpu`, through `plugin`.
     pub fn new(resource: &str, plugin: P) -> Self {
         let socket_name = format!("{}.sock", resource.replace('/', "_"));
-        Self { resource: resource.into(), socket_name, plugin: Arc::new(plugin), status: Reporter::new() }
+        Self {
+            resource: resource.into(),
+            socket_name,
+            plugin: Arc::new(plugin),
+            status: Reporter::new(),
+        }
     }
 
     /// Names the socket's file. The default is the resource's name with `_` for `/`, and `.sock`.
@@ -68,7 +73,11 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
         let predecessor = Connection::dial(&path).await.ok();
         keeper::keep(
             &path,
-            Running { kubelet: path.with_file_name(KUBELET_SOCKET), predecessor, registration: self },
+            Running {
+                kubelet: path.with_file_name(KUBELET_SOCKET),
+                predecessor,
+                registration: self,
+            },
             shutdown,
         )
         .await
@@ -77,7 +86,9 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
 
 impl<P> fmt::Debug for DeviceRegistration<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DeviceRegistration").field("resource", &self.resource).finish_non_exhaustive()
+        f.debug_struct("DeviceRegistration")
+            .field("resource", &self.resource)
+            .finish_non_exhaustive()
     }
 }
 
@@ -91,7 +102,10 @@ struct Running<P> {
 impl<P: DevicePlugin> Tenant for Running<P> {
     async fn serve(&mut self, listener: Listener) {
         let (streams, open_streams) = watch::channel(0);
-        let service = DevicePluginServer::new(Watched { plugin: self.registration.plugin.clone(), streams });
+        let service = DevicePluginServer::new(Watched {
+            plugin: self.registration.plugin.clone(),
+            streams,
+        });
         tokio::join!(listener.serve(service), self.stay_registered(open_streams));
     }
 
@@ -110,7 +124,8 @@ impl<P: DevicePlugin> Running<P> {
         }
         let mut refusals = Refusals::default();
         loop {
-            self.predecessor.take_if(|predecessor| predecessor.is_closed());
+            self.predecessor
+                .take_if(|predecessor| predecessor.is_closed());
             match self.register().await {
                 Ok(kubelet) => {
                     status.set(Status::Registered);
@@ -137,11 +152,21 @@ impl<P: DevicePlugin> Running<P> {
 
     /// Gives the socket of the kubelet that said yes. The error is a refusal, or `None` if no kubelet answered.
     async fn register(&self) -> Result<SocketFile, Option<String>> {
-        let DeviceRegistration { resource, socket_name, plugin, .. } = &self.registration;
+        let DeviceRegistration {
+            resource,
+            socket_name,
+            plugin,
+            ..
+        } = &self.registration;
         let kubelet = SocketFile::at(&self.kubelet).map_err(|_| None)?;
-        let mut client = RegistrationClient::new(Connection::dial(&self.kubelet).await.map_err(|_| None)?);
+        let mut client =
+            RegistrationClient::new(Connection::dial(&self.kubelet).await.map_err(|_| None)?);
         let call = async {
-            let options = plugin.get_device_plugin_options(Request::new(Empty {})).await.ok().map(Response::into_inner);
+            let options = plugin
+                .get_device_plugin_options(Request::new(Empty {}))
+                .await
+                .ok()
+                .map(Response::into_inner);
             client
                 .register(RegisterRequest {
                     version: VERSION.into(),
@@ -154,7 +179,10 @@ impl<P: DevicePlugin> Running<P> {
         match timeout(REGISTER_DEADLINE, call).await {
             Ok(Ok(_)) => Ok(kubelet),
             // Only a status made on our side has a source.
-            Ok(Err(status)) if std::error::Error::source(&status).is_none() && status.code() != Code::Aborted => {
+            Ok(Err(status))
+                if std::error::Error::source(&status).is_none()
+                    && status.code() != Code::Aborted =>
+            {
                 Err(Some(printable(status.message())))
             }
             _ => Err(None),
@@ -187,14 +215,20 @@ impl Drop for OpenStream {
 impl<P: DevicePlugin> DevicePlugin for Watched<P> {
     type ListAndWatchStream = BoxStream<'static, Result<ListAndWatchResponse>>;
 
-    async fn list_and_watch(&self, request: Request<Empty>) -> Result<Response<Self::ListAndWatchStream>> {
+    async fn list_and_watch(
+        &self,
+        request: Request<Empty>,
+    ) -> Result<Response<Self::ListAndWatchStream>> {
         self.streams.send_modify(|count| *count += 1);
         let open = OpenStream(self.streams.clone());
         let counted = |lists: P::ListAndWatchStream| lists.inspect(move |_| _ = &open).boxed();
         Ok(self.plugin.list_and_watch(request).await?.map(counted))
     }
 
-    async fn get_device_plugin_options(&self, request: Request<Empty>) -> Result<Response<DevicePluginOptions>> {
+    async fn get_device_plugin_options(
+        &self,
+        request: Request<Empty>,
+    ) -> Result<Response<DevicePluginOptions>> {
         self.plugin.get_device_plugin_options(request).await
     }
 
@@ -205,7 +239,10 @@ impl<P: DevicePlugin> DevicePlugin for Watched<P> {
         self.plugin.get_preferred_allocation(request).await
     }
 
-    async fn allocate(&self, request: Request<AllocateRequest>) -> Result<Response<AllocateResponse>> {
+    async fn allocate(
+        &self,
+        request: Request<AllocateRequest>,
+    ) -> Result<Response<AllocateResponse>> {
         self.plugin.allocate(request).await
     }
 

@@ -8,7 +8,9 @@ use nodeplug_wire::BindError;
 #[non_exhaustive]
 pub enum Error {
     /// The socket's name would lead out of its directory, or hide the socket from the host.
-    #[error("{0:?} cannot name a socket: it may not be empty, start with '.', contain '/' or be kubelet.sock")]
+    #[error(
+        "{0:?} cannot name a socket: it may not be empty, start with '.', contain '/' or be kubelet.sock"
+    )]
     SocketName(String),
     /// The socket could not be bound.
     #[error(transparent)]

@@ -30,7 +30,11 @@ pub(crate) trait Tenant {
 
 pub(crate) fn socket_path(dir: &Path, name: &str) -> Result<PathBuf, Error> {
     let is_valid = !name.is_empty() && !name.starts_with('.') && !name.contains('/');
-    if is_valid { Ok(dir.join(name)) } else { Err(Error::SocketName(name.into())) }
+    if is_valid {
+        Ok(dir.join(name))
+    } else {
+        Err(Error::SocketName(name.into()))
+    }
 }
 
 /// The first bind takes the path from whoever has it: a process that starts is the replacement.
@@ -101,16 +105,26 @@ async fn wait_until_vacant(path: &Path, tenant: &mut impl Tenant) {
 ///
 /// Go clients can call it. It is bound again if it is removed, or after a replacement has come and gone. Dropping the
 /// future leaves the file behind, as a crash does.
-pub async fn serve<S>(path: impl AsRef<Path>, service: S, shutdown: impl Future<Output = ()>) -> Result<(), Error>
+pub async fn serve<S>(
+    path: impl AsRef<Path>,
+    service: S,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), Error>
 where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible> + Clone + Send + 'static,
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
+        + Clone
+        + Send
+        + 'static,
     S::Future: Send,
 {
     struct Plain<S>(S);
 
     impl<S> Tenant for Plain<S>
     where
-        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible> + Clone + Send + 'static,
+        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
+            + Clone
+            + Send
+            + 'static,
         S::Future: Send,
     {
         async fn serve(&mut self, listener: Listener) {

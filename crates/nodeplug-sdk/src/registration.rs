@@ -6,8 +6,8 @@ use std::sync::Arc;
 use nodeplug_wire::Listener;
 use nodeplug_wire::proto::registration::registration_server::{self, RegistrationServer};
 use nodeplug_wire::proto::registration::{
-    CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN, InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse,
-    is_probe,
+    CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN, InfoRequest, PluginInfo, RegistrationStatus,
+    RegistrationStatusResponse, is_probe,
 };
 use nodeplug_wire::proto::{device, dra};
 use nodeplug_wire::text::printable;
@@ -38,7 +38,12 @@ impl Registration {
             endpoint: endpoint.as_ref().to_string_lossy().into(),
             supported_versions: versions.iter().map(|&version| version.into()).collect(),
         };
-        Self { info, socket_name: format!("{name}-reg.sock"), status: Reporter::new(), called: Arc::default() }
+        Self {
+            info,
+            socket_name: format!("{name}-reg.sock"),
+            status: Reporter::new(),
+            called: Arc::default(),
+        }
     }
 
     /// Describes a CSI driver.
@@ -54,7 +59,12 @@ impl Registration {
 
     /// Describes a DRA driver that serves both the v1 and the v1beta1 service.
     pub fn dra(name: &str, endpoint: impl AsRef<Path>) -> Self {
-        Self::new(DRA_PLUGIN, name, endpoint, &[dra::v1::VERSION, dra::v1beta1::VERSION])
+        Self::new(
+            DRA_PLUGIN,
+            name,
+            endpoint,
+            &[dra::v1::VERSION, dra::v1beta1::VERSION],
+        )
     }
 
     /// Names the socket's file. The default is `<name>-reg.sock`.
@@ -80,9 +90,21 @@ impl Registration {
     /// retries one. A live replacement is left alone. The endpoint must be serving already.
     ///
     /// Dropping the future leaves the file behind, as a crash does.
-    pub async fn run(self, registry_dir: impl AsRef<Path>, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+    pub async fn run(
+        self,
+        registry_dir: impl AsRef<Path>,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
         let path = keeper::socket_path(registry_dir.as_ref(), &self.socket_name)?;
-        keeper::keep(&path, Running { registration: Arc::new(self), refusals: Refusals::default() }, shutdown).await
+        keeper::keep(
+            &path,
+            Running {
+                registration: Arc::new(self),
+                refusals: Refusals::default(),
+            },
+            shutdown,
+        )
+        .await
     }
 }
 
@@ -98,7 +120,10 @@ impl Tenant for Running {
             status.set(Status::Waiting);
         }
         let (verdict, verdicts) = watch::channel(true);
-        let service = RegistrationServer::new(Service { registration: self.registration.clone(), verdict });
+        let service = RegistrationServer::new(Service {
+            registration: self.registration.clone(),
+            verdict,
+        });
         tokio::select! {
             never = listener.serve(service) => match never {},
             _ = retry_is_due(verdicts, &mut self.refusals) => {}
@@ -115,7 +140,12 @@ async fn retry_is_due(mut verdicts: watch::Receiver<bool>, refusals: &mut Refusa
     loop {
         verdicts.changed().await.ok()?;
         if !*verdicts.borrow_and_update()
-            && timeout(refusals.next_delay(), verdicts.wait_for(|accepted| *accepted)).await.is_err()
+            && timeout(
+                refusals.next_delay(),
+                verdicts.wait_for(|accepted| *accepted),
+            )
+            .await
+            .is_err()
         {
             return Some(());
         }
@@ -143,8 +173,11 @@ impl registration_server::Registration for Service {
         request: Request<RegistrationStatus>,
     ) -> tonic::Result<Response<RegistrationStatusResponse>> {
         let verdict = request.into_inner();
-        let status =
-            if verdict.plugin_registered { Status::Registered } else { Status::Refused(printable(&verdict.error)) };
+        let status = if verdict.plugin_registered {
+            Status::Registered
+        } else {
+            Status::Refused(printable(&verdict.error))
+        };
         self.registration.status.set(status);
         self.verdict.send_replace(verdict.plugin_registered);
         Ok(Response::new(RegistrationStatusResponse {}))

@@ -42,7 +42,8 @@ impl Reporter {
     }
 
     pub(crate) fn set(&self, status: Status) {
-        self.0.send_if_modified(|old| std::mem::replace(old, status) != *old);
+        self.0
+            .send_if_modified(|old| std::mem::replace(old, status) != *old);
     }
 
     pub(crate) fn stream(&self) -> StatusStream {

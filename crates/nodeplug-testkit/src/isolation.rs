@@ -30,11 +30,20 @@ fn rerun_under(mut wrapper: Command, body: impl FnOnce()) {
         return body();
     }
     let thread = std::thread::current();
-    let test = thread.name().filter(|name| *name != "main").expect("a test runs on a thread of its name");
-    wrapper.env(INSIDE, "1").arg(env::current_exe().unwrap()).args([test, "--exact", "--include-ignored"]);
+    let test = thread
+        .name()
+        .filter(|name| *name != "main")
+        .expect("a test runs on a thread of its name");
+    wrapper
+        .env(INSIDE, "1")
+        .arg(env::current_exe().unwrap())
+        .args([test, "--exact", "--include-ignored"]);
     let output = wrapper.output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && text.contains("1 passed"), "{text}");
+    assert!(
+        output.status.success() && text.contains("1 passed"),
+        "{text}"
+    );
 }
 
 pub fn repository() -> PathBuf {
@@ -43,11 +52,16 @@ pub fn repository() -> PathBuf {
 
 /// One of this project's programs, from the build that an example belongs to.
 pub fn own_program(name: &str) -> PathBuf {
-    env::current_exe().unwrap().parent().unwrap().with_file_name(name)
+    env::current_exe()
+        .unwrap()
+        .parent()
+        .unwrap()
+        .with_file_name(name)
 }
 
 /// A program that this project neither builds nor ships.
 pub fn outside_program(name: &str) -> Command {
-    let dir = env::var_os("NODEPLUG_TEST_PROGRAMS").expect("set NODEPLUG_TEST_PROGRAMS; see docs/testing.md");
+    let dir = env::var_os("NODEPLUG_TEST_PROGRAMS")
+        .expect("set NODEPLUG_TEST_PROGRAMS; see docs/testing.md");
     Command::new(Path::new(&dir).join(name))
 }

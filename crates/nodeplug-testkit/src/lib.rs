@@ -1,5 +1,11 @@
 //! Scriptable plugins, child processes and a real cluster, for nodeplug's own tests.
-#![allow(missing_docs, clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test support")]
+#![allow(
+    missing_docs,
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "test support"
+)]
 
 pub mod isolation;
 pub mod lab;

@@ -48,7 +48,10 @@ impl Script {
         };
         Self {
             info,
-            node: csi::NodeGetInfoResponse { node_id: "node-1".into(), ..Default::default() },
+            node: csi::NodeGetInfoResponse {
+                node_id: "node-1".into(),
+                ..Default::default()
+            },
             ..Self::default()
         }
     }
@@ -87,7 +90,13 @@ impl Script {
     }
 
     pub fn topology(self, key: &str, value: &str) -> Self {
-        self.with(|s| s.node.accessible_topology.get_or_insert_default().segments.extend([(key.into(), value.into())]))
+        self.with(|s| {
+            s.node
+                .accessible_topology
+                .get_or_insert_default()
+                .segments
+                .extend([(key.into(), value.into())])
+        })
     }
 
     pub fn max_volumes(self, count: i64) -> Self {
@@ -96,8 +105,11 @@ impl Script {
 
     /// Healthy devices named `0`, `1` and so on.
     pub fn devices(self, count: usize) -> Self {
-        let device =
-            |index: usize| device::Device { id: index.to_string(), health: device::HEALTHY.into(), topology: None };
+        let device = |index: usize| device::Device {
+            id: index.to_string(),
+            health: device::HEALTHY.into(),
+            topology: None,
+        };
         self.with(|script| script.devices = (0..count).map(device).collect())
     }
 
@@ -108,8 +120,12 @@ impl Script {
         let routes = Routes::new(RegistrationServer::new(service.clone()))
             .add_service(csi::identity_server::IdentityServer::new(service.clone()))
             .add_service(csi::node_server::NodeServer::new(service.clone()))
-            .add_service(device::device_plugin_server::DevicePluginServer::new(service.clone()))
-            .add_service(dra::v1beta1::dra_plugin_server::DraPluginServer::new(service.clone()));
+            .add_service(device::device_plugin_server::DevicePluginServer::new(
+                service.clone(),
+            ))
+            .add_service(dra::v1beta1::dra_plugin_server::DraPluginServer::new(
+                service.clone(),
+            ));
         let listener = Listener::bind(path).unwrap();
         let file = listener.file();
         let server = tokio::spawn(async move {
@@ -119,9 +135,16 @@ impl Script {
             let streams = futures_util::stream::unfold(listener, async |listener| {
                 Some((std::io::Result::Ok(listener.accept_raw().await), listener))
             });
-            tonic::transport::Server::builder().serve_with_incoming(routes, streams).await.unwrap();
+            tonic::transport::Server::builder()
+                .serve_with_incoming(routes, streams)
+                .await
+                .unwrap();
         });
-        Fake { file, service, _server: AbortOnDropHandle::new(server) }
+        Fake {
+            file,
+            service,
+            _server: AbortOnDropHandle::new(server),
+        }
     }
 }
 
@@ -146,16 +169,33 @@ impl Fake {
     }
 
     pub fn verdicts(&self) -> Vec<bool> {
-        self.service.0.borrow().notices.iter().map(|notice| notice.plugin_registered).collect()
+        self.service
+            .0
+            .borrow()
+            .notices
+            .iter()
+            .map(|notice| notice.plugin_registered)
+            .collect()
     }
 
     pub fn calls(&self, method: &str) -> usize {
-        self.service.0.borrow().calls.iter().filter(|called| **called == method).count()
+        self.service
+            .0
+            .borrow()
+            .calls
+            .iter()
+            .filter(|called| **called == method)
+            .count()
     }
 
     /// Returns as soon as the script meets a condition.
     pub async fn until(&self, condition: impl FnMut(&Script) -> bool) {
-        self.service.0.subscribe().wait_for(condition).await.unwrap();
+        self.service
+            .0
+            .subscribe()
+            .wait_for(condition)
+            .await
+            .unwrap();
     }
 
     /// Removes the socket's file, and serves on.

@@ -19,8 +19,15 @@ impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         let output = || log.as_file().try_clone().unwrap();
-        let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn();
-        Self { child: child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")), log }
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(output())
+            .stderr(output())
+            .spawn();
+        Self {
+            child: child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")),
+            log,
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -34,7 +41,9 @@ impl Process {
 
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
-        eventually(&format!("the log has {text:?}"), || self.log().contains(text));
+        eventually(&format!("the log has {text:?}"), || {
+            self.log().contains(text)
+        });
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -82,7 +91,10 @@ pub fn http_get(address: &str, path: &str) -> (u16, String) {
         let mut stream = TcpStream::connect(address).ok()?;
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
         let response = io::read_to_string(stream).ok()?;
-        Some((response.split(' ').nth(1)?.parse().ok()?, response.split_once("\r\n\r\n")?.1.to_owned()))
+        Some((
+            response.split(' ').nth(1)?.parse().ok()?,
+            response.split_once("\r\n\r\n")?.1.to_owned(),
+        ))
     };
     exchange().unwrap_or_default()
 }

@@ -17,21 +17,34 @@ use crate::Script;
 pub(crate) struct Service(pub(crate) Arc<watch::Sender<Script>>);
 
 impl Service {
-    async fn answer<T>(&self, method: &'static str, reply: impl FnOnce(&Script) -> T) -> Result<Response<T>> {
+    async fn answer<T>(
+        &self,
+        method: &'static str,
+        reply: impl FnOnce(&Script) -> T,
+    ) -> Result<Response<T>> {
         self.0.send_modify(|script| script.calls.push(method));
         let delay = self.0.borrow().delay;
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
         let mut changes = self.0.subscribe();
-        let script = changes.wait_for(|script| !script.hanging.contains(method)).await.unwrap();
-        script.failing.get(method).map_or_else(|| Ok(Response::new(reply(&script))), |status| Err(status.clone()))
+        let script = changes
+            .wait_for(|script| !script.hanging.contains(method))
+            .await
+            .unwrap();
+        script.failing.get(method).map_or_else(
+            || Ok(Response::new(reply(&script))),
+            |status| Err(status.clone()),
+        )
     }
 }
 
 #[tonic::async_trait]
 impl Registration for Service {
-    async fn get_info(&self, _: Request<registration::InfoRequest>) -> Result<Response<registration::PluginInfo>> {
+    async fn get_info(
+        &self,
+        _: Request<registration::InfoRequest>,
+    ) -> Result<Response<registration::PluginInfo>> {
         self.answer("GetInfo", |script| script.info.clone()).await
     }
 
@@ -40,17 +53,24 @@ impl Registration for Service {
         request: Request<registration::RegistrationStatus>,
     ) -> Result<Response<registration::RegistrationStatusResponse>> {
         self.0.send_modify(|script| {
-            script.first_notice_at.get_or_insert_with(std::time::Instant::now);
+            script
+                .first_notice_at
+                .get_or_insert_with(std::time::Instant::now);
             script.notices.push(request.into_inner());
         });
-        self.answer("NotifyRegistrationStatus", |_| Default::default()).await
+        self.answer("NotifyRegistrationStatus", |_| Default::default())
+            .await
     }
 }
 
 #[tonic::async_trait]
 impl csi::node_server::Node for Service {
-    async fn node_get_info(&self, _: Request<csi::NodeGetInfoRequest>) -> Result<Response<csi::NodeGetInfoResponse>> {
-        self.answer("NodeGetInfo", |script| script.node.clone()).await
+    async fn node_get_info(
+        &self,
+        _: Request<csi::NodeGetInfoRequest>,
+    ) -> Result<Response<csi::NodeGetInfoResponse>> {
+        self.answer("NodeGetInfo", |script| script.node.clone())
+            .await
     }
 }
 
@@ -58,21 +78,38 @@ impl csi::node_server::Node for Service {
 impl device_plugin_server::DevicePlugin for Service {
     type ListAndWatchStream = BoxStream<'static, Result<ListAndWatchResponse>>;
 
-    async fn get_device_plugin_options(&self, _: Request<Empty>) -> Result<Response<DevicePluginOptions>> {
-        self.answer("GetDevicePluginOptions", |script| script.options).await
+    async fn get_device_plugin_options(
+        &self,
+        _: Request<Empty>,
+    ) -> Result<Response<DevicePluginOptions>> {
+        self.answer("GetDevicePluginOptions", |script| script.options)
+            .await
     }
 
-    async fn list_and_watch(&self, _: Request<Empty>) -> Result<Response<Self::ListAndWatchStream>> {
+    async fn list_and_watch(
+        &self,
+        _: Request<Empty>,
+    ) -> Result<Response<Self::ListAndWatchStream>> {
         let changes = self.0.subscribe();
         self.answer("ListAndWatch", |script| {
             let stream = script.stream;
-            let lists = futures_util::stream::unfold((changes, None), move |(mut changes, sent)| async move {
-                let script =
-                    changes.wait_for(|s| s.stream != stream || sent.as_ref() != Some(&s.devices)).await.ok()?;
-                let devices = (script.stream == stream).then(|| script.devices.clone())?;
-                drop(script);
-                Some((Ok(ListAndWatchResponse { devices: devices.clone() }), (changes, Some(devices))))
-            });
+            let lists = futures_util::stream::unfold(
+                (changes, None),
+                move |(mut changes, sent)| async move {
+                    let script = changes
+                        .wait_for(|s| s.stream != stream || sent.as_ref() != Some(&s.devices))
+                        .await
+                        .ok()?;
+                    let devices = (script.stream == stream).then(|| script.devices.clone())?;
+                    drop(script);
+                    Some((
+                        Ok(ListAndWatchResponse {
+                            devices: devices.clone(),
+                        }),
+                        (changes, Some(devices)),
+                    ))
+                },
+            );
             lists.boxed()
         })
         .await
@@ -82,18 +119,33 @@ impl device_plugin_server::DevicePlugin for Service {
         &self,
         _: Request<PreferredAllocationRequest>,
     ) -> Result<Response<PreferredAllocationResponse>> {
-        let preference =
-            |script: &Script| vec![ContainerPreferredAllocationResponse { device_ids: script.preferred.clone() }];
-        self.answer("GetPreferredAllocation", |script| PreferredAllocationResponse {
-            container_responses: preference(script),
+        let preference = |script: &Script| {
+            vec![ContainerPreferredAllocationResponse {
+                device_ids: script.preferred.clone(),
+            }]
+        };
+        self.answer("GetPreferredAllocation", |script| {
+            PreferredAllocationResponse {
+                container_responses: preference(script),
+            }
         })
         .await
     }
 
-    async fn allocate(&self, request: Request<AllocateRequest>) -> Result<Response<AllocateResponse>> {
-        let envs = [("IDS".into(), request.get_ref().container_requests[0].device_ids.join(","))].into();
+    async fn allocate(
+        &self,
+        request: Request<AllocateRequest>,
+    ) -> Result<Response<AllocateResponse>> {
+        let envs = [(
+            "IDS".into(),
+            request.get_ref().container_requests[0].device_ids.join(","),
+        )]
+        .into();
         self.answer("Allocate", |script| AllocateResponse {
-            container_responses: vec![ContainerAllocateResponse { envs, ..script.allocation.clone() }],
+            container_responses: vec![ContainerAllocateResponse {
+                envs,
+                ..script.allocation.clone()
+            }],
         })
         .await
     }
@@ -102,7 +154,8 @@ impl device_plugin_server::DevicePlugin for Service {
         &self,
         _: Request<PreStartContainerRequest>,
     ) -> Result<Response<PreStartContainerResponse>> {
-        self.answer("PreStartContainer", |_| PreStartContainerResponse {}).await
+        self.answer("PreStartContainer", |_| PreStartContainerResponse {})
+            .await
     }
 }
 
@@ -113,18 +166,39 @@ impl v1beta1::dra_plugin_server::DraPlugin for Service {
         &self,
         request: Request<v1::NodePrepareResourcesRequest>,
     ) -> Result<Response<v1::NodePrepareResourcesResponse>> {
-        let claims = request.into_inner().claims.into_iter().filter(|claim| claim.name != "forgotten").map(|claim| {
-            let error = if claim.name == "bad" { "no such device" } else { "" };
-            (claim.uid, v1::NodePrepareResourceResponse { devices: Vec::new(), error: error.into() })
-        });
-        self.answer("NodePrepareResources", |_| v1::NodePrepareResourcesResponse { claims: claims.collect() }).await
+        let claims = request
+            .into_inner()
+            .claims
+            .into_iter()
+            .filter(|claim| claim.name != "forgotten")
+            .map(|claim| {
+                let error = if claim.name == "bad" {
+                    "no such device"
+                } else {
+                    ""
+                };
+                (
+                    claim.uid,
+                    v1::NodePrepareResourceResponse {
+                        devices: Vec::new(),
+                        error: error.into(),
+                    },
+                )
+            });
+        self.answer("NodePrepareResources", |_| {
+            v1::NodePrepareResourcesResponse {
+                claims: claims.collect(),
+            }
+        })
+        .await
     }
 
     async fn node_unprepare_resources(
         &self,
         _: Request<v1::NodeUnprepareResourcesRequest>,
     ) -> Result<Response<v1::NodeUnprepareResourcesResponse>> {
-        self.answer("NodeUnprepareResources", |_| Default::default()).await
+        self.answer("NodeUnprepareResources", |_| Default::default())
+            .await
     }
 }
 

@@ -17,7 +17,10 @@ pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
 pub fn within(deadline: Duration, what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < deadline, "gave up after {deadline:?}, waiting until {what}");
+        assert!(
+            start.elapsed() < deadline,
+            "gave up after {deadline:?}, waiting until {what}"
+        );
         std::thread::sleep(POLL);
     }
 }
@@ -25,7 +28,10 @@ pub fn within(deadline: Duration, what: &str, mut condition: impl FnMut() -> boo
 pub async fn eventually_async(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < DEADLINE, "gave up after {DEADLINE:?}, waiting until {what}");
+        assert!(
+            start.elapsed() < DEADLINE,
+            "gave up after {DEADLINE:?}, waiting until {what}"
+        );
         tokio::time::sleep(POLL).await;
     }
 }

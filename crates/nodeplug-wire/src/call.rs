@@ -12,9 +12,15 @@ pub const MAX_REPLY: usize = 64 << 10;
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
     #[error("{method} gave no answer within {deadline:?}")]
-    TimedOut { method: &'static str, deadline: Duration },
+    TimedOut {
+        method: &'static str,
+        deadline: Duration,
+    },
     #[error("{method} failed: {}", describe_status(status))]
-    Failed { method: &'static str, status: Box<Status> },
+    Failed {
+        method: &'static str,
+        status: Box<Status>,
+    },
 }
 
 impl CallError {
@@ -30,7 +36,10 @@ pub async fn call<T>(
 ) -> Result<T, CallError> {
     match tokio::time::timeout(deadline, reply).await {
         Ok(Ok(response)) => Ok(response.into_inner()),
-        Ok(Err(status)) => Err(CallError::Failed { method, status: Box::new(status) }),
+        Ok(Err(status)) => Err(CallError::Failed {
+            method,
+            status: Box::new(status),
+        }),
         Err(_) => Err(CallError::TimedOut { method, deadline }),
     }
 }

@@ -36,14 +36,18 @@ impl Connection {
     /// Connects to `path`. Dropping the future abandons the attempt.
     pub async fn dial(path: &Path) -> Result<Self, DialError> {
         let connected = async { Self::over(crate::connect(path).await?).await };
-        connected.await.map_err(|source| DialError { path: path.to_owned(), source })
+        connected.await.map_err(|source| DialError {
+            path: path.to_owned(),
+            source,
+        })
     }
 
     /// Connects with any `:authority`, even a path, as Go clients do. This is for testing a server. Dropping the future
     /// abandons the attempt.
     pub async fn dial_as(path: &Path, authority: &str) -> Result<Self, DialError> {
         let connected = async {
-            let (mut server, (ours, relayed)) = (crate::connect(path).await?, tokio::net::UnixStream::pair()?);
+            let (mut server, (ours, relayed)) =
+                (crate::connect(path).await?, tokio::net::UnixStream::pair()?);
             let mut relayed = crate::Accepted::with_authority(relayed, authority);
             // The relay ends with either side, and so with the connection.
             tokio::spawn(async move {
@@ -56,15 +60,24 @@ impl Connection {
             });
             Self::over(ours).await
         };
-        connected.await.map_err(|source| DialError { path: path.to_owned(), source })
+        connected.await.map_err(|source| DialError {
+            path: path.to_owned(),
+            source,
+        })
     }
 
-    async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Self> {
+    async fn over(
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    ) -> io::Result<Self> {
         let greeted = CancellationToken::new();
         let (mut offset, announce_greeting) = (0_usize, greeted.clone());
         let stream = InspectReader::new(stream, move |bytes| {
             // A server's first frame is SETTINGS, and a frame's fourth byte is its type.
-            if 3_usize.checked_sub(offset).and_then(|index| bytes.get(index)) == Some(&SETTINGS) {
+            if 3_usize
+                .checked_sub(offset)
+                .and_then(|index| bytes.get(index))
+                == Some(&SETTINGS)
+            {
                 announce_greeting.cancel();
             }
             offset = offset.saturating_add(bytes.len());
@@ -81,13 +94,21 @@ impl Connection {
             let _ = connection.await;
             drop(announce_close);
         });
-        Ok(Self { sender, greeted, closed, _task: Arc::new(AbortOnDropHandle::new(task)) })
+        Ok(Self {
+            sender,
+            greeted,
+            closed,
+            _task: Arc::new(AbortOnDropHandle::new(task)),
+        })
     }
 
     /// Waits until the server has shown that it speaks HTTP/2, or the connection has ended. Dropping the future has
     /// no effect.
     pub async fn is_greeted(&self) -> bool {
-        self.closed.run_until_cancelled(self.greeted.cancelled()).await.is_some()
+        self.closed
+            .run_until_cancelled(self.greeted.cancelled())
+            .await
+            .is_some()
     }
 
     /// Whether the connection has ended.

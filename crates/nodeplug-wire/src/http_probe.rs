@@ -29,14 +29,17 @@ impl Reply {
     /// A plain text answer.
     pub fn text(status: u16, body: impl Into<String>) -> Self {
         let mut response = Response::new(Full::from(body.into()));
-        *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        *response.status_mut() =
+            StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         Self(response).content_type("text/plain; charset=utf-8")
     }
 
     /// Sets another content type.
     #[must_use]
     pub fn content_type(mut self, value: &'static str) -> Self {
-        self.0.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(value));
+        self.0
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static(value));
         self
     }
 }
@@ -53,7 +56,10 @@ pub async fn bind(address: &str) -> io::Result<TcpListener> {
 }
 
 /// Answers each request by its path, whatever its method. Dropping the future closes every connection.
-pub async fn serve<F>(listener: TcpListener, answer: impl Fn(String) -> F + Clone + Send + 'static) -> Infallible
+pub async fn serve<F>(
+    listener: TcpListener,
+    answer: impl Fn(String) -> F + Clone + Send + 'static,
+) -> Infallible
 where
     F: Future<Output = Reply> + Send + 'static,
 {
@@ -77,8 +83,10 @@ where
             .half_close(true)
             .max_buf_size(MAX_REQUEST_BYTES)
             .serve_connection(TokioIo::new(stream), service);
-        connections
-            .push_back(AbortOnDropHandle::new(tokio::spawn(tokio::time::timeout(CONNECTION_LIFETIME, connection))));
+        connections.push_back(AbortOnDropHandle::new(tokio::spawn(tokio::time::timeout(
+            CONNECTION_LIFETIME,
+            connection,
+        ))));
         // Lets this request be served before a flood of later connections can push it out.
         tokio::task::yield_now().await;
     }

@@ -42,7 +42,10 @@ impl Listener {
     /// see [`Listener::file`].
     pub fn bind(path: impl AsRef<Path>) -> Result<Self, BindError> {
         let path = path.as_ref();
-        bind_atomically(path).map_err(|source| BindError { path: path.to_owned(), source })
+        bind_atomically(path).map_err(|source| BindError {
+            path: path.to_owned(),
+            source,
+        })
     }
 
     /// The socket's file, with which to remove it later.
@@ -72,7 +75,10 @@ impl Listener {
     /// Serves a tonic service, or several as `Routes`. Dropping the future closes every connection.
     pub async fn serve<S>(self, service: S) -> Infallible
     where
-        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible> + Clone + Send + 'static,
+        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
+            + Clone
+            + Send
+            + 'static,
         S::Future: Send,
     {
         let mut connections = JoinSet::new();
@@ -92,9 +98,15 @@ impl Listener {
 
 fn bind_atomically(path: &Path) -> io::Result<Listener> {
     if fs::symlink_metadata(path).is_ok_and(|existing| !existing.file_type().is_socket()) {
-        return Err(io::Error::new(io::ErrorKind::AlreadyExists, "a file that is not a socket is there; move it away"));
+        return Err(io::Error::new(
+            io::ErrorKind::AlreadyExists,
+            "a file that is not a socket is there; move it away",
+        ));
     }
-    let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let dir = path
+        .parent()
+        .filter(|dir| !dir.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
     let name = format!(".{:08x}", fastrand::u32(..));
     let staged = dir.join(&name);
     let socket = UnixSocket::new_stream()?;
@@ -109,7 +121,10 @@ fn bind_atomically(path: &Path) -> io::Result<Listener> {
         let socket = socket.listen(BACKLOG)?;
         let id = FileId::at(&staged)?;
         fs::rename(&staged, path)?;
-        Ok(Listener { socket, file: SocketFile::new(path.to_owned(), id) })
+        Ok(Listener {
+            socket,
+            file: SocketFile::new(path.to_owned(), id),
+        })
     };
     publish().inspect_err(|_| drop(fs::remove_file(&staged)))
 }
@@ -140,7 +155,10 @@ mod tests {
         fs::create_dir(&dir).unwrap();
         let path = dir.join("s".repeat(150));
         let _listener = Listener::bind(&path).unwrap();
-        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o700);
+        assert_eq!(
+            fs::metadata(&path).unwrap().permissions().mode() & 0o777,
+            0o700
+        );
         assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
         crate::connect(&path).await.unwrap();
     }
@@ -149,7 +167,10 @@ mod tests {
     async fn a_replacement_is_not_removed() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.sock");
-        let (old, new) = (Listener::bind(&path).unwrap(), Listener::bind(&path).unwrap());
+        let (old, new) = (
+            Listener::bind(&path).unwrap(),
+            Listener::bind(&path).unwrap(),
+        );
         old.file().remove().unwrap();
         assert!(new.file().is_in_place());
         new.file().remove().unwrap();
@@ -161,7 +182,13 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.sock");
         fs::write(&path, "data").unwrap();
-        assert!(Listener::bind(&path).unwrap_err().io_error().to_string().contains("not a socket"));
+        assert!(
+            Listener::bind(&path)
+                .unwrap_err()
+                .io_error()
+                .to_string()
+                .contains("not a socket")
+        );
         assert_eq!(fs::read(&path).unwrap(), b"data");
     }
 }

@@ -27,7 +27,10 @@ impl SocketFile {
     #[doc(hidden)]
     pub fn at(path: impl Into<PathBuf>) -> io::Result<Self> {
         let path = path.into();
-        Ok(Self { id: FileId::at(&path)?, path })
+        Ok(Self {
+            id: FileId::at(&path)?,
+            path,
+        })
     }
 
     /// Where it was bound.
@@ -57,7 +60,11 @@ impl SocketFile {
     fn watch(&self) -> io::Result<pipe::Receiver> {
         let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         // Removing a file changes its link count, which is an attribute.
-        inotify::add_watch(&watch, &self.path, WatchFlags::ATTRIB | WatchFlags::MOVE_SELF | WatchFlags::DELETE_SELF)?;
+        inotify::add_watch(
+            &watch,
+            &self.path,
+            WatchFlags::ATTRIB | WatchFlags::MOVE_SELF | WatchFlags::DELETE_SELF,
+        )?;
         if let Some(dir) = self.path.parent().filter(|dir| dir.is_dir()) {
             inotify::add_watch(&watch, dir, WatchFlags::MOVE_SELF)?;
         }

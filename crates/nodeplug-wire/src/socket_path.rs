@@ -27,7 +27,11 @@ impl FileId {
     /// Identifies the file that `metadata` describes.
     pub fn of(metadata: &Metadata) -> Self {
         let born = metadata.created().or_else(|_| metadata.modified()).ok();
-        Self { device: metadata.dev(), inode: metadata.ino(), born }
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            born,
+        }
     }
 
     /// Identifies the file at `path`, following symlinks.
@@ -41,7 +45,11 @@ pub(crate) struct Alias(OwnedFd);
 
 impl Alias {
     pub(crate) fn of(path: &Path) -> io::Result<Self> {
-        Ok(Self(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?))
+        Ok(Self(rustix::fs::open(
+            path,
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?))
     }
 
     pub(crate) fn path(&self) -> PathBuf {
@@ -52,8 +60,11 @@ impl Alias {
 /// Whether a process may be listening at `path`. This never blocks. A socket that we may not open counts as live.
 pub fn is_listening(path: &Path) -> bool {
     let connect = || {
-        let alias = (path.as_os_str().len() > MAX_SOCKET_PATH).then(|| Alias::of(path)).transpose()?;
-        let address = SocketAddrUnix::new(alias.as_ref().map_or_else(|| path.to_owned(), Alias::path))?;
+        let alias = (path.as_os_str().len() > MAX_SOCKET_PATH)
+            .then(|| Alias::of(path))
+            .transpose()?;
+        let address =
+            SocketAddrUnix::new(alias.as_ref().map_or_else(|| path.to_owned(), Alias::path))?;
         let socket = net::socket_with(
             AddressFamily::UNIX,
             SocketType::STREAM,

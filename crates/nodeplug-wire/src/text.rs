@@ -12,7 +12,9 @@ pub fn printable(text: &str) -> String {
             safe.push('…');
             break;
         }
-        if c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if c.is_control()
+            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);
@@ -24,7 +26,9 @@ pub fn printable(text: &str) -> String {
 /// Escapes in JSON what Go escapes beyond need. Programs that compare or cut the text see the difference.
 pub fn escape_like_go(json: String) -> String {
     let escape = |json: String, c: char| json.replace(c, &format!("\\u{:04x}", u32::from(c)));
-    ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(json, escape)
+    ['<', '>', '&', '\u{2028}', '\u{2029}']
+        .into_iter()
+        .fold(json, escape)
 }
 
 /// An error and its causes on one printable line.
@@ -43,7 +47,10 @@ pub fn with_causes(error: &(dyn Error + 'static)) -> String {
 pub fn describe_status(status: &tonic::Status) -> String {
     match status.source() {
         // Only a status made on our side has a source, and its code then says nothing.
-        Some(cause) => format!("the connection broke, or the peer does not speak gRPC: {}", with_causes(cause)),
+        Some(cause) => format!(
+            "the connection broke, or the peer does not speak gRPC: {}",
+            with_causes(cause)
+        ),
         None if status.message().is_empty() => format!("{:?}", status.code()),
         None => printable(&format!("{:?}: {}", status.code(), status.message())),
     }

@@ -22,7 +22,9 @@ impl Handler for Loggers {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let dir = std::env::args().nth(1).ok_or("usage: custom_handler DIR")?;
-    let host = Host::builder(dir).handler("LoggerPlugin", Loggers).build()?;
+    let host = Host::builder(dir)
+        .handler("LoggerPlugin", Loggers)
+        .build()?;
 
     let mut changes = host.registry().subscribe();
     tokio::spawn(async move {
@@ -33,6 +35,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
     });
 
-    host.run(async { drop(tokio::signal::ctrl_c().await) }).await;
+    host.run(async { drop(tokio::signal::ctrl_c().await) })
+        .await;
     Ok(())
 }

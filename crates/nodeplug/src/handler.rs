@@ -23,7 +23,10 @@ pub trait Handler: Send + Sync + 'static {
     /// Checks a plugin and gets ready to serve it, without yet displacing another instance of its name.
     ///
     /// The future is dropped if the plugin's socket goes meanwhile.
-    fn register(&self, plugin: &Plugin) -> impl Future<Output = Result<Self::Instance, HandlerError>> + Send;
+    fn register(
+        &self,
+        plugin: &Plugin,
+    ) -> impl Future<Output = Result<Self::Instance, HandlerError>> + Send;
 
     /// Lets this instance serve its name: it is the first, a newer one, a fallback, or back after [`suspend`].
     ///
@@ -31,7 +34,10 @@ pub trait Handler: Send + Sync + 'static {
     /// after any other error the call is repeated.
     ///
     /// [`suspend`]: Handler::suspend
-    fn activate(&self, instance: &Self::Instance) -> impl Future<Output = Result<(), HandlerError>> + Send {
+    fn activate(
+        &self,
+        instance: &Self::Instance,
+    ) -> impl Future<Output = Result<(), HandlerError>> + Send {
         let _ = instance;
         async { Ok(()) }
     }
@@ -43,7 +49,11 @@ pub trait Handler: Send + Sync + 'static {
     }
 
     /// Lets an instance go, once for each successful `register`. A fallback has been activated by then.
-    fn deregister(&self, instance: Self::Instance, reason: Reason) -> impl Future<Output = ()> + Send;
+    fn deregister(
+        &self,
+        instance: Self::Instance,
+        reason: Reason,
+    ) -> impl Future<Output = ()> + Send;
 
     /// Whether endpoints of this type are gRPC sockets, which the host then watches to notice a crash.
     fn has_grpc_endpoint(&self) -> bool {
@@ -75,19 +85,28 @@ pub struct HandlerError {
 impl HandlerError {
     /// The plugin or its configuration is at fault. The plugin is told at once.
     pub fn refused(error: impl Into<BoxError>) -> Self {
-        Self { cause: Cause::Refused, error: error.into() }
+        Self {
+            cause: Cause::Refused,
+            error: error.into(),
+        }
     }
 
     /// The plugin failed in a way that may pass. It is told only after 2 minutes, since upstream's registrar exits on
     /// hearing of a failure.
     pub fn passing(error: impl Into<BoxError>) -> Self {
-        Self { cause: Cause::Passing, error: error.into() }
+        Self {
+            cause: Cause::Passing,
+            error: error.into(),
+        }
     }
 
     /// Something other than the plugin is not ready, such as the cluster. The plugin stays pending, is never told,
     /// and is tried again within a second.
     pub fn waiting(error: impl Into<BoxError>) -> Self {
-        Self { cause: Cause::Waiting, error: error.into() }
+        Self {
+            cause: Cause::Waiting,
+            error: error.into(),
+        }
     }
 
     pub(crate) fn dial(error: DialError) -> Self {
@@ -101,12 +120,19 @@ impl HandlerError {
                 _ => Cause::Passing,
             },
         };
-        Self { cause, error: error.into() }
+        Self {
+            cause,
+            error: error.into(),
+        }
     }
 
     /// A call that is not implemented never will be; any other failure may pass.
     pub(crate) fn call(error: CallError) -> Self {
-        if error.is_unimplemented() { Self::refused(error) } else { Self::passing(error) }
+        if error.is_unimplemented() {
+            Self::refused(error)
+        } else {
+            Self::passing(error)
+        }
     }
 
     pub(crate) fn with_cause(self, cause: Cause) -> Self {

@@ -25,8 +25,19 @@ pub struct Plugin {
 impl Plugin {
     pub(crate) fn new(generation: u64, attempt: u32, info: Arc<Info>, socket: Arc<Link>) -> Self {
         let shared = info.endpoint == socket.path;
-        let endpoint = if shared { socket.clone() } else { Link::new(info.endpoint.clone(), None) };
-        Self { generation, attempt, info, socket, endpoint, failure: Arc::default() }
+        let endpoint = if shared {
+            socket.clone()
+        } else {
+            Link::new(info.endpoint.clone(), None)
+        };
+        Self {
+            generation,
+            attempt,
+            info,
+            socket,
+            endpoint,
+            failure: Arc::default(),
+        }
     }
 
     /// Its type, such as `CSIPlugin`.
@@ -63,7 +74,11 @@ impl Plugin {
     /// each attempt to the kubelet's 2 minutes, so that a slow plugin still gets through.
     pub(crate) fn patience(&self, later_failures: u32) -> Duration {
         let failures = self.attempt.saturating_add(later_failures);
-        Duration::from_secs(5_u64.saturating_mul(3_u64.saturating_pow(failures)).min(120))
+        Duration::from_secs(
+            5_u64
+                .saturating_mul(3_u64.saturating_pow(failures))
+                .min(120),
+        )
     }
 
     pub(crate) fn disconnect_endpoint(&self) {
@@ -91,15 +106,21 @@ impl Plugin {
                 self.endpoint()
             )));
         }
-        self.endpoint.connect().await.map_err(|error| match error.cause {
-            Cause::NotAPlugin => error.with_cause(Cause::Refused),
-            _ => error,
-        })
+        self.endpoint
+            .connect()
+            .await
+            .map_err(|error| match error.cause {
+                Cause::NotAPlugin => error.with_cause(Cause::Refused),
+                _ => error,
+            })
     }
 }
 
 /// For where no call follows that would show whether a gRPC server is there.
-pub(crate) async fn expect_greeting(connection: Connection, path: &Path) -> Result<Connection, HandlerError> {
+pub(crate) async fn expect_greeting(
+    connection: Connection,
+    path: &Path,
+) -> Result<Connection, HandlerError> {
     let fault = match tokio::time::timeout(GREETING_DEADLINE, connection.is_greeted()).await {
         Ok(true) => return Ok(connection),
         Ok(false) => "hung up, or does not speak gRPC",
@@ -119,7 +140,11 @@ pub(crate) struct Link {
 
 impl Link {
     pub(crate) fn new(path: PathBuf, file: Option<FileId>) -> Arc<Self> {
-        Arc::new(Self { path, file, connection: Mutex::new(None) })
+        Arc::new(Self {
+            path,
+            file,
+            connection: Mutex::new(None),
+        })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -127,11 +152,19 @@ impl Link {
     }
 
     pub(crate) async fn connect(&self) -> Result<Connection, HandlerError> {
-        if let Some(open) = lock(&self.connection).clone().filter(|connection| !connection.is_closed()) {
+        if let Some(open) = lock(&self.connection)
+            .clone()
+            .filter(|connection| !connection.is_closed())
+        {
             return Ok(open);
         }
-        let connection = Connection::dial(&self.path).await.map_err(HandlerError::dial)?;
-        if self.file.is_some_and(|file| FileId::at(&self.path).ok() != Some(file)) {
+        let connection = Connection::dial(&self.path)
+            .await
+            .map_err(HandlerError::dial)?;
+        if self
+            .file
+            .is_some_and(|file| FileId::at(&self.path).ok() != Some(file))
+        {
             let error = HandlerError::passing(format!("{} has been replaced", self.path.display()));
             return Err(error.with_cause(Cause::Missing));
         }

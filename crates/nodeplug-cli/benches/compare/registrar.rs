@@ -37,19 +37,33 @@ fn footprint(program: &Path) -> [f64; 3] {
         (resident, took)
     };
     let (resident, took) = (0..21).map(run).unzip();
-    [program.metadata().unwrap().len() as f64 / 1e6, percentile(resident, 50), percentile(took, 50)]
+    [
+        program.metadata().unwrap().len() as f64 / 1e6,
+        percentile(resident, 50),
+        percentile(took, 50),
+    ]
 }
 
 pub(crate) fn compare(upstream: Option<PathBuf>, table: &mut Table) {
     let nodeplug = |args: &str| {
-        Process::spawn(Command::new(own_program("nodeplug")).args(args.split(' ')).args(["--root-dir", ROOT]))
+        Process::spawn(
+            Command::new(own_program("nodeplug"))
+                .args(args.split(' '))
+                .args(["--root-dir", ROOT]),
+        )
     };
-    let (host, driver) = (nodeplug("run"), nodeplug("mock csi --name a --socket driver"));
+    let (host, driver) = (
+        nodeplug("run"),
+        nodeplug("mock csi --name a --socket driver"),
+    );
     driver.wait_for_log("registered");
     let ours = own_program("nodeplug-registrar");
     let theirs = upstream.map(|program| footprint(&program));
-    let measures =
-        [("Registrar: size", "MB"), ("Registrar: resident", "MiB"), ("Registrar: start until listening, p50", "ms")];
+    let measures = [
+        ("Registrar: size", "MB"),
+        ("Registrar: resident", "MiB"),
+        ("Registrar: start until listening, p50", "ms"),
+    ];
     for (index, ((measure, unit), ours)) in measures.into_iter().zip(footprint(&ours)).enumerate() {
         table.row(measure, unit, theirs.map(|theirs| theirs[index]), ours);
     }
@@ -59,7 +73,14 @@ pub(crate) fn compare(upstream: Option<PathBuf>, table: &mut Table) {
         for _ in 0..rounds {
             eventually("it is ready", || http_get(PROBES, "/readyz").0 == 200);
             (0..100).for_each(|index| {
-                assert_eq!(http_get(PROBES, ["/healthz", "/healthz/driver", "/readyz"][index % 3]).0, 200)
+                assert_eq!(
+                    http_get(
+                        PROBES,
+                        ["/healthz", "/healthz/driver", "/readyz"][index % 3]
+                    )
+                    .0,
+                    200
+                )
             });
             let confirmations = || registrar.log().matches("INFO registered").count();
             let before = confirmations();
@@ -69,6 +90,11 @@ pub(crate) fn compare(upstream: Option<PathBuf>, table: &mut Table) {
         usage::memory(registrar.id(), "RssAnon:") * 1024.0
     };
     let warm = exercise(10);
-    table.row("Registrar: heap growth over 10,000 probes and 100 registrations", "KiB", None, exercise(100) - warm);
+    table.row(
+        "Registrar: heap growth over 10,000 probes and 100 registrations",
+        "KiB",
+        None,
+        exercise(100) - warm,
+    );
     drop(host);
 }

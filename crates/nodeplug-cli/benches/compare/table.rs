@@ -32,9 +32,20 @@ impl Table {
 
     pub(crate) fn row(&mut self, measure: &str, unit: &str, upstream: Option<f64>, ours: f64) {
         let cell = |value: f64| format!("{} {unit}", number(value)).trim_end().to_owned();
-        let ratio = upstream.filter(|_| ours > 0.0).map(|upstream| number(upstream / ours)).unwrap_or_default();
-        println!("| {measure} | {} | {} | {ratio} |", upstream.map(cell).unwrap_or_default(), cell(ours));
-        self.times.extend(upstream.filter(|_| unit == "ms").map(|upstream| (measure.into(), upstream, ours)));
+        let ratio = upstream
+            .filter(|_| ours > 0.0)
+            .map(|upstream| number(upstream / ours))
+            .unwrap_or_default();
+        println!(
+            "| {measure} | {} | {} | {ratio} |",
+            upstream.map(cell).unwrap_or_default(),
+            cell(ours)
+        );
+        self.times.extend(
+            upstream
+                .filter(|_| unit == "ms")
+                .map(|upstream| (measure.into(), upstream, ours)),
+        );
     }
 
     /// A dot for each side, on a logarithmic axis from 0.1 ms to 100 s.
@@ -46,7 +57,9 @@ impl Table {
             bottom + 26
         );
         svg += r##"<text x="380" y="20" fill="#0a66c2">● nodeplug</text><text x="480" y="20" fill="#666">● upstream</text>"##;
-        for (power, label) in (-1..).zip(["0.1 ms", "1 ms", "10 ms", "100 ms", "1 s", "10 s", "100 s"]) {
+        for (power, label) in
+            (-1..).zip(["0.1 ms", "1 ms", "10 ms", "100 ms", "1 s", "10 s", "100 s"])
+        {
             let x = x(10_f64.powi(power));
             svg += &format!(
                 r##"<path d="M{x:.0} 30V{bottom}" stroke="#ddd"/><text x="{x:.0}" y="{}" text-anchor="middle">{label}</text>"##,

@@ -47,18 +47,30 @@ type Verdict = (Outcome, String);
 
 /// A pass for `Ok`, and `severity` for `Err`.
 fn judge(severity: Outcome, result: Result<impl Into<String>, impl ToString>) -> Verdict {
-    result.map_or_else(|seen| (severity, seen.to_string()), |seen| (Outcome::Pass, seen.into()))
+    result.map_or_else(
+        |seen| (severity, seen.to_string()),
+        |seen| (Outcome::Pass, seen.into()),
+    )
 }
 
 impl Report {
     /// Returns whether later cases can go on.
     fn record(&mut self, name: &'static str, why: &'static str, (result, seen): Verdict) -> bool {
-        self.cases.push(Case { name, result, seen: printable(&seen), why });
+        self.cases.push(Case {
+            name,
+            result,
+            seen: printable(&seen),
+            why,
+        });
         result != Outcome::Fail
     }
 }
 
-pub(crate) async fn run(root: &Root, command: Vec<String>, patience: Duration) -> anyhow::Result<Report> {
+pub(crate) async fn run(
+    root: &Root,
+    command: Vec<String>,
+    patience: Duration,
+) -> anyhow::Result<Report> {
     let mut stage = Stage::set(root, command, patience.min(Duration::from_secs(3600)))?;
     let mut report = Report::default();
     // A plugin that the kubelet would not take has nothing to recover to.

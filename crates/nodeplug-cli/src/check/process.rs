@@ -57,14 +57,22 @@ impl Instance {
             }
         });
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        Ok(Self { child, group, output, _reader: AbortOnDropHandle::new(reader) })
+        Ok(Self {
+            child,
+            group,
+            output,
+            _reader: AbortOnDropHandle::new(reader),
+        })
     }
 
     /// Set once the whole group has ended. A wrapper may exit and leave the plugin running.
     pub(super) fn exit_status(&mut self) -> Option<ExitStatus> {
         let status = self.child.try_wait().ok()??;
-        while self.group.is_some_and(|group| matches!(process::waitpgid(group, WaitOptions::NOHANG), Ok(Some(_)))) {}
-        self.group.take_if(|group| process::test_kill_process_group(*group).is_err());
+        while self.group.is_some_and(|group| {
+            matches!(process::waitpgid(group, WaitOptions::NOHANG), Ok(Some(_)))
+        }) {}
+        self.group
+            .take_if(|group| process::test_kill_process_group(*group).is_err());
         self.group.is_none().then_some(status)
     }
 
@@ -81,12 +89,22 @@ impl Instance {
 
     fn signal(&self, signal: Signal) {
         // The group may have ended by itself.
-        let _ = self.group.map(|group| process::kill_process_group(group, signal));
+        let _ = self
+            .group
+            .map(|group| process::kill_process_group(group, signal));
     }
 
     pub(super) fn last_lines(&self) -> Vec<String> {
-        let bytes = Vec::from(self.output.lock().unwrap_or_else(PoisonError::into_inner).clone());
-        let lines: Vec<_> = String::from_utf8_lossy(&bytes).lines().map(printable).collect();
+        let bytes = Vec::from(
+            self.output
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .clone(),
+        );
+        let lines: Vec<_> = String::from_utf8_lossy(&bytes)
+            .lines()
+            .map(printable)
+            .collect();
         lines[lines.len().saturating_sub(KEPT_LINES)..].to_vec()
     }
 }
@@ -106,13 +124,21 @@ pub(crate) async fn end_strays() {
         Pid::from_raw(entry.file_name().to_str()?.parse().ok()?).filter(|_| is_ours)
     };
     for _ in 0..1000 {
-        let children: Vec<_> = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect();
+        let children: Vec<_> = fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(child)
+            .collect();
         if children.is_empty() {
             return;
         }
         for child in children {
             // It may have ended, or been reaped, just now.
-            let _ = (process::kill_process(child, Signal::KILL), process::waitpid(Some(child), WaitOptions::NOHANG));
+            let _ = (
+                process::kill_process(child, Signal::KILL),
+                process::waitpid(Some(child), WaitOptions::NOHANG),
+            );
         }
         sleep(POLL).await;
     }

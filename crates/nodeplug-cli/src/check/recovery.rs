@@ -41,16 +41,33 @@ const CASES: [(Event, &str, &str); 6] = [
         "deleted-socket",
         "Without its socket the plugin is deregistered, until something restarts it.",
     ),
-    (Event::Kill, "kill-9", "After a crash or a reboot, the old socket is still there."),
-    (Event::Update, "overlap", "With maxSurge, the old pod stops after the new one has started."),
-    (Event::Sigterm, "sigterm", "A socket that stays keeps a dead plugin registered."),
+    (
+        Event::Kill,
+        "kill-9",
+        "After a crash or a reboot, the old socket is still there.",
+    ),
+    (
+        Event::Update,
+        "overlap",
+        "With maxSurge, the old pod stops after the new one has started.",
+    ),
+    (
+        Event::Sigterm,
+        "sigterm",
+        "A socket that stays keeps a dead plugin registered.",
+    ),
 ];
 
-pub(super) async fn run(stage: &mut Stage<'_>, contact: Contact, report: &mut Report) -> anyhow::Result<()> {
+pub(super) async fn run(
+    stage: &mut Stage<'_>,
+    contact: Contact,
+    report: &mut Report,
+) -> anyhow::Result<()> {
     let is_device_plugin = contact.is_device_plugin();
     let mut registered = Some(contact);
-    for (event, name, why) in
-        CASES.into_iter().filter(|(event, ..)| is_device_plugin || !matches!(event, Event::DroppedStream))
+    for (event, name, why) in CASES
+        .into_iter()
+        .filter(|(event, ..)| is_device_plugin || !matches!(event, Event::DroppedStream))
     {
         let contact = match registered.take() {
             Some(contact) => Ok(contact),
@@ -70,13 +87,19 @@ pub(super) async fn run(stage: &mut Stage<'_>, contact: Contact, report: &mut Re
 }
 
 /// Also gives the contact, if the plugin is registered afterwards.
-async fn play(stage: &mut Stage<'_>, event: Event, mut contact: Contact) -> anyhow::Result<(Verdict, Option<Contact>)> {
+async fn play(
+    stage: &mut Stage<'_>,
+    event: Event,
+    mut contact: Contact,
+) -> anyhow::Result<(Verdict, Option<Contact>)> {
     // Many device plugins look at their socket only every few seconds.
-    let courtesy = stage.patience.min(if contact.announced && matches!(event, Event::DeletedSocket) {
-        5 * COURTESY
-    } else {
-        COURTESY
-    });
+    let courtesy = stage.patience.min(
+        if contact.announced && matches!(event, Event::DeletedSocket) {
+            5 * COURTESY
+        } else {
+            COURTESY
+        },
+    );
     let (severity, wait) = match event {
         Event::KubeletRestart => {
             drop(contact);
@@ -85,7 +108,10 @@ async fn play(stage: &mut Stage<'_>, event: Event, mut contact: Contact) -> anyh
         }
         Event::DroppedStream if !contact.announced => {
             contact.stream = None;
-            let reopened = contact.open_stream(stage.patience).await.map(|_| "serves a new stream");
+            let reopened = contact
+                .open_stream(stage.patience)
+                .await
+                .map(|_| "serves a new stream");
             return Ok((judge(Warn, reopened), Some(contact)));
         }
         Event::DroppedStream => {
@@ -108,18 +134,34 @@ async fn play(stage: &mut Stage<'_>, event: Event, mut contact: Contact) -> anyh
     let result = register(stage, wait).await;
     // Its container would be restarted, which is a way to come back too.
     if matches!(event, Event::KubeletRestart)
-        && stage.instances.iter_mut().all(|instance| instance.exit_status().is_some())
+        && stage
+            .instances
+            .iter_mut()
+            .all(|instance| instance.exit_status().is_some())
     {
-        return Ok(((Warn, "it exits, and relies on being restarted".into()), None));
+        return Ok((
+            (Warn, "it exits, and relies on being restarted".into()),
+            None,
+        ));
     }
-    Ok((judge(severity, result.as_ref().map(|_| "registers again")), result.ok()))
+    Ok((
+        judge(severity, result.as_ref().map(|_| "registers again")),
+        result.ok(),
+    ))
 }
 
 /// The kubelet's whole handshake with whatever comes next.
 async fn register(stage: &mut Stage<'_>, wait: Duration) -> Result<Contact, String> {
     let mut contact = stage.next_contact(wait).await?;
     let deadline = tokio::time::Instant::now() + wait;
-    while let Err(fault) = inspect::ask_endpoint(&contact.info.r#type, contact.endpoint(), None, stage.patience).await {
+    while let Err(fault) = inspect::ask_endpoint(
+        &contact.info.r#type,
+        contact.endpoint(),
+        None,
+        stage.patience,
+    )
+    .await
+    {
         if tokio::time::Instant::now() >= deadline {
             return Err(fault.text);
         }
@@ -147,7 +189,10 @@ async fn start_afresh(stage: &mut Stage<'_>) -> anyhow::Result<Result<Contact, S
     Ok(register(stage, stage.patience).await)
 }
 
-async fn overlap(stage: &mut Stage<'_>, old: Contact) -> anyhow::Result<(Verdict, Option<Contact>)> {
+async fn overlap(
+    stage: &mut Stage<'_>,
+    old: Contact,
+) -> anyhow::Result<(Verdict, Option<Contact>)> {
     let courtesy = stage.patience.min(COURTESY);
     // Some plugins name their socket by the second in which they start, and no real update is that quick.
     tokio::time::sleep(Duration::from_secs(1)).await;
@@ -155,11 +200,25 @@ async fn overlap(stage: &mut Stage<'_>, old: Contact) -> anyhow::Result<(Verdict
     // A new instance may rightly wait for the old one to leave.
     let early = register(stage, courtesy).await;
     if let Some(status) = stage.instances.last_mut().and_then(|new| new.exit_status()) {
-        return Ok(((Warn, format!("a second instance exits ({status}) while the first runs")), None));
+        return Ok((
+            (
+                Warn,
+                format!("a second instance exits ({status}) while the first runs"),
+            ),
+            None,
+        ));
     }
     // When a stream ends, the kubelet takes its resource offline by name, whoever has registered since.
-    let outlives_handover = old.announced && old.stream.as_ref().is_some_and(|(_, connection)| !connection.is_closed());
-    stage.instances.remove(0).stop(Signal::TERM, EXIT_DEADLINE).await;
+    let outlives_handover = old.announced
+        && old
+            .stream
+            .as_ref()
+            .is_some_and(|(_, connection)| !connection.is_closed());
+    stage
+        .instances
+        .remove(0)
+        .stop(Signal::TERM, EXIT_DEADLINE)
+        .await;
     drop(old);
     let result = match early {
         Ok(_) if outlives_handover => register(stage, courtesy).await.map_err(|_| {
@@ -171,7 +230,13 @@ async fn overlap(stage: &mut Stage<'_>, old: Contact) -> anyhow::Result<(Verdict
         }
         Err(_) => register(stage, stage.patience).await,
     };
-    Ok((judge(Warn, result.as_ref().map(|_| "the new instance stays registered")), result.ok()))
+    Ok((
+        judge(
+            Warn,
+            result.as_ref().map(|_| "the new instance stays registered"),
+        ),
+        result.ok(),
+    ))
 }
 
 async fn terminate(stage: &mut Stage<'_>, contact: &Contact) -> Verdict {

@@ -39,19 +39,30 @@ pub(super) struct Contact {
 
 impl Contact {
     pub(super) fn endpoint(&self) -> &Path {
-        if self.info.endpoint.is_empty() { &self.socket } else { self.info.endpoint.as_ref() }
+        if self.info.endpoint.is_empty() {
+            &self.socket
+        } else {
+            self.info.endpoint.as_ref()
+        }
     }
 
     pub(super) fn is_device_plugin(&self) -> bool {
         self.info.r#type == DEVICE_PLUGIN
     }
 
-    pub(super) async fn open_stream(&mut self, deadline: Duration) -> Result<ListAndWatchResponse, Fault> {
+    pub(super) async fn open_stream(
+        &mut self,
+        deadline: Duration,
+    ) -> Result<ListAndWatchResponse, Fault> {
         let connection = Connection::dial(self.endpoint()).await?;
-        let mut client = DevicePluginClient::new(connection.clone()).max_decoding_message_size(MAX_LIST);
+        let mut client =
+            DevicePluginClient::new(connection.clone()).max_decoding_message_size(MAX_LIST);
         let first = async {
             let mut lists = client.list_and_watch(Empty {}).await?.into_inner();
-            let list = lists.message().await?.ok_or_else(|| Status::unknown("the stream ended with no list"))?;
+            let list = lists
+                .message()
+                .await?
+                .ok_or_else(|| Status::unknown("the stream ended with no list"))?;
             Ok(Response::new((list, lists)))
         };
         let (list, lists) = call("ListAndWatch", deadline, first).await?;
@@ -66,9 +77,13 @@ impl Contact {
         let mut client = RegistrationClient::new(
             Connection::dial_as(&self.socket, &inspect::kubelet_authority(&self.socket)).await?,
         );
-        let verdict =
-            client.notify_registration_status(RegistrationStatus { plugin_registered: true, error: String::new() });
-        call("NotifyRegistrationStatus", NOTIFY_DEADLINE, verdict).await.map(drop)
+        let verdict = client.notify_registration_status(RegistrationStatus {
+            plugin_registered: true,
+            error: String::new(),
+        });
+        call("NotifyRegistrationStatus", NOTIFY_DEADLINE, verdict)
+            .await
+            .map(drop)
     }
 }
 
@@ -86,16 +101,25 @@ pub(super) struct Stage<'a> {
 }
 
 impl<'a> Stage<'a> {
-    pub(super) fn set(root: &'a Root, command: Vec<String>, patience: Duration) -> anyhow::Result<Self> {
+    pub(super) fn set(
+        root: &'a Root,
+        command: Vec<String>,
+        patience: Duration,
+    ) -> anyhow::Result<Self> {
         let kubelet_socket = root.device_plugins.join(KUBELET_SOCKET);
         ensure!(
             !is_listening(&kubelet_socket),
             "a live kubelet owns {}; choose another directory",
             root.device_plugins.display()
         );
-        let mut others = [root.registry(), root.device_plugins.clone()].into_iter().flat_map(|dir| sockets_below(&dir));
+        let mut others = [root.registry(), root.device_plugins.clone()]
+            .into_iter()
+            .flat_map(|dir| sockets_below(&dir));
         if let Some(socket) = others.find(|socket| is_listening(socket)) {
-            anyhow::bail!("another plugin is serving {}; stop it, or choose another --root-dir", socket.display());
+            anyhow::bail!(
+                "another plugin is serving {}; stop it, or choose another --root-dir",
+                socket.display()
+            );
         }
         for dir in [root.registry(), root.plugins(), root.device_plugins.clone()] {
             fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
@@ -118,15 +142,20 @@ impl<'a> Stage<'a> {
     /// As the real one, it forgets every plugin and clears the device plugin directory.
     pub(super) fn restart_kubelet(&mut self) -> anyhow::Result<()> {
         self.seen.clear();
-        sockets_below(&self.root.device_plugins).iter().for_each(|socket| drop(fs::remove_file(socket)));
+        sockets_below(&self.root.device_plugins)
+            .iter()
+            .for_each(|socket| drop(fs::remove_file(socket)));
         let (announce, announcements) = mpsc::channel(16);
-        let serving =
-            Listener::bind(self.root.device_plugins.join(KUBELET_SOCKET))?.serve(RegistrationServer::new(Service {
+        let serving = Listener::bind(self.root.device_plugins.join(KUBELET_SOCKET))?.serve(
+            RegistrationServer::new(Service {
                 announce,
                 dir: self.root.device_plugins.clone(),
                 patience: self.patience,
-            }));
-        self.kubelet_socket = Some(AbortOnDropHandle::new(tokio::spawn(async { match serving.await {} })));
+            }),
+        );
+        self.kubelet_socket = Some(AbortOnDropHandle::new(tokio::spawn(async {
+            match serving.await {}
+        })));
         self.announcements = announcements;
         Ok(())
     }
@@ -138,8 +167,15 @@ impl<'a> Stage<'a> {
     }
 
     pub(super) fn remove_sockets(&self) {
-        let dirs = [self.root.registry(), self.root.plugins(), self.root.device_plugins.clone()];
-        let stale = dirs.iter().flat_map(|dir| sockets_below(dir)).filter(|socket| !is_listening(socket));
+        let dirs = [
+            self.root.registry(),
+            self.root.plugins(),
+            self.root.device_plugins.clone(),
+        ];
+        let stale = dirs
+            .iter()
+            .flat_map(|dir| sockets_below(dir))
+            .filter(|socket| !is_listening(socket));
         stale.for_each(|socket| drop(fs::remove_file(socket)));
     }
 
@@ -154,11 +190,21 @@ impl<'a> Stage<'a> {
                 Err(_) => {}
             }
             for socket in sockets_below(&self.root.registry()) {
-                let Some(file) = FileId::at(&socket).ok().filter(|file| !self.seen.contains(file)) else { continue };
+                let Some(file) = FileId::at(&socket)
+                    .ok()
+                    .filter(|file| !self.seen.contains(file))
+                else {
+                    continue;
+                };
                 match inspect::get_info(&socket, None, self.patience).await {
                     Ok(info) => {
                         self.seen.insert(file);
-                        return Ok(Contact { socket, info, announced: false, stream: None });
+                        return Ok(Contact {
+                            socket,
+                            info,
+                            announced: false,
+                            stream: None,
+                        });
                     }
                     Err(fault) if fault.kind == FaultKind::Dead => {}
                     Err(fault) => obstacle = fault.text,
@@ -176,7 +222,11 @@ impl<'a> Stage<'a> {
     }
 
     pub(super) fn keep_last_words(&mut self) {
-        self.last_words = self.instances.last().map(Instance::last_lines).unwrap_or_default();
+        self.last_words = self
+            .instances
+            .last()
+            .map(Instance::last_lines)
+            .unwrap_or_default();
     }
 }
 
@@ -187,10 +237,13 @@ fn sockets_below(dir: &Path) -> Vec<PathBuf> {
         .flatten()
         .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
     let below = |entry: fs::DirEntry| match entry.file_type() {
-        Ok(kind) if kind.is_dir() && entry.file_name() != "kubernetes.io" => sockets_below(&entry.path()),
-        _ => Vec::from_iter(
-            Some(entry.path()).filter(|path| path.metadata().is_ok_and(|file| file.file_type().is_socket())),
-        ),
+        Ok(kind) if kind.is_dir() && entry.file_name() != "kubernetes.io" => {
+            sockets_below(&entry.path())
+        }
+        _ => Vec::from_iter(Some(entry.path()).filter(|path| {
+            path.metadata()
+                .is_ok_and(|file| file.file_type().is_socket())
+        })),
     };
     entries.flat_map(below).collect()
 }
@@ -208,7 +261,10 @@ impl Registration for Service {
         let request = request.into_inner();
         // The kubelet joins even an absolute endpoint to its directory.
         let socket = self.dir.join(request.endpoint.trim_start_matches('/'));
-        let too_early = format!("it called Register while nothing served {}", socket.display());
+        let too_early = format!(
+            "it called Register while nothing served {}",
+            socket.display()
+        );
         let deadline = Instant::now() + self.patience;
         while inspect::ask_endpoint(DEVICE_PLUGIN, &socket, None, self.patience)
             .await
@@ -228,8 +284,15 @@ impl Registration for Service {
             endpoint: String::new(),
             supported_versions: vec![request.version],
         };
-        let contact = Contact { socket, info, announced: true, stream: None };
-        self.announce.try_send(Ok(contact)).map_err(|_| Status::resource_exhausted("too many calls"))?;
+        let contact = Contact {
+            socket,
+            info,
+            announced: true,
+            stream: None,
+        };
+        self.announce
+            .try_send(Ok(contact))
+            .map_err(|_| Status::resource_exhausted("too many calls"))?;
         Ok(Response::new(Empty {}))
     }
 }

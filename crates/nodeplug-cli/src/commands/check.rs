@@ -30,17 +30,26 @@ pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCo
         let (mut signal, interrupted) = (signal(kind)?, interrupted.clone());
         tokio::spawn(async move { signal.recv().await.map(|()| interrupted.cancel()) });
     }
-    let temporary =
-        tempfile::TempDir::with_prefix("check").context(CouldNotLook("cannot make a temporary directory".into()))?;
-    dirs.root_dir.get_or_insert_with(|| temporary.path().to_owned());
+    let temporary = tempfile::TempDir::with_prefix("check")
+        .context(CouldNotLook("cannot make a temporary directory".into()))?;
+    dirs.root_dir
+        .get_or_insert_with(|| temporary.path().to_owned());
     let root: Root = dirs.resolve()?;
     let _claim = root.claim()?;
-    let command = args.command.iter().map(|arg| arg.replace("{root}", &root.path().to_string_lossy())).collect();
-    let report = interrupted.run_until_cancelled(check::run(&root, command, *args.timeout)).await;
+    let command = args
+        .command
+        .iter()
+        .map(|arg| arg.replace("{root}", &root.path().to_string_lossy()))
+        .collect();
+    let report = interrupted
+        .run_until_cancelled(check::run(&root, command, *args.timeout))
+        .await;
     check::end_strays().await;
     let report = report.context(CouldNotLook("interrupted".into()))??;
     args.output.print(&report, render)?;
-    Ok(ExitCode::from(u8::from(report.cases.iter().any(|case| case.result == Outcome::Fail))))
+    Ok(ExitCode::from(u8::from(
+        report.cases.iter().any(|case| case.result == Outcome::Fail),
+    )))
 }
 
 fn render(report: &Report) -> String {
@@ -56,7 +65,10 @@ fn render(report: &Report) -> String {
             Outcome::Warn => (WARN, "warn"),
             Outcome::Fail => (BAD, "FAIL"),
         };
-        text += &paragraph(&format!("{} {:<16}", paint(style, word), case.name), &case.seen);
+        text += &paragraph(
+            &format!("{} {:<16}", paint(style, word), case.name),
+            &case.seen,
+        );
         if case.result != Outcome::Pass {
             text += &paragraph(&paint(QUIET, &format!("{:>21}", "why: ")), case.why);
         }
@@ -67,7 +79,12 @@ fn render(report: &Report) -> String {
             String::from_iter(report.output.iter().map(|line| format!("  {line}\n")))
         );
     }
-    let [passed, warned, failed] = [Outcome::Pass, Outcome::Warn, Outcome::Fail]
-        .map(|result| report.cases.iter().filter(|case| case.result == result).count());
+    let [passed, warned, failed] = [Outcome::Pass, Outcome::Warn, Outcome::Fail].map(|result| {
+        report
+            .cases
+            .iter()
+            .filter(|case| case.result == result)
+            .count()
+    });
     format!("{text}\n{passed} passed, {warned} warned, {failed} failed.\n")
 }

@@ -13,7 +13,12 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with_all = ["host_root", "node_name", "run_flex_init"])]
     cluster: bool,
     /// Where the node's file system is mounted, such as /host under `kubectl debug node`
-    #[arg(long, value_name = "DIR", default_value = "/", hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "/",
+        hide_default_value = true
+    )]
     host_root: PathBuf,
     /// This node's name in the cluster [default: the kubelet's]
     #[arg(long, value_name = "NAME")]

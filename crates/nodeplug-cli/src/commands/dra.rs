@@ -32,7 +32,12 @@ fn claim(text: &str) -> Result<ClaimRow, &'static str> {
     if [namespace, name, uid].contains(&"") {
         return Err("no part of it may be empty");
     }
-    Ok(ClaimRow { namespace: namespace.into(), name: name.into(), uid: uid.into(), ..ClaimRow::default() })
+    Ok(ClaimRow {
+        namespace: namespace.into(),
+        name: name.into(),
+        uid: uid.into(),
+        ..ClaimRow::default()
+    })
 }
 
 pub(crate) async fn run(command: Command, root: Root) -> anyhow::Result<ExitCode> {
@@ -40,18 +45,36 @@ pub(crate) async fn run(command: Command, root: Root) -> anyhow::Result<ExitCode
         Command::Prepare(args) => ("/dra/prepare", "prepared", args),
         Command::Unprepare(args) => ("/dra/unprepare", "unprepared", args),
     };
-    let answer: Claims =
-        Client::connect(&root).await?.post(path, &Claims { driver: args.driver, claims: args.claims }).await?;
+    let answer: Claims = Client::connect(&root)
+        .await?
+        .post(
+            path,
+            &Claims {
+                driver: args.driver,
+                claims: args.claims,
+            },
+        )
+        .await?;
     args.output.print(&answer, |answer| {
-        output::table(["CLAIM", "RESULT", "DETAILS"], answer.claims.iter().map(|claim| row(claim, done)))
+        output::table(
+            ["CLAIM", "RESULT", "DETAILS"],
+            answer.claims.iter().map(|claim| row(claim, done)),
+        )
     })?;
-    Ok(ExitCode::from(u8::from(answer.claims.iter().any(|claim| claim.error.is_some()))))
+    Ok(ExitCode::from(u8::from(
+        answer.claims.iter().any(|claim| claim.error.is_some()),
+    )))
 }
 
 fn row(claim: &ClaimRow, done: &str) -> [String; 3] {
     let name = printable(&format!("{}/{}", claim.namespace, claim.name));
     let devices = claim.devices.iter().map(|device| {
-        printable(&format!("{}/{} {}", device.pool_name, device.device_name, device.cdi_device_ids.join(" ")))
+        printable(&format!(
+            "{}/{} {}",
+            device.pool_name,
+            device.device_name,
+            device.cdi_device_ids.join(" ")
+        ))
     });
     match &claim.error {
         Some(error) => [name, paint(BAD, "failed"), error.clone()],

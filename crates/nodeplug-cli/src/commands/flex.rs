@@ -59,7 +59,12 @@ pub(crate) struct Call {
     #[arg(long, value_name = "NAME")]
     volume: Option<String>,
     /// The type of file system
-    #[arg(long, value_name = "TYPE", default_value = "", hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "TYPE",
+        default_value = "",
+        hide_default_value = true
+    )]
     fs_type: String,
     /// Ask for a read-only volume
     #[arg(long)]
@@ -73,11 +78,16 @@ pub(crate) struct Call {
 
 fn calls_help() -> String {
     let lines = CALLS.map(|(call, args)| format!("  {call} {}", args.join(" ")));
-    format!("Calls (leave JSON out to have it made from the flags):\n{}", lines.join("\n"))
+    format!(
+        "Calls (leave JSON out to have it made from the flags):\n{}",
+        lines.join("\n")
+    )
 }
 
 pub(crate) async fn run(command: Command, root: Root) -> anyhow::Result<ExitCode> {
-    let locate = |name| Executable::new(&root.volume_plugins, name).context(CouldNotLook("wrong usage".into()));
+    let locate = |name| {
+        Executable::new(&root.volume_plugins, name).context(CouldNotLook("wrong usage".into()))
+    };
     match &command {
         Command::Install { name, file } => {
             let driver = locate(name)?;
@@ -98,16 +108,27 @@ impl Call {
         }
         // The driver has a process group of its own, which Ctrl-C does not reach.
         let (args, interrupted) = (self.arguments()?, nodeplug_wire::signals::termination()?);
-        let reply = interrupted.run_until_cancelled(driver.call(&self.call, &args)).await.context("interrupted")??;
+        let reply = interrupted
+            .run_until_cancelled(driver.call(&self.call, &args))
+            .await
+            .context("interrupted")??;
         if reply.noise().is_some() {
-            output::warn("the kubelet would reject this reply, since it reads standard error as a part of it");
+            output::warn(
+                "the kubelet would reject this reply, since it reads standard error as a part of it",
+            );
         }
         let mut result = serde_json::to_value(&reply)?;
         if self.call == "init" && reply.is_supported() {
             result["capabilities"] = serde_json::to_value(reply.capabilities())?;
         }
-        self.output.print(&result, |result| output::table(["FIELD", "VALUE"], rows("", result)))?;
-        Ok(if reply.is_supported() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        self.output.print(&result, |result| {
+            output::table(["FIELD", "VALUE"], rows("", result))
+        })?;
+        Ok(if reply.is_supported() {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 
     fn arguments(&self) -> anyhow::Result<Vec<OsString>> {
@@ -123,13 +144,24 @@ impl Call {
             Some(place) if args.len() + 1 == expected.len() => {
                 args.insert(place, self.options()?.to_argument(call).into())
             }
-            _ if args.len() != expected.len() => bail!(CouldNotLook(format!("usage: {call} {}", expected.join(" ")))),
+            _ if args.len() != expected.len() => bail!(CouldNotLook(format!(
+                "usage: {call} {}",
+                expected.join(" ")
+            ))),
             _ if self.describes_a_volume() => {
-                bail!(CouldNotLook("the flags that describe a volume go into a JSON argument that is left out".into()))
+                bail!(CouldNotLook(
+                    "the flags that describe a volume go into a JSON argument that is left out"
+                        .into()
+                ))
             }
             // Secrets in it could not be found, and so not hidden.
-            Some(place) if serde_json::from_slice::<Map<String, Value>>(args[place].as_encoded_bytes()).is_err() => {
-                bail!(CouldNotLook("the JSON argument is not a JSON object; leave it out and use --option".into()))
+            Some(place)
+                if serde_json::from_slice::<Map<String, Value>>(args[place].as_encoded_bytes())
+                    .is_err() =>
+            {
+                bail!(CouldNotLook(
+                    "the JSON argument is not a JSON object; leave it out and use --option".into()
+                ))
             }
             _ => {}
         }
@@ -137,19 +169,25 @@ impl Call {
     }
 
     fn describes_a_volume(&self) -> bool {
-        self.option.len() + self.secret.len() + self.fs_type.len() > 0 || self.read_only || self.volume.is_some()
+        self.option.len() + self.secret.len() + self.fs_type.len() > 0
+            || self.read_only
+            || self.volume.is_some()
     }
 
     fn options(&self) -> anyhow::Result<Options> {
-        let mut options =
-            Options::new(self.volume.as_deref().unwrap_or("volume")).fs_type(&self.fs_type).read_only(self.read_only);
-        options = options.pod("default", "pod", "00000000-0000-0000-0000-000000000000").service_account("default");
+        let mut options = Options::new(self.volume.as_deref().unwrap_or("volume"))
+            .fs_type(&self.fs_type)
+            .read_only(self.read_only);
+        options = options
+            .pod("default", "pod", "00000000-0000-0000-0000-000000000000")
+            .service_account("default");
         for (key, value) in &self.option {
             options = options.option(key, value);
         }
         for secret in &self.secret {
             // clap's own error would repeat the value.
-            let (key, value) = key_value(secret).map_err(|rule| CouldNotLook(format!("--secret: {rule}")))?;
+            let (key, value) =
+                key_value(secret).map_err(|rule| CouldNotLook(format!("--secret: {rule}")))?;
             options = options.secret(&key, value);
         }
         Ok(options)
@@ -158,7 +196,10 @@ impl Call {
 
 fn rows(key: &str, value: &Value) -> Vec<[String; 2]> {
     match value {
-        Value::Object(fields) => fields.iter().flat_map(|(key, value)| rows(key, value)).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .flat_map(|(key, value)| rows(key, value))
+            .collect(),
         Value::String(text) => vec![[key.into(), text.clone()]],
         other => vec![[key.into(), other.to_string()]],
     }

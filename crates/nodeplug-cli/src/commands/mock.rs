@@ -13,7 +13,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
-    let (mut statuses, serving) = args.mock.prepare(&root, args.socket, nodeplug_wire::signals::termination()?)?;
+    let (mut statuses, serving) =
+        args.mock
+            .prepare(&root, args.socket, nodeplug_wire::signals::termination()?)?;
     tokio::spawn(async move {
         while let Some(status) = statuses.next().await {
             tracing::info!("{status}");

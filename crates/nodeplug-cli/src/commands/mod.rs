@@ -14,5 +14,7 @@ pub(crate) mod wait;
 
 /// Parses the `KEY=VALUE` of a flag.
 pub(crate) fn key_value(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+    text.split_once('=')
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or("write it as KEY=VALUE")
 }

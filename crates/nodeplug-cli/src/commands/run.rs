@@ -44,7 +44,10 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let claim = root.claim()?;
     crate::descriptors::raise_limit();
 
-    let (devices, dra) = (device::Manager::open(root.allocations()), dra::Drivers::new());
+    let (devices, dra) = (
+        device::Manager::open(root.allocations()),
+        dra::Drivers::new(),
+    );
     let publisher = publisher.map(|publisher| publisher.devices(devices.clone()));
     let mut builder = Host::builder(root.registry())
         .device_plugin_dir(&root.device_plugins)
@@ -60,25 +63,45 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
         builder = builder.legacy_dir(root.plugins());
     }
     let host = builder.build()?;
-    let agent = Agent { registry: host.registry(), devices, dra, cluster: publisher.as_ref().map(Publisher::health) };
+    let agent = Agent {
+        registry: host.registry(),
+        devices,
+        dra,
+        cluster: publisher.as_ref().map(Publisher::health),
+    };
 
     let mut services = JoinSet::new();
     services.spawn(flex::Prober::beside(&host, &root.volume_plugins).run(std::future::pending()));
     if let Some(address) = &args.metrics_address {
         let listener = http_probe::bind(address).await;
-        let listener =
-            listener.with_context(|| format!("cannot listen on {address}; choose another --metrics-address"))?;
+        let listener = listener.with_context(|| {
+            format!("cannot listen on {address}; choose another --metrics-address")
+        })?;
         tracing::info!(address = %listener.local_addr()?, "serving metrics");
         services.spawn(crate::metrics::serve(listener, agent.clone()));
     }
-    let control = hold_root(&root, claim, Listener::bind(root.control_socket())?, agent.clone(), &shutdown);
+    let control = hold_root(
+        &root,
+        claim,
+        Listener::bind(root.control_socket())?,
+        agent.clone(),
+        &shutdown,
+    );
     services.spawn(report_readiness(agent.clone()));
-    let samples = if args.with_samples { mocks::start_samples(&root, &shutdown)? } else { JoinSet::new() };
+    let samples = if args.with_samples {
+        mocks::start_samples(&root, &shutdown)?
+    } else {
+        JoinSet::new()
+    };
 
     tracing::info!(registry = %root.registry().display(), "watching");
     let publishing = async {
-        let Some(publisher) = publisher else { return Ok(()) };
-        let result = publisher.run(agent.registry.clone(), shutdown.cancelled()).await;
+        let Some(publisher) = publisher else {
+            return Ok(());
+        };
+        let result = publisher
+            .run(agent.registry.clone(), shutdown.cancelled())
+            .await;
         shutdown.cancel();
         result.map_err(|error| anyhow::anyhow!("{error}, or pass --force"))
     };

@@ -28,7 +28,9 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
         output::print(&match args.output.format {
             Format::Json => serde_json::to_string(&status)? + "\n",
             Format::Yaml => format!("---\n{}", output::yaml(&status)?),
-            Format::Table if std::io::stdout().is_terminal() => format!("\x1b[H\x1b[2J{}", render(&status)),
+            Format::Table if std::io::stdout().is_terminal() => {
+                format!("\x1b[H\x1b[2J{}", render(&status))
+            }
             Format::Table => render(&status) + "\n",
         })?;
     }
@@ -38,18 +40,37 @@ fn render(status: &Status, root: &Root) -> String {
     let registry = format!("{}/", root.registry().display());
     let drivers = format!("{}/", root.volume_plugins.display());
     let file = |PluginRow { path, .. }: &PluginRow| {
-        path.strip_prefix(&registry).or(path.strip_prefix(&drivers)).unwrap_or(path).to_owned()
+        path.strip_prefix(&registry)
+            .or(path.strip_prefix(&drivers))
+            .unwrap_or(path)
+            .to_owned()
     };
     let known = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".into());
     let mut text = if status.plugins.is_empty() {
-        paragraph("", &format!("No plugins yet in {registry}. Try `nodeplug mock csi`."))
+        paragraph(
+            "",
+            &format!("No plugins yet in {registry}. Try `nodeplug mock csi`."),
+        )
     } else {
-        let rows = status.plugins.iter().map(|p| [known(&p.kind), known(&p.name), state(p), age(&p.since), file(p)]);
+        let rows = status.plugins.iter().map(|p| {
+            [
+                known(&p.kind),
+                known(&p.name),
+                state(p),
+                age(&p.since),
+                file(p),
+            ]
+        });
         output::table(["TYPE", "NAME", "STATE", "AGE", "FILE"], rows)
     };
     for plugin in &status.plugins {
         if let Some(error) = &plugin.error {
-            text += &format!("\n{} is {}:\n{}", file(plugin), state(plugin), paragraph("  ", error));
+            text += &format!(
+                "\n{} is {}:\n{}",
+                file(plugin),
+                state(plugin),
+                paragraph("  ", error)
+            );
         }
     }
     for warning in &status.warnings {

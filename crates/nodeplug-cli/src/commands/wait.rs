@@ -33,7 +33,10 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     };
     match tokio::time::timeout(SHORTEST_WAIT.max(*args.timeout), registered).await {
         Ok(()) => Ok(ExitCode::SUCCESS),
-        Err(_) => Err(obstacle.context(format!("{} is not registered after {}", args.name, args.timeout))),
+        Err(_) => Err(obstacle.context(format!(
+            "{} is not registered after {}",
+            args.name, args.timeout
+        ))),
     }
 }
 
@@ -46,14 +49,24 @@ async fn follow(args: &Args, root: &Root, obstacle: &mut anyhow::Error) -> anyho
 }
 
 fn find_obstacle(args: &Args, status: &Status) -> Option<anyhow::Error> {
-    let named = status.plugins.iter().filter(|plugin| plugin.name.as_ref() == Some(&args.name));
+    let named = status
+        .plugins
+        .iter()
+        .filter(|plugin| plugin.name.as_ref() == Some(&args.name));
     let mut instances = named.filter(|plugin| args.kind.is_none() || plugin.kind == args.kind);
     if instances.clone().any(|plugin| plugin.state == "registered") {
         return None;
     }
     Some(match instances.next() {
         Some(plugin) => {
-            anyhow!("it is {}: {}", plugin.state, plugin.error.as_deref().unwrap_or("the handshake is running"))
+            anyhow!(
+                "it is {}: {}",
+                plugin.state,
+                plugin
+                    .error
+                    .as_deref()
+                    .unwrap_or("the handshake is running")
+            )
         }
         None => anyhow!("no plugin has that name; `nodeplug status` lists what is there"),
     })

@@ -31,8 +31,13 @@ impl Client {
                 _ => format!("no host is running in {root}; start one with `nodeplug run`, or pass its --root-dir"),
             })
         })?;
-        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await.with_context(lost)?;
-        Ok(Self { sender, _connection: AbortOnDropHandle::new(tokio::spawn(connection)) })
+        let (sender, connection) = http1::handshake(TokioIo::new(stream))
+            .await
+            .with_context(lost)?;
+        Ok(Self {
+            sender,
+            _connection: AbortOnDropHandle::new(tokio::spawn(connection)),
+        })
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(mut self, path: &str) -> anyhow::Result<T> {
@@ -40,19 +45,34 @@ impl Client {
     }
 
     /// The host bounds the time that this takes, by its deadlines for the plugin.
-    pub(crate) async fn post<T: DeserializeOwned>(mut self, path: &str, body: &impl Serialize) -> anyhow::Result<T> {
-        let request =
-            Request::post(path).header(CONTENT_TYPE, "application/json").body(serde_json::to_string(body)?)?;
+    pub(crate) async fn post<T: DeserializeOwned>(
+        mut self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        let request = Request::post(path)
+            .header(CONTENT_TYPE, "application/json")
+            .body(serde_json::to_string(body)?)?;
         parse(self.send(request).await?).await
     }
 
     pub(crate) async fn watch(mut self) -> anyhow::Result<Watch> {
-        Ok(Watch { body: self.open("/status/watch").await?, buffer: Vec::new(), _client: self })
+        Ok(Watch {
+            body: self.open("/status/watch").await?,
+            buffer: Vec::new(),
+            _client: self,
+        })
     }
 
     async fn open(&mut self, path: &str) -> anyhow::Result<Incoming> {
-        let reply = tokio::time::timeout(READ_DEADLINE, self.send(Request::get(path).body(String::new())?)).await;
-        reply.context(CouldNotLook(format!("the host gave no answer within {READ_DEADLINE:?}")))?
+        let reply = tokio::time::timeout(
+            READ_DEADLINE,
+            self.send(Request::get(path).body(String::new())?),
+        )
+        .await;
+        reply.context(CouldNotLook(format!(
+            "the host gave no answer within {READ_DEADLINE:?}"
+        )))?
     }
 
     async fn send(&mut self, request: Request<String>) -> anyhow::Result<Incoming> {
@@ -75,16 +95,25 @@ impl Watch {
     pub(crate) async fn next(&mut self) -> anyhow::Result<Status> {
         loop {
             if let Some(end) = self.buffer.iter().position(|&byte| byte == b'\n') {
-                return Ok(serde_json::from_slice(self.buffer.drain(..=end).as_slice())?);
+                return Ok(serde_json::from_slice(
+                    self.buffer.drain(..=end).as_slice(),
+                )?);
             }
-            let frame = self.body.frame().await.and_then(Result::ok).with_context(lost)?;
+            let frame = self
+                .body
+                .frame()
+                .await
+                .and_then(Result::ok)
+                .with_context(lost)?;
             self.buffer.extend(frame.into_data().unwrap_or_default());
         }
     }
 }
 
 async fn parse<T: DeserializeOwned>(body: Incoming) -> anyhow::Result<T> {
-    Ok(serde_json::from_slice(&body.collect().await.with_context(lost)?.to_bytes())?)
+    Ok(serde_json::from_slice(
+        &body.collect().await.with_context(lost)?.to_bytes(),
+    )?)
 }
 
 fn lost() -> CouldNotLook {

@@ -15,7 +15,9 @@ use crate::agent::Agent;
 type Answer<T> = Result<Json<T>, (StatusCode, String)>;
 
 fn answer<T>(result: Result<T, impl std::error::Error + 'static>) -> Answer<T> {
-    result.map(Json).map_err(|error| (StatusCode::CONFLICT, with_causes(&error)))
+    result
+        .map(Json)
+        .map_err(|error| (StatusCode::CONFLICT, with_causes(&error)))
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,7 +54,10 @@ pub(crate) struct Holding {
 }
 
 pub(super) async fn list(State(agent): State<Agent>) -> Json<Inventory> {
-    let (warnings, allocations) = (Vec::from_iter(agent.devices.warning()), agent.devices.allocations());
+    let (warnings, allocations) = (
+        Vec::from_iter(agent.devices.warning()),
+        agent.devices.allocations(),
+    );
     let row = |resource: &Resource| {
         let devices = resource.devices().iter().map(|device| DeviceRow {
             id: device.id().into(),
@@ -60,7 +65,9 @@ pub(super) async fn list(State(agent): State<Agent>) -> Json<Inventory> {
             owner: resource.owner(device.id()).map(Into::into),
             numa_nodes: device.numa_nodes().into(),
         });
-        let held = allocations.iter().filter(|allocation| allocation.resource() == resource.name());
+        let held = allocations
+            .iter()
+            .filter(|allocation| allocation.resource() == resource.name());
         ResourceRow {
             name: resource.name().into(),
             state: resource.availability().to_string(),
@@ -69,11 +76,17 @@ pub(super) async fn list(State(agent): State<Agent>) -> Json<Inventory> {
             free: resource.free().count(),
             devices: devices.collect(),
             allocations: held
-                .map(|held| Holding { owner: held.owner().into(), device_ids: held.device_ids().into() })
+                .map(|held| Holding {
+                    owner: held.owner().into(),
+                    device_ids: held.device_ids().into(),
+                })
                 .collect(),
         }
     };
-    Json(Inventory { resources: agent.devices.resources().iter().map(row).collect(), warnings })
+    Json(Inventory {
+        resources: agent.devices.resources().iter().map(row).collect(),
+        warnings,
+    })
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -84,9 +97,16 @@ pub(crate) struct AllocateRequest {
     pub(crate) wait: Duration,
 }
 
-pub(super) async fn allocate(State(agent): State<Agent>, Json(request): Json<AllocateRequest>) -> Answer<Allocation> {
+pub(super) async fn allocate(
+    State(agent): State<Agent>,
+    Json(request): Json<AllocateRequest>,
+) -> Answer<Allocation> {
     use nodeplug::device::Error::{Awaited, Offline, UnknownResource};
-    let allocate = || agent.devices.allocate(&request.resource, &request.owner, request.count);
+    let allocate = || {
+        agent
+            .devices
+            .allocate(&request.resource, &request.owner, request.count)
+    };
     let result = allocate().await;
     if !matches!(result, Err(Awaited(_) | Offline(_) | UnknownResource(_))) {
         return answer(result);
@@ -101,8 +121,17 @@ pub(crate) struct Released {
     pub(crate) released: Vec<Allocation>,
 }
 
-pub(super) async fn release(State(agent): State<Agent>, Json(owner): Json<String>) -> Answer<Released> {
-    answer(agent.devices.release(&owner).await.map(|released| Released { released }))
+pub(super) async fn release(
+    State(agent): State<Agent>,
+    Json(owner): Json<String>,
+) -> Answer<Released> {
+    answer(
+        agent
+            .devices
+            .release(&owner)
+            .await
+            .map(|released| Released { released }),
+    )
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -134,10 +163,16 @@ impl Claims {
     /// Waits for the first scan, so that a driver is not called absent too early.
     async fn resolve(&self, agent: &Agent) -> Vec<dra::Claim> {
         agent.registry.active(dra::PLUGIN_TYPE, &self.driver).await;
-        self.claims.iter().map(|claim| dra::Claim::new(&claim.namespace, &claim.name, &claim.uid)).collect()
+        self.claims
+            .iter()
+            .map(|claim| dra::Claim::new(&claim.namespace, &claim.name, &claim.uid))
+            .collect()
     }
 
-    fn with(mut self, results: impl IntoIterator<Item = Result<Vec<dra::Device>, dra::ClaimError>>) -> Self {
+    fn with(
+        mut self,
+        results: impl IntoIterator<Item = Result<Vec<dra::Device>, dra::ClaimError>>,
+    ) -> Self {
         let row = |device: &dra::Device| PreparedDevice {
             request_names: device.request_names().into(),
             pool_name: device.pool_name().into(),
@@ -155,12 +190,30 @@ impl Claims {
     }
 }
 
-pub(super) async fn prepare(State(agent): State<Agent>, Json(request): Json<Claims>) -> Answer<Claims> {
-    let results = agent.dra.prepare(&request.driver, &request.resolve(&agent).await).await;
+pub(super) async fn prepare(
+    State(agent): State<Agent>,
+    Json(request): Json<Claims>,
+) -> Answer<Claims> {
+    let results = agent
+        .dra
+        .prepare(&request.driver, &request.resolve(&agent).await)
+        .await;
     answer(results.map(|results| request.with(results)))
 }
 
-pub(super) async fn unprepare(State(agent): State<Agent>, Json(request): Json<Claims>) -> Answer<Claims> {
-    let results = agent.dra.unprepare(&request.driver, &request.resolve(&agent).await).await;
-    answer(results.map(|results| request.with(results.into_iter().map(|result| result.map(|()| Vec::new())))))
+pub(super) async fn unprepare(
+    State(agent): State<Agent>,
+    Json(request): Json<Claims>,
+) -> Answer<Claims> {
+    let results = agent
+        .dra
+        .unprepare(&request.driver, &request.resolve(&agent).await)
+        .await;
+    answer(results.map(|results| {
+        request.with(
+            results
+                .into_iter()
+                .map(|result| result.map(|()| Vec::new())),
+        )
+    }))
 }

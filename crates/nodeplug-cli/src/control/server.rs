@@ -43,15 +43,18 @@ async fn status(State(agent): State<Agent>) -> Json<Status> {
 /// A whole status on one line, at once and after each batch of changes.
 async fn watch(State(agent): State<Agent>) -> Body {
     let start = (agent.registry.subscribe(), agent, Instant::now());
-    Body::from_stream(futures_util::stream::unfold(start, async |(mut changes, agent, earliest)| {
-        changes.next().await;
-        if earliest > Instant::now() {
-            tokio::time::sleep_until(earliest.into()).await;
-        }
-        while changes.next().now_or_never().is_some() {}
-        let started = Instant::now();
-        let line = serde_json::to_string(&Status::of(&agent)).map(|json| json + "\n");
-        // However many plugins there are, a watcher takes a tenth of the host's time at most.
-        Some((line, (changes, agent, started + started.elapsed() * 10)))
-    }))
+    Body::from_stream(futures_util::stream::unfold(
+        start,
+        async |(mut changes, agent, earliest)| {
+            changes.next().await;
+            if earliest > Instant::now() {
+                tokio::time::sleep_until(earliest.into()).await;
+            }
+            while changes.next().now_or_never().is_some() {}
+            let started = Instant::now();
+            let line = serde_json::to_string(&Status::of(&agent)).map(|json| json + "\n");
+            // However many plugins there are, a watcher takes a tenth of the host's time at most.
+            Some((line, (changes, agent, started + started.elapsed() * 10)))
+        },
+    ))
 }

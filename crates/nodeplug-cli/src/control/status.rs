@@ -33,7 +33,11 @@ impl Status {
     pub(super) fn of(agent: &Agent) -> Self {
         let snapshot = agent.registry.snapshot();
         let plugins = snapshot.plugins().iter().map(PluginRow::from).collect();
-        Self { plugins, warnings: agent.warnings(&snapshot), synced: snapshot.is_synced() }
+        Self {
+            plugins,
+            warnings: agent.warnings(&snapshot),
+            synced: snapshot.is_synced(),
+        }
     }
 }
 
@@ -49,7 +53,9 @@ impl From<&PluginStatus> for PluginRow {
             active: plugin.is_active(),
             since: humantime::format_rfc3339_millis(plugin.since()).to_string(),
             error: plugin.error().map(Into::into),
-            capabilities: plugin.capabilities().and_then(|capabilities| serde_json::to_value(capabilities).ok()),
+            capabilities: plugin
+                .capabilities()
+                .and_then(|capabilities| serde_json::to_value(capabilities).ok()),
         }
     }
 }

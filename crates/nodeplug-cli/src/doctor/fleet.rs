@@ -12,23 +12,31 @@ use crate::survey::{Source, Survey, Use};
 
 pub(crate) async fn examine_cluster(access: &Access) -> anyhow::Result<Report> {
     let client = access.client().await?;
-    let (release, mut survey) = tokio::try_join!(cluster::server_release(&client), Survey::take(&client))?;
+    let (release, mut survey) =
+        tokio::try_join!(cluster::server_release(&client), Survey::take(&client))?;
     let controller = Controller::of_release(release);
-    let mut report = Report { nodes: Some(survey.nodes.len()), ..Report::default() };
+    let mut report = Report {
+        nodes: Some(survey.nodes.len()),
+        ..Report::default()
+    };
     let mut reported = BTreeSet::new();
     survey.uses.sort_by(|a, b| a.node.cmp(&b.node));
     for uses in survey.uses.chunk_by(|a, b| a.node == b.node) {
-        let Some((node, csinode)) = uses.first().and_then(|used| survey.nodes.get_key_value(&used.node)) else {
+        let Some((node, csinode)) = uses
+            .first()
+            .and_then(|used| survey.nodes.get_key_value(&used.node))
+        else {
             continue;
         };
         report_migrated_without_driver(&controller, csinode.as_ref(), uses, &mut report);
         let lacks = |driver: &&str| !drivers(csinode.as_ref()).any(|listed| listed == *driver);
-        for (driver, pods) in
-            pods_by(
-                uses,
-                |source| if let Source::Csi(driver) = source { Some(driver.as_str()).filter(lacks) } else { None },
-            )
-        {
+        for (driver, pods) in pods_by(uses, |source| {
+            if let Source::Csi(driver) = source {
+                Some(driver.as_str()).filter(lacks)
+            } else {
+                None
+            }
+        }) {
             report.error(
                 "missing-from-csinode",
                 node,
@@ -49,12 +57,22 @@ pub(super) fn report_migrated_without_driver(
     uses: &[Use],
     report: &mut Report,
 ) {
-    let Some(Use { node, .. }) = uses.first() else { return };
+    let Some(Use { node, .. }) = uses.first() else {
+        return;
+    };
     let is_stuck = |plugin: &_| controller.standing(*plugin, csinode) == Standing::DriverMissing;
     for (plugin, pods) in pods_by(uses, |source| source.plugin().filter(is_stuck)) {
-        let message =
-            format!("{plugin} is migrated here, but the node lacks {}, which {}", plugin.driver(), needed_by(&pods));
-        report.error("migrated-without-driver", node, message, format!("Install {} on this node.", plugin.driver()));
+        let message = format!(
+            "{plugin} is migrated here, but the node lacks {}, which {}",
+            plugin.driver(),
+            needed_by(&pods)
+        );
+        report.error(
+            "migrated-without-driver",
+            node,
+            message,
+            format!("Install {} on this node.", plugin.driver()),
+        );
     }
 }
 
@@ -67,13 +85,20 @@ fn report_behind_peers(survey: &Survey, reported: &BTreeSet<(&str, &str)>, repor
         drivers(csinode.as_ref()).for_each(|driver| *counts.entry(driver).or_default() += 1);
     }
     for (node, csinode) in &survey.nodes {
-        let Some((size, counts)) = groups.get(&survey.peers.get(node)) else { continue };
+        let Some((size, counts)) = groups.get(&survey.peers.get(node)) else {
+            continue;
+        };
         for (&driver, having) in counts.iter().filter(|(_, having)| *having * 2 >= *size) {
-            if !reported.contains(&(node, driver)) && !drivers(csinode.as_ref()).any(|listed| listed == driver) {
+            if !reported.contains(&(node, driver))
+                && !drivers(csinode.as_ref()).any(|listed| listed == driver)
+            {
                 report.warning(
                     "missing-unlike-peers",
                     node,
-                    format!("it lacks {driver}, unlike {having} of its {}", count(size - 1, "peer")),
+                    format!(
+                        "it lacks {driver}, unlike {having} of its {}",
+                        count(size - 1, "peer")
+                    ),
                     look_closer(node),
                 );
             }
@@ -82,12 +107,21 @@ fn report_behind_peers(survey: &Survey, reported: &BTreeSet<(&str, &str)>, repor
 }
 
 fn drivers(csinode: Option<&CSINode>) -> impl Iterator<Item = &str> {
-    csinode.into_iter().flat_map(|csinode| &csinode.spec.drivers).map(|driver| driver.name.as_str())
+    csinode
+        .into_iter()
+        .flat_map(|csinode| &csinode.spec.drivers)
+        .map(|driver| driver.name.as_str())
 }
 
-fn pods_by<'a, K: Ord>(uses: &'a [Use], key: impl Fn(&'a Source) -> Option<K>) -> BTreeMap<K, BTreeSet<&'a str>> {
+fn pods_by<'a, K: Ord>(
+    uses: &'a [Use],
+    key: impl Fn(&'a Source) -> Option<K>,
+) -> BTreeMap<K, BTreeSet<&'a str>> {
     let mut pods = BTreeMap::<K, BTreeSet<&str>>::new();
-    for (key, used) in uses.iter().filter_map(|used| Some((key(&used.source)?, used))) {
+    for (key, used) in uses
+        .iter()
+        .filter_map(|used| Some((key(&used.source)?, used)))
+    {
         pods.entry(key).or_default().insert(&used.pod);
     }
     pods
@@ -103,5 +137,7 @@ fn needed_by(pods: &BTreeSet<&str>) -> String {
 }
 
 fn look_closer(node: &str) -> String {
-    format!("Check that the driver's DaemonSet has a pod on {node}. If it has, run nodeplug doctor there.")
+    format!(
+        "Check that the driver's DaemonSet has a pod on {node}. If it has, run nodeplug doctor there."
+    )
 }

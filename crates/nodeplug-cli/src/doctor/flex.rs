@@ -16,22 +16,34 @@ pub(super) async fn examine(node: &Node, run_init: bool) -> Report {
             report.skip(node.volume_plugins.display(), error);
         }
     });
-    let dirs =
-        entries.into_iter().flatten().flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let dirs = entries
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     let names: Vec<_> = dirs
         .map(|entry| entry.file_name().to_string_lossy().replace('~', "/"))
         .filter(|name| !name.starts_with('.'))
         .collect();
     // In a debug container a driver would run against the wrong root, and prove nothing.
     let run_init = run_init && node.host_root == Path::new("/");
-    let results = futures_util::future::join_all(names.iter().map(|name| try_driver(node, &dir, name, run_init))).await;
+    let results = futures_util::future::join_all(
+        names
+            .iter()
+            .map(|name| try_driver(node, &dir, name, run_init)),
+    )
+    .await;
     for (name, result) in names.iter().zip(results) {
         match result {
-            Ok(()) if run_init => {
-                report.healthy(PLUGIN_TYPE, name, node.volume_plugins.join(name.replace('/', "~")).display())
-            }
-            Ok(()) => report
-                .skip(format!("init of {name}"), "its file looks sound; --run-flex-init on the node itself runs it"),
+            Ok(()) if run_init => report.healthy(
+                PLUGIN_TYPE,
+                name,
+                node.volume_plugins.join(name.replace('/', "~")).display(),
+            ),
+            Ok(()) => report.skip(
+                format!("init of {name}"),
+                "its file looks sound; --run-flex-init on the node itself runs it",
+            ),
             Err(reason) => {
                 let fix = format!(
                     "Mend the file, then: nodeplug flex install {name} FILE --volume-plugin-dir {}",

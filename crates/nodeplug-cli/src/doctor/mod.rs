@@ -50,9 +50,20 @@ pub(crate) async fn examine_node(node: Node, access: &Access, run_flex_init: boo
     }
     match cluster {
         Ok(Ok(cluster)) => cluster.compare(&plugins, &mut report),
-        Ok(Err(error)) => report.skip("the cluster", nodeplug_wire::text::with_causes(error.as_ref())),
-        Err(_) => report.skip("the cluster", format!("the API server gave no answer within {DEADLINE:?}")),
+        Ok(Err(error)) => report.skip(
+            "the cluster",
+            nodeplug_wire::text::with_causes(error.as_ref()),
+        ),
+        Err(_) => report.skip(
+            "the cluster",
+            format!("the API server gave no answer within {DEADLINE:?}"),
+        ),
     }
     report.list_healthy(&plugins);
-    Report { root: Some(node.root.display().to_string()), node: node.name.clone(), ..report }.sorted()
+    Report {
+        root: Some(node.root.display().to_string()),
+        node: node.name.clone(),
+        ..report
+    }
+    .sorted()
 }

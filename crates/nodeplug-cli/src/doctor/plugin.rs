@@ -31,10 +31,20 @@ pub(super) async fn examine(node: &Node, socket: PathBuf, report: &mut Report) -
     check_length(&socket, report);
     if let Err(reason) = inspect::check_type(&info) {
         report.error("unknown-type", &subject, reason, CORRECT);
-        return Some(Plugin { socket, info, node_info: None, is_sound: false });
+        return Some(Plugin {
+            socket,
+            info,
+            node_info: None,
+            is_sound: false,
+        });
     }
     if let Err(reason) = inspect::check_name(&info) {
-        report.error("invalid-name", &subject, reason, "Give the driver or the resource a valid name.");
+        report.error(
+            "invalid-name",
+            &subject,
+            reason,
+            "Give the driver or the resource a valid name.",
+        );
     }
     if let Err(reason) = inspect::choose_version(&info) {
         report.error("unsupported-version", &subject, reason, CORRECT);
@@ -61,7 +71,12 @@ pub(super) async fn examine(node: &Node, socket: PathBuf, report: &mut Report) -
             );
         }
     }
-    Some(Plugin { socket, info, node_info, is_sound: report.findings.is_empty() && report.skipped.is_empty() })
+    Some(Plugin {
+        socket,
+        info,
+        node_info,
+        is_sound: report.findings.is_empty() && report.skipped.is_empty(),
+    })
 }
 
 async fn examine_endpoint(
@@ -70,8 +85,14 @@ async fn examine_endpoint(
     info: &PluginInfo,
     report: &mut Report,
 ) -> Option<NodeGetInfoResponse> {
-    let (endpoint, subject) =
-        (if info.endpoint.is_empty() { socket } else { info.endpoint.as_ref() }, socket.display());
+    let (endpoint, subject) = (
+        if info.endpoint.is_empty() {
+            socket
+        } else {
+            info.endpoint.as_ref()
+        },
+        socket.display(),
+    );
     let fix = if info.r#type == CSI_PLUGIN {
         format!(
             "Start the driver. If it runs, set the registrar's --kubelet-registration-path to its socket on the host, usually under {}/plugins.",
@@ -95,9 +116,12 @@ async fn examine_endpoint(
     match inspect::ask_endpoint(&info.r#type, &node.reach(endpoint), None, CALL_DEADLINE).await {
         Ok(node_info) => match node_info.as_ref().map_or(Ok(()), rules::check_node_info) {
             Ok(()) => return node_info,
-            Err(reason) => {
-                report.error("invalid-node-info", subject, reason, "Correct the driver's node ID or topology settings.")
-            }
+            Err(reason) => report.error(
+                "invalid-node-info",
+                subject,
+                reason,
+                "Correct the driver's node ID or topology settings.",
+            ),
         },
         Err(fault) => match fault.kind {
             FaultKind::CannotLook => report.skip(subject, fault),
@@ -108,7 +132,10 @@ async fn examine_endpoint(
             _ => report.error(
                 "endpoint-unreachable",
                 subject,
-                format!("{} registers, but its endpoint is of no use: {fault}", info.name),
+                format!(
+                    "{} registers, but its endpoint is of no use: {fault}",
+                    info.name
+                ),
                 fix,
             ),
         },
@@ -116,15 +143,25 @@ async fn examine_endpoint(
     None
 }
 
-pub(super) async fn examine_device_socket(node: &Node, socket: PathBuf, report: &mut Report) -> Option<Plugin> {
+pub(super) async fn examine_device_socket(
+    node: &Node,
+    socket: PathBuf,
+    report: &mut Report,
+) -> Option<Plugin> {
     match inspect::ask_endpoint(DEVICE_PLUGIN, &node.reach(&socket), None, CALL_DEADLINE).await {
         Ok(_) => check_length(&socket, report),
         // Other programs keep sockets here too, and the kubelet calls none unasked.
-        Err(fault) if matches!(fault.kind, FaultKind::Unimplemented | FaultKind::NotGrpc) => return None,
+        Err(fault) if matches!(fault.kind, FaultKind::Unimplemented | FaultKind::NotGrpc) => {
+            return None;
+        }
         Err(fault) => report_silence(&socket, &fault, report),
     }
     let name = socket.file_name()?.to_string_lossy().into();
-    let info = PluginInfo { r#type: DEVICE_PLUGIN.into(), name, ..PluginInfo::default() };
+    let info = PluginInfo {
+        r#type: DEVICE_PLUGIN.into(),
+        name,
+        ..PluginInfo::default()
+    };
     (report.findings.is_empty() && report.skipped.is_empty()).then_some(Plugin {
         socket,
         info,
@@ -142,9 +179,16 @@ fn report_silence(socket: &Path, fault: &Fault, report: &mut Report) {
         }
         FaultKind::Dead => {
             let fix = format!("Restart the plugin's pod. If it was uninstalled, run: rm {subject}");
-            report.error("stale-socket", subject, "no process listens here: the plugin died and left its socket", fix);
+            report.error(
+                "stale-socket",
+                subject,
+                "no process listens here: the plugin died and left its socket",
+                fix,
+            );
         }
-        FaultKind::Hangs | FaultKind::Failed => report.error("plugin-hangs", subject, fault, RESTART),
+        FaultKind::Hangs | FaultKind::Failed => {
+            report.error("plugin-hangs", subject, fault, RESTART)
+        }
         FaultKind::Unimplemented | FaultKind::NotGrpc => {
             let message = "it serves no registration API, and the kubelet will keep trying it";
             report.warning(
@@ -160,7 +204,8 @@ fn report_silence(socket: &Path, fault: &Fault, report: &mut Report) {
 fn check_length(socket: &Path, report: &mut Report) {
     let length = socket.as_os_str().len();
     if length > MAX_SOCKET_PATH {
-        let message = format!("its path has {length} bytes, and the kubelet can dial only {MAX_SOCKET_PATH}");
+        let message =
+            format!("its path has {length} bytes, and the kubelet can dial only {MAX_SOCKET_PATH}");
         report.error(
             "socket-path-too-long",
             socket.display(),

@@ -16,7 +16,8 @@ use super::{Node, Report, fleet};
 use crate::cluster::{self, Access};
 use crate::survey::{self, Use};
 
-const REGISTER_AGAIN: &str = "Restart the driver's registrar container, so that it registers again.";
+const REGISTER_AGAIN: &str =
+    "Restart the driver's registrar container, so that it registers again.";
 
 pub(super) struct Published {
     node: core::Node,
@@ -26,7 +27,11 @@ pub(super) struct Published {
 
 pub(super) async fn read(node: &Node, access: &Access) -> anyhow::Result<Published> {
     let client = access.client().await.map_err(|error| {
-        match node.kubelet.as_ref().and_then(|kubelet| kubelet.flag("kubeconfig")) {
+        match node
+            .kubelet
+            .as_ref()
+            .and_then(|kubelet| kubelet.flag("kubeconfig"))
+        {
             Some(file) if access.is_default() => anyhow!(
                 "found no kubeconfig; the kubelet's will do: --kubeconfig {}",
                 node.reach(file.as_ref()).display()
@@ -34,40 +39,82 @@ pub(super) async fn read(node: &Node, access: &Access) -> anyhow::Result<Publish
             _ => error,
         }
     })?;
-    let name = node.name.as_deref().context("no kubelet was found to ask for the node's name; pass --node-name")?;
-    let volumes = async { Ok(tokio::try_join!(cluster::server_release(&client), survey::uses_on(&client, name))) };
-    let (node, csinode, volumes) = tokio::try_join!(cluster::get(&client, name), cluster::get(&client, name), volumes)?;
-    let node = node.with_context(|| format!("there is no Node {name}; check the context, or pass --node-name"))?;
-    Ok(Published { node, csinode, volumes: volumes.map(|(release, uses)| (Controller::of_release(release), uses)) })
+    let name = node
+        .name
+        .as_deref()
+        .context("no kubelet was found to ask for the node's name; pass --node-name")?;
+    let volumes = async {
+        Ok(tokio::try_join!(
+            cluster::server_release(&client),
+            survey::uses_on(&client, name)
+        ))
+    };
+    let (node, csinode, volumes) = tokio::try_join!(
+        cluster::get(&client, name),
+        cluster::get(&client, name),
+        volumes
+    )?;
+    let node = node.with_context(|| {
+        format!("there is no Node {name}; check the context, or pass --node-name")
+    })?;
+    Ok(Published {
+        node,
+        csinode,
+        volumes: volumes.map(|(release, uses)| (Controller::of_release(release), uses)),
+    })
 }
 
 impl Published {
     pub(super) fn compare(&self, plugins: &[Plugin], report: &mut Report) {
-        let entries = self.csinode.as_ref().map_or(&[][..], |csinode| &csinode.spec.drivers);
+        let entries = self
+            .csinode
+            .as_ref()
+            .map_or(&[][..], |csinode| &csinode.spec.drivers);
         for (name, info) in plugins
             .iter()
             .filter(|plugin| plugin.is_sound)
             .filter_map(|plugin| Some((&plugin.info.name, plugin.node_info.as_ref()?)))
         {
-            self.compare_driver(name, info, entries.iter().find(|entry| entry.name == *name), report);
+            self.compare_driver(
+                name,
+                info,
+                entries.iter().find(|entry| entry.name == *name),
+                report,
+            );
         }
-        let saw_all = !report.locked_out && report.findings.iter().all(|finding| finding.code != "mount-in-registry");
-        let is_here =
-            |name: &str| plugins.iter().any(|plugin| plugin.info.r#type == CSI_PLUGIN && plugin.info.name == name);
-        for entry in entries.iter().filter(|entry| saw_all && !is_here(&entry.name)) {
+        let saw_all = !report.locked_out
+            && report
+                .findings
+                .iter()
+                .all(|finding| finding.code != "mount-in-registry");
+        let is_here = |name: &str| {
+            plugins
+                .iter()
+                .any(|plugin| plugin.info.r#type == CSI_PLUGIN && plugin.info.name == name)
+        };
+        for entry in entries
+            .iter()
+            .filter(|entry| saw_all && !is_here(&entry.name))
+        {
             let message = "the CSINode lists it, but no such driver answers here, so pods that need it are scheduled and then stuck";
             report.warning(
                 "orphaned-csinode-entry",
                 &entry.name,
                 message,
-                format!("Start the driver, or remove its entry: kubectl edit csinode {}", self.node.name_any()),
+                format!(
+                    "Start the driver, or remove its entry: kubectl edit csinode {}",
+                    self.node.name_any()
+                ),
             );
         }
         self.compare_devices(plugins, report);
         match &self.volumes {
-            Ok((controller, uses)) => {
-                fleet::report_migrated_without_driver(controller, self.csinode.as_ref(), uses, report)
-            }
+            Ok((controller, uses)) => fleet::report_migrated_without_driver(
+                controller,
+                self.csinode.as_ref(),
+                uses,
+                report,
+            ),
             Err(error) => report.skip("the volumes of this node's pods", error),
         }
     }
@@ -79,13 +126,25 @@ impl Published {
         entry: Option<&CSINodeDriver>,
         report: &mut Report,
     ) {
-        let topology = info.accessible_topology.clone().unwrap_or_default().segments;
-        let collision = topology
-            .iter()
-            .find_map(|(key, value)| Some((key, value, self.node.labels().get(key).filter(|label| *label != value)?)));
+        let topology = info
+            .accessible_topology
+            .clone()
+            .unwrap_or_default()
+            .segments;
+        let collision = topology.iter().find_map(|(key, value)| {
+            Some((
+                key,
+                value,
+                self.node
+                    .labels()
+                    .get(key)
+                    .filter(|label| *label != value)?,
+            ))
+        });
         if let Some((key, value, label)) = collision {
-            let message =
-                format!("the driver reports {key}={value}, but the Node has {key}={label}, so the kubelet refuses it");
+            let message = format!(
+                "the driver reports {key}={value}, but the Node has {key}={label}, so the kubelet refuses it"
+            );
             let fix = format!(
                 "If the driver is right, run this and restart its registrar: kubectl label node {} {key}={value} --overwrite",
                 self.node.name_any()
@@ -105,13 +164,22 @@ impl Published {
                 limit(entry.allocatable.as_ref().and_then(|limit| limit.count)),
                 limit(rules::volume_limit(info.max_volumes_per_node)),
             ),
-            ("topology keys", keys(entry.topology_keys.iter().flatten().collect()), keys(topology.keys().collect())),
+            (
+                "topology keys",
+                keys(entry.topology_keys.iter().flatten().collect()),
+                keys(topology.keys().collect()),
+            ),
         ];
-        for (part, listed, reported) in parts.into_iter().filter(|(_, listed, reported)| listed != reported) {
+        for (part, listed, reported) in parts
+            .into_iter()
+            .filter(|(_, listed, reported)| listed != reported)
+        {
             report.error(
                 "csinode-out-of-date",
                 name,
-                format!("the CSINode has the {part} {listed}, but the driver now reports {reported}"),
+                format!(
+                    "the CSINode has the {part} {listed}, but the driver now reports {reported}"
+                ),
                 REGISTER_AGAIN,
             );
         }
@@ -131,11 +199,21 @@ impl Published {
             .filter(|plugin| plugin.is_sound && plugin.info.r#type == DEVICE_PLUGIN)
             .map(|plugin| &plugin.info.name);
         // Where only a socket's name is known, all that can be said is that the Node counts nothing at all.
-        let expected: BTreeSet<_> =
-            names.filter(|name| name.contains('/') || capacity.is_empty()).chain(&capacity).collect();
-        for name in expected.into_iter().filter(|name| !allocatable.contains(*name)) {
+        let expected: BTreeSet<_> = names
+            .filter(|name| name.contains('/') || capacity.is_empty())
+            .chain(&capacity)
+            .collect();
+        for name in expected
+            .into_iter()
+            .filter(|name| !allocatable.contains(*name))
+        {
             let message = "the Node has none allocatable: the devices are unhealthy, there are none, or the kubelet has lost the plugin's stream";
-            report.error("no-allocatable-devices", name, message, "Read the device plugin's log, and restart its pod.");
+            report.error(
+                "no-allocatable-devices",
+                name,
+                message,
+                "Read the device plugin's log, and restart its pod.",
+            );
         }
     }
 }

@@ -13,33 +13,70 @@ pub(crate) fn render(report: &Report) -> String {
         text += "\n";
     }
     for plugin in &report.healthy {
-        text += &format!("{} {:<13} {}\n", paint(GOOD, "healthy"), plugin.kind, plugin.name);
+        text += &format!(
+            "{} {:<13} {}\n",
+            paint(GOOD, "healthy"),
+            plugin.kind,
+            plugin.name
+        );
     }
     for findings in report.findings.chunk_by(|a, b| a.code == b.code) {
         for finding in findings.iter().take(SHOWN_OF_A_KIND) {
-            let (style, word) = if finding.severity == Severity::Error { (BAD, "error") } else { (WARN, "warning") };
-            text += &format!("\n{}\n", paint(style.bold(), &format!("{word}: {}", finding.code)));
-            text += &[("  what: ", &finding.subject), ("   why: ", &finding.message), ("   fix: ", &finding.fix)]
-                .map(|(label, line)| paragraph(&paint(QUIET, label), line))
-                .concat();
+            let (style, word) = if finding.severity == Severity::Error {
+                (BAD, "error")
+            } else {
+                (WARN, "warning")
+            };
+            text += &format!(
+                "\n{}\n",
+                paint(style.bold(), &format!("{word}: {}", finding.code))
+            );
+            text += &[
+                ("  what: ", &finding.subject),
+                ("   why: ", &finding.message),
+                ("   fix: ", &finding.fix),
+            ]
+            .map(|(label, line)| paragraph(&paint(QUIET, label), line))
+            .concat();
         }
         if let [first, .., _] = findings
             && findings.len() > SHOWN_OF_A_KIND
         {
-            text += &format!("\nand {} more {}, which -o json lists\n", findings.len() - SHOWN_OF_A_KIND, first.code);
+            text += &format!(
+                "\nand {} more {}, which -o json lists\n",
+                findings.len() - SHOWN_OF_A_KIND,
+                first.code
+            );
         }
     }
     text += "\n";
     for skipped in report.skipped.iter().take(SHOWN_OF_A_KIND) {
-        text += &paragraph(&paint(QUIET, "skipped: "), &format!("{}: {}", skipped.subject, skipped.reason));
+        text += &paragraph(
+            &paint(QUIET, "skipped: "),
+            &format!("{}: {}", skipped.subject, skipped.reason),
+        );
     }
     if report.skipped.len() > SHOWN_OF_A_KIND {
-        text += &format!("and {} more skipped, which -o json lists\n", report.skipped.len() - SHOWN_OF_A_KIND);
+        text += &format!(
+            "and {} more skipped, which -o json lists\n",
+            report.skipped.len() - SHOWN_OF_A_KIND
+        );
     }
-    let errors = report.findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+    let errors = report
+        .findings
+        .iter()
+        .filter(|finding| finding.severity == Severity::Error)
+        .count();
     let verdict = match report.findings.len() {
-        0 => paint(if report.locked_out { WARN } else { GOOD }, "No problem found"),
-        all => format!("{}, {}", count(errors, "error"), count(all - errors, "warning")),
+        0 => paint(
+            if report.locked_out { WARN } else { GOOD },
+            "No problem found",
+        ),
+        all => format!(
+            "{}, {}",
+            count(errors, "error"),
+            count(all - errors, "warning")
+        ),
     };
     let gaps = if report.skipped.is_empty() {
         String::new()

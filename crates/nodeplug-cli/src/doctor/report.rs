@@ -65,7 +65,13 @@ impl Report {
         message: impl Display,
         fix: impl Display,
     ) {
-        self.findings.push(Finding { code, severity, subject: safe(subject), message: safe(message), fix: safe(fix) });
+        self.findings.push(Finding {
+            code,
+            severity,
+            subject: safe(subject),
+            message: safe(message),
+            fix: safe(fix),
+        });
     }
 
     pub(super) fn error(
@@ -89,11 +95,18 @@ impl Report {
     }
 
     pub(super) fn skip(&mut self, subject: impl Display, reason: impl Display) {
-        self.skipped.push(Skipped { subject: safe(subject), reason: safe(reason) });
+        self.skipped.push(Skipped {
+            subject: safe(subject),
+            reason: safe(reason),
+        });
     }
 
     pub(super) fn healthy(&mut self, kind: &str, name: &str, path: impl Display) {
-        self.healthy.push(Healthy { kind: safe(kind), name: safe(name), path: safe(path) });
+        self.healthy.push(Healthy {
+            kind: safe(kind),
+            name: safe(name),
+            path: safe(path),
+        });
     }
 
     pub(super) fn merge(&mut self, other: Self) {
@@ -105,20 +118,38 @@ impl Report {
 
     /// Those that are sound, and that no later finding is about.
     pub(super) fn list_healthy(&mut self, plugins: &[Plugin]) {
-        let faulted: HashSet<_> = self.findings.iter().map(|finding| finding.subject.clone()).collect();
-        for plugin in plugins.iter().filter(|plugin| plugin.is_sound && !faulted.contains(&plugin.info.name)) {
-            self.healthy(&plugin.info.r#type, &plugin.info.name, plugin.socket.display());
+        let faulted: HashSet<_> = self
+            .findings
+            .iter()
+            .map(|finding| finding.subject.clone())
+            .collect();
+        for plugin in plugins
+            .iter()
+            .filter(|plugin| plugin.is_sound && !faulted.contains(&plugin.info.name))
+        {
+            self.healthy(
+                &plugin.info.r#type,
+                &plugin.info.name,
+                plugin.socket.display(),
+            );
         }
     }
 
     pub(super) fn sorted(mut self) -> Self {
-        self.findings.sort_by(|a, b| (a.severity, a.code, &a.subject).cmp(&(b.severity, b.code, &b.subject)));
-        self.healthy.sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
+        self.findings.sort_by(|a, b| {
+            (a.severity, a.code, &a.subject).cmp(&(b.severity, b.code, &b.subject))
+        });
+        self.healthy
+            .sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
         self
     }
 
     pub(crate) fn exit_status(&self) -> u8 {
-        match self.findings.iter().any(|finding| finding.severity == Severity::Error) {
+        match self
+            .findings
+            .iter()
+            .any(|finding| finding.severity == Severity::Error)
+        {
             true => 1,
             false if self.locked_out => 2,
             false => 0,

@@ -39,12 +39,23 @@ pub(super) async fn examine(node: &Arc<Node>) -> (Report, Vec<Plugin>) {
         let node = node.clone();
         move || list(&node)
     });
-    let (mut report, sockets) = timeout_at(deadline, listing).await.ok().and_then(Result::ok).unwrap_or_else(|| {
-        let mut report = Report { locked_out: true, ..Report::default() };
-        report.skip("the sockets", "listing them took too long");
-        (report, Vec::new())
-    });
-    let mut probes = JoinSet::from_iter(sockets.into_iter().map(|(place, socket)| probe(node.clone(), place, socket)));
+    let (mut report, sockets) = timeout_at(deadline, listing)
+        .await
+        .ok()
+        .and_then(Result::ok)
+        .unwrap_or_else(|| {
+            let mut report = Report {
+                locked_out: true,
+                ..Report::default()
+            };
+            report.skip("the sockets", "listing them took too long");
+            (report, Vec::new())
+        });
+    let mut probes = JoinSet::from_iter(
+        sockets
+            .into_iter()
+            .map(|(place, socket)| probe(node.clone(), place, socket)),
+    );
     let (mut plugins, mut strays) = (Vec::new(), Vec::new());
     while let Ok(Some(found)) = timeout_at(deadline, probes.join_next()).await {
         match found.unwrap_or(Found::Nothing) {
@@ -57,13 +68,22 @@ pub(super) async fn examine(node: &Arc<Node>) -> (Report, Vec<Plugin>) {
         }
     }
     if !probes.is_empty() {
-        report.skip(format!("{} sockets", probes.len()), "there was no time left for them");
+        report.skip(
+            format!("{} sockets", probes.len()),
+            "there was no time left for them",
+        );
         report.locked_out = true;
     }
     let registry = node.root.join(REGISTRY);
     // A plugin may well serve the same API on its endpoint too.
-    for (socket, name) in strays.iter().filter(|(_, name)| plugins.iter().all(|plugin| plugin.info.name != *name)) {
-        let message = format!("{name} waits here, but the kubelet watches only {}", registry.display());
+    for (socket, name) in strays
+        .iter()
+        .filter(|(_, name)| plugins.iter().all(|plugin| plugin.info.name != *name))
+    {
+        let message = format!(
+            "{name} waits here, but the kubelet watches only {}",
+            registry.display()
+        );
         let fix = format!(
             "Mount {} as the plugin's registration directory, by the hostPath or the kubelet directory setting of its chart.",
             registry.display()
@@ -82,16 +102,28 @@ async fn probe(node: Arc<Node>, place: Place, socket: PathBuf) -> Found {
         Place::Unwatched => {
             match inspect::get_info(&node.reach(&socket), None, CALL_DEADLINE).await {
                 Ok(info) => return Found::Unwatched(socket, info.name),
-                Err(fault) if fault.kind == FaultKind::CannotLook => report.skip(socket.display(), fault),
+                Err(fault) if fault.kind == FaultKind::CannotLook => {
+                    report.skip(socket.display(), fault)
+                }
                 Err(_) => {}
             }
             None
         }
         Place::UnwatchedDevicePlugins => {
-            if inspect::ask_endpoint(DEVICE_PLUGIN, &node.reach(&socket), None, CALL_DEADLINE).await.is_ok() {
+            if inspect::ask_endpoint(DEVICE_PLUGIN, &node.reach(&socket), None, CALL_DEADLINE)
+                .await
+                .is_ok()
+            {
                 let dir = node.device_plugins.display();
-                let message = format!("a device plugin waits here, but the kubelet listens in {dir} whatever its root");
-                report.error("unwatched-directory", socket.display(), message, format!("Mount {dir} into the plugin."));
+                let message = format!(
+                    "a device plugin waits here, but the kubelet listens in {dir} whatever its root"
+                );
+                report.error(
+                    "unwatched-directory",
+                    socket.display(),
+                    message,
+                    format!("Mount {dir} into the plugin."),
+                );
             }
             None
         }
@@ -102,7 +134,10 @@ async fn probe(node: Arc<Node>, place: Place, socket: PathBuf) -> Found {
 fn report_duplicates(plugins: &[Plugin], report: &mut Report) {
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
     for plugin in plugins {
-        by_name.entry((&plugin.info.r#type, &plugin.info.name)).or_default().push(plugin.socket.display().to_string());
+        by_name
+            .entry((&plugin.info.r#type, &plugin.info.name))
+            .or_default()
+            .push(plugin.socket.display().to_string());
     }
     for ((_, name), mut sockets) in by_name.into_iter().filter(|(_, sockets)| sockets.len() > 1) {
         sockets.sort();
@@ -123,7 +158,11 @@ fn list(node: &Node) -> (Report, Vec<(Place, PathBuf)>) {
     let (registry, mounts) = (node.root.join(REGISTRY), mount_points());
     let mut report = Report::default();
     let real = node.reach(&registry);
-    for inside in mounts.iter().filter_map(|mount| mount.strip_prefix(&real).ok()).filter(|inside| *inside != "") {
+    for inside in mounts
+        .iter()
+        .filter_map(|mount| mount.strip_prefix(&real).ok())
+        .filter(|inside| *inside != "")
+    {
         let message = "the kubelet watches every directory in this mount, which can use up the node's inotify watches";
         report.skip(registry.join(inside).display(), "a mount is never entered");
         report.warning(
@@ -134,22 +173,39 @@ fn list(node: &Node) -> (Report, Vec<(Place, PathBuf)>) {
         );
     }
 
-    let roots = USUAL_ROOTS.iter().map(Path::new).chain([node.root.as_path()]);
+    let roots = USUAL_ROOTS
+        .iter()
+        .map(Path::new)
+        .chain([node.root.as_path()]);
     let unwatched = roots.flat_map(|root| {
-        [(Place::Unwatched, REGISTRY), (Place::Unwatched, "plugins"), (Place::UnwatchedDevicePlugins, "device-plugins")]
-            .map(|(place, dir)| (place, root.join(dir)))
+        [
+            (Place::Unwatched, REGISTRY),
+            (Place::Unwatched, "plugins"),
+            (Place::UnwatchedDevicePlugins, "device-plugins"),
+        ]
+        .map(|(place, dir)| (place, root.join(dir)))
     });
     let mut seen = HashSet::new();
     let mut sockets = Vec::new();
-    for (place, dir) in
-        [(Place::Registry, registry), (Place::DevicePlugins, node.device_plugins.clone())].into_iter().chain(unwatched)
+    for (place, dir) in [
+        (Place::Registry, registry),
+        (Place::DevicePlugins, node.device_plugins.clone()),
+    ]
+    .into_iter()
+    .chain(unwatched)
     {
         // Distributions join their roots by symlinks and bind mounts.
         if nodeplug_wire::FileId::at(&node.reach(&dir)).is_ok_and(|id| seen.insert(id)) {
-            sockets.extend(walk(node, dir, &mounts, &mut report).into_iter().map(|socket| (place, socket)));
+            sockets.extend(
+                walk(node, dir, &mounts, &mut report)
+                    .into_iter()
+                    .map(|socket| (place, socket)),
+            );
         }
     }
-    sockets.retain(|(place, socket)| !matches!(place, Place::DevicePlugins) || !socket.ends_with(KUBELET_SOCKET));
+    sockets.retain(|(place, socket)| {
+        !matches!(place, Place::DevicePlugins) || !socket.ends_with(KUBELET_SOCKET)
+    });
     (report, sockets)
 }
 
@@ -161,23 +217,40 @@ fn walk(node: &Node, top: PathBuf, mounts: &HashSet<PathBuf>, report: &mut Repor
         let entries = match fs::read_dir(node.reach(&dir)) {
             Ok(entries) if depth <= MAX_DEPTH => entries,
             result => {
-                report
-                    .skip(dir.display(), result.map_or_else(|error| error.to_string(), |_| "it lies too deep".into()));
+                report.skip(
+                    dir.display(),
+                    result.map_or_else(|error| error.to_string(), |_| "it lies too deep".into()),
+                );
                 continue;
             }
         };
-        for entry in entries.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
-            let (path, Ok(kind)) = (dir.join(entry.file_name()), entry.file_type()) else { continue };
+        for entry in entries
+            .flatten()
+            .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+        {
+            let (path, Ok(kind)) = (dir.join(entry.file_name()), entry.file_type()) else {
+                continue;
+            };
             if kind.is_socket()
-                || kind.is_symlink() && node.reach(&path).metadata().is_ok_and(|target| target.file_type().is_socket())
+                || kind.is_symlink()
+                    && node
+                        .reach(&path)
+                        .metadata()
+                        .is_ok_and(|target| target.file_type().is_socket())
             {
                 sockets.push(path);
-            } else if kind.is_dir() && !mounts.contains(&entry.path()) && Some(&path) != volumes.as_ref() {
+            } else if kind.is_dir()
+                && !mounts.contains(&entry.path())
+                && Some(&path) != volumes.as_ref()
+            {
                 queue.push_back((path, depth + 1));
             }
             budget -= 1;
             if budget == 0 {
-                report.skip(dir.display(), format!("the walk stopped at {MAX_ENTRIES} entries"));
+                report.skip(
+                    dir.display(),
+                    format!("the walk stopped at {MAX_ENTRIES} entries"),
+                );
                 return sockets;
             }
         }
@@ -187,7 +260,15 @@ fn walk(node: &Node, top: PathBuf, mounts: &HashSet<PathBuf>, report: &mut Repor
 
 fn mount_points() -> HashSet<PathBuf> {
     let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
-    let unescape =
-        |point: &str| point.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\");
-    String::from_utf8_lossy(&table).lines().filter_map(|line| Some(unescape(line.split(' ').nth(4)?).into())).collect()
+    let unescape = |point: &str| {
+        point
+            .replace("\\040", " ")
+            .replace("\\011", "\t")
+            .replace("\\012", "\n")
+            .replace("\\134", "\\")
+    };
+    String::from_utf8_lossy(&table)
+        .lines()
+        .filter_map(|line| Some(unescape(line.split(' ').nth(4)?).into()))
+        .collect()
 }

@@ -28,7 +28,10 @@ impl Driver {
 
 #[tonic::async_trait]
 impl Identity for Driver {
-    async fn get_plugin_info(&self, _: Request<GetPluginInfoRequest>) -> Result<Response<GetPluginInfoResponse>> {
+    async fn get_plugin_info(
+        &self,
+        _: Request<GetPluginInfoRequest>,
+    ) -> Result<Response<GetPluginInfoResponse>> {
         Ok(Response::new(GetPluginInfoResponse {
             name: self.name.clone(),
             vendor_version: env!("CARGO_PKG_VERSION").into(),
@@ -36,17 +39,24 @@ impl Identity for Driver {
     }
 
     async fn probe(&self, _: Request<ProbeRequest>) -> Result<Response<ProbeResponse>> {
-        Ok(Response::new(ProbeResponse { ready: Some(Readiness { value: true }) }))
+        Ok(Response::new(ProbeResponse {
+            ready: Some(Readiness { value: true }),
+        }))
     }
 }
 
 #[tonic::async_trait]
 impl Node for Driver {
-    async fn node_get_info(&self, _: Request<NodeGetInfoRequest>) -> Result<Response<NodeGetInfoResponse>> {
+    async fn node_get_info(
+        &self,
+        _: Request<NodeGetInfoRequest>,
+    ) -> Result<Response<NodeGetInfoResponse>> {
         Ok(Response::new(NodeGetInfoResponse {
             node_id: self.node_id.clone(),
             max_volumes_per_node: self.max_volumes,
-            accessible_topology: Some(Topology { segments: self.topology.iter().cloned().collect() }),
+            accessible_topology: Some(Topology {
+                segments: self.topology.iter().cloned().collect(),
+            }),
         }))
     }
 }

@@ -30,26 +30,54 @@ impl Plugin {
 impl DevicePlugin for Plugin {
     type ListAndWatchStream = BoxStream<'static, Result<ListAndWatchResponse>>;
 
-    async fn get_device_plugin_options(&self, _: Request<Empty>) -> Result<Response<DevicePluginOptions>> {
+    async fn get_device_plugin_options(
+        &self,
+        _: Request<Empty>,
+    ) -> Result<Response<DevicePluginOptions>> {
         Ok(Response::new(DevicePluginOptions::default()))
     }
 
-    async fn list_and_watch(&self, _: Request<Empty>) -> Result<Response<Self::ListAndWatchStream>> {
+    async fn list_and_watch(
+        &self,
+        _: Request<Empty>,
+    ) -> Result<Response<Self::ListAndWatchStream>> {
         let device = |index| {
-            let health = if index < self.unhealthy { UNHEALTHY } else { HEALTHY };
-            Device { id: format!("widget-{index}"), health: health.into(), topology: None }
+            let health = if index < self.unhealthy {
+                UNHEALTHY
+            } else {
+                HEALTHY
+            };
+            Device {
+                id: format!("widget-{index}"),
+                health: health.into(),
+                topology: None,
+            }
         };
-        let list = ListAndWatchResponse { devices: (0..self.count).map(device).collect() };
-        Ok(Response::new(stream::iter([Ok(list)]).chain(stream::pending()).boxed()))
+        let list = ListAndWatchResponse {
+            devices: (0..self.count).map(device).collect(),
+        };
+        Ok(Response::new(
+            stream::iter([Ok(list)]).chain(stream::pending()).boxed(),
+        ))
     }
 
-    async fn allocate(&self, request: Request<AllocateRequest>) -> Result<Response<AllocateResponse>> {
+    async fn allocate(
+        &self,
+        request: Request<AllocateRequest>,
+    ) -> Result<Response<AllocateResponse>> {
         let answer = |request: ContainerAllocateRequest| ContainerAllocateResponse {
             envs: [("WIDGETS".into(), request.device_ids.join(","))].into(),
             ..Default::default()
         };
-        let container_responses = request.into_inner().container_requests.into_iter().map(answer).collect();
-        Ok(Response::new(AllocateResponse { container_responses }))
+        let container_responses = request
+            .into_inner()
+            .container_requests
+            .into_iter()
+            .map(answer)
+            .collect();
+        Ok(Response::new(AllocateResponse {
+            container_responses,
+        }))
     }
 
     async fn get_preferred_allocation(
@@ -63,6 +91,8 @@ impl DevicePlugin for Plugin {
         &self,
         _: Request<PreStartContainerRequest>,
     ) -> Result<Response<PreStartContainerResponse>> {
-        Err(Status::unimplemented("the options do not ask for this call"))
+        Err(Status::unimplemented(
+            "the options do not ask for this call",
+        ))
     }
 }

@@ -23,7 +23,13 @@ impl Driver {
             cdi_device_ids: vec![format!("{}/gadget={}", self.name, claim.uid)],
             ..Default::default()
         };
-        (claim.uid, NodePrepareResourceResponse { devices: vec![device], error: String::new() })
+        (
+            claim.uid,
+            NodePrepareResourceResponse {
+                devices: vec![device],
+                error: String::new(),
+            },
+        )
     }
 }
 
@@ -36,7 +42,12 @@ macro_rules! serve {
                 &self,
                 request: Request<NodePrepareResourcesRequest>,
             ) -> Result<Response<NodePrepareResourcesResponse>> {
-                let claims = request.into_inner().claims.into_iter().map(|claim| self.prepare(claim)).collect();
+                let claims = request
+                    .into_inner()
+                    .claims
+                    .into_iter()
+                    .map(|claim| self.prepare(claim))
+                    .collect();
                 Ok(Response::new(NodePrepareResourcesResponse { claims }))
             }
 
@@ -44,8 +55,14 @@ macro_rules! serve {
                 &self,
                 request: Request<NodeUnprepareResourcesRequest>,
             ) -> Result<Response<NodeUnprepareResourcesResponse>> {
-                let claims = request.into_inner().claims.into_iter().map(|claim| (claim.uid, Default::default()));
-                Ok(Response::new(NodeUnprepareResourcesResponse { claims: claims.collect() }))
+                let claims = request
+                    .into_inner()
+                    .claims
+                    .into_iter()
+                    .map(|claim| (claim.uid, Default::default()));
+                Ok(Response::new(NodeUnprepareResourcesResponse {
+                    claims: claims.collect(),
+                }))
             }
         }
     };

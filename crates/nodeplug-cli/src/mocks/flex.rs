@@ -9,7 +9,9 @@ const SCRIPT: &[u8] = include_bytes!("flex-driver");
 
 /// Keeps the sample driver installed until `shutdown`. A driver of the same name that somebody else wrote stays.
 pub(super) async fn keep_installed(dir: PathBuf, shutdown: CancellationToken) {
-    let Ok(driver) = Executable::new(dir, NAME) else { return };
+    let Ok(driver) = Executable::new(dir, NAME) else {
+        return;
+    };
     if !driver.path().exists()
         && let Err(error) = driver.install(SCRIPT)
     {
@@ -18,6 +20,9 @@ pub(super) async fn keep_installed(dir: PathBuf, shutdown: CancellationToken) {
     shutdown.cancelled().await;
     if fs::read(driver.path()).is_ok_and(|content| content == SCRIPT) {
         // What cannot be removed is only a sample.
-        let _ = (fs::remove_file(driver.path()), driver.path().parent().map(fs::remove_dir));
+        let _ = (
+            fs::remove_file(driver.path()),
+            driver.path().parent().map(fs::remove_dir),
+        );
     }
 }

@@ -26,9 +26,20 @@ async fn main() {
         _ => Script::csi("a"),
     };
     let announces = ["kubelet-restart", "dropped-stream"].contains(&defect.as_str());
-    let dir = PathBuf::from(root).join(if announces { "device-plugins" } else { "plugins_registry" });
-    let path = dir.join(if defect == "registers" { "../a.sock" } else { "a.sock" });
-    assert!(defect != "kill-9" || !path.exists() || is_listening(&path), "address already in use");
+    let dir = PathBuf::from(root).join(if announces {
+        "device-plugins"
+    } else {
+        "plugins_registry"
+    });
+    let path = dir.join(if defect == "registers" {
+        "../a.sock"
+    } else {
+        "a.sock"
+    });
+    assert!(
+        defect != "kill-9" || !path.exists() || is_listening(&path),
+        "address already in use"
+    );
 
     loop {
         let fake = script.clone().serve(&path);
@@ -57,7 +68,10 @@ async fn main() {
             return match defect.as_str() {
                 "sigterm" => {}
                 // It removes by path, and the new instance does not notice.
-                "overlap" => drop((std::fs::remove_file(&path), std::fs::write(dir.join(".stay-down"), ""))),
+                "overlap" => drop((
+                    std::fs::remove_file(&path),
+                    std::fs::write(dir.join(".stay-down"), ""),
+                )),
                 _ => fake.unlink(),
             };
         }

@@ -19,8 +19,16 @@ fn widgets(root: &Root) -> Value {
 #[test]
 fn devices_are_listed_allocated_awaited_and_released() {
     let root = Root::new();
-    let (mut host, mut mock) = (root.host(""), root.spawn("mock device --count 3 --unhealthy 1"));
-    let allocation = root.run(&format!("device allocate {WIDGET} --owner a --wait 60s -o json")).ok().json();
+    let (mut host, mut mock) = (
+        root.host(""),
+        root.spawn("mock device --count 3 --unhealthy 1"),
+    );
+    let allocation = root
+        .run(&format!(
+            "device allocate {WIDGET} --owner a --wait 60s -o json"
+        ))
+        .ok()
+        .json();
     let expected = json!({
         "resource": WIDGET, "owner": "a", "deviceIds": ["widget-1"], "envs": {"WIDGETS": "widget-1"},
         "mounts": [], "devices": [], "annotations": {}, "cdiDevices": [],
@@ -28,18 +36,31 @@ fn devices_are_listed_allocated_awaited_and_released() {
     assert_eq!(allocation, expected);
     let listed = widgets(&root);
     assert_eq!(
-        json!([listed["capacity"], listed["allocatable"], listed["free"], listed["devices"][1]["owner"]]),
+        json!([
+            listed["capacity"],
+            listed["allocatable"],
+            listed["free"],
+            listed["devices"][1]["owner"]
+        ]),
         json!([3, 2, 1, "a"])
     );
-    root.run(&format!("device allocate {WIDGET} --owner b --count 2")).fails(1, "has 1 free");
-    root.run("device allocate example.com/other --owner b").fails(1, "no plugin offers");
+    root.run(&format!("device allocate {WIDGET} --owner b --count 2"))
+        .fails(1, "has 1 free");
+    root.run("device allocate example.com/other --owner b")
+        .fails(1, "no plugin offers");
 
     host.kill();
     mock.terminate();
     let _host = root.host("");
     assert_eq!(widgets(&root)["state"], "awaited");
-    root.run(&format!("device allocate {WIDGET} --owner b")).fails(1, "is awaited");
-    assert!(root.run("device release --owner a").ok().stdout.contains("released 1"));
+    root.run(&format!("device allocate {WIDGET} --owner b"))
+        .fails(1, "is awaited");
+    assert!(
+        root.run("device release --owner a")
+            .ok()
+            .stdout
+            .contains("released 1")
+    );
 }
 
 #[test]
@@ -47,13 +68,26 @@ fn claims_are_prepared_and_unprepared() {
     let root = Root::new();
     let _host = root.host("--with-samples");
     root.run("wait dra.example.com").ok();
-    let prepared = root.run("dra prepare dra.example.com --claim shop/a:uid-1 -o json").ok().json();
-    assert_eq!(prepared["claims"][0]["devices"][0]["cdiDeviceIds"], json!(["dra.example.com/gadget=uid-1"]));
-    root.run("dra unprepare dra.example.com --claim shop/a:uid-1").ok();
-    root.run("dra prepare other --claim a").fails(1, "no DRA driver");
+    let prepared = root
+        .run("dra prepare dra.example.com --claim shop/a:uid-1 -o json")
+        .ok()
+        .json();
+    assert_eq!(
+        prepared["claims"][0]["devices"][0]["cdiDeviceIds"],
+        json!(["dra.example.com/gadget=uid-1"])
+    );
+    root.run("dra unprepare dra.example.com --claim shop/a:uid-1")
+        .ok();
+    root.run("dra prepare other --claim a")
+        .fails(1, "no DRA driver");
     let _fake = root.serve("fake", Script::dra("fake"));
     root.run("wait fake").ok();
-    assert!(root.run("dra prepare fake --claim good --claim bad").fails(1, "").stdout.contains("no such device"));
+    assert!(
+        root.run("dra prepare fake --claim good --claim bad")
+            .fails(1, "")
+            .stdout
+            .contains("no such device")
+    );
 }
 
 #[test]
@@ -66,13 +100,17 @@ fn killing_the_host_loses_no_device_and_doubles_none() {
         let mut host = root.host("");
         root.run(&format!("wait {WIDGET}")).ok();
         let client = |client| {
-            let attempts = (0..).map(|attempt| (format!("{round}-{client}-{attempt}"), attempt % 3 == 2));
+            let attempts =
+                (0..).map(|attempt| (format!("{round}-{client}-{attempt}"), attempt % 3 == 2));
             let results = attempts.map_while(|(owner, release)| {
-                let ran = root.run(&format!("device allocate {WIDGET} --count 2 --owner {owner} -o json"));
+                let ran = root.run(&format!(
+                    "device allocate {WIDGET} --count 2 --owner {owner} -o json"
+                ));
                 let ids = (ran.code == 0).then(|| ran.json()["deviceIds"].take())?;
                 // An owner whose release was cut off may or may not have its devices.
-                let released =
-                    release && (root.run(&format!("device release --owner {owner}")).code == 0).then_some(true)?;
+                let released = release
+                    && (root.run(&format!("device release --owner {owner}")).code == 0)
+                        .then_some(true)?;
                 Some((owner, if released { Value::Null } else { ids }))
             });
             results.collect::<Vec<_>>()
@@ -81,7 +119,11 @@ fn killing_the_host_loses_no_device_and_doubles_none() {
             let clients = [0, 1, 2].map(|index| scope.spawn(move || client(index)));
             std::thread::sleep(Duration::from_micros(rng.u64(..200_000)));
             host.kill();
-            confirmed.extend(clients.into_iter().flat_map(|client| client.join().unwrap()));
+            confirmed.extend(
+                clients
+                    .into_iter()
+                    .flat_map(|client| client.join().unwrap()),
+            );
         });
     }
     let _host = root.host("");
@@ -95,10 +137,21 @@ fn killing_the_host_loses_no_device_and_doubles_none() {
         .collect();
     assert!(!confirmed.is_empty());
     for (owner, ids) in &confirmed {
-        assert_eq!(held.get(owner.as_str()).copied().unwrap_or(&Value::Null), ids, "{owner}");
+        assert_eq!(
+            held.get(owner.as_str()).copied().unwrap_or(&Value::Null),
+            ids,
+            "{owner}"
+        );
     }
-    let ids = BTreeSet::from_iter(held.values().flat_map(|ids| ids.as_array().unwrap()).map(Value::to_string));
-    assert_eq!((ids.len(), &listed["free"]), (2 * held.len(), &json!(5000 - ids.len())));
+    let ids = BTreeSet::from_iter(
+        held.values()
+            .flat_map(|ids| ids.as_array().unwrap())
+            .map(Value::to_string),
+    );
+    assert_eq!(
+        (ids.len(), &listed["free"]),
+        (2 * held.len(), &json!(5000 - ids.len()))
+    );
 }
 
 #[test]
@@ -115,10 +168,16 @@ fn a_full_disk_leaves_the_devices_free() {
                 .success()
         );
         let _host = root.host("--with-samples");
-        let allocate = |owner| root.run(&format!("device allocate {WIDGET} --owner {owner} --wait 60s"));
+        let allocate = |owner| {
+            root.run(&format!(
+                "device allocate {WIDGET} --owner {owner} --wait 60s"
+            ))
+        };
         allocate("a").ok();
         fs::write(root.path("filler"), [0; 1 << 20]).unwrap_err();
-        allocate("b").fails(1, "No space left").fails(1, "device-allocations.json");
+        allocate("b")
+            .fails(1, "No space left")
+            .fails(1, "device-allocations.json");
         assert_eq!(widgets(&root)["free"], 3);
         fs::remove_file(root.path("filler")).unwrap();
         allocate("b").ok();
@@ -128,9 +187,13 @@ fn a_full_disk_leaves_the_devices_free() {
 /// Compares the Node's counts while the plugin runs and after it was killed.
 pub(crate) fn counts_equal_the_kubelets(resource: &str, start: fn(&Root) -> Process) {
     let observe = |root: &Root| {
-        let counts = || ["capacity", "allocatable"].map(|field| lab::node()["status"][field][resource].clone());
+        let counts = || {
+            ["capacity", "allocatable"].map(|field| lab::node()["status"][field][resource].clone())
+        };
         let mut plugin = start(root);
-        eventually("it is counted", || !counts().contains(&Value::Null) && !counts().contains(&json!("0")));
+        eventually("it is counted", || {
+            !counts().contains(&Value::Null) && !counts().contains(&json!("0"))
+        });
         let running = counts();
         plugin.kill();
         lab::expect_allocatable(resource, "0");
@@ -150,7 +213,9 @@ pub(crate) fn counts_equal_the_kubelets(resource: &str, start: fn(&Root) -> Proc
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn the_nodes_counts_equal_the_kubelets() {
-    counts_equal_the_kubelets(WIDGET, |root| root.spawn("mock device --count 2000 --unhealthy 1"));
+    counts_equal_the_kubelets(WIDGET, |root| {
+        root.spawn("mock device --count 2000 --unhealthy 1")
+    });
 }
 
 fn slices_go_after_their_driver(start: fn(&Root, &str) -> Process) {
@@ -169,7 +234,9 @@ fn slices_go_after_their_driver(start: fn(&Root, &str) -> Process) {
     let root = Root::new();
     let _host = start(&root, "--orphan-grace 1s");
     let fakes = ["returns", "leaves"].map(|name| root.serve(name, Script::dra(name)));
-    ["returns", "leaves"].into_iter().for_each(|name| drop(root.run(&format!("wait {name}")).ok()));
+    ["returns", "leaves"]
+        .into_iter()
+        .for_each(|name| drop(root.run(&format!("wait {name}")).ok()));
     let left = Instant::now();
     let [returns, killed] = fakes;
     returns.uninstall();
@@ -177,9 +244,13 @@ fn slices_go_after_their_driver(start: fn(&Root, &str) -> Process) {
     eventually("only the dead socket is left", || root.plugins().len() == 1);
     let _back = root.serve("returns", Script::dra("returns"));
     let slices = || lab::kubectl("get resourceslices -o jsonpath={.items[*].metadata.name}");
-    eventually("the slice of the driver that left is gone", || !slices().contains("leaves"));
+    eventually("the slice of the driver that left is gone", || {
+        !slices().contains("leaves")
+    });
     assert!(left.elapsed() >= Duration::from_secs(30));
-    eventually("the orphan's is gone too", || slices() == "elsewhere returns");
+    eventually("the orphan's is gone too", || {
+        slices() == "elsewhere returns"
+    });
 }
 
 crate::publish::under_both_identities!(slices_go_after_their_driver);

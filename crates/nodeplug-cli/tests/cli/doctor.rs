@@ -23,14 +23,25 @@ fn doctor(flags: &str) -> Ran {
 
 /// Each finding as `severity code subject`, with only the last part of a path. Every code must be documented.
 fn findings(ran: &Ran) -> BTreeSet<String> {
-    let (report, manual) = (ran.json(), fs::read_to_string(repository().join("docs/doctor.md")).unwrap());
+    let (report, manual) = (
+        ran.json(),
+        fs::read_to_string(repository().join("docs/doctor.md")).unwrap(),
+    );
     let line = |finding: &serde_json::Value| {
         let [severity, code, subject, fix] =
             ["severity", "code", "subject", "fix"].map(|key| finding[key].as_str().unwrap());
-        assert!(manual.contains(&format!("### {code}\n")) && !fix.is_empty(), "{code}");
+        assert!(
+            manual.contains(&format!("### {code}\n")) && !fix.is_empty(),
+            "{code}"
+        );
         format!("{severity} {code} {}", subject.rsplit('/').next().unwrap())
     };
-    report["findings"].as_array().unwrap().iter().map(line).collect()
+    report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(line)
+        .collect()
 }
 
 fn set(lines: &[&str]) -> BTreeSet<String> {
@@ -50,8 +61,15 @@ fn mounted_node() -> (Root, Root, String) {
         fs::create_dir_all(host.path(dir)).unwrap();
     }
     symlink("/data/kubelet", host.path("var/lib/k0s/kubelet")).unwrap();
-    let flags = format!("--host-root {} --kubeconfig /no/cluster", host.path("").display());
-    (Root::at(host.path("data/kubelet").to_str().unwrap()), host, flags)
+    let flags = format!(
+        "--host-root {} --kubeconfig /no/cluster",
+        host.path("").display()
+    );
+    (
+        Root::at(host.path("data/kubelet").to_str().unwrap()),
+        host,
+        flags,
+    )
 }
 
 #[test]
@@ -60,7 +78,11 @@ fn each_fault_on_disk_has_its_code_and_nothing_is_told() {
     let good = root.serve("good", Script::device("example.com/good"));
     let healthy = doctor(&flags).ok().json();
     assert_eq!(
-        json!([healthy["root"], healthy["findings"], healthy["healthy"][0]["name"]]),
+        json!([
+            healthy["root"],
+            healthy["findings"],
+            healthy["healthy"][0]["name"]
+        ]),
         json!(["/var/lib/k0s/kubelet", [], "example.com/good"])
     );
     assert_eq!(healthy["skipped"][0]["subject"], "the cluster");
@@ -68,11 +90,20 @@ fn each_fault_on_disk_has_its_code_and_nothing_is_told() {
     let long = "x".repeat(90);
     let scripts = [
         ("../plugins/legacy", Script::csi("legacy")),
-        ("../device-plugins/misplaced", Script::device("example.com/misplaced")),
+        (
+            "../device-plugins/misplaced",
+            Script::device("example.com/misplaced"),
+        ),
         ("hangs", Script::csi("a").hanging("GetInfo")),
         ("slow-node", Script::csi("b").hanging("NodeGetInfo")),
-        ("other-api", Script::csi("c").failing("GetInfo", Status::unimplemented(""))),
-        ("tonic", Script::csi("d").with(|script| script.stock_tonic = true)),
+        (
+            "other-api",
+            Script::csi("c").failing("GetInfo", Status::unimplemented("")),
+        ),
+        (
+            "tonic",
+            Script::csi("d").with(|script| script.stock_tonic = true),
+        ),
         (&long, Script::csi("e")),
         ("twin-1", Script::csi("twin")),
         ("twin-2", Script::csi("twin")),
@@ -106,8 +137,19 @@ fn each_fault_on_disk_has_its_code_and_nothing_is_told() {
         "error flex-driver-broken flex",
     ]);
     let ran = doctor(&flags).fails(1, "");
-    assert_eq!((findings(&ran), ran.json()["healthy"].as_array().unwrap().len()), (expected, 1));
-    assert!(fakes.iter().chain([&good]).all(|fake| fake.verdicts().is_empty() && fake.calls("ListAndWatch") == 0));
+    assert_eq!(
+        (
+            findings(&ran),
+            ran.json()["healthy"].as_array().unwrap().len()
+        ),
+        (expected, 1)
+    );
+    assert!(
+        fakes
+            .iter()
+            .chain([&good])
+            .all(|fake| fake.verdicts().is_empty() && fake.calls("ListAndWatch") == 0)
+    );
 }
 
 #[test]
@@ -136,7 +178,8 @@ fn mounts_and_inotify_limits_are_found() {
         let watch = rustix::fs::inotify::init(rustix::fs::inotify::CreateFlags::CLOEXEC).unwrap();
         for dir in (0..200).map(|index| root.path(index.to_string())) {
             fs::create_dir(&dir).unwrap();
-            rustix::fs::inotify::add_watch(&watch, dir, rustix::fs::inotify::WatchFlags::CREATE).unwrap();
+            rustix::fs::inotify::add_watch(&watch, dir, rustix::fs::inotify::WatchFlags::CREATE)
+                .unwrap();
         }
         for (limit, severity) in [("220", "warning"), ("200", "error")] {
             // This limit belongs to the test's own user namespace.
@@ -162,14 +205,21 @@ fn beside_a_real_kubelet_it_finds_the_root_and_what_the_cluster_has_wrong() {
         lab::control("stop-kubelet");
         lab::control("start-kubelet --root-dir /var/lib/elsewhere");
         let (root, usual) = (Root::at("/var/lib/elsewhere"), Root::at(KUBELET_ROOT));
-        eventually("the kubelet has its new root", || root.path("plugins_registry").exists());
+        eventually("the kubelet has its new root", || {
+            root.path("plugins_registry").exists()
+        });
         let [changes, dies] = ["changes", "dies"].map(|name| root.serve(name, Script::csi(name)));
         let mut devices = usual.spawn("mock device --kubelet-socket");
         lab::expect_csi_drivers(&["changes", "dies"]);
         lab::expect_allocatable("example.com/widget", "4");
         let healthy = doctor("").ok().json();
         assert_eq!(
-            json!([healthy["root"], healthy["node"], healthy["findings"], healthy["skipped"]]),
+            json!([
+                healthy["root"],
+                healthy["node"],
+                healthy["findings"],
+                healthy["skipped"]
+            ]),
             json!(["/var/lib/elsewhere", NODE, [], []])
         );
         assert_eq!(healthy["healthy"].as_array().unwrap().len(), 3);
@@ -179,15 +229,27 @@ fn beside_a_real_kubelet_it_finds_the_root_and_what_the_cluster_has_wrong() {
         devices.terminate();
         lab::kubectl(&format!("label node {NODE} zone=east"));
         let collides = root.serve("collides", Script::csi("collides").topology("zone", "west"));
-        let once = root.serve("once", Script::csi("once").failing("NodeGetInfo", Status::internal("")));
+        let once = root.serve(
+            "once",
+            Script::csi("once").failing("NodeGetInfo", Status::internal("")),
+        );
         let unheard = [
             usual.serve("unwatched", Script::csi("unwatched")),
-            root.serve("tonic", Script::csi("tonic").with(|script| script.stock_tonic = true)),
+            root.serve(
+                "tonic",
+                Script::csi("tonic").with(|script| script.stock_tonic = true),
+            ),
         ];
-        eventually("the kubelet has refused both", || collides.verdicts() == [false] && once.verdicts() == [false]);
+        eventually("the kubelet has refused both", || {
+            collides.verdicts() == [false] && once.verdicts() == [false]
+        });
         once.edit(|script| script.failing.clear());
         fs::create_dir_all("/var/lib/kubelet/volumeplugins/acme~flex").unwrap();
-        lab::create(&pod("p", NODE, json!({"name": "v", "awsElasticBlockStore": {"volumeID": "vol-1"}})));
+        lab::create(&pod(
+            "p",
+            NODE,
+            json!({"name": "v", "awsElasticBlockStore": {"volumeID": "vol-1"}}),
+        ));
         lab::expect_allocatable("example.com/widget", "0");
 
         let expected = set(&[
@@ -203,8 +265,17 @@ fn beside_a_real_kubelet_it_finds_the_root_and_what_the_cluster_has_wrong() {
             "error migrated-without-driver lab-node",
         ]);
         assert_eq!(findings(&doctor("").fails(1, "")), expected);
-        assert_eq!(findings(&doctor(&format!("--kubeconfig {}", std::env::var("NODE_KUBECONFIG").unwrap()))), expected);
-        assert!(unheard.iter().all(|fake| fake.verdicts().is_empty()), "the kubelet agrees");
+        assert_eq!(
+            findings(&doctor(&format!(
+                "--kubeconfig {}",
+                std::env::var("NODE_KUBECONFIG").unwrap()
+            ))),
+            expected
+        );
+        assert!(
+            unheard.iter().all(|fake| fake.verdicts().is_empty()),
+            "the kubelet agrees"
+        );
     });
 }
 
@@ -212,7 +283,12 @@ fn beside_a_real_kubelet_it_finds_the_root_and_what_the_cluster_has_wrong() {
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn the_cluster_view_shows_nodes_that_lack_a_driver() {
     in_lab(&[], || {
-        for (node, has_driver) in [("a", true), ("b", true), ("needs", false), ("unlike", false)] {
+        for (node, has_driver) in [
+            ("a", true),
+            ("b", true),
+            ("needs", false),
+            ("unlike", false),
+        ] {
             lab::create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}}));
             let drivers = Vec::from_iter(has_driver.then(|| json!({"name": "d", "nodeID": node})));
             lab::create(
@@ -224,9 +300,17 @@ fn the_cluster_view_shows_nodes_that_lack_a_driver() {
         );
         assert_eq!(findings(&doctor("--cluster").ok()).len(), 2);
         for node in ["a", "needs"] {
-            lab::create(&pod(node, node, json!({"name": "v", "csi": {"driver": "d"}})));
+            lab::create(&pod(
+                node,
+                node,
+                json!({"name": "v", "csi": {"driver": "d"}}),
+            ));
         }
-        lab::create(&pod("old", "b", json!({"name": "v", "gcePersistentDisk": {"pdName": "x"}})));
+        lab::create(&pod(
+            "old",
+            "b",
+            json!({"name": "v", "gcePersistentDisk": {"pdName": "x"}}),
+        ));
         let expected = set(&[
             "error missing-from-csinode needs",
             "warning missing-unlike-peers unlike",

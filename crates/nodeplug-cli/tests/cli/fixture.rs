@@ -22,7 +22,11 @@ impl Ran {
     pub(crate) fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self {
+            code: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     #[track_caller]
@@ -33,7 +37,10 @@ impl Ran {
 
     #[track_caller]
     pub(crate) fn fails(self, code: i32, message: &str) -> Self {
-        assert!(self.code == code && self.stderr.contains(message), "wanted {code} and {message:?}: {self:?}");
+        assert!(
+            self.code == code && self.stderr.contains(message),
+            "wanted {code} and {message:?}: {self:?}"
+        );
         self
     }
 
@@ -52,11 +59,17 @@ pub(crate) struct Root {
 impl Root {
     pub(crate) fn new() -> Self {
         let temporary = TempDir::new().unwrap();
-        Self { dir: temporary.path().to_owned(), _temporary: Some(temporary) }
+        Self {
+            dir: temporary.path().to_owned(),
+            _temporary: Some(temporary),
+        }
     }
 
     pub(crate) fn at(dir: &str) -> Self {
-        Self { dir: dir.into(), _temporary: None }
+        Self {
+            dir: dir.into(),
+            _temporary: None,
+        }
     }
 
     pub(crate) fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
@@ -65,7 +78,9 @@ impl Root {
 
     pub(crate) fn command(&self, args: &str) -> Command {
         let mut command = Command::new(NODEPLUG);
-        command.args(args.split(' ')).env("NODEPLUG_ROOT_DIR", &self.dir);
+        command
+            .args(args.split(' '))
+            .env("NODEPLUG_ROOT_DIR", &self.dir);
         command
     }
 
@@ -83,19 +98,29 @@ impl Root {
     }
 
     fn synced(&self, host: Process) -> Process {
-        eventually("the host has synced", || self.run("status -o json").stdout.contains("\"synced\": true"));
+        eventually("the host has synced", || {
+            self.run("status -o json")
+                .stdout
+                .contains("\"synced\": true")
+        });
         host
     }
 
     pub(crate) fn plugins(&self) -> Vec<Value> {
-        self.run("status -o json").ok().json()["plugins"].as_array().unwrap().clone()
+        self.run("status -o json").ok().json()["plugins"]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     #[track_caller]
     pub(crate) fn expect(&self, name: &str, state: &str) -> Value {
         let mut found = None;
         eventually(&format!("{name} is {state}"), || {
-            found = self.plugins().into_iter().find(|plugin| plugin["name"] == name && plugin["state"] == state);
+            found = self
+                .plugins()
+                .into_iter()
+                .find(|plugin| plugin["name"] == name && plugin["state"] == state);
             found.is_some()
         });
         found.unwrap()
@@ -110,30 +135,47 @@ impl Root {
 /// The address from a program's line about its HTTP server.
 pub(crate) fn metrics_address(host: &Process) -> String {
     host.wait_for_log("address=");
-    host.log().split_once("address=").unwrap().1.lines().next().unwrap().to_owned()
+    host.log()
+        .split_once("address=")
+        .unwrap()
+        .1
+        .lines()
+        .next()
+        .unwrap()
+        .to_owned()
 }
 
 impl Root {
     /// Starts a host that publishes under the lab node's own identity.
     pub(crate) fn node_host(&self, flags: &str) -> Process {
-        self.host(&format!("--node-name {NODE} --kubeconfig {} {flags}", std::env::var("NODE_KUBECONFIG").unwrap()))
+        self.host(&format!(
+            "--node-name {NODE} --kubeconfig {} {flags}",
+            std::env::var("NODE_KUBECONFIG").unwrap()
+        ))
     }
 
     /// Starts a host that publishes as a pod would, under the service account that the docs give.
     pub(crate) fn service_account_host(&self, flags: &str) -> Process {
-        lab::kubectl(&format!("apply -f {}", repository().join("deploy/rbac.yaml").display()));
+        lab::kubectl(&format!(
+            "apply -f {}",
+            repository().join("deploy/rbac.yaml").display()
+        ));
         // The lab has a /run of its own.
         let secrets = Path::new("/run/secrets/kubernetes.io/serviceaccount");
         std::fs::create_dir_all(secrets).unwrap();
         let token = lab::kubectl("create token nodeplug -n kube-system");
-        for (file, content) in
-            [("token", token.trim()), ("ca.crt", &lab::file("certs/apiserver.crt")), ("namespace", "kube-system")]
-        {
+        for (file, content) in [
+            ("token", token.trim()),
+            ("ca.crt", &lab::file("certs/apiserver.crt")),
+            ("namespace", "kube-system"),
+        ] {
             std::fs::write(secrets.join(file), content).unwrap();
         }
         let mut command = self.command(&format!("run --in-cluster --node-name {NODE} {flags}"));
         self.synced(Process::spawn(
-            command.env("KUBERNETES_SERVICE_HOST", "127.0.0.1").env("KUBERNETES_SERVICE_PORT", "6443"),
+            command
+                .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+                .env("KUBERNETES_SERVICE_PORT", "6443"),
         ))
     }
 

@@ -16,7 +16,9 @@ fn the_kubelet_registers_the_mocks() {
     in_lab(&["--kubelet"], || {
         let root = Root::at(KUBELET_ROOT);
         let mut mocks = ["csi", "device", "dra"].map(|kind| root.spawn(&format!("mock {kind}")));
-        mocks.iter().for_each(|mock| mock.wait_for_log("registered"));
+        mocks
+            .iter()
+            .for_each(|mock| mock.wait_for_log("registered"));
         lab::expect_csi_drivers(&["csi.example.com"]);
         lab::expect_allocatable("example.com/widget", "4");
         root.run("run").fails(1, "a live kubelet owns");
@@ -32,21 +34,32 @@ fn stays_registered() {
     let root = Root::at(KUBELET_ROOT);
     let driver = root.serve("../csi.sock", Script::csi("a"));
     let start = || [registrar(&root), root.spawn("mock device --kubelet-socket")];
-    let confirmations =
-        |plugins: &[Process; 2]| plugins.each_ref().map(|plugin| plugin.log().matches("INFO registered").count());
+    let confirmations = |plugins: &[Process; 2]| {
+        plugins
+            .each_ref()
+            .map(|plugin| plugin.log().matches("INFO registered").count())
+    };
     let expect_usable = || {
         lab::expect_csi_drivers(&["a"]);
         let stays = |_| lab::node()["status"]["allocatable"]["example.com/widget"] == "4";
         eventually("the devices are allocatable", || (0..3).all(stays));
     };
     let expect_again = |plugins: &[Process; 2], before: [usize; 2], what: &str| {
-        within(PROMISE, &format!("both are registered after {what}"), || {
-            confirmations(plugins).iter().zip(before).all(|(now, before)| *now > before)
-        });
+        within(
+            PROMISE,
+            &format!("both are registered after {what}"),
+            || {
+                confirmations(plugins)
+                    .iter()
+                    .zip(before)
+                    .all(|(now, before)| *now > before)
+            },
+        );
         expect_usable();
     };
     let mut old = start();
-    old.iter().for_each(|plugin| plugin.wait_for_log("INFO registered"));
+    old.iter()
+        .for_each(|plugin| plugin.wait_for_log("INFO registered"));
     expect_usable();
 
     // The registrar's status does not change in a restart of the kubelet, so that is read from the driver.
@@ -55,7 +68,8 @@ fn stays_registered() {
     let first_socket = FileId::at(&root.path("device-plugins/kubelet.sock")).ok();
     lab::control("start-kubelet");
     eventually("the kubelet is back", || {
-        FileId::at(&root.path("device-plugins/kubelet.sock")).is_ok_and(|id| Some(id) != first_socket)
+        FileId::at(&root.path("device-plugins/kubelet.sock"))
+            .is_ok_and(|id| Some(id) != first_socket)
     });
     within(PROMISE, "both are registered after a restart", || {
         driver.calls("NodeGetInfo") > asked && confirmations(&old)[1] > confirmed
@@ -63,14 +77,18 @@ fn stays_registered() {
     expect_usable();
 
     let before = confirmations(&old);
-    for socket in ["plugins_registry/a-reg.sock", "device-plugins/example.com_widget.sock"] {
+    for socket in [
+        "plugins_registry/a-reg.sock",
+        "device-plugins/example.com_widget.sock",
+    ] {
         std::fs::remove_file(root.path(socket)).unwrap();
     }
     expect_again(&old, before, "a deleted socket");
 
     let new = start();
     expect_again(&new, [0, 0], "an update");
-    old.iter_mut().for_each(|plugin| assert_eq!(plugin.terminate(), Some(0)));
+    old.iter_mut()
+        .for_each(|plugin| assert_eq!(plugin.terminate(), Some(0)));
     expect_usable();
 
     let (before, mut rolled_back) = (confirmations(&new), start());
@@ -88,7 +106,11 @@ fn the_registrar_and_the_sdk_stay_registered_with_1_34() {
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn the_registrar_and_the_sdk_stay_registered_with_1_25() {
-    in_lab_with(&["--kubelet"], &[("KUBELET", &std::env::var("OLD_KUBELET").unwrap())], stays_registered);
+    in_lab_with(
+        &["--kubelet"],
+        &[("KUBELET", &std::env::var("OLD_KUBELET").unwrap())],
+        stays_registered,
+    );
 }
 
 #[test]
@@ -105,7 +127,12 @@ fn the_registrar_heals_a_refusal_and_publishes_a_changed_driver() {
         lab::expect_csi_drivers(&["a"]);
 
         let _driver = root.serve("../csi.sock", script().node_id("new").max_volumes(3));
-        eventually("the entry is new", || lab::csinode()["spec"]["drivers"][0]["allocatable"]["count"] == 3);
-        lab::kubectl(&format!("create -f {}", repository().join("deploy").display()));
+        eventually("the entry is new", || {
+            lab::csinode()["spec"]["drivers"][0]["allocatable"]["count"] == 3
+        });
+        lab::kubectl(&format!(
+            "create -f {}",
+            repository().join("deploy").display()
+        ));
     });
 }

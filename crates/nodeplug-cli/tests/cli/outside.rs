@@ -14,14 +14,29 @@ pub(crate) const HOSTPATH: &str = "hostpath.csi.k8s.io";
 pub(crate) fn hostpath(root: &Root, socket: &Path) -> Process {
     let endpoint = format!("unix://{}", socket.display());
     let mut command = outside_program("hostpathplugin");
-    command.args(["--nodeid", "node-1", "--maxvolumespernode", "7", "--endpoint", &endpoint]);
+    command.args([
+        "--nodeid",
+        "node-1",
+        "--maxvolumespernode",
+        "7",
+        "--endpoint",
+        &endpoint,
+    ]);
     Process::spawn(command.arg("--statedir").arg(root.path("hostpath")))
 }
 
 pub(crate) fn registrar(root: &Root, socket: &Path) -> Process {
     let mut command = outside_program("csi-node-driver-registrar");
-    command.arg("--csi-address").arg(socket).arg("--kubelet-registration-path").arg(socket);
-    Process::spawn(command.arg("--plugin-registration-path").arg(root.path("plugins_registry")))
+    command
+        .arg("--csi-address")
+        .arg(socket)
+        .arg("--kubelet-registration-path")
+        .arg(socket);
+    Process::spawn(
+        command
+            .arg("--plugin-registration-path")
+            .arg(root.path("plugins_registry")),
+    )
 }
 
 #[test]
@@ -51,8 +66,19 @@ const NULL_DEVICES: &str = "devic.es/null";
 
 pub(crate) fn generic_device_plugin(root: &Root) -> Process {
     let mut command = outside_program("generic-device-plugin");
-    command.args(["--listen", "127.0.0.1:0", "--domain", "devic.es", "--device", DEVICES]);
-    Process::spawn(command.arg("--plugin-directory").arg(root.path("device-plugins")))
+    command.args([
+        "--listen",
+        "127.0.0.1:0",
+        "--domain",
+        "devic.es",
+        "--device",
+        DEVICES,
+    ]);
+    Process::spawn(
+        command
+            .arg("--plugin-directory")
+            .arg(root.path("device-plugins")),
+    )
 }
 
 #[test]
@@ -61,8 +87,13 @@ fn the_generic_device_plugin_is_allocated_from_and_comes_back() {
     let root = Root::new();
     let mut host = root.host("");
     let _plugin = generic_device_plugin(&root);
-    let allocate =
-        |owner| root.run(&format!("device allocate {NULL_DEVICES} --owner {owner} --wait 60s -o json")).ok().json();
+    let allocate = |owner| {
+        root.run(&format!(
+            "device allocate {NULL_DEVICES} --owner {owner} --wait 60s -o json"
+        ))
+        .ok()
+        .json()
+    };
     let first = allocate("a");
     assert_eq!(first["devices"][0]["hostPath"], "/dev/null");
     host.kill();
@@ -86,7 +117,11 @@ fn the_verdicts_on_upstreams_registrar_hold_against_the_kubelet() {
             ./hostpathplugin --nodeid n --endpoint unix://$S --statedir {root}/state &
             exec ./csi-node-driver-registrar --csi-address $S --kubelet-registration-path $S --plugin-registration-path {root}/plugins_registry"#;
         let ran = check("-o json", &["sh", "-c", script]).ok();
-        assert_eq!(blemishes(&ran), ["warn deleted-socket", "warn overlap"], "{ran:?}");
+        assert_eq!(
+            blemishes(&ran),
+            ["warn deleted-socket", "warn overlap"],
+            "{ran:?}"
+        );
 
         let root = Root::at(KUBELET_ROOT);
         let socket = root.path("csi.sock");
@@ -95,7 +130,9 @@ fn the_verdicts_on_upstreams_registrar_hold_against_the_kubelet() {
         old.wait_for_log("plugin_registered:true");
         lab::control("stop-kubelet");
         lab::control("start-kubelet");
-        eventually("it survives a restart", || old.log().matches("plugin_registered:true").count() == 2);
+        eventually("it survives a restart", || {
+            old.log().matches("plugin_registered:true").count() == 2
+        });
         old.kill();
         let mut old = registrar(&root, &socket);
         old.wait_for_log("plugin_registered:true");
@@ -103,7 +140,10 @@ fn the_verdicts_on_upstreams_registrar_hold_against_the_kubelet() {
         new.wait_for_log("plugin_registered:true");
         old.terminate();
         lab::expect_csi_drivers(&[]);
-        assert!(new.is_running(), "it lives on unregistered, with its socket deleted");
+        assert!(
+            new.is_running(),
+            "it lives on unregistered, with its socket deleted"
+        );
     });
 }
 
@@ -112,13 +152,32 @@ fn the_verdicts_on_upstreams_registrar_hold_against_the_kubelet() {
 fn the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet() {
     in_lab(&["--kubelet"], || {
         let program = outside_program("generic-device-plugin");
-        let args = ["--listen", "127.0.0.1:0", "--device", DEVICES, "--plugin-directory", "{root}/device-plugins"];
-        let ran = check("-o json", &[&[program.get_program().to_str().unwrap()], &args[..]].concat()).ok();
-        assert_eq!(blemishes(&ran), ["warn dropped-stream", "warn overlap"], "{ran:?}");
+        let args = [
+            "--listen",
+            "127.0.0.1:0",
+            "--device",
+            DEVICES,
+            "--plugin-directory",
+            "{root}/device-plugins",
+        ];
+        let ran = check(
+            "-o json",
+            &[&[program.get_program().to_str().unwrap()], &args[..]].concat(),
+        )
+        .ok();
+        assert_eq!(
+            blemishes(&ran),
+            ["warn dropped-stream", "warn overlap"],
+            "{ran:?}"
+        );
 
         let root = Root::at(KUBELET_ROOT);
         let mut plugin = generic_device_plugin(&root);
-        let registrations = || lab::file("kubelet.log").matches("Got registration request").count();
+        let registrations = || {
+            lab::file("kubelet.log")
+                .matches("Got registration request")
+                .count()
+        };
         lab::control("stop-kubelet");
         lab::control("start-kubelet -v=2");
         eventually("it comes back after a restart", || registrations() > 0);
@@ -131,7 +190,9 @@ fn the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet() {
         };
         let before = registrations();
         sockets().for_each(|socket| std::fs::remove_file(socket.path()).unwrap());
-        eventually("it comes back after a deleted socket", || registrations() > before);
+        eventually("it comes back after a deleted socket", || {
+            registrations() > before
+        });
         let before = registrations();
         let mut successor = generic_device_plugin(&root);
         eventually("its successor registers", || registrations() > before);

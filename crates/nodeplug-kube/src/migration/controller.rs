@@ -44,7 +44,12 @@ impl Controller {
             _ if minor >= plugin.migrated_by_default_from() => Stage::On,
             _ => Stage::Off,
         };
-        Self(InTreePlugin::ALL.iter().map(|&plugin| (plugin, stage(plugin))).collect())
+        Self(
+            InTreePlugin::ALL
+                .iter()
+                .map(|&plugin| (plugin, stage(plugin)))
+                .collect(),
+        )
     }
 
     /// Changes the stage of one plugin.
@@ -69,7 +74,12 @@ impl Controller {
                 .get(MIGRATED_PLUGINS)
                 .is_some_and(|list| list.split(',').any(|name| name == plugin.name()))
         };
-        let has_driver = |node: &CSINode| node.spec.drivers.iter().any(|driver| driver.name == plugin.driver());
+        let has_driver = |node: &CSINode| {
+            node.spec
+                .drivers
+                .iter()
+                .any(|driver| driver.name == plugin.driver())
+        };
         match (self.stage(plugin), csinode) {
             (Stage::Off, _) => Standing::InTree,
             (Stage::On, None) => Standing::NotKnownYet,

@@ -13,7 +13,9 @@ pub use controller::{Controller, Stage, Standing};
 pub use plugin::{InTreePlugin, UnknownPlugin};
 pub use route::{Route, Volume, route};
 pub use router::Router;
-pub use translate::{TranslateError, Translated, manifest_to_csi, manifest_to_in_tree, repair_volume_handle};
+pub use translate::{
+    TranslateError, Translated, manifest_to_csi, manifest_to_in_tree, repair_volume_handle,
+};
 
 /// The CSINode annotation that lists the plugins which are migrated on that node.
 pub const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins";

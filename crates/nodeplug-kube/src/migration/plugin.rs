@@ -23,19 +23,61 @@ pub enum InTreePlugin {
 
 impl InTreePlugin {
     /// Every one, ordered by name.
-    pub const ALL: &[Self] =
-        &[Self::AwsEbs, Self::AzureDisk, Self::AzureFile, Self::Cinder, Self::GcePd, Self::Portworx, Self::Vsphere];
+    pub const ALL: &[Self] = &[
+        Self::AwsEbs,
+        Self::AzureDisk,
+        Self::AzureFile,
+        Self::Cinder,
+        Self::GcePd,
+        Self::Portworx,
+        Self::Vsphere,
+    ];
 
     /// Its name, its volume field, its driver, and the minor release from which it is migrated by default.
     const fn facts(self) -> (&'static str, &'static str, &'static str, u32) {
         match self {
-            Self::AwsEbs => ("kubernetes.io/aws-ebs", "awsElasticBlockStore", "ebs.csi.aws.com", 23),
-            Self::AzureDisk => ("kubernetes.io/azure-disk", "azureDisk", "disk.csi.azure.com", 23),
-            Self::AzureFile => ("kubernetes.io/azure-file", "azureFile", "file.csi.azure.com", 24),
-            Self::Cinder => ("kubernetes.io/cinder", "cinder", "cinder.csi.openstack.org", 18),
-            Self::GcePd => ("kubernetes.io/gce-pd", "gcePersistentDisk", "pd.csi.storage.gke.io", 23),
-            Self::Portworx => ("kubernetes.io/portworx-volume", "portworxVolume", "pxd.portworx.com", 31),
-            Self::Vsphere => ("kubernetes.io/vsphere-volume", "vsphereVolume", "csi.vsphere.vmware.com", 25),
+            Self::AwsEbs => (
+                "kubernetes.io/aws-ebs",
+                "awsElasticBlockStore",
+                "ebs.csi.aws.com",
+                23,
+            ),
+            Self::AzureDisk => (
+                "kubernetes.io/azure-disk",
+                "azureDisk",
+                "disk.csi.azure.com",
+                23,
+            ),
+            Self::AzureFile => (
+                "kubernetes.io/azure-file",
+                "azureFile",
+                "file.csi.azure.com",
+                24,
+            ),
+            Self::Cinder => (
+                "kubernetes.io/cinder",
+                "cinder",
+                "cinder.csi.openstack.org",
+                18,
+            ),
+            Self::GcePd => (
+                "kubernetes.io/gce-pd",
+                "gcePersistentDisk",
+                "pd.csi.storage.gke.io",
+                23,
+            ),
+            Self::Portworx => (
+                "kubernetes.io/portworx-volume",
+                "portworxVolume",
+                "pxd.portworx.com",
+                31,
+            ),
+            Self::Vsphere => (
+                "kubernetes.io/vsphere-volume",
+                "vsphereVolume",
+                "csi.vsphere.vmware.com",
+                25,
+            ),
         }
     }
 
@@ -73,8 +115,10 @@ impl FromStr for InTreePlugin {
     type Err = UnknownPlugin;
 
     fn from_str(name: &str) -> Result<Self, UnknownPlugin> {
-        Self::find(|plugin| plugin.name() == name || plugin.name().strip_prefix("kubernetes.io/") == Some(name))
-            .ok_or_else(|| UnknownPlugin(name.into()))
+        Self::find(|plugin| {
+            plugin.name() == name || plugin.name().strip_prefix("kubernetes.io/") == Some(name)
+        })
+        .ok_or_else(|| UnknownPlugin(name.into()))
     }
 }
 

@@ -43,12 +43,17 @@ pub fn route(volume: Volume<'_>, controller: &Controller, csinode: Option<&CSINo
     route_by(volume, |plugin| controller.standing(plugin, csinode))
 }
 
-pub(super) fn route_by(volume: Volume<'_>, standing: impl FnOnce(InTreePlugin) -> Standing) -> Route {
+pub(super) fn route_by(
+    volume: Volume<'_>,
+    standing: impl FnOnce(InTreePlugin) -> Standing,
+) -> Route {
     let json = match volume {
         Volume::Persistent(volume) => json!(volume),
         Volume::Inline(volume, _) => json!({"spec": volume}),
     };
-    let Some(plugin) = plugin_of(&json["spec"]) else { return Route::NotMigratable };
+    let Some(plugin) = plugin_of(&json["spec"]) else {
+        return Route::NotMigratable;
+    };
     let route = match standing(plugin) {
         Standing::InTree => return Route::InTree(plugin),
         Standing::NotKnownYet => return Route::NotKnownYet(plugin),
@@ -82,7 +87,11 @@ mod tests {
             serde_json::from_value(node).unwrap()
         });
         let volume = serde_json::from_value(json!({"metadata": {}, "spec": source})).unwrap();
-        route(Volume::Persistent(&volume), &Controller::of_release(34).with(EBS, stage), csinode.as_ref())
+        route(
+            Volume::Persistent(&volume),
+            &Controller::of_release(34).with(EBS, stage),
+            csinode.as_ref(),
+        )
     }
 
     #[test]
@@ -96,31 +105,65 @@ mod tests {
         ];
         for (stage, expected) in [
             (Stage::Off, ["InTree"; 5]),
-            (Stage::On, ["Csi", "DriverMissing", "InTree", "InTree", "NotKnownYet"]),
-            (Stage::Complete, ["Csi", "DriverMissing", "Csi", "DriverMissing", "DriverMissing"]),
+            (
+                Stage::On,
+                ["Csi", "DriverMissing", "InTree", "InTree", "NotKnownYet"],
+            ),
+            (
+                Stage::Complete,
+                [
+                    "Csi",
+                    "DriverMissing",
+                    "Csi",
+                    "DriverMissing",
+                    "DriverMissing",
+                ],
+            ),
         ] {
             for (node, expected) in nodes.into_iter().zip(expected) {
-                let route = route_of(json!({"awsElasticBlockStore": {"volumeID": "vol-1"}}), stage, node);
-                assert!(format!("{route:?}").starts_with(expected), "{stage:?} {node:?}: {route:?}");
+                let route = route_of(
+                    json!({"awsElasticBlockStore": {"volumeID": "vol-1"}}),
+                    stage,
+                    node,
+                );
+                assert!(
+                    format!("{route:?}").starts_with(expected),
+                    "{stage:?} {node:?}: {route:?}"
+                );
             }
         }
     }
 
     #[test]
     fn other_volumes_are_never_dropped() {
-        assert_eq!(route_of(json!({"hostPath": {"path": "/"}}), Stage::Complete, None), Route::NotMigratable);
-        let malformed = route_of(json!({"awsElasticBlockStore": {"volumeID": "aws://a/b"}}), Stage::Complete, None);
+        assert_eq!(
+            route_of(json!({"hostPath": {"path": "/"}}), Stage::Complete, None),
+            Route::NotMigratable
+        );
+        let malformed = route_of(
+            json!({"awsElasticBlockStore": {"volumeID": "aws://a/b"}}),
+            Stage::Complete,
+            None,
+        );
         assert!(matches!(malformed, Route::Untranslatable(EBS, _)));
     }
 
     #[test]
     fn an_inline_volume_comes_back_as_a_persistent_one() {
-        let volume =
-            serde_json::from_value(json!({"name": "v", "azureFile": {"secretName": "s", "shareName": "f"}})).unwrap();
-        let Route::DriverMissing(_, volume) = route(Volume::Inline(&volume, "shop"), &Controller::of_release(34), None)
-        else {
+        let volume = serde_json::from_value(
+            json!({"name": "v", "azureFile": {"secretName": "s", "shareName": "f"}}),
+        )
+        .unwrap();
+        let Route::DriverMissing(_, volume) = route(
+            Volume::Inline(&volume, "shop"),
+            &Controller::of_release(34),
+            None,
+        ) else {
             panic!()
         };
-        assert_eq!(volume.spec.unwrap().csi.unwrap().volume_handle, "#s#f#v#shop");
+        assert_eq!(
+            volume.spec.unwrap().csi.unwrap().volume_handle,
+            "#s#f#v#shop"
+        );
     }
 }

@@ -28,20 +28,29 @@ impl Router {
     pub fn start(client: Client, controller: Controller) -> Self {
         let (csinodes, writer) = reflector::store();
         let (announce, synced) = watch::channel(false);
-        let events = watcher(Api::<CSINode>::all(client), watcher::Config::default()).default_backoff();
+        let events =
+            watcher(Api::<CSINode>::all(client), watcher::Config::default()).default_backoff();
         let mut failing = false;
-        let watch = events.modify(|node| node.managed_fields_mut().clear()).reflect(writer).for_each(move |event| {
-            match &event {
-                Ok(watcher::Event::InitDone) => drop(announce.send_replace(true)),
-                Err(error) if !failing => tracing::warn!("cannot watch CSINodes: {error}"),
-                _ => {}
-            }
-            if !matches!(event, Ok(watcher::Event::Init)) {
-                failing = event.is_err();
-            }
-            std::future::ready(())
-        });
-        Self { controller, csinodes, synced, _watch: Arc::new(AbortOnDropHandle::new(tokio::spawn(watch))) }
+        let watch = events
+            .modify(|node| node.managed_fields_mut().clear())
+            .reflect(writer)
+            .for_each(move |event| {
+                match &event {
+                    Ok(watcher::Event::InitDone) => drop(announce.send_replace(true)),
+                    Err(error) if !failing => tracing::warn!("cannot watch CSINodes: {error}"),
+                    _ => {}
+                }
+                if !matches!(event, Ok(watcher::Event::Init)) {
+                    failing = event.is_err();
+                }
+                std::future::ready(())
+            });
+        Self {
+            controller,
+            csinodes,
+            synced,
+            _watch: Arc::new(AbortOnDropHandle::new(tokio::spawn(watch))),
+        }
     }
 
     /// Waits until the cache has been filled once. Dropping the future has no effect.
@@ -56,7 +65,8 @@ impl Router {
             if !*self.synced.borrow() && self.controller.stage(plugin) != Stage::Off {
                 return Standing::NotKnownYet;
             }
-            self.controller.standing(plugin, self.csinodes.get(&ObjectRef::new(node)).as_deref())
+            self.controller
+                .standing(plugin, self.csinodes.get(&ObjectRef::new(node)).as_deref())
         })
     }
 }

@@ -35,11 +35,22 @@ pub(super) enum Mode {
 
 impl Api {
     pub(super) fn new(client: kube::Client, node: &str) -> Self {
-        Self { client, node: node.into() }
+        Self {
+            client,
+            node: node.into(),
+        }
     }
 
     pub(super) async fn get(&self, collection: &str) -> Result<Option<Value>, Fault> {
-        match self.send(Method::GET, &format!("{collection}/{}", self.node), Mode::Write, None).await {
+        match self
+            .send(
+                Method::GET,
+                &format!("{collection}/{}", self.node),
+                Mode::Write,
+                None,
+            )
+            .await
+        {
             Err(Fault::Conflict) => Ok(None),
             result => result.map(Some),
         }
@@ -53,7 +64,13 @@ impl Api {
 
     /// Like the kubelet, this goes through `status`, which takes labels and annotations too.
     pub(super) async fn patch_node(&self, patch: &Value, mode: Mode) -> Result<Value, Fault> {
-        self.send(Method::PATCH, &format!("/api/v1/nodes/{}/status", self.node), mode, Some(patch)).await
+        self.send(
+            Method::PATCH,
+            &format!("/api/v1/nodes/{}/status", self.node),
+            mode,
+            Some(patch),
+        )
+        .await
     }
 
     /// Creates the CSINode if it has no resource version.
@@ -61,7 +78,13 @@ impl Api {
         if csinode["metadata"]["resourceVersion"].is_null() {
             self.send(Method::POST, CSINODES, mode, Some(csinode)).await
         } else {
-            self.send(Method::PUT, &format!("{CSINODES}/{}", self.node), mode, Some(csinode)).await
+            self.send(
+                Method::PUT,
+                &format!("{CSINODES}/{}", self.node),
+                mode,
+                Some(csinode),
+            )
+            .await
         }
     }
 
@@ -70,7 +93,9 @@ impl Api {
     }
 
     pub(super) async fn delete_slices(&self, driver: &str) -> Result<(), Fault> {
-        self.on_slices(Method::DELETE, &format!(",spec.driver%3D{driver}")).await.map(drop)
+        self.on_slices(Method::DELETE, &format!(",spec.driver%3D{driver}"))
+            .await
+            .map(drop)
     }
 
     /// Uses the newest version that the server has. With none, there are no slices.
@@ -88,17 +113,34 @@ impl Api {
         Ok(Value::Null)
     }
 
-    async fn send(&self, method: Method, path: &str, mode: Mode, body: Option<&Value>) -> Result<Value, Fault> {
-        let unavailable = |reason: String| Fault::Unavailable(format!("the API server is not available: {reason}"));
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        mode: Mode,
+        body: Option<&Value>,
+    ) -> Result<Value, Fault> {
+        let unavailable = |reason: String| {
+            Fault::Unavailable(format!("the API server is not available: {reason}"))
+        };
         let query = match (body, mode) {
             (None, _) => "",
             (_, Mode::Write) => "?fieldManager=nodeplug",
             (_, Mode::DryRun) => "?dryRun=All",
         };
-        let format = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let request = Request::builder().method(method).uri(format!("{path}{query}")).header(CONTENT_TYPE, format);
+        let format = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{path}{query}"))
+            .header(CONTENT_TYPE, format);
         let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes());
-        let reply = self.client.request::<Value>(request.map_err(|error| unavailable(error.to_string()))?);
+        let reply = self
+            .client
+            .request::<Value>(request.map_err(|error| unavailable(error.to_string()))?);
         match tokio::time::timeout(DEADLINE, reply).await {
             Ok(Ok(object)) if is_object_of_kubernetes(&object) => Ok(object),
             Ok(Ok(_)) => Err(unavailable("its answer is no Kubernetes object".into())),
@@ -121,6 +163,8 @@ fn is_object_of_kubernetes(object: &Value) -> bool {
 
 impl fmt::Debug for Api {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Api").field("node", &self.node).finish_non_exhaustive()
+        f.debug_struct("Api")
+            .field("node", &self.node)
+            .finish_non_exhaustive()
     }
 }

@@ -20,14 +20,26 @@ impl CsiHandler {
             && let Some(outage) = &state.outage
         {
             let unchanged = state.published.get(&name) == Some(&entry);
-            return if unchanged { Ok(()) } else { Err(HandlerError::waiting(outage.clone())) };
+            return if unchanged {
+                Ok(())
+            } else {
+                Err(HandlerError::waiting(outage.clone()))
+            };
         }
         let (verdict, answer) = oneshot::channel();
         self.shared.change(|state| {
-            state.proposals.retain(|earlier| !earlier.verdict.is_closed());
-            state.proposals.push(Proposal { name, entry, verdict });
+            state
+                .proposals
+                .retain(|earlier| !earlier.verdict.is_closed());
+            state.proposals.push(Proposal {
+                name,
+                entry,
+                verdict,
+            });
         });
-        answer.await.unwrap_or_else(|_| Err(HandlerError::waiting("the publisher has stopped")))
+        answer
+            .await
+            .unwrap_or_else(|_| Err(HandlerError::waiting("the publisher has stopped")))
     }
 }
 
@@ -39,7 +51,9 @@ impl Handler for CsiHandler {
     }
 
     async fn activate(&self, instance: &csi::Instance) -> Result<(), HandlerError> {
-        self.drivers.activate_after(instance, |driver| self.publish(driver)).await
+        self.drivers
+            .activate_after(instance, |driver| self.publish(driver))
+            .await
     }
 
     async fn deregister(&self, instance: csi::Instance, reason: Reason) {

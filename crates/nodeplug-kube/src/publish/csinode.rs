@@ -8,7 +8,9 @@ use super::desired::{Entry, Target};
 use crate::migration::MIGRATED_PLUGINS;
 
 pub(super) fn entries(csinode: Option<&Value>) -> &[Value] {
-    csinode.and_then(|csinode| csinode["spec"]["drivers"].as_array()).map_or(&[], Vec::as_slice)
+    csinode
+        .and_then(|csinode| csinode["spec"]["drivers"].as_array())
+        .map_or(&[], Vec::as_slice)
 }
 
 pub(super) fn name_of(entry: &Value) -> &str {
@@ -29,7 +31,13 @@ pub(super) fn update(node: &Value, present: Option<&Value>, target: &Target) -> 
     };
     let mut drivers: Vec<_> = entries(present).iter().filter(stays).cloned().collect();
     let kept: BTreeSet<_> = entries(present).iter().filter(stays).map(name_of).collect();
-    drivers.extend(target.drivers.iter().filter(|(name, _)| !kept.contains(name.as_str())).map(to_json));
+    drivers.extend(
+        target
+            .drivers
+            .iter()
+            .filter(|(name, _)| !kept.contains(name.as_str()))
+            .map(to_json),
+    );
     if drivers != entries(present) || present.is_none() {
         csinode["spec"]["drivers"] = drivers.into();
     }
@@ -38,12 +46,24 @@ pub(super) fn update(node: &Value, present: Option<&Value>, target: &Target) -> 
 
 /// Entries are immutable, so one that changes has to be removed first. This is the object for that first write, if
 /// any is needed. `frozen` picks the part of an entry that cannot change.
-pub(super) fn without_changed(present: Option<&Value>, update: &Value, frozen: fn(&Value) -> Value) -> Option<Value> {
+pub(super) fn without_changed(
+    present: Option<&Value>,
+    update: &Value,
+    frozen: fn(&Value) -> Value,
+) -> Option<Value> {
     let is_changed = |old: &Value| {
-        entries(Some(update)).iter().any(|new| name_of(new) == name_of(old) && frozen(new) != frozen(old))
+        entries(Some(update))
+            .iter()
+            .any(|new| name_of(new) == name_of(old) && frozen(new) != frozen(old))
     };
-    let remaining: Vec<_> = entries(present).iter().filter(|old| !is_changed(old)).cloned().collect();
-    let mut first = present.filter(|_| remaining.len() < entries(present).len())?.clone();
+    let remaining: Vec<_> = entries(present)
+        .iter()
+        .filter(|old| !is_changed(old))
+        .cloned()
+        .collect();
+    let mut first = present
+        .filter(|_| remaining.len() < entries(present).len())?
+        .clone();
     first["spec"]["drivers"] = remaining.into();
     Some(first)
 }
@@ -54,7 +74,12 @@ pub(super) fn identity(entry: &Value) -> Value {
 }
 
 fn matches(entry: &Value, wanted: &Entry) -> bool {
-    let keys: BTreeSet<_> = entry["topologyKeys"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    let keys: BTreeSet<_> = entry["topologyKeys"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .collect();
     entry["nodeID"] == wanted.node_id
         && keys.into_iter().eq(wanted.topology.keys())
         && entry["allocatable"]["count"].as_i64() == wanted.max_volumes.map(i64::from)
@@ -72,7 +97,10 @@ fn to_json((name, entry): (&String, &Entry)) -> Value {
 /// With the UID of an earlier Node as its owner, the CSINode would be collected as garbage.
 fn set_owner(csinode: &mut Value, node: &Value) {
     let (name, uid) = (&node["metadata"]["name"], &node["metadata"]["uid"]);
-    let mut owners = csinode["metadata"]["ownerReferences"].as_array().cloned().unwrap_or_default();
+    let mut owners = csinode["metadata"]["ownerReferences"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
     owners.retain(|owner| owner["kind"] != "Node" || owner["uid"] == *uid);
     if !owners.iter().any(|owner| owner["uid"] == *uid) {
         owners.push(json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}));
@@ -84,10 +112,13 @@ fn set_migrated_plugins(csinode: &mut Value, wanted: &str) {
     let present = csinode["metadata"]["annotations"][MIGRATED_PLUGINS].as_str();
     match present {
         None if wanted.is_empty() => {}
-        Some(_) if wanted.is_empty() => {
-            drop(csinode["metadata"]["annotations"].as_object_mut().map(|map| map.remove(MIGRATED_PLUGINS)))
+        Some(_) if wanted.is_empty() => drop(
+            csinode["metadata"]["annotations"]
+                .as_object_mut()
+                .map(|map| map.remove(MIGRATED_PLUGINS)),
+        ),
+        Some(present) if BTreeSet::from_iter(present.split(',')) == wanted.split(',').collect() => {
         }
-        Some(present) if BTreeSet::from_iter(present.split(',')) == wanted.split(',').collect() => {}
         _ => csinode["metadata"]["annotations"][MIGRATED_PLUGINS] = wanted.into(),
     }
 }

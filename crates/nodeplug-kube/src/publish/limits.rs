@@ -18,22 +18,40 @@ use super::desired::Shared;
 pub(super) async fn refresh(api: &Api, shared: &Arc<Shared>, drivers: &csi::Drivers) -> Infallible {
     let mut timers: HashMap<String, (Duration, AbortOnDropHandle<()>)> = HashMap::new();
     let mut listed = HashSet::new();
-    super::watch::follow(api, shared, watcher::Config::default(), |event: Event<CSIDriver>| match event {
-        Event::Init => listed.clear(),
-        Event::InitDone => timers.retain(|name, _| listed.contains(name)),
-        Event::Delete(driver) => drop(timers.remove(&driver.name_any())),
-        Event::Apply(driver) | Event::InitApply(driver) => {
-            let (name, seconds) = (driver.name_any(), driver.spec.node_allocatable_update_period_seconds);
-            listed.insert(name.clone());
-            let Some(period) = seconds.map(|seconds| Duration::from_secs(seconds.max(1).unsigned_abs())) else {
-                return drop(timers.remove(&name));
-            };
-            if timers.get(&name).is_none_or(|(running, _)| *running != period) {
-                let timer = tokio::spawn(ask_every(period, name.clone(), shared.clone(), drivers.clone()));
-                timers.insert(name, (period, AbortOnDropHandle::new(timer)));
+    super::watch::follow(
+        api,
+        shared,
+        watcher::Config::default(),
+        |event: Event<CSIDriver>| match event {
+            Event::Init => listed.clear(),
+            Event::InitDone => timers.retain(|name, _| listed.contains(name)),
+            Event::Delete(driver) => drop(timers.remove(&driver.name_any())),
+            Event::Apply(driver) | Event::InitApply(driver) => {
+                let (name, seconds) = (
+                    driver.name_any(),
+                    driver.spec.node_allocatable_update_period_seconds,
+                );
+                listed.insert(name.clone());
+                let Some(period) =
+                    seconds.map(|seconds| Duration::from_secs(seconds.max(1).unsigned_abs()))
+                else {
+                    return drop(timers.remove(&name));
+                };
+                if timers
+                    .get(&name)
+                    .is_none_or(|(running, _)| *running != period)
+                {
+                    let timer = tokio::spawn(ask_every(
+                        period,
+                        name.clone(),
+                        shared.clone(),
+                        drivers.clone(),
+                    ));
+                    timers.insert(name, (period, AbortOnDropHandle::new(timer)));
+                }
             }
-        }
-    })
+        },
+    )
     .await
 }
 
@@ -59,7 +77,11 @@ async fn ask_every(period: Duration, name: String, shared: Arc<Shared>, drivers:
                 });
             }
             Err(error) if !failing => {
-                tracing::warn!(name, error = with_causes(error), "cannot refresh the volume limit")
+                tracing::warn!(
+                    name,
+                    error = with_causes(error),
+                    "cannot refresh the volume limit"
+                )
             }
             _ => {}
         }

@@ -106,7 +106,10 @@ impl Publisher {
 
     /// The host's handler for [`csi::PLUGIN_TYPE`]. A driver is registered only once the cluster knows of it.
     pub fn csi_handler(&self) -> CsiHandler {
-        CsiHandler { drivers: self.drivers.clone(), shared: self.shared.clone() }
+        CsiHandler {
+            drivers: self.drivers.clone(),
+            shared: self.shared.clone(),
+        }
     }
 
     /// The table of the drivers that have been published.
@@ -122,8 +125,18 @@ impl Publisher {
     /// Publishes until `shutdown` completes. No fault of the cluster ends it.
     ///
     /// Stopping, or dropping the future, removes nothing from the cluster.
-    pub async fn run(self, registry: Registry, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        let Self { api, settings, shared, drivers, devices } = self;
+    pub async fn run(
+        self,
+        registry: Registry,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let Self {
+            api,
+            settings,
+            shared,
+            drivers,
+            devices,
+        } = self;
         tokio::select! {
             error = Reconciler::new(&api, &settings, &shared, registry.clone()).run() => Err(error),
             never = watch::report_changes(&api, &shared) => match never {},
@@ -136,7 +149,10 @@ impl Publisher {
 }
 
 fn annotation(plugins: impl IntoIterator<Item = InTreePlugin>) -> String {
-    Vec::from_iter(BTreeSet::from_iter(plugins.into_iter().map(InTreePlugin::name))).join(",")
+    Vec::from_iter(BTreeSet::from_iter(
+        plugins.into_iter().map(InTreePlugin::name),
+    ))
+    .join(",")
 }
 
 /// How publishing goes. Clones are cheap.
@@ -157,7 +173,12 @@ impl Health {
     /// What keeps the cluster from being up to date now.
     pub fn warnings(&self) -> Vec<String> {
         let state = self.0.lock();
-        state.outage.iter().chain(&state.warnings).cloned().collect()
+        state
+            .outage
+            .iter()
+            .chain(&state.warnings)
+            .cloned()
+            .collect()
     }
 }
 
@@ -169,7 +190,9 @@ pub enum Error {
     #[error("{0}")]
     NodeName(String),
     /// The node's Lease is held; see [`Publisher::yield_to_kubelet`].
-    #[error("a live kubelet is renewing the Lease of node {node}; stop it and wait {seconds_left} s")]
+    #[error(
+        "a live kubelet is renewing the Lease of node {node}; stop it and wait {seconds_left} s"
+    )]
     #[non_exhaustive]
     LiveKubelet {
         /// The node's name.

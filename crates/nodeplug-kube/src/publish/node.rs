@@ -18,7 +18,12 @@ pub(super) fn node_ids(node: &Value) -> Option<BTreeMap<String, String>> {
 }
 
 /// Why a driver's topology cannot become labels. A label is never overwritten: volumes may be bound by it.
-pub(super) fn collision(node: &Value, target: &Target, name: &str, entry: &Entry) -> Option<String> {
+pub(super) fn collision(
+    node: &Value,
+    target: &Target,
+    name: &str,
+    entry: &Entry,
+) -> Option<String> {
     let node_name = node["metadata"]["name"].as_str().unwrap_or_default();
     entry.topology.iter().find_map(|(key, wanted)| {
         let start = format!("topology label collision: the driver reports {key}={wanted}");
@@ -52,18 +57,29 @@ pub(super) fn patch(node: &Value, csinode: Option<&Value>, target: &Target) -> O
     if metadata.is_empty() && status.is_none() {
         return None;
     }
-    metadata.insert("resourceVersion".into(), node["metadata"]["resourceVersion"].clone());
+    metadata.insert(
+        "resourceVersion".into(),
+        node["metadata"]["resourceVersion"].clone(),
+    );
     Some(json!({"metadata": metadata, "status": status.unwrap_or_else(|| json!({}))}))
 }
 
 pub(super) fn label_changes(node: &Value, target: &Target) -> Map<String, Value> {
     let label = |key: &str| node["metadata"]["labels"][key].as_str();
-    let strays = target.stray_labels.iter().filter(|(key, value)| label(key) == Some(value));
+    let strays = target
+        .stray_labels
+        .iter()
+        .filter(|(key, value)| label(key) == Some(value));
     let mut changes: Map<_, _> = strays.map(|(key, _)| (key.clone(), Value::Null)).collect();
-    let labels = target.drivers.iter().flat_map(|(name, entry)| entry.topology.iter().map(move |label| (name, label)));
-    for (_, (key, value)) in
-        labels.filter(|(name, (key, _))| !target.withheld_labels.contains(&((*name).clone(), (*key).clone())))
-    {
+    let labels = target
+        .drivers
+        .iter()
+        .flat_map(|(name, entry)| entry.topology.iter().map(move |label| (name, label)));
+    for (_, (key, value)) in labels.filter(|(name, (key, _))| {
+        !target
+            .withheld_labels
+            .contains(&((*name).clone(), (*key).clone()))
+    }) {
         if label(key) == Some(value) {
             changes.remove(key);
         } else if label(key).is_none() || changes.contains_key(key) {
@@ -76,11 +92,27 @@ pub(super) fn label_changes(node: &Value, target: &Target) -> Map<String, Value>
 fn annotation_change(node: &Value, csinode: Option<&Value>, target: &Target) -> Option<Value> {
     let present = node_ids(node);
     let mut wanted = present.clone().unwrap_or_else(|| {
-        let id = |entry: &Value| Some((entry["name"].as_str()?.into(), entry["nodeID"].as_str()?.into()));
+        let id = |entry: &Value| {
+            Some((
+                entry["name"].as_str()?.into(),
+                entry["nodeID"].as_str()?.into(),
+            ))
+        };
         csinode::entries(csinode).iter().filter_map(id).collect()
     });
     wanted.retain(|name, _| target.spared.contains(name));
-    wanted.extend(target.drivers.iter().map(|(name, entry)| (name.clone(), entry.node_id.clone())));
+    wanted.extend(
+        target
+            .drivers
+            .iter()
+            .map(|(name, entry)| (name.clone(), entry.node_id.clone())),
+    );
     let text = || nodeplug_wire::text::escape_like_go(json!(wanted).to_string());
-    (present.as_ref() != Some(&wanted)).then(|| if wanted.is_empty() { Value::Null } else { text().into() })
+    (present.as_ref() != Some(&wanted)).then(|| {
+        if wanted.is_empty() {
+            Value::Null
+        } else {
+            text().into()
+        }
+    })
 }

@@ -19,13 +19,24 @@ pub(super) struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub(super) async fn read(api: &'a Api) -> Result<Self, Fault> {
         let (node, csinode) = api.get_both().await?;
-        Ok(Self { api, node, csinode, added_labels: BTreeMap::new() })
+        Ok(Self {
+            api,
+            node,
+            csinode,
+            added_labels: BTreeMap::new(),
+        })
     }
 
     /// Every driver that either object names.
     pub(super) fn listed_drivers(&self) -> BTreeSet<String> {
-        let in_csinode = csinode::entries(self.csinode.as_ref()).iter().map(|entry| csinode::name_of(entry).into());
-        node::node_ids(&self.node).unwrap_or_default().into_keys().chain(in_csinode).collect()
+        let in_csinode = csinode::entries(self.csinode.as_ref())
+            .iter()
+            .map(|entry| csinode::name_of(entry).into());
+        node::node_ids(&self.node)
+            .unwrap_or_default()
+            .into_keys()
+            .chain(in_csinode)
+            .collect()
     }
 
     pub(super) fn resource_versions(&self) -> [Option<String>; 2] {
@@ -38,12 +49,19 @@ impl<'a> Pass<'a> {
     pub(super) async fn write(&mut self, target: &Target, mode: Mode) -> Result<(), Fault> {
         let ids = node::node_ids(&self.node).unwrap_or_default();
         let adds_to_node = !node::label_changes(&self.node, target).is_empty()
-            || target.drivers.iter().any(|(name, entry)| ids.get(name) != Some(&entry.node_id));
+            || target
+                .drivers
+                .iter()
+                .any(|(name, entry)| ids.get(name) != Some(&entry.node_id));
         if adds_to_node {
             self.write_node(target, mode).await?;
         }
         self.write_csinode(target, mode).await?;
-        if adds_to_node { Ok(()) } else { self.write_node(target, mode).await }
+        if adds_to_node {
+            Ok(())
+        } else {
+            self.write_node(target, mode).await
+        }
     }
 
     /// After a rejected write, finds the drivers that the API server will not take. It halves the suspects, so one
@@ -56,11 +74,19 @@ impl<'a> Pass<'a> {
         let (mut culprits, mut groups) = (Vec::new(), vec![suspects]);
         while let Some(group) = groups.pop() {
             let mut target = base.clone();
-            target.drivers.extend(group.iter().map(|&(name, entry)| (name.clone(), entry.clone())));
+            target.drivers.extend(
+                group
+                    .iter()
+                    .map(|&(name, entry)| (name.clone(), entry.clone())),
+            );
             match (self.write(&target, Mode::DryRun).await, group) {
                 (Ok(()), _) => {}
-                (Err(Fault::Rejected(reason)), [(name, _)]) => culprits.push(((*name).clone(), reason)),
-                (Err(Fault::Rejected(_)), [_, _, ..]) => groups.extend(<[_; 2]>::from(group.split_at(group.len() / 2))),
+                (Err(Fault::Rejected(reason)), [(name, _)]) => {
+                    culprits.push(((*name).clone(), reason))
+                }
+                (Err(Fault::Rejected(_)), [_, _, ..]) => {
+                    groups.extend(<[_; 2]>::from(group.split_at(group.len() / 2)))
+                }
                 (Err(fault), _) => return Err(fault),
             }
         }
@@ -69,7 +95,9 @@ impl<'a> Pass<'a> {
 
     /// Whether we may write at all. If not, a rejection is no driver's fault.
     pub(super) async fn check_access(&self) -> Result<(), Fault> {
-        self.api.patch_node(&serde_json::json!({}), Mode::DryRun).await?;
+        self.api
+            .patch_node(&serde_json::json!({}), Mode::DryRun)
+            .await?;
         if let Some(csinode) = &self.csinode {
             self.api.put_csinode(csinode, Mode::DryRun).await?;
         }
@@ -79,8 +107,19 @@ impl<'a> Pass<'a> {
     /// The keys of a driver's topology that the Node lacks, and that we may not set.
     pub(super) async fn forbidden_labels(&self, entry: &Entry) -> Result<Vec<String>, Fault> {
         let mut forbidden = Vec::new();
-        for (key, value) in entry.topology.iter().filter(|(key, _)| !self.has_label(key)) {
-            match self.api.patch_node(&serde_json::json!({"metadata": {"labels": {key: value}}}), Mode::DryRun).await {
+        for (key, value) in entry
+            .topology
+            .iter()
+            .filter(|(key, _)| !self.has_label(key))
+        {
+            match self
+                .api
+                .patch_node(
+                    &serde_json::json!({"metadata": {"labels": {key: value}}}),
+                    Mode::DryRun,
+                )
+                .await
+            {
                 Err(Fault::Rejected(_)) => forbidden.push(key.clone()),
                 result => drop(result?),
             }
@@ -93,14 +132,19 @@ impl<'a> Pass<'a> {
     }
 
     async fn write_node(&mut self, target: &Target, mode: Mode) -> Result<(), Fault> {
-        let Some(patch) = node::patch(&self.node, self.csinode.as_ref(), target) else { return Ok(()) };
+        let Some(patch) = node::patch(&self.node, self.csinode.as_ref(), target) else {
+            return Ok(());
+        };
         let patched = self.api.patch_node(&patch, mode).await?;
         if mode == Mode::Write {
             if node::node_ids(&self.node).is_none() {
-                tracing::warn!("the Node's node ID annotation was not valid JSON, and has been rebuilt");
+                tracing::warn!(
+                    "the Node's node ID annotation was not valid JSON, and has been rebuilt"
+                );
             }
             let labels = node::label_changes(&self.node, target).into_iter();
-            self.added_labels.extend(labels.filter_map(|(key, value)| Some((key, value.as_str()?.into()))));
+            self.added_labels
+                .extend(labels.filter_map(|(key, value)| Some((key, value.as_str()?.into()))));
             self.node = patched;
         }
         Ok(())
@@ -116,8 +160,15 @@ impl<'a> Pass<'a> {
         }
     }
 
-    async fn replace_csinode(&mut self, target: &Target, mode: Mode, frozen: fn(&Value) -> Value) -> Result<(), Fault> {
-        let Some(mut update) = csinode::update(&self.node, self.csinode.as_ref(), target) else { return Ok(()) };
+    async fn replace_csinode(
+        &mut self,
+        target: &Target,
+        mode: Mode,
+        frozen: fn(&Value) -> Value,
+    ) -> Result<(), Fault> {
+        let Some(mut update) = csinode::update(&self.node, self.csinode.as_ref(), target) else {
+            return Ok(());
+        };
         if let Some(first) = csinode::without_changed(self.csinode.as_ref(), &update, frozen) {
             // The old entry is not given up for one that would be rejected. Only a create can be tried before that,
             // and it is validated before it is found to exist.
@@ -128,7 +179,9 @@ impl<'a> Pass<'a> {
                 Ok(_) | Err(Fault::Conflict) => {}
                 Err(fault) => return Err(fault),
             }
-            let written = self.csinode.insert(self.api.put_csinode(&first, mode).await?);
+            let written = self
+                .csinode
+                .insert(self.api.put_csinode(&first, mode).await?);
             update["metadata"]["resourceVersion"] = written["metadata"]["resourceVersion"].clone();
         }
         let written = self.api.put_csinode(&update, mode).await?;

@@ -35,8 +35,14 @@ pub(super) struct Reconciler<'a> {
 }
 
 impl<'a> Reconciler<'a> {
-    pub(super) fn new(api: &'a Api, settings: &'a Settings, shared: &'a Shared, registry: Registry) -> Self {
-        let (grace_ends, grace_is_spent, stray_labels, stray_drivers, versions) = Default::default();
+    pub(super) fn new(
+        api: &'a Api,
+        settings: &'a Settings,
+        shared: &'a Shared,
+        registry: Registry,
+    ) -> Self {
+        let (grace_ends, grace_is_spent, stray_labels, stray_drivers, versions) =
+            Default::default();
         Self {
             api,
             settings,
@@ -74,9 +80,14 @@ impl<'a> Reconciler<'a> {
     async fn check_lease(&mut self) -> Result<Option<Error>, Fault> {
         // A kubelet can start at any time. Only a pass that a plugin is waiting for goes without the check.
         let is_urgent = *self.shared.ready.borrow() && self.shared.lock().dirty;
-        let Some(lease) = self.lease.as_mut().filter(|_| !is_urgent) else { return Ok(None) };
+        let Some(lease) = self.lease.as_mut().filter(|_| !is_urgent) else {
+            return Ok(None);
+        };
         let held = lease.seconds_left(self.api).await?;
-        Ok(held.map(|seconds_left| Error::LiveKubelet { node: self.api.node.clone(), seconds_left }))
+        Ok(held.map(|seconds_left| Error::LiveKubelet {
+            node: self.api.node.clone(),
+            seconds_left,
+        }))
     }
 
     fn report(&self, fault: Option<&Fault>) {
@@ -99,7 +110,10 @@ impl<'a> Reconciler<'a> {
 
     async fn wait_for_work(&self) {
         let resync = Instant::now() + jitter(self.settings.resync_period);
-        let deadline = self.grace_ends.filter(|_| !self.grace_is_spent).map_or(resync, |ends| resync.min(ends));
+        let deadline = self
+            .grace_ends
+            .filter(|_| !self.grace_is_spent)
+            .map_or(resync, |ends| resync.min(ends));
         while !self.has_work() {
             tokio::select! {
                 () = self.shared.wake.notified() => {}
@@ -115,7 +129,11 @@ impl<'a> Reconciler<'a> {
     fn has_work(&self) -> bool {
         let mut state = self.shared.lock();
         let observed = std::mem::take(&mut state.observed);
-        state.dirty || observed.iter().zip(&self.versions).any(|(seen, known)| seen.is_some() && seen != known)
+        state.dirty
+            || observed
+                .iter()
+                .zip(&self.versions)
+                .any(|(seen, known)| seen.is_some() && seen != known)
     }
 
     fn others_are_coming(&self) -> bool {
@@ -127,7 +145,10 @@ impl<'a> Reconciler<'a> {
         let (mut proposals, withdrawn) = {
             let mut state = self.shared.lock();
             state.dirty = false;
-            (std::mem::take(&mut state.proposals), state.withdrawn.clone())
+            (
+                std::mem::take(&mut state.proposals),
+                state.withdrawn.clone(),
+            )
         };
         let mut result = Err(Fault::Conflict);
         for _ in 0..MAX_TRIES {
@@ -143,7 +164,9 @@ impl<'a> Reconciler<'a> {
         }
         state.withdrawn.retain(|name| !withdrawn.contains(name));
         for proposal in proposals {
-            state.published.insert(proposal.name.clone(), proposal.entry.clone());
+            state
+                .published
+                .insert(proposal.name.clone(), proposal.entry.clone());
             proposal.answer(Ok(()));
         }
         Ok(())
@@ -154,13 +177,16 @@ impl<'a> Reconciler<'a> {
         let mut pass = Pass::read(self.api).await?;
         let base = self.base_target(&pass, proposals);
         let mut target = base.clone();
-        let collides =
-            |proposal: &Proposal, target: &Target| node::collision(&pass.node, target, &proposal.name, &proposal.entry);
+        let collides = |proposal: &Proposal, target: &Target| {
+            node::collision(&pass.node, target, &proposal.name, &proposal.entry)
+        };
         for proposal in std::mem::take(proposals) {
             if let Some(reason) = collides(&proposal, &target) {
                 proposal.answer(Err(HandlerError::refused(reason)));
             } else {
-                target.drivers.insert(proposal.name.clone(), proposal.entry.clone());
+                target
+                    .drivers
+                    .insert(proposal.name.clone(), proposal.entry.clone());
                 proposals.push(proposal);
             }
         }
@@ -189,36 +215,52 @@ impl<'a> Reconciler<'a> {
     ) -> Result<bool, Fault> {
         pass.check_access().await?;
         for (name, entry) in &base.drivers {
-            self.withheld_labels.extend(pass.forbidden_labels(entry).await?.into_iter().map(|key| (name.clone(), key)));
+            self.withheld_labels.extend(
+                pass.forbidden_labels(entry)
+                    .await?
+                    .into_iter()
+                    .map(|key| (name.clone(), key)),
+            );
         }
         if self.withheld_labels != base.withheld_labels {
             return Ok(true);
         }
         pass.write(base, Mode::DryRun).await?;
-        let suspects: Vec<(&String, &Entry)> =
-            proposals.iter().map(|proposal| (&proposal.name, &proposal.entry)).collect();
+        let suspects: Vec<(&String, &Entry)> = proposals
+            .iter()
+            .map(|proposal| (&proposal.name, &proposal.entry))
+            .collect();
         let culprits = pass.find_culprits(base, &suspects).await?;
         for (name, reason) in &culprits {
-            let Some(index) = proposals.iter().position(|proposal| proposal.name == *name) else { continue };
+            let Some(index) = proposals.iter().position(|proposal| proposal.name == *name) else {
+                continue;
+            };
             let forbidden = pass.forbidden_labels(&proposals[index].entry).await?;
             let proposal = proposals.remove(index);
-            let remedy = forbidden.first().and_then(|key| self.label_remedy(&proposal.entry, key));
+            let remedy = forbidden
+                .first()
+                .and_then(|key| self.label_remedy(&proposal.entry, key));
             let remedy = remedy.unwrap_or_else(|| "Change what the driver reports".into());
-            proposal
-                .answer(Err(HandlerError::refused(format!("the API server refused the driver: {reason}. {remedy}"))));
+            proposal.answer(Err(HandlerError::refused(format!(
+                "the API server refused the driver: {reason}. {remedy}"
+            ))));
         }
         Ok(!culprits.is_empty())
     }
 
     fn label_remedy(&self, entry: &Entry, key: &str) -> Option<String> {
         let command = node::label_command(&self.api.node, key, entry.topology.get(key)?);
-        Some(format!("Use another topology key, or run as an administrator: {command}"))
+        Some(format!(
+            "Use another topology key, or run as an administrator: {command}"
+        ))
     }
 
     /// The target without the proposals.
     fn base_target(&mut self, pass: &Pass<'_>, proposals: &[Proposal]) -> Target {
         let now = Instant::now();
-        let grace_ends = self.grace_ends.get_or_insert(now + self.settings.orphan_grace);
+        let grace_ends = self
+            .grace_ends
+            .get_or_insert(now + self.settings.orphan_grace);
         if !self.registry.is_synced() {
             // Until the host has tried what is on disk, nothing is known to be an orphan.
             *grace_ends = (*grace_ends).max(now + FIRST_RETRY);
@@ -227,15 +269,21 @@ impl<'a> Reconciler<'a> {
         let state = self.shared.lock();
         let mut spared = pass.listed_drivers();
         spared.retain(|name| {
-            !state.published.contains_key(name) && !state.withdrawn.contains(name) && !self.stray_drivers.contains(name)
+            !state.published.contains_key(name)
+                && !state.withdrawn.contains(name)
+                && !self.stray_drivers.contains(name)
         });
         if self.grace_is_spent && !spared.is_empty() {
             let expected = self.expected_drivers();
             spared.retain(|name| expected.contains(name));
         }
-        let unlisted = proposals.iter().map(|proposal| &proposal.name).filter(|name| !spared.contains(*name));
+        let unlisted = proposals
+            .iter()
+            .map(|proposal| &proposal.name)
+            .filter(|name| !spared.contains(*name));
         self.stray_drivers.extend(unlisted.cloned());
-        self.withheld_labels.retain(|(name, key)| state.published.contains_key(name) && !pass.has_label(key));
+        self.withheld_labels
+            .retain(|(name, key)| state.published.contains_key(name) && !pass.has_label(key));
         let (drivers, stray_labels) = (state.published.clone(), self.stray_labels.clone());
         Target {
             drivers,
@@ -250,15 +298,22 @@ impl<'a> Reconciler<'a> {
     /// Drivers whose sockets are there but not registered yet.
     fn expected_drivers(&self) -> BTreeSet<String> {
         let snapshot = self.registry.snapshot();
-        let drivers = snapshot.plugins().iter().filter(|plugin| plugin.kind() == Some(csi::PLUGIN_TYPE));
-        let expected = drivers.filter(|plugin| matches!(plugin.state(), State::Pending | State::Unreachable));
-        expected.filter_map(|plugin| plugin.name().map(Into::into)).collect()
+        let drivers = snapshot
+            .plugins()
+            .iter()
+            .filter(|plugin| plugin.kind() == Some(csi::PLUGIN_TYPE));
+        let expected =
+            drivers.filter(|plugin| matches!(plugin.state(), State::Pending | State::Unreachable));
+        expected
+            .filter_map(|plugin| plugin.name().map(Into::into))
+            .collect()
     }
 
     /// A label that changed under a registered driver is reported, and the driver is left to serve its volumes.
     fn warn_of_labels(&self, pass: &Pass<'_>, target: &Target) {
         let collision = |(name, entry): (&String, &Entry)| {
-            node::collision(&pass.node, &Target::default(), name, entry).map(|reason| format!("{name}: {reason}"))
+            node::collision(&pass.node, &Target::default(), name, entry)
+                .map(|reason| format!("{name}: {reason}"))
         };
         let withheld = |(name, key): &(String, String)| {
             Some(format!(

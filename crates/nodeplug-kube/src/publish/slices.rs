@@ -27,21 +27,31 @@ impl Drivers {
             Change::Updated(plugin) => self.update(plugin, is_live(plugin)),
             Change::Removed(plugin) => self.update(plugin, false),
             Change::Snapshot(snapshot) => {
-                self.due.extend(self.instances.drain().map(|(name, _)| (name, Instant::now() + DELAY)));
-                snapshot.plugins().iter().for_each(|plugin| self.update(plugin, is_live(plugin)));
+                self.due.extend(
+                    self.instances
+                        .drain()
+                        .map(|(name, _)| (name, Instant::now() + DELAY)),
+                );
+                snapshot
+                    .plugins()
+                    .iter()
+                    .for_each(|plugin| self.update(plugin, is_live(plugin)));
             }
             _ => {}
         }
     }
 
     fn update(&mut self, plugin: &PluginStatus, present: bool) {
-        let Some(name) =
-            plugin.name().filter(|name| plugin.kind() == Some(dra::PLUGIN_TYPE) && check_driver_name(name).is_ok())
-        else {
+        let Some(name) = plugin.name().filter(|name| {
+            plugin.kind() == Some(dra::PLUGIN_TYPE) && check_driver_name(name).is_ok()
+        }) else {
             return;
         };
         if present {
-            self.instances.entry(name.into()).or_default().insert(plugin.generation());
+            self.instances
+                .entry(name.into())
+                .or_default()
+                .insert(plugin.generation());
             self.due.remove(name);
         } else if let Some(instances) = self.instances.get_mut(name)
             && instances.remove(&plugin.generation())
@@ -58,7 +68,12 @@ fn is_live(plugin: &PluginStatus) -> bool {
     matches!(plugin.state(), State::Pending | State::Registered)
 }
 
-pub(super) async fn wipe(api: &Api, shared: &Shared, registry: &Registry, orphan_grace: Duration) -> Infallible {
+pub(super) async fn wipe(
+    api: &Api,
+    shared: &Shared,
+    registry: &Registry,
+    orphan_grace: Duration,
+) -> Infallible {
     let (mut drivers, mut changes) = (Drivers::default(), registry.subscribe());
     let mut at_start = Some(Box::pin(async {
         shared.until_ready().await;
@@ -68,7 +83,11 @@ pub(super) async fn wipe(api: &Api, shared: &Shared, registry: &Registry, orphan
     }));
     let mut warned = false;
     loop {
-        let next = drivers.due.iter().min_by_key(|(_, at)| **at).map(|(name, at)| (name.clone(), *at));
+        let next = drivers
+            .due
+            .iter()
+            .min_by_key(|(_, at)| **at)
+            .map(|(name, at)| (name.clone(), *at));
         tokio::select! {
             biased;
             change = changes.next() => drivers.apply(&change),

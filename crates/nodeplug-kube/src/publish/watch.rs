@@ -36,7 +36,9 @@ where
         let version = match event {
             Event::Init => return listed = false,
             Event::InitDone if listed => return,
-            Event::Apply(object) | Event::InitApply(object) => object.meta().resource_version.clone(),
+            Event::Apply(object) | Event::InitApply(object) => {
+                object.meta().resource_version.clone()
+            }
             Event::Delete(_) | Event::InitDone => Some("none".into()),
         };
         listed = true;
@@ -69,10 +71,13 @@ where
             }
             Err(error) => {
                 tracing::debug!("cannot watch {}: {error}", K::plural(&()));
-                let forbidden =
-                    matches!(&error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 403);
+                let forbidden = matches!(&error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 403);
                 tokio::time::sleep(retry.mul_f64(0.5 + fastrand::f64())).await;
-                retry = (retry * 2).min(if forbidden { FORBIDDEN_RETRY } else { LONGEST_RETRY });
+                retry = (retry * 2).min(if forbidden {
+                    FORBIDDEN_RETRY
+                } else {
+                    LONGEST_RETRY
+                });
             }
         }
     }

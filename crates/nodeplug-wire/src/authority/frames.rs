@@ -72,7 +72,9 @@ impl Rewriter {
             self.passing -= count;
             return Ok(count);
         }
-        let Some((&[high, middle, low, kind, flags, stream @ ..], rest)) = input.split_first_chunk::<HEAD>() else {
+        let Some((&[high, middle, low, kind, flags, stream @ ..], rest)) =
+            input.split_first_chunk::<HEAD>()
+        else {
             return Ok(0);
         };
         let length = u32::from_be_bytes([0, high, middle, low]) as usize;
@@ -83,11 +85,15 @@ impl Rewriter {
         if length + self.block.as_ref().map_or(0, |block| block.fields.len()) > MAX_BLOCK {
             return Err(Malformed::TOO_LARGE);
         }
-        let Some(payload) = rest.get(..length) else { return Ok(0) };
+        let Some(payload) = rest.get(..length) else {
+            return Ok(0);
+        };
         let block = match (kind, self.block.take()) {
-            (HEADERS, None) => {
-                Block { stream, end_stream: flags & END_STREAM, fields: fragment(flags, payload)?.to_vec() }
-            }
+            (HEADERS, None) => Block {
+                stream,
+                end_stream: flags & END_STREAM,
+                fields: fragment(flags, payload)?.to_vec(),
+            },
             (CONTINUATION, Some(mut block)) if block.stream == stream => {
                 block.fields.extend_from_slice(payload);
                 block
@@ -108,8 +114,16 @@ impl Rewriter {
         let (mut kind, mut flags) = (HEADERS, block.end_stream);
         loop {
             let (payload, later) = rest.split_at(rest.len().min(MAX_PAYLOAD));
-            self.output.extend_from_slice(&(payload.len() as u32).to_be_bytes()[1..]);
-            self.output.extend([kind, if later.is_empty() { flags | END_HEADERS } else { flags }]);
+            self.output
+                .extend_from_slice(&(payload.len() as u32).to_be_bytes()[1..]);
+            self.output.extend([
+                kind,
+                if later.is_empty() {
+                    flags | END_HEADERS
+                } else {
+                    flags
+                },
+            ]);
             self.output.extend(block.stream);
             self.output.extend_from_slice(payload);
             if later.is_empty() {
@@ -124,7 +138,10 @@ impl Rewriter {
 fn fragment(flags: u8, payload: &[u8]) -> Result<&[u8], Malformed> {
     let padded = flags & PADDED != 0;
     let start = usize::from(padded) + if flags & PRIORITY != 0 { 5 } else { 0 };
-    let padding = payload.first().filter(|_| padded).map_or(0, |&length| usize::from(length));
+    let padding = payload
+        .first()
+        .filter(|_| padded)
+        .map_or(0, |&length| usize::from(length));
     payload
         .len()
         .checked_sub(padding)

@@ -31,12 +31,19 @@ impl Accepted {
     }
 
     pub(crate) fn with_authority(stream: UnixStream, authority: &str) -> Self {
-        Self { stream, rewriter: Rewriter::new(authority) }
+        Self {
+            stream,
+            rewriter: Rewriter::new(authority),
+        }
     }
 }
 
 impl AsyncRead for Accepted {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         while !self.rewriter.has_output() {
             let mut chunk = [0; 4096];
             let mut chunk = ReadBuf::new(&mut chunk);
@@ -44,7 +51,9 @@ impl AsyncRead for Accepted {
             if chunk.filled().is_empty() {
                 return Poll::Ready(Ok(()));
             }
-            self.rewriter.feed(chunk.filled()).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+            self.rewriter
+                .feed(chunk.filled())
+                .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
         }
         buf.put_slice(self.rewriter.take_output(buf.remaining()).as_slice());
         Poll::Ready(Ok(()))
@@ -52,7 +61,11 @@ impl AsyncRead for Accepted {
 }
 
 impl AsyncWrite for Accepted {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, buf)
     }
 

@@ -24,10 +24,17 @@ impl Driver {
     pub(super) async fn query(plugin: &Plugin, failures: u32) -> Result<Self, HandlerError> {
         names::check_driver_name(plugin.name()).map_err(HandlerError::refused)?;
         let version = rules::csi_version(plugin.versions()).map_err(HandlerError::refused)?;
-        let mut client = NodeClient::new(plugin.dial_endpoint().await?).max_decoding_message_size(MAX_REPLY);
-        let reply = call("NodeGetInfo", plugin.patience(failures), client.node_get_info(NodeGetInfoRequest {})).await;
+        let mut client =
+            NodeClient::new(plugin.dial_endpoint().await?).max_decoding_message_size(MAX_REPLY);
+        let reply = call(
+            "NodeGetInfo",
+            plugin.patience(failures),
+            client.node_get_info(NodeGetInfoRequest {}),
+        )
+        .await;
         let info = reply.map_err(HandlerError::call)?;
-        rules::check_node_info(&info).map_err(|fault| HandlerError::refused(format!("NodeGetInfo: {fault}")))?;
+        rules::check_node_info(&info)
+            .map_err(|fault| HandlerError::refused(format!("NodeGetInfo: {fault}")))?;
         Ok(Self {
             name: plugin.name().to_owned(),
             endpoint: plugin.endpoint().to_owned(),

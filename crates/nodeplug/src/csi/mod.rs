@@ -31,7 +31,9 @@ struct Name {
 impl Name {
     /// If the active instance has left and the others are unreachable, one of those stands for the name.
     fn current(&self) -> Option<&(Plugin, Driver)> {
-        self.instances.get(&self.last_activated?).or_else(|| self.instances.values().next_back())
+        self.instances
+            .get(&self.last_activated?)
+            .or_else(|| self.instances.values().next_back())
     }
 }
 
@@ -52,22 +54,33 @@ impl Drivers {
 
     /// The driver of this name. Until [`Registry::synced`](crate::Registry::synced), `None` means "not known yet".
     pub fn get(&self, name: &str) -> Option<Driver> {
-        lock(&self.names).get(name)?.current().map(|(_, driver)| driver.clone())
+        lock(&self.names)
+            .get(name)?
+            .current()
+            .map(|(_, driver)| driver.clone())
     }
 
     /// Every driver, ordered by name.
     pub fn list(&self) -> Vec<Driver> {
-        lock(&self.names).values().filter_map(Name::current).map(|(_, driver)| driver.clone()).collect()
+        lock(&self.names)
+            .values()
+            .filter_map(Name::current)
+            .map(|(_, driver)| driver.clone())
+            .collect()
     }
 
     /// Asks a driver for its volume limit again, and returns the driver with that limit; `None` if it is not there.
     /// Dropping the future changes nothing.
     pub async fn refresh_limit(&self, name: &str) -> Result<Option<Driver>, HandlerError> {
-        let Some((plugin, _)) = lock(&self.names).get(name).and_then(Name::current).cloned() else { return Ok(None) };
+        let Some((plugin, _)) = lock(&self.names).get(name).and_then(Name::current).cloned() else {
+            return Ok(None);
+        };
         // Nothing waits for this call, so it gets the longest deadline at once.
         let limit = Driver::query(&plugin, u32::MAX).await?.max_volumes;
         let mut names = lock(&self.names);
-        let Some(name) = names.get_mut(name) else { return Ok(None) };
+        let Some(name) = names.get_mut(name) else {
+            return Ok(None);
+        };
         if let Some((_, driver)) = name.instances.get_mut(&plugin.generation()) {
             driver.max_volumes = limit;
         }
@@ -93,7 +106,8 @@ impl Drivers {
     fn store(&self, plugin: &Plugin, driver: Driver, active: bool) {
         let mut names = lock(&self.names);
         let name = names.entry(plugin.name().to_owned()).or_default();
-        name.instances.insert(plugin.generation(), (plugin.clone(), driver));
+        name.instances
+            .insert(plugin.generation(), (plugin.clone(), driver));
         if active {
             name.last_activated = Some(plugin.generation());
         }
@@ -110,7 +124,11 @@ impl Instance {
         if let Some(driver) = lock(&self.fresh).take() {
             return Ok(driver);
         }
-        let driver = Driver::query(&self.plugin, self.failed_queries.fetch_add(1, Ordering::Relaxed)).await?;
+        let driver = Driver::query(
+            &self.plugin,
+            self.failed_queries.fetch_add(1, Ordering::Relaxed),
+        )
+        .await?;
         self.failed_queries.store(0, Ordering::Relaxed);
         Ok(driver)
     }
@@ -122,7 +140,11 @@ impl Handler for Drivers {
     async fn register(&self, plugin: &Plugin) -> Result<Instance, HandlerError> {
         let driver = Driver::query(plugin, 0).await?;
         self.store(plugin, driver.clone(), false);
-        Ok(Instance { plugin: plugin.clone(), fresh: Mutex::new(Some(driver)), failed_queries: AtomicU32::new(0) })
+        Ok(Instance {
+            plugin: plugin.clone(),
+            fresh: Mutex::new(Some(driver)),
+            failed_queries: AtomicU32::new(0),
+        })
     }
 
     async fn activate(&self, instance: &Instance) -> Result<(), HandlerError> {
@@ -131,7 +153,9 @@ impl Handler for Drivers {
 
     async fn deregister(&self, Instance { plugin, .. }: Instance, _: Reason) {
         let mut names = lock(&self.names);
-        let Some(name) = names.get_mut(plugin.name()) else { return };
+        let Some(name) = names.get_mut(plugin.name()) else {
+            return;
+        };
         name.instances.remove(&plugin.generation());
         if name.instances.is_empty() {
             names.remove(plugin.name());

@@ -20,7 +20,12 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    pub(super) fn new(resource: &str, owner: &str, device_ids: Vec<String>, reply: ContainerAllocateResponse) -> Self {
+    pub(super) fn new(
+        resource: &str,
+        owner: &str,
+        device_ids: Vec<String>,
+        reply: ContainerAllocateResponse,
+    ) -> Self {
         let mounts = reply.mounts.into_iter().map(|m| Mount {
             container_path: m.container_path,
             host_path: m.host_path,
@@ -39,7 +44,11 @@ impl Allocation {
             mounts: mounts.collect(),
             devices: devices.collect(),
             annotations: reply.annotations,
-            cdi_devices: reply.cdi_devices.into_iter().map(|device| device.name).collect(),
+            cdi_devices: reply
+                .cdi_devices
+                .into_iter()
+                .map(|device| device.name)
+                .collect(),
         }
     }
 

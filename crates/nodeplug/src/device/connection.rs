@@ -41,7 +41,8 @@ impl Endpoint {
     }
 
     pub(super) async fn client(&self) -> Result<DevicePluginClient<Connection>, HandlerError> {
-        Ok(DevicePluginClient::new(self.plugin.dial_endpoint().await?).max_decoding_message_size(MAX_LIST))
+        Ok(DevicePluginClient::new(self.plugin.dial_endpoint().await?)
+            .max_decoding_message_size(MAX_LIST))
     }
 }
 
@@ -62,20 +63,40 @@ impl Handler for Manager {
 
     async fn register(&self, plugin: &Plugin) -> Result<Instance, HandlerError> {
         check(plugin.name(), plugin.versions()).map_err(HandlerError::refused)?;
-        let mut endpoint = Endpoint { plugin: plugin.clone(), options: DevicePluginOptions::default() };
+        let mut endpoint = Endpoint {
+            plugin: plugin.clone(),
+            options: DevicePluginOptions::default(),
+        };
         let mut client = endpoint.client().await?;
-        let options = call("GetDevicePluginOptions", plugin.patience(0), client.get_device_plugin_options(Empty {}));
+        let options = call(
+            "GetDevicePluginOptions",
+            plugin.patience(0),
+            client.get_device_plugin_options(Empty {}),
+        );
         endpoint.options = options.await.map_err(HandlerError::call)?;
 
         let (report, mut reports) = watch::channel(Ok(()));
-        let stream = Stream { manager: self.clone(), endpoint: endpoint.clone(), report };
-        let instance = Instance { endpoint, _stream: AbortOnDropHandle::new(tokio::spawn(stream.follow())) };
+        let stream = Stream {
+            manager: self.clone(),
+            endpoint: endpoint.clone(),
+            report,
+        };
+        let instance = Instance {
+            endpoint,
+            _stream: AbortOnDropHandle::new(tokio::spawn(stream.follow())),
+        };
         // Whoever hears "registered" should find the devices listed. A retry waits longer, or a plugin whose slow
         // list is what failed would come and go for ever.
-        let wait = if plugin.is_retry() { plugin.patience(0) } else { FIRST_LIST_WAIT };
+        let wait = if plugin.is_retry() {
+            plugin.patience(0)
+        } else {
+            FIRST_LIST_WAIT
+        };
         let _ = tokio::time::timeout(wait, reports.changed()).await;
         let first = reports.borrow().clone();
-        first.map(|()| instance).map_err(|(cause, reason)| HandlerError::passing(reason).with_cause(cause))
+        first
+            .map(|()| instance)
+            .map_err(|(cause, reason)| HandlerError::passing(reason).with_cause(cause))
     }
 
     async fn activate(&self, instance: &Instance) -> Result<(), HandlerError> {
@@ -109,8 +130,17 @@ impl Stream {
             if let Err(error) = self.read_to_end().await {
                 self.set_list(None);
                 let reason = with_causes(&error);
-                if self.report.send_replace(Err((error.cause, reason.clone()))).is_ok() && self.report.is_closed() {
-                    tracing::warn!(name = self.endpoint.name(), error = reason, "its devices are offline");
+                if self
+                    .report
+                    .send_replace(Err((error.cause, reason.clone())))
+                    .is_ok()
+                    && self.report.is_closed()
+                {
+                    tracing::warn!(
+                        name = self.endpoint.name(),
+                        error = reason,
+                        "its devices are offline"
+                    );
                 }
                 if error.cause == Cause::Refused {
                     return self.endpoint.plugin.fail(reason);
@@ -125,12 +155,21 @@ impl Stream {
 
     async fn read_to_end(&self) -> Result<(), HandlerError> {
         let mut opening = std::pin::pin!(async {
-            let mut lists =
-                self.endpoint.client().await?.list_and_watch(Empty {}).await.map_err(stream_error)?.into_inner();
+            let mut lists = self
+                .endpoint
+                .client()
+                .await?
+                .list_and_watch(Empty {})
+                .await
+                .map_err(stream_error)?
+                .into_inner();
             let first = lists.message().await.map_err(stream_error)?;
-            first.map(|first| (first, lists)).ok_or_else(|| HandlerError::passing("ListAndWatch ended with no list"))
+            first
+                .map(|first| (first, lists))
+                .ok_or_else(|| HandlerError::passing("ListAndWatch ended with no list"))
         });
-        let (mut list, mut lists) = match tokio::time::timeout(FIRST_LIST_WAIT, &mut opening).await {
+        let (mut list, mut lists) = match tokio::time::timeout(FIRST_LIST_WAIT, &mut opening).await
+        {
             Ok(opened) => opened?,
             Err(_) => {
                 // The list of an earlier stream does not stand for ever.
@@ -141,13 +180,16 @@ impl Stream {
         loop {
             self.set_list(Some(list.into()));
             drop(self.report.send_replace(Ok(())));
-            let Some(next) = lists.message().await.map_err(stream_error)? else { return Ok(()) };
+            let Some(next) = lists.message().await.map_err(stream_error)? else {
+                return Ok(());
+            };
             list = next;
         }
     }
 
     fn set_list(&self, list: Option<DeviceList>) {
-        self.manager.edit(|inventory| inventory.set_list(&self.endpoint, list, Instant::now()));
+        self.manager
+            .edit(|inventory| inventory.set_list(&self.endpoint, list, Instant::now()));
     }
 }
 

@@ -18,7 +18,9 @@ pub enum Error {
     #[error("{0} is offline: its plugin is removed or unreachable; start it again")]
     Offline(String),
     /// Too few devices are healthy and free.
-    #[error("{resource} has {free} free devices, fewer than the {wanted} asked for; release some, or ask for fewer")]
+    #[error(
+        "{resource} has {free} free devices, fewer than the {wanted} asked for; release some, or ask for fewer"
+    )]
     #[non_exhaustive]
     TooFew {
         /// The resource's name.

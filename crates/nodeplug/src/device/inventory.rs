@@ -50,12 +50,19 @@ impl Entry {
             (Some(_), _) => Availability::Offline,
         };
         let list = self.shown.clone().filter(|_| !expired).unwrap_or_default();
-        Resource { name: name.into(), availability, list, owners: self.owners.clone() }
+        Resource {
+            name: name.into(),
+            availability,
+            list,
+            owners: self.owners.clone(),
+        }
     }
 
     /// While the active instance has no list, a standby that has one serves in its place.
     fn serving(&self) -> Option<&(Endpoint, Arc<DeviceList>)> {
-        self.lists.get(&self.active?).or_else(|| self.lists.values().next_back())
+        self.lists
+            .get(&self.active?)
+            .or_else(|| self.lists.values().next_back())
     }
 
     fn refresh(&mut self, now: Instant) {
@@ -83,22 +90,34 @@ impl Inventory {
     }
 
     pub(super) fn resources(&self, now: Instant) -> Vec<Resource> {
-        self.resources.iter().map(|(name, entry)| entry.view(name, now)).collect()
+        self.resources
+            .iter()
+            .map(|(name, entry)| entry.view(name, now))
+            .collect()
     }
 
     pub(super) fn endpoint(&self, name: &str) -> Option<Endpoint> {
-        self.resources.get(name)?.serving().map(|(endpoint, _)| endpoint.clone())
+        self.resources
+            .get(name)?
+            .serving()
+            .map(|(endpoint, _)| endpoint.clone())
     }
 
     /// When capacity next drops with no event to show it.
     pub(super) fn next_expiry(&self, after: Instant) -> Option<Instant> {
-        self.resources.values().filter_map(|entry| Some(entry.offline_since? + GRACE)).filter(|&at| at > after).min()
+        self.resources
+            .values()
+            .filter_map(|entry| Some(entry.offline_since? + GRACE))
+            .filter(|&at| at > after)
+            .min()
     }
 
     pub(super) fn set_list(&mut self, endpoint: &Endpoint, list: Option<DeviceList>, now: Instant) {
         let (generation, entry) = (endpoint.generation(), self.entry(endpoint.name(), now));
         match list {
-            Some(list) => entry.lists.insert(generation, (endpoint.clone(), Arc::new(list))),
+            Some(list) => entry
+                .lists
+                .insert(generation, (endpoint.clone(), Arc::new(list))),
             None => entry.lists.remove(&generation),
         };
         entry.refresh(now);
@@ -113,11 +132,19 @@ impl Inventory {
     /// Does nothing for an instance that a newer one has displaced.
     pub(super) fn deactivate(&mut self, endpoint: &Endpoint, now: Instant) {
         let entry = self.entry(endpoint.name(), now);
-        entry.active.take_if(|active| *active == endpoint.generation());
+        entry
+            .active
+            .take_if(|active| *active == endpoint.generation());
         entry.refresh(now);
     }
 
-    pub(super) fn set_owner(&mut self, name: &str, device_ids: &[String], owner: Option<&str>, now: Instant) {
+    pub(super) fn set_owner(
+        &mut self,
+        name: &str,
+        device_ids: &[String],
+        owner: Option<&str>,
+        now: Instant,
+    ) {
         let owners = Arc::make_mut(&mut self.entry(name, now).owners);
         match owner.map(Arc::<str>::from) {
             Some(owner) => owners.extend(device_ids.iter().map(|id| (id.clone(), owner.clone()))),
@@ -130,7 +157,12 @@ impl Inventory {
             self.entry(name, now);
         }
         for allocation in content.allocations {
-            self.set_owner(allocation.resource(), allocation.device_ids(), Some(allocation.owner()), now);
+            self.set_owner(
+                allocation.resource(),
+                allocation.device_ids(),
+                Some(allocation.owner()),
+                now,
+            );
             self.allocations.insert(allocation.key(), allocation);
         }
         (self.saved, self.loaded) = (content.resources, true);
@@ -138,8 +170,14 @@ impl Inventory {
 
     /// What the file should hold. A resource that has been gone for good is not awaited after the next restart.
     pub(super) fn content(&self, now: Instant) -> Content {
-        let known = self.resources.iter().filter(|(_, entry)| !entry.has_expired(now));
-        Content::new(known.map(|(name, _)| name.clone()).collect(), self.allocations.values().cloned().collect())
+        let known = self
+            .resources
+            .iter()
+            .filter(|(_, entry)| !entry.has_expired(now));
+        Content::new(
+            known.map(|(name, _)| name.clone()).collect(),
+            self.allocations.values().cloned().collect(),
+        )
     }
 }
 
@@ -155,20 +193,37 @@ mod tests {
     async fn capacity_outlasts_its_plugin_by_five_minutes() {
         let dir = tempfile::tempdir().unwrap();
         let manager = Manager::open(dir.path().join("file"));
-        let list =
-            ListAndWatchResponse { devices: vec![Device { id: "d".into(), health: "Healthy".into(), topology: None }] };
+        let list = ListAndWatchResponse {
+            devices: vec![Device {
+                id: "d".into(),
+                health: "Healthy".into(),
+                topology: None,
+            }],
+        };
         let started = Instant::now();
         manager.edit(|inventory| {
             inventory.entry("left", started).shown = Some(Arc::new(list.into()));
             inventory.entry("awaited", started);
         });
-        let counts =
-            || Vec::from_iter(manager.resources().iter().map(|r| (r.availability(), r.capacity(), r.allocatable())));
+        let counts = || {
+            Vec::from_iter(
+                manager
+                    .resources()
+                    .iter()
+                    .map(|r| (r.availability(), r.capacity(), r.allocatable())),
+            )
+        };
         let mut watch = manager.watch();
         watch.changed().await;
-        assert_eq!(counts(), [(Availability::Awaited, 0, 0), (Availability::Offline, 1, 0)]);
+        assert_eq!(
+            counts(),
+            [(Availability::Awaited, 0, 0), (Availability::Offline, 1, 0)]
+        );
         watch.changed().await;
-        assert_eq!((started.elapsed(), counts()), (GRACE, vec![(Availability::Offline, 0, 0); 2]));
+        assert_eq!(
+            (started.elapsed(), counts()),
+            (GRACE, vec![(Availability::Offline, 0, 0); 2])
+        );
         assert!(watch.changed().now_or_never().is_none());
     }
 }

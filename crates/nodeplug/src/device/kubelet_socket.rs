@@ -29,9 +29,17 @@ pub(crate) struct Announcement {
 }
 
 /// Serves the socket, and starts afresh whenever it is removed.
-pub(crate) async fn serve(dir: PathBuf, announcements: mpsc::Sender<Announcement>, registry: Registry) -> Infallible {
-    let service = RegistrationServer::new(Service { dir: dir.clone(), announcements, registry })
-        .max_decoding_message_size(MAX_REPLY);
+pub(crate) async fn serve(
+    dir: PathBuf,
+    announcements: mpsc::Sender<Announcement>,
+    registry: Registry,
+) -> Infallible {
+    let service = RegistrationServer::new(Service {
+        dir: dir.clone(),
+        announcements,
+        registry,
+    })
+    .max_decoding_message_size(MAX_REPLY);
     let mut failing = false;
     loop {
         match take_over(&dir) {
@@ -61,7 +69,10 @@ fn take_over(dir: &Path) -> Result<Listener, String> {
     let entries = fs::create_dir_all(dir)
         .and_then(|()| fs::read_dir(dir))
         .map_err(|error| format!("{}: {error}", dir.display()))?;
-    for entry in entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket())) {
+    for entry in entries
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_socket()))
+    {
         if let Err(error) = fs::remove_file(entry.path()) {
             tracing::warn!(path = ?entry.path(), "cannot remove an old socket, so its plugin may not register again: {error}");
         }
@@ -89,7 +100,11 @@ impl Registration for Service {
     async fn register(&self, request: Request<RegisterRequest>) -> tonic::Result<Response<Empty>> {
         let request = request.into_inner();
         let endpoint = self.resolve(&request.endpoint).inspect_err(|status| {
-            tracing::warn!(name = printable(&request.resource_name), error = status.message(), "refused");
+            tracing::warn!(
+                name = printable(&request.resource_name),
+                error = status.message(),
+                "refused"
+            );
         })?;
         let info = Info {
             kind: super::PLUGIN_TYPE.into(),
@@ -98,7 +113,9 @@ impl Registration for Service {
             versions: vec![request.version],
         };
         // A bad request goes on, so that it shows in the registry, unless it has no socket or would displace a good one.
-        let is_serving = |plugin: &PluginStatus| plugin.path() == endpoint && plugin.state() == State::Registered;
+        let is_serving = |plugin: &PluginStatus| {
+            plugin.path() == endpoint && plugin.state() == State::Registered
+        };
         if !endpoint.exists() || self.registry.snapshot().plugins().iter().any(is_serving) {
             super::connection::check(&info.name, &info.versions)
                 .map_err(|reason| Status::invalid_argument(printable(&reason)))?;
@@ -106,7 +123,9 @@ impl Registration for Service {
         match tokio::time::timeout(DEADLINE, self.announce(info)).await {
             Ok(Some(Ok(()))) => Ok(Response::new(Empty {})),
             Ok(Some(Err(reason))) => Err(Status::invalid_argument(reason)),
-            Ok(None) => Err(Status::aborted("the endpoint was removed, or the host is stopping")),
+            Ok(None) => Err(Status::aborted(
+                "the endpoint was removed, or the host is stopping",
+            )),
             Err(_) => Err(Status::unavailable(self.obstacle(&endpoint))),
         }
     }
@@ -115,12 +134,16 @@ impl Registration for Service {
 impl Service {
     fn resolve(&self, endpoint: &str) -> tonic::Result<PathBuf> {
         let path = self.dir.join(endpoint);
-        let below = path
-            .strip_prefix(&self.dir)
-            .ok()
-            .filter(|below| below.components().all(|part| matches!(part, Component::Normal(_))));
-        let escapes_by_link =
-            path.canonicalize().is_ok_and(|real| self.dir.canonicalize().is_ok_and(|dir| !real.starts_with(dir)));
+        let below = path.strip_prefix(&self.dir).ok().filter(|below| {
+            below
+                .components()
+                .all(|part| matches!(part, Component::Normal(_)))
+        });
+        let escapes_by_link = path.canonicalize().is_ok_and(|real| {
+            self.dir
+                .canonicalize()
+                .is_ok_and(|dir| !real.starts_with(dir))
+        });
         match below {
             Some(below) if !escapes_by_link && below != "" && below != KUBELET_SOCKET => {
                 Ok(self.dir.join(PathBuf::from_iter(below)))
@@ -138,16 +161,27 @@ impl Service {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         let (verdict, answer) = oneshot::channel();
-        self.announcements.send(Announcement { info, verdict }).await.ok()?;
+        self.announcements
+            .send(Announcement { info, verdict })
+            .await
+            .ok()?;
         answer.await.ok()
     }
 
     fn obstacle(&self, endpoint: &Path) -> String {
         let snapshot = self.registry.snapshot();
-        let error =
-            snapshot.plugins().iter().filter(|plugin| plugin.path() == endpoint).find_map(|plugin| plugin.error());
+        let error = snapshot
+            .plugins()
+            .iter()
+            .filter(|plugin| plugin.path() == endpoint)
+            .find_map(|plugin| plugin.error());
         error.map_or_else(
-            || printable(&format!("nothing answers at {}; serve before calling Register", endpoint.display())),
+            || {
+                printable(&format!(
+                    "nothing answers at {}; serve before calling Register",
+                    endpoint.display()
+                ))
+            },
             Into::into,
         )
     }

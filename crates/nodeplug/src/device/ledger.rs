@@ -21,11 +21,17 @@ pub(super) struct Content {
 
 impl Content {
     pub(super) fn new(resources: BTreeSet<String>, allocations: Vec<Arc<Allocation>>) -> Self {
-        Self { resources, allocations }
+        Self {
+            resources,
+            allocations,
+        }
     }
 
     pub(super) fn to_json(&self) -> serde_json::Result<Vec<u8>> {
-        let records = self.allocations.iter().map(|allocation| AllocationRecord::from(Allocation::clone(allocation)));
+        let records = self
+            .allocations
+            .iter()
+            .map(|allocation| AllocationRecord::from(Allocation::clone(allocation)));
         serde_json::to_vec(&FileRecord {
             version: VERSION,
             resources: self.resources.clone(),
@@ -36,22 +42,40 @@ impl Content {
     /// The error continues a sentence that starts with the file's name.
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, String> {
         let damaged = |reason: &dyn std::fmt::Display| format!("is damaged ({reason}). Restore it");
-        match serde_json::from_slice::<Header>(bytes).map_err(|error| damaged(&error))?.version {
+        match serde_json::from_slice::<Header>(bytes)
+            .map_err(|error| damaged(&error))?
+            .version
+        {
             VERSION => {}
             0 => return Err(damaged(&"there is no version 0")),
-            newer => return Err(format!("has the newer format {newer}. Run the nodeplug that wrote it")),
+            newer => {
+                return Err(format!(
+                    "has the newer format {newer}. Run the nodeplug that wrote it"
+                ));
+            }
         }
         let file: FileRecord = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
-        let allocations = file.allocations.into_iter().map(|record| Arc::new(record.into_allocation()));
+        let allocations = file
+            .allocations
+            .into_iter()
+            .map(|record| Arc::new(record.into_allocation()));
         let content = Self::new(file.resources, allocations.collect());
-        let mut names =
-            content.resources.iter().map(String::as_str).chain(content.allocations.iter().map(|a| a.resource()));
-        names.try_for_each(check_resource_name).map_err(|error| damaged(&error))?;
+        let mut names = content
+            .resources
+            .iter()
+            .map(String::as_str)
+            .chain(content.allocations.iter().map(|a| a.resource()));
+        names
+            .try_for_each(check_resource_name)
+            .map_err(|error| damaged(&error))?;
         let (mut owners, mut devices) = (HashSet::new(), HashSet::new());
         for allocation in &content.allocations {
             let is_new = |id| devices.insert((allocation.resource(), id));
             if !owners.insert(allocation.key()) || !allocation.device_ids().iter().all(is_new) {
-                return Err(damaged(&format!("an owner or a device of {} is listed twice", allocation.resource())));
+                return Err(damaged(&format!(
+                    "an owner or a device of {} is listed twice",
+                    allocation.resource()
+                )));
             }
         }
         Ok(content)
@@ -65,7 +89,9 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub(super) fn new(path: PathBuf) -> Self {
-        Self { path: std::path::absolute(&path).unwrap_or(path) }
+        Self {
+            path: std::path::absolute(&path).unwrap_or(path),
+        }
     }
 
     pub(super) fn exists(&self) -> bool {
@@ -75,23 +101,46 @@ impl Ledger {
     pub(super) fn read(&self) -> Result<Content, Error> {
         // Opening a FIFO would hang.
         let is_file = |file: fs::Metadata| {
-            if file.is_file() { Ok(()) } else { Err(io::Error::other("it is not a regular file")) }
+            if file.is_file() {
+                Ok(())
+            } else {
+                Err(io::Error::other("it is not a regular file"))
+            }
         };
-        let content = match fs::metadata(&self.path).and_then(is_file).and_then(|()| fs::read(&self.path)) {
+        let content = match fs::metadata(&self.path)
+            .and_then(is_file)
+            .and_then(|()| fs::read(&self.path))
+        {
             Ok(bytes) => Content::parse(&bytes),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Content::new(BTreeSet::new(), Vec::new())),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Ok(Content::new(BTreeSet::new(), Vec::new()))
+            }
             Err(error) => Err(format!("cannot be read ({error}). Mend that")),
         };
-        let way_out = "or move it away once nothing uses its devices; until then, allocations are refused";
-        content.map_err(|fault| Error::UnusableFile(printable(&format!("{} {fault}, {way_out}", self.path.display()))))
+        let way_out =
+            "or move it away once nothing uses its devices; until then, allocations are refused";
+        content.map_err(|fault| {
+            Error::UnusableFile(printable(&format!(
+                "{} {fault}, {way_out}",
+                self.path.display()
+            )))
+        })
     }
 
     /// After this returns, the content survives a crash. Before that, the old content does.
     pub(super) fn write(&self, content: &Content) -> Result<(), Error> {
-        let (dir, staged) = (self.path.parent().unwrap_or(Path::new("/")), self.path.with_added_extension("new"));
+        let (dir, staged) = (
+            self.path.parent().unwrap_or(Path::new("/")),
+            self.path.with_added_extension("new"),
+        );
         let replace = || {
             fs::create_dir_all(dir)?;
-            let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&staged)?;
+            let mut file = OpenOptions::new()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(&staged)?;
             file.write_all(&content.to_json()?)?;
             file.sync_all()?;
             fs::rename(&staged, &self.path)?;

@@ -96,20 +96,30 @@ impl Manager {
 
     /// Every allocation, ordered by owner. An agent releases those whose owner has ended.
     pub fn allocations(&self) -> Vec<Allocation> {
-        lock(&self.0.inventory).allocations.values().map(|allocation| Allocation::clone(allocation)).collect()
+        lock(&self.0.inventory)
+            .allocations
+            .values()
+            .map(|allocation| Allocation::clone(allocation))
+            .collect()
     }
 
     /// Why allocations are refused, if the file cannot be used. In that case this reads it again, to notice a repair.
     pub fn warning(&self) -> Option<String> {
         lock(&self.0.inventory).unreadable.then_some(())?;
-        self.absorb(self.0.ledger.read()).err().map(|error| error.to_string())
+        self.absorb(self.0.ledger.read())
+            .err()
+            .map(|error| error.to_string())
     }
 
     /// Follows the inventory.
     pub fn watch(&self) -> Watch {
         let mut changed = self.0.changed.subscribe();
         changed.mark_changed();
-        Watch { manager: self.clone(), changed, seen_at: Instant::now() }
+        Watch {
+            manager: self.clone(),
+            changed,
+            seen_at: Instant::now(),
+        }
     }
 
     /// Waits until a resource is [`Availability::Ready`]. Dropping the future has no effect.
@@ -117,8 +127,9 @@ impl Manager {
         let mut watch = self.watch();
         loop {
             watch.changed().await;
-            if let Some(resource) =
-                self.resource(name).filter(|resource| resource.availability() == Availability::Ready)
+            if let Some(resource) = self
+                .resource(name)
+                .filter(|resource| resource.availability() == Availability::Ready)
             {
                 return resource;
             }

@@ -61,11 +61,14 @@ impl From<Allocation> for AllocationRecord {
             host_path: mount.host_path,
             read_only: mount.read_only,
         });
-        let devices = allocation.devices.into_iter().map(|device| DeviceNodeRecord {
-            container_path: device.container_path,
-            host_path: device.host_path,
-            permissions: device.permissions,
-        });
+        let devices = allocation
+            .devices
+            .into_iter()
+            .map(|device| DeviceNodeRecord {
+                container_path: device.container_path,
+                host_path: device.host_path,
+                permissions: device.permissions,
+            });
         Self {
             resource: allocation.resource,
             owner: allocation.owner,

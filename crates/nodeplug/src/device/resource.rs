@@ -61,14 +61,32 @@ impl From<ListAndWatchResponse> for DeviceList {
     /// Of several entries with one ID, the last counts.
     fn from(list: ListAndWatchResponse) -> Self {
         let mut seen = HashSet::with_capacity(list.devices.len());
-        let mut is_last: Vec<_> = list.devices.iter().rev().map(|device| seen.insert(device.id.as_str())).collect();
-        let devices = list.devices.into_iter().filter(|_| is_last.pop() == Some(true)).map(|device| Device {
-            id: device.id,
-            healthy: device.health == HEALTHY,
-            numa_nodes: device.topology.unwrap_or_default().nodes.into_iter().map(|node| node.id).collect(),
-        });
+        let mut is_last: Vec<_> = list
+            .devices
+            .iter()
+            .rev()
+            .map(|device| seen.insert(device.id.as_str()))
+            .collect();
+        let devices = list
+            .devices
+            .into_iter()
+            .filter(|_| is_last.pop() == Some(true))
+            .map(|device| Device {
+                id: device.id,
+                healthy: device.health == HEALTHY,
+                numa_nodes: device
+                    .topology
+                    .unwrap_or_default()
+                    .nodes
+                    .into_iter()
+                    .map(|node| node.id)
+                    .collect(),
+            });
         let devices: Vec<_> = devices.collect();
-        Self { healthy: devices.iter().filter(|device| device.healthy).count(), devices }
+        Self {
+            healthy: devices.iter().filter(|device| device.healthy).count(),
+            devices,
+        }
     }
 }
 
@@ -104,13 +122,23 @@ impl Resource {
 
     /// How many are healthy, allocated or not. This is 0 unless the resource is ready.
     pub fn allocatable(&self) -> usize {
-        if self.availability == Availability::Ready { self.list.healthy } else { 0 }
+        if self.availability == Availability::Ready {
+            self.list.healthy
+        } else {
+            0
+        }
     }
 
     /// The allocatable devices that have no owner.
     pub fn free(&self) -> impl Iterator<Item = &Device> {
-        let devices = if self.availability == Availability::Ready { self.devices() } else { &[] };
-        devices.iter().filter(|device| device.healthy && !self.owners.contains_key(&device.id))
+        let devices = if self.availability == Availability::Ready {
+            self.devices()
+        } else {
+            &[]
+        };
+        devices
+            .iter()
+            .filter(|device| device.healthy && !self.owners.contains_key(&device.id))
     }
 
     /// Who has a device, or is being given it. A device that turns unhealthy stays with its owner.

@@ -63,9 +63,18 @@ impl Inventory {
         self.links.clear();
         self.overfull = false;
         let seen: HashSet<_> = candidates.iter().collect();
-        let missed: Vec<_> = self.known.keys().filter(|path| !seen.contains(path)).cloned().collect();
+        let missed: Vec<_> = self
+            .known
+            .keys()
+            .filter(|path| !seen.contains(path))
+            .cloned()
+            .collect();
         for path in &missed {
-            if complete { self.forget(path) } else { self.examine(path) }
+            if complete {
+                self.forget(path)
+            } else {
+                self.examine(path)
+            }
         }
         for path in candidates {
             self.examine(path);
@@ -77,7 +86,11 @@ impl Inventory {
         let before = self.changes.len();
         self.examine(path);
         if self.target == Target::Files && self.changes.len() == before {
-            self.changes.extend(self.known.get(path).map(|&stamp| Change::Found(path.to_owned(), stamp)));
+            self.changes.extend(
+                self.known
+                    .get(path)
+                    .map(|&stamp| Change::Found(path.to_owned(), stamp)),
+            );
         }
     }
 
@@ -105,7 +118,9 @@ impl Inventory {
     fn record(&mut self, path: &Path, metadata: &Metadata) {
         let stamp = Stamp::of(metadata);
         match self.known.get(path) {
-            Some(known) if *known == stamp || known.file == stamp.file && !metadata.is_file() => return,
+            Some(known) if *known == stamp || known.file == stamp.file && !metadata.is_file() => {
+                return;
+            }
             None if self.known.len() >= self.capacity => return self.overfull = true,
             _ => {}
         }
@@ -127,19 +142,31 @@ impl Inventory {
             self.pins.pop_front();
         }
         let opened = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-        self.pins.extend(opened.map(|file| (Instant::now(), file.into())));
+        self.pins
+            .extend(opened.map(|file| (Instant::now(), file.into())));
     }
 }
 
 impl Stamp {
     pub(crate) fn of(metadata: &Metadata) -> Self {
-        let since_epoch = Duration::new(metadata.ctime().max(0).unsigned_abs(), metadata.ctime_nsec() as u32);
-        let ctime = SystemTime::UNIX_EPOCH.checked_add(since_epoch).unwrap_or(SystemTime::UNIX_EPOCH);
-        Self { file: FileId::of(metadata), ctime }
+        let since_epoch = Duration::new(
+            metadata.ctime().max(0).unsigned_abs(),
+            metadata.ctime_nsec() as u32,
+        );
+        let ctime = SystemTime::UNIX_EPOCH
+            .checked_add(since_epoch)
+            .unwrap_or(SystemTime::UNIX_EPOCH);
+        Self {
+            file: FileId::of(metadata),
+            ctime,
+        }
     }
 }
 
 /// Other errors, such as a lack of memory or of permission, say nothing about the file.
 pub(super) fn means_absent(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)
+    )
 }

@@ -52,7 +52,9 @@ impl Tree {
     pub(super) async fn next_report(mut self) -> Option<(Report, Self)> {
         loop {
             if Instant::now() >= self.next_scan {
-                return tokio::task::spawn_blocking(move || (self.scan(), self)).await.ok();
+                return tokio::task::spawn_blocking(move || (self.scan(), self))
+                    .await
+                    .ok();
             }
             let was_overfull = self.inventory.overfull;
             tokio::select! {
@@ -69,7 +71,13 @@ impl Tree {
                 }
             }
             if !self.inventory.changes.is_empty() {
-                return Some((Report { changes: std::mem::take(&mut self.inventory.changes), scan: None }, self));
+                return Some((
+                    Report {
+                        changes: std::mem::take(&mut self.inventory.changes),
+                        scan: None,
+                    },
+                    self,
+                ));
             }
             tokio::task::yield_now().await;
         }
@@ -83,24 +91,41 @@ impl Tree {
         self.watches.begin();
         let walk = Walk::run(&self.config, &mut self.watches);
         let shortfall = self.watches.finish();
-        self.inventory.reconcile(&walk.candidates, walk.is_complete());
+        self.inventory
+            .reconcile(&walk.candidates, walk.is_complete());
 
         let (now, took) = (Instant::now(), started.elapsed());
         let blind = shortfall.is_some() || self.inventory.overfull || !walk.is_complete();
-        let period = if blind { BLIND_PERIOD.max(took * 20) } else { Duration::MAX };
+        let period = if blind {
+            BLIND_PERIOD.max(took * 20)
+        } else {
+            Duration::MAX
+        };
         self.earliest_scan = now + took * 3;
         self.next_scan = now + period.min(self.config.scan_period);
         if walk.missing_roots.is_empty() {
             (self.remake_at, self.remake_error) = (None, None);
         } else {
-            let delay = if self.remake_error.is_some() { 10 * REMAKE_DELAY } else { REMAKE_DELAY };
-            self.next_scan = self.next_scan.min(*self.remake_at.get_or_insert(now + delay));
+            let delay = if self.remake_error.is_some() {
+                10 * REMAKE_DELAY
+            } else {
+                REMAKE_DELAY
+            };
+            self.next_scan = self
+                .next_scan
+                .min(*self.remake_at.get_or_insert(now + delay));
         }
 
         let warnings = self.warnings(&walk, shortfall);
         self.missing = walk.missing_roots;
-        let scan = Scan { warnings, watches: self.watches.len() };
-        Report { changes: std::mem::take(&mut self.inventory.changes), scan: Some(scan) }
+        let scan = Scan {
+            warnings,
+            watches: self.watches.len(),
+        };
+        Report {
+            changes: std::mem::take(&mut self.inventory.changes),
+            scan: Some(scan),
+        }
     }
 
     fn make_roots(&mut self) {
@@ -112,19 +137,35 @@ impl Tree {
                 Ok(()) => {}
                 Err(error) => {
                     let root = root.display();
-                    self.remake_error = Some(format!("cannot make {root}, so no plugin is found there: {error}"));
+                    self.remake_error = Some(format!(
+                        "cannot make {root}, so no plugin is found there: {error}"
+                    ));
                 }
             }
         }
     }
 
     fn warnings(&self, walk: &Walk, shortfall: Option<String>) -> Vec<String> {
-        let unwatched = shortfall.map(|why| format!("some directories are scanned instead of watched, because {why}"));
+        let unwatched = shortfall
+            .map(|why| format!("some directories are scanned instead of watched, because {why}"));
         let overfull = self.inventory.overfull.then(|| {
-            let what = if self.config.target == Target::Sockets { "sockets" } else { "files" };
-            format!("there are over {} {what}, and further ones wait; remove stale ones", self.config.max_found)
+            let what = if self.config.target == Target::Sockets {
+                "sockets"
+            } else {
+                "files"
+            };
+            format!(
+                "there are over {} {what}, and further ones wait; remove stale ones",
+                self.config.max_found
+            )
         });
-        let all = walk.warnings(&self.config).into_iter().chain(unwatched).chain(overfull);
-        all.chain(self.remake_error.clone()).map(|warning| printable(&warning)).collect()
+        let all = walk
+            .warnings(&self.config)
+            .into_iter()
+            .chain(unwatched)
+            .chain(overfull);
+        all.chain(self.remake_error.clone())
+            .map(|warning| printable(&warning))
+            .collect()
     }
 }

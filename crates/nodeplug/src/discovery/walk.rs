@@ -46,7 +46,11 @@ impl Walk {
             if let Some(parent) = root.parent() {
                 watches.add(parent, Role::AboveRoot, config);
             }
-            queue.push_back(Directory { path: root.clone(), depth: 0, root_mount: None });
+            queue.push_back(Directory {
+                path: root.clone(),
+                depth: 0,
+                root_mount: None,
+            });
         }
         while !walk.too_many_entries
             && let Some(dir) = queue.pop_front()
@@ -85,13 +89,19 @@ impl Walk {
             if entry.file_name().as_bytes().starts_with(b".") {
                 continue;
             }
-            let Ok(kind) = entry.file_type() else { continue };
+            let Ok(kind) = entry.file_type() else {
+                continue;
+            };
             if config.target == Target::Files || kind.is_socket() || kind.is_symlink() {
                 self.candidates.push(entry.path());
             }
             if kind.is_dir() && !config.skipped.contains(&entry.path()) {
                 if dir.depth < config.max_depth {
-                    queue.push_back(Directory { path: entry.path(), depth: dir.depth + 1, root_mount: Some(mount) });
+                    queue.push_back(Directory {
+                        path: entry.path(),
+                        depth: dir.depth + 1,
+                        root_mount: Some(mount),
+                    });
                 } else {
                     self.too_deep.get_or_insert_with(|| entry.path());
                 }
@@ -108,16 +118,28 @@ impl Walk {
         let mut warnings = Vec::new();
         if self.too_many_entries {
             let limit = config.max_entries;
-            warnings.push(format!("the scan stopped at {limit} entries and may miss plugins; move other files away"));
+            warnings.push(format!(
+                "the scan stopped at {limit} entries and may miss plugins; move other files away"
+            ));
         }
         if let Some((path, error)) = &self.unreadable {
-            warnings.push(format!("cannot list {}, so plugins in it are missed: {error}", path.display()));
+            warnings.push(format!(
+                "cannot list {}, so plugins in it are missed: {error}",
+                path.display()
+            ));
         }
         if let Some(path) = &self.too_deep {
-            warnings.push(format!("not entering {}, which is over {} levels deep", path.display(), config.max_depth));
+            warnings.push(format!(
+                "not entering {}, which is over {} levels deep",
+                path.display(),
+                config.max_depth
+            ));
         }
         if let Some(path) = &self.mount {
-            warnings.push(format!("not entering {}, which is a mount point", path.display()));
+            warnings.push(format!(
+                "not entering {}, which is a mount point",
+                path.display()
+            ));
         }
         warnings
     }
@@ -125,11 +147,22 @@ impl Walk {
 
 fn mount_of(path: &Path) -> io::Result<Mount> {
     // Neither trigger an automount nor wait for a dead file server.
-    match rustix::fs::statx(CWD, path, AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC, StatxFlags::MNT_ID) {
-        Ok(stat) => Ok(Mount { id: stat.stx_mnt_id, device: (stat.stx_dev_major, stat.stx_dev_minor) }),
+    match rustix::fs::statx(
+        CWD,
+        path,
+        AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC,
+        StatxFlags::MNT_ID,
+    ) {
+        Ok(stat) => Ok(Mount {
+            id: stat.stx_mnt_id,
+            device: (stat.stx_dev_major, stat.stx_dev_minor),
+        }),
         Err(rustix::io::Errno::NOSYS) => {
             let device = rustix::fs::stat(path)?.st_dev;
-            Ok(Mount { id: 0, device: (rustix::fs::major(device), rustix::fs::minor(device)) })
+            Ok(Mount {
+                id: 0,
+                device: (rustix::fs::major(device), rustix::fs::minor(device)),
+            })
         }
         Err(error) => Err(error.into()),
     }

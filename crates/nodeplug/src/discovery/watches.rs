@@ -55,7 +55,8 @@ impl Watches {
     pub(super) fn begin(&mut self) {
         self.previous = std::mem::take(&mut self.current);
         if self.inotify.is_none() {
-            let opened = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(io::Error::from);
+            let opened = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
+                .map_err(io::Error::from);
             match opened.and_then(pipe::Receiver::from_owned_fd_unchecked) {
                 Ok(inotify) => self.inotify = Some(inotify),
                 Err(error) => self.shortfall = Some(explain(&error)),
@@ -66,7 +67,9 @@ impl Watches {
     pub(super) fn add(&mut self, dir: &Path, role: Role, config: &Config) {
         let Some(inotify) = &self.inotify else { return };
         if self.current.len() >= config.max_watches {
-            self.shortfall.get_or_insert_with(|| format!("the budget of {} watches is used up", config.max_watches));
+            self.shortfall.get_or_insert_with(|| {
+                format!("the budget of {} watches is used up", config.max_watches)
+            });
             return;
         }
         let events = match (role, config.target) {
@@ -85,22 +88,37 @@ impl Watches {
 
     /// Ends a walk, and says why directories were left unwatched, if any were.
     pub(super) fn finish(&mut self) -> Option<String> {
-        for (id, _) in self.previous.drain().filter(|(id, _)| !self.current.contains_key(id)) {
+        for (id, _) in self
+            .previous
+            .drain()
+            .filter(|(id, _)| !self.current.contains_key(id))
+        {
             // The kernel has dropped the watch already if its directory is gone.
-            let _ = self.inotify.as_ref().map(|inotify| inotify::remove_watch(inotify, id));
+            let _ = self
+                .inotify
+                .as_ref()
+                .map(|inotify| inotify::remove_watch(inotify, id));
         }
         self.shortfall.take()
     }
 
     /// Waits for events. Dropping the future loses none.
     pub(super) async fn hints(&self, config: &Config) -> Hints {
-        let Some(inotify) = &self.inotify else { return std::future::pending().await };
-        let Ok(()) = inotify.readable().await else { return std::future::pending().await };
+        let Some(inotify) = &self.inotify else {
+            return std::future::pending().await;
+        };
+        let Ok(()) = inotify.readable().await else {
+            return std::future::pending().await;
+        };
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(inotify, &mut buffer);
         let mut hints = Hints::default();
         for count in 1.. {
-            let read = inotify.try_io(|| Ok(reader.next().map(|event| self.interpret(&event, config, &mut hints))?));
+            let read = inotify.try_io(|| {
+                Ok(reader
+                    .next()
+                    .map(|event| self.interpret(&event, config, &mut hints))?)
+            });
             if read.is_err() || count >= MAX_EVENTS_AT_ONCE && reader.is_buffer_empty() {
                 break;
             }
@@ -111,9 +129,13 @@ impl Watches {
 
     fn interpret(&self, event: &inotify::Event<'_>, config: &Config, hints: &mut Hints) {
         hints.scan |= event.events().contains(ReadFlags::QUEUE_OVERFLOW);
-        let Some((dir, role)) = self.current.get(&event.wd()) else { return };
+        let Some((dir, role)) = self.current.get(&event.wd()) else {
+            return;
+        };
         // An event with no name is about the watched directory itself.
-        let Some(name) = event.file_name().map(|name| name.to_bytes()) else { return hints.scan = true };
+        let Some(name) = event.file_name().map(|name| name.to_bytes()) else {
+            return hints.scan = true;
+        };
         let path = dir.join(OsStr::from_bytes(name));
         match role {
             _ if config.roots.contains(&path) => hints.scan = true,

@@ -14,11 +14,19 @@ pub struct Claim {
 impl Claim {
     /// The claim of this namespace, name and UID.
     pub fn new(namespace: &str, name: &str, uid: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into(), uid: uid.into() }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+            uid: uid.into(),
+        }
     }
 
     pub(super) fn to_wire(&self) -> v1::Claim {
-        v1::Claim { namespace: self.namespace.clone(), uid: self.uid.clone(), name: self.name.clone() }
+        v1::Claim {
+            namespace: self.namespace.clone(),
+            uid: self.uid.clone(),
+            name: self.name.clone(),
+        }
     }
 
     pub(super) fn pick<'a, T>(
@@ -29,7 +37,9 @@ impl Claim {
         match replies.get(&self.uid) {
             Some(reply) if error(reply).is_empty() => Ok(reply),
             Some(reply) => Err(ClaimError(printable(error(reply)))),
-            None => Err(ClaimError("the driver's reply has no entry for this claim".into())),
+            None => Err(ClaimError(
+                "the driver's reply has no entry for this claim".into(),
+            )),
         }
     }
 }

@@ -59,18 +59,26 @@ pub enum Error {
 macro_rules! call_driver {
     ($instance:expr, $name:literal, $method:ident, $request:expr) => {{
         let failed = |error: &(dyn std::error::Error + 'static)| {
-            Error::Call(format!("{}: {}", $instance.plugin.name(), with_causes(error)))
+            Error::Call(format!(
+                "{}: {}",
+                $instance.plugin.name(),
+                with_causes(error)
+            ))
         };
-        let connection = $instance.plugin.dial_endpoint().await.map_err(|error| failed(&error))?;
+        let connection = $instance
+            .plugin
+            .dial_endpoint()
+            .await
+            .map_err(|error| failed(&error))?;
         let reply = match $instance.service {
             Service::V1 => {
-                let mut client =
-                    v1::dra_plugin_client::DraPluginClient::new(connection).max_decoding_message_size(MAX_REPLY);
+                let mut client = v1::dra_plugin_client::DraPluginClient::new(connection)
+                    .max_decoding_message_size(MAX_REPLY);
                 call($name, DEADLINE, client.$method($request)).await
             }
             Service::V1beta1 => {
-                let mut client =
-                    v1beta1::dra_plugin_client::DraPluginClient::new(connection).max_decoding_message_size(MAX_REPLY);
+                let mut client = v1beta1::dra_plugin_client::DraPluginClient::new(connection)
+                    .max_decoding_message_size(MAX_REPLY);
                 call($name, DEADLINE, client.$method($request)).await
             }
         };
@@ -87,26 +95,59 @@ impl Drivers {
     /// Has a driver prepare claims, and gives a result for each, in order.
     ///
     /// Dropping the future cancels the call. Drivers must let it be repeated.
-    pub async fn prepare(&self, driver: &str, claims: &[Claim]) -> Result<Vec<Result<Vec<Device>, ClaimError>>, Error> {
+    pub async fn prepare(
+        &self,
+        driver: &str,
+        claims: &[Claim],
+    ) -> Result<Vec<Result<Vec<Device>, ClaimError>>, Error> {
         let instance = self.instance(driver)?;
-        let request = v1::NodePrepareResourcesRequest { claims: claims.iter().map(Claim::to_wire).collect() };
-        let replies = call_driver!(instance, "NodePrepareResources", node_prepare_resources, request);
-        let devices = |reply: &v1::NodePrepareResourceResponse| reply.devices.iter().map(Device::from_wire).collect();
-        Ok(claims.iter().map(|claim| claim.pick(&replies, |reply| &reply.error).map(devices)).collect())
+        let request = v1::NodePrepareResourcesRequest {
+            claims: claims.iter().map(Claim::to_wire).collect(),
+        };
+        let replies = call_driver!(
+            instance,
+            "NodePrepareResources",
+            node_prepare_resources,
+            request
+        );
+        let devices = |reply: &v1::NodePrepareResourceResponse| {
+            reply.devices.iter().map(Device::from_wire).collect()
+        };
+        Ok(claims
+            .iter()
+            .map(|claim| claim.pick(&replies, |reply| &reply.error).map(devices))
+            .collect())
     }
 
     /// Has a driver undo [`prepare`](Self::prepare), and gives a result for each claim, in order.
     ///
     /// Dropping the future cancels the call. Drivers must let it be repeated.
-    pub async fn unprepare(&self, driver: &str, claims: &[Claim]) -> Result<Vec<Result<(), ClaimError>>, Error> {
+    pub async fn unprepare(
+        &self,
+        driver: &str,
+        claims: &[Claim],
+    ) -> Result<Vec<Result<(), ClaimError>>, Error> {
         let instance = self.instance(driver)?;
-        let request = v1::NodeUnprepareResourcesRequest { claims: claims.iter().map(Claim::to_wire).collect() };
-        let replies = call_driver!(instance, "NodeUnprepareResources", node_unprepare_resources, request);
-        Ok(claims.iter().map(|claim| claim.pick(&replies, |reply| &reply.error).map(drop)).collect())
+        let request = v1::NodeUnprepareResourcesRequest {
+            claims: claims.iter().map(Claim::to_wire).collect(),
+        };
+        let replies = call_driver!(
+            instance,
+            "NodeUnprepareResources",
+            node_unprepare_resources,
+            request
+        );
+        Ok(claims
+            .iter()
+            .map(|claim| claim.pick(&replies, |reply| &reply.error).map(drop))
+            .collect())
     }
 
     fn instance(&self, driver: &str) -> Result<Instance, Error> {
-        lock(&self.active).get(driver).cloned().ok_or_else(|| Error::NoDriver(driver.into()))
+        lock(&self.active)
+            .get(driver)
+            .cloned()
+            .ok_or_else(|| Error::NoDriver(driver.into()))
     }
 }
 
@@ -116,9 +157,16 @@ impl Handler for Drivers {
     async fn register(&self, plugin: &Plugin) -> Result<Instance, HandlerError> {
         names::check_driver_name(plugin.name()).map_err(HandlerError::refused)?;
         let version = rules::dra_version(plugin.versions()).map_err(HandlerError::refused)?;
-        let service = if version == v1::VERSION { Service::V1 } else { Service::V1beta1 };
+        let service = if version == v1::VERSION {
+            Service::V1
+        } else {
+            Service::V1beta1
+        };
         expect_greeting(plugin.dial_endpoint().await?, plugin.endpoint()).await?;
-        Ok(Instance { plugin: plugin.clone(), service })
+        Ok(Instance {
+            plugin: plugin.clone(),
+            service,
+        })
     }
 
     async fn activate(&self, instance: &Instance) -> Result<(), HandlerError> {
@@ -128,7 +176,10 @@ impl Handler for Drivers {
 
     async fn suspend(&self, Instance { plugin, .. }: &Instance) {
         let mut active = lock(&self.active);
-        if active.get(plugin.name()).is_some_and(|active| active.plugin.generation() == plugin.generation()) {
+        if active
+            .get(plugin.name())
+            .is_some_and(|active| active.plugin.generation() == plugin.generation())
+        {
             active.remove(plugin.name());
         }
     }

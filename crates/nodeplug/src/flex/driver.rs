@@ -38,9 +38,16 @@ impl Driver {
         let reply = executable.call("init", &[]).await?;
         if !reply.is_supported() {
             let reason = "answered Not supported, but every driver must support it".into();
-            return Err(executable.error(Fault::Call { call: "init".into(), reason }));
+            return Err(executable.error(Fault::Call {
+                call: "init".into(),
+                reason,
+            }));
         }
-        Ok(Self { executable, capabilities: reply.capabilities(), unsupported: Arc::default() })
+        Ok(Self {
+            executable,
+            capabilities: reply.capabilities(),
+            unsupported: Arc::default(),
+        })
     }
 
     /// Its name, such as `example.com/nfs`.
@@ -55,27 +62,40 @@ impl Driver {
 
     /// Asks for the volume's unique name. The kubelet ignores the answer, and uses the volume's own name.
     pub async fn get_volume_name(&self, options: &Options) -> Call<String> {
-        self.call("getvolumename", &[Json(options)], |reply| reply.volume_name).await
+        self.call("getvolumename", &[Json(options)], |reply| reply.volume_name)
+            .await
     }
 
     /// Attaches the volume to a node, and gives its device. Unsupported counts as attached, with no device.
     pub async fn attach(&self, options: &Options, node: &str) -> Call<String> {
-        self.call("attach", &[Json(options), text(node)], |reply| reply.device).await
+        self.call("attach", &[Json(options), text(node)], |reply| reply.device)
+            .await
     }
 
     /// Asks whether the volume is attached to a node. Unsupported means that no check is made.
     pub async fn is_attached(&self, options: &Options, node: &str) -> Call<bool> {
-        self.call("isattached", &[Json(options), text(node)], |reply| reply.attached.unwrap_or(false)).await
+        self.call("isattached", &[Json(options), text(node)], |reply| {
+            reply.attached.unwrap_or(false)
+        })
+        .await
     }
 
     /// Waits for the device to appear, and gives its path. Unsupported means the device that was passed in.
     pub async fn wait_for_attach(&self, device: &str, options: &Options) -> Call<String> {
-        self.call("waitforattach", &[text(device), Json(options)], |reply| reply.device).await
+        self.call("waitforattach", &[text(device), Json(options)], |reply| {
+            reply.device
+        })
+        .await
     }
 
     /// Mounts the device once for the whole node. If unsupported, the kubelet formats it if need be and mounts it.
     pub async fn mount_device(&self, dir: &Path, device: &str, options: &Options) -> Call {
-        self.call("mountdevice", &[text(dir), text(device), Json(options)], drop).await
+        self.call(
+            "mountdevice",
+            &[text(dir), text(device), Json(options)],
+            drop,
+        )
+        .await
     }
 
     /// Mounts the volume for a pod. If unsupported, the kubelet bind-mounts the device's directory.
@@ -95,22 +115,57 @@ impl Driver {
 
     /// Detaches the volume from a node. Unsupported counts as detached.
     pub async fn detach(&self, volume_name: &str, node: &str) -> Call {
-        self.call("detach", &[text(volume_name), text(node)], drop).await
+        self.call("detach", &[text(volume_name), text(node)], drop)
+            .await
     }
 
     /// Grows the volume; sizes are in bytes. Unsupported counts as grown.
-    pub async fn expand_volume(&self, options: &Options, dir: &Path, new_size: u64, old_size: u64) -> Call {
+    pub async fn expand_volume(
+        &self,
+        options: &Options,
+        dir: &Path,
+        new_size: u64,
+        old_size: u64,
+    ) -> Call {
         let (new_size, old_size) = (new_size.to_string(), old_size.to_string());
-        self.call("expandvolume", &[Json(options), text(dir), text(&new_size), text(&old_size)], drop).await
+        self.call(
+            "expandvolume",
+            &[Json(options), text(dir), text(&new_size), text(&old_size)],
+            drop,
+        )
+        .await
     }
 
     /// Grows the file system; sizes are in bytes. If unsupported, the kubelet resizes it with the usual tools.
-    pub async fn expand_fs(&self, options: &Options, device: &str, dir: &Path, new_size: u64, old_size: u64) -> Call {
+    pub async fn expand_fs(
+        &self,
+        options: &Options,
+        device: &str,
+        dir: &Path,
+        new_size: u64,
+        old_size: u64,
+    ) -> Call {
         let (new_size, old_size) = (new_size.to_string(), old_size.to_string());
-        self.call("expandfs", &[Json(options), text(device), text(dir), text(&new_size), text(&old_size)], drop).await
+        self.call(
+            "expandfs",
+            &[
+                Json(options),
+                text(device),
+                text(dir),
+                text(&new_size),
+                text(&old_size),
+            ],
+            drop,
+        )
+        .await
     }
 
-    async fn call<T>(&self, call: &'static str, args: &[Argument<'_>], read: fn(Reply) -> T) -> Call<T> {
+    async fn call<T>(
+        &self,
+        call: &'static str,
+        args: &[Argument<'_>],
+        read: fn(Reply) -> T,
+    ) -> Call<T> {
         if lock(&self.unsupported).contains(call) {
             return Ok(Outcome::NotSupported);
         }

@@ -47,7 +47,11 @@ pub(super) struct Echoes {
 
 impl Echoes {
     /// Call this as `init` ends. It returns when another is due, or `None` if the directory is gone.
-    pub(super) async fn next_change(&mut self, edits: &mut watch::Receiver<Edits>, version: u64) -> Option<()> {
+    pub(super) async fn next_change(
+        &mut self,
+        edits: &mut watch::Receiver<Edits>,
+        version: u64,
+    ) -> Option<()> {
         let window_ends = Instant::now() + ECHO_WINDOW;
         loop {
             edits.changed().await.ok()?;
@@ -56,10 +60,16 @@ impl Echoes {
                 *self = Self::default();
                 return Some(());
             }
-            let is_news = |file: &PathBuf| self.by_file.get(file).is_none_or(|&echoes| echoes < MAX_ECHOES_OF_A_FILE);
+            let is_news = |file: &PathBuf| {
+                self.by_file
+                    .get(file)
+                    .is_none_or(|&echoes| echoes < MAX_ECHOES_OF_A_FILE)
+            };
             if self.runs < MAX_ECHOES && files.iter().any(is_news) {
                 self.runs += 1;
-                files.into_iter().for_each(|file| *self.by_file.entry(file).or_default() += 1);
+                files
+                    .into_iter()
+                    .for_each(|file| *self.by_file.entry(file).or_default() += 1);
                 return Some(());
             }
         }

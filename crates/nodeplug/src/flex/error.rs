@@ -34,7 +34,13 @@ impl Error {
 
     /// Whether the driver never ran, for a reason that passes with no change on disk.
     pub(super) fn is_passing(&self) -> bool {
-        let passing = [Errno::TXTBSY, Errno::MFILE, Errno::NFILE, Errno::AGAIN, Errno::NOMEM];
+        let passing = [
+            Errno::TXTBSY,
+            Errno::MFILE,
+            Errno::NFILE,
+            Errno::AGAIN,
+            Errno::NOMEM,
+        ];
         matches!(&self.fault, Fault::Io(_, error) if Errno::from_io_error(error).is_some_and(|e| passing.contains(&e)))
     }
 }

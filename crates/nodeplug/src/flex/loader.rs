@@ -35,10 +35,20 @@ pub(super) struct Loader {
 
 impl Loader {
     /// Lists the driver as pending at once, so that the first scan waits for it.
-    pub(super) fn new(plugin_dir: &Path, dir_name: &OsStr, writer: Arc<Writer>, drivers: Drivers) -> Self {
+    pub(super) fn new(
+        plugin_dir: &Path,
+        dir_name: &OsStr,
+        writer: Arc<Writer>,
+        drivers: Drivers,
+    ) -> Self {
         let name = dir_name.to_string_lossy().replace('~', "/");
-        let loader =
-            Self { dir: plugin_dir.join(dir_name), name, generation: writer.next_generation(), writer, drivers };
+        let loader = Self {
+            dir: plugin_dir.join(dir_name),
+            name,
+            generation: writer.next_generation(),
+            writer,
+            drivers,
+        };
         loader.writer.put(loader.status(State::Pending));
         loader
     }
@@ -50,7 +60,8 @@ impl Loader {
 
     /// Returns when the directory is gone.
     async fn follow(&self, edits: &mut watch::Receiver<Edits>) -> Option<()> {
-        let (mut paced_until, mut echoes, mut interrupted) = (Instant::now(), Echoes::default(), false);
+        let (mut paced_until, mut echoes, mut interrupted) =
+            (Instant::now(), Echoes::default(), false);
         loop {
             if let Some(allowed) = paced_until.checked_sub(PACE * (BURST - 1)) {
                 sleep_until(allowed).await;
@@ -94,37 +105,50 @@ impl Loader {
 
     fn publish(&self, result: Option<Result<Driver, Error>>) {
         let mut loaded = lock(&self.drivers.loaded);
-        let was_loaded = loaded.get(&self.name).is_some_and(|(owner, _)| *owner == self.generation);
+        let was_loaded = loaded
+            .get(&self.name)
+            .is_some_and(|(owner, _)| *owner == self.generation);
         if was_loaded {
             loaded.remove(&self.name);
         }
         match result {
             Some(Ok(driver)) => {
                 let capabilities = Some(driver.capabilities());
-                let status = PluginStatus { active: true, capabilities, ..self.status(State::Registered) };
+                let status = PluginStatus {
+                    active: true,
+                    capabilities,
+                    ..self.status(State::Registered)
+                };
                 loaded.insert(self.name.clone(), (self.generation, driver));
                 if was_loaded {
                     self.writer.upgrade(status)
                 } else {
                     self.writer.put(status)
                 }
-                self.writer.count(|counts| counts.registrations += u64::from(!was_loaded));
+                self.writer
+                    .count(|counts| counts.registrations += u64::from(!was_loaded));
                 return;
             }
             Some(Err(error)) => {
-                self.writer
-                    .put(PluginStatus { error: Some(printable(&error.to_string())), ..self.status(State::Failed) });
+                self.writer.put(PluginStatus {
+                    error: Some(printable(&error.to_string())),
+                    ..self.status(State::Failed)
+                });
                 self.writer.count(|counts| counts.failures += 1);
             }
             None => self.writer.remove(self.generation),
         }
-        self.writer.count(|counts| counts.deregistrations += u64::from(was_loaded));
+        self.writer
+            .count(|counts| counts.deregistrations += u64::from(was_loaded));
     }
 
     fn status(&self, state: State) -> PluginStatus {
         PluginStatus {
             generation: self.generation,
-            path: self.executable().map_or_else(|_| self.dir.clone(), |executable| executable.path().to_owned()),
+            path: self.executable().map_or_else(
+                |_| self.dir.clone(),
+                |executable| executable.path().to_owned(),
+            ),
             kind: Some(PLUGIN_TYPE.into()),
             name: Some(printable(&self.name)),
             endpoint: None,

@@ -20,8 +20,15 @@ pub struct Options {
 impl Options {
     /// A writable volume of this name: that of the PV, or of the pod's volume if it is inline.
     pub fn new(volume_name: &str) -> Self {
-        let options = Self { volume: BTreeMap::new(), mount: BTreeMap::new(), own: BTreeMap::new() };
-        options.set("pvOrVolumeName", volume_name).fs_type("").read_only(false)
+        let options = Self {
+            volume: BTreeMap::new(),
+            mount: BTreeMap::new(),
+            own: BTreeMap::new(),
+        };
+        options
+            .set("pvOrVolumeName", volume_name)
+            .fs_type("")
+            .read_only(false)
     }
 
     /// Sets the type of file system.
@@ -42,7 +49,9 @@ impl Options {
 
     /// Names the pod that mounts the volume.
     pub fn pod(self, namespace: &str, name: &str, uid: &str) -> Self {
-        self.set_for_mount("pod.namespace", namespace).set_for_mount("pod.name", name).set_for_mount("pod.uid", uid)
+        self.set_for_mount("pod.namespace", namespace)
+            .set_for_mount("pod.name", name)
+            .set_for_mount("pod.uid", uid)
     }
 
     /// Names the pod's service account.
@@ -58,7 +67,8 @@ impl Options {
     /// Adds one entry of the volume's Secret. The protocol puts it on the command line, in base64, where other
     /// processes on the node can read it.
     pub fn secret(mut self, key: &str, value: impl AsRef<[u8]>) -> Self {
-        self.mount.insert(format!("{SECRET_PREFIX}{key}"), STANDARD.encode(value));
+        self.mount
+            .insert(format!("{SECRET_PREFIX}{key}"), STANDARD.encode(value));
         self
     }
 
@@ -66,7 +76,12 @@ impl Options {
     pub fn to_argument(&self, call: &str) -> String {
         let mut all = self.volume.clone();
         if call == "mount" {
-            let always = ["pod.namespace", "pod.name", "pod.uid", "serviceAccount.name"];
+            let always = [
+                "pod.namespace",
+                "pod.name",
+                "pod.uid",
+                "serviceAccount.name",
+            ];
             all.extend(always.map(|key| (built_in(key), String::new())));
             all.extend(self.mount.clone());
         }
@@ -92,6 +107,8 @@ fn built_in(key: &str) -> String {
 impl fmt::Debug for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let all = self.volume.iter().chain(&self.mount).chain(&self.own);
-        f.debug_map().entries(all.filter(|(key, _)| !key.starts_with(SECRET_PREFIX))).finish()
+        f.debug_map()
+            .entries(all.filter(|(key, _)| !key.starts_with(SECRET_PREFIX)))
+            .finish()
     }
 }

@@ -35,8 +35,15 @@ impl Prober {
     }
 
     fn with_registry(registry: Registry, dir: PathBuf) -> Self {
-        let drivers = Drivers { loaded: Arc::default(), registry: registry.clone() };
-        Self { dir: std::path::absolute(&dir).unwrap_or(dir), writer: Arc::new(Writer::new(registry)), drivers }
+        let drivers = Drivers {
+            loaded: Arc::default(),
+            registry: registry.clone(),
+        };
+        Self {
+            dir: std::path::absolute(&dir).unwrap_or(dir),
+            writer: Arc::new(Writer::new(registry)),
+            drivers,
+        }
     }
 
     /// Reports drivers as they are added, upgraded and removed, and why one failed.
@@ -51,7 +58,8 @@ impl Prober {
 
     /// Probes until `shutdown` completes. That, or dropping the future, kills any `init` that is running.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let mut reports = discovery::watch(Config::new(self.dir.clone(), Target::Files)).take_until(Box::pin(shutdown));
+        let mut reports = discovery::watch(Config::new(self.dir.clone(), Target::Files))
+            .take_until(Box::pin(shutdown));
         let mut edits = HashMap::new();
         let mut loaders = JoinSet::new();
         while let Some(report) = reports.next().await {
@@ -66,22 +74,43 @@ impl Prober {
     }
 
     /// Passes a change to the loader of the driver directory that it is in.
-    fn route(&self, change: Change, edits: &mut HashMap<OsString, watch::Sender<Edits>>, loaders: &mut JoinSet<()>) {
+    fn route(
+        &self,
+        change: Change,
+        edits: &mut HashMap<OsString, watch::Sender<Edits>>,
+        loaders: &mut JoinSet<()>,
+    ) {
         let (Change::Found(path, _) | Change::Lost(path)) = &change;
-        let Some(name) = path.strip_prefix(&self.dir).ok().and_then(|below| below.iter().next()) else { return };
+        let Some(name) = path
+            .strip_prefix(&self.dir)
+            .ok()
+            .and_then(|below| below.iter().next())
+        else {
+            return;
+        };
         let dir = self.dir.join(name);
-        if !dir.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+        if !dir
+            .symlink_metadata()
+            .is_ok_and(|metadata| metadata.is_dir())
+        {
             return drop(edits.remove(name));
         }
         let sender = edits.entry(name.to_owned()).or_insert_with(|| {
             let (sender, receiver) = watch::channel(Edits::default());
-            loaders.spawn(Loader::new(&self.dir, name, self.writer.clone(), self.drivers.clone()).run(receiver));
+            loaders.spawn(
+                Loader::new(&self.dir, name, self.writer.clone(), self.drivers.clone())
+                    .run(receiver),
+            );
             sender
         });
         let is_executable = path.parent() == Some(&dir)
             && path.file_name() == name.to_string_lossy().rsplit('~').next().map(AsRef::as_ref);
         sender.send_modify(|edits| {
-            if is_executable || *path == dir { edits.to_executable += 1 } else { edits.add_other(path.clone()) }
+            if is_executable || *path == dir {
+                edits.to_executable += 1
+            } else {
+                edits.add_other(path.clone())
+            }
         });
     }
 }
@@ -100,12 +129,17 @@ impl Drivers {
     /// Look a driver up for each operation: one that is kept has the capabilities of its own `init`.
     pub async fn get(&self, name: &str) -> Option<Driver> {
         self.registry.active(PLUGIN_TYPE, name).await?;
-        lock(&self.loaded).get(name).map(|(_, driver)| driver.clone())
+        lock(&self.loaded)
+            .get(name)
+            .map(|(_, driver)| driver.clone())
     }
 
     /// Every driver, ordered by name, once the first scan is done.
     pub async fn list(&self) -> Vec<Driver> {
         self.registry.synced().await;
-        lock(&self.loaded).values().map(|(_, driver)| driver.clone()).collect()
+        lock(&self.loaded)
+            .values()
+            .map(|(_, driver)| driver.clone())
+            .collect()
     }
 }

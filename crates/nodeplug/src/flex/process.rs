@@ -43,11 +43,23 @@ pub(super) async fn run(
             }
             tokio::task::yield_now().await;
         }
-        Err(Fault::Call { call: call.into(), reason: "printed over 1 MiB, and was killed".into() })
+        Err(Fault::Call {
+            call: call.into(),
+            reason: "printed over 1 MiB, and was killed".into(),
+        })
     };
     let exit = tokio::time::timeout(deadline, exit).await;
-    match exit.unwrap_or_else(|_| Err(Fault::TimedOut { call: call.into(), deadline })) {
-        Ok(status) => Ok(Output { status, stdout: stdout.finish(), stderr: whole_lines(stderr.finish()) }),
+    match exit.unwrap_or_else(|_| {
+        Err(Fault::TimedOut {
+            call: call.into(),
+            deadline,
+        })
+    }) {
+        Ok(status) => Ok(Output {
+            status,
+            stdout: stdout.finish(),
+            stderr: whole_lines(stderr.finish()),
+        }),
         Err(fault) => {
             group.kill();
             // If this gives up, Tokio reaps it later.
@@ -69,7 +81,13 @@ fn whole_lines(mut bytes: Vec<u8>) -> Vec<u8> {
 fn spawn(path: &Path, call: &str, args: &[OsString]) -> io::Result<(Group, Capture, Capture)> {
     let ((stdout, stdout_end), (stderr, stderr_end)) = (Capture::new()?, Capture::new()?);
     let mut command = Command::new(path);
-    command.arg(call).args(args).stdin(Stdio::null()).stdout(stdout_end).stderr(stderr_end).process_group(0);
+    command
+        .arg(call)
+        .args(args)
+        .stdin(Stdio::null())
+        .stdout(stdout_end)
+        .stderr(stderr_end)
+        .process_group(0);
     // It is the host that systemd listens to.
     command.env_remove("NOTIFY_SOCKET");
     Ok((Group(command.spawn()?), stdout, stderr))
@@ -81,7 +99,11 @@ struct Group(Child);
 impl Group {
     fn kill(&self) {
         // A child has an ID only until it is reaped, so this cannot hit a stranger.
-        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+        if let Some(leader) = self
+            .0
+            .id()
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
+        {
             let _ = kill_process_group(leader, Signal::KILL);
         }
     }
@@ -102,7 +124,14 @@ struct Capture {
 impl Capture {
     fn new() -> io::Result<(Self, Stdio)> {
         let (sender, pipe) = pipe::pipe()?;
-        Ok((Self { pipe, bytes: Vec::new(), ended: false }, sender.into_blocking_fd()?.into()))
+        Ok((
+            Self {
+                pipe,
+                bytes: Vec::new(),
+                ended: false,
+            },
+            sender.into_blocking_fd()?.into(),
+        ))
     }
 
     async fn read_some(&mut self) {
@@ -116,7 +145,9 @@ impl Capture {
     fn take(&mut self, read: impl FnOnce(&pipe::Receiver, &mut [u8]) -> io::Result<usize>) -> bool {
         let mut buffer = [0; 16 << 10];
         match read(&self.pipe, &mut buffer) {
-            Ok(count @ 1..) => self.bytes.extend_from_slice(&buffer[..count.min(MAX_OUTPUT + 1 - self.bytes.len())]),
+            Ok(count @ 1..) => self
+                .bytes
+                .extend_from_slice(&buffer[..count.min(MAX_OUTPUT + 1 - self.bytes.len())]),
             Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
             _ => self.ended = true,
         }
@@ -129,7 +160,12 @@ impl Capture {
         if !self.ended {
             // With no reader left, the daemon's next write would kill it. This reader outlives even our process.
             let drain = |pipe| {
-                Command::new("cat").stdin(pipe).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()
+                Command::new("cat")
+                    .stdin(pipe)
+                    .stdout(Stdio::null())
+                    .stderr(Stdio::null())
+                    .process_group(0)
+                    .spawn()
             };
             if let Err(error) = self.pipe.into_blocking_fd().and_then(drain) {
                 tracing::warn!("cannot run cat to drain the output of a driver's daemon: {error}");

@@ -90,7 +90,10 @@ impl Reply {
         if output.stdout.len() > MAX_OUTPUT {
             return Err("printed over 1 MiB".into());
         }
-        let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        let (stdout, stderr) = (
+            String::from_utf8_lossy(&output.stdout),
+            String::from_utf8_lossy(&output.stderr),
+        );
         let (answer, noise) = separate(stdout.trim(), stderr.trim());
         let safe = |text: &str| printable(&secrets.redact(text));
         let noise = secrets.noise(&noise);
@@ -101,7 +104,11 @@ impl Reply {
         let Ok(object) = serde_json::from_str(answer) else {
             return Err(with_noise(match answer {
                 "" => format!("printed no reply ({})", output.status),
-                _ => format!("printed a reply that is not one JSON object ({}): {}", output.status, safe(answer)),
+                _ => format!(
+                    "printed a reply that is not one JSON object ({}): {}",
+                    output.status,
+                    safe(answer)
+                ),
             }));
         };
         let mut reply = Self::from_object(&object, &safe).map_err(with_noise)?;
@@ -111,20 +118,35 @@ impl Reply {
                 return Ok(reply);
             }
             ("Success", false) => format!("answered Success, but ended with {}", output.status),
-            ("Failure", _) => format!("failed: {}", reply.message.as_deref().unwrap_or("the driver gave no message")),
+            ("Failure", _) => format!(
+                "failed: {}",
+                reply
+                    .message
+                    .as_deref()
+                    .unwrap_or("the driver gave no message")
+            ),
             (other, _) => {
-                format!("answered the status {:?}; it must be Success, Failure or Not supported", safe(other))
+                format!(
+                    "answered the status {:?}; it must be Success, Failure or Not supported",
+                    safe(other)
+                )
             }
         };
         Err(with_noise(reason))
     }
 
-    fn from_object(object: &Map<String, Value>, safe: &impl Fn(&str) -> String) -> Result<Self, String> {
+    fn from_object(
+        object: &Map<String, Value>,
+        safe: &impl Fn(&str) -> String,
+    ) -> Result<Self, String> {
         let text = |key| field(object, key, "a string", Value::as_str);
         let none = Map::new();
-        let capabilities = field(object, "capabilities", "an object", Value::as_object)?.unwrap_or(&none);
-        let capability =
-            |key, default| field(capabilities, key, "true or false", Value::as_bool).map(|set| set.unwrap_or(default));
+        let capabilities =
+            field(object, "capabilities", "an object", Value::as_object)?.unwrap_or(&none);
+        let capability = |key, default| {
+            field(capabilities, key, "true or false", Value::as_bool)
+                .map(|set| set.unwrap_or(default))
+        };
         Ok(Self {
             status: text("status")?.unwrap_or_default().into(),
             message: text("message")?.map(safe),
@@ -148,7 +170,11 @@ impl Reply {
 /// The answer and the noise. The kubelet merges both streams, so many drivers answer on standard error.
 fn separate<'a>(stdout: &'a str, stderr: &'a str) -> (&'a str, String) {
     let is_object = |text: &&str| serde_json::from_str::<Map<String, Value>>(text).is_ok();
-    let on_stderr = || std::iter::once(stderr).chain(stderr.lines().rev()).find(is_object);
+    let on_stderr = || {
+        std::iter::once(stderr)
+            .chain(stderr.lines().rev())
+            .find(is_object)
+    };
     match stdout.is_empty().then(on_stderr).flatten() {
         Some(answer) => (answer, stderr.replace(answer, "")),
         None => (stdout, stderr.into()),
@@ -162,8 +188,12 @@ fn field<'a, T>(
     expected: &str,
     read: impl Fn(&'a Value) -> Option<T>,
 ) -> Result<Option<T>, String> {
-    let value = object.iter().find(|(name, value)| name.eq_ignore_ascii_case(key) && !value.is_null());
+    let value = object
+        .iter()
+        .find(|(name, value)| name.eq_ignore_ascii_case(key) && !value.is_null());
     value
-        .map(|(_, value)| read(value).ok_or_else(|| format!("printed a reply whose {key:?} is not {expected}")))
+        .map(|(_, value)| {
+            read(value).ok_or_else(|| format!("printed a reply whose {key:?} is not {expected}"))
+        })
         .transpose()
 }

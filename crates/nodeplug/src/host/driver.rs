@@ -82,11 +82,17 @@ impl Driver {
             max_watches: DEVICE_WATCHES,
             ..config.clone()
         });
-        let mut device_reports = futures_util::stream::iter(device_config).flat_map(discovery::watch).fuse();
+        let mut device_reports = futures_util::stream::iter(device_config)
+            .flat_map(discovery::watch)
+            .fuse();
         let mut reports = discovery::watch(config).fuse();
         let (announce, mut announcements) = mpsc::channel(1);
         let serve = |dir| {
-            AbortOnDropHandle::new(tokio::spawn(kubelet_socket::serve(dir, announce, self.writer.registry().clone())))
+            AbortOnDropHandle::new(tokio::spawn(kubelet_socket::serve(
+                dir,
+                announce,
+                self.writer.registry().clone(),
+            )))
         };
         let _kubelet_socket = device_plugin_dir.map(serve);
         loop {
@@ -120,25 +126,48 @@ impl Driver {
     fn add(&mut self, path: PathBuf, stamp: Stamp, announced: Option<Announced>) {
         let id = self.writer.next_generation();
         let socket = Link::new(path.clone(), Some(stamp.file));
-        self.slots.insert(id, Slot { socket, endpoint: None, instance: None, cancel: Default::default(), announced });
+        self.slots.insert(
+            id,
+            Slot {
+                socket,
+                endpoint: None,
+                instance: None,
+                cancel: Default::default(),
+                announced,
+            },
+        );
         self.lifecycle.handle_found(id, path, stamp.ctime, now());
     }
 
     fn handle_announcement(&mut self, Announcement { info, verdict }: Announcement) {
-        let Ok(stamp) = info.endpoint.metadata().map(|file| Stamp::of(&file)) else { return };
+        let Ok(stamp) = info.endpoint.metadata().map(|file| Stamp::of(&file)) else {
+            return;
+        };
         self.announced.insert(info.endpoint.clone(), stamp.file);
-        self.add(info.endpoint.clone(), stamp, Some(Announced { info, caller: Some(verdict) }));
+        self.add(
+            info.endpoint.clone(),
+            stamp,
+            Some(Announced {
+                info,
+                caller: Some(verdict),
+            }),
+        );
     }
 
     /// A report may be older than an announcement, so it is only a reason to look.
     fn check_announced(&mut self) {
-        for (path, _) in self.announced.extract_if(|path, file| FileId::at(path).ok() != Some(*file)) {
+        for (path, _) in self
+            .announced
+            .extract_if(|path, file| FileId::at(path).ok() != Some(*file))
+        {
             self.lifecycle.handle_lost(&path);
         }
     }
 
     fn handle_job(&mut self, id: Generation, done: Option<Done>) {
-        let (Some((outcome, instance)), Some(slot)) = (done, self.slots.get_mut(&id)) else { return };
+        let (Some((outcome, instance)), Some(slot)) = (done, self.slots.get_mut(&id)) else {
+            return;
+        };
         if let Some(instance) = instance {
             slot.endpoint = instance.watched_endpoint();
             slot.instance = Some(instance);
@@ -146,9 +175,9 @@ impl Driver {
         self.writer.count(|counts| match &outcome {
             Outcome::Registered(Ok(())) => counts.registrations += 1,
             Outcome::Deregistered => counts.deregistrations += 1,
-            Outcome::Identified(Err(_)) | Outcome::Registered(Err(_)) | Outcome::Activated(Err(_)) => {
-                counts.failures += 1
-            }
+            Outcome::Identified(Err(_))
+            | Outcome::Registered(Err(_))
+            | Outcome::Activated(Err(_)) => counts.failures += 1,
             _ => {}
         });
         self.lifecycle.handle_outcome(id, outcome, now());
@@ -171,23 +200,32 @@ impl Driver {
 
     fn job(&mut self, id: Generation, action: Action) -> Option<Job> {
         let slot = self.slots.get_mut(&id)?;
-        let (socket, endpoint, cancel) = (slot.socket.clone(), slot.endpoint.clone(), slot.cancel.clone());
+        let (socket, endpoint, cancel) = (
+            slot.socket.clone(),
+            slot.endpoint.clone(),
+            slot.cancel.clone(),
+        );
         let descriptors = self.descriptors.clone();
         Some(match action {
             Action::Identify if let Some(announced) = &slot.announced => {
-                Box::pin(std::future::ready(Some((Outcome::Identified(Ok(announced.info.clone())), None))))
+                Box::pin(std::future::ready(Some((
+                    Outcome::Identified(Ok(announced.info.clone())),
+                    None,
+                ))))
             }
-            Action::Identify => {
-                cancellable(
-                    cancel,
-                    async move { Outcome::Identified(handshake::identify(&socket).await.map_err(failure)) },
-                )
+            Action::Identify => cancellable(cancel, async move {
+                Outcome::Identified(handshake::identify(&socket).await.map_err(failure))
+            }),
+            Action::Register { info, attempt } => {
+                self.register(Plugin::new(id, attempt, info, socket), cancel)
             }
-            Action::Register { info, attempt } => self.register(Plugin::new(id, attempt, info, socket), cancel),
             Action::Activate => {
                 let instance = slot.instance.take()?;
                 Box::pin(async {
-                    Some((Outcome::Activated(instance.activate().await.map_err(failure)), Some(instance)))
+                    Some((
+                        Outcome::Activated(instance.activate().await.map_err(failure)),
+                        Some(instance),
+                    ))
                 })
             }
             Action::Suspend => {
@@ -211,14 +249,25 @@ impl Driver {
                 Box::pin(std::future::ready(Some((Outcome::Notified(Ok(())), None))))
             }
             Action::Notify(verdict) => Box::pin(async move {
-                Some((Outcome::Notified(handshake::notify(&socket, verdict).await.map_err(failure)), None))
+                Some((
+                    Outcome::Notified(handshake::notify(&socket, verdict).await.map_err(failure)),
+                    None,
+                ))
             }),
             Action::Monitor => cancellable(cancel, async move {
                 let ended = handshake::monitor(&socket, endpoint.as_ref(), &descriptors).await;
-                ended.map_or_else(|error| Outcome::Revoked(failure(error)), |()| Outcome::Disconnected)
+                ended.map_or_else(
+                    |error| Outcome::Revoked(failure(error)),
+                    |()| Outcome::Disconnected,
+                )
             }),
             Action::Probe => cancellable(cancel, async move {
-                Outcome::Probed(handshake::probe(&socket, endpoint.as_ref()).await.map(drop).map_err(failure))
+                Outcome::Probed(
+                    handshake::probe(&socket, endpoint.as_ref())
+                        .await
+                        .map(drop)
+                        .map_err(failure),
+                )
             }),
             Action::Cancel => {
                 std::mem::take(&mut slot.cancel).cancel();
@@ -237,27 +286,45 @@ impl Driver {
             None => {
                 let mut known: Vec<_> = self.handlers.keys().map(String::as_str).collect();
                 known.sort_unstable();
-                let error = format!("unknown plugin type {:?}; this host takes {}", plugin.kind(), known.join(", "));
+                let error = format!(
+                    "unknown plugin type {:?}; this host takes {}",
+                    plugin.kind(),
+                    known.join(", ")
+                );
                 Box::pin(std::future::ready(Err(HandlerError::refused(error))))
             }
         };
         Box::pin(async move {
             // Dropping the handler's future runs its code too.
-            let result = AssertUnwindSafe(cancel.run_until_cancelled(registration)).catch_unwind().await.ok().flatten();
-            Some(match result.unwrap_or_else(|| Err(HandlerError::passing("the registration was cancelled"))) {
-                Ok(instance) => (Outcome::Registered(Ok(())), Some(instance)),
-                Err(error) => (Outcome::Registered(Err(failure(error))), None),
-            })
+            let result = AssertUnwindSafe(cancel.run_until_cancelled(registration))
+                .catch_unwind()
+                .await
+                .ok()
+                .flatten();
+            Some(
+                match result
+                    .unwrap_or_else(|| Err(HandlerError::passing("the registration was cancelled")))
+                {
+                    Ok(instance) => (Outcome::Registered(Ok(())), Some(instance)),
+                    Err(error) => (Outcome::Registered(Err(failure(error))), None),
+                },
+            )
         })
     }
 }
 
-fn cancellable(cancel: CancellationToken, work: impl Future<Output = Outcome> + Send + 'static) -> Job {
+fn cancellable(
+    cancel: CancellationToken,
+    work: impl Future<Output = Outcome> + Send + 'static,
+) -> Job {
     Box::pin(async move { Some((cancel.run_until_cancelled(work).await?, None)) })
 }
 
 fn failure(error: HandlerError) -> Failure {
-    Failure { cause: error.cause, message: with_causes(&error) }
+    Failure {
+        cause: error.cause,
+        message: with_causes(&error),
+    }
 }
 
 fn log_failure(step: &str, socket: &Link, result: Result<(), HandlerError>) {

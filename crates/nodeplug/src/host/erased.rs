@@ -38,7 +38,11 @@ impl<H: Handler> AnyHandler for H {
             let has_grpc_endpoint = self.has_grpc_endpoint();
             let instance = Handler::register(&*self, &plugin).await?;
             let watched_endpoint = has_grpc_endpoint.then_some(plugin);
-            Ok(Box::new(Instance { handler: self, instance, watched_endpoint }) as _)
+            Ok(Box::new(Instance {
+                handler: self,
+                instance,
+                watched_endpoint,
+            }) as _)
         })
     }
 }
@@ -66,10 +70,18 @@ fn guarded<'a, T>(call: impl Future<Output = Result<T, HandlerError>> + Send + '
         match tokio::time::timeout(DEADLINE, AssertUnwindSafe(call).catch_unwind()).await {
             Ok(Ok(result)) => result,
             Ok(Err(panic)) => {
-                let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-                Err(HandlerError::passing(format!("the handler panicked: {}", text.unwrap_or("no message"))))
+                let text = panic
+                    .downcast_ref::<String>()
+                    .map(String::as_str)
+                    .or(panic.downcast_ref::<&str>().copied());
+                Err(HandlerError::passing(format!(
+                    "the handler panicked: {}",
+                    text.unwrap_or("no message")
+                )))
             }
-            Err(_) => Err(HandlerError::passing(format!("the handler did not finish within {DEADLINE:?}"))),
+            Err(_) => Err(HandlerError::passing(format!(
+                "the handler did not finish within {DEADLINE:?}"
+            ))),
         }
     })
 }

@@ -23,28 +23,54 @@ async fn client(socket: &Link) -> Result<RegistrationClient<Connection>, Handler
 }
 
 pub(super) async fn identify(socket: &Link) -> Result<Info, HandlerError> {
-    let info = call("GetInfo", GET_INFO_DEADLINE, client(socket).await?.get_info(InfoRequest {})).await;
+    let info = call(
+        "GetInfo",
+        GET_INFO_DEADLINE,
+        client(socket).await?.get_info(InfoRequest {}),
+    )
+    .await;
     let info = info.map_err(|error| {
         socket.disconnect();
         if error.is_unimplemented() {
-            HandlerError::passing("the socket serves no registration API").with_cause(Cause::NotAPlugin)
+            HandlerError::passing("the socket serves no registration API")
+                .with_cause(Cause::NotAPlugin)
         } else {
             HandlerError::passing(error)
         }
     })?;
-    let endpoint = if info.endpoint.is_empty() { socket.path().to_owned() } else { info.endpoint.into() };
-    Ok(Info { kind: info.r#type, name: info.name, endpoint, versions: info.supported_versions })
+    let endpoint = if info.endpoint.is_empty() {
+        socket.path().to_owned()
+    } else {
+        info.endpoint.into()
+    };
+    Ok(Info {
+        kind: info.r#type,
+        name: info.name,
+        endpoint,
+        versions: info.supported_versions,
+    })
 }
 
 pub(super) async fn notify(socket: &Link, verdict: Verdict) -> Result<(), HandlerError> {
-    let status = RegistrationStatus { plugin_registered: verdict.is_ok(), error: verdict.err().unwrap_or_default() };
+    let status = RegistrationStatus {
+        plugin_registered: verdict.is_ok(),
+        error: verdict.err().unwrap_or_default(),
+    };
     let mut client = client(socket).await?;
-    let reply = call("NotifyRegistrationStatus", NOTIFY_DEADLINE, client.notify_registration_status(status)).await;
+    let reply = call(
+        "NotifyRegistrationStatus",
+        NOTIFY_DEADLINE,
+        client.notify_registration_status(status),
+    )
+    .await;
     reply.map(drop).map_err(HandlerError::passing)
 }
 
 /// Connects to the registration socket and the endpoint, where no connection stands already.
-pub(super) async fn probe(socket: &Link, endpoint: Option<&Plugin>) -> Result<Vec<Connection>, HandlerError> {
+pub(super) async fn probe(
+    socket: &Link,
+    endpoint: Option<&Plugin>,
+) -> Result<Vec<Connection>, HandlerError> {
     let mut connections = vec![expect_greeting(socket.connect().await?, socket.path()).await?];
     if let Some(plugin) = endpoint {
         connections.push(expect_greeting(plugin.dial_endpoint().await?, plugin.endpoint()).await?);
@@ -80,6 +106,11 @@ pub(super) async fn monitor(
 
 async fn disconnection(socket: &Link, endpoint: Option<&Plugin>) {
     if let Ok(connections) = probe(socket, endpoint).await {
-        futures_util::future::select_all(connections.iter().map(|connection| Box::pin(connection.closed()))).await;
+        futures_util::future::select_all(
+            connections
+                .iter()
+                .map(|connection| Box::pin(connection.closed())),
+        )
+        .await;
     }
 }

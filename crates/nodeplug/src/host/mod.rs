@@ -58,7 +58,9 @@ impl Host {
 
 impl fmt::Debug for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Host").field("directories", &self.discovery.roots).finish_non_exhaustive()
+        f.debug_struct("Host")
+            .field("directories", &self.discovery.roots)
+            .finish_non_exhaustive()
     }
 }
 
@@ -117,30 +119,55 @@ impl HostBuilder {
     /// How often to scan for what events have missed, from 10 ms to a day. The default is 30 s. An idle host wakes
     /// for nothing else.
     pub fn scan_period(mut self, period: Duration) -> Self {
-        self.discovery.scan_period = period.clamp(Duration::from_millis(10), Duration::from_secs(86_400));
+        self.discovery.scan_period =
+            period.clamp(Duration::from_millis(10), Duration::from_secs(86_400));
         self
     }
 
     /// Makes the directories if they are missing. Nothing is watched until [`Host::run`].
     pub fn build(mut self) -> Result<Host, BuildError> {
-        if let Some(dir) = self.device_plugin_dir.as_ref().filter(|dir| is_listening(&dir.join(KUBELET_SOCKET))) {
+        if let Some(dir) = self
+            .device_plugin_dir
+            .as_ref()
+            .filter(|dir| is_listening(&dir.join(KUBELET_SOCKET)))
+        {
             let reason = "its kubelet.sock answers, so a kubelet or another host owns it; stop that, or choose another";
-            return Err(BuildError { path: dir.clone(), source: io::Error::new(io::ErrorKind::AddrInUse, reason) });
+            return Err(BuildError {
+                path: dir.clone(),
+                source: io::Error::new(io::ErrorKind::AddrInUse, reason),
+            });
         }
         let has_legacy_dir = self.legacy_dir.is_some();
         self.discovery.roots.extend(self.legacy_dir);
-        for root in self.discovery.roots.iter_mut().chain(&mut self.device_plugin_dir) {
+        for root in self
+            .discovery
+            .roots
+            .iter_mut()
+            .chain(&mut self.device_plugin_dir)
+        {
             let made = fs::create_dir_all(&root).and_then(|()| std::path::absolute(&root));
-            *root = made.map_err(|source| BuildError { path: root.clone(), source })?;
+            *root = made.map_err(|source| BuildError {
+                path: root.clone(),
+                source,
+            })?;
         }
-        let overlaps =
-            |dir: &&PathBuf| self.discovery.roots.iter().any(|root| root.starts_with(dir) || dir.starts_with(root));
+        let overlaps = |dir: &&PathBuf| {
+            self.discovery
+                .roots
+                .iter()
+                .any(|root| root.starts_with(dir) || dir.starts_with(root))
+        };
         if let Some(dir) = self.device_plugin_dir.as_ref().filter(overlaps) {
             let reason = "the sockets in a device plugin directory are cleared, so keep it apart from the registry";
-            return Err(BuildError { path: dir.clone(), source: io::Error::new(io::ErrorKind::InvalidInput, reason) });
+            return Err(BuildError {
+                path: dir.clone(),
+                source: io::Error::new(io::ErrorKind::InvalidInput, reason),
+            });
         }
         let legacy_dir = self.discovery.roots.last().filter(|_| has_legacy_dir);
-        self.discovery.skipped.extend(legacy_dir.map(|dir| dir.join("kubernetes.io")));
+        self.discovery
+            .skipped
+            .extend(legacy_dir.map(|dir| dir.join("kubernetes.io")));
         Ok(Host {
             discovery: self.discovery,
             device_plugin_dir: self.device_plugin_dir,
@@ -152,7 +179,9 @@ impl HostBuilder {
 
 impl fmt::Debug for HostBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HostBuilder").field("directories", &self.discovery.roots).finish_non_exhaustive()
+        f.debug_struct("HostBuilder")
+            .field("directories", &self.discovery.roots)
+            .finish_non_exhaustive()
     }
 }
 

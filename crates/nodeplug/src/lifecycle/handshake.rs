@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use super::socket::{Held, Phase, Standing};
 use super::timers::Timer;
 use super::{
-    Action, Cause, FIRST_CONNECT_RETRY, FIRST_RETRY, Failure, Generation, Info, LONGEST_RETRY, Lifecycle, Step,
+    Action, Cause, FIRST_CONNECT_RETRY, FIRST_RETRY, Failure, Generation, Info, LONGEST_RETRY,
+    Lifecycle, Step,
 };
 use crate::backoff::Backoff;
 
@@ -17,8 +18,16 @@ const QUIET_TIME: Duration = Duration::from_secs(120);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 impl Lifecycle {
-    pub(super) fn identified(&mut self, id: Generation, result: Result<Info, Failure>, now: Instant) -> Step {
-        let socket = self.sockets.get_mut(&id).filter(|socket| matches!(socket.phase, Phase::Identifying))?;
+    pub(super) fn identified(
+        &mut self,
+        id: Generation,
+        result: Result<Info, Failure>,
+        now: Instant,
+    ) -> Step {
+        let socket = self
+            .sockets
+            .get_mut(&id)
+            .filter(|socket| matches!(socket.phase, Phase::Identifying))?;
         let failure = match result {
             Ok(info) => {
                 socket.info = Some(Arc::new(info));
@@ -27,7 +36,11 @@ impl Lifecycle {
             }
             Err(failure) => failure,
         };
-        socket.phase = if failure.cause == Cause::NotAPlugin { Phase::Ignored } else { Phase::Resting };
+        socket.phase = if failure.cause == Cause::NotAPlugin {
+            Phase::Ignored
+        } else {
+            Phase::Resting
+        };
         match failure.cause {
             Cause::NotAPlugin => {
                 socket.failure = Some(failure);
@@ -35,11 +48,17 @@ impl Lifecycle {
             }
             Cause::NoListener | Cause::Missing => {
                 // Upstream's registrar exits on a refusal, and the refusal is then still the thing to show.
-                let refused = socket.failure.as_ref().is_some_and(|earlier| earlier.cause == Cause::Refused);
+                let refused = socket
+                    .failure
+                    .as_ref()
+                    .is_some_and(|earlier| earlier.cause == Cause::Refused);
                 if !refused && now >= socket.found_at + LISTEN_GRACE {
                     socket.failure = Some(failure);
                 }
-                let delay = socket.connect_backoff.next(FIRST_CONNECT_RETRY, LONGEST_RETRY, &mut self.rng);
+                let delay =
+                    socket
+                        .connect_backoff
+                        .next(FIRST_CONNECT_RETRY, LONGEST_RETRY, &mut self.rng);
                 self.timers.set(id, Timer::Retry, now + delay);
             }
             _ => self.fail(id, failure, now)?,
@@ -47,13 +66,22 @@ impl Lifecycle {
         Some(())
     }
 
-    pub(super) fn registered(&mut self, id: Generation, result: Result<(), Failure>, now: Instant) -> Step {
+    pub(super) fn registered(
+        &mut self,
+        id: Generation,
+        result: Result<(), Failure>,
+        now: Instant,
+    ) -> Step {
         self.end_turn(id);
         let socket = self.sockets.get_mut(&id)?;
         match (result, socket.gone) {
             (Ok(()), gone) => {
-                socket.phase = Phase::Held(Held { connected_at: Some(now), ..Held::default() });
-                self.actions.extend(gone.is_none().then_some((id, Action::Monitor)));
+                socket.phase = Phase::Held(Held {
+                    connected_at: Some(now),
+                    ..Held::default()
+                });
+                self.actions
+                    .extend(gone.is_none().then_some((id, Action::Monitor)));
             }
             (Err(_), Some(_)) => self.forget(id),
             (Err(_), None) if matches!(socket.phase, Phase::Registering { interrupted: true }) => {
@@ -68,7 +96,12 @@ impl Lifecycle {
         Some(())
     }
 
-    pub(super) fn activated(&mut self, id: Generation, result: Result<(), Failure>, now: Instant) -> Step {
+    pub(super) fn activated(
+        &mut self,
+        id: Generation,
+        result: Result<(), Failure>,
+        now: Instant,
+    ) -> Step {
         self.end_turn(id);
         let Err(failure) = result else {
             self.make_active(id);
@@ -80,8 +113,15 @@ impl Lifecycle {
     /// Keeps an instance from serving: until its retry, or after a refusal until it has been registered anew.
     pub(super) fn set_aside(&mut self, id: Generation, failure: Failure, now: Instant) -> Step {
         let refused = failure.cause == Cause::Refused;
-        self.sockets.get_mut(&id)?.held_mut().filter(|held| held.standing != Standing::Refused)?.standing =
-            if refused { Standing::Refused } else { Standing::Deferred };
+        self.sockets
+            .get_mut(&id)?
+            .held_mut()
+            .filter(|held| held.standing != Standing::Refused)?
+            .standing = if refused {
+            Standing::Refused
+        } else {
+            Standing::Deferred
+        };
         self.fail(id, failure, now)
     }
 
@@ -100,7 +140,10 @@ impl Lifecycle {
 
     pub(super) fn accept(&mut self, id: Generation) -> Step {
         let socket = self.sockets.get_mut(&id)?;
-        socket.held_mut().filter(|held| held.standing != Standing::Refused)?.standing = Standing::Accepted;
+        socket
+            .held_mut()
+            .filter(|held| held.standing != Standing::Refused)?
+            .standing = Standing::Accepted;
         (socket.failure, socket.failing_since, socket.backoff) = (None, None, Backoff::default());
         self.changed.push(id);
         self.tell(id, Ok(()));
@@ -128,9 +171,17 @@ impl Lifecycle {
         let socket = self.sockets.get_mut(&id)?;
         let cause = failure.cause;
         let message = socket.failure.insert(failure).message.clone();
-        let longest = if cause == Cause::Waiting { LONGEST_WAIT } else { LONGEST_RETRY };
+        let longest = if cause == Cause::Waiting {
+            LONGEST_WAIT
+        } else {
+            LONGEST_RETRY
+        };
         if socket.gone.is_none() {
-            self.timers.set(id, Timer::Retry, now + socket.backoff.next(FIRST_RETRY, longest, &mut self.rng));
+            self.timers.set(
+                id,
+                Timer::Retry,
+                now + socket.backoff.next(FIRST_RETRY, longest, &mut self.rng),
+            );
         }
         if cause == Cause::Waiting {
             socket.failing_since = None;

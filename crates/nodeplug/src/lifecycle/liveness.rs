@@ -18,32 +18,57 @@ const REMOVAL_GRACE: Duration = Duration::from_millis(50);
 
 impl Lifecycle {
     pub(super) fn disconnected(&mut self, id: Generation, now: Instant) -> Step {
-        let held = self.sockets.get_mut(&id).filter(|socket| socket.gone.is_none())?.held_mut()?;
-        if held.connected_at.take().is_some_and(|since| now >= since + STEADY) {
+        let held = self
+            .sockets
+            .get_mut(&id)
+            .filter(|socket| socket.gone.is_none())?
+            .held_mut()?;
+        if held
+            .connected_at
+            .take()
+            .is_some_and(|since| now >= since + STEADY)
+        {
             held.probe_backoff = Backoff::default();
         }
         held.disconnected_at = Some(now);
-        self.timers.set(id, Timer::Probe, now + next_delay(held, &mut self.rng).min(LONGEST_FIRST_DELAY));
+        self.timers.set(
+            id,
+            Timer::Probe,
+            now + next_delay(held, &mut self.rng).min(LONGEST_FIRST_DELAY),
+        );
         Some(())
     }
 
-    pub(super) fn probed(&mut self, id: Generation, result: Result<(), Failure>, now: Instant) -> Step {
-        let held = self.sockets.get_mut(&id).filter(|socket| socket.gone.is_none())?.held_mut()?;
+    pub(super) fn probed(
+        &mut self,
+        id: Generation,
+        result: Result<(), Failure>,
+        now: Instant,
+    ) -> Step {
+        let held = self
+            .sockets
+            .get_mut(&id)
+            .filter(|socket| socket.gone.is_none())?
+            .held_mut()?;
         let Err(failure) = result else {
             (held.unreachable, held.connected_at) = (None, Some(now));
             self.actions.push_back((id, Action::Monitor));
             return Some(());
         };
-        let may_be_leaving =
-            failure.cause == Cause::Missing && held.disconnected_at.is_some_and(|at| now < at + REMOVAL_GRACE);
+        let may_be_leaving = failure.cause == Cause::Missing
+            && held
+                .disconnected_at
+                .is_some_and(|at| now < at + REMOVAL_GRACE);
         if !may_be_leaving && failure.cause != Cause::Waiting {
             held.unreachable = Some(failure);
         }
-        self.timers.set(id, Timer::Probe, now + next_delay(held, &mut self.rng));
+        self.timers
+            .set(id, Timer::Probe, now + next_delay(held, &mut self.rng));
         Some(())
     }
 }
 
 fn next_delay(held: &mut Held, rng: &mut fastrand::Rng) -> Duration {
-    held.probe_backoff.next(FIRST_CONNECT_RETRY, LONGEST_PROBE_DELAY, rng)
+    held.probe_backoff
+        .next(FIRST_CONNECT_RETRY, LONGEST_PROBE_DELAY, rng)
 }

@@ -46,11 +46,25 @@ pub(crate) struct Lifecycle {
 impl Lifecycle {
     pub(crate) fn new(rng: fastrand::Rng) -> Self {
         let (sockets, by_path, names, timers, actions, changed) = Default::default();
-        Self { sockets, by_path, names, timers, actions, changed, rng }
+        Self {
+            sockets,
+            by_path,
+            names,
+            timers,
+            actions,
+            changed,
+            rng,
+        }
     }
 
     /// A socket has appeared, perhaps in place of another. The caller numbers generations in rising order.
-    pub(crate) fn handle_found(&mut self, id: Generation, path: PathBuf, ctime: SystemTime, now: Instant) {
+    pub(crate) fn handle_found(
+        &mut self,
+        id: Generation,
+        path: PathBuf,
+        ctime: SystemTime,
+        now: Instant,
+    ) {
         let mut socket = Socket::new(path.clone(), ctime, now);
         if let Some(old_id) = self.by_path.insert(path, id)
             && let Some(old) = self.sockets.get_mut(&old_id)
@@ -59,7 +73,9 @@ impl Lifecycle {
             old.lingering = old.held().is_some();
             let lingering = old.lingering;
             self.retire(old_id, Reason::Replaced);
-            socket.predecessors.retain(|earlier| self.sockets.contains_key(earlier));
+            socket
+                .predecessors
+                .retain(|earlier| self.sockets.contains_key(earlier));
             if lingering {
                 socket.predecessors.push(old_id);
                 self.timers.set(old_id, Timer::Linger, now + LINGER);
@@ -125,20 +141,31 @@ impl Lifecycle {
 
     fn retire(&mut self, id: Generation, reason: Reason) {
         let key = self.key_of(id);
-        let Some(socket) = self.sockets.get_mut(&id) else { return };
+        let Some(socket) = self.sockets.get_mut(&id) else {
+            return;
+        };
         socket.gone = Some(reason);
         socket.notice.due = None;
         self.timers.clear_all(id);
         self.actions.push_back((id, Action::Cancel));
-        if matches!(socket.phase, Phase::Identifying | Phase::Resting | Phase::Ignored | Phase::Queued) {
+        if matches!(
+            socket.phase,
+            Phase::Identifying | Phase::Resting | Phase::Ignored | Phase::Queued
+        ) {
             self.forget(id);
         }
         self.advance(key);
     }
 
     fn release_predecessors(&mut self, id: Generation) {
-        let predecessors = self.sockets.get_mut(&id).map(|socket| std::mem::take(&mut socket.predecessors));
-        predecessors.into_iter().flatten().for_each(|old| self.stop_lingering(old));
+        let predecessors = self
+            .sockets
+            .get_mut(&id)
+            .map(|socket| std::mem::take(&mut socket.predecessors));
+        predecessors
+            .into_iter()
+            .flatten()
+            .for_each(|old| self.stop_lingering(old));
     }
 
     fn stop_lingering(&mut self, id: Generation) {

@@ -43,11 +43,17 @@ impl Lifecycle {
     /// The name that a generation is a member of, if it is one now.
     pub(super) fn key_of(&self, id: Generation) -> Option<Key> {
         let socket = self.sockets.get(&id)?;
-        socket.info.clone().filter(|_| !matches!(socket.phase, Phase::Identifying)).map(Key)
+        socket
+            .info
+            .clone()
+            .filter(|_| !matches!(socket.phase, Phase::Identifying))
+            .map(Key)
     }
 
     pub(super) fn is_active(&self, id: Generation) -> bool {
-        self.key_of(id).and_then(|key| self.names.get(&key)).is_some_and(|name| name.active == Some(id))
+        self.key_of(id)
+            .and_then(|key| self.names.get(&key))
+            .is_some_and(|name| name.active == Some(id))
     }
 
     fn name_of(&mut self, id: Generation) -> Option<&mut Name> {
@@ -55,7 +61,11 @@ impl Lifecycle {
     }
 
     pub(super) fn join_name(&mut self, id: Generation) -> Step {
-        self.names.entry(self.key_of(id)?).or_default().members.push(id);
+        self.names
+            .entry(self.key_of(id)?)
+            .or_default()
+            .members
+            .push(id);
         Some(())
     }
 
@@ -104,7 +114,10 @@ impl Lifecycle {
             }
             Action::Deregister(_) => {
                 let (last_seen, failure) = socket.state();
-                socket.phase = Phase::Deregistering { last_seen, failure: failure.cloned() };
+                socket.phase = Phase::Deregistering {
+                    last_seen,
+                    failure: failure.cloned(),
+                };
                 self.timers.clear(id, Timer::Probe);
                 self.actions.push_back((id, Action::Cancel));
             }
@@ -119,44 +132,77 @@ impl Lifecycle {
         if matches!(due, Action::Register { attempt: 1.., .. }) {
             return None;
         }
-        let is_retrying =
-            |socket: &Socket| socket.attempts > 1 && matches!(socket.phase, Phase::Registering { interrupted: false });
-        let id = *self.names.get(key)?.members.iter().find(|id| self.sockets.get(id).is_some_and(is_retrying))?;
+        let is_retrying = |socket: &Socket| {
+            socket.attempts > 1 && matches!(socket.phase, Phase::Registering { interrupted: false })
+        };
+        let id = *self
+            .names
+            .get(key)?
+            .members
+            .iter()
+            .find(|id| self.sockets.get(id).is_some_and(is_retrying))?;
         self.sockets.get_mut(&id)?.phase = Phase::Registering { interrupted: true };
         self.actions.push_back((id, Action::Cancel));
         Some(())
     }
 
     fn newest_live(&self, name: &Name) -> Option<Generation> {
-        let live = name.members.iter().filter_map(|id| Some((*id, self.sockets.get(id).filter(|s| s.can_serve())?)));
-        live.max_by_key(|(id, socket)| (socket.ctime, *id)).map(|(id, _)| id)
+        let live = name
+            .members
+            .iter()
+            .filter_map(|id| Some((*id, self.sockets.get(id).filter(|s| s.can_serve())?)));
+        live.max_by_key(|(id, socket)| (socket.ctime, *id))
+            .map(|(id, _)| id)
     }
 
     /// A candidate that needs no activation, because the name is served by the instance that should serve it.
     fn new_standby(&self, key: &Key) -> Option<Generation> {
-        let name = self.names.get(key).filter(|name| !name.busy && !name.suspended)?;
-        name.active.filter(|&active| self.newest_live(name) == Some(active))?;
-        let waits =
-            |id: &Generation| self.sockets.get(id).is_some_and(|s| s.can_serve() && s.stands(Standing::Candidate));
+        let name = self
+            .names
+            .get(key)
+            .filter(|name| !name.busy && !name.suspended)?;
+        name.active
+            .filter(|&active| self.newest_live(name) == Some(active))?;
+        let waits = |id: &Generation| {
+            self.sockets
+                .get(id)
+                .is_some_and(|s| s.can_serve() && s.stands(Standing::Candidate))
+        };
         name.members.iter().copied().find(waits)
     }
 
     /// The order is what leaves no gap: a fallback takes over before the instance that it replaces is let go.
     fn next_call(&self, key: &Key) -> Option<(Generation, Action)> {
         let name = self.names.get(key)?;
-        let members = || name.members.iter().filter_map(|id| Some((*id, self.sockets.get(id)?)));
+        let members = || {
+            name.members
+                .iter()
+                .filter_map(|id| Some((*id, self.sockets.get(id)?)))
+        };
         let serving = name.active.filter(|_| !name.suspended);
         if let Some(best) = self.newest_live(name).filter(|&best| serving != Some(best)) {
             return Some((best, Action::Activate));
         }
-        if let Some((id, reason)) = members().find_map(|(id, socket)| Some((id, socket.must_leave()?))) {
+        if let Some((id, reason)) =
+            members().find_map(|(id, socket)| Some((id, socket.must_leave()?)))
+        {
             return Some((id, Action::Deregister(reason)));
         }
-        if let Some(id) = serving.filter(|id| self.sockets.get(id).is_some_and(|socket| !socket.can_serve())) {
+        if let Some(id) = serving.filter(|id| {
+            self.sockets
+                .get(id)
+                .is_some_and(|socket| !socket.can_serve())
+        }) {
             return Some((id, Action::Suspend));
         }
         let queued = members().filter(|(_, socket)| matches!(socket.phase, Phase::Queued));
         let (id, socket) = queued.min_by_key(|(_, socket)| socket.attempts)?;
-        Some((id, Action::Register { info: socket.info.clone()?, attempt: socket.attempts }))
+        Some((
+            id,
+            Action::Register {
+                info: socket.info.clone()?,
+                attempt: socket.attempts,
+            },
+        ))
     }
 }

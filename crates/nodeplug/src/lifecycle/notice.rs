@@ -7,7 +7,11 @@ use super::{Action, FIRST_RETRY, Failure, Generation, LONGEST_RETRY, Lifecycle, 
 
 impl Lifecycle {
     pub(super) fn tell(&mut self, id: Generation, verdict: Verdict) -> Step {
-        self.sockets.get_mut(&id).filter(|socket| socket.gone.is_none())?.notice.due = Some(verdict);
+        self.sockets
+            .get_mut(&id)
+            .filter(|socket| socket.gone.is_none())?
+            .notice
+            .due = Some(verdict);
         self.send_notice(id)
     }
 
@@ -17,14 +21,23 @@ impl Lifecycle {
             return None;
         }
         let verdict = notice.due.take()?;
-        if notice.heard.as_ref().is_none_or(|heard| heard.is_err() && verdict.is_ok()) {
+        if notice
+            .heard
+            .as_ref()
+            .is_none_or(|heard| heard.is_err() && verdict.is_ok())
+        {
             notice.sending = Some(verdict.clone());
             self.actions.push_back((id, Action::Notify(verdict)));
         }
         Some(())
     }
 
-    pub(super) fn notified(&mut self, id: Generation, result: Result<(), Failure>, now: Instant) -> Step {
+    pub(super) fn notified(
+        &mut self,
+        id: Generation,
+        result: Result<(), Failure>,
+        now: Instant,
+    ) -> Step {
         let socket = self.sockets.get_mut(&id)?;
         let notice = &mut socket.notice;
         let verdict = notice.sending.take()?;
@@ -35,7 +48,9 @@ impl Lifecycle {
                 self.timers.set(
                     id,
                     Timer::Notify,
-                    now + notice.backoff.next(FIRST_RETRY, LONGEST_RETRY, &mut self.rng),
+                    now + notice
+                        .backoff
+                        .next(FIRST_RETRY, LONGEST_RETRY, &mut self.rng),
                 );
                 return Some(());
             }

@@ -31,25 +31,49 @@ pub(super) struct Simulation {
 }
 
 fn result(cause: Option<Cause>) -> Result<(), Failure> {
-    cause.map_or(Ok(()), |cause| Err(Failure { cause, message: format!("{cause:?}") }))
+    cause.map_or(Ok(()), |cause| {
+        Err(Failure {
+            cause,
+            message: format!("{cause:?}"),
+        })
+    })
 }
 
 fn calls_handler(action: &Action) -> bool {
-    matches!(action, Action::Register { .. } | Action::Activate | Action::Suspend | Action::Deregister(_))
+    matches!(
+        action,
+        Action::Register { .. } | Action::Activate | Action::Suspend | Action::Deregister(_)
+    )
 }
 
 impl Simulation {
     pub(super) fn new() -> Self {
         let (machine, now) = (Lifecycle::new(fastrand::Rng::with_seed(1)), Instant::now());
         let (plugins, on_disk, running, log, registered, serving, heard) = Default::default();
-        Self { machine, start: now, now, plugins, on_disk, running, log, registered, serving, heard }
+        Self {
+            machine,
+            start: now,
+            now,
+            plugins,
+            on_disk,
+            running,
+            log,
+            registered,
+            serving,
+            heard,
+        }
     }
 
     pub(super) fn create(&mut self, path: &str, script: Script) -> Generation {
         let id = self.plugins.len() as u64 + 1;
         self.plugins.insert(id, script);
         self.on_disk.insert(path.into(), id);
-        self.machine.handle_found(id, path.into(), SystemTime::UNIX_EPOCH + Duration::from_secs(id), self.now);
+        self.machine.handle_found(
+            id,
+            path.into(),
+            SystemTime::UNIX_EPOCH + Duration::from_secs(id),
+            self.now,
+        );
         self.collect();
         id
     }
@@ -80,7 +104,11 @@ impl Simulation {
         let end = self.now + time;
         loop {
             while (0..self.running.len()).any(|index| self.finish(index)) {}
-            match self.machine.next_deadline().filter(|&deadline| deadline <= end) {
+            match self
+                .machine
+                .next_deadline()
+                .filter(|&deadline| deadline <= end)
+            {
                 Some(deadline) => self.delay(deadline.saturating_duration_since(self.now)),
                 None => return self.now = end,
             }
@@ -106,11 +134,15 @@ impl Simulation {
                 versions: Vec::new(),
             })),
             Action::Register { .. } => {
-                assert!(script.register.is_some() || self.registered.insert(id), "{id} was registered twice");
+                assert!(
+                    script.register.is_some() || self.registered.insert(id),
+                    "{id} was registered twice"
+                );
                 Outcome::Registered(result(script.register))
             }
             Action::Activate => {
-                self.serving.extend(script.activate.is_none().then_some((script.name, id)));
+                self.serving
+                    .extend(script.activate.is_none().then_some((script.name, id)));
                 Outcome::Activated(result(script.activate))
             }
             Action::Suspend => Outcome::Suspended,
@@ -121,7 +153,10 @@ impl Simulation {
             }
             Action::Notify(verdict) => {
                 let fault = connect.or(script.deaf.then_some(Cause::Passing));
-                self.heard.entry(id).or_default().extend(fault.is_none().then_some(verdict.is_ok()));
+                self.heard
+                    .entry(id)
+                    .or_default()
+                    .extend(fault.is_none().then_some(verdict.is_ok()));
                 Outcome::Notified(result(fault))
             }
             Action::Cancel | Action::Forget => unreachable!(),
@@ -136,18 +171,30 @@ impl Simulation {
         while let Some((id, action)) = self.machine.poll_action() {
             let name = self.plugins[&id].name;
             if calls_handler(&action) {
-                let overlaps =
-                    |(other, action): &(u64, Action)| self.plugins[other].name == name && calls_handler(action);
-                assert!(!self.running.iter().any(overlaps), "two calls at once for {name}");
+                let overlaps = |(other, action): &(u64, Action)| {
+                    self.plugins[other].name == name && calls_handler(action)
+                };
+                assert!(
+                    !self.running.iter().any(overlaps),
+                    "two calls at once for {name}"
+                );
                 let needs_instance = !matches!(action, Action::Register { .. });
-                assert_eq!(self.registered.contains(&id), needs_instance, "{action:?} for {id}");
+                assert_eq!(
+                    self.registered.contains(&id),
+                    needs_instance,
+                    "{action:?} for {id}"
+                );
             }
             self.log.push((self.now - self.start, id, action.clone()));
             match action {
                 Action::Cancel => self.running.retain(|(other, action)| {
-                    *other != id || !matches!(action, Action::Identify | Action::Monitor | Action::Probe)
+                    *other != id
+                        || !matches!(action, Action::Identify | Action::Monitor | Action::Probe)
                 }),
-                Action::Forget => assert!(!self.registered.contains(&id), "{id} was never deregistered"),
+                Action::Forget => assert!(
+                    !self.registered.contains(&id),
+                    "{id} was never deregistered"
+                ),
                 action => self.running.push((id, action)),
             }
         }

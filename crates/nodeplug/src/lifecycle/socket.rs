@@ -104,11 +104,19 @@ impl Socket {
     }
 
     pub(super) fn held(&self) -> Option<&Held> {
-        if let Phase::Held(held) = &self.phase { Some(held) } else { None }
+        if let Phase::Held(held) = &self.phase {
+            Some(held)
+        } else {
+            None
+        }
     }
 
     pub(super) fn held_mut(&mut self) -> Option<&mut Held> {
-        if let Phase::Held(held) = &mut self.phase { Some(held) } else { None }
+        if let Phase::Held(held) = &mut self.phase {
+            Some(held)
+        } else {
+            None
+        }
     }
 
     pub(super) fn stands(&self, standing: Standing) -> bool {
@@ -117,7 +125,8 @@ impl Socket {
 
     pub(super) fn can_serve(&self) -> bool {
         let fit = |held: &Held| {
-            held.unreachable.is_none() && matches!(held.standing, Standing::Candidate | Standing::Accepted)
+            held.unreachable.is_none()
+                && matches!(held.standing, Standing::Candidate | Standing::Accepted)
         };
         self.held().is_some_and(fit) && self.must_leave().is_none()
     }
@@ -129,8 +138,14 @@ impl Socket {
 
     pub(super) fn state(&self) -> (State, Option<&Failure>) {
         match &self.phase {
-            Phase::Held(Held { unreachable: Some(failure), .. }) => (State::Unreachable, Some(failure)),
-            Phase::Held(Held { standing: Standing::Accepted, .. }) => (State::Registered, self.notice.failure.as_ref()),
+            Phase::Held(Held {
+                unreachable: Some(failure),
+                ..
+            }) => (State::Unreachable, Some(failure)),
+            Phase::Held(Held {
+                standing: Standing::Accepted,
+                ..
+            }) => (State::Registered, self.notice.failure.as_ref()),
             Phase::Deregistering { last_seen, failure } => (*last_seen, failure.as_ref()),
             _ => {
                 let state = match self.failure.as_ref().map(|failure| failure.cause) {
@@ -147,6 +162,12 @@ impl Socket {
     pub(super) fn view(&self, active: bool) -> View<'_> {
         let (state, failure) = self.state();
         let error = failure.map(|failure| failure.message.as_str());
-        View { path: &self.path, info: self.info.as_deref(), state, active, error }
+        View {
+            path: &self.path,
+            info: self.info.as_deref(),
+            state,
+            active,
+            error,
+        }
     }
 }

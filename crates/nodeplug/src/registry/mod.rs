@@ -53,23 +53,36 @@ struct Source {
 
 impl Table {
     fn warnings(&self) -> Vec<String> {
-        self.sources.values().flat_map(|source| source.warnings.clone()).collect()
+        self.sources
+            .values()
+            .flat_map(|source| source.warnings.clone())
+            .collect()
     }
 
     fn snapshot(&self) -> Snapshot {
         let mut plugins: Vec<_> = self.plugins.values().cloned().collect();
-        plugins.sort_by(|a, b| (a.path.as_os_str(), a.generation).cmp(&(b.path.as_os_str(), b.generation)));
-        Snapshot { plugins, warnings: self.warnings(), synced: self.synced }
+        plugins.sort_by(|a, b| {
+            (a.path.as_os_str(), a.generation).cmp(&(b.path.as_os_str(), b.generation))
+        });
+        Snapshot {
+            plugins,
+            warnings: self.warnings(),
+            synced: self.synced,
+        }
     }
 
     fn active(&self, kind: &str, name: &str) -> Option<&PluginStatus> {
-        self.plugins.get(self.active.get(&(kind.to_owned(), name.to_owned()))?)
+        self.plugins
+            .get(self.active.get(&(kind.to_owned(), name.to_owned()))?)
     }
 }
 
 impl Registry {
     pub(crate) fn new() -> Self {
-        Self(Arc::new(Shared { table: Mutex::default(), changes: broadcast::Sender::new(BACKLOG) }))
+        Self(Arc::new(Shared {
+            table: Mutex::default(),
+            changes: broadcast::Sender::new(BACKLOG),
+        }))
     }
 
     /// Every plugin, now.
@@ -80,12 +93,16 @@ impl Registry {
     /// Counts for monitoring.
     pub fn statistics(&self) -> Statistics {
         let table = lock(&self.0.table);
-        Statistics { watches: table.sources.values().map(|source| source.watches).sum(), ..table.statistics }
+        Statistics {
+            watches: table.sources.values().map(|source| source.watches).sum(),
+            ..table.statistics
+        }
     }
 
     /// How many sockets are in their first handshake, for a handler that wants to do the work of several at once.
     pub fn handshakes(&self) -> usize {
-        let is_first = |plugin: &&PluginStatus| plugin.state == State::Pending && plugin.error.is_none();
+        let is_first =
+            |plugin: &&PluginStatus| plugin.state == State::Pending && plugin.error.is_none();
         lock(&self.0.table)
             .plugins
             .values()
@@ -96,7 +113,10 @@ impl Registry {
 
     /// A snapshot, and then every change.
     pub fn subscribe(&self) -> Subscription {
-        Subscription { registry: self.clone(), changes: None }
+        Subscription {
+            registry: self.clone(),
+            changes: None,
+        }
     }
 
     /// Whether each plugin that was there at the start has had its first try.
@@ -111,13 +131,21 @@ impl Registry {
 
     /// The instance that holds a name. It waits for the first scan rather than say too early that there is none.
     pub async fn active(&self, kind: &str, name: &str) -> Option<PluginStatus> {
-        self.until(|table| Some(table.active(kind, name).cloned()).filter(|found| found.is_some() || table.synced))
-            .await
+        self.until(|table| {
+            Some(table.active(kind, name).cloned()).filter(|found| found.is_some() || table.synced)
+        })
+        .await
     }
 
     /// Waits until a plugin is registered and active.
     pub async fn wait_for(&self, kind: &str, name: &str) -> PluginStatus {
-        self.until(|table| table.active(kind, name).filter(|plugin| plugin.state == State::Registered).cloned()).await
+        self.until(|table| {
+            table
+                .active(kind, name)
+                .filter(|plugin| plugin.state == State::Registered)
+                .cloned()
+        })
+        .await
     }
 
     async fn until<T>(&self, found: impl Fn(&Table) -> Option<T>) -> T {

@@ -61,13 +61,19 @@ pub struct PluginStatus {
 
 impl PluginStatus {
     pub(crate) fn of(generation: u64, view: &View<'_>) -> Self {
-        let versions = view.info.iter().flat_map(|info| &info.versions).take(MAX_VERSIONS_SHOWN);
+        let versions = view
+            .info
+            .iter()
+            .flat_map(|info| &info.versions)
+            .take(MAX_VERSIONS_SHOWN);
         Self {
             generation,
             path: view.path.to_owned(),
             kind: view.info.map(|info| printable(&info.kind)),
             name: view.info.map(|info| printable(&info.name)),
-            endpoint: view.info.map(|info| printable(&info.endpoint.to_string_lossy())),
+            endpoint: view
+                .info
+                .map(|info| printable(&info.endpoint.to_string_lossy())),
             versions: versions.map(|version| printable(version)).collect(),
             state: view.state,
             active: view.active,

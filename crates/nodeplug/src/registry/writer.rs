@@ -50,7 +50,10 @@ impl Writer {
             let source = table.sources.entry(self.id).or_default();
             (source.scanned, source.watches) = (true, scan.watches);
             if source.warnings != scan.warnings {
-                scan.warnings.iter().filter(|new| !source.warnings.contains(new)).for_each(|new| warn!("{new}"));
+                scan.warnings
+                    .iter()
+                    .filter(|new| !source.warnings.contains(new))
+                    .for_each(|new| warn!("{new}"));
                 source.warnings = scan.warnings;
                 self.send(|| Change::Warnings(table.warnings()));
             }
@@ -67,7 +70,9 @@ impl Writer {
             if before == Some(&plugin) {
                 return;
             }
-            let moved = before.is_none_or(|before| (before.state, before.active) != (plugin.state, plugin.active));
+            let moved = before.is_none_or(|before| {
+                (before.state, before.active) != (plugin.state, plugin.active)
+            });
             if moved {
                 table.logged.remove(&plugin.generation);
             }
@@ -76,7 +81,12 @@ impl Writer {
             }
             if plugin.state != State::Pending || plugin.error.is_some() {
                 table.untried.remove(&plugin.generation);
-            } else if before.is_none() && table.sources.get(&self.id).is_some_and(|source| !source.scanned) {
+            } else if before.is_none()
+                && table
+                    .sources
+                    .get(&self.id)
+                    .is_some_and(|source| !source.scanned)
+            {
                 table.untried.insert(plugin.generation);
             }
             index(table, &plugin, plugin.active);
@@ -97,10 +107,17 @@ impl Writer {
 
     pub(crate) fn remove(&self, generation: u64) {
         self.edit(|table| {
-            let Some(plugin) = table.plugins.remove(&generation) else { return };
+            let Some(plugin) = table.plugins.remove(&generation) else {
+                return;
+            };
             let path = printable(&plugin.path.to_string_lossy());
             if plugin.name.is_some() && (plugin.state != State::Pending || plugin.error.is_some()) {
-                info!(r#type = plugin.kind(), name = plugin.name(), path, "removed");
+                info!(
+                    r#type = plugin.kind(),
+                    name = plugin.name(),
+                    path,
+                    "removed"
+                );
             } else {
                 debug!(path, "removed");
             }
@@ -124,7 +141,10 @@ impl Writer {
     }
 
     fn check_synced(&self, table: &mut Table) {
-        if !table.synced && table.untried.is_empty() && table.sources.values().all(|source| source.scanned) {
+        if !table.synced
+            && table.untried.is_empty()
+            && table.sources.values().all(|source| source.scanned)
+        {
             table.synced = true;
             self.send(|| Change::Synced);
         }
@@ -132,7 +152,9 @@ impl Writer {
 }
 
 fn index(table: &mut Table, plugin: &PluginStatus, active: bool) {
-    let Some(key) = plugin.kind.clone().zip(plugin.name.clone()) else { return };
+    let Some(key) = plugin.kind.clone().zip(plugin.name.clone()) else {
+        return;
+    };
     if active {
         table.active.insert(key, plugin.generation);
     } else if table.active.get(&key) == Some(&plugin.generation) {
@@ -141,7 +163,9 @@ fn index(table: &mut Table, plugin: &PluginStatus, active: bool) {
 }
 
 fn is_new_error(logged: &mut HashMap<u64, Vec<String>>, plugin: &PluginStatus) -> bool {
-    let Some(error) = &plugin.error else { return false };
+    let Some(error) = &plugin.error else {
+        return false;
+    };
     let logged = logged.entry(plugin.generation).or_default();
     let is_new = logged.len() < MAX_ERRORS_LOGGED && !logged.contains(error);
     logged.extend(is_new.then(|| error.clone()));
@@ -155,6 +179,12 @@ fn log_change(plugin: &PluginStatus) {
         (State::Pending, None) => debug!(path = path(), "found"),
         (State::Ignored, reason) => info!(path = path(), reason, "{state}"),
         (_, Some(error)) => warn!(r#type = kind, name, path = path(), error, "{state}"),
-        (_, None) => info!(r#type = kind, name, path = path(), active = plugin.active, "{state}"),
+        (_, None) => info!(
+            r#type = kind,
+            name,
+            path = path(),
+            active = plugin.active,
+            "{state}"
+        ),
     }
 }

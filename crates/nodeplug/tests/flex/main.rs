@@ -12,7 +12,15 @@ const SUCCESS: &str = r#"echo '{"status":"Success"}'"#;
 /// Another process writes the file. Written from here, it could be held open by a fork of another test.
 fn write(path: &Path, mode: &str, content: &str) -> PathBuf {
     let script = r#"mkdir -p "${1%/*}" && printf %s "$3" >"$1" && chmod "$2" "$1""#;
-    assert!(Command::new("sh").args(["-c", script, "sh"]).arg(path).args([mode, content]).status().unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", script, "sh"])
+            .arg(path)
+            .args([mode, content])
+            .status()
+            .unwrap()
+            .success()
+    );
     path.to_owned()
 }
 

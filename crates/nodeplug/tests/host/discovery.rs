@@ -25,7 +25,14 @@ async fn sockets_are_found_by_type_at_start_and_live() {
 async fn other_files_cause_no_scan() {
     let node = Node::running().await;
     fs::write(node.path("registry/file.sock"), "").unwrap();
-    rustix::fs::mknodat(CWD, node.path("registry/fifo"), FileType::Fifo, Mode::RWXU, 0).unwrap();
+    rustix::fs::mknodat(
+        CWD,
+        node.path("registry/fifo"),
+        FileType::Fifo,
+        Mode::RWXU,
+        0,
+    )
+    .unwrap();
     let _dotted = plugin("dotted").serve(node.path("registry/.x.sock"));
     fs::remove_dir(node.mkdir("registry/.dir")).unwrap();
     node.rename("registry/file.sock", "registry/other");
@@ -38,14 +45,20 @@ async fn other_files_cause_no_scan() {
 #[tokio::test]
 async fn sockets_and_directories_are_renamed_in_and_out() {
     let node = Node::running().await;
-    let _plugins = [plugin("alone").serve(node.path("s")), plugin("inside").serve(node.mkdir("d/e").join("s"))];
+    let _plugins = [
+        plugin("alone").serve(node.path("s")),
+        plugin("inside").serve(node.mkdir("d/e").join("s")),
+    ];
     node.rename("s", "registry/s");
     node.rename("d", "registry/d");
     node.expect(&["alone", "inside"]).await;
     node.rename("registry/s", "registry/.s");
     node.rename("registry/d", "d");
     node.expect(&[]).await;
-    eventually_async("the watches are given back", || node.registry().statistics().watches() == 2).await;
+    eventually_async("the watches are given back", || {
+        node.registry().statistics().watches() == 2
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -70,7 +83,10 @@ async fn the_registry_is_deleted_and_replaced() {
     node.expect(&["old"]).await;
     fs::remove_dir_all(node.path("registry")).unwrap();
     node.expect(&[]).await;
-    eventually_async("the registry is made again", || node.path("registry").is_dir()).await;
+    eventually_async("the registry is made again", || {
+        node.path("registry").is_dir()
+    })
+    .await;
     let _next = plugin("next").serve(node.path("registry/s"));
     node.expect(&["next"]).await;
 
@@ -86,7 +102,11 @@ async fn an_overflow_loses_nothing() {
     let node = Node::running().await;
     let leaving = plugin("leaving").serve(node.path("registry/leaving"));
     node.expect(&["leaving"]).await;
-    let queue: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
+    let queue: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events")
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap();
     fs::write(node.path("registry/a"), "").unwrap();
     for _ in 0..=queue / 4 {
         node.rename("registry/a", "registry/b");
@@ -101,7 +121,10 @@ async fn an_overflow_loses_nothing() {
 #[tokio::test]
 async fn a_path_over_107_bytes_registers() {
     let node = Node::running().await;
-    let _long = plugin("long").serve(node.mkdir(format!("registry/{}", "d".repeat(120))).join("s".repeat(120)));
+    let _long = plugin("long").serve(
+        node.mkdir(format!("registry/{}", "d".repeat(120)))
+            .join("s".repeat(120)),
+    );
     node.expect(&["long"]).await;
 }
 
@@ -121,8 +144,11 @@ async fn the_walk_is_bounded_in_depth_and_watches() {
 
 #[tokio::test]
 async fn past_the_socket_limit_newcomers_wait() {
-    let node = Node::stopped().start(|builder| builder.max_sockets(2)).await;
-    let [first, _second] = ["a", "b"].map(|name| plugin(name).serve(node.path("registry").join(name)));
+    let node = Node::stopped()
+        .start(|builder| builder.max_sockets(2))
+        .await;
+    let [first, _second] =
+        ["a", "b"].map(|name| plugin(name).serve(node.path("registry").join(name)));
     node.expect(&["a", "b"]).await;
     let _third = plugin("c").serve(node.path("registry/0"));
     node.expect_warning("over 2 sockets").await;
@@ -169,10 +195,22 @@ fn a_mount_is_never_entered() {
     #[tokio::main]
     async fn body() {
         let node = Node::stopped();
-        let mount = |args: &[&str], at| assert!(Command::new("mount").args(args).arg(at).status().unwrap().success());
+        let mount = |args: &[&str], at| {
+            assert!(
+                Command::new("mount")
+                    .args(args)
+                    .arg(at)
+                    .status()
+                    .unwrap()
+                    .success()
+            )
+        };
         mount(&["-t", "tmpfs", "none"], node.path("registry"));
         // A bind mount of the same file system has the same device number.
-        mount(&["--bind", node.mkdir("registry/.source").to_str().unwrap()], node.mkdir("registry/volume"));
+        mount(
+            &["--bind", node.mkdir("registry/.source").to_str().unwrap()],
+            node.mkdir("registry/volume"),
+        );
         let _inside = plugin("inside").serve(node.mkdir("registry/volume/a").join("s"));
         let _outside = plugin("outside").serve(node.path("registry/s"));
         let node = node.start(|builder| builder).await;
@@ -192,7 +230,8 @@ fn without_inotify_it_scans_and_names_the_limit() {
             // These limits belong to the test's own user namespace.
             fs::write(format!("/proc/sys/user/max_inotify_{limit}"), "0").unwrap();
             let node = Node::running().await;
-            node.expect_warning(&format!("fs.inotify.max_user_{limit}")).await;
+            node.expect_warning(&format!("fs.inotify.max_user_{limit}"))
+                .await;
             let _late = plugin("late").serve(node.path("registry/s"));
             node.expect(&["late"]).await;
         }

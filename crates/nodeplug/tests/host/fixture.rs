@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nodeplug::{
-    Handler, HandlerError, Host, HostBuilder, Plugin, PluginStatus, Reason, Registry, State, csi, device, dra,
+    Handler, HandlerError, Host, HostBuilder, Plugin, PluginStatus, Reason, Registry, State, csi,
+    device, dra,
 };
 use nodeplug_testkit::{Script, eventually_async};
 use tempfile::TempDir;
@@ -24,7 +25,13 @@ impl Recorder {
     }
 
     pub(crate) fn generations(&self, call: &str) -> Vec<u64> {
-        self.0.lock().unwrap().iter().filter(|(name, _)| *name == call).map(|(_, id)| *id).collect()
+        self.0
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|(name, _)| *name == call)
+            .map(|(_, id)| *id)
+            .collect()
     }
 }
 
@@ -33,7 +40,10 @@ impl Handler for Recorder {
 
     async fn register(&self, plugin: &Plugin) -> Result<u64, HandlerError> {
         assert_ne!(plugin.name(), "panic", "as the test asked");
-        self.0.lock().unwrap().push(("register", plugin.generation()));
+        self.0
+            .lock()
+            .unwrap()
+            .push(("register", plugin.generation()));
         Ok(plugin.generation())
     }
 
@@ -72,7 +82,10 @@ impl Node {
         Self::stopped().start(|builder| builder).await
     }
 
-    pub(crate) async fn start(mut self, configure: impl FnOnce(HostBuilder) -> HostBuilder) -> Self {
+    pub(crate) async fn start(
+        mut self,
+        configure: impl FnOnce(HostBuilder) -> HostBuilder,
+    ) -> Self {
         let builder = Host::builder(self.path("registry"))
             // No test may pass thanks to the slow scan.
             .scan_period(Duration::from_secs(3600))
@@ -82,7 +95,9 @@ impl Node {
             .handler(dra::PLUGIN_TYPE, self.dra.clone());
         let host = configure(builder).build().unwrap();
         self.registry = Some(host.registry());
-        self.host = Some(AbortOnDropHandle::new(tokio::spawn(host.run(std::future::pending()))));
+        self.host = Some(AbortOnDropHandle::new(tokio::spawn(
+            host.run(std::future::pending()),
+        )));
         eventually_async("the host has synced", || self.registry().is_synced()).await;
         self
     }
@@ -112,10 +127,16 @@ impl Node {
 
     /// Waits until the host lists exactly these names, all registered.
     pub(crate) async fn expect(&self, names: &[&str]) {
-        let expected: BTreeSet<_> = names.iter().map(|name| (Some(*name), State::Registered.as_str())).collect();
+        let expected: BTreeSet<_> = names
+            .iter()
+            .map(|name| (Some(*name), State::Registered.as_str()))
+            .collect();
         eventually_async(&format!("exactly {names:?} are registered"), || {
             let snapshot = self.registry().snapshot();
-            let listed = snapshot.plugins().iter().map(|plugin| (plugin.name(), plugin.state().as_str()));
+            let listed = snapshot
+                .plugins()
+                .iter()
+                .map(|plugin| (plugin.name(), plugin.state().as_str()));
             listed.len() == names.len() && listed.collect::<BTreeSet<_>>() == expected
         })
         .await;
@@ -125,7 +146,11 @@ impl Node {
         let mut found = None;
         eventually_async(&format!("{relative} is {state}"), || {
             let snapshot = self.registry().snapshot();
-            found = snapshot.plugins().iter().find(|p| p.path() == self.path(relative) && p.state() == state).cloned();
+            found = snapshot
+                .plugins()
+                .iter()
+                .find(|p| p.path() == self.path(relative) && p.state() == state)
+                .cloned();
             found.is_some()
         })
         .await;
@@ -133,7 +158,13 @@ impl Node {
     }
 
     pub(crate) async fn expect_warning(&self, text: &str) {
-        let warned = || self.registry().snapshot().warnings().iter().any(|warning| warning.contains(text));
+        let warned = || {
+            self.registry()
+                .snapshot()
+                .warnings()
+                .iter()
+                .any(|warning| warning.contains(text))
+        };
         eventually_async(&format!("a warning has {text:?}"), warned).await;
     }
 }

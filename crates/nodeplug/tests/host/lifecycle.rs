@@ -17,7 +17,10 @@ async fn success_is_told_once_whatever_else_touches_the_socket() {
     fs::set_permissions(fake.path(), Permissions::from_mode(0o600)).unwrap();
     let _after_a_scan = plugin("b").serve(node.mkdir("registry/d").join("s"));
     node.expect(&["a", "b"]).await;
-    assert_eq!((fake.verdicts(), node.recorder.count("register")), (vec![true], 2));
+    assert_eq!(
+        (fake.verdicts(), node.recorder.count("register")),
+        (vec![true], 2)
+    );
 }
 
 #[tokio::test]
@@ -37,13 +40,20 @@ async fn a_crash_is_not_an_uninstall() {
 async fn a_driver_that_restarts_behind_its_registrar_recovers_with_its_new_settings() {
     let node = Node::running().await;
     let driver = Script::csi("a").max_volumes(1).serve(node.path("csi.sock"));
-    let registrar = Script::csi("a").endpoint(driver.path()).serve(node.path("registry/s"));
+    let registrar = Script::csi("a")
+        .endpoint(driver.path())
+        .serve(node.path("registry/s"));
     node.expect(&["a"]).await;
     drop(driver);
     node.expect_state("registry/s", State::Unreachable).await;
     assert_eq!(node.csi.get("a").unwrap().max_volumes(), Some(1));
-    let _driver = Script::csi("a").max_volumes(i64::MAX).serve(node.path("csi.sock"));
-    eventually_async("the limit is new", || node.csi.get("a").unwrap().max_volumes() == Some(i32::MAX)).await;
+    let _driver = Script::csi("a")
+        .max_volumes(i64::MAX)
+        .serve(node.path("csi.sock"));
+    eventually_async("the limit is new", || {
+        node.csi.get("a").unwrap().max_volumes() == Some(i32::MAX)
+    })
+    .await;
     node.expect(&["a"]).await;
     assert_eq!(registrar.verdicts(), [true]);
 }
@@ -63,14 +73,24 @@ async fn a_socket_may_be_bound_long_before_it_listens() {
 
 #[tokio::test]
 async fn overlapping_instances_leave_no_gap() {
-    for (second_path, old_leaves_first) in [("registry/b", true), ("registry/b", false), ("registry/a", true)] {
+    for (second_path, old_leaves_first) in [
+        ("registry/b", true),
+        ("registry/b", false),
+        ("registry/a", true),
+    ] {
         let node = Node::running().await;
-        let old = Script::csi("x").node_id("old").serve(node.path("registry/a"));
+        let old = Script::csi("x")
+            .node_id("old")
+            .serve(node.path("registry/a"));
         node.expect(&["x"]).await;
         let mut changes = node.registry().subscribe();
-        let Change::Snapshot(snapshot) = changes.next().await else { panic!("a snapshot comes first") };
+        let Change::Snapshot(snapshot) = changes.next().await else {
+            panic!("a snapshot comes first")
+        };
 
-        let new = Script::csi("x").node_id("new").serve(node.path(second_path));
+        let new = Script::csi("x")
+            .node_id("new")
+            .serve(node.path(second_path));
         eventually_async("the newcomer is told", || new.verdicts() == [true]).await;
         assert_eq!(node.csi.get("x").unwrap().node_id(), "new");
         if old_leaves_first {
@@ -79,16 +99,26 @@ async fn overlapping_instances_leave_no_gap() {
             new.unlink()
         }
         node.expect(&["x"]).await;
-        assert_eq!(node.csi.get("x").unwrap().node_id(), if old_leaves_first { "new" } else { "old" });
+        assert_eq!(
+            node.csi.get("x").unwrap().node_id(),
+            if old_leaves_first { "new" } else { "old" }
+        );
 
-        let mut active: HashMap<_, _> = snapshot.plugins().iter().map(|p| (p.generation(), p.is_active())).collect();
+        let mut active: HashMap<_, _> = snapshot
+            .plugins()
+            .iter()
+            .map(|p| (p.generation(), p.is_active()))
+            .collect();
         while let Some(change) = changes.next().now_or_never() {
             match change {
                 Change::Updated(plugin) => active.insert(plugin.generation(), plugin.is_active()),
                 Change::Removed(plugin) => active.remove(&plugin.generation()),
                 other => panic!("{other:?}"),
             };
-            assert!(active.values().any(|active| *active), "a gap in the change stream");
+            assert!(
+                active.values().any(|active| *active),
+                "a gap in the change stream"
+            );
         }
         assert_eq!(active.len(), 1);
     }
@@ -103,14 +133,19 @@ async fn a_subscriber_that_falls_behind_gets_a_snapshot() {
         let fake = plugin("a").serve(node.path("registry/s"));
         fake.until(|script| !script.notices.is_empty()).await;
     }
-    assert!(matches!(changes.next().await, Change::Snapshot(snapshot) if !snapshot.plugins().is_empty()));
+    assert!(
+        matches!(changes.next().await, Change::Snapshot(snapshot) if !snapshot.plugins().is_empty())
+    );
 }
 
 #[tokio::test]
 async fn a_look_up_waits_for_the_first_scan() {
     let node = Node::stopped();
     let _fake = plugin("a").serve(node.path("registry/s"));
-    let host = Host::builder(node.path("registry")).handler("Test", node.recorder.clone()).build().unwrap();
+    let host = Host::builder(node.path("registry"))
+        .handler("Test", node.recorder.clone())
+        .build()
+        .unwrap();
     let registry = host.registry();
     assert!(registry.active("Test", "a").now_or_never().is_none());
     host.run(async {

@@ -11,11 +11,28 @@ use tonic::Status;
 
 use crate::fixture::{Node, plugin};
 
-const DIRS: [&str; 5] = ["registry", "registry/a", "registry/a/b", "registry/c", "outside"];
+const DIRS: [&str; 5] = [
+    "registry",
+    "registry/a",
+    "registry/a/b",
+    "registry/c",
+    "outside",
+];
 
 fn files_below(dir: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] }).collect()
+    let paths = fs::read_dir(dir)
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.unwrap().path());
+    paths
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_below(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect()
 }
 
 async fn run(seed: u64) {
@@ -24,7 +41,8 @@ async fn run(seed: u64) {
     let mut alive: Vec<(FileId, Fake)> = Vec::new();
     for _ in 0..150 {
         let [dir, other_dir] = [(); 2].map(|()| rng.choice(DIRS).unwrap());
-        let [path, other_path] = [dir, other_dir].map(|dir| node.path(dir).join(rng.u8(..3).to_string()));
+        let [path, other_path] =
+            [dir, other_dir].map(|dir| node.path(dir).join(rng.u8(..3).to_string()));
         // Many of these fail, such as a move of a directory into itself. That is one more thing to survive.
         match rng.u8(..12) {
             0..5 => {
@@ -52,17 +70,33 @@ async fn run(seed: u64) {
 
     let on_disk = BTreeSet::from_iter(files_below(&node.path("registry")));
     let is_live = |path: &&PathBuf| alive.iter().any(|(id, _)| FileId::at(path).unwrap() == *id);
-    let live: Vec<_> = on_disk.iter().filter(is_live).map(PathBuf::as_path).collect();
-    eventually_async(&format!("seed {seed} ends with {live:?} registered"), || {
-        let snapshot = node.registry().snapshot();
-        let registered = snapshot.plugins().iter().filter(|plugin| plugin.state() == State::Registered);
-        snapshot.plugins().len() == on_disk.len() && BTreeSet::from_iter(registered.map(|p| p.path())).iter().eq(&live)
-    })
+    let live: Vec<_> = on_disk
+        .iter()
+        .filter(is_live)
+        .map(PathBuf::as_path)
+        .collect();
+    eventually_async(
+        &format!("seed {seed} ends with {live:?} registered"),
+        || {
+            let snapshot = node.registry().snapshot();
+            let registered = snapshot
+                .plugins()
+                .iter()
+                .filter(|plugin| plugin.state() == State::Registered);
+            snapshot.plugins().len() == on_disk.len()
+                && BTreeSet::from_iter(registered.map(|p| p.path()))
+                    .iter()
+                    .eq(&live)
+        },
+    )
     .await;
 
-    on_disk.iter().for_each(|path| fs::remove_file(path).unwrap());
+    on_disk
+        .iter()
+        .for_each(|path| fs::remove_file(path).unwrap());
     node.expect(&[]).await;
-    let [mut registered, mut deregistered] = ["register", "deregister"].map(|call| node.recorder.generations(call));
+    let [mut registered, mut deregistered] =
+        ["register", "deregister"].map(|call| node.recorder.generations(call));
     registered.sort_unstable();
     deregistered.sort_unstable();
     assert!(!registered.is_empty());

@@ -49,12 +49,20 @@ impl ControllerArgs {
             None => crate::cluster::server_release(client).await?,
         });
         let mut named = std::collections::HashMap::new();
-        for (plugins, stage) in [(&self.off, Stage::Off), (&self.on, Stage::On), (&self.complete, Stage::Complete)] {
+        for (plugins, stage) in [
+            (&self.off, Stage::Off),
+            (&self.on, Stage::On),
+            (&self.complete, Stage::Complete),
+        ] {
             for &plugin in plugins {
-                let conflict = named.insert(plugin, stage).is_some_and(|earlier| earlier != stage);
+                let conflict = named
+                    .insert(plugin, stage)
+                    .is_some_and(|earlier| earlier != stage);
                 anyhow::ensure!(
                     !conflict,
-                    crate::exit::CouldNotLook(format!("give {plugin} only one of --off, --on and --complete"))
+                    crate::exit::CouldNotLook(format!(
+                        "give {plugin} only one of --off, --on and --complete"
+                    ))
                 );
                 controller = controller.with(plugin, stage);
             }

@@ -42,7 +42,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         get::<PersistentVolume>(&client, &args.pv),
         get::<CSINode>(&client, &args.node)
     )?;
-    let volume = volume.with_context(|| CouldNotLook(format!("there is no PersistentVolume {}", args.pv)))?;
+    let volume = volume
+        .with_context(|| CouldNotLook(format!("there is no PersistentVolume {}", args.pv)))?;
     let answer = match route(Volume::Persistent(&volume), &controller, csinode.as_ref()) {
         Route::InTree(plugin) | Route::DriverMissing(plugin, _) | Route::NotKnownYet(plugin)
             if csinode.is_none() && get::<Node>(&client, &args.node).await?.is_none() =>
@@ -57,8 +58,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let is_usable = !["driver-missing", "unknown"].contains(&answer.route);
     let label = paint(if is_usable { GOOD } else { BAD }, answer.route) + ": ";
-    args.output.print(&answer, |answer| paragraph(&label, &answer.reason))?;
-    Ok(if is_usable { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    args.output
+        .print(&answer, |answer| paragraph(&label, &answer.reason))?;
+    Ok(if is_usable {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 fn explain(route: Route, controller: &Controller, node: &str) -> Answer {
@@ -68,25 +74,45 @@ fn explain(route: Route, controller: &Controller, node: &str) -> Answer {
         _ => format!("{node} {lists} {plugin} as migrated"),
     };
     let (route, plugin, reason) = match route {
-        Route::NotMigratable => {
-            ("not-migratable", None, "no translator knows this type of volume; it is used as it is".into())
-        }
+        Route::NotMigratable => (
+            "not-migratable",
+            None,
+            "no translator knows this type of volume; it is used as it is".into(),
+        ),
         Route::InTree(plugin) => ("in-tree", Some(plugin), why(plugin, "does not list")),
-        Route::Csi(plugin, _) => {
-            ("csi", Some(plugin), format!("{}, and the node has {}", why(plugin, "lists"), plugin.driver()))
-        }
+        Route::Csi(plugin, _) => (
+            "csi",
+            Some(plugin),
+            format!(
+                "{}, and the node has {}",
+                why(plugin, "lists"),
+                plugin.driver()
+            ),
+        ),
         Route::DriverMissing(plugin, _) => (
             "driver-missing",
             Some(plugin),
-            format!("{}; install {} on {node} and retry", why(plugin, "lists"), plugin.driver()),
+            format!(
+                "{}; install {} on {node} and retry",
+                why(plugin, "lists"),
+                plugin.driver()
+            ),
         ),
-        Route::NotKnownYet(plugin) => {
-            ("unknown", Some(plugin), format!("{node} has no CSINode yet; retry once its kubelet runs"))
-        }
-        Route::Untranslatable(plugin, error) => {
-            ("unknown", Some(plugin), format!("the volume cannot be translated: {error}"))
-        }
+        Route::NotKnownYet(plugin) => (
+            "unknown",
+            Some(plugin),
+            format!("{node} has no CSINode yet; retry once its kubelet runs"),
+        ),
+        Route::Untranslatable(plugin, error) => (
+            "unknown",
+            Some(plugin),
+            format!("the volume cannot be translated: {error}"),
+        ),
         _ => ("unknown", None, "this version cannot name the route".into()),
     };
-    Answer { route, driver: plugin.map(InTreePlugin::driver), reason: printable(&reason) }
+    Answer {
+        route,
+        driver: plugin.map(InTreePlugin::driver),
+        reason: printable(&reason),
+    }
 }

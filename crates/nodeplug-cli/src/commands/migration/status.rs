@@ -57,15 +57,30 @@ struct Risk<'a> {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let client = args.access.client().await?;
-    let (controller, survey) = tokio::try_join!(args.controller.resolve(&client), Survey::take(&client))?;
-    let report =
-        Report { plugins: InTreePlugin::ALL.iter().map(|&plugin| report(plugin, &controller, &survey)).collect() };
+    let (controller, survey) =
+        tokio::try_join!(args.controller.resolve(&client), Survey::take(&client))?;
+    let report = Report {
+        plugins: InTreePlugin::ALL
+            .iter()
+            .map(|&plugin| report(plugin, &controller, &survey))
+            .collect(),
+    };
     args.output.print(&report, render)?;
-    Ok(ExitCode::from(u8::from(report.plugins.iter().any(|plugin| !plugin.pods_at_risk.is_empty()))))
+    Ok(ExitCode::from(u8::from(
+        report
+            .plugins
+            .iter()
+            .any(|plugin| !plugin.pods_at_risk.is_empty()),
+    )))
 }
 
-fn report<'a>(plugin: InTreePlugin, controller: &Controller, survey: &'a Survey) -> PluginReport<'a> {
-    let standing = |node: &str| controller.standing(plugin, survey.nodes.get(node).and_then(Option::as_ref));
+fn report<'a>(
+    plugin: InTreePlugin,
+    controller: &Controller,
+    survey: &'a Survey,
+) -> PluginReport<'a> {
+    let standing =
+        |node: &str| controller.standing(plugin, survey.nodes.get(node).and_then(Option::as_ref));
     let mut nodes = Nodes::default();
     for node in survey.nodes.keys() {
         match standing(node) {
@@ -76,7 +91,10 @@ fn report<'a>(plugin: InTreePlugin, controller: &Controller, survey: &'a Survey)
         }
         .push(node);
     }
-    let uses = survey.uses.iter().filter(|used| used.source.plugin() == Some(plugin));
+    let uses = survey
+        .uses
+        .iter()
+        .filter(|used| used.source.plugin() == Some(plugin));
     let risks = uses.filter_map(|used| {
         let route = match standing(&used.node) {
             Standing::InTree => return None,
@@ -85,7 +103,12 @@ fn report<'a>(plugin: InTreePlugin, controller: &Controller, survey: &'a Survey)
             Standing::DriverMissing => "driver-missing",
             _ => "unknown",
         };
-        Some(Risk { pod: &used.pod, node: &used.node, volume: &used.volume, route })
+        Some(Risk {
+            pod: &used.pod,
+            node: &used.node,
+            volume: &used.volume,
+            route,
+        })
     });
     let pods_at_risk: Vec<_> = risks.collect();
     PluginReport {
@@ -104,18 +127,65 @@ fn report<'a>(plugin: InTreePlugin, controller: &Controller, survey: &'a Survey)
 }
 
 fn render(report: &Report<'_>) -> String {
-    let rows = report.plugins.iter().map(|PluginReport { plugin, controller, nodes, volumes, .. }| {
-        let [a, b, c, d] = [&nodes.in_tree, &nodes.migrated, &nodes.driver_missing, &nodes.unknown]
+    let rows = report.plugins.iter().map(
+        |PluginReport {
+             plugin,
+             controller,
+             nodes,
+             volumes,
+             ..
+         }| {
+            let [a, b, c, d] = [
+                &nodes.in_tree,
+                &nodes.migrated,
+                &nodes.driver_missing,
+                &nodes.unknown,
+            ]
             .map(|nodes| nodes.len().to_string());
-        [plugin.trim_start_matches("kubernetes.io/").into(), (*controller).into(), a, b, c, d, volumes.to_string()]
-    });
-    let mut text = output::table(["PLUGIN", "CONTROLLER", "IN-TREE", "MIGRATED", "NO DRIVER", "UNKNOWN", "PVS"], rows);
-    let endangered: Vec<_> = report.plugins.iter().filter(|plugin| !plugin.pods_at_risk.is_empty()).collect();
+            [
+                plugin.trim_start_matches("kubernetes.io/").into(),
+                (*controller).into(),
+                a,
+                b,
+                c,
+                d,
+                volumes.to_string(),
+            ]
+        },
+    );
+    let mut text = output::table(
+        [
+            "PLUGIN",
+            "CONTROLLER",
+            "IN-TREE",
+            "MIGRATED",
+            "NO DRIVER",
+            "UNKNOWN",
+            "PVS",
+        ],
+        rows,
+    );
+    let endangered: Vec<_> = report
+        .plugins
+        .iter()
+        .filter(|plugin| !plugin.pods_at_risk.is_empty())
+        .collect();
     if endangered.is_empty() {
         let remark = "The columns count nodes, and a driver that no pod needs may be missing.";
-        text += &format!("\n{}", paragraph("", &format!("{} {remark}", paint(GOOD, "No pod is at risk."))));
+        text += &format!(
+            "\n{}",
+            paragraph(
+                "",
+                &format!("{} {remark}", paint(GOOD, "No pod is at risk."))
+            )
+        );
     }
-    for PluginReport { driver, pods_at_risk: risks, .. } in endangered {
+    for PluginReport {
+        driver,
+        pods_at_risk: risks,
+        ..
+    } in endangered
+    {
         text += &format!(
             "\n{}",
             paragraph(
@@ -126,11 +196,16 @@ fn render(report: &Report<'_>) -> String {
                 )
             )
         );
-        let rows =
-            risks.iter().take(RISKS_SHOWN).map(|risk| [risk.pod, risk.node, risk.volume, risk.route].map(Into::into));
+        let rows = risks
+            .iter()
+            .take(RISKS_SHOWN)
+            .map(|risk| [risk.pod, risk.node, risk.volume, risk.route].map(Into::into));
         text += &output::table(["POD", "NODE", "VOLUME", "ROUTE"], rows);
         if risks.len() > RISKS_SHOWN {
-            text += &format!("and {} more, which -o json lists\n", risks.len() - RISKS_SHOWN);
+            text += &format!(
+                "and {} more, which -o json lists\n",
+                risks.len() - RISKS_SHOWN
+            );
         }
     }
     text

@@ -39,15 +39,24 @@ struct Results {
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut results = Results::default();
     for file in &args.files {
-        let name = if file == Path::new("-") { "standard input".into() } else { file.display().to_string() };
+        let name = if file == Path::new("-") {
+            "standard input".into()
+        } else {
+            file.display().to_string()
+        };
         match manifests::read_text(file) {
-            Ok(text) => manifests::objects(&text).for_each(|object| results.add(object, args.to, &name)),
+            Ok(text) => {
+                manifests::objects(&text).for_each(|object| results.add(object, args.to, &name))
+            }
             Err(error) => results.fail(error, &name),
         }
     }
     if results.left_out > 0 {
         let plural = if results.left_out == 1 { "" } else { "s" };
-        output::note(&format!("left out {} object{plural} with nothing to translate", results.left_out));
+        output::note(&format!(
+            "left out {} object{plural} with nothing to translate",
+            results.left_out
+        ));
     }
     if !results.objects.is_empty() || results.exit_status == 0 {
         print(&results.objects, args.output.format)?;
@@ -57,7 +66,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 /// One object, or a `List` that is printed an item at a time. A manifest has no form as a table.
 fn print(objects: &[String], format: Format) -> anyhow::Result<()> {
-    let format = if format == Format::Json { Format::Json } else { Format::Yaml };
+    let format = if format == Format::Json {
+        Format::Json
+    } else {
+        Format::Yaml
+    };
     let whole = |value: &Value| Output { format }.print(value, |_| String::new());
     match objects {
         [] => return whole(&json!({"apiVersion": "v1", "kind": "List", "items": []})),
@@ -69,7 +82,11 @@ fn print(objects: &[String], format: Format) -> anyhow::Result<()> {
     }
     for (index, object) in objects.iter().enumerate() {
         let object: Value = serde_json::from_str(object)?;
-        let ending = if index + 1 < objects.len() { ",\n" } else { "\n  ]\n}\n" };
+        let ending = if index + 1 < objects.len() {
+            ",\n"
+        } else {
+            "\n  ]\n}\n"
+        };
         print_data(&match format {
             Format::Json => textwrap::indent(&format!("{object:#}"), "    ") + ending,
             _ => output::yaml(&[object])?,
@@ -89,16 +106,15 @@ impl Results {
             Direction::InTree => Vec::from_iter(manifest_to_in_tree(&object)),
         };
         self.left_out += usize::from(translations.is_empty());
-        let [kind, name] =
-            [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap_or("with no name"));
+        let [kind, name] = [&object["kind"], &object["metadata"]["name"]]
+            .map(|text| text.as_str().unwrap_or("with no name"));
         let subject = format!("{file}: {kind} {name}");
         for translation in translations {
             match translation {
                 Ok(translated) => {
-                    translated
-                        .warnings()
-                        .iter()
-                        .for_each(|warning| output::warn(&printable(&format!("{subject}: {warning}"))));
+                    translated.warnings().iter().for_each(|warning| {
+                        output::warn(&printable(&format!("{subject}: {warning}")))
+                    });
                     self.objects.push(translated.into_object().to_string());
                 }
                 Err(error) => self.fail(error.into(), &subject),
@@ -107,6 +123,8 @@ impl Results {
     }
 
     fn fail(&mut self, error: anyhow::Error, subject: &str) {
-        self.exit_status = self.exit_status.max(exit::report(&error.context(subject.to_owned())));
+        self.exit_status = self
+            .exit_status
+            .max(exit::report(&error.context(subject.to_owned())));
     }
 }

@@ -24,23 +24,54 @@ const COMMANDS: &[(&str, &[&str])] = &[
     ),
     ("status", &["-w --watch", OUTPUT]),
     ("wait name", &["--type=CSIPlugin --timeout=500ms"]),
-    ("mock csi", &["--socket=s --name=n --node-id=i --max-volumes=1 --topology=k=v"]),
-    ("mock device", &["--socket=s --name=n --count=1 --unhealthy=1 --kubelet-socket"]),
+    (
+        "mock csi",
+        &["--socket=s --name=n --node-id=i --max-volumes=1 --topology=k=v"],
+    ),
+    (
+        "mock device",
+        &["--socket=s --name=n --count=1 --unhealthy=1 --kubelet-socket"],
+    ),
     ("mock dra", &["--socket=s --name=n"]),
     ("device list", &[OUTPUT]),
-    ("device allocate resource", &["--count=1 --owner=o --wait=1s", OUTPUT]),
+    (
+        "device allocate resource",
+        &["--count=1 --owner=o --wait=1s", OUTPUT],
+    ),
     ("device release", &["--owner=o", OUTPUT]),
-    ("dra prepare driver", &["--claim=name --claim=namespace/name:uid", OUTPUT]),
-    ("dra unprepare driver", &["--claim=name --claim=namespace/name:uid", OUTPUT]),
+    (
+        "dra prepare driver",
+        &["--claim=name --claim=namespace/name:uid", OUTPUT],
+    ),
+    (
+        "dra unprepare driver",
+        &["--claim=name --claim=namespace/name:uid", OUTPUT],
+    ),
     ("flex install vendor/driver file", &[]),
     (
         "flex call vendor/driver mount dir",
-        &["--option=k=v --secret=k=v --volume=v --fs-type=ext4 --read-only --timeout=1s", OUTPUT],
+        &[
+            "--option=k=v --secret=k=v --volume=v --fs-type=ext4 --read-only --timeout=1s",
+            OUTPUT,
+        ],
     ),
     ("migration status", &[OUTPUT, CLUSTER, CONTROLLER]),
-    ("migration route", &["--node=n --pv=p", OUTPUT, CLUSTER, CONTROLLER]),
-    ("migration translate one two", &["--to=csi --to=in-tree", OUTPUT]),
-    ("doctor", &["--cluster --host-root=d --node-name=n --run-flex-init", OUTPUT, CLUSTER]),
+    (
+        "migration route",
+        &["--node=n --pv=p", OUTPUT, CLUSTER, CONTROLLER],
+    ),
+    (
+        "migration translate one two",
+        &["--to=csi --to=in-tree", OUTPUT],
+    ),
+    (
+        "doctor",
+        &[
+            "--cluster --host-root=d --node-name=n --run-flex-init",
+            OUTPUT,
+            CLUSTER,
+        ],
+    ),
     ("check", &["--timeout=1s", OUTPUT]),
     ("completions bash", &[]),
     ("completions elvish", &[]),
@@ -85,13 +116,21 @@ const REGISTRAR: &str = "-csi-address=unix:///s -kubelet-registration-path=/s -p
 
 /// Arguments are read in order, so the program reaches `-h` only if it takes all before it.
 fn help_after(arguments: &str) -> Ran {
-    Ran::of(Command::new(NODEPLUG).args(arguments.split_whitespace()).arg("-h"))
+    Ran::of(
+        Command::new(NODEPLUG)
+            .args(arguments.split_whitespace())
+            .arg("-h"),
+    )
 }
 
 #[test]
 fn every_released_command_takes_its_released_flags() {
     for (command, flags) in COMMANDS {
-        for flag in flags.iter().chain([&GLOBAL]).flat_map(|flags| flags.split_whitespace()) {
+        for flag in flags
+            .iter()
+            .chain([&GLOBAL])
+            .flat_map(|flags| flags.split_whitespace())
+        {
             let ran = help_after(&format!("{command} {flag}"));
             assert_eq!(ran.code, 0, "{command} {flag}: {ran:?}");
         }
@@ -101,7 +140,13 @@ fn every_released_command_takes_its_released_flags() {
 /// Without this, the test above could pass whatever the program takes.
 #[test]
 fn what_the_program_does_not_take_fails_even_before_a_request_for_help() {
-    for arguments in ["stats", "status --follow", "status -oxml", "status --watch=1", "wait name --type"] {
+    for arguments in [
+        "stats",
+        "status --follow",
+        "status -oxml",
+        "status --watch=1",
+        "wait name --type",
+    ] {
         help_after(arguments).fails(2, "");
     }
 }
@@ -113,16 +158,24 @@ fn released_defaults_and_variables_stay() {
         let (_, rest) = help.split_once("Options:").unwrap();
         let (_, rest) = rest.split_once(&format!("{flag} <")).unwrap();
         // An entry goes on until a line starts with another flag.
-        let entry = rest.lines().take_while(|line| !line.trim_start().starts_with('-'));
+        let entry = rest
+            .lines()
+            .take_while(|line| !line.trim_start().starts_with('-'));
         let words: Vec<_> = entry.flat_map(str::split_whitespace).collect();
-        assert!(words.join(" ").contains(expected), "{command} {flag}: {words:?}");
+        assert!(
+            words.join(" ").contains(expected),
+            "{command} {flag}: {words:?}"
+        );
     }
 }
 
 #[test]
 fn the_registrar_takes_its_released_flags() {
     let registrar = Path::new(NODEPLUG).with_file_name("nodeplug-registrar");
-    let probe = ["-kubelet-registration-path=/s", "-mode=kubelet-registration-probe"];
+    let probe = [
+        "-kubelet-registration-path=/s",
+        "-mode=kubelet-registration-probe",
+    ];
     for flag in REGISTRAR.split_whitespace() {
         let ran = Ran::of(Command::new(&registrar).arg(flag).args(probe));
         assert_eq!(ran.code, 0, "{flag}: {ran:?}");

@@ -15,25 +15,40 @@ use crate::fixture::{NODEPLUG, Root};
 fn keeps_form(actual: &Value, released: &Value) -> bool {
     match (actual, released) {
         (Value::Object(actual), Value::Object(released)) => {
-            released.iter().all(|(key, released)| actual.get(key).is_some_and(|actual| keeps_form(actual, released)))
+            released.iter().all(|(key, released)| {
+                actual
+                    .get(key)
+                    .is_some_and(|actual| keeps_form(actual, released))
+            })
         }
-        (Value::Array(actual), Value::Array(released)) => {
-            released.iter().all(|released| actual.iter().any(|actual| keeps_form(actual, released)))
-        }
+        (Value::Array(actual), Value::Array(released)) => released
+            .iter()
+            .all(|released| actual.iter().any(|actual| keeps_form(actual, released))),
         _ => std::mem::discriminant(actual) == std::mem::discriminant(released),
     }
 }
 
 #[track_caller]
 fn assert_form(actual: &Value, released: &Value) {
-    assert!(keeps_form(actual, released), "{actual:#}\nhas lost a part of\n{released:#}");
+    assert!(
+        keeps_form(actual, released),
+        "{actual:#}\nhas lost a part of\n{released:#}"
+    );
 }
 
 #[test]
 fn a_form_may_gain_keys_but_not_lose_or_change_one() {
     let released = json!({"list": [{"key": 1}]});
-    assert!(keeps_form(&json!({"list": [{"key": 2, "new": true}]}), &released));
-    for changed in [json!({}), json!({"list": []}), json!({"list": [{}]}), json!({"list": [{"key": "1"}]})] {
+    assert!(keeps_form(
+        &json!({"list": [{"key": 2, "new": true}]}),
+        &released
+    ));
+    for changed in [
+        json!({}),
+        json!({"list": []}),
+        json!({"list": [{}]}),
+        json!({"list": [{"key": "1"}]}),
+    ] {
         assert!(!keeps_form(&changed, &released), "{changed}");
     }
 }
@@ -61,7 +76,10 @@ fn status() {
 
     let watch = root.spawn("status --watch -o json");
     watch.wait_for_log("\n");
-    assert_form(&serde_json::from_str(watch.log().lines().next().unwrap()).unwrap(), &released);
+    assert_form(
+        &serde_json::from_str(watch.log().lines().next().unwrap()).unwrap(),
+        &released,
+    );
 }
 
 #[test]
@@ -103,8 +121,20 @@ fn dra() {
     root.run("wait dra.example.com").ok();
     let answer = |devices: Value| json!({"driver": "", "claims": [{"namespace": "", "name": "", "uid": "", "error": null, "devices": devices}]});
     let device = json!({"requestNames": [], "poolName": "", "deviceName": "", "cdiDeviceIds": [""], "shareId": null});
-    assert_form(&root.run("dra prepare dra.example.com --claim a -o json").ok().json(), &answer(json!([device])));
-    assert_form(&root.run("dra unprepare dra.example.com --claim a -o json").ok().json(), &answer(json!([])));
+    assert_form(
+        &root
+            .run("dra prepare dra.example.com --claim a -o json")
+            .ok()
+            .json(),
+        &answer(json!([device])),
+    );
+    assert_form(
+        &root
+            .run("dra unprepare dra.example.com --claim a -o json")
+            .ok()
+            .json(),
+        &answer(json!([])),
+    );
 }
 
 #[test]
@@ -112,9 +142,16 @@ fn flex_call() {
     let root = Root::new();
     let reply = json!({"status": "Success", "message": "m", "device": "d", "volumeName": "v", "attached": true});
     fs::write(root.path("driver"), format!("#!/bin/sh\necho '{reply}'")).unwrap();
-    root.run(&format!("flex install a/b {}", root.path("driver").display())).ok();
+    root.run(&format!(
+        "flex install a/b {}",
+        root.path("driver").display()
+    ))
+    .ok();
 
-    assert_form(&root.run("flex call a/b init -o json").ok().json(), &json!({"capabilities": capabilities()}));
+    assert_form(
+        &root.run("flex call a/b init -o json").ok().json(),
+        &json!({"capabilities": capabilities()}),
+    );
     for call in [
         "getvolumename",
         "attach node",
@@ -128,7 +165,13 @@ fn flex_call() {
         "expandvolume dir 2 1",
         "expandfs device dir 2 1",
     ] {
-        assert_form(&root.run(&format!("flex call a/b {call} -o json")).ok().json(), &reply);
+        assert_form(
+            &root
+                .run(&format!("flex call a/b {call} -o json"))
+                .ok()
+                .json(),
+            &reply,
+        );
     }
 }
 
@@ -139,10 +182,18 @@ fn migration_translate() {
     let translated = json!({"kind": "", "spec": {"csi": {"driver": "", "volumeHandle": ""}}});
     let translate = |input: Value| {
         fs::write(root.path("input"), input.to_string()).unwrap();
-        root.run(&format!("migration translate --to csi -o json {}", root.path("input").display())).ok().json()
+        root.run(&format!(
+            "migration translate --to csi -o json {}",
+            root.path("input").display()
+        ))
+        .ok()
+        .json()
     };
     assert_form(&translate(json!([volume])), &translated);
-    assert_form(&translate(json!([volume, volume])), &json!({"apiVersion": "", "kind": "", "items": [translated]}));
+    assert_form(
+        &translate(json!([volume, volume])),
+        &json!({"apiVersion": "", "kind": "", "items": [translated]}),
+    );
 }
 
 fn finding() -> Value {
@@ -153,7 +204,10 @@ fn finding() -> Value {
 fn doctor() {
     let root = Root::new();
     fs::create_dir(root.path("plugins_registry")).unwrap();
-    let _plugins = [root.serve("good", Script::csi("good")), root.serve("bad", Script::csi("a_b"))];
+    let _plugins = [
+        root.serve("good", Script::csi("good")),
+        root.serve("bad", Script::csi("a_b")),
+    ];
     let released = json!({
         "root": "", "node": "", "findings": [finding()],
         "healthy": [{"type": "", "name": "", "path": ""}],
@@ -168,9 +222,15 @@ fn check() {
     let root = Root::new();
     let case = json!({"name": "", "result": "", "seen": "", "why": ""});
     let refused = root.run(&format!("check -o json -- {NODEPLUG} mock csi --name a_b"));
-    assert_form(&refused.fails(1, "").json(), &json!({"type": "", "name": "", "output": [], "cases": [case]}));
+    assert_form(
+        &refused.fails(1, "").json(),
+        &json!({"type": "", "name": "", "output": [], "cases": [case]}),
+    );
     let exited = root.run("check -o json -- echo goodbye");
-    assert_form(&exited.fails(1, "").json(), &json!({"type": null, "name": null, "output": [""]}));
+    assert_form(
+        &exited.fails(1, "").json(),
+        &json!({"type": null, "name": null, "output": [""]}),
+    );
 }
 
 #[test]
@@ -180,26 +240,41 @@ fn the_commands_that_read_a_cluster() {
         let root = Root::new();
         let source = json!({"volumeID": "vol-1"});
         lab::create_node();
-        lab::create(&json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "v"}, "spec": {
-            "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "awsElasticBlockStore": source,
-        }}));
-        lab::create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": {
-            "nodeName": lab::NODE, "containers": [{"name": "c", "image": "none"}],
-            "volumes": [{"name": "v", "awsElasticBlockStore": source}],
-        }}));
+        lab::create(
+            &json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "v"}, "spec": {
+                "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "awsElasticBlockStore": source,
+            }}),
+        );
+        lab::create(
+            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": {
+                "nodeName": lab::NODE, "containers": [{"name": "c", "image": "none"}],
+                "volumes": [{"name": "v", "awsElasticBlockStore": source}],
+            }}),
+        );
 
         let status = json!({"plugins": [{
             "plugin": "", "driver": "", "controller": "", "volumes": 0, "volumesAtRisk": [""],
             "nodes": {"inTree": [], "migrated": [], "driverMissing": [""], "unknown": []},
             "podsAtRisk": [{"pod": "", "node": "", "volume": "", "route": ""}],
         }]});
-        assert_form(&root.run("migration status -o json").fails(1, "").json(), &status);
+        assert_form(
+            &root.run("migration status -o json").fails(1, "").json(),
+            &status,
+        );
 
-        let route = root.run(&format!("migration route --node {} --pv v -o json", lab::NODE));
-        assert_form(&route.fails(1, "").json(), &json!({"route": "", "driver": "", "reason": ""}));
+        let route = root.run(&format!(
+            "migration route --node {} --pv v -o json",
+            lab::NODE
+        ));
+        assert_form(
+            &route.fails(1, "").json(),
+            &json!({"route": "", "driver": "", "reason": ""}),
+        );
 
-        let report =
-            json!({"root": null, "node": null, "nodes": 0, "healthy": [], "findings": [finding()], "skipped": []});
-        assert_form(&root.run("doctor --cluster -o json").fails(1, "").json(), &report);
+        let report = json!({"root": null, "node": null, "nodes": 0, "healthy": [], "findings": [finding()], "skipped": []});
+        assert_form(
+            &root.run("doctor --cluster -o json").fails(1, "").json(),
+            &report,
+        );
     });
 }

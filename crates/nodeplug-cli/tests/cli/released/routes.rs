@@ -34,6 +34,8 @@ fn the_registrar_serves_its_released_probes() {
     let registrar = registrar(&root);
     let address = metrics_address(&registrar);
     for route in ["/healthz", "/healthz/driver", "/readyz"] {
-        eventually(&format!("{route} passes"), || http_get(&address, route).0 == 200);
+        eventually(&format!("{route} passes"), || {
+            http_get(&address, route).0 == 200
+        });
     }
 }

@@ -11,20 +11,42 @@ pub(super) struct AzureFile;
 
 impl Translator for AzureFile {
     fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {
-        let (secret, share) = (source.required("secretName")?, source.required("shareName")?);
+        let (secret, share) = (
+            source.required("secretName")?,
+            source.required("shareName")?,
+        );
         let namespace = match source.optional("secretNamespace")? {
             Some(namespace) => namespace,
             None => volume.spec()?.child("claimRef")?.text("namespace")?,
         };
         if namespace.is_empty() {
-            return Err(
-                source.error("secretNamespace", "the secret's namespace is unknown; set this, or bind the volume")
-            );
+            return Err(source.error(
+                "secretNamespace",
+                "the secret's namespace is unknown; set this, or bind the volume",
+            ));
         }
-        let (group, name) = (volume.annotation(RESOURCE_GROUP)?.unwrap_or_default(), volume.metadata()?.text("name")?);
-        let handle = format!("{group}#{}#{share}#{name}#{namespace}", account(&secret).unwrap_or(&secret));
-        let secrets = vec![(NODE_STAGE_SECRET, Secret { name: secret, namespace })];
-        Ok(Csi { handle, read_only: source.flag("readOnly")?, secrets, ..Csi::default() }.with("sharename", share))
+        let (group, name) = (
+            volume.annotation(RESOURCE_GROUP)?.unwrap_or_default(),
+            volume.metadata()?.text("name")?,
+        );
+        let handle = format!(
+            "{group}#{}#{share}#{name}#{namespace}",
+            account(&secret).unwrap_or(&secret)
+        );
+        let secrets = vec![(
+            NODE_STAGE_SECRET,
+            Secret {
+                name: secret,
+                namespace,
+            },
+        )];
+        Ok(Csi {
+            handle,
+            read_only: source.flag("readOnly")?,
+            secrets,
+            ..Csi::default()
+        }
+        .with("sharename", share))
     }
 
     fn inline(&self, _: &str, _: &Fields<'_>, csi: &mut Csi) -> Result<(String, &'static str)> {
@@ -36,12 +58,14 @@ impl Translator for AzureFile {
         let mut share = attribute("sharename").unwrap_or_default();
         let (mut secret, namespace) = match csi.secrets.first() {
             Some((_, secret)) => (secret.name.clone(), secret.namespace.as_str()),
-            None => {
-                (attribute("secretname").unwrap_or_default().into(), attribute("secretnamespace").unwrap_or("default"))
-            }
+            None => (
+                attribute("secretname").unwrap_or_default().into(),
+                attribute("secretnamespace").unwrap_or("default"),
+            ),
         };
         if share.is_empty() || secret.is_empty() {
-            let [group, account, share_in_handle, ..] = Vec::from_iter(csi.handle.split('#'))[..] else {
+            let [group, account, share_in_handle, ..] = Vec::from_iter(csi.handle.split('#'))[..]
+            else {
                 return Err(bad_handle(&csi.handle, "GROUP#ACCOUNT#SHARE"));
             };
             if share.is_empty() {
@@ -54,7 +78,8 @@ impl Translator for AzureFile {
                 volume.annotate(RESOURCE_GROUP, group);
             }
         }
-        let mut source = json!({"shareName": share, "secretName": secret, "secretNamespace": namespace});
+        let mut source =
+            json!({"shareName": share, "secretName": secret, "secretNamespace": namespace});
         if csi.read_only {
             source["readOnly"] = true.into();
         }
@@ -67,5 +92,12 @@ impl Translator for AzureFile {
 }
 
 fn account(secret: &str) -> Option<&str> {
-    Some(secret.split_once(SECRET_PREFIX)?.1.rsplit_once(SECRET_SUFFIX)?.0).filter(|account| !account.is_empty())
+    Some(
+        secret
+            .split_once(SECRET_PREFIX)?
+            .1
+            .rsplit_once(SECRET_SUFFIX)?
+            .0,
+    )
+    .filter(|account| !account.is_empty())
 }

@@ -11,7 +11,10 @@ pub(super) const CSI_FS_TYPE: &str = "csi.storage.k8s.io/fstype";
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Term {
-    #[serde(rename = "matchLabelExpressions", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        rename = "matchLabelExpressions",
+        skip_serializing_if = "Option::is_none"
+    )]
     expressions: Option<Vec<Expression>>,
     #[serde(flatten)]
     rest: Map<String, Value>,
@@ -28,11 +31,19 @@ impl Class {
     pub(super) fn read(object: &Value) -> Result<Self> {
         let class = Fields::new(object, "")?;
         let topologies = class.optional("allowedTopologies")?.unwrap_or_default();
-        Ok(Self { object: object.clone(), parameters: class.strings("parameters")?, topologies, warnings: Vec::new() })
+        Ok(Self {
+            object: object.clone(),
+            parameters: class.strings("parameters")?,
+            topologies,
+            warnings: Vec::new(),
+        })
     }
 
     pub(super) fn take(&mut self, key: &str) -> Option<String> {
-        self.parameters.extract_if(.., |name, _| name.eq_ignore_ascii_case(key)).last().map(|(_, value)| value)
+        self.parameters
+            .extract_if(.., |name, _| name.eq_ignore_ascii_case(key))
+            .last()
+            .map(|(_, value)| value)
     }
 
     pub(super) fn rename(&mut self, from: &str, to: &str) {
@@ -42,12 +53,15 @@ impl Class {
     }
 
     pub(super) fn expressions(&mut self) -> impl Iterator<Item = &mut Expression> {
-        self.topologies.iter_mut().flat_map(|term| term.expressions.iter_mut().flatten())
+        self.topologies
+            .iter_mut()
+            .flat_map(|term| term.expressions.iter_mut().flatten())
     }
 
     pub(super) fn rename_zone_keys(&mut self, driver_key: &str) {
-        for expression in
-            self.expressions().filter(|expression| [GA.zone, BETA.zone].contains(&expression.key.as_str()))
+        for expression in self
+            .expressions()
+            .filter(|expression| [GA.zone, BETA.zone].contains(&expression.key.as_str()))
         {
             expression.key = driver_key.into();
         }
@@ -57,15 +71,26 @@ impl Class {
     pub(super) fn move_zones(&mut self, driver_key: &str) -> Result<()> {
         let (zone, zones) = (self.take("zone"), self.take("zones"));
         if zone.is_some() && zones.is_some() {
-            self.warnings
-                .push("both zone and zones are set; this uses zones, and Kubernetes picks one at random".into());
+            self.warnings.push(
+                "both zone and zones are set; this uses zones, and Kubernetes picks one at random"
+                    .into(),
+            );
         }
-        let values = zones.map(|zones| zones.split(',').map(Into::into).collect()).or(zone.map(|zone| vec![zone]));
+        let values = zones
+            .map(|zones| zones.split(',').map(Into::into).collect())
+            .or(zone.map(|zone| vec![zone]));
         if values.is_none() {
             self.rename_zone_keys(driver_key);
         } else if self.topologies.is_empty() {
-            let expression = Expression { key: driver_key.into(), values, rest: Map::new() };
-            self.topologies.push(Term { expressions: Some(vec![expression]), rest: Map::new() });
+            let expression = Expression {
+                key: driver_key.into(),
+                values,
+                rest: Map::new(),
+            };
+            self.topologies.push(Term {
+                expressions: Some(vec![expression]),
+                rest: Map::new(),
+            });
         } else {
             return Err(TranslateError::new(
                 "allowedTopologies",
@@ -83,6 +108,9 @@ impl Class {
         if !self.topologies.is_empty() {
             self.object["allowedTopologies"] = json!(self.topologies);
         }
-        Translated { object: self.object, warnings: self.warnings }
+        Translated {
+            object: self.object,
+            warnings: self.warnings,
+        }
     }
 }

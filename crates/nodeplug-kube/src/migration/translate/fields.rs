@@ -18,11 +18,20 @@ pub(super) struct Fields<'a> {
 impl<'a> Fields<'a> {
     pub(super) fn new(object: &'a Value, path: &str) -> Result<Self> {
         let valid = object.is_object() || object.is_null();
-        valid.then(|| Self { object, path: path.into() }).ok_or_else(|| TranslateError::new(path, "it must be a map"))
+        valid
+            .then(|| Self {
+                object,
+                path: path.into(),
+            })
+            .ok_or_else(|| TranslateError::new(path, "it must be a map"))
     }
 
     fn path_of(&self, key: &str) -> String {
-        if self.path.is_empty() { key.into() } else { format!("{}.{key}", self.path) }
+        if self.path.is_empty() {
+            key.into()
+        } else {
+            format!("{}.{key}", self.path)
+        }
     }
 
     pub(super) fn error(&self, key: &str, reason: impl Into<String>) -> TranslateError {
@@ -34,11 +43,13 @@ impl<'a> Fields<'a> {
     }
 
     pub(super) fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        serde::Deserialize::deserialize(&self.object[key]).map_err(|error| self.error(key, error.to_string()))
+        serde::Deserialize::deserialize(&self.object[key])
+            .map_err(|error| self.error(key, error.to_string()))
     }
 
     pub(super) fn required(&self, key: &str) -> Result<String> {
-        self.optional(key)?.ok_or_else(|| self.error(key, "it is missing"))
+        self.optional(key)?
+            .ok_or_else(|| self.error(key, "it is missing"))
     }
 
     pub(super) fn text(&self, key: &str) -> Result<String> {
@@ -52,9 +63,18 @@ impl<'a> Fields<'a> {
     pub(super) fn strings(&self, key: &str) -> Result<Strings> {
         let map = self.child(key)?;
         let read = |key: &String| {
-            Ok((key.clone(), map.text(key).map_err(|_| map.error(key, "it must be a string; put it in quotes"))?))
+            Ok((
+                key.clone(),
+                map.text(key)
+                    .map_err(|_| map.error(key, "it must be a string; put it in quotes"))?,
+            ))
         };
-        map.object.as_object().into_iter().flat_map(|object| object.keys()).map(read).collect()
+        map.object
+            .as_object()
+            .into_iter()
+            .flat_map(|object| object.keys())
+            .map(read)
+            .collect()
     }
 }
 

@@ -4,8 +4,8 @@ use super::class::CSI_FS_TYPE;
 use super::topology::{BETA, GA, ZONE_SEPARATOR, common_region};
 use super::volume::bad_handle;
 use super::{
-    Class, Csi, Fields, READ_ONLY_MANY, READ_WRITE_MANY, READ_WRITE_ONCE, Result, TranslateError, Translator, Volume,
-    access_mode,
+    Class, Csi, Fields, READ_ONLY_MANY, READ_WRITE_MANY, READ_WRITE_ONCE, Result, TranslateError,
+    Translator, Volume, access_mode,
 };
 
 const ZONE_KEY: &str = "topology.gke.io/zone";
@@ -16,27 +16,59 @@ pub(super) struct GcePd;
 
 impl Translator for GcePd {
     fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {
-        let handle = format!("projects/{UNSPECIFIED}/{}/disks/{}", location(volume)?, source.required("pdName")?);
+        let handle = format!(
+            "projects/{UNSPECIFIED}/{}/disks/{}",
+            location(volume)?,
+            source.required("pdName")?
+        );
         volume.topology.zones_to_csi(ZONE_KEY);
         if let Some(modes) = volume.spec()?.optional::<Vec<String>>("accessModes")? {
             let has = |mode: &str| modes.iter().any(|listed| listed == mode);
             let read_only = has(READ_ONLY_MANY) && !has(READ_WRITE_ONCE) && !has(READ_WRITE_MANY);
-            let mode = if read_only { READ_ONLY_MANY } else { READ_WRITE_ONCE };
+            let mode = if read_only {
+                READ_ONLY_MANY
+            } else {
+                READ_WRITE_ONCE
+            };
             volume.set_access_mode(mode);
-            volume.warn_if(modes.iter().any(|listed| listed != mode), &format!("accessModes becomes {mode} alone"));
+            volume.warn_if(
+                modes.iter().any(|listed| listed != mode),
+                &format!("accessModes becomes {mode} alone"),
+            );
         }
-        let partition = source.optional::<i32>("partition")?.filter(|&number| number != 0);
-        Ok(Csi::like(source, handle)?.with("partition", partition.map(|number| number.to_string()).unwrap_or_default()))
+        let partition = source
+            .optional::<i32>("partition")?
+            .filter(|&number| number != 0);
+        Ok(Csi::like(source, handle)?.with(
+            "partition",
+            partition
+                .map(|number| number.to_string())
+                .unwrap_or_default(),
+        ))
     }
 
-    fn inline(&self, driver: &str, source: &Fields<'_>, _: &mut Csi) -> Result<(String, &'static str)> {
-        Ok((format!("{driver}-{}", source.text("pdName")?), access_mode(source)?))
+    fn inline(
+        &self,
+        driver: &str,
+        source: &Fields<'_>,
+        _: &mut Csi,
+    ) -> Result<(String, &'static str)> {
+        Ok((
+            format!("{driver}-{}", source.text("pdName")?),
+            access_mode(source)?,
+        ))
     }
 
     fn to_in_tree(&self, csi: &Csi, volume: &mut Volume) -> Result<Value> {
         let [.., name] = parts(&csi.handle).ok_or_else(|| bad_handle(&csi.handle, HANDLE_FORM))?;
         volume.topology.zones_to_in_tree(ZONE_KEY, Some(region))?;
-        csi.disk("pdName", name, csi.attributes.get("partition").filter(|partition| !partition.is_empty()))
+        csi.disk(
+            "pdName",
+            name,
+            csi.attributes
+                .get("partition")
+                .filter(|partition| !partition.is_empty()),
+        )
     }
 
     fn class(&self, class: &mut Class) -> Result<()> {
@@ -47,7 +79,11 @@ impl Translator for GcePd {
 
 /// Only labels count here, and the older one first.
 fn location(volume: &Volume) -> Result<String> {
-    let key = if volume.topology.label(BETA.zone).is_empty() { GA.zone } else { BETA.zone };
+    let key = if volume.topology.label(BETA.zone).is_empty() {
+        GA.zone
+    } else {
+        BETA.zone
+    };
     match volume.topology.label(key) {
         "" => Ok(format!("zones/{UNSPECIFIED}")),
         zone if !zone.contains(ZONE_SEPARATOR) => Ok(format!("zones/{zone}")),
@@ -58,7 +94,9 @@ fn location(volume: &Volume) -> Result<String> {
 }
 
 fn region(zone: &str) -> Option<String> {
-    zone.rsplit_once('-').filter(|_| zone.split('-').count() == 3).map(|(region, _)| region.into())
+    zone.rsplit_once('-')
+        .filter(|_| zone.split('-').count() == 3)
+        .map(|(region, _)| region.into())
 }
 
 /// The first six parts of a disk's handle or of a node's ID.
@@ -67,7 +105,8 @@ fn parts(id: &str) -> Option<[&str; 6]> {
 }
 
 pub(super) fn repair_handle(handle: &str, node_id: &str) -> Result<String> {
-    let [_, project, scope, place, _, name] = parts(handle).ok_or_else(|| bad_handle(handle, HANDLE_FORM))?;
+    let [_, project, scope, place, _, name] =
+        parts(handle).ok_or_else(|| bad_handle(handle, HANDLE_FORM))?;
     if project != UNSPECIFIED {
         return Ok(handle.into());
     }

@@ -38,7 +38,12 @@ trait Translator {
     fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi>;
 
     /// The name and the access mode of the PV that stands for an inline volume.
-    fn inline(&self, driver: &str, _source: &Fields<'_>, csi: &mut Csi) -> Result<(String, &'static str)> {
+    fn inline(
+        &self,
+        driver: &str,
+        _source: &Fields<'_>,
+        csi: &mut Csi,
+    ) -> Result<(String, &'static str)> {
         Ok((format!("{driver}-{}", csi.handle), READ_WRITE_ONCE))
     }
 
@@ -89,7 +94,10 @@ pub struct TranslateError {
 
 impl TranslateError {
     pub(super) fn new(field: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self { field: field.into(), reason: reason.into() }
+        Self {
+            field: field.into(),
+            reason: reason.into(),
+        }
     }
 
     /// The field's path, such as `spec.csi.volumeHandle`.
@@ -113,10 +121,15 @@ pub fn manifest_to_csi(object: &Value) -> Vec<std::result::Result<Translated, Tr
         }
         _ => {
             let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
-            let lists =
-                POD_VOLUMES.into_iter().filter_map(|pointer| Some((pointer, object.pointer(pointer)?.as_array()?)));
-            let volumes =
-                lists.flat_map(|(pointer, volumes)| volumes.iter().enumerate().map(move |volume| (pointer, volume)));
+            let lists = POD_VOLUMES
+                .into_iter()
+                .filter_map(|pointer| Some((pointer, object.pointer(pointer)?.as_array()?)));
+            let volumes = lists.flat_map(|(pointer, volumes)| {
+                volumes
+                    .iter()
+                    .enumerate()
+                    .map(move |volume| (pointer, volume))
+            });
             let translate = |(pointer, (index, volume)): (&str, (usize, &Value))| {
                 let path = format!("{}[{index}]", pointer[1..].replace('/', "."));
                 Some(inline_to_csi(plugin_of(volume)?, volume, &path, namespace))
@@ -127,7 +140,9 @@ pub fn manifest_to_csi(object: &Value) -> Vec<std::result::Result<Translated, Tr
 }
 
 /// Translates a PersistentVolume back. `None` for any other object, and for a driver that replaces no plugin.
-pub fn manifest_to_in_tree(object: &Value) -> Option<std::result::Result<Translated, TranslateError>> {
+pub fn manifest_to_in_tree(
+    object: &Value,
+) -> Option<std::result::Result<Translated, TranslateError>> {
     let plugin = InTreePlugin::find(|plugin| object["spec"]["csi"]["driver"] == plugin.driver())?;
     let translate = || {
         let csi = Csi::read(&Fields::new(&object["spec"]["csi"], "spec.csi")?)?;
@@ -145,7 +160,11 @@ pub fn repair_volume_handle(
     handle: &str,
     node_id: &str,
 ) -> std::result::Result<String, TranslateError> {
-    if plugin == InTreePlugin::GcePd { gce_pd::repair_handle(handle, node_id) } else { Ok(handle.into()) }
+    if plugin == InTreePlugin::GcePd {
+        gce_pd::repair_handle(handle, node_id)
+    } else {
+        Ok(handle.into())
+    }
 }
 
 /// The plugin whose source is set in a PV's spec, or in a pod's volume.
@@ -155,13 +174,24 @@ pub(super) fn plugin_of(sources: &Value) -> Option<InTreePlugin> {
 
 fn source<'a>(plugin: InTreePlugin, sources: &'a Value, path: &str) -> Result<Fields<'a>> {
     let is_rival = |other: &&str| *other != plugin.volume_field() && !sources[other].is_null();
-    if let Some(other) = InTreePlugin::ALL.iter().map(|plugin| plugin.volume_field()).chain(["csi"]).find(is_rival) {
+    if let Some(other) = InTreePlugin::ALL
+        .iter()
+        .map(|plugin| plugin.volume_field())
+        .chain(["csi"])
+        .find(is_rival)
+    {
         return Err(TranslateError::new(
             format!("{path}.{other}"),
-            format!("a volume has one source, and {} is set too", plugin.volume_field()),
+            format!(
+                "a volume has one source, and {} is set too",
+                plugin.volume_field()
+            ),
         ));
     }
-    Fields::new(&sources[plugin.volume_field()], &format!("{path}.{}", plugin.volume_field()))
+    Fields::new(
+        &sources[plugin.volume_field()],
+        &format!("{path}.{}", plugin.volume_field()),
+    )
 }
 
 pub(super) fn volume_to_csi(plugin: InTreePlugin, object: &Value) -> Result<Translated> {
@@ -171,7 +201,12 @@ pub(super) fn volume_to_csi(plugin: InTreePlugin, object: &Value) -> Result<Tran
 }
 
 /// An inline volume follows the rules for a PV that has the volume's name and is claimed from the pod's namespace.
-pub(super) fn inline_to_csi(plugin: InTreePlugin, inline: &Value, path: &str, namespace: &str) -> Result<Translated> {
+pub(super) fn inline_to_csi(
+    plugin: InTreePlugin,
+    inline: &Value,
+    path: &str,
+    namespace: &str,
+) -> Result<Translated> {
     let source = source(plugin, inline, path)?;
     let claim = json!({"namespace": if namespace.is_empty() { "default" } else { namespace }});
     let mut volume = Volume::read(
@@ -181,7 +216,10 @@ pub(super) fn inline_to_csi(plugin: InTreePlugin, inline: &Value, path: &str, na
     let (name, mode) = translator(plugin).inline(plugin.driver(), &source, &mut csi)?;
     let spec = json!({"csi": csi.write(plugin.driver()), "accessModes": [mode], "volumeMode": "Filesystem"});
     let object = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec});
-    Ok(Translated { object, warnings: volume.warnings })
+    Ok(Translated {
+        object,
+        warnings: volume.warnings,
+    })
 }
 
 fn class_to_csi(plugin: InTreePlugin, object: &Value) -> Result<Translated> {
@@ -191,5 +229,9 @@ fn class_to_csi(plugin: InTreePlugin, object: &Value) -> Result<Translated> {
 }
 
 fn access_mode(source: &Fields<'_>) -> Result<&'static str> {
-    Ok(if source.flag("readOnly")? { READ_ONLY_MANY } else { READ_WRITE_ONCE })
+    Ok(if source.flag("readOnly")? {
+        READ_ONLY_MANY
+    } else {
+        READ_WRITE_ONCE
+    })
 }

@@ -11,8 +11,14 @@ const SECRET_FIELDS: [&str; 5] = [
     "controllerExpandSecretRef",
     "nodeExpandSecretRef",
 ];
-const OPERATIONS: [&str; 6] =
-    ["provisioner", "controller-publish", "node-stage", "node-publish", "controller-expand", "node-expand"];
+const OPERATIONS: [&str; 6] = [
+    "provisioner",
+    "controller-publish",
+    "node-stage",
+    "node-publish",
+    "controller-expand",
+    "node-expand",
+];
 
 pub(super) struct Portworx;
 
@@ -31,7 +37,12 @@ impl Translator for Portworx {
         Ok(csi)
     }
 
-    fn inline(&self, driver: &str, source: &Fields<'_>, csi: &mut Csi) -> Result<(String, &'static str)> {
+    fn inline(
+        &self,
+        driver: &str,
+        source: &Fields<'_>,
+        csi: &mut Csi,
+    ) -> Result<(String, &'static str)> {
         Ok((format!("{driver}-{}", csi.handle), access_mode(source)?))
     }
 
@@ -42,10 +53,12 @@ impl Translator for Portworx {
     fn class(&self, class: &mut Class) -> Result<()> {
         for part in ["name", "namespace"] {
             if let Some(value) = class.take(&format!("{AUTH_SECRET}-{part}")) {
-                class.parameters.extend(
-                    OPERATIONS
-                        .map(|operation| (format!("csi.storage.k8s.io/{operation}-secret-{part}"), value.clone())),
-                );
+                class.parameters.extend(OPERATIONS.map(|operation| {
+                    (
+                        format!("csi.storage.k8s.io/{operation}-secret-{part}"),
+                        value.clone(),
+                    )
+                }));
             }
         }
         Ok(())

@@ -17,9 +17,14 @@ pub(super) struct Family {
     pub(super) region: &'static str,
 }
 
-pub(super) const GA: Family = Family { zone: "topology.kubernetes.io/zone", region: "topology.kubernetes.io/region" };
-pub(super) const BETA: Family =
-    Family { zone: "failure-domain.beta.kubernetes.io/zone", region: "failure-domain.beta.kubernetes.io/region" };
+pub(super) const GA: Family = Family {
+    zone: "topology.kubernetes.io/zone",
+    region: "topology.kubernetes.io/region",
+};
+pub(super) const BETA: Family = Family {
+    zone: "failure-domain.beta.kubernetes.io/zone",
+    region: "failure-domain.beta.kubernetes.io/region",
+};
 
 /// Gives the region of one zone.
 pub(super) type RegionRule = fn(&str) -> Option<String>;
@@ -44,16 +49,25 @@ struct Term {
 
 impl Term {
     fn under<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a Expression> {
-        self.expressions.iter().flatten().filter(move |expression| expression.key == key)
+        self.expressions
+            .iter()
+            .flatten()
+            .filter(move |expression| expression.key == key)
     }
 
     fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
-        self.under(key).flat_map(|expression| expression.values.iter().flatten()).map(String::as_str)
+        self.under(key)
+            .flat_map(|expression| expression.values.iter().flatten())
+            .map(String::as_str)
     }
 
     fn require(&mut self, key: &str, values: Vec<String>) {
         let rest = Map::from_iter([("operator".into(), "In".into())]);
-        self.expressions.get_or_insert_default().push(Expression { key: key.into(), values: Some(values), rest });
+        self.expressions.get_or_insert_default().push(Expression {
+            key: key.into(),
+            values: Some(values),
+            rest,
+        });
     }
 }
 
@@ -65,13 +79,19 @@ pub(super) struct Topology {
 
 impl Topology {
     pub(super) fn read(metadata: &Fields<'_>, spec: &Fields<'_>) -> Result<Self> {
-        let terms = spec.child("nodeAffinity")?.child("required")?.optional("nodeSelectorTerms")?;
+        let terms = spec
+            .child("nodeAffinity")?
+            .child("required")?
+            .optional("nodeSelectorTerms")?;
         let labels = metadata.child("labels")?;
         let mut known = Strings::new();
         for key in [GA.zone, GA.region, BETA.zone, BETA.region] {
             known.extend(labels.optional(key)?.map(|value| (key.into(), value)));
         }
-        Ok(Self { labels: known, terms: terms.unwrap_or_default() })
+        Ok(Self {
+            labels: known,
+            terms: terms.unwrap_or_default(),
+        })
     }
 
     pub(super) fn write(self, volume: &mut Value) {
@@ -88,19 +108,35 @@ impl Topology {
     }
 
     pub(super) fn family(&self) -> Family {
-        let in_affinity = |family: &Family| self.terms.iter().any(|term| term.under(family.zone).next().is_some());
+        let in_affinity = |family: &Family| {
+            self.terms
+                .iter()
+                .any(|term| term.under(family.zone).next().is_some())
+        };
         let in_labels = |family: &Family| self.labels.contains_key(family.zone);
-        [GA, BETA].into_iter().find(in_affinity).or_else(|| [GA, BETA].into_iter().find(in_labels)).unwrap_or(GA)
+        [GA, BETA]
+            .into_iter()
+            .find(in_affinity)
+            .or_else(|| [GA, BETA].into_iter().find(in_labels))
+            .unwrap_or(GA)
     }
 
     /// Sorted, and without repeats.
     pub(super) fn values(&self, key: &str) -> Vec<String> {
-        BTreeSet::from_iter(self.terms.iter().flat_map(|term| term.values(key))).into_iter().map(Into::into).collect()
+        BTreeSet::from_iter(self.terms.iter().flat_map(|term| term.values(key)))
+            .into_iter()
+            .map(Into::into)
+            .collect()
     }
 
     pub(super) fn rename(&mut self, from: &str, to: &str) {
-        let expressions = self.terms.iter_mut().flat_map(|term| term.expressions.iter_mut().flatten());
-        expressions.filter(|expression| expression.key == from).for_each(|expression| expression.key = to.into());
+        let expressions = self
+            .terms
+            .iter_mut()
+            .flat_map(|term| term.expressions.iter_mut().flatten());
+        expressions
+            .filter(|expression| expression.key == from)
+            .for_each(|expression| expression.key = to.into());
     }
 
     pub(super) fn label_unless_set(&mut self, key: &str, value: Option<String>) {
@@ -110,32 +146,53 @@ impl Topology {
     }
 
     /// Puts what the affinity, or else the label, has under `key` into the affinity under `driver_key`.
-    pub(super) fn move_to(&mut self, key: &str, driver_key: &str, split_label: fn(&str) -> Vec<&str>) {
+    pub(super) fn move_to(
+        &mut self,
+        key: &str,
+        driver_key: &str,
+        split_label: fn(&str) -> Vec<&str>,
+    ) {
         if !self.values(key).is_empty() {
             return self.rename(key, driver_key);
         }
-        let values: BTreeSet<_> =
-            split_label(self.label(key)).into_iter().map(str::trim).filter(|value| !value.is_empty()).collect();
+        let values: BTreeSet<_> = split_label(self.label(key))
+            .into_iter()
+            .map(str::trim)
+            .filter(|value| !value.is_empty())
+            .collect();
         let values: Vec<String> = values.into_iter().map(Into::into).collect();
         if !values.is_empty() {
-            self.terms.resize_with(self.terms.len().max(1), Term::default);
-            self.terms.iter_mut().for_each(|term| term.require(driver_key, values.clone()));
+            self.terms
+                .resize_with(self.terms.len().max(1), Term::default);
+            self.terms
+                .iter_mut()
+                .for_each(|term| term.require(driver_key, values.clone()));
         }
     }
 
     pub(super) fn zones_to_csi(&mut self, driver_key: &str) {
         let family = self.family();
-        self.move_to(family.zone, driver_key, |label| label.split(ZONE_SEPARATOR).collect());
+        self.move_to(family.zone, driver_key, |label| {
+            label.split(ZONE_SEPARATOR).collect()
+        });
         if !self.values(family.region).is_empty() {
             self.rename(family.region, GA.region);
         }
     }
 
-    pub(super) fn zones_to_in_tree(&mut self, driver_key: &str, rule: Option<RegionRule>) -> Result<()> {
+    pub(super) fn zones_to_in_tree(
+        &mut self,
+        driver_key: &str,
+        rule: Option<RegionRule>,
+    ) -> Result<()> {
         let family = self.family();
         self.rename(driver_key, family.zone);
         if let Some(rule) = rule {
-            for term in self.terms.iter_mut().filter(|term| term.under(family.region).next().is_none()) {
+            for term in self
+                .terms
+                .iter_mut()
+                .filter(|term| term.under(family.region).next().is_none())
+            {
                 let region = common_region(term.values(family.zone), rule)
                     .map_err(|reason| TranslateError::new("spec.nodeAffinity", reason))?;
                 term.require(family.region, vec![region]);
@@ -144,7 +201,10 @@ impl Topology {
             self.label_unless_set(family.region, regions.pop().filter(|_| regions.is_empty()));
         }
         let zones = self.values(family.zone);
-        self.label_unless_set(family.zone, (!zones.is_empty()).then(|| zones.join(ZONE_SEPARATOR)));
+        self.label_unless_set(
+            family.zone,
+            (!zones.is_empty()).then(|| zones.join(ZONE_SEPARATOR)),
+        );
         Ok(())
     }
 }
@@ -153,10 +213,13 @@ pub(super) fn common_region<'a>(
     zones: impl Iterator<Item = &'a str>,
     rule: RegionRule,
 ) -> std::result::Result<String, String> {
-    let regions = zones.map(|zone| rule(zone).ok_or_else(|| format!("{zone:?} is not the name of a zone")));
+    let regions =
+        zones.map(|zone| rule(zone).ok_or_else(|| format!("{zone:?} is not the name of a zone")));
     let mut regions = regions.collect::<std::result::Result<BTreeSet<_>, _>>()?;
     if regions.len() > 1 {
         return Err(format!("the zones lie in several regions: {regions:?}"));
     }
-    regions.pop_first().ok_or_else(|| "a term names no zone, so its region is unknown".into())
+    regions
+        .pop_first()
+        .ok_or_else(|| "a term names no zone, so its region is unknown".into())
 }
