@@ -6,11 +6,11 @@
 mod allocation;
 #[path = "../../crates/nodeplug/src/device/error.rs"]
 mod error;
-#[path = "../../crates/nodeplug-wire/src/authority/frames.rs"]
+#[path = "../../crates/nodeplug-wire/src/transport/authority/frames.rs"]
 mod frames;
 #[path = "../../crates/nodeplug-registrar/src/go_flags.rs"]
 mod go_flags;
-#[path = "../../crates/nodeplug-wire/src/authority/hpack.rs"]
+#[path = "../../crates/nodeplug-wire/src/transport/authority/hpack.rs"]
 mod hpack;
 #[path = "../../crates/nodeplug/src/device/ledger.rs"]
 mod ledger;

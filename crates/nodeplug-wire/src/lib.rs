@@ -3,30 +3,23 @@
 //! Hosts use the `nodeplug` crate and plugins use `nodeplug-sdk`. This crate holds what the two share. What its
 //! documentation does not show serves nodeplug's own crates, and may change in any release.
 
-mod authority;
 #[doc(hidden)]
 pub mod call;
-mod connection;
-#[doc(hidden)]
-pub mod http_probe;
-mod listener;
 #[doc(hidden)]
 pub mod names;
+#[cfg(feature = "program")]
+mod program;
 pub mod proto;
 #[doc(hidden)]
 pub mod rules;
 #[doc(hidden)]
-pub mod signals;
-mod socket_file;
-mod socket_path;
-#[doc(hidden)]
 pub mod text;
+mod transport;
 
-pub use authority::Accepted;
+#[cfg(feature = "program")]
 #[doc(hidden)]
-pub use connection::{Connection, DialError};
-pub use listener::{BindError, Listener};
-pub use socket_file::SocketFile;
-#[doc(hidden)]
-pub use socket_path::{FileId, MAX_SOCKET_PATH, connect, is_listening};
+pub use program::{http_probe, signals};
 pub use tonic;
+pub use transport::{Accepted, BindError, Listener, SocketFile};
+#[doc(hidden)]
+pub use transport::{Connection, DialError, FileId, MAX_SOCKET_PATH, connect, is_listening};

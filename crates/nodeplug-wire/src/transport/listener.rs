@@ -5,7 +5,6 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use futures_util::Stream;
 use http::{Request, Response};
@@ -19,11 +18,10 @@ use tokio::task::JoinSet;
 use tonic::body::Body;
 use tower_service::Service;
 
-use crate::socket_path::Alias;
+use super::socket_path::Alias;
 use crate::{Accepted, FileId, MAX_SOCKET_PATH, SocketFile};
 
 const BACKLOG: u32 = 1024;
-pub(crate) const PAUSE_WITHOUT_DESCRIPTORS: Duration = Duration::from_millis(50);
 
 /// A listening Unix socket that the kubelet and other Go clients can call.
 ///
@@ -60,7 +58,7 @@ impl Listener {
             match self.socket.accept().await {
                 Ok((stream, _)) => return stream,
                 // Every error of accept passes; the usual one is a lack of descriptors.
-                Err(_) => tokio::time::sleep(PAUSE_WITHOUT_DESCRIPTORS).await,
+                Err(_) => tokio::time::sleep(super::ACCEPT_RETRY).await,
             }
         }
     }

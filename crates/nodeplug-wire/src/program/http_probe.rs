@@ -66,7 +66,7 @@ where
     let mut connections: VecDeque<AbortOnDropHandle<_>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(crate::listener::PAUSE_WITHOUT_DESCRIPTORS).await;
+            tokio::time::sleep(crate::transport::ACCEPT_RETRY).await;
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
