@@ -1,26 +1,23 @@
 //! The `nodeplug` program.
 
-mod agent;
 mod check;
-mod cluster;
 mod commands;
 mod control;
-mod descriptors;
+mod daemon;
 mod doctor;
-mod exit;
+mod flags;
 mod input;
 mod inspect;
-mod logging;
-mod manifests;
-mod metrics;
 mod mocks;
-mod output;
-mod root;
 mod survey;
+mod terminal;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use flags::root;
+use terminal::{exit, logging};
 
 /// Host, inspect and test Kubernetes node plugins
 #[derive(Debug, Parser)]

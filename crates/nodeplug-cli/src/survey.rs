@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::cluster::ask;
+use crate::flags::cluster::ask;
 
 const NOT_ENDED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 const PAGE_SIZE: u32 = 500;
@@ -161,7 +161,8 @@ async fn claimed_volume(
         return Ok(None);
     };
     let volume =
-        crate::cluster::get::<k8s_openapi::api::core::v1::PersistentVolume>(client, &name).await?;
+        crate::flags::cluster::get::<k8s_openapi::api::core::v1::PersistentVolume>(client, &name)
+            .await?;
     Ok(PersistentVolume::deserialize(json!(volume))
         .ok()
         .and_then(|volume| Some((name, volume.source()?))))

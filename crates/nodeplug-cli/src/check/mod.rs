@@ -13,7 +13,7 @@ pub(crate) use process::end_strays;
 use serde::Serialize;
 use stage::Stage;
 
-use crate::root::Root;
+use crate::flags::root::Root;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -15,7 +15,7 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::exit::CouldNotLook;
+use crate::terminal::exit::CouldNotLook;
 
 const KEPT_BYTES: usize = 8 << 10;
 const KEPT_LINES: usize = 10;

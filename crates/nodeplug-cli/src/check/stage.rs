@@ -19,8 +19,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::process::Instance;
+use crate::flags::root::Root;
 use crate::inspect::{self, Fault, FaultKind, call};
-use crate::root::Root;
 
 const POLL: Duration = Duration::from_millis(10);
 pub(super) const NOTIFY_DEADLINE: Duration = Duration::from_secs(5);

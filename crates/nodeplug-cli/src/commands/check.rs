@@ -4,9 +4,9 @@ use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::check::{self, Outcome, Report};
-use crate::exit::CouldNotLook;
-use crate::output::{BAD, GOOD, Output, QUIET, WARN, paint, paragraph};
-use crate::root::{Root, RootArgs};
+use crate::flags::root::{Root, RootArgs};
+use crate::terminal::exit::CouldNotLook;
+use crate::terminal::output::{BAD, GOOD, Output, QUIET, WARN, paint, paragraph};
 
 #[derive(Debug, clap::Args)]
 #[command(

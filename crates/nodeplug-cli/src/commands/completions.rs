@@ -15,6 +15,6 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         "nodeplug",
         &mut script,
     );
-    crate::output::print(&String::from_utf8_lossy(&script))?;
+    crate::terminal::output::print(&String::from_utf8_lossy(&script))?;
     Ok(ExitCode::SUCCESS)
 }

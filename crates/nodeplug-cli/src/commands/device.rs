@@ -6,8 +6,8 @@ use nodeplug_wire::text::printable;
 
 use crate::control::Client;
 use crate::control::devices::{AllocateRequest, Inventory, Released};
-use crate::output::{self, BAD, GOOD, Output, WARN, paint, paragraph};
-use crate::root::Root;
+use crate::flags::root::Root;
+use crate::terminal::output::{self, BAD, GOOD, Output, WARN, paint, paragraph};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {

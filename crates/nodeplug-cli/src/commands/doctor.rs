@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::cluster::Access;
 use crate::doctor;
-use crate::output::Output;
-use crate::root::RootArgs;
+use crate::flags::cluster::Access;
+use crate::flags::root::RootArgs;
+use crate::terminal::output::Output;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Without --root-dir, it finds the kubelet's root by itself.")]
@@ -36,7 +36,7 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
     let report = if args.cluster {
         doctor::examine_cluster(&args.access).await?
     } else {
-        crate::descriptors::raise_limit();
+        crate::daemon::descriptors::raise_limit();
         let mut node = doctor::Node::locate(args.host_root, dirs)?;
         node.name = args.node_name.or(node.name);
         doctor::examine_node(node, &args.access, args.run_flex_init).await

@@ -4,8 +4,8 @@ use nodeplug_wire::text::printable;
 
 use crate::control::Client;
 use crate::control::devices::{ClaimRow, Claims};
-use crate::output::{self, BAD, GOOD, Output, paint};
-use crate::root::Root;
+use crate::flags::root::Root;
+use crate::terminal::output::{self, BAD, GOOD, Output, paint};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {

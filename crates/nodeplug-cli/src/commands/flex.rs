@@ -6,10 +6,10 @@ use anyhow::{Context, bail};
 use nodeplug::flex::{Executable, Options};
 use serde_json::{Map, Value};
 
-use super::key_value;
-use crate::exit::CouldNotLook;
-use crate::output::{self, Output};
-use crate::root::Root;
+use crate::flags::key_value;
+use crate::flags::root::Root;
+use crate::terminal::exit::CouldNotLook;
+use crate::terminal::output::{self, Output};
 
 const JSON: &str = "[JSON]";
 const CALLS: [(&str, &[&str]); 12] = [

@@ -11,10 +11,3 @@ pub(crate) mod mock;
 pub(crate) mod run;
 pub(crate) mod status;
 pub(crate) mod wait;
-
-/// Parses the `KEY=VALUE` of a flag.
-pub(crate) fn key_value(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(key, value)| (key.into(), value.into()))
-        .ok_or("write it as KEY=VALUE")
-}

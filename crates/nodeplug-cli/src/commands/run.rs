@@ -10,9 +10,9 @@ use sd_notify::NotifyState;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::agent::Agent;
+use crate::daemon::agent::Agent;
+use crate::flags::root::{Claim, Root};
 use crate::mocks;
-use crate::root::{Claim, Root};
 
 /// Lets whoever is deleting the root finish.
 const RECLAIM_DELAY: Duration = Duration::from_millis(500);
@@ -35,14 +35,14 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value_t = 256)]
     max_watches: usize,
     #[command(flatten)]
-    cluster: crate::cluster::Membership,
+    cluster: crate::flags::cluster::Membership,
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let shutdown = nodeplug_wire::signals::termination()?;
     let publisher = args.cluster.publisher().await?;
     let claim = root.claim()?;
-    crate::descriptors::raise_limit();
+    crate::daemon::descriptors::raise_limit();
 
     let (devices, dra) = (
         device::Manager::open(root.allocations()),
@@ -78,7 +78,7 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
             format!("cannot listen on {address}; choose another --metrics-address")
         })?;
         tracing::info!(address = %listener.local_addr()?, "serving metrics");
-        services.spawn(crate::metrics::serve(listener, agent.clone()));
+        services.spawn(crate::daemon::metrics::serve(listener, agent.clone()));
     }
     let control = hold_root(
         &root,

@@ -4,8 +4,8 @@ use std::time::Duration;
 use anyhow::anyhow;
 
 use crate::control::{Client, Status};
-use crate::exit::CouldNotLook;
-use crate::root::Root;
+use crate::flags::root::Root;
+use crate::terminal::exit::CouldNotLook;
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(20);
 /// Even `--timeout 0` takes one look.

@@ -10,7 +10,7 @@ use nodeplug::dra;
 use nodeplug_wire::text::with_causes;
 use serde::{Deserialize, Serialize};
 
-use crate::agent::Agent;
+use crate::daemon::agent::Agent;
 
 type Answer<T> = Result<Json<T>, (StatusCode, String)>;
 

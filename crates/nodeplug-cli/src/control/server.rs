@@ -12,7 +12,7 @@ use nodeplug_wire::Listener;
 use tokio::task::JoinSet;
 
 use super::{Status, devices};
-use crate::agent::Agent;
+use crate::daemon::agent::Agent;
 
 pub(crate) async fn serve(listener: Listener, agent: Agent) {
     let router = Router::new()

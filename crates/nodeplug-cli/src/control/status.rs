@@ -4,7 +4,7 @@ use nodeplug::PluginStatus;
 use nodeplug_wire::text::printable;
 use serde::{Deserialize, Serialize};
 
-use crate::agent::Agent;
+use crate::daemon::agent::Agent;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Status {

@@ -7,7 +7,7 @@ use nodeplug_kube::migration::{Controller, Standing};
 
 use super::Report;
 use super::render::count;
-use crate::cluster::{self, Access};
+use crate::flags::cluster::{self, Access};
 use crate::survey::{Source, Survey, Use};
 
 pub(crate) async fn examine_cluster(access: &Access) -> anyhow::Result<Report> {

@@ -22,7 +22,7 @@ pub(crate) use render::render;
 use report::Report;
 use tokio::time::timeout;
 
-use crate::cluster::Access;
+use crate::flags::cluster::Access;
 
 /// For each call to a plugin. No plugin gets more than two in a row.
 const CALL_DEADLINE: Duration = Duration::from_secs(2);

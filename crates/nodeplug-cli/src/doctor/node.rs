@@ -7,8 +7,8 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::Context;
 use serde_json::Value;
 
-use crate::exit::CouldNotLook;
-use crate::root::RootArgs;
+use crate::flags::root::RootArgs;
+use crate::terminal::exit::CouldNotLook;
 
 pub(super) const USUAL_ROOTS: [&str; 7] = [
     "/var/lib/kubelet",

@@ -13,7 +13,7 @@ use nodeplug_wire::{names, rules};
 
 use super::plugin::Plugin;
 use super::{Node, Report, fleet};
-use crate::cluster::{self, Access};
+use crate::flags::cluster::{self, Access};
 use crate::survey::{self, Use};
 
 const REGISTER_AGAIN: &str =

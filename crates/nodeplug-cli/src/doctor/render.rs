@@ -1,5 +1,5 @@
 use super::report::{Report, Severity};
-use crate::output::{BAD, GOOD, QUIET, WARN, paint, paragraph};
+use crate::terminal::output::{BAD, GOOD, QUIET, WARN, paint, paragraph};
 
 const SHOWN_OF_A_KIND: usize = 10;
 

@@ -16,7 +16,7 @@ pub(crate) struct Driver {
     #[arg(long, value_name = "N", default_value_t = 0)]
     max_volumes: i64,
     /// A topology segment; repeat it for more
-    #[arg(long, value_name = "KEY=VALUE", value_parser = crate::commands::key_value)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = crate::flags::key_value)]
     topology: Vec<(String, String)>,
 }
 

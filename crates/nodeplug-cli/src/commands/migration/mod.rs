@@ -29,7 +29,7 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<ExitCode> {
 #[command(next_help_heading = "Controller settings")]
 struct ControllerArgs {
     /// Take the defaults of this release, such as 1.25 [default: the API server's]
-    #[arg(long, value_name = "VERSION", value_parser = crate::cluster::minor_release)]
+    #[arg(long, value_name = "VERSION", value_parser = crate::flags::cluster::minor_release)]
     controller_version: Option<u32>,
     /// Plugins whose migration is off in the controller
     #[arg(long, value_name = "PLUGINS", value_delimiter = ',')]
@@ -46,7 +46,7 @@ impl ControllerArgs {
     async fn resolve(&self, client: &Client) -> anyhow::Result<Controller> {
         let mut controller = Controller::of_release(match self.controller_version {
             Some(minor) => minor,
-            None => crate::cluster::server_release(client).await?,
+            None => crate::flags::cluster::server_release(client).await?,
         });
         let mut named = std::collections::HashMap::new();
         for (plugins, stage) in [
@@ -60,7 +60,7 @@ impl ControllerArgs {
                     .is_some_and(|earlier| earlier != stage);
                 anyhow::ensure!(
                     !conflict,
-                    crate::exit::CouldNotLook(format!(
+                    crate::terminal::exit::CouldNotLook(format!(
                         "give {plugin} only one of --off, --on and --complete"
                     ))
                 );

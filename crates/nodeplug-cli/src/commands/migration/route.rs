@@ -8,9 +8,9 @@ use nodeplug_wire::text::printable;
 use serde::Serialize;
 
 use super::ControllerArgs;
-use crate::cluster::{Access, get};
-use crate::exit::CouldNotLook;
-use crate::output::{BAD, GOOD, Output, paint, paragraph};
+use crate::flags::cluster::{Access, get};
+use crate::terminal::exit::CouldNotLook;
+use crate::terminal::output::{BAD, GOOD, Output, paint, paragraph};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {

@@ -5,9 +5,9 @@ use nodeplug_kube::migration::{Controller, InTreePlugin, Stage, Standing};
 use serde::Serialize;
 
 use super::ControllerArgs;
-use crate::cluster::Access;
-use crate::output::{self, BAD, GOOD, Output, paint, paragraph};
+use crate::flags::cluster::Access;
 use crate::survey::{Source, Survey};
+use crate::terminal::output::{self, BAD, GOOD, Output, paint, paragraph};
 
 const RISKS_SHOWN: usize = 20;
 

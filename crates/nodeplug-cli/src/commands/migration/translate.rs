@@ -6,8 +6,9 @@ use nodeplug_kube::migration::{manifest_to_csi, manifest_to_in_tree};
 use nodeplug_wire::text::printable;
 use serde_json::{Value, json};
 
-use crate::output::{self, Format, Output, print_data};
-use crate::{exit, manifests};
+use crate::input::manifests;
+use crate::terminal::exit;
+use crate::terminal::output::{self, Format, Output, print_data};
 
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("format", |arg| arg.default_value("yaml")))]

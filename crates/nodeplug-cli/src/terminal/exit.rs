@@ -19,7 +19,7 @@ impl std::error::Error for CouldNotLook {}
 
 /// Prints the error, and returns its exit status.
 pub(crate) fn report(error: &anyhow::Error) -> u8 {
-    if error.is::<crate::output::ReaderLeft>() {
+    if error.is::<crate::terminal::output::ReaderLeft>() {
         return 0;
     }
     let red = AnsiColor::Red.on_default().bold();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 
-use crate::exit::CouldNotLook;
+use crate::terminal::exit::CouldNotLook;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Global options")]

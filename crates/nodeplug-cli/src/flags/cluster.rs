@@ -13,7 +13,7 @@ use nodeplug_kube::migration::{InTreePlugin, UnknownPlugin};
 use nodeplug_wire::text::with_causes;
 use serde::de::DeserializeOwned;
 
-use crate::exit::CouldNotLook;
+use crate::terminal::exit::CouldNotLook;
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(60);
 

@@ -8,7 +8,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use tokio::net::TcpListener;
 
-use crate::agent::Agent;
+use crate::daemon::agent::Agent;
 
 /// Only these become label values, so that plugins cannot multiply or corrupt the series.
 const TYPES: [&str; 4] = [

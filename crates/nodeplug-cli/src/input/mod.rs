@@ -1,10 +1,14 @@
+//! The files that users give to a command.
+
+pub(crate) mod manifests;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::Context;
 
-use crate::exit::CouldNotLook;
+use crate::terminal::exit::CouldNotLook;
 
 /// Opens a file, or standard input for `-`.
 pub(crate) fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {

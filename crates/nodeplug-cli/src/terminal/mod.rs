@@ -1,0 +1,5 @@
+//! What the program prints: results, errors with their exit status, and logs.
+
+pub(crate) mod exit;
+pub(crate) mod logging;
+pub(crate) mod output;
