@@ -25,6 +25,9 @@ mod registrar_options;
 #[path = "../../crates/nodeplug/src/flex/reply.rs"]
 mod reply;
 
+#[path = "../../crates/nodeplug/src/model/capabilities.rs"]
+mod model;
+
 /// What `reply` needs of the module that runs drivers.
 mod process {
     pub(crate) const MAX_OUTPUT: usize = 1 << 20;

@@ -34,6 +34,12 @@ pub fn volume_limit(reported: i64) -> Option<i32> {
     (reported > 0).then(|| reported.try_into().unwrap_or(i32::MAX))
 }
 
+/// A device plugin's resource name and versions, whichever way it registers.
+pub fn check_device_plugin(name: &str, versions: &[String]) -> Result<(), String> {
+    names::check_resource_name(name).map_err(|error| error.to_string())?;
+    device_version(versions).map(drop)
+}
+
 /// The only version that device plugins have.
 pub fn device_version(versions: &[String]) -> Result<&str, String> {
     first_known(versions, &[device::VERSION])

@@ -33,11 +33,13 @@ pub mod flex;
 mod handler;
 mod host;
 mod lifecycle;
+mod model;
 mod plugin;
 mod registry;
-mod sync;
+mod runtime;
 
-pub use handler::{Handler, HandlerError, Reason};
+pub use handler::Handler;
 pub use host::{BuildError, Host, HostBuilder};
+pub use model::{HandlerError, Reason, State};
 pub use plugin::Plugin;
-pub use registry::{Change, PluginStatus, Registry, Snapshot, State, Statistics, Subscription};
+pub use registry::{Change, PluginStatus, Registry, Snapshot, Statistics, Subscription};

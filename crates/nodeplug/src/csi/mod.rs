@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 pub use driver::Driver;
 
-use crate::sync::lock;
+use crate::runtime::lock;
 use crate::{Handler, HandlerError, Plugin, Reason};
 
 /// The plugin type that [`Drivers`] handles.

@@ -16,7 +16,7 @@ use super::connection::Endpoint;
 use super::inventory::Inventory;
 use super::ledger::Content;
 use super::{Allocation, Availability, Error, Manager};
-use crate::sync::lock;
+use crate::runtime::lock;
 
 const PREFERENCE_DEADLINE: Duration = Duration::from_secs(10);
 const DEADLINE: Duration = Duration::from_secs(30);

@@ -6,7 +6,7 @@ use nodeplug_wire::call::call;
 use nodeplug_wire::proto::device::device_plugin_client::DevicePluginClient;
 use nodeplug_wire::proto::device::{DevicePluginOptions, Empty};
 use nodeplug_wire::text::{describe_status, with_causes};
-use nodeplug_wire::{Connection, names, rules};
+use nodeplug_wire::{Connection, rules};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -15,7 +15,7 @@ use tonic::{Code, Status};
 use super::Manager;
 use super::resource::DeviceList;
 use crate::backoff::Backoff;
-use crate::lifecycle::Cause;
+use crate::model::Cause;
 use crate::{Handler, HandlerError, Plugin, Reason};
 
 const MAX_LIST: usize = 16 << 20;
@@ -53,16 +53,12 @@ pub struct Instance {
     _stream: AbortOnDropHandle<()>,
 }
 
-pub(super) fn check(name: &str, versions: &[String]) -> Result<(), String> {
-    names::check_resource_name(name).map_err(|error| error.to_string())?;
-    rules::device_version(versions).map(drop)
-}
-
 impl Handler for Manager {
     type Instance = Instance;
 
     async fn register(&self, plugin: &Plugin) -> Result<Instance, HandlerError> {
-        check(plugin.name(), plugin.versions()).map_err(HandlerError::refused)?;
+        rules::check_device_plugin(plugin.name(), plugin.versions())
+            .map_err(HandlerError::refused)?;
         let mut endpoint = Endpoint {
             plugin: plugin.clone(),
             options: DevicePluginOptions::default(),

@@ -23,7 +23,6 @@ mod allocation;
 mod connection;
 mod error;
 mod inventory;
-pub(crate) mod kubelet_socket;
 mod ledger;
 mod record;
 mod resource;
@@ -40,7 +39,7 @@ pub use resource::{Availability, Device, Resource};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::sync::{KeyedLock, lock, sleep_until};
+use crate::runtime::{KeyedLock, lock, sleep_until};
 
 /// The plugin type that [`Manager`] handles.
 pub const PLUGIN_TYPE: &str = nodeplug_wire::proto::registration::DEVICE_PLUGIN;

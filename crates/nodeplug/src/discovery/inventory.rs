@@ -41,7 +41,7 @@ impl Inventory {
             known,
             links,
             pins,
-            max_pins: MAX_PINS.min(crate::sync::descriptor_limit() / 16),
+            max_pins: MAX_PINS.min(crate::runtime::descriptor_limit() / 16),
             changes,
             overfull: false,
         }

@@ -11,7 +11,7 @@ use super::inventory::Inventory;
 use super::walk::Walk;
 use super::watches::Watches;
 use super::{Config, Report, Scan, Target};
-use crate::sync::sleep_until;
+use crate::runtime::sleep_until;
 
 /// How often to look where no event can be expected.
 const BLIND_PERIOD: Duration = Duration::from_secs(1);

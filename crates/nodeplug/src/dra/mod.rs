@@ -13,7 +13,7 @@ use nodeplug_wire::text::with_causes;
 use nodeplug_wire::{names, rules};
 
 use crate::plugin::expect_greeting;
-use crate::sync::lock;
+use crate::runtime::lock;
 use crate::{Handler, HandlerError, Plugin, Reason};
 
 /// The plugin type that [`Drivers`] handles.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::error::Fault;
 use super::{Capabilities, Error, Executable, Options, Reply};
-use crate::sync::lock;
+use crate::runtime::lock;
 
 /// The result of a call that did not fail.
 #[derive(Debug, Clone, PartialEq, Eq)]

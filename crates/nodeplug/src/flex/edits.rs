@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::sync::lock;
+use crate::runtime::lock;
 
 /// A change this soon after `init` may have been made by it.
 const ECHO_WINDOW: Duration = Duration::from_secs(1);

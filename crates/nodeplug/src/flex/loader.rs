@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::edits::{Echoes, Edits};
 use super::{Driver, Drivers, Error, Executable, PLUGIN_TYPE};
 use crate::registry::Writer;
-use crate::sync::lock;
+use crate::runtime::lock;
 use crate::{PluginStatus, State};
 
 /// A driver is loaded once its directory has been still for this long, or else after `LONGEST_SETTLE`.

@@ -34,7 +34,9 @@ pub use error::Error;
 pub use executable::Executable;
 pub use options::Options;
 pub use prober::{Drivers, Prober};
-pub use reply::{Capabilities, Reply};
+pub use reply::Reply;
+
+pub use crate::model::Capabilities;
 
 /// The type under which the [`Registry`](crate::Registry) lists these drivers.
-pub const PLUGIN_TYPE: &str = "FlexVolume";
+pub const PLUGIN_TYPE: &str = crate::model::FLEX_PLUGIN_TYPE;

@@ -12,7 +12,7 @@ use super::loader::Loader;
 use super::{Driver, PLUGIN_TYPE};
 use crate::discovery::{self, Change, Config, Target};
 use crate::registry::Writer;
-use crate::sync::lock;
+use crate::runtime::lock;
 use crate::{Host, Registry};
 
 /// Finds the drivers in a directory, and loads each again when it changes.

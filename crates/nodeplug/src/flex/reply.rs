@@ -6,45 +6,7 @@ use serde_json::{Map, Value};
 
 use super::process::{MAX_OUTPUT, Output};
 use super::redact::Secrets;
-
-/// What a driver can do, from its `init`. It serialises under the protocol's keys.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Capabilities {
-    attach: bool,
-    selinux_relabel: bool,
-    fs_group: bool,
-    supports_metrics: bool,
-    #[serde(rename = "requiresFSResize")]
-    requires_fs_resize: bool,
-}
-
-impl Capabilities {
-    /// Whether it takes the attach and device calls. True unless the driver says otherwise.
-    pub fn attach(self) -> bool {
-        self.attach
-    }
-
-    /// Whether its volumes may be relabelled for SELinux. True unless the driver says otherwise.
-    pub fn selinux_relabel(self) -> bool {
-        self.selinux_relabel
-    }
-
-    /// Whether the caller should apply the pod's `fsGroup` after `mount`. True unless the driver says otherwise.
-    pub fn fs_group(self) -> bool {
-        self.fs_group
-    }
-
-    /// Whether `statfs` on the mount gives the volume's usage. False unless the driver says otherwise.
-    pub fn supports_metrics(self) -> bool {
-        self.supports_metrics
-    }
-
-    /// Whether expansion needs a step on the node. True unless the driver says otherwise.
-    pub fn requires_fs_resize(self) -> bool {
-        self.requires_fs_resize
-    }
-}
+use crate::model::Capabilities;
 
 /// An answer of `Success` or `Not supported`. It serialises under the protocol's keys, with secrets hidden.
 #[derive(Debug, Clone, Serialize)]

@@ -16,13 +16,14 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::erased::AnyInstance;
+use super::kubelet_socket::{self, Announcement};
 use super::{Handlers, handshake};
-use crate::device::kubelet_socket::{self, Announcement};
 use crate::discovery::{self, Change, Config, Report, Stamp};
-use crate::lifecycle::{Action, Failure, Generation, Info, Lifecycle, Outcome, Verdict};
+use crate::lifecycle::{Action, Failure, Lifecycle, Outcome};
+use crate::model::{Generation, Info, Verdict};
 use crate::plugin::Link;
 use crate::registry::Writer;
-use crate::sync::{descriptor_limit, sleep_until};
+use crate::runtime::{descriptor_limit, sleep_until};
 use crate::{HandlerError, Plugin, PluginStatus};
 
 /// The device plugin directory is flat in practice.

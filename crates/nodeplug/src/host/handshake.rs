@@ -9,7 +9,7 @@ use nodeplug_wire::proto::registration::{InfoRequest, RegistrationStatus};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use crate::lifecycle::{Cause, Info, Verdict};
+use crate::model::{Cause, Info, Verdict};
 use crate::plugin::{Link, expect_greeting};
 use crate::{HandlerError, Plugin};
 

@@ -3,6 +3,7 @@
 mod driver;
 mod erased;
 mod handshake;
+mod kubelet_socket;
 
 use std::collections::HashMap;
 use std::path::PathBuf;

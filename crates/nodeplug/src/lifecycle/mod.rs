@@ -20,11 +20,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use names::{Key, Name};
-pub(crate) use protocol::{Action, Cause, Failure, Generation, Info, Outcome, Verdict, View};
+pub(crate) use protocol::{Action, Failure, Outcome, View};
 use socket::{Phase, Socket};
 use timers::{Timer, Timers};
 
-use crate::Reason;
+use crate::model::{Cause, Generation, Info, Reason, Verdict};
 
 /// How long a replaced instance serves on while its successor has yet to register.
 const LINGER: Duration = Duration::from_secs(2);

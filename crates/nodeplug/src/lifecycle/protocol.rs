@@ -1,21 +1,8 @@
 //! What goes into the state machine and what comes out.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Reason, State};
-
-/// One socket, from its appearance to its removal.
-pub(crate) type Generation = u64;
-
-/// A plugin's answer to `GetInfo`, with the endpoint filled in.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Info {
-    pub(crate) kind: String,
-    pub(crate) name: String,
-    pub(crate) endpoint: PathBuf,
-    pub(crate) versions: Vec<String>,
-}
+use crate::model::{Cause, Info, Reason, State, Verdict};
 
 /// Work for the driver. Each ends in the [`Outcome`] of the same name, unless it says otherwise.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,8 +25,6 @@ pub(crate) enum Action {
     Forget,
 }
 
-pub(crate) type Verdict = Result<(), String>;
-
 #[derive(Debug, Clone)]
 pub(crate) enum Outcome {
     Identified(Result<Info, Failure>),
@@ -59,18 +44,6 @@ pub(crate) struct Failure {
     pub(crate) cause: Cause,
     /// Names the step that failed, and why.
     pub(crate) message: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Cause {
-    /// A socket is there, but its process is dead or has not called `listen` yet.
-    NoListener,
-    /// A socket is not there.
-    Missing,
-    NotAPlugin,
-    Refused,
-    Passing,
-    Waiting,
 }
 
 /// How a generation looks from outside.

@@ -6,11 +6,12 @@ mod writer;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-pub use status::{Change, PluginStatus, Snapshot, State, Statistics};
+pub use status::{Change, PluginStatus, Snapshot, Statistics};
 use tokio::sync::broadcast::{self, error::RecvError};
 pub(crate) use writer::Writer;
 
-use crate::sync::lock;
+use crate::model::{FLEX_PLUGIN_TYPE, State};
+use crate::runtime::lock;
 
 /// A subscriber that is further behind than this gets a snapshot instead.
 const BACKLOG: usize = 1024;
@@ -107,7 +108,7 @@ impl Registry {
             .plugins
             .values()
             .filter(is_first)
-            .filter(|plugin| plugin.kind() != Some(crate::flex::PLUGIN_TYPE))
+            .filter(|plugin| plugin.kind() != Some(FLEX_PLUGIN_TYPE))
             .count()
     }
 

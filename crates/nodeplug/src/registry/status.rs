@@ -1,47 +1,11 @@
-use std::fmt;
 use std::time::SystemTime;
 
 use nodeplug_wire::text::printable;
 
-use crate::flex::Capabilities;
 use crate::lifecycle::View;
+use crate::model::{Capabilities, State};
 
 const MAX_VERSIONS_SHOWN: usize = 32;
-
-/// Where a plugin stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum State {
-    /// It is being registered, or waits for something other than itself.
-    Pending,
-    /// It is usable, as the active instance of its name or as a standby.
-    Registered,
-    /// Its socket is there, but that socket or its endpoint is dead. It is not deregistered.
-    Unreachable,
-    /// A step of its registration failed, and will be tried again.
-    Failed,
-    /// The socket serves no registration API.
-    Ignored,
-}
-
-impl State {
-    /// The state in lower case.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Pending => "pending",
-            Self::Registered => "registered",
-            Self::Unreachable => "unreachable",
-            Self::Failed => "failed",
-            Self::Ignored => "ignored",
-        }
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
 
 /// One plugin at one moment. Its strings are safe to print: control characters are escaped.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use nodeplug_wire::text::printable;
 use tracing::{debug, info, warn};
 
-use super::{Change, PluginStatus, Registry, Source, State, Statistics, Table};
+use super::{Change, PluginStatus, Registry, Source, Statistics, Table};
 use crate::discovery::Scan;
-use crate::sync::lock;
+use crate::model::State;
+use crate::runtime::lock;
 
 /// An error that holds a time or a counter is new every time.
 const MAX_ERRORS_LOGGED: usize = 8;

@@ -1,13 +1,15 @@
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+mod link;
+
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_wire::{Connection, FileId};
+use nodeplug_wire::Connection;
 use tokio::sync::SetOnce;
 
-use crate::HandlerError;
-use crate::lifecycle::{Cause, Info};
-use crate::sync::lock;
+pub(crate) use link::Link;
+
+use crate::model::{Cause, HandlerError, Info};
 
 const GREETING_DEADLINE: Duration = Duration::from_secs(2);
 
@@ -24,7 +26,7 @@ pub struct Plugin {
 
 impl Plugin {
     pub(crate) fn new(generation: u64, attempt: u32, info: Arc<Info>, socket: Arc<Link>) -> Self {
-        let shared = info.endpoint == socket.path;
+        let shared = info.endpoint == socket.path();
         let endpoint = if shared {
             socket.clone()
         } else {
@@ -52,7 +54,7 @@ impl Plugin {
 
     /// The path of its registration socket.
     pub fn path(&self) -> &Path {
-        &self.socket.path
+        self.socket.path()
     }
 
     /// Where it serves. This is the registration socket unless the plugin named another.
@@ -127,52 +129,4 @@ pub(crate) async fn expect_greeting(
         Err(_) => "accepts connections but does not answer",
     };
     Err(HandlerError::passing(format!("{} {fault}", path.display())))
-}
-
-/// The one connection to a socket, shared by the handshake, the handler and the watch for a crash.
-#[derive(Debug)]
-pub(crate) struct Link {
-    path: PathBuf,
-    /// If set, a socket that has replaced this file is not talked to: it is another generation.
-    file: Option<FileId>,
-    connection: Mutex<Option<Connection>>,
-}
-
-impl Link {
-    pub(crate) fn new(path: PathBuf, file: Option<FileId>) -> Arc<Self> {
-        Arc::new(Self {
-            path,
-            file,
-            connection: Mutex::new(None),
-        })
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub(crate) async fn connect(&self) -> Result<Connection, HandlerError> {
-        if let Some(open) = lock(&self.connection)
-            .clone()
-            .filter(|connection| !connection.is_closed())
-        {
-            return Ok(open);
-        }
-        let connection = Connection::dial(&self.path)
-            .await
-            .map_err(HandlerError::dial)?;
-        if self
-            .file
-            .is_some_and(|file| FileId::at(&self.path).ok() != Some(file))
-        {
-            let error = HandlerError::passing(format!("{} has been replaced", self.path.display()));
-            return Err(error.with_cause(Cause::Missing));
-        }
-        *lock(&self.connection) = Some(connection.clone());
-        Ok(connection)
-    }
-
-    pub(crate) fn disconnect(&self) {
-        lock(&self.connection).take();
-    }
 }

@@ -9,12 +9,13 @@ use std::time::Duration;
 use nodeplug_wire::call::MAX_REPLY;
 use nodeplug_wire::proto::device::registration_server::{Registration, RegistrationServer};
 use nodeplug_wire::proto::device::{Empty, KUBELET_SOCKET, RegisterRequest};
+use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 use nodeplug_wire::text::{printable, with_causes};
-use nodeplug_wire::{Listener, SocketFile, is_listening};
+use nodeplug_wire::{Listener, SocketFile, is_listening, rules};
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
-use crate::lifecycle::{Info, Verdict};
+use crate::model::{Info, Verdict};
 use crate::{PluginStatus, Registry, State};
 
 /// As long as the kubelet waits for the endpoint.
@@ -23,13 +24,13 @@ const REBIND_DELAY: Duration = Duration::from_secs(1);
 
 /// A plugin that has said what `GetInfo` would say, and waits for the verdict. Its endpoint is its socket.
 #[derive(Debug)]
-pub(crate) struct Announcement {
-    pub(crate) info: Info,
-    pub(crate) verdict: oneshot::Sender<Verdict>,
+pub(super) struct Announcement {
+    pub(super) info: Info,
+    pub(super) verdict: oneshot::Sender<Verdict>,
 }
 
 /// Serves the socket, and starts afresh whenever it is removed.
-pub(crate) async fn serve(
+pub(super) async fn serve(
     dir: PathBuf,
     announcements: mpsc::Sender<Announcement>,
     registry: Registry,
@@ -107,7 +108,7 @@ impl Registration for Service {
             );
         })?;
         let info = Info {
-            kind: super::PLUGIN_TYPE.into(),
+            kind: DEVICE_PLUGIN.into(),
             name: request.resource_name,
             endpoint: endpoint.clone(),
             versions: vec![request.version],
@@ -117,7 +118,7 @@ impl Registration for Service {
             plugin.path() == endpoint && plugin.state() == State::Registered
         };
         if !endpoint.exists() || self.registry.snapshot().plugins().iter().any(is_serving) {
-            super::connection::check(&info.name, &info.versions)
+            rules::check_device_plugin(&info.name, &info.versions)
                 .map_err(|reason| Status::invalid_argument(printable(&reason)))?;
         }
         match tokio::time::timeout(DEADLINE, self.announce(info)).await {

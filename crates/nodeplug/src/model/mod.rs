@@ -1,0 +1,13 @@
+//! The words that the other modules share. It imports none of them.
+
+mod capabilities;
+mod handler_error;
+mod info;
+mod state;
+
+pub use capabilities::Capabilities;
+pub(crate) use capabilities::FLEX_PLUGIN_TYPE;
+pub(crate) use handler_error::Cause;
+pub use handler_error::HandlerError;
+pub(crate) use info::{Generation, Info, Verdict};
+pub use state::{Reason, State};
