@@ -151,7 +151,7 @@ pub(crate) async fn ask_endpoint(
             .await
             .map(|_| None)
         }
-        _ => match tokio::time::timeout(deadline, connection.is_greeted()).await {
+        _ => match tokio::time::timeout(deadline, connection.speaks_http2()).await {
             Ok(true) => Ok(None),
             Ok(false) => Err(Fault {
                 kind: FaultKind::NotGrpc,

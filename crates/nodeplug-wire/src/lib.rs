@@ -6,6 +6,8 @@
 #[doc(hidden)]
 pub mod call;
 #[doc(hidden)]
+pub mod client;
+#[doc(hidden)]
 pub mod names;
 #[cfg(feature = "program")]
 mod program;

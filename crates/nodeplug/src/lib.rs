@@ -40,6 +40,6 @@ mod runtime;
 
 pub use handler::Handler;
 pub use host::{BuildError, Host, HostBuilder};
-pub use model::{HandlerError, Reason, State};
+pub use model::{CallError, CallErrorKind, HandlerError, Reason, State};
 pub use plugin::Plugin;
 pub use registry::{Change, PluginStatus, Registry, Snapshot, Statistics, Subscription};

@@ -104,7 +104,7 @@ impl Connection {
 
     /// Waits until the server has shown that it speaks HTTP/2, or the connection has ended. Dropping the future has
     /// no effect.
-    pub async fn is_greeted(&self) -> bool {
+    pub async fn speaks_http2(&self) -> bool {
         self.closed
             .run_until_cancelled(self.greeted.cancelled())
             .await

@@ -1,9 +1,6 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::call::{MAX_REPLY, call};
-use nodeplug_wire::proto::csi::NodeGetInfoRequest;
-use nodeplug_wire::proto::csi::node_client::NodeClient;
 use nodeplug_wire::{names, rules};
 
 use crate::{HandlerError, Plugin};
@@ -24,15 +21,12 @@ impl Driver {
     pub(super) async fn query(plugin: &Plugin, failures: u32) -> Result<Self, HandlerError> {
         names::check_driver_name(plugin.name()).map_err(HandlerError::refused)?;
         let version = rules::csi_version(plugin.versions()).map_err(HandlerError::refused)?;
-        let mut client =
-            NodeClient::new(plugin.dial_endpoint().await?).max_decoding_message_size(MAX_REPLY);
-        let reply = call(
-            "NodeGetInfo",
-            plugin.patience(failures),
-            client.node_get_info(NodeGetInfoRequest {}),
-        )
-        .await;
-        let info = reply.map_err(HandlerError::call)?;
+        let client = plugin
+            .connect_endpoint()
+            .await
+            .map_err(HandlerError::call)?;
+        let client = client.with_deadline(plugin.call_deadline(failures));
+        let info = client.node_get_info().await.map_err(HandlerError::client)?;
         rules::check_node_info(&info)
             .map_err(|fault| HandlerError::refused(format!("NodeGetInfo: {fault}")))?;
         Ok(Self {

@@ -2,13 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use nodeplug_wire::call::call;
-use nodeplug_wire::proto::device::{
-    AllocateRequest, ContainerAllocateRequest, ContainerPreferredAllocationRequest,
-    PreStartContainerRequest, PreferredAllocationRequest,
-};
 use nodeplug_wire::text::with_causes;
 use tokio::time::Instant;
 
@@ -17,9 +11,6 @@ use super::inventory::Inventory;
 use super::ledger::Content;
 use super::{Allocation, Availability, Error, Manager};
 use crate::runtime::lock;
-
-const PREFERENCE_DEADLINE: Duration = Duration::from_secs(10);
-const DEADLINE: Duration = Duration::from_secs(30);
 
 impl Manager {
     /// Gives `count` devices of a resource to `owner`, a name of your choice. The allocation is on disk when this
@@ -281,31 +272,15 @@ fn plugin_error(endpoint: &Endpoint, error: &(dyn std::error::Error + 'static)) 
 
 async fn ask_preference(
     endpoint: &Endpoint,
-    available_device_ids: Vec<String>,
+    available: Vec<String>,
     count: usize,
 ) -> Result<Vec<String>, Error> {
-    let allocation_size = count.try_into().unwrap_or(i32::MAX);
-    let request = ContainerPreferredAllocationRequest {
-        available_device_ids,
-        must_include_device_ids: Vec::new(),
-        allocation_size,
-    };
-    let mut client = endpoint
+    let client = endpoint
         .client()
         .await
         .map_err(|error| plugin_error(endpoint, &error))?;
-    let reply = client.get_preferred_allocation(PreferredAllocationRequest {
-        container_requests: vec![request],
-    });
-    let reply = call("GetPreferredAllocation", PREFERENCE_DEADLINE, reply)
-        .await
-        .map_err(|error| plugin_error(endpoint, &error))?;
-    Ok(reply
-        .container_responses
-        .into_iter()
-        .next()
-        .unwrap_or_default()
-        .device_ids)
+    let preferred = client.get_preferred_allocation(available, count).await;
+    preferred.map_err(|error| plugin_error(endpoint, &error))
 }
 
 async fn prepare(
@@ -313,36 +288,15 @@ async fn prepare(
     owner: &str,
     device_ids: Vec<String>,
 ) -> Result<Allocation, Error> {
-    let mut client = endpoint
+    let client = endpoint
         .client()
         .await
         .map_err(|error| plugin_error(endpoint, &error))?;
-    let request = AllocateRequest {
-        container_requests: vec![ContainerAllocateRequest {
-            device_ids: device_ids.clone(),
-        }],
-    };
-    let reply = call("Allocate", DEADLINE, client.allocate(request))
-        .await
-        .map_err(|error| plugin_error(endpoint, &error))?;
-    let empty = || {
-        Error::Plugin(format!(
-            "the plugin of {}: Allocate answered for no container",
-            endpoint.name()
-        ))
-    };
-    let reply = reply
-        .container_responses
-        .into_iter()
-        .next()
-        .ok_or_else(empty)?;
+    let reply = client.allocate(device_ids.clone()).await;
+    let reply = reply.map_err(|error| plugin_error(endpoint, &error))?;
     if endpoint.options.pre_start_required {
-        let started = client.pre_start_container(PreStartContainerRequest {
-            device_ids: device_ids.clone(),
-        });
-        call("PreStartContainer", DEADLINE, started)
-            .await
-            .map_err(|error| plugin_error(endpoint, &error))?;
+        let started = client.pre_start_container(device_ids.clone()).await;
+        started.map_err(|error| plugin_error(endpoint, &error))?;
     }
     Ok(Allocation::new(endpoint.name(), owner, device_ids, reply))
 }

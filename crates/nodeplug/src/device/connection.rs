@@ -2,23 +2,20 @@
 
 use std::time::Duration;
 
-use nodeplug_wire::call::call;
-use nodeplug_wire::proto::device::device_plugin_client::DevicePluginClient;
-use nodeplug_wire::proto::device::{DevicePluginOptions, Empty};
-use nodeplug_wire::text::{describe_status, with_causes};
-use nodeplug_wire::{Connection, rules};
+use nodeplug_wire::client::{self, Client, ErrorKind};
+use nodeplug_wire::proto::device::DevicePluginOptions;
+use nodeplug_wire::rules;
+use nodeplug_wire::text::with_causes;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::{Code, Status};
 
 use super::Manager;
 use super::resource::DeviceList;
 use crate::backoff::Backoff;
-use crate::model::Cause;
+use crate::model::{CallError, Cause};
 use crate::{Handler, HandlerError, Plugin, Reason};
 
-const MAX_LIST: usize = 16 << 20;
 /// Some plugins send no list while they have no device, or before `Register` has returned.
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(1);
 const FIRST_REOPEN: Duration = Duration::from_millis(2);
@@ -40,9 +37,8 @@ impl Endpoint {
         self.plugin.generation()
     }
 
-    pub(super) async fn client(&self) -> Result<DevicePluginClient<Connection>, HandlerError> {
-        Ok(DevicePluginClient::new(self.plugin.dial_endpoint().await?)
-            .max_decoding_message_size(MAX_LIST))
+    pub(super) async fn client(&self) -> Result<Client, CallError> {
+        self.plugin.connect_endpoint().await
     }
 }
 
@@ -63,13 +59,12 @@ impl Handler for Manager {
             plugin: plugin.clone(),
             options: DevicePluginOptions::default(),
         };
-        let mut client = endpoint.client().await?;
-        let options = call(
-            "GetDevicePluginOptions",
-            plugin.patience(0),
-            client.get_device_plugin_options(Empty {}),
-        );
-        endpoint.options = options.await.map_err(HandlerError::call)?;
+        let client = endpoint.client().await.map_err(HandlerError::call)?;
+        let client = client.with_deadline(plugin.call_deadline(0));
+        endpoint.options = client
+            .get_device_plugin_options()
+            .await
+            .map_err(HandlerError::client)?;
 
         let (report, mut reports) = watch::channel(Ok(()));
         let stream = Stream {
@@ -84,7 +79,7 @@ impl Handler for Manager {
         // Whoever hears "registered" should find the devices listed. A retry waits longer, or a plugin whose slow
         // list is what failed would come and go for ever.
         let wait = if plugin.is_retry() {
-            plugin.patience(0)
+            plugin.call_deadline(0)
         } else {
             FIRST_LIST_WAIT
         };
@@ -92,7 +87,7 @@ impl Handler for Manager {
         let first = reports.borrow().clone();
         first
             .map(|()| instance)
-            .map_err(|(cause, reason)| HandlerError::passing(reason).with_cause(cause))
+            .map_err(|(cause, reason)| HandlerError::new(cause, reason))
     }
 
     async fn activate(&self, instance: &Instance) -> Result<(), HandlerError> {
@@ -151,18 +146,8 @@ impl Stream {
 
     async fn read_to_end(&self) -> Result<(), HandlerError> {
         let mut opening = std::pin::pin!(async {
-            let mut lists = self
-                .endpoint
-                .client()
-                .await?
-                .list_and_watch(Empty {})
-                .await
-                .map_err(stream_error)?
-                .into_inner();
-            let first = lists.message().await.map_err(stream_error)?;
-            first
-                .map(|first| (first, lists))
-                .ok_or_else(|| HandlerError::passing("ListAndWatch ended with no list"))
+            let client = self.endpoint.client().await.map_err(HandlerError::call)?;
+            client.list_and_watch().await.map_err(stream_error)
         });
         let (mut list, mut lists) = match tokio::time::timeout(FIRST_LIST_WAIT, &mut opening).await
         {
@@ -176,7 +161,7 @@ impl Stream {
         loop {
             self.set_list(Some(list.into()));
             drop(self.report.send_replace(Ok(())));
-            let Some(next) = lists.message().await.map_err(stream_error)? else {
+            let Some(next) = lists.next().await.map_err(stream_error)? else {
                 return Ok(());
             };
             list = next;
@@ -195,13 +180,11 @@ impl Drop for Stream {
     }
 }
 
-fn stream_error(status: Status) -> HandlerError {
-    let reason = format!("ListAndWatch failed: {}", describe_status(&status));
-    match status.code() {
-        Code::OutOfRange if status.message().contains("too large") => HandlerError::refused(
+fn stream_error(error: client::Error) -> HandlerError {
+    if error.kind() == ErrorKind::TooLarge {
+        return HandlerError::refused(
             "ListAndWatch: the device list is over the limit of 16 MiB; use fewer devices or shorter IDs",
-        ),
-        Code::Unimplemented => HandlerError::refused(reason),
-        _ => HandlerError::passing(reason),
+        );
     }
+    HandlerError::client(error)
 }

@@ -4,23 +4,18 @@ mod claim;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 pub use claim::{Claim, ClaimError, Device};
-use nodeplug_wire::call::call;
-use nodeplug_wire::proto::dra::{v1, v1beta1};
+use nodeplug_wire::client::{Client, DraService};
+use nodeplug_wire::proto::dra::v1;
 use nodeplug_wire::text::with_causes;
 use nodeplug_wire::{names, rules};
 
-use crate::plugin::expect_greeting;
 use crate::runtime::lock;
 use crate::{Handler, HandlerError, Plugin, Reason};
 
 /// The plugin type that [`Drivers`] handles.
 pub const PLUGIN_TYPE: &str = nodeplug_wire::proto::registration::DRA_PLUGIN;
-
-const DEADLINE: Duration = Duration::from_secs(45);
-const MAX_REPLY: usize = 4 << 20;
 
 /// The handler for DRA drivers, and the way to call them. Clones share the table of drivers.
 ///
@@ -34,13 +29,7 @@ pub struct Drivers {
 #[derive(Debug, Clone)]
 pub struct Instance {
     plugin: Plugin,
-    service: Service,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Service {
-    V1,
-    V1beta1,
+    service: DraService,
 }
 
 /// Why a call failed for all of its claims.
@@ -55,35 +44,17 @@ pub enum Error {
     Call(String),
 }
 
-/// The clients of the two services are of different types, with the same methods.
-macro_rules! call_driver {
-    ($instance:expr, $name:literal, $method:ident, $request:expr) => {{
-        let failed = |error: &(dyn std::error::Error + 'static)| {
-            Error::Call(format!(
-                "{}: {}",
-                $instance.plugin.name(),
-                with_causes(error)
-            ))
-        };
-        let connection = $instance
-            .plugin
-            .dial_endpoint()
+impl Instance {
+    async fn connect(&self) -> Result<Client, Error> {
+        self.plugin
+            .connect_endpoint()
             .await
-            .map_err(|error| failed(&error))?;
-        let reply = match $instance.service {
-            Service::V1 => {
-                let mut client = v1::dra_plugin_client::DraPluginClient::new(connection)
-                    .max_decoding_message_size(MAX_REPLY);
-                call($name, DEADLINE, client.$method($request)).await
-            }
-            Service::V1beta1 => {
-                let mut client = v1beta1::dra_plugin_client::DraPluginClient::new(connection)
-                    .max_decoding_message_size(MAX_REPLY);
-                call($name, DEADLINE, client.$method($request)).await
-            }
-        };
-        reply.map_err(|error| failed(&error))?.claims
-    }};
+            .map_err(|error| self.call_failed(&error))
+    }
+
+    fn call_failed(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        Error::Call(format!("{}: {}", self.plugin.name(), with_causes(error)))
+    }
 }
 
 impl Drivers {
@@ -101,15 +72,12 @@ impl Drivers {
         claims: &[Claim],
     ) -> Result<Vec<Result<Vec<Device>, ClaimError>>, Error> {
         let instance = self.instance(driver)?;
-        let request = v1::NodePrepareResourcesRequest {
-            claims: claims.iter().map(Claim::to_wire).collect(),
-        };
-        let replies = call_driver!(
-            instance,
-            "NodePrepareResources",
-            node_prepare_resources,
-            request
-        );
+        let request = claims.iter().map(Claim::to_wire).collect();
+        let client = instance.connect().await?;
+        let reply = client
+            .node_prepare_resources(instance.service, request)
+            .await;
+        let replies = reply.map_err(|error| instance.call_failed(&error))?.claims;
         let devices = |reply: &v1::NodePrepareResourceResponse| {
             reply.devices.iter().map(Device::from_wire).collect()
         };
@@ -128,15 +96,12 @@ impl Drivers {
         claims: &[Claim],
     ) -> Result<Vec<Result<(), ClaimError>>, Error> {
         let instance = self.instance(driver)?;
-        let request = v1::NodeUnprepareResourcesRequest {
-            claims: claims.iter().map(Claim::to_wire).collect(),
-        };
-        let replies = call_driver!(
-            instance,
-            "NodeUnprepareResources",
-            node_unprepare_resources,
-            request
-        );
+        let request = claims.iter().map(Claim::to_wire).collect();
+        let client = instance.connect().await?;
+        let reply = client
+            .node_unprepare_resources(instance.service, request)
+            .await;
+        let replies = reply.map_err(|error| instance.call_failed(&error))?.claims;
         Ok(claims
             .iter()
             .map(|claim| claim.pick(&replies, |reply| &reply.error).map(drop))
@@ -158,11 +123,15 @@ impl Handler for Drivers {
         names::check_driver_name(plugin.name()).map_err(HandlerError::refused)?;
         let version = rules::dra_version(plugin.versions()).map_err(HandlerError::refused)?;
         let service = if version == v1::VERSION {
-            Service::V1
+            DraService::V1
         } else {
-            Service::V1beta1
+            DraService::V1beta1
         };
-        expect_greeting(plugin.dial_endpoint().await?, plugin.endpoint()).await?;
+        let client = plugin
+            .connect_endpoint()
+            .await
+            .map_err(HandlerError::call)?;
+        client.expect_grpc().await.map_err(HandlerError::client)?;
         Ok(Instance {
             plugin: plugin.clone(),
             service,

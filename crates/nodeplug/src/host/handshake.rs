@@ -2,40 +2,26 @@
 
 use std::time::Duration;
 
-use nodeplug_wire::Connection;
-use nodeplug_wire::call::{MAX_REPLY, call};
-use nodeplug_wire::proto::registration::registration_client::RegistrationClient;
-use nodeplug_wire::proto::registration::{InfoRequest, RegistrationStatus};
+use nodeplug_wire::client::{Client, ErrorKind};
+use nodeplug_wire::proto::registration::{PluginInfo, RegistrationStatus};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use crate::model::{Cause, Info, Verdict};
-use crate::plugin::{Link, expect_greeting};
-use crate::{HandlerError, Plugin};
+use crate::model::{CallError, Cause, HandlerError, Info, Verdict};
+use crate::plugin::{Link, Plugin};
 
-/// Twice the kubelet's, since thousands of handshakes may share one core.
-const GET_INFO_DEADLINE: Duration = Duration::from_secs(2);
-const NOTIFY_DEADLINE: Duration = Duration::from_secs(5);
 const POLL_PERIOD: Duration = Duration::from_secs(2);
 
-async fn client(socket: &Link) -> Result<RegistrationClient<Connection>, HandlerError> {
-    Ok(RegistrationClient::new(socket.connect().await?).max_decoding_message_size(MAX_REPLY))
-}
-
 pub(super) async fn identify(socket: &Link) -> Result<Info, HandlerError> {
-    let info = call(
-        "GetInfo",
-        GET_INFO_DEADLINE,
-        client(socket).await?.get_info(InfoRequest {}),
-    )
-    .await;
-    let info = info.map_err(|error| {
+    let info = call_get_info(socket).await.map_err(|error| {
+        // The next try starts on a fresh connection, in case this one is stuck.
         socket.disconnect();
-        if error.is_unimplemented() {
-            HandlerError::passing("the socket serves no registration API")
-                .with_cause(Cause::NotAPlugin)
-        } else {
-            HandlerError::passing(error)
+        match error.client_kind() {
+            ErrorKind::WrongSocketType => HandlerError::new(Cause::NotAPlugin, error),
+            ErrorKind::Unimplemented => {
+                HandlerError::new(Cause::NotAPlugin, "the socket serves no registration API")
+            }
+            _ => HandlerError::call(error),
         }
     })?;
     let endpoint = if info.endpoint.is_empty() {
@@ -51,31 +37,40 @@ pub(super) async fn identify(socket: &Link) -> Result<Info, HandlerError> {
     })
 }
 
+async fn call_get_info(socket: &Link) -> Result<PluginInfo, CallError> {
+    let client = socket.connect().await?;
+    client.get_info().await.map_err(CallError::client)
+}
+
 pub(super) async fn notify(socket: &Link, verdict: Verdict) -> Result<(), HandlerError> {
     let status = RegistrationStatus {
         plugin_registered: verdict.is_ok(),
         error: verdict.err().unwrap_or_default(),
     };
-    let mut client = client(socket).await?;
-    let reply = call(
-        "NotifyRegistrationStatus",
-        NOTIFY_DEADLINE,
-        client.notify_registration_status(status),
-    )
-    .await;
-    reply.map(drop).map_err(HandlerError::passing)
+    let client = socket.connect().await.map_err(HandlerError::call)?;
+    client
+        .notify_registration_status(status)
+        .await
+        .map_err(HandlerError::client)
 }
 
 /// Connects to the registration socket and the endpoint, where no connection stands already.
 pub(super) async fn probe(
     socket: &Link,
     endpoint: Option<&Plugin>,
-) -> Result<Vec<Connection>, HandlerError> {
-    let mut connections = vec![expect_greeting(socket.connect().await?, socket.path()).await?];
+) -> Result<Vec<Client>, HandlerError> {
+    let client = socket.connect().await.map_err(HandlerError::call)?;
+    client.expect_grpc().await.map_err(HandlerError::client)?;
+    let mut clients = vec![client];
     if let Some(plugin) = endpoint {
-        connections.push(expect_greeting(plugin.dial_endpoint().await?, plugin.endpoint()).await?);
+        let client = plugin
+            .connect_endpoint()
+            .await
+            .map_err(HandlerError::call)?;
+        client.expect_grpc().await.map_err(HandlerError::client)?;
+        clients.push(client);
     }
-    Ok(connections)
+    Ok(clients)
 }
 
 /// Returns when either connection ends, or with an error when the handler gives the plugin up. Holding the

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use nodeplug_wire::call::MAX_REPLY;
+use nodeplug_wire::client::limits::MAX_MESSAGE;
 use nodeplug_wire::proto::device::registration_server::{Registration, RegistrationServer};
 use nodeplug_wire::proto::device::{Empty, KUBELET_SOCKET, RegisterRequest};
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
@@ -40,7 +40,7 @@ pub(super) async fn serve(
         announcements,
         registry,
     })
-    .max_decoding_message_size(MAX_REPLY);
+    .max_decoding_message_size(MAX_MESSAGE);
     let mut failing = false;
     loop {
         match take_over(&dir) {

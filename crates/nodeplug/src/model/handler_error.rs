@@ -1,86 +1,139 @@
-use std::error::Error;
-use std::io::ErrorKind;
+//! How a handler says that it did not take a plugin.
 
-use nodeplug_wire::DialError;
-use nodeplug_wire::call::CallError;
+use std::error::Error;
+
+use nodeplug_wire::client::{self, ErrorKind};
+
+use super::CallError;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
+/// Why a handler did not take a plugin. Whatever the reason, the host tries again.
+///
+/// The constructor decides what the plugin is told. The message and `source()` are those of the error inside.
+///
+/// ```
+/// use nodeplug::{HandlerError, Plugin};
+///
+/// fn check_version(plugin: &Plugin) -> Result<(), HandlerError> {
+///     if plugin.versions().iter().any(|version| version == "v1") {
+///         return Ok(());
+///     }
+///     Err(HandlerError::refused("a logger must support v1"))
+/// }
+/// ```
+#[derive(Debug)]
+pub struct HandlerError {
+    pub(crate) cause: Cause,
+    error: BoxError,
+}
+
+/// What kind of failure a step of registration met. It decides the plugin's state, its retry and what it is told.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cause {
     /// A socket is there, but its process is dead or has not called `listen` yet.
     NoListener,
     /// A socket is not there.
     Missing,
+    /// The socket serves no registration API.
     NotAPlugin,
+    /// See [`HandlerError::refused`].
     Refused,
+    /// See [`HandlerError::passing`].
     Passing,
+    /// See [`HandlerError::waiting`].
     Waiting,
-}
-
-/// Why a handler did not take a plugin. Whatever the reason, the host tries again.
-#[derive(Debug, thiserror::Error)]
-#[error("{error}")]
-pub struct HandlerError {
-    pub(crate) cause: Cause,
-    #[source]
-    error: BoxError,
 }
 
 impl HandlerError {
     /// The plugin or its configuration is at fault. The plugin is told at once.
     pub fn refused(error: impl Into<BoxError>) -> Self {
-        Self {
-            cause: Cause::Refused,
-            error: error.into(),
-        }
+        Self::new(Cause::Refused, error)
     }
 
     /// The plugin failed in a way that may pass. It is told only after 2 minutes, since upstream's registrar exits on
     /// hearing of a failure.
     pub fn passing(error: impl Into<BoxError>) -> Self {
-        Self {
-            cause: Cause::Passing,
-            error: error.into(),
-        }
+        Self::new(Cause::Passing, error)
     }
 
     /// Something other than the plugin is not ready, such as the cluster. The plugin stays pending, is never told,
     /// and is tried again within a second.
     pub fn waiting(error: impl Into<BoxError>) -> Self {
-        Self {
-            cause: Cause::Waiting,
-            error: error.into(),
-        }
+        Self::new(Cause::Waiting, error)
     }
 
-    pub(crate) fn dial(error: DialError) -> Self {
-        let cause = match error.io_error() {
-            error if error.kind() == ErrorKind::ConnectionRefused => Cause::NoListener,
-            error if error.kind() == ErrorKind::NotFound => Cause::Missing,
-            error => match rustix::io::Errno::from_io_error(error) {
-                Some(rustix::io::Errno::PROTOTYPE) => Cause::NotAPlugin,
-                // Our own lack of descriptors is not the plugin's fault.
-                Some(rustix::io::Errno::MFILE | rustix::io::Errno::NFILE) => Cause::Waiting,
-                _ => Cause::Passing,
-            },
-        };
+    /// The error inside. Where a built-in handler's call to the plugin failed, it is a [`CallError`].
+    ///
+    /// ```
+    /// use nodeplug::{CallError, CallErrorKind, HandlerError};
+    ///
+    /// fn is_timeout(error: &HandlerError) -> bool {
+    ///     let call = error.get_ref().downcast_ref::<CallError>();
+    ///     call.is_some_and(|call| call.kind() == CallErrorKind::TimedOut)
+    /// }
+    /// assert!(!is_timeout(&HandlerError::refused("no such version")));
+    /// ```
+    pub fn get_ref(&self) -> &(dyn Error + Send + Sync + 'static) {
+        &*self.error
+    }
+
+    pub(crate) fn new(cause: Cause, error: impl Into<BoxError>) -> Self {
         Self {
             cause,
             error: error.into(),
         }
     }
 
-    /// A call that is not implemented never will be; any other failure may pass.
+    /// Sorts a failed connection or call by whether it can pass.
     pub(crate) fn call(error: CallError) -> Self {
-        if error.is_unimplemented() {
-            Self::refused(error)
-        } else {
-            Self::passing(error)
-        }
+        let cause = match error.client_kind() {
+            ErrorKind::NoListener => Cause::NoListener,
+            ErrorKind::Missing => Cause::Missing,
+            ErrorKind::WrongSocketType | ErrorKind::Unimplemented => Cause::Refused,
+            // Our own lack of descriptors is not the plugin's fault.
+            ErrorKind::OutOfDescriptors => Cause::Waiting,
+            ErrorKind::Inaccessible
+            | ErrorKind::TimedOut
+            | ErrorKind::Broken
+            | ErrorKind::TooLarge
+            | ErrorKind::Refused => Cause::Passing,
+        };
+        Self::new(cause, error)
     }
 
-    pub(crate) fn with_cause(self, cause: Cause) -> Self {
-        Self { cause, ..self }
+    /// [`call`](Self::call) for an error straight from the client. A `From` would put its type into our API.
+    pub(crate) fn client(error: client::Error) -> Self {
+        Self::call(CallError::client(error))
+    }
+}
+
+impl std::fmt::Display for HandlerError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl Error for HandlerError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        // The error inside is this one's message, so a chain would print it twice if it were the source too.
+        self.error.source()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chain_has_each_cause_once() {
+        #[derive(Debug, thiserror::Error)]
+        #[error("outer")]
+        struct Outer(#[source] std::io::Error);
+
+        let error = HandlerError::refused(Outer(std::io::Error::other("inner")));
+        let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+        let messages: Vec<_> = chain.map(ToString::to_string).collect();
+        assert_eq!(messages, ["outer", "inner"]);
     }
 }

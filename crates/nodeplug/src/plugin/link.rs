@@ -1,9 +1,12 @@
+//! The host's connection to one socket.
+
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use nodeplug_wire::{Connection, FileId};
+use nodeplug_wire::FileId;
+use nodeplug_wire::client::Client;
 
-use crate::model::{Cause, HandlerError};
+use crate::model::CallError;
 use crate::runtime::lock;
 
 /// The one connection to a socket, shared by the handshake, the handler and the watch for a crash.
@@ -12,7 +15,7 @@ pub(crate) struct Link {
     path: PathBuf,
     /// If set, a socket that has replaced this file is not talked to: it is another generation.
     file: Option<FileId>,
-    connection: Mutex<Option<Connection>>,
+    client: Mutex<Option<Client>>,
 }
 
 impl Link {
@@ -20,7 +23,7 @@ impl Link {
         Arc::new(Self {
             path,
             file,
-            connection: Mutex::new(None),
+            client: Mutex::new(None),
         })
     }
 
@@ -28,28 +31,28 @@ impl Link {
         &self.path
     }
 
-    pub(crate) async fn connect(&self) -> Result<Connection, HandlerError> {
-        if let Some(open) = lock(&self.connection)
-            .clone()
-            .filter(|connection| !connection.is_closed())
+    /// Gives the connection that is open, or else opens one.
+    pub(crate) async fn connect(&self) -> Result<Client, CallError> {
+        if let Some(client) = &*lock(&self.client)
+            && !client.is_closed()
         {
-            return Ok(open);
+            return Ok(client.clone());
         }
-        let connection = Connection::dial(&self.path)
+        let client = Client::connect(&self.path)
             .await
-            .map_err(HandlerError::dial)?;
-        if self
-            .file
-            .is_some_and(|file| FileId::at(&self.path).ok() != Some(file))
+            .map_err(CallError::client)?;
+        // The file is looked at after connecting, so that it cannot be replaced in between unseen.
+        if let Some(file) = self.file
+            && FileId::at(&self.path).ok() != Some(file)
         {
-            let error = HandlerError::passing(format!("{} has been replaced", self.path.display()));
-            return Err(error.with_cause(Cause::Missing));
+            return Err(CallError::replaced(self.path.clone()));
         }
-        *lock(&self.connection) = Some(connection.clone());
-        Ok(connection)
+        *lock(&self.client) = Some(client.clone());
+        Ok(client)
     }
 
+    /// Lets the connection close once the calls that use it have ended.
     pub(crate) fn disconnect(&self) {
-        lock(&self.connection).take();
+        *lock(&self.client) = None;
     }
 }

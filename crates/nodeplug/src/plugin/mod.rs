@@ -4,14 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_wire::Connection;
+use nodeplug_wire::client::Client;
 use tokio::sync::SetOnce;
 
 pub(crate) use link::Link;
 
-use crate::model::{Cause, HandlerError, Info};
-
-const GREETING_DEADLINE: Duration = Duration::from_secs(2);
+use crate::model::{CallError, HandlerError, Info};
 
 /// A plugin as it described itself. Its strings are unchecked.
 #[derive(Debug, Clone)]
@@ -74,7 +72,7 @@ impl Plugin {
 
     /// The deadline of a call during registration. It starts short, so that a hang is soon reported, and grows with
     /// each attempt to the kubelet's 2 minutes, so that a slow plugin still gets through.
-    pub(crate) fn patience(&self, later_failures: u32) -> Duration {
+    pub(crate) fn call_deadline(&self, later_failures: u32) -> Duration {
         let failures = self.attempt.saturating_add(later_failures);
         Duration::from_secs(
             5_u64
@@ -101,32 +99,11 @@ impl Plugin {
         HandlerError::refused(self.failure.wait().await.clone())
     }
 
-    pub(crate) async fn dial_endpoint(&self) -> Result<Connection, HandlerError> {
+    /// Gives the connection to the plugin's endpoint, which is opened if need be.
+    pub(crate) async fn connect_endpoint(&self) -> Result<Client, CallError> {
         if !self.endpoint().is_absolute() {
-            return Err(HandlerError::refused(format!(
-                "the endpoint {:?} must be a socket's absolute path on the host, with no unix:// in front",
-                self.endpoint()
-            )));
+            return Err(CallError::relative_endpoint(self.endpoint().to_owned()));
         }
-        self.endpoint
-            .connect()
-            .await
-            .map_err(|error| match error.cause {
-                Cause::NotAPlugin => error.with_cause(Cause::Refused),
-                _ => error,
-            })
+        self.endpoint.connect().await
     }
-}
-
-/// For where no call follows that would show whether a gRPC server is there.
-pub(crate) async fn expect_greeting(
-    connection: Connection,
-    path: &Path,
-) -> Result<Connection, HandlerError> {
-    let fault = match tokio::time::timeout(GREETING_DEADLINE, connection.is_greeted()).await {
-        Ok(true) => return Ok(connection),
-        Ok(false) => "hung up, or does not speak gRPC",
-        Err(_) => "accepts connections but does not answer",
-    };
-    Err(HandlerError::passing(format!("{} {fault}", path.display())))
 }

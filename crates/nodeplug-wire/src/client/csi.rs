@@ -1,0 +1,42 @@
+//! The calls to a CSI driver.
+
+use super::{Client, Error, limits};
+use crate::Connection;
+use crate::proto::csi::identity_client::IdentityClient;
+use crate::proto::csi::node_client::NodeClient;
+use crate::proto::csi::{
+    GetPluginInfoRequest, GetPluginInfoResponse, NodeGetInfoRequest, NodeGetInfoResponse,
+    ProbeRequest,
+};
+
+impl Client {
+    /// `GetPluginInfo`.
+    pub async fn get_plugin_info(&self) -> Result<GetPluginInfoResponse, Error> {
+        let mut service = self.csi_identity();
+        let reply = service.get_plugin_info(GetPluginInfoRequest {});
+        self.call("GetPluginInfo", limits::CSI_DEADLINE, reply)
+            .await
+    }
+
+    /// `Probe`, which says whether the driver is ready.
+    pub async fn probe(&self) -> Result<bool, Error> {
+        let mut service = self.csi_identity();
+        let reply = service.probe(ProbeRequest {});
+        let response = self.call("Probe", limits::CSI_DEADLINE, reply).await?;
+        // CSI takes a driver that leaves the field out as ready.
+        Ok(response.ready.is_none_or(|ready| ready.value))
+    }
+
+    /// `NodeGetInfo`.
+    pub async fn node_get_info(&self) -> Result<NodeGetInfoResponse, Error> {
+        let limit = self.size_limit_or(limits::MAX_MESSAGE);
+        let mut service = NodeClient::new(self.connection.clone()).max_decoding_message_size(limit);
+        let reply = service.node_get_info(NodeGetInfoRequest {});
+        self.call("NodeGetInfo", limits::CSI_DEADLINE, reply).await
+    }
+
+    fn csi_identity(&self) -> IdentityClient<Connection> {
+        let limit = self.size_limit_or(limits::MAX_MESSAGE);
+        IdentityClient::new(self.connection.clone()).max_decoding_message_size(limit)
+    }
+}

@@ -1,0 +1,160 @@
+//! The calls to a device plugin, and its own call to `kubelet.sock`.
+
+use tokio::time::timeout;
+use tonic::{Status, Streaming};
+
+use super::error::Step;
+use super::{Client, Error, limits};
+use crate::Connection;
+use crate::proto::device::device_plugin_client::DevicePluginClient;
+use crate::proto::device::registration_client::RegistrationClient;
+use crate::proto::device::{
+    AllocateRequest, ContainerAllocateRequest, ContainerAllocateResponse,
+    ContainerPreferredAllocationRequest, DevicePluginOptions, Empty, ListAndWatchResponse,
+    PreStartContainerRequest, PreferredAllocationRequest, RegisterRequest,
+};
+
+const LIST_AND_WATCH: &str = "ListAndWatch";
+
+impl Client {
+    /// `Register`, which a plugin calls on `kubelet.sock`.
+    pub async fn register(&self, request: RegisterRequest) -> Result<(), Error> {
+        let limit = self.size_limit_or(limits::MAX_MESSAGE);
+        let mut service =
+            RegistrationClient::new(self.connection.clone()).max_decoding_message_size(limit);
+        self.call(
+            "Register",
+            limits::REGISTER_DEADLINE,
+            service.register(request),
+        )
+        .await?;
+        Ok(())
+    }
+
+    /// `GetDevicePluginOptions`.
+    pub async fn get_device_plugin_options(&self) -> Result<DevicePluginOptions, Error> {
+        let mut service = self.device_plugin(limits::MAX_MESSAGE);
+        let reply = service.get_device_plugin_options(Empty {});
+        self.call("GetDevicePluginOptions", limits::DEVICE_DEADLINE, reply)
+            .await
+    }
+
+    /// `ListAndWatch`. Gives the first list and the stream of later ones. A stream that ends with no list is an error.
+    ///
+    /// Some plugins send nothing while they have no device, so the first list has a deadline only if
+    /// [`with_deadline`](Self::with_deadline) has set one.
+    pub async fn list_and_watch(&self) -> Result<(ListAndWatchResponse, DeviceLists), Error> {
+        let Some(deadline) = self.deadline else {
+            return self.open_device_lists().await;
+        };
+        match timeout(deadline, self.open_device_lists()).await {
+            Ok(result) => result,
+            Err(_) => Err(Step::TimedOut {
+                method: LIST_AND_WATCH,
+                deadline,
+            }
+            .into()),
+        }
+    }
+
+    async fn open_device_lists(&self) -> Result<(ListAndWatchResponse, DeviceLists), Error> {
+        let mut service = self.device_plugin(limits::MAX_DEVICE_MESSAGE);
+        let response = service
+            .list_and_watch(Empty {})
+            .await
+            .map_err(stream_error)?;
+        let mut lists = DeviceLists {
+            stream: response.into_inner(),
+            client: self.clone(),
+        };
+        match lists.next().await? {
+            Some(first) => Ok((first, lists)),
+            None => Err(stream_error(Status::unknown(
+                "the stream ended with no list",
+            ))),
+        }
+    }
+
+    /// `GetPreferredAllocation` for one container. The plugin may name any devices, or none.
+    pub async fn get_preferred_allocation(
+        &self,
+        available: Vec<String>,
+        count: usize,
+    ) -> Result<Vec<String>, Error> {
+        let container = ContainerPreferredAllocationRequest {
+            available_device_ids: available,
+            must_include_device_ids: Vec::new(),
+            allocation_size: count.try_into().unwrap_or(i32::MAX),
+        };
+        let mut service = self.device_plugin(limits::MAX_DEVICE_MESSAGE);
+        let reply = service.get_preferred_allocation(PreferredAllocationRequest {
+            container_requests: vec![container],
+        });
+        let response = self
+            .call("GetPreferredAllocation", limits::PREFERENCE_DEADLINE, reply)
+            .await?;
+        let preference = response.container_responses.into_iter().next();
+        Ok(preference.unwrap_or_default().device_ids)
+    }
+
+    /// `Allocate` for one container. A reply with no answer for that container is an error.
+    pub async fn allocate(
+        &self,
+        device_ids: Vec<String>,
+    ) -> Result<ContainerAllocateResponse, Error> {
+        let container = ContainerAllocateRequest { device_ids };
+        let mut service = self.device_plugin(limits::MAX_DEVICE_MESSAGE);
+        let reply = service.allocate(AllocateRequest {
+            container_requests: vec![container],
+        });
+        let response = self
+            .call("Allocate", limits::DEVICE_DEADLINE, reply)
+            .await?;
+        match response.container_responses.into_iter().next() {
+            Some(answer) => Ok(answer),
+            None => Err(Error::from_status(
+                "Allocate",
+                Status::unknown("the plugin answered for no container"),
+            )),
+        }
+    }
+
+    /// `PreStartContainer`.
+    pub async fn pre_start_container(&self, device_ids: Vec<String>) -> Result<(), Error> {
+        let mut service = self.device_plugin(limits::MAX_MESSAGE);
+        let reply = service.pre_start_container(PreStartContainerRequest { device_ids });
+        self.call("PreStartContainer", limits::DEVICE_DEADLINE, reply)
+            .await?;
+        Ok(())
+    }
+
+    fn device_plugin(&self, default_limit: usize) -> DevicePluginClient<Connection> {
+        let limit = self.size_limit_or(default_limit);
+        DevicePluginClient::new(self.connection.clone()).max_decoding_message_size(limit)
+    }
+}
+
+/// An open `ListAndWatch`, which keeps its connection open. Dropping it ends the stream.
+#[derive(Debug)]
+pub struct DeviceLists {
+    stream: Streaming<ListAndWatchResponse>,
+    client: Client,
+}
+
+impl DeviceLists {
+    /// Waits for the next list, without a deadline. `None` means that the plugin has ended the stream in good order.
+    ///
+    /// Dropping the future loses no list.
+    pub async fn next(&mut self) -> Result<Option<ListAndWatchResponse>, Error> {
+        self.stream.message().await.map_err(stream_error)
+    }
+
+    /// The client on whose connection the stream runs.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+}
+
+fn stream_error(status: Status) -> Error {
+    Error::from_status(LIST_AND_WATCH, status)
+}

@@ -1,0 +1,113 @@
+//! Typed calls to a plugin, each under a deadline and with a size limit on its reply.
+//!
+//! The host, `doctor`, `check`, the registrar and the SDK all call through [`Client`], so they agree on what a
+//! failure is and how it reads. Each protocol's calls are in a file of their own.
+
+mod csi;
+mod device;
+mod dra;
+mod error;
+pub mod limits;
+mod registration;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tonic::{Response, Status};
+
+pub use device::DeviceLists;
+pub use dra::DraService;
+use error::Step;
+pub use error::{Error, ErrorKind};
+
+use crate::Connection;
+
+/// One connection to a socket. Clones share it, and it closes with the last of them.
+///
+/// It never connects again by itself, so the end of the server shows in [`closed`](Self::closed). Dropping the future
+/// of a call cancels that call.
+#[derive(Debug, Clone)]
+pub struct Client {
+    path: Arc<Path>,
+    connection: Connection,
+    deadline: Option<Duration>,
+    size_limit: Option<usize>,
+}
+
+impl Client {
+    /// Connects to the socket at `path`. This does not wait for the server to say anything.
+    pub async fn connect(path: &Path) -> Result<Self, Error> {
+        let connection = Connection::dial(path).await?;
+        Ok(Self::new(path, connection))
+    }
+
+    /// Connects with any `:authority`, to see whether the server takes what a Go client sends.
+    pub async fn connect_as(path: &Path, authority: &str) -> Result<Self, Error> {
+        let connection = Connection::dial_as(path, authority).await?;
+        Ok(Self::new(path, connection))
+    }
+
+    fn new(path: &Path, connection: Connection) -> Self {
+        Self {
+            path: path.into(),
+            connection,
+            deadline: None,
+            size_limit: None,
+        }
+    }
+
+    /// Gives every call this deadline, in place of its own from [`limits`].
+    #[must_use]
+    pub fn with_deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = Some(deadline);
+        self
+    }
+
+    /// Gives every reply this size limit in bytes, in place of its own from [`limits`].
+    #[must_use]
+    pub fn with_size_limit(mut self, bytes: usize) -> Self {
+        self.size_limit = Some(bytes);
+        self
+    }
+
+    /// Waits until the server shows that it speaks HTTP/2. This is for where no harmless call would show it.
+    pub async fn expect_grpc(&self) -> Result<(), Error> {
+        let deadline = self.deadline.unwrap_or(limits::HANDSHAKE_DEADLINE);
+        match timeout(deadline, self.connection.speaks_http2()).await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Step::HungUp(self.path.clone()).into()),
+            Err(_) => Err(Step::Silent(self.path.clone()).into()),
+        }
+    }
+
+    /// Whether the connection has ended.
+    pub fn is_closed(&self) -> bool {
+        self.connection.is_closed()
+    }
+
+    /// Returns once the connection has ended. Dropping the future has no effect.
+    pub async fn closed(&self) {
+        self.connection.closed().await;
+    }
+
+    fn size_limit_or(&self, default: usize) -> usize {
+        self.size_limit.unwrap_or(default)
+    }
+
+    /// Waits for the reply to `method`, which errors name.
+    async fn call<T>(
+        &self,
+        method: &'static str,
+        default_deadline: Duration,
+        reply: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> Result<T, Error> {
+        let deadline = self.deadline.unwrap_or(default_deadline);
+        match timeout(deadline, reply).await {
+            Ok(Ok(response)) => Ok(response.into_inner()),
+            Ok(Err(status)) => Err(Error::from_status(method, status)),
+            Err(_) => Err(Step::TimedOut { method, deadline }.into()),
+        }
+    }
+}
