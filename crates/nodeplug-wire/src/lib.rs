@@ -4,6 +4,8 @@
 //! documentation does not show serves nodeplug's own crates, and may change in any release.
 
 #[doc(hidden)]
+pub mod backoff;
+#[doc(hidden)]
 pub mod call;
 #[doc(hidden)]
 pub mod client;

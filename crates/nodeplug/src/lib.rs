@@ -24,7 +24,6 @@
 #[doc = include_str!("../../../README.md")]
 mod readme {}
 
-mod backoff;
 pub mod csi;
 pub mod device;
 mod discovery;

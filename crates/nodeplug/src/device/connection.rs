@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nodeplug_wire::backoff::{Backoff, jitter};
 use nodeplug_wire::client::{self, Client, ErrorKind};
 use nodeplug_wire::proto::device::DevicePluginOptions;
 use nodeplug_wire::rules;
@@ -12,7 +13,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Manager;
 use super::resource::DeviceList;
-use crate::backoff::Backoff;
 use crate::model::{CallError, Cause};
 use crate::{Handler, HandlerError, Plugin, Reason};
 
@@ -114,7 +114,8 @@ struct Stream {
 
 impl Stream {
     async fn follow(self) {
-        let (mut backoff, mut rng) = (Backoff::default(), fastrand::Rng::new());
+        let mut backoff = Backoff::new(FIRST_REOPEN, LONGEST_REOPEN);
+        let mut rng = fastrand::Rng::new();
         loop {
             let opened = Instant::now();
             // A stream that ends in good order leaves its list standing while it is opened again.
@@ -138,9 +139,9 @@ impl Stream {
                 }
             }
             if opened.elapsed() > LONGEST_REOPEN {
-                backoff = Backoff::default();
+                backoff.reset();
             }
-            tokio::time::sleep(backoff.next(FIRST_REOPEN, LONGEST_REOPEN, &mut rng)).await;
+            tokio::time::sleep(jitter(backoff.next_delay(), &mut rng)).await;
         }
     }
 

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nodeplug_wire::backoff::jitter;
+
 use super::socket::{Held, Phase, Standing};
 use super::timers::Timer;
-use super::{
-    Action, Cause, FIRST_CONNECT_RETRY, FIRST_RETRY, Failure, Generation, Info, LONGEST_RETRY,
-    Lifecycle, Step,
-};
-use crate::backoff::Backoff;
+use super::{Action, Cause, Failure, Generation, Info, Lifecycle, Step};
 
 /// A socket's file appears at `bind`, before `listen`, so a young one that refuses is not yet called dead.
 const LISTEN_GRACE: Duration = Duration::from_millis(250);
@@ -55,10 +53,7 @@ impl Lifecycle {
                 if !refused && now >= socket.found_at + LISTEN_GRACE {
                     socket.failure = Some(failure);
                 }
-                let delay =
-                    socket
-                        .connect_backoff
-                        .next(FIRST_CONNECT_RETRY, LONGEST_RETRY, &mut self.rng);
+                let delay = jitter(socket.connect_backoff.next_delay(), &mut self.rng);
                 self.timers.set(id, Timer::Retry, now + delay);
             }
             _ => self.fail(id, failure, now)?,
@@ -76,10 +71,7 @@ impl Lifecycle {
         let socket = self.sockets.get_mut(&id)?;
         match (result, socket.gone) {
             (Ok(()), gone) => {
-                socket.phase = Phase::Held(Held {
-                    connected_at: Some(now),
-                    ..Held::default()
-                });
+                socket.phase = Phase::Held(Held::new(now));
                 self.actions
                     .extend(gone.is_none().then_some((id, Action::Monitor)));
             }
@@ -144,7 +136,9 @@ impl Lifecycle {
             .held_mut()
             .filter(|held| held.standing != Standing::Refused)?
             .standing = Standing::Accepted;
-        (socket.failure, socket.failing_since, socket.backoff) = (None, None, Backoff::default());
+        socket.failure = None;
+        socket.failing_since = None;
+        socket.backoff.reset();
         self.changed.push(id);
         self.tell(id, Ok(()));
         self.release_predecessors(id);
@@ -171,17 +165,13 @@ impl Lifecycle {
         let socket = self.sockets.get_mut(&id)?;
         let cause = failure.cause;
         let message = socket.failure.insert(failure).message.clone();
-        let longest = if cause == Cause::Waiting {
-            LONGEST_WAIT
-        } else {
-            LONGEST_RETRY
-        };
         if socket.gone.is_none() {
-            self.timers.set(
-                id,
-                Timer::Retry,
-                now + socket.backoff.next(FIRST_RETRY, longest, &mut self.rng),
-            );
+            let mut delay = socket.backoff.next_delay();
+            if cause == Cause::Waiting {
+                delay = delay.min(LONGEST_WAIT);
+            }
+            self.timers
+                .set(id, Timer::Retry, now + jitter(delay, &mut self.rng));
         }
         if cause == Cause::Waiting {
             socket.failing_since = None;

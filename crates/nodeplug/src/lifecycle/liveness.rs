@@ -2,13 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use nodeplug_wire::backoff::jitter;
+
 use super::socket::Held;
 use super::timers::Timer;
-use super::{Action, Cause, FIRST_CONNECT_RETRY, Failure, Generation, Lifecycle, Step};
-use crate::backoff::Backoff;
+use super::{Action, Cause, Failure, Generation, Lifecycle, Step};
 
-/// Shorter than other retries, since a restarted endpoint raises no event and its users are waiting.
-const LONGEST_PROBE_DELAY: Duration = Duration::from_secs(2);
 /// Each crash of a crash loop shows within a second.
 const LONGEST_FIRST_DELAY: Duration = Duration::from_millis(250);
 /// A connection that lasted this long was not simply accepted and dropped.
@@ -28,7 +27,7 @@ impl Lifecycle {
             .take()
             .is_some_and(|since| now >= since + STEADY)
         {
-            held.probe_backoff = Backoff::default();
+            held.probe_backoff.reset();
         }
         held.disconnected_at = Some(now);
         self.timers.set(
@@ -69,6 +68,5 @@ impl Lifecycle {
 }
 
 fn next_delay(held: &mut Held, rng: &mut fastrand::Rng) -> Duration {
-    held.probe_backoff
-        .next(FIRST_CONNECT_RETRY, LONGEST_PROBE_DELAY, rng)
+    jitter(held.probe_backoff.next_delay(), rng)
 }

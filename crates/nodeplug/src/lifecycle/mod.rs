@@ -28,9 +28,6 @@ use crate::model::{Cause, Generation, Info, Reason, Verdict};
 
 /// How long a replaced instance serves on while its successor has yet to register.
 const LINGER: Duration = Duration::from_secs(2);
-const FIRST_CONNECT_RETRY: Duration = Duration::from_millis(1);
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) struct Lifecycle {

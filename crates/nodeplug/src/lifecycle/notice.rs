@@ -2,8 +2,10 @@
 
 use std::time::Instant;
 
+use nodeplug_wire::backoff::jitter;
+
 use super::timers::Timer;
-use super::{Action, FIRST_RETRY, Failure, Generation, LONGEST_RETRY, Lifecycle, Step, Verdict};
+use super::{Action, Failure, Generation, Lifecycle, Step, Verdict};
 
 impl Lifecycle {
     pub(super) fn tell(&mut self, id: Generation, verdict: Verdict) -> Step {
@@ -48,9 +50,7 @@ impl Lifecycle {
                 self.timers.set(
                     id,
                     Timer::Notify,
-                    now + notice
-                        .backoff
-                        .next(FIRST_RETRY, LONGEST_RETRY, &mut self.rng),
+                    now + jitter(notice.backoff.next_delay(), &mut self.rng),
                 );
                 return Some(());
             }

@@ -2,11 +2,18 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
+
+use nodeplug_wire::backoff::Backoff;
 
 use super::{Cause, Failure, Generation, Info, Verdict, View};
-use crate::backoff::Backoff;
 use crate::{Reason, State};
+
+const FIRST_CONNECT_RETRY: Duration = Duration::from_millis(1);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// Shorter than other retries, since a restarted endpoint raises no event and its users are waiting.
+const LONGEST_PROBE_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(super) struct Socket {
@@ -51,7 +58,7 @@ pub(super) enum Phase {
     },
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Held {
     pub(super) standing: Standing,
     pub(super) unreachable: Option<Failure>,
@@ -73,13 +80,25 @@ pub(super) enum Standing {
 }
 
 /// What the plugin has been told. It hears of failure once at most, and of success once, last.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Notice {
     pub(super) due: Option<Verdict>,
     pub(super) sending: Option<Verdict>,
     pub(super) heard: Option<Verdict>,
     pub(super) failure: Option<Failure>,
     pub(super) backoff: Backoff,
+}
+
+impl Held {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            standing: Standing::default(),
+            unreachable: None,
+            connected_at: Some(now),
+            disconnected_at: None,
+            probe_backoff: Backoff::new(FIRST_CONNECT_RETRY, LONGEST_PROBE_DELAY),
+        }
+    }
 }
 
 impl Socket {
@@ -97,9 +116,15 @@ impl Socket {
             failing_since: None,
             attempts: 0,
             retry_due: false,
-            connect_backoff: Backoff::default(),
-            backoff: Backoff::default(),
-            notice: Notice::default(),
+            connect_backoff: Backoff::new(FIRST_CONNECT_RETRY, LONGEST_RETRY),
+            backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
+            notice: Notice {
+                due: None,
+                sending: None,
+                heard: None,
+                failure: None,
+                backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
+            },
         }
     }
 

@@ -1,0 +1,74 @@
+//! Delays between retries.
+
+use std::time::Duration;
+
+/// Delays that double with each failure, up to a limit.
+///
+/// It reads no clock and has no randomness of its own, so a state machine can use it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Backoff {
+    first: Duration,
+    longest: Duration,
+    failures: u32,
+}
+
+impl Backoff {
+    /// Delays that start at `first` and never exceed `longest`.
+    pub const fn new(first: Duration, longest: Duration) -> Self {
+        Self {
+            first,
+            longest,
+            failures: 0,
+        }
+    }
+
+    /// Counts a failure, and gives the delay before the next try.
+    pub fn next_delay(&mut self) -> Duration {
+        let factor = 2_u32.saturating_pow(self.failures);
+        self.failures = self.failures.saturating_add(1);
+        self.first.saturating_mul(factor).min(self.longest)
+    }
+
+    /// Starts again from the first delay, after a success.
+    pub fn reset(&mut self) {
+        self.failures = 0;
+    }
+}
+
+/// Takes up to 20 % off a delay, so that those who failed together do not retry together.
+pub fn jitter(delay: Duration, rng: &mut fastrand::Rng) -> Duration {
+    delay.saturating_sub(delay.mul_f64(0.2 * rng.f64()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn delays_double_up_to_the_limit() {
+        let mut backoff = Backoff::new(SECOND, 30 * SECOND);
+        let seconds: Vec<_> = (0..100).map(|_| backoff.next_delay().as_secs()).collect();
+        assert_eq!(seconds[..5], [1, 2, 4, 8, 16]);
+        assert_eq!(seconds[5..], [30; 95]);
+    }
+
+    #[test]
+    fn a_reset_starts_from_the_first_delay() {
+        let mut backoff = Backoff::new(SECOND, 30 * SECOND);
+        backoff.next_delay();
+        backoff.reset();
+        assert_eq!(backoff.next_delay(), SECOND);
+    }
+
+    #[test]
+    fn jitter_takes_off_a_varying_fifth_at_most() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let delays: Vec<_> = (0..100).map(|_| jitter(10 * SECOND, &mut rng)).collect();
+        for delay in &delays {
+            assert!((8 * SECOND..=10 * SECOND).contains(delay), "{delay:?}");
+        }
+        assert_ne!(delays[98], delays[99]);
+    }
+}
