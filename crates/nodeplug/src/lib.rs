@@ -37,6 +37,9 @@ mod plugin;
 mod registry;
 mod runtime;
 
+// For nodeplug-diagnose, which depends on this exact version. Not a stable API.
+#[doc(hidden)]
+pub use discovery::{Gap, Walk, WalkEvent};
 pub use handler::Handler;
 pub use host::{BuildError, Host, HostBuilder};
 pub use model::{CallError, CallErrorKind, HandlerError, Reason, State};

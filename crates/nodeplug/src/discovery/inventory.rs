@@ -2,15 +2,14 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs::{self, File, Metadata};
-use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use nodeplug_wire::FileId;
 use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
 
+use super::walk::means_absent;
 use super::{Change, Stamp, Target};
 
 const MAX_PINS: usize = 64;
@@ -161,12 +160,4 @@ impl Stamp {
             ctime,
         }
     }
-}
-
-/// Other errors, such as a lack of memory or of permission, say nothing about the file.
-pub(super) fn means_absent(error: &io::Error) -> bool {
-    matches!(
-        Errno::from_io_error(error),
-        Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)
-    )
 }

@@ -4,6 +4,7 @@
 //! event makes us scan and compare.
 
 mod inventory;
+mod listing;
 mod tree;
 mod walk;
 mod watches;
@@ -14,6 +15,8 @@ use std::time::{Duration, SystemTime};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use nodeplug_wire::FileId;
+
+pub use walk::{Gap, Walk, WalkEvent};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Target {
@@ -26,12 +29,9 @@ pub(crate) enum Target {
 pub(crate) struct Config {
     pub(crate) target: Target,
     pub(crate) roots: Vec<PathBuf>,
-    /// Directories that are never entered.
-    pub(crate) skipped: Vec<PathBuf>,
-    pub(crate) max_depth: usize,
+    pub(crate) walk: Walk,
     pub(crate) max_watches: usize,
     pub(crate) max_found: usize,
-    pub(crate) max_entries: usize,
     pub(crate) scan_period: Duration,
 }
 
@@ -40,11 +40,9 @@ impl Config {
         Self {
             target,
             roots: vec![root],
-            skipped: Vec::new(),
-            max_depth: 8,
+            walk: Walk::default(),
             max_watches: 256,
             max_found: 10_000,
-            max_entries: 100_000,
             scan_period: Duration::from_secs(30),
         }
     }

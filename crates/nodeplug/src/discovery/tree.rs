@@ -8,7 +8,7 @@ use nodeplug_wire::text::printable;
 use tokio::time::Instant;
 
 use super::inventory::Inventory;
-use super::walk::Walk;
+use super::listing::Listing;
 use super::watches::Watches;
 use super::{Config, Report, Scan, Target};
 use crate::runtime::sleep_until;
@@ -89,13 +89,13 @@ impl Tree {
             self.make_roots();
         }
         self.watches.begin();
-        let walk = Walk::run(&self.config, &mut self.watches);
+        let listing = Listing::take(&self.config, &mut self.watches);
         let shortfall = self.watches.finish();
         self.inventory
-            .reconcile(&walk.candidates, walk.is_complete());
+            .reconcile(&listing.candidates, listing.is_complete());
 
         let (now, took) = (Instant::now(), started.elapsed());
-        let blind = shortfall.is_some() || self.inventory.overfull || !walk.is_complete();
+        let blind = shortfall.is_some() || self.inventory.overfull || !listing.is_complete();
         let period = if blind {
             BLIND_PERIOD.max(took * 20)
         } else {
@@ -103,7 +103,7 @@ impl Tree {
         };
         self.earliest_scan = now + took * 3;
         self.next_scan = now + period.min(self.config.scan_period);
-        if walk.missing_roots.is_empty() {
+        if listing.missing_roots.is_empty() {
             (self.remake_at, self.remake_error) = (None, None);
         } else {
             let delay = if self.remake_error.is_some() {
@@ -116,8 +116,8 @@ impl Tree {
                 .min(*self.remake_at.get_or_insert(now + delay));
         }
 
-        let warnings = self.warnings(&walk, shortfall);
-        self.missing = walk.missing_roots;
+        let warnings = self.warnings(&listing, shortfall);
+        self.missing = listing.missing_roots;
         let scan = Scan {
             warnings,
             watches: self.watches.len(),
@@ -145,7 +145,7 @@ impl Tree {
         }
     }
 
-    fn warnings(&self, walk: &Walk, shortfall: Option<String>) -> Vec<String> {
+    fn warnings(&self, listing: &Listing, shortfall: Option<String>) -> Vec<String> {
         let unwatched = shortfall
             .map(|why| format!("some directories are scanned instead of watched, because {why}"));
         let overfull = self.inventory.overfull.then(|| {
@@ -159,7 +159,7 @@ impl Tree {
                 self.config.max_found
             )
         });
-        let all = walk
+        let all = listing
             .warnings(&self.config)
             .into_iter()
             .chain(unwatched)

@@ -99,7 +99,7 @@ impl HostBuilder {
 
     /// How many levels of subdirectories to enter. The default is 8.
     pub fn max_depth(mut self, levels: usize) -> Self {
-        self.discovery.max_depth = levels;
+        self.discovery.walk.max_depth = levels;
         self
     }
 
@@ -167,6 +167,7 @@ impl HostBuilder {
         }
         let legacy_dir = self.discovery.roots.last().filter(|_| has_legacy_dir);
         self.discovery
+            .walk
             .skipped
             .extend(legacy_dir.map(|dir| dir.join("kubernetes.io")));
         Ok(Host {
