@@ -1,6 +1,8 @@
 //! What the host knows, for readers.
 
 mod status;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -10,7 +12,7 @@ pub use status::{Change, PluginStatus, Snapshot, Statistics};
 use tokio::sync::broadcast::{self, error::RecvError};
 pub(crate) use writer::Writer;
 
-use crate::model::{FLEX_PLUGIN_TYPE, State};
+use crate::model::State;
 use crate::runtime::lock;
 
 /// A subscriber that is further behind than this gets a snapshot instead.
@@ -40,6 +42,8 @@ struct Table {
     untried: HashSet<u64>,
     /// The errors logged for each plugin in its present state. A broken one can alternate between several.
     logged: HashMap<u64, Vec<String>>,
+    /// How many of `plugins` are in their first handshake.
+    handshakes: usize,
     synced: bool,
     statistics: Statistics,
 }
@@ -53,6 +57,23 @@ struct Source {
 }
 
 impl Table {
+    /// Adds a plugin, or replaces what was known of it.
+    fn insert(&mut self, plugin: PluginStatus) {
+        self.remove(plugin.generation);
+        if plugin.is_in_first_handshake() {
+            self.handshakes += 1;
+        }
+        self.plugins.insert(plugin.generation, plugin);
+    }
+
+    fn remove(&mut self, generation: u64) -> Option<PluginStatus> {
+        let plugin = self.plugins.remove(&generation)?;
+        if plugin.is_in_first_handshake() {
+            self.handshakes -= 1;
+        }
+        Some(plugin)
+    }
+
     fn warnings(&self) -> Vec<String> {
         self.sources
             .values()
@@ -102,14 +123,15 @@ impl Registry {
 
     /// How many sockets are in their first handshake, for a handler that wants to do the work of several at once.
     pub fn handshakes(&self) -> usize {
-        let is_first =
-            |plugin: &&PluginStatus| plugin.state == State::Pending && plugin.error.is_none();
-        lock(&self.0.table)
-            .plugins
-            .values()
-            .filter(is_first)
-            .filter(|plugin| plugin.kind() != Some(FLEX_PLUGIN_TYPE))
-            .count()
+        lock(&self.0.table).handshakes
+    }
+
+    /// Waits until [`handshakes`](Self::handshakes) is at most `count`.
+    ///
+    /// It looks again after each change, so it can miss a dip that is over at once.
+    pub async fn handshakes_at_most(&self, count: usize) {
+        self.until(|table| (table.handshakes <= count).then_some(()))
+            .await;
     }
 
     /// A snapshot, and then every change.

@@ -3,7 +3,7 @@ use std::time::SystemTime;
 use nodeplug_wire::text::printable;
 
 use crate::lifecycle::View;
-use crate::model::{Capabilities, State};
+use crate::model::{Capabilities, FLEX_PLUGIN_TYPE, State};
 
 const MAX_VERSIONS_SHOWN: usize = 32;
 
@@ -45,6 +45,13 @@ impl PluginStatus {
             error: view.error.map(printable),
             capabilities: None,
         }
+    }
+
+    /// Whether it is a socket whose first handshake has neither succeeded nor failed yet.
+    pub(super) fn is_in_first_handshake(&self) -> bool {
+        self.state == State::Pending
+            && self.error.is_none()
+            && self.kind() != Some(FLEX_PLUGIN_TYPE)
     }
 
     /// Its identity. A path is none: a replaced socket is listed beside its successor for a moment.

@@ -92,7 +92,7 @@ impl Writer {
             }
             index(table, &plugin, plugin.active);
             self.send(|| Change::Updated(plugin.clone()));
-            table.plugins.insert(plugin.generation, plugin);
+            table.insert(plugin);
             self.check_synced(table);
         });
     }
@@ -102,13 +102,13 @@ impl Writer {
         self.edit(|table| {
             info!(r#type = plugin.kind(), name = plugin.name(), "upgraded");
             self.send(|| Change::Upgraded(plugin.clone()));
-            table.plugins.insert(plugin.generation, plugin);
+            table.insert(plugin);
         });
     }
 
     pub(crate) fn remove(&self, generation: u64) {
         self.edit(|table| {
-            let Some(plugin) = table.plugins.remove(&generation) else {
+            let Some(plugin) = table.remove(generation) else {
                 return;
             };
             let path = printable(&plugin.path.to_string_lossy());
