@@ -2,6 +2,9 @@
 //!
 //! Start at [`Publisher`], or at [`migration`]. Your program chooses the Kubernetes version through a feature of `k8s-openapi`.
 
+// The hidden modules are for nodeplug's own crates, not a stable API.
+#[doc(hidden)]
+pub mod cluster;
 pub mod migration;
 mod publish;
 
