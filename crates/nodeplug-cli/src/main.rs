@@ -9,7 +9,6 @@ mod flags;
 mod input;
 mod inspect;
 mod mocks;
-mod survey;
 mod terminal;
 
 use std::process::ExitCode;

@@ -7,6 +7,8 @@
 pub mod cluster;
 pub mod migration;
 mod publish;
+#[doc(hidden)]
+pub mod survey;
 
 pub use publish::{CsiHandler, Error, Health, Publisher};
 pub use {k8s_openapi, kube, nodeplug};

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
 use kube::ResourceExt;
 use nodeplug_kube::migration::Controller;
+use nodeplug_kube::survey::{self, Use};
 use nodeplug_wire::proto::csi::NodeGetInfoResponse;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN};
 use nodeplug_wire::{names, rules};
@@ -14,7 +15,7 @@ use nodeplug_wire::{names, rules};
 use super::plugin::Plugin;
 use super::{Node, Report, fleet};
 use crate::flags::cluster::{self, Access};
-use crate::survey::{self, Use};
+use crate::terminal::spinner;
 
 const REGISTER_AGAIN: &str =
     "Restart the driver's registrar container, so that it registers again.";
@@ -32,7 +33,7 @@ pub(super) async fn read(node: &Node, access: &Access) -> anyhow::Result<Publish
             .as_ref()
             .and_then(|kubelet| kubelet.flag("kubeconfig"))
         {
-            Some(file) if access.is_default() => anyhow!(
+            Some(file) if access.kubeconfig.is_none() && access.context.is_none() => anyhow!(
                 "found no kubeconfig; the kubelet's will do: --kubeconfig {}",
                 node.reach(file.as_ref()).display()
             ),
@@ -44,10 +45,11 @@ pub(super) async fn read(node: &Node, access: &Access) -> anyhow::Result<Publish
         .as_deref()
         .context("no kubelet was found to ask for the node's name; pass --node-name")?;
     let volumes = async {
-        Ok(tokio::try_join!(
-            cluster::server_release(&client),
-            survey::uses_on(&client, name)
-        ))
+        Ok(tokio::try_join!(cluster::server_release(&client), async {
+            survey::uses_on(&client, name, &spinner::objects_read())
+                .await
+                .map_err(cluster::could_not_look)
+        }))
     };
     let (node, csinode, volumes) = tokio::try_join!(
         cluster::get(&client, name),

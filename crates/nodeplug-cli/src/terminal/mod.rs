@@ -3,3 +3,4 @@
 pub(crate) mod exit;
 pub(crate) mod logging;
 pub(crate) mod output;
+pub(crate) mod spinner;

@@ -2,12 +2,13 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use nodeplug_kube::migration::{Controller, InTreePlugin, Stage, Standing};
+use nodeplug_kube::survey::{Source, Survey};
 use serde::Serialize;
 
 use super::ControllerArgs;
-use crate::flags::cluster::Access;
-use crate::survey::{Source, Survey};
+use crate::flags::cluster::{Access, could_not_look};
 use crate::terminal::output::{self, BAD, GOOD, Output, paint, paragraph};
+use crate::terminal::spinner;
 
 const RISKS_SHOWN: usize = 20;
 
@@ -57,8 +58,12 @@ struct Risk<'a> {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let client = args.access.client().await?;
-    let (controller, survey) =
-        tokio::try_join!(args.controller.resolve(&client), Survey::take(&client))?;
+    let survey = async {
+        Survey::take(&client, &spinner::objects_read())
+            .await
+            .map_err(could_not_look)
+    };
+    let (controller, survey) = tokio::try_join!(args.controller.resolve(&client), survey)?;
     let report = Report {
         plugins: InTreePlugin::ALL
             .iter()

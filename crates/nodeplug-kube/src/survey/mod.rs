@@ -2,24 +2,26 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::storage::v1::CSINode;
 use kube::api::ListParams;
 use kube::core::Request;
 use kube::{Client, ResourceExt};
-use nodeplug_kube::migration::{InTreePlugin, manifest_to_csi};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::flags::cluster::ask;
+use crate::cluster::{Error, request as ask};
+use crate::migration::{InTreePlugin, manifest_to_csi};
+
+/// Is told the number of objects in each page.
+pub type Progress<'a> = &'a (dyn Fn(usize) + Sync);
 
 const NOT_ENDED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 const PAGE_SIZE: u32 = 500;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Source {
+pub enum Source {
     InTree(InTreePlugin),
     /// In-tree, and with no translation.
     Malformed(InTreePlugin),
@@ -41,7 +43,7 @@ impl Source {
         }
     }
 
-    pub(crate) fn plugin(&self) -> Option<InTreePlugin> {
+    pub fn plugin(&self) -> Option<InTreePlugin> {
         if let Self::InTree(plugin) | Self::Malformed(plugin) = self {
             Some(*plugin)
         } else {
@@ -52,18 +54,18 @@ impl Source {
 
 /// One volume of a pod that is on a node and has not ended.
 #[derive(Debug)]
-pub(crate) struct Use {
+pub struct Use {
     /// As `namespace/name`.
-    pub(crate) pod: String,
-    pub(crate) node: String,
+    pub pod: String,
+    pub node: String,
     /// The PV's name, or else the pod's and the volume's.
-    pub(crate) volume: String,
-    pub(crate) source: Source,
+    pub volume: String,
+    pub source: Source,
 }
 
 /// Nodes that are alike in this are expected to run the same drivers.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Peers {
+pub struct Peers {
     os: String,
     control_plane: bool,
 }
@@ -78,16 +80,16 @@ impl Peers {
 }
 
 #[derive(Debug)]
-pub(crate) struct Survey {
-    pub(crate) nodes: BTreeMap<String, Option<CSINode>>,
-    pub(crate) peers: HashMap<String, Peers>,
-    pub(crate) in_tree_volumes: HashMap<InTreePlugin, usize>,
-    pub(crate) uses: Vec<Use>,
+pub struct Survey {
+    pub nodes: BTreeMap<String, Option<CSINode>>,
+    pub peers: HashMap<String, Peers>,
+    pub in_tree_volumes: HashMap<InTreePlugin, usize>,
+    pub uses: Vec<Use>,
 }
 
 impl Survey {
-    pub(crate) async fn take(client: &Client) -> anyhow::Result<Self> {
-        let lister = Lister::new(client);
+    pub async fn take(client: &Client, progress: Progress<'_>) -> Result<Self, Error> {
+        let lister = Lister::new(client, progress);
         let (mut peers, mut csinodes) = (HashMap::new(), HashMap::new());
         let ((), (), (uses, in_tree_volumes)) = tokio::try_join!(
             lister.each("/api/v1/nodes", None, |node: Named| drop(
@@ -117,9 +119,13 @@ impl Survey {
 }
 
 /// The volumes on one node. Claims are read one by one, since a node's own identity may list none.
-pub(crate) async fn uses_on(client: &Client, node: &str) -> anyhow::Result<Vec<Use>> {
+pub async fn uses_on(
+    client: &Client,
+    node: &str,
+    progress: Progress<'_>,
+) -> Result<Vec<Use>, Error> {
     let mut needs = Vec::new();
-    Lister::new(client)
+    Lister::new(client, progress)
         .each(
             "/api/v1/pods",
             Some(&format!("spec.nodeName={node},{NOT_ENDED}")),
@@ -131,7 +137,7 @@ pub(crate) async fn uses_on(client: &Client, node: &str) -> anyhow::Result<Vec<U
             Ok(volume) => Some(volume),
             Err((namespace, claim)) => claimed_volume(client, &namespace, &claim).await?,
         };
-        anyhow::Ok(volume.map(|(volume, source)| Use {
+        Ok::<_, Error>(volume.map(|(volume, source)| Use {
             pod: need.pod,
             node: need.node,
             volume,
@@ -151,7 +157,7 @@ async fn claimed_volume(
     client: &Client,
     namespace: &str,
     claim: &str,
-) -> anyhow::Result<Option<(String, Source)>> {
+) -> Result<Option<(String, Source)>, Error> {
     let claim = ask(
         "read a claim",
         kube::Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace).get_opt(claim),
@@ -161,8 +167,7 @@ async fn claimed_volume(
         return Ok(None);
     };
     let volume =
-        crate::flags::cluster::get::<k8s_openapi::api::core::v1::PersistentVolume>(client, &name)
-            .await?;
+        crate::cluster::get::<k8s_openapi::api::core::v1::PersistentVolume>(client, &name).await?;
     Ok(PersistentVolume::deserialize(json!(volume))
         .ok()
         .and_then(|volume| Some((name, volume.source()?))))
@@ -170,23 +175,16 @@ async fn claimed_volume(
 
 struct Lister<'a> {
     client: &'a Client,
-    progress: ProgressBar,
+    progress: Progress<'a>,
 }
 
 impl<'a> Lister<'a> {
-    fn new(client: &'a Client) -> Self {
-        let style = ProgressStyle::with_template("{spinner} read {human_pos} objects")
-            .unwrap_or_else(|_| ProgressStyle::default_spinner());
-        Self {
-            client,
-            progress: ProgressBar::new_spinner()
-                .with_style(style)
-                .with_finish(indicatif::ProgressFinish::AndClear),
-        }
+    fn new(client: &'a Client, progress: Progress<'a>) -> Self {
+        Self { client, progress }
     }
 
     /// Also counts the PVs of each in-tree plugin.
-    async fn uses(&self) -> anyhow::Result<(Vec<Use>, HashMap<InTreePlugin, usize>)> {
+    async fn uses(&self) -> Result<(Vec<Use>, HashMap<InTreePlugin, usize>), Error> {
         let (mut by_claim, mut counts, mut pods) = (HashMap::new(), HashMap::new(), Vec::new());
         let selector = format!("spec.nodeName!=,{NOT_ENDED}");
         tokio::try_join!(
@@ -235,7 +233,7 @@ impl<'a> Lister<'a> {
         path: &str,
         fields: Option<&str>,
         mut take: impl FnMut(T),
-    ) -> anyhow::Result<()> {
+    ) -> Result<(), Error> {
         let mut params = ListParams {
             field_selector: fields.map(Into::into),
             ..ListParams::default().limit(PAGE_SIZE)
@@ -247,9 +245,14 @@ impl<'a> Lister<'a> {
             } else {
                 Request::new(path).list(&params)
             };
-            let page: Page<T> = ask(&format!("list {what}"), self.client.request(request?)).await?;
+            let answer = async {
+                self.client
+                    .request(request.map_err(kube::Error::BuildRequest)?)
+                    .await
+            };
+            let page: Page<T> = ask(&format!("list {what}"), answer).await?;
             let items = page.items.unwrap_or_default();
-            self.progress.inc(items.len() as u64);
+            (self.progress)(items.len());
             items.into_iter().for_each(&mut take);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
