@@ -1,13 +1,10 @@
 //! The `nodeplug` program.
 
-mod check;
 mod commands;
 mod control;
 mod daemon;
-mod doctor;
 mod flags;
 mod input;
-mod inspect;
 mod mocks;
 mod terminal;
 

@@ -1,9 +1,9 @@
 use std::process::ExitCode;
 
 use anyhow::Context;
+use nodeplug_diagnose::check::{self, Outcome, Report};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::check::{self, Outcome, Report};
 use crate::flags::root::{Root, RootArgs};
 use crate::terminal::exit::CouldNotLook;
 use crate::terminal::output::{BAD, GOOD, Output, QUIET, WARN, paint, paragraph};
@@ -41,15 +41,29 @@ pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCo
         .iter()
         .map(|arg| arg.replace("{root}", &root.path().to_string_lossy()))
         .collect();
+    let root = check::Root {
+        dir: root.path().into(),
+        device_plugins: root.device_plugins,
+    };
     let report = interrupted
         .run_until_cancelled(check::run(&root, command, *args.timeout))
         .await;
     check::end_strays().await;
-    let report = report.context(CouldNotLook("interrupted".into()))??;
+    let report = report
+        .context(CouldNotLook("interrupted".into()))?
+        .map_err(keep_status)?;
     args.output.print(&report, render)?;
     Ok(ExitCode::from(u8::from(
         report.cases.iter().any(|case| case.result == Outcome::Fail),
     )))
+}
+
+pub(super) fn keep_status(error: anyhow::Error) -> anyhow::Error {
+    if error.is::<nodeplug_diagnose::CouldNotLook>() || error.is::<nodeplug_kube::cluster::Error>()
+    {
+        return CouldNotLook(nodeplug_wire::text::with_causes(error.as_ref())).into();
+    }
+    error
 }
 
 fn render(report: &Report) -> String {

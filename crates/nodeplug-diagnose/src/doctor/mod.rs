@@ -9,27 +9,42 @@ mod inotify;
 mod node;
 mod plugin;
 mod published;
-mod render;
 mod report;
 mod sockets;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use fleet::examine_cluster;
-pub(crate) use node::Node;
-pub(crate) use render::render;
-use report::Report;
+pub use fleet::examine_cluster;
+pub use node::{Node, RootArgs};
+pub use report::{Report, Severity};
 use tokio::time::timeout;
 
-use crate::flags::cluster::Access;
+pub struct Access {
+    pub kubeconfig: Option<std::path::PathBuf>,
+    pub context: Option<String>,
+    pub progress: Box<dyn Fn(usize) + Sync>,
+}
+
+impl Access {
+    async fn client(&self) -> anyhow::Result<kube::Client> {
+        Ok(
+            nodeplug_kube::cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref())
+                .await?,
+        )
+    }
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
 
 /// For each call to a plugin. No plugin gets more than two in a row.
 const CALL_DEADLINE: Duration = Duration::from_secs(2);
 /// For everything else, which runs meanwhile.
 const DEADLINE: Duration = Duration::from_secs(4);
 
-pub(crate) async fn examine_node(node: Node, access: &Access, run_flex_init: bool) -> Report {
+pub async fn examine_node(node: Node, access: &Access, run_flex_init: bool) -> Report {
     let node = Arc::new(node);
     let ((mut report, plugins), flex, limits, cluster) = tokio::join!(
         sockets::examine(&node),

@@ -1,4 +1,5 @@
-use super::report::{Report, Severity};
+use nodeplug_diagnose::doctor::{Report, Severity, count};
+
 use crate::terminal::output::{BAD, GOOD, QUIET, WARN, paint, paragraph};
 
 const SHOWN_OF_A_KIND: usize = 10;
@@ -84,8 +85,4 @@ pub(crate) fn render(report: &Report) -> String {
         format!("; {} skipped", count(report.skipped.len(), "check"))
     };
     format!("{text}{verdict}{gaps}.\n")
-}
-
-pub(super) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

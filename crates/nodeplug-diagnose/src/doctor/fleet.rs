@@ -3,21 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use k8s_openapi::api::storage::v1::CSINode;
+use nodeplug_kube::cluster;
 use nodeplug_kube::migration::{Controller, Standing};
 use nodeplug_kube::survey::{Source, Survey, Use};
 
+use super::Access;
 use super::Report;
-use super::render::count;
-use crate::flags::cluster::{self, Access};
-use crate::terminal::spinner;
+use super::count;
 
-pub(crate) async fn examine_cluster(access: &Access) -> anyhow::Result<Report> {
+pub async fn examine_cluster(access: &Access) -> anyhow::Result<Report> {
     let client = access.client().await?;
-    let survey = async {
-        Survey::take(&client, &spinner::objects_read())
-            .await
-            .map_err(cluster::could_not_look)
-    };
+    let survey = async { Survey::take(&client, &access.progress).await };
     let (release, mut survey) = tokio::try_join!(cluster::server_release(&client), survey)?;
     let controller = Controller::of_release(release);
     let mut report = Report {

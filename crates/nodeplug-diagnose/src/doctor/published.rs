@@ -6,16 +6,16 @@ use anyhow::{Context, anyhow};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
 use kube::ResourceExt;
+use nodeplug_kube::cluster;
 use nodeplug_kube::migration::Controller;
 use nodeplug_kube::survey::{self, Use};
 use nodeplug_wire::proto::csi::NodeGetInfoResponse;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN};
 use nodeplug_wire::{names, rules};
 
+use super::Access;
 use super::plugin::Plugin;
 use super::{Node, Report, fleet};
-use crate::flags::cluster::{self, Access};
-use crate::terminal::spinner;
 
 const REGISTER_AGAIN: &str =
     "Restart the driver's registrar container, so that it registers again.";
@@ -23,7 +23,7 @@ const REGISTER_AGAIN: &str =
 pub(super) struct Published {
     node: core::Node,
     csinode: Option<CSINode>,
-    volumes: anyhow::Result<(Controller, Vec<Use>)>,
+    volumes: Result<(Controller, Vec<Use>), cluster::Error>,
 }
 
 pub(super) async fn read(node: &Node, access: &Access) -> anyhow::Result<Published> {
@@ -45,10 +45,8 @@ pub(super) async fn read(node: &Node, access: &Access) -> anyhow::Result<Publish
         .as_deref()
         .context("no kubelet was found to ask for the node's name; pass --node-name")?;
     let volumes = async {
-        Ok(tokio::try_join!(cluster::server_release(&client), async {
-            survey::uses_on(&client, name, &spinner::objects_read())
-                .await
-                .map_err(cluster::could_not_look)
+        Ok::<_, cluster::Error>(tokio::try_join!(cluster::server_release(&client), async {
+            survey::uses_on(&client, name, &access.progress).await
         }))
     };
     let (node, csinode, volumes) = tokio::try_join!(
@@ -117,7 +115,10 @@ impl Published {
                 uses,
                 report,
             ),
-            Err(error) => report.skip("the volumes of this node's pods", error),
+            Err(error) => report.skip(
+                "the volumes of this node's pods",
+                nodeplug_wire::text::with_causes(error),
+            ),
         }
     }
 

@@ -10,46 +10,46 @@ use super::plugin::Plugin;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Severity {
+pub enum Severity {
     Error,
     Warning,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Finding {
-    pub(super) code: &'static str,
-    pub(super) severity: Severity,
-    pub(super) subject: String,
-    pub(super) message: String,
-    pub(super) fix: String,
+pub struct Finding {
+    pub code: &'static str,
+    pub severity: Severity,
+    pub subject: String,
+    pub message: String,
+    pub fix: String,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Skipped {
-    pub(super) subject: String,
-    pub(super) reason: String,
+pub struct Skipped {
+    pub subject: String,
+    pub reason: String,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Healthy {
+pub struct Healthy {
     #[serde(rename = "type")]
-    pub(super) kind: String,
-    pub(super) name: String,
-    pub(super) path: String,
+    pub kind: String,
+    pub name: String,
+    pub path: String,
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Report {
-    pub(super) root: Option<String>,
-    pub(super) node: Option<String>,
+pub struct Report {
+    pub root: Option<String>,
+    pub node: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) nodes: Option<usize>,
-    pub(super) healthy: Vec<Healthy>,
-    pub(super) findings: Vec<Finding>,
-    pub(super) skipped: Vec<Skipped>,
+    pub nodes: Option<usize>,
+    pub healthy: Vec<Healthy>,
+    pub findings: Vec<Finding>,
+    pub skipped: Vec<Skipped>,
     /// A socket in the registry was closed to us.
     #[serde(skip)]
-    pub(super) locked_out: bool,
+    pub locked_out: bool,
 }
 
 fn safe(text: impl Display) -> String {
@@ -144,7 +144,7 @@ impl Report {
         self
     }
 
-    pub(crate) fn exit_status(&self) -> u8 {
+    pub fn exit_status(&self) -> u8 {
         match self
             .findings
             .iter()

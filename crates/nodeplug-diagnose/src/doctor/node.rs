@@ -7,8 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::Context;
 use serde_json::Value;
 
-use crate::flags::root::RootArgs;
-use crate::terminal::exit::CouldNotLook;
+use crate::CouldNotLook;
 
 pub(super) const USUAL_ROOTS: [&str; 7] = [
     "/var/lib/kubelet",
@@ -24,13 +23,19 @@ const VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exe
 pub(super) const REGISTRY: &str = "plugins_registry";
 const MAX_LINKS: usize = 40;
 
+pub struct RootArgs {
+    pub root_dir: Option<PathBuf>,
+    pub device_plugin_dir: Option<PathBuf>,
+    pub volume_plugin_dir: Option<PathBuf>,
+}
+
 #[derive(Debug, Default)]
-pub(crate) struct Node {
+pub struct Node {
     pub(super) host_root: PathBuf,
     pub(super) root: PathBuf,
     pub(super) device_plugins: PathBuf,
     pub(super) volume_plugins: PathBuf,
-    pub(crate) name: Option<String>,
+    pub name: Option<String>,
     pub(super) kubelet: Option<Kubelet>,
 }
 
@@ -124,7 +129,7 @@ impl Kubelet {
 }
 
 impl Node {
-    pub(crate) fn locate(host_root: PathBuf, dirs: RootArgs) -> anyhow::Result<Self> {
+    pub fn locate(host_root: PathBuf, dirs: RootArgs) -> anyhow::Result<Self> {
         let real = host_root.canonicalize().with_context(|| {
             CouldNotLook(format!("cannot use --host-root {}", host_root.display()))
         })?;

@@ -1,7 +1,10 @@
+mod render;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::doctor;
+use nodeplug_diagnose::doctor;
+
 use crate::flags::cluster::Access;
 use crate::flags::root::RootArgs;
 use crate::terminal::output::Output;
@@ -33,14 +36,28 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> {
+    let access = doctor::Access {
+        kubeconfig: args.access.kubeconfig,
+        context: args.access.context,
+        progress: Box::new(crate::terminal::spinner::objects_read()),
+    };
+    let dirs = doctor::RootArgs {
+        root_dir: dirs.root_dir,
+        device_plugin_dir: dirs.device_plugin_dir,
+        volume_plugin_dir: dirs.volume_plugin_dir,
+    };
     let report = if args.cluster {
-        doctor::examine_cluster(&args.access).await?
+        doctor::examine_cluster(&access)
+            .await
+            .map_err(super::check::keep_status)?
     } else {
         crate::daemon::descriptors::raise_limit();
-        let mut node = doctor::Node::locate(args.host_root, dirs)?;
+        let mut node =
+            doctor::Node::locate(args.host_root, dirs).map_err(super::check::keep_status)?;
         node.name = args.node_name.or(node.name);
-        doctor::examine_node(node, &args.access, args.run_flex_init).await
+        doctor::examine_node(node, &access, args.run_flex_init).await
     };
-    args.output.print(&report, doctor::render)?;
+    drop(access);
+    args.output.print(&report, render::render)?;
     Ok(report.exit_status().into())
 }

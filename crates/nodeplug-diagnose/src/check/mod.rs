@@ -9,37 +9,50 @@ mod stage;
 use std::time::Duration;
 
 use nodeplug_wire::text::printable;
-pub(crate) use process::end_strays;
+pub use process::end_strays;
 use serde::Serialize;
 use stage::Stage;
 
-use crate::flags::root::Root;
+pub struct Root {
+    pub dir: std::path::PathBuf,
+    pub device_plugins: std::path::PathBuf,
+}
+
+impl Root {
+    fn registry(&self) -> std::path::PathBuf {
+        self.dir.join("plugins_registry")
+    }
+
+    fn plugins(&self) -> std::path::PathBuf {
+        self.dir.join("plugins")
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Outcome {
+pub enum Outcome {
     Pass,
     Warn,
     Fail,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Case {
-    pub(crate) name: &'static str,
-    pub(crate) result: Outcome,
-    pub(crate) seen: String,
-    pub(crate) why: &'static str,
+pub struct Case {
+    pub name: &'static str,
+    pub result: Outcome,
+    pub seen: String,
+    pub why: &'static str,
 }
 
 /// Keys may be added, never removed.
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Report {
+pub struct Report {
     #[serde(rename = "type")]
-    pub(crate) kind: Option<String>,
-    pub(crate) name: Option<String>,
-    pub(crate) cases: Vec<Case>,
+    pub kind: Option<String>,
+    pub name: Option<String>,
+    pub cases: Vec<Case>,
     /// The plugin's last lines, if it exited or never registered.
-    pub(crate) output: Vec<String>,
+    pub output: Vec<String>,
 }
 
 /// What a case saw, and what that is worth.
@@ -66,11 +79,7 @@ impl Report {
     }
 }
 
-pub(crate) async fn run(
-    root: &Root,
-    command: Vec<String>,
-    patience: Duration,
-) -> anyhow::Result<Report> {
+pub async fn run(root: &Root, command: Vec<String>, patience: Duration) -> anyhow::Result<Report> {
     let mut stage = Stage::set(root, command, patience.min(Duration::from_secs(3600)))?;
     let mut report = Report::default();
     // A plugin that the kubelet would not take has nothing to recover to.

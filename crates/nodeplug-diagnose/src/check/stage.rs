@@ -18,8 +18,8 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::Root;
 use super::process::Instance;
-use crate::flags::root::Root;
 use crate::inspect::{self, Fault, FaultKind, call};
 
 const POLL: Duration = Duration::from_millis(10);

@@ -15,7 +15,7 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::terminal::exit::CouldNotLook;
+use crate::CouldNotLook;
 
 const KEPT_BYTES: usize = 8 << 10;
 const KEPT_LINES: usize = 10;
@@ -116,7 +116,7 @@ impl Drop for Instance {
 }
 
 /// Kills and reaps all of our children: those that left their group, and then theirs.
-pub(crate) async fn end_strays() {
+pub async fn end_strays() {
     let own = process::getpid().as_raw_pid().to_string();
     let child = |entry: fs::DirEntry| {
         let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
