@@ -4,6 +4,8 @@
 
 #[path = "../../crates/nodeplug/src/device/allocation.rs"]
 mod allocation;
+#[path = "../../crates/nodeplug/src/device/allocation_file.rs"]
+mod allocation_file;
 #[path = "../../crates/nodeplug/src/device/error.rs"]
 mod error;
 #[path = "../../crates/nodeplug-wire/src/transport/authority/frames.rs"]
@@ -12,8 +14,6 @@ mod frames;
 mod go_flags;
 #[path = "../../crates/nodeplug-wire/src/transport/authority/hpack.rs"]
 mod hpack;
-#[path = "../../crates/nodeplug/src/device/ledger.rs"]
-mod ledger;
 #[path = "../../crates/nodeplug/src/flex/options.rs"]
 mod options;
 #[path = "../../crates/nodeplug/src/device/record.rs"]
@@ -49,7 +49,7 @@ static TARGET: LazyLock<fn(&[u8])> =
         Ok("authority") => authority,
         Ok("flags") => flags,
         Ok("reply") => reply,
-        Ok("ledger") => ledger,
+        Ok("allocations") => allocations,
         other => panic!("FUZZ_TARGET is {other:?}"),
     });
 
@@ -102,9 +102,9 @@ fn reply(data: &[u8]) {
 }
 
 /// What is accepted survives being written again.
-fn ledger(data: &[u8]) {
-    if let Ok(content) = ledger::Content::parse(data) {
-        let again = ledger::Content::parse(&content.to_json().unwrap()).unwrap();
+fn allocations(data: &[u8]) {
+    if let Ok(content) = allocation_file::Content::parse(data) {
+        let again = allocation_file::Content::parse(&content.to_json().unwrap()).unwrap();
         assert_eq!(
             (content.resources, content.allocations),
             (again.resources, again.allocations)

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use nodeplug_wire::text::with_causes;
 use tokio::time::Instant;
 
-use super::connection::Endpoint;
+use super::allocation_file::Content;
+use super::handler::Endpoint;
 use super::inventory::Inventory;
-use super::ledger::Content;
 use super::{Allocation, Availability, Error, Manager};
 use crate::runtime::lock;
 
@@ -206,7 +206,7 @@ impl Manager {
         let is_lost = {
             let _writing = self.0.writing.lock().await;
             self.read_file().await?;
-            !self.0.ledger.exists() && !lock(&self.0.inventory).allocations.is_empty()
+            !self.0.file.exists() && !lock(&self.0.inventory).allocations.is_empty()
         };
         // An answer promises that its allocation is on disk, also when somebody has moved the file away.
         if is_lost {
@@ -219,7 +219,7 @@ impl Manager {
     async fn read_file(&self) -> Result<(), Error> {
         let shared = self.0.clone();
         self.absorb(
-            tokio::task::spawn_blocking(move || shared.ledger.read())
+            tokio::task::spawn_blocking(move || shared.file.read())
                 .await
                 .map_err(|_| Error::Stopping)?,
         )
@@ -251,7 +251,7 @@ impl Manager {
         );
         change(&mut content);
         let written = tokio::task::spawn_blocking(move || {
-            shared.ledger.write(&content).map(|()| content.resources)
+            shared.file.write(&content).map(|()| content.resources)
         });
         let saved = written.await.map_err(|_| Error::Stopping)??;
         self.edit(|inventory| {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::connection::Endpoint;
-use super::ledger::Content;
+use super::allocation_file::Content;
+use super::handler::Endpoint;
 use super::resource::DeviceList;
 use super::{Allocation, Availability, Resource};
 

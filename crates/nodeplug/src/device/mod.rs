@@ -20,10 +20,10 @@
 
 mod allocate;
 mod allocation;
-mod connection;
+mod allocation_file;
 mod error;
+mod handler;
 mod inventory;
-mod ledger;
 mod record;
 mod resource;
 
@@ -31,10 +31,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 pub use allocation::{Allocation, DeviceNode, Mount};
-pub use connection::Instance;
+use allocation_file::AllocationFile;
 pub use error::Error;
+pub use handler::Instance;
 use inventory::Inventory;
-use ledger::Ledger;
 pub use resource::{Availability, Device, Resource};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -52,7 +52,7 @@ pub struct Manager(Arc<Shared>);
 struct Shared {
     inventory: Mutex<Inventory>,
     changed: watch::Sender<()>,
-    ledger: Ledger,
+    file: AllocationFile,
     /// Held from reading the inventory for a write until the inventory shows that write.
     writing: tokio::sync::Mutex<()>,
     /// Lets one write stand for all the resources that registered at once.
@@ -71,13 +71,13 @@ impl Manager {
         let manager = Self(Arc::new(Shared {
             inventory,
             changed,
-            ledger: Ledger::new(file.into()),
+            file: AllocationFile::new(file.into()),
             writing,
             remembering,
             owners,
             choosing,
         }));
-        if let Err(error) = manager.absorb(manager.0.ledger.read()) {
+        if let Err(error) = manager.absorb(manager.0.file.read()) {
             tracing::warn!("{error}");
         }
         manager
@@ -105,7 +105,7 @@ impl Manager {
     /// Why allocations are refused, if the file cannot be used. In that case this reads it again, to notice a repair.
     pub fn warning(&self) -> Option<String> {
         lock(&self.0.inventory).unreadable.then_some(())?;
-        self.absorb(self.0.ledger.read())
+        self.absorb(self.0.file.read())
             .err()
             .map(|error| error.to_string())
     }

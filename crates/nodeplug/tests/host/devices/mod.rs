@@ -196,7 +196,7 @@ async fn concurrent_requests_never_share_a_device() {
 
 #[tokio::test]
 async fn a_file_of_version_1_opens_whole_and_its_resources_are_awaited() {
-    let (node, stored) = (Node::stopped(), include_str!("allocations-v1.json"));
+    let (node, stored) = (Node::stopped(), include_str!("../allocations-v1.json"));
     fs::write(node.path("allocations"), stored).unwrap();
     let manager = Manager::open(node.path("allocations"));
     let stored: serde_json::Value = serde_json::from_str(stored).unwrap();
@@ -216,7 +216,7 @@ async fn a_file_of_version_1_opens_whole_and_its_resources_are_awaited() {
 
 #[tokio::test]
 async fn a_file_of_version_1_is_written_again_byte_for_byte() {
-    let (node, stored) = (Node::stopped(), include_str!("allocations-v1.json"));
+    let (node, stored) = (Node::stopped(), include_str!("../allocations-v1.json"));
     fs::write(node.path("allocations"), stored).unwrap();
     let manager = Manager::open(node.path("allocations"));
     fs::remove_file(node.path("allocations")).unwrap();
@@ -229,7 +229,7 @@ async fn a_file_of_version_1_is_written_again_byte_for_byte() {
 
 #[tokio::test]
 async fn an_unusable_file_is_left_alone_until_it_is_moved_away() {
-    let sound = include_str!("allocations-v1.json");
+    let sound = include_str!("../allocations-v1.json");
     let doubled = sound.replace(r#"["0"]"#, r#"["0","0"]"#);
     for (content, cause) in [
         ("", "damaged"),

@@ -83,11 +83,11 @@ impl Content {
 }
 
 #[derive(Debug)]
-pub(super) struct Ledger {
+pub(super) struct AllocationFile {
     path: PathBuf,
 }
 
-impl Ledger {
+impl AllocationFile {
     pub(super) fn new(path: PathBuf) -> Self {
         Self {
             path: std::path::absolute(&path).unwrap_or(path),
