@@ -1,11 +1,16 @@
+//! What a CSI driver says about itself and about this node.
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use nodeplug_wire::{names, rules};
 
-use crate::{HandlerError, Plugin};
+use crate::model::HandlerError;
+use crate::plugin::Plugin;
 
-/// A CSI driver, and what it says about this node.
+/// A CSI driver, and its answer to `NodeGetInfo`. This is a copy, which does not follow the driver.
+///
+/// See [`Drivers`](super::Drivers) for an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Driver {
     name: String,
@@ -17,18 +22,23 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Checks the plugin's name and versions, and asks it about the node.
+    /// Checks the plugin's name and versions, and calls `NodeGetInfo`.
+    ///
+    /// `failures` counts the queries that have failed in a row. Each lengthens the deadline.
     pub(super) async fn query(plugin: &Plugin, failures: u32) -> Result<Self, HandlerError> {
         names::check_driver_name(plugin.name()).map_err(HandlerError::refused)?;
         let version = rules::csi_version(plugin.versions()).map_err(HandlerError::refused)?;
+
         let client = plugin
             .connect_endpoint()
             .await
             .map_err(HandlerError::call)?;
         let client = client.with_deadline(plugin.call_deadline(failures));
         let info = client.node_get_info().await.map_err(HandlerError::client)?;
-        rules::check_node_info(&info)
-            .map_err(|fault| HandlerError::refused(format!("NodeGetInfo: {fault}")))?;
+        if let Err(reason) = rules::check_node_info(&info) {
+            return Err(HandlerError::refused(format!("NodeGetInfo: {reason}")));
+        }
+
         Ok(Self {
             name: plugin.name().to_owned(),
             endpoint: plugin.endpoint().to_owned(),

@@ -1,0 +1,54 @@
+//! One registered socket of a CSI driver, which knows when to ask the driver again.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::driver::Driver;
+use crate::model::HandlerError;
+use crate::plugin::Plugin;
+use crate::runtime::lock;
+
+/// One registered socket of a CSI driver.
+///
+/// Only a handler that wraps [`Drivers`](super::Drivers) meets it. See
+/// [`activate_after`](super::Drivers::activate_after) for an example.
+#[derive(Debug)]
+pub struct Instance {
+    plugin: Plugin,
+    /// What the driver said when it registered, until the first activation takes it.
+    first_answer: Mutex<Option<Driver>>,
+    /// How many queries have failed in a row.
+    failed_queries: AtomicU32,
+}
+
+impl Instance {
+    pub(super) fn new(plugin: Plugin, first_answer: Driver) -> Self {
+        Self {
+            plugin,
+            first_answer: Mutex::new(Some(first_answer)),
+            failed_queries: AtomicU32::new(0),
+        }
+    }
+
+    /// The driver's name.
+    pub fn name(&self) -> &str {
+        self.plugin.name()
+    }
+
+    pub(super) fn plugin(&self) -> &Plugin {
+        &self.plugin
+    }
+
+    /// Gives the driver to activate. Each activation but the first asks again, since the driver
+    /// may have restarted with other settings behind the same registration socket.
+    pub(super) async fn describe(&self) -> Result<Driver, HandlerError> {
+        if let Some(driver) = lock(&self.first_answer).take() {
+            return Ok(driver);
+        }
+        // The query counts as failed until it has succeeded.
+        let failures = self.failed_queries.fetch_add(1, Ordering::Relaxed);
+        let driver = Driver::query(&self.plugin, failures).await?;
+        self.failed_queries.store(0, Ordering::Relaxed);
+        Ok(driver)
+    }
+}

@@ -1,0 +1,90 @@
+//! The registered instances of every CSI driver, and which of them stands for each name.
+
+use std::collections::BTreeMap;
+
+use super::driver::Driver;
+use crate::plugin::Plugin;
+
+#[derive(Debug, Default)]
+pub(super) struct Table {
+    by_name: BTreeMap<String, Instances>,
+}
+
+/// The instances of one name. There are several during a rolling update.
+#[derive(Debug, Default)]
+struct Instances {
+    by_generation: BTreeMap<u64, Entry>,
+    /// The generation that was activated last. It may have been deregistered since.
+    last_activated: Option<u64>,
+}
+
+/// One instance, and what it last said.
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub(super) plugin: Plugin,
+    pub(super) driver: Driver,
+}
+
+impl Instances {
+    /// The instance that stands for the name. There is none before the first activation.
+    fn current(&self) -> Option<&Entry> {
+        let last_activated = self.last_activated?;
+        if let Some(entry) = self.by_generation.get(&last_activated) {
+            return Some(entry);
+        }
+        // The active instance has left, and none of the others could be activated in its place.
+        self.by_generation.values().next_back()
+    }
+}
+
+impl Table {
+    /// The instance that stands for a name.
+    pub(super) fn get(&self, name: &str) -> Option<&Entry> {
+        self.by_name.get(name)?.current()
+    }
+
+    /// The instance that stands for each name, ordered by name.
+    pub(super) fn list(&self) -> impl Iterator<Item = &Entry> {
+        self.by_name.values().filter_map(Instances::current)
+    }
+
+    /// Adds an instance, or replaces what it said before.
+    pub(super) fn insert(&mut self, plugin: &Plugin, driver: Driver) {
+        let entry = Entry {
+            plugin: plugin.clone(),
+            driver,
+        };
+        let instances = self.instances_of(plugin);
+        instances.by_generation.insert(plugin.generation(), entry);
+    }
+
+    /// Inserts an instance, and lets it stand for its name.
+    pub(super) fn activate(&mut self, plugin: &Plugin, driver: Driver) {
+        self.insert(plugin, driver);
+        self.instances_of(plugin).last_activated = Some(plugin.generation());
+    }
+
+    /// Does nothing for an instance that has been removed.
+    pub(super) fn set_max_volumes(&mut self, plugin: &Plugin, max_volumes: Option<i32>) {
+        if let Some(instances) = self.by_name.get_mut(plugin.name())
+            && let Some(entry) = instances.by_generation.get_mut(&plugin.generation())
+        {
+            entry.driver.max_volumes = max_volumes;
+        }
+    }
+
+    /// Removes an instance. The name goes with its last one.
+    pub(super) fn remove(&mut self, plugin: &Plugin) {
+        let Some(instances) = self.by_name.get_mut(plugin.name()) else {
+            return;
+        };
+        instances.by_generation.remove(&plugin.generation());
+        if instances.by_generation.is_empty() {
+            self.by_name.remove(plugin.name());
+        }
+    }
+
+    fn instances_of(&mut self, plugin: &Plugin) -> &mut Instances {
+        self.by_name.entry(plugin.name().to_owned()).or_default()
+    }
+}
