@@ -1,9 +1,11 @@
-use std::collections::BTreeMap;
+//! A ResourceClaim as a driver is told of it, and why the driver failed it.
 
 use nodeplug_wire::proto::dra::v1;
 use nodeplug_wire::text::printable;
 
-/// Names a ResourceClaim. The driver reads the claim itself.
+/// Names a ResourceClaim in a call. The driver reads the claim itself from the API server.
+///
+/// See [`Driver`](super::Driver) for an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Claim {
     namespace: String,
@@ -21,6 +23,11 @@ impl Claim {
         }
     }
 
+    /// The key of its entry in a driver's reply.
+    pub(super) fn uid(&self) -> &str {
+        &self.uid
+    }
+
     pub(super) fn to_wire(&self) -> v1::Claim {
         v1::Claim {
             namespace: self.namespace.clone(),
@@ -28,58 +35,21 @@ impl Claim {
             name: self.name.clone(),
         }
     }
-
-    pub(super) fn pick<'a, T>(
-        &self,
-        replies: &'a BTreeMap<String, T>,
-        error: fn(&T) -> &String,
-    ) -> Result<&'a T, ClaimError> {
-        match replies.get(&self.uid) {
-            Some(reply) if error(reply).is_empty() => Ok(reply),
-            Some(reply) => Err(ClaimError(printable(error(reply)))),
-            None => Err(ClaimError(
-                "the driver's reply has no entry for this claim".into(),
-            )),
-        }
-    }
 }
 
-/// The driver's reason for failing one claim.
+/// The driver failed one claim, or left it out of its reply. The message is safe to print.
+///
+/// See [`Driver`](super::Driver) for an example.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ClaimError(String);
 
-/// A device that a driver has prepared. Its strings are unchecked.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Device(v1::Device);
-
-impl Device {
-    pub(super) fn from_wire(device: &v1::Device) -> Self {
-        Self(device.clone())
+impl ClaimError {
+    pub(super) fn from_driver(message: &str) -> Self {
+        Self(printable(message))
     }
 
-    /// The claim's requests that it serves. None means all of them.
-    pub fn request_names(&self) -> &[String] {
-        &self.0.request_names
-    }
-
-    /// Its pool.
-    pub fn pool_name(&self) -> &str {
-        &self.0.pool_name
-    }
-
-    /// Its name in the pool.
-    pub fn device_name(&self) -> &str {
-        &self.0.device_name
-    }
-
-    /// The CDI devices to give the container.
-    pub fn cdi_device_ids(&self) -> &[String] {
-        &self.0.cdi_device_ids
-    }
-
-    /// Which share of it this is, if it is shared.
-    pub fn share_id(&self) -> Option<&str> {
-        self.0.share_id.as_deref()
+    pub(super) fn no_entry() -> Self {
+        Self("the driver's reply has no entry for this claim".into())
     }
 }

@@ -1,0 +1,137 @@
+//! The calls to one instance of a DRA driver.
+
+use nodeplug_wire::client::DraService;
+use nodeplug_wire::proto::dra::v1;
+use nodeplug_wire::{names, rules};
+
+use super::claim::{Claim, ClaimError};
+use super::device::Device;
+use crate::model::{CallError, HandlerError};
+use crate::plugin::Plugin;
+
+/// A handle for calling a DRA driver, from [`Drivers::get`](super::Drivers::get).
+///
+/// It stays with the instance that was active when it was looked up. So look the driver up for
+/// each operation, or calls will miss its successor after an upgrade.
+///
+/// ```no_run
+/// use nodeplug::CallErrorKind;
+/// use nodeplug::dra::{Claim, Driver};
+///
+/// # async fn example(driver: Driver) {
+/// let claim = Claim::new("default", "training", "0b6c1f0e-52f1-4c1d-9f3a-7d1e6a2c8b44");
+/// let results = match driver.prepare(&[claim]).await {
+///     Ok(results) => results,
+///     Err(error) if error.kind() == CallErrorKind::TimedOut => {
+///         println!("the claim may be prepared, so ask again");
+///         return;
+///     }
+///     Err(error) => {
+///         println!("{error}");
+///         return;
+///     }
+/// };
+/// match &results[0] {
+///     Ok(devices) => {
+///         for device in devices {
+///             println!("give the container {:?}", device.cdi_device_ids());
+///         }
+///     }
+///     Err(error) => println!("the driver failed the claim: {error}"),
+/// }
+/// # }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Driver {
+    plugin: Plugin,
+    service: DraService,
+}
+
+impl Driver {
+    /// Checks the plugin's name and versions, and that its endpoint answers.
+    pub(super) async fn connect(plugin: &Plugin) -> Result<Self, HandlerError> {
+        names::check_driver_name(plugin.name()).map_err(HandlerError::refused)?;
+        let version = rules::dra_version(plugin.versions()).map_err(HandlerError::refused)?;
+        let service = match version {
+            v1::VERSION => DraService::V1,
+            _ => DraService::V1beta1,
+        };
+
+        let client = plugin
+            .connect_endpoint()
+            .await
+            .map_err(HandlerError::call)?;
+        // The service has no call that only asks, so the start of HTTP/2 has to do as a sign.
+        client.expect_grpc().await.map_err(HandlerError::client)?;
+        Ok(Self {
+            plugin: plugin.clone(),
+            service,
+        })
+    }
+
+    pub(super) fn plugin(&self) -> &Plugin {
+        &self.plugin
+    }
+
+    /// Calls `NodePrepareResources`, and gives a result for each claim, in order.
+    ///
+    /// Dropping the future cancels the call. Drivers must let it be repeated.
+    ///
+    /// # Errors
+    ///
+    /// Fails for all claims if the instance is gone, answers with an error, hangs up, or takes over
+    /// 45 s. [`CallError::kind`] says which.
+    pub async fn prepare(
+        &self,
+        claims: &[Claim],
+    ) -> Result<Vec<Result<Vec<Device>, ClaimError>>, CallError> {
+        let request = claims.iter().map(Claim::to_wire).collect();
+        let client = self.plugin.connect_endpoint().await?;
+        let reply = client
+            .node_prepare_resources(self.service, request)
+            .await
+            .map_err(CallError::client)?;
+
+        let mut results = Vec::new();
+        for claim in claims {
+            results.push(match reply.claims.get(claim.uid()) {
+                Some(entry) if entry.error.is_empty() => {
+                    Ok(entry.devices.iter().map(Device::from_wire).collect())
+                }
+                Some(entry) => Err(ClaimError::from_driver(&entry.error)),
+                None => Err(ClaimError::no_entry()),
+            });
+        }
+        Ok(results)
+    }
+
+    /// Calls `NodeUnprepareResources`, which undoes [`prepare`](Self::prepare), and gives a result
+    /// for each claim, in order.
+    ///
+    /// Dropping the future cancels the call. Drivers must let it be repeated.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`prepare`](Self::prepare) does.
+    pub async fn unprepare(
+        &self,
+        claims: &[Claim],
+    ) -> Result<Vec<Result<(), ClaimError>>, CallError> {
+        let request = claims.iter().map(Claim::to_wire).collect();
+        let client = self.plugin.connect_endpoint().await?;
+        let reply = client
+            .node_unprepare_resources(self.service, request)
+            .await
+            .map_err(CallError::client)?;
+
+        let mut results = Vec::new();
+        for claim in claims {
+            results.push(match reply.claims.get(claim.uid()) {
+                Some(entry) if entry.error.is_empty() => Ok(()),
+                Some(entry) => Err(ClaimError::from_driver(&entry.error)),
+                None => Err(ClaimError::no_entry()),
+            });
+        }
+        Ok(results)
+    }
+}

@@ -1,0 +1,140 @@
+//! The handler for DRA drivers.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use super::claim::{Claim, ClaimError};
+use super::device::Device;
+use super::driver::Driver;
+use super::error::Error;
+use crate::handler::Handler;
+use crate::model::{HandlerError, Reason};
+use crate::plugin::Plugin;
+use crate::runtime::lock;
+
+/// The handler for DRA drivers, and the table of those that can be called. Clones share the table.
+///
+/// A driver may have several instances. The table has the newest that is reachable.
+///
+/// ```no_run
+/// use nodeplug::{Host, dra};
+///
+/// # async fn example(claims: &[dra::Claim]) -> Result<(), Box<dyn std::error::Error>> {
+/// let drivers = dra::Drivers::new();
+/// let host = Host::builder("/var/lib/agent/plugins_registry")
+///     .handler(dra::PLUGIN_TYPE, drivers.clone())
+///     .build()?;
+/// let registry = host.registry();
+/// tokio::spawn(host.run(std::future::pending()));
+///
+/// registry.synced().await;
+/// if let Some(driver) = drivers.get("gpu.example.com") {
+///     println!("{:?}", driver.prepare(claims).await?);
+/// }
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct Drivers {
+    /// The active instance of each name.
+    active: Arc<Mutex<HashMap<String, Driver>>>,
+}
+
+/// One registered socket of a DRA driver. Only a handler that wraps [`Drivers`] meets it.
+///
+/// ```
+/// use nodeplug::{Handler, HandlerError, Plugin, dra};
+///
+/// async fn register(
+///     inner: &dra::Drivers,
+///     plugin: &Plugin,
+/// ) -> Result<dra::Instance, HandlerError> {
+///     println!("{:?} is registering", plugin.name());
+///     inner.register(plugin).await
+/// }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Instance {
+    driver: Driver,
+}
+
+impl Drivers {
+    /// An empty table.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The driver of this name, if an instance of it is registered and reachable.
+    ///
+    /// Until [`Registry::synced`](crate::Registry::synced), `None` means "not known yet".
+    pub fn get(&self, name: &str) -> Option<Driver> {
+        lock(&self.active).get(name).cloned()
+    }
+
+    /// Looks a driver up and calls [`Driver::prepare`]. Dropping the future cancels the call.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoDriver`], or [`Error::Call`], which has only text. To tell a time-out from a
+    /// refusal, [`get`](Self::get) the driver and call it yourself.
+    pub async fn prepare(
+        &self,
+        driver: &str,
+        claims: &[Claim],
+    ) -> Result<Vec<Result<Vec<Device>, ClaimError>>, Error> {
+        let result = self.require(driver)?.prepare(claims).await;
+        result.map_err(|error| Error::call(driver, &error))
+    }
+
+    /// Looks a driver up and calls [`Driver::unprepare`]. Dropping the future cancels the call.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`prepare`](Self::prepare) does.
+    pub async fn unprepare(
+        &self,
+        driver: &str,
+        claims: &[Claim],
+    ) -> Result<Vec<Result<(), ClaimError>>, Error> {
+        let result = self.require(driver)?.unprepare(claims).await;
+        result.map_err(|error| Error::call(driver, &error))
+    }
+
+    fn require(&self, name: &str) -> Result<Driver, Error> {
+        self.get(name).ok_or_else(|| Error::NoDriver(name.into()))
+    }
+
+    /// Takes an instance out of the table, unless another has displaced it already.
+    fn remove(&self, instance: &Instance) {
+        let plugin = instance.driver.plugin();
+        let mut active = lock(&self.active);
+        if let Some(driver) = active.get(plugin.name())
+            && driver.plugin().generation() == plugin.generation()
+        {
+            active.remove(plugin.name());
+        }
+    }
+}
+
+impl Handler for Drivers {
+    type Instance = Instance;
+
+    async fn register(&self, plugin: &Plugin) -> Result<Instance, HandlerError> {
+        let driver = Driver::connect(plugin).await?;
+        Ok(Instance { driver })
+    }
+
+    async fn activate(&self, instance: &Instance) -> Result<(), HandlerError> {
+        let name = instance.driver.plugin().name().to_owned();
+        lock(&self.active).insert(name, instance.driver.clone());
+        Ok(())
+    }
+
+    async fn suspend(&self, instance: &Instance) {
+        self.remove(instance);
+    }
+
+    async fn deregister(&self, instance: Instance, _: Reason) {
+        self.remove(&instance);
+    }
+}
