@@ -4,10 +4,8 @@
 
 #[path = "../../crates/nodeplug/src/device/allocation.rs"]
 mod allocation;
-#[path = "../../crates/nodeplug/src/device/allocation_file.rs"]
-mod allocation_file;
-#[path = "../../crates/nodeplug/src/device/error.rs"]
-mod error;
+#[path = "../../crates/nodeplug/src/device/file_content.rs"]
+mod file_content;
 #[path = "../../crates/nodeplug-wire/src/transport/authority/frames.rs"]
 mod frames;
 #[path = "../../crates/nodeplug-registrar/src/go_flags.rs"]
@@ -41,8 +39,7 @@ mod process {
 
 use std::sync::LazyLock;
 
-use allocation::Allocation;
-use error::Error;
+use file_content::FileContent;
 
 static TARGET: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
@@ -103,11 +100,8 @@ fn reply(data: &[u8]) {
 
 /// What is accepted survives being written again.
 fn allocations(data: &[u8]) {
-    if let Ok(content) = allocation_file::Content::parse(data) {
-        let again = allocation_file::Content::parse(&content.to_json().unwrap()).unwrap();
-        assert_eq!(
-            (content.resources, content.allocations),
-            (again.resources, again.allocations)
-        );
+    if let Ok(content) = FileContent::parse(data) {
+        let again = FileContent::parse(&content.to_json().unwrap()).unwrap();
+        assert_eq!(content, again);
     }
 }

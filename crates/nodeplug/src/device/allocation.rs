@@ -1,11 +1,34 @@
+//! The devices that one owner has, with the plugin's answer to `Allocate`.
+
 use std::collections::BTreeMap;
 
 use nodeplug_wire::proto::device::ContainerAllocateResponse;
 use serde::{Deserialize, Serialize};
 
-/// Devices that one owner has, and what a container needs in order to use them. The plugin's strings are unchecked.
+/// Devices that one owner has, and what a container needs in order to use them.
 ///
-/// Its serialised form may gain keys.
+/// The plugin's strings are unchecked. The serialised form may gain keys.
+///
+/// ```
+/// use nodeplug::device::Allocation;
+///
+/// fn podman_flags(allocation: &Allocation) -> Vec<String> {
+///     let mut flags = Vec::new();
+///     for (name, value) in allocation.envs() {
+///         flags.push(format!("--env={name}={value}"));
+///     }
+///     for mount in allocation.mounts() {
+///         let mode = if mount.is_read_only() { "ro" } else { "rw" };
+///         let paths = format!("{}:{}", mount.host_path(), mount.container_path());
+///         flags.push(format!("--volume={paths}:{mode}"));
+///     }
+///     for node in allocation.devices() {
+///         let paths = format!("{}:{}", node.host_path(), node.container_path());
+///         flags.push(format!("--device={paths}:{}", node.permissions()));
+///     }
+///     flags
+/// }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Allocation {
@@ -19,6 +42,13 @@ pub struct Allocation {
     pub(super) cdi_devices: Vec<String>,
 }
 
+/// An owner has at most one allocation of each resource. Keys are ordered by owner first.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct AllocationKey {
+    pub(super) owner: String,
+    pub(super) resource: String,
+}
+
 impl Allocation {
     pub(super) fn new(
         resource: &str,
@@ -26,16 +56,17 @@ impl Allocation {
         device_ids: Vec<String>,
         reply: ContainerAllocateResponse,
     ) -> Self {
-        let mounts = reply.mounts.into_iter().map(|m| Mount {
-            container_path: m.container_path,
-            host_path: m.host_path,
-            read_only: m.read_only,
+        let mounts = reply.mounts.into_iter().map(|mount| Mount {
+            container_path: mount.container_path,
+            host_path: mount.host_path,
+            read_only: mount.read_only,
         });
-        let devices = reply.devices.into_iter().map(|d| DeviceNode {
-            container_path: d.container_path,
-            host_path: d.host_path,
-            permissions: d.permissions,
+        let devices = reply.devices.into_iter().map(|device| DeviceNode {
+            container_path: device.container_path,
+            host_path: device.host_path,
+            permissions: device.permissions,
         });
+        let cdi_devices = reply.cdi_devices.into_iter().map(|device| device.name);
         Self {
             resource: resource.into(),
             owner: owner.into(),
@@ -44,16 +75,15 @@ impl Allocation {
             mounts: mounts.collect(),
             devices: devices.collect(),
             annotations: reply.annotations,
-            cdi_devices: reply
-                .cdi_devices
-                .into_iter()
-                .map(|device| device.name)
-                .collect(),
+            cdi_devices: cdi_devices.collect(),
         }
     }
 
-    pub(super) fn key(&self) -> (String, String) {
-        (self.owner.clone(), self.resource.clone())
+    pub(super) fn key(&self) -> AllocationKey {
+        AllocationKey {
+            owner: self.owner.clone(),
+            resource: self.resource.clone(),
+        }
     }
 
     /// The resource's name.
@@ -97,7 +127,7 @@ impl Allocation {
     }
 }
 
-/// A path to mount into a container.
+/// A path to mount into a container. See [`Allocation`] for an example.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Mount {
@@ -123,7 +153,7 @@ impl Mount {
     }
 }
 
-/// A device file to give a container.
+/// A device file to give a container. See [`Allocation`] for an example.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeviceNode {

@@ -1,3 +1,5 @@
+//! Why devices were not allocated or released.
+
 use std::io;
 use std::path::PathBuf;
 
@@ -11,7 +13,8 @@ pub enum Error {
     /// No plugin has offered this resource.
     #[error("no plugin offers {0:?}; check the name, and that its plugin is registered")]
     UnknownResource(String),
-    /// The resource's plugin has not reported yet. [`Manager::wait_for`](super::Manager::wait_for) waits for it.
+    /// The resource's plugin has not reported yet.
+    /// [`Manager::wait_for`](super::Manager::wait_for) waits for it.
     #[error("{0} is awaited: its plugin has not reported since the host started; wait for it")]
     Awaited(String),
     /// The resource's plugin is removed or unreachable.
@@ -19,7 +22,8 @@ pub enum Error {
     Offline(String),
     /// Too few devices are healthy and free.
     #[error(
-        "{resource} has {free} free devices, fewer than the {wanted} asked for; release some, or ask for fewer"
+        "{resource} has {free} free devices, fewer than the {wanted} asked for; \
+         release some, or ask for fewer"
     )]
     #[non_exhaustive]
     TooFew {
@@ -44,7 +48,8 @@ pub enum Error {
     /// A call to the plugin failed or hung, for this reason.
     #[error("{0}; the devices stay free")]
     Plugin(String),
-    /// The allocation file is damaged, or of a newer format. The text names it, and the way out.
+    /// The allocation file is damaged, unreadable or of a newer format. The text names the file,
+    /// and says what to do.
     #[error("{0}")]
     UnusableFile(String),
     /// The allocation file could not be written.

@@ -6,224 +6,302 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::allocation_file::Content;
-use super::handler::Endpoint;
-use super::resource::DeviceList;
-use super::{Allocation, Availability, Resource};
+use super::allocation::{Allocation, AllocationKey};
+use super::endpoint::Endpoint;
+use super::file_content::FileContent;
+use super::resource::{Availability, DeviceList, Resource};
 
 /// How long capacity outlasts its plugin, as with the kubelet.
-const GRACE: Duration = Duration::from_secs(300);
+const GRACE_PERIOD: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Default)]
 pub(super) struct Inventory {
+    /// By name. A resource stays here once it is known.
     resources: BTreeMap<String, Entry>,
-    /// By owner and resource.
-    pub(super) allocations: BTreeMap<(String, String), Arc<Allocation>>,
-    /// The resources that the file names.
-    pub(super) saved: BTreeSet<String>,
-    /// Whether the file has been read.
-    pub(super) loaded: bool,
-    pub(super) unreadable: bool,
+    allocations: BTreeMap<AllocationKey, Arc<Allocation>>,
 }
 
+/// One resource. Its plugin has several instances during a rolling update.
 #[derive(Debug)]
 struct Entry {
-    /// The latest list of each instance, while its stream is open.
-    lists: BTreeMap<u64, (Endpoint, Arc<DeviceList>)>,
+    /// The instances that have a current list, by generation.
+    listings: BTreeMap<u64, Listing>,
+    /// The generation of the active instance.
     active: Option<u64>,
-    /// What the active instance last reported, if one ever has.
-    shown: Option<Arc<DeviceList>>,
+    /// The list of the instance that serves, or served last. `None` until one has.
+    last_list: Option<Arc<DeviceList>>,
+    /// Since when no instance has served. `None` while one does.
     offline_since: Option<Instant>,
+    /// The owner of each reserved or allocated device. A [`Resource`] shares it, so it is copied on
+    /// write.
     owners: Arc<HashMap<String, Arc<str>>>,
 }
 
+/// An instance, and its latest list.
+#[derive(Debug)]
+struct Listing {
+    endpoint: Endpoint,
+    list: Arc<DeviceList>,
+}
+
 impl Entry {
-    fn has_expired(&self, now: Instant) -> bool {
-        self.offline_since.is_some_and(|since| now >= since + GRACE)
+    fn awaited(now: Instant) -> Self {
+        Self {
+            listings: BTreeMap::new(),
+            active: None,
+            last_list: None,
+            offline_since: Some(now),
+            owners: Arc::default(),
+        }
     }
 
-    fn view(&self, name: &str, now: Instant) -> Resource {
-        let expired = self.has_expired(now);
-        let availability = match (self.offline_since, &self.shown) {
-            (None, _) => Availability::Ready,
-            (Some(_), None) if !expired => Availability::Awaited,
-            (Some(_), _) => Availability::Offline,
+    /// When the grace period ends, if no instance serves.
+    fn expiry(&self) -> Option<Instant> {
+        self.offline_since.map(|since| since + GRACE_PERIOD)
+    }
+
+    fn has_expired(&self, now: Instant) -> bool {
+        self.expiry().is_some_and(|expiry| now >= expiry)
+    }
+
+    fn availability(&self, now: Instant) -> Availability {
+        if self.offline_since.is_none() {
+            Availability::Ready
+        } else if self.last_list.is_none() && !self.has_expired(now) {
+            Availability::Awaited
+        } else {
+            Availability::Offline
+        }
+    }
+
+    fn to_resource(&self, name: &str, now: Instant) -> Resource {
+        let list = match &self.last_list {
+            Some(list) if !self.has_expired(now) => list.clone(),
+            _ => Arc::default(),
         };
-        let list = self.shown.clone().filter(|_| !expired).unwrap_or_default();
         Resource {
             name: name.into(),
-            availability,
+            availability: self.availability(now),
             list,
             owners: self.owners.clone(),
         }
     }
 
-    /// While the active instance has no list, a standby that has one serves in its place.
-    fn serving(&self) -> Option<&(Endpoint, Arc<DeviceList>)> {
-        self.lists
-            .get(&self.active?)
-            .or_else(|| self.lists.values().next_back())
+    /// The instance whose devices are handed out. There is none unless one is active.
+    fn serving(&self) -> Option<&Listing> {
+        let active = self.active?;
+        if let Some(listing) = self.listings.get(&active) {
+            return Some(listing);
+        }
+        // While the active instance has no list, a standby that has one serves in its place.
+        self.listings.values().next_back()
     }
 
+    /// Brings `last_list` and `offline_since` up to date after a change of the instances.
     fn refresh(&mut self, now: Instant) {
-        match self.serving() {
-            Some((_, list)) => (self.shown, self.offline_since) = (Some(list.clone()), None),
-            None => drop(self.offline_since.get_or_insert(now)),
+        if let Some(listing) = self.serving() {
+            self.last_list = Some(listing.list.clone());
+            self.offline_since = None;
+        } else if self.offline_since.is_none() {
+            self.offline_since = Some(now);
         }
     }
 }
 
+/// Resources, and the instances of their plugins.
 impl Inventory {
-    fn entry(&mut self, name: &str, now: Instant) -> &mut Entry {
-        let awaited = || Entry {
-            lists: BTreeMap::new(),
-            active: None,
-            shown: None,
-            offline_since: Some(now),
-            owners: Arc::default(),
-        };
-        self.resources.entry(name.into()).or_insert_with(awaited)
-    }
-
     pub(super) fn resource(&self, name: &str, now: Instant) -> Option<Resource> {
-        Some(self.resources.get(name)?.view(name, now))
+        let entry = self.resources.get(name)?;
+        Some(entry.to_resource(name, now))
     }
 
     pub(super) fn resources(&self, now: Instant) -> Vec<Resource> {
         self.resources
             .iter()
-            .map(|(name, entry)| entry.view(name, now))
+            .map(|(name, entry)| entry.to_resource(name, now))
             .collect()
     }
 
+    /// The instance to call for a resource.
     pub(super) fn endpoint(&self, name: &str) -> Option<Endpoint> {
-        self.resources
-            .get(name)?
-            .serving()
-            .map(|(endpoint, _)| endpoint.clone())
+        let listing = self.resources.get(name)?.serving()?;
+        Some(listing.endpoint.clone())
     }
 
-    /// When capacity next drops with no event to show it.
+    /// When a grace period next ends, which changes a resource without any edit.
     pub(super) fn next_expiry(&self, after: Instant) -> Option<Instant> {
-        self.resources
-            .values()
-            .filter_map(|entry| Some(entry.offline_since? + GRACE))
-            .filter(|&at| at > after)
-            .min()
+        let expiries = self.resources.values().filter_map(Entry::expiry);
+        expiries.filter(|&expiry| expiry > after).min()
     }
 
-    pub(super) fn set_list(&mut self, endpoint: &Endpoint, list: Option<DeviceList>, now: Instant) {
-        let (generation, entry) = (endpoint.generation(), self.entry(endpoint.name(), now));
-        match list {
-            Some(list) => entry
-                .lists
-                .insert(generation, (endpoint.clone(), Arc::new(list))),
-            None => entry.lists.remove(&generation),
+    pub(super) fn set_list(&mut self, endpoint: &Endpoint, list: DeviceList, now: Instant) {
+        let listing = Listing {
+            endpoint: endpoint.clone(),
+            list: Arc::new(list),
         };
+        let entry = self.entry(endpoint.resource(), now);
+        entry.listings.insert(endpoint.generation(), listing);
+        entry.refresh(now);
+    }
+
+    pub(super) fn remove_list(&mut self, endpoint: &Endpoint, now: Instant) {
+        let entry = self.entry(endpoint.resource(), now);
+        entry.listings.remove(&endpoint.generation());
         entry.refresh(now);
     }
 
     pub(super) fn activate(&mut self, endpoint: &Endpoint, now: Instant) {
-        let entry = self.entry(endpoint.name(), now);
+        let entry = self.entry(endpoint.resource(), now);
         entry.active = Some(endpoint.generation());
         entry.refresh(now);
     }
 
     /// Does nothing for an instance that a newer one has displaced.
     pub(super) fn deactivate(&mut self, endpoint: &Endpoint, now: Instant) {
-        let entry = self.entry(endpoint.name(), now);
-        entry
-            .active
-            .take_if(|active| *active == endpoint.generation());
+        let entry = self.entry(endpoint.resource(), now);
+        if entry.active == Some(endpoint.generation()) {
+            entry.active = None;
+        }
         entry.refresh(now);
     }
 
-    pub(super) fn set_owner(
-        &mut self,
-        name: &str,
-        device_ids: &[String],
-        owner: Option<&str>,
-        now: Instant,
-    ) {
-        let owners = Arc::make_mut(&mut self.entry(name, now).owners);
-        match owner.map(Arc::<str>::from) {
-            Some(owner) => owners.extend(device_ids.iter().map(|id| (id.clone(), owner.clone()))),
-            None => device_ids.iter().for_each(|id| drop(owners.remove(id))),
+    /// The entry of a resource. A new one is awaited from `now`.
+    fn entry(&mut self, name: &str, now: Instant) -> &mut Entry {
+        self.resources
+            .entry(name.into())
+            .or_insert_with(|| Entry::awaited(now))
+    }
+}
+
+/// Owners and their allocations.
+impl Inventory {
+    /// Every allocation, ordered by owner.
+    pub(super) fn allocations(&self) -> impl Iterator<Item = &Allocation> {
+        self.allocations.values().map(Arc::as_ref)
+    }
+
+    pub(super) fn has_allocations(&self) -> bool {
+        !self.allocations.is_empty()
+    }
+
+    pub(super) fn allocations_of(&self, owner: &str) -> Vec<Allocation> {
+        self.allocations()
+            .filter(|allocation| allocation.owner() == owner)
+            .cloned()
+            .collect()
+    }
+
+    pub(super) fn allocation(&self, owner: &str, resource: &str) -> Option<&Allocation> {
+        let key = AllocationKey {
+            owner: owner.into(),
+            resource: resource.into(),
+        };
+        self.allocations.get(&key).map(Arc::as_ref)
+    }
+
+    /// Marks devices as an owner's, so that they are not free.
+    pub(super) fn assign(&mut self, resource: &str, ids: &[String], owner: &str, now: Instant) {
+        let owner = Arc::<str>::from(owner);
+        let owners = Arc::make_mut(&mut self.entry(resource, now).owners);
+        for id in ids {
+            owners.insert(id.clone(), owner.clone());
         }
     }
 
-    pub(super) fn load(&mut self, content: Content, now: Instant) {
+    /// Undoes [`assign`](Self::assign).
+    pub(super) fn free(&mut self, resource: &str, ids: &[String], now: Instant) {
+        let owners = Arc::make_mut(&mut self.entry(resource, now).owners);
+        for id in ids {
+            owners.remove(id);
+        }
+    }
+
+    /// Adds an allocation whose devices have been assigned.
+    pub(super) fn add_allocation(&mut self, allocation: Arc<Allocation>) {
+        self.allocations.insert(allocation.key(), allocation);
+    }
+
+    /// Removes an owner's allocations, and frees their devices.
+    pub(super) fn remove_owner(&mut self, owner: &str, now: Instant) {
+        for allocation in self.allocations_of(owner) {
+            self.allocations.remove(&allocation.key());
+            self.free(allocation.resource(), allocation.device_ids(), now);
+        }
+    }
+
+    /// Takes in the file's allocations, and awaits the resources that it names.
+    pub(super) fn load(&mut self, content: &FileContent, now: Instant) {
         for name in &content.resources {
             self.entry(name, now);
         }
-        for allocation in content.allocations {
-            self.set_owner(
-                allocation.resource(),
-                allocation.device_ids(),
-                Some(allocation.owner()),
-                now,
-            );
-            self.allocations.insert(allocation.key(), allocation);
+        for allocation in &content.allocations {
+            let ids = allocation.device_ids();
+            self.assign(allocation.resource(), ids, allocation.owner(), now);
+            self.add_allocation(allocation.clone());
         }
-        (self.saved, self.loaded) = (content.resources, true);
     }
 
-    /// What the file should hold. A resource that has been gone for good is not awaited after the next restart.
-    pub(super) fn content(&self, now: Instant) -> Content {
-        let known = self
-            .resources
-            .iter()
-            .filter(|(_, entry)| !entry.has_expired(now));
-        Content::new(
-            known.map(|(name, _)| name.clone()).collect(),
-            self.allocations.values().cloned().collect(),
-        )
+    /// What the file should hold.
+    pub(super) fn file_content(&self, now: Instant) -> FileContent {
+        let mut resources = BTreeSet::new();
+        for (name, entry) in &self.resources {
+            // A resource whose grace period has ended need not be awaited after a restart.
+            if !entry.has_expired(now) {
+                resources.insert(name.clone());
+            }
+        }
+        FileContent {
+            resources,
+            allocations: self.allocations.values().cloned().collect(),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures_util::FutureExt;
-    use nodeplug_wire::proto::device::{Device, ListAndWatchResponse};
+    use nodeplug_wire::proto::device::{Device, HEALTHY, ListAndWatchResponse};
 
-    use super::super::Manager;
     use super::*;
 
-    #[tokio::test(start_paused = true)]
-    async fn capacity_outlasts_its_plugin_by_five_minutes() {
-        let dir = tempfile::tempdir().unwrap();
-        let manager = Manager::open(dir.path().join("file"));
-        let list = ListAndWatchResponse {
-            devices: vec![Device {
-                id: "d".into(),
-                health: "Healthy".into(),
-                topology: None,
-            }],
-        };
+    const GPU: &str = "example.com/gpu";
+    const FIVE_MINUTES: Duration = Duration::from_secs(300);
+    const JUST_BEFORE: Duration = Duration::from_secs(299);
+
+    #[test]
+    fn capacity_outlasts_its_plugin_by_five_minutes() {
+        let devices = vec![Device {
+            id: "0".into(),
+            health: HEALTHY.into(),
+            topology: None,
+        }];
+        let list = DeviceList::from(ListAndWatchResponse { devices });
+        let left_at = Instant::now();
+        let mut inventory = Inventory::default();
+        inventory.entry(GPU, left_at).last_list = Some(Arc::new(list));
+
+        for (elapsed, capacity) in [(Duration::ZERO, 1), (JUST_BEFORE, 1), (FIVE_MINUTES, 0)] {
+            let resource = inventory.resource(GPU, left_at + elapsed).unwrap();
+            assert_eq!(resource.availability(), Availability::Offline);
+            assert_eq!(resource.capacity(), capacity, "after {elapsed:?}");
+            assert_eq!(resource.allocatable(), 0);
+        }
+    }
+
+    #[test]
+    fn a_resource_is_awaited_for_five_minutes() {
         let started = Instant::now();
-        manager.edit(|inventory| {
-            inventory.entry("left", started).shown = Some(Arc::new(list.into()));
-            inventory.entry("awaited", started);
-        });
-        let counts = || {
-            Vec::from_iter(
-                manager
-                    .resources()
-                    .iter()
-                    .map(|r| (r.availability(), r.capacity(), r.allocatable())),
-            )
-        };
-        let mut watch = manager.watch();
-        watch.changed().await;
-        assert_eq!(
-            counts(),
-            [(Availability::Awaited, 0, 0), (Availability::Offline, 1, 0)]
-        );
-        watch.changed().await;
-        assert_eq!(
-            (started.elapsed(), counts()),
-            (GRACE, vec![(Availability::Offline, 0, 0); 2])
-        );
-        assert!(watch.changed().now_or_never().is_none());
+        let mut inventory = Inventory::default();
+        inventory.entry(GPU, started);
+
+        for (elapsed, availability) in [
+            (Duration::ZERO, Availability::Awaited),
+            (JUST_BEFORE, Availability::Awaited),
+            (FIVE_MINUTES, Availability::Offline),
+        ] {
+            let resource = inventory.resource(GPU, started + elapsed).unwrap();
+            assert_eq!(resource.availability(), availability, "after {elapsed:?}");
+            assert_eq!(resource.capacity(), 0);
+            assert_eq!(resource.allocatable(), 0);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Version 1 of the allocation file, as JSON. Any change to these types is a new version.
 //!
-//! They repeat the fields of [`Allocation`], so that it can gain keys while the file stays as it is.
+//! They repeat the fields of [`Allocation`], so that it can gain keys while the file does not.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::allocation::{Allocation, DeviceNode, Mount};
 
+/// The only version that is read or written.
 pub(super) const VERSION: u64 = 1;
 
 /// The part that every version has, which is read first.

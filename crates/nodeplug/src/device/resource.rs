@@ -1,16 +1,19 @@
+//! A resource and its devices at one moment.
+
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
-use nodeplug_wire::proto::device::{HEALTHY, ListAndWatchResponse};
+use nodeplug_wire::proto::device::{self as wire, HEALTHY, ListAndWatchResponse};
 
-/// Whether a resource's plugin is there.
+/// Whether a resource's plugin is there. See [`Resource`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Availability {
     /// Its plugin reports its devices.
     Ready,
-    /// Its plugin has not reported yet, as after a restart of the host. Nothing is known of its health.
+    /// Its plugin has not reported yet, as after a restart of the host. Nothing is known of its
+    /// health.
     Awaited,
     /// Its plugin is removed or unreachable, or has been awaited for 5 minutes.
     Offline,
@@ -26,7 +29,7 @@ impl fmt::Display for Availability {
     }
 }
 
-/// One device, as its plugin last reported it.
+/// One device, as its plugin last reported it. See [`Resource`] for an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Device {
     id: String,
@@ -35,6 +38,16 @@ pub struct Device {
 }
 
 impl Device {
+    fn from_wire(device: wire::Device) -> Self {
+        let topology = device.topology.unwrap_or_default();
+        Self {
+            id: device.id,
+            // As with the kubelet, only this exact string is healthy.
+            healthy: device.health == HEALTHY,
+            numa_nodes: topology.nodes.iter().map(|node| node.id).collect(),
+        }
+    }
+
     /// Its ID, exactly as the plugin gave it and so not safe to print.
     pub fn id(&self) -> &str {
         &self.id
@@ -51,51 +64,58 @@ impl Device {
     }
 }
 
+/// One message of `ListAndWatch`, with each ID once.
 #[derive(Debug, Default)]
 pub(super) struct DeviceList {
     devices: Vec<Device>,
-    healthy: usize,
+    /// Counted once, so that [`Resource::allocatable`] need not go through a long list.
+    healthy_count: usize,
 }
 
 impl From<ListAndWatchResponse> for DeviceList {
     /// Of several entries with one ID, the last counts.
     fn from(list: ListAndWatchResponse) -> Self {
         let mut seen = HashSet::with_capacity(list.devices.len());
-        let mut is_last: Vec<_> = list
-            .devices
-            .iter()
-            .rev()
-            .map(|device| seen.insert(device.id.as_str()))
-            .collect();
-        let devices = list
-            .devices
-            .into_iter()
-            .filter(|_| is_last.pop() == Some(true))
-            .map(|device| Device {
-                id: device.id,
-                healthy: device.health == HEALTHY,
-                numa_nodes: device
-                    .topology
-                    .unwrap_or_default()
-                    .nodes
-                    .into_iter()
-                    .map(|node| node.id)
-                    .collect(),
-            });
-        let devices: Vec<_> = devices.collect();
+        let mut is_last = vec![false; list.devices.len()];
+        for (index, device) in list.devices.iter().enumerate().rev() {
+            is_last[index] = seen.insert(device.id.as_str());
+        }
+
+        let mut devices = Vec::with_capacity(seen.len());
+        for (device, is_last) in list.devices.into_iter().zip(is_last) {
+            if is_last {
+                devices.push(Device::from_wire(device));
+            }
+        }
         Self {
-            healthy: devices.iter().filter(|device| device.healthy).count(),
+            healthy_count: devices.iter().filter(|device| device.healthy).count(),
             devices,
         }
     }
 }
 
-/// One resource at one moment. Clones are cheap.
+/// One resource at one moment: its devices, their health and their owners. Clones are cheap.
+///
+/// ```
+/// use nodeplug::device::{Availability, Resource};
+///
+/// fn show(resource: &Resource) {
+///     if resource.availability() != Availability::Ready {
+///         println!("{} is {}", resource.name(), resource.availability());
+///         return;
+///     }
+///     for device in resource.devices() {
+///         let owner = resource.owner(device.id()).unwrap_or("nobody");
+///         println!("{:?} is with {owner}; healthy: {}", device.id(), device.is_healthy());
+///     }
+/// }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Resource {
     pub(super) name: String,
     pub(super) availability: Availability,
     pub(super) list: Arc<DeviceList>,
+    /// The owner of each device that has one, by the device's ID.
     pub(super) owners: Arc<HashMap<String, Arc<str>>>,
 }
 
@@ -110,7 +130,8 @@ impl Resource {
         self.availability
     }
 
-    /// Its devices, in the plugin's order. They stay listed for 5 minutes after the resource goes offline.
+    /// Its devices, in the plugin's order. They stay listed for 5 minutes after the resource goes
+    /// offline.
     pub fn devices(&self) -> &[Device] {
         &self.list.devices
     }
@@ -123,7 +144,7 @@ impl Resource {
     /// How many are healthy, allocated or not. This is 0 unless the resource is ready.
     pub fn allocatable(&self) -> usize {
         if self.availability == Availability::Ready {
-            self.list.healthy
+            self.list.healthy_count
         } else {
             0
         }

@@ -1,0 +1,107 @@
+//! The calls to one instance of a device plugin.
+
+use nodeplug_wire::client::{Client, DeviceLists};
+use nodeplug_wire::proto::device::{DevicePluginOptions, ListAndWatchResponse};
+use nodeplug_wire::text::with_causes;
+
+use super::allocation::Allocation;
+use super::error::Error;
+use crate::model::CallError;
+use crate::plugin::Plugin;
+
+/// One instance of a device plugin, and which of the optional calls it wants.
+#[derive(Debug, Clone)]
+pub(super) struct Endpoint {
+    plugin: Plugin,
+    options: DevicePluginOptions,
+}
+
+impl Endpoint {
+    /// Calls `GetDevicePluginOptions`. As with the kubelet, the options in `Register` do not count.
+    pub(super) async fn connect(plugin: &Plugin) -> Result<Self, CallError> {
+        let client = plugin.connect_endpoint().await?;
+        let options = client
+            .with_deadline(plugin.call_deadline(0))
+            .get_device_plugin_options()
+            .await
+            .map_err(CallError::client)?;
+        Ok(Self {
+            plugin: plugin.clone(),
+            options,
+        })
+    }
+
+    pub(super) fn plugin(&self) -> &Plugin {
+        &self.plugin
+    }
+
+    /// The name of the resource that it offers.
+    pub(super) fn resource(&self) -> &str {
+        self.plugin.name()
+    }
+
+    pub(super) fn generation(&self) -> u64 {
+        self.plugin.generation()
+    }
+
+    /// Whether it wants a say in which devices are chosen.
+    pub(super) fn has_preferences(&self) -> bool {
+        self.options.get_preferred_allocation_available
+    }
+
+    /// Calls `ListAndWatch`, and waits for the first list without a deadline.
+    pub(super) async fn list_and_watch(
+        &self,
+    ) -> Result<(ListAndWatchResponse, DeviceLists), CallError> {
+        let client = self.plugin.connect_endpoint().await?;
+        client.list_and_watch().await.map_err(CallError::client)
+    }
+
+    /// Calls `GetPreferredAllocation` if the plugin has it. The IDs in its answer are unchecked.
+    pub(super) async fn preferred_devices(
+        &self,
+        available: Vec<String>,
+        count: usize,
+    ) -> Result<Vec<String>, Error> {
+        if !self.has_preferences() {
+            return Ok(Vec::new());
+        }
+        let client = self.client().await?;
+        let result = client.get_preferred_allocation(available, count).await;
+        result.map_err(|error| self.call_failed(CallError::client(error)))
+    }
+
+    /// Calls `Allocate`, and then `PreStartContainer` if the plugin requires it.
+    ///
+    /// The kubelet makes the second call before each start of the container. We start no
+    /// containers, so it is made once.
+    pub(super) async fn allocate(
+        &self,
+        owner: &str,
+        device_ids: &[String],
+    ) -> Result<Allocation, Error> {
+        let client = self.client().await?;
+        let reply = client
+            .allocate(device_ids.to_vec())
+            .await
+            .map_err(|error| self.call_failed(CallError::client(error)))?;
+        if self.options.pre_start_required {
+            client
+                .pre_start_container(device_ids.to_vec())
+                .await
+                .map_err(|error| self.call_failed(CallError::client(error)))?;
+        }
+        let device_ids = device_ids.to_vec();
+        Ok(Allocation::new(self.resource(), owner, device_ids, reply))
+    }
+
+    async fn client(&self) -> Result<Client, Error> {
+        let result = self.plugin.connect_endpoint().await;
+        result.map_err(|error| self.call_failed(error))
+    }
+
+    fn call_failed(&self, source: CallError) -> Error {
+        let reason = with_causes(&source);
+        Error::Plugin(format!("the plugin of {}: {reason}", self.resource()))
+    }
+}

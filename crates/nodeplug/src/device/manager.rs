@@ -1,0 +1,140 @@
+//! What a program can ask about devices, and how it gets some.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::allocate::Allocator;
+use super::allocation::Allocation;
+use super::error::Error;
+use super::reserve::Request;
+use super::resource::{Availability, Resource};
+use super::store::Store;
+use super::watch::Watch;
+
+/// The handler for device plugins, and the way to their devices. Clones share everything.
+///
+/// ```no_run
+/// use nodeplug::{Host, device};
+///
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let devices = device::Manager::open("/var/lib/agent/device-allocations.json");
+/// let host = Host::builder("/var/lib/agent/plugins_registry")
+///     .device_plugin_dir("/var/lib/agent/device-plugins")
+///     .handler(device::PLUGIN_TYPE, devices.clone())
+///     .build()?;
+/// tokio::spawn(host.run(std::future::pending()));
+///
+/// devices.wait_for("example.com/gpu").await;
+/// let allocation = devices.allocate("example.com/gpu", "pod-1/main", 2).await?;
+/// println!("{:?}", allocation.envs());
+/// devices.release("pod-1/main").await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Manager {
+    pub(super) store: Arc<Store>,
+    allocator: Arc<Allocator>,
+}
+
+impl Manager {
+    /// A manager that keeps its allocations in `file`, which no other may use. This reads the
+    /// file, if it is there.
+    ///
+    /// A file that is damaged, or of a newer format, is left as it is. Allocating and releasing
+    /// are then refused until it is readable or gone, and all else works.
+    pub fn open(file: impl Into<PathBuf>) -> Self {
+        let store = Arc::new(Store::open(file.into()));
+        Self {
+            allocator: Arc::new(Allocator::new(store.clone())),
+            store,
+        }
+    }
+
+    /// Every resource, ordered by name. The cost does not depend on the number of devices.
+    pub fn resources(&self) -> Vec<Resource> {
+        self.store.inventory().resources(Instant::now())
+    }
+
+    /// The resource of this name.
+    pub fn resource(&self, name: &str) -> Option<Resource> {
+        self.store.inventory().resource(name, Instant::now())
+    }
+
+    /// Every allocation, ordered by owner. An agent releases those whose owner has ended.
+    pub fn allocations(&self) -> Vec<Allocation> {
+        self.store.inventory().allocations().cloned().collect()
+    }
+
+    /// Why allocations are refused, if the file cannot be used. In that case this reads it again,
+    /// to notice a repair.
+    pub fn warning(&self) -> Option<String> {
+        match self.store.check_for_repair() {
+            Ok(()) => None,
+            Err(error) => Some(error.to_string()),
+        }
+    }
+
+    /// Follows the inventory.
+    pub fn watch(&self) -> Watch {
+        Watch::new(self.store.clone())
+    }
+
+    /// Waits until a resource is [`Availability::Ready`]. Dropping the future has no effect.
+    pub async fn wait_for(&self, name: &str) -> Resource {
+        let mut watch = self.watch();
+        loop {
+            watch.changed().await;
+            if let Some(resource) = self.resource(name)
+                && resource.availability() == Availability::Ready
+            {
+                return resource;
+            }
+        }
+    }
+
+    /// Gives `count` devices of a resource to `owner`, a name of your choice.
+    ///
+    /// The allocation is on disk when this returns, and asking again gives the same answer without
+    /// a call to the plugin. Dropping the future does not stop the work: ask again to learn its
+    /// result, or release the owner.
+    ///
+    /// # Errors
+    ///
+    /// Any [`Error`].
+    pub async fn allocate(
+        &self,
+        resource: &str,
+        owner: &str,
+        count: usize,
+    ) -> Result<Allocation, Error> {
+        let request = Request::new(resource, owner, count)?;
+        let allocator = self.allocator.clone();
+        run_to_completion(async move { allocator.allocate(&request).await }).await
+    }
+
+    /// Frees all that an owner has, and returns it. The protocol has no call for this, so no plugin
+    /// is told.
+    ///
+    /// Dropping the future does not stop the work.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnusableFile`], [`Error::Write`] or [`Error::Stopping`]. An owner that has nothing
+    /// is no error.
+    pub async fn release(&self, owner: &str) -> Result<Vec<Allocation>, Error> {
+        let owner = owner.to_owned();
+        let allocator = self.allocator.clone();
+        run_to_completion(async move { allocator.release(&owner).await }).await
+    }
+}
+
+/// Runs `work` as a task. If it could be dropped half way, devices would stay reserved for ever, or
+/// the file would get ahead of the inventory.
+async fn run_to_completion<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::spawn(work).await.unwrap_or(Err(Error::Stopping))
+}

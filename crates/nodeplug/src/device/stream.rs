@@ -1,0 +1,147 @@
+//! The task that follows one instance's `ListAndWatch`, and puts each list into the inventory.
+//!
+//! The kubelet never opens a stream again once it has ended. We do, for as long as the instance is
+//! registered.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nodeplug_wire::backoff::{Backoff, jitter};
+use nodeplug_wire::client::ErrorKind;
+use nodeplug_wire::proto::device::ListAndWatchResponse;
+use nodeplug_wire::text::with_causes;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::endpoint::Endpoint;
+use super::resource::DeviceList;
+use super::store::Store;
+use crate::model::{CallError, Cause, HandlerError};
+
+/// How long a stream's first list is waited for. Its absence is no failure: some plugins send none
+/// while they have no device, or before `Register` has returned.
+const FIRST_LIST_WAIT: Duration = Duration::from_secs(1);
+const FIRST_REOPEN_DELAY: Duration = Duration::from_millis(2);
+const LONGEST_REOPEN_DELAY: Duration = Duration::from_secs(2);
+
+/// Starts the task, and waits a while for the first list, so that whoever hears that the plugin is
+/// registered finds its devices. It fails if the stream does in that time.
+pub(super) async fn start(
+    store: Arc<Store>,
+    endpoint: Endpoint,
+) -> Result<AbortOnDropHandle<()>, HandlerError> {
+    // A retry waits longer, or a plugin that is slow to send a bad list would come and go for ever.
+    let wait = if endpoint.plugin().is_retry() {
+        endpoint.plugin().call_deadline(0)
+    } else {
+        FIRST_LIST_WAIT
+    };
+    let (last_error, mut attempts) = watch::channel(None);
+    let follower = Follower {
+        store,
+        endpoint,
+        last_error: last_error.clone(),
+    };
+    let task = AbortOnDropHandle::new(tokio::spawn(follower.run()));
+
+    let _ = timeout(wait, attempts.changed()).await;
+    match last_error.send_replace(None) {
+        Some(error) => Err(error),
+        None => Ok(task),
+    }
+}
+
+/// The state of the task. Dropping it takes the instance's list out of the inventory.
+struct Follower {
+    store: Arc<Store>,
+    endpoint: Endpoint,
+    /// Set at each failure, and cleared at each list. Only [`start`] listens, while it waits.
+    last_error: watch::Sender<Option<HandlerError>>,
+}
+
+impl Follower {
+    async fn run(self) {
+        let mut backoff = Backoff::new(FIRST_REOPEN_DELAY, LONGEST_REOPEN_DELAY);
+        let mut rng = fastrand::Rng::new();
+        loop {
+            let opened_at = Instant::now();
+            // A stream that ends in good order leaves its list in place while it is opened again.
+            if let Err(error) = self.read_to_end().await {
+                let error = to_handler_error(error);
+                let is_refusal = error.cause == Cause::Refused;
+                let reason = with_causes(&error);
+                self.remove_list();
+                self.report(error, &reason);
+                if is_refusal {
+                    self.endpoint.plugin().fail(reason);
+                    return;
+                }
+            }
+            if opened_at.elapsed() > LONGEST_REOPEN_DELAY {
+                backoff.reset();
+            }
+            sleep(jitter(backoff.next_delay(), &mut rng)).await;
+        }
+    }
+
+    /// Opens one stream, and passes its lists on until it ends.
+    async fn read_to_end(&self) -> Result<(), CallError> {
+        let mut opening = pin!(self.endpoint.list_and_watch());
+        let (first, mut later) = match timeout(FIRST_LIST_WAIT, &mut opening).await {
+            Ok(opened) => opened?,
+            Err(_) => {
+                // The list of an earlier stream must not stay for ever.
+                self.remove_list();
+                opening.await?
+            }
+        };
+        self.set_list(first);
+        while let Some(list) = later.next().await.map_err(CallError::client)? {
+            self.set_list(list);
+        }
+        Ok(())
+    }
+
+    fn set_list(&self, list: ListAndWatchResponse) {
+        let list = DeviceList::from(list);
+        self.store
+            .edit(|inventory| inventory.set_list(&self.endpoint, list, Instant::now()));
+        self.last_error.send_replace(None);
+    }
+
+    fn remove_list(&self) {
+        self.store
+            .edit(|inventory| inventory.remove_list(&self.endpoint, Instant::now()));
+    }
+
+    /// Gives a failure to [`start`] if that still waits, and otherwise logs the first of a series.
+    fn report(&self, error: HandlerError, reason: &str) {
+        let previous = self.last_error.send_replace(Some(error));
+        if previous.is_none() && self.last_error.is_closed() {
+            tracing::warn!(
+                name = self.endpoint.resource(),
+                error = reason,
+                "its devices are offline"
+            );
+        }
+    }
+}
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        self.remove_list();
+    }
+}
+
+fn to_handler_error(error: CallError) -> HandlerError {
+    // The same list would come again, so the plugin is told at once.
+    if error.client_kind() == ErrorKind::TooLarge {
+        return HandlerError::refused(
+            "ListAndWatch: the device list is over the limit of 16 MiB; \
+             use fewer devices or shorter IDs",
+        );
+    }
+    HandlerError::call(error)
+}

@@ -1,0 +1,77 @@
+//! Waiting for a change in the inventory.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::store::Store;
+use crate::runtime::sleep_until;
+
+/// Tells when the inventory of a [`Manager`](super::Manager) is worth another look.
+///
+/// ```no_run
+/// # async fn example(devices: nodeplug::device::Manager) {
+/// let mut watch = devices.watch();
+/// loop {
+///     watch.changed().await;
+///     for resource in devices.resources() {
+///         println!("{}: {} allocatable", resource.name(), resource.allocatable());
+///     }
+/// }
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct Watch {
+    store: Arc<Store>,
+    changes: watch::Receiver<()>,
+    /// When `changed` last returned. An expiry before then has been reported.
+    seen_at: Instant,
+}
+
+impl Watch {
+    pub(super) fn new(store: Arc<Store>) -> Self {
+        let mut changes = store.subscribe();
+        changes.mark_changed();
+        Self {
+            store,
+            changes,
+            seen_at: Instant::now(),
+        }
+    }
+
+    /// Returns at once the first time, and then after any change. Dropping the future loses none.
+    pub async fn changed(&mut self) {
+        let expiry = self.store.inventory().next_expiry(self.seen_at);
+        tokio::select! {
+            _ = self.changes.changed() => {}
+            () = sleep_until(expiry) => {}
+        }
+        self.seen_at = Instant::now();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_end_of_the_grace_period_is_reported_once() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("allocations");
+        let content = r#"{"version":1,"resources":["example.com/gpu"],"allocations":[]}"#;
+        std::fs::write(&path, content).unwrap();
+        let started = Instant::now();
+        let mut watch = Watch::new(Arc::new(Store::open(path)));
+
+        watch.changed().await;
+        assert_eq!(started.elapsed(), Duration::ZERO);
+        watch.changed().await;
+        assert_eq!(started.elapsed(), Duration::from_secs(300));
+        assert!(watch.changed().now_or_never().is_none());
+    }
+}
