@@ -2,7 +2,6 @@
 
 use nodeplug_wire::client::{Client, DeviceLists};
 use nodeplug_wire::proto::device::{DevicePluginOptions, ListAndWatchResponse};
-use nodeplug_wire::text::with_causes;
 
 use super::allocation::Allocation;
 use super::error::Error;
@@ -101,7 +100,9 @@ impl Endpoint {
     }
 
     fn call_failed(&self, source: CallError) -> Error {
-        let reason = with_causes(&source);
-        Error::Plugin(format!("the plugin of {}: {reason}", self.resource()))
+        Error::Call {
+            resource: self.resource().to_owned(),
+            source,
+        }
     }
 }

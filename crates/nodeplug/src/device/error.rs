@@ -3,7 +3,22 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::model::CallError;
+
 /// Why nothing was allocated or released.
+///
+/// ```
+/// use nodeplug::CallErrorKind;
+/// use nodeplug::device::Error;
+///
+/// fn is_worth_a_retry(error: &Error) -> bool {
+///     match error {
+///         Error::Awaited(_) | Error::Offline(_) => true,
+///         Error::Call { source, .. } => source.kind() != CallErrorKind::Refused,
+///         _ => false,
+///     }
+/// }
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -46,8 +61,19 @@ pub enum Error {
         held: usize,
     },
     /// A call to the plugin failed or hung, for this reason.
+    /// [`Manager::allocate`](super::Manager::allocate) gives this in place of [`Call`](Self::Call).
     #[error("{0}; the devices stay free")]
     Plugin(String),
+    /// A call to the plugin failed or hung. Only
+    /// [`Manager::allocate_with_cause`](super::Manager::allocate_with_cause) gives this.
+    #[error("a call to the plugin of {resource} failed, so the devices stay free")]
+    #[non_exhaustive]
+    Call {
+        /// The resource's name.
+        resource: String,
+        /// Which call it was, and how it failed.
+        source: CallError,
+    },
     /// The allocation file is damaged, unreadable or of a newer format. The text names the file,
     /// and says what to do.
     #[error("{0}")]

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use nodeplug_wire::text::with_causes;
 use tokio::time::Instant;
 
 use super::allocate::Allocator;
@@ -103,8 +104,32 @@ impl Manager {
     ///
     /// # Errors
     ///
-    /// Any [`Error`].
+    /// Any [`Error`] but [`Error::Call`]. A failed call to the plugin is [`Error::Plugin`], which
+    /// has only text. To tell a time-out from a refusal, use
+    /// [`allocate_with_cause`](Self::allocate_with_cause).
     pub async fn allocate(
+        &self,
+        resource: &str,
+        owner: &str,
+        count: usize,
+    ) -> Result<Allocation, Error> {
+        match self.allocate_with_cause(resource, owner, count).await {
+            Err(Error::Call { resource, source }) => {
+                let reason = format!("the plugin of {resource}: {}", with_causes(&source));
+                Err(Error::Plugin(reason))
+            }
+            result => result,
+        }
+    }
+
+    /// Like [`allocate`](Self::allocate), also when its future is dropped, but a failed call to the
+    /// plugin keeps its [`CallError`](crate::CallError).
+    ///
+    /// # Errors
+    ///
+    /// Any [`Error`] but [`Error::Plugin`]. A failed call is [`Error::Call`]. A plugin that is known
+    /// to be absent is not called, and gives [`Error::Awaited`] or [`Error::Offline`].
+    pub async fn allocate_with_cause(
         &self,
         resource: &str,
         owner: &str,
