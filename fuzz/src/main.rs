@@ -14,6 +14,8 @@ mod go_flags;
 mod hpack;
 #[path = "../../crates/nodeplug/src/flex/options.rs"]
 mod options;
+#[path = "../../crates/nodeplug/src/flex/output.rs"]
+mod output;
 #[path = "../../crates/nodeplug/src/device/record.rs"]
 mod record;
 #[path = "../../crates/nodeplug/src/flex/redact.rs"]
@@ -25,17 +27,6 @@ mod reply;
 
 #[path = "../../crates/nodeplug/src/model/capabilities.rs"]
 mod model;
-
-/// What `reply` needs of the module that runs drivers.
-mod process {
-    pub(crate) const MAX_OUTPUT: usize = 1 << 20;
-
-    pub(crate) struct Output {
-        pub(crate) status: std::process::ExitStatus,
-        pub(crate) stdout: Vec<u8>,
-        pub(crate) stderr: Vec<u8>,
-    }
-}
 
 use std::sync::LazyLock;
 
@@ -82,18 +73,17 @@ fn flags(data: &[u8]) {
 fn reply(data: &[u8]) {
     let mut parts = data.split(|&byte| byte == b'\t').map(<[u8]>::to_vec);
     let [stdout, stderr, argument] = [(); 3].map(|()| parts.next().unwrap_or_default());
-    let secrets =
-        redact::Secrets::in_arguments(&[String::from_utf8_lossy(&argument).into_owned().into()]);
-    let shown = match reply::Reply::parse(
-        &process::Output {
-            status: Default::default(),
-            stdout,
-            stderr,
-        },
-        &secrets,
-    ) {
-        Ok(reply) => reply.noise().unwrap_or_default().into(),
-        Err(reason) => reason,
+    let argument = String::from_utf8_lossy(&argument).into_owned();
+    let secrets = redact::Secrets::in_arguments(&[argument.into()]);
+    let output = output::Output {
+        status: Default::default(),
+        stdout,
+        stderr,
+    };
+
+    let shown = match reply::Reply::parse(&output, &secrets) {
+        Ok(reply) => reply.noise().unwrap_or_default().to_owned(),
+        Err(error) => error.to_string(),
     };
     assert!(!shown.contains(char::is_control), "{shown:?}");
 }

@@ -1,13 +1,18 @@
+//! The typed calls to a driver that has been loaded.
+
 use std::collections::HashSet;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use super::error::Fault;
-use super::{Capabilities, Error, Executable, Options, Reply};
+use super::error::{Error, Failure};
+use super::executable::Executable;
+use super::options::Options;
+use super::reply::Reply;
+use crate::model::Capabilities;
 use crate::runtime::lock;
 
-/// The result of a call that did not fail.
+/// The result of a call that did not fail. See [`Driver`] for an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 #[must_use = "the driver may not have done the work"]
@@ -18,30 +23,55 @@ pub enum Outcome<T> {
     NotSupported,
 }
 
-/// A driver whose `init` has succeeded. Clones share its memory of the calls that it does not support.
+impl<T> Outcome<T> {
+    fn map<U>(self, convert: impl FnOnce(T) -> U) -> Outcome<U> {
+        match self {
+            Self::Done(value) => Outcome::Done(convert(value)),
+            Self::NotSupported => Outcome::NotSupported,
+        }
+    }
+}
+
+/// A driver whose `init` has succeeded. Clones share its memory of the calls that it does not
+/// support.
 ///
-/// Dropping the future of a call kills the driver's process group, as its deadline does. Making and removing mount
-/// directories is the caller's job, and so is leaving out the attach and device calls if
-/// [`Capabilities::attach`] is false.
+/// Making and removing mount directories is the caller's job, and so is leaving out the attach and
+/// device calls if [`Capabilities::attach`] is false.
+///
+/// ```no_run
+/// use nodeplug::flex::{Driver, Executable, Options, Outcome};
+///
+/// # async fn example() -> Result<(), nodeplug::flex::Error> {
+/// let executable = Executable::new("/var/lib/agent/volumeplugins", "example.com/nfs")?;
+/// let driver = Driver::load(executable).await?;
+///
+/// let options = Options::new("data").option("server", "nfs.example.com");
+/// if driver.mount("/mnt/data".as_ref(), &options).await? == Outcome::NotSupported {
+///     println!("the caller has to bind-mount it");
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Driver {
     executable: Executable,
     capabilities: Capabilities,
+    /// As with the kubelet, a call that was answered with `Not supported` is not made again.
     unsupported: Arc<Mutex<HashSet<&'static str>>>,
 }
 
-type Call<T = ()> = Result<Outcome<T>, Error>;
-
 impl Driver {
     /// Runs `init`. A [`Prober`](super::Prober) does this for every driver in a directory.
+    ///
+    /// Dropping the future kills the driver's process group.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Executable::call`] does, and also if the driver answers `Not supported`.
     pub async fn load(executable: Executable) -> Result<Self, Error> {
         let reply = executable.call("init", &[]).await?;
         if !reply.is_supported() {
-            let reason = "answered Not supported, but every driver must support it".into();
-            return Err(executable.error(Fault::Call {
-                call: "init".into(),
-                reason,
-            }));
+            return Err(executable.error(Failure::InitNotSupported));
         }
         Ok(Self {
             executable,
@@ -60,83 +90,172 @@ impl Driver {
         self.capabilities
     }
 
-    /// Asks for the volume's unique name. The kubelet ignores the answer, and uses the volume's own name.
-    pub async fn get_volume_name(&self, options: &Options) -> Call<String> {
-        self.call("getvolumename", &[Json(options)], |reply| reply.volume_name)
-            .await
+    /// Asks for the volume's unique name. The kubelet ignores the answer, and uses the volume's own
+    /// name.
+    ///
+    /// Dropping the future kills the driver's process group.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Executable::call`] does.
+    pub async fn get_volume_name(&self, options: &Options) -> Result<Outcome<String>, Error> {
+        let args = [Argument::Json(options)];
+        let outcome = self.call("getvolumename", &args).await?;
+        Ok(outcome.map(|reply| reply.volume_name))
     }
 
-    /// Attaches the volume to a node, and gives its device. Unsupported counts as attached, with no device.
-    pub async fn attach(&self, options: &Options, node: &str) -> Call<String> {
-        self.call("attach", &[Json(options), text(node)], |reply| reply.device)
-            .await
+    /// Attaches the volume to a node, and gives its device. If unsupported, the kubelet counts it
+    /// as attached, with no device.
+    ///
+    /// Dropping the future kills the driver's process group.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Executable::call`] does.
+    pub async fn attach(&self, options: &Options, node: &str) -> Result<Outcome<String>, Error> {
+        let args = [Argument::Json(options), Argument::text(node)];
+        let outcome = self.call("attach", &args).await?;
+        Ok(outcome.map(|reply| reply.device))
     }
 
-    /// Asks whether the volume is attached to a node. Unsupported means that no check is made.
-    pub async fn is_attached(&self, options: &Options, node: &str) -> Call<bool> {
-        self.call("isattached", &[Json(options), text(node)], |reply| {
-            reply.attached.unwrap_or(false)
-        })
-        .await
+    /// Asks whether the volume is attached to a node. If unsupported, the kubelet makes no check.
+    ///
+    /// Dropping the future kills the driver's process group.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Executable::call`] does.
+    pub async fn is_attached(&self, options: &Options, node: &str) -> Result<Outcome<bool>, Error> {
+        let args = [Argument::Json(options), Argument::text(node)];
+        let outcome = self.call("isattached", &args).await?;
+        Ok(outcome.map(|reply| reply.attached.unwrap_or(false)))
     }
 
-    /// Waits for the device to appear, and gives its path. Unsupported means the device that was passed in.
-    pub async fn wait_for_attach(&self, device: &str, options: &Options) -> Call<String> {
-        self.call("waitforattach", &[text(device), Json(options)], |reply| {
-            reply.device
-        })
-        .await
+    /// Waits for the device to appear, and gives its path. If unsupported, the kubelet takes the
+    /// device that was passed in.
+    ///
+    /// Dropping the future kills the driver's process group.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Executable::call`] does.
+    pub async fn wait_for_attach(
+        &self,
+        device: &str,
+        options: &Options,
+    ) -> Result<Outcome<String>, Error> {
+        let args = [Argument::text(device), Argument::Json(options)];
+        let outcome = self.call("waitforattach", &args).await?;
+        Ok(outcome.map(|reply| reply.device))
     }
 
-    /// Mounts the device once for the whole node. If unsupported, the kubelet formats it if need be and mounts it.
-    pub async fn mount_device(&self, dir: &Path, device: &str, options: &Options) -> Call {
-        self.call(
-            "mountdevice",
-            &[text(dir), text(device), Json(options)],
-            drop,
-        )
-        .await
+    /// Mounts the device once for the whole node. If unsupported, the kubelet formats it if need be
+    /// and mounts it.
+    ///
+    /// Dropping the future kills the driver's process group.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Executable::call`] does.
+    pub async fn mount_device(
+        &self,
+        dir: &Path,
+        device: &str,
+        options: &Options,
+    ) -> Result<Outcome<()>, Error> {
+        let args = [
+            Argument::text(dir),
+            Argument::text(device),
+            Argument::Json(options),
+        ];
+        let outcome = self.call("mountdevice", &args).await?;
+        Ok(outcome.map(|_| ()))
     }
 
     /// Mounts the volume for a pod. If unsupported, the kubelet bind-mounts the device's directory.
-    pub async fn mount(&self, dir: &Path, options: &Options) -> Call {
-        self.call("mount", &[text(dir), Json(options)], drop).await
+    ///
+    /// Dropping the future kills the driver's process group.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Executable::call`] does.
+    pub async fn mount(&self, dir: &Path, options: &Options) -> Result<Outcome<()>, Error> {
+        let args = [Argument::text(dir), Argument::Json(options)];
+        let outcome = self.call("mount", &args).await?;
+        Ok(outcome.map(|_| ()))
     }
 
     /// Unmounts a pod's volume. If unsupported, the kubelet unmounts and removes the directory.
-    pub async fn unmount(&self, dir: &Path) -> Call {
-        self.call("unmount", &[text(dir)], drop).await
+    ///
+    /// Dropping the future kills the driver's process group.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Executable::call`] does.
+    pub async fn unmount(&self, dir: &Path) -> Result<Outcome<()>, Error> {
+        let args = [Argument::text(dir)];
+        let outcome = self.call("unmount", &args).await?;
+        Ok(outcome.map(|_| ()))
     }
 
     /// Unmounts the device's directory. If unsupported, the kubelet unmounts and removes it.
-    pub async fn unmount_device(&self, dir: &Path) -> Call {
-        self.call("unmountdevice", &[text(dir)], drop).await
+    ///
+    /// Dropping the future kills the driver's process group.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Executable::call`] does.
+    pub async fn unmount_device(&self, dir: &Path) -> Result<Outcome<()>, Error> {
+        let args = [Argument::text(dir)];
+        let outcome = self.call("unmountdevice", &args).await?;
+        Ok(outcome.map(|_| ()))
     }
 
-    /// Detaches the volume from a node. Unsupported counts as detached.
-    pub async fn detach(&self, volume_name: &str, node: &str) -> Call {
-        self.call("detach", &[text(volume_name), text(node)], drop)
-            .await
+    /// Detaches the volume from a node. If unsupported, the kubelet counts it as detached.
+    ///
+    /// Dropping the future kills the driver's process group.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Executable::call`] does.
+    pub async fn detach(&self, volume_name: &str, node: &str) -> Result<Outcome<()>, Error> {
+        let args = [Argument::text(volume_name), Argument::text(node)];
+        let outcome = self.call("detach", &args).await?;
+        Ok(outcome.map(|_| ()))
     }
 
-    /// Grows the volume; sizes are in bytes. Unsupported counts as grown.
+    /// Grows the volume; sizes are in bytes. If unsupported, the kubelet counts it as grown.
+    ///
+    /// Dropping the future kills the driver's process group.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Executable::call`] does.
     pub async fn expand_volume(
         &self,
         options: &Options,
         dir: &Path,
         new_size: u64,
         old_size: u64,
-    ) -> Call {
-        let (new_size, old_size) = (new_size.to_string(), old_size.to_string());
-        self.call(
-            "expandvolume",
-            &[Json(options), text(dir), text(&new_size), text(&old_size)],
-            drop,
-        )
-        .await
+    ) -> Result<Outcome<()>, Error> {
+        let args = [
+            Argument::Json(options),
+            Argument::text(dir),
+            Argument::text(new_size.to_string()),
+            Argument::text(old_size.to_string()),
+        ];
+        let outcome = self.call("expandvolume", &args).await?;
+        Ok(outcome.map(|_| ()))
     }
 
-    /// Grows the file system; sizes are in bytes. If unsupported, the kubelet resizes it with the usual tools.
+    /// Grows the file system; sizes are in bytes. If unsupported, the kubelet resizes it with the
+    /// usual tools.
+    ///
+    /// Dropping the future kills the driver's process group.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Executable::call`] does.
     pub async fn expand_fs(
         &self,
         options: &Options,
@@ -144,52 +263,51 @@ impl Driver {
         dir: &Path,
         new_size: u64,
         old_size: u64,
-    ) -> Call {
-        let (new_size, old_size) = (new_size.to_string(), old_size.to_string());
-        self.call(
-            "expandfs",
-            &[
-                Json(options),
-                text(device),
-                text(dir),
-                text(&new_size),
-                text(&old_size),
-            ],
-            drop,
-        )
-        .await
+    ) -> Result<Outcome<()>, Error> {
+        let args = [
+            Argument::Json(options),
+            Argument::text(device),
+            Argument::text(dir),
+            Argument::text(new_size.to_string()),
+            Argument::text(old_size.to_string()),
+        ];
+        let outcome = self.call("expandfs", &args).await?;
+        Ok(outcome.map(|_| ()))
     }
 
-    async fn call<T>(
+    async fn call(
         &self,
         call: &'static str,
         args: &[Argument<'_>],
-        read: fn(Reply) -> T,
-    ) -> Call<T> {
+    ) -> Result<Outcome<Reply>, Error> {
         if lock(&self.unsupported).contains(call) {
             return Ok(Outcome::NotSupported);
         }
-        let spell = |argument: &Argument<'_>| match *argument {
-            Text(text) => text.to_owned(),
-            Json(options) => options.to_argument(call).into(),
-        };
-        let args: Vec<_> = args.iter().map(spell).collect();
+        let args: Vec<_> = args.iter().map(|arg| arg.render(call)).collect();
         let reply = self.executable.call(call, &args).await?;
-        if reply.is_supported() {
-            return Ok(Outcome::Done(read(reply)));
+        if !reply.is_supported() {
+            lock(&self.unsupported).insert(call);
+            return Ok(Outcome::NotSupported);
         }
-        lock(&self.unsupported).insert(call);
-        Ok(Outcome::NotSupported)
+        Ok(Outcome::Done(reply))
     }
 }
 
-use Argument::{Json, Text};
-
+/// One argument of a call. Which options go into the JSON depends on the call.
 enum Argument<'a> {
-    Text(&'a OsStr),
+    Text(OsString),
     Json(&'a Options),
 }
 
-fn text(value: &(impl AsRef<OsStr> + ?Sized)) -> Argument<'_> {
-    Text(value.as_ref())
+impl Argument<'_> {
+    fn text(value: impl AsRef<OsStr>) -> Self {
+        Self::Text(value.as_ref().to_owned())
+    }
+
+    fn render(&self, call: &str) -> OsString {
+        match self {
+            Self::Text(text) => text.clone(),
+            Self::Json(options) => options.to_argument(call).into(),
+        }
+    }
 }

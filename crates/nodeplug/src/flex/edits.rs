@@ -1,77 +1,86 @@
-//! Changes in a driver's directory, and which of them are the driver's own doing.
+//! The channel that tells a loader of the changes in its driver's directory.
+//!
+//! Changes are merged, not queued, so a loader that is busy costs no memory.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Mutex;
-use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::Instant;
 
 use crate::runtime::lock;
 
-/// A change this soon after `init` may have been made by it.
-const ECHO_WINDOW: Duration = Duration::from_secs(1);
-const MAX_ECHOES_OF_A_FILE: u32 = 3;
-/// For a driver that makes a file of a new name every time.
-const MAX_ECHOES: u32 = 10;
-const MAX_PATHS: usize = 64;
+/// How many changed files are named at once. A change to another still wakes the loader.
+const MAX_FILES: usize = 64;
 
-/// Sent for each change. The channel closes when the directory goes.
-#[derive(Debug, Default)]
+/// The driver's directory has been removed.
+#[derive(Debug)]
+pub(super) struct DirectoryRemoved;
+
+/// The changes since the loader last took them.
+#[derive(Debug)]
 pub(super) struct Edits {
-    pub(super) to_executable: u64,
-    others: Mutex<HashSet<PathBuf>>,
+    /// Goes up with each change to the executable.
+    pub(super) executable_version: u64,
+    pub(super) other_files: HashSet<PathBuf>,
 }
 
-impl Edits {
-    pub(super) fn add_other(&self, path: PathBuf) {
-        let mut others = lock(&self.others);
-        if others.len() < MAX_PATHS {
-            others.insert(path);
-        }
-    }
-
-    /// The executable's version, and the other files that have changed since the last call.
-    pub(super) fn take(&self) -> (u64, HashSet<PathBuf>) {
-        (self.to_executable, std::mem::take(&mut lock(&self.others)))
-    }
-}
-
-/// An `init` that writes beside its executable would set itself off for ever.
 #[derive(Debug, Default)]
-pub(super) struct Echoes {
-    runs: u32,
-    by_file: HashMap<PathBuf, u32>,
+struct Pending {
+    executable_version: u64,
+    /// It has a lock of its own so that the receiver can empty it.
+    other_files: Mutex<HashSet<PathBuf>>,
 }
 
-impl Echoes {
-    /// Call this as `init` ends. It returns when another is due, or `None` if the directory is gone.
-    pub(super) async fn next_change(
-        &mut self,
-        edits: &mut watch::Receiver<Edits>,
-        version: u64,
-    ) -> Option<()> {
-        let window_ends = Instant::now() + ECHO_WINDOW;
-        loop {
-            edits.changed().await.ok()?;
-            let (latest, files) = edits.borrow_and_update().take();
-            if latest != version || Instant::now() > window_ends {
-                *self = Self::default();
-                return Some(());
+pub(super) fn channel() -> (Sender, Receiver) {
+    let (sender, receiver) = watch::channel(Pending::default());
+    (Sender(sender), Receiver(receiver))
+}
+
+/// The prober's end. Dropping it says that the directory has been removed.
+pub(super) struct Sender(watch::Sender<Pending>);
+
+impl Sender {
+    pub(super) fn executable_changed(&self) {
+        self.0
+            .send_modify(|pending| pending.executable_version += 1);
+    }
+
+    pub(super) fn other_file_changed(&self, path: PathBuf) {
+        self.0.send_modify(|pending| {
+            let mut files = lock(&pending.other_files);
+            if files.len() < MAX_FILES {
+                files.insert(path);
             }
-            let is_news = |file: &PathBuf| {
-                self.by_file
-                    .get(file)
-                    .is_none_or(|&echoes| echoes < MAX_ECHOES_OF_A_FILE)
-            };
-            if self.runs < MAX_ECHOES && files.iter().any(is_news) {
-                self.runs += 1;
-                files
-                    .into_iter()
-                    .for_each(|file| *self.by_file.entry(file).or_default() += 1);
-                return Some(());
-            }
+        });
+    }
+}
+
+/// The loader's end.
+pub(super) struct Receiver(watch::Receiver<Pending>);
+
+impl Receiver {
+    /// Waits for a change that has not been seen yet.
+    pub(super) async fn changed(&mut self) -> Result<(), DirectoryRemoved> {
+        self.0.changed().await.map_err(|_| DirectoryRemoved)
+    }
+
+    /// Takes the changes so far, which marks them as seen.
+    pub(super) fn take(&mut self) -> Edits {
+        let pending = self.0.borrow_and_update();
+        let other_files = std::mem::take(&mut *lock(&pending.other_files));
+        Edits {
+            executable_version: pending.executable_version,
+            other_files,
         }
+    }
+
+    /// Waits until the executable is past `version`, or the directory is removed. This marks no
+    /// change as seen.
+    pub(super) async fn executable_replaced(&self, version: u64) {
+        let mut receiver = self.0.clone();
+        let _ = receiver
+            .wait_for(|pending| pending.executable_version != version)
+            .await;
     }
 }

@@ -1,46 +1,96 @@
+//! Why a driver could not be installed or run, or why its call failed.
+
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nodeplug_wire::names::InvalidName;
 use rustix::io::Errno;
 
-/// A driver could not be installed or run, or its call failed. The message holds no secret.
+use super::reply::ReplyError;
+
+/// A driver could not be installed or run, or its call failed.
+///
+/// The message names the file and the cause, and holds no secret.
 #[derive(Debug, thiserror::Error)]
-#[error("{}: {fault}", path.display())]
+#[error("{}: {failure}", path.display())]
 pub struct Error {
-    pub(super) path: PathBuf,
-    pub(super) fault: Fault,
+    path: PathBuf,
+    failure: Failure,
 }
 
+/// What failed. The message follows the file's path, and includes its cause.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum Failure {
     #[error(transparent)]
-    Name(nodeplug_wire::names::InvalidName),
-    #[error("{0}")]
-    Unfit(String),
-    #[error("cannot {0} it: {1}")]
-    Io(&'static str, io::Error),
+    InvalidName(InvalidName),
+    #[error(transparent)]
+    NotRunnable(NotRunnable),
+    #[error("cannot install it: {0}")]
+    Install(io::Error),
+    #[error("cannot read it: {0}")]
+    Read(io::Error),
+    #[error("cannot run it: {0}")]
+    Run(io::Error),
     #[error("{call} did not end within {deadline:?}, and was killed")]
     TimedOut { call: String, deadline: Duration },
-    #[error("{call} {reason}")]
-    Call { call: String, reason: String },
+    #[error("{call} printed over 1 MiB, and was killed")]
+    TooMuchOutput { call: String },
+    #[error("{call} {error}")]
+    Reply { call: String, error: ReplyError },
+    #[error("init answered Not supported, but every driver must support it")]
+    InitNotSupported,
+}
+
+/// Why the kernel would not run a file, and how to mend that.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum NotRunnable {
+    #[error("the file is missing; install the driver under this name")]
+    Missing,
+    #[error("it is not a regular file; install the driver under this name")]
+    NotAFile,
+    #[error("the file is not executable; run chmod +x on it")]
+    NotExecutable,
+    #[error("the file is empty")]
+    Empty,
+    #[error("it is no program and has no #! line; start it with #!/bin/sh")]
+    NoShebang,
+    #[error("its #! line ends in CRLF; convert the file with dos2unix")]
+    Crlf,
+    #[error("a byte order mark hides its #! line; convert the file with dos2unix")]
+    ByteOrderMark,
+    #[error("its interpreter {0} is missing; install that, or change the #! line")]
+    MissingInterpreter(String),
+}
+
+impl From<NotRunnable> for Failure {
+    fn from(reason: NotRunnable) -> Self {
+        Self::NotRunnable(reason)
+    }
 }
 
 impl Error {
-    /// Whether the driver was killed at its deadline, so that its work may be half done.
-    pub fn is_timeout(&self) -> bool {
-        matches!(self.fault, Fault::TimedOut { .. })
+    pub(super) fn new(path: impl Into<PathBuf>, failure: Failure) -> Self {
+        Self {
+            path: path.into(),
+            failure,
+        }
     }
 
-    /// Whether the driver never ran, for a reason that passes with no change on disk.
-    pub(super) fn is_passing(&self) -> bool {
-        let passing = [
-            Errno::TXTBSY,
-            Errno::MFILE,
-            Errno::NFILE,
-            Errno::AGAIN,
-            Errno::NOMEM,
-        ];
-        matches!(&self.fault, Fault::Io(_, error) if Errno::from_io_error(error).is_some_and(|e| passing.contains(&e)))
+    /// Whether the driver was killed at its deadline, so that its work may be half done.
+    pub fn is_timeout(&self) -> bool {
+        matches!(self.failure, Failure::TimedOut { .. })
+    }
+
+    /// Whether the driver never ran, for a reason that can pass with no change on disk.
+    pub(super) fn is_transient(&self) -> bool {
+        let (Failure::Read(error) | Failure::Run(error)) = &self.failure else {
+            return false;
+        };
+        // The kernel refuses with `ETXTBSY` to run a file that is still open for writing.
+        matches!(
+            Errno::from_io_error(error),
+            Some(Errno::TXTBSY | Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM)
+        )
     }
 }

@@ -1,36 +1,41 @@
-//! Keeps one driver loaded. Each has a task of its own, so none waits for another.
+//! Decides when to run one driver's `init`. Each driver has a task, so none waits for another.
 
+use std::convert::Infallible;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use nodeplug_wire::text::printable;
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::edits::{Echoes, Edits};
-use super::{Driver, Drivers, Error, Executable, PLUGIN_TYPE};
+use super::driver::Driver;
+use super::drivers::Drivers;
+use super::edits::{DirectoryRemoved, Receiver};
+use super::error::Error;
+use super::executable::Executable;
+use super::own_writes::OwnWrites;
+use super::reporter::Reporter;
 use crate::registry::Writer;
-use crate::runtime::lock;
-use crate::{PluginStatus, State};
 
-/// A driver is loaded once its directory has been still for this long, or else after `LONGEST_SETTLE`.
-const SETTLE: Duration = Duration::from_millis(10);
-const LONGEST_SETTLE: Duration = Duration::from_secs(1);
-/// `init` may run `BURST` times in a row, and from then on once in each `PACE`.
-const BURST: u32 = 4;
-const PACE: Duration = Duration::from_millis(500);
-const RETRY: Duration = Duration::from_millis(250);
+/// A driver is loaded once its directory has been unchanged for this long, so that an install of
+/// several files costs one `init`.
+const QUIET_PERIOD: Duration = Duration::from_millis(10);
+/// A directory that never stops changing is loaded after this long all the same.
+const LONGEST_WAIT_FOR_QUIET: Duration = Duration::from_secs(1);
+/// `init` may run this many times in a row, and from then on once in each [`INIT_INTERVAL`].
+const INIT_BURST: u32 = 4;
+const INIT_INTERVAL: Duration = Duration::from_millis(500);
+/// The delay after a failure that can pass with no change on disk, and so with no event.
+const RETRY_DELAY: Duration = Duration::from_millis(250);
 
+/// Keeps the driver of one directory loaded, until that directory is removed.
 pub(super) struct Loader {
-    dir: PathBuf,
+    plugin_dir: PathBuf,
+    driver_dir: PathBuf,
     name: String,
-    generation: u64,
-    writer: Arc<Writer>,
-    drivers: Drivers,
+    reporter: Reporter,
 }
 
 impl Loader {
@@ -41,135 +46,116 @@ impl Loader {
         writer: Arc<Writer>,
         drivers: Drivers,
     ) -> Self {
+        let driver_dir = plugin_dir.join(dir_name);
         let name = dir_name.to_string_lossy().replace('~', "/");
-        let loader = Self {
-            dir: plugin_dir.join(dir_name),
-            name,
-            generation: writer.next_generation(),
-            writer,
-            drivers,
+        let shown_path = match Executable::new(plugin_dir, &name) {
+            Ok(executable) => executable.path().to_owned(),
+            // Loading will report the invalid name.
+            Err(_) => driver_dir.clone(),
         };
-        loader.writer.put(loader.status(State::Pending));
-        loader
+        let reporter = Reporter::new(name.clone(), shown_path, writer, drivers);
+        reporter.pending();
+        Self {
+            plugin_dir: plugin_dir.to_owned(),
+            driver_dir,
+            name,
+            reporter,
+        }
     }
 
-    pub(super) async fn run(self, mut edits: watch::Receiver<Edits>) {
-        self.follow(&mut edits).await;
-        self.publish(None);
+    pub(super) async fn run(self, mut edits: Receiver) {
+        let Err(DirectoryRemoved) = self.keep_loaded(&mut edits).await;
+        self.reporter.removed();
     }
 
-    /// Returns when the directory is gone.
-    async fn follow(&self, edits: &mut watch::Receiver<Edits>) -> Option<()> {
-        let (mut paced_until, mut echoes, mut interrupted) =
-            (Instant::now(), Echoes::default(), false);
+    async fn keep_loaded(&self, edits: &mut Receiver) -> Result<Infallible, DirectoryRemoved> {
+        let mut rate_limit = RateLimit::new();
+        let mut own_writes = OwnWrites::default();
+        let mut may_interrupt = true;
         loop {
-            if let Some(allowed) = paced_until.checked_sub(PACE * (BURST - 1)) {
-                sleep_until(allowed).await;
-            }
-            settle(edits).await?;
-            paced_until = paced_until.max(Instant::now()) + PACE;
-            let (version, _) = edits.borrow_and_update().take();
-            let mut upgrades = edits.clone();
+            rate_limit.wait().await;
+            wait_for_quiet(edits).await?;
+            rate_limit.count_run();
+
+            let version = edits.take().executable_version;
             let result = tokio::select! {
                 result = self.load() => result,
-                // A hung `init` does not hold up its own fix. Every second one finishes, so that a driver which is
-                // rewritten all the time still has a result.
-                _ = upgrades.wait_for(|edits| edits.to_executable != version), if !interrupted => {
-                    interrupted = true;
+                // A hung `init` must not hold up its own fix. But every second one may finish, so
+                // that a driver which is rewritten all the time still gets a result.
+                () = edits.executable_replaced(version), if may_interrupt => {
+                    may_interrupt = false;
                     continue;
                 }
             };
-            interrupted = false;
-            let passing = matches!(&result, Some(Err(error)) if error.is_passing());
-            self.publish(result);
-            if passing {
-                sleep(RETRY).await;
-            } else {
-                echoes.next_change(edits, version).await?;
-            }
-        }
-    }
+            may_interrupt = true;
 
-    /// `None` for an empty directory, which is no driver yet, or no longer one.
-    async fn load(&self) -> Option<Result<Driver, Error>> {
-        let is_visible = |entry: fs::DirEntry| !entry.file_name().as_bytes().starts_with(b".");
-        if fs::read_dir(&self.dir).is_ok_and(|entries| !entries.flatten().any(is_visible)) {
-            return None;
-        }
-        Some(async { Driver::load(self.executable()?).await }.await)
-    }
-
-    fn executable(&self) -> Result<Executable, Error> {
-        Executable::new(self.dir.parent().unwrap_or(&self.dir), &self.name)
-    }
-
-    fn publish(&self, result: Option<Result<Driver, Error>>) {
-        let mut loaded = lock(&self.drivers.loaded);
-        let was_loaded = loaded
-            .get(&self.name)
-            .is_some_and(|(owner, _)| *owner == self.generation);
-        if was_loaded {
-            loaded.remove(&self.name);
-        }
-        match result {
-            Some(Ok(driver)) => {
-                let capabilities = Some(driver.capabilities());
-                let status = PluginStatus {
-                    active: true,
-                    capabilities,
-                    ..self.status(State::Registered)
-                };
-                loaded.insert(self.name.clone(), (self.generation, driver));
-                if was_loaded {
-                    self.writer.upgrade(status)
-                } else {
-                    self.writer.put(status)
+            match result {
+                Ok(Some(driver)) => self.reporter.loaded(driver),
+                Ok(None) => self.reporter.removed(),
+                Err(error) => {
+                    self.reporter.failed(&error);
+                    if error.is_transient() {
+                        sleep(RETRY_DELAY).await;
+                        continue;
+                    }
                 }
-                self.writer
-                    .count(|counts| counts.registrations += u64::from(!was_loaded));
-                return;
             }
-            Some(Err(error)) => {
-                self.writer.put(PluginStatus {
-                    error: Some(printable(&error.to_string())),
-                    ..self.status(State::Failed)
-                });
-                self.writer.count(|counts| counts.failures += 1);
-            }
-            None => self.writer.remove(self.generation),
+            own_writes.next_real_change(edits, version).await?;
         }
-        self.writer
-            .count(|counts| counts.deregistrations += u64::from(was_loaded));
     }
 
-    fn status(&self, state: State) -> PluginStatus {
-        PluginStatus {
-            generation: self.generation,
-            path: self.executable().map_or_else(
-                |_| self.dir.clone(),
-                |executable| executable.path().to_owned(),
-            ),
-            kind: Some(PLUGIN_TYPE.into()),
-            name: Some(printable(&self.name)),
-            endpoint: None,
-            versions: Vec::new(),
-            state,
-            active: false,
-            since: SystemTime::now(),
-            error: None,
-            capabilities: None,
+    /// Gives `None` for an empty directory, whose driver has yet to be installed or is removed.
+    async fn load(&self) -> Result<Option<Driver>, Error> {
+        if is_empty(&self.driver_dir) {
+            return Ok(None);
         }
+        let executable = Executable::new(&self.plugin_dir, &self.name)?;
+        Ok(Some(Driver::load(executable).await?))
     }
 }
 
-/// `None` if the directory is gone.
-async fn settle(edits: &mut watch::Receiver<Edits>) -> Option<()> {
-    let latest = Instant::now() + LONGEST_SETTLE;
-    while let Ok(changed) = timeout(SETTLE, edits.changed()).await {
-        changed.ok()?;
-        if Instant::now() >= latest {
+/// Whether a directory can be listed, and holds only dot files such as an installer writes first.
+fn is_empty(dir: &Path) -> bool {
+    let Ok(entries) = fs::read_dir(dir) else {
+        return false;
+    };
+    let mut names = entries.flatten().map(|entry| entry.file_name());
+    names.all(|name| name.as_bytes().starts_with(b"."))
+}
+
+async fn wait_for_quiet(edits: &mut Receiver) -> Result<(), DirectoryRemoved> {
+    let deadline = Instant::now() + LONGEST_WAIT_FOR_QUIET;
+    while let Ok(change) = timeout(QUIET_PERIOD, edits.changed()).await {
+        change?;
+        if Instant::now() >= deadline {
             break;
         }
     }
-    Some(())
+    Ok(())
+}
+
+/// A token bucket of [`INIT_BURST`] runs, which gains one in each [`INIT_INTERVAL`].
+struct RateLimit {
+    /// When the bucket is full again.
+    full_at: Instant,
+}
+
+impl RateLimit {
+    fn new() -> Self {
+        Self {
+            full_at: Instant::now(),
+        }
+    }
+
+    /// Waits until the bucket holds a token.
+    async fn wait(&self) {
+        let refill_of_the_rest = INIT_INTERVAL * (INIT_BURST - 1);
+        if let Some(allowed_at) = self.full_at.checked_sub(refill_of_the_rest) {
+            sleep_until(allowed_at).await;
+        }
+    }
+
+    fn count_run(&mut self) {
+        self.full_at = self.full_at.max(Instant::now()) + INIT_INTERVAL;
+    }
 }

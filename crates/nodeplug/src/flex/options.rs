@@ -1,3 +1,5 @@
+//! The `<json>` argument, which describes a volume to a driver.
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -6,14 +8,35 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 pub(super) const SECRET_PREFIX: &str = "kubernetes.io/secret/";
+/// The kubelet gives `mount` these keys even when they are empty.
+const ALWAYS_IN_MOUNT: [&str; 4] = [
+    "pod.namespace",
+    "pod.name",
+    "pod.uid",
+    "serviceAccount.name",
+];
 
-/// A volume as a driver is told of it: the `<json>` argument. Its `Debug` form leaves the secrets out.
+/// A volume as a driver is told of it: the `<json>` argument. Its `Debug` form leaves the secrets
+/// out.
+///
+/// ```
+/// use nodeplug::flex::Options;
+///
+/// let options = Options::new("data")
+///     .option("server", "nfs.example.com")
+///     .secret("password", "hunter2");
+///
+/// assert!(options.to_argument("mount").contains("kubernetes.io/secret/password"));
+/// assert!(!options.to_argument("attach").contains("password"));
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Options {
+    /// The built-in keys that every call gets.
     volume: BTreeMap<String, String>,
-    /// Only `mount` learns of the pod and the secrets.
+    /// The built-in keys of the pod and the secrets, which only `mount` gets.
     mount: BTreeMap<String, String>,
+    /// The `options` in the volume's spec.
     own: BTreeMap<String, String>,
 }
 
@@ -64,8 +87,8 @@ impl Options {
         self.set_for_mount("mounterArgs.FsGroup", &group.to_string())
     }
 
-    /// Adds one entry of the volume's Secret. The protocol puts it on the command line, in base64, where other
-    /// processes on the node can read it.
+    /// Adds one entry of the volume's Secret. The protocol puts it on the command line, in base64,
+    /// where other processes on the node can read it.
     pub fn secret(mut self, key: &str, value: impl AsRef<[u8]>) -> Self {
         self.mount
             .insert(format!("{SECRET_PREFIX}{key}"), STANDARD.encode(value));
@@ -76,13 +99,9 @@ impl Options {
     pub fn to_argument(&self, call: &str) -> String {
         let mut all = self.volume.clone();
         if call == "mount" {
-            let always = [
-                "pod.namespace",
-                "pod.name",
-                "pod.uid",
-                "serviceAccount.name",
-            ];
-            all.extend(always.map(|key| (built_in(key), String::new())));
+            for key in ALWAYS_IN_MOUNT {
+                all.insert(built_in(key), String::new());
+            }
             all.extend(self.mount.clone());
         }
         all.extend(self.own.clone());

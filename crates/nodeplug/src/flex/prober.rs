@@ -1,26 +1,50 @@
-use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+//! Watches the plugin directory, and keeps a loader running for each directory in it.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::Arc;
 
 use futures_util::StreamExt;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::edits::Edits;
+use super::drivers::Drivers;
+use super::edits;
 use super::loader::Loader;
-use super::{Driver, PLUGIN_TYPE};
 use crate::discovery::{self, Change, Config, Target};
-use crate::registry::Writer;
-use crate::runtime::lock;
-use crate::{Host, Registry};
+use crate::host::Host;
+use crate::registry::{Registry, Writer};
 
 /// Finds the drivers in a directory, and loads each again when it changes.
+///
+/// ```no_run
+/// use nodeplug::flex::Prober;
+///
+/// # async fn example() {
+/// let prober = Prober::new("/usr/libexec/kubernetes/kubelet-plugins/volume/exec");
+/// let drivers = prober.drivers();
+/// tokio::spawn(prober.run(std::future::pending()));
+///
+/// for driver in drivers.list().await {
+///     println!("{} attaches: {}", driver.name(), driver.capabilities().attach());
+/// }
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct Prober {
     dir: PathBuf,
     writer: Arc<Writer>,
     drivers: Drivers,
+}
+
+/// The loaders of a running prober. Dropping this stops them without reporting their drivers as
+/// removed.
+#[derive(Default)]
+struct Loaders {
+    /// Declared first, so that the tasks are aborted before they can see their channels close.
+    tasks: JoinSet<()>,
+    by_dir_name: HashMap<OsString, edits::Sender>,
 }
 
 impl Prober {
@@ -29,26 +53,23 @@ impl Prober {
         Self::with_registry(Registry::new(), dir.into())
     }
 
-    /// A prober whose drivers are listed in a host's registry, which is not synced until both have run.
+    /// A prober whose drivers are listed in a host's registry, which is not synced until both have
+    /// run.
     pub fn beside(host: &Host, dir: impl Into<PathBuf>) -> Self {
         Self::with_registry(host.registry(), dir.into())
     }
 
     fn with_registry(registry: Registry, dir: PathBuf) -> Self {
-        let drivers = Drivers {
-            loaded: Arc::default(),
-            registry: registry.clone(),
-        };
         Self {
             dir: std::path::absolute(&dir).unwrap_or(dir),
-            writer: Arc::new(Writer::new(registry)),
-            drivers,
+            writer: Arc::new(Writer::new(registry.clone())),
+            drivers: Drivers::new(registry),
         }
     }
 
     /// Reports drivers as they are added, upgraded and removed, and why one failed.
     pub fn registry(&self) -> Registry {
-        self.drivers.registry.clone()
+        self.drivers.registry().clone()
     }
 
     /// The drivers that are loaded.
@@ -56,90 +77,75 @@ impl Prober {
         self.drivers.clone()
     }
 
-    /// Probes until `shutdown` completes. That, or dropping the future, kills any `init` that is running.
+    /// Probes until `shutdown` completes. That, or dropping the future, kills any `init` that is
+    /// running.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let mut reports = discovery::watch(Config::new(self.dir.clone(), Target::Files))
-            .take_until(Box::pin(shutdown));
-        let mut edits = HashMap::new();
-        let mut loaders = JoinSet::new();
+        let config = Config::new(self.dir.clone(), Target::Files);
+        let mut reports = pin!(discovery::watch(config).take_until(shutdown));
+        let mut loaders = Loaders::default();
         while let Some(report) = reports.next().await {
             for change in report.changes {
-                self.route(change, &mut edits, &mut loaders);
+                let (Change::Found(path, _) | Change::Lost(path)) = change;
+                self.on_change(path, &mut loaders);
             }
             if let Some(scan) = report.scan {
                 self.writer.scanned(scan);
             }
-            while loaders.try_join_next().is_some() {}
+            // A task that has ended takes memory until it is joined.
+            while loaders.tasks.try_join_next().is_some() {}
         }
     }
 
-    /// Passes a change to the loader of the driver directory that it is in.
-    fn route(
-        &self,
-        change: Change,
-        edits: &mut HashMap<OsString, watch::Sender<Edits>>,
-        loaders: &mut JoinSet<()>,
-    ) {
-        let (Change::Found(path, _) | Change::Lost(path)) = &change;
-        let Some(name) = path
-            .strip_prefix(&self.dir)
-            .ok()
-            .and_then(|below| below.iter().next())
-        else {
+    /// Passes a change to the loader of the directory that it is in, and starts or ends that loader.
+    fn on_change(&self, path: PathBuf, loaders: &mut Loaders) {
+        let Ok(relative) = path.strip_prefix(&self.dir) else {
             return;
         };
-        let dir = self.dir.join(name);
-        if !dir
-            .symlink_metadata()
-            .is_ok_and(|metadata| metadata.is_dir())
-        {
-            return drop(edits.remove(name));
+        let Some(dir_name) = relative.iter().next() else {
+            return;
+        };
+        let driver_dir = self.dir.join(dir_name);
+        if !is_real_directory(&driver_dir) {
+            loaders.by_dir_name.remove(dir_name);
+            return;
         }
-        let sender = edits.entry(name.to_owned()).or_insert_with(|| {
-            let (sender, receiver) = watch::channel(Edits::default());
-            loaders.spawn(
-                Loader::new(&self.dir, name, self.writer.clone(), self.drivers.clone())
-                    .run(receiver),
-            );
-            sender
-        });
-        let is_executable = path.parent() == Some(&dir)
-            && path.file_name() == name.to_string_lossy().rsplit('~').next().map(AsRef::as_ref);
-        sender.send_modify(|edits| {
-            if is_executable || *path == dir {
-                edits.to_executable += 1
-            } else {
-                edits.add_other(path.clone())
-            }
-        });
+
+        let sender = loaders
+            .by_dir_name
+            .entry(dir_name.to_owned())
+            .or_insert_with(|| self.start_loader(dir_name, &mut loaders.tasks));
+        // A directory that has been replaced holds another executable too.
+        if path == driver_dir || path == driver_dir.join(executable_name(dir_name)) {
+            sender.executable_changed();
+        } else {
+            sender.other_file_changed(path);
+        }
+    }
+
+    fn start_loader(&self, dir_name: &OsStr, tasks: &mut JoinSet<()>) -> edits::Sender {
+        let (sender, receiver) = edits::channel();
+        let loader = Loader::new(
+            &self.dir,
+            dir_name,
+            self.writer.clone(),
+            self.drivers.clone(),
+        );
+        tasks.spawn(loader.run(receiver));
+        sender
     }
 }
 
-/// The drivers that a [`Prober`] has loaded. Clones are cheap, and dropping a future has no effect.
-#[derive(Debug, Clone)]
-pub struct Drivers {
-    /// Each with the generation of its loader, since a directory can go and come back at once.
-    pub(super) loaded: Arc<Mutex<BTreeMap<String, (u64, Driver)>>>,
-    registry: Registry,
+/// Whether `path` is a directory, and not a link to one.
+fn is_real_directory(path: &Path) -> bool {
+    path.symlink_metadata()
+        .is_ok_and(|metadata| metadata.is_dir())
 }
 
-impl Drivers {
-    /// The driver of this name. It waits for the first scan rather than say too early that there is none.
-    ///
-    /// Look a driver up for each operation: one that is kept has the capabilities of its own `init`.
-    pub async fn get(&self, name: &str) -> Option<Driver> {
-        self.registry.active(PLUGIN_TYPE, name).await?;
-        lock(&self.loaded)
-            .get(name)
-            .map(|(_, driver)| driver.clone())
-    }
-
-    /// Every driver, ordered by name, once the first scan is done.
-    pub async fn list(&self) -> Vec<Driver> {
-        self.registry.synced().await;
-        lock(&self.loaded)
-            .values()
-            .map(|(_, driver)| driver.clone())
-            .collect()
+/// The executable in `vendor~driver` is named `driver`.
+fn executable_name(dir_name: &OsStr) -> String {
+    let dir_name = dir_name.to_string_lossy();
+    match dir_name.rsplit_once('~') {
+        Some((_, driver)) => driver.to_owned(),
+        None => dir_name.into_owned(),
     }
 }

@@ -1,14 +1,36 @@
-//! A driver's answer.
+//! A driver's answer, and how it is read from what the driver printed.
 
-use nodeplug_wire::text::printable;
+use std::fmt;
+use std::process::ExitStatus;
+
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::process::{MAX_OUTPUT, Output};
+use super::output::{MAX_OUTPUT, Output};
 use super::redact::Secrets;
 use crate::model::Capabilities;
 
-/// An answer of `Success` or `Not supported`. It serialises under the protocol's keys, with secrets hidden.
+const SUCCESS: &str = "Success";
+const FAILURE: &str = "Failure";
+const NOT_SUPPORTED: &str = "Not supported";
+
+type Object = Map<String, Value>;
+
+/// An answer of `Success` or `Not supported`, from [`Executable::call`](super::Executable::call).
+///
+/// It serialises under the protocol's keys, with secrets hidden.
+///
+/// ```
+/// use nodeplug::flex::Reply;
+///
+/// fn show(reply: &Reply) -> serde_json::Result<()> {
+///     if let Some(noise) = reply.noise() {
+///         eprintln!("a kubelet would have failed this call for printing {noise:?}");
+///     }
+///     println!("{}", serde_json::to_string(reply)?);
+///     Ok(())
+/// }
+/// ```
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reply {
@@ -16,25 +38,68 @@ pub struct Reply {
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<String>,
     #[serde(rename = "device", skip_serializing_if = "Option::is_none")]
-    shown_device: Option<String>,
+    redacted_device: Option<String>,
     #[serde(rename = "volumeName", skip_serializing_if = "Option::is_none")]
-    shown_volume_name: Option<String>,
-    #[serde(skip)]
-    pub(super) volume_name: String,
+    redacted_volume_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) attached: Option<bool>,
+    /// Exactly as the driver gave it, since later calls pass it back.
     #[serde(skip)]
     pub(super) device: String,
+    /// Exactly as the driver gave it, like `device`.
+    #[serde(skip)]
+    pub(super) volume_name: String,
     #[serde(skip)]
     capabilities: Capabilities,
     #[serde(skip)]
     noise: Option<String>,
 }
 
+/// A driver answered `Failure`, or gave no valid reply. All of its text is redacted and printable.
+///
+/// The message continues a sentence that starts with the call's name.
+#[derive(Debug)]
+pub(super) struct ReplyError {
+    rejection: Rejection,
+    /// The end of what it wrote to standard error.
+    noise: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Rejection {
+    #[error("printed over 1 MiB")]
+    TooLong,
+    #[error("printed no reply ({0})")]
+    NoReply(ExitStatus),
+    #[error("printed a reply that is not one JSON object ({exit}): {text}")]
+    NotAnObject { exit: ExitStatus, text: String },
+    #[error("printed a reply whose {key:?} is not {expected}")]
+    WrongType {
+        key: &'static str,
+        expected: &'static str,
+    },
+    #[error("answered the status {0:?}; it must be Success, Failure or Not supported")]
+    UnknownStatus(String),
+    #[error("answered Success, but ended with {0}")]
+    FailedExit(ExitStatus),
+    #[error("failed: {}", .0.as_deref().unwrap_or("the driver gave no message"))]
+    Failure(Option<String>),
+}
+
+impl fmt::Display for ReplyError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.rejection)?;
+        if let Some(noise) = &self.noise {
+            write!(f, "; on standard error: {noise}")?;
+        }
+        Ok(())
+    }
+}
+
 impl Reply {
     /// False if the driver answered `Not supported`.
     pub fn is_supported(&self) -> bool {
-        self.status == "Success"
+        self.status == SUCCESS
     }
 
     /// The capabilities in an answer to `init`, with the default for each that is absent.
@@ -42,120 +107,124 @@ impl Reply {
         self.capabilities
     }
 
-    /// What the driver wrote to standard error beside its answer. The kubelet would have failed the call for it.
+    /// What the driver wrote to standard error beside its answer. The kubelet would have failed the
+    /// call for it.
     pub fn noise(&self) -> Option<&str> {
         self.noise.as_deref()
     }
 
-    /// The error continues a sentence that starts with the call's name.
-    pub(super) fn parse(output: &Output, secrets: &Secrets) -> Result<Self, String> {
+    pub(super) fn parse(output: &Output, secrets: &Secrets) -> Result<Self, ReplyError> {
         if output.stdout.len() > MAX_OUTPUT {
-            return Err("printed over 1 MiB".into());
+            return Err(ReplyError {
+                rejection: Rejection::TooLong,
+                noise: None,
+            });
         }
-        let (stdout, stderr) = (
-            String::from_utf8_lossy(&output.stdout),
-            String::from_utf8_lossy(&output.stderr),
-        );
-        let (answer, noise) = separate(stdout.trim(), stderr.trim());
-        let safe = |text: &str| printable(&secrets.redact(text));
-        let noise = secrets.noise(&noise);
-        let with_noise = |reason: String| match &noise {
-            Some(noise) => format!("{reason}; on standard error: {noise}"),
-            None => reason,
-        };
-        let Ok(object) = serde_json::from_str(answer) else {
-            return Err(with_noise(match answer {
-                "" => format!("printed no reply ({})", output.status),
-                _ => format!(
-                    "printed a reply that is not one JSON object ({}): {}",
-                    output.status,
-                    safe(answer)
-                ),
-            }));
-        };
-        let mut reply = Self::from_object(&object, &safe).map_err(with_noise)?;
-        let reason = match (reply.status.as_str(), output.status.success()) {
-            ("Success", true) | ("Not supported", _) => {
-                reply.noise = noise;
-                return Ok(reply);
-            }
-            ("Success", false) => format!("answered Success, but ended with {}", output.status),
-            ("Failure", _) => format!(
-                "failed: {}",
-                reply
-                    .message
-                    .as_deref()
-                    .unwrap_or("the driver gave no message")
-            ),
-            (other, _) => {
-                format!(
-                    "answered the status {:?}; it must be Success, Failure or Not supported",
-                    safe(other)
-                )
-            }
-        };
-        Err(with_noise(reason))
+        let stdout = String::from_utf8_lossy(&output.stdout);
+        let stderr = String::from_utf8_lossy(&output.stderr);
+
+        let mut answer = stdout.trim();
+        let mut noise = stderr.trim().to_owned();
+        // The kubelet merges both streams, so many drivers answer on standard error.
+        if answer.is_empty()
+            && let Some(object) = find_object(stderr.trim())
+        {
+            answer = object;
+            noise = noise.replace(object, "");
+        }
+
+        let noise = secrets.redacted_tail(&noise);
+        match Self::from_answer(answer, output.status, secrets) {
+            Ok(reply) => Ok(Self { noise, ..reply }),
+            Err(rejection) => Err(ReplyError { rejection, noise }),
+        }
     }
 
-    fn from_object(
-        object: &Map<String, Value>,
-        safe: &impl Fn(&str) -> String,
-    ) -> Result<Self, String> {
-        let text = |key| field(object, key, "a string", Value::as_str);
-        let none = Map::new();
-        let capabilities =
-            field(object, "capabilities", "an object", Value::as_object)?.unwrap_or(&none);
-        let capability = |key, default| {
-            field(capabilities, key, "true or false", Value::as_bool)
-                .map(|set| set.unwrap_or(default))
+    fn from_answer(answer: &str, exit: ExitStatus, secrets: &Secrets) -> Result<Self, Rejection> {
+        if answer.is_empty() {
+            return Err(Rejection::NoReply(exit));
+        }
+        let Ok(object) = serde_json::from_str(answer) else {
+            let text = secrets.printable(answer);
+            return Err(Rejection::NotAnObject { exit, text });
         };
+
+        let reply = Self::from_object(&object, secrets)?;
+        match reply.status.as_str() {
+            SUCCESS if exit.success() => Ok(reply),
+            SUCCESS => Err(Rejection::FailedExit(exit)),
+            // Drivers give this answer with either exit status.
+            NOT_SUPPORTED => Ok(reply),
+            FAILURE => Err(Rejection::Failure(reply.message)),
+            other => Err(Rejection::UnknownStatus(secrets.printable(other))),
+        }
+    }
+
+    fn from_object(object: &Object, secrets: &Secrets) -> Result<Self, Rejection> {
+        let capabilities = field(object, "capabilities", "an object", Value::as_object)?;
+        let status = string_field(object, "status")?;
+        let message = string_field(object, "message")?;
+        let device = string_field(object, "device")?;
+        let volume_name = string_field(object, "volumeName")?;
         Ok(Self {
-            status: text("status")?.unwrap_or_default().into(),
-            message: text("message")?.map(safe),
-            shown_device: text("device")?.map(safe),
-            shown_volume_name: text("volumeName")?.map(safe),
-            volume_name: text("volumeName")?.unwrap_or_default().into(),
-            attached: field(object, "attached", "true or false", Value::as_bool)?,
-            device: text("device")?.unwrap_or_default().into(),
-            capabilities: Capabilities {
-                attach: capability("attach", true)?,
-                selinux_relabel: capability("selinuxRelabel", true)?,
-                fs_group: capability("fsGroup", true)?,
-                supports_metrics: capability("supportsMetrics", false)?,
-                requires_fs_resize: capability("requiresFSResize", true)?,
-            },
+            status: status.unwrap_or_default().into(),
+            message: message.map(|text| secrets.printable(text)),
+            redacted_device: device.map(|text| secrets.printable(text)),
+            redacted_volume_name: volume_name.map(|text| secrets.printable(text)),
+            attached: bool_field(object, "attached")?,
+            device: device.unwrap_or_default().into(),
+            volume_name: volume_name.unwrap_or_default().into(),
+            capabilities: read_capabilities(capabilities.unwrap_or(&Object::new()))?,
             noise: None,
         })
     }
 }
 
-/// The answer and the noise. The kubelet merges both streams, so many drivers answer on standard error.
-fn separate<'a>(stdout: &'a str, stderr: &'a str) -> (&'a str, String) {
-    let is_object = |text: &&str| serde_json::from_str::<Map<String, Value>>(text).is_ok();
-    let on_stderr = || {
-        std::iter::once(stderr)
-            .chain(stderr.lines().rev())
-            .find(is_object)
-    };
-    match stdout.is_empty().then(on_stderr).flatten() {
-        Some(answer) => (answer, stderr.replace(answer, "")),
-        None => (stdout, stderr.into()),
+/// All of `text` if that is one JSON object, or else the last of its lines that is one.
+fn find_object(text: &str) -> Option<&str> {
+    if is_object(text) {
+        return Some(text);
     }
+    text.lines().rfind(|line| is_object(line))
 }
 
-/// As in Go, keys match in any case and null is the same as absent.
+fn is_object(text: &str) -> bool {
+    serde_json::from_str::<Object>(text).is_ok()
+}
+
+/// The defaults are the kubelet's.
+fn read_capabilities(object: &Object) -> Result<Capabilities, Rejection> {
+    Ok(Capabilities {
+        attach: bool_field(object, "attach")?.unwrap_or(true),
+        selinux_relabel: bool_field(object, "selinuxRelabel")?.unwrap_or(true),
+        fs_group: bool_field(object, "fsGroup")?.unwrap_or(true),
+        supports_metrics: bool_field(object, "supportsMetrics")?.unwrap_or(false),
+        requires_fs_resize: bool_field(object, "requiresFSResize")?.unwrap_or(true),
+    })
+}
+
+fn string_field<'a>(object: &'a Object, key: &'static str) -> Result<Option<&'a str>, Rejection> {
+    field(object, key, "a string", Value::as_str)
+}
+
+fn bool_field(object: &Object, key: &'static str) -> Result<Option<bool>, Rejection> {
+    field(object, key, "true or false", Value::as_bool)
+}
+
+/// Reads a field as Go's decoder does: keys match in any case, and null is the same as absent.
 fn field<'a, T>(
-    object: &'a Map<String, Value>,
-    key: &str,
-    expected: &str,
-    read: impl Fn(&'a Value) -> Option<T>,
-) -> Result<Option<T>, String> {
-    let value = object
-        .iter()
-        .find(|(name, value)| name.eq_ignore_ascii_case(key) && !value.is_null());
-    value
-        .map(|(_, value)| {
-            read(value).ok_or_else(|| format!("printed a reply whose {key:?} is not {expected}"))
-        })
-        .transpose()
+    object: &'a Object,
+    key: &'static str,
+    expected: &'static str,
+    convert: fn(&'a Value) -> Option<T>,
+) -> Result<Option<T>, Rejection> {
+    for (name, value) in object {
+        if name.eq_ignore_ascii_case(key) && !value.is_null() {
+            return match convert(value) {
+                Some(converted) => Ok(Some(converted)),
+                None => Err(Rejection::WrongType { key, expected }),
+            };
+        }
+    }
+    Ok(None)
 }

@@ -1,0 +1,82 @@
+//! The table of the drivers that are loaded.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::driver::Driver;
+use crate::model::FLEX_PLUGIN_TYPE;
+use crate::registry::Registry;
+use crate::runtime::lock;
+
+/// The drivers that a [`Prober`](super::Prober) has loaded. Clones share the table.
+///
+/// See [`Prober`](super::Prober) for an example.
+#[derive(Debug, Clone)]
+pub struct Drivers {
+    table: Arc<Mutex<Table>>,
+    registry: Registry,
+}
+
+impl Drivers {
+    pub(super) fn new(registry: Registry) -> Self {
+        Self {
+            table: Arc::default(),
+            registry,
+        }
+    }
+
+    /// The driver of this name. It waits for the first scan rather than say too early that there is
+    /// none. Dropping the future has no effect.
+    ///
+    /// Look a driver up for each operation: one that is kept has the capabilities of its own `init`.
+    pub async fn get(&self, name: &str) -> Option<Driver> {
+        self.registry.active(FLEX_PLUGIN_TYPE, name).await?;
+        let table = self.table();
+        table.by_name.get(name).map(|entry| entry.driver.clone())
+    }
+
+    /// Every driver, ordered by name, once the first scan is done. Dropping the future has no
+    /// effect.
+    pub async fn list(&self) -> Vec<Driver> {
+        self.registry.synced().await;
+        let table = self.table();
+        let entries = table.by_name.values();
+        entries.map(|entry| entry.driver.clone()).collect()
+    }
+
+    pub(super) fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    pub(super) fn table(&self) -> MutexGuard<'_, Table> {
+        lock(&self.table)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Table {
+    by_name: BTreeMap<String, Entry>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    /// Which loader put it here. A directory can go and come back at once, and its old loader must
+    /// not remove the driver of the new one.
+    generation: u64,
+    driver: Driver,
+}
+
+impl Table {
+    pub(super) fn insert(&mut self, generation: u64, driver: Driver) {
+        let name = driver.name().to_owned();
+        self.by_name.insert(name, Entry { generation, driver });
+    }
+
+    /// Removes a driver if this generation loaded it, and returns it.
+    pub(super) fn remove(&mut self, name: &str, generation: u64) -> Option<Driver> {
+        if self.by_name.get(name)?.generation != generation {
+            return None;
+        }
+        self.by_name.remove(name).map(|entry| entry.driver)
+    }
+}

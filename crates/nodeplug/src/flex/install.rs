@@ -1,0 +1,46 @@
+//! Puts a driver's file in place atomically. All of this blocks on the disk.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::error::Failure;
+use super::runnable;
+
+/// Writes `content` beside `path`, checks it, and renames it to `path`.
+pub(super) fn install(path: &Path, content: impl Read) -> Result<(), Failure> {
+    let dir = path.parent().unwrap_or(path);
+    // Both the kubelet and our prober pass over a file whose name starts with a dot.
+    let temporary = dir.join(format!(".{:08x}", fastrand::u32(..)));
+
+    let result = install_through(dir, &temporary, path, content);
+    if result.is_err() {
+        // Either may fail: the file may not have been made, and a directory with a driver stays.
+        let _ = fs::remove_file(&temporary);
+        let _ = fs::remove_dir(dir);
+    }
+    result
+}
+
+fn install_through(
+    dir: &Path,
+    temporary: &Path,
+    path: &Path,
+    content: impl Read,
+) -> Result<(), Failure> {
+    fs::create_dir_all(dir).map_err(Failure::Install)?;
+    write_executable(temporary, content).map_err(Failure::Install)?;
+    runnable::check_format(temporary)?;
+    fs::rename(temporary, path).map_err(Failure::Install)?;
+    // A rename is on disk only once its directory is synced.
+    let dir = File::open(dir).map_err(Failure::Install)?;
+    dir.sync_all().map_err(Failure::Install)
+}
+
+fn write_executable(path: &Path, mut content: impl Read) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).create_new(true).open(path)?;
+    io::copy(&mut content, &mut file)?;
+    file.set_permissions(Permissions::from_mode(0o755))?;
+    file.sync_all()
+}

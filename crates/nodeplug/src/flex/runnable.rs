@@ -1,0 +1,101 @@
+//! Finds what would keep a file from running, without running it.
+//!
+//! For most of these defects the kernel says only "no such file or directory" or "exec format
+//! error", which does not help whoever installed the driver.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use nodeplug_wire::text::printable;
+
+use super::error::{Failure, NotRunnable};
+
+/// The kernel reads this many bytes of a file to decide how to run it.
+const HEAD_LENGTH: u64 = 256;
+const ANY_EXECUTE_BIT: u32 = 0o111;
+const ELF_MAGIC: &str = "\x7fELF";
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
+/// Makes every check. A script's interpreter is sought under `root`.
+pub(super) fn check(path: &Path, root: &Path) -> Result<(), Failure> {
+    let metadata = match fs::metadata(path) {
+        Ok(metadata) => metadata,
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return Err(NotRunnable::Missing.into());
+        }
+        Err(error) => return Err(Failure::Read(error)),
+    };
+    if !metadata.is_file() {
+        return Err(NotRunnable::NotAFile.into());
+    }
+    if metadata.permissions().mode() & ANY_EXECUTE_BIT == 0 {
+        return Err(NotRunnable::NotExecutable.into());
+    }
+
+    // A program that cannot be read may still run.
+    let Ok(head) = read_head(path) else {
+        return Ok(());
+    };
+    check_head(&head)?;
+    check_interpreter(&head, root)?;
+    Ok(())
+}
+
+/// Makes the checks that hold on any machine. An installer's container may lack the node's
+/// interpreter.
+pub(super) fn check_format(path: &Path) -> Result<(), NotRunnable> {
+    match read_head(path) {
+        Ok(head) => check_head(&head),
+        Err(_) => Ok(()),
+    }
+}
+
+fn read_head(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(HEAD_LENGTH)
+        .read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn check_head(head: &str) -> Result<(), NotRunnable> {
+    if head.is_empty() {
+        return Err(NotRunnable::Empty);
+    }
+    if head.starts_with(ELF_MAGIC) {
+        return Ok(());
+    }
+    if head.starts_with(BYTE_ORDER_MARK) {
+        return Err(NotRunnable::ByteOrderMark);
+    }
+    if !head.starts_with("#!") {
+        return Err(NotRunnable::NoShebang);
+    }
+    // The kernel takes the carriage return for a part of the line's last word.
+    if let Some((first_line, _)) = head.split_once('\n')
+        && first_line.ends_with('\r')
+    {
+        return Err(NotRunnable::Crlf);
+    }
+    Ok(())
+}
+
+fn check_interpreter(head: &str, root: &Path) -> Result<(), NotRunnable> {
+    let Some(program) = interpreter(head) else {
+        return Ok(());
+    };
+    // A link is not followed, since an absolute one would lead out of `root`.
+    let path = root.join(program.trim_start_matches('/'));
+    if path.symlink_metadata().is_err() {
+        return Err(NotRunnable::MissingInterpreter(printable(program)));
+    }
+    Ok(())
+}
+
+/// The program that the `#!` line names.
+fn interpreter(head: &str) -> Option<&str> {
+    let command = head.lines().next()?.strip_prefix("#!")?;
+    command.split_whitespace().next()
+}
