@@ -8,10 +8,21 @@ use nodeplug_wire::names::InvalidName;
 use rustix::io::Errno;
 
 use super::reply::ReplyError;
+use crate::model::CallErrorKind;
 
 /// A driver could not be installed or run, or its call failed.
 ///
 /// The message names the file and the cause, and holds no secret.
+///
+/// ```
+/// use nodeplug::CallErrorKind;
+/// use nodeplug::flex::Executable;
+///
+/// let executable = Executable::new("/no/such/directory", "example.com/nfs")?;
+/// let error = executable.check("/".as_ref()).unwrap_err();
+/// assert_eq!(error.kind(), CallErrorKind::Absent);
+/// # Ok::<(), nodeplug::flex::Error>(())
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {failure}", path.display())]
 pub struct Error {
@@ -74,6 +85,30 @@ impl Error {
         Self {
             path: path.into(),
             failure,
+        }
+    }
+
+    /// What went wrong, for a caller that acts on it.
+    ///
+    /// | Kind | Means |
+    /// | --- | --- |
+    /// | [`Absent`](CallErrorKind::Absent) | The file is missing, or is nothing that can be run |
+    /// | [`TimedOut`](CallErrorKind::TimedOut) | The driver was killed at its deadline |
+    /// | [`Refused`](CallErrorKind::Refused) | It answered `Failure`, or `Not supported` to `init` |
+    /// | [`Broken`](CallErrorKind::Broken) | It ran, but gave no valid reply |
+    /// | [`Local`](CallErrorKind::Local) | The name is invalid, or a system call of ours failed |
+    pub fn kind(&self) -> CallErrorKind {
+        match &self.failure {
+            Failure::NotRunnable(_) => CallErrorKind::Absent,
+            // The file was removed after it was checked, or it is a program whose loader is missing.
+            Failure::Run(error) if error.kind() == io::ErrorKind::NotFound => CallErrorKind::Absent,
+            Failure::TimedOut { .. } => CallErrorKind::TimedOut,
+            Failure::InitNotSupported => CallErrorKind::Refused,
+            Failure::Reply { error, .. } if error.is_refusal() => CallErrorKind::Refused,
+            Failure::Reply { .. } | Failure::TooMuchOutput { .. } => CallErrorKind::Broken,
+            Failure::InvalidName(_) | Failure::Install(_) | Failure::Read(_) | Failure::Run(_) => {
+                CallErrorKind::Local
+            }
         }
     }
 

@@ -86,6 +86,13 @@ enum Rejection {
     Failure(Option<String>),
 }
 
+impl ReplyError {
+    /// Whether the reply was a valid `Failure`.
+    pub(super) fn is_refusal(&self) -> bool {
+        matches!(self.rejection, Rejection::Failure(_))
+    }
+}
+
 impl fmt::Display for ReplyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.rejection)?;
