@@ -1,19 +1,14 @@
 //! In-tree volumes as CSI volumes, and back. It works on JSON, so that fields which it does not know are kept.
 
-mod aws_ebs;
-mod azure_disk;
-mod azure_file;
-mod cinder;
 mod class;
 mod fields;
-mod gce_pd;
-mod portworx;
+mod plugins;
 mod topology;
 mod volume;
-mod vsphere;
 
 use class::Class;
 use fields::Fields;
+use plugins::{aws_ebs, azure_disk, azure_file, cinder, gce_pd, portworx, vsphere};
 use serde_json::{Value, json};
 use volume::{Csi, Volume};
 

@@ -12,7 +12,7 @@ const ZONE_KEY: &str = "topology.gke.io/zone";
 const UNSPECIFIED: &str = "UNSPECIFIED";
 const HANDLE_FORM: &str = "projects/PROJECT/zones/ZONE/disks/NAME";
 
-pub(super) struct GcePd;
+pub(in super::super) struct GcePd;
 
 impl Translator for GcePd {
     fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {
@@ -104,7 +104,7 @@ fn parts(id: &str) -> Option<[&str; 6]> {
     Vec::from_iter(id.split('/').take(6)).try_into().ok()
 }
 
-pub(super) fn repair_handle(handle: &str, node_id: &str) -> Result<String> {
+pub(in super::super) fn repair_handle(handle: &str, node_id: &str) -> Result<String> {
     let [_, project, scope, place, _, name] =
         parts(handle).ok_or_else(|| bad_handle(handle, HANDLE_FORM))?;
     if project != UNSPECIFIED {

@@ -7,7 +7,7 @@ const RESOURCE_GROUP: &str = "kubernetes.io/azure-file-resource-group";
 const SECRET_PREFIX: &str = "azure-storage-account-";
 const SECRET_SUFFIX: &str = "-secret";
 
-pub(super) struct AzureFile;
+pub(in super::super) struct AzureFile;
 
 impl Translator for AzureFile {
     fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {

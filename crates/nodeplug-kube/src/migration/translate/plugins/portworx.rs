@@ -20,7 +20,7 @@ const OPERATIONS: [&str; 6] = [
     "node-expand",
 ];
 
-pub(super) struct Portworx;
+pub(in super::super) struct Portworx;
 
 impl Translator for Portworx {
     fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {

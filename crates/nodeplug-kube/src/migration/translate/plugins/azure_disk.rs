@@ -8,7 +8,7 @@ const MANAGED: &str = "Managed";
 const CACHING_MODE: &str = "cachingmode";
 const FS_TYPE: &str = "fstype";
 
-pub(super) struct AzureDisk;
+pub(in super::super) struct AzureDisk;
 
 impl Translator for AzureDisk {
     fn to_csi(&self, source: &Fields<'_>, _: &mut Volume) -> Result<Csi> {

@@ -5,7 +5,7 @@ use super::{Class, Csi, Fields, Result, Translator, Volume};
 
 const ZONE_KEY: &str = "topology.ebs.csi.aws.com/zone";
 
-pub(super) struct AwsEbs;
+pub(in super::super) struct AwsEbs;
 
 impl Translator for AwsEbs {
     fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {

@@ -5,7 +5,7 @@ use super::{Class, Csi, Fields, Result, Translator, Volume};
 
 const ZONE_KEY: &str = "topology.cinder.csi.openstack.org/zone";
 
-pub(super) struct Cinder;
+pub(in super::super) struct Cinder;
 
 impl Translator for Cinder {
     fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {

@@ -18,7 +18,7 @@ const MIGRATION_PARAMETERS: [&str; 8] = [
     "iopslimit",
 ];
 
-pub(super) struct Vsphere;
+pub(in super::super) struct Vsphere;
 
 impl Translator for Vsphere {
     fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {
