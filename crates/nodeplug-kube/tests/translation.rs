@@ -1,10 +1,16 @@
-//! `translation.jsonl` has generated manifests, each with the answer of csi-translation-lib v0.36.1.
+//! Translation, held against Kubernetes' own.
+//!
+//! `translation.jsonl` has generated manifests, each with the answer of csi-translation-lib
+//! v0.36.1. A vector with no `output` is one that the library refuses.
 #![allow(clippy::unwrap_used, reason = "tests")]
 
 use nodeplug_kube::migration::{
-    InTreePlugin, manifest_to_csi, manifest_to_in_tree, repair_volume_handle,
+    InTreePlugin, TranslateError, manifest_to_csi, manifest_to_in_tree, repair_volume_handle,
 };
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+
+/// The maps that users fill. An empty value in them is not the same as none.
+const USER_MAPS: [&str; 4] = ["volumeAttributes", "parameters", "labels", "annotations"];
 
 fn vectors() -> Vec<Value> {
     include_str!("translation.jsonl")
@@ -13,87 +19,89 @@ fn vectors() -> Vec<Value> {
         .collect()
 }
 
-/// An absent field equals its zero value, except inside the maps that users fill.
-fn normal(value: &Value) -> Value {
+/// Leaves out each field that has its zero value, since Go does not tell that from an absent one.
+fn normalize(value: &Value) -> Value {
     match value {
-        Value::Array(items) => items.iter().map(normal).collect(),
-        Value::Object(fields) => {
-            let is_map = |key: &str| {
-                ["volumeAttributes", "parameters", "labels", "annotations"].contains(&key)
-            };
-            let fields = fields.iter().map(|(key, value)| {
-                (
-                    key.clone(),
-                    if is_map(key) {
-                        value.clone()
-                    } else {
-                        normal(value)
-                    },
-                )
-            });
-            fields
-                .filter(|(_, value)| {
-                    ![json!(null), json!(""), json!(false), json!([]), json!({})].contains(value)
-                })
-                .collect()
-        }
+        Value::Array(items) => items.iter().map(normalize).collect(),
+        Value::Object(fields) => Value::Object(normalize_fields(fields)),
         other => other.clone(),
     }
 }
 
+fn normalize_fields(fields: &Map<String, Value>) -> Map<String, Value> {
+    let zeros = [json!(null), json!(""), json!(false), json!([]), json!({})];
+    let mut kept = Map::new();
+    for (key, value) in fields {
+        let value = if USER_MAPS.contains(&key.as_str()) {
+            value.clone()
+        } else {
+            normalize(value)
+        };
+        if !zeros.contains(&value) {
+            kept.insert(key.clone(), value);
+        }
+    }
+    kept
+}
+
 #[test]
 fn every_vector_agrees_with_upstream() {
-    assert_eq!(vectors().len(), 196);
-    for vector in vectors() {
+    let vectors = vectors();
+    assert_eq!(vectors.len(), 196);
+    for vector in vectors {
         let input = &vector["input"];
         let result = if vector["to"] == "csi" {
-            manifest_to_csi(input).pop()
+            manifest_to_csi(input).pop().unwrap()
         } else {
-            manifest_to_in_tree(input)
+            manifest_to_in_tree(input).unwrap()
         };
-        let output = result
-            .unwrap()
-            .ok()
-            .map(|translated| normal(&translated.into_object()));
-        assert_eq!(output, vector.get("output").map(normal), "{input}");
+        let output = match result {
+            Ok(translated) => Some(normalize(&translated.into_object())),
+            Err(_) => None,
+        };
+        assert_eq!(output, vector.get("output").map(normalize), "{input}");
     }
 }
 
-fn pointers(value: &Value, path: String, found: &mut Vec<String>) {
-    let children: Vec<_> = match value {
-        Value::Object(fields) => fields
-            .iter()
-            .map(|(key, child)| (key.replace('/', "~1"), child))
-            .collect(),
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .map(|(index, child)| (index.to_string(), child))
-            .collect(),
-        _ => Vec::new(),
-    };
-    children
-        .into_iter()
-        .for_each(|(key, child)| pointers(child, format!("{path}/{key}"), found));
-    found.push(path);
+/// The JSON pointer of `value`, which is `pointer`, and those of everything inside it.
+fn pointers(value: &Value, pointer: &str) -> Vec<String> {
+    let mut found = vec![pointer.to_owned()];
+    match value {
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                let key = key.replace('/', "~1");
+                found.extend(pointers(field, &format!("{pointer}/{key}")));
+            }
+        }
+        Value::Array(items) => {
+            for (index, item) in items.iter().enumerate() {
+                found.extend(pointers(item, &format!("{pointer}/{index}")));
+            }
+        }
+        _ => {}
+    }
+    found
+}
+
+/// Translates in both directions, either of which may succeed.
+fn assert_errors_name_a_field(input: &Value) {
+    let mut results = manifest_to_csi(input);
+    if let Some(result) = manifest_to_in_tree(input) {
+        results.push(result);
+    }
+    for error in results.into_iter().filter_map(Result::err) {
+        assert!(!error.field().is_empty(), "{input}");
+    }
 }
 
 #[test]
 fn a_wrong_value_anywhere_gives_a_result_or_names_a_field() {
     for vector in vectors() {
-        let mut places = Vec::new();
-        pointers(&vector["input"], String::new(), &mut places);
-        for place in places {
+        for pointer in pointers(&vector["input"], "") {
             for wrong in [json!(null), json!(7), json!("é-é-é"), json!([1]), json!({})] {
                 let mut input = vector["input"].clone();
-                *input.pointer_mut(&place).unwrap() = wrong;
-                for error in manifest_to_csi(&input)
-                    .into_iter()
-                    .chain(manifest_to_in_tree(&input))
-                    .filter_map(Result::err)
-                {
-                    assert!(!error.field().is_empty(), "{input}");
-                }
+                *input.pointer_mut(&pointer).unwrap() = wrong;
+                assert_errors_name_a_field(&input);
             }
         }
     }
@@ -101,7 +109,8 @@ fn a_wrong_value_anywhere_gives_a_result_or_names_a_field() {
 
 #[test]
 fn an_inline_vsphere_policy_follows_the_rule_for_a_pv() {
-    let pod = json!({"kind": "Pod", "spec": {"volumes": [{"name": "v", "vsphereVolume": {"volumePath": "p", "storagePolicyName": "gold"}}]}});
+    let source = json!({"volumePath": "p", "storagePolicyName": "gold"});
+    let pod = json!({"kind": "Pod", "spec": {"volumes": [{"name": "v", "vsphereVolume": source}]}});
     let volume = manifest_to_csi(&pod).remove(0).unwrap().into_object();
     assert_eq!(
         volume["spec"]["csi"]["volumeAttributes"],
@@ -109,34 +118,43 @@ fn an_inline_vsphere_policy_follows_the_rule_for_a_pv() {
     );
 }
 
+fn repair_gce(handle: &str) -> Result<String, TranslateError> {
+    let node_id = "projects/p/zones/us-east1-b/instances/n";
+    repair_volume_handle(InTreePlugin::GcePd, handle, node_id)
+}
+
 #[test]
-fn a_gce_handle_is_repaired_from_the_node() {
-    let repair = |handle| {
-        repair_volume_handle(
-            InTreePlugin::GcePd,
-            handle,
-            "projects/p/zones/us-east1-b/instances/n",
-        )
-    };
-    assert_eq!(
-        repair("projects/UNSPECIFIED/zones/UNSPECIFIED/disks/d").unwrap(),
-        "projects/p/zones/us-east1-b/disks/d"
-    );
-    assert_eq!(
-        repair("projects/UNSPECIFIED/regions/UNSPECIFIED/disks/d").unwrap(),
-        "projects/p/regions/us-east1/disks/d"
-    );
-    assert_eq!(
-        repair("projects/UNSPECIFIED/zones/z/disks/d").unwrap(),
-        "projects/p/zones/z/disks/d"
-    );
-    assert_eq!(
-        repair("projects/q/zones/UNSPECIFIED/disks/d").unwrap(),
-        "projects/q/zones/UNSPECIFIED/disks/d"
-    );
-    assert!(repair("projects/UNSPECIFIED/planets/z/disks/d").is_err() && repair("d").is_err());
-    assert_eq!(
-        repair_volume_handle(InTreePlugin::AwsEbs, "d", "").unwrap(),
-        "d"
-    );
+fn a_gce_handle_gets_the_project_and_the_zone_of_the_node() {
+    let repaired = repair_gce("projects/UNSPECIFIED/zones/UNSPECIFIED/disks/d");
+    assert_eq!(repaired.unwrap(), "projects/p/zones/us-east1-b/disks/d");
+}
+
+#[test]
+fn a_regional_gce_handle_gets_the_region_of_the_node() {
+    let repaired = repair_gce("projects/UNSPECIFIED/regions/UNSPECIFIED/disks/d");
+    assert_eq!(repaired.unwrap(), "projects/p/regions/us-east1/disks/d");
+}
+
+#[test]
+fn a_gce_handle_keeps_a_zone_that_it_has() {
+    let repaired = repair_gce("projects/UNSPECIFIED/zones/z/disks/d");
+    assert_eq!(repaired.unwrap(), "projects/p/zones/z/disks/d");
+}
+
+#[test]
+fn a_gce_handle_that_has_a_project_is_not_repaired() {
+    let handle = "projects/q/zones/UNSPECIFIED/disks/d";
+    assert_eq!(repair_gce(handle).unwrap(), handle);
+}
+
+#[test]
+fn a_malformed_gce_handle_is_refused() {
+    assert!(repair_gce("projects/UNSPECIFIED/planets/z/disks/d").is_err());
+    assert!(repair_gce("d").is_err());
+}
+
+#[test]
+fn the_handle_of_another_plugin_is_not_repaired() {
+    let repaired = repair_volume_handle(InTreePlugin::AwsEbs, "d", "");
+    assert_eq!(repaired.unwrap(), "d");
 }

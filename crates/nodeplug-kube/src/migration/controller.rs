@@ -1,11 +1,18 @@
+//! How the attach/detach controller chooses between an in-tree plugin and its CSI driver.
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::storage::v1::CSINode;
 use kube::ResourceExt;
 
-use super::{InTreePlugin, MIGRATED_PLUGINS};
+use super::plugin::InTreePlugin;
+
+/// The CSINode annotation that lists the plugins which are migrated on that node.
+pub const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins";
 
 /// How far the attach/detach controller has migrated a plugin.
+///
+/// See [`Controller`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stage {
@@ -17,7 +24,9 @@ pub enum Stage {
     Complete,
 }
 
-/// How one plugin stands on one node.
+/// Which way the volumes of one plugin go on one node.
+///
+/// See [`Controller`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Standing {
@@ -31,25 +40,32 @@ pub enum Standing {
     NotKnownYet,
 }
 
-/// The migration settings of the attach/detach controller.
+/// The migration settings of the attach/detach controller: a [`Stage`] for each plugin.
+///
+/// The API server does not show the controller's feature gates. Start from the defaults of its
+/// release, and add what the cluster's administrator has changed.
+///
+/// ```
+/// use nodeplug_kube::migration::{Controller, InTreePlugin, Stage, Standing};
+///
+/// let controller = Controller::of_release(34).with(InTreePlugin::Portworx, Stage::Off);
+/// assert_eq!(controller.stage(InTreePlugin::AwsEbs), Stage::Complete);
+///
+/// // On a node that has no CSINode:
+/// assert_eq!(controller.standing(InTreePlugin::Portworx, None), Standing::InTree);
+/// assert_eq!(controller.standing(InTreePlugin::AwsEbs, None), Standing::DriverMissing);
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Controller(BTreeMap<InTreePlugin, Stage>);
 
 impl Controller {
     /// The settings of Kubernetes 1.`minor` with its default feature gates.
     pub fn of_release(minor: u32) -> Self {
-        let stage = |plugin: InTreePlugin| match minor {
-            36.. => Stage::Complete,
-            31.. if plugin != InTreePlugin::Portworx => Stage::Complete,
-            _ if minor >= plugin.migrated_by_default_from() => Stage::On,
-            _ => Stage::Off,
-        };
-        Self(
-            InTreePlugin::ALL
-                .iter()
-                .map(|&plugin| (plugin, stage(plugin)))
-                .collect(),
-        )
+        let stages = InTreePlugin::ALL
+            .iter()
+            .map(|&plugin| (plugin, default_stage(plugin, minor)))
+            .collect();
+        Self(stages)
     }
 
     /// Changes the stage of one plugin.
@@ -64,28 +80,46 @@ impl Controller {
         self.0.get(&plugin).copied().unwrap_or(Stage::Off)
     }
 
-    /// How a plugin stands on the node with this CSINode, or with none.
+    /// Which way a plugin's volumes go on the node with this CSINode, or with none.
     ///
-    /// Where migration is complete the controller does not wait for a CSINode, so a node with none lacks the driver.
+    /// Where migration is complete the controller does not wait for a CSINode, so a node with none
+    /// lacks the driver.
     pub fn standing(&self, plugin: InTreePlugin, csinode: Option<&CSINode>) -> Standing {
-        // Like Kubernetes, this does not trim the names.
-        let lists = |node: &CSINode| {
-            node.annotations()
-                .get(MIGRATED_PLUGINS)
-                .is_some_and(|list| list.split(',').any(|name| name == plugin.name()))
-        };
-        let has_driver = |node: &CSINode| {
-            node.spec
-                .drivers
-                .iter()
-                .any(|driver| driver.name == plugin.driver())
-        };
         match (self.stage(plugin), csinode) {
             (Stage::Off, _) => Standing::InTree,
             (Stage::On, None) => Standing::NotKnownYet,
-            (Stage::On, Some(node)) if !lists(node) => Standing::InTree,
-            (_, Some(node)) if has_driver(node) => Standing::Migrated,
+            (Stage::On, Some(node)) if !lists_as_migrated(node, plugin) => Standing::InTree,
+            (_, Some(node)) if has_driver(node, plugin) => Standing::Migrated,
+            // Once CSI is chosen, no release falls back to in-tree for want of the driver.
             _ => Standing::DriverMissing,
         }
     }
+}
+
+fn default_stage(plugin: InTreePlugin, minor: u32) -> Stage {
+    // Before these releases, a migration is complete only through a gate that is off by default.
+    let complete_from = match plugin {
+        InTreePlugin::Portworx => 36,
+        _ => 31,
+    };
+    if minor >= complete_from {
+        Stage::Complete
+    } else if minor >= plugin.migrated_by_default_from() {
+        Stage::On
+    } else {
+        Stage::Off
+    }
+}
+
+fn lists_as_migrated(node: &CSINode, plugin: InTreePlugin) -> bool {
+    let Some(list) = node.annotations().get(MIGRATED_PLUGINS) else {
+        return false;
+    };
+    // Like Kubernetes, this does not trim the names.
+    list.split(',').any(|name| name == plugin.name())
+}
+
+fn has_driver(node: &CSINode, plugin: InTreePlugin) -> bool {
+    let drivers = &node.spec.drivers;
+    drivers.iter().any(|driver| driver.name == plugin.driver())
 }

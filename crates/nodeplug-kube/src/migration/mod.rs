@@ -1,7 +1,16 @@
-//! CSI migration: whether an in-tree volume goes through its old plugin or through CSI, and how it looks there.
+//! CSI migration: whether an in-tree volume goes through its old plugin or through CSI, and how it
+//! looks there.
 //!
-//! A plugin is *migratable* where a translator exists, and *migrated* where an administrator has turned that on.
-//! Whether its driver is installed is a third fact.
+//! Three facts decide, and none implies another. A plugin is *migratable* where a translator
+//! exists, it is *migrated* where an administrator has turned that on, and its CSI driver may or
+//! may not be installed on a node.
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Route a volume on a node whose CSINode you have | [`route()`] |
+//! | Route volumes on any node of a cluster | [`Router`] |
+//! | Ask about a plugin, with no volume | [`Controller::standing`] |
+//! | Translate a manifest | [`manifest_to_csi`], [`manifest_to_in_tree`] |
 
 mod controller;
 mod plugin;
@@ -9,13 +18,10 @@ mod route;
 mod router;
 mod translate;
 
-pub use controller::{Controller, Stage, Standing};
+pub use controller::{Controller, MIGRATED_PLUGINS, Stage, Standing};
 pub use plugin::{InTreePlugin, UnknownPlugin};
 pub use route::{Route, Volume, route};
 pub use router::Router;
 pub use translate::{
     TranslateError, Translated, manifest_to_csi, manifest_to_in_tree, repair_volume_handle,
 };
-
-/// The CSINode annotation that lists the plugins which are migrated on that node.
-pub const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins";

@@ -1,7 +1,20 @@
+//! The in-tree plugins that have a translator, and their names.
+
 use std::fmt;
 use std::str::FromStr;
 
-/// An in-tree volume plugin that is migratable. It parses from `kubernetes.io/aws-ebs`, or just `aws-ebs`.
+/// An in-tree volume plugin that is migratable.
+///
+/// It parses from its full name, or from the part after `kubernetes.io/`.
+///
+/// ```
+/// use nodeplug_kube::migration::{InTreePlugin, UnknownPlugin};
+///
+/// let plugin: InTreePlugin = "aws-ebs".parse()?;
+/// assert_eq!(plugin.name(), "kubernetes.io/aws-ebs");
+/// assert_eq!(plugin.driver(), "ebs.csi.aws.com");
+/// # Ok::<(), UnknownPlugin>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum InTreePlugin {
@@ -21,6 +34,14 @@ pub enum InTreePlugin {
     Vsphere,
 }
 
+/// What Kubernetes defines for one plugin.
+struct Definition {
+    name: &'static str,
+    volume_field: &'static str,
+    driver: &'static str,
+    migrated_by_default_from: u32,
+}
+
 impl InTreePlugin {
     /// Every one, ordered by name.
     pub const ALL: &[Self] = &[
@@ -33,73 +54,74 @@ impl InTreePlugin {
         Self::Vsphere,
     ];
 
-    /// Its name, its volume field, its driver, and the minor release from which it is migrated by default.
-    const fn facts(self) -> (&'static str, &'static str, &'static str, u32) {
+    const fn definition(self) -> Definition {
         match self {
-            Self::AwsEbs => (
-                "kubernetes.io/aws-ebs",
-                "awsElasticBlockStore",
-                "ebs.csi.aws.com",
-                23,
-            ),
-            Self::AzureDisk => (
-                "kubernetes.io/azure-disk",
-                "azureDisk",
-                "disk.csi.azure.com",
-                23,
-            ),
-            Self::AzureFile => (
-                "kubernetes.io/azure-file",
-                "azureFile",
-                "file.csi.azure.com",
-                24,
-            ),
-            Self::Cinder => (
-                "kubernetes.io/cinder",
-                "cinder",
-                "cinder.csi.openstack.org",
-                18,
-            ),
-            Self::GcePd => (
-                "kubernetes.io/gce-pd",
-                "gcePersistentDisk",
-                "pd.csi.storage.gke.io",
-                23,
-            ),
-            Self::Portworx => (
-                "kubernetes.io/portworx-volume",
-                "portworxVolume",
-                "pxd.portworx.com",
-                31,
-            ),
-            Self::Vsphere => (
-                "kubernetes.io/vsphere-volume",
-                "vsphereVolume",
-                "csi.vsphere.vmware.com",
-                25,
-            ),
+            Self::AwsEbs => Definition {
+                name: "kubernetes.io/aws-ebs",
+                volume_field: "awsElasticBlockStore",
+                driver: "ebs.csi.aws.com",
+                migrated_by_default_from: 23,
+            },
+            Self::AzureDisk => Definition {
+                name: "kubernetes.io/azure-disk",
+                volume_field: "azureDisk",
+                driver: "disk.csi.azure.com",
+                migrated_by_default_from: 23,
+            },
+            Self::AzureFile => Definition {
+                name: "kubernetes.io/azure-file",
+                volume_field: "azureFile",
+                driver: "file.csi.azure.com",
+                migrated_by_default_from: 24,
+            },
+            Self::Cinder => Definition {
+                name: "kubernetes.io/cinder",
+                volume_field: "cinder",
+                driver: "cinder.csi.openstack.org",
+                migrated_by_default_from: 18,
+            },
+            Self::GcePd => Definition {
+                name: "kubernetes.io/gce-pd",
+                volume_field: "gcePersistentDisk",
+                driver: "pd.csi.storage.gke.io",
+                migrated_by_default_from: 23,
+            },
+            Self::Portworx => Definition {
+                name: "kubernetes.io/portworx-volume",
+                volume_field: "portworxVolume",
+                driver: "pxd.portworx.com",
+                migrated_by_default_from: 31,
+            },
+            Self::Vsphere => Definition {
+                name: "kubernetes.io/vsphere-volume",
+                volume_field: "vsphereVolume",
+                driver: "csi.vsphere.vmware.com",
+                migrated_by_default_from: 25,
+            },
         }
     }
 
     /// Its full name, such as `kubernetes.io/aws-ebs`.
     pub fn name(self) -> &'static str {
-        self.facts().0
+        self.definition().name
     }
 
     /// The field of a volume that selects it, such as `awsElasticBlockStore`.
     pub fn volume_field(self) -> &'static str {
-        self.facts().1
+        self.definition().volume_field
     }
 
     /// The CSI driver that takes its place.
     pub fn driver(self) -> &'static str {
-        self.facts().2
+        self.definition().driver
     }
 
+    /// The minor release of Kubernetes from which its migration is on by default.
     pub(super) fn migrated_by_default_from(self) -> u32 {
-        self.facts().3
+        self.definition().migrated_by_default_from
     }
 
+    /// The first plugin, by name, that `matches`.
     pub(super) fn find(matches: impl Fn(Self) -> bool) -> Option<Self> {
         Self::ALL.iter().copied().find(|&plugin| matches(plugin))
     }
@@ -114,15 +136,33 @@ impl fmt::Display for InTreePlugin {
 impl FromStr for InTreePlugin {
     type Err = UnknownPlugin;
 
+    /// # Errors
+    ///
+    /// Fails for any name that is not a migratable plugin's.
     fn from_str(name: &str) -> Result<Self, UnknownPlugin> {
-        Self::find(|plugin| {
+        let plugin = Self::find(|plugin| {
             plugin.name() == name || plugin.name().strip_prefix("kubernetes.io/") == Some(name)
-        })
-        .ok_or_else(|| UnknownPlugin(name.into()))
+        });
+        plugin.ok_or_else(|| UnknownPlugin(name.into()))
     }
 }
 
-/// A name that is no [`InTreePlugin`]'s.
+/// A name does not parse as an [`InTreePlugin`]. The message lists those that do.
+///
+/// ```
+/// use nodeplug_kube::migration::{InTreePlugin, UnknownPlugin};
+///
+/// let error: UnknownPlugin = "nfs".parse::<InTreePlugin>().unwrap_err();
+/// assert!(error.to_string().contains("kubernetes.io/aws-ebs"));
+/// ```
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("{0:?} is not migratable; use {known}", known = Vec::from_iter(InTreePlugin::ALL.iter().map(|p| p.name())).join(", "))]
+#[error("{0:?} is not migratable; use {known}", known = known_names())]
 pub struct UnknownPlugin(String);
+
+fn known_names() -> String {
+    let names: Vec<_> = InTreePlugin::ALL
+        .iter()
+        .map(|plugin| plugin.name())
+        .collect();
+    names.join(", ")
+}

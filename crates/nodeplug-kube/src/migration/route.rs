@@ -1,11 +1,16 @@
+//! The way that one volume takes on one node, with its translation if that way is CSI.
+
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume};
 use k8s_openapi::api::storage::v1::CSINode;
 use serde_json::{Value, json};
 
-use super::translate::{inline_to_csi, plugin_of, volume_to_csi};
-use super::{Controller, InTreePlugin, Standing, TranslateError};
+use super::controller::{Controller, Standing};
+use super::plugin::InTreePlugin;
+use super::translate::{TranslateError, inline_to_csi, plugin_of, volume_to_csi};
 
 /// A volume to be routed.
+///
+/// See [`Route`] for an example.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub enum Volume<'a> {
@@ -17,9 +22,26 @@ pub enum Volume<'a> {
 
 /// Which way a volume goes on a node.
 ///
-/// **In every case the volume is still wanted.** This is no `Result` and yields no `Option`, so that `?`, `ok()` and
-/// `filter_map` cannot drop a volume: a controller that skips one detaches a disk in use. Treat a variant that you do
-/// not know like [`NotKnownYet`](Self::NotKnownYet).
+/// **In every case the volume is still wanted.** A controller that skips a volume detaches a disk
+/// that is in use. So this is neither a `Result` nor an `Option`, which `?`, `ok()` and
+/// `filter_map` would drop. Treat a variant that you do not know like
+/// [`NotKnownYet`](Self::NotKnownYet).
+///
+/// ```
+/// use nodeplug_kube::k8s_openapi::api::core::v1::PersistentVolume;
+/// use nodeplug_kube::k8s_openapi::api::storage::v1::CSINode;
+/// use nodeplug_kube::migration::{Controller, Route, Volume, route};
+///
+/// fn attach(volume: &PersistentVolume, csinode: Option<&CSINode>) {
+///     match route(Volume::Persistent(volume), &Controller::of_release(34), csinode) {
+///         Route::NotMigratable | Route::InTree(_) => println!("attach {volume:?}"),
+///         Route::Csi(_, translated) => println!("attach {translated:?}"),
+///         Route::DriverMissing(plugin, _) => println!("wait for {}", plugin.driver()),
+///         Route::Untranslatable(_, error) => println!("leave it as it is: {error}"),
+///         _ => println!("leave it as it is, and ask again"),
+///     }
+/// }
+/// ```
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 #[must_use = "every route means that the volume is still wanted"]
@@ -30,7 +52,8 @@ pub enum Route {
     InTree(InTreePlugin),
     /// Use this translation of it.
     Csi(InTreePlugin, Box<PersistentVolume>),
-    /// It belongs to CSI, as this translation, but the node lacks the driver. Keep it, and never fall back to in-tree.
+    /// It belongs to CSI, as this translation, but the node lacks the driver. Keep it, and never
+    /// fall back to in-tree.
     DriverMissing(InTreePlugin, Box<PersistentVolume>),
     /// Leave it as it stands, attached or not, and ask again.
     NotKnownYet(InTreePlugin),
@@ -38,132 +61,138 @@ pub enum Route {
     Untranslatable(InTreePlugin, TranslateError),
 }
 
-/// Routes a volume on the node with this CSINode, or with none. See [`Controller::standing`].
+/// Routes a volume on the node with this CSINode, or with none.
+///
+/// [`Controller::standing`] makes the choice, and [`Route`] has an example.
 pub fn route(volume: Volume<'_>, controller: &Controller, csinode: Option<&CSINode>) -> Route {
     route_by(volume, |plugin| controller.standing(plugin, csinode))
 }
 
+/// Routes a volume by the standing of its plugin.
 pub(super) fn route_by(
     volume: Volume<'_>,
-    standing: impl FnOnce(InTreePlugin) -> Standing,
+    standing_of: impl FnOnce(InTreePlugin) -> Standing,
 ) -> Route {
-    let json = match volume {
+    // In both forms the volume's source is a field of `spec`.
+    let object = match volume {
         Volume::Persistent(volume) => json!(volume),
         Volume::Inline(volume, _) => json!({"spec": volume}),
     };
-    let Some(plugin) = plugin_of(&json["spec"]) else {
+    let Some(plugin) = plugin_of(&object["spec"]) else {
         return Route::NotMigratable;
     };
-    let route = match standing(plugin) {
+    let has_driver = match standing_of(plugin) {
         Standing::InTree => return Route::InTree(plugin),
         Standing::NotKnownYet => return Route::NotKnownYet(plugin),
-        Standing::Migrated => Route::Csi,
-        Standing::DriverMissing => Route::DriverMissing,
+        Standing::Migrated => true,
+        Standing::DriverMissing => false,
     };
-    let translated = match volume {
-        Volume::Persistent(_) => volume_to_csi(plugin, &json),
-        Volume::Inline(_, namespace) => inline_to_csi(plugin, &json["spec"], "volume", namespace),
-    };
-    match translated.and_then(|translated| typed(translated.into_object())) {
-        Ok(volume) => route(plugin, volume),
+    match translate(plugin, volume, &object) {
+        Ok(translated) if has_driver => Route::Csi(plugin, translated),
+        Ok(translated) => Route::DriverMissing(plugin, translated),
         Err(error) => Route::Untranslatable(plugin, error),
     }
 }
 
-fn typed(volume: Value) -> Result<Box<PersistentVolume>, TranslateError> {
-    serde_json::from_value(volume).map_err(|error| TranslateError::new("spec", error.to_string()))
+/// Translates `object`, which is `volume` as JSON.
+fn translate(
+    plugin: InTreePlugin,
+    volume: Volume<'_>,
+    object: &Value,
+) -> Result<Box<PersistentVolume>, TranslateError> {
+    let translated = match volume {
+        Volume::Persistent(_) => volume_to_csi(plugin, object)?,
+        Volume::Inline(_, namespace) => {
+            inline_to_csi(plugin, &object["spec"], "volume", namespace)?
+        }
+    };
+    serde_json::from_value(translated.into_object())
+        .map_err(|error| TranslateError::new("spec", error.to_string()))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::{MIGRATED_PLUGINS, Stage};
     use super::*;
+    use crate::migration::{MIGRATED_PLUGINS, Stage};
 
     const EBS: InTreePlugin = InTreePlugin::AwsEbs;
 
-    fn route_of(source: Value, stage: Stage, node: Option<(&str, &str)>) -> Route {
-        let csinode = node.map(|(listed, driver)| {
-            let node = json!({"metadata": {"annotations": {MIGRATED_PLUGINS: listed}}, "spec": {"drivers": [{"name": driver, "nodeID": "n"}]}});
-            serde_json::from_value(node).unwrap()
+    fn csinode(migrated_plugins: &str, driver: &str) -> CSINode {
+        let node = json!({
+            "metadata": {"annotations": {MIGRATED_PLUGINS: migrated_plugins}},
+            "spec": {"drivers": [{"name": driver, "nodeID": "n"}]},
         });
-        let volume = serde_json::from_value(json!({"metadata": {}, "spec": source})).unwrap();
-        route(
-            Volume::Persistent(&volume),
-            &Controller::of_release(34).with(EBS, stage),
-            csinode.as_ref(),
-        )
+        serde_json::from_value(node).unwrap()
+    }
+
+    fn route_of(spec: &Value, stage: Stage, csinode: Option<&CSINode>) -> Route {
+        let volume = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
+        let controller = Controller::of_release(34).with(EBS, stage);
+        route(Volume::Persistent(&volume), &controller, csinode)
+    }
+
+    #[track_caller]
+    fn assert_route(stage: Stage, csinode: Option<CSINode>, variant: &str) {
+        let spec = json!({"awsElasticBlockStore": {"volumeID": "vol-1"}});
+        let route = route_of(&spec, stage, csinode.as_ref());
+        assert!(format!("{route:?}").starts_with(variant), "{route:?}");
     }
 
     #[test]
-    fn the_table_holds() {
-        let nodes = [
-            Some((EBS.name(), EBS.driver())),
-            Some((EBS.name(), "x")),
-            Some(("", EBS.driver())),
-            Some(("", "x")),
-            None,
-        ];
-        for (stage, expected) in [
-            (Stage::Off, ["InTree"; 5]),
-            (
-                Stage::On,
-                ["Csi", "DriverMissing", "InTree", "InTree", "NotKnownYet"],
-            ),
-            (
-                Stage::Complete,
-                [
-                    "Csi",
-                    "DriverMissing",
-                    "Csi",
-                    "DriverMissing",
-                    "DriverMissing",
-                ],
-            ),
-        ] {
-            for (node, expected) in nodes.into_iter().zip(expected) {
-                let route = route_of(
-                    json!({"awsElasticBlockStore": {"volumeID": "vol-1"}}),
-                    stage,
-                    node,
-                );
-                assert!(
-                    format!("{route:?}").starts_with(expected),
-                    "{stage:?} {node:?}: {route:?}"
-                );
-            }
-        }
+    fn where_migration_is_off_the_node_has_no_say() {
+        let off = Stage::Off;
+        assert_route(off, Some(csinode(EBS.name(), EBS.driver())), "InTree");
+        assert_route(off, Some(csinode(EBS.name(), "x")), "InTree");
+        assert_route(off, Some(csinode("", EBS.driver())), "InTree");
+        assert_route(off, Some(csinode("", "x")), "InTree");
+        assert_route(off, None, "InTree");
     }
 
     #[test]
-    fn other_volumes_are_never_dropped() {
-        assert_eq!(
-            route_of(json!({"hostPath": {"path": "/"}}), Stage::Complete, None),
-            Route::NotMigratable
-        );
-        let malformed = route_of(
-            json!({"awsElasticBlockStore": {"volumeID": "aws://a/b"}}),
-            Stage::Complete,
-            None,
-        );
-        assert!(matches!(malformed, Route::Untranslatable(EBS, _)));
+    fn where_migration_is_on_the_annotation_decides() {
+        let on = Stage::On;
+        assert_route(on, Some(csinode(EBS.name(), EBS.driver())), "Csi");
+        assert_route(on, Some(csinode(EBS.name(), "x")), "DriverMissing");
+        assert_route(on, Some(csinode("", EBS.driver())), "InTree");
+        assert_route(on, Some(csinode("", "x")), "InTree");
+        assert_route(on, None, "NotKnownYet");
+    }
+
+    #[test]
+    fn where_migration_is_complete_only_the_driver_matters() {
+        let complete = Stage::Complete;
+        assert_route(complete, Some(csinode(EBS.name(), EBS.driver())), "Csi");
+        assert_route(complete, Some(csinode(EBS.name(), "x")), "DriverMissing");
+        assert_route(complete, Some(csinode("", EBS.driver())), "Csi");
+        assert_route(complete, Some(csinode("", "x")), "DriverMissing");
+        assert_route(complete, None, "DriverMissing");
+    }
+
+    #[test]
+    fn a_volume_with_no_translator_is_not_migratable() {
+        let spec = json!({"hostPath": {"path": "/"}});
+        assert_eq!(route_of(&spec, Stage::Complete, None), Route::NotMigratable);
+    }
+
+    #[test]
+    fn a_malformed_volume_is_untranslatable() {
+        let spec = json!({"awsElasticBlockStore": {"volumeID": "aws://a/b"}});
+        let route = route_of(&spec, Stage::Complete, None);
+        assert!(matches!(route, Route::Untranslatable(EBS, _)), "{route:?}");
     }
 
     #[test]
     fn an_inline_volume_comes_back_as_a_persistent_one() {
-        let volume = serde_json::from_value(
-            json!({"name": "v", "azureFile": {"secretName": "s", "shareName": "f"}}),
-        )
-        .unwrap();
-        let Route::DriverMissing(_, volume) = route(
-            Volume::Inline(&volume, "shop"),
-            &Controller::of_release(34),
-            None,
-        ) else {
-            panic!()
+        let inline = json!({"name": "v", "azureFile": {"secretName": "s", "shareName": "f"}});
+        let inline = serde_json::from_value(inline).unwrap();
+        let controller = Controller::of_release(34);
+
+        let route = route(Volume::Inline(&inline, "shop"), &controller, None);
+
+        let Route::DriverMissing(_, volume) = route else {
+            panic!("{route:?}");
         };
-        assert_eq!(
-            volume.spec.unwrap().csi.unwrap().volume_handle,
-            "#s#f#v#shop"
-        );
+        let csi = volume.spec.unwrap().csi.unwrap();
+        assert_eq!(csi.volume_handle, "#s#f#v#shop");
     }
 }

@@ -1,14 +1,17 @@
-//! A StorageClass while it is translated. The keys of its parameters match in any case.
+//! A StorageClass while it is translated.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::fields::{Fields, Strings};
+use super::error::{Result, TranslateError};
+use super::fields::{Fields, StringMap};
 use super::topology::{BETA, Expression, GA};
-use super::{Result, TranslateError, Translated};
+use super::translated::Translated;
 
+/// The parameter under which CSI's provisioner takes the type of file system.
 pub(super) const CSI_FS_TYPE: &str = "csi.storage.k8s.io/fstype";
 
+/// One item of `allowedTopologies`.
 #[derive(Debug, Serialize, Deserialize)]
 struct Term {
     #[serde(
@@ -17,96 +20,119 @@ struct Term {
     )]
     expressions: Option<Vec<Expression>>,
     #[serde(flatten)]
-    rest: Map<String, Value>,
+    other_fields: Map<String, Value>,
 }
 
+/// A copy of a StorageClass, with the parts that translators change taken out.
+///
+/// As upstream, its methods match the keys of parameters in any case.
 pub(super) struct Class {
     object: Value,
-    pub(super) parameters: Strings,
-    topologies: Vec<Term>,
-    pub(super) warnings: Vec<String>,
+    pub(super) parameters: StringMap,
+    allowed_topologies: Vec<Term>,
+    warnings: Vec<String>,
 }
 
 impl Class {
     pub(super) fn read(object: &Value) -> Result<Self> {
         let class = Fields::new(object, "")?;
-        let topologies = class.optional("allowedTopologies")?.unwrap_or_default();
+        let allowed_topologies = class.optional("allowedTopologies")?.unwrap_or_default();
+        let parameters = class.string_map("parameters")?;
         Ok(Self {
             object: object.clone(),
-            parameters: class.strings("parameters")?,
-            topologies,
+            parameters,
+            allowed_topologies,
             warnings: Vec::new(),
         })
     }
 
-    pub(super) fn take(&mut self, key: &str) -> Option<String> {
-        self.parameters
-            .extract_if(.., |name, _| name.eq_ignore_ascii_case(key))
-            .last()
-            .map(|(_, value)| value)
+    pub(super) fn has_parameter(&self, key: &str) -> bool {
+        let mut names = self.parameters.keys();
+        names.any(|name| name.eq_ignore_ascii_case(key))
     }
 
-    pub(super) fn rename(&mut self, from: &str, to: &str) {
-        if let Some(value) = self.take(from) {
-            self.parameters.insert(to.into(), value);
+    /// Removes a parameter in all its spellings, and returns the value of the last.
+    pub(super) fn take_parameter(&mut self, key: &str) -> Option<String> {
+        let spellings = self
+            .parameters
+            .extract_if(.., |name, _| name.eq_ignore_ascii_case(key));
+        let (_, value) = spellings.last()?;
+        Some(value)
+    }
+
+    pub(super) fn set_parameter(&mut self, key: impl Into<String>, value: impl Into<String>) {
+        self.parameters.insert(key.into(), value.into());
+    }
+
+    /// Renames the parameter `fstype` to [`CSI_FS_TYPE`].
+    pub(super) fn rename_fs_type(&mut self) {
+        if let Some(fs_type) = self.take_parameter("fstype") {
+            self.set_parameter(CSI_FS_TYPE, fs_type);
         }
     }
 
-    pub(super) fn expressions(&mut self) -> impl Iterator<Item = &mut Expression> {
-        self.topologies
+    /// The expressions of all allowed topologies.
+    pub(super) fn expressions_mut(&mut self) -> impl Iterator<Item = &mut Expression> {
+        self.allowed_topologies
             .iter_mut()
             .flat_map(|term| term.expressions.iter_mut().flatten())
     }
 
+    /// Renames Kubernetes' zone keys in the allowed topologies. Upstream leaves the region keys.
     pub(super) fn rename_zone_keys(&mut self, driver_key: &str) {
-        for expression in self
-            .expressions()
-            .filter(|expression| [GA.zone, BETA.zone].contains(&expression.key.as_str()))
-        {
-            expression.key = driver_key.into();
+        for expression in self.expressions_mut() {
+            if expression.key == GA.zone || expression.key == BETA.zone {
+                expression.key = driver_key.into();
+            }
         }
     }
 
-    /// Turns the parameter `zone` or `zones` into an allowed topology, or else renames the keys of those there.
-    pub(super) fn move_zones(&mut self, driver_key: &str) -> Result<()> {
-        let (zone, zones) = (self.take("zone"), self.take("zones"));
-        if zone.is_some() && zones.is_some() {
-            self.warnings.push(
-                "both zone and zones are set; this uses zones, and Kubernetes picks one at random"
-                    .into(),
-            );
-        }
-        let values = zones
-            .map(|zones| zones.split(',').map(Into::into).collect())
-            .or(zone.map(|zone| vec![zone]));
-        if values.is_none() {
+    /// Turns the parameter `zone` or `zones` into an allowed topology. With neither, it renames
+    /// the zone keys of the topologies that are there.
+    pub(super) fn zones_to_csi(&mut self, driver_key: &str) -> Result<()> {
+        let Some(zones) = self.take_zones() else {
             self.rename_zone_keys(driver_key);
-        } else if self.topologies.is_empty() {
-            let expression = Expression {
-                key: driver_key.into(),
-                values,
-                rest: Map::new(),
-            };
-            self.topologies.push(Term {
-                expressions: Some(vec![expression]),
-                rest: Map::new(),
-            });
-        } else {
-            return Err(TranslateError::new(
-                "allowedTopologies",
-                "the parameter zone or zones is set too; keep only one",
-            ));
+            return Ok(());
+        };
+        if !self.allowed_topologies.is_empty() {
+            let reason = "the parameter zone or zones is set too; keep only one";
+            return Err(TranslateError::new("allowedTopologies", reason));
         }
+        self.allowed_topologies.push(Term {
+            expressions: Some(vec![Expression::new(driver_key, zones)]),
+            other_fields: Map::new(),
+        });
         Ok(())
     }
 
+    fn take_zones(&mut self) -> Option<Vec<String>> {
+        let zone = self.take_parameter("zone");
+        let Some(zones) = self.take_parameter("zones") else {
+            return zone.map(|zone| vec![zone]);
+        };
+        if zone.is_some() {
+            self.warn(
+                "both zone and zones are set; this uses zones, and Kubernetes picks one at random",
+            );
+        }
+        // Upstream does not trim the zones.
+        Some(zones.split(',').map(String::from).collect())
+    }
+
+    /// Records something that the translation loses.
+    pub(super) fn warn(&mut self, warning: impl Into<String>) {
+        self.warnings.push(warning.into());
+    }
+
+    /// Ends the translation.
     pub(super) fn finish(mut self, driver: &str) -> Translated {
+        // Upstream does this for Portworx alone, but a manifest is of no use without it.
         self.object["provisioner"] = driver.into();
         if !self.parameters.is_empty() || !self.object["parameters"].is_null() {
             self.object["parameters"] = json!(self.parameters);
         }
-        if !self.topologies.is_empty() {
-            self.object["allowedTopologies"] = json!(self.topologies);
+        if !self.allowed_topologies.is_empty() {
+            self.object["allowedTopologies"] = json!(self.allowed_topologies);
         }
         Translated {
             object: self.object,

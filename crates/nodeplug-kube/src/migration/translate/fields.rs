@@ -1,29 +1,79 @@
-//! Reading JSON with errors that name the field, and writing it as Kubernetes does.
+//! The fields of JSON objects as Go treats them, where an absent field equals its zero value.
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Result, TranslateError};
+use super::error::{Result, TranslateError};
 
-pub(super) type Strings = BTreeMap<String, String>;
+pub(super) type StringMap = BTreeMap<String, String>;
 
-/// An object, or the absence of one. As in Go, a field that is absent or null reads as its zero value.
+/// Reads an object that may be absent, with errors that name the field.
+///
+/// A field that is null counts as absent, and one of the wrong type is an error.
 pub(super) struct Fields<'a> {
     object: &'a Value,
+    /// Where the object is, such as `spec.csi`. It is empty for the whole manifest.
     path: String,
 }
 
 impl<'a> Fields<'a> {
     pub(super) fn new(object: &'a Value, path: &str) -> Result<Self> {
-        let valid = object.is_object() || object.is_null();
-        valid
-            .then(|| Self {
-                object,
-                path: path.into(),
-            })
-            .ok_or_else(|| TranslateError::new(path, "it must be a map"))
+        if !object.is_object() && !object.is_null() {
+            return Err(TranslateError::new(path, "it must be a map"));
+        }
+        Ok(Self {
+            object,
+            path: path.into(),
+        })
+    }
+
+    /// An error about the field `key`.
+    pub(super) fn error(&self, key: &str, reason: impl Into<String>) -> TranslateError {
+        TranslateError::new(self.path_of(key), reason)
+    }
+
+    /// An object inside this one.
+    pub(super) fn child(&self, key: &str) -> Result<Self> {
+        Self::new(&self.object[key], &self.path_of(key))
+    }
+
+    pub(super) fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        Option::deserialize(&self.object[key]).map_err(|error| self.error(key, error.to_string()))
+    }
+
+    /// A string that must be there, though it may be empty.
+    pub(super) fn required(&self, key: &str) -> Result<String> {
+        self.optional(key)?
+            .ok_or_else(|| self.error(key, "it is missing"))
+    }
+
+    /// A string, which is empty if absent.
+    pub(super) fn text(&self, key: &str) -> Result<String> {
+        Ok(self.optional(key)?.unwrap_or_default())
+    }
+
+    /// A boolean, which is false if absent.
+    pub(super) fn flag(&self, key: &str) -> Result<bool> {
+        Ok(self.optional(key)?.unwrap_or_default())
+    }
+
+    /// A map of strings, which is empty if absent.
+    pub(super) fn string_map(&self, key: &str) -> Result<StringMap> {
+        let map = self.child(key)?;
+        let mut strings = StringMap::new();
+        let Value::Object(entries) = map.object else {
+            return Ok(strings);
+        };
+        for name in entries.keys() {
+            let Ok(value) = map.text(name) else {
+                return Err(map.error(name, "it must be a string; put it in quotes"));
+            };
+            strings.insert(name.clone(), value);
+        }
+        Ok(strings)
     }
 
     fn path_of(&self, key: &str) -> String {
@@ -33,62 +83,23 @@ impl<'a> Fields<'a> {
             format!("{}.{key}", self.path)
         }
     }
-
-    pub(super) fn error(&self, key: &str, reason: impl Into<String>) -> TranslateError {
-        TranslateError::new(self.path_of(key), reason)
-    }
-
-    pub(super) fn child(&self, key: &str) -> Result<Self> {
-        Self::new(&self.object[key], &self.path_of(key))
-    }
-
-    pub(super) fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        serde::Deserialize::deserialize(&self.object[key])
-            .map_err(|error| self.error(key, error.to_string()))
-    }
-
-    pub(super) fn required(&self, key: &str) -> Result<String> {
-        self.optional(key)?
-            .ok_or_else(|| self.error(key, "it is missing"))
-    }
-
-    pub(super) fn text(&self, key: &str) -> Result<String> {
-        self.optional(key).map(Option::unwrap_or_default)
-    }
-
-    pub(super) fn flag(&self, key: &str) -> Result<bool> {
-        self.optional(key).map(Option::unwrap_or_default)
-    }
-
-    pub(super) fn strings(&self, key: &str) -> Result<Strings> {
-        let map = self.child(key)?;
-        let read = |key: &String| {
-            Ok((
-                key.clone(),
-                map.text(key)
-                    .map_err(|_| map.error(key, "it must be a string; put it in quotes"))?,
-            ))
-        };
-        map.object
-            .as_object()
-            .into_iter()
-            .flat_map(|object| object.keys())
-            .map(read)
-            .collect()
-    }
 }
 
-/// Leaves out each field that has its zero value.
-pub(super) fn without_zeros(mut object: Value) -> Value {
-    let is_zero = |value: &Value| {
-        value.is_null()
-            || *value == ""
-            || *value == false
-            || *value == 0
-            || value.as_object().is_some_and(|map| map.is_empty())
-    };
-    if let Some(fields) = object.as_object_mut() {
-        fields.retain(|_, value| !is_zero(value));
+/// Leaves out each field that has its zero value, as Go's `omitempty` does.
+pub(super) fn omit_empty(mut object: Value) -> Value {
+    if let Value::Object(fields) = &mut object {
+        fields.retain(|_, value| !is_empty(value));
     }
     object
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(flag) => !flag,
+        Value::Number(number) => number.as_i64() == Some(0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+    }
 }

@@ -1,24 +1,33 @@
-//! In-tree volumes as CSI volumes, and back. It works on JSON, so that fields which it does not know are kept.
+//! In-tree volumes as CSI volumes, and back.
+//!
+//! The rules are those of Kubernetes' csi-translation-lib, which the comments here call
+//! *upstream*. Its oddities are kept, since a volume that gets another handle than Kubernetes
+//! gives it counts as another volume. Translation works on JSON, so that it keeps the fields that
+//! it does not know.
+//!
+//! This file finds what there is to translate in an object, and [`plugins`] has the rules.
 
 mod class;
+mod csi;
+mod error;
 mod fields;
 mod plugins;
 mod topology;
+mod translated;
 mod volume;
 
-use class::Class;
-use fields::Fields;
-use plugins::{aws_ebs, azure_disk, azure_file, cinder, gce_pd, portworx, vsphere};
 use serde_json::{Value, json};
-use volume::{Csi, Volume};
 
-use super::InTreePlugin;
+use class::Class;
+use csi::CsiSource;
+use error::Result;
+pub use error::TranslateError;
+use fields::Fields;
+use plugins::translator;
+pub use translated::Translated;
+use volume::Volume;
 
-type Result<T> = std::result::Result<T, TranslateError>;
-
-const READ_WRITE_ONCE: &str = "ReadWriteOnce";
-const READ_ONLY_MANY: &str = "ReadOnlyMany";
-const READ_WRITE_MANY: &str = "ReadWriteMany";
+use super::plugin::InTreePlugin;
 
 /// Where Pods, workloads, CronJobs and PodTemplates keep a pod's volumes.
 const POD_VOLUMES: [&str; 4] = [
@@ -28,138 +37,71 @@ const POD_VOLUMES: [&str; 4] = [
     "/template/spec/volumes",
 ];
 
-/// The rules of one plugin.
-trait Translator {
-    fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi>;
-
-    /// The name and the access mode of the PV that stands for an inline volume.
-    fn inline(
-        &self,
-        driver: &str,
-        _source: &Fields<'_>,
-        csi: &mut Csi,
-    ) -> Result<(String, &'static str)> {
-        Ok((format!("{driver}-{}", csi.handle), READ_WRITE_ONCE))
-    }
-
-    /// Returns the in-tree source.
-    fn to_in_tree(&self, csi: &Csi, volume: &mut Volume) -> Result<Value>;
-
-    fn class(&self, class: &mut Class) -> Result<()>;
-}
-
-fn translator(plugin: InTreePlugin) -> &'static dyn Translator {
-    match plugin {
-        InTreePlugin::AwsEbs => &aws_ebs::AwsEbs,
-        InTreePlugin::AzureDisk => &azure_disk::AzureDisk,
-        InTreePlugin::AzureFile => &azure_file::AzureFile,
-        InTreePlugin::Cinder => &cinder::Cinder,
-        InTreePlugin::GcePd => &gce_pd::GcePd,
-        InTreePlugin::Portworx => &portworx::Portworx,
-        InTreePlugin::Vsphere => &vsphere::Vsphere,
-    }
-}
-
-/// A translated object.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Translated {
-    object: Value,
-    warnings: Vec<String>,
-}
-
-impl Translated {
-    /// What was lost on the way. Kubernetes loses the same, silently.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
-    }
-
-    /// The PersistentVolume or StorageClass.
-    pub fn into_object(self) -> Value {
-        self.object
-    }
-}
-
-/// A field keeps an object from being translated.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{field}: {reason}")]
-pub struct TranslateError {
-    field: String,
-    reason: String,
-}
-
-impl TranslateError {
-    pub(super) fn new(field: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self {
-            field: field.into(),
-            reason: reason.into(),
-        }
-    }
-
-    /// The field's path, such as `spec.csi.volumeHandle`.
-    pub fn field(&self) -> &str {
-        &self.field
-    }
-}
-
-/// Translates a PersistentVolume, a StorageClass, or each inline volume of a Pod or a workload, which becomes a
-/// PersistentVolume. The result is empty if nothing in the object is migratable.
+/// Translates a PersistentVolume, a StorageClass, or each inline volume of a Pod or a workload,
+/// which becomes a PersistentVolume. The result is empty if nothing in the object is migratable.
 ///
-/// A typed object converts with `serde_json::to_value`.
+/// A typed object converts with `serde_json::to_value`. [`Translated`] has an example.
+///
+/// # Errors
+///
+/// An item is an error if a field is missing, is of the wrong type, or has a value that the driver
+/// cannot take, or if a volume has two sources. A pod's other volumes are still translated.
 pub fn manifest_to_csi(object: &Value) -> Vec<std::result::Result<Translated, TranslateError>> {
     match object["kind"].as_str() {
-        Some("PersistentVolume") => {
-            Vec::from_iter(plugin_of(&object["spec"]).map(|plugin| volume_to_csi(plugin, object)))
-        }
+        Some("PersistentVolume") => match plugin_of(&object["spec"]) {
+            Some(plugin) => vec![volume_to_csi(plugin, object)],
+            None => Vec::new(),
+        },
         Some("StorageClass") => {
-            let plugin = InTreePlugin::find(|plugin| object["provisioner"] == plugin.name());
-            Vec::from_iter(plugin.map(|plugin| class_to_csi(plugin, object)))
+            match InTreePlugin::find(|plugin| object["provisioner"] == plugin.name()) {
+                Some(plugin) => vec![class_to_csi(plugin, object)],
+                None => Vec::new(),
+            }
         }
-        _ => {
-            let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
-            let lists = POD_VOLUMES
-                .into_iter()
-                .filter_map(|pointer| Some((pointer, object.pointer(pointer)?.as_array()?)));
-            let volumes = lists.flat_map(|(pointer, volumes)| {
-                volumes
-                    .iter()
-                    .enumerate()
-                    .map(move |volume| (pointer, volume))
-            });
-            let translate = |(pointer, (index, volume)): (&str, (usize, &Value))| {
-                let path = format!("{}[{index}]", pointer[1..].replace('/', "."));
-                Some(inline_to_csi(plugin_of(volume)?, volume, &path, namespace))
-            };
-            volumes.filter_map(translate).collect()
-        }
+        _ => pod_volumes_to_csi(object),
     }
 }
 
-/// Translates a PersistentVolume back. `None` for any other object, and for a driver that replaces no plugin.
+/// Translates a PersistentVolume back to in-tree.
+///
+/// The result is `None` for any other object, and for a driver that replaces no plugin.
+///
+/// # Errors
+///
+/// Fails if a field is missing or of the wrong type, if the handle is not of the driver's form, or
+/// if the node affinity's zones give no single region where the plugin needs one.
 pub fn manifest_to_in_tree(
     object: &Value,
 ) -> Option<std::result::Result<Translated, TranslateError>> {
+    if object["kind"] != "PersistentVolume" {
+        return None;
+    }
     let plugin = InTreePlugin::find(|plugin| object["spec"]["csi"]["driver"] == plugin.driver())?;
-    let translate = || {
-        let csi = Csi::read(&Fields::new(&object["spec"]["csi"], "spec.csi")?)?;
-        let mut volume = Volume::read(object)?;
-        let source = translator(plugin).to_in_tree(&csi, &mut volume)?;
-        Ok(volume.finish("csi", plugin.volume_field(), source))
-    };
-    (object["kind"] == "PersistentVolume").then(translate)
+    Some(volume_to_in_tree(plugin, object))
 }
 
-/// Fills in what a translated handle leaves unspecified, from the ID that the driver gives the node. Only GCE PD has
-/// such handles; any other is returned as it is.
+/// Fills in what a translated handle leaves unspecified, from the ID that the driver gives the
+/// node. Only GCE PD has such handles; any other is returned as it is.
+///
+/// ```
+/// use nodeplug_kube::migration::{InTreePlugin, TranslateError, repair_volume_handle};
+///
+/// let handle = "projects/UNSPECIFIED/zones/UNSPECIFIED/disks/data";
+/// let node_id = "projects/shop/zones/us-east1-b/instances/node-1";
+/// let repaired = repair_volume_handle(InTreePlugin::GcePd, handle, node_id)?;
+/// assert_eq!(repaired, "projects/shop/zones/us-east1-b/disks/data");
+/// # Ok::<(), TranslateError>(())
+/// ```
+///
+/// # Errors
+///
+/// Fails for GCE PD if the handle is malformed, or if the node's ID is needed and is malformed.
 pub fn repair_volume_handle(
     plugin: InTreePlugin,
     handle: &str,
     node_id: &str,
 ) -> std::result::Result<String, TranslateError> {
-    if plugin == InTreePlugin::GcePd {
-        gce_pd::repair_handle(handle, node_id)
-    } else {
-        Ok(handle.into())
-    }
+    translator(plugin).repair_handle(handle, node_id)
 }
 
 /// The plugin whose source is set in a PV's spec, or in a pod's volume.
@@ -167,66 +109,94 @@ pub(super) fn plugin_of(sources: &Value) -> Option<InTreePlugin> {
     InTreePlugin::find(|plugin| !sources[plugin.volume_field()].is_null())
 }
 
-fn source<'a>(plugin: InTreePlugin, sources: &'a Value, path: &str) -> Result<Fields<'a>> {
-    let is_rival = |other: &&str| *other != plugin.volume_field() && !sources[other].is_null();
-    if let Some(other) = InTreePlugin::ALL
-        .iter()
-        .map(|plugin| plugin.volume_field())
-        .chain(["csi"])
-        .find(is_rival)
-    {
-        return Err(TranslateError::new(
-            format!("{path}.{other}"),
-            format!(
-                "a volume has one source, and {} is set too",
-                plugin.volume_field()
-            ),
-        ));
-    }
-    Fields::new(
-        &sources[plugin.volume_field()],
-        &format!("{path}.{}", plugin.volume_field()),
-    )
-}
-
+/// Translates a PersistentVolume that has the source of `plugin`.
 pub(super) fn volume_to_csi(plugin: InTreePlugin, object: &Value) -> Result<Translated> {
     let mut volume = Volume::read(object)?;
-    let csi = translator(plugin).to_csi(&source(plugin, &object["spec"], "spec")?, &mut volume)?;
-    Ok(volume.finish(plugin.volume_field(), "csi", csi.write(plugin.driver())))
+    let source = only_source(plugin, &object["spec"], "spec")?;
+    let csi = translator(plugin).to_csi(&source, &mut volume)?;
+    Ok(volume.replace_source(plugin.volume_field(), "csi", csi.into_json(plugin.driver())))
 }
 
-/// An inline volume follows the rules for a PV that has the volume's name and is claimed from the pod's namespace.
+/// Translates one volume of a pod in `namespace` into a PersistentVolume. Errors call it `path`.
 pub(super) fn inline_to_csi(
     plugin: InTreePlugin,
     inline: &Value,
     path: &str,
     namespace: &str,
 ) -> Result<Translated> {
-    let source = source(plugin, inline, path)?;
-    let claim = json!({"namespace": if namespace.is_empty() { "default" } else { namespace }});
-    let mut volume = Volume::read(
-        &json!({"metadata": {"name": Fields::new(inline, path)?.text("name")?}, "spec": {"claimRef": claim}}),
-    )?;
-    let mut csi = translator(plugin).to_csi(&source, &mut volume)?;
-    let (name, mode) = translator(plugin).inline(plugin.driver(), &source, &mut csi)?;
-    let spec = json!({"csi": csi.write(plugin.driver()), "accessModes": [mode], "volumeMode": "Filesystem"});
-    let object = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec});
+    let source = only_source(plugin, inline, path)?;
+    let name = Fields::new(inline, path)?.text("name")?;
+    let namespace = match namespace {
+        "" => "default",
+        namespace => namespace,
+    };
+    // The source follows the rules for a PV that has the volume's name and is claimed from the
+    // pod's namespace.
+    let mut volume = Volume::read(&json!({
+        "metadata": {"name": name},
+        "spec": {"claimRef": {"namespace": namespace}},
+    }))?;
+    let translator = translator(plugin);
+    let csi = translator.to_csi(&source, &mut volume)?;
+    let inline = translator.inline_volume(plugin.driver(), &source, csi)?;
+
+    // As upstream's, the PV has no capacity and no node affinity.
+    let object = json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": {"name": inline.name},
+        "spec": {
+            "csi": inline.csi.into_json(plugin.driver()),
+            "accessModes": [inline.access_mode],
+            "volumeMode": "Filesystem",
+        },
+    });
     Ok(Translated {
         object,
-        warnings: volume.warnings,
+        warnings: volume.into_warnings(),
     })
+}
+
+fn pod_volumes_to_csi(object: &Value) -> Vec<Result<Translated>> {
+    let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
+    let mut results = Vec::new();
+    for pointer in POD_VOLUMES {
+        let Some(Value::Array(volumes)) = object.pointer(pointer) else {
+            continue;
+        };
+        let list_path = pointer.trim_start_matches('/').replace('/', ".");
+        for (index, volume) in volumes.iter().enumerate() {
+            if let Some(plugin) = plugin_of(volume) {
+                let path = format!("{list_path}[{index}]");
+                results.push(inline_to_csi(plugin, volume, &path, namespace));
+            }
+        }
+    }
+    results
 }
 
 fn class_to_csi(plugin: InTreePlugin, object: &Value) -> Result<Translated> {
     let mut class = Class::read(object)?;
-    translator(plugin).class(&mut class)?;
+    translator(plugin).class_to_csi(&mut class)?;
     Ok(class.finish(plugin.driver()))
 }
 
-fn access_mode(source: &Fields<'_>) -> Result<&'static str> {
-    Ok(if source.flag("readOnly")? {
-        READ_ONLY_MANY
-    } else {
-        READ_WRITE_ONCE
-    })
+fn volume_to_in_tree(plugin: InTreePlugin, object: &Value) -> Result<Translated> {
+    let csi = CsiSource::read(&Fields::new(&object["spec"]["csi"], "spec.csi")?)?;
+    let mut volume = Volume::read(object)?;
+    let source = translator(plugin).to_in_tree(&csi, &mut volume)?;
+    Ok(volume.replace_source("csi", plugin.volume_field(), source))
+}
+
+/// The source of `plugin` in `sources`, provided that no CSI or other migratable source is set.
+fn only_source<'a>(plugin: InTreePlugin, sources: &'a Value, path: &str) -> Result<Fields<'a>> {
+    let field = plugin.volume_field();
+    let in_tree_fields = InTreePlugin::ALL.iter().map(|other| other.volume_field());
+    for other in in_tree_fields.chain(["csi"]) {
+        if other != field && !sources[other].is_null() {
+            let reason = format!("a volume has one source, and {field} is set too");
+            return Err(TranslateError::new(format!("{path}.{other}"), reason));
+        }
+    }
+    Fields::new(&sources[field], &format!("{path}.{field}"))
 }

@@ -1,72 +1,90 @@
+//! AWS Elastic Block Store.
+
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::class::CSI_FS_TYPE;
-use super::{Class, Csi, Fields, Result, Translator, Volume};
+use super::{Class, CsiSource, Fields, Result, Translator, Volume};
 
 const ZONE_KEY: &str = "topology.ebs.csi.aws.com/zone";
 
-pub(in super::super) struct AwsEbs;
+pub(super) struct AwsEbs;
 
 impl Translator for AwsEbs {
-    fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {
+    fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<CsiSource> {
         let id = source.required("volumeID")?;
-        let handle = handle(&id).ok_or_else(|| {
-            source.error(
-                "volumeID",
-                format!("{id:?} is not of the form aws://ZONE/vol-ID"),
-            )
-        })?;
+        let Some(handle) = handle_of(&id) else {
+            let reason = format!("{id:?} is not of the form aws://ZONE/vol-ID");
+            return Err(source.error("volumeID", reason));
+        };
         volume.topology.zones_to_csi(ZONE_KEY);
         let partition: i32 = source.optional("partition")?.unwrap_or(0);
-        Ok(Csi::like(source, handle)?.with("partition", partition.to_string()))
+        let mut csi = CsiSource::for_disk(source, handle)?;
+        // Upstream writes "0" for the whole disk here, and an empty value for GCE PD.
+        csi.set_attribute("partition", partition.to_string());
+        Ok(csi)
     }
 
-    fn to_in_tree(&self, csi: &Csi, volume: &mut Volume) -> Result<Value> {
-        volume.topology.zones_to_in_tree(ZONE_KEY, Some(region))?;
-        csi.disk("volumeID", &csi.handle, csi.attributes.get("partition"))
+    fn to_in_tree(&self, csi: &CsiSource, volume: &mut Volume) -> Result<Value> {
+        volume
+            .topology
+            .zones_to_in_tree(ZONE_KEY, Some(region_of))?;
+        // Upstream refuses an empty partition here, and takes one for GCE PD.
+        csi.to_in_tree_disk("volumeID", &csi.handle, csi.attribute("partition"))
     }
 
-    fn class(&self, class: &mut Class) -> Result<()> {
-        class.rename("fstype", CSI_FS_TYPE);
-        // The in-tree plugin raised too few IOPS to the least that AWS takes, and the driver does so only if asked.
-        if class
-            .parameters
-            .keys()
-            .any(|key| key.eq_ignore_ascii_case("iopspergb"))
-        {
-            class
-                .parameters
-                .insert("allowautoiopspergbincrease".into(), "true".into());
+    fn class_to_csi(&self, class: &mut Class) -> Result<()> {
+        class.rename_fs_type();
+        // The in-tree plugin raised too few IOPS to the least that AWS takes, and the driver does
+        // so only if asked.
+        if class.has_parameter("iopspergb") {
+            class.set_parameter("allowautoiopspergbincrease", "true");
         }
-        class.move_zones(ZONE_KEY)
+        class.zones_to_csi(ZONE_KEY)
     }
 }
 
-fn handle(id: &str) -> Option<String> {
+/// The `vol-ID` of `aws://ZONE/vol-ID`, where the zone may be empty.
+fn handle_of(id: &str) -> Option<String> {
     let Some(url) = id.strip_prefix("aws://") else {
+        // Upstream takes any other ID unchecked.
         return Some(id.into());
     };
-    let (zone, path) = url.split(['?', '#']).next()?.split_once('/')?;
-    let is_escape = |rest: &str| {
-        rest.get(..2)
-            .is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
-    };
-    let port = zone.rsplit_once(':').map_or("", |(_, port)| port);
-    let is_url = path.split('%').skip(1).all(is_escape)
-        && port.bytes().all(|byte| byte.is_ascii_digit())
-        && !zone.contains(' ');
-    let path = percent_encoding::percent_decode_str(path)
-        .decode_utf8()
-        .ok()?;
-    let name = path.trim_matches('/');
-    (name.starts_with("vol-") && !name.contains('/') && is_url).then(|| name.into())
+    let path = url_path(url)?;
+    let handle = path.trim_matches('/');
+    if !handle.starts_with("vol-") || handle.contains('/') {
+        return None;
+    }
+    Some(handle.into())
 }
 
-/// `us-east-1a` and `us-gov-west-1b` lose their letter; local and wavelength zones start with their region.
-fn region(zone: &str) -> Option<String> {
+/// The decoded path of a URL whose scheme has been taken off.
+///
+/// Upstream uses Go's `url.Parse`, which leaves out a query and a fragment, and refuses a space in
+/// the host, a port that is no number and a broken escape.
+fn url_path(url: &str) -> Option<String> {
+    let without_query = url.split(['?', '#']).next()?;
+    let (host, path) = without_query.split_once('/')?;
+    let port = host.rsplit_once(':').map_or("", |(_, port)| port);
+    if host.contains(' ') || !port.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    for after_percent in path.split('%').skip(1) {
+        let digits = after_percent.get(..2)?;
+        if !digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return None;
+        }
+    }
+    let path = percent_decode_str(path).decode_utf8().ok()?;
+    Some(path.into_owned())
+}
+
+/// Upstream tells the types of zone apart by how many parts the name has.
+fn region_of(zone: &str) -> Option<String> {
     let parts: Vec<_> = zone.split('-').collect();
     match parts.len() {
-        3 | 4 if parts.last()?.len() == 2 => zone.get(..zone.len() - 1).map(Into::into),
+        // `us-east-1a` and `us-gov-west-1b` lose their letter.
+        3 | 4 if parts.last()?.len() == 2 => zone.get(..zone.len() - 1).map(String::from),
+        // A local zone such as `us-west-2-lax-1a`, or a Wavelength zone, starts with its region.
         5 | 7 => Some(parts[..3].join("-")),
         _ => None,
     }

@@ -1,90 +1,117 @@
+//! Azure Disk. Upstream translates the topology of a StorageClass, and leaves that of a PV alone.
+
 use serde_json::{Value, json};
 
-use super::volume::bad_handle;
-use super::{Class, Csi, Fields, READ_WRITE_ONCE, Result, Translator, Volume};
+use super::{Class, CsiSource, Fields, InlineVolume, Result, Translator, Volume};
+use crate::migration::translate::error::TranslateError;
+use crate::migration::translate::volume::READ_WRITE_ONCE;
 
 const ZONE_KEY: &str = "topology.disk.csi.azure.com/zone";
+/// The only kind of disk that the driver takes.
 const MANAGED: &str = "Managed";
-const CACHING_MODE: &str = "cachingmode";
-const FS_TYPE: &str = "fstype";
+const CACHING_MODE_ATTRIBUTE: &str = "cachingmode";
+const FS_TYPE_ATTRIBUTE: &str = "fstype";
+const HANDLE_FORM: &str = "/subscriptions/S/resourceGroups/G/providers/Microsoft.Compute/disks/NAME \
+    or https://HOST/vhds/NAME";
 
-pub(in super::super) struct AzureDisk;
+pub(super) struct AzureDisk;
 
 impl Translator for AzureDisk {
-    fn to_csi(&self, source: &Fields<'_>, _: &mut Volume) -> Result<Csi> {
-        if let Some(kind) = source
-            .optional::<String>("kind")?
-            .filter(|kind| !kind.eq_ignore_ascii_case(MANAGED))
+    fn to_csi(&self, source: &Fields<'_>, _: &mut Volume) -> Result<CsiSource> {
+        if let Some(kind) = source.optional::<String>("kind")?
+            && !kind.eq_ignore_ascii_case(MANAGED)
         {
-            return Err(source.error(
-                "kind",
-                format!("the driver takes no {kind:?} disk; convert it to a managed one"),
-            ));
+            let reason = format!("the driver takes no {kind:?} disk; convert it to a managed one");
+            return Err(source.error("kind", reason));
         }
-        let mut csi = Csi::like(source, source.required("diskURI")?)?.with("kind", MANAGED);
-        for (field, attribute) in [("cachingMode", CACHING_MODE), ("fsType", FS_TYPE)] {
-            csi.attributes.extend(
-                source
-                    .optional(field)?
-                    .map(|value| (attribute.into(), value)),
-            );
+        let mut csi = CsiSource::for_disk(source, source.required("diskURI")?)?;
+        csi.set_attribute("kind", MANAGED);
+        // Upstream copies these two whenever they are set, even to an empty value.
+        if let Some(mode) = source.optional::<String>("cachingMode")? {
+            csi.set_attribute(CACHING_MODE_ATTRIBUTE, mode);
+        }
+        if let Some(fs_type) = source.optional::<String>("fsType")? {
+            csi.set_attribute(FS_TYPE_ATTRIBUTE, fs_type);
         }
         Ok(csi)
     }
 
-    fn inline(&self, _: &str, _: &Fields<'_>, csi: &mut Csi) -> Result<(String, &'static str)> {
-        csi.attributes
-            .retain(|key, value| key != CACHING_MODE || !value.is_empty());
-        Ok((csi.handle.clone(), READ_WRITE_ONCE))
+    fn inline_volume(&self, _: &str, _: &Fields<'_>, mut csi: CsiSource) -> Result<InlineVolume> {
+        // Upstream leaves an empty caching mode out only here.
+        if csi.attribute(CACHING_MODE_ATTRIBUTE) == Some("") {
+            csi.attributes.remove(CACHING_MODE_ATTRIBUTE);
+        }
+        Ok(InlineVolume {
+            // Upstream's name is the disk's URI itself, slashes and all.
+            name: csi.handle.clone(),
+            access_mode: READ_WRITE_ONCE,
+            csi,
+        })
     }
 
-    fn to_in_tree(&self, csi: &Csi, _: &mut Volume) -> Result<Value> {
-        let form = "/subscriptions/S/resourceGroups/G/providers/Microsoft.Compute/disks/NAME or https://HOST/vhds/NAME";
-        let name = disk_name(&csi.handle).ok_or_else(|| bad_handle(&csi.handle, form))?;
-        let attribute = |key| {
-            csi.attribute_in_any_case(key)
-                .filter(|value| !value.is_empty())
+    fn to_in_tree(&self, csi: &CsiSource, _: &mut Volume) -> Result<Value> {
+        let Some(name) = disk_name(&csi.handle) else {
+            return Err(TranslateError::bad_handle(&csi.handle, HANDLE_FORM));
         };
-        // These are written even when empty, or the API server would put its defaults in.
-        let fs_type = attribute(FS_TYPE).unwrap_or(&csi.fs_type);
-        let mut source = json!({"diskName": name, "diskURI": csi.handle, "kind": MANAGED, "fsType": fs_type, "readOnly": csi.read_only});
-        if let Some(mode) = attribute(CACHING_MODE) {
+        let fs_type = non_empty_attribute(csi, FS_TYPE_ATTRIBUTE).unwrap_or(&csi.fs_type);
+        // `fsType` and `readOnly` are written even when empty, or the API server would put its
+        // defaults in.
+        let mut source = json!({
+            "diskName": name,
+            "diskURI": csi.handle,
+            "kind": MANAGED,
+            "fsType": fs_type,
+            "readOnly": csi.read_only,
+        });
+        if let Some(mode) = non_empty_attribute(csi, CACHING_MODE_ATTRIBUTE) {
             source["cachingMode"] = mode.into();
         }
         Ok(source)
     }
 
-    fn class(&self, class: &mut Class) -> Result<()> {
-        class.move_zones(ZONE_KEY)?;
-        // A number is a fault domain, and to the driver a node in one has no zone.
-        let zones = class
-            .expressions()
-            .filter(|expression| expression.key == ZONE_KEY);
-        let zones = zones.flat_map(|expression| expression.values.iter_mut().flatten());
-        zones
-            .filter(|zone| zone.bytes().all(|byte| byte.is_ascii_digit()))
-            .for_each(String::clear);
+    /// Unlike for the other disks, upstream does not rename the parameter `fstype`.
+    fn class_to_csi(&self, class: &mut Class) -> Result<()> {
+        class.zones_to_csi(ZONE_KEY)?;
+        for expression in class.expressions_mut() {
+            if expression.key != ZONE_KEY {
+                continue;
+            }
+            for zone in expression.values.iter_mut().flatten() {
+                // A number is a fault domain, and to the driver a node in one has no zone.
+                if zone.bytes().all(|byte| byte.is_ascii_digit()) {
+                    zone.clear();
+                }
+            }
+        }
         Ok(())
     }
 }
 
-/// What follows the last marker, provided that the others come before it in order.
+fn non_empty_attribute<'a>(csi: &'a CsiSource, key: &str) -> Option<&'a str> {
+    csi.attribute_in_any_case(key)
+        .filter(|value| !value.is_empty())
+}
+
+/// The name at the end of the URI of a blob or of a managed disk.
+///
+/// Upstream picks the form by the scheme in any case, but then matches it with a regular
+/// expression that minds case and is greedy.
 fn disk_name(uri: &str) -> Option<&str> {
-    let is_blob = uri.len() > 4
-        && uri
-            .get(..4)
-            .is_some_and(|scheme| scheme.eq_ignore_ascii_case("http"));
-    let [first, second, last] = if is_blob {
-        ["http", "://", "/vhds/"]
+    let scheme = uri.get(..4).unwrap_or_default();
+    if uri.len() > 4 && scheme.eq_ignore_ascii_case("http") {
+        let (_, rest) = uri.split_once("http")?;
+        let (_, rest) = rest.split_once("://")?;
+        after_last(rest, "/vhds/")
     } else {
-        [
-            "/subscriptions/",
-            "/resourceGroups/",
-            "/providers/Microsoft.Compute/disks/",
-        ]
-    };
-    let rest = uri.split_once(first)?.1.split_once(second)?.1;
-    rest.rmatch_indices(last)
-        .map(|(start, _)| &rest[start + last.len()..])
-        .find(|name| !name.is_empty())
+        let (_, rest) = uri.split_once("/subscriptions/")?;
+        let (_, rest) = rest.split_once("/resourceGroups/")?;
+        after_last(rest, "/providers/Microsoft.Compute/disks/")
+    }
+}
+
+/// What follows the last `marker` that is followed by anything.
+fn after_last<'a>(text: &'a str, marker: &str) -> Option<&'a str> {
+    text.rmatch_indices(marker)
+        .map(|(start, _)| &text[start + marker.len()..])
+        .find(|rest| !rest.is_empty())
 }

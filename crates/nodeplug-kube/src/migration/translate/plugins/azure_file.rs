@@ -1,103 +1,124 @@
+//! Azure File, whose handle is `GROUP#ACCOUNT#SHARE#VOLUME#NAMESPACE`. It has no topology.
+
 use serde_json::{Value, json};
 
-use super::volume::{NODE_STAGE_SECRET, Secret, bad_handle};
-use super::{Class, Csi, Fields, READ_WRITE_MANY, Result, Translator, Volume};
+use super::{Class, CsiSource, Fields, InlineVolume, Result, Translator, Volume};
+use crate::migration::translate::csi::{NODE_STAGE_SECRET, SecretRef};
+use crate::migration::translate::error::TranslateError;
+use crate::migration::translate::volume::READ_WRITE_MANY;
 
-const RESOURCE_GROUP: &str = "kubernetes.io/azure-file-resource-group";
+const RESOURCE_GROUP_ANNOTATION: &str = "kubernetes.io/azure-file-resource-group";
+/// By convention, the name of a storage account's Secret is the account's between these two.
 const SECRET_PREFIX: &str = "azure-storage-account-";
 const SECRET_SUFFIX: &str = "-secret";
 
-pub(in super::super) struct AzureFile;
+pub(super) struct AzureFile;
 
 impl Translator for AzureFile {
-    fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {
-        let (secret, share) = (
-            source.required("secretName")?,
-            source.required("shareName")?,
-        );
-        let namespace = match source.optional("secretNamespace")? {
-            Some(namespace) => namespace,
-            None => volume.spec()?.child("claimRef")?.text("namespace")?,
+    fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<CsiSource> {
+        let secret_name = source.required("secretName")?;
+        let share = source.required("shareName")?;
+        let namespace = secret_namespace(source, volume)?;
+        let group = volume
+            .annotation(RESOURCE_GROUP_ANNOTATION)?
+            .unwrap_or_default();
+        let volume_name = volume.metadata()?.text("name")?;
+        // Upstream takes the whole name of any other Secret for the account's.
+        let account = account_of(&secret_name).unwrap_or(&secret_name);
+
+        let handle = format!("{group}#{account}#{share}#{volume_name}#{namespace}");
+        let mut csi = CsiSource::new(handle);
+        csi.read_only = source.flag("readOnly")?;
+        csi.set_attribute("sharename", share);
+        let secret = SecretRef {
+            name: secret_name,
+            namespace,
         };
-        if namespace.is_empty() {
-            return Err(source.error(
-                "secretNamespace",
-                "the secret's namespace is unknown; set this, or bind the volume",
-            ));
-        }
-        let (group, name) = (
-            volume.annotation(RESOURCE_GROUP)?.unwrap_or_default(),
-            volume.metadata()?.text("name")?,
-        );
-        let handle = format!(
-            "{group}#{}#{share}#{name}#{namespace}",
-            account(&secret).unwrap_or(&secret)
-        );
-        let secrets = vec![(
-            NODE_STAGE_SECRET,
-            Secret {
-                name: secret,
-                namespace,
-            },
-        )];
-        Ok(Csi {
-            handle,
-            read_only: source.flag("readOnly")?,
-            secrets,
-            ..Csi::default()
-        }
-        .with("sharename", share))
+        csi.add_secret(NODE_STAGE_SECRET, secret);
+        Ok(csi)
     }
 
-    fn inline(&self, _: &str, _: &Fields<'_>, csi: &mut Csi) -> Result<(String, &'static str)> {
-        Ok((csi.handle.clone(), READ_WRITE_MANY))
+    fn inline_volume(&self, _: &str, _: &Fields<'_>, csi: CsiSource) -> Result<InlineVolume> {
+        Ok(InlineVolume {
+            name: csi.handle.clone(),
+            access_mode: READ_WRITE_MANY,
+            csi,
+        })
     }
 
-    fn to_in_tree(&self, csi: &Csi, volume: &mut Volume) -> Result<Value> {
-        let attribute = |key| csi.attribute_in_any_case(key);
-        let mut share = attribute("sharename").unwrap_or_default();
-        let (mut secret, namespace) = match csi.secrets.first() {
-            Some((_, secret)) => (secret.name.clone(), secret.namespace.as_str()),
-            None => (
-                attribute("secretname").unwrap_or_default().into(),
-                attribute("secretnamespace").unwrap_or("default"),
-            ),
-        };
-        if share.is_empty() || secret.is_empty() {
-            let [group, account, share_in_handle, ..] = Vec::from_iter(csi.handle.split('#'))[..]
-            else {
-                return Err(bad_handle(&csi.handle, "GROUP#ACCOUNT#SHARE"));
+    fn to_in_tree(&self, csi: &CsiSource, volume: &mut Volume) -> Result<Value> {
+        let mut share = csi.attribute_in_any_case("sharename").unwrap_or_default();
+        let mut secret = secret_of(csi);
+        // Upstream reads the handle only if one of these is missing, so only then does the
+        // resource group come back.
+        if share.is_empty() || secret.name.is_empty() {
+            let parts: Vec<_> = csi.handle.split('#').collect();
+            let [group, account, share_in_handle, ..] = parts[..] else {
+                return Err(TranslateError::bad_handle(
+                    &csi.handle,
+                    "GROUP#ACCOUNT#SHARE",
+                ));
             };
             if share.is_empty() {
                 share = share_in_handle;
             }
-            if secret.is_empty() {
-                secret = format!("{SECRET_PREFIX}{account}{SECRET_SUFFIX}");
+            if secret.name.is_empty() {
+                secret.name = format!("{SECRET_PREFIX}{account}{SECRET_SUFFIX}");
             }
             if !group.is_empty() {
-                volume.annotate(RESOURCE_GROUP, group);
+                volume.annotate(RESOURCE_GROUP_ANNOTATION, group);
             }
         }
-        let mut source =
-            json!({"shareName": share, "secretName": secret, "secretNamespace": namespace});
+        let mut source = json!({
+            "shareName": share,
+            "secretName": secret.name,
+            "secretNamespace": secret.namespace,
+        });
         if csi.read_only {
             source["readOnly"] = true.into();
         }
         Ok(source)
     }
 
-    fn class(&self, _: &mut Class) -> Result<()> {
+    /// Upstream leaves the parameters as they are.
+    fn class_to_csi(&self, _: &mut Class) -> Result<()> {
         Ok(())
     }
 }
 
-fn account(secret: &str) -> Option<&str> {
-    Some(
-        secret
-            .split_once(SECRET_PREFIX)?
-            .1
-            .rsplit_once(SECRET_SUFFIX)?
-            .0,
-    )
-    .filter(|account| !account.is_empty())
+/// The namespace that the source names, or else that of the volume's claim.
+fn secret_namespace(source: &Fields<'_>, volume: &Volume) -> Result<String> {
+    // As upstream, an empty value counts as set, and keeps the claim from being asked.
+    let namespace = match source.optional("secretNamespace")? {
+        Some(namespace) => namespace,
+        None => volume.spec()?.child("claimRef")?.text("namespace")?,
+    };
+    if namespace.is_empty() {
+        let reason = "the secret's namespace is unknown; set this, or bind the volume";
+        return Err(source.error("secretNamespace", reason));
+    }
+    Ok(namespace)
+}
+
+/// The Secret of a CSI source. Upstream prefers the reference to the attributes.
+fn secret_of(csi: &CsiSource) -> SecretRef {
+    if let Some(secret) = csi.secret(NODE_STAGE_SECRET) {
+        return secret.clone();
+    }
+    let name = csi.attribute_in_any_case("secretname");
+    let namespace = csi.attribute_in_any_case("secretnamespace");
+    SecretRef {
+        name: name.unwrap_or_default().into(),
+        namespace: namespace.unwrap_or("default").into(),
+    }
+}
+
+/// The account in a conventional name. Upstream finds the pattern anywhere in the name.
+fn account_of(secret_name: &str) -> Option<&str> {
+    let (_, rest) = secret_name.split_once(SECRET_PREFIX)?;
+    let (account, _) = rest.rsplit_once(SECRET_SUFFIX)?;
+    if account.is_empty() {
+        return None;
+    }
+    Some(account)
 }

@@ -1,29 +1,31 @@
+//! OpenStack Cinder.
+
 use serde_json::Value;
 
-use super::class::CSI_FS_TYPE;
-use super::{Class, Csi, Fields, Result, Translator, Volume};
+use super::{Class, CsiSource, Fields, Result, Translator, Volume};
 
 const ZONE_KEY: &str = "topology.cinder.csi.openstack.org/zone";
 
-pub(in super::super) struct Cinder;
+pub(super) struct Cinder;
 
 impl Translator for Cinder {
-    fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {
+    fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<CsiSource> {
         volume.topology.zones_to_csi(ZONE_KEY);
-        volume.warn_if(
-            source.optional::<Value>("secretRef")?.is_some(),
-            "secretRef is dropped; the driver uses its own credentials",
-        );
-        Csi::like(source, source.required("volumeID")?)
+        if source.optional::<Value>("secretRef")?.is_some() {
+            volume.warn("secretRef is dropped; the driver uses its own credentials");
+        }
+        CsiSource::for_disk(source, source.required("volumeID")?)
     }
 
-    fn to_in_tree(&self, csi: &Csi, volume: &mut Volume) -> Result<Value> {
+    fn to_in_tree(&self, csi: &CsiSource, volume: &mut Volume) -> Result<Value> {
+        // Upstream derives no region from the name of an OpenStack zone.
         volume.topology.zones_to_in_tree(ZONE_KEY, None)?;
-        csi.disk("volumeID", &csi.handle, None)
+        csi.to_in_tree_disk("volumeID", &csi.handle, None)
     }
 
-    fn class(&self, class: &mut Class) -> Result<()> {
-        class.rename("fstype", CSI_FS_TYPE);
+    /// Unlike for AWS and GCE, upstream keeps a parameter `zone` as it is.
+    fn class_to_csi(&self, class: &mut Class) -> Result<()> {
+        class.rename_fs_type();
         class.rename_zone_keys(ZONE_KEY);
         Ok(())
     }

@@ -1,127 +1,166 @@
+//! GCE Persistent Disk.
+//!
+//! A handle names the disk's project and its zone or region. An in-tree volume does not know the
+//! project, and may not know the zone, so upstream writes `UNSPECIFIED` and repairs the handle once
+//! the volume has a node.
+
 use serde_json::Value;
 
-use super::class::CSI_FS_TYPE;
-use super::topology::{BETA, GA, ZONE_SEPARATOR, common_region};
-use super::volume::bad_handle;
-use super::{
-    Class, Csi, Fields, READ_ONLY_MANY, READ_WRITE_MANY, READ_WRITE_ONCE, Result, TranslateError,
-    Translator, Volume, access_mode,
-};
+use super::{Class, CsiSource, Fields, InlineVolume, Result, Translator, Volume, disk_access_mode};
+use crate::migration::translate::error::TranslateError;
+use crate::migration::translate::topology::{BETA, GA, Topology, ZONE_SEPARATOR, common_region};
+use crate::migration::translate::volume::{READ_ONLY_MANY, READ_WRITE_MANY, READ_WRITE_ONCE};
 
 const ZONE_KEY: &str = "topology.gke.io/zone";
 const UNSPECIFIED: &str = "UNSPECIFIED";
 const HANDLE_FORM: &str = "projects/PROJECT/zones/ZONE/disks/NAME";
+const NODE_ID_FORM: &str = "projects/PROJECT/zones/ZONE/instances/NAME";
 
-pub(in super::super) struct GcePd;
+pub(super) struct GcePd;
 
 impl Translator for GcePd {
-    fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {
-        let handle = format!(
-            "projects/{UNSPECIFIED}/{}/disks/{}",
-            location(volume)?,
-            source.required("pdName")?
-        );
+    fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<CsiSource> {
+        let location = location_of(&volume.topology)?;
+        let name = source.required("pdName")?;
+        let handle = format!("projects/{UNSPECIFIED}/{location}/disks/{name}");
         volume.topology.zones_to_csi(ZONE_KEY);
-        if let Some(modes) = volume.spec()?.optional::<Vec<String>>("accessModes")? {
-            let has = |mode: &str| modes.iter().any(|listed| listed == mode);
-            let read_only = has(READ_ONLY_MANY) && !has(READ_WRITE_ONCE) && !has(READ_WRITE_MANY);
-            let mode = if read_only {
-                READ_ONLY_MANY
-            } else {
-                READ_WRITE_ONCE
-            };
-            volume.set_access_mode(mode);
-            volume.warn_if(
-                modes.iter().any(|listed| listed != mode),
-                &format!("accessModes becomes {mode} alone"),
-            );
-        }
-        let partition = source
-            .optional::<i32>("partition")?
-            .filter(|&number| number != 0);
-        Ok(Csi::like(source, handle)?.with(
-            "partition",
-            partition
-                .map(|number| number.to_string())
-                .unwrap_or_default(),
-        ))
+        reduce_access_modes(volume)?;
+        // Upstream writes an empty value for the whole disk here, and "0" for AWS EBS.
+        let partition = match source.optional::<i32>("partition")? {
+            None | Some(0) => String::new(),
+            Some(number) => number.to_string(),
+        };
+        let mut csi = CsiSource::for_disk(source, handle)?;
+        csi.set_attribute("partition", partition);
+        Ok(csi)
     }
 
-    fn inline(
+    fn inline_volume(
         &self,
         driver: &str,
         source: &Fields<'_>,
-        _: &mut Csi,
-    ) -> Result<(String, &'static str)> {
-        Ok((
-            format!("{driver}-{}", source.text("pdName")?),
-            access_mode(source)?,
+        csi: CsiSource,
+    ) -> Result<InlineVolume> {
+        Ok(InlineVolume {
+            name: format!("{driver}-{}", source.text("pdName")?),
+            access_mode: disk_access_mode(source.flag("readOnly")?),
+            csi,
+        })
+    }
+
+    fn to_in_tree(&self, csi: &CsiSource, volume: &mut Volume) -> Result<Value> {
+        let disk = ResourceId::parse(&csi.handle).ok_or_else(|| bad_handle(&csi.handle))?;
+        volume
+            .topology
+            .zones_to_in_tree(ZONE_KEY, Some(region_of))?;
+        let partition = csi.attribute("partition").filter(|text| !text.is_empty());
+        csi.to_in_tree_disk("pdName", disk.name, partition)
+    }
+
+    fn class_to_csi(&self, class: &mut Class) -> Result<()> {
+        class.rename_fs_type();
+        class.zones_to_csi(ZONE_KEY)
+    }
+
+    fn repair_handle(&self, handle: &str, node_id: &str) -> Result<String> {
+        let disk = ResourceId::parse(handle).ok_or_else(|| bad_handle(handle))?;
+        // Upstream goes by the project alone, even if the zone is still unspecified.
+        if disk.project != UNSPECIFIED {
+            return Ok(handle.into());
+        }
+        let node = ResourceId::parse(node_id).ok_or_else(|| bad_node_id(node_id))?;
+        let location = match (disk.scope, disk.location) {
+            ("zones", UNSPECIFIED) => node.location.into(),
+            ("regions", UNSPECIFIED) => {
+                region_of(node.location).ok_or_else(|| bad_node_id(node_id))?
+            }
+            ("zones" | "regions", location) => location.into(),
+            _ => return Err(bad_handle(handle)),
+        };
+        Ok(format!(
+            "projects/{}/{}/{location}/disks/{}",
+            node.project, disk.scope, disk.name
         ))
-    }
-
-    fn to_in_tree(&self, csi: &Csi, volume: &mut Volume) -> Result<Value> {
-        let [.., name] = parts(&csi.handle).ok_or_else(|| bad_handle(&csi.handle, HANDLE_FORM))?;
-        volume.topology.zones_to_in_tree(ZONE_KEY, Some(region))?;
-        csi.disk(
-            "pdName",
-            name,
-            csi.attributes
-                .get("partition")
-                .filter(|partition| !partition.is_empty()),
-        )
-    }
-
-    fn class(&self, class: &mut Class) -> Result<()> {
-        class.rename("fstype", CSI_FS_TYPE);
-        class.move_zones(ZONE_KEY)
     }
 }
 
-/// Only labels count here, and the older one first.
-fn location(volume: &Volume) -> Result<String> {
-    let key = if volume.topology.label(BETA.zone).is_empty() {
+/// The handle of a disk or the ID of a node: `projects/PROJECT/SCOPE/LOCATION/TYPE/NAME`.
+struct ResourceId<'a> {
+    project: &'a str,
+    /// `zones` or `regions`, if the ID is well formed.
+    scope: &'a str,
+    location: &'a str,
+    name: &'a str,
+}
+
+impl<'a> ResourceId<'a> {
+    /// Like upstream, this asks only for six parts or more, and checks none of them.
+    fn parse(id: &'a str) -> Option<Self> {
+        let parts: Vec<_> = id.split('/').collect();
+        let [_, project, scope, location, _, name, ..] = parts[..] else {
+            return None;
+        };
+        Some(Self {
+            project,
+            scope,
+            location,
+            name,
+        })
+    }
+}
+
+/// The `zones/ZONE` of a handle, or the `regions/REGION` for a disk in several zones.
+fn location_of(topology: &Topology) -> Result<String> {
+    // Here upstream ignores the affinity, and prefers the beta label to the GA one.
+    let key = if topology.label(BETA.zone).is_empty() {
         GA.zone
     } else {
         BETA.zone
     };
-    match volume.topology.label(key) {
-        "" => Ok(format!("zones/{UNSPECIFIED}")),
-        zone if !zone.contains(ZONE_SEPARATOR) => Ok(format!("zones/{zone}")),
-        zones => common_region(zones.split(ZONE_SEPARATOR), region)
-            .map(|region| format!("regions/{region}"))
-            .map_err(|reason| TranslateError::new(format!("metadata.labels.{key}"), reason)),
+    let zones = topology.label(key);
+    if zones.is_empty() {
+        return Ok(format!("zones/{UNSPECIFIED}"));
     }
-}
-
-fn region(zone: &str) -> Option<String> {
-    zone.rsplit_once('-')
-        .filter(|_| zone.split('-').count() == 3)
-        .map(|(region, _)| region.into())
-}
-
-/// The first six parts of a disk's handle or of a node's ID.
-fn parts(id: &str) -> Option<[&str; 6]> {
-    Vec::from_iter(id.split('/').take(6)).try_into().ok()
-}
-
-pub(in super::super) fn repair_handle(handle: &str, node_id: &str) -> Result<String> {
-    let [_, project, scope, place, _, name] =
-        parts(handle).ok_or_else(|| bad_handle(handle, HANDLE_FORM))?;
-    if project != UNSPECIFIED {
-        return Ok(handle.into());
+    if !zones.contains(ZONE_SEPARATOR) {
+        return Ok(format!("zones/{zones}"));
     }
-    let bad_node = || {
-        TranslateError::new(
-            "nodeID",
-            format!("{node_id:?} is not of the form projects/PROJECT/zones/ZONE/instances/NAME"),
-        )
+    let field = format!("metadata.labels.{key}");
+    let region = common_region(zones.split(ZONE_SEPARATOR), region_of, &field)?;
+    Ok(format!("regions/{region}"))
+}
+
+/// Leaves a volume that has access modes with just one, as upstream does. It is never
+/// `ReadWriteMany`, which the in-tree plugin accepted though a disk has one writer at most.
+fn reduce_access_modes(volume: &mut Volume) -> Result<()> {
+    let Some(modes) = volume.spec()?.optional::<Vec<String>>("accessModes")? else {
+        return Ok(());
     };
-    let [_, project, _, node_zone, ..] = parts(node_id).ok_or_else(bad_node)?;
-    let place = match (scope, place) {
-        ("zones", UNSPECIFIED) => node_zone.into(),
-        ("regions", UNSPECIFIED) => region(node_zone).ok_or_else(bad_node)?,
-        ("zones" | "regions", place) => place.into(),
-        _ => return Err(bad_handle(handle, HANDLE_FORM)),
+    let has_readers = modes.iter().any(|mode| mode == READ_ONLY_MANY);
+    let has_writers = modes
+        .iter()
+        .any(|mode| mode == READ_WRITE_ONCE || mode == READ_WRITE_MANY);
+    let kept = disk_access_mode(has_readers && !has_writers);
+    volume.set_access_mode(kept);
+    if modes.iter().any(|mode| mode != kept) {
+        volume.warn(format!("accessModes becomes {kept} alone"));
+    }
+    Ok(())
+}
+
+/// A zone has exactly three parts, as in `us-east1-b`, and the first two are its region.
+fn region_of(zone: &str) -> Option<String> {
+    let parts: Vec<_> = zone.split('-').collect();
+    let [area, place, _] = parts[..] else {
+        return None;
     };
-    Ok(format!("projects/{project}/{scope}/{place}/disks/{name}"))
+    Some(format!("{area}-{place}"))
+}
+
+fn bad_handle(handle: &str) -> TranslateError {
+    TranslateError::bad_handle(handle, HANDLE_FORM)
+}
+
+fn bad_node_id(node_id: &str) -> TranslateError {
+    let reason = format!("{node_id:?} is not of the form {NODE_ID_FORM}");
+    TranslateError::new("nodeID", reason)
 }

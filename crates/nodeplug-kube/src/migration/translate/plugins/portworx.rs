@@ -1,9 +1,14 @@
+//! Portworx. It has no topology, and the rules for its Secret are upstream's from 1.33 on.
+
 use serde_json::Value;
 
-use super::volume::{NODE_STAGE_SECRET, Secret};
-use super::{Class, Csi, Fields, Result, Translator, Volume, access_mode};
+use super::{Class, CsiSource, Fields, InlineVolume, Result, Translator, Volume, disk_access_mode};
+use crate::migration::translate::csi::{NODE_STAGE_SECRET, SecretRef};
 
+/// With `-name` and `-namespace`, the annotations of a PV and the parameters of a StorageClass
+/// that name the one Secret of the in-tree plugin.
 const AUTH_SECRET: &str = "openstorage.io/auth-secret";
+/// CSI has a Secret for each operation. These are their fields in a PV.
 const SECRET_FIELDS: [&str; 5] = [
     "controllerPublishSecretRef",
     NODE_STAGE_SECRET,
@@ -11,6 +16,7 @@ const SECRET_FIELDS: [&str; 5] = [
     "controllerExpandSecretRef",
     "nodeExpandSecretRef",
 ];
+/// The operations that have a Secret, as the parameters of a StorageClass call them.
 const OPERATIONS: [&str; 6] = [
     "provisioner",
     "controller-publish",
@@ -20,45 +26,53 @@ const OPERATIONS: [&str; 6] = [
     "node-expand",
 ];
 
-pub(in super::super) struct Portworx;
+pub(super) struct Portworx;
 
 impl Translator for Portworx {
-    fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {
-        let mut csi = Csi::like(source, source.required("volumeID")?)?;
-        volume.warn_if(
-            std::mem::take(&mut csi.read_only),
-            "readOnly is dropped; set it on the pod's volume mount instead",
-        );
-        let annotation = |part| volume.annotation(&format!("{AUTH_SECRET}-{part}"));
-        if let Some((name, namespace)) = annotation("name")?.zip(annotation("namespace")?) {
-            let secret = Secret { name, namespace };
-            csi.secrets = SECRET_FIELDS.map(|field| (field, secret.clone())).into();
+    fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<CsiSource> {
+        let mut csi = CsiSource::for_disk(source, source.required("volumeID")?)?;
+        // Upstream drops it in this direction only.
+        if csi.read_only {
+            csi.read_only = false;
+            volume.warn("readOnly is dropped; set it on the pod's volume mount instead");
+        }
+        let name = volume.annotation(&format!("{AUTH_SECRET}-name"))?;
+        let namespace = volume.annotation(&format!("{AUTH_SECRET}-namespace"))?;
+        if let (Some(name), Some(namespace)) = (name, namespace) {
+            let secret = SecretRef { name, namespace };
+            for field in SECRET_FIELDS {
+                csi.add_secret(field, secret.clone());
+            }
         }
         Ok(csi)
     }
 
-    fn inline(
+    fn inline_volume(
         &self,
         driver: &str,
         source: &Fields<'_>,
-        csi: &mut Csi,
-    ) -> Result<(String, &'static str)> {
-        Ok((format!("{driver}-{}", csi.handle), access_mode(source)?))
+        csi: CsiSource,
+    ) -> Result<InlineVolume> {
+        Ok(InlineVolume {
+            name: format!("{driver}-{}", csi.handle),
+            access_mode: disk_access_mode(source.flag("readOnly")?),
+            csi,
+        })
     }
 
-    fn to_in_tree(&self, csi: &Csi, _: &mut Volume) -> Result<Value> {
-        csi.disk("volumeID", &csi.handle, None)
+    fn to_in_tree(&self, csi: &CsiSource, _: &mut Volume) -> Result<Value> {
+        csi.to_in_tree_disk("volumeID", &csi.handle, None)
     }
 
-    fn class(&self, class: &mut Class) -> Result<()> {
+    /// Upstream keeps every other parameter as it is, `fstype` too.
+    fn class_to_csi(&self, class: &mut Class) -> Result<()> {
         for part in ["name", "namespace"] {
-            if let Some(value) = class.take(&format!("{AUTH_SECRET}-{part}")) {
-                class.parameters.extend(OPERATIONS.map(|operation| {
-                    (
-                        format!("csi.storage.k8s.io/{operation}-secret-{part}"),
-                        value.clone(),
-                    )
-                }));
+            let Some(value) = class.take_parameter(&format!("{AUTH_SECRET}-{part}")) else {
+                continue;
+            };
+            for operation in OPERATIONS {
+                let key = format!("csi.storage.k8s.io/{operation}-secret-{part}");
+                class.set_parameter(key, &value);
             }
         }
         Ok(())

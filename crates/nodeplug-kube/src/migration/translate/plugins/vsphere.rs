@@ -1,12 +1,17 @@
+//! vSphere, whose driver has a topology key for regions as well as for zones.
+
 use serde_json::{Value, json};
 
-use super::class::CSI_FS_TYPE;
-use super::fields::without_zeros;
-use super::{Class, Csi, Fields, Result, Translator, Volume};
+use super::{Class, CsiSource, Fields, Result, Translator, Volume};
+use crate::migration::translate::class::CSI_FS_TYPE;
+use crate::migration::translate::fields::{StringMap, omit_empty};
+use crate::migration::translate::topology::Topology;
 
 const ZONE_KEY: &str = "topology.csi.vmware.com/zone";
 const REGION_KEY: &str = "topology.csi.vmware.com/region";
-const POLICY: &str = "storagepolicyname";
+/// An attribute of a PV, and a parameter of a StorageClass.
+const POLICY_NAME: &str = "storagepolicyname";
+/// The in-tree parameters that the driver takes with the suffix `-migrationparam`.
 const MIGRATION_PARAMETERS: [&str; 8] = [
     "datastore",
     "diskformat",
@@ -18,73 +23,83 @@ const MIGRATION_PARAMETERS: [&str; 8] = [
     "iopslimit",
 ];
 
-pub(in super::super) struct Vsphere;
+pub(super) struct Vsphere;
 
 impl Translator for Vsphere {
-    fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<Csi> {
-        let family = volume.topology.family();
-        for (key, driver_key) in [(family.zone, ZONE_KEY), (family.region, REGION_KEY)] {
-            volume
-                .topology
-                .move_to(key, driver_key, |label| vec![label]);
-        }
+    fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<CsiSource> {
+        let keys = volume.topology.keys_in_use();
+        volume.topology.key_to_csi(keys.zone, ZONE_KEY, whole_label);
+        volume
+            .topology
+            .key_to_csi(keys.region, REGION_KEY, whole_label);
+
         let policy = source.text("storagePolicyName")?;
-        let only_id = policy.is_empty() && !source.text("storagePolicyID")?.is_empty();
-        volume.warn_if(
-            only_id,
-            "storagePolicyID is dropped; set storagePolicyName to keep the policy",
-        );
-        let csi = Csi {
-            handle: source.required("volumePath")?,
-            fs_type: source.text("fsType")?,
-            ..Csi::default()
-        };
-        Ok(if policy.is_empty() {
-            csi
-        } else {
-            csi.with(POLICY, policy)
-        })
+        if policy.is_empty() && !source.text("storagePolicyID")?.is_empty() {
+            volume.warn("storagePolicyID is dropped; set storagePolicyName to keep the policy");
+        }
+        let mut csi = CsiSource::new(source.required("volumePath")?);
+        csi.fs_type = source.text("fsType")?;
+        // For an inline volume with a policy, upstream's code dereferences a nil pointer. We
+        // follow its rule for a PV there too.
+        if !policy.is_empty() {
+            csi.set_attribute(POLICY_NAME, policy);
+        }
+        Ok(csi)
     }
 
-    fn to_in_tree(&self, csi: &Csi, volume: &mut Volume) -> Result<Value> {
-        let family = volume.topology.family();
-        for (key, driver_key) in [(family.zone, ZONE_KEY), (family.region, REGION_KEY)] {
-            volume.topology.rename(driver_key, key);
-            let first = volume.topology.values(key).into_iter().next();
-            volume.topology.label_unless_set(key, first);
+    fn to_in_tree(&self, csi: &CsiSource, volume: &mut Volume) -> Result<Value> {
+        let keys = volume.topology.keys_in_use();
+        key_to_in_tree(&mut volume.topology, ZONE_KEY, keys.zone);
+        key_to_in_tree(&mut volume.topology, REGION_KEY, keys.region);
+
+        // Upstream takes the path from this attribute, and never from the handle.
+        let path = csi.attribute("initialvolumefilepath").unwrap_or_default();
+        if path.is_empty() {
+            volume.warn(
+                "volumePath is empty, because the attribute initialvolumefilepath is not set",
+            );
         }
-        let path = csi
-            .attributes
-            .get("initialvolumefilepath")
-            .map_or("", String::as_str);
-        volume.warn_if(
-            path.is_empty(),
-            "volumePath is empty, because the attribute initialvolumefilepath is not set",
-        );
-        volume.warn_if(csi.read_only, "readOnly is dropped");
-        let mut source = without_zeros(json!({"fsType": csi.fs_type}));
+        if csi.read_only {
+            volume.warn("readOnly is dropped");
+        }
+        let mut source = omit_empty(json!({"fsType": csi.fs_type}));
         source["volumePath"] = path.into();
         Ok(source)
     }
 
-    fn class(&self, class: &mut Class) -> Result<()> {
-        let renamed = MIGRATION_PARAMETERS.map(|key| (key, format!("{key}-migrationparam")));
-        let renamed = renamed
-            .into_iter()
-            .chain([("fstype", CSI_FS_TYPE.into()), (POLICY, POLICY.into())]);
-        let kept = renamed
-            .filter_map(|(from, to)| Some((to, class.take(from)?)))
-            .collect();
+    /// Only for vSphere does upstream drop the parameters that it does not know.
+    fn class_to_csi(&self, class: &mut Class) -> Result<()> {
+        let mut kept = StringMap::new();
+        for key in MIGRATION_PARAMETERS {
+            if let Some(value) = class.take_parameter(key) {
+                kept.insert(format!("{key}-migrationparam"), value);
+            }
+        }
+        if let Some(fs_type) = class.take_parameter("fstype") {
+            kept.insert(CSI_FS_TYPE.into(), fs_type);
+        }
+        if let Some(policy) = class.take_parameter(POLICY_NAME) {
+            kept.insert(POLICY_NAME.into(), policy);
+        }
         let dropped = std::mem::replace(&mut class.parameters, kept);
-        class.warnings.extend(
-            dropped
-                .keys()
-                .map(|key| format!("the parameter {key:?} is dropped")),
-        );
-        class
-            .parameters
-            .insert("csimigration".into(), "true".into());
+        for key in dropped.keys() {
+            class.warn(format!("the parameter {key:?} is dropped"));
+        }
+        class.set_parameter("csimigration", "true");
         class.rename_zone_keys(ZONE_KEY);
         Ok(())
+    }
+}
+
+/// For vSphere, upstream does not split a label into several zones.
+fn whole_label(label: &str) -> Vec<&str> {
+    vec![label]
+}
+
+fn key_to_in_tree(topology: &mut Topology, driver_key: &str, key: &str) {
+    topology.rename(driver_key, key);
+    // Upstream puts only the first value in the label, where for other plugins it joins them all.
+    if let Some(first) = topology.values(key).first() {
+        topology.set_label_if_absent(key, first);
     }
 }

@@ -1,0 +1,124 @@
+//! The CSI source of a PersistentVolume, which is its `spec.csi`.
+
+use serde_json::{Value, json};
+
+use super::error::{Result, TranslateError};
+use super::fields::{Fields, StringMap, omit_empty};
+
+pub(super) const NODE_STAGE_SECRET: &str = "nodeStageSecretRef";
+
+/// The fields of `spec.csi` that some translator reads or writes.
+#[derive(Debug, Default)]
+pub(super) struct CsiSource {
+    pub(super) handle: String,
+    pub(super) fs_type: String,
+    pub(super) read_only: bool,
+    pub(super) attributes: StringMap,
+    /// Each with the name of its field, such as [`NODE_STAGE_SECRET`].
+    secrets: Vec<(&'static str, SecretRef)>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct SecretRef {
+    pub(super) name: String,
+    pub(super) namespace: String,
+}
+
+impl CsiSource {
+    pub(super) fn new(handle: String) -> Self {
+        Self {
+            handle,
+            ..Self::default()
+        }
+    }
+
+    /// A source that has the `fsType` and the `readOnly` of a disk's source, in-tree or CSI.
+    pub(super) fn for_disk(disk: &Fields<'_>, handle: String) -> Result<Self> {
+        Ok(Self {
+            fs_type: disk.text("fsType")?,
+            read_only: disk.flag("readOnly")?,
+            ..Self::new(handle)
+        })
+    }
+
+    /// Reads `spec.csi`. Of its secrets, only the one for staging has a way back to in-tree.
+    pub(super) fn read(fields: &Fields<'_>) -> Result<Self> {
+        let secret = fields.child(NODE_STAGE_SECRET)?;
+        let secret = SecretRef {
+            name: secret.text("name")?,
+            namespace: secret.text("namespace")?,
+        };
+        let attributes = fields.string_map("volumeAttributes")?;
+        let mut csi = Self::for_disk(fields, fields.required("volumeHandle")?)?;
+        csi.attributes = attributes;
+        if !secret.name.is_empty() {
+            csi.add_secret(NODE_STAGE_SECRET, secret);
+        }
+        Ok(csi)
+    }
+
+    pub(super) fn attribute(&self, key: &str) -> Option<&str> {
+        self.attributes.get(key).map(String::as_str)
+    }
+
+    pub(super) fn attribute_in_any_case(&self, key: &str) -> Option<&str> {
+        self.attributes
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(key))
+            .map(|(_, value)| value.as_str())
+    }
+
+    pub(super) fn set_attribute(&mut self, key: &str, value: impl Into<String>) {
+        self.attributes.insert(key.into(), value.into());
+    }
+
+    pub(super) fn secret(&self, field: &str) -> Option<&SecretRef> {
+        let (_, secret) = self.secrets.iter().find(|(name, _)| *name == field)?;
+        Some(secret)
+    }
+
+    pub(super) fn add_secret(&mut self, field: &'static str, secret: SecretRef) {
+        self.secrets.push((field, secret));
+    }
+
+    /// The in-tree source of a plain disk, whose ID goes into `id_field`.
+    pub(super) fn to_in_tree_disk(
+        &self,
+        id_field: &str,
+        id: &str,
+        partition: Option<&str>,
+    ) -> Result<Value> {
+        let partition = match partition {
+            Some(text) => parse_partition(text)?,
+            None => 0,
+        };
+        let mut source = omit_empty(json!({
+            "fsType": self.fs_type,
+            "readOnly": self.read_only,
+            "partition": partition,
+        }));
+        source[id_field] = id.into();
+        Ok(source)
+    }
+
+    pub(super) fn into_json(self, driver: &str) -> Value {
+        let mut csi = omit_empty(json!({
+            "driver": driver,
+            "fsType": self.fs_type,
+            "readOnly": self.read_only,
+            "volumeAttributes": self.attributes,
+        }));
+        // The handle is written even when it is empty.
+        csi["volumeHandle"] = self.handle.into();
+        for (field, secret) in self.secrets {
+            csi[field] = omit_empty(json!({"name": secret.name, "namespace": secret.namespace}));
+        }
+        csi
+    }
+}
+
+fn parse_partition(text: &str) -> Result<i32> {
+    let field = "spec.csi.volumeAttributes.partition";
+    text.parse()
+        .map_err(|_| TranslateError::new(field, "it must be a whole number"))
+}
