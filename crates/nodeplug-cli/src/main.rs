@@ -6,13 +6,14 @@ mod daemon;
 mod flags;
 mod input;
 mod mocks;
+mod root;
 mod terminal;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use flags::root;
+use flags::root::RootArgs;
 use terminal::{exit, logging};
 
 /// Host, inspect and test Kubernetes node plugins
@@ -23,7 +24,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    root: root::RootArgs,
+    root: RootArgs,
     #[command(flatten)]
     logging: logging::LogArgs,
 }

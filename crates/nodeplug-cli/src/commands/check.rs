@@ -4,7 +4,8 @@ use anyhow::Context;
 use nodeplug_diagnose::check::{self, Outcome, Report};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::flags::root::{Root, RootArgs};
+use crate::flags::root::RootArgs;
+use crate::root::{Root, RootLock};
 use crate::terminal::exit::CouldNotLook;
 use crate::terminal::output::{BAD, GOOD, Output, QUIET, WARN, paint, paragraph};
 
@@ -35,7 +36,7 @@ pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCo
     dirs.root_dir
         .get_or_insert_with(|| temporary.path().to_owned());
     let root: Root = dirs.resolve()?;
-    let _claim = root.claim()?;
+    let _lock = RootLock::acquire(&root)?;
     let command = args
         .command
         .iter()

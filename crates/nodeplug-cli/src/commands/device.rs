@@ -6,7 +6,7 @@ use nodeplug_wire::text::printable;
 
 use crate::control::Client;
 use crate::control::devices::{AllocateRequest, Inventory, Released};
-use crate::flags::root::Root;
+use crate::root::Root;
 use crate::terminal::output::{self, BAD, GOOD, Output, WARN, paint, paragraph};
 
 #[derive(Debug, clap::Args)]

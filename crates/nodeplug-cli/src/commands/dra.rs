@@ -4,7 +4,7 @@ use nodeplug_wire::text::printable;
 
 use crate::control::Client;
 use crate::control::devices::{ClaimRow, Claims};
-use crate::flags::root::Root;
+use crate::root::Root;
 use crate::terminal::output::{self, BAD, GOOD, Output, paint};
 
 #[derive(Debug, clap::Subcommand)]

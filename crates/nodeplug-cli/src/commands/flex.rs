@@ -7,7 +7,7 @@ use nodeplug::flex::{Executable, Options};
 use serde_json::{Map, Value};
 
 use crate::flags::key_value;
-use crate::flags::root::Root;
+use crate::root::Root;
 use crate::terminal::exit::CouldNotLook;
 use crate::terminal::output::{self, Output};
 

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
-use crate::flags::root::Root;
 use crate::mocks::Mock;
+use crate::root::Root;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {

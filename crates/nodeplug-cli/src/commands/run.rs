@@ -11,8 +11,8 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::daemon::agent::Agent;
-use crate::flags::root::{Claim, Root};
 use crate::mocks;
+use crate::root::{Root, RootLock};
 
 /// Lets whoever is deleting the root finish.
 const RECLAIM_DELAY: Duration = Duration::from_millis(500);
@@ -41,7 +41,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let shutdown = nodeplug_wire::signals::termination()?;
     let publisher = args.cluster.publisher().await?;
-    let claim = root.claim()?;
+    let claim = RootLock::acquire(&root)?;
     crate::daemon::descriptors::raise_limit();
 
     let (devices, dra) = (
@@ -117,7 +117,7 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
 /// Serves the control API. If somebody deletes the root, it is claimed again, so that no second host can start there.
 async fn hold_root(
     root: &Root,
-    mut claim: Claim,
+    mut claim: RootLock,
     mut control: Listener,
     agent: Agent,
     shutdown: &CancellationToken,
@@ -131,8 +131,7 @@ async fn hold_root(
             () = shutdown.cancelled() => return file.remove().context("cannot remove the control socket"),
         }
         tracing::warn!("the control socket was removed; claiming the root again");
-        drop(claim);
-        claim = root.lock()?;
+        claim = claim.renew(root)?;
         control = Listener::bind(root.control_socket())?;
     }
 }

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use crate::control::{Client, PluginRow, Status};
-use crate::flags::root::Root;
+use crate::root::Root;
 use crate::terminal::output::{self, BAD, Format, GOOD, Output, QUIET, WARN, paint, paragraph};
 
 #[derive(Debug, clap::Args)]

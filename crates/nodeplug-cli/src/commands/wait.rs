@@ -4,7 +4,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 
 use crate::control::{Client, Status};
-use crate::flags::root::Root;
+use crate::root::Root;
 use crate::terminal::exit::CouldNotLook;
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(20);

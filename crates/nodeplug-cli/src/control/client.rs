@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Status;
-use crate::flags::root::Root;
+use crate::root::Root;
 use crate::terminal::exit::CouldNotLook;
 
 const READ_DEADLINE: Duration = Duration::from_secs(10);

@@ -15,7 +15,7 @@ use nodeplug_sdk::{DeviceRegistration, Registration, StatusStream};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::flags::root::Root;
+use crate::root::Root;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Mock {

@@ -1,0 +1,53 @@
+//! Where each file and directory of a root is.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+
+/// The absolute paths of a root. None of them needs to exist.
+#[derive(Debug, Clone)]
+pub(crate) struct Root {
+    dir: PathBuf,
+    /// The directory of `kubelet.sock` and of device plugins' sockets. It may be outside the root.
+    pub(crate) device_plugins: PathBuf,
+    /// The directory of Flexvolume drivers. It may be outside the root.
+    pub(crate) volume_plugins: PathBuf,
+}
+
+impl Root {
+    /// The root at `dir`, with every directory in its usual place.
+    pub(crate) fn at(dir: &Path) -> anyhow::Result<Self> {
+        let dir =
+            std::path::absolute(dir).with_context(|| format!("cannot use {dir:?} as the root"))?;
+        Ok(Self {
+            device_plugins: dir.join("device-plugins"),
+            volume_plugins: dir.join("volumeplugins"),
+            dir,
+        })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Where plugins put their registration sockets.
+    pub(crate) fn registry(&self) -> PathBuf {
+        self.dir.join("plugins_registry")
+    }
+
+    /// Where plugins keep their endpoints, and where kubelets before 1.17 looked for registration
+    /// sockets.
+    pub(crate) fn plugins(&self) -> PathBuf {
+        self.dir.join("plugins")
+    }
+
+    /// The file that records who has which device.
+    pub(crate) fn allocations(&self) -> PathBuf {
+        self.dir.join("device-allocations.json")
+    }
+
+    /// The socket on which a running host serves the control API.
+    pub(crate) fn control_socket(&self) -> PathBuf {
+        self.dir.join("nodeplug.sock")
+    }
+}

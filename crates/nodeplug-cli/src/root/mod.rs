@@ -1,0 +1,7 @@
+//! The root directory, which is to nodeplug what `/var/lib/kubelet` is to the kubelet.
+
+mod layout;
+mod lock;
+
+pub(crate) use layout::Root;
+pub(crate) use lock::RootLock;
