@@ -1,3 +1,5 @@
+//! `nodeplug device`: lists, allocates and releases devices through the running host.
+
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
@@ -5,9 +7,9 @@ use nodeplug::device::Allocation;
 use nodeplug_wire::text::printable;
 
 use crate::control::Client;
-use crate::control::devices::{AllocateRequest, Inventory, Released};
+use crate::control::devices::{AllocateRequest, Inventory, Released, ResourceRow};
 use crate::root::Root;
-use crate::terminal::output::{self, BAD, GOOD, Output, WARN, paint, paragraph};
+use crate::terminal::output::{BAD, GOOD, Output, WARN, paint, table, warning_paragraphs};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -43,10 +45,13 @@ enum Command {
     },
 }
 
-pub(crate) async fn run(Args { command, output }: Args, root: Root) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let client = Client::connect(&root).await?;
-    match command {
-        Command::List => output.print(&client.get("/devices").await?, render_inventory)?,
+    match args.command {
+        Command::List => {
+            let inventory = client.inventory().await?;
+            args.output.print(&inventory, render_inventory)?;
+        }
         Command::Allocate {
             resource,
             count,
@@ -59,123 +64,98 @@ pub(crate) async fn run(Args { command, output }: Args, root: Root) -> anyhow::R
                 count: count.get(),
                 wait: *wait,
             };
-            output.print(
-                &client.post("/devices/allocate", &request).await?,
-                render_allocation,
-            )?;
+            let allocation = client.allocate(&request).await?;
+            args.output.print(&allocation, render_allocation)?;
         }
-        Command::Release { owner } => output.print(
-            &client.post("/devices/release", &owner).await?,
-            |answer: &Released| {
-                let line = |held: &Allocation| {
-                    format!(
-                        "released {} of {}\n",
-                        held.device_ids().len(),
-                        held.resource()
-                    )
-                };
-                if answer.released.is_empty() {
-                    format!("{} had no devices\n", printable(&owner))
-                } else {
-                    answer.released.iter().map(line).collect()
-                }
-            },
-        )?,
+        Command::Release { owner } => {
+            let answer = client.release(&owner).await?;
+            args.output
+                .print(&answer, |answer| render_release(answer, &owner))?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn render_inventory(inventory: &Inventory) -> String {
-    let rows = inventory.resources.iter().map(|resource| {
-        let style = match resource.state.as_str() {
-            "ready" => GOOD,
-            "awaited" => WARN,
-            _ => BAD,
-        };
-        let [capacity, allocatable, free] =
-            [resource.capacity, resource.allocatable, resource.free].map(|count| count.to_string());
-        [
-            resource.name.clone(),
-            paint(style, &resource.state),
-            capacity,
-            allocatable,
-            free,
-        ]
-    });
-    let mut text = match rows.len() {
-        0 => "No device plugin has registered. Try `nodeplug mock device`.\n".into(),
-        _ => output::table(
-            ["RESOURCE", "STATE", "CAPACITY", "ALLOCATABLE", "FREE"],
-            rows,
-        ),
+    let mut text = if inventory.resources.is_empty() {
+        "No device plugin has registered. Try `nodeplug mock device`.\n".into()
+    } else {
+        let header = ["RESOURCE", "STATE", "CAPACITY", "ALLOCATABLE", "FREE"];
+        table(header, inventory.resources.iter().map(resource_cells))
     };
-    let held = inventory.resources.iter().flat_map(|resource| {
-        resource
-            .allocations
-            .iter()
-            .map(move |held| (resource, held))
-    });
-    let held: Vec<_> = held
-        .map(|(resource, held)| {
-            [&held.owner, &resource.name, &held.device_ids.join(", ")].map(|text| printable(text))
-        })
-        .collect();
-    if !held.is_empty() {
-        text += &format!(
-            "\n{}",
-            output::table(["OWNER", "RESOURCE", "DEVICES"], held)
-        );
+
+    let mut owners = Vec::new();
+    for resource in &inventory.resources {
+        for allocation in &resource.allocations {
+            owners.push([
+                printable(&allocation.owner),
+                printable(&resource.name),
+                printable(&allocation.device_ids.join(", ")),
+            ]);
+        }
     }
-    inventory.warnings.iter().fold(text, |text, warning| {
-        text + "\n" + &paragraph(&paint(WARN, "warning: "), warning)
-    })
+    if !owners.is_empty() {
+        text += "\n";
+        text += &table(["OWNER", "RESOURCE", "DEVICES"], owners);
+    }
+
+    text + &warning_paragraphs(&inventory.warnings)
 }
 
+fn resource_cells(resource: &ResourceRow) -> [String; 5] {
+    let style = match resource.state.as_str() {
+        "ready" => GOOD,
+        "awaited" => WARN,
+        _ => BAD,
+    };
+    [
+        resource.name.clone(),
+        paint(style, &resource.state),
+        resource.capacity.to_string(),
+        resource.allocatable.to_string(),
+        resource.free.to_string(),
+    ]
+}
+
+/// Mounts and devices are in the form that a container engine's `--volume` and `--device` take.
 fn render_allocation(allocation: &Allocation) -> String {
-    let mut rows = vec![("ids", allocation.device_ids().join(", "))];
-    rows.extend(
-        allocation
-            .envs()
-            .iter()
-            .map(|(key, value)| ("env", format!("{key}={value}"))),
-    );
-    rows.extend(allocation.mounts().iter().map(|m| {
-        (
-            "mount",
-            format!(
-                "{}:{}:{}",
-                m.host_path(),
-                m.container_path(),
-                if m.is_read_only() { "ro" } else { "rw" }
-            ),
-        )
-    }));
-    rows.extend(allocation.devices().iter().map(|d| {
-        (
-            "device",
-            format!(
-                "{}:{}:{}",
-                d.host_path(),
-                d.container_path(),
-                d.permissions()
-            ),
-        )
-    }));
-    rows.extend(
-        allocation
-            .annotations()
-            .iter()
-            .map(|(key, value)| ("annotation", format!("{key}={value}"))),
-    );
-    rows.extend(
-        allocation
-            .cdi_devices()
-            .iter()
-            .map(|name| ("cdi", name.clone())),
-    );
-    output::table(
-        ["KIND", "VALUE"],
-        rows.into_iter()
-            .map(|(kind, value)| [kind.into(), printable(&value)]),
-    )
+    let mut rows = Vec::new();
+    let mut add = |kind: &str, value: &str| rows.push([kind.to_owned(), printable(value)]);
+
+    add("ids", &allocation.device_ids().join(", "));
+    for (key, value) in allocation.envs() {
+        add("env", &format!("{key}={value}"));
+    }
+    for mount in allocation.mounts() {
+        let mode = if mount.is_read_only() { "ro" } else { "rw" };
+        let parts = [mount.host_path(), mount.container_path(), mode];
+        add("mount", &parts.join(":"));
+    }
+    for device in allocation.devices() {
+        let parts = [
+            device.host_path(),
+            device.container_path(),
+            device.permissions(),
+        ];
+        add("device", &parts.join(":"));
+    }
+    for (key, value) in allocation.annotations() {
+        add("annotation", &format!("{key}={value}"));
+    }
+    for name in allocation.cdi_devices() {
+        add("cdi", name);
+    }
+    table(["KIND", "VALUE"], rows)
+}
+
+fn render_release(answer: &Released, owner: &str) -> String {
+    if answer.released.is_empty() {
+        return format!("{} had no devices\n", printable(owner));
+    }
+    let mut text = String::new();
+    for allocation in &answer.released {
+        let count = allocation.device_ids().len();
+        text += &format!("released {count} of {}\n", allocation.resource());
+    }
+    text
 }

@@ -1,11 +1,13 @@
+//! `nodeplug dra`: prepares and unprepares claims through the running host.
+
 use std::process::ExitCode;
 
 use nodeplug_wire::text::printable;
 
 use crate::control::Client;
-use crate::control::devices::{ClaimRow, Claims};
+use crate::control::dra::{ClaimRow, Claims, PreparedDevice};
 use crate::root::Root;
-use crate::terminal::output::{self, BAD, GOOD, Output, paint};
+use crate::terminal::output::{BAD, GOOD, Output, paint, table};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -19,14 +21,29 @@ pub(crate) enum Command {
 pub(crate) struct Args {
     /// The driver's name
     driver: String,
-    /// A ResourceClaim; repeat it for more. The namespace defaults to "default", and the UID to the name
-    #[arg(long = "claim", value_name = "[NAMESPACE/]NAME[:UID]", required = true, value_parser = claim)]
+    /// A ResourceClaim; repeat it for more. The namespace defaults to "default", and the UID to
+    /// the name
+    #[arg(
+        long = "claim",
+        value_name = "[NAMESPACE/]NAME[:UID]",
+        required = true,
+        value_parser = parse_claim
+    )]
     claims: Vec<ClaimRow>,
     #[command(flatten)]
     output: Output,
 }
 
-fn claim(text: &str) -> Result<ClaimRow, &'static str> {
+impl Args {
+    fn request(&self) -> Claims {
+        Claims {
+            driver: self.driver.clone(),
+            claims: self.claims.clone(),
+        }
+    }
+}
+
+fn parse_claim(text: &str) -> Result<ClaimRow, &'static str> {
     let (namespace, rest) = text.split_once('/').unwrap_or(("default", text));
     let (name, uid) = rest.split_once(':').unwrap_or((rest, rest));
     if [namespace, name, uid].contains(&"") {
@@ -41,43 +58,45 @@ fn claim(text: &str) -> Result<ClaimRow, &'static str> {
 }
 
 pub(crate) async fn run(command: Command, root: Root) -> anyhow::Result<ExitCode> {
-    let (path, done, args) = match command {
-        Command::Prepare(args) => ("/dra/prepare", "prepared", args),
-        Command::Unprepare(args) => ("/dra/unprepare", "unprepared", args),
-    };
-    let answer: Claims = Client::connect(&root)
-        .await?
-        .post(
-            path,
-            &Claims {
-                driver: args.driver,
-                claims: args.claims,
-            },
-        )
-        .await?;
-    args.output.print(&answer, |answer| {
-        output::table(
-            ["CLAIM", "RESULT", "DETAILS"],
-            answer.claims.iter().map(|claim| row(claim, done)),
-        )
-    })?;
-    Ok(ExitCode::from(u8::from(
-        answer.claims.iter().any(|claim| claim.error.is_some()),
-    )))
+    let client = Client::connect(&root).await?;
+    match command {
+        Command::Prepare(args) => {
+            let answer = client.prepare(&args.request()).await?;
+            report(&answer, args.output, "prepared")
+        }
+        Command::Unprepare(args) => {
+            let answer = client.unprepare(&args.request()).await?;
+            report(&answer, args.output, "unprepared")
+        }
+    }
 }
 
-fn row(claim: &ClaimRow, done: &str) -> [String; 3] {
-    let name = printable(&format!("{}/{}", claim.namespace, claim.name));
-    let devices = claim.devices.iter().map(|device| {
-        printable(&format!(
-            "{}/{} {}",
-            device.pool_name,
-            device.device_name,
-            device.cdi_device_ids.join(" ")
-        ))
-    });
-    match &claim.error {
-        Some(error) => [name, paint(BAD, "failed"), error.clone()],
-        None => [name, paint(GOOD, done), Vec::from_iter(devices).join("\n")],
+/// Prints the result of each claim. `success` is the table's word for one that did not fail.
+fn report(answer: &Claims, output: Output, success: &str) -> anyhow::Result<ExitCode> {
+    output.print(answer, |answer| {
+        let rows = answer.claims.iter().map(|claim| cells(claim, success));
+        table(["CLAIM", "RESULT", "DETAILS"], rows)
+    })?;
+
+    if answer.claims.iter().any(|claim| claim.error.is_some()) {
+        return Ok(ExitCode::FAILURE);
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn cells(claim: &ClaimRow, success: &str) -> [String; 3] {
+    let name = printable(&format!("{}/{}", claim.namespace, claim.name));
+    if let Some(error) = &claim.error {
+        return [name, paint(BAD, "failed"), error.clone()];
+    }
+    let devices: Vec<_> = claim.devices.iter().map(describe).collect();
+    [name, paint(GOOD, success), devices.join("\n")]
+}
+
+fn describe(device: &PreparedDevice) -> String {
+    let cdi_ids = device.cdi_device_ids.join(" ");
+    printable(&format!(
+        "{}/{} {cdi_ids}",
+        device.pool_name, device.device_name
+    ))
 }

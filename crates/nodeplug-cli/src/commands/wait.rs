@@ -1,13 +1,19 @@
+//! `nodeplug wait`: waits until a plugin is registered with the running host.
+
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
+use tokio::time::{sleep, timeout};
 
-use crate::control::{Client, Status};
+use crate::control::Client;
+use crate::control::status::{PluginRow, Status};
 use crate::root::Root;
 use crate::terminal::exit::CouldNotLook;
 
-const RECONNECT_DELAY: Duration = Duration::from_millis(20);
+/// How often to look for a host that is not there. It does not back off: a try costs next to
+/// nothing, and a script is to go on as soon as the host is up.
+const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// Even `--timeout 0` takes one look.
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 
@@ -24,50 +30,73 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
-    let mut obstacle = anyhow!(CouldNotLook("the host gave no answer".into()));
-    let registered = async {
-        while let Err(error) = follow(&args, &root, &mut obstacle).await {
-            obstacle = error;
-            tokio::time::sleep(RECONNECT_DELAY).await;
-        }
+    let mut waiter = Waiter {
+        args: &args,
+        root: &root,
+        obstacle: anyhow!(CouldNotLook("the host gave no answer".into())),
     };
-    match tokio::time::timeout(SHORTEST_WAIT.max(*args.timeout), registered).await {
-        Ok(()) => Ok(ExitCode::SUCCESS),
-        Err(_) => Err(obstacle.context(format!(
-            "{} is not registered after {}",
-            args.name, args.timeout
-        ))),
+
+    let deadline = SHORTEST_WAIT.max(*args.timeout);
+    if timeout(deadline, waiter.until_registered()).await.is_err() {
+        let summary = format!("{} is not registered after {}", args.name, args.timeout);
+        return Err(waiter.obstacle.context(summary));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Waiter<'a> {
+    args: &'a Args,
+    root: &'a Root,
+    /// The latest reason why the wait goes on. At the deadline it becomes the error, and so it
+    /// decides the exit status.
+    obstacle: anyhow::Error,
+}
+
+impl Waiter<'_> {
+    /// Outlasts a host that has not started yet, or that restarts.
+    async fn until_registered(&mut self) {
+        while let Err(error) = self.follow_host().await {
+            self.obstacle = error;
+            sleep(POLL_PERIOD).await;
+        }
+    }
+
+    /// Returns once the plugin is registered, and fails if the host is absent or stops.
+    async fn follow_host(&mut self) -> anyhow::Result<()> {
+        let client = Client::connect(self.root).await?;
+        let mut statuses = client.watch_status().await?;
+        loop {
+            let status = statuses.next().await?;
+            match ensure_registered(self.args, &status) {
+                Ok(()) => return Ok(()),
+                Err(obstacle) => self.obstacle = obstacle,
+            }
+        }
     }
 }
 
-async fn follow(args: &Args, root: &Root, obstacle: &mut anyhow::Error) -> anyhow::Result<()> {
-    let mut watch = Client::connect(root).await?.watch().await?;
-    while let Some(found) = find_obstacle(args, &watch.next().await?) {
-        *obstacle = found;
-    }
-    Ok(())
-}
-
-fn find_obstacle(args: &Args, status: &Status) -> Option<anyhow::Error> {
-    let named = status
+/// Succeeds if any instance of the plugin is registered, and otherwise says why none is.
+fn ensure_registered(args: &Args, status: &Status) -> anyhow::Result<()> {
+    let instances: Vec<_> = status
         .plugins
         .iter()
-        .filter(|plugin| plugin.name.as_ref() == Some(&args.name));
-    let mut instances = named.filter(|plugin| args.kind.is_none() || plugin.kind == args.kind);
-    if instances.clone().any(|plugin| plugin.state == "registered") {
-        return None;
+        .filter(|plugin| is_wanted(args, plugin))
+        .collect();
+    if instances.iter().any(|plugin| plugin.state == "registered") {
+        return Ok(());
     }
-    Some(match instances.next() {
-        Some(plugin) => {
-            anyhow!(
-                "it is {}: {}",
-                plugin.state,
-                plugin
-                    .error
-                    .as_deref()
-                    .unwrap_or("the handshake is running")
-            )
-        }
-        None => anyhow!("no plugin has that name; `nodeplug status` lists what is there"),
-    })
+
+    let Some(plugin) = instances.first() else {
+        bail!("no plugin has that name; `nodeplug status` lists what is there");
+    };
+    let reason = plugin
+        .error
+        .as_deref()
+        .unwrap_or("the handshake is running");
+    bail!("it is {}: {reason}", plugin.state)
+}
+
+fn is_wanted(args: &Args, plugin: &PluginRow) -> bool {
+    let has_type = args.kind.is_none() || plugin.kind == args.kind;
+    has_type && plugin.name.as_ref() == Some(&args.name)
 }

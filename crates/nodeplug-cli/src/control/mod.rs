@@ -1,10 +1,12 @@
 //! The control API: JSON over HTTP on a socket that only the host's owner can open.
+//!
+//! This module has its routes, its messages and its client. `daemon::api` serves it. The commands
+//! print the answers as they are under `-o json`, so keys may be added, and never removed.
 
 mod client;
 pub(crate) mod devices;
-mod server;
-mod status;
+pub(crate) mod dra;
+pub(crate) mod routes;
+pub(crate) mod status;
 
 pub(crate) use client::Client;
-pub(crate) use server::serve;
-pub(crate) use status::{PluginRow, Status};

@@ -1,18 +1,19 @@
-//! What `status` prints. Keys may be added, never removed.
+//! The answer that `status` prints and `wait` follows.
 
 use nodeplug::PluginStatus;
 use nodeplug_wire::text::printable;
 use serde::{Deserialize, Serialize};
 
-use crate::daemon::agent::Agent;
-
+/// Every plugin that a host knows of.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Status {
     pub(crate) plugins: Vec<PluginRow>,
     pub(crate) warnings: Vec<String>,
+    /// Whether the first scan is done. Until then, a plugin that is not listed may still exist.
     pub(crate) synced: bool,
 }
 
+/// A [`PluginStatus`] as JSON.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PluginRow {
     #[serde(rename = "type")]
@@ -23,26 +24,20 @@ pub(crate) struct PluginRow {
     pub(crate) versions: Vec<String>,
     pub(crate) state: String,
     pub(crate) active: bool,
+    /// When it entered its state, in RFC 3339.
     pub(crate) since: String,
     pub(crate) error: Option<String>,
+    /// Only a Flexvolume driver has these.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) capabilities: Option<serde_json::Value>,
 }
 
-impl Status {
-    pub(super) fn of(agent: &Agent) -> Self {
-        let snapshot = agent.registry.snapshot();
-        let plugins = snapshot.plugins().iter().map(PluginRow::from).collect();
-        Self {
-            plugins,
-            warnings: agent.warnings(&snapshot),
-            synced: snapshot.is_synced(),
-        }
-    }
-}
-
 impl From<&PluginStatus> for PluginRow {
     fn from(plugin: &PluginStatus) -> Self {
+        let capabilities = match plugin.capabilities() {
+            Some(capabilities) => serde_json::to_value(capabilities).ok(),
+            None => None,
+        };
         Self {
             kind: plugin.kind().map(Into::into),
             name: plugin.name().map(Into::into),
@@ -53,9 +48,7 @@ impl From<&PluginStatus> for PluginRow {
             active: plugin.is_active(),
             since: humantime::format_rfc3339_millis(plugin.since()).to_string(),
             error: plugin.error().map(Into::into),
-            capabilities: plugin
-                .capabilities()
-                .and_then(|capabilities| serde_json::to_value(capabilities).ok()),
+            capabilities,
         }
     }
 }

@@ -1,37 +1,47 @@
+//! What the control API, the probes and systemd's notice see of a running host.
+
 use nodeplug::{Registry, Snapshot, device, dra};
 use nodeplug_kube::Health;
 
-/// The parts of a running host that the control API and the probes look at.
+/// Handles on the parts of a running host. Clones share them.
 #[derive(Debug, Clone)]
-pub(crate) struct Agent {
-    pub(crate) registry: Registry,
-    pub(crate) devices: device::Manager,
-    pub(crate) dra: dra::Drivers,
-    pub(crate) cluster: Option<Health>,
+pub(super) struct Agent {
+    pub(super) registry: Registry,
+    pub(super) devices: device::Manager,
+    pub(super) dra: dra::Drivers,
+    /// How publishing goes, if the host is in a cluster.
+    pub(super) cluster: Option<Health>,
 }
 
 impl Agent {
-    pub(crate) fn warnings(&self, snapshot: &Snapshot) -> Vec<String> {
-        snapshot
-            .warnings()
-            .iter()
-            .cloned()
-            .chain(self.devices.warning())
-            .chain(self.cluster.iter().flat_map(Health::warnings))
-            .collect()
-    }
-
-    pub(crate) fn why_not_ready(&self) -> Option<String> {
-        if let Some(cluster) = self.cluster.as_ref().filter(|cluster| !cluster.is_ready()) {
-            return Some(format!(
-                "the CSINode has not been written yet. {}",
-                cluster.warnings().join(" ")
-            ));
+    /// The warnings in `snapshot`, with those of the other parts.
+    pub(super) fn warnings(&self, snapshot: &Snapshot) -> Vec<String> {
+        let mut warnings = snapshot.warnings().to_vec();
+        if let Some(warning) = self.devices.warning() {
+            warnings.push(warning);
         }
-        (!self.registry.is_synced()).then(|| "the first scan is not done".into())
+        if let Some(cluster) = &self.cluster {
+            warnings.extend(cluster.warnings());
+        }
+        warnings
     }
 
-    pub(crate) async fn ready(&self) {
+    /// What [`Self::ready`] is still waiting for, if anything.
+    pub(super) fn why_not_ready(&self) -> Option<String> {
+        if let Some(cluster) = &self.cluster
+            && !cluster.is_ready()
+        {
+            let warnings = cluster.warnings().join(" ");
+            return Some(format!("the CSINode has not been written yet. {warnings}"));
+        }
+        if !self.registry.is_synced() {
+            return Some("the first scan is not done".into());
+        }
+        None
+    }
+
+    /// Waits until the first scan is done and, in a cluster, the CSINode is written.
+    pub(super) async fn ready(&self) {
         self.registry.synced().await;
         if let Some(cluster) = &self.cluster {
             cluster.ready().await;

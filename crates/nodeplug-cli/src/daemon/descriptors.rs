@@ -1,24 +1,27 @@
+//! The process's limit on open files.
+
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Two connections for each of 10,000 plugins, and room for the rest.
 const DESCRIPTORS: u64 = 24_000;
 
+/// Raises the soft limit to [`DESCRIPTORS`], or as near as the hard limit lets it.
 pub(crate) fn raise_limit() {
-    let limit = getrlimit(Resource::Nofile);
-    let wanted = limit
-        .maximum
-        .map_or(DESCRIPTORS, |maximum| maximum.min(DESCRIPTORS));
-    if limit.current.is_some_and(|current| current < wanted)
-        && let Err(error) = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: Some(wanted),
-                ..limit
-            },
-        )
-    {
+    // In both fields, `None` means that there is no limit.
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = DESCRIPTORS.min(maximum.unwrap_or(u64::MAX));
+    if current.unwrap_or(u64::MAX) >= wanted {
+        return;
+    }
+
+    let raised = Rlimit {
+        current: Some(wanted),
+        maximum,
+    };
+    if let Err(error) = setrlimit(Resource::Nofile, raised) {
         tracing::warn!(
-            "cannot raise the limit on open files to {wanted}, so some plugins may have to wait: {error}"
+            "cannot raise the limit on open files to {wanted}, \
+             so some plugins may have to wait: {error}"
         );
     }
 }

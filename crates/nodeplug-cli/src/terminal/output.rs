@@ -108,6 +108,16 @@ pub(crate) fn paragraph(first: &str, text: &str) -> String {
     ) + "\n"
 }
 
+/// The host's warnings, to go below a table, each after a blank line.
+pub(crate) fn warning_paragraphs(warnings: &[String]) -> String {
+    let mut text = String::new();
+    for warning in warnings {
+        text += "\n";
+        text += &paragraph(&paint(WARN, "warning: "), warning);
+    }
+    text
+}
+
 /// A remark for the user on standard error, beside the result.
 pub(crate) fn warn(text: &str) {
     note(&format!("{} {text}", paint(WARN, "warning:")));

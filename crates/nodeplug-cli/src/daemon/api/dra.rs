@@ -1,0 +1,57 @@
+//! Answers the `dra` commands.
+
+use axum::Json;
+use axum::extract::State;
+use nodeplug::dra;
+
+use super::refusal::Refusal;
+use crate::control::dra::{Claims, PreparedDevice};
+use crate::daemon::agent::Agent;
+
+pub(super) async fn prepare(
+    State(agent): State<Agent>,
+    Json(mut request): Json<Claims>,
+) -> Result<Json<Claims>, Refusal> {
+    wait_until_known(&agent, &request.driver).await;
+    let claims = claims_of(&request);
+    let results = agent.dra.prepare(&request.driver, &claims).await?;
+
+    for (claim, result) in request.claims.iter_mut().zip(results) {
+        match result {
+            Ok(devices) => claim.devices = devices.iter().map(PreparedDevice::from).collect(),
+            Err(error) => claim.error = Some(error.to_string()),
+        }
+    }
+    Ok(Json(request))
+}
+
+pub(super) async fn unprepare(
+    State(agent): State<Agent>,
+    Json(mut request): Json<Claims>,
+) -> Result<Json<Claims>, Refusal> {
+    wait_until_known(&agent, &request.driver).await;
+    let claims = claims_of(&request);
+    let results = agent.dra.unprepare(&request.driver, &claims).await?;
+
+    for (claim, result) in request.claims.iter_mut().zip(results) {
+        match result {
+            Ok(()) => claim.devices.clear(),
+            Err(error) => claim.error = Some(error.to_string()),
+        }
+    }
+    Ok(Json(request))
+}
+
+/// Waits until the driver is active or the first scan is done, so that a host which has just
+/// started does not call the driver absent.
+async fn wait_until_known(agent: &Agent, driver: &str) {
+    agent.registry.active(dra::PLUGIN_TYPE, driver).await;
+}
+
+fn claims_of(request: &Claims) -> Vec<dra::Claim> {
+    request
+        .claims
+        .iter()
+        .map(|claim| dra::Claim::new(&claim.namespace, &claim.name, &claim.uid))
+        .collect()
+}

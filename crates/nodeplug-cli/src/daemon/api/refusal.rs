@@ -1,0 +1,20 @@
+//! The answer to a request that the host could not carry out.
+
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use nodeplug_wire::text::with_causes;
+
+/// An error and its causes, as the line that the client prints.
+pub(super) struct Refusal(String);
+
+impl<E: std::error::Error + 'static> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        Self(with_causes(&error))
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (StatusCode::CONFLICT, self.0).into_response()
+    }
+}

@@ -1,0 +1,68 @@
+//! Answers `status` and `wait`.
+
+use std::time::Instant;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use futures_util::{FutureExt, stream};
+use nodeplug::Subscription;
+
+use crate::control::status::{PluginRow, Status};
+use crate::daemon::agent::Agent;
+
+/// The lines of a watch are at least this many times as far apart as one takes to make. However
+/// many plugins there are, a watcher then takes a tenth of the host's time at most.
+const SPACING: u32 = 10;
+
+pub(super) async fn show(State(agent): State<Agent>) -> Json<Status> {
+    Json(status_of(&agent))
+}
+
+/// Streams a whole status on one line, at once and after each batch of changes.
+pub(super) async fn watch(State(agent): State<Agent>) -> Body {
+    let watcher = Watcher {
+        changes: agent.registry.subscribe(),
+        agent,
+        next_line_at: Instant::now(),
+    };
+    Body::from_stream(stream::unfold(watcher, async |mut watcher| {
+        let line = watcher.next_line().await;
+        Some((line, watcher))
+    }))
+}
+
+/// One client's watch.
+struct Watcher {
+    agent: Agent,
+    /// It starts with a snapshot, so the first line does not wait for a change.
+    changes: Subscription,
+    /// The earliest time for the next line.
+    next_line_at: Instant,
+}
+
+impl Watcher {
+    async fn next_line(&mut self) -> serde_json::Result<String> {
+        self.changes.next().await;
+        // Even a sleep that is already due may last until the timer's next millisecond.
+        if self.next_line_at > Instant::now() {
+            tokio::time::sleep_until(self.next_line_at.into()).await;
+        }
+        // The line covers every change so far, so none of them is to cause another.
+        while self.changes.next().now_or_never().is_some() {}
+
+        let started = Instant::now();
+        let json = serde_json::to_string(&status_of(&self.agent))?;
+        self.next_line_at = started + started.elapsed() * SPACING;
+        Ok(json + "\n")
+    }
+}
+
+fn status_of(agent: &Agent) -> Status {
+    let snapshot = agent.registry.snapshot();
+    Status {
+        plugins: snapshot.plugins().iter().map(PluginRow::from).collect(),
+        warnings: agent.warnings(&snapshot),
+        synced: snapshot.is_synced(),
+    }
+}
