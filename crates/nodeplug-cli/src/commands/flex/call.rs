@@ -1,0 +1,121 @@
+//! `nodeplug flex call`: makes one call as the kubelet would, and prints the driver's reply.
+
+use std::ffi::{OsStr, OsString};
+use std::process::ExitCode;
+
+use anyhow::bail;
+use serde_json::{Map, Value};
+
+use super::driver::DriverName;
+use super::signature::{self, Signature};
+use super::volume::VolumeArgs;
+use crate::root::Root;
+use crate::terminal::exit::CouldNotLook;
+use crate::terminal::output::{self, Output};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = signature::help())]
+pub(crate) struct Args {
+    #[command(flatten)]
+    driver: DriverName,
+    /// One of the calls below
+    call: String,
+    /// The call's arguments, in the kubelet's order
+    args: Vec<OsString>,
+    #[command(flatten)]
+    volume: VolumeArgs,
+    /// When to kill the driver [default: 10s for init, else 10m]
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<humantime::Duration>,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub(super) async fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
+    let mut driver = args.driver.locate(root)?;
+    if let Some(timeout) = args.timeout {
+        driver = driver.deadline(*timeout);
+    }
+    let arguments = driver_arguments(args)?;
+
+    // The driver has a process group of its own, which Ctrl-C does not reach. Dropping the call
+    // kills it.
+    let interrupted = nodeplug_wire::signals::termination()?;
+    let call = driver.call(&args.call, &arguments);
+    let Some(reply) = interrupted.run_until_cancelled(call).await else {
+        bail!("interrupted");
+    };
+    let reply = reply?;
+
+    if reply.noise().is_some() {
+        output::warn(
+            "the kubelet would reject this reply, since it reads standard error as a part of it",
+        );
+    }
+    let mut result = serde_json::to_value(&reply)?;
+    if args.call == "init" && reply.is_supported() {
+        result["capabilities"] = serde_json::to_value(reply.capabilities())?;
+    }
+    args.output.print(&result, render)?;
+
+    if reply.is_supported() {
+        Ok(ExitCode::SUCCESS)
+    } else {
+        Ok(ExitCode::FAILURE)
+    }
+}
+
+/// Checks the call's arguments, and makes the JSON one from the flags if it is left out.
+fn driver_arguments(args: &Args) -> Result<Vec<OsString>, CouldNotLook> {
+    let signature = Signature::of(&args.call)?;
+    let mut arguments = args.args.clone();
+
+    if let Some(index) = signature.json_index()
+        && arguments.len() + 1 == signature.argument_count()
+    {
+        let json = args.volume.options()?.to_argument(&args.call);
+        arguments.insert(index, json.into());
+        return Ok(arguments);
+    }
+
+    if arguments.len() != signature.argument_count() {
+        return Err(CouldNotLook(format!("usage: {}", signature.usage())));
+    }
+    if args.volume.is_any_given() {
+        return Err(CouldNotLook(
+            "the flags that describe a volume go into a JSON argument that is left out".into(),
+        ));
+    }
+    // Secrets in anything else could not be found, and so not be hidden in the driver's output.
+    if let Some(index) = signature.json_index()
+        && !is_json_object(&arguments[index])
+    {
+        return Err(CouldNotLook(
+            "the JSON argument is not a JSON object; leave it out and use --option".into(),
+        ));
+    }
+    Ok(arguments)
+}
+
+fn is_json_object(argument: &OsStr) -> bool {
+    serde_json::from_slice::<Map<String, Value>>(argument.as_encoded_bytes()).is_ok()
+}
+
+fn render(reply: &Value) -> String {
+    let mut rows = Vec::new();
+    add_rows("", reply, &mut rows);
+    output::table(["FIELD", "VALUE"], rows)
+}
+
+/// Adds a row for a field, or for each field inside it, as with the capabilities.
+fn add_rows(key: &str, value: &Value, rows: &mut Vec<[String; 2]>) {
+    match value {
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                add_rows(key, value, rows);
+            }
+        }
+        Value::String(text) => rows.push([key.into(), text.clone()]),
+        other => rows.push([key.into(), other.to_string()]),
+    }
+}

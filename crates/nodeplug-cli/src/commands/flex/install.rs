@@ -1,0 +1,30 @@
+//! `nodeplug flex install`: puts a driver where the host finds it, and prints that path.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+
+use super::driver::DriverName;
+use crate::input;
+use crate::root::Root;
+use crate::terminal::output;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    driver: DriverName,
+    /// The executable, or - for standard input
+    file: PathBuf,
+}
+
+pub(super) fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
+    let driver = args.driver.locate(root)?;
+    let content = input::open(&args.file)?;
+    driver
+        .install(content)
+        .with_context(|| format!("{} was not installed", args.file.display()))?;
+
+    output::print(&format!("{}\n", driver.path().display()))?;
+    Ok(ExitCode::SUCCESS)
+}
