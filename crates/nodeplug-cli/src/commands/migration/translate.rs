@@ -1,3 +1,5 @@
+//! `nodeplug migration translate`: translates the manifests in files, with no cluster.
+
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -6,7 +8,7 @@ use nodeplug_kube::migration::{manifest_to_csi, manifest_to_in_tree};
 use nodeplug_wire::text::printable;
 use serde_json::{Value, json};
 
-use crate::input::manifests;
+use crate::input::{self, manifests};
 use crate::terminal::exit;
 use crate::terminal::output::{self, Format, Output, print_data};
 
@@ -29,103 +31,132 @@ enum Direction {
     InTree,
 }
 
-#[derive(Default)]
-struct Results {
-    /// As JSON text, which takes a twentieth of the memory of a parsed object.
-    objects: Vec<String>,
-    left_out: usize,
-    exit_status: u8,
-}
-
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut results = Results::default();
     for file in &args.files {
-        let name = if file == Path::new("-") {
-            "standard input".into()
-        } else {
-            file.display().to_string()
-        };
-        match manifests::read_text(file) {
-            Ok(text) => {
-                manifests::objects(&text).for_each(|object| results.add(object, args.to, &name))
-            }
-            Err(error) => results.fail(error, &name),
-        }
+        results.add_file(file, args.to);
     }
+
     if results.left_out > 0 {
-        let plural = if results.left_out == 1 { "" } else { "s" };
+        let count = results.left_out;
+        let plural = if count == 1 { "" } else { "s" };
         output::note(&format!(
-            "left out {} object{plural} with nothing to translate",
-            results.left_out
+            "left out {count} object{plural} with nothing to translate"
         ));
     }
+    // After nothing but errors, an empty list would pass for an answer.
     if !results.objects.is_empty() || results.exit_status == 0 {
-        print(&results.objects, args.output.format)?;
+        match args.output.format {
+            Format::Json => print_json(&results.objects)?,
+            // A manifest has no form as a table.
+            Format::Yaml | Format::Table => print_yaml(&results.objects)?,
+        }
     }
     Ok(results.exit_status.into())
 }
 
-/// One object, or a `List` that is printed an item at a time. A manifest has no form as a table.
-fn print(objects: &[String], format: Format) -> anyhow::Result<()> {
-    let format = if format == Format::Json {
-        Format::Json
-    } else {
-        Format::Yaml
-    };
-    let whole = |value: &Value| Output { format }.print(value, |_| String::new());
-    match objects {
-        [] => return whole(&json!({"apiVersion": "v1", "kind": "List", "items": []})),
-        [object] => return whole(&serde_json::from_str(object)?),
-        _ if format == Format::Json => {
-            print_data("{\n  \"apiVersion\": \"v1\",\n  \"kind\": \"List\",\n  \"items\": [\n")?
-        }
-        _ => print_data("apiVersion: v1\nkind: List\nitems:\n")?,
-    }
-    for (index, object) in objects.iter().enumerate() {
-        let object: Value = serde_json::from_str(object)?;
-        let ending = if index + 1 < objects.len() {
-            ",\n"
-        } else {
-            "\n  ]\n}\n"
-        };
-        print_data(&match format {
-            Format::Json => textwrap::indent(&format!("{object:#}"), "    ") + ending,
-            _ => output::yaml(&[object])?,
-        })?;
-    }
-    Ok(())
+/// What has been translated so far. Warnings and errors are printed as they come.
+#[derive(Default)]
+struct Results {
+    /// As JSON text, which takes a twentieth of the memory of a parsed object.
+    objects: Vec<String>,
+    /// How many objects had nothing to translate.
+    left_out: usize,
+    /// The highest of any error so far.
+    exit_status: u8,
 }
 
 impl Results {
-    fn add(&mut self, object: anyhow::Result<Value>, direction: Direction, file: &str) {
-        let object = match object {
-            Ok(object) => object,
-            Err(error) => return self.fail(error, file),
+    fn add_file(&mut self, path: &Path, direction: Direction) {
+        let file = input::name_of(path);
+        let text = match input::read_text(path) {
+            Ok(text) => text,
+            Err(error) => {
+                self.report(error, &file);
+                return;
+            }
         };
-        let translations = match direction {
-            Direction::Csi => manifest_to_csi(&object),
-            Direction::InTree => Vec::from_iter(manifest_to_in_tree(&object)),
-        };
-        self.left_out += usize::from(translations.is_empty());
-        let [kind, name] = [&object["kind"], &object["metadata"]["name"]]
-            .map(|text| text.as_str().unwrap_or("with no name"));
-        let subject = format!("{file}: {kind} {name}");
-        for translation in translations {
-            match translation {
-                Ok(translated) => {
-                    translated.warnings().iter().for_each(|warning| {
-                        output::warn(&printable(&format!("{subject}: {warning}")))
-                    });
-                    self.objects.push(translated.into_object().to_string());
-                }
-                Err(error) => self.fail(error.into(), &subject),
+        for object in manifests::objects(&text) {
+            match object {
+                Ok(object) => self.add_object(&object, direction, &file),
+                Err(error) => self.report(error, &file),
             }
         }
     }
 
-    fn fail(&mut self, error: anyhow::Error, subject: &str) {
-        self.exit_status = self
-            .exit_status
-            .max(exit::report(&error.context(subject.to_owned())));
+    fn add_object(&mut self, object: &Value, direction: Direction, file: &str) {
+        let translations = match direction {
+            Direction::Csi => manifest_to_csi(object),
+            Direction::InTree => Vec::from_iter(manifest_to_in_tree(object)),
+        };
+        if translations.is_empty() {
+            self.left_out += 1;
+            return;
+        }
+
+        let kind = object["kind"].as_str().unwrap_or_default();
+        let name = object["metadata"]["name"]
+            .as_str()
+            .unwrap_or("with no name");
+        let subject = format!("{file}: {kind} {name}");
+        for translation in translations {
+            match translation {
+                Ok(translated) => {
+                    for warning in translated.warnings() {
+                        output::warn(&printable(&format!("{subject}: {warning}")));
+                    }
+                    self.objects.push(translated.into_object().to_string());
+                }
+                Err(error) => self.report(error.into(), &subject),
+            }
+        }
+    }
+
+    fn report(&mut self, error: anyhow::Error, subject: &str) {
+        let status = exit::report(&error.context(subject.to_owned()));
+        self.exit_status = self.exit_status.max(status);
+    }
+}
+
+/// Prints one object, or else a `List`. To save memory, only one item is parsed at a time.
+fn print_json(objects: &[String]) -> anyhow::Result<()> {
+    if let Some(whole) = whole_output(objects)? {
+        return print_data(&format!("{whole:#}\n"));
+    }
+
+    print_data("{\n  \"apiVersion\": \"v1\",\n  \"kind\": \"List\",\n  \"items\": [")?;
+    let mut separator = "\n";
+    for object in objects {
+        let object: Value = serde_json::from_str(object)?;
+        let item = textwrap::indent(&format!("{object:#}"), "    ");
+        print_data(&format!("{separator}{item}"))?;
+        separator = ",\n";
+    }
+    print_data("\n  ]\n}\n")
+}
+
+/// Prints the same as [`print_json`], as YAML.
+fn print_yaml(objects: &[String]) -> anyhow::Result<()> {
+    if let Some(whole) = whole_output(objects)? {
+        return print_data(&output::yaml(&whole)?);
+    }
+
+    print_data("apiVersion: v1\nkind: List\nitems:\n")?;
+    for object in objects {
+        let object: Value = serde_json::from_str(object)?;
+        // Sequences of one item each, joined, are one sequence.
+        print_data(&output::yaml(&[object])?)?;
+    }
+    Ok(())
+}
+
+/// What to print, unless it is a list that has items.
+fn whole_output(objects: &[String]) -> serde_json::Result<Option<Value>> {
+    match objects {
+        [] => Ok(Some(
+            json!({"apiVersion": "v1", "kind": "List", "items": []}),
+        )),
+        [object] => Ok(Some(serde_json::from_str(object)?)),
+        _ => Ok(None),
     }
 }
