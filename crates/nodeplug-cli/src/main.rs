@@ -1,4 +1,16 @@
-//! The `nodeplug` program.
+//! The `nodeplug` program. This file parses the command line and starts one of [`commands`].
+//!
+//! Each module imports only from those below it in this table.
+//!
+//! | Module | Has |
+//! | --- | --- |
+//! | [`commands`] | Each command's own flags, and how it prints its result |
+//! | [`daemon`] | What `run` runs |
+//! | [`control`] | The API through which the other commands reach a running host |
+//! | [`mocks`] | Sample plugins |
+//! | [`flags`], [`input`] | The flags and the files that several commands take |
+//! | [`root`] | The paths in the root directory, and its lock |
+//! | [`terminal`] | Output, logs and exit statuses |
 
 mod commands;
 mod control;
@@ -10,11 +22,15 @@ mod root;
 mod terminal;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use flags::root::RootArgs;
 use terminal::{exit, logging};
+
+/// How long the exit waits for blocking tasks. A scan that is stuck on a dead disk never ends.
+const EXIT_DEADLINE: Duration = Duration::from_millis(300);
 
 /// Host, inspect and test Kubernetes node plugins
 #[derive(Debug, Parser)]
@@ -69,26 +85,28 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Dra(command) => commands::dra::run(command, root.resolve()?).await,
         Command::Flex(command) => commands::flex::run(command, root.resolve()?).await,
         Command::Migration(command) => commands::migration::run(command).await,
+        // These two have other defaults for the root, so they get its flags as they are.
         Command::Doctor(args) => commands::doctor::run(args, root).await,
         Command::Check(args) => commands::check::run(args, root).await,
-        Command::Completions(args) => commands::completions::run(&args),
+        Command::Completions(args) => commands::completions::run(&args, Cli::command()),
     }
+}
+
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    // One thread keeps up with thousands of plugins, and hands no work between cores.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(dispatch(cli));
+    runtime.shutdown_timeout(EXIT_DEADLINE);
+    result
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     cli.logging.install();
-    // One thread keeps up with thousands of plugins, and hands no work between cores.
-    let result = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map(|runtime| {
-            let result = runtime.block_on(dispatch(cli));
-            // A scan that is stuck on a dead disk must not hold up the exit.
-            runtime.shutdown_timeout(std::time::Duration::from_millis(300));
-            result
-        });
-    result
-        .unwrap_or_else(|error| Err(error.into()))
-        .unwrap_or_else(|error| exit::report(&error).into())
+    match run(cli) {
+        Ok(status) => status,
+        Err(error) => exit::report(&error).into(),
+    }
 }

@@ -1,20 +1,19 @@
+//! `nodeplug completions`: prints a shell's script for completing the program's arguments.
+
 use std::process::ExitCode;
 
-use clap::CommandFactory;
+use crate::terminal::output;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     shell: clap_complete::Shell,
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+/// `program` is the definition of the whole command line.
+pub(crate) fn run(args: &Args, mut program: clap::Command) -> anyhow::Result<ExitCode> {
+    // clap_complete panics if a write fails, so it does not get standard output itself.
     let mut script = Vec::new();
-    clap_complete::generate(
-        args.shell,
-        &mut crate::Cli::command(),
-        "nodeplug",
-        &mut script,
-    );
-    crate::terminal::output::print(&String::from_utf8_lossy(&script))?;
+    clap_complete::generate(args.shell, &mut program, "nodeplug", &mut script);
+    output::print(&String::from_utf8_lossy(&script))?;
     Ok(ExitCode::SUCCESS)
 }

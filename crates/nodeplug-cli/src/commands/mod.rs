@@ -1,4 +1,4 @@
-//! One thin file for each command.
+//! One module for each command, with its flags, its call into the libraries and its rendering.
 
 pub(crate) mod check;
 pub(crate) mod completions;

@@ -1,16 +1,22 @@
+//! `nodeplug migration route`: says which way one PersistentVolume goes on one node, and why.
+
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::bail;
 use k8s_openapi::api::core::v1::{Node, PersistentVolume};
 use k8s_openapi::api::storage::v1::CSINode;
-use nodeplug_kube::migration::{Controller, InTreePlugin, Route, Stage, Volume, route};
+use nodeplug_kube::migration::{self, Controller, InTreePlugin, Route, Stage, Volume};
 use nodeplug_wire::text::printable;
 use serde::Serialize;
 
-use super::ControllerArgs;
+use super::controller::ControllerArgs;
 use crate::flags::cluster::{Access, get};
 use crate::terminal::exit::CouldNotLook;
 use crate::terminal::output::{BAD, GOOD, Output, paint, paragraph};
+
+// The routes on which a pod cannot count on its volume.
+const DRIVER_MISSING: &str = "driver-missing";
+const UNKNOWN: &str = "unknown";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -28,6 +34,7 @@ pub(crate) struct Args {
     controller: ControllerArgs,
 }
 
+/// What the command prints. Keys may be added, never removed.
 #[derive(Serialize)]
 struct Answer {
     route: &'static str,
@@ -35,84 +42,96 @@ struct Answer {
     reason: String,
 }
 
+impl Answer {
+    fn new(route: &'static str, plugin: Option<InTreePlugin>, reason: &str) -> Self {
+        Self {
+            route,
+            driver: plugin.map(InTreePlugin::driver),
+            reason: printable(reason),
+        }
+    }
+
+    fn is_usable(&self) -> bool {
+        self.route != DRIVER_MISSING && self.route != UNKNOWN
+    }
+
+    fn render(&self) -> String {
+        let style = if self.is_usable() { GOOD } else { BAD };
+        paragraph(&format!("{}: ", paint(style, self.route)), &self.reason)
+    }
+}
+
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let answer = decide(&args).await?;
+    args.output.print(&answer, Answer::render)?;
+    if answer.is_usable() {
+        Ok(ExitCode::SUCCESS)
+    } else {
+        Ok(ExitCode::FAILURE)
+    }
+}
+
+async fn decide(args: &Args) -> anyhow::Result<Answer> {
     let client = args.access.client().await?;
     let (controller, volume, csinode) = tokio::try_join!(
         args.controller.resolve(&client),
         get::<PersistentVolume>(&client, &args.pv),
         get::<CSINode>(&client, &args.node)
     )?;
-    let volume = volume
-        .with_context(|| CouldNotLook(format!("there is no PersistentVolume {}", args.pv)))?;
-    let answer = match route(Volume::Persistent(&volume), &controller, csinode.as_ref()) {
-        Route::InTree(plugin) | Route::DriverMissing(plugin, _) | Route::NotKnownYet(plugin)
-            if csinode.is_none() && get::<Node>(&client, &args.node).await?.is_none() =>
-        {
-            Answer {
-                route: "unknown",
-                driver: Some(plugin.driver()),
-                reason: format!("there is no Node {}", args.node),
-            }
-        }
-        route => explain(route, &controller, &args.node),
+    let Some(volume) = volume else {
+        bail!(CouldNotLook(format!(
+            "there is no PersistentVolume {}",
+            args.pv
+        )));
     };
-    let is_usable = !["driver-missing", "unknown"].contains(&answer.route);
-    let label = paint(if is_usable { GOOD } else { BAD }, answer.route) + ": ";
-    args.output
-        .print(&answer, |answer| paragraph(&label, &answer.reason))?;
-    Ok(if is_usable {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    let route = migration::route(Volume::Persistent(&volume), &controller, csinode.as_ref());
+
+    // A mistyped name has no CSINode either, and must not get the answer for a real node.
+    if csinode.is_none()
+        && let Route::InTree(plugin) | Route::DriverMissing(plugin, _) | Route::NotKnownYet(plugin) =
+            &route
+        && get::<Node>(&client, &args.node).await?.is_none()
+    {
+        let reason = format!("there is no Node {}", args.node);
+        return Ok(Answer::new(UNKNOWN, Some(*plugin), &reason));
+    }
+    Ok(explain(route, &controller, &args.node))
 }
 
 fn explain(route: Route, controller: &Controller, node: &str) -> Answer {
-    let why = |plugin: InTreePlugin, lists: &str| match controller.stage(plugin) {
+    // Who made the choice. `lists` is the verb for where that is the node's annotation.
+    let cause = |plugin: InTreePlugin, lists: &str| match controller.stage(plugin) {
         Stage::Off => format!("migration of {plugin} is off in the controller"),
         Stage::Complete => format!("migration of {plugin} is complete in the controller"),
         _ => format!("{node} {lists} {plugin} as migrated"),
     };
-    let (route, plugin, reason) = match route {
-        Route::NotMigratable => (
-            "not-migratable",
-            None,
-            "no translator knows this type of volume; it is used as it is".into(),
-        ),
-        Route::InTree(plugin) => ("in-tree", Some(plugin), why(plugin, "does not list")),
-        Route::Csi(plugin, _) => (
-            "csi",
-            Some(plugin),
-            format!(
-                "{}, and the node has {}",
-                why(plugin, "lists"),
-                plugin.driver()
-            ),
-        ),
-        Route::DriverMissing(plugin, _) => (
-            "driver-missing",
-            Some(plugin),
-            format!(
-                "{}; install {} on {node} and retry",
-                why(plugin, "lists"),
-                plugin.driver()
-            ),
-        ),
-        Route::NotKnownYet(plugin) => (
-            "unknown",
-            Some(plugin),
-            format!("{node} has no CSINode yet; retry once its kubelet runs"),
-        ),
-        Route::Untranslatable(plugin, error) => (
-            "unknown",
-            Some(plugin),
-            format!("the volume cannot be translated: {error}"),
-        ),
-        _ => ("unknown", None, "this version cannot name the route".into()),
-    };
-    Answer {
-        route,
-        driver: plugin.map(InTreePlugin::driver),
-        reason: printable(&reason),
+
+    match route {
+        Route::NotMigratable => {
+            let reason = "no translator knows this type of volume; it is used as it is";
+            Answer::new("not-migratable", None, reason)
+        }
+        Route::InTree(plugin) => {
+            Answer::new("in-tree", Some(plugin), &cause(plugin, "does not list"))
+        }
+        Route::Csi(plugin, _) => {
+            let cause = cause(plugin, "lists");
+            let reason = format!("{cause}, and the node has {}", plugin.driver());
+            Answer::new("csi", Some(plugin), &reason)
+        }
+        Route::DriverMissing(plugin, _) => {
+            let cause = cause(plugin, "lists");
+            let reason = format!("{cause}; install {} on {node} and retry", plugin.driver());
+            Answer::new(DRIVER_MISSING, Some(plugin), &reason)
+        }
+        Route::NotKnownYet(plugin) => {
+            let reason = format!("{node} has no CSINode yet; retry once its kubelet runs");
+            Answer::new(UNKNOWN, Some(plugin), &reason)
+        }
+        Route::Untranslatable(plugin, error) => {
+            let reason = format!("the volume cannot be translated: {error}");
+            Answer::new(UNKNOWN, Some(plugin), &reason)
+        }
+        _ => Answer::new(UNKNOWN, None, "this version cannot name the route"),
     }
 }

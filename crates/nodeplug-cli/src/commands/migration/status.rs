@@ -5,7 +5,7 @@ use nodeplug_kube::migration::{Controller, InTreePlugin, Stage, Standing};
 use nodeplug_kube::survey::{Source, Survey};
 use serde::Serialize;
 
-use super::ControllerArgs;
+use super::controller::ControllerArgs;
 use crate::flags::cluster::{Access, could_not_look};
 use crate::terminal::output::{self, BAD, GOOD, Output, paint, paragraph};
 use crate::terminal::spinner;

@@ -1,0 +1,57 @@
+//! The flags that give the attach/detach controller's settings, which the API server does not show.
+
+use std::collections::HashMap;
+
+use anyhow::bail;
+use kube::Client;
+use nodeplug_kube::migration::{Controller, InTreePlugin, Stage};
+
+use crate::flags::cluster::{minor_release, server_release};
+use crate::terminal::exit::CouldNotLook;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Controller settings")]
+pub(super) struct ControllerArgs {
+    /// Take the defaults of this release, such as 1.25 [default: the API server's]
+    #[arg(long, value_name = "VERSION", value_parser = minor_release)]
+    controller_version: Option<u32>,
+    /// Plugins whose migration is off in the controller
+    #[arg(long, value_name = "PLUGINS", value_delimiter = ',')]
+    off: Vec<InTreePlugin>,
+    /// Plugins for which each node decides
+    #[arg(long, value_name = "PLUGINS", value_delimiter = ',')]
+    on: Vec<InTreePlugin>,
+    /// Plugins that go through CSI on every node
+    #[arg(long, value_name = "PLUGINS", value_delimiter = ',')]
+    complete: Vec<InTreePlugin>,
+}
+
+impl ControllerArgs {
+    /// The defaults of the release, changed as the flags say.
+    pub(super) async fn resolve(&self, client: &Client) -> anyhow::Result<Controller> {
+        let minor = match self.controller_version {
+            Some(minor) => minor,
+            None => server_release(client).await?,
+        };
+        let mut controller = Controller::of_release(minor);
+
+        let flags = [
+            (&self.off, Stage::Off),
+            (&self.on, Stage::On),
+            (&self.complete, Stage::Complete),
+        ];
+        let mut given = HashMap::new();
+        for (plugins, stage) in flags {
+            for &plugin in plugins {
+                let earlier = given.insert(plugin, stage);
+                if earlier.is_some() && earlier != Some(stage) {
+                    bail!(CouldNotLook(format!(
+                        "give {plugin} only one of --off, --on and --complete"
+                    )));
+                }
+                controller = controller.with(plugin, stage);
+            }
+        }
+        Ok(controller)
+    }
+}
