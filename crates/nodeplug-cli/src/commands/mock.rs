@@ -1,3 +1,5 @@
+//! `nodeplug mock`: serves one sample plugin, and logs what its host tells it.
+
 use std::process::ExitCode;
 
 use crate::mocks::Mock;
@@ -13,14 +15,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
-    let (mut statuses, serving) =
-        args.mock
-            .prepare(&root, args.socket, nodeplug_wire::signals::termination()?)?;
+    let shutdown = nodeplug_wire::signals::termination()?;
+    let mut mock = args.mock.prepare(&root, args.socket, shutdown)?;
+
+    // This ends with the stream, or with the runtime.
     tokio::spawn(async move {
-        while let Some(status) = statuses.next().await {
+        while let Some(status) = mock.statuses.next().await {
             tracing::info!("{status}");
         }
     });
-    serving.await?;
+    mock.serving.await?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,3 +1,5 @@
+//! A mock CSI driver, which answers only the calls of registration and of health checks.
+
 use nodeplug_sdk::proto::csi::identity_server::{Identity, IdentityServer};
 use nodeplug_sdk::proto::csi::node_server::{Node, NodeServer};
 use nodeplug_sdk::proto::csi::*;

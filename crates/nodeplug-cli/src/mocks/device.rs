@@ -1,3 +1,5 @@
+//! A mock device plugin. It names the devices of an allocation in the variable `WIDGETS`.
+
 use futures_util::stream::{self, BoxStream, StreamExt};
 use nodeplug_sdk::proto::device::device_plugin_server::{DevicePlugin, DevicePluginServer};
 use nodeplug_sdk::proto::device::*;
@@ -24,6 +26,20 @@ impl Plugin {
     pub(super) fn routes(self) -> Routes {
         Routes::new(DevicePluginServer::new(self))
     }
+
+    /// The unhealthy devices are the first ones.
+    fn device(&self, index: u32) -> Device {
+        let health = if index < self.unhealthy {
+            UNHEALTHY
+        } else {
+            HEALTHY
+        };
+        Device {
+            id: format!("widget-{index}"),
+            health: health.into(),
+            topology: None,
+        }
+    }
 }
 
 #[tonic::async_trait]
@@ -41,40 +57,25 @@ impl DevicePlugin for Plugin {
         &self,
         _: Request<Empty>,
     ) -> Result<Response<Self::ListAndWatchStream>> {
-        let device = |index| {
-            let health = if index < self.unhealthy {
-                UNHEALTHY
-            } else {
-                HEALTHY
-            };
-            Device {
-                id: format!("widget-{index}"),
-                health: health.into(),
-                topology: None,
-            }
-        };
         let list = ListAndWatchResponse {
-            devices: (0..self.count).map(device).collect(),
+            devices: (0..self.count).map(|index| self.device(index)).collect(),
         };
-        Ok(Response::new(
-            stream::iter([Ok(list)]).chain(stream::pending()).boxed(),
-        ))
+        // The stream stays open, since a host takes its end for the end of the plugin.
+        let lists = stream::iter([Ok(list)]).chain(stream::pending());
+        Ok(Response::new(lists.boxed()))
     }
 
     async fn allocate(
         &self,
         request: Request<AllocateRequest>,
     ) -> Result<Response<AllocateResponse>> {
-        let answer = |request: ContainerAllocateRequest| ContainerAllocateResponse {
-            envs: [("WIDGETS".into(), request.device_ids.join(","))].into(),
-            ..Default::default()
-        };
-        let container_responses = request
-            .into_inner()
-            .container_requests
-            .into_iter()
-            .map(answer)
-            .collect();
+        let mut container_responses = Vec::new();
+        for container in request.into_inner().container_requests {
+            container_responses.push(ContainerAllocateResponse {
+                envs: [("WIDGETS".into(), container.device_ids.join(","))].into(),
+                ..Default::default()
+            });
+        }
         Ok(Response::new(AllocateResponse {
             container_responses,
         }))

@@ -1,3 +1,5 @@
+//! A mock DRA driver, which gives every claim one made-up device.
+
 use nodeplug_sdk::proto::dra::v1::*;
 use nodeplug_sdk::proto::dra::{v1, v1beta1};
 use tonic::service::Routes;
@@ -16,24 +18,35 @@ impl Driver {
             .add_service(v1beta1::dra_plugin_server::DraPluginServer::new(self))
     }
 
-    fn prepare(&self, claim: Claim) -> (String, NodePrepareResourceResponse) {
-        let device = Device {
-            pool_name: "mock".into(),
-            device_name: "gadget-0".into(),
-            cdi_device_ids: vec![format!("{}/gadget={}", self.name, claim.uid)],
-            ..Default::default()
-        };
-        (
-            claim.uid,
-            NodePrepareResourceResponse {
+    fn prepare(&self, request: NodePrepareResourcesRequest) -> NodePrepareResourcesResponse {
+        let mut response = NodePrepareResourcesResponse::default();
+        for claim in request.claims {
+            let device = Device {
+                pool_name: "mock".into(),
+                device_name: "gadget-0".into(),
+                cdi_device_ids: vec![format!("{}/gadget={}", self.name, claim.uid)],
+                ..Default::default()
+            };
+            let prepared = NodePrepareResourceResponse {
                 devices: vec![device],
                 error: String::new(),
-            },
-        )
+            };
+            response.claims.insert(claim.uid, prepared);
+        }
+        response
     }
 }
 
-/// The two services differ only in name.
+/// There is nothing to undo, but a host takes a claim that gets no answer as failed.
+fn unprepare(request: NodeUnprepareResourcesRequest) -> NodeUnprepareResourcesResponse {
+    let mut response = NodeUnprepareResourcesResponse::default();
+    for claim in request.claims {
+        response.claims.insert(claim.uid, Default::default());
+    }
+    response
+}
+
+/// Implements one version of the service. The two differ only in name.
 macro_rules! serve {
     ($version:ident) => {
         #[tonic::async_trait]
@@ -42,27 +55,14 @@ macro_rules! serve {
                 &self,
                 request: Request<NodePrepareResourcesRequest>,
             ) -> Result<Response<NodePrepareResourcesResponse>> {
-                let claims = request
-                    .into_inner()
-                    .claims
-                    .into_iter()
-                    .map(|claim| self.prepare(claim))
-                    .collect();
-                Ok(Response::new(NodePrepareResourcesResponse { claims }))
+                Ok(Response::new(self.prepare(request.into_inner())))
             }
 
             async fn node_unprepare_resources(
                 &self,
                 request: Request<NodeUnprepareResourcesRequest>,
             ) -> Result<Response<NodeUnprepareResourcesResponse>> {
-                let claims = request
-                    .into_inner()
-                    .claims
-                    .into_iter()
-                    .map(|claim| (claim.uid, Default::default()));
-                Ok(Response::new(NodeUnprepareResourcesResponse {
-                    claims: claims.collect(),
-                }))
+                Ok(Response::new(unprepare(request.into_inner())))
             }
         }
     };

@@ -1,0 +1,119 @@
+//! Serves a mock through the SDK, with its sockets where a real plugin has them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use nodeplug_sdk::{DeviceRegistration, Registration, StatusStream};
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+
+use super::{csi, device, dra};
+use crate::root::Root;
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Mock {
+    /// A CSI driver that has no volumes
+    Csi(csi::Driver),
+    /// A device plugin with made-up devices
+    Device(device::Plugin),
+    /// A DRA driver that prepares any claim
+    Dra(dra::Driver),
+}
+
+/// A mock whose directories exist, and that has no socket yet.
+pub(crate) struct PreparedMock {
+    /// What its host tells it.
+    pub(crate) statuses: StatusStream,
+    /// Serves from its first poll until the shutdown.
+    pub(crate) serving: BoxFuture<'static, Result<(), nodeplug_sdk::Error>>,
+}
+
+impl Mock {
+    /// Makes the directories that the mock needs. A `socket` is the file name of all its sockets.
+    pub(crate) fn prepare(
+        self,
+        root: &Root,
+        socket: Option<String>,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<PreparedMock> {
+        let name = self.name().to_owned();
+        // The name of a resource has a slash.
+        let stem = name.replace('/', "_");
+        let endpoint_name = socket.clone().unwrap_or_else(|| format!("{stem}.sock"));
+        let registration_name = socket.unwrap_or_else(|| format!("{stem}-reg.sock"));
+
+        let endpoint = root.plugins().join(&endpoint_name);
+        let (registration, routes) = match self {
+            Self::Device(plugin) if plugin.kubelet_socket => {
+                return prepare_for_kubelet_socket(plugin, root, endpoint_name, shutdown);
+            }
+            Self::Csi(driver) => (Registration::csi(&name, &endpoint), driver.routes()),
+            Self::Device(plugin) => (Registration::device(&name, &endpoint), plugin.routes()),
+            Self::Dra(driver) => (Registration::dra(&name, &endpoint), driver.routes()),
+        };
+        let registration = registration.socket_name(registration_name);
+
+        make_dir(&root.registry())?;
+        make_dir(&root.plugins())?;
+        Ok(PreparedMock {
+            statuses: registration.status(),
+            serving: serve(endpoint, routes, registration, root.registry(), shutdown).boxed(),
+        })
+    }
+
+    fn name(&self) -> &str {
+        match self {
+            Self::Csi(driver) => &driver.name,
+            Self::Device(plugin) => &plugin.name,
+            Self::Dra(driver) => &driver.name,
+        }
+    }
+}
+
+/// A device plugin that calls `Register` has one socket, beside `kubelet.sock`.
+fn prepare_for_kubelet_socket(
+    plugin: device::Plugin,
+    root: &Root,
+    socket_name: String,
+    shutdown: CancellationToken,
+) -> anyhow::Result<PreparedMock> {
+    let name = plugin.name.clone();
+    let registration = DeviceRegistration::new(&name, plugin).socket_name(socket_name);
+    let dir = root.device_plugins.clone();
+    make_dir(&dir)?;
+    Ok(PreparedMock {
+        statuses: registration.status(),
+        serving: registration.run(dir, shutdown.cancelled_owned()).boxed(),
+    })
+}
+
+/// Serves the endpoint and the registration socket.
+///
+/// A host calls the endpoint as soon as it finds the registration, so the endpoint is bound first
+/// and removed last.
+async fn serve(
+    endpoint: PathBuf,
+    routes: Routes,
+    registration: Registration,
+    registry: PathBuf,
+    shutdown: CancellationToken,
+) -> Result<(), nodeplug_sdk::Error> {
+    let deregistered = CancellationToken::new();
+    let serving_endpoint = nodeplug_sdk::serve(endpoint, routes, deregistered.cancelled());
+    let registering = async {
+        let result = registration.run(registry, shutdown.cancelled()).await;
+        deregistered.cancel();
+        // An error here must not end the join before the endpoint has removed its socket.
+        Ok(result)
+    };
+
+    let ((), registered) = tokio::try_join!(biased; serving_endpoint, registering)?;
+    registered
+}
+
+fn make_dir(dir: &Path) -> anyhow::Result<()> {
+    fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))
+}

@@ -1,0 +1,39 @@
+//! The plugins of `run --with-samples`.
+
+use clap::Parser;
+use nodeplug_wire::text::with_causes;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::flex;
+use super::mock::Mock;
+use crate::root::Root;
+
+/// The defaults of a mock are those of its flags, so a sample is parsed from a bare subcommand.
+#[derive(Parser)]
+struct Sample {
+    #[command(subcommand)]
+    mock: Mock,
+}
+
+/// Serves one mock of each type until `shutdown`. Each task removes its files before it ends.
+pub(crate) fn start_samples(
+    root: &Root,
+    shutdown: &CancellationToken,
+) -> anyhow::Result<JoinSet<()>> {
+    let mut samples = JoinSet::new();
+    for kind in ["csi", "device", "dra"] {
+        let Sample { mock } = Sample::try_parse_from(["mock", kind])?;
+        let socket = format!("sample-{kind}.sock");
+        let serving = mock.prepare(root, Some(socket), shutdown.clone())?.serving;
+        samples.spawn(async move {
+            if let Err(error) = serving.await {
+                tracing::warn!("the {kind} sample has stopped: {}", with_causes(&error));
+            }
+        });
+    }
+
+    let dir = root.volume_plugins.clone();
+    samples.spawn(flex::keep_installed(dir, shutdown.clone()));
+    Ok(samples)
+}
