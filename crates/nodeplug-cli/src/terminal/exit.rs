@@ -1,33 +1,33 @@
-//! Exit statuses: 1 for a negative answer or a failed operation, 2 when the command could not look.
+//! How an error is printed, and which exit status it gives.
 
-use std::io::{self, Write};
-
-use anstyle::AnsiColor;
 use nodeplug_wire::text::with_causes;
 
-/// Marks an error after which the question is still open.
-#[derive(Debug)]
+use super::output::{self, BAD, StdoutClosed, paint};
+
+const SUCCESS: u8 = 0;
+/// The answer is negative, or an operation failed.
+const FAILURE: u8 = 1;
+/// The question is still open. clap gives the same status for wrong usage.
+const COULD_NOT_LOOK: u8 = 2;
+
+/// An error after which the question is still open, such as wrong usage or an absent host.
+///
+/// As an error, or as a context anywhere in one, it gives the exit status 2 in place of 1.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub(crate) struct CouldNotLook(pub(crate) String);
-
-impl std::fmt::Display for CouldNotLook {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for CouldNotLook {}
 
 /// Prints the error, and returns its exit status.
 pub(crate) fn report(error: &anyhow::Error) -> u8 {
-    if error.is::<crate::terminal::output::ReaderLeft>() {
-        return 0;
+    if error.is::<StdoutClosed>() {
+        return SUCCESS;
     }
-    let red = AnsiColor::Red.on_default().bold();
-    // With standard error closed there is nobody left to tell.
-    let _: io::Result<()> = writeln!(
-        anstream::stderr(),
-        "{red}error:{red:#} {}",
-        with_causes(error.as_ref())
-    );
-    if error.is::<CouldNotLook>() { 2 } else { 1 }
+
+    let label = paint(BAD.bold(), "error:");
+    output::note(&format!("{label} {}", with_causes(error.as_ref())));
+    if error.is::<CouldNotLook>() {
+        COULD_NOT_LOOK
+    } else {
+        FAILURE
+    }
 }

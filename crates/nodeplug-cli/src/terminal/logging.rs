@@ -1,3 +1,6 @@
+//! The global flags for logs, which go to standard error.
+
+use anstream::{AutoStream, ColorChoice};
 use clap::ValueEnum;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -33,16 +36,18 @@ enum Format {
 }
 
 impl LogArgs {
+    /// Makes the flags hold for the whole process. It is called once.
     pub(crate) fn install(&self) {
-        // Libraries would repeat, at every retry, errors that we report once.
-        let logs = tracing_subscriber::registry()
-            .with(Targets::new().with_target("nodeplug", self.log_level));
+        // Only our own crates log. The others would repeat at each retry what we report once.
+        let own_crates = Targets::new().with_target("nodeplug", self.log_level);
+        let logs = tracing_subscriber::registry().with(own_crates);
+
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(std::io::stderr)
             .with_target(false)
+            // It would report a failed write on standard error too, and panic.
             .log_internal_errors(false);
-        let colour =
-            anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
+        let colour = AutoStream::choice(&std::io::stderr()) != ColorChoice::Never;
         match self.log_format {
             Format::Text => logs.with(lines.with_ansi(colour)).init(),
             Format::Json => logs.with(lines.json().flatten_event(true)).init(),

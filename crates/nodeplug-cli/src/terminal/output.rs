@@ -1,4 +1,4 @@
-//! Results on standard output, for people or for programs.
+//! Results on standard output, for people or for programs, and remarks on standard error.
 
 use std::io::{self, Write};
 
@@ -28,6 +28,7 @@ pub(crate) struct Output {
 }
 
 impl Output {
+    /// Prints `value` as JSON or YAML, or else the text that `for_people` makes of it.
     pub(crate) fn print<T: Serialize>(
         self,
         value: &T,
@@ -44,33 +45,30 @@ impl Output {
 /// Standard output was closed, as by `head`. That is no failure.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
-pub(crate) struct ReaderLeft;
+pub(crate) struct StdoutClosed;
 
-/// Colour is dropped unless a terminal is reading.
+/// Prints text for people. Its colour is dropped unless a terminal is reading.
 pub(crate) fn print(text: &str) -> anyhow::Result<()> {
     write(anstream::stdout().lock(), text)
 }
 
-/// Writes every byte as it is.
+/// Prints text for programs, with every byte as it is.
 pub(crate) fn print_data(text: &str) -> anyhow::Result<()> {
     write(io::stdout().lock(), text)
 }
 
 pub(crate) fn yaml(value: &impl Serialize) -> anyhow::Result<String> {
     // kubectl cannot read every block scalar, such as one that starts with a tab.
-    Ok(serde_saphyr::to_string_with_options(
-        value,
-        serde_saphyr::ser_options! { prefer_block_scalars: false },
-    )?)
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+    Ok(serde_saphyr::to_string_with_options(value, options)?)
 }
 
 fn write(mut stdout: impl Write, text: &str) -> anyhow::Result<()> {
-    match stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush())
-    {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
-        result => result.context("cannot write the result"),
+    let written = stdout.write_all(text.as_bytes());
+    match written.and_then(|()| stdout.flush()) {
+        Ok(()) => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(StdoutClosed.into()),
+        Err(error) => Err(error).context("cannot write the result"),
     }
 }
 
@@ -94,18 +92,19 @@ pub(crate) fn table<const N: usize>(
     table.trim_fmt() + "\n"
 }
 
-/// Text folded to the terminal's width, with `first` before its first line and as much space before the others.
-pub(crate) fn paragraph(first: &str, text: &str) -> String {
-    let indent = " ".repeat(textwrap::core::display_width(first));
+/// Text folded to the terminal's width, with `label` before its first line and as much space before
+/// the others.
+pub(crate) fn paragraph(label: &str, text: &str) -> String {
+    let indent = " ".repeat(textwrap::core::display_width(label));
+    // A table knows the terminal's width, and has none where the output is no terminal.
     let width = Table::new().width().map_or(usize::MAX, usize::from);
-    // Paths and commands stay whole, so that they can be copied.
     let options = textwrap::Options::new(width)
+        .initial_indent(label)
+        .subsequent_indent(&indent)
+        // Paths and commands stay whole, so that they can be copied.
         .break_words(false)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::fill(
-        text,
-        options.initial_indent(first).subsequent_indent(&indent),
-    ) + "\n"
+    textwrap::fill(text, options) + "\n"
 }
 
 /// The host's warnings, to go below a table, each after a blank line.
@@ -118,11 +117,12 @@ pub(crate) fn warning_paragraphs(warnings: &[String]) -> String {
     text
 }
 
-/// A remark for the user on standard error, beside the result.
+/// Prints a warning on standard error, where it stays out of the result.
 pub(crate) fn warn(text: &str) {
     note(&format!("{} {text}", paint(WARN, "warning:")));
 }
 
+/// Prints a line on standard error.
 pub(crate) fn note(text: &str) {
     // With standard error closed there is nobody left to tell.
     let _ = writeln!(anstream::stderr(), "{text}");
