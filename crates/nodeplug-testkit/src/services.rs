@@ -195,10 +195,19 @@ impl v1beta1::dra_plugin_server::DraPlugin for Service {
 
     async fn node_unprepare_resources(
         &self,
-        _: Request<v1::NodeUnprepareResourcesRequest>,
+        request: Request<v1::NodeUnprepareResourcesRequest>,
     ) -> Result<Response<v1::NodeUnprepareResourcesResponse>> {
-        self.answer("NodeUnprepareResources", |_| Default::default())
-            .await
+        let mut reply = v1::NodeUnprepareResourcesResponse::default();
+        for claim in request.into_inner().claims {
+            let error = match claim.name.as_str() {
+                "forgotten" => continue,
+                "bad" => "no such device".into(),
+                _ => String::new(),
+            };
+            let entry = v1::NodeUnprepareResourceResponse { error };
+            reply.claims.insert(claim.uid, entry);
+        }
+        self.answer("NodeUnprepareResources", |_| reply).await
     }
 }
 

@@ -1,58 +1,110 @@
+//! Calls to DRA drivers: which instance gets them, and what comes back for each claim.
+
 use nodeplug::State;
-use nodeplug::dra::{Claim, Error};
-use nodeplug_testkit::Script;
+use nodeplug::dra::{Claim, ClaimError, Error};
+use nodeplug_testkit::{Fake, Script, eventually_async};
 
 use crate::fixture::Node;
 
-#[tokio::test]
-async fn calls_use_the_first_known_version_and_the_newest_reachable_instance() {
-    let node = Node::running().await;
-    // The fakes serve only v1beta1.
-    let script = || {
-        Script::dra("d").with(|script| {
-            script.info.supported_versions = ["v9", "v1beta1.DRAPlugin", "v1.DRAPlugin"]
-                .map(Into::into)
-                .into()
-        })
-    };
-    let old = script().serve(node.path("registry/a"));
-    node.expect_state("registry/a", State::Registered).await;
-    let new = script().serve(node.path("registry/b"));
-    node.expect_state("registry/b", State::Registered).await;
+const DRIVER: &str = "dra.example.com";
+const NO_ENTRY: &str = "the driver's reply has no entry for this claim";
 
-    let claims = ["good", "bad", "forgotten"].map(|name| Claim::new("default", name, name));
-    let results = node.dra.prepare("d", &claims).await.unwrap();
-    let errors: Vec<_> = results
+async fn register(node: &Node, socket: &str, script: Script) -> Fake {
+    let fake = script.serve(node.path(socket));
+    node.expect_state(socket, State::Registered).await;
+    fake
+}
+
+/// The fake fails a claim named `bad`, and leaves one named `forgotten` out of its reply.
+fn claims<const N: usize>(names: [&str; N]) -> [Claim; N] {
+    names.map(|name| Claim::new("default", name, &format!("uid-of-{name}")))
+}
+
+/// The results with their errors as text, since a test cannot make a `ClaimError`.
+fn with_messages<T>(results: Vec<Result<T, ClaimError>>) -> Vec<Result<T, String>> {
+    results
         .into_iter()
-        .map(|result| {
-            result
-                .err()
-                .map(|error| error.to_string())
-                .unwrap_or_default()
-        })
-        .collect();
+        .map(|result| result.map_err(|error| error.to_string()))
+        .collect()
+}
+
+#[tokio::test]
+async fn prepare_gives_a_result_for_each_claim_in_order() {
+    let node = Node::running().await;
+    let _fake = register(&node, "registry/a", Script::dra(DRIVER)).await;
+
+    let claims = claims(["good", "bad", "forgotten"]);
+    let results = node.dra.prepare(DRIVER, &claims).await.unwrap();
     assert_eq!(
-        errors,
+        with_messages(results),
         [
-            "",
-            "no such device",
-            "the driver's reply has no entry for this claim"
+            Ok(Vec::new()),
+            Err("no such device".into()),
+            Err(NO_ENTRY.into())
         ]
     );
+}
+
+#[tokio::test]
+async fn unprepare_gives_a_result_for_each_claim_in_order() {
+    let node = Node::running().await;
+    let _fake = register(&node, "registry/a", Script::dra(DRIVER)).await;
+
+    let claims = claims(["good", "bad", "forgotten"]);
+    let results = node.dra.unprepare(DRIVER, &claims).await.unwrap();
     assert_eq!(
-        [&old, &new].map(|fake| fake.calls("NodePrepareResources")),
-        [0, 1]
+        with_messages(results),
+        [Ok(()), Err("no such device".into()), Err(NO_ENTRY.into())]
     );
+}
+
+#[tokio::test]
+async fn calls_use_the_first_known_version_that_the_driver_lists() {
+    let node = Node::running().await;
+    let mut script = Script::dra(DRIVER);
+    let versions = ["v9", "v1beta1.DRAPlugin", "v1.DRAPlugin"];
+    script.info.supported_versions = versions.map(String::from).into();
+    let _fake = register(&node, "registry/a", script).await;
+
+    // The fake serves only v1beta1, so a call of v1 would fail.
+    let results = node.dra.prepare(DRIVER, &claims(["good"])).await.unwrap();
+    assert_eq!(results, [Ok(Vec::new())]);
+}
+
+#[tokio::test]
+async fn calls_go_to_the_newest_instance() {
+    let node = Node::running().await;
+    let old = register(&node, "registry/a", Script::dra(DRIVER)).await;
+    let new = register(&node, "registry/b", Script::dra(DRIVER)).await;
+
+    node.dra.prepare(DRIVER, &claims(["good"])).await.unwrap();
+    assert_eq!(old.calls("NodePrepareResources"), 0);
+    assert_eq!(new.calls("NodePrepareResources"), 1);
+}
+
+#[tokio::test]
+async fn calls_go_to_the_older_instance_once_the_newest_has_crashed() {
+    let node = Node::running().await;
+    let old = register(&node, "registry/a", Script::dra(DRIVER)).await;
+    let new = register(&node, "registry/b", Script::dra(DRIVER)).await;
 
     drop(new);
-    nodeplug_testkit::eventually_async("the older is active", || {
+    eventually_async("the older is active", || {
         node.registry().snapshot().plugins()[0].is_active()
     })
     .await;
-    node.dra.unprepare("d", &claims).await.unwrap();
+
+    let results = node.dra.unprepare(DRIVER, &claims(["good"])).await.unwrap();
+    assert_eq!(results, [Ok(())]);
     assert_eq!(old.calls("NodeUnprepareResources"), 1);
-    assert!(matches!(
-        node.dra.prepare("other", &claims).await,
-        Err(Error::NoDriver(_))
-    ));
+}
+
+#[tokio::test]
+async fn an_unknown_name_has_no_driver() {
+    let node = Node::running().await;
+    let _fake = register(&node, "registry/a", Script::dra(DRIVER)).await;
+
+    assert!(node.dra.get("other").is_none());
+    let result = node.dra.prepare("other", &claims(["good"])).await;
+    assert!(matches!(result, Err(Error::NoDriver(_))), "{result:?}");
 }
