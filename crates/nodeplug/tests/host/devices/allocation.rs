@@ -1,0 +1,140 @@
+//! Allocating and releasing devices.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use nodeplug::device::{Error, Manager};
+use nodeplug_testkit::Script;
+use tonic::Status;
+
+use super::fixture::{Counts, GPU, expect_counts, gpus, node_with};
+
+/// The calls of one allocation, to a plugin that wants the optional ones.
+const CALLS: [&str; 3] = ["GetPreferredAllocation", "Allocate", "PreStartContainer"];
+
+fn gpus_with_every_call(count: usize) -> Script {
+    gpus(count).with(|script| {
+        script.options.get_preferred_allocation_available = true;
+        script.options.pre_start_required = true;
+    })
+}
+
+#[tokio::test]
+async fn the_optional_calls_are_not_made_unless_the_plugin_wants_them() {
+    let (node, fake) = node_with(gpus(1)).await;
+    node.devices.allocate(GPU, "a", 1).await.unwrap();
+    assert_eq!(CALLS.map(|call| fake.calls(call)), [0, 1, 0]);
+}
+
+#[tokio::test]
+async fn a_poor_preference_is_followed_as_far_as_it_goes() {
+    let mut script = gpus_with_every_call(4);
+    script.preferred = ["3", "3", "unknown"].map(String::from).into();
+    let (node, _fake) = node_with(script).await;
+
+    let allocation = node.devices.allocate(GPU, "a", 2).await.unwrap();
+    assert_eq!(allocation.device_ids(), ["3", "0"]);
+    assert_eq!(allocation.envs()["IDS"], "3,0");
+}
+
+#[tokio::test]
+async fn a_repeated_request_gets_the_same_answer_with_no_more_calls() {
+    let (node, fake) = node_with(gpus_with_every_call(4)).await;
+    let (first, again) = tokio::join!(
+        node.devices.allocate(GPU, "a", 2),
+        node.devices.allocate(GPU, "a", 2)
+    );
+    assert_eq!(first.unwrap(), again.unwrap());
+    assert_eq!(CALLS.map(|call| fake.calls(call)), [1, 1, 1]);
+}
+
+#[tokio::test]
+async fn an_owner_cannot_ask_again_for_another_count() {
+    let (node, _fake) = node_with(gpus(4)).await;
+    node.devices.allocate(GPU, "a", 2).await.unwrap();
+    let result = node.devices.allocate(GPU, "a", 1).await;
+    assert!(
+        matches!(result, Err(Error::CountDiffers { held: 2, .. })),
+        "{result:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_request_for_too_many_says_how_many_are_free() {
+    let (node, _fake) = node_with(gpus_with_every_call(4)).await;
+    node.devices.allocate(GPU, "a", 2).await.unwrap();
+    let result = node.devices.allocate(GPU, "b", 3).await;
+    assert!(
+        matches!(result, Err(Error::TooFew { free: 2, .. })),
+        "{result:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_release_frees_the_owners_devices() {
+    let (node, _fake) = node_with(gpus(4)).await;
+    let allocation = node.devices.allocate(GPU, "a", 2).await.unwrap();
+    expect_counts(&node, Counts::with_owned(4, 2)).await;
+
+    assert_eq!(node.devices.release("a").await.unwrap(), [allocation]);
+    expect_counts(&node, Counts::all_free(4)).await;
+}
+
+#[tokio::test]
+async fn a_failed_call_leaves_the_devices_as_they_were() {
+    let (node, fake) = node_with(gpus_with_every_call(4)).await;
+    node.devices.allocate(GPU, "a", 2).await.unwrap();
+
+    for call in CALLS {
+        fake.edit(|script| script.failing = [(call, Status::internal("broken"))].into());
+        let error = node.devices.allocate(GPU, "b", 1).await.unwrap_err();
+        assert!(
+            error.to_string().contains(&format!("{call} failed")),
+            "{error}"
+        );
+        expect_counts(&node, Counts::with_owned(4, 2)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_hung_allocate_leaves_the_devices_free() {
+    let (node, fake) = node_with(gpus(1).hanging("Allocate")).await;
+    let pass_deadline = async {
+        fake.until(|script| script.calls.contains(&"Allocate"))
+            .await;
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(31)).await;
+        tokio::time::resume();
+    };
+    let (result, ()) = tokio::join!(node.devices.allocate(GPU, "a", 1), pass_deadline);
+
+    let error = result.unwrap_err().to_string();
+    assert!(
+        error.contains("Allocate gave no answer within 30s"),
+        "{error}"
+    );
+    expect_counts(&node, Counts::all_free(1)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn concurrent_requests_never_share_a_device() {
+    // Asking for a preference makes the choice take a while, so that requests overlap in it.
+    let mut script = gpus(40);
+    script.options.get_preferred_allocation_available = true;
+    let (node, _fake) = node_with(script).await;
+
+    let owners: Vec<_> = (0..30).map(|owner| owner.to_string()).collect();
+    let requests = owners
+        .iter()
+        .map(|owner| node.devices.allocate(GPU, owner, 2));
+    let mut ids = Vec::new();
+    for allocation in join_all(requests).await.into_iter().flatten() {
+        ids.extend_from_slice(allocation.device_ids());
+    }
+
+    assert_eq!(ids.len(), 40);
+    assert_eq!(ids.iter().collect::<HashSet<_>>().len(), 40);
+    let on_disk = Manager::open(node.path("allocations")).allocations();
+    assert_eq!(on_disk, node.devices.allocations());
+}

@@ -1,0 +1,126 @@
+//! The allocation file: its released format, and what happens when it is damaged or lost.
+
+use std::fs;
+
+use nodeplug::device::{Availability, Error, Manager, Resource};
+use nodeplug_testkit::Fake;
+
+use super::fixture::{Counts, GPU, SOCKET, expect_counts, gpus, node_with};
+use crate::fixture::Node;
+
+const FILE: &str = "allocations";
+/// Owner `a` has one device of [`GPU`], and a second resource is known.
+const VERSION_1: &str = include_str!("../allocations-v1.json");
+
+/// A stopped node whose manager has opened a file of this content.
+fn node_with_file(content: &str) -> Node {
+    let mut node = Node::stopped();
+    fs::write(node.path(FILE), content).unwrap();
+    node.devices = Manager::open(node.path(FILE));
+    node
+}
+
+/// Starts such a node, and waits until the one device of a plugin is listed.
+async fn running_with_file(content: &str) -> (Node, Fake) {
+    let node = node_with_file(content);
+    let fake = gpus(1).serve(node.path(SOCKET));
+    let node = node.start(|builder| builder).await;
+    expect_counts(&node, Counts::all_free(1)).await;
+    (node, fake)
+}
+
+struct UnusableFile {
+    content: String,
+    /// What the error says of it.
+    cause: &'static str,
+}
+
+fn unusable_files() -> [UnusableFile; 4] {
+    [
+        ("", "damaged"),
+        (&VERSION_1[..90], "damaged"),
+        (
+            &VERSION_1.replace(r#"["0"]"#, r#"["0","0"]"#),
+            "listed twice",
+        ),
+        (r#"{"version":2}"#, "newer format 2"),
+    ]
+    .map(|(content, cause)| UnusableFile {
+        content: content.to_owned(),
+        cause,
+    })
+}
+
+fn allocations_on_disk(node: &Node) -> usize {
+    Manager::open(node.path(FILE)).allocations().len()
+}
+
+#[tokio::test]
+async fn a_file_of_version_1_opens_whole() {
+    let node = node_with_file(VERSION_1);
+    let allocation = node.devices.allocate(GPU, "a", 1).await.unwrap();
+    let stored: serde_json::Value = serde_json::from_str(VERSION_1).unwrap();
+    assert_eq!(serde_json::json!(allocation), stored["allocations"][0]);
+}
+
+#[tokio::test]
+async fn the_resources_in_the_file_are_awaited() {
+    let node = node_with_file(VERSION_1);
+    let resources = node.devices.resources();
+    let availabilities: Vec<_> = resources.iter().map(Resource::availability).collect();
+    assert_eq!(availabilities, [Availability::Awaited; 2]);
+
+    let result = node.devices.allocate(GPU, "b", 1).await;
+    assert!(matches!(result, Err(Error::Awaited(_))), "{result:?}");
+}
+
+#[tokio::test]
+async fn a_file_of_version_1_is_written_again_byte_for_byte() {
+    let node = node_with_file(VERSION_1);
+    fs::remove_file(node.path(FILE)).unwrap();
+    node.devices.allocate(GPU, "a", 1).await.unwrap();
+    assert_eq!(
+        fs::read_to_string(node.path(FILE)).unwrap(),
+        VERSION_1.trim_end()
+    );
+}
+
+#[tokio::test]
+async fn an_unusable_file_refuses_requests_and_is_left_as_it_is() {
+    for file in unusable_files() {
+        let (node, _fake) = running_with_file(&file.content).await;
+        let path = node.path(FILE);
+
+        let allocate = node.devices.allocate(GPU, "a", 1).await.unwrap_err();
+        let release = node.devices.release("a").await.unwrap_err();
+        for message in [allocate.to_string(), release.to_string()] {
+            assert!(message.contains(file.cause), "{message}");
+            assert!(message.contains(path.to_str().unwrap()), "{message}");
+            assert!(message.contains("move it away"), "{message}");
+        }
+        assert_eq!(fs::read_to_string(path).unwrap(), file.content);
+    }
+}
+
+#[tokio::test]
+async fn allocating_resumes_once_an_unusable_file_is_moved_away() {
+    for file in unusable_files() {
+        let (node, _fake) = running_with_file(&file.content).await;
+        assert!(node.devices.warning().unwrap().contains(file.cause));
+
+        node.rename(FILE, "away");
+        assert_eq!(node.devices.warning(), None);
+        node.devices.allocate(GPU, "a", 1).await.unwrap();
+        assert_eq!(allocations_on_disk(&node), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_repeated_request_writes_a_lost_file_again() {
+    let (node, _fake) = node_with(gpus(1)).await;
+    node.devices.allocate(GPU, "a", 1).await.unwrap();
+    node.rename(FILE, "away");
+
+    node.devices.allocate(GPU, "a", 1).await.unwrap();
+    assert_eq!(allocations_on_disk(&node), 1);
+}

@@ -1,0 +1,68 @@
+//! A host with one device plugin, and waiting for its counts.
+
+use nodeplug_testkit::{Fake, Script, eventually_async};
+
+use crate::fixture::Node;
+
+pub(super) const GPU: &str = "example.com/gpu";
+/// Where [`node_with`] serves its plugin.
+pub(super) const SOCKET: &str = "registry/s";
+
+/// A plugin with `count` healthy devices, named `0`, `1` and so on.
+pub(super) fn gpus(count: usize) -> Script {
+    Script::device(GPU).devices(count)
+}
+
+pub(super) async fn node_with(script: Script) -> (Node, Fake) {
+    let node = Node::running().await;
+    let fake = script.serve(node.path(SOCKET));
+    node.expect(&[GPU]).await;
+    (node, fake)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Counts {
+    pub(super) capacity: usize,
+    pub(super) allocatable: usize,
+    pub(super) free: usize,
+}
+
+impl Counts {
+    /// Healthy devices that have no owner.
+    pub(super) fn all_free(capacity: usize) -> Self {
+        Self::with_owned(capacity, 0)
+    }
+
+    /// Healthy devices, of which `owned` have an owner.
+    pub(super) fn with_owned(capacity: usize, owned: usize) -> Self {
+        Self {
+            capacity,
+            allocatable: capacity,
+            free: capacity - owned,
+        }
+    }
+
+    /// The devices of a plugin that has gone.
+    pub(super) fn offline(capacity: usize) -> Self {
+        Self {
+            capacity,
+            allocatable: 0,
+            free: 0,
+        }
+    }
+}
+
+pub(super) async fn expect_counts(node: &Node, expected: Counts) {
+    eventually_async(&format!("{GPU} has {expected:?}"), || {
+        let Some(resource) = node.devices.resource(GPU) else {
+            return false;
+        };
+        let counts = Counts {
+            capacity: resource.capacity(),
+            allocatable: resource.allocatable(),
+            free: resource.free().count(),
+        };
+        counts == expected
+    })
+    .await;
+}

@@ -1,0 +1,135 @@
+//! Device plugins that call `Register` on `kubelet.sock`.
+
+use std::fs;
+use std::os::unix::net::UnixListener;
+
+use nodeplug::Host;
+use nodeplug_testkit::{Fake, eventually_async};
+use nodeplug_wire::client::{self, Client};
+use nodeplug_wire::proto::device::RegisterRequest;
+use nodeplug_wire::text::with_causes;
+use tonic::Code;
+
+use super::fixture::{Counts, GPU, expect_counts, gpus};
+use crate::fixture::Node;
+
+const DIR: &str = "device-plugins";
+const KUBELET_SOCKET: &str = "device-plugins/kubelet.sock";
+
+async fn listen(node: Node) -> Node {
+    let dir = node.mkdir(DIR);
+    let node = node.start(|builder| builder.device_plugin_dir(&dir)).await;
+    eventually_async("it listens", || node.path(KUBELET_SOCKET).exists()).await;
+    node
+}
+
+async fn register(
+    node: &Node,
+    version: &str,
+    endpoint: &str,
+    resource: &str,
+) -> Result<(), client::Error> {
+    let request = RegisterRequest {
+        version: version.into(),
+        endpoint: endpoint.into(),
+        resource_name: resource.into(),
+        options: None,
+    };
+    let client = Client::connect(&node.path(KUBELET_SOCKET)).await.unwrap();
+    client.register(request).await
+}
+
+/// A host, and a plugin with two devices that has registered `gpu.sock`.
+async fn node_with_a_registered_plugin() -> (Node, Fake) {
+    let node = listen(Node::stopped()).await;
+    let fake = gpus(2).serve(node.path(DIR).join("gpu.sock"));
+    register(&node, "v1beta1", "gpu.sock", GPU).await.unwrap();
+    node.expect(&[GPU]).await;
+    (node, fake)
+}
+
+#[tokio::test]
+async fn the_start_removes_old_sockets_and_no_other_file() {
+    let node = Node::stopped();
+    let dir = node.mkdir(DIR);
+    let old = gpus(1).serve(dir.join("old.sock"));
+    let checkpoint = dir.join("kubelet_internal_checkpoint");
+    fs::write(&checkpoint, "").unwrap();
+
+    let _node = listen(node).await;
+    assert!(!old.path().exists());
+    assert!(checkpoint.exists());
+}
+
+#[tokio::test]
+async fn register_lists_the_devices_with_no_call_of_get_info() {
+    let (node, fake) = node_with_a_registered_plugin().await;
+    expect_counts(&node, Counts::all_free(2)).await;
+    assert_eq!(fake.calls("GetInfo"), 0);
+}
+
+#[tokio::test]
+async fn an_invalid_request_is_refused_with_the_reason() {
+    let node = listen(Node::stopped()).await;
+    let dir = node.path(DIR);
+    let _fake = gpus(2).serve(dir.join("gpu.sock"));
+    std::os::unix::fs::symlink(node.path("registry"), dir.join("link")).unwrap();
+
+    for (version, endpoint, resource, reason) in [
+        ("v1", "gpu.sock", GPU, "unsupported versions"),
+        (
+            "v1beta1",
+            "missing.sock",
+            "gpu",
+            "not a valid resource name",
+        ),
+        ("v1beta1", "../gpu.sock", GPU, "no plugin's socket inside"),
+        ("v1beta1", "/gpu.sock", GPU, "no plugin's socket inside"),
+        ("v1beta1", "link", GPU, "no plugin's socket inside"),
+    ] {
+        let error = register(&node, version, endpoint, resource)
+            .await
+            .unwrap_err();
+        let status = error.status().unwrap();
+        assert_eq!(status.code(), Code::InvalidArgument, "{status}");
+        assert!(status.message().contains(reason), "{status}");
+    }
+}
+
+#[tokio::test]
+async fn a_plugin_can_register_after_it_was_refused() {
+    let node = listen(Node::stopped()).await;
+    let _fake = gpus(2).serve(node.path(DIR).join("gpu.sock"));
+    register(&node, "v1", "gpu.sock", GPU).await.unwrap_err();
+
+    register(&node, "v1beta1", "gpu.sock", GPU).await.unwrap();
+    node.expect(&[GPU]).await;
+}
+
+#[tokio::test]
+async fn an_invalid_request_leaves_a_registered_plugin_alone() {
+    let (node, _fake) = node_with_a_registered_plugin().await;
+    register(&node, "v1", "gpu.sock", GPU).await.unwrap_err();
+    node.expect(&[GPU]).await;
+}
+
+#[tokio::test]
+async fn removing_the_socket_deregisters_the_plugin() {
+    let (node, fake) = node_with_a_registered_plugin().await;
+    fake.unlink();
+    node.expect(&[]).await;
+}
+
+#[test]
+fn a_directory_whose_kubelet_answers_is_refused_untouched() {
+    let node = Node::stopped();
+    let dir = node.mkdir(DIR);
+    let _kubelet = UnixListener::bind(dir.join("kubelet.sock")).unwrap();
+    let _plugin = UnixListener::bind(dir.join("gpu.sock")).unwrap();
+
+    let builder = Host::builder(node.path("new")).device_plugin_dir(&dir);
+    let message = with_causes(&builder.build().unwrap_err());
+    assert!(message.contains("kubelet.sock answers"), "{message}");
+    assert!(dir.join("gpu.sock").exists());
+    assert!(!node.path("new").exists());
+}
