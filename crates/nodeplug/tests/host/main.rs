@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
 mod bad_plugins;
+mod call_errors;
 mod devices;
 mod discovery;
 mod dra;

@@ -1,0 +1,231 @@
+//! A caller of each built-in handler can tell a time-out, a refusal and an absent plugin apart.
+
+use std::error::Error;
+use std::time::Duration;
+
+use nodeplug::{CallError, CallErrorKind, HandlerError, State, device, dra};
+use nodeplug_testkit::{Fake, Script};
+use tonic::Status;
+
+use crate::fixture::Node;
+
+const DRIVER: &str = "driver.example.com";
+const GPU: &str = "example.com/gpu";
+const SOCKET: &str = "registry/s";
+
+async fn node_with(script: Script) -> (Node, Fake) {
+    let node = Node::running().await;
+    let fake = script.serve(node.path(SOCKET));
+    node.expect_state(SOCKET, State::Registered).await;
+    (node, fake)
+}
+
+fn refuse(fake: &Fake, method: &'static str) {
+    fake.edit(|script| {
+        script.failing.insert(method, Status::internal("no luck"));
+    });
+}
+
+/// Has `method` hang, runs `call`, and moves the clock past the deadline once the plugin has it.
+async fn time_out<T>(
+    fake: &Fake,
+    method: &'static str,
+    deadline: Duration,
+    call: impl Future<Output = T>,
+) -> T {
+    fake.edit(|script| {
+        script.hanging.insert(method);
+        script.calls.clear();
+    });
+    let pass_deadline = async {
+        fake.until(|script| script.calls.contains(&method)).await;
+        tokio::time::pause();
+        tokio::time::advance(deadline + Duration::from_secs(1)).await;
+        tokio::time::resume();
+    };
+    let (result, ()) = tokio::join!(call, pass_deadline);
+    result
+}
+
+async fn crash(node: &Node, fake: Fake) {
+    drop(fake);
+    node.expect_state(SOCKET, State::Unreachable).await;
+}
+
+mod csi_refresh_limit {
+    use super::*;
+
+    fn kind(error: &HandlerError) -> Option<CallErrorKind> {
+        let call = error.get_ref().downcast_ref::<CallError>()?;
+        Some(call.kind())
+    }
+
+    #[tokio::test]
+    async fn a_hang_is_a_time_out() {
+        let (node, fake) = node_with(Script::csi(DRIVER)).await;
+        let call = node.csi.refresh_limit(DRIVER);
+        let result = time_out(&fake, "NodeGetInfo", Duration::from_secs(120), call).await;
+        assert_eq!(kind(&result.unwrap_err()), Some(CallErrorKind::TimedOut));
+    }
+
+    #[tokio::test]
+    async fn an_error_status_is_a_refusal() {
+        let (node, fake) = node_with(Script::csi(DRIVER)).await;
+        refuse(&fake, "NodeGetInfo");
+        let error = node.csi.refresh_limit(DRIVER).await.unwrap_err();
+        assert_eq!(kind(&error), Some(CallErrorKind::Refused));
+    }
+
+    #[tokio::test]
+    async fn a_crashed_driver_is_absent() {
+        let (node, fake) = node_with(Script::csi(DRIVER)).await;
+        crash(&node, fake).await;
+        let error = node.csi.refresh_limit(DRIVER).await.unwrap_err();
+        assert_eq!(kind(&error), Some(CallErrorKind::Absent));
+    }
+
+    #[tokio::test]
+    async fn an_invalid_answer_is_no_call_error() {
+        let (node, fake) = node_with(Script::csi(DRIVER)).await;
+        fake.edit(|script| script.node.node_id.clear());
+        let error = node.csi.refresh_limit(DRIVER).await.unwrap_err();
+        assert_eq!(kind(&error), None);
+    }
+}
+
+mod dra_driver {
+    use super::*;
+
+    fn claims() -> [dra::Claim; 1] {
+        [dra::Claim::new("default", "claim", "uid")]
+    }
+
+    #[tokio::test]
+    async fn a_hang_is_a_time_out() {
+        let (node, fake) = node_with(Script::dra(DRIVER)).await;
+        let driver = node.dra.get(DRIVER).unwrap();
+        let call = async { driver.prepare(&claims()).await };
+        let result = time_out(&fake, "NodePrepareResources", Duration::from_secs(45), call).await;
+        assert_eq!(result.unwrap_err().kind(), CallErrorKind::TimedOut);
+    }
+
+    #[tokio::test]
+    async fn an_error_status_is_a_refusal() {
+        let (node, fake) = node_with(Script::dra(DRIVER)).await;
+        refuse(&fake, "NodeUnprepareResources");
+        let driver = node.dra.get(DRIVER).unwrap();
+        let error = driver.unprepare(&claims()).await.unwrap_err();
+        assert_eq!(error.kind(), CallErrorKind::Refused);
+    }
+
+    #[tokio::test]
+    async fn a_driver_that_has_crashed_since_the_look_up_is_absent() {
+        let (node, fake) = node_with(Script::dra(DRIVER)).await;
+        let driver = node.dra.get(DRIVER).unwrap();
+        crash(&node, fake).await;
+        let error = driver.prepare(&claims()).await.unwrap_err();
+        assert_eq!(error.kind(), CallErrorKind::Absent);
+    }
+
+    #[tokio::test]
+    async fn a_call_by_name_gives_the_released_variant() {
+        let (node, fake) = node_with(Script::dra(DRIVER)).await;
+        refuse(&fake, "NodePrepareResources");
+        refuse(&fake, "NodeUnprepareResources");
+
+        let prepare = node.dra.prepare(DRIVER, &claims()).await.unwrap_err();
+        let unprepare = node.dra.unprepare(DRIVER, &claims()).await.unwrap_err();
+        for (error, method) in [
+            (prepare, "NodePrepareResources"),
+            (unprepare, "NodeUnprepareResources"),
+        ] {
+            let dra::Error::Call(text) = &error else {
+                panic!("{error:?}");
+            };
+            assert_eq!(
+                *text,
+                format!("{DRIVER}: {method} failed: Internal: no luck")
+            );
+        }
+    }
+}
+
+mod device_allocation {
+    use super::*;
+
+    fn kind(error: &device::Error) -> CallErrorKind {
+        let device::Error::Call {
+            resource, source, ..
+        } = error
+        else {
+            panic!("{error:?}");
+        };
+        assert_eq!(resource, GPU);
+        source.kind()
+    }
+
+    async fn node_with_a_device() -> (Node, Fake) {
+        let (node, fake) = node_with(Script::device(GPU).devices(1)).await;
+        node.devices.wait_for(GPU).await;
+        (node, fake)
+    }
+
+    #[tokio::test]
+    async fn a_hang_is_a_time_out() {
+        let (node, fake) = node_with_a_device().await;
+        let call = node.devices.allocate_with_cause(GPU, "a", 1);
+        let result = time_out(&fake, "Allocate", Duration::from_secs(30), call).await;
+        assert_eq!(kind(&result.unwrap_err()), CallErrorKind::TimedOut);
+    }
+
+    #[tokio::test]
+    async fn an_error_status_is_a_refusal() {
+        let (node, fake) = node_with_a_device().await;
+        refuse(&fake, "Allocate");
+        let result = node.devices.allocate_with_cause(GPU, "a", 1).await;
+        assert_eq!(kind(&result.unwrap_err()), CallErrorKind::Refused);
+    }
+
+    #[tokio::test]
+    async fn a_crashed_plugin_is_offline() {
+        let (node, fake) = node_with_a_device().await;
+        crash(&node, fake).await;
+        let result = node.devices.allocate_with_cause(GPU, "a", 1).await;
+        assert!(
+            matches!(result, Err(device::Error::Offline(_))),
+            "{result:?}"
+        );
+    }
+
+    #[tokio::test]
+    async fn the_chain_has_the_cause_once() {
+        let (node, fake) = node_with_a_device().await;
+        refuse(&fake, "Allocate");
+        let result = node.devices.allocate_with_cause(GPU, "a", 1).await;
+
+        let error = result.unwrap_err();
+        let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+        assert_eq!(
+            chain.map(ToString::to_string).collect::<Vec<_>>(),
+            [
+                "a call to the plugin of example.com/gpu failed, so the devices stay free",
+                "Allocate failed: Internal: no luck",
+            ]
+        );
+    }
+
+    #[tokio::test]
+    async fn allocate_gives_the_released_variant() {
+        let (node, fake) = node_with_a_device().await;
+        refuse(&fake, "Allocate");
+
+        let error = node.devices.allocate(GPU, "a", 1).await.unwrap_err();
+        let device::Error::Plugin(text) = &error else {
+            panic!("{error:?}");
+        };
+        assert_eq!(
+            text,
+            "the plugin of example.com/gpu: Allocate failed: Internal: no luck"
+        );
+    }
+}
