@@ -1,18 +1,46 @@
-use std::fs;
+//! The prober keeps up with drivers that are installed, upgraded and removed.
+
+use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use nodeplug::flex::{Drivers, Executable, Prober};
 use nodeplug::{Change, PluginStatus, Registry, State};
 use nodeplug_testkit::eventually_async;
 use tempfile::TempDir;
-use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::{read, write};
+use crate::fixture::{read, write};
 
+/// What a driver's `init` does. Tests tell two versions of a driver apart by `attach`.
+#[derive(Clone, Copy)]
+struct Init {
+    attach: bool,
+    /// A shell command to run before it answers.
+    command: &'static str,
+}
+
+const ATTACHING: Init = Init::running("");
+const NOT_ATTACHING: Init = Init {
+    attach: false,
+    ..ATTACHING
+};
+const HANGING: Init = Init::running("sleep 600");
+
+impl Init {
+    const fn running(command: &'static str) -> Self {
+        Self {
+            attach: true,
+            command,
+        }
+    }
+}
+
+/// A prober of the directory `plugins`. Its methods take a driver's name without the vendor, `v`.
 struct Node {
-    _prober: JoinSet<()>,
+    _prober: AbortOnDropHandle<()>,
     registry: Registry,
     drivers: Drivers,
     root: TempDir,
@@ -23,90 +51,139 @@ impl Node {
     fn new() -> Self {
         let root = TempDir::new().unwrap();
         let prober = Prober::new(root.path().join("plugins"));
-        let (registry, drivers) = (prober.registry(), prober.drivers());
         Self {
-            _prober: JoinSet::from_iter([prober.run(std::future::pending())]),
-            registry,
-            drivers,
+            registry: prober.registry(),
+            drivers: prober.drivers(),
+            _prober: AbortOnDropHandle::new(tokio::spawn(prober.run(std::future::pending()))),
             root,
         }
+    }
+
+    /// A node that has finished its first scan, of an empty directory.
+    async fn synced() -> Self {
+        let node = Self::new();
+        node.registry.synced().await;
+        node
     }
 
     fn path(&self, relative: &str) -> PathBuf {
         self.root.path().join(relative)
     }
 
-    fn script(&self, name: &str, attach: bool, first: &str) -> String {
+    /// A driver that counts its runs for [`inits`](Self::inits), with a byte for each.
+    fn script(&self, name: &str, Init { attach, command }: Init) -> String {
+        let counter = self.path(name);
         let reply = format!(r#"{{"status":"Success","capabilities":{{"attach":{attach}}}}}"#);
-        format!(
-            "#!/bin/sh\necho >>{:?}\n{first}\necho '{reply}'",
-            self.path(name)
-        )
-    }
-
-    fn install(&self, name: &str, attach: bool, first: &str) {
-        let executable = Executable::new(self.path("plugins"), &format!("v/{name}")).unwrap();
-        executable
-            .install(self.script(name, attach, first).as_bytes())
-            .unwrap();
+        format!("#!/bin/sh\necho >>{counter:?}\n{command}\necho '{reply}'")
     }
 
     fn inits(&self, name: &str) -> usize {
         read(self.path(name)).len()
     }
 
+    fn install(&self, name: &str, init: Init) {
+        let executable = Executable::new(self.path("plugins"), &format!("v/{name}")).unwrap();
+        executable
+            .install(self.script(name, init).as_bytes())
+            .unwrap();
+    }
+
+    async fn install_and_wait(&self, name: &str, init: Init) {
+        self.install(name, init);
+        eventually_async(&format!("{name} has attach: {}", init.attach), || {
+            let capabilities = self.status(name).and_then(|status| status.capabilities());
+            capabilities.is_some_and(|capabilities| capabilities.attach() == init.attach)
+        })
+        .await;
+    }
+
     fn status(&self, name: &str) -> Option<PluginStatus> {
-        self.registry
-            .snapshot()
-            .plugins()
-            .iter()
-            .find(|plugin| plugin.name() == Some(&format!("v/{name}")))
-            .cloned()
+        let name = format!("v/{name}");
+        let snapshot = self.registry.snapshot();
+        let mut plugins = snapshot.plugins().iter();
+        plugins.find(|plugin| plugin.name() == Some(&name)).cloned()
     }
 
-    async fn expect(&self, name: &str, state: Option<State>) {
-        eventually_async(&format!("{name} is {state:?}"), || {
-            self.status(name).map(|s| s.state()) == state
+    async fn expect_state(&self, name: &str, state: State) {
+        eventually_async(&format!("{name} is {state}"), || {
+            self.status(name)
+                .is_some_and(|status| status.state() == state)
         })
         .await;
     }
 
-    async fn expect_attach(&self, name: &str, attach: bool) {
-        let capability = || Some(self.status(name)?.capabilities()?.attach());
-        eventually_async(&format!("{name} has attach: {attach}"), || {
-            capability() == Some(attach)
+    async fn expect_error(&self, name: &str, text: &str) {
+        eventually_async(&format!("the error of {name} has {text:?}"), || {
+            self.status(name).unwrap().error().unwrap().contains(text)
         })
         .await;
+    }
+
+    async fn expect_removed(&self, name: &str) {
+        eventually_async(&format!("{name} is removed"), || {
+            self.status(name).is_none()
+        })
+        .await;
+    }
+
+    /// Upgrades another driver often enough to meet its rate limit. In that time, any driver that
+    /// was going to run again has done so.
+    async fn let_loaders_catch_up(&self) {
+        for _ in 0..4 {
+            self.install_and_wait("clock", ATTACHING).await;
+            self.install_and_wait("clock", NOT_ATTACHING).await;
+        }
     }
 }
 
 #[tokio::test]
-async fn a_driver_is_added_upgraded_and_removed_and_others_are_left_alone() {
-    let node = Node::new();
-    node.install("other", true, "");
-    node.registry.synced().await;
-    let mut changes = node.registry.subscribe();
-    changes.next().await;
-    for attach in [true, false] {
-        node.install("a", attach, "");
-        node.expect_attach("a", attach).await;
-        assert_eq!(
-            node.drivers
-                .get("v/a")
-                .await
-                .unwrap()
-                .capabilities()
-                .attach(),
-            attach
-        );
+async fn a_look_up_gives_the_version_that_was_installed_last() {
+    let node = Node::synced().await;
+    for init in [ATTACHING, NOT_ATTACHING] {
+        node.install_and_wait("a", init).await;
+        let driver = node.drivers.get("v/a").await.unwrap();
+        assert_eq!(driver.capabilities().attach(), init.attach);
     }
+}
+
+#[tokio::test]
+async fn a_driver_goes_with_its_directory() {
+    let node = Node::new();
+    node.install_and_wait("a", ATTACHING).await;
     fs::rename(node.path("plugins/v~a"), node.path("away")).unwrap();
-    node.expect("a", None).await;
+    node.expect_removed("a").await;
     assert!(node.drivers.get("v/a").await.is_none());
-    let seen: Vec<_> = std::iter::from_fn(|| changes.next().now_or_never()).collect();
+}
+
+#[tokio::test]
+async fn a_driver_goes_with_its_only_file() {
+    let node = Node::new();
+    node.install_and_wait("a", ATTACHING).await;
+    fs::remove_file(node.path("plugins/v~a/a")).unwrap();
+    node.expect_removed("a").await;
+}
+
+async fn add_upgrade_and_remove(node: &Node) {
+    node.install_and_wait("a", ATTACHING).await;
+    node.install_and_wait("a", NOT_ATTACHING).await;
+    fs::rename(node.path("plugins/v~a"), node.path("away")).unwrap();
+    node.expect_removed("a").await;
+}
+
+#[tokio::test]
+async fn a_subscriber_hears_of_the_addition_the_upgrade_and_the_removal() {
+    let node = Node::synced().await;
+    let mut subscription = node.registry.subscribe();
+    let _snapshot = subscription.next().await;
+    add_upgrade_and_remove(&node).await;
+
+    let mut changes = Vec::new();
+    while let Some(change) = subscription.next().now_or_never() {
+        changes.push(change);
+    }
     assert!(
         matches!(
-            seen[..],
+            changes[..],
             [
                 ..,
                 Change::Updated(_),
@@ -114,132 +191,133 @@ async fn a_driver_is_added_upgraded_and_removed_and_others_are_left_alone() {
                 Change::Removed(_)
             ]
         ),
-        "{seen:?}"
+        "{changes:?}"
     );
-    assert_eq!(node.inits("other"), 1);
-    fs::remove_file(node.path("plugins/v~other/other")).unwrap();
-    node.expect("other", None).await;
 }
 
 #[tokio::test]
-async fn clumsy_installs_end_with_the_driver_loaded() {
+async fn changes_to_one_driver_do_not_load_another_again() {
     let node = Node::new();
+    node.install("other", ATTACHING);
     node.registry.synced().await;
-    write(&node.path("plugins/v~a/README"), "644", "");
-    node.expect("a", Some(State::Failed)).await;
-    let file = write(
-        &node.path("plugins/v~a/a"),
-        "644",
-        &node.script("a", true, ". \"${0%/*}/lib/helper\""),
-    );
-    eventually_async("it asks for chmod", || {
-        node.status("a").unwrap().error().unwrap().contains("chmod")
-    })
-    .await;
-    fs::set_permissions(file, fs::Permissions::from_mode(0o755)).unwrap();
-    eventually_async("it asks for its helper", || {
-        node.status("a")
-            .unwrap()
-            .error()
-            .unwrap()
-            .contains("helper")
-    })
-    .await;
-    write(&node.path("plugins/v~a/lib/helper"), "644", "");
-    node.expect("a", Some(State::Registered)).await;
+    add_upgrade_and_remove(&node).await;
+    assert_eq!(node.inits("other"), 1);
 }
 
 #[tokio::test]
-async fn a_failed_upgrade_is_not_the_old_driver() {
+async fn an_install_of_one_file_at_a_time_ends_with_the_driver_loaded() {
+    let node = Node::synced().await;
+    write(&node.path("plugins/v~a/README"), "644", "");
+    node.expect_state("a", State::Failed).await;
+
+    let file = node.path("plugins/v~a/a");
+    let needs_helper = Init::running(r#". "${0%/*}/lib/helper""#);
+    write(&file, "644", &node.script("a", needs_helper));
+    node.expect_error("a", "chmod").await;
+
+    fs::set_permissions(file, Permissions::from_mode(0o755)).unwrap();
+    node.expect_error("a", "helper").await;
+
+    write(&node.path("plugins/v~a/lib/helper"), "644", "");
+    node.expect_state("a", State::Registered).await;
+}
+
+#[tokio::test]
+async fn a_failed_upgrade_unloads_the_old_driver() {
     let node = Node::new();
-    node.install("a", true, "");
-    node.expect_attach("a", true).await;
-    node.install("a", true, "exit 1");
-    node.expect("a", Some(State::Failed)).await;
-    assert!(
-        node.drivers.get("v/a").await.is_none()
-            && node.status("a").unwrap().capabilities().is_none()
-    );
+    node.install_and_wait("a", ATTACHING).await;
+    node.install("a", Init::running("exit 1"));
+    node.expect_state("a", State::Failed).await;
+    assert!(node.drivers.get("v/a").await.is_none());
+    assert_eq!(node.status("a").unwrap().capabilities(), None);
 }
 
 #[tokio::test]
 async fn a_burst_costs_few_inits_and_its_last_change_counts() {
-    let node = Node::new();
-    node.registry.synced().await;
-    let started = std::time::Instant::now();
+    let node = Node::synced().await;
+    let started = Instant::now();
     for _ in 0..300 {
-        node.install("a", true, "");
+        node.install("a", ATTACHING);
         tokio::task::yield_now().await;
     }
-    node.install("a", false, "");
-    node.expect_attach("a", false).await;
-    assert!(
-        node.inits("a") as u64 <= 6 + 2 * started.elapsed().as_secs(),
-        "{}",
-        node.inits("a")
-    );
+    node.install_and_wait("a", NOT_ATTACHING).await;
+
+    // The limit is four at once and then two a second. Two more cover the part of a second.
+    let allowed = 6 + 2 * started.elapsed().as_secs();
+    let inits = node.inits("a") as u64;
+    assert!(inits <= allowed, "{inits} inits, and {allowed} are allowed");
 }
 
 #[tokio::test]
-async fn a_look_up_waits_for_the_first_scan_but_not_for_a_hung_driver() {
+async fn a_look_up_waits_for_its_driver_but_not_for_a_hung_one() {
     let node = Node::new();
-    node.install("hung", true, "sleep 600");
-    node.install("a", true, "");
+    node.install("hung", HANGING);
+    node.install("a", ATTACHING);
     assert!(node.drivers.get("v/a").await.is_some());
     assert_eq!(node.status("hung").unwrap().state(), State::Pending);
+}
+
+#[tokio::test]
+async fn a_look_up_says_none_only_once_every_driver_has_been_tried() {
+    let node = Node::new();
+    node.install("hung", HANGING);
     assert!(node.drivers.get("v/absent").await.is_none());
+
+    let hung = node.status("hung").unwrap();
     assert!(
-        node.status("hung")
+        hung.error()
             .unwrap()
-            .error()
-            .unwrap()
-            .contains("init did not end within 10s")
+            .contains("init did not end within 10s"),
+        "{hung:?}"
     );
 }
 
 #[tokio::test]
-async fn dot_files_and_a_drivers_own_writes_come_to_rest() {
+async fn dot_files_and_dot_directories_cause_no_init() {
     let node = Node::new();
-    node.install("a", true, "");
-    node.install("chatty", true, "echo >>\"$0.log\"");
+    node.install("a", ATTACHING);
     node.registry.synced().await;
+
     write(&node.path("plugins/v~a/.a"), "755", "");
     write(
         &node.path("plugins/.v~b/b"),
         "755",
-        &node.script("b", true, ""),
+        &node.script("b", ATTACHING),
     );
-    // This driver's pace is the clock by which the others would have run again.
-    for round in 0..8 {
-        node.install("clock", round % 2 == 0, "");
-        node.expect_attach("clock", round % 2 == 0).await;
-    }
-    assert_eq!([node.inits("a"), node.inits("b")], [1, 0]);
-    assert!(node.inits("chatty") <= 4, "{}", node.inits("chatty"));
+    node.let_loaders_catch_up().await;
+    assert_eq!(node.inits("a"), 1);
+    assert_eq!(node.inits("b"), 0);
+}
+
+#[tokio::test]
+async fn a_driver_that_writes_into_its_directory_comes_to_rest() {
+    let node = Node::new();
+    node.install("logger", Init::running(r#"echo >>"$0.log""#));
+    node.registry.synced().await;
+
+    node.let_loaders_catch_up().await;
+    let inits = node.inits("logger");
+    assert!(inits <= 4, "{inits} inits");
 }
 
 #[tokio::test]
 async fn a_hung_init_gives_way_to_its_fix() {
     let node = Node::new();
-    node.install("a", true, "sleep 600");
+    node.install("a", HANGING);
     eventually_async("init has started", || node.inits("a") == 1).await;
-    node.install("a", false, "");
-    node.expect_attach("a", false).await;
-    assert_eq!(
-        node.registry.statistics().failures(),
-        0,
-        "it did not wait for the deadline"
-    );
+
+    node.install_and_wait("a", NOT_ATTACHING).await;
+    let failures = node.registry.statistics().failures();
+    assert_eq!(failures, 0, "it waited for the deadline");
 }
 
 #[tokio::test]
 async fn a_deleted_directory_is_made_again() {
     let node = Node::new();
-    node.install("a", true, "");
-    node.expect_attach("a", true).await;
+    node.install_and_wait("a", ATTACHING).await;
     fs::remove_dir_all(node.path("plugins")).unwrap();
-    node.expect("a", None).await;
+    node.expect_removed("a").await;
+
     eventually_async("it is back", || node.path("plugins").is_dir()).await;
-    node.install("a", false, "");
-    node.expect_attach("a", false).await;
+    node.install_and_wait("a", NOT_ATTACHING).await;
 }

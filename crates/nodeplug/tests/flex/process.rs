@@ -1,0 +1,43 @@
+//! What becomes of a driver's processes.
+
+use std::path::Path;
+use std::time::Duration;
+
+use nodeplug::flex::Outcome;
+use nodeplug_testkit::eventually_async;
+
+use crate::fixture::{SUCCESS, TestDriver, read};
+
+fn is_running(pid: &str) -> bool {
+    let status = read(format!("/proc/{pid}/status"));
+    !status.is_empty() && !status.contains("zombie")
+}
+
+#[tokio::test]
+async fn the_deadline_kills_the_whole_group() {
+    let script = TestDriver::running("sleep 600 & echo $$ $! >pids; wait");
+    let executable = script.executable.clone().deadline(Duration::from_secs(2));
+    let error = executable.call("mount", &[]).await.unwrap_err();
+    assert!(error.is_timeout(), "{error}");
+
+    let pids = read(script.path("pids"));
+    let (leader, child) = pids.trim().split_once(' ').unwrap();
+    assert!(
+        !Path::new("/proc").join(leader).exists(),
+        "it has not been reaped"
+    );
+    eventually_async("its child is dead", || !is_running(child)).await;
+}
+
+#[tokio::test]
+async fn a_daemon_outlives_the_call_and_may_go_on_writing() {
+    // Once the file `go` is there, it writes more than a pipe holds.
+    let daemon = "for _ in {1..6000}; do [ -e go ] && break; sleep 0.01; done; \
+                  head -c 1000000 /dev/zero && echo >&2 && touch alive";
+    let script = TestDriver::running(&format!("({daemon}) & {SUCCESS}"));
+    let outcome = script.load().await.unmount(Path::new("/x")).await.unwrap();
+    assert_eq!(outcome, Outcome::Done(()));
+
+    std::fs::write(script.path("go"), "").unwrap();
+    eventually_async("the daemon has written", || script.path("alive").exists()).await;
+}
