@@ -5,8 +5,8 @@
 
 mod inventory;
 mod listing;
-mod tree;
 mod walk;
+mod watcher;
 mod watches;
 
 use std::path::PathBuf;
@@ -77,5 +77,5 @@ pub(crate) struct Scan {
 
 /// Reports what is there, then what changes, without end.
 pub(crate) fn watch(config: Config) -> BoxStream<'static, Report> {
-    futures_util::stream::unfold(tree::Tree::new(config), tree::Tree::next_report).boxed()
+    futures_util::stream::unfold(watcher::Tree::new(config), watcher::Tree::next_report).boxed()
 }

@@ -1,7 +1,7 @@
 //! The host's settings, and the driver that joins discovery, the lifecycle, handlers and the registry.
 
-mod driver;
 mod erased;
+mod event_loop;
 mod handshake;
 mod kubelet_socket;
 
@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
-use driver::Driver;
 use erased::AnyHandler;
+use event_loop::Driver;
 use nodeplug_wire::is_listening;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 

@@ -5,9 +5,9 @@
 
 mod handshake;
 mod liveness;
+mod messages;
 mod names;
 mod notice;
-mod protocol;
 #[cfg(test)]
 mod simulation;
 mod socket;
@@ -19,8 +19,8 @@ use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+pub(crate) use messages::{Action, Failure, Outcome, View};
 use names::{Key, Name};
-pub(crate) use protocol::{Action, Failure, Outcome, View};
 use socket::{Phase, Socket};
 use timers::{Timer, Timers};
 

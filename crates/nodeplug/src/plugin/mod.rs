@@ -1,4 +1,4 @@
-mod link;
+mod shared_client;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use nodeplug_wire::client::Client;
 use tokio::sync::SetOnce;
 
-pub(crate) use link::Link;
+pub(crate) use shared_client::Link;
 
 use crate::model::{CallError, HandlerError, Info};
 
