@@ -19,7 +19,7 @@ use super::erased::AnyInstance;
 use super::kubelet_socket::{self, Announcement};
 use super::{Handlers, handshake};
 use crate::discovery::{self, Change, Config, Report, Stamp};
-use crate::lifecycle::{Action, Failure, Lifecycle, Outcome};
+use crate::lifecycle::{Action, Event, Failure, Lifecycle};
 use crate::model::{Generation, Info, Verdict};
 use crate::plugin::Link;
 use crate::registry::Writer;
@@ -58,7 +58,7 @@ struct Announced {
 }
 
 /// An outcome, and the instance that the job made or borrowed.
-type Done = (Outcome, Option<Box<dyn AnyInstance>>);
+type Done = (Event, Option<Box<dyn AnyInstance>>);
 type Job = BoxFuture<'static, Option<Done>>;
 
 impl Driver {
@@ -174,14 +174,14 @@ impl Driver {
             slot.instance = Some(instance);
         }
         self.writer.count(|counts| match &outcome {
-            Outcome::Registered(Ok(())) => counts.registrations += 1,
-            Outcome::Deregistered => counts.deregistrations += 1,
-            Outcome::Identified(Err(_))
-            | Outcome::Registered(Err(_))
-            | Outcome::Activated(Err(_)) => counts.failures += 1,
+            Event::Registered(Ok(())) => counts.registrations += 1,
+            Event::Deregistered => counts.deregistrations += 1,
+            Event::GotInfo(Err(_)) | Event::Registered(Err(_)) | Event::Activated(Err(_)) => {
+                counts.failures += 1
+            }
             _ => {}
         });
-        self.lifecycle.handle_outcome(id, outcome, now());
+        self.lifecycle.handle_event(id, outcome, now());
     }
 
     /// The registry comes first, so that a plugin which hears of its success finds itself listed.
@@ -208,14 +208,11 @@ impl Driver {
         );
         let descriptors = self.descriptors.clone();
         Some(match action {
-            Action::Identify if let Some(announced) = &slot.announced => {
-                Box::pin(std::future::ready(Some((
-                    Outcome::Identified(Ok(announced.info.clone())),
-                    None,
-                ))))
-            }
-            Action::Identify => cancellable(cancel, async move {
-                Outcome::Identified(handshake::identify(&socket).await.map_err(failure))
+            Action::GetInfo if let Some(announced) = &slot.announced => Box::pin(
+                std::future::ready(Some((Event::GotInfo(Ok(announced.info.clone())), None))),
+            ),
+            Action::GetInfo => cancellable(cancel, async move {
+                Event::GotInfo(handshake::identify(&socket).await.map_err(failure))
             }),
             Action::Register { info, attempt } => {
                 self.register(Plugin::new(id, attempt, info, socket), cancel)
@@ -224,7 +221,7 @@ impl Driver {
                 let instance = slot.instance.take()?;
                 Box::pin(async {
                     Some((
-                        Outcome::Activated(instance.activate().await.map_err(failure)),
+                        Event::Activated(instance.activate().await.map_err(failure)),
                         Some(instance),
                     ))
                 })
@@ -233,7 +230,7 @@ impl Driver {
                 let instance = slot.instance.take()?;
                 Box::pin(async move {
                     log_failure("suspend", &socket, instance.suspend().await);
-                    Some((Outcome::Suspended, Some(instance)))
+                    Some((Event::Suspended, Some(instance)))
                 })
             }
             Action::Deregister(reason) => {
@@ -241,29 +238,29 @@ impl Driver {
                 slot.endpoint = None;
                 Box::pin(async move {
                     log_failure("deregister", &socket, instance.deregister(reason).await);
-                    Some((Outcome::Deregistered, None))
+                    Some((Event::Deregistered, None))
                 })
             }
             Action::Notify(verdict) if let Some(announced) = &mut slot.announced => {
                 // Such a plugin can hear only one verdict, and only while its call lasts.
                 let _ = announced.caller.take().map(|caller| caller.send(verdict));
-                Box::pin(std::future::ready(Some((Outcome::Notified(Ok(())), None))))
+                Box::pin(std::future::ready(Some((Event::Notified(Ok(())), None))))
             }
             Action::Notify(verdict) => Box::pin(async move {
                 Some((
-                    Outcome::Notified(handshake::notify(&socket, verdict).await.map_err(failure)),
+                    Event::Notified(handshake::notify(&socket, verdict).await.map_err(failure)),
                     None,
                 ))
             }),
             Action::Monitor => cancellable(cancel, async move {
                 let ended = handshake::monitor(&socket, endpoint.as_ref(), &descriptors).await;
                 ended.map_or_else(
-                    |error| Outcome::Revoked(failure(error)),
-                    |()| Outcome::Disconnected,
+                    |error| Event::Revoked(failure(error)),
+                    |()| Event::Disconnected,
                 )
             }),
             Action::Probe => cancellable(cancel, async move {
-                Outcome::Probed(
+                Event::Probed(
                     handshake::probe(&socket, endpoint.as_ref())
                         .await
                         .map(drop)
@@ -306,8 +303,8 @@ impl Driver {
                 match result
                     .unwrap_or_else(|| Err(HandlerError::passing("the registration was cancelled")))
                 {
-                    Ok(instance) => (Outcome::Registered(Ok(())), Some(instance)),
-                    Err(error) => (Outcome::Registered(Err(failure(error))), None),
+                    Ok(instance) => (Event::Registered(Ok(())), Some(instance)),
+                    Err(error) => (Event::Registered(Err(failure(error))), None),
                 },
             )
         })
@@ -316,7 +313,7 @@ impl Driver {
 
 fn cancellable(
     cancel: CancellationToken,
-    work: impl Future<Output = Outcome> + Send + 'static,
+    work: impl Future<Output = Event> + Send + 'static,
 ) -> Job {
     Box::pin(async move { Some((cancel.run_until_cancelled(work).await?, None)) })
 }

@@ -1,188 +1,192 @@
-//! From a new socket to an accepted instance, with a retry after every failure.
+//! The transitions from a new socket to an accepted instance, with a retry after every failure.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use nodeplug_wire::backoff::jitter;
-
-use super::socket::{Held, Phase, Standing};
-use super::timers::Timer;
-use super::{Action, Cause, Failure, Generation, Info, Lifecycle, Step};
-
-/// A socket's file appears at `bind`, before `listen`, so a young one that refuses is not yet called dead.
-const LISTEN_GRACE: Duration = Duration::from_millis(250);
-/// How long a passing failure lasts before the plugin hears of it.
-const QUIET_TIME: Duration = Duration::from_secs(120);
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
+use super::Lifecycle;
+use super::invariant::broken_invariant;
+use super::liveness::Liveness;
+use super::messages::{Action, Failure};
+use super::socket::{Acceptance, Instance, Phase};
+use crate::model::{Cause, Generation, Info};
 
 impl Lifecycle {
-    pub(super) fn identified(
+    pub(super) fn on_got_info(
         &mut self,
         id: Generation,
         result: Result<Info, Failure>,
         now: Instant,
-    ) -> Step {
-        let socket = self
-            .sockets
-            .get_mut(&id)
-            .filter(|socket| matches!(socket.phase, Phase::Identifying))?;
-        let failure = match result {
+    ) {
+        let Some(socket) = self.sockets.known_mut(id) else {
+            return;
+        };
+        if !matches!(socket.phase, Phase::GettingInfo) {
+            broken_invariant(id, "a GetInfo ended that was never started");
+            return;
+        }
+        match result {
             Ok(info) => {
-                socket.info = Some(Arc::new(info));
+                let info = Arc::new(info);
                 socket.phase = Phase::Queued;
-                return self.join_name(id);
+                socket.info = Some(info.clone());
+                self.names.join(id, info);
             }
-            Err(failure) => failure,
-        };
-        socket.phase = if failure.cause == Cause::NotAPlugin {
-            Phase::Ignored
-        } else {
-            Phase::Resting
-        };
-        match failure.cause {
-            Cause::NotAPlugin => {
+            Err(failure) if failure.cause == Cause::NotAPlugin => {
+                socket.phase = Phase::Ignored;
                 socket.failure = Some(failure);
                 self.release_predecessors(id);
             }
-            Cause::NoListener | Cause::Missing => {
-                // Upstream's registrar exits on a refusal, and the refusal is then still the thing to show.
-                let refused = socket
-                    .failure
-                    .as_ref()
-                    .is_some_and(|earlier| earlier.cause == Cause::Refused);
-                if !refused && now >= socket.found_at + LISTEN_GRACE {
-                    socket.failure = Some(failure);
-                }
-                let delay = jitter(socket.connect_backoff.next_delay(), &mut self.rng);
-                self.timers.set(id, Timer::Retry, now + delay);
+            Err(failure) if matches!(failure.cause, Cause::NoListener | Cause::Missing) => {
+                socket.phase = Phase::BackingOff;
+                socket.record_failed_connect(failure, now, &mut self.outputs);
             }
-            _ => self.fail(id, failure, now)?,
-        }
-        Some(())
-    }
-
-    pub(super) fn registered(
-        &mut self,
-        id: Generation,
-        result: Result<(), Failure>,
-        now: Instant,
-    ) -> Step {
-        self.end_turn(id);
-        let socket = self.sockets.get_mut(&id)?;
-        match (result, socket.gone) {
-            (Ok(()), gone) => {
-                socket.phase = Phase::Held(Held::new(now));
-                self.actions
-                    .extend(gone.is_none().then_some((id, Action::Monitor)));
-            }
-            (Err(_), Some(_)) => self.forget(id),
-            (Err(_), None) if matches!(socket.phase, Phase::Registering { interrupted: true }) => {
-                socket.phase = Phase::Queued
-            }
-            (Err(failure), None) => {
-                socket.phase = Phase::Resting;
-                self.leave_name(id);
+            Err(failure) => {
+                socket.phase = Phase::BackingOff;
                 self.fail(id, failure, now);
             }
         }
-        Some(())
     }
 
-    pub(super) fn activated(
+    pub(super) fn on_registered(
         &mut self,
         id: Generation,
         result: Result<(), Failure>,
         now: Instant,
-    ) -> Step {
-        self.end_turn(id);
-        let Err(failure) = result else {
-            self.make_active(id);
-            return self.accept(id);
+    ) {
+        let Some(socket) = self.sockets.known_mut(id) else {
+            return;
         };
-        self.set_aside(id, failure, now)
+        self.names.end_call(socket);
+        let was_interrupted = matches!(socket.phase, Phase::Registering { interrupted: true });
+        match result {
+            // If the socket went during the call, the instance is held until it is deregistered.
+            Ok(()) => {
+                socket.phase = Phase::Held(Instance {
+                    acceptance: Acceptance::Candidate,
+                    liveness: Liveness::new(id, now),
+                });
+                if socket.is_present() {
+                    self.outputs.push_action(id, Action::Monitor);
+                }
+            }
+            Err(_) if !socket.is_present() => self.forget(id),
+            Err(_) if was_interrupted => socket.phase = Phase::Queued,
+            Err(failure) => {
+                socket.phase = Phase::BackingOff;
+                self.names.leave(socket);
+                self.fail(id, failure, now);
+            }
+        }
     }
 
-    /// Keeps an instance from serving: until its retry, or after a refusal until it has been registered anew.
-    pub(super) fn set_aside(&mut self, id: Generation, failure: Failure, now: Instant) -> Step {
-        let refused = failure.cause == Cause::Refused;
-        self.sockets
-            .get_mut(&id)?
-            .held_mut()
-            .filter(|held| held.standing != Standing::Refused)?
-            .standing = if refused {
-            Standing::Refused
-        } else {
-            Standing::Deferred
+    pub(super) fn on_activated(
+        &mut self,
+        id: Generation,
+        result: Result<(), Failure>,
+        now: Instant,
+    ) {
+        let Some(socket) = self.sockets.known_mut(id) else {
+            return;
         };
-        self.fail(id, failure, now)
+        self.names.end_call(socket);
+        match result {
+            Ok(()) => {
+                let displaced = self.names.set_active(socket);
+                self.outputs.mark_changed(id);
+                if let Some(displaced) = displaced {
+                    self.outputs.mark_changed(displaced);
+                }
+                self.accept(id);
+            }
+            Err(failure) => self.take_out_of_service(id, failure, now),
+        }
     }
 
-    pub(super) fn deregistered(&mut self, id: Generation) -> Step {
-        self.end_turn(id);
-        self.leave_name(id);
-        let socket = self.sockets.get_mut(&id)?;
-        socket.phase = Phase::Resting;
-        if socket.gone.is_some() {
+    pub(super) fn on_deregistered(&mut self, id: Generation) {
+        let Some(socket) = self.sockets.known_mut(id) else {
+            return;
+        };
+        self.names.end_call(socket);
+        self.names.leave(socket);
+        if !socket.is_present() {
             self.forget(id);
-        } else if std::mem::take(&mut socket.retry_due) {
+            return;
+        }
+        // It was refused, and starts over at its retry timer.
+        socket.phase = Phase::BackingOff;
+        if socket.retry_overdue {
+            socket.retry_overdue = false;
             self.retry(id);
         }
-        Some(())
     }
 
-    pub(super) fn accept(&mut self, id: Generation) -> Step {
-        let socket = self.sockets.get_mut(&id)?;
-        socket
-            .held_mut()
-            .filter(|held| held.standing != Standing::Refused)?
-            .standing = Standing::Accepted;
-        socket.failure = None;
-        socket.failing_since = None;
-        socket.backoff.reset();
-        self.changed.push(id);
-        self.tell(id, Ok(()));
+    /// Completes the registration of an instance that has become active, or a standby.
+    pub(super) fn accept(&mut self, id: Generation) {
+        let Some(socket) = self.sockets.known_mut(id) else {
+            return;
+        };
+        let Phase::Held(instance) = &mut socket.phase else {
+            broken_invariant(id, "it was accepted with no instance");
+            return;
+        };
+        // The handler can revoke an instance while its activation is in flight.
+        if instance.acceptance == Acceptance::Refused {
+            return;
+        }
+        instance.acceptance = Acceptance::Accepted;
+        socket.clear_failure();
+        socket.notice.tell(Ok(()), &mut self.outputs);
+        self.outputs.mark_changed(id);
         self.release_predecessors(id);
-        Some(())
     }
 
-    pub(super) fn retry(&mut self, id: Generation) -> Step {
-        let socket = self.sockets.get_mut(&id)?;
+    /// Keeps an instance from serving, after a failed activation or a revocation.
+    pub(super) fn take_out_of_service(&mut self, id: Generation, failure: Failure, now: Instant) {
+        let Some(socket) = self.sockets.known_mut(id) else {
+            return;
+        };
+        // A revocation can cross the start of deregistration, or another refusal.
+        let Phase::Held(instance) = &mut socket.phase else {
+            return;
+        };
+        if instance.acceptance == Acceptance::Refused {
+            return;
+        }
+        instance.acceptance = match failure.cause {
+            Cause::Refused => Acceptance::Refused,
+            _ => Acceptance::Deferred,
+        };
+        self.fail(id, failure, now);
+    }
+
+    /// Starts the next attempt, now that the retry timer has fired.
+    pub(super) fn retry(&mut self, id: Generation) {
+        let Some(socket) = self.sockets.known_mut(id) else {
+            return;
+        };
         match &mut socket.phase {
-            Phase::Resting => {
-                socket.phase = Phase::Identifying;
-                self.actions.push_back((id, Action::Identify));
+            Phase::BackingOff => {
+                socket.phase = Phase::GettingInfo;
+                self.outputs.push_action(id, Action::GetInfo);
             }
-            Phase::Held(held) if held.standing == Standing::Deferred => {
-                held.standing = Standing::Candidate;
-                self.advance(self.key_of(id));
+            Phase::Held(instance) if instance.acceptance == Acceptance::Deferred => {
+                instance.acceptance = Acceptance::Candidate;
+                self.advance_name_of(id);
             }
-            _ => socket.retry_due = true,
+            _ => socket.retry_overdue = true,
         }
-        Some(())
     }
 
-    fn fail(&mut self, id: Generation, failure: Failure, now: Instant) -> Step {
-        let socket = self.sockets.get_mut(&id)?;
-        let cause = failure.cause;
-        let message = socket.failure.insert(failure).message.clone();
-        if socket.gone.is_none() {
-            let mut delay = socket.backoff.next_delay();
-            if cause == Cause::Waiting {
-                delay = delay.min(LONGEST_WAIT);
-            }
-            self.timers
-                .set(id, Timer::Retry, now + jitter(delay, &mut self.rng));
-        }
-        if cause == Cause::Waiting {
-            socket.failing_since = None;
-            return Some(());
-        }
-        let lasted = now - *socket.failing_since.get_or_insert(now);
-        // A socket that never said what it is may be no plugin at all.
-        if socket.info.is_some() && (cause == Cause::Refused || lasted >= QUIET_TIME) {
-            self.tell(id, Err(message));
+    /// Records a failed step, and tells the plugin if it is a refusal or has gone on for too long.
+    fn fail(&mut self, id: Generation, failure: Failure, now: Instant) {
+        let Some(socket) = self.sockets.known_mut(id) else {
+            return;
+        };
+        socket.record_failure(failure, now, &mut self.outputs);
+        if let Some(message) = socket.failure_to_tell(now) {
+            socket.notice.tell(Err(message), &mut self.outputs);
+            // It will not take over soon, so there is nothing to linger for.
             self.release_predecessors(id);
         }
-        Some(())
     }
 }

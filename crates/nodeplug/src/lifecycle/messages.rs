@@ -1,55 +1,69 @@
-//! What goes into the state machine and what comes out.
+//! What passes between the state machine and the event loop.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::model::{Cause, Info, Reason, State, Verdict};
 
-/// Work for the driver. Each ends in the [`Outcome`] of the same name, unless it says otherwise.
+/// Work for the event loop, on one generation.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Action {
-    Identify,
+    /// Ask the plugin what it is. Ends in [`Event::GotInfo`].
+    GetInfo,
+    /// Call the handler's `register`. Ends in [`Event::Registered`].
     Register {
         info: Arc<Info>,
+        /// How many times `register` has been called for this generation before.
         attempt: u32,
     },
+    /// Call the handler's `activate`. Ends in [`Event::Activated`].
     Activate,
+    /// Call the handler's `suspend`. Ends in [`Event::Suspended`].
     Suspend,
+    /// Call the handler's `deregister`. Ends in [`Event::Deregistered`].
     Deregister(Reason),
+    /// Call the plugin's `NotifyRegistrationStatus`. Ends in [`Event::Notified`].
     Notify(Verdict),
-    /// Ends in `Disconnected` or `Revoked`.
+    /// Watch an instance while all is well. Ends in [`Event::Disconnected`] or [`Event::Revoked`].
     Monitor,
+    /// See whether the socket and the endpoint can be reached. Ends in [`Event::Probed`].
     Probe,
-    /// Stops `Identify`, `Monitor` and `Probe` with no outcome, and `Register` with one. Has none itself.
+    /// Stop a running `GetInfo`, `Monitor` or `Probe`, which then ends in no event, and a running
+    /// `Register`, which ends in a failure. Any of them may have finished already, and its event
+    /// then still arrives.
     Cancel,
-    /// The last word about a generation. Has no outcome.
+    /// Free all that is kept for this generation. No further action follows.
     Forget,
 }
 
+/// How an [`Action`] has ended.
 #[derive(Debug, Clone)]
-pub(crate) enum Outcome {
-    Identified(Result<Info, Failure>),
+pub(crate) enum Event {
+    GotInfo(Result<Info, Failure>),
     Registered(Result<(), Failure>),
     Activated(Result<(), Failure>),
     Suspended,
     Deregistered,
     Notified(Result<(), Failure>),
+    /// The connection to the socket or to the endpoint has closed.
     Disconnected,
     /// The handler has refused an instance that it had taken.
     Revoked(Failure),
     Probed(Result<(), Failure>),
 }
 
+/// Why an action failed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Failure {
     pub(crate) cause: Cause,
-    /// Names the step that failed, and why.
+    /// Names the step that failed, and why. The registry shows it, and the plugin may be told it.
     pub(crate) message: String,
 }
 
-/// How a generation looks from outside.
+/// What the registry shows of a generation.
 #[derive(Debug)]
 pub(crate) struct View<'a> {
-    pub(crate) path: &'a std::path::Path,
+    pub(crate) path: &'a Path,
     pub(crate) info: Option<&'a Info>,
     pub(crate) state: State,
     pub(crate) active: bool,

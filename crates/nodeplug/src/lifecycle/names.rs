@@ -1,208 +1,190 @@
-//! The instances of one name: which of them serves, and whose turn it is with the handler.
+//! The instances of one name: which of them should serve, and which call to the handler is next.
 
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::socket::{Phase, Socket, Standing};
-use super::timers::Timer;
-use super::{Action, Generation, Info, Lifecycle, Step};
+use super::invariant::broken_invariant;
+use super::messages::Action;
+use super::socket::{Acceptance, Phase, Socket, Sockets};
+use crate::model::{Generation, Info};
 
-/// A plugin's type and name.
+/// A plugin's type and name. It shares the whole [`Info`], so that a look-up copies no string.
 #[derive(Debug, Clone)]
 pub(super) struct Key(Arc<Info>);
 
 impl Key {
-    fn parts(&self) -> (&str, &str) {
+    /// What a socket last called itself. `None` during `GetInfo`, whose answer may be another.
+    pub(super) fn of(socket: &Socket) -> Option<Self> {
+        match socket.phase {
+            Phase::GettingInfo => None,
+            _ => socket.info.clone().map(Self),
+        }
+    }
+
+    fn kind_and_name(&self) -> (&str, &str) {
         (&self.0.kind, &self.0.name)
     }
 }
 
 impl PartialEq for Key {
     fn eq(&self, other: &Self) -> bool {
-        self.parts() == other.parts()
+        self.kind_and_name() == other.kind_and_name()
     }
 }
 
 impl Eq for Key {}
 
-impl std::hash::Hash for Key {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.parts().hash(state);
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.kind_and_name().hash(state);
     }
 }
 
+/// Every name that has a member.
+#[derive(Debug, Default)]
+pub(super) struct Names(HashMap<Key, Name>);
+
+impl Names {
+    pub(super) fn get_mut(&mut self, key: &Key) -> Option<&mut Name> {
+        self.0.get_mut(key)
+    }
+
+    /// Makes a socket that has answered `GetInfo` a member of its name.
+    pub(super) fn join(&mut self, id: Generation, info: Arc<Info>) {
+        self.0.entry(Key(info)).or_default().members.push(id);
+    }
+
+    /// Takes a socket out of its name, if it is a member of one.
+    pub(super) fn leave(&mut self, socket: &Socket) {
+        let Some(key) = Key::of(socket) else {
+            return;
+        };
+        let Some(name) = self.0.get_mut(&key) else {
+            return;
+        };
+        name.members.retain(|&member| member != socket.id);
+        if name.active == Some(socket.id) {
+            name.active = None;
+        }
+        if name.members.is_empty() {
+            self.0.remove(&key);
+        }
+    }
+
+    pub(super) fn is_active(&self, socket: &Socket) -> bool {
+        let name = Key::of(socket).and_then(|key| self.0.get(&key));
+        name.is_some_and(|name| name.active == Some(socket.id))
+    }
+
+    /// Records that the handler's call for a member has ended, so that the name's next can start.
+    pub(super) fn end_call(&mut self, member: &Socket) {
+        if let Some(name) = self.name_of(member) {
+            name.call_in_flight = false;
+        }
+    }
+
+    /// Records that a member has been activated, and returns the one that was active before.
+    pub(super) fn set_active(&mut self, member: &Socket) -> Option<Generation> {
+        let name = self.name_of(member)?;
+        name.suspended = false;
+        name.active.replace(member.id)
+    }
+
+    /// The name of a socket that must be a member. `None` is a bug, and has been reported.
+    fn name_of(&mut self, member: &Socket) -> Option<&mut Name> {
+        let name = Key::of(member).and_then(|key| self.0.get_mut(&key));
+        if name.is_none() {
+            broken_invariant(member.id, "it left its name during a call to the handler");
+        }
+        name
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// The sockets that have the same type and name.
 #[derive(Debug, Default)]
 pub(super) struct Name {
+    /// A socket is a member from `Queued` to the end of `Deregistering`.
     members: Vec<Generation>,
-    /// A call to the handler is in flight.
-    busy: bool,
+    /// The member that was activated last. It keeps the name until another takes over.
     active: Option<Generation>,
-    suspended: bool,
+    /// The handler has been told that the active member cannot serve.
+    pub(super) suspended: bool,
+    pub(super) call_in_flight: bool,
 }
 
-impl Lifecycle {
-    /// The name that a generation is a member of, if it is one now.
-    pub(super) fn key_of(&self, id: Generation) -> Option<Key> {
-        let socket = self.sockets.get(&id)?;
-        socket
-            .info
-            .clone()
-            .filter(|_| !matches!(socket.phase, Phase::Identifying))
-            .map(Key)
-    }
-
-    pub(super) fn is_active(&self, id: Generation) -> bool {
-        self.key_of(id)
-            .and_then(|key| self.names.get(&key))
-            .is_some_and(|name| name.active == Some(id))
-    }
-
-    fn name_of(&mut self, id: Generation) -> Option<&mut Name> {
-        self.names.get_mut(&self.key_of(id)?)
-    }
-
-    pub(super) fn join_name(&mut self, id: Generation) -> Step {
-        self.names
-            .entry(self.key_of(id)?)
-            .or_default()
-            .members
-            .push(id);
-        Some(())
-    }
-
-    pub(super) fn leave_name(&mut self, id: Generation) -> Step {
-        let key = self.key_of(id)?;
-        let name = self.names.get_mut(&key)?;
-        name.members.retain(|&member| member != id);
-        name.active.take_if(|active| *active == id);
-        if name.members.is_empty() {
-            self.names.remove(&key);
+impl Name {
+    /// The call that the handler should get next, and for which member.
+    ///
+    /// The order leaves no gap: a successor takes over before its predecessor is let go.
+    pub(super) fn next_call(&self, sockets: &Sockets) -> Option<(Generation, Action)> {
+        if let Some(newest) = self.newest_able_to_serve(sockets)
+            && self.serving() != Some(newest)
+        {
+            return Some((newest, Action::Activate));
         }
-        Some(())
-    }
-
-    pub(super) fn end_turn(&mut self, id: Generation) -> Step {
-        self.name_of(id)?.busy = false;
-        Some(())
-    }
-
-    pub(super) fn make_active(&mut self, id: Generation) -> Step {
-        let name = self.name_of(id)?;
-        name.suspended = false;
-        let displaced = name.active.replace(id);
-        self.changed.extend([id].into_iter().chain(displaced));
-        Some(())
-    }
-
-    /// Accepts the name's standbys, and starts its next call to the handler.
-    pub(super) fn advance(&mut self, key: Option<Key>) -> Step {
-        let key = key?;
-        while let Some(standby) = self.new_standby(&key) {
-            self.accept(standby);
-        }
-        let (id, action) = self.next_call(&key)?;
-        if self.names.get(&key)?.busy {
-            return self.interrupt_retry(&key, &action);
-        }
-        let name = self.names.get_mut(&key)?;
-        let socket = self.sockets.get_mut(&id)?;
-        name.busy = true;
-        match action {
-            Action::Suspend => name.suspended = true,
-            Action::Register { .. } => {
-                socket.phase = Phase::Registering { interrupted: false };
-                socket.attempts = socket.attempts.saturating_add(1);
+        for member in self.members(sockets) {
+            if let Some(reason) = member.reason_to_deregister() {
+                return Some((member.id, Action::Deregister(reason)));
             }
-            Action::Deregister(_) => {
-                let (last_seen, failure) = socket.state();
-                socket.phase = Phase::Deregistering {
-                    last_seen,
-                    failure: failure.cloned(),
-                };
-                self.timers.clear(id, Timer::Probe);
-                self.actions.push_back((id, Action::Cancel));
-            }
-            _ => {}
         }
-        self.actions.push_back((id, action));
-        Some(())
+        for member in self.members(sockets) {
+            if self.serving() == Some(member.id) && !member.can_serve() {
+                return Some((member.id, Action::Suspend));
+            }
+        }
+        let next = self
+            .members(sockets)
+            .filter(|member| matches!(member.phase, Phase::Queued))
+            .min_by_key(|member| member.attempts)?;
+        let register = Action::Register {
+            info: next.info.clone()?,
+            attempt: next.attempts,
+        };
+        Some((next.id, register))
     }
 
-    /// An instance that has failed before, and may hang again for minutes, gives way to all but other retries.
-    fn interrupt_retry(&mut self, key: &Key, due: &Action) -> Step {
-        if matches!(due, Action::Register { attempt: 1.., .. }) {
+    /// A candidate that needs no activation, because the member that should serve does serve.
+    pub(super) fn next_standby(&self, sockets: &Sockets) -> Option<Generation> {
+        // The call in flight may be about to change who serves.
+        if self.call_in_flight {
             return None;
         }
-        let is_retrying = |socket: &Socket| {
-            socket.attempts > 1 && matches!(socket.phase, Phase::Registering { interrupted: false })
-        };
-        let id = *self
-            .names
-            .get(key)?
-            .members
-            .iter()
-            .find(|id| self.sockets.get(id).is_some_and(is_retrying))?;
-        self.sockets.get_mut(&id)?.phase = Phase::Registering { interrupted: true };
-        self.actions.push_back((id, Action::Cancel));
-        Some(())
+        let newest = self.newest_able_to_serve(sockets)?;
+        if self.serving() != Some(newest) {
+            return None;
+        }
+        self.members(sockets)
+            .find(|member| member.can_serve() && member.acceptance() == Some(Acceptance::Candidate))
+            .map(|member| member.id)
     }
 
-    fn newest_live(&self, name: &Name) -> Option<Generation> {
-        let live = name
-            .members
-            .iter()
-            .filter_map(|id| Some((*id, self.sockets.get(id).filter(|s| s.can_serve())?)));
-        live.max_by_key(|(id, socket)| (socket.ctime, *id))
-            .map(|(id, _)| id)
+    /// The member whose `register` is in flight, if this is not its first and it runs undisturbed.
+    pub(super) fn retry_in_flight(&self, sockets: &Sockets) -> Option<Generation> {
+        self.members(sockets)
+            .filter(|member| matches!(member.phase, Phase::Registering { interrupted: false }))
+            .find(|member| member.attempts > 1)
+            .map(|member| member.id)
     }
 
-    /// A candidate that needs no activation, because the name is served by the instance that should serve it.
-    fn new_standby(&self, key: &Key) -> Option<Generation> {
-        let name = self
-            .names
-            .get(key)
-            .filter(|name| !name.busy && !name.suspended)?;
-        name.active
-            .filter(|&active| self.newest_live(name) == Some(active))?;
-        let waits = |id: &Generation| {
-            self.sockets
-                .get(id)
-                .is_some_and(|s| s.can_serve() && s.stands(Standing::Candidate))
-        };
-        name.members.iter().copied().find(waits)
+    /// The member that the handler takes to be serving.
+    fn serving(&self) -> Option<Generation> {
+        if self.suspended { None } else { self.active }
     }
 
-    /// The order is what leaves no gap: a fallback takes over before the instance that it replaces is let go.
-    fn next_call(&self, key: &Key) -> Option<(Generation, Action)> {
-        let name = self.names.get(key)?;
-        let members = || {
-            name.members
-                .iter()
-                .filter_map(|id| Some((*id, self.sockets.get(id)?)))
-        };
-        let serving = name.active.filter(|_| !name.suspended);
-        if let Some(best) = self.newest_live(name).filter(|&best| serving != Some(best)) {
-            return Some((best, Action::Activate));
-        }
-        if let Some((id, reason)) =
-            members().find_map(|(id, socket)| Some((id, socket.must_leave()?)))
-        {
-            return Some((id, Action::Deregister(reason)));
-        }
-        if let Some(id) = serving.filter(|id| {
-            self.sockets
-                .get(id)
-                .is_some_and(|socket| !socket.can_serve())
-        }) {
-            return Some((id, Action::Suspend));
-        }
-        let queued = members().filter(|(_, socket)| matches!(socket.phase, Phase::Queued));
-        let (id, socket) = queued.min_by_key(|(_, socket)| socket.attempts)?;
-        Some((
-            id,
-            Action::Register {
-                info: socket.info.clone()?,
-                attempt: socket.attempts,
-            },
-        ))
+    fn newest_able_to_serve(&self, sockets: &Sockets) -> Option<Generation> {
+        self.members(sockets)
+            .filter(|member| member.can_serve())
+            .max_by_key(|member| (member.ctime, member.id))
+            .map(|member| member.id)
+    }
+
+    fn members<'a>(&'a self, sockets: &'a Sockets) -> impl Iterator<Item = &'a Socket> {
+        self.members.iter().filter_map(|&id| sockets.get(id))
     }
 }

@@ -1,62 +1,111 @@
-//! Telling a plugin how its registration went, one notice at a time.
+//! Tells a plugin how its registration went, through `NotifyRegistrationStatus`.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use nodeplug_wire::backoff::jitter;
+use nodeplug_wire::backoff::Backoff;
 
+use super::invariant::broken_invariant;
+use super::messages::{Action, Failure};
+use super::outputs::Outputs;
 use super::timers::Timer;
-use super::{Action, Failure, Generation, Lifecycle, Step, Verdict};
+use crate::model::{Generation, Verdict};
 
-impl Lifecycle {
-    pub(super) fn tell(&mut self, id: Generation, verdict: Verdict) -> Step {
-        self.sockets
-            .get_mut(&id)
-            .filter(|socket| socket.gone.is_none())?
-            .notice
-            .due = Some(verdict);
-        self.send_notice(id)
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
+
+/// What one generation has been told, and is still to be told.
+///
+/// One call is in flight at most, so that verdicts cannot overtake each other.
+#[derive(Debug)]
+pub(super) struct Notice {
+    id: Generation,
+    /// The verdict to send next. A newer one takes its place.
+    due: Option<Verdict>,
+    in_flight: Option<Verdict>,
+    /// The last verdict to which the plugin replied.
+    heard: Option<Verdict>,
+    /// Why the plugin has not heard of its success yet.
+    failure: Option<Failure>,
+    backoff: Backoff,
+    /// The socket is gone, so nothing more is sent.
+    closed: bool,
+}
+
+impl Notice {
+    pub(super) fn new(id: Generation) -> Self {
+        Self {
+            id,
+            due: None,
+            in_flight: None,
+            heard: None,
+            failure: None,
+            backoff: BACKOFF,
+            closed: false,
+        }
     }
 
-    pub(super) fn send_notice(&mut self, id: Generation) -> Step {
-        let notice = &mut self.sockets.get_mut(&id)?.notice;
-        if notice.sending.is_some() {
-            return None;
-        }
-        let verdict = notice.due.take()?;
-        if notice
-            .heard
-            .as_ref()
-            .is_none_or(|heard| heard.is_err() && verdict.is_ok())
-        {
-            notice.sending = Some(verdict.clone());
-            self.actions.push_back((id, Action::Notify(verdict)));
-        }
-        Some(())
+    pub(super) fn failure(&self) -> Option<&Failure> {
+        self.failure.as_ref()
     }
 
-    pub(super) fn notified(
+    /// Sends a verdict as soon as no other is in flight, unless it is no news to the plugin.
+    pub(super) fn tell(&mut self, verdict: Verdict, outputs: &mut Outputs) {
+        if self.closed {
+            return;
+        }
+        self.due = Some(verdict);
+        self.send_if_due(outputs);
+    }
+
+    /// Sends nothing from now on.
+    pub(super) fn close(&mut self) {
+        self.closed = true;
+        self.due = None;
+    }
+
+    pub(super) fn send_if_due(&mut self, outputs: &mut Outputs) {
+        if self.in_flight.is_some() {
+            return;
+        }
+        let Some(verdict) = self.due.take() else {
+            return;
+        };
+        let is_news = match &self.heard {
+            None => true,
+            Some(Err(_)) => verdict.is_ok(),
+            Some(Ok(())) => false,
+        };
+        if is_news {
+            self.in_flight = Some(verdict.clone());
+            outputs.push_action(self.id, Action::Notify(verdict));
+        }
+    }
+
+    pub(super) fn on_notified(
         &mut self,
-        id: Generation,
         result: Result<(), Failure>,
         now: Instant,
-    ) -> Step {
-        let socket = self.sockets.get_mut(&id)?;
-        let notice = &mut socket.notice;
-        let verdict = notice.sending.take()?;
+        outputs: &mut Outputs,
+    ) {
+        let Some(verdict) = self.in_flight.take() else {
+            broken_invariant(self.id, "a notice ended that was never sent");
+            return;
+        };
         match result {
-            Ok(()) => (notice.heard, notice.failure) = (Some(verdict), None),
-            Err(failure) if verdict.is_ok() && notice.due.is_none() && socket.gone.is_none() => {
-                (notice.due, notice.failure) = (Some(verdict), Some(failure));
-                self.timers.set(
-                    id,
-                    Timer::Notify,
-                    now + jitter(notice.backoff.next_delay(), &mut self.rng),
-                );
-                return Some(());
+            Ok(()) => {
+                self.heard = Some(verdict);
+                self.failure = None;
+                self.send_if_due(outputs);
             }
-            // Upstream's registrar exits on bad news without a reply. The next failure sends it again.
-            Err(_) => {}
+            // Success is repeated until the plugin replies, unless a newer verdict is waiting.
+            Err(failure) if verdict.is_ok() && self.due.is_none() && !self.closed => {
+                self.due = Some(verdict);
+                self.failure = Some(failure);
+                let delay = outputs.jitter(self.backoff.next_delay());
+                outputs.timers.set(self.id, Timer::Notify, now + delay);
+            }
+            // A failure is not, since node-driver-registrar exits on hearing of one and never
+            // replies. The next failed attempt sends it again.
+            Err(_) => self.send_if_due(outputs),
         }
-        self.send_notice(id)
     }
 }

@@ -1,42 +1,289 @@
-//! Plays the driver, the plugins and the clock, and checks the rules that must hold at every step.
+//! Plays the event loop, the plugins, the handler and the clock for the tests.
+//!
+//! A test decides when each action ends. The rules of a [`Handler`](crate::handler::Handler) are
+//! checked at every step: calls for one name never overlap, and each registered instance is
+//! deregistered exactly once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::{Action, Cause, Failure, Generation, Info, Lifecycle, Outcome};
-use crate::State;
+use super::Lifecycle;
+use super::messages::{Action, Event, Failure};
+use crate::model::{Cause, Generation, Info, State};
 
-#[derive(Debug, Default)]
+/// How one plugin behaves, and how the handler treats it. A test may change it at any time.
+#[derive(Debug, Clone, Copy)]
 pub(super) struct Script {
     pub(super) name: &'static str,
+    /// Nothing listens on its socket.
     pub(super) dead: bool,
-    pub(super) register: Option<Cause>,
-    pub(super) activate: Option<Cause>,
-    pub(super) deaf: bool,
+    pub(super) register_fails: Option<Cause>,
+    /// A refusal here also revokes an instance that is being monitored.
+    pub(super) activate_fails: Option<Cause>,
+    pub(super) notify_fails: bool,
 }
 
+impl Script {
+    pub(super) fn healthy(name: &'static str) -> Self {
+        Self {
+            name,
+            dead: false,
+            register_fails: None,
+            activate_fails: None,
+            notify_fails: false,
+        }
+    }
+
+    pub(super) fn dead(name: &'static str) -> Self {
+        Self {
+            dead: true,
+            ..Self::healthy(name)
+        }
+    }
+
+    pub(super) fn failing_register(name: &'static str, cause: Cause) -> Self {
+        Self {
+            register_fails: Some(cause),
+            ..Self::healthy(name)
+        }
+    }
+
+    pub(super) fn failing_activate(name: &'static str, cause: Cause) -> Self {
+        Self {
+            activate_fails: Some(cause),
+            ..Self::healthy(name)
+        }
+    }
+
+    fn connect(&self) -> Result<(), Failure> {
+        if self.dead {
+            return Err(failure(Cause::NoListener));
+        }
+        Ok(())
+    }
+
+    fn get_info(&self) -> Result<Info, Failure> {
+        self.connect()?;
+        Ok(Info {
+            kind: "Test".into(),
+            name: self.name.into(),
+            endpoint: PathBuf::new(),
+            versions: Vec::new(),
+        })
+    }
+
+    fn notify(&self) -> Result<(), Failure> {
+        self.connect()?;
+        if self.notify_fails {
+            return Err(failure(Cause::Passing));
+        }
+        Ok(())
+    }
+}
+
+/// An action that the state machine has asked for.
+#[derive(Debug)]
+pub(super) struct Logged {
+    /// The time since the simulation began.
+    pub(super) at: Duration,
+    pub(super) id: Generation,
+    pub(super) action: Action,
+}
+
+/// A state machine and the world around it.
 pub(super) struct Simulation {
     pub(super) machine: Lifecycle,
-    pub(super) start: Instant,
-    pub(super) now: Instant,
-    pub(super) plugins: BTreeMap<Generation, Script>,
+    start: Instant,
+    now: Instant,
+    /// Every plugin that was ever created.
+    pub(super) scripts: BTreeMap<Generation, Script>,
     pub(super) on_disk: BTreeMap<PathBuf, Generation>,
     /// Actions that have not ended yet.
     pub(super) running: Vec<(Generation, Action)>,
-    pub(super) log: Vec<(Duration, Generation, Action)>,
+    pub(super) log: Vec<Logged>,
+    /// The instances that the handler holds.
     pub(super) registered: BTreeSet<Generation>,
+    /// The instance of each name that the handler last activated, and still holds.
     pub(super) serving: BTreeMap<&'static str, Generation>,
+    /// The verdicts to which each plugin has replied, with `true` for success.
     pub(super) heard: BTreeMap<Generation, Vec<bool>>,
 }
 
-fn result(cause: Option<Cause>) -> Result<(), Failure> {
-    cause.map_or(Ok(()), |cause| {
-        Err(Failure {
-            cause,
-            message: format!("{cause:?}"),
-        })
-    })
+impl Simulation {
+    pub(super) fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            machine: Lifecycle::new(fastrand::Rng::with_seed(1)),
+            start: now,
+            now,
+            scripts: BTreeMap::new(),
+            on_disk: BTreeMap::new(),
+            running: Vec::new(),
+            log: Vec::new(),
+            registered: BTreeSet::new(),
+            serving: BTreeMap::new(),
+            heard: BTreeMap::new(),
+        }
+    }
+
+    /// Puts a socket at `path`, in place of any that is there. It is newer than all before it.
+    pub(super) fn create(&mut self, path: &str, script: Script) -> Generation {
+        let id = self.scripts.len() as Generation + 1;
+        let ctime = SystemTime::UNIX_EPOCH + Duration::from_secs(id);
+        self.scripts.insert(id, script);
+        self.on_disk.insert(path.into(), id);
+        self.machine.handle_found(id, path.into(), ctime, self.now);
+        self.start_actions();
+        id
+    }
+
+    pub(super) fn remove(&mut self, path: &str) {
+        self.on_disk.remove(Path::new(path));
+        self.machine.handle_lost(Path::new(path));
+        self.start_actions();
+    }
+
+    pub(super) fn script(&mut self, id: Generation) -> &mut Script {
+        self.scripts.get_mut(&id).unwrap()
+    }
+
+    /// Makes every plugin healthy.
+    pub(super) fn repair_all(&mut self) {
+        for script in self.scripts.values_mut() {
+            *script = Script::healthy(script.name);
+        }
+    }
+
+    pub(super) fn state(&self, id: Generation) -> State {
+        self.machine.view(id).unwrap().state
+    }
+
+    /// Lets time pass while every running action stays in flight.
+    pub(super) fn stall_for(&mut self, time: Duration) {
+        self.now += time;
+        self.machine.handle_time(self.now);
+        self.start_actions();
+    }
+
+    /// Lets time pass while every action ends at once.
+    pub(super) fn run_for(&mut self, time: Duration) {
+        let end = self.now + time;
+        self.settle();
+        while let Some(deadline) = self.machine.next_deadline()
+            && deadline <= end
+        {
+            self.stall_for(deadline.saturating_duration_since(self.now));
+            self.settle();
+        }
+        self.now = end;
+    }
+
+    /// Ends actions, oldest first, until none is left that can end. No time passes.
+    pub(super) fn settle(&mut self) {
+        while let Some(index) = (0..self.running.len()).find(|&index| self.can_end(index)) {
+            self.end(index);
+        }
+    }
+
+    /// Whether `running[index]` can end. The monitoring of an instance lasts while all is well.
+    pub(super) fn can_end(&self, index: usize) -> bool {
+        let (id, action) = &self.running[index];
+        let script = &self.scripts[id];
+        *action != Action::Monitor || script.dead || script.activate_fails == Some(Cause::Refused)
+    }
+
+    /// Ends `running[index]` as its plugin's script says.
+    pub(super) fn end(&mut self, index: usize) {
+        let (id, action) = self.running.remove(index);
+        let event = self.perform(id, action);
+        self.machine.handle_event(id, event, self.now);
+        self.start_actions();
+    }
+
+    fn perform(&mut self, id: Generation, action: Action) -> Event {
+        let script = self.scripts[&id];
+        match action {
+            Action::GetInfo => Event::GotInfo(script.get_info()),
+            Action::Register { .. } => {
+                if let Some(cause) = script.register_fails {
+                    return Event::Registered(Err(failure(cause)));
+                }
+                assert!(self.registered.insert(id), "{id} was registered twice");
+                Event::Registered(Ok(()))
+            }
+            Action::Activate => {
+                if let Some(cause) = script.activate_fails {
+                    return Event::Activated(Err(failure(cause)));
+                }
+                self.serving.insert(script.name, id);
+                Event::Activated(Ok(()))
+            }
+            Action::Suspend => Event::Suspended,
+            Action::Deregister(_) => {
+                assert!(self.registered.remove(&id), "{id} was not registered");
+                self.serving.retain(|_, serving| *serving != id);
+                Event::Deregistered
+            }
+            Action::Notify(verdict) => {
+                let result = script.notify();
+                let heard = self.heard.entry(id).or_default();
+                if result.is_ok() {
+                    heard.push(verdict.is_ok());
+                }
+                Event::Notified(result)
+            }
+            Action::Monitor if script.activate_fails == Some(Cause::Refused) => {
+                Event::Revoked(failure(Cause::Refused))
+            }
+            Action::Monitor => Event::Disconnected,
+            Action::Probe => Event::Probed(script.connect()),
+            Action::Cancel | Action::Forget => unreachable!("{action:?} is never left running"),
+        }
+    }
+
+    /// Takes the state machine's new actions, as the event loop does after each input.
+    fn start_actions(&mut self) {
+        while let Some((id, action)) = self.machine.poll_action() {
+            if calls_handler(&action) {
+                self.check_handler_call(id, &action);
+            }
+            self.log.push(Logged {
+                at: self.now - self.start,
+                id,
+                action: action.clone(),
+            });
+            match action {
+                Action::Cancel => self
+                    .running
+                    .retain(|(owner, running)| *owner != id || !vanishes_on_cancel(running)),
+                Action::Forget => {
+                    let is_registered = self.registered.contains(&id);
+                    assert!(!is_registered, "{id} was never deregistered");
+                }
+                _ => self.running.push((id, action)),
+            }
+        }
+    }
+
+    fn check_handler_call(&self, id: Generation, call: &Action) {
+        let name = self.scripts[&id].name;
+        for (other, running) in &self.running {
+            let overlaps = self.scripts[other].name == name && calls_handler(running);
+            assert!(!overlaps, "two calls at once for {name}");
+        }
+        let needs_instance = !matches!(call, Action::Register { .. });
+        let has_instance = self.registered.contains(&id);
+        assert_eq!(has_instance, needs_instance, "{call:?} for {id}");
+    }
+}
+
+/// A failure whose message is the name of its cause.
+fn failure(cause: Cause) -> Failure {
+    Failure {
+        cause,
+        message: format!("{cause:?}"),
+    }
 }
 
 fn calls_handler(action: &Action) -> bool {
@@ -46,157 +293,6 @@ fn calls_handler(action: &Action) -> bool {
     )
 }
 
-impl Simulation {
-    pub(super) fn new() -> Self {
-        let (machine, now) = (Lifecycle::new(fastrand::Rng::with_seed(1)), Instant::now());
-        let (plugins, on_disk, running, log, registered, serving, heard) = Default::default();
-        Self {
-            machine,
-            start: now,
-            now,
-            plugins,
-            on_disk,
-            running,
-            log,
-            registered,
-            serving,
-            heard,
-        }
-    }
-
-    pub(super) fn create(&mut self, path: &str, script: Script) -> Generation {
-        let id = self.plugins.len() as u64 + 1;
-        self.plugins.insert(id, script);
-        self.on_disk.insert(path.into(), id);
-        self.machine.handle_found(
-            id,
-            path.into(),
-            SystemTime::UNIX_EPOCH + Duration::from_secs(id),
-            self.now,
-        );
-        self.collect();
-        id
-    }
-
-    pub(super) fn remove(&mut self, path: &str) {
-        self.on_disk.remove(Path::new(path));
-        self.machine.handle_lost(Path::new(path));
-        self.collect();
-    }
-
-    pub(super) fn script(&mut self, id: Generation) -> &mut Script {
-        self.plugins.get_mut(&id).unwrap()
-    }
-
-    pub(super) fn state(&self, id: Generation) -> State {
-        self.machine.view(id).unwrap().state
-    }
-
-    /// Lets time pass while every running action stays in flight.
-    pub(super) fn delay(&mut self, time: Duration) {
-        self.now += time;
-        self.machine.handle_time(self.now);
-        self.collect();
-    }
-
-    /// Lets time pass while every action ends at once.
-    pub(super) fn run_for(&mut self, time: Duration) {
-        let end = self.now + time;
-        loop {
-            while (0..self.running.len()).any(|index| self.finish(index)) {}
-            match self
-                .machine
-                .next_deadline()
-                .filter(|&deadline| deadline <= end)
-            {
-                Some(deadline) => self.delay(deadline.saturating_duration_since(self.now)),
-                None => return self.now = end,
-            }
-        }
-    }
-
-    /// Ends one running action, unless it watches a plugin that lives.
-    pub(super) fn finish(&mut self, index: usize) -> bool {
-        let (id, action) = self.running[index].clone();
-        let script = &self.plugins[&id];
-        let connect = script.dead.then_some(Cause::NoListener);
-        let outcome = match action {
-            Action::Monitor if script.activate == Some(Cause::Refused) => {
-                Outcome::Revoked(result(script.activate).unwrap_err())
-            }
-            Action::Monitor if !script.dead => return false,
-            Action::Monitor => Outcome::Disconnected,
-            Action::Probe => Outcome::Probed(result(connect)),
-            Action::Identify => Outcome::Identified(result(connect).map(|()| Info {
-                kind: "Test".into(),
-                name: script.name.into(),
-                endpoint: PathBuf::new(),
-                versions: Vec::new(),
-            })),
-            Action::Register { .. } => {
-                assert!(
-                    script.register.is_some() || self.registered.insert(id),
-                    "{id} was registered twice"
-                );
-                Outcome::Registered(result(script.register))
-            }
-            Action::Activate => {
-                self.serving
-                    .extend(script.activate.is_none().then_some((script.name, id)));
-                Outcome::Activated(result(script.activate))
-            }
-            Action::Suspend => Outcome::Suspended,
-            Action::Deregister(_) => {
-                assert!(self.registered.remove(&id));
-                self.serving.retain(|_, serving| *serving != id);
-                Outcome::Deregistered
-            }
-            Action::Notify(verdict) => {
-                let fault = connect.or(script.deaf.then_some(Cause::Passing));
-                self.heard
-                    .entry(id)
-                    .or_default()
-                    .extend(fault.is_none().then_some(verdict.is_ok()));
-                Outcome::Notified(result(fault))
-            }
-            Action::Cancel | Action::Forget => unreachable!(),
-        };
-        self.running.remove(index);
-        self.machine.handle_outcome(id, outcome, self.now);
-        self.collect();
-        true
-    }
-
-    fn collect(&mut self) {
-        while let Some((id, action)) = self.machine.poll_action() {
-            let name = self.plugins[&id].name;
-            if calls_handler(&action) {
-                let overlaps = |(other, action): &(u64, Action)| {
-                    self.plugins[other].name == name && calls_handler(action)
-                };
-                assert!(
-                    !self.running.iter().any(overlaps),
-                    "two calls at once for {name}"
-                );
-                let needs_instance = !matches!(action, Action::Register { .. });
-                assert_eq!(
-                    self.registered.contains(&id),
-                    needs_instance,
-                    "{action:?} for {id}"
-                );
-            }
-            self.log.push((self.now - self.start, id, action.clone()));
-            match action {
-                Action::Cancel => self.running.retain(|(other, action)| {
-                    *other != id
-                        || !matches!(action, Action::Identify | Action::Monitor | Action::Probe)
-                }),
-                Action::Forget => assert!(
-                    !self.registered.contains(&id),
-                    "{id} was never deregistered"
-                ),
-                action => self.running.push((id, action)),
-            }
-        }
-    }
+fn vanishes_on_cancel(action: &Action) -> bool {
+    matches!(action, Action::GetInfo | Action::Monitor | Action::Probe)
 }

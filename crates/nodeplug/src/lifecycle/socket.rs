@@ -1,198 +1,324 @@
-//! What is known about one generation.
+//! One generation of a socket: its phase, its failures and its retries.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use nodeplug_wire::backoff::Backoff;
 
-use super::{Cause, Failure, Generation, Info, Verdict, View};
-use crate::{Reason, State};
+use super::invariant::broken_invariant;
+use super::liveness::Liveness;
+use super::messages::{Failure, View};
+use super::notice::Notice;
+use super::outputs::Outputs;
+use super::timers::Timer;
+use crate::model::{Cause, Generation, Info, Reason, State};
 
-const FIRST_CONNECT_RETRY: Duration = Duration::from_millis(1);
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
-/// Shorter than other retries, since a restarted endpoint raises no event and its users are waiting.
-const LONGEST_PROBE_DELAY: Duration = Duration::from_secs(2);
+/// After a failed connection. It starts at once, since most such sockets are about to listen.
+const CONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_secs(30));
+/// After any other failure.
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
+/// The longest delay for a plugin that waits for something other than itself.
+const MAX_WAITING_DELAY: Duration = Duration::from_secs(1);
+/// A socket's file appears at `bind`, before `listen`. So a socket that is younger than this and
+/// refuses connections is not yet shown as unreachable.
+const LISTEN_GRACE: Duration = Duration::from_millis(250);
+/// How long failures that may pass go on before the plugin is told. node-driver-registrar exits
+/// when it is told.
+const FAILURE_GRACE: Duration = Duration::from_secs(120);
 
+/// What is known about one generation.
 #[derive(Debug)]
 pub(super) struct Socket {
-    pub(super) path: PathBuf,
+    pub(super) id: Generation,
+    path: PathBuf,
+    /// Decides which instance of a name is the newest, also among those found by the first scan.
     pub(super) ctime: SystemTime,
-    pub(super) found_at: Instant,
-    pub(super) info: Option<Arc<Info>>,
+    found_at: Instant,
     pub(super) phase: Phase,
-    /// Set once the file has left its path.
-    pub(super) gone: Option<Reason>,
-    /// Gone, but still serving while the socket that replaced it registers.
-    pub(super) lingering: bool,
-    /// The generations that linger for this one.
+    pub(super) presence: Presence,
+    /// The last answer to `GetInfo`. It is kept through retries, so the registry shows the name.
+    pub(super) info: Option<Arc<Info>>,
+    /// Earlier generations at this path that linger until this one is accepted or given up.
     pub(super) predecessors: Vec<Generation>,
-    pub(super) failure: Option<Failure>,
-    pub(super) failing_since: Option<Instant>,
-    pub(super) attempts: u32,
-    /// The time to retry came while the refused instance was still being deregistered.
-    pub(super) retry_due: bool,
-    pub(super) connect_backoff: Backoff,
-    pub(super) backoff: Backoff,
     pub(super) notice: Notice,
+    /// How many times the handler's `register` has been called.
+    pub(super) attempts: u32,
+    /// The retry timer fired before a refused instance had been deregistered.
+    pub(super) retry_overdue: bool,
+    /// What has kept it from being accepted.
+    pub(super) failure: Option<Failure>,
+    /// The start of the present run of failures, which [`FAILURE_GRACE`] counts from.
+    failing_since: Option<Instant>,
+    connect_backoff: Backoff,
+    backoff: Backoff,
 }
 
+/// How far a socket has come. The [parent module](super) has the transitions.
 #[derive(Debug)]
 pub(super) enum Phase {
-    Identifying,
-    /// Waits to start again from `Identifying`.
-    Resting,
+    /// `GetInfo` is in flight.
+    GettingInfo,
+    /// An attempt has failed. The retry timer starts the next, from `GetInfo`.
+    BackingOff,
+    /// The socket serves no registration API, and is not tried again.
     Ignored,
-    /// Waits for its name's turn.
+    /// It has said what it is, and waits for its name's turn with the handler.
     Queued,
+    /// The handler's `register` is in flight.
     Registering {
+        /// The call has been cancelled to let another go first, so its failure does not count.
         interrupted: bool,
     },
-    /// The handler has an instance of it.
-    Held(Held),
-    /// It keeps its last look until the handler is done.
+    /// The handler holds an instance of it.
+    Held(Instance),
+    /// The handler's `deregister` is in flight. Until it ends, the registry shows what it did.
     Deregistering {
-        last_seen: State,
-        failure: Option<Failure>,
+        last_state: State,
+        last_failure: Option<Failure>,
     },
 }
 
+/// A socket that the handler has registered.
 #[derive(Debug)]
-pub(super) struct Held {
-    pub(super) standing: Standing,
-    pub(super) unreachable: Option<Failure>,
-    pub(super) connected_at: Option<Instant>,
-    pub(super) disconnected_at: Option<Instant>,
-    pub(super) probe_backoff: Backoff,
+pub(super) struct Instance {
+    pub(super) acceptance: Acceptance,
+    pub(super) liveness: Liveness,
 }
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
-    /// To be activated, or accepted as a standby.
-    #[default]
+/// Whether an instance's registration has succeeded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Acceptance {
+    /// It is to be activated, or else accepted as a standby.
     Candidate,
+    /// It is active or a standby.
     Accepted,
-    /// Its activation failed, and it waits to be a candidate again.
+    /// Its activation failed. The retry timer makes it a candidate again.
     Deferred,
-    /// Its activation was refused, and it is to be deregistered.
+    /// The handler has refused it, and it is to be deregistered.
     Refused,
 }
 
-/// What the plugin has been told. It hears of failure once at most, and of success once, last.
-#[derive(Debug)]
-pub(super) struct Notice {
-    pub(super) due: Option<Verdict>,
-    pub(super) sending: Option<Verdict>,
-    pub(super) heard: Option<Verdict>,
-    pub(super) failure: Option<Failure>,
-    pub(super) backoff: Backoff,
-}
-
-impl Held {
-    pub(super) fn new(now: Instant) -> Self {
-        Self {
-            standing: Standing::default(),
-            unreachable: None,
-            connected_at: Some(now),
-            disconnected_at: None,
-            probe_backoff: Backoff::new(FIRST_CONNECT_RETRY, LONGEST_PROBE_DELAY),
-        }
-    }
+/// Whether a socket's file is still at its path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Presence {
+    Present,
+    /// Another socket has taken the path, and this instance serves on while that one registers.
+    Lingering,
+    Gone(Reason),
 }
 
 impl Socket {
-    pub(super) fn new(path: PathBuf, ctime: SystemTime, now: Instant) -> Self {
+    pub(super) fn new(id: Generation, path: PathBuf, ctime: SystemTime, now: Instant) -> Self {
         Self {
+            id,
             path,
             ctime,
             found_at: now,
+            phase: Phase::GettingInfo,
+            presence: Presence::Present,
             info: None,
-            phase: Phase::Identifying,
-            gone: None,
-            lingering: false,
             predecessors: Vec::new(),
+            notice: Notice::new(id),
+            attempts: 0,
+            retry_overdue: false,
             failure: None,
             failing_since: None,
-            attempts: 0,
-            retry_due: false,
-            connect_backoff: Backoff::new(FIRST_CONNECT_RETRY, LONGEST_RETRY),
-            backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
-            notice: Notice {
-                due: None,
-                sending: None,
-                heard: None,
-                failure: None,
-                backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
-            },
+            connect_backoff: CONNECT_BACKOFF,
+            backoff: BACKOFF,
         }
     }
 
-    pub(super) fn held(&self) -> Option<&Held> {
-        if let Phase::Held(held) = &self.phase {
-            Some(held)
-        } else {
-            None
-        }
+    pub(super) fn is_present(&self) -> bool {
+        self.presence == Presence::Present
     }
 
-    pub(super) fn held_mut(&mut self) -> Option<&mut Held> {
-        if let Phase::Held(held) = &mut self.phase {
-            Some(held)
-        } else {
-            None
-        }
-    }
-
-    pub(super) fn stands(&self, standing: Standing) -> bool {
-        self.held().is_some_and(|held| held.standing == standing)
-    }
-
-    pub(super) fn can_serve(&self) -> bool {
-        let fit = |held: &Held| {
-            held.unreachable.is_none()
-                && matches!(held.standing, Standing::Candidate | Standing::Accepted)
-        };
-        self.held().is_some_and(fit) && self.must_leave().is_none()
-    }
-
-    pub(super) fn must_leave(&self) -> Option<Reason> {
-        let refused = (self.held()?.standing == Standing::Refused).then_some(Reason::Refused);
-        self.gone.filter(|_| !self.lingering).or(refused)
-    }
-
-    pub(super) fn state(&self) -> (State, Option<&Failure>) {
+    /// `None` unless the handler holds an instance.
+    pub(super) fn acceptance(&self) -> Option<Acceptance> {
         match &self.phase {
-            Phase::Held(Held {
-                unreachable: Some(failure),
-                ..
-            }) => (State::Unreachable, Some(failure)),
-            Phase::Held(Held {
-                standing: Standing::Accepted,
-                ..
-            }) => (State::Registered, self.notice.failure.as_ref()),
-            Phase::Deregistering { last_seen, failure } => (*last_seen, failure.as_ref()),
-            _ => {
-                let state = match self.failure.as_ref().map(|failure| failure.cause) {
-                    None | Some(Cause::Waiting) => State::Pending,
-                    Some(Cause::NoListener | Cause::Missing) => State::Unreachable,
-                    Some(Cause::Refused | Cause::Passing) => State::Failed,
-                    Some(Cause::NotAPlugin) => State::Ignored,
-                };
-                (state, self.failure.as_ref())
+            Phase::Held(instance) => Some(instance.acceptance),
+            _ => None,
+        }
+    }
+
+    /// Whether it is an instance that may be the active one of its name.
+    pub(super) fn can_serve(&self) -> bool {
+        let Phase::Held(instance) = &self.phase else {
+            return false;
+        };
+        let is_gone = matches!(self.presence, Presence::Gone(_));
+        let is_reachable = instance.liveness.failure().is_none();
+        match instance.acceptance {
+            Acceptance::Candidate | Acceptance::Accepted => is_reachable && !is_gone,
+            Acceptance::Deferred | Acceptance::Refused => false,
+        }
+    }
+
+    /// Why its instance has to be deregistered, if it has one that does.
+    pub(super) fn reason_to_deregister(&self) -> Option<Reason> {
+        match (self.presence, self.acceptance()?) {
+            (Presence::Gone(reason), _) => Some(reason),
+            (_, Acceptance::Refused) => Some(Reason::Refused),
+            _ => None,
+        }
+    }
+
+    /// The state that the registry shows, and the failure that goes with it.
+    pub(super) fn state(&self) -> (State, Option<&Failure>) {
+        if let Phase::Deregistering {
+            last_state,
+            last_failure,
+        } = &self.phase
+        {
+            return (*last_state, last_failure.as_ref());
+        }
+        if let Phase::Held(instance) = &self.phase {
+            if let Some(failure) = instance.liveness.failure() {
+                return (State::Unreachable, Some(failure));
+            }
+            if instance.acceptance == Acceptance::Accepted {
+                return (State::Registered, self.notice.failure());
             }
         }
+        let Some(failure) = &self.failure else {
+            return (State::Pending, None);
+        };
+        let state = match failure.cause {
+            Cause::Waiting => State::Pending,
+            Cause::NoListener | Cause::Missing => State::Unreachable,
+            Cause::Refused | Cause::Passing => State::Failed,
+            Cause::NotAPlugin => State::Ignored,
+        };
+        (state, Some(failure))
     }
 
     pub(super) fn view(&self, active: bool) -> View<'_> {
         let (state, failure) = self.state();
-        let error = failure.map(|failure| failure.message.as_str());
         View {
             path: &self.path,
             info: self.info.as_deref(),
             state,
             active,
-            error,
+            error: failure.map(|failure| failure.message.as_str()),
         }
+    }
+
+    pub(super) fn on_disconnected(&mut self, now: Instant, outputs: &mut Outputs) {
+        if let Some(liveness) = self.monitored_liveness() {
+            liveness.on_disconnected(now, outputs);
+        }
+    }
+
+    pub(super) fn on_probed(
+        &mut self,
+        result: Result<(), Failure>,
+        now: Instant,
+        outputs: &mut Outputs,
+    ) {
+        if let Some(liveness) = self.monitored_liveness() {
+            liveness.on_probed(result, now, outputs);
+        }
+    }
+
+    /// `None` once monitoring has been cancelled. An event that was on its way by then is stale.
+    fn monitored_liveness(&mut self) -> Option<&mut Liveness> {
+        match (&mut self.phase, self.presence) {
+            (Phase::Held(instance), Presence::Present) => Some(&mut instance.liveness),
+            _ => None,
+        }
+    }
+
+    /// Records that `GetInfo` found nobody to talk to, and sets the retry timer.
+    pub(super) fn record_failed_connect(
+        &mut self,
+        failure: Failure,
+        now: Instant,
+        outputs: &mut Outputs,
+    ) {
+        // node-driver-registrar exits when it is refused. The refusal is then still what to show.
+        let was_refused = matches!(&self.failure, Some(last) if last.cause == Cause::Refused);
+        if !was_refused && now >= self.found_at + LISTEN_GRACE {
+            self.failure = Some(failure);
+        }
+        let delay = outputs.jitter(self.connect_backoff.next_delay());
+        outputs.timers.set(self.id, Timer::Retry, now + delay);
+    }
+
+    /// Records any other failed step, and sets the retry timer.
+    pub(super) fn record_failure(&mut self, failure: Failure, now: Instant, outputs: &mut Outputs) {
+        let is_waiting = failure.cause == Cause::Waiting;
+        self.failure = Some(failure);
+        if is_waiting {
+            self.failing_since = None;
+        } else if self.failing_since.is_none() {
+            self.failing_since = Some(now);
+        }
+        if self.is_present() {
+            let mut delay = self.backoff.next_delay();
+            if is_waiting {
+                delay = delay.min(MAX_WAITING_DELAY);
+            }
+            let delay = outputs.jitter(delay);
+            outputs.timers.set(self.id, Timer::Retry, now + delay);
+        }
+    }
+
+    /// The message of the recorded failure, if the plugin should hear of it by now.
+    pub(super) fn failure_to_tell(&self, now: Instant) -> Option<String> {
+        let failure = self.failure.as_ref()?;
+        let lasted = now - self.failing_since?;
+        // A socket that has never said what it is may be no plugin at all.
+        let is_plugin = self.info.is_some();
+        if is_plugin && (failure.cause == Cause::Refused || lasted >= FAILURE_GRACE) {
+            return Some(failure.message.clone());
+        }
+        None
+    }
+
+    /// Ends a run of failures.
+    pub(super) fn clear_failure(&mut self) {
+        self.failure = None;
+        self.failing_since = None;
+        self.backoff.reset();
+    }
+}
+
+/// Sockets by their generation.
+#[derive(Debug, Default)]
+pub(super) struct Sockets(HashMap<Generation, Socket>);
+
+impl Sockets {
+    pub(super) fn insert(&mut self, socket: Socket) {
+        self.0.insert(socket.id, socket);
+    }
+
+    pub(super) fn remove(&mut self, id: Generation) -> Option<Socket> {
+        self.0.remove(&id)
+    }
+
+    /// Looks up a generation that may have been forgotten.
+    pub(super) fn get(&self, id: Generation) -> Option<&Socket> {
+        self.0.get(&id)
+    }
+
+    /// Looks up a generation that may have been forgotten.
+    pub(super) fn get_mut(&mut self, id: Generation) -> Option<&mut Socket> {
+        self.0.get_mut(&id)
+    }
+
+    /// Looks up a generation that must be known. `None` is a bug, and has been reported.
+    #[track_caller]
+    pub(super) fn known_mut(&mut self, id: Generation) -> Option<&mut Socket> {
+        let socket = self.0.get_mut(&id);
+        if socket.is_none() {
+            broken_invariant(id, "it was forgotten while still in use");
+        }
+        socket
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }

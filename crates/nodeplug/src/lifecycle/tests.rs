@@ -1,3 +1,5 @@
+//! The state machine on a simulated clock: one test for each rule, and then random histories.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -5,144 +7,133 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
+use super::messages::Action;
 use super::simulation::{Script, Simulation};
-use super::{Action, Cause};
-use crate::{Reason, State};
+use crate::model::{Cause, Generation, Reason, State};
 
-const INSTANT: Duration = Duration::ZERO;
+const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 
-fn healthy(name: &'static str) -> Script {
-    Script {
-        name,
-        ..Script::default()
+/// The logged calls to the handler that decide who serves, which is all but `Register`.
+fn serving_calls(sim: &Simulation) -> Vec<(Generation, Action)> {
+    let mut calls = Vec::new();
+    for logged in &sim.log {
+        if let Action::Activate | Action::Suspend | Action::Deregister(_) = logged.action {
+            calls.push((logged.id, logged.action.clone()));
+        }
     }
+    calls
 }
 
-fn handler_calls(sim: &Simulation) -> Vec<(u64, Action)> {
-    let wanted = |action: &Action| {
-        matches!(
-            action,
-            Action::Activate | Action::Suspend | Action::Deregister(_)
-        )
-    };
+/// When a generation was asked for an action.
+fn times_of(sim: &Simulation, id: Generation, action: Action) -> Vec<Duration> {
     sim.log
         .iter()
-        .filter(|(.., action)| wanted(action))
-        .map(|(_, id, action)| (*id, action.clone()))
-        .collect()
-}
-
-fn tries(sim: &Simulation, of: u64) -> Vec<Duration> {
-    sim.log
-        .iter()
-        .filter(|(_, id, action)| *id == of && *action == Action::Identify)
-        .map(|(at, ..)| *at)
+        .filter(|logged| logged.id == id && logged.action == action)
+        .map(|logged| logged.at)
         .collect()
 }
 
 #[test]
 fn a_healthy_plugin_needs_no_timer() {
     let mut sim = Simulation::new();
-    let id = sim.create("a", healthy("x"));
-    sim.run_for(INSTANT);
-    assert_eq!(
-        (sim.state(id), &sim.heard[&id]),
-        (State::Registered, &vec![true])
-    );
+    let id = sim.create("a", Script::healthy("x"));
+    sim.settle();
+    assert_eq!(sim.state(id), State::Registered);
+    assert_eq!(sim.heard[&id], [true]);
     assert_eq!(sim.machine.next_deadline(), None);
+}
+
+#[test]
+fn a_socket_that_does_not_listen_is_pending_before_it_is_unreachable() {
+    let mut sim = Simulation::new();
+    let id = sim.create("a", Script::dead("x"));
+    sim.run_for(100 * MILLISECOND);
+    assert_eq!(sim.state(id), State::Pending);
+    sim.run_for(300 * SECOND);
+    assert_eq!(sim.state(id), State::Unreachable);
 }
 
 #[test]
 fn a_socket_that_does_not_listen_is_retried_from_a_millisecond_to_thirty_seconds() {
     let mut sim = Simulation::new();
-    let id = sim.create(
-        "a",
-        Script {
-            dead: true,
-            ..healthy("x")
-        },
-    );
-    sim.run_for(SECOND / 10);
-    assert_eq!(sim.state(id), State::Pending);
+    let id = sim.create("a", Script::dead("x"));
     sim.run_for(300 * SECOND);
-    assert_eq!(sim.state(id), State::Unreachable);
-    let gaps: Vec<_> = tries(&sim, id)
-        .windows(2)
-        .map(|pair| pair[1] - pair[0])
-        .collect();
-    assert!(
-        gaps[0] <= SECOND / 1000 && (24 * SECOND..=30 * SECOND).contains(gaps.last().unwrap()),
-        "{gaps:?}"
-    );
-
-    let fresh = sim.create(
-        "a",
-        Script {
-            dead: true,
-            ..healthy("x")
-        },
-    );
-    sim.run_for(SECOND / 1000);
-    assert_eq!(
-        tries(&sim, fresh).len(),
-        2,
-        "a new generation has a fresh back-off"
-    );
+    let tries = times_of(&sim, id, Action::GetInfo);
+    let gaps: Vec<_> = tries.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    assert!(gaps[0] <= MILLISECOND, "{gaps:?}");
+    let last_gap = gaps.last().unwrap();
+    assert!((24 * SECOND..=30 * SECOND).contains(last_gap), "{gaps:?}");
 }
 
 #[test]
-fn failures_are_told_according_to_their_cause() {
+fn a_new_socket_at_the_same_path_has_a_fresh_back_off() {
     let mut sim = Simulation::new();
-    let [refused, passing, waiting] = [
-        ("a", Cause::Refused),
-        ("b", Cause::Passing),
-        ("c", Cause::Waiting),
-    ]
-    .map(|(name, cause)| {
-        sim.create(
-            name,
-            Script {
-                register: Some(cause),
-                ..healthy(name)
-            },
-        )
-    });
-    sim.run_for(119 * SECOND);
-    assert_eq!(sim.heard, BTreeMap::from([(refused, vec![false])]));
-    sim.run_for(600 * SECOND);
-    assert_eq!(
-        sim.heard,
-        BTreeMap::from([(refused, vec![false]), (passing, vec![false])])
-    );
-    assert_eq!(
-        [refused, passing, waiting].map(|id| sim.state(id)),
-        [State::Failed, State::Failed, State::Pending]
-    );
+    sim.create("a", Script::dead("x"));
+    sim.run_for(300 * SECOND);
+    let fresh = sim.create("a", Script::dead("x"));
+    sim.run_for(MILLISECOND);
+    assert_eq!(times_of(&sim, fresh, Action::GetInfo).len(), 2);
+}
 
-    sim.plugins
-        .values_mut()
-        .for_each(|script| script.register = None);
+#[test]
+fn a_refusal_is_told_at_once_and_only_once() {
+    let mut sim = Simulation::new();
+    let id = sim.create("a", Script::failing_register("x", Cause::Refused));
+    sim.settle();
+    assert_eq!(sim.heard[&id], [false]);
+    sim.run_for(720 * SECOND);
+    assert_eq!(sim.heard[&id], [false]);
+    assert_eq!(sim.state(id), State::Failed);
+}
+
+#[test]
+fn a_failure_that_may_pass_is_told_only_after_two_minutes() {
+    let mut sim = Simulation::new();
+    let id = sim.create("a", Script::failing_register("x", Cause::Passing));
+    sim.run_for(119 * SECOND);
+    assert!(sim.heard.is_empty());
+    sim.run_for(600 * SECOND);
+    assert_eq!(sim.heard[&id], [false]);
+    assert_eq!(sim.state(id), State::Failed);
+}
+
+#[test]
+fn a_plugin_that_waits_stays_pending_and_is_not_told() {
+    let mut sim = Simulation::new();
+    let id = sim.create("a", Script::failing_register("x", Cause::Waiting));
+    sim.run_for(720 * SECOND);
+    assert!(sim.heard.is_empty());
+    assert_eq!(sim.state(id), State::Pending);
+}
+
+#[test]
+fn a_plugin_that_waits_registers_within_a_second_of_the_end_of_the_wait() {
+    let mut sim = Simulation::new();
+    let id = sim.create("a", Script::failing_register("x", Cause::Waiting));
+    sim.run_for(720 * SECOND);
+    sim.repair_all();
     sim.run_for(SECOND);
-    assert_eq!(sim.heard[&waiting], [true]);
-    sim.run_for(30 * SECOND);
-    assert_eq!(
-        [&sim.heard[&refused], &sim.heard[&passing]],
-        [&[false, true]; 2]
-    );
+    assert_eq!(sim.heard[&id], [true]);
+}
+
+#[test]
+fn a_plugin_that_was_told_of_a_failure_is_told_of_its_later_success() {
+    for cause in [Cause::Refused, Cause::Passing] {
+        let mut sim = Simulation::new();
+        let id = sim.create("a", Script::failing_register("x", cause));
+        sim.run_for(720 * SECOND);
+        sim.repair_all();
+        sim.run_for(30 * SECOND);
+        assert_eq!(sim.heard[&id], [false, true], "{cause:?}");
+    }
 }
 
 #[test]
 fn a_refusal_is_still_shown_after_the_plugin_exits_on_it() {
     let mut sim = Simulation::new();
-    let id = sim.create(
-        "a",
-        Script {
-            register: Some(Cause::Refused),
-            ..healthy("x")
-        },
-    );
-    sim.run_for(INSTANT);
+    let id = sim.create("a", Script::failing_register("x", Cause::Refused));
+    sim.settle();
     sim.script(id).dead = true;
     sim.run_for(60 * SECOND);
     assert_eq!(sim.machine.view(id).unwrap().error, Some("Refused"));
@@ -151,215 +142,234 @@ fn a_refusal_is_still_shown_after_the_plugin_exits_on_it() {
 #[test]
 fn a_crash_suspends_and_a_recovery_activates() {
     let mut sim = Simulation::new();
-    let id = sim.create("a", healthy("x"));
+    let id = sim.create("a", Script::healthy("x"));
     sim.run_for(SECOND);
+
     sim.script(id).dead = true;
-    sim.run_for(SECOND / 100);
+    sim.run_for(10 * MILLISECOND);
     assert_eq!(sim.state(id), State::Unreachable);
     sim.run_for(3600 * SECOND);
+
     sim.script(id).dead = false;
     sim.run_for(2 * SECOND);
-    assert_eq!(
-        handler_calls(&sim),
-        [
-            (id, Action::Activate),
-            (id, Action::Suspend),
-            (id, Action::Activate)
-        ]
-    );
-    assert_eq!(
-        (sim.state(id), &sim.heard[&id]),
-        (State::Registered, &vec![true])
-    );
+    let expected = [
+        (id, Action::Activate),
+        (id, Action::Suspend),
+        (id, Action::Activate),
+    ];
+    assert_eq!(serving_calls(&sim), expected);
+    assert_eq!(sim.state(id), State::Registered);
+    assert_eq!(sim.heard[&id], [true]);
 }
 
 #[test]
 fn a_fallback_takes_over_before_the_newer_instance_is_let_go() {
     let mut sim = Simulation::new();
-    let (old, new) = (sim.create("a", healthy("x")), sim.create("b", healthy("x")));
-    sim.run_for(INSTANT);
+    let old = sim.create("a", Script::healthy("x"));
+    let new = sim.create("b", Script::healthy("x"));
+    sim.settle();
     assert_eq!(sim.serving["x"], new);
+
     sim.log.clear();
     sim.remove("b");
-    sim.run_for(INSTANT);
-    assert_eq!(
-        handler_calls(&sim),
-        [
-            (old, Action::Activate),
-            (new, Action::Deregister(Reason::Removed))
-        ]
-    );
+    sim.settle();
+    let expected = [
+        (old, Action::Activate),
+        (new, Action::Deregister(Reason::Removed)),
+    ];
+    assert_eq!(serving_calls(&sim), expected);
 }
 
 #[test]
 fn a_replaced_instance_serves_until_its_successor_does() {
     let mut sim = Simulation::new();
-    let old = sim.create("a", healthy("x"));
-    sim.run_for(INSTANT);
-    sim.log.clear();
-    let new = sim.create("a", healthy("x"));
-    sim.run_for(INSTANT);
-    assert_eq!(
-        handler_calls(&sim),
-        [
-            (new, Action::Activate),
-            (old, Action::Deregister(Reason::Replaced))
-        ]
-    );
+    let old = sim.create("a", Script::healthy("x"));
+    sim.settle();
 
-    sim.create(
-        "a",
-        Script {
-            dead: true,
-            ..healthy("x")
-        },
-    );
+    sim.log.clear();
+    let new = sim.create("a", Script::healthy("x"));
+    sim.settle();
+    let expected = [
+        (new, Action::Activate),
+        (old, Action::Deregister(Reason::Replaced)),
+    ];
+    assert_eq!(serving_calls(&sim), expected);
+}
+
+#[test]
+fn a_replaced_instance_waits_two_seconds_for_a_successor_that_never_answers() {
+    let mut sim = Simulation::new();
+    let old = sim.create("a", Script::healthy("x"));
+    sim.settle();
+
+    sim.create("a", Script::dead("x"));
     sim.run_for(SECOND);
-    assert_eq!(sim.serving["x"], new);
+    assert_eq!(sim.serving["x"], old);
     sim.run_for(SECOND);
-    assert!(
-        sim.registered.is_empty(),
-        "a successor that never answers keeps nobody for ever"
-    );
+    assert!(sim.registered.is_empty());
 }
 
 #[test]
 fn a_newcomer_that_fails_displaces_nobody() {
     for cause in [Cause::Refused, Cause::Passing, Cause::Waiting] {
         let mut sim = Simulation::new();
-        let old = sim.create("a", healthy("x"));
-        sim.create(
-            "b",
-            Script {
-                register: Some(cause),
-                ..healthy("x")
-            },
-        );
-        sim.create(
-            "c",
-            Script {
-                activate: Some(cause),
-                ..healthy("x")
-            },
-        );
+        let old = sim.create("a", Script::healthy("x"));
+        sim.create("b", Script::failing_register("x", cause));
+        sim.create("c", Script::failing_activate("x", cause));
         sim.run_for(300 * SECOND);
-        assert_eq!(sim.serving["x"], old);
-        assert_eq!(
-            handler_calls(&sim)
-                .iter()
-                .filter(|(id, _)| *id == old)
-                .count(),
-            1
-        );
+
+        assert_eq!(sim.serving["x"], old, "{cause:?}");
+        let mut calls = serving_calls(&sim);
+        calls.retain(|(id, _)| *id == old);
+        assert_eq!(calls, [(old, Action::Activate)], "{cause:?}");
     }
 }
 
 #[test]
 fn a_hanging_retry_gives_way_to_the_other_instances() {
     let mut sim = Simulation::new();
-    sim.create("a", healthy("x"));
-    let hung = sim.create(
-        "b",
-        Script {
-            register: Some(Cause::Passing),
-            ..healthy("x")
-        },
-    );
-    sim.run_for(INSTANT);
-    sim.delay(SECOND);
-    sim.finish(
-        sim.running
-            .iter()
-            .position(|running| *running == (hung, Action::Identify))
-            .unwrap(),
-    );
+    sim.create("a", Script::healthy("x"));
+    let hung = sim.create("b", Script::failing_register("x", Cause::Passing));
+    sim.settle();
+
+    // Its retry gets through `GetInfo`, and then `register` stays in flight.
+    sim.stall_for(SECOND);
+    let get_info = (hung, Action::GetInfo);
+    let index = sim.running.iter().position(|action| *action == get_info);
+    sim.end(index.unwrap());
+
     sim.log.clear();
     sim.remove("a");
-    assert!(
-        sim.log
-            .iter()
-            .any(|(_, id, action)| (*id, action) == (hung, &Action::Cancel))
-    );
+    assert_eq!(times_of(&sim, hung, Action::Cancel).len(), 1);
 }
 
+const PATHS: &[&str] = &["a", "b", "c", "d"];
+const NAMES: &[&str] = &["x", "y"];
+
+/// One step of a random history.
 #[derive(Debug, Clone)]
 enum Step {
-    Create(&'static str, &'static str),
-    Remove(&'static str),
-    Break {
-        plugin: usize,
-        dead: bool,
-        register: Option<Cause>,
-        activate: Option<Cause>,
-        deaf: bool,
+    Create {
+        path: &'static str,
+        name: &'static str,
     },
-    Finish(usize),
-    Delay(u64),
+    Remove {
+        path: &'static str,
+    },
+    /// Gives a plugin a new script under its old name. The newest plugin has the `age` 0.
+    Rescript {
+        age: usize,
+        script: Script,
+    },
+    /// Ends a running action, which this number picks.
+    End(usize),
+    Stall(Duration),
 }
 
-fn step() -> impl Strategy<Value = Step> {
-    let path = || select(&["a", "b", "c", "d"][..]);
-    let cause = || {
-        select(
-            &[
-                None,
-                None,
-                None,
-                Some(Cause::Refused),
-                Some(Cause::Passing),
-                Some(Cause::Waiting),
-            ][..],
-        )
-    };
-    let rarely = || prop::bool::weighted(0.3);
+impl Step {
+    fn apply(self, sim: &mut Simulation) {
+        match self {
+            Self::Create { path, name } => {
+                sim.create(path, Script::healthy(name));
+            }
+            Self::Remove { path } => sim.remove(path),
+            Self::Rescript { age, mut script } => {
+                if let Some(current) = sim.scripts.values_mut().nth_back(age) {
+                    script.name = current.name;
+                    *current = script;
+                }
+            }
+            Self::End(pick) => {
+                if let Some(index) = pick.checked_rem(sim.running.len())
+                    && sim.can_end(index)
+                {
+                    sim.end(index);
+                }
+            }
+            Self::Stall(time) => sim.stall_for(time),
+        }
+    }
+}
+
+fn any_failure() -> impl Strategy<Value = Option<Cause>> {
+    let causes = select(&[Cause::Refused, Cause::Passing, Cause::Waiting][..]);
+    prop::option::weighted(0.5, causes)
+}
+
+prop_compose! {
+    fn any_script()(
+        dead in prop::bool::weighted(0.3),
+        register_fails in any_failure(),
+        activate_fails in any_failure(),
+        notify_fails in prop::bool::weighted(0.3),
+    ) -> Script {
+        Script { name: "", dead, register_fails, activate_fails, notify_fails }
+    }
+}
+
+fn any_step() -> impl Strategy<Value = Step> {
+    // Each is longer than some of the state machine's delays, and the last is longer than all.
+    let millis = select(&[1, 100, 3000, 130_000][..]);
     prop_oneof![
-        2 => (path(), select(&["x", "y"][..])).prop_map(|(path, name)| Step::Create(path, name)),
-        1 => path().prop_map(Step::Remove),
-        3 => (0..4_usize, rarely(), cause(), cause(), rarely())
-            .prop_map(|(plugin, dead, register, activate, deaf)| Step::Break { plugin, dead, register, activate, deaf }),
-        16 => (0..64_usize).prop_map(Step::Finish),
-        3 => select(&[1, 100, 3000, 130_000][..]).prop_map(Step::Delay),
+        2 => (select(PATHS), select(NAMES)).prop_map(|(path, name)| Step::Create { path, name }),
+        1 => select(PATHS).prop_map(|path| Step::Remove { path }),
+        3 => (0..4_usize, any_script()).prop_map(|(age, script)| Step::Rescript { age, script }),
+        16 => (0..64_usize).prop_map(Step::End),
+        3 => millis.prop_map(|millis| Step::Stall(Duration::from_millis(millis))),
     ]
+}
+
+fn any_history() -> impl Strategy<Value = Vec<Step>> {
+    prop::collection::vec(any_step(), 0..200)
+}
+
+/// Plays a history, and then gives every plugin good health and time to register.
+fn play_and_repair(history: Vec<Step>) -> Simulation {
+    let mut sim = Simulation::new();
+    for step in history {
+        step.apply(&mut sim);
+    }
+    sim.repair_all();
+    sim.run_for(120 * SECOND);
+    sim
 }
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        cases: 500,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
     })]
 
     #[test]
-    fn any_history_ends_with_the_live_sockets_registered(steps in prop::collection::vec(step(), 0..200)) {
-        let mut sim = Simulation::new();
-        for step in steps {
-            match step {
-                Step::Create(path, name) => drop(sim.create(path, healthy(name))),
-                Step::Remove(path) => sim.remove(path),
-                Step::Break { plugin, dead, register, activate, deaf } => {
-                    if let Some(script) = sim.plugins.values_mut().nth_back(plugin) {
-                        *script = Script { name: script.name, dead, register, activate, deaf };
-                    }
-                }
-                Step::Finish(_) if sim.running.is_empty() => {}
-                Step::Finish(index) => drop(sim.finish(index % sim.running.len())),
-                Step::Delay(millis) => sim.delay(Duration::from_millis(millis)),
-            }
-        }
-        sim.plugins.values_mut().for_each(|script| *script = healthy(script.name));
-        sim.run_for(120 * SECOND);
+    fn any_history_ends_with_the_live_sockets_registered(history in any_history()) {
+        let sim = play_and_repair(history);
 
         let live: BTreeSet<_> = sim.on_disk.values().copied().collect();
         prop_assert_eq!(&sim.registered, &live);
-        let newest: BTreeMap<_, _> = live.iter().map(|id| (sim.plugins[id].name, *id)).collect();
-        prop_assert_eq!(&sim.serving, &newest);
         prop_assert_eq!(sim.machine.next_deadline(), None);
-        for id in &live {
-            prop_assert_eq!(sim.state(*id), State::Registered);
-            prop_assert!(matches!(sim.heard[id][..], [true] | [false, true]), "{:?}", sim.heard[id]);
+        let mut newest = BTreeMap::new();
+        for &id in &live {
+            prop_assert_eq!(sim.state(id), State::Registered);
+            let heard = &sim.heard[&id];
+            prop_assert!(matches!(heard[..], [true] | [false, true]), "{:?}", heard);
+            newest.insert(sim.scripts[&id].name, id);
         }
+        prop_assert_eq!(&sim.serving, &newest);
+    }
 
-        ["a", "b", "c", "d"].into_iter().for_each(|path| sim.remove(path));
-        sim.run_for(INSTANT);
-        prop_assert!(sim.registered.is_empty() && sim.running.is_empty());
-        prop_assert!(sim.machine.sockets.is_empty() && sim.machine.names.is_empty());
+    #[test]
+    fn after_any_history_removing_the_sockets_leaves_nothing(history in any_history()) {
+        let mut sim = play_and_repair(history);
+
+        for path in PATHS {
+            sim.remove(path);
+        }
+        sim.settle();
+        prop_assert!(sim.registered.is_empty());
+        prop_assert!(sim.running.is_empty());
+        prop_assert!(sim.machine.sockets.is_empty());
+        prop_assert!(sim.machine.names.is_empty());
     }
 }

@@ -1,33 +1,42 @@
+//! The state machine's deadlines, in order of time.
+
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
-use super::Generation;
+use crate::model::Generation;
 
+/// What a deadline is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Timer {
+    /// Try again after a failed `GetInfo`, registration or activation.
     Retry,
+    /// Probe an instance whose connection has closed.
     Probe,
+    /// Send again a notice of success that failed.
     Notify,
+    /// Stop waiting for the successor of a replaced instance.
     Linger,
 }
 
-/// At most one deadline for each generation and purpose.
+/// At most one deadline for each generation and [`Timer`].
 #[derive(Debug, Default)]
 pub(super) struct Timers {
     by_time: BTreeSet<(Instant, Generation, Timer)>,
+    /// The same deadlines, so that one can be found and cleared.
     by_owner: HashMap<(Generation, Timer), Instant>,
 }
 
 impl Timers {
-    pub(super) fn set(&mut self, id: Generation, timer: Timer, at: Instant) {
+    /// Sets a timer, or moves it if it is set already.
+    pub(super) fn set(&mut self, id: Generation, timer: Timer, deadline: Instant) {
         self.clear(id, timer);
-        self.by_owner.insert((id, timer), at);
-        self.by_time.insert((at, id, timer));
+        self.by_owner.insert((id, timer), deadline);
+        self.by_time.insert((deadline, id, timer));
     }
 
     pub(super) fn clear(&mut self, id: Generation, timer: Timer) {
-        if let Some(at) = self.by_owner.remove(&(id, timer)) {
-            self.by_time.remove(&(at, id, timer));
+        if let Some(deadline) = self.by_owner.remove(&(id, timer)) {
+            self.by_time.remove(&(deadline, id, timer));
         }
     }
 
@@ -37,12 +46,17 @@ impl Timers {
         }
     }
 
-    pub(super) fn next(&self) -> Option<Instant> {
-        self.by_time.first().map(|&(at, ..)| at)
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        let &(deadline, _, _) = self.by_time.first()?;
+        Some(deadline)
     }
 
+    /// Clears and returns the earliest timer, if it is due.
     pub(super) fn pop_due(&mut self, now: Instant) -> Option<(Generation, Timer)> {
-        let &(_, id, timer) = self.by_time.first().filter(|(at, ..)| *at <= now)?;
+        let &(deadline, id, timer) = self.by_time.first()?;
+        if deadline > now {
+            return None;
+        }
         self.clear(id, timer);
         Some((id, timer))
     }
