@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use nodeplug_wire::client::{self, ErrorKind};
 
-/// A call to a plugin failed. The message names the call, and [`kind`](Self::kind) says what to make of it.
+/// A call to a plugin failed.
+///
+/// The message names the call, and [`kind`](Self::kind) says what to make of it.
 ///
 /// ```
 /// use nodeplug::{CallError, CallErrorKind};
@@ -33,7 +35,8 @@ pub enum CallErrorKind {
     Refused,
     /// The plugin hung up, or its answer was of no use. The call may have taken effect.
     Broken,
-    /// Something on the host's side was in the way, such as a lack of permission or of file descriptors.
+    /// Something on the host's side was in the way, such as a lack of permission or of file
+    /// descriptors.
     Local,
 }
 

@@ -1,10 +1,19 @@
-//! What the registry shows of a Flexvolume driver. It is here so that the registry need not import `flex`.
+//! What the registry shows of a Flexvolume driver.
+//!
+//! It is here so that the registry need not import `flex`.
 
 use serde::Serialize;
 
+/// The type under which the registry lists Flexvolume drivers.
 pub(crate) const FLEX_PLUGIN_TYPE: &str = "FlexVolume";
 
-/// What a driver can do, from its `init`. It serialises under the protocol's keys.
+/// What a Flexvolume driver can do, from its `init`. It serialises under the protocol's keys.
+///
+/// ```
+/// fn must_attach_first(driver: &nodeplug::flex::Driver) -> bool {
+///     driver.capabilities().attach()
+/// }
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Capabilities {
@@ -27,12 +36,14 @@ impl Capabilities {
         self.selinux_relabel
     }
 
-    /// Whether the caller should apply the pod's `fsGroup` after `mount`. True unless the driver says otherwise.
+    /// Whether the caller should apply the pod's `fsGroup` after `mount`. True unless the driver
+    /// says otherwise.
     pub fn fs_group(self) -> bool {
         self.fs_group
     }
 
-    /// Whether `statfs` on the mount gives the volume's usage. False unless the driver says otherwise.
+    /// Whether `statfs` on the mount gives the volume's usage. False unless the driver says
+    /// otherwise.
     pub fn supports_metrics(self) -> bool {
         self.supports_metrics
     }

@@ -10,7 +10,8 @@ type BoxError = Box<dyn Error + Send + Sync>;
 
 /// Why a handler did not take a plugin. Whatever the reason, the host tries again.
 ///
-/// The constructor decides what the plugin is told. The message and `source()` are those of the error inside.
+/// The constructor decides what the plugin is told. The message and `source()` are those of the
+/// error inside.
 ///
 /// ```
 /// use nodeplug::{HandlerError, Plugin};
@@ -28,7 +29,8 @@ pub struct HandlerError {
     error: BoxError,
 }
 
-/// What kind of failure a step of registration met. It decides the plugin's state, its retry and what it is told.
+/// What kind of failure a step of registration met. It decides the plugin's state, its retry and
+/// what it is told.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cause {
     /// A socket is there, but its process is dead or has not called `listen` yet.
@@ -51,14 +53,14 @@ impl HandlerError {
         Self::new(Cause::Refused, error)
     }
 
-    /// The plugin failed in a way that may pass. It is told only after 2 minutes, since upstream's registrar exits on
-    /// hearing of a failure.
+    /// The plugin failed in a way that may pass. It is told only after 2 minutes, since
+    /// node-driver-registrar exits on hearing of a failure.
     pub fn passing(error: impl Into<BoxError>) -> Self {
         Self::new(Cause::Passing, error)
     }
 
-    /// Something other than the plugin is not ready, such as the cluster. The plugin stays pending, is never told,
-    /// and is tried again within a second.
+    /// Something other than the plugin is not ready, such as the cluster. The plugin stays pending,
+    /// is never told, and is tried again within a second.
     pub fn waiting(error: impl Into<BoxError>) -> Self {
         Self::new(Cause::Waiting, error)
     }
@@ -102,7 +104,8 @@ impl HandlerError {
         Self::new(cause, error)
     }
 
-    /// [`call`](Self::call) for an error straight from the client. A `From` would put its type into our API.
+    /// [`call`](Self::call) for an error straight from the client. A `From` would put its type
+    /// into our API.
     pub(crate) fn client(error: client::Error) -> Self {
         Self::call(CallError::client(error))
     }
@@ -116,7 +119,8 @@ impl std::fmt::Display for HandlerError {
 
 impl Error for HandlerError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        // The error inside is this one's message, so a chain would print it twice if it were the source too.
+        // The error inside is this one's message, so a chain would print it twice if it were the
+        // source too.
         self.error.source()
     }
 }

@@ -1,6 +1,8 @@
+//! What a plugin says of itself in the handshake, and what it is told in return.
+
 use std::path::PathBuf;
 
-/// One socket, from its appearance to its removal.
+/// The number of one socket, from its appearance to its removal. No number is used twice.
 pub(crate) type Generation = u64;
 
 /// A plugin's answer to `GetInfo`, with the endpoint filled in.

@@ -1,4 +1,4 @@
-//! The words that the other modules share. It imports none of them.
+//! The types that the other modules share. It imports none of those modules.
 
 mod call_error;
 mod capabilities;

@@ -1,6 +1,17 @@
+//! The public names for where a plugin stands, and for why it leaves.
+
 use std::fmt;
 
-/// Where a plugin stands.
+/// How far a plugin's registration has come, as the [`Registry`](crate::Registry) shows it.
+///
+/// ```
+/// use nodeplug::{PluginStatus, State};
+///
+/// fn needs_attention(plugin: &PluginStatus) -> bool {
+///     matches!(plugin.state(), State::Failed | State::Unreachable)
+/// }
+/// assert_eq!(State::Unreachable.to_string(), "unreachable");
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum State {
@@ -35,7 +46,19 @@ impl fmt::Display for State {
     }
 }
 
-/// Why an instance is deregistered.
+/// Why an instance is deregistered. [`Handler::deregister`](crate::Handler::deregister) gets one.
+///
+/// ```
+/// use nodeplug::Reason;
+///
+/// fn describe(reason: Reason) -> &'static str {
+///     match reason {
+///         Reason::Removed => "was uninstalled",
+///         Reason::Replaced => "has restarted",
+///         _ => "was let go",
+///     }
+/// }
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {

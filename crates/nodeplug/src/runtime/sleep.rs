@@ -1,3 +1,5 @@
+//! A sleep whose deadline is optional, for a branch of `select!`.
+
 use tokio::time::Instant;
 
 /// Sleeps until the deadline, or for ever if there is none.
