@@ -21,7 +21,7 @@ use super::{Handlers, handshake};
 use crate::discovery::{self, Change, Config, Report, Stamp};
 use crate::lifecycle::{Action, Event, Failure, Lifecycle};
 use crate::model::{Generation, Info, Verdict};
-use crate::plugin::Link;
+use crate::plugin::SharedClient;
 use crate::registry::Writer;
 use crate::runtime::{descriptor_limit, sleep_until};
 use crate::{HandlerError, Plugin, PluginStatus};
@@ -43,7 +43,7 @@ pub(super) struct Driver {
 
 /// The live resources of one generation.
 struct Slot {
-    socket: Arc<Link>,
+    socket: Arc<SharedClient>,
     endpoint: Option<Plugin>,
     /// Away with a job while the handler works on it.
     instance: Option<Box<dyn AnyInstance>>,
@@ -126,7 +126,7 @@ impl Driver {
 
     fn add(&mut self, path: PathBuf, stamp: Stamp, announced: Option<Announced>) {
         let id = self.writer.next_generation();
-        let socket = Link::new(path.clone(), Some(stamp.file));
+        let socket = SharedClient::new(path.clone(), Some(stamp.file));
         self.slots.insert(
             id,
             Slot {
@@ -325,7 +325,7 @@ fn failure(error: HandlerError) -> Failure {
     }
 }
 
-fn log_failure(step: &str, socket: &Link, result: Result<(), HandlerError>) {
+fn log_failure(step: &str, socket: &SharedClient, result: Result<(), HandlerError>) {
     if let Err(error) = result {
         tracing::warn!(path = ?socket.path(), error = with_causes(&error), "{step} failed");
     }

@@ -8,11 +8,11 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use crate::model::{CallError, Cause, HandlerError, Info, Verdict};
-use crate::plugin::{Link, Plugin};
+use crate::plugin::{Plugin, SharedClient};
 
 const POLL_PERIOD: Duration = Duration::from_secs(2);
 
-pub(super) async fn identify(socket: &Link) -> Result<Info, HandlerError> {
+pub(super) async fn identify(socket: &SharedClient) -> Result<Info, HandlerError> {
     let info = call_get_info(socket).await.map_err(|error| {
         // The next try starts on a fresh connection, in case this one is stuck.
         socket.disconnect();
@@ -37,12 +37,12 @@ pub(super) async fn identify(socket: &Link) -> Result<Info, HandlerError> {
     })
 }
 
-async fn call_get_info(socket: &Link) -> Result<PluginInfo, CallError> {
+async fn call_get_info(socket: &SharedClient) -> Result<PluginInfo, CallError> {
     let client = socket.connect().await?;
     client.get_info().await.map_err(CallError::client)
 }
 
-pub(super) async fn notify(socket: &Link, verdict: Verdict) -> Result<(), HandlerError> {
+pub(super) async fn notify(socket: &SharedClient, verdict: Verdict) -> Result<(), HandlerError> {
     let status = RegistrationStatus {
         plugin_registered: verdict.is_ok(),
         error: verdict.err().unwrap_or_default(),
@@ -56,7 +56,7 @@ pub(super) async fn notify(socket: &Link, verdict: Verdict) -> Result<(), Handle
 
 /// Connects to the registration socket and the endpoint, where no connection stands already.
 pub(super) async fn probe(
-    socket: &Link,
+    socket: &SharedClient,
     endpoint: Option<&Plugin>,
 ) -> Result<Vec<Client>, HandlerError> {
     let client = socket.connect().await.map_err(HandlerError::call)?;
@@ -78,7 +78,7 @@ pub(super) async fn probe(
 ///
 /// Where `descriptors` has none to spare for them, it closes them and returns after a while, which leads to a probe.
 pub(super) async fn monitor(
-    socket: &Link,
+    socket: &SharedClient,
     endpoint: Option<&Plugin>,
     descriptors: &Semaphore,
 ) -> Result<(), HandlerError> {
@@ -99,7 +99,7 @@ pub(super) async fn monitor(
     }
 }
 
-async fn disconnection(socket: &Link, endpoint: Option<&Plugin>) {
+async fn disconnection(socket: &SharedClient, endpoint: Option<&Plugin>) {
     if let Ok(connections) = probe(socket, endpoint).await {
         futures_util::future::select_all(
             connections

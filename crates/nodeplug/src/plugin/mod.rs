@@ -7,7 +7,7 @@ use std::time::Duration;
 use nodeplug_wire::client::Client;
 use tokio::sync::SetOnce;
 
-pub(crate) use shared_client::Link;
+pub(crate) use shared_client::SharedClient;
 
 use crate::model::{CallError, HandlerError, Info};
 
@@ -17,18 +17,23 @@ pub struct Plugin {
     generation: u64,
     attempt: u32,
     info: Arc<Info>,
-    socket: Arc<Link>,
-    endpoint: Arc<Link>,
+    socket: Arc<SharedClient>,
+    endpoint: Arc<SharedClient>,
     failure: Arc<SetOnce<String>>,
 }
 
 impl Plugin {
-    pub(crate) fn new(generation: u64, attempt: u32, info: Arc<Info>, socket: Arc<Link>) -> Self {
+    pub(crate) fn new(
+        generation: u64,
+        attempt: u32,
+        info: Arc<Info>,
+        socket: Arc<SharedClient>,
+    ) -> Self {
         let shared = info.endpoint == socket.path();
         let endpoint = if shared {
             socket.clone()
         } else {
-            Link::new(info.endpoint.clone(), None)
+            SharedClient::new(info.endpoint.clone(), None)
         };
         Self {
             generation,

@@ -11,14 +11,14 @@ use crate::runtime::lock;
 
 /// The one connection to a socket, shared by the handshake, the handler and the watch for a crash.
 #[derive(Debug)]
-pub(crate) struct Link {
+pub(crate) struct SharedClient {
     path: PathBuf,
     /// If set, a socket that has replaced this file is not talked to: it is another generation.
     file: Option<FileId>,
     client: Mutex<Option<Client>>,
 }
 
-impl Link {
+impl SharedClient {
     pub(crate) fn new(path: PathBuf, file: Option<FileId>) -> Arc<Self> {
         Arc::new(Self {
             path,
