@@ -93,7 +93,7 @@ pub(super) async fn monitor(
     };
     tokio::select! {
         biased;
-        Some(error) = async { Some(endpoint?.failed().await) } => Err(error),
+        Some(error) = async { Some(endpoint?.revoked().await) } => Err(error),
         () = disconnection(socket, endpoint), if held.is_ok() => Ok(()),
         () = poll, if held.is_err() => Ok(()),
     }

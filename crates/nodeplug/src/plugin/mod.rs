@@ -1,3 +1,7 @@
+//! The [`Plugin`] that a handler is given, and the connections behind it.
+
+mod deadline;
+mod revocation;
 mod shared_client;
 
 use std::path::Path;
@@ -5,46 +9,42 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nodeplug_wire::client::Client;
-use tokio::sync::SetOnce;
-
+use revocation::Revocation;
 pub(crate) use shared_client::SharedClient;
 
-use crate::model::{CallError, HandlerError, Info};
+use crate::model::{CallError, Generation, HandlerError, Info};
 
-/// A plugin as it described itself. Its strings are unchecked.
+/// A plugin as it described itself, for a [`Handler`](crate::Handler) to check and to keep.
+///
+/// Clones are cheap. Its strings come straight from the plugin, so check them before use, and
+/// escape them before printing.
+///
+/// ```
+/// use std::path::PathBuf;
+///
+/// use nodeplug::{HandlerError, Plugin};
+///
+/// fn checked_endpoint(plugin: &Plugin) -> Result<PathBuf, HandlerError> {
+///     if !plugin.endpoint().is_absolute() {
+///         let reason = format!("the endpoint of {:?} is not absolute", plugin.name());
+///         return Err(HandlerError::refused(reason));
+///     }
+///     Ok(plugin.endpoint().to_owned())
+/// }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Plugin {
-    generation: u64,
+    generation: Generation,
+    /// How many times the handler's `register` has been called for this generation before.
     attempt: u32,
     info: Arc<Info>,
     socket: Arc<SharedClient>,
+    /// The same as `socket`, unless the plugin named another endpoint.
     endpoint: Arc<SharedClient>,
-    failure: Arc<SetOnce<String>>,
+    revocation: Revocation,
 }
 
 impl Plugin {
-    pub(crate) fn new(
-        generation: u64,
-        attempt: u32,
-        info: Arc<Info>,
-        socket: Arc<SharedClient>,
-    ) -> Self {
-        let shared = info.endpoint == socket.path();
-        let endpoint = if shared {
-            socket.clone()
-        } else {
-            SharedClient::new(info.endpoint.clone(), None)
-        };
-        Self {
-            generation,
-            attempt,
-            info,
-            socket,
-            endpoint,
-            failure: Arc::default(),
-        }
-    }
-
     /// Its type, such as `CSIPlugin`.
     pub fn kind(&self) -> &str {
         &self.info.kind
@@ -70,38 +70,48 @@ impl Plugin {
         &self.info.versions
     }
 
-    /// Tells this socket from every other, also from an earlier one at the same path.
+    /// A number that tells this socket from every other, also from an earlier one at the same path.
+    ///
+    /// The registry lists it under the same number.
     pub fn generation(&self) -> u64 {
         self.generation
     }
+}
 
-    /// The deadline of a call during registration. It starts short, so that a hang is soon reported, and grows with
-    /// each attempt to the kubelet's 2 minutes, so that a slow plugin still gets through.
-    pub(crate) fn call_deadline(&self, later_failures: u32) -> Duration {
-        let failures = self.attempt.saturating_add(later_failures);
-        Duration::from_secs(
-            5_u64
-                .saturating_mul(3_u64.saturating_pow(failures))
-                .min(120),
-        )
+// What only the host and the built-in handlers use.
+impl Plugin {
+    pub(crate) fn new(
+        generation: Generation,
+        attempt: u32,
+        info: Arc<Info>,
+        socket: Arc<SharedClient>,
+    ) -> Self {
+        let endpoint = if info.endpoint == socket.path() {
+            socket.clone()
+        } else {
+            // A driver may restart behind its registrar, so any socket at this path will do.
+            SharedClient::new(info.endpoint.clone(), None)
+        };
+        Self {
+            generation,
+            attempt,
+            info,
+            socket,
+            endpoint,
+            revocation: Revocation::default(),
+        }
     }
 
-    pub(crate) fn disconnect_endpoint(&self) {
-        self.endpoint.disconnect();
-    }
-
+    /// Whether the handler's `register` has been called for this socket before.
     pub(crate) fn is_retry(&self) -> bool {
         self.attempt > 0
     }
 
-    /// Refuses an instance that is registered already. It is deregistered, and later tried again.
-    pub(crate) fn fail(&self, reason: String) {
-        // The first reason stands.
-        let _ = self.failure.set(reason);
-    }
-
-    pub(crate) async fn failed(&self) -> HandlerError {
-        HandlerError::refused(self.failure.wait().await.clone())
+    /// The deadline of a call during registration, which grows with each failure.
+    ///
+    /// `later_failures` counts the handler's own failed calls since its `register` began.
+    pub(crate) fn call_deadline(&self, later_failures: u32) -> Duration {
+        deadline::after_failures(self.attempt.saturating_add(later_failures))
     }
 
     /// Gives the connection to the plugin's endpoint, which is opened if need be.
@@ -110,5 +120,20 @@ impl Plugin {
             return Err(CallError::relative_endpoint(self.endpoint().to_owned()));
         }
         self.endpoint.connect().await
+    }
+
+    /// Lets the connection to the endpoint close once the calls that use it have ended.
+    pub(crate) fn disconnect_endpoint(&self) {
+        self.endpoint.disconnect();
+    }
+
+    /// Refuses an instance that is registered already. It is deregistered, and later tried again.
+    pub(crate) fn fail(&self, reason: String) {
+        self.revocation.revoke(reason);
+    }
+
+    /// Waits until the handler refuses this instance, and returns the refusal.
+    pub(crate) async fn revoked(&self) -> HandlerError {
+        self.revocation.wait().await
     }
 }

@@ -9,7 +9,7 @@ use nodeplug_wire::client::Client;
 use crate::model::CallError;
 use crate::runtime::lock;
 
-/// The one connection to a socket, shared by the handshake, the handler and the watch for a crash.
+/// The one connection to a socket, shared by the handshake, the handler and the host's monitoring.
 #[derive(Debug)]
 pub(crate) struct SharedClient {
     path: PathBuf,
@@ -38,6 +38,7 @@ impl SharedClient {
         {
             return Ok(client.clone());
         }
+
         let client = Client::connect(&self.path)
             .await
             .map_err(CallError::client)?;
@@ -47,6 +48,7 @@ impl SharedClient {
         {
             return Err(CallError::replaced(self.path.clone()));
         }
+
         *lock(&self.client) = Some(client.clone());
         Ok(client)
     }

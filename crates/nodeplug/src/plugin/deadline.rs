@@ -1,0 +1,28 @@
+//! How long a handler's call to a plugin may take during registration.
+//!
+//! The deadline starts short, so that a hang is soon reported. It grows with each failure, so that
+//! a slow plugin still gets through.
+
+use std::time::Duration;
+
+const FIRST: Duration = Duration::from_secs(5);
+const GROWTH: u32 = 3;
+/// What the kubelet allows from the first attempt on.
+const LONGEST: Duration = Duration::from_secs(120);
+
+/// The deadline for a plugin that has failed this many times.
+pub(super) fn after_failures(failures: u32) -> Duration {
+    let factor = GROWTH.saturating_pow(failures);
+    FIRST.saturating_mul(factor).min(LONGEST)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_deadline_grows_from_five_seconds_to_two_minutes() {
+        let seconds = [0, 1, 2, 3, u32::MAX].map(|failures| after_failures(failures).as_secs());
+        assert_eq!(seconds, [5, 15, 45, 120, 120]);
+    }
+}
