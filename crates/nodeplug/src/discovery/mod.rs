@@ -69,7 +69,7 @@ pub(crate) struct Report {
     pub(crate) scan: Option<Scan>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Scan {
     pub(crate) warnings: Vec<String>,
     pub(crate) watches: usize,

@@ -17,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::erased::AnyInstance;
 use super::kubelet_socket::{self, Announcement};
+use super::status::plugin_status;
 use super::{Handlers, handshake};
 use crate::discovery::{self, Change, Config, Report, Stamp};
 use crate::lifecycle::{Action, Event, Failure, Lifecycle};
@@ -24,7 +25,7 @@ use crate::model::{Generation, Info, Verdict};
 use crate::plugin::SharedClient;
 use crate::registry::Writer;
 use crate::runtime::{descriptor_limit, sleep_until};
-use crate::{HandlerError, Plugin, PluginStatus};
+use crate::{HandlerError, Plugin};
 
 /// The device plugin directory is flat in practice.
 const DEVICE_WATCHES: usize = 16;
@@ -188,7 +189,7 @@ impl Driver {
     fn flush(&mut self) {
         for id in self.lifecycle.take_changed() {
             match self.lifecycle.view(id) {
-                Some(view) => self.writer.put(PluginStatus::of(id, &view)),
+                Some(view) => self.writer.put(plugin_status(id, &view)),
                 None => self.writer.remove(id),
             }
         }

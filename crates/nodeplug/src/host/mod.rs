@@ -4,6 +4,7 @@ mod erased;
 mod event_loop;
 mod handshake;
 mod kubelet_socket;
+mod status;
 
 use std::collections::HashMap;
 use std::path::PathBuf;

@@ -1,17 +1,25 @@
+//! One plugin's entry in the registry.
+
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use nodeplug_wire::text::printable;
-
-use crate::lifecycle::View;
-use crate::model::{Capabilities, FLEX_PLUGIN_TYPE, State};
-
-const MAX_VERSIONS_SHOWN: usize = 32;
+use crate::model::{Capabilities, FLEX_PLUGIN_TYPE, Generation, State};
 
 /// One plugin at one moment. Its strings are safe to print: control characters are escaped.
+///
+/// ```
+/// fn describe(plugin: &nodeplug::PluginStatus) -> String {
+///     let name = plugin.name().unwrap_or("a socket that has not answered");
+///     match plugin.error() {
+///         Some(error) => format!("{name} is {}: {error}", plugin.state()),
+///         None => format!("{name} is {}", plugin.state()),
+///     }
+/// }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PluginStatus {
-    pub(crate) generation: u64,
-    pub(crate) path: std::path::PathBuf,
+    pub(crate) generation: Generation,
+    pub(crate) path: PathBuf,
     pub(crate) kind: Option<String>,
     pub(crate) name: Option<String>,
     pub(crate) endpoint: Option<String>,
@@ -24,43 +32,26 @@ pub struct PluginStatus {
 }
 
 impl PluginStatus {
-    pub(crate) fn of(generation: u64, view: &View<'_>) -> Self {
-        let versions = view
-            .info
-            .iter()
-            .flat_map(|info| &info.versions)
-            .take(MAX_VERSIONS_SHOWN);
-        Self {
-            generation,
-            path: view.path.to_owned(),
-            kind: view.info.map(|info| printable(&info.kind)),
-            name: view.info.map(|info| printable(&info.name)),
-            endpoint: view
-                .info
-                .map(|info| printable(&info.endpoint.to_string_lossy())),
-            versions: versions.map(|version| printable(version)).collect(),
-            state: view.state,
-            active: view.active,
-            since: SystemTime::now(),
-            error: view.error.map(printable),
-            capabilities: None,
-        }
+    /// Whether its first attempt to register has ended, in success or not.
+    pub(super) fn has_been_tried(&self) -> bool {
+        self.state != State::Pending || self.error.is_some()
     }
 
-    /// Whether it is a socket whose first handshake has neither succeeded nor failed yet.
+    /// Whether it is a socket that has not been tried. A Flexvolume driver has no handshake.
     pub(super) fn is_in_first_handshake(&self) -> bool {
-        self.state == State::Pending
-            && self.error.is_none()
-            && self.kind() != Some(FLEX_PLUGIN_TYPE)
+        !self.has_been_tried() && self.kind() != Some(FLEX_PLUGIN_TYPE)
     }
 
-    /// Its identity. A path is none: a replaced socket is listed beside its successor for a moment.
+    /// The number that identifies it for as long as it is listed. No number is used twice.
+    ///
+    /// Key what you keep by this and not by the path, since a replaced socket is listed beside its
+    /// successor for a moment.
     pub fn generation(&self) -> u64 {
         self.generation
     }
 
     /// The file by which it was found, as it is on disk and so not escaped.
-    pub fn path(&self) -> &std::path::Path {
+    pub fn path(&self) -> &Path {
         &self.path
     }
 
@@ -84,12 +75,13 @@ impl PluginStatus {
         &self.versions
     }
 
-    /// Where it stands.
+    /// How far its registration has come.
     pub fn state(&self) -> State {
         self.state
     }
 
-    /// Whether it holds its name. An unreachable instance keeps the name until another takes over.
+    /// Whether it holds its name. An unreachable instance keeps the name until another takes
+    /// over.
     pub fn is_active(&self) -> bool {
         self.active
     }
@@ -107,86 +99,5 @@ impl PluginStatus {
     /// What it can do, if it is a Flexvolume driver that is loaded.
     pub fn capabilities(&self) -> Option<Capabilities> {
         self.capabilities
-    }
-}
-
-/// The whole registry at one moment.
-#[derive(Debug, Clone)]
-pub struct Snapshot {
-    pub(super) plugins: Vec<PluginStatus>,
-    pub(super) warnings: Vec<String>,
-    pub(super) synced: bool,
-}
-
-impl Snapshot {
-    /// Every plugin, ordered by path.
-    pub fn plugins(&self) -> &[PluginStatus] {
-        &self.plugins
-    }
-
-    /// What keeps the host from working fully.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
-    }
-
-    /// Whether each plugin that was there at the start has had its first try. Until then, one that is not listed is
-    /// not known yet, rather than absent.
-    pub fn is_synced(&self) -> bool {
-        self.synced
-    }
-}
-
-/// One item of a [`Subscription`](super::Subscription).
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub enum Change {
-    /// The whole state, which replaces what the subscriber knew. It comes first, and again after falling behind.
-    Snapshot(Snapshot),
-    /// A plugin appeared or changed.
-    Updated(PluginStatus),
-    /// A Flexvolume driver that was loaded has changed on disk, and has been loaded again.
-    Upgraded(PluginStatus),
-    /// A plugin is gone. This is how it was last seen.
-    Removed(PluginStatus),
-    /// The warnings are now these.
-    Warnings(Vec<String>),
-    /// Each plugin that was there at the start has had its first try.
-    Synced,
-}
-
-/// Counts for monitoring.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Statistics {
-    pub(crate) registrations: u64,
-    pub(crate) deregistrations: u64,
-    pub(crate) failures: u64,
-    pub(crate) scans: u64,
-    pub(crate) watches: usize,
-}
-
-impl Statistics {
-    /// How many instances handlers have taken.
-    pub fn registrations(&self) -> u64 {
-        self.registrations
-    }
-
-    /// How many instances handlers have let go.
-    pub fn deregistrations(&self) -> u64 {
-        self.deregistrations
-    }
-
-    /// How many attempts to register or activate a plugin have failed.
-    pub fn failures(&self) -> u64 {
-        self.failures
-    }
-
-    /// How many whole scans of a directory tree have run.
-    pub fn scans(&self) -> u64 {
-        self.scans
-    }
-
-    /// How many inotify watches are held now.
-    pub fn watches(&self) -> usize {
-        self.watches
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::FutureExt;
 
 use super::{PluginStatus, Registry, Writer};
+use crate::discovery::Scan;
 use crate::model::{FLEX_PLUGIN_TYPE, State};
 
 fn plugin(generation: u64, state: State) -> PluginStatus {
@@ -75,4 +76,49 @@ async fn a_wait_for_fewer_handshakes_is_woken_by_the_change_that_ends_it() {
     writer.remove(2);
     tokio::time::sleep(Duration::from_secs(1)).await;
     assert!(waiting.is_finished());
+}
+
+#[test]
+fn the_registry_is_synced_once_every_writer_has_scanned() {
+    let registry = Registry::new();
+    let host = Writer::new(registry.clone());
+    let prober = Writer::new(registry.clone());
+
+    host.scanned(Scan::default());
+    assert!(!registry.is_synced());
+    prober.scanned(Scan::default());
+    assert!(registry.is_synced());
+}
+
+#[test]
+fn only_the_plugins_of_the_first_scan_hold_up_the_sync() {
+    let registry = Registry::new();
+    let writer = Writer::new(registry.clone());
+    writer.put(plugin(1, State::Pending));
+    writer.put(plugin(2, State::Pending));
+    writer.scanned(Scan::default());
+    writer.put(plugin(3, State::Pending));
+
+    writer.put(plugin(1, State::Failed));
+    assert!(!registry.is_synced());
+    writer.remove(2);
+    assert!(registry.is_synced());
+}
+
+#[test]
+fn a_name_stays_with_its_successor_when_the_predecessor_leaves() {
+    let registry = Registry::new();
+    let writer = Writer::new(registry.clone());
+    for generation in [1, 2] {
+        writer.put(PluginStatus {
+            kind: Some("Test".into()),
+            name: Some("x".into()),
+            active: true,
+            ..plugin(generation, State::Registered)
+        });
+    }
+
+    writer.remove(1);
+    let active = registry.wait_for("Test", "x").now_or_never().unwrap();
+    assert_eq!(active.generation(), 2);
 }

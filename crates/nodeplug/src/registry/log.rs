@@ -1,0 +1,96 @@
+//! The log line for each change of the registry.
+//!
+//! A broken plugin is retried for ever. Logging changes, and not attempts, keeps it from filling
+//! the log.
+
+use std::collections::HashMap;
+
+use nodeplug_wire::text::printable;
+use tracing::{debug, info, warn};
+
+use super::status::PluginStatus;
+use crate::model::{Generation, State};
+
+/// The most errors that are logged for a plugin in one state. An error that holds a time or a
+/// counter is new every time.
+const MAX_ERRORS: usize = 8;
+
+/// Remembers what has been logged, so that it is not logged again.
+#[derive(Debug, Default)]
+pub(super) struct Log {
+    /// The errors of each plugin in its present state. A broken one can alternate between several.
+    errors: HashMap<Generation, Vec<String>>,
+}
+
+impl Log {
+    /// Logs a plugin that is new, has another state or role than `before`, or has a new error.
+    pub(super) fn updated(&mut self, before: Option<&PluginStatus>, plugin: &PluginStatus) {
+        let is_new_state = match before {
+            Some(before) => before.state != plugin.state || before.active != plugin.active,
+            None => true,
+        };
+        if is_new_state {
+            self.errors.remove(&plugin.generation);
+        }
+
+        let is_new_error = self.remember_error(plugin);
+        if is_new_state || is_new_error {
+            log_state(plugin);
+        }
+    }
+
+    pub(super) fn upgraded(&self, plugin: &PluginStatus) {
+        info!(r#type = plugin.kind(), name = plugin.name(), "upgraded");
+    }
+
+    pub(super) fn removed(&mut self, plugin: &PluginStatus) {
+        self.errors.remove(&plugin.generation);
+
+        let path = printable_path(plugin);
+        if plugin.name.is_some() && plugin.has_been_tried() {
+            let kind = plugin.kind();
+            info!(r#type = kind, name = plugin.name(), path, "removed");
+        } else {
+            debug!(path, "removed");
+        }
+    }
+
+    /// Logs those of a scan's warnings that the scan before it did not have.
+    pub(super) fn warnings(&self, before: &[String], warnings: &[String]) {
+        for warning in warnings {
+            if !before.contains(warning) {
+                warn!("{warning}");
+            }
+        }
+    }
+
+    /// Returns whether the plugin has an error that is still to be logged.
+    fn remember_error(&mut self, plugin: &PluginStatus) -> bool {
+        let Some(error) = &plugin.error else {
+            return false;
+        };
+        let logged = self.errors.entry(plugin.generation).or_default();
+        if logged.len() >= MAX_ERRORS || logged.contains(error) {
+            return false;
+        }
+        logged.push(error.clone());
+        true
+    }
+}
+
+fn log_state(plugin: &PluginStatus) {
+    let kind = plugin.kind();
+    let name = plugin.name();
+    let path = printable_path(plugin);
+    let state = plugin.state;
+    match (state, plugin.error()) {
+        (State::Pending, None) => debug!(path, "found"),
+        (State::Ignored, reason) => info!(path, reason, "{state}"),
+        (_, Some(error)) => warn!(r#type = kind, name, path, error, "{state}"),
+        (_, None) => info!(r#type = kind, name, path, active = plugin.active, "{state}"),
+    }
+}
+
+fn printable_path(plugin: &PluginStatus) -> String {
+    printable(&plugin.path.to_string_lossy())
+}

@@ -1,0 +1,93 @@
+//! What the readers and the writers of one registry share.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tokio::sync::broadcast;
+
+use super::first_scan::{FirstScan, WriterId};
+use super::log::Log;
+use super::snapshot::{Change, Snapshot};
+use super::statistics::Statistics;
+use super::table::Table;
+use crate::discovery::Scan;
+use crate::runtime::lock;
+
+/// A subscriber that is further behind than this gets a snapshot instead.
+const BACKLOG: usize = 1024;
+
+/// The registry's contents, and the channel that tells of their changes.
+///
+/// A writer sends a change while it holds the lock. So changes arrive in order, and a reader who
+/// subscribes under the lock gets exactly those that its snapshot lacks.
+#[derive(Debug)]
+pub(super) struct Shared {
+    contents: Mutex<Contents>,
+    changes: broadcast::Sender<Arc<Change>>,
+}
+
+impl Shared {
+    pub(super) fn new() -> Self {
+        Self {
+            contents: Mutex::default(),
+            changes: broadcast::Sender::new(BACKLOG),
+        }
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Contents> {
+        lock(&self.contents)
+    }
+
+    pub(super) fn subscribe(&self) -> broadcast::Receiver<Arc<Change>> {
+        self.changes.subscribe()
+    }
+
+    /// Sends a change, which is made only if there is a subscriber.
+    pub(super) fn send(&self, make_change: impl FnOnce() -> Change) {
+        if self.changes.receiver_count() > 0 {
+            // This fails if the last subscriber has left just now.
+            let _ = self.changes.send(Arc::new(make_change()));
+        }
+    }
+}
+
+/// All that the registry's lock guards.
+#[derive(Debug, Default)]
+pub(super) struct Contents {
+    pub(super) table: Table,
+    pub(super) first_scan: FirstScan,
+    pub(super) log: Log,
+    pub(super) last_scans: BTreeMap<WriterId, Scan>,
+    /// Its count of watches is not kept here, but summed from `last_scans`.
+    pub(super) counts: Statistics,
+    last_number: u64,
+}
+
+impl Contents {
+    /// A number for a generation or a writer, higher than any before.
+    pub(super) fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    /// The warnings of every writer.
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let scans = self.last_scans.values();
+        scans.flat_map(|scan| scan.warnings.clone()).collect()
+    }
+
+    pub(super) fn statistics(&self) -> Statistics {
+        Statistics {
+            watches: self.last_scans.values().map(|scan| scan.watches).sum(),
+            ..self.counts
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            plugins: self.table.sorted(),
+            warnings: self.warnings(),
+            synced: self.first_scan.is_synced(),
+        }
+    }
+}

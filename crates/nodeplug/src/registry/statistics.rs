@@ -1,0 +1,46 @@
+//! The counts that a program can export as metrics.
+
+/// Counts for monitoring. All but [`watches`](Self::watches) only ever rise.
+///
+/// ```
+/// fn print_metrics(registry: &nodeplug::Registry) {
+///     let statistics = registry.statistics();
+///     println!("plugin_failures_total {}", statistics.failures());
+///     println!("inotify_watches {}", statistics.watches());
+/// }
+/// ```
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Statistics {
+    pub(crate) registrations: u64,
+    pub(crate) deregistrations: u64,
+    pub(crate) failures: u64,
+    pub(crate) scans: u64,
+    pub(crate) watches: usize,
+}
+
+impl Statistics {
+    /// How many instances handlers have taken.
+    pub fn registrations(&self) -> u64 {
+        self.registrations
+    }
+
+    /// How many instances handlers have let go.
+    pub fn deregistrations(&self) -> u64 {
+        self.deregistrations
+    }
+
+    /// How many attempts to register or activate a plugin have failed.
+    pub fn failures(&self) -> u64 {
+        self.failures
+    }
+
+    /// How many whole scans of a directory tree have run.
+    pub fn scans(&self) -> u64 {
+        self.scans
+    }
+
+    /// How many inotify watches are held now.
+    pub fn watches(&self) -> usize {
+        self.watches
+    }
+}

@@ -1,0 +1,94 @@
+//! The registry's plugins, with the indexes that spare readers a search.
+
+use std::collections::HashMap;
+
+use super::status::PluginStatus;
+use crate::model::Generation;
+
+/// Every plugin that is listed.
+#[derive(Debug, Default)]
+pub(super) struct Table {
+    plugins: HashMap<Generation, PluginStatus>,
+    /// The generation that holds each name.
+    active: HashMap<Key, Generation>,
+    /// How many of `plugins` are in their first handshake.
+    handshakes: usize,
+}
+
+/// A plugin's type and name.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Key {
+    kind: String,
+    name: String,
+}
+
+impl Key {
+    /// `None` until the plugin has said what it is.
+    fn of(plugin: &PluginStatus) -> Option<Self> {
+        Some(Self {
+            kind: plugin.kind.clone()?,
+            name: plugin.name.clone()?,
+        })
+    }
+}
+
+impl Table {
+    pub(super) fn get(&self, generation: Generation) -> Option<&PluginStatus> {
+        self.plugins.get(&generation)
+    }
+
+    /// The instance that holds a name.
+    pub(super) fn active(&self, kind: &str, name: &str) -> Option<&PluginStatus> {
+        let key = Key {
+            kind: kind.to_owned(),
+            name: name.to_owned(),
+        };
+        let generation = self.active.get(&key)?;
+        self.plugins.get(generation)
+    }
+
+    pub(super) fn handshakes(&self) -> usize {
+        self.handshakes
+    }
+
+    /// A copy of every plugin, ordered by path. At one path the older comes first.
+    pub(super) fn sorted(&self) -> Vec<PluginStatus> {
+        let mut plugins: Vec<_> = self.plugins.values().cloned().collect();
+        plugins.sort_by(|a, b| {
+            let by_path = a.path.as_os_str().cmp(b.path.as_os_str());
+            by_path.then(a.generation.cmp(&b.generation))
+        });
+        plugins
+    }
+
+    /// Adds a plugin, or replaces what was known of it.
+    pub(super) fn insert(&mut self, plugin: PluginStatus) {
+        self.remove(plugin.generation);
+
+        if plugin.is_in_first_handshake() {
+            self.handshakes += 1;
+        }
+        if plugin.active
+            && let Some(key) = Key::of(&plugin)
+        {
+            self.active.insert(key, plugin.generation);
+        }
+        self.plugins.insert(plugin.generation, plugin);
+    }
+
+    pub(super) fn remove(&mut self, generation: Generation) -> Option<PluginStatus> {
+        let plugin = self.plugins.remove(&generation)?;
+
+        if plugin.is_in_first_handshake() {
+            self.handshakes -= 1;
+        }
+        // A successor is listed as active first, so the name may be another's already.
+        if plugin.active
+            && let Some(key) = Key::of(&plugin)
+            && self.active.get(&key) == Some(&generation)
+        {
+            self.active.remove(&key);
+        }
+        Some(plugin)
+    }
+}
