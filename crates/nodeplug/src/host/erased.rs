@@ -1,26 +1,29 @@
-//! Handlers of any type behind one interface, with a guard against their panics and hangs.
+//! Puts handlers and their instances, whatever their types, behind two trait objects.
+//!
+//! [`Handler`] has an associated type and `async` methods, so it cannot be one itself. Every call
+//! made here is [`guarded`], and so can fail even where the handler's own method cannot.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use crate::{Handler, HandlerError, Plugin, Reason};
+use super::guard::guarded;
+use crate::handler::Handler;
+use crate::model::{HandlerError, Reason};
+use crate::plugin::Plugin;
 
-/// Leaves room for one call with the kubelet's longest deadline.
-const DEADLINE: Duration = Duration::from_secs(150);
+/// A call to a handler.
+pub(super) type Call<'a, T> = BoxFuture<'a, Result<T, HandlerError>>;
 
-type Call<'a, T> = BoxFuture<'a, Result<T, HandlerError>>;
-
+/// A [`Handler`] of any type.
 pub(super) trait AnyHandler: Send + Sync {
     fn register(self: Arc<Self>, plugin: Plugin) -> Call<'static, Box<dyn AnyInstance>>;
 }
 
+/// A handler's instance of any type, together with that handler.
 pub(super) trait AnyInstance: Send + Sync {
-    /// The plugin, if its endpoint is to be watched.
-    fn watched_endpoint(&self) -> Option<Plugin>;
+    /// The plugin, if its endpoint is to be monitored.
+    fn monitored_endpoint(&self) -> Option<Plugin>;
     fn activate(&self) -> Call<'_, ()>;
     fn suspend(&self) -> Call<'_, ()>;
     fn deregister(self: Box<Self>, reason: Reason) -> Call<'static, ()>;
@@ -29,59 +32,48 @@ pub(super) trait AnyInstance: Send + Sync {
 struct Instance<H: Handler> {
     handler: Arc<H>,
     instance: H::Instance,
-    watched_endpoint: Option<Plugin>,
+    monitored_endpoint: Option<Plugin>,
 }
 
 impl<H: Handler> AnyHandler for H {
     fn register(self: Arc<Self>, plugin: Plugin) -> Call<'static, Box<dyn AnyInstance>> {
-        guarded(async move {
+        Box::pin(guarded(async move {
+            // This is asked first, since a panic after `register` would lose the instance.
             let has_grpc_endpoint = self.has_grpc_endpoint();
             let instance = Handler::register(&*self, &plugin).await?;
-            let watched_endpoint = has_grpc_endpoint.then_some(plugin);
-            Ok(Box::new(Instance {
+            let erased: Box<dyn AnyInstance> = Box::new(Instance {
                 handler: self,
                 instance,
-                watched_endpoint,
-            }) as _)
-        })
+                monitored_endpoint: has_grpc_endpoint.then_some(plugin),
+            });
+            Ok(erased)
+        }))
     }
 }
 
 impl<H: Handler> AnyInstance for Instance<H> {
-    fn watched_endpoint(&self) -> Option<Plugin> {
-        self.watched_endpoint.clone()
+    fn monitored_endpoint(&self) -> Option<Plugin> {
+        self.monitored_endpoint.clone()
     }
 
     fn activate(&self) -> Call<'_, ()> {
-        guarded(async { self.handler.activate(&self.instance).await })
+        // The handler's method is called inside the block, so that the guard covers all of it.
+        Box::pin(guarded(async {
+            self.handler.activate(&self.instance).await
+        }))
     }
 
     fn suspend(&self) -> Call<'_, ()> {
-        guarded(async { self.handler.suspend(&self.instance).map(Ok).await })
+        Box::pin(guarded(async {
+            self.handler.suspend(&self.instance).await;
+            Ok(())
+        }))
     }
 
     fn deregister(self: Box<Self>, reason: Reason) -> Call<'static, ()> {
-        guarded(async move { self.handler.deregister(self.instance, reason).map(Ok).await })
+        Box::pin(guarded(async move {
+            self.handler.deregister(self.instance, reason).await;
+            Ok(())
+        }))
     }
-}
-
-fn guarded<'a, T>(call: impl Future<Output = Result<T, HandlerError>> + Send + 'a) -> Call<'a, T> {
-    Box::pin(async {
-        match tokio::time::timeout(DEADLINE, AssertUnwindSafe(call).catch_unwind()).await {
-            Ok(Ok(result)) => result,
-            Ok(Err(panic)) => {
-                let text = panic
-                    .downcast_ref::<String>()
-                    .map(String::as_str)
-                    .or(panic.downcast_ref::<&str>().copied());
-                Err(HandlerError::passing(format!(
-                    "the handler panicked: {}",
-                    text.unwrap_or("no message")
-                )))
-            }
-            Err(_) => Err(HandlerError::passing(format!(
-                "the handler did not finish within {DEADLINE:?}"
-            ))),
-        }
-    })
 }

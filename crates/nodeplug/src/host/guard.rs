@@ -1,0 +1,49 @@
+//! Keeps a handler's panic or hang from reaching more than the plugin that it was called for.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::model::HandlerError;
+
+/// Leaves room for one call with the kubelet's longest deadline, which is 2 minutes.
+const DEADLINE: Duration = Duration::from_secs(150);
+
+/// Runs a call to a handler. A panic or a hang becomes a failure that may pass.
+pub(super) async fn guarded<T>(
+    call: impl Future<Output = Result<T, HandlerError>>,
+) -> Result<T, HandlerError> {
+    let reason = match timeout(DEADLINE, AssertUnwindSafe(call).catch_unwind()).await {
+        Ok(Ok(result)) => return result,
+        Ok(Err(panic)) => format!("the handler panicked: {}", panic_message(&*panic)),
+        Err(_elapsed) => format!("the handler did not finish within {DEADLINE:?}"),
+    };
+    Err(HandlerError::passing(reason))
+}
+
+/// Runs a handler's `register`, and drops it if it is cancelled, which counts as a failure.
+pub(super) async fn until_cancelled<T>(
+    cancel: CancellationToken,
+    registration: impl Future<Output = Result<T, HandlerError>>,
+) -> Result<T, HandlerError> {
+    // Dropping the future runs the handler's destructors, and they can panic too.
+    let cancellable = AssertUnwindSafe(cancel.run_until_cancelled(registration));
+    match cancellable.catch_unwind().await {
+        Ok(Some(result)) => result,
+        Ok(None) | Err(_) => Err(HandlerError::passing("the registration was cancelled")),
+    }
+}
+
+fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    if let Some(message) = panic.downcast_ref::<String>() {
+        message
+    } else if let Some(message) = panic.downcast_ref::<&str>() {
+        message
+    } else {
+        "no message"
+    }
+}

@@ -1,0 +1,35 @@
+//! A `Register` call on its way through the lifecycle.
+
+use tokio::sync::oneshot;
+
+use crate::model::{Info, Verdict};
+
+/// A plugin that has said what `GetInfo` would say, and waits for its verdict.
+#[derive(Debug)]
+pub(in crate::host) struct Announcement {
+    info: Info,
+    /// `None` once the call has been answered.
+    caller: Option<oneshot::Sender<Verdict>>,
+}
+
+impl Announcement {
+    pub(super) fn new(info: Info, caller: oneshot::Sender<Verdict>) -> Self {
+        Self {
+            info,
+            caller: Some(caller),
+        }
+    }
+
+    /// What the plugin has said. Its endpoint stands in for its registration socket.
+    pub(in crate::host) fn info(&self) -> &Info {
+        &self.info
+    }
+
+    /// Ends the plugin's call. It has no way to hear a later verdict.
+    pub(in crate::host) fn answer(&mut self, verdict: Verdict) {
+        if let Some(caller) = self.caller.take() {
+            // This fails if the plugin has hung up, or its call has timed out.
+            let _ = caller.send(verdict);
+        }
+    }
+}

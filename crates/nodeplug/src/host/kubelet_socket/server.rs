@@ -1,0 +1,85 @@
+//! Keeps `kubelet.sock` bound, and makes the plugins beside it register again when it is new.
+
+use std::convert::Infallible;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use nodeplug_wire::client::limits::MAX_MESSAGE;
+use nodeplug_wire::proto::device::KUBELET_SOCKET;
+use nodeplug_wire::proto::device::registration_server::RegistrationServer;
+use nodeplug_wire::text::with_causes;
+use nodeplug_wire::{Listener, SocketFile, is_listening};
+
+use super::service::Service;
+
+/// Whoever removed the socket may be about to bind its own, or still be clearing the directory.
+const REBIND_DELAY: Duration = Duration::from_secs(1);
+
+/// Serves the socket, and starts afresh whenever it is removed.
+pub(super) async fn serve(dir: PathBuf, service: Service) -> Infallible {
+    let server = RegistrationServer::new(service).max_decoding_message_size(MAX_MESSAGE);
+    // A run of failures is logged once.
+    let mut has_warned = false;
+    loop {
+        match take_over(&dir) {
+            Ok(listener) => {
+                has_warned = false;
+                let file = RemoveOnDrop(listener.file());
+                tokio::select! {
+                    never = listener.serve(server.clone()) => return never,
+                    () = file.0.displaced() => {}
+                }
+            }
+            Err(reason) => {
+                if !has_warned {
+                    tracing::warn!("device plugins cannot register: {reason}");
+                }
+                has_warned = true;
+            }
+        }
+        tokio::time::sleep(REBIND_DELAY).await;
+    }
+}
+
+/// Clears the directory's sockets and binds `kubelet.sock`, or says why that cannot be done.
+fn take_over(dir: &Path) -> Result<Listener, String> {
+    let socket = dir.join(KUBELET_SOCKET);
+    if is_listening(&socket) {
+        return Err(format!("another process has taken {}", socket.display()));
+    }
+    if let Err(error) = clear_sockets(dir) {
+        return Err(format!("{}: {error}", dir.display()));
+    }
+    Listener::bind(socket).map_err(|error| with_causes(&error))
+}
+
+/// Removes every socket in the directory, as a kubelet does when it starts. A plugin takes the loss
+/// of its socket as the sign to register again.
+fn clear_sockets(dir: &Path) -> io::Result<()> {
+    fs::create_dir_all(dir)?;
+    for entry in fs::read_dir(dir)?.flatten() {
+        let is_socket = entry.file_type().is_ok_and(|kind| kind.is_socket());
+        if !is_socket {
+            continue;
+        }
+        if let Err(error) = fs::remove_file(entry.path()) {
+            tracing::warn!(
+                path = ?entry.path(),
+                "cannot remove an old socket, so its plugin may not register again: {error}"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Removes `kubelet.sock` when the host stops, unless another socket has taken its path.
+struct RemoveOnDrop(SocketFile);
+
+impl Drop for RemoveOnDrop {
+    fn drop(&mut self) {
+        // If this fails, the next host clears the file.
+        let _ = self.0.remove();
+    }
+}

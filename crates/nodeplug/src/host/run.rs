@@ -1,0 +1,74 @@
+//! A host that has been set up, and how it runs and stops.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use super::event_loop::EventLoop;
+use super::handlers::Handlers;
+use super::kubelet_socket::KubeletSocket;
+use crate::discovery::Config;
+use crate::registry::{Registry, Writer};
+
+/// Finds plugin sockets in a directory, registers them with handlers, and lets them go when they
+/// leave.
+///
+/// ```no_run
+/// use nodeplug::{Host, csi};
+///
+/// # async fn example() -> Result<(), nodeplug::BuildError> {
+/// let host = Host::builder("/var/lib/agent/plugins_registry")
+///     .handler(csi::PLUGIN_TYPE, csi::Drivers::new())
+///     .build()?;
+///
+/// // `run` consumes the host, so take the registry first.
+/// let registry = host.registry();
+/// let shutdown = async {
+///     let _ = tokio::signal::ctrl_c().await;
+/// };
+/// host.run(shutdown).await;
+/// println!("{} registrations", registry.statistics().registrations());
+/// # Ok(())
+/// # }
+/// ```
+pub struct Host {
+    pub(super) discovery: Config,
+    pub(super) device_plugin_dir: Option<PathBuf>,
+    pub(super) handlers: Handlers,
+    pub(super) writer: Writer,
+}
+
+impl Host {
+    /// A view of this host's plugins.
+    pub fn registry(&self) -> Registry {
+        self.writer.registry().clone()
+    }
+
+    /// Hosts plugins until `shutdown` completes. No fault of a plugin or of the directory ends it.
+    ///
+    /// When it stops, no plugin is deregistered or told, and their sockets stay for the next host
+    /// to find. Dropping the future stops it in the same way.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) {
+        tokio::select! {
+            () = self.run_for_ever() => {}
+            () = shutdown => {}
+        }
+    }
+
+    async fn run_for_ever(self) {
+        let mut kubelet_socket = None;
+        if let Some(dir) = &self.device_plugin_dir {
+            kubelet_socket = Some(KubeletSocket::start(dir, &self.discovery, self.registry()));
+        }
+
+        let event_loop = EventLoop::new(self.handlers, self.writer);
+        event_loop.run(self.discovery, kubelet_socket).await;
+    }
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Host")
+            .field("directories", &self.discovery.roots)
+            .finish_non_exhaustive()
+    }
+}
