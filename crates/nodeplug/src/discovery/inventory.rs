@@ -1,130 +1,151 @@
 //! What was last seen on disk, and how a fresh look at a path differs from it.
 
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::fs::{self, File, Metadata};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, Metadata};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
 
-use nodeplug_wire::FileId;
-use rustix::fs::{Mode, OFlags};
-
+use super::config::Target;
+use super::listing::Listing;
+use super::pins::Pins;
+use super::report::{Change, Stamp};
 use super::walk::means_absent;
-use super::{Change, Stamp, Target};
 
-const MAX_PINS: usize = 64;
-/// Longer than one tick of the coarsest file system clock.
-const PIN_TIME: Duration = Duration::from_secs(2);
-
+/// The files that have been found, and the changes that are still to be reported.
 #[derive(Debug)]
 pub(super) struct Inventory {
     target: Target,
+    /// The limit on `known`, and on `symlinks`.
     capacity: usize,
     known: HashMap<PathBuf, Stamp>,
-    /// Symlinks that lead to what we look for, or may come to. Their targets raise no events.
-    links: HashSet<PathBuf>,
-    /// A socket that is bound again within one tick of the clock can get the same inode number and birth time.
-    /// Holding the young ones open keeps their numbers taken.
-    pins: VecDeque<(Instant, File)>,
-    max_pins: usize,
-    pub(super) changes: Vec<Change>,
-    pub(super) overfull: bool,
+    /// Symlinks that lead to what is looked for, or may come to. Their targets raise no events.
+    symlinks: HashSet<PathBuf>,
+    pins: Pins,
+    changes: Vec<Change>,
+    /// A file has been left out for lack of room, in the last scan or since.
+    over_capacity: bool,
 }
 
 impl Inventory {
     pub(super) fn new(target: Target, capacity: usize) -> Self {
-        let (known, links, pins, changes) = Default::default();
         Self {
             target,
             capacity,
-            known,
-            links,
-            pins,
-            max_pins: MAX_PINS.min(crate::runtime::descriptor_limit() / 16),
-            changes,
-            overfull: false,
+            known: HashMap::new(),
+            symlinks: HashSet::new(),
+            pins: Pins::new(),
+            changes: Vec::new(),
+            over_capacity: false,
         }
     }
 
-    pub(super) fn has_links(&self) -> bool {
-        !self.links.is_empty()
+    pub(super) fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
     }
 
-    pub(super) fn examine_links(&mut self) {
-        for link in std::mem::take(&mut self.links) {
-            self.examine(&link);
-        }
+    pub(super) fn is_over_capacity(&self) -> bool {
+        self.over_capacity
     }
 
-    /// Compares with a walk. One that was cut short proves no absence, so what it missed is looked at singly.
-    pub(super) fn reconcile(&mut self, candidates: &[PathBuf], complete: bool) {
-        self.pins.retain(|(since, _)| since.elapsed() < PIN_TIME);
-        self.links.clear();
-        self.overfull = false;
-        let seen: HashSet<_> = candidates.iter().collect();
-        let missed: Vec<_> = self
-            .known
-            .keys()
-            .filter(|path| !seen.contains(path))
+    pub(super) fn has_symlinks(&self) -> bool {
+        !self.symlinks.is_empty()
+    }
+
+    /// Compares what is known with what a scan has listed.
+    pub(super) fn reconcile(&mut self, listing: &Listing) {
+        self.pins.release_old();
+        self.symlinks.clear();
+        self.over_capacity = false;
+
+        // What is gone comes first, which makes room for what is new.
+        let listed: HashSet<_> = listing.candidates.iter().collect();
+        let known = self.known.keys();
+        let unlisted: Vec<_> = known
+            .filter(|path| !listed.contains(path))
             .cloned()
             .collect();
-        for path in &missed {
-            if complete {
-                self.forget(path)
+        for path in &unlisted {
+            if listing.is_complete() {
+                self.forget(path);
             } else {
-                self.examine(path)
+                // The walk may have stopped before it came to this file.
+                self.examine(path);
             }
         }
-        for path in candidates {
+
+        for path in &listing.candidates {
             self.examine(path);
         }
     }
 
-    /// Like `examine`, after an event. Two writes within one tick of the clock leave the same stamp.
-    pub(super) fn examine_touched(&mut self, path: &Path) {
-        let before = self.changes.len();
-        self.examine(path);
-        if self.target == Target::Files && self.changes.len() == before {
-            self.changes.extend(
-                self.known
-                    .get(path)
-                    .map(|&stamp| Change::Found(path.to_owned(), stamp)),
-            );
+    /// Looks at where each symlink leads.
+    pub(super) fn examine_symlinks(&mut self) {
+        for symlink in std::mem::take(&mut self.symlinks) {
+            self.examine(&symlink);
         }
     }
 
-    pub(super) fn examine(&mut self, path: &Path) {
-        let own = fs::symlink_metadata(path);
-        let is_link = own.as_ref().is_ok_and(Metadata::is_symlink);
-        let target = if is_link { fs::metadata(path) } else { own };
-        let looking_for = self.target;
-        let wanted = |metadata: &Metadata| match looking_for {
-            Target::Sockets => metadata.file_type().is_socket(),
-            Target::Files => metadata.is_file() || metadata.is_dir() && !is_link,
-        };
-        if is_link && target.as_ref().map_or(true, wanted) && self.links.len() < self.capacity {
-            self.links.insert(path.to_owned());
-        } else if self.has_links() {
-            self.links.remove(path);
+    /// Looks at a path that an event has named.
+    pub(super) fn examine_after_event(&mut self, path: &Path) {
+        let changes_before = self.changes.len();
+        self.examine(path);
+
+        // Two writes within one tick of the clock leave the same stamp, so the event is believed.
+        let looks_unchanged = self.changes.len() == changes_before;
+        if self.target == Target::Files
+            && looks_unchanged
+            && let Some(&stamp) = self.known.get(path)
+        {
+            self.changes.push(Change::Found(path.to_owned(), stamp));
         }
-        match target {
-            Ok(metadata) if wanted(&metadata) => self.record(path, &metadata),
-            Err(error) if !means_absent(&error) => {}
-            _ => self.forget(path),
+    }
+
+    fn examine(&mut self, path: &Path) {
+        let mut metadata = fs::symlink_metadata(path);
+        let is_symlink = metadata.as_ref().is_ok_and(Metadata::is_symlink);
+        if is_symlink {
+            metadata = fs::metadata(path);
+        }
+        let is_wanted = match (&metadata, self.target) {
+            (Ok(file), Target::Sockets) => file.file_type().is_socket(),
+            // The walk does not follow a symlink to a directory.
+            (Ok(file), Target::Files) => file.is_file() || (file.is_dir() && !is_symlink),
+            (Err(_), _) => false,
+        };
+
+        // A symlink that leads nowhere is followed up too, since its target may yet appear.
+        let needs_polling = is_symlink && (is_wanted || metadata.is_err());
+        if needs_polling && self.symlinks.len() < self.capacity {
+            self.symlinks.insert(path.to_owned());
+        } else {
+            self.symlinks.remove(path);
+        }
+
+        match metadata {
+            Ok(file) if is_wanted => self.record(path, &file),
+            Ok(_) => self.forget(path),
+            Err(error) if means_absent(&error) => self.forget(path),
+            // The file may well be there still, so what is known of it stays.
+            Err(_) => {}
         }
     }
 
     fn record(&mut self, path: &Path, metadata: &Metadata) {
         let stamp = Stamp::of(metadata);
-        match self.known.get(path) {
-            Some(known) if *known == stamp || known.file == stamp.file && !metadata.is_file() => {
+        if let Some(known) = self.known.get(path) {
+            // A new ctime can mean new content in a regular file. A socket gets one from `chmod`,
+            // and is the same socket still.
+            let is_rewritten = metadata.is_file() && known.ctime != stamp.ctime;
+            if known.file == stamp.file && !is_rewritten {
                 return;
             }
-            None if self.known.len() >= self.capacity => return self.overfull = true,
-            _ => {}
+        } else if self.known.len() >= self.capacity {
+            self.over_capacity = true;
+            return;
         }
-        if self.target == Target::Sockets && stamp.ctime.elapsed().is_ok_and(|age| age < PIN_TIME) {
-            self.pin(path);
+
+        if self.target == Target::Sockets {
+            self.pins.pin_if_young(path, stamp.ctime);
         }
         self.known.insert(path.to_owned(), stamp);
         self.changes.push(Change::Found(path.to_owned(), stamp));
@@ -133,31 +154,6 @@ impl Inventory {
     fn forget(&mut self, path: &Path) {
         if let Some((path, _)) = self.known.remove_entry(path) {
             self.changes.push(Change::Lost(path));
-        }
-    }
-
-    fn pin(&mut self, path: &Path) {
-        if self.pins.len() >= self.max_pins {
-            self.pins.pop_front();
-        }
-        let opened = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-        self.pins
-            .extend(opened.map(|file| (Instant::now(), file.into())));
-    }
-}
-
-impl Stamp {
-    pub(crate) fn of(metadata: &Metadata) -> Self {
-        let since_epoch = Duration::new(
-            metadata.ctime().max(0).unsigned_abs(),
-            metadata.ctime_nsec() as u32,
-        );
-        let ctime = SystemTime::UNIX_EPOCH
-            .checked_add(since_epoch)
-            .unwrap_or(SystemTime::UNIX_EPOCH);
-        Self {
-            file: FileId::of(metadata),
-            ctime,
         }
     }
 }

@@ -1,33 +1,43 @@
-//! The host's walk: it watches each directory that it enters, and says what it had to leave out.
+//! The walk of one scan: it watches each directory that it enters, and says what it left out.
 
 use std::io;
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
+use super::config::{Config, Target};
 use super::walk::{Gap, WalkEvent};
 use super::watches::{Role, Watches};
-use super::{Config, Target};
 
 /// What one walk has found. Of each kind of gap it keeps one, for the warning.
 #[derive(Debug, Default)]
 pub(super) struct Listing {
-    /// Paths that may hold what we look for.
+    /// Paths that may hold what is looked for.
     pub(super) candidates: Vec<PathBuf>,
     pub(super) missing_roots: Vec<PathBuf>,
     too_many_entries: bool,
-    unreadable: Option<(PathBuf, io::Error)>,
+    unreadable: Option<Unreadable>,
     too_deep: Option<PathBuf>,
     mount: Option<PathBuf>,
 }
 
+#[derive(Debug)]
+struct Unreadable {
+    path: PathBuf,
+    error: io::Error,
+}
+
 impl Listing {
+    /// Walks the tree, which blocks on the disk.
     pub(super) fn take(config: &Config, watches: &mut Watches) -> Self {
-        for parent in config.roots.iter().filter_map(|root| root.parent()) {
-            watches.add(parent, Role::AboveRoot, config);
+        for root in &config.roots {
+            if let Some(parent) = root.parent() {
+                watches.add(parent, Role::AboveRoot, config);
+            }
         }
+
         let mut listing = Self::default();
         config.walk.run(&config.roots, |event| match event {
-            // What appears before the listing is listed, and what appears after it raises an event.
+            // The watch comes before the listing, so a new file is in one or the other.
             WalkEvent::Entering(dir) => watches.add(dir, Role::Content, config),
             WalkEvent::Entry(path, file_type) => {
                 let may_be_socket = file_type.is_socket() || file_type.is_symlink();
@@ -44,7 +54,7 @@ impl Listing {
         match gap {
             Gap::MissingRoot(path) => self.missing_roots.push(path),
             Gap::TooManyEntries(_) => self.too_many_entries = true,
-            Gap::Unreadable(path, error) => self.unreadable = Some((path, error)),
+            Gap::Unreadable(path, error) => self.unreadable = Some(Unreadable { path, error }),
             Gap::TooDeep(path) => {
                 self.too_deep.get_or_insert(path);
             }
@@ -67,14 +77,15 @@ impl Listing {
                 "the scan stopped at {limit} entries and may miss plugins; move other files away"
             ));
         }
-        if let Some((path, error)) = &self.unreadable {
+        if let Some(Unreadable { path, error }) = &self.unreadable {
             let path = path.display();
             warnings.push(format!(
                 "cannot list {path}, so plugins in it are missed: {error}"
             ));
         }
         if let Some(path) = &self.too_deep {
-            let (path, limit) = (path.display(), config.walk.max_depth);
+            let path = path.display();
+            let limit = config.walk.max_depth;
             warnings.push(format!(
                 "not entering {path}, which is over {limit} levels deep"
             ));

@@ -1,171 +1,160 @@
 //! Decides when to scan, and turns events and scans into reports.
 
-use std::fs;
-use std::path::PathBuf;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 use nodeplug_wire::text::printable;
-use tokio::time::Instant;
+use tokio::task::{spawn_blocking, yield_now};
+use tokio::time::{Instant, sleep_until};
 
+use super::config::{Config, Target};
 use super::inventory::Inventory;
 use super::listing::Listing;
-use super::watches::Watches;
-use super::{Config, Report, Scan, Target};
-use crate::runtime::sleep_until;
+use super::report::{Report, Scan};
+use super::roots::MissingRoots;
+use super::watches::{Hints, Watches};
 
 /// How often to look where no event can be expected.
-const BLIND_PERIOD: Duration = Duration::from_secs(1);
-/// Whoever removed a root may be about to put another in its place.
-const REMAKE_DELAY: Duration = Duration::from_millis(500);
+const POLL_PERIOD: Duration = Duration::from_secs(1);
+/// Polling pauses at least this many times as long as a scan took, so a huge tree costs little.
+const POLL_PAUSE_FACTOR: u32 = 20;
+/// The same for the scans that events call for, so a stream of events cannot take all the time.
+const EVENT_PAUSE_FACTOR: u32 = 3;
+
+/// Reports what is there, and then what changes. It ends only when the runtime shuts down.
+pub(crate) fn watch(config: Config) -> BoxStream<'static, Report> {
+    stream::unfold(Watcher::new(config), Watcher::next_report).boxed()
+}
 
 #[derive(Debug)]
-pub(super) struct Tree {
+struct Watcher {
     config: Config,
     watches: Watches,
     inventory: Inventory,
+    missing_roots: MissingRoots,
     next_scan: Instant,
-    /// Keeps a stream of events from filling all our time with scans.
+    /// An event can bring `next_scan` forward to this time, and no further.
     earliest_scan: Instant,
-    next_link_check: Instant,
-    missing: Vec<PathBuf>,
-    remake_at: Option<Instant>,
-    remake_error: Option<String>,
+    next_symlink_poll: Instant,
 }
 
-impl Tree {
-    pub(super) fn new(config: Config) -> Self {
+impl Watcher {
+    fn new(config: Config) -> Self {
         let now = Instant::now();
         Self {
             watches: Watches::default(),
             inventory: Inventory::new(config.target, config.max_found),
+            missing_roots: MissingRoots::new(now),
             next_scan: now,
             earliest_scan: now,
-            next_link_check: now,
-            missing: Vec::new(),
-            remake_at: Some(now),
-            remake_error: None,
+            next_symlink_poll: now,
             config,
         }
     }
 
-    /// Returns `None` only when the runtime is shutting down.
-    pub(super) async fn next_report(mut self) -> Option<(Report, Self)> {
-        loop {
-            if Instant::now() >= self.next_scan {
-                return tokio::task::spawn_blocking(move || (self.scan(), self))
-                    .await
-                    .ok();
-            }
-            let was_overfull = self.inventory.overfull;
+    /// Takes the watcher and gives it back, since a scan moves it to a thread that may block.
+    async fn next_report(mut self) -> Option<(Report, Self)> {
+        while Instant::now() < self.next_scan {
+            let has_symlinks = self.inventory.has_symlinks();
             tokio::select! {
-                hints = self.watches.hints(&self.config) => {
-                    hints.paths.iter().for_each(|path| self.inventory.examine_touched(path));
-                    if hints.scan || self.inventory.overfull != was_overfull {
-                        self.next_scan = self.next_scan.min(self.earliest_scan);
-                    }
-                }
-                () = tokio::time::sleep_until(self.next_scan) => {}
-                () = sleep_until(self.inventory.has_links().then_some(self.next_link_check)) => {
-                    self.inventory.examine_links();
-                    self.next_link_check = Instant::now() + BLIND_PERIOD;
-                }
+                hints = self.watches.hints(&self.config) => self.on_hints(hints),
+                () = sleep_until(self.next_symlink_poll), if has_symlinks => self.poll_symlinks(),
+                () = sleep_until(self.next_scan) => {}
             }
-            if !self.inventory.changes.is_empty() {
-                return Some((
-                    Report {
-                        changes: std::mem::take(&mut self.inventory.changes),
-                        scan: None,
-                    },
-                    self,
-                ));
+
+            let changes = self.inventory.take_changes();
+            if !changes.is_empty() {
+                let report = Report {
+                    changes,
+                    scan: None,
+                };
+                return Some((report, self));
             }
-            tokio::task::yield_now().await;
+            // A flood of events that change nothing must not starve the caller's other work.
+            yield_now().await;
+        }
+
+        let scanning = spawn_blocking(move || (self.scan(), self));
+        // This fails when the runtime is shutting down.
+        scanning.await.ok()
+    }
+
+    fn on_hints(&mut self, hints: Hints) {
+        let was_over_capacity = self.inventory.is_over_capacity();
+        for path in &hints.paths {
+            self.inventory.examine_after_event(path);
+        }
+
+        // Only a scan reports the warning, and starts the polling for room.
+        let went_over_capacity = self.inventory.is_over_capacity() && !was_over_capacity;
+        if hints.needs_scan || went_over_capacity {
+            self.next_scan = self.next_scan.min(self.earliest_scan);
         }
     }
 
+    fn poll_symlinks(&mut self) {
+        self.inventory.examine_symlinks();
+        self.next_symlink_poll = Instant::now() + POLL_PERIOD;
+    }
+
+    /// Walks the whole tree, which blocks on the disk, and sets the time of the next scan.
     fn scan(&mut self) -> Report {
         let started = Instant::now();
-        if self.remake_at.take_if(|at| *at <= started).is_some() {
-            self.make_roots();
-        }
-        self.watches.begin();
+        self.missing_roots.make_if_due(&self.config.roots, started);
+
+        self.watches.begin_walk();
         let listing = Listing::take(&self.config, &mut self.watches);
-        let shortfall = self.watches.finish();
-        self.inventory
-            .reconcile(&listing.candidates, listing.is_complete());
+        let why_unwatched = self.watches.end_walk();
+        self.inventory.reconcile(&listing);
 
-        let (now, took) = (Instant::now(), started.elapsed());
-        let blind = shortfall.is_some() || self.inventory.overfull || !listing.is_complete();
-        let period = if blind {
-            BLIND_PERIOD.max(took * 20)
-        } else {
-            Duration::MAX
-        };
-        self.earliest_scan = now + took * 3;
-        self.next_scan = now + period.min(self.config.scan_period);
-        if listing.missing_roots.is_empty() {
-            (self.remake_at, self.remake_error) = (None, None);
-        } else {
-            let delay = if self.remake_error.is_some() {
-                10 * REMAKE_DELAY
-            } else {
-                REMAKE_DELAY
-            };
-            self.next_scan = self
-                .next_scan
-                .min(*self.remake_at.get_or_insert(now + delay));
+        let now = Instant::now();
+        let took = now - started;
+        self.missing_roots.on_scanned(&listing.missing_roots, now);
+
+        let events_suffice =
+            why_unwatched.is_none() && listing.is_complete() && !self.inventory.is_over_capacity();
+        self.earliest_scan = now + took * EVENT_PAUSE_FACTOR;
+        self.next_scan = now + self.config.scan_period;
+        if !events_suffice {
+            let pause = POLL_PERIOD.max(took * POLL_PAUSE_FACTOR);
+            self.next_scan = self.next_scan.min(now + pause);
+        }
+        if let Some(deadline) = self.missing_roots.deadline() {
+            self.next_scan = self.next_scan.min(deadline);
         }
 
-        let warnings = self.warnings(&listing, shortfall);
-        self.missing = listing.missing_roots;
-        let scan = Scan {
-            warnings,
-            watches: self.watches.len(),
-        };
         Report {
-            changes: std::mem::take(&mut self.inventory.changes),
-            scan: Some(scan),
+            changes: self.inventory.take_changes(),
+            scan: Some(Scan {
+                warnings: self.warnings(&listing, why_unwatched),
+                watches: self.watches.len(),
+            }),
         }
     }
 
-    fn make_roots(&mut self) {
-        for root in self.config.roots.iter().filter(|root| !root.is_dir()) {
-            match fs::create_dir_all(root) {
-                Ok(()) if self.missing.contains(root) => {
-                    tracing::warn!("{} was missing, and has been made again", root.display());
-                }
-                Ok(()) => {}
-                Err(error) => {
-                    let root = root.display();
-                    self.remake_error = Some(format!(
-                        "cannot make {root}, so no plugin is found there: {error}"
-                    ));
-                }
-            }
+    fn warnings(&self, listing: &Listing, why_unwatched: Option<String>) -> Vec<String> {
+        let mut warnings = listing.warnings(&self.config);
+        if let Some(why) = why_unwatched {
+            warnings.push(format!(
+                "some directories are scanned instead of watched, because {why}"
+            ));
         }
-    }
-
-    fn warnings(&self, listing: &Listing, shortfall: Option<String>) -> Vec<String> {
-        let unwatched = shortfall
-            .map(|why| format!("some directories are scanned instead of watched, because {why}"));
-        let overfull = self.inventory.overfull.then(|| {
-            let what = if self.config.target == Target::Sockets {
-                "sockets"
-            } else {
-                "files"
+        if self.inventory.is_over_capacity() {
+            let limit = self.config.max_found;
+            let what = match self.config.target {
+                Target::Sockets => "sockets",
+                Target::Files => "files",
             };
-            format!(
-                "there are over {} {what}, and further ones wait; remove stale ones",
-                self.config.max_found
-            )
-        });
-        let all = listing
-            .warnings(&self.config)
-            .into_iter()
-            .chain(unwatched)
-            .chain(overfull);
-        all.chain(self.remake_error.clone())
-            .map(|warning| printable(&warning))
-            .collect()
+            warnings.push(format!(
+                "there are over {limit} {what}, and further ones wait; remove stale ones"
+            ));
+        }
+        if let Some(warning) = self.missing_roots.warning() {
+            warnings.push(warning);
+        }
+
+        // They hold paths, which whoever can write to the directory has chosen.
+        warnings.iter().map(|warning| printable(warning)).collect()
     }
 }

@@ -1,7 +1,8 @@
-//! The inotify instance, its budget of watches, and what its events suggest.
+//! The inotify instance, its budget of watches, and what its events call for.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::future::pending;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
@@ -11,39 +12,63 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use tokio::net::unix::pipe;
 
-use super::{Config, Target};
+use super::config::{Config, Target};
 
 /// A flood of events is taken in portions, so that handshakes go on meanwhile.
 const MAX_EVENTS_AT_ONCE: usize = 1024;
+/// The kernel needs room for one event with the longest name, which is under 300 bytes.
+const BUFFER_SIZE: usize = 4096;
 
+/// A name has come or gone in a directory, or the directory itself has.
 const NAME_EVENTS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MOVE)
     .union(WatchFlags::DELETE_SELF)
     .union(WatchFlags::MOVE_SELF)
     .union(WatchFlags::ONLYDIR);
+/// A file has been written, or its mode has changed.
+const WRITE_EVENTS: WatchFlags = WatchFlags::MODIFY
+    .union(WatchFlags::CLOSE_WRITE)
+    .union(WatchFlags::ATTRIB);
 
+/// Why a directory is watched.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
+    /// It may hold what is looked for.
     Content,
-    /// A bound socket keeps its deleted directory from raising an event of its own, so a root is watched from above.
+    /// It is the parent of a root. A bound socket keeps its deleted directory from raising an event
+    /// of its own, so the removal of a root is seen from above.
     AboveRoot,
 }
 
+/// What some events call for.
 #[derive(Debug, Default)]
 pub(super) struct Hints {
+    /// The files to look at.
     pub(super) paths: Vec<PathBuf>,
-    pub(super) scan: bool,
+    pub(super) needs_scan: bool,
 }
 
+/// The kernel's number for a watch.
+type WatchDescriptor = i32;
+
+#[derive(Debug)]
+struct Watch {
+    dir: PathBuf,
+    role: Role,
+}
+
+/// The watches of one tree. Each scan decides anew which directories have one.
 #[derive(Debug, Default)]
 pub(super) struct Watches {
-    /// It is no pipe, but this is Tokio's safe way to wait until a descriptor can be read.
+    /// `None` while no instance can be had. It is no pipe, but this is Tokio's safe way to wait
+    /// until a descriptor can be read.
     inotify: Option<pipe::Receiver>,
-    current: HashMap<i32, (PathBuf, Role)>,
-    previous: HashMap<i32, (PathBuf, Role)>,
-    /// Why the last walk left a directory unwatched.
-    shortfall: Option<String>,
+    current: HashMap<WatchDescriptor, Watch>,
+    /// During a walk, the watches from before it.
+    previous: HashMap<WatchDescriptor, Watch>,
+    /// The first reason for which this walk has left a directory unwatched.
+    why_unwatched: Option<String>,
 }
 
 impl Watches {
@@ -52,108 +77,139 @@ impl Watches {
     }
 
     /// Starts a walk, which adds again every watch that it wants to keep.
-    pub(super) fn begin(&mut self) {
+    pub(super) fn begin_walk(&mut self) {
         self.previous = std::mem::take(&mut self.current);
         if self.inotify.is_none() {
-            let opened = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
-                .map_err(io::Error::from);
-            match opened.and_then(pipe::Receiver::from_owned_fd_unchecked) {
+            match open_inotify() {
                 Ok(inotify) => self.inotify = Some(inotify),
-                Err(error) => self.shortfall = Some(explain(&error)),
+                Err(error) => self.leave_unwatched(explain(&error)),
             }
         }
     }
 
     pub(super) fn add(&mut self, dir: &Path, role: Role, config: &Config) {
-        let Some(inotify) = &self.inotify else { return };
-        if self.current.len() >= config.max_watches {
-            self.shortfall.get_or_insert_with(|| {
-                format!("the budget of {} watches is used up", config.max_watches)
-            });
+        let Some(inotify) = &self.inotify else {
+            return;
+        };
+        let budget = config.max_watches;
+        if self.current.len() >= budget {
+            self.leave_unwatched(format!("the budget of {budget} watches is used up"));
             return;
         }
+
         let events = match (role, config.target) {
-            (Role::Content, Target::Files) => {
-                NAME_EVENTS | WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::ATTRIB
-            }
+            (Role::Content, Target::Files) => NAME_EVENTS | WRITE_EVENTS,
             _ => NAME_EVENTS,
         };
+        // For a directory that is watched already, the kernel returns the same descriptor.
         match inotify::add_watch(inotify, dir, events) {
-            Ok(id) => drop(self.current.insert(id, (dir.to_owned(), role))),
+            Ok(descriptor) => {
+                let dir = dir.to_owned();
+                self.current.insert(descriptor, Watch { dir, role });
+            }
+            // The directory has gone since it was listed.
             Err(Errno::NOENT | Errno::NOTDIR) => {}
+            // The host may have no right to read the parent of a root, and can do without.
             Err(Errno::ACCESS) if role == Role::AboveRoot => {}
-            Err(error) => drop(self.shortfall.get_or_insert_with(|| explain(&error.into()))),
+            Err(error) => self.leave_unwatched(explain(&error.into())),
         }
     }
 
     /// Ends a walk, and says why directories were left unwatched, if any were.
-    pub(super) fn finish(&mut self) -> Option<String> {
-        for (id, _) in self
-            .previous
-            .drain()
-            .filter(|(id, _)| !self.current.contains_key(id))
-        {
-            // The kernel has dropped the watch already if its directory is gone.
-            let _ = self
-                .inotify
-                .as_ref()
-                .map(|inotify| inotify::remove_watch(inotify, id));
+    pub(super) fn end_walk(&mut self) -> Option<String> {
+        for (descriptor, _) in self.previous.drain() {
+            if !self.current.contains_key(&descriptor)
+                && let Some(inotify) = &self.inotify
+            {
+                // This fails if the directory is gone, since the kernel has then dropped the watch.
+                let _ = inotify::remove_watch(inotify, descriptor);
+            }
         }
-        self.shortfall.take()
+        self.why_unwatched.take()
     }
 
-    /// Waits for events. Dropping the future loses none.
+    fn leave_unwatched(&mut self, why: String) {
+        if self.why_unwatched.is_none() {
+            self.why_unwatched = Some(why);
+        }
+    }
+
+    /// Waits for events, or for ever if inotify does not work. Dropping the future loses none.
     pub(super) async fn hints(&self, config: &Config) -> Hints {
         let Some(inotify) = &self.inotify else {
-            return std::future::pending().await;
+            return pending().await;
         };
-        let Ok(()) = inotify.readable().await else {
-            return std::future::pending().await;
-        };
-        let mut buffer = [MaybeUninit::uninit(); 4096];
+        if inotify.readable().await.is_err() {
+            return pending().await;
+        }
+
+        let mut buffer = [MaybeUninit::uninit(); BUFFER_SIZE];
         let mut reader = inotify::Reader::new(inotify, &mut buffer);
         let mut hints = Hints::default();
-        for count in 1.. {
+        let mut count = 0;
+        // The events in the buffer have left the kernel's queue, so all of them must be taken.
+        while count < MAX_EVENTS_AT_ONCE || !reader.is_buffer_empty() {
+            // Through `try_io`, Tokio learns when the queue is empty.
             let read = inotify.try_io(|| {
-                Ok(reader
-                    .next()
-                    .map(|event| self.interpret(&event, config, &mut hints))?)
+                let event = reader.next()?;
+                self.interpret(&event, config, &mut hints);
+                Ok(())
             });
-            if read.is_err() || count >= MAX_EVENTS_AT_ONCE && reader.is_buffer_empty() {
+            if read.is_err() {
                 break;
             }
+            count += 1;
         }
         hints.paths.dedup();
         hints
     }
 
     fn interpret(&self, event: &inotify::Event<'_>, config: &Config, hints: &mut Hints) {
-        hints.scan |= event.events().contains(ReadFlags::QUEUE_OVERFLOW);
-        let Some((dir, role)) = self.current.get(&event.wd()) else {
+        if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
+            hints.needs_scan = true;
+        }
+        // An event can still be queued for a watch that has been given up.
+        let Some(watch) = self.current.get(&event.wd()) else {
             return;
         };
         // An event with no name is about the watched directory itself.
-        let Some(name) = event.file_name().map(|name| name.to_bytes()) else {
-            return hints.scan = true;
+        let Some(name) = event.file_name() else {
+            hints.needs_scan = true;
+            return;
         };
-        let path = dir.join(OsStr::from_bytes(name));
-        match role {
-            _ if config.roots.contains(&path) => hints.scan = true,
-            Role::AboveRoot => {}
-            Role::Content if name.starts_with(b".") => {}
-            Role::Content if event.events().contains(ReadFlags::ISDIR) => hints.scan = true,
-            Role::Content => hints.paths.push(path),
+
+        let name = name.to_bytes();
+        let path = watch.dir.join(OsStr::from_bytes(name));
+        if config.roots.contains(&path) {
+            hints.needs_scan = true;
+            return;
+        }
+        // The siblings of a root are of no interest, and the walk passes over hidden names.
+        if watch.role == Role::AboveRoot || name.starts_with(b".") {
+            return;
+        }
+
+        if event.events().contains(ReadFlags::ISDIR) {
+            hints.needs_scan = true;
+        } else {
+            hints.paths.push(path);
         }
     }
 }
 
-/// The kernel's own words for these limits point at disks and files instead.
+fn open_inotify() -> io::Result<pipe::Receiver> {
+    let descriptor = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+    pipe::Receiver::from_owned_fd_unchecked(descriptor)
+}
+
+/// Names the limit that was hit. The kernel's own words for these point at disks and files.
 fn explain(error: &io::Error) -> String {
     match Errno::from_io_error(error) {
-        Some(Errno::NOSPC) => {
-            "this user is out of inotify watches; raise the sysctl fs.inotify.max_user_watches".into()
-        }
-        Some(Errno::MFILE) => "this user is out of inotify instances; raise the sysctl fs.inotify.max_user_instances, \
+        Some(Errno::NOSPC) => "this user is out of inotify watches; \
+                               raise the sysctl fs.inotify.max_user_watches"
+            .into(),
+        Some(Errno::MFILE) => "this user is out of inotify instances; \
+                               raise the sysctl fs.inotify.max_user_instances, \
                                or else the process's limit on open files"
             .into(),
         _ => format!("inotify failed: {error}"),

@@ -1,0 +1,65 @@
+//! Keeps a new socket from looking like the one that it replaced.
+//!
+//! A socket that is bound again within one tick of the file system's clock can get the same inode
+//! number and birth time as the old one. A young socket's file is therefore *pinned*: held open,
+//! so that its number stays taken.
+
+use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use rustix::fs::{Mode, OFlags};
+
+use crate::runtime::descriptor_limit;
+
+/// Longer than one tick of the coarsest file system clock.
+const PIN_TIME: Duration = Duration::from_secs(2);
+/// Each pin takes a file descriptor, so only the newest sockets have one.
+const MAX_PINS: usize = 64;
+/// Under a low limit on descriptors, pins take one in this many at most.
+const DESCRIPTORS_PER_PIN: usize = 16;
+
+/// The files that are held open, oldest first.
+#[derive(Debug)]
+pub(super) struct Pins {
+    pins: VecDeque<Pin>,
+    capacity: usize,
+}
+
+#[derive(Debug)]
+struct Pin {
+    since: Instant,
+    _file: OwnedFd,
+}
+
+impl Pins {
+    pub(super) fn new() -> Self {
+        Self {
+            pins: VecDeque::new(),
+            capacity: MAX_PINS.min(descriptor_limit() / DESCRIPTORS_PER_PIN),
+        }
+    }
+
+    pub(super) fn pin_if_young(&mut self, socket: &Path, ctime: SystemTime) {
+        let is_young = ctime.elapsed().is_ok_and(|age| age < PIN_TIME);
+        if !is_young {
+            return;
+        }
+
+        if self.pins.len() >= self.capacity {
+            self.pins.pop_front();
+        }
+        // A socket can be opened only with `O_PATH`. If even that fails, it goes without a pin.
+        if let Ok(file) = rustix::fs::open(socket, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
+            self.pins.push_back(Pin {
+                since: Instant::now(),
+                _file: file,
+            });
+        }
+    }
+
+    pub(super) fn release_old(&mut self) {
+        self.pins.retain(|pin| pin.since.elapsed() < PIN_TIME);
+    }
+}
