@@ -1,4 +1,6 @@
-//! One bounded walk below some directories. The host's scans, `doctor` and `check` all list files through it.
+//! One bounded walk below some directories.
+//!
+//! The host's scans, `doctor` and `check` all list files through it.
 
 use std::collections::VecDeque;
 use std::fs::{self, FileType};
@@ -9,10 +11,26 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 use rustix::io::Errno;
 
+/// Plugins put their sockets one or two levels down, so anything much deeper is something else.
+const DEFAULT_MAX_DEPTH: usize = 8;
+/// Bounds the time and memory of a walk through a directory that has been filled with other files.
+const DEFAULT_MAX_ENTRIES: usize = 100_000;
+
 /// The limits of a walk.
 ///
-/// A walk lists the shallowest directories first. It follows no symlink below a root, enters no mount, and passes
-/// over every name that starts with a dot, as the kubelet does.
+/// A walk lists the shallowest directories first. It follows no symlink below a root, enters no
+/// mount, and passes over every name that starts with a dot, as the kubelet does.
+///
+/// ```no_run
+/// use nodeplug::{Walk, WalkEvent};
+///
+/// let roots = ["/var/lib/agent/plugins_registry".into()];
+/// Walk::default().run(&roots, |event| match event {
+///     WalkEvent::Entry(path, _) => println!("found {path:?}"),
+///     WalkEvent::Gap(gap) => println!("not listed: {gap:?}"),
+///     WalkEvent::Entering(_) => {}
+/// });
+/// ```
 #[derive(Debug, Clone)]
 pub struct Walk {
     /// How many levels of subdirectories to enter.
@@ -26,8 +44,8 @@ pub struct Walk {
 impl Default for Walk {
     fn default() -> Self {
         Self {
-            max_depth: 8,
-            max_entries: 100_000,
+            max_depth: DEFAULT_MAX_DEPTH,
+            max_entries: DEFAULT_MAX_ENTRIES,
             skipped: Vec::new(),
         }
     }
@@ -87,14 +105,16 @@ impl Walk {
                 parent_mount: None,
             });
         }
+
         while let Some(dir) = progress.queue.pop_front() {
-            let gap = match self.list(&dir, &mut progress, &mut on_event) {
-                Ok(()) => continue,
-                Err(error) if !means_absent(&error) => Gap::Unreadable(dir.path, error),
-                Err(_) if dir.depth == 0 => Gap::MissingRoot(dir.path),
-                Err(_) => continue,
+            let Err(error) = self.list(&dir, &mut progress, &mut on_event) else {
+                continue;
             };
-            on_event(WalkEvent::Gap(gap));
+            if !means_absent(&error) {
+                on_event(WalkEvent::Gap(Gap::Unreadable(dir.path, error)));
+            } else if dir.depth == 0 {
+                on_event(WalkEvent::Gap(Gap::MissingRoot(dir.path)));
+            }
         }
     }
 
@@ -105,13 +125,13 @@ impl Walk {
         on_event: &mut impl FnMut(WalkEvent<'_>),
     ) -> io::Result<()> {
         let mount = Mount::of(&dir.path)?;
-        if dir
-            .parent_mount
-            .is_some_and(|parent_mount| parent_mount != mount)
+        if let Some(parent_mount) = dir.parent_mount
+            && parent_mount != mount
         {
             on_event(WalkEvent::Gap(Gap::Mount(dir.path.clone())));
             return Ok(());
         }
+
         on_event(WalkEvent::Entering(&dir.path));
         for entry in fs::read_dir(&dir.path)? {
             progress.entries += 1;
@@ -120,6 +140,7 @@ impl Walk {
                 on_event(WalkEvent::Gap(Gap::TooManyEntries(dir.path.clone())));
                 return Ok(());
             }
+
             let entry = entry?;
             if entry.file_name().as_bytes().starts_with(b".") {
                 continue;
@@ -128,6 +149,7 @@ impl Walk {
             let Ok(file_type) = entry.file_type() else {
                 continue;
             };
+
             let path = entry.path();
             if file_type.is_dir() && !self.skipped.contains(&path) {
                 if dir.depth < self.max_depth {
@@ -163,6 +185,7 @@ impl Mount {
                 id: stat.stx_mnt_id,
                 device: rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor),
             }),
+            // Kernels before 4.11 have no `statx`.
             Err(Errno::NOSYS) => Ok(Self {
                 id: 0,
                 device: rustix::fs::stat(path)?.st_dev,
@@ -178,4 +201,184 @@ pub(super) fn means_absent(error: &io::Error) -> bool {
         Errno::from_io_error(error),
         Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use tempfile::TempDir;
+
+    use super::*;
+
+    /// A directory with these files in it, and the directories that they need.
+    fn tree(files: &[&str]) -> TempDir {
+        let root = TempDir::new().unwrap();
+        for file in files {
+            let path = root.path().join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, "").unwrap();
+        }
+        root
+    }
+
+    /// The events of one walk, with paths relative to the tree.
+    #[derive(Debug, Default)]
+    struct Seen {
+        /// In the order of the walk.
+        entered: Vec<String>,
+        /// Sorted, since a directory lists its entries in any order.
+        entries: Vec<String>,
+        gaps: Vec<Gap>,
+    }
+
+    fn run(walk: &Walk, tree: &TempDir, roots: &[&str]) -> Seen {
+        let relative = |path: &Path| {
+            let path = path.strip_prefix(tree.path()).unwrap();
+            path.to_str().unwrap().to_owned()
+        };
+        let roots: Vec<_> = roots.iter().map(|root| tree.path().join(root)).collect();
+        let mut seen = Seen::default();
+        walk.run(&roots, |event| match event {
+            WalkEvent::Entering(dir) => seen.entered.push(relative(dir)),
+            WalkEvent::Entry(path, _) => seen.entries.push(relative(&path)),
+            WalkEvent::Gap(gap) => seen.gaps.push(gap),
+        });
+        seen.entries.sort();
+        seen
+    }
+
+    #[test]
+    fn files_and_directories_are_listed_below_every_root() {
+        let tree = tree(&["a/1", "a/d/2", "b/3", "other/4"]);
+        let seen = run(&Walk::default(), &tree, &["a", "b"]);
+        assert_eq!(seen.entries, ["a/1", "a/d", "a/d/2", "b/3"]);
+        assert!(seen.gaps.is_empty(), "{seen:?}");
+    }
+
+    #[test]
+    fn the_shallowest_directories_come_first() {
+        let tree = tree(&["a/d/e/1", "b/d/e/2"]);
+        let seen = run(&Walk::default(), &tree, &["a", "b"]);
+        assert_eq!(seen.entered, ["a", "b", "a/d", "b/d", "a/d/e", "b/d/e"]);
+    }
+
+    #[test]
+    fn a_file_that_appears_on_entering_is_listed() {
+        let tree = tree(&[]);
+        let mut entries = Vec::new();
+        Walk::default().run(&[tree.path().to_owned()], |event| match event {
+            WalkEvent::Entering(dir) => fs::write(dir.join("late"), "").unwrap(),
+            WalkEvent::Entry(path, _) => entries.push(path),
+            WalkEvent::Gap(gap) => panic!("{gap:?}"),
+        });
+        assert_eq!(entries, [tree.path().join("late")]);
+    }
+
+    #[test]
+    fn names_that_start_with_a_dot_are_passed_over() {
+        let tree = tree(&["a/.file", "a/.dir/1", "a/not.hidden"]);
+        let seen = run(&Walk::default(), &tree, &["a"]);
+        assert_eq!(seen.entries, ["a/not.hidden"]);
+    }
+
+    #[test]
+    fn a_symlink_below_a_root_is_listed_and_not_followed() {
+        let tree = tree(&["a/1", "other/2"]);
+        symlink("../other", tree.path().join("a/link")).unwrap();
+        let seen = run(&Walk::default(), &tree, &["a"]);
+        assert_eq!(seen.entries, ["a/1", "a/link"]);
+    }
+
+    #[test]
+    fn a_root_may_be_a_symlink() {
+        let tree = tree(&["a/1"]);
+        symlink("a", tree.path().join("link")).unwrap();
+        let seen = run(&Walk::default(), &tree, &["link"]);
+        assert_eq!(seen.entries, ["link/1"]);
+    }
+
+    #[test]
+    fn a_skipped_directory_is_not_entered_and_is_no_gap() {
+        let tree = tree(&["a/volumes/1", "a/volumes-x/2"]);
+        let walk = Walk {
+            skipped: vec![tree.path().join("a/volumes")],
+            ..Walk::default()
+        };
+        let seen = run(&walk, &tree, &["a"]);
+        assert_eq!(seen.entered, ["a", "a/volumes-x"]);
+        assert!(seen.gaps.is_empty(), "{seen:?}");
+    }
+
+    #[test]
+    fn a_directory_below_the_depth_limit_is_a_gap() {
+        let tree = tree(&["a/d/1", "a/d/e/2"]);
+        let walk = Walk {
+            max_depth: 1,
+            ..Walk::default()
+        };
+        let seen = run(&walk, &tree, &["a"]);
+        assert_eq!(seen.entries, ["a/d", "a/d/1", "a/d/e"]);
+        let [Gap::TooDeep(path)] = &seen.gaps[..] else {
+            panic!("{seen:?}");
+        };
+        assert!(path.ends_with("a/d/e"), "{path:?}");
+    }
+
+    #[test]
+    fn the_entry_limit_counts_all_roots_and_stops_the_walk() {
+        let tree = tree(&["a/1", "a/2", "b/3", "b/4", "c/5"]);
+        let walk = Walk {
+            max_entries: 3,
+            ..Walk::default()
+        };
+        let seen = run(&walk, &tree, &["a", "b", "c"]);
+        assert_eq!(seen.entries.len(), 3);
+        assert_eq!(seen.entered, ["a", "b"]);
+        let [Gap::TooManyEntries(path)] = &seen.gaps[..] else {
+            panic!("{seen:?}");
+        };
+        assert!(path.ends_with("b"), "{path:?}");
+    }
+
+    #[test]
+    fn a_tree_with_exactly_the_entry_limit_has_no_gap() {
+        let tree = tree(&["a/1", "a/2"]);
+        let walk = Walk {
+            max_entries: 2,
+            ..Walk::default()
+        };
+        let seen = run(&walk, &tree, &["a"]);
+        assert_eq!(seen.entries, ["a/1", "a/2"]);
+        assert!(seen.gaps.is_empty(), "{seen:?}");
+    }
+
+    #[test]
+    fn a_missing_root_is_a_gap_and_the_others_are_listed() {
+        let tree = tree(&["a/1"]);
+        let seen = run(&Walk::default(), &tree, &["missing", "a"]);
+        assert_eq!(seen.entries, ["a/1"]);
+        let [Gap::MissingRoot(path)] = &seen.gaps[..] else {
+            panic!("{seen:?}");
+        };
+        assert!(path.ends_with("missing"), "{path:?}");
+    }
+
+    #[test]
+    fn a_directory_that_vanishes_during_the_walk_is_no_gap() {
+        let tree = tree(&["d/1"]);
+        Walk::default().run(&[tree.path().to_owned()], |event| match event {
+            WalkEvent::Entering(_) => {}
+            WalkEvent::Entry(dir, _) => fs::remove_dir_all(dir).unwrap(),
+            WalkEvent::Gap(gap) => panic!("{gap:?}"),
+        });
+        assert!(!tree.path().join("d").exists());
+    }
+
+    #[test]
+    fn an_error_that_proves_no_absence_is_an_unreadable_directory() {
+        // A name over 255 bytes fails for root too, which a lack of permission would not.
+        let seen = run(&Walk::default(), &tree(&[]), &[&"x".repeat(256)]);
+        assert!(matches!(seen.gaps[..], [Gap::Unreadable(..)]), "{seen:?}");
+    }
 }
