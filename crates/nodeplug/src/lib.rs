@@ -1,16 +1,17 @@
 //! The kubelet's plugin system as a library.
 //!
-//! A plugin puts a Unix socket into a directory. A [`Host`] finds it, shakes hands, gives it to the [`Handler`] for
-//! its type, and lets it go when the socket goes. The [`Registry`] shows what is there, and what changes.
-//!
-//! [`csi`], [`device`] and [`dra`] have the built-in handlers, and [`flex`] the drivers that are executables.
+//! A plugin puts a Unix socket into a directory. A [`Host`] finds the socket, asks the plugin for
+//! its type and name, and gives it to the [`Handler`] for that type. When the socket is removed,
+//! the handler lets the plugin go. The [`Registry`] shows what is there, and what changes.
 //!
 //! ```no_run
 //! use nodeplug::{Host, csi};
 //!
 //! # async fn example() -> Result<(), nodeplug::BuildError> {
 //! let drivers = csi::Drivers::new();
-//! let host = Host::builder("/var/lib/agent/plugins_registry").handler(csi::PLUGIN_TYPE, drivers.clone()).build()?;
+//! let host = Host::builder("/var/lib/agent/plugins_registry")
+//!     .handler(csi::PLUGIN_TYPE, drivers.clone())
+//!     .build()?;
 //! let registry = host.registry();
 //! tokio::spawn(host.run(std::future::pending()));
 //!
@@ -19,6 +20,68 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! # The built-in types of plugin
+//!
+//! | Plugins                             | Type in `GetInfo` | Handler             |
+//! | ----------------------------------- | ----------------- | ------------------- |
+//! | CSI drivers                         | `CSIPlugin`       | [`csi::Drivers`]    |
+//! | Device plugins                      | `DevicePlugin`    | [`device::Manager`] |
+//! | Dynamic Resource Allocation drivers | `DRAPlugin`       | [`dra::Drivers`]    |
+//!
+//! A host takes only the types that it is given a handler for. Flexvolume drivers are executables
+//! and have no socket, so a [`flex::Prober`] finds them, on its own or beside a host.
+//!
+//! # Adding a type of plugin
+//!
+//! 1. Choose the string that such plugins give as their `type` in `GetInfo`.
+//! 2. Implement [`Handler`]: `register` checks a plugin, and `deregister` lets it go.
+//! 3. Pass both to [`HostBuilder::handler`].
+//!
+//! ```no_run
+//! use nodeplug::{Handler, HandlerError, Host, Plugin, Reason};
+//!
+//! struct Loggers;
+//!
+//! impl Handler for Loggers {
+//!     type Instance = Plugin;
+//!
+//!     async fn register(&self, plugin: &Plugin) -> Result<Plugin, HandlerError> {
+//!         if !plugin.versions().iter().any(|version| version == "v1") {
+//!             return Err(HandlerError::refused("a logger must support v1"));
+//!         }
+//!         println!("{:?} serves at {:?}", plugin.name(), plugin.endpoint());
+//!         Ok(plugin.clone())
+//!     }
+//!
+//!     async fn deregister(&self, plugin: Plugin, reason: Reason) {
+//!         println!("{:?} has left: {reason:?}", plugin.name());
+//!     }
+//! }
+//!
+//! let host = Host::builder("/var/lib/agent/plugins_registry")
+//!     .handler("LoggerPlugin", Loggers)
+//!     .build()?;
+//! # Ok::<(), nodeplug::BuildError>(())
+//! ```
+//!
+//! The host does the rest for every type alike: it finds the sockets, retries, notices crashes,
+//! tells each plugin how its registration went, and lists it in the registry. [`Handler`] shows how
+//! to keep a table of plugins that stays right through a rolling update.
+
+// Each module imports only from the rows below its own:
+//
+//   flex, csi, device, dra    the types of plugin
+//   host                      the event loop, which joins all that is below
+//   registry, handler         what a program reads, and what it implements
+//   discovery, lifecycle      which sockets exist, and what to do about each
+//   plugin                    the connections to one plugin
+//   model, runtime            shared types and helpers
+//
+// A new built-in type is a module beside `dra`, which is the one to read first. It exports a
+// `PLUGIN_TYPE` and a `Handler`, and has a row in the table above. Its `.proto` file and its typed
+// calls go into nodeplug-wire, and it makes them through `Plugin::connect_endpoint`. No other
+// module of this crate changes.
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
