@@ -1,110 +1,159 @@
+//! Plugins that are misconfigured or misbehave, and sockets that are no plugins.
+
+use std::path::Path;
+
 use nodeplug::State;
 use nodeplug_testkit::{Script, eventually_async};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixDatagram, UnixListener};
 use tonic::Status;
 
-use crate::fixture::{Node, plugin};
+use crate::fixture::{Node, plugin, verdicts_up_to_success};
+use crate::recorder::PANICKING_NAME;
+
+/// Checks that the registry shows the reason, safe to print, and that the plugin is told it.
+async fn assert_refused(script: Script, reason: &str) {
+    let node = Node::running().await;
+    let fake = script.serve(node.path("registry/s"));
+
+    let status = node.expect_state("registry/s", State::Failed).await;
+    assert!(status.error().unwrap().contains(reason), "{status:?}");
+    assert!(!status.name().unwrap().contains('\x1b'), "{status:?}");
+
+    eventually_async("it is told", || fake.verdicts() == [false]).await;
+    let notice = &fake.script().notices[0];
+    assert!(notice.error.contains(reason), "{notice:?}");
+}
 
 #[tokio::test]
-async fn a_plugin_at_fault_is_refused_with_the_reason() {
-    let node = Node::running().await;
-    let cases = [
-        (
-            Script::new("csiplugin", "a", "1.0.0"),
-            "unknown plugin type \"csiplugin\"",
-        ),
-        (Script::csi("under_score"), "not a valid driver name"),
-        (Script::csi("\x1b[2J"), r"\u{1b}[2J"),
-        (
-            Script::new("CSIPlugin", "b", "0.3.0"),
-            "unsupported versions",
-        ),
-        (Script::csi("c").node_id(""), "node ID is empty"),
-        (Script::csi("d").node_id(&"x".repeat(257)), "257 bytes"),
-        (
-            Script::csi("e").topology("zone", "two words"),
-            "not a valid label value",
-        ),
-        (Script::csi("f").endpoint("unix:///csi.sock"), "no unix://"),
-        (Script::device("gpu"), "not a valid resource name"),
-        (
-            Script::new("DevicePlugin", "example.com/gpu", "v1"),
-            "unsupported versions",
-        ),
-        (
-            Script::new("DRAPlugin", "g", "1.0.0"),
-            "unsupported versions",
-        ),
-    ];
-    for (index, (script, reason)) in cases.into_iter().enumerate() {
-        let path = format!("registry/{index}");
-        let fake = script.serve(node.path(&path));
-        let status = node.expect_state(&path, State::Failed).await;
-        assert!(
-            status.error().unwrap().contains(reason) && !status.name().unwrap().contains('\x1b'),
-            "{status:?}"
-        );
-        eventually_async("it is told", || fake.verdicts() == [false]).await;
-        assert!(fake.script().notices[0].error.contains(reason));
+async fn an_unknown_type_is_refused() {
+    let script = Script::new("csiplugin", "a", "1.0.0");
+    assert_refused(script, "unknown plugin type \"csiplugin\"").await;
+}
+
+#[tokio::test]
+async fn an_invalid_name_is_refused() {
+    assert_refused(Script::csi("under_score"), "not a valid driver name").await;
+    assert_refused(Script::device("gpu"), "not a valid resource name").await;
+}
+
+#[tokio::test]
+async fn control_characters_in_a_refused_name_are_escaped() {
+    assert_refused(Script::csi("\x1b[2J"), r"\u{1b}[2J").await;
+}
+
+#[tokio::test]
+async fn an_unsupported_version_is_refused() {
+    for script in [
+        Script::new("CSIPlugin", "a", "0.3.0"),
+        Script::new("DevicePlugin", "example.com/gpu", "v1"),
+        Script::new("DRAPlugin", "a", "1.0.0"),
+    ] {
+        assert_refused(script, "unsupported versions").await;
     }
 }
 
 #[tokio::test]
-async fn a_misbehaving_plugin_fails_alone() {
+async fn an_invalid_node_id_is_refused() {
+    assert_refused(Script::csi("a").node_id(""), "node ID is empty").await;
+    assert_refused(Script::csi("a").node_id(&"x".repeat(257)), "257 bytes").await;
+}
+
+#[tokio::test]
+async fn an_invalid_topology_is_refused() {
+    let script = Script::csi("a").topology("zone", "two words");
+    assert_refused(script, "not a valid label value").await;
+}
+
+#[tokio::test]
+async fn an_endpoint_with_a_scheme_is_refused() {
+    assert_refused(Script::csi("a").endpoint("unix:///csi.sock"), "no unix://").await;
+}
+
+/// Checks that a plugin fails for this reason while another registers, that it is not told of the
+/// failure, and that it registers once it has been repaired.
+async fn assert_fails_alone(
+    node: &Node,
+    script: Script,
+    reason: &str,
+    repair: impl FnOnce(&mut Script),
+) {
+    let bad = script.serve(node.path("registry/bad"));
+    let _good = plugin("good").serve(node.path("registry/good"));
+    node.expect_state("registry/good", State::Registered).await;
+    let status = node.expect_state("registry/bad", State::Failed).await;
+    assert!(status.error().unwrap().contains(reason), "{status:?}");
+
+    // The registry shows a failure before a notice of it is sent. Only the later notice of success
+    // proves that there was none.
+    bad.edit(repair);
+    let verdicts = verdicts_up_to_success(&bad).await;
+    assert_eq!(verdicts, [true], "a failure that may pass is not told");
+    node.expect_state("registry/bad", State::Registered).await;
+}
+
+#[tokio::test]
+async fn a_plugin_that_hangs_in_get_info_fails_alone() {
     let node = Node::running().await;
-    let garbage = UnixListener::bind(node.path("registry/garbage")).unwrap();
+    let script = plugin("a").hanging("GetInfo");
+    let reason = "GetInfo gave no answer within 2s";
+    assert_fails_alone(&node, script, reason, |script| script.hanging.clear()).await;
+}
+
+#[tokio::test]
+async fn a_driver_that_hangs_in_node_get_info_fails_alone() {
+    let node = Node::running().await;
+    let script = Script::csi("a").hanging("NodeGetInfo");
+    let reason = "NodeGetInfo gave no answer";
+    assert_fails_alone(&node, script, reason, |script| script.hanging.clear()).await;
+}
+
+#[tokio::test]
+async fn a_plugin_with_a_huge_reply_fails_alone() {
+    let node = Node::running().await;
+    let script = plugin(&"x".repeat(1 << 20));
+    let reason = "the limit is: 65536 bytes";
+    assert_fails_alone(&node, script, reason, |script| script.info.name.truncate(1)).await;
+}
+
+#[tokio::test]
+async fn a_plugin_that_makes_its_handler_panic_fails_alone() {
+    let node = Node::running().await;
+    let rename = |script: &mut Script| script.info.name = "a".into();
+    let reason = "the handler panicked: as the test asked";
+    assert_fails_alone(&node, plugin(PANICKING_NAME), reason, rename).await;
+}
+
+#[tokio::test]
+async fn a_plugin_whose_endpoint_does_not_speak_grpc_fails_alone() {
+    let node = Node::running().await;
+    serve_http1(&node.path("http"));
+    let script = Script::dra("a").endpoint(node.path("http"));
+    let reason = "does not speak gRPC";
+    assert_fails_alone(&node, script, reason, |script| script.info.endpoint.clear()).await;
+}
+
+#[tokio::test]
+async fn a_socket_that_does_not_speak_grpc_fails_alone() {
+    let node = Node::running().await;
+    serve_http1(&node.path("registry/http"));
+    let _good = plugin("good").serve(node.path("registry/good"));
+
+    node.expect_state("registry/good", State::Registered).await;
+    let status = node.expect_state("registry/http", State::Failed).await;
+    let error = status.error().unwrap();
+    assert!(error.contains("does not speak gRPC"), "{error}");
+}
+
+/// Answers every connection as an HTTP/1.1 server would, until the test ends.
+fn serve_http1(path: &Path) {
+    let listener = UnixListener::bind(path).unwrap();
     tokio::spawn(async move {
-        while let Ok((mut stream, _)) = garbage.accept().await {
+        while let Ok((mut stream, _)) = listener.accept().await {
+            // The host may have hung up already.
             let _ = stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").await;
         }
     });
-    let cases = [
-        (
-            "hangs",
-            plugin("a").hanging("GetInfo"),
-            "GetInfo gave no answer within 2s",
-        ),
-        (
-            "huge",
-            plugin(&"x".repeat(1 << 20)),
-            "the limit is: 65536 bytes",
-        ),
-        ("panics", plugin("panic"), "the handler panicked"),
-        (
-            "endpoint",
-            Script::dra("c").endpoint(node.path("registry/garbage")),
-            "does not speak gRPC",
-        ),
-        (
-            "node-info",
-            Script::csi("b").hanging("NodeGetInfo"),
-            "NodeGetInfo gave no answer",
-        ),
-    ];
-    let fakes = cases.map(|(file, script, reason)| {
-        (file, script.serve(node.path("registry").join(file)), reason)
-    });
-    let _good = plugin("good").serve(node.path("registry/good"));
-    node.expect_state("registry/good", State::Registered).await;
-
-    for (file, fake, reason) in &fakes {
-        let status = node
-            .expect_state(&format!("registry/{file}"), State::Failed)
-            .await;
-        assert!(status.error().unwrap().contains(reason), "{status:?}");
-        assert_eq!(fake.verdicts(), [false; 0], "a passing failure is not told");
-    }
-    assert!(
-        node.expect_state("registry/garbage", State::Failed)
-            .await
-            .error()
-            .unwrap()
-            .contains("does not speak gRPC")
-    );
-    fakes[4].1.edit(|script| script.hanging.clear());
-    node.expect_state("registry/node-info", State::Registered)
-        .await;
 }
 
 #[tokio::test]
@@ -114,6 +163,7 @@ async fn a_hung_plugin_that_leaves_frees_its_name() {
         .hanging("NodeGetInfo")
         .serve(node.path("registry/s"));
     eventually_async("it is asked", || hung.calls("NodeGetInfo") == 1).await;
+
     let _fixed = Script::csi("a").serve(node.path("registry/s"));
     node.expect(&["a"]).await;
 }
@@ -121,10 +171,15 @@ async fn a_hung_plugin_that_leaves_frees_its_name() {
 #[tokio::test]
 async fn a_socket_with_no_registration_api_is_ignored() {
     let node = Node::running().await;
-    let _other = plugin("a")
+    let _other_service = plugin("a")
         .failing("GetInfo", Status::unimplemented(""))
-        .serve(node.path("registry/grpc"));
-    let _datagram = UnixDatagram::bind(node.path("registry/datagram")).unwrap();
-    node.expect_state("registry/grpc", State::Ignored).await;
-    node.expect_state("registry/datagram", State::Ignored).await;
+        .serve(node.path("registry/s"));
+    node.expect_state("registry/s", State::Ignored).await;
+}
+
+#[tokio::test]
+async fn a_datagram_socket_is_ignored() {
+    let node = Node::running().await;
+    let _datagram = UnixDatagram::bind(node.path("registry/s")).unwrap();
+    node.expect_state("registry/s", State::Ignored).await;
 }

@@ -1,59 +1,46 @@
-use std::collections::BTreeSet;
+//! A host in a temporary directory, and ways to wait for what its registry shows.
+
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use nodeplug::{
-    Handler, HandlerError, Host, HostBuilder, Plugin, PluginStatus, Reason, Registry, State, csi,
-    device, dra,
-};
-use nodeplug_testkit::{Script, eventually_async};
+use nodeplug::{Host, HostBuilder, PluginStatus, Registry, State, csi, device, dra};
+use nodeplug_testkit::{Fake, Script, eventually_async};
 use tempfile::TempDir;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::recorder::{self, Recorder};
+
+/// Longer than any test, so that none passes thanks to the periodic scan.
+const SCAN_PERIOD: Duration = Duration::from_secs(3600);
+/// Generous, since tests share slow machines.
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// A healthy plugin of the type that the node's [`Recorder`] handles.
 pub(crate) fn plugin(name: &str) -> Script {
-    Script::new("Test", name, "v1")
+    Script::new(recorder::PLUGIN_TYPE, name, "v1")
 }
 
-/// Records its calls as `(call, generation)`, and panics for a plugin named `panic`.
-#[derive(Clone, Default)]
-pub(crate) struct Recorder(Arc<Mutex<Vec<(&'static str, u64)>>>);
-
-impl Recorder {
-    pub(crate) fn count(&self, call: &str) -> usize {
-        self.generations(call).len()
-    }
-
-    pub(crate) fn generations(&self, call: &str) -> Vec<u64> {
-        self.0
-            .lock()
-            .unwrap()
-            .iter()
-            .filter(|(name, _)| *name == call)
-            .map(|(_, id)| *id)
-            .collect()
+/// Waits for a future, and fails the test if it takes too long.
+pub(crate) async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
+    match tokio::time::timeout(DEADLINE, future).await {
+        Ok(output) => output,
+        Err(_) => panic!("gave up after {DEADLINE:?}, waiting until {what}"),
     }
 }
 
-impl Handler for Recorder {
-    type Instance = u64;
-
-    async fn register(&self, plugin: &Plugin) -> Result<u64, HandlerError> {
-        assert_ne!(plugin.name(), "panic", "as the test asked");
-        self.0
-            .lock()
-            .unwrap()
-            .push(("register", plugin.generation()));
-        Ok(plugin.generation())
-    }
-
-    async fn deregister(&self, id: u64, _: Reason) {
-        self.0.lock().unwrap().push(("deregister", id));
-    }
+/// Waits until a plugin has been told of its success, and returns all its verdicts.
+///
+/// A plugin's notices are sent one at a time, so none from before that success is still on its way.
+pub(crate) async fn verdicts_up_to_success(fake: &Fake) -> Vec<bool> {
+    eventually_async("it is told of success", || fake.verdicts().contains(&true)).await;
+    fake.verdicts()
 }
 
+/// A host with every handler. Paths are relative to a directory, in which it watches `registry`.
 pub(crate) struct Node {
-    host: Option<AbortOnDropHandle<()>>,
+    host: Option<RunningHost>,
+    /// That of the host that was started last. It stays after that has stopped.
     registry: Option<Registry>,
     pub(crate) recorder: Recorder,
     pub(crate) csi: csi::Drivers,
@@ -62,7 +49,13 @@ pub(crate) struct Node {
     root: TempDir,
 }
 
+struct RunningHost {
+    task: AbortOnDropHandle<()>,
+    shutdown: CancellationToken,
+}
+
 impl Node {
+    /// A node whose host has not started, so that a test can put files there first.
     pub(crate) fn stopped() -> Self {
         let root = TempDir::new().unwrap();
         let node = Self {
@@ -82,30 +75,43 @@ impl Node {
         Self::stopped().start(|builder| builder).await
     }
 
+    /// Starts the host, and waits until it has synced.
     pub(crate) async fn start(
         mut self,
         configure: impl FnOnce(HostBuilder) -> HostBuilder,
     ) -> Self {
         let builder = Host::builder(self.path("registry"))
-            // No test may pass thanks to the slow scan.
-            .scan_period(Duration::from_secs(3600))
-            .handler("Test", self.recorder.clone())
+            .scan_period(SCAN_PERIOD)
+            .handler(recorder::PLUGIN_TYPE, self.recorder.clone())
             .handler(csi::PLUGIN_TYPE, self.csi.clone())
             .handler(device::PLUGIN_TYPE, self.devices.clone())
             .handler(dra::PLUGIN_TYPE, self.dra.clone());
         let host = configure(builder).build().unwrap();
         self.registry = Some(host.registry());
-        self.host = Some(AbortOnDropHandle::new(tokio::spawn(
-            host.run(std::future::pending()),
-        )));
+
+        let shutdown = CancellationToken::new();
+        let task = tokio::spawn(host.run(shutdown.clone().cancelled_owned()));
+        self.host = Some(RunningHost {
+            task: AbortOnDropHandle::new(task),
+            shutdown,
+        });
+
         eventually_async("the host has synced", || self.registry().is_synced()).await;
         self
     }
 
+    /// Completes the host's shutdown future, and waits until `run` has returned.
     pub(crate) async fn stop(&mut self) {
         let host = self.host.take().unwrap();
-        host.abort();
-        host.await.unwrap_err();
+        host.shutdown.cancel();
+        in_time("the host has stopped", host.task).await.unwrap();
+    }
+
+    /// Drops the future of the host's `run`.
+    pub(crate) async fn abort(&mut self) {
+        let host = self.host.take().unwrap();
+        host.task.abort();
+        assert!(host.task.await.unwrap_err().is_cancelled());
     }
 
     pub(crate) fn registry(&self) -> &Registry {
@@ -117,8 +123,9 @@ impl Node {
     }
 
     pub(crate) fn mkdir(&self, relative: impl AsRef<Path>) -> PathBuf {
-        std::fs::create_dir_all(self.path(&relative)).unwrap();
-        self.path(relative)
+        let path = self.path(relative);
+        std::fs::create_dir_all(&path).unwrap();
+        path
     }
 
     pub(crate) fn rename(&self, from: &str, to: &str) {
@@ -127,44 +134,46 @@ impl Node {
 
     /// Waits until the host lists exactly these names, all registered.
     pub(crate) async fn expect(&self, names: &[&str]) {
-        let expected: BTreeSet<_> = names
-            .iter()
-            .map(|name| (Some(*name), State::Registered.as_str()))
-            .collect();
+        let mut expected: Vec<_> = names.iter().copied().map(Some).collect();
+        expected.sort_unstable();
         eventually_async(&format!("exactly {names:?} are registered"), || {
             let snapshot = self.registry().snapshot();
-            let listed = snapshot
-                .plugins()
-                .iter()
-                .map(|plugin| (plugin.name(), plugin.state().as_str()));
-            listed.len() == names.len() && listed.collect::<BTreeSet<_>>() == expected
+            let mut listed = Vec::new();
+            for plugin in snapshot.plugins() {
+                if plugin.state() != State::Registered {
+                    return false;
+                }
+                listed.push(plugin.name());
+            }
+            listed.sort_unstable();
+            listed == expected
         })
         .await;
     }
 
+    /// Waits until the socket at a path is in a state, and returns its entry.
     pub(crate) async fn expect_state(&self, relative: &str, state: State) -> PluginStatus {
+        let path = self.path(relative);
         let mut found = None;
         eventually_async(&format!("{relative} is {state}"), || {
-            let snapshot = self.registry().snapshot();
-            found = snapshot
-                .plugins()
-                .iter()
-                .find(|p| p.path() == self.path(relative) && p.state() == state)
-                .cloned();
-            found.is_some()
+            for plugin in self.registry().snapshot().plugins() {
+                if plugin.path() == path && plugin.state() == state {
+                    found = Some(plugin.clone());
+                    return true;
+                }
+            }
+            false
         })
         .await;
         found.unwrap()
     }
 
     pub(crate) async fn expect_warning(&self, text: &str) {
-        let warned = || {
-            self.registry()
-                .snapshot()
-                .warnings()
-                .iter()
-                .any(|warning| warning.contains(text))
-        };
-        eventually_async(&format!("a warning has {text:?}"), warned).await;
+        eventually_async(&format!("a warning has {text:?}"), || {
+            let snapshot = self.registry().snapshot();
+            let warnings = snapshot.warnings();
+            warnings.iter().any(|warning| warning.contains(text))
+        })
+        .await;
     }
 }

@@ -1,26 +1,30 @@
+//! Healthy plugins on real sockets, as they start, crash, restart and are updated.
+
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
 use futures_util::FutureExt;
-use nodeplug::{Change, Host, State};
-use nodeplug_testkit::{Script, eventually_async};
+use nodeplug::{Change, Reason, State, Subscription};
+use nodeplug_testkit::{Fake, Script, eventually_async};
 use tokio::net::{UnixSocket, UnixStream};
 
-use crate::fixture::{Node, plugin};
+use crate::fixture::{Node, in_time, plugin, verdicts_up_to_success};
 
 #[tokio::test]
 async fn success_is_told_once_whatever_else_touches_the_socket() {
     let node = Node::running().await;
     let fake = plugin("a").serve(node.path("registry/s"));
-    eventually_async("it is told", || fake.verdicts() == [true]).await;
+    assert_eq!(verdicts_up_to_success(&fake).await, [true]);
+
+    // This gives the socket a new ctime, and the new directory leads to a scan that sees it.
     fs::set_permissions(fake.path(), Permissions::from_mode(0o600)).unwrap();
-    let _after_a_scan = plugin("b").serve(node.mkdir("registry/d").join("s"));
+    let after_a_scan = plugin("b").serve(node.mkdir("registry/d").join("s"));
+    verdicts_up_to_success(&after_a_scan).await;
     node.expect(&["a", "b"]).await;
-    assert_eq!(
-        (fake.verdicts(), node.recorder.count("register")),
-        (vec![true], 2)
-    );
+
+    assert_eq!(fake.verdicts(), [true]);
+    assert_eq!(node.recorder.calls().registered.len(), 2);
 }
 
 #[tokio::test]
@@ -28,32 +32,47 @@ async fn a_crash_is_not_an_uninstall() {
     let node = Node::running().await;
     let fake = plugin("a").serve(node.path("registry/s"));
     node.expect(&["a"]).await;
+
     drop(fake);
     let status = node.expect_state("registry/s", State::Unreachable).await;
     assert!(status.error().unwrap().contains("no process listens"));
-    assert_eq!(node.recorder.count("deregister"), 0);
+    assert_eq!(node.recorder.calls().reasons, []);
+
+    // The crashed instance is let go only when a new socket takes its path.
     let _restarted = plugin("a").serve(node.path("registry/s"));
     node.expect(&["a"]).await;
+    assert_eq!(node.recorder.calls().deregistered, [status.generation()]);
+}
+
+#[tokio::test]
+async fn a_plugin_whose_socket_is_removed_is_deregistered() {
+    let node = Node::running().await;
+    let fake = plugin("a").serve(node.path("registry/s"));
+    node.expect(&["a"]).await;
+
+    fake.uninstall();
+    node.expect(&[]).await;
+    assert_eq!(node.recorder.calls().reasons, [Reason::Removed]);
 }
 
 #[tokio::test]
 async fn a_driver_that_restarts_behind_its_registrar_recovers_with_its_new_settings() {
     let node = Node::running().await;
+    let max_volumes = || node.csi.get("a").unwrap().max_volumes();
     let driver = Script::csi("a").max_volumes(1).serve(node.path("csi.sock"));
     let registrar = Script::csi("a")
         .endpoint(driver.path())
         .serve(node.path("registry/s"));
     node.expect(&["a"]).await;
+
     drop(driver);
     node.expect_state("registry/s", State::Unreachable).await;
-    assert_eq!(node.csi.get("a").unwrap().max_volumes(), Some(1));
-    let _driver = Script::csi("a")
+    assert_eq!(max_volumes(), Some(1));
+
+    let _restarted = Script::csi("a")
         .max_volumes(i64::MAX)
         .serve(node.path("csi.sock"));
-    eventually_async("the limit is new", || {
-        node.csi.get("a").unwrap().max_volumes() == Some(i32::MAX)
-    })
-    .await;
+    eventually_async("the limit is new", || max_volumes() == Some(i32::MAX)).await;
     node.expect(&["a"]).await;
     assert_eq!(registrar.verdicts(), [true]);
 }
@@ -61,105 +80,99 @@ async fn a_driver_that_restarts_behind_its_registrar_recovers_with_its_new_setti
 #[tokio::test]
 async fn a_socket_may_be_bound_long_before_it_listens() {
     let node = Node::running().await;
-    let real = plugin("a").serve(node.path("real"));
     let socket = UnixSocket::new_stream().unwrap();
     socket.bind(node.path("registry/s")).unwrap();
     node.expect_state("registry/s", State::Unreachable).await;
-    let (mut host, _) = socket.listen(1).unwrap().accept().await.unwrap();
-    let mut plugin = UnixStream::connect(real.path()).await.unwrap();
-    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut host, &mut plugin).await });
+
+    // A fake cannot serve on a socket that is bound already, so the connection is relayed to one.
+    let fake = plugin("a").serve(node.path("fake"));
+    let listener = socket.listen(1).unwrap();
+    let accepted = in_time("the host connects", listener.accept()).await;
+    let (mut to_host, _) = accepted.unwrap();
+    let mut to_fake = UnixStream::connect(fake.path()).await.unwrap();
+    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut to_host, &mut to_fake).await });
     node.expect(&["a"]).await;
 }
 
 #[tokio::test]
-async fn overlapping_instances_leave_no_gap() {
-    for (second_path, old_leaves_first) in [
-        ("registry/b", true),
-        ("registry/b", false),
-        ("registry/a", true),
-    ] {
+async fn a_successor_at_another_path_takes_over_with_no_gap() {
+    let update = Update::begin("registry/old", "registry/new").await;
+    update.old.unlink();
+    update.expect_end_with("new").await;
+}
+
+#[tokio::test]
+async fn a_successor_at_the_same_path_takes_over_with_no_gap() {
+    let update = Update::begin("registry/s", "registry/s").await;
+    // The old instance cleans up as it exits, and finds that the socket is its successor's.
+    update.old.unlink();
+    update.expect_end_with("new").await;
+}
+
+#[tokio::test]
+async fn the_older_instance_takes_over_again_with_no_gap() {
+    let update = Update::begin("registry/old", "registry/new").await;
+    update.new.unlink();
+    update.expect_end_with("old").await;
+}
+
+/// A rolling update of the CSI driver `x`, whose instances have the node IDs `old` and `new`.
+struct Update {
+    node: Node,
+    old: Fake,
+    new: Fake,
+    /// The changes since the old instance was alone.
+    changes: Subscription,
+    /// Whether each generation was active before those changes.
+    active: HashMap<u64, bool>,
+}
+
+impl Update {
+    /// Starts both instances, and waits until the new one serves.
+    async fn begin(old_path: &str, new_path: &str) -> Self {
         let node = Node::running().await;
-        let old = Script::csi("x")
-            .node_id("old")
-            .serve(node.path("registry/a"));
+        let old = Script::csi("x").node_id("old").serve(node.path(old_path));
         node.expect(&["x"]).await;
+
         let mut changes = node.registry().subscribe();
         let Change::Snapshot(snapshot) = changes.next().await else {
-            panic!("a snapshot comes first")
+            panic!("a snapshot comes first");
         };
+        let mut active = HashMap::new();
+        for plugin in snapshot.plugins() {
+            active.insert(plugin.generation(), plugin.is_active());
+        }
 
-        let new = Script::csi("x")
-            .node_id("new")
-            .serve(node.path(second_path));
-        eventually_async("the newcomer is told", || new.verdicts() == [true]).await;
+        let new = Script::csi("x").node_id("new").serve(node.path(new_path));
+        assert_eq!(verdicts_up_to_success(&new).await, [true]);
         assert_eq!(node.csi.get("x").unwrap().node_id(), "new");
-        if old_leaves_first {
-            old.unlink()
-        } else {
-            new.unlink()
+        Self {
+            node,
+            old,
+            new,
+            changes,
+            active,
         }
-        node.expect(&["x"]).await;
-        assert_eq!(
-            node.csi.get("x").unwrap().node_id(),
-            if old_leaves_first { "new" } else { "old" }
-        );
+    }
 
-        let mut active: HashMap<_, _> = snapshot
-            .plugins()
-            .iter()
-            .map(|p| (p.generation(), p.is_active()))
-            .collect();
-        while let Some(change) = changes.next().now_or_never() {
-            match change {
-                Change::Updated(plugin) => active.insert(plugin.generation(), plugin.is_active()),
-                Change::Removed(plugin) => active.remove(&plugin.generation()),
+    /// Waits until only this instance is left, and checks that some instance was always active.
+    async fn expect_end_with(mut self, node_id: &str) {
+        self.node.expect(&["x"]).await;
+        assert_eq!(self.node.csi.get("x").unwrap().node_id(), node_id);
+
+        while let Some(change) = self.changes.next().now_or_never() {
+            match &change {
+                Change::Updated(plugin) => {
+                    self.active.insert(plugin.generation(), plugin.is_active());
+                }
+                Change::Removed(plugin) => {
+                    self.active.remove(&plugin.generation());
+                }
                 other => panic!("{other:?}"),
-            };
-            assert!(
-                active.values().any(|active| *active),
-                "a gap in the change stream"
-            );
+            }
+            let is_served = self.active.values().any(|&active| active);
+            assert!(is_served, "no instance is active after {change:?}");
         }
-        assert_eq!(active.len(), 1);
+        assert_eq!(self.active.len(), 1);
     }
-}
-
-#[tokio::test]
-async fn a_subscriber_that_falls_behind_gets_a_snapshot() {
-    let node = Node::running().await;
-    let mut changes = node.registry().subscribe();
-    changes.next().await;
-    for _ in 0..300 {
-        let fake = plugin("a").serve(node.path("registry/s"));
-        fake.until(|script| !script.notices.is_empty()).await;
-    }
-    assert!(
-        matches!(changes.next().await, Change::Snapshot(snapshot) if !snapshot.plugins().is_empty())
-    );
-}
-
-#[tokio::test]
-async fn a_look_up_waits_for_the_first_scan() {
-    let node = Node::stopped();
-    let _fake = plugin("a").serve(node.path("registry/s"));
-    let host = Host::builder(node.path("registry"))
-        .handler("Test", node.recorder.clone())
-        .build()
-        .unwrap();
-    let registry = host.registry();
-    assert!(registry.active("Test", "a").now_or_never().is_none());
-    host.run(async {
-        assert!(registry.active("Test", "a").await.is_some());
-        assert!(registry.active("Test", "other").await.is_none());
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn shutdown_is_not_removal() {
-    let mut node = Node::running().await;
-    let fake = plugin("a").serve(node.path("registry/s"));
-    node.registry().wait_for("Test", "a").await;
-    node.stop().await;
-    assert!(fake.path().exists() && node.recorder.count("deregister") == 0);
 }

@@ -9,3 +9,6 @@ mod dra;
 mod fixture;
 mod lifecycle;
 mod random;
+mod recorder;
+mod registry;
+mod shutdown;

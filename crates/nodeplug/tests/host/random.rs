@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nodeplug::State;
 use nodeplug_testkit::{Fake, eventually_async};
@@ -11,6 +12,8 @@ use tonic::Status;
 
 use crate::fixture::{Node, plugin};
 
+const HISTORIES: u64 = 20;
+const STEPS: usize = 150;
 const DIRS: [&str; 5] = [
     "registry",
     "registry/a",
@@ -19,93 +22,168 @@ const DIRS: [&str; 5] = [
     "outside",
 ];
 
-fn files_below(dir: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(dir)
-        .into_iter()
-        .flatten()
-        .map(|entry| entry.unwrap().path());
-    paths
-        .flat_map(|path| {
-            if path.is_dir() {
-                files_below(&path)
-            } else {
-                vec![path]
-            }
-        })
-        .collect()
-}
-
-async fn run(seed: u64) {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    let node = Node::running().await;
-    let mut alive: Vec<(FileId, Fake)> = Vec::new();
-    for _ in 0..150 {
-        let [dir, other_dir] = [(); 2].map(|()| rng.choice(DIRS).unwrap());
-        let [path, other_path] =
-            [dir, other_dir].map(|dir| node.path(dir).join(rng.u8(..3).to_string()));
-        // Many of these fail, such as a move of a directory into itself. That is one more thing to survive.
-        match rng.u8(..12) {
-            0..5 => {
-                node.mkdir(dir);
-                let mut script = plugin(rng.choice(["x", "y", "z"]).unwrap());
-                match rng.u8(..6) {
-                    0 => script = script.hanging("GetInfo"),
-                    1 => script = script.failing("GetInfo", Status::unavailable("not yet")),
-                    _ => {}
-                }
-                let fake = script.serve(&path);
-                alive.push((FileId::at(&path).unwrap(), fake));
-            }
-            5 => drop(fs::remove_file(path)),
-            6 => drop(fs::rename(path, other_path)),
-            7 => drop(fs::rename(node.path(dir), node.path(other_dir))),
-            8 if dir != "registry" => drop(fs::remove_dir_all(node.path(dir))),
-            9 if !alive.is_empty() => drop(alive.swap_remove(rng.usize(..alive.len()))),
-            _ => tokio::time::sleep(std::time::Duration::from_millis(rng.u64(..4))).await,
-        }
-    }
-    for (_, fake) in &alive {
-        fake.edit(|script| (script.hanging, script.failing) = Default::default());
-    }
-
-    let on_disk = BTreeSet::from_iter(files_below(&node.path("registry")));
-    let is_live = |path: &&PathBuf| alive.iter().any(|(id, _)| FileId::at(path).unwrap() == *id);
-    let live: Vec<_> = on_disk
-        .iter()
-        .filter(is_live)
-        .map(PathBuf::as_path)
-        .collect();
-    eventually_async(
-        &format!("seed {seed} ends with {live:?} registered"),
-        || {
-            let snapshot = node.registry().snapshot();
-            let registered = snapshot
-                .plugins()
-                .iter()
-                .filter(|plugin| plugin.state() == State::Registered);
-            snapshot.plugins().len() == on_disk.len()
-                && BTreeSet::from_iter(registered.map(|p| p.path()))
-                    .iter()
-                    .eq(&live)
-        },
-    )
-    .await;
-
-    on_disk
-        .iter()
-        .for_each(|path| fs::remove_file(path).unwrap());
-    node.expect(&[]).await;
-    let [mut registered, mut deregistered] =
-        ["register", "deregister"].map(|call| node.recorder.generations(call));
-    registered.sort_unstable();
-    deregistered.sort_unstable();
-    assert!(!registered.is_empty());
-    assert_eq!(registered, deregistered, "seed {seed}");
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn any_history_ends_with_the_live_sockets_registered() {
-    for seed in 0..20 {
-        run(seed).await;
+    for seed in 0..HISTORIES {
+        let mut history = History::new(seed).await;
+        for _ in 0..STEPS {
+            history.step().await;
+        }
+
+        history.repair_plugins();
+        history.expect_live_sockets_registered().await;
+
+        history.remove_sockets();
+        history.expect_every_instance_deregistered().await;
     }
+}
+
+struct History {
+    seed: u64,
+    rng: fastrand::Rng,
+    node: Node,
+    /// The plugins that have not crashed, wherever their sockets have gone.
+    running: Vec<RunningPlugin>,
+}
+
+struct RunningPlugin {
+    socket: FileId,
+    fake: Fake,
+}
+
+impl History {
+    async fn new(seed: u64) -> Self {
+        Self {
+            seed,
+            rng: fastrand::Rng::with_seed(seed),
+            node: Node::running().await,
+            running: Vec::new(),
+        }
+    }
+
+    /// Does one random thing. Many fail, such as the move of a directory into itself, and the host
+    /// has to cope with whatever they leave.
+    async fn step(&mut self) {
+        let dir = self.any_dir();
+        let other_dir = self.any_dir();
+        let path = self.any_path_in(&dir);
+        let other_path = self.any_path_in(&other_dir);
+        match self.rng.u8(..12) {
+            0..5 => {
+                fs::create_dir_all(dir).unwrap();
+                self.start_plugin(&path);
+            }
+            5 => {
+                let _ = fs::remove_file(path);
+            }
+            6 => {
+                let _ = fs::rename(path, other_path);
+            }
+            7 => {
+                let _ = fs::rename(dir, other_dir);
+            }
+            8 if dir != self.node.path("registry") => {
+                let _ = fs::remove_dir_all(dir);
+            }
+            9 if !self.running.is_empty() => self.crash_plugin(),
+            _ => tokio::time::sleep(Duration::from_millis(self.rng.u64(..4))).await,
+        }
+    }
+
+    fn any_dir(&mut self) -> PathBuf {
+        self.node.path(self.rng.choice(DIRS).unwrap())
+    }
+
+    /// There are few file names, so that sockets often replace each other.
+    fn any_path_in(&mut self, dir: &Path) -> PathBuf {
+        dir.join(self.rng.u8(..3).to_string())
+    }
+
+    fn start_plugin(&mut self, path: &Path) {
+        let healthy = plugin(self.rng.choice(["x", "y", "z"]).unwrap());
+        let script = match self.rng.u8(..6) {
+            0 => healthy.hanging("GetInfo"),
+            1 => healthy.failing("GetInfo", Status::unavailable("not yet")),
+            _ => healthy,
+        };
+        let fake = script.serve(path);
+        let socket = FileId::at(path).unwrap();
+        self.running.push(RunningPlugin { socket, fake });
+    }
+
+    fn crash_plugin(&mut self) {
+        let index = self.rng.usize(..self.running.len());
+        self.running.swap_remove(index);
+    }
+
+    fn repair_plugins(&self) {
+        for plugin in &self.running {
+            plugin.fake.edit(|script| {
+                script.hanging.clear();
+                script.failing.clear();
+            });
+        }
+    }
+
+    fn sockets_on_disk(&self) -> Vec<PathBuf> {
+        files_below(&self.node.path("registry"))
+    }
+
+    fn remove_sockets(&self) {
+        for path in self.sockets_on_disk() {
+            fs::remove_file(path).unwrap();
+        }
+    }
+
+    /// Waits until every socket is listed, and exactly those of running plugins are registered.
+    async fn expect_live_sockets_registered(&self) {
+        let on_disk = self.sockets_on_disk();
+        let mut live = BTreeSet::new();
+        for path in &on_disk {
+            let file = FileId::at(path).unwrap();
+            if self.running.iter().any(|plugin| plugin.socket == file) {
+                live.insert(path.as_path());
+            }
+        }
+
+        let what = format!("seed {} ends with {live:?} registered", self.seed);
+        eventually_async(&what, || {
+            let snapshot = self.node.registry().snapshot();
+            let mut registered = BTreeSet::new();
+            for plugin in snapshot.plugins() {
+                if plugin.state() == State::Registered {
+                    registered.insert(plugin.path());
+                }
+            }
+            snapshot.plugins().len() == on_disk.len() && registered == live
+        })
+        .await;
+    }
+
+    async fn expect_every_instance_deregistered(&self) {
+        self.node.expect(&[]).await;
+
+        let mut calls = self.node.recorder.calls();
+        calls.registered.sort_unstable();
+        calls.deregistered.sort_unstable();
+        assert!(!calls.registered.is_empty(), "seed {}", self.seed);
+        assert_eq!(calls.registered, calls.deregistered, "seed {}", self.seed);
+    }
+}
+
+fn files_below(dir: &Path) -> Vec<PathBuf> {
+    // The history may have moved the registry away.
+    let Ok(entries) = fs::read_dir(dir) else {
+        return Vec::new();
+    };
+    let mut files = Vec::new();
+    for entry in entries {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            files.extend(files_below(&path));
+        } else {
+            files.push(path);
+        }
+    }
+    files
 }

@@ -1,0 +1,55 @@
+//! A handler that takes every plugin and records its calls.
+
+use std::sync::{Arc, Mutex};
+
+use nodeplug::{Handler, HandlerError, Plugin, Reason};
+
+/// The type of the plugins that the fixture gives to a [`Recorder`].
+pub(crate) const PLUGIN_TYPE: &str = "Test";
+/// `register` panics for a plugin of this name.
+pub(crate) const PANICKING_NAME: &str = "panic";
+
+/// Clones share the record.
+#[derive(Clone, Default)]
+pub(crate) struct Recorder(Arc<Mutex<Calls>>);
+
+/// The calls so far, in order.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Calls {
+    /// The generation of each `register`.
+    pub(crate) registered: Vec<u64>,
+    /// The generation of each `deregister`.
+    pub(crate) deregistered: Vec<u64>,
+    /// The reason of each `deregister`.
+    pub(crate) reasons: Vec<Reason>,
+}
+
+impl Recorder {
+    pub(crate) fn calls(&self) -> Calls {
+        self.0.lock().unwrap().clone()
+    }
+
+    /// Whether every other clone has been dropped, so that no further call can come.
+    pub(crate) fn is_last_clone(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+}
+
+impl Handler for Recorder {
+    type Instance = u64;
+
+    async fn register(&self, plugin: &Plugin) -> Result<u64, HandlerError> {
+        if plugin.name() == PANICKING_NAME {
+            panic!("as the test asked");
+        }
+        let mut calls = self.0.lock().unwrap();
+        calls.registered.push(plugin.generation());
+        Ok(plugin.generation())
+    }
+
+    async fn deregister(&self, generation: u64, reason: Reason) {
+        let mut calls = self.0.lock().unwrap();
+        calls.deregistered.push(generation);
+        calls.reasons.push(reason);
+    }
+}

@@ -1,0 +1,56 @@
+//! What a reader of a running host's registry sees.
+
+use futures_util::FutureExt;
+use nodeplug::{Change, Host};
+
+use crate::fixture::{Node, in_time, plugin};
+use crate::recorder::PLUGIN_TYPE;
+
+#[tokio::test]
+async fn a_subscriber_that_falls_behind_gets_a_snapshot() {
+    let node = Node::running().await;
+    let mut changes = node.registry().subscribe();
+    changes.next().await;
+
+    // Each replacement makes at least four changes, and the backlog holds 1,024.
+    for _ in 0..300 {
+        let fake = plugin("a").serve(node.path("registry/s"));
+        let told = fake.until(|script| !script.notices.is_empty());
+        in_time("it is told", told).await;
+    }
+
+    let change = in_time("a change comes", changes.next()).await;
+    let Change::Snapshot(snapshot) = change else {
+        panic!("{change:?}");
+    };
+    assert!(!snapshot.plugins().is_empty());
+}
+
+#[tokio::test]
+async fn a_look_up_waits_for_the_first_scan() {
+    let node = Node::stopped();
+    let _fake = plugin("a").serve(node.path("registry/s"));
+    let host = Host::builder(node.path("registry"))
+        .handler(PLUGIN_TYPE, node.recorder.clone())
+        .build()
+        .unwrap();
+    let registry = host.registry();
+    assert!(registry.active(PLUGIN_TYPE, "a").now_or_never().is_none());
+
+    let look_ups = async {
+        assert!(registry.active(PLUGIN_TYPE, "a").await.is_some());
+        assert!(registry.active(PLUGIN_TYPE, "other").await.is_none());
+    };
+    in_time("both look-ups have ended", host.run(look_ups)).await;
+}
+
+#[tokio::test]
+async fn a_wait_for_a_plugin_ends_when_it_registers() {
+    let node = Node::running().await;
+    let mut waiting = Box::pin(node.registry().wait_for(PLUGIN_TYPE, "a"));
+    assert!((&mut waiting).now_or_never().is_none());
+
+    let fake = plugin("a").serve(node.path("registry/s"));
+    let status = in_time("it is registered", waiting).await;
+    assert_eq!(status.path(), fake.path());
+}

@@ -1,0 +1,38 @@
+//! A host that stops leaves its plugins as they are, for the next host to find.
+
+use nodeplug_testkit::{Fake, eventually_async};
+
+use crate::fixture::{Node, plugin, verdicts_up_to_success};
+
+#[tokio::test]
+async fn shutdown_is_not_removal() {
+    let mut node = Node::running().await;
+    let fake = plugin("a").serve(node.path("registry/s"));
+    verdicts_up_to_success(&fake).await;
+
+    node.stop().await;
+    assert_left_alone(&node, &fake).await;
+}
+
+#[tokio::test]
+async fn dropping_the_host_is_not_removal() {
+    let mut node = Node::running().await;
+    let fake = plugin("a").serve(node.path("registry/s"));
+    verdicts_up_to_success(&fake).await;
+
+    node.abort().await;
+    assert_left_alone(&node, &fake).await;
+}
+
+async fn assert_left_alone(node: &Node, fake: &Fake) {
+    // Until then, a task of the host could still call `deregister`.
+    eventually_async("the host has dropped its handler", || {
+        node.recorder.is_last_clone()
+    })
+    .await;
+
+    assert_eq!(node.recorder.calls().reasons, [], "it was deregistered");
+    assert_eq!(fake.verdicts(), [true], "it was told something more");
+    assert!(fake.path().exists(), "its socket was removed");
+    node.expect(&["a"]).await;
+}
