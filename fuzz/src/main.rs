@@ -8,7 +8,7 @@ mod allocation;
 mod file_content;
 #[path = "../../crates/nodeplug-wire/src/transport/authority/frames.rs"]
 mod frames;
-#[path = "../../crates/nodeplug-registrar/src/go_flags.rs"]
+#[path = "../../crates/nodeplug-registrar/src/go_flags/mod.rs"]
 mod go_flags;
 #[path = "../../crates/nodeplug-wire/src/transport/authority/hpack.rs"]
 mod hpack;
@@ -20,7 +20,7 @@ mod output;
 mod record;
 #[path = "../../crates/nodeplug/src/flex/redact.rs"]
 mod redact;
-#[path = "../../crates/nodeplug-registrar/src/options.rs"]
+#[path = "../../crates/nodeplug-registrar/src/options/mod.rs"]
 mod registrar_options;
 #[path = "../../crates/nodeplug/src/flex/reply.rs"]
 mod reply;
