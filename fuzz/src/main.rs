@@ -12,10 +12,14 @@ mod frames;
 mod go_flags;
 #[path = "../../crates/nodeplug-wire/src/transport/authority/hpack.rs"]
 mod hpack;
+#[path = "../../crates/nodeplug-wire/src/transport/authority/malformed.rs"]
+mod malformed;
 #[path = "../../crates/nodeplug/src/flex/options.rs"]
 mod options;
 #[path = "../../crates/nodeplug/src/flex/output.rs"]
 mod output;
+#[path = "../../crates/nodeplug-wire/src/transport/authority/primitives.rs"]
+mod primitives;
 #[path = "../../crates/nodeplug/src/device/record.rs"]
 mod record;
 #[path = "../../crates/nodeplug/src/flex/redact.rs"]
@@ -45,20 +49,22 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| TARGET(data));
 
 /// How reads are split makes no difference, and rewriting twice is the same as once.
 fn authority(data: &[u8]) {
-    let rewrite = |input: &[u8], read_size: usize| {
-        let mut rewriter = frames::Rewriter::new("localhost");
-        input
-            .chunks(read_size)
-            .try_for_each(|chunk| rewriter.feed(chunk))
-            .ok()?;
-        Some(Vec::from_iter(rewriter.take_output(usize::MAX)))
-    };
+    // The rewriter passes HTTP/2's preface through, whatever its 24 bytes are.
     let input = [&[0; 24], data].concat();
     let whole = rewrite(&input, usize::MAX);
     assert_eq!(whole, rewrite(&input, 1 + data.len() % 13));
     if let Some(once) = whole {
         assert_eq!(rewrite(&once, usize::MAX), Some(once));
     }
+}
+
+/// What a server reads if `input` comes in reads of `read_size`, unless it is malformed.
+fn rewrite(input: &[u8], read_size: usize) -> Option<Vec<u8>> {
+    let mut rewriter = frames::Rewriter::new("localhost");
+    for chunk in input.chunks(read_size) {
+        rewriter.feed(chunk).ok()?;
+    }
+    Some(rewriter.take_output(usize::MAX).collect())
 }
 
 fn flags(data: &[u8]) {

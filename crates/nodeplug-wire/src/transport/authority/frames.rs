@@ -1,35 +1,51 @@
-//! Picks the header blocks out of a client's HTTP/2 stream, and passes all else through.
+//! Picks the header blocks out of a client's HTTP/2 stream, and passes all else through (RFC 9113).
+//!
+//! A client sends a fixed preface, and then frames. A header block starts in a HEADERS frame and
+//! goes on in CONTINUATION frames, with no other frame between them, up to the one that has the
+//! flag END_HEADERS. A block is held back until it is whole, then transcoded and framed anew.
 
-use super::hpack::{MAX_BLOCK, Malformed, Transcoder};
+use std::vec::Drain;
 
-const PREFACE: usize = 24;
-const HEAD: usize = 9;
-/// The size of frame that every server must take.
+use super::hpack::{MAX_BLOCK, Transcoder};
+use super::malformed::Malformed;
+
+/// The length of the text that opens every connection (section 3.4). The server checks the text.
+const PREFACE_LENGTH: usize = 24;
+/// The largest payload that every server must take (section 4.2).
 const MAX_PAYLOAD: usize = 16_384;
 
-const HEADERS: u8 = 1;
-const CONTINUATION: u8 = 9;
+// The types of frame that carry a header block (sections 6.2 and 6.10).
+const HEADERS: u8 = 0x01;
+const CONTINUATION: u8 = 0x09;
 
+/// A flag of HEADERS: the client has nothing to send on this stream after the block.
 const END_STREAM: u8 = 0x01;
+/// A flag of HEADERS and CONTINUATION: the block ends with this frame.
 const END_HEADERS: u8 = 0x04;
+/// A flag of HEADERS: the payload's first byte says how many bytes of padding are at its end.
 const PADDED: u8 = 0x08;
+/// A flag of HEADERS: the stream's priority comes before the block.
 const PRIORITY: u8 = 0x20;
+const PRIORITY_LENGTH: usize = 5;
 
+/// Takes a client's bytes in pieces of any size, and gives the bytes that the server is to read.
 #[derive(Debug)]
 pub(super) struct Rewriter {
+    /// The start of a frame that cannot be handled until more of it has come.
     input: Vec<u8>,
     output: Vec<u8>,
     /// How many of the next bytes are copied as they are.
-    passing: usize,
-    block: Option<Block>,
+    bytes_to_pass: usize,
+    /// The header block whose last frame has not come yet.
+    open_block: Option<Block>,
     transcoder: Transcoder,
 }
 
-/// A header block whose last frame has not come yet.
+/// A header block, gathered from one frame or several.
 #[derive(Debug)]
 struct Block {
-    stream: [u8; 4],
-    end_stream: u8,
+    stream: u32,
+    ends_stream: bool,
     fields: Vec<u8>,
 }
 
@@ -38,113 +54,176 @@ impl Rewriter {
         Self {
             input: Vec::new(),
             output: Vec::new(),
-            passing: PREFACE,
-            block: None,
+            bytes_to_pass: PREFACE_LENGTH,
+            open_block: None,
             transcoder: Transcoder::new(authority),
         }
+    }
+
+    /// Takes the client's next bytes. After an error, the connection cannot go on.
+    pub(super) fn feed(&mut self, bytes: &[u8]) -> Result<(), Malformed> {
+        let mut input = std::mem::take(&mut self.input);
+        input.extend_from_slice(bytes);
+        let mut position = 0;
+        loop {
+            let used = self.consume(&input[position..])?;
+            if used == 0 {
+                break;
+            }
+            position += used;
+        }
+        input.drain(..position);
+        self.input = input;
+        Ok(())
     }
 
     pub(super) fn has_output(&self) -> bool {
         !self.output.is_empty()
     }
 
-    pub(super) fn take_output(&mut self, at_most: usize) -> std::vec::Drain<'_, u8> {
-        self.output.drain(..at_most.min(self.output.len()))
+    pub(super) fn take_output(&mut self, at_most: usize) -> Drain<'_, u8> {
+        let count = at_most.min(self.output.len());
+        self.output.drain(..count)
     }
 
-    pub(super) fn feed(&mut self, bytes: &[u8]) -> Result<(), Malformed> {
-        let mut input = std::mem::take(&mut self.input);
-        input.extend_from_slice(bytes);
-        let mut used = 0;
-        while let step @ 1.. = self.consume(&input[used..])? {
-            used += step;
-        }
-        input.drain(..used);
-        self.input = input;
-        Ok(())
-    }
-
-    /// Returns how many bytes it used; 0 asks for more.
+    /// Handles at most one frame, and says how many bytes it has used: 0 if it needs more.
     fn consume(&mut self, input: &[u8]) -> Result<usize, Malformed> {
-        if self.passing > 0 {
-            let count = self.passing.min(input.len());
-            self.output.extend_from_slice(&input[..count]);
-            self.passing -= count;
-            return Ok(count);
+        if self.bytes_to_pass > 0 {
+            return Ok(self.pass_through(input));
         }
-        let Some((&[high, middle, low, kind, flags, stream @ ..], rest)) =
-            input.split_first_chunk::<HEAD>()
-        else {
+        let Some((header, rest)) = input.split_first_chunk() else {
             return Ok(0);
         };
-        let length = u32::from_be_bytes([0, high, middle, low]) as usize;
-        if kind != HEADERS && self.block.is_none() {
-            self.passing = HEAD + length;
-            return self.consume(input);
+        let header = FrameHeader::parse(header);
+        let frame_length = FrameHeader::LENGTH + header.payload_length;
+        if header.kind != HEADERS && self.open_block.is_none() {
+            self.bytes_to_pass = frame_length;
+            return Ok(self.pass_through(input));
         }
-        if length + self.block.as_ref().map_or(0, |block| block.fields.len()) > MAX_BLOCK {
-            return Err(Malformed::TOO_LARGE);
+
+        // This comes before the wait for the payload, so that the input cannot grow past the limit.
+        let gathered = match &self.open_block {
+            Some(block) => block.fields.len(),
+            None => 0,
+        };
+        if gathered + header.payload_length > MAX_BLOCK {
+            return Err(Malformed::BlockTooLarge);
         }
-        let Some(payload) = rest.get(..length) else {
+        let Some(payload) = rest.get(..header.payload_length) else {
             return Ok(0);
         };
-        let block = match (kind, self.block.take()) {
-            (HEADERS, None) => Block {
-                stream,
-                end_stream: flags & END_STREAM,
-                fields: fragment(flags, payload)?.to_vec(),
+        self.gather(&header, payload)?;
+        Ok(frame_length)
+    }
+
+    /// Copies as many of the bytes to pass as have come, and says how many that is.
+    fn pass_through(&mut self, input: &[u8]) -> usize {
+        let count = self.bytes_to_pass.min(input.len());
+        self.output.extend_from_slice(&input[..count]);
+        self.bytes_to_pass -= count;
+        count
+    }
+
+    /// Adds a frame to the header block, and writes the block if it is whole.
+    fn gather(&mut self, header: &FrameHeader, payload: &[u8]) -> Result<(), Malformed> {
+        let block = match self.open_block.take() {
+            None => Block {
+                stream: header.stream,
+                ends_stream: header.has(END_STREAM),
+                fields: block_fragment(header, payload)?.to_vec(),
             },
-            (CONTINUATION, Some(mut block)) if block.stream == stream => {
+            Some(mut block) if header.kind == CONTINUATION && header.stream == block.stream => {
                 block.fields.extend_from_slice(payload);
                 block
             }
-            _ => return Err(Malformed("another frame interrupts a header block")),
+            Some(_) => return Err(Malformed::BlockInterrupted),
         };
-        if flags & END_HEADERS == 0 {
-            self.block = Some(block);
+        if header.has(END_HEADERS) {
+            self.write_block(&block)?;
         } else {
-            self.emit(&block)?;
+            self.open_block = Some(block);
         }
-        Ok(HEAD + length)
+        Ok(())
     }
 
-    fn emit(&mut self, block: &Block) -> Result<(), Malformed> {
+    /// Transcodes a block, and writes it in as many frames as it now needs. An empty one needs one.
+    fn write_block(&mut self, block: &Block) -> Result<(), Malformed> {
         let fields = self.transcoder.transcode(&block.fields)?;
-        let mut rest = fields.as_slice();
-        let (mut kind, mut flags) = (HEADERS, block.end_stream);
+        let mut unwritten = fields.as_slice();
+        let mut kind = HEADERS;
         loop {
-            let (payload, later) = rest.split_at(rest.len().min(MAX_PAYLOAD));
-            self.output
-                .extend_from_slice(&(payload.len() as u32).to_be_bytes()[1..]);
-            self.output.extend([
+            let (payload, rest) = unwritten.split_at(unwritten.len().min(MAX_PAYLOAD));
+            let mut header = FrameHeader {
+                payload_length: payload.len(),
                 kind,
-                if later.is_empty() {
-                    flags | END_HEADERS
-                } else {
-                    flags
-                },
-            ]);
-            self.output.extend(block.stream);
+                flags: 0,
+                stream: block.stream,
+            };
+            if kind == HEADERS && block.ends_stream {
+                header.flags |= END_STREAM;
+            }
+            if rest.is_empty() {
+                header.flags |= END_HEADERS;
+            }
+            header.write(&mut self.output);
             self.output.extend_from_slice(payload);
-            if later.is_empty() {
+            if rest.is_empty() {
                 return Ok(());
             }
-            (rest, kind, flags) = (later, CONTINUATION, 0);
+            unwritten = rest;
+            kind = CONTINUATION;
         }
     }
 }
 
 /// The payload of a HEADERS frame without its padding and its priority, which servers ignore.
-fn fragment(flags: u8, payload: &[u8]) -> Result<&[u8], Malformed> {
-    let padded = flags & PADDED != 0;
-    let start = usize::from(padded) + if flags & PRIORITY != 0 { 5 } else { 0 };
-    let padding = payload
-        .first()
-        .filter(|_| padded)
-        .map_or(0, |&length| usize::from(length));
-    payload
-        .len()
-        .checked_sub(padding)
-        .and_then(|end| payload.get(start..end))
-        .ok_or(Malformed("a HEADERS frame is shorter than its padding"))
+fn block_fragment<'a>(header: &FrameHeader, mut payload: &'a [u8]) -> Result<&'a [u8], Malformed> {
+    let mut padding = 0;
+    if header.has(PADDED) {
+        let length = payload.split_off_first().ok_or(Malformed::BadPadding)?;
+        padding = usize::from(*length);
+    }
+    if header.has(PRIORITY) {
+        payload = payload
+            .get(PRIORITY_LENGTH..)
+            .ok_or(Malformed::BadPadding)?;
+    }
+    match payload.len().checked_sub(padding) {
+        Some(end) => Ok(&payload[..end]),
+        None => Err(Malformed::BadPadding),
+    }
+}
+
+/// What every frame starts with (section 4.1).
+///
+/// On the wire it is three bytes of length, one each of type and flags, and four of stream.
+struct FrameHeader {
+    payload_length: usize,
+    kind: u8,
+    flags: u8,
+    stream: u32,
+}
+
+impl FrameHeader {
+    const LENGTH: usize = 9;
+
+    fn parse(bytes: &[u8; Self::LENGTH]) -> Self {
+        let [high, middle, low, kind, flags, stream @ ..] = *bytes;
+        Self {
+            payload_length: u32::from_be_bytes([0, high, middle, low]) as usize,
+            kind,
+            flags,
+            stream: u32::from_be_bytes(stream),
+        }
+    }
+
+    fn write(&self, output: &mut Vec<u8>) {
+        let [_, high, middle, low] = (self.payload_length as u32).to_be_bytes();
+        output.extend_from_slice(&[high, middle, low, self.kind, self.flags]);
+        output.extend_from_slice(&self.stream.to_be_bytes());
+    }
+
+    fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
 }

@@ -1,222 +1,314 @@
-//! Writes a header block again with another authority (RFC 7541).
+//! Writes a header block again with another `:authority` (HPACK, RFC 7541).
 //!
-//! The output never uses the dynamic table, so a changed value cannot put the server's table out of step with the
-//! client's. Strings are copied still encoded: only their decoded lengths matter, for evictions.
+//! A block is a list of fields. Each is either spelled out, as a *literal*, or is an index into two
+//! tables: a static one that the RFC fixes, and after it a dynamic one of literals that the client
+//! has asked the server to remember. Both sides drop the oldest of those when the table is full, so
+//! they have to agree on the size of each.
+//!
+//! Another authority has another size. So the dynamic table is kept here, and the output spells out
+//! every field that came from it: the server's own table stays empty, and cannot fall out of step.
+//! Strings are copied still encoded, since only their decoded lengths matter.
 
 use std::collections::VecDeque;
 
+use super::malformed::Malformed;
+use super::primitives::{read_integer, read_string, write_integer, write_string};
+
+/// Our limit on the bytes of a header block, both before and after it is rewritten.
 pub(super) const MAX_BLOCK: usize = 64 << 10;
-const DEFAULT_TABLE_SIZE: usize = 4096;
-const MAX_TABLE_SIZE: usize = 64 << 10;
+
+/// The capacity of the dynamic table until the client changes it (RFC 9113, section 6.5.2).
+const DEFAULT_TABLE_CAPACITY: usize = 4096;
+/// Our limit on the capacity that a client may choose.
+const MAX_TABLE_CAPACITY: usize = 64 << 10;
+/// What an entry of the dynamic table counts for, besides its name and its value (section 4.1).
 const ENTRY_OVERHEAD: usize = 32;
 
+/// In a literal, the index which says that the name is spelled out too.
+const NEW_NAME: usize = 0;
 const AUTHORITY_INDEX: usize = 1;
+const LAST_STATIC_INDEX: usize = STATIC_NAMES.len();
+const FIRST_DYNAMIC_INDEX: usize = LAST_STATIC_INDEX + 1;
+
+/// The name `:authority` as a plain string, and as a Huffman-coded one.
 const AUTHORITY_NAMES: [&[u8]; 2] = [b"\x0a:authority", b"\x88\xb8\x3b\x53\x39\xec\x32\x7d\x7f"];
 
-const STATIC_NAME_LENGTHS: [u8; 61] = [
-    10, 7, 7, 5, 5, 7, 7, 7, 7, 7, 7, 7, 7, 7, 14, 15, 15, 13, 6, 27, 3, 5, 13, 13, 19, 16, 16, 14,
-    16, 13, 12, 6, 4, 4, 6, 7, 4, 4, 8, 17, 13, 8, 19, 13, 4, 8, 12, 18, 19, 5, 7, 7, 11, 6, 10,
-    25, 17, 10, 4, 3, 16,
-];
-
-/// How many Huffman codes have 1, 2, 3... bits. The code is canonical, so this says where each symbol ends.
-const CODES_BY_LENGTH: [u8; 30] = [
-    0, 0, 0, 0, 10, 26, 32, 6, 0, 5, 3, 2, 6, 2, 3, 0, 0, 0, 3, 8, 13, 26, 29, 12, 4, 15, 19, 29,
-    0, 4,
-];
-
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("malformed HTTP/2: {0}")]
-pub(super) struct Malformed(pub(super) &'static str);
-
-impl Malformed {
-    pub(super) const TOO_LARGE: Self = Self("a header block is over 64 KiB");
-    const TRUNCATED: Self = Self("a header field is cut short");
-    const BAD_INDEX: Self = Self("a header index is out of range");
-}
-
-#[derive(Debug, Clone)]
-struct Field {
-    /// As the start of a literal that is not indexed.
-    name: Vec<u8>,
-    name_length: usize,
-    is_authority: bool,
-    value: Vec<u8>,
-    value_length: usize,
-}
-
-impl Field {
-    fn size(&self) -> usize {
-        self.name_length + self.value_length + ENTRY_OVERHEAD
-    }
-
-    fn write(&self, authority: &[u8], output: &mut Vec<u8>) {
-        if self.is_authority {
-            output.extend_from_slice(authority);
-        } else {
-            output.extend_from_slice(&self.name);
-            output.extend_from_slice(&self.value);
-        }
-    }
-}
-
-/// Follows one client's dynamic table.
+/// Rewrites the header blocks of one connection, which it must be given in order.
 #[derive(Debug)]
 pub(super) struct Transcoder {
-    /// The field that takes the place of every `:authority`.
+    /// The encoded field that takes the place of every `:authority`.
     authority: Vec<u8>,
-    table: VecDeque<Field>,
-    size: usize,
-    capacity: usize,
+    table: DynamicTable,
 }
 
 impl Transcoder {
     pub(super) fn new(authority: &str) -> Self {
+        let mut field = start_literal(AUTHORITY_INDEX);
+        write_string(authority, &mut field);
         Self {
-            authority: authority_field(authority),
-            table: VecDeque::new(),
-            size: 0,
-            capacity: DEFAULT_TABLE_SIZE,
+            authority: field,
+            table: DynamicTable::new(),
         }
     }
 
+    /// Gives a block with the same fields, but our authority and no use of the dynamic table.
     pub(super) fn transcode(&mut self, mut block: &[u8]) -> Result<Vec<u8>, Malformed> {
         let mut output = Vec::with_capacity(256);
         while let Some(&first) = block.first() {
-            match first {
-                0x80.. => match integer(&mut block, 7)? {
+            let representation = Representation::of(first);
+            let number = read_integer(&mut block, representation.prefix_bits())?;
+            match representation {
+                Representation::Indexed => match number {
                     AUTHORITY_INDEX => output.extend_from_slice(&self.authority),
-                    2..=61 => output.push(first),
-                    index => self.entry(index)?.write(&self.authority, &mut output),
+                    // The server has the same static table, and the whole index is in this byte.
+                    2..=LAST_STATIC_INDEX => output.push(first),
+                    index => self.write(self.table.get(index)?, &mut output),
                 },
-                0x40.. => {
-                    let field = self.literal(&mut block, 6)?;
-                    field.write(&self.authority, &mut output);
-                    self.size += field.size();
-                    self.table.push_front(field);
+                Representation::LiteralWithIndexing => {
+                    let field = self.read_literal(number, &mut block)?;
+                    self.write(&field, &mut output);
+                    self.table.insert(field);
                 }
-                0x20.. => match integer(&mut block, 5)? {
-                    capacity @ ..=MAX_TABLE_SIZE => self.capacity = capacity,
-                    _ => return Err(Malformed("the header table is over 64 KiB")),
-                },
-                _ => self
-                    .literal(&mut block, 4)?
-                    .write(&self.authority, &mut output),
+                Representation::Literal => {
+                    let field = self.read_literal(number, &mut block)?;
+                    self.write(&field, &mut output);
+                }
+                Representation::TableSizeUpdate => self.table.set_capacity(number)?,
             }
-            while self.size > self.capacity
-                && let Some(oldest) = self.table.pop_back()
-            {
-                self.size -= oldest.size();
-            }
+            // One byte of input can stand for a whole entry of the table.
             if output.len() > MAX_BLOCK {
-                return Err(Malformed::TOO_LARGE);
+                return Err(Malformed::BlockTooLarge);
             }
         }
         Ok(output)
     }
 
-    fn entry(&self, index: usize) -> Result<&Field, Malformed> {
-        index
-            .checked_sub(STATIC_NAME_LENGTHS.len() + 1)
-            .and_then(|age| self.table.get(age))
-            .ok_or(Malformed::BAD_INDEX)
-    }
-
-    fn literal(&self, block: &mut &[u8], prefix_bits: u8) -> Result<Field, Malformed> {
-        let (name, name_length, is_authority) = match integer(block, prefix_bits)? {
-            0 => {
-                let (name, length) = string(block)?;
-                (
-                    [&[0], name].concat(),
-                    length,
-                    AUTHORITY_NAMES.contains(&name),
-                )
-            }
-            index @ 1..=61 => {
-                let name = if index < 15 {
-                    vec![index as u8]
-                } else {
-                    vec![15, index as u8 - 15]
-                };
-                (
-                    name,
-                    STATIC_NAME_LENGTHS[index - 1].into(),
-                    index == AUTHORITY_INDEX,
-                )
-            }
-            index => self
-                .entry(index)
-                .map(|entry| (entry.name.clone(), entry.name_length, entry.is_authority))?,
+    /// Reads what follows the index of a literal's name.
+    fn read_literal(&self, name_index: usize, block: &mut &[u8]) -> Result<Field, Malformed> {
+        let name = match name_index {
+            NEW_NAME => Name::read(block)?,
+            1..=LAST_STATIC_INDEX => Name::from_static_table(name_index),
+            _ => self.table.get(name_index)?.name.clone(),
         };
-        let (value, value_length) = string(block)?;
+        let value = read_string(block)?;
         Ok(Field {
+            size: name.decoded_length + value.decoded_length + ENTRY_OVERHEAD,
             name,
-            name_length,
-            is_authority,
-            value: value.to_vec(),
-            value_length,
+            value: value.bytes.to_vec(),
         })
     }
-}
 
-fn authority_field(value: &str) -> Vec<u8> {
-    let mut field = vec![AUTHORITY_INDEX as u8, value.len().min(0x7f) as u8];
-    let mut rest = value.len().checked_sub(0x7f);
-    while let Some(length) = rest {
-        rest = Some(length >> 7).filter(|&higher| higher > 0);
-        field.push(length as u8 & 0x7f | if rest.is_some() { 0x80 } else { 0 });
-    }
-    [&field, value.as_bytes()].concat()
-}
-
-fn integer(block: &mut &[u8], prefix_bits: u8) -> Result<usize, Malformed> {
-    let mut next = || {
-        block
-            .split_off_first()
-            .map(|&byte| usize::from(byte))
-            .ok_or(Malformed::TRUNCATED)
-    };
-    let full = (1 << prefix_bits) - 1;
-    let mut value = next()? & full;
-    if value < full {
-        return Ok(value);
-    }
-    for shift in [0, 7, 14, 21] {
-        let byte = next()?;
-        value += (byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Ok(value);
+    fn write(&self, field: &Field, output: &mut Vec<u8>) {
+        if field.name.is_authority {
+            output.extend_from_slice(&self.authority);
+        } else {
+            output.extend_from_slice(&field.name.encoded);
+            output.extend_from_slice(&field.value);
         }
     }
-    Err(Malformed("an integer in a header is too long"))
 }
 
-/// Returns the string as it was encoded, and its decoded length.
-fn string<'a>(block: &mut &'a [u8]) -> Result<(&'a [u8], usize), Malformed> {
-    let start = *block;
-    let length = integer(block, 7)?;
-    let bytes = block.split_off(..length).ok_or(Malformed::TRUNCATED)?;
-    let decoded_length = if start[0] & 0x80 == 0 {
-        length
-    } else {
-        huffman_symbols(bytes)
-    };
-    Ok((&start[..start.len() - block.len()], decoded_length))
+/// The forms that an item of a block can have (section 6).
+///
+/// The high bits of the first byte tell them apart, and an integer starts in the others.
+#[derive(Clone, Copy)]
+enum Representation {
+    /// `1xxxxxxx`: the index of a whole field.
+    Indexed,
+    /// `01xxxxxx`: the index of a name, then a value. The field enters the dynamic table.
+    LiteralWithIndexing,
+    /// `001xxxxx`: a new capacity for the dynamic table.
+    TableSizeUpdate,
+    /// `0000xxxx` or `0001xxxx`: the index of a name, then a value. The field enters no table.
+    Literal,
 }
 
-fn huffman_symbols(bytes: &[u8]) -> usize {
-    // `rank` is the place of the bits read so far among all codes and prefixes of their length.
-    let (mut symbols, mut length, mut rank) = (0, 0, 0_u32);
-    for bit in bytes
-        .iter()
-        .flat_map(|byte| (0..8).rev().map(move |shift| u32::from(byte >> shift & 1)))
-    {
-        rank = rank * 2 + bit;
-        // The code is complete, so a symbol always ends within the table.
-        match rank.checked_sub(CODES_BY_LENGTH[length].into()) {
-            Some(among_prefixes) => (length, rank) = (length + 1, among_prefixes),
-            None => (symbols, length, rank) = (symbols + 1, 0, 0),
+impl Representation {
+    fn of(first_byte: u8) -> Self {
+        match first_byte.leading_zeros() {
+            0 => Self::Indexed,
+            1 => Self::LiteralWithIndexing,
+            2 => Self::TableSizeUpdate,
+            _ => Self::Literal,
         }
     }
-    symbols
+
+    /// How many bits of the first byte belong to the integer.
+    fn prefix_bits(self) -> u8 {
+        match self {
+            Self::Indexed => 7,
+            Self::LiteralWithIndexing => 6,
+            Self::TableSizeUpdate => 5,
+            Self::Literal => 4,
+        }
+    }
 }
+
+/// The first bytes of a [`Representation::Literal`], the only form of literal in the output.
+fn start_literal(name_index: usize) -> Vec<u8> {
+    let mut start = Vec::new();
+    write_integer(
+        name_index,
+        Representation::Literal.prefix_bits(),
+        &mut start,
+    );
+    start
+}
+
+/// A header, ready to be written as a literal.
+#[derive(Debug)]
+struct Field {
+    name: Name,
+    /// The string as the client sent it.
+    value: Vec<u8>,
+    /// How much of the dynamic table's capacity it takes.
+    size: usize,
+}
+
+#[derive(Debug, Clone)]
+struct Name {
+    /// All of the literal that comes before the value.
+    encoded: Vec<u8>,
+    decoded_length: usize,
+    is_authority: bool,
+}
+
+impl Name {
+    /// Reads a name that is spelled out.
+    fn read(block: &mut &[u8]) -> Result<Self, Malformed> {
+        let name = read_string(block)?;
+        let mut encoded = start_literal(NEW_NAME);
+        encoded.extend_from_slice(name.bytes);
+        Ok(Self {
+            encoded,
+            decoded_length: name.decoded_length,
+            is_authority: AUTHORITY_NAMES.contains(&name.bytes),
+        })
+    }
+
+    /// `index` must be from 1 to [`LAST_STATIC_INDEX`].
+    fn from_static_table(index: usize) -> Self {
+        Self {
+            encoded: start_literal(index),
+            decoded_length: STATIC_NAMES[index - 1].len(),
+            is_authority: index == AUTHORITY_INDEX,
+        }
+    }
+}
+
+/// The fields that the client takes the server to remember (section 4).
+#[derive(Debug)]
+struct DynamicTable {
+    /// The newest comes first, and has [`FIRST_DYNAMIC_INDEX`].
+    entries: VecDeque<Field>,
+    /// The sum of the entries' sizes.
+    size: usize,
+    capacity: usize,
+}
+
+impl DynamicTable {
+    fn new() -> Self {
+        Self {
+            entries: VecDeque::new(),
+            size: 0,
+            capacity: DEFAULT_TABLE_CAPACITY,
+        }
+    }
+
+    fn get(&self, index: usize) -> Result<&Field, Malformed> {
+        let Some(position) = index.checked_sub(FIRST_DYNAMIC_INDEX) else {
+            return Err(Malformed::BadIndex);
+        };
+        self.entries.get(position).ok_or(Malformed::BadIndex)
+    }
+
+    fn insert(&mut self, field: Field) {
+        self.size += field.size;
+        self.entries.push_front(field);
+        self.evict();
+    }
+
+    fn set_capacity(&mut self, capacity: usize) -> Result<(), Malformed> {
+        if capacity > MAX_TABLE_CAPACITY {
+            return Err(Malformed::TableTooLarge);
+        }
+        self.capacity = capacity;
+        self.evict();
+        Ok(())
+    }
+
+    /// Drops the oldest entries until the rest fit. One that is too large by itself leaves none.
+    fn evict(&mut self) {
+        while self.size > self.capacity
+            && let Some(oldest) = self.entries.pop_back()
+        {
+            self.size -= oldest.size;
+        }
+    }
+}
+
+/// The names in the static table, from index 1 on (appendix A). A name that comes several times
+/// has another value each time.
+const STATIC_NAMES: [&str; 61] = [
+    ":authority",
+    ":method",
+    ":method",
+    ":path",
+    ":path",
+    ":scheme",
+    ":scheme",
+    ":status",
+    ":status",
+    ":status",
+    ":status",
+    ":status",
+    ":status",
+    ":status",
+    "accept-charset",
+    "accept-encoding",
+    "accept-language",
+    "accept-ranges",
+    "accept",
+    "access-control-allow-origin",
+    "age",
+    "allow",
+    "authorization",
+    "cache-control",
+    "content-disposition",
+    "content-encoding",
+    "content-language",
+    "content-length",
+    "content-location",
+    "content-range",
+    "content-type",
+    "cookie",
+    "date",
+    "etag",
+    "expect",
+    "expires",
+    "from",
+    "host",
+    "if-match",
+    "if-modified-since",
+    "if-none-match",
+    "if-range",
+    "if-unmodified-since",
+    "last-modified",
+    "link",
+    "location",
+    "max-forwards",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "range",
+    "referer",
+    "refresh",
+    "retry-after",
+    "server",
+    "set-cookie",
+    "strict-transport-security",
+    "transfer-encoding",
+    "user-agent",
+    "vary",
+    "via",
+    "www-authenticate",
+];

@@ -1,10 +1,13 @@
 //! Lets Go clients call a tonic server.
 //!
-//! gRPC-Go sends a socket's path as `:authority`, raw or percent-encoded. The h2 crate resets such a call before any
-//! service sees it, so the header is replaced in the byte stream, ahead of h2.
+//! gRPC-Go sends a socket's path as `:authority`, raw or percent-encoded. The h2 crate resets such
+//! a call before any service sees it, so the header is replaced in the byte stream, ahead of h2.
+//! [`frames`] finds the header blocks in that stream, and [`hpack`] rewrites each of them.
 
 mod frames;
 mod hpack;
+mod malformed;
+mod primitives;
 #[cfg(test)]
 mod tests;
 
@@ -18,7 +21,14 @@ use tonic::transport::server::{Connected, UdsConnectInfo};
 
 use frames::Rewriter;
 
-/// A connection from a [`Listener`](crate::Listener), on which every `:authority` reads as `localhost`.
+/// How many bytes are read from the socket at a time.
+const READ_SIZE: usize = 4096;
+
+/// A client's HTTP/2 connection, on which every `:authority` reads as `localhost`.
+///
+/// [`Listener::incoming`](crate::Listener::incoming) gives these, and its example hands them to a
+/// tonic server. A read fails with [`io::ErrorKind::InvalidData`] if the client's headers are
+/// malformed or over 64 KiB. Writes pass unchanged.
 #[derive(Debug)]
 pub struct Accepted {
     stream: UnixStream,
@@ -26,11 +36,12 @@ pub struct Accepted {
 }
 
 impl Accepted {
-    pub(crate) fn new(stream: UnixStream) -> Self {
+    pub(super) fn new(stream: UnixStream) -> Self {
         Self::with_authority(stream, "localhost")
     }
 
-    pub(crate) fn with_authority(stream: UnixStream, authority: &str) -> Self {
+    /// A connection on which every `:authority` reads as `authority`.
+    pub(super) fn with_authority(stream: UnixStream, authority: &str) -> Self {
         Self {
             stream,
             rewriter: Rewriter::new(authority),
@@ -44,9 +55,10 @@ impl AsyncRead for Accepted {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        // A part of a header block gives no output, and to return none would mean the stream's end.
         while !self.rewriter.has_output() {
-            let mut chunk = [0; 4096];
-            let mut chunk = ReadBuf::new(&mut chunk);
+            let mut storage = [0; READ_SIZE];
+            let mut chunk = ReadBuf::new(&mut storage);
             ready!(Pin::new(&mut self.stream).poll_read(cx, &mut chunk))?;
             if chunk.filled().is_empty() {
                 return Poll::Ready(Ok(()));
@@ -55,7 +67,8 @@ impl AsyncRead for Accepted {
                 .feed(chunk.filled())
                 .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
         }
-        buf.put_slice(self.rewriter.take_output(buf.remaining()).as_slice());
+        let output = self.rewriter.take_output(buf.remaining());
+        buf.put_slice(output.as_slice());
         Poll::Ready(Ok(()))
     }
 }

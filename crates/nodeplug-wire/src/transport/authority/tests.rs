@@ -1,33 +1,67 @@
+//! The rewriting of header blocks, on bytes that are written out by hand.
+//!
+//! The bytes that start a field are:
+//!
+//! | Byte | Meaning |
+//! | --- | --- |
+//! | `81`, `83` | The static entries `:authority` and `:method: POST` |
+//! | `be`, `bf` | The newest dynamic entry, and the one before it |
+//! | `41`, `5f` | A value for `:authority` or `content-type`, which enters the dynamic table |
+//! | `40` | A name and a value, which enter the dynamic table |
+//! | `01`, `11` | A value for `:authority`, which enters no table |
+//! | `0f n` | A value for the name at index 15 + n, which enters no table |
+//! | `3f n` | The dynamic table's capacity becomes 31 + n |
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::frames::Rewriter;
-use super::hpack::{Malformed, Transcoder};
+use super::hpack::Transcoder;
+use super::malformed::Malformed;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-const LOCAL: &[u8] = b"\x01\x09localhost";
-/// `www.example.com` in Huffman code, 15 bytes once decoded.
+
+const DATA: u8 = 0x00;
+const HEADERS: u8 = 0x01;
+const CONTINUATION: u8 = 0x09;
+
+const NO_FLAGS: u8 = 0x00;
+const END_STREAM: u8 = 0x01;
+const END_HEADERS: u8 = 0x04;
+const PADDED: u8 = 0x08;
+const PRIORITY: u8 = 0x20;
+
+/// The field `:authority: localhost`, as the transcoder writes it.
+const LOCALHOST: &[u8] = b"\x01\x09localhost";
+/// `www.example.com` in Huffman code, which has 15 bytes once it is decoded.
 const HUFFMAN_HOST: &[u8] = b"\x8c\xf1\xe3\xc2\xe5\xf2\x3a\x6b\xa0\xab\x90\xf4\xff";
 
+/// A frame on stream 1.
 fn frame(kind: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
-    [
-        &(payload.len() as u32).to_be_bytes()[1..],
-        &[kind, flags, 0, 0, 0, 1],
-        payload,
-    ]
-    .concat()
+    let [_, high, middle, low] = (payload.len() as u32).to_be_bytes();
+    [&[high, middle, low, kind, flags, 0, 0, 0, 1], payload].concat()
 }
 
+/// What a server reads after the preface, if the client's bytes come in reads of `read_size`.
 fn rewrite(frames: &[u8], read_size: usize) -> Result<Vec<u8>, Malformed> {
     let mut rewriter = Rewriter::new("localhost");
-    [PREFACE, frames]
-        .concat()
-        .chunks(read_size)
-        .try_for_each(|chunk| rewriter.feed(chunk))?;
-    Ok(rewriter
-        .take_output(usize::MAX)
-        .skip(PREFACE.len())
-        .collect())
+    for chunk in [PREFACE, frames].concat().chunks(read_size) {
+        rewriter.feed(chunk)?;
+    }
+    let output = rewriter.take_output(usize::MAX);
+    Ok(output.skip(PREFACE.len()).collect())
+}
+
+/// Transcodes the first block of a connection.
+fn transcode(block: &[u8]) -> Result<Vec<u8>, Malformed> {
+    Transcoder::new("localhost").transcode(block)
+}
+
+/// A transcoder whose table has `:authority: /a`, and after that `content-type: grpc`.
+fn transcoder_with_two_entries() -> Transcoder {
+    let mut transcoder = Transcoder::new("localhost");
+    transcoder.transcode(b"\x41\x02/a\x5f\x04grpc").unwrap();
+    transcoder
 }
 
 #[test]
@@ -38,69 +72,62 @@ fn every_form_of_authority_becomes_localhost() {
         b"\x11\x00",
         b"\x81",
         b"\x40\x0a:authority\x02/a",
+        // The name is Huffman-coded, and then the value is.
         b"\x40\x88\xb8\x3b\x53\x39\xec\x32\x7d\x7f\x02/a",
         &[b"\x41", HUFFMAN_HOST].concat(),
     ];
     for form in forms {
-        assert_eq!(
-            Transcoder::new("localhost").transcode(form).unwrap(),
-            LOCAL,
-            "{form:?}"
-        );
+        assert_eq!(transcode(form).unwrap(), LOCALHOST, "{form:?}");
     }
 }
 
 #[test]
-fn a_long_authority_has_a_long_length() {
-    for (length, start) in [
-        (126, &b"\x01\x7e"[..]),
+fn the_length_of_a_long_authority_takes_several_bytes() {
+    let cases: [(usize, &[u8]); 3] = [
+        (126, b"\x01\x7e"),
         (127, b"\x01\x7f\x00"),
         (300, b"\x01\x7f\xad\x01"),
-    ] {
-        let value = "a".repeat(length);
-        assert_eq!(
-            Transcoder::new(&value).transcode(b"\x81").unwrap(),
-            [start, value.as_bytes()].concat()
-        );
+    ];
+    for (length, start) in cases {
+        let authority = "a".repeat(length);
+        let output = Transcoder::new(&authority).transcode(b"\x81").unwrap();
+        assert_eq!(output, [start, authority.as_bytes()].concat());
     }
 }
 
 #[test]
-fn later_blocks_may_refer_to_earlier_ones() {
-    let mut transcoder = Transcoder::new("localhost");
-    transcoder.transcode(b"\x41\x02/a\x5f\x04grpc").unwrap();
-    assert_eq!(
-        transcoder.transcode(b"\xbe\xbf").unwrap(),
-        [b"\x0f\x10\x04grpc", LOCAL].concat()
-    );
-    assert_eq!(
-        transcoder.transcode(b"\x0f\x30\x02/b").unwrap(),
-        LOCAL,
-        "a name by dynamic index"
-    );
+fn a_field_from_an_earlier_block_is_spelled_out() {
+    let output = transcoder_with_two_entries().transcode(b"\xbe\xbf");
+    assert_eq!(output.unwrap(), [b"\x0f\x10\x04grpc", LOCALHOST].concat());
+}
+
+#[test]
+fn the_name_of_an_authority_may_come_from_an_earlier_block() {
+    let output = transcoder_with_two_entries().transcode(b"\x0f\x30\x02/b");
+    assert_eq!(output.unwrap(), LOCALHOST);
 }
 
 #[test]
 fn eviction_counts_decoded_lengths() {
-    // The entry takes 10 + 15 + 32 = 57 bytes, and the table gets 31 + `extra`.
-    let refer_back = |extra: u8| {
-        Transcoder::new("localhost")
-            .transcode(&[&[0x3f, extra, 0x41], HUFFMAN_HOST, b"\xbe"].concat())
-    };
-    assert_eq!(refer_back(26).unwrap(), LOCAL.repeat(2));
-    assert!(refer_back(25).is_err());
+    // Sets the capacity, adds an entry of 10 + 15 + 32 = 57 bytes, and refers to it.
+    let block = |capacity: u8| [&[0x3f, capacity - 31, 0x41], HUFFMAN_HOST, b"\xbe"].concat();
+    assert_eq!(transcode(&block(57)).unwrap(), LOCALHOST.repeat(2));
+    assert_eq!(transcode(&block(56)), Err(Malformed::BadIndex));
 }
 
 #[test]
 fn padding_priority_and_continuation_survive_any_split() {
-    let data = frame(0, 1, b"\x41\x02/a");
+    let data = frame(DATA, END_STREAM, b"\x41\x02/a");
+    let flags = END_STREAM | PADDED | PRIORITY;
     let input = [
-        frame(1, 0x29, b"\x02PRIOR\x83\x41\x07/a.\0\0"),
-        frame(9, 4, b"sock"),
+        frame(HEADERS, flags, b"\x02PRIOR\x83\x41\x07/a.\0\0"),
+        frame(CONTINUATION, END_HEADERS, b"sock"),
         data.clone(),
     ]
     .concat();
-    let expected = [frame(1, 5, &[b"\x83", LOCAL].concat()), data].concat();
+
+    let fields = [b"\x83", LOCALHOST].concat();
+    let expected = [frame(HEADERS, END_STREAM | END_HEADERS, &fields), data].concat();
     for read_size in 1..input.len() {
         assert_eq!(rewrite(&input, read_size).unwrap(), expected);
     }
@@ -108,34 +135,48 @@ fn padding_priority_and_continuation_survive_any_split() {
 
 #[test]
 fn a_block_that_grows_is_split_into_frames() {
-    let output = rewrite(&frame(1, 4, &[0x81; 2000]), 4096).unwrap();
-    let fields = LOCAL.repeat(2000);
+    let input = frame(HEADERS, END_HEADERS, &[0x81; 2000]);
+
+    let fields = LOCALHOST.repeat(2000);
+    let expected = [
+        frame(HEADERS, NO_FLAGS, &fields[..16_384]),
+        frame(CONTINUATION, END_HEADERS, &fields[16_384..]),
+    ];
+    assert_eq!(rewrite(&input, 4096).unwrap(), expected.concat());
+}
+
+#[test]
+fn a_block_that_never_ends_is_refused() {
+    let input = [
+        frame(HEADERS, NO_FLAGS, b""),
+        frame(CONTINUATION, NO_FLAGS, &[0x83; 16_000]).repeat(5),
+    ];
     assert_eq!(
-        output,
-        [
-            frame(1, 0, &fields[..16_384]),
-            frame(9, 4, &fields[16_384..])
-        ]
-        .concat()
+        rewrite(&input.concat(), 4096),
+        Err(Malformed::BlockTooLarge)
     );
 }
 
 #[test]
-fn blocks_are_bounded_coming_in_and_going_out() {
-    let endless = [frame(1, 0, b""), frame(9, 0, &[0x83; 16_000]).repeat(5)].concat();
-    assert_eq!(rewrite(&endless, 4096), Err(Malformed::TOO_LARGE));
-    assert_eq!(
-        rewrite(&frame(1, 4, &[0x81; 16_000]), 4096),
-        Err(Malformed::TOO_LARGE)
-    );
+fn a_block_that_grows_past_the_limit_is_refused() {
+    let input = frame(HEADERS, END_HEADERS, &[0x81; 16_000]);
+    assert_eq!(rewrite(&input, 4096), Err(Malformed::BlockTooLarge));
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
 
     #[test]
-    fn the_result_does_not_depend_on_how_reads_are_split(flags: u8, payload: Vec<u8>, read_size in 1_usize..40) {
-        let input = frame(1, flags, &payload);
+    fn the_result_does_not_depend_on_how_reads_are_split(
+        flags: u8,
+        payload: Vec<u8>,
+        read_size in 1_usize..40,
+    ) {
+        let input = frame(HEADERS, flags, &payload);
         prop_assert_eq!(rewrite(&input, read_size), rewrite(&input, usize::MAX));
     }
 }

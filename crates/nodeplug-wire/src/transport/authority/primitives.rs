@@ -1,0 +1,124 @@
+//! HPACK's integers and strings (RFC 7541, section 5).
+//!
+//! An integer starts in the low bits of a byte, its *prefix*, and leaves the high bits to the
+//! caller. If it does not fit, the prefix is all ones and the rest follows in groups of seven bits,
+//! lowest first. A string is one bit that says whether it is Huffman-coded, its length in bytes as
+//! an integer, and those bytes.
+//!
+//! Each `read_` function takes what it has read off the front of its input.
+
+use super::malformed::Malformed;
+
+/// How many bits of an integer each byte after the first one carries.
+const GROUP_BITS: usize = 7;
+const GROUP_MASK: u8 = 0b0111_1111;
+/// Set in each group but the last.
+const MORE_GROUPS: u8 = 0b1000_0000;
+/// The RFC leaves this limit to us. Four groups hold more than any length or index that we take.
+const MAX_GROUPS: usize = 4;
+
+/// Set in the first byte of a string that is Huffman-coded.
+const HUFFMAN_CODED: u8 = 0b1000_0000;
+const STRING_LENGTH_BITS: u8 = 7;
+
+/// How many of HPACK's Huffman codes are 1, 2, 3 and up to 30 bits long (appendix B).
+const CODES_BY_LENGTH: [u8; 30] = [
+    0, 0, 0, 0, 10, 26, 32, 6, 0, 5, 3, 2, 6, 2, 3, 0, 0, 0, 3, 8, 13, 26, 29, 12, 4, 15, 19, 29,
+    0, 4,
+];
+
+/// A string that has been measured, but not decoded.
+pub(super) struct EncodedString<'a> {
+    /// As the client sent it, with the length in front.
+    pub(super) bytes: &'a [u8],
+    pub(super) decoded_length: usize,
+}
+
+pub(super) fn read_integer(input: &mut &[u8], prefix_bits: u8) -> Result<usize, Malformed> {
+    let full_prefix = (1 << prefix_bits) - 1;
+    let mut value = usize::from(read_byte(input)?) & full_prefix;
+    if value < full_prefix {
+        return Ok(value);
+    }
+    for group in 0..MAX_GROUPS {
+        let byte = read_byte(input)?;
+        value += usize::from(byte & GROUP_MASK) << (group * GROUP_BITS);
+        if byte & MORE_GROUPS == 0 {
+            return Ok(value);
+        }
+    }
+    Err(Malformed::IntegerTooLong)
+}
+
+/// Writes an integer, with zeros in the bits above its prefix.
+pub(super) fn write_integer(value: usize, prefix_bits: u8, output: &mut Vec<u8>) {
+    let full_prefix = (1 << prefix_bits) - 1;
+    if value < full_prefix {
+        output.push(value as u8);
+        return;
+    }
+    output.push(full_prefix as u8);
+    let mut rest = value - full_prefix;
+    while rest > usize::from(GROUP_MASK) {
+        output.push(MORE_GROUPS | (rest as u8 & GROUP_MASK));
+        rest >>= GROUP_BITS;
+    }
+    output.push(rest as u8);
+}
+
+pub(super) fn read_string<'a>(input: &mut &'a [u8]) -> Result<EncodedString<'a>, Malformed> {
+    let start = *input;
+    let first = start.first().ok_or(Malformed::FieldTruncated)?;
+    let length = read_integer(input, STRING_LENGTH_BITS)?;
+    let content = input.split_off(..length).ok_or(Malformed::FieldTruncated)?;
+    let decoded_length = if first & HUFFMAN_CODED == 0 {
+        length
+    } else {
+        count_huffman_symbols(content)
+    };
+    Ok(EncodedString {
+        bytes: &start[..start.len() - input.len()],
+        decoded_length,
+    })
+}
+
+/// Writes a string without Huffman coding.
+pub(super) fn write_string(text: &str, output: &mut Vec<u8>) {
+    write_integer(text.len(), STRING_LENGTH_BITS, output);
+    output.extend_from_slice(text.as_bytes());
+}
+
+fn read_byte(input: &mut &[u8]) -> Result<u8, Malformed> {
+    let byte = input.split_off_first().ok_or(Malformed::FieldTruncated)?;
+    Ok(*byte)
+}
+
+/// How many bytes a Huffman-coded string has once it is decoded.
+///
+/// The code is canonical: at each depth of its tree, the nodes that end a symbol come first, and
+/// those that branch further come after them. So the number of codes of each length is enough to
+/// find where a symbol ends. The bits that pad the last byte end no symbol.
+fn count_huffman_symbols(bytes: &[u8]) -> usize {
+    let mut symbols = 0;
+    // Where the bits of the present symbol have led: how deep into the tree, and to which of the
+    // branching nodes at that depth, counted from the left.
+    let mut depth = 0;
+    let mut branch = 0;
+    for byte in bytes {
+        for shift in (0..8).rev() {
+            let bit = u32::from((byte >> shift) & 1);
+            let child = branch * 2 + bit;
+            // Every node at the last depth ends a symbol, so `depth` stays within the table.
+            let leaves = u32::from(CODES_BY_LENGTH[depth]);
+            if child < leaves {
+                symbols += 1;
+                depth = 0;
+                branch = 0;
+            } else {
+                depth += 1;
+                branch = child - leaves;
+            }
+        }
+    }
+    symbols
+}
