@@ -15,13 +15,13 @@
 
 mod device;
 mod error;
-mod keeper;
+mod socket;
 mod registration;
 mod status;
 
 pub use device::DeviceRegistration;
 pub use error::Error;
-pub use keeper::serve;
+pub use socket::serve;
 pub use nodeplug_wire::{Accepted, BindError, Listener, SocketFile, proto, tonic};
 pub use registration::Registration;
 pub use status::{Status, StatusStream};

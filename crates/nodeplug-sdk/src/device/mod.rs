@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Request, Response, Result};
 
-use crate::keeper::{self, Refusals, Tenant};
+use crate::socket::{self, Refusals, Tenant};
 use crate::status::Reporter;
 use crate::{Error, Status, StatusStream};
 
@@ -69,9 +69,9 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
         if self.socket_name == KUBELET_SOCKET {
             return Err(Error::SocketName(self.socket_name));
         }
-        let path = keeper::socket_path(device_plugin_dir.as_ref(), &self.socket_name)?;
+        let path = socket::socket_path(device_plugin_dir.as_ref(), &self.socket_name)?;
         let predecessor = Connection::dial(&path).await.ok();
-        keeper::keep(
+        socket::keep(
             &path,
             Running {
                 kubelet: path.with_file_name(KUBELET_SOCKET),

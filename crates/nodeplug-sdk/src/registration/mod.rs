@@ -15,7 +15,7 @@ use tokio::sync::{SetOnce, watch};
 use tokio::time::timeout;
 use tonic::{Request, Response};
 
-use crate::keeper::{self, Refusals, Tenant};
+use crate::socket::{self, Refusals, Tenant};
 use crate::status::Reporter;
 use crate::{Error, Status, StatusStream};
 
@@ -95,8 +95,8 @@ impl Registration {
         registry_dir: impl AsRef<Path>,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let path = keeper::socket_path(registry_dir.as_ref(), &self.socket_name)?;
-        keeper::keep(
+        let path = socket::socket_path(registry_dir.as_ref(), &self.socket_name)?;
+        socket::keep(
             &path,
             Running {
                 registration: Arc::new(self),
