@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+/// The largest share of a delay that [`jitter`] takes off.
+const MAX_JITTER: f64 = 0.2;
+
 /// Delays that double with each failure, up to a limit.
 ///
 /// It reads no clock and has no randomness of its own, so a state machine can use it.
@@ -37,7 +40,7 @@ impl Backoff {
 
 /// Takes up to 20 % off a delay, so that those who failed together do not retry together.
 pub fn jitter(delay: Duration, rng: &mut fastrand::Rng) -> Duration {
-    delay.saturating_sub(delay.mul_f64(0.2 * rng.f64()))
+    delay.saturating_sub(delay.mul_f64(MAX_JITTER * rng.f64()))
 }
 
 #[cfg(test)]

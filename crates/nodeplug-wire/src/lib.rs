@@ -1,6 +1,7 @@
 //! The kubelet's plugin protocols, and gRPC over Unix sockets that Go clients can call.
 //!
-//! Hosts use the `nodeplug` crate and plugins use `nodeplug-sdk`. This crate holds what the two share. What its
+//! Hosts use the `nodeplug` crate and plugins use `nodeplug-sdk`. This crate holds what the two
+//! share: the messages and services in [`proto`], and a [`Listener`] to serve them on. What its
 //! documentation does not show serves nodeplug's own crates, and may change in any release.
 
 #[doc(hidden)]

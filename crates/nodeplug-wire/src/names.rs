@@ -1,5 +1,12 @@
 //! The rules of Kubernetes for the names that plugins choose.
 
+/// The longest driver name, label value, or part of a qualified name after its `/`.
+const MAX_SHORT_NAME: usize = 63;
+/// The longest DNS name.
+const MAX_SUBDOMAIN: usize = 253;
+/// How much of a bad name its error repeats. The longest valid name has 317 characters.
+const MAX_QUOTED_CHARS: usize = 320;
+
 /// A name that breaks a rule. The message states the rule.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{name:?} is not a valid {what}: {rule}")]
@@ -9,82 +16,92 @@ pub struct InvalidName {
     rule: &'static str,
 }
 
-fn require(
-    holds: bool,
-    name: &str,
-    what: &'static str,
-    rule: &'static str,
-) -> Result<(), InvalidName> {
-    if holds {
-        Ok(())
-    } else {
-        Err(InvalidName {
-            name: name.chars().take(320).collect(),
+impl InvalidName {
+    fn new(name: &str, what: &'static str, rule: &'static str) -> Self {
+        Self {
+            name: name.chars().take(MAX_QUOTED_CHARS).collect(),
             what,
             rule,
-        })
+        }
     }
 }
 
 /// Checks the name of a CSI or DRA driver.
+///
+/// # Errors
+///
+/// Fails unless it is a DNS name of up to 63 characters, in either case.
 pub fn check_driver_name(name: &str) -> Result<(), InvalidName> {
-    let valid = name.len() <= 63 && is_subdomain(&name.to_ascii_lowercase());
+    if name.len() <= MAX_SHORT_NAME && is_subdomain(&name.to_ascii_lowercase()) {
+        return Ok(());
+    }
     let rule = "use 1 to 63 letters, digits, '-' and '.', like disk.example.com";
-    require(valid, name, "driver name", rule)
+    Err(InvalidName::new(name, "driver name", rule))
 }
 
 /// Checks the name of a device plugin's resource.
+///
+/// # Errors
+///
+/// Fails unless it has the form `domain/name`, with a domain that Kubernetes does not reserve.
 pub fn check_resource_name(name: &str) -> Result<(), InvalidName> {
-    let what = "resource name";
-    require(
-        !name.contains("kubernetes.io/"),
-        name,
-        what,
-        "kubernetes.io is reserved; use a domain of your own",
-    )?;
-    require(
-        !name.starts_with("requests."),
-        name,
-        what,
-        "it may not start with \"requests.\"",
-    )?;
+    let broken = |rule| Err(InvalidName::new(name, "resource name", rule));
+    if name.contains("kubernetes.io/") {
+        return broken("kubernetes.io is reserved; use a domain of your own");
+    }
+    if name.starts_with("requests.") {
+        return broken("it may not start with \"requests.\"");
+    }
+
     // Quotas put this prefix in front, and the result has to be valid too.
-    let valid = name.contains('/') && is_qualified(&format!("requests.{name}"));
-    require(
-        valid,
-        name,
-        what,
-        "use a lower-case domain, a '/' and a name of up to 63 characters, like example.com/gpu",
-    )
+    let name_in_quota = format!("requests.{name}");
+    if !name.contains('/') || !is_qualified(&name_in_quota) {
+        return broken(
+            "use a lower-case domain, a '/' and a name of up to 63 characters, like example.com/gpu",
+        );
+    }
+    Ok(())
 }
 
 /// Checks the name of a Node.
+///
+/// # Errors
+///
+/// Fails unless it is a DNS name in lower case.
 pub fn check_node_name(name: &str) -> Result<(), InvalidName> {
-    require(
-        is_subdomain(name),
-        name,
-        "node name",
-        "use lower-case letters, digits, '-' and '.'",
-    )
+    if is_subdomain(name) {
+        return Ok(());
+    }
+    let rule = "use lower-case letters, digits, '-' and '.'";
+    Err(InvalidName::new(name, "node name", rule))
 }
 
 /// Checks a label key, or any other qualified name. `what` says what the name is for.
+///
+/// # Errors
+///
+/// Fails unless it has the form `name` or `domain/name`.
 pub fn check_qualified_name(name: &str, what: &'static str) -> Result<(), InvalidName> {
-    let rule = "use an optional lower-case domain and '/', then 1 to 63 letters, digits, '-', '_' and '.' \
-                that start and end with a letter or digit";
-    require(is_qualified(name), name, what, rule)
+    if is_qualified(name) {
+        return Ok(());
+    }
+    let rule = "use an optional lower-case domain and '/', then 1 to 63 letters, digits, '-', '_' \
+                and '.' that start and end with a letter or digit";
+    Err(InvalidName::new(name, what, rule))
 }
 
 /// Checks the value of a label.
+///
+/// # Errors
+///
+/// Fails unless it is empty, or could follow the `/` in a label's key.
 pub fn check_label_value(value: &str) -> Result<(), InvalidName> {
+    if value.is_empty() || is_short_name(value) {
+        return Ok(());
+    }
     let rule =
         "use up to 63 letters, digits, '-', '_' and '.' that start and end with a letter or digit";
-    require(
-        value.is_empty() || is_short_name(value),
-        value,
-        "label value",
-        rule,
-    )
+    Err(InvalidName::new(value, "label value", rule))
 }
 
 fn is_qualified(name: &str) -> bool {
@@ -95,22 +112,22 @@ fn is_qualified(name: &str) -> bool {
 }
 
 fn is_short_name(name: &str) -> bool {
-    name.len() <= 63 && is_word(name, "-_.")
+    name.len() <= MAX_SHORT_NAME && is_word(name, "-_.")
 }
 
 fn is_subdomain(name: &str) -> bool {
-    name.len() <= 253
+    name.len() <= MAX_SUBDOMAIN
         && !name.contains(|c: char| c.is_ascii_uppercase())
         && name.split('.').all(|label| is_word(label, "-"))
 }
 
+/// Whether `word` is letters and digits, with those of `allowed_inside` anywhere but at its ends.
 fn is_word(word: &str, allowed_inside: &str) -> bool {
-    let alphanumeric = |c: char| c.is_ascii_alphanumeric();
-    word.starts_with(alphanumeric)
-        && word.ends_with(alphanumeric)
-        && word
-            .chars()
-            .all(|c| alphanumeric(c) || allowed_inside.contains(c))
+    let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
+    let is_allowed = |c: char| is_alphanumeric(c) || allowed_inside.contains(c);
+    word.starts_with(is_alphanumeric)
+        && word.ends_with(is_alphanumeric)
+        && word.chars().all(is_allowed)
 }
 
 #[cfg(test)]
@@ -118,7 +135,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn driver_names() {
+    fn a_driver_name_is_a_short_dns_name_in_either_case() {
         for name in ["a", "Disk.Example.com", "a-b.c", &"a".repeat(63)] {
             assert_eq!(check_driver_name(name), Ok(()));
         }
@@ -138,7 +155,7 @@ mod tests {
     }
 
     #[test]
-    fn resource_names() {
+    fn a_resource_name_needs_a_domain_that_is_not_reserved() {
         for name in [
             "example.com/gpu",
             "a/B_c.d",
@@ -162,7 +179,7 @@ mod tests {
     }
 
     #[test]
-    fn label_values() {
+    fn a_label_value_is_empty_or_one_word() {
         assert_eq!(check_label_value(""), Ok(()));
         assert_eq!(check_label_value("us-east_1.a"), Ok(()));
         assert!(check_label_value("two words").is_err());

@@ -12,9 +12,11 @@ pub mod registration {
     /// The `type` of a DRA driver.
     pub const DRA_PLUGIN: &str = "DRAPlugin";
 
+    /// Marks a request as a probe. Servers that do not know the header ignore it.
     const PROBE_HEADER: &str = "nodeplug-probe";
 
-    /// A `GetInfo` from a health check or a diagnosis, which a plugin should not take for a call from its host.
+    /// A `GetInfo` from a health check or a diagnosis, which a plugin should not take for a call
+    /// from its host.
     #[doc(hidden)]
     pub fn probe_request() -> tonic::Request<InfoRequest> {
         let mut request = tonic::Request::new(InfoRequest {});

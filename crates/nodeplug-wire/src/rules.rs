@@ -1,116 +1,160 @@
-//! What a host requires of each type of plugin. The host, `doctor` and `check` share it. Not a stable API.
+//! What a host requires of each type of plugin. The host, `doctor` and `check` share it.
+//!
+//! Each error is a sentence for the plugin's author, which says what to change.
 
 use crate::names;
 use crate::proto::csi::NodeGetInfoResponse;
 use crate::proto::device;
 use crate::proto::dra::{v1, v1beta1};
 
+/// The longest node ID, in bytes, that the API server takes in a CSINode.
 const MAX_NODE_ID: usize = 256;
 
+/// Checks a CSI driver's answer to `NodeGetInfo`.
+///
 /// The API server would refuse the same things, later and less clearly.
+///
+/// # Errors
+///
+/// Fails if the node ID is empty or too long, or a topology segment makes no valid label.
 pub fn check_node_info(info: &NodeGetInfoResponse) -> Result<(), String> {
-    match info.node_id.len() {
-        0 => return Err("the node ID is empty; check the driver's node ID setting".into()),
-        length if length > MAX_NODE_ID => {
-            return Err(format!(
-                "the node ID has {length} bytes, and Kubernetes takes {MAX_NODE_ID}; use a shorter one"
-            ));
-        }
-        _ => {}
+    let length = info.node_id.len();
+    if length == 0 {
+        return Err("the node ID is empty; check the driver's node ID setting".into());
     }
-    for (key, value) in info
-        .accessible_topology
-        .iter()
-        .flat_map(|topology| &topology.segments)
-    {
+    if length > MAX_NODE_ID {
+        return Err(format!(
+            "the node ID has {length} bytes, and Kubernetes takes {MAX_NODE_ID}; use a shorter one"
+        ));
+    }
+
+    let Some(topology) = &info.accessible_topology else {
+        return Ok(());
+    };
+    for (key, value) in &topology.segments {
         names::check_qualified_name(key, "topology key").map_err(|error| error.to_string())?;
         names::check_label_value(value).map_err(|error| format!("topology key {key}: {error}"))?;
     }
     Ok(())
 }
 
-/// Like the kubelet, takes a negative limit as none, and clamps a huge one.
+/// The volume limit to publish for the one that a CSI driver reports.
+///
+/// Like the kubelet, this takes zero or less as no limit, and clamps a huge one.
 pub fn volume_limit(reported: i64) -> Option<i32> {
-    (reported > 0).then(|| reported.try_into().unwrap_or(i32::MAX))
+    if reported <= 0 {
+        return None;
+    }
+    Some(i32::try_from(reported).unwrap_or(i32::MAX))
 }
 
-/// A device plugin's resource name and versions, whichever way it registers.
+/// Checks a device plugin's resource name and versions, whichever way it registers.
+///
+/// # Errors
+///
+/// Fails if the name is not valid, or [`device_version`] finds none.
 pub fn check_device_plugin(name: &str, versions: &[String]) -> Result<(), String> {
     names::check_resource_name(name).map_err(|error| error.to_string())?;
-    device_version(versions).map(drop)
+    device_version(versions)?;
+    Ok(())
 }
 
-/// The only version that device plugins have.
+/// Chooses among a device plugin's versions. The protocol has only one.
+///
+/// # Errors
+///
+/// Fails if the plugin does not list it.
 pub fn device_version(versions: &[String]) -> Result<&str, String> {
     first_known(versions, &[device::VERSION])
 }
 
-/// Like the kubelet, takes the first in the plugin's own order.
+/// Chooses among a DRA driver's services: like the kubelet, the first in the driver's own order.
+///
+/// # Errors
+///
+/// Fails if the driver lists none that we know.
 pub fn dra_version(versions: &[String]) -> Result<&str, String> {
     first_known(versions, &[v1::VERSION, v1beta1::VERSION])
 }
 
 fn first_known<'a>(versions: &'a [String], known: &[&str]) -> Result<&'a str, String> {
-    let found = versions
-        .iter()
-        .map(String::as_str)
-        .find(|version| known.contains(version));
-    found.ok_or_else(|| {
-        format!(
-            "unsupported versions {versions:?}; list {}",
-            known.join(" or ")
-        )
-    })
+    for version in versions {
+        if known.contains(&version.as_str()) {
+            return Ok(version);
+        }
+    }
+    let known = known.join(" or ");
+    Err(format!("unsupported versions {versions:?}; list {known}"))
 }
 
-/// The highest 1.x.
+/// Chooses among a CSI driver's versions: the highest 1.x.
+///
+/// # Errors
+///
+/// Fails if the driver lists no 1.x.
 pub fn csi_version(versions: &[String]) -> Result<&str, String> {
-    let parsed = versions
-        .iter()
-        .filter_map(|text| Some((parse(text)?, text.as_str())));
-    let highest = parsed
-        .filter(|(numbers, _)| numbers.first() == Some(&1))
-        .max_by(|a, b| a.0.cmp(&b.0));
-    highest
-        .map(|(_, text)| text)
-        .ok_or_else(|| format!("unsupported versions {versions:?}; list a 1.x, like \"1.0.0\""))
+    let mut highest = None;
+    let mut highest_numbers = Vec::new();
+    for version in versions {
+        let Some(numbers) = version_numbers(version) else {
+            continue;
+        };
+        if numbers.starts_with(&[1]) && numbers >= highest_numbers {
+            highest = Some(version.as_str());
+            highest_numbers = numbers;
+        }
+    }
+    highest.ok_or_else(|| format!("unsupported versions {versions:?}; list a 1.x, like \"1.0.0\""))
 }
 
-/// An optional `v`, then two or more numbers, then anything.
-fn parse(text: &str) -> Option<Vec<u64>> {
-    let text = text.trim_start();
-    let text = text.strip_prefix('v').unwrap_or(text);
-    let numeric = text
-        .split(|c: char| !c.is_ascii_digit() && c != '.')
-        .next()?;
-    let numbers = numeric
-        .split('.')
-        .take_while(|part| !part.is_empty())
-        .map(|part| part.parse().ok());
-    let numbers: Vec<u64> = numbers.collect::<Option<_>>()?;
-    let leading_zero = text.starts_with('0') && !text.starts_with("0.");
-    (numbers.len() >= 2 && !leading_zero).then_some(numbers)
+/// Reads a version as the kubelet does: an optional `v`, two or more numbers, then anything.
+fn version_numbers(version: &str) -> Option<Vec<u64>> {
+    let version = version.trim_start();
+    let version = version.strip_prefix('v').unwrap_or(version);
+    let major_has_leading_zero = version.starts_with('0') && !version.starts_with("0.");
+    if major_has_leading_zero {
+        return None;
+    }
+
+    let end = version
+        .find(|c: char| !c.is_ascii_digit() && c != '.')
+        .unwrap_or(version.len());
+    let mut numbers = Vec::new();
+    for part in version[..end].split('.') {
+        if part.is_empty() {
+            break;
+        }
+        numbers.push(part.parse().ok()?);
+    }
+
+    if numbers.len() < 2 {
+        return None;
+    }
+    Some(numbers)
 }
 
 #[cfg(test)]
 mod tests {
-    fn choose(versions: &[&str]) -> Option<String> {
-        super::csi_version(&versions.iter().map(|v| v.to_string()).collect::<Vec<_>>())
-            .ok()
-            .map(Into::into)
+    use super::*;
+
+    fn chosen_for_csi(versions: &[&str]) -> Option<String> {
+        let versions: Vec<String> = versions.iter().map(|&version| version.into()).collect();
+        csi_version(&versions).ok().map(String::from)
     }
 
     #[test]
-    fn the_highest_of_major_one_wins() {
-        assert_eq!(
-            choose(&["0.3.0", "1.2", "v1.10.0-rc1", "2.0.0", "junk"]).unwrap(),
-            "v1.10.0-rc1"
-        );
-        assert_eq!(choose(&[" 1.0"]).unwrap(), " 1.0");
+    fn the_highest_csi_version_of_major_one_is_chosen() {
+        let chosen = chosen_for_csi(&["0.3.0", "1.2", "v1.10.0-rc1", "2.0.0", "junk"]);
+        assert_eq!(chosen.unwrap(), "v1.10.0-rc1");
     }
 
     #[test]
-    fn others_are_refused() {
+    fn a_csi_version_may_start_with_a_space() {
+        assert_eq!(chosen_for_csi(&[" 1.0"]).unwrap(), " 1.0");
+    }
+
+    #[test]
+    fn a_csi_driver_with_no_valid_version_of_major_one_is_refused() {
         for versions in [
             &[][..],
             &["1"],
@@ -121,7 +165,7 @@ mod tests {
             &["2.0.0"],
             &["1.99999999999999999999"],
         ] {
-            assert_eq!(choose(versions), None, "{versions:?}");
+            assert_eq!(chosen_for_csi(versions), None, "{versions:?}");
         }
     }
 }

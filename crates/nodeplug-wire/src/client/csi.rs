@@ -1,13 +1,13 @@
 //! The calls to a CSI driver.
 
 use super::{Client, Error, limits};
-use crate::Connection;
 use crate::proto::csi::identity_client::IdentityClient;
 use crate::proto::csi::node_client::NodeClient;
 use crate::proto::csi::{
     GetPluginInfoRequest, GetPluginInfoResponse, NodeGetInfoRequest, NodeGetInfoResponse,
     ProbeRequest,
 };
+use crate::transport::Connection;
 
 impl Client {
     /// `GetPluginInfo`.

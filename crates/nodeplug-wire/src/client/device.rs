@@ -5,7 +5,6 @@ use tonic::{Status, Streaming};
 
 use super::error::Step;
 use super::{Client, Error, limits};
-use crate::Connection;
 use crate::proto::device::device_plugin_client::DevicePluginClient;
 use crate::proto::device::registration_client::RegistrationClient;
 use crate::proto::device::{
@@ -13,6 +12,7 @@ use crate::proto::device::{
     ContainerPreferredAllocationRequest, DevicePluginOptions, Empty, ListAndWatchResponse,
     PreStartContainerRequest, PreferredAllocationRequest, RegisterRequest,
 };
+use crate::transport::Connection;
 
 const LIST_AND_WATCH: &str = "ListAndWatch";
 
@@ -39,10 +39,14 @@ impl Client {
             .await
     }
 
-    /// `ListAndWatch`. Gives the first list and the stream of later ones. A stream that ends with no list is an error.
+    /// `ListAndWatch`. Gives the first list and the stream of later ones.
     ///
-    /// Some plugins send nothing while they have no device, so the first list has a deadline only if
-    /// [`with_deadline`](Self::with_deadline) has set one.
+    /// Some plugins send nothing while they have no device, so the first list has a deadline only
+    /// if [`with_deadline`](Self::with_deadline) has set one.
+    ///
+    /// # Errors
+    ///
+    /// Fails as every call does, and if the stream ends with no list.
     pub async fn list_and_watch(&self) -> Result<(ListAndWatchResponse, DeviceLists), Error> {
         let Some(deadline) = self.deadline else {
             return self.open_device_lists().await;
@@ -97,7 +101,11 @@ impl Client {
         Ok(preference.unwrap_or_default().device_ids)
     }
 
-    /// `Allocate` for one container. A reply with no answer for that container is an error.
+    /// `Allocate` for one container.
+    ///
+    /// # Errors
+    ///
+    /// Fails as every call does, and if the reply has no answer for that container.
     pub async fn allocate(
         &self,
         device_ids: Vec<String>,
@@ -142,9 +150,14 @@ pub struct DeviceLists {
 }
 
 impl DeviceLists {
-    /// Waits for the next list, without a deadline. `None` means that the plugin has ended the stream in good order.
+    /// Waits for the next list, without a deadline. `None` means that the plugin has ended the
+    /// stream without an error.
     ///
     /// Dropping the future loses no list.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the connection breaks, the plugin sends an error, or a list is over the size limit.
     pub async fn next(&mut self) -> Result<Option<ListAndWatchResponse>, Error> {
         self.stream.message().await.map_err(stream_error)
     }

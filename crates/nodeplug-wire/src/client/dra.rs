@@ -1,13 +1,13 @@
 //! The calls to a DRA driver.
 
 use super::{Client, Error, limits};
-use crate::Connection;
 use crate::proto::dra::v1::dra_plugin_client::DraPluginClient as V1Client;
 use crate::proto::dra::v1::{
     Claim, NodePrepareResourcesRequest, NodePrepareResourcesResponse,
     NodeUnprepareResourcesRequest, NodeUnprepareResourcesResponse,
 };
 use crate::proto::dra::v1beta1::dra_plugin_client::DraPluginClient as V1beta1Client;
+use crate::transport::Connection;
 
 /// Which service a driver is called through. The two differ only in name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

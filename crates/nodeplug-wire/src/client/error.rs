@@ -9,13 +9,13 @@ use std::{fmt, io};
 use rustix::io::Errno;
 use tonic::{Code, Status};
 
-use crate::DialError;
 use crate::text::printable;
+use crate::transport::DialError;
 
 /// A connection or a call failed.
 ///
-/// The message names the step and is safe to print. A cause on our side is in `source()` only, so print it through
-/// [`with_causes`](crate::text::with_causes).
+/// The message names the step and is safe to print. A cause on our side is in `source()` only, so
+/// print it through [`with_causes`](crate::text::with_causes).
 #[derive(Debug)]
 pub struct Error(Step);
 
@@ -90,7 +90,7 @@ impl Error {
         }
     }
 
-    /// The status with which the call ended, unless it never got that far. Its message is unchecked.
+    /// The status with which the call ended, if it got that far. Its message is not escaped.
     pub fn status(&self) -> Option<&Status> {
         match &self.0 {
             Step::Failed { status, .. } => Some(status),

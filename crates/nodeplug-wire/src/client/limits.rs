@@ -15,11 +15,13 @@ pub const NOTIFY_DEADLINE: Duration = Duration::from_secs(5);
 /// For every CSI call, as with the kubelet.
 pub const CSI_DEADLINE: Duration = Duration::from_secs(120);
 
-/// For `Register` on `kubelet.sock`, inside which the kubelet waits up to 10 s for the plugin's endpoint.
+/// For `Register` on `kubelet.sock`, inside which the kubelet waits up to 10 s for the endpoint.
 pub const REGISTER_DEADLINE: Duration = Duration::from_secs(15);
-/// For `GetPreferredAllocation`. The kubelet sets no deadline, but other allocations of the resource wait for this.
+/// For `GetPreferredAllocation`. The kubelet sets no deadline, but other allocations of the
+/// resource wait for this.
 pub const PREFERENCE_DEADLINE: Duration = Duration::from_secs(10);
-/// For a device plugin's other calls. The kubelet gives this to `PreStartContainer`, and sets none for the rest.
+/// For a device plugin's other calls. The kubelet gives this to `PreStartContainer`, and sets none
+/// for the rest.
 pub const DEVICE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// For every DRA call, as with the kubelet.

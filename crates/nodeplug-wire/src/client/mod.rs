@@ -1,7 +1,7 @@
 //! Typed calls to a plugin, each under a deadline and with a size limit on its reply.
 //!
-//! The host, `doctor`, `check`, the registrar and the SDK all call through [`Client`], so they agree on what a
-//! failure is and how it reads. Each protocol's calls are in a file of their own.
+//! The host, `doctor`, `check`, the registrar and the SDK all call through [`Client`], so they
+//! agree on what a failure is and how it reads. Each protocol's calls are in a file of their own.
 
 mod csi;
 mod device;
@@ -22,12 +22,35 @@ pub use dra::DraService;
 use error::Step;
 pub use error::{Error, ErrorKind};
 
-use crate::Connection;
+use crate::transport::Connection;
 
 /// One connection to a socket. Clones share it, and it closes with the last of them.
 ///
-/// It never connects again by itself, so the end of the server shows in [`closed`](Self::closed). Dropping the future
-/// of a call cancels that call.
+/// It never connects again by itself, so the end of the server shows in [`closed`](Self::closed).
+/// Dropping the future of a call cancels that call.
+///
+/// # Errors
+///
+/// Every call fails if its deadline passes, the connection breaks, the server answers with an error
+/// or the reply is over its size limit. [`Error::kind`] says which it was.
+///
+/// # Examples
+///
+/// ```no_run
+/// use std::path::Path;
+///
+/// use nodeplug_wire::client::{Client, Error, ErrorKind};
+///
+/// # async fn example(socket: &Path) -> Result<(), Error> {
+/// let client = Client::connect(socket).await?;
+/// match client.get_info().await {
+///     Ok(info) => println!("{:?} is there", info.name),
+///     Err(error) if error.kind() == ErrorKind::Unimplemented => println!("no plugin is there"),
+///     Err(error) => return Err(error),
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Client {
     path: Arc<Path>,
@@ -38,12 +61,24 @@ pub struct Client {
 
 impl Client {
     /// Connects to the socket at `path`. This does not wait for the server to say anything.
+    ///
+    /// Dropping the future abandons the attempt.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the socket is missing, no process listens, or something on our side is in the way.
     pub async fn connect(path: &Path) -> Result<Self, Error> {
         let connection = Connection::dial(path).await?;
         Ok(Self::new(path, connection))
     }
 
     /// Connects with any `:authority`, to see whether the server takes what a Go client sends.
+    ///
+    /// Dropping the future abandons the attempt.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`connect`](Self::connect) does.
     pub async fn connect_as(path: &Path, authority: &str) -> Result<Self, Error> {
         let connection = Connection::dial_as(path, authority).await?;
         Ok(Self::new(path, connection))
@@ -72,7 +107,13 @@ impl Client {
         self
     }
 
-    /// Waits until the server shows that it speaks HTTP/2. This is for where no harmless call would show it.
+    /// Waits until the server shows that it speaks HTTP/2, where no harmless call would show it.
+    ///
+    /// Dropping the future has no effect.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the server hangs up, or sends no HTTP/2 before the deadline.
     pub async fn expect_grpc(&self) -> Result<(), Error> {
         let deadline = self.deadline.unwrap_or(limits::HANDSHAKE_DEADLINE);
         match timeout(deadline, self.connection.speaks_http2()).await {

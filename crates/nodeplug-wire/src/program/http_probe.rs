@@ -1,4 +1,4 @@
-//! A small HTTP server for health checks and metrics, shared by nodeplug's own programs. Not a stable API.
+//! A small HTTP server for health checks and metrics.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -13,12 +13,18 @@ use hyper::body::Bytes;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-/// Past this the oldest connection is closed, so idle clients can neither grow memory nor lock a probe out.
+use crate::transport::ACCEPT_RETRY;
+
+/// Past this the oldest connection is closed, so that idle clients can neither grow memory nor lock
+/// a probe out.
 const MAX_CONNECTIONS: usize = 64;
+/// Bounds the memory of one connection. A probe's request has a few hundred bytes.
 const MAX_REQUEST_BYTES: usize = 16 << 10;
+/// How long a client has to send its request and read the answer.
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(45);
 
 /// An answer to a request.
@@ -45,17 +51,32 @@ impl Reply {
 }
 
 /// Listens on `host:port`, or as in Go on `:port` for every interface.
+///
+/// Dropping the future abandons the attempt.
+///
+/// # Errors
+///
+/// Fails if the address is malformed, is not this machine's, or is in use.
 pub async fn bind(address: &str) -> io::Result<TcpListener> {
-    let Some(Ok(port)) = address.strip_prefix(':').map(str::parse::<u16>) else {
-        return TcpListener::bind(address).await;
-    };
+    if let Some(port) = address.strip_prefix(':')
+        && let Ok(port) = port.parse()
+    {
+        return bind_every_interface(port).await;
+    }
+    TcpListener::bind(address).await
+}
+
+async fn bind_every_interface(port: u16) -> io::Result<TcpListener> {
+    // An IPv6 socket takes IPv4 clients too, but a node may have IPv6 turned off.
     match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
         Ok(listener) => Ok(listener),
         Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
     }
 }
 
-/// Answers each request by its path, whatever its method. Dropping the future closes every connection.
+/// Answers each request by its path, whatever its method.
+///
+/// Dropping the future closes every connection.
 pub async fn serve<F>(
     listener: TcpListener,
     answer: impl Fn(String) -> F + Clone + Send + 'static,
@@ -63,31 +84,44 @@ pub async fn serve<F>(
 where
     F: Future<Output = Reply> + Send + 'static,
 {
-    let mut connections: VecDeque<AbortOnDropHandle<_>> = VecDeque::new();
+    let mut connections: VecDeque<AbortOnDropHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(crate::transport::ACCEPT_RETRY).await;
+            sleep(ACCEPT_RETRY).await;
             continue;
         };
+
         connections.retain(|connection| !connection.is_finished());
         if connections.len() >= MAX_CONNECTIONS {
+            // Dropping the handle closes the connection.
             connections.pop_front();
         }
-        let answer = answer.clone();
-        let service = service_fn(move |request| {
-            let reply = answer(request.uri().path().to_owned());
-            async { Ok::<_, Infallible>(reply.await.0) }
-        });
-        let connection = http1::Builder::new()
-            .keep_alive(false)
-            .half_close(true)
-            .max_buf_size(MAX_REQUEST_BYTES)
-            .serve_connection(TokioIo::new(stream), service);
-        connections.push_back(AbortOnDropHandle::new(tokio::spawn(tokio::time::timeout(
-            CONNECTION_LIFETIME,
-            connection,
-        ))));
-        // Lets this request be served before a flood of later connections can push it out.
+        let task = tokio::spawn(answer_one_request(stream, answer.clone()));
+        connections.push_back(AbortOnDropHandle::new(task));
+
+        // This lets the request be served before a flood of later connections can push it out.
         tokio::task::yield_now().await;
     }
+}
+
+async fn answer_one_request<F>(stream: TcpStream, answer: impl Fn(String) -> F)
+where
+    F: Future<Output = Reply>,
+{
+    let service = service_fn(move |request| {
+        let reply = answer(request.uri().path().to_owned());
+        async {
+            let Reply(response) = reply.await;
+            Ok::<_, Infallible>(response)
+        }
+    });
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        // A client such as `nc` closes its side as soon as it has sent the request.
+        .half_close(true)
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+
+    // A client that is slow or malformed only loses its connection.
+    let _ = timeout(CONNECTION_LIFETIME, connection).await;
 }

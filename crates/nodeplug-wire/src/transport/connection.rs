@@ -12,103 +12,107 @@ use hyper::body::Incoming;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::UnixStream;
 use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
 
+use super::authority::Accepted;
+use super::socket_path::connect;
+
+/// Where an HTTP/2 frame has its type, after three bytes of length.
+const FRAME_TYPE_OFFSET: usize = 3;
+/// The type of the frame that every HTTP/2 server sends first.
 const SETTINGS: u8 = 4;
+/// Bounds the memory that a server's headers can take, error messages included.
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 
 /// A gRPC connection to a Unix socket, for any client in [`proto`](crate::proto).
 ///
-/// Clones share the connection, which closes with the last of them. It sends no pings, and it closes itself when
-/// the server says GOAWAY: a Go server's graceful stop waits for that.
+/// Clones share the connection, which closes with the last of them. It sends no pings, and it
+/// closes itself when the server says GOAWAY, since a Go server's graceful stop waits for that.
 #[derive(Debug, Clone)]
 pub struct Connection {
     sender: http2::SendRequest<Body>,
-    greeted: CancellationToken,
+    /// Is cancelled when the server's first frame turns out to be SETTINGS.
+    got_settings: CancellationToken,
+    /// Is cancelled when the connection ends.
     closed: CancellationToken,
+    /// The task that moves the connection's bytes.
     _task: Arc<AbortOnDropHandle<()>>,
 }
 
 impl Connection {
     /// Connects to `path`. Dropping the future abandons the attempt.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the socket cannot be connected to, or the server hangs up at once.
     pub async fn dial(path: &Path) -> Result<Self, DialError> {
-        let connected = async { Self::over(crate::connect(path).await?).await };
-        connected.await.map_err(|source| DialError {
-            path: path.to_owned(),
-            source,
-        })
+        let failed = |source| DialError::new(path, source);
+        let server = connect(path).await.map_err(failed)?;
+        Self::start_http2(server).await.map_err(failed)
     }
 
-    /// Connects with any `:authority`, even a path, as Go clients do. This is for testing a server. Dropping the future
-    /// abandons the attempt.
+    /// Connects with any `:authority`, even a path, as Go clients do. This is for testing a server.
+    ///
+    /// Dropping the future abandons the attempt.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`dial`](Self::dial) does.
     pub async fn dial_as(path: &Path, authority: &str) -> Result<Self, DialError> {
-        let connected = async {
-            let (mut server, (ours, relayed)) =
-                (crate::connect(path).await?, tokio::net::UnixStream::pair()?);
-            let mut relayed = crate::Accepted::with_authority(relayed, authority);
-            // The relay ends with either side, and so with the connection.
-            tokio::spawn(async move {
-                let ((mut from_us, mut to_us), (mut from_server, mut to_server)) =
-                    (tokio::io::split(&mut relayed), server.split());
-                tokio::select! {
-                    _ = tokio::io::copy(&mut from_us, &mut to_server) => {}
-                    _ = tokio::io::copy(&mut from_server, &mut to_us) => {}
-                }
-            });
-            Self::over(ours).await
-        };
-        connected.await.map_err(|source| DialError {
-            path: path.to_owned(),
-            source,
-        })
+        let failed = |source| DialError::new(path, source);
+        let server = connect(path).await.map_err(failed)?;
+
+        // hyper sends only a valid authority, so a relay rewrites the header on its way out.
+        let (our_end, relay_end) = UnixStream::pair().map_err(failed)?;
+        let rewritten = Accepted::with_authority(relay_end, authority);
+        tokio::spawn(relay(rewritten, server));
+
+        Self::start_http2(our_end).await.map_err(failed)
     }
 
-    async fn over(
+    async fn start_http2(
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     ) -> io::Result<Self> {
-        let greeted = CancellationToken::new();
-        let (mut offset, announce_greeting) = (0_usize, greeted.clone());
-        let stream = InspectReader::new(stream, move |bytes| {
-            // A server's first frame is SETTINGS, and a frame's fourth byte is its type.
-            if 3_usize
-                .checked_sub(offset)
-                .and_then(|index| bytes.get(index))
-                == Some(&SETTINGS)
-            {
-                announce_greeting.cancel();
-            }
-            offset = offset.saturating_add(bytes.len());
-        });
+        // hyper's handshake does not wait for the server, and does not tell when it has spoken.
+        let got_settings = CancellationToken::new();
+        let mut first_frame = FirstFrame {
+            bytes_read: 0,
+            got_settings: got_settings.clone(),
+        };
+        let stream = InspectReader::new(stream, move |bytes| first_frame.inspect(bytes));
+
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             .max_header_list_size(MAX_HEADER_BYTES)
             .handshake(TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;
+
         let closed = CancellationToken::new();
         let announce_close = closed.clone().drop_guard();
         let task = tokio::spawn(async move {
-            // Calls in flight report the cause.
+            // The calls in flight report the cause of a failure.
             let _ = connection.await;
             drop(announce_close);
         });
+
         Ok(Self {
             sender,
-            greeted,
+            got_settings,
             closed,
             _task: Arc::new(AbortOnDropHandle::new(task)),
         })
     }
 
-    /// Waits until the server has shown that it speaks HTTP/2, or the connection has ended. Dropping the future has
-    /// no effect.
+    /// Waits until the server has shown that it speaks HTTP/2, or the connection has ended.
+    ///
+    /// Dropping the future has no effect.
     pub async fn speaks_http2(&self) -> bool {
-        self.closed
-            .run_until_cancelled(self.greeted.cancelled())
-            .await
-            .is_some()
+        let settings = self.got_settings.cancelled();
+        self.closed.run_until_cancelled(settings).await.is_some()
     }
 
     /// Whether the connection has ended.
@@ -134,12 +138,41 @@ impl tower_service::Service<Request<Body>> for Connection {
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         let mut sender = self.sender.clone();
         Box::pin(async move {
+            // tonic gives only the method's path, and HTTP/2 also needs a scheme and an authority.
             let mut uri = std::mem::take(request.uri_mut()).into_parts();
             uri.scheme = Some(Scheme::HTTP);
             uri.authority = Some(Authority::from_static("localhost"));
             *request.uri_mut() = Uri::from_parts(uri)?;
+
             Ok(sender.send_request(request).await?)
         })
+    }
+}
+
+/// Looks for the type of the server's first frame, in reads of any size.
+struct FirstFrame {
+    bytes_read: usize,
+    got_settings: CancellationToken,
+}
+
+impl FirstFrame {
+    fn inspect(&mut self, bytes: &[u8]) {
+        if let Some(index) = FRAME_TYPE_OFFSET.checked_sub(self.bytes_read)
+            && bytes.get(index) == Some(&SETTINGS)
+        {
+            self.got_settings.cancel();
+        }
+        self.bytes_read = self.bytes_read.saturating_add(bytes.len());
+    }
+}
+
+/// Copies in both directions until either side closes, so it ends with the [`Connection`].
+async fn relay(client: Accepted, mut server: UnixStream) {
+    let (mut from_client, mut to_client) = tokio::io::split(client);
+    let (mut from_server, mut to_server) = server.split();
+    tokio::select! {
+        _ = tokio::io::copy(&mut from_client, &mut to_server) => {}
+        _ = tokio::io::copy(&mut from_server, &mut to_client) => {}
     }
 }
 
@@ -152,18 +185,28 @@ pub struct DialError {
 }
 
 impl DialError {
+    fn new(path: &Path, source: io::Error) -> Self {
+        Self {
+            path: path.to_owned(),
+            source,
+        }
+    }
+
     /// The system's reason.
     pub fn io_error(&self) -> &io::Error {
         &self.source
     }
 }
 
+/// What the system's error means for a Unix socket, as a clause to follow its path.
 fn hint(error: &io::Error) -> &'static str {
     match error.kind() {
         ErrorKind::NotFound => ", which is missing",
         ErrorKind::ConnectionRefused => ", where no process listens",
         ErrorKind::PermissionDenied => ", which this user is forbidden to open",
+        // The listener's backlog is full.
         ErrorKind::WouldBlock => ", whose server has stopped accepting",
+        // The error is hyper's, from `start_http2`.
         ErrorKind::Other => ", which hung up, or does not speak gRPC",
         _ => "",
     }

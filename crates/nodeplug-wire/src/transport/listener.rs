@@ -5,12 +5,13 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use futures_util::Stream;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http2;
-use hyper::service::service_fn;
+use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
@@ -18,14 +19,32 @@ use tokio::task::JoinSet;
 use tonic::body::Body;
 use tower_service::Service;
 
-use super::socket_path::Alias;
-use crate::{Accepted, FileId, MAX_SOCKET_PATH, SocketFile};
+use super::authority::Accepted;
+use super::socket_file::{FileId, SocketFile};
+use super::socket_path::{Alias, is_too_long};
 
+/// How long to wait after a failed `accept`, whose usual cause is a lack of descriptors.
+pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+/// How many connections may wait to be accepted. Beyond that, a client's `connect` fails.
 const BACKLOG: u32 = 1024;
+/// Only the socket's owner, and root, may connect.
+const SOCKET_MODE: u32 = 0o700;
 
 /// A listening Unix socket that the kubelet and other Go clients can call.
 ///
 /// They send the socket's path as `:authority`, for which a stock tonic server resets the call.
+///
+/// ```no_run
+/// use nodeplug_wire::Listener;
+/// use nodeplug_wire::proto::csi::identity_server::{Identity, IdentityServer};
+///
+/// # async fn example(driver: impl Identity) -> Result<(), nodeplug_wire::BindError> {
+/// let listener = Listener::bind("/var/lib/kubelet/plugins/disk.example.com/csi.sock")?;
+/// listener.serve(IdentityServer::new(driver)).await;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct Listener {
     socket: UnixListener,
@@ -35,9 +54,14 @@ pub struct Listener {
 impl Listener {
     /// Listens at `path` with mode 0700, inside a Tokio runtime.
     ///
-    /// The socket is made under a dot name and renamed into place, so the path never holds a socket that does not
-    /// listen yet. It replaces another socket, but no other type of file. Dropping the listener leaves the file:
-    /// see [`Listener::file`].
+    /// The socket is made under a dot name and renamed into place, so the path never holds a socket
+    /// that does not listen yet. It replaces another socket, but no other type of file. Dropping
+    /// the listener leaves the file: see [`Listener::file`].
+    ///
+    /// # Errors
+    ///
+    /// Fails if the directory is missing or cannot be written to. If a file that is not a socket is
+    /// at `path`, the [reason](BindError::io_error) is [`io::ErrorKind::AlreadyExists`].
     pub fn bind(path: impl AsRef<Path>) -> Result<Self, BindError> {
         let path = path.as_ref();
         bind_atomically(path).map_err(|source| BindError {
@@ -51,22 +75,42 @@ impl Listener {
         self.file.clone()
     }
 
-    /// Accepts a connection as it is, for protocols other than gRPC. Dropping the future loses no connection.
+    /// Accepts a connection as it is, for protocols other than gRPC.
+    ///
+    /// Dropping the future loses no connection.
     #[doc(hidden)]
     pub async fn accept_raw(&self) -> UnixStream {
         loop {
             match self.socket.accept().await {
                 Ok((stream, _)) => return stream,
-                // Every error of accept passes; the usual one is a lack of descriptors.
-                Err(_) => tokio::time::sleep(super::ACCEPT_RETRY).await,
+                // No error of `accept` is permanent on a socket that listens.
+                Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
             }
         }
     }
 
-    /// The connections, for tonic's `Server::serve_with_incoming`.
+    /// The connections, for a tonic server with settings or layers of its own.
+    ///
+    /// The stream never ends, and gives no error.
+    ///
+    /// ```no_run
+    /// use nodeplug_wire::Listener;
+    /// use nodeplug_wire::proto::csi::identity_server::{Identity, IdentityServer};
+    /// use nodeplug_wire::tonic::transport::Server;
+    ///
+    /// # async fn example(driver: impl Identity) -> Result<(), Box<dyn std::error::Error>> {
+    /// let listener = Listener::bind("/var/lib/kubelet/plugins/disk.example.com/csi.sock")?;
+    /// Server::builder()
+    ///     .concurrency_limit_per_connection(8)
+    ///     .serve_with_incoming(IdentityServer::new(driver), listener.incoming())
+    ///     .await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn incoming(self) -> impl Stream<Item = io::Result<Accepted>> + Send + 'static {
         futures_util::stream::unfold(self, async |listener| {
-            Some((Ok(Accepted::new(listener.accept_raw().await)), listener))
+            let connection = Accepted::new(listener.accept_raw().await);
+            Some((Ok(connection), listener))
         })
     }
 
@@ -81,53 +125,85 @@ impl Listener {
     {
         let mut connections = JoinSet::new();
         loop {
-            tokio::select! {
-                stream = self.accept_raw() => {
-                    let stream = TokioIo::new(Accepted::new(stream));
-                    let service = TowerToHyperService::new(service.clone());
-                    let service = service_fn(move |request: Request<Incoming>| hyper::service::Service::call(&service, request.map(Body::new)));
-                    connections.spawn(http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service));
-                }
-                Some(_) = connections.join_next() => {}
-            }
+            let stream = tokio::select! {
+                stream = self.accept_raw() => stream,
+                // A finished task stays in the set until it is joined.
+                Some(_) = connections.join_next() => continue,
+            };
+
+            let tonic_service = TowerToHyperService::new(service.clone());
+            let hyper_service = service_fn(move |request: Request<Incoming>| {
+                tonic_service.call(request.map(Body::new))
+            });
+            let connection = http2::Builder::new(TokioExecutor::new())
+                .serve_connection(TokioIo::new(Accepted::new(stream)), hyper_service);
+            connections.spawn(connection);
         }
     }
 }
 
 fn bind_atomically(path: &Path) -> io::Result<Listener> {
-    if fs::symlink_metadata(path).is_ok_and(|existing| !existing.file_type().is_socket()) {
+    if let Ok(existing) = fs::symlink_metadata(path)
+        && !existing.file_type().is_socket()
+    {
         return Err(io::Error::new(
             io::ErrorKind::AlreadyExists,
             "a file that is not a socket is there; move it away",
         ));
     }
-    let dir = path
-        .parent()
-        .filter(|dir| !dir.as_os_str().is_empty())
-        .unwrap_or(Path::new("."));
-    let name = format!(".{:08x}", fastrand::u32(..));
-    let staged = dir.join(&name);
-    let socket = UnixSocket::new_stream()?;
-    if staged.as_os_str().len() <= MAX_SOCKET_PATH {
-        socket.bind(&staged)?;
-    } else {
-        let alias = Alias::of(dir)?;
-        socket.bind(alias.path().join(&name))?;
-    }
-    let publish = || {
-        fs::set_permissions(&staged, Permissions::from_mode(0o700))?;
-        let socket = socket.listen(BACKLOG)?;
-        let id = FileId::at(&staged)?;
-        fs::rename(&staged, path)?;
-        Ok(Listener {
-            socket,
-            file: SocketFile::new(path.to_owned(), id),
-        })
+
+    let dir = match path.parent() {
+        Some(dir) if !dir.as_os_str().is_empty() => dir,
+        _ => Path::new("."),
     };
-    publish().inspect_err(|_| drop(fs::remove_file(&staged)))
+    // Hosts ignore a name that starts with a dot.
+    let temporary_name = format!(".{:08x}", fastrand::u32(..));
+    let temporary = dir.join(&temporary_name);
+
+    let socket = UnixSocket::new_stream()?;
+    if is_too_long(&temporary) {
+        let alias = Alias::of(dir)?;
+        socket.bind(alias.path().join(&temporary_name))?;
+    } else {
+        socket.bind(&temporary)?;
+    }
+
+    let result = listen_and_rename(socket, &temporary, path);
+    if result.is_err() {
+        // The first error is the one to report.
+        let _ = fs::remove_file(&temporary);
+    }
+    result
 }
 
-/// A socket could not be bound.
+fn listen_and_rename(socket: UnixSocket, temporary: &Path, path: &Path) -> io::Result<Listener> {
+    // The mode comes before `listen`, so that nobody connects under the umask's wider one.
+    fs::set_permissions(temporary, Permissions::from_mode(SOCKET_MODE))?;
+    let socket = socket.listen(BACKLOG)?;
+
+    // Once the file is at `path`, another process may replace it before we have identified it.
+    let id = FileId::at(temporary)?;
+    fs::rename(temporary, path)?;
+
+    Ok(Listener {
+        socket,
+        file: SocketFile::new(path.to_owned(), id),
+    })
+}
+
+/// A socket could not be bound. The message names the path, and `source()` gives the reason.
+///
+/// ```no_run
+/// use std::io::ErrorKind;
+///
+/// use nodeplug_wire::Listener;
+///
+/// if let Err(error) = Listener::bind("/registration/disk.example.com-reg.sock")
+///     && error.io_error().kind() == ErrorKind::NotFound
+/// {
+///     eprintln!("{error}: is the directory mounted?");
+/// }
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {}", path.display())]
 pub struct BindError {
@@ -144,33 +220,45 @@ impl BindError {
 
 #[cfg(test)]
 mod tests {
+    use super::super::socket_path::connect;
     use super::*;
 
     #[tokio::test]
-    async fn a_long_path_is_bound_privately_and_reached() {
+    async fn only_the_owner_may_connect() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("a.sock");
+
+        let _listener = Listener::bind(&path).unwrap();
+
+        let mode = fs::metadata(&path).unwrap().permissions().mode();
+        assert_eq!(mode & 0o777, 0o700);
+    }
+
+    #[tokio::test]
+    async fn a_path_too_long_for_an_address_is_bound_like_any_other() {
         let root = tempfile::tempdir().unwrap();
         let dir = root.path().join("d".repeat(150));
         fs::create_dir(&dir).unwrap();
         let path = dir.join("s".repeat(150));
+
         let _listener = Listener::bind(&path).unwrap();
-        assert_eq!(
-            fs::metadata(&path).unwrap().permissions().mode() & 0o777,
-            0o700
-        );
+
+        let mode = fs::metadata(&path).unwrap().permissions().mode();
+        assert_eq!(mode & 0o777, 0o700);
         assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
-        crate::connect(&path).await.unwrap();
+        connect(&path).await.unwrap();
     }
 
     #[tokio::test]
-    async fn a_replacement_is_not_removed() {
+    async fn a_replacement_is_removed_only_by_its_own_listener() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.sock");
-        let (old, new) = (
-            Listener::bind(&path).unwrap(),
-            Listener::bind(&path).unwrap(),
-        );
+        let old = Listener::bind(&path).unwrap();
+        let new = Listener::bind(&path).unwrap();
+
         old.file().remove().unwrap();
         assert!(new.file().is_in_place());
+
         new.file().remove().unwrap();
         assert!(!path.exists());
     }
@@ -180,13 +268,10 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.sock");
         fs::write(&path, "data").unwrap();
-        assert!(
-            Listener::bind(&path)
-                .unwrap_err()
-                .io_error()
-                .to_string()
-                .contains("not a socket")
-        );
+
+        let error = Listener::bind(&path).unwrap_err();
+
+        assert!(error.io_error().to_string().contains("not a socket"));
         assert_eq!(fs::read(&path).unwrap(), b"data");
     }
 }

@@ -8,9 +8,8 @@ mod socket_path;
 
 pub use authority::Accepted;
 pub use connection::{Connection, DialError};
+#[cfg(feature = "program")]
+pub(crate) use listener::ACCEPT_RETRY;
 pub use listener::{BindError, Listener};
-pub use socket_file::SocketFile;
-pub use socket_path::{FileId, MAX_SOCKET_PATH, connect, is_listening};
-
-/// How long to wait after a failed `accept`, whose usual cause is a lack of descriptors.
-pub(crate) const ACCEPT_RETRY: std::time::Duration = std::time::Duration::from_millis(50);
+pub use socket_file::{FileId, SocketFile};
+pub use socket_path::{MAX_SOCKET_PATH, connect, is_listening};

@@ -1,17 +1,70 @@
+//! Tells a socket's file from another that takes its path, and notices when that happens.
+
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{fs, io};
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::net::unix::pipe;
+use tokio::time::{sleep, timeout};
 
-use crate::FileId;
+/// How often to look at a watched file anyway. No event tells of a mount over the file, or of a
+/// directory further up that moves.
+const WATCHED_POLL: Duration = Duration::from_secs(30);
+/// How often to look at a file that cannot be watched, as when inotify's limits are used up.
+const UNWATCHED_POLL: Duration = Duration::from_secs(1);
 
-/// No event tells of a mount over the file, or of a directory further up that moves.
-const WATCHED_PERIOD: Duration = Duration::from_secs(30);
-const UNWATCHED_PERIOD: Duration = Duration::from_secs(1);
+/// Tells a file from another that takes its path. A rename or a `chmod` does not change it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FileId {
+    device: u64,
+    inode: u64,
+    /// A new file often gets the inode number of one that was just removed.
+    created: Option<SystemTime>,
+}
+
+impl FileId {
+    /// Identifies the file that `metadata` describes.
+    pub fn of(metadata: &Metadata) -> Self {
+        // Not every file system keeps a time of creation. Traffic does not change a socket's mtime.
+        let created = metadata.created().or_else(|_| metadata.modified());
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            created: created.ok(),
+        }
+    }
+
+    /// Identifies the file at `path`, following symlinks.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no such file, or its directory may not be searched.
+    pub fn at(path: &Path) -> io::Result<Self> {
+        Ok(Self::of(&fs::metadata(path)?))
+    }
+}
 
 /// One particular socket file, as against whatever takes its path later.
+///
+/// In a rolling update, the new process binds the same path before the old one stops. With this,
+/// the old one notices, and does not remove the new one's socket.
+///
+/// ```no_run
+/// use nodeplug_wire::Listener;
+///
+/// # async fn example(shutdown: impl Future<Output = ()>) -> Result<(), Box<dyn std::error::Error>> {
+/// let listener = Listener::bind("/var/lib/kubelet/plugins/disk.example.com/csi.sock")?;
+/// let file = listener.file();
+/// tokio::select! {
+///     () = file.displaced() => println!("the socket was removed or replaced"),
+///     () = shutdown => file.remove()?,
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug, Clone)]
 pub struct SocketFile {
     path: PathBuf,
@@ -19,18 +72,20 @@ pub struct SocketFile {
 }
 
 impl SocketFile {
-    pub(crate) fn new(path: PathBuf, id: FileId) -> Self {
+    pub(super) fn new(path: PathBuf, id: FileId) -> Self {
         Self { path, id }
     }
 
-    /// The file that is at `path` now.
+    /// The file that is at `path` at the time of the call.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`FileId::at`] does.
     #[doc(hidden)]
     pub fn at(path: impl Into<PathBuf>) -> io::Result<Self> {
         let path = path.into();
-        Ok(Self {
-            id: FileId::at(&path)?,
-            path,
-        })
+        let id = FileId::at(&path)?;
+        Ok(Self::new(path, id))
     }
 
     /// Where it was bound.
@@ -40,43 +95,73 @@ impl SocketFile {
 
     /// Whether the path still holds this very socket.
     pub fn is_in_place(&self) -> bool {
-        FileId::at(&self.path).is_ok_and(|id| id == self.id)
+        match FileId::at(&self.path) {
+            Ok(id) => id == self.id,
+            Err(_) => false,
+        }
     }
 
-    /// Returns once the file has been removed, renamed or replaced. Dropping the future has no effect.
+    /// Returns once the file has been removed, renamed or replaced.
+    ///
+    /// Dropping the future has no effect.
     pub async fn displaced(&self) {
-        let watch = self.watch().ok();
+        // The watch comes before the first look, so that no change falls between the two.
+        let watch = FileWatch::new(&self.path);
         while self.is_in_place() {
-            let Some(watch) = &watch else {
-                tokio::time::sleep(UNWATCHED_PERIOD).await;
-                continue;
-            };
-            // Any event is only a reason to look again.
-            let _ = tokio::time::timeout(WATCHED_PERIOD, watch.readable()).await;
-            while watch.try_read(&mut [0; 512]).is_ok_and(|count| count > 0) {}
+            match &watch {
+                Ok(watch) => watch.wait().await,
+                Err(_) => sleep(UNWATCHED_POLL).await,
+            }
         }
-    }
-
-    fn watch(&self) -> io::Result<pipe::Receiver> {
-        let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        // Removing a file changes its link count, which is an attribute.
-        inotify::add_watch(
-            &watch,
-            &self.path,
-            WatchFlags::ATTRIB | WatchFlags::MOVE_SELF | WatchFlags::DELETE_SELF,
-        )?;
-        if let Some(dir) = self.path.parent().filter(|dir| dir.is_dir()) {
-            inotify::add_watch(&watch, dir, WatchFlags::MOVE_SELF)?;
-        }
-        // It is no pipe, but this is Tokio's safe way to wait until a descriptor can be read.
-        pipe::Receiver::from_owned_fd_unchecked(watch)
     }
 
     /// Removes the file, unless it is gone or a replacement has taken its path.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the file is there and cannot be removed, as in a directory that is read-only.
     pub fn remove(&self) -> io::Result<()> {
-        match self.is_in_place().then(|| fs::remove_file(&self.path)) {
-            Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok(()),
+        if !self.is_in_place() {
+            return Ok(());
         }
+        match fs::remove_file(&self.path) {
+            // Someone else has removed it since the look above.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
+    }
+}
+
+/// An inotify instance that has an event whenever one file may have left its path.
+struct FileWatch {
+    /// It is no pipe, but this type is Tokio's safe way to wait until a descriptor can be read.
+    events: pipe::Receiver,
+}
+
+impl FileWatch {
+    fn new(path: &Path) -> io::Result<Self> {
+        let instance = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+
+        // Removing a file changes its link count, which is an attribute. DELETE_SELF alone would
+        // not do, since it comes only when the last process has closed the socket.
+        let flags = WatchFlags::ATTRIB | WatchFlags::MOVE_SELF | WatchFlags::DELETE_SELF;
+        inotify::add_watch(&instance, path, flags)?;
+        if let Some(dir) = path.parent()
+            && dir.is_dir()
+        {
+            inotify::add_watch(&instance, dir, WatchFlags::MOVE_SELF)?;
+        }
+
+        let events = pipe::Receiver::from_owned_fd_unchecked(instance)?;
+        Ok(Self { events })
+    }
+
+    /// Returns when it is time to look at the file again.
+    async fn wait(&self) {
+        let _ = timeout(WATCHED_POLL, self.events.readable()).await;
+
+        // What the events say does not matter, since the caller looks at the file itself.
+        let mut discarded = [0; 512];
+        while let Ok(1..) = self.events.try_read(&mut discarded) {}
     }
 }

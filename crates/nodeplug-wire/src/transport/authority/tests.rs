@@ -1,4 +1,4 @@
-//! The rewriting of header blocks, on bytes that are written out by hand.
+//! The rewriting of header blocks, on literal bytes.
 //!
 //! The bytes that start a field are:
 //!
