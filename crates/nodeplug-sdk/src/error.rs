@@ -1,9 +1,25 @@
+//! Why a plugin cannot go on serving.
+
 use std::io;
 use std::path::PathBuf;
 
 use nodeplug_wire::BindError;
 
-/// Why a plugin cannot go on serving. A host that is missing or that refuses is no error: see [`Status`](crate::Status).
+/// Why a plugin cannot go on serving.
+///
+/// A host that is missing or that refuses is no error: see [`Status`](crate::Status).
+///
+/// ```no_run
+/// use nodeplug_sdk::{Error, Registration};
+///
+/// # async fn example(registration: Registration) {
+/// match registration.run("/registration", std::future::pending()).await {
+///     Ok(()) => {}
+///     Err(Error::Bind(error)) => eprintln!("is /registration mounted? {}", error.io_error()),
+///     Err(error) => eprintln!("{error}"),
+/// }
+/// # }
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -1,7 +1,8 @@
 //! The plugin's side of registration with the kubelet, or with any host that behaves like it.
 //!
-//! A [`Registration`] keeps any type of plugin registered, and a [`DeviceRegistration`] does so through `kubelet.sock`.
-//! Put your own tonic services on [`serve`] or a [`Listener`]: the kubelet cannot call a stock tonic server.
+//! A [`Registration`] keeps any type of plugin registered, and a [`DeviceRegistration`] does so
+//! through `kubelet.sock`. Put your own tonic services on [`serve`] or a [`Listener`]: the kubelet
+//! cannot call a stock tonic server.
 //!
 //! ```no_run
 //! use nodeplug_sdk::Registration;
@@ -14,14 +15,15 @@
 //! ```
 
 mod device;
+mod endpoint;
 mod error;
-mod socket;
 mod registration;
+mod socket;
 mod status;
 
 pub use device::DeviceRegistration;
+pub use endpoint::serve;
 pub use error::Error;
-pub use socket::serve;
 pub use nodeplug_wire::{Accepted, BindError, Listener, SocketFile, proto, tonic};
 pub use registration::Registration;
 pub use status::{Status, StatusStream};

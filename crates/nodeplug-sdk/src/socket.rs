@@ -1,46 +1,51 @@
 //! Keeps a socket at its path: binds again when it is removed, and gives way to a live replacement.
+//!
+//! A starting process always takes the path, since in a rolling update it is the new instance. The
+//! process that loses the path stands by, and binds again only once nothing listens there.
 
-use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
 
+use nodeplug_wire::client::Client;
 use nodeplug_wire::text::with_causes;
-use nodeplug_wire::{Connection, Listener, SocketFile, is_listening};
+use nodeplug_wire::{Listener, SocketFile, is_listening};
 use tokio::time::sleep;
-use tonic::body::Body;
-use tonic::codegen::Service;
-use tonic::codegen::http::{Request, Response};
 
-use crate::Error;
+use crate::error::Error;
 
-/// A replacement that is not built on this crate removes our socket, binds, and only then listens.
-const REPLACEMENT_TIME: Duration = Duration::from_millis(100);
+/// How long to leave the path alone after our own socket has gone. A replacement that is not built
+/// on this crate removes our socket, binds, and only then listens.
+const OWNER_GRACE: Duration = Duration::from_millis(100);
+/// The same for an instance that stands by. It is longer, so that the last owner of a socket that
+/// was merely deleted is the one that binds again.
+const STANDBY_GRACE: Duration = Duration::from_millis(500);
+/// How often to try a bind that fails, as it does while the directory is missing.
 const BIND_RETRY: Duration = Duration::from_secs(1);
 
-/// What to do with the path.
-pub(crate) trait Tenant {
-    /// Returns to ask for a fresh socket.
+/// What serves on each of the sockets that [`keep_bound`] binds.
+pub(crate) trait SocketServer {
+    /// Serves until the future is dropped, or returns to ask for a fresh socket.
     fn serve(&mut self, listener: Listener) -> impl Future<Output = ()> + Send;
 
-    /// Another process has taken the path.
-    fn displaced(&mut self) {}
+    /// Is told that another live process has the path.
+    fn stand_by(&mut self) {}
 }
 
-pub(crate) fn socket_path(dir: &Path, name: &str) -> Result<PathBuf, Error> {
-    let is_valid = !name.is_empty() && !name.starts_with('.') && !name.contains('/');
-    if is_valid {
-        Ok(dir.join(name))
-    } else {
-        Err(Error::SocketName(name.into()))
+/// The path of the socket `name` in `dir`, unless a host would not find it there.
+pub(crate) fn path_in(dir: &Path, name: &str) -> Result<PathBuf, Error> {
+    // Hosts ignore a name that starts with a dot.
+    if name.is_empty() || name.starts_with('.') || name.contains('/') {
+        return Err(Error::SocketName(name.into()));
     }
+    Ok(dir.join(name))
 }
 
-/// The first bind takes the path from whoever has it: a process that starts is the replacement.
-pub(crate) async fn keep(
+/// Runs `server` at `path` until `shutdown` completes, and then removes the socket if it is ours.
+pub(crate) async fn keep_bound(
     path: &Path,
-    mut tenant: impl Tenant,
+    mut server: impl SocketServer,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let mut shutdown = pin!(shutdown);
@@ -48,100 +53,73 @@ pub(crate) async fn keep(
     loop {
         let file = listener.file();
         {
-            // The listener outlives the file, so that no host sees a dead socket.
-            let mut serving = pin!(tenant.serve(listener));
+            // This is pinned outside `select!` so that the listener is still open while the file
+            // is removed. Otherwise a host could see a dead socket.
+            let mut serving = pin!(server.serve(listener));
             tokio::select! {
-                () = &mut shutdown => return file.remove().map_err(|error| Error::Remove(path.into(), error)),
+                () = &mut shutdown => return remove(&file),
                 () = file.displaced() => {}
                 () = &mut serving => {}
             }
         }
+
         listener = tokio::select! {
-            () = &mut shutdown => return file.remove().map_err(|error| Error::Remove(path.into(), error)),
-            listener = bind_again(&file, &mut tenant) => listener?,
+            () = &mut shutdown => return remove(&file),
+            result = bind_again(&file, &mut server) => result?,
         };
     }
 }
 
-async fn bind_again(old: &SocketFile, tenant: &mut impl Tenant) -> Result<Listener, Error> {
-    let mut warned = false;
+fn remove(file: &SocketFile) -> Result<(), Error> {
+    file.remove()
+        .map_err(|error| Error::Remove(file.path().into(), error))
+}
+
+/// Binds the path of `old` once no other process listens there, however long that takes.
+async fn bind_again(old: &SocketFile, server: &mut impl SocketServer) -> Result<Listener, Error> {
+    let mut has_warned = false;
     loop {
         if !old.is_in_place() {
-            wait_until_vacant(old.path(), tenant).await;
+            wait_until_vacant(old.path(), server).await;
         }
-        match Listener::bind(old.path()) {
-            Err(error) if error.io_error().kind() != ErrorKind::AlreadyExists => {
-                if !std::mem::replace(&mut warned, true) {
-                    tracing::warn!("{}; trying again", with_causes(&error));
-                }
-                sleep(BIND_RETRY).await;
-            }
-            result => return Ok(result?),
+
+        let error = match Listener::bind(old.path()) {
+            Ok(listener) => return Ok(listener),
+            Err(error) => error,
+        };
+        // A file that is not a socket is in the way, and is not ours to remove.
+        if error.io_error().kind() == ErrorKind::AlreadyExists {
+            return Err(error.into());
         }
+
+        if !has_warned {
+            tracing::warn!("{}; trying again", with_causes(&error));
+            has_warned = true;
+        }
+        sleep(BIND_RETRY).await;
     }
 }
 
-async fn wait_until_vacant(path: &Path, tenant: &mut impl Tenant) {
-    let mut delay = REPLACEMENT_TIME;
-    loop {
-        sleep(delay).await;
-        if !is_listening(path) {
-            return;
-        }
-        tenant.displaced();
-        // If the socket is merely deleted, its last owner is to be the one that binds again.
-        delay = 5 * REPLACEMENT_TIME;
-        // A replacement that is killed leaves its file, and only the end of a connection tells.
-        if let (Ok(file), Ok(connection)) = (SocketFile::at(path), Connection::dial(path).await) {
-            tokio::select! {
-                () = file.displaced() => {}
-                () = connection.closed() => {}
-            }
-        }
+async fn wait_until_vacant(path: &Path, server: &mut impl SocketServer) {
+    sleep(OWNER_GRACE).await;
+    while is_listening(path) {
+        server.stand_by();
+        wait_for_replacement_to_leave(path).await;
+        sleep(STANDBY_GRACE).await;
     }
 }
 
-/// Serves a tonic service, or several as `Routes`, at `path` until `shutdown` completes, and then removes the socket.
-///
-/// Go clients can call it. It is bound again if it is removed, or after a replacement has come and gone. Dropping the
-/// future leaves the file behind, as a crash does.
-pub async fn serve<S>(
-    path: impl AsRef<Path>,
-    service: S,
-    shutdown: impl Future<Output = ()>,
-) -> Result<(), Error>
-where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
-        + Clone
-        + Send
-        + 'static,
-    S::Future: Send,
-{
-    struct Plain<S>(S);
-
-    impl<S> Tenant for Plain<S>
-    where
-        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
-            + Clone
-            + Send
-            + 'static,
-        S::Future: Send,
-    {
-        async fn serve(&mut self, listener: Listener) {
-            listener.serve(self.0.clone()).await;
-        }
-    }
-
-    keep(path.as_ref(), Plain(service), shutdown).await
-}
-
-/// Delays after a refusal: 1 s, doubling up to 30 s.
-#[derive(Debug, Default)]
-pub(crate) struct Refusals(u32);
-
-impl Refusals {
-    pub(crate) fn next_delay(&mut self) -> Duration {
-        self.0 = (self.0 + 1).min(6);
-        Duration::from_secs(1 << (self.0 - 1)).min(Duration::from_secs(30))
+/// Returns when the process that listens at `path` may have left, or at once if it is out of reach.
+async fn wait_for_replacement_to_leave(path: &Path) {
+    let Ok(file) = SocketFile::at(path) else {
+        return;
+    };
+    // A replacement that is killed leaves its file, and only the end of a connection tells.
+    let Ok(replacement) = Client::connect(path).await else {
+        return;
+    };
+    tokio::select! {
+        () = file.displaced() => {}
+        () = replacement.closed() => {}
     }
 }

@@ -1,15 +1,38 @@
+//! Whether a plugin is registered, and how its author follows that.
+
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use futures_util::stream::{BoxStream, Stream, StreamExt};
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use nodeplug_wire::backoff::Backoff;
 use tokio::sync::watch;
 
-/// How a plugin stands with its host.
+/// The delays between tries while the status is [`Status::Refused`].
+pub(crate) const REFUSAL_BACKOFF: Backoff =
+    Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+
+/// Whether a plugin is registered with its host, and if not, why.
+///
+/// It prints as a phrase for a log, or for the body of a readiness probe.
+///
+/// ```
+/// use nodeplug_sdk::Status;
+///
+/// fn readiness(status: &Status) -> Result<(), String> {
+///     match status {
+///         Status::Registered => Ok(()),
+///         other => Err(other.to_string()),
+///     }
+/// }
+///
+/// assert_eq!(readiness(&Status::Waiting).unwrap_err(), "waiting for the kubelet");
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {
-    /// No host has given a verdict on the present socket.
+    /// No host has accepted or refused the present socket.
     Waiting,
     /// The host has confirmed the registration.
     Registered,
@@ -30,39 +53,38 @@ impl fmt::Display for Status {
     }
 }
 
-/// The present [`Status`], then each new one, until the plugin stops. A slow reader skips to the latest.
+/// The present [`Status`], then each new one, until the plugin stops.
+///
+/// A slow reader skips to the latest.
+///
+/// ```no_run
+/// # async fn example(registration: nodeplug_sdk::Registration) {
+/// let mut statuses = registration.status();
+/// tokio::spawn(registration.run("/registration", std::future::pending()));
+/// while let Some(status) = statuses.next().await {
+///     println!("{status}");
+/// }
+/// # }
+/// ```
 pub struct StatusStream(BoxStream<'static, Status>);
-
-#[derive(Debug, Clone)]
-pub(crate) struct Reporter(pub(crate) watch::Sender<Status>);
-
-impl Reporter {
-    pub(crate) fn new() -> Self {
-        Self(watch::Sender::new(Status::Waiting))
-    }
-
-    pub(crate) fn set(&self, status: Status) {
-        self.0
-            .send_if_modified(|old| std::mem::replace(old, status) != *old);
-    }
-
-    pub(crate) fn stream(&self) -> StatusStream {
-        StatusStream::new(self.0.subscribe())
-    }
-}
 
 impl StatusStream {
     fn new(mut receiver: watch::Receiver<Status>) -> Self {
+        // This makes the present status the first item.
         receiver.mark_changed();
-        let changes = futures_util::stream::unfold(receiver, async |mut receiver| {
-            receiver.changed().await.ok()?;
+        let changes = stream::unfold(receiver, async |mut receiver| {
+            if receiver.changed().await.is_err() {
+                return None;
+            }
             let status = receiver.borrow_and_update().clone();
             Some((status, receiver))
         });
         Self(changes.fuse().boxed())
     }
 
-    /// Waits for the next status. Dropping the future loses none.
+    /// Waits for the next status. `None` means that the plugin has stopped.
+    ///
+    /// Dropping the future loses no status.
     pub async fn next(&mut self) -> Option<Status> {
         self.0.next().await
     }
@@ -79,5 +101,32 @@ impl Stream for StatusStream {
 impl fmt::Debug for StatusStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("StatusStream").finish_non_exhaustive()
+    }
+}
+
+/// The writing side of a plugin's [`StatusStream`]s, which end when the last clone is dropped.
+#[derive(Debug, Clone)]
+pub(crate) struct StatusSender(watch::Sender<Status>);
+
+impl StatusSender {
+    pub(crate) fn new() -> Self {
+        Self(watch::Sender::new(Status::Waiting))
+    }
+
+    /// Sets the status. Readers are woken only if it differs from the last one.
+    pub(crate) fn set(&self, status: Status) {
+        self.0.send_if_modified(|current| {
+            let differs = *current != status;
+            *current = status;
+            differs
+        });
+    }
+
+    pub(crate) fn is_refused(&self) -> bool {
+        matches!(*self.0.borrow(), Status::Refused(_))
+    }
+
+    pub(crate) fn subscribe(&self) -> StatusStream {
+        StatusStream::new(self.0.subscribe())
     }
 }
