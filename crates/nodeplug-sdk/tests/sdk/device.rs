@@ -1,0 +1,312 @@
+//! `DeviceRegistration`: when it calls `Register`, and what reaches the author's plugin.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use nodeplug_sdk::proto::device::{Device, HEALTHY, KUBELET_SOCKET, RegisterRequest, UNHEALTHY};
+use nodeplug_sdk::{DeviceRegistration, Error, SocketFile, Status, StatusStream, tonic};
+use nodeplug_testkit::Script;
+use nodeplug_wire::client::DeviceLists;
+use tempfile::TempDir;
+use tokio::time::timeout;
+
+use crate::fixture::{Running, connect, expect_status, in_time};
+use crate::kubelet::Kubelet;
+use crate::widgets::{OPTIONS, Widgets};
+
+const RESOURCE: &str = "example.com/widget";
+const SOCKET: &str = "example.com_widget.sock";
+/// How long the plugin waits for a kubelet to open a stream, before it registers again.
+const OPEN_DEADLINE: Duration = Duration::from_secs(10);
+
+/// A running instance of the plugin.
+struct Plugin {
+    running: Running,
+    statuses: StatusStream,
+    widgets: Widgets,
+    path: PathBuf,
+}
+
+impl Plugin {
+    fn start(dir: &Path) -> Self {
+        let widgets = Widgets::default();
+        let registration = DeviceRegistration::new(RESOURCE, widgets.clone());
+        Self {
+            statuses: registration.status(),
+            running: Running::start(|shutdown| registration.run(dir.to_owned(), shutdown)),
+            widgets,
+            path: dir.join(SOCKET),
+        }
+    }
+
+    /// Accepts the plugin's next `Register` and opens its stream, as a kubelet does.
+    ///
+    /// While the stream is held, the lack of one is no reason for the plugin to register again.
+    async fn register_with(&mut self, kubelet: &mut Kubelet) -> DeviceLists {
+        kubelet.accept().await;
+        self.expect(Status::Registered).await;
+
+        let client = connect(&self.path).await;
+        let (_, lists) = client.list_and_watch().await.unwrap();
+        lists
+    }
+
+    async fn expect(&mut self, status: Status) {
+        expect_status(&mut self.statuses, status).await;
+    }
+}
+
+fn device(id: &str, health: &str) -> Device {
+    Device {
+        id: id.into(),
+        health: health.into(),
+        topology: None,
+    }
+}
+
+#[tokio::test]
+async fn it_registers_its_resource_socket_and_options() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let mut plugin = Plugin::start(dir.path());
+
+    let request = kubelet.accept().await;
+
+    let expected = RegisterRequest {
+        version: "v1beta1".into(),
+        endpoint: SOCKET.into(),
+        resource_name: RESOURCE.into(),
+        options: Some(OPTIONS),
+    };
+    assert_eq!(request, expected);
+    plugin.expect(Status::Registered).await;
+}
+
+#[tokio::test]
+async fn it_waits_for_a_kubelet_that_starts_late() {
+    let dir = TempDir::new().unwrap();
+    let mut plugin = Plugin::start(dir.path());
+    connect(&plugin.path).await;
+    assert_eq!(plugin.statuses.next().await, Some(Status::Waiting));
+
+    let mut kubelet = Kubelet::start(dir.path());
+
+    plugin.register_with(&mut kubelet).await;
+}
+
+#[tokio::test]
+async fn a_refusal_is_reported_with_its_reason_escaped() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let mut plugin = Plugin::start(dir.path());
+
+    kubelet.fail(tonic::Status::unknown("two\nlines")).await;
+
+    plugin.expect(Status::Refused(r"two\nlines".into())).await;
+}
+
+#[tokio::test]
+async fn each_refusal_is_retried_after_a_longer_delay() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let mut plugin = Plugin::start(dir.path());
+
+    kubelet.fail(tonic::Status::unknown("no")).await;
+    let first_refusal = Instant::now();
+    kubelet.fail(tonic::Status::unknown("no")).await;
+    assert!(first_refusal.elapsed() >= Duration::from_secs(1));
+
+    let second_refusal = Instant::now();
+    plugin.register_with(&mut kubelet).await;
+    assert!(second_refusal.elapsed() >= Duration::from_secs(2));
+}
+
+#[tokio::test]
+async fn an_aborted_call_is_no_refusal() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let mut plugin = Plugin::start(dir.path());
+    assert_eq!(plugin.statuses.next().await, Some(Status::Waiting));
+
+    // The second call shows that the plugin has dealt with the answer to the first.
+    kubelet.fail(tonic::Status::aborted("stopping")).await;
+    kubelet.fail(tonic::Status::aborted("stopping")).await;
+
+    assert_eq!(plugin.statuses.next().now_or_never(), None);
+}
+
+#[tokio::test]
+async fn each_device_list_reaches_the_kubelet() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let mut plugin = Plugin::start(dir.path());
+    let mut lists = plugin.register_with(&mut kubelet).await;
+
+    for devices in [
+        vec![device("0", HEALTHY), device("1", HEALTHY)],
+        vec![device("0", HEALTHY), device("1", UNHEALTHY)],
+        vec![],
+    ] {
+        plugin.widgets.set(&devices);
+
+        let list = in_time("a list comes", lists.next()).await.unwrap();
+        assert_eq!(list.unwrap().devices, devices);
+    }
+}
+
+#[tokio::test]
+async fn every_other_call_is_answered_by_the_authors_plugin() {
+    let dir = TempDir::new().unwrap();
+    let plugin = Plugin::start(dir.path());
+    let client = connect(&plugin.path).await;
+    let ids = || vec!["3".to_owned(), "5".to_owned()];
+
+    assert_eq!(client.get_device_plugin_options().await.unwrap(), OPTIONS);
+
+    let preferred = client.get_preferred_allocation(ids(), 2).await.unwrap();
+    assert_eq!(preferred, ids());
+
+    assert_eq!(client.allocate(ids()).await.unwrap().envs["IDS"], "3,5");
+
+    let error = client.pre_start_container(ids()).await.unwrap_err();
+    assert_eq!(error.status().unwrap().message(), "cannot reset 3,5");
+}
+
+#[tokio::test]
+async fn it_registers_again_after_a_kubelets_restart() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let mut plugin = Plugin::start(dir.path());
+    let lists = plugin.register_with(&mut kubelet).await;
+
+    // A kubelet that starts removes every socket in the directory.
+    drop(lists);
+    drop(kubelet);
+    fs::remove_file(&plugin.path).unwrap();
+    fs::remove_file(dir.path().join(KUBELET_SOCKET)).unwrap();
+    plugin.expect(Status::Waiting).await;
+    let mut kubelet = Kubelet::start(dir.path());
+
+    plugin.register_with(&mut kubelet).await;
+}
+
+#[tokio::test]
+async fn it_registers_again_when_only_kubelet_sock_is_replaced() {
+    let dir = TempDir::new().unwrap();
+    let mut old_kubelet = Kubelet::start(dir.path());
+    let mut plugin = Plugin::start(dir.path());
+    let _lists = plugin.register_with(&mut old_kubelet).await;
+
+    let mut new_kubelet = Kubelet::start(dir.path());
+
+    plugin.register_with(&mut new_kubelet).await;
+}
+
+#[tokio::test]
+async fn it_registers_again_when_the_kubelet_drops_the_stream() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let mut plugin = Plugin::start(dir.path());
+    let lists = plugin.register_with(&mut kubelet).await;
+
+    drop(lists);
+
+    plugin.register_with(&mut kubelet).await;
+}
+
+#[tokio::test]
+async fn it_registers_again_when_the_kubelet_opens_no_stream() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let mut plugin = Plugin::start(dir.path());
+
+    kubelet.accept().await;
+    let accepted = Instant::now();
+    plugin.expect(Status::Registered).await;
+
+    plugin.register_with(&mut kubelet).await;
+    assert!(accepted.elapsed() >= OPEN_DEADLINE);
+}
+
+#[tokio::test]
+async fn it_stays_registered_while_the_stream_is_open() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let mut plugin = Plugin::start(dir.path());
+    let _lists = plugin.register_with(&mut kubelet).await;
+
+    let past_the_deadline = OPEN_DEADLINE + Duration::from_secs(1);
+    let change = timeout(past_the_deadline, plugin.statuses.next()).await;
+
+    assert!(change.is_err(), "{change:?}");
+}
+
+#[tokio::test]
+async fn it_registers_again_when_its_socket_is_removed() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let mut plugin = Plugin::start(dir.path());
+    let _lists = plugin.register_with(&mut kubelet).await;
+
+    fs::remove_file(&plugin.path).unwrap();
+
+    plugin.register_with(&mut kubelet).await;
+}
+
+#[tokio::test]
+async fn it_registers_again_when_a_lingering_predecessor_stops() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    // Like most plugins, this one serves on when its path is taken.
+    let predecessor = Script::device(RESOURCE).serve(dir.path().join(SOCKET));
+    let mut plugin = Plugin::start(dir.path());
+    let _lists = plugin.register_with(&mut kubelet).await;
+
+    drop(predecessor);
+
+    plugin.register_with(&mut kubelet).await;
+}
+
+#[tokio::test]
+async fn a_replaced_instance_ends_its_stream_and_stands_by() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let mut old = Plugin::start(dir.path());
+    let old_lists = old.register_with(&mut kubelet).await;
+
+    let mut new = Plugin::start(dir.path());
+
+    in_time("the old stream ends", old_lists.client().closed()).await;
+    old.expect(Status::StandingBy).await;
+    new.register_with(&mut kubelet).await;
+}
+
+#[tokio::test]
+async fn shutdown_removes_only_its_own_socket() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let mut plugin = Plugin::start(dir.path());
+    let _lists = plugin.register_with(&mut kubelet).await;
+
+    plugin.running.shut_down().await;
+
+    assert!(!plugin.path.exists());
+    assert!(dir.path().join(KUBELET_SOCKET).exists());
+}
+
+#[tokio::test]
+async fn it_will_not_take_the_place_of_kubelet_sock() {
+    let dir = TempDir::new().unwrap();
+    let _kubelet = Kubelet::start(dir.path());
+    let kubelet_socket = SocketFile::at(dir.path().join(KUBELET_SOCKET)).unwrap();
+    let registration =
+        DeviceRegistration::new(RESOURCE, Widgets::default()).socket_name(KUBELET_SOCKET);
+
+    let running = Running::start(|shutdown| registration.run(dir.path().to_owned(), shutdown));
+
+    let error = running.error().await;
+    assert!(matches!(error, Error::SocketName(_)), "{error:?}");
+    assert!(kubelet_socket.is_in_place());
+}

@@ -1,0 +1,55 @@
+//! `serve`: a plugin's own service on a socket that is kept at its path.
+
+use std::fs;
+use std::path::Path;
+
+use nodeplug_sdk::proto::device::device_plugin_server::DevicePluginServer;
+use nodeplug_wire::client::Client;
+use tempfile::TempDir;
+
+use crate::fixture::{Running, connect};
+use crate::widgets::{OPTIONS, Widgets};
+
+/// Returns once the socket listens.
+async fn serve(path: &Path) -> Running {
+    let service = DevicePluginServer::new(Widgets::default());
+    let running =
+        Running::start(|shutdown| nodeplug_sdk::serve(path.to_owned(), service, shutdown));
+    connect(path).await;
+    running
+}
+
+#[tokio::test]
+async fn a_client_that_sends_the_path_as_authority_is_answered() {
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join("e.sock");
+    let _running = serve(&path).await;
+
+    let authority = path.to_str().unwrap();
+    let client = Client::connect_as(&path, authority).await.unwrap();
+
+    assert_eq!(client.get_device_plugin_options().await.unwrap(), OPTIONS);
+}
+
+#[tokio::test]
+async fn a_removed_socket_is_bound_again() {
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join("e.sock");
+    let _running = serve(&path).await;
+
+    fs::remove_file(&path).unwrap();
+
+    let client = connect(&path).await;
+    assert_eq!(client.get_device_plugin_options().await.unwrap(), OPTIONS);
+}
+
+#[tokio::test]
+async fn shutdown_removes_the_socket() {
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join("e.sock");
+    let running = serve(&path).await;
+
+    running.shut_down().await;
+
+    assert!(!path.exists());
+}
