@@ -1,135 +1,129 @@
-//! Calls to the CSI driver.
+//! Finds the CSI driver, asks who it is, and notices when it stops.
 
 use std::path::Path;
 use std::time::Duration;
 
-use nodeplug_sdk::proto::csi::identity_client::IdentityClient;
-use nodeplug_sdk::proto::csi::node_client::NodeClient;
-use nodeplug_sdk::proto::csi::{
-    GetPluginInfoRequest, NodeGetInfoRequest, NodeGetInfoResponse, ProbeRequest,
-};
-use nodeplug_sdk::tonic::{Response, Status};
-use nodeplug_wire::call::MAX_REPLY;
+use nodeplug_sdk::proto::csi::NodeGetInfoResponse;
+use nodeplug_wire::SocketFile;
+use nodeplug_wire::backoff::Backoff;
+use nodeplug_wire::client::limits::CSI_DEADLINE;
+use nodeplug_wire::client::{self, Client};
 use nodeplug_wire::text::with_causes;
-use nodeplug_wire::{Connection, SocketFile};
 use tokio::time::{Instant, sleep};
 
-const FIRST_POLL: Duration = Duration::from_millis(5);
-const LONGEST_POLL: Duration = Duration::from_millis(50);
-const REMINDER: Duration = Duration::from_secs(10);
-/// The kubelet's own deadline for `NodeGetInfo`.
-const LONGEST_DEADLINE: Duration = Duration::from_secs(120);
+/// The delays between tries to connect. They are short, since pods wait for the registration.
+const CONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(50));
+/// The delays between tries of `NodeGetInfo`. They grow long, since it may call a cloud's API.
+const NODE_INFO_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(120));
 
-/// One life of the driver's process.
+/// How often the same reason for waiting is logged.
+const SAME_REASON_INTERVAL: Duration = Duration::from_secs(10);
+/// How soon another reason is logged. A driver that keeps crashing changes it at every try.
+const NEW_REASON_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A connection to one process of the driver.
 pub(crate) struct Driver {
     pub(crate) name: String,
-    connection: Connection,
+    client: Client,
     file: SocketFile,
 }
 
-pub(crate) async fn call<T>(
-    method: &'static str,
-    deadline: Duration,
-    reply: impl Future<Output = Result<Response<T>, Status>>,
-) -> Result<T, String> {
-    nodeplug_wire::call::call(method, deadline, reply)
-        .await
-        .map_err(|error| error.to_string())
-}
-
-pub(crate) async fn dial(socket: &Path) -> Result<Connection, String> {
-    Connection::dial(socket)
-        .await
-        .map_err(|error| with_causes(&error))
-}
-
 impl Driver {
-    /// Waits without end, and says why whenever the reason changes, and every 10 s.
-    pub(crate) async fn wait_for(socket: &Path, mut deadline: Duration) -> Self {
-        let (mut poll, mut told) = (FIRST_POLL, None::<(String, Instant)>);
+    /// Tries to [`connect`](Self::connect) until that succeeds, and logs why it has to wait.
+    pub(crate) async fn wait_for(socket: &Path, first_deadline: Duration) -> Self {
+        // A slow driver gets twice as long after each time-out, up to what the kubelet gives it.
+        let mut deadline = first_deadline;
+        let mut longer_deadlines = Backoff::new(first_deadline.saturating_mul(2), CSI_DEADLINE);
+
+        let mut backoff = CONNECT_BACKOFF;
+        let mut log = WaitLog::default();
         loop {
             let started = Instant::now();
-            let reason = match Self::connect(socket, deadline).await {
+            match Self::connect(socket, deadline).await {
                 Ok(driver) => return driver,
-                Err(reason) => reason,
-            };
+                Err(reason) => log.report(reason),
+            }
             if started.elapsed() >= deadline {
-                deadline = LONGEST_DEADLINE.min(deadline * 2);
+                deadline = longer_deadlines.next_delay();
             }
-            if told.as_ref().is_none_or(|(last, at)| {
-                at.elapsed()
-                    >= if *last == reason {
-                        REMINDER
-                    } else {
-                        REMINDER / 10
-                    }
-            }) {
-                tracing::warn!("waiting for the driver at -csi-address: {reason}");
-                told = Some((reason, Instant::now()));
-            }
-            sleep(poll).await;
-            poll = LONGEST_POLL.min(poll * 2);
+            sleep(backoff.next_delay()).await;
         }
     }
 
+    /// Connects, and gives the driver `deadline` to tell its name.
     pub(crate) async fn connect(socket: &Path, deadline: Duration) -> Result<Self, String> {
-        // The file comes first: if it is replaced in between, that is then seen as a restart.
-        let (file, connection) = (SocketFile::at(socket), dial(socket).await?);
+        // The file comes first: if it is replaced before we connect, that is seen as a restart.
+        // Its error comes second, since that of connecting says more.
+        let file = SocketFile::at(socket);
+        let client = Client::connect(socket).await.map_err(describe)?;
         let file = file.map_err(|error| format!("{}: {error}", socket.display()))?;
-        let mut client =
-            IdentityClient::new(connection.clone()).max_decoding_message_size(MAX_REPLY);
-        let name = call(
-            "GetPluginInfo",
-            deadline,
-            client.get_plugin_info(GetPluginInfoRequest {}),
-        )
-        .await?
-        .name;
+
+        let with_deadline = client.clone().with_deadline(deadline);
+        let info = with_deadline.get_plugin_info().await.map_err(describe)?;
         Ok(Self {
-            name,
-            connection,
+            name: info.name,
+            client,
             file,
         })
     }
 
-    /// Asks until it is answered.
+    /// Calls `NodeGetInfo` until it is answered.
     pub(crate) async fn node_info(&self) -> NodeGetInfoResponse {
-        let mut client =
-            NodeClient::new(self.connection.clone()).max_decoding_message_size(MAX_REPLY);
-        let mut pause = Duration::from_secs(1);
+        let mut backoff = NODE_INFO_BACKOFF;
         loop {
-            match call(
-                "NodeGetInfo",
-                LONGEST_DEADLINE,
-                client.node_get_info(NodeGetInfoRequest {}),
-            )
-            .await
-            {
+            match self.client.node_get_info().await {
                 Ok(info) => return info,
-                Err(reason) => tracing::debug!("{reason}"),
+                Err(error) => tracing::debug!("{}", describe(error)),
             }
-            sleep(pause).await;
-            pause = LONGEST_DEADLINE.min(pause * 2);
+            sleep(backoff.next_delay()).await;
         }
     }
 
+    /// Returns once this process has stopped, or its socket has been removed or replaced.
     pub(crate) async fn stopped(&self) {
         tokio::select! {
-            () = self.connection.closed() => {}
+            () = self.client.closed() => {}
             () = self.file.displaced() => {}
         }
     }
 }
 
+/// Asks the driver whether it is ready, on a connection of its own.
 pub(crate) async fn probe(socket: &Path, deadline: Duration) -> Result<(), String> {
-    let mut client = IdentityClient::new(dial(socket).await?).max_decoding_message_size(MAX_REPLY);
-    let is_ready = call("Probe", deadline, client.probe(ProbeRequest {}))
-        .await?
-        .ready
-        .is_none_or(|ready| ready.value);
-    if is_ready {
-        Ok(())
-    } else {
-        Err("the driver says that it is not ready".into())
+    let client = Client::connect(socket).await.map_err(describe)?;
+    match client.with_deadline(deadline).probe().await {
+        Ok(true) => Ok(()),
+        Ok(false) => Err("the driver says that it is not ready".into()),
+        Err(error) => Err(describe(error)),
+    }
+}
+
+fn describe(error: client::Error) -> String {
+    with_causes(&error)
+}
+
+/// Logs why the driver is waited for, far less often than it is tried.
+#[derive(Default)]
+struct WaitLog {
+    last_reason: String,
+    last_logged: Option<Instant>,
+}
+
+impl WaitLog {
+    fn report(&mut self, reason: String) {
+        let interval = if reason == self.last_reason {
+            SAME_REASON_INTERVAL
+        } else {
+            NEW_REASON_INTERVAL
+        };
+        if let Some(last_logged) = self.last_logged
+            && last_logged.elapsed() < interval
+        {
+            return;
+        }
+
+        tracing::warn!("waiting for the driver at -csi-address: {reason}");
+        self.last_reason = reason;
+        self.last_logged = Some(Instant::now());
     }
 }

@@ -2,91 +2,110 @@
 
 use std::io::ErrorKind;
 use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use nodeplug_sdk::Status;
-use nodeplug_sdk::proto::registration::registration_client::RegistrationClient;
-use nodeplug_wire::http_probe::Reply;
-use nodeplug_wire::proto::registration::probe_request;
-use tokio::sync::watch;
+use nodeplug_wire::client::{self, Client};
+use nodeplug_wire::http_probe::{self, Reply};
+use nodeplug_wire::text::with_causes;
 
 use crate::driver::{self, Driver};
 use crate::options::Options;
-use crate::supervisor::Standing;
+use crate::state::SharedState;
 
-pub(crate) async fn answer(
-    path: String,
+const OK: u16 = 200;
+const NOT_FOUND: u16 = 404;
+const INTERNAL_ERROR: u16 = 500;
+const UNAVAILABLE: u16 = 503;
+
+/// Listens on `address`, and answers in a task that ends with the program.
+pub(crate) async fn start(
+    address: &str,
     options: Arc<Options>,
-    standing: watch::Receiver<Standing>,
-) -> Reply {
-    let standing = standing.borrow().clone();
-    let result = match path.as_str() {
-        "/healthz" => own_socket(&options, standing).await,
-        "/healthz/driver" => driver::probe(&options.driver_socket, options.timeout)
-            .await
-            .map_err(|reason| (500, reason)),
-        "/readyz" => readiness(&options, standing)
-            .await
-            .map_err(|reason| (503, reason)),
-        _ => Err((404, "try /healthz, /healthz/driver or /readyz".into())),
-    };
-    result.map_or_else(
-        |(status, reason)| Reply::text(status, reason),
-        |()| Reply::text(200, "ok"),
-    )
+    state: SharedState,
+) -> Result<(), String> {
+    let listener = http_probe::bind(address)
+        .await
+        .map_err(|error| format!("cannot listen on -http-endpoint {address}: {error}"))?;
+    if let Ok(address) = listener.local_addr() {
+        tracing::info!("serving probes at address={address}");
+    }
+
+    tokio::spawn(http_probe::serve(listener, move |path| {
+        answer(path, options.clone(), state.clone())
+    }));
+    Ok(())
 }
 
-/// As upstream: the registration socket answers with the driver's name. It says nothing of the kubelet or the driver.
-async fn own_socket(options: &Options, standing: Standing) -> Result<(), (u16, String)> {
-    let (name, _) = standing.ok_or((
-        404,
-        "there is no registration socket until the driver answers".into(),
-    ))?;
+async fn answer(path: String, options: Arc<Options>, state: SharedState) -> Reply {
+    match path.as_str() {
+        "/healthz" => own_health(&options, &state).await,
+        "/healthz/driver" => driver_health(&options).await,
+        "/readyz" => readiness(&options, &state).await,
+        _ => Reply::text(NOT_FOUND, "try /healthz, /healthz/driver or /readyz"),
+    }
+}
+
+/// As upstream: whether the registration socket answers with the driver's name.
+///
+/// It says nothing of the kubelet or the driver, since restarting this container mends neither.
+async fn own_health(options: &Options, state: &SharedState) -> Reply {
+    let Some(name) = state.driver_name() else {
+        let reason = "there is no registration socket until the driver answers";
+        return Reply::text(NOT_FOUND, reason);
+    };
+
     let path = options.registry.join(format!("{name}-reg.sock"));
     match path.metadata() {
         Ok(file) if file.file_type().is_socket() => {}
-        Ok(_) => return Err((500, format!("{path:?} is not a socket"))),
-        Err(error) => {
-            return Err((
-                if error.kind() == ErrorKind::NotFound {
-                    404
-                } else {
-                    500
-                },
-                format!("{path:?}: {error}"),
-            ));
+        Ok(_) => return Reply::text(INTERNAL_ERROR, format!("{path:?} is not a socket")),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return Reply::text(NOT_FOUND, format!("{path:?}: {error}"));
         }
+        Err(error) => return Reply::text(INTERNAL_ERROR, format!("{path:?}: {error}")),
     }
-    let ask = async {
-        driver::call(
-            "GetInfo",
-            options.timeout,
-            RegistrationClient::new(driver::dial(&path).await?).get_info(probe_request()),
-        )
-        .await
-    };
-    let found = ask.await.map_err(|reason| (500, reason))?.name;
-    if found == name {
-        Ok(())
-    } else {
-        Err((500, format!("{path:?} answers as {found:?}")))
+
+    match name_at(&path, options.timeout).await {
+        Ok(found) if found == name => Reply::text(OK, "ok"),
+        Ok(found) => Reply::text(INTERNAL_ERROR, format!("{path:?} answers as {found:?}")),
+        Err(error) => Reply::text(INTERNAL_ERROR, with_causes(&error)),
     }
 }
 
-async fn readiness(options: &Options, standing: Standing) -> Result<(), String> {
-    let driver = Driver::connect(&options.driver_socket, options.timeout)
-        .await
-        .err();
-    let driver = driver.map(|reason| format!("the driver does not answer: {reason}"));
-    let kubelet = match standing {
-        Some((_, Status::Registered)) => None,
-        Some((_, status)) => Some(format!("the kubelet has not confirmed: {status}")),
-        None => Some("the kubelet has not confirmed".into()),
-    };
-    let missing = Vec::from_iter(driver.into_iter().chain(kubelet));
+/// The name with which a registration socket answers.
+async fn name_at(socket: &Path, deadline: Duration) -> Result<String, client::Error> {
+    let client = Client::connect(socket).await?.with_deadline(deadline);
+    let info = client.get_info_as_probe().await?;
+    Ok(info.name)
+}
+
+/// Whether the driver says that it is ready, which is what the livenessprobe sidecar asks.
+async fn driver_health(options: &Options) -> Reply {
+    match driver::probe(&options.driver_socket, options.timeout).await {
+        Ok(()) => Reply::text(OK, "ok"),
+        Err(reason) => Reply::text(INTERNAL_ERROR, reason),
+    }
+}
+
+/// Whether the driver answers and the kubelet has confirmed it.
+async fn readiness(options: &Options, state: &SharedState) -> Reply {
+    let status = state.status();
+
+    let mut missing = Vec::new();
+    if let Err(reason) = Driver::connect(&options.driver_socket, options.timeout).await {
+        missing.push(format!("the driver does not answer: {reason}"));
+    }
+    match status {
+        Some(Status::Registered) => {}
+        Some(status) => missing.push(format!("the kubelet has not confirmed: {status}")),
+        None => missing.push("the kubelet has not confirmed".into()),
+    }
+
     if missing.is_empty() {
-        Ok(())
+        Reply::text(OK, "ok")
     } else {
-        Err(missing.join("; "))
+        Reply::text(UNAVAILABLE, missing.join("; "))
     }
 }

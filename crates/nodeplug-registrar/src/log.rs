@@ -1,61 +1,55 @@
 //! Log lines on standard error, as text or with the JSON keys of Kubernetes.
+//!
+//! This stands in for tracing-subscriber, to keep the program small.
 
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 use std::time::SystemTime;
 
+use serde_json::json;
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
-pub(crate) struct Log {
-    pub(crate) json: bool,
-    pub(crate) verbose: bool,
+use crate::options::{DEBUG_VERBOSITY, LogFormat};
+
+/// Logs the events of nodeplug's own crates from here on.
+pub(crate) fn install(format: LogFormat, verbosity: i64) {
+    let level = if verbosity >= DEBUG_VERBOSITY {
+        Level::DEBUG
+    } else {
+        Level::INFO
+    };
+    // This is the only subscriber, so setting it cannot fail.
+    let _ = tracing::subscriber::set_global_default(Log { format, level });
 }
 
-struct Message(String);
+/// Prints to standard error in one write, so that lines are never torn.
+pub(crate) fn print_line(mut line: String) {
+    line.push('\n');
+    // With standard error closed there is nobody left to tell.
+    let _ = io::stderr().write_all(line.as_bytes());
+}
 
-impl Visit for Message {
-    fn record_debug(&mut self, _: &Field, value: &dyn fmt::Debug) {
-        let _ = write!(self.0, "{value:?}");
-    }
+struct Log {
+    format: LogFormat,
+    /// The most verbose level that is logged.
+    level: Level,
 }
 
 impl Subscriber for Log {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.target().starts_with("nodeplug")
-            && *metadata.level()
-                <= if self.verbose {
-                    Level::DEBUG
-                } else {
-                    Level::INFO
-                }
+        metadata.target().starts_with("nodeplug") && *metadata.level() <= self.level
     }
 
     fn event(&self, event: &Event<'_>) {
-        let mut message = Message(String::new());
+        let mut message = Message::default();
         event.record(&mut message);
-        let (now, level) = (SystemTime::now(), *event.metadata().level());
-        let line = if self.json {
-            let millis = now
-                .duration_since(SystemTime::UNIX_EPOCH)
-                .unwrap_or_default()
-                .as_secs_f64()
-                * 1e3;
-            let mut line = serde_json::json!({"ts": millis, "caller": event.metadata().target(), "msg": message.0});
-            match level {
-                Level::ERROR => line["err"] = line["msg"].clone(),
-                level => line["v"] = if level == Level::DEBUG { 4 } else { 0 }.into(),
-            }
-            format!("{line}\n")
-        } else {
-            format!(
-                "{} {level:>5} {}\n",
-                humantime::format_rfc3339_millis(now),
-                message.0
-            )
-        };
-        print(&line);
+
+        print_line(match self.format {
+            LogFormat::Text => text_line(event.metadata(), &message.text),
+            LogFormat::Json => json_line(event.metadata(), &message.text),
+        });
     }
 
     // Nothing here makes spans.
@@ -68,7 +62,34 @@ impl Subscriber for Log {
     fn exit(&self, _: &Id) {}
 }
 
-pub(crate) fn print(text: &str) {
-    // With standard error closed there is nobody left to tell.
-    let _ = io::stderr().write_all(text.as_bytes());
+fn text_line(metadata: &Metadata<'_>, message: &str) -> String {
+    let time = humantime::format_rfc3339_millis(SystemTime::now());
+    format!("{time} {:>5} {message}", metadata.level())
+}
+
+fn json_line(metadata: &Metadata<'_>, message: &str) -> String {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let milliseconds = since_epoch.as_secs_f64() * 1e3;
+    let mut line = json!({"ts": milliseconds, "caller": metadata.target(), "msg": message});
+
+    // Kubernetes' format has no level: an error has `err`, and every other line a verbosity.
+    match *metadata.level() {
+        Level::ERROR => line["err"] = message.into(),
+        Level::DEBUG => line["v"] = DEBUG_VERBOSITY.into(),
+        _ => line["v"] = 0.into(),
+    }
+    line.to_string()
+}
+
+/// Collects an event's text. Our events have no field but their message.
+#[derive(Default)]
+struct Message {
+    text: String,
+}
+
+impl Visit for Message {
+    fn record_debug(&mut self, _: &Field, value: &dyn fmt::Debug) {
+        // Writing to a `String` cannot fail.
+        let _ = write!(self.text, "{value:?}");
+    }
 }

@@ -1,10 +1,14 @@
 //! A drop-in for node-driver-registrar that stays registered.
+//!
+//! [`supervisor`] keeps the driver registered and [`health`] answers Kubernetes' probes. They share
+//! only a [`SharedState`]. An error here is a sentence for the operator, since nothing acts on it.
 
 mod driver;
 mod go_flags;
 mod health;
 mod log;
 mod options;
+mod state;
 mod supervisor;
 
 use std::fs::OpenOptions;
@@ -12,80 +16,92 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use go_flags::Stop;
-use nodeplug_wire::http_probe;
+use nodeplug_wire::signals;
 use nodeplug_wire::text::printable;
+
 use options::{Exit, Options};
+use state::SharedState;
 
 /// Kubernetes mounts this file, and shows its content in the pod's status.
 const TERMINATION_LOG: &str = "/dev/termination-log";
+/// The status with which Go's `flag` package exits on a command line that it cannot parse.
+const BAD_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
     let mut args = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned());
     let program = args.next().unwrap_or_default();
-    let (status, message) = match Options::parse(args) {
-        Ok(options) => return serve(options),
-        Err(Exit::Probe) => return ExitCode::SUCCESS,
-        Err(Exit::Version) => {
-            return u8::from(
-                writeln!(io::stdout(), "{program} v{}", env!("CARGO_PKG_VERSION")).is_err(),
-            )
-            .into();
-        }
-        Err(Exit::Usage(Stop::Help)) => (0, options::usage()),
-        Err(Exit::Usage(Stop::Usage(error))) => {
-            (2, format!("{}\n\n{}", printable(&error), options::usage()))
-        }
-        Err(Exit::Invalid(error)) => (1, error),
+    let options = match Options::parse(args) {
+        Ok(options) => options,
+        Err(exit) => return exit_without_serving(exit, &program),
     };
-    log::print(&(message + "\n"));
-    ExitCode::from(status)
+
+    log::install(options.log_format, options.verbosity);
+    for notice in &options.notices {
+        tracing::info!("{notice}");
+    }
+
+    match run(options) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(reason) => {
+            tracing::error!("{reason}");
+            write_termination_log(&reason);
+            ExitCode::FAILURE
+        }
+    }
 }
 
-fn serve(options: Options) -> ExitCode {
-    // This is the only subscriber, so setting it cannot fail.
-    let _ = tracing::subscriber::set_global_default(log::Log {
-        json: options.json_logs,
-        verbose: options.verbose,
-    });
-    options
-        .notices
-        .iter()
-        .for_each(|notice| tracing::info!("{notice}"));
+fn exit_without_serving(exit: Exit, program: &str) -> ExitCode {
+    match exit {
+        Exit::Probe => ExitCode::SUCCESS,
+        Exit::Version => {
+            let version = env!("CARGO_PKG_VERSION");
+            match writeln!(io::stdout(), "{program} v{version}") {
+                Ok(()) => ExitCode::SUCCESS,
+                Err(_) => ExitCode::FAILURE,
+            }
+        }
+        Exit::Help => {
+            log::print_line(options::usage());
+            ExitCode::SUCCESS
+        }
+        Exit::BadUsage(error) => {
+            log::print_line(format!("{}\n\n{}", printable(&error), options::usage()));
+            ExitCode::from(BAD_USAGE)
+        }
+        Exit::Invalid(error) => {
+            log::print_line(error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: Options) -> Result<(), String> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .build();
-    let Err(reason) = runtime
-        .map_err(|error| error.to_string())
-        .and_then(|runtime| runtime.block_on(run(options.into())))
-    else {
-        return ExitCode::SUCCESS;
-    };
-    tracing::error!("{reason}");
-    // Outside a pod there is no such file, and none is made.
-    let _ = OpenOptions::new()
-        .write(true)
-        .truncate(true)
-        .open(TERMINATION_LOG)
-        .and_then(|mut file| file.write_all(reason.as_bytes()));
-    ExitCode::FAILURE
+        .build()
+        .map_err(|error| error.to_string())?;
+    runtime.block_on(serve(Arc::new(options)))
 }
 
-async fn run(options: Arc<Options>) -> Result<(), String> {
-    let shutdown = nodeplug_wire::signals::termination()
-        .map_err(|error| format!("cannot catch signals: {error}"))?;
-    let (standing, standing_for_probes) = tokio::sync::watch::channel(None);
+async fn serve(options: Arc<Options>) -> Result<(), String> {
+    let shutdown =
+        signals::termination().map_err(|error| format!("cannot catch signals: {error}"))?;
+
+    let state = SharedState::default();
     if let Some(address) = &options.http_address {
-        let listener = http_probe::bind(address)
-            .await
-            .map_err(|error| format!("cannot listen on -http-endpoint {address}: {error}"))?;
-        if let Ok(address) = listener.local_addr() {
-            tracing::info!("serving probes at address={address}");
-        }
-        let options = options.clone();
-        tokio::spawn(http_probe::serve(listener, move |path| {
-            health::answer(path, options.clone(), standing_for_probes.clone())
-        }));
+        health::start(address, options.clone(), state.clone()).await?;
     }
-    supervisor::run(&options, &standing, &shutdown).await
+    supervisor::run(&options, &state, &shutdown).await
+}
+
+fn write_termination_log(reason: &str) {
+    // Outside a pod there is no such file, and none is made.
+    let file = OpenOptions::new()
+        .write(true)
+        .truncate(true)
+        .open(TERMINATION_LOG);
+    if let Ok(mut file) = file {
+        // The reason is in the log too.
+        let _ = file.write_all(reason.as_bytes());
+    }
 }

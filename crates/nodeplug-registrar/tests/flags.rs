@@ -1,68 +1,84 @@
-//! Exit statuses for flags. What the registrar does beside a host is tested with the `nodeplug` program.
+//! The exit status for each kind of command line, which has to be upstream's.
+//!
+//! What the registrar does beside a host is tested with the `nodeplug` program.
 #![allow(clippy::unwrap_used, reason = "tests")]
 
 use std::process::Command;
 
+/// With these, the program exits 0 as soon as it has checked its other flags.
 const PROBE: &str = "--kubelet-registration-path=/csi.sock --mode=kubelet-registration-probe";
 
+/// Runs the registrar with `args`, which are split at spaces.
+#[track_caller]
+fn expect_exit(args: &str, code: i32, text: &str) {
+    let output = Command::new(env!("CARGO_BIN_EXE_nodeplug-registrar"))
+        .args(args.split(' '))
+        .output()
+        .unwrap();
+    let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+
+    assert_eq!(output.status.code(), Some(code), "{args}: {printed}");
+    assert!(printed.contains(text), "{args}: {printed}");
+}
+
 #[test]
-fn exit_statuses_are_upstreams() {
-    let old = "-logtostderr -alsologtostderr=false -add_dir_header -skip_headers -skip_log_headers -one_output -log_dir /x \
-               -log_file=x -log_backtrace_at=a:1 -stderrthreshold INFO -log_file_max_size 0x10 -connection-timeout=1m";
-    let new = "--v 5 -vmodule=a=1,b*=2 -log-flush-frequency=5s -log-text-split-stream=false -log-json-info-buffer-size=0 \
-               -automaxprocs -enable-pprof -timeout=2s -csi-address=unix:///x -health-port=1 -http-endpoint=:2";
-    for (args, code, text) in [
-        (format!("{old} {new} {PROBE}"), 0, ""),
-        (
-            format!("-automaxprocs= -vmodule=, -logging-format=json {PROBE}"),
-            0,
-            "",
-        ),
-        (
-            format!("-log-flush-frequency=0 {PROBE}"),
-            1,
-            "-log-flush-frequency",
-        ),
-        (format!("-v=+5 {PROBE}"), 2, "-v"),
-        ("--version".into(), 0, "nodeplug-registrar v"),
-        ("-h".into(), 0, "-csi-address"),
-        ("--csi_address=x".into(), 2, "not defined: -csi_address"),
-        (format!("--timeout=1 {PROBE}"), 2, "-timeout"),
-        (
-            "--mode=kubelet-registration-probe".into(),
-            1,
-            "-kubelet-registration-path is required",
-        ),
-        (
-            format!("--logging-format=xml {PROBE}"),
-            1,
-            "-logging-format",
-        ),
-        (
-            format!("--logging-format=json --vmodule=a=1 {PROBE}"),
-            1,
-            "-vmodule",
-        ),
-        (
-            format!("--log-json-split-stream {PROBE}"),
-            1,
-            "-log-json-split-stream",
-        ),
-        (
-            "--kubelet-registration-path=/x --health-port=1 --http-endpoint=:2".into(),
-            1,
-            "only one",
-        ),
+fn the_flags_of_old_and_new_releases_are_accepted() {
+    let old = "-logtostderr -alsologtostderr=false -add_dir_header -skip_headers \
+               -skip_log_headers -one_output -log_dir /x -log_file=x -log_backtrace_at=a:1 \
+               -stderrthreshold INFO -log_file_max_size 0x10 -connection-timeout=1m";
+    let new = "--v 5 -vmodule=a=1,b*=2 -log-flush-frequency=5s -log-text-split-stream=false \
+               -log-json-info-buffer-size=0 -automaxprocs -enable-pprof -timeout=2s \
+               -csi-address=unix:///x -health-port=1 -http-endpoint=:2";
+    expect_exit(&format!("{old} {new} {PROBE}"), 0, "");
+}
+
+#[test]
+fn empty_values_are_accepted_where_upstream_accepts_them() {
+    let args = format!("-automaxprocs= -vmodule=, -logging-format=json {PROBE}");
+    expect_exit(&args, 0, "");
+}
+
+#[test]
+fn version_prints_the_name_and_the_version() {
+    expect_exit("--version", 0, "nodeplug-registrar v");
+}
+
+#[test]
+fn help_lists_the_flags() {
+    expect_exit("-h", 0, "-csi-address");
+}
+
+#[test]
+fn an_unknown_flag_is_bad_usage() {
+    expect_exit("--csi_address=x", 2, "not defined: -csi_address");
+}
+
+#[test]
+fn a_malformed_value_is_bad_usage() {
+    expect_exit(&format!("-v=+5 {PROBE}"), 2, "for flag -v");
+    expect_exit(&format!("--timeout=1 {PROBE}"), 2, "for flag -timeout");
+}
+
+#[test]
+fn even_the_probe_mode_needs_the_registration_path() {
+    let args = "--mode=kubelet-registration-probe";
+    expect_exit(args, 1, "-kubelet-registration-path is required");
+}
+
+#[test]
+fn log_settings_that_upstream_refuses_are_refused() {
+    for (args, flag) in [
+        ("-log-flush-frequency=0", "-log-flush-frequency"),
+        ("--logging-format=xml", "-logging-format"),
+        ("--logging-format=json --vmodule=a=1", "-vmodule"),
+        ("--log-json-split-stream", "-log-json-split-stream"),
     ] {
-        let output = Command::new(env!("CARGO_BIN_EXE_nodeplug-registrar"))
-            .args(args.split(' '))
-            .output()
-            .unwrap();
-        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        assert!(
-            output.status.code() == Some(code) && printed.contains(text),
-            "{args}: {:?} {printed}",
-            output.status
-        );
+        expect_exit(&format!("{args} {PROBE}"), 1, flag);
     }
+}
+
+#[test]
+fn the_two_ways_to_serve_probes_exclude_each_other() {
+    let args = "--kubelet-registration-path=/x --health-port=1 --http-endpoint=:2";
+    expect_exit(args, 1, "only one");
 }

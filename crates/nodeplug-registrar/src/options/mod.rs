@@ -1,231 +1,182 @@
-//! The flags of every v2 release of node-driver-registrar, and what they mean here.
+//! What a command line for node-driver-registrar means here.
+
+mod table;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::go_flags::{self, Kind, Parsed, Stop, Value};
+pub(crate) use table::usage;
 
-const MEANINGFUL: [(&str, Kind, &str); 10] = [
-    (
-        "csi-address",
-        Kind::Text,
-        "The driver's socket in this container (default /run/csi/socket)",
-    ),
-    (
-        "kubelet-registration-path",
-        Kind::Text,
-        "The driver's socket as the host sees it (required)",
-    ),
-    (
-        "plugin-registration-path",
-        Kind::Text,
-        "Where the kubelet's plugins_registry is mounted (default /registration)",
-    ),
-    (
-        "http-endpoint",
-        Kind::Text,
-        "Serve /healthz, /healthz/driver and /readyz here, such as :9809",
-    ),
-    (
-        "health-port",
-        Kind::Integer,
-        "The older form of -http-endpoint",
-    ),
-    (
-        "timeout",
-        Kind::Duration,
-        "The deadline of a health check's call (default 1s)",
-    ),
-    (
-        "mode",
-        Kind::Text,
-        "kubelet-registration-probe exits 0 at once; any other value runs normally",
-    ),
-    ("logging-format", Kind::Text, "text or json"),
-    ("v", Kind::Level, "From 4 on, log more"),
-    ("version", Kind::Bool, "Print the version"),
-];
+use crate::go_flags::{Flags, ParseError};
 
-const WITHOUT_EFFECT: [(Kind, &[&str]); 7] = [
-    (Kind::Switch, &["automaxprocs"]),
-    (
-        Kind::Bool,
-        &[
-            "enable-pprof",
-            "logtostderr",
-            "alsologtostderr",
-            "add_dir_header",
-            "skip_headers",
-            "skip_log_headers",
-            "one_output",
-            "log-text-split-stream",
-            "log-json-split-stream",
-        ],
-    ),
-    (
-        Kind::Text,
-        &["log_dir", "log_file", "log_backtrace_at", "stderrthreshold"],
-    ),
-    (
-        Kind::Duration,
-        &["connection-timeout", "log-flush-frequency"],
-    ),
-    (Kind::Integer, &["log_file_max_size"]),
-    (Kind::Levels, &["vmodule"]),
-    (
-        Kind::Quantity,
-        &["log-text-info-buffer-size", "log-json-info-buffer-size"],
-    ),
-];
+// The defaults are upstream's.
+const DEFAULT_CSI_ADDRESS: &str = "/run/csi/socket";
+const DEFAULT_REGISTRY: &str = "/registration";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Upstream refuses these unless they are off, since they need a feature gate that it has no flag for.
-const GATED: [&str; 4] = [
-    "log-text-split-stream",
-    "log-json-split-stream",
-    "log-text-info-buffer-size",
-    "log-json-info-buffer-size",
-];
+/// The `-v` from which Kubernetes' programs log what is only for debugging.
+pub(crate) const DEBUG_VERBOSITY: i64 = 4;
 
 #[derive(Debug)]
 pub(crate) struct Options {
+    /// The driver's socket in this container.
     pub(crate) driver_socket: PathBuf,
+    /// The driver's socket as the host sees it.
     pub(crate) endpoint: String,
+    /// The kubelet's `plugins_registry` in this container.
     pub(crate) registry: PathBuf,
+    /// Where to serve the probes, if anywhere.
     pub(crate) http_address: Option<String>,
+    /// The deadline of a probe's call, and of the first call to the driver. It is never zero.
     pub(crate) timeout: Duration,
-    pub(crate) json_logs: bool,
-    pub(crate) verbose: bool,
+    pub(crate) log_format: LogFormat,
+    /// The value of `-v`.
+    pub(crate) verbosity: i64,
+    /// What to log at the start about arguments that are accepted, but may not do what was meant.
     pub(crate) notices: Vec<String>,
 }
 
-/// The program ends without serving.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Why the program ends without serving.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
     Version,
+    /// Upstream's probe mode, which always succeeds.
     Probe,
-    /// Exit status 0 for help, else 2.
-    Usage(Stop),
-    /// Exit status 1.
+    Help,
+    /// The command line cannot be parsed. The exit status is 2.
+    BadUsage(String),
+    /// The flags parse, but are missing or do not go together. The exit status is 1.
     Invalid(String),
 }
 
-fn kind_of(name: &str) -> Option<Kind> {
-    let meaningful = MEANINGFUL
-        .iter()
-        .find(|flag| flag.0 == name)
-        .map(|flag| flag.1);
-    meaningful.or_else(|| {
-        WITHOUT_EFFECT
-            .iter()
-            .find(|(_, names)| names.contains(&name))
-            .map(|(kind, _)| *kind)
-    })
-}
-
-pub(crate) fn usage() -> String {
-    let lines = MEANINGFUL
-        .map(|(name, _, help)| format!("  -{name}\n        {help}\n"))
-        .concat();
-    format!(
-        "Registers a CSI driver with the kubelet.\n\n{lines}\nThe other flags of node-driver-registrar are accepted and have no effect."
-    )
+impl From<ParseError> for Exit {
+    fn from(error: ParseError) -> Self {
+        match error {
+            ParseError::Help => Self::Help,
+            ParseError::BadUsage(message) => Self::BadUsage(message),
+        }
+    }
 }
 
 impl Options {
     /// The checks come in upstream's order, since that decides the exit status.
     pub(crate) fn parse(args: impl IntoIterator<Item = String>) -> Result<Self, Exit> {
-        let Parsed { flags, rest } = go_flags::parse(args, kind_of).map_err(Exit::Usage)?;
-        let text = |name| {
-            if let Some(Value::Text(text)) = flags.get(name) {
-                Some(text.as_str())
-            } else {
-                None
-            }
-        };
-        let integer = |name| {
-            if let Some(Value::Integer(number)) = flags.get(name) {
-                *number
-            } else {
-                0
-            }
-        };
-        let is_on = |name: &str| flags.get(name) == Some(&Value::Bool(true));
-        let invalid = |message: &str| Err(Exit::Invalid(message.into()));
+        let flags = Flags::parse(args, table::kind_of)?;
 
-        let json_logs = match text("logging-format").unwrap_or("text") {
-            "text" => false,
-            "json" if text("vmodule").is_none_or(str::is_empty) => true,
-            "json" => return invalid("-vmodule does not go with -logging-format=json"),
-            _ => return invalid("-logging-format must be text or json"),
-        };
-        if let Some(name) = GATED.into_iter().find(|name| is_on(name)) {
-            return invalid(&format!("-{name} cannot be turned on; remove it"));
-        }
-        if flags.get("log-flush-frequency") == Some(&Value::Duration(Duration::ZERO)) {
-            return invalid("-log-flush-frequency must be over zero");
-        }
-        if is_on("version") {
+        let log_format = log_format(&flags)?;
+        check_ignored_log_flags(&flags)?;
+        if flags.is_on("version") {
             return Err(Exit::Version);
         }
-        let Some(endpoint) = text("kubelet-registration-path").filter(|path| !path.is_empty())
-        else {
-            return invalid(
+
+        let Some(endpoint) = flags.non_empty_text("kubelet-registration-path") else {
+            return Err(invalid(
                 "-kubelet-registration-path is required: give the driver's socket as the host sees it",
-            );
+            ));
         };
-        if text("mode") == Some("kubelet-registration-probe") {
+        if flags.text("mode") == Some("kubelet-registration-probe") {
             return Err(Exit::Probe);
         }
-        let http_address = match (
-            integer("health-port"),
-            text("http-endpoint").filter(|address| !address.is_empty()),
-        ) {
-            (1.., Some(_)) => return invalid("give only one of -health-port and -http-endpoint"),
-            (port @ 1.., None) => Some(format!(":{port}")),
-            (_, address) => address.map(Into::into),
-        };
-        let address = text("csi-address").unwrap_or("/run/csi/socket");
-        let driver_socket = address
-            .strip_prefix("unix://")
-            .or(address.strip_prefix("unix:"))
-            .unwrap_or(address);
-        if driver_socket.is_empty()
-            || driver_socket.contains(':') && !driver_socket.starts_with('/')
-        {
-            return invalid("-csi-address must be the path of a Unix socket");
-        }
 
-        let idle = flags
-            .keys()
-            .filter(|name| MEANINGFUL.iter().all(|flag| flag.0 != *name));
-        let mut notices: Vec<_> = idle
-            .map(|name| format!("the flag -{name} has no effect here"))
-            .collect();
-        notices.extend(
-            rest.first()
-                .map(|first| format!("{first:?} is no flag, so it and all after it are ignored")),
-        );
-        notices.extend((!endpoint.starts_with('/')).then(|| {
-            "the kubelet takes -kubelet-registration-path as an absolute path, with no unix://"
-                .into()
-        }));
+        let http_address = http_address(&flags)?;
+        let driver_socket = driver_socket(&flags)?;
+        let registry = flags.text("plugin-registration-path");
+        let timeout = match flags.duration("timeout") {
+            None | Some(Duration::ZERO) => DEFAULT_TIMEOUT,
+            Some(timeout) => timeout,
+        };
+
         Ok(Self {
-            driver_socket: driver_socket.into(),
+            driver_socket,
             endpoint: endpoint.into(),
-            registry: text("plugin-registration-path")
-                .unwrap_or("/registration")
-                .into(),
+            registry: registry.unwrap_or(DEFAULT_REGISTRY).into(),
             http_address,
-            timeout: if let Some(Value::Duration(timeout)) = flags.get("timeout")
-                && !timeout.is_zero()
-            {
-                *timeout
-            } else {
-                Duration::from_secs(1)
-            },
-            json_logs,
-            verbose: integer("v") >= 4,
-            notices,
+            timeout,
+            log_format,
+            verbosity: flags.integer("v").unwrap_or(0),
+            notices: notices(&flags, endpoint),
         })
     }
+}
+
+fn log_format(flags: &Flags) -> Result<LogFormat, Exit> {
+    match flags.text("logging-format") {
+        None | Some("text") => Ok(LogFormat::Text),
+        Some("json") if flags.non_empty_text("vmodule").is_some() => {
+            Err(invalid("-vmodule does not go with -logging-format=json"))
+        }
+        Some("json") => Ok(LogFormat::Json),
+        Some(_) => Err(invalid("-logging-format must be text or json")),
+    }
+}
+
+/// Refuses what upstream refuses, although these flags have no effect here.
+fn check_ignored_log_flags(flags: &Flags) -> Result<(), Exit> {
+    for name in table::GATED {
+        if flags.is_on(name) {
+            return Err(invalid(&format!("-{name} cannot be turned on; remove it")));
+        }
+    }
+    if flags.duration("log-flush-frequency") == Some(Duration::ZERO) {
+        return Err(invalid("-log-flush-frequency must be over zero"));
+    }
+    Ok(())
+}
+
+fn http_address(flags: &Flags) -> Result<Option<String>, Exit> {
+    let address = flags.non_empty_text("http-endpoint");
+    let port = flags.integer("health-port").unwrap_or(0);
+    if port <= 0 {
+        return Ok(address.map(String::from));
+    }
+    if address.is_some() {
+        return Err(invalid("give only one of -health-port and -http-endpoint"));
+    }
+    Ok(Some(format!(":{port}")))
+}
+
+fn driver_socket(flags: &Flags) -> Result<PathBuf, Exit> {
+    let address = flags.text("csi-address").unwrap_or(DEFAULT_CSI_ADDRESS);
+    let path = address
+        .strip_prefix("unix://")
+        .or(address.strip_prefix("unix:"))
+        .unwrap_or(address);
+
+    // Upstream takes any gRPC target, such as `localhost:9000` or `dns:///driver`.
+    let is_other_target = path.contains(':') && !path.starts_with('/');
+    if path.is_empty() || is_other_target {
+        return Err(invalid("-csi-address must be the path of a Unix socket"));
+    }
+    Ok(path.into())
+}
+
+fn notices(flags: &Flags, endpoint: &str) -> Vec<String> {
+    let mut notices = Vec::new();
+    for name in flags.names() {
+        if table::is_ignored(name) {
+            notices.push(format!("the flag -{name} has no effect here"));
+        }
+    }
+    if let Some(first) = flags.rest.first() {
+        notices.push(format!(
+            "{first:?} is no flag, so it and all after it are ignored"
+        ));
+    }
+    if !endpoint.starts_with('/') {
+        notices.push(
+            "the kubelet takes -kubelet-registration-path as an absolute path, with no unix://"
+                .into(),
+        );
+    }
+    notices
+}
+
+fn invalid(message: &str) -> Exit {
+    Exit::Invalid(message.into())
 }

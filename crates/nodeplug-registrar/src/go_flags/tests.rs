@@ -1,0 +1,109 @@
+//! Command lines and values, against what Go makes of them.
+
+use std::time::Duration;
+
+use super::value::{duration, integer};
+use super::{Flags, Kind, ParseError};
+
+/// Parses for a program that has the level `-v`, the boolean `-b` and the text `-s`.
+fn parse(line: &str) -> Result<Flags, ParseError> {
+    Flags::parse(line.split(' ').map(String::from), |name| match name {
+        "v" => Some(Kind::Level),
+        "b" => Some(Kind::Bool),
+        "s" => Some(Kind::Text),
+        _ => None,
+    })
+}
+
+#[test]
+fn spellings_of_one_flag_are_equal() {
+    for line in ["-v=5", "--v=5", "-v 5", "--v 5", "-v 1 -v 5"] {
+        assert_eq!(parse(line).unwrap().integer("v"), Some(5), "{line}");
+    }
+}
+
+#[test]
+fn a_value_may_look_like_a_flag() {
+    assert_eq!(parse("-s -v").unwrap().text("s"), Some("-v"));
+}
+
+#[test]
+fn the_argument_after_a_boolean_is_no_value_and_ends_the_flags() {
+    let flags = parse("--b false --v=5").unwrap();
+
+    assert_eq!(flags.names().count(), 1);
+    assert!(flags.is_on("b"));
+    assert_eq!(flags.rest, ["false", "--v=5"]);
+}
+
+#[test]
+fn two_dashes_end_the_flags() {
+    assert_eq!(parse("-- -x").unwrap().rest, ["-x"]);
+}
+
+#[test]
+fn one_dash_is_an_argument() {
+    assert_eq!(parse("- -x").unwrap().rest, ["-", "-x"]);
+}
+
+#[test]
+fn bad_usage_names_the_flag() {
+    for (line, name) in [
+        ("-v5", "-v5"),
+        ("-v", "-v"),
+        ("-v=-1", "-v"),
+        ("-b=yes", "-b"),
+        ("---v", "---v"),
+        ("-=", "-="),
+    ] {
+        let Err(ParseError::BadUsage(message)) = parse(line) else {
+            panic!("{line} is not taken for bad usage");
+        };
+        assert!(message.contains(name), "{line}: {message}");
+    }
+}
+
+#[test]
+fn help_needs_no_definition() {
+    assert_eq!(parse("--help"), Err(ParseError::Help));
+}
+
+#[test]
+fn integers_have_a_sign_a_base_and_separators() {
+    for (text, number) in [
+        ("0", 0),
+        ("-7", -7),
+        ("010", 8),
+        ("0x1F", 31),
+        ("1_000", 1000),
+    ] {
+        assert_eq!(integer(text), Some(number), "{text}");
+    }
+}
+
+#[test]
+fn malformed_and_huge_integers_are_refused() {
+    for text in ["", "08", "1_", "+-1", "0x", "9223372036854775808"] {
+        assert_eq!(integer(text), None, "{text}");
+    }
+}
+
+#[test]
+fn durations_have_fractions_and_several_units() {
+    for (text, expected) in [
+        ("0", Duration::ZERO),
+        ("1m30s", Duration::from_secs(90)),
+        ("1.5s", Duration::from_millis(1500)),
+        (".5ms", Duration::from_micros(500)),
+        ("3µs", Duration::from_micros(3)),
+    ] {
+        assert_eq!(duration(text), Some(expected), "{text}");
+    }
+}
+
+#[test]
+fn malformed_and_huge_durations_are_refused() {
+    for text in ["", "1", "s", "1d", "1s2", "1.2.3s", "9999999h"] {
+        assert_eq!(duration(text), None, "{text}");
+    }
+}

@@ -1,0 +1,177 @@
+//! The types of a flag's value, each read as Go or Kubernetes reads it.
+
+use std::time::Duration;
+
+/// The letters of a Kubernetes quantity's unit, such as `k` or `Mi`.
+const QUANTITY_UNIT: [char; 9] = ['k', 'K', 'm', 'M', 'G', 'T', 'P', 'E', 'i'];
+
+/// What a flag takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Bool,
+    /// A `Bool` for which an empty value means true.
+    BoolOrEmpty,
+    Text,
+    Integer,
+    /// A verbosity, which is decimal and has no sign.
+    Level,
+    Duration,
+    /// `pattern=level`, joined by commas.
+    Levels,
+    /// A Kubernetes quantity, which reads as a `Bool` that says whether it is other than zero.
+    Quantity,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Value {
+    Bool(bool),
+    Text(String),
+    Integer(i64),
+    /// A negative one reads as zero.
+    Duration(Duration),
+}
+
+impl Kind {
+    /// Whether the flag means true when it has no value, and so never takes the next argument.
+    pub(super) fn is_boolean(self) -> bool {
+        matches!(self, Self::Bool | Self::BoolOrEmpty)
+    }
+
+    /// Gives `None` if `text` is no value of this kind.
+    pub(super) fn read(self, text: &str) -> Option<Value> {
+        match self {
+            Self::BoolOrEmpty if text.is_empty() => Some(Value::Bool(true)),
+            Self::Bool | Self::BoolOrEmpty => boolean(text).map(Value::Bool),
+            Self::Text => Some(Value::Text(text.into())),
+            Self::Integer => integer(text).map(Value::Integer),
+            Self::Level => level(text).map(Value::Integer),
+            Self::Duration => duration(text).map(Value::Duration),
+            Self::Levels => levels(text).map(Value::Text),
+            Self::Quantity => {
+                let number: f64 = text.trim_end_matches(QUANTITY_UNIT).parse().ok()?;
+                Some(Value::Bool(number != 0.0))
+            }
+        }
+    }
+
+    /// What an error says was expected.
+    pub(super) fn description(self) -> &'static str {
+        match self {
+            Self::Bool | Self::BoolOrEmpty => "true or false",
+            Self::Text => "text",
+            Self::Integer => "a whole number",
+            Self::Level => "a number from 0",
+            Self::Duration => "a duration such as 1m30s",
+            Self::Levels => "pattern=N, joined by commas",
+            Self::Quantity => "a size such as 1Ki",
+        }
+    }
+}
+
+fn boolean(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
+        "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
+        _ => None,
+    }
+}
+
+fn level(text: &str) -> Option<i64> {
+    // Rust's `parse` would also take a sign.
+    if !text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let level: i32 = text.parse().ok()?;
+    Some(level.into())
+}
+
+/// Checks a list of levels. The result is empty if the list has only commas.
+fn levels(text: &str) -> Option<String> {
+    for item in text.split(',') {
+        if item.is_empty() {
+            continue;
+        }
+        let (pattern, number) = item.split_once('=')?;
+        if pattern.is_empty() || level(number).is_none() {
+            return None;
+        }
+    }
+    Some(text.trim_matches(',').into())
+}
+
+/// Reads an integer as Go's source spells it: a sign, a prefix for its base, and `_` among digits.
+pub(super) fn integer(text: &str) -> Option<i64> {
+    let is_negative = text.starts_with('-');
+    let text = without_sign(text);
+    if text.starts_with('_') || text.ends_with('_') || text.contains("__") {
+        return None;
+    }
+
+    let (radix, digits) = match text.split_at_checked(2) {
+        Some(("0x" | "0X", digits)) => (16, digits),
+        Some(("0o" | "0O", digits)) => (8, digits),
+        Some(("0b" | "0B", digits)) => (2, digits),
+        _ if text.starts_with('0') => (8, text),
+        _ => (10, text),
+    };
+    // `from_str_radix` would take a second sign.
+    if digits.contains(['+', '-']) {
+        return None;
+    }
+
+    // The magnitude of `i64::MIN` does not fit an `i64`.
+    let magnitude = i128::from_str_radix(&digits.replace('_', ""), radix).ok()?;
+    let number = if is_negative { -magnitude } else { magnitude };
+    i64::try_from(number).ok()
+}
+
+/// Reads a duration such as `1m30s`: a sign, then numbers that each have a unit.
+pub(super) fn duration(text: &str) -> Option<Duration> {
+    let is_negative = text.starts_with('-');
+    let mut rest = without_sign(text);
+    if rest == "0" {
+        return Some(Duration::ZERO);
+    }
+
+    let is_in_number = |c: char| c.is_ascii_digit() || c == '.';
+    let mut nanoseconds = 0.0;
+    loop {
+        let unit_start = rest.find(|c| !is_in_number(c))?;
+        let (number, after_number) = rest.split_at(unit_start);
+        let unit_end = after_number.find(is_in_number);
+        let (unit, after_unit) = after_number.split_at(unit_end.unwrap_or(after_number.len()));
+
+        let number: f64 = number.parse().ok()?;
+        nanoseconds += number * nanoseconds_in(unit)?;
+        rest = after_unit;
+        if rest.is_empty() {
+            break;
+        }
+    }
+
+    // Go keeps a duration as an `i64` of nanoseconds.
+    if nanoseconds >= i64::MAX as f64 {
+        return None;
+    }
+    if is_negative {
+        return Some(Duration::ZERO);
+    }
+    Some(Duration::from_nanos(nanoseconds as u64))
+}
+
+fn nanoseconds_in(unit: &str) -> Option<f64> {
+    match unit {
+        "ns" => Some(1.0),
+        // Go takes both the micro sign and the Greek letter mu.
+        "us" | "\u{b5}s" | "\u{3bc}s" => Some(1e3),
+        "ms" => Some(1e6),
+        "s" => Some(1e9),
+        "m" => Some(60.0 * 1e9),
+        "h" => Some(3600.0 * 1e9),
+        _ => None,
+    }
+}
+
+fn without_sign(text: &str) -> &str {
+    text.strip_prefix(['-', '+']).unwrap_or(text)
+}
