@@ -7,21 +7,24 @@ use nodeplug_kube::Publisher;
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut args = std::env::args().skip(1);
-    let (node, dir) = args
-        .next()
-        .zip(args.next())
-        .ok_or("usage: node_agent NODE_NAME REGISTRY_DIR")?;
+    let (Some(node), Some(dir)) = (args.next(), args.next()) else {
+        return Err("usage: node_agent NODE_NAME REGISTRY_DIR".into());
+    };
 
-    let publisher =
-        Publisher::new(kube::Client::try_default().await?, &node)?.yield_to_kubelet(true);
+    // A kubelet on the same node would undo what is published, so the agent stops if it finds one.
+    let client = kube::Client::try_default().await?;
+    let publisher = Publisher::new(client, &node)?.yield_to_kubelet(true);
+
+    // With the publisher's handler, a driver is registered only once the cluster knows of it.
     let host = Host::builder(dir)
         .handler(csi::PLUGIN_TYPE, publisher.csi_handler())
         .build()?;
     let registry = host.registry();
     tokio::spawn(host.run(std::future::pending()));
 
-    publisher
-        .run(registry, async { drop(tokio::signal::ctrl_c().await) })
-        .await?;
+    let shutdown = async {
+        let _ = tokio::signal::ctrl_c().await;
+    };
+    publisher.run(registry, shutdown).await?;
     Ok(())
 }

@@ -7,6 +7,9 @@ use nodeplug_sdk::proto::device::*;
 use nodeplug_sdk::tonic::{self, Request, Response, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
+const DEFAULT_DIR: &str = "/var/lib/kubelet/device-plugins";
+const DEVICE_COUNT: usize = 4;
+
 struct Null;
 
 #[tonic::async_trait]
@@ -17,19 +20,18 @@ impl DevicePlugin for Null {
         &self,
         _: Request<Empty>,
     ) -> Result<Response<Self::ListAndWatchStream>> {
-        let devices = (0..4)
-            .map(|n| Device {
-                id: format!("null-{n}"),
+        let mut devices = Vec::new();
+        for number in 0..DEVICE_COUNT {
+            devices.push(Device {
+                id: format!("null-{number}"),
                 health: HEALTHY.into(),
                 topology: None,
-            })
-            .collect();
+            });
+        }
+        let first_list = stream::iter([Ok(ListAndWatchResponse { devices })]);
+
         // The stream stays open: to the kubelet, its end means that the devices are gone.
-        Ok(Response::new(
-            stream::iter([Ok(ListAndWatchResponse { devices })])
-                .chain(stream::pending())
-                .boxed(),
-        ))
+        Ok(Response::new(first_list.chain(stream::pending()).boxed()))
     }
 
     async fn allocate(
@@ -45,11 +47,15 @@ impl DevicePlugin for Null {
             devices: vec![null],
             ..Default::default()
         };
+
+        // Each container gets the same, whichever devices the kubelet has chosen for it.
+        let containers = request.get_ref().container_requests.len();
         Ok(Response::new(AllocateResponse {
-            container_responses: vec![answer; request.get_ref().container_requests.len()],
+            container_responses: vec![answer; containers],
         }))
     }
 
+    /// The default options tell the kubelet not to make the two calls below.
     async fn get_device_plugin_options(
         &self,
         _: Request<Empty>,
@@ -74,17 +80,21 @@ impl DevicePlugin for Null {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let dir = std::env::args()
-        .nth(1)
-        .unwrap_or("/var/lib/kubelet/device-plugins".into());
+    let dir = std::env::args().nth(1).unwrap_or(DEFAULT_DIR.into());
     let registration = DeviceRegistration::new("example.com/null", Null);
-    tokio::spawn(
-        registration
-            .status()
-            .for_each(async |status| println!("{status}")),
-    );
+
+    let mut statuses = registration.status();
+    tokio::spawn(async move {
+        while let Some(status) = statuses.next().await {
+            println!("{status}");
+        }
+    });
+
+    // Kubernetes stops a container with SIGTERM.
     let mut terminate = signal(SignalKind::terminate())?;
-    Ok(registration
-        .run(dir, async { _ = terminate.recv().await })
-        .await?)
+    let shutdown = async {
+        terminate.recv().await;
+    };
+    registration.run(dir, shutdown).await?;
+    Ok(())
 }

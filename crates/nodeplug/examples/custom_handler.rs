@@ -2,13 +2,16 @@
 
 use nodeplug::{Change, Handler, HandlerError, Host, Plugin, Reason};
 
+/// Handles the plugins whose `GetInfo` gives the type `LoggerPlugin`.
 struct Loggers;
 
 impl Handler for Loggers {
+    /// What the host keeps for each registered plugin, and hands back when it leaves: its name.
     type Instance = String;
 
     async fn register(&self, plugin: &Plugin) -> Result<String, HandlerError> {
         if !plugin.versions().iter().any(|version| version == "v1") {
+            // The plugin is told this reason.
             return Err(HandlerError::refused("a logger must support v1"));
         }
         Ok(plugin.name().to_owned())
@@ -26,6 +29,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .handler("LoggerPlugin", Loggers)
         .build()?;
 
+    // Subscribing before the host runs means that no change is missed.
     let mut changes = host.registry().subscribe();
     tokio::spawn(async move {
         loop {
@@ -35,7 +39,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
     });
 
-    host.run(async { drop(tokio::signal::ctrl_c().await) })
-        .await;
+    let shutdown = async {
+        let _ = tokio::signal::ctrl_c().await;
+    };
+    host.run(shutdown).await;
     Ok(())
 }
