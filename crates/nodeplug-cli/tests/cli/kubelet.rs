@@ -1,100 +1,46 @@
 //! Our plugins against the real kubelet.
 
 use std::time::Duration;
+use std::{env, fs};
 
 use nodeplug_testkit::isolation::{in_lab, in_lab_with, repository};
 use nodeplug_testkit::lab::{self, KUBELET_ROOT};
-use nodeplug_testkit::{Process, Script, eventually, within};
-use nodeplug_wire::FileId;
+use nodeplug_testkit::{Fake, Process, Script, eventually, within};
+use nodeplug_wire::SocketFile;
 
 use crate::fixture::Root;
-use crate::registrar::registrar;
+use crate::registrar::{confirmations, registrar, serve_driver};
+
+/// Within this, a plugin has to be registered again.
+const RECOVERY_DEADLINE: Duration = Duration::from_secs(5);
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn the_kubelet_registers_the_mocks() {
     in_lab(&["--kubelet"], || {
         let root = Root::at(KUBELET_ROOT);
-        let mut mocks = ["csi", "device", "dra"].map(|kind| root.spawn(&format!("mock {kind}")));
-        mocks
-            .iter()
-            .for_each(|mock| mock.wait_for_log("registered"));
+        let mut csi = root.spawn("mock csi");
+        let device = root.spawn("mock device");
+        let dra = root.spawn("mock dra");
+
+        for mock in [&csi, &device, &dra] {
+            mock.wait_for_log("registered");
+        }
         lab::expect_csi_drivers(&["csi.example.com"]);
         lab::expect_allocatable("example.com/widget", "4");
-        root.run("run").fails(1, "a live kubelet owns");
-        mocks[0].terminate();
+
+        csi.terminate();
         lab::expect_csi_drivers(&[]);
     });
 }
 
-/// Within this, a plugin has to be registered again.
-const PROMISE: Duration = Duration::from_secs(5);
-
-fn stays_registered() {
-    let root = Root::at(KUBELET_ROOT);
-    let driver = root.serve("../csi.sock", Script::csi("a"));
-    let start = || [registrar(&root), root.spawn("mock device --kubelet-socket")];
-    let confirmations = |plugins: &[Process; 2]| {
-        plugins
-            .each_ref()
-            .map(|plugin| plugin.log().matches("INFO registered").count())
-    };
-    let expect_usable = || {
-        lab::expect_csi_drivers(&["a"]);
-        let stays = |_| lab::node()["status"]["allocatable"]["example.com/widget"] == "4";
-        eventually("the devices are allocatable", || (0..3).all(stays));
-    };
-    let expect_again = |plugins: &[Process; 2], before: [usize; 2], what: &str| {
-        within(
-            PROMISE,
-            &format!("both are registered after {what}"),
-            || {
-                confirmations(plugins)
-                    .iter()
-                    .zip(before)
-                    .all(|(now, before)| *now > before)
-            },
-        );
-        expect_usable();
-    };
-    let mut old = start();
-    old.iter()
-        .for_each(|plugin| plugin.wait_for_log("INFO registered"));
-    expect_usable();
-
-    // The registrar's status does not change in a restart of the kubelet, so that is read from the driver.
-    lab::control("stop-kubelet");
-    let (asked, [_, confirmed]) = (driver.calls("NodeGetInfo"), confirmations(&old));
-    let first_socket = FileId::at(&root.path("device-plugins/kubelet.sock")).ok();
-    lab::control("start-kubelet");
-    eventually("the kubelet is back", || {
-        FileId::at(&root.path("device-plugins/kubelet.sock"))
-            .is_ok_and(|id| Some(id) != first_socket)
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn our_host_will_not_run_in_a_live_kubelets_root() {
+    in_lab(&["--kubelet"], || {
+        let root = Root::at(KUBELET_ROOT);
+        root.run("run").fails(1, "a live kubelet owns");
     });
-    within(PROMISE, "both are registered after a restart", || {
-        driver.calls("NodeGetInfo") > asked && confirmations(&old)[1] > confirmed
-    });
-    expect_usable();
-
-    let before = confirmations(&old);
-    for socket in [
-        "plugins_registry/a-reg.sock",
-        "device-plugins/example.com_widget.sock",
-    ] {
-        std::fs::remove_file(root.path(socket)).unwrap();
-    }
-    expect_again(&old, before, "a deleted socket");
-
-    let new = start();
-    expect_again(&new, [0, 0], "an update");
-    old.iter_mut()
-        .for_each(|plugin| assert_eq!(plugin.terminate(), Some(0)));
-    expect_usable();
-
-    let (before, mut rolled_back) = (confirmations(&new), start());
-    expect_again(&rolled_back, [0, 0], "a second update");
-    rolled_back.iter_mut().for_each(Process::kill);
-    expect_again(&new, before, "the death of the replacement");
 }
 
 #[test]
@@ -106,11 +52,8 @@ fn the_registrar_and_the_sdk_stay_registered_with_1_34() {
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn the_registrar_and_the_sdk_stay_registered_with_1_25() {
-    in_lab_with(
-        &["--kubelet"],
-        &[("KUBELET", &std::env::var("OLD_KUBELET").unwrap())],
-        stays_registered,
-    );
+    let kubelet = env::var("OLD_KUBELET").unwrap();
+    in_lab_with(&["--kubelet"], &[("KUBELET", &kubelet)], stays_registered);
 }
 
 #[test]
@@ -118,21 +61,130 @@ fn the_registrar_and_the_sdk_stay_registered_with_1_25() {
 fn the_registrar_heals_a_refusal_and_publishes_a_changed_driver() {
     in_lab(&["--kubelet"], || {
         let root = Root::at(KUBELET_ROOT);
+        let script = Script::csi("a").topology("zone", "west");
+
+        // The kubelet refuses a driver whose topology contradicts a label of the Node.
         lab::kubectl(&format!("label node {} zone=east", lab::NODE));
-        let script = || Script::csi("a").topology("zone", "west");
-        let _driver = root.serve("../csi.sock", script());
+        let _driver = serve_driver(&root, script.clone());
         let registrar = registrar(&root);
         registrar.wait_for_log("collision");
+
         lab::kubectl(&format!("label node {} zone-", lab::NODE));
         lab::expect_csi_drivers(&["a"]);
 
-        let _driver = root.serve("../csi.sock", script().node_id("new").max_volumes(3));
+        let _changed = serve_driver(&root, script.node_id("new").max_volumes(3));
         eventually("the entry is new", || {
             lab::csinode()["spec"]["drivers"][0]["allocatable"]["count"] == 3
         });
-        lab::kubectl(&format!(
-            "create -f {}",
-            repository().join("deploy").display()
-        ));
     });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn the_api_server_accepts_our_manifests() {
+    in_lab(&[], || {
+        let manifests = repository().join("deploy");
+        lab::kubectl(&format!("create -f {}", manifests.display()));
+    });
+}
+
+/// Puts a CSI driver and a device plugin through each event that could cost their registration.
+fn stays_registered() {
+    let root = Root::at(KUBELET_ROOT);
+    let driver = serve_driver(&root, Script::csi("a"));
+    let mut first = Plugins::start(&root);
+    first.registrar.wait_for_log("INFO registered");
+    first.device.wait_for_log("INFO registered");
+    expect_usable();
+
+    restart_the_kubelet(&root, &driver, &first);
+
+    let before = first.confirmations();
+    fs::remove_file(root.path("plugins_registry/a-reg.sock")).unwrap();
+    fs::remove_file(root.path("device-plugins/example.com_widget.sock")).unwrap();
+    first.expect_confirmed_since(before, "a deleted socket");
+
+    // In a rolling update, the new instances start before the old ones stop.
+    let second = Plugins::start(&root);
+    second.expect_confirmed_since(Confirmations::default(), "an update");
+    assert_eq!(first.registrar.terminate(), Some(0));
+    assert_eq!(first.device.terminate(), Some(0));
+    expect_usable();
+
+    let before = second.confirmations();
+    let mut third = Plugins::start(&root);
+    third.expect_confirmed_since(Confirmations::default(), "a second update");
+    third.registrar.kill();
+    third.device.kill();
+    second.expect_confirmed_since(before, "the death of the replacement");
+}
+
+fn restart_the_kubelet(root: &Root, driver: &Fake, plugins: &Plugins) {
+    let kubelet_socket = root.path("device-plugins/kubelet.sock");
+    let old_socket = SocketFile::at(&kubelet_socket).unwrap();
+    lab::control("stop-kubelet");
+    let calls_before = driver.calls("NodeGetInfo");
+    let before = plugins.confirmations();
+
+    lab::control("start-kubelet");
+    eventually("the kubelet is back", || {
+        !old_socket.is_in_place() && kubelet_socket.exists()
+    });
+
+    // The registrar's status does not change in a restart, so the kubelet's call is counted.
+    let what = "both are registered after a restart";
+    within(RECOVERY_DEADLINE, what, || {
+        driver.calls("NodeGetInfo") > calls_before && plugins.confirmations().device > before.device
+    });
+    expect_usable();
+}
+
+/// Waits until the cluster shows the driver and the devices.
+fn expect_usable() {
+    lab::expect_csi_drivers(&["a"]);
+
+    // One reading could be from before the event, so three in a row have to agree.
+    let has_devices = || lab::node()["status"]["allocatable"]["example.com/widget"] == "4";
+    eventually("the devices are allocatable", || {
+        has_devices() && has_devices() && has_devices()
+    });
+}
+
+/// One instance each of the registrar and of a device plugin that is built on the SDK.
+struct Plugins {
+    registrar: Process,
+    device: Process,
+}
+
+/// How often each has logged that it is registered.
+#[derive(Default)]
+struct Confirmations {
+    registrar: usize,
+    device: usize,
+}
+
+impl Plugins {
+    fn start(root: &Root) -> Self {
+        Self {
+            registrar: registrar(root),
+            device: root.spawn("mock device --kubelet-socket"),
+        }
+    }
+
+    fn confirmations(&self) -> Confirmations {
+        Confirmations {
+            registrar: confirmations(&self.registrar),
+            device: confirmations(&self.device),
+        }
+    }
+
+    #[track_caller]
+    fn expect_confirmed_since(&self, before: Confirmations, event: &str) {
+        let what = format!("both are registered after {event}");
+        within(RECOVERY_DEADLINE, &what, || {
+            let now = self.confirmations();
+            now.registrar > before.registrar && now.device > before.device
+        });
+        expect_usable();
+    }
 }

@@ -7,29 +7,33 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nodeplug_testkit::isolation::in_namespaces;
-use nodeplug_testkit::{Process, Script, eventually, http_get, within};
-use nodeplug_wire::FileId;
+use nodeplug_testkit::{Fake, Process, Script, eventually, http_get, within};
+use nodeplug_wire::SocketFile;
+use rustix::process::Signal;
 
 use crate::fixture::{NODEPLUG, Root, metrics_address};
 
+/// The registration socket of the driver `a`.
+const SOCKET: &str = "plugins_registry/a-reg.sock";
+
 /// For the driver at `csi.sock` in the root.
-pub(crate) fn registrar_command(root: &Root) -> Command {
+fn registrar_command(root: &Root) -> Command {
     let program = Path::new(NODEPLUG).with_file_name("nodeplug-registrar");
     assert!(
         program.exists(),
         "the registrar is not built; pass --workspace to cargo test"
     );
     fs::create_dir_all(root.path("plugins_registry")).unwrap();
+
     let mut command = Command::new(program);
     command
         .arg("-csi-address")
         .arg(root.path("csi.sock"))
         .arg("-kubelet-registration-path")
-        .arg(root.path("csi.sock"));
-    command
+        .arg(root.path("csi.sock"))
         .arg("-plugin-registration-path")
         .arg(root.path("plugins_registry"))
         .args(["-http-endpoint", "127.0.0.1:0"]);
@@ -40,103 +44,196 @@ pub(crate) fn registrar(root: &Root) -> Process {
     Process::spawn(&mut registrar_command(root))
 }
 
+/// Serves a driver where [`registrar`] looks for it, in place of any other.
+pub(crate) fn serve_driver(root: &Root, script: Script) -> Fake {
+    root.serve("../csi.sock", script)
+}
+
+/// How often a registrar or a mock has logged that its host has confirmed it.
+pub(crate) fn confirmations(plugin: &Process) -> usize {
+    plugin.log().matches("INFO registered").count()
+}
+
 #[track_caller]
 fn expect_probe(registrar: &Process, path: &str, status: u16, text: &str) {
     let address = metrics_address(registrar);
-    eventually(
-        &format!("{path} gives {status} and {text:?}"),
-        || matches!(http_get(&address, path), (found, body) if found == status && body.contains(text)),
-    );
+    eventually(&format!("{path} gives {status} and {text:?}"), || {
+        let (found, body) = http_get(&address, path);
+        found == status && body.contains(text)
+    });
+}
+
+/// A host, and a registrar that has registered the driver `a` with it.
+struct Registered {
+    registrar: Process,
+    driver: Fake,
+    _host: Process,
+    root: Root,
+}
+
+impl Registered {
+    fn start() -> Self {
+        let root = Root::new();
+        let host = root.host("");
+        let registrar = registrar(&root);
+        let driver = serve_driver(&root, Self::script());
+
+        registrar.wait_for_log("INFO registered");
+        // The registrar can notice a change only once it has the first answer too.
+        eventually("the host and the registrar have asked", || {
+            driver.calls("NodeGetInfo") >= 2
+        });
+        Self {
+            registrar,
+            driver,
+            _host: host,
+            root,
+        }
+    }
+
+    fn script() -> Script {
+        Script::csi("a").topology("zone", "1")
+    }
 }
 
 #[test]
-fn it_waits_for_the_driver_and_the_kubelet_and_says_so() {
+fn it_says_why_it_waits_for_the_driver() {
     let root = Root::new();
-    let mut registrar = Process::spawn(registrar_command(&root).arg("-enable-pprof"));
+    let registrar = registrar(&root);
     registrar.wait_for_log("which is missing");
+
     drop(UnixListener::bind(root.path("csi.sock")).unwrap());
     registrar.wait_for_log("where no process listens");
+
+    let driver = serve_driver(&root, Script::csi("a").hanging("GetPluginInfo"));
+    registrar.wait_for_log("GetPluginInfo gave no answer");
+
+    driver.edit(|script| script.hanging.clear());
+    expect_probe(&registrar, "/healthz", 200, "ok");
+}
+
+#[test]
+fn without_a_driver_it_is_neither_healthy_nor_ready() {
+    let root = Root::new();
+    let registrar = registrar(&root);
+
     expect_probe(&registrar, "/healthz", 404, "");
     expect_probe(&registrar, "/readyz", 503, "the driver does not answer");
+}
 
-    let driver = root.serve(
-        "../csi.sock",
-        Script::csi("a")
-            .hanging("GetPluginInfo")
-            .hanging("NodeGetInfo"),
-    );
-    registrar.wait_for_log("GetPluginInfo gave no answer");
-    driver.edit(|script| script.hanging = ["NodeGetInfo"].into());
+#[test]
+fn it_is_healthy_but_not_ready_until_a_host_confirms() {
+    let root = Root::new();
+    let registrar = registrar(&root);
+    // The registration must not wait for the registrar's own call of `NodeGetInfo`.
+    let driver = serve_driver(&root, Script::csi("a").hanging("NodeGetInfo"));
+
     expect_probe(&registrar, "/healthz", 200, "ok");
     expect_probe(&registrar, "/readyz", 503, "the kubelet has not confirmed");
-    assert_eq!(
-        fs::metadata(root.path("plugins_registry/a-reg.sock"))
-            .unwrap()
-            .permissions()
-            .mode()
-            & 0o777,
-        0o700
-    );
-    registrar.wait_for_log("probably not the kubelet's");
 
     driver.edit(|script| script.hanging.clear());
     let _host = root.host("");
     expect_probe(&registrar, "/readyz", 200, "ok");
     expect_probe(&registrar, "/healthz/driver", 200, "ok");
-    drop(driver);
-    expect_probe(&registrar, "/readyz", 503, "the driver does not answer");
-    expect_probe(&registrar, "/healthz/driver", 500, "no process listens");
-    expect_probe(&registrar, "/healthz", 200, "ok");
-
-    assert_eq!(
-        registrar
-            .log()
-            .matches("-enable-pprof has no effect")
-            .count(),
-        1
-    );
-    registrar.signal(rustix::process::Signal::INT);
-    assert_eq!(registrar.wait(), Some(0));
-    root.expect_no_plugins();
 }
 
 #[test]
-fn a_changed_driver_is_registered_afresh_unless_only_a_topology_value_changed() {
+fn it_warns_when_no_kubelet_calls_although_probes_do() {
     let root = Root::new();
-    let _host = root.host("");
     let registrar = registrar(&root);
-    let socket = || FileId::at(&root.path("plugins_registry/a-reg.sock")).ok();
-    let mut script = Script::csi("a").topology("zone", "1");
+    let _driver = serve_driver(&root, Script::csi("a"));
+
+    expect_probe(&registrar, "/healthz", 200, "ok");
+
+    registrar.wait_for_log("probably not the kubelet's");
+}
+
+#[test]
+fn the_death_of_the_driver_fails_its_probes_but_not_the_registrars() {
+    let node = Registered::start();
+
+    drop(node.driver);
+
+    let registrar = &node.registrar;
+    expect_probe(registrar, "/readyz", 503, "the driver does not answer");
+    expect_probe(registrar, "/healthz/driver", 500, "no process listens");
+    expect_probe(registrar, "/healthz", 200, "ok");
+}
+
+#[test]
+fn only_the_owner_may_open_its_socket() {
+    let node = Registered::start();
+
+    let socket = fs::metadata(node.root.path(SOCKET)).unwrap();
+
+    assert_eq!(socket.permissions().mode() & 0o777, 0o700);
+}
+
+#[test]
+fn a_flag_with_no_effect_gets_one_notice() {
+    let root = Root::new();
+    let registrar = Process::spawn(registrar_command(&root).arg("-enable-pprof"));
+    let _driver = serve_driver(&root, Script::csi("a"));
+
+    expect_probe(&registrar, "/healthz", 200, "ok");
+
+    let log = registrar.log();
+    assert_eq!(log.matches("-enable-pprof has no effect").count(), 1);
+}
+
+#[test]
+fn an_interrupt_ends_it_and_the_registration() {
+    let mut node = Registered::start();
+
+    node.registrar.signal(Signal::INT);
+
+    assert_eq!(node.registrar.wait(), Some(0));
+    node.root.expect_no_plugins();
+}
+
+#[test]
+fn each_change_of_node_id_limit_or_topology_keys_is_registered_afresh() {
+    let node = Registered::start();
+    let new_id = Registered::script().node_id("new");
+    let new_limit = new_id.clone().max_volumes(3);
+    let new_key = new_limit.clone().topology("rack", "1");
+
+    // The old drivers live on, so only the replaced socket tells of each new one.
     let mut drivers = Vec::new();
-    let changes: [fn(Script) -> Script; 4] = [
-        |s| s,
-        |s| s.node_id("new"),
-        |s| s.max_volumes(3),
-        |s| s.topology("rack", "1"),
-    ];
-    for (round, change) in changes.into_iter().enumerate() {
-        script = change(script);
-        drivers.push(root.serve("../csi.sock", script.clone()));
+    for script in [new_id, new_limit, new_key] {
+        let before = confirmations(&node.registrar);
+
+        let driver = serve_driver(&node.root, script);
+
         eventually("it is registered afresh", || {
-            registrar.log().matches("INFO registered").count() > round
+            confirmations(&node.registrar) > before
         });
-        // The host has asked, and the registrar to compare and then to remember.
-        eventually("all have asked", || {
-            drivers[round].calls("NodeGetInfo") >= if round == 0 { 2 } else { 3 }
-        });
+        // The host asks once. The registrar asks to compare, and then for the next comparison.
+        eventually("all have asked", || driver.calls("NodeGetInfo") >= 3);
+        drivers.push(driver);
     }
+}
 
-    let before = socket();
-    let _moved = root.serve(
-        "../csi.sock",
-        script.clone().topology("zone", "2").max_volumes(9),
-    );
-    registrar.wait_for_log("zone was 1 and is 2");
-    assert_eq!(socket(), before);
+#[test]
+fn a_changed_topology_value_keeps_the_old_registration() {
+    let node = Registered::start();
+    let socket = SocketFile::at(node.root.path(SOCKET)).unwrap();
 
-    let _renamed = root.serve("../csi.sock", Script::csi("b"));
-    root.expect("b", "registered");
-    assert_eq!(socket(), None);
+    let moved = Registered::script().topology("zone", "2").max_volumes(9);
+    let _driver = serve_driver(&node.root, moved);
+
+    node.registrar.wait_for_log("zone was 1 and is 2");
+    assert!(socket.is_in_place());
+}
+
+#[test]
+fn a_renamed_driver_is_registered_in_place_of_the_old_name() {
+    let node = Registered::start();
+
+    let _driver = serve_driver(&node.root, Script::csi("b"));
+
+    node.root.expect("b", "registered");
+    assert!(!node.root.path(SOCKET).exists());
 }
 
 #[test]
@@ -148,15 +245,20 @@ fn a_bad_name_or_a_file_in_the_way_is_an_error_and_nothing_is_deleted() {
     ] {
         let root = Root::new();
         let mut command = registrar_command(&root);
-        let files = ["plugins_registry/a-reg.sock", "a-reg.sock"].map(|file| root.path(file));
-        files
-            .iter()
-            .for_each(|file| fs::write(file, "data").unwrap());
-        let _driver = root.serve("../csi.sock", Script::csi(name));
+        // These are where the sockets of `a` and of `../a` would go.
+        let files = [root.path(SOCKET), root.path("a-reg.sock")];
+        for file in &files {
+            fs::write(file, "data").unwrap();
+        }
+        let _driver = serve_driver(&root, Script::csi(name));
+
         let mut registrar = Process::spawn(&mut command);
+
         assert_eq!(registrar.wait(), Some(1));
         registrar.wait_for_log(message);
-        assert!(files.iter().all(|file| fs::read(file).unwrap() == b"data"));
+        for file in &files {
+            assert_eq!(fs::read(file).unwrap(), b"data");
+        }
     }
 }
 
@@ -164,65 +266,75 @@ fn a_bad_name_or_a_file_in_the_way_is_an_error_and_nothing_is_deleted() {
 fn slow_and_malformed_clients_do_not_block_the_probes() {
     let root = Root::new();
     let registrar = registrar(&root);
-    let _driver = root.serve("../csi.sock", Script::csi("a"));
+    let _driver = serve_driver(&root, Script::csi("a"));
     expect_probe(&registrar, "/healthz", 200, "ok");
     let address = metrics_address(&registrar);
-    let client = |index: usize| {
-        let mut stream = TcpStream::connect(&address).unwrap();
-        let _ = stream
-            .write_all([&b"GET /healthz HTTP/1.1\r\nX: "[..], &[0xff; 20_000], b""][index % 3]);
-        stream
-    };
-    let _clients: Vec<_> = (0..300).map(client).collect();
-    assert_eq!(http_get(&address, "/healthz").0, 200);
-    assert!(
-        fs::read_dir(format!("/proc/{}/fd", registrar.id()))
-            .unwrap()
-            .count()
-            < 100
-    );
+
+    let unfinished: &[u8] = b"GET /healthz HTTP/1.1\r\nX: ";
+    let garbage: &[u8] = &[0xff; 20_000];
+    let nothing: &[u8] = b"";
+    let mut clients = Vec::new();
+    for request in [unfinished, garbage, nothing].repeat(100) {
+        let mut client = TcpStream::connect(&address).unwrap();
+        // The server may hang up before it has read all of it.
+        let _ = client.write_all(request);
+        clients.push(client);
+    }
+
+    let (status, _) = http_get(&address, "/healthz");
+    assert_eq!(status, 200);
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", registrar.id())).unwrap();
+    assert!(descriptors.count() < 100);
 }
 
 #[test]
 fn a_device_plugin_registers_through_kubelet_sock_and_again_after_a_restart() {
     let root = Root::new();
     let mock = root.spawn("mock device --kubelet-socket");
-    let refused = root.spawn("mock device --kubelet-socket --name widget");
     mock.wait_for_log("waiting for the kubelet");
-    for _ in 0..2 {
-        let mut host = root.host("");
-        root.expect("example.com/widget", "registered");
-        refused.wait_for_log("not a valid resource name");
-        host.kill();
-    }
+
+    let mut first_host = root.host("");
+    root.expect("example.com/widget", "registered");
+    first_host.kill();
+
+    let _second_host = root.host("");
+    root.expect("example.com/widget", "registered");
+}
+
+#[test]
+fn a_device_plugin_hears_why_kubelet_sock_refuses_it() {
+    let root = Root::new();
+    let mock = root.spawn("mock device --kubelet-socket --name widget");
+
+    let _host = root.host("");
+
+    mock.wait_for_log("not a valid resource name");
 }
 
 #[test]
 #[ignore = "needs namespaces, and takes 2 minutes: run scripts/cluster-tests"]
 fn a_lasting_refusal_ends_it_with_the_reason_in_the_termination_log() {
     in_namespaces(|| {
-        assert!(
-            Command::new("mount")
-                .args(["-t", "tmpfs", "none", "/dev"])
-                .status()
-                .unwrap()
-                .success()
-        );
-        ["/dev/null", "/dev/termination-log"]
-            .into_iter()
-            .for_each(|file| fs::write(file, "").unwrap());
+        // A private /dev can hold the log. Starting a process needs a /dev/null there too.
+        let mount = Command::new("mount")
+            .args(["-t", "tmpfs", "none", "/dev"])
+            .status();
+        assert!(mount.unwrap().success());
+        fs::write("/dev/null", "").unwrap();
+        fs::write("/dev/termination-log", "").unwrap();
+
         let root = Root::new();
         let _host = root.host("");
-        let _driver = root.serve("../csi.sock", Script::csi("a").node_id(""));
-        let (started, mut registrar) = (std::time::Instant::now(), registrar(&root));
+        let _driver = serve_driver(&root, Script::csi("a").node_id(""));
+        let started = Instant::now();
+        let mut registrar = registrar(&root);
+
         within(Duration::from_secs(200), "it gives up", || {
             !registrar.is_running()
         });
-        assert!(registrar.wait() == Some(1) && started.elapsed() >= Duration::from_secs(120));
-        assert!(
-            fs::read_to_string("/dev/termination-log")
-                .unwrap()
-                .contains("the node ID is empty")
-        );
+        assert_eq!(registrar.wait(), Some(1));
+        assert!(started.elapsed() >= Duration::from_secs(120));
+        let reason = fs::read_to_string("/dev/termination-log").unwrap();
+        assert!(reason.contains("the node ID is empty"), "{reason}");
     });
 }
