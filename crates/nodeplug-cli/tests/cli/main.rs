@@ -4,6 +4,7 @@
 mod check;
 mod devices;
 mod doctor;
+mod examples;
 mod fixture;
 mod flex;
 mod kubelet;

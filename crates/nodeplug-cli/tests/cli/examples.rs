@@ -1,0 +1,156 @@
+//! The examples of the library crates, each run as its own documentation says.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use nodeplug_testkit::isolation::{in_lab_with, repository};
+use nodeplug_testkit::{Process, Script, eventually, lab};
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::fixture::{Ran, Root};
+
+/// Builds the example `name` from the present source, and gives the path of its program.
+///
+/// Cargo builds no examples for a test run that chooses its targets, so a program that is merely
+/// found in the target directory may be an old one. An example that is up to date is not rebuilt.
+fn build_example(name: &str) -> PathBuf {
+    let target_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    // With `--workspace`, the dependencies have the features with which the tests were built.
+    cargo
+        .current_dir(repository())
+        .args(["build", "--workspace", "--locked", "--example", name])
+        .arg("--message-format=json-render-diagnostics")
+        .arg("--target-dir")
+        .arg(target_dir);
+
+    // Cargo describes this package to its tests in variables that some build scripts watch. If they
+    // were passed on, those dependencies would be rebuilt here, and again by the next build.
+    for (variable, _) in env::vars_os() {
+        let text = variable.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&variable);
+        }
+    }
+
+    let ran = Ran::of(&mut cargo).ok();
+    for line in ran.stdout.lines() {
+        let message: Value = serde_json::from_str(line).unwrap();
+        if message["target"]["name"] == name
+            && let Some(program) = message["executable"].as_str()
+        {
+            return program.into();
+        }
+    }
+    panic!("cargo built no program for {name}: {}", ran.stderr);
+}
+
+/// Makes the root's registry directory, and gives its path.
+fn registry(root: &Root) -> PathBuf {
+    let dir = root.path("plugins_registry");
+    fs::create_dir_all(&dir).unwrap();
+    dir
+}
+
+fn custom_handler(root: &Root) -> Process {
+    Process::spawn(Command::new(build_example("custom_handler")).arg(registry(root)))
+}
+
+#[test]
+fn custom_handler_follows_a_logger_until_it_is_interrupted() {
+    let root = Root::new();
+    let mut example = custom_handler(&root);
+
+    let logger = root.serve("a.sock", Script::new("LoggerPlugin", "a", "v1"));
+    example.wait_for_log("a.sock\" is registered");
+    eventually("the logger is told", || logger.verdicts() == [true]);
+
+    logger.uninstall();
+    example.wait_for_log("\"a\" left: Removed");
+
+    example.signal(Signal::INT);
+    assert_eq!(example.wait(), Some(0));
+}
+
+#[test]
+fn custom_handler_refuses_a_logger_without_v1() {
+    let root = Root::new();
+    let example = custom_handler(&root);
+
+    let logger = root.serve("a.sock", Script::new("LoggerPlugin", "a", "v2"));
+
+    example.wait_for_log("a.sock\" is failed");
+    eventually("the logger is told", || logger.verdicts() == [false]);
+    let reason = &logger.script().notices[0].error;
+    assert!(reason.contains("a logger must support v1"), "{reason}");
+}
+
+#[test]
+fn device_plugin_gives_dev_null_as_dev_void() {
+    let root = Root::new();
+    let _host = root.host("");
+    let mut command = Command::new(build_example("device_plugin"));
+    let example = Process::spawn(command.arg(root.path("device-plugins")));
+    example.wait_for_log("registered");
+    eventually("four devices are listed", || {
+        root.run("device list -o json").stdout.contains("null-3")
+    });
+
+    let ran = root.run("device allocate example.com/null --count 4 --owner a -o json");
+
+    let allocation = ran.ok().json();
+    assert_eq!(allocation["devices"][0]["hostPath"], "/dev/null");
+    assert_eq!(allocation["devices"][0]["containerPath"], "/dev/void");
+}
+
+#[test]
+fn device_plugin_passes_every_case_of_check() {
+    let root = Root::new();
+    let mut check = root.command("check -o json --");
+    check
+        .arg(build_example("device_plugin"))
+        .arg("{root}/device-plugins");
+
+    let report = Ran::of(&mut check).ok().json();
+
+    assert_eq!(report["name"], "example.com/null");
+    let cases = report["cases"].as_array().unwrap();
+    assert!(cases.iter().any(|case| case["name"] == "sigterm"));
+    for case in cases {
+        assert_eq!(case["result"], "pass", "{case}");
+    }
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn node_agent_keeps_the_csinode_true_until_it_is_interrupted() {
+    // This function runs again inside the lab, which has no network to build with.
+    const PROGRAM: &str = "NODEPLUG_TEST_NODE_AGENT";
+    let program = match env::var(PROGRAM) {
+        Ok(program) if env::var_os("LAB").is_some() => program,
+        _ => build_example("node_agent").display().to_string(),
+    };
+
+    in_lab_with(&[], &[(PROGRAM, &program)], || {
+        lab::create_node();
+        let root = Root::new();
+        let mut example = Process::spawn(
+            Command::new(&program)
+                .arg(lab::NODE)
+                .arg(registry(&root))
+                .env("KUBECONFIG", env::var("NODE_KUBECONFIG").unwrap()),
+        );
+
+        let driver = root.serve("a.sock", Script::csi("a"));
+        lab::expect_csi_drivers(&["a"]);
+        eventually("the driver is told", || driver.verdicts() == [true]);
+
+        driver.uninstall();
+        lab::expect_csi_drivers(&[]);
+
+        example.signal(Signal::INT);
+        assert_eq!(example.wait(), Some(0));
+    });
+}
