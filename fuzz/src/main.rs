@@ -1,4 +1,7 @@
-//! The parsers are private, so their files are compiled in here. `FUZZ_TARGET` picks one.
+//! Fuzzes our own parsers. `FUZZ_TARGET` picks one, and `scripts/fuzz` sets it.
+//!
+//! The parsers are private, so their files are compiled in here, each under the name by which the
+//! others import it.
 #![no_main]
 #![allow(dead_code)]
 
@@ -75,10 +78,13 @@ fn flags(data: &[u8]) {
     }
 }
 
-/// Whatever is shown is safe to print.
+/// Whatever is shown is safe to print. The input is standard output, standard error and the
+/// call's argument, with tabs between them.
 fn reply(data: &[u8]) {
     let mut parts = data.split(|&byte| byte == b'\t').map(<[u8]>::to_vec);
-    let [stdout, stderr, argument] = [(); 3].map(|()| parts.next().unwrap_or_default());
+    let stdout = parts.next().unwrap_or_default();
+    let stderr = parts.next().unwrap_or_default();
+    let argument = parts.next().unwrap_or_default();
     let argument = String::from_utf8_lossy(&argument).into_owned();
     let secrets = redact::Secrets::in_arguments(&[argument.into()]);
     let output = output::Output {
