@@ -127,8 +127,8 @@ impl Manager {
     ///
     /// # Errors
     ///
-    /// Any [`Error`] but [`Error::Plugin`]. A failed call is [`Error::Call`]. A plugin that is known
-    /// to be absent is not called, and gives [`Error::Awaited`] or [`Error::Offline`].
+    /// Any [`Error`] but [`Error::Plugin`]. A failed call is [`Error::Call`]. A plugin that is
+    /// known to be absent is not called, and gives [`Error::Awaited`] or [`Error::Offline`].
     pub async fn allocate_with_cause(
         &self,
         resource: &str,

@@ -28,7 +28,8 @@ impl Drivers {
     /// The driver of this name. It waits for the first scan rather than say too early that there is
     /// none. Dropping the future has no effect.
     ///
-    /// Look a driver up for each operation: one that is kept has the capabilities of its own `init`.
+    /// Look a driver up for each operation: one that is kept has the capabilities of its own
+    /// `init`.
     pub async fn get(&self, name: &str) -> Option<Driver> {
         self.registry.active(FLEX_PLUGIN_TYPE, name).await?;
         let table = self.table();

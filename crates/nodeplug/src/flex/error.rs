@@ -94,13 +94,13 @@ impl Error {
     /// | --- | --- |
     /// | [`Absent`](CallErrorKind::Absent) | The file is missing, or is nothing that can be run |
     /// | [`TimedOut`](CallErrorKind::TimedOut) | The driver was killed at its deadline |
-    /// | [`Refused`](CallErrorKind::Refused) | It answered `Failure`, or `Not supported` to `init` |
+    /// | [`Refused`](CallErrorKind::Refused) | It said `Failure`, or `Not supported` to `init` |
     /// | [`Broken`](CallErrorKind::Broken) | It ran, but gave no valid reply |
     /// | [`Local`](CallErrorKind::Local) | The name is invalid, or a system call of ours failed |
     pub fn kind(&self) -> CallErrorKind {
         match &self.failure {
             Failure::NotRunnable(_) => CallErrorKind::Absent,
-            // The file was removed after it was checked, or it is a program whose loader is missing.
+            // The file was removed after the check, or its dynamic loader is missing.
             Failure::Run(error) if error.kind() == io::ErrorKind::NotFound => CallErrorKind::Absent,
             Failure::TimedOut { .. } => CallErrorKind::TimedOut,
             Failure::InitNotSupported => CallErrorKind::Refused,

@@ -17,7 +17,8 @@ const INIT_DEADLINE: Duration = Duration::from_secs(10);
 /// Another call may have to attach or format a disk.
 const CALL_DEADLINE: Duration = Duration::from_secs(600);
 
-/// The place of a driver's file, whether or not one is there. It installs, checks and runs the file.
+/// The place of a driver's file, whether or not one is there. Use it to install, check or run the
+/// driver.
 ///
 /// ```no_run
 /// use nodeplug::flex::Executable;

@@ -96,7 +96,7 @@ impl Prober {
         }
     }
 
-    /// Passes a change to the loader of the directory that it is in, and starts or ends that loader.
+    /// Passes a change to the loader of its directory, and starts or ends that loader.
     fn on_change(&self, path: PathBuf, loaders: &mut Loaders) {
         let Ok(relative) = path.strip_prefix(&self.dir) else {
             return;
