@@ -3,7 +3,11 @@
 //! The parsers are private, so their files are compiled in here, each under the name by which the
 //! others import it.
 #![no_main]
-#![allow(dead_code)]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "only a part of each file is fuzzed"
+)]
 
 #[path = "../../crates/nodeplug/src/device/allocation.rs"]
 mod allocation;
