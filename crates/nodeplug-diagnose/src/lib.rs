@@ -3,7 +3,7 @@
 
 pub mod check;
 pub mod doctor;
-mod inspect;
+mod handshake;
 
 /// Marks an error after which the question is still open.
 #[derive(Debug, thiserror::Error)]

@@ -1,17 +1,17 @@
 //! Plays the kubelet against one plugin. A case fails only for what breaks against a real kubelet in ordinary
 //! operation, and warns for the rest.
 
-mod handshake;
+mod cases;
+mod kubelet;
 mod process;
-mod recovery;
-mod stage;
 
 use std::time::Duration;
 
+use cases::{recovery, registration};
+use kubelet::Stage;
 use nodeplug_wire::text::printable;
-pub use process::end_strays;
+pub use process::instance::end_strays;
 use serde::Serialize;
-use stage::Stage;
 
 pub struct Root {
     pub dir: std::path::PathBuf,
@@ -83,7 +83,7 @@ pub async fn run(root: &Root, command: Vec<String>, patience: Duration) -> anyho
     let mut stage = Stage::set(root, command, patience.min(Duration::from_secs(3600)))?;
     let mut report = Report::default();
     // A plugin that the kubelet would not take has nothing to recover to.
-    if let Some(contact) = handshake::run(&mut stage, &mut report).await? {
+    if let Some(contact) = registration::run(&mut stage, &mut report).await? {
         recovery::run(&mut stage, contact, &mut report).await?;
     }
     report.output = stage.last_words;

@@ -3,20 +3,18 @@
 //! It changes nothing. It never sends `NotifyRegistrationStatus`, since a refusal kills upstream's registrar, and
 //! never opens `ListAndWatch`, which can steal the kubelet's updates.
 
-mod fleet;
-mod flex;
-mod inotify;
-mod node;
-mod plugin;
-mod published;
+mod checks;
+mod examine;
+mod facts;
 mod report;
-mod sockets;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use fleet::examine_cluster;
-pub use node::{Node, RootArgs};
+use checks::{csinode, flex, inotify};
+pub use examine::cluster::examine_cluster;
+use examine::sockets;
+pub use facts::node::{Node, RootArgs};
 pub use report::{Report, Severity};
 use tokio::time::timeout;
 
@@ -56,7 +54,7 @@ pub async fn examine_node(node: Node, access: &Access, run_flex_init: bool) -> R
                 move || inotify::examine(&node)
             })
         ),
-        timeout(DEADLINE, published::read(&node, access)),
+        timeout(DEADLINE, csinode::read(&node, access)),
     );
     report.merge(flex);
     match limits {

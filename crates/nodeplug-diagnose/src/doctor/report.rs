@@ -6,7 +6,7 @@ use std::fmt::Display;
 use nodeplug_wire::text::printable;
 use serde::Serialize;
 
-use super::plugin::Plugin;
+use super::checks::registration::Plugin;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -22,7 +22,7 @@ const KEPT_LINES: usize = 10;
 const POLL: Duration = Duration::from_millis(5);
 
 /// One start of the command, as a process group. Dropping it kills the group.
-pub(super) struct Instance {
+pub(crate) struct Instance {
     child: Child,
     /// Forgotten once the group is seen to be empty, since its number may then be reused.
     group: Option<Pid>,
@@ -31,7 +31,7 @@ pub(super) struct Instance {
 }
 
 impl Instance {
-    pub(super) fn start(command: &[String]) -> anyhow::Result<Self> {
+    pub(crate) fn start(command: &[String]) -> anyhow::Result<Self> {
         // Whatever the plugin orphans becomes our child, so that it can be found and ended.
         process::set_child_subreaper(Some(process::getpid()))?;
         let (program, args) = command.split_first().context("the command is empty")?;
@@ -66,7 +66,7 @@ impl Instance {
     }
 
     /// Set once the whole group has ended. A wrapper may exit and leave the plugin running.
-    pub(super) fn exit_status(&mut self) -> Option<ExitStatus> {
+    pub(crate) fn exit_status(&mut self) -> Option<ExitStatus> {
         let status = self.child.try_wait().ok()??;
         while self.group.is_some_and(|group| {
             matches!(process::waitpgid(group, WaitOptions::NOHANG), Ok(Some(_)))
@@ -77,7 +77,7 @@ impl Instance {
     }
 
     /// Signals the group, and says whether it has ended in time.
-    pub(super) async fn stop(&mut self, signal: Signal, deadline: Duration) -> bool {
+    pub(crate) async fn stop(&mut self, signal: Signal, deadline: Duration) -> bool {
         self.signal(signal);
         let ended = async {
             while self.exit_status().is_none() {
@@ -94,7 +94,7 @@ impl Instance {
             .map(|group| process::kill_process_group(group, signal));
     }
 
-    pub(super) fn last_lines(&self) -> Vec<String> {
+    pub(crate) fn last_lines(&self) -> Vec<String> {
         let bytes = Vec::from(
             self.output
                 .lock()

@@ -13,20 +13,20 @@ use nodeplug_wire::proto::csi::NodeGetInfoResponse;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN};
 use nodeplug_wire::{names, rules};
 
-use super::Access;
-use super::plugin::Plugin;
-use super::{Node, Report, fleet};
+use crate::doctor::Access;
+use crate::doctor::checks::registration::Plugin;
+use crate::doctor::{Node, Report, examine};
 
 const REGISTER_AGAIN: &str =
     "Restart the driver's registrar container, so that it registers again.";
 
-pub(super) struct Published {
+pub(crate) struct Published {
     node: core::Node,
     csinode: Option<CSINode>,
     volumes: Result<(Controller, Vec<Use>), cluster::Error>,
 }
 
-pub(super) async fn read(node: &Node, access: &Access) -> anyhow::Result<Published> {
+pub(crate) async fn read(node: &Node, access: &Access) -> anyhow::Result<Published> {
     let client = access.client().await.map_err(|error| {
         match node
             .kubelet
@@ -65,7 +65,7 @@ pub(super) async fn read(node: &Node, access: &Access) -> anyhow::Result<Publish
 }
 
 impl Published {
-    pub(super) fn compare(&self, plugins: &[Plugin], report: &mut Report) {
+    pub(crate) fn compare(&self, plugins: &[Plugin], report: &mut Report) {
         let entries = self
             .csinode
             .as_ref()
@@ -109,7 +109,7 @@ impl Published {
         }
         self.compare_devices(plugins, report);
         match &self.volumes {
-            Ok((controller, uses)) => fleet::report_migrated_without_driver(
+            Ok((controller, uses)) => examine::cluster::report_migrated_without_driver(
                 controller,
                 self.csinode.as_ref(),
                 uses,

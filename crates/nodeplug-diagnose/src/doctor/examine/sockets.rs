@@ -11,10 +11,10 @@ use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
-use super::node::{REGISTRY, USUAL_ROOTS};
-use super::plugin::{self, Plugin};
-use super::{CALL_DEADLINE, DEADLINE, Node, Report};
-use crate::inspect::{self, FaultKind};
+use crate::doctor::checks::registration::{self, Plugin};
+use crate::doctor::facts::node::{REGISTRY, USUAL_ROOTS};
+use crate::doctor::{CALL_DEADLINE, DEADLINE, Node, Report};
+use crate::handshake::{self, FaultKind};
 
 const MAX_DEPTH: usize = 8;
 const MAX_ENTRIES: usize = 100_000;
@@ -33,7 +33,7 @@ enum Found {
     Nothing,
 }
 
-pub(super) async fn examine(node: &Arc<Node>) -> (Report, Vec<Plugin>) {
+pub(crate) async fn examine(node: &Arc<Node>) -> (Report, Vec<Plugin>) {
     let deadline = Instant::now() + DEADLINE + CALL_DEADLINE / 4;
     let listing = tokio::task::spawn_blocking({
         let node = node.clone();
@@ -97,10 +97,12 @@ pub(super) async fn examine(node: &Arc<Node>) -> (Report, Vec<Plugin>) {
 async fn probe(node: Arc<Node>, place: Place, socket: PathBuf) -> Found {
     let mut report = Report::default();
     let plugin = match place {
-        Place::Registry => plugin::examine(&node, socket, &mut report).await,
-        Place::DevicePlugins => plugin::examine_device_socket(&node, socket, &mut report).await,
+        Place::Registry => registration::examine(&node, socket, &mut report).await,
+        Place::DevicePlugins => {
+            registration::examine_device_socket(&node, socket, &mut report).await
+        }
         Place::Unwatched => {
-            match inspect::get_info(&node.reach(&socket), None, CALL_DEADLINE).await {
+            match handshake::get_info(&node.reach(&socket), None, CALL_DEADLINE).await {
                 Ok(info) => return Found::Unwatched(socket, info.name),
                 Err(fault) if fault.kind == FaultKind::CannotLook => {
                     report.skip(socket.display(), fault)
@@ -110,7 +112,7 @@ async fn probe(node: Arc<Node>, place: Place, socket: PathBuf) -> Found {
             None
         }
         Place::UnwatchedDevicePlugins => {
-            if inspect::ask_endpoint(DEVICE_PLUGIN, &node.reach(&socket), None, CALL_DEADLINE)
+            if handshake::ask_endpoint(DEVICE_PLUGIN, &node.reach(&socket), None, CALL_DEADLINE)
                 .await
                 .is_ok()
             {

@@ -6,30 +6,30 @@ use nodeplug_wire::proto::csi::NodeGetInfoResponse;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, PluginInfo};
 use nodeplug_wire::{MAX_SOCKET_PATH, rules};
 
-use super::{CALL_DEADLINE, Node, Report};
-use crate::inspect::{self, Fault, FaultKind, GET_INFO_DEADLINE};
+use crate::doctor::{CALL_DEADLINE, Node, Report};
+use crate::handshake::{self, Fault, FaultKind, GET_INFO_DEADLINE};
 
 const RESTART: &str = "Read the plugin's log, and restart its pod.";
 const CORRECT: &str = "Correct what the plugin reports, or upgrade it.";
 
 /// A plugin that has said what it is.
 #[derive(Debug)]
-pub(super) struct Plugin {
-    pub(super) socket: PathBuf,
+pub(crate) struct Plugin {
+    pub(crate) socket: PathBuf,
     /// One in the device plugin directory names its resource only to the kubelet, so it has its file's name.
-    pub(super) info: PluginInfo,
-    pub(super) node_info: Option<NodeGetInfoResponse>,
-    pub(super) is_sound: bool,
+    pub(crate) info: PluginInfo,
+    pub(crate) node_info: Option<NodeGetInfoResponse>,
+    pub(crate) is_sound: bool,
 }
 
-pub(super) async fn examine(node: &Node, socket: PathBuf, report: &mut Report) -> Option<Plugin> {
+pub(crate) async fn examine(node: &Node, socket: PathBuf, report: &mut Report) -> Option<Plugin> {
     let (real, subject) = (node.reach(&socket), socket.display());
-    let info = inspect::get_info(&real, None, GET_INFO_DEADLINE)
+    let info = handshake::get_info(&real, None, GET_INFO_DEADLINE)
         .await
         .map_err(|fault| report_silence(&socket, &fault, report))
         .ok()?;
     check_length(&socket, report);
-    if let Err(reason) = inspect::check_type(&info) {
+    if let Err(reason) = handshake::check_type(&info) {
         report.error("unknown-type", &subject, reason, CORRECT);
         return Some(Plugin {
             socket,
@@ -38,7 +38,7 @@ pub(super) async fn examine(node: &Node, socket: PathBuf, report: &mut Report) -
             is_sound: false,
         });
     }
-    if let Err(reason) = inspect::check_name(&info) {
+    if let Err(reason) = handshake::check_name(&info) {
         report.error(
             "invalid-name",
             &subject,
@@ -46,13 +46,13 @@ pub(super) async fn examine(node: &Node, socket: PathBuf, report: &mut Report) -
             "Give the driver or the resource a valid name.",
         );
     }
-    if let Err(reason) = inspect::choose_version(&info) {
+    if let Err(reason) = handshake::choose_version(&info) {
         report.error("unsupported-version", &subject, reason, CORRECT);
     }
 
-    let authority = inspect::kubelet_authority(&socket);
+    let authority = handshake::kubelet_authority(&socket);
     let (as_kubelet, node_info) = tokio::join!(
-        inspect::get_info(&real, Some(&authority), CALL_DEADLINE),
+        handshake::get_info(&real, Some(&authority), CALL_DEADLINE),
         examine_endpoint(node, &socket, &info, report)
     );
     match as_kubelet {
@@ -113,7 +113,7 @@ async fn examine_endpoint(
     if endpoint != socket {
         check_length(endpoint, report);
     }
-    match inspect::ask_endpoint(&info.r#type, &node.reach(endpoint), None, CALL_DEADLINE).await {
+    match handshake::ask_endpoint(&info.r#type, &node.reach(endpoint), None, CALL_DEADLINE).await {
         Ok(node_info) => match node_info.as_ref().map_or(Ok(()), rules::check_node_info) {
             Ok(()) => return node_info,
             Err(reason) => report.error(
@@ -143,12 +143,12 @@ async fn examine_endpoint(
     None
 }
 
-pub(super) async fn examine_device_socket(
+pub(crate) async fn examine_device_socket(
     node: &Node,
     socket: PathBuf,
     report: &mut Report,
 ) -> Option<Plugin> {
-    match inspect::ask_endpoint(DEVICE_PLUGIN, &node.reach(&socket), None, CALL_DEADLINE).await {
+    match handshake::ask_endpoint(DEVICE_PLUGIN, &node.reach(&socket), None, CALL_DEADLINE).await {
         Ok(_) => check_length(&socket, report),
         // Other programs keep sockets here too, and the kubelet calls none unasked.
         Err(fault) if matches!(fault.kind, FaultKind::Unimplemented | FaultKind::NotGrpc) => {

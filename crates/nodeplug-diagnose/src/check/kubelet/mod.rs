@@ -18,27 +18,27 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::Root;
-use super::process::Instance;
-use crate::inspect::{self, Fault, FaultKind, call};
+use crate::check::Root;
+use crate::check::process::instance::Instance;
+use crate::handshake::{self, Fault, FaultKind, call};
 
 const POLL: Duration = Duration::from_millis(10);
-pub(super) const NOTIFY_DEADLINE: Duration = Duration::from_secs(5);
+pub(crate) const NOTIFY_DEADLINE: Duration = Duration::from_secs(5);
 /// gRPC's default, which the kubelet keeps.
 const MAX_LIST: usize = 4 << 20;
 
 /// The plugin, as it has just made itself known.
-pub(super) struct Contact {
-    pub(super) socket: PathBuf,
-    pub(super) info: PluginInfo,
+pub(crate) struct Contact {
+    pub(crate) socket: PathBuf,
+    pub(crate) info: PluginInfo,
     /// It called `Register`, and serves no registration API.
-    pub(super) announced: bool,
+    pub(crate) announced: bool,
     /// A device plugin's stream, which the kubelet holds open.
-    pub(super) stream: Option<(Streaming<ListAndWatchResponse>, Connection)>,
+    pub(crate) stream: Option<(Streaming<ListAndWatchResponse>, Connection)>,
 }
 
 impl Contact {
-    pub(super) fn endpoint(&self) -> &Path {
+    pub(crate) fn endpoint(&self) -> &Path {
         if self.info.endpoint.is_empty() {
             &self.socket
         } else {
@@ -46,11 +46,11 @@ impl Contact {
         }
     }
 
-    pub(super) fn is_device_plugin(&self) -> bool {
+    pub(crate) fn is_device_plugin(&self) -> bool {
         self.info.r#type == DEVICE_PLUGIN
     }
 
-    pub(super) async fn open_stream(
+    pub(crate) async fn open_stream(
         &mut self,
         deadline: Duration,
     ) -> Result<ListAndWatchResponse, Fault> {
@@ -70,12 +70,12 @@ impl Contact {
         Ok(list)
     }
 
-    pub(super) async fn confirm(&self) -> Result<(), Fault> {
+    pub(crate) async fn confirm(&self) -> Result<(), Fault> {
         if self.announced {
             return Ok(());
         }
         let mut client = RegistrationClient::new(
-            Connection::dial_as(&self.socket, &inspect::kubelet_authority(&self.socket)).await?,
+            Connection::dial_as(&self.socket, &handshake::kubelet_authority(&self.socket)).await?,
         );
         let verdict = client.notify_registration_status(RegistrationStatus {
             plugin_registered: true,
@@ -87,13 +87,13 @@ impl Contact {
     }
 }
 
-pub(super) struct Stage<'a> {
+pub(crate) struct Stage<'a> {
     root: &'a Root,
     command: Vec<String>,
-    pub(super) patience: Duration,
+    pub(crate) patience: Duration,
     /// The latest is last.
-    pub(super) instances: Vec<Instance>,
-    pub(super) last_words: Vec<String>,
+    pub(crate) instances: Vec<Instance>,
+    pub(crate) last_words: Vec<String>,
     /// The registration sockets that this kubelet has dealt with.
     seen: HashSet<FileId>,
     announcements: mpsc::Receiver<Result<Contact, String>>,
@@ -101,7 +101,7 @@ pub(super) struct Stage<'a> {
 }
 
 impl<'a> Stage<'a> {
-    pub(super) fn set(
+    pub(crate) fn set(
         root: &'a Root,
         command: Vec<String>,
         patience: Duration,
@@ -140,7 +140,7 @@ impl<'a> Stage<'a> {
     }
 
     /// As the real one, it forgets every plugin and clears the device plugin directory.
-    pub(super) fn restart_kubelet(&mut self) -> anyhow::Result<()> {
+    pub(crate) fn restart_kubelet(&mut self) -> anyhow::Result<()> {
         self.seen.clear();
         sockets_below(&self.root.device_plugins)
             .iter()
@@ -160,13 +160,13 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
-    pub(super) fn start_plugin(&mut self) -> anyhow::Result<()> {
+    pub(crate) fn start_plugin(&mut self) -> anyhow::Result<()> {
         while self.announcements.try_recv().is_ok() {}
         self.instances.push(Instance::start(&self.command)?);
         Ok(())
     }
 
-    pub(super) fn remove_sockets(&self) {
+    pub(crate) fn remove_sockets(&self) {
         let dirs = [
             self.root.registry(),
             self.root.plugins(),
@@ -180,7 +180,7 @@ impl<'a> Stage<'a> {
     }
 
     /// Waits for a new registration socket or a call to `Register`. The error says what happened instead.
-    pub(super) async fn next_contact(&mut self, wait: Duration) -> Result<Contact, String> {
+    pub(crate) async fn next_contact(&mut self, wait: Duration) -> Result<Contact, String> {
         let deadline = Instant::now() + wait;
         let mut obstacle = format!("it did not register within {wait:?}");
         while Instant::now() < deadline {
@@ -196,7 +196,7 @@ impl<'a> Stage<'a> {
                 else {
                     continue;
                 };
-                match inspect::get_info(&socket, None, self.patience).await {
+                match handshake::get_info(&socket, None, self.patience).await {
                     Ok(info) => {
                         self.seen.insert(file);
                         return Ok(Contact {
@@ -221,7 +221,7 @@ impl<'a> Stage<'a> {
         Err(obstacle)
     }
 
-    pub(super) fn keep_last_words(&mut self) {
+    pub(crate) fn keep_last_words(&mut self) {
         self.last_words = self
             .instances
             .last()
@@ -266,7 +266,7 @@ impl Registration for Service {
             socket.display()
         );
         let deadline = Instant::now() + self.patience;
-        while inspect::ask_endpoint(DEVICE_PLUGIN, &socket, None, self.patience)
+        while handshake::ask_endpoint(DEVICE_PLUGIN, &socket, None, self.patience)
             .await
             .is_err_and(|fault| fault.kind != FaultKind::Failed)
         {

@@ -4,10 +4,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::report::Severity;
-use super::{Node, Report};
+use crate::doctor::report::Severity;
+use crate::doctor::{Node, Report};
 
-pub(super) fn examine(node: &Node) -> Report {
+pub(crate) fn examine(node: &Node) -> Report {
     let mut report = Report::default();
     let own_uid = rustix::process::geteuid().as_raw();
     let uid = node.kubelet.as_ref().map_or(own_uid, |kubelet| kubelet.uid);

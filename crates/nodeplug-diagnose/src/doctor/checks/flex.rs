@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use nodeplug::flex::{Executable, PLUGIN_TYPE};
 
-use super::{Node, Report};
+use crate::doctor::{Node, Report};
 
 const INIT_DEADLINE: Duration = Duration::from_secs(3);
 
-pub(super) async fn examine(node: &Node, run_init: bool) -> Report {
+pub(crate) async fn examine(node: &Node, run_init: bool) -> Report {
     let (dir, mut report) = (node.reach(&node.volume_plugins), Report::default());
     let entries = fs::read_dir(&dir).inspect_err(|error| {
         if error.kind() != ErrorKind::NotFound {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::CouldNotLook;
 
-pub(super) const USUAL_ROOTS: [&str; 7] = [
+pub(crate) const USUAL_ROOTS: [&str; 7] = [
     "/var/lib/kubelet",
     "/var/lib/k0s/kubelet",
     "/var/snap/microk8s/common/var/lib/kubelet",
@@ -20,7 +20,7 @@ pub(super) const USUAL_ROOTS: [&str; 7] = [
 ];
 const DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
 const VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
-pub(super) const REGISTRY: &str = "plugins_registry";
+pub(crate) const REGISTRY: &str = "plugins_registry";
 const MAX_LINKS: usize = 40;
 
 pub struct RootArgs {
@@ -31,18 +31,18 @@ pub struct RootArgs {
 
 #[derive(Debug, Default)]
 pub struct Node {
-    pub(super) host_root: PathBuf,
-    pub(super) root: PathBuf,
-    pub(super) device_plugins: PathBuf,
-    pub(super) volume_plugins: PathBuf,
+    pub(crate) host_root: PathBuf,
+    pub(crate) root: PathBuf,
+    pub(crate) device_plugins: PathBuf,
+    pub(crate) volume_plugins: PathBuf,
     pub name: Option<String>,
-    pub(super) kubelet: Option<Kubelet>,
+    pub(crate) kubelet: Option<Kubelet>,
 }
 
 /// A running kubelet, or a program that has one built in.
 #[derive(Debug)]
-pub(super) struct Kubelet {
-    pub(super) uid: u32,
+pub(crate) struct Kubelet {
+    pub(crate) uid: u32,
     args: Vec<String>,
 }
 
@@ -72,7 +72,7 @@ impl Kubelet {
     }
 
     /// The last one wins. A value that a wrapper has yet to expand is of no use.
-    pub(super) fn flag(&self, name: &str) -> Option<&str> {
+    pub(crate) fn flag(&self, name: &str) -> Option<&str> {
         let value = |(index, arg): (usize, &String)| match arg
             .strip_prefix("--")?
             .replace('_', "-")
@@ -212,7 +212,7 @@ impl Node {
     }
 
     /// The directories of the node's processes.
-    pub(super) fn processes(&self) -> impl Iterator<Item = PathBuf> + use<> {
+    pub(crate) fn processes(&self) -> impl Iterator<Item = PathBuf> + use<> {
         let on_host = Some(self.host_root.join("proc")).filter(|proc| proc.join("1").exists());
         let entries = fs::read_dir(on_host.unwrap_or("/proc".into()))
             .into_iter()
@@ -224,7 +224,7 @@ impl Node {
     }
 
     /// Our path to a path of the node. Symlinks are followed here, or an absolute one would lead into our own root.
-    pub(super) fn reach(&self, path: &Path) -> PathBuf {
+    pub(crate) fn reach(&self, path: &Path) -> PathBuf {
         let (mut reached, mut rest, mut links) = (self.host_root.clone(), path.to_owned(), 0);
         loop {
             let mut parts = rest.components();

@@ -7,9 +7,9 @@ use nodeplug_kube::cluster;
 use nodeplug_kube::migration::{Controller, Standing};
 use nodeplug_kube::survey::{Source, Survey, Use};
 
-use super::Access;
-use super::Report;
-use super::count;
+use crate::doctor::Access;
+use crate::doctor::Report;
+use crate::doctor::count;
 
 pub async fn examine_cluster(access: &Access) -> anyhow::Result<Report> {
     let client = access.client().await?;
@@ -52,7 +52,7 @@ pub async fn examine_cluster(access: &Access) -> anyhow::Result<Report> {
 }
 
 /// `uses` are those of one node.
-pub(super) fn report_migrated_without_driver(
+pub(crate) fn report_migrated_without_driver(
     controller: &Controller,
     csinode: Option<&CSINode>,
     uses: &[Use],

@@ -6,10 +6,10 @@ use std::time::Duration;
 use nodeplug_wire::is_listening;
 use rustix::process::Signal;
 
-use super::Outcome::{Fail, Pass, Warn};
-use super::stage::{Contact, Stage};
-use super::{Report, Verdict, judge};
-use crate::inspect;
+use crate::check::Outcome::{Fail, Pass, Warn};
+use crate::check::kubelet::{Contact, Stage};
+use crate::check::{Report, Verdict, judge};
+use crate::handshake;
 
 /// For what a plugin need not do, so that one which does not is not waited on for long.
 const COURTESY: Duration = Duration::from_secs(2);
@@ -58,7 +58,7 @@ const CASES: [(Event, &str, &str); 6] = [
     ),
 ];
 
-pub(super) async fn run(
+pub(crate) async fn run(
     stage: &mut Stage<'_>,
     contact: Contact,
     report: &mut Report,
@@ -154,7 +154,7 @@ async fn play(
 async fn register(stage: &mut Stage<'_>, wait: Duration) -> Result<Contact, String> {
     let mut contact = stage.next_contact(wait).await?;
     let deadline = tokio::time::Instant::now() + wait;
-    while let Err(fault) = inspect::ask_endpoint(
+    while let Err(fault) = handshake::ask_endpoint(
         &contact.info.r#type,
         contact.endpoint(),
         None,
@@ -179,7 +179,7 @@ async fn kill_all(stage: &mut Stage<'_>) {
     for mut instance in stage.instances.drain(..) {
         instance.stop(Signal::KILL, EXIT_DEADLINE).await;
     }
-    super::end_strays().await;
+    crate::check::end_strays().await;
 }
 
 async fn start_afresh(stage: &mut Stage<'_>) -> anyhow::Result<Result<Contact, String>> {

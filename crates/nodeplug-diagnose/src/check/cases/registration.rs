@@ -9,13 +9,13 @@ use nodeplug_wire::text::printable;
 use nodeplug_wire::{MAX_SOCKET_PATH, rules};
 use tokio::time::Instant;
 
-use super::Outcome::{Fail, Pass, Warn};
-use super::stage::{Contact, Stage};
-use super::{Report, Verdict, judge};
-use crate::inspect::{self, FaultKind, GET_INFO_DEADLINE};
+use crate::check::Outcome::{Fail, Pass, Warn};
+use crate::check::kubelet::{Contact, Stage};
+use crate::check::{Report, Verdict, judge};
+use crate::handshake::{self, FaultKind, GET_INFO_DEADLINE};
 
 /// Gives the contact if a kubelet would have registered the plugin.
-pub(super) async fn run(
+pub(crate) async fn run(
     stage: &mut Stage<'_>,
     report: &mut Report,
 ) -> anyhow::Result<Option<Contact>> {
@@ -43,11 +43,11 @@ pub(super) async fn run(
     );
 
     let info = contact.info.clone();
-    let versions = inspect::check_type(&info).and_then(|()| inspect::choose_version(&info));
+    let versions = handshake::check_type(&info).and_then(|()| handshake::choose_version(&info));
     let mut accepted = report.record(
         "name",
         "Kubernetes refuses any other name.",
-        judge(Fail, inspect::check_name(&info).map(|()| "valid")),
+        judge(Fail, handshake::check_name(&info).map(|()| "valid")),
     );
     accepted &= report.record(
         "versions",
@@ -103,7 +103,8 @@ async fn check_endpoint(contact: &mut Contact, patience: Duration) -> Verdict {
             patience
         };
     let answer = loop {
-        match inspect::ask_endpoint(&contact.info.r#type, contact.endpoint(), None, patience).await
+        match handshake::ask_endpoint(&contact.info.r#type, contact.endpoint(), None, patience)
+            .await
         {
             Err(fault) if fault.kind == FaultKind::Dead && Instant::now() < deadline => {
                 tokio::time::sleep(patience / 200).await
@@ -177,7 +178,7 @@ async fn check_authority(contact: &Contact, patience: Duration) -> Verdict {
     if !contact.announced {
         let forms = [
             (
-                inspect::kubelet_authority(&contact.socket),
+                handshake::kubelet_authority(&contact.socket),
                 Fail,
                 "kubelets from 1.29",
             ),
@@ -188,14 +189,15 @@ async fn check_authority(contact: &Contact, patience: Duration) -> Verdict {
             ),
         ];
         for (authority, severity, who) in forms {
-            if let Err(fault) = inspect::get_info(&contact.socket, Some(&authority), patience).await
+            if let Err(fault) =
+                handshake::get_info(&contact.socket, Some(&authority), patience).await
             {
                 return (severity, format!("it rejects {who}: {fault}"));
             }
         }
     }
     let (kind, endpoint) = (&contact.info.r#type, contact.endpoint());
-    match inspect::ask_endpoint(
+    match handshake::ask_endpoint(
         kind,
         endpoint,
         Some(&endpoint.display().to_string()),
@@ -212,7 +214,7 @@ async fn check_authority(contact: &Contact, patience: Duration) -> Verdict {
 
 async fn check_deadlines(contact: &Contact) -> Verdict {
     let started = Instant::now();
-    if let Err(fault) = inspect::get_info(&contact.socket, None, GET_INFO_DEADLINE).await {
+    if let Err(fault) = handshake::get_info(&contact.socket, None, GET_INFO_DEADLINE).await {
         return (Fail, fault.text);
     }
     let took = started.elapsed();

@@ -1,0 +1,2 @@
+pub(super) mod recovery;
+pub(super) mod registration;

@@ -1,0 +1,2 @@
+pub(super) mod cluster;
+pub(super) mod sockets;
