@@ -8,7 +8,7 @@ use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
 use kube::ResourceExt;
 use nodeplug_kube::cluster;
 use nodeplug_kube::migration::Controller;
-use nodeplug_kube::survey::{self, Use};
+use nodeplug_kube::survey::{self, VolumeUse};
 use nodeplug_wire::proto::csi::NodeGetInfoResponse;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN};
 use nodeplug_wire::{names, rules};
@@ -23,7 +23,7 @@ const REGISTER_AGAIN: &str =
 pub(crate) struct Published {
     node: core::Node,
     csinode: Option<CSINode>,
-    volumes: Result<(Controller, Vec<Use>), cluster::Error>,
+    volumes: Result<(Controller, Vec<VolumeUse>), cluster::Error>,
 }
 
 pub(crate) async fn read(node: &Node, access: &Access) -> anyhow::Result<Published> {

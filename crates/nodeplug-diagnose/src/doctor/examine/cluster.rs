@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use k8s_openapi::api::storage::v1::CSINode;
 use nodeplug_kube::cluster;
 use nodeplug_kube::migration::{Controller, Standing};
-use nodeplug_kube::survey::{Source, Survey, Use};
+use nodeplug_kube::survey::{Node, Source, Survey, VolumeUse};
 
 use crate::doctor::Access;
 use crate::doctor::Report;
@@ -23,7 +23,7 @@ pub async fn examine_cluster(access: &Access) -> anyhow::Result<Report> {
     let mut reported = BTreeSet::new();
     survey.uses.sort_by(|a, b| a.node.cmp(&b.node));
     for uses in survey.uses.chunk_by(|a, b| a.node == b.node) {
-        let Some((node, csinode)) = uses
+        let Some((node, Node { csinode, .. })) = uses
             .first()
             .and_then(|used| survey.nodes.get_key_value(&used.node))
         else {
@@ -55,10 +55,10 @@ pub async fn examine_cluster(access: &Access) -> anyhow::Result<Report> {
 pub(crate) fn report_migrated_without_driver(
     controller: &Controller,
     csinode: Option<&CSINode>,
-    uses: &[Use],
+    uses: &[VolumeUse],
     report: &mut Report,
 ) {
-    let Some(Use { node, .. }) = uses.first() else {
+    let Some(VolumeUse { node, .. }) = uses.first() else {
         return;
     };
     let is_stuck = |plugin: &_| controller.standing(*plugin, csinode) == Standing::DriverMissing;
@@ -80,13 +80,24 @@ pub(crate) fn report_migrated_without_driver(
 /// A driver that most of a node's peers have.
 fn report_behind_peers(survey: &Survey, reported: &BTreeSet<(&str, &str)>, report: &mut Report) {
     let mut groups = HashMap::<_, (usize, BTreeMap<&str, usize>)>::new();
-    for (node, csinode) in &survey.nodes {
-        let (size, counts) = groups.entry(survey.peers.get(node)).or_default();
+    for Node {
+        csinode,
+        peer_group,
+    } in survey.nodes.values()
+    {
+        let (size, counts) = groups.entry(peer_group).or_default();
         *size += 1;
         drivers(csinode.as_ref()).for_each(|driver| *counts.entry(driver).or_default() += 1);
     }
-    for (node, csinode) in &survey.nodes {
-        let Some((size, counts)) = groups.get(&survey.peers.get(node)) else {
+    for (
+        node,
+        Node {
+            csinode,
+            peer_group,
+        },
+    ) in &survey.nodes
+    {
+        let Some((size, counts)) = groups.get(peer_group) else {
             continue;
         };
         for (&driver, having) in counts.iter().filter(|(_, having)| *having * 2 >= *size) {
@@ -115,7 +126,7 @@ fn drivers(csinode: Option<&CSINode>) -> impl Iterator<Item = &str> {
 }
 
 fn pods_by<'a, K: Ord>(
-    uses: &'a [Use],
+    uses: &'a [VolumeUse],
     key: impl Fn(&'a Source) -> Option<K>,
 ) -> BTreeMap<K, BTreeSet<&'a str>> {
     let mut pods = BTreeMap::<K, BTreeSet<&str>>::new();

@@ -1,0 +1,231 @@
+//! The few fields of Pods and PersistentVolumes that the survey reads, and the volumes they name.
+//!
+//! Volumes stay JSON, which is what the translation to CSI takes.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::volume::{Source, VolumeUse};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Metadata {
+    pub(super) name: String,
+    namespace: String,
+    pub(super) labels: Value,
+}
+
+/// Names a PersistentVolumeClaim.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub(super) struct ClaimName {
+    pub(super) namespace: String,
+    pub(super) name: String,
+}
+
+/// A volume that a CSI driver or a migratable plugin serves.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Volume {
+    name: String,
+    pub(super) source: Source,
+}
+
+#[derive(Deserialize)]
+pub(super) struct PersistentVolume {
+    metadata: Metadata,
+    spec: Value,
+    #[serde(default)]
+    status: VolumeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct VolumeStatus {
+    phase: String,
+}
+
+impl PersistentVolume {
+    /// `None` means that neither a CSI driver nor a migratable plugin serves it.
+    pub(super) fn volume(&self) -> Option<Volume> {
+        let manifest = || {
+            json!({
+                "kind": "PersistentVolume",
+                "metadata": {"labels": self.metadata.labels},
+                "spec": self.spec,
+            })
+        };
+        Some(Volume {
+            source: Source::of(&self.spec, manifest)?,
+            name: self.metadata.name.clone(),
+        })
+    }
+
+    /// The claim that it is bound to.
+    pub(super) fn claim(&self) -> Option<ClaimName> {
+        // A released volume still names its old claim, whose name may be in use again.
+        if matches!(self.status.phase.as_str(), "Released" | "Failed") {
+            return None;
+        }
+        ClaimName::deserialize(&self.spec["claimRef"]).ok()
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Pod {
+    metadata: Metadata,
+    spec: PodSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    node_name: String,
+    volumes: Vec<Value>,
+}
+
+/// A [`VolumeUse`] whose claim may still have to be looked up.
+pub(super) struct PodVolume {
+    pod: String,
+    node: String,
+    pub(super) reference: Reference,
+}
+
+/// How a pod refers to a volume.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Reference {
+    Inline(Volume),
+    Claim(ClaimName),
+}
+
+impl PodVolume {
+    /// Completes it with the volume that its reference leads to.
+    pub(super) fn into_use(self, volume: Volume) -> VolumeUse {
+        VolumeUse {
+            pod: self.pod,
+            node: self.node,
+            volume: volume.name,
+            source: volume.source,
+        }
+    }
+}
+
+impl Pod {
+    /// Its volumes that may need a driver. Others, such as ConfigMaps, are left out.
+    pub(super) fn volumes(&self) -> Vec<PodVolume> {
+        let mut volumes = Vec::new();
+        for volume in &self.spec.volumes {
+            if let Some(reference) = self.reference(volume) {
+                volumes.push(PodVolume {
+                    pod: self.full_name(),
+                    node: self.spec.node_name.clone(),
+                    reference,
+                });
+            }
+        }
+        volumes
+    }
+
+    fn full_name(&self) -> String {
+        format!("{}/{}", self.metadata.namespace, self.metadata.name)
+    }
+
+    fn reference(&self, volume: &Value) -> Option<Reference> {
+        let volume_name = volume["name"].as_str()?;
+
+        let manifest = || json!({"kind": "Pod", "spec": {"volumes": [volume]}});
+        if let Some(source) = Source::of(volume, manifest) {
+            let name = format!("{}:{volume_name}", self.full_name());
+            return Some(Reference::Inline(Volume { name, source }));
+        }
+
+        let claim = if let Some(claim) = volume["persistentVolumeClaim"]["claimName"].as_str() {
+            claim.to_owned()
+        } else if volume["ephemeral"].is_object() {
+            // Kubernetes gives this name to the claim of a generic ephemeral volume.
+            format!("{}-{volume_name}", self.metadata.name)
+        } else {
+            return None;
+        };
+        Some(Reference::Claim(ClaimName {
+            namespace: self.metadata.namespace.clone(),
+            name: claim,
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::migration::InTreePlugin;
+
+    /// How the pod `shop/web` refers to a volume, if the survey keeps it.
+    fn reference(volume: Value) -> Option<Reference> {
+        let pod = json!({
+            "metadata": {"namespace": "shop", "name": "web"},
+            "spec": {"nodeName": "a", "volumes": [volume]},
+        });
+        let kept = Pod::deserialize(pod).unwrap().volumes().pop()?;
+        Some(kept.reference)
+    }
+
+    fn claim(name: &str) -> ClaimName {
+        ClaimName {
+            namespace: "shop".into(),
+            name: name.into(),
+        }
+    }
+
+    fn ebs_volume(id: &str, phase: &str) -> PersistentVolume {
+        let volume = json!({
+            "metadata": {"name": "pv"},
+            "spec": {
+                "awsElasticBlockStore": {"volumeID": id},
+                "claimRef": {"namespace": "shop", "name": "data"},
+            },
+            "status": {"phase": phase},
+        });
+        PersistentVolume::deserialize(volume).unwrap()
+    }
+
+    #[test]
+    fn an_inline_volume_is_named_after_its_pod() {
+        let expected = Volume {
+            name: "shop/web:v".into(),
+            source: Source::Csi("d".into()),
+        };
+        let volume = json!({"name": "v", "csi": {"driver": "d"}});
+        assert_eq!(reference(volume), Some(Reference::Inline(expected)));
+    }
+
+    #[test]
+    fn a_claim_is_in_its_pods_namespace() {
+        let volume = json!({"name": "v", "persistentVolumeClaim": {"claimName": "data"}});
+        assert_eq!(reference(volume), Some(Reference::Claim(claim("data"))));
+    }
+
+    #[test]
+    fn an_ephemeral_volume_has_a_claim_named_after_pod_and_volume() {
+        let volume = json!({"name": "v", "ephemeral": {}});
+        assert_eq!(reference(volume), Some(Reference::Claim(claim("web-v"))));
+    }
+
+    #[test]
+    fn a_volume_that_needs_no_driver_is_left_out() {
+        assert_eq!(reference(json!({"name": "v", "emptyDir": {}})), None);
+    }
+
+    #[test]
+    fn an_in_tree_volume_says_whether_it_can_be_translated() {
+        let source = |id| ebs_volume(id, "Bound").volume().unwrap().source;
+        let plugin = InTreePlugin::AwsEbs;
+        assert_eq!(source("vol-1"), Source::InTree(plugin));
+        assert_eq!(source("aws://a/b"), Source::Untranslatable(plugin));
+    }
+
+    #[test]
+    fn a_volume_has_its_claim_until_it_is_released() {
+        assert_eq!(ebs_volume("vol-1", "Bound").claim(), Some(claim("data")));
+        assert_eq!(ebs_volume("vol-1", "Released").claim(), None);
+        assert_eq!(ebs_volume("vol-1", "Failed").claim(), None);
+    }
+}
