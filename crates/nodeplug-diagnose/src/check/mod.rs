@@ -2,6 +2,7 @@
 //! operation, and warns for the rest.
 
 mod cases;
+mod inspect;
 mod kubelet;
 mod process;
 

@@ -1,13 +1,20 @@
+//! `nodeplug doctor`: its flags and its exit status. The checks are in `nodeplug_diagnose::doctor`.
+
 mod render;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use nodeplug_diagnose::doctor;
+use nodeplug_diagnose::ErrorKind;
+use nodeplug_diagnose::doctor::{Doctor, Report};
+use nodeplug_wire::text::with_causes;
 
+use crate::daemon::descriptors;
 use crate::flags::cluster::Access;
 use crate::flags::root::RootArgs;
+use crate::terminal::exit::CouldNotLook;
 use crate::terminal::output::Output;
+use crate::terminal::spinner;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Without --root-dir, it finds the kubelet's root by itself.")]
@@ -36,28 +43,58 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> {
-    let access = doctor::Access {
-        kubeconfig: args.access.kubeconfig,
-        context: args.access.context,
-        progress: Box::new(crate::terminal::spinner::objects_read()),
-    };
-    let dirs = doctor::RootArgs {
-        root_dir: dirs.root_dir,
-        device_plugin_dir: dirs.device_plugin_dir,
-        volume_plugin_dir: dirs.volume_plugin_dir,
-    };
-    let report = if args.cluster {
-        doctor::examine_cluster(&access)
-            .await
-            .map_err(super::check::keep_status)?
+    let doctor = configure(&args, dirs);
+    let result = if args.cluster {
+        doctor.examine_cluster().await
     } else {
-        crate::daemon::descriptors::raise_limit();
-        let mut node =
-            doctor::Node::locate(args.host_root, dirs).map_err(super::check::keep_status)?;
-        node.name = args.node_name.or(node.name);
-        doctor::examine_node(node, &access, args.run_flex_init).await
+        // Every socket on the node is called at once.
+        descriptors::raise_limit();
+        doctor.examine_node().await
     };
-    drop(access);
+
+    let report = match result {
+        Ok(report) => report,
+        Err(error) if error.kind() == ErrorKind::System => return Err(error.into()),
+        Err(error) => return Err(CouldNotLook(with_causes(&error)).into()),
+    };
     args.output.print(&report, render::render)?;
-    Ok(report.exit_status().into())
+    Ok(exit_status(&report))
+}
+
+fn configure(args: &Args, dirs: RootArgs) -> Doctor {
+    let mut doctor = Doctor::new()
+        .host_root(&args.host_root)
+        .run_flex_init(args.run_flex_init)
+        .on_progress(spinner::objects_read());
+
+    if let Some(dir) = dirs.root_dir {
+        doctor = doctor.root_dir(dir);
+    }
+    if let Some(dir) = dirs.device_plugin_dir {
+        doctor = doctor.device_plugin_dir(dir);
+    }
+    if let Some(dir) = dirs.volume_plugin_dir {
+        doctor = doctor.volume_plugin_dir(dir);
+    }
+    if let Some(name) = &args.node_name {
+        doctor = doctor.node_name(name);
+    }
+    if let Some(file) = &args.access.kubeconfig {
+        doctor = doctor.kubeconfig(file);
+    }
+    if let Some(name) = &args.access.context {
+        doctor = doctor.context(name);
+    }
+    doctor
+}
+
+fn exit_status(report: &Report) -> ExitCode {
+    if report.has_errors() {
+        ExitCode::FAILURE
+    } else if report.missed_sockets() {
+        // With sockets unexamined, the question is still open.
+        ExitCode::from(2)
+    } else {
+        ExitCode::SUCCESS
+    }
 }

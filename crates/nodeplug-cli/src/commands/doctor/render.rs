@@ -1,88 +1,115 @@
-use nodeplug_diagnose::doctor::{Report, Severity, count};
+//! The report of `doctor` as text for people.
+
+use nodeplug_diagnose::doctor::{Finding, Healthy, Report, Severity, Skipped};
 
 use crate::terminal::output::{BAD, GOOD, QUIET, WARN, paint, paragraph};
 
+/// How many findings of one code to show, and how many skipped checks. JSON has them all.
 const SHOWN_OF_A_KIND: usize = 10;
 
-pub(crate) fn render(report: &Report) -> String {
-    let mut text = match (&report.root, &report.node) {
+pub(super) fn render(report: &Report) -> String {
+    let mut text = heading(report);
+    text += &healthy_plugins(report.healthy());
+    for findings in report.findings().chunk_by(|a, b| a.code() == b.code()) {
+        text += &findings_of_one_code(findings);
+    }
+
+    text += "\n";
+    text += &skipped_checks(report.skipped());
+    text += &summary(report);
+    text
+}
+
+fn heading(report: &Report) -> String {
+    match (report.root(), report.node()) {
         (Some(root), Some(node)) => format!("Node {node}, kubelet root {root}\n"),
         (Some(root), None) => format!("Kubelet root {root}\n"),
-        (None, _) => format!("Cluster of {}\n", count(report.nodes.unwrap_or(0), "node")),
-    };
-    if !report.healthy.is_empty() {
-        text += "\n";
-    }
-    for plugin in &report.healthy {
-        text += &format!(
-            "{} {:<13} {}\n",
-            paint(GOOD, "healthy"),
-            plugin.kind,
-            plugin.name
-        );
-    }
-    for findings in report.findings.chunk_by(|a, b| a.code == b.code) {
-        for finding in findings.iter().take(SHOWN_OF_A_KIND) {
-            let (style, word) = if finding.severity == Severity::Error {
-                (BAD, "error")
-            } else {
-                (WARN, "warning")
-            };
-            text += &format!(
-                "\n{}\n",
-                paint(style.bold(), &format!("{word}: {}", finding.code))
-            );
-            text += &[
-                ("  what: ", &finding.subject),
-                ("   why: ", &finding.message),
-                ("   fix: ", &finding.fix),
-            ]
-            .map(|(label, line)| paragraph(&paint(QUIET, label), line))
-            .concat();
-        }
-        if let [first, .., _] = findings
-            && findings.len() > SHOWN_OF_A_KIND
-        {
-            text += &format!(
-                "\nand {} more {}, which -o json lists\n",
-                findings.len() - SHOWN_OF_A_KIND,
-                first.code
-            );
+        (None, _) => {
+            let nodes = count(report.node_count().unwrap_or(0), "node");
+            format!("Cluster of {nodes}\n")
         }
     }
-    text += "\n";
-    for skipped in report.skipped.iter().take(SHOWN_OF_A_KIND) {
-        text += &paragraph(
-            &paint(QUIET, "skipped: "),
-            &format!("{}: {}", skipped.subject, skipped.reason),
-        );
+}
+
+fn healthy_plugins(plugins: &[Healthy]) -> String {
+    if plugins.is_empty() {
+        return String::new();
     }
-    if report.skipped.len() > SHOWN_OF_A_KIND {
-        text += &format!(
-            "and {} more skipped, which -o json lists\n",
-            report.skipped.len() - SHOWN_OF_A_KIND
-        );
+
+    let label = paint(GOOD, "healthy");
+    let mut text = String::from("\n");
+    for plugin in plugins {
+        text += &format!("{label} {:<13} {}\n", plugin.plugin_type(), plugin.name());
     }
-    let errors = report
-        .findings
-        .iter()
-        .filter(|finding| finding.severity == Severity::Error)
-        .count();
-    let verdict = match report.findings.len() {
-        0 => paint(
-            if report.locked_out { WARN } else { GOOD },
-            "No problem found",
-        ),
-        all => format!(
-            "{}, {}",
-            count(errors, "error"),
-            count(all - errors, "warning")
-        ),
+    text
+}
+
+fn findings_of_one_code(findings: &[Finding]) -> String {
+    let mut text = String::new();
+    for finding in findings.iter().take(SHOWN_OF_A_KIND) {
+        text += &one_finding(finding);
+    }
+
+    if let Some(first_hidden) = findings.get(SHOWN_OF_A_KIND) {
+        let hidden = findings.len() - SHOWN_OF_A_KIND;
+        let code = first_hidden.code();
+        text += &format!("\nand {hidden} more {code}, which -o json lists\n");
+    }
+    text
+}
+
+fn one_finding(finding: &Finding) -> String {
+    let code = finding.code();
+    let title = match finding.severity() {
+        Severity::Error => paint(BAD.bold(), &format!("error: {code}")),
+        _ => paint(WARN.bold(), &format!("warning: {code}")),
     };
-    let gaps = if report.skipped.is_empty() {
-        String::new()
+
+    let mut text = format!("\n{title}\n");
+    text += &paragraph(&paint(QUIET, "  what: "), finding.subject());
+    text += &paragraph(&paint(QUIET, "   why: "), finding.message());
+    text += &paragraph(&paint(QUIET, "   fix: "), finding.fix());
+    text
+}
+
+fn skipped_checks(checks: &[Skipped]) -> String {
+    let mut text = String::new();
+    for check in checks.iter().take(SHOWN_OF_A_KIND) {
+        let line = format!("{}: {}", check.subject(), check.reason());
+        text += &paragraph(&paint(QUIET, "skipped: "), &line);
+    }
+
+    if checks.len() > SHOWN_OF_A_KIND {
+        let hidden = checks.len() - SHOWN_OF_A_KIND;
+        text += &format!("and {hidden} more skipped, which -o json lists\n");
+    }
+    text
+}
+
+fn summary(report: &Report) -> String {
+    let findings = report.findings();
+    let verdict = if findings.is_empty() {
+        let style = if report.missed_sockets() { WARN } else { GOOD };
+        paint(style, "No problem found")
     } else {
-        format!("; {} skipped", count(report.skipped.len(), "check"))
+        let errors = findings
+            .iter()
+            .filter(|finding| finding.severity() == Severity::Error)
+            .count();
+        let warnings = findings.len() - errors;
+        format!("{}, {}", count(errors, "error"), count(warnings, "warning"))
     };
-    format!("{text}{verdict}{gaps}.\n")
+
+    match report.skipped().len() {
+        0 => format!("{verdict}.\n"),
+        skipped => format!("{verdict}; {} skipped.\n", count(skipped, "check")),
+    }
+}
+
+/// A number with its noun: "1 error", "2 errors".
+fn count(number: usize, noun: &str) -> String {
+    match number {
+        1 => format!("1 {noun}"),
+        _ => format!("{number} {noun}s"),
+    }
 }

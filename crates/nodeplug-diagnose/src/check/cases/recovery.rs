@@ -7,9 +7,9 @@ use nodeplug_wire::is_listening;
 use rustix::process::Signal;
 
 use crate::check::Outcome::{Fail, Pass, Warn};
+use crate::check::inspect;
 use crate::check::kubelet::{Contact, Stage};
 use crate::check::{Report, Verdict, judge};
-use crate::handshake;
 
 /// For what a plugin need not do, so that one which does not is not waited on for long.
 const COURTESY: Duration = Duration::from_secs(2);
@@ -154,7 +154,7 @@ async fn play(
 async fn register(stage: &mut Stage<'_>, wait: Duration) -> Result<Contact, String> {
     let mut contact = stage.next_contact(wait).await?;
     let deadline = tokio::time::Instant::now() + wait;
-    while let Err(fault) = handshake::ask_endpoint(
+    while let Err(fault) = inspect::ask_endpoint(
         &contact.info.r#type,
         contact.endpoint(),
         None,

@@ -10,9 +10,9 @@ use nodeplug_wire::{MAX_SOCKET_PATH, rules};
 use tokio::time::Instant;
 
 use crate::check::Outcome::{Fail, Pass, Warn};
+use crate::check::inspect::{self, FaultKind, GET_INFO_DEADLINE};
 use crate::check::kubelet::{Contact, Stage};
 use crate::check::{Report, Verdict, judge};
-use crate::handshake::{self, FaultKind, GET_INFO_DEADLINE};
 
 /// Gives the contact if a kubelet would have registered the plugin.
 pub(crate) async fn run(
@@ -43,11 +43,11 @@ pub(crate) async fn run(
     );
 
     let info = contact.info.clone();
-    let versions = handshake::check_type(&info).and_then(|()| handshake::choose_version(&info));
+    let versions = inspect::check_type(&info).and_then(|()| inspect::choose_version(&info));
     let mut accepted = report.record(
         "name",
         "Kubernetes refuses any other name.",
-        judge(Fail, handshake::check_name(&info).map(|()| "valid")),
+        judge(Fail, inspect::check_name(&info).map(|()| "valid")),
     );
     accepted &= report.record(
         "versions",
@@ -103,8 +103,7 @@ async fn check_endpoint(contact: &mut Contact, patience: Duration) -> Verdict {
             patience
         };
     let answer = loop {
-        match handshake::ask_endpoint(&contact.info.r#type, contact.endpoint(), None, patience)
-            .await
+        match inspect::ask_endpoint(&contact.info.r#type, contact.endpoint(), None, patience).await
         {
             Err(fault) if fault.kind == FaultKind::Dead && Instant::now() < deadline => {
                 tokio::time::sleep(patience / 200).await
@@ -178,7 +177,7 @@ async fn check_authority(contact: &Contact, patience: Duration) -> Verdict {
     if !contact.announced {
         let forms = [
             (
-                handshake::kubelet_authority(&contact.socket),
+                inspect::kubelet_authority(&contact.socket),
                 Fail,
                 "kubelets from 1.29",
             ),
@@ -189,15 +188,14 @@ async fn check_authority(contact: &Contact, patience: Duration) -> Verdict {
             ),
         ];
         for (authority, severity, who) in forms {
-            if let Err(fault) =
-                handshake::get_info(&contact.socket, Some(&authority), patience).await
+            if let Err(fault) = inspect::get_info(&contact.socket, Some(&authority), patience).await
             {
                 return (severity, format!("it rejects {who}: {fault}"));
             }
         }
     }
     let (kind, endpoint) = (&contact.info.r#type, contact.endpoint());
-    match handshake::ask_endpoint(
+    match inspect::ask_endpoint(
         kind,
         endpoint,
         Some(&endpoint.display().to_string()),
@@ -214,7 +212,7 @@ async fn check_authority(contact: &Contact, patience: Duration) -> Verdict {
 
 async fn check_deadlines(contact: &Contact) -> Verdict {
     let started = Instant::now();
-    if let Err(fault) = handshake::get_info(&contact.socket, None, GET_INFO_DEADLINE).await {
+    if let Err(fault) = inspect::get_info(&contact.socket, None, GET_INFO_DEADLINE).await {
         return (Fail, fault.text);
     }
     let took = started.elapsed();

@@ -19,8 +19,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::check::Root;
+use crate::check::inspect::{self, Fault, FaultKind, call};
 use crate::check::process::instance::Instance;
-use crate::handshake::{self, Fault, FaultKind, call};
 
 const POLL: Duration = Duration::from_millis(10);
 pub(crate) const NOTIFY_DEADLINE: Duration = Duration::from_secs(5);
@@ -75,7 +75,7 @@ impl Contact {
             return Ok(());
         }
         let mut client = RegistrationClient::new(
-            Connection::dial_as(&self.socket, &handshake::kubelet_authority(&self.socket)).await?,
+            Connection::dial_as(&self.socket, &inspect::kubelet_authority(&self.socket)).await?,
         );
         let verdict = client.notify_registration_status(RegistrationStatus {
             plugin_registered: true,
@@ -196,7 +196,7 @@ impl<'a> Stage<'a> {
                 else {
                     continue;
                 };
-                match handshake::get_info(&socket, None, self.patience).await {
+                match inspect::get_info(&socket, None, self.patience).await {
                     Ok(info) => {
                         self.seen.insert(file);
                         return Ok(Contact {
@@ -266,7 +266,7 @@ impl Registration for Service {
             socket.display()
         );
         let deadline = Instant::now() + self.patience;
-        while handshake::ask_endpoint(DEVICE_PLUGIN, &socket, None, self.patience)
+        while inspect::ask_endpoint(DEVICE_PLUGIN, &socket, None, self.patience)
             .await
             .is_err_and(|fault| fault.kind != FaultKind::Failed)
         {

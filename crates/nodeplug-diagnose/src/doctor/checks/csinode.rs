@@ -1,222 +1,242 @@
-//! Compares the plugins on a node with what the cluster says of it.
+//! Compares the CSI drivers that answer on a node with its CSINode and its labels.
+//!
+//! Codes: `topology-collision`, `missing-from-csinode`, `csinode-out-of-date`,
+//! `orphaned-csinode-entry`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, anyhow};
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
 use kube::ResourceExt;
-use nodeplug_kube::cluster;
-use nodeplug_kube::migration::Controller;
-use nodeplug_kube::survey::{self, VolumeUse};
 use nodeplug_wire::proto::csi::NodeGetInfoResponse;
-use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN};
-use nodeplug_wire::{names, rules};
+use nodeplug_wire::proto::registration::CSI_PLUGIN;
+use nodeplug_wire::rules;
 
-use crate::doctor::Access;
-use crate::doctor::checks::registration::Plugin;
-use crate::doctor::{Node, Report, examine};
+use crate::doctor::facts::cluster::{listed_driver, listed_drivers};
+use crate::doctor::facts::plugin::Plugin;
+use crate::doctor::report::Report;
 
 const REGISTER_AGAIN: &str =
     "Restart the driver's registrar container, so that it registers again.";
 
-pub(crate) struct Published {
-    node: core::Node,
-    csinode: Option<CSINode>,
-    volumes: Result<(Controller, Vec<VolumeUse>), cluster::Error>,
-}
-
-pub(crate) async fn read(node: &Node, access: &Access) -> anyhow::Result<Published> {
-    let client = access.client().await.map_err(|error| {
-        match node
-            .kubelet
-            .as_ref()
-            .and_then(|kubelet| kubelet.flag("kubeconfig"))
-        {
-            Some(file) if access.kubeconfig.is_none() && access.context.is_none() => anyhow!(
-                "found no kubeconfig; the kubelet's will do: --kubeconfig {}",
-                node.reach(file.as_ref()).display()
-            ),
-            _ => error,
+/// Checks that the CSINode says of each working driver what the driver says of itself.
+pub(crate) fn check_drivers(
+    plugins: &[Plugin],
+    node: &core::Node,
+    csinode: Option<&CSINode>,
+    report: &mut Report,
+) {
+    for plugin in plugins {
+        // The finding of a failed handshake already says why the driver is not listed.
+        if !plugin.passed_handshake {
+            continue;
         }
-    })?;
-    let name = node
-        .name
-        .as_deref()
-        .context("no kubelet was found to ask for the node's name; pass --node-name")?;
-    let volumes = async {
-        Ok::<_, cluster::Error>(tokio::try_join!(cluster::server_release(&client), async {
-            survey::uses_on(&client, name, &access.progress).await
-        }))
-    };
-    let (node, csinode, volumes) = tokio::try_join!(
-        cluster::get(&client, name),
-        cluster::get(&client, name),
-        volumes
-    )?;
-    let node = node.with_context(|| {
-        format!("there is no Node {name}; check the context, or pass --node-name")
-    })?;
-    Ok(Published {
-        node,
-        csinode,
-        volumes: volumes.map(|(release, uses)| (Controller::of_release(release), uses)),
-    })
-}
-
-impl Published {
-    pub(crate) fn compare(&self, plugins: &[Plugin], report: &mut Report) {
-        let entries = self
-            .csinode
-            .as_ref()
-            .map_or(&[][..], |csinode| &csinode.spec.drivers);
-        for (name, info) in plugins
-            .iter()
-            .filter(|plugin| plugin.is_sound)
-            .filter_map(|plugin| Some((&plugin.info.name, plugin.node_info.as_ref()?)))
-        {
-            self.compare_driver(
-                name,
-                info,
-                entries.iter().find(|entry| entry.name == *name),
-                report,
-            );
-        }
-        let saw_all = !report.locked_out
-            && report
-                .findings
-                .iter()
-                .all(|finding| finding.code != "mount-in-registry");
-        let is_here = |name: &str| {
-            plugins
-                .iter()
-                .any(|plugin| plugin.info.r#type == CSI_PLUGIN && plugin.info.name == name)
+        let Some(info) = &plugin.node_info else {
+            continue;
         };
-        for entry in entries
-            .iter()
-            .filter(|entry| saw_all && !is_here(&entry.name))
-        {
-            let message = "the CSINode lists it, but no such driver answers here, so pods that need it are scheduled and then stuck";
-            report.warning(
-                "orphaned-csinode-entry",
-                &entry.name,
-                message,
-                format!(
-                    "Start the driver, or remove its entry: kubectl edit csinode {}",
-                    self.node.name_any()
-                ),
-            );
-        }
-        self.compare_devices(plugins, report);
-        match &self.volumes {
-            Ok((controller, uses)) => examine::cluster::report_migrated_without_driver(
-                controller,
-                self.csinode.as_ref(),
-                uses,
-                report,
-            ),
-            Err(error) => report.skip(
-                "the volumes of this node's pods",
-                nodeplug_wire::text::with_causes(error),
-            ),
+        let name = &plugin.name;
+
+        if let Some(collision) = find_collision(info, node) {
+            report_collision(name, &collision, node, report);
+        } else if let Some(entry) = listed_driver(csinode, name) {
+            check_entry(info, entry, report);
+        } else {
+            let message = "it answers well, but the CSINode does not list it. The kubelet is \
+                           down, has failed once and does not retry, or the CSINode was replaced";
+            report.error("missing-from-csinode", name, message, REGISTER_AGAIN);
         }
     }
+}
 
-    fn compare_driver(
-        &self,
-        name: &str,
-        info: &NodeGetInfoResponse,
-        entry: Option<&CSINodeDriver>,
-        report: &mut Report,
-    ) {
-        let topology = info
-            .accessible_topology
-            .clone()
-            .unwrap_or_default()
-            .segments;
-        let collision = topology.iter().find_map(|(key, value)| {
-            Some((
+/// Finds entries whose driver is not among `plugins`, which must be all that the node has.
+pub(crate) fn check_orphans(
+    plugins: &[Plugin],
+    node: &core::Node,
+    csinode: Option<&CSINode>,
+    report: &mut Report,
+) {
+    for entry in listed_drivers(csinode) {
+        let answers = plugins
+            .iter()
+            .any(|plugin| plugin.plugin_type == CSI_PLUGIN && plugin.name == entry.name);
+        if answers {
+            continue;
+        }
+
+        let message = "the CSINode lists it, but no such driver answers here, so pods that need \
+                       it are scheduled and then stuck";
+        let fix = format!(
+            "Start the driver, or remove its entry: kubectl edit csinode {}",
+            node.name_any()
+        );
+        report.warning("orphaned-csinode-entry", &entry.name, message, fix);
+    }
+}
+
+/// A topology key for which the Node has another value. The kubelet never overwrites a label.
+struct Collision {
+    key: String,
+    reported: String,
+    label: String,
+}
+
+fn find_collision(info: &NodeGetInfoResponse, node: &core::Node) -> Option<Collision> {
+    for (key, reported) in topology(info) {
+        if let Some(label) = node.labels().get(&key)
+            && *label != reported
+        {
+            return Some(Collision {
                 key,
-                value,
-                self.node
-                    .labels()
-                    .get(key)
-                    .filter(|label| *label != value)?,
-            ))
-        });
-        if let Some((key, value, label)) = collision {
-            let message = format!(
-                "the driver reports {key}={value}, but the Node has {key}={label}, so the kubelet refuses it"
-            );
-            let fix = format!(
-                "If the driver is right, run this and restart its registrar: kubectl label node {} {key}={value} --overwrite",
-                self.node.name_any()
-            );
-            return report.error("topology-collision", name, message, fix);
+                reported,
+                label: label.clone(),
+            });
         }
-        let Some(entry) = entry else {
-            let message = "it answers well, but the CSINode does not list it. The kubelet is down, has failed once and does not retry, or the CSINode was replaced";
-            return report.error("missing-from-csinode", name, message, REGISTER_AGAIN);
-        };
-        let limit = |count: Option<i32>| count.map_or("none".into(), |count| count.to_string());
-        let keys = |keys: BTreeSet<&String>| format!("{:?}", Vec::from_iter(keys));
-        let parts = [
-            ("node ID", entry.node_id.clone(), info.node_id.clone()),
-            (
-                "volume limit",
-                limit(entry.allocatable.as_ref().and_then(|limit| limit.count)),
-                limit(rules::volume_limit(info.max_volumes_per_node)),
-            ),
-            (
-                "topology keys",
-                keys(entry.topology_keys.iter().flatten().collect()),
-                keys(topology.keys().collect()),
-            ),
-        ];
-        for (part, listed, reported) in parts
-            .into_iter()
-            .filter(|(_, listed, reported)| listed != reported)
-        {
-            report.error(
-                "csinode-out-of-date",
-                name,
-                format!(
-                    "the CSINode has the {part} {listed}, but the driver now reports {reported}"
-                ),
-                REGISTER_AGAIN,
+    }
+    None
+}
+
+fn report_collision(driver: &str, collision: &Collision, node: &core::Node, report: &mut Report) {
+    let Collision {
+        key,
+        reported,
+        label,
+    } = collision;
+    let message = format!(
+        "the driver reports {key}={reported}, but the Node has {key}={label}, so the kubelet \
+         refuses it"
+    );
+    let fix = format!(
+        "If the driver is right, run this and restart its registrar: kubectl label node {} \
+         {key}={reported} --overwrite",
+        node.name_any()
+    );
+    report.error("topology-collision", driver, message, fix);
+}
+
+/// The kubelet writes an entry at registration, and a driver may answer otherwise later.
+fn check_entry(info: &NodeGetInfoResponse, entry: &CSINodeDriver, report: &mut Report) {
+    let mut compare = |part: &str, listed: &str, reported: &str| {
+        if listed != reported {
+            let message = format!(
+                "the CSINode has the {part} {listed}, but the driver now reports {reported}"
             );
+            report.error("csinode-out-of-date", &entry.name, message, REGISTER_AGAIN);
+        }
+    };
+
+    compare("node ID", &entry.node_id, &info.node_id);
+
+    let listed = describe_limit(entry.allocatable.as_ref().and_then(|limit| limit.count));
+    let reported = describe_limit(rules::volume_limit(info.max_volumes_per_node));
+    compare("volume limit", &listed, &reported);
+
+    let listed = describe_keys(entry.topology_keys.iter().flatten());
+    let reported = describe_keys(topology(info).keys());
+    compare("topology keys", &listed, &reported);
+}
+
+fn topology(info: &NodeGetInfoResponse) -> BTreeMap<String, String> {
+    let topology = info.accessible_topology.clone().unwrap_or_default();
+    topology.segments
+}
+
+fn describe_limit(limit: Option<i32>) -> String {
+    match limit {
+        Some(count) => count.to_string(),
+        None => "none".to_owned(),
+    }
+}
+
+/// The same keys give the same text, in whatever order they come.
+fn describe_keys<'a>(keys: impl Iterator<Item = &'a String>) -> String {
+    let sorted = BTreeSet::from_iter(keys);
+    format!("{:?}", Vec::from_iter(sorted))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::facts::cluster::csinode_with;
+
+    /// A working driver `d`, which `csinode_with(&["d"])` describes unless `change` changes it.
+    fn driver(change: impl FnOnce(&mut NodeGetInfoResponse)) -> Plugin {
+        let mut info = NodeGetInfoResponse {
+            node_id: "id".into(),
+            ..NodeGetInfoResponse::default()
+        };
+        change(&mut info);
+        Plugin {
+            plugin_type: CSI_PLUGIN.into(),
+            name: "d".into(),
+            node_info: Some(info),
+            passed_handshake: true,
+            ..Plugin::default()
         }
     }
 
-    fn compare_devices(&self, plugins: &[Plugin], report: &mut Report) {
-        let status = self.node.status.clone().unwrap_or_default();
-        let [capacity, allocatable] = [status.capacity, status.allocatable].map(|counts| {
-            let present = counts
-                .unwrap_or_default()
-                .into_iter()
-                .filter(|(name, count)| count.0 != "0" && names::check_resource_name(name).is_ok());
-            BTreeSet::from_iter(present.map(|(name, _)| name))
+    fn set_zone(info: &mut NodeGetInfoResponse, zone: &str) {
+        let topology = info.accessible_topology.get_or_insert_default();
+        topology.segments.insert("zone".into(), zone.into());
+    }
+
+    /// Checks a driver on a Node in the zone `east`, whose CSINode lists `listed`.
+    fn check(driver: Plugin, listed: &[&str]) -> Report {
+        let mut node = core::Node::default();
+        node.labels_mut().insert("zone".into(), "east".into());
+        let mut report = Report::default();
+        check_drivers(&[driver], &node, Some(&csinode_with(listed)), &mut report);
+        report
+    }
+
+    #[test]
+    fn a_driver_that_matches_its_entry_has_no_finding() {
+        assert!(check(driver(|_| {}), &["d"]).is_clean());
+    }
+
+    #[test]
+    fn a_working_driver_must_be_listed() {
+        let report = check(driver(|_| {}), &["other"]);
+        assert_eq!(report.summary(), ["missing-from-csinode d"]);
+    }
+
+    #[test]
+    fn a_driver_that_failed_its_handshake_is_not_reported_again() {
+        let mut failed = driver(|_| {});
+        failed.passed_handshake = false;
+        assert!(check(failed, &[]).is_clean());
+    }
+
+    #[test]
+    fn a_collision_explains_a_missing_entry() {
+        let report = check(driver(|info| set_zone(info, "west")), &[]);
+        assert_eq!(report.summary(), ["topology-collision d"]);
+    }
+
+    #[test]
+    fn each_part_that_has_changed_is_a_finding() {
+        let changed = driver(|info| {
+            info.node_id = "new".into();
+            info.max_volumes_per_node = 5;
+            set_zone(info, "east");
         });
-        let names = plugins
-            .iter()
-            .filter(|plugin| plugin.is_sound && plugin.info.r#type == DEVICE_PLUGIN)
-            .map(|plugin| &plugin.info.name);
-        // Where only a socket's name is known, all that can be said is that the Node counts nothing at all.
-        let expected: BTreeSet<_> = names
-            .filter(|name| name.contains('/') || capacity.is_empty())
-            .chain(&capacity)
-            .collect();
-        for name in expected
-            .into_iter()
-            .filter(|name| !allocatable.contains(*name))
-        {
-            let message = "the Node has none allocatable: the devices are unhealthy, there are none, or the kubelet has lost the plugin's stream";
-            report.error(
-                "no-allocatable-devices",
-                name,
-                message,
-                "Read the device plugin's log, and restart its pod.",
-            );
-        }
+        let report = check(changed, &["d"]);
+
+        let messages: Vec<_> = report.findings().iter().map(|f| f.message()).collect();
+        let expected = [
+            "the CSINode has the node ID id, but the driver now reports new",
+            "the CSINode has the volume limit none, but the driver now reports 5",
+            r#"the CSINode has the topology keys [], but the driver now reports ["zone"]"#,
+        ];
+        assert_eq!(messages, expected);
+    }
+
+    #[test]
+    fn an_entry_whose_driver_does_not_answer_is_orphaned() {
+        let csinode = csinode_with(&["d", "gone"]);
+        let node = core::Node::default();
+
+        let mut report = Report::default();
+        check_orphans(&[driver(|_| {})], &node, Some(&csinode), &mut report);
+        assert_eq!(report.summary(), ["orphaned-csinode-entry gone"]);
     }
 }

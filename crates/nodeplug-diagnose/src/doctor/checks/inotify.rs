@@ -1,83 +1,87 @@
-//! How much of its inotify allowance the kubelet's user has left.
+//! Finds a kubelet whose user is running out of inotify watches or instances.
+//!
+//! Code: `inotify-limit`.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use crate::doctor::facts::inotify::{self, Usage};
+use crate::doctor::facts::node::Node;
+use crate::doctor::report::{Report, Severity};
 
-use crate::doctor::report::Severity;
-use crate::doctor::{Node, Report};
+/// The subject under which the whole check is skipped.
+pub(crate) const SUBJECT: &str = "inotify limits";
 
-pub(crate) fn examine(node: &Node) -> Report {
+const WARN_FROM_PERCENT: usize = 90;
+/// The fix raises a limit by this factor, so that it is not reached again soon.
+const RAISE_FACTOR: usize = 4;
+const LOWEST_ADVISED_LIMIT: usize = 1024;
+
+/// This blocks while it counts.
+pub(crate) fn check(node: &Node) -> Report {
     let mut report = Report::default();
-    let own_uid = rustix::process::geteuid().as_raw();
-    let uid = node.kubelet.as_ref().map_or(own_uid, |kubelet| kubelet.uid);
-    if own_uid != 0 && own_uid != uid {
-        report.skip(
-            "inotify limits",
-            "only root can count the kubelet's watches",
-        );
+
+    let our_uid = rustix::process::geteuid();
+    let kubelet_uid = match &node.kubelet {
+        Some(kubelet) => kubelet.uid,
+        None => our_uid.as_raw(),
+    };
+    if !our_uid.is_root() && our_uid.as_raw() != kubelet_uid {
+        report.skip(SUBJECT, "only root can count the kubelet's watches");
         return report;
     }
-    let processes = node
-        .processes()
-        .filter(|process| process.metadata().is_ok_and(|process| process.uid() == uid));
-    let instances: Vec<_> = processes
-        .flat_map(|process| watches_by_instance(&process))
-        .collect();
-    for (what, used) in [
-        ("watches", instances.iter().sum()),
-        ("instances", instances.len()),
-    ] {
-        // A user namespace has a limit of its own.
-        let files = [
-            format!("/proc/sys/fs/inotify/max_user_{what}"),
-            format!("/proc/sys/user/max_inotify_{what}"),
-        ];
-        let setting = format!("fs.inotify.max_user_{what}");
-        let Some(limit) = files
-            .iter()
-            .filter_map(|file| fs::read_to_string(file).ok()?.trim().parse::<usize>().ok())
-            .min()
-        else {
-            report.skip(setting, "it cannot be read");
-            continue;
-        };
-        if used * 10 >= limit * 9 {
-            let severity = if used >= limit {
-                Severity::Error
-            } else {
-                Severity::Warning
-            };
-            let message = format!(
-                "the kubelet's user holds {used} of {limit} inotify {what}. With none left, a kubelet cannot watch for plugins, and reports \"no space left on device\" or \"too many open files\""
-            );
-            let fix = format!(
-                "Run, and keep in /etc/sysctl.d: sysctl -w {setting}={}",
-                (limit * 4).max(1024)
-            );
-            report.add(severity, "inotify-limit", setting, message, fix);
-        }
+
+    let usage = Usage::of_user(&node.host, kubelet_uid);
+    for (resource, used) in [("watches", usage.watches), ("instances", usage.instances)] {
+        compare(resource, used, inotify::limit(resource), &mut report);
     }
     report
 }
 
-fn watches_by_instance(process: &Path) -> Vec<usize> {
-    let descriptors = fs::read_dir(process.join("fd"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let instances = descriptors.filter(|fd| {
-        fd.path()
-            .read_link()
-            .is_ok_and(|target| target == Path::new("anon_inode:inotify"))
-    });
-    let watches = |info: String| {
-        info.lines()
-            .filter(|line| line.starts_with("inotify "))
-            .count()
+fn compare(resource: &str, used: usize, limit: Option<usize>, report: &mut Report) {
+    let setting = format!("fs.inotify.max_user_{resource}");
+    let Some(limit) = limit else {
+        report.skip(setting, "it cannot be read");
+        return;
     };
-    instances
-        .filter_map(|fd| fs::read_to_string(process.join("fdinfo").join(fd.file_name())).ok())
-        .map(watches)
-        .collect()
+
+    let severity = if used >= limit {
+        Severity::Error
+    } else if used.saturating_mul(100) >= limit.saturating_mul(WARN_FROM_PERCENT) {
+        Severity::Warning
+    } else {
+        return;
+    };
+
+    let message = format!(
+        "the kubelet's user holds {used} of {limit} inotify {resource}. With none left, a kubelet \
+         cannot watch for plugins, and reports \"no space left on device\" or \"too many open \
+         files\""
+    );
+    let advised = limit.saturating_mul(RAISE_FACTOR).max(LOWEST_ADVISED_LIMIT);
+    let fix = format!("Run, and keep in /etc/sysctl.d: sysctl -w {setting}={advised}");
+    report.add(severity, "inotify-limit", setting, message, fix);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn severity(used: usize, limit: usize) -> Option<Severity> {
+        let mut report = Report::default();
+        compare("watches", used, Some(limit), &mut report);
+        Some(report.findings().first()?.severity())
+    }
+
+    #[test]
+    fn nine_tenths_of_the_limit_is_a_warning_and_all_of_it_an_error() {
+        assert_eq!(severity(899, 1000), None);
+        assert_eq!(severity(900, 1000), Some(Severity::Warning));
+        assert_eq!(severity(999, 1000), Some(Severity::Warning));
+        assert_eq!(severity(1000, 1000), Some(Severity::Error));
+    }
+
+    #[test]
+    fn a_limit_that_cannot_be_read_is_skipped() {
+        let mut report = Report::default();
+        compare("watches", 1, None, &mut report);
+        assert_eq!(report.skipped()[0].subject(), "fs.inotify.max_user_watches");
+    }
 }

@@ -1,4 +1,16 @@
+//! The checks, each of which turns facts into findings. Each file starts by naming its codes.
+
+mod advice;
+pub(super) mod allocatable;
 pub(super) mod csinode;
+pub(super) mod device_socket;
+pub(super) mod duplicates;
+mod endpoint;
 pub(super) mod flex;
 pub(super) mod inotify;
+pub(super) mod mounts;
+pub(super) mod peers;
 pub(super) mod registration;
+mod socket;
+pub(super) mod unwatched;
+pub(super) mod volumes;

@@ -1,2 +1,5 @@
+//! The examinations, each of which gathers facts and runs checks on them.
+
 pub(super) mod cluster;
-pub(super) mod sockets;
+pub(super) mod node;
+mod sockets;

@@ -1,16 +1,17 @@
-//! Where the kubelet keeps things. Paths are as the node sees them until [`Node::reach`] is asked.
+//! Finds the directories in which a node's plugins belong, and the node's name.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-use serde_json::Value;
+use nodeplug_wire::is_listening;
 
-use crate::CouldNotLook;
+use super::host_root::HostRoot;
+use super::kubelet::{DEFAULT_ROOT, Kubelet};
+use crate::error::Step;
 
+/// The kubelet's root in the common distributions, the most common first.
 pub(crate) const USUAL_ROOTS: [&str; 7] = [
-    "/var/lib/kubelet",
+    DEFAULT_ROOT,
     "/var/lib/k0s/kubelet",
     "/var/snap/microk8s/common/var/lib/kubelet",
     "/var/lib/rancher/k3s/agent/kubelet",
@@ -18,232 +19,220 @@ pub(crate) const USUAL_ROOTS: [&str; 7] = [
     "/var/vcap/data/kubelet",
     "/var/data/kubelet",
 ];
-const DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
-const VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
-pub(crate) const REGISTRY: &str = "plugins_registry";
-const MAX_LINKS: usize = 40;
 
-pub struct RootArgs {
-    pub root_dir: Option<PathBuf>,
-    pub device_plugin_dir: Option<PathBuf>,
-    pub volume_plugin_dir: Option<PathBuf>,
+/// The directory in a root that the kubelet watches for registration sockets.
+pub(crate) const REGISTRY: &str = "plugins_registry";
+
+/// The kubelet uses this directory whatever its root.
+const KUBELET_DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
+const DEFAULT_VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
+
+/// What the user has said of the node. Whatever is `None` is looked for.
+#[derive(Debug, Default)]
+pub(crate) struct Overrides {
+    pub(crate) host_root: Option<PathBuf>,
+    pub(crate) root: Option<PathBuf>,
+    pub(crate) device_plugins: Option<PathBuf>,
+    pub(crate) volume_plugins: Option<PathBuf>,
+    pub(crate) name: Option<String>,
 }
 
-#[derive(Debug, Default)]
-pub struct Node {
-    pub(crate) host_root: PathBuf,
+/// The node that is examined.
+///
+/// Its paths are as the node sees them. To open one, pass it through [`HostRoot::resolve`].
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub(crate) host: HostRoot,
     pub(crate) root: PathBuf,
     pub(crate) device_plugins: PathBuf,
     pub(crate) volume_plugins: PathBuf,
-    pub name: Option<String>,
+    pub(crate) name: Option<String>,
+    /// The kubelet that runs in `root`. One that is built into k3s cannot be seen.
     pub(crate) kubelet: Option<Kubelet>,
 }
 
-/// A running kubelet, or a program that has one built in.
-#[derive(Debug)]
-pub(crate) struct Kubelet {
-    pub(crate) uid: u32,
-    args: Vec<String>,
-}
-
-impl Kubelet {
-    fn read(process: &Path, node: &Node) -> Option<Self> {
-        let line = fs::read(process.join("cmdline")).ok()?;
-        let words: Vec<String> = String::from_utf8_lossy(&line)
-            .split('\0')
-            .map(Into::into)
-            .collect();
-        let outer = Self {
-            uid: process.metadata().ok()?.uid(),
-            args: words,
-        };
-        let args = match Path::new(outer.args.first()?).file_name()?.to_str()? {
-            "kubelet" => return Some(outer),
-            "kubelite" => {
-                fs::read_to_string(node.reach(Path::new(outer.flag("kubelet-args-file")?)))
-                    .ok()?
-                    .split_whitespace()
-                    .map(|word| word.replace('"', ""))
-                    .collect()
-            }
-            _ => return None,
-        };
-        Some(Self { args, ..outer })
-    }
-
-    /// The last one wins. A value that a wrapper has yet to expand is of no use.
-    pub(crate) fn flag(&self, name: &str) -> Option<&str> {
-        let value = |(index, arg): (usize, &String)| match arg
-            .strip_prefix("--")?
-            .replace('_', "-")
-            .strip_prefix(name)?
-        {
-            "" => Some((index + 1, 0)),
-            rest => rest.starts_with('=').then_some((index, name.len() + 3)),
-        };
-        let (index, start) = self.args.iter().enumerate().rev().find_map(value)?;
-        self.args
-            .get(index)?
-            .get(start..)
-            .filter(|value| !value.is_empty() && !value.contains('$'))
-    }
-
-    fn root(&self, node: &Node) -> Option<PathBuf> {
-        let is_set = self.args.iter().any(|arg| arg.starts_with("--root-dir"));
-        let root = PathBuf::from(
-            self.flag("root-dir")
-                .or((!is_set).then_some(USUAL_ROOTS[0]))?,
-        );
-        node.reach(&root.join(REGISTRY)).exists().then_some(root)
-    }
-
-    /// The flag wins over drop-in files, and those over the configuration file.
-    fn volume_plugins(&self, node: &Node) -> Option<PathBuf> {
-        let listed = self
-            .flag("config-dir")
-            .and_then(|dir| fs::read_dir(node.reach(dir.as_ref())).ok());
-        let mut files: Vec<_> = listed
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .filter(|file| file.extension() == Some("conf".as_ref()))
-            .collect();
-        files.sort();
-        let configured = |file: PathBuf| {
-            Some(
-                serde_saphyr::from_str::<Value>(&fs::read_to_string(file).ok()?).ok()?["volumePluginDir"]
-                    .as_str()?
-                    .into(),
-            )
-        };
-        let files = self
-            .flag("config")
-            .map(|file| node.reach(file.as_ref()))
-            .into_iter()
-            .chain(files);
-        self.flag("volume-plugin-dir")
-            .map(Into::into)
-            .or_else(|| files.rev().find_map(configured))
-    }
-}
-
 impl Node {
-    pub fn locate(host_root: PathBuf, dirs: RootArgs) -> anyhow::Result<Self> {
-        let real = host_root.canonicalize().with_context(|| {
-            CouldNotLook(format!("cannot use --host-root {}", host_root.display()))
-        })?;
-        let mut node = Self {
-            host_root: real,
-            ..Self::default()
+    /// Fails unless the node has a registry that we may read. This blocks on the disk.
+    pub(crate) fn locate(overrides: Overrides) -> Result<Self, Step> {
+        let path = overrides.host_root.unwrap_or_else(|| "/".into());
+        let host = HostRoot::open(&path).map_err(|source| Step::OpenHostRoot { path, source })?;
+
+        let given_root = overrides.root.map(absolute).transpose()?;
+        let kubelet = find_kubelet(&host, given_root.as_deref());
+        let root = match (&given_root, kubelet.as_ref().and_then(Kubelet::root)) {
+            (Some(given), _) => given.clone(),
+            (None, Some(of_kubelet)) => of_kubelet.to_owned(),
+            (None, None) => find_usual_root(&host).ok_or(Step::FindRoot)?,
         };
-        let given = dirs.root_dir.map(std::path::absolute).transpose()?;
-        let kubelets = node
-            .processes()
-            .filter_map(|process| Kubelet::read(&process, &node));
-        let running = kubelets
-            .filter_map(|kubelet| Some((kubelet.root(&node)?, kubelet)))
-            .find(|(root, _)| {
-                given
-                    .as_ref()
-                    .is_none_or(|given| node.reach(given) == node.reach(root))
-            });
-        let (running_root, kubelet) = running.unzip();
-        // A root that was given, and is no kubelet's, may be that of `nodeplug run`.
-        let own = |name: &str| {
-            given
-                .as_ref()
-                .filter(|_| kubelet.is_none())
-                .map(|root| root.join(name))
-                .filter(|dir| node.reach(dir).is_dir())
-        };
-        let device_plugins = dirs
-            .device_plugin_dir
-            .or_else(|| own("device-plugins"))
-            .unwrap_or(DEVICE_PLUGINS.into());
-        let volume_plugins = dirs
-            .volume_plugin_dir
-            .or_else(|| own("volumeplugins"))
-            .or_else(|| kubelet.as_ref()?.volume_plugins(&node));
-        node.device_plugins = std::path::absolute(device_plugins)?;
-        node.volume_plugins = std::path::absolute(volume_plugins.unwrap_or(VOLUME_PLUGINS.into()))?;
 
-        let advice = "no kubelet is running here, and none of the usual roots has a plugins_registry; pass --root-dir, --host-root or --cluster";
-        node.root = given
-            .or(running_root)
-            .or_else(|| node.usual_root())
-            .context(CouldNotLook(advice.into()))?;
-        let registry = node.root.join(REGISTRY);
-        fs::read_dir(node.reach(&registry)).with_context(|| {
-            CouldNotLook(format!(
-                "cannot read {}; check the root, and run as root",
-                registry.display()
-            ))
-        })?;
-
-        let hostname = || {
-            rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .into_owned()
-        };
-        node.name = kubelet.as_ref().map(|kubelet| {
-            kubelet
-                .flag("hostname-override")
-                .map_or_else(hostname, Into::into)
-                .trim()
-                .to_lowercase()
-        });
-        Ok(Self { kubelet, ..node })
-    }
-
-    /// Prefers one in which a kubelet answers. A root that is closed to us counts as there.
-    fn usual_root(&self) -> Option<PathBuf> {
-        let present = USUAL_ROOTS.iter().map(Path::new).filter(|root| {
-            self.reach(&root.join(REGISTRY))
-                .try_exists()
-                .unwrap_or(true)
-        });
-        present
-            .min_by_key(|root| {
-                !nodeplug_wire::is_listening(&self.reach(&root.join("pod-resources/kubelet.sock")))
-            })
-            .map(Into::into)
-    }
-
-    /// The directories of the node's processes.
-    pub(crate) fn processes(&self) -> impl Iterator<Item = PathBuf> + use<> {
-        let on_host = Some(self.host_root.join("proc")).filter(|proc| proc.join("1").exists());
-        let entries = fs::read_dir(on_host.unwrap_or("/proc".into()))
-            .into_iter()
-            .flatten()
-            .flatten();
-        entries
-            .filter(|entry| entry.file_name().to_string_lossy().parse::<u32>().is_ok())
-            .map(|entry| entry.path())
-    }
-
-    /// Our path to a path of the node. Symlinks are followed here, or an absolute one would lead into our own root.
-    pub(crate) fn reach(&self, path: &Path) -> PathBuf {
-        let (mut reached, mut rest, mut links) = (self.host_root.clone(), path.to_owned(), 0);
-        loop {
-            let mut parts = rest.components();
-            let Some(part) = parts.next() else {
-                return reached;
-            };
-            let mut next = parts.as_path().to_owned();
-            match part {
-                Component::RootDir => reached.clone_from(&self.host_root),
-                Component::ParentDir if reached != self.host_root => _ = reached.pop(),
-                Component::Normal(name) => match reached.join(name).read_link() {
-                    Ok(target) if links < MAX_LINKS => {
-                        (next, links) = (target.join(next), links + 1)
-                    }
-                    _ => reached.push(name),
-                },
-                _ => {}
-            }
-            rest = next;
+        let path = root.join(REGISTRY);
+        if let Err(source) = fs::read_dir(host.resolve(&path)) {
+            return Err(Step::ReadRegistry { path, source });
         }
+
+        let found = match &kubelet {
+            Some(kubelet) => PluginDirs::of_kubelet(kubelet, &host),
+            None if given_root.is_some() => PluginDirs::inside(&root, &host),
+            None => PluginDirs::default(),
+        };
+        Ok(Self {
+            device_plugins: absolute(overrides.device_plugins.unwrap_or(found.device_plugins))?,
+            volume_plugins: absolute(overrides.volume_plugins.unwrap_or(found.volume_plugins))?,
+            name: overrides
+                .name
+                .or_else(|| kubelet.as_ref().map(Kubelet::node_name)),
+            host,
+            root,
+            kubelet,
+        })
+    }
+
+    pub(crate) fn registry(&self) -> PathBuf {
+        self.root.join(REGISTRY)
+    }
+}
+
+/// The directories that a kubelet keeps apart from its root.
+struct PluginDirs {
+    device_plugins: PathBuf,
+    volume_plugins: PathBuf,
+}
+
+impl Default for PluginDirs {
+    fn default() -> Self {
+        Self {
+            device_plugins: KUBELET_DEVICE_PLUGINS.into(),
+            volume_plugins: DEFAULT_VOLUME_PLUGINS.into(),
+        }
+    }
+}
+
+impl PluginDirs {
+    fn of_kubelet(kubelet: &Kubelet, host: &HostRoot) -> Self {
+        let mut dirs = Self::default();
+        if let Some(dir) = kubelet.volume_plugin_dir(host) {
+            dirs.volume_plugins = dir;
+        }
+        dirs
+    }
+
+    /// For a root that is no kubelet's. It may be that of `nodeplug run`, which has both inside.
+    fn inside(root: &Path, host: &HostRoot) -> Self {
+        let mut dirs = Self::default();
+
+        let device_plugins = root.join("device-plugins");
+        if host.resolve(&device_plugins).is_dir() {
+            dirs.device_plugins = device_plugins;
+        }
+        let volume_plugins = root.join("volumeplugins");
+        if host.resolve(&volume_plugins).is_dir() {
+            dirs.volume_plugins = volume_plugins;
+        }
+        dirs
+    }
+}
+
+fn absolute(path: PathBuf) -> Result<PathBuf, Step> {
+    std::path::absolute(path).map_err(Step::System)
+}
+
+/// The first kubelet whose root has a registry, and is `wanted_root` if that is given.
+fn find_kubelet(host: &HostRoot, wanted_root: Option<&Path>) -> Option<Kubelet> {
+    for process in host.processes() {
+        let Some(kubelet) = Kubelet::of_process(&process, host) else {
+            continue;
+        };
+        let Some(root) = kubelet.root() else {
+            continue;
+        };
+
+        let is_wanted = wanted_root.is_none_or(|wanted| host.resolve(wanted) == host.resolve(root));
+        if is_wanted && host.resolve(root.join(REGISTRY)).exists() {
+            return Some(kubelet);
+        }
+    }
+    None
+}
+
+/// The first of the usual roots in which a kubelet answers, or else the first with a registry.
+fn find_usual_root(host: &HostRoot) -> Option<PathBuf> {
+    let mut first = None;
+    for root in USUAL_ROOTS.map(PathBuf::from) {
+        // A root that is closed to us counts as there, so that the user is told to run as root.
+        let registry = host.resolve(root.join(REGISTRY));
+        if !registry.try_exists().unwrap_or(true) {
+            continue;
+        }
+
+        if is_listening(&host.resolve(root.join("pod-resources/kubelet.sock"))) {
+            return Some(root);
+        }
+        first.get_or_insert(root);
+    }
+    first
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::super::host_root::fake::FakeHost;
+    use super::*;
+
+    fn locate(host: &FakeHost, root: Option<&str>) -> Node {
+        let overrides = Overrides {
+            host_root: Some(host.root().path().into()),
+            root: root.map(PathBuf::from),
+            ..Overrides::default()
+        };
+        Node::locate(overrides).unwrap()
+    }
+
+    #[test]
+    fn a_running_kubelet_gives_the_root_and_the_name() {
+        let host = FakeHost::new();
+        host.dir("/var/lib/kubelet/plugins_registry");
+        host.dir("/data/plugins_registry");
+        host.process("kubelet --root-dir=/data --hostname-override=a");
+
+        let node = locate(&host, None);
+        assert_eq!(node.root, Path::new("/data"));
+        assert_eq!(node.name.as_deref(), Some("a"));
+    }
+
+    #[test]
+    fn a_kubelets_device_plugins_do_not_move_with_its_root() {
+        let host = FakeHost::new();
+        host.dir("/data/plugins_registry");
+        host.dir("/data/device-plugins");
+        host.process("kubelet --root-dir=/data");
+
+        let node = locate(&host, Some("/data"));
+        assert_eq!(node.device_plugins, Path::new(KUBELET_DEVICE_PLUGINS));
+    }
+
+    #[test]
+    fn a_root_that_is_no_kubelets_has_its_own_device_plugins() {
+        let host = FakeHost::new();
+        host.dir("/var/lib/kubelet/plugins_registry");
+        host.process("kubelet");
+        host.dir("/data/plugins_registry");
+        host.dir("/data/device-plugins");
+
+        let node = locate(&host, Some("/data"));
+        assert!(node.kubelet.is_none());
+        assert_eq!(node.device_plugins, Path::new("/data/device-plugins"));
+    }
+
+    #[test]
+    fn of_the_usual_roots_one_in_which_a_kubelet_answers_is_preferred() {
+        let host = FakeHost::new();
+        host.dir("/var/lib/kubelet/plugins_registry");
+        host.dir("/var/data/kubelet/plugins_registry");
+        assert_eq!(locate(&host, None).root, Path::new("/var/lib/kubelet"));
+
+        let socket = host.path("/var/data/kubelet/pod-resources/kubelet.sock");
+        let _kubelet = UnixListener::bind(socket).unwrap();
+        assert_eq!(locate(&host, None).root, Path::new("/var/data/kubelet"));
     }
 }

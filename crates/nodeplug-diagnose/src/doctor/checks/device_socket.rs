@@ -1,0 +1,38 @@
+//! Calls a socket in the device plugin directory, whose plugin registers through `kubelet.sock`.
+//!
+//! Its codes are those of [`super::socket`].
+
+use std::path::Path;
+
+use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
+
+use super::socket::{CALLER, check_path_length, report_no_answer};
+use crate::doctor::facts::node::Node;
+use crate::doctor::facts::plugin::Plugin;
+use crate::doctor::report::Report;
+use crate::handshake::FailureKind;
+
+/// Gives the plugin if nothing is wrong with it. `report` must be for this socket alone.
+pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Option<Plugin> {
+    let resolved = node.host.resolve(socket);
+    if let Err(failure) = CALLER.probe_endpoint(DEVICE_PLUGIN, &resolved).await {
+        match failure.kind {
+            // Other programs keep sockets here too, and the kubelet calls none unasked.
+            FailureKind::Unimplemented | FailureKind::NotGrpc => {}
+            _ => report_no_answer(socket, &failure, report),
+        }
+        return None;
+    }
+
+    check_path_length(socket, report);
+    if !report.is_clean() {
+        return None;
+    }
+    Some(Plugin {
+        socket: socket.to_owned(),
+        plugin_type: DEVICE_PLUGIN.into(),
+        name: socket.file_name()?.to_string_lossy().into_owned(),
+        node_info: None,
+        passed_handshake: true,
+    })
+}

@@ -1,0 +1,56 @@
+//! Finds live sockets that claim the same name.
+//!
+//! Code: `duplicate-name`.
+
+use std::collections::BTreeMap;
+
+use crate::doctor::facts::plugin::Plugin;
+use crate::doctor::report::Report;
+
+pub(crate) fn check(plugins: &[Plugin], report: &mut Report) {
+    // The kubelet has a handler for each type, so plugins of different types may share a name.
+    let mut sockets_by_name = BTreeMap::<_, Vec<String>>::new();
+    for plugin in plugins {
+        let key = (&plugin.plugin_type, &plugin.name);
+        let socket = plugin.socket.display().to_string();
+        sockets_by_name.entry(key).or_default().push(socket);
+    }
+
+    for ((_, name), mut sockets) in sockets_by_name {
+        if sockets.len() == 1 {
+            continue;
+        }
+        sockets.sort();
+        let message = format!(
+            "{} all claim this name. Unless it is a DRA driver, the kubelet may drop it when any \
+             of them leaves",
+            sockets.join(", ")
+        );
+        let fix = "Unless an update is under way, stop all but one, then restart that one.";
+        report.warning("duplicate-name", name, message, fix);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_a_duplicate_only_within_one_type() {
+        let plugin = |plugin_type: &str, name: &str| Plugin {
+            plugin_type: plugin_type.into(),
+            name: name.into(),
+            ..Plugin::default()
+        };
+        let plugins = [
+            plugin("CSIPlugin", "a"),
+            plugin("DRAPlugin", "a"),
+            plugin("CSIPlugin", "b"),
+            plugin("CSIPlugin", "b"),
+        ];
+
+        let mut report = Report::default();
+        check(&plugins, &mut report);
+        assert_eq!(report.summary(), ["duplicate-name b"]);
+    }
+}

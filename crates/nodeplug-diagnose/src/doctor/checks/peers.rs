@@ -1,0 +1,105 @@
+//! Finds nodes that lack a driver which the nodes like them have.
+//!
+//! Code: `missing-unlike-peers`.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use nodeplug_kube::survey::{Node, PeerGroup};
+
+use super::advice::examine_that_node;
+use crate::doctor::facts::cluster::{listed_driver, listed_drivers};
+use crate::doctor::report::Report;
+
+/// How many nodes each peer group has, and how many of them have each driver.
+pub(crate) struct DriverCounts<'a>(HashMap<&'a PeerGroup, GroupCounts<'a>>);
+
+#[derive(Default)]
+struct GroupCounts<'a> {
+    nodes: usize,
+    nodes_by_driver: BTreeMap<&'a str, usize>,
+}
+
+impl<'a> DriverCounts<'a> {
+    pub(crate) fn of(nodes: impl IntoIterator<Item = &'a Node>) -> Self {
+        let mut groups = HashMap::<_, GroupCounts<'_>>::new();
+        for node in nodes {
+            let group = groups.entry(&node.peer_group).or_default();
+            group.nodes += 1;
+            for driver in listed_drivers(node.csinode.as_ref()) {
+                *group.nodes_by_driver.entry(&driver.name).or_default() += 1;
+            }
+        }
+        Self(groups)
+    }
+}
+
+/// Warns of each driver that the node lacks, although at least half of its group has it.
+pub(crate) fn check(
+    name: &str,
+    node: &Node,
+    counts: &DriverCounts<'_>,
+    already_reported: &BTreeSet<&str>,
+    report: &mut Report,
+) {
+    let Some(group) = counts.0.get(&node.peer_group) else {
+        return;
+    };
+    for (&driver, &having) in &group.nodes_by_driver {
+        let is_usual = having * 2 >= group.nodes;
+        let is_missing = listed_driver(node.csinode.as_ref(), driver).is_none();
+        if !is_usual || !is_missing || already_reported.contains(driver) {
+            continue;
+        }
+
+        let peers = group.nodes - 1;
+        let noun = if peers == 1 { "peer" } else { "peers" };
+        let message = format!("it lacks {driver}, unlike {having} of its {peers} {noun}");
+        let fix = examine_that_node(name);
+        report.warning("missing-unlike-peers", name, message, fix);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::facts::cluster::csinode_with;
+
+    fn node(drivers: &[&str]) -> Node {
+        Node {
+            csinode: Some(csinode_with(drivers)),
+            peer_group: PeerGroup::default(),
+        }
+    }
+
+    /// The messages about the first of `nodes`.
+    fn messages(nodes: &[Node], already_reported: &[&str]) -> Vec<String> {
+        let counts = DriverCounts::of(nodes);
+        let already_reported = already_reported.iter().copied().collect();
+        let mut report = Report::default();
+        check("n", &nodes[0], &counts, &already_reported, &mut report);
+
+        let findings = report.findings().iter();
+        findings.map(|finding| finding.message().into()).collect()
+    }
+
+    #[test]
+    fn a_driver_is_expected_once_half_of_the_group_has_it() {
+        let half = [node(&[]), node(&["d"])];
+        assert_eq!(messages(&half, &[]), ["it lacks d, unlike 1 of its 1 peer"]);
+
+        let a_third = [node(&[]), node(&["d"]), node(&[])];
+        assert_eq!(messages(&a_third, &[]), [""; 0]);
+    }
+
+    #[test]
+    fn the_drivers_of_another_group_are_not_expected() {
+        let mut control_plane = node(&[]);
+        control_plane.peer_group.control_plane = true;
+        assert_eq!(messages(&[control_plane, node(&["d"])], &[]), [""; 0]);
+    }
+
+    #[test]
+    fn a_driver_that_is_already_reported_gets_no_warning_too() {
+        assert_eq!(messages(&[node(&[]), node(&["d"])], &["d"]), [""; 0]);
+    }
+}

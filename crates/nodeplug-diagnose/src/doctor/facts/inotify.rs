@@ -1,0 +1,79 @@
+//! How many inotify instances and watches a user holds, and may hold.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::host_root::HostRoot;
+
+/// What the processes of one user hold.
+#[derive(Debug, Default)]
+pub(crate) struct Usage {
+    pub(crate) instances: usize,
+    pub(crate) watches: usize,
+}
+
+impl Usage {
+    /// Goes through every descriptor of the user's processes, since the kernel shows no total.
+    /// This blocks, and on a busy node for long.
+    pub(crate) fn of_user(host: &HostRoot, uid: u32) -> Self {
+        let mut usage = Self::default();
+        for process in host.processes() {
+            if process.metadata().is_ok_and(|process| process.uid() == uid) {
+                usage.add_process(&process);
+            }
+        }
+        usage
+    }
+
+    /// The process may end or close a descriptor at any time, so errors are passed over.
+    fn add_process(&mut self, process: &Path) {
+        let Ok(descriptors) = fs::read_dir(process.join("fd")) else {
+            return;
+        };
+        for descriptor in descriptors.flatten() {
+            let target = descriptor.path().read_link().unwrap_or_default();
+            if target != Path::new("anon_inode:inotify") {
+                continue;
+            }
+            let info_file = process.join("fdinfo").join(descriptor.file_name());
+            let Ok(info) = fs::read_to_string(info_file) else {
+                continue;
+            };
+
+            let watches = info.lines().filter(|line| line.starts_with("inotify "));
+            self.watches += watches.count();
+            self.instances += 1;
+        }
+    }
+}
+
+/// A user's limit on `resource`, which is `watches` or `instances`.
+pub(crate) fn limit(resource: &str) -> Option<usize> {
+    let of_system = read_number(&format!("/proc/sys/fs/inotify/max_user_{resource}"));
+    let of_user_namespace = read_number(&format!("/proc/sys/user/max_inotify_{resource}"));
+    [of_system, of_user_namespace].into_iter().flatten().min()
+}
+
+fn read_number(file: &str) -> Option<usize> {
+    fs::read_to_string(file).ok()?.trim().parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::host_root::fake::FakeHost;
+    use super::*;
+
+    #[test]
+    fn only_inotify_descriptors_and_their_watches_are_counted() {
+        let host = FakeHost::new();
+        host.link("/proc/7/fd/3", "anon_inode:inotify");
+        host.file("/proc/7/fdinfo/3", "pos: 0\ninotify wd:1\ninotify wd:2\n");
+        host.link("/proc/7/fd/4", "anon_inode:[eventpoll]");
+        host.file("/proc/7/fdinfo/4", "pos: 0\n");
+
+        let usage = Usage::of_user(&host.root(), rustix::process::geteuid().as_raw());
+        assert_eq!(usage.instances, 1);
+        assert_eq!(usage.watches, 2);
+    }
+}

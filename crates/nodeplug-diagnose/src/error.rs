@@ -1,0 +1,90 @@
+//! Why `doctor` or `check` could give no report.
+
+use std::io;
+use std::path::PathBuf;
+
+use nodeplug_kube::cluster;
+
+/// Why there is no report.
+///
+/// The message names the step that failed, and `source()` has its cause. Advice in the message
+/// names the flags of the `nodeplug` program, and each flag has a setter of a like name.
+///
+/// ```no_run
+/// # async fn example() {
+/// use nodeplug_diagnose::doctor::Doctor;
+///
+/// if let Err(error) = Doctor::new().examine_node().await {
+///     eprintln!("{error} ({:?})", error.kind());
+/// }
+/// # }
+/// ```
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Step);
+
+/// What a caller can conclude from an [`Error`].
+///
+/// ```
+/// use nodeplug_diagnose::{Error, ErrorKind};
+///
+/// fn another_root_may_help(error: &Error) -> bool {
+///     matches!(error.kind(), ErrorKind::NoRegistry | ErrorKind::RootInUse)
+/// }
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// `doctor` found no `plugins_registry` that it may read.
+    NoRegistry,
+    /// `doctor` could not find the cluster, or could not read from it.
+    Cluster,
+    /// A kubelet or another plugin is at work in the root that `check` was given.
+    RootInUse,
+    /// `check` could not start the plugin's command.
+    CannotStart,
+    /// `check` was told to stop before its last case.
+    Interrupted,
+    /// The system refused something else, such as a directory, a socket or a pipe.
+    System,
+}
+
+/// The step that failed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Step {
+    #[error("cannot use --host-root {}", path.display())]
+    OpenHostRoot { path: PathBuf, source: io::Error },
+    #[error(
+        "no kubelet is running here, and none of the usual roots has a plugins_registry; \
+         pass --root-dir, --host-root or --cluster"
+    )]
+    FindRoot,
+    #[error("cannot read {}; check the root, and run as root", path.display())]
+    ReadRegistry { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    ReadCluster(cluster::Error),
+
+    /// A call that fails only when this process is in trouble: it is out of descriptors, or its
+    /// working directory is gone.
+    #[error(transparent)]
+    System(io::Error),
+}
+
+impl Error {
+    /// What went wrong, for a caller that acts on it.
+    pub fn kind(&self) -> ErrorKind {
+        match self.0 {
+            Step::OpenHostRoot { .. } | Step::FindRoot | Step::ReadRegistry { .. } => {
+                ErrorKind::NoRegistry
+            }
+            Step::ReadCluster(_) => ErrorKind::Cluster,
+            Step::System(_) => ErrorKind::System,
+        }
+    }
+}
+
+impl From<Step> for Error {
+    fn from(step: Step) -> Self {
+        Self(step)
+    }
+}

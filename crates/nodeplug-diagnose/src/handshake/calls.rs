@@ -1,0 +1,151 @@
+//! The calls of the handshake that only ask.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+use nodeplug_wire::client::{Client, ErrorKind};
+use nodeplug_wire::proto::csi::NodeGetInfoResponse;
+use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, PluginInfo};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use super::failure::{Failure, FailureKind};
+
+/// The bytes that gRPC-Go escapes in an `:authority`.
+const ESCAPED_IN_AUTHORITY: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~')
+    .remove(b':')
+    .remove(b'@')
+    .remove(b'+');
+
+/// How to call a plugin. Each call has a connection of its own, as with the kubelet.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Caller<'a> {
+    deadline: Duration,
+    authority: Option<&'a str>,
+}
+
+impl<'a> Caller<'a> {
+    /// Gives each call this deadline, and sends an `:authority` that every server takes.
+    pub(crate) const fn within(deadline: Duration) -> Self {
+        Self {
+            deadline,
+            authority: None,
+        }
+    }
+
+    /// Sends this `:authority`, to see whether the plugin takes it.
+    pub(crate) fn with_authority(mut self, authority: &'a str) -> Self {
+        self.authority = Some(authority);
+        self
+    }
+
+    /// Calls `GetInfo` on a registration socket.
+    pub(crate) async fn get_info(self, socket: &Path) -> Result<PluginInfo, Failure> {
+        let client = self.connect(socket).await?;
+        Ok(client.get_info_as_probe().await?)
+    }
+
+    /// Makes the kubelet's first call to the endpoint of a plugin of this type. For a CSI driver
+    /// it gives the answer to `NodeGetInfo`.
+    pub(crate) async fn probe_endpoint(
+        self,
+        plugin_type: &str,
+        endpoint: &Path,
+    ) -> Result<Option<NodeGetInfoResponse>, Failure> {
+        let client = self.connect(endpoint).await?;
+        match plugin_type {
+            CSI_PLUGIN => Ok(Some(client.node_get_info().await?)),
+            DEVICE_PLUGIN => {
+                client.get_device_plugin_options().await?;
+                Ok(None)
+            }
+            // A DRA driver has no call that only asks.
+            _ => {
+                self.expect_grpc(&client).await?;
+                Ok(None)
+            }
+        }
+    }
+
+    async fn connect(self, socket: &Path) -> Result<Client, Failure> {
+        let client = match self.authority {
+            Some(authority) => Client::connect_as(socket, authority).await?,
+            None => Client::connect(socket).await?,
+        };
+        Ok(client.with_deadline(self.deadline))
+    }
+
+    async fn expect_grpc(self, client: &Client) -> Result<(), Failure> {
+        match client.expect_grpc().await {
+            Ok(()) => Ok(()),
+            Err(error) if error.kind() == ErrorKind::TimedOut => Err(Failure {
+                kind: FailureKind::TimedOut,
+                message: format!("the endpoint said nothing within {:?}", self.deadline),
+            }),
+            Err(_) => Err(Failure {
+                kind: FailureKind::NotGrpc,
+                message: "the endpoint does not speak gRPC".into(),
+            }),
+        }
+    }
+}
+
+/// The `:authority` that kubelets from 1.29 send to the registration socket at `path`. Older ones
+/// send the path as it is.
+pub(crate) fn kubelet_authority(path: &Path) -> String {
+    percent_encode(path.as_os_str().as_bytes(), ESCAPED_IN_AUTHORITY).to_string()
+}
+
+/// Where the kubelet calls a plugin: at the endpoint that it names, or else at its `socket`.
+pub(crate) fn endpoint<'a>(info: &'a PluginInfo, socket: &'a Path) -> &'a Path {
+    if info.endpoint.is_empty() {
+        socket
+    } else {
+        Path::new(&info.endpoint)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use nodeplug_wire::proto::registration::DRA_PLUGIN;
+
+    use super::*;
+
+    const CALLER: Caller<'_> = Caller::within(Duration::from_millis(50));
+
+    #[test]
+    fn the_kubelets_authority_escapes_slashes_but_not_punctuation() {
+        let authority = kubelet_authority(Path::new("/a b/x-1_2.sock"));
+        assert_eq!(authority, "%2Fa%20b%2Fx-1_2.sock");
+    }
+
+    #[tokio::test]
+    async fn a_socket_that_nobody_listens_on_is_absent() {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("a.sock");
+        drop(UnixListener::bind(&socket).unwrap());
+
+        let failure = CALLER.get_info(&socket).await.unwrap_err();
+        assert_eq!(failure.kind, FailureKind::Absent);
+    }
+
+    #[tokio::test]
+    async fn a_silent_dra_endpoint_times_out() {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("a.sock");
+        let _listener = UnixListener::bind(&socket).unwrap();
+
+        let failure = CALLER
+            .probe_endpoint(DRA_PLUGIN, &socket)
+            .await
+            .unwrap_err();
+        assert_eq!(failure.kind, FailureKind::TimedOut);
+        assert_eq!(failure.message, "the endpoint said nothing within 50ms");
+    }
+}

@@ -1,0 +1,67 @@
+//! What the kubelet requires of the answer to `GetInfo`. Each error is worded for a report.
+
+use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN, PluginInfo};
+use nodeplug_wire::{names, rules};
+
+/// Checks that the kubelet has a handler for the plugin's type.
+pub(crate) fn check_type(info: &PluginInfo) -> Result<(), String> {
+    match info.r#type.as_str() {
+        CSI_PLUGIN | DEVICE_PLUGIN | DRA_PLUGIN => Ok(()),
+        other => Err(format!(
+            "its type is {other:?}, and the kubelet takes only {CSI_PLUGIN}, {DEVICE_PLUGIN} and \
+             {DRA_PLUGIN}"
+        )),
+    }
+}
+
+/// Checks the name of a device plugin's resource, or of any other plugin's driver.
+pub(crate) fn check_name(info: &PluginInfo) -> Result<(), String> {
+    let result = match info.r#type.as_str() {
+        DEVICE_PLUGIN => names::check_resource_name(&info.name),
+        _ => names::check_driver_name(&info.name),
+    };
+    result.map_err(|error| error.to_string())
+}
+
+/// The version that the kubelet would choose, for a plugin that has passed [`check_type`].
+pub(crate) fn choose_version(info: &PluginInfo) -> Result<&str, String> {
+    match info.r#type.as_str() {
+        CSI_PLUGIN => rules::csi_version(&info.supported_versions),
+        DEVICE_PLUGIN => rules::device_version(&info.supported_versions),
+        _ => rules::dra_version(&info.supported_versions),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn info(plugin_type: &str, name: &str) -> PluginInfo {
+        PluginInfo {
+            r#type: plugin_type.into(),
+            name: name.into(),
+            endpoint: String::new(),
+            supported_versions: vec!["v1beta1".into(), "1.0.0".into(), "v1.DRAPlugin".into()],
+        }
+    }
+
+    #[test]
+    fn a_type_must_be_spelt_exactly() {
+        assert_eq!(check_type(&info("CSIPlugin", "a")), Ok(()));
+        assert!(check_type(&info("csiplugin", "a")).is_err());
+    }
+
+    #[test]
+    fn only_a_device_plugin_has_the_name_of_a_resource() {
+        assert_eq!(check_name(&info(DEVICE_PLUGIN, "example.com/a")), Ok(()));
+        assert!(check_name(&info(DEVICE_PLUGIN, "a")).is_err());
+        assert!(check_name(&info(CSI_PLUGIN, "example.com/a")).is_err());
+    }
+
+    #[test]
+    fn each_type_has_versions_of_its_own() {
+        assert_eq!(choose_version(&info(CSI_PLUGIN, "a")), Ok("1.0.0"));
+        assert_eq!(choose_version(&info(DEVICE_PLUGIN, "a")), Ok("v1beta1"));
+        assert_eq!(choose_version(&info(DRA_PLUGIN, "a")), Ok("v1.DRAPlugin"));
+    }
+}
