@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use nodeplug_kube::cluster;
+use nodeplug_wire::BindError;
 
 /// Why there is no report.
 ///
@@ -64,6 +65,21 @@ pub(crate) enum Step {
     #[error(transparent)]
     ReadCluster(cluster::Error),
 
+    #[error("a live kubelet owns {}; choose another directory", dir.display())]
+    KubeletInRoot { dir: PathBuf },
+    #[error("another plugin is serving {}; stop it, or choose another --root-dir", socket.display())]
+    PluginInRoot { socket: PathBuf },
+    #[error("cannot make {}", path.display())]
+    MakeDirectory { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    BindKubeletSocket(BindError),
+    #[error("the command is empty")]
+    EmptyCommand,
+    #[error("cannot start {program}")]
+    StartPlugin { program: String, source: io::Error },
+    #[error("interrupted")]
+    Interrupted,
+
     /// A call that fails only when this process is in trouble: it is out of descriptors, or its
     /// working directory is gone.
     #[error(transparent)]
@@ -78,7 +94,12 @@ impl Error {
                 ErrorKind::NoRegistry
             }
             Step::ReadCluster(_) => ErrorKind::Cluster,
-            Step::System(_) => ErrorKind::System,
+            Step::KubeletInRoot { .. } | Step::PluginInRoot { .. } => ErrorKind::RootInUse,
+            Step::EmptyCommand | Step::StartPlugin { .. } => ErrorKind::CannotStart,
+            Step::Interrupted => ErrorKind::Interrupted,
+            Step::MakeDirectory { .. } | Step::BindKubeletSocket(_) | Step::System(_) => {
+                ErrorKind::System
+            }
         }
     }
 }

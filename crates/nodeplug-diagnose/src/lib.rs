@@ -5,7 +5,7 @@
 //! | Command | Entry point | Looks at | Changes |
 //! | --- | --- | --- | --- |
 //! | `nodeplug doctor` | [`doctor::Doctor`] | A real node, or a cluster | Nothing |
-//! | `nodeplug check` | [`check::run`] | One plugin, which it starts | A root of its own |
+//! | `nodeplug check` | [`check::Check`] | One plugin, which it starts | A root of its own |
 //!
 //! Each gives a report, which serializes to the command's JSON. What is wrong with a plugin is a
 //! part of the report. An [`Error`] means that there is no report.
@@ -13,15 +13,9 @@
 //! Both need a Tokio runtime with I/O and timers. Your program chooses the Kubernetes version
 //! through a feature of `k8s-openapi`.
 
-#[allow(missing_docs, unreachable_pub)]
 pub mod check;
 pub mod doctor;
 mod error;
 mod handshake;
 
 pub use error::{Error, ErrorKind};
-
-/// Marks an error of `check` after which the question is still open.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct CouldNotLook(String);

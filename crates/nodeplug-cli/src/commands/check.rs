@@ -1,11 +1,17 @@
+//! `nodeplug check`: its flags, its text and its exit status. The cases are in
+//! `nodeplug_diagnose::check`.
+
 use std::process::ExitCode;
 
 use anyhow::Context;
-use nodeplug_diagnose::check::{self, Outcome, Report};
+use nodeplug_diagnose::ErrorKind;
+use nodeplug_diagnose::check::{Case, Check, Report, Verdict};
+use nodeplug_wire::text::with_causes;
+use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::flags::root::RootArgs;
-use crate::root::{Root, RootLock};
+use crate::root::RootLock;
 use crate::terminal::exit::CouldNotLook;
 use crate::terminal::output::{BAD, GOOD, Output, QUIET, WARN, paint, paragraph};
 
@@ -25,81 +31,98 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCode> {
-    let interrupted = nodeplug_wire::signals::termination()?;
-    // Closing the terminal must not leave the plugin behind either.
-    for kind in [SignalKind::hangup(), SignalKind::quit()] {
-        let (mut signal, interrupted) = (signal(kind)?, interrupted.clone());
-        tokio::spawn(async move { signal.recv().await.map(|()| interrupted.cancel()) });
-    }
-    let temporary = tempfile::TempDir::with_prefix("check")
+    let interrupt = listen_for_interrupts()?;
+
+    let temporary = TempDir::with_prefix("check")
         .context(CouldNotLook("cannot make a temporary directory".into()))?;
-    dirs.root_dir
-        .get_or_insert_with(|| temporary.path().to_owned());
-    let root: Root = dirs.resolve()?;
+    if dirs.root_dir.is_none() {
+        dirs.root_dir = Some(temporary.path().to_owned());
+    }
+    let root = dirs.resolve()?;
     let _lock = RootLock::acquire(&root)?;
+
+    let root_text = root.path().to_string_lossy();
     let command = args
         .command
         .iter()
-        .map(|arg| arg.replace("{root}", &root.path().to_string_lossy()))
-        .collect();
-    let root = check::Root {
-        dir: root.path().into(),
-        device_plugins: root.device_plugins,
-    };
-    let report = interrupted
-        .run_until_cancelled(check::run(&root, command, *args.timeout))
-        .await;
-    check::end_strays().await;
-    let report = report
-        .context(CouldNotLook("interrupted".into()))?
-        .map_err(keep_status)?;
+        .map(|arg| arg.replace("{root}", &root_text));
+    let check = Check::new(root.path(), command)
+        .device_plugin_dir(&root.device_plugins)
+        .timeout(*args.timeout);
+
+    let report = check.run(interrupt).await.map_err(with_exit_status)?;
     args.output.print(&report, render)?;
-    Ok(ExitCode::from(u8::from(
-        report.cases.iter().any(|case| case.result == Outcome::Fail),
-    )))
+
+    if report.has_failure() {
+        Ok(ExitCode::FAILURE)
+    } else {
+        Ok(ExitCode::SUCCESS)
+    }
 }
 
-pub(super) fn keep_status(error: anyhow::Error) -> anyhow::Error {
-    if error.is::<nodeplug_diagnose::CouldNotLook>() || error.is::<nodeplug_kube::cluster::Error>()
-    {
-        return CouldNotLook(nodeplug_wire::text::with_causes(error.as_ref())).into();
+/// Takes over the signals that would end this program and leave the plugin running, such as that
+/// of a terminal which closes. The future completes at the first of them.
+fn listen_for_interrupts() -> anyhow::Result<impl Future<Output = ()>> {
+    let termination = nodeplug_wire::signals::termination()?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut quit = signal(SignalKind::quit())?;
+
+    Ok(async move {
+        tokio::select! {
+            () = termination.cancelled() => {}
+            _ = hangup.recv() => {}
+            _ = quit.recv() => {}
+        }
+    })
+}
+
+fn with_exit_status(error: nodeplug_diagnose::Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::CannotStart | ErrorKind::Interrupted => CouldNotLook(with_causes(&error)).into(),
+        _ => error.into(),
     }
-    error
 }
 
 fn render(report: &Report) -> String {
-    let mut text = report
-        .kind
-        .as_ref()
-        .zip(report.name.as_ref())
-        .map(|(kind, name)| format!("{kind} {name}\n\n"))
-        .unwrap_or_default();
-    for case in &report.cases {
-        let (style, word) = match case.result {
-            Outcome::Pass => (GOOD, "pass"),
-            Outcome::Warn => (WARN, "warn"),
-            Outcome::Fail => (BAD, "FAIL"),
-        };
-        text += &paragraph(
-            &format!("{} {:<16}", paint(style, word), case.name),
-            &case.seen,
-        );
-        if case.result != Outcome::Pass {
-            text += &paragraph(&paint(QUIET, &format!("{:>21}", "why: ")), case.why);
+    let mut text = String::new();
+    if let (Some(plugin_type), Some(name)) = (report.plugin_type(), report.plugin_name()) {
+        text += &format!("{plugin_type} {name}\n\n");
+    }
+    for case in report.cases() {
+        text += &render_case(case);
+    }
+
+    if !report.output().is_empty() {
+        text += "\nIts last output:\n";
+        for line in report.output() {
+            text += &format!("  {line}\n");
         }
     }
-    if !report.output.is_empty() {
-        text += &format!(
-            "\nIts last output:\n{}",
-            String::from_iter(report.output.iter().map(|line| format!("  {line}\n")))
-        );
+
+    let passed = count(report, Verdict::Pass);
+    let warned = count(report, Verdict::Warn);
+    let failed = count(report, Verdict::Fail);
+    text += &format!("\n{passed} passed, {warned} warned, {failed} failed.\n");
+    text
+}
+
+fn render_case(case: &Case) -> String {
+    let verdict = match case.verdict() {
+        Verdict::Pass => paint(GOOD, "pass"),
+        Verdict::Warn => paint(WARN, "warn"),
+        _ => paint(BAD, "FAIL"),
+    };
+    let mut text = paragraph(&format!("{verdict} {:<16}", case.name()), case.seen());
+
+    if case.verdict() != Verdict::Pass {
+        // This is as wide as the verdict and the name together, so that the two texts line up.
+        let label = format!("{:>21}", "why: ");
+        text += &paragraph(&paint(QUIET, &label), case.why());
     }
-    let [passed, warned, failed] = [Outcome::Pass, Outcome::Warn, Outcome::Fail].map(|result| {
-        report
-            .cases
-            .iter()
-            .filter(|case| case.result == result)
-            .count()
-    });
-    format!("{text}\n{passed} passed, {warned} warned, {failed} failed.\n")
+    text
+}
+
+fn count(report: &Report, verdict: Verdict) -> usize {
+    let cases = report.cases().iter();
+    cases.filter(|case| case.verdict() == verdict).count()
 }

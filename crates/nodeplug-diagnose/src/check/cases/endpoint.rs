@@ -1,0 +1,159 @@
+//! The case about the kubelet's first calls to the endpoint. It has a name for each type of plugin.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use nodeplug_wire::proto::csi::NodeGetInfoResponse;
+use nodeplug_wire::proto::device::{Device, HEALTHY};
+use nodeplug_wire::proto::registration::CSI_PLUGIN;
+use nodeplug_wire::{MAX_SOCKET_PATH, rules};
+
+use crate::check::kubelet::Plugin;
+use crate::check::report::{Definition, Observation};
+use crate::handshake::{Failure, FailureKind};
+
+/// How long to watch a stream after its first list. A plugin that returns from `ListAndWatch`
+/// instead of waiting does so at once.
+const STREAM_WATCH: Duration = Duration::from_millis(100);
+
+pub(super) const NODE_INFO: Definition = Definition {
+    name: "node-info",
+    why: "The kubelet calls NodeGetInfo once, and drops the driver if that goes wrong.",
+};
+
+pub(super) const DEVICE_LIST: Definition = Definition {
+    name: "device-list",
+    why: "The node has only the devices that an open ListAndWatch reports.",
+};
+
+pub(super) const ENDPOINT: Definition = Definition {
+    name: "endpoint",
+    why: "The kubelet makes its calls there.",
+};
+
+/// For a device plugin, this leaves the stream open.
+pub(super) async fn first_calls(plugin: &mut Plugin, timeout: Duration) -> Observation {
+    for path in [&plugin.socket, plugin.endpoint()] {
+        if !path.is_absolute() || path.as_os_str().len() > MAX_SOCKET_PATH {
+            return Observation::fail(format!(
+                "the kubelet cannot dial {path:?}, which is no absolute path of up to \
+                 {MAX_SOCKET_PATH} bytes"
+            ));
+        }
+    }
+
+    // The kubelet waits for the endpoint of a device plugin or a DRA driver to appear, but not for
+    // that of a CSI driver.
+    let wait = if plugin.info.r#type == CSI_PLUGIN {
+        Duration::ZERO
+    } else {
+        timeout
+    };
+    let is_absent = |failure: &Failure| failure.kind == FailureKind::Absent;
+
+    match plugin.wait_for_endpoint(wait, timeout, is_absent).await {
+        Err(failure) => Observation::fail(failure),
+        Ok(Some(node_info)) => judge_node_info(&node_info),
+        Ok(None) if plugin.is_device_plugin() => device_list(plugin, timeout).await,
+        Ok(None) => Observation::pass("serving"),
+    }
+}
+
+fn judge_node_info(node_info: &NodeGetInfoResponse) -> Observation {
+    match rules::check_node_info(node_info) {
+        Ok(()) => Observation::pass(format!("node ID {}", node_info.node_id)),
+        Err(reason) => Observation::fail(reason),
+    }
+}
+
+async fn device_list(plugin: &mut Plugin, timeout: Duration) -> Observation {
+    let devices = match plugin.open_stream(timeout).await {
+        Ok(devices) => devices,
+        // Some plugins send no list while they have no device, as on the machine of a test.
+        Err(failure) if failure.kind == FailureKind::TimedOut => return Observation::warn(failure),
+        Err(failure) => return Observation::fail(failure),
+    };
+    if plugin.stream_ends_within(STREAM_WATCH).await {
+        return Observation::fail("the stream ended after its first list");
+    }
+    judge_devices(&devices)
+}
+
+fn judge_devices(devices: &[Device]) -> Observation {
+    for device in devices {
+        // The kubelet compares exactly, and takes anything else as unhealthy.
+        let health = &device.health;
+        if health != HEALTHY && health.eq_ignore_ascii_case(HEALTHY) {
+            let seen = format!("the health {health:?} counts as unhealthy; write {HEALTHY:?}");
+            return Observation::fail(seen);
+        }
+    }
+
+    let mut ids = HashSet::new();
+    for device in devices {
+        let is_repeated = !ids.insert(&device.id);
+        if device.id.is_empty() || is_repeated {
+            return Observation::warn(format!("the ID {:?} is empty or repeated", device.id));
+        }
+    }
+
+    let healthy = devices
+        .iter()
+        .filter(|device| device.health == HEALTHY)
+        .count();
+    let seen = format!("{healthy} of {} devices healthy", devices.len());
+    if healthy == 0 {
+        Observation::warn(seen)
+    } else {
+        Observation::pass(seen)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::check::report::Verdict;
+
+    fn device(id: &str, health: &str) -> Device {
+        Device {
+            id: id.into(),
+            health: health.into(),
+            topology: None,
+        }
+    }
+
+    #[test]
+    fn one_healthy_device_is_enough() {
+        let devices = [device("a", "Healthy"), device("b", "Unhealthy")];
+        assert_eq!(
+            judge_devices(&devices),
+            Observation::pass("1 of 2 devices healthy")
+        );
+    }
+
+    #[test]
+    fn a_list_with_no_healthy_device_warns() {
+        assert_eq!(judge_devices(&[]).verdict, Verdict::Warn);
+        assert_eq!(
+            judge_devices(&[device("a", "Unhealthy")]).verdict,
+            Verdict::Warn
+        );
+    }
+
+    #[test]
+    fn an_empty_or_repeated_id_warns() {
+        assert_eq!(
+            judge_devices(&[device("", "Healthy")]).verdict,
+            Verdict::Warn
+        );
+
+        let twins = [device("a", "Healthy"), device("a", "Healthy")];
+        assert_eq!(judge_devices(&twins).verdict, Verdict::Warn);
+    }
+
+    #[test]
+    fn a_misspelt_health_fails_even_after_a_bad_id() {
+        let devices = [device("", "Healthy"), device("b", "healthy")];
+        assert_eq!(judge_devices(&devices).verdict, Verdict::Fail);
+    }
+}

@@ -1,0 +1,110 @@
+//! The cases about how a plugin makes itself known, and what it says of itself.
+
+use std::time::Duration;
+
+use nodeplug_wire::client::limits::KUBELET_GET_INFO_DEADLINE;
+use nodeplug_wire::proto::registration::DRA_PLUGIN;
+use tokio::time::Instant;
+
+use crate::check::harness::NotRegistered;
+use crate::check::kubelet::{Mechanism, Plugin};
+use crate::check::report::{Definition, Observation};
+use crate::handshake::{self, Caller, FailureKind};
+
+pub(super) const REGISTERS: Definition = Definition {
+    name: "registers",
+    why: "A plugin has to keep running, with a socket in {root}/plugins_registry or a call to \
+          {root}/device-plugins/kubelet.sock once it serves.",
+};
+
+pub(super) fn registers(discovered: &Result<Plugin, NotRegistered>) -> Observation {
+    match discovered {
+        Ok(plugin) => match plugin.mechanism {
+            Mechanism::Watcher => Observation::pass("through plugins_registry"),
+            Mechanism::KubeletSocket => Observation::pass("through kubelet.sock"),
+        },
+        Err(seen) => Observation::fail(seen),
+    }
+}
+
+pub(super) const NAME: Definition = Definition {
+    name: "name",
+    why: "Kubernetes refuses any other name.",
+};
+
+pub(super) fn name(plugin: &Plugin) -> Observation {
+    match handshake::check_name(&plugin.info) {
+        Ok(()) => Observation::pass("valid"),
+        Err(reason) => Observation::fail(reason),
+    }
+}
+
+pub(super) const VERSIONS: Definition = Definition {
+    name: "versions",
+    why: "The kubelet refuses a type or a version that it does not know.",
+};
+
+pub(super) fn versions(plugin: &Plugin) -> Observation {
+    if let Err(reason) = handshake::check_type(&plugin.info) {
+        return Observation::fail(reason);
+    }
+    match handshake::choose_version(&plugin.info) {
+        Ok(version) => Observation::pass(version),
+        Err(reason) => Observation::fail(reason),
+    }
+}
+
+pub(super) const AUTHORITY: Definition = Definition {
+    name: "authority",
+    why: "Kubelets send the socket's path as :authority. In Rust, serve through nodeplug-sdk.",
+};
+
+pub(super) async fn authority(plugin: &Plugin, timeout: Duration) -> Observation {
+    let caller = Caller::within(timeout);
+
+    if plugin.mechanism == Mechanism::Watcher {
+        let socket = &plugin.socket;
+        let escaped = handshake::kubelet_authority(socket);
+        if let Err(failure) = caller.with_authority(&escaped).get_info(socket).await {
+            return Observation::fail(format!("it rejects kubelets from 1.29: {failure}"));
+        }
+
+        let raw = socket.display().to_string();
+        if let Err(failure) = caller.with_authority(&raw).get_info(socket).await {
+            return Observation::warn(format!("it rejects kubelets up to 1.28: {failure}"));
+        }
+    }
+
+    // Only kubelets up to 1.25 send the path to an endpoint, and they have no DRA.
+    let plugin_type = &plugin.info.r#type;
+    let raw = plugin.endpoint().display().to_string();
+    let old_kubelet = caller.with_authority(&raw);
+    let answer = old_kubelet
+        .probe_endpoint(plugin_type, plugin.endpoint())
+        .await;
+    match answer {
+        Err(failure) if failure.kind == FailureKind::NotGrpc && plugin_type != DRA_PLUGIN => {
+            Observation::warn("its endpoint rejects kubelets up to 1.25")
+        }
+        _ => Observation::pass("takes every form that kubelets send"),
+    }
+}
+
+pub(super) const DEADLINES: Definition = Definition {
+    name: "deadlines",
+    why: "The kubelet gives GetInfo 1 s, and its verdict 5 s.",
+};
+
+pub(super) async fn deadlines(plugin: &Plugin) -> Observation {
+    let caller = Caller::within(KUBELET_GET_INFO_DEADLINE);
+    let started = Instant::now();
+    if let Err(failure) = caller.get_info(&plugin.socket).await {
+        return Observation::fail(failure);
+    }
+    let took = started.elapsed();
+
+    match plugin.notify_registered().await {
+        Ok(()) => Observation::pass(format!("GetInfo took {took:.1?}")),
+        Err(failure) => Observation::warn(failure),
+    }
+}

@@ -1,0 +1,175 @@
+//! The scripted kubelet's directories, and the sockets in them.
+
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use nodeplug::{Walk, WalkEvent};
+use nodeplug_wire::is_listening;
+use nodeplug_wire::proto::device::KUBELET_SOCKET;
+
+use crate::error::Step;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Root {
+    registry: PathBuf,
+    /// Where plugins keep their endpoints.
+    plugins: PathBuf,
+    pub(crate) device_plugins: PathBuf,
+}
+
+impl Root {
+    pub(crate) fn at(dir: PathBuf) -> Self {
+        Self {
+            registry: dir.join("plugins_registry"),
+            plugins: dir.join("plugins"),
+            device_plugins: dir.join("device-plugins"),
+        }
+    }
+
+    pub(super) fn kubelet_socket(&self) -> PathBuf {
+        self.device_plugins.join(KUBELET_SOCKET)
+    }
+
+    /// Fails if something is serving here. The check would delete its socket, or take it for the
+    /// plugin under test.
+    pub(super) fn check_unused(&self) -> Result<(), Step> {
+        if is_listening(&self.kubelet_socket()) {
+            let dir = self.device_plugins.clone();
+            return Err(Step::KubeletInRoot { dir });
+        }
+        for dir in [&self.registry, &self.device_plugins] {
+            for socket in sockets_below(dir) {
+                if is_listening(&socket) {
+                    return Err(Step::PluginInRoot { socket });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn create(&self) -> Result<(), Step> {
+        for dir in self.dirs() {
+            fs::create_dir_all(dir).map_err(|source| Step::MakeDirectory {
+                path: dir.to_owned(),
+                source,
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn registration_sockets(&self) -> Vec<PathBuf> {
+        sockets_below(&self.registry)
+    }
+
+    /// Removes every socket in the device plugin directory, live or not.
+    pub(super) fn remove_device_sockets(&self) {
+        for socket in sockets_below(&self.device_plugins) {
+            remove(&socket);
+        }
+    }
+
+    /// Removes the sockets on which no process listens.
+    pub(crate) fn remove_stale_sockets(&self) {
+        for dir in self.dirs() {
+            for socket in sockets_below(dir) {
+                if !is_listening(&socket) {
+                    remove(&socket);
+                }
+            }
+        }
+    }
+
+    fn dirs(&self) -> [&Path; 3] {
+        [&self.registry, &self.plugins, &self.device_plugins]
+    }
+}
+
+fn remove(socket: &Path) {
+    // The plugin may have removed it since it was listed.
+    let _ = fs::remove_file(socket);
+}
+
+/// The sockets, and symlinks to sockets, below `dir`.
+fn sockets_below(dir: &Path) -> Vec<PathBuf> {
+    let walk = Walk {
+        // A real kubelet stages volumes here, and a socket in a volume is a user's.
+        skipped: vec![dir.join("kubernetes.io")],
+        ..Walk::default()
+    };
+
+    let mut sockets = Vec::new();
+    walk.run(&[dir.to_owned()], |event| {
+        if let WalkEvent::Entry(path, file_type) = event
+            && !file_type.is_dir()
+            && leads_to_socket(&path)
+        {
+            sockets.push(path);
+        }
+    });
+    sockets
+}
+
+fn leads_to_socket(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|file| file.file_type().is_socket())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use tempfile::TempDir;
+
+    use super::*;
+
+    fn new_root(dir: &TempDir) -> Root {
+        let root = Root::at(dir.path().into());
+        root.create().unwrap();
+        root
+    }
+
+    #[test]
+    fn a_root_with_a_live_kubelet_is_refused() {
+        let dir = TempDir::new().unwrap();
+        let root = new_root(&dir);
+        let _kubelet = UnixListener::bind(root.kubelet_socket()).unwrap();
+        assert!(matches!(
+            root.check_unused(),
+            Err(Step::KubeletInRoot { .. })
+        ));
+    }
+
+    #[test]
+    fn a_root_with_a_plugin_is_refused_until_the_plugin_ends() {
+        let dir = TempDir::new().unwrap();
+        let root = new_root(&dir);
+        let plugin = UnixListener::bind(root.registry.join("a.sock")).unwrap();
+        assert!(matches!(
+            root.check_unused(),
+            Err(Step::PluginInRoot { .. })
+        ));
+
+        drop(plugin);
+        root.check_unused().unwrap();
+    }
+
+    #[test]
+    fn of_all_files_only_stale_sockets_outside_volumes_are_removed() {
+        let dir = TempDir::new().unwrap();
+        let root = new_root(&dir);
+        let path = |name| root.plugins.join(name);
+        fs::create_dir(path("kubernetes.io")).unwrap();
+        fs::write(path("file"), "").unwrap();
+        let _live = UnixListener::bind(path("live")).unwrap();
+        drop(UnixListener::bind(path("stale")).unwrap());
+        drop(UnixListener::bind(path("kubernetes.io/stale")).unwrap());
+
+        root.remove_stale_sockets();
+
+        assert!(!path("stale").exists());
+        for kept in ["file", "live", "kubernetes.io/stale"] {
+            assert!(path(kept).exists(), "{kept}");
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Keeps the end of what a plugin writes.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use nodeplug_wire::text::printable;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio_util::task::AbortOnDropHandle;
+
+/// Enough for a usage error or the start of a panic, however much a plugin logs.
+const KEPT_BYTES: usize = 8 << 10;
+const KEPT_LINES: usize = 10;
+
+/// Reads a pipe for as long as it lives, so that the plugin never blocks on a full one.
+pub(super) struct OutputTail {
+    tail: Arc<Mutex<Tail>>,
+    _reader: AbortOnDropHandle<()>,
+}
+
+impl OutputTail {
+    pub(super) fn read_from(pipe: pipe::Receiver) -> Self {
+        let tail = Arc::<Mutex<Tail>>::default();
+        let reader = tokio::spawn(read_to_end(pipe, Arc::clone(&tail)));
+        Self {
+            tail,
+            _reader: AbortOnDropHandle::new(reader),
+        }
+    }
+
+    /// The last lines so far, safe to print.
+    pub(super) fn last_lines(&self) -> Vec<String> {
+        let tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        tail.last_lines()
+    }
+}
+
+async fn read_to_end(mut pipe: pipe::Receiver, tail: Arc<Mutex<Tail>>) {
+    let mut chunk = vec![0; KEPT_BYTES];
+    while let Ok(count @ 1..) = pipe.read(&mut chunk).await {
+        let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
+        tail.push(&chunk[..count]);
+    }
+}
+
+/// The last [`KEPT_BYTES`] of the output.
+#[derive(Default)]
+struct Tail(VecDeque<u8>);
+
+impl Tail {
+    fn push(&mut self, bytes: &[u8]) {
+        self.0.extend(bytes);
+        let excess = self.0.len().saturating_sub(KEPT_BYTES);
+        self.0.drain(..excess);
+    }
+
+    fn last_lines(&self) -> Vec<String> {
+        let bytes = Vec::from(self.0.clone());
+        let text = String::from_utf8_lossy(&bytes);
+        let excess = text.lines().count().saturating_sub(KEPT_LINES);
+        text.lines().skip(excess).map(printable).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_last_lines_are_given() {
+        let mut tail = Tail::default();
+        for number in 1..=25 {
+            tail.push(format!("{number}\n").as_bytes());
+        }
+        let expected: Vec<_> = (16..=25).map(|number| number.to_string()).collect();
+        assert_eq!(tail.last_lines(), expected);
+    }
+
+    #[test]
+    fn a_line_without_end_takes_bounded_memory() {
+        let mut tail = Tail::default();
+        tail.push(&vec![b'a'; 3 * KEPT_BYTES]);
+        assert_eq!(tail.0.len(), KEPT_BYTES);
+    }
+
+    #[test]
+    fn control_characters_and_invalid_bytes_are_made_printable() {
+        let mut tail = Tail::default();
+        tail.push(b"\x1b[2J\xff");
+        assert_eq!(tail.last_lines(), ["\\u{1b}[2J\u{fffd}"]);
+    }
+}
