@@ -105,6 +105,6 @@ mod runtime;
 pub use discovery::{Gap, Walk, WalkEvent};
 pub use handler::Handler;
 pub use host::{BuildError, Host, HostBuilder};
-pub use model::{CallError, CallErrorKind, HandlerError, Reason, State};
-pub use plugin::Plugin;
+pub use model::{HandlerError, Reason, State};
+pub use plugin::{CallError, CallErrorKind, Plugin};
 pub use registry::{Change, PluginStatus, Registry, Snapshot, Statistics, Subscription};

@@ -5,8 +5,7 @@ use nodeplug_wire::proto::device::{DevicePluginOptions, ListAndWatchResponse};
 
 use super::allocation::Allocation;
 use super::error::Error;
-use crate::model::CallError;
-use crate::plugin::Plugin;
+use crate::plugin::{CallError, Plugin};
 
 /// One instance of a device plugin, and which of the optional calls it wants.
 #[derive(Debug, Clone)]

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::model::CallError;
+use crate::plugin::CallError;
 
 /// Why nothing was allocated or released.
 ///

@@ -18,7 +18,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::endpoint::Endpoint;
 use super::resource::DeviceList;
 use super::store::Store;
-use crate::model::{CallError, Cause, HandlerError};
+use crate::model::{Cause, HandlerError};
+use crate::plugin::CallError;
 
 /// How long a stream's first list is waited for. Its absence is no failure: some plugins send none
 /// while they have no device, or before `Register` has returned.

@@ -6,8 +6,8 @@ use nodeplug_wire::{names, rules};
 
 use super::claim::{Claim, ClaimError};
 use super::device::Device;
-use crate::model::{CallError, HandlerError};
-use crate::plugin::Plugin;
+use crate::model::HandlerError;
+use crate::plugin::{CallError, Plugin};
 
 /// A handle for calling a DRA driver, from [`Drivers::get`](super::Drivers::get).
 ///

@@ -2,7 +2,7 @@
 
 use nodeplug_wire::text::with_causes;
 
-use crate::model::CallError;
+use crate::plugin::CallError;
 
 /// Why [`Drivers::prepare`](super::Drivers::prepare) or
 /// [`Drivers::unprepare`](super::Drivers::unprepare) failed for all of its claims.

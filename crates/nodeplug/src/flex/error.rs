@@ -8,7 +8,7 @@ use nodeplug_wire::names::InvalidName;
 use rustix::io::Errno;
 
 use super::reply::ReplyError;
-use crate::model::CallErrorKind;
+use crate::plugin::CallErrorKind;
 
 /// A driver could not be installed or run, or its call failed.
 ///

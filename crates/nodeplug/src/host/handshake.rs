@@ -3,8 +3,8 @@
 use nodeplug_wire::client::ErrorKind;
 use nodeplug_wire::proto::registration::{PluginInfo, RegistrationStatus};
 
-use crate::model::{CallError, Cause, HandlerError, Info, Verdict};
-use crate::plugin::SharedClient;
+use crate::model::{Cause, HandlerError, Info, Verdict};
+use crate::plugin::{CallError, SharedClient};
 
 /// Asks a socket what it is.
 pub(super) async fn get_info(socket: &SharedClient) -> Result<Info, HandlerError> {

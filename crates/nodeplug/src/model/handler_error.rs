@@ -2,10 +2,6 @@
 
 use std::error::Error;
 
-use nodeplug_wire::client::{self, ErrorKind};
-
-use super::CallError;
-
 type BoxError = Box<dyn Error + Send + Sync>;
 
 /// Why a handler did not take a plugin. Whatever the reason, the host tries again.
@@ -65,7 +61,8 @@ impl HandlerError {
         Self::new(Cause::Waiting, error)
     }
 
-    /// The error inside. Where a built-in handler's call to the plugin failed, it is a [`CallError`].
+    /// The error inside. Where a built-in handler's call to the plugin failed, it is a
+    /// [`CallError`](crate::CallError).
     ///
     /// ```
     /// use nodeplug::{CallError, CallErrorKind, HandlerError};
@@ -85,29 +82,6 @@ impl HandlerError {
             cause,
             error: error.into(),
         }
-    }
-
-    /// Sorts a failed connection or call by whether it can pass.
-    pub(crate) fn call(error: CallError) -> Self {
-        let cause = match error.client_kind() {
-            ErrorKind::NoListener => Cause::NoListener,
-            ErrorKind::Missing => Cause::Missing,
-            ErrorKind::WrongSocketType | ErrorKind::Unimplemented => Cause::Refused,
-            // Our own lack of descriptors is not the plugin's fault.
-            ErrorKind::OutOfDescriptors => Cause::Waiting,
-            ErrorKind::Inaccessible
-            | ErrorKind::TimedOut
-            | ErrorKind::Broken
-            | ErrorKind::TooLarge
-            | ErrorKind::Refused => Cause::Passing,
-        };
-        Self::new(cause, error)
-    }
-
-    /// [`call`](Self::call) for an error straight from the client. A `From` would put its type
-    /// into our API.
-    pub(crate) fn client(error: client::Error) -> Self {
-        Self::call(CallError::client(error))
     }
 }
 

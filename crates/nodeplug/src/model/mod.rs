@@ -1,12 +1,10 @@
-//! The types that the other modules share. It imports none of those modules.
+//! The types that the other modules share. It imports nothing else of this project.
 
-mod call_error;
 mod capabilities;
 mod handler_error;
 mod info;
 mod state;
 
-pub use call_error::{CallError, CallErrorKind};
 pub use capabilities::Capabilities;
 pub(crate) use capabilities::FLEX_PLUGIN_TYPE;
 pub(crate) use handler_error::Cause;

@@ -1,5 +1,6 @@
-//! The [`Plugin`] that a handler is given, and the connections behind it.
+//! The [`Plugin`] that a handler is given, the connections behind it, and how a call fails.
 
+mod call_error;
 mod deadline;
 mod revocation;
 mod shared_client;
@@ -8,11 +9,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use call_error::{CallError, CallErrorKind};
 use nodeplug_wire::client::Client;
 use revocation::Revocation;
 pub(crate) use shared_client::SharedClient;
 
-use crate::model::{CallError, Generation, HandlerError, Info};
+use crate::model::{Generation, HandlerError, Info};
 
 /// A plugin as it described itself, for a [`Handler`](crate::Handler) to check and to keep.
 ///

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use nodeplug_wire::FileId;
 use nodeplug_wire::client::Client;
 
-use crate::model::CallError;
+use super::call_error::CallError;
 use crate::runtime::lock;
 
 /// The one connection to a socket, shared by the handshake, the handler and the host's monitoring.

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use nodeplug_wire::client::{self, ErrorKind};
 
+use crate::model::{Cause, HandlerError};
+
 /// A call to a plugin failed.
 ///
 /// The message names the call, and [`kind`](Self::kind) says what to make of it.
@@ -87,5 +89,31 @@ impl CallError {
             // Like a socket of another type, it can never be called, however long the host waits.
             Step::RelativeEndpoint(_) => ErrorKind::WrongSocketType,
         }
+    }
+}
+
+// These are here so that `model` need not know the client.
+impl HandlerError {
+    /// Sorts a failed connection or call by whether it can pass.
+    pub(crate) fn call(error: CallError) -> Self {
+        let cause = match error.client_kind() {
+            ErrorKind::NoListener => Cause::NoListener,
+            ErrorKind::Missing => Cause::Missing,
+            ErrorKind::WrongSocketType | ErrorKind::Unimplemented => Cause::Refused,
+            // Our own lack of descriptors is not the plugin's fault.
+            ErrorKind::OutOfDescriptors => Cause::Waiting,
+            ErrorKind::Inaccessible
+            | ErrorKind::TimedOut
+            | ErrorKind::Broken
+            | ErrorKind::TooLarge
+            | ErrorKind::Refused => Cause::Passing,
+        };
+        Self::new(cause, error)
+    }
+
+    /// [`call`](Self::call) for an error straight from the client. A `From` would put its type
+    /// into our API.
+    pub(crate) fn client(error: client::Error) -> Self {
+        Self::call(CallError::client(error))
     }
 }
