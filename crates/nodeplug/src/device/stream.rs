@@ -76,7 +76,7 @@ impl Follower {
                 self.remove_list();
                 self.report(error, &reason);
                 if is_refusal {
-                    self.endpoint.plugin().fail(reason);
+                    self.endpoint.plugin().revoke(reason);
                     return;
                 }
             }

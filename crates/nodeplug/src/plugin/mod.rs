@@ -130,7 +130,7 @@ impl Plugin {
     }
 
     /// Refuses an instance that is registered already. It is deregistered, and later tried again.
-    pub(crate) fn fail(&self, reason: String) {
+    pub(crate) fn revoke(&self, reason: String) {
         self.revocation.revoke(reason);
     }
 
