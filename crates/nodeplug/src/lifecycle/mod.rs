@@ -44,15 +44,15 @@
 //!           forgotten
 //! ```
 //!
-//! | [`Phase`]       | Waits for                  | When the socket's file goes, it is             |
-//! | --------------- | -------------------------- | ---------------------------------------------- |
-//! | `GettingInfo`   | the answer to `GetInfo`    | forgotten                                      |
-//! | `BackingOff`    | its retry timer            | forgotten                                      |
-//! | `Ignored`       | nothing                    | forgotten                                      |
-//! | `Queued`        | its name's turn            | forgotten                                      |
-//! | `Registering`   | the handler's `register`   | cancelled, or deregistered if that is too late |
-//! | `Held`          | see below                  | deregistered in its turn                       |
-//! | `Deregistering` | the handler's `deregister` | forgotten afterwards                           |
+//! | [`Phase`]       | Waits for                  | When the socket's file goes, it is |
+//! | --------------- | -------------------------- | ---------------------------------- |
+//! | `GettingInfo`   | the answer to `GetInfo`    | forgotten                          |
+//! | `BackingOff`    | its retry timer            | forgotten                          |
+//! | `Ignored`       | nothing                    | forgotten                          |
+//! | `Queued`        | its name's turn            | forgotten                          |
+//! | `Registering`   | the handler's `register`   | cancelled, or else deregistered    |
+//! | `Held`          | see below                  | deregistered in its turn           |
+//! | `Deregistering` | the handler's `deregister` | forgotten afterwards               |
 //!
 //! Two things are tracked of an instance that is `Held`, each apart from the other:
 //!
