@@ -11,7 +11,7 @@ async fn shutdown_is_not_removal() {
     verdicts_up_to_success(&fake).await;
 
     node.stop().await;
-    assert_left_alone(&node, &fake).await;
+    assert_left_alone(node, &fake).await;
 }
 
 #[tokio::test]
@@ -21,10 +21,10 @@ async fn dropping_the_host_is_not_removal() {
     verdicts_up_to_success(&fake).await;
 
     node.abort().await;
-    assert_left_alone(&node, &fake).await;
+    assert_left_alone(node, &fake).await;
 }
 
-async fn assert_left_alone(node: &Node, fake: &Fake) {
+async fn assert_left_alone(node: Node, fake: &Fake) {
     // Until then, a task of the host could still call `deregister`.
     eventually_async("the host has dropped its handler", || {
         node.recorder.is_last_clone()
@@ -32,7 +32,11 @@ async fn assert_left_alone(node: &Node, fake: &Fake) {
     .await;
 
     assert_eq!(node.recorder.calls().reasons, [], "it was deregistered");
-    assert_eq!(fake.verdicts(), [true], "it was told something more");
     assert!(fake.path().exists(), "its socket was removed");
     node.expect(&["a"]).await;
+
+    // A parting notice could still be on its way, and would arrive before that of the next host.
+    let _node = node.start(|builder| builder).await;
+    eventually_async("it is told again", || fake.verdicts().len() > 1).await;
+    assert_eq!(fake.verdicts(), [true, true], "it was told of the shutdown");
 }
