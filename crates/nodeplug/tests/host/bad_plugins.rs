@@ -9,7 +9,7 @@ use tokio::net::{UnixDatagram, UnixListener};
 use tonic::Status;
 
 use crate::fixture::{Node, plugin, verdicts_up_to_success};
-use crate::recorder::PANICKING_NAME;
+use crate::recorder::{HANGING_VERSION, PANICKING_NAME, PLUGIN_TYPE};
 
 /// Checks that the registry shows the reason, safe to print, and that the plugin is told it.
 async fn assert_refused(script: Script, reason: &str) {
@@ -165,6 +165,17 @@ async fn a_hung_plugin_that_leaves_frees_its_name() {
     eventually_async("it is asked", || hung.calls("NodeGetInfo") == 1).await;
 
     let _fixed = Script::csi("a").serve(node.path("registry/s"));
+    node.expect(&["a"]).await;
+}
+
+#[tokio::test]
+async fn a_hung_handler_call_is_dropped_when_its_socket_is_replaced() {
+    let node = Node::running().await;
+    let _hung = Script::new(PLUGIN_TYPE, "a", HANGING_VERSION).serve(node.path("registry/s"));
+    eventually_async("the handler hangs", || node.recorder.calls().hung == 1).await;
+
+    // The wait gives up long before the handler's deadline would free the name.
+    let _fixed = plugin("a").serve(node.path("registry/s"));
     node.expect(&["a"]).await;
 }
 

@@ -8,6 +8,8 @@ use nodeplug::{Handler, HandlerError, Plugin, Reason};
 pub(crate) const PLUGIN_TYPE: &str = "Test";
 /// `register` panics for a plugin of this name.
 pub(crate) const PANICKING_NAME: &str = "panic";
+/// `register` never ends for a plugin with this version.
+pub(crate) const HANGING_VERSION: &str = "hang";
 
 /// Clones share the record.
 #[derive(Clone, Default)]
@@ -18,6 +20,8 @@ pub(crate) struct Recorder(Arc<Mutex<Calls>>);
 pub(crate) struct Calls {
     /// The generation of each `register`.
     pub(crate) registered: Vec<u64>,
+    /// How many calls of `register` were left hanging.
+    pub(crate) hung: usize,
     /// The generation of each `deregister`.
     pub(crate) deregistered: Vec<u64>,
     /// The reason of each `deregister`.
@@ -42,6 +46,11 @@ impl Handler for Recorder {
         if plugin.name() == PANICKING_NAME {
             panic!("as the test asked");
         }
+        if plugin.versions() == [HANGING_VERSION] {
+            self.0.lock().unwrap().hung += 1;
+            return std::future::pending().await;
+        }
+
         let mut calls = self.0.lock().unwrap();
         calls.registered.push(plugin.generation());
         Ok(plugin.generation())
