@@ -7,14 +7,15 @@
     reason = "test support"
 )]
 
+mod http;
 pub mod isolation;
 pub mod lab;
 mod plugin;
 mod process;
-mod services;
 pub mod usage;
 mod wait;
 
+pub use http::http_get;
 pub use plugin::{Fake, Script};
-pub use process::{Process, http_get};
+pub use process::Process;
 pub use wait::{eventually, eventually_async, within};

@@ -11,7 +11,7 @@ use nodeplug_wire::proto::{csi, registration};
 use tokio::sync::watch;
 use tonic::{Request, Response, Result};
 
-use crate::Script;
+use super::script::Script;
 
 #[derive(Clone)]
 pub(crate) struct Service(pub(crate) Arc<watch::Sender<Script>>);
