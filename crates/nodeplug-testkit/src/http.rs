@@ -3,16 +3,23 @@
 use std::io::{self, Write};
 use std::net::TcpStream;
 
-/// The status and body of `path` on a server that the test started, or status 0 if nothing answers.
+/// The status and the body of `path`, on a server that the test started.
+///
+/// The status is 0 if nothing answers, so a test can wait for a server that is still starting.
 pub fn http_get(address: &str, path: &str) -> (u16, String) {
-    let exchange = || {
-        let mut stream = TcpStream::connect(address).ok()?;
-        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
-        let response = io::read_to_string(stream).ok()?;
-        Some((
-            response.split(' ').nth(1)?.parse().ok()?,
-            response.split_once("\r\n\r\n")?.1.to_owned(),
-        ))
-    };
-    exchange().unwrap_or_default()
+    let response = exchange(address, path).unwrap_or_default();
+    parse(&response).unwrap_or_default()
+}
+
+fn exchange(address: &str, path: &str) -> io::Result<String> {
+    let mut stream = TcpStream::connect(address)?;
+    // In HTTP/1.0 a body is not chunked, and it ends with the connection.
+    write!(stream, "GET {path} HTTP/1.0\r\n\r\n")?;
+    io::read_to_string(stream)
+}
+
+fn parse(response: &str) -> Option<(u16, String)> {
+    let (head, body) = response.split_once("\r\n\r\n")?;
+    let status = head.split(' ').nth(1)?;
+    Some((status.parse().ok()?, body.to_owned()))
 }

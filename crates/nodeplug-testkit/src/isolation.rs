@@ -1,9 +1,14 @@
-//! Running one test again inside private namespaces, where it may mount, or run a real Kubernetes.
+//! Where a test runs: inside private namespaces, in which it may mount or use a real Kubernetes,
+//! and beside which programs.
+//!
+//! A process with several threads cannot enter a user namespace. So the test program starts itself
+//! again under a wrapper, for the one test, and the body runs only in that second process.
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+/// This variable is set in the second process.
 const INSIDE: &str = "NODEPLUG_TEST_INSIDE";
 
 /// Runs `body` beside a fresh cluster. The options are those of `scripts/kube-lab`.
@@ -27,36 +32,38 @@ pub fn in_namespaces(body: impl FnOnce()) {
 
 fn rerun_under(mut wrapper: Command, body: impl FnOnce()) {
     if env::var_os(INSIDE).is_some() {
-        return body();
+        body();
+        return;
     }
+
     let thread = std::thread::current();
-    let test = thread
-        .name()
-        .filter(|name| *name != "main")
-        .expect("a test runs on a thread of its name");
-    wrapper
+    let test = match thread.name() {
+        None | Some("main") => panic!("a test runs on a thread of its name"),
+        Some(name) => name,
+    };
+    let output = wrapper
         .env(INSIDE, "1")
         .arg(env::current_exe().unwrap())
-        .args([test, "--exact", "--include-ignored"]);
-    let output = wrapper.output().unwrap();
+        .args([test, "--exact", "--include-ignored"])
+        .output()
+        .unwrap();
+
     let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(
-        output.status.success() && text.contains("1 passed"),
-        "{text}"
-    );
+    assert!(output.status.success(), "{text}");
+    // The harness also succeeds when the name matches no test.
+    assert!(text.contains("1 passed"), "{text}");
 }
 
+/// The top directory of the source tree.
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
 /// One of this project's programs, from the build that an example belongs to.
 pub fn own_program(name: &str) -> PathBuf {
-    env::current_exe()
-        .unwrap()
-        .parent()
-        .unwrap()
-        .with_file_name(name)
+    let example = env::current_exe().unwrap();
+    let examples_dir = example.parent().unwrap();
+    examples_dir.with_file_name(name)
 }
 
 /// A program that this project neither builds nor ships.

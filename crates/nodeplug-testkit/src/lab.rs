@@ -4,42 +4,49 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::eventually;
+use crate::wait::eventually;
 
+/// The name of the lab's one node.
 pub const NODE: &str = "lab-node";
+/// The root of the lab's kubelet. The lab has a `/var/lib` of its own.
 pub const KUBELET_ROOT: &str = "/var/lib/kubelet";
 
-/// Runs kubectl as the administrator. The arguments are split at spaces.
+/// Runs kubectl as the administrator, with `input` on its standard input, and gives its output.
+///
+/// The arguments are split at spaces.
+///
+/// # Errors
+///
+/// If kubectl fails, the error is what it printed on standard error.
 pub fn try_kubectl(args: &str, input: &str) -> Result<String, String> {
-    let mut command = Command::new("kubectl");
-    command
+    let mut child = Command::new("kubectl")
         .args(args.split(' '))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap();
-    child
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(input.as_bytes())
+        .stderr(Stdio::piped())
+        .spawn()
         .unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    stdin.write_all(input.as_bytes()).unwrap();
+    drop(stdin);
+
     let output = child.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() {
-        Ok(text(output.stdout))
+        Ok(String::from_utf8(output.stdout).unwrap())
     } else {
-        Err(text(output.stderr))
+        Err(String::from_utf8(output.stderr).unwrap())
     }
 }
 
+/// Like [`try_kubectl`], for a command that takes no input and must succeed.
 #[track_caller]
 pub fn kubectl(args: &str) -> String {
     try_kubectl(args, "").unwrap()
 }
 
+/// Creates an object, or each item of a `List`.
 #[track_caller]
 pub fn create(object: &Value) {
     try_kubectl("create -f -", &object.to_string()).unwrap();
@@ -47,14 +54,18 @@ pub fn create(object: &Value) {
 
 /// An object such as `node/lab-node`, or null if it cannot be had.
 pub fn get(object: &str) -> Value {
-    try_kubectl(&format!("get -o json {object}"), "")
-        .map_or(Value::Null, |json| serde_json::from_str(&json).unwrap())
+    match try_kubectl(&format!("get -o json {object}"), "") {
+        Ok(json) => serde_json::from_str(&json).unwrap(),
+        Err(_) => Value::Null,
+    }
 }
 
+/// The lab's Node, or null.
 pub fn node() -> Value {
     get(&format!("node/{NODE}"))
 }
 
+/// The lab's CSINode, or null.
 pub fn csinode() -> Value {
     get(&format!("csinode/{NODE}"))
 }
@@ -62,14 +73,18 @@ pub fn csinode() -> Value {
 /// The names in the CSINode, sorted.
 pub fn csi_drivers() -> Vec<String> {
     let csinode = csinode();
-    let entries = csinode["spec"]["drivers"].as_array().into_iter().flatten();
+    let Some(entries) = csinode["spec"]["drivers"].as_array() else {
+        return Vec::new();
+    };
     let mut names: Vec<String> = entries
+        .iter()
         .map(|entry| entry["name"].as_str().unwrap().into())
         .collect();
     names.sort();
     names
 }
 
+/// Waits until the CSINode lists just these drivers, which are given sorted.
 #[track_caller]
 pub fn expect_csi_drivers(names: &[&str]) {
     eventually(&format!("the CSINode lists {names:?}"), || {
@@ -77,6 +92,7 @@ pub fn expect_csi_drivers(names: &[&str]) {
     });
 }
 
+/// Waits until the Node has `count` of a resource allocatable.
 #[track_caller]
 pub fn expect_allocatable(resource: &str, count: &str) {
     eventually(&format!("the Node has {count} of {resource}"), || {
@@ -88,14 +104,9 @@ pub fn expect_allocatable(resource: &str, count: &str) {
 #[track_caller]
 pub fn control(command: &str) {
     let mut words = command.split(' ');
-    assert!(
-        Command::new(words.next().unwrap())
-            .args(words)
-            .status()
-            .unwrap()
-            .success(),
-        "{command}"
-    );
+    let program = words.next().unwrap();
+    let status = Command::new(program).args(words).status().unwrap();
+    assert!(status.success(), "{command}");
 }
 
 /// A file of the lab, such as `kubelet.log`.
@@ -103,27 +114,41 @@ pub fn file(name: &str) -> String {
     fs::read_to_string(format!("{}/{name}", env::var("LAB").unwrap())).unwrap()
 }
 
-/// A Node for a lab that has no kubelet to make one.
+/// The path of a kubeconfig with the node's own identity, which NodeRestriction applies to.
+pub fn node_kubeconfig() -> String {
+    env::var("NODE_KUBECONFIG").unwrap()
+}
+
+/// Creates the Node, in a lab that has no kubelet to do so.
 pub fn create_node() {
-    create(&serde_json::json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}}));
+    create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}}));
 }
 
 /// How many writes to Nodes and CSINodes the API server has answered, by its own count.
 pub fn writes() -> u64 {
-    let has = |line: &str, label: &str, values: &[&str]| {
-        values
-            .iter()
-            .any(|value| line.contains(&format!("{label}=\"{value}\"")))
-    };
-    let metrics = kubectl("get --raw /metrics");
-    let requests = metrics
-        .lines()
-        .filter(|line| line.starts_with("apiserver_request_total{"));
-    let writes = requests.filter(|line| {
-        has(line, ",resource", &["nodes", "csinodes"])
-            && has(line, "verb", &["POST", "PUT", "PATCH"])
-    });
-    writes
-        .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
-        .sum()
+    let mut total = 0;
+    for line in kubectl("get --raw /metrics").lines() {
+        let Some(series) = line.strip_prefix("apiserver_request_total{") else {
+            continue;
+        };
+        let (labels, count) = series.rsplit_once("} ").unwrap();
+        if has_label(labels, "resource", &["nodes", "csinodes"])
+            && has_label(labels, "verb", &["POST", "PUT", "PATCH"])
+        {
+            total += count.parse::<u64>().unwrap();
+        }
+    }
+    total
+}
+
+/// Whether a series' labels, such as `code="200",verb="PUT"`, give `name` one of `values`.
+fn has_label(labels: &str, name: &str, values: &[&str]) -> bool {
+    for label in labels.split(',') {
+        if let Some((key, value)) = label.split_once('=')
+            && key == name
+        {
+            return values.contains(&value.trim_matches('"'));
+        }
+    }
+    false
 }

@@ -1,6 +1,15 @@
 //! Scriptable plugins, child processes and a real cluster, for nodeplug's own tests.
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Serve a plugin that behaves or misbehaves as told | [`Script`], [`Fake`] |
+//! | Run a program and read its log | [`Process`], [`http_get`] |
+//! | Wait for a condition | [`eventually`], [`within`] |
+//! | Mount, or use a real Kubernetes | [`isolation`], [`lab`] |
+//! | See what a process costs | [`usage`] |
+//!
+//! Whatever fails here panics, and so fails the test.
 #![allow(
-    missing_docs,
     clippy::unwrap_used,
     clippy::expect_used,
     clippy::panic,

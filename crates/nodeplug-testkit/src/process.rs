@@ -6,28 +6,45 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
-use crate::eventually;
+use crate::wait::eventually;
 
+/// How much of its log a process shows when its test fails.
+const LINES_SHOWN: usize = 40;
+
+/// A running program, whose output goes to a file.
+///
+/// Dropping it kills the program. If the test is failing, the end of the log is printed too.
+///
+/// ```
+/// use std::process::Command;
+///
+/// use nodeplug_testkit::Process;
+///
+/// let mut process = Process::spawn(Command::new("echo").arg("ready"));
+/// process.wait_for_log("ready");
+/// assert_eq!(process.wait(), Some(0));
+/// ```
 pub struct Process {
     child: Child,
     log: NamedTempFile,
 }
 
 impl Process {
+    /// Starts the command, with nothing on its standard input.
     pub fn spawn(command: &mut Command) -> Self {
+        // A pipe that nobody reads would fill up, and block the program.
         let log = NamedTempFile::new().unwrap();
-        let output = || log.as_file().try_clone().unwrap();
-        let child = command
+        command
             .stdin(Stdio::null())
-            .stdout(output())
-            .stderr(output())
-            .spawn();
-        Self {
-            child: child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")),
-            log,
+            .stdout(log.as_file().try_clone().unwrap())
+            .stderr(log.as_file().try_clone().unwrap());
+        match command.spawn() {
+            Ok(child) => Self { child, log },
+            Err(error) => panic!("cannot start {command:?}: {error}"),
         }
     }
 
+    /// Its process ID.
     pub fn id(&self) -> u32 {
         self.child.id()
     }
@@ -37,6 +54,7 @@ impl Process {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into()
     }
 
+    /// Waits until `text` is anywhere in the log.
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
         eventually(&format!("the log has {text:?}"), || {
@@ -44,27 +62,31 @@ impl Process {
         });
     }
 
+    /// Sends a signal, and does not wait for its effect.
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Whether it has not ended yet.
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
 
-    /// The exit code, or `None` after a fatal signal.
+    /// Waits for its end, and gives the exit code, or `None` after a fatal signal.
     #[track_caller]
     pub fn wait(&mut self) -> Option<i32> {
         eventually("the process ends", || !self.is_running());
         self.child.wait().unwrap().code()
     }
 
+    /// Sends SIGTERM, and then does as [`Self::wait`].
     #[track_caller]
     pub fn terminate(&mut self) -> Option<i32> {
         self.signal(Signal::TERM);
         self.wait()
     }
 
+    /// Sends SIGKILL, and waits for its end.
     pub fn kill(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
@@ -76,9 +98,9 @@ impl Drop for Process {
         self.kill();
         if std::thread::panicking() {
             let log = self.log();
-            let tail: Vec<_> = log.lines().rev().take(40).collect();
-            eprintln!("--- process {}:", self.id());
-            tail.iter().rev().for_each(|line| eprintln!("{line}"));
+            let lines: Vec<_> = log.lines().collect();
+            let tail = &lines[lines.len().saturating_sub(LINES_SHOWN)..];
+            eprintln!("--- process {}:\n{}", self.id(), tail.join("\n"));
         }
     }
 }

@@ -1,88 +1,108 @@
 //! What a process uses, from `/proc`.
 
+use std::collections::HashMap;
 use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
-fn each(pid: u32, dir: &str, file: &str) -> Vec<String> {
-    let entries = fs::read_dir(format!("/proc/{pid}/{dir}"))
-        .unwrap()
-        .flatten();
-    entries
-        .filter_map(|entry| {
-            fs::read_to_string(if file.is_empty() {
-                entry.path()
-            } else {
-                entry.path().join(file)
-            })
-            .ok()
-        })
-        .collect()
+/// The memory of a process, in MiB.
+///
+/// ```
+/// use nodeplug_testkit::usage;
+///
+/// let memory = usage::memory(std::process::id());
+/// assert!(memory.heap <= memory.resident);
+/// ```
+#[derive(Debug, Clone, Copy)]
+pub struct Memory {
+    /// All that is in RAM, with the program's own code.
+    pub resident: f64,
+    /// The most that has ever been resident.
+    pub peak: f64,
+    /// The resident part that no file backs, which is mostly the heap.
+    pub heap: f64,
 }
 
-fn field(status: &str, name: &str) -> Option<u64> {
-    status.lines().find_map(|line| {
-        line.strip_prefix(name)?
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
-    })
+/// Every figure is 0 once the process has ended.
+pub fn memory(pid: u32) -> Memory {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let mebibytes = |name| field(&status, name).unwrap_or(0) as f64 / 1024.0;
+    Memory {
+        resident: mebibytes("VmRSS:"),
+        peak: mebibytes("VmHWM:"),
+        heap: mebibytes("RssAnon:"),
+    }
 }
 
-/// A line of `status` such as `VmRSS:`, in MiB. It is 0 once the process has ended.
-pub fn memory(pid: u32, name: &str) -> f64 {
-    field(
-        &fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default(),
-        name,
-    )
-    .unwrap_or(0) as f64
-        / 1024.0
-}
-
-/// Of the threads that are alive.
+/// The CPU time of the threads that are alive.
 pub fn cpu_time(pid: u32) -> Duration {
-    Duration::from_nanos(
-        each(pid, "task", "schedstat")
-            .iter()
-            .filter_map(|stat| field(stat, ""))
-            .sum(),
-    )
+    // Unlike `stat`, which counts in ticks, `schedstat` starts with nanoseconds.
+    let stats = thread_files(pid, "schedstat");
+    Duration::from_nanos(stats.iter().filter_map(|stat| first_number(stat)).sum())
 }
 
-/// By thread, since one that ends takes its count along.
-pub fn context_switches(pid: u32) -> Vec<(u64, u64)> {
-    let count = |status: &String| {
-        Some((
-            field(status, "Pid:")?,
-            field(status, "voluntary_ctxt_switches:")?
-                + field(status, "nonvoluntary_ctxt_switches:")?,
-        ))
-    };
-    each(pid, "task", "status")
-        .iter()
-        .filter_map(count)
-        .collect()
+/// The context switches of each thread, by its ID. A total would fall when a thread ends.
+pub fn context_switches(pid: u32) -> HashMap<u64, u64> {
+    let mut switches = HashMap::new();
+    for status in thread_files(pid, "status") {
+        if let Some(thread) = field(&status, "Pid:")
+            && let Some(voluntary) = field(&status, "voluntary_ctxt_switches:")
+            && let Some(forced) = field(&status, "nonvoluntary_ctxt_switches:")
+        {
+            switches.insert(thread, voluntary + forced);
+        }
+    }
+    switches
 }
 
+/// How many file descriptors are open.
 pub fn descriptors(pid: u32) -> usize {
-    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
+    entries(pid, "fd").len()
 }
 
-/// The device of each inotify watch, in the kernel's own encoding.
+/// The device of each inotify watch, as `stat` gives it.
 pub fn watches(pid: u32) -> Vec<u64> {
-    let device = |line: &str| {
-        u64::from_str_radix(
-            line.strip_prefix("inotify ")?
-                .split_once("sdev:")?
-                .1
-                .split(' ')
-                .next()?,
-            16,
-        )
-        .ok()
-    };
-    each(pid, "fdinfo", "")
+    let mut devices = Vec::new();
+    for file in entries(pid, "fdinfo") {
+        // The descriptor may have been closed since it was listed.
+        let info = fs::read_to_string(file).unwrap_or_default();
+        devices.extend(info.lines().filter_map(watched_device));
+    }
+    devices
+}
+
+/// The device in a line such as `inotify wd:1 ino:2 sdev:800001 mask:100`.
+fn watched_device(line: &str) -> Option<u64> {
+    /// `fdinfo` has the kernel's own encoding, in which the minor number takes this many bits.
+    const MINOR_BITS: u32 = 20;
+
+    let mut words = line.strip_prefix("inotify ")?.split(' ');
+    let hex = words.find_map(|word| word.strip_prefix("sdev:"))?;
+    let device = u32::from_str_radix(hex, 16).ok()?;
+    let major = device >> MINOR_BITS;
+    let minor = device & ((1 << MINOR_BITS) - 1);
+    Some(rustix::fs::makedev(major, minor))
+}
+
+fn entries(pid: u32, dir: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(format!("/proc/{pid}/{dir}")).unwrap();
+    entries.flatten().map(|entry| entry.path()).collect()
+}
+
+/// One file of each thread, except of those that end meanwhile.
+fn thread_files(pid: u32, name: &str) -> Vec<String> {
+    entries(pid, "task")
         .iter()
-        .flat_map(|info| info.lines().filter_map(device))
+        .filter_map(|thread| fs::read_to_string(thread.join(name)).ok())
         .collect()
+}
+
+/// The number on the line that starts with `name`.
+fn field(status: &str, name: &str) -> Option<u64> {
+    let rest = status.lines().find_map(|line| line.strip_prefix(name))?;
+    first_number(rest)
+}
+
+fn first_number(text: &str) -> Option<u64> {
+    text.split_whitespace().next()?.parse().ok()
 }

@@ -1,116 +1,113 @@
 //! Figures of the library that have no counterpart in the kubelet.
 
-use std::process::Command;
+use std::future::pending;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use nodeplug::{Host, device, flex};
-use nodeplug_testkit::isolation::own_program;
-use nodeplug_testkit::{Process, Script, usage};
+use nodeplug::{Host, Registry, device, flex};
+use nodeplug_testkit::{Script, usage};
+use nodeplug_wire::proto::device::{HEALTHY, UNHEALTHY};
 
-use crate::table::{Table, millis, percentile};
+use crate::figure::{Figure, median, with_comma};
+use crate::program::spawn_in;
+use crate::table::Table;
 
-pub(crate) async fn measure(table: &mut Table) {
+const ROUNDS: usize = 20;
+const FLEX_DRIVER: &[u8] = b"#!/bin/sh\necho '{\"status\":\"Success\"}'";
+/// Lets the host finish with one change of health before the next.
+const GAP: Duration = Duration::from_millis(10);
+
+pub(crate) async fn measure(table: &Table) {
     let dir = tempfile::tempdir().unwrap();
+    let registry_dir = dir.path().join("registry");
+    let flex_dir = dir.path().join("flex");
+
     let devices = device::Manager::open(dir.path().join("allocations"));
-    let host = Host::builder(dir.path().join("registry"))
+    let host = Host::builder(&registry_dir)
         .handler(device::PLUGIN_TYPE, devices.clone())
         .build()
         .unwrap();
-    let (registry, prober) = (
-        host.registry(),
-        flex::Prober::beside(&host, dir.path().join("flex")),
-    );
-    let running = tokio::spawn(async {
-        tokio::join!(
-            host.run(std::future::pending()),
-            prober.run(std::future::pending())
-        )
-    });
+    let registry = host.registry();
+    let prober = flex::Prober::beside(&host, &flex_dir);
+    let running = tokio::spawn(async { tokio::join!(host.run(pending()), prober.run(pending())) });
     registry.synced().await;
 
-    let mut installs = Vec::new();
-    for name in (0..20).map(|index| format!("d{index}")) {
-        flex::Executable::new(dir.path().join("flex"), &name)
-            .unwrap()
-            .install(&b"#!/bin/sh\necho '{\"status\":\"Success\"}'"[..])
-            .unwrap();
-        let installed = Instant::now();
-        registry.wait_for(flex::PLUGIN_TYPE, &name).await;
-        installs.push(millis(installed.elapsed()));
-    }
-    table.row(
-        "Flexvolume install until usable, with `init`, p50",
-        "ms",
-        None,
-        percentile(installs, 50),
-    );
-
-    for (label, count) in [("8", 8), ("10,000", 10_000), ("100,000", 100_000)] {
-        let name = format!("example.com/d{count}");
-        let fake = Script::device(&name)
-            .devices(count)
-            .serve(dir.path().join(format!("registry/{count}")));
-        devices.wait_for(&name).await;
-        let (mut watch, mut changes) = (devices.watch(), Vec::new());
-        for round in 1..=20 {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-            let changed = Instant::now();
-            fake.edit(|script| {
-                script.devices[0].health = ["Healthy", "Unhealthy"][round % 2].into()
-            });
-            while devices.resource(&name).unwrap().allocatable() != count - round % 2 {
-                watch.changed().await;
-            }
-            changes.push(millis(changed.elapsed()));
-        }
-        table.row(
-            &format!("Health change until in the inventory, {label} devices, p50"),
-            "ms",
-            None,
-            percentile(changes, 50),
-        );
+    table.add(&flex_install(&registry, &flex_dir).await);
+    for count in [8, 10_000, 100_000] {
+        table.add(&health_change(&devices, &registry_dir, count).await);
     }
     running.abort();
-    for (label, count) in [("10,000", 10_000), ("100,000", 100_000)] {
-        let (memory, cpu) = cost_of_devices(count);
-        table.row(
-            &format!("Taking in {label} devices: the host's peak memory"),
-            "MiB",
-            None,
-            memory,
-        );
-        table.row(
-            &format!("Taking in {label} devices: the host's CPU time"),
-            "ms",
-            None,
-            cpu,
-        );
+
+    for count in [10_000, 100_000] {
+        for figure in cost_of_devices(count) {
+            table.add(&figure);
+        }
     }
 }
 
-/// In a fresh process, which has no freed memory to reuse and no plugin inside.
-fn cost_of_devices(count: usize) -> (f64, f64) {
+async fn flex_install(registry: &Registry, dir: &Path) -> Figure {
+    let mut times = Vec::new();
+    for round in 0..ROUNDS {
+        let name = format!("d{round}");
+        let driver = flex::Executable::new(dir, &name).unwrap();
+        driver.install(FLEX_DRIVER).unwrap();
+
+        let installed = Instant::now();
+        registry.wait_for(flex::PLUGIN_TYPE, &name).await;
+        times.push(installed.elapsed());
+    }
+    let label = "Flexvolume install until usable, with `init`, p50";
+    Figure::time(label, median(&times))
+}
+
+/// One of `count` devices fails and recovers in turn.
+async fn health_change(devices: &device::Manager, registry_dir: &Path, count: usize) -> Figure {
+    let name = format!("example.com/d{count}");
+    let socket = registry_dir.join(count.to_string());
+    let fake = Script::device(&name).devices(count).serve(socket);
+    devices.wait_for(&name).await;
+
+    let mut watch = devices.watch();
+    let mut times = Vec::new();
+    for round in 0..ROUNDS {
+        let (health, allocatable) = match round % 2 {
+            0 => (UNHEALTHY, count - 1),
+            _ => (HEALTHY, count),
+        };
+        tokio::time::sleep(GAP).await;
+
+        let changed = Instant::now();
+        fake.edit(|script| script.devices[0].health = health.into());
+        while devices.resource(&name).unwrap().allocatable() != allocatable {
+            watch.changed().await;
+        }
+        times.push(changed.elapsed());
+    }
+
+    let count = with_comma(count);
+    let label = format!("Health change until in the inventory, {count} devices, p50");
+    Figure::time(label, median(&times))
+}
+
+/// The host is a fresh process, which has no freed memory to reuse, and the plugin is another.
+fn cost_of_devices(count: usize) -> [Figure; 2] {
     let root = tempfile::tempdir().unwrap();
-    let nodeplug = |args: &str| {
-        Process::spawn(
-            Command::new(own_program("nodeplug"))
-                .args(args.split(' '))
-                .arg("--root-dir")
-                .arg(root.path()),
-        )
-    };
-    let host = nodeplug("run --with-samples");
-    assert_eq!(nodeplug("wait example.com/widget").wait(), Some(0));
-    let used = || {
-        (
-            usage::memory(host.id(), "VmHWM:"),
-            millis(usage::cpu_time(host.id())),
-        )
-    };
-    let before = used();
-    let mock = nodeplug(&format!(
-        "mock device --name example.com/many --count {count}"
-    ));
+    let host = spawn_in(&root, "run --with-samples");
+    assert_eq!(spawn_in(&root, "wait example.com/widget").wait(), Some(0));
+    let peak_before = usage::memory(host.id()).peak;
+    let cpu_time_before = usage::cpu_time(host.id());
+
+    let mock = spawn_in(
+        &root,
+        &format!("mock device --name example.com/many --count {count}"),
+    );
     mock.wait_for_log("INFO registered");
-    (used().0 - before.0, used().1 - before.1)
+    let peak = usage::memory(host.id()).peak - peak_before;
+    let cpu_time = usage::cpu_time(host.id()).saturating_sub(cpu_time_before);
+
+    let subject = format!("Taking in {} devices", with_comma(count));
+    [
+        Figure::new(format!("{subject}: the host's peak memory"), peak, "MiB"),
+        Figure::time(format!("{subject}: the host's CPU time"), cpu_time),
+    ]
 }

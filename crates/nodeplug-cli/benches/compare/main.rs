@@ -1,9 +1,12 @@
 //! The benchmark, which `scripts/bench` runs inside the lab. It prints a Markdown table.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark")]
 
+mod chart;
+mod figure;
 mod hosts;
 mod library;
 mod migration;
+mod program;
 mod registrar;
 mod table;
 
@@ -22,6 +25,7 @@ struct Args {
     /// Serve a thousand plugins with this path as their prefix, as a child of the benchmark
     #[arg(long, hide = true)]
     crowd: Option<String>,
+    /// The parts to run
     #[arg(default_values = ["hosts", "library", "registrar", "migration"])]
     parts: Vec<String>,
 }
@@ -30,25 +34,29 @@ struct Args {
 async fn main() {
     let args = Args::parse();
     if let Some(prefix) = args.crowd {
-        return hosts::crowd(&prefix).await;
+        hosts::crowd::serve(&prefix).await;
+        return;
     }
+
     let wanted = |part: &str| args.parts.iter().any(|wanted| wanted == part);
-    let mut table = table::Table::new();
+    let mut table = table::Table::start();
     if wanted("hosts") {
         hosts::compare(&mut table).await;
     } else {
+        // The hosts' part stops it too, so that it takes no CPU time from the other parts.
         nodeplug_testkit::lab::control("stop-kubelet");
     }
     if wanted("library") {
-        library::measure(&mut table).await;
+        library::measure(&table).await;
     }
     if wanted("registrar") {
-        registrar::compare(args.registrar, &mut table);
+        registrar::compare(args.registrar.as_deref(), &mut table);
     }
     if wanted("migration") {
         migration::compare(&mut table).await;
     }
+
     if let Some(file) = args.chart {
-        std::fs::write(file, table.chart()).unwrap();
+        std::fs::write(file, chart::draw(table.times())).unwrap();
     }
 }

@@ -1,94 +1,132 @@
-//! Commands that read a large cluster, beside kubectl.
+//! The commands that read many objects, beside kubectl.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
-use nodeplug_testkit::isolation::own_program;
+use futures_util::{StreamExt, stream};
 use nodeplug_testkit::{Process, usage};
 use serde_json::{Value, json};
 
-use crate::table::{Table, millis};
+use crate::figure::{Figure, with_comma};
+use crate::program::nodeplug;
+use crate::table::Table;
+
+const NODES: usize = 5000;
+const VOLUMES: usize = 20_000;
+const CONCURRENT_WRITES: usize = 32;
+/// The lab has a `/run` of its own.
+const MANIFESTS: &str = "/run/volumes.yaml";
+/// A process's peak memory can be read only while it runs.
+const SAMPLING_PERIOD: Duration = Duration::from_millis(2);
+
+pub(crate) async fn compare(table: &mut Table) {
+    for count in [2000, VOLUMES] {
+        table.add(&translate(count));
+    }
+
+    fill_cluster().await;
+    let kubectl = Cost::of(Command::new("kubectl").args(["get", "nodes,csinodes,pv,pods", "-A"]));
+
+    let status = Cost::of(&mut nodeplug("migration status"));
+    let label = "`migration status`, 5,000 nodes and 20,000 PVs";
+    table.compare(&kubectl.time(label), &status.time(label));
+    let label = "`migration status`: peak resident";
+    table.compare(&kubectl.memory(label), &status.memory(label));
+
+    let doctor = Cost::of(&mut nodeplug("doctor --cluster"));
+    let label = "`doctor --cluster`, the same cluster";
+    table.compare(&kubectl.time(label), &doctor.time(label));
+}
+
+fn translate(count: usize) -> Figure {
+    let mut manifests = String::new();
+    for index in 0..count {
+        manifests += "---\n";
+        manifests += &serde_saphyr::to_string(&volume(index)).unwrap();
+    }
+    std::fs::write(MANIFESTS, manifests).unwrap();
+
+    let cost = Cost::of(nodeplug("migration translate --to csi").arg(MANIFESTS));
+    cost.time(&format!(
+        "`migration translate` of {} PVs",
+        with_comma(count)
+    ))
+}
 
 fn volume(index: usize) -> Value {
-    let spec = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "awsElasticBlockStore": {"volumeID": format!("aws://z/vol-{index}")}});
-    json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": format!("v{index}")}, "spec": spec})
+    json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": {"name": format!("v{index}")},
+        "spec": {
+            "capacity": {"storage": "1Gi"},
+            "accessModes": ["ReadWriteOnce"],
+            "awsElasticBlockStore": {"volumeID": format!("aws://z/vol-{index}")},
+        },
+    })
+}
+
+fn node(index: usize) -> Value {
+    json!({"metadata": {"name": format!("n{index}")}})
+}
+
+fn csinode(index: usize) -> Value {
+    let name = format!("n{index}");
+    json!({
+        "metadata": {"name": name},
+        "spec": {"drivers": [{"name": "ebs.csi.aws.com", "nodeID": name}]},
+    })
 }
 
 async fn fill_cluster() {
+    create_all("/api/v1/nodes", (0..NODES).map(node)).await;
+    create_all("/apis/storage.k8s.io/v1/csinodes", (0..NODES).map(csinode)).await;
+    create_all("/api/v1/persistentvolumes", (0..VOLUMES).map(volume)).await;
+}
+
+/// kubectl would create them one at a time.
+async fn create_all(path: &str, objects: impl Iterator<Item = Value>) {
     let client = kube::Client::try_default().await.unwrap();
-    let nodes = (0..5000).map(|index| format!("n{index}")).flat_map(|name| {
-        let spec = json!({"drivers": [{"name": "ebs.csi.aws.com", "nodeID": name}]});
-        [
-            ("/api/v1/nodes", json!({"metadata": {"name": name}})),
-            (
-                "/apis/storage.k8s.io/v1/csinodes",
-                json!({"metadata": {"name": name}, "spec": spec}),
-            ),
-        ]
-    });
-    let objects =
-        nodes.chain((0..20_000).map(|index| ("/api/v1/persistentvolumes", volume(index))));
-    let create = async |(path, object): (&str, Value)| {
-        let request =
-            kube::core::Request::new(path).create(&Default::default(), object.to_string().into());
+    let create = async |object: Value| {
+        let body = object.to_string().into();
+        let request = kube::core::Request::new(path).create(&Default::default(), body);
         client.request_text(request.unwrap()).await.unwrap();
     };
-    futures_util::stream::iter(objects)
-        .for_each_concurrent(32, create)
+    stream::iter(objects)
+        .for_each_concurrent(CONCURRENT_WRITES, create)
         .await;
 }
 
-/// Time and peak memory.
-fn run(command: &mut Command, args: &str) -> (f64, f64) {
-    let (started, mut process, mut peak) = (
-        Instant::now(),
-        Process::spawn(command.args(args.split(' '))),
-        0_f64,
-    );
-    while process.is_running() {
-        peak = peak.max(usage::memory(process.id(), "VmHWM:"));
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    assert_eq!(process.wait(), Some(0));
-    (millis(started.elapsed()), peak)
+/// What one run of a command took.
+struct Cost {
+    time: Duration,
+    /// In MiB.
+    peak_memory: f64,
 }
 
-pub(crate) async fn compare(table: &mut Table) {
-    let nodeplug = |args: &str| run(&mut Command::new(own_program("nodeplug")), args);
-    for (label, count) in [("2,000", 2000), ("20,000", 20_000)] {
-        let documents = (0..count)
-            .map(|index| format!("---\n{}", serde_saphyr::to_string(&volume(index)).unwrap()));
-        std::fs::write("/run/volumes.yaml", String::from_iter(documents)).unwrap();
-        table.row(
-            &format!("`migration translate` of {label} PVs"),
-            "ms",
-            None,
-            nodeplug("migration translate --to csi /run/volumes.yaml").0,
-        );
+impl Cost {
+    /// Runs a command, which must succeed.
+    fn of(command: &mut Command) -> Self {
+        let started = Instant::now();
+        let mut process = Process::spawn(command);
+        let mut peak_memory = 0_f64;
+        while process.is_running() {
+            peak_memory = peak_memory.max(usage::memory(process.id()).peak);
+            std::thread::sleep(SAMPLING_PERIOD);
+        }
+
+        assert_eq!(process.wait(), Some(0));
+        Self {
+            time: started.elapsed(),
+            peak_memory,
+        }
     }
-    fill_cluster().await;
-    let kubectl = run(
-        &mut Command::new("kubectl"),
-        "get nodes,csinodes,pv,pods -A",
-    );
-    let status = nodeplug("migration status");
-    table.row(
-        "`migration status`, 5,000 nodes and 20,000 PVs",
-        "ms",
-        Some(kubectl.0),
-        status.0,
-    );
-    table.row(
-        "`migration status`: peak resident",
-        "MiB",
-        Some(kubectl.1),
-        status.1,
-    );
-    table.row(
-        "`doctor --cluster`, the same cluster",
-        "ms",
-        Some(kubectl.0),
-        nodeplug("doctor --cluster").0,
-    );
+
+    fn time(&self, label: &str) -> Figure {
+        Figure::time(label, self.time)
+    }
+
+    fn memory(&self, label: &str) -> Figure {
+        Figure::new(label, self.peak_memory, "MiB")
+    }
 }

@@ -1,6 +1,6 @@
 //! Our registrar beside upstream's.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -8,93 +8,104 @@ use nodeplug_testkit::isolation::own_program;
 use nodeplug_testkit::{Process, eventually, http_get, usage};
 use nodeplug_wire::is_listening;
 
-use crate::table::{Table, millis, percentile};
+use crate::figure::{Figure, median};
+use crate::program::spawn_in;
+use crate::table::Table;
 
+// The lab has a `/var/lib` and a network of its own.
 const ROOT: &str = "/var/lib/registrar";
 const SOCKET: &str = "/var/lib/registrar/plugins_registry/a-reg.sock";
-const PROBES: &str = "127.0.0.1:9809";
+const PROBE_ADDRESS: &str = "127.0.0.1:9809";
+
+const PROBES: [&str; 3] = ["/healthz", "/healthz/driver", "/readyz"];
+const STARTS: usize = 21;
+/// A start takes a few milliseconds, so the testkit's own polling would be too coarse.
+const POLL_PERIOD: Duration = Duration::from_micros(100);
+
+pub(crate) fn compare(upstream_program: Option<&Path>, table: &mut Table) {
+    let _host = spawn_in(ROOT, "run");
+    let driver = spawn_in(ROOT, "mock csi --name a --socket driver");
+    driver.wait_for_log("registered");
+
+    let our_program = own_program("nodeplug-registrar");
+    let upstream = upstream_program.map(footprint);
+    for (index, ours) in footprint(&our_program).iter().enumerate() {
+        match &upstream {
+            Some(upstream) => table.compare(&upstream[index], ours),
+            None => table.add(ours),
+        }
+    }
+    table.add(&heap_growth(&our_program));
+}
 
 fn start(program: &Path) -> Process {
     let driver = format!("{ROOT}/plugins/driver");
-    let args = format!(
-        "-csi-address {driver} -kubelet-registration-path {driver} -plugin-registration-path {ROOT}/plugins_registry -http-endpoint {PROBES}"
-    );
-    Process::spawn(Command::new(program).args(args.split(' ')))
+    let registry = format!("{ROOT}/plugins_registry");
+    Process::spawn(
+        Command::new(program)
+            .args(["-csi-address", &driver])
+            .args(["-kubelet-registration-path", &driver])
+            .args(["-plugin-registration-path", &registry])
+            .args(["-http-endpoint", PROBE_ADDRESS]),
+    )
 }
 
-/// Size, resident memory and time to listening.
-fn footprint(program: &Path) -> [f64; 3] {
-    let run = |_| {
-        let (started, mut process) = (Instant::now(), start(program));
+fn passes(probe: &str) -> bool {
+    let (status, _) = http_get(PROBE_ADDRESS, probe);
+    status == 200
+}
+
+fn footprint(program: &Path) -> [Figure; 3] {
+    let mut times = Vec::new();
+    let mut resident = Vec::new();
+    for _ in 0..STARTS {
+        let started = Instant::now();
+        let mut process = start(program);
         while !is_listening(SOCKET.as_ref()) {
             assert!(process.is_running());
-            std::thread::sleep(Duration::from_micros(100));
+            std::thread::sleep(POLL_PERIOD);
         }
-        let took = millis(started.elapsed());
-        eventually("it is healthy", || http_get(PROBES, "/healthz").0 == 200);
-        let resident = usage::memory(process.id(), "VmRSS:");
+        times.push(started.elapsed());
+
+        eventually("it is healthy", || passes("/healthz"));
+        resident.push(usage::memory(process.id()).resident);
         process.terminate();
-        (resident, took)
-    };
-    let (resident, took) = (0..21).map(run).unzip();
+    }
+
+    let megabytes = program.metadata().unwrap().len() as f64 / 1e6;
     [
-        program.metadata().unwrap().len() as f64 / 1e6,
-        percentile(resident, 50),
-        percentile(took, 50),
+        Figure::new("Registrar: size", megabytes, "MB"),
+        Figure::new("Registrar: resident", median(&resident), "MiB"),
+        Figure::time("Registrar: start until listening, p50", median(&times)),
     ]
 }
 
-pub(crate) fn compare(upstream: Option<PathBuf>, table: &mut Table) {
-    let nodeplug = |args: &str| {
-        Process::spawn(
-            Command::new(own_program("nodeplug"))
-                .args(args.split(' '))
-                .args(["--root-dir", ROOT]),
-        )
-    };
-    let (host, driver) = (
-        nodeplug("run"),
-        nodeplug("mock csi --name a --socket driver"),
-    );
-    driver.wait_for_log("registered");
-    let ours = own_program("nodeplug-registrar");
-    let theirs = upstream.map(|program| footprint(&program));
-    let measures = [
-        ("Registrar: size", "MB"),
-        ("Registrar: resident", "MiB"),
-        ("Registrar: start until listening, p50", "ms"),
-    ];
-    for (index, ((measure, unit), ours)) in measures.into_iter().zip(footprint(&ours)).enumerate() {
-        table.row(measure, unit, theirs.map(|theirs| theirs[index]), ours);
+fn heap_growth(program: &Path) -> Figure {
+    let registrar = start(program);
+    // What it allocates once is no growth.
+    for _ in 0..10 {
+        probe_and_register_again(&registrar);
     }
 
-    let registrar = start(&ours);
-    let exercise = |rounds: usize| {
-        for _ in 0..rounds {
-            eventually("it is ready", || http_get(PROBES, "/readyz").0 == 200);
-            (0..100).for_each(|index| {
-                assert_eq!(
-                    http_get(
-                        PROBES,
-                        ["/healthz", "/healthz/driver", "/readyz"][index % 3]
-                    )
-                    .0,
-                    200
-                )
-            });
-            let confirmations = || registrar.log().matches("INFO registered").count();
-            let before = confirmations();
-            std::fs::remove_file(SOCKET).unwrap();
-            eventually("it is registered again", || confirmations() > before);
-        }
-        usage::memory(registrar.id(), "RssAnon:") * 1024.0
-    };
-    let warm = exercise(10);
-    table.row(
-        "Registrar: heap growth over 10,000 probes and 100 registrations",
-        "KiB",
-        None,
-        exercise(100) - warm,
-    );
-    drop(host);
+    let before = usage::memory(registrar.id()).heap;
+    for _ in 0..100 {
+        probe_and_register_again(&registrar);
+    }
+    let growth = usage::memory(registrar.id()).heap - before;
+
+    let label = "Registrar: heap growth over 10,000 probes and 100 registrations";
+    Figure::new(label, growth * 1024.0, "KiB")
+}
+
+/// Sends 100 probes, and then removes the registrar's socket, which it makes again.
+fn probe_and_register_again(registrar: &Process) {
+    eventually("it is ready", || passes("/readyz"));
+    for probe in PROBES.iter().cycle().take(100) {
+        assert!(passes(probe), "{probe}");
+    }
+
+    let registrations = || registrar.log().matches("INFO registered").count();
+    let before = registrations();
+    std::fs::remove_file(SOCKET).unwrap();
+    eventually("it is registered again", || registrations() > before);
 }

@@ -1,109 +1,122 @@
 //! A scripted plugin while it serves.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use nodeplug_wire::proto::registration::registration_server::RegistrationServer;
-use nodeplug_wire::proto::{csi, device, dra};
+use futures_util::stream;
 use nodeplug_wire::{Listener, SocketFile};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::service::Routes;
 
 use super::script::Script;
-use super::services::Service;
+use super::services;
+
+/// A plugin that serves a [`Script`], which can be read and changed meanwhile.
+///
+/// Dropping it is like a crash: its connections close, and the socket's file stays.
+///
+/// ```no_run
+/// use nodeplug_testkit::Script;
+///
+/// # async fn example(registry: &std::path::Path) {
+/// let fake = Script::csi("a").hanging("GetInfo").serve(registry.join("a.sock"));
+/// fake.until(|script| script.calls.contains(&"GetInfo")).await;
+///
+/// fake.edit(|script| script.hanging.clear());
+/// fake.until(|script| !script.notices.is_empty()).await;
+/// assert_eq!(fake.verdicts(), [true]);
+/// # }
+/// ```
+pub struct Fake {
+    file: SocketFile,
+    script: watch::Sender<Script>,
+    _server: AbortOnDropHandle<()>,
+}
 
 impl Script {
-    /// Serves every protocol on one socket, inside a Tokio runtime.
+    /// Serves every protocol on one socket, which listens by the time that this returns.
+    ///
+    /// It must be called inside a Tokio runtime.
     pub fn serve(self, path: impl AsRef<Path>) -> Fake {
         let stock_tonic = self.stock_tonic;
-        let service = Service(Arc::new(watch::Sender::new(self)));
-        let routes = Routes::new(RegistrationServer::new(service.clone()))
-            .add_service(csi::identity_server::IdentityServer::new(service.clone()))
-            .add_service(csi::node_server::NodeServer::new(service.clone()))
-            .add_service(device::device_plugin_server::DevicePluginServer::new(
-                service.clone(),
-            ))
-            .add_service(dra::v1beta1::dra_plugin_server::DraPluginServer::new(
-                service.clone(),
-            ));
+        let script = watch::Sender::new(self);
+        let routes = services::routes(script.clone());
+
         let listener = Listener::bind(path).unwrap();
         let file = listener.file();
         let server = tokio::spawn(async move {
-            if !stock_tonic {
-                match listener.serve(routes).await {}
+            if stock_tonic {
+                serve_as_stock_tonic(listener, routes).await;
+            } else {
+                listener.serve(routes).await;
             }
-            let streams = futures_util::stream::unfold(listener, async |listener| {
-                Some((std::io::Result::Ok(listener.accept_raw().await), listener))
-            });
-            tonic::transport::Server::builder()
-                .serve_with_incoming(routes, streams)
-                .await
-                .unwrap();
         });
         Fake {
             file,
-            service,
+            script,
             _server: AbortOnDropHandle::new(server),
         }
     }
 }
 
-/// Dropping it is a crash: connections close and the socket's file stays.
-pub struct Fake {
-    file: SocketFile,
-    service: Service,
-    _server: AbortOnDropHandle<()>,
+/// Serves without the listener's `:authority` adapter.
+async fn serve_as_stock_tonic(listener: Listener, routes: Routes) {
+    let connections = stream::unfold(listener, async |listener| {
+        let connection = listener.accept_raw().await;
+        Some((io::Result::Ok(connection), listener))
+    });
+    tonic::transport::Server::builder()
+        .serve_with_incoming(routes, connections)
+        .await
+        .unwrap();
 }
 
 impl Fake {
+    /// The path of its socket.
     pub fn path(&self) -> PathBuf {
         self.file.path().to_owned()
     }
 
+    /// Changes the script. Calls that hang and streams that are open see the change too.
     pub fn edit(&self, change: impl FnOnce(&mut Script)) {
-        self.service.0.send_modify(change);
+        self.script.send_modify(change);
     }
 
+    /// A copy of the script, with the record of the calls so far.
     pub fn script(&self) -> Script {
-        self.service.0.borrow().clone()
+        self.script.borrow().clone()
     }
 
+    /// For each `NotifyRegistrationStatus` so far, whether it told of success.
     pub fn verdicts(&self) -> Vec<bool> {
-        self.service
-            .0
-            .borrow()
+        let script = self.script.borrow();
+        script
             .notices
             .iter()
             .map(|notice| notice.plugin_registered)
             .collect()
     }
 
+    /// How often a method has been called.
     pub fn calls(&self, method: &str) -> usize {
-        self.service
-            .0
-            .borrow()
-            .calls
-            .iter()
-            .filter(|called| **called == method)
-            .count()
+        let script = self.script.borrow();
+        script.calls.iter().filter(|&&call| call == method).count()
     }
 
     /// Returns as soon as the script meets a condition.
+    ///
+    /// It has no deadline of its own. Dropping the future has no effect.
     pub async fn until(&self, condition: impl FnMut(&Script) -> bool) {
-        self.service
-            .0
-            .subscribe()
-            .wait_for(condition)
-            .await
-            .unwrap();
+        self.script.subscribe().wait_for(condition).await.unwrap();
     }
 
-    /// Removes the socket's file, and serves on.
+    /// Removes the socket's file, and goes on serving the connections that are open.
     pub fn unlink(&self) {
         self.file.remove().unwrap();
     }
 
+    /// Removes the socket's file and stops, as a plugin does that shuts down cleanly.
     pub fn uninstall(self) {
         self.unlink();
     }

@@ -1,41 +1,60 @@
-//! How a [`Fake`](crate::Fake) answers each call.
-
-use std::sync::Arc;
+//! How a scripted plugin answers each call.
 
 use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
+use nodeplug_wire::proto::csi::identity_server::{Identity, IdentityServer};
+use nodeplug_wire::proto::csi::node_server::{Node, NodeServer};
+use nodeplug_wire::proto::device::device_plugin_server::{DevicePlugin, DevicePluginServer};
 use nodeplug_wire::proto::device::*;
-use nodeplug_wire::proto::dra::{v1, v1beta1};
-use nodeplug_wire::proto::registration::registration_server::Registration;
+use nodeplug_wire::proto::dra::v1;
+use nodeplug_wire::proto::dra::v1beta1::dra_plugin_server::{DraPlugin, DraPluginServer};
+use nodeplug_wire::proto::registration::registration_server::{Registration, RegistrationServer};
 use nodeplug_wire::proto::{csi, registration};
 use tokio::sync::watch;
+use tonic::service::Routes;
 use tonic::{Request, Response, Result};
 
 use super::script::Script;
 
+/// The services of every protocol, whichever type of plugin the script names.
+pub(super) fn routes(script: watch::Sender<Script>) -> Routes {
+    let service = Service { script };
+    Routes::new(RegistrationServer::new(service.clone()))
+        .add_service(IdentityServer::new(service.clone()))
+        .add_service(NodeServer::new(service.clone()))
+        .add_service(DevicePluginServer::new(service.clone()))
+        .add_service(DraPluginServer::new(service))
+}
+
 #[derive(Clone)]
-pub(crate) struct Service(pub(crate) Arc<watch::Sender<Script>>);
+struct Service {
+    script: watch::Sender<Script>,
+}
 
 impl Service {
+    /// Records a call. Then it waits, hangs and fails as the script says, or else gives `reply`.
     async fn answer<T>(
         &self,
         method: &'static str,
         reply: impl FnOnce(&Script) -> T,
     ) -> Result<Response<T>> {
-        self.0.send_modify(|script| script.calls.push(method));
-        let delay = self.0.borrow().delay;
+        self.script.send_modify(|script| script.calls.push(method));
+
+        // Even a sleep of zero may last until the timer's next millisecond, which benchmarks see.
+        let delay = self.script.borrow().delay;
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
-        let mut changes = self.0.subscribe();
+
+        let mut changes = self.script.subscribe();
         let script = changes
             .wait_for(|script| !script.hanging.contains(method))
             .await
             .unwrap();
-        script.failing.get(method).map_or_else(
-            || Ok(Response::new(reply(&script))),
-            |status| Err(status.clone()),
-        )
+        match script.failing.get(method) {
+            Some(status) => Err(status.clone()),
+            None => Ok(Response::new(reply(&script))),
+        }
     }
 }
 
@@ -52,10 +71,10 @@ impl Registration for Service {
         &self,
         request: Request<registration::RegistrationStatus>,
     ) -> Result<Response<registration::RegistrationStatusResponse>> {
-        self.0.send_modify(|script| {
-            script
-                .first_notice_at
-                .get_or_insert_with(std::time::Instant::now);
+        self.script.send_modify(|script| {
+            if script.first_notice_at.is_none() {
+                script.first_notice_at = Some(std::time::Instant::now());
+            }
             script.notices.push(request.into_inner());
         });
         self.answer("NotifyRegistrationStatus", |_| Default::default())
@@ -64,7 +83,25 @@ impl Registration for Service {
 }
 
 #[tonic::async_trait]
-impl csi::node_server::Node for Service {
+impl Identity for Service {
+    async fn get_plugin_info(
+        &self,
+        _: Request<csi::GetPluginInfoRequest>,
+    ) -> Result<Response<csi::GetPluginInfoResponse>> {
+        let reply = |script: &Script| csi::GetPluginInfoResponse {
+            name: script.info.name.clone(),
+            ..Default::default()
+        };
+        self.answer("GetPluginInfo", reply).await
+    }
+
+    async fn probe(&self, _: Request<csi::ProbeRequest>) -> Result<Response<csi::ProbeResponse>> {
+        self.answer("Probe", |_| Default::default()).await
+    }
+}
+
+#[tonic::async_trait]
+impl Node for Service {
     async fn node_get_info(
         &self,
         _: Request<csi::NodeGetInfoRequest>,
@@ -75,7 +112,7 @@ impl csi::node_server::Node for Service {
 }
 
 #[tonic::async_trait]
-impl device_plugin_server::DevicePlugin for Service {
+impl DevicePlugin for Service {
     type ListAndWatchStream = BoxStream<'static, Result<ListAndWatchResponse>>;
 
     async fn get_device_plugin_options(
@@ -90,64 +127,42 @@ impl device_plugin_server::DevicePlugin for Service {
         &self,
         _: Request<Empty>,
     ) -> Result<Response<Self::ListAndWatchStream>> {
-        let changes = self.0.subscribe();
-        self.answer("ListAndWatch", |script| {
-            let stream = script.stream;
-            let lists = futures_util::stream::unfold(
-                (changes, None),
-                move |(mut changes, sent)| async move {
-                    let script = changes
-                        .wait_for(|s| s.stream != stream || sent.as_ref() != Some(&s.devices))
-                        .await
-                        .ok()?;
-                    let devices = (script.stream == stream).then(|| script.devices.clone())?;
-                    drop(script);
-                    Some((
-                        Ok(ListAndWatchResponse {
-                            devices: devices.clone(),
-                        }),
-                        (changes, Some(devices)),
-                    ))
-                },
-            );
-            lists.boxed()
-        })
-        .await
+        let changes = self.script.subscribe();
+        let reply = |script: &Script| {
+            let lists = DeviceLists {
+                changes,
+                stream: script.stream,
+                last_sent: None,
+            };
+            lists.into_stream()
+        };
+        self.answer("ListAndWatch", reply).await
     }
 
     async fn get_preferred_allocation(
         &self,
         _: Request<PreferredAllocationRequest>,
     ) -> Result<Response<PreferredAllocationResponse>> {
-        let preference = |script: &Script| {
-            vec![ContainerPreferredAllocationResponse {
+        let reply = |script: &Script| PreferredAllocationResponse {
+            container_responses: vec![ContainerPreferredAllocationResponse {
                 device_ids: script.preferred.clone(),
-            }]
+            }],
         };
-        self.answer("GetPreferredAllocation", |script| {
-            PreferredAllocationResponse {
-                container_responses: preference(script),
-            }
-        })
-        .await
+        self.answer("GetPreferredAllocation", reply).await
     }
 
     async fn allocate(
         &self,
         request: Request<AllocateRequest>,
     ) -> Result<Response<AllocateResponse>> {
-        let envs = [(
-            "IDS".into(),
-            request.get_ref().container_requests[0].device_ids.join(","),
-        )]
-        .into();
-        self.answer("Allocate", |script| AllocateResponse {
+        let ids = request.get_ref().container_requests[0].device_ids.join(",");
+        let reply = |script: &Script| AllocateResponse {
             container_responses: vec![ContainerAllocateResponse {
-                envs,
+                envs: [("IDS".into(), ids)].into(),
                 ..script.allocation.clone()
             }],
-        })
-        .await
+        };
+        self.answer("Allocate", reply).await
     }
 
     async fn pre_start_container(
@@ -159,40 +174,60 @@ impl device_plugin_server::DevicePlugin for Service {
     }
 }
 
-/// A claim named `bad` fails, and one named `forgotten` gets no answer.
+/// One open stream of `ListAndWatch`.
+struct DeviceLists {
+    changes: watch::Receiver<Script>,
+    /// What [`Script::stream`] was when it opened.
+    stream: u32,
+    last_sent: Option<Vec<Device>>,
+}
+
+impl DeviceLists {
+    /// Waits for a list that differs from the last, or gives `None` once the stream is to end.
+    async fn next(&mut self) -> Option<Vec<Device>> {
+        let has_news = |script: &Script| {
+            script.stream != self.stream || self.last_sent.as_ref() != Some(&script.devices)
+        };
+        let script = self.changes.wait_for(has_news).await.ok()?;
+        if script.stream != self.stream {
+            return None;
+        }
+        self.last_sent = Some(script.devices.clone());
+        Some(script.devices.clone())
+    }
+
+    fn into_stream(self) -> BoxStream<'static, Result<ListAndWatchResponse>> {
+        let lists = stream::unfold(self, |mut lists| async move {
+            let devices = lists.next().await?;
+            Some((Ok(ListAndWatchResponse { devices }), lists))
+        });
+        lists.boxed()
+    }
+}
+
 #[tonic::async_trait]
-impl v1beta1::dra_plugin_server::DraPlugin for Service {
+impl DraPlugin for Service {
     async fn node_prepare_resources(
         &self,
         request: Request<v1::NodePrepareResourcesRequest>,
     ) -> Result<Response<v1::NodePrepareResourcesResponse>> {
-        let claims = request
-            .into_inner()
-            .claims
-            .into_iter()
-            .filter(|claim| claim.name != "forgotten")
-            .map(|claim| {
-                let error = if claim.name == "bad" {
-                    "no such device"
-                } else {
-                    ""
-                };
-                (
-                    claim.uid,
-                    v1::NodePrepareResourceResponse {
-                        devices: Vec::new(),
-                        error: error.into(),
-                    },
-                )
-            });
-        self.answer("NodePrepareResources", |_| {
-            v1::NodePrepareResourcesResponse {
-                claims: claims.collect(),
-            }
-        })
-        .await
+        let mut reply = v1::NodePrepareResourcesResponse::default();
+        for claim in request.into_inner().claims {
+            let error = match claim.name.as_str() {
+                "forgotten" => continue,
+                "bad" => "no such device",
+                _ => "",
+            };
+            let result = v1::NodePrepareResourceResponse {
+                devices: Vec::new(),
+                error: error.into(),
+            };
+            reply.claims.insert(claim.uid, result);
+        }
+        self.answer("NodePrepareResources", |_| reply).await
     }
 
+    /// The answer names no claim.
     async fn node_unprepare_resources(
         &self,
         request: Request<v1::NodeUnprepareResourcesRequest>,
@@ -208,23 +243,5 @@ impl v1beta1::dra_plugin_server::DraPlugin for Service {
             reply.claims.insert(claim.uid, entry);
         }
         self.answer("NodeUnprepareResources", |_| reply).await
-    }
-}
-
-#[tonic::async_trait]
-impl csi::identity_server::Identity for Service {
-    async fn get_plugin_info(
-        &self,
-        _: Request<csi::GetPluginInfoRequest>,
-    ) -> Result<Response<csi::GetPluginInfoResponse>> {
-        self.answer("GetPluginInfo", |script| csi::GetPluginInfoResponse {
-            name: script.info.name.clone(),
-            ..Default::default()
-        })
-        .await
-    }
-
-    async fn probe(&self, _: Request<csi::ProbeRequest>) -> Result<Response<csi::ProbeResponse>> {
-        self.answer("Probe", |_| Default::default()).await
     }
 }

@@ -1,0 +1,137 @@
+//! How soon CSI drivers get into the CSINode and out of it, and how many writes that takes.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use nodeplug_testkit::{Script, eventually_async, lab};
+
+use super::arrivals::{last_notified, pause};
+use super::host::{Host, Mode};
+use crate::figure::{Figure, median};
+
+const DRIVERS: usize = 40;
+const MEAN_GAP: Duration = Duration::from_millis(200);
+
+pub(super) async fn measure(host: &mut Host) -> Vec<Figure> {
+    host.restart(Mode::InCluster).await;
+    let mut figures = Vec::new();
+    figures.extend(one_by_one(host).await);
+    figures.extend(all_at_once(host).await);
+    figures
+}
+
+/// Removes what a host has published, so that the next does not find its work done.
+pub(super) fn clear() {
+    let node = lab::NODE;
+    lab::kubectl(&format!("delete csinode {node}"));
+    lab::kubectl(&format!(
+        "annotate node {node} csi.volume.kubernetes.io/nodeid-"
+    ));
+}
+
+async fn one_by_one(host: &Host) -> [Figure; 2] {
+    let watch = Watch::open().await;
+    // With the `x`, no name is a part of another.
+    let names: Vec<_> = (0..DRIVERS).map(|index| format!("csi{index}x")).collect();
+
+    let mut fakes = Vec::new();
+    let mut arrivals = Vec::new();
+    for name in &names {
+        fakes.push(host.serve(Script::csi(name)));
+        arrivals.push(Instant::now());
+        pause(MEAN_GAP).await;
+    }
+    let mut until_listed = Vec::new();
+    for (name, arrival) in names.iter().zip(arrivals) {
+        until_listed.push(watch.delay(arrival, |json| json.contains(name)).await);
+    }
+
+    let mut removals = Vec::new();
+    for fake in &fakes {
+        fake.unlink();
+        removals.push(Instant::now());
+        pause(MEAN_GAP).await;
+    }
+    let mut until_gone = Vec::new();
+    for (name, removal) in names.iter().zip(removals) {
+        until_gone.push(watch.delay(removal, |json| !json.contains(name)).await);
+    }
+
+    [
+        Figure::time("Listening until in the CSINode, p50", median(&until_listed)),
+        Figure::time("Removed until out of the CSINode, p50", median(&until_gone)),
+    ]
+}
+
+async fn all_at_once(host: &Host) -> [Figure; 2] {
+    let writes_before = lab::writes();
+    let started = Instant::now();
+    let drivers: Vec<_> = (0..100)
+        .map(|index| host.serve(Script::csi(&format!("many{index}"))))
+        .collect();
+
+    let time = last_notified(&drivers).await - started;
+    let writes = lab::writes() - writes_before;
+    [
+        Figure::time("100 CSI drivers at once", time),
+        Figure::count("100 CSI drivers at once: API writes", writes),
+    ]
+}
+
+/// A watch on the API server, which records when it reported each version of the CSINode.
+struct Watch {
+    kubectl: Child,
+    events: Arc<Mutex<Vec<Event>>>,
+}
+
+struct Event {
+    at: Instant,
+    json: String,
+}
+
+impl Watch {
+    async fn open() -> Self {
+        let path = "/apis/storage.k8s.io/v1/csinodes?watch=1&resourceVersion=0";
+        let mut kubectl = Command::new("kubectl")
+            .args(["get", "--raw", path])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let output = BufReader::new(kubectl.stdout.take().unwrap());
+
+        let events = Arc::new(Mutex::new(Vec::new()));
+        let recorded = events.clone();
+        std::thread::spawn(move || {
+            for json in output.lines().map_while(Result::ok) {
+                let at = Instant::now();
+                recorded.lock().unwrap().push(Event { at, json });
+            }
+        });
+
+        // A watch from version 0 starts with the object as it is.
+        eventually_async("the watch is open", || !events.lock().unwrap().is_empty()).await;
+        Self { kubectl, events }
+    }
+
+    /// Waits for the first event after `since` whose JSON `matches`, and gives its delay.
+    async fn delay(&self, since: Instant, matches: impl Fn(&str) -> bool) -> Duration {
+        let first_match = || {
+            let events = self.events.lock().unwrap();
+            let event = events
+                .iter()
+                .find(|event| event.at > since && matches(&event.json))?;
+            Some(event.at)
+        };
+        eventually_async("the CSINode has followed", || first_match().is_some()).await;
+        first_match().unwrap() - since
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.kubectl.kill().unwrap();
+        self.kubectl.wait().unwrap();
+    }
+}

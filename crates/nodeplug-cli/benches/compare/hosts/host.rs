@@ -1,0 +1,107 @@
+//! Starts and stops either host.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nodeplug_testkit::{Fake, Process, Script, lab};
+
+use super::arrivals::notified;
+use crate::program::spawn_in;
+
+/// The lab has a `/var/lib` of its own.
+const NODEPLUG_ROOT: &str = "/var/lib/nodeplug";
+/// The plugin that shows that a host has started.
+const WARM_UP: &str = "warm-up";
+/// Lets a host finish its own work before it is measured.
+pub(super) const SETTLE_TIME: Duration = Duration::from_secs(1);
+
+pub(super) enum Host {
+    Kubelet,
+    /// It has a process while it runs.
+    Nodeplug(Option<Process>),
+}
+
+/// Whether nodeplug publishes to the cluster. The kubelet always does.
+#[derive(Clone, Copy)]
+pub(super) enum Mode {
+    Alone,
+    InCluster,
+}
+
+impl Host {
+    pub(super) fn registry(&self) -> PathBuf {
+        let root = match self {
+            Self::Kubelet => lab::KUBELET_ROOT,
+            Self::Nodeplug(_) => NODEPLUG_ROOT,
+        };
+        Path::new(root).join("plugins_registry")
+    }
+
+    pub(super) fn pid(&self) -> u32 {
+        match self {
+            Self::Kubelet => lab::file("kubelet.pid").trim().parse().unwrap(),
+            Self::Nodeplug(process) => process.as_ref().unwrap().id(),
+        }
+    }
+
+    /// Stops it, and empties its registry.
+    pub(super) fn stop(&mut self) {
+        match self {
+            Self::Kubelet => lab::control("stop-kubelet"),
+            Self::Nodeplug(process) => *process = None,
+        }
+        // A host that has never run has no registry.
+        let _ = fs::remove_dir_all(self.registry());
+        fs::create_dir_all(self.registry()).unwrap();
+    }
+
+    pub(super) fn start(&mut self, mode: Mode) {
+        match self {
+            Self::Kubelet => lab::control("start-kubelet"),
+            Self::Nodeplug(process) => *process = Some(start_nodeplug(mode)),
+        }
+    }
+
+    /// Starts it afresh, and waits until it registers plugins.
+    ///
+    /// The socket of the plugin that showed this stays, with nobody listening.
+    pub(super) async fn restart(&mut self, mode: Mode) {
+        self.stop();
+        self.start(mode);
+        notified(&self.serve(Script::dra(WARM_UP))).await;
+        tokio::time::sleep(SETTLE_TIME).await;
+    }
+
+    /// Like [`Self::restart`], but leaves no dead socket that the host would spend work on.
+    pub(super) async fn restart_empty(&mut self) {
+        self.restart(Mode::Alone).await;
+        fs::remove_file(self.registry().join(WARM_UP)).unwrap();
+    }
+
+    /// Serves a plugin in the registry, on a socket of its own name.
+    pub(super) fn serve(&self, script: Script) -> Fake {
+        let path = self.registry().join(&script.info.name);
+        script.serve(path)
+    }
+
+    /// Serves `count` DRA drivers.
+    pub(super) fn serve_many(&self, count: usize) -> Vec<Fake> {
+        (0..count)
+            .map(|index| self.serve(Script::dra(&format!("d{index}"))))
+            .collect()
+    }
+}
+
+fn start_nodeplug(mode: Mode) -> Process {
+    let args = match mode {
+        Mode::Alone => "run".into(),
+        // The kubelet's Lease outlasts it, hence `--force`.
+        Mode::InCluster => format!(
+            "run --force --node-name {} --kubeconfig {}",
+            lab::NODE,
+            lab::node_kubeconfig()
+        ),
+    };
+    spawn_in(NODEPLUG_ROOT, &args)
+}

@@ -1,0 +1,85 @@
+//! How soon a plugin hears that it is registered.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use nodeplug_testkit::{Fake, Script};
+use nodeplug_wire::client::Client;
+use nodeplug_wire::proto::registration::RegistrationStatus;
+use tokio::sync::mpsc;
+
+use super::arrivals::{last_notified, notified, pause};
+use super::host::{Host, Mode};
+use crate::figure::{Figure, median, percentile};
+
+const ARRIVALS: usize = 200;
+const MEAN_GAP: Duration = Duration::from_millis(25);
+const STARTS: usize = 5;
+
+/// From when a plugin listens, on a host that is running.
+pub(super) async fn until_notified(host: &mut Host) -> [Figure; 2] {
+    host.restart(Mode::Alone).await;
+    let times = latencies(|index| host.serve(Script::dra(&format!("d{index}")))).await;
+    [
+        Figure::time("Listening until notified, p50", median(&times)),
+        Figure::time("Listening until notified, p99", percentile(&times, 99)),
+    ]
+}
+
+/// From when the host is started, with the plugins already there.
+pub(super) async fn start_up(host: &mut Host) -> Figure {
+    let mut times = Vec::new();
+    for _ in 0..STARTS {
+        host.stop();
+        let fakes = host.serve_many(10);
+        let started = Instant::now();
+        host.start(Mode::Alone);
+        times.push(last_notified(&fakes).await - started);
+    }
+    Figure::time("Start until 10 sockets are registered", median(&times))
+}
+
+/// The least that any host could take: a client on a thread of its own is told of each socket.
+pub(super) async fn floor() -> Figure {
+    let (sender, sockets) = mpsc::unbounded_channel();
+    std::thread::spawn(|| register_each(sockets));
+
+    let times = latencies(|index| {
+        let fake = Script::dra("floor").serve(format!("/var/lib/floor-{index}"));
+        sender.send(fake.path()).unwrap();
+        fake
+    })
+    .await;
+    Figure::time("The floor: a connect and two calls, p50", median(&times))
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn register_each(mut sockets: mpsc::UnboundedReceiver<PathBuf>) {
+    while let Some(socket) = sockets.recv().await {
+        let client = Client::connect(&socket).await.unwrap();
+        client.get_info().await.unwrap();
+        let registered = RegistrationStatus {
+            plugin_registered: true,
+            error: String::new(),
+        };
+        client.notify_registration_status(registered).await.unwrap();
+    }
+}
+
+/// Has `serve` start plugins one after another, and gives how long each waited for its notice.
+async fn latencies(serve: impl Fn(usize) -> Fake) -> Vec<Duration> {
+    let mut fakes = Vec::new();
+    let mut listening_since = Vec::new();
+    for index in 0..ARRIVALS {
+        fakes.push(serve(index));
+        listening_since.push(Instant::now());
+        pause(MEAN_GAP).await;
+    }
+
+    // Each plugin has recorded its own time, so it does not matter when they are asked.
+    let mut times = Vec::new();
+    for (fake, since) in fakes.iter().zip(listening_since) {
+        times.push(notified(fake).await - since);
+    }
+    times
+}

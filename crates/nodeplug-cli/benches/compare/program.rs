@@ -1,0 +1,18 @@
+//! Starts the `nodeplug` program of the benchmark's own build.
+
+use std::path::Path;
+use std::process::Command;
+
+use nodeplug_testkit::Process;
+use nodeplug_testkit::isolation::own_program;
+
+/// The arguments are split at spaces.
+pub(crate) fn nodeplug(args: &str) -> Command {
+    let mut command = Command::new(own_program("nodeplug"));
+    command.args(args.split(' '));
+    command
+}
+
+pub(crate) fn spawn_in(root: impl AsRef<Path>, args: &str) -> Process {
+    Process::spawn(nodeplug(args).arg("--root-dir").arg(root.as_ref()))
+}

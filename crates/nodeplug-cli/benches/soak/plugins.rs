@@ -1,0 +1,137 @@
+//! The plugins on the node's disk, and the random events that change them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::time::Duration;
+
+use nodeplug_testkit::{Fake, Script};
+
+// There are few of both, so that sockets are often replaced, and names have several instances.
+const PATHS: usize = 60;
+const NAMES: u8 = 12;
+
+/// The calls of a handshake, any of which a plugin may leave unanswered.
+const METHODS: [&str; 4] = [
+    "GetInfo",
+    "NodeGetInfo",
+    "ListAndWatch",
+    "NotifyRegistrationStatus",
+];
+/// The pauses between events are around the time of a handshake, so that they cut into some.
+const MAX_PAUSE_MICROS: u64 = 1500;
+
+enum Socket {
+    Served(Fake),
+    /// Its plugin was killed, and the file is still there.
+    Dead,
+}
+
+pub(crate) struct Plugins {
+    registry: String,
+    rng: fastrand::Rng,
+    /// By path.
+    sockets: BTreeMap<String, Socket>,
+}
+
+impl Plugins {
+    pub(crate) fn new(registry: String, seed: u64) -> Self {
+        fs::create_dir_all(&registry).unwrap();
+        Self {
+            registry,
+            rng: fastrand::Rng::with_seed(seed),
+            sockets: BTreeMap::new(),
+        }
+    }
+
+    /// Has random events happen, two at a time.
+    pub(crate) fn churn(&mut self, events: usize) {
+        for event in 0..events {
+            self.random_event();
+            if event % 2 == 0 {
+                std::thread::sleep(Duration::from_micros(self.rng.u64(..MAX_PAUSE_MICROS)));
+            }
+        }
+    }
+
+    fn random_event(&mut self) {
+        let path = format!("{}/{}", self.registry, self.rng.usize(..PATHS));
+        let script = self.random_script();
+        match self.rng.u8(..10) {
+            0..5 => self.serve(path, script),
+            5 => {
+                let method = self.rng.choice(METHODS).unwrap();
+                self.serve(path, script.hanging(method));
+            }
+            6 => self.kill(&path),
+            _ => self.remove(&path),
+        }
+    }
+
+    fn random_script(&mut self) -> Script {
+        let name = format!("d{}", self.rng.u8(..NAMES));
+        match self.rng.u8(..3) {
+            // The limit varies, so that a new instance may change its driver's entry.
+            0 => Script::csi(&name).max_volumes(self.rng.i64(1..=2)),
+            1 => Script::dra(&name),
+            _ => Script::device(&format!("example.com/{name}")).devices(2),
+        }
+    }
+
+    /// Replaces whatever is at `path`.
+    fn serve(&mut self, path: String, script: Script) {
+        let fake = script.serve(&path);
+        self.sockets.insert(path, Socket::Served(fake));
+    }
+
+    fn kill(&mut self, path: &str) {
+        if let Some(socket) = self.sockets.get_mut(path) {
+            *socket = Socket::Dead;
+        }
+    }
+
+    /// Removes the file first and stops the plugin after, as in a clean shutdown.
+    fn remove(&mut self, path: &str) {
+        if self.sockets.contains_key(path) {
+            fs::remove_file(path).unwrap();
+            self.sockets.remove(path);
+        }
+    }
+
+    /// Ends the hangs and removes the dead sockets, so that all that is left can be registered.
+    pub(crate) fn heal(&mut self) {
+        for path in self.paths() {
+            match &self.sockets[&path] {
+                Socket::Served(fake) => fake.edit(|script| script.hanging.clear()),
+                Socket::Dead => self.remove(&path),
+            }
+        }
+    }
+
+    /// Kills every plugin, and removes its socket.
+    pub(crate) fn remove_all(&mut self) {
+        for path in self.paths() {
+            self.kill(&path);
+            self.remove(&path);
+        }
+    }
+
+    /// The path of every socket, sorted.
+    pub(crate) fn paths(&self) -> Vec<String> {
+        self.sockets.keys().cloned().collect()
+    }
+
+    /// The names of the CSI drivers that are served, sorted and without repeats.
+    pub(crate) fn csi_drivers(&self) -> Vec<String> {
+        let mut names = BTreeSet::new();
+        for socket in self.sockets.values() {
+            let Socket::Served(fake) = socket else {
+                continue;
+            };
+            let info = fake.script().info;
+            if info.r#type == "CSIPlugin" {
+                names.insert(info.name);
+            }
+        }
+        names.into_iter().collect()
+    }
+}
