@@ -1,157 +1,205 @@
+//! `nodeplug device`, and the counts of devices in the Node.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nodeplug_testkit::isolation::{in_lab, in_namespaces};
 use nodeplug_testkit::lab::{self, KUBELET_ROOT, NODE};
-use nodeplug_testkit::{Process, Script, eventually};
+use nodeplug_testkit::{Process, eventually};
 use serde_json::{Value, json};
 
-use crate::fixture::Root;
+use crate::fixture::{Ran, Root};
 
+/// The resource of `nodeplug mock device`.
 const WIDGET: &str = "example.com/widget";
 
+fn allocate(root: &Root, flags: &str) -> Ran {
+    root.run(&format!("device allocate {WIDGET} {flags}"))
+}
+
+/// The entry of the one resource in `device list`.
 fn widgets(root: &Root) -> Value {
     root.run("device list -o json").ok().json()["resources"][0].take()
 }
 
-#[test]
-fn devices_are_listed_allocated_awaited_and_released() {
-    let root = Root::new();
-    let (mut host, mut mock) = (
-        root.host(""),
-        root.spawn("mock device --count 3 --unhealthy 1"),
-    );
-    let allocation = root
-        .run(&format!(
-            "device allocate {WIDGET} --owner a --wait 60s -o json"
-        ))
-        .ok()
-        .json();
-    let expected = json!({
-        "resource": WIDGET, "owner": "a", "deviceIds": ["widget-1"], "envs": {"WIDGETS": "widget-1"},
-        "mounts": [], "devices": [], "annotations": {}, "cdiDevices": [],
-    });
-    assert_eq!(allocation, expected);
-    let listed = widgets(&root);
-    assert_eq!(
-        json!([
-            listed["capacity"],
-            listed["allocatable"],
-            listed["free"],
-            listed["devices"][1]["owner"]
-        ]),
-        json!([3, 2, 1, "a"])
-    );
-    root.run(&format!("device allocate {WIDGET} --owner b --count 2"))
-        .fails(1, "has 1 free");
-    root.run("device allocate example.com/other --owner b")
-        .fails(1, "no plugin offers");
+/// A host with three devices: one unhealthy, one that the owner `a` has, and one free.
+struct Node {
+    host: Process,
+    mock: Process,
+    /// What `device allocate` printed for `a`.
+    allocation: Value,
+    root: Root,
+}
 
-    host.kill();
-    mock.terminate();
-    let _host = root.host("");
-    assert_eq!(widgets(&root)["state"], "awaited");
-    root.run(&format!("device allocate {WIDGET} --owner b"))
-        .fails(1, "is awaited");
-    assert!(
-        root.run("device release --owner a")
-            .ok()
-            .stdout
-            .contains("released 1")
-    );
+impl Node {
+    fn start() -> Self {
+        let root = Root::new();
+        let host = root.host("");
+        let mock = root.spawn("mock device --count 3 --unhealthy 1");
+        let allocation = allocate(&root, "--owner a --wait 60s -o json").ok().json();
+        Self {
+            host,
+            mock,
+            allocation,
+            root,
+        }
+    }
+
+    fn restart_without_the_plugin(&mut self) {
+        self.host.kill();
+        self.mock.terminate();
+        self.host = self.root.host("");
+    }
 }
 
 #[test]
-fn claims_are_prepared_and_unprepared() {
-    let root = Root::new();
-    let _host = root.host("--with-samples");
-    root.run("wait dra.example.com").ok();
-    let prepared = root
-        .run("dra prepare dra.example.com --claim shop/a:uid-1 -o json")
+fn an_allocation_has_a_healthy_device_and_the_plugins_answer() {
+    let node = Node::start();
+
+    let expected = json!({
+        "resource": WIDGET,
+        "owner": "a",
+        "deviceIds": ["widget-1"],
+        "envs": {"WIDGETS": "widget-1"},
+        "mounts": [],
+        "devices": [],
+        "annotations": {},
+        "cdiDevices": [],
+    });
+    assert_eq!(node.allocation, expected);
+}
+
+#[test]
+fn the_list_has_the_counts_and_the_owners() {
+    let node = Node::start();
+
+    let listed = widgets(&node.root);
+
+    assert_eq!(listed["capacity"], 3);
+    assert_eq!(listed["allocatable"], 2);
+    assert_eq!(listed["free"], 1);
+    assert_eq!(listed["devices"][1]["owner"], "a");
+}
+
+#[test]
+fn more_devices_than_are_free_are_refused() {
+    let node = Node::start();
+    allocate(&node.root, "--owner b --count 2").fails(1, "has 1 free");
+}
+
+#[test]
+fn a_resource_that_no_plugin_offers_is_refused() {
+    let node = Node::start();
+    let ran = node.root.run("device allocate example.com/other --owner b");
+    ran.fails(1, "no plugin offers");
+}
+
+#[test]
+fn after_a_restart_a_resource_awaits_its_plugin() {
+    let mut node = Node::start();
+
+    node.restart_without_the_plugin();
+
+    assert_eq!(widgets(&node.root)["state"], "awaited");
+    allocate(&node.root, "--owner b").fails(1, "is awaited");
+}
+
+#[test]
+fn after_a_restart_devices_are_released_without_their_plugin() {
+    let mut node = Node::start();
+
+    node.restart_without_the_plugin();
+
+    node.root
+        .run("device release --owner a")
         .ok()
-        .json();
-    assert_eq!(
-        prepared["claims"][0]["devices"][0]["cdiDeviceIds"],
-        json!(["dra.example.com/gadget=uid-1"])
-    );
-    root.run("dra unprepare dra.example.com --claim shop/a:uid-1")
-        .ok();
-    root.run("dra prepare other --claim a")
-        .fails(1, "no DRA driver");
-    let _fake = root.serve("fake", Script::dra("fake"));
-    root.run("wait fake").ok();
-    assert!(
-        root.run("dra prepare fake --claim good --claim bad")
-            .fails(1, "")
-            .stdout
-            .contains("no such device")
-    );
+        .prints("released 1");
+}
+
+/// The IDs of each owner's devices.
+type Owners = BTreeMap<String, Vec<String>>;
+
+fn device_ids(allocation: &Value) -> Vec<String> {
+    serde_json::from_value(allocation["deviceIds"].clone()).unwrap()
+}
+
+/// Gives two devices to one new owner after another, and releases every third, until a command
+/// fails. The result has what the host confirmed, with no IDs for an owner that was released.
+fn allocate_until_cut_off(root: &Root, client: &str) -> Owners {
+    let mut confirmed = Owners::new();
+    for attempt in 0.. {
+        let owner = format!("{client}-{attempt}");
+        let allocated = allocate(root, &format!("--count 2 --owner {owner} -o json"));
+        if allocated.code != 0 {
+            break;
+        }
+
+        let mut ids = device_ids(&allocated.json());
+        if attempt % 3 == 2 {
+            // An owner whose release was cut off may or may not have its devices.
+            if root.run(&format!("device release --owner {owner}")).code != 0 {
+                break;
+            }
+            ids.clear();
+        }
+        confirmed.insert(owner, ids);
+    }
+    confirmed
+}
+
+/// Starts a host, and kills it after `lifetime`, while three clients keep it busy.
+fn kill_a_busy_host(root: &Root, round: u32, lifetime: Duration) -> Owners {
+    let mut host = root.host("");
+    root.run(&format!("wait {WIDGET}")).ok();
+
+    std::thread::scope(|scope| {
+        let mut clients = Vec::new();
+        for index in 0..3 {
+            let name = format!("{round}-{index}");
+            clients.push(scope.spawn(move || allocate_until_cut_off(root, &name)));
+        }
+        std::thread::sleep(lifetime);
+        host.kill();
+
+        let mut confirmed = Owners::new();
+        for client in clients {
+            confirmed.extend(client.join().unwrap());
+        }
+        confirmed
+    })
 }
 
 #[test]
 fn killing_the_host_loses_no_device_and_doubles_none() {
+    const DEVICES: usize = 5000;
     let root = Root::new();
-    let _mock = root.spawn("mock device --count 5000");
+    let _mock = root.spawn(&format!("mock device --count {DEVICES}"));
+
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut confirmed = BTreeMap::new();
+    let mut confirmed = Owners::new();
     for round in 0..15 {
-        let mut host = root.host("");
-        root.run(&format!("wait {WIDGET}")).ok();
-        let client = |client| {
-            let attempts =
-                (0..).map(|attempt| (format!("{round}-{client}-{attempt}"), attempt % 3 == 2));
-            let results = attempts.map_while(|(owner, release)| {
-                let ran = root.run(&format!(
-                    "device allocate {WIDGET} --count 2 --owner {owner} -o json"
-                ));
-                let ids = (ran.code == 0).then(|| ran.json()["deviceIds"].take())?;
-                // An owner whose release was cut off may or may not have its devices.
-                let released = release
-                    && (root.run(&format!("device release --owner {owner}")).code == 0)
-                        .then_some(true)?;
-                Some((owner, if released { Value::Null } else { ids }))
-            });
-            results.collect::<Vec<_>>()
-        };
-        std::thread::scope(|scope| {
-            let clients = [0, 1, 2].map(|index| scope.spawn(move || client(index)));
-            std::thread::sleep(Duration::from_micros(rng.u64(..200_000)));
-            host.kill();
-            confirmed.extend(
-                clients
-                    .into_iter()
-                    .flat_map(|client| client.join().unwrap()),
-            );
-        });
+        let lifetime = Duration::from_micros(rng.u64(..200_000));
+        confirmed.extend(kill_a_busy_host(&root, round, lifetime));
     }
+    assert!(!confirmed.is_empty());
+
     let _host = root.host("");
     root.run(&format!("wait {WIDGET}")).ok();
     let listed = widgets(&root);
-    let held: BTreeMap<_, _> = listed["allocations"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|held| (held["owner"].as_str().unwrap(), &held["deviceIds"]))
-        .collect();
-    assert!(!confirmed.is_empty());
-    for (owner, ids) in &confirmed {
-        assert_eq!(
-            held.get(owner.as_str()).copied().unwrap_or(&Value::Null),
-            ids,
-            "{owner}"
-        );
+    let mut held = Owners::new();
+    for allocation in listed["allocations"].as_array().unwrap() {
+        let owner = allocation["owner"].as_str().unwrap();
+        held.insert(owner.into(), device_ids(allocation));
     }
-    let ids = BTreeSet::from_iter(
-        held.values()
-            .flat_map(|ids| ids.as_array().unwrap())
-            .map(Value::to_string),
-    );
-    assert_eq!(
-        (ids.len(), &listed["free"]),
-        (2 * held.len(), &json!(5000 - ids.len()))
-    );
+
+    for (owner, ids) in &confirmed {
+        let expected = if ids.is_empty() { None } else { Some(ids) };
+        assert_eq!(held.get(owner), expected, "{owner}");
+    }
+    let distinct: BTreeSet<_> = held.values().flatten().collect();
+    assert_eq!(distinct.len(), 2 * held.len());
+    assert_eq!(listed["free"], DEVICES - distinct.len());
 }
 
 #[test]
@@ -159,54 +207,77 @@ fn killing_the_host_loses_no_device_and_doubles_none() {
 fn a_full_disk_leaves_the_devices_free() {
     in_namespaces(|| {
         let root = Root::new();
-        assert!(
-            Command::new("mount")
-                .args(["-t", "tmpfs", "-o", "size=64k", "none"])
-                .arg(root.path(""))
-                .status()
-                .unwrap()
-                .success()
-        );
+        lab::control(&format!(
+            "mount -t tmpfs -o size=64k none {}",
+            root.path("").display()
+        ));
         let _host = root.host("--with-samples");
-        let allocate = |owner| {
-            root.run(&format!(
-                "device allocate {WIDGET} --owner {owner} --wait 60s"
-            ))
-        };
-        allocate("a").ok();
+        allocate(&root, "--owner a --wait 60s").ok();
+
         fs::write(root.path("filler"), [0; 1 << 20]).unwrap_err();
-        allocate("b")
+        allocate(&root, "--owner b --wait 60s")
             .fails(1, "No space left")
             .fails(1, "device-allocations.json");
         assert_eq!(widgets(&root)["free"], 3);
+
         fs::remove_file(root.path("filler")).unwrap();
-        allocate("b").ok();
+        allocate(&root, "--owner b --wait 60s").ok();
     });
 }
 
-/// Compares the Node's counts while the plugin runs and after it was killed.
-pub(crate) fn counts_equal_the_kubelets(resource: &str, start: fn(&Root) -> Process) {
-    let observe = |root: &Root| {
-        let counts = || {
-            ["capacity", "allocatable"].map(|field| lab::node()["status"][field][resource].clone())
-        };
-        let mut plugin = start(root);
-        eventually("it is counted", || {
-            !counts().contains(&Value::Null) && !counts().contains(&json!("0"))
-        });
-        let running = counts();
-        plugin.kill();
-        lab::expect_allocatable(resource, "0");
-        [running, counts()]
-    };
+/// What the Node says of a resource.
+#[derive(Debug, PartialEq)]
+struct Counts {
+    capacity: Value,
+    allocatable: Value,
+}
+
+impl Counts {
+    fn read(resource: &str) -> Self {
+        let status = &lab::node()["status"];
+        Self {
+            capacity: status["capacity"][resource].clone(),
+            allocatable: status["allocatable"][resource].clone(),
+        }
+    }
+
+    fn has_devices(&self) -> bool {
+        let is_positive = |count: &Value| !count.is_null() && count != "0";
+        is_positive(&self.capacity) && is_positive(&self.allocatable)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+struct CountsOverTime {
+    while_running: Counts,
+    after_the_kill: Counts,
+}
+
+fn counts_until_killed(resource: &str, mut plugin: Process) -> CountsOverTime {
+    eventually("it is counted", || Counts::read(resource).has_devices());
+    let while_running = Counts::read(resource);
+
+    plugin.kill();
+    lab::expect_allocatable(resource, "0");
+    CountsOverTime {
+        while_running,
+        after_the_kill: Counts::read(resource),
+    }
+}
+
+/// Runs a plugin under the kubelet and then under nodeplug, and compares the Node's counts.
+pub(crate) fn counts_equal_the_kubelets(resource: &str, start_plugin: fn(&Root) -> Process) {
     in_lab(&["--kubelet"], || {
-        let by_kubelet = observe(&Root::at(KUBELET_ROOT));
+        let by_kubelet = counts_until_killed(resource, start_plugin(&Root::at(KUBELET_ROOT)));
+
         lab::control("stop-kubelet");
         lab::kubectl(&format!("delete node {NODE}"));
         lab::create_node();
         let root = Root::new();
         let _host = root.node_host("--force --resync-period 100ms");
-        assert_eq!(observe(&root), by_kubelet);
+        let by_nodeplug = counts_until_killed(resource, start_plugin(&root));
+
+        assert_eq!(by_nodeplug, by_kubelet);
     });
 }
 
@@ -217,40 +288,3 @@ fn the_nodes_counts_equal_the_kubelets() {
         root.spawn("mock device --count 2000 --unhealthy 1")
     });
 }
-
-fn slices_go_after_their_driver(start: fn(&Root, &str) -> Process) {
-    lab::create_node();
-    for (name, driver, node) in [
-        ("leaves", "leaves", NODE),
-        ("returns", "returns", NODE),
-        ("orphan", "orphan", NODE),
-        ("elsewhere", "leaves", "other"),
-    ] {
-        let spec = json!({"driver": driver, "nodeName": node, "pool": {"name": "p", "generation": 1, "resourceSliceCount": 1}});
-        lab::create(
-            &json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": {"name": name}, "spec": spec}),
-        );
-    }
-    let root = Root::new();
-    let _host = start(&root, "--orphan-grace 1s");
-    let fakes = ["returns", "leaves"].map(|name| root.serve(name, Script::dra(name)));
-    ["returns", "leaves"]
-        .into_iter()
-        .for_each(|name| drop(root.run(&format!("wait {name}")).ok()));
-    let left = Instant::now();
-    let [returns, killed] = fakes;
-    returns.uninstall();
-    drop(killed);
-    eventually("only the dead socket is left", || root.plugins().len() == 1);
-    let _back = root.serve("returns", Script::dra("returns"));
-    let slices = || lab::kubectl("get resourceslices -o jsonpath={.items[*].metadata.name}");
-    eventually("the slice of the driver that left is gone", || {
-        !slices().contains("leaves")
-    });
-    assert!(left.elapsed() >= Duration::from_secs(30));
-    eventually("the orphan's is gone too", || {
-        slices() == "elsewhere returns"
-    });
-}
-
-crate::publish::under_both_identities!(slices_go_after_their_driver);

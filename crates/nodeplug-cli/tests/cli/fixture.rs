@@ -1,3 +1,6 @@
+//! Runs the `nodeplug` program in a root of its own, and checks what it printed.
+
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -11,6 +14,7 @@ use tokio::runtime::Runtime;
 
 pub(crate) const NODEPLUG: &str = env!("CARGO_BIN_EXE_nodeplug");
 
+/// The exit code and the output of a command that has ended.
 #[derive(Debug)]
 pub(crate) struct Ran {
     pub(crate) code: i32,
@@ -19,6 +23,7 @@ pub(crate) struct Ran {
 }
 
 impl Ran {
+    /// Runs a command to its end.
     pub(crate) fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
@@ -29,12 +34,14 @@ impl Ran {
         }
     }
 
+    /// Asserts that it succeeded.
     #[track_caller]
     pub(crate) fn ok(self) -> Self {
         assert_eq!(self.code, 0, "{self:?}");
         self
     }
 
+    /// Asserts that it ended with `code`, and that `message` is in its standard error.
     #[track_caller]
     pub(crate) fn fails(self, code: i32, message: &str) -> Self {
         assert!(
@@ -44,6 +51,20 @@ impl Ran {
         self
     }
 
+    /// Asserts that it succeeded, and that `message` is in its standard error.
+    #[track_caller]
+    pub(crate) fn warns(self, message: &str) -> Self {
+        self.fails(0, message)
+    }
+
+    /// Asserts that `text` is in its standard output.
+    #[track_caller]
+    pub(crate) fn prints(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text), "wanted {text:?}: {self:?}");
+        self
+    }
+
+    /// Its standard output, parsed.
     #[track_caller]
     pub(crate) fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
@@ -57,6 +78,7 @@ pub(crate) struct Root {
 }
 
 impl Root {
+    /// An empty root that is deleted with this value.
     pub(crate) fn new() -> Self {
         let temporary = TempDir::new().unwrap();
         Self {
@@ -65,6 +87,7 @@ impl Root {
         }
     }
 
+    /// A root that something else owns, such as the lab's kubelet.
     pub(crate) fn at(dir: &str) -> Self {
         Self {
             dir: dir.into(),
@@ -76,6 +99,13 @@ impl Root {
         self.dir.join(relative)
     }
 
+    /// Writes a file in the root, and gives its path for use as an argument.
+    pub(crate) fn write(&self, relative: &str, content: impl AsRef<[u8]>) -> String {
+        let path = self.path(relative);
+        fs::write(&path, content).unwrap();
+        path.display().to_string()
+    }
+
     pub(crate) fn command(&self, args: &str) -> Command {
         let mut command = Command::new(NODEPLUG);
         command
@@ -84,35 +114,65 @@ impl Root {
         command
     }
 
+    /// Runs `nodeplug` to its end.
     pub(crate) fn run(&self, args: &str) -> Ran {
         Ran::of(&mut self.command(args))
     }
 
+    /// Starts `nodeplug`, and does not wait for anything.
     pub(crate) fn spawn(&self, args: &str) -> Process {
         Process::spawn(&mut self.command(args))
     }
 
     /// Starts `nodeplug run` and waits for its first scan.
     pub(crate) fn host(&self, flags: &str) -> Process {
-        self.synced(self.spawn(format!("run {flags}").trim_end()))
-    }
-
-    fn synced(&self, host: Process) -> Process {
-        eventually("the host has synced", || {
-            self.run("status -o json")
-                .stdout
-                .contains("\"synced\": true")
-        });
+        let host = self.spawn(format!("run {flags}").trim_end());
+        self.wait_until_synced();
         host
     }
 
-    pub(crate) fn plugins(&self) -> Vec<Value> {
-        self.run("status -o json").ok().json()["plugins"]
-            .as_array()
-            .unwrap()
-            .clone()
+    /// Starts a host that publishes under the lab node's own identity.
+    pub(crate) fn node_host(&self, flags: &str) -> Process {
+        let kubeconfig = lab::node_kubeconfig();
+        self.host(&format!(
+            "--node-name {NODE} --kubeconfig {kubeconfig} {flags}"
+        ))
     }
 
+    /// Starts a host that publishes as a pod would, under the service account that the docs give.
+    pub(crate) fn service_account_host(&self, flags: &str) -> Process {
+        mount_service_account();
+        let host = Process::spawn(
+            self.command(&format!("run --in-cluster --node-name {NODE} {flags}"))
+                .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+                .env("KUBERNETES_SERVICE_PORT", "6443"),
+        );
+        self.wait_until_synced();
+        host
+    }
+
+    fn wait_until_synced(&self) {
+        eventually("the host has synced", || {
+            let status = self.run("status -o json");
+            status.code == 0 && status.json()["synced"] == true
+        });
+    }
+
+    /// Serves a scripted plugin in the registry.
+    pub(crate) fn serve(&self, file: &str, script: Script) -> Fake {
+        // The tests block, so the plugins need threads of their own.
+        static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+        let _inside = RUNTIME.enter();
+        script.serve(self.path("plugins_registry").join(file))
+    }
+
+    /// The plugins that `status` lists.
+    pub(crate) fn plugins(&self) -> Vec<Value> {
+        let status = self.run("status -o json").ok().json();
+        status["plugins"].as_array().unwrap().clone()
+    }
+
+    /// Waits until `status` lists a plugin in a state, and gives its entry.
     #[track_caller]
     pub(crate) fn expect(&self, name: &str, state: &str) -> Value {
         let mut found = None;
@@ -126,6 +186,7 @@ impl Root {
         found.unwrap()
     }
 
+    /// Waits until `status` lists nothing.
     #[track_caller]
     pub(crate) fn expect_no_plugins(&self) {
         eventually("no plugin is listed", || self.plugins().is_empty());
@@ -135,54 +196,21 @@ impl Root {
 /// The address from a program's line about its HTTP server.
 pub(crate) fn metrics_address(host: &Process) -> String {
     host.wait_for_log("address=");
-    host.log()
-        .split_once("address=")
-        .unwrap()
-        .1
-        .lines()
-        .next()
-        .unwrap()
-        .to_owned()
+    let log = host.log();
+    let (_, rest) = log.split_once("address=").unwrap();
+    rest.lines().next().unwrap().to_owned()
 }
 
-impl Root {
-    /// Starts a host that publishes under the lab node's own identity.
-    pub(crate) fn node_host(&self, flags: &str) -> Process {
-        self.host(&format!(
-            "--node-name {NODE} --kubeconfig {} {flags}",
-            std::env::var("NODE_KUBECONFIG").unwrap()
-        ))
-    }
+/// Makes the service account of `deploy/rbac.yaml`, and puts its files where a pod has them.
+fn mount_service_account() {
+    let rbac = repository().join("deploy/rbac.yaml");
+    lab::kubectl(&format!("apply -f {}", rbac.display()));
+    let token = lab::kubectl("create token nodeplug -n kube-system");
 
-    /// Starts a host that publishes as a pod would, under the service account that the docs give.
-    pub(crate) fn service_account_host(&self, flags: &str) -> Process {
-        lab::kubectl(&format!(
-            "apply -f {}",
-            repository().join("deploy/rbac.yaml").display()
-        ));
-        // The lab has a /run of its own.
-        let secrets = Path::new("/run/secrets/kubernetes.io/serviceaccount");
-        std::fs::create_dir_all(secrets).unwrap();
-        let token = lab::kubectl("create token nodeplug -n kube-system");
-        for (file, content) in [
-            ("token", token.trim()),
-            ("ca.crt", &lab::file("certs/apiserver.crt")),
-            ("namespace", "kube-system"),
-        ] {
-            std::fs::write(secrets.join(file), content).unwrap();
-        }
-        let mut command = self.command(&format!("run --in-cluster --node-name {NODE} {flags}"));
-        self.synced(Process::spawn(
-            command
-                .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
-                .env("KUBERNETES_SERVICE_PORT", "6443"),
-        ))
-    }
-
-    /// Serves a scripted plugin in the registry.
-    pub(crate) fn serve(&self, file: &str, script: Script) -> Fake {
-        static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-        let _inside = RUNTIME.enter();
-        script.serve(self.path("plugins_registry").join(file))
-    }
+    // The lab has a /run of its own.
+    let dir = Path::new("/run/secrets/kubernetes.io/serviceaccount");
+    fs::create_dir_all(dir).unwrap();
+    fs::write(dir.join("token"), token.trim()).unwrap();
+    fs::write(dir.join("ca.crt"), lab::file("certs/apiserver.crt")).unwrap();
+    fs::write(dir.join("namespace"), "kube-system").unwrap();
 }

@@ -1,49 +1,82 @@
+//! `nodeplug flex`, and Flexvolume drivers under a running host.
+
 use std::fs;
 
+use nodeplug::flex::{Driver, Executable, Options};
 use nodeplug_testkit::isolation::{in_lab, in_namespaces};
 use nodeplug_testkit::lab::{self, KUBELET_ROOT, NODE};
-use nodeplug_testkit::{eventually, http_get};
+use nodeplug_testkit::{Process, eventually, http_get};
 use serde_json::json;
 
 use crate::fixture::{Ran, Root, metrics_address};
 
+/// A driver that answers every call with success.
+const SUCCEEDS: &str = r#"#!/bin/sh
+echo '{"status":"Success"}'
+"#;
+
+/// The same, but the shell shows its arguments and a secret on standard error.
+const TRACES: &str = r#"#!/bin/sh
+set -x
+: "$@" hunter2
+echo '{"status":"Success"}'
+"#;
+
+/// A driver that adds a line to `/run/calls` for each `mount`. The lab has a `/run` of its own.
+const RECORDS_MOUNTS: &str = r#"#!/bin/sh
+[ $1 != mount ] || printf '%s|%s\n' "$2" "$3" >>/run/calls
+echo '{"status":"Success","capabilities":{"attach":false}}'
+"#;
+
 fn install(root: &Root, name: &str, script: &str) -> Ran {
-    fs::write(root.path("source"), script).unwrap();
-    root.run(&format!(
-        "flex install {name} {}",
-        root.path("source").display()
-    ))
+    let source = root.write("source", script);
+    root.run(&format!("flex install {name} {source}"))
+}
+
+/// A root that has `script` as the driver `acme/disk`, and no host.
+fn root_with(script: &str) -> Root {
+    let root = Root::new();
+    install(&root, "acme/disk", script).ok();
+    root
+}
+
+/// Starts a host, installs `acme/disk` under it, and waits until that is registered.
+fn host_with_driver(root: &Root) -> Process {
+    let host = root.host("--metrics-address 127.0.0.1:0");
+    install(root, "acme/disk", SUCCEEDS).ok();
+    root.run("wait acme/disk").ok();
+    host
 }
 
 #[test]
-fn an_installed_driver_shows_in_wait_status_and_metrics() {
+fn status_has_an_installed_drivers_type_and_capabilities() {
     let root = Root::new();
-    let host = root.host("--metrics-address 127.0.0.1:0");
-    install(
-        &root,
-        "acme/disk",
-        "#!/bin/sh\necho '{\"status\":\"Success\"}'",
-    )
-    .ok();
-    root.run("wait acme/disk").ok();
-    let driver = root.expect("acme/disk", "registered");
-    assert_eq!(
-        (&driver["type"], &driver["capabilities"]["attach"]),
-        (&json!("FlexVolume"), &json!(true))
-    );
-    assert!(
-        http_get(&metrics_address(&host), "/metrics")
-            .1
-            .contains(r#"{type="FlexVolume",state="registered"} 1"#)
-    );
+    let _host = host_with_driver(&root);
 
-    install(&root, "acme/disk", "#!/bin/sh\r\n").fails(1, "CRLF");
-    install(&root, "../disk", "#!/bin/sh\n").fails(2, "not a valid driver name");
-    assert_eq!(
-        root.run("flex call acme/disk init -o json").ok().json()["status"],
-        "Success"
-    );
+    let driver = root.expect("acme/disk", "registered");
+
+    assert_eq!(driver["type"], "FlexVolume");
+    assert_eq!(driver["capabilities"]["attach"], true);
+}
+
+#[test]
+fn metrics_count_an_installed_driver() {
+    let root = Root::new();
+    let host = host_with_driver(&root);
+
+    let (_, metrics) = http_get(&metrics_address(&host), "/metrics");
+
+    let series = r#"{type="FlexVolume",state="registered"} 1"#;
+    assert!(metrics.contains(series), "{metrics}");
+}
+
+#[test]
+fn a_directory_of_drivers_that_is_deleted_is_made_again() {
+    let root = Root::new();
+    let host = host_with_driver(&root);
+
     fs::remove_dir_all(root.path("volumeplugins")).unwrap();
+
     host.wait_for_log("has been made again");
 }
 
@@ -51,45 +84,77 @@ fn an_installed_driver_shows_in_wait_status_and_metrics() {
 fn a_directory_that_cannot_be_made_stops_nothing_else() {
     let root = Root::new();
     let host = root.host("--with-samples --volume-plugin-dir /dev/null/plugins");
+
     root.run("wait csi.example.com").ok();
-    assert!(
-        root.run("status")
-            .stdout
-            .contains("cannot make /dev/null/plugins")
-    );
+
+    root.run("status").prints("cannot make /dev/null/plugins");
     assert_eq!(host.log().matches("cannot make").count(), 1);
 }
 
 #[test]
-fn a_traced_call_warns_of_its_noise_and_leaks_no_secret() {
-    let root = Root::new();
-    install(
-        &root,
-        "acme/disk",
-        "#!/bin/sh\nset -x\n: \"$@\" hunter2\necho '{\"status\":\"Success\"}'",
-    )
-    .ok();
-    for json in [
-        "--secret key=hunter2",
-        r#"{"kubernetes.io/secret/key":"aHVudGVyMg=="}"#,
-    ] {
-        let log = root
-            .run(&format!("flex call acme/disk mount /x {json}"))
-            .fails(0, "the kubelet would reject")
-            .stderr;
-        assert!(
-            log.contains("[redacted]") && !log.contains("hunter2") && !log.contains("aHVudGVyMg"),
-            "{log}"
-        );
-    }
-    root.run("flex call acme/disk mount /x {,}")
-        .fails(2, "not a JSON object");
-    root.run("flex call acme/disk mount /x {} --read-only")
-        .fails(2, "flags that describe");
-    root.run("flex call acme/disk mount")
-        .fails(2, "usage: mount DIR [JSON]");
-    root.run("flex call acme/other init")
-        .fails(1, "acme~other/other: the file is missing");
+fn an_upgrade_with_windows_line_ends_is_refused_and_the_old_driver_stays() {
+    let root = root_with(SUCCEEDS);
+
+    install(&root, "acme/disk", "#!/bin/sh\r\n").fails(1, "CRLF");
+
+    let reply = root.run("flex call acme/disk init -o json").ok().json();
+    assert_eq!(reply["status"], "Success");
+}
+
+#[test]
+fn a_name_that_leaves_the_directory_is_wrong_usage() {
+    install(&Root::new(), "../disk", "#!/bin/sh\n").fails(2, "not a valid driver name");
+}
+
+#[test]
+fn a_call_warns_of_output_that_the_kubelet_would_trip_over() {
+    let ran = root_with(TRACES).run("flex call acme/disk mount /x");
+    ran.warns("the kubelet would reject");
+}
+
+#[track_caller]
+fn assert_secret_is_hidden(last_arguments: &str) {
+    let ran = root_with(TRACES).run(&format!("flex call acme/disk mount /x {last_arguments}"));
+
+    let log = ran.warns("the kubelet would reject").stderr;
+    assert!(log.contains("[redacted]"), "{log}");
+    assert!(!log.contains("hunter2"), "{log}");
+    // The same in base64, which is how the driver gets it.
+    assert!(!log.contains("aHVudGVyMg"), "{log}");
+}
+
+#[test]
+fn a_secret_from_a_flag_is_hidden_in_the_drivers_output() {
+    assert_secret_is_hidden("--secret key=hunter2");
+}
+
+#[test]
+fn a_secret_in_the_json_argument_is_hidden_in_the_drivers_output() {
+    assert_secret_is_hidden(r#"{"kubernetes.io/secret/key":"aHVudGVyMg=="}"#);
+}
+
+#[test]
+fn a_json_argument_that_does_not_parse_is_wrong_usage() {
+    let ran = root_with(SUCCEEDS).run("flex call acme/disk mount /x {,}");
+    ran.fails(2, "not a JSON object");
+}
+
+#[test]
+fn a_json_argument_beside_the_flags_for_one_is_wrong_usage() {
+    let ran = root_with(SUCCEEDS).run("flex call acme/disk mount /x {} --read-only");
+    ran.fails(2, "flags that describe");
+}
+
+#[test]
+fn too_few_arguments_are_answered_with_the_calls_usage() {
+    let ran = root_with(SUCCEEDS).run("flex call acme/disk mount");
+    ran.fails(2, "usage: mount DIR [JSON]");
+}
+
+#[test]
+fn a_call_to_a_driver_that_is_not_installed_names_the_missing_file() {
+    let ran = root_with(SUCCEEDS).run("flex call acme/other init");
+    ran.fails(1, "acme~other/other: the file is missing");
 }
 
 #[test]
@@ -99,25 +164,69 @@ fn the_sample_driver_mounts_and_unmounts() {
         let root = Root::new();
         let _host = root.spawn("run --with-samples");
         root.run("wait example.com/bind").ok();
-        let [source, target] = ["source", "target"].map(|name| root.path(name));
-        [&source, &target]
-            .into_iter()
-            .for_each(|dir| fs::create_dir(dir).unwrap());
-        fs::write(source.join("file"), "content").unwrap();
-        root.run(&format!(
-            "flex call example.com/bind mount {} --option source={}",
-            target.display(),
-            source.display()
-        ))
-        .ok();
-        assert_eq!(fs::read_to_string(target.join("file")).unwrap(), "content");
-        root.run(&format!(
-            "flex call example.com/bind unmount {}",
-            target.display()
-        ))
-        .ok();
-        assert!(!target.join("file").exists());
+        let call = |args: String| root.run(&format!("flex call example.com/bind {args}"));
+
+        let source = root.path("source").display().to_string();
+        let target = root.path("target").display().to_string();
+        fs::create_dir(&source).unwrap();
+        fs::create_dir(&target).unwrap();
+        root.write("source/file", "content");
+
+        call(format!("mount {target} --option source={source}")).ok();
+        assert_eq!(
+            fs::read_to_string(root.path("target/file")).unwrap(),
+            "content"
+        );
+
+        call(format!("unmount {target}")).ok();
+        assert!(!root.path("target/file").exists());
     });
+}
+
+/// Creates a pod with a volume of `acme/disk`, and gives the pod's UID.
+fn create_pod() -> String {
+    lab::kubectl("create secret generic login --type acme/disk --from-literal key=hunter2");
+    let volume = json!({
+        "driver": "acme/disk",
+        "fsType": "ext4",
+        "secretRef": {"name": "login"},
+        // Go escapes some of these in JSON.
+        "options": {"z": "<é&>"},
+    });
+    lab::create(&json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "pod"},
+        "spec": {
+            "nodeName": NODE,
+            "hostNetwork": true,
+            "securityContext": {"fsGroup": 7},
+            "volumes": [{"name": "data", "flexVolume": volume}],
+            "containers": [{
+                "name": "c",
+                "image": "none",
+                "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+            }],
+        },
+    }));
+    let pod = lab::get("pod/pod");
+    pod["metadata"]["uid"].as_str().unwrap().to_owned()
+}
+
+/// Mounts the volume of [`create_pod`] through the library.
+#[tokio::main(flavor = "current_thread")]
+async fn mount_for_pod(root: &Root, uid: &str) {
+    let options = Options::new("data")
+        .fs_type("ext4")
+        .option("z", "<é&>")
+        .pod("default", "pod", uid)
+        .fs_group(7)
+        .secret("key", "hunter2");
+    let target = root.path(format!("pods/{uid}/volumes/acme~disk/data"));
+
+    let executable = Executable::new(root.path("volumeplugins"), "acme/disk").unwrap();
+    let driver = Driver::load(executable).await.unwrap();
+    let _reply = driver.mount(&target, &options).await.unwrap();
 }
 
 #[test]
@@ -126,47 +235,17 @@ fn mount_gets_the_same_arguments_as_from_the_kubelet() {
     in_lab(&["--kubelet"], || {
         let root = Root::at(KUBELET_ROOT);
         let calls = || fs::read_to_string("/run/calls").unwrap_or_default();
-        let script = "#!/bin/sh\n[ $1 != mount ] || printf '%s|%s\\n' \"$2\" \"$3\" >>/run/calls\n\
-                      echo '{\"status\":\"Success\",\"capabilities\":{\"attach\":false}}'";
-        install(&root, "acme/disk", script).ok();
-        lab::kubectl("create secret generic login --type acme/disk --from-literal key=hunter2");
-        let volume = json!({"driver": "acme/disk", "fsType": "ext4", "secretRef": {"name": "login"}, "options": {"z": "<é&>"}});
-        lab::create(
-            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, "spec": {
-                "nodeName": NODE, "hostNetwork": true, "securityContext": {"fsGroup": 7},
-                "volumes": [{"name": "data", "flexVolume": volume}],
-                "containers": [{"name": "c", "image": "none", "volumeMounts": [{"name": "data", "mountPath": "/data"}]}],
-            }}),
-        );
+        install(&root, "acme/disk", RECORDS_MOUNTS).ok();
+
+        let uid = create_pod();
         eventually("the kubelet has called mount", || calls().ends_with('\n'));
         lab::control("stop-kubelet");
+        let kubelets_calls = calls().lines().count();
 
-        let uid = lab::get("pod/pod")["metadata"]["uid"]
-            .as_str()
-            .unwrap()
-            .to_owned();
-        let options = nodeplug::flex::Options::new("data")
-            .fs_type("ext4")
-            .option("z", "<é&>");
-        let options = options
-            .pod("default", "pod", &uid)
-            .fs_group(7)
-            .secret("key", "hunter2");
-        let before = calls().lines().count();
-        tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let executable =
-                nodeplug::flex::Executable::new(root.path("volumeplugins"), "acme/disk").unwrap();
-            let driver = nodeplug::flex::Driver::load(executable).await.unwrap();
-            drop(
-                driver
-                    .mount(
-                        &root.path(format!("pods/{uid}/volumes/acme~disk/data")),
-                        &options,
-                    )
-                    .await
-                    .unwrap(),
-            );
-        });
-        assert_eq!(calls().lines().nth(before), calls().lines().next());
+        mount_for_pod(&root, &uid);
+
+        let calls = calls();
+        let calls: Vec<_> = calls.lines().collect();
+        assert_eq!(calls[kubelets_calls], calls[0]);
     });
 }

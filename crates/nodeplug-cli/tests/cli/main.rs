@@ -4,13 +4,17 @@
 mod check;
 mod devices;
 mod doctor;
+mod dra;
 mod examples;
 mod fixture;
 mod flex;
 mod kubelet;
 mod migration;
 mod outside;
+mod program;
 mod publish;
 mod registrar;
 mod released;
 mod run;
+mod status;
+mod wait;

@@ -1,0 +1,59 @@
+//! The list of migrated plugins that a host keeps in its CSINode.
+
+use nodeplug_kube::migration::MIGRATED_PLUGINS;
+use nodeplug_testkit::isolation::in_lab;
+use nodeplug_testkit::lab::{self, NODE};
+use nodeplug_testkit::{eventually, http_get};
+use serde_json::Value;
+
+use crate::fixture::{Root, metrics_address};
+
+/// The flag takes both forms of a name, in any order.
+const FLAG: &str = "--migrated-plugins gce-pd,kubernetes.io/aws-ebs";
+const ANNOTATION: &str = "kubernetes.io/aws-ebs,kubernetes.io/gce-pd";
+
+fn annotation() -> Value {
+    lab::csinode()["metadata"]["annotations"][MIGRATED_PLUGINS].take()
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn it_is_written_before_the_host_is_ready() {
+    in_lab(&[], || {
+        let root = Root::new();
+        let flags = format!("{FLAG} --resync-period 200ms --metrics-address 127.0.0.1:0");
+        let host = root.node_host(&flags);
+        let address = metrics_address(&host);
+        let readiness = || {
+            let (status, _) = http_get(&address, "/readyz");
+            status
+        };
+        // With no Node, there can be no CSINode.
+        assert_eq!(readiness(), 503);
+
+        lab::create_node();
+
+        eventually("it is ready", || readiness() == 200);
+        assert_eq!(annotation(), ANNOTATION);
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn it_is_kept_as_the_flag_says() {
+    in_lab(&[], || {
+        lab::create_node();
+        let root = Root::new();
+        let host = root.node_host(&format!("{FLAG} --resync-period 200ms"));
+        eventually("it is written", || annotation() == ANNOTATION);
+
+        lab::kubectl(&format!(
+            "annotate csinode {NODE} --overwrite {MIGRATED_PLUGINS}=x"
+        ));
+        eventually("it is put back", || annotation() == ANNOTATION);
+
+        drop(host);
+        let _host = root.node_host("--migrated-plugins=");
+        eventually("it is removed", || annotation().is_null());
+    });
+}

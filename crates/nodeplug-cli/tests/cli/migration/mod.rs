@@ -1,0 +1,5 @@
+//! CSI migration: its commands, the annotation that a host publishes, and the library's router.
+
+mod annotation;
+mod routes;
+mod translate;

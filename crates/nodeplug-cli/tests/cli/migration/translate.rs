@@ -1,0 +1,206 @@
+//! How `migration translate` reads files and reports errors. `nodeplug-kube` tests the rules.
+
+use serde_json::{Value, json};
+
+use crate::fixture::{Ran, Root};
+
+/// Its translation loses `readOnly`.
+const VOLUME: &str = r#"apiVersion: v1
+kind: PersistentVolume
+metadata: {name: disk}
+spec:
+  futureField: [kept, "yes", "010"]
+  portworxVolume: {volumeID: px, readOnly: true}
+"#;
+
+const BAD_VOLUME: &str = "kind: PersistentVolume
+metadata: {name: bad}
+spec: {awsElasticBlockStore: {volumeID: 'aws://z/snap-1'}}
+";
+
+const CRON_JOB: &str = "kind: CronJob
+spec: {jobTemplate: {spec: {template: {spec: {volumes: [{name: v, cinder: {volumeID: c}}]}}}}}
+";
+
+fn volume_as_json() -> Value {
+    serde_saphyr::from_str(VOLUME).unwrap()
+}
+
+/// Translates a file named `input` to CSI, as JSON.
+fn translate(content: impl AsRef<[u8]>) -> Ran {
+    let root = Root::new();
+    let input = root.write("input", content);
+    root.run(&format!("migration translate --to csi -o json {input}"))
+}
+
+/// Asserts that `content` gives just what [`VOLUME`] does.
+#[track_caller]
+fn assert_reads_as_the_volume(content: impl AsRef<[u8]>) {
+    assert_eq!(
+        translate(content).ok().json(),
+        translate(VOLUME).ok().json()
+    );
+}
+
+#[test]
+fn the_source_is_replaced_and_unknown_fields_are_kept() {
+    let expected = json!({
+        "futureField": ["kept", "yes", "010"],
+        "csi": {"driver": "pxd.portworx.com", "volumeHandle": "px"},
+    });
+    assert_eq!(translate(VOLUME).ok().json()["spec"], expected);
+}
+
+#[test]
+fn what_is_lost_is_a_warning_that_names_the_object() {
+    translate(VOLUME).warns("PersistentVolume disk: readOnly is dropped");
+}
+
+#[test]
+fn a_list_in_yaml_equals_the_list_in_json() {
+    let root = Root::new();
+    let input = root.write("two", format!("{VOLUME}---\n{VOLUME}"));
+    let command = format!("migration translate --to csi {input}");
+
+    let yaml = root.run(&command).ok().stdout;
+    let json = root.run(&format!("{command} -o json")).ok().json();
+
+    assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), json);
+}
+
+#[test]
+fn the_empty_documents_in_helms_output_are_skipped() {
+    assert_reads_as_the_volume(format!(
+        "---\n# Source: empty.yaml\n---\n# Source: disk.yaml\n{VOLUME}---\n"
+    ));
+}
+
+#[test]
+fn a_directive_and_an_end_marker_are_read() {
+    assert_reads_as_the_volume(format!("%YAML 1.1\n---\n{VOLUME}...\n"));
+}
+
+#[test]
+fn json_is_read() {
+    assert_reads_as_the_volume(format!("{:#}", volume_as_json()));
+}
+
+#[test]
+fn a_list_is_taken_apart() {
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": [volume_as_json()]});
+    assert_reads_as_the_volume(list.to_string());
+}
+
+#[test]
+fn the_items_of_a_typed_list_get_its_type() {
+    let volume = volume_as_json();
+    let item = json!({"metadata": volume["metadata"], "spec": volume["spec"]});
+    let list = json!({"apiVersion": "v1", "kind": "PersistentVolumeList", "items": [item]});
+    assert_reads_as_the_volume(list.to_string());
+}
+
+#[test]
+fn a_file_from_windows_is_read_in_each_encoding() {
+    let text = format!("\u{feff}{}", VOLUME.replace('\n', "\r\n"));
+    let little_endian: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let big_endian: Vec<_> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+
+    assert_reads_as_the_volume(text);
+    assert_reads_as_the_volume(little_endian);
+    assert_reads_as_the_volume(big_endian);
+}
+
+#[test]
+fn of_two_equal_keys_the_last_counts_as_with_kubectl() {
+    let translated = translate(format!("{VOLUME}x: {{a: 1, a: 2}}")).ok().json();
+    assert_eq!(translated["x"], json!({"a": 2}));
+}
+
+/// Translates five documents, of which only the first and the last can be translated.
+fn translate_good_and_bad() -> Ran {
+    let documents = [VOLUME, BAD_VOLUME, "kind: Service\n", "a: b: c\n", CRON_JOB];
+    translate(documents.join("---\n"))
+}
+
+#[test]
+fn an_untranslatable_object_is_named_with_its_file_and_field() {
+    let place = "input: PersistentVolume bad: spec.awsElasticBlockStore.volumeID";
+    translate_good_and_bad().fails(1, place);
+}
+
+#[test]
+fn objects_with_nothing_to_translate_are_counted() {
+    translate_good_and_bad().fails(1, "left out 1 object");
+}
+
+#[test]
+fn a_syntax_error_has_its_line_in_the_whole_file() {
+    translate_good_and_bad().fails(1, "line 14");
+}
+
+#[test]
+fn objects_after_bad_documents_are_translated() {
+    let list = translate_good_and_bad().json();
+    assert_eq!(
+        list["items"][1]["metadata"]["name"],
+        "cinder.csi.openstack.org-c"
+    );
+}
+
+#[test]
+fn a_bad_item_of_a_list_costs_no_other() {
+    let list = json!({"kind": "List", "items": [{"metadata": {"name": "x"}}, volume_as_json()]});
+
+    let ran = translate(list.to_string()).fails(1, "x is not a Kubernetes object");
+
+    assert_eq!(ran.json()["kind"], "PersistentVolume");
+}
+
+#[test]
+fn broken_json_does_not_cost_the_object_before_it() {
+    let ran = translate(format!("{}\n{{\"kind\":}}", volume_as_json())).fails(1, "line 2");
+
+    assert_eq!(ran.json()["kind"], "PersistentVolume");
+}
+
+#[test]
+fn a_hash_that_reads_as_a_huge_number_is_explained() {
+    translate("sha: 12e03456").fails(1, "put it in quotes");
+}
+
+#[test]
+fn with_a_missing_file_it_could_not_look() {
+    let ran = Root::new().run("migration translate --to csi /no/such/file");
+    ran.fails(2, "/no/such/file");
+}
+
+#[test]
+fn aliases_that_multiply_at_each_level_are_refused() {
+    let mut yaml = String::from("a0: &a0 x\n");
+    for level in 1..12 {
+        let aliases = format!("*a{},", level - 1).repeat(9);
+        yaml += &format!("a{level}: &a{level} [{aliases}]\n");
+    }
+    translate(yaml).fails(1, "aliases expand too far");
+}
+
+#[test]
+fn many_aliases_of_a_long_string_are_refused() {
+    let string = "x".repeat(100_000);
+    let aliases = "*a,".repeat(10_000);
+    translate(format!("a: &a {string}\nb: [{aliases}]")).fails(1, "aliases expand too far");
+}
+
+#[test]
+fn deep_nesting_is_refused() {
+    for depth in [101, 100_000] {
+        translate("[".repeat(depth) + &"]".repeat(depth)).fails(1, "nested over 100");
+        translate("- ".repeat(depth) + "a").fails(1, "nested over 100");
+    }
+}
+
+#[test]
+fn a_file_that_never_ends_is_refused() {
+    let ran = Root::new().run("migration translate --to csi /dev/zero");
+    ran.fails(1, "over 256 MiB");
+}

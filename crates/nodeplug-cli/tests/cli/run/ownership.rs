@@ -1,0 +1,66 @@
+//! Who may host plugins in a root, and who may talk to that host.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
+
+use nodeplug_testkit::eventually;
+
+use crate::fixture::Root;
+
+#[test]
+fn a_second_host_is_refused_and_disturbs_no_plugin() {
+    let root = Root::new();
+    let _mock = root.spawn("mock dra --name a");
+    let _host = root.host("");
+
+    root.run("run").fails(1, "another nodeplug owns");
+
+    root.expect("a", "registered");
+}
+
+#[test]
+fn the_root_of_a_killed_host_is_taken_over_with_its_plugins() {
+    let root = Root::new();
+    let _mock = root.spawn("mock dra --name a");
+    let mut host = root.host("");
+    root.expect("a", "registered");
+
+    host.kill();
+    let _successor = root.host("");
+
+    root.expect("a", "registered");
+}
+
+#[test]
+fn a_host_whose_root_is_deleted_owns_it_again() {
+    let root = Root::new();
+    let _host = root.host("");
+
+    fs::remove_dir_all(root.path("")).unwrap();
+
+    eventually("the host is back in its root", || {
+        root.run("status").code == 0
+    });
+    root.run("run").fails(1, "another nodeplug owns");
+}
+
+#[test]
+fn a_root_whose_kubelet_answers_is_left_untouched() {
+    let root = Root::new();
+    fs::create_dir(root.path("device-plugins")).unwrap();
+    let _kubelet = UnixListener::bind(root.path("device-plugins/kubelet.sock")).unwrap();
+
+    root.run("run").fails(1, "a live kubelet owns");
+
+    assert_eq!(fs::read_dir(root.path("")).unwrap().count(), 1);
+}
+
+#[test]
+fn the_control_socket_is_closed_to_other_users() {
+    let root = Root::new();
+    let _host = root.host("");
+
+    let socket = fs::metadata(root.path("nodeplug.sock")).unwrap();
+    assert_eq!(socket.permissions().mode() & 0o077, 0);
+}

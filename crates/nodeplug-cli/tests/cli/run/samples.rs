@@ -1,0 +1,32 @@
+//! The plugins of `--with-samples`.
+
+use std::fs;
+
+use crate::fixture::Root;
+
+/// Those that have a socket.
+const SAMPLES: [&str; 3] = ["csi.example.com", "example.com/widget", "dra.example.com"];
+
+#[test]
+fn every_sample_registers() {
+    let root = Root::new();
+    let _host = root.spawn("run --with-samples");
+    for name in SAMPLES {
+        root.run(&format!("wait {name}")).ok();
+        root.run("status").ok().prints(name);
+    }
+}
+
+#[test]
+fn the_samples_remove_their_sockets_when_the_host_stops() {
+    let root = Root::new();
+    let mut host = root.spawn("run --with-samples");
+    for name in SAMPLES {
+        root.run(&format!("wait {name}")).ok();
+    }
+
+    assert_eq!(host.terminate(), Some(0));
+
+    let left = fs::read_dir(root.path("plugins_registry")).unwrap();
+    assert_eq!(left.count(), 0);
+}

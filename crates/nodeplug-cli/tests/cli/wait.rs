@@ -1,0 +1,37 @@
+//! `nodeplug wait`, whose exit status tells "no" from "do not know".
+
+use crate::fixture::Root;
+
+#[test]
+fn with_no_host_it_could_not_look() {
+    let ran = Root::new().run("wait a --timeout 50ms");
+    ran.fails(2, "no host is running");
+}
+
+#[test]
+fn a_timeout_that_is_no_duration_is_wrong_usage() {
+    let ran = Root::new().run("wait a --timeout soon");
+    ran.fails(2, "--timeout");
+}
+
+#[test]
+fn a_name_that_no_plugin_has_is_a_failure() {
+    let root = Root::new();
+    let _host = root.host("");
+    let _mock = root.spawn("mock csi --name a_b");
+    root.expect("a_b", "failed");
+
+    root.run("wait a --timeout 1s")
+        .fails(1, "no plugin has that name");
+}
+
+#[test]
+fn a_plugin_that_is_refused_is_a_failure_with_the_reason() {
+    let root = Root::new();
+    let _host = root.host("");
+    let _mock = root.spawn("mock csi --name a_b");
+    root.expect("a_b", "failed");
+
+    root.run("wait a_b --timeout 1s")
+        .fails(1, "not a valid driver name");
+}
