@@ -1,3 +1,5 @@
+//! The released commands, with their flags, defaults and environment variables.
+
 use std::path::Path;
 use std::process::Command;
 
@@ -126,11 +128,8 @@ fn help_after(arguments: &str) -> Ran {
 #[test]
 fn every_released_command_takes_its_released_flags() {
     for (command, flags) in COMMANDS {
-        for flag in flags
-            .iter()
-            .chain([&GLOBAL])
-            .flat_map(|flags| flags.split_whitespace())
-        {
+        let flags = format!("{} {GLOBAL}", flags.join(" "));
+        for flag in flags.split_whitespace() {
             let ran = help_after(&format!("{command} {flag}"));
             assert_eq!(ran.code, 0, "{command} {flag}: {ran:?}");
         }
@@ -151,27 +150,32 @@ fn what_the_program_does_not_take_fails_even_before_a_request_for_help() {
     }
 }
 
+/// What `-h` says of a flag that takes a value, on one line.
+fn help_entry(command: &str, flag: &str) -> String {
+    let help = help_after(command).ok().stdout;
+    let (_, options) = help.split_once("Options:").unwrap();
+    let (_, rest) = options.split_once(&format!("{flag} <")).unwrap();
+
+    // An entry goes on until a line starts with another flag.
+    let lines = rest
+        .lines()
+        .take_while(|line| !line.trim_start().starts_with('-'));
+    let words: Vec<_> = lines.flat_map(str::split_whitespace).collect();
+    words.join(" ")
+}
+
 #[test]
 fn released_defaults_and_variables_stay() {
     for (command, flag, expected) in DEFAULTS {
-        let help = help_after(command).ok().stdout;
-        let (_, rest) = help.split_once("Options:").unwrap();
-        let (_, rest) = rest.split_once(&format!("{flag} <")).unwrap();
-        // An entry goes on until a line starts with another flag.
-        let entry = rest
-            .lines()
-            .take_while(|line| !line.trim_start().starts_with('-'));
-        let words: Vec<_> = entry.flat_map(str::split_whitespace).collect();
-        assert!(
-            words.join(" ").contains(expected),
-            "{command} {flag}: {words:?}"
-        );
+        let entry = help_entry(command, flag);
+        assert!(entry.contains(expected), "{command} {flag}: {entry}");
     }
 }
 
 #[test]
 fn the_registrar_takes_its_released_flags() {
     let registrar = Path::new(NODEPLUG).with_file_name("nodeplug-registrar");
+    // In this mode it reads its flags, and exits at once.
     let probe = [
         "-kubelet-registration-path=/s",
         "-mode=kubelet-registration-probe",

@@ -1,91 +1,77 @@
-//! Each test shows the released form of an answer. Only its keys and the types of their values count.
+//! The released [form](super::form) of each command's JSON. A test is named for its command.
 
 use std::fs;
 
-use nodeplug_testkit::Script;
 use nodeplug_testkit::isolation::in_lab;
-use nodeplug_testkit::lab;
+use nodeplug_testkit::{Fake, Process, Script, lab};
 use nodeplug_wire::proto::device::{ContainerAllocateResponse, DeviceSpec, Mount};
 use serde_json::{Value, json};
 
+use super::form::assert_form;
 use crate::fixture::{NODEPLUG, Root};
 
-/// Whether `actual` has every key of `released`, with a value of the same type. Each released item of a list must be
-/// matched by some actual item.
-fn keeps_form(actual: &Value, released: &Value) -> bool {
-    match (actual, released) {
-        (Value::Object(actual), Value::Object(released)) => {
-            released.iter().all(|(key, released)| {
-                actual
-                    .get(key)
-                    .is_some_and(|actual| keeps_form(actual, released))
-            })
-        }
-        (Value::Array(actual), Value::Array(released)) => released
-            .iter()
-            .all(|released| actual.iter().any(|actual| keeps_form(actual, released))),
-        _ => std::mem::discriminant(actual) == std::mem::discriminant(released),
-    }
-}
-
-#[track_caller]
-fn assert_form(actual: &Value, released: &Value) {
-    assert!(
-        keeps_form(actual, released),
-        "{actual:#}\nhas lost a part of\n{released:#}"
-    );
-}
-
-#[test]
-fn a_form_may_gain_keys_but_not_lose_or_change_one() {
-    let released = json!({"list": [{"key": 1}]});
-    assert!(keeps_form(
-        &json!({"list": [{"key": 2, "new": true}]}),
-        &released
-    ));
-    for changed in [
-        json!({}),
-        json!({"list": []}),
-        json!({"list": [{}]}),
-        json!({"list": [{"key": "1"}]}),
-    ] {
-        assert!(!keeps_form(&changed, &released), "{changed}");
-    }
-}
-
 fn capabilities() -> Value {
-    json!({"attach": true, "selinuxRelabel": true, "fsGroup": true, "supportsMetrics": true, "requiresFSResize": true})
+    json!({
+        "attach": true, "selinuxRelabel": true, "fsGroup": true, "supportsMetrics": true,
+        "requiresFSResize": true,
+    })
+}
+
+/// A host with a scripted plugin. The fields are dropped in order, so the root goes last.
+struct Host {
+    _process: Process,
+    _plugin: Fake,
+    root: Root,
+}
+
+/// A host with a registered plugin, a failed one and a Flexvolume driver.
+fn host_with_plugins() -> Host {
+    let root = Root::new();
+    let process = root.host("--with-samples");
+    let refused = root.serve("refused", Script::csi("a_b"));
+    root.expect("csi.example.com", "registered");
+    root.expect("example.com/bind", "registered");
+    root.expect("a_b", "failed");
+    Host {
+        _process: process,
+        _plugin: refused,
+        root,
+    }
+}
+
+fn status_form() -> Value {
+    json!({"synced": true, "warnings": [], "plugins": [
+        {
+            "type": "", "name": "", "path": "", "endpoint": "", "versions": [""], "state": "",
+            "active": true, "since": "", "error": null,
+        },
+        {"error": ""},
+        {"endpoint": null, "capabilities": capabilities()},
+    ]})
 }
 
 #[test]
 fn status() {
-    let root = Root::new();
-    let _host = root.host("--with-samples");
-    let _refused = root.serve("refused", Script::csi("a_b"));
-    root.expect("csi.example.com", "registered");
-    root.expect("example.com/bind", "registered");
-    root.expect("a_b", "failed");
-
-    let released = json!({"synced": true, "warnings": [], "plugins": [
-        {"type": "", "name": "", "path": "", "endpoint": "", "versions": [""], "state": "", "active": true,
-         "since": "", "error": null},
-        {"error": ""},
-        {"endpoint": null, "capabilities": capabilities()},
-    ]});
-    assert_form(&root.run("status -o json").ok().json(), &released);
-
-    let watch = root.spawn("status --watch -o json");
-    watch.wait_for_log("\n");
-    assert_form(
-        &serde_json::from_str(watch.log().lines().next().unwrap()).unwrap(),
-        &released,
-    );
+    let host = host_with_plugins();
+    assert_form(&host.root.run("status -o json").ok().json(), &status_form());
 }
 
 #[test]
-fn device() {
+fn status_watch() {
+    let host = host_with_plugins();
+    let watch = host.root.spawn("status --watch -o json");
+    watch.wait_for_log("\n");
+
+    let first = serde_json::from_str(watch.log().lines().next().unwrap()).unwrap();
+    assert_form(&first, &status_form());
+}
+
+/// Takes one of the two devices of [`host_with_devices`].
+const ALLOCATE: &str = "device allocate example.com/gpu --owner a --wait 60s -o json";
+
+fn host_with_devices() -> Host {
     let root = Root::new();
-    let _host = root.host("");
+    let process = root.host("");
     let script = Script::device("example.com/gpu").devices(2).with(|script| {
         script.allocation = ContainerAllocateResponse {
             mounts: vec![Mount::default()],
@@ -93,65 +79,103 @@ fn device() {
             ..Default::default()
         };
     });
-    let _plugin = root.serve("gpu", script);
+    let plugin = root.serve("gpu", script);
+    Host {
+        _process: process,
+        _plugin: plugin,
+        root,
+    }
+}
 
-    let allocation = json!({
-        "resource": "", "owner": "", "deviceIds": [""], "envs": {}, "annotations": {}, "cdiDevices": [],
+fn allocation() -> Value {
+    json!({
+        "resource": "", "owner": "", "deviceIds": [""], "envs": {}, "annotations": {},
+        "cdiDevices": [],
         "mounts": [{"containerPath": "", "hostPath": "", "readOnly": true}],
         "devices": [{"containerPath": "", "hostPath": "", "permissions": ""}],
-    });
-    let allocated = root.run("device allocate example.com/gpu --owner a --wait 60s -o json");
-    assert_form(&allocated.ok().json(), &allocation);
+    })
+}
 
-    let list = json!({"warnings": [], "resources": [{
+#[test]
+fn device_allocate() {
+    let host = host_with_devices();
+    assert_form(&host.root.run(ALLOCATE).ok().json(), &allocation());
+}
+
+#[test]
+fn device_list() {
+    let host = host_with_devices();
+    host.root.run(ALLOCATE).ok();
+
+    let released = json!({"warnings": [], "resources": [{
         "name": "", "state": "", "capacity": 0, "allocatable": 0, "free": 0,
         "devices": [{"id": "", "healthy": true, "owner": "", "numaNodes": []}, {"owner": null}],
         "allocations": [{"owner": "", "deviceIds": [""]}],
     }]});
-    assert_form(&root.run("device list -o json").ok().json(), &list);
-
-    let released = root.run("device release --owner a -o json");
-    assert_form(&released.ok().json(), &json!({"released": [allocation]}));
+    assert_form(&host.root.run("device list -o json").ok().json(), &released);
 }
 
 #[test]
-fn dra() {
+fn device_release() {
+    let host = host_with_devices();
+    host.root.run(ALLOCATE).ok();
+
+    let ran = host.root.run("device release --owner a -o json");
+    assert_form(&ran.ok().json(), &json!({"released": [allocation()]}));
+}
+
+/// Runs a command under a host that has the sample DRA driver.
+fn dra_answer(command: &str) -> Value {
     let root = Root::new();
     let _host = root.host("--with-samples");
     root.run("wait dra.example.com").ok();
-    let answer = |devices: Value| json!({"driver": "", "claims": [{"namespace": "", "name": "", "uid": "", "error": null, "devices": devices}]});
-    let device = json!({"requestNames": [], "poolName": "", "deviceName": "", "cdiDeviceIds": [""], "shareId": null});
-    assert_form(
-        &root
-            .run("dra prepare dra.example.com --claim a -o json")
-            .ok()
-            .json(),
-        &answer(json!([device])),
-    );
-    assert_form(
-        &root
-            .run("dra unprepare dra.example.com --claim a -o json")
-            .ok()
-            .json(),
-        &answer(json!([])),
-    );
+    root.run(command).ok().json()
+}
+
+fn claims(devices: &[Value]) -> Value {
+    json!({
+        "driver": "",
+        "claims": [{"namespace": "", "name": "", "uid": "", "error": null, "devices": devices}],
+    })
 }
 
 #[test]
-fn flex_call() {
-    let root = Root::new();
-    let reply = json!({"status": "Success", "message": "m", "device": "d", "volumeName": "v", "attached": true});
-    fs::write(root.path("driver"), format!("#!/bin/sh\necho '{reply}'")).unwrap();
-    root.run(&format!(
-        "flex install a/b {}",
-        root.path("driver").display()
-    ))
-    .ok();
+fn dra_prepare() {
+    let device = json!({
+        "requestNames": [], "poolName": "", "deviceName": "", "cdiDeviceIds": [""], "shareId": null,
+    });
+    let answer = dra_answer("dra prepare dra.example.com --claim a -o json");
+    assert_form(&answer, &claims(&[device]));
+}
 
-    assert_form(
-        &root.run("flex call a/b init -o json").ok().json(),
-        &json!({"capabilities": capabilities()}),
-    );
+#[test]
+fn dra_unprepare() {
+    let answer = dra_answer("dra unprepare dra.example.com --claim a -o json");
+    assert_form(&answer, &claims(&[]));
+}
+
+fn flex_reply() -> Value {
+    json!({"status": "Success", "message": "m", "device": "d", "volumeName": "v", "attached": true})
+}
+
+/// A root whose driver `a/b` answers every call with [`flex_reply`].
+fn root_with_driver() -> Root {
+    let root = Root::new();
+    let reply = flex_reply();
+    let driver = root.write("driver", format!("#!/bin/sh\necho '{reply}'"));
+    root.run(&format!("flex install a/b {driver}")).ok();
+    root
+}
+
+#[test]
+fn flex_call_init() {
+    let ran = root_with_driver().run("flex call a/b init -o json");
+    assert_form(&ran.ok().json(), &json!({"capabilities": capabilities()}));
+}
+
+#[test]
+fn flex_call_of_each_operation() {
+    let root = root_with_driver();
     for call in [
         "getvolumename",
         "attach node",
@@ -165,35 +189,33 @@ fn flex_call() {
         "expandvolume dir 2 1",
         "expandfs device dir 2 1",
     ] {
-        assert_form(
-            &root
-                .run(&format!("flex call a/b {call} -o json"))
-                .ok()
-                .json(),
-            &reply,
-        );
+        let ran = root.run(&format!("flex call a/b {call} -o json"));
+        assert_form(&ran.ok().json(), &flex_reply());
     }
 }
 
-#[test]
-fn migration_translate() {
+/// Translates a file that has `count` volumes.
+fn translate(count: usize) -> Value {
     let root = Root::new();
     let volume = json!({"kind": "PersistentVolume", "spec": {"cinder": {"volumeID": "c"}}});
-    let translated = json!({"kind": "", "spec": {"csi": {"driver": "", "volumeHandle": ""}}});
-    let translate = |input: Value| {
-        fs::write(root.path("input"), input.to_string()).unwrap();
-        root.run(&format!(
-            "migration translate --to csi -o json {}",
-            root.path("input").display()
-        ))
-        .ok()
-        .json()
-    };
-    assert_form(&translate(json!([volume])), &translated);
-    assert_form(
-        &translate(json!([volume, volume])),
-        &json!({"apiVersion": "", "kind": "", "items": [translated]}),
-    );
+    let input = root.write("input", json!(vec![volume; count]).to_string());
+    let ran = root.run(&format!("migration translate --to csi -o json {input}"));
+    ran.ok().json()
+}
+
+fn translated() -> Value {
+    json!({"kind": "", "spec": {"csi": {"driver": "", "volumeHandle": ""}}})
+}
+
+#[test]
+fn migration_translate_of_one_object() {
+    assert_form(&translate(1), &translated());
+}
+
+#[test]
+fn migration_translate_of_several_objects() {
+    let released = json!({"apiVersion": "", "kind": "", "items": [translated()]});
+    assert_form(&translate(2), &released);
 }
 
 fn finding() -> Value {
@@ -218,63 +240,84 @@ fn doctor() {
 }
 
 #[test]
-fn check() {
-    let root = Root::new();
+fn check_of_a_plugin() {
     let case = json!({"name": "", "result": "", "seen": "", "why": ""});
-    let refused = root.run(&format!("check -o json -- {NODEPLUG} mock csi --name a_b"));
-    assert_form(
-        &refused.fails(1, "").json(),
-        &json!({"type": "", "name": "", "output": [], "cases": [case]}),
-    );
-    let exited = root.run("check -o json -- echo goodbye");
-    assert_form(
-        &exited.fails(1, "").json(),
-        &json!({"type": null, "name": null, "output": [""]}),
-    );
+    let released = json!({"type": "", "name": "", "output": [], "cases": [case]});
+    let ran = Root::new().run(&format!("check -o json -- {NODEPLUG} mock csi --name a_b"));
+    assert_form(&ran.fails(1, "").json(), &released);
+}
+
+#[test]
+fn check_of_a_program_that_exits() {
+    let released = json!({"type": null, "name": null, "output": [""]});
+    let ran = Root::new().run("check -o json -- echo goodbye");
+    assert_form(&ran.fails(1, "").json(), &released);
+}
+
+/// Runs a command in a cluster whose one pod lacks its CSI driver, which makes the command fail.
+fn answer_with_a_pod_at_risk(command: &str) -> Value {
+    let source = json!({"volumeID": "vol-1"});
+    lab::create_node();
+    lab::create(&json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": {"name": "v"},
+        "spec": {
+            "capacity": {"storage": "1Gi"},
+            "accessModes": ["ReadWriteOnce"],
+            "awsElasticBlockStore": source,
+        },
+    }));
+    lab::create(&json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "p"},
+        "spec": {
+            "nodeName": lab::NODE,
+            "containers": [{"name": "c", "image": "none"}],
+            "volumes": [{"name": "v", "awsElasticBlockStore": source}],
+        },
+    }));
+    Root::new().run(command).fails(1, "").json()
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_commands_that_read_a_cluster() {
+fn migration_status() {
     in_lab(&[], || {
-        let root = Root::new();
-        let source = json!({"volumeID": "vol-1"});
-        lab::create_node();
-        lab::create(
-            &json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "v"}, "spec": {
-                "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "awsElasticBlockStore": source,
-            }}),
-        );
-        lab::create(
-            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": {
-                "nodeName": lab::NODE, "containers": [{"name": "c", "image": "none"}],
-                "volumes": [{"name": "v", "awsElasticBlockStore": source}],
-            }}),
-        );
-
-        let status = json!({"plugins": [{
+        let released = json!({"plugins": [{
             "plugin": "", "driver": "", "controller": "", "volumes": 0, "volumesAtRisk": [""],
             "nodes": {"inTree": [], "migrated": [], "driverMissing": [""], "unknown": []},
             "podsAtRisk": [{"pod": "", "node": "", "volume": "", "route": ""}],
         }]});
         assert_form(
-            &root.run("migration status -o json").fails(1, "").json(),
-            &status,
+            &answer_with_a_pod_at_risk("migration status -o json"),
+            &released,
         );
+    });
+}
 
-        let route = root.run(&format!(
-            "migration route --node {} --pv v -o json",
-            lab::NODE
-        ));
-        assert_form(
-            &route.fails(1, "").json(),
-            &json!({"route": "", "driver": "", "reason": ""}),
-        );
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn migration_route() {
+    in_lab(&[], || {
+        let released = json!({"route": "", "driver": "", "reason": ""});
+        let command = format!("migration route --node {} --pv v -o json", lab::NODE);
+        assert_form(&answer_with_a_pod_at_risk(&command), &released);
+    });
+}
 
-        let report = json!({"root": null, "node": null, "nodes": 0, "healthy": [], "findings": [finding()], "skipped": []});
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn doctor_cluster() {
+    in_lab(&[], || {
+        let released = json!({
+            "root": null, "node": null, "nodes": 0, "healthy": [], "findings": [finding()],
+            "skipped": [],
+        });
         assert_form(
-            &root.run("doctor --cluster -o json").fails(1, "").json(),
-            &report,
+            &answer_with_a_pod_at_risk("doctor --cluster -o json"),
+            &released,
         );
     });
 }

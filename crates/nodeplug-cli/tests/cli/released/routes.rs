@@ -1,17 +1,25 @@
+//! The released HTTP routes and metrics.
+
 use nodeplug_testkit::{Script, eventually, http_get};
 
 use crate::fixture::{Root, metrics_address};
 use crate::registrar::registrar;
 
 #[test]
-fn the_host_serves_its_released_probes_and_metrics() {
+fn the_host_serves_its_released_probes() {
     let root = Root::new();
     let host = root.host("--metrics-address 127.0.0.1:0");
     let address = metrics_address(&host);
     for route in ["/healthz", "/readyz"] {
         assert_eq!(http_get(&address, route).0, 200, "{route}");
     }
-    let (_, metrics) = http_get(&address, "/metrics");
+}
+
+#[test]
+fn the_host_serves_its_released_metrics() {
+    let root = Root::new();
+    let host = root.host("--metrics-address 127.0.0.1:0");
+    let (_, metrics) = http_get(&metrics_address(&host), "/metrics");
     for series in [
         r#"nodeplug_plugins{type="CSIPlugin",state="registered"}"#,
         "nodeplug_registrations_total",
