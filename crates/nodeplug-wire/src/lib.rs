@@ -7,8 +7,6 @@
 #[doc(hidden)]
 pub mod backoff;
 #[doc(hidden)]
-pub mod call;
-#[doc(hidden)]
 pub mod client;
 #[doc(hidden)]
 pub mod names;

@@ -55,19 +55,6 @@ pub fn with_causes(error: &(dyn Error + 'static)) -> String {
     printable(&line)
 }
 
-/// A failed call on one printable line.
-pub fn describe_status(status: &tonic::Status) -> String {
-    match status.source() {
-        // Only a status made on our side has a source, and its code then says nothing.
-        Some(cause) => format!(
-            "the connection broke, or the peer does not speak gRPC: {}",
-            with_causes(cause)
-        ),
-        None if status.message().is_empty() => format!("{:?}", status.code()),
-        None => printable(&format!("{:?}: {}", status.code(), status.message())),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
