@@ -1,16 +1,26 @@
 //! One reconciler, which takes the Node and the CSINode from what they are to what the host knows.
 
+#[path = "apply/api.rs"]
 mod api;
 mod csi_handler;
+#[path = "plan/csinode.rs"]
 mod csinode;
+#[path = "plan/desired.rs"]
 mod desired;
+#[path = "apply/devices.rs"]
 mod devices;
+#[path = "apply/lease.rs"]
 mod lease;
+#[path = "apply/limits.rs"]
 mod limits;
+#[path = "plan/node.rs"]
 mod node;
+#[path = "plan/pass.rs"]
 mod pass;
 mod reconciler;
+#[path = "apply/slices.rs"]
 mod slices;
+#[path = "apply/watch.rs"]
 mod watch;
 
 use std::collections::BTreeSet;
