@@ -1,45 +1,53 @@
-use std::sync::Arc;
+//! The host's handler for CSI drivers on a node that is in a cluster.
 
 use nodeplug::{Handler, HandlerError, Plugin, Reason, csi};
 use tokio::sync::oneshot;
 
-use super::desired::{Entry, Proposal, Shared};
+use super::apply::{Input, Inputs};
+use super::plan::{Answer, Entry};
 
-/// Handles CSI drivers like [`csi::Drivers`], and publishes each before it is registered.
+/// Handles CSI drivers like [`csi::Drivers`], and publishes each before it is registered. So a
+/// driver that is told of its registration can be found in the CSINode.
+///
+/// ```
+/// use nodeplug::{Host, csi};
+///
+/// # fn example(publisher: &nodeplug_kube::Publisher) -> Result<(), Box<dyn std::error::Error>> {
+/// let host = Host::builder("/var/lib/kubelet/plugins_registry")
+///     .handler(csi::PLUGIN_TYPE, publisher.csi_handler())
+///     .build()?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct CsiHandler {
-    pub(super) drivers: csi::Drivers,
-    pub(super) shared: Arc<Shared>,
+    drivers: csi::Drivers,
+    inputs: Inputs,
 }
 
 impl CsiHandler {
+    pub(super) fn new(drivers: csi::Drivers, inputs: Inputs) -> Self {
+        Self { drivers, inputs }
+    }
+
     async fn publish(&self, driver: csi::Driver) -> Result<(), HandlerError> {
-        let (name, entry) = (driver.name().to_owned(), Entry::from(&driver));
-        // The reconciler keeps trying by itself. Drivers that retry must not add to the load on a sick API server.
-        if let state = self.shared.lock()
-            && let Some(outage) = &state.outage
-        {
-            let unchanged = state.published.get(&name) == Some(&entry);
-            return if unchanged {
-                Ok(())
-            } else {
-                Err(HandlerError::waiting(outage.clone()))
-            };
+        let (sender, answer) = oneshot::channel();
+        let proposal = Input::Proposal {
+            name: driver.name().to_owned(),
+            entry: Entry {
+                node_id: driver.node_id().to_owned(),
+                max_volumes: driver.max_volumes(),
+                topology: driver.topology().clone(),
+            },
+            answer: sender,
+        };
+        self.inputs.send(proposal).await;
+        match answer.await {
+            Ok(Answer::Published) => Ok(()),
+            Ok(Answer::Refused(reason)) => Err(HandlerError::refused(reason)),
+            Ok(Answer::Waiting(reason)) => Err(HandlerError::waiting(reason)),
+            Err(_) => Err(HandlerError::waiting("the publisher has stopped")),
         }
-        let (verdict, answer) = oneshot::channel();
-        self.shared.change(|state| {
-            state
-                .proposals
-                .retain(|earlier| !earlier.verdict.is_closed());
-            state.proposals.push(Proposal {
-                name,
-                entry,
-                verdict,
-            });
-        });
-        answer
-            .await
-            .unwrap_or_else(|_| Err(HandlerError::waiting("the publisher has stopped")))
     }
 }
 
@@ -59,13 +67,9 @@ impl Handler for CsiHandler {
     async fn deregister(&self, instance: csi::Instance, reason: Reason) {
         let name = instance.name().to_owned();
         self.drivers.deregister(instance, reason).await;
+        // During an update another instance has the name, and its entry must stay.
         if self.drivers.get(&name).is_none() {
-            self.shared.change(|state| {
-                // An entry from before our start is not this instance's to take, if it was never published.
-                if state.published.remove(&name).is_some() {
-                    state.withdrawn.insert(name);
-                }
-            });
+            self.inputs.send(Input::Withdrawal { name }).await;
         }
     }
 }

@@ -1,170 +1,187 @@
-//! Requests about one node. Objects stay raw JSON, so that fields which we do not know survive a write.
+//! Requests to the API server about one node. Objects stay raw JSON, so that fields which we do
+//! not know survive a write.
 
 use std::fmt;
 use std::time::Duration;
 
+use http::Method;
 use http::header::CONTENT_TYPE;
-use http::{Method, Request};
 use nodeplug_wire::text::{printable, with_causes};
 use serde_json::Value;
 
+use crate::publish::plan::{ApiError, Mode, Objects};
+
+/// For each request.
 const DEADLINE: Duration = Duration::from_secs(10);
+
+const NODES: &str = "/api/v1/nodes";
 const CSINODES: &str = "/apis/storage.k8s.io/v1/csinodes";
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+/// The versions of the API that has ResourceSlices, newest first.
+const RESOURCE_API_VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"];
 
-pub(super) struct Api {
-    pub(super) client: kube::Client,
-    pub(super) node: String,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
-    /// The object has changed since it was read.
-    #[error("the Node or the CSINode keeps changing")]
-    Conflict,
-    #[error("the API server refused: {0}")]
-    Rejected(String),
-    #[error("{0}")]
-    Unavailable(String),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mode {
-    Write,
-    DryRun,
+#[derive(Clone)]
+pub(in crate::publish) struct Api {
+    client: kube::Client,
+    node_name: String,
 }
 
 impl Api {
-    pub(super) fn new(client: kube::Client, node: &str) -> Self {
+    pub(in crate::publish) fn new(client: kube::Client, node_name: &str) -> Self {
         Self {
             client,
-            node: node.into(),
+            node_name: node_name.into(),
         }
     }
 
-    pub(super) async fn get(&self, collection: &str) -> Result<Option<Value>, Fault> {
-        match self
-            .send(
-                Method::GET,
-                &format!("{collection}/{}", self.node),
-                Mode::Write,
-                None,
-            )
-            .await
-        {
-            Err(Fault::Conflict) => Ok(None),
-            result => result.map(Some),
-        }
+    pub(super) fn client(&self) -> kube::Client {
+        self.client.clone()
     }
 
-    pub(super) async fn get_both(&self) -> Result<(Value, Option<Value>), Fault> {
-        let (node, csinode) = tokio::join!(self.get("/api/v1/nodes"), self.get(CSINODES));
-        let missing = || Fault::Unavailable(format!("the Node {} does not exist yet", self.node));
-        Ok((node?.ok_or_else(missing)?, csinode?))
+    pub(super) fn node_name(&self) -> &str {
+        &self.node_name
     }
 
-    /// Like the kubelet, this goes through `status`, which takes labels and annotations too.
-    pub(super) async fn patch_node(&self, patch: &Value, mode: Mode) -> Result<Value, Fault> {
-        self.send(
-            Method::PATCH,
-            &format!("/api/v1/nodes/{}/status", self.node),
-            mode,
-            Some(patch),
-        )
-        .await
+    pub(super) async fn get_lease(&self) -> Result<Option<Value>, ApiError> {
+        self.get(LEASES).await
+    }
+
+    pub(super) async fn get_objects(&self) -> Result<Objects, ApiError> {
+        let (node, csinode) = tokio::join!(self.get(NODES), self.get(CSINODES));
+        let Some(node) = node? else {
+            let reason = format!("the Node {} does not exist yet", self.node_name);
+            return Err(ApiError::Unavailable(reason));
+        };
+        Ok(Objects {
+            node,
+            csinode: csinode?,
+        })
+    }
+
+    /// As with the kubelet, this goes through `status`, which takes labels and annotations too.
+    pub(super) async fn patch_node(&self, patch: &Value, mode: Mode) -> Result<Value, ApiError> {
+        let path = format!("{NODES}/{}/status", self.node_name);
+        self.write(Method::PATCH, &path, patch, mode).await
     }
 
     /// Creates the CSINode if it has no resource version.
-    pub(super) async fn put_csinode(&self, csinode: &Value, mode: Mode) -> Result<Value, Fault> {
+    pub(super) async fn put_csinode(&self, csinode: &Value, mode: Mode) -> Result<Value, ApiError> {
         if csinode["metadata"]["resourceVersion"].is_null() {
-            self.send(Method::POST, CSINODES, mode, Some(csinode)).await
-        } else {
-            self.send(
-                Method::PUT,
-                &format!("{CSINODES}/{}", self.node),
-                mode,
-                Some(csinode),
-            )
-            .await
+            return self.write(Method::POST, CSINODES, csinode, mode).await;
         }
+        let path = format!("{CSINODES}/{}", self.node_name);
+        self.write(Method::PUT, &path, csinode, mode).await
     }
 
-    pub(super) async fn list_slices(&self) -> Result<Value, Fault> {
-        self.on_slices(Method::GET, "").await
+    /// The node's ResourceSlices.
+    pub(super) async fn list_slices(&self) -> Result<Vec<Value>, ApiError> {
+        let selector = format!("spec.nodeName%3D{}", self.node_name);
+        let list = self
+            .send_to_slices(Method::GET, &selector)
+            .await?
+            .unwrap_or_default();
+        Ok(list["items"].as_array().cloned().unwrap_or_default())
     }
 
-    pub(super) async fn delete_slices(&self, driver: &str) -> Result<(), Fault> {
-        self.on_slices(Method::DELETE, &format!(",spec.driver%3D{driver}"))
-            .await
-            .map(drop)
+    /// `driver` must be a valid name, since it goes into the URL as it is.
+    pub(super) async fn delete_slices(&self, driver: &str) -> Result<(), ApiError> {
+        let selector = format!("spec.nodeName%3D{},spec.driver%3D{driver}", self.node_name);
+        self.send_to_slices(Method::DELETE, &selector).await?;
+        Ok(())
     }
 
-    /// Uses the newest version that the server has. With none, there are no slices.
-    async fn on_slices(&self, method: Method, selector: &str) -> Result<Value, Fault> {
-        for version in ["v1", "v1beta2", "v1beta1"] {
-            let path = format!(
-                "/apis/resource.k8s.io/{version}/resourceslices?fieldSelector=spec.nodeName%3D{}{selector}",
-                self.node
-            );
-            match self.send(method.clone(), &path, Mode::Write, None).await {
-                Err(Fault::Conflict) => {}
-                result => return result,
+    /// Uses the newest version of the API that the server has. `None` if it has none.
+    async fn send_to_slices(
+        &self,
+        method: Method,
+        selector: &str,
+    ) -> Result<Option<Value>, ApiError> {
+        for version in RESOURCE_API_VERSIONS {
+            let path =
+                format!("/apis/resource.k8s.io/{version}/resourceslices?fieldSelector={selector}");
+            if let Some(reply) = self.send(method.clone(), &path, Vec::new()).await? {
+                return Ok(Some(reply));
             }
         }
-        Ok(Value::Null)
+        Ok(None)
     }
 
-    async fn send(
+    /// The object of the node's name in a collection.
+    async fn get(&self, collection: &str) -> Result<Option<Value>, ApiError> {
+        let path = format!("{collection}/{}", self.node_name);
+        self.send(Method::GET, &path, Vec::new()).await
+    }
+
+    async fn write(
         &self,
         method: Method,
         path: &str,
+        body: &Value,
         mode: Mode,
-        body: Option<&Value>,
-    ) -> Result<Value, Fault> {
-        let unavailable = |reason: String| {
-            Fault::Unavailable(format!("the API server is not available: {reason}"))
+    ) -> Result<Value, ApiError> {
+        let uri = match mode {
+            Mode::Write => format!("{path}?fieldManager=nodeplug"),
+            Mode::DryRun => format!("{path}?dryRun=All"),
         };
-        let query = match (body, mode) {
-            (None, _) => "",
-            (_, Mode::Write) => "?fieldManager=nodeplug",
-            (_, Mode::DryRun) => "?dryRun=All",
+        let written = self
+            .send(method, &uri, body.to_string().into_bytes())
+            .await?;
+        // If it is not found, it has been deleted since it was read.
+        written.ok_or(ApiError::Conflict)
+    }
+
+    /// `None` stands for "404 Not Found".
+    async fn send(
+        &self,
+        method: Method,
+        uri: &str,
+        body: Vec<u8>,
+    ) -> Result<Option<Value>, ApiError> {
+        let content_type = match method {
+            Method::PATCH => "application/merge-patch+json",
+            _ => "application/json",
         };
-        let format = if method == Method::PATCH {
-            "application/merge-patch+json"
-        } else {
-            "application/json"
-        };
-        let request = Request::builder()
+        let request = http::Request::builder()
             .method(method)
-            .uri(format!("{path}{query}"))
-            .header(CONTENT_TYPE, format);
-        let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes());
-        let reply = self
-            .client
-            .request::<Value>(request.map_err(|error| unavailable(error.to_string()))?);
-        match tokio::time::timeout(DEADLINE, reply).await {
-            Ok(Ok(object)) if is_object_of_kubernetes(&object) => Ok(object),
-            Ok(Ok(_)) => Err(unavailable("its answer is no Kubernetes object".into())),
-            Ok(Err(kube::Error::Api(status))) => Err(match status.code {
-                404 | 409 => Fault::Conflict,
-                400 | 403 | 413 | 422 => Fault::Rejected(printable(&status.message)),
-                _ => unavailable(printable(&status.message)),
-            }),
-            Ok(Err(error)) => Err(unavailable(with_causes(&error))),
-            Err(_) => Err(unavailable(format!("no answer within {DEADLINE:?}"))),
+            .uri(uri)
+            .header(CONTENT_TYPE, content_type)
+            .body(body)
+            .map_err(unavailable)?;
+
+        let Ok(reply) = tokio::time::timeout(DEADLINE, self.client.request(request)).await else {
+            return Err(unavailable(format!("no answer within {DEADLINE:?}")));
+        };
+        match reply {
+            Ok(object) if is_kubernetes_object(&object) => Ok(Some(object)),
+            Ok(_) => Err(unavailable("its answer is no Kubernetes object")),
+            Err(kube::Error::Api(status)) => match status.code {
+                404 => Ok(None),
+                409 => Err(ApiError::Conflict),
+                // Malformed, forbidden, too large or invalid.
+                400 | 403 | 413 | 422 => Err(ApiError::Rejected(printable(&status.message))),
+                _ => Err(unavailable(printable(&status.message))),
+            },
+            Err(error) => Err(unavailable(with_causes(&error))),
         }
     }
 }
 
-/// Assigning into JSON of any other shape would panic.
-fn is_object_of_kubernetes(object: &Value) -> bool {
-    let maps = [&object["spec"], &object["metadata"]["annotations"]];
-    object["metadata"].is_object() && maps.iter().all(|map| map.is_object() || map.is_null())
+fn unavailable(reason: impl fmt::Display) -> ApiError {
+    ApiError::Unavailable(format!("the API server is not available: {reason}"))
+}
+
+/// The plan assigns into these maps, which would panic with JSON of any other shape.
+fn is_kubernetes_object(object: &Value) -> bool {
+    let is_map_or_absent = |value: &Value| value.is_object() || value.is_null();
+    object["metadata"].is_object()
+        && is_map_or_absent(&object["metadata"]["annotations"])
+        && is_map_or_absent(&object["spec"])
 }
 
 impl fmt::Debug for Api {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Api")
-            .field("node", &self.node)
+            .field("node_name", &self.node_name)
             .finish_non_exhaustive()
     }
 }

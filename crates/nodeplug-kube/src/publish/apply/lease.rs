@@ -1,33 +1,47 @@
+//! Tells from the node's Lease whether a kubelet runs the node.
+
 use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
 
-use super::api::{Api, Fault};
+use super::api::Api;
+use crate::publish::plan::ApiError;
 
-#[derive(Default)]
-pub(super) struct Guard {
-    warned: bool,
+/// How long the Lease is still held, or `None` if it is not.
+pub(super) async fn seconds_left(api: &Api) -> Result<Option<i64>, ApiError> {
+    let Some(lease) = api.get_lease().await? else {
+        return Ok(None);
+    };
+    Ok(seconds_left_at(&lease, Timestamp::now()))
 }
 
-impl Guard {
-    /// How long the node's Lease is still held, if it is.
-    pub(super) async fn seconds_left(&mut self, api: &Api) -> Result<Option<i64>, Fault> {
-        let lease = match api
-            .get("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases")
-            .await
-        {
-            Err(Fault::Rejected(reason)) => {
-                if !std::mem::replace(&mut self.warned, true) {
-                    tracing::warn!("cannot tell whether a kubelet runs this node: {reason}");
-                }
-                None
-            }
-            result => result?,
-        };
-        Ok(lease.and_then(|lease| {
-            let renewed: Timestamp = lease["spec"]["renewTime"].as_str()?.parse().ok()?;
-            let ends = renewed
-                .as_second()
-                .saturating_add(lease["spec"]["leaseDurationSeconds"].as_i64()?);
-            Some(ends.saturating_sub(Timestamp::now().as_second())).filter(|&left| left > 0)
-        }))
+fn seconds_left_at(lease: &Value, now: Timestamp) -> Option<i64> {
+    let renewed: Timestamp = lease["spec"]["renewTime"].as_str()?.parse().ok()?;
+    let duration = lease["spec"]["leaseDurationSeconds"].as_i64()?;
+    let end = renewed.as_second().saturating_add(duration);
+    match end.saturating_sub(now.as_second()) {
+        left @ 1.. => Some(left),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_lease_is_held_until_its_duration_has_passed() {
+        let spec = json!({"renewTime": "2026-01-01T00:00:00.000000Z", "leaseDurationSeconds": 40});
+        let lease = json!({"spec": spec});
+        let left_at = |time: &str| seconds_left_at(&lease, time.parse().unwrap());
+        assert_eq!(left_at("2026-01-01T00:00:39Z"), Some(1));
+        assert_eq!(left_at("2026-01-01T00:00:40Z"), None);
+    }
+
+    #[test]
+    fn a_lease_that_was_never_renewed_is_not_held() {
+        let lease = json!({"spec": {"leaseDurationSeconds": 40}});
+        assert_eq!(seconds_left_at(&lease, Timestamp::UNIX_EPOCH), None);
     }
 }

@@ -1,8 +1,7 @@
-//! Asks drivers for their volume limit again, as often as their CSIDriver says.
+//! Asks CSI drivers for their volume limit again, as often as their CSIDriver says.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::storage::v1::CSIDriver;
@@ -13,78 +12,94 @@ use nodeplug_wire::text::with_causes;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::Api;
-use super::desired::Shared;
+use super::input::{Input, Inputs};
+use super::watch::Watch;
 
-pub(super) async fn refresh(api: &Api, shared: &Arc<Shared>, drivers: &csi::Drivers) -> Infallible {
-    let mut timers: HashMap<String, (Duration, AbortOnDropHandle<()>)> = HashMap::new();
-    let mut listed = HashSet::new();
-    super::watch::follow(
-        api,
-        shared,
-        watcher::Config::default(),
-        |event: Event<CSIDriver>| match event {
-            Event::Init => listed.clear(),
-            Event::InitDone => timers.retain(|name, _| listed.contains(name)),
-            Event::Delete(driver) => drop(timers.remove(&driver.name_any())),
-            Event::Apply(driver) | Event::InitApply(driver) => {
-                let (name, seconds) = (
-                    driver.name_any(),
-                    driver.spec.node_allocatable_update_period_seconds,
-                );
-                listed.insert(name.clone());
-                let Some(period) =
-                    seconds.map(|seconds| Duration::from_secs(seconds.max(1).unsigned_abs()))
-                else {
-                    return drop(timers.remove(&name));
-                };
-                if timers
-                    .get(&name)
-                    .is_none_or(|(running, _)| *running != period)
-                {
-                    let timer = tokio::spawn(ask_every(
-                        period,
-                        name.clone(),
-                        shared.clone(),
-                        drivers.clone(),
-                    ));
-                    timers.insert(name, (period, AbortOnDropHandle::new(timer)));
-                }
-            }
-        },
-    )
-    .await
+/// The task that asks one driver. Dropping this stops it.
+struct Timer {
+    period: Duration,
+    _task: AbortOnDropHandle<()>,
 }
 
-async fn ask_every(period: Duration, name: String, shared: Arc<Shared>, drivers: csi::Drivers) {
-    let mut failing = false;
+/// Keeps a timer running for each CSIDriver that has a period.
+pub(super) async fn refresh(api: &Api, inputs: &Inputs, drivers: &csi::Drivers) -> Infallible {
+    let mut watch = Watch::<CSIDriver>::new(api, watcher::Config::default());
+    let mut timers = HashMap::new();
+    // What the list at the start of a watch has found. All others have gone between watches.
+    let mut listed = HashSet::new();
+    loop {
+        match watch.next().await {
+            Event::Init => listed.clear(),
+            Event::InitApply(object) => {
+                listed.insert(object.name_any());
+                update_timer(&mut timers, &object, inputs, drivers);
+            }
+            Event::InitDone => timers.retain(|name, _| listed.contains(name)),
+            Event::Apply(object) => update_timer(&mut timers, &object, inputs, drivers),
+            Event::Delete(object) => {
+                timers.remove(&object.name_any());
+            }
+        }
+    }
+}
+
+fn update_timer(
+    timers: &mut HashMap<String, Timer>,
+    object: &CSIDriver,
+    inputs: &Inputs,
+    drivers: &csi::Drivers,
+) {
+    let name = object.name_any();
+    let Some(seconds) = object.spec.node_allocatable_update_period_seconds else {
+        timers.remove(&name);
+        return;
+    };
+    let period = Duration::from_secs(seconds.max(1).unsigned_abs());
+    // A new timer would start its period afresh.
+    if timers
+        .get(&name)
+        .is_some_and(|timer| timer.period == period)
+    {
+        return;
+    }
+    let task = tokio::spawn(ask_every(
+        period,
+        name.clone(),
+        inputs.clone(),
+        drivers.clone(),
+    ));
+    timers.insert(
+        name,
+        Timer {
+            period,
+            _task: AbortOnDropHandle::new(task),
+        },
+    );
+}
+
+async fn ask_every(period: Duration, name: String, inputs: Inputs, drivers: csi::Drivers) {
+    let mut was_failing = false;
     loop {
         tokio::time::sleep(period).await;
         let result = drivers.refresh_limit(&name).await;
         match &result {
-            Ok(Some(driver))
-                if shared
-                    .lock()
-                    .published
-                    .get(&name)
-                    .is_some_and(|entry| entry.max_volumes != driver.max_volumes()) =>
-            {
-                shared.change(|state| {
-                    state
-                        .published
-                        .get_mut(&name)
-                        .into_iter()
-                        .for_each(|entry| entry.max_volumes = driver.max_volumes())
-                });
+            Ok(Some(driver)) => {
+                let limit = driver.max_volumes();
+                inputs
+                    .send(Input::VolumeLimit {
+                        name: name.clone(),
+                        limit,
+                    })
+                    .await;
             }
-            Err(error) if !failing => {
-                tracing::warn!(
-                    name,
-                    error = with_causes(error),
-                    "cannot refresh the volume limit"
-                )
+            // The driver does not run on this node.
+            Ok(None) => {}
+            Err(_) if was_failing => {}
+            Err(error) => {
+                let error = with_causes(error);
+                tracing::warn!(name, error, "cannot refresh the volume limit");
             }
-            _ => {}
         }
-        failing = result.is_err();
+        was_failing = result.is_err();
     }
 }

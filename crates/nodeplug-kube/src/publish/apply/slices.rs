@@ -1,129 +1,129 @@
-//! Deletes this node's ResourceSlices of DRA drivers that have left, so that no more pods are scheduled onto them.
+//! Deletes this node's ResourceSlices of DRA drivers that have left, when [`SliceCleanup`] says so.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use nodeplug::{Change, PluginStatus, Registry, State, dra};
 use nodeplug_wire::names::check_driver_name;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 
-use super::api::{Api, Fault};
-use super::desired::Shared;
+use super::api::Api;
+use super::clock::{now, sleep_until};
+use crate::publish::health::Health;
+use crate::publish::plan::{ApiError, SliceCleanup};
 
-/// Long enough for a driver's pod to be replaced, as with the kubelet.
-const DELAY: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_secs(10);
-
-#[derive(Default)]
-struct Drivers {
-    instances: HashMap<String, BTreeSet<u64>>,
-    due: BTreeMap<String, Instant>,
-}
-
-impl Drivers {
-    fn apply(&mut self, change: &Change) {
-        match change {
-            Change::Updated(plugin) => self.update(plugin, is_live(plugin)),
-            Change::Removed(plugin) => self.update(plugin, false),
-            Change::Snapshot(snapshot) => {
-                self.due.extend(
-                    self.instances
-                        .drain()
-                        .map(|(name, _)| (name, Instant::now() + DELAY)),
-                );
-                snapshot
-                    .plugins()
-                    .iter()
-                    .for_each(|plugin| self.update(plugin, is_live(plugin)));
-            }
-            _ => {}
-        }
-    }
-
-    fn update(&mut self, plugin: &PluginStatus, present: bool) {
-        let Some(name) = plugin.name().filter(|name| {
-            plugin.kind() == Some(dra::PLUGIN_TYPE) && check_driver_name(name).is_ok()
-        }) else {
-            return;
-        };
-        if present {
-            self.instances
-                .entry(name.into())
-                .or_default()
-                .insert(plugin.generation());
-            self.due.remove(name);
-        } else if let Some(instances) = self.instances.get_mut(name)
-            && instances.remove(&plugin.generation())
-            && instances.is_empty()
-        {
-            self.instances.remove(name);
-            self.due.insert(name.into(), Instant::now() + DELAY);
-        }
-    }
-}
-
-/// As with the kubelet, a driver that was killed is gone too.
-fn is_live(plugin: &PluginStatus) -> bool {
-    matches!(plugin.state(), State::Pending | State::Registered)
-}
-
-pub(super) async fn wipe(
+pub(super) async fn clean_up(
     api: &Api,
-    shared: &Shared,
+    health: &Health,
     registry: &Registry,
     orphan_grace: Duration,
 ) -> Infallible {
-    let (mut drivers, mut changes) = (Drivers::default(), registry.subscribe());
-    let mut at_start = Some(Box::pin(async {
-        shared.until_ready().await;
-        registry.synced().await;
-        sleep(orphan_grace.max(DELAY)).await;
-        drivers_with_slices(api).await
-    }));
+    let mut cleanup = SliceCleanup::default();
+    let mut changes = registry.subscribe();
     let mut warned = false;
+
+    // A driver may have left while the host was down, and then no change tells of it.
+    let listing = async {
+        health.ready().await;
+        registry.synced().await;
+        sleep(orphan_grace.max(SliceCleanup::DELAY)).await;
+        drivers_with_slices(api).await
+    };
+    let mut listing = pin!(listing.fuse());
+
     loop {
-        let next = drivers
-            .due
-            .iter()
-            .min_by_key(|(_, at)| **at)
-            .map(|(name, at)| (name.clone(), *at));
         tokio::select! {
+            // Changes go first, so that a driver which has come back keeps its slices.
             biased;
-            change = changes.next() => drivers.apply(&change),
-            Some(names) = async { Some(at_start.as_mut()?.await) } => {
-                at_start = None;
-                for orphan in names.into_iter().filter(|name| !drivers.instances.contains_key(name)) {
-                    drivers.due.entry(orphan).or_insert_with(Instant::now);
+            change = changes.next() => handle_change(&mut cleanup, &change),
+            drivers = &mut listing => {
+                for driver in drivers {
+                    cleanup.handle_listed(driver, now());
                 }
             }
-            Some(name) = async { let (name, at) = next?; sleep_until(at).await; Some(name) } => {
-                drivers.due.remove(&name);
-                let result = if *shared.ready.borrow() { api.delete_slices(&name).await } else { Err(Fault::Conflict) };
-                match &result {
-                    Err(Fault::Rejected(reason)) if !std::mem::replace(&mut warned, true) => tracing::warn!(name, "cannot delete ResourceSlices: {reason}"),
-                    _ => {}
+            () = sleep_until(cleanup.next_deadline()) => {
+                if let Some(driver) = cleanup.pop_due(now())
+                    && !delete_slices(api, health, &driver, &mut warned).await
+                {
+                    cleanup.handle_failure(driver, now());
                 }
-                drivers.due.extend(result.is_err().then(|| (name, Instant::now() + RETRY)));
             }
         }
     }
 }
 
-/// Finds drivers that left while the host was down.
-async fn drivers_with_slices(api: &Api) -> Vec<String> {
-    loop {
-        match api.list_slices().await {
-            Ok(list) => {
-                let slices = list["items"].as_array().into_iter().flatten();
-                return slices
-                    .filter_map(|slice| slice["spec"]["driver"].as_str())
-                    .filter(|name| check_driver_name(name).is_ok())
-                    .map(Into::into)
-                    .collect();
+/// Says whether they are gone.
+async fn delete_slices(api: &Api, health: &Health, driver: &str, warned: &mut bool) -> bool {
+    // Until the first pass has succeeded, the node may turn out to be a kubelet's.
+    if !health.is_ready() {
+        return false;
+    }
+    let result = api.delete_slices(driver).await;
+    if let Err(ApiError::Rejected(reason)) = &result
+        && !*warned
+    {
+        *warned = true;
+        tracing::warn!(name = driver, "cannot delete ResourceSlices: {reason}");
+    }
+    result.is_ok()
+}
+
+fn handle_change(cleanup: &mut SliceCleanup, change: &Change) {
+    match change {
+        Change::Updated(plugin) => handle_status(cleanup, plugin),
+        Change::Removed(plugin) => {
+            if let Some(driver) = dra_driver_name(plugin) {
+                cleanup.handle_gone(driver, plugin.generation(), now());
             }
-            Err(Fault::Rejected(_)) => return Vec::new(),
-            Err(_) => sleep(RETRY).await,
+        }
+        Change::Snapshot(snapshot) => {
+            cleanup.handle_reset(now());
+            for plugin in snapshot.plugins() {
+                handle_status(cleanup, plugin);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn handle_status(cleanup: &mut SliceCleanup, plugin: &PluginStatus) {
+    let Some(driver) = dra_driver_name(plugin) else {
+        return;
+    };
+    match plugin.state() {
+        State::Pending | State::Registered => cleanup.handle_live(driver, plugin.generation()),
+        // As with the kubelet, a driver that was killed is gone too.
+        _ => cleanup.handle_gone(driver, plugin.generation(), now()),
+    }
+}
+
+/// `None` for another type of plugin, and for a name that must not go into a field selector.
+fn dra_driver_name(plugin: &PluginStatus) -> Option<&str> {
+    let name = plugin.name()?;
+    if plugin.kind() != Some(dra::PLUGIN_TYPE) || check_driver_name(name).is_err() {
+        return None;
+    }
+    Some(name)
+}
+
+async fn drivers_with_slices(api: &Api) -> Vec<String> {
+    let slices = loop {
+        match api.list_slices().await {
+            Ok(slices) => break slices,
+            // An identity that may not list them could not delete them either.
+            Err(ApiError::Rejected(_)) => return Vec::new(),
+            Err(_) => sleep(SliceCleanup::RETRY).await,
+        }
+    };
+    let mut drivers = Vec::new();
+    for slice in &slices {
+        if let Some(name) = slice["spec"]["driver"].as_str()
+            && check_driver_name(name).is_ok()
+        {
+            drivers.push(name.to_owned());
         }
     }
+    drivers
 }

@@ -1,85 +1,104 @@
-//! Hearing of changes in the cluster, where we are allowed to.
+//! Watches the cluster, as far as our identity may.
 
 use std::convert::Infallible;
 use std::fmt::Debug;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::CSINode;
-use kube::Resource;
 use kube::runtime::watcher::{self, Event};
+use kube::{Resource, ResourceExt};
+use nodeplug_wire::backoff::{Backoff, jitter};
 use serde::de::DeserializeOwned;
 
 use super::api::Api;
-use super::desired::Shared;
+use super::input::{Input, Inputs};
+use crate::publish::plan::ObjectKind;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// A node's own identity is refused for good, and thousands of nodes should not keep asking.
-const FORBIDDEN_RETRY: Duration = Duration::from_secs(600);
+const LONGEST_RETRY_IF_FORBIDDEN: Duration = Duration::from_secs(600);
 
-pub(super) async fn report_changes(api: &Api, shared: &Shared) -> Infallible {
+/// Tells the plan of each version of the Node and of the CSINode.
+pub(super) async fn report_changes(api: &Api, inputs: &Inputs) -> Infallible {
     tokio::select! {
-        never = report::<Node>(api, shared, 0) => never,
-        never = report::<CSINode>(api, shared, 1) => never,
+        never = report_versions::<Node>(api, inputs, ObjectKind::Node) => never,
+        never = report_versions::<CSINode>(api, inputs, ObjectKind::CsiNode) => never,
     }
 }
 
-async fn report<K>(api: &Api, shared: &Shared, slot: usize) -> Infallible
+async fn report_versions<K>(api: &Api, inputs: &Inputs, object: ObjectKind) -> Infallible
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let config = watcher::Config::default().fields(&format!("metadata.name={}", api.node));
-    let mut listed = false;
-    follow(api, shared, config, |event: Event<K>| {
-        let version = match event {
-            Event::Init => return listed = false,
-            Event::InitDone if listed => return,
-            Event::Apply(object) | Event::InitApply(object) => {
-                object.meta().resource_version.clone()
+    let selector = format!("metadata.name={}", api.node_name());
+    let mut watch = Watch::<K>::new(api, watcher::Config::default().fields(&selector));
+    // What the list at the start of a watch has found. The object may have gone between watches.
+    let mut listed = None;
+    loop {
+        let version = match watch.next().await {
+            Event::Init => {
+                listed = None;
+                continue;
             }
-            Event::Delete(_) | Event::InitDone => Some("none".into()),
+            Event::InitApply(found) => {
+                listed = found.resource_version();
+                continue;
+            }
+            Event::InitDone => listed.take(),
+            Event::Apply(changed) => changed.resource_version(),
+            Event::Delete(_) => None,
         };
-        listed = true;
-        shared.lock().observed[slot] = version;
-        shared.wake.notify_one();
-    })
-    .await
+        inputs.send(Input::WatchEvent { object, version }).await;
+    }
 }
 
-/// Passes on every event of a watch, which is started again whenever it fails.
-pub(super) async fn follow<K>(
-    api: &Api,
-    shared: &Shared,
-    config: watcher::Config,
-    mut handle: impl FnMut(Event<K>),
-) -> Infallible
+/// A watch that starts again whenever it fails.
+pub(super) struct Watch<K> {
+    events: BoxStream<'static, watcher::Result<Event<K>>>,
+    backoff: Backoff,
+}
+
+impl<K> Watch<K>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    // A server that is still starting refuses everybody. This also keeps us away from a kubelet's node.
-    shared.until_ready().await;
-    let mut events = watcher::watcher(kube::Api::<K>::all(api.client.clone()), config).boxed();
-    let mut retry = FIRST_RETRY;
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Init) => handle(Event::Init),
-            Ok(event) => {
-                retry = FIRST_RETRY;
-                handle(event);
-            }
-            Err(error) => {
-                tracing::debug!("cannot watch {}: {error}", K::plural(&()));
-                let forbidden = matches!(&error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 403);
-                tokio::time::sleep(retry.mul_f64(0.5 + fastrand::f64())).await;
-                retry = (retry * 2).min(if forbidden {
-                    FORBIDDEN_RETRY
-                } else {
-                    LONGEST_RETRY
-                });
-            }
+    pub(super) fn new(api: &Api, config: watcher::Config) -> Self {
+        Self {
+            events: watcher::watcher(kube::Api::all(api.client()), config).boxed(),
+            backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY_IF_FORBIDDEN),
         }
     }
-    std::future::pending().await
+
+    pub(super) async fn next(&mut self) -> Event<K> {
+        loop {
+            let error = match self.events.next().await {
+                // This comes before any request is made, so it is no sign of success.
+                Some(Ok(Event::Init)) => return Event::Init,
+                Some(Ok(event)) => {
+                    self.backoff.reset();
+                    return event;
+                }
+                Some(Err(error)) => error,
+                // kube's stream has no end.
+                None => return std::future::pending().await,
+            };
+            tracing::debug!("cannot watch {}: {error}", K::plural(&()));
+            let mut delay = self.backoff.next_delay();
+            if !is_forbidden(&error) {
+                delay = delay.min(LONGEST_RETRY);
+            }
+            tokio::time::sleep(jitter(delay, &mut fastrand::Rng::new())).await;
+        }
+    }
+}
+
+fn is_forbidden(error: &watcher::Error) -> bool {
+    match error {
+        watcher::Error::InitialListFailed(kube::Error::Api(status)) => status.code == 403,
+        _ => false,
+    }
 }

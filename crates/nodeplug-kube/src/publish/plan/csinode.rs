@@ -1,124 +1,180 @@
-//! What has to change on the CSINode.
+//! What has to change on the CSINode: its entries, its owner and the migrated-plugins annotation.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::desired::{Entry, Target};
+use super::target::{Entry, Target};
 use crate::migration::MIGRATED_PLUGINS;
 
+/// Whether the API server lets an entry's volume limit change in place. That takes the feature gate
+/// `MutableCSINodeAllocatableCount`. The rest of an entry is always immutable.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum VolumeLimits {
+    Mutable,
+    Immutable,
+}
+
 pub(super) fn entries(csinode: Option<&Value>) -> &[Value] {
-    csinode
-        .and_then(|csinode| csinode["spec"]["drivers"].as_array())
-        .map_or(&[], Vec::as_slice)
+    match csinode.map(|csinode| &csinode["spec"]["drivers"]) {
+        Some(Value::Array(entries)) => entries,
+        _ => &[],
+    }
 }
 
 pub(super) fn name_of(entry: &Value) -> &str {
     entry["name"].as_str().unwrap_or_default()
 }
 
+/// Each listed driver's node ID, by its name.
+pub(super) fn node_ids(csinode: Option<&Value>) -> BTreeMap<String, String> {
+    let mut ids = BTreeMap::new();
+    for entry in entries(csinode) {
+        if let Some(id) = entry["nodeID"].as_str() {
+            ids.insert(name_of(entry).to_owned(), id.to_owned());
+        }
+    }
+    ids
+}
+
 /// The whole object as it should be, or `None` if it is so.
 pub(super) fn update(node: &Value, present: Option<&Value>, target: &Target) -> Option<Value> {
-    let name = &node["metadata"]["name"];
-    let fresh = || json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": name}});
-    let mut csinode = present.cloned().unwrap_or_else(fresh);
+    let mut csinode = match present {
+        Some(present) => present.clone(),
+        None => json!({
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "CSINode",
+            "metadata": {"name": node["metadata"]["name"]},
+            "spec": {"drivers": []},
+        }),
+    };
     set_owner(&mut csinode, node);
     set_migrated_plugins(&mut csinode, &target.migrated_plugins);
-
-    let stays = |entry: &&Value| match target.drivers.get(name_of(entry)) {
-        Some(wanted) => matches(entry, wanted),
-        None => target.spared.contains(name_of(entry)),
-    };
-    let mut drivers: Vec<_> = entries(present).iter().filter(stays).cloned().collect();
-    let kept: BTreeSet<_> = entries(present).iter().filter(stays).map(name_of).collect();
-    drivers.extend(
-        target
-            .drivers
-            .iter()
-            .filter(|(name, _)| !kept.contains(name.as_str()))
-            .map(to_json),
-    );
-    if drivers != entries(present) || present.is_none() {
-        csinode["spec"]["drivers"] = drivers.into();
+    // The API server gives an empty list back as null, which must not count as a difference.
+    let wanted = wanted_entries(entries(present), target);
+    if wanted != entries(present) {
+        csinode["spec"]["drivers"] = wanted.into();
     }
-    Some(csinode).filter(|csinode| Some(csinode) != present)
+    if present == Some(&csinode) {
+        return None;
+    }
+    Some(csinode)
 }
 
-/// Entries are immutable, so one that changes has to be removed first. This is the object for that first write, if
-/// any is needed. `frozen` picks the part of an entry that cannot change.
-pub(super) fn without_changed(
+/// `present` without the entries that cannot change in place into those of `update`, or `None` if
+/// there are none such.
+pub(super) fn without_changed_entries(
     present: Option<&Value>,
     update: &Value,
-    frozen: fn(&Value) -> Value,
+    limits: VolumeLimits,
 ) -> Option<Value> {
-    let is_changed = |old: &Value| {
-        entries(Some(update))
+    let mut remaining = Vec::new();
+    for old in entries(present) {
+        let new = entries(Some(update))
             .iter()
-            .any(|new| name_of(new) == name_of(old) && frozen(new) != frozen(old))
-    };
-    let remaining: Vec<_> = entries(present)
-        .iter()
-        .filter(|old| !is_changed(old))
-        .cloned()
-        .collect();
-    let mut first = present
-        .filter(|_| remaining.len() < entries(present).len())?
-        .clone();
-    first["spec"]["drivers"] = remaining.into();
-    Some(first)
-}
-
-/// What is frozen where the API server lets counts change.
-pub(super) fn identity(entry: &Value) -> Value {
-    json!([entry["nodeID"], entry["topologyKeys"]])
-}
-
-fn matches(entry: &Value, wanted: &Entry) -> bool {
-    let keys: BTreeSet<_> = entry["topologyKeys"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_str)
-        .collect();
-    entry["nodeID"] == wanted.node_id
-        && keys.into_iter().eq(wanted.topology.keys())
-        && entry["allocatable"]["count"].as_i64() == wanted.max_volumes.map(i64::from)
-}
-
-fn to_json((name, entry): (&String, &Entry)) -> Value {
-    let keys = Some(Vec::from_iter(entry.topology.keys())).filter(|keys| !keys.is_empty());
-    let mut json = json!({"name": name, "nodeID": entry.node_id, "topologyKeys": keys});
-    if let Some(count) = entry.max_volumes {
-        json["allocatable"] = json!({"count": count});
+            .find(|new| name_of(new) == name_of(old));
+        if new.is_none_or(|new| can_change_in_place(old, new, limits)) {
+            remaining.push(old.clone());
+        }
     }
-    json
+    if remaining.len() == entries(present).len() {
+        return None;
+    }
+    let mut csinode = present?.clone();
+    csinode["spec"]["drivers"] = remaining.into();
+    Some(csinode)
+}
+
+/// `csinode` with the resource version of `present`. With none, sending it is a create.
+pub(super) fn replacing(present: Option<&Value>, csinode: &Value) -> Value {
+    let mut csinode = csinode.clone();
+    csinode["metadata"]["resourceVersion"] = match present {
+        Some(present) => present["metadata"]["resourceVersion"].clone(),
+        None => Value::Null,
+    };
+    csinode
+}
+
+fn can_change_in_place(old: &Value, new: &Value, limits: VolumeLimits) -> bool {
+    match limits {
+        VolumeLimits::Mutable => {
+            old["nodeID"] == new["nodeID"] && old["topologyKeys"] == new["topologyKeys"]
+        }
+        VolumeLimits::Immutable => old == new,
+    }
+}
+
+/// Entries that are right keep their place, and any fields that we do not know.
+fn wanted_entries(present: &[Value], target: &Target) -> Vec<Value> {
+    let mut wanted = Vec::new();
+    let mut kept = BTreeSet::new();
+    for entry in present {
+        let name = name_of(entry);
+        let stays = match target.drivers.get(name) {
+            Some(driver) => is_entry_of(entry, driver),
+            None => target.kept_orphans.contains(name),
+        };
+        if stays {
+            wanted.push(entry.clone());
+            kept.insert(name);
+        }
+    }
+    for (name, driver) in &target.drivers {
+        if !kept.contains(name.as_str()) {
+            wanted.push(new_entry(name, driver));
+        }
+    }
+    wanted
+}
+
+fn is_entry_of(entry: &Value, driver: &Entry) -> bool {
+    // A kubelet may have written the keys, in any order.
+    let keys = entry["topologyKeys"].as_array().into_iter().flatten();
+    let keys: BTreeSet<_> = keys.filter_map(Value::as_str).collect();
+    entry["nodeID"] == driver.node_id
+        && keys.into_iter().eq(driver.topology.keys())
+        && entry["allocatable"]["count"].as_i64() == driver.max_volumes.map(i64::from)
+}
+
+fn new_entry(name: &str, driver: &Entry) -> Value {
+    // With no topology the kubelet writes null, and not an empty list.
+    let mut entry = json!({"name": name, "nodeID": driver.node_id, "topologyKeys": null});
+    if !driver.topology.is_empty() {
+        entry["topologyKeys"] = driver.topology.keys().cloned().collect();
+    }
+    if let Some(count) = driver.max_volumes {
+        entry["allocatable"] = json!({"count": count});
+    }
+    entry
 }
 
 /// With the UID of an earlier Node as its owner, the CSINode would be collected as garbage.
 fn set_owner(csinode: &mut Value, node: &Value) {
-    let (name, uid) = (&node["metadata"]["name"], &node["metadata"]["uid"]);
-    let mut owners = csinode["metadata"]["ownerReferences"]
-        .as_array()
-        .cloned()
-        .unwrap_or_default();
+    let name = &node["metadata"]["name"];
+    let uid = &node["metadata"]["uid"];
+    let references = &mut csinode["metadata"]["ownerReferences"];
+    let mut owners = references.as_array().cloned().unwrap_or_default();
     owners.retain(|owner| owner["kind"] != "Node" || owner["uid"] == *uid);
     if !owners.iter().any(|owner| owner["uid"] == *uid) {
         owners.push(json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}));
     }
-    csinode["metadata"]["ownerReferences"] = owners.into();
+    *references = owners.into();
 }
 
 fn set_migrated_plugins(csinode: &mut Value, wanted: &str) {
     let present = csinode["metadata"]["annotations"][MIGRATED_PLUGINS].as_str();
-    match present {
-        None if wanted.is_empty() => {}
-        Some(_) if wanted.is_empty() => drop(
-            csinode["metadata"]["annotations"]
-                .as_object_mut()
-                .map(|map| map.remove(MIGRATED_PLUGINS)),
-        ),
-        Some(present) if BTreeSet::from_iter(present.split(',')) == wanted.split(',').collect() => {
+    if wanted.is_empty() {
+        if present.is_some()
+            && let Some(annotations) = csinode["metadata"]["annotations"].as_object_mut()
+        {
+            annotations.remove(MIGRATED_PLUGINS);
         }
-        _ => csinode["metadata"]["annotations"][MIGRATED_PLUGINS] = wanted.into(),
+    } else if present.map(plugin_set) != Some(plugin_set(wanted)) {
+        csinode["metadata"]["annotations"][MIGRATED_PLUGINS] = wanted.into();
     }
+}
+
+/// The order of the annotation's list means nothing.
+fn plugin_set(list: &str) -> BTreeSet<&str> {
+    list.split(',').collect()
 }

@@ -1,97 +1,224 @@
-//! What the handlers want the cluster to show, and how they hand it to the reconciler.
+//! What the host wants the cluster to show, and which of the things there are ours to remove.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use nodeplug::{HandlerError, csi};
-use tokio::sync::{Notify, oneshot, watch};
+use super::messages::{Proposal, ProposalId};
+use super::objects::Objects;
+use super::target::{DeviceCounts, DriverLabel, Entry, Target};
 
-use super::devices::Counts;
-
-/// What the cluster is told of one CSI driver.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Entry {
-    pub(super) node_id: String,
-    pub(super) max_volumes: Option<i32>,
-    pub(super) topology: BTreeMap<String, String>,
+/// The time for which *orphans* are kept: entries from before our start, whose drivers have not
+/// come back. Without it, a reboot would blank the node's volume limits.
+#[derive(Debug, Clone, Copy)]
+enum Grace {
+    /// It starts with the first read, so that an outage does not use it up.
+    NotStarted(Duration),
+    Until(Instant),
+    Over,
 }
 
-impl From<&csi::Driver> for Entry {
-    fn from(driver: &csi::Driver) -> Self {
+/// All that a pass needs to know beside the two objects. It lasts from pass to pass.
+#[derive(Debug)]
+pub(super) struct Desired {
+    published: BTreeMap<String, Entry>,
+    /// Proposals that wait for the next pass, oldest first.
+    queued: Vec<Proposal>,
+    /// The proposals of the pass that is under way.
+    batch: Vec<Proposal>,
+    device_counts: DeviceCounts,
+    migrated_plugins: String,
+    /// Whether any of the above has changed since the last pass took its batch.
+    changed: bool,
+
+    /// Drivers whose entries we have published, or may have written. They are no orphans, so they
+    /// go as soon as they are not wanted.
+    own_drivers: BTreeSet<String>,
+    /// See [`Target::unconfirmed_labels`].
+    unconfirmed_labels: BTreeMap<String, String>,
+    /// See [`Target::forbidden_labels`].
+    forbidden_labels: BTreeSet<DriverLabel>,
+    grace: Grace,
+    /// Until the host has tried what is on disk, no driver is known to be gone.
+    host_synced: bool,
+}
+
+/// What the host says.
+impl Desired {
+    pub(super) fn new(orphan_grace: Duration, migrated_plugins: String) -> Self {
         Self {
-            node_id: driver.node_id().into(),
-            max_volumes: driver.max_volumes(),
-            topology: driver.topology().clone(),
+            published: BTreeMap::new(),
+            queued: Vec::new(),
+            batch: Vec::new(),
+            device_counts: DeviceCounts::new(),
+            migrated_plugins,
+            changed: false,
+            own_drivers: BTreeSet::new(),
+            unconfirmed_labels: BTreeMap::new(),
+            forbidden_labels: BTreeSet::new(),
+            grace: Grace::NotStarted(orphan_grace),
+            host_synced: false,
+        }
+    }
+
+    /// Queues a proposal, and gives the same driver's earlier one that it replaces. There is such
+    /// a one only if the host gave up waiting for it.
+    pub(super) fn propose(&mut self, proposal: Proposal) -> Option<Proposal> {
+        let earlier = self
+            .queued
+            .iter()
+            .position(|queued| queued.name == proposal.name);
+        let replaced = earlier.map(|index| self.queued.remove(index));
+        self.queued.push(proposal);
+        self.changed = true;
+        replaced
+    }
+
+    /// Forgets a driver, and gives those of its proposals that have had no answer. It has such
+    /// proposals only if the host gave up waiting for them.
+    pub(super) fn withdraw(&mut self, name: &str) -> Vec<Proposal> {
+        self.published.remove(name);
+        self.changed = true;
+        let is_its = |proposal: &mut Proposal| proposal.name == name;
+        let mut unanswered: Vec<_> = self.batch.extract_if(.., is_its).collect();
+        unanswered.extend(self.queued.extract_if(.., is_its));
+        unanswered
+    }
+
+    pub(super) fn set_volume_limit(&mut self, name: &str, limit: Option<i32>) {
+        if let Some(entry) = self.published.get_mut(name)
+            && entry.max_volumes != limit
+        {
+            entry.max_volumes = limit;
+            self.changed = true;
+        }
+    }
+
+    pub(super) fn set_device_counts(&mut self, counts: DeviceCounts) {
+        if self.device_counts != counts {
+            self.device_counts = counts;
+            self.changed = true;
+        }
+    }
+
+    pub(super) fn set_host_synced(&mut self) {
+        self.host_synced = true;
+    }
+}
+
+/// What decides when a pass is due.
+impl Desired {
+    pub(super) fn has_changed(&self) -> bool {
+        self.changed
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.queued.len()
+    }
+
+    /// Whether a proposal asks for what is published already.
+    pub(super) fn is_published(&self, proposal: &Proposal) -> bool {
+        self.published.get(&proposal.name) == Some(&proposal.entry)
+    }
+
+    /// When the orphans are due to go, if that is still to come.
+    pub(super) fn end_of_grace(&self) -> Option<Instant> {
+        match self.grace {
+            Grace::Until(end) if self.host_synced => Some(end),
+            _ => None,
         }
     }
 }
 
-/// An entry that becomes desired only once it has been written.
-#[derive(Debug)]
-pub(super) struct Proposal {
-    pub(super) name: String,
-    pub(super) entry: Entry,
-    pub(super) verdict: oneshot::Sender<Result<(), HandlerError>>,
-}
-
-impl Proposal {
-    pub(super) fn answer(self, verdict: Result<(), HandlerError>) {
-        // Nobody listens if the host has stopped.
-        let _ = self.verdict.send(verdict);
-    }
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Shared {
-    state: Mutex<State>,
-    pub(super) wake: Notify,
-    pub(super) ready: watch::Sender<bool>,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct State {
-    pub(super) published: BTreeMap<String, Entry>,
-    /// At most one for each name, since the host's work for a name is serial.
-    pub(super) proposals: Vec<Proposal>,
-    /// Drivers that left while we watched, and so get no grace.
-    pub(super) withdrawn: BTreeSet<String>,
-    pub(super) resources: Counts,
-    /// The desired state has changed since the last pass began.
-    pub(super) dirty: bool,
-    /// The latest resource version that a watch has reported for the Node and for the CSINode.
-    pub(super) observed: [Option<String>; 2],
-    pub(super) outage: Option<String>,
-    pub(super) warnings: Vec<String>,
-}
-
-impl Shared {
-    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+/// The course of a pass.
+impl Desired {
+    /// Makes the queued proposals the batch. Later ones wait for the next pass, so that a stream
+    /// of bad drivers cannot keep this one from ending.
+    pub(super) fn begin_pass(&mut self) {
+        self.batch.append(&mut self.queued);
+        self.changed = false;
     }
 
-    pub(super) async fn until_ready(&self) {
-        // The sender lives as long as `self`.
-        let _ = self.ready.subscribe().wait_for(|ready| *ready).await;
+    pub(super) fn batch(&self) -> &[Proposal] {
+        &self.batch
     }
 
-    pub(super) fn change(&self, change: impl FnOnce(&mut State)) {
-        let mut state = self.lock();
-        change(&mut state);
-        state.dirty = true;
-        self.wake.notify_one();
-    }
-}
+    /// The target for objects that have just been read, without the batch.
+    pub(super) fn base_target(
+        &mut self,
+        objects: &Objects,
+        expected_drivers: &BTreeSet<String>,
+        now: Instant,
+    ) -> Target {
+        let listed = objects.listed_drivers();
+        self.own_drivers
+            .retain(|name| listed.contains(name) || self.published.contains_key(name));
+        self.forbidden_labels.retain(|label| {
+            self.published.contains_key(&label.driver) && !objects.has_label(&label.key)
+        });
 
-/// The target of one pass.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Target {
-    pub(super) drivers: BTreeMap<String, Entry>,
-    /// Drivers that we know nothing of, whose entries stay as they are.
-    pub(super) spared: BTreeSet<String>,
-    /// Labels that we added for a driver which then was not published.
-    pub(super) stray_labels: BTreeMap<String, String>,
-    /// Labels of published drivers that the API server will not let us put back, by driver and key.
-    pub(super) withheld_labels: BTreeSet<(String, String)>,
-    pub(super) migrated_plugins: String,
-    pub(super) resources: Counts,
+        let mut kept_orphans = &listed - &self.own_drivers;
+        if self.is_grace_over(now) {
+            // A driver that has crashed, or is slow to start, still has its volumes on the node.
+            kept_orphans.retain(|name| expected_drivers.contains(name));
+        }
+        // An orphan's entry does not become ours through a proposal that may yet be refused.
+        for proposal in &self.batch {
+            if !kept_orphans.contains(&proposal.name) {
+                self.own_drivers.insert(proposal.name.clone());
+            }
+        }
+        Target {
+            drivers: self.published.clone(),
+            kept_orphans,
+            unconfirmed_labels: self.unconfirmed_labels.clone(),
+            forbidden_labels: self.forbidden_labels.clone(),
+            migrated_plugins: self.migrated_plugins.clone(),
+            device_counts: self.device_counts.clone(),
+        }
+    }
+
+    fn is_grace_over(&mut self, now: Instant) -> bool {
+        if let Grace::NotStarted(length) = self.grace {
+            self.grace = Grace::Until(now + length);
+        }
+        if self.end_of_grace().is_some_and(|end| end <= now) {
+            self.grace = Grace::Over;
+        }
+        matches!(self.grace, Grace::Over)
+    }
+
+    /// Notes labels that a write has added, so that they can be taken back.
+    pub(super) fn add_unconfirmed_labels(&mut self, labels: BTreeMap<String, String>) {
+        self.unconfirmed_labels.extend(labels);
+    }
+
+    /// Leaves these labels out from now on, until somebody else puts them on the Node.
+    pub(super) fn add_forbidden_labels(&mut self, labels: Vec<DriverLabel>) {
+        self.forbidden_labels.extend(labels);
+    }
+
+    /// Takes a proposal out of the batch, and says whether it was still there.
+    pub(super) fn remove_from_batch(&mut self, id: ProposalId) -> bool {
+        let before = self.batch.len();
+        self.batch.retain(|proposal| proposal.id != id);
+        self.batch.len() < before
+    }
+
+    /// Ends a pass that has written its target. Gives the proposals that are now published.
+    pub(super) fn commit_pass(&mut self) -> Vec<ProposalId> {
+        self.unconfirmed_labels.clear();
+        let mut accepted = Vec::new();
+        for proposal in self.batch.drain(..) {
+            accepted.push(proposal.id);
+            self.own_drivers.insert(proposal.name.clone());
+            self.published.insert(proposal.name, proposal.entry);
+        }
+        accepted
+    }
+
+    /// Ends a pass that has failed. Gives every proposal that waits, queued ones too.
+    pub(super) fn abort_pass(&mut self) -> Vec<ProposalId> {
+        let waiting = self.batch.drain(..).chain(self.queued.drain(..));
+        waiting.map(|proposal| proposal.id).collect()
+    }
 }

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use nodeplug_wire::text::escape_like_go;
 use serde_json::{Map, Value, json};
 
-use super::desired::{Entry, Target};
-use super::{csinode, devices};
+use super::csinode;
+use super::target::{DeviceCounts, DriverLabel, Entry, Target};
 
-const NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
+/// The annotation that maps each driver's name to its node ID, as JSON.
+pub(super) const NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
 
-/// `None` if the annotation is not a JSON object of strings.
+/// The content of [`NODE_IDS`], or `None` if that is not a JSON object of strings.
 pub(super) fn node_ids(node: &Value) -> Option<BTreeMap<String, String>> {
     match node["metadata"]["annotations"][NODE_IDS].as_str() {
         None | Some("") => Some(BTreeMap::new()),
@@ -17,33 +19,15 @@ pub(super) fn node_ids(node: &Value) -> Option<BTreeMap<String, String>> {
     }
 }
 
-/// Why a driver's topology cannot become labels. A label is never overwritten: volumes may be bound by it.
-pub(super) fn collision(
-    node: &Value,
-    target: &Target,
-    name: &str,
-    entry: &Entry,
-) -> Option<String> {
-    let node_name = node["metadata"]["name"].as_str().unwrap_or_default();
-    entry.topology.iter().find_map(|(key, wanted)| {
-        let start = format!("topology label collision: the driver reports {key}={wanted}");
-        let mut others = target.drivers.iter().filter(|(other, _)| *other != name);
-        let rival = others.find_map(|(other, entry)| Some((other, entry.topology.get(key).filter(|value| *value != wanted)?)));
-        let command = label_command(node_name, key, wanted);
-        if let Some((other, value)) = rival {
-            return Some(format!("{start}, but the driver {other} reports {key}={value}. Correct one of them, or remove {other} and run: {command}"));
-        }
-        let is_stray = |value: &str| target.stray_labels.get(key).is_some_and(|stray| stray == value);
-        let present = node["metadata"]["labels"][key].as_str().filter(|value| value != wanted && !is_stray(value))?;
-        Some(format!("{start}, but the Node has {key}={present}. If the driver is right, run: {command}"))
-    })
+pub(super) fn label<'a>(node: &'a Value, key: &str) -> Option<&'a str> {
+    node["metadata"]["labels"][key].as_str()
 }
 
-pub(super) fn label_command(node: &str, key: &str, value: &str) -> String {
-    format!("kubectl label node {node} {key}={value} --overwrite")
+fn name_of(node: &Value) -> &str {
+    node["metadata"]["name"].as_str().unwrap_or_default()
 }
 
-/// A merge patch, or `None` if nothing differs.
+/// A merge patch that takes the Node to `target`, or `None` if nothing differs.
 pub(super) fn patch(node: &Value, csinode: Option<&Value>, target: &Target) -> Option<Value> {
     let mut metadata = Map::new();
     let labels = label_changes(node, target);
@@ -53,66 +37,170 @@ pub(super) fn patch(node: &Value, csinode: Option<&Value>, target: &Target) -> O
     if let Some(annotation) = annotation_change(node, csinode, target) {
         metadata.insert("annotations".into(), json!({NODE_IDS: annotation}));
     }
-    let status = devices::status_change(node, &target.resources);
-    if metadata.is_empty() && status.is_none() {
+    let status = status_changes(node, &target.device_counts);
+    if metadata.is_empty() && status.is_empty() {
         return None;
     }
-    metadata.insert(
-        "resourceVersion".into(),
-        node["metadata"]["resourceVersion"].clone(),
-    );
-    Some(json!({"metadata": metadata, "status": status.unwrap_or_else(|| json!({}))}))
+    // With this, the API server answers "conflict" if the Node has changed since it was read.
+    let version = node["metadata"]["resourceVersion"].clone();
+    metadata.insert("resourceVersion".into(), version);
+    Some(json!({"metadata": metadata, "status": status}))
 }
 
-pub(super) fn label_changes(node: &Value, target: &Target) -> Map<String, Value> {
-    let label = |key: &str| node["metadata"]["labels"][key].as_str();
-    let strays = target
-        .stray_labels
-        .iter()
-        .filter(|(key, value)| label(key) == Some(value));
-    let mut changes: Map<_, _> = strays.map(|(key, _)| (key.clone(), Value::Null)).collect();
-    let labels = target
-        .drivers
-        .iter()
-        .flat_map(|(name, entry)| entry.topology.iter().map(move |label| (name, label)));
-    for (_, (key, value)) in labels.filter(|(name, (key, _))| {
-        !target
-            .withheld_labels
-            .contains(&((*name).clone(), (*key).clone()))
-    }) {
-        if label(key) == Some(value) {
-            changes.remove(key);
-        } else if label(key).is_none() || changes.contains_key(key) {
-            changes.insert(key.clone(), value.as_str().into());
+/// Whether the patch changes a label or gives a driver its node ID.
+pub(super) fn gains_driver_data(node: &Value, target: &Target) -> bool {
+    let ids = node_ids(node).unwrap_or_default();
+    let mut drivers = target.drivers.iter();
+    drivers.any(|(name, entry)| ids.get(name) != Some(&entry.node_id))
+        || !label_changes(node, target).is_empty()
+}
+
+/// The labels to which a [`patch`] gives a value.
+pub(super) fn labels_set_by(patch: &Value) -> BTreeMap<String, String> {
+    let mut labels = BTreeMap::new();
+    for (key, value) in patch["metadata"]["labels"]
+        .as_object()
+        .into_iter()
+        .flatten()
+    {
+        if let Some(value) = value.as_str() {
+            labels.insert(key.clone(), value.to_owned());
+        }
+    }
+    labels
+}
+
+/// The patch's labels, in which null removes one.
+///
+/// Volumes may be bound by a label. So none is overwritten, and as with the kubelet none goes with
+/// its driver. The exception is one that we added for a driver which was then not published.
+fn label_changes(node: &Value, target: &Target) -> Map<String, Value> {
+    let mut changes = Map::new();
+    for key in target.unconfirmed_labels.keys() {
+        if is_unconfirmed(node, target, key) {
+            changes.insert(key.clone(), Value::Null);
+        }
+    }
+    for wanted in target.labels() {
+        let present = label(node, &wanted.key);
+        if present == Some(&wanted.value) {
+            changes.remove(&wanted.key);
+        } else if present.is_none() || changes.contains_key(&wanted.key) {
+            changes.insert(wanted.key, wanted.value.into());
         }
     }
     changes
 }
 
+/// Whether the Node has this label just as a failed pass of ours left it.
+fn is_unconfirmed(node: &Value, target: &Target, key: &str) -> bool {
+    let ours = target.unconfirmed_labels.get(key);
+    ours.is_some_and(|value| label(node, key) == Some(value))
+}
+
+/// The new value of [`NODE_IDS`], which is null for no annotation, or `None` if it is right.
 fn annotation_change(node: &Value, csinode: Option<&Value>, target: &Target) -> Option<Value> {
     let present = node_ids(node);
-    let mut wanted = present.clone().unwrap_or_else(|| {
-        let id = |entry: &Value| {
-            Some((
-                entry["name"].as_str()?.into(),
-                entry["nodeID"].as_str()?.into(),
-            ))
-        };
-        csinode::entries(csinode).iter().filter_map(id).collect()
-    });
-    wanted.retain(|name, _| target.spared.contains(name));
-    wanted.extend(
-        target
-            .drivers
-            .iter()
-            .map(|(name, entry)| (name.clone(), entry.node_id.clone())),
-    );
-    let text = || nodeplug_wire::text::escape_like_go(json!(wanted).to_string());
-    (present.as_ref() != Some(&wanted)).then(|| {
-        if wanted.is_empty() {
-            Value::Null
-        } else {
-            text().into()
+    let mut wanted = present.clone().unwrap_or_default();
+    // For an orphan the CSINode has the last word. The annotation may be damaged, or have the ID
+    // of a driver that was then rejected.
+    wanted.extend(csinode::node_ids(csinode));
+    wanted.retain(|name, _| target.kept_orphans.contains(name));
+    for (name, entry) in &target.drivers {
+        wanted.insert(name.clone(), entry.node_id.clone());
+    }
+    if present.as_ref() == Some(&wanted) {
+        None
+    } else if wanted.is_empty() {
+        Some(Value::Null)
+    } else {
+        Some(escape_like_go(json!(wanted).to_string()).into())
+    }
+}
+
+/// The patch's `status`.
+fn status_changes(node: &Value, counts: &DeviceCounts) -> Map<String, Value> {
+    let mut changes = Map::new();
+    for (name, count) in counts {
+        for (field, count) in [
+            ("capacity", count.capacity),
+            ("allocatable", count.allocatable),
+        ] {
+            let wanted = quantity(count);
+            if node["status"][field][name] != wanted {
+                changes.entry(field).or_insert_with(|| json!({}))[name] = wanted.into();
+            }
         }
-    })
+    }
+    changes
+}
+
+/// A count as the API server writes it back, so that equal counts compare equal.
+fn quantity(count: usize) -> String {
+    match count {
+        1.. if count.is_multiple_of(1_000_000) => format!("{}M", count / 1_000_000),
+        1.. if count.is_multiple_of(1000) => format!("{}k", count / 1000),
+        _ => count.to_string(),
+    }
+}
+
+/// Why a driver's topology cannot become labels, beside the drivers in `target`.
+pub(super) fn collision(
+    node: &Value,
+    target: &Target,
+    name: &str,
+    entry: &Entry,
+) -> Option<String> {
+    for (key, wanted) in &entry.topology {
+        let claim = format!("topology label collision: the driver reports {key}={wanted}");
+        let command = label_command(name_of(node), key, wanted);
+        for (other, other_entry) in &target.drivers {
+            if other != name
+                && let Some(value) = other_entry.topology.get(key)
+                && value != wanted
+            {
+                return Some(format!(
+                    "{claim}, but the driver {other} reports {key}={value}. \
+                     Correct one of them, or remove {other} and run: {command}"
+                ));
+            }
+        }
+        if let Some(present) = label(node, key)
+            && present != wanted
+            && !is_unconfirmed(node, target, key)
+        {
+            return Some(format!(
+                "{claim}, but the Node has {key}={present}. If the driver is right, run: {command}"
+            ));
+        }
+    }
+    None
+}
+
+/// The labels of published drivers that are wrong or missing, and that we cannot put right. Those
+/// drivers stay, since they have volumes to serve.
+pub(super) fn label_warnings(node: &Value, target: &Target) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (name, entry) in &target.drivers {
+        if let Some(reason) = collision(node, &Target::default(), name, entry) {
+            warnings.push(format!("{name}: {reason}"));
+        }
+    }
+    for label in &target.forbidden_labels {
+        let DriverLabel { driver, key, .. } = label;
+        let remedy = forbidden_label_remedy(name_of(node), label);
+        warnings.push(format!(
+            "{driver}: this identity may not put back the label {key}. {remedy}"
+        ));
+    }
+    warnings
+}
+
+pub(super) fn forbidden_label_remedy(node_name: &str, label: &DriverLabel) -> String {
+    let command = label_command(node_name, &label.key, &label.value);
+    format!("Use another topology key, or run as an administrator: {command}")
+}
+
+fn label_command(node_name: &str, key: &str, value: &str) -> String {
+    format!("kubectl label node {node_name} {key}={value} --overwrite")
 }

@@ -1,193 +1,286 @@
-//! One attempt to bring both objects, as just read, to a target.
+//! One pass, from reply to reply. Each step gives the next state.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
+use nodeplug_wire::backoff::jitter;
 use serde_json::Value;
 
-use super::api::{Api, Fault, Mode};
-use super::desired::{Entry, Target};
-use super::{csinode, node};
+use super::isolation::Isolation;
+use super::messages::{Action, Answer, ApiError, Mode, Proposal, ProposalId, Reply, Request};
+use super::objects::Objects;
+use super::target::Target;
+use super::writes::Writes;
+use super::{Plan, State, node};
 
-pub(super) struct Pass<'a> {
-    api: &'a Api,
-    pub(super) node: Value,
-    csinode: Option<Value>,
-    /// The labels that this pass has added to the Node.
-    pub(super) added_labels: BTreeMap<String, String>,
+/// How often one pass may read the objects before it counts as failed.
+const MAX_ATTEMPTS: u32 = 8;
+
+/// What a pass knows once it has read the objects.
+#[derive(Debug)]
+pub(super) struct Pass {
+    attempt: u32,
+    /// As read, and then as each write has left them.
+    objects: Objects,
+    /// The published drivers alone.
+    base: Target,
+    /// Those and the `admitted`.
+    target: Target,
+    /// The proposals of the batch whose labels collide with nothing.
+    admitted: Vec<Proposal>,
+    /// The others, each with the reason. They are refused only when the pass succeeds, since what
+    /// they collide with may itself be rejected.
+    collisions: Vec<(ProposalId, String)>,
 }
 
-impl<'a> Pass<'a> {
-    pub(super) async fn read(api: &'a Api) -> Result<Self, Fault> {
-        let (node, csinode) = api.get_both().await?;
-        Ok(Self {
-            api,
-            node,
-            csinode,
-            added_labels: BTreeMap::new(),
-        })
+impl Plan {
+    /// The API server has answered the request that was in flight, or has failed to.
+    pub(in crate::publish) fn handle_reply(
+        &mut self,
+        reply: Result<Reply, ApiError>,
+        now: Instant,
+    ) {
+        let state = std::mem::replace(&mut self.state, State::Stopped);
+        let next = match self.step(state, reply, now) {
+            Ok(next) => next,
+            Err(error) => self.fail_pass(&error, now),
+        };
+        self.enter(next);
+        // Work that came up during the pass has had to wait for its end.
+        self.wake(now);
     }
 
-    /// Every driver that either object names.
-    pub(super) fn listed_drivers(&self) -> BTreeSet<String> {
-        let in_csinode = csinode::entries(self.csinode.as_ref())
-            .iter()
-            .map(|entry| csinode::name_of(entry).into());
-        node::node_ids(&self.node)
-            .unwrap_or_default()
-            .into_keys()
-            .chain(in_csinode)
-            .collect()
-    }
-
-    pub(super) fn resource_versions(&self) -> [Option<String>; 2] {
-        [Some(&self.node), self.csinode.as_ref()]
-            .map(|object| Some(object?["metadata"]["resourceVersion"].as_str()?.into()))
-    }
-
-    /// As with the kubelet, a driver reaches the Node first and leaves the CSINode first: whoever finds it in the
-    /// CSINode finds its labels too.
-    pub(super) async fn write(&mut self, target: &Target, mode: Mode) -> Result<(), Fault> {
-        let ids = node::node_ids(&self.node).unwrap_or_default();
-        let adds_to_node = !node::label_changes(&self.node, target).is_empty()
-            || target
-                .drivers
-                .iter()
-                .any(|(name, entry)| ids.get(name) != Some(&entry.node_id));
-        if adds_to_node {
-            self.write_node(target, mode).await?;
-        }
-        self.write_csinode(target, mode).await?;
-        if adds_to_node {
-            Ok(())
+    pub(super) fn start_pass(&mut self) {
+        // A kubelet can start at any time. Only a pass that a plugin waits for skips the check.
+        let is_urgent = self.status.ready && self.desired.has_changed();
+        let first = if self.settings.yield_to_kubelet && !is_urgent {
+            State::CheckingLease
         } else {
-            self.write_node(target, mode).await
-        }
-    }
-
-    /// After a rejected write, finds the drivers that the API server will not take. It halves the suspects, so one
-    /// among a hundred costs a dozen dry runs.
-    pub(super) async fn find_culprits(
-        &mut self,
-        base: &Target,
-        suspects: &[(&String, &Entry)],
-    ) -> Result<Vec<(String, String)>, Fault> {
-        let (mut culprits, mut groups) = (Vec::new(), vec![suspects]);
-        while let Some(group) = groups.pop() {
-            let mut target = base.clone();
-            target.drivers.extend(
-                group
-                    .iter()
-                    .map(|&(name, entry)| (name.clone(), entry.clone())),
-            );
-            match (self.write(&target, Mode::DryRun).await, group) {
-                (Ok(()), _) => {}
-                (Err(Fault::Rejected(reason)), [(name, _)]) => {
-                    culprits.push(((*name).clone(), reason))
-                }
-                (Err(Fault::Rejected(_)), [_, _, ..]) => {
-                    groups.extend(<[_; 2]>::from(group.split_at(group.len() / 2)))
-                }
-                (Err(fault), _) => return Err(fault),
-            }
-        }
-        Ok(culprits)
-    }
-
-    /// Whether we may write at all. If not, a rejection is no driver's fault.
-    pub(super) async fn check_access(&self) -> Result<(), Fault> {
-        self.api
-            .patch_node(&serde_json::json!({}), Mode::DryRun)
-            .await?;
-        if let Some(csinode) = &self.csinode {
-            self.api.put_csinode(csinode, Mode::DryRun).await?;
-        }
-        Ok(())
-    }
-
-    /// The keys of a driver's topology that the Node lacks, and that we may not set.
-    pub(super) async fn forbidden_labels(&self, entry: &Entry) -> Result<Vec<String>, Fault> {
-        let mut forbidden = Vec::new();
-        for (key, value) in entry
-            .topology
-            .iter()
-            .filter(|(key, _)| !self.has_label(key))
-        {
-            match self
-                .api
-                .patch_node(
-                    &serde_json::json!({"metadata": {"labels": {key: value}}}),
-                    Mode::DryRun,
-                )
-                .await
-            {
-                Err(Fault::Rejected(_)) => forbidden.push(key.clone()),
-                result => drop(result?),
-            }
-        }
-        Ok(forbidden)
-    }
-
-    pub(super) fn has_label(&self, key: &str) -> bool {
-        self.node["metadata"]["labels"][key].is_string()
-    }
-
-    async fn write_node(&mut self, target: &Target, mode: Mode) -> Result<(), Fault> {
-        let Some(patch) = node::patch(&self.node, self.csinode.as_ref(), target) else {
-            return Ok(());
+            self.first_read()
         };
-        let patched = self.api.patch_node(&patch, mode).await?;
-        if mode == Mode::Write {
-            if node::node_ids(&self.node).is_none() {
-                tracing::warn!(
-                    "the Node's node ID annotation was not valid JSON, and has been rebuilt"
-                );
-            }
-            let labels = node::label_changes(&self.node, target).into_iter();
-            self.added_labels
-                .extend(labels.filter_map(|(key, value)| Some((key, value.as_str()?.into()))));
-            self.node = patched;
-        }
-        Ok(())
+        self.enter(first);
     }
 
-    async fn write_csinode(&mut self, target: &Target, mode: Mode) -> Result<(), Fault> {
-        match self.replace_csinode(target, mode, csinode::identity).await {
-            // A count is immutable too, unless the API server has MutableCSINodeAllocatableCount.
-            Err(Fault::Rejected(reason)) if reason.contains("immutable") => {
-                self.replace_csinode(target, mode, Value::clone).await
-            }
-            result => result,
-        }
-    }
-
-    async fn replace_csinode(
-        &mut self,
-        target: &Target,
-        mode: Mode,
-        frozen: fn(&Value) -> Value,
-    ) -> Result<(), Fault> {
-        let Some(mut update) = csinode::update(&self.node, self.csinode.as_ref(), target) else {
-            return Ok(());
+    /// Moves to a state, and sends the request whose reply that state waits for.
+    fn enter(&mut self, state: State) {
+        let request = match &state {
+            State::CheckingLease => Some(Request::ReadLease),
+            State::Reading { .. } => Some(Request::ReadObjects),
+            State::Writing { pass, writes } => writes.request(&pass.objects),
+            State::Isolating { pass, isolation } => isolation.request(&pass.objects),
+            State::Idle { .. }
+            | State::Batching { .. }
+            | State::BackingOff { .. }
+            | State::Stopped => None,
         };
-        if let Some(first) = csinode::without_changed(self.csinode.as_ref(), &update, frozen) {
-            // The old entry is not given up for one that would be rejected. Only a create can be tried before that,
-            // and it is validated before it is found to exist.
-            let mut trial = update.clone();
-            trial["metadata"]["resourceVersion"].take();
-            match self.api.put_csinode(&trial, Mode::DryRun).await {
-                Ok(_) | Err(Fault::Conflict) if mode == Mode::DryRun => return Ok(()),
-                Ok(_) | Err(Fault::Conflict) => {}
-                Err(fault) => return Err(fault),
+        if let Some(request) = request {
+            self.actions.push_back(Action::Send(request));
+        }
+        self.state = state;
+    }
+
+    /// The transitions of a pass. An error ends the pass.
+    fn step(
+        &mut self,
+        state: State,
+        reply: Result<Reply, ApiError>,
+        now: Instant,
+    ) -> Result<State, ApiError> {
+        match (state, reply) {
+            (State::CheckingLease, Ok(Reply::Lease { seconds_left })) => {
+                Ok(self.after_lease(seconds_left))
             }
-            let written = self
-                .csinode
-                .insert(self.api.put_csinode(&first, mode).await?);
-            update["metadata"]["resourceVersion"] = written["metadata"]["resourceVersion"].clone();
+            // The check is a safeguard, and no reason to demand a right that publishing lacks.
+            (State::CheckingLease, Err(ApiError::Rejected(reason))) => {
+                self.warn_of_lease(&reason);
+                Ok(self.first_read())
+            }
+            (
+                State::Reading { attempt },
+                Ok(Reply::Objects {
+                    objects,
+                    expected_drivers,
+                }),
+            ) => Ok(self.after_read(attempt, objects, &expected_drivers, now)),
+            (State::Writing { pass, writes }, Ok(Reply::Written(object))) => {
+                self.after_write(pass, writes, Ok(object), now)
+            }
+            (State::Writing { pass, writes }, Err(error)) => {
+                self.after_write(pass, writes, Err(error), now)
+            }
+            (State::Isolating { pass, isolation }, Ok(Reply::Written(object))) => {
+                self.after_dry_run(pass, isolation, Ok(object))
+            }
+            (State::Isolating { pass, isolation }, Err(error)) => {
+                self.after_dry_run(pass, isolation, Err(error))
+            }
+            (_, Err(error)) => Err(error),
+            // This would be a bug in the caller. Failing the pass shows it, and starts afresh.
+            (_, Ok(_)) => Err(ApiError::Unavailable(
+                "a reply did not fit its request".into(),
+            )),
         }
-        let written = self.api.put_csinode(&update, mode).await?;
-        if mode == Mode::Write {
-            self.csinode = Some(written);
+    }
+
+    fn after_lease(&mut self, seconds_left: Option<i64>) -> State {
+        let Some(seconds_left) = seconds_left else {
+            return self.first_read();
+        };
+        self.actions
+            .push_back(Action::YieldToKubelet { seconds_left });
+        State::Stopped
+    }
+
+    fn first_read(&mut self) -> State {
+        self.desired.begin_pass();
+        State::Reading { attempt: 1 }
+    }
+
+    /// Sets aside the proposals whose labels collide, and plans the writes for all else.
+    fn after_read(
+        &mut self,
+        attempt: u32,
+        objects: Objects,
+        expected_drivers: &BTreeSet<String>,
+        now: Instant,
+    ) -> State {
+        let base = self.desired.base_target(&objects, expected_drivers, now);
+        let mut target = base.clone();
+        let mut admitted = Vec::new();
+        let mut collisions = Vec::new();
+        // The batch is oldest first, so of two newcomers that collide, the earlier wins.
+        for proposal in self.desired.batch() {
+            let Proposal { id, name, entry } = proposal;
+            if let Some(reason) = node::collision(&objects.node, &target, name, entry) {
+                collisions.push((*id, reason));
+            } else {
+                target.drivers.insert(name.clone(), entry.clone());
+                admitted.push(proposal.clone());
+            }
         }
-        Ok(())
+
+        let writes = Writes::towards(&target, &objects, Mode::Write);
+        let pass = Box::new(Pass {
+            attempt,
+            objects,
+            base,
+            target,
+            admitted,
+            collisions,
+        });
+        self.write_or_finish(pass, writes, now)
+    }
+
+    fn after_write(
+        &mut self,
+        mut pass: Box<Pass>,
+        mut writes: Writes,
+        reply: Result<Value, ApiError>,
+        now: Instant,
+    ) -> Result<State, ApiError> {
+        let was_damaged = node::node_ids(&pass.objects.node).is_none();
+        let result = writes.handle_reply(reply, &mut pass.objects);
+        self.desired
+            .add_unconfirmed_labels(writes.take_added_labels());
+        if was_damaged && node::node_ids(&pass.objects.node).is_some() {
+            let text = "the Node's node ID annotation was not valid JSON, and has been rebuilt";
+            self.actions.push_back(Action::Warn(text.into()));
+        }
+        match result {
+            Ok(()) => Ok(self.write_or_finish(pass, writes, now)),
+            Err(ApiError::Conflict) => pass.read_again(),
+            // The writes are shared, so the rejection does not say whose fault it is.
+            Err(ApiError::Rejected(reason)) => {
+                let isolation = Isolation::new(reason, &pass.base, &pass.admitted, &pass.objects);
+                let isolation = Box::new(isolation);
+                Ok(State::Isolating { pass, isolation })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn after_dry_run(
+        &mut self,
+        mut pass: Box<Pass>,
+        mut isolation: Box<Isolation>,
+        reply: Result<Value, ApiError>,
+    ) -> Result<State, ApiError> {
+        match isolation.handle_reply(reply, &mut pass.objects) {
+            Ok(()) => {}
+            Err(ApiError::Conflict) => return pass.read_again(),
+            Err(error) => return Err(error),
+        }
+        if !isolation.is_done() {
+            return Ok(State::Isolating { pass, isolation });
+        }
+        let findings = isolation.into_findings()?;
+        self.desired.add_forbidden_labels(findings.forbidden_labels);
+        for culprit in findings.culprits {
+            self.refuse(culprit.id, culprit.explain(&self.settings.node_name));
+        }
+        pass.read_again()
+    }
+
+    fn write_or_finish(&mut self, pass: Box<Pass>, writes: Writes, now: Instant) -> State {
+        if !writes.is_done() {
+            return State::Writing { pass, writes };
+        }
+        for (id, reason) in pass.collisions {
+            self.refuse(id, reason);
+        }
+        for id in self.desired.commit_pass() {
+            self.answer(id, Answer::Published);
+        }
+        self.known_versions = pass.objects.resource_versions();
+        self.status.ready = true;
+        self.status.outage = None;
+        self.status.warnings = node::label_warnings(&pass.objects.node, &pass.target);
+        self.backoff.reset();
+        State::Idle {
+            resync_at: now + self.resync_delay(),
+        }
+    }
+
+    fn fail_pass(&mut self, error: &ApiError, now: Instant) -> State {
+        let outage = error.to_string();
+        for id in self.desired.abort_pass() {
+            self.answer(id, Answer::Waiting(outage.clone()));
+        }
+        self.status.outage = Some(outage);
+        let delay = jitter(self.backoff.next_delay(), &mut self.rng);
+        State::BackingOff { until: now + delay }
+    }
+
+    fn refuse(&mut self, id: ProposalId, reason: String) {
+        // A driver that left during the pass has had its answer.
+        if self.desired.remove_from_batch(id) {
+            self.answer(id, Answer::Refused(reason));
+        }
+    }
+
+    fn warn_of_lease(&mut self, reason: &str) {
+        if !self.warned_of_lease {
+            self.warned_of_lease = true;
+            let text = format!("cannot tell whether a kubelet runs this node: {reason}");
+            self.actions.push_back(Action::Warn(text));
+        }
+    }
+
+    /// The period, give or take 20 %, so that nodes which started together do not ask together.
+    fn resync_delay(&mut self) -> Duration {
+        self.settings
+            .resync_period
+            .mul_f64(0.8 + 0.4 * self.rng.f64())
+    }
+}
+
+impl Pass {
+    fn read_again(&self) -> Result<State, ApiError> {
+        if self.attempt >= MAX_ATTEMPTS {
+            return Err(ApiError::Conflict);
+        }
+        Ok(State::Reading {
+            attempt: self.attempt + 1,
+        })
     }
 }

@@ -1,0 +1,46 @@
+//! The queue through which news reaches the task that owns the plan.
+
+use tokio::sync::{mpsc, oneshot};
+
+use crate::publish::plan::{Answer, DeviceCounts, Entry, ObjectKind};
+
+/// The task empties the queue even while a request is in flight, so senders seldom wait.
+const CAPACITY: usize = 256;
+
+/// News for the plan, which has a `handle_` method for each.
+#[derive(Debug)]
+pub(in crate::publish) enum Input {
+    Proposal {
+        name: String,
+        entry: Entry,
+        answer: oneshot::Sender<Answer>,
+    },
+    Withdrawal {
+        name: String,
+    },
+    VolumeLimit {
+        name: String,
+        limit: Option<i32>,
+    },
+    DeviceCounts(DeviceCounts),
+    WatchEvent {
+        object: ObjectKind,
+        version: Option<String>,
+    },
+}
+
+/// The sending end.
+#[derive(Debug, Clone)]
+pub(in crate::publish) struct Inputs(mpsc::Sender<Input>);
+
+impl Inputs {
+    pub(in crate::publish) fn new() -> (Self, mpsc::Receiver<Input>) {
+        let (sender, receiver) = mpsc::channel(CAPACITY);
+        (Self(sender), receiver)
+    }
+
+    /// Drops the input if the publisher has stopped, since nothing is left to act on it.
+    pub(in crate::publish) async fn send(&self, input: Input) {
+        let _ = self.0.send(input).await;
+    }
+}

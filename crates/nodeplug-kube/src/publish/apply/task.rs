@@ -1,0 +1,157 @@
+//! The task around the plan. It moves inputs and outputs, and decides nothing.
+
+use std::collections::{BTreeSet, HashMap};
+use std::future::pending;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Fuse};
+use nodeplug::{Registry, State, csi};
+use tokio::sync::{mpsc, oneshot};
+
+use super::api::Api;
+use super::clock::{now, sleep_until};
+use super::input::Input;
+use super::lease;
+use crate::publish::error::Error;
+use crate::publish::health::Health;
+use crate::publish::plan::{
+    Action, Answer, ApiError, Plan, Proposal, ProposalId, Reply, Request, Settings,
+};
+
+pub(super) struct Task {
+    plan: Plan,
+    api: Api,
+    registry: Registry,
+    health: Health,
+    /// The request in flight. With none, it never completes.
+    request: Fuse<BoxFuture<'static, Result<Reply, ApiError>>>,
+    /// Where the answer to each open proposal goes.
+    answers: HashMap<ProposalId, oneshot::Sender<Answer>>,
+    next_id: ProposalId,
+}
+
+impl Task {
+    pub(super) fn new(settings: Settings, api: Api, registry: Registry, health: Health) -> Self {
+        Self {
+            plan: Plan::new(settings, fastrand::Rng::new()),
+            api,
+            registry,
+            health,
+            request: Fuse::terminated(),
+            answers: HashMap::new(),
+            next_id: 0,
+        }
+    }
+
+    pub(super) async fn run(mut self, mut inputs: mpsc::Receiver<Input>) -> Error {
+        let mut host_synced = false;
+        loop {
+            // The status goes first, so whoever sees a driver registered sees the publisher ready.
+            self.health.update(self.plan.status());
+            while let Some(action) = self.plan.poll_action() {
+                if let Err(error) = self.perform(action) {
+                    return error;
+                }
+            }
+
+            tokio::select! {
+                Some(input) = inputs.recv() => self.handle_input(input),
+                reply = &mut self.request => self.plan.handle_reply(reply, now()),
+                () = self.registry.synced(), if !host_synced => {
+                    host_synced = true;
+                    self.plan.handle_host_synced();
+                }
+                () = batch_complete(&self.registry, self.plan.batch_size()) => {
+                    self.plan.handle_batch_complete();
+                }
+                () = sleep_until(self.plan.next_deadline()) => self.plan.handle_time(now()),
+            }
+        }
+    }
+
+    fn handle_input(&mut self, input: Input) {
+        let now = now();
+        match input {
+            // The host gave up on this one, perhaps before the publisher was started.
+            Input::Proposal { answer, .. } if answer.is_closed() => {}
+            Input::Proposal {
+                name,
+                entry,
+                answer,
+            } => {
+                let id = self.next_id;
+                self.next_id += 1;
+                self.answers.insert(id, answer);
+                self.plan.handle_proposal(Proposal { id, name, entry }, now);
+            }
+            Input::Withdrawal { name } => self.plan.handle_withdrawal(&name, now),
+            Input::VolumeLimit { name, limit } => self.plan.handle_volume_limit(&name, limit, now),
+            Input::DeviceCounts(counts) => self.plan.handle_device_counts(counts, now),
+            Input::WatchEvent { object, version } => {
+                self.plan.handle_watch_event(object, version, now);
+            }
+        }
+    }
+
+    /// An error ends the publisher.
+    fn perform(&mut self, action: Action) -> Result<(), Error> {
+        match action {
+            Action::Send(request) => {
+                let reply = send(request, self.api.clone(), self.registry.clone());
+                self.request = reply.boxed().fuse();
+            }
+            Action::Answer(id, answer) => {
+                if let Some(sender) = self.answers.remove(&id) {
+                    // Nobody listens if the host has stopped, or has given up waiting.
+                    let _ = sender.send(answer);
+                }
+            }
+            Action::Warn(text) => tracing::warn!("{text}"),
+            Action::YieldToKubelet { seconds_left } => {
+                let node = self.api.node_name().to_owned();
+                return Err(Error::LiveKubelet { node, seconds_left });
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn send(request: Request, api: Api, registry: Registry) -> Result<Reply, ApiError> {
+    let reply = match request {
+        Request::ReadLease => Reply::Lease {
+            seconds_left: lease::seconds_left(&api).await?,
+        },
+        Request::ReadObjects => Reply::Objects {
+            objects: api.get_objects().await?,
+            expected_drivers: expected_drivers(&registry),
+        },
+        Request::PatchNode(patch, mode) => Reply::Written(api.patch_node(&patch, mode).await?),
+        Request::PutCsiNode(csinode, mode) => {
+            Reply::Written(api.put_csinode(&csinode, mode).await?)
+        }
+    };
+    Ok(reply)
+}
+
+/// The CSI drivers that have a socket, and may yet be registered.
+fn expected_drivers(registry: &Registry) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for plugin in registry.snapshot().plugins() {
+        if plugin.kind() == Some(csi::PLUGIN_TYPE)
+            && matches!(plugin.state(), State::Pending | State::Unreachable)
+            && let Some(name) = plugin.name()
+        {
+            names.insert(name.to_owned());
+        }
+    }
+    names
+}
+
+/// A driver that waits for its answer is in its handshake. So if there are no more handshakes than
+/// that, nobody else is about to propose.
+async fn batch_complete(registry: &Registry, batch_size: Option<usize>) {
+    match batch_size {
+        Some(size) => registry.handshakes_at_most(size).await,
+        None => pending().await,
+    }
+}
