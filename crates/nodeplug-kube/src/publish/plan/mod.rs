@@ -40,8 +40,12 @@ mod messages;
 mod node;
 mod objects;
 mod pass;
+#[cfg(test)]
+mod simulation;
 mod slices;
 mod target;
+#[cfg(test)]
+mod tests;
 mod writes;
 
 use std::collections::{BTreeMap, VecDeque};

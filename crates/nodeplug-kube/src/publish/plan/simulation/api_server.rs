@@ -1,0 +1,244 @@
+//! A model of the API server, with the rules that matter to the Node and the CSINode.
+
+use serde_json::{Value, json};
+
+use crate::publish::plan::{ApiError, Mode, ObjectKind, Objects};
+
+pub(in crate::publish::plan) const NODE_NAME: &str = "node-1";
+/// An admission policy rejects a CSINode that has this node ID.
+pub(in crate::publish::plan) const BANNED_ID: &str = "banned";
+/// The publisher's identity may not change this label.
+pub(in crate::publish::plan) const RESTRICTED_LABEL: &str = "topology.kubernetes.io/rack";
+
+/// How the server treats the publisher's requests.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::publish::plan) enum Condition {
+    Healthy,
+    /// No request arrives.
+    Down,
+    /// Requests are carried out, but the replies to writes are lost.
+    LosingReplies,
+    /// The identity may read the two objects, and nothing else.
+    Forbidding,
+}
+
+#[derive(Debug)]
+pub(in crate::publish::plan) struct ApiServer {
+    pub(in crate::publish::plan) condition: Condition,
+    /// The feature gate `MutableCSINodeAllocatableCount`.
+    pub(in crate::publish::plan) mutable_limits: bool,
+    pub(in crate::publish::plan) lease_seconds_left: Option<i64>,
+    node: Option<Value>,
+    csinode: Option<Value>,
+    last_version: u64,
+    /// The watch events that have not been delivered.
+    events: Vec<(ObjectKind, Option<String>)>,
+}
+
+/// What anybody may do. The tests use it as other writers would.
+impl ApiServer {
+    /// A healthy server that has the Node.
+    pub(super) fn new() -> Self {
+        let mut server = Self {
+            condition: Condition::Healthy,
+            mutable_limits: true,
+            lease_seconds_left: None,
+            node: None,
+            csinode: None,
+            last_version: 0,
+            events: Vec::new(),
+        };
+        server.create_node();
+        server
+    }
+
+    /// Null if the object does not exist.
+    pub(in crate::publish::plan) fn get(&self, kind: ObjectKind) -> &Value {
+        let object = match kind {
+            ObjectKind::Node => &self.node,
+            ObjectKind::CsiNode => &self.csinode,
+        };
+        object.as_ref().unwrap_or(&Value::Null)
+    }
+
+    /// Each Node gets a UID of its own.
+    pub(in crate::publish::plan) fn create_node(&mut self) {
+        if self.node.is_none() {
+            let uid = format!("uid-{}", self.last_version);
+            let node = json!({
+                "metadata": {"name": NODE_NAME, "uid": uid},
+                "status": {"capacity": {"cpu": "2"}},
+            });
+            self.store(ObjectKind::Node, Some(node));
+        }
+    }
+
+    /// Applies a merge patch, if the object exists.
+    pub(in crate::publish::plan) fn edit(&mut self, kind: ObjectKind, patch: &Value) {
+        let mut object = self.get(kind).clone();
+        if !object.is_null() {
+            merge(&mut object, patch);
+            self.store(kind, Some(object));
+        }
+    }
+
+    pub(in crate::publish::plan) fn delete(&mut self, kind: ObjectKind) {
+        self.store(kind, None);
+    }
+
+    pub(super) fn take_events(&mut self) -> Vec<(ObjectKind, Option<String>)> {
+        std::mem::take(&mut self.events)
+    }
+
+    fn store(&mut self, kind: ObjectKind, mut object: Option<Value>) {
+        self.last_version += 1;
+        let mut version = None;
+        if let Some(object) = &mut object {
+            version = Some(self.last_version.to_string());
+            object["metadata"]["resourceVersion"] = json!(version);
+        }
+        self.events.push((kind, version));
+        match kind {
+            ObjectKind::Node => self.node = object,
+            ObjectKind::CsiNode => self.csinode = object,
+        }
+    }
+}
+
+/// The publisher's requests.
+impl ApiServer {
+    pub(super) fn read_lease(&self) -> Result<Option<i64>, ApiError> {
+        self.authorize()?;
+        Ok(self.lease_seconds_left)
+    }
+
+    pub(super) fn read_objects(&self) -> Result<Objects, ApiError> {
+        if self.condition == Condition::Down {
+            return Err(ApiError::Unavailable("connection refused".into()));
+        }
+        let Some(node) = self.node.clone() else {
+            return Err(ApiError::Unavailable("the Node does not exist yet".into()));
+        };
+        Ok(Objects {
+            node,
+            csinode: self.csinode.clone(),
+        })
+    }
+
+    pub(super) fn patch_node(&mut self, patch: &Value, mode: Mode) -> Result<Value, ApiError> {
+        self.authorize()?;
+        let old = self.node.as_ref().ok_or(ApiError::Conflict)?;
+        let mut new = old.clone();
+        merge(&mut new, patch);
+        // A patch with no resource version applies to whatever is there.
+        if new["metadata"]["resourceVersion"] != old["metadata"]["resourceVersion"] {
+            return Err(ApiError::Conflict);
+        }
+        if new["metadata"]["labels"][RESTRICTED_LABEL]
+            != old["metadata"]["labels"][RESTRICTED_LABEL]
+        {
+            return Err(ApiError::Rejected("not allowed to modify labels".into()));
+        }
+        self.finish_write(ObjectKind::Node, new, mode)
+    }
+
+    pub(super) fn put_csinode(&mut self, new: &Value, mode: Mode) -> Result<Value, ApiError> {
+        self.authorize()?;
+        let version = &new["metadata"]["resourceVersion"];
+        let old = self.get(ObjectKind::CsiNode);
+        if version.is_null() {
+            // A create is validated before the object is found to exist.
+            admit(new)?;
+            if !old.is_null() {
+                return Err(ApiError::Conflict);
+            }
+        } else {
+            if *version != old["metadata"]["resourceVersion"] {
+                return Err(ApiError::Conflict);
+            }
+            self.check_immutable(old, new)?;
+            admit(new)?;
+        }
+        let mut new = new.clone();
+        if entries(&new).is_empty() {
+            new["spec"]["drivers"] = Value::Null;
+        }
+        self.finish_write(ObjectKind::CsiNode, new, mode)
+    }
+
+    fn authorize(&self) -> Result<(), ApiError> {
+        match self.condition {
+            Condition::Down => Err(ApiError::Unavailable("connection refused".into())),
+            Condition::Forbidding => Err(ApiError::Rejected("forbidden".into())),
+            Condition::Healthy | Condition::LosingReplies => Ok(()),
+        }
+    }
+
+    fn check_immutable(&self, old: &Value, new: &Value) -> Result<(), ApiError> {
+        let mut fields = vec!["nodeID", "topologyKeys"];
+        if !self.mutable_limits {
+            fields.push("allocatable");
+        }
+        for old in entries(old) {
+            let Some(new) = entries(new).iter().find(|new| new["name"] == old["name"]) else {
+                continue;
+            };
+            if fields.iter().any(|field| old[field] != new[field]) {
+                return Err(ApiError::Rejected("field is immutable".into()));
+            }
+        }
+        Ok(())
+    }
+
+    fn finish_write(
+        &mut self,
+        kind: ObjectKind,
+        new: Value,
+        mode: Mode,
+    ) -> Result<Value, ApiError> {
+        let reply = match mode {
+            Mode::DryRun => new,
+            Mode::Write => {
+                self.store(kind, Some(new));
+                self.get(kind).clone()
+            }
+        };
+        if self.condition == Condition::LosingReplies {
+            return Err(ApiError::Unavailable("no answer".into()));
+        }
+        Ok(reply)
+    }
+}
+
+fn admit(csinode: &Value) -> Result<(), ApiError> {
+    if entries(csinode)
+        .iter()
+        .any(|entry| entry["nodeID"] == BANNED_ID)
+    {
+        return Err(ApiError::Rejected("denied by a policy".into()));
+    }
+    Ok(())
+}
+
+pub(super) fn entries(csinode: &Value) -> &[Value] {
+    csinode["spec"]["drivers"]
+        .as_array()
+        .map_or(&[], Vec::as_slice)
+}
+
+/// JSON Merge Patch, RFC 7386.
+fn merge(target: &mut Value, patch: &Value) {
+    let Value::Object(patch) = patch else {
+        *target = patch.clone();
+        return;
+    };
+    let mut map = target.as_object().cloned().unwrap_or_default();
+    for (key, value) in patch {
+        if value.is_null() {
+            map.remove(key);
+        } else {
+            merge(map.entry(key).or_insert(Value::Null), value);
+        }
+    }
+    *target = map.into();
+}

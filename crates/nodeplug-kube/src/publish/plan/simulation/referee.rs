@@ -1,0 +1,87 @@
+//! Checks at each write of the publisher that it takes away nothing that is not its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::view::View;
+use crate::publish::plan::Entry;
+
+/// What one run of the publisher has a right to. A restart begins with a new one.
+#[derive(Debug, Default)]
+pub(super) struct Referee {
+    /// Drivers that were listed at the start, and have not asked for a valid entry since.
+    orphans: BTreeSet<String>,
+    /// The drivers that the writes which follow from the last read must leave in place.
+    protected: BTreeSet<String>,
+    /// Labels that this run added, and that no driver has been published with since.
+    provisional_labels: BTreeSet<(String, String)>,
+}
+
+impl Referee {
+    pub(super) fn new(at_start: &View) -> Self {
+        Self {
+            orphans: at_start.all_names(),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn note_valid_proposal(&mut self, name: &str) {
+        self.orphans.remove(name);
+    }
+
+    pub(super) fn note_published(&mut self, entry: &Entry) {
+        self.provisional_labels
+            .retain(|(key, value)| entry.topology.get(key) != Some(value));
+    }
+
+    /// `settled` has the published drivers that want no change.
+    pub(super) fn note_read(
+        &mut self,
+        read: &View,
+        settled: &BTreeMap<String, Entry>,
+        is_orphan_kept: impl Fn(&str) -> bool,
+    ) {
+        self.orphans = &self.orphans & &read.all_names();
+        self.protected = self.orphans.clone();
+        self.protected.retain(|name| is_orphan_kept(name));
+        for (name, entry) in settled {
+            if read.shows(name, entry) {
+                self.protected.insert(name.clone());
+            }
+        }
+    }
+
+    pub(super) fn check_write(&mut self, before: &View, after: &View) {
+        let fields = after.foreign_fields();
+        for (path, value) in before.foreign_fields() {
+            assert_eq!(fields.get(&path), Some(&value), "{path} is not ours");
+        }
+        self.check_labels(before, after);
+        for name in &self.protected {
+            if before.drivers().contains(&name.as_str()) {
+                assert!(
+                    after.drivers().contains(&name.as_str()),
+                    "{name} lost its entry"
+                );
+            }
+            if before.node_ids().contains_key(name) {
+                assert!(
+                    after.node_ids().contains_key(name),
+                    "{name} lost its node ID"
+                );
+            }
+        }
+    }
+
+    fn check_labels(&mut self, before: &View, after: &View) {
+        let before = BTreeSet::from_iter(before.labels());
+        let after = BTreeSet::from_iter(after.labels());
+        for removed in before.difference(&after) {
+            assert!(
+                self.provisional_labels.contains(removed),
+                "{removed:?} is not ours"
+            );
+        }
+        self.provisional_labels
+            .extend(after.difference(&before).cloned());
+    }
+}

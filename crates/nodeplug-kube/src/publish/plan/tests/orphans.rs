@@ -1,0 +1,74 @@
+//! Entries from before a restart.
+
+use super::{SECOND, entry, refusal, with_a_driver};
+use crate::publish::plan::Answer;
+use crate::publish::plan::simulation::{BANNED_ID, Condition, ORPHAN_GRACE, Simulation};
+
+/// A publisher that has just been started, and will find the entry of the driver `a`.
+fn restarted() -> Simulation {
+    let mut sim = with_a_driver();
+    sim.restart();
+    sim
+}
+
+#[test]
+fn a_restart_writes_nothing() {
+    let mut sim = restarted();
+    sim.run_for(SECOND);
+    sim.propose("a", entry("id", &[("zone", "east")]));
+    sim.sync_host();
+    sim.run_for(2 * ORPHAN_GRACE);
+    assert_eq!(sim.answer("a"), Some(&Answer::Published));
+    assert_eq!(sim.writes(), 0);
+}
+
+#[test]
+fn an_orphan_goes_at_the_end_of_the_grace() {
+    let mut sim = restarted();
+    sim.sync_host();
+    sim.run_for(ORPHAN_GRACE - SECOND);
+    assert_eq!(sim.view().drivers(), ["a"]);
+    sim.run_for(SECOND);
+    assert!(sim.view().drivers().is_empty());
+    assert!(sim.view().node_ids().is_empty());
+}
+
+#[test]
+fn an_orphan_stays_until_the_host_has_tried_what_is_on_disk() {
+    let mut sim = restarted();
+    sim.run_for(2 * ORPHAN_GRACE);
+    assert_eq!(sim.view().drivers(), ["a"]);
+    sim.sync_host();
+    sim.run_for(SECOND);
+    assert!(sim.view().drivers().is_empty());
+}
+
+#[test]
+fn an_outage_does_not_use_up_the_grace() {
+    let mut sim = restarted();
+    sim.sync_host();
+    sim.server.condition = Condition::Down;
+    sim.run_for(2 * ORPHAN_GRACE);
+    sim.server.condition = Condition::Healthy;
+    sim.run_for(ORPHAN_GRACE / 2);
+    assert!(sim.plan.status().ready);
+    assert_eq!(sim.view().drivers(), ["a"]);
+}
+
+#[test]
+fn a_driver_that_has_crashed_keeps_its_entry() {
+    let mut sim = restarted();
+    sim.unreachable.insert("a".into());
+    sim.sync_host();
+    sim.run_for(2 * ORPHAN_GRACE);
+    assert_eq!(sim.view().drivers(), ["a"]);
+}
+
+#[test]
+fn a_rejected_driver_leaves_the_orphan_of_its_name_as_it_was() {
+    let mut sim = restarted();
+    sim.propose("a", entry(BANNED_ID, &[]));
+    sim.run_for(SECOND);
+    refusal(&sim, "a");
+    assert!(sim.view().shows("a", &entry("id", &[("zone", "east")])));
+}

@@ -1,0 +1,89 @@
+//! Drivers that cannot be published.
+
+use super::{SECOND, entry, ready, refusal, set_label, with_a_driver};
+use crate::publish::plan::Answer;
+use crate::publish::plan::simulation::{BANNED_ID, RESTRICTED_LABEL};
+
+#[test]
+fn of_two_drivers_whose_labels_collide_the_earlier_wins() {
+    let mut sim = ready();
+    sim.propose("b", entry("id", &[("zone", "east")]));
+    sim.propose("a", entry("id", &[("zone", "west")]));
+    sim.run_for(SECOND);
+    assert_eq!(sim.view().drivers(), ["b"]);
+    assert!(refusal(&sim, "a").contains("but the driver b reports zone=east"));
+}
+
+#[test]
+fn no_driver_is_refused_for_colliding_with_one_that_is_rejected() {
+    let mut sim = ready();
+    sim.propose("bad", entry(BANNED_ID, &[("zone", "east")]));
+    sim.propose("good", entry("id", &[("zone", "west")]));
+    sim.run_for(SECOND);
+    assert_eq!(sim.answer("good"), Some(&Answer::Published));
+    assert_eq!(sim.view().labels()["zone"], "west");
+}
+
+#[test]
+fn one_rejected_driver_among_a_hundred_fails_alone_and_cheaply() {
+    let mut sim = ready();
+    for n in 0..99 {
+        sim.propose(&format!("d{n}"), entry("id", &[]));
+    }
+    sim.propose("bad", entry(BANNED_ID, &[]));
+    sim.run_for(SECOND);
+    assert!(refusal(&sim, "bad").contains("denied by a policy"));
+    assert_eq!(sim.view().drivers().len(), 99);
+    assert!(sim.requests.len() <= 40, "{} requests", sim.requests.len());
+}
+
+#[test]
+fn what_was_written_for_a_rejected_driver_is_taken_back() {
+    let mut sim = ready();
+    sim.propose("bad", entry(BANNED_ID, &[("zone", "east")]));
+    sim.run_for(SECOND);
+    refusal(&sim, "bad");
+    assert!(sim.view().labels().is_empty());
+    assert!(sim.view().node_ids().is_empty());
+}
+
+#[test]
+fn a_rejected_update_leaves_the_old_entry() {
+    let mut sim = with_a_driver();
+    sim.propose("a", entry(BANNED_ID, &[]));
+    sim.run_for(SECOND);
+    refusal(&sim, "a");
+    assert!(sim.view().shows("a", &entry("id", &[("zone", "east")])));
+}
+
+#[test]
+fn a_driver_with_a_forbidden_label_is_told_the_command_that_sets_it() {
+    let mut sim = ready();
+    sim.propose("a", entry("id", &[(RESTRICTED_LABEL, "1")]));
+    sim.run_for(SECOND);
+    let command = format!("kubectl label node node-1 {RESTRICTED_LABEL}=1");
+    assert!(refusal(&sim, "a").contains(&command));
+}
+
+#[test]
+fn a_label_that_we_may_not_put_back_holds_up_nothing_else() {
+    let mut sim = ready();
+    set_label(&mut sim, RESTRICTED_LABEL, Some("1"));
+    sim.propose("a", entry("id", &[(RESTRICTED_LABEL, "1")]));
+    sim.run_for(SECOND);
+
+    set_label(&mut sim, RESTRICTED_LABEL, None);
+    sim.propose("b", entry("id", &[]));
+    sim.run_for(SECOND);
+    assert_eq!(sim.answer("b"), Some(&Answer::Published));
+    assert!(sim.plan.status().warnings[0].contains("may not put back the label"));
+}
+
+#[test]
+fn a_label_that_changes_under_a_driver_is_reported_and_left() {
+    let mut sim = with_a_driver();
+    set_label(&mut sim, "zone", Some("west"));
+    sim.run_for(SECOND);
+    assert_eq!(sim.writes(), 0);
+    assert!(sim.plan.status().warnings[0].contains("but the Node has zone=west"));
+}
