@@ -1,0 +1,63 @@
+//! Many drivers at once, and others who write at the same time.
+
+use std::fs;
+use std::process::Command;
+
+use nodeplug_testkit::lab::{self, NODE};
+use nodeplug_testkit::{Process, Script, eventually};
+
+use super::{Start, expect_registered, under_both_identities};
+use crate::fixture::Root;
+
+under_both_identities!(a_hundred_drivers_share_their_writes);
+fn a_hundred_drivers_share_their_writes(start: Start) {
+    lab::create_node();
+    let root = Root::new();
+    let _host = start(&root, "--resync-period 1h");
+    lab::expect_csi_drivers(&[]);
+    let before = lab::writes();
+
+    // One rename makes them all appear at the same moment.
+    let staged = root.path("staged");
+    fs::create_dir(&staged).unwrap();
+    let mut drivers = Vec::new();
+    for n in 0..100 {
+        drivers.push(root.serve(&format!("../staged/{n}"), Script::csi(&format!("d{n}"))));
+    }
+    fs::rename(staged, root.path("plugins_registry/all")).unwrap();
+
+    for driver in &drivers {
+        expect_registered(driver);
+    }
+    assert_eq!(lab::csi_drivers().len(), 100);
+    let writes = lab::writes() - before;
+    assert!(writes <= 10, "{writes} writes");
+}
+
+under_both_identities!(conflicts_with_another_writer_lose_nothing);
+fn conflicts_with_another_writer_lose_nothing(start: Start) {
+    lab::create_node();
+    let root = Root::new();
+    let _host = start(&root, "--resync-period 1h");
+    let stays = root.serve("stays", Script::csi("stays"));
+    expect_registered(&stays);
+
+    let annotate = format!("kubectl annotate node/{NODE} csinode/{NODE}");
+    let script = format!("for i in $(seq 15); do {annotate} theirs$i=1; done");
+    let mut writer = Process::spawn(Command::new("sh").args(["-ec", &script]));
+    while writer.is_running() {
+        let passing = root.serve("passing", Script::csi("passing"));
+        expect_registered(&passing);
+        passing.uninstall();
+    }
+
+    eventually("the last has left", || lab::csi_drivers() == ["stays"]);
+    for object in [lab::node(), lab::csinode()] {
+        let annotations = object["metadata"]["annotations"].as_object().unwrap();
+        assert_eq!(
+            annotations.len(),
+            16,
+            "their 15 and our one: {annotations:?}"
+        );
+    }
+}

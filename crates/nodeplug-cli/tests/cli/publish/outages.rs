@@ -1,0 +1,50 @@
+//! A cluster that cannot take a driver yet.
+
+use nodeplug_testkit::{Script, eventually, lab};
+
+use super::{Start, expect_registered, under_both_identities};
+use crate::fixture::Root;
+
+fn expect_pending(root: &Root, name: &str, reason: &str) {
+    eventually(reason, || {
+        let plugin = root.expect(name, "pending");
+        plugin["error"]
+            .as_str()
+            .unwrap_or_default()
+            .contains(reason)
+    });
+}
+
+under_both_identities!(a_driver_is_pending_until_the_node_exists);
+fn a_driver_is_pending_until_the_node_exists(start: Start) {
+    let root = Root::new();
+    let _host = start(&root, "--resync-period 1h");
+    let driver = root.serve("a", Script::csi("a"));
+    expect_pending(&root, "a", "does not exist yet");
+    lab::create_node();
+    expect_registered(&driver);
+}
+
+under_both_identities!(what_happens_in_an_outage_is_published_after_it);
+fn what_happens_in_an_outage_is_published_after_it(start: Start) {
+    lab::create_node();
+    let root = Root::new();
+    let _host = start(&root, "--resync-period 1h");
+    let early = root.serve("a", Script::csi("a"));
+    expect_registered(&early);
+
+    lab::control("stop-apiserver");
+    early.uninstall();
+    let late = root.serve("b", Script::csi("b"));
+    expect_pending(&root, "b", "the API server is not available");
+    let status = root.run("status").ok();
+    assert!(
+        status.stdout.contains("warning: the API server"),
+        "{status:?}"
+    );
+
+    lab::control("start-apiserver");
+    expect_registered(&late);
+    assert_eq!(lab::csi_drivers(), ["b"]);
+    assert_eq!(late.verdicts(), [true]);
+}

@@ -1,0 +1,147 @@
+//! Drivers that the cluster will not take.
+
+use nodeplug_testkit::isolation::in_lab;
+use nodeplug_testkit::lab::{self, NODE};
+use nodeplug_testkit::{Fake, Script, eventually};
+use serde_json::json;
+
+use super::{NODE_IDS, entry, expect_registered, published};
+use crate::fixture::Root;
+
+/// A label that a node's own identity may not set.
+const RACK: &str = "topology.kubernetes.io/rack";
+
+/// Has admission reject every CSINode with the node ID `banned`.
+fn ban_a_node_id() {
+    let rule = json!({
+        "apiGroups": ["storage.k8s.io"],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE", "UPDATE"],
+        "resources": ["csinodes"],
+    });
+    let expression = "!has(object.spec.drivers) || object.spec.drivers == null \
+                      || object.spec.drivers.all(d, d.nodeID != 'banned')";
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": expression}],
+    });
+    let binding = json!({"policyName": "p", "validationActions": ["Deny"]});
+    for (kind, spec) in [
+        ("ValidatingAdmissionPolicy", policy),
+        ("ValidatingAdmissionPolicyBinding", binding),
+    ] {
+        lab::create(&json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": kind,
+            "metadata": {"name": "p"},
+            "spec": spec,
+        }));
+    }
+
+    let trial = json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "CSINode",
+        "metadata": {"name": "x"},
+        "spec": {"drivers": [{"name": "x", "nodeID": "banned"}]},
+    });
+    eventually("the policy holds", || {
+        lab::try_kubectl("create --dry-run=server -f -", &trial.to_string()).is_err()
+    });
+}
+
+#[track_caller]
+fn expect_refused(fake: &Fake, reason: &str) {
+    eventually("it is refused", || fake.verdicts() == [false]);
+    let notices = fake.script().notices.clone();
+    assert!(notices[0].error.contains(reason), "{notices:?}");
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn bad_drivers_fail_alone_and_leave_nothing() {
+    in_lab(&[], || {
+        lab::create_node();
+        lab::kubectl(&format!("label node {NODE} zone=east"));
+        ban_a_node_id();
+
+        // They are there before the host, so that they share its first writes.
+        let root = Root::new();
+        std::fs::create_dir(root.path("plugins_registry")).unwrap();
+        let driver = |name| Script::csi(name).topology("extra", "1");
+        let collides = root.serve("collides", driver("collides").topology("zone", "west"));
+        let forbidden = root.serve("forbidden", driver("forbidden").topology(RACK, "1"));
+        let banned = root.serve("banned", driver("banned").node_id("banned"));
+        let good = root.serve("good", Script::csi("good"));
+        let _host = root.node_host("--resync-period 1h");
+
+        expect_registered(&good);
+        expect_refused(&collides, "zone=west, but the Node has zone=east");
+        expect_refused(&forbidden, &format!("kubectl label node lab-node {RACK}=1"));
+        expect_refused(&banned, "ValidatingAdmissionPolicy");
+        assert_eq!(lab::csi_drivers(), ["good"]);
+        eventually("nothing is half written", || {
+            let state = published();
+            state["labels"] == json!({"zone": "east"})
+                && state["annotations"][NODE_IDS] == r#"{"good":"node-1"}"#
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_rejected_update_leaves_the_old_entry() {
+    in_lab(&[], || {
+        lab::create_node();
+        ban_a_node_id();
+        let root = Root::new();
+        let _host = root.node_host("--resync-period 1h");
+        let old = root.serve("old", Script::csi("a"));
+        expect_registered(&old);
+
+        let _new = root.serve("new", Script::csi("a").node_id("banned"));
+        root.expect("a", "failed");
+        assert_eq!(entry("a")["nodeID"], "node-1");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn refused_drivers_get_in_once_the_labels_are_set() {
+    in_lab(&[], || {
+        lab::create_node();
+        lab::kubectl(&format!("label node {NODE} zone=east"));
+        let root = Root::new();
+        let _host = root.node_host("--resync-period 1h");
+        let collides = root.serve("a", Script::csi("collides").topology("zone", "west"));
+        let forbidden = root.serve("b", Script::csi("forbidden").topology(RACK, "1"));
+        expect_refused(&collides, "kubectl label");
+        expect_refused(&forbidden, "kubectl label");
+
+        lab::kubectl(&format!("label node {NODE} --overwrite zone=west {RACK}=1"));
+        lab::expect_csi_drivers(&["collides", "forbidden"]);
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_label_that_we_may_not_put_back_holds_up_nothing_else() {
+    in_lab(&[], || {
+        lab::create_node();
+        lab::kubectl(&format!("label node {NODE} {RACK}=1"));
+        let root = Root::new();
+        let _host = root.node_host("--resync-period 300ms");
+        let _racked = root.serve("a", Script::csi("racked").topology(RACK, "1"));
+        let _zoned = root.serve("b", Script::csi("zoned").topology("zone", "west"));
+        lab::expect_csi_drivers(&["racked", "zoned"]);
+
+        // The Node goes first, or the CSINode could be made again for the old one.
+        lab::kubectl(&format!("delete node/{NODE} csinode/{NODE}"));
+        lab::create_node();
+        lab::expect_csi_drivers(&["racked", "zoned"]);
+        eventually("it warns", || {
+            root.run("status")
+                .stdout
+                .contains("may not put back the label")
+        });
+    });
+}

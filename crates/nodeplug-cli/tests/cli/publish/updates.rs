@@ -1,0 +1,94 @@
+//! A published driver that is replaced, or reports something new.
+
+use nodeplug_testkit::isolation::in_lab_with;
+use nodeplug_testkit::{Script, eventually, lab};
+use serde_json::json;
+
+use super::{Start, entry, expect_registered, under_both_identities};
+use crate::fixture::Root;
+
+under_both_identities!(an_update_that_reports_the_same_leaves_no_gap);
+fn an_update_that_reports_the_same_leaves_no_gap(start: Start) {
+    lab::create_node();
+    let root = Root::new();
+    let _host = start(&root, "--resync-period 1h");
+    let first = root.serve("a", Script::csi("x"));
+    expect_registered(&first);
+    let version = lab::csinode()["metadata"]["resourceVersion"].clone();
+
+    let renamed_over = root.serve("a", Script::csi("x"));
+    expect_registered(&renamed_over);
+    let beside = root.serve("b", Script::csi("x"));
+    expect_registered(&beside);
+    beside.uninstall();
+    eventually("one instance is left", || root.plugins().len() == 1);
+    assert_eq!(lab::csinode()["metadata"]["resourceVersion"], version);
+}
+
+under_both_identities!(the_entry_follows_an_update_and_its_rollback);
+fn the_entry_follows_an_update_and_its_rollback(start: Start) {
+    lab::create_node();
+    let root = Root::new();
+    let _host = start(&root, "--resync-period 1h");
+    let old = root.serve("a", Script::csi("x"));
+    expect_registered(&old);
+
+    let new = root.serve("b", Script::csi("x").node_id("new").topology("zone", "1"));
+    expect_registered(&new);
+    assert_eq!(
+        entry("x"),
+        json!({"name": "x", "nodeID": "new", "topologyKeys": ["zone"]})
+    );
+    new.uninstall();
+    eventually("the rollback is published", || {
+        entry("x")["nodeID"] == "node-1"
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_mutable_count_is_refreshed_in_one_write() {
+    let gate = (
+        "APISERVER_ARGS",
+        "--feature-gates MutableCSINodeAllocatableCount=true",
+    );
+    in_lab_with(&[], &[gate], || {
+        lab::create_node();
+        lab::create(&json!({
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "CSIDriver",
+            "metadata": {"name": "a"},
+            "spec": {"nodeAllocatableUpdatePeriodSeconds": 10},
+        }));
+        let root = Root::new();
+        let _host = root.node_host("--resync-period 1h");
+        let driver = root.serve("a", Script::csi("a").max_volumes(5));
+        expect_registered(&driver);
+
+        let before = lab::writes();
+        driver.edit(|script| script.node.max_volumes_per_node = 3);
+        eventually("the count is new", || {
+            entry("a")["allocatable"]["count"] == 3
+        });
+        assert_eq!(lab::writes() - before, 1);
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn an_immutable_count_is_removed_and_added() {
+    let gate = (
+        "APISERVER_ARGS",
+        "--feature-gates MutableCSINodeAllocatableCount=false",
+    );
+    in_lab_with(&[], &[gate], || {
+        lab::create_node();
+        let root = Root::new();
+        let _host = root.service_account_host("--resync-period 1h");
+        for count in [5, 3] {
+            let driver = root.serve("a", Script::csi("a").max_volumes(count));
+            expect_registered(&driver);
+            assert_eq!(entry("a")["allocatable"]["count"], count);
+        }
+    });
+}
