@@ -1,6 +1,8 @@
 //! Real Go plugins, unmodified, against our host.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use nodeplug_testkit::isolation::{in_lab, outside_program};
 use nodeplug_testkit::lab::{self, KUBELET_ROOT};
@@ -108,51 +110,136 @@ fn the_generic_device_plugins_counts_equal_the_kubelets() {
     crate::devices::counts_equal_the_kubelets(NULL_DEVICES, generic_device_plugin);
 }
 
-/// Each verdict of `check` that is not a pass, and then the same event against the real kubelet.
-#[test]
-#[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
-fn the_verdicts_on_upstreams_registrar_hold_against_the_kubelet() {
-    in_lab(&["--kubelet"], || {
+/// What `check` says of upstream's registrar, and then the same events against the real kubelet.
+mod the_verdicts_on_upstreams_registrar_hold_against_the_kubelet {
+    use super::*;
+
+    const REGISTERED: &str = "plugin_registered:true";
+
+    /// Runs a test beside a kubelet and a driver. Each call of its argument starts a registrar, and
+    /// waits until that is registered.
+    fn beside_a_kubelet(test: impl FnOnce(&dyn Fn() -> Process)) {
+        in_lab(&["--kubelet"], || {
+            let root = Root::at(KUBELET_ROOT);
+            let socket = root.path("csi.sock");
+            let _driver = hostpath(&root, &socket);
+            test(&|| {
+                let registrar = registrar(&root, &socket);
+                registrar.wait_for_log(REGISTERED);
+                registrar
+            });
+        });
+    }
+
+    #[test]
+    #[ignore = "needs NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+    fn check_warns_of_a_deleted_socket_and_of_an_overlap() {
         let script = r#"S={root}/plugins/csi.sock; cd "$NODEPLUG_TEST_PROGRAMS"
             ./hostpathplugin --nodeid n --endpoint unix://$S --statedir {root}/state &
-            exec ./csi-node-driver-registrar --csi-address $S --kubelet-registration-path $S --plugin-registration-path {root}/plugins_registry"#;
+            exec ./csi-node-driver-registrar --csi-address $S --kubelet-registration-path $S \
+                --plugin-registration-path {root}/plugins_registry"#;
         let ran = check("-o json", &["sh", "-c", script]).ok();
         assert_eq!(
             blemishes(&ran),
             ["warn deleted-socket", "warn overlap"],
             "{ran:?}"
         );
+    }
 
-        let root = Root::at(KUBELET_ROOT);
-        let socket = root.path("csi.sock");
-        let _driver = hostpath(&root, &socket);
-        let mut old = registrar(&root, &socket);
-        old.wait_for_log("plugin_registered:true");
-        lab::control("stop-kubelet");
-        lab::control("start-kubelet");
-        eventually("it survives a restart", || {
-            old.log().matches("plugin_registered:true").count() == 2
+    #[test]
+    #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+    fn it_survives_a_restart_of_the_kubelet() {
+        beside_a_kubelet(|start_registrar| {
+            let registrar = start_registrar();
+            lab::control("stop-kubelet");
+            lab::control("start-kubelet");
+            eventually("it is registered again", || {
+                registrar.log().matches(REGISTERED).count() == 2
+            });
         });
-        old.kill();
-        let mut old = registrar(&root, &socket);
-        old.wait_for_log("plugin_registered:true");
-        let mut new = registrar(&root, &socket);
-        new.wait_for_log("plugin_registered:true");
-        old.terminate();
-        lab::expect_csi_drivers(&[]);
-        assert!(
-            new.is_running(),
-            "it lives on unregistered, with its socket deleted"
-        );
-    });
+    }
+
+    #[test]
+    #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+    fn it_registers_after_a_kill() {
+        beside_a_kubelet(|start_registrar| {
+            start_registrar().kill();
+            let _second = start_registrar();
+            lab::expect_csi_drivers(&[HOSTPATH]);
+        });
+    }
+
+    #[test]
+    #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+    fn an_overlap_leaves_the_successor_running_with_its_socket_deleted() {
+        beside_a_kubelet(|start_registrar| {
+            let mut old = start_registrar();
+            let mut new = start_registrar();
+            old.terminate();
+            lab::expect_csi_drivers(&[]);
+            assert!(new.is_running());
+        });
+    }
 }
 
-#[test]
-#[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
-fn the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet() {
-    in_lab(&["--kubelet"], || {
+/// What `check` says of the generic device plugin, and then the same events against the real kubelet.
+mod the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet {
+    use super::*;
+
+    /// Runs a test with a plugin whose three devices the kubelet has made allocatable.
+    fn beside_a_kubelet(test: impl FnOnce(&Root, Process)) {
+        in_lab(&["--kubelet"], || {
+            restart_kubelet();
+            let root = Root::at(KUBELET_ROOT);
+            let plugin = generic_device_plugin(&root);
+            lab::expect_allocatable(NULL_DEVICES, "3");
+            test(&root, plugin);
+        });
+    }
+
+    /// At this verbosity it logs what [`registers_after`] looks for.
+    fn restart_kubelet() {
+        lab::control("stop-kubelet");
+        lab::control("start-kubelet -v=2");
+    }
+
+    /// Waits until the kubelet has taken in one more first list of devices. Its line "Got
+    /// registration request" would not do: that comes before it has connected to the plugin.
+    fn registers_after<T>(event: impl FnOnce() -> T) -> T {
+        let lists = || {
+            lab::file("kubelet.log")
+                .matches("Processed device updates")
+                .count()
+        };
+        let before = lists();
+        let result = event();
+        eventually("the kubelet has a new list of devices", || lists() > before);
+        result
+    }
+
+    fn sockets(root: &Root) -> Vec<PathBuf> {
+        let mut sockets = Vec::new();
+        for entry in fs::read_dir(root.path("device-plugins")).unwrap().flatten() {
+            if entry.file_name().to_string_lossy().starts_with("gdp") {
+                sockets.push(entry.path());
+            }
+        }
+        sockets
+    }
+
+    /// The plugin names its socket by the second in which it starts.
+    fn wait_for_the_next_second() {
+        let second = || UNIX_EPOCH.elapsed().unwrap().as_secs();
+        let start = second();
+        eventually("the second is over", || second() > start);
+    }
+
+    #[test]
+    #[ignore = "needs NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+    fn check_warns_of_a_dropped_stream_and_of_an_overlap() {
         let program = outside_program("generic-device-plugin");
-        let args = [
+        let command = [
+            program.get_program().to_str().unwrap(),
             "--listen",
             "127.0.0.1:0",
             "--device",
@@ -160,53 +247,66 @@ fn the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet() {
             "--plugin-directory",
             "{root}/device-plugins",
         ];
-        let ran = check(
-            "-o json",
-            &[&[program.get_program().to_str().unwrap()], &args[..]].concat(),
-        )
-        .ok();
+        let ran = check("-o json", &command).ok();
         assert_eq!(
             blemishes(&ran),
             ["warn dropped-stream", "warn overlap"],
             "{ran:?}"
         );
+    }
 
-        let root = Root::at(KUBELET_ROOT);
-        let mut plugin = generic_device_plugin(&root);
-        let registrations = || {
-            lab::file("kubelet.log")
-                .matches("Got registration request")
-                .count()
-        };
-        lab::control("stop-kubelet");
-        lab::control("start-kubelet -v=2");
-        eventually("it comes back after a restart", || registrations() > 0);
-        lab::expect_allocatable(NULL_DEVICES, "3");
-        let sockets = || {
-            std::fs::read_dir(root.path("device-plugins"))
-                .unwrap()
-                .flatten()
-                .filter(|entry| entry.file_name().to_string_lossy().starts_with("gdp"))
-        };
-        let before = registrations();
-        sockets().for_each(|socket| std::fs::remove_file(socket.path()).unwrap());
-        eventually("it comes back after a deleted socket", || {
-            registrations() > before
-        });
-        let before = registrations();
-        let mut successor = generic_device_plugin(&root);
-        eventually("its successor registers", || registrations() > before);
-        plugin.terminate();
-        lab::expect_allocatable(NULL_DEVICES, "0");
-        successor.terminate();
-        assert_eq!(sockets().count(), 0);
-
-        // Twice, so that the second start follows a kill.
-        for _ in 0..2 {
-            lab::expect_allocatable(NULL_DEVICES, "0");
-            let mut plugin = generic_device_plugin(&root);
+    #[test]
+    #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+    fn it_survives_a_restart_of_the_kubelet() {
+        beside_a_kubelet(|_, _plugin| {
+            registers_after(restart_kubelet);
             lab::expect_allocatable(NULL_DEVICES, "3");
+        });
+    }
+
+    #[test]
+    #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+    fn it_survives_a_deleted_socket() {
+        beside_a_kubelet(|root, _plugin| {
+            registers_after(|| fs::remove_file(&sockets(root)[0]).unwrap());
+            lab::expect_allocatable(NULL_DEVICES, "3");
+        });
+    }
+
+    #[test]
+    #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+    fn it_registers_after_a_kill() {
+        beside_a_kubelet(|root, mut plugin| {
             plugin.kill();
-        }
-    });
+            lab::expect_allocatable(NULL_DEVICES, "0");
+            wait_for_the_next_second();
+            let _second = generic_device_plugin(root);
+            lab::expect_allocatable(NULL_DEVICES, "3");
+        });
+    }
+
+    /// The order matters. If the old stream ends in the few milliseconds in which the kubelet
+    /// connects to the successor, the successor's list comes last and its devices stay online.
+    #[test]
+    #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+    fn an_overlap_takes_the_successors_devices_offline() {
+        beside_a_kubelet(|root, mut old| {
+            wait_for_the_next_second();
+            let mut successor = registers_after(|| generic_device_plugin(root));
+            old.terminate();
+            lab::expect_allocatable(NULL_DEVICES, "0");
+            assert!(successor.is_running());
+        });
+    }
+
+    #[test]
+    #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+    fn it_removes_its_socket_on_sigterm() {
+        beside_a_kubelet(|root, mut plugin| {
+            assert_eq!(sockets(root).len(), 1);
+            plugin.terminate();
+            assert_eq!(sockets(root).len(), 0);
+            lab::expect_allocatable(NULL_DEVICES, "0");
+        });
+    }
 }
