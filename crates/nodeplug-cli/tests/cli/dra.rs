@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use nodeplug_testkit::isolation::in_lab;
 use nodeplug_testkit::lab::{self, NODE};
 use nodeplug_testkit::{Process, Script, eventually};
 use serde_json::json;

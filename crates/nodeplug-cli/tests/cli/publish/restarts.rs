@@ -9,14 +9,14 @@ under_both_identities!(a_restart_writes_nothing);
 fn a_restart_writes_nothing(start: Start) {
     lab::create_node();
     let root = Root::new();
-    let mut host = start(&root, "");
+    let mut host = start(&root, "--resync-period 1h");
     let driver = root.serve("a", Script::csi("a").topology("zone", "1"));
     expect_registered(&driver);
     let before = published();
     let writes = lab::writes();
 
     assert_eq!(host.terminate(), Some(0));
-    let _host = start(&root, "");
+    let _host = start(&root, "--resync-period 1h");
     root.expect("a", "registered");
     assert_eq!(published(), before);
     assert_eq!(lab::writes(), writes);
