@@ -1,6 +1,12 @@
 //! Makes a node's plugins known to Kubernetes as the kubelet would, and keeps it so.
 //!
-//! Start at [`Publisher`], or at [`migration`]. Your program chooses the Kubernetes version through a feature of `k8s-openapi`.
+//! | To | Start at |
+//! | --- | --- |
+//! | Show a host's CSI drivers and devices in its Node and its CSINode | [`Publisher`] |
+//! | Send an in-tree volume through its CSI driver | [`migration`] |
+//!
+//! Your program chooses the Kubernetes version, by depending on `k8s-openapi` with a feature such
+//! as `latest`.
 
 // The hidden modules are for nodeplug's own crates, not a stable API.
 #[doc(hidden)]
