@@ -1,11 +1,15 @@
+//! `nodeplug check`: the mocks pass every case, and each case catches the defect that it is for.
+
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use nodeplug_testkit::{Process, eventually};
-use serde_json::Value;
+use nodeplug_testkit::{Process, Script, eventually};
+use rustix::process::Signal;
 
 use crate::fixture::{NODEPLUG, Ran, Root};
 
+/// Runs `check` on a plugin's command line. `flags` are split at spaces.
 pub(crate) fn check(flags: &str, command: &[&str]) -> Ran {
     Ran::of(
         Command::new(NODEPLUG)
@@ -18,122 +22,200 @@ pub(crate) fn check(flags: &str, command: &[&str]) -> Ran {
 
 /// Each case that did not pass, as `result name`.
 pub(crate) fn blemishes(ran: &Ran) -> Vec<String> {
-    let report = ran.json();
-    let cases = report["cases"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|case| case["result"] != "pass");
-    cases
-        .map(|case: &Value| {
-            format!(
-                "{} {}",
-                case["result"].as_str().unwrap(),
-                case["name"].as_str().unwrap()
-            )
-        })
-        .collect()
-}
-
-#[test]
-fn every_mock_passes_every_case() {
-    for (mock, cases) in [
-        ("csi", 11),
-        ("dra", 11),
-        ("device", 12),
-        ("device --kubelet-socket", 11),
-    ] {
-        let command = [NODEPLUG, "--root-dir", "{root}", "mock"]
-            .into_iter()
-            .chain(mock.split(' '));
-        let ran = check("-o json", &Vec::from_iter(command)).ok();
-        assert_eq!(
-            (
-                blemishes(&ran),
-                ran.json()["cases"].as_array().unwrap().len()
-            ),
-            (vec![], cases),
-            "{ran:?}"
-        );
+    let mut lines = Vec::new();
+    for case in ran.json()["cases"].as_array().unwrap() {
+        let result = case["result"].as_str().unwrap();
+        let name = case["name"].as_str().unwrap();
+        if result != "pass" {
+            lines.push(format!("{result} {name}"));
+        }
     }
+    lines
+}
+
+#[track_caller]
+fn assert_mock_passes(mock: &[&str], case_count: usize) {
+    let mut command = vec![NODEPLUG, "--root-dir", "{root}", "mock"];
+    command.extend(mock);
+
+    let ran = check("-o json", &command).ok();
+    assert!(blemishes(&ran).is_empty(), "{ran:?}");
+    assert_eq!(
+        ran.json()["cases"].as_array().unwrap().len(),
+        case_count,
+        "{ran:?}"
+    );
 }
 
 #[test]
-fn each_case_catches_its_defect() {
-    let plugin = &Path::new(NODEPLUG).with_file_name("examples/defective-plugin");
+fn the_csi_mock_passes_every_case() {
+    assert_mock_passes(&["csi"], 11);
+}
+
+#[test]
+fn the_dra_mock_passes_every_case() {
+    assert_mock_passes(&["dra"], 11);
+}
+
+#[test]
+fn the_device_mock_passes_every_case() {
+    assert_mock_passes(&["device"], 12);
+}
+
+#[test]
+fn the_device_mock_passes_every_case_through_the_kubelets_socket() {
+    assert_mock_passes(&["device", "--kubelet-socket"], 11);
+}
+
+/// Checks `defective_plugin.rs` with one of its defects. Asserts the cases that do not pass, and
+/// that only a failure gives the exit status 1.
+#[track_caller]
+fn assert_caught(defect: &str, expected: &[&str]) {
+    let plugin = Path::new(NODEPLUG).with_file_name("examples/defective-plugin");
     assert!(
         plugin.exists(),
         "the examples are not built; run cargo test with no choice of target"
     );
-    let alone = [
-        "registers",
-        "name",
-        "versions",
-        "node-info",
-        "device-list",
-        "endpoint",
-        "authority",
-        "deadlines",
-        "kill-9",
-    ]
-    .map(|case| vec![format!("fail {case}")]);
-    let warned = ["deleted-socket", "overlap", "sigterm"].map(|case| vec![format!("warn {case}")]);
-    // A device plugin that registers only for a new socket, or only once, misses several events.
-    let lazy = ["warn dropped-stream", "warn overlap"]
-        .map(String::from)
-        .to_vec();
-    let deaf = [
+
+    let command = [plugin.to_str().unwrap(), "{root}", defect];
+    let ran = check("-o json --timeout 5s", &command);
+    assert_eq!(blemishes(&ran), expected, "{ran:?}");
+
+    let has_failure = expected.iter().any(|line| line.starts_with("fail"));
+    assert_eq!(ran.code, i32::from(has_failure), "{ran:?}");
+}
+
+#[test]
+fn a_socket_outside_the_registry_fails_registers() {
+    assert_caught("wrong-directory", &["fail registers"]);
+}
+
+#[test]
+fn an_invalid_name_fails_name() {
+    assert_caught("invalid-name", &["fail name"]);
+}
+
+#[test]
+fn an_unknown_version_fails_versions() {
+    assert_caught("unknown-version", &["fail versions"]);
+}
+
+#[test]
+fn an_empty_node_id_fails_node_info() {
+    assert_caught("empty-node-id", &["fail node-info"]);
+}
+
+#[test]
+fn a_misspelt_health_fails_device_list() {
+    assert_caught("misspelt-health", &["fail device-list"]);
+}
+
+#[test]
+fn an_endpoint_that_is_a_url_fails_endpoint() {
+    assert_caught("endpoint-is-url", &["fail endpoint"]);
+}
+
+#[test]
+fn a_stock_tonic_server_fails_authority() {
+    assert_caught("stock-tonic", &["fail authority"]);
+}
+
+#[test]
+fn a_slow_plugin_fails_deadlines() {
+    assert_caught("slow", &["fail deadlines"]);
+}
+
+#[test]
+fn a_device_plugin_that_registers_only_once_fails_kubelet_restart() {
+    let expected = [
         "fail kubelet-restart",
         "warn dropped-stream",
         "warn deleted-socket",
         "warn overlap",
-    ]
-    .map(String::from)
-    .to_vec();
-    std::thread::scope(|scope| {
-        for expected in alone.iter().chain(&warned).chain([&lazy, &deaf]) {
-            scope.spawn(move || {
-                let (result, defect) = expected[0].split_once(' ').unwrap();
-                let ran = check(
-                    "-o json --timeout 5s",
-                    &[plugin.to_str().unwrap(), "{root}", defect],
-                );
-                assert_eq!(
-                    (&blemishes(&ran), ran.code),
-                    (expected, i32::from(result == "fail")),
-                    "{ran:?}"
-                );
-            });
-        }
-    });
+    ];
+    assert_caught("registers-once", &expected);
+}
+
+#[test]
+fn a_device_plugin_that_ignores_its_stream_is_warned_by_dropped_stream() {
+    assert_caught("ignores-stream", &["warn dropped-stream", "warn overlap"]);
+}
+
+#[test]
+fn a_plugin_that_never_binds_again_is_warned_by_deleted_socket() {
+    assert_caught("binds-once", &["warn deleted-socket"]);
+}
+
+#[test]
+fn a_plugin_that_trips_over_its_stale_socket_fails_kill_9() {
+    assert_caught("trips-over-stale-socket", &["fail kill-9"]);
+}
+
+#[test]
+fn a_plugin_that_removes_its_successors_socket_is_warned_by_overlap() {
+    assert_caught("removes-socket-by-path", &["warn overlap"]);
+}
+
+#[test]
+fn a_plugin_that_leaves_its_socket_is_warned_by_sigterm() {
+    assert_caught("leaves-socket", &["warn sigterm"]);
 }
 
 #[test]
 fn an_early_exit_is_reported_with_the_last_output() {
     let ran = check("-o table", &["sh", "-c", "echo no such flag >&2; exit 3"]).fails(1, "");
-    assert!(
-        ran.stdout.contains("exit status: 3") && ran.stdout.contains("no such flag"),
-        "{ran:?}"
-    );
+    assert!(ran.stdout.contains("exit status: 3"), "{ran:?}");
+    assert!(ran.stdout.contains("no such flag"), "{ran:?}");
+}
+
+#[test]
+fn a_command_that_cannot_start_gives_no_verdict() {
     check("-o table", &["/no/such/plugin"]).fails(2, "cannot start /no/such/plugin");
+}
+
+#[test]
+fn a_root_in_which_another_plugin_serves_is_refused() {
+    let root = Root::new();
+    fs::create_dir(root.path("plugins_registry")).unwrap();
+    let other = root.serve("other", Script::csi("other"));
+
+    root.run("check -- true")
+        .fails(1, "another plugin is serving");
+    assert!(other.path().exists());
+}
+
+/// Starts a check of a plugin that never registers, and that has started a daemon. The file `pids`
+/// in the root has the IDs of both.
+fn start_endless_check(root: &Root) -> Process {
+    let script = "setsid sleep 600 & echo $! $$ >{root}/new; mv {root}/new {root}/pids; \
+                  exec sleep 600";
+    let mut command = root.command("check --timeout 1m --");
+    let check = Process::spawn(command.args(["sh", "-c", script]));
+    eventually("the plugin has started", || root.path("pids").exists());
+    check
+}
+
+#[test]
+fn a_root_in_which_another_check_runs_is_refused() {
+    let root = Root::new();
+    let mut first = start_endless_check(&root);
+
+    let second = root.run("check -- true");
+    // This comes before the assertion, since a check that is killed leaves its plugin running.
+    first.terminate();
+    second.fails(1, "another nodeplug owns");
 }
 
 #[test]
 fn no_process_is_left_after_an_interrupt() {
     let root = Root::new();
-    let script =
-        "setsid sleep 600 & echo $! $$ >{root}/new; mv {root}/new {root}/pids; exec sleep 600";
-    let mut check = Process::spawn(
-        root.command("check --timeout 1m --")
-            .args(["sh", "-c", script]),
-    );
-    eventually("the plugin has started", || root.path("pids").exists());
-    root.run("check -- true").fails(1, "another nodeplug owns");
-    check.signal(rustix::process::Signal::INT);
+    let mut check = start_endless_check(&root);
+
+    check.signal(Signal::INT);
     assert_eq!(check.wait(), Some(2));
-    let pids = std::fs::read_to_string(root.path("pids")).unwrap();
-    assert!(
-        pids.split_whitespace()
-            .all(|pid| !Path::new("/proc").join(pid).exists())
-    );
+
+    let pids = fs::read_to_string(root.path("pids")).unwrap();
+    for pid in pids.split_whitespace() {
+        assert!(!Path::new("/proc").join(pid).exists(), "{pid} still runs");
+    }
 }

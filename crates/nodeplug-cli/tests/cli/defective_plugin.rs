@@ -1,79 +1,153 @@
 //! A plugin with one defect, for the tests of `nodeplug check`: `defective-plugin ROOT DEFECT`.
 #![allow(clippy::unwrap_used, reason = "tests")]
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nodeplug_testkit::Script;
-use nodeplug_wire::proto::device::RegisterRequest;
-use nodeplug_wire::proto::device::registration_client::RegistrationClient;
-use nodeplug_wire::{Connection, is_listening};
+use clap::{Parser, ValueEnum};
+use nodeplug_testkit::{Fake, Script};
+use nodeplug_wire::client::Client;
+use nodeplug_wire::proto::device::{KUBELET_SOCKET, RegisterRequest, VERSION};
+use nodeplug_wire::{SocketFile, is_listening};
+
+const SOCKET: &str = "a.sock";
+/// While a file of this name is beside the socket, no instance binds again.
+const STAY_DOWN: &str = ".stay-down";
+/// Time for whoever has removed the socket to put another in its place.
+const REBIND_DELAY: Duration = Duration::from_millis(100);
+
+#[derive(Parser)]
+struct Args {
+    root: PathBuf,
+    defect: Defect,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Defect {
+    /// Its socket is beside the registry.
+    WrongDirectory,
+    InvalidName,
+    UnknownVersion,
+    EmptyNodeId,
+    MisspeltHealth,
+    EndpointIsUrl,
+    /// It resets calls that have a path as their `:authority`.
+    StockTonic,
+    /// Each call takes longer than the kubelet gives `GetInfo`.
+    Slow,
+    /// It calls `Register` at its start, and never again.
+    RegistersOnce,
+    /// It calls `Register` again when its socket is deleted, but not when its stream ends.
+    IgnoresStream,
+    /// It does not replace a socket that is deleted.
+    BindsOnce,
+    /// It exits if an old socket is at its path.
+    TripsOverStaleSocket,
+    /// At its exit it removes whatever is at its path, and its successor does not notice.
+    RemovesSocketByPath,
+    LeavesSocket,
+}
+
+impl Defect {
+    fn script(self) -> Script {
+        let csi = Script::csi("a");
+        let device = Script::device("example.com/a").devices(1);
+        match self {
+            Self::InvalidName => Script::csi("a_b"),
+            Self::UnknownVersion => Script::new("CSIPlugin", "a", "2.0.0"),
+            Self::EmptyNodeId => csi.node_id(""),
+            Self::MisspeltHealth => {
+                device.with(|script| script.devices[0].health = "healthy".into())
+            }
+            Self::EndpointIsUrl => Script::dra("a").endpoint("unix:///a.sock"),
+            Self::StockTonic => csi.with(|script| script.stock_tonic = true),
+            Self::Slow => csi.with(|script| script.delay = Duration::from_millis(1200)),
+            Self::RegistersOnce | Self::IgnoresStream => device,
+            _ => csi,
+        }
+    }
+
+    fn calls_register(self) -> bool {
+        matches!(self, Self::RegistersOnce | Self::IgnoresStream)
+    }
+
+    fn binds_again(self) -> bool {
+        !matches!(self, Self::RegistersOnce | Self::BindsOnce)
+    }
+
+    fn socket(self, root: &Path) -> PathBuf {
+        if self == Self::WrongDirectory {
+            root.join(SOCKET)
+        } else if self.calls_register() {
+            root.join("device-plugins").join(SOCKET)
+        } else {
+            root.join("plugins_registry").join(SOCKET)
+        }
+    }
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let [_, root, defect] = <[String; 3]>::try_from(Vec::from_iter(std::env::args())).unwrap();
+    let Args { root, defect } = Args::parse();
     let stop = nodeplug_wire::signals::termination().unwrap();
-    let device = Script::device("example.com/a").devices(1);
-    let script = match defect.as_str() {
-        "name" => Script::csi("a_b"),
-        "versions" => Script::new("CSIPlugin", "a", "2.0.0"),
-        "node-info" => Script::csi("a").node_id(""),
-        "device-list" => device.with(|script| script.devices[0].health = "healthy".into()),
-        "endpoint" => Script::dra("a").endpoint("unix:///a.sock"),
-        "authority" => Script::csi("a").with(|script| script.stock_tonic = true),
-        "deadlines" => Script::csi("a").with(|script| script.delay = Duration::from_millis(1200)),
-        "kubelet-restart" | "dropped-stream" => device,
-        _ => Script::csi("a"),
-    };
-    let announces = ["kubelet-restart", "dropped-stream"].contains(&defect.as_str());
-    let dir = PathBuf::from(root).join(if announces {
-        "device-plugins"
-    } else {
-        "plugins_registry"
-    });
-    let path = dir.join(if defect == "registers" {
-        "../a.sock"
-    } else {
-        "a.sock"
-    });
-    assert!(
-        defect != "kill-9" || !path.exists() || is_listening(&path),
-        "address already in use"
-    );
+    let socket = defect.socket(&root);
+
+    if defect == Defect::TripsOverStaleSocket {
+        let is_stale = socket.exists() && !is_listening(&socket);
+        assert!(!is_stale, "address already in use");
+    }
 
     loop {
-        let fake = script.clone().serve(&path);
-        let file = nodeplug_wire::SocketFile::at(&path).unwrap();
-        if announces {
-            let request = RegisterRequest {
-                version: "v1beta1".into(),
-                endpoint: "a.sock".into(),
-                resource_name: script.info.name.clone(),
-                options: None,
-            };
-            RegistrationClient::new(Connection::dial(&dir.join("kubelet.sock")).await.unwrap())
-                .register(request)
-                .await
-                .unwrap();
+        let fake = defect.script().serve(&socket);
+        let file = SocketFile::at(&socket).unwrap();
+        if defect.calls_register() {
+            register(&socket, defect.script().info.name).await;
         }
-        let rebinds = !["deleted-socket", "kubelet-restart"].contains(&defect.as_str());
-        let deleted = async {
-            file.displaced().await;
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            if !rebinds || path.exists() || dir.join(".stay-down").exists() {
-                std::future::pending::<()>().await;
+
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => {
+                clean_up(defect, &fake);
+                return;
             }
-        };
-        if stop.run_until_cancelled(deleted).await.is_none() {
-            return match defect.as_str() {
-                "sigterm" => {}
-                // It removes by path, and the new instance does not notice.
-                "overlap" => drop((
-                    std::fs::remove_file(&path),
-                    std::fs::write(dir.join(".stay-down"), ""),
-                )),
-                _ => fake.unlink(),
-            };
+            () = time_to_bind_again(defect, &file) => {}
         }
+    }
+}
+
+async fn register(socket: &Path, resource_name: String) {
+    let request = RegisterRequest {
+        version: VERSION.into(),
+        endpoint: SOCKET.into(),
+        resource_name,
+        options: None,
+    };
+    let kubelet_socket = socket.with_file_name(KUBELET_SOCKET);
+    let kubelet = Client::connect(&kubelet_socket).await.unwrap();
+    kubelet.register(request).await.unwrap();
+}
+
+/// Returns once the socket is gone, unless this plugin would not replace it.
+async fn time_to_bind_again(defect: Defect, file: &SocketFile) {
+    file.displaced().await;
+    tokio::time::sleep(REBIND_DELAY).await;
+
+    let has_successor = file.path().exists();
+    let must_stay_down = file.path().with_file_name(STAY_DOWN).exists();
+    if !defect.binds_again() || has_successor || must_stay_down {
+        std::future::pending::<()>().await;
+    }
+}
+
+fn clean_up(defect: Defect, fake: &Fake) {
+    match defect {
+        Defect::LeavesSocket => {}
+        Defect::RemovesSocketByPath => {
+            fs::write(fake.path().with_file_name(STAY_DOWN), "").unwrap();
+            // It may be gone already.
+            let _ = fs::remove_file(fake.path());
+        }
+        _ => fake.unlink(),
     }
 }

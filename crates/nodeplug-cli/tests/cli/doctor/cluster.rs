@@ -1,0 +1,158 @@
+//! What `doctor` finds with the help of a real API server, and beside a real kubelet.
+
+use std::fs;
+
+use nodeplug_testkit::isolation::in_lab;
+use nodeplug_testkit::lab::{self, KUBELET_ROOT, NODE};
+use nodeplug_testkit::{Script, eventually};
+use serde_json::{Value, json};
+use tonic::Status;
+
+use super::{assert_findings, doctor, healthy};
+use crate::fixture::Root;
+
+/// A root that is none of the usual ones, so that only the kubelet's flags can lead to it.
+const UNUSUAL_ROOT: &str = "/var/lib/elsewhere";
+
+fn create_pod(name: &str, node: &str, volume: Value) {
+    lab::create(&json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name},
+        "spec": {
+            "nodeName": node,
+            "containers": [{"name": "c", "image": "none"}],
+            "volumes": [volume],
+        },
+    }));
+}
+
+fn create_node(name: &str, drivers: &[&str]) {
+    lab::create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}}));
+
+    let entries: Vec<_> = drivers
+        .iter()
+        .map(|driver| json!({"name": driver, "nodeID": name}))
+        .collect();
+    lab::create(&json!({
+        "apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": name},
+        "spec": {"drivers": entries},
+    }));
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn beside_a_real_kubelet_it_finds_the_root_and_what_the_cluster_has_wrong() {
+    in_lab(&["--kubelet"], || {
+        lab::control("stop-kubelet");
+        lab::control(&format!("start-kubelet --root-dir {UNUSUAL_ROOT}"));
+        let root = Root::at(UNUSUAL_ROOT);
+        let usual_root = Root::at(KUBELET_ROOT);
+        eventually("the kubelet has its new root", || {
+            root.path("plugins_registry").exists()
+        });
+
+        // With three plugins that the kubelet has registered, all is well and nothing is skipped.
+        let changes = root.serve("changes", Script::csi("changes"));
+        let dies = root.serve("dies", Script::csi("dies"));
+        let mut devices = usual_root.spawn("mock device --kubelet-socket");
+        lab::expect_csi_drivers(&["changes", "dies"]);
+        lab::expect_allocatable("example.com/widget", "4");
+
+        let ran = doctor("").ok();
+        assert_findings(&ran, &[]);
+        assert_eq!(healthy(&ran).len(), 3);
+        assert_eq!(ran.json()["root"], UNUSUAL_ROOT);
+        assert_eq!(ran.json()["node"], NODE);
+        assert_eq!(ran.json()["skipped"], json!([]));
+
+        // Each of the three goes wrong in its own way.
+        changes.edit(|script| script.node.max_volumes_per_node = 5);
+        drop(dies);
+        devices.terminate();
+
+        // The kubelet never hears from these two.
+        let unwatched = usual_root.serve("unwatched", Script::csi("unwatched"));
+        let stock_tonic = Script::csi("tonic").with(|script| script.stock_tonic = true);
+        let tonic = root.serve("tonic", stock_tonic);
+
+        // It refuses these two, and does not try again when the second has recovered.
+        lab::kubectl(&format!("label node {NODE} zone=east"));
+        let collides = root.serve("collides", Script::csi("collides").topology("zone", "west"));
+        let failing = Script::csi("once").failing("NodeGetInfo", Status::internal(""));
+        let once = root.serve("once", failing);
+        eventually("the kubelet has refused both", || {
+            collides.verdicts() == [false] && once.verdicts() == [false]
+        });
+        once.edit(|script| script.failing.clear());
+
+        // A Flexvolume driver lacks its file, and a pod lacks the driver of its migrated volume.
+        fs::create_dir_all("/var/lib/kubelet/volumeplugins/acme~flex").unwrap();
+        let in_tree = json!({"name": "v", "awsElasticBlockStore": {"volumeID": "vol-1"}});
+        create_pod("p", NODE, in_tree);
+        lab::expect_allocatable("example.com/widget", "0");
+
+        let expected = [
+            "error csinode-out-of-date changes",
+            "error stale-socket dies",
+            "warning orphaned-csinode-entry dies",
+            "error no-allocatable-devices widget",
+            "error unwatched-directory unwatched",
+            "error authority-rejected tonic",
+            "error topology-collision collides",
+            "error missing-from-csinode once",
+            "error flex-driver-broken flex",
+            "error migrated-without-driver lab-node",
+        ];
+        assert_findings(&doctor("").fails(1, ""), &expected);
+
+        // The kubelet's own rights are enough for all of it.
+        let kubeconfig = lab::node_kubeconfig();
+        assert_findings(&doctor(&format!("--kubeconfig {kubeconfig}")), &expected);
+
+        for plugin in [unwatched, tonic] {
+            assert!(
+                plugin.verdicts().is_empty(),
+                "the kubelet has reached {:?}",
+                plugin.path()
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn the_cluster_view_shows_nodes_that_lack_a_driver() {
+    in_lab(&[], || {
+        create_node("a", &["d"]);
+        create_node("b", &["d"]);
+        create_node("needs", &[]);
+        create_node("unlike", &[]);
+        // This one has no peers, so nothing is expected of it.
+        lab::create(&json!({
+            "apiVersion": "v1", "kind": "Node",
+            "metadata": {"name": "windows", "labels": {"kubernetes.io/os": "windows"}},
+        }));
+
+        // While no pod needs the driver, a node that lacks it is only unlike its peers.
+        let expected = [
+            "warning missing-unlike-peers needs",
+            "warning missing-unlike-peers unlike",
+        ];
+        assert_findings(&doctor("--cluster").ok(), &expected);
+
+        for node in ["a", "needs"] {
+            create_pod(node, node, json!({"name": "v", "csi": {"driver": "d"}}));
+        }
+        create_pod(
+            "old",
+            "b",
+            json!({"name": "v", "gcePersistentDisk": {"pdName": "x"}}),
+        );
+
+        let expected = [
+            "error missing-from-csinode needs",
+            "warning missing-unlike-peers unlike",
+            "error migrated-without-driver b",
+        ];
+        assert_findings(&doctor("--cluster").fails(1, ""), &expected);
+    });
+}

@@ -1,0 +1,55 @@
+//! What uses up a node's inotify watches. These tests need mounts and limits of their own.
+
+use std::fs;
+use std::process::Command;
+
+use nodeplug_testkit::isolation::in_namespaces;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use super::assert_findings;
+use crate::fixture::Root;
+
+const DOCTOR: &str = "doctor -o json --kubeconfig /no/cluster";
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_mount_in_the_registry_is_a_warning() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = root.host("");
+        let volume = root.path("plugins_registry/volume");
+        fs::create_dir(&volume).unwrap();
+        let mount = Command::new("mount")
+            .args(["-t", "tmpfs", "none"])
+            .arg(&volume)
+            .status();
+        assert!(mount.unwrap().success());
+
+        assert_findings(
+            &root.run(DOCTOR).ok(),
+            &["warning mount-in-registry volume"],
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn watches_near_their_limit_are_a_warning_and_at_it_an_error() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = root.host("");
+        let watches = inotify::init(CreateFlags::CLOEXEC).unwrap();
+        for index in 0..200 {
+            let dir = root.path(index.to_string());
+            fs::create_dir(&dir).unwrap();
+            inotify::add_watch(&watches, dir, WatchFlags::CREATE).unwrap();
+        }
+
+        for (limit, severity) in [("220", "warning"), ("200", "error")] {
+            // This limit belongs to the test's own user namespace.
+            fs::write("/proc/sys/user/max_inotify_watches", limit).unwrap();
+            let expected = format!("{severity} inotify-limit fs.inotify.max_user_watches");
+            assert_findings(&root.run(DOCTOR), &[&expected]);
+        }
+    });
+}

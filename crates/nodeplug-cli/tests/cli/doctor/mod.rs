@@ -1,0 +1,57 @@
+//! `nodeplug doctor`: each fault is set up, and must be found under its code.
+
+mod cluster;
+mod limits;
+mod mounted_node;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use nodeplug_testkit::isolation::repository;
+
+use crate::fixture::{NODEPLUG, Ran};
+
+/// Runs `doctor` for its JSON, with no root but what `flags` give.
+fn doctor(flags: &str) -> Ran {
+    Ran::of(
+        Command::new(NODEPLUG)
+            .args(["doctor", "-o", "json"])
+            .args(flags.split_whitespace())
+            .env_remove("NODEPLUG_ROOT_DIR"),
+    )
+}
+
+/// Asserts the findings, each written as `severity code subject` with only the last part of a
+/// path. Each must also have a fix, and a heading in the manual.
+#[track_caller]
+fn assert_findings(ran: &Ran, expected: &[&str]) {
+    let manual = fs::read_to_string(repository().join("docs/doctor.md")).unwrap();
+
+    let mut found = BTreeSet::new();
+    for finding in ran.json()["findings"].as_array().unwrap() {
+        let text = |key: &str| finding[key].as_str().unwrap();
+        let code = text("code");
+        assert!(
+            manual.contains(&format!("### {code}\n")),
+            "{code} is not in the manual"
+        );
+        assert_ne!(text("fix"), "", "{code} has no fix");
+
+        let subject = text("subject").rsplit('/').next().unwrap();
+        found.insert(format!("{} {code} {subject}", text("severity")));
+    }
+
+    let expected = expected.iter().map(|line| line.to_string()).collect();
+    assert_eq!(found, expected, "{ran:?}");
+}
+
+/// The names of the healthy plugins.
+fn healthy(ran: &Ran) -> Vec<String> {
+    let report = ran.json();
+    let plugins = report["healthy"].as_array().unwrap();
+    plugins
+        .iter()
+        .map(|plugin| plugin["name"].as_str().unwrap().to_owned())
+        .collect()
+}

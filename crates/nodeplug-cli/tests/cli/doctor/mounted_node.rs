@@ -1,0 +1,249 @@
+//! What `doctor` finds in a node's file system under `--host-root`, with no kubelet and no cluster.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixListener;
+
+use nodeplug_testkit::{Fake, Script};
+use tonic::Status;
+
+use super::{assert_findings, doctor, healthy};
+use crate::fixture::{Ran, Root};
+
+const GOOD_PLUGIN: &str = "example.com/good";
+
+/// A node with one healthy plugin. Its kubelet's root is k0s's, behind an absolute symlink.
+struct Node {
+    plugins: Vec<Fake>,
+    root: Root,
+    host: Root,
+}
+
+impl Node {
+    fn new() -> Self {
+        let host = empty_host();
+        for dir in ["plugins_registry", "plugins", "device-plugins"] {
+            fs::create_dir_all(host.path("data/kubelet").join(dir)).unwrap();
+        }
+        fs::create_dir_all(host.path("var/lib/k0s")).unwrap();
+        symlink("/data/kubelet", host.path("var/lib/k0s/kubelet")).unwrap();
+
+        let node = Self {
+            plugins: Vec::new(),
+            root: Root::at(host.path("data/kubelet").to_str().unwrap()),
+            host,
+        };
+        node.with_plugin("good", Script::device(GOOD_PLUGIN))
+    }
+
+    /// `file` is relative to the registry.
+    fn with_plugin(mut self, file: &str, script: Script) -> Self {
+        self.plugins.push(self.root.serve(file, script));
+        self
+    }
+
+    fn with_stale_socket(self, file: &str) -> Self {
+        drop(UnixListener::bind(self.root.path("plugins_registry").join(file)).unwrap());
+        self
+    }
+
+    /// Runs `doctor`, and asserts that it has told no plugin anything, and opened no stream.
+    #[track_caller]
+    fn examine(&self) -> Ran {
+        let host_root = self.host.path("");
+        let ran = doctor(&format!(
+            "--host-root {} --kubeconfig /no/cluster",
+            host_root.display()
+        ));
+
+        for plugin in &self.plugins {
+            assert!(plugin.verdicts().is_empty(), "{:?}", plugin.path());
+            assert_eq!(plugin.calls("ListAndWatch"), 0, "{:?}", plugin.path());
+        }
+        ran
+    }
+
+    /// Asserts the findings and the exit status, and that only the good plugin is healthy.
+    #[track_caller]
+    fn assert_finds(&self, expected: &[&str]) {
+        let ran = self.examine();
+        assert_findings(&ran, expected);
+        assert_eq!(healthy(&ran), [GOOD_PLUGIN]);
+
+        let has_error = expected.iter().any(|line| line.starts_with("error"));
+        assert_eq!(ran.code, i32::from(has_error), "{ran:?}");
+    }
+}
+
+/// A node's file system with a `proc` of its own, so that this machine's processes do not count.
+fn empty_host() -> Root {
+    let host = Root::new();
+    fs::create_dir_all(host.path("proc/1")).unwrap();
+    host
+}
+
+#[test]
+fn a_healthy_plugin_is_listed_with_no_finding() {
+    Node::new().assert_finds(&[]);
+}
+
+#[test]
+fn the_root_is_reported_as_the_node_sees_it() {
+    let report = Node::new().examine().ok().json();
+    assert_eq!(report["root"], "/var/lib/k0s/kubelet");
+}
+
+#[test]
+fn a_cluster_that_cannot_be_reached_is_skipped() {
+    let report = Node::new().examine().ok().json();
+    assert_eq!(report["skipped"][0]["subject"], "the cluster");
+}
+
+#[test]
+fn with_no_root_to_be_found_it_could_not_look() {
+    let host = empty_host();
+    doctor(&format!("--host-root {}", host.path("").display())).fails(2, "--root-dir");
+}
+
+#[test]
+fn in_a_root_with_no_registry_it_could_not_look() {
+    let root = Root::new();
+    doctor(&format!("--root-dir {}", root.path("").display())).fails(2, "cannot read");
+}
+
+#[test]
+fn a_plugin_in_the_old_directory_is_unwatched() {
+    Node::new()
+        .with_plugin("../plugins/legacy", Script::csi("legacy"))
+        .assert_finds(&["error unwatched-directory legacy"]);
+}
+
+#[test]
+fn a_device_plugin_that_followed_the_root_is_unwatched() {
+    Node::new()
+        .with_plugin(
+            "../device-plugins/misplaced",
+            Script::device("example.com/misplaced"),
+        )
+        .assert_finds(&["error unwatched-directory misplaced"]);
+}
+
+#[test]
+fn a_socket_with_no_listener_is_stale() {
+    Node::new()
+        .with_stale_socket("stale")
+        .assert_finds(&["error stale-socket stale"]);
+}
+
+#[test]
+fn a_plugin_that_does_not_answer_get_info_hangs() {
+    Node::new()
+        .with_plugin("hangs", Script::csi("a").hanging("GetInfo"))
+        .assert_finds(&["error plugin-hangs hangs"]);
+}
+
+#[test]
+fn a_driver_that_does_not_answer_node_get_info_hangs() {
+    Node::new()
+        .with_plugin("slow-node", Script::csi("a").hanging("NodeGetInfo"))
+        .assert_finds(&["error plugin-hangs slow-node"]);
+}
+
+#[test]
+fn a_socket_of_another_api_is_a_warning() {
+    let other_api = Script::csi("a").failing("GetInfo", Status::unimplemented(""));
+    Node::new()
+        .with_plugin("other-api", other_api)
+        .assert_finds(&["warning not-a-registration-socket other-api"]);
+}
+
+#[test]
+fn a_stock_tonic_server_rejects_the_kubelets_authority() {
+    Node::new()
+        .with_plugin(
+            "tonic",
+            Script::csi("a").with(|script| script.stock_tonic = true),
+        )
+        .assert_finds(&["error authority-rejected tonic"]);
+}
+
+#[test]
+fn a_path_that_the_kubelet_cannot_dial_is_too_long() {
+    let long = "x".repeat(90);
+    Node::new()
+        .with_plugin(&long, Script::csi("a"))
+        .assert_finds(&[&format!("error socket-path-too-long {long}")]);
+}
+
+#[test]
+fn two_plugins_with_one_name_are_a_warning() {
+    Node::new()
+        .with_plugin("twin-1", Script::csi("twin"))
+        .with_plugin("twin-2", Script::csi("twin"))
+        .assert_finds(&["warning duplicate-name twin"]);
+}
+
+#[test]
+fn an_endpoint_as_the_container_sees_it_is_unreachable() {
+    Node::new()
+        .with_plugin("lost", Script::csi("a").endpoint("/csi/csi.sock"))
+        .assert_finds(&["error endpoint-unreachable lost"]);
+}
+
+#[test]
+fn a_misspelt_type_is_unknown() {
+    Node::new()
+        .with_plugin("type", Script::new("csi", "a", "1.0.0"))
+        .assert_finds(&["error unknown-type type"]);
+}
+
+#[test]
+fn a_drivers_name_with_an_underscore_is_invalid() {
+    Node::new()
+        .with_plugin("name", Script::csi("a_"))
+        .assert_finds(&["error invalid-name name"]);
+}
+
+#[test]
+fn a_version_of_another_type_is_unsupported() {
+    Node::new()
+        .with_plugin("version", Script::new("DRAPlugin", "a", "1.0.0"))
+        .assert_finds(&["error unsupported-version version"]);
+}
+
+#[test]
+fn an_empty_node_id_is_invalid() {
+    Node::new()
+        .with_plugin("node", Script::csi("a").node_id(""))
+        .assert_finds(&["error invalid-node-info node"]);
+}
+
+#[test]
+fn a_flexvolume_driver_that_is_not_executable_is_broken() {
+    let node = Node::new();
+    let dir = node
+        .host
+        .path("usr/libexec/kubernetes/kubelet-plugins/volume/exec/acme~flex");
+    fs::create_dir_all(&dir).unwrap();
+    fs::write(dir.join("flex"), "#!/bin/sh\n").unwrap();
+
+    node.assert_finds(&["error flex-driver-broken flex"]);
+}
+
+#[test]
+fn plugins_that_hang_hide_no_other_fault() {
+    // One after another, the three that hang would take longer than doctor's whole deadline.
+    Node::new()
+        .with_plugin("a", Script::csi("a").hanging("GetInfo"))
+        .with_plugin("b", Script::csi("b").hanging("NodeGetInfo"))
+        .with_plugin("c", Script::csi("c").hanging("NodeGetInfo"))
+        .with_plugin("d", Script::csi("d_"))
+        .with_stale_socket("e")
+        .assert_finds(&[
+            "error plugin-hangs a",
+            "error plugin-hangs b",
+            "error plugin-hangs c",
+            "error invalid-name d",
+            "error stale-socket e",
+        ]);
+}
