@@ -15,8 +15,8 @@
 //! | `process/` | The plugin's processes, none of which outlives the check |
 //!
 //! 1. In `cases/`, write a constant with the case's name and its reason, and below it a function
-//!    that gives what was seen. It goes in `handshake.rs` or `endpoint.rs` if it is about the first
-//!    registration, and in `recovery.rs` or `shutdown.rs` if it disturbs a registered plugin.
+//!    that gives what was seen. It goes in `registration.rs` or `endpoint.rs` if it is about the
+//!    first handshake, and in `recovery.rs` or `shutdown.rs` if it disturbs a registered plugin.
 //! 2. Add a line for it to `cases/mod.rs`.
 //! 3. Add a row to the table in `docs/plugins.md`. In the CLI's `tests/cli/`, give
 //!    `defective_plugin.rs` the defect that the case catches, and `check.rs` a test of that.
@@ -108,7 +108,7 @@ impl Check {
     /// - [`RootInUse`](crate::ErrorKind::RootInUse): a kubelet or a plugin is serving in the root.
     /// - [`CannotStart`](crate::ErrorKind::CannotStart): the command is empty, or cannot be run.
     /// - [`Interrupted`](crate::ErrorKind::Interrupted): `interrupt` has completed.
-    /// - [`System`](crate::ErrorKind::System): a directory, `kubelet.sock` or a pipe cannot be made.
+    /// - [`System`](crate::ErrorKind::System): a directory, a socket or a pipe cannot be made.
     pub async fn run(self, interrupt: impl Future<Output = ()>) -> Result<Report, Error> {
         let result = tokio::select! {
             // An interrupt that has come already must keep the plugin from starting.

@@ -1,4 +1,4 @@
-//! `nodeplug migration status`: how far each in-tree plugin is migrated, and which pods are at risk.
+//! `nodeplug migration status`: how far each plugin is migrated, and which pods are at risk.
 
 use std::collections::BTreeSet;
 use std::process::ExitCode;

@@ -2,8 +2,8 @@
 
 mod disturbance;
 mod endpoint;
-mod handshake;
 mod recovery;
+mod registration;
 mod shutdown;
 
 use disturbance::Series;
@@ -17,7 +17,10 @@ use crate::error::Step;
 pub(super) async fn run(harness: &mut Harness, report: &mut Report) -> Result<(), Step> {
     harness.start_plugin()?;
     let discovered = harness.discover(harness.timeout).await;
-    report.record(handshake::REGISTERS, handshake::registers(&discovered));
+    report.record(
+        registration::REGISTERS,
+        registration::registers(&discovered),
+    );
     let Ok(mut plugin) = discovered else {
         harness.keep_last_output();
         return Ok(());
@@ -36,8 +39,8 @@ pub(super) async fn run(harness: &mut Harness, report: &mut Report) -> Result<()
 async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut Report) {
     let timeout = harness.timeout;
 
-    report.record(handshake::NAME, handshake::name(plugin));
-    report.record(handshake::VERSIONS, handshake::versions(plugin));
+    report.record(registration::NAME, registration::name(plugin));
+    report.record(registration::VERSIONS, registration::versions(plugin));
 
     let case = match plugin.info.r#type.as_str() {
         CSI_PLUGIN => endpoint::NODE_INFO,
@@ -46,13 +49,16 @@ async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut
     };
     report.record(case, endpoint::first_calls(plugin, timeout).await);
     report.record(
-        handshake::AUTHORITY,
-        handshake::authority(plugin, timeout).await,
+        registration::AUTHORITY,
+        registration::authority(plugin, timeout).await,
     );
 
     // This one tells the plugin that it is registered, so it comes last, and only if that is true.
     if plugin.mechanism == Mechanism::Watcher && !report.has_failure() {
-        report.record(handshake::DEADLINES, handshake::deadlines(plugin).await);
+        report.record(
+            registration::DEADLINES,
+            registration::deadlines(plugin).await,
+        );
     }
 }
 

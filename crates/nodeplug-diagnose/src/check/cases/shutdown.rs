@@ -59,7 +59,7 @@ pub(super) async fn overlap(harness: &mut Harness, old: Plugin) -> Result<CaseEn
     })
 }
 
-/// Waits for an instance that has lost its registration. If it stays away, `cause` is what was seen.
+/// Waits for an instance that has lost its registration. If it stays away, the error is `cause`.
 async fn register_again(
     harness: &mut Harness,
     wait: Duration,
