@@ -21,7 +21,7 @@ pub(crate) fn check(flags: &str, command: &[&str]) -> Ran {
 }
 
 /// Each case that did not pass, as `result name`.
-pub(crate) fn blemishes(ran: &Ran) -> Vec<String> {
+pub(crate) fn cases_not_passed(ran: &Ran) -> Vec<String> {
     let mut lines = Vec::new();
     for case in ran.json()["cases"].as_array().unwrap() {
         let result = case["result"].as_str().unwrap();
@@ -39,7 +39,7 @@ fn assert_mock_passes(mock: &[&str], case_count: usize) {
     command.extend(mock);
 
     let ran = check("-o json", &command).ok();
-    assert!(blemishes(&ran).is_empty(), "{ran:?}");
+    assert!(cases_not_passed(&ran).is_empty(), "{ran:?}");
     assert_eq!(
         ran.json()["cases"].as_array().unwrap().len(),
         case_count,
@@ -79,7 +79,7 @@ fn assert_caught(defect: &str, expected: &[&str]) {
 
     let command = [plugin.to_str().unwrap(), "{root}", defect];
     let ran = check("-o json --timeout 5s", &command);
-    assert_eq!(blemishes(&ran), expected, "{ran:?}");
+    assert_eq!(cases_not_passed(&ran), expected, "{ran:?}");
 
     let has_failure = expected.iter().any(|line| line.starts_with("fail"));
     assert_eq!(ran.code, i32::from(has_failure), "{ran:?}");

@@ -8,7 +8,7 @@ use nodeplug_testkit::isolation::{in_lab, outside_program};
 use nodeplug_testkit::lab::{self, KUBELET_ROOT};
 use nodeplug_testkit::{Process, eventually};
 
-use crate::check::{blemishes, check};
+use crate::check::{cases_not_passed, check};
 use crate::fixture::Root;
 
 pub(crate) const HOSTPATH: &str = "hostpath.csi.k8s.io";
@@ -140,7 +140,7 @@ mod the_verdicts_on_upstreams_registrar_hold_against_the_kubelet {
                 --plugin-registration-path {root}/plugins_registry"#;
         let ran = check("-o json", &["sh", "-c", script]).ok();
         assert_eq!(
-            blemishes(&ran),
+            cases_not_passed(&ran),
             ["warn deleted-socket", "warn overlap"],
             "{ran:?}"
         );
@@ -249,7 +249,7 @@ mod the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet {
         ];
         let ran = check("-o json", &command).ok();
         assert_eq!(
-            blemishes(&ran),
+            cases_not_passed(&ran),
             ["warn dropped-stream", "warn overlap"],
             "{ran:?}"
         );

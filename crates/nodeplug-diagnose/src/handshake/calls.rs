@@ -9,7 +9,7 @@ use nodeplug_wire::proto::csi::NodeGetInfoResponse;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, PluginInfo};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::failure::{Failure, FailureKind};
+use super::failure::{CallFailure, CallFailureKind};
 
 /// The bytes that gRPC-Go escapes in an `:authority`.
 const ESCAPED_IN_AUTHORITY: &AsciiSet = &NON_ALPHANUMERIC
@@ -44,7 +44,7 @@ impl<'a> Caller<'a> {
     }
 
     /// Calls `GetInfo` on a registration socket.
-    pub(crate) async fn get_info(self, socket: &Path) -> Result<PluginInfo, Failure> {
+    pub(crate) async fn get_info(self, socket: &Path) -> Result<PluginInfo, CallFailure> {
         let client = self.connect(socket).await?;
         Ok(client.get_info_as_probe().await?)
     }
@@ -55,7 +55,7 @@ impl<'a> Caller<'a> {
         self,
         plugin_type: &str,
         endpoint: &Path,
-    ) -> Result<Option<NodeGetInfoResponse>, Failure> {
+    ) -> Result<Option<NodeGetInfoResponse>, CallFailure> {
         let client = self.connect(endpoint).await?;
         match plugin_type {
             CSI_PLUGIN => Ok(Some(client.node_get_info().await?)),
@@ -71,7 +71,7 @@ impl<'a> Caller<'a> {
         }
     }
 
-    async fn connect(self, socket: &Path) -> Result<Client, Failure> {
+    async fn connect(self, socket: &Path) -> Result<Client, CallFailure> {
         let client = match self.authority {
             Some(authority) => Client::connect_as(socket, authority).await?,
             None => Client::connect(socket).await?,
@@ -79,15 +79,15 @@ impl<'a> Caller<'a> {
         Ok(client.with_deadline(self.deadline))
     }
 
-    async fn expect_grpc(self, client: &Client) -> Result<(), Failure> {
+    async fn expect_grpc(self, client: &Client) -> Result<(), CallFailure> {
         match client.expect_grpc().await {
             Ok(()) => Ok(()),
-            Err(error) if error.kind() == ErrorKind::TimedOut => Err(Failure {
-                kind: FailureKind::TimedOut,
+            Err(error) if error.kind() == ErrorKind::TimedOut => Err(CallFailure {
+                kind: CallFailureKind::TimedOut,
                 message: format!("the endpoint said nothing within {:?}", self.deadline),
             }),
-            Err(_) => Err(Failure {
-                kind: FailureKind::NotGrpc,
+            Err(_) => Err(CallFailure {
+                kind: CallFailureKind::NotGrpc,
                 message: "the endpoint does not speak gRPC".into(),
             }),
         }
@@ -132,7 +132,7 @@ mod tests {
         drop(UnixListener::bind(&socket).unwrap());
 
         let failure = CALLER.get_info(&socket).await.unwrap_err();
-        assert_eq!(failure.kind, FailureKind::Absent);
+        assert_eq!(failure.kind, CallFailureKind::Absent);
     }
 
     #[tokio::test]
@@ -145,7 +145,7 @@ mod tests {
             .probe_endpoint(DRA_PLUGIN, &socket)
             .await
             .unwrap_err();
-        assert_eq!(failure.kind, FailureKind::TimedOut);
+        assert_eq!(failure.kind, CallFailureKind::TimedOut);
         assert_eq!(failure.message, "the endpoint said nothing within 50ms");
     }
 }

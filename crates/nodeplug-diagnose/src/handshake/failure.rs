@@ -6,14 +6,14 @@ use nodeplug_wire::text::with_causes;
 /// A call that got no good answer. It is bound for a report, so its message includes its causes.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub(crate) struct Failure {
-    pub(crate) kind: FailureKind,
+pub(crate) struct CallFailure {
+    pub(crate) kind: CallFailureKind,
     pub(crate) message: String,
 }
 
-/// What a [`Failure`] says of the plugin.
+/// What a [`CallFailure`] says of the plugin.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum FailureKind {
+pub(crate) enum CallFailureKind {
     /// The socket is missing, or no process listens on it.
     Absent,
     /// Nothing, since the obstacle is on our side, such as a lack of permission.
@@ -28,15 +28,15 @@ pub(crate) enum FailureKind {
     BadAnswer,
 }
 
-impl From<client::Error> for Failure {
+impl From<client::Error> for CallFailure {
     fn from(error: client::Error) -> Self {
         let kind = match error.kind() {
-            ErrorKind::Missing | ErrorKind::NoListener => FailureKind::Absent,
-            ErrorKind::Inaccessible | ErrorKind::OutOfDescriptors => FailureKind::Inaccessible,
-            ErrorKind::TimedOut => FailureKind::TimedOut,
-            ErrorKind::Unimplemented => FailureKind::Unimplemented,
-            ErrorKind::Broken | ErrorKind::WrongSocketType => FailureKind::NotGrpc,
-            ErrorKind::Refused | ErrorKind::TooLarge => FailureKind::BadAnswer,
+            ErrorKind::Missing | ErrorKind::NoListener => CallFailureKind::Absent,
+            ErrorKind::Inaccessible | ErrorKind::OutOfDescriptors => CallFailureKind::Inaccessible,
+            ErrorKind::TimedOut => CallFailureKind::TimedOut,
+            ErrorKind::Unimplemented => CallFailureKind::Unimplemented,
+            ErrorKind::Broken | ErrorKind::WrongSocketType => CallFailureKind::NotGrpc,
+            ErrorKind::Refused | ErrorKind::TooLarge => CallFailureKind::BadAnswer,
         };
         Self {
             kind,

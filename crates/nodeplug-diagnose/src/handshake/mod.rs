@@ -8,5 +8,5 @@ mod failure;
 mod validate;
 
 pub(crate) use calls::{Caller, endpoint, kubelet_authority};
-pub(crate) use failure::{Failure, FailureKind};
+pub(crate) use failure::{CallFailure, CallFailureKind};
 pub(crate) use validate::{check_name, check_type, choose_version};

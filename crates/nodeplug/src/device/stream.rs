@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::endpoint::Endpoint;
 use super::resource::DeviceList;
 use super::store::Store;
-use crate::model::{Cause, HandlerError};
+use crate::model::{FailureKind, HandlerError};
 use crate::plugin::CallError;
 
 /// How long a stream's first list is waited for. Its absence is no failure: some plugins send none
@@ -71,7 +71,7 @@ impl Follower {
             // A stream that ends in good order leaves its list in place while it is opened again.
             if let Err(error) = self.read_to_end().await {
                 let error = to_handler_error(error);
-                let is_refusal = error.cause == Cause::Refused;
+                let is_refusal = error.kind == FailureKind::Refused;
                 let reason = with_causes(&error);
                 self.remove_list();
                 self.report(error, &reason);

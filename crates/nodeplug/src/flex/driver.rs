@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use super::error::{Error, Failure};
+use super::error::{Error, Problem};
 use super::executable::Executable;
 use super::options::Options;
 use super::reply::Reply;
@@ -71,7 +71,7 @@ impl Driver {
     pub async fn load(executable: Executable) -> Result<Self, Error> {
         let reply = executable.call("init", &[]).await?;
         if !reply.is_supported() {
-            return Err(executable.error(Failure::InitNotSupported));
+            return Err(executable.error(Problem::InitNotSupported));
         }
         Ok(Self {
             executable,

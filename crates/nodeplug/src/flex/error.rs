@@ -24,15 +24,15 @@ use crate::plugin::CallErrorKind;
 /// # Ok::<(), nodeplug::flex::Error>(())
 /// ```
 #[derive(Debug, thiserror::Error)]
-#[error("{}: {failure}", path.display())]
+#[error("{}: {problem}", path.display())]
 pub struct Error {
     path: PathBuf,
-    failure: Failure,
+    problem: Problem,
 }
 
 /// What failed. The message follows the file's path, and includes its cause.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
+pub(super) enum Problem {
     #[error(transparent)]
     InvalidName(InvalidName),
     #[error(transparent)]
@@ -74,17 +74,17 @@ pub(super) enum NotRunnable {
     MissingInterpreter(String),
 }
 
-impl From<NotRunnable> for Failure {
+impl From<NotRunnable> for Problem {
     fn from(reason: NotRunnable) -> Self {
         Self::NotRunnable(reason)
     }
 }
 
 impl Error {
-    pub(super) fn new(path: impl Into<PathBuf>, failure: Failure) -> Self {
+    pub(super) fn new(path: impl Into<PathBuf>, problem: Problem) -> Self {
         Self {
             path: path.into(),
-            failure,
+            problem,
         }
     }
 
@@ -98,15 +98,15 @@ impl Error {
     /// | [`Broken`](CallErrorKind::Broken) | It ran, but gave no valid reply |
     /// | [`Local`](CallErrorKind::Local) | The name is invalid, or a system call of ours failed |
     pub fn kind(&self) -> CallErrorKind {
-        match &self.failure {
-            Failure::NotRunnable(_) => CallErrorKind::Absent,
+        match &self.problem {
+            Problem::NotRunnable(_) => CallErrorKind::Absent,
             // The file was removed after the check, or its dynamic loader is missing.
-            Failure::Run(error) if error.kind() == io::ErrorKind::NotFound => CallErrorKind::Absent,
-            Failure::TimedOut { .. } => CallErrorKind::TimedOut,
-            Failure::InitNotSupported => CallErrorKind::Refused,
-            Failure::Reply { error, .. } if error.is_refusal() => CallErrorKind::Refused,
-            Failure::Reply { .. } | Failure::TooMuchOutput { .. } => CallErrorKind::Broken,
-            Failure::InvalidName(_) | Failure::Install(_) | Failure::Read(_) | Failure::Run(_) => {
+            Problem::Run(error) if error.kind() == io::ErrorKind::NotFound => CallErrorKind::Absent,
+            Problem::TimedOut { .. } => CallErrorKind::TimedOut,
+            Problem::InitNotSupported => CallErrorKind::Refused,
+            Problem::Reply { error, .. } if error.is_refusal() => CallErrorKind::Refused,
+            Problem::Reply { .. } | Problem::TooMuchOutput { .. } => CallErrorKind::Broken,
+            Problem::InvalidName(_) | Problem::Install(_) | Problem::Read(_) | Problem::Run(_) => {
                 CallErrorKind::Local
             }
         }
@@ -114,12 +114,12 @@ impl Error {
 
     /// Whether the driver was killed at its deadline, so that its work may be half done.
     pub fn is_timeout(&self) -> bool {
-        matches!(self.failure, Failure::TimedOut { .. })
+        matches!(self.problem, Problem::TimedOut { .. })
     }
 
     /// Whether the driver never ran, for a reason that can pass with no change on disk.
     pub(super) fn is_transient(&self) -> bool {
-        let (Failure::Read(error) | Failure::Run(error)) = &self.failure else {
+        let (Problem::Read(error) | Problem::Run(error)) = &self.problem else {
             return false;
         };
         // The kernel refuses with `ETXTBSY` to run a file that is still open for writing.

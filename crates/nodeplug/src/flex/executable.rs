@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nodeplug_wire::names::check_qualified_name;
 
-use super::error::{Error, Failure};
+use super::error::{Error, Problem};
 use super::redact::Secrets;
 use super::reply::Reply;
 use super::{install, process, runnable};
@@ -48,7 +48,7 @@ impl Executable {
     pub fn new(dir: impl AsRef<Path>, name: &str) -> Result<Self, Error> {
         let dir = dir.as_ref();
         if let Err(error) = check_qualified_name(name, "driver name") {
-            return Err(Error::new(dir, Failure::InvalidName(error)));
+            return Err(Error::new(dir, Problem::InvalidName(error)));
         }
         let dir_name = name.replace('/', "~");
         let file_name = name.rsplit('/').next().unwrap_or(name);
@@ -84,7 +84,7 @@ impl Executable {
     /// Fails if the file cannot be written, or if `content` is neither an ELF program nor a script
     /// with a sound `#!` line. Such content does not replace a driver that is there.
     pub fn install(&self, content: impl Read) -> Result<(), Error> {
-        install::install(&self.path, content).map_err(|failure| self.error(failure))
+        install::install(&self.path, content).map_err(|problem| self.error(problem))
     }
 
     /// Looks for what would keep the file from running, without running it. Its interpreter is
@@ -94,7 +94,7 @@ impl Executable {
     ///
     /// Fails with the first defect that it finds, and says how to mend it.
     pub fn check(&self, root: &Path) -> Result<(), Error> {
-        runnable::check(&self.path, root).map_err(|failure| self.error(failure))
+        runnable::check(&self.path, root).map_err(|problem| self.error(problem))
     }
 
     /// Makes any call with literal arguments, which pass through no shell.
@@ -118,13 +118,13 @@ impl Executable {
                 if let Some(noise) = secrets.redacted_tail(&stderr) {
                     self.log_stderr(call, &noise);
                 }
-                return Err(self.error(error.failure));
+                return Err(self.error(error.problem));
             }
         };
 
         let reply = Reply::parse(&output, &secrets).map_err(|error| {
             let call = call.to_owned();
-            self.error(Failure::Reply { call, error })
+            self.error(Problem::Reply { call, error })
         })?;
         if let Some(noise) = reply.noise() {
             self.log_stderr(call, noise);
@@ -149,7 +149,7 @@ impl Executable {
         );
     }
 
-    pub(super) fn error(&self, failure: Failure) -> Error {
-        Error::new(&self.path, failure)
+    pub(super) fn error(&self, problem: Problem) -> Error {
+        Error::new(&self.path, problem)
     }
 }

@@ -5,11 +5,11 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use super::error::Failure;
+use super::error::Problem;
 use super::runnable;
 
 /// Writes `content` beside `path`, checks it, and renames it to `path`.
-pub(super) fn install(path: &Path, content: impl Read) -> Result<(), Failure> {
+pub(super) fn install(path: &Path, content: impl Read) -> Result<(), Problem> {
     let dir = path.parent().unwrap_or(path);
     // Both the kubelet and our prober pass over a file whose name starts with a dot.
     let temporary = dir.join(format!(".{:08x}", fastrand::u32(..)));
@@ -28,14 +28,14 @@ fn install_through(
     temporary: &Path,
     path: &Path,
     content: impl Read,
-) -> Result<(), Failure> {
-    fs::create_dir_all(dir).map_err(Failure::Install)?;
-    write_executable(temporary, content).map_err(Failure::Install)?;
+) -> Result<(), Problem> {
+    fs::create_dir_all(dir).map_err(Problem::Install)?;
+    write_executable(temporary, content).map_err(Problem::Install)?;
     runnable::check_format(temporary)?;
-    fs::rename(temporary, path).map_err(Failure::Install)?;
+    fs::rename(temporary, path).map_err(Problem::Install)?;
     // A rename is on disk only once its directory is synced.
-    let dir = File::open(dir).map_err(Failure::Install)?;
-    dir.sync_all().map_err(Failure::Install)
+    let dir = File::open(dir).map_err(Problem::Install)?;
+    dir.sync_all().map_err(Problem::Install)
 }
 
 fn write_executable(path: &Path, mut content: impl Read) -> io::Result<()> {

@@ -11,7 +11,7 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use super::capture::Capture;
-use super::error::Failure;
+use super::error::Problem;
 use super::output::{MAX_OUTPUT, Output};
 
 /// How long a killed driver is waited for. One that is stuck in the kernel, on a dead mount say,
@@ -20,7 +20,7 @@ const REAP_DEADLINE: Duration = Duration::from_secs(5);
 
 /// A driver could not be started, or had to be killed.
 pub(super) struct RunError {
-    pub(super) failure: Failure,
+    pub(super) problem: Problem,
     /// What it had written to standard error until then. It may hold secrets.
     pub(super) stderr: Vec<u8>,
 }
@@ -33,11 +33,11 @@ pub(super) async fn run(
     deadline: Duration,
 ) -> Result<Output, RunError> {
     let mut process = Process::spawn(path, call, args).map_err(|error| RunError {
-        failure: Failure::Run(error),
+        problem: Problem::Run(error),
         stderr: Vec::new(),
     })?;
 
-    let failure = match timeout(deadline, process.wait(call)).await {
+    let problem = match timeout(deadline, process.wait(call)).await {
         Ok(Ok(status)) => {
             return Ok(Output {
                 status,
@@ -45,8 +45,8 @@ pub(super) async fn run(
                 stderr: whole_lines(process.stderr.finish()),
             });
         }
-        Ok(Err(failure)) => failure,
-        Err(_) => Failure::TimedOut {
+        Ok(Err(problem)) => problem,
+        Err(_) => Problem::TimedOut {
             call: call.into(),
             deadline,
         },
@@ -56,7 +56,7 @@ pub(super) async fn run(
     // If this gives up, Tokio reaps the driver later.
     let _ = timeout(REAP_DEADLINE, process.group.leader.wait()).await;
     Err(RunError {
-        failure,
+        problem,
         stderr: whole_lines(process.stderr.abort()),
     })
 }
@@ -101,17 +101,17 @@ impl Process {
 
     /// Waits for the driver to exit. It reads both streams meanwhile, since a full pipe would
     /// block the driver.
-    async fn wait(&mut self, call: &str) -> Result<ExitStatus, Failure> {
+    async fn wait(&mut self, call: &str) -> Result<ExitStatus, Problem> {
         while !self.stdout.is_over_limit() {
             tokio::select! {
-                status = self.group.leader.wait() => return status.map_err(Failure::Run),
+                status = self.group.leader.wait() => return status.map_err(Problem::Run),
                 () = self.stdout.read_some() => {}
                 () = self.stderr.read_some() => {}
             }
             // A driver that prints without pause must not keep the deadline from firing.
             tokio::task::yield_now().await;
         }
-        Err(Failure::TooMuchOutput { call: call.into() })
+        Err(Problem::TooMuchOutput { call: call.into() })
     }
 }
 

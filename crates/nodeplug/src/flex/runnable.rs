@@ -10,7 +10,7 @@ use std::path::Path;
 
 use nodeplug_wire::text::printable;
 
-use super::error::{Failure, NotRunnable};
+use super::error::{NotRunnable, Problem};
 
 /// The kernel reads this many bytes of a file to decide how to run it.
 const HEAD_LENGTH: u64 = 256;
@@ -19,13 +19,13 @@ const ELF_MAGIC: &str = "\x7fELF";
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// Makes every check. A script's interpreter is sought under `root`.
-pub(super) fn check(path: &Path, root: &Path) -> Result<(), Failure> {
+pub(super) fn check(path: &Path, root: &Path) -> Result<(), Problem> {
     let metadata = match fs::metadata(path) {
         Ok(metadata) => metadata,
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return Err(NotRunnable::Missing.into());
         }
-        Err(error) => return Err(Failure::Read(error)),
+        Err(error) => return Err(Problem::Read(error)),
     };
     if !metadata.is_file() {
         return Err(NotRunnable::NotAFile.into());

@@ -1,9 +1,9 @@
 //! The two calls of the registration protocol: `GetInfo` and `NotifyRegistrationStatus`.
 
 use nodeplug_wire::client::ErrorKind;
-use nodeplug_wire::proto::registration::{PluginInfo, RegistrationStatus};
+use nodeplug_wire::proto::registration::{self, PluginInfo};
 
-use crate::model::{Cause, HandlerError, Info, Verdict};
+use crate::model::{FailureKind, HandlerError, Info, RegistrationStatus};
 use crate::plugin::{CallError, SharedClient};
 
 /// Asks a socket what it is.
@@ -39,23 +39,27 @@ async fn call_get_info(socket: &SharedClient) -> Result<PluginInfo, CallError> {
 /// Tells a socket that is no plugin, such as a driver's own endpoint, from a plugin that failed.
 fn classify_get_info_error(error: CallError) -> HandlerError {
     match error.client_kind() {
-        ErrorKind::WrongSocketType => HandlerError::new(Cause::NotAPlugin, error),
-        ErrorKind::Unimplemented => {
-            HandlerError::new(Cause::NotAPlugin, "the socket serves no registration API")
-        }
+        ErrorKind::WrongSocketType => HandlerError::new(FailureKind::NotAPlugin, error),
+        ErrorKind::Unimplemented => HandlerError::new(
+            FailureKind::NotAPlugin,
+            "the socket serves no registration API",
+        ),
         _ => HandlerError::call(error),
     }
 }
 
 /// Tells a plugin how its registration went.
-pub(super) async fn notify(socket: &SharedClient, verdict: Verdict) -> Result<(), HandlerError> {
-    let status = RegistrationStatus {
-        plugin_registered: verdict.is_ok(),
-        error: verdict.err().unwrap_or_default(),
+pub(super) async fn notify(
+    socket: &SharedClient,
+    status: RegistrationStatus,
+) -> Result<(), HandlerError> {
+    let message = registration::RegistrationStatus {
+        plugin_registered: status.is_ok(),
+        error: status.err().unwrap_or_default(),
     };
     let client = socket.connect().await.map_err(HandlerError::call)?;
     client
-        .notify_registration_status(status)
+        .notify_registration_status(message)
         .await
         .map_err(HandlerError::client)
 }

@@ -18,7 +18,7 @@ use super::kubelet_socket::Announcement;
 use super::monitor::{DescriptorBudget, Monitor};
 use super::{guard, handshake};
 use crate::lifecycle::{Action, Event, Failure};
-use crate::model::{Generation, HandlerError, Reason, Verdict};
+use crate::model::{Generation, HandlerError, Reason, RegistrationStatus};
 use crate::plugin::{Plugin, SharedClient};
 
 /// The actions in flight, and all that they need. Dropping it aborts them.
@@ -84,7 +84,7 @@ impl Tasks {
             Action::Activate => resources.activate(),
             Action::Suspend => resources.suspend(),
             Action::Deregister(reason) => resources.deregister(reason),
-            Action::Notify(verdict) => resources.notify(verdict),
+            Action::Notify(status) => resources.notify(status),
             Action::Monitor => resources.watch(self.budget.clone()),
             Action::Probe => resources.probe(),
             Action::Cancel => {
@@ -203,14 +203,14 @@ impl Resources {
         })
     }
 
-    fn notify(&mut self, verdict: Verdict) -> Task {
+    fn notify(&mut self, status: RegistrationStatus) -> Task {
         if let Some(announcement) = &mut self.announcement {
-            announcement.answer(verdict);
+            announcement.answer(status);
             return Box::pin(ready(Ended::With(Event::Notified(Ok(())))));
         }
         let socket = self.socket.clone();
         Box::pin(async move {
-            let result = handshake::notify(&socket, verdict).await;
+            let result = handshake::notify(&socket, status).await;
             Ended::With(Event::Notified(result.map_err(failure)))
         })
     }
@@ -259,7 +259,7 @@ impl Resources {
 
 fn failure(error: HandlerError) -> Failure {
     Failure {
-        cause: error.cause,
+        kind: error.kind,
         message: with_causes(&error),
     }
 }

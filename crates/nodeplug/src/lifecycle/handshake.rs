@@ -8,7 +8,7 @@ use super::invariant::broken_invariant;
 use super::liveness::Liveness;
 use super::messages::{Action, Failure};
 use super::socket::{Acceptance, Instance, Phase};
-use crate::model::{Cause, Generation, Info};
+use crate::model::{FailureKind, Generation, Info};
 
 impl Lifecycle {
     pub(super) fn on_got_info(
@@ -31,12 +31,14 @@ impl Lifecycle {
                 socket.info = Some(info.clone());
                 self.names.join(id, info);
             }
-            Err(failure) if failure.cause == Cause::NotAPlugin => {
+            Err(failure) if failure.kind == FailureKind::NotAPlugin => {
                 socket.phase = Phase::Ignored;
                 socket.failure = Some(failure);
                 self.release_predecessors(id);
             }
-            Err(failure) if matches!(failure.cause, Cause::NoListener | Cause::Missing) => {
+            Err(failure)
+                if matches!(failure.kind, FailureKind::NoListener | FailureKind::Missing) =>
+            {
                 socket.phase = Phase::BackingOff;
                 socket.record_failed_connect(failure, now, &mut self.outputs);
             }
@@ -152,8 +154,8 @@ impl Lifecycle {
         if instance.acceptance == Acceptance::Refused {
             return;
         }
-        instance.acceptance = match failure.cause {
-            Cause::Refused => Acceptance::Refused,
+        instance.acceptance = match failure.kind {
+            FailureKind::Refused => Acceptance::Refused,
             _ => Acceptance::Deferred,
         };
         self.fail(id, failure, now);

@@ -10,7 +10,7 @@ use nodeplug_wire::backoff::Backoff;
 use super::messages::{Action, Failure};
 use super::outputs::Outputs;
 use super::timers::Timer;
-use crate::model::{Cause, Generation};
+use crate::model::{FailureKind, Generation};
 
 /// Stays shorter than other back-offs, since a restarted endpoint raises no event and its users
 /// are waiting.
@@ -89,10 +89,10 @@ impl Liveness {
     }
 
     fn proves_unreachable(&self, failure: &Failure, now: Instant) -> bool {
-        match (failure.cause, self.disconnected_at) {
+        match (failure.kind, self.disconnected_at) {
             // The host has run out of descriptors, which says nothing of the plugin.
-            (Cause::Waiting, _) => false,
-            (Cause::Missing, Some(disconnected_at)) => now >= disconnected_at + REMOVAL_GRACE,
+            (FailureKind::Waiting, _) => false,
+            (FailureKind::Missing, Some(disconnected_at)) => now >= disconnected_at + REMOVAL_GRACE,
             _ => true,
         }
     }

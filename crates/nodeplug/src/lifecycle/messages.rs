@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::model::{Cause, Info, Reason, State, Verdict};
+use crate::model::{FailureKind, Info, Reason, RegistrationStatus, State};
 
 /// Work for the event loop, on one generation.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub(crate) enum Action {
     /// Call the handler's `deregister`. Ends in [`Event::Deregistered`].
     Deregister(Reason),
     /// Call the plugin's `NotifyRegistrationStatus`. Ends in [`Event::Notified`].
-    Notify(Verdict),
+    Notify(RegistrationStatus),
     /// Watch an instance while all is well. Ends in [`Event::Disconnected`] or [`Event::Revoked`].
     Monitor,
     /// See whether the socket and the endpoint can be reached. Ends in [`Event::Probed`].
@@ -55,7 +55,7 @@ pub(crate) enum Event {
 /// Why an action failed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Failure {
-    pub(crate) cause: Cause,
+    pub(crate) kind: FailureKind,
     /// Names the step that failed, and why. The registry shows it, and the plugin may be told it.
     pub(crate) message: String,
 }

@@ -8,21 +8,21 @@ use super::invariant::broken_invariant;
 use super::messages::{Action, Failure};
 use super::outputs::Outputs;
 use super::timers::Timer;
-use crate::model::{Generation, Verdict};
+use crate::model::{Generation, RegistrationStatus};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
 
 /// What one generation has been told, and is still to be told.
 ///
-/// One call is in flight at most, so that verdicts cannot overtake each other.
+/// One call is in flight at most, so that statuses cannot overtake each other.
 #[derive(Debug)]
 pub(super) struct Notice {
     id: Generation,
-    /// The verdict to send next. A newer one takes its place.
-    due: Option<Verdict>,
-    in_flight: Option<Verdict>,
-    /// The last verdict to which the plugin replied.
-    heard: Option<Verdict>,
+    /// The status to send next. A newer one takes its place.
+    due: Option<RegistrationStatus>,
+    in_flight: Option<RegistrationStatus>,
+    /// The last status to which the plugin replied.
+    heard: Option<RegistrationStatus>,
     /// Why the plugin has not heard of its success yet.
     failure: Option<Failure>,
     backoff: Backoff,
@@ -47,12 +47,12 @@ impl Notice {
         self.failure.as_ref()
     }
 
-    /// Sends a verdict as soon as no other is in flight, unless it is no news to the plugin.
-    pub(super) fn tell(&mut self, verdict: Verdict, outputs: &mut Outputs) {
+    /// Sends a status as soon as no other is in flight, unless it is no news to the plugin.
+    pub(super) fn tell(&mut self, status: RegistrationStatus, outputs: &mut Outputs) {
         if self.closed {
             return;
         }
-        self.due = Some(verdict);
+        self.due = Some(status);
         self.send_if_due(outputs);
     }
 
@@ -66,17 +66,17 @@ impl Notice {
         if self.in_flight.is_some() {
             return;
         }
-        let Some(verdict) = self.due.take() else {
+        let Some(status) = self.due.take() else {
             return;
         };
         let is_news = match &self.heard {
             None => true,
-            Some(Err(_)) => verdict.is_ok(),
+            Some(Err(_)) => status.is_ok(),
             Some(Ok(())) => false,
         };
         if is_news {
-            self.in_flight = Some(verdict.clone());
-            outputs.push_action(self.id, Action::Notify(verdict));
+            self.in_flight = Some(status.clone());
+            outputs.push_action(self.id, Action::Notify(status));
         }
     }
 
@@ -86,19 +86,19 @@ impl Notice {
         now: Instant,
         outputs: &mut Outputs,
     ) {
-        let Some(verdict) = self.in_flight.take() else {
+        let Some(status) = self.in_flight.take() else {
             broken_invariant(self.id, "a notice ended that was never sent");
             return;
         };
         match result {
             Ok(()) => {
-                self.heard = Some(verdict);
+                self.heard = Some(status);
                 self.failure = None;
                 self.send_if_due(outputs);
             }
-            // Success is repeated until the plugin replies, unless a newer verdict is waiting.
-            Err(failure) if verdict.is_ok() && self.due.is_none() && !self.closed => {
-                self.due = Some(verdict);
+            // Success is repeated until the plugin replies, unless a newer status is waiting.
+            Err(failure) if status.is_ok() && self.due.is_none() && !self.closed => {
+                self.due = Some(status);
                 self.failure = Some(failure);
                 let delay = outputs.jitter(self.backoff.next_delay());
                 outputs.timers.set(self.id, Timer::Notify, now + delay);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::Lifecycle;
 use super::messages::{Action, Event, Failure};
-use crate::model::{Cause, Generation, Info, State};
+use crate::model::{FailureKind, Generation, Info, State};
 
 /// How one plugin behaves, and how the handler treats it. A test may change it at any time.
 #[derive(Debug, Clone, Copy)]
@@ -18,9 +18,9 @@ pub(super) struct Script {
     pub(super) name: &'static str,
     /// Nothing listens on its socket.
     pub(super) dead: bool,
-    pub(super) register_fails: Option<Cause>,
+    pub(super) register_fails: Option<FailureKind>,
     /// A refusal here also revokes an instance that is being monitored.
-    pub(super) activate_fails: Option<Cause>,
+    pub(super) activate_fails: Option<FailureKind>,
     pub(super) notify_fails: bool,
 }
 
@@ -42,23 +42,23 @@ impl Script {
         }
     }
 
-    pub(super) fn failing_register(name: &'static str, cause: Cause) -> Self {
+    pub(super) fn failing_register(name: &'static str, kind: FailureKind) -> Self {
         Self {
-            register_fails: Some(cause),
+            register_fails: Some(kind),
             ..Self::healthy(name)
         }
     }
 
-    pub(super) fn failing_activate(name: &'static str, cause: Cause) -> Self {
+    pub(super) fn failing_activate(name: &'static str, kind: FailureKind) -> Self {
         Self {
-            activate_fails: Some(cause),
+            activate_fails: Some(kind),
             ..Self::healthy(name)
         }
     }
 
     fn connect(&self) -> Result<(), Failure> {
         if self.dead {
-            return Err(failure(Cause::NoListener));
+            return Err(failure(FailureKind::NoListener));
         }
         Ok(())
     }
@@ -76,7 +76,7 @@ impl Script {
     fn notify(&self) -> Result<(), Failure> {
         self.connect()?;
         if self.notify_fails {
-            return Err(failure(Cause::Passing));
+            return Err(failure(FailureKind::Passing));
         }
         Ok(())
     }
@@ -106,7 +106,7 @@ pub(super) struct Simulation {
     pub(super) registered: BTreeSet<Generation>,
     /// The instance of each name that the handler last activated, and still holds.
     pub(super) serving: BTreeMap<&'static str, Generation>,
-    /// The verdicts to which each plugin has replied, with `true` for success.
+    /// The statuses to which each plugin has replied, with `true` for success.
     pub(super) heard: BTreeMap<Generation, Vec<bool>>,
 }
 
@@ -190,7 +190,9 @@ impl Simulation {
     pub(super) fn can_end(&self, index: usize) -> bool {
         let (id, action) = &self.running[index];
         let script = &self.scripts[id];
-        *action != Action::Monitor || script.dead || script.activate_fails == Some(Cause::Refused)
+        *action != Action::Monitor
+            || script.dead
+            || script.activate_fails == Some(FailureKind::Refused)
     }
 
     /// Ends `running[index]` as its plugin's script says.
@@ -206,15 +208,15 @@ impl Simulation {
         match action {
             Action::GetInfo => Event::GotInfo(script.get_info()),
             Action::Register { .. } => {
-                if let Some(cause) = script.register_fails {
-                    return Event::Registered(Err(failure(cause)));
+                if let Some(kind) = script.register_fails {
+                    return Event::Registered(Err(failure(kind)));
                 }
                 assert!(self.registered.insert(id), "{id} was registered twice");
                 Event::Registered(Ok(()))
             }
             Action::Activate => {
-                if let Some(cause) = script.activate_fails {
-                    return Event::Activated(Err(failure(cause)));
+                if let Some(kind) = script.activate_fails {
+                    return Event::Activated(Err(failure(kind)));
                 }
                 self.serving.insert(script.name, id);
                 Event::Activated(Ok(()))
@@ -225,16 +227,16 @@ impl Simulation {
                 self.serving.retain(|_, serving| *serving != id);
                 Event::Deregistered
             }
-            Action::Notify(verdict) => {
+            Action::Notify(status) => {
                 let result = script.notify();
                 let heard = self.heard.entry(id).or_default();
                 if result.is_ok() {
-                    heard.push(verdict.is_ok());
+                    heard.push(status.is_ok());
                 }
                 Event::Notified(result)
             }
-            Action::Monitor if script.activate_fails == Some(Cause::Refused) => {
-                Event::Revoked(failure(Cause::Refused))
+            Action::Monitor if script.activate_fails == Some(FailureKind::Refused) => {
+                Event::Revoked(failure(FailureKind::Refused))
             }
             Action::Monitor => Event::Disconnected,
             Action::Probe => Event::Probed(script.connect()),
@@ -278,11 +280,11 @@ impl Simulation {
     }
 }
 
-/// A failure whose message is the name of its cause.
-fn failure(cause: Cause) -> Failure {
+/// A failure whose message is the name of its kind.
+fn failure(kind: FailureKind) -> Failure {
     Failure {
-        cause,
-        message: format!("{cause:?}"),
+        kind,
+        message: format!("{kind:?}"),
     }
 }
 

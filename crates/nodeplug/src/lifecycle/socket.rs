@@ -13,7 +13,7 @@ use super::messages::{Failure, View};
 use super::notice::Notice;
 use super::outputs::Outputs;
 use super::timers::Timer;
-use crate::model::{Cause, Generation, Info, Reason, State};
+use crate::model::{FailureKind, Generation, Info, Reason, State};
 
 /// After a failed connection. It starts at once, since most such sockets are about to listen.
 const CONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_secs(30));
@@ -184,11 +184,11 @@ impl Socket {
         let Some(failure) = &self.failure else {
             return (State::Pending, None);
         };
-        let state = match failure.cause {
-            Cause::Waiting => State::Pending,
-            Cause::NoListener | Cause::Missing => State::Unreachable,
-            Cause::Refused | Cause::Passing => State::Failed,
-            Cause::NotAPlugin => State::Ignored,
+        let state = match failure.kind {
+            FailureKind::Waiting => State::Pending,
+            FailureKind::NoListener | FailureKind::Missing => State::Unreachable,
+            FailureKind::Refused | FailureKind::Passing => State::Failed,
+            FailureKind::NotAPlugin => State::Ignored,
         };
         (state, Some(failure))
     }
@@ -237,7 +237,7 @@ impl Socket {
         outputs: &mut Outputs,
     ) {
         // node-driver-registrar exits when it is refused. The refusal is then still what to show.
-        let was_refused = matches!(&self.failure, Some(last) if last.cause == Cause::Refused);
+        let was_refused = matches!(&self.failure, Some(last) if last.kind == FailureKind::Refused);
         if !was_refused && now >= self.found_at + LISTEN_GRACE {
             self.failure = Some(failure);
         }
@@ -247,7 +247,7 @@ impl Socket {
 
     /// Records any other failed step, and sets the retry timer.
     pub(super) fn record_failure(&mut self, failure: Failure, now: Instant, outputs: &mut Outputs) {
-        let is_waiting = failure.cause == Cause::Waiting;
+        let is_waiting = failure.kind == FailureKind::Waiting;
         self.failure = Some(failure);
         if is_waiting {
             self.failing_since = None;
@@ -270,7 +270,7 @@ impl Socket {
         let lasted = now - self.failing_since?;
         // A socket that has never said what it is may be no plugin at all.
         let is_plugin = self.info.is_some();
-        if is_plugin && (failure.cause == Cause::Refused || lasted >= FAILURE_GRACE) {
+        if is_plugin && (failure.kind == FailureKind::Refused || lasted >= FAILURE_GRACE) {
             return Some(failure.message.clone());
         }
         None

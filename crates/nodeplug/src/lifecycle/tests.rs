@@ -9,7 +9,7 @@ use proptest::test_runner::RngSeed;
 
 use super::messages::Action;
 use super::simulation::{Script, Simulation};
-use crate::model::{Cause, Generation, Reason, State};
+use crate::model::{FailureKind, Generation, Reason, State};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -79,7 +79,7 @@ fn a_new_socket_at_the_same_path_has_a_fresh_back_off() {
 #[test]
 fn a_refusal_is_told_at_once_and_only_once() {
     let mut sim = Simulation::new();
-    let id = sim.create("a", Script::failing_register("x", Cause::Refused));
+    let id = sim.create("a", Script::failing_register("x", FailureKind::Refused));
     sim.settle();
     assert_eq!(sim.heard[&id], [false]);
     sim.run_for(720 * SECOND);
@@ -90,7 +90,7 @@ fn a_refusal_is_told_at_once_and_only_once() {
 #[test]
 fn a_failure_that_may_pass_is_told_only_after_two_minutes() {
     let mut sim = Simulation::new();
-    let id = sim.create("a", Script::failing_register("x", Cause::Passing));
+    let id = sim.create("a", Script::failing_register("x", FailureKind::Passing));
     sim.run_for(119 * SECOND);
     assert!(sim.heard.is_empty());
     sim.run_for(600 * SECOND);
@@ -101,7 +101,7 @@ fn a_failure_that_may_pass_is_told_only_after_two_minutes() {
 #[test]
 fn a_plugin_that_waits_stays_pending_and_is_not_told() {
     let mut sim = Simulation::new();
-    let id = sim.create("a", Script::failing_register("x", Cause::Waiting));
+    let id = sim.create("a", Script::failing_register("x", FailureKind::Waiting));
     sim.run_for(720 * SECOND);
     assert!(sim.heard.is_empty());
     assert_eq!(sim.state(id), State::Pending);
@@ -110,7 +110,7 @@ fn a_plugin_that_waits_stays_pending_and_is_not_told() {
 #[test]
 fn a_plugin_that_waits_registers_within_a_second_of_the_end_of_the_wait() {
     let mut sim = Simulation::new();
-    let id = sim.create("a", Script::failing_register("x", Cause::Waiting));
+    let id = sim.create("a", Script::failing_register("x", FailureKind::Waiting));
     sim.run_for(720 * SECOND);
     sim.repair_all();
     sim.run_for(SECOND);
@@ -119,20 +119,20 @@ fn a_plugin_that_waits_registers_within_a_second_of_the_end_of_the_wait() {
 
 #[test]
 fn a_plugin_that_was_told_of_a_failure_is_told_of_its_later_success() {
-    for cause in [Cause::Refused, Cause::Passing] {
+    for kind in [FailureKind::Refused, FailureKind::Passing] {
         let mut sim = Simulation::new();
-        let id = sim.create("a", Script::failing_register("x", cause));
+        let id = sim.create("a", Script::failing_register("x", kind));
         sim.run_for(720 * SECOND);
         sim.repair_all();
         sim.run_for(30 * SECOND);
-        assert_eq!(sim.heard[&id], [false, true], "{cause:?}");
+        assert_eq!(sim.heard[&id], [false, true], "{kind:?}");
     }
 }
 
 #[test]
 fn a_refusal_is_still_shown_after_the_plugin_exits_on_it() {
     let mut sim = Simulation::new();
-    let id = sim.create("a", Script::failing_register("x", Cause::Refused));
+    let id = sim.create("a", Script::failing_register("x", FailureKind::Refused));
     sim.settle();
     sim.script(id).dead = true;
     sim.run_for(60 * SECOND);
@@ -211,17 +211,21 @@ fn a_replaced_instance_waits_two_seconds_for_a_successor_that_never_answers() {
 
 #[test]
 fn a_newcomer_that_fails_displaces_nobody() {
-    for cause in [Cause::Refused, Cause::Passing, Cause::Waiting] {
+    for kind in [
+        FailureKind::Refused,
+        FailureKind::Passing,
+        FailureKind::Waiting,
+    ] {
         let mut sim = Simulation::new();
         let old = sim.create("a", Script::healthy("x"));
-        sim.create("b", Script::failing_register("x", cause));
-        sim.create("c", Script::failing_activate("x", cause));
+        sim.create("b", Script::failing_register("x", kind));
+        sim.create("c", Script::failing_activate("x", kind));
         sim.run_for(300 * SECOND);
 
-        assert_eq!(sim.serving["x"], old, "{cause:?}");
+        assert_eq!(sim.serving["x"], old, "{kind:?}");
         let mut calls = serving_calls(&sim);
         calls.retain(|(id, _)| *id == old);
-        assert_eq!(calls, [(old, Action::Activate)], "{cause:?}");
+        assert_eq!(calls, [(old, Action::Activate)], "{kind:?}");
     }
 }
 
@@ -229,7 +233,7 @@ fn a_newcomer_that_fails_displaces_nobody() {
 fn a_hanging_retry_gives_way_to_the_other_instances() {
     let mut sim = Simulation::new();
     sim.create("a", Script::healthy("x"));
-    let hung = sim.create("b", Script::failing_register("x", Cause::Passing));
+    let hung = sim.create("b", Script::failing_register("x", FailureKind::Passing));
     sim.settle();
 
     // Its retry gets through `GetInfo`, and then `register` stays in flight.
@@ -291,8 +295,14 @@ impl Step {
     }
 }
 
-fn any_failure() -> impl Strategy<Value = Option<Cause>> {
-    let causes = select(&[Cause::Refused, Cause::Passing, Cause::Waiting][..]);
+fn any_failure() -> impl Strategy<Value = Option<FailureKind>> {
+    let causes = select(
+        &[
+            FailureKind::Refused,
+            FailureKind::Passing,
+            FailureKind::Waiting,
+        ][..],
+    );
     prop::option::weighted(0.5, causes)
 }
 

@@ -21,14 +21,14 @@ type BoxError = Box<dyn Error + Send + Sync>;
 /// ```
 #[derive(Debug)]
 pub struct HandlerError {
-    pub(crate) cause: Cause,
+    pub(crate) kind: FailureKind,
     error: BoxError,
 }
 
 /// What kind of failure a step of registration met. It decides the plugin's state, its retry and
 /// what it is told.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Cause {
+pub(crate) enum FailureKind {
     /// A socket is there, but its process is dead or has not called `listen` yet.
     NoListener,
     /// A socket is not there.
@@ -46,19 +46,19 @@ pub(crate) enum Cause {
 impl HandlerError {
     /// The plugin or its configuration is at fault. The plugin is told at once.
     pub fn refused(error: impl Into<BoxError>) -> Self {
-        Self::new(Cause::Refused, error)
+        Self::new(FailureKind::Refused, error)
     }
 
     /// The plugin failed in a way that may pass. It is told only after 2 minutes, since
     /// node-driver-registrar exits on hearing of a failure.
     pub fn passing(error: impl Into<BoxError>) -> Self {
-        Self::new(Cause::Passing, error)
+        Self::new(FailureKind::Passing, error)
     }
 
     /// Something other than the plugin is not ready, such as the cluster. The plugin stays pending,
     /// is never told, and is tried again within a second.
     pub fn waiting(error: impl Into<BoxError>) -> Self {
-        Self::new(Cause::Waiting, error)
+        Self::new(FailureKind::Waiting, error)
     }
 
     /// The error inside. Where a built-in handler's call to the plugin failed, it is a
@@ -77,9 +77,9 @@ impl HandlerError {
         &*self.error
     }
 
-    pub(crate) fn new(cause: Cause, error: impl Into<BoxError>) -> Self {
+    pub(crate) fn new(kind: FailureKind, error: impl Into<BoxError>) -> Self {
         Self {
-            cause,
+            kind,
             error: error.into(),
         }
     }

@@ -15,4 +15,4 @@ pub(crate) struct Info {
 }
 
 /// What a plugin is told: success, or the reason for a failure.
-pub(crate) type Verdict = Result<(), String>;
+pub(crate) type RegistrationStatus = Result<(), String>;

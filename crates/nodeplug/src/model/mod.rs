@@ -7,7 +7,7 @@ mod state;
 
 pub use capabilities::Capabilities;
 pub(crate) use capabilities::FLEX_PLUGIN_TYPE;
-pub(crate) use handler_error::Cause;
+pub(crate) use handler_error::FailureKind;
 pub use handler_error::HandlerError;
-pub(crate) use info::{Generation, Info, Verdict};
+pub(crate) use info::{Generation, Info, RegistrationStatus};
 pub use state::{Reason, State};

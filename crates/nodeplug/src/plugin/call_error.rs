@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use nodeplug_wire::client::{self, ErrorKind};
 
-use crate::model::{Cause, HandlerError};
+use crate::model::{FailureKind, HandlerError};
 
 /// A call to a plugin failed.
 ///
@@ -96,19 +96,19 @@ impl CallError {
 impl HandlerError {
     /// Sorts a failed connection or call by whether it can pass.
     pub(crate) fn call(error: CallError) -> Self {
-        let cause = match error.client_kind() {
-            ErrorKind::NoListener => Cause::NoListener,
-            ErrorKind::Missing => Cause::Missing,
-            ErrorKind::WrongSocketType | ErrorKind::Unimplemented => Cause::Refused,
+        let kind = match error.client_kind() {
+            ErrorKind::NoListener => FailureKind::NoListener,
+            ErrorKind::Missing => FailureKind::Missing,
+            ErrorKind::WrongSocketType | ErrorKind::Unimplemented => FailureKind::Refused,
             // Our own lack of descriptors is not the plugin's fault.
-            ErrorKind::OutOfDescriptors => Cause::Waiting,
+            ErrorKind::OutOfDescriptors => FailureKind::Waiting,
             ErrorKind::Inaccessible
             | ErrorKind::TimedOut
             | ErrorKind::Broken
             | ErrorKind::TooLarge
-            | ErrorKind::Refused => Cause::Passing,
+            | ErrorKind::Refused => FailureKind::Passing,
         };
-        Self::new(cause, error)
+        Self::new(kind, error)
     }
 
     /// [`call`](Self::call) for an error straight from the client. A `From` would put its type

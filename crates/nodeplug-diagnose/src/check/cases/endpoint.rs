@@ -10,7 +10,7 @@ use nodeplug_wire::{MAX_SOCKET_PATH, rules};
 
 use crate::check::kubelet::Plugin;
 use crate::check::report::{Definition, Observation};
-use crate::handshake::{Failure, FailureKind};
+use crate::handshake::{CallFailure, CallFailureKind};
 
 /// How long to watch a stream after its first list. A plugin that returns from `ListAndWatch`
 /// instead of waiting does so at once.
@@ -49,7 +49,7 @@ pub(super) async fn first_calls(plugin: &mut Plugin, timeout: Duration) -> Obser
     } else {
         timeout
     };
-    let is_absent = |failure: &Failure| failure.kind == FailureKind::Absent;
+    let is_absent = |failure: &CallFailure| failure.kind == CallFailureKind::Absent;
 
     match plugin.wait_for_endpoint(wait, timeout, is_absent).await {
         Err(failure) => Observation::fail(failure),
@@ -70,7 +70,9 @@ async fn device_list(plugin: &mut Plugin, timeout: Duration) -> Observation {
     let devices = match plugin.open_stream(timeout).await {
         Ok(devices) => devices,
         // Some plugins send no list while they have no device, as on the machine of a test.
-        Err(failure) if failure.kind == FailureKind::TimedOut => return Observation::warn(failure),
+        Err(failure) if failure.kind == CallFailureKind::TimedOut => {
+            return Observation::warn(failure);
+        }
         Err(failure) => return Observation::fail(failure),
     };
     if plugin.stream_ends_within(STREAM_WATCH).await {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use crate::check::harness::NotRegistered;
 use crate::check::kubelet::{Mechanism, Plugin};
 use crate::check::report::{Definition, Observation};
-use crate::handshake::{self, Caller, FailureKind};
+use crate::handshake::{self, CallFailureKind, Caller};
 
 pub(super) const REGISTERS: Definition = Definition {
     name: "registers",
@@ -83,7 +83,7 @@ pub(super) async fn authority(plugin: &Plugin, timeout: Duration) -> Observation
         .probe_endpoint(plugin_type, plugin.endpoint())
         .await;
     match answer {
-        Err(failure) if failure.kind == FailureKind::NotGrpc && plugin_type != DRA_PLUGIN => {
+        Err(failure) if failure.kind == CallFailureKind::NotGrpc && plugin_type != DRA_PLUGIN => {
             Observation::warn("its endpoint rejects kubelets up to 1.25")
         }
         _ => Observation::pass("takes every form that kubelets send"),

@@ -13,7 +13,7 @@ use register::{KubeletSocket, RegisterCall};
 pub(super) use root::Root;
 
 use crate::error::Step;
-use crate::handshake::{Caller, FailureKind};
+use crate::handshake::{CallFailureKind, Caller};
 
 /// What one look for a new plugin has shown.
 pub(super) enum Discovery {
@@ -87,7 +87,7 @@ impl Kubelet {
                     return Discovery::Found(Plugin::new(Mechanism::Watcher, socket, info));
                 }
                 // It is left from an earlier instance, or the plugin has yet to listen on it.
-                Err(failure) if failure.kind == FailureKind::Absent => {}
+                Err(failure) if failure.kind == CallFailureKind::Absent => {}
                 Err(failure) => discovery = Discovery::Obstacle(failure.message),
             }
         }

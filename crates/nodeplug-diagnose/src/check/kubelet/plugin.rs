@@ -11,7 +11,7 @@ use nodeplug_wire::proto::device::Device;
 use nodeplug_wire::proto::registration::{DEVICE_PLUGIN, PluginInfo, RegistrationStatus};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::handshake::{self, Caller, Failure};
+use crate::handshake::{self, CallFailure, Caller};
 
 /// The delays between calls to an endpoint that is not ready. They are short, since there is only
 /// one plugin, and somebody waits for the result.
@@ -62,8 +62,8 @@ impl Plugin {
         &self,
         wait: Duration,
         call_deadline: Duration,
-        should_retry: impl Fn(&Failure) -> bool,
-    ) -> Result<Option<NodeGetInfoResponse>, Failure> {
+        should_retry: impl Fn(&CallFailure) -> bool,
+    ) -> Result<Option<NodeGetInfoResponse>, CallFailure> {
         let caller = Caller::within(call_deadline);
         let deadline = Instant::now() + wait;
         let mut backoff = ENDPOINT_RETRY;
@@ -81,7 +81,7 @@ impl Plugin {
     }
 
     /// Tells the plugin that it is registered. One that called `Register` has had its answer.
-    pub(crate) async fn notify_registered(&self) -> Result<(), Failure> {
+    pub(crate) async fn notify_registered(&self) -> Result<(), CallFailure> {
         if self.mechanism == Mechanism::KubeletSocket {
             return Ok(());
         }
@@ -95,7 +95,10 @@ impl Plugin {
     }
 
     /// Opens `ListAndWatch` and keeps it open. Gives the devices of the first list.
-    pub(crate) async fn open_stream(&mut self, deadline: Duration) -> Result<Vec<Device>, Failure> {
+    pub(crate) async fn open_stream(
+        &mut self,
+        deadline: Duration,
+    ) -> Result<Vec<Device>, CallFailure> {
         let client = Client::connect(self.endpoint())
             .await?
             .with_deadline(deadline)

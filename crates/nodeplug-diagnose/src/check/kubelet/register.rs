@@ -14,7 +14,7 @@ use tonic::{Request, Response, Status};
 use super::plugin::{Mechanism, Plugin};
 use super::root::Root;
 use crate::error::Step;
-use crate::handshake::{Failure, FailureKind};
+use crate::handshake::{CallFailure, CallFailureKind};
 
 /// A plugin that calls more often than this before a case looks is refused.
 const MAX_QUEUED_CALLS: usize = 16;
@@ -85,8 +85,8 @@ impl Service {
 }
 
 /// An endpoint that answers with an error is serving, and a case judges that answer later.
-fn means_not_serving(failure: &Failure) -> bool {
-    failure.kind != FailureKind::BadAnswer
+fn means_not_serving(failure: &CallFailure) -> bool {
+    failure.kind != CallFailureKind::BadAnswer
 }
 
 #[tonic::async_trait]
@@ -99,7 +99,7 @@ impl Registration for Service {
             plugin.socket.display()
         );
 
-        let should_retry = |failure: &Failure| {
+        let should_retry = |failure: &CallFailure| {
             if !means_not_serving(failure) {
                 return false;
             }

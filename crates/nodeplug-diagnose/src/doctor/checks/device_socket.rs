@@ -10,7 +10,7 @@ use super::socket::{CALLER, check_path_length, report_no_answer};
 use crate::doctor::facts::node::Node;
 use crate::doctor::facts::plugin::Plugin;
 use crate::doctor::report::Report;
-use crate::handshake::FailureKind;
+use crate::handshake::CallFailureKind;
 
 /// Gives the plugin if nothing is wrong with it. `report` must be for this socket alone.
 pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Option<Plugin> {
@@ -18,7 +18,7 @@ pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Op
     if let Err(failure) = CALLER.probe_endpoint(DEVICE_PLUGIN, &resolved).await {
         match failure.kind {
             // Other programs keep sockets here too, and the kubelet calls none unasked.
-            FailureKind::Unimplemented | FailureKind::NotGrpc => {}
+            CallFailureKind::Unimplemented | CallFailureKind::NotGrpc => {}
             _ => report_no_answer(socket, &failure, report),
         }
         return None;

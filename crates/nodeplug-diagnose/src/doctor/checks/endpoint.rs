@@ -12,7 +12,7 @@ use super::advice::RESTART_PLUGIN;
 use super::socket::{CALLER, check_path_length};
 use crate::doctor::facts::node::Node;
 use crate::doctor::report::Report;
-use crate::handshake::{self, Failure, FailureKind};
+use crate::handshake::{self, CallFailure, CallFailureKind};
 
 /// Gives a CSI driver's answer to `NodeGetInfo`, if it is valid.
 pub(super) async fn check(
@@ -53,14 +53,14 @@ fn report_failure(
     node: &Node,
     socket: &Path,
     info: &PluginInfo,
-    failure: &Failure,
+    failure: &CallFailure,
     report: &mut Report,
 ) {
     let subject = socket.display();
     match failure.kind {
-        FailureKind::Inaccessible => report.skip(subject, failure),
-        FailureKind::TimedOut => report.error("plugin-hangs", subject, failure, RESTART_PLUGIN),
-        FailureKind::BadAnswer if info.r#type == CSI_PLUGIN => {
+        CallFailureKind::Inaccessible => report.skip(subject, failure),
+        CallFailureKind::TimedOut => report.error("plugin-hangs", subject, failure, RESTART_PLUGIN),
+        CallFailureKind::BadAnswer if info.r#type == CSI_PLUGIN => {
             report.error("invalid-node-info", subject, failure, RESTART_PLUGIN);
         }
         _ => {

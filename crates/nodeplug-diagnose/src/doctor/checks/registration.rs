@@ -12,7 +12,7 @@ use super::socket::{CALLER, check_path_length, report_no_answer};
 use crate::doctor::facts::node::Node;
 use crate::doctor::facts::plugin::Plugin;
 use crate::doctor::report::Report;
-use crate::handshake::{self, Caller, Failure, FailureKind};
+use crate::handshake::{self, CallFailure, CallFailureKind, Caller};
 
 const CORRECT_PLUGIN: &str = "Correct what the plugin reports, or upgrade it.";
 
@@ -70,12 +70,14 @@ fn check_name_and_version(socket: &Path, info: &PluginInfo, report: &mut Report)
 }
 
 /// Reports a socket that has answered `GetInfo`, but not with the kubelet's `:authority`.
-fn report_no_answer_to_kubelet(socket: &Path, failure: &Failure, report: &mut Report) {
+fn report_no_answer_to_kubelet(socket: &Path, failure: &CallFailure, report: &mut Report) {
     match failure.kind {
-        FailureKind::Inaccessible => report.skip(socket.display(), failure),
+        CallFailureKind::Inaccessible => report.skip(socket.display(), failure),
         // The plugin has died or stalled since the first call.
-        FailureKind::Absent | FailureKind::TimedOut => report_no_answer(socket, failure, report),
-        FailureKind::NotGrpc | FailureKind::Unimplemented | FailureKind::BadAnswer => {
+        CallFailureKind::Absent | CallFailureKind::TimedOut => {
+            report_no_answer(socket, failure, report)
+        }
+        CallFailureKind::NotGrpc | CallFailureKind::Unimplemented | CallFailureKind::BadAnswer => {
             let message = "it answers us, but rejects the kubelet, which sends the socket's path \
                            as :authority";
             let fix = "In Rust, serve through nodeplug-sdk. For a CSI driver, register through a \

@@ -9,26 +9,26 @@ use nodeplug_wire::MAX_SOCKET_PATH;
 
 use super::advice::RESTART_PLUGIN;
 use crate::doctor::report::Report;
-use crate::handshake::{Caller, Failure, FailureKind};
+use crate::handshake::{CallFailure, CallFailureKind, Caller};
 
 /// For each call to a plugin. No plugin gets more than two calls in a row.
 const CALL_DEADLINE: Duration = Duration::from_secs(2);
 pub(super) const CALLER: Caller<'_> = Caller::within(CALL_DEADLINE);
 
 /// Reports a socket that did not answer the first call that the kubelet makes on it.
-pub(super) fn report_no_answer(socket: &Path, failure: &Failure, report: &mut Report) {
+pub(super) fn report_no_answer(socket: &Path, failure: &CallFailure, report: &mut Report) {
     let subject = socket.display();
     match failure.kind {
-        FailureKind::Inaccessible => report.miss_sockets(subject, failure),
-        FailureKind::Absent => {
+        CallFailureKind::Inaccessible => report.miss_sockets(subject, failure),
+        CallFailureKind::Absent => {
             let message = "no process listens here: the plugin died and left its socket";
             let fix = format!("Restart the plugin's pod. If it was uninstalled, run: rm {subject}");
             report.error("stale-socket", subject, message, fix);
         }
-        FailureKind::TimedOut | FailureKind::BadAnswer => {
+        CallFailureKind::TimedOut | CallFailureKind::BadAnswer => {
             report.error("plugin-hangs", subject, failure, RESTART_PLUGIN);
         }
-        FailureKind::Unimplemented | FailureKind::NotGrpc => {
+        CallFailureKind::Unimplemented | CallFailureKind::NotGrpc => {
             let message = "it serves no registration API, and the kubelet will keep trying it";
             let fix = "Move it out of the registry. A driver's own socket belongs under plugins/.";
             report.warning("not-a-registration-socket", subject, message, fix);
@@ -53,8 +53,8 @@ mod tests {
 
     #[test]
     fn a_socket_that_is_closed_to_us_is_missed_and_not_blamed() {
-        let failure = Failure {
-            kind: FailureKind::Inaccessible,
+        let failure = CallFailure {
+            kind: CallFailureKind::Inaccessible,
             message: "forbidden".into(),
         };
         let mut report = Report::default();

@@ -10,7 +10,7 @@ use super::socket::CALLER;
 use crate::doctor::facts::node::Node;
 use crate::doctor::facts::plugin::Plugin;
 use crate::doctor::report::Report;
-use crate::handshake::FailureKind;
+use crate::handshake::CallFailureKind;
 
 /// A socket outside the registry that answers `GetInfo`.
 #[derive(Debug)]
@@ -20,7 +20,7 @@ pub(crate) struct UnwatchedSocket {
 }
 
 /// Asks a socket outside the registry whether it is a registration socket. Most are endpoints.
-pub(crate) async fn identify(
+pub(crate) async fn get_info(
     node: &Node,
     socket: &Path,
     report: &mut Report,
@@ -31,7 +31,7 @@ pub(crate) async fn identify(
             plugin_name: info.name,
         }),
         Err(failure) => {
-            if failure.kind == FailureKind::Inaccessible {
+            if failure.kind == CallFailureKind::Inaccessible {
                 report.skip(socket.display(), failure);
             }
             None

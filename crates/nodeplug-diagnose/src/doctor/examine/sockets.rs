@@ -91,7 +91,7 @@ async fn probe(node: Arc<Node>, socket: Socket) -> Probed {
     match socket.place {
         Place::Registry => probed.plugin = registration::check(&node, path, report).await,
         Place::DevicePlugins => probed.plugin = device_socket::check(&node, path, report).await,
-        Place::Unwatched => probed.unwatched = unwatched::identify(&node, path, report).await,
+        Place::Unwatched => probed.unwatched = unwatched::get_info(&node, path, report).await,
         Place::UnwatchedDevicePlugins => unwatched::check_device_socket(&node, path, report).await,
     }
     probed

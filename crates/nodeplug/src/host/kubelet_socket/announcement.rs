@@ -2,18 +2,18 @@
 
 use tokio::sync::oneshot;
 
-use crate::model::{Info, Verdict};
+use crate::model::{Info, RegistrationStatus};
 
-/// A plugin that has said what `GetInfo` would say, and waits for its verdict.
+/// A plugin that has said what `GetInfo` would say, and waits for its status.
 #[derive(Debug)]
 pub(in crate::host) struct Announcement {
     info: Info,
     /// `None` once the call has been answered.
-    caller: Option<oneshot::Sender<Verdict>>,
+    caller: Option<oneshot::Sender<RegistrationStatus>>,
 }
 
 impl Announcement {
-    pub(super) fn new(info: Info, caller: oneshot::Sender<Verdict>) -> Self {
+    pub(super) fn new(info: Info, caller: oneshot::Sender<RegistrationStatus>) -> Self {
         Self {
             info,
             caller: Some(caller),
@@ -25,11 +25,11 @@ impl Announcement {
         &self.info
     }
 
-    /// Ends the plugin's call. It has no way to hear a later verdict.
-    pub(in crate::host) fn answer(&mut self, verdict: Verdict) {
+    /// Ends the plugin's call. It has no way to hear a later status.
+    pub(in crate::host) fn answer(&mut self, status: RegistrationStatus) {
         if let Some(caller) = self.caller.take() {
             // This fails if the plugin has hung up, or its call has timed out.
-            let _ = caller.send(verdict);
+            let _ = caller.send(status);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! `kubelet.sock`, on which most device plugins announce themselves.
 //!
 //! Such a plugin serves no registration API. It calls `Register` with what `GetInfo` would have
-//! said, and the answer to that call is its verdict. In between, its endpoint goes through the
+//! said, and the answer to that call is its status. In between, its endpoint goes through the
 //! lifecycle like any socket that discovery has found.
 
 mod announcement;

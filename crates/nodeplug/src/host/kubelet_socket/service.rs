@@ -18,7 +18,7 @@ use super::announcement::Announcement;
 use crate::model::{Info, State};
 use crate::registry::Registry;
 
-/// How long a call waits for its verdict. The kubelet waits as long for the endpoint.
+/// How long a call waits for its registration status. The kubelet waits as long for the endpoint.
 const DEADLINE: Duration = Duration::from_secs(10);
 /// How often a call looks whether its endpoint has appeared.
 const ENDPOINT_POLL_PERIOD: Duration = Duration::from_millis(10);
@@ -120,18 +120,18 @@ impl Service {
         plugins.any(|plugin| plugin.path() == endpoint && plugin.state() == State::Registered)
     }
 
-    /// Hands the plugin to the event loop, and waits for its verdict.
+    /// Hands the plugin to the event loop, and waits for its registration status.
     async fn announce(&self, info: Info) -> tonic::Result<()> {
         // A plugin may call while it is still starting its server.
         while !is_socket(&info.endpoint) {
             sleep(ENDPOINT_POLL_PERIOD).await;
         }
 
-        let (caller, verdict) = oneshot::channel();
+        let (caller, status) = oneshot::channel();
         let announcement = Announcement::new(info, caller);
         // If the host has stopped, the announcement is dropped, which ends the wait below.
         let _ = self.announcements.send(announcement).await;
-        match verdict.await {
+        match status.await {
             Ok(Ok(())) => Ok(()),
             Ok(Err(reason)) => Err(Status::invalid_argument(reason)),
             Err(_dropped) => Err(Status::aborted(
@@ -140,7 +140,7 @@ impl Service {
         }
     }
 
-    /// Why a plugin has had no verdict in time.
+    /// Why a plugin has had no answer in time.
     fn explain_timeout(&self, endpoint: &Path) -> String {
         for plugin in self.registry.snapshot().plugins() {
             if plugin.path() == endpoint
