@@ -1,4 +1,4 @@
-//! The paths of the control API. A `POST` that the host refuses is answered with the reason as text.
+//! The paths of the control API. A `POST` that the host refuses gets the reason as text.
 
 /// `GET` gives a [`Status`](super::status::Status).
 pub(crate) const STATUS: &str = "/status";

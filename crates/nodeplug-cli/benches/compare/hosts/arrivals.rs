@@ -23,7 +23,8 @@ pub(super) async fn last_notified(fakes: &[Fake]) -> Instant {
     times.into_iter().max().unwrap()
 }
 
-/// Sleeps for `mean`, give or take half, so that arrivals fall on every phase of the kubelet's loop.
+/// Sleeps for `mean`, give or take half, so that arrivals fall on every phase of the kubelet's
+/// loop.
 pub(super) async fn pause(mean: Duration) {
     sleep(mean * fastrand::u32(500..1500) / 1000).await;
 }

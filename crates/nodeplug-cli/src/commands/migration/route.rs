@@ -88,14 +88,23 @@ async fn decide(args: &Args) -> anyhow::Result<Answer> {
 
     // A mistyped name has no CSINode either, and must not get the answer for a real node.
     if csinode.is_none()
-        && let Route::InTree(plugin) | Route::DriverMissing(plugin, _) | Route::NotKnownYet(plugin) =
-            &route
+        && let Some(plugin) = plugin_without_csinode(&route)
         && get::<Node>(&client, &args.node).await?.is_none()
     {
         let reason = format!("there is no Node {}", args.node);
-        return Ok(Answer::new(UNKNOWN, Some(*plugin), &reason));
+        return Ok(Answer::new(UNKNOWN, Some(plugin), &reason));
     }
     Ok(explain(route, &controller, &args.node))
+}
+
+/// The plugin of a route, if a sound volume can take that route on a node that has no CSINode.
+fn plugin_without_csinode(route: &Route) -> Option<InTreePlugin> {
+    match route {
+        Route::InTree(plugin) | Route::DriverMissing(plugin, _) | Route::NotKnownYet(plugin) => {
+            Some(*plugin)
+        }
+        _ => None,
+    }
 }
 
 fn explain(route: Route, controller: &Controller, node: &str) -> Answer {
