@@ -1,18 +1,15 @@
-//! Deletes this node's ResourceSlices of DRA drivers that have left, when [`SliceCleanup`] says so.
+//! The task around [`SliceCleanup`]: it reports the DRA drivers, and makes the requests.
 
 use std::convert::Infallible;
-use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use nodeplug::{Change, PluginStatus, Registry, State, dra};
 use nodeplug_wire::names::check_driver_name;
-use tokio::time::sleep;
 
 use super::api::Api;
 use super::clock::{now, sleep_until};
 use crate::publish::health::Health;
-use crate::publish::plan::{ApiError, SliceCleanup};
+use crate::publish::plan::{ApiError, SliceCleanup, SliceRequest};
 
 pub(super) async fn clean_up(
     api: &Api,
@@ -20,110 +17,80 @@ pub(super) async fn clean_up(
     registry: &Registry,
     orphan_grace: Duration,
 ) -> Infallible {
-    let mut cleanup = SliceCleanup::default();
+    let mut cleanup = SliceCleanup::new(orphan_grace);
     let mut changes = registry.subscribe();
-    let mut warned = false;
-
-    // A driver may have left while the host was down, and then no change tells of it.
-    let listing = async {
-        health.ready().await;
-        registry.synced().await;
-        sleep(orphan_grace.max(SliceCleanup::DELAY)).await;
-        drivers_with_slices(api).await
-    };
-    let mut listing = pin!(listing.fuse());
+    let mut publisher_ready = false;
+    let mut host_synced = false;
 
     loop {
         tokio::select! {
             // Changes go first, so that a driver which has come back keeps its slices.
             biased;
-            change = changes.next() => handle_change(&mut cleanup, &change),
-            drivers = &mut listing => {
-                for driver in drivers {
-                    cleanup.handle_listed(driver, now());
-                }
+            change = changes.next() => report_change(&mut cleanup, &change),
+            () = health.ready(), if !publisher_ready => {
+                publisher_ready = true;
+                cleanup.handle_publisher_ready();
+            }
+            () = registry.synced(), if publisher_ready && !host_synced => {
+                host_synced = true;
+                cleanup.handle_host_synced(now());
             }
             () = sleep_until(cleanup.next_deadline()) => {
-                if let Some(driver) = cleanup.pop_due(now())
-                    && !delete_slices(api, health, &driver, &mut warned).await
-                {
-                    cleanup.handle_failure(driver, now());
+                if let Some(request) = cleanup.poll_request(now()) {
+                    send(api, request, &mut cleanup).await;
                 }
             }
         }
     }
 }
 
-/// Says whether they are gone.
-async fn delete_slices(api: &Api, health: &Health, driver: &str, warned: &mut bool) -> bool {
-    // Until the first pass has succeeded, the node may turn out to be a kubelet's.
-    if !health.is_ready() {
-        return false;
-    }
-    let result = api.delete_slices(driver).await;
-    if let Err(ApiError::Rejected(reason)) = &result
-        && !*warned
-    {
-        *warned = true;
-        tracing::warn!(name = driver, "cannot delete ResourceSlices: {reason}");
-    }
-    result.is_ok()
-}
-
-fn handle_change(cleanup: &mut SliceCleanup, change: &Change) {
-    match change {
-        Change::Updated(plugin) => handle_status(cleanup, plugin),
-        Change::Removed(plugin) => {
-            if let Some(driver) = dra_driver_name(plugin) {
-                cleanup.handle_gone(driver, plugin.generation(), now());
+async fn send(api: &Api, request: SliceRequest, cleanup: &mut SliceCleanup) {
+    match request {
+        SliceRequest::List => {
+            let result = drivers_with_slices(api).await;
+            cleanup.handle_listed(result, now());
+        }
+        SliceRequest::Delete { driver } => {
+            let result = api.delete_slices(&driver).await;
+            if let Some(warning) = cleanup.handle_deleted(driver.clone(), result, now()) {
+                tracing::warn!(name = driver, "{warning}");
             }
         }
-        Change::Snapshot(snapshot) => {
-            cleanup.handle_reset(now());
-            for plugin in snapshot.plugins() {
-                handle_status(cleanup, plugin);
-            }
-        }
-        _ => {}
     }
 }
 
-fn handle_status(cleanup: &mut SliceCleanup, plugin: &PluginStatus) {
-    let Some(driver) = dra_driver_name(plugin) else {
-        return;
-    };
-    match plugin.state() {
-        State::Pending | State::Registered => cleanup.handle_live(driver, plugin.generation()),
-        // As with the kubelet, a driver that was killed is gone too.
-        _ => cleanup.handle_gone(driver, plugin.generation(), now()),
-    }
-}
-
-/// `None` for another type of plugin, and for a name that must not go into a field selector.
-fn dra_driver_name(plugin: &PluginStatus) -> Option<&str> {
-    let name = plugin.name()?;
-    if plugin.kind() != Some(dra::PLUGIN_TYPE) || check_driver_name(name).is_err() {
-        return None;
-    }
-    Some(name)
-}
-
-async fn drivers_with_slices(api: &Api) -> Vec<String> {
-    let slices = loop {
-        match api.list_slices().await {
-            Ok(slices) => break slices,
-            // An identity that may not list them could not delete them either.
-            Err(ApiError::Rejected(_)) => return Vec::new(),
-            Err(_) => sleep(SliceCleanup::RETRY).await,
-        }
-    };
+async fn drivers_with_slices(api: &Api) -> Result<Vec<String>, ApiError> {
     let mut drivers = Vec::new();
-    for slice in &slices {
+    for slice in &api.list_slices().await? {
         if let Some(name) = slice["spec"]["driver"].as_str()
             && check_driver_name(name).is_ok()
         {
             drivers.push(name.to_owned());
         }
     }
-    drivers
+    Ok(drivers)
+}
+
+fn report_change(cleanup: &mut SliceCleanup, change: &Change) {
+    match change {
+        Change::Updated(plugin) => report_instance(cleanup, plugin, Some(plugin.state())),
+        Change::Removed(plugin) => report_instance(cleanup, plugin, None),
+        Change::Snapshot(snapshot) => {
+            cleanup.handle_reset(now());
+            for plugin in snapshot.plugins() {
+                report_instance(cleanup, plugin, Some(plugin.state()));
+            }
+        }
+        _ => {}
+    }
+}
+
+fn report_instance(cleanup: &mut SliceCleanup, plugin: &PluginStatus, state: Option<State>) {
+    let Some(name) = plugin.name() else {
+        return;
+    };
+    // A name that is not valid must not go into a field selector.
+    if plugin.kind() == Some(dra::PLUGIN_TYPE) && check_driver_name(name).is_ok() {
+        cleanup.handle_instance(name, plugin.generation(), state, now());
+    }
 }

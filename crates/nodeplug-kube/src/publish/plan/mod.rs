@@ -60,7 +60,7 @@ pub(super) use messages::{
 };
 pub(super) use objects::{ObjectKind, Objects};
 use pass::Pass;
-pub(super) use slices::SliceCleanup;
+pub(super) use slices::{SliceCleanup, SliceRequest};
 pub(super) use target::{DeviceCount, DeviceCounts, Entry};
 use writes::Writes;
 

@@ -1,123 +1,175 @@
 //! When to delete the ResourceSlices of a DRA driver that has left, so that no more pods are
 //! scheduled onto its devices.
+//!
+//! A driver's slices go 30 s after its last instance. A driver may also have left while the host
+//! was down, and then no change tells of it. So the node's slices are listed once, after the
+//! orphan grace.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
+use nodeplug::State;
+
+use super::messages::ApiError;
+
+/// Long enough for a driver's pod to be replaced, as with the kubelet.
+const DELAY: Duration = Duration::from_secs(30);
+const RETRY: Duration = Duration::from_secs(10);
+
+/// A request to the API server. Its result is to be passed on before the next is polled for.
+#[derive(Debug, PartialEq, Eq)]
+pub(in crate::publish) enum SliceRequest {
+    /// Ends in [`SliceCleanup::handle_listed`].
+    List,
+    /// Ends in [`SliceCleanup::handle_deleted`].
+    Delete { driver: String },
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Listing {
+    /// The publisher is not ready yet, or the host has not tried what is on disk.
+    Waiting,
+    Due(Instant),
+    Done,
+}
+
 /// Which DRA drivers are there, and when the slices of the others are due to go.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(in crate::publish) struct SliceCleanup {
+    orphan_grace: Duration,
+    /// Until the first pass has succeeded, the node may turn out to be a kubelet's.
+    publisher_ready: bool,
+    listing: Listing,
     /// The generations of each driver's live instances. No set is empty.
     instances: HashMap<String, BTreeSet<u64>>,
     due: BTreeMap<String, Instant>,
+    has_warned: bool,
 }
 
 impl SliceCleanup {
-    /// Long enough for a driver's pod to be replaced, as with the kubelet.
-    pub(in crate::publish) const DELAY: Duration = Duration::from_secs(30);
-    pub(in crate::publish) const RETRY: Duration = Duration::from_secs(10);
-
-    /// An instance is live.
-    pub(in crate::publish) fn handle_live(&mut self, driver: &str, generation: u64) {
-        self.instances
-            .entry(driver.into())
-            .or_default()
-            .insert(generation);
-        self.due.remove(driver);
+    pub(in crate::publish) fn new(orphan_grace: Duration) -> Self {
+        Self {
+            orphan_grace,
+            publisher_ready: false,
+            listing: Listing::Waiting,
+            instances: HashMap::new(),
+            due: BTreeMap::new(),
+            has_warned: false,
+        }
     }
 
-    /// An instance has been removed, or has died.
-    pub(in crate::publish) fn handle_gone(&mut self, driver: &str, generation: u64, now: Instant) {
+    /// The publisher's first pass has succeeded.
+    pub(in crate::publish) fn handle_publisher_ready(&mut self) {
+        self.publisher_ready = true;
+    }
+
+    /// The publisher is ready, and the host has tried each plugin that was on disk at its start.
+    pub(in crate::publish) fn handle_host_synced(&mut self, now: Instant) {
+        self.listing = Listing::Due(now + self.orphan_grace.max(DELAY));
+    }
+
+    /// An instance is in this state, or with `None` has been removed.
+    pub(in crate::publish) fn handle_instance(
+        &mut self,
+        driver: &str,
+        generation: u64,
+        state: Option<State>,
+        now: Instant,
+    ) {
+        if let Some(State::Pending | State::Registered) = state {
+            let instances = self.instances.entry(driver.into()).or_default();
+            instances.insert(generation);
+            self.due.remove(driver);
+            return;
+        }
+
+        // As with the kubelet, an instance that was killed is gone too.
         let Some(instances) = self.instances.get_mut(driver) else {
             return;
         };
         instances.remove(&generation);
         if instances.is_empty() {
             self.instances.remove(driver);
-            self.due.insert(driver.into(), now + Self::DELAY);
+            self.due.insert(driver.into(), now + DELAY);
         }
     }
 
     /// Changes have been missed, so every instance counts as gone until it is reported live again.
     pub(in crate::publish) fn handle_reset(&mut self, now: Instant) {
         for (driver, _) in self.instances.drain() {
-            self.due.insert(driver, now + Self::DELAY);
+            self.due.insert(driver, now + DELAY);
         }
     }
 
-    /// The cluster has slices of this driver, which may have left while the host was down.
-    pub(in crate::publish) fn handle_listed(&mut self, driver: String, now: Instant) {
-        if !self.instances.contains_key(&driver) {
-            self.due.entry(driver).or_insert(now);
+    /// The result of [`SliceRequest::List`]: the drivers that have slices on this node.
+    pub(in crate::publish) fn handle_listed(
+        &mut self,
+        result: Result<Vec<String>, ApiError>,
+        now: Instant,
+    ) {
+        match result {
+            Ok(drivers) => {
+                for driver in drivers {
+                    if !self.instances.contains_key(&driver) {
+                        self.due.entry(driver).or_insert(now);
+                    }
+                }
+            }
+            // An identity that may not list them could not delete them either.
+            Err(ApiError::Rejected(_)) => {}
+            Err(_) => self.listing = Listing::Due(now + RETRY),
         }
     }
 
-    /// The slices of a driver from [`pop_due`](Self::pop_due) could not be deleted.
-    pub(in crate::publish) fn handle_failure(&mut self, driver: String, now: Instant) {
-        self.due.insert(driver, now + Self::RETRY);
+    /// The result of [`SliceRequest::Delete`]. Gives a warning to log, for the first rejection.
+    pub(in crate::publish) fn handle_deleted(
+        &mut self,
+        driver: String,
+        result: Result<(), ApiError>,
+        now: Instant,
+    ) -> Option<String> {
+        let Err(error) = result else {
+            return None;
+        };
+        self.due.insert(driver, now + RETRY);
+
+        match error {
+            ApiError::Rejected(reason) if !self.has_warned => {
+                self.has_warned = true;
+                Some(format!("cannot delete ResourceSlices: {reason}"))
+            }
+            _ => None,
+        }
     }
 
+    /// When [`poll_request`](Self::poll_request) has something next.
     pub(in crate::publish) fn next_deadline(&self) -> Option<Instant> {
-        self.due.values().min().copied()
+        if !self.publisher_ready {
+            return None;
+        }
+        let listing = match self.listing {
+            Listing::Due(at) => Some(at),
+            Listing::Waiting | Listing::Done => None,
+        };
+        self.due.values().copied().chain(listing).min()
     }
 
-    /// A driver whose slices are to be deleted now.
-    pub(in crate::publish) fn pop_due(&mut self, now: Instant) -> Option<String> {
+    /// The request that is due, if any.
+    pub(in crate::publish) fn poll_request(&mut self, now: Instant) -> Option<SliceRequest> {
+        if !self.publisher_ready {
+            return None;
+        }
+        if matches!(self.listing, Listing::Due(at) if at <= now) {
+            self.listing = Listing::Done;
+            return Some(SliceRequest::List);
+        }
+
         let (driver, due) = self.due.iter().min_by_key(|(_, due)| **due)?;
         if *due > now {
             return None;
         }
         let driver = driver.clone();
         self.due.remove(&driver);
-        Some(driver)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Driver `a` with the instances 1 and 2.
-    fn two_instances() -> (SliceCleanup, Instant) {
-        let mut cleanup = SliceCleanup::default();
-        cleanup.handle_live("a", 1);
-        cleanup.handle_live("a", 2);
-        (cleanup, Instant::now())
-    }
-
-    #[test]
-    fn slices_go_thirty_seconds_after_the_last_instance() {
-        let (mut cleanup, now) = two_instances();
-        cleanup.handle_gone("a", 1, now);
-        assert_eq!(cleanup.next_deadline(), None);
-        cleanup.handle_gone("a", 2, now);
-        assert_eq!(cleanup.pop_due(now + Duration::from_secs(29)), None);
-        assert_eq!(cleanup.pop_due(now + Duration::from_secs(30)).unwrap(), "a");
-    }
-
-    #[test]
-    fn a_driver_that_is_back_in_time_keeps_its_slices() {
-        let (mut cleanup, now) = two_instances();
-        cleanup.handle_reset(now);
-        assert!(cleanup.next_deadline().is_some());
-        cleanup.handle_live("a", 3);
-        assert_eq!(cleanup.next_deadline(), None);
-    }
-
-    #[test]
-    fn of_the_listed_drivers_only_those_with_no_instance_are_due() {
-        let (mut cleanup, now) = two_instances();
-        cleanup.handle_listed("a".into(), now);
-        cleanup.handle_listed("b".into(), now);
-        assert_eq!(cleanup.pop_due(now).unwrap(), "b");
-        assert_eq!(cleanup.next_deadline(), None);
-    }
-
-    #[test]
-    fn a_failed_deletion_is_tried_again() {
-        let (mut cleanup, now) = two_instances();
-        cleanup.handle_failure("b".into(), now);
-        assert_eq!(cleanup.pop_due(now), None);
-        assert_eq!(cleanup.pop_due(now + SliceCleanup::RETRY).unwrap(), "b");
+        Some(SliceRequest::Delete { driver })
     }
 }

@@ -4,6 +4,7 @@ mod histories;
 mod orphans;
 mod outages;
 mod refusals;
+mod slices;
 mod writes;
 
 use std::time::Duration;

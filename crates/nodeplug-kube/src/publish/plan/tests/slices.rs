@@ -1,0 +1,124 @@
+//! When the ResourceSlices of DRA drivers go.
+
+use std::time::{Duration, Instant};
+
+use nodeplug::State;
+
+use crate::publish::plan::{ApiError, SliceCleanup, SliceRequest};
+
+const SECOND: Duration = Duration::from_secs(1);
+const GRACE: Duration = Duration::from_secs(120);
+
+/// A ready publisher, and driver `a` with the instances 1 and 2.
+fn two_instances() -> (SliceCleanup, Instant) {
+    let now = Instant::now();
+    let mut cleanup = SliceCleanup::new(GRACE);
+    cleanup.handle_publisher_ready();
+    cleanup.handle_instance("a", 1, Some(State::Registered), now);
+    cleanup.handle_instance("a", 2, Some(State::Pending), now);
+    (cleanup, now)
+}
+
+fn delete(driver: &str) -> Option<SliceRequest> {
+    Some(SliceRequest::Delete {
+        driver: driver.into(),
+    })
+}
+
+fn rejected<T>() -> Result<T, ApiError> {
+    Err(ApiError::Rejected("forbidden".into()))
+}
+
+fn unavailable<T>() -> Result<T, ApiError> {
+    Err(ApiError::Unavailable("down".into()))
+}
+
+#[test]
+fn slices_go_thirty_seconds_after_the_last_instance() {
+    let (mut cleanup, now) = two_instances();
+    cleanup.handle_instance("a", 1, None, now);
+    assert_eq!(cleanup.next_deadline(), None);
+
+    cleanup.handle_instance("a", 2, Some(State::Unreachable), now);
+
+    assert_eq!(cleanup.poll_request(now + 29 * SECOND), None);
+    assert_eq!(cleanup.poll_request(now + 30 * SECOND), delete("a"));
+}
+
+#[test]
+fn a_driver_that_is_back_in_time_keeps_its_slices() {
+    let (mut cleanup, now) = two_instances();
+    cleanup.handle_reset(now);
+    assert!(cleanup.next_deadline().is_some());
+
+    cleanup.handle_instance("a", 3, Some(State::Pending), now);
+
+    assert_eq!(cleanup.next_deadline(), None);
+}
+
+#[test]
+fn nothing_is_deleted_before_the_publisher_is_ready() {
+    let now = Instant::now();
+    let mut cleanup = SliceCleanup::new(GRACE);
+    cleanup.handle_instance("a", 1, Some(State::Registered), now);
+    cleanup.handle_instance("a", 1, None, now);
+    assert_eq!(cleanup.next_deadline(), None);
+    assert_eq!(cleanup.poll_request(now + GRACE), None);
+
+    cleanup.handle_publisher_ready();
+
+    assert_eq!(cleanup.poll_request(now + GRACE), delete("a"));
+}
+
+#[test]
+fn slices_are_listed_once_after_the_grace() {
+    let (mut cleanup, now) = two_instances();
+
+    cleanup.handle_host_synced(now);
+
+    assert_eq!(cleanup.poll_request(now + GRACE - SECOND), None);
+    assert_eq!(cleanup.poll_request(now + GRACE), Some(SliceRequest::List));
+    assert_eq!(cleanup.next_deadline(), None);
+}
+
+#[test]
+fn of_the_listed_drivers_only_those_with_no_instance_are_due() {
+    let (mut cleanup, now) = two_instances();
+
+    cleanup.handle_listed(Ok(vec!["a".into(), "b".into()]), now);
+
+    assert_eq!(cleanup.poll_request(now), delete("b"));
+    assert_eq!(cleanup.next_deadline(), None);
+}
+
+#[test]
+fn a_list_is_tried_again_unless_it_was_rejected() {
+    let (mut cleanup, now) = two_instances();
+
+    cleanup.handle_listed(rejected(), now);
+    assert_eq!(cleanup.next_deadline(), None);
+
+    cleanup.handle_listed(unavailable(), now);
+    assert_eq!(cleanup.next_deadline(), Some(now + 10 * SECOND));
+}
+
+#[test]
+fn a_failed_deletion_is_tried_again() {
+    let (mut cleanup, now) = two_instances();
+
+    cleanup.handle_deleted("b".into(), unavailable(), now);
+
+    assert_eq!(cleanup.poll_request(now), None);
+    assert_eq!(cleanup.poll_request(now + 10 * SECOND), delete("b"));
+}
+
+#[test]
+fn only_the_first_rejected_deletion_is_warned_of() {
+    let (mut cleanup, now) = two_instances();
+
+    let first = cleanup.handle_deleted("b".into(), rejected(), now);
+    let second = cleanup.handle_deleted("b".into(), rejected(), now);
+
+    assert_eq!(first.unwrap(), "cannot delete ResourceSlices: forbidden");
+    assert_eq!(second, None);
+}
