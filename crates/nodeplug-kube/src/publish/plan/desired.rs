@@ -63,11 +63,11 @@ impl Desired {
     /// Queues a proposal, and gives the same driver's earlier one that it replaces. There is such
     /// a one only if the host gave up waiting for it.
     pub(super) fn propose(&mut self, proposal: Proposal) -> Option<Proposal> {
-        let earlier = self
-            .queued
-            .iter()
-            .position(|queued| queued.name == proposal.name);
-        let replaced = earlier.map(|index| self.queued.remove(index));
+        let mut replaced = None;
+        let is_earlier = |queued: &Proposal| queued.name == proposal.name;
+        if let Some(index) = self.queued.iter().position(is_earlier) {
+            replaced = Some(self.queued.remove(index));
+        }
         self.queued.push(proposal);
         self.changed = true;
         replaced

@@ -5,33 +5,50 @@
 //! difference under the resource versions that it read. One request is in flight at a time.
 //!
 //! ```text
-//!        ┌────────────────── the objects are right ──────────────────┐
-//!        ▼                                                           │
-//!      Idle ──▶ Batching ──▶ CheckingLease ──▶ Reading ──────────▶ Writing
-//!                              ▲      │         ▲  ▲                │  │
-//!                              │      ▼         │  └─── conflict ───┘  │ rejected
-//!      BackingOff ─────────────┘   Stopped      │                      ▼
-//!        ▲                                      └── cause found ── Isolating
-//!        └── any other failure
+//!   Idle ──a proposal──▶ Batching
+//!     │                     │
+//!     │ any other change    │         the Lease is held
+//!     ├◀────────────────────┘       ┌───────────────────▶ Stopped
+//!     ├◀──────── BackingOff         │
+//!     ├──────────────────────▶ CheckingLease
+//!     ▼                             │
+//!   Reading ◀───────────────────────┘
+//!     │   ▲ ▲
+//!     │   │ └─ cause found, or conflict ─ Isolating
+//!     ▼   │ conflict                          ▲
+//!   Writing ───────────── rejected ───────────┘
+//!     │ all is written, or nothing differed
+//!     ▼
+//!   Idle            Any other failure, and an eighth conflict, lead to BackingOff.
 //! ```
 //!
 //! | State | Waits for | Then |
 //! | --- | --- | --- |
 //! | `Idle` | A change on the host or in the cluster, the resync, or the end of the grace | A pass |
 //! | `Batching` | Handshakes that are under way, for 50 ms at most | They share the writes |
-//! | `CheckingLease` | The node's Lease, unless this check is off | Stops if a kubelet holds it |
+//! | `CheckingLease` | The node's Lease | Stops if a kubelet holds it |
 //! | `Reading` | Both objects | Works out the writes |
 //! | `Writing` | Each write in turn | Accepts the drivers that waited |
 //! | `Isolating` | Dry runs that find what the API server rejects | Reads again, without that |
 //! | `BackingOff` | A delay of up to 2 s | Another pass |
 //!
+//! The Lease is checked only with `yield_to_kubelet`, and not by a pass that a plugin waits for.
+//!
+//! | Inputs | From |
+//! | --- | --- |
+//! | `handle_proposal`, `handle_withdrawal`, `handle_volume_limit` | CSI drivers |
+//! | `handle_device_counts` | Device plugins |
+//! | `handle_host_synced`, `handle_batch_complete` | The host's registry |
+//! | `handle_reply`, `handle_watch_event` | The API server |
+//! | `handle_time` | The clock |
+//!
 //! A new driver is a [`Proposal`], and becomes *published* only once both objects show it. Every
 //! proposal gets exactly one [`Answer`]. If it is refused, what was written for it is taken back.
 //!
-//! This file has the inputs, and decides when a pass starts. `pass` takes a pass from reply to
-//! reply, with the help of `writes` and `isolation`. `desired` remembers what is wanted and what
-//! is ours, and `node` and `csinode` compare one object each with a `target`. `slices` is a small
-//! machine of its own, for DRA drivers.
+//! This file decides when a pass starts, and has every input but `handle_reply`. That is in
+//! `pass`, which takes a pass from reply to reply with the help of `writes` and `isolation`.
+//! `desired` remembers what is wanted and what is ours, and `node` and `csinode` compare one object
+//! each with a `target`. `slices` is a small machine of its own, for DRA drivers.
 
 mod csinode;
 mod desired;
@@ -127,6 +144,7 @@ impl Plan {
         let mut plan = Self {
             desired: Desired::new(settings.orphan_grace, settings.migrated_plugins.clone()),
             settings,
+            // `start_pass` below gives it its first real state.
             state: State::Stopped,
             status: Status::default(),
             known_versions: BTreeMap::new(),

@@ -40,6 +40,7 @@ impl Plan {
         reply: Result<Reply, ApiError>,
         now: Instant,
     ) {
+        // A step owns the old state's data. `Stopped` only fills the gap until `enter`.
         let state = std::mem::replace(&mut self.state, State::Stopped);
         let next = match self.step(state, reply, now) {
             Ok(next) => next,
