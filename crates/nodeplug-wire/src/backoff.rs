@@ -5,31 +5,45 @@ use std::time::Duration;
 /// The largest share of a delay that [`jitter`] takes off.
 const MAX_JITTER: f64 = 0.2;
 
-/// Delays that double with each failure, up to a limit.
+/// Delays that grow with each failure, up to a limit.
 ///
 /// It reads no clock and has no randomness of its own, so a state machine can use it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Backoff {
     first: Duration,
     longest: Duration,
+    factor: u32,
     failures: u32,
 }
 
 impl Backoff {
-    /// Delays that start at `first` and never exceed `longest`.
+    /// Delays that start at `first`, double, and never exceed `longest`.
     pub const fn new(first: Duration, longest: Duration) -> Self {
         Self {
             first,
             longest,
+            factor: 2,
             failures: 0,
         }
     }
 
+    /// Makes each delay this many times as long as the last.
+    pub const fn factor(mut self, factor: u32) -> Self {
+        self.factor = factor;
+        self
+    }
+
+    /// The delay that follows this many earlier failures, for a caller that keeps its own count.
+    pub fn after_failures(&self, failures: u32) -> Duration {
+        let growth = self.factor.saturating_pow(failures);
+        self.first.saturating_mul(growth).min(self.longest)
+    }
+
     /// Counts a failure, and gives the delay before the next try.
     pub fn next_delay(&mut self) -> Duration {
-        let factor = 2_u32.saturating_pow(self.failures);
+        let delay = self.after_failures(self.failures);
         self.failures = self.failures.saturating_add(1);
-        self.first.saturating_mul(factor).min(self.longest)
+        delay
     }
 
     /// Starts again from the first delay, after a success.

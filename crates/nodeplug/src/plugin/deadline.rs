@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use nodeplug_wire::backoff::Backoff;
+
 const FIRST: Duration = Duration::from_secs(5);
 const GROWTH: u32 = 3;
 /// What the kubelet allows from the first attempt on.
@@ -12,8 +14,9 @@ const LONGEST: Duration = Duration::from_secs(120);
 
 /// The deadline for a plugin that has failed this many times.
 pub(super) fn after_failures(failures: u32) -> Duration {
-    let factor = GROWTH.saturating_pow(failures);
-    FIRST.saturating_mul(factor).min(LONGEST)
+    Backoff::new(FIRST, LONGEST)
+        .factor(GROWTH)
+        .after_failures(failures)
 }
 
 #[cfg(test)]
