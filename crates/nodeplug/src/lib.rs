@@ -79,9 +79,12 @@
 //   model, runtime            shared types and helpers
 //
 // A new built-in type is a module beside `dra`, which is the one to read first. It exports a
-// `PLUGIN_TYPE` and a `Handler`, and has a row in the table above. Its `.proto` file and its typed
-// calls go into nodeplug-wire, and it makes them through `Plugin::connect_endpoint`. No other
-// module of this crate changes.
+// `PLUGIN_TYPE` and a `Handler`, has a row in the table above, and calls its plugins through the
+// crate-private `Plugin::connect_endpoint`. No other module of this crate changes. Elsewhere:
+//
+//   nodeplug-wire        its `.proto` file, its calls in `client/`, its versions in `rules.rs`
+//   nodeplug-cli         its handler in `daemon/mod.rs`, its label in `daemon/metrics.rs`
+//   nodeplug-diagnose    its type in `handshake/validate.rs`, for `doctor` and `check`
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

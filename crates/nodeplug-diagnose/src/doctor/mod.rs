@@ -13,10 +13,13 @@
 //! | `checks/` | One file for each subject. Turns facts into findings |
 //! | `facts/` | Reads the node and the API server. Judges nothing |
 //!
+//! There are two kinds of check. Most only judge facts, and are tested with made-up ones:
+//! `checks/duplicates.rs` is the one to copy. A few call a plugin or run a driver, since each call
+//! depends on how the last one went: `checks/device_socket.rs` is the shortest of those.
+//!
 //! 1. If the check needs something that is not read yet, read it in `facts/`.
 //! 2. Write a function in `checks/` that takes facts and adds findings to the [`Report`]. If it
-//!    cannot look, it adds the reason as skipped. Keep I/O out of it where you can, so that a unit
-//!    test beside it can hand it the facts.
+//!    cannot look, it adds the reason as skipped.
 //! 3. Call it from the examination that it belongs to: `examine/node.rs`, `examine/sockets.rs` or
 //!    `examine/cluster.rs`.
 //! 4. Give its code a heading in `docs/doctor.md`, and a test in the CLI's `tests/cli/doctor/`.

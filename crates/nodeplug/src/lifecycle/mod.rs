@@ -90,8 +90,8 @@
 //! | It has never answered `GetInfo`           | nothing                          |
 //! | It crashed, was displaced, or was removed | nothing                          |
 //!
-//! A generation hears of failure once at most and of success once, and nothing after success.
-//! Whatever it is told, every failure is retried.
+//! Once a generation has replied to a failure it is sent no other, and once it has replied to
+//! success it is sent nothing more. Whatever it is told, every failure is retried.
 //!
 //! # Where things are
 //!

@@ -66,6 +66,6 @@ pub enum Reason {
     Removed,
     /// Another socket took its path.
     Replaced,
-    /// The handler refused to activate it. The host will register it again.
+    /// The handler refused it, in `activate` or later. The host will register it again.
     Refused,
 }
