@@ -1,5 +1,6 @@
 //! Runs a plugin as a task, and waits for what it does under a deadline.
 
+use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,8 +10,10 @@ use nodeplug_sdk::{Error, Status, StatusStream};
 use nodeplug_testkit::eventually_async;
 use nodeplug_wire::client::Client;
 use nodeplug_wire::is_listening;
+use tempfile::NamedTempFile;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
+use tracing::subscriber::DefaultGuard;
 
 /// Generous, since tests share slow machines.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -71,5 +74,29 @@ impl Running {
     pub(crate) async fn error(self) -> Error {
         let result = in_time("the plugin fails", self.task).await;
         result.unwrap().unwrap_err()
+    }
+}
+
+/// What the SDK logs on this thread, which runs all of a test's tasks.
+pub(crate) struct Log {
+    file: NamedTempFile,
+    _subscriber: DefaultGuard,
+}
+
+impl Log {
+    pub(crate) fn capture() -> Self {
+        let file = NamedTempFile::new().unwrap();
+        let subscriber = tracing_subscriber::fmt()
+            .with_writer(file.reopen().unwrap())
+            .finish();
+        Self {
+            file,
+            _subscriber: tracing::subscriber::set_default(subscriber),
+        }
+    }
+
+    pub(crate) async fn expect(&self, text: &str) {
+        let is_logged = || fs::read_to_string(&self.file).unwrap().contains(text);
+        eventually_async(&format!("{text:?} is logged"), is_logged).await;
     }
 }

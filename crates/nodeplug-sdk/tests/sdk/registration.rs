@@ -12,7 +12,7 @@ use nodeplug_wire::is_listening;
 use tempfile::TempDir;
 use tokio::time::timeout;
 
-use crate::fixture::{Running, connect, expect_status, in_time};
+use crate::fixture::{Log, Running, connect, expect_status, in_time};
 
 const SOCKET: &str = "a-reg.sock";
 /// The back-off's delay after a first refusal.
@@ -222,11 +222,11 @@ async fn the_socket_is_bound_again_when_its_directory_comes_back() {
     let root = TempDir::new().unwrap();
     let dir = root.path().join("registry");
     fs::create_dir(&dir).unwrap();
+    let log = Log::capture();
     let driver = Driver::start(&dir, "/e.sock").await;
 
     fs::remove_dir_all(&dir).unwrap();
-    // Nothing shows a bind that fails, so this leaves time for one.
-    tokio::time::sleep(Duration::from_millis(500)).await;
+    log.expect("trying again").await;
     fs::create_dir(&dir).unwrap();
 
     assert_eq!(driver.endpoint_at_path().await, "/e.sock");
