@@ -38,39 +38,79 @@ fn create_node(name: &str, drivers: &[&str]) {
     }));
 }
 
+/// Restarts the lab's kubelet on [`UNUSUAL_ROOT`].
+fn move_the_kubelet() -> Root {
+    lab::control("stop-kubelet");
+    lab::control(&format!("start-kubelet --root-dir {UNUSUAL_ROOT}"));
+    let root = Root::at(UNUSUAL_ROOT);
+    eventually("the kubelet has its new root", || {
+        root.path("plugins_registry").exists()
+    });
+    root
+}
+
+/// Expects these findings, with an administrator's rights and with the kubelet's own.
+fn assert_errors(expected: &[&str]) {
+    assert_findings(&doctor("").fails(1, ""), expected);
+
+    let kubeconfig = lab::node_kubeconfig();
+    assert_findings(&doctor(&format!("--kubeconfig {kubeconfig}")), expected);
+}
+
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn beside_a_real_kubelet_it_finds_the_root_and_what_the_cluster_has_wrong() {
+fn a_healthy_node_is_found_through_its_kubelet_and_nothing_is_skipped() {
     in_lab(&["--kubelet"], || {
-        lab::control("stop-kubelet");
-        lab::control(&format!("start-kubelet --root-dir {UNUSUAL_ROOT}"));
-        let root = Root::at(UNUSUAL_ROOT);
-        let usual_root = Root::at(KUBELET_ROOT);
-        eventually("the kubelet has its new root", || {
-            root.path("plugins_registry").exists()
-        });
-
-        // With three plugins that the kubelet has registered, all is well and nothing is skipped.
-        let changes = root.serve("changes", Script::csi("changes"));
-        let dies = root.serve("dies", Script::csi("dies"));
-        let mut devices = usual_root.spawn("mock device --kubelet-socket");
-        lab::expect_csi_drivers(&["changes", "dies"]);
+        let root = move_the_kubelet();
+        let _a = root.serve("a", Script::csi("a"));
+        let _b = root.serve("b", Script::csi("b"));
+        let _devices = Root::at(KUBELET_ROOT).spawn("mock device --kubelet-socket");
+        lab::expect_csi_drivers(&["a", "b"]);
         lab::expect_allocatable("example.com/widget", "4");
 
         let ran = doctor("").ok();
+
         assert_findings(&ran, &[]);
         assert_eq!(healthy(&ran).len(), 3);
         assert_eq!(ran.json()["root"], UNUSUAL_ROOT);
         assert_eq!(ran.json()["node"], NODE);
         assert_eq!(ran.json()["skipped"], json!([]));
+    });
+}
 
-        // Each of the three goes wrong in its own way.
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn plugins_that_went_wrong_after_their_registration_are_found() {
+    in_lab(&["--kubelet"], || {
+        let root = Root::at(KUBELET_ROOT);
+        let changes = root.serve("changes", Script::csi("changes"));
+        let dies = root.serve("dies", Script::csi("dies"));
+        let mut devices = root.spawn("mock device --kubelet-socket");
+        lab::expect_csi_drivers(&["changes", "dies"]);
+        lab::expect_allocatable("example.com/widget", "4");
+
         changes.edit(|script| script.node.max_volumes_per_node = 5);
         drop(dies);
         devices.terminate();
+        lab::expect_allocatable("example.com/widget", "0");
+
+        assert_errors(&[
+            "error csinode-out-of-date changes",
+            "error stale-socket dies",
+            "warning orphaned-csinode-entry dies",
+            "error no-allocatable-devices widget",
+        ]);
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn plugins_that_the_kubelet_has_not_registered_are_found() {
+    in_lab(&["--kubelet"], || {
+        let root = move_the_kubelet();
 
         // The kubelet never hears from these two.
-        let unwatched = usual_root.serve("unwatched", Script::csi("unwatched"));
+        let unwatched = Root::at(KUBELET_ROOT).serve("unwatched", Script::csi("unwatched"));
         let stock_tonic = Script::csi("tonic").with(|script| script.stock_tonic = true);
         let tonic = root.serve("tonic", stock_tonic);
 
@@ -84,30 +124,12 @@ fn beside_a_real_kubelet_it_finds_the_root_and_what_the_cluster_has_wrong() {
         });
         once.edit(|script| script.failing.clear());
 
-        // A Flexvolume driver lacks its file, and a pod lacks the driver of its migrated volume.
-        fs::create_dir_all("/var/lib/kubelet/volumeplugins/acme~flex").unwrap();
-        let in_tree = json!({"name": "v", "awsElasticBlockStore": {"volumeID": "vol-1"}});
-        create_pod("p", NODE, in_tree);
-        lab::expect_allocatable("example.com/widget", "0");
-
-        let expected = [
-            "error csinode-out-of-date changes",
-            "error stale-socket dies",
-            "warning orphaned-csinode-entry dies",
-            "error no-allocatable-devices widget",
+        assert_errors(&[
             "error unwatched-directory unwatched",
             "error authority-rejected tonic",
             "error topology-collision collides",
             "error missing-from-csinode once",
-            "error flex-driver-broken flex",
-            "error migrated-without-driver lab-node",
-        ];
-        assert_findings(&doctor("").fails(1, ""), &expected);
-
-        // The kubelet's own rights are enough for all of it.
-        let kubeconfig = lab::node_kubeconfig();
-        assert_findings(&doctor(&format!("--kubeconfig {kubeconfig}")), &expected);
-
+        ]);
         for plugin in [unwatched, tonic] {
             assert!(
                 plugin.verdicts().is_empty(),
@@ -115,6 +137,23 @@ fn beside_a_real_kubelet_it_finds_the_root_and_what_the_cluster_has_wrong() {
                 plugin.path()
             );
         }
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn drivers_that_are_missing_from_a_node_are_found() {
+    in_lab(&["--kubelet"], || {
+        // A Flexvolume driver lacks its file, and a pod lacks the driver of its migrated volume.
+        fs::create_dir_all("/var/lib/kubelet/volumeplugins/acme~flex").unwrap();
+        let in_tree = json!({"name": "v", "awsElasticBlockStore": {"volumeID": "vol-1"}});
+        create_pod("p", NODE, in_tree);
+        lab::expect_csi_drivers(&[]);
+
+        assert_errors(&[
+            "error flex-driver-broken flex",
+            "error migrated-without-driver lab-node",
+        ]);
     });
 }
 
