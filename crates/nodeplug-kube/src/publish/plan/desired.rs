@@ -153,7 +153,11 @@ impl Desired {
         self.own_drivers
             .retain(|name| listed.contains(name) || self.published.contains_key(name));
         self.forbidden_labels.retain(|label| {
-            self.published.contains_key(&label.driver) && !objects.has_label(&label.key)
+            let Some(entry) = self.published.get(&label.driver) else {
+                return false;
+            };
+            let is_wanted = entry.topology.get(&label.key) == Some(&label.value);
+            is_wanted && !objects.has_label(&label.key)
         });
 
         let mut kept_orphans = &listed - &self.own_drivers;

@@ -186,9 +186,12 @@ pub(super) fn label_warnings(node: &Value, target: &Target) -> Vec<String> {
             warnings.push(format!("{name}: {reason}"));
         }
     }
-    for label in &target.forbidden_labels {
-        let DriverLabel { driver, key, .. } = label;
-        let remedy = forbidden_label_remedy(name_of(node), label);
+    for label in target.reported_labels() {
+        if !target.forbidden_labels.contains(&label) {
+            continue;
+        }
+        let DriverLabel { driver, key, .. } = &label;
+        let remedy = forbidden_label_remedy(name_of(node), &label);
         warnings.push(format!(
             "{driver}: this identity may not put back the label {key}. {remedy}"
         ));

@@ -56,11 +56,16 @@ pub(super) struct Target {
 }
 
 impl Target {
-    /// The labels that the drivers want, and that we may write.
-    pub(super) fn labels(&self) -> impl Iterator<Item = DriverLabel> {
+    /// The labels that the drivers want.
+    pub(super) fn reported_labels(&self) -> impl Iterator<Item = DriverLabel> {
         self.drivers
             .iter()
             .flat_map(|(name, entry)| entry.labels(name))
+    }
+
+    /// Those of them that we may write.
+    pub(super) fn labels(&self) -> impl Iterator<Item = DriverLabel> {
+        self.reported_labels()
             .filter(|label| !self.forbidden_labels.contains(label))
     }
 }

@@ -80,6 +80,22 @@ fn a_label_that_we_may_not_put_back_holds_up_nothing_else() {
 }
 
 #[test]
+fn the_warning_of_a_forbidden_label_ends_when_the_driver_drops_that_label() {
+    let mut sim = ready();
+    set_label(&mut sim, RESTRICTED_LABEL, Some("1"));
+    sim.propose("a", entry("id", &[(RESTRICTED_LABEL, "1")]));
+    sim.run_for(SECOND);
+    set_label(&mut sim, RESTRICTED_LABEL, None);
+    sim.run_for(SECOND);
+    assert_eq!(sim.plan.status().warnings.len(), 1);
+
+    sim.propose("a", entry("id", &[("rack", "1")]));
+    sim.run_for(SECOND);
+
+    assert_eq!(sim.plan.status().warnings, Vec::<String>::new());
+}
+
+#[test]
 fn a_label_that_changes_under_a_driver_is_reported_and_left() {
     let mut sim = with_a_driver();
     set_label(&mut sim, "zone", Some("west"));
