@@ -60,6 +60,8 @@ where
 pub(super) struct Watch<K> {
     events: BoxStream<'static, watcher::Result<Event<K>>>,
     backoff: Backoff,
+    /// Counted apart, so that one refusal after a long outage does not cost ten minutes.
+    backoff_if_forbidden: Backoff,
 }
 
 impl<K> Watch<K>
@@ -69,7 +71,8 @@ where
     pub(super) fn new(api: &Api, config: watcher::Config) -> Self {
         Self {
             events: watcher::watcher(kube::Api::all(api.client()), config).boxed(),
-            backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY_IF_FORBIDDEN),
+            backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
+            backoff_if_forbidden: Backoff::new(FIRST_RETRY, LONGEST_RETRY_IF_FORBIDDEN),
         }
     }
 
@@ -80,6 +83,7 @@ where
                 Some(Ok(Event::Init)) => return Event::Init,
                 Some(Ok(event)) => {
                     self.backoff.reset();
+                    self.backoff_if_forbidden.reset();
                     return event;
                 }
                 Some(Err(error)) => error,
@@ -87,10 +91,11 @@ where
                 None => return std::future::pending().await,
             };
             tracing::debug!("cannot watch {}: {error}", K::plural(&()));
-            let mut delay = self.backoff.next_delay();
-            if !is_forbidden(&error) {
-                delay = delay.min(LONGEST_RETRY);
-            }
+            let delay = if is_forbidden(&error) {
+                self.backoff_if_forbidden.next_delay()
+            } else {
+                self.backoff.next_delay()
+            };
             tokio::time::sleep(jitter(delay, &mut fastrand::Rng::new())).await;
         }
     }
