@@ -173,8 +173,13 @@ fn only_the_owner_may_open_its_socket() {
 fn a_flag_with_no_effect_gets_one_notice() {
     let root = Root::new();
     let registrar = Process::spawn(registrar_command(&root).arg("-enable-pprof"));
-    let _driver = serve_driver(&root, Script::csi("a"));
 
+    // It starts over for each driver, and that must not repeat the notice.
+    let driver = serve_driver(&root, Script::csi("a"));
+    expect_probe(&registrar, "/healthz", 200, "ok");
+    drop(driver);
+    eventually("the registration has ended", || !root.path(SOCKET).exists());
+    let _driver = serve_driver(&root, Script::csi("a"));
     expect_probe(&registrar, "/healthz", 200, "ok");
 
     let log = registrar.log();

@@ -54,6 +54,9 @@ async fn capabilities_have_their_defaults() {
         assert!(capabilities.fs_group(), "{json}");
         assert!(!capabilities.supports_metrics(), "{json}");
         assert!(capabilities.requires_fs_resize(), "{json}");
+
+        let reply = script.executable.call("mount", &[]).await.unwrap();
+        assert_eq!(reply.capabilities(), capabilities, "{json}");
     }
 }
 

@@ -39,8 +39,15 @@ fn conflicts_with_another_writer_lose_nothing(start: Start) {
     lab::create_node();
     let root = Root::new();
     let _host = start(&root, "--resync-period 1h");
-    let stays = root.serve("stays", Script::csi("stays"));
-    expect_registered(&stays);
+    let mut staying = Vec::new();
+    for n in 0..100 {
+        staying.push(root.serve(&n.to_string(), Script::csi(&format!("d{n}"))));
+    }
+    for driver in &staying {
+        expect_registered(driver);
+    }
+    let names = lab::csi_drivers();
+    assert_eq!(names.len(), 100);
 
     let annotate = format!("kubectl annotate node/{NODE} csinode/{NODE}");
     let script = format!("for i in $(seq 15); do {annotate} theirs$i=1; done");
@@ -51,7 +58,7 @@ fn conflicts_with_another_writer_lose_nothing(start: Start) {
         passing.uninstall();
     }
 
-    eventually("the last has left", || lab::csi_drivers() == ["stays"]);
+    eventually("the last has left", || lab::csi_drivers() == names);
     for object in [lab::node(), lab::csinode()] {
         let annotations = object["metadata"]["annotations"].as_object().unwrap();
         assert_eq!(
