@@ -178,7 +178,7 @@ fn a_flag_with_no_effect_gets_one_notice() {
     let driver = serve_driver(&root, Script::csi("a"));
     expect_probe(&registrar, "/healthz", 200, "ok");
     drop(driver);
-    eventually("the registration has ended", || !root.path(SOCKET).exists());
+    expect_probe(&registrar, "/healthz/driver", 500, "");
     let _driver = serve_driver(&root, Script::csi("a"));
     expect_probe(&registrar, "/healthz", 200, "ok");
 
