@@ -19,7 +19,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
 
 use super::authority::Accepted;
-use super::socket_path::connect;
+use super::socket_file::FileId;
+use super::socket_path::connect_and_identify;
 
 /// Where an HTTP/2 frame has its type, after three bytes of length.
 const FRAME_TYPE_OFFSET: usize = 3;
@@ -34,6 +35,7 @@ const MAX_HEADER_BYTES: u32 = 64 << 10;
 /// closes itself when the server says GOAWAY, since a Go server's graceful stop waits for that.
 #[derive(Debug, Clone)]
 pub struct Connection {
+    file: FileId,
     sender: http2::SendRequest<Body>,
     /// Is cancelled when the server's first frame turns out to be SETTINGS.
     got_settings: CancellationToken,
@@ -51,8 +53,8 @@ impl Connection {
     /// Fails if the socket cannot be connected to, or the server hangs up at once.
     pub async fn dial(path: &Path) -> Result<Self, DialError> {
         let failed = |source| DialError::new(path, source);
-        let server = connect(path).await.map_err(failed)?;
-        Self::start_http2(server).await.map_err(failed)
+        let (server, file) = connect_and_identify(path).await.map_err(failed)?;
+        Self::start_http2(server, file).await.map_err(failed)
     }
 
     /// Connects with any `:authority`, even a path, as Go clients do. This is for testing a server.
@@ -64,18 +66,19 @@ impl Connection {
     /// Fails as [`dial`](Self::dial) does.
     pub async fn dial_as(path: &Path, authority: &str) -> Result<Self, DialError> {
         let failed = |source| DialError::new(path, source);
-        let server = connect(path).await.map_err(failed)?;
+        let (server, file) = connect_and_identify(path).await.map_err(failed)?;
 
         // hyper sends only a valid authority, so a relay rewrites the header on its way out.
         let (our_end, relay_end) = UnixStream::pair().map_err(failed)?;
         let rewritten = Accepted::with_authority(relay_end, authority);
         tokio::spawn(relay(rewritten, server));
 
-        Self::start_http2(our_end).await.map_err(failed)
+        Self::start_http2(our_end, file).await.map_err(failed)
     }
 
     async fn start_http2(
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        file: FileId,
     ) -> io::Result<Self> {
         // hyper's handshake does not wait for the server, and does not tell when it has spoken.
         let got_settings = CancellationToken::new();
@@ -100,6 +103,7 @@ impl Connection {
         });
 
         Ok(Self {
+            file,
             sender,
             got_settings,
             closed,
@@ -113,6 +117,11 @@ impl Connection {
     pub async fn speaks_http2(&self) -> bool {
         let settings = self.got_settings.cancelled();
         self.closed.run_until_cancelled(settings).await.is_some()
+    }
+
+    /// The socket that it was made to, which may have left its path since.
+    pub fn file(&self) -> FileId {
+        self.file
     }
 
     /// Whether the connection has ended.

@@ -10,6 +10,8 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 
+use crate::disk::{self, Symlink};
+
 /// How often to look at a watched file anyway. No event tells of a mount over the file, or of a
 /// directory further up that moves.
 const WATCHED_POLL: Duration = Duration::from_secs(30);
@@ -37,11 +39,12 @@ impl FileId {
         }
     }
 
-    /// Identifies the file at `path`, following symlinks.
+    /// Identifies the file at `path`, following symlinks. This blocks on the disk.
     ///
     /// # Errors
     ///
     /// Fails if there is no such file, or its directory may not be searched.
+    #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
     pub fn at(path: &Path) -> io::Result<Self> {
         Ok(Self::of(&fs::metadata(path)?))
     }
@@ -76,16 +79,28 @@ impl SocketFile {
         Self { path, id }
     }
 
-    /// The file that is at `path` at the time of the call.
+    /// The file that is at `path` at the time of the call. This blocks on the disk.
     ///
     /// # Errors
     ///
     /// Fails as [`FileId::at`] does.
     #[doc(hidden)]
+    #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
     pub fn at(path: impl Into<PathBuf>) -> io::Result<Self> {
         let path = path.into();
         let id = FileId::at(&path)?;
         Ok(Self::new(path, id))
+    }
+
+    /// [`at`](Self::at) with no risk of blocking. Dropping the future has no effect.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`disk::metadata`] does.
+    #[doc(hidden)]
+    pub async fn at_async(path: &Path) -> io::Result<Self> {
+        let id = FileId::of(&disk::metadata(path).await?);
+        Ok(Self::new(path.to_owned(), id))
     }
 
     /// Where it was bound.
@@ -93,7 +108,8 @@ impl SocketFile {
         &self.path
     }
 
-    /// Whether the path still holds this very socket.
+    /// Whether the path still holds this very socket. This blocks on the disk.
+    #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
     pub fn is_in_place(&self) -> bool {
         match FileId::at(&self.path) {
             Ok(id) => id == self.id,
@@ -106,20 +122,65 @@ impl SocketFile {
     /// Dropping the future has no effect.
     pub async fn displaced(&self) {
         // The watch comes before the first look, so that no change falls between the two.
-        let watch = FileWatch::new(&self.path);
-        while self.is_in_place() {
+        let path = self.path.clone();
+        let watch = disk::run(&self.path, move || FileWatch::new(&path)).await;
+        while !self.has_left().await {
             match &watch {
-                Ok(watch) => watch.wait().await,
-                Err(_) => sleep(UNWATCHED_POLL).await,
+                Ok(Ok(watch)) => watch.wait().await,
+                _ => sleep(UNWATCHED_POLL).await,
             }
         }
     }
 
-    /// Removes the file, unless it is gone or a replacement has taken its path.
+    /// Whether the file is known to have left its path, which one that hangs does not show.
+    ///
+    /// Dropping the future has no effect.
+    #[doc(hidden)]
+    pub async fn has_left(&self) -> bool {
+        match disk::metadata(&self.path).await {
+            Ok(metadata) => FileId::of(&metadata) != self.id,
+            Err(error) => !disk::is_hang(&error),
+        }
+    }
+
+    /// [`remove`](Self::remove) on another thread, where it goes on if the future is dropped.
+    ///
+    /// # Errors
+    ///
+    /// Fails as that does, and if the path hangs.
+    #[doc(hidden)]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "it runs on a thread for the disk"
+    )]
+    pub async fn remove_async(&self) -> io::Result<()> {
+        let file = self.clone();
+        disk::run(&self.path, move || file.remove()).await?
+    }
+
+    /// [`remove`](Self::remove) for a destructor: at once if the path is sure to answer, and
+    /// otherwise on another thread. A failure leaves the file.
+    #[doc(hidden)]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the file is cached, or a thread is used"
+    )]
+    pub fn remove_on_drop(&self) {
+        if disk::open_cached(&self.path, Symlink::Follow).is_some() {
+            let _ = self.remove();
+        } else {
+            let file = self.clone();
+            drop(disk::spawn(move || file.remove()));
+        }
+    }
+
+    /// Removes the file, unless it is gone or a replacement has taken its path. This blocks on the
+    /// disk.
     ///
     /// # Errors
     ///
     /// Fails if the file is there and cannot be removed, as in a directory that is read-only.
+    #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
     pub fn remove(&self) -> io::Result<()> {
         if !self.is_in_place() {
             return Ok(());
@@ -139,6 +200,10 @@ struct FileWatch {
 }
 
 impl FileWatch {
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "it runs on a thread for the disk"
+    )]
     fn new(path: &Path) -> io::Result<Self> {
         let instance = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
 

@@ -1,12 +1,15 @@
-//! Connects to a socket by its path, even one that is too long for a socket's address.
+//! Connects to a socket by its path, even one that hangs or is too long for a socket's address.
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::os::unix::net::UnixStream as StdStream;
+use std::path::Path;
 
-use rustix::fs::{Mode, OFlags};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::net::UnixStream;
+
+use super::socket_file::FileId;
+use crate::disk::{self, Symlink};
 
 /// The longest path, in bytes, that Linux takes as a socket's address.
 pub const MAX_SOCKET_PATH: usize = 107;
@@ -17,29 +20,34 @@ pub const MAX_SOCKET_PATH: usize = 107;
 ///
 /// # Errors
 ///
-/// Gives the system's error, as when the file is missing or no process listens.
+/// Gives the system's error, as when the file is missing or no process listens, or that of a
+/// [path that hangs](disk::is_hang).
 pub async fn connect(path: &Path) -> io::Result<UnixStream> {
-    if is_too_long(path) {
-        let alias = Alias::of(path)?;
-        UnixStream::connect(alias.path()).await
-    } else {
-        UnixStream::connect(path).await
-    }
+    let (stream, _) = connect_and_identify(path).await?;
+    Ok(stream)
 }
 
-/// Whether a process may be listening at `path`. This never blocks.
+/// Like [`connect`], and also tells which file it was.
+pub(super) async fn connect_and_identify(path: &Path) -> io::Result<(UnixStream, FileId)> {
+    let (stream, id) = match disk::open_cached(path, Symlink::Follow) {
+        Some(file) => {
+            let file = file?;
+            (connect_at(&disk::alias(&file))?, identify(&file)?)
+        }
+        None => {
+            let owned = path.to_owned();
+            disk::run(path, move || connect_blocking(&owned)).await??
+        }
+    };
+    Ok((UnixStream::from_std(stream)?, id))
+}
+
+/// Whether a process may be listening at `path`. This blocks on the disk, and never on that process.
 ///
 /// A socket that we may not open counts as live.
 pub fn is_listening(path: &Path) -> bool {
-    let result = if is_too_long(path) {
-        let alias = Alias::of(path);
-        alias.and_then(|alias| connect_and_close(&alias.path()))
-    } else {
-        connect_and_close(path)
-    };
-
-    match result {
-        Ok(()) => true,
+    match connect_blocking(path) {
+        Ok(_) => true,
         // `WouldBlock` means that the listener's backlog is full.
         Err(error) => matches!(
             error.kind(),
@@ -48,31 +56,36 @@ pub fn is_listening(path: &Path) -> bool {
     }
 }
 
+#[expect(clippy::disallowed_methods, reason = "its callers may block")]
+fn connect_blocking(path: &Path) -> io::Result<(StdStream, FileId)> {
+    // The file comes first: if it is replaced before we connect, that is seen as a replacement.
+    let file = disk::open_path(path)?;
+    // An alias needs `/proc`, which a container may lack.
+    let stream = if is_too_long(path) {
+        connect_at(&disk::alias(&file))?
+    } else {
+        connect_at(path)?
+    };
+    Ok((stream, identify(&file)?))
+}
+
+#[expect(
+    clippy::disallowed_methods,
+    reason = "the file is cached, or its caller may block"
+)]
+fn identify(file: &File) -> io::Result<FileId> {
+    Ok(FileId::of(&file.metadata()?))
+}
+
 /// The standard library's `connect` would block for as long as the listener's backlog is full.
-fn connect_and_close(path: &Path) -> io::Result<()> {
-    let address = SocketAddrUnix::new(path)?;
+fn connect_at(address: &Path) -> io::Result<StdStream> {
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-    net::connect(socket, &address)?;
-    Ok(())
+    net::connect(&socket, &SocketAddrUnix::new(address)?)?;
+    Ok(socket.into())
 }
 
-/// Whether `path` needs an [`Alias`] to serve as a socket's address.
+/// Whether `path` needs an [alias](disk::alias) to serve as a socket's address.
 pub(super) fn is_too_long(path: &Path) -> bool {
     path.as_os_str().len() > MAX_SOCKET_PATH
-}
-
-/// A short path under `/proc` for a file or a directory, valid while this value lives.
-pub(super) struct Alias(OwnedFd);
-
-impl Alias {
-    pub(super) fn of(path: &Path) -> io::Result<Self> {
-        // A socket's file can be opened only with O_PATH.
-        let descriptor = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Self(descriptor))
-    }
-
-    pub(super) fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
-    }
 }

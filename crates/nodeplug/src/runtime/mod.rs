@@ -1,11 +1,8 @@
-//! Locks, sleeps and the process's limits, for the modules that do I/O.
+//! Locks, sleeps, and the limits of the process and its log, for the modules that do I/O.
 
-mod descriptors;
-mod keyed_lock;
-mod lock;
+mod log_budget;
 mod sleep;
 
-pub(crate) use descriptors::descriptor_limit;
-pub(crate) use keyed_lock::KeyedLock;
-pub(crate) use lock::lock;
+pub(crate) use log_budget::may_log;
+pub(crate) use nodeplug_wire::{KeyedLock, descriptor_limit, lock};
 pub(crate) use sleep::sleep_until;

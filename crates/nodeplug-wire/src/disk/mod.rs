@@ -1,0 +1,41 @@
+//! File calls that cannot stall the runtime.
+//!
+//! Any call on a path can block for ever, as it does in a FUSE or NFS mount whose server hangs. No
+//! deadline ends such a call, so it has to be made on a thread that can be left behind. A lint bans
+//! file calls everywhere but in code that runs through this module.
+//!
+//! | For | Use |
+//! | --- | --- |
+//! | A path that the kernel knows by heart | [`open_cached`], which needs no thread |
+//! | A short call on any path | [`run`], or [`metadata`] |
+//! | Long work, of which the caller has one under way at most | [`spawn`] |
+
+mod cached;
+mod create;
+mod mounts;
+mod threads;
+
+use std::fs::{self, Metadata};
+use std::io;
+use std::path::Path;
+
+pub use cached::{Symlink, alias, open_cached, open_path};
+pub use create::{create_dir_all, who_else_can_write};
+pub use threads::{is_hang, run, run_within, spawn, within};
+
+/// Like [`fs::metadata`]. Dropping the future has no effect.
+///
+/// # Errors
+///
+/// Gives the system's error, or fails as [`run`] does.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "neither call can stall the runtime"
+)]
+pub async fn metadata(path: &Path) -> io::Result<Metadata> {
+    if let Some(file) = open_cached(path, Symlink::Follow) {
+        return file?.metadata();
+    }
+    let owned = path.to_owned();
+    run(path, move || fs::metadata(owned)).await?
+}

@@ -1,0 +1,110 @@
+//! Tells a local file system from one that waits for a server, without a call to either.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "the kernel answers these from memory"
+)]
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{AtFlags, StatxFlags};
+
+use crate::lock::lock;
+
+/// The types that describe a cached file from memory. Any other is taken to have a server.
+const LOCAL_TYPES: [&str; 13] = [
+    "bcachefs", "btrfs", "devtmpfs", "erofs", "ext2", "ext3", "ext4", "f2fs", "overlay", "rootfs",
+    "tmpfs", "xfs", "zfs",
+];
+/// The numbers of a mount are used again after it has gone, so what is known of them expires.
+const LIFETIME: Duration = Duration::from_secs(10);
+
+static KNOWN: LazyLock<Mutex<HashMap<Mount, Known>>> = LazyLock::new(Mutex::default);
+
+/// One mount.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Mount {
+    id: u64,
+    device: (u32, u32),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Local,
+    Served,
+    /// The mount table lacks it, or `/proc` is not mounted.
+    Unknown,
+}
+
+struct Known {
+    kind: Kind,
+    since: Instant,
+}
+
+impl Mount {
+    pub(super) fn of(file: &File) -> Option<Self> {
+        // `fstat` and `fstatfs` would ask the server.
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        let stat = rustix::fs::statx(file, "", flags, StatxFlags::MNT_ID).ok()?;
+        Some(Self {
+            id: stat.stx_mnt_id,
+            device: (stat.stx_dev_major, stat.stx_dev_minor),
+        })
+    }
+
+    pub(super) fn is_local(self) -> bool {
+        self.kind() == Kind::Local
+    }
+
+    pub(super) fn has_server(self) -> bool {
+        self.kind() == Kind::Served
+    }
+
+    fn kind(self) -> Kind {
+        let mut known = lock(&KNOWN);
+        if let Some(entry) = known.get(&self)
+            && entry.since.elapsed() < LIFETIME
+        {
+            return entry.kind;
+        }
+
+        let Ok(table) = fs::read("/proc/self/mountinfo") else {
+            return Kind::Unknown;
+        };
+        let kind = kind_in(&String::from_utf8_lossy(&table), self.id);
+        known.retain(|_, entry| entry.since.elapsed() < LIFETIME);
+        let since = Instant::now();
+        known.insert(self, Known { kind, since });
+        kind
+    }
+}
+
+/// A line of `mountinfo` starts with the mount's ID, and has its type after a lone hyphen.
+fn kind_in(mountinfo: &str, id: u64) -> Kind {
+    let prefix = format!("{id} ");
+    let Some(line) = mountinfo.lines().find(|line| line.starts_with(&prefix)) else {
+        return Kind::Unknown;
+    };
+    match line.split(' ').skip_while(|&field| field != "-").nth(1) {
+        Some(name) if LOCAL_TYPES.contains(&name) => Kind::Local,
+        Some(_) => Kind::Served,
+        None => Kind::Unknown,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_is_local_only_if_its_type_is_known_to_be() {
+        let table = "21 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n\
+                     2 21 0:40 / /mnt rw - fuse.sshfs ext4 rw\n";
+
+        assert_eq!(kind_in(table, 21), Kind::Local);
+        assert_eq!(kind_in(table, 2), Kind::Served);
+        assert_eq!(kind_in(table, 1), Kind::Unknown);
+    }
+}

@@ -1,0 +1,161 @@
+//! The threads on which file calls are made, and how few of them a hang can take.
+
+use std::io;
+use std::path::Path;
+use std::pin::pin;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+use super::cached::{Obstacle, obstacle};
+use crate::keyed_lock::KeyedLock;
+
+/// A call that takes this long counts as hung. A healthy one takes microseconds.
+const DEADLINE: Duration = Duration::from_secs(2);
+/// For each of the two pools.
+const MAX_THREADS: usize = 64;
+
+/// Only their pools of blocking threads are used. They are not the program's runtime, since that
+/// would wait for a stuck thread when it is dropped.
+static SHORT_CALLS: LazyLock<io::Result<Runtime>> = LazyLock::new(pool);
+static LONG_WORK: LazyLock<io::Result<Runtime>> = LazyLock::new(pool);
+
+/// Calls that may meet the same obstacle take turns, so a mount that hangs holds one thread.
+static TURNS: LazyLock<KeyedLock<Obstacle>> = LazyLock::new(KeyedLock::default);
+
+fn pool() -> io::Result<Runtime> {
+    Builder::new_current_thread()
+        .max_blocking_threads(MAX_THREADS)
+        .thread_name("nodeplug-disk")
+        .build()
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("its file system gave no answer within {0:?}; look for a mount that hangs")]
+struct Hang(Duration);
+
+/// Whether an error is that of a call which passed its deadline.
+pub fn is_hang(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|inner| inner.is::<Hang>())
+}
+
+/// Makes a short call on `path`, on another thread.
+///
+/// After an error, or if the future is dropped, the call may still take effect.
+///
+/// # Errors
+///
+/// Fails if the call has not returned after 2 s. [`is_hang`] tells that error.
+pub async fn run<T: Send + 'static>(
+    path: &Path,
+    call: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
+    run_within(DEADLINE, path, call).await
+}
+
+/// Like [`run`], with another deadline.
+///
+/// # Errors
+///
+/// Fails as [`run`] does.
+pub async fn run_within<T: Send + 'static>(
+    deadline: Duration,
+    path: &Path,
+    call: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
+    let in_turn = async {
+        let turn = TURNS.lock(obstacle(path)).await;
+        let thread = start(&SHORT_CALLS, move || {
+            // The thread keeps the turn for as long as it is stuck.
+            let _turn = turn;
+            call()
+        });
+        thread?.await.map_err(io::Error::other)
+    };
+    match within(deadline, in_turn).await {
+        Some(result) => result,
+        None => Err(io::Error::new(io::ErrorKind::TimedOut, Hang(deadline))),
+    }
+}
+
+/// Waits for work that another thread does, or gives `None` after `deadline` of real time.
+///
+/// A user's test may have paused Tokio's clock, which then jumps ahead while that thread works.
+pub async fn within<T>(deadline: Duration, work: impl Future<Output = T>) -> Option<T> {
+    let started = Instant::now();
+    let mut work = pin!(work);
+    loop {
+        let remaining = deadline.checked_sub(started.elapsed())?;
+        if let Ok(result) = timeout(remaining, &mut work).await {
+            return Some(result);
+        }
+    }
+}
+
+/// Starts `work` on another thread at once, and gives a future of its result that has no deadline.
+///
+/// The work goes on if the future is dropped. The future fails if the work panics.
+pub fn spawn<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> impl Future<Output = io::Result<T>> + Send + 'static {
+    let thread = start(&LONG_WORK, work);
+    async { thread?.await.map_err(io::Error::other) }
+}
+
+fn start<T: Send + 'static>(
+    pool: &io::Result<Runtime>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    let pool = match pool {
+        Ok(pool) => pool,
+        Err(error) => return Err(io::Error::new(error.kind(), error.to_string())),
+    };
+    // A socket or a child process that the work makes belongs to the caller's runtime.
+    let callers_runtime = Handle::try_current().ok();
+    Ok(pool.spawn_blocking(move || {
+        let _entered = callers_runtime.as_ref().map(Handle::enter);
+        work()
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    const SHORT: Duration = Duration::from_millis(20);
+
+    /// Leaves a call on `path` stuck until the result is dropped.
+    async fn hang(path: &Path) -> mpsc::Sender<()> {
+        let (release, released) = mpsc::channel();
+        let error = run_within(SHORT, path, move || released.recv()).await;
+        assert!(is_hang(&error.unwrap_err()));
+        release
+    }
+
+    #[tokio::test]
+    async fn a_path_that_hangs_takes_no_second_thread() {
+        let dir = tempfile::tempdir().unwrap();
+        let release = hang(dir.path()).await;
+
+        let (ran, has_run) = mpsc::channel();
+        let second = run_within(SHORT, dir.path(), move || ran.send(())).await;
+        drop(release);
+
+        assert!(is_hang(&second.unwrap_err()));
+        assert!(has_run.recv().is_err());
+    }
+
+    #[tokio::test]
+    async fn a_path_works_again_once_its_call_has_returned() {
+        let dir = tempfile::tempdir().unwrap();
+        drop(hang(dir.path()).await);
+
+        let deadline = Duration::from_secs(60);
+        assert_eq!(run_within(deadline, dir.path(), || 1).await.unwrap(), 1);
+    }
+}
