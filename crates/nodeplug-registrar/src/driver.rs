@@ -54,7 +54,7 @@ impl Driver {
     pub(crate) async fn connect(socket: &Path, deadline: Duration) -> Result<Self, String> {
         // The file comes first: if it is replaced before we connect, that is seen as a restart.
         // Its error comes second, since that of connecting says more.
-        let file = SocketFile::at(socket);
+        let file = SocketFile::at_async(socket).await;
         let client = Client::connect(socket).await.map_err(describe)?;
         let file = file.map_err(|error| format!("{}: {error}", socket.display()))?;
 

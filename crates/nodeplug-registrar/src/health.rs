@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use nodeplug_sdk::Status;
 use nodeplug_wire::client::{self, Client};
+use nodeplug_wire::disk;
 use nodeplug_wire::http_probe::{self, Reply};
 use nodeplug_wire::text::with_causes;
 
@@ -58,7 +59,7 @@ async fn own_health(options: &Options, state: &SharedState) -> Reply {
     };
 
     let path = options.registry.join(format!("{name}-reg.sock"));
-    match path.metadata() {
+    match disk::metadata(&path).await {
         Ok(file) if file.file_type().is_socket() => {}
         Ok(_) => return Reply::text(INTERNAL_ERROR, format!("{path:?} is not a socket")),
         Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -6,6 +6,7 @@ use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 use std::time::SystemTime;
 
+use nodeplug_wire::log_queue::LogQueue;
 use serde_json::json;
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
@@ -13,15 +14,23 @@ use tracing::{Event, Level, Metadata, Subscriber};
 
 use crate::options::{DEBUG_VERBOSITY, LogFormat};
 
-/// Logs the events of nodeplug's own crates from here on.
-pub(crate) fn install(format: LogFormat, verbosity: i64) {
+/// Logs the events of nodeplug's own crates from here on, through the queue that it returns.
+pub(crate) fn install(format: LogFormat, verbosity: i64) -> io::Result<LogQueue> {
+    let queue = LogQueue::start(|count| {
+        tracing::warn!("{count} log lines were dropped, since standard error was not read");
+    })?;
     let level = if verbosity >= DEBUG_VERBOSITY {
         Level::DEBUG
     } else {
         Level::INFO
     };
     // This is the only subscriber, so setting it cannot fail.
-    let _ = tracing::subscriber::set_global_default(Log { format, level });
+    let _ = tracing::subscriber::set_global_default(Log {
+        format,
+        level,
+        queue: queue.clone(),
+    });
+    Ok(queue)
 }
 
 /// Prints to standard error in one write, so that lines are never torn.
@@ -35,6 +44,7 @@ struct Log {
     format: LogFormat,
     /// The most verbose level that is logged.
     level: Level,
+    queue: LogQueue,
 }
 
 impl Subscriber for Log {
@@ -46,10 +56,11 @@ impl Subscriber for Log {
         let mut message = Message::default();
         event.record(&mut message);
 
-        print_line(match self.format {
+        let line = match self.format {
             LogFormat::Text => text_line(event.metadata(), &message.text),
             LogFormat::Json => json_line(event.metadata(), &message.text),
-        });
+        };
+        self.queue.push(format!("{line}\n").as_bytes());
     }
 
     // Nothing here makes spans.

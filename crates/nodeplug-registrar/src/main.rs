@@ -2,6 +2,7 @@
 //!
 //! [`supervisor`] keeps the driver registered and [`health`] answers Kubernetes' probes. They share
 //! only a [`SharedState`]. An error here is a sentence for the operator, since nothing acts on it.
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 mod driver;
 mod go_flags;
@@ -35,19 +36,27 @@ fn main() -> ExitCode {
         Err(exit) => return exit_without_serving(exit, &program),
     };
 
-    log::install(options.log_format, options.verbosity);
+    let log = match log::install(options.log_format, options.verbosity) {
+        Ok(log) => log,
+        Err(error) => {
+            log::print_line(format!("cannot start the log's thread: {error}"));
+            return ExitCode::FAILURE;
+        }
+    };
     for notice in &options.notices {
         tracing::info!("{notice}");
     }
 
-    match run(options) {
+    let status = match run(options) {
         Ok(()) => ExitCode::SUCCESS,
         Err(reason) => {
             tracing::error!("{reason}");
             write_termination_log(&reason);
             ExitCode::FAILURE
         }
-    }
+    };
+    log.flush();
+    status
 }
 
 fn exit_without_serving(exit: Exit, program: &str) -> ExitCode {
@@ -94,6 +103,7 @@ async fn serve(options: Arc<Options>) -> Result<(), String> {
     supervisor::run(&options, &state, &shutdown).await
 }
 
+#[expect(clippy::disallowed_methods, reason = "the runtime has ended")]
 fn write_termination_log(reason: &str) {
     // Outside a pod there is no such file, and none is made.
     let file = OpenOptions::new()

@@ -2,6 +2,8 @@
 //!
 //! Each error is a sentence for the plugin's author, which says what to change.
 
+use std::path::{Component, Path, PathBuf};
+
 use crate::names;
 use crate::proto::csi::NodeGetInfoResponse;
 use crate::proto::device;
@@ -46,6 +48,24 @@ pub fn volume_limit(reported: i64) -> Option<i32> {
         return None;
     }
     Some(i32::try_from(reported).unwrap_or(i32::MAX))
+}
+
+/// The path of the `endpoint` in a `Register` call.
+///
+/// The kubelet joins it to its directory as Go does: a leading slash counts for nothing, and `..`
+/// is resolved without a look at the disk.
+pub fn device_endpoint(dir: &Path, endpoint: &str) -> PathBuf {
+    let mut path = dir.to_owned();
+    for component in Path::new(endpoint).components() {
+        match component {
+            Component::Normal(name) => path.push(name),
+            Component::ParentDir => {
+                path.pop();
+            }
+            _ => {}
+        }
+    }
+    path
 }
 
 /// Checks a device plugin's resource name and versions, whichever way it registers.

@@ -1,20 +1,43 @@
 //! The calls to a device plugin, and its own call to `kubelet.sock`.
 
+use http::uri::PathAndQuery;
 use tokio::time::timeout;
-use tonic::{Status, Streaming};
+use tonic::{Request, Status, Streaming};
 
+use super::counted::{Counted, EntryLimit};
 use super::error::Step;
 use super::{Client, Error, limits};
 use crate::proto::device::device_plugin_client::DevicePluginClient;
 use crate::proto::device::registration_client::RegistrationClient;
 use crate::proto::device::{
-    AllocateRequest, ContainerAllocateRequest, ContainerAllocateResponse,
+    AllocateRequest, AllocateResponse, ContainerAllocateRequest, ContainerAllocateResponse,
     ContainerPreferredAllocationRequest, DevicePluginOptions, Empty, ListAndWatchResponse,
-    PreStartContainerRequest, PreferredAllocationRequest, RegisterRequest,
+    PreStartContainerRequest, PreferredAllocationRequest, PreferredAllocationResponse,
+    RegisterRequest,
 };
 use crate::transport::Connection;
 
 const LIST_AND_WATCH: &str = "ListAndWatch";
+
+const LIST_LIMITS: &[EntryLimit] = &[
+    EntryLimit {
+        nested: &[],
+        max: limits::MAX_DEVICES,
+        noun: "devices",
+    },
+    // A device is one entry and has three, which leaves room for four NUMA nodes each.
+    EntryLimit {
+        nested: &[1, 3],
+        max: 8 * limits::MAX_DEVICES,
+        noun: "entries, NUMA nodes included",
+    },
+];
+/// For what a plugin answers of a container: IDs, or variables, mounts and device files.
+const CONTAINER_LIMITS: &[EntryLimit] = &[EntryLimit {
+    nested: &[1],
+    max: limits::MAX_DEVICES,
+    noun: "entries",
+}];
 
 impl Client {
     /// `Register`, which a plugin calls on `kubelet.sock`.
@@ -33,7 +56,7 @@ impl Client {
 
     /// `GetDevicePluginOptions`.
     pub async fn get_device_plugin_options(&self) -> Result<DevicePluginOptions, Error> {
-        let mut service = self.device_plugin(limits::MAX_MESSAGE);
+        let mut service = self.device_plugin();
         let reply = service.get_device_plugin_options(Empty {});
         self.call("GetDevicePluginOptions", limits::DEVICE_DEADLINE, reply)
             .await
@@ -62,9 +85,10 @@ impl Client {
     }
 
     async fn open_device_lists(&self) -> Result<(ListAndWatchResponse, DeviceLists), Error> {
-        let mut service = self.device_plugin(limits::MAX_DEVICE_MESSAGE);
-        let response = service
-            .list_and_watch(Empty {})
+        let path = PathAndQuery::from_static("/v1beta1.DevicePlugin/ListAndWatch");
+        let response = self
+            .grpc(limits::MAX_DEVICE_MESSAGE)
+            .server_streaming(Request::new(Empty {}), path, Counted::new(LIST_LIMITS))
             .await
             .map_err(stream_error)?;
         let mut lists = DeviceLists {
@@ -90,10 +114,14 @@ impl Client {
             must_include_device_ids: Vec::new(),
             allocation_size: count.try_into().unwrap_or(i32::MAX),
         };
-        let mut service = self.device_plugin(limits::MAX_DEVICE_MESSAGE);
-        let reply = service.get_preferred_allocation(PreferredAllocationRequest {
-            container_requests: vec![container],
-        });
+        let reply = self.send_counted::<PreferredAllocationResponse>(
+            "/v1beta1.DevicePlugin/GetPreferredAllocation",
+            PreferredAllocationRequest {
+                container_requests: vec![container],
+            },
+            limits::MAX_DEVICE_MESSAGE,
+            CONTAINER_LIMITS,
+        );
         let response = self
             .call("GetPreferredAllocation", limits::PREFERENCE_DEADLINE, reply)
             .await?;
@@ -111,10 +139,14 @@ impl Client {
         device_ids: Vec<String>,
     ) -> Result<ContainerAllocateResponse, Error> {
         let container = ContainerAllocateRequest { device_ids };
-        let mut service = self.device_plugin(limits::MAX_DEVICE_MESSAGE);
-        let reply = service.allocate(AllocateRequest {
-            container_requests: vec![container],
-        });
+        let reply = self.send_counted::<AllocateResponse>(
+            "/v1beta1.DevicePlugin/Allocate",
+            AllocateRequest {
+                container_requests: vec![container],
+            },
+            limits::MAX_DEVICE_MESSAGE,
+            CONTAINER_LIMITS,
+        );
         let response = self
             .call("Allocate", limits::DEVICE_DEADLINE, reply)
             .await?;
@@ -129,15 +161,15 @@ impl Client {
 
     /// `PreStartContainer`.
     pub async fn pre_start_container(&self, device_ids: Vec<String>) -> Result<(), Error> {
-        let mut service = self.device_plugin(limits::MAX_MESSAGE);
+        let mut service = self.device_plugin();
         let reply = service.pre_start_container(PreStartContainerRequest { device_ids });
         self.call("PreStartContainer", limits::DEVICE_DEADLINE, reply)
             .await?;
         Ok(())
     }
 
-    fn device_plugin(&self, default_limit: usize) -> DevicePluginClient<Connection> {
-        let limit = self.size_limit_or(default_limit);
+    fn device_plugin(&self) -> DevicePluginClient<Connection> {
+        let limit = self.size_limit_or(limits::MAX_MESSAGE);
         DevicePluginClient::new(self.connection.clone()).max_decoding_message_size(limit)
     }
 }

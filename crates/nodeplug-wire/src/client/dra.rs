@@ -1,13 +1,18 @@
 //! The calls to a DRA driver.
 
+use super::counted::EntryLimit;
 use super::{Client, Error, limits};
-use crate::proto::dra::v1::dra_plugin_client::DraPluginClient as V1Client;
 use crate::proto::dra::v1::{
     Claim, NodePrepareResourcesRequest, NodePrepareResourcesResponse,
     NodeUnprepareResourcesRequest, NodeUnprepareResourcesResponse,
 };
-use crate::proto::dra::v1beta1::dra_plugin_client::DraPluginClient as V1beta1Client;
-use crate::transport::Connection;
+
+/// The claims, their devices and each device's lists.
+const LIMITS: &[EntryLimit] = &[EntryLimit {
+    nested: &[1, 2, 1],
+    max: limits::MAX_DEVICES,
+    noun: "entries",
+}];
 
 /// Which service a driver is called through. The two differ only in name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,13 +30,14 @@ impl Client {
         service: DraService,
         claims: Vec<Claim>,
     ) -> Result<NodePrepareResourcesResponse, Error> {
-        let request = NodePrepareResourcesRequest { claims };
-        let reply = async {
-            match service {
-                DraService::V1 => self.dra_v1().node_prepare_resources(request).await,
-                DraService::V1beta1 => self.dra_v1beta1().node_prepare_resources(request).await,
+        let path = match service {
+            DraService::V1 => "/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin/NodePrepareResources",
+            DraService::V1beta1 => {
+                "/k8s.io.kubelet.pkg.apis.dra.v1beta1.DRAPlugin/NodePrepareResources"
             }
         };
+        let request = NodePrepareResourcesRequest { claims };
+        let reply = self.send_counted(path, request, limits::KUBELET_MAX_MESSAGE, LIMITS);
         self.call("NodePrepareResources", limits::DRA_DEADLINE, reply)
             .await
     }
@@ -42,24 +48,15 @@ impl Client {
         service: DraService,
         claims: Vec<Claim>,
     ) -> Result<NodeUnprepareResourcesResponse, Error> {
-        let request = NodeUnprepareResourcesRequest { claims };
-        let reply = async {
-            match service {
-                DraService::V1 => self.dra_v1().node_unprepare_resources(request).await,
-                DraService::V1beta1 => self.dra_v1beta1().node_unprepare_resources(request).await,
+        let path = match service {
+            DraService::V1 => "/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin/NodeUnprepareResources",
+            DraService::V1beta1 => {
+                "/k8s.io.kubelet.pkg.apis.dra.v1beta1.DRAPlugin/NodeUnprepareResources"
             }
         };
+        let request = NodeUnprepareResourcesRequest { claims };
+        let reply = self.send_counted(path, request, limits::KUBELET_MAX_MESSAGE, LIMITS);
         self.call("NodeUnprepareResources", limits::DRA_DEADLINE, reply)
             .await
-    }
-
-    fn dra_v1(&self) -> V1Client<Connection> {
-        let limit = self.size_limit_or(limits::KUBELET_MAX_MESSAGE);
-        V1Client::new(self.connection.clone()).max_decoding_message_size(limit)
-    }
-
-    fn dra_v1beta1(&self) -> V1beta1Client<Connection> {
-        let limit = self.size_limit_or(limits::KUBELET_MAX_MESSAGE);
-        V1beta1Client::new(self.connection.clone()).max_decoding_message_size(limit)
     }
 }

@@ -9,6 +9,7 @@ use std::{fmt, io};
 use rustix::io::Errno;
 use tonic::{Code, Status};
 
+use crate::disk;
 use crate::text::printable;
 use crate::transport::DialError;
 
@@ -32,13 +33,13 @@ pub enum ErrorKind {
     OutOfDescriptors,
     /// Something else on our side is in the way, such as a lack of permission.
     Inaccessible,
-    /// The server did not answer in time, or has stopped accepting connections.
+    /// The server did not answer in time, has stopped accepting, or is in a mount that hangs.
     TimedOut,
     /// The server hung up, reset the call, or does not speak gRPC.
     Broken,
     /// The server does not have the method.
     Unimplemented,
-    /// The reply is over the size limit.
+    /// The reply is over the limit on its size or on its entries.
     TooLarge,
     /// The server answered with an error.
     Refused,
@@ -108,6 +109,7 @@ fn kind_of_connect(error: &io::Error) -> ErrorKind {
         // The listener's backlog is full.
         Some(Errno::AGAIN) => ErrorKind::TimedOut,
         Some(_) => ErrorKind::Inaccessible,
+        None if disk::is_hang(error) => ErrorKind::TimedOut,
         // The error is not the kernel's, so it comes from starting HTTP/2.
         None => ErrorKind::Broken,
     }

@@ -33,3 +33,5 @@ pub const MAX_MESSAGE: usize = 64 << 10;
 pub const KUBELET_MAX_MESSAGE: usize = 4 << 20;
 /// For a device plugin's messages that list devices.
 pub const MAX_DEVICE_MESSAGE: usize = 16 << 20;
+/// For the devices in one list. That is about what fits into the kubelet's 4 MiB.
+pub const MAX_DEVICES: usize = 250_000;

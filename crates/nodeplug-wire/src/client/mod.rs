@@ -3,6 +3,7 @@
 //! The host, `doctor`, `check`, the registrar and the SDK all call through [`Client`], so they
 //! agree on what a failure is and how it reads. Each protocol's calls are in a file of their own.
 
+mod counted;
 mod csi;
 mod device;
 mod dra;
@@ -14,15 +15,19 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::uri::PathAndQuery;
+use prost::Message;
 use tokio::time::timeout;
-use tonic::{Response, Status};
+use tonic::client::Grpc;
+use tonic::{Request, Response, Status};
 
+use counted::{Counted, EntryLimit};
 pub use device::DeviceLists;
 pub use dra::DraService;
 use error::Step;
 pub use error::{Error, ErrorKind};
 
-use crate::transport::Connection;
+use crate::transport::{Connection, FileId};
 
 /// One connection to a socket. Clones share it, and it closes with the last of them.
 ///
@@ -123,6 +128,11 @@ impl Client {
         }
     }
 
+    /// The socket that it is connected to, which may have left its path since.
+    pub fn file(&self) -> FileId {
+        self.connection.file()
+    }
+
     /// Whether the connection has ended.
     pub fn is_closed(&self) -> bool {
         self.connection.is_closed()
@@ -135,6 +145,25 @@ impl Client {
 
     fn size_limit_or(&self, default: usize) -> usize {
         self.size_limit.unwrap_or(default)
+    }
+
+    /// Sends a request whose reply holds lists, which the generated clients would not bound.
+    async fn send_counted<Reply: Message + Default + 'static>(
+        &self,
+        path: &'static str,
+        request: impl Message + 'static,
+        default_size_limit: usize,
+        limits: &'static [EntryLimit],
+    ) -> Result<Response<Reply>, Status> {
+        let path = PathAndQuery::from_static(path);
+        self.grpc(default_size_limit)
+            .unary(Request::new(request), path, Counted::new(limits))
+            .await
+    }
+
+    fn grpc(&self, default_size_limit: usize) -> Grpc<Connection> {
+        let limit = self.size_limit_or(default_size_limit);
+        Grpc::new(self.connection.clone()).max_decoding_message_size(limit)
     }
 
     /// Waits for the reply to `method`, which errors name.

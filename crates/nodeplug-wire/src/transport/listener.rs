@@ -5,6 +5,7 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::Stream;
@@ -16,12 +17,16 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tonic::body::Body;
 use tower_service::Service;
 
 use super::authority::Accepted;
+use super::connections::{Activity, Connections};
 use super::socket_file::{FileId, SocketFile};
-use super::socket_path::{Alias, is_too_long};
+use super::socket_path::is_too_long;
+use crate::descriptors::connection_share;
+use crate::disk;
 
 /// How long to wait after a failed `accept`, whose usual cause is a lack of descriptors.
 pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(50);
@@ -52,7 +57,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Listens at `path` with mode 0700, inside a Tokio runtime.
+    /// Listens at `path` with mode 0700, inside a Tokio runtime. This blocks on the disk.
     ///
     /// The socket is made under a dot name and renamed into place, so the path never holds a socket
     /// that does not listen yet. It replaces another socket, but no other type of file. Dropping
@@ -68,6 +73,25 @@ impl Listener {
             path: path.to_owned(),
             source,
         })
+    }
+
+    /// [`bind`](Self::bind) on another thread, so that a directory that hangs is an error.
+    ///
+    /// If the future is dropped, a dead socket may be left at `path`.
+    #[doc(hidden)]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "it runs on a thread for the disk"
+    )]
+    pub async fn bind_async(path: &Path) -> Result<Self, BindError> {
+        let owned = path.to_owned();
+        match disk::run(path, || Self::bind(owned)).await {
+            Ok(result) => result,
+            Err(source) => Err(BindError {
+                path: path.to_owned(),
+                source,
+            }),
+        }
     }
 
     /// The socket's file, with which to remove it later.
@@ -131,17 +155,69 @@ impl Listener {
                 Some(_) = connections.join_next() => continue,
             };
 
-            let tonic_service = TowerToHyperService::new(service.clone());
-            let hyper_service = service_fn(move |request: Request<Incoming>| {
-                tonic_service.call(request.map(Body::new))
-            });
-            let connection = http2::Builder::new(TokioExecutor::new())
-                .serve_connection(TokioIo::new(Accepted::new(stream)), hyper_service);
-            connections.spawn(connection);
+            connections.spawn(serve_connection(
+                stream,
+                service.clone(),
+                Activity::default(),
+            ));
+        }
+    }
+
+    /// Like [`serve`](Self::serve), for a service that has no streams and whose clients connect for
+    /// each call. Idle connections cannot use up the process's descriptors.
+    #[doc(hidden)]
+    pub async fn serve_bounded<S>(self, service: S) -> Infallible
+    where
+        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
+            + Clone
+            + Send
+            + 'static,
+        S::Future: Send,
+    {
+        let mut connections = Connections::new(connection_share());
+        loop {
+            let stream = self.accept_raw().await;
+            let activity = Activity::default();
+            let connection = serve_connection(stream, service.clone(), activity.clone());
+            connections.add(activity, connection).await;
         }
     }
 }
 
+/// How long a request keeps its connection from being closed for a newer one. A client may send
+/// its headers and never its body.
+const PROTECTED_TIME: Duration = Duration::from_secs(15);
+
+fn serve_connection<S>(
+    stream: UnixStream,
+    service: S,
+    activity: Activity,
+) -> impl Future<Output = hyper::Result<()>> + Send + 'static
+where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
+        + Clone
+        + Send
+        + 'static,
+    S::Future: Send,
+{
+    let tonic_service = TowerToHyperService::new(service);
+    let hyper_service = service_fn(move |request: Request<Incoming>| {
+        let in_flight = activity.begin_request();
+        let response = tonic_service.call(request.map(Body::new));
+        async move {
+            let mut response = pin!(response);
+            if let Ok(response) = timeout(PROTECTED_TIME, &mut response).await {
+                return response;
+            }
+            drop(in_flight);
+            response.await
+        }
+    });
+    http2::Builder::new(TokioExecutor::new())
+        .serve_connection(TokioIo::new(Accepted::new(stream)), hyper_service)
+}
+
+#[expect(clippy::disallowed_methods, reason = "the lint bans `Listener::bind`")]
 fn bind_atomically(path: &Path) -> io::Result<Listener> {
     if let Ok(existing) = fs::symlink_metadata(path)
         && !existing.file_type().is_socket()
@@ -162,8 +238,8 @@ fn bind_atomically(path: &Path) -> io::Result<Listener> {
 
     let socket = UnixSocket::new_stream()?;
     if is_too_long(&temporary) {
-        let alias = Alias::of(dir)?;
-        socket.bind(alias.path().join(&temporary_name))?;
+        let dir = disk::open_path(dir)?;
+        socket.bind(disk::alias(&dir).join(&temporary_name))?;
     } else {
         socket.bind(&temporary)?;
     }
@@ -176,6 +252,7 @@ fn bind_atomically(path: &Path) -> io::Result<Listener> {
     result
 }
 
+#[expect(clippy::disallowed_methods, reason = "the lint bans `Listener::bind`")]
 fn listen_and_rename(socket: UnixSocket, temporary: &Path, path: &Path) -> io::Result<Listener> {
     // The mode comes before `listen`, so that nobody connects under the umask's wider one.
     fs::set_permissions(temporary, Permissions::from_mode(SOCKET_MODE))?;

@@ -2,12 +2,14 @@
 
 mod authority;
 mod connection;
+mod connections;
 mod listener;
 mod socket_file;
 mod socket_path;
 
 pub use authority::Accepted;
 pub use connection::{Connection, DialError};
+pub use connections::{Activity, Connections};
 #[cfg(feature = "program")]
 pub(crate) use listener::ACCEPT_RETRY;
 pub use listener::{BindError, Listener};

@@ -1,0 +1,126 @@
+//! Refuses a reply with too many entries before it is decoded.
+//!
+//! A size limit alone does not bound memory: an empty entry takes two bytes on the wire, and about
+//! a hundred once decoded.
+
+use std::marker::PhantomData;
+
+use prost::Message;
+use prost::bytes::Buf;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_length_delimiter, skip_field};
+use tonic::Status;
+use tonic::codec::{Codec, DecodeBuf, Decoder};
+use tonic_prost::{ProstCodec, ProstEncoder};
+
+/// A limit on the entries of a message and of those nested in it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct EntryLimit {
+    /// The field numbers that lead to the innermost message whose entries count too.
+    pub(super) nested: &'static [u32],
+    pub(super) max: usize,
+    /// What an error calls the entries.
+    pub(super) noun: &'static str,
+}
+
+/// A codec that checks each reply against some limits.
+pub(super) struct Counted<Request, Reply> {
+    limits: &'static [EntryLimit],
+    types: PhantomData<fn(Request) -> Reply>,
+}
+
+impl<Request, Reply> Counted<Request, Reply> {
+    pub(super) fn new(limits: &'static [EntryLimit]) -> Self {
+        Self {
+            limits,
+            types: PhantomData,
+        }
+    }
+}
+
+impl<Request, Reply> Codec for Counted<Request, Reply>
+where
+    Request: Message + Send + 'static,
+    Reply: Message + Default + Send + 'static,
+{
+    type Encode = Request;
+    type Decode = Reply;
+    type Encoder = ProstEncoder<Request>;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        ProstCodec::<Request, Reply>::default().encoder()
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self::new(self.limits)
+    }
+}
+
+impl<Request, Reply: Message + Default> Decoder for Counted<Request, Reply> {
+    type Item = Reply;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Reply>, Status> {
+        let bytes = buffer.copy_to_bytes(buffer.remaining());
+        for EntryLimit { nested, max, noun } in self.limits {
+            if count_entries(&bytes, nested) > *max {
+                // The code and these words are those of tonic's own size limit.
+                let reason = format!("the reply is too large: it has over {max} {noun}");
+                return Err(Status::out_of_range(reason));
+            }
+        }
+        match Reply::decode(bytes) {
+            Ok(reply) => Ok(Some(reply)),
+            Err(error) => Err(Status::internal(error.to_string())),
+        }
+    }
+}
+
+/// Counts up to the first malformed entry, at which decoding fails too.
+fn count_entries(mut message: &[u8], nested: &[u32]) -> usize {
+    let mut count = 0;
+    while let Ok((number, wire_type)) = decode_key(&mut message) {
+        count += 1;
+        let mut value = message;
+        if skip_field(wire_type, number, &mut message, DecodeContext::default()).is_err() {
+            break;
+        }
+        if let Some((&wanted, further)) = nested.split_first()
+            && number == wanted
+            && wire_type == WireType::LengthDelimited
+            && let Ok(length) = decode_length_delimiter(&mut value)
+            && let Some(inner) = value.get(..length)
+        {
+            count += count_entries(inner, further);
+        }
+        if message.is_empty() {
+            break;
+        }
+    }
+    count
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proto::device::{Device, ListAndWatchResponse, NumaNode, TopologyInfo};
+
+    #[test]
+    fn entries_are_counted_at_each_level_that_is_named() {
+        let nodes = vec![NumaNode::default(); 5];
+        let device = Device {
+            topology: Some(TopologyInfo { nodes }),
+            ..Device::default()
+        };
+        let devices = vec![device, Device::default()];
+        let bytes = ListAndWatchResponse { devices }.encode_to_vec();
+
+        assert_eq!(count_entries(&bytes, &[]), 2);
+        assert_eq!(count_entries(&bytes, &[1, 3]), 2 + 1 + 5);
+    }
+
+    #[test]
+    fn a_length_beyond_the_end_stops_the_count() {
+        assert_eq!(count_entries(&[0x0a, 0x7f, 0x0a, 0x00], &[1]), 1);
+    }
+}
