@@ -13,6 +13,7 @@
 //!     .await
 //! # }
 //! ```
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 mod device;
 mod endpoint;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nodeplug_wire::client::Client;
 use nodeplug_wire::text::with_causes;
-use nodeplug_wire::{Listener, SocketFile, is_listening};
+use nodeplug_wire::{Listener, SocketFile, disk, is_listening};
 use tokio::time::sleep;
 
 use crate::error::Error;
@@ -49,7 +49,7 @@ pub(crate) async fn keep_bound(
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let mut shutdown = pin!(shutdown);
-    let mut listener = Listener::bind(path)?;
+    let mut listener = Listener::bind_async(path).await?;
     loop {
         let file = listener.file();
         {
@@ -57,21 +57,22 @@ pub(crate) async fn keep_bound(
             // is removed. Otherwise a host could see a dead socket.
             let mut serving = pin!(server.serve(listener));
             tokio::select! {
-                () = &mut shutdown => return remove(&file),
+                () = &mut shutdown => return remove(&file).await,
                 () = file.displaced() => {}
                 () = &mut serving => {}
             }
         }
 
         listener = tokio::select! {
-            () = &mut shutdown => return remove(&file),
+            () = &mut shutdown => return remove(&file).await,
             result = bind_again(&file, &mut server) => result?,
         };
     }
 }
 
-fn remove(file: &SocketFile) -> Result<(), Error> {
-    file.remove()
+async fn remove(file: &SocketFile) -> Result<(), Error> {
+    file.remove_async()
+        .await
         .map_err(|error| Error::Remove(file.path().into(), error))
 }
 
@@ -79,11 +80,11 @@ fn remove(file: &SocketFile) -> Result<(), Error> {
 async fn bind_again(old: &SocketFile, server: &mut impl SocketServer) -> Result<Listener, Error> {
     let mut has_warned = false;
     loop {
-        if !old.is_in_place() {
+        if old.has_left().await {
             wait_until_vacant(old.path(), server).await;
         }
 
-        let error = match Listener::bind(old.path()) {
+        let error = match Listener::bind_async(old.path()).await {
             Ok(listener) => return Ok(listener),
             Err(error) => error,
         };
@@ -102,16 +103,27 @@ async fn bind_again(old: &SocketFile, server: &mut impl SocketServer) -> Result<
 
 async fn wait_until_vacant(path: &Path, server: &mut impl SocketServer) {
     sleep(OWNER_GRACE).await;
-    while is_listening(path) {
+    while is_taken(path).await {
         server.stand_by();
         wait_for_replacement_to_leave(path).await;
         sleep(STANDBY_GRACE).await;
     }
 }
 
+/// A path that hangs counts as vacant, since binding it then says what is wrong.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+async fn is_taken(path: &Path) -> bool {
+    let owned = path.to_owned();
+    let answer = disk::run(path, move || is_listening(&owned)).await;
+    answer.unwrap_or(false)
+}
+
 /// Returns when the process that listens at `path` may have left, or at once if it is out of reach.
 async fn wait_for_replacement_to_leave(path: &Path) {
-    let Ok(file) = SocketFile::at(path) else {
+    let Ok(file) = SocketFile::at_async(path).await else {
         return;
     };
     // A replacement that is killed leaves its file, and only the end of a connection tells.

@@ -118,7 +118,7 @@ impl<P: DevicePlugin> Server<P> {
 
     async fn register(&self) -> Answer {
         // The file comes first: if it is replaced before we connect, that is seen as a restart.
-        let Ok(kubelet) = SocketFile::at(&self.kubelet_path) else {
+        let Ok(kubelet) = SocketFile::at_async(&self.kubelet_path).await else {
             return Answer::Missing;
         };
         let Ok(client) = Client::connect(&self.kubelet_path).await else {

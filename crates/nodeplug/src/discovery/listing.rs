@@ -1,8 +1,15 @@
 //! The walk of one scan: it watches each directory that it enters, and says what it left out.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "a scan runs on a thread for the disk"
+)]
 
 use std::io;
 use std::os::unix::fs::FileTypeExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use nodeplug_wire::disk;
+use rustix::fs::{AtFlags, CWD, StatxFlags};
 
 use super::config::{Config, Target};
 use super::walk::{Gap, WalkEvent};
@@ -18,6 +25,14 @@ pub(super) struct Listing {
     unreadable: Option<Unreadable>,
     too_deep: Option<PathBuf>,
     mount: Option<PathBuf>,
+    exposed: Option<Exposed>,
+}
+
+/// A directory that others can write to.
+#[derive(Debug)]
+struct Exposed {
+    path: PathBuf,
+    who: String,
 }
 
 #[derive(Debug)]
@@ -38,16 +53,30 @@ impl Listing {
         let mut listing = Self::default();
         config.walk.run(&config.roots, |event| match event {
             // The watch comes before the listing, so a new file is in one or the other.
-            WalkEvent::Entering(dir) => watches.add(dir, Role::Content, config),
+            WalkEvent::Entering(dir) => {
+                watches.add(dir, Role::Content, config);
+                listing.check_mode(dir);
+            }
             WalkEvent::Entry(path, file_type) => {
                 let may_be_socket = file_type.is_socket() || file_type.is_symlink();
                 if may_be_socket || config.target == Target::Files {
+                    bring_into_cache(&path);
                     listing.candidates.push(path);
                 }
             }
             WalkEvent::Gap(gap) => listing.add_gap(gap),
         });
         listing
+    }
+
+    fn check_mode(&mut self, dir: &Path) {
+        if self.exposed.is_none()
+            && let Ok(metadata) = dir.metadata()
+            && let Some(who) = disk::who_else_can_write(&metadata)
+        {
+            let path = dir.to_owned();
+            self.exposed = Some(Exposed { path, who });
+        }
     }
 
     fn add_gap(&mut self, gap: Gap) {
@@ -96,6 +125,26 @@ impl Listing {
                 path.display()
             ));
         }
+        if let Some(Exposed { path, who }) = &self.exposed {
+            warnings.push(exposure_warning(path, who, config.target));
+        }
         warnings
     }
+}
+
+/// Lets the look that follows do without a thread. This asks no file system that is mounted there.
+fn bring_into_cache(path: &Path) {
+    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
+    let _ = rustix::fs::statx(CWD, path, flags, StatxFlags::empty());
+}
+
+pub(super) fn exposure_warning(path: &Path, who: &str, target: Target) -> String {
+    let danger = match target {
+        Target::Sockets => "register any plugin",
+        Target::Files => "run any program as this user",
+    };
+    format!(
+        "{who} can write to {}, and so can {danger}; correct its owner or its mode",
+        path.display()
+    )
 }

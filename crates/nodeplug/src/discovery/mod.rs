@@ -11,15 +11,19 @@
 //! | `watches`          | the inotify instance, and what its events call for        |
 //! | `walk`, `listing`  | the bounded walk, and the use that a scan makes of it     |
 //! | `inventory`        | what was last seen, and how a fresh look differs from it  |
+//! | `look`             | one look at a path, at once or on another thread          |
+//! | `slow_looks`       | those on another thread, while they are under way         |
 //! | `pins`             | what keeps a new socket from being taken for the last one |
 //! | `roots`            | making a watched directory again after it was removed     |
 
 mod config;
 mod inventory;
 mod listing;
+mod look;
 mod pins;
 mod report;
 mod roots;
+mod slow_looks;
 mod walk;
 mod watcher;
 mod watches;

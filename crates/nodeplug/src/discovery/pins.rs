@@ -5,11 +5,8 @@
 //! so that its number stays taken.
 
 use std::collections::VecDeque;
-use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::fs::File;
 use std::time::{Duration, Instant, SystemTime};
-
-use rustix::fs::{Mode, OFlags};
 
 use crate::runtime::descriptor_limit;
 
@@ -30,7 +27,7 @@ pub(super) struct Pins {
 #[derive(Debug)]
 struct Pin {
     since: Instant,
-    _file: OwnedFd,
+    _file: File,
 }
 
 impl Pins {
@@ -41,7 +38,7 @@ impl Pins {
         }
     }
 
-    pub(super) fn pin_if_young(&mut self, socket: &Path, ctime: SystemTime) {
+    pub(super) fn pin_if_young(&mut self, socket: File, ctime: SystemTime) {
         let is_young = ctime.elapsed().is_ok_and(|age| age < PIN_TIME);
         if !is_young {
             return;
@@ -50,13 +47,10 @@ impl Pins {
         if self.pins.len() >= self.capacity {
             self.pins.pop_front();
         }
-        // A socket can be opened only with `O_PATH`. If even that fails, it goes without a pin.
-        if let Ok(file) = rustix::fs::open(socket, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
-            self.pins.push_back(Pin {
-                since: Instant::now(),
-                _file: file,
-            });
-        }
+        self.pins.push_back(Pin {
+            since: Instant::now(),
+            _file: socket,
+        });
     }
 
     pub(super) fn release_old(&mut self) {

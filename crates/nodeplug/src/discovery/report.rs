@@ -11,7 +11,7 @@ use nodeplug_wire::FileId;
 #[derive(Debug)]
 pub(crate) struct Report {
     pub(crate) changes: Vec<Change>,
-    /// Set when the changes come from a whole scan, as those of the first report do.
+    /// Set when a whole scan has ended, and these or earlier changes have all that it found.
     pub(crate) scan: Option<Scan>,
 }
 
@@ -31,6 +31,8 @@ pub(crate) struct Scan {
     pub(crate) warnings: Vec<String>,
     /// How many inotify watches are held.
     pub(crate) watches: usize,
+    /// The scan has not ended, but is stuck on the disk. Another report follows when it ends.
+    pub(crate) is_stalled: bool,
 }
 
 /// What tells one version of a file from the next.
@@ -38,6 +40,7 @@ pub(crate) struct Scan {
 pub(crate) struct Stamp {
     pub(crate) file: FileId,
     pub(crate) ctime: SystemTime,
+    pub(crate) is_dir: bool,
 }
 
 impl Stamp {
@@ -51,6 +54,7 @@ impl Stamp {
         Self {
             file: FileId::of(metadata),
             ctime,
+            is_dir: metadata.is_dir(),
         }
     }
 }

@@ -1,9 +1,13 @@
 //! Makes a watched directory again when it has been removed, so that plugins can come back.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "a scan runs on a thread for the disk"
+)]
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nodeplug_wire::disk;
 use tokio::time::Instant;
 
 /// Whoever removed a root may be about to put another in its place.
@@ -51,7 +55,7 @@ impl MissingRoots {
                 continue;
             }
             let shown = root.display();
-            if let Err(error) = fs::create_dir_all(root) {
+            if let Err(error) = disk::create_dir_all(root) {
                 self.error = Some(format!(
                     "cannot make {shown}, so no plugin is found there: {error}"
                 ));

@@ -1,6 +1,7 @@
 //! One bounded walk below some directories.
 //!
 //! The host's scans, `doctor` and `check` all list files through it.
+#![expect(clippy::disallowed_methods, reason = "the lint bans `Walk::run`")]
 
 use std::collections::VecDeque;
 use std::fs::{self, FileType};

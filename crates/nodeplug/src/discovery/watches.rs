@@ -87,6 +87,10 @@ impl Watches {
         }
     }
 
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "a scan runs on a thread for the disk"
+    )]
     pub(super) fn add(&mut self, dir: &Path, role: Role, config: &Config) {
         let Some(inotify) = &self.inotify else {
             return;

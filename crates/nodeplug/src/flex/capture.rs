@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::process::Stdio;
 
+use nodeplug_wire::disk;
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 
@@ -63,10 +64,8 @@ impl Capture {
             }
         }
 
-        if !self.has_ended
-            && let Err(error) = drain_in_background(self.pipe)
-        {
-            tracing::warn!("cannot run cat to drain the output of a driver's daemon: {error}");
+        if !self.has_ended {
+            drain_in_background(self.pipe);
         }
         self.bytes
     }
@@ -90,7 +89,17 @@ impl Capture {
 
 /// Gives the pipe a reader that outlives even our process. With no reader left, a daemon's next
 /// write would kill it with `SIGPIPE`.
-fn drain_in_background(pipe: pipe::Receiver) -> io::Result<()> {
+fn drain_in_background(pipe: pipe::Receiver) {
+    // The search of `PATH` may block, and nothing depends on its end.
+    drop(disk::spawn(move || {
+        if let Err(error) = start_cat(pipe) {
+            tracing::warn!("cannot run cat to drain the output of a driver's daemon: {error}");
+        }
+    }));
+}
+
+#[expect(clippy::disallowed_methods, reason = "it runs on a thread of its own")]
+fn start_cat(pipe: pipe::Receiver) -> io::Result<()> {
     Command::new("cat")
         .stdin(pipe.into_blocking_fd()?)
         .stdout(Stdio::null())

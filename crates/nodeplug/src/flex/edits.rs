@@ -75,12 +75,17 @@ impl Receiver {
         }
     }
 
-    /// Waits until the executable is past `version`, or the directory is removed. This marks no
-    /// change as seen.
-    pub(super) async fn executable_replaced(&self, version: u64) {
+    /// Waits until the executable is past `version`, if one is given. This marks no change as seen.
+    pub(super) async fn executable_replaced(
+        &self,
+        version: Option<u64>,
+    ) -> Result<(), DirectoryRemoved> {
         let mut receiver = self.0.clone();
-        let _ = receiver
-            .wait_for(|pending| pending.executable_version != version)
-            .await;
+        let is_past =
+            |pending: &Pending| version.is_some_and(|old| pending.executable_version != old);
+        match receiver.wait_for(is_past).await {
+            Ok(_) => Ok(()),
+            Err(_) => Err(DirectoryRemoved),
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nodeplug_wire::disk;
 use nodeplug_wire::names::InvalidName;
 use rustix::io::Errno;
 
@@ -122,6 +123,9 @@ impl Error {
         let (Problem::Read(error) | Problem::Run(error)) = &self.problem else {
             return false;
         };
+        if disk::is_hang(error) {
+            return true;
+        }
         // The kernel refuses with `ETXTBSY` to run a file that is still open for writing.
         matches!(
             Errno::from_io_error(error),

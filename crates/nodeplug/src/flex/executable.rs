@@ -5,12 +5,14 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nodeplug_wire::disk;
 use nodeplug_wire::names::check_qualified_name;
 
 use super::error::{Error, Problem};
 use super::redact::Secrets;
 use super::reply::Reply;
 use super::{install, process, runnable};
+use crate::runtime::may_log;
 
 /// `init` has next to nothing to do, and the first scan waits for it.
 const INIT_DEADLINE: Duration = Duration::from_secs(10);
@@ -88,7 +90,7 @@ impl Executable {
     }
 
     /// Looks for what would keep the file from running, without running it. Its interpreter is
-    /// sought under `root`.
+    /// sought under `root`. This blocks on the disk.
     ///
     /// # Errors
     ///
@@ -108,7 +110,11 @@ impl Executable {
     /// Fails if the driver cannot be run, passes its deadline, answers `Failure`, or gives no valid
     /// reply. [`Error::kind`] says which. An answer of `Not supported` is no error.
     pub async fn call(&self, call: &str, args: &[OsString]) -> Result<Reply, Error> {
-        self.check(Path::new("/"))?;
+        let path = self.path.clone();
+        match disk::run(&self.path, move || runnable::check(&path, Path::new("/"))).await {
+            Ok(checked) => checked.map_err(|problem| self.error(problem))?,
+            Err(error) => return Err(self.error(Problem::Read(error))),
+        }
         let secrets = Secrets::in_arguments(args);
 
         let output = match process::run(&self.path, call, args, self.deadline_of(call)).await {
@@ -141,6 +147,9 @@ impl Executable {
     }
 
     fn log_stderr(&self, call: &str, text: &str) {
+        if !may_log(&self.name) {
+            return;
+        }
         tracing::warn!(
             name = self.name,
             call,

@@ -1,9 +1,15 @@
 //! Puts a driver's file in place atomically. All of this blocks on the disk.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "the lint bans `Executable::install`"
+)]
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+
+use nodeplug_wire::disk;
 
 use super::error::Problem;
 use super::runnable;
@@ -29,7 +35,7 @@ fn install_through(
     path: &Path,
     content: impl Read,
 ) -> Result<(), Problem> {
-    fs::create_dir_all(dir).map_err(Problem::Install)?;
+    disk::create_dir_all(dir).map_err(Problem::Install)?;
     write_executable(temporary, content).map_err(Problem::Install)?;
     runnable::check_format(temporary)?;
     fs::rename(temporary, path).map_err(Problem::Install)?;
@@ -39,7 +45,12 @@ fn install_through(
 }
 
 fn write_executable(path: &Path, mut content: impl Read) -> io::Result<()> {
-    let mut file = OpenOptions::new().write(true).create_new(true).open(path)?;
+    // Under a wide umask, another user could open it for writing before its mode is set.
+    let mut file = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
     io::copy(&mut content, &mut file)?;
     file.set_permissions(Permissions::from_mode(0o755))?;
     file.sync_all()

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use nodeplug_wire::budget::Budget;
+use nodeplug_wire::disk;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::driver::Driver;
@@ -24,9 +26,8 @@ use crate::registry::Writer;
 const QUIET_PERIOD: Duration = Duration::from_millis(10);
 /// A directory that never stops changing is loaded after this long all the same.
 const LONGEST_WAIT_FOR_QUIET: Duration = Duration::from_secs(1);
-/// `init` may run this many times in a row, and from then on once in each [`INIT_INTERVAL`].
-const INIT_BURST: u32 = 4;
-const INIT_INTERVAL: Duration = Duration::from_millis(500);
+/// How often `init` may run.
+const INIT_BUDGET: Budget = Budget::new(4, Duration::from_millis(500));
 /// The delay after a failure that can pass with no change on disk, and so with no event.
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
@@ -69,23 +70,27 @@ impl Loader {
     }
 
     async fn keep_loaded(&self, edits: &mut Receiver) -> Result<Infallible, DirectoryRemoved> {
-        let mut rate_limit = RateLimit::new();
+        let mut budget = INIT_BUDGET;
         let mut own_writes = OwnWrites::default();
         let mut may_interrupt = true;
         loop {
-            rate_limit.wait().await;
+            sleep_until(budget.available_at(Instant::now().into_std()).into()).await;
             wait_for_quiet(edits).await?;
-            rate_limit.count_run();
+            budget.spend(1, Instant::now().into_std());
 
             let version = edits.take().executable_version;
+            // A hung `init` must not hold up its own fix. But every second one may finish, so that
+            // a driver which is rewritten all the time still gets a result.
+            let interrupt_after = if may_interrupt { Some(version) } else { None };
             let result = tokio::select! {
-                result = self.load() => result,
-                // A hung `init` must not hold up its own fix. But every second one may finish, so
-                // that a driver which is rewritten all the time still gets a result.
-                () = edits.executable_replaced(version), if may_interrupt => {
+                // Once the directory is gone, the name may belong to another loader.
+                biased;
+                replaced = edits.executable_replaced(interrupt_after) => {
+                    replaced?;
                     may_interrupt = false;
                     continue;
                 }
+                result = self.load() => result,
             };
             may_interrupt = true;
 
@@ -106,7 +111,9 @@ impl Loader {
 
     /// Gives `None` for an empty directory, whose driver has yet to be installed or is removed.
     async fn load(&self) -> Result<Option<Driver>, Error> {
-        if is_empty(&self.driver_dir) {
+        let dir = self.driver_dir.clone();
+        // If the directory hangs, loading says so.
+        if let Ok(true) = disk::run(&self.driver_dir, move || is_empty(&dir)).await {
             return Ok(None);
         }
         let executable = Executable::new(&self.plugin_dir, &self.name)?;
@@ -115,6 +122,10 @@ impl Loader {
 }
 
 /// Whether a directory can be listed, and holds only dot files such as an installer writes first.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
 fn is_empty(dir: &Path) -> bool {
     let Ok(entries) = fs::read_dir(dir) else {
         return false;
@@ -132,30 +143,4 @@ async fn wait_for_quiet(edits: &mut Receiver) -> Result<(), DirectoryRemoved> {
         }
     }
     Ok(())
-}
-
-/// A token bucket of [`INIT_BURST`] runs, which gains one in each [`INIT_INTERVAL`].
-struct RateLimit {
-    /// When the bucket is full again.
-    full_at: Instant,
-}
-
-impl RateLimit {
-    fn new() -> Self {
-        Self {
-            full_at: Instant::now(),
-        }
-    }
-
-    /// Waits until the bucket holds a token.
-    async fn wait(&self) {
-        let refill_of_the_rest = INIT_INTERVAL * (INIT_BURST - 1);
-        if let Some(allowed_at) = self.full_at.checked_sub(refill_of_the_rest) {
-            sleep_until(allowed_at).await;
-        }
-    }
-
-    fn count_run(&mut self) {
-        self.full_at = self.full_at.max(Instant::now()) + INIT_INTERVAL;
-    }
 }

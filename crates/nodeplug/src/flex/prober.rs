@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use super::drivers::Drivers;
 use super::edits;
 use super::loader::Loader;
-use crate::discovery::{self, Change, Config, Target};
+use crate::discovery::{self, Change, Config, Scan, Target};
 use crate::host::Host;
 use crate::registry::{Registry, Writer};
 
@@ -85,11 +85,15 @@ impl Prober {
         let mut loaders = Loaders::default();
         while let Some(report) = reports.next().await {
             for change in report.changes {
-                let (Change::Found(path, _) | Change::Lost(path)) = change;
-                self.on_change(path, &mut loaders);
+                self.on_change(change, &mut loaders);
             }
             if let Some(scan) = report.scan {
-                self.writer.scanned(scan);
+                // A directory of drivers that hangs has its warning, and must not keep a host
+                // beside us from becoming synced.
+                self.writer.scanned(Scan {
+                    is_stalled: false,
+                    ..scan
+                });
             }
             // A task that has ended takes memory until it is joined.
             while loaders.tasks.try_join_next().is_some() {}
@@ -97,7 +101,11 @@ impl Prober {
     }
 
     /// Passes a change to the loader of its directory, and starts or ends that loader.
-    fn on_change(&self, path: PathBuf, loaders: &mut Loaders) {
+    fn on_change(&self, change: Change, loaders: &mut Loaders) {
+        let (path, is_dir) = match change {
+            Change::Found(path, stamp) => (path, stamp.is_dir),
+            Change::Lost(path) => (path, false),
+        };
         let Ok(relative) = path.strip_prefix(&self.dir) else {
             return;
         };
@@ -105,15 +113,16 @@ impl Prober {
             return;
         };
         let driver_dir = self.dir.join(dir_name);
-        if !is_real_directory(&driver_dir) {
+        if path == driver_dir && !is_dir {
             loaders.by_dir_name.remove(dir_name);
-            return;
+        } else if path == driver_dir && !loaders.by_dir_name.contains_key(dir_name) {
+            let sender = self.start_loader(dir_name, &mut loaders.tasks);
+            loaders.by_dir_name.insert(dir_name.to_owned(), sender);
         }
 
-        let sender = loaders
-            .by_dir_name
-            .entry(dir_name.to_owned())
-            .or_insert_with(|| self.start_loader(dir_name, &mut loaders.tasks));
+        let Some(sender) = loaders.by_dir_name.get(dir_name) else {
+            return;
+        };
         // A directory that has been replaced holds another executable too.
         if path == driver_dir || path == driver_dir.join(executable_name(dir_name)) {
             sender.executable_changed();
@@ -133,12 +142,6 @@ impl Prober {
         tasks.spawn(loader.run(receiver));
         sender
     }
-}
-
-/// Whether `path` is a directory, and not a link to one.
-fn is_real_directory(path: &Path) -> bool {
-    path.symlink_metadata()
-        .is_ok_and(|metadata| metadata.is_dir())
 }
 
 /// The executable in `vendor~driver` is named `driver`.

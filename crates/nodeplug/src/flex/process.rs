@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use nodeplug_wire::disk;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
@@ -17,6 +18,8 @@ use super::output::{MAX_OUTPUT, Output};
 /// How long a killed driver is waited for. One that is stuck in the kernel, on a dead mount say,
 /// outlasts even `SIGKILL`.
 const REAP_DEADLINE: Duration = Duration::from_secs(5);
+/// A start may take this long under any deadline, so that a short one is not blamed on the disk.
+const SHORTEST_START: Duration = Duration::from_secs(2);
 
 /// A driver could not be started, or had to be killed.
 pub(super) struct RunError {
@@ -32,7 +35,13 @@ pub(super) async fn run(
     args: &[OsString],
     deadline: Duration,
 ) -> Result<Output, RunError> {
-    let mut process = Process::spawn(path, call, args).map_err(|error| RunError {
+    // Starting a program waits for its file, its interpreter and their file systems. One that
+    // starts after the deadline is dropped, and so killed.
+    let (program, first, rest) = (path.to_owned(), call.to_owned(), args.to_vec());
+    let starting = disk::run_within(deadline.max(SHORTEST_START), path, move || {
+        Process::spawn(&program, &first, &rest)
+    });
+    let mut process = starting.await.flatten().map_err(|error| RunError {
         problem: Problem::Run(error),
         stderr: Vec::new(),
     })?;
@@ -79,6 +88,10 @@ struct Process {
 }
 
 impl Process {
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "it runs on a thread for the disk"
+    )]
     fn spawn(path: &Path, call: &str, args: &[OsString]) -> io::Result<Self> {
         let (stdout, stdout_end) = Capture::new()?;
         let (stderr, stderr_end) = Capture::new()?;

@@ -2,6 +2,7 @@
 //!
 //! For most of these defects the kernel says only "no such file or directory" or "exec format
 //! error", which does not help whoever installed the driver.
+#![expect(clippy::disallowed_methods, reason = "its callers may block")]
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};

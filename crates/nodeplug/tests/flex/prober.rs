@@ -321,3 +321,23 @@ async fn a_deleted_directory_is_made_again() {
     eventually_async("it is back", || node.path("plugins").is_dir()).await;
     node.install_and_wait("a", NOT_ATTACHING).await;
 }
+
+#[tokio::test]
+async fn a_slow_init_of_a_removed_directory_does_not_unload_its_successor() {
+    const SLOW: Init = Init::running(r#"until [ -e "${0%/plugins/*}/go" ]; do sleep 0.01; done"#);
+    let node = Node::synced().await;
+    // The second `init` is one that a new version may not interrupt.
+    for (init, runs) in [(HANGING, 1), (SLOW, 2)] {
+        node.install("a", init);
+        eventually_async("it runs", || node.inits("a") == runs).await;
+    }
+    fs::remove_dir_all(node.path("plugins/v~a")).unwrap();
+    node.install_and_wait("clock", NOT_ATTACHING).await;
+    node.install_and_wait("a", NOT_ATTACHING).await;
+
+    fs::write(node.path("go"), "").unwrap();
+    node.let_loaders_catch_up().await;
+
+    let driver = node.drivers.get("v/a").await.unwrap();
+    assert!(!driver.capabilities().attach());
+}
