@@ -107,7 +107,9 @@ fn reply(data: &[u8]) {
 /// What is accepted survives being written again.
 fn allocations(data: &[u8]) {
     if let Ok(content) = FileContent::parse(data) {
-        let again = FileContent::parse(&content.to_json().unwrap()).unwrap();
+        let mut json = Vec::new();
+        content.write_json(&mut json).unwrap();
+        let again = FileContent::parse(&json).unwrap();
         assert_eq!(content, again);
     }
 }

@@ -1,6 +1,7 @@
 //! The benchmark, which `scripts/bench` runs inside the lab. It prints a Markdown table.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark")]
 
+mod allocation;
 mod chart;
 mod figure;
 mod hosts;
@@ -48,6 +49,7 @@ async fn main() {
     }
     if wanted("library") {
         library::measure(&table).await;
+        allocation::measure(&table);
     }
     if wanted("registrar") {
         registrar::compare(args.registrar.as_deref(), &mut table);

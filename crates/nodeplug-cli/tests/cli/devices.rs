@@ -288,3 +288,80 @@ fn the_nodes_counts_equal_the_kubelets() {
         root.spawn("mock device --count 2000 --unhealthy 1")
     });
 }
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn the_counts_that_a_kubelet_left_go_to_zero_and_an_administrators_stay() {
+    in_lab(&["--kubelet"], || {
+        let patch = r#"{"status":{"capacity":{"example.com/dongle":"4"}}}"#;
+        lab::kubectl(&format!(
+            "patch node {NODE} --subresource status -p {patch}"
+        ));
+        let _plugin = Root::at(KUBELET_ROOT).spawn("mock device --count 3");
+        lab::expect_allocatable(WIDGET, "3");
+        lab::expect_allocatable("example.com/dongle", "4");
+        lab::control("stop-kubelet");
+
+        let root = Root::new();
+        let _host = root.node_host("--force --orphan-grace 0s");
+
+        lab::expect_allocatable(WIDGET, "0");
+        let status = lab::node()["status"].take();
+        assert_eq!(status["capacity"][WIDGET], "0");
+        assert_eq!(status["capacity"]["example.com/dongle"], "4");
+        assert_eq!(status["allocatable"]["example.com/dongle"], "4");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn our_counts_go_to_zero_after_the_allocation_file_is_lost() {
+    in_lab(&[], || {
+        lab::create_node();
+        let lost = Root::new();
+        let mut host = lost.node_host("");
+        let _plugin = lost.spawn("mock device --count 3");
+        lab::expect_allocatable(WIDGET, "3");
+        host.kill();
+
+        let root = Root::new();
+        let _host = root.node_host("--orphan-grace 0s");
+
+        lab::expect_allocatable(WIDGET, "0");
+    });
+}
+
+#[test]
+fn a_file_that_is_deleted_or_put_back_just_before_the_stop_loses_nothing() {
+    for is_deleted in [true, false] {
+        let root = Root::new();
+        let mut host = root.host("--with-samples");
+        let file = root.path("device-allocations.json");
+        allocate(&root, "--owner a --wait 60s").ok();
+        let backup = fs::read(&file).unwrap();
+        allocate(&root, "--owner b").ok();
+
+        if is_deleted {
+            fs::remove_file(file).unwrap();
+        } else {
+            fs::write(file, backup).unwrap();
+        }
+        assert_eq!(host.terminate(), Some(0));
+
+        assert!(host.log().contains("WARN"), "{}", host.log());
+        let _host = root.host("--with-samples");
+        let third = allocate(&root, "--owner c --wait 60s -o json").ok().json();
+        assert_eq!(third["deviceIds"], json!(["widget-2"]));
+    }
+}
+
+#[test]
+fn a_refusal_says_when_the_devices_are_unhealthy() {
+    let root = Root::new();
+    let _host = root.host("");
+    let _mock = root.spawn("mock device --count 2 --unhealthy 2");
+
+    let ran = allocate(&root, "--owner a --wait 60s").fails(1, "unhealthy");
+
+    assert!(!ran.stderr.contains("release"), "{ran:?}");
+}

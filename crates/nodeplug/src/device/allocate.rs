@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
 use super::allocation::Allocation;
 use super::error::Error;
+use super::file_content::Stored;
+use super::ledger::{Applied, Change};
 use super::reserve::{Request, Reservation, reserve};
 use super::store::Store;
 use crate::runtime::KeyedLock;
@@ -15,9 +15,9 @@ use crate::runtime::KeyedLock;
 pub(super) struct Allocator {
     store: Arc<Store>,
     /// Held for all of a request, so that a repeated one waits for the first and finds its result.
-    owner_locks: KeyedLock,
+    owner_locks: KeyedLock<String>,
     /// Held only while devices are chosen, so that a slow `Allocate` delays no other owner.
-    resource_locks: KeyedLock,
+    resource_locks: KeyedLock<String>,
 }
 
 impl Allocator {
@@ -30,39 +30,58 @@ impl Allocator {
     }
 
     pub(super) async fn allocate(&self, request: &Request) -> Result<Allocation, Error> {
-        let _owner_lock = self.owner_locks.lock(&request.owner).await;
-        self.store.check_file().await?;
-        if let Some(allocation) = self.earlier_allocation(request)? {
-            return Ok(allocation);
+        let _owner_lock = self.owner_locks.lock(request.owner.clone()).await;
+        // Each further round takes a file that was changed during the last.
+        loop {
+            // An answer promises that its allocation is on disk, also when it repeats an earlier one.
+            if !self.store.is_sound() {
+                self.store.sync().await?;
+            }
+            if let Some(allocation) = self.earlier_allocation(request)? {
+                return Ok(allocation);
+            }
+            if let Some(allocation) = self.new_allocation(request).await? {
+                return Ok(allocation);
+            }
         }
+    }
 
+    /// Gives `None` if a file that was merged meanwhile has taken the devices, or has the owner.
+    async fn new_allocation(&self, request: &Request) -> Result<Option<Allocation>, Error> {
+        let Request {
+            resource, owner, ..
+        } = request;
         let reservation = {
-            let _resource_lock = self.resource_locks.lock(&request.resource).await;
-            reserve(&self.store, request).await?
+            let _resource_lock = self.resource_locks.lock(resource.clone()).await;
+            reserve(&self.store.inventory, request).await?
         };
-        let result = self.complete(&reservation, &request.owner).await;
-        if result.is_err() {
-            self.store.edit(|inventory| {
-                inventory.free(&request.resource, &reservation.device_ids, Instant::now());
+
+        let result = self.complete(&reservation, owner).await;
+        if !matches!(result, Ok(Some(_))) {
+            self.store.inventory.edit(|inventory| {
+                inventory
+                    .holdings
+                    .cancel(resource, &reservation.device_ids, owner);
             });
         }
         result
     }
 
     pub(super) async fn release(&self, owner: &str) -> Result<Vec<Allocation>, Error> {
-        let _owner_lock = self.owner_locks.lock(owner).await;
-        self.store.check_file().await?;
-        let owned = self.store.inventory().allocations_of(owner);
-        if !owned.is_empty() {
-            self.store.remove_owner(owner).await?;
+        let _owner_lock = self.owner_locks.lock(owner.to_owned()).await;
+        self.store.fail_if_hung().await?;
+        let owner = owner.to_owned();
+        match self.store.commit(Change::Release { owner }).await? {
+            Applied::Released(allocations) => Ok(allocations),
+            // The ledger answers a release in no other way.
+            _ => Ok(Vec::new()),
         }
-        Ok(owned)
     }
 
     /// What the owner has of the resource already. As with the kubelet, another count is an error.
     fn earlier_allocation(&self, request: &Request) -> Result<Option<Allocation>, Error> {
-        let inventory = self.store.inventory();
-        let Some(allocation) = inventory.allocation(&request.owner, &request.resource) else {
+        let inventory = self.store.inventory.lock();
+        let Some(allocation) = inventory.holdings.get(&request.owner, &request.resource) else {
             return Ok(None);
         };
         let held = allocation.device_ids().len();
@@ -77,13 +96,21 @@ impl Allocator {
     }
 
     /// Has the plugin prepare the reserved devices, and writes its answer down.
-    async fn complete(&self, reservation: &Reservation, owner: &str) -> Result<Allocation, Error> {
+    async fn complete(
+        &self,
+        reservation: &Reservation,
+        owner: &str,
+    ) -> Result<Option<Allocation>, Error> {
         let Reservation {
             endpoint,
             device_ids,
         } = reservation;
         let allocation = endpoint.allocate(owner, device_ids).await?;
-        self.store.add(allocation.clone()).await?;
-        Ok(allocation)
+        let change = Change::Add(Stored::new(allocation.clone()));
+        match self.store.commit(change).await? {
+            Applied::Added => Ok(Some(allocation)),
+            Applied::Refused(conflict) => Err(Error::UnusableFile(conflict)),
+            Applied::Overtaken | Applied::Released(_) => Ok(None),
+        }
     }
 }

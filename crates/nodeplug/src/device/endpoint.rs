@@ -1,5 +1,6 @@
 //! The calls to one instance of a device plugin.
 
+use nodeplug_wire::FileId;
 use nodeplug_wire::client::{Client, DeviceLists};
 use nodeplug_wire::proto::device::{DevicePluginOptions, ListAndWatchResponse};
 
@@ -11,6 +12,8 @@ use crate::plugin::{CallError, Plugin};
 #[derive(Debug, Clone)]
 pub(super) struct Endpoint {
     plugin: Plugin,
+    /// The socket that gave the options.
+    file: FileId,
     options: DevicePluginOptions,
 }
 
@@ -18,6 +21,7 @@ impl Endpoint {
     /// Calls `GetDevicePluginOptions`. As with the kubelet, the options in `Register` do not count.
     pub(super) async fn connect(plugin: &Plugin) -> Result<Self, CallError> {
         let client = plugin.connect_endpoint().await?;
+        let file = client.file();
         let options = client
             .with_deadline(plugin.call_deadline(0))
             .get_device_plugin_options()
@@ -25,12 +29,17 @@ impl Endpoint {
             .map_err(CallError::client)?;
         Ok(Self {
             plugin: plugin.clone(),
+            file,
             options,
         })
     }
 
     pub(super) fn plugin(&self) -> &Plugin {
         &self.plugin
+    }
+
+    pub(super) fn file(&self) -> FileId {
+        self.file
     }
 
     /// The name of the resource that it offers.
@@ -55,15 +64,12 @@ impl Endpoint {
         client.list_and_watch().await.map_err(CallError::client)
     }
 
-    /// Calls `GetPreferredAllocation` if the plugin has it. The IDs in its answer are unchecked.
+    /// Calls `GetPreferredAllocation`. The IDs in its answer are unchecked.
     pub(super) async fn preferred_devices(
         &self,
         available: Vec<String>,
         count: usize,
     ) -> Result<Vec<String>, Error> {
-        if !self.has_preferences() {
-            return Ok(Vec::new());
-        }
         let client = self.client().await?;
         let result = client.get_preferred_allocation(available, count).await;
         result.map_err(|error| self.call_failed(CallError::client(error)))

@@ -37,8 +37,8 @@ pub enum Error {
     Offline(String),
     /// Too few devices are healthy and free.
     #[error(
-        "{resource} has {free} free devices, fewer than the {wanted} asked for; \
-         release some, or ask for fewer"
+        "{resource} has {free} free devices, fewer than the {wanted} asked for; {}",
+        remedy(*unhealthy, *owned)
     )]
     #[non_exhaustive]
     TooFew {
@@ -48,6 +48,10 @@ pub enum Error {
         wanted: usize,
         /// How many there are to be had.
         free: usize,
+        /// How many have no owner, but are unhealthy.
+        unhealthy: usize,
+        /// How many have an owner.
+        owned: usize,
     },
     /// The owner has another number of this resource's devices already.
     #[error("{owner} has {held} of {resource} already; ask for that number, or release them first")]
@@ -74,8 +78,8 @@ pub enum Error {
         /// Which call it was, and how it failed.
         source: CallError,
     },
-    /// The allocation file is damaged, unreadable or of a newer format. The text names the file,
-    /// and says what to do.
+    /// The allocation file is damaged, unreadable, of a newer format, or in conflict with what the
+    /// manager holds. The text names the file, and says what to do.
     #[error("{0}")]
     UnusableFile(String),
     /// The allocation file could not be written.
@@ -84,4 +88,16 @@ pub enum Error {
     /// The runtime is shutting down. The request may have taken effect; repeating it is safe.
     #[error("the host is stopping; ask again once it is back")]
     Stopping,
+}
+
+fn remedy(unhealthy: usize, owned: usize) -> String {
+    let mend = "the plugin calls them unhealthy, so see its log";
+    match (unhealthy, owned) {
+        (0, 0) => "ask for fewer".into(),
+        (0, _) => "release some, or ask for fewer".into(),
+        (_, 0) => format!("{unhealthy} cannot be had: {mend}"),
+        (_, _) => {
+            format!("{unhealthy} cannot be had: {mend}, or release some of the {owned} in use")
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! What the allocation file holds, and the checks that it must pass.
 
 use std::collections::{BTreeSet, HashSet};
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use nodeplug_wire::names::check_resource_name;
@@ -8,11 +9,27 @@ use nodeplug_wire::names::check_resource_name;
 use super::allocation::Allocation;
 use super::record::{AllocationRecord, FileRecord, Header, VERSION};
 
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct FileContent {
     /// The resources to await after a restart.
     pub(super) resources: BTreeSet<String>,
-    pub(super) allocations: Vec<Arc<Allocation>>,
+    pub(super) allocations: Vec<Arc<Stored>>,
+}
+
+/// An allocation with its record as JSON. Each write has every record, and copies them as they are.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Stored {
+    json: Box<[u8]>,
+    pub(super) allocation: Allocation,
+}
+
+impl Stored {
+    pub(super) fn new(allocation: Allocation) -> Arc<Self> {
+        let record = AllocationRecord::from(allocation.clone());
+        // A record has only strings, lists and maps with string keys, so this cannot fail.
+        let json = serde_json::to_vec(&record).unwrap_or_default().into();
+        Arc::new(Self { json, allocation })
+    }
 }
 
 /// Why the bytes cannot be used. The message continues a sentence that starts with the file's name.
@@ -25,16 +42,36 @@ pub(super) enum ParseError {
 }
 
 impl FileContent {
-    pub(super) fn to_json(&self) -> serde_json::Result<Vec<u8>> {
-        let records = self
-            .allocations
-            .iter()
-            .map(|allocation| AllocationRecord::from(Allocation::clone(allocation)));
-        serde_json::to_vec(&FileRecord {
-            version: VERSION,
-            resources: self.resources.clone(),
-            allocations: records.collect(),
-        })
+    /// Writes a [`FileRecord`].
+    pub(super) fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+        write!(out, r#"{{"version":{VERSION},"resources":"#)?;
+        serde_json::to_writer(&mut *out, &self.resources)?;
+        out.write_all(br#","allocations":["#)?;
+        for (index, stored) in self.allocations.iter().enumerate() {
+            if index > 0 {
+                out.write_all(b",")?;
+            }
+            out.write_all(&stored.json)?;
+        }
+        out.write_all(b"]}")
+    }
+
+    pub(super) fn allocations(&self) -> impl Iterator<Item = &Allocation> {
+        self.allocations.iter().map(|stored| &stored.allocation)
+    }
+
+    pub(super) fn allocations_of(&self, owner: &str) -> impl Iterator<Item = &Allocation> {
+        self.allocations()
+            .filter(move |allocation| allocation.owner() == owner)
+    }
+
+    pub(super) fn without_owners(mut self, owners: &[&str]) -> Self {
+        if !owners.is_empty() {
+            let owners: HashSet<_> = owners.iter().copied().collect();
+            self.allocations
+                .retain(|stored| !owners.contains(stored.allocation.owner()));
+        }
+        self
     }
 
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
@@ -49,7 +86,7 @@ impl FileContent {
         let allocations = file
             .allocations
             .into_iter()
-            .map(|record| Arc::new(record.into_allocation()));
+            .map(|record| Stored::new(record.into_allocation()));
         let content = Self {
             resources: file.resources,
             allocations: allocations.collect(),
@@ -63,7 +100,7 @@ impl FileContent {
         for name in &self.resources {
             check_resource_name(name).map_err(damaged)?;
         }
-        for allocation in &self.allocations {
+        for allocation in self.allocations() {
             check_resource_name(allocation.resource()).map_err(damaged)?;
         }
         Ok(())
@@ -73,7 +110,7 @@ impl FileContent {
     fn check_for_duplicates(&self) -> Result<(), ParseError> {
         let mut keys = HashSet::new();
         let mut devices = HashSet::new();
-        for allocation in &self.allocations {
+        for allocation in self.allocations() {
             let resource = allocation.resource();
             if !keys.insert(allocation.key()) {
                 return Err(listed_twice(resource));

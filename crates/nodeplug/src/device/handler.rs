@@ -38,12 +38,13 @@ impl Handler for Manager {
     type Instance = Instance;
 
     async fn register(&self, plugin: &Plugin) -> Result<Instance, HandlerError> {
+        self.keeper.start();
         rules::check_device_plugin(plugin.name(), plugin.versions())
             .map_err(HandlerError::refused)?;
         let endpoint = Endpoint::connect(plugin)
             .await
             .map_err(HandlerError::call)?;
-        let stream = stream::start(self.store.clone(), endpoint.clone()).await?;
+        let stream = stream::start(self.store.inventory.clone(), endpoint.clone()).await?;
         Ok(Instance {
             endpoint,
             _stream: stream,
@@ -53,17 +54,19 @@ impl Handler for Manager {
     async fn activate(&self, instance: &Instance) -> Result<(), HandlerError> {
         let endpoint = &instance.endpoint;
         self.store
+            .inventory
             .edit(|inventory| inventory.activate(endpoint, Instant::now()));
 
-        // Registration does not wait for the disk.
-        let resource = endpoint.resource().to_owned();
+        // A new resource's name is written down, so that it is awaited after a restart.
+        // Registration does not wait for the disk, and the store logs a failure.
         let store = self.store.clone();
-        tokio::spawn(async move { store.remember(&resource).await });
+        tokio::spawn(async move { store.sync().await });
         Ok(())
     }
 
     async fn suspend(&self, instance: &Instance) {
         self.store
+            .inventory
             .edit(|inventory| inventory.deactivate(&instance.endpoint, Instant::now()));
     }
 

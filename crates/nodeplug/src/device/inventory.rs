@@ -1,24 +1,50 @@
 //! What is known of every resource. It has no I/O and no clock.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::allocation::{Allocation, AllocationKey};
 use super::endpoint::Endpoint;
 use super::file_content::FileContent;
+use super::holdings::{Holdings, Merged};
 use super::resource::{Availability, DeviceList, Resource};
+use crate::runtime::lock;
 
 /// How long capacity outlasts its plugin, as with the kubelet.
 const GRACE_PERIOD: Duration = Duration::from_secs(300);
 
+/// The inventory, with those who watch it.
+#[derive(Debug, Default)]
+pub(super) struct SharedInventory {
+    inventory: Mutex<Inventory>,
+    changes: watch::Sender<()>,
+}
+
+impl SharedInventory {
+    /// Locks it for reading. A change that shows goes through [`edit`](Self::edit).
+    pub(super) fn lock(&self) -> MutexGuard<'_, Inventory> {
+        lock(&self.inventory)
+    }
+
+    pub(super) fn edit<T>(&self, edit: impl FnOnce(&mut Inventory) -> T) -> T {
+        let result = edit(&mut self.lock());
+        self.changes.send_replace(());
+        result
+    }
+
+    pub(super) fn subscribe(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Inventory {
-    /// By name. A resource stays here once it is known.
+    /// By name.
     resources: BTreeMap<String, Entry>,
-    allocations: BTreeMap<AllocationKey, Arc<Allocation>>,
+    pub(super) holdings: Holdings,
 }
 
 /// One resource. Its plugin has several instances during a rolling update.
@@ -32,9 +58,6 @@ struct Entry {
     last_list: Option<Arc<DeviceList>>,
     /// Since when no instance has served. `None` while one does.
     offline_since: Option<Instant>,
-    /// The owner of each reserved or allocated device. A [`Resource`] shares it, so it is copied on
-    /// write.
-    owners: Arc<HashMap<String, Arc<str>>>,
 }
 
 /// An instance, and its latest list.
@@ -51,7 +74,6 @@ impl Entry {
             active: None,
             last_list: None,
             offline_since: Some(now),
-            owners: Arc::default(),
         }
     }
 
@@ -74,17 +96,29 @@ impl Entry {
         }
     }
 
-    fn to_resource(&self, name: &str, now: Instant) -> Resource {
+    /// Whether nothing is left of it: no instance, no owner and no grace.
+    fn has_departed(&self, name: &str, holdings: &Holdings, now: Instant) -> bool {
+        self.has_expired(now)
+            && self.active.is_none()
+            && self.listings.is_empty()
+            && holdings.owners(name).is_none()
+    }
+
+    /// `None` once it has departed.
+    fn to_resource(&self, name: &str, holdings: &Holdings, now: Instant) -> Option<Resource> {
+        if self.has_departed(name, holdings, now) {
+            return None;
+        }
         let list = match &self.last_list {
             Some(list) if !self.has_expired(now) => list.clone(),
             _ => Arc::default(),
         };
-        Resource {
+        Some(Resource {
             name: name.into(),
             availability: self.availability(now),
             list,
-            owners: self.owners.clone(),
-        }
+            owners: holdings.owners(name).cloned().unwrap_or_default(),
+        })
     }
 
     /// The instance whose devices are handed out. There is none unless one is active.
@@ -112,13 +146,13 @@ impl Entry {
 impl Inventory {
     pub(super) fn resource(&self, name: &str, now: Instant) -> Option<Resource> {
         let entry = self.resources.get(name)?;
-        Some(entry.to_resource(name, now))
+        entry.to_resource(name, &self.holdings, now)
     }
 
     pub(super) fn resources(&self, now: Instant) -> Vec<Resource> {
         self.resources
             .iter()
-            .map(|(name, entry)| entry.to_resource(name, now))
+            .filter_map(|(name, entry)| entry.to_resource(name, &self.holdings, now))
             .collect()
     }
 
@@ -145,7 +179,9 @@ impl Inventory {
     }
 
     pub(super) fn remove_list(&mut self, endpoint: &Endpoint, now: Instant) {
-        let entry = self.entry(endpoint.resource(), now);
+        let Some(entry) = self.resources.get_mut(endpoint.resource()) else {
+            return;
+        };
         entry.listings.remove(&endpoint.generation());
         entry.refresh(now);
     }
@@ -158,11 +194,23 @@ impl Inventory {
 
     /// Does nothing for an instance that a newer one has displaced.
     pub(super) fn deactivate(&mut self, endpoint: &Endpoint, now: Instant) {
-        let entry = self.entry(endpoint.resource(), now);
+        let Some(entry) = self.resources.get_mut(endpoint.resource()) else {
+            return;
+        };
         if entry.active == Some(endpoint.generation()) {
             entry.active = None;
         }
         entry.refresh(now);
+    }
+
+    /// Frees the memory of what no [`Resource`] shows any more.
+    pub(super) fn forget_departed(&mut self, now: Instant) {
+        self.resources.retain(|name, entry| {
+            if entry.has_expired(now) {
+                entry.last_list = None;
+            }
+            !entry.has_departed(name, &self.holdings, now)
+        });
     }
 
     /// The entry of a resource. A new one is awaited from `now`.
@@ -173,86 +221,35 @@ impl Inventory {
     }
 }
 
-/// Owners and their allocations.
+/// The allocation file's view of it.
 impl Inventory {
-    /// Every allocation, ordered by owner.
-    pub(super) fn allocations(&self) -> impl Iterator<Item = &Allocation> {
-        self.allocations.values().map(Arc::as_ref)
-    }
-
-    pub(super) fn has_allocations(&self) -> bool {
-        !self.allocations.is_empty()
-    }
-
-    pub(super) fn allocations_of(&self, owner: &str) -> Vec<Allocation> {
-        self.allocations()
-            .filter(|allocation| allocation.owner() == owner)
-            .cloned()
-            .collect()
-    }
-
-    pub(super) fn allocation(&self, owner: &str, resource: &str) -> Option<&Allocation> {
-        let key = AllocationKey {
-            owner: owner.into(),
-            resource: resource.into(),
-        };
-        self.allocations.get(&key).map(Arc::as_ref)
-    }
-
-    /// Marks devices as an owner's, so that they are not free.
-    pub(super) fn assign(&mut self, resource: &str, ids: &[String], owner: &str, now: Instant) {
-        let owner = Arc::<str>::from(owner);
-        let owners = Arc::make_mut(&mut self.entry(resource, now).owners);
-        for id in ids {
-            owners.insert(id.clone(), owner.clone());
-        }
-    }
-
-    /// Undoes [`assign`](Self::assign).
-    pub(super) fn free(&mut self, resource: &str, ids: &[String], now: Instant) {
-        let owners = Arc::make_mut(&mut self.entry(resource, now).owners);
-        for id in ids {
-            owners.remove(id);
-        }
-    }
-
-    /// Adds an allocation whose devices have been assigned.
-    pub(super) fn add_allocation(&mut self, allocation: Arc<Allocation>) {
-        self.allocations.insert(allocation.key(), allocation);
-    }
-
-    /// Removes an owner's allocations, and frees their devices.
-    pub(super) fn remove_owner(&mut self, owner: &str, now: Instant) {
-        for allocation in self.allocations_of(owner) {
-            self.allocations.remove(&allocation.key());
-            self.free(allocation.resource(), allocation.device_ids(), now);
-        }
-    }
-
-    /// Takes in the file's allocations, and awaits the resources that it names.
-    pub(super) fn load(&mut self, content: &FileContent, now: Instant) {
+    /// Takes in a file's allocations as [`Holdings::merge`] does, and awaits its resources.
+    pub(super) fn merge(&mut self, content: &FileContent, now: Instant) -> Merged {
         for name in &content.resources {
             self.entry(name, now);
         }
-        for allocation in &content.allocations {
-            let ids = allocation.device_ids();
-            self.assign(allocation.resource(), ids, allocation.owner(), now);
-            self.add_allocation(allocation.clone());
+        for allocation in content.allocations() {
+            self.entry(allocation.resource(), now);
         }
+        self.holdings.merge(&content.allocations)
     }
 
-    /// What the file should hold.
-    pub(super) fn file_content(&self, now: Instant) -> FileContent {
+    /// A resource whose grace period has ended need not be awaited after a restart.
+    pub(super) fn resources_to_await(&self, now: Instant) -> BTreeSet<String> {
         let mut resources = BTreeSet::new();
         for (name, entry) in &self.resources {
-            // A resource whose grace period has ended need not be awaited after a restart.
             if !entry.has_expired(now) {
                 resources.insert(name.clone());
             }
         }
+        resources
+    }
+
+    /// What the file should hold.
+    pub(super) fn file_content(&self, now: Instant) -> FileContent {
         FileContent {
-            resources,
-            allocations: self.allocations.values().cloned().collect(),
+            resources: self.resources_to_await(now),
+            allocations: self.holdings.stored().cloned().collect(),
         }
     }
 }
@@ -267,6 +264,27 @@ mod tests {
     const FIVE_MINUTES: Duration = Duration::from_secs(300);
     const JUST_BEFORE: Duration = Duration::from_secs(299);
 
+    /// A resource that somebody has a device of is listed for as long as that lasts.
+    fn with_an_owner() -> Inventory {
+        let mut inventory = Inventory::default();
+        inventory.holdings.reserve(GPU, &["0".into()], "a");
+        inventory
+    }
+
+    #[test]
+    fn a_resource_with_no_owner_is_forgotten_after_its_grace() {
+        let left_at = Instant::now();
+        let mut inventory = Inventory::default();
+        inventory.entry(GPU, left_at);
+
+        inventory.forget_departed(left_at + JUST_BEFORE);
+        assert_eq!(inventory.resources(left_at + JUST_BEFORE).len(), 1);
+
+        assert!(inventory.resource(GPU, left_at + FIVE_MINUTES).is_none());
+        inventory.forget_departed(left_at + FIVE_MINUTES);
+        assert!(inventory.resources.is_empty());
+    }
+
     #[test]
     fn capacity_outlasts_its_plugin_by_five_minutes() {
         let devices = vec![Device {
@@ -276,7 +294,7 @@ mod tests {
         }];
         let list = DeviceList::from(ListAndWatchResponse { devices });
         let left_at = Instant::now();
-        let mut inventory = Inventory::default();
+        let mut inventory = with_an_owner();
         inventory.entry(GPU, left_at).last_list = Some(Arc::new(list));
 
         for (elapsed, capacity) in [(Duration::ZERO, 1), (JUST_BEFORE, 1), (FIVE_MINUTES, 0)] {
@@ -290,7 +308,7 @@ mod tests {
     #[test]
     fn a_resource_is_awaited_for_five_minutes() {
         let started = Instant::now();
-        let mut inventory = Inventory::default();
+        let mut inventory = with_an_owner();
         inventory.entry(GPU, started);
 
         for (elapsed, availability) in [

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::allocate::Allocator;
 use super::allocation::Allocation;
 use super::error::Error;
+use super::keeper::Keeper;
 use super::reserve::Request;
 use super::resource::{Availability, Resource};
 use super::store::Store;
@@ -38,49 +39,70 @@ use super::watch::Watch;
 pub struct Manager {
     pub(super) store: Arc<Store>,
     allocator: Arc<Allocator>,
+    pub(super) keeper: Arc<Keeper>,
 }
 
 impl Manager {
     /// A manager that keeps its allocations in `file`, which no other may use. This reads the
-    /// file, if it is there.
+    /// file if it is there, and so blocks on the disk.
     ///
-    /// A file that is damaged, or of a newer format, is left as it is. Allocating and releasing
-    /// are then refused until it is readable or gone, and all else works.
+    /// A file that is deleted later is written again, and one that is put in its place is merged
+    /// with what the manager holds. A file that is damaged, of a newer format, or gives a device to
+    /// a second owner is left as it is. Allocating is then refused, [`warning`](Self::warning) says
+    /// what to do, and the manager's own allocations are kept beside the file, with `.held` added
+    /// to its name.
     pub fn open(file: impl Into<PathBuf>) -> Self {
         let store = Arc::new(Store::open(file.into()));
         Self {
             allocator: Arc::new(Allocator::new(store.clone())),
+            keeper: Arc::new(Keeper::new(store.clone())),
             store,
         }
     }
 
     /// Every resource, ordered by name. The cost does not depend on the number of devices.
+    ///
+    /// One whose plugin has been gone for 5 minutes is left out, unless a device of it has an owner.
     pub fn resources(&self) -> Vec<Resource> {
-        self.store.inventory().resources(Instant::now())
+        self.store.inventory.lock().resources(Instant::now())
     }
 
     /// The resource of this name.
     pub fn resource(&self, name: &str) -> Option<Resource> {
-        self.store.inventory().resource(name, Instant::now())
+        self.store.inventory.lock().resource(name, Instant::now())
     }
 
     /// Every allocation, ordered by owner. An agent releases those whose owner has ended.
     pub fn allocations(&self) -> Vec<Allocation> {
-        self.store.inventory().allocations().cloned().collect()
+        let inventory = self.store.inventory.lock();
+        let stored = inventory.holdings.stored();
+        stored.map(|stored| stored.allocation.clone()).collect()
     }
 
-    /// Why allocations are refused, if the file cannot be used. In that case this reads it again,
-    /// to notice a repair.
+    /// Why allocations are refused, if the file cannot be used. In that case this looks at it
+    /// again to notice a repair, for half a second at most.
     pub fn warning(&self) -> Option<String> {
-        match self.store.check_for_repair() {
-            Ok(()) => None,
-            Err(error) => Some(error.to_string()),
-        }
+        self.store.refusal()?;
+        self.store.sync_briefly();
+        Some(with_causes(&self.store.refusal()?))
+    }
+
+    /// Puts the file right if somebody has changed it. From the first plugin, request or call of
+    /// this on, the manager does so by itself within a moment. So call it at the start and the end.
+    ///
+    /// Dropping the future does not stop a write.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnusableFile`], [`Error::Write`] or [`Error::Stopping`].
+    pub async fn sync(&self) -> Result<(), Error> {
+        self.keeper.start();
+        self.store.sync().await
     }
 
     /// Follows the inventory.
     pub fn watch(&self) -> Watch {
-        Watch::new(self.store.clone())
+        Watch::new(self.store.inventory.clone())
     }
 
     /// Waits until a resource is [`Availability::Ready`]. Dropping the future has no effect.
@@ -136,6 +158,7 @@ impl Manager {
         count: usize,
     ) -> Result<Allocation, Error> {
         let request = Request::new(resource, owner, count)?;
+        self.keeper.start();
         let allocator = self.allocator.clone();
         run_to_completion(async move { allocator.allocate(&request).await }).await
     }
@@ -151,6 +174,7 @@ impl Manager {
     /// is no error.
     pub async fn release(&self, owner: &str) -> Result<Vec<Allocation>, Error> {
         let owner = owner.to_owned();
+        self.keeper.start();
         let allocator = self.allocator.clone();
         run_to_completion(async move { allocator.release(&owner).await }).await
     }

@@ -3,7 +3,9 @@
 //! Give a [`Manager`] to a host as the handler for [`PLUGIN_TYPE`], and allocate through it.
 
 // Lists of devices go from a plugin's `stream` into the `inventory`. To `allocate` is to `reserve`
-// devices there, call the plugin's `endpoint`, and have the `store` write the `allocation_file`.
+// devices there, call the plugin's `endpoint`, and have the `store` run the `ledger`, which writes
+// the `allocation_file`. The inventory's `holdings` say who has what, and the `keeper` notices
+// when somebody else changes the file.
 mod allocate;
 mod allocation;
 mod allocation_file;
@@ -11,7 +13,10 @@ mod endpoint;
 mod error;
 mod file_content;
 mod handler;
+mod holdings;
 mod inventory;
+mod keeper;
+mod ledger;
 mod manager;
 mod record;
 mod reserve;

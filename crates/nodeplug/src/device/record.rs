@@ -18,10 +18,11 @@ pub(super) struct Header {
 }
 
 /// The whole file. An unknown key is an error, since writing the file again would lose it.
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FileRecord {
-    pub(super) version: u64,
+    #[serde(rename = "version")]
+    _version: u64,
     pub(super) resources: BTreeSet<String>,
     pub(super) allocations: Vec<AllocationRecord>,
 }

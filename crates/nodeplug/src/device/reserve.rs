@@ -6,8 +6,8 @@ use tokio::time::Instant;
 
 use super::endpoint::Endpoint;
 use super::error::Error;
-use super::resource::Availability;
-use super::store::Store;
+use super::inventory::SharedInventory;
+use super::resource::{Availability, Resource};
 
 /// The size limit of an owner's name, in bytes.
 const MAX_OWNER: usize = 1024;
@@ -54,18 +54,28 @@ struct Candidates {
 }
 
 /// Chooses devices and marks them as the owner's. Calls for one resource must not overlap.
-pub(super) async fn reserve(store: &Store, request: &Request) -> Result<Reservation, Error> {
-    let offered = candidates(store, request)?;
-    let preferred = offered
-        .endpoint
-        .preferred_devices(offered.device_ids, request.count)
-        .await?;
+pub(super) async fn reserve(
+    inventory: &SharedInventory,
+    request: &Request,
+) -> Result<Reservation, Error> {
+    let mut free = candidates(inventory, request)?;
+    let mut preferred = Vec::new();
+    if free.endpoint.has_preferences() {
+        preferred = free
+            .endpoint
+            .preferred_devices(free.device_ids, request.count)
+            .await?;
+        // The devices' health, or the instance that serves, may have changed during that call.
+        free = candidates(inventory, request)?;
+    }
 
-    // The devices' health, or the instance that serves, may have changed during that call.
-    let free = candidates(store, request)?;
     let chosen = choose(&preferred, &free.device_ids, request.count);
-    store.edit(|inventory| {
-        inventory.assign(&request.resource, &chosen, &request.owner, Instant::now());
+    // A merge on another thread may have allocated one of them just now. It keeps its owner, and
+    // the ledger then finds this reservation overtaken.
+    inventory.edit(|inventory| {
+        inventory
+            .holdings
+            .reserve(&request.resource, &chosen, &request.owner);
     });
     Ok(Reservation {
         endpoint: free.endpoint,
@@ -73,9 +83,9 @@ pub(super) async fn reserve(store: &Store, request: &Request) -> Result<Reservat
     })
 }
 
-fn candidates(store: &Store, request: &Request) -> Result<Candidates, Error> {
+fn candidates(inventory: &SharedInventory, request: &Request) -> Result<Candidates, Error> {
     let name = &request.resource;
-    let Some(resource) = store.inventory().resource(name, Instant::now()) else {
+    let Some(resource) = inventory.lock().resource(name, Instant::now()) else {
         return Err(Error::UnknownResource(name.clone()));
     };
     match resource.availability() {
@@ -83,7 +93,7 @@ fn candidates(store: &Store, request: &Request) -> Result<Candidates, Error> {
         Availability::Awaited => return Err(Error::Awaited(name.clone())),
         Availability::Offline => return Err(Error::Offline(name.clone())),
     }
-    let Some(endpoint) = store.inventory().endpoint(name) else {
+    let Some(endpoint) = inventory.lock().endpoint(name) else {
         return Err(Error::Offline(name.clone()));
     };
 
@@ -96,16 +106,26 @@ fn candidates(store: &Store, request: &Request) -> Result<Candidates, Error> {
     let free = resource.free().take(limit);
     let device_ids: Vec<_> = free.map(|device| device.id().to_owned()).collect();
     if device_ids.len() < request.count {
-        return Err(Error::TooFew {
-            resource: name.clone(),
-            wanted: request.count,
-            free: device_ids.len(),
-        });
+        return Err(too_few(&resource, request.count, device_ids.len()));
     }
     Ok(Candidates {
         endpoint,
         device_ids,
     })
+}
+
+fn too_few(resource: &Resource, wanted: usize, free: usize) -> Error {
+    let devices = resource.devices().iter();
+    let owned = devices
+        .filter(|device| resource.owner(device.id()).is_some())
+        .count();
+    Error::TooFew {
+        resource: resource.name().to_owned(),
+        wanted,
+        free,
+        unhealthy: resource.capacity().saturating_sub(owned + free),
+        owned,
+    }
 }
 
 /// Takes `count` of the `free` devices, the `preferred` ones first.

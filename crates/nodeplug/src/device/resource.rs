@@ -1,10 +1,12 @@
 //! A resource and its devices at one moment.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
 use nodeplug_wire::proto::device::{self as wire, HEALTHY, ListAndWatchResponse};
+
+use super::holdings::Owners;
 
 /// Whether a resource's plugin is there. See [`Resource`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,7 +17,8 @@ pub enum Availability {
     /// Its plugin has not reported yet, as after a restart of the host. Nothing is known of its
     /// health.
     Awaited,
-    /// Its plugin is removed or unreachable, or has been awaited for 5 minutes.
+    /// Its plugin is removed or unreachable, or has been awaited for 5 minutes while a device
+    /// has an owner.
     Offline,
 }
 
@@ -116,7 +119,7 @@ pub struct Resource {
     pub(super) availability: Availability,
     pub(super) list: Arc<DeviceList>,
     /// The owner of each device that has one, by the device's ID.
-    pub(super) owners: Arc<HashMap<String, Arc<str>>>,
+    pub(super) owners: Owners,
 }
 
 impl Resource {

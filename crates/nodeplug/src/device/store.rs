@@ -1,185 +1,280 @@
-//! Keeps the inventory and the allocation file in step.
+//! Runs the [`Ledger`] on a thread for the disk, one job at a time.
 //!
-//! The file fills the inventory once. From then on the inventory is the truth, and the file is read
-//! only to check it. A change is written to the file first, and shows in the inventory after that.
+//! The changes that are queued while one job runs share the next, and so one write.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
-use nodeplug_wire::text::with_causes;
-use tokio::sync::watch;
-use tokio::task::spawn_blocking;
-use tokio::time::Instant;
+use nodeplug_wire::disk::{self, Symlink};
+use nodeplug_wire::text::{printable, with_causes};
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard, oneshot};
 
-use super::allocation::Allocation;
-use super::allocation_file::AllocationFile;
+use super::allocation_file::Revision;
 use super::error::Error;
-use super::file_content::FileContent;
-use super::inventory::Inventory;
-use crate::runtime::lock;
+use super::inventory::SharedInventory;
+use super::ledger::{Applied, Change, Ledger, Problem};
+use crate::runtime::{lock, may_log};
 
-/// The inventory and its file. The futures that write must be run to completion.
+/// A disk that takes this long counts as hung. A busy one can take seconds for a sync.
+const DEADLINE: Duration = Duration::from_secs(20);
+/// How long a caller that cannot await waits for the disk.
+const BLOCKING_DEADLINE: Duration = Duration::from_millis(500);
+
+/// The inventory and its file.
 #[derive(Debug)]
 pub(super) struct Store {
-    inventory: Mutex<Inventory>,
-    /// Sent to after each edit of the inventory.
-    changes: watch::Sender<()>,
-    file: AllocationFile,
-    /// Where both are locked, this comes before `inventory`.
-    file_state: Mutex<FileState>,
-    /// Held from reading the inventory for a write until the inventory shows that write.
-    write_lock: tokio::sync::Mutex<()>,
-    /// Lets one write do for all the resources that registered at once.
-    remember_lock: tokio::sync::Mutex<()>,
+    pub(super) inventory: Arc<SharedInventory>,
+    path: PathBuf,
+    /// Locked only on a thread for the disk.
+    ledger: Mutex<Ledger>,
+    /// A job keeps its turn until it ends, so a disk that hangs takes one thread.
+    turn: Arc<AsyncMutex<()>>,
+    /// The same for callers that block. They cannot wait for a task that is next in `turn`.
+    blocking_turn: Arc<AsyncMutex<()>>,
+    queue: Mutex<Vec<Queued>>,
+    last_job: Mutex<LastJob>,
 }
 
-/// What is known of the file.
+#[derive(Debug)]
+struct Queued {
+    change: Change,
+    reply: oneshot::Sender<Result<Applied, Problem>>,
+}
+
+/// How the last job left things.
 #[derive(Debug, Default)]
-struct FileState {
-    /// Whether it has filled the inventory.
-    is_loaded: bool,
-    /// Whether the latest read failed.
-    is_unusable: bool,
-    /// The resources that it named when it was loaded or last written.
-    resources: BTreeSet<String>,
+struct LastJob {
+    /// The revision of the file, if all was well.
+    sound_revision: Option<Revision>,
+    /// Why allocating is refused.
+    refusal: Option<Problem>,
 }
 
 impl Store {
     /// Reads the file, if it is there. This blocks on the disk.
     pub(super) fn open(path: PathBuf) -> Self {
-        let store = Self {
-            inventory: Mutex::default(),
-            changes: watch::Sender::default(),
-            file: AllocationFile::new(path),
-            file_state: Mutex::default(),
-            write_lock: tokio::sync::Mutex::default(),
-            remember_lock: tokio::sync::Mutex::default(),
-        };
-        if let Err(error) = store.on_read(store.file.read()) {
-            tracing::warn!("{error}");
+        let path = std::path::absolute(&path).unwrap_or(path);
+        let inventory = Arc::<SharedInventory>::default();
+        let mut ledger = Ledger::new(path.clone(), inventory.clone());
+        let problem = ledger.read().err();
+        let last_job = LastJob::after(&ledger, problem);
+        if let Some(refusal) = &last_job.refusal {
+            tracing::warn!("{}", refusal.to_error());
         }
-        store
+        Self {
+            inventory,
+            path,
+            ledger: Mutex::new(ledger),
+            turn: Arc::default(),
+            blocking_turn: Arc::default(),
+            queue: Mutex::default(),
+            last_job: Mutex::new(last_job),
+        }
     }
 
-    /// Locks the inventory for reading. Changes go through [`edit`](Self::edit).
-    pub(super) fn inventory(&self) -> MutexGuard<'_, Inventory> {
-        lock(&self.inventory)
+    pub(super) fn path(&self) -> &Path {
+        &self.path
     }
 
-    /// Changes the inventory, and tells those who watch it.
-    pub(super) fn edit(&self, edit: impl FnOnce(&mut Inventory)) {
-        edit(&mut lock(&self.inventory));
-        self.changes.send_replace(());
+    /// Why allocating was refused, when the file was last looked at.
+    pub(super) fn refusal(&self) -> Option<Error> {
+        let last_job = lock(&self.last_job);
+        last_job.refusal.as_ref().map(Problem::to_error)
     }
 
-    pub(super) fn subscribe(&self) -> watch::Receiver<()> {
-        self.changes.subscribe()
+    /// Whether the file is known to hold every allocation, by a look that cannot block.
+    #[expect(clippy::disallowed_methods, reason = "the file is cached")]
+    pub(super) fn is_sound(&self) -> bool {
+        let revision = match disk::open_cached(&self.path, Symlink::Follow) {
+            Some(Ok(file)) => file.metadata().ok().as_ref().map(Revision::of),
+            Some(Err(_)) => Some(Revision::Missing),
+            None => None,
+        };
+        revision.is_some() && revision == lock(&self.last_job).sound_revision
     }
 
-    /// Reads the file again if it was unusable, and fails if it still is. This blocks on the disk.
-    pub(super) fn check_for_repair(&self) -> Result<(), Error> {
-        if !lock(&self.file_state).is_unusable {
+    /// Brings the file and the inventory into step, and fails if allocating has to be refused.
+    ///
+    /// If the future is dropped, a job that has started goes on.
+    pub(super) async fn sync(self: &Arc<Self>) -> Result<(), Error> {
+        self.run_job_in_time().await?;
+        match self.refusal() {
+            Some(refusal) => Err(refusal),
+            None => Ok(()),
+        }
+    }
+
+    /// For a release, which is not refused in a conflict, and must not queue behind a hang.
+    pub(super) async fn fail_if_hung(self: &Arc<Self>) -> Result<(), Error> {
+        if self.is_sound() {
             return Ok(());
         }
-        self.on_read(self.file.read())
+        self.run_job_in_time().await
     }
 
-    /// Fails if the file is unusable, and writes it again if it has been lost.
-    ///
-    /// An answer promises that its allocation is on disk, also when it repeats an earlier one and
-    /// somebody has moved the file away since.
-    pub(super) async fn check_file(&self) -> Result<(), Error> {
-        let _write_lock = self.write_lock.lock().await;
-        self.read_file().await?;
-        if !self.file.exists() && self.inventory().has_allocations() {
-            let content = self.content_to_write().await?;
-            self.write_file(content).await?;
+    async fn run_job_in_time(self: &Arc<Self>) -> Result<(), Error> {
+        let job = async { self.start_job(self.turn.clone().lock_owned().await).await };
+        match disk::within(DEADLINE, job).await {
+            Some(Ok(())) => Ok(()),
+            Some(Err(_)) => Err(Error::Stopping),
+            None => Err(self.note_hang()),
         }
-        Ok(())
     }
 
-    /// Records an allocation whose devices have been reserved.
-    pub(super) async fn add(&self, allocation: Allocation) -> Result<(), Error> {
-        let allocation = Arc::new(allocation);
-        let _write_lock = self.write_lock.lock().await;
-        let mut content = self.content_to_write().await?;
-        content.allocations.push(allocation.clone());
-        self.write_file(content).await?;
-        self.edit(|inventory| inventory.add_allocation(allocation));
-        Ok(())
-    }
-
-    /// Removes an owner's allocations, and frees their devices.
-    pub(super) async fn remove_owner(&self, owner: &str) -> Result<(), Error> {
-        let _write_lock = self.write_lock.lock().await;
-        let mut content = self.content_to_write().await?;
-        content
-            .allocations
-            .retain(|allocation| allocation.owner() != owner);
-        self.write_file(content).await?;
-        self.edit(|inventory| inventory.remove_owner(owner, Instant::now()));
-        Ok(())
-    }
-
-    /// Writes a new resource's name down, so that it is awaited after a restart.
-    pub(super) async fn remember(&self, resource: &str) {
-        let _remember_lock = self.remember_lock.lock().await;
-        let is_due = {
-            let state = lock(&self.file_state);
-            state.is_loaded && !state.resources.contains(resource)
+    /// Like [`sync`](Self::sync), for a caller that cannot await. It waits for a moment at most,
+    /// and not at all while its last job is stuck.
+    pub(super) fn sync_briefly(self: &Arc<Self>) {
+        let Ok(turn) = self.blocking_turn.clone().try_lock_owned() else {
+            return;
         };
-        if is_due && let Err(error) = self.write_inventory().await {
-            tracing::warn!(name = resource, "{}", with_causes(&error));
+        let (done, is_done) = mpsc::channel::<()>();
+        let store = self.clone();
+        drop(disk::spawn(move || {
+            store.run_job();
+            drop(turn);
+            drop(done);
+        }));
+        let _ = is_done.recv_timeout(BLOCKING_DEADLINE);
+    }
+
+    /// Makes a change. This has no deadline, since until the write ends nobody can tell whether
+    /// the devices are free. The future must be run to completion.
+    pub(super) async fn commit(self: &Arc<Self>, change: Change) -> Result<Applied, Error> {
+        let (reply, mut replied) = oneshot::channel();
+        lock(&self.queue).push(Queued { change, reply });
+
+        let mut written = pin!(async {
+            tokio::select! {
+                // Another's job may have taken the change along.
+                biased;
+                result = &mut replied => result,
+                turn = self.turn.clone().lock_owned() => {
+                    drop(self.start_job(turn));
+                    replied.await
+                }
+            }
+        });
+        let result = match disk::within(DEADLINE, &mut written).await {
+            Some(result) => result,
+            None => {
+                // Later requests then fail at their own deadline, and never get as far as this.
+                self.note_hang();
+                written.await
+            }
+        };
+        match result {
+            Ok(Ok(applied)) => Ok(applied),
+            Ok(Err(problem)) => Err(problem.to_error()),
+            Err(_) => Err(Error::Stopping),
         }
     }
 
-    async fn write_inventory(&self) -> Result<(), Error> {
-        let _write_lock = self.write_lock.lock().await;
-        let content = self.content_to_write().await?;
-        self.write_file(content).await
+    fn start_job(
+        self: &Arc<Self>,
+        turn: OwnedMutexGuard<()>,
+    ) -> impl Future<Output = io::Result<()>> + use<> {
+        let store = self.clone();
+        disk::spawn(move || {
+            store.run_job();
+            drop(turn);
+        })
     }
 
-    /// What the file should hold now. It fails if the file has become unusable since it was
-    /// loaded, for such a file must not be overwritten either.
-    async fn content_to_write(&self) -> Result<FileContent, Error> {
-        self.read_file().await?;
-        Ok(self.inventory().file_content(Instant::now()))
+    /// This blocks on the disk.
+    fn run_job(&self) {
+        let mut ledger = lock(&self.ledger);
+        let queued = std::mem::take(&mut *lock(&self.queue));
+        let changes: Vec<_> = queued.iter().map(|queued| queued.change.clone()).collect();
+        let result = ledger.sync(&changes);
+
+        // A change that could not be written is its caller's failure, and leaves the file sound.
+        let problem = match &result {
+            Err(problem @ Problem::Write { .. }) if ledger.sound_revision().is_some() => {
+                if queued.is_empty() && may_log("the allocation file") {
+                    tracing::warn!("{}", with_causes(&problem.to_error()));
+                }
+                None
+            }
+            result => result.as_ref().err().cloned(),
+        };
+        self.record(LastJob::after(&ledger, problem));
+
+        // A caller is gone only if the runtime is shutting down.
+        match result {
+            Ok(applied) => {
+                for (queued, applied) in queued.into_iter().zip(applied) {
+                    let _ = queued.reply.send(Ok(applied));
+                }
+            }
+            Err(problem) => {
+                for queued in queued {
+                    let _ = queued.reply.send(Err(problem.clone()));
+                }
+            }
+        }
     }
 
-    async fn read_file(&self) -> Result<(), Error> {
-        let file = self.file.clone();
-        let result = spawn_blocking(move || file.read())
-            .await
-            .map_err(|_| Error::Stopping)?;
-        self.on_read(result)
+    fn note_hang(&self) -> Error {
+        let message = printable(&format!(
+            "{} gives no answer, so allocations are refused; look for a disk or a mount that hangs",
+            self.path.display()
+        ));
+        self.record(LastJob {
+            sound_revision: None,
+            refusal: Some(Problem::Unusable(message.clone())),
+        });
+        Error::UnusableFile(message)
     }
 
-    /// Notes how a read went, and fills the inventory from the first one that succeeds.
-    fn on_read(&self, result: Result<FileContent, Error>) -> Result<(), Error> {
-        let mut state = lock(&self.file_state);
-        state.is_unusable = result.is_err();
-        if let Ok(content) = &result
-            && !state.is_loaded
+    fn record(&self, job: LastJob) {
+        let warning = job.warning();
+        let earlier = std::mem::replace(&mut *lock(&self.last_job), job);
+        if warning == earlier.warning() {
+            return;
+        }
+        // The manager's warning is worth a look to those who watch the inventory.
+        self.inventory.edit(|_| {});
+        if let Some(warning) = warning
+            && may_log("the allocation file")
         {
-            lock(&self.inventory).load(content, Instant::now());
-            state.resources = content.resources.clone();
-            state.is_loaded = true;
+            tracing::warn!("{warning}");
         }
-        // Whether the file is usable shows in the manager's warning, so it is worth a look too.
-        self.changes.send_replace(());
-        result?;
-        Ok(())
+    }
+}
+
+impl LastJob {
+    fn after(ledger: &Ledger, problem: Option<Problem>) -> Self {
+        let conflict = ledger
+            .conflict()
+            .map(|message| Problem::Unusable(message.into()));
+        let refusal = problem.or(conflict);
+        Self {
+            sound_revision: ledger.sound_revision().filter(|_| refusal.is_none()),
+            refusal,
+        }
     }
 
-    /// The caller holds `write_lock`.
-    async fn write_file(&self, content: FileContent) -> Result<(), Error> {
-        let resources = content.resources.clone();
-        let file = self.file.clone();
-        spawn_blocking(move || file.write(&content))
-            .await
-            .map_err(|_| Error::Stopping)??;
-        lock(&self.file_state).resources = resources;
-        Ok(())
+    fn warning(&self) -> Option<String> {
+        let refusal = self.refusal.as_ref()?;
+        Some(with_causes(&refusal.to_error()))
+    }
+}
+
+impl Problem {
+    /// Each caller of a shared write gets an error of its own.
+    fn to_error(&self) -> Error {
+        match self {
+            Self::Unusable(message) => Error::UnusableFile(message.clone()),
+            Self::Write { path, error } => {
+                let copy = match error.raw_os_error() {
+                    Some(code) => io::Error::from_raw_os_error(code),
+                    None => io::Error::new(error.kind(), error.to_string()),
+                };
+                Error::Write(path.clone(), copy)
+            }
+        }
     }
 }

@@ -3,12 +3,15 @@
 //! The kubelet never opens a stream again once it has ended. We do, for as long as the instance is
 //! registered.
 
+use std::future::pending;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nodeplug_wire::FileId;
 use nodeplug_wire::backoff::{Backoff, jitter};
 use nodeplug_wire::client::ErrorKind;
+use nodeplug_wire::client::limits::MAX_DEVICES;
 use nodeplug_wire::proto::device::ListAndWatchResponse;
 use nodeplug_wire::text::with_causes;
 use tokio::sync::watch;
@@ -16,10 +19,11 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::endpoint::Endpoint;
+use super::inventory::SharedInventory;
 use super::resource::DeviceList;
-use super::store::Store;
 use crate::model::{FailureKind, HandlerError};
-use crate::plugin::CallError;
+use crate::plugin::{CallError, Plugin};
+use crate::runtime::may_log;
 
 /// How long a stream's first list is waited for. Its absence is no failure: some plugins send none
 /// while they have no device, or before `Register` has returned.
@@ -30,7 +34,7 @@ const LONGEST_REOPEN_DELAY: Duration = Duration::from_secs(2);
 /// Starts the task, and waits a while for the first list, so that whoever hears that the plugin is
 /// registered finds its devices. It fails if the stream does in that time.
 pub(super) async fn start(
-    store: Arc<Store>,
+    inventory: Arc<SharedInventory>,
     endpoint: Endpoint,
 ) -> Result<AbortOnDropHandle<()>, HandlerError> {
     // A retry waits longer, or a plugin that is slow to send a bad list would come and go for ever.
@@ -41,7 +45,7 @@ pub(super) async fn start(
     };
     let (last_error, mut attempts) = watch::channel(None);
     let follower = Follower {
-        store,
+        inventory,
         endpoint,
         last_error: last_error.clone(),
     };
@@ -56,20 +60,20 @@ pub(super) async fn start(
 
 /// The state of the task. Dropping it takes the instance's list out of the inventory.
 struct Follower {
-    store: Arc<Store>,
+    inventory: Arc<SharedInventory>,
     endpoint: Endpoint,
     /// Set at each failure, and cleared at each list. Only [`start`] listens, while it waits.
     last_error: watch::Sender<Option<HandlerError>>,
 }
 
 impl Follower {
-    async fn run(self) {
+    async fn run(mut self) {
         let mut backoff = Backoff::new(FIRST_REOPEN_DELAY, LONGEST_REOPEN_DELAY);
         let mut rng = fastrand::Rng::new();
         loop {
             let opened_at = Instant::now();
             // A stream that ends in good order leaves its list in place while it is opened again.
-            if let Err(error) = self.read_to_end().await {
+            if let Err(error) = self.follow().await {
                 let error = to_handler_error(error);
                 let is_refusal = error.kind == FailureKind::Refused;
                 let reason = with_causes(&error);
@@ -84,6 +88,20 @@ impl Follower {
                 backoff.reset();
             }
             sleep(jitter(backoff.next_delay(), &mut rng)).await;
+        }
+    }
+
+    /// Follows one stream until it ends, or another process has taken over the endpoint.
+    async fn follow(&mut self) -> Result<(), CallError> {
+        let plugin = self.endpoint.plugin().clone();
+        let file = plugin.connect_endpoint().await?.file();
+        if file != self.endpoint.file() {
+            // The new process may want other optional calls.
+            self.endpoint = Endpoint::connect(&plugin).await?;
+        }
+        tokio::select! {
+            result = self.read_to_end() => result,
+            () = endpoint_moved(&plugin, file) => Ok(()),
         }
     }
 
@@ -107,20 +125,20 @@ impl Follower {
 
     fn set_list(&self, list: ListAndWatchResponse) {
         let list = DeviceList::from(list);
-        self.store
+        self.inventory
             .edit(|inventory| inventory.set_list(&self.endpoint, list, Instant::now()));
         self.last_error.send_replace(None);
     }
 
     fn remove_list(&self) {
-        self.store
+        self.inventory
             .edit(|inventory| inventory.remove_list(&self.endpoint, Instant::now()));
     }
 
     /// Gives a failure to [`start`] if that still waits, and otherwise logs the first of a series.
     fn report(&self, error: HandlerError, reason: &str) {
         let previous = self.last_error.send_replace(Some(error));
-        if previous.is_none() && self.last_error.is_closed() {
+        if previous.is_none() && self.last_error.is_closed() && may_log(self.endpoint.resource()) {
             tracing::warn!(
                 name = self.endpoint.resource(),
                 error = reason,
@@ -136,13 +154,20 @@ impl Drop for Follower {
     }
 }
 
+async fn endpoint_moved(plugin: &Plugin, file: FileId) {
+    match plugin.separate_endpoint() {
+        Some(endpoint) => endpoint.moved_from(Some(file)).await,
+        None => pending().await,
+    }
+}
+
 fn to_handler_error(error: CallError) -> HandlerError {
     // The same list would come again, so the plugin is told at once.
     if error.client_kind() == ErrorKind::TooLarge {
-        return HandlerError::refused(
-            "ListAndWatch: the device list is over the limit of 16 MiB; \
-             use fewer devices or shorter IDs",
-        );
+        return HandlerError::refused(format!(
+            "ListAndWatch: the device list is over the limit of 16 MiB or {MAX_DEVICES} devices; \
+             use fewer devices or shorter IDs"
+        ));
     }
     HandlerError::call(error)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::store::Store;
+use super::inventory::SharedInventory;
 use crate::runtime::sleep_until;
 
 /// Tells when the inventory of a [`Manager`](super::Manager) is worth another look.
@@ -23,18 +23,18 @@ use crate::runtime::sleep_until;
 /// ```
 #[derive(Debug)]
 pub struct Watch {
-    store: Arc<Store>,
+    inventory: Arc<SharedInventory>,
     changes: watch::Receiver<()>,
     /// When `changed` last returned. An expiry before then has been reported.
     seen_at: Instant,
 }
 
 impl Watch {
-    pub(super) fn new(store: Arc<Store>) -> Self {
-        let mut changes = store.subscribe();
+    pub(super) fn new(inventory: Arc<SharedInventory>) -> Self {
+        let mut changes = inventory.subscribe();
         changes.mark_changed();
         Self {
-            store,
+            inventory,
             changes,
             seen_at: Instant::now(),
         }
@@ -42,7 +42,7 @@ impl Watch {
 
     /// Returns at once the first time, and then after any change. Dropping the future loses none.
     pub async fn changed(&mut self) {
-        let expiry = self.store.inventory().next_expiry(self.seen_at);
+        let expiry = self.inventory.lock().next_expiry(self.seen_at);
         tokio::select! {
             _ = self.changes.changed() => {}
             () = sleep_until(expiry) => {}
@@ -66,7 +66,7 @@ mod tests {
         let content = r#"{"version":1,"resources":["example.com/gpu"],"allocations":[]}"#;
         std::fs::write(&path, content).unwrap();
         let started = Instant::now();
-        let mut watch = Watch::new(Arc::new(Store::open(path)));
+        let mut watch = crate::device::Manager::open(path).watch();
 
         watch.changed().await;
         assert_eq!(started.elapsed(), Duration::ZERO);

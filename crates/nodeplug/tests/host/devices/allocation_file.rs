@@ -1,9 +1,13 @@
 //! The allocation file: its released format, and what happens when it is damaged or lost.
 
 use std::fs;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 
+use futures_util::future::join_all;
 use nodeplug::device::{Availability, Error, Manager, Resource};
-use nodeplug_testkit::Fake;
+use nodeplug_testkit::{Fake, eventually_async};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::fixture::{Counts, GPU, SOCKET, expect_counts, gpus, node_with};
 use crate::fixture::Node;
@@ -123,4 +127,60 @@ async fn a_repeated_request_writes_a_lost_file_again() {
 
     node.devices.allocate(GPU, "a", 1).await.unwrap();
     assert_eq!(allocations_on_disk(&node), 1);
+}
+
+/// Follows what happens to the files in the node's directory.
+fn watch_files(node: &Node, events: WatchFlags) -> OwnedFd {
+    let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).unwrap();
+    inotify::add_watch(&watch, node.path(""), events).unwrap();
+    watch
+}
+
+fn events_of_the_file(watch: OwnedFd) -> usize {
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut events = inotify::Reader::new(watch, &mut buffer);
+    let mut count = 0;
+    while let Ok(event) = events.next() {
+        if event
+            .file_name()
+            .is_some_and(|name| name.to_bytes() == FILE.as_bytes())
+        {
+            count += 1;
+        }
+    }
+    count
+}
+
+#[tokio::test]
+async fn no_request_reads_a_file_that_has_not_changed() {
+    let (node, _fake) = node_with(gpus(2)).await;
+    node.devices.allocate(GPU, "a", 1).await.unwrap();
+    let reads = watch_files(&node, WatchFlags::ACCESS);
+
+    node.devices.allocate(GPU, "a", 1).await.unwrap();
+    node.devices.allocate(GPU, "b", 1).await.unwrap();
+    node.devices.release("a").await.unwrap();
+
+    assert_eq!(events_of_the_file(reads), 0);
+}
+
+#[tokio::test]
+async fn concurrent_requests_share_a_write() {
+    let (node, fake) = node_with(gpus(50).hanging("Allocate")).await;
+    // With both halves of each rename, no two events in a row are alike, and none is merged.
+    let renames = watch_files(&node, WatchFlags::MOVE);
+    let owners: Vec<_> = (0..50).map(|owner| owner.to_string()).collect();
+    let requests = owners
+        .iter()
+        .map(|owner| node.devices.allocate(GPU, owner, 1));
+    let answer_all_at_once = async {
+        eventually_async("all have called", || fake.calls("Allocate") == 50).await;
+        fake.edit(|script| script.hanging.clear());
+    };
+
+    tokio::join!(join_all(requests), answer_all_at_once);
+
+    assert_eq!(allocations_on_disk(&node), 50);
+    let writes = events_of_the_file(renames);
+    assert!((1..50).contains(&writes), "{writes}");
 }

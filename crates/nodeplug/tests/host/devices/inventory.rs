@@ -138,3 +138,16 @@ async fn a_list_over_the_size_limit_fails_the_plugin_until_it_shrinks() {
     fake.edit(|script| script.devices.clear());
     node.expect(&[GPU]).await;
 }
+
+#[tokio::test]
+async fn a_small_list_of_too_many_devices_fails_the_plugin() {
+    let (node, fake) = node_with(gpus(1)).await;
+
+    fake.edit(|script| script.devices = vec![Default::default(); 250_001]);
+
+    let status = node.expect_state(SOCKET, State::Failed).await;
+    assert!(
+        status.error().unwrap().contains("250000 devices"),
+        "{status:?}"
+    );
+}

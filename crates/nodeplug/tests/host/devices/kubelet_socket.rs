@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::net::UnixListener;
 
-use nodeplug::Host;
+use nodeplug::{Host, State};
 use nodeplug_testkit::{Fake, eventually_async};
 use nodeplug_wire::client::{self, Client};
 use nodeplug_wire::proto::device::RegisterRequest;
@@ -74,6 +74,7 @@ async fn an_invalid_request_is_refused_with_the_reason() {
     let dir = node.path(DIR);
     let _fake = gpus(2).serve(dir.join("gpu.sock"));
     std::os::unix::fs::symlink(node.path("registry"), dir.join("link")).unwrap();
+    let full_path = dir.join("gpu.sock");
 
     for (version, endpoint, resource, reason) in [
         ("v1", "gpu.sock", GPU, "unsupported versions"),
@@ -84,7 +85,12 @@ async fn an_invalid_request_is_refused_with_the_reason() {
             "not a valid resource name",
         ),
         ("v1beta1", "../gpu.sock", GPU, "no plugin's socket inside"),
-        ("v1beta1", "/gpu.sock", GPU, "no plugin's socket inside"),
+        (
+            "v1beta1",
+            full_path.to_str().unwrap(),
+            GPU,
+            "send just the socket's file name",
+        ),
         ("v1beta1", "link", GPU, "no plugin's socket inside"),
     ] {
         let error = register(&node, version, endpoint, resource)
@@ -93,6 +99,24 @@ async fn an_invalid_request_is_refused_with_the_reason() {
         let status = error.status().unwrap();
         assert_eq!(status.code(), Code::InvalidArgument, "{status}");
         assert!(status.message().contains(reason), "{status}");
+    }
+}
+
+#[tokio::test]
+async fn an_endpoint_is_joined_to_the_directory_as_the_kubelet_does_it() {
+    for endpoint in [
+        "/gpu.sock",
+        "./gpu.sock",
+        "missing/../gpu.sock",
+        "../device-plugins/gpu.sock",
+    ] {
+        let node = listen(Node::stopped()).await;
+        let _fake = gpus(2).serve(node.path(DIR).join("gpu.sock"));
+
+        register(&node, "v1beta1", endpoint, GPU).await.unwrap();
+
+        node.expect_state("device-plugins/gpu.sock", State::Registered)
+            .await;
     }
 }
 

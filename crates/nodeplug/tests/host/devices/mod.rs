@@ -2,6 +2,7 @@
 
 mod allocation;
 mod allocation_file;
+mod changed_file;
 mod fixture;
 mod inventory;
 mod kubelet_socket;

@@ -1,0 +1,181 @@
+//! Somebody changes the allocation file under a running host. No device may get a second owner.
+
+use std::fs;
+
+use nodeplug::device::{Error, Manager};
+use nodeplug_testkit::{Fake, eventually_async};
+
+use super::fixture::{GPU, gpus, node_with};
+use crate::fixture::Node;
+
+const FILE: &str = "allocations";
+const HELD_FILE: &str = "allocations.held";
+
+async fn allocate(node: &Node, owner: &str) -> String {
+    let allocation = node.devices.allocate(GPU, owner, 1).await.unwrap();
+    allocation.device_ids().concat()
+}
+
+/// The file of a host that has given devices `0`, `1` and so on to these owners.
+async fn backup_of(owners: &[&str]) -> Vec<u8> {
+    let (node, _fake) = node_with(gpus(4)).await;
+    for owner in owners {
+        allocate(&node, owner).await;
+    }
+    fs::read(node.path(FILE)).unwrap()
+}
+
+/// Each allocation as `owner=device`.
+fn holdings(manager: &Manager) -> Vec<String> {
+    let allocations = manager.allocations();
+    allocations
+        .iter()
+        .map(|allocation| {
+            format!(
+                "{}={}",
+                allocation.owner(),
+                allocation.device_ids().concat()
+            )
+        })
+        .collect()
+}
+
+fn after_a_restart(node: &Node) -> Manager {
+    Manager::open(node.path(FILE))
+}
+
+#[tokio::test]
+async fn an_older_copy_gets_back_what_it_lacks_with_no_request() {
+    let (node, _fake) = node_with(gpus(4)).await;
+    allocate(&node, "a").await;
+    allocate(&node, "b").await;
+
+    fs::write(node.path(FILE), backup_of(&["a"]).await).unwrap();
+
+    eventually_async("the file has both", || {
+        holdings(&after_a_restart(&node)) == ["a=0", "b=1"]
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_backup_that_comes_after_the_start_is_taken_in_before_the_next_allocation() {
+    let backup = backup_of(&["a"]).await;
+    let (node, _fake) = node_with(gpus(4)).await;
+
+    fs::write(node.path(FILE), backup).unwrap();
+
+    assert_eq!(allocate(&node, "c").await, "1");
+    assert_eq!(holdings(&after_a_restart(&node)), ["a=0", "c=1"]);
+}
+
+#[tokio::test]
+async fn a_backup_that_comes_during_an_allocation_keeps_its_device() {
+    let backup = backup_of(&["a"]).await;
+    let (node, fake) = node_with(gpus(4).hanging("Allocate")).await;
+    let restore = async {
+        fake.until(|script| script.calls.contains(&"Allocate"))
+            .await;
+        fs::write(node.path(FILE), backup).unwrap();
+        fake.edit(|script| script.hanging.clear());
+    };
+
+    let (device, ()) = tokio::join!(allocate(&node, "c"), restore);
+
+    assert_eq!(device, "1");
+    assert_eq!(holdings(&after_a_restart(&node)), ["a=0", "c=1"]);
+}
+
+#[tokio::test]
+async fn a_deleted_file_is_written_again_with_no_request() {
+    let (node, _fake) = node_with(gpus(4)).await;
+    allocate(&node, "a").await;
+
+    fs::remove_file(node.path(FILE)).unwrap();
+
+    eventually_async("it is back", || {
+        holdings(&after_a_restart(&node)) == ["a=0"]
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn what_is_held_survives_a_restart_beside_a_damaged_file() {
+    let (node, _fake) = node_with(gpus(4)).await;
+    allocate(&node, "a").await;
+
+    fs::write(node.path(FILE), "{").unwrap();
+    node.devices.sync().await.unwrap_err();
+
+    assert_eq!(holdings(&after_a_restart(&node)), ["a=0"]);
+    assert_eq!(fs::read_to_string(node.path(FILE)).unwrap(), "{");
+}
+
+/// The host has given device `0` to `ours`. The file gives it to `theirs`, and `1` to `other`.
+async fn node_in_conflict() -> (Node, Fake, Vec<u8>) {
+    let backup = backup_of(&["theirs", "other"]).await;
+    let (node, fake) = node_with(gpus(4)).await;
+    allocate(&node, "ours").await;
+    fs::write(node.path(FILE), &backup).unwrap();
+    (node, fake, backup)
+}
+
+#[tokio::test]
+async fn a_conflict_refuses_allocations_and_names_both_owners() {
+    let (node, _fake, _) = node_in_conflict().await;
+
+    let error = node.devices.allocate(GPU, "c", 1).await.unwrap_err();
+
+    assert!(matches!(error, Error::UnusableFile(_)), "{error:?}");
+    let expected = r#"gives device "0" of example.com/gpu to "theirs", but "ours" has that"#;
+    assert!(error.to_string().contains(expected), "{error}");
+    assert_eq!(node.devices.warning(), Some(error.to_string()));
+}
+
+#[tokio::test]
+async fn both_sides_of_a_conflict_are_kept_over_a_restart() {
+    let (node, _fake, backup) = node_in_conflict().await;
+    node.devices.sync().await.unwrap_err();
+
+    let restarted = after_a_restart(&node);
+
+    assert_eq!(fs::read(node.path(FILE)).unwrap(), backup);
+    assert_eq!(holdings(&restarted), ["other=1", "ours=0"]);
+    assert_eq!(restarted.warning(), node.devices.warning());
+}
+
+#[tokio::test]
+async fn releasing_either_owner_ends_a_conflict() {
+    for (released, expected) in [
+        ("ours", ["c=2", "other=1", "theirs=0"]),
+        ("theirs", ["c=2", "other=1", "ours=0"]),
+    ] {
+        let (node, _fake, _) = node_in_conflict().await;
+
+        assert_eq!(node.devices.release(released).await.unwrap().len(), 1);
+
+        allocate(&node, "c").await;
+        assert_eq!(holdings(&after_a_restart(&node)), expected);
+        assert!(!node.path(HELD_FILE).exists());
+    }
+}
+
+#[tokio::test]
+async fn moving_a_conflicting_file_away_keeps_what_did_not_conflict() {
+    let (node, _fake, _) = node_in_conflict().await;
+    node.devices.sync().await.unwrap_err();
+
+    fs::remove_file(node.path(FILE)).unwrap();
+
+    allocate(&node, "c").await;
+    let expected = ["c=2", "other=1", "ours=0"];
+    assert_eq!(holdings(&after_a_restart(&node)), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_clock_does_not_make_the_disk_count_as_hung() {
+    let dir = tempfile::tempdir().unwrap();
+    let manager = Manager::open(dir.path().join(FILE));
+
+    manager.sync().await.unwrap();
+}
