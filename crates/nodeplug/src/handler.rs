@@ -19,6 +19,7 @@ use crate::plugin::Plugin;
 /// | A plugin appears                       | `register(a)`, `activate(a)`                        |
 /// | It crashes, and its socket stays       | `suspend(a)`                                        |
 /// | It answers again                       | `activate(a)`                                       |
+/// | Another socket takes its endpoint      | `activate(a)`                                       |
 /// | A newer one of its name appears        | `register(b)`, `activate(b)`, and none for `a`      |
 /// | The newer one's socket is removed      | `activate(a)`, `deregister(b)`                      |
 /// | A new socket takes the path of `a`     | `register(c)`, `activate(c)`, `deregister(a)`       |
@@ -101,8 +102,9 @@ pub trait Handler: Send + Sync + 'static {
         plugin: &Plugin,
     ) -> impl Future<Output = Result<Self::Instance, HandlerError>> + Send;
 
-    /// Lets this instance serve its name: it is the first, a newer one, a fallback, or back after
-    /// [`suspend`](Self::suspend). The default does nothing.
+    /// Lets this instance serve its name: it is the first, a newer one, a fallback, back after
+    /// [`suspend`](Self::suspend), or has a new process behind its endpoint. The default does
+    /// nothing.
     ///
     /// # Errors
     ///

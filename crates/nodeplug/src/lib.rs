@@ -68,6 +68,7 @@
 //! The host does the rest for every type alike: it finds the sockets, retries, notices crashes,
 //! tells each plugin how its registration went, and lists it in the registry. [`Handler`] shows how
 //! to keep a table of plugins that stays right through a rolling update.
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 // Each module imports only from the rows below its own:
 //
@@ -83,7 +84,7 @@
 // crate-private `Plugin::connect_endpoint`. No other module of this crate changes. Elsewhere:
 //
 //   nodeplug-wire        its `.proto` file, its calls in `client/`, its versions in `rules.rs`
-//   nodeplug-cli         its handler in `daemon/mod.rs`, its label in `daemon/metrics.rs`
+//   nodeplug-cli         its handler in `daemon/start.rs`, its label in `daemon/metrics.rs`
 //   nodeplug-diagnose    its type in `handshake/validate.rs`, for `doctor` and `check`
 
 #[cfg(doctest)]

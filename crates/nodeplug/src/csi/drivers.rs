@@ -111,7 +111,7 @@ impl Drivers {
     ///
     /// # Errors
     ///
-    /// Passes on the error of `publish`. Each activation of an instance but the first calls
+    /// Passes on the error of `publish`. Unless it follows `register` at once, this calls
     /// `NodeGetInfo` again, which can fail as in [`refresh_limit`](Self::refresh_limit).
     pub async fn activate_after<F>(
         &self,

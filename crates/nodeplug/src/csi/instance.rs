@@ -2,11 +2,17 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use tokio::time::sleep;
 
 use super::driver::Driver;
 use crate::model::HandlerError;
 use crate::plugin::Plugin;
 use crate::runtime::lock;
+
+/// How long a driver may still take to answer, once another instance of its name waits for it.
+const TIME_TO_GIVE_WAY: Duration = Duration::from_secs(1);
 
 /// One registered socket of a CSI driver.
 ///
@@ -39,16 +45,29 @@ impl Instance {
         &self.plugin
     }
 
-    /// Gives the driver to activate. Each activation but the first asks again, since the driver
-    /// may have restarted with other settings behind the same registration socket.
+    /// Gives the driver to activate. Only an activation that follows `register` at once does not
+    /// ask again, since the driver may have restarted with other settings behind the same
+    /// registration socket.
     pub(super) async fn describe(&self) -> Result<Driver, HandlerError> {
-        if let Some(driver) = lock(&self.first_answer).take() {
+        if let Some(driver) = lock(&self.first_answer).take()
+            && !self.plugin.is_outdated()
+        {
             return Ok(driver);
         }
+
         // The query counts as failed until it has succeeded.
         let failures = self.failed_queries.fetch_add(1, Ordering::Relaxed);
-        let driver = Driver::query(&self.plugin, failures).await?;
+        let driver = tokio::select! {
+            answer = Driver::query(&self.plugin, failures) => answer?,
+            error = self.give_way() => return Err(error),
+        };
         self.failed_queries.store(0, Ordering::Relaxed);
         Ok(driver)
+    }
+
+    async fn give_way(&self) -> HandlerError {
+        self.plugin.in_the_way().await;
+        sleep(TIME_TO_GIVE_WAY).await;
+        HandlerError::passing("NodeGetInfo gave no answer while another instance was waiting")
     }
 }

@@ -109,7 +109,8 @@ impl HostBuilder {
         self
     }
 
-    /// Makes the directories if they are missing. Nothing is watched until [`Host::run`].
+    /// Makes the directories that are missing, with mode 0755, and so blocks on the disk. Nothing
+    /// is watched until [`Host::run`].
     ///
     /// # Errors
     ///

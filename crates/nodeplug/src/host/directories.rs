@@ -1,10 +1,14 @@
 //! Makes and checks the directories of a host before it runs.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "the lint bans `HostBuilder::build`"
+)]
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
-use nodeplug_wire::is_listening;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
+use nodeplug_wire::{disk, is_listening};
 
 /// A [`Host`](crate::Host) could not be set up.
 ///
@@ -30,7 +34,7 @@ pub(super) fn make(dir: &Path) -> Result<PathBuf, BuildError> {
         path: dir.to_owned(),
         source,
     };
-    fs::create_dir_all(dir).map_err(failed)?;
+    disk::create_dir_all(dir).map_err(failed)?;
     std::path::absolute(dir).map_err(failed)
 }
 
@@ -49,8 +53,12 @@ pub(super) fn check_not_in_use(device_plugin_dir: &Path) -> Result<(), BuildErro
 
 /// Fails if the device plugin directory overlaps one in which sockets are discovered.
 pub(super) fn check_apart(device_plugin_dir: &Path, roots: &[PathBuf]) -> Result<(), BuildError> {
+    // A symlink or `..` can give one directory two paths.
+    let real = |dir: &Path| dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
+    let cleared = real(device_plugin_dir);
     for root in roots {
-        if root.starts_with(device_plugin_dir) || device_plugin_dir.starts_with(root) {
+        let root = real(root);
+        if root.starts_with(&cleared) || cleared.starts_with(&root) {
             let reason = "the sockets in a device plugin directory are cleared, \
                           so keep it apart from the registry";
             return Err(BuildError {

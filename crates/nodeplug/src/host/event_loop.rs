@@ -61,20 +61,18 @@ impl EventLoop {
             // The registry must list what the scan found first, or it would be synced too early.
             self.flush();
             self.writer.scanned(scan);
+            self.tasks.look_at_endpoints();
         }
     }
 
     fn on_device_change(&mut self, change: DeviceChange) {
         match change {
-            DeviceChange::Announced(announcement, stamp) => {
+            DeviceChange::Announced(announcement) => {
                 let path = announcement.info().endpoint.clone();
-                self.on_found(path, stamp, Some(announcement));
+                self.on_found(path, announcement.stamp(), Some(announcement));
             }
-            DeviceChange::Lost(paths) => {
-                for path in paths {
-                    self.lifecycle.handle_lost(&path);
-                }
-            }
+            DeviceChange::Lost(path) => self.lifecycle.handle_lost(&path),
+            DeviceChange::Warnings(warnings) => self.writer.set_kubelet_socket_warnings(warnings),
         }
     }
 

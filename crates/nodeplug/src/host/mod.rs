@@ -14,16 +14,20 @@
 //! | `event_loop`, `status`        | the arrows above, and the registry's entry of a socket |
 //! | `tasks`                       | a task for each action of the lifecycle                |
 //! | `handshake`, `monitor`        | the host's own calls on a plugin                       |
+//! | `handshake_slots`             | the limit on handshakes in flight                      |
+//! | `endpoint_watch`              | what shows that an endpoint has been replaced          |
 //! | `handlers`, `erased`, `guard` | the calls to a handler                                 |
 //! | `kubelet_socket`              | the way in for device plugins that call `Register`     |
 
 mod builder;
 mod directories;
+mod endpoint_watch;
 mod erased;
 mod event_loop;
 mod guard;
 mod handlers;
 mod handshake;
+mod handshake_slots;
 mod kubelet_socket;
 mod monitor;
 mod run;

@@ -5,27 +5,35 @@
 use std::collections::HashMap;
 use std::future::ready;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
+use nodeplug_wire::FileId;
 use nodeplug_wire::text::with_causes;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::endpoint_watch::EndpointWatches;
 use super::erased::{AnyInstance, Call};
 use super::handlers::Handlers;
+use super::handshake_slots::{HandshakeSlots, Slot};
 use super::kubelet_socket::Announcement;
 use super::monitor::{DescriptorBudget, Monitor};
 use super::{guard, handshake};
 use crate::lifecycle::{Action, Event, Failure};
 use crate::model::{Generation, HandlerError, Reason, RegistrationStatus};
 use crate::plugin::{Plugin, SharedClient};
+use crate::runtime::may_log;
 
 /// The actions in flight, and all that they need. Dropping it aborts them.
 pub(super) struct Tasks {
     handlers: Handlers,
     budget: DescriptorBudget,
+    slots: HandshakeSlots,
+    endpoint_watches: EndpointWatches,
     resources: HashMap<Generation, Resources>,
+    /// The generation that answered `GetInfo` in the last event.
+    last_answered: Option<Generation>,
     running: JoinSet<(Generation, Ended)>,
 }
 
@@ -35,6 +43,8 @@ type Task = BoxFuture<'static, Ended>;
 /// How a task has ended.
 enum Ended {
     With(Event),
+    /// `GetInfo` has succeeded, and the handshake keeps its slot for `register`.
+    WithSlot(Event, Slot),
     /// The task made or borrowed the handler's instance, which is to be kept for the next call.
     WithInstance(Event, Box<dyn AnyInstance>),
     /// It was cancelled, and the lifecycle expects no event.
@@ -48,9 +58,17 @@ impl Tasks {
         Self {
             handlers,
             budget: DescriptorBudget::for_this_process(),
+            slots: HandshakeSlots::for_this_process(),
+            endpoint_watches: EndpointWatches::default(),
             resources: HashMap::new(),
+            last_answered: None,
             running: JoinSet::new(),
         }
+    }
+
+    /// Checks that no endpoint has been replaced unnoticed.
+    pub(super) fn look_at_endpoints(&self) {
+        self.endpoint_watches.look_again();
     }
 
     /// Gets ready for the actions of a new generation.
@@ -63,8 +81,12 @@ impl Tasks {
         let resources = Resources {
             socket,
             announcement,
+            has_tried: false,
+            slot: None,
+            plugin: None,
             instance: None,
             monitored_endpoint: None,
+            endpoint_file: Arc::default(),
             cancel: CancellationToken::new(),
         };
         self.resources.insert(id, resources);
@@ -76,17 +98,30 @@ impl Tasks {
             return;
         };
         let task = match action {
-            Action::GetInfo => resources.get_info(),
+            Action::GetInfo => resources.get_info(&self.slots),
             Action::Register { info, attempt } => {
                 let plugin = Plugin::new(id, attempt, info, resources.socket.clone());
-                resources.register(self.handlers.register(plugin))
+                resources.plugin = Some(plugin.clone());
+                resources.register(self.handlers.register(plugin), &self.slots, attempt)
             }
             Action::Activate => resources.activate(),
             Action::Suspend => resources.suspend(),
             Action::Deregister(reason) => resources.deregister(reason),
             Action::Notify(status) => resources.notify(status),
-            Action::Monitor => resources.watch(self.budget.clone()),
+            Action::Monitor => resources.watch(self.budget.clone(), self.endpoint_watches.clone()),
             Action::Probe => resources.probe(),
+            Action::GiveWay => {
+                if let Some(plugin) = &resources.plugin {
+                    plugin.set_in_the_way(true);
+                }
+                return;
+            }
+            Action::StandBy => {
+                if let Some(plugin) = &resources.plugin {
+                    plugin.mark_outdated();
+                }
+                return;
+            }
             Action::Cancel => {
                 resources.cancel();
                 return;
@@ -103,6 +138,7 @@ impl Tasks {
     ///
     /// Dropping the future loses no event.
     pub(super) async fn next_event(&mut self) -> Option<(Generation, Event)> {
+        self.free_slot_of_queued();
         loop {
             let (id, ended) = match self.running.join_next().await? {
                 Ok(output) => output,
@@ -116,10 +152,19 @@ impl Tasks {
                 continue;
             };
             match ended {
-                Ended::With(event) => return Some((id, event)),
+                Ended::With(event) => {
+                    if matches!(event, Event::Registered(Err(_)) | Event::Deregistered) {
+                        resources.drop_connections();
+                    }
+                    return Some((id, event));
+                }
+                Ended::WithSlot(event, slot) => {
+                    resources.slot = Some(slot);
+                    self.last_answered = Some(id);
+                    return Some((id, event));
+                }
                 Ended::WithInstance(event, instance) => {
-                    resources.monitored_endpoint = instance.monitored_endpoint();
-                    resources.instance = Some(instance);
+                    resources.keep_instance(instance);
                     return Some((id, event));
                 }
                 Ended::Cancelled => {}
@@ -129,6 +174,17 @@ impl Tasks {
             }
         }
     }
+
+    /// A socket whose `register` has not started at once waits for others of its name, perhaps for
+    /// long. It then holds neither a slot nor a descriptor.
+    fn free_slot_of_queued(&mut self) {
+        if let Some(id) = self.last_answered.take()
+            && let Some(resources) = self.resources.get_mut(&id)
+            && resources.slot.take().is_some()
+        {
+            resources.socket.disconnect();
+        }
+    }
 }
 
 /// What the tasks of one generation work with.
@@ -136,28 +192,56 @@ struct Resources {
     socket: Arc<SharedClient>,
     /// Set for a plugin that came through `kubelet.sock`, and so serves no registration API.
     announcement: Option<Announcement>,
+    /// Whether a handshake has been started before.
+    has_tried: bool,
+    slot: Option<Slot>,
+    /// What the handler was last given.
+    plugin: Option<Plugin>,
     /// The handler's instance. A task takes it for the length of each call to the handler.
     instance: Option<Box<dyn AnyInstance>>,
     /// Kept apart from `instance`, since monitoring goes on during a call to the handler.
     monitored_endpoint: Option<Plugin>,
+    /// See [`Monitor::known_file`].
+    endpoint_file: Arc<Mutex<Option<FileId>>>,
     cancel: CancellationToken,
 }
 
 impl Resources {
-    fn get_info(&self) -> Task {
-        if let Some(announcement) = &self.announcement {
-            let event = Event::GotInfo(Ok(announcement.info().clone()));
-            return Box::pin(ready(Ended::With(event)));
-        }
+    fn get_info(&mut self, slots: &HandshakeSlots) -> Task {
+        let slot = slots.acquire(self.has_tried);
+        self.has_tried = true;
+        let announced = self.announcement.as_ref().map(|call| call.info().clone());
         let socket = self.socket.clone();
+
         self.cancellable(async move {
-            let result = handshake::get_info(&socket).await;
-            Event::GotInfo(result.map_err(failure))
+            let slot = slot.await;
+            let result = match announced {
+                Some(info) => Ok(info),
+                None => handshake::get_info(&socket).await,
+            };
+            match result {
+                Ok(info) => Ended::WithSlot(Event::GotInfo(Ok(info)), slot),
+                Err(error) => Ended::With(Event::GotInfo(Err(failure(error)))),
+            }
         })
     }
 
-    fn register(&self, registration: Call<'static, Box<dyn AnyInstance>>) -> Task {
+    fn register(
+        &mut self,
+        registration: Call<'static, Box<dyn AnyInstance>>,
+        slots: &HandshakeSlots,
+        attempt: u32,
+    ) -> Task {
         let cancel = self.cancel.clone();
+        let kept_slot = self.slot.take();
+        let new_slot = slots.acquire(attempt > 0);
+        let registration = Box::pin(async move {
+            let _slot = match kept_slot {
+                Some(slot) => slot,
+                None => new_slot.await,
+            };
+            registration.await
+        });
         Box::pin(async move {
             match guard::until_cancelled(cancel, registration).await {
                 Ok(instance) => Ended::WithInstance(Event::Registered(Ok(())), instance),
@@ -166,10 +250,29 @@ impl Resources {
         })
     }
 
+    fn keep_instance(&mut self, instance: Box<dyn AnyInstance>) {
+        if self.monitored_endpoint.is_none() {
+            self.monitored_endpoint = instance.monitored_endpoint();
+            let endpoint = self.plugin.as_ref().and_then(Plugin::separate_endpoint);
+            let file = endpoint.and_then(SharedClient::connected_file);
+            self.endpoint_file = Arc::new(Mutex::new(file));
+        }
+        self.instance = Some(instance);
+    }
+
+    /// A plugin that waits for its retry takes no descriptor.
+    fn drop_connections(&mut self) {
+        self.plugin = None;
+        self.socket.disconnect();
+    }
+
     fn activate(&mut self) -> Task {
         let Some(instance) = self.instance.take() else {
             return Box::pin(ready(Ended::WithoutInstance));
         };
+        if let Some(plugin) = &self.plugin {
+            plugin.set_in_the_way(false);
+        }
         Box::pin(async move {
             let result = instance.activate().await;
             Ended::WithInstance(Event::Activated(result.map_err(failure)), instance)
@@ -210,17 +313,21 @@ impl Resources {
         }
         let socket = self.socket.clone();
         Box::pin(async move {
+            let is_failure = status.is_err();
             let result = handshake::notify(&socket, status).await;
+            if is_failure {
+                socket.disconnect();
+            }
             Ended::With(Event::Notified(result.map_err(failure)))
         })
     }
 
-    fn watch(&self, budget: DescriptorBudget) -> Task {
+    fn watch(&self, budget: DescriptorBudget, watches: EndpointWatches) -> Task {
         let monitor = self.monitor();
         self.cancellable(async move {
-            match monitor.watch(&budget).await {
-                Ok(()) => Event::Disconnected,
-                Err(refusal) => Event::Revoked(failure(refusal)),
+            match monitor.watch(&budget, &watches).await {
+                Ok(()) => Ended::With(Event::Disconnected),
+                Err(refusal) => Ended::With(Event::Revoked(failure(refusal))),
             }
         })
     }
@@ -229,7 +336,7 @@ impl Resources {
         let monitor = self.monitor();
         self.cancellable(async move {
             let result = monitor.probe().await;
-            Event::Probed(result.map_err(failure))
+            Ended::With(Event::Probed(result.map_err(failure)))
         })
     }
 
@@ -243,14 +350,15 @@ impl Resources {
         Monitor {
             socket: self.socket.clone(),
             endpoint: self.monitored_endpoint.clone(),
+            known_file: self.endpoint_file.clone(),
         }
     }
 
-    fn cancellable(&self, work: impl Future<Output = Event> + Send + 'static) -> Task {
+    fn cancellable(&self, work: impl Future<Output = Ended> + Send + 'static) -> Task {
         let cancel = self.cancel.clone();
         Box::pin(async move {
             match cancel.run_until_cancelled(work).await {
-                Some(event) => Ended::With(event),
+                Some(ended) => ended,
                 None => Ended::Cancelled,
             }
         })
@@ -266,5 +374,7 @@ fn failure(error: HandlerError) -> Failure {
 
 /// Logs a panic or a hang in a call that is not repeated, and so does not show in the registry.
 fn log_failure(call: &str, socket: &Path, error: &HandlerError) {
-    tracing::warn!(path = ?socket, error = with_causes(error), "{call} failed");
+    if may_log("handlers") {
+        tracing::warn!(path = ?socket, error = with_causes(error), "{call} failed");
+    }
 }

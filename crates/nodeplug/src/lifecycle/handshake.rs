@@ -27,7 +27,7 @@ impl Lifecycle {
         match result {
             Ok(info) => {
                 let info = Arc::new(info);
-                socket.phase = Phase::Queued;
+                socket.phase = Phase::Queued { gave_way: false };
                 socket.info = Some(info.clone());
                 self.names.join(id, info);
             }
@@ -66,13 +66,14 @@ impl Lifecycle {
                 socket.phase = Phase::Held(Instance {
                     acceptance: Acceptance::Candidate,
                     liveness: Liveness::new(id, now),
+                    has_new_endpoint: false,
                 });
                 if socket.is_present() {
                     self.outputs.push_action(id, Action::Monitor);
                 }
             }
             Err(_) if !socket.is_present() => self.forget(id),
-            Err(_) if was_interrupted => socket.phase = Phase::Queued,
+            Err(_) if was_interrupted => socket.phase = Phase::Queued { gave_way: true },
             Err(failure) => {
                 socket.phase = Phase::BackingOff;
                 self.names.leave(socket);

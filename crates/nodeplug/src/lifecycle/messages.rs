@@ -18,6 +18,10 @@ pub(crate) enum Action {
     },
     /// Call the handler's `activate`. Ends in [`Event::Activated`].
     Activate,
+    /// Ask a running `Activate` to end soon, since another call waits. It may not heed that.
+    GiveWay,
+    /// Note that the instance has become a standby. Ends in no event.
+    StandBy,
     /// Call the handler's `suspend`. Ends in [`Event::Suspended`].
     Suspend,
     /// Call the handler's `deregister`. Ends in [`Event::Deregistered`].
@@ -45,11 +49,19 @@ pub(crate) enum Event {
     Suspended,
     Deregistered,
     Notified(Result<(), Failure>),
-    /// The connection to the socket or to the endpoint has closed.
+    /// A connection has closed, or another socket has taken the path of the endpoint.
     Disconnected,
     /// The handler has refused an instance that it had taken.
     Revoked(Failure),
-    Probed(Result<(), Failure>),
+    Probed(Result<Reached, Failure>),
+}
+
+/// What a probe has reached.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reached {
+    SameEndpoint,
+    /// Another socket has taken the endpoint's path, so another process may serve there.
+    NewEndpoint,
 }
 
 /// Why an action failed.

@@ -70,12 +70,16 @@
 //! serve is *active*, and the others stand by. A name has one call to the handler in flight at
 //! most, and never waits for another name. Its next call is the first of these that applies:
 //!
-//! 1. `Activate` the newest instance that can serve, unless it serves already.
+//! 1. `Activate` the newest instance that can serve, unless it serves already and its endpoint is
+//!    the one that it was activated with.
 //! 2. `Deregister` an instance that is gone or refused.
 //! 3. `Suspend` the active instance if it cannot serve.
 //! 4. `Register` the queued socket that has had the fewest attempts.
 //!
-//! So a successor or a fallback takes over before its predecessor is let go, and there is no gap.
+//! A call that may hang gives way to those that wait: a retry of `Register` is cancelled, and an
+//! `Activate` is asked to end.
+//!
+//! A successor or a fallback takes over before its predecessor is let go, so there is no gap.
 //! For the same reason an instance whose socket is replaced *lingers*: it serves on for up to 2 s,
 //! while the new socket at its path registers.
 //!
@@ -94,6 +98,8 @@
 //! success it is sent nothing more. Whatever it is told, every failure is retried.
 //!
 //! # Where things are
+//!
+//! The three files of transitions hold the private methods of [`Lifecycle`].
 //!
 //! | File         | Holds                                                          |
 //! | ------------ | -------------------------------------------------------------- |
@@ -132,7 +138,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
-pub(crate) use messages::{Action, Event, Failure, View};
+pub(crate) use messages::{Action, Event, Failure, Reached, View};
 use names::{Key, Names};
 use outputs::Outputs;
 use socket::{Socket, Sockets};

@@ -81,6 +81,7 @@ impl Names {
     pub(super) fn end_call(&mut self, member: &Socket) {
         if let Some(name) = self.name_of(member) {
             name.call_in_flight = false;
+            name.activating = None;
         }
     }
 
@@ -116,6 +117,8 @@ pub(super) struct Name {
     /// The handler has been told that the active member cannot serve.
     pub(super) suspended: bool,
     pub(super) call_in_flight: bool,
+    /// The member whose `activate` is in flight, until it has been asked to give way.
+    pub(super) activating: Option<Generation>,
 }
 
 impl Name {
@@ -124,7 +127,7 @@ impl Name {
     /// The order leaves no gap: a successor takes over before its predecessor is let go.
     pub(super) fn next_call(&self, sockets: &Sockets) -> Option<(Generation, Action)> {
         if let Some(newest) = self.newest_able_to_serve(sockets)
-            && self.serving() != Some(newest)
+            && (self.serving() != Some(newest) || sockets.get(newest)?.has_new_endpoint())
         {
             return Some((newest, Action::Activate));
         }
@@ -140,7 +143,7 @@ impl Name {
         }
         let next = self
             .members(sockets)
-            .filter(|member| matches!(member.phase, Phase::Queued))
+            .filter(|member| matches!(member.phase, Phase::Queued { .. }))
             .min_by_key(|member| member.attempts)?;
         let register = Action::Register {
             info: next.info.clone()?,
@@ -170,6 +173,24 @@ impl Name {
             .filter(|member| matches!(member.phase, Phase::Registering { interrupted: false }))
             .find(|member| member.attempts > 1)
             .map(|member| member.id)
+    }
+
+    /// Whether some other call waits for the activation of this member to end.
+    pub(super) fn is_held_up_by(&self, activating: Generation, sockets: &Sockets) -> bool {
+        if self.newest_able_to_serve(sockets) != Some(activating) {
+            return true;
+        }
+        // The call may be stuck on the process that had the endpoint before.
+        if sockets
+            .get(activating)
+            .is_some_and(Socket::has_new_endpoint)
+        {
+            return true;
+        }
+        // One that has given way itself does not count, or the two would interrupt each other. Nor
+        // does one that is to be deregistered: it serves until its fallback has taken over.
+        self.members(sockets)
+            .any(|member| matches!(member.phase, Phase::Queued { gave_way: false }))
     }
 
     /// The member that the handler takes to be serving.

@@ -68,7 +68,7 @@ impl Lifecycle {
         self.outputs.timers.clear_all(id);
         self.outputs.push_action(id, Action::Cancel);
         match socket.phase {
-            Phase::GettingInfo | Phase::BackingOff | Phase::Ignored | Phase::Queued => {
+            Phase::GettingInfo | Phase::BackingOff | Phase::Ignored | Phase::Queued { .. } => {
                 self.forget(id);
             }
             // The handler has an instance, or may yet return one, and must be done with it first.

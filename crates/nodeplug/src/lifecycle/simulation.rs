@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::Lifecycle;
-use super::messages::{Action, Event, Failure};
+use super::messages::{Action, Event, Failure, Reached};
 use crate::model::{FailureKind, Generation, Info, State};
 
 /// How one plugin behaves, and how the handler treats it. A test may change it at any time.
@@ -22,6 +22,8 @@ pub(super) struct Script {
     /// A refusal here also revokes an instance that is being monitored.
     pub(super) activate_fails: Option<FailureKind>,
     pub(super) notify_fails: bool,
+    /// Another socket has taken its endpoint, and no probe has found that yet.
+    pub(super) has_new_endpoint: bool,
 }
 
 impl Script {
@@ -32,6 +34,7 @@ impl Script {
             register_fails: None,
             activate_fails: None,
             notify_fails: false,
+            has_new_endpoint: false,
         }
     }
 
@@ -192,6 +195,7 @@ impl Simulation {
         let script = &self.scripts[id];
         *action != Action::Monitor
             || script.dead
+            || script.has_new_endpoint
             || script.activate_fails == Some(FailureKind::Refused)
     }
 
@@ -239,8 +243,14 @@ impl Simulation {
                 Event::Revoked(failure(FailureKind::Refused))
             }
             Action::Monitor => Event::Disconnected,
-            Action::Probe => Event::Probed(script.connect()),
-            Action::Cancel | Action::Forget => unreachable!("{action:?} is never left running"),
+            Action::Probe if script.has_new_endpoint && !script.dead => {
+                self.script(id).has_new_endpoint = false;
+                Event::Probed(Ok(Reached::NewEndpoint))
+            }
+            Action::Probe => Event::Probed(script.connect().map(|()| Reached::SameEndpoint)),
+            Action::Cancel | Action::Forget | Action::GiveWay | Action::StandBy => {
+                unreachable!("{action:?} is never left running")
+            }
         }
     }
 
@@ -263,6 +273,7 @@ impl Simulation {
                     let is_registered = self.registered.contains(&id);
                     assert!(!is_registered, "{id} was never deregistered");
                 }
+                Action::GiveWay | Action::StandBy => {}
                 _ => self.running.push((id, action)),
             }
         }

@@ -9,7 +9,7 @@ use nodeplug_wire::backoff::Backoff;
 
 use super::invariant::broken_invariant;
 use super::liveness::Liveness;
-use super::messages::{Failure, View};
+use super::messages::{Failure, Reached, View};
 use super::notice::Notice;
 use super::outputs::Outputs;
 use super::timers::Timer;
@@ -65,7 +65,10 @@ pub(super) enum Phase {
     /// The socket serves no registration API, and is not tried again.
     Ignored,
     /// It has said what it is, and waits for its name's turn with the handler.
-    Queued,
+    Queued {
+        /// Its last `register` was cancelled to let another call go first.
+        gave_way: bool,
+    },
     /// The handler's `register` is in flight.
     Registering {
         /// The call has been cancelled to let another go first, so its failure does not count.
@@ -85,6 +88,8 @@ pub(super) enum Phase {
 pub(super) struct Instance {
     pub(super) acceptance: Acceptance,
     pub(super) liveness: Liveness,
+    /// Its endpoint has been replaced since its last `activate` began.
+    pub(super) has_new_endpoint: bool,
 }
 
 /// Whether an instance's registration has succeeded.
@@ -155,6 +160,10 @@ impl Socket {
         }
     }
 
+    pub(super) fn has_new_endpoint(&self) -> bool {
+        matches!(&self.phase, Phase::Held(instance) if instance.has_new_endpoint)
+    }
+
     /// Why its instance has to be deregistered, if it has one that does.
     pub(super) fn reason_to_deregister(&self) -> Option<Reason> {
         match (self.presence, self.acceptance()?) {
@@ -212,12 +221,17 @@ impl Socket {
 
     pub(super) fn on_probed(
         &mut self,
-        result: Result<(), Failure>,
+        result: Result<Reached, Failure>,
         now: Instant,
         outputs: &mut Outputs,
     ) {
+        if result == Ok(Reached::NewEndpoint)
+            && let Phase::Held(instance) = &mut self.phase
+        {
+            instance.has_new_endpoint = true;
+        }
         if let Some(liveness) = self.monitored_liveness() {
-            liveness.on_probed(result, now, outputs);
+            liveness.on_probed(result.map(|_| ()), now, outputs);
         }
     }
 

@@ -247,6 +247,48 @@ fn a_hanging_retry_gives_way_to_the_other_instances() {
     assert_eq!(times_of(&sim, hung, Action::Cancel).len(), 1);
 }
 
+#[test]
+fn an_instance_with_a_new_endpoint_is_activated_again_with_no_gap() {
+    let mut sim = Simulation::new();
+    let id = sim.create("a", Script::healthy("x"));
+    sim.settle();
+    sim.log.clear();
+
+    sim.script(id).has_new_endpoint = true;
+    sim.run_for(SECOND);
+
+    assert_eq!(serving_calls(&sim), [(id, Action::Activate)]);
+}
+
+#[test]
+fn a_standby_with_a_new_endpoint_stays_a_standby() {
+    let mut sim = Simulation::new();
+    let standby = sim.create("a", Script::healthy("x"));
+    sim.create("b", Script::healthy("x"));
+    sim.settle();
+    sim.log.clear();
+
+    sim.script(standby).has_new_endpoint = true;
+    sim.run_for(SECOND);
+
+    assert_eq!(serving_calls(&sim), []);
+}
+
+#[test]
+fn an_activation_is_asked_to_give_way_once_a_newcomer_waits() {
+    let mut sim = Simulation::new();
+    let hung = sim.create("a", Script::healthy("x"));
+    while !sim.running.contains(&(hung, Action::Activate)) {
+        sim.end(0);
+    }
+    assert_eq!(times_of(&sim, hung, Action::GiveWay).len(), 0);
+
+    sim.create("b", Script::healthy("x"));
+    sim.end(sim.running.len() - 1);
+
+    assert_eq!(times_of(&sim, hung, Action::GiveWay).len(), 1);
+}
+
 const PATHS: &[&str] = &["a", "b", "c", "d"];
 const NAMES: &[&str] = &["x", "y"];
 
@@ -312,8 +354,9 @@ prop_compose! {
         register_fails in any_failure(),
         activate_fails in any_failure(),
         notify_fails in prop::bool::weighted(0.3),
+        has_new_endpoint in prop::bool::weighted(0.3),
     ) -> Script {
-        Script { name: "", dead, register_fails, activate_fails, notify_fails }
+        Script { name: "", dead, register_fails, activate_fails, notify_fails, has_new_endpoint }
     }
 }
 

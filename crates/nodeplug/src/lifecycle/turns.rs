@@ -15,6 +15,7 @@ impl Lifecycle {
         while let Some(name) = self.names.get_mut(key)
             && let Some(standby) = name.next_standby(&self.sockets)
         {
+            self.outputs.push_action(standby, Action::StandBy);
             self.accept(standby);
         }
 
@@ -22,23 +23,43 @@ impl Lifecycle {
         let Some(name) = self.names.get_mut(key) else {
             return;
         };
-        let Some((id, call)) = name.next_call(&self.sockets) else {
-            return;
-        };
+        let next_call = name.next_call(&self.sockets);
         if !name.call_in_flight {
+            let Some((id, call)) = next_call else {
+                return;
+            };
             name.call_in_flight = true;
-            if call == Action::Suspend {
-                name.suspended = true;
+            match call {
+                Action::Activate => name.activating = Some(id),
+                Action::Suspend => name.suspended = true,
+                _ => {}
             }
             self.start_call(id, call);
+            // Others may be waiting for this call already.
+            self.ask_to_give_way(key);
             return;
         }
 
         // A socket that has failed to register before may hang again, for minutes. So its retry
         // gives way to any call but another retry.
-        let call_is_retry = matches!(call, Action::Register { attempt: 1.., .. });
-        if !call_is_retry && let Some(retrying) = name.retry_in_flight(&self.sockets) {
+        if let Some((_, call)) = next_call
+            && !matches!(call, Action::Register { attempt: 1.., .. })
+            && let Some(retrying) = name.retry_in_flight(&self.sockets)
+        {
             self.interrupt_registration(retrying);
+        }
+        self.ask_to_give_way(key);
+    }
+
+    /// An activation may call a plugin that hangs. It is not cancelled, since a handler that is
+    /// dropped half way could leave either instance serving.
+    fn ask_to_give_way(&mut self, key: &Key) {
+        if let Some(name) = self.names.get_mut(key)
+            && let Some(activating) = name.activating
+            && name.is_held_up_by(activating, &self.sockets)
+        {
+            name.activating = None;
+            self.outputs.push_action(activating, Action::GiveWay);
         }
     }
 
@@ -67,6 +88,11 @@ impl Lifecycle {
                 // There is no instance to monitor or probe from here on.
                 self.outputs.timers.clear(id, Timer::Probe);
                 self.outputs.push_action(id, Action::Cancel);
+            }
+            Action::Activate => {
+                if let Phase::Held(instance) = &mut socket.phase {
+                    instance.has_new_endpoint = false;
+                }
             }
             // The socket stays `Held` through `Activate` and `Suspend`.
             _ => {}

@@ -7,12 +7,14 @@ mod shared_client;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use call_error::{CallError, CallErrorKind};
 use nodeplug_wire::client::Client;
 use revocation::Revocation;
 pub(crate) use shared_client::SharedClient;
+use tokio::sync::watch;
 
 use crate::model::{Generation, HandlerError, Info};
 
@@ -44,6 +46,10 @@ pub struct Plugin {
     /// The same as `socket`, unless the plugin named another endpoint.
     endpoint: Arc<SharedClient>,
     revocation: Revocation,
+    /// What it told the handler's `register` may no longer hold.
+    is_outdated: Arc<AtomicBool>,
+    /// Whether another instance of its name waits for its `activate` to end.
+    is_in_the_way: watch::Sender<bool>,
 }
 
 impl Plugin {
@@ -101,6 +107,8 @@ impl Plugin {
             socket,
             endpoint,
             revocation: Revocation::default(),
+            is_outdated: Arc::default(),
+            is_in_the_way: watch::Sender::new(false),
         }
     }
 
@@ -127,6 +135,33 @@ impl Plugin {
     /// Lets the connection to the endpoint close once the calls that use it have ended.
     pub(crate) fn disconnect_endpoint(&self) {
         self.endpoint.disconnect();
+    }
+
+    /// The connection to the endpoint, if that is another socket than the one that was found.
+    pub(crate) fn separate_endpoint(&self) -> Option<&SharedClient> {
+        if Arc::ptr_eq(&self.endpoint, &self.socket) {
+            return None;
+        }
+        Some(&self.endpoint)
+    }
+
+    /// Notes that it has stood by, or that another process has taken over its endpoint.
+    pub(crate) fn mark_outdated(&self) {
+        self.is_outdated.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_outdated(&self) -> bool {
+        self.is_outdated.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_in_the_way(&self, is_in_the_way: bool) {
+        self.is_in_the_way.send_replace(is_in_the_way);
+    }
+
+    /// Returns when another instance of the name waits for this one's `activate`.
+    pub(crate) async fn in_the_way(&self) {
+        // This fails only when every sender is gone, and `self` has one.
+        let _ = self.is_in_the_way.subscribe().wait_for(|&is| is).await;
     }
 
     /// Refuses an instance that is registered already. It is deregistered, and later tried again.

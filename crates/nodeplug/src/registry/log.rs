@@ -1,7 +1,7 @@
 //! The log line for each change of the registry.
 //!
 //! A broken plugin is retried for ever. Logging changes, and not attempts, keeps it from filling
-//! the log.
+//! the log. One that keeps changing is bounded by [`may_log`].
 
 use std::collections::HashMap;
 
@@ -10,6 +10,7 @@ use tracing::{debug, info, warn};
 
 use super::status::PluginStatus;
 use crate::model::{Generation, State};
+use crate::runtime::may_log;
 
 /// The most errors that are logged for a plugin in one state. An error that holds a time or a
 /// counter is new every time.
@@ -40,25 +41,27 @@ impl Log {
     }
 
     pub(super) fn upgraded(&self, plugin: &PluginStatus) {
-        info!(r#type = plugin.kind(), name = plugin.name(), "upgraded");
+        if has_budget(plugin) {
+            info!(r#type = plugin.kind(), name = plugin.name(), "upgraded");
+        }
     }
 
     pub(super) fn removed(&mut self, plugin: &PluginStatus) {
         self.errors.remove(&plugin.generation);
 
         let path = printable_path(plugin);
-        if plugin.name.is_some() && plugin.has_been_tried() {
+        if plugin.name.is_none() || !plugin.has_been_tried() {
+            debug!(path, "removed");
+        } else if has_budget(plugin) {
             let kind = plugin.kind();
             info!(r#type = kind, name = plugin.name(), path, "removed");
-        } else {
-            debug!(path, "removed");
         }
     }
 
-    /// Logs those of a scan's warnings that the scan before it did not have.
+    /// Logs those warnings that were not there before.
     pub(super) fn warnings(&self, before: &[String], warnings: &[String]) {
         for warning in warnings {
-            if !before.contains(warning) {
+            if !before.contains(warning) && may_log("discovery") {
                 warn!("{warning}");
             }
         }
@@ -85,9 +88,17 @@ fn log_state(plugin: &PluginStatus) {
     let state = plugin.state;
     match (state, plugin.error()) {
         (State::Pending, None) => debug!(path, "found"),
+        _ if !has_budget(plugin) => {}
         (State::Ignored, reason) => info!(path, reason, "{state}"),
         (_, Some(error)) => warn!(r#type = kind, name, path, error, "{state}"),
         (_, None) => info!(r#type = kind, name, path, active = plugin.active, "{state}"),
+    }
+}
+
+fn has_budget(plugin: &PluginStatus) -> bool {
+    match plugin.name() {
+        Some(name) => may_log(name),
+        None => may_log(&printable_path(plugin)),
     }
 }
 

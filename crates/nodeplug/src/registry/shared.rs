@@ -58,7 +58,8 @@ pub(super) struct Contents {
     pub(super) first_scan: FirstScan,
     pub(super) log: Log,
     pub(super) last_scans: BTreeMap<WriterId, Scan>,
-    /// Its count of watches is not kept here, but summed from `last_scans`.
+    pub(super) kubelet_socket_warnings: Vec<String>,
+    /// What `last_scans` shows is not kept here as well.
     pub(super) counts: Statistics,
     last_number: u64,
 }
@@ -70,15 +71,22 @@ impl Contents {
         self.last_number
     }
 
-    /// The warnings of every writer.
+    /// The warnings of every writer, each once. Several can meet the same limit of the system.
     pub(super) fn warnings(&self) -> Vec<String> {
-        let scans = self.last_scans.values();
-        scans.flat_map(|scan| scan.warnings.clone()).collect()
+        let of_scans = self.last_scans.values().flat_map(|scan| &scan.warnings);
+        let mut warnings = Vec::new();
+        for warning in of_scans.chain(&self.kubelet_socket_warnings) {
+            if !warnings.contains(warning) {
+                warnings.push(warning.clone());
+            }
+        }
+        warnings
     }
 
     pub(super) fn statistics(&self) -> Statistics {
         Statistics {
             watches: self.last_scans.values().map(|scan| scan.watches).sum(),
+            is_stalled: self.last_scans.values().any(|scan| scan.is_stalled),
             ..self.counts
         }
     }

@@ -1,6 +1,6 @@
 //! The counts that a program can export as metrics.
 
-/// Counts for monitoring. All but [`watches`](Self::watches) only ever rise.
+/// Figures for monitoring. Every count but [`watches`](Self::watches) only ever rises.
 ///
 /// ```
 /// fn print_metrics(registry: &nodeplug::Registry) {
@@ -16,6 +16,7 @@ pub struct Statistics {
     pub(crate) failures: u64,
     pub(crate) scans: u64,
     pub(crate) watches: usize,
+    pub(crate) is_stalled: bool,
 }
 
 impl Statistics {
@@ -42,5 +43,11 @@ impl Statistics {
     /// How many inotify watches are held now.
     pub fn watches(&self) -> usize {
         self.watches
+    }
+
+    /// Whether the host's scan is stuck in a file system that hangs. Until it ends, no socket that
+    /// comes or goes is noticed.
+    pub fn is_stalled(&self) -> bool {
+        self.is_stalled
     }
 }

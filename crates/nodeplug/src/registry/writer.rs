@@ -44,18 +44,31 @@ impl Writer {
     /// Records a scan. Put what it found first, or the registry is synced too early.
     pub(crate) fn scanned(&self, scan: Scan) {
         let contents = &mut *self.shared().lock();
-        contents.counts.scans += 1;
-
-        let last_scan = contents.last_scans.entry(self.id).or_default();
-        let warnings_changed = last_scan.warnings != scan.warnings;
-        contents.log.warnings(&last_scan.warnings, &scan.warnings);
-        *last_scan = scan;
-        if warnings_changed {
-            self.shared().send(|| Change::Warnings(contents.warnings()));
+        if !scan.is_stalled {
+            contents.counts.scans += 1;
+            contents.first_scan.on_scanned(self.id);
         }
 
-        contents.first_scan.on_scanned(self.id);
+        let before = contents.warnings();
+        contents.last_scans.insert(self.id, scan);
+        self.announce_warnings(contents, &before);
         self.check_synced(contents);
+    }
+
+    /// Replaces the warnings about the device plugin directory.
+    pub(crate) fn set_kubelet_socket_warnings(&self, warnings: Vec<String>) {
+        let contents = &mut *self.shared().lock();
+        let before = contents.warnings();
+        contents.kubelet_socket_warnings = warnings;
+        self.announce_warnings(contents, &before);
+    }
+
+    fn announce_warnings(&self, contents: &Contents, before: &[String]) {
+        let warnings = contents.warnings();
+        if warnings != before {
+            contents.log.warnings(before, &warnings);
+            self.shared().send(|| Change::Warnings(warnings));
+        }
     }
 
     /// Adds a plugin, or updates it. Nothing happens if it is listed just so already.

@@ -6,6 +6,7 @@ mod call_errors;
 mod devices;
 mod discovery;
 mod dra;
+mod endpoints;
 mod fixture;
 mod lifecycle;
 mod random;

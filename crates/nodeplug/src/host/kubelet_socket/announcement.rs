@@ -2,20 +2,28 @@
 
 use tokio::sync::oneshot;
 
+use crate::discovery::Stamp;
 use crate::model::{Info, RegistrationStatus};
 
 /// A plugin that has said what `GetInfo` would say, and waits for its status.
 #[derive(Debug)]
 pub(in crate::host) struct Announcement {
     info: Info,
+    /// Its endpoint's file at the time of the call.
+    stamp: Stamp,
     /// `None` once the call has been answered.
     caller: Option<oneshot::Sender<RegistrationStatus>>,
 }
 
 impl Announcement {
-    pub(super) fn new(info: Info, caller: oneshot::Sender<RegistrationStatus>) -> Self {
+    pub(super) fn new(
+        info: Info,
+        stamp: Stamp,
+        caller: oneshot::Sender<RegistrationStatus>,
+    ) -> Self {
         Self {
             info,
+            stamp,
             caller: Some(caller),
         }
     }
@@ -23,6 +31,10 @@ impl Announcement {
     /// What the plugin has said. Its endpoint stands in for its registration socket.
     pub(in crate::host) fn info(&self) -> &Info {
         &self.info
+    }
+
+    pub(in crate::host) fn stamp(&self) -> Stamp {
+        self.stamp
     }
 
     /// Ends the plugin's call. It has no way to hear a later status.

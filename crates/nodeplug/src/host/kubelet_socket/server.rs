@@ -10,7 +10,7 @@ use nodeplug_wire::client::limits::MAX_MESSAGE;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use nodeplug_wire::proto::device::registration_server::RegistrationServer;
 use nodeplug_wire::text::with_causes;
-use nodeplug_wire::{Listener, SocketFile, is_listening};
+use nodeplug_wire::{Listener, SocketFile, disk, is_listening};
 
 use super::service::Service;
 
@@ -23,12 +23,17 @@ pub(super) async fn serve(dir: PathBuf, service: Service) -> Infallible {
     // A run of failures is logged once.
     let mut has_warned = false;
     loop {
-        match take_over(&dir) {
+        let owned = dir.clone();
+        let taken_over = match disk::run(&dir, move || take_over(&owned)).await {
+            Ok(result) => result,
+            Err(error) => Err(format!("{}: {error}", dir.display())),
+        };
+        match taken_over {
             Ok(listener) => {
                 has_warned = false;
                 let file = RemoveOnDrop(listener.file());
                 tokio::select! {
-                    never = listener.serve(server.clone()) => return never,
+                    never = listener.serve_bounded(server.clone()) => return never,
                     () = file.0.displaced() => {}
                 }
             }
@@ -44,6 +49,10 @@ pub(super) async fn serve(dir: PathBuf, service: Service) -> Infallible {
 }
 
 /// Clears the directory's sockets and binds `kubelet.sock`, or says why that cannot be done.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
 fn take_over(dir: &Path) -> Result<Listener, String> {
     let socket = dir.join(KUBELET_SOCKET);
     if is_listening(&socket) {
@@ -57,8 +66,12 @@ fn take_over(dir: &Path) -> Result<Listener, String> {
 
 /// Removes every socket in the directory, as a kubelet does when it starts. A plugin takes the loss
 /// of its socket as the sign to register again.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
 fn clear_sockets(dir: &Path) -> io::Result<()> {
-    fs::create_dir_all(dir)?;
+    disk::create_dir_all(dir)?;
     for entry in fs::read_dir(dir)?.flatten() {
         let is_socket = entry.file_type().is_ok_and(|kind| kind.is_socket());
         if !is_socket {
@@ -80,6 +93,6 @@ struct RemoveOnDrop(SocketFile);
 impl Drop for RemoveOnDrop {
     fn drop(&mut self) {
         // If this fails, the next host clears the file.
-        let _ = self.0.remove();
+        self.0.remove_on_drop();
     }
 }

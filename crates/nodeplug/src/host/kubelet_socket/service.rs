@@ -1,41 +1,52 @@
 //! Answers a device plugin's `Register` call.
 
-use std::fs;
 use std::os::unix::fs::FileTypeExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nodeplug_wire::proto::device::registration_server::Registration;
 use nodeplug_wire::proto::device::{Empty, KUBELET_SOCKET, RegisterRequest};
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
-use nodeplug_wire::rules;
 use nodeplug_wire::text::printable;
-use tokio::sync::{mpsc, oneshot};
+use nodeplug_wire::{disk, rules};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status};
 
 use super::announcement::Announcement;
+use crate::discovery::Stamp;
 use crate::model::{Info, State};
 use crate::registry::Registry;
+use crate::runtime::may_log;
 
 /// How long a call waits for its registration status. The kubelet waits as long for the endpoint.
 const DEADLINE: Duration = Duration::from_secs(10);
 /// How often a call looks whether its endpoint has appeared.
 const ENDPOINT_POLL_PERIOD: Duration = Duration::from_millis(10);
+/// How many calls may wait at once. One connection can carry hundreds.
+const MAX_CALLS: usize = 256;
 
 /// The `Registration` service of the device plugin API.
 pub(super) struct Service {
     dir: PathBuf,
     announcements: mpsc::Sender<Announcement>,
     registry: Registry,
+    calls: Semaphore,
 }
 
 #[tonic::async_trait]
 impl Registration for Service {
     async fn register(&self, request: Request<RegisterRequest>) -> tonic::Result<Response<Empty>> {
+        let Ok(_call) = self.calls.try_acquire() else {
+            return Err(Status::unavailable(
+                "too many plugins are registering; try again",
+            ));
+        };
         let request = request.into_inner();
-        let Some(endpoint) = self.resolve(&request.endpoint) else {
-            return Err(self.refuse_endpoint(&request));
+        let endpoint = rules::device_endpoint(&self.dir, &request.endpoint);
+        let exists = match self.check_endpoint(&request.endpoint, &endpoint).await {
+            Ok(exists) => exists,
+            Err(problem) => return Err(refuse_endpoint(&request, &problem)),
         };
         let info = Info {
             kind: DEVICE_PLUGIN.into(),
@@ -47,7 +58,7 @@ impl Registration for Service {
         // A bad request is normally left for the handler to refuse, so that it shows in the
         // registry. It is refused here if it has no socket to be listed under, or if it would
         // displace the good plugin at that socket.
-        let must_check_here = !endpoint.exists() || self.is_registered(&endpoint);
+        let must_check_here = !exists || self.is_registered(&endpoint);
         if must_check_here
             && let Err(reason) = rules::check_device_plugin(&info.name, &info.versions)
         {
@@ -72,46 +83,31 @@ impl Service {
             dir,
             announcements,
             registry,
+            calls: Semaphore::new(MAX_CALLS),
         }
     }
 
-    /// The path of an endpoint, or `None` unless it can be a plugin's socket inside the directory.
-    fn resolve(&self, endpoint: &str) -> Option<PathBuf> {
-        // An absolute endpoint takes the place of the directory here.
-        let path = self.dir.join(endpoint);
-        let relative = path.strip_prefix(&self.dir).ok()?;
-        if relative == "" || relative == KUBELET_SOCKET {
-            return None;
+    /// Says whether the endpoint exists, or why it cannot be a plugin's socket.
+    async fn check_endpoint(&self, sent: &str, endpoint: &Path) -> Result<bool, String> {
+        // Unlike the kubelet, we follow neither `..` nor a symlink out of the directory.
+        let outside = format!("is no plugin's socket inside {}", self.dir.display());
+        let is_inside = endpoint.starts_with(&self.dir) && endpoint != self.dir;
+        if !is_inside || endpoint == self.dir.join(KUBELET_SOCKET) {
+            return Err(outside);
         }
 
-        let mut resolved = self.dir.clone();
-        for component in relative.components() {
-            let Component::Normal(name) = component else {
-                return None;
-            };
-            resolved.push(name);
+        let (dir, path) = (self.dir.clone(), endpoint.to_owned());
+        match disk::run(endpoint, move || leads_inside(&dir, &path)).await {
+            Ok(Some(true)) => Ok(true),
+            Ok(Some(false)) => Err(outside),
+            // The kubelet would wait 10 s for it, and give no hint.
+            Ok(None) if Path::new(sent).starts_with(&self.dir) => Err(format!(
+                "is joined to the directory as the kubelet does it, which gives {}",
+                endpoint.display()
+            )),
+            Ok(None) => Ok(false),
+            Err(error) => Err(format!("cannot be looked at: {error}")),
         }
-
-        // A symlink may lead out of the directory. A file that is not there yet leads nowhere.
-        if let Ok(real_path) = path.canonicalize()
-            && let Ok(real_dir) = self.dir.canonicalize()
-            && !real_path.starts_with(real_dir)
-        {
-            return None;
-        }
-        Some(resolved)
-    }
-
-    /// Logs the refusal too, since a plugin without a socket cannot show in the registry.
-    fn refuse_endpoint(&self, request: &RegisterRequest) -> Status {
-        let reason = printable(&format!(
-            "the endpoint {:?} is no plugin's socket inside {}; send just the socket's file name",
-            request.endpoint,
-            self.dir.display()
-        ));
-        let name = printable(&request.resource_name);
-        tracing::warn!(name, error = reason, "refused");
-        Status::invalid_argument(reason)
     }
 
     fn is_registered(&self, endpoint: &Path) -> bool {
@@ -123,12 +119,15 @@ impl Service {
     /// Hands the plugin to the event loop, and waits for its registration status.
     async fn announce(&self, info: Info) -> tonic::Result<()> {
         // A plugin may call while it is still starting its server.
-        while !is_socket(&info.endpoint) {
-            sleep(ENDPOINT_POLL_PERIOD).await;
-        }
+        let stamp = loop {
+            match disk::metadata(&info.endpoint).await {
+                Ok(metadata) if metadata.file_type().is_socket() => break Stamp::of(&metadata),
+                _ => sleep(ENDPOINT_POLL_PERIOD).await,
+            }
+        };
 
         let (caller, status) = oneshot::channel();
-        let announcement = Announcement::new(info, caller);
+        let announcement = Announcement::new(info, stamp, caller);
         // If the host has stopped, the announcement is dropped, which ends the wait below.
         let _ = self.announcements.send(announcement).await;
         match status.await {
@@ -156,6 +155,28 @@ impl Service {
     }
 }
 
-fn is_socket(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|metadata| metadata.file_type().is_socket())
+/// Whether `path` is inside `dir` once symlinks are followed, or `None` if it leads nowhere yet.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+fn leads_inside(dir: &Path, path: &Path) -> Option<bool> {
+    Some(
+        path.canonicalize()
+            .ok()?
+            .starts_with(dir.canonicalize().ok()?),
+    )
+}
+
+/// Logs the refusal too, since a plugin without a socket cannot show in the registry.
+fn refuse_endpoint(request: &RegisterRequest, problem: &str) -> Status {
+    let reason = printable(&format!(
+        "the endpoint {:?} {problem}; send just the socket's file name",
+        request.endpoint
+    ));
+    let name = printable(&request.resource_name);
+    if may_log(&name) {
+        tracing::warn!(name, error = reason, "refused");
+    }
+    Status::invalid_argument(reason)
 }

@@ -1,0 +1,159 @@
+//! What a plugin said of itself is asked again, once another process may be behind it.
+
+use std::fs;
+use std::os::unix::net::UnixListener;
+use std::time::Duration;
+
+use nodeplug::{State, csi};
+use nodeplug_testkit::{Fake, Script, eventually_async};
+
+use crate::fixture::Node;
+
+const ENDPOINT: &str = "driver.sock";
+const REGISTRAR: &str = "registry/registrar";
+const GPU: &str = "example.com/gpu";
+
+/// A registered plugin and its registrar, which has a socket of its own.
+async fn behind_a_registrar(script: Script) -> (Node, Fake, Fake) {
+    let node = Node::running().await;
+    let name = script.info.name.clone();
+    let driver = script.clone().serve(node.path(ENDPOINT));
+    let registrar = script.endpoint(driver.path()).serve(node.path(REGISTRAR));
+    node.expect(&[&name]).await;
+    (node, driver, registrar)
+}
+
+async fn expect_node_id(node: &Node, id: &str) -> csi::Driver {
+    eventually_async(&format!("its node ID is {id}"), || {
+        node.csi
+            .get("a")
+            .is_some_and(|driver| driver.node_id() == id)
+    })
+    .await;
+    node.csi.get("a").unwrap()
+}
+
+#[tokio::test]
+async fn a_driver_that_takes_the_endpoint_of_a_live_one_is_asked() {
+    let (node, _old, registrar) = behind_a_registrar(Script::csi("a").max_volumes(1)).await;
+
+    let script = Script::csi("a").node_id("new").max_volumes(2);
+    let _new = script.serve(node.path(ENDPOINT));
+
+    assert_eq!(expect_node_id(&node, "new").await.max_volumes(), Some(2));
+    assert_eq!(registrar.calls("GetInfo"), 1);
+}
+
+#[tokio::test]
+async fn a_driver_that_takes_the_endpoint_just_before_the_old_one_ends_is_asked() {
+    let (node, old, _registrar) = behind_a_registrar(Script::csi("a")).await;
+
+    let _new = Script::csi("a").node_id("new").serve(node.path(ENDPOINT));
+    drop(old);
+
+    expect_node_id(&node, "new").await;
+}
+
+#[tokio::test]
+async fn a_device_plugin_that_takes_the_endpoint_of_a_live_one_is_listed() {
+    let (node, old, _registrar) = behind_a_registrar(Script::device(GPU).devices(1)).await;
+
+    let new = Script::device(GPU).devices(3).serve(node.path(ENDPOINT));
+
+    eventually_async("the new devices are listed", || {
+        node.devices.resource(GPU).unwrap().allocatable() == 3
+    })
+    .await;
+    node.devices.allocate(GPU, "a", 3).await.unwrap();
+    assert_eq!([old.calls("Allocate"), new.calls("Allocate")], [0, 1]);
+}
+
+#[tokio::test]
+async fn a_standby_is_asked_again_when_it_takes_over() {
+    let node = Node::running().await;
+    // It answers only once the newer one serves, and so has never been active.
+    let older = Script::csi("a")
+        .hanging("GetInfo")
+        .serve(node.path("registry/1"));
+    eventually_async("it is called", || older.calls("GetInfo") > 0).await;
+    let newer = Script::csi("a").serve(node.path("registry/2"));
+    node.expect_state("registry/2", State::Registered).await;
+    older.edit(|script| script.hanging.clear());
+    node.expect(&["a", "a"]).await;
+
+    older.edit(|script| script.node.node_id = "changed".into());
+    newer.uninstall();
+
+    expect_node_id(&node, "changed").await;
+}
+
+/// Replaces `old` by a driver whose call has a deadline longer than any test waits.
+async fn come_back_and_hang(node: &Node, old: Fake) -> Fake {
+    drop(old);
+    node.expect_state(REGISTRAR, State::Unreachable).await;
+    let hung = Script::csi("a")
+        .hanging("NodeGetInfo")
+        .serve(node.path(ENDPOINT));
+
+    // The deadline triples with each call.
+    eventually_async("it is asked", || hung.calls("NodeGetInfo") > 0).await;
+    while hung.calls("NodeGetInfo") < 4 {
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(1)).await;
+        tokio::time::resume();
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    hung
+}
+
+#[tokio::test]
+async fn a_driver_that_came_back_and_hangs_gives_way_to_a_newcomer() {
+    let (node, old, _registrar) = behind_a_registrar(Script::csi("a")).await;
+    let _hung = come_back_and_hang(&node, old).await;
+
+    let _newcomer = Script::csi("a")
+        .node_id("new")
+        .serve(node.path("registry/new"));
+
+    expect_node_id(&node, "new").await;
+}
+
+#[tokio::test]
+async fn a_driver_that_hangs_in_node_get_info_gives_way_to_one_that_takes_its_endpoint() {
+    let (node, old, _registrar) = behind_a_registrar(Script::csi("a")).await;
+    let _hung = come_back_and_hang(&node, old).await;
+
+    let _new = Script::csi("a").node_id("new").serve(node.path(ENDPOINT));
+
+    expect_node_id(&node, "new").await;
+}
+
+#[tokio::test]
+async fn a_successor_that_never_accepts_does_not_hide_the_next() {
+    let (node, old, _registrar) = behind_a_registrar(Script::csi("a")).await;
+    let _silent = UnixListener::bind(node.path("silent")).unwrap();
+    fs::rename(node.path("silent"), node.path(ENDPOINT)).unwrap();
+    drop(old);
+    node.expect_state(REGISTRAR, State::Unreachable).await;
+
+    let _new = Script::csi("a").node_id("new").serve(node.path(ENDPOINT));
+
+    expect_node_id(&node, "new").await;
+}
+
+#[tokio::test]
+async fn a_slow_standby_takes_over_at_its_first_try() {
+    let node = Node::running().await;
+    let older = Script::csi("a").serve(node.path("registry/1"));
+    node.expect(&["a"]).await;
+    let newer = Script::csi("a")
+        .node_id("newer")
+        .serve(node.path("registry/2"));
+    expect_node_id(&node, "newer").await;
+    older.edit(|script| script.delay = Duration::from_millis(1500));
+
+    newer.uninstall();
+
+    expect_node_id(&node, "node-1").await;
+    assert_eq!(older.calls("NodeGetInfo"), 2);
+}
