@@ -29,7 +29,8 @@ pub(crate) struct Membership {
     /// The Node to publish to
     #[arg(long, value_name = "NAME", requires = "cluster")]
     node_name: Option<String>,
-    /// How often to read the Node and the CSINode again, give or take 20 %
+    /// How often to read the Node and the CSINode again, give or take 20 %. Zero means as often
+    /// as the budget of requests allows
     #[arg(long, value_name = "DURATION", default_value = "60s")]
     resync_period: humantime::Duration,
     /// How long after the start to keep the entries of drivers that have not come back
@@ -51,10 +52,7 @@ impl Membership {
             return Ok(None);
         };
         // With --node-name, clap requires either --kubeconfig or --in-cluster.
-        let client = match &self.kubeconfig {
-            Some(file) => cluster::connect(Some(file), None).await,
-            None => cluster::connect_from_pod().await,
-        };
+        let client = cluster::connect_for_publishing(self.kubeconfig.as_deref()).await;
         let mut publisher = Publisher::new(client.map_err(could_not_look)?, node_name)
             .context(CouldNotLook("wrong --node-name".into()))?
             .resync_period(*self.resync_period)

@@ -1,12 +1,15 @@
 //! From a kubeconfig or a service account to a client.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
+use nodeplug_wire::disk;
 
 use super::error::Error;
+use super::{proxy, tunnel};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -20,62 +23,115 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// Fails if there is no usable configuration. It makes no request, so a cluster that is down is no
 /// error yet.
 pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Client, Error> {
-    let options = KubeConfigOptions {
-        context: context.map(String::from),
-        ..KubeConfigOptions::default()
+    let source = match kubeconfig {
+        Some(path) => Source::File(path.to_owned()),
+        None => Source::Default,
     };
-    let config = match kubeconfig {
-        Some(path) => {
-            config_from_file(path, &options)
-                .await
-                .map_err(|source| Error::Kubeconfig {
-                    path: path.to_owned(),
+    let context = context.map(String::from);
+    on_a_thread(move || client(source.read(context)?)).await
+}
+
+/// Runs `work`, which reads files and may run a credential helper, and so may take any time.
+pub(super) async fn on_a_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    disk::spawn(work).await.map_err(Error::CredentialsTask)?
+}
+
+/// Where a configuration comes from.
+#[derive(Debug, Clone)]
+pub(super) enum Source {
+    File(PathBuf),
+    /// The places that kubectl tries.
+    Default,
+    Pod,
+}
+
+impl Source {
+    /// The context that is used if none is named. This blocks on the disk.
+    pub(super) fn current_context(&self) -> Option<String> {
+        let file = match self {
+            Self::File(path) => Kubeconfig::read_from(path),
+            Self::Default => Kubeconfig::read(),
+            Self::Pod => return None,
+        };
+        // Whatever is wrong with the file, `read` reports it.
+        file.ok()?.current_context
+    }
+
+    /// This blocks on the disk. The result's proxy is the one that the kubeconfig names, if any.
+    pub(super) fn read(&self, context: Option<String>) -> Result<Config, Error> {
+        match self {
+            Self::File(path) => {
+                let config = Kubeconfig::read_from(path).and_then(|file| select(file, context));
+                config.map_err(|source| Error::Kubeconfig {
+                    path: path.clone(),
                     source,
-                })?
+                })
+            }
+            Self::Default => default_config(context),
+            Self::Pod => Config::incluster().map_err(Error::NotInPod),
         }
-        None => default_config(&options).await?,
-    };
-    client(config).await
+    }
 }
 
-/// Makes a client from the service account of the pod that this process runs in.
-///
-/// Dropping the future has no effect.
-///
-/// # Errors
-///
-/// Fails outside a pod, or if the account's files are unusable.
-pub async fn connect_from_pod() -> Result<Client, Error> {
-    let config = Config::incluster().map_err(Error::NotInPod)?;
-    client(config).await
-}
-
-async fn config_from_file(
-    path: &Path,
-    options: &KubeConfigOptions,
-) -> Result<Config, KubeconfigError> {
-    let kubeconfig = Kubeconfig::read_from(path)?;
-    Config::from_custom_kubeconfig(kubeconfig, options).await
-}
-
-async fn default_config(options: &KubeConfigOptions) -> Result<Config, Error> {
-    let error = match Config::from_kubeconfig(options).await {
+fn default_config(context: Option<String>) -> Result<Config, Error> {
+    let names_a_context = context.is_some();
+    let error = match Kubeconfig::read().and_then(|file| select(file, context)) {
         Ok(config) => return Ok(config),
         Err(error) => error,
     };
     // A service account has no contexts, so it cannot be what a user who named one meant.
-    if options.context.is_none()
-        && let Ok(config) = Config::incluster()
-    {
+    if !names_a_context && let Ok(config) = Config::incluster() {
         return Ok(config);
     }
     Err(Error::NoCluster(error))
 }
 
-async fn client(mut config: Config) -> Result<Client, Error> {
+fn select(mut file: Kubeconfig, context: Option<String>) -> Result<Config, KubeconfigError> {
+    // kube fills a missing `proxy-url` from the environment, by rules that are not kubectl's.
+    const NO_PROXY_URL: &str = "unset://proxy/";
+    for cluster in file
+        .clusters
+        .iter_mut()
+        .flat_map(|named| &mut named.cluster)
+    {
+        if cluster.proxy_url.as_deref().unwrap_or_default().is_empty() {
+            cluster.proxy_url = Some(NO_PROXY_URL.into());
+        }
+    }
+
+    let options = KubeConfigOptions {
+        context,
+        ..KubeConfigOptions::default()
+    };
+    // The function is `async`, but reads its files in place and waits for nothing.
+    let loading = Config::from_custom_kubeconfig(file, &options).now_or_never();
+    let mut config = loading.unwrap_or(Err(KubeconfigError::MissingClusterUrl))?;
+    config.proxy_url.take_if(|url| *url == NO_PROXY_URL);
+    // A credential helper may be told of the cluster too.
+    if let Some(helper) = &mut config.auth_info.exec
+        && let Some(cluster) = &mut helper.cluster
+    {
+        cluster.proxy_url.take_if(|url| url == NO_PROXY_URL);
+    }
+    Ok(config)
+}
+
+/// This reads the credentials, and so blocks.
+pub(super) fn client(mut config: Config) -> Result<Client, Error> {
     config.connect_timeout = Some(CONNECT_DEADLINE);
-    // This runs the kubeconfig's credential helper, which may take any time.
-    let task = tokio::task::spawn_blocking(|| Client::try_from(config).map_err(Box::new));
-    let client = task.await.map_err(Error::CredentialsTask)?;
-    client.map_err(Error::Credentials)
+    // As with kubectl, `NO_PROXY` does not apply to the kubeconfig's own setting.
+    let proxy = match config.proxy_url.take() {
+        Some(url) => Some(proxy::parse(
+            &url.to_string(),
+            "the kubeconfig's proxy-url",
+        )?),
+        None => proxy::from_environment(&config.cluster_url, |name| std::env::var(name).ok())?,
+    };
+    let client = match proxy {
+        Some(proxy) => tunnel::client(&config, &proxy),
+        None => Client::try_from(config),
+    };
+    client.map_err(|error| Error::Credentials(Box::new(error)))
 }

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use kube::config::{InClusterError, KubeconfigError};
-use tokio::task::JoinError;
 
 /// A cluster could not be found or read. The advice names flags of the `nodeplug` program.
 ///
@@ -27,9 +26,18 @@ pub enum Error {
     /// A certificate or a key is unusable, or the credential helper failed.
     #[error("cannot use the cluster's credentials")]
     Credentials(#[source] Box<kube::Error>),
+    /// The file that should hold a token is unreadable.
+    #[error("cannot read the token in {path}")]
+    Token {
+        path: String,
+        source: std::io::Error,
+    },
     /// The task that loads the credentials did not run to its end.
     #[error(transparent)]
-    CredentialsTask(JoinError),
+    CredentialsTask(std::io::Error),
+    /// A proxy's URL is malformed, or has a scheme that kubectl does not take either.
+    #[error("{setting} is no http, https or socks5 URL; correct it, or unset it")]
+    Proxy { setting: &'static str },
     /// The API server answered with an error.
     #[error("cannot {purpose}: {message}")]
     Refused { purpose: String, message: String },

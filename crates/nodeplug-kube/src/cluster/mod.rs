@@ -4,9 +4,15 @@
 
 mod connect;
 mod error;
+mod proxy;
 mod read;
+mod renewal;
+pub(crate) mod throttle;
+mod tunnel;
+pub(crate) mod watch;
 
-pub use connect::{connect, connect_from_pod};
+pub use connect::connect;
 pub use error::Error;
 pub(crate) use read::request;
 pub use read::{get, minor_release, server_release};
+pub use renewal::connect_for_publishing;

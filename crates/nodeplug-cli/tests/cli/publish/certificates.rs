@@ -1,0 +1,55 @@
+//! A node's identity as kubeadm lays it out: a client certificate behind a symlink.
+
+use nodeplug_testkit::isolation::in_lab;
+use nodeplug_testkit::lab::{self, NODE};
+use nodeplug_testkit::{Process, Script, eventually};
+
+use super::expect_registered;
+use crate::fixture::Root;
+
+fn host(root: &Root) -> Process {
+    let kubeconfig = lab::path("kubelet.conf");
+    root.host(&format!("--node-name {NODE} --kubeconfig {kubeconfig}"))
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_certificate_that_is_renewed_in_time_is_taken_up() {
+    in_lab(&[], || {
+        lab::create_node();
+        lab::control("lab-certificate 10");
+        let kubeconfig = lab::path("kubelet.conf");
+        let with_old_certificate =
+            lab::kubectl(&format!("config view --flatten --kubeconfig {kubeconfig}"));
+        let root = Root::new();
+        let old_kubeconfig = root.write("old.conf", with_old_certificate);
+        let _host = host(&root);
+
+        lab::control("lab-certificate");
+        eventually("the old certificate has expired", || {
+            let answer =
+                lab::try_kubectl(&format!("get --raw /api --kubeconfig {old_kubeconfig}"), "");
+            answer.is_err_and(|error| error.contains("You must be logged in"))
+        });
+
+        expect_registered(&root.serve("a", Script::csi("a")));
+        assert_eq!(lab::csi_drivers(), ["a"]);
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn an_expired_certificate_is_named_and_its_renewal_ends_the_outage() {
+    in_lab(&[], || {
+        lab::create_node();
+        lab::control("lab-certificate 0");
+        let root = Root::new();
+        let _host = host(&root);
+        let driver = root.serve("a", Script::csi("a"));
+        root.expect_warning("does not take our credentials");
+
+        lab::control("lab-certificate");
+
+        expect_registered(&driver);
+    });
+}

@@ -1,0 +1,185 @@
+//! Which proxy the environment names for a server, by the rules of Go and so of kubectl.
+//!
+//! kube's own rules differ: it fails on a trailing comma, and takes a domain for itself alone.
+
+use std::net::IpAddr;
+
+use http::Uri;
+use ipnet::IpNet;
+
+use super::error::Error;
+
+/// The proxy for `server`, given a way to read variables.
+pub(super) fn from_environment(
+    server: &Uri,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<Option<Uri>, Error> {
+    let either_case = |name: &str| {
+        let values = [variable(name), variable(&name.to_lowercase())];
+        values.into_iter().flatten().find(|value| !value.is_empty())
+    };
+    let is_plain = server.scheme_str() == Some("http");
+    let name = if is_plain {
+        "HTTP_PROXY"
+    } else {
+        "HTTPS_PROXY"
+    };
+    let Some(proxy) = either_case(name) else {
+        return Ok(None);
+    };
+
+    let host = server.host().unwrap_or_default();
+    let host = host.trim_matches(['[', ']']).to_lowercase();
+    let port = server.port_u16().unwrap_or(if is_plain { 80 } else { 443 });
+    let exemptions = either_case("NO_PROXY").unwrap_or_default().to_lowercase();
+    let mut exemptions = exemptions.split(',').map(str::trim);
+    if is_loopback(&host) || exemptions.any(|entry| is_exempt(entry, &host, port)) {
+        return Ok(None);
+    }
+    parse(&proxy, name).map(Some)
+}
+
+/// The host and the port as they were written, without the login.
+pub(super) fn address_of(url: &Uri) -> &str {
+    let authority = url.authority().map_or("", |authority| authority.as_str());
+    authority
+        .rsplit_once('@')
+        .map_or(authority, |(_, address)| address)
+}
+
+/// `setting` is where the text comes from. The text itself may hold a password.
+pub(super) fn parse(text: &str, setting: &'static str) -> Result<Uri, Error> {
+    let url = if text.contains("://") {
+        text.parse::<Uri>()
+    } else {
+        format!("http://{text}").parse()
+    };
+    let url = url.map_err(|_| Error::Proxy { setting })?;
+    // A port that is out of range reads as none.
+    if url.port().is_none() && Some(address_of(&url)) != url.host() {
+        return Err(Error::Proxy { setting });
+    }
+    match (url.scheme_str(), url.authority()) {
+        // The connector would take HTTP's port.
+        (Some("socks5" | "socks5h"), Some(authority)) if url.port().is_none() => {
+            let with_port = format!("socks5://{authority}:1080").parse();
+            with_port.map_err(|_| Error::Proxy { setting })
+        }
+        (Some("http" | "https" | "socks5" | "socks5h"), _) => Ok(url),
+        _ => Err(Error::Proxy { setting }),
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host == "localhost"
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
+}
+
+/// Whether one entry of `NO_PROXY` covers a server. One that makes no sense covers none.
+fn is_exempt(entry: &str, host: &str, port: u16) -> bool {
+    let address = host.parse::<IpAddr>().ok();
+    if entry == "*" {
+        return true;
+    }
+    if let Ok(network) = entry.parse::<IpNet>() {
+        return address.is_some_and(|address| network.contains(&address));
+    }
+    if let Ok(exempt) = entry.parse::<IpAddr>() {
+        return address == Some(exempt);
+    }
+
+    let name = match entry.rsplit_once(':') {
+        Some((name, exempt_port)) if exempt_port.parse() == Ok(port) => name,
+        Some(_) => return false,
+        None => entry,
+    };
+    if let Ok(exempt) = name.trim_matches(['[', ']']).parse::<IpAddr>() {
+        return address == Some(exempt);
+    }
+    if address.is_some() || name.is_empty() {
+        return false;
+    }
+    // A name covers itself and its subdomains. With a dot in front it covers only those.
+    match name.strip_prefix("*.").or(name.strip_prefix('.')) {
+        Some(domain) => host.ends_with(&format!(".{domain}")),
+        None => host == name || host.ends_with(&format!(".{name}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_that_is_out_of_range_is_refused() {
+        assert!(parse("http://a:99999", "x").is_err());
+    }
+
+    #[test]
+    fn a_socks_proxy_has_its_own_default_port() {
+        assert_eq!(parse("socks5://a", "x").unwrap().port_u16(), Some(1080));
+        assert_eq!(parse("socks5://a:7", "x").unwrap().port_u16(), Some(7));
+    }
+
+    fn proxy(server: &str, variables: &[(&str, &str)]) -> Option<String> {
+        let variable = |wanted: &str| {
+            let (_, value) = variables.iter().find(|(name, _)| *name == wanted)?;
+            Some((*value).to_owned())
+        };
+        let url = from_environment(&server.parse().unwrap(), variable).unwrap()?;
+        Some(url.to_string())
+    }
+
+    fn is_direct(server: &str, no_proxy: &str) -> bool {
+        proxy(server, &[("HTTPS_PROXY", "p:1"), ("no_proxy", no_proxy)]).is_none()
+    }
+
+    #[test]
+    fn the_variable_goes_by_the_servers_scheme_in_either_case() {
+        let variables = [("https_proxy", "p:1"), ("HTTP_PROXY", "socks5://q:2")];
+        assert_eq!(proxy("https://a", &variables).unwrap(), "http://p:1/");
+        assert_eq!(proxy("http://a", &variables).unwrap(), "socks5://q:2/");
+    }
+
+    #[test]
+    fn loopback_is_never_proxied() {
+        for server in [
+            "https://localhost:1",
+            "https://127.0.0.2",
+            "https://[::1]:1",
+        ] {
+            assert!(is_direct(server, ""), "{server}");
+        }
+    }
+
+    #[test]
+    fn no_proxy_takes_names_addresses_networks_and_ports() {
+        for (server, no_proxy, expected) in [
+            ("https://api.example.com", "example.com", true),
+            ("https://example.com", ".example.com", false),
+            ("https://API.example.com", "x, *.Example.com,", true),
+            ("https://badexample.com", "example.com", false),
+            ("https://example.com:6443", "example.com:6443", true),
+            ("https://example.com", "example.com:6443", false),
+            ("https://192.0.2.1:6443", "192.0.2.0/24", true),
+            ("https://192.0.2.1:6443", "192.0.2.1:6443", true),
+            ("https://192.0.2.1", "192.0.2.10,2.1", false),
+            ("https://[2001:db8::1]", "2001:db8::/32", true),
+            ("https://example.com", "a,*", true),
+            ("https://example.com", ",<local>", false),
+        ] {
+            assert_eq!(is_direct(server, no_proxy), expected, "{server} {no_proxy}");
+        }
+    }
+
+    #[test]
+    fn a_bad_proxy_is_named_by_its_setting_and_not_by_its_text() {
+        let error = parse("ftp://user:secret@p", "HTTPS_PROXY").unwrap_err();
+        assert!(
+            error.to_string().starts_with("HTTPS_PROXY is no"),
+            "{error}"
+        );
+    }
+}
