@@ -7,6 +7,7 @@
 //!
 //! Your program chooses the Kubernetes version, by depending on `k8s-openapi` with a feature such
 //! as `latest`.
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 // The hidden modules are for nodeplug's own crates, not a stable API.
 #[doc(hidden)]

@@ -109,9 +109,14 @@ pub fn control(command: &str) {
     assert!(status.success(), "{command}");
 }
 
-/// A file of the lab, such as `kubelet.log`.
+/// The path of a file of the lab, such as `kubelet.log`.
+pub fn path(name: &str) -> String {
+    format!("{}/{name}", env::var("LAB").unwrap())
+}
+
+/// The content of such a file.
 pub fn file(name: &str) -> String {
-    fs::read_to_string(format!("{}/{name}", env::var("LAB").unwrap())).unwrap()
+    fs::read_to_string(path(name)).unwrap()
 }
 
 /// The path of a kubeconfig with the node's own identity, which NodeRestriction applies to.
@@ -121,20 +126,32 @@ pub fn node_kubeconfig() -> String {
 
 /// Creates the Node, in a lab that has no kubelet to do so.
 pub fn create_node() {
-    create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}}));
+    // The API server records who wrote which field only for an object that starts with some.
+    let metadata = json!({"name": NODE, "labels": {"kubernetes.io/hostname": NODE}});
+    create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}));
 }
 
 /// How many writes to Nodes and CSINodes the API server has answered, by its own count.
 pub fn writes() -> u64 {
+    count_requests(&["nodes", "csinodes"], &["POST", "PUT", "PATCH"])
+}
+
+/// The same for the reads too, with those of Leases.
+pub fn requests() -> u64 {
+    let reads_and_writes = ["GET", "POST", "PUT", "PATCH"];
+    let objects = count_requests(&["nodes", "csinodes"], &reads_and_writes);
+    // The API server writes a Lease of its own.
+    objects + count_requests(&["leases"], &["GET"])
+}
+
+fn count_requests(resources: &[&str], verbs: &[&str]) -> u64 {
     let mut total = 0;
     for line in kubectl("get --raw /metrics").lines() {
         let Some(series) = line.strip_prefix("apiserver_request_total{") else {
             continue;
         };
         let (labels, count) = series.rsplit_once("} ").unwrap();
-        if has_label(labels, "resource", &["nodes", "csinodes"])
-            && has_label(labels, "verb", &["POST", "PUT", "PATCH"])
-        {
+        if has_label(labels, "resource", resources) && has_label(labels, "verb", verbs) {
             total += count.parse::<u64>().unwrap();
         }
     }

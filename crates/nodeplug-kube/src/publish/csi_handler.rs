@@ -1,10 +1,17 @@
 //! The host's handler for CSI drivers on a node that is in a cluster.
 
+use std::time::Duration;
+
 use nodeplug::{Handler, HandlerError, Plugin, Reason, csi};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::apply::{Input, Inputs};
 use super::plan::{Answer, Entry};
+
+/// The host gives up on a handler after 150 s, and then blames the driver. A publisher that has not
+/// been started is not the driver's fault.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(25);
 
 /// Handles CSI drivers like [`csi::Drivers`], and publishes each before it is registered. So a
 /// driver that is told of its registration can be found in the CSINode.
@@ -41,8 +48,14 @@ impl CsiHandler {
             },
             answer: sender,
         };
-        self.inputs.send(proposal).await;
-        match answer.await {
+        let answering = async {
+            self.inputs.send(proposal).await;
+            answer.await
+        };
+        let Ok(answer) = timeout(ANSWER_DEADLINE, answering).await else {
+            return Err(HandlerError::waiting("the publisher has not answered yet"));
+        };
+        match answer {
             Ok(Answer::Published) => Ok(()),
             Ok(Answer::Refused(reason)) => Err(HandlerError::refused(reason)),
             Ok(Answer::Waiting(reason)) => Err(HandlerError::waiting(reason)),

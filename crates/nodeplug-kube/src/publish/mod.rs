@@ -15,6 +15,7 @@ use std::time::Duration;
 use nodeplug::{Registry, csi, device};
 use nodeplug_wire::names::check_node_name;
 
+use crate::cluster::throttle::Throttle;
 use crate::migration::InTreePlugin;
 use apply::{Api, Inputs, Parts};
 pub use csi_handler::CsiHandler;
@@ -62,14 +63,18 @@ pub struct Publisher {
 impl Publisher {
     /// A publisher for the node of this name. It makes no request until it runs.
     ///
+    /// Make the client from a `Config` whose `default_retry` is off. Otherwise kube repeats a
+    /// request by itself, which hides a 429 and escapes the publisher's budget of requests.
+    ///
     /// # Errors
     ///
     /// [`Error::NodeName`] if no Node can have this name.
     pub fn new(client: kube::Client, node_name: &str) -> Result<Self, Error> {
         check_node_name(node_name).map_err(|error| Error::NodeName(error.to_string()))?;
         let (inputs, receiver) = Inputs::new();
+        let throttle = Throttle::default();
         let parts = Parts {
-            api: Api::new(client, node_name),
+            api: Api::new(client, node_name, throttle.clone()),
             settings: Settings {
                 node_name: node_name.into(),
                 resync_period: DEFAULT_RESYNC_PERIOD,
@@ -77,7 +82,7 @@ impl Publisher {
                 yield_to_kubelet: false,
                 migrated_plugins: migration_annotation(InTreePlugin::ALL.iter().copied()),
             },
-            health: Health::new(),
+            health: Health::new(throttle),
             inputs,
             receiver,
             drivers: csi::Drivers::new(),
@@ -87,7 +92,7 @@ impl Publisher {
     }
 
     /// How often to read both objects again, give or take 20 %; at least 100 ms. The default is
-    /// 60 s.
+    /// 60 s. Resyncs, repairs and changes of health share a budget of under 5 requests a second.
     ///
     /// A node's own identity may not watch its CSINode, so this bounds how long a damaged one stays
     /// damaged.
@@ -110,7 +115,7 @@ impl Publisher {
         self
     }
 
-    /// Whether to fail if the node's Lease is held, at the start or at a later resync. This is off
+    /// Whether to fail if the node's Lease is held, at the start or at any later pass. This is off
     /// by default, since an agent that embeds the publisher usually holds that Lease itself.
     pub fn yield_to_kubelet(mut self, enabled: bool) -> Self {
         self.parts.settings.yield_to_kubelet = enabled;
@@ -118,6 +123,9 @@ impl Publisher {
     }
 
     /// Also keeps the capacity and allocatable of these devices in the Node's status.
+    ///
+    /// After the [`orphan_grace`](Self::orphan_grace), a count that a publisher or a kubelet wrote
+    /// for any other resource goes to zero.
     pub fn devices(mut self, manager: device::Manager) -> Self {
         self.parts.devices = Some(manager);
         self

@@ -1,11 +1,14 @@
 //! CSI drivers, published to a real API server.
 
 mod batches;
+mod budget;
+mod certificates;
 mod kubelet;
 mod outages;
 mod refusals;
 mod repairs;
 mod restarts;
+mod throttling;
 mod updates;
 
 use nodeplug_testkit::{Fake, Process, eventually, lab};

@@ -4,15 +4,25 @@
 use std::fmt;
 use std::time::Duration;
 
-use http::Method;
 use http::header::CONTENT_TYPE;
+use http::{Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Bytes;
+use kube::runtime::watcher;
 use nodeplug_wire::text::{printable, with_causes};
 use serde_json::Value;
 
-use crate::publish::plan::{ApiError, Mode, Objects};
+use crate::cluster::throttle::{Throttle, retry_after};
+use crate::cluster::watch::{Watch, Watchable};
+use crate::publish::plan::{ApiError, FIELD_MANAGER, Mode, Objects};
 
 /// For each request.
 const DEADLINE: Duration = Duration::from_secs(10);
+/// Room for a list of ResourceSlices. The API server stores no object over 1.5 MiB.
+const MAX_ANSWER: usize = 64 << 20;
+/// A node's own identity may be refused a watch for good, and thousands of nodes should not keep
+/// asking.
+const LONGEST_RETRY_IF_FORBIDDEN: Duration = Duration::from_secs(600);
 
 const NODES: &str = "/api/v1/nodes";
 const CSINODES: &str = "/apis/storage.k8s.io/v1/csinodes";
@@ -24,18 +34,25 @@ const RESOURCE_API_VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"];
 pub(in crate::publish) struct Api {
     client: kube::Client,
     node_name: String,
+    throttle: Throttle,
 }
 
 impl Api {
-    pub(in crate::publish) fn new(client: kube::Client, node_name: &str) -> Self {
+    pub(in crate::publish) fn new(
+        client: kube::Client,
+        node_name: &str,
+        throttle: Throttle,
+    ) -> Self {
         Self {
             client,
             node_name: node_name.into(),
+            throttle,
         }
     }
 
-    pub(super) fn client(&self) -> kube::Client {
-        self.client.clone()
+    pub(super) fn watch<K: Watchable>(&self, config: watcher::Config) -> Watch<K> {
+        Watch::new(self.client.clone(), self.throttle.clone(), config)
+            .longest_retry_if_forbidden(LONGEST_RETRY_IF_FORBIDDEN)
     }
 
     pub(super) fn node_name(&self) -> &str {
@@ -48,6 +65,10 @@ impl Api {
 
     pub(super) async fn get_objects(&self) -> Result<Objects, ApiError> {
         let (node, csinode) = tokio::join!(self.get(NODES), self.get(CSINODES));
+        // If only one of the two was throttled, that is what decides when to try again.
+        if let Err(throttled @ ApiError::Throttled(_)) = csinode {
+            return Err(throttled);
+        }
         let Some(node) = node? else {
             let reason = format!("the Node {} does not exist yet", self.node_name);
             return Err(ApiError::Unavailable(reason));
@@ -120,7 +141,7 @@ impl Api {
         mode: Mode,
     ) -> Result<Value, ApiError> {
         let uri = match mode {
-            Mode::Write => format!("{path}?fieldManager=nodeplug"),
+            Mode::Write => format!("{path}?fieldManager={FIELD_MANAGER}"),
             Mode::DryRun => format!("{path}?dryRun=All"),
         };
         let written = self
@@ -141,27 +162,67 @@ impl Api {
             Method::PATCH => "application/merge-patch+json",
             _ => "application/json",
         };
-        let request = http::Request::builder()
+        let request = Request::builder()
             .method(method)
             .uri(uri)
             .header(CONTENT_TYPE, content_type)
             .body(body)
             .map_err(unavailable)?;
 
-        let Ok(reply) = tokio::time::timeout(DEADLINE, self.client.request(request)).await else {
+        if let Some(remaining) = self.throttle.remaining() {
+            return Err(ApiError::Throttled(remaining));
+        }
+        let Ok(response) = tokio::time::timeout(DEADLINE, self.exchange(request)).await else {
             return Err(unavailable(format!("no answer within {DEADLINE:?}")));
         };
-        match reply {
-            Ok(object) if is_kubernetes_object(&object) => Ok(Some(object)),
-            Ok(_) => Err(unavailable("its answer is no Kubernetes object")),
-            Err(kube::Error::Api(status)) => match status.code {
-                404 => Ok(None),
-                409 => Err(ApiError::Conflict),
-                // Malformed, forbidden, too large or invalid.
-                400 | 403 | 413 | 422 => Err(ApiError::Rejected(printable(&status.message))),
-                _ => Err(unavailable(printable(&status.message))),
-            },
-            Err(error) => Err(unavailable(with_causes(&error))),
+        self.interpret(&response?)
+    }
+
+    /// kube's own `request` drops the headers of an error, and with them `Retry-After`.
+    async fn exchange(&self, request: Request<Vec<u8>>) -> Result<Response<Bytes>, ApiError> {
+        let response = self.client.send(request.map(Into::into)).await;
+        let (head, body) = response
+            .map_err(|error| unavailable(with_causes(&error)))?
+            .into_parts();
+        match Limited::new(body, MAX_ANSWER).collect().await {
+            Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
+            Err(error) => Err(unavailable(with_causes(&*error))),
+        }
+    }
+
+    fn interpret(&self, response: &Response<Bytes>) -> Result<Option<Value>, ApiError> {
+        let status = response.status();
+        let object: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+        if status.is_success() {
+            if !is_kubernetes_object(&object) {
+                return Err(unavailable("its answer is no Kubernetes object"));
+            }
+            return Ok(Some(object));
+        }
+
+        // A proxy answers in plain text.
+        let message = match object["message"].as_str() {
+            Some(message) => printable(message),
+            None => printable(&format!(
+                "{status} {}",
+                String::from_utf8_lossy(response.body()).trim()
+            )),
+        };
+        match status {
+            StatusCode::NOT_FOUND => Ok(None),
+            StatusCode::CONFLICT => Err(ApiError::Conflict),
+            StatusCode::TOO_MANY_REQUESTS => {
+                let delay = self.throttle.hold_for(retry_after(response.headers()));
+                Err(ApiError::Throttled(delay))
+            }
+            StatusCode::UNAUTHORIZED => Err(ApiError::Unavailable(format!(
+                "the API server does not take our credentials ({message}); renew them"
+            ))),
+            StatusCode::BAD_REQUEST
+            | StatusCode::FORBIDDEN
+            | StatusCode::PAYLOAD_TOO_LARGE
+            | StatusCode::UNPROCESSABLE_ENTITY => Err(ApiError::Rejected(message)),
+            _ => Err(unavailable(message)),
         }
     }
 }

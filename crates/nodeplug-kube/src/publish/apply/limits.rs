@@ -13,7 +13,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::api::Api;
 use super::input::{Input, Inputs};
-use super::watch::Watch;
 
 /// The task that asks one driver. Dropping this stops it.
 struct Timer {
@@ -23,7 +22,7 @@ struct Timer {
 
 /// Keeps a timer running for each CSIDriver that has a period.
 pub(super) async fn refresh(api: &Api, inputs: &Inputs, drivers: &csi::Drivers) -> Infallible {
-    let mut watch = Watch::<CSIDriver>::new(api, watcher::Config::default());
+    let mut watch = api.watch::<CSIDriver>(watcher::Config::default());
     let mut timers = HashMap::new();
     // What the list at the start of a watch has found. All others have gone between watches.
     let mut listed = HashSet::new();

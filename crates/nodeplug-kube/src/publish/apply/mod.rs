@@ -2,7 +2,7 @@
 //!
 //! `task` owns the plan. `watch`, `limits`, `devices` and the CSI handler each send it one kind of
 //! [`Input`]. `api` and `lease` make its requests. `slices` runs beside it, for DRA drivers.
-//! The only timing that is decided here is when to ask again: in `limits` and `watch`.
+//! The only timing that is decided here is when `limits` asks a driver again.
 
 mod api;
 mod clock;

@@ -33,7 +33,7 @@ pub(super) struct Task {
 impl Task {
     pub(super) fn new(settings: Settings, api: Api, registry: Registry, health: Health) -> Self {
         Self {
-            plan: Plan::new(settings, fastrand::Rng::new()),
+            plan: Plan::new(settings, fastrand::Rng::new(), now()),
             api,
             registry,
             health,
@@ -62,7 +62,7 @@ impl Task {
                     self.plan.handle_host_synced();
                 }
                 () = batch_complete(&self.registry, self.plan.batch_size()) => {
-                    self.plan.handle_batch_complete();
+                    self.plan.handle_batch_complete(now());
                 }
                 () = sleep_until(self.plan.next_deadline()) => self.plan.handle_time(now()),
             }

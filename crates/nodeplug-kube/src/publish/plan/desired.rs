@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use super::devices::Devices;
 use super::messages::{Proposal, ProposalId};
 use super::objects::Objects;
 use super::target::{DeviceCounts, DriverLabel, Entry, Target};
@@ -25,7 +26,7 @@ pub(super) struct Desired {
     queued: Vec<Proposal>,
     /// The proposals of the pass that is under way.
     batch: Vec<Proposal>,
-    device_counts: DeviceCounts,
+    devices: Devices,
     migrated_plugins: String,
     /// Whether any of the above has changed since the last pass took its batch.
     changed: bool,
@@ -49,7 +50,7 @@ impl Desired {
             published: BTreeMap::new(),
             queued: Vec::new(),
             batch: Vec::new(),
-            device_counts: DeviceCounts::new(),
+            devices: Devices::default(),
             migrated_plugins,
             changed: false,
             own_drivers: BTreeSet::new(),
@@ -94,8 +95,7 @@ impl Desired {
     }
 
     pub(super) fn set_device_counts(&mut self, counts: DeviceCounts) {
-        if self.device_counts != counts {
-            self.device_counts = counts;
+        if self.devices.set(counts) {
             self.changed = true;
         }
     }
@@ -109,6 +109,10 @@ impl Desired {
 impl Desired {
     pub(super) fn has_changed(&self) -> bool {
         self.changed
+    }
+
+    pub(super) fn devices(&self) -> &Devices {
+        &self.devices
     }
 
     pub(super) fn queued(&self) -> usize {
@@ -161,7 +165,8 @@ impl Desired {
         });
 
         let mut kept_orphans = &listed - &self.own_drivers;
-        if self.is_grace_over(now) {
+        let is_grace_over = self.is_grace_over(now);
+        if is_grace_over {
             // A driver that has crashed, or is slow to start, still has its volumes on the node.
             kept_orphans.retain(|name| expected_drivers.contains(name));
         }
@@ -177,7 +182,7 @@ impl Desired {
             unconfirmed_labels: self.unconfirmed_labels.clone(),
             forbidden_labels: self.forbidden_labels.clone(),
             migrated_plugins: self.migrated_plugins.clone(),
-            device_counts: self.device_counts.clone(),
+            device_counts: self.devices.wanted(&objects.node, is_grace_over),
         }
     }
 

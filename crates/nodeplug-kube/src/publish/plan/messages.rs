@@ -1,6 +1,7 @@
 //! What goes into the state machine, and what comes out.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -56,6 +57,16 @@ pub(in crate::publish) enum Request {
     PutCsiNode(Value, Mode),
 }
 
+impl Request {
+    /// How many requests it takes in HTTP.
+    pub(super) fn cost(&self) -> u32 {
+        match self {
+            Self::ReadObjects => 2,
+            _ => 1,
+        }
+    }
+}
+
 /// Whether a write is to be stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::publish) enum Mode {
@@ -90,6 +101,9 @@ pub(in crate::publish) enum ApiError {
     /// Validation, admission or authorisation said no, and will say so again.
     #[error("the API server refused: {0}")]
     Rejected(String),
+    /// The server has answered "429 Too Many Requests", and wants no request for this long.
+    #[error("the API server is overloaded (429 Too Many Requests), and asks for a pause of {}s", .0.as_secs_f64().ceil())]
+    Throttled(Duration),
     /// Anything that may pass. A write may have been stored all the same.
     #[error("{0}")]
     Unavailable(String),

@@ -5,34 +5,29 @@
 //! difference under the resource versions that it read. One request is in flight at a time.
 //!
 //! ```text
-//!   Idle ──a proposal──▶ Batching
-//!     │                     │
-//!     │ any other change    │         the Lease is held
-//!     ├◀────────────────────┘       ┌───────────────────▶ Stopped
-//!     ├◀──────── BackingOff         │
-//!     ├──────────────────────▶ CheckingLease
-//!     ▼                             │
-//!   Reading ◀───────────────────────┘
-//!     │   ▲ ▲
-//!     │   │ └─ cause found, or conflict ─ Isolating
-//!     ▼   │ conflict                          ▲
-//!   Writing ───────────── rejected ───────────┘
-//!     │ all is written, or nothing differed
-//!     ▼
-//!   Idle            Any other failure, and an eighth conflict, lead to BackingOff.
+//!   Idle ──▶ (Pacing) ──▶ (Batching) ──▶ (CheckingLease) ──▶ Reading ──▶ Writing ──▶ Idle
+//!               ▲                               │             ▲   ▲       │   │
+//!               │                               ▼             │   └───────┘   │ rejected
+//!           BackingOff                       Stopped          │   conflict    ▼
+//!               ▲                                             └────────── Isolating
+//!               └── any other failure, or an eighth conflict
 //! ```
+//!
+//! A state in brackets is passed over when there is nothing to wait for.
 //!
 //! | State | Waits for | Then |
 //! | --- | --- | --- |
 //! | `Idle` | A change on the host or in the cluster, the resync, or the end of the grace | A pass |
+//! | `Pacing` | The budget of requests, or the back-off of a fight | The pass starts |
 //! | `Batching` | Handshakes that are under way, for 50 ms at most | They share the writes |
 //! | `CheckingLease` | The node's Lease | Stops if a kubelet holds it |
 //! | `Reading` | Both objects | Works out the writes |
 //! | `Writing` | Each write in turn | Accepts the drivers that waited |
 //! | `Isolating` | Dry runs that find what the API server rejects | Reads again, without that |
-//! | `BackingOff` | A delay of up to 2 s | Another pass |
+//! | `BackingOff` | A delay of up to 2 s, or all of a `Retry-After` | Another pass |
 //!
-//! The Lease is checked only with `yield_to_kubelet`, and not by a pass that a plugin waits for.
+//! The Lease is checked only with `yield_to_kubelet`. A pass for a change on the host leaves that
+//! out if the last check is under 10 s old.
 //!
 //! | Inputs | From |
 //! | --- | --- |
@@ -45,17 +40,20 @@
 //! A new driver is a [`Proposal`], and becomes *published* only once both objects show it. Every
 //! proposal gets exactly one [`Answer`]. If it is refused, what was written for it is taken back.
 //!
-//! This file decides when a pass starts, and has every input but `handle_reply`. That is in
-//! `pass`, which takes a pass from reply to reply with the help of `writes` and `isolation`.
-//! `desired` remembers what is wanted and what is ours, and `node` and `csinode` compare one object
-//! each with a `target`. `slices` is a small machine of its own, for DRA drivers.
+//! This file has the inputs, and decides with `pace` when a pass is due. `pass` has `start_pass`
+//! and `handle_reply`, and takes a pass from reply to reply with the help of `writes` and
+//! `isolation`. `desired` and `devices` remember what is wanted and what is ours, and `node` and
+//! `csinode` compare one object each with a `target`. `slices` is a small machine of its own, for
+//! DRA drivers.
 
 mod csinode;
 mod desired;
+mod devices;
 mod isolation;
 mod messages;
 mod node;
 mod objects;
+mod pace;
 mod pass;
 #[cfg(test)]
 mod simulation;
@@ -71,13 +69,16 @@ use std::time::{Duration, Instant};
 use nodeplug_wire::backoff::Backoff;
 
 use desired::Desired;
+pub(super) use devices::FIELD_MANAGER;
 use isolation::Isolation;
 pub(super) use messages::{
     Action, Answer, ApiError, Mode, Proposal, ProposalId, Reply, Request, Status,
 };
 pub(super) use objects::{ObjectKind, Objects};
+use pace::{Pace, Purpose};
 use pass::Pass;
 pub(super) use slices::{SliceCleanup, SliceRequest};
+use target::Target;
 pub(super) use target::{DeviceCount, DeviceCounts, Entry};
 use writes::Writes;
 
@@ -101,6 +102,8 @@ pub(super) struct Settings {
 enum State {
     /// Both objects were right at the end of the last pass.
     Idle { resync_at: Instant },
+    /// A pass is due, and may not start yet.
+    Pacing { until: Instant },
     /// A driver waits, and others may be about to.
     Batching { until: Instant },
     /// The Lease has been asked for.
@@ -132,6 +135,12 @@ pub(super) struct Plan {
     known_versions: BTreeMap<ObjectKind, Option<String>>,
     /// What the watches have reported since they were last compared with those.
     watched_versions: BTreeMap<ObjectKind, Option<String>>,
+    /// What the last pass left the objects showing. `None` once a later pass has read them.
+    last_written: Option<Target>,
+    /// That of the pass which is under way, or was last.
+    purpose: Purpose,
+    pace: Pace,
+    lease_checked_at: Option<Instant>,
     warned_of_lease: bool,
     backoff: Backoff,
     rng: fastrand::Rng,
@@ -140,7 +149,7 @@ pub(super) struct Plan {
 
 impl Plan {
     /// A machine whose first pass has started.
-    pub(super) fn new(settings: Settings, rng: fastrand::Rng) -> Self {
+    pub(super) fn new(settings: Settings, rng: fastrand::Rng, now: Instant) -> Self {
         let mut plan = Self {
             desired: Desired::new(settings.orphan_grace, settings.migrated_plugins.clone()),
             settings,
@@ -149,12 +158,16 @@ impl Plan {
             status: Status::default(),
             known_versions: BTreeMap::new(),
             watched_versions: BTreeMap::new(),
+            last_written: None,
+            purpose: Purpose::Urgent,
+            pace: Pace::new(),
+            lease_checked_at: None,
             warned_of_lease: false,
             backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
             rng,
             actions: VecDeque::new(),
         };
-        plan.start_pass();
+        plan.start_pass(now);
         plan
     }
 
@@ -171,6 +184,7 @@ impl Plan {
             self.answer(proposal.id, answer);
             return;
         }
+        self.pace.note_plugin(&proposal.name, now);
         if let Some(replaced) = self.desired.propose(proposal) {
             self.answer(
                 replaced.id,
@@ -182,6 +196,7 @@ impl Plan {
 
     /// The last instance of a driver has left.
     pub(super) fn handle_withdrawal(&mut self, name: &str, now: Instant) {
+        self.pace.note_plugin(name, now);
         for proposal in self.desired.withdraw(name) {
             self.answer(proposal.id, Answer::Waiting("the driver has left".into()));
         }
@@ -196,6 +211,9 @@ impl Plan {
 
     /// These are now the counts of all device resources.
     pub(super) fn handle_device_counts(&mut self, counts: DeviceCounts, now: Instant) {
+        for name in self.desired.devices().newcomers(&counts) {
+            self.pace.note_plugin(name, now);
+        }
         self.desired.set_device_counts(counts);
         self.wake(now);
     }
@@ -218,16 +236,20 @@ impl Plan {
 
     /// No more handshakes are under way than [`batch_size`](Self::batch_size), so every driver
     /// that could join the batch has.
-    pub(super) fn handle_batch_complete(&mut self) {
+    pub(super) fn handle_batch_complete(&mut self, now: Instant) {
         if matches!(self.state, State::Batching { .. }) {
-            self.start_pass();
+            self.start_pass(now);
         }
     }
 
     /// The time has reached `now`.
     pub(super) fn handle_time(&mut self, now: Instant) {
-        if self.next_deadline().is_some_and(|deadline| deadline <= now) {
-            self.start_pass();
+        if self.next_deadline().is_none_or(|deadline| now < deadline) {
+            return;
+        }
+        match self.state {
+            State::Batching { .. } => self.start_pass(now),
+            _ => self.start_when_allowed(now),
         }
     }
 
@@ -243,7 +265,9 @@ impl Plan {
                 Some(end_of_grace) => Some(resync_at.min(end_of_grace)),
                 None => Some(resync_at),
             },
-            State::Batching { until } | State::BackingOff { until } => Some(until),
+            State::Pacing { until } | State::Batching { until } | State::BackingOff { until } => {
+                Some(until)
+            }
             _ => None,
         }
     }
@@ -261,18 +285,42 @@ impl Plan {
         &self.status
     }
 
-    /// Leaves `Idle` if there is work. In any other state the work waits until `Idle` is reached.
+    /// Looks for work. During a pass or a back-off, work waits until `Idle` is reached.
     fn wake(&mut self, now: Instant) {
-        if !matches!(self.state, State::Idle { .. }) {
-            return;
+        let is_due = match self.state {
+            State::Idle { .. } => self.take_cluster_change() || self.desired.has_changed(),
+            // The pass may have become urgent.
+            State::Pacing { .. } => true,
+            _ => false,
+        };
+        if is_due {
+            self.start_when_allowed(now);
         }
-        let cluster_changed = self.take_cluster_change();
-        if self.desired.queued() > 0 {
+    }
+
+    fn start_when_allowed(&mut self, now: Instant) {
+        self.purpose = self.next_purpose();
+        let allowed_at = self.pace.allowed_at(self.purpose, now);
+        if allowed_at > now {
+            self.state = State::Pacing { until: allowed_at };
+        } else if self.desired.queued() > 0 {
             self.state = State::Batching {
                 until: now + BATCH_WINDOW,
             };
-        } else if cluster_changed || self.desired.has_changed() {
-            self.start_pass();
+        } else {
+            self.start_pass(now);
+        }
+    }
+
+    fn next_purpose(&self) -> Purpose {
+        if self.status.outage.is_some() {
+            Purpose::Update
+        } else if self.pace.has_urgent_change() {
+            Purpose::Urgent
+        } else if self.desired.has_changed() {
+            Purpose::Update
+        } else {
+            Purpose::Check
         }
     }
 

@@ -9,12 +9,15 @@ use serde_json::Value;
 use super::isolation::Isolation;
 use super::messages::{Action, Answer, ApiError, Mode, Proposal, ProposalId, Reply, Request};
 use super::objects::Objects;
+use super::pace::Purpose;
 use super::target::Target;
 use super::writes::Writes;
 use super::{Plan, State, node};
 
 /// How often one pass may read the objects before it counts as failed.
 const MAX_ATTEMPTS: u32 = 8;
+/// How old the last check of the Lease may be, for a pass to go without one.
+const LEASE_CHECK_PERIOD: Duration = Duration::from_secs(10);
 
 /// What a pass knows once it has read the objects.
 #[derive(Debug)]
@@ -46,35 +49,44 @@ impl Plan {
             Ok(next) => next,
             Err(error) => self.fail_pass(&error, now),
         };
-        self.enter(next);
+        self.enter(next, now);
         // Work that came up during the pass has had to wait for its end.
         self.wake(now);
     }
 
-    pub(super) fn start_pass(&mut self) {
-        // A kubelet can start at any time. Only a pass that a plugin waits for skips the check.
-        let is_urgent = self.status.ready && self.desired.has_changed();
-        let first = if self.settings.yield_to_kubelet && !is_urgent {
+    pub(super) fn start_pass(&mut self, now: Instant) {
+        let first = if self.is_lease_check_due(now) {
             State::CheckingLease
         } else {
-            self.first_read()
+            self.first_read(now)
         };
-        self.enter(first);
+        self.enter(first, now);
+    }
+
+    /// A kubelet can start at any time.
+    fn is_lease_check_due(&self, now: Instant) -> bool {
+        let is_recent = self
+            .lease_checked_at
+            .is_some_and(|at| now < at + LEASE_CHECK_PERIOD);
+        let may_skip = is_recent && self.status.ready && self.purpose != Purpose::Check;
+        self.settings.yield_to_kubelet && !may_skip
     }
 
     /// Moves to a state, and sends the request whose reply that state waits for.
-    fn enter(&mut self, state: State) {
+    fn enter(&mut self, state: State, now: Instant) {
         let request = match &state {
             State::CheckingLease => Some(Request::ReadLease),
             State::Reading { .. } => Some(Request::ReadObjects),
             State::Writing { pass, writes } => writes.request(&pass.objects),
             State::Isolating { pass, isolation } => isolation.request(&pass.objects),
             State::Idle { .. }
+            | State::Pacing { .. }
             | State::Batching { .. }
             | State::BackingOff { .. }
             | State::Stopped => None,
         };
         if let Some(request) = request {
+            self.pace.note_requests(self.purpose, request.cost(), now);
             self.actions.push_back(Action::Send(request));
         }
         self.state = state;
@@ -89,12 +101,12 @@ impl Plan {
     ) -> Result<State, ApiError> {
         match (state, reply) {
             (State::CheckingLease, Ok(Reply::Lease { seconds_left })) => {
-                Ok(self.after_lease(seconds_left))
+                Ok(self.after_lease(seconds_left, now))
             }
             // The check is a safeguard, and no reason to demand a right that publishing lacks.
             (State::CheckingLease, Err(ApiError::Rejected(reason))) => {
                 self.warn_of_lease(&reason);
-                Ok(self.first_read())
+                Ok(self.after_lease(None, now))
             }
             (
                 State::Reading { attempt },
@@ -123,16 +135,18 @@ impl Plan {
         }
     }
 
-    fn after_lease(&mut self, seconds_left: Option<i64>) -> State {
+    fn after_lease(&mut self, seconds_left: Option<i64>, now: Instant) -> State {
+        self.lease_checked_at = Some(now);
         let Some(seconds_left) = seconds_left else {
-            return self.first_read();
+            return self.first_read(now);
         };
         self.actions
             .push_back(Action::YieldToKubelet { seconds_left });
         State::Stopped
     }
 
-    fn first_read(&mut self) -> State {
+    fn first_read(&mut self, now: Instant) -> State {
+        self.pace.note_changes_taken(now);
         self.desired.begin_pass();
         State::Reading { attempt: 1 }
     }
@@ -146,6 +160,7 @@ impl Plan {
         now: Instant,
     ) -> State {
         let base = self.desired.base_target(&objects, expected_drivers, now);
+        self.look_for_damage(&objects, &base, now);
         let mut target = base.clone();
         let mut admitted = Vec::new();
         let mut collisions = Vec::new();
@@ -170,6 +185,17 @@ impl Plan {
             collisions,
         });
         self.write_or_finish(pass, writes, now)
+    }
+
+    /// Tells `pace` whether somebody has undone the last pass.
+    fn look_for_damage(&mut self, objects: &Objects, base: &Target, now: Instant) {
+        let Some(mut last) = self.last_written.take() else {
+            return;
+        };
+        // An entry that is kept as an orphan is no damage, whoever has added it since.
+        last.kept_orphans.extend(base.kept_orphans.iter().cloned());
+        let needs_repair = !Writes::towards(&last, objects, Mode::Write).is_done();
+        self.pace.note_read(needs_repair, now);
     }
 
     fn after_write(
@@ -236,6 +262,14 @@ impl Plan {
         self.status.ready = true;
         self.status.outage = None;
         self.status.warnings = node::label_warnings(&pass.objects.node, &pass.target);
+        if self.pace.is_in_a_fight() {
+            self.status.warnings.push(format!(
+                "another writer keeps undoing what is published for node {}, so repairs are \
+                 slowed down; look for a second nodeplug or a kubelet with this node name",
+                self.settings.node_name
+            ));
+        }
+        self.last_written = Some(pass.target);
         self.backoff.reset();
         State::Idle {
             resync_at: now + self.resync_delay(),
@@ -248,7 +282,10 @@ impl Plan {
             self.answer(id, Answer::Waiting(outage.clone()));
         }
         self.status.outage = Some(outage);
-        let delay = jitter(self.backoff.next_delay(), &mut self.rng);
+        let mut delay = jitter(self.backoff.next_delay(), &mut self.rng);
+        if let ApiError::Throttled(retry_after) = error {
+            delay = delay.max(*retry_after);
+        }
         State::BackingOff { until: now + delay }
     }
 

@@ -1,5 +1,7 @@
 //! A model of the API server, with the rules that matter to the Node and the CSINode.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use crate::publish::plan::{ApiError, Mode, ObjectKind, Objects};
@@ -20,6 +22,8 @@ pub(in crate::publish::plan) enum Condition {
     LosingReplies,
     /// The identity may read the two objects, and nothing else.
     Forbidding,
+    /// Every request gets a 429 with this `Retry-After`.
+    Throttling(Duration),
 }
 
 #[derive(Debug)]
@@ -113,8 +117,8 @@ impl ApiServer {
     }
 
     pub(super) fn read_objects(&self) -> Result<Objects, ApiError> {
-        if self.condition == Condition::Down {
-            return Err(ApiError::Unavailable("connection refused".into()));
+        if self.condition != Condition::Forbidding {
+            self.authorize()?;
         }
         let Some(node) = self.node.clone() else {
             return Err(ApiError::Unavailable("the Node does not exist yet".into()));
@@ -170,6 +174,7 @@ impl ApiServer {
         match self.condition {
             Condition::Down => Err(ApiError::Unavailable("connection refused".into())),
             Condition::Forbidding => Err(ApiError::Rejected("forbidden".into())),
+            Condition::Throttling(delay) => Err(ApiError::Throttled(delay)),
             Condition::Healthy | Condition::LosingReplies => Ok(()),
         }
     }

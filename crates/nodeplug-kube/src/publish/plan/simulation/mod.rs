@@ -12,8 +12,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::{
-    Action, Answer, ApiError, DeviceCount, Entry, Mode, ObjectKind, Plan, Proposal, ProposalId,
-    Reply, Request, Settings,
+    Action, Answer, ApiError, DeviceCount, DeviceCounts, Entry, Mode, ObjectKind, Plan, Proposal,
+    ProposalId, Reply, Request, Settings,
 };
 pub(super) use api_server::{ApiServer, BANNED_ID, Condition, NODE_NAME, RESTRICTED_LABEL};
 use referee::Referee;
@@ -73,7 +73,7 @@ pub(super) struct Simulation {
     referee: Referee,
 }
 
-fn new_plan() -> Plan {
+fn new_plan(now: Instant) -> Plan {
     let settings = Settings {
         node_name: NODE_NAME.into(),
         resync_period: RESYNC_PERIOD,
@@ -81,15 +81,19 @@ fn new_plan() -> Plan {
         yield_to_kubelet: true,
         migrated_plugins: "kubernetes.io/aws-ebs".into(),
     };
-    Plan::new(settings, fastrand::Rng::with_seed(1))
+    Plan::new(settings, fastrand::Rng::with_seed(1), now)
 }
 
 /// What happens on the host.
 impl Simulation {
     /// A publisher that has just been started, on a Node with no CSINode.
     pub(super) fn new() -> Self {
+        Self::started_at(Instant::now())
+    }
+
+    fn started_at(now: Instant) -> Self {
         let mut simulation = Self {
-            plan: new_plan(),
+            plan: new_plan(now),
             server: ApiServer::new(),
             drivers: BTreeMap::new(),
             unreachable: BTreeSet::new(),
@@ -99,7 +103,7 @@ impl Simulation {
             yielded: None,
             open: BTreeMap::new(),
             devices: None,
-            now: Instant::now(),
+            now,
             next_id: 0,
             in_flight: None,
             seen: View::default(),
@@ -113,11 +117,10 @@ impl Simulation {
 
     /// The process is killed and started again. No driver has come back yet.
     pub(super) fn restart(&mut self) {
-        let old = std::mem::replace(self, Self::new());
+        let old = std::mem::replace(self, Self::started_at(self.now));
         self.server = old.server;
         self.unreachable = old.unreachable;
         self.watching = old.watching;
-        self.now = old.now;
         self.referee = Referee::new(&self.view());
     }
 
@@ -170,13 +173,16 @@ impl Simulation {
 
     pub(super) fn count_devices(&mut self, count: DeviceCount) {
         self.devices = Some(count);
-        self.plan
-            .handle_device_counts([(RESOURCE.into(), count)].into(), self.now);
+        self.set_device_counts([(RESOURCE.into(), count)].into());
+    }
+
+    pub(super) fn set_device_counts(&mut self, counts: DeviceCounts) {
+        self.plan.handle_device_counts(counts, self.now);
         self.take_actions();
     }
 
     pub(super) fn complete_batch(&mut self) {
-        self.plan.handle_batch_complete();
+        self.plan.handle_batch_complete(self.now);
         self.take_actions();
     }
 }
@@ -196,6 +202,10 @@ impl Simulation {
             .iter()
             .filter(|request| written_kind(request).is_some())
             .count()
+    }
+
+    pub(super) fn http_requests(&self) -> u32 {
+        self.requests.iter().map(Request::cost).sum()
     }
 
     pub(super) fn answer(&self, name: &str) -> Option<&Answer> {

@@ -31,6 +31,7 @@ const CONDITIONS: &[Condition] = &[
     Condition::Down,
     Condition::LosingReplies,
     Condition::Forbidding,
+    Condition::Throttling(Duration::from_secs(20)),
 ];
 
 #[derive(Debug, Clone)]

@@ -1,5 +1,7 @@
 //! Tests of the plan, all in the simulation.
 
+mod budget;
+mod devices;
 mod histories;
 mod orphans;
 mod outages;

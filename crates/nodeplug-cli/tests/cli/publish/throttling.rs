@@ -1,0 +1,64 @@
+//! An API server that answers every request with "429 Too Many Requests".
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nodeplug_testkit::Process;
+use serde_json::json;
+
+use crate::fixture::Root;
+
+/// Longer than the publisher's own back-off ever is.
+const RETRY_AFTER: Duration = Duration::from_secs(4);
+
+/// Starts a host against such a server, and gives the times at which it asks for the Lease.
+fn throttled_host(root: &Root) -> (Process, Receiver<Instant>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = format!("http://{}", listener.local_addr().unwrap());
+    let (sender, times) = mpsc::channel();
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let arrived = Instant::now();
+            if refuse(&stream).contains("/leases/") {
+                let _ = sender.send(arrived);
+            }
+        }
+    });
+
+    let kubeconfig = root.kubeconfig(json!({"server": server}), json!({}));
+    let host = root.host(&format!("--node-name a --kubeconfig {kubeconfig}"));
+    (host, times)
+}
+
+/// Answers one request, and gives its first line.
+fn refuse(mut stream: &TcpStream) -> String {
+    let lines = BufReader::new(stream).lines().map_while(Result::ok);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let _ = write!(
+        stream,
+        "HTTP/1.1 429 Too Many Requests\r\nRetry-After: {}\r\nConnection: close\r\n\r\nslow down",
+        RETRY_AFTER.as_secs()
+    );
+    head.into_iter().next().unwrap_or_default()
+}
+
+#[test]
+fn a_429_is_reported_as_one() {
+    let root = Root::new();
+    let (_host, _) = throttled_host(&root);
+
+    root.expect_warning("429 Too Many Requests");
+}
+
+#[test]
+fn retry_after_is_kept_in_full() {
+    let root = Root::new();
+    let (_host, times) = throttled_host(&root);
+
+    let [first, second] = [(); 2].map(|()| times.recv_timeout(15 * RETRY_AFTER).unwrap());
+
+    assert!(second - first >= RETRY_AFTER, "{:?}", second - first);
+}

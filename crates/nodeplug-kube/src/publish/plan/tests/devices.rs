@@ -1,0 +1,80 @@
+//! Device counts on the Node that no plugin stands behind.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{SECOND, ready};
+use crate::publish::plan::simulation::{ORPHAN_GRACE, RESOURCE, Simulation};
+use crate::publish::plan::{DeviceCount, ObjectKind};
+
+/// A host with no device plugin, on a Node to which `manager` has given 4 of `resource`.
+fn left_by(manager: &str, resource: &str) -> Simulation {
+    let mut sim = Simulation::new();
+    let fields = json!({"f:status": {"f:capacity": {format!("f:{resource}"): {}}}});
+    let patch = json!({
+        "metadata": {"managedFields": [{"manager": manager, "fieldsV1": fields}]},
+        "status": {"capacity": {resource: "4"}, "allocatable": {resource: "4"}},
+    });
+    sim.server.edit(ObjectKind::Node, &patch);
+    sim.sync_host();
+    sim
+}
+
+fn report_no_devices(sim: &mut Simulation) {
+    sim.set_device_counts(BTreeMap::new());
+}
+
+fn counts(sim: &Simulation, resource: &str) -> [Value; 2] {
+    ["capacity", "allocatable"].map(|field| sim.view().node["status"][field][resource].clone())
+}
+
+#[test]
+fn counts_that_we_or_a_kubelet_left_go_to_zero_after_the_grace() {
+    for manager in ["nodeplug", "kubelet"] {
+        let mut sim = left_by(manager, RESOURCE);
+        report_no_devices(&mut sim);
+
+        sim.run_for(ORPHAN_GRACE - SECOND);
+        assert_eq!(counts(&sim, RESOURCE), ["4", "4"], "{manager}");
+
+        sim.run_for(3 * SECOND);
+        assert_eq!(counts(&sim, RESOURCE), ["0", "0"], "{manager}");
+    }
+}
+
+#[test]
+fn counts_that_others_advertise_and_the_kubelets_own_resources_stay() {
+    for (manager, resource) in [("kubectl-patch", RESOURCE), ("kubelet", "pods")] {
+        let mut sim = left_by(manager, resource);
+        report_no_devices(&mut sim);
+
+        sim.run_for(2 * ORPHAN_GRACE);
+
+        assert_eq!(counts(&sim, resource), ["4", "4"], "{manager}");
+    }
+}
+
+#[test]
+fn a_publisher_with_no_device_manager_leaves_all_counts() {
+    let mut sim = left_by("kubelet", RESOURCE);
+
+    sim.run_for(2 * ORPHAN_GRACE);
+
+    assert_eq!(counts(&sim, RESOURCE), ["4", "4"]);
+}
+
+#[test]
+fn a_resource_that_the_host_has_forgotten_goes_to_zero() {
+    let mut sim = ready();
+    sim.count_devices(DeviceCount {
+        capacity: 4,
+        allocatable: 0,
+    });
+    sim.run_for(SECOND);
+
+    report_no_devices(&mut sim);
+    sim.run_for(2 * SECOND);
+
+    assert_eq!(counts(&sim, RESOURCE), ["0", "0"]);
+}

@@ -1,0 +1,47 @@
+//! A host whose publisher does not run.
+#![allow(clippy::unwrap_used, reason = "tests")]
+
+use std::convert::Infallible;
+use std::future::{pending, ready};
+use std::time::Duration;
+
+use http::{Request, Response};
+use kube::client::Body;
+use nodeplug::{Host, State, csi};
+use nodeplug_kube::Publisher;
+use nodeplug_testkit::{Script, eventually_async};
+
+/// A client whose server never answers.
+fn silent_client() -> kube::Client {
+    let service =
+        tower::service_fn(|_: Request<Body>| pending::<Result<Response<Body>, Infallible>>());
+    kube::Client::new(service, "default")
+}
+
+#[tokio::test]
+async fn a_driver_that_comes_after_the_publisher_has_ended_stays_pending() {
+    let dir = tempfile::tempdir().unwrap();
+    let publisher = Publisher::new(silent_client(), "a").unwrap();
+    let builder = Host::builder(dir.path()).handler(csi::PLUGIN_TYPE, publisher.csi_handler());
+    let host = builder.build().unwrap();
+    let registry = host.registry();
+    tokio::spawn(host.run(pending()));
+    publisher.run(registry.clone(), ready(())).await.unwrap();
+
+    let driver = Script::csi("a").serve(dir.path().join("a"));
+
+    // Each round lets a minute pass, and waits for the attempt that follows.
+    for _ in 0..10 {
+        let calls = driver.calls("NodeGetInfo");
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(60)).await;
+        tokio::time::resume();
+        eventually_async("it is asked", || driver.calls("NodeGetInfo") > calls).await;
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let snapshot = registry.snapshot();
+    let status = &snapshot.plugins()[0];
+    assert_eq!(status.state(), State::Pending);
+    assert_eq!(status.error(), Some("the publisher has stopped"));
+    assert_eq!(driver.verdicts(), Vec::<bool>::new());
+}
