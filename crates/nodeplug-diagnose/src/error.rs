@@ -1,7 +1,7 @@
 //! Why `doctor` or `check` could give no report.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nodeplug_kube::cluster;
 use nodeplug_wire::BindError;
@@ -62,6 +62,11 @@ pub(crate) enum Step {
     FindRoot,
     #[error("cannot read {}; check the root, and run as root", path.display())]
     ReadRegistry { path: PathBuf, source: io::Error },
+    #[error(
+        "{} gives no answer; look for a mount that hangs",
+        root.as_deref().unwrap_or(Path::new("the kubelet's root")).display()
+    )]
+    RootHangs { root: Option<PathBuf> },
     #[error(transparent)]
     ReadCluster(cluster::Error),
 
@@ -90,9 +95,10 @@ impl Error {
     /// What went wrong, for a caller that acts on it.
     pub fn kind(&self) -> ErrorKind {
         match self.0 {
-            Step::OpenHostRoot { .. } | Step::FindRoot | Step::ReadRegistry { .. } => {
-                ErrorKind::NoRegistry
-            }
+            Step::OpenHostRoot { .. }
+            | Step::FindRoot
+            | Step::RootHangs { .. }
+            | Step::ReadRegistry { .. } => ErrorKind::NoRegistry,
             Step::ReadCluster(_) => ErrorKind::Cluster,
             Step::KubeletInRoot { .. } | Step::PluginInRoot { .. } => ErrorKind::RootInUse,
             Step::EmptyCommand | Step::StartPlugin { .. } => ErrorKind::CannotStart,

@@ -12,6 +12,7 @@
 //!
 //! Both need a Tokio runtime with I/O and timers. Your program chooses the Kubernetes version
 //! through a feature of `k8s-openapi`.
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 pub mod check;
 pub mod doctor;

@@ -5,7 +5,7 @@
 //! | Serve a plugin that behaves or misbehaves as told | [`Script`], [`Fake`] |
 //! | Run a program and read its log | [`Process`], [`http_get`] |
 //! | Wait for a condition | [`eventually`], [`within`] |
-//! | Mount, or use a real Kubernetes | [`isolation`], [`lab`] |
+//! | Mount, or use a real Kubernetes | [`isolation`], [`HungMount`], [`lab`] |
 //! | See what a process costs | [`usage`] |
 //!
 //! Whatever fails here panics, and so fails the test.
@@ -17,6 +17,7 @@
 )]
 
 mod http;
+mod hung_mount;
 pub mod isolation;
 pub mod lab;
 mod plugin;
@@ -25,6 +26,7 @@ pub mod usage;
 mod wait;
 
 pub use http::http_get;
+pub use hung_mount::HungMount;
 pub use plugin::{Fake, Script};
 pub use process::Process;
 pub use wait::{eventually, eventually_async, within};

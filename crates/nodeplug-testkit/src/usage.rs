@@ -60,6 +60,11 @@ pub fn descriptors(pid: u32) -> usize {
     entries(pid, "fd").len()
 }
 
+/// How many threads are alive.
+pub fn threads(pid: u32) -> usize {
+    entries(pid, "task").len()
+}
+
 /// The device of each inotify watch, as `stat` gives it.
 pub fn watches(pid: u32) -> Vec<u64> {
     let mut devices = Vec::new();

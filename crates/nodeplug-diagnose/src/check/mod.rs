@@ -20,6 +20,10 @@
 //! 2. Add a line for it to `cases/mod.rs`.
 //! 3. Add a row to the table in `docs/plugins.md`. In the CLI's `tests/cli/`, give
 //!    `defective_plugin.rs` the defect that the case catches, and `check.rs` a test of that.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "a check has a process and a directory of its own"
+)]
 
 mod cases;
 mod harness;

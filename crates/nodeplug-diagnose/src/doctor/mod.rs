@@ -32,12 +32,19 @@ mod facts;
 mod report;
 
 use std::path::PathBuf;
+use std::time::Duration;
+
+use nodeplug_wire::disk;
+use tokio::time::timeout;
 
 use facts::cluster::Access;
 use facts::node::{Node, Overrides};
 pub use report::{Finding, Healthy, Report, Severity, Skipped};
 
 use crate::error::{Error, Step};
+
+/// For finding the kubelet and its root, which reads the command line of every process.
+const LOCATE_DEADLINE: Duration = Duration::from_secs(5);
 
 /// Examines a node or a cluster, and reports what keeps plugins from working.
 ///
@@ -132,7 +139,7 @@ impl Doctor {
 
     /// Examines this node's plugins, and compares them with what the cluster says of the node.
     ///
-    /// Finding the kubelet blocks on the disk. After that it takes under 5 s, and what it could
+    /// Finding the kubelet has 5 s. After that it takes under 5 s, and what it could
     /// not look at by then is in [`Report::skipped`]. It calls all sockets at once, so thousands
     /// of plugins need a high limit on open files.
     ///
@@ -141,10 +148,15 @@ impl Doctor {
     /// # Errors
     ///
     /// Fails with [`NoRegistry`](crate::ErrorKind::NoRegistry) if there is no `plugins_registry`
-    /// that it may read, and with [`System`](crate::ErrorKind::System) if a directory cannot be
+    /// that it may read and that answers, and with [`System`](crate::ErrorKind::System) if a directory cannot be
     /// made absolute. A cluster that cannot be read is skipped, and is no error.
     pub async fn examine_node(self) -> Result<Report, Error> {
-        let node = Node::locate(self.node)?;
+        let root = self.node.root.clone();
+        let locating = disk::spawn(move || Node::locate(self.node));
+        let Ok(located) = timeout(LOCATE_DEADLINE, locating).await else {
+            return Err(Step::RootHangs { root }.into());
+        };
+        let node = located.map_err(Step::System)??;
         Ok(examine::node::run(node, &self.cluster, self.run_flex_init).await)
     }
 

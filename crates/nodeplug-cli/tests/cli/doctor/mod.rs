@@ -1,6 +1,7 @@
 //! `nodeplug doctor`: each fault is set up, and must be found under its code.
 
 mod cluster;
+mod hangs;
 mod limits;
 mod mounted_node;
 

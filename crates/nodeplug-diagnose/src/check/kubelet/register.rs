@@ -64,8 +64,7 @@ struct Service {
 
 impl Service {
     fn plugin_of(&self, request: RegisterRequest) -> Plugin {
-        // The kubelet joins even an absolute endpoint to its directory.
-        let socket = self.dir.join(request.endpoint.trim_start_matches('/'));
+        let socket = nodeplug_wire::rules::device_endpoint(&self.dir, &request.endpoint);
         let info = PluginInfo {
             r#type: DEVICE_PLUGIN.into(),
             name: request.resource_name,

@@ -50,7 +50,7 @@ impl Root {
 
     pub(super) fn create(&self) -> Result<(), Step> {
         for dir in self.dirs() {
-            fs::create_dir_all(dir).map_err(|source| Step::MakeDirectory {
+            nodeplug_wire::disk::create_dir_all(dir).map_err(|source| Step::MakeDirectory {
                 path: dir.to_owned(),
                 source,
             })?;

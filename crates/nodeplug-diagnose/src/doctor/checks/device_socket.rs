@@ -6,6 +6,7 @@ use std::path::Path;
 
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 
+use super::hung;
 use super::socket::{CALLER, check_path_length, report_no_answer};
 use crate::doctor::facts::node::Node;
 use crate::doctor::facts::plugin::Plugin;
@@ -14,7 +15,7 @@ use crate::handshake::CallFailureKind;
 
 /// Gives the plugin if nothing is wrong with it. `report` must be for this socket alone.
 pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Option<Plugin> {
-    let resolved = node.host.resolve(socket);
+    let resolved = hung::reach(node, socket, report).await?;
     if let Err(failure) = CALLER.probe_endpoint(DEVICE_PLUGIN, &resolved).await {
         match failure.kind {
             // Other programs keep sockets here too, and the kubelet calls none unasked.

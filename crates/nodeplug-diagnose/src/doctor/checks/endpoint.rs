@@ -9,6 +9,7 @@ use nodeplug_wire::proto::registration::{CSI_PLUGIN, PluginInfo};
 use nodeplug_wire::rules;
 
 use super::advice::RESTART_PLUGIN;
+use super::hung;
 use super::socket::{CALLER, check_path_length};
 use crate::doctor::facts::node::Node;
 use crate::doctor::report::Report;
@@ -31,7 +32,7 @@ pub(super) async fn check(
         check_path_length(endpoint, report);
     }
 
-    let resolved = node.host.resolve(endpoint);
+    let resolved = hung::reach(node, endpoint, report).await?;
     let node_info = match CALLER.probe_endpoint(&info.r#type, &resolved).await {
         Ok(Some(node_info)) => node_info,
         Ok(None) => return None,

@@ -3,13 +3,16 @@
 //! Code: `flex-driver-broken`.
 
 use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use nodeplug::flex::{Executable, PLUGIN_TYPE};
 use nodeplug::{Gap, Walk, WalkEvent};
+use nodeplug_wire::disk;
 use rustix::io::Errno;
 
+use super::hung;
 use crate::doctor::facts::node::Node;
 use crate::doctor::report::Report;
 
@@ -21,6 +24,8 @@ const INIT_DEADLINE: Duration = Duration::from_secs(3);
 enum Defect {
     #[error(transparent)]
     CannotRun(#[from] nodeplug::flex::Error),
+    #[error("{error}")]
+    Hangs { path: PathBuf, error: io::Error },
     #[error("init answered Not supported")]
     InitNotSupported,
     #[error("init writes to standard error, and the kubelet reads that as a part of the reply")]
@@ -33,8 +38,30 @@ pub(crate) async fn check(node: &Node, run_init: bool) -> Report {
     let run_init = run_init && node.host.is_ours();
 
     let mut report = Report::default();
-    let names = driver_names(node, &mut report);
-    let results = join_all(names.iter().map(|name| try_driver(node, name, run_init))).await;
+    let Some(dir) = hung::reach(node, &node.volume_plugins, &mut report).await else {
+        return report;
+    };
+    let (subject, listed) = (node.volume_plugins.clone(), dir.clone());
+    let listing = disk::run(&dir, move || {
+        let mut gaps = Report::default();
+        (driver_names(&subject, listed, &mut gaps), gaps)
+    });
+    let names = match listing.await {
+        Ok((names, gaps)) => {
+            report.merge(gaps);
+            names
+        }
+        Err(error) => {
+            hung::report_hang(&node.volume_plugins, &error, &mut report);
+            return report;
+        }
+    };
+    let results = join_all(
+        names
+            .iter()
+            .map(|name| try_driver(node, &dir, name, run_init)),
+    )
+    .await;
 
     for (name, result) in names.iter().zip(results) {
         match result {
@@ -46,6 +73,7 @@ pub(crate) async fn check(node: &Node, run_init: bool) -> Report {
                 let reason = "its file looks sound; --run-flex-init on the node itself runs it";
                 report.skip(format!("init of {name}"), reason);
             }
+            Err(Defect::Hangs { path, error }) => hung::report_hang(&path, &error, &mut report),
             Err(defect) => {
                 let fix = format!(
                     "Mend the file, then: nodeplug flex install {name} FILE --volume-plugin-dir {}",
@@ -59,15 +87,18 @@ pub(crate) async fn check(node: &Node, run_init: bool) -> Report {
 }
 
 /// Each directory is a driver, and `vendor~driver` is the directory of `vendor/driver`.
-fn driver_names(node: &Node, report: &mut Report) -> Vec<String> {
-    let subject = node.volume_plugins.display();
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+fn driver_names(on_node: &Path, dir: PathBuf, report: &mut Report) -> Vec<String> {
+    let subject = on_node.display();
     let top_level = Walk {
         max_depth: 0,
         ..Walk::default()
     };
 
     let mut names = Vec::new();
-    let dir = node.host.resolve(&node.volume_plugins);
     top_level.run(&[dir], |event| match event {
         WalkEvent::Entry(path, file_type) if file_type.is_dir() => {
             let dir_name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -84,10 +115,20 @@ fn driver_names(node: &Node, report: &mut Report) -> Vec<String> {
     names
 }
 
-async fn try_driver(node: &Node, name: &str, run_init: bool) -> Result<(), Defect> {
-    let dir = node.host.resolve(&node.volume_plugins);
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+async fn try_driver(node: &Node, dir: &Path, name: &str, run_init: bool) -> Result<(), Defect> {
     let driver = Executable::new(dir, name)?.deadline(INIT_DEADLINE);
-    driver.check(node.host.path())?;
+    let (checked, host) = (driver.clone(), node.host.clone());
+    match disk::run(driver.path(), move || checked.check(host.path())).await {
+        Ok(result) => result?,
+        Err(error) => {
+            let path = node.volume_plugins.join(name.replace('/', "~"));
+            return Err(Defect::Hangs { path, error });
+        }
+    }
     if !run_init {
         return Ok(());
     }

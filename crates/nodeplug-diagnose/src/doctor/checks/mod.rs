@@ -7,6 +7,7 @@ pub(super) mod device_socket;
 pub(super) mod duplicates;
 mod endpoint;
 pub(super) mod flex;
+pub(super) mod hung;
 pub(super) mod inotify;
 pub(super) mod mounts;
 pub(super) mod peers;

@@ -8,6 +8,7 @@ use nodeplug_wire::client::limits::KUBELET_GET_INFO_DEADLINE;
 use nodeplug_wire::proto::registration::PluginInfo;
 
 use super::endpoint;
+use super::hung;
 use super::socket::{CALLER, check_path_length, report_no_answer};
 use crate::doctor::facts::node::Node;
 use crate::doctor::facts::plugin::Plugin;
@@ -18,7 +19,7 @@ const CORRECT_PLUGIN: &str = "Correct what the plugin reports, or upgrade it.";
 
 /// Gives the plugin if it answers `GetInfo`. `report` must be for this socket alone.
 pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Option<Plugin> {
-    let resolved = node.host.resolve(socket);
+    let resolved = hung::reach(node, socket, report).await?;
     let caller = Caller::within(KUBELET_GET_INFO_DEADLINE);
     let info = match caller.get_info(&resolved).await {
         Ok(info) => info,

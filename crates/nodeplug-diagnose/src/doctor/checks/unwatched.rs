@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 
+use super::hung;
 use super::socket::CALLER;
 use crate::doctor::facts::node::Node;
 use crate::doctor::facts::plugin::Plugin;
@@ -25,7 +26,8 @@ pub(crate) async fn get_info(
     socket: &Path,
     report: &mut Report,
 ) -> Option<UnwatchedSocket> {
-    match CALLER.get_info(&node.host.resolve(socket)).await {
+    let resolved = hung::reach(node, socket, report).await?;
+    match CALLER.get_info(&resolved).await {
         Ok(info) => Some(UnwatchedSocket {
             path: socket.to_owned(),
             plugin_name: info.name,
@@ -65,7 +67,9 @@ pub(crate) fn check_registration_sockets(
 
 /// Reports a device plugin that serves in a `device-plugins` where the kubelet does not listen.
 pub(crate) async fn check_device_socket(node: &Node, socket: &Path, report: &mut Report) {
-    let resolved = node.host.resolve(socket);
+    let Some(resolved) = hung::reach(node, socket, report).await else {
+        return;
+    };
     let answer = CALLER.probe_endpoint(DEVICE_PLUGIN, &resolved).await;
     if answer.is_err() {
         return;

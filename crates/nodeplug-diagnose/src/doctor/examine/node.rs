@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::ResourceExt;
+use nodeplug_wire::disk;
 use nodeplug_wire::text::with_causes;
-use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::sockets::{self, Plugins};
@@ -46,7 +46,7 @@ pub(crate) async fn run(node: Node, access: &Access, run_flex_init: bool) -> Rep
 }
 
 async fn check_inotify(node: Arc<Node>) -> Report {
-    let counting = spawn_blocking(move || inotify::check(&node));
+    let counting = disk::spawn(move || inotify::check(&node));
     if let Ok(Ok(report)) = timeout(DEADLINE, counting).await {
         return report;
     }

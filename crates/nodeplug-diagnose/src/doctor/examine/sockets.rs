@@ -1,13 +1,15 @@
 //! The part of a node's examination that calls every socket, all at once and under one deadline.
 
+use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::task::{JoinSet, spawn_blocking};
+use nodeplug_wire::disk;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use crate::doctor::checks::unwatched::UnwatchedSocket;
-use crate::doctor::checks::{device_socket, duplicates, mounts, registration, unwatched};
+use crate::doctor::checks::{device_socket, duplicates, hung, mounts, registration, unwatched};
 use crate::doctor::facts::node::Node;
 use crate::doctor::facts::plugin::Plugin;
 use crate::doctor::facts::sockets::{Listing, Place, Socket};
@@ -28,6 +30,8 @@ pub(super) struct Plugins {
 #[derive(Default)]
 struct Probed {
     report: Report,
+    /// Whether its path hangs, so that it is not known what is there.
+    hangs: bool,
     plugin: Option<Plugin>,
     unwatched: Option<UnwatchedSocket>,
 }
@@ -35,11 +39,14 @@ struct Probed {
 pub(super) async fn run(node: &Arc<Node>, report: &mut Report) -> Plugins {
     let deadline = Instant::now() + DEADLINE;
 
-    let Some(listing) = list(Arc::clone(node), deadline).await else {
+    let Ok(Ok(listing)) = timeout_at(deadline, Listing::of(node)).await else {
         report.miss_sockets("the sockets", "listing them took too long");
         return Plugins::default();
     };
     mounts::check(&listing, report);
+    for dir in &listing.hung {
+        hung::report_hang(&dir.path, &dir.error, report);
+    }
     for unlisted in &listing.unlisted {
         report.skip(unlisted.dir.display(), &unlisted.reason);
     }
@@ -51,12 +58,14 @@ pub(super) async fn run(node: &Arc<Node>, report: &mut Report) -> Plugins {
 
     let mut plugins = Vec::new();
     let mut unwatched_sockets = Vec::new();
+    let mut is_hidden = listing.registry_is_partly_hidden || !listing.hung.is_empty();
     while let Ok(Some(joined)) = timeout_at(deadline, probes.join_next()).await {
         // A task fails only if it panics, or if the runtime is shutting down.
         let Ok(probed) = joined else {
             continue;
         };
         report.merge(probed.report);
+        is_hidden |= probed.hangs;
         plugins.extend(probed.plugin);
         unwatched_sockets.extend(probed.unwatched);
     }
@@ -70,16 +79,7 @@ pub(super) async fn run(node: &Arc<Node>, report: &mut Report) -> Plugins {
 
     Plugins {
         found: plugins,
-        is_complete: !report.missed_sockets() && !listing.registry_is_partly_hidden,
-    }
-}
-
-/// Lists the sockets on another thread, since a dead disk blocks without end.
-async fn list(node: Arc<Node>, deadline: Instant) -> Option<Listing> {
-    let listing = spawn_blocking(move || Listing::of(&node));
-    match timeout_at(deadline, listing).await {
-        Ok(Ok(listing)) => Some(listing),
-        _ => None,
+        is_complete: !report.missed_sockets() && !is_hidden,
     }
 }
 
@@ -87,6 +87,17 @@ async fn probe(node: Arc<Node>, socket: Socket) -> Probed {
     let mut probed = Probed::default();
     let path = &socket.path;
     let report = &mut probed.report;
+
+    if socket.is_symlink {
+        let Some(target) = hung::reach(&node, path, report).await else {
+            probed.hangs = true;
+            return probed;
+        };
+        let target = disk::metadata(&target).await;
+        if !target.is_ok_and(|target| target.file_type().is_socket()) {
+            return probed;
+        }
+    }
 
     match socket.place {
         Place::Registry => probed.plugin = registration::check(&node, path, report).await,

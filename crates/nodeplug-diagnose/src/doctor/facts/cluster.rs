@@ -80,7 +80,7 @@ impl NodeObjects {
     pub(crate) async fn read(node: &Node, access: &Access) -> Result<Self, ReadError> {
         let client = match access.connect().await {
             Ok(client) => client,
-            Err(error) => return Err(explain_no_client(error, node, access)),
+            Err(error) => return Err(explain_no_client(error, node, access).await),
         };
         let name = node.name.as_deref().ok_or(ReadError::NoNodeName)?;
 
@@ -116,10 +116,10 @@ impl NodeVolumes {
 }
 
 /// Points a user who named no cluster to the kubelet's kubeconfig, which is never used unasked.
-fn explain_no_client(error: cluster::Error, node: &Node, access: &Access) -> ReadError {
+async fn explain_no_client(error: cluster::Error, node: &Node, access: &Access) -> ReadError {
     match node.kubelet.as_ref().and_then(Kubelet::kubeconfig) {
         Some(file) if !access.names_a_cluster() => ReadError::NoKubeconfig {
-            of_kubelet: node.host.resolve(file),
+            of_kubelet: node.reach(file).await.unwrap_or_else(|_| file.to_owned()),
         },
         _ => ReadError::Cluster(error),
     }

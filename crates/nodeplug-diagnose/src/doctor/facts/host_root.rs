@@ -1,4 +1,8 @@
 //! The node's file system, which in a debug container is mounted below ours.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
 
 use std::fs;
 use std::io;
@@ -28,6 +32,7 @@ impl HostRoot {
     /// Turns a path as the node sees it into the path by which we reach the same file.
     ///
     /// It follows symlinks itself, since the kernel would follow an absolute one into our own root.
+    /// This blocks on the disk.
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         let mut resolved = self.0.clone();
         let mut remaining = path.as_ref().to_owned();

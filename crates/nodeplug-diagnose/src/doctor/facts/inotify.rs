@@ -1,4 +1,8 @@
 //! How many inotify instances and watches a user holds, and may hold.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

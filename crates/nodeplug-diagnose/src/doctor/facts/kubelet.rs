@@ -1,4 +1,8 @@
 //! A running kubelet's settings, from its command line and its configuration files.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

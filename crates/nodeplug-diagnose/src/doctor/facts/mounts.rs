@@ -1,4 +1,8 @@
 //! The mount points that this process sees.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "the kernel answers this from memory"
+)]
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -1,9 +1,14 @@
 //! Finds the directories in which a node's plugins belong, and the node's name.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
 
-use nodeplug_wire::is_listening;
+use nodeplug_wire::{disk, is_listening};
 
 use super::host_root::HostRoot;
 use super::kubelet::{DEFAULT_ROOT, Kubelet};
@@ -39,10 +44,10 @@ pub(crate) struct Overrides {
 
 /// The node that is examined.
 ///
-/// Its paths are as the node sees them. To open one, pass it through [`HostRoot::resolve`].
+/// Its paths are as the node sees them. To open one, pass it through [`Node::reach`].
 #[derive(Debug)]
 pub(crate) struct Node {
-    pub(crate) host: HostRoot,
+    pub(crate) host: Arc<HostRoot>,
     pub(crate) root: PathBuf,
     pub(crate) device_plugins: PathBuf,
     pub(crate) volume_plugins: PathBuf,
@@ -81,10 +86,26 @@ impl Node {
             name: overrides
                 .name
                 .or_else(|| kubelet.as_ref().map(Kubelet::node_name)),
-            host,
+            host: Arc::new(host),
             root,
             kubelet,
         })
+    }
+
+    /// The path by which we reach one of the node's. It fails if that leads into a mount that hangs.
+    pub(crate) async fn reach(&self, path: &Path) -> io::Result<PathBuf> {
+        let (host, owned) = (self.host.clone(), path.to_owned());
+        let unresolved = self
+            .host
+            .path()
+            .join(path.strip_prefix("/").unwrap_or(path));
+        disk::run(&unresolved, move || {
+            let resolved = host.resolve(owned);
+            // Resolving does not look into a mount at the very end of the path.
+            let _ = resolved.metadata();
+            resolved
+        })
+        .await
     }
 
     pub(crate) fn registry(&self) -> PathBuf {
@@ -120,13 +141,16 @@ impl PluginDirs {
     fn inside(root: &Path, host: &HostRoot) -> Self {
         let mut dirs = Self::default();
 
-        let device_plugins = root.join("device-plugins");
-        if host.resolve(&device_plugins).is_dir() {
-            dirs.device_plugins = device_plugins;
-        }
-        let volume_plugins = root.join("volumeplugins");
-        if host.resolve(&volume_plugins).is_dir() {
-            dirs.volume_plugins = volume_plugins;
+        // The root is only listed, since either may be a mount that hangs.
+        let Ok(entries) = fs::read_dir(host.resolve(root)) else {
+            return dirs;
+        };
+        for name in entries.flatten().map(|entry| entry.file_name()) {
+            if name == "device-plugins" {
+                dirs.device_plugins = root.join(name);
+            } else if name == "volumeplugins" {
+                dirs.volume_plugins = root.join(name);
+            }
         }
         dirs
     }

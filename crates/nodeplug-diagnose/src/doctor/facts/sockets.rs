@@ -6,12 +6,12 @@ use std::io;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use futures_util::future::join_all;
 use nodeplug::{Gap, Walk, WalkEvent};
-use nodeplug_wire::FileId;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
+use nodeplug_wire::{FileId, disk};
 use rustix::io::Errno;
 
-use super::host_root::HostRoot;
 use super::mounts::MountTable;
 use super::node::{Node, REGISTRY, USUAL_ROOTS};
 
@@ -35,6 +35,16 @@ pub(crate) enum Place {
 pub(crate) struct Socket {
     pub(crate) path: PathBuf,
     pub(crate) place: Place,
+    /// The kubelet takes a symlink to a socket as it takes the socket. The walk does not follow one,
+    /// since it may lead into a mount that hangs.
+    pub(crate) is_symlink: bool,
+}
+
+/// A path that leads into a mount that hangs.
+#[derive(Debug)]
+pub(crate) struct Hung {
+    pub(crate) path: PathBuf,
+    pub(crate) error: io::Error,
 }
 
 /// A directory that was not listed, or not to its end.
@@ -49,38 +59,65 @@ pub(crate) struct Unlisted {
 pub(crate) struct Listing {
     pub(crate) sockets: Vec<Socket>,
     pub(crate) unlisted: Vec<Unlisted>,
+    pub(crate) hung: Vec<Hung>,
     pub(crate) mounts_in_registry: Vec<PathBuf>,
     /// Whether a mount, or what looks like one, may hide sockets of the registry.
     pub(crate) registry_is_partly_hidden: bool,
 }
 
 impl Listing {
-    /// Walks every directory in which a plugin may have put its socket. This blocks on the disk.
-    pub(crate) fn of(node: &Node) -> Self {
-        let mounts = MountTable::read();
+    /// Walks every directory in which a plugin may have put its socket.
+    pub(crate) async fn of(node: &Node) -> io::Result<Self> {
         let mut listing = Self::default();
+        let mut dirs = Vec::new();
+        let reaching = directories(node)
+            .into_iter()
+            .map(|(path, place)| Directory::reach(node, path, place));
+        for reached in join_all(reaching).await {
+            match reached {
+                Ok(dir) => dirs.push(dir),
+                Err(hung) => listing.hung.push(hung),
+            }
+        }
+        // The root may be one of the usual ones.
+        listing.hung.sort_by(|a, b| a.path.cmp(&b.path));
+        listing.hung.dedup_by(|a, b| a.path == b.path);
 
-        let registry = Directory::new(&node.host, node.registry(), Place::Registry);
-        for mount in mounts.below(&registry.resolved) {
-            listing.mounts_in_registry.push(registry.on_node(&mount));
-            listing.registry_is_partly_hidden = true;
+        disk::spawn(move || listing.walk_all(&dirs)).await
+    }
+
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "it runs on a thread for the disk"
+    )]
+    fn walk_all(mut self, dirs: &[Directory]) -> Self {
+        let mounts = MountTable::read();
+        for registry in dirs.iter().filter(|dir| dir.place == Place::Registry) {
+            for mount in mounts.below(&registry.resolved) {
+                self.mounts_in_registry.push(registry.on_node(&mount));
+                self.registry_is_partly_hidden = true;
+            }
         }
 
         // Distributions join their roots by symlinks and bind mounts, so one directory may have
         // several paths. The first decides its place.
         let mut walked = HashSet::new();
-        for dir in directories(node) {
+        for dir in dirs {
             let Ok(id) = FileId::at(&dir.resolved) else {
                 continue;
             };
             if walked.insert(id) {
-                listing.walk(&node.host, &dir, &mounts);
+                self.walk(dir, &mounts);
             }
         }
-        listing
+        self
     }
 
-    fn walk(&mut self, host: &HostRoot, dir: &Directory, mounts: &MountTable) {
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "it runs on a thread for the disk"
+    )]
+    fn walk(&mut self, dir: &Directory, mounts: &MountTable) {
         // Before Linux 5.8 only the mount table shows a bind mount of the same file system.
         let mut walk = Walk {
             skipped: mounts.below(&dir.resolved),
@@ -93,27 +130,23 @@ impl Listing {
 
         walk.run(std::slice::from_ref(&dir.resolved), |event| match event {
             WalkEvent::Entering(_) => {}
-            WalkEvent::Entry(path, file_type) => self.add_entry(host, dir, &path, file_type),
+            WalkEvent::Entry(path, file_type) => self.add_entry(dir, &path, file_type),
             WalkEvent::Gap(gap) => self.add_gap(dir, gap, &walk),
         });
     }
 
-    fn add_entry(&mut self, host: &HostRoot, dir: &Directory, entry: &Path, file_type: FileType) {
+    fn add_entry(&mut self, dir: &Directory, entry: &Path, file_type: FileType) {
         let path = dir.on_node(entry);
         if dir.place == Place::DevicePlugins && path.ends_with(KUBELET_SOCKET) {
             return;
         }
 
-        // The kubelet takes a symlink to a socket as it takes the socket.
-        let is_socket = if file_type.is_symlink() {
-            let target = host.resolve(&path).metadata();
-            target.is_ok_and(|target| target.file_type().is_socket())
-        } else {
-            file_type.is_socket()
-        };
-        if is_socket {
-            let place = dir.place;
-            self.sockets.push(Socket { path, place });
+        if file_type.is_socket() || file_type.is_symlink() {
+            self.sockets.push(Socket {
+                path,
+                place: dir.place,
+                is_symlink: file_type.is_symlink(),
+            });
         }
     }
 
@@ -148,11 +181,14 @@ struct Directory {
 }
 
 impl Directory {
-    fn new(host: &HostRoot, path: PathBuf, place: Place) -> Self {
-        Self {
-            resolved: host.resolve(&path),
-            path,
-            place,
+    async fn reach(node: &Node, path: PathBuf, place: Place) -> Result<Self, Hung> {
+        match node.reach(&path).await {
+            Ok(resolved) => Ok(Self {
+                path,
+                resolved,
+                place,
+            }),
+            Err(error) => Err(Hung { path, error }),
         }
     }
 
@@ -165,19 +201,18 @@ impl Directory {
 }
 
 /// The two directories that the kubelet uses, and then those that a plugin may mistake for them.
-fn directories(node: &Node) -> Vec<Directory> {
-    let directory = |path, place| Directory::new(&node.host, path, place);
+fn directories(node: &Node) -> Vec<(PathBuf, Place)> {
     let mut dirs = vec![
-        directory(node.registry(), Place::Registry),
-        directory(node.device_plugins.clone(), Place::DevicePlugins),
+        (node.registry(), Place::Registry),
+        (node.device_plugins.clone(), Place::DevicePlugins),
     ];
 
     let usual_roots = USUAL_ROOTS.into_iter().map(Path::new);
     for root in usual_roots.chain([node.root.as_path()]) {
         dirs.extend([
-            directory(root.join(REGISTRY), Place::Unwatched),
-            directory(root.join("plugins"), Place::Unwatched),
-            directory(root.join("device-plugins"), Place::UnwatchedDevicePlugins),
+            (root.join(REGISTRY), Place::Unwatched),
+            (root.join("plugins"), Place::Unwatched),
+            (root.join("device-plugins"), Place::UnwatchedDevicePlugins),
         ]);
     }
     dirs
@@ -207,7 +242,11 @@ mod tests {
             root: Some("/k".into()),
             ..Overrides::default()
         };
-        Listing::of(&Node::locate(overrides).unwrap())
+        let node = Node::locate(overrides).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        runtime.unwrap().block_on(Listing::of(&node)).unwrap()
     }
 
     fn sockets(host: &FakeHost) -> Vec<String> {

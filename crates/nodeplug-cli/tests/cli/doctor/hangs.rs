@@ -1,0 +1,49 @@
+//! Paths that lead into a mount that hangs.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use nodeplug_testkit::isolation::in_namespaces;
+use nodeplug_testkit::{HungMount, Script};
+
+use super::{assert_findings, healthy};
+use crate::fixture::Root;
+
+const DOCTOR: &str = "doctor -o json --kubeconfig /no/cluster";
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn each_path_that_hangs_is_found_and_other_plugins_are_examined() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let hung = HungMount::at(root.path("hung"));
+        fs::create_dir(root.path("plugins_registry")).unwrap();
+        fs::create_dir_all(root.path("volumeplugins/v~a")).unwrap();
+        symlink(hung.join("a.sock"), root.path("plugins_registry/link")).unwrap();
+        symlink(hung.join("a"), root.path("volumeplugins/v~a/a")).unwrap();
+        let _bad = root.serve("bad", Script::csi("bad").endpoint(hung.join("csi.sock")));
+        let _good = root.serve("good", Script::csi("good"));
+
+        let ran = root.run(DOCTOR);
+
+        let expected = [
+            "error path-hangs link",
+            "error path-hangs csi.sock",
+            "error path-hangs v~a",
+        ];
+        assert_findings(&ran, &expected);
+        assert_eq!(healthy(&ran), ["good"]);
+        assert_eq!(ran.code, 1);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_root_that_hangs_cannot_be_looked_at() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _hung = HungMount::at(root.path(""));
+
+        root.run(DOCTOR).fails(2, "look for a mount that hangs");
+    });
+}
