@@ -1,6 +1,8 @@
 //! The answer that `status` prints and `wait` follows.
 
-use nodeplug::PluginStatus;
+use std::collections::BTreeMap;
+
+use nodeplug::{PluginStatus, csi};
 use nodeplug_wire::text::printable;
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +32,29 @@ pub(crate) struct PluginRow {
     /// Only a Flexvolume driver has these.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) capabilities: Option<serde_json::Value>,
+    /// Only the active instance of a CSI driver has this.
+    #[serde(flatten)]
+    pub(crate) node_info: Option<CsiNodeInfo>,
+}
+
+/// A CSI driver's answer to `NodeGetInfo`.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct CsiNodeInfo {
+    pub(crate) node_id: String,
+    pub(crate) topology: BTreeMap<String, String>,
+    pub(crate) max_volumes: Option<i32>,
+}
+
+impl From<csi::Driver> for CsiNodeInfo {
+    fn from(driver: csi::Driver) -> Self {
+        Self {
+            node_id: printable(driver.node_id()),
+            // These have passed as labels, so they are safe to print.
+            topology: driver.topology().clone(),
+            max_volumes: driver.max_volumes(),
+        }
+    }
 }
 
 impl From<&PluginStatus> for PluginRow {
@@ -49,6 +74,7 @@ impl From<&PluginStatus> for PluginRow {
             since: humantime::format_rfc3339_millis(plugin.since()).to_string(),
             error: plugin.error().map(Into::into),
             capabilities,
+            node_info: None,
         }
     }
 }

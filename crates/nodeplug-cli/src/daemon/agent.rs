@@ -1,22 +1,26 @@
 //! What the control API, the probes and systemd's notice see of a running host.
 
-use nodeplug::{Registry, Snapshot, device, dra};
+use nodeplug::{Registry, Snapshot, csi, device, dra};
 use nodeplug_kube::Health;
 
 /// Handles on the parts of a running host. Clones share them.
 #[derive(Debug, Clone)]
 pub(super) struct Agent {
     pub(super) registry: Registry,
+    pub(super) csi: csi::Drivers,
     pub(super) devices: device::Manager,
     pub(super) dra: dra::Drivers,
     /// How publishing goes, if the host is in a cluster.
     pub(super) cluster: Option<Health>,
+    /// What was wrong with the root at the start.
+    pub(super) root_warning: Option<String>,
 }
 
 impl Agent {
     /// The warnings in `snapshot`, with those of the other parts.
     pub(super) fn warnings(&self, snapshot: &Snapshot) -> Vec<String> {
         let mut warnings = snapshot.warnings().to_vec();
+        warnings.extend(self.root_warning.clone());
         if let Some(warning) = self.devices.warning() {
             warnings.push(warning);
         }
@@ -26,8 +30,11 @@ impl Agent {
         warnings
     }
 
-    /// What [`Self::ready`] is still waiting for, if anything.
+    /// What [`Self::ready`] is still waiting for, or what has stopped discovery since.
     pub(super) fn why_not_ready(&self) -> Option<String> {
+        if self.registry.statistics().is_stalled() {
+            return Some("the scan of the registry is stuck; look for a mount that hangs".into());
+        }
         if let Some(cluster) = &self.cluster
             && !cluster.is_ready()
         {

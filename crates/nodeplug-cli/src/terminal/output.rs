@@ -8,6 +8,8 @@ use clap::ValueEnum;
 use comfy_table::{ContentArrangement, Table, presets};
 use serde::Serialize;
 
+use super::logging;
+
 pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
 pub(crate) const WARN: Style = AnsiColor::Yellow.on_default();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default();
@@ -81,9 +83,19 @@ pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
+    table_within(terminal_width().unwrap_or(usize::MAX), header, rows)
+}
+
+/// Like [`table`], for a width of the caller's choice.
+pub(crate) fn table_within<const N: usize>(
+    width: usize,
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let mut table = Table::new();
     table
         .load_style(presets::NOTHING)
+        .set_width(u16::try_from(width).unwrap_or(u16::MAX))
         .set_content_arrangement(ContentArrangement::Dynamic);
     table.set_header(header).add_rows(rows);
     for column in table.column_iter_mut() {
@@ -95,14 +107,23 @@ pub(crate) fn table<const N: usize>(
 /// Text folded to the terminal's width, with `label` before its first line and as much space before
 /// the others.
 pub(crate) fn paragraph(label: &str, text: &str) -> String {
+    paragraph_within(terminal_width().unwrap_or(usize::MAX), label, text)
+}
+
+/// `None` where the output is no terminal.
+pub(crate) fn terminal_width() -> Option<usize> {
+    Table::new().width().map(usize::from)
+}
+
+/// Like [`paragraph`], for a width of the caller's choice.
+pub(crate) fn paragraph_within(width: usize, label: &str, text: &str) -> String {
     let indent = " ".repeat(textwrap::core::display_width(label));
-    // A table knows the terminal's width, and has none where the output is no terminal.
-    let width = Table::new().width().map_or(usize::MAX, usize::from);
     let options = textwrap::Options::new(width)
         .initial_indent(label)
         .subsequent_indent(&indent)
         // Paths and commands stay whole, so that they can be copied.
         .break_words(false)
+        .word_separator(textwrap::WordSeparator::AsciiSpace)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
     textwrap::fill(text, options) + "\n"
 }
@@ -124,6 +145,10 @@ pub(crate) fn warn(text: &str) {
 
 /// Prints a line on standard error.
 pub(crate) fn note(text: &str) {
+    if let Some(queue) = logging::queue() {
+        queue.push(format!("{}\n", anstream::adapter::strip_str(text)).as_bytes());
+        return;
+    }
     // With standard error closed there is nobody left to tell.
     let _ = writeln!(anstream::stderr(), "{text}");
 }

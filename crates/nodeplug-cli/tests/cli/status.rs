@@ -1,5 +1,9 @@
 //! `nodeplug status`.
 
+use std::net::TcpListener;
+use std::{fs, thread};
+
+use nodeplug_testkit::{Script, eventually};
 use serde_json::json;
 
 use crate::fixture::Root;
@@ -25,6 +29,9 @@ fn json_has_all_that_is_known_of_a_plugin() {
         "endpoint": root.path("plugins/sample-csi.sock"),
         "since": null,
         "error": null,
+        "nodeId": "mock-node",
+        "topology": {},
+        "maxVolumes": null,
     });
     assert_eq!(plugin, expected);
 }
@@ -92,4 +99,72 @@ fn a_plugin_that_failed_does_not_fail_the_command() {
 #[test]
 fn with_no_host_it_could_not_look() {
     Root::new().run("status").fails(2, "no host is running");
+}
+
+#[test]
+fn on_a_kubelets_root_it_points_to_doctor() {
+    let root = Root::new();
+    fs::create_dir(root.path("pod-resources")).unwrap();
+
+    root.run("status").fails(2, "nodeplug doctor --root-dir");
+}
+
+#[test]
+fn it_shows_what_a_csi_driver_says_of_the_node() {
+    let root = Root::new();
+    let _host = root.host("");
+    let script = Script::csi("a")
+        .node_id("i-123")
+        .topology("zone", "b")
+        .max_volumes(7);
+    let _driver = root.serve("a", script);
+    root.expect("a", "registered");
+
+    root.run("status")
+        .ok()
+        .prints("a:\n  node ID:  i-123\n  topology: zone=b\n  limit:    7 volumes\n");
+}
+
+#[test]
+fn it_fits_80_columns() {
+    let root = Root::new();
+    let _host = root.host("--with-samples");
+    let name = "secrets-store.csi.storage.example.com";
+    let _long = root.serve(&format!("{name}-reg.sock"), Script::csi(name));
+    let _refused = root.serve("refused", Script::csi("a_b"));
+    root.expect(name, "registered");
+    root.expect("a_b", "failed");
+    let longest_name = "n".repeat(63);
+    let _longest = root.serve("longest", Script::csi(&longest_name));
+    root.expect(&longest_name, "registered");
+
+    let text = root.run("status").ok().prints(name).stdout;
+
+    assert!(
+        text.lines().all(|line| line.chars().count() <= 80),
+        "{text}"
+    );
+}
+
+#[test]
+fn an_outage_is_explained_once_however_many_drivers_wait() {
+    let root = Root::new();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", server.local_addr().unwrap());
+    thread::spawn(move || server.incoming().for_each(drop));
+    let kubeconfig = root.kubeconfig(json!({"server": url}), json!({}));
+    let _host = root.host(&format!("--node-name a --kubeconfig {kubeconfig}"));
+    let _drivers = ["a", "b"].map(|name| root.serve(name, Script::csi(name)));
+    eventually("both wait", || {
+        let plugins = root.plugins();
+        plugins
+            .iter()
+            .filter(|plugin| plugin["error"].is_string())
+            .count()
+            == 2
+    });
+
+    let text = root.run("status").ok().stdout;
+
+    assert_eq!(text.matches("the API server is not").count(), 1, "{text}");
 }

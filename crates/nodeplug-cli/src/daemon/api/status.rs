@@ -6,7 +6,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use futures_util::{FutureExt, stream};
-use nodeplug::Subscription;
+use nodeplug::{PluginStatus, Subscription, csi};
 
 use crate::control::status::{PluginRow, Status};
 use crate::daemon::agent::Agent;
@@ -61,8 +61,23 @@ impl Watcher {
 fn status_of(agent: &Agent) -> Status {
     let snapshot = agent.registry.snapshot();
     Status {
-        plugins: snapshot.plugins().iter().map(PluginRow::from).collect(),
+        plugins: snapshot
+            .plugins()
+            .iter()
+            .map(|plugin| row_of(plugin, agent))
+            .collect(),
         warnings: agent.warnings(&snapshot),
         synced: snapshot.is_synced(),
     }
+}
+
+fn row_of(plugin: &PluginStatus, agent: &Agent) -> PluginRow {
+    let mut row = PluginRow::from(plugin);
+    if plugin.kind() == Some(csi::PLUGIN_TYPE)
+        && plugin.is_active()
+        && let Some(name) = plugin.name()
+    {
+        row.node_info = agent.csi.get(name).map(Into::into);
+    }
+    row
 }

@@ -1,0 +1,156 @@
+//! The host's status as text for people.
+
+use std::time::SystemTime;
+
+use crate::control::status::{CsiNodeInfo, PluginRow, Status};
+use crate::root::Root;
+use crate::terminal::output::{self, BAD, GOOD, QUIET, WARN, paint, paragraph_within};
+
+/// The width where the output is no terminal.
+const DEFAULT_WIDTH: usize = 80;
+
+/// A table of the plugins, and below it what CSI drivers say, the errors and the warnings.
+pub(super) fn render(status: &Status, root: &Root) -> String {
+    let width = output::terminal_width().unwrap_or(DEFAULT_WIDTH);
+    let mut text = if status.plugins.is_empty() {
+        let registry = root.registry();
+        let hint = format!(
+            "No plugins yet in {}/. Try `nodeplug mock csi`.",
+            registry.display()
+        );
+        paragraph_within(width, "", &hint)
+    } else {
+        table(&status.plugins, root, width)
+    };
+
+    for plugin in &status.plugins {
+        if let Some(info) = &plugin.node_info {
+            text += &node_info(plugin, info, width);
+        }
+    }
+    text += &errors(status, root, width);
+    for warning in &status.warnings {
+        text += "\n";
+        text += &paragraph_within(width, &paint(WARN, "warning: "), warning);
+    }
+    text
+}
+
+/// The files are left out if there is no room for them. JSON has them, and so has each error.
+fn table(plugins: &[PluginRow], root: &Root, width: usize) -> String {
+    let with_files = plugins.iter().map(|plugin| {
+        let [kind, name, state, age] = cells(plugin, "-");
+        [kind, name, state, age, short_path(plugin, root).into()]
+    });
+    let header = ["TYPE", "NAME", "STATE", "AGE", "FILE"];
+    let wide = output::table_within(usize::MAX, header, with_files);
+    if wide
+        .lines()
+        .all(|line| textwrap::core::display_width(line) <= width)
+    {
+        return wide;
+    }
+
+    let rows = plugins
+        .iter()
+        .map(|plugin| cells(plugin, short_path(plugin, root)));
+    output::table_within(width, ["TYPE", "NAME", "STATE", "AGE"], rows)
+}
+
+fn cells(plugin: &PluginRow, if_nameless: &str) -> [String; 4] {
+    [
+        plugin.kind.as_deref().unwrap_or("-").into(),
+        plugin.name.as_deref().unwrap_or(if_nameless).into(),
+        state(plugin),
+        age(&plugin.since),
+    ]
+}
+
+fn node_info(plugin: &PluginRow, info: &CsiNodeInfo, width: usize) -> String {
+    let segments = info.topology.iter();
+    let segments: Vec<_> = segments
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    let topology = if segments.is_empty() {
+        "none".into()
+    } else {
+        segments.join(", ")
+    };
+    let limit = match info.max_volumes {
+        Some(1) => "1 volume".into(),
+        Some(count) => format!("{count} volumes"),
+        None => "none".into(),
+    };
+
+    let mut text = format!("\n{}:\n", plugin.name.as_deref().unwrap_or_default());
+    text += &paragraph_within(width, "  node ID:  ", &info.node_id);
+    text += &paragraph_within(width, "  topology: ", &topology);
+    text += &paragraph_within(width, "  limit:    ", &limit);
+    text
+}
+
+/// Each error once, below the plugins that have it. During an outage that is every CSI driver.
+fn errors(status: &Status, root: &Root, width: usize) -> String {
+    let mut failed: Vec<_> = status
+        .plugins
+        .iter()
+        .filter(|plugin| plugin.error.is_some())
+        .collect();
+    failed.sort_by_key(|plugin| &plugin.error);
+
+    let mut text = String::new();
+    for alike in failed.chunk_by(|a, b| a.error == b.error) {
+        text += "\n";
+        let mut error = "";
+        for plugin in alike {
+            let heading = format!("{} is {}:", short_path(plugin, root), state(plugin));
+            text += &paragraph_within(width, "", &heading);
+            error = plugin.error.as_deref().unwrap_or_default();
+        }
+        if status.warnings.iter().any(|warning| warning == error) {
+            error = "see the warning below";
+        }
+        text += &paragraph_within(width, "  ", error);
+    }
+    text
+}
+
+/// The path of a plugin's socket or executable, without the directory in which those usually are.
+fn short_path<'a>(plugin: &'a PluginRow, root: &Root) -> &'a str {
+    for dir in [&root.registry(), &root.volume_plugins] {
+        if let Some(rest) = plugin.path.strip_prefix(&format!("{}/", dir.display())) {
+            return rest;
+        }
+    }
+    &plugin.path
+}
+
+fn state(plugin: &PluginRow) -> String {
+    let state = plugin.state.as_str();
+    match state {
+        "registered" if !plugin.active => paint(GOOD, "standby"),
+        "registered" => paint(GOOD, state),
+        "pending" => paint(WARN, state),
+        "ignored" => paint(QUIET, state),
+        _ => paint(BAD, state),
+    }
+}
+
+/// The time that has passed, in the largest unit of which there are at least two.
+fn age(since: &str) -> String {
+    const MINUTE: u64 = 60;
+    const HOUR: u64 = 60 * MINUTE;
+    const DAY: u64 = 24 * HOUR;
+
+    let since = humantime::parse_rfc3339(since).unwrap_or_else(|_| SystemTime::now());
+    let seconds = since.elapsed().unwrap_or_default().as_secs();
+    if seconds < 2 * MINUTE {
+        format!("{seconds}s")
+    } else if seconds < 2 * HOUR {
+        format!("{}m", seconds / MINUTE)
+    } else if seconds < 2 * DAY {
+        format!("{}h", seconds / HOUR)
+    } else {
+        format!("{}d", seconds / DAY)
+    }
+}
