@@ -46,6 +46,11 @@ impl Root {
         self.dir.join("device-allocations.json")
     }
 
+    /// The file that a running host holds a lock on.
+    pub(crate) fn lock_file(&self) -> PathBuf {
+        self.dir.join("nodeplug.lock")
+    }
+
     /// The socket on which a running host serves the control API.
     pub(crate) fn control_socket(&self) -> PathBuf {
         self.dir.join("nodeplug.sock")

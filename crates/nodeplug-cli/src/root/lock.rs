@@ -1,35 +1,57 @@
 //! The lock that keeps a root to one host.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
+use nodeplug_wire::{disk, is_listening};
+use rustix::fs::OFlags;
 
 use super::layout::Root;
 
 /// The sockets in its root on which a running kubelet listens.
 const KUBELET_SOCKETS: [&str; 2] = ["device-plugins/kubelet.sock", "pod-resources/kubelet.sock"];
 
-/// The right to host plugins in a root.
+/// The right to host plugins in a root. The kernel releases it however the process ends.
 ///
-/// It is a lock on the directory itself, so it leaves no file behind, and the kernel releases it
-/// however the process ends.
+/// It is a lock on a file that only the owner can open. Whoever can read a directory can lock that.
 #[derive(Debug)]
 pub(crate) struct RootLock {
-    _dir: File,
+    _file: File,
 }
 
+#[expect(
+    clippy::disallowed_methods,
+    reason = "the callers run on a thread for the disk"
+)]
 impl RootLock {
-    /// Makes the root if it is missing, and locks it.
+    /// Makes the root if it is missing, and locks it. This blocks on the disk.
     ///
     /// This fails if another nodeplug or a live kubelet owns the root, and then changes nothing in
     /// it.
     pub(crate) fn acquire(root: &Root) -> anyhow::Result<Self> {
-        // The lock comes first, since another nodeplug listens on `kubelet.sock` too.
-        let lock = Self::lock_directory(root)?;
+        // Another nodeplug listens on `kubelet.sock` too, so it is looked for first. Its socket
+        // shows one whose lock file has been deleted, and a version that has no lock file.
+        let control_socket = root.control_socket();
+        if let Err(error) = control_socket.try_exists()
+            && error.kind() == ErrorKind::PermissionDenied
+        {
+            let name = root.path().display();
+            bail!("cannot open {name}; choose another --root-dir: {error}");
+        }
+        if is_listening(&control_socket) {
+            return Err(owned_by_another(root));
+        }
+        let earlier_hosts_lock = if root.lock_file().exists() {
+            Some(Self::lock(root)?)
+        } else {
+            None
+        };
 
         for name in KUBELET_SOCKETS {
             let socket = root.path().join(name);
-            if nodeplug_wire::is_listening(&socket) {
+            if is_listening(&socket) {
                 bail!(
                     "a live kubelet owns {}: {} answers, or is closed to this user; \
                      choose another --root-dir",
@@ -38,31 +60,50 @@ impl RootLock {
                 );
             }
         }
-        Ok(lock)
+        match earlier_hosts_lock {
+            Some(lock) => Ok(lock),
+            None => Self::lock(root),
+        }
     }
 
-    /// Locks the root again, since a lock on a directory that was deleted keeps nobody out.
+    /// Locks the root again, since a lock on a file that was deleted keeps nobody out. This blocks
+    /// on the disk.
     ///
-    /// This does not look for a kubelet, because the caller's own host listens on `kubelet.sock`.
+    /// It does not look for a kubelet, because the caller's own host listens on `kubelet.sock`.
     pub(crate) fn renew(self, root: &Root) -> anyhow::Result<Self> {
-        // If the directory is still the same, the old lock would be in the way of the new one.
+        // If the file is still the same, the old lock would be in the way of the new one.
         drop(self);
-        Self::lock_directory(root)
+        Self::lock(root)
     }
 
-    fn lock_directory(root: &Root) -> anyhow::Result<Self> {
+    fn lock(root: &Root) -> anyhow::Result<Self> {
         let name = root.path().display();
-        fs::create_dir_all(root.path())
+        disk::create_dir_all(root.path())
             .with_context(|| format!("cannot make {name}; choose another --root-dir"))?;
-        let dir = File::open(root.path())
-            .with_context(|| format!("cannot open {name}; choose another --root-dir"))?;
 
-        match dir.try_lock() {
-            Ok(()) => Ok(Self { _dir: dir }),
-            Err(TryLockError::WouldBlock) => {
-                bail!("another nodeplug owns {name}; stop it, or choose another --root-dir")
-            }
+        // Where others can write to the root, they may have put a symlink or a FIFO there.
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
+        let path = root.lock_file();
+        let file = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .custom_flags(flags.bits().cast_signed())
+            .open(&path)
+            .with_context(|| {
+                format!("cannot open {}; choose another --root-dir", path.display())
+            })?;
+
+        match file.try_lock() {
+            Ok(()) => Ok(Self { _file: file }),
+            Err(TryLockError::WouldBlock) => Err(owned_by_another(root)),
             Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {name}")),
         }
     }
+}
+
+fn owned_by_another(root: &Root) -> anyhow::Error {
+    let name = root.path().display();
+    anyhow!("another nodeplug owns {name}; stop it, or choose another --root-dir")
 }
