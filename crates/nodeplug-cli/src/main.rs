@@ -11,6 +11,7 @@
 //! | [`flags`], [`input`] | The flags and the files that several commands take |
 //! | [`root`] | The paths in the root directory, and its lock |
 //! | [`terminal`] | Output, logs and exit statuses |
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 mod commands;
 mod control;
@@ -29,8 +30,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 use flags::root::RootArgs;
 use terminal::{exit, logging};
 
-/// How long the exit waits for blocking tasks. A scan that is stuck on a dead disk never ends.
+/// How long the exit waits for blocking tasks, such as the look-up of a name in DNS.
 const EXIT_DEADLINE: Duration = Duration::from_millis(300);
+/// kube runs a credential helper on such a thread, and starts another for each request if it hangs.
+const MAX_BLOCKING_THREADS: usize = 16;
 
 /// Host, inspect and test Kubernetes node plugins
 #[derive(Debug, Parser)]
@@ -93,8 +96,14 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
 }
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    if matches!(cli.command, Command::Run(_) | Command::Mock(_)) {
+        logging::start_queue()?;
+    }
+    cli.logging.install();
+
     // One thread keeps up with thousands of plugins, and hands no work between cores.
     let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(MAX_BLOCKING_THREADS)
         .enable_all()
         .build()?;
     let result = runtime.block_on(dispatch(cli));
@@ -103,10 +112,12 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    cli.logging.install();
-    match run(cli) {
+    let status = match run(Cli::parse()) {
         Ok(status) => status,
         Err(error) => exit::report(&error).into(),
+    };
+    if let Some(queue) = logging::queue() {
+        queue.flush();
     }
+    status
 }

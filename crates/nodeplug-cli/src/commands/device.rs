@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
+use std::time::Instant;
 
 use nodeplug::device::Allocation;
 use nodeplug_wire::text::printable;
@@ -28,12 +29,12 @@ enum Command {
         /// The resource, such as example.com/gpu
         resource: String,
         /// How many devices
-        #[arg(long, value_name = "N", default_value = "1")]
+        #[arg(long, value_name = "N", default_value = "1", value_parser = at_least_one)]
         count: NonZeroUsize,
         /// Who gets them: any name
         #[arg(long, value_name = "NAME")]
         owner: String,
-        /// How long to wait for the resource's plugin
+        /// How long to wait for the host to start, and for the resource's plugin
         #[arg(long, value_name = "DURATION", default_value = "0s")]
         wait: humantime::Duration,
     },
@@ -46,10 +47,9 @@ enum Command {
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
-    let client = Client::connect(&root).await?;
     match args.command {
         Command::List => {
-            let inventory = client.inventory().await?;
+            let inventory = Client::connect(&root).await?.inventory().await?;
             args.output.print(&inventory, render_inventory)?;
         }
         Command::Allocate {
@@ -58,22 +58,28 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
             owner,
             wait,
         } => {
+            let started = Instant::now();
+            let client = Client::connect_within(&root, *wait).await?;
             let request = AllocateRequest {
                 resource,
                 owner,
                 count: count.get(),
-                wait: *wait,
+                wait: wait.saturating_sub(started.elapsed()),
             };
             let allocation = client.allocate(&request).await?;
             args.output.print(&allocation, render_allocation)?;
         }
         Command::Release { owner } => {
-            let answer = client.release(&owner).await?;
+            let answer = Client::connect(&root).await?.release(&owner).await?;
             args.output
                 .print(&answer, |answer| render_release(answer, &owner))?;
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn at_least_one(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "give a whole number, 1 or more")
 }
 
 fn render_inventory(inventory: &Inventory) -> String {

@@ -16,7 +16,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let shutdown = nodeplug_wire::signals::termination()?;
-    let mut mock = args.mock.prepare(&root, args.socket, shutdown)?;
+    let mut mock = args.mock.prepare(&root, args.socket, shutdown).await?;
 
     // This ends with the stream, or with the runtime.
     tokio::spawn(async move {

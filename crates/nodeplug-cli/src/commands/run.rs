@@ -29,7 +29,10 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let shutdown = nodeplug_wire::signals::termination()?;
-    let publisher = args.cluster.publisher().await?;
+    // A credential helper may take any time.
+    let Some(publisher) = shutdown.run_until_cancelled(args.cluster.publisher()).await else {
+        return Ok(ExitCode::SUCCESS);
+    };
     let settings = daemon::Settings {
         with_samples: args.with_samples,
         metrics_address: args.metrics_address,
@@ -37,6 +40,6 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
         max_depth: args.max_depth,
         max_watches: args.max_watches,
     };
-    daemon::run(&root, &settings, publisher, &shutdown).await?;
+    daemon::run(&root, &settings, publisher?, &shutdown).await?;
     Ok(ExitCode::SUCCESS)
 }

@@ -6,14 +6,11 @@ use std::time::Duration;
 use anyhow::{anyhow, bail};
 use tokio::time::{sleep, timeout};
 
-use crate::control::Client;
 use crate::control::status::{PluginRow, Status};
+use crate::control::{Client, POLL_PERIOD};
 use crate::root::Root;
 use crate::terminal::exit::CouldNotLook;
 
-/// How often to look for a host that is not there. It does not back off: a try costs next to
-/// nothing, and a script is to go on as soon as the host is up.
-const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// Even `--timeout 0` takes one look.
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 

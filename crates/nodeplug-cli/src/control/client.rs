@@ -1,6 +1,6 @@
 //! How a command talks to the running host.
 
-use std::io::ErrorKind;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -13,8 +13,10 @@ use hyper_util::rt::TokioIo;
 use nodeplug::device::Allocation;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::absent::explain_no_host;
 use super::devices::{AllocateRequest, Inventory, Released};
 use super::dra::Claims;
 use super::routes;
@@ -24,12 +26,20 @@ use crate::terminal::exit::CouldNotLook;
 
 /// The host answers a `GET` without asking any plugin, so one that takes this long is stuck.
 const GET_DEADLINE: Duration = Duration::from_secs(10);
+/// A `POST` may wait for several calls to a plugin, and behind other requests.
+const POST_DEADLINE: Duration = Duration::from_secs(300);
+/// While an answer is awaited, how often to see that the host still answers at all.
+const PING_PERIOD: Duration = Duration::from_secs(2);
+/// How often to look for a host that is not there. It does not back off: a try costs next to
+/// nothing, and a script is to go on as soon as the host is up.
+pub(crate) const POLL_PERIOD: Duration = Duration::from_millis(20);
 
 /// A connection to the host, for one request.
 ///
 /// A host that is absent, stuck or stopping gives [`CouldNotLook`]. A request that the host refuses
 /// gives a plain error with its reason.
 pub(crate) struct Client {
+    root: Root,
     sender: SendRequest<String>,
     _connection: AbortOnDropHandle<hyper::Result<()>>,
 }
@@ -38,73 +48,100 @@ impl Client {
     pub(crate) async fn connect(root: &Root) -> anyhow::Result<Self> {
         let stream = match nodeplug_wire::connect(&root.control_socket()).await {
             Ok(stream) => stream,
-            Err(error) => bail!(cannot_connect(root, error.kind())),
+            Err(error) => bail!(explain_no_host(root, &error).await),
         };
         let (sender, connection) = http1::handshake(TokioIo::new(stream))
             .await
             .with_context(host_stopped)?;
         Ok(Self {
+            root: root.clone(),
             sender,
             _connection: AbortOnDropHandle::new(tokio::spawn(connection)),
         })
     }
 
-    pub(crate) async fn status(mut self) -> anyhow::Result<Status> {
-        let body = self.get(routes::STATUS).await?;
-        read_json(body).await
+    /// Like [`connect`](Self::connect), but gives a host this long to start.
+    pub(crate) async fn connect_within(root: &Root, wait: Duration) -> anyhow::Result<Self> {
+        let started = Instant::now();
+        loop {
+            match Self::connect(root).await {
+                Err(_) if started.elapsed() < wait => sleep(POLL_PERIOD).await,
+                result => return result,
+            }
+        }
+    }
+
+    pub(crate) async fn status(self) -> anyhow::Result<Status> {
+        self.get(routes::STATUS).await
     }
 
     pub(crate) async fn watch_status(mut self) -> anyhow::Result<StatusWatch> {
-        let body = self.get(routes::WATCH_STATUS).await?;
+        let request = Request::get(routes::WATCH_STATUS).body(String::new())?;
+        let body = within(GET_DEADLINE, self.send(request)).await?;
         Ok(StatusWatch {
             body,
             buffer: Vec::new(),
-            _client: self,
+            client: self,
         })
     }
 
-    pub(crate) async fn inventory(mut self) -> anyhow::Result<Inventory> {
-        let body = self.get(routes::DEVICES).await?;
-        read_json(body).await
+    pub(crate) async fn inventory(self) -> anyhow::Result<Inventory> {
+        self.get(routes::DEVICES).await
     }
 
     pub(crate) async fn allocate(self, request: &AllocateRequest) -> anyhow::Result<Allocation> {
-        self.post(routes::ALLOCATE, request).await
+        let deadline = POST_DEADLINE.saturating_add(request.wait);
+        self.post(routes::ALLOCATE, request, deadline).await
     }
 
     pub(crate) async fn release(self, owner: &str) -> anyhow::Result<Released> {
-        self.post(routes::RELEASE, &owner).await
+        self.post(routes::RELEASE, &owner, POST_DEADLINE).await
     }
 
     pub(crate) async fn prepare(self, claims: &Claims) -> anyhow::Result<Claims> {
-        self.post(routes::PREPARE, claims).await
+        self.post(routes::PREPARE, claims, POST_DEADLINE).await
     }
 
     pub(crate) async fn unprepare(self, claims: &Claims) -> anyhow::Result<Claims> {
-        self.post(routes::UNPREPARE, claims).await
+        self.post(routes::UNPREPARE, claims, POST_DEADLINE).await
     }
 
-    /// The deadline is for the start of the answer, since the body of a watch never ends.
-    async fn get(&mut self, path: &str) -> anyhow::Result<Incoming> {
+    async fn get<T: DeserializeOwned>(mut self, path: &str) -> anyhow::Result<T> {
         let request = Request::get(path).body(String::new())?;
-        tokio::time::timeout(GET_DEADLINE, self.send(request))
-            .await
-            .context(CouldNotLook(format!(
-                "the host gave no answer within {GET_DEADLINE:?}"
-            )))?
+        within(GET_DEADLINE, self.exchange(request)).await
     }
 
-    /// This has no deadline of its own. The host's deadlines for the plugin bound it.
     async fn post<T: DeserializeOwned>(
         mut self,
         path: &str,
         message: &impl Serialize,
+        deadline: Duration,
     ) -> anyhow::Result<T> {
         let request = Request::post(path)
             .header(CONTENT_TYPE, "application/json")
             .body(serde_json::to_string(message)?)?;
+
+        let root = self.root.clone();
+        let result = tokio::select! {
+            result = within(deadline, self.exchange(request)) => result,
+            Err(error) = keep_pinging(&root) => Err(error),
+        };
+        result.map_err(|error| match error.downcast_ref() {
+            Some(CouldNotLook(reason)) => CouldNotLook(format!(
+                "{reason}; the request may yet take effect, and repeating it is safe"
+            ))
+            .into(),
+            None => error,
+        })
+    }
+
+    async fn exchange<T: DeserializeOwned>(
+        &mut self,
+        request: Request<String>,
+    ) -> anyhow::Result<T> {
         let body = self.send(request).await?;
-        read_json(body).await
+        let json = body.collect().await.with_context(host_stopped)?;
+        Ok(serde_json::from_slice(&json.to_bytes())?)
     }
 
     async fn send(&mut self, request: Request<String>) -> anyhow::Result<Incoming> {
@@ -123,7 +160,7 @@ pub(crate) struct StatusWatch {
     body: Incoming,
     /// What has arrived and has not been returned. A frame need not end where a line does.
     buffer: Vec<u8>,
-    _client: Client,
+    client: Client,
 }
 
 impl StatusWatch {
@@ -135,7 +172,11 @@ impl StatusWatch {
                 return Ok(serde_json::from_slice(line.as_slice())?);
             }
 
-            let Some(Ok(frame)) = self.body.frame().await else {
+            let frame = tokio::select! {
+                frame = self.body.frame() => frame,
+                Err(error) = keep_pinging(&self.client.root) => return Err(error),
+            };
+            let Some(Ok(frame)) = frame else {
                 bail!(host_stopped());
             };
             if let Some(data) = frame.data_ref() {
@@ -145,21 +186,32 @@ impl StatusWatch {
     }
 }
 
-async fn read_json<T: DeserializeOwned>(body: Incoming) -> anyhow::Result<T> {
-    let json = body.collect().await.with_context(host_stopped)?;
-    Ok(serde_json::from_slice(&json.to_bytes())?)
+/// Fails once the host has stopped answering, as one does that is suspended. Its connections stay
+/// open, so nothing else shows that.
+async fn keep_pinging(root: &Root) -> anyhow::Result<Infallible> {
+    loop {
+        sleep(PING_PERIOD).await;
+        // If the host has ended, the connection of the request says so.
+        let Ok(mut client) = Client::connect(root).await else {
+            continue;
+        };
+        let request = Request::get(routes::PING).body(String::new())?;
+        // Any answer will do, also the "not found" of a host that lacks this route.
+        let answering = async { Ok(client.sender.send_request(request).await.is_ok()) };
+        within(GET_DEADLINE, answering).await?;
+    }
 }
 
-fn cannot_connect(root: &Root, error: ErrorKind) -> CouldNotLook {
-    let root = root.path().display();
-    if error == ErrorKind::PermissionDenied {
-        return CouldNotLook(format!(
-            "only the owner of the host in {root} may talk to it"
-        ));
+async fn within<T>(
+    deadline: Duration,
+    answer: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    match timeout(deadline, answer).await {
+        Ok(result) => result,
+        Err(_) => bail!(CouldNotLook(format!(
+            "the host gave no answer within {deadline:?}; see whether it is suspended, and read its log"
+        ))),
     }
-    CouldNotLook(format!(
-        "no host is running in {root}; start one with `nodeplug run`, or pass its --root-dir"
-    ))
 }
 
 fn host_stopped() -> CouldNotLook {

@@ -3,10 +3,11 @@
 //! This module has its routes, its messages and its client. `daemon::api` serves it. The commands
 //! print the answers as they are under `-o json`, so keys may be added, and never removed.
 
+mod absent;
 mod client;
 pub(crate) mod devices;
 pub(crate) mod dra;
 pub(crate) mod routes;
 pub(crate) mod status;
 
-pub(crate) use client::Client;
+pub(crate) use client::{Client, POLL_PERIOD};

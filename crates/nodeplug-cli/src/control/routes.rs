@@ -14,3 +14,5 @@ pub(crate) const RELEASE: &str = "/devices/release";
 pub(crate) const PREPARE: &str = "/dra/prepare";
 /// `POST` takes and gives the same as for [`PREPARE`].
 pub(crate) const UNPREPARE: &str = "/dra/unprepare";
+/// `GET` gives an empty answer, which shows that the host is not stuck.
+pub(crate) const PING: &str = "/ping";

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use nodeplug_wire::{Listener, SocketFile};
+use nodeplug_wire::{Listener, SocketFile, disk};
 use tokio_util::sync::CancellationToken;
 
 use super::agent::Agent;
@@ -21,8 +21,8 @@ pub(super) struct ControlSocket<'a> {
 }
 
 impl<'a> ControlSocket<'a> {
-    pub(super) fn bind(root: &'a Root, lock: RootLock) -> anyhow::Result<Self> {
-        let listener = Listener::bind(root.control_socket())?;
+    pub(super) async fn bind(root: &'a Root, lock: RootLock) -> anyhow::Result<Self> {
+        let listener = Listener::bind_async(&root.control_socket()).await?;
         Ok(Self {
             root,
             lock,
@@ -30,7 +30,7 @@ impl<'a> ControlSocket<'a> {
         })
     }
 
-    /// Serves the control API until `shutdown`, and then removes the socket.
+    /// Serves the control API until `shutdown`, removes the socket, and gives the lock back.
     ///
     /// If the root is deleted, this locks it again, so that no second host can start there. If that
     /// fails, it cancels `shutdown`, since a host must not run without the lock.
@@ -38,7 +38,7 @@ impl<'a> ControlSocket<'a> {
         mut self,
         agent: Agent,
         shutdown: &CancellationToken,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<RootLock> {
         let _cancel_on_return = shutdown.clone().drop_guard();
         loop {
             let file = self.listener.file();
@@ -46,13 +46,18 @@ impl<'a> ControlSocket<'a> {
                 () = api::serve(self.listener, agent.clone()) => {}
                 () = time_to_rebind(&file) => {}
                 () = shutdown.cancelled() => {
-                    return file.remove().context("cannot remove the control socket");
+                    if let Err(error) = file.remove_async().await {
+                        tracing::warn!("cannot remove the control socket: {error}");
+                    }
+                    return Ok(self.lock);
                 }
             }
 
             tracing::warn!("the control socket was removed; claiming the root again");
-            let lock = self.lock.renew(self.root)?;
-            self = Self::bind(self.root, lock)?;
+            let root = self.root.clone();
+            let renewing = disk::run(self.root.path(), move || self.lock.renew(&root));
+            let lock = renewing.await.context("cannot claim the root again")??;
+            self = Self::bind(self.root, lock).await?;
         }
     }
 }

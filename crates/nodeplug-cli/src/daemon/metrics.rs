@@ -5,12 +5,14 @@ use std::{fmt, future};
 use anyhow::Context;
 use nodeplug::Snapshot;
 use nodeplug_wire::http_probe::{self, Reply};
+use nodeplug_wire::log_queue::LogQueue;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use tokio::net::TcpListener;
 
 use super::agent::Agent;
+use crate::terminal::logging;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -90,6 +92,11 @@ fn encode(agent: &Agent) -> Result<String, fmt::Error> {
         "scans",
         "Whole scans of a directory tree",
         ConstCounter::new(statistics.scans()),
+    );
+    metrics.register(
+        "dropped_log_lines",
+        "Log lines that were dropped because standard error was not read",
+        ConstCounter::new(logging::queue().map_or(0, LogQueue::dropped)),
     );
     metrics.register(
         "watches",

@@ -6,22 +6,30 @@ mod api;
 mod control_socket;
 pub(crate) mod descriptors;
 mod metrics;
+mod start;
 mod systemd;
 
 use std::future;
+use std::time::Duration;
 
 use anyhow::anyhow;
-use nodeplug::{Host, Registry, csi, device, dra, flex};
+use nodeplug::{Registry, device, flex};
 use nodeplug_kube::Publisher;
+use nodeplug_wire::text::with_causes;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::mocks;
-use crate::root::{Root, RootLock};
-use agent::Agent;
+use crate::root::Root;
 use control_socket::ControlSocket;
+use start::Started;
+
+/// How long the end waits for the allocation file.
+const LAST_SYNC_DEADLINE: Duration = Duration::from_secs(3);
 
 /// What the flags of `run` choose. Their help says what each means.
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) with_samples: bool,
     pub(crate) metrics_address: Option<String>,
@@ -39,15 +47,23 @@ pub(crate) async fn run(
     publisher: Option<Publisher>,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<()> {
-    let lock = RootLock::acquire(root)?;
     descriptors::raise_limit();
-
-    let devices = device::Manager::open(root.allocations());
-    let publisher = publisher.map(|publisher| publisher.devices(devices.clone()));
-    let (host, agent) = build_host(root, settings, devices, publisher.as_ref())?;
+    let starting = start::start(root, settings, publisher);
+    let Some(started) = shutdown.run_until_cancelled(starting).await else {
+        return Ok(());
+    };
+    let Started {
+        lock,
+        host,
+        agent,
+        publisher,
+    } = started?;
 
     // These have nothing to clean up, so they run until they are aborted.
     let mut services = JoinSet::new();
+    let devices = agent.devices.clone();
+    // From this call on, the allocation file is looked after. A failure shows in `status`.
+    services.spawn(async move { drop(devices.sync().await) });
     let prober = flex::Prober::beside(&host, &root.volume_plugins);
     services.spawn(prober.run(future::pending()));
     if let Some(address) = &settings.metrics_address {
@@ -55,13 +71,13 @@ pub(crate) async fn run(
         services.spawn(metrics::serve(listener, agent.clone()));
     }
     // The socket comes before the notice, so that whoever hears of readiness can connect.
-    let control_socket = ControlSocket::bind(root, lock)?;
+    let control_socket = ControlSocket::bind(root, lock).await?;
     services.spawn(systemd::notify_when_ready(agent.clone()));
 
     // These remove their files at shutdown, so they are waited for.
     let mut samples = JoinSet::new();
     if settings.with_samples {
-        samples = mocks::start_samples(root, shutdown)?;
+        samples = mocks::start_samples(root, shutdown).await?;
     }
 
     tracing::info!(registry = %root.registry().display(), "watching");
@@ -73,6 +89,10 @@ pub(crate) async fn run(
 
     systemd::notify_stopping();
     services.shutdown().await;
+    // `served` still holds the lock, so no other host has the file yet.
+    if served.is_ok() {
+        save_allocations(&agent.devices).await;
+    }
     samples.join_all().await;
     served?;
     published?;
@@ -80,37 +100,13 @@ pub(crate) async fn run(
     Ok(())
 }
 
-/// Gives each type of plugin its handler. The handler of a new type goes here.
-fn build_host(
-    root: &Root,
-    settings: &Settings,
-    devices: device::Manager,
-    publisher: Option<&Publisher>,
-) -> anyhow::Result<(Host, Agent)> {
-    let dra = dra::Drivers::new();
-    let mut builder = Host::builder(root.registry())
-        .device_plugin_dir(&root.device_plugins)
-        .max_depth(settings.max_depth)
-        .max_watches(settings.max_watches)
-        .handler(device::PLUGIN_TYPE, devices.clone())
-        .handler(dra::PLUGIN_TYPE, dra.clone());
-    // In a cluster, a CSI driver counts as registered only once it is in the CSINode.
-    builder = match publisher {
-        Some(publisher) => builder.handler(csi::PLUGIN_TYPE, publisher.csi_handler()),
-        None => builder.handler(csi::PLUGIN_TYPE, csi::Drivers::new()),
-    };
-    if settings.legacy_plugins_dir {
-        builder = builder.legacy_dir(root.plugins());
+/// Somebody may have changed the file a moment ago.
+async fn save_allocations(devices: &device::Manager) {
+    match timeout(LAST_SYNC_DEADLINE, devices.sync()).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => tracing::warn!("{}", with_causes(&error)),
+        Err(_) => tracing::warn!("the allocation file gives no answer, and is left as it is"),
     }
-
-    let host = builder.build()?;
-    let agent = Agent {
-        registry: host.registry(),
-        devices,
-        dra,
-        cluster: publisher.map(Publisher::health),
-    };
-    Ok((host, agent))
 }
 
 /// Publishes until `shutdown`. A publisher that gives way to a live kubelet stops the host too.

@@ -20,13 +20,12 @@ pub(crate) fn name_of(path: &Path) -> String {
     path.display().to_string()
 }
 
-/// Opens the file, or fails with [`CouldNotLook`].
+/// Opens the file, or fails with [`CouldNotLook`]. The caller adds its name to an error.
 pub(crate) fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
     if is_stdin(path) {
         return Ok(Box::new(io::stdin()));
     }
-    let file =
-        open_file(path).with_context(|| CouldNotLook(format!("cannot read {}", path.display())))?;
+    let file = open_file(path).with_context(|| CouldNotLook("cannot read it".into()))?;
     Ok(Box::new(file))
 }
 

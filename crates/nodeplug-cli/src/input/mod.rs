@@ -1,4 +1,8 @@
 //! The files that users give to a command.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "such a command has nothing else to do, and a signal ends it"
+)]
 
 mod file;
 pub(crate) mod manifests;

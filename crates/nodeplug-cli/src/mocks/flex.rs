@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use nodeplug::flex::Executable;
+use nodeplug::flex::{Error, Executable};
+use nodeplug_wire::disk;
 use tokio_util::sync::CancellationToken;
 
 const NAME: &str = "example.com/bind";
@@ -17,15 +18,38 @@ pub(super) async fn keep_installed(dir: PathBuf, shutdown: CancellationToken) {
     let Ok(driver) = Executable::new(dir, NAME) else {
         return;
     };
-    if !driver.path().exists()
-        && let Err(error) = driver.install(SCRIPT)
-    {
-        tracing::warn!("the Flexvolume sample is not there: {error}");
-        return;
+    let for_thread = driver.clone();
+    let failure = match disk::run(driver.path(), move || install(&for_thread)).await {
+        Ok(Ok(())) => None,
+        Ok(Err(error)) => Some(error.to_string()),
+        Err(error) => Some(error.to_string()),
+    };
+    if let Some(reason) = failure {
+        tracing::warn!("the Flexvolume sample may be missing: {reason}");
     }
 
     shutdown.cancelled().await;
 
+    let for_thread = driver.clone();
+    let _ = disk::run(driver.path(), move || uninstall(&for_thread)).await;
+}
+
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+fn install(driver: &Executable) -> Result<(), Error> {
+    if driver.path().exists() {
+        return Ok(());
+    }
+    driver.install(SCRIPT)
+}
+
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+fn uninstall(driver: &Executable) {
     let content = fs::read(driver.path()).unwrap_or_default();
     if content != SCRIPT {
         return;

@@ -1,12 +1,12 @@
 //! Serves a mock through the SDK, with its sockets where a real plugin has them.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use nodeplug_sdk::{DeviceRegistration, Registration, StatusStream};
+use nodeplug_wire::disk;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
@@ -33,7 +33,7 @@ pub(crate) struct PreparedMock {
 
 impl Mock {
     /// Makes the directories that the mock needs. A `socket` is the file name of all its sockets.
-    pub(crate) fn prepare(
+    pub(crate) async fn prepare(
         self,
         root: &Root,
         socket: Option<String>,
@@ -48,7 +48,7 @@ impl Mock {
         let endpoint = root.plugins().join(&endpoint_name);
         let (registration, routes) = match self {
             Self::Device(plugin) if plugin.kubelet_socket => {
-                return prepare_for_kubelet_socket(plugin, root, endpoint_name, shutdown);
+                return prepare_for_kubelet_socket(plugin, root, endpoint_name, shutdown).await;
             }
             Self::Csi(driver) => (Registration::csi(&name, &endpoint), driver.routes()),
             Self::Device(plugin) => (Registration::device(&name, &endpoint), plugin.routes()),
@@ -56,8 +56,8 @@ impl Mock {
         };
         let registration = registration.socket_name(registration_name);
 
-        make_dir(&root.registry())?;
-        make_dir(&root.plugins())?;
+        make_dir(&root.registry()).await?;
+        make_dir(&root.plugins()).await?;
         Ok(PreparedMock {
             statuses: registration.status(),
             serving: serve(endpoint, routes, registration, root.registry(), shutdown).boxed(),
@@ -74,7 +74,7 @@ impl Mock {
 }
 
 /// A device plugin that calls `Register` has one socket, beside `kubelet.sock`.
-fn prepare_for_kubelet_socket(
+async fn prepare_for_kubelet_socket(
     plugin: device::Plugin,
     root: &Root,
     socket_name: String,
@@ -83,7 +83,7 @@ fn prepare_for_kubelet_socket(
     let name = plugin.name.clone();
     let registration = DeviceRegistration::new(&name, plugin).socket_name(socket_name);
     let dir = root.device_plugins.clone();
-    make_dir(&dir)?;
+    make_dir(&dir).await?;
     Ok(PreparedMock {
         statuses: registration.status(),
         serving: registration.run(dir, shutdown.cancelled_owned()).boxed(),
@@ -114,6 +114,14 @@ async fn serve(
     registered
 }
 
-fn make_dir(dir: &Path) -> anyhow::Result<()> {
-    fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+async fn make_dir(dir: &Path) -> anyhow::Result<()> {
+    let owned = dir.to_owned();
+    let result = disk::run(dir, move || disk::create_dir_all(&owned)).await;
+    result
+        .flatten()
+        .with_context(|| format!("cannot make {}", dir.display()))
 }

@@ -17,7 +17,7 @@ struct Sample {
 }
 
 /// Serves one mock of each type until `shutdown`. Each task removes its files before it ends.
-pub(crate) fn start_samples(
+pub(crate) async fn start_samples(
     root: &Root,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<JoinSet<()>> {
@@ -25,7 +25,10 @@ pub(crate) fn start_samples(
     for kind in ["csi", "device", "dra"] {
         let Sample { mock } = Sample::try_parse_from(["mock", kind])?;
         let socket = format!("sample-{kind}.sock");
-        let serving = mock.prepare(root, Some(socket), shutdown.clone())?.serving;
+        let serving = mock
+            .prepare(root, Some(socket), shutdown.clone())
+            .await?
+            .serving;
         samples.spawn(async move {
             if let Err(error) = serving.await {
                 tracing::warn!("the {kind} sample has stopped: {}", with_causes(&error));

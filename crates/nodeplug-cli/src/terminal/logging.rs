@@ -1,10 +1,17 @@
 //! The global flags for logs, which go to standard error.
 
+use std::io;
+use std::sync::OnceLock;
+
 use anstream::{AutoStream, ColorChoice};
 use clap::ValueEnum;
+use nodeplug_wire::log_queue::LogQueue;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
+
+static QUEUE: OnceLock<LogQueue> = OnceLock::new();
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -35,6 +42,21 @@ enum Format {
     Json,
 }
 
+/// Sends all further lines through a queue, for a command that must go on while nobody reads them.
+/// Any other command waits for its reader, and so loses no line.
+pub(crate) fn start_queue() -> io::Result<()> {
+    let queue = LogQueue::start(|count| {
+        tracing::warn!("{count} log lines were dropped, since standard error was not read");
+    })?;
+    QUEUE.get_or_init(|| queue);
+    Ok(())
+}
+
+/// The queue, if one has been started.
+pub(crate) fn queue() -> Option<&'static LogQueue> {
+    QUEUE.get()
+}
+
 impl LogArgs {
     /// Makes the flags hold for the whole process. It is called once.
     pub(crate) fn install(&self) {
@@ -42,8 +64,12 @@ impl LogArgs {
         let own_crates = Targets::new().with_target("nodeplug", self.log_level);
         let logs = tracing_subscriber::registry().with(own_crates);
 
+        let writer = match queue() {
+            Some(queue) => BoxMakeWriter::new(|| queue.clone()),
+            None => BoxMakeWriter::new(io::stderr),
+        };
         let lines = tracing_subscriber::fmt::layer()
-            .with_writer(std::io::stderr)
+            .with_writer(writer)
             .with_target(false)
             // It would report a failed write on standard error too, and panic.
             .log_internal_errors(false);

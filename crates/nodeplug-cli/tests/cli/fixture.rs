@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use nodeplug_testkit::isolation::repository;
 use nodeplug_testkit::lab::{self, NODE};
 use nodeplug_testkit::{Fake, Process, Script, eventually};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -106,6 +106,17 @@ impl Root {
         path.display().to_string()
     }
 
+    /// Writes a kubeconfig with one cluster and one user, and gives its path.
+    pub(crate) fn kubeconfig(&self, cluster: Value, user: Value) -> String {
+        let config = json!({
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "clusters": [{"name": "a", "cluster": cluster}],
+            "users": [{"name": "a", "user": user}],
+        });
+        self.write("kubeconfig", config.to_string())
+    }
+
     pub(crate) fn command(&self, args: &str) -> Command {
         let mut command = Command::new(NODEPLUG);
         command
@@ -181,6 +192,26 @@ impl Root {
                 .plugins()
                 .into_iter()
                 .find(|plugin| plugin["name"] == name && plugin["state"] == state);
+            found.is_some()
+        });
+        found.unwrap()
+    }
+
+    /// The warnings that `status` lists.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let mut status = self.run("status -o json").ok().json();
+        serde_json::from_value(status["warnings"].take()).unwrap()
+    }
+
+    /// Waits until a warning has `text`, and gives that warning.
+    #[track_caller]
+    pub(crate) fn expect_warning(&self, text: &str) -> String {
+        let mut found = None;
+        eventually(&format!("a warning has {text:?}"), || {
+            found = self
+                .warnings()
+                .into_iter()
+                .find(|warning| warning.contains(text));
             found.is_some()
         });
         found.unwrap()

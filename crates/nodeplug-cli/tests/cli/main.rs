@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
 mod check;
+mod clients;
 mod devices;
 mod doctor;
 mod dra;
@@ -12,6 +13,7 @@ mod kubelet;
 mod migration;
 mod outside;
 mod program;
+mod proxy;
 mod publish;
 mod registrar;
 mod released;

@@ -18,9 +18,13 @@ pub(crate) struct Args {
     file: PathBuf,
 }
 
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it has nothing else to do, and a signal ends it"
+)]
 pub(super) fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
     let driver = args.driver.locate(root)?;
-    let content = input::open(&args.file)?;
+    let content = input::open(&args.file).with_context(|| input::name_of(&args.file))?;
     driver
         .install(content)
         .with_context(|| format!("{} was not installed", args.file.display()))?;

@@ -1,9 +1,12 @@
 //! A host under a low limit on open files.
 
 use std::fs;
+use std::io::Write;
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 
-use nodeplug_testkit::{Fake, Process, Script, eventually};
+use nodeplug_testkit::{Fake, Process, Script, eventually, usage};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::fixture::{NODEPLUG, Root};
 
@@ -64,4 +67,79 @@ fn a_host_that_lacks_descriptors_notices_a_crash() {
     drop(fakes.pop());
 
     root.expect("d149", "unreachable");
+}
+
+#[test]
+fn idle_connections_keep_no_plugin_and_no_client_out() {
+    let mut own_limit = getrlimit(Resource::Nofile);
+    own_limit.current = own_limit.maximum;
+    setrlimit(Resource::Nofile, own_limit).unwrap();
+
+    for socket in ["device-plugins/kubelet.sock", "nodeplug.sock"] {
+        let root = Root::new();
+        let mut host = host_with_limits(&root, 1024, 1024);
+        eventually("it listens", || root.path(socket).exists());
+        let connect = |_| UnixStream::connect(root.path(socket)).unwrap();
+        let _idle: Vec<_> = (0..1100).map(connect).collect();
+
+        let _csi = root.serve("a", Script::csi("a"));
+        let _device = root.spawn("mock device --kubelet-socket");
+
+        root.expect("a", "registered");
+        root.expect("example.com/widget", "registered");
+        assert!(usage::descriptors(host.id()) < 256);
+        assert_eq!(host.terminate(), Some(0));
+    }
+}
+
+#[test]
+fn handshakes_that_hang_do_not_use_up_the_descriptors() {
+    let root = Root::new();
+    fs::create_dir(root.path("plugins_registry")).unwrap();
+    let serve = |index: usize| root.serve(&index.to_string(), Script::dra("a").hanging("GetInfo"));
+    let fakes: Vec<_> = (0..300).map(serve).collect();
+
+    let host = host_with_limits(&root, 256, 256);
+
+    eventually("a second batch is called", || {
+        assert!(usage::descriptors(host.id()) < 128);
+        fakes
+            .iter()
+            .filter(|fake| fake.calls("GetInfo") > 0)
+            .count()
+            > 16
+    });
+}
+
+#[test]
+fn instances_that_queue_for_one_name_keep_no_other_name_out() {
+    let root = Root::new();
+    let _host = host_with_limits(&root, 256, 256);
+    eventually("it runs", || root.path("plugins_registry").exists());
+    let hung = Script::csi("a").hanging("NodeGetInfo");
+    let serve = |index: usize| root.serve(&index.to_string(), hung.clone());
+    let _queued: Vec<_> = (0..100).map(serve).collect();
+
+    let _other = root.serve("other", Script::csi("b"));
+
+    root.expect("b", "registered");
+}
+
+#[test]
+fn clients_that_wait_leave_room_for_status() {
+    let root = Root::new();
+    let _host = host_with_limits(&root, 256, 256);
+    eventually("it listens", || root.path("nodeplug.sock").exists());
+    let watch = |_| {
+        let mut client = UnixStream::connect(root.path("nodeplug.sock")).unwrap();
+        client
+            .write_all(b"GET /status/watch HTTP/1.1\r\n\r\n")
+            .unwrap();
+        client
+    };
+    let _watchers: Vec<_> = (0..100).map(watch).collect();
+
+    root.run("status").ok();
+    root.run("device release --owner a")
+        .fails(1, "other requests are under way");
 }

@@ -1,6 +1,9 @@
 //! `nodeplug run`, apart from what it does in a cluster.
 
 mod descriptors;
+mod hangs;
+mod logs;
 mod monitoring;
+mod other_users;
 mod ownership;
 mod samples;

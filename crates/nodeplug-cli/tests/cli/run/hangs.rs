@@ -1,0 +1,187 @@
+//! A path that leads into a mount that hangs costs only what depends on it.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use nodeplug_testkit::isolation::in_namespaces;
+use nodeplug_testkit::{HungMount, Process, Script, eventually, http_get, usage};
+
+use crate::fixture::{Root, metrics_address};
+
+const HANGS: &str = "look for a mount that hangs";
+
+/// A new plugin registers, `status` answers, and SIGTERM ends the host in good order.
+#[track_caller]
+fn assert_all_else_works(root: &Root, mut host: Process) {
+    let _other = root.serve("other", Script::csi("other"));
+    root.expect("other", "registered");
+    assert_eq!(host.terminate(), Some(0));
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_new_symlink_in_the_registry_is_a_warning() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let hung = HungMount::at(root.path("hung"));
+        let host = root.host("");
+
+        symlink(hung.join("a.sock"), root.path("plugins_registry/link")).unwrap();
+
+        assert!(root.expect_warning(HANGS).contains("plugins_registry/link"));
+        assert_all_else_works(&root, host);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn many_symlinks_that_a_scan_meets_take_few_threads() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let hung = HungMount::at(root.path("hung"));
+        let registry = root.path("plugins_registry");
+        fs::create_dir(&registry).unwrap();
+        for name in (0..200).map(|index| index.to_string()) {
+            symlink(hung.join(&name), registry.join(name)).unwrap();
+        }
+
+        let host = root.host("");
+
+        root.expect_warning(HANGS);
+        let threads = usage::threads(host.id());
+        assert!(threads < 20, "{threads}");
+        assert_all_else_works(&root, host);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_socket_that_replaces_such_a_symlink_is_registered() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let hung = HungMount::at(root.path("hung"));
+        let _host = root.host("");
+        let link = root.path("plugins_registry/a");
+        symlink(hung.join("a.sock"), &link).unwrap();
+        root.expect_warning(HANGS);
+
+        fs::remove_file(link).unwrap();
+        let _plugin = root.serve("a", Script::csi("a"));
+
+        root.expect("a", "registered");
+        eventually("the warning is gone", || root.warnings().is_empty());
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn an_endpoint_fails_its_own_plugin() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let hung = HungMount::at(root.path("hung"));
+        let host = root.host("");
+
+        let _plugin = root.serve("a", Script::csi("a").endpoint(hung.join("csi.sock")));
+
+        let plugin = root.expect("a", "failed");
+        assert!(
+            plugin["error"].as_str().unwrap().contains(HANGS),
+            "{plugin}"
+        );
+        assert_all_else_works(&root, host);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_flexvolume_driver_fails_alone() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let hung = HungMount::at(root.path("hung"));
+        let dir = root.path("volumeplugins/v~a");
+        fs::create_dir_all(&dir).unwrap();
+        symlink(hung.join("a"), dir.join("a")).unwrap();
+
+        let host = root.host("--with-samples");
+
+        let driver = root.expect("v/a", "failed");
+        assert!(
+            driver["error"].as_str().unwrap().contains(HANGS),
+            "{driver}"
+        );
+        root.expect("example.com/bind", "registered");
+        assert_all_else_works(&root, host);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn the_directory_of_flexvolume_drivers_is_a_warning() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _hung = HungMount::at(root.path("volumeplugins"));
+
+        let host = root.host("");
+
+        assert!(root.expect_warning(HANGS).contains("volumeplugins"));
+        assert_all_else_works(&root, host);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_root_that_hangs_at_the_start_is_an_error() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _hung = HungMount::at(root.path(""));
+
+        root.run("run").fails(1, HANGS);
+        root.run("status").fails(2, HANGS);
+    });
+}
+
+/// A host that scans every second, since a mount raises no event, and the address of its probes.
+fn scanning_host(root: &Root) -> (Process, String) {
+    let host = root.host("--max-watches 0 --metrics-address 127.0.0.1:0");
+    let address = metrics_address(&host);
+    (host, address)
+}
+
+fn expect_readiness(address: &str, status: u16) {
+    eventually(&format!("/readyz says {status}"), || {
+        http_get(address, "/readyz").0 == status
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_root_that_starts_to_hang_fails_readiness_but_not_liveness_or_sigterm() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let (mut host, address) = scanning_host(&root);
+
+        let _hung = HungMount::at(root.path(""));
+
+        expect_readiness(&address, 503);
+        host.wait_for_log(HANGS);
+        assert_eq!(http_get(&address, "/healthz").0, 200);
+        assert_eq!(host.terminate(), Some(0));
+        host.wait_for_log("cannot remove the control socket");
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn discovery_goes_on_once_the_registry_answers_again() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let (host, address) = scanning_host(&root);
+        let hung = HungMount::at(root.path("plugins_registry"));
+        root.expect_warning(HANGS);
+
+        drop(hung);
+
+        expect_readiness(&address, 200);
+        assert_all_else_works(&root, host);
+    });
+}

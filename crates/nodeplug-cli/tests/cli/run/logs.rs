@@ -1,0 +1,104 @@
+//! The log neither stalls the host nor grows without bound.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::net::UnixListener;
+use std::process::Command;
+
+use nodeplug_testkit::{Process, Script, eventually, http_get};
+
+use crate::fixture::{NODEPLUG, Root};
+
+/// A host whose log goes to a pipe, which nobody reads after the first lines.
+struct UnreadHost {
+    process: Process,
+    address: String,
+    log: BufReader<File>,
+}
+
+impl UnreadHost {
+    fn start(root: &Root) -> Self {
+        let script = r#"mkfifo "$1/log" && exec "$0" run --root-dir "$1" --log-level debug \
+            --metrics-address 127.0.0.1:0 2>"$1/log""#;
+        let mut command = Command::new("sh");
+        let process = Process::spawn(command.args(["-c", script, NODEPLUG]).arg(root.path("")));
+        eventually("the pipe is there", || root.path("log").exists());
+
+        let mut log = BufReader::new(File::open(root.path("log")).unwrap());
+        let address = read_past(&mut log, "address=");
+        Self {
+            process,
+            address,
+            log,
+        }
+    }
+
+    /// Each socket that is found makes a line, and these are more than the pipe and the queue hold.
+    fn overflow(&self, root: &Root) {
+        let dir = root.path("stale");
+        fs::create_dir(&dir).unwrap();
+        for index in 0..6000 {
+            UnixListener::bind(dir.join(index.to_string())).unwrap();
+        }
+        let in_registry = root.path("plugins_registry/stale");
+        fs::rename(&dir, &in_registry).unwrap();
+        eventually("lines are dropped", || self.dropped_lines() > 0);
+        fs::rename(in_registry, dir).unwrap();
+    }
+
+    fn dropped_lines(&self) -> u64 {
+        let (_, metrics) = http_get(&self.address, "/metrics");
+        let mut lines = metrics.lines();
+        let count = lines.find_map(|line| line.strip_prefix("nodeplug_dropped_log_lines_total "));
+        count.unwrap().parse().unwrap()
+    }
+}
+
+/// Reads up to the line that has `text`, and gives the rest of that line.
+fn read_past(log: &mut BufReader<File>, text: &str) -> String {
+    for line in log.lines() {
+        if let Some((_, rest)) = line.unwrap().split_once(text) {
+            return rest.to_owned();
+        }
+    }
+    panic!("the log has ended without {text:?}");
+}
+
+#[test]
+fn a_log_that_nobody_reads_holds_up_nothing() {
+    let root = Root::new();
+    let mut host = UnreadHost::start(&root);
+    host.overflow(&root);
+
+    let _plugin = root.serve("a", Script::csi("a"));
+
+    root.expect("a", "registered");
+    assert_eq!(host.process.terminate(), Some(0));
+}
+
+#[test]
+fn a_reader_that_comes_back_hears_of_the_lost_lines() {
+    let root = Root::new();
+    let mut host = UnreadHost::start(&root);
+    host.overflow(&root);
+
+    let rest = read_past(&mut host.log, "log lines were dropped");
+
+    assert_eq!(rest, ", since standard error was not read");
+}
+
+#[test]
+fn a_plugin_that_comes_and_goes_fills_no_log() {
+    let root = Root::new();
+    let host = root.host("");
+
+    for round in 0..200 {
+        let plugin = root.serve(&round.to_string(), Script::dra("flapping"));
+        eventually("it is told", || plugin.verdicts() == [true]);
+        plugin.uninstall();
+    }
+
+    host.wait_for_log("too many changes");
+    let lines = host.log().lines().count();
+    assert!(lines < 60, "{lines}");
+}
