@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
@@ -17,6 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+pub use super::tcp::bind;
 use crate::transport::ACCEPT_RETRY;
 
 /// Past this the oldest connection is closed, so that idle clients can neither grow memory nor lock
@@ -24,8 +25,8 @@ use crate::transport::ACCEPT_RETRY;
 const MAX_CONNECTIONS: usize = 64;
 /// Bounds the memory of one connection. A probe's request has a few hundred bytes.
 const MAX_REQUEST_BYTES: usize = 16 << 10;
-/// How long a client has to send its request and read the answer.
-const CONNECTION_LIFETIME: Duration = Duration::from_secs(45);
+/// How long a client has to send its request. The answer has deadlines of its own.
+const REQUEST_DEADLINE: Duration = Duration::from_secs(45);
 
 /// An answer to a request.
 #[derive(Debug)]
@@ -47,30 +48,6 @@ impl Reply {
             .headers_mut()
             .insert(CONTENT_TYPE, HeaderValue::from_static(value));
         self
-    }
-}
-
-/// Listens on `host:port`, or as in Go on `:port` for every interface.
-///
-/// Dropping the future abandons the attempt.
-///
-/// # Errors
-///
-/// Fails if the address is malformed, is not this machine's, or is in use.
-pub async fn bind(address: &str) -> io::Result<TcpListener> {
-    if let Some(port) = address.strip_prefix(':')
-        && let Ok(port) = port.parse()
-    {
-        return bind_every_interface(port).await;
-    }
-    TcpListener::bind(address).await
-}
-
-async fn bind_every_interface(port: u16) -> io::Result<TcpListener> {
-    // An IPv6 socket takes IPv4 clients too, but a node may have IPv6 turned off.
-    match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
-        Ok(listener) => Ok(listener),
-        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await,
     }
 }
 
@@ -108,7 +85,9 @@ async fn answer_one_request<F>(stream: TcpStream, answer: impl Fn(String) -> F)
 where
     F: Future<Output = Reply>,
 {
+    let has_request = &AtomicBool::new(false);
     let service = service_fn(move |request| {
+        has_request.store(true, Ordering::Relaxed);
         let reply = answer(request.uri().path().to_owned());
         async {
             let Reply(response) = reply.await;
@@ -123,5 +102,9 @@ where
         .serve_connection(TokioIo::new(stream), service);
 
     // A client that is slow or malformed only loses its connection.
-    let _ = timeout(CONNECTION_LIFETIME, connection).await;
+    let mut connection = pin!(connection);
+    let is_late = timeout(REQUEST_DEADLINE, &mut connection).await.is_err();
+    if is_late && has_request.load(Ordering::Relaxed) {
+        let _ = connection.await;
+    }
 }

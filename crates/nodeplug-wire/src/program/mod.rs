@@ -3,3 +3,4 @@
 pub mod http_probe;
 pub mod log_queue;
 pub mod signals;
+mod tcp;

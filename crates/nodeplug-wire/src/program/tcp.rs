@@ -1,0 +1,109 @@
+//! Listening on a TCP address as Go does, since manifests are written for programs in Go.
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use rustix::net::sockopt::set_ipv6_v6only;
+use tokio::net::{TcpListener, TcpSocket, lookup_host};
+
+/// The same as Tokio's.
+const BACKLOG: u32 = 1024;
+
+/// Listens on `host:port`.
+///
+/// A host that is empty, `0.0.0.0` or `[::]` means every interface, over both IPv4 and IPv6: the
+/// kubelet probes a pod at whichever address it has. Of a name's addresses, one of IPv4 goes first.
+///
+/// Dropping the future abandons the attempt.
+///
+/// # Errors
+///
+/// Fails if the address is malformed, is not this machine's, or is in use.
+pub async fn bind(address: &str) -> io::Result<TcpListener> {
+    let (host, port) = split(address).map_err(invalid)?;
+    if host.is_empty() {
+        return bind_every_interface(port).await;
+    }
+
+    let found = lookup_host((host, port)).await?.map(without_mapping);
+    match found.min_by_key(SocketAddr::is_ipv6) {
+        Some(address) if address.ip().is_unspecified() => bind_every_interface(port).await,
+        Some(address) => TcpListener::bind(address).await,
+        None => Err(invalid("the host has no address")),
+    }
+}
+
+fn split(address: &str) -> Result<(&str, u16), &'static str> {
+    let Some((host, port)) = address.rsplit_once(':') else {
+        return Err("write it as HOST:PORT, or as :PORT for every interface");
+    };
+    let host = match host
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+    {
+        Some(host) => host,
+        None if host.contains([':', '[', ']']) => {
+            return Err("write it as HOST:PORT, with no scheme, and an IPv6 host in brackets");
+        }
+        None => host,
+    };
+    let port = match port {
+        "" => 0,
+        "http" => 80,
+        "https" => 443,
+        _ => port
+            .parse()
+            .map_err(|_| "the port must be a number up to 65535")?,
+    };
+    Ok((host, port))
+}
+
+/// `::ffff:127.0.0.1` is an address of IPv4.
+fn without_mapping(mut address: SocketAddr) -> SocketAddr {
+    address.set_ip(address.ip().to_canonical());
+    address
+}
+
+async fn bind_every_interface(port: u16) -> io::Result<TcpListener> {
+    // A node may have no IPv6 at all.
+    let Ok(socket) = TcpSocket::new_v6() else {
+        return TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await;
+    };
+    // Whether such a socket takes IPv4 clients too is otherwise a setting of the node.
+    set_ipv6_v6only(&socket, false)?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv6Addr::UNSPECIFIED, port).into())?;
+    socket.listen(BACKLOG)
+}
+
+fn invalid(reason: &str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidInput, reason)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_form_of_go_is_split() {
+        assert_eq!(split(":9809"), Ok(("", 9809)));
+        assert_eq!(split("localhost:"), Ok(("localhost", 0)));
+        assert_eq!(split("[::]:http"), Ok(("::", 80)));
+        assert_eq!(split("[fe80::1%eth0]:1"), Ok(("fe80::1%eth0", 1)));
+    }
+
+    #[test]
+    fn what_go_refuses_is_refused() {
+        for address in ["9809", "::1:1", "[::1]", "http://a:1", ":65536", ":-1"] {
+            assert!(split(address).is_err(), "{address}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_name_and_a_mapped_address_listen_on_ipv4() {
+        for address in ["localhost:0", "[::ffff:127.0.0.1]:0"] {
+            let bound = bind(address).await.unwrap().local_addr().unwrap();
+            assert_eq!(bound.ip(), Ipv4Addr::LOCALHOST, "{address}");
+        }
+    }
+}
