@@ -31,7 +31,11 @@ mod primitives;
 mod record;
 #[path = "../../crates/nodeplug/src/flex/redact.rs"]
 mod redact;
-#[path = "../../crates/nodeplug-registrar/src/options/mod.rs"]
+#[path = "../../crates/nodeplug-registrar/src/command_line/mod.rs"]
+mod command_line;
+#[path = "../../crates/nodeplug-registrar/src/liveness/options.rs"]
+mod liveness_options;
+#[path = "../../crates/nodeplug-registrar/src/registrar/options.rs"]
 mod registrar_options;
 #[path = "../../crates/nodeplug/src/flex/reply.rs"]
 mod reply;
@@ -75,10 +79,13 @@ fn rewrite(input: &[u8], read_size: usize) -> Option<Vec<u8>> {
 }
 
 fn flags(data: &[u8]) {
-    if let Ok(options) =
-        registrar_options::Options::parse(String::from_utf8_lossy(data).lines().map(Into::into))
-    {
+    let text = String::from_utf8_lossy(data);
+    let args = || text.lines().map(Into::into);
+    if let Ok(options) = registrar_options::Options::parse(args()) {
         assert!(!options.timeout.is_zero() && !options.endpoint.is_empty());
+    }
+    if let Ok(options) = liveness_options::Options::parse(args()) {
+        assert!(!options.timeout.is_zero());
     }
 }
 

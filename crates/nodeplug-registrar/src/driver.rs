@@ -12,7 +12,8 @@ use nodeplug_wire::text::with_causes;
 use tokio::time::{Instant, sleep};
 
 /// The delays between tries to connect. They are short, since pods wait for the registration.
-const CONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(50));
+pub(crate) const CONNECT_BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(5), Duration::from_millis(50));
 /// The delays between tries of `NodeGetInfo`. They grow long, since it may call a cloud's API.
 const NODE_INFO_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(120));
 
@@ -91,26 +92,31 @@ impl Driver {
 /// Asks the driver whether it is ready, on a connection of its own.
 pub(crate) async fn probe(socket: &Path, deadline: Duration) -> Result<(), String> {
     let client = Client::connect(socket).await.map_err(describe)?;
-    match client.with_deadline(deadline).probe().await {
+    readiness(client.with_deadline(deadline).probe().await)
+}
+
+/// What the result of `Probe` means for a health check.
+pub(crate) fn readiness(answer: Result<bool, client::Error>) -> Result<(), String> {
+    match answer {
         Ok(true) => Ok(()),
         Ok(false) => Err("the driver says that it is not ready".into()),
         Err(error) => Err(describe(error)),
     }
 }
 
-fn describe(error: client::Error) -> String {
+pub(crate) fn describe(error: client::Error) -> String {
     with_causes(&error)
 }
 
 /// Logs why the driver is waited for, far less often than it is tried.
 #[derive(Default)]
-struct WaitLog {
+pub(crate) struct WaitLog {
     last_reason: String,
     last_logged: Option<Instant>,
 }
 
 impl WaitLog {
-    fn report(&mut self, reason: String) {
+    pub(crate) fn report(&mut self, reason: String) {
         let interval = if reason == self.last_reason {
             SAME_REASON_INTERVAL
         } else {

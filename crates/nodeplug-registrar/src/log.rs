@@ -12,7 +12,7 @@ use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
-use crate::options::{DEBUG_VERBOSITY, LogFormat};
+use crate::command_line::{DEBUG_VERBOSITY, LogFormat};
 
 /// Logs the events of nodeplug's own crates from here on, through the queue that it returns.
 pub(crate) fn install(format: LogFormat, verbosity: i64) -> io::Result<LogQueue> {

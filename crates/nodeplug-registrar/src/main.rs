@@ -1,27 +1,26 @@
-//! A drop-in for node-driver-registrar that stays registered.
+//! The two sidecars of a CSI driver's node pod, in one program: the [`registrar`], and under the
+//! name `livenessprobe` the [`liveness`] sidecar.
 //!
-//! [`supervisor`] keeps the driver registered and [`health`] answers Kubernetes' probes. They share
-//! only a [`SharedState`]. An error here is a sentence for the operator, since nothing acts on it.
+//! An error here is a sentence for the operator, since nothing acts on it.
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
+mod command_line;
 mod driver;
 mod go_flags;
-mod health;
+mod liveness;
 mod log;
-mod options;
-mod state;
-mod supervisor;
+mod registrar;
 
 use std::fs::OpenOptions;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use nodeplug_wire::signals;
 use nodeplug_wire::text::printable;
+use tokio_util::sync::CancellationToken;
 
-use options::{Exit, Options};
-use state::SharedState;
+use command_line::{Exit, Logging, Table};
 
 /// Kubernetes mounts this file, and shows its content in the pod's status.
 const TERMINATION_LOG: &str = "/dev/termination-log";
@@ -31,23 +30,39 @@ const BAD_USAGE: u8 = 2;
 fn main() -> ExitCode {
     let mut args = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned());
     let program = args.next().unwrap_or_default();
-    let options = match Options::parse(args) {
-        Ok(options) => options,
-        Err(exit) => return exit_without_serving(exit, &program),
-    };
+    if Path::new(&program).ends_with("livenessprobe") {
+        return match liveness::Options::parse(args) {
+            Ok(options) => run(&options.logging.clone(), |shutdown| {
+                liveness::serve(options, shutdown)
+            }),
+            Err(exit) => exit_without_serving(exit, &program, &liveness::TABLE),
+        };
+    }
+    match registrar::Options::parse(args) {
+        Ok(options) => run(&options.logging.clone(), |shutdown| {
+            registrar::serve(options, shutdown)
+        }),
+        Err(exit) => exit_without_serving(exit, &program, &registrar::TABLE),
+    }
+}
 
-    let log = match log::install(options.log_format, options.verbosity) {
+/// Starts the log, runs `serve` until a signal or an error, and gives the exit status.
+fn run<F>(logging: &Logging, serve: impl FnOnce(CancellationToken) -> F) -> ExitCode
+where
+    F: Future<Output = Result<(), String>>,
+{
+    let log = match log::install(logging.format, logging.verbosity) {
         Ok(log) => log,
         Err(error) => {
             log::print_line(format!("cannot start the log's thread: {error}"));
             return ExitCode::FAILURE;
         }
     };
-    for notice in &options.notices {
+    for notice in &logging.notices {
         tracing::info!("{notice}");
     }
 
-    let status = match run(options) {
+    let status = match block_on(serve) {
         Ok(()) => ExitCode::SUCCESS,
         Err(reason) => {
             tracing::error!("{reason}");
@@ -59,7 +74,7 @@ fn main() -> ExitCode {
     status
 }
 
-fn exit_without_serving(exit: Exit, program: &str) -> ExitCode {
+fn exit_without_serving(exit: Exit, program: &str, table: &Table) -> ExitCode {
     match exit {
         Exit::Probe => ExitCode::SUCCESS,
         Exit::Version => {
@@ -70,11 +85,11 @@ fn exit_without_serving(exit: Exit, program: &str) -> ExitCode {
             }
         }
         Exit::Help => {
-            log::print_line(options::usage());
+            log::print_line(table.usage());
             ExitCode::SUCCESS
         }
         Exit::BadUsage(error) => {
-            log::print_line(format!("{}\n\n{}", printable(&error), options::usage()));
+            log::print_line(format!("{}\n\n{}", printable(&error), table.usage()));
             ExitCode::from(BAD_USAGE)
         }
         Exit::Invalid(error) => {
@@ -84,23 +99,19 @@ fn exit_without_serving(exit: Exit, program: &str) -> ExitCode {
     }
 }
 
-fn run(options: Options) -> Result<(), String> {
+fn block_on<F>(serve: impl FnOnce(CancellationToken) -> F) -> Result<(), String>
+where
+    F: Future<Output = Result<(), String>>,
+{
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(|error| error.to_string())?;
-    runtime.block_on(serve(Arc::new(options)))
-}
-
-async fn serve(options: Arc<Options>) -> Result<(), String> {
-    let shutdown =
-        signals::termination().map_err(|error| format!("cannot catch signals: {error}"))?;
-
-    let state = SharedState::default();
-    if let Some(address) = &options.http_address {
-        health::start(address, options.clone(), state.clone()).await?;
-    }
-    supervisor::run(&options, &state, &shutdown).await
+    runtime.block_on(async {
+        let shutdown =
+            signals::termination().map_err(|error| format!("cannot catch signals: {error}"))?;
+        serve(shutdown).await
+    })
 }
 
 #[expect(clippy::disallowed_methods, reason = "the runtime has ended")]

@@ -13,8 +13,8 @@ use nodeplug_wire::http_probe::{self, Reply};
 use nodeplug_wire::text::with_causes;
 
 use crate::driver::{self, Driver};
-use crate::options::Options;
-use crate::state::SharedState;
+use crate::registrar::Options;
+use crate::registrar::state::SharedState;
 
 const OK: u16 = 200;
 const NOT_FOUND: u16 = 404;

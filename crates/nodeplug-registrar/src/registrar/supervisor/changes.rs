@@ -4,20 +4,23 @@
 //! answer only through a new registration.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nodeplug_sdk::Status;
 use nodeplug_sdk::proto::csi::NodeGetInfoResponse;
+use nodeplug_wire::budget::Budget;
 use nodeplug_wire::text::printable;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::driver::Driver;
-use crate::options::Options;
-use crate::state::SharedState;
+use crate::registrar::Options;
+use crate::registrar::state::SharedState;
 
 /// Keeps a driver that hangs up after every call from being called in a tight loop.
 const RECONNECT_DELAY: Duration = Duration::from_millis(20);
+/// Keeps such a driver from filling the log.
+const RETURNS_LOGGED: Budget = Budget::new(10, Duration::from_secs(10));
 
 /// Follows the driver through its restarts, and returns it once it has to be registered afresh.
 pub(super) async fn next_change(
@@ -28,6 +31,7 @@ pub(super) async fn next_change(
     let name = driver.name.clone();
     // The driver's first answer stands for the one that the kubelet got.
     let mut registered_info = None;
+    let mut returns_logged = RETURNS_LOGGED;
     loop {
         let info = tokio::select! {
             info = driver.node_info() => Some(info),
@@ -55,6 +59,9 @@ pub(super) async fn next_change(
 
         sleep(RECONNECT_DELAY).await;
         driver = Driver::wait_for(&options.driver_socket, options.timeout).await;
+        if returns_logged.try_spend(Instant::now()) {
+            info!("the driver is back");
+        }
 
         // A refusal may have been for the driver's absence, so its back-off and its time limit
         // start anew.

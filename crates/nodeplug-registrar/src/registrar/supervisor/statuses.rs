@@ -5,11 +5,12 @@ use std::future::pending;
 use std::time::Duration;
 
 use nodeplug_sdk::{Status, StatusStream};
+use nodeplug_wire::text::printable;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{info, warn};
 
-use crate::options::Options;
-use crate::state::SharedState;
+use crate::registrar::Options;
+use crate::registrar::state::SharedState;
 
 /// How long refusals are retried. After that, an exit puts the reason in the pod's status.
 pub(super) const REFUSAL_LIMIT: Duration = Duration::from_secs(120);
@@ -26,6 +27,7 @@ struct Refusals {
 pub(super) async fn follow_until_lasting_refusal(
     mut statuses: StatusStream,
     driver_name: &str,
+    options: &Options,
     state: &SharedState,
 ) -> String {
     let mut refusals: Option<Refusals> = None;
@@ -43,14 +45,15 @@ pub(super) async fn follow_until_lasting_refusal(
         };
 
         if let Status::Refused(reason) = &status {
-            warn!("{status}; trying again");
+            let advice = advice(reason, &options.endpoint);
+            warn!("{status}; trying again{advice}");
             let since = match refusals {
                 Some(run) => run.since,
                 None => Instant::now(),
             };
             refusals = Some(Refusals {
                 since,
-                latest_reason: reason.clone(),
+                latest_reason: format!("{reason}{advice}"),
             });
         } else {
             info!("{status}");
@@ -58,6 +61,19 @@ pub(super) async fn follow_until_lasting_refusal(
         }
         state.set(driver_name, status);
     }
+}
+
+/// What to add to a refusal. The kubelet's words name a path, and not the flag that it comes from.
+fn advice(reason: &str, endpoint: &str) -> String {
+    // A refusal may also quote the driver, which dials other things.
+    if !reason.contains(endpoint) {
+        return String::new();
+    }
+    format!(
+        ". If the driver runs, then --kubelet-registration-path={} is wrong: it must be the \
+         driver's socket as the node sees it, in the hostPath that is mounted at --csi-address",
+        printable(endpoint)
+    )
 }
 
 /// Warns once if no kubelet calls, since a wrong mount has no other symptom.
@@ -77,4 +93,15 @@ pub(super) async fn warn_if_never_called(
         );
     }
     pending().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::advice;
+
+    #[test]
+    fn only_a_refusal_that_names_the_endpoint_blames_its_flag() {
+        assert!(advice("dial unix /a.sock: no such file", "/a.sock").contains("-path=/a.sock"));
+        assert_eq!(advice("dial tcp 192.0.2.1:443: i/o timeout", "/a.sock"), "");
+    }
 }

@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::driver::Driver;
-use crate::options::Options;
-use crate::state::SharedState;
+use crate::registrar::Options;
+use crate::registrar::state::SharedState;
 
 /// Why a registration has ended.
 enum End {
@@ -94,7 +94,7 @@ async fn refusal_of_live_driver(
     options: &Options,
     state: &SharedState,
 ) -> String {
-    let reason = statuses::follow_until_lasting_refusal(status_stream, name, state).await;
+    let reason = statuses::follow_until_lasting_refusal(status_stream, name, options, state).await;
     match Driver::connect(&options.driver_socket, options.timeout).await {
         Ok(_) => reason,
         // A driver that is away is waited for without end, and registered afresh when it is back.

@@ -1,0 +1,103 @@
+//! Which flags a sidecar takes, and its help text.
+
+use crate::go_flags::Kind;
+
+pub(crate) struct Flag {
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
+    pub(crate) help: &'static str,
+}
+
+/// The flags of every v2 release of one upstream program, beside those that both have.
+pub(crate) struct Table {
+    /// The first line of the help text.
+    pub(crate) summary: &'static str,
+    pub(crate) upstream_name: &'static str,
+    /// In the order of the help text.
+    pub(crate) with_effect: &'static [Flag],
+    /// These are accepted only so that manifests written for upstream keep working.
+    pub(crate) ignored: &'static [(&'static str, Kind)],
+}
+
+/// The flags that do something in both sidecars.
+const COMMON: &[Flag] = &[
+    Flag {
+        name: "csi-address",
+        kind: Kind::Text,
+        help: "The driver's socket in this container (default /run/csi/socket)",
+    },
+    Flag {
+        name: "logging-format",
+        kind: Kind::Text,
+        help: "text or json",
+    },
+    Flag {
+        name: "v",
+        kind: Kind::Level,
+        help: "From 4 on, log more",
+    },
+];
+
+/// Upstream refuses these unless they are off, since they need a feature gate that it has no flag
+/// for.
+pub(super) const GATED: [&str; 4] = [
+    "log-text-split-stream",
+    "log-json-split-stream",
+    "log-text-info-buffer-size",
+    "log-json-info-buffer-size",
+];
+
+impl Table {
+    /// What the flag `name` takes, or `None` if no release of upstream has it.
+    pub(super) fn kind_of(&self, name: &str) -> Option<Kind> {
+        match self.flags().find(|flag| flag.name == name) {
+            Some(flag) => Some(flag.kind),
+            None => self.kind_of_ignored(name),
+        }
+    }
+
+    pub(super) fn is_ignored(&self, name: &str) -> bool {
+        self.kind_of_ignored(name).is_some()
+    }
+
+    pub(crate) fn usage(&self) -> String {
+        let mut text = format!("{}\n\n", self.summary);
+        for Flag { name, help, .. } in self.flags() {
+            text += &format!("  -{name}\n        {help}\n");
+        }
+        let upstream = self.upstream_name;
+        text + &format!("\nThe other flags of {upstream} are accepted and have no effect.")
+    }
+
+    fn flags(&self) -> impl Iterator<Item = &Flag> {
+        self.with_effect.iter().chain(COMMON)
+    }
+
+    fn kind_of_ignored(&self, name: &str) -> Option<Kind> {
+        match self.ignored.iter().find(|(ignored, _)| *ignored == name) {
+            Some((_, kind)) => Some(*kind),
+            None => kind_of_commonly_ignored(name),
+        }
+    }
+}
+
+fn kind_of_commonly_ignored(name: &str) -> Option<Kind> {
+    let kind = match name {
+        "automaxprocs" => Kind::BoolOrEmpty,
+        "logtostderr"
+        | "alsologtostderr"
+        | "add_dir_header"
+        | "skip_headers"
+        | "skip_log_headers"
+        | "one_output"
+        | "log-text-split-stream"
+        | "log-json-split-stream" => Kind::Bool,
+        "log_dir" | "log_file" | "log_backtrace_at" | "stderrthreshold" => Kind::Text,
+        "connection-timeout" | "log-flush-frequency" => Kind::Duration,
+        "log_file_max_size" => Kind::Integer,
+        "vmodule" => Kind::Levels,
+        "log-text-info-buffer-size" | "log-json-info-buffer-size" => Kind::Quantity,
+        _ => return None,
+    };
+    Some(kind)
+}

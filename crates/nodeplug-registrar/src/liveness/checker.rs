@@ -1,0 +1,95 @@
+//! The calls that the liveness sidecar makes to the driver.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use nodeplug_wire::client::Client;
+use nodeplug_wire::lock;
+use nodeplug_wire::text::printable;
+use tokio::time::{Instant, sleep};
+
+use super::metrics::Metrics;
+use super::options::Options;
+use crate::driver::{self, CONNECT_BACKOFF, WaitLog};
+
+/// Upstream's label for the call that is made before the name is known.
+const UNKNOWN_DRIVER: &str = "unknown-driver";
+
+pub(super) struct Checker {
+    socket: PathBuf,
+    timeout: Duration,
+    driver_name: String,
+    pub(super) metrics: Metrics,
+    /// Why the last check failed. Only a change is logged.
+    last_failure: Mutex<Option<String>>,
+}
+
+impl Checker {
+    /// Waits for the driver without end. Fails if it answers, and does not tell its name.
+    pub(super) async fn for_driver(options: &Options) -> Result<Self, String> {
+        let metrics = Metrics::new();
+        let mut backoff = CONNECT_BACKOFF;
+        let mut log = WaitLog::default();
+        let info = loop {
+            let answer = async {
+                let client = Client::connect(&options.driver_socket).await?;
+                let call = client.get_plugin_info();
+                metrics.measure(UNKNOWN_DRIVER, "GetPluginInfo", call).await
+            };
+            match answer.await {
+                Ok(info) => break info,
+                Err(error) if error.status().is_some() => return Err(driver::describe(error)),
+                Err(error) => log.report(driver::describe(error)),
+            }
+            sleep(backoff.next_delay()).await;
+        };
+
+        if info.name.is_empty() {
+            return Err("the driver's GetPluginInfo gave an empty name".into());
+        }
+        let driver_name = printable(&info.name);
+        tracing::info!("checking the driver {driver_name}");
+        Ok(Self {
+            socket: options.driver_socket.clone(),
+            timeout: options.timeout,
+            driver_name,
+            metrics,
+            last_failure: Mutex::default(),
+        })
+    }
+
+    /// Asks the driver whether it is ready, on a connection of its own.
+    pub(super) async fn check(&self) -> Result<(), String> {
+        let result = self.probe().await;
+        let failure = result.clone().err();
+        let earlier = std::mem::replace(&mut *lock(&self.last_failure), failure.clone());
+        match failure {
+            same if same == earlier => {}
+            Some(reason) => tracing::warn!("the health check fails: {reason}"),
+            None => tracing::info!("the health check passes again"),
+        }
+        result
+    }
+
+    async fn probe(&self) -> Result<(), String> {
+        let started = Instant::now();
+        let mut backoff = CONNECT_BACKOFF;
+        // As with upstream, a driver that is back within the timeout passes.
+        let client = loop {
+            match Client::connect(&self.socket).await {
+                Ok(client) => break client,
+                Err(error) if started.elapsed() >= self.timeout => {
+                    return Err(driver::describe(error));
+                }
+                Err(_) => sleep(backoff.next_delay()).await,
+            }
+        };
+
+        // In tenths of a second, since an error shows the deadline and the log compares errors.
+        let waited = Duration::from_millis(started.elapsed().as_millis() as u64 / 100 * 100);
+        let client = client.with_deadline(self.timeout.saturating_sub(waited));
+        let call = client.probe();
+        driver::readiness(self.metrics.measure(&self.driver_name, "Probe", call).await)
+    }
+}

@@ -1,0 +1,106 @@
+//! What a command line for livenessprobe means here.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::command_line::{self, Exit, Flag, Logging, Table, invalid};
+use crate::go_flags::{Flags, Kind};
+
+// The defaults are upstream's.
+const DEFAULT_HEALTH_PORT: &str = "9808";
+const DEFAULT_METRICS_PATH: &str = "/metrics";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(crate) const TABLE: Table = Table {
+    summary: "Answers /healthz with what a CSI driver's Probe says.",
+    upstream_name: "livenessprobe",
+    with_effect: &[
+        Flag {
+            name: "http-endpoint",
+            kind: Kind::Text,
+            help: "Serve /healthz and the metrics here, such as :9808",
+        },
+        Flag {
+            name: "health-port",
+            kind: Kind::Text,
+            help: "Without -http-endpoint, serve /healthz on this port (default 9808)",
+        },
+        Flag {
+            name: "metrics-address",
+            kind: Kind::Text,
+            help: "Without -http-endpoint, serve the metrics here",
+        },
+        Flag {
+            name: "metrics-path",
+            kind: Kind::Text,
+            help: "The path of the metrics (default /metrics)",
+        },
+        Flag {
+            name: "probe-timeout",
+            kind: Kind::Duration,
+            help: "How long the driver has to accept and to answer (default 3s)",
+        },
+    ],
+    ignored: &[],
+};
+
+#[derive(Debug)]
+pub(crate) struct Options {
+    pub(crate) driver_socket: PathBuf,
+    pub(crate) health_address: String,
+    pub(crate) metrics_server: MetricsServer,
+    pub(crate) metrics_path: String,
+    /// It is never zero.
+    pub(crate) timeout: Duration,
+    pub(crate) logging: Logging,
+}
+
+/// Where the metrics are served.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum MetricsServer {
+    None,
+    /// Beside `/healthz`.
+    Shared,
+    Separate {
+        address: String,
+    },
+}
+
+impl Options {
+    pub(crate) fn parse(args: impl IntoIterator<Item = String>) -> Result<Self, Exit> {
+        let (flags, logging) = command_line::parse(args, &TABLE)?;
+        let metrics_path = flags.text("metrics-path").unwrap_or(DEFAULT_METRICS_PATH);
+        Ok(Self {
+            health_address: health_address(&flags)?,
+            metrics_server: metrics_server(&flags)?,
+            metrics_path: metrics_path.into(),
+            driver_socket: command_line::driver_socket(&flags)?,
+            timeout: command_line::timeout(&flags, "probe-timeout", DEFAULT_TIMEOUT),
+            logging,
+        })
+    }
+}
+
+fn health_address(flags: &Flags) -> Result<String, Exit> {
+    let port = flags.text("health-port").unwrap_or(DEFAULT_HEALTH_PORT);
+    match flags.non_empty_text("http-endpoint") {
+        None => Ok(format!(":{port}")),
+        // Upstream cannot tell the default from a flag that has the same value.
+        Some(address) if port == DEFAULT_HEALTH_PORT => Ok(address.into()),
+        Some(_) => Err(invalid("give only one of -health-port and -http-endpoint")),
+    }
+}
+
+fn metrics_server(flags: &Flags) -> Result<MetricsServer, Exit> {
+    let shared = flags.non_empty_text("http-endpoint");
+    match (shared, flags.non_empty_text("metrics-address")) {
+        (None, None) => Ok(MetricsServer::None),
+        (Some(_), None) => Ok(MetricsServer::Shared),
+        (None, Some(address)) => Ok(MetricsServer::Separate {
+            address: address.into(),
+        }),
+        (Some(_), Some(_)) => Err(invalid(
+            "give only one of -metrics-address and -http-endpoint",
+        )),
+    }
+}

@@ -1,0 +1,26 @@
+//! A drop-in for node-driver-registrar that stays registered.
+//!
+//! [`supervisor`] keeps the driver registered and [`health`] answers Kubernetes' probes. They share
+//! only a [`SharedState`].
+
+mod health;
+mod options;
+mod state;
+mod supervisor;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use options::{Options, TABLE};
+use state::SharedState;
+
+/// Runs until `shutdown`. An error ends the program with status 1.
+pub(crate) async fn serve(options: Options, shutdown: CancellationToken) -> Result<(), String> {
+    let options = Arc::new(options);
+    let state = SharedState::default();
+    if let Some(address) = &options.http_address {
+        health::start(address, options.clone(), state.clone()).await?;
+    }
+    supervisor::run(&options, &state, &shutdown).await
+}

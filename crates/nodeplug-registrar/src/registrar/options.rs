@@ -1,0 +1,116 @@
+//! What a command line for node-driver-registrar means here.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::command_line::{self, Exit, Flag, Logging, Table, invalid};
+use crate::go_flags::{Flags, Kind};
+
+// The defaults are upstream's.
+const DEFAULT_REGISTRY: &str = "/registration";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(crate) const TABLE: Table = Table {
+    summary: "Registers a CSI driver with the kubelet.",
+    upstream_name: "node-driver-registrar",
+    with_effect: &[
+        Flag {
+            name: "kubelet-registration-path",
+            kind: Kind::Text,
+            help: "The driver's socket as the host sees it (required)",
+        },
+        Flag {
+            name: "plugin-registration-path",
+            kind: Kind::Text,
+            help: "Where the kubelet's plugins_registry is mounted (default /registration)",
+        },
+        Flag {
+            name: "http-endpoint",
+            kind: Kind::Text,
+            help: "Serve /healthz, /healthz/driver and /readyz here, such as :9809",
+        },
+        Flag {
+            name: "health-port",
+            kind: Kind::Integer,
+            help: "The older form of -http-endpoint",
+        },
+        Flag {
+            name: "timeout",
+            kind: Kind::Duration,
+            help: "The deadline of a health check's call (default 1s)",
+        },
+        Flag {
+            name: "mode",
+            kind: Kind::Text,
+            help: "kubelet-registration-probe exits 0 at once; any other value runs normally",
+        },
+        Flag {
+            name: "version",
+            kind: Kind::Bool,
+            help: "Print the version",
+        },
+    ],
+    ignored: &[("enable-pprof", Kind::Bool)],
+};
+
+#[derive(Debug)]
+pub(crate) struct Options {
+    /// The driver's socket in this container.
+    pub(crate) driver_socket: PathBuf,
+    /// The driver's socket as the host sees it.
+    pub(crate) endpoint: String,
+    /// The kubelet's `plugins_registry` in this container.
+    pub(crate) registry: PathBuf,
+    /// Where to serve the probes, if anywhere.
+    pub(crate) http_address: Option<String>,
+    /// The deadline of a probe's call, and of the first call to the driver. It is never zero.
+    pub(crate) timeout: Duration,
+    pub(crate) logging: Logging,
+}
+
+impl Options {
+    /// The checks come in upstream's order, since that decides the exit status.
+    pub(crate) fn parse(args: impl IntoIterator<Item = String>) -> Result<Self, Exit> {
+        let (flags, mut logging) = command_line::parse(args, &TABLE)?;
+        if flags.is_on("version") {
+            return Err(Exit::Version);
+        }
+
+        let Some(endpoint) = flags.non_empty_text("kubelet-registration-path") else {
+            return Err(invalid(
+                "-kubelet-registration-path is required: give the driver's socket as the host sees it",
+            ));
+        };
+        if flags.text("mode") == Some("kubelet-registration-probe") {
+            return Err(Exit::Probe);
+        }
+
+        if !endpoint.starts_with('/') {
+            let notice = "the kubelet takes -kubelet-registration-path as an absolute path, \
+                          with no unix://";
+            logging.notices.push(notice.into());
+        }
+
+        let registry = flags.text("plugin-registration-path");
+        Ok(Self {
+            http_address: http_address(&flags)?,
+            driver_socket: command_line::driver_socket(&flags)?,
+            endpoint: endpoint.into(),
+            registry: registry.unwrap_or(DEFAULT_REGISTRY).into(),
+            timeout: command_line::timeout(&flags, "timeout", DEFAULT_TIMEOUT),
+            logging,
+        })
+    }
+}
+
+fn http_address(flags: &Flags) -> Result<Option<String>, Exit> {
+    let address = flags.non_empty_text("http-endpoint");
+    let port = flags.integer("health-port").unwrap_or(0);
+    if port <= 0 {
+        return Ok(address.map(String::from));
+    }
+    if address.is_some() {
+        return Err(invalid("give only one of -health-port and -http-endpoint"));
+    }
+    Ok(Some(format!(":{port}")))
+}
