@@ -1,7 +1,12 @@
 //! Generates the protocol types. protox parses the files, so no `protoc` is needed.
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
+    let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     let files = [
         "registration.proto",
         "csi.proto",
@@ -9,9 +14,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "dra_v1.proto",
         "dra_v1beta1.proto",
     ];
+    generate(&files, &out_dir)?;
+    // It has the package of csi.proto, and so would get the same file.
+    generate(&["csi_volumes.proto"], &out_dir.join("volumes"))
+}
+
+fn generate(files: &[&str], out_dir: &Path) -> Result<(), Box<dyn Error>> {
+    fs::create_dir_all(out_dir)?;
     tonic_prost_build::configure()
         .build_transport(false)
         .btree_map(".")
+        .out_dir(out_dir)
         .compile_fds(protox::compile(files, ["proto"])?)?;
     Ok(())
 }

@@ -36,6 +36,12 @@ pub mod csi {
     tonic::include_proto!("csi.v1");
 }
 
+/// CSI's Node service with the calls for volumes. This is for nodeplug's own crates.
+#[doc(hidden)]
+pub mod csi_volumes {
+    tonic::include_proto!("volumes/csi.v1");
+}
+
 /// Device plugins.
 pub mod device {
     tonic::include_proto!("v1beta1");

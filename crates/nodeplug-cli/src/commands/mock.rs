@@ -16,14 +16,16 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let shutdown = nodeplug_wire::signals::termination()?;
-    let mut mock = args.mock.prepare(&root, args.socket, shutdown).await?;
+    let mock = args.mock.prepare(&root, args.socket, shutdown).await?;
 
-    // This ends with the stream, or with the runtime.
-    tokio::spawn(async move {
-        while let Some(status) = mock.statuses.next().await {
-            tracing::info!("{status}");
-        }
-    });
+    if let Some(mut statuses) = mock.statuses {
+        // This ends with the stream, or with the runtime.
+        tokio::spawn(async move {
+            while let Some(status) = statuses.next().await {
+                tracing::info!("{status}");
+            }
+        });
+    }
     mock.serving.await?;
     Ok(ExitCode::SUCCESS)
 }

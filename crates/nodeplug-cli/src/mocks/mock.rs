@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use nodeplug_sdk::{DeviceRegistration, Registration, StatusStream};
@@ -12,10 +12,11 @@ use tonic::service::Routes;
 
 use super::{csi, device, dra};
 use crate::root::Root;
+use crate::terminal::exit::CouldNotLook;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Mock {
-    /// A CSI driver that has no volumes
+    /// A CSI driver whose volumes are directories
     Csi(csi::Driver),
     /// A device plugin with made-up devices
     Device(device::Plugin),
@@ -25,8 +26,8 @@ pub(crate) enum Mock {
 
 /// A mock whose directories exist, and that has no socket yet.
 pub(crate) struct PreparedMock {
-    /// What its host tells it.
-    pub(crate) statuses: StatusStream,
+    /// What its host tells it, unless a registrar hears that.
+    pub(crate) statuses: Option<StatusStream>,
     /// Serves from its first poll until the shutdown.
     pub(crate) serving: BoxFuture<'static, Result<(), nodeplug_sdk::Error>>,
 }
@@ -39,6 +40,20 @@ impl Mock {
         socket: Option<String>,
         shutdown: CancellationToken,
     ) -> anyhow::Result<PreparedMock> {
+        if let Self::Csi(driver) = &self
+            && let Some(endpoint) = driver.endpoint.clone()
+        {
+            ensure!(
+                socket.is_none(),
+                CouldNotLook("give only one of --endpoint and --socket".into())
+            );
+            let routes = driver.clone().routes(root);
+            return Ok(PreparedMock {
+                statuses: None,
+                serving: nodeplug_sdk::serve(endpoint, routes, shutdown.cancelled_owned()).boxed(),
+            });
+        }
+
         let name = self.name().to_owned();
         // The name of a resource has a slash.
         let stem = name.replace('/', "_");
@@ -50,7 +65,7 @@ impl Mock {
             Self::Device(plugin) if plugin.kubelet_socket => {
                 return prepare_for_kubelet_socket(plugin, root, endpoint_name, shutdown).await;
             }
-            Self::Csi(driver) => (Registration::csi(&name, &endpoint), driver.routes()),
+            Self::Csi(driver) => (Registration::csi(&name, &endpoint), driver.routes(root)),
             Self::Device(plugin) => (Registration::device(&name, &endpoint), plugin.routes()),
             Self::Dra(driver) => (Registration::dra(&name, &endpoint), driver.routes()),
         };
@@ -59,7 +74,7 @@ impl Mock {
         make_dir(&root.registry()).await?;
         make_dir(&root.plugins()).await?;
         Ok(PreparedMock {
-            statuses: registration.status(),
+            statuses: Some(registration.status()),
             serving: serve(endpoint, routes, registration, root.registry(), shutdown).boxed(),
         })
     }
@@ -85,7 +100,7 @@ async fn prepare_for_kubelet_socket(
     let dir = root.device_plugins.clone();
     make_dir(&dir).await?;
     Ok(PreparedMock {
-        statuses: registration.status(),
+        statuses: Some(registration.status()),
         serving: registration.run(dir, shutdown.cancelled_owned()).boxed(),
     })
 }

@@ -1,10 +1,19 @@
-//! A mock CSI driver, which answers only the calls of registration and of health checks.
+//! A mock CSI driver. A volume is a directory, or a device that is there already.
+
+mod node;
+mod volumes;
+
+use std::path::PathBuf;
 
 use nodeplug_sdk::proto::csi::identity_server::{Identity, IdentityServer};
-use nodeplug_sdk::proto::csi::node_server::{Node, NodeServer};
 use nodeplug_sdk::proto::csi::*;
+use nodeplug_sdk::proto::csi_volumes::node_server::NodeServer;
 use tonic::service::Routes;
 use tonic::{Request, Response, Result};
+
+use crate::root::Root;
+use node::NodeService;
+use volumes::Volumes;
 
 #[derive(Debug, Clone, clap::Args)]
 pub(crate) struct Driver {
@@ -20,11 +29,34 @@ pub(crate) struct Driver {
     /// A topology segment; repeat it for more
     #[arg(long, value_name = "KEY=VALUE", value_parser = crate::flags::key_value)]
     topology: Vec<(String, String)>,
+    /// Serve only this socket, and leave the registration to a registrar
+    #[arg(long, value_name = "SOCKET", value_parser = socket_path)]
+    pub(super) endpoint: Option<PathBuf>,
+    /// Where the volumes' directories go [default: sample-volumes in the root]
+    #[arg(long, value_name = "DIR")]
+    volume_dir: Option<PathBuf>,
+}
+
+/// Drivers usually take their endpoint as a URL.
+fn socket_path(text: &str) -> Result<PathBuf, &'static str> {
+    let path = text.strip_prefix("unix://").unwrap_or(text);
+    if path.is_empty() || path.contains("://") {
+        return Err("give the path of a Unix socket, with or without unix://");
+    }
+    Ok(path.into())
 }
 
 impl Driver {
-    pub(super) fn routes(self) -> Routes {
-        Routes::new(IdentityServer::new(self.clone())).add_service(NodeServer::new(self))
+    pub(super) fn routes(self, root: &Root) -> Routes {
+        let dir = match &self.volume_dir {
+            Some(dir) => dir.clone(),
+            None => root.path().join("sample-volumes"),
+        };
+        let node = NodeService {
+            driver: self.clone(),
+            volumes: Volumes::in_dir(dir),
+        };
+        Routes::new(IdentityServer::new(self)).add_service(NodeServer::new(node))
     }
 }
 
@@ -43,22 +75,6 @@ impl Identity for Driver {
     async fn probe(&self, _: Request<ProbeRequest>) -> Result<Response<ProbeResponse>> {
         Ok(Response::new(ProbeResponse {
             ready: Some(Readiness { value: true }),
-        }))
-    }
-}
-
-#[tonic::async_trait]
-impl Node for Driver {
-    async fn node_get_info(
-        &self,
-        _: Request<NodeGetInfoRequest>,
-    ) -> Result<Response<NodeGetInfoResponse>> {
-        Ok(Response::new(NodeGetInfoResponse {
-            node_id: self.node_id.clone(),
-            max_volumes_per_node: self.max_volumes,
-            accessible_topology: Some(Topology {
-                segments: self.topology.iter().cloned().collect(),
-            }),
         }))
     }
 }
