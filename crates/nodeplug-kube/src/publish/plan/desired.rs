@@ -165,6 +165,10 @@ impl Desired {
         });
 
         let mut kept_orphans = &listed - &self.own_drivers;
+        if objects.has_stale_csinode() {
+            // Once we have made this Node the owner, others would take those entries for its own.
+            kept_orphans.clear();
+        }
         let is_grace_over = self.is_grace_over(now);
         if is_grace_over {
             // A driver that has crashed, or is slow to start, still has its volumes on the node.

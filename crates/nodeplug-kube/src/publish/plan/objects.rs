@@ -32,6 +32,18 @@ impl Objects {
         names
     }
 
+    /// Whether the CSINode is left from an earlier Node of this name.
+    pub(super) fn has_stale_csinode(&self) -> bool {
+        let Some(csinode) = &self.csinode else {
+            return false;
+        };
+        let mut owners = csinode["metadata"]["ownerReferences"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        owners.any(|owner| owner["kind"] == "Node" && owner["uid"] != self.node["metadata"]["uid"])
+    }
+
     pub(super) fn has_label(&self, key: &str) -> bool {
         node::label(&self.node, key).is_some()
     }

@@ -41,6 +41,9 @@ impl Referee {
         is_orphan_kept: impl Fn(&str) -> bool,
     ) {
         self.orphans = &self.orphans & &read.all_names();
+        if read.has_csinode_of_earlier_node() {
+            self.orphans.clear();
+        }
         self.protected = self.orphans.clone();
         self.protected.retain(|name| is_orphan_kept(name));
         for (name, entry) in settled {

@@ -20,6 +20,15 @@ pub(in crate::publish::plan) struct View {
 }
 
 impl View {
+    pub(super) fn has_csinode_of_earlier_node(&self) -> bool {
+        let owners = self.csinode["metadata"]["ownerReferences"].as_array();
+        let node = owners
+            .into_iter()
+            .flatten()
+            .find(|owner| owner["kind"] == "Node");
+        node.is_some_and(|node| node["uid"] != self.node["metadata"]["uid"])
+    }
+
     pub(in crate::publish::plan) fn labels(&self) -> BTreeMap<String, String> {
         serde_json::from_value(self.node["metadata"]["labels"].clone()).unwrap_or_default()
     }
