@@ -23,10 +23,7 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// Fails if there is no usable configuration. It makes no request, so a cluster that is down is no
 /// error yet.
 pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Client, Error> {
-    let source = match kubeconfig {
-        Some(path) => Source::File(path.to_owned()),
-        None => Source::Default,
-    };
+    let source = Source::like_kubectl(kubeconfig);
     let context = context.map(String::from);
     on_a_thread(move || client(source.read(context)?)).await
 }
@@ -48,6 +45,13 @@ pub(super) enum Source {
 }
 
 impl Source {
+    pub(super) fn like_kubectl(kubeconfig: Option<&Path>) -> Self {
+        match kubeconfig {
+            Some(path) => Self::File(path.to_owned()),
+            None => Self::Default,
+        }
+    }
+
     /// The context that is used if none is named. This blocks on the disk.
     pub(super) fn current_context(&self) -> Option<String> {
         let file = match self {

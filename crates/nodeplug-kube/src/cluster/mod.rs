@@ -2,11 +2,14 @@
 //!
 //! This is for nodeplug's own crates, and is not a stable API.
 
+pub(crate) mod api_error;
+pub(crate) mod clock;
 mod connect;
 mod error;
 mod proxy;
 mod read;
 mod renewal;
+pub(crate) mod requests;
 pub(crate) mod throttle;
 mod tunnel;
 pub(crate) mod watch;
@@ -15,4 +18,4 @@ pub use connect::connect;
 pub use error::Error;
 pub(crate) use read::request;
 pub use read::{get, minor_release, server_release};
-pub use renewal::connect_for_publishing;
+pub use renewal::{connect_for_controller, connect_for_publishing};

@@ -39,6 +39,18 @@ pub async fn connect_for_publishing(kubeconfig: Option<&Path>) -> Result<Client,
     renewing_client(source, None).await
 }
 
+/// Like [`connect_for_publishing`], but finds the cluster as [`connect`](super::connect()) does.
+///
+/// # Errors
+///
+/// Fails if there is no usable configuration.
+pub async fn connect_for_controller(
+    kubeconfig: Option<&Path>,
+    context: Option<&str>,
+) -> Result<Client, Error> {
+    renewing_client(Source::like_kubectl(kubeconfig), context.map(String::from)).await
+}
+
 async fn renewing_client(source: Source, context: Option<String>) -> Result<Client, Error> {
     // Whoever switches the file's context later does not mean to give us another identity.
     let context = match context {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
 use http::{Request, Response, StatusCode};
 use kube::client::Body;
 use kube::runtime::watcher::{self, Event};
@@ -13,13 +13,16 @@ use kube::{Api, Client, Resource};
 use nodeplug_wire::backoff::{Backoff, jitter};
 use nodeplug_wire::budget::Budget;
 use nodeplug_wire::lock;
+use nodeplug_wire::text::{printable, with_causes};
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::throttle::{Throttle, retry_after};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
+/// The API server ends a request after this time itself, if it is still there.
+const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 /// How often a list or a watch may start. kube starts a watch that has ended again at once, and a
 /// proxy may end each one.
 const STARTS: Budget = Budget::new(5, Duration::from_secs(5));
@@ -35,7 +38,11 @@ impl<K> Watchable for K where
 {
 }
 
+/// Why a watch does not run. It is `None` at first, and again once a request has been granted.
+pub(crate) type Failure = tokio::sync::watch::Sender<Option<String>>;
+
 pub(crate) struct Watch<K> {
+    failure: Failure,
     events: BoxStream<'static, watcher::Result<Event<K>>>,
     backoff: Backoff,
     /// Counted apart, so that one refusal after a long outage does not cost its longest delay.
@@ -44,7 +51,9 @@ pub(crate) struct Watch<K> {
 
 impl<K: Watchable> Watch<K> {
     pub(crate) fn new(client: Client, throttle: Throttle, config: watcher::Config) -> Self {
+        let failure = Failure::default();
         let gate = Arc::new(Gate {
+            failure: failure.clone(),
             client,
             throttle,
             starts: Mutex::new(STARTS),
@@ -52,6 +61,7 @@ impl<K: Watchable> Watch<K> {
         let service = tower::service_fn(move |request| gate.clone().send(request));
         let api = Api::all(Client::new(service, "default"));
         Self {
+            failure,
             events: watcher::watcher(api, config).boxed(),
             backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
             backoff_if_forbidden: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
@@ -61,6 +71,15 @@ impl<K: Watchable> Watch<K> {
     pub(crate) fn longest_retry_if_forbidden(mut self, delay: Duration) -> Self {
         self.backoff_if_forbidden = Backoff::new(FIRST_RETRY, delay);
         self
+    }
+
+    pub(crate) fn failure(&self) -> Failure {
+        self.failure.clone()
+    }
+
+    /// Unlike [`next`](Self::next), a stream may be polled beside others with no delay cut short.
+    pub(crate) fn into_stream(self) -> BoxStream<'static, Event<K>> {
+        stream::unfold(self, async |mut watch| Some((watch.next().await, watch))).boxed()
     }
 
     /// Dropping the future loses no event, but cuts the delay after a failure short.
@@ -78,7 +97,7 @@ impl<K: Watchable> Watch<K> {
                 // kube's stream has no end.
                 None => return std::future::pending().await,
             };
-            tracing::debug!("cannot watch {}: {error}", K::plural(&()));
+            self.record(&error);
             let delay = match status_of(&error) {
                 Some(status) if status.code == StatusCode::FORBIDDEN => {
                     self.backoff_if_forbidden.next_delay()
@@ -87,6 +106,18 @@ impl<K: Watchable> Watch<K> {
             };
             sleep(jitter(delay, &mut fastrand::Rng::new())).await;
         }
+    }
+
+    fn record(&self, error: &watcher::Error) {
+        let reason = match status_of(error) {
+            // A version that has expired leads to a new list, as a matter of course.
+            Some(status) if status.code == StatusCode::GONE => return,
+            Some(status) => printable(&status.message),
+            None => with_causes(error),
+        };
+        let failure = format!("cannot watch {}: {reason}", K::plural(&()));
+        tracing::debug!("{failure}");
+        self.failure.send_replace(Some(failure));
     }
 }
 
@@ -102,6 +133,7 @@ fn status_of(error: &watcher::Error) -> Option<&kube::core::Status> {
 
 /// Lies under kube's watcher, which shows neither its requests nor the headers of an error.
 struct Gate {
+    failure: Failure,
     client: Client,
     throttle: Throttle,
     starts: Mutex<Budget>,
@@ -110,17 +142,34 @@ struct Gate {
 impl Gate {
     async fn send(self: Arc<Self>, request: Request<Body>) -> kube::Result<Response<Body>> {
         let query = request.uri().query().unwrap_or_default();
-        let is_later_page = query.split('&').any(|pair| pair.starts_with("continue="));
-        if !is_later_page {
+        let has_parameter = |start: &str| query.split('&').any(|pair| pair.starts_with(start));
+        let is_watch = has_parameter("watch=");
+        if !has_parameter("continue=") {
             sleep_until(self.reserve_start()).await;
         }
         self.throttle.wait().await;
 
-        let response = self.client.send(request).await?;
-        if response.status() == StatusCode::TOO_MANY_REQUESTS {
+        let response = if is_watch {
+            self.client.send(request).await?
+        } else {
+            // kube has a deadline for a watch, and none for a list.
+            let page = timeout(PAGE_DEADLINE, self.read_page(request)).await;
+            page.map_err(|elapsed| kube::Error::Service(elapsed.into()))??
+        };
+        if response.status().is_success() {
+            self.failure.send_replace(None);
+        } else if response.status() == StatusCode::TOO_MANY_REQUESTS {
             self.throttle.hold_for(retry_after(response.headers()));
         }
         Ok(response)
+    }
+
+    async fn read_page(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
+        let (head, body) = self.client.send(request).await?.into_parts();
+        Ok(Response::from_parts(
+            head,
+            body.collect_bytes().await?.into(),
+        ))
     }
 
     fn reserve_start(&self) -> Instant {
@@ -137,7 +186,6 @@ mod tests {
     use std::convert::Infallible;
 
     use k8s_openapi::api::core::v1::Node;
-    use tokio::time::timeout;
 
     use super::*;
 
@@ -183,6 +231,20 @@ mod tests {
     async fn a_watch_that_expires_at_once_lists_again_within_the_budget() {
         let expired = r#"{"type": "ERROR", "object": {"code": 410, "message": "too old"}}"#;
         assert_eq!(requests_if_watches_get(200, expired).await.len(), 5 + 11);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_that_gets_no_answer_fails_at_its_deadline() {
+        let never = |_| std::future::pending::<Result<Response<Body>, Infallible>>();
+        let client = Client::new(tower::service_fn(never), "default");
+        let watch = Watch::<Node>::new(client, Throttle::default(), Default::default());
+        let failure = watch.failure();
+
+        timeout(2 * PAGE_DEADLINE, watch.into_stream().count())
+            .await
+            .unwrap_err();
+
+        assert!(failure.borrow().as_ref().unwrap().contains("deadline"));
     }
 
     #[tokio::test(start_paused = true)]

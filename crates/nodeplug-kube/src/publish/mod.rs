@@ -15,6 +15,7 @@ use std::time::Duration;
 use nodeplug::{Registry, csi, device};
 use nodeplug_wire::names::check_node_name;
 
+use crate::cluster::requests::Requests;
 use crate::cluster::throttle::Throttle;
 use crate::migration::InTreePlugin;
 use apply::{Api, Inputs, Parts};
@@ -74,7 +75,7 @@ impl Publisher {
         let (inputs, receiver) = Inputs::new();
         let throttle = Throttle::default();
         let parts = Parts {
-            api: Api::new(client, node_name, throttle.clone()),
+            api: Api::new(Requests::new(client, throttle.clone()), node_name),
             settings: Settings {
                 node_name: node_name.into(),
                 resync_period: DEFAULT_RESYNC_PERIOD,

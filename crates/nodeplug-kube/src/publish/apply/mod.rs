@@ -5,7 +5,6 @@
 //! The only timing that is decided here is when `limits` asks a driver again.
 
 mod api;
-mod clock;
 mod devices;
 mod input;
 mod lease;

@@ -9,9 +9,9 @@ use nodeplug::{Registry, State, csi};
 use tokio::sync::{mpsc, oneshot};
 
 use super::api::Api;
-use super::clock::{now, sleep_until};
 use super::input::Input;
 use super::lease;
+use crate::cluster::clock::{now, sleep_until};
 use crate::publish::error::Error;
 use crate::publish::health::Health;
 use crate::publish::plan::{

@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 
 use serde_json::Value;
 
-use super::messages::{ApiError, Mode, Proposal, ProposalId, Request};
+use super::ApiError;
+use super::messages::{Mode, Proposal, ProposalId, Request};
 use super::node;
 use super::objects::Objects;
 use super::target::{DriverLabel, Target};

@@ -1,7 +1,6 @@
 //! What goes into the state machine, and what comes out.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use serde_json::Value;
 
@@ -33,7 +32,7 @@ pub(in crate::publish) enum Answer {
 /// Work for the task around the machine.
 #[derive(Debug)]
 pub(in crate::publish) enum Action {
-    /// Send this, and pass on the [`Reply`] or the [`ApiError`].
+    /// Send this, and pass on the [`Reply`] or the [`ApiError`](super::ApiError).
     Send(Request),
     /// Tell a driver what became of its proposal.
     Answer(ProposalId, Answer),
@@ -89,24 +88,6 @@ pub(in crate::publish) enum Reply {
     },
     /// The object as the API server has it after the write.
     Written(Value),
-}
-
-/// Why a [`Request`] failed.
-#[derive(Debug, Clone, thiserror::Error)]
-pub(in crate::publish) enum ApiError {
-    /// The object has been changed, made or deleted since it was read. The message is shown only
-    /// when that has happened several times in a row.
-    #[error("the Node or the CSINode keeps changing")]
-    Conflict,
-    /// Validation, admission or authorisation said no, and will say so again.
-    #[error("the API server refused: {0}")]
-    Rejected(String),
-    /// The server has answered "429 Too Many Requests", and wants no request for this long.
-    #[error("the API server is overloaded (429 Too Many Requests), and asks for a pause of {}s", .0.as_secs_f64().ceil())]
-    Throttled(Duration),
-    /// Anything that may pass. A write may have been stored all the same.
-    #[error("{0}")]
-    Unavailable(String),
 }
 
 /// How publishing goes.

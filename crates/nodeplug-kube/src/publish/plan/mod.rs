@@ -68,12 +68,11 @@ use std::time::{Duration, Instant};
 
 use nodeplug_wire::backoff::Backoff;
 
+pub(super) use crate::cluster::api_error::ApiError;
 use desired::Desired;
 pub(super) use devices::FIELD_MANAGER;
 use isolation::Isolation;
-pub(super) use messages::{
-    Action, Answer, ApiError, Mode, Proposal, ProposalId, Reply, Request, Status,
-};
+pub(super) use messages::{Action, Answer, Mode, Proposal, ProposalId, Reply, Request, Status};
 pub(super) use objects::{ObjectKind, Objects};
 use pace::{Pace, Purpose};
 use pass::Pass;

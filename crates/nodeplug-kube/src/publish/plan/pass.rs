@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use nodeplug_wire::backoff::jitter;
 use serde_json::Value;
 
+use super::ApiError;
 use super::isolation::Isolation;
-use super::messages::{Action, Answer, ApiError, Mode, Proposal, ProposalId, Reply, Request};
+use super::messages::{Action, Answer, Mode, Proposal, ProposalId, Reply, Request};
 use super::objects::Objects;
 use super::pace::Purpose;
 use super::target::Target;

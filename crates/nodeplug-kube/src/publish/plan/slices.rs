@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use nodeplug::State;
 
-use super::messages::ApiError;
+use super::ApiError;
 
 /// Long enough for a driver's pod to be replaced, as with the kubelet.
 const DELAY: Duration = Duration::from_secs(30);

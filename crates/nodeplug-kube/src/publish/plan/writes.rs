@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde_json::{Value, json};
 
+use super::ApiError;
 use super::csinode::{self, VolumeLimits};
-use super::messages::{ApiError, Mode, Request};
+use super::messages::{Mode, Request};
 use super::node;
 use super::objects::Objects;
 use super::target::{DriverLabel, Target};
