@@ -7,6 +7,7 @@
 //! | [`commands`] | Each command's own flags, and how it prints its result |
 //! | [`daemon`] | What `run` runs |
 //! | [`control`] | The API through which the other commands reach a running host |
+//! | [`monitoring`] | The server for probes and metrics |
 //! | [`mocks`] | Sample plugins |
 //! | [`flags`], [`input`] | The flags and the files that several commands take |
 //! | [`root`] | The paths in the root directory, and its lock |
@@ -19,6 +20,7 @@ mod daemon;
 mod flags;
 mod input;
 mod mocks;
+mod monitoring;
 mod root;
 mod terminal;
 
@@ -69,6 +71,8 @@ enum Command {
     /// Report on, decide and translate CSI migration
     #[command(subcommand)]
     Migration(commands::migration::Command),
+    /// Lift each node's start-up taints once its drivers are registered
+    Untaint(commands::untaint::Args),
     /// Find why plugins are not registered with the kubelet. Changes nothing
     Doctor(commands::doctor::Args),
     /// Test a plugin's registration against scripted kubelet behaviour
@@ -88,6 +92,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Dra(command) => commands::dra::run(command, root.resolve()?).await,
         Command::Flex(command) => commands::flex::run(command, root.resolve()?).await,
         Command::Migration(command) => commands::migration::run(command).await,
+        Command::Untaint(args) => commands::untaint::run(args).await,
         // These two have other defaults for the root, so they get its flags as they are.
         Command::Doctor(args) => commands::doctor::run(args, root).await,
         Command::Check(args) => commands::check::run(args, root).await,
@@ -96,7 +101,10 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
 }
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
-    if matches!(cli.command, Command::Run(_) | Command::Mock(_)) {
+    if matches!(
+        cli.command,
+        Command::Run(_) | Command::Mock(_) | Command::Untaint(_)
+    ) {
         logging::start_queue()?;
     }
     cli.logging.install();

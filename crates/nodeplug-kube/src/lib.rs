@@ -16,6 +16,8 @@ pub mod migration;
 mod publish;
 #[doc(hidden)]
 pub mod survey;
+#[doc(hidden)]
+pub mod taints;
 
 pub use publish::{CsiHandler, Error, Health, Publisher};
 pub use {k8s_openapi, kube, nodeplug};

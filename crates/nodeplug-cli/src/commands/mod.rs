@@ -10,4 +10,5 @@ pub(crate) mod migration;
 pub(crate) mod mock;
 pub(crate) mod run;
 pub(crate) mod status;
+pub(crate) mod untaint;
 pub(crate) mod wait;

@@ -1,20 +1,15 @@
-//! The HTTP server for `/metrics`, `/healthz` and `/readyz`.
+//! The host's metrics.
 
-use std::{fmt, future};
-
-use anyhow::Context;
 use nodeplug::Snapshot;
-use nodeplug_wire::http_probe::{self, Reply};
 use nodeplug_wire::log_queue::LogQueue;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
-use tokio::net::TcpListener;
+use prometheus_client::registry::Registry;
 
 use super::agent::Agent;
+use crate::monitoring::Monitored;
 use crate::terminal::logging;
-
-const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// The label of every type that is not in [`TYPES`].
 const OTHER_TYPE: &str = "other";
@@ -31,43 +26,23 @@ const STATES: [&str; 5] = ["pending", "registered", "unreachable", "failed", "ig
 /// The names and values of the labels `type` and `state`.
 type Labels = [(&'static str, &'static str); 2];
 
-pub(super) async fn bind(address: &str) -> anyhow::Result<TcpListener> {
-    let listener = http_probe::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address}; choose another --metrics-address"))?;
-    // For port 0, this line is how a user learns which port it is.
-    tracing::info!(address = %listener.local_addr()?, "serving metrics");
-    Ok(listener)
-}
+impl Monitored for Agent {
+    fn why_not_ready(&self) -> Option<String> {
+        Agent::why_not_ready(self)
+    }
 
-/// Serves until the future is dropped.
-pub(super) async fn serve(listener: TcpListener, agent: Agent) {
-    http_probe::serve(listener, move |path| future::ready(answer(&path, &agent))).await;
-}
-
-fn answer(path: &str, agent: &Agent) -> Reply {
-    match path {
-        "/healthz" => Reply::text(200, "ok"),
-        "/readyz" => match agent.why_not_ready() {
-            None => Reply::text(200, "ok"),
-            Some(reason) => Reply::text(503, reason),
-        },
-        "/metrics" => match encode(agent) {
-            Ok(text) => Reply::text(200, text).content_type(OPENMETRICS),
-            Err(error) => Reply::text(500, error.to_string()),
-        },
-        _ => Reply::text(404, "try /metrics, /healthz or /readyz"),
+    fn metrics(&self) -> Registry {
+        metrics_of(self)
     }
 }
 
-/// Makes every metric afresh from the host's state, so the host itself needs to know of none.
-fn encode(agent: &Agent) -> Result<String, fmt::Error> {
+fn metrics_of(agent: &Agent) -> Registry {
     let snapshot = agent.registry.snapshot();
     let statistics = agent.registry.statistics();
     let warnings = agent.warnings(&snapshot);
     let runtime = tokio::runtime::Handle::current().metrics();
 
-    let mut metrics = prometheus_client::registry::Registry::with_prefix("nodeplug");
+    let mut metrics = Registry::with_prefix("nodeplug");
     metrics.register(
         "plugins",
         "Plugins by type and state",
@@ -113,10 +88,7 @@ fn encode(agent: &Agent) -> Result<String, fmt::Error> {
         "Tasks of the async runtime",
         ConstGauge::new(runtime.num_alive_tasks() as i64),
     );
-
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &metrics)?;
-    Ok(text)
+    metrics
 }
 
 fn count_plugins(snapshot: &Snapshot) -> Family<Labels, Gauge> {

@@ -20,8 +20,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::mocks;
 use crate::root::Root;
+use crate::{mocks, monitoring};
 use control_socket::ControlSocket;
 use start::Started;
 
@@ -67,8 +67,8 @@ pub(crate) async fn run(
     let prober = flex::Prober::beside(&host, &root.volume_plugins);
     services.spawn(prober.run(future::pending()));
     if let Some(address) = &settings.metrics_address {
-        let listener = metrics::bind(address).await?;
-        services.spawn(metrics::serve(listener, agent.clone()));
+        let listener = monitoring::bind(address).await?;
+        services.spawn(monitoring::serve(listener, agent.clone()));
     }
     // The socket comes before the notice, so that whoever hears of readiness can connect.
     let control_socket = ControlSocket::bind(root, lock).await?;

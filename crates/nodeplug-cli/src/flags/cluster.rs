@@ -74,7 +74,7 @@ fn plugin_list(list: &str) -> Result<BTreeSet<InTreePlugin>, UnknownPlugin> {
         .collect()
 }
 
-/// How a command that only reads finds its cluster: as kubectl does.
+/// How any other command finds its cluster: as kubectl does.
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Cluster options")]
 pub(crate) struct Access {
@@ -89,6 +89,13 @@ pub(crate) struct Access {
 impl Access {
     pub(crate) async fn client(&self) -> anyhow::Result<Client> {
         cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref())
+            .await
+            .map_err(could_not_look)
+    }
+
+    /// For a command that runs until it is stopped, and so outlives its credentials.
+    pub(crate) async fn lasting_client(&self) -> anyhow::Result<Client> {
+        cluster::connect_for_controller(self.kubeconfig.as_deref(), self.context.as_deref())
             .await
             .map_err(could_not_look)
     }

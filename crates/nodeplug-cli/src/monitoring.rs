@@ -1,0 +1,50 @@
+//! The HTTP server for `/metrics`, `/healthz` and `/readyz`.
+
+use std::future;
+
+use anyhow::Context;
+use nodeplug_wire::http_probe::{self, Reply};
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// What the server reports on.
+pub(crate) trait Monitored: Clone + Send + 'static {
+    fn why_not_ready(&self) -> Option<String>;
+
+    /// Makes every metric afresh, so that what is measured needs to know of none.
+    fn metrics(&self) -> Registry;
+}
+
+pub(crate) async fn bind(address: &str) -> anyhow::Result<TcpListener> {
+    let listener = http_probe::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}; choose another --metrics-address"))?;
+    // For port 0, this line is how a user learns which port it is.
+    tracing::info!(address = %listener.local_addr()?, "serving metrics");
+    Ok(listener)
+}
+
+/// Serves until the future is dropped.
+pub(crate) async fn serve(listener: TcpListener, subject: impl Monitored) {
+    http_probe::serve(listener, move |path| future::ready(answer(&path, &subject))).await;
+}
+
+fn answer(path: &str, subject: &impl Monitored) -> Reply {
+    match path {
+        "/healthz" => Reply::text(200, "ok"),
+        "/readyz" => match subject.why_not_ready() {
+            None => Reply::text(200, "ok"),
+            Some(reason) => Reply::text(503, reason),
+        },
+        "/metrics" => {
+            let mut text = String::new();
+            match prometheus_client::encoding::text::encode(&mut text, &subject.metrics()) {
+                Ok(()) => Reply::text(200, text).content_type(OPENMETRICS),
+                Err(error) => Reply::text(500, error.to_string()),
+            }
+        }
+        _ => Reply::text(404, "try /metrics, /healthz or /readyz"),
+    }
+}

@@ -1,0 +1,185 @@
+//! The task around the plan. It moves inputs and outputs, and makes the requests of each try.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use http::Method;
+use k8s_openapi::api::core::v1::Node as NodeKind;
+use k8s_openapi::api::storage::v1::CSINode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::runtime::watcher;
+use nodeplug_wire::text::printable;
+use tokio::task::JoinSet;
+
+use super::objects::{CsiNode, Node, Trimmed};
+use super::plan::{Action, Outcome, Plan};
+use super::removal::{COMPONENT, Removal};
+use super::rules::{Rule, Rules};
+use super::status::Status;
+use crate::cluster::api_error::ApiError;
+use crate::cluster::clock::{now, sleep_until};
+use crate::cluster::requests::{CSINODES, NODES, Requests};
+use crate::cluster::throttle::Throttle;
+
+/// A page is in memory as a whole, and a Node may take 50 kB.
+const PAGE_SIZE: u32 = 100;
+/// A watch whose connection has died in silence is noticed after this time.
+const WATCH_SECONDS: u32 = 60;
+/// The Events of objects that are in no namespace go here.
+const EVENTS: &str = "/api/v1/namespaces/default/events";
+
+/// Lifts the start-up taints of every node. Several may run at once. Clones share the status.
+#[derive(Clone)]
+pub struct Untainter {
+    requests: Requests,
+    rules: Arc<Rules>,
+    is_dry_run: bool,
+    status: Status,
+}
+
+impl Untainter {
+    /// With no rule, it lifts each `<driver>/agent-not-ready`.
+    pub fn new(client: kube::Client, rules: impl IntoIterator<Item = Rule>) -> Self {
+        Self {
+            requests: Requests::new(client, Throttle::default()),
+            rules: Arc::new(Rules::new(rules)),
+            is_dry_run: false,
+            status: Status::new(),
+        }
+    }
+
+    /// Whether to only log what would be removed. That takes no right to write.
+    #[must_use]
+    pub fn dry_run(mut self, enabled: bool) -> Self {
+        self.is_dry_run = enabled;
+        self
+    }
+
+    /// For probes and metrics.
+    pub fn status(&self) -> Status {
+        self.status.clone()
+    }
+
+    /// Runs until the future is dropped. A removal that is under way may then lack its Event.
+    pub async fn run(self) -> Infallible {
+        let config = watcher::Config::default()
+            .page_size(PAGE_SIZE)
+            .timeout(WATCH_SECONDS);
+        let nodes = self.requests.watch::<Trimmed<NodeKind>>(config.clone());
+        let csinodes = self.requests.watch::<Trimmed<CSINode>>(config);
+        let mut node_failure = nodes.failure().subscribe();
+        let mut csinode_failure = csinodes.failure().subscribe();
+        let mut nodes = nodes.into_stream();
+        let mut csinodes = csinodes.into_stream();
+
+        let mut plan = Plan::new(self.rules.clone());
+        let mut tries = JoinSet::new();
+        let mut log = WatchLog::default();
+        loop {
+            while let Some(action) = plan.poll_action(now()) {
+                match action {
+                    Action::Try(node) => {
+                        tries.spawn(self.clone().try_node(node));
+                    }
+                    Action::Inform(text) => tracing::info!("{text}"),
+                    Action::Warn(text) => tracing::warn!("{text}"),
+                }
+            }
+            let failure = node_failure.borrow().clone();
+            let failure = failure.or(csinode_failure.borrow().clone());
+            log.report(failure.as_deref(), &plan);
+            self.status
+                .update(plan.counts(), failure.or(plan.problem()));
+
+            tokio::select! {
+                Some(event) = nodes.next() => plan.handle_node(event, now()),
+                Some(event) = csinodes.next() => plan.handle_csinode(event, now()),
+                Some(Ok((name, outcome))) = tries.join_next() => {
+                    plan.handle_outcome(&name, outcome, now());
+                }
+                Ok(()) = node_failure.changed() => {}
+                Ok(()) = csinode_failure.changed() => {}
+                () = sleep_until(plan.next_deadline(now())) => {}
+            }
+        }
+    }
+
+    async fn try_node(self, node: Node) -> (String, Outcome) {
+        let outcome = self.remove_taints(&node).await;
+        (node.name, outcome.unwrap_or_else(Outcome::Failed))
+    }
+
+    async fn remove_taints(&self, node: &Node) -> Result<Outcome, ApiError> {
+        let csinode = self.read_csinode(&node.name).await?;
+        let Some(removal) = Removal::of(node, csinode.as_ref(), &self.rules) else {
+            return Ok(Outcome::Outdated);
+        };
+        let name = printable(&node.name);
+        if self.is_dry_run {
+            for taint in &removal.taints {
+                tracing::info!("node {name}: would remove {}", taint.describe());
+            }
+            return Ok(Outcome::Logged);
+        }
+
+        let uri = format!("{NODES}/{}?fieldManager={COMPONENT}", node.name);
+        let patch = removal.patch();
+        if self
+            .requests
+            .send(Method::PATCH, &uri, Some(&patch))
+            .await?
+            .is_none()
+        {
+            return Ok(Outcome::Outdated);
+        }
+        for taint in &removal.taints {
+            tracing::info!("node {name}: removed {}", taint.describe());
+            let event = removal.event(taint, &Time(Timestamp::now()));
+            if let Err(error) = self.requests.send(Method::POST, EVENTS, Some(&event)).await {
+                tracing::warn!("node {name}: the removal has no Event: {error}");
+            }
+        }
+        let taints = removal.taints.len();
+        Ok(Outcome::Removed { taints })
+    }
+
+    async fn read_csinode(&self, name: &str) -> Result<Option<CsiNode>, ApiError> {
+        let uri = format!("{CSINODES}/{name}");
+        let Some(object) = self.requests.send(Method::GET, &uri, None).await? else {
+            return Ok(None);
+        };
+        match serde_json::from_value::<Trimmed<CSINode>>(object) {
+            Ok(csinode) => Ok(Some(csinode.into_csinode())),
+            Err(error) => Err(ApiError::Unavailable(printable(&format!(
+                "the CSINode {name} is malformed: {error}"
+            )))),
+        }
+    }
+}
+
+/// Logs when the watches start to work, and when they stop.
+#[derive(Default, PartialEq, Eq)]
+enum WatchLog {
+    #[default]
+    Starting,
+    Watching,
+    Failing,
+}
+
+impl WatchLog {
+    fn report(&mut self, failure: Option<&str>, plan: &Plan) {
+        match failure {
+            Some(failure) if *self != Self::Failing => {
+                tracing::warn!("{failure}; trying again");
+                *self = Self::Failing;
+            }
+            None if *self != Self::Watching && plan.has_listed() => {
+                tracing::info!("watching {} nodes", plan.counts().nodes);
+                *self = Self::Watching;
+            }
+            _ => {}
+        }
+    }
+}
