@@ -1,4 +1,19 @@
-# A CSI driver with nodeplug-registrar beside it. Put in your own images and your driver's name.
+# A CSI driver with both sidecars. As it is, it runs nodeplug's sample driver, whose volumes are directories on the
+# node. For your own, put in its image and its arguments, and its name wherever csi.example.com stands.
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata: {name: csi.example.com}
+spec:
+  # With true, a pod waits until a controller has attached its volume.
+  attachRequired: false
+  fsGroupPolicy: File
+---
+# Neither sidecar calls the API server.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: csi-example, namespace: kube-system}
+automountServiceAccountToken: false
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: csi-example, namespace: kube-system}
@@ -9,24 +24,45 @@ spec:
     metadata:
       labels: {app: csi-example}
     spec:
+      serviceAccountName: csi-example
+      priorityClassName: system-node-critical
+      nodeSelector: {kubernetes.io/os: linux}
+      # It has to run wherever a pod may, and on a node whose taint waits for this very driver.
+      tolerations: [{operator: Exists}]
       containers:
         - name: driver
-          image: example.com/csi-driver
-          args: [--endpoint=unix:///csi/csi.sock]
+          image: localhost/nodeplug:0.1.0
+          args:
+            - mock
+            - csi
+            - --name=csi.example.com
+            - --endpoint=unix:///csi/csi.sock
+            - --node-id=$(NODE_NAME)
+            - --volume-dir=/volumes
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           securityContext: {privileged: true}
-          # The registrar calls the driver's Probe, so no livenessprobe sidecar is needed.
-          livenessProbe:
-            httpGet: {path: /healthz/driver, port: 9809}
-            timeoutSeconds: 3
+          # The liveness sidecar answers these. The registrar exits when the kubelet keeps refusing the driver,
+          # and that must not restart a driver whose volumes are in use.
           startupProbe:
-            httpGet: {path: /healthz/driver, port: 9809}
-            timeoutSeconds: 3
-            failureThreshold: 60
+            httpGet: {path: /healthz, port: 9808}
+            timeoutSeconds: 5
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: 9808}
+            timeoutSeconds: 5
           volumeMounts:
             - {name: endpoint, mountPath: /csi}
+            - {name: volumes, mountPath: /volumes}
+            # The kubelet passes paths as it sees them, so these two have the same path as on the node.
             - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
+            - {name: staging, mountPath: /var/lib/kubelet/plugins/kubernetes.io/csi, mountPropagation: Bidirectional}
+            # A container's own /dev lacks every device that is attached after its start.
+            - {name: devices, mountPath: /dev}
         - name: registrar
-          image: example.com/nodeplug-registrar
+          image: localhost/nodeplug-registrar:0.1.0
           args:
             - --csi-address=/csi/csi.sock
             - --kubelet-registration-path=/var/lib/kubelet/plugins/csi.example.com/csi.sock
@@ -34,9 +70,24 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: 9809}
             timeoutSeconds: 3
+            periodSeconds: 5
+          resources: &sidecar-resources
+            requests: {cpu: 5m, memory: 8Mi}
+            limits: {memory: 32Mi}
+          securityContext: &sidecar-security
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: endpoint, mountPath: /csi}
             - {name: registry, mountPath: /registration}
+        - name: liveness
+          image: localhost/nodeplug-livenessprobe:0.1.0
+          args: [--csi-address=/csi/csi.sock, "--http-endpoint=:9808"]
+          resources: *sidecar-resources
+          securityContext: *sidecar-security
+          volumeMounts:
+            - {name: endpoint, mountPath: /csi}
       volumes:
         - name: endpoint
           hostPath: {path: /var/lib/kubelet/plugins/csi.example.com, type: DirectoryOrCreate}
@@ -44,3 +95,10 @@ spec:
           hostPath: {path: /var/lib/kubelet/plugins_registry, type: Directory}
         - name: pods
           hostPath: {path: /var/lib/kubelet/pods, type: Directory}
+        # Volumes are staged here, and block volumes published too.
+        - name: staging
+          hostPath: {path: /var/lib/kubelet/plugins/kubernetes.io/csi, type: DirectoryOrCreate}
+        - name: devices
+          hostPath: {path: /dev, type: Directory}
+        - name: volumes
+          hostPath: {path: /var/lib/csi.example.com, type: DirectoryOrCreate}

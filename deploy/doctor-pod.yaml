@@ -1,5 +1,10 @@
-# Runs `nodeplug doctor` once on a node. Put in the node's name and your image, then read `kubectl logs nodeplug-doctor`.
+# Runs `nodeplug doctor` once on a node. Put in the node's name, then read `kubectl logs nodeplug-doctor`.
 # For the checks against the cluster, add --kubeconfig with the kubelet's own, which the output names.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: nodeplug-doctor}
+automountServiceAccountToken: false
+---
 apiVersion: v1
 kind: Pod
 metadata: {name: nodeplug-doctor}
@@ -9,11 +14,11 @@ spec:
   # These give it the kubelet's command line and the node's host name.
   hostPID: true
   hostNetwork: true
-  automountServiceAccountToken: false
+  serviceAccountName: nodeplug-doctor
   tolerations: [{operator: Exists}]
   containers:
     - name: doctor
-      image: example.com/nodeplug
+      image: localhost/nodeplug:0.1.0
       command: [/nodeplug, doctor, --host-root, /host]
       securityContext: {privileged: true, runAsUser: 0}
       volumeMounts: [{name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}]

@@ -9,7 +9,9 @@ metadata: {name: nodeplug}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, watch, create, update]}
+  # It deletes none. But OwnerReferencesPermissionEnforcement asks for that right of whoever changes an owner, as it
+  # must when the Node has been made again.
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, deletecollection]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}

@@ -3,13 +3,13 @@
 use std::time::Duration;
 use std::{env, fs};
 
-use nodeplug_testkit::isolation::{in_lab, in_lab_with, repository};
+use nodeplug_testkit::isolation::{in_lab, in_lab_with};
 use nodeplug_testkit::lab::{self, KUBELET_ROOT};
 use nodeplug_testkit::{Fake, Process, Script, eventually, within};
 use nodeplug_wire::SocketFile;
 
 use crate::fixture::Root;
-use crate::registrar::{confirmations, registrar, serve_driver};
+use crate::registrar::{confirmations, registrar, registrar_command, serve_driver};
 
 /// Within this, a plugin has to be registered again.
 const RECOVERY_DEADLINE: Duration = Duration::from_secs(5);
@@ -81,10 +81,15 @@ fn the_registrar_heals_a_refusal_and_publishes_a_changed_driver() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_api_server_accepts_our_manifests() {
-    in_lab(&[], || {
-        let manifests = repository().join("deploy");
-        lab::kubectl(&format!("create -f {}", manifests.display()));
+fn the_registrar_names_its_flag_when_the_kubelet_cannot_dial() {
+    in_lab(&["--kubelet"], || {
+        let root = Root::at(KUBELET_ROOT);
+        let _driver = serve_driver(&root, Script::csi("a"));
+        let mut command = registrar_command(&root);
+
+        let registrar = Process::spawn(command.arg("-kubelet-registration-path=/csi/csi.sock"));
+
+        registrar.wait_for_log("--kubelet-registration-path=/csi/csi.sock is wrong");
     });
 }
 

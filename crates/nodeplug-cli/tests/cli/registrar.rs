@@ -5,11 +5,11 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use nodeplug_testkit::isolation::in_namespaces;
+use nodeplug_testkit::isolation::{in_lab, in_namespaces};
 use nodeplug_testkit::{Fake, Process, Script, eventually, http_get, within};
 use nodeplug_wire::SocketFile;
 use rustix::process::Signal;
@@ -19,16 +19,20 @@ use crate::fixture::{NODEPLUG, Root, metrics_address};
 /// The registration socket of the driver `a`.
 const SOCKET: &str = "plugins_registry/a-reg.sock";
 
-/// For the driver at `csi.sock` in the root.
-fn registrar_command(root: &Root) -> Command {
+pub(crate) fn registrar_program() -> PathBuf {
     let program = Path::new(NODEPLUG).with_file_name("nodeplug-registrar");
     assert!(
         program.exists(),
         "the registrar is not built; pass --workspace to cargo test"
     );
+    program
+}
+
+/// For the driver at `csi.sock` in the root.
+pub(crate) fn registrar_command(root: &Root) -> Command {
     fs::create_dir_all(root.path("plugins_registry")).unwrap();
 
-    let mut command = Command::new(program);
+    let mut command = Command::new(registrar_program());
     command
         .arg("-csi-address")
         .arg(root.path("csi.sock"))
@@ -46,6 +50,7 @@ pub(crate) fn registrar(root: &Root) -> Process {
 
 /// Serves a driver where [`registrar`] looks for it, in place of any other.
 pub(crate) fn serve_driver(root: &Root, script: Script) -> Fake {
+    fs::create_dir_all(root.path("plugins_registry")).unwrap();
     root.serve("../csi.sock", script)
 }
 
@@ -55,7 +60,7 @@ pub(crate) fn confirmations(plugin: &Process) -> usize {
 }
 
 #[track_caller]
-fn expect_probe(registrar: &Process, path: &str, status: u16, text: &str) {
+pub(crate) fn expect_probe(registrar: &Process, path: &str, status: u16, text: &str) {
     let address = metrics_address(registrar);
     eventually(&format!("{path} gives {status} and {text:?}"), || {
         let (found, body) = http_get(&address, path);
@@ -158,6 +163,41 @@ fn the_death_of_the_driver_fails_its_probes_but_not_the_registrars() {
     expect_probe(registrar, "/readyz", 503, "the driver does not answer");
     expect_probe(registrar, "/healthz/driver", 500, "no process listens");
     expect_probe(registrar, "/healthz", 200, "ok");
+}
+
+#[test]
+fn it_logs_when_the_driver_is_back() {
+    let node = Registered::start();
+    drop(node.driver);
+    node.registrar.wait_for_log("waiting for the driver");
+    assert!(!node.registrar.log().contains("the driver is back"));
+
+    let _driver = serve_driver(&node.root, Registered::script());
+
+    node.registrar.wait_for_log("the driver is back");
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn each_wildcard_address_answers_over_ipv4_and_ipv6() {
+    in_lab(&[], || {
+        let root = Root::new();
+        let _driver = serve_driver(&root, Script::csi("a"));
+        // The setting belongs to the lab's own network.
+        for is_ipv6_only in ["0", "1"] {
+            fs::write("/proc/sys/net/ipv6/bindv6only", is_ipv6_only).unwrap();
+            for address in ["0.0.0.0:9809", "[::]:9809", ":9809"] {
+                let mut command = registrar_command(&root);
+
+                let _registrar = Process::spawn(command.args(["-http-endpoint", address]));
+
+                for client in ["127.0.0.1:9809", "[::1]:9809"] {
+                    let what = format!("{address} answers at {client}");
+                    eventually(&what, || http_get(client, "/healthz").0 == 200);
+                }
+            }
+        }
+    });
 }
 
 #[test]

@@ -1,0 +1,145 @@
+//! The registrar's program under the name `livenessprobe`.
+
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nodeplug_testkit::isolation::in_lab;
+use nodeplug_testkit::{Fake, Process, Script, eventually, http_get};
+use tonic::Status;
+
+use crate::fixture::{Ran, Root, metrics_address};
+use crate::registrar::{expect_probe, registrar_program, serve_driver};
+
+const ON_LOOPBACK: &str = "--http-endpoint=127.0.0.1:0";
+
+/// The arguments are split at spaces.
+fn command(root: &Root, args: &str) -> Command {
+    let mut command = Command::new(registrar_program());
+    command
+        .arg0("/livenessprobe")
+        .arg("--csi-address")
+        .arg(root.path("csi.sock"));
+    command.args(args.split(' '));
+    command
+}
+
+fn with_driver(script: Script) -> (Root, Fake) {
+    let root = Root::new();
+    let driver = serve_driver(&root, script);
+    (root, driver)
+}
+
+#[test]
+fn it_listens_only_once_the_driver_has_answered() {
+    let (root, driver) = with_driver(Script::csi("a"));
+    drop(driver);
+    let mut sidecar = Process::spawn(&mut command(&root, ON_LOOPBACK));
+    sidecar.wait_for_log("waiting for the driver");
+    assert!(!sidecar.log().contains("address="));
+
+    let _driver = serve_driver(&root, Script::csi("a"));
+
+    expect_probe(&sidecar, "/healthz", 200, "ok");
+    assert_eq!(sidecar.terminate(), Some(0));
+}
+
+#[test]
+fn healthz_follows_the_driver_through_each_failure() {
+    let (root, driver) = with_driver(Script::csi("a"));
+    let args = format!("{ON_LOOPBACK} --probe-timeout=300ms");
+    let sidecar = Process::spawn(&mut command(&root, &args));
+    expect_probe(&sidecar, "/healthz", 200, "ok");
+
+    driver.edit(|script| *script = Script::csi("a").failing("Probe", Status::internal("sick")));
+    expect_probe(&sidecar, "/healthz", 500, "sick");
+
+    driver.edit(|script| *script = Script::csi("a").hanging("Probe"));
+    expect_probe(&sidecar, "/healthz", 500, "no answer");
+
+    drop(driver);
+    expect_probe(&sidecar, "/healthz", 500, "no process listens");
+
+    let _driver = serve_driver(&root, Script::csi("a"));
+    expect_probe(&sidecar, "/healthz", 200, "ok");
+}
+
+#[test]
+fn the_metrics_have_upstreams_names_and_labels() {
+    let (root, _driver) = with_driver(Script::csi("a\"b").failing("Probe", Status::cancelled("")));
+    let args = format!("{ON_LOOPBACK} --metrics-path=/m");
+    let sidecar = Process::spawn(&mut command(&root, &args));
+    expect_probe(&sidecar, "/healthz", 500, "");
+
+    let (_, metrics) = http_get(&metrics_address(&sidecar), "/m");
+
+    for expected in [
+        r#"csi_sidecar_operations_seconds_bucket{driver_name="a\"b",grpc_status_code="Canceled",method_name="/csi.v1.Identity/Probe",le="600"} 1"#,
+        r#"csi_sidecar_operations_seconds_count{driver_name="unknown-driver",grpc_status_code="OK",method_name="/csi.v1.Identity/GetPluginInfo"} 1"#,
+        "\nprocess_start_time_seconds ",
+    ] {
+        assert!(metrics.contains(expected), "{metrics}");
+    }
+    expect_probe(&sidecar, "/metrics", 404, "");
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn without_an_endpoint_health_is_on_9808_and_the_metrics_apart() {
+    in_lab(&[], || {
+        let (root, _driver) = with_driver(Script::csi("a"));
+
+        let _sidecar = Process::spawn(&mut command(&root, "--metrics-address=:8080"));
+
+        eventually("it answers", || http_get("[::1]:9808", "/healthz").0 == 200);
+        assert_eq!(http_get("127.0.0.1:9808", "/metrics").0, 404);
+        assert_eq!(http_get("127.0.0.1:8080", "/metrics").0, 200);
+        assert_eq!(http_get("127.0.0.1:8080", "/healthz").0, 404);
+    });
+}
+
+#[test]
+fn each_exit_status_is_upstreams() {
+    let (root, _driver) = with_driver(Script::csi("a"));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = listener.local_addr().unwrap();
+
+    for (args, status, message) in [
+        (
+            format!("{ON_LOOPBACK} --health-port=1"),
+            1,
+            "only one of -health-port",
+        ),
+        (
+            format!("{ON_LOOPBACK} --metrics-address=:1"),
+            1,
+            "only one of -metrics-address",
+        ),
+        ("--logging-format=xml".into(), 1, "-logging-format"),
+        (
+            format!("--metrics-address={taken}"),
+            1,
+            "cannot serve metrics",
+        ),
+        (
+            format!("--http-endpoint={taken} --health-port=9808"),
+            0,
+            "cannot serve /healthz",
+        ),
+        ("--kubelet-registration-path=/a".into(), 2, "not defined"),
+        ("--probe-timeout=3".into(), 2, "a duration"),
+        ("-h".into(), 0, "-probe-timeout"),
+    ] {
+        Ran::of(&mut command(&root, &args)).fails(status, message);
+    }
+}
+
+#[test]
+fn a_driver_that_does_not_tell_its_name_ends_it() {
+    let refusing = Script::csi("a").failing("GetPluginInfo", Status::unavailable("no version"));
+    for (script, message) in [(refusing, "no version"), (Script::csi(""), "empty name")] {
+        let (root, _driver) = with_driver(script);
+
+        Ran::of(&mut command(&root, ON_LOOPBACK)).fails(1, message);
+    }
+}

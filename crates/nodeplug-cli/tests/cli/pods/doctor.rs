@@ -1,0 +1,38 @@
+//! `doctor` on a node, in the two ways that its page gives.
+
+use std::fs;
+
+use nodeplug_testkit::isolation::repository;
+use nodeplug_testkit::lab::{self, KUBELET_ROOT};
+
+use super::{deploy, log_after_success, with_images};
+use crate::fixture::Root;
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn its_manifest_and_its_kubectl_debug_command_find_the_nodes_driver() {
+    with_images(|| {
+        let driver = Root::at(KUBELET_ROOT).spawn("mock csi --name on-the-node");
+        driver.wait_for_log("registered");
+
+        deploy("doctor-pod.yaml");
+        let log = log_after_success("nodeplug-doctor");
+        assert!(log.contains("on-the-node"), "{log}");
+
+        let page = fs::read_to_string(repository().join("docs/doctor.md")).unwrap();
+        let command = page
+            .lines()
+            .find_map(|line| line.strip_prefix("kubectl debug "));
+        lab::kubectl(&format!(
+            "debug {}",
+            command.unwrap().replace("my-node", lab::NODE)
+        ));
+        let pods = lab::kubectl("get pods -o name");
+        let debugger = pods
+            .lines()
+            .find(|pod| pod.contains("node-debugger"))
+            .unwrap();
+        let log = log_after_success(debugger.trim_start_matches("pod/"));
+        assert!(log.contains("on-the-node"), "{log}");
+    });
+}

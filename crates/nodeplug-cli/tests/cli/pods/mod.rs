@@ -1,0 +1,110 @@
+//! The images of `scripts/package` and the manifests of `deploy/`, in real pods.
+
+mod daemonset;
+mod doctor;
+mod publisher;
+mod untaint;
+
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs};
+
+use nodeplug_testkit::isolation::{in_lab, repository};
+use nodeplug_testkit::{lab, within};
+use serde_json::Value;
+
+use crate::fixture::Ran;
+
+const BUSYBOX: &str = "lab.invalid/busybox:1";
+/// A step may wait for several of the kubelet's back-offs.
+const POD_DEADLINE: Duration = Duration::from_secs(180);
+
+fn artifacts() -> String {
+    env::var("NODEPLUG_TEST_IMAGES")
+        .unwrap_or_else(|_| panic!("run scripts/cluster-tests, which builds the images"))
+}
+
+/// Runs `body` in a lab whose kubelet has our three images.
+fn with_images(body: impl FnOnce()) {
+    in_lab(&["--pods"], || {
+        for name in ["nodeplug", "nodeplug-registrar", "nodeplug-livenessprobe"] {
+            lab::control(&format!("lab-load {}/{name}-image.tar", artifacts()));
+        }
+        let _report = ReportOnFailure;
+        body();
+    });
+}
+
+struct ReportOnFailure;
+
+impl Drop for ReportOnFailure {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for list in ["pods -o wide", "events --sort-by=.lastTimestamp"] {
+                let text = lab::try_kubectl(&format!("get -A {list}"), "");
+                eprintln!("{}", text.unwrap_or_else(|error| error));
+            }
+        }
+    }
+}
+
+/// Applies a file of `deploy/`, with the lab's names for the node and for busybox.
+#[track_caller]
+fn deploy(file: &str) {
+    let manifest = fs::read_to_string(repository().join("deploy").join(file)).unwrap();
+    let manifest = manifest
+        .replace("my-node", lab::NODE)
+        .replace("busybox:1", BUSYBOX);
+    lab::try_kubectl("apply -f -", &manifest).unwrap();
+}
+
+#[track_caller]
+fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    within(POD_DEADLINE, what, || {
+        // Each look starts a kubectl, and the cluster needs the CPU.
+        std::thread::sleep(Duration::from_millis(200));
+        condition()
+    });
+}
+
+#[track_caller]
+fn wait_for_rollout(object: &str) {
+    lab::kubectl(&format!(
+        "rollout status -n kube-system {object} --timeout=180s"
+    ));
+}
+
+/// Waits for a pod of the namespace `default` to succeed, and gives its log.
+#[track_caller]
+fn log_after_success(pod: &str) -> String {
+    let mut phase = Value::Null;
+    wait_until(&format!("{pod} has ended"), || {
+        phase = lab::get(&format!("pod/{pod}"))["status"]["phase"].take();
+        phase == "Succeeded" || phase == "Failed"
+    });
+    let log = lab::kubectl(&format!("logs {pod}"));
+    assert_eq!(phase, "Succeeded", "{log}");
+    log
+}
+
+#[test]
+#[ignore = "needs the images: run scripts/cluster-tests"]
+fn the_archives_match_their_checksums_and_hold_programs_that_need_no_library() {
+    let dir = tempfile::tempdir().unwrap();
+    let script = r#"
+        sha256sum --check SHA256SUMS
+        for archive in *.tar.gz; do tar -xf "$archive" -C "$0"; done
+        chroot "$0" /nodeplug/nodeplug --version
+        chroot "$0" /nodeplug-registrar/livenessprobe -h"#;
+
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-ec", script])
+        .arg(dir.path())
+        .current_dir(artifacts());
+
+    let ran = Ran::of(&mut shell)
+        .warns("-probe-timeout")
+        .prints("nodeplug-image.tar: OK");
+    assert_eq!(ran.stdout.matches(": OK").count(), 5);
+}

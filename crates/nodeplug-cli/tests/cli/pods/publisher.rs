@@ -1,0 +1,50 @@
+//! `rbac.yaml`. The lab's API server has `OwnerReferencesPermissionEnforcement`.
+
+use nodeplug_testkit::lab;
+use serde_json::json;
+
+use super::{deploy, wait_until, with_images};
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_pod_publishes_under_it_and_takes_over_the_csinode_of_an_earlier_node() {
+    with_images(|| {
+        deploy("rbac.yaml");
+        // The garbage collector leaves an object whose owner is of a kind that it cannot look up.
+        let earlier =
+            json!({"apiVersion": "lab.invalid/v1", "kind": "Node", "name": "virtual", "uid": "0"});
+        lab::create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "virtual"}}));
+        lab::create(&json!({
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "CSINode",
+            "metadata": {"name": "virtual", "ownerReferences": [earlier]},
+            "spec": {"drivers": [{"name": "stale", "nodeID": "0"}]},
+        }));
+
+        lab::create(&json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": "host", "namespace": "kube-system"},
+            "spec": {
+                "nodeName": lab::NODE,
+                "serviceAccountName": "nodeplug",
+                "containers": [{
+                    "name": "host",
+                    "image": "localhost/nodeplug:0.1.0",
+                    "args": ["run", "--with-samples", "--in-cluster", "--node-name=virtual"],
+                }],
+            },
+        }));
+
+        wait_until("the driver and the devices are published", || {
+            let node = lab::get("node/virtual");
+            let csinode = lab::get("csinode/virtual");
+            node["status"]["allocatable"]["example.com/widget"] == "4"
+                && csinode["spec"]["drivers"]
+                    .to_string()
+                    .contains("csi.example.com")
+                && csinode["metadata"]["ownerReferences"][0]["uid"] == node["metadata"]["uid"]
+        });
+        assert!(!lab::kubectl("get csinode virtual -o json").contains("stale"));
+    });
+}

@@ -1,0 +1,30 @@
+//! The mock CSI driver behind a registrar. The tests in `pods` mount its volumes.
+
+use crate::fixture::Root;
+use crate::registrar::registrar;
+
+#[test]
+fn with_an_endpoint_it_leaves_the_registration_to_a_registrar() {
+    let root = Root::new();
+    let _host = root.host("");
+    let endpoint = root.path("csi.sock");
+    let _driver = root.spawn(&format!(
+        "mock csi --name a --endpoint unix://{}",
+        endpoint.display()
+    ));
+
+    let _registrar = registrar(&root);
+
+    assert_eq!(
+        root.expect("a", "registered")["endpoint"],
+        endpoint.to_str().unwrap()
+    );
+    assert_eq!(root.plugins().len(), 1);
+}
+
+#[test]
+fn an_endpoint_that_is_no_unix_socket_is_refused() {
+    Root::new()
+        .run("mock csi --endpoint tcp://a:1")
+        .fails(2, "Unix socket");
+}
