@@ -3,6 +3,7 @@
 
 mod allocation;
 mod chart;
+mod cluster;
 mod figure;
 mod hosts;
 mod library;
@@ -10,6 +11,7 @@ mod migration;
 mod program;
 mod registrar;
 mod table;
+mod untaint;
 
 use std::path::PathBuf;
 
@@ -20,6 +22,9 @@ struct Args {
     /// Upstream's node-driver-registrar
     #[arg(long)]
     registrar: Option<PathBuf>,
+    /// Upstream's livenessprobe
+    #[arg(long, requires = "registrar")]
+    livenessprobe: Option<PathBuf>,
     /// Where to write a chart of the times that have a ratio
     #[arg(long)]
     chart: Option<PathBuf>,
@@ -27,7 +32,7 @@ struct Args {
     #[arg(long, hide = true)]
     crowd: Option<String>,
     /// The parts to run
-    #[arg(default_values = ["hosts", "library", "registrar", "migration"])]
+    #[arg(default_values = ["hosts", "library", "registrar", "untaint", "migration"])]
     parts: Vec<String>,
 }
 
@@ -52,7 +57,14 @@ async fn main() {
         allocation::measure(&table);
     }
     if wanted("registrar") {
-        registrar::compare(args.registrar.as_deref(), &mut table);
+        registrar::compare(
+            args.registrar.as_deref(),
+            args.livenessprobe.as_deref(),
+            &mut table,
+        );
+    }
+    if wanted("untaint") {
+        untaint::measure(&table).await;
     }
     if wanted("migration") {
         migration::compare(&mut table).await;

@@ -3,17 +3,16 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use futures_util::{StreamExt, stream};
 use nodeplug_testkit::{Process, usage};
 use serde_json::{Value, json};
 
+use crate::cluster::{CSINODES_PATH, NODES_PATH, create_all};
 use crate::figure::{Figure, with_comma};
 use crate::program::nodeplug;
 use crate::table::Table;
 
 const NODES: usize = 5000;
 const VOLUMES: usize = 20_000;
-const CONCURRENT_WRITES: usize = 32;
 /// The lab has a `/run` of its own.
 const MANIFESTS: &str = "/run/volumes.yaml";
 /// A process's peak memory can be read only while it runs.
@@ -79,22 +78,9 @@ fn csinode(index: usize) -> Value {
 }
 
 async fn fill_cluster() {
-    create_all("/api/v1/nodes", (0..NODES).map(node)).await;
-    create_all("/apis/storage.k8s.io/v1/csinodes", (0..NODES).map(csinode)).await;
+    create_all(NODES_PATH, (0..NODES).map(node)).await;
+    create_all(CSINODES_PATH, (0..NODES).map(csinode)).await;
     create_all("/api/v1/persistentvolumes", (0..VOLUMES).map(volume)).await;
-}
-
-/// kubectl would create them one at a time.
-async fn create_all(path: &str, objects: impl Iterator<Item = Value>) {
-    let client = kube::Client::try_default().await.unwrap();
-    let create = async |object: Value| {
-        let body = object.to_string().into();
-        let request = kube::core::Request::new(path).create(&Default::default(), body);
-        client.request_text(request.unwrap()).await.unwrap();
-    };
-    stream::iter(objects)
-        .for_each_concurrent(CONCURRENT_WRITES, create)
-        .await;
 }
 
 /// What one run of a command took.

@@ -1,5 +1,6 @@
-//! Our registrar beside upstream's.
+//! Our sidecars beside upstream's.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -16,13 +17,18 @@ use crate::table::Table;
 const ROOT: &str = "/var/lib/registrar";
 const SOCKET: &str = "/var/lib/registrar/plugins_registry/a-reg.sock";
 const PROBE_ADDRESS: &str = "127.0.0.1:9809";
+const LIVENESS_ADDRESS: &str = "127.0.0.1:9808";
 
 const PROBES: [&str; 3] = ["/healthz", "/healthz/driver", "/readyz"];
 const STARTS: usize = 21;
 /// A start takes a few milliseconds, so the testkit's own polling would be too coarse.
 const POLL_PERIOD: Duration = Duration::from_micros(100);
 
-pub(crate) fn compare(upstream_program: Option<&Path>, table: &mut Table) {
+pub(crate) fn compare(
+    upstream_program: Option<&Path>,
+    upstream_liveness: Option<&Path>,
+    table: &mut Table,
+) {
     let _host = spawn_in(ROOT, "run");
     let driver = spawn_in(ROOT, "mock csi --name a --socket driver");
     driver.wait_for_log("registered");
@@ -36,6 +42,32 @@ pub(crate) fn compare(upstream_program: Option<&Path>, table: &mut Table) {
         }
     }
     table.add(&heap_growth(&our_program));
+
+    let ours = both_resident(&our_program, &our_program);
+    match upstream_program.zip(upstream_liveness) {
+        Some((registrar, liveness)) => table.compare(&both_resident(registrar, liveness), &ours),
+        None => table.add(&ours),
+    }
+}
+
+/// The sum, after each has answered 100 probes. Pages that the two share count twice.
+fn both_resident(registrar: &Path, liveness: &Path) -> Figure {
+    let mut registrar = start(registrar);
+    let liveness = Process::spawn(
+        Command::new(liveness)
+            .arg0("livenessprobe")
+            .args(["-csi-address", &format!("{ROOT}/plugins/driver")])
+            .args(["-http-endpoint", LIVENESS_ADDRESS]),
+    );
+    for _ in 0..100 {
+        for address in [PROBE_ADDRESS, LIVENESS_ADDRESS] {
+            eventually("it is healthy", || http_get(address, "/healthz").0 == 200);
+        }
+    }
+
+    let resident = usage::memory(registrar.id()).resident + usage::memory(liveness.id()).resident;
+    registrar.terminate();
+    Figure::new("Both sidecars: resident after 100 probes", resident, "MiB")
 }
 
 fn start(program: &Path) -> Process {

@@ -1,0 +1,107 @@
+//! `nodeplug untaint` in a cluster of 5,000 nodes.
+
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{WatchEvent, WatchParams};
+use kube::{Api, Client};
+use nodeplug_testkit::{Process, lab, usage};
+use serde_json::{Value, json};
+
+use crate::cluster::{CSINODES_PATH, NODES_PATH, create, create_all};
+use crate::figure::{Figure, median, percentile};
+use crate::program::nodeplug;
+use crate::table::Table;
+
+const NODES: usize = 5000;
+const NEW_NODES: usize = 100;
+const PAUSE: Duration = Duration::from_millis(100);
+const DRIVER: &str = "ebs.csi.aws.com";
+const TAINT: &str = "ebs.csi.aws.com/agent-not-ready";
+
+pub(crate) async fn measure(table: &Table) {
+    let old_nodes = (0..NODES).map(|index| node(index, "example.com/dedicated"));
+    let uids = create_all(NODES_PATH, old_nodes).await;
+    let csinodes = uids
+        .iter()
+        .enumerate()
+        .map(|(index, uid)| csinode(index, uid));
+    create_all(CSINODES_PATH, csinodes).await;
+
+    let untaint = Process::spawn(&mut nodeplug("untaint"));
+    untaint.wait_for_log("watching");
+    let client = Client::try_default().await.unwrap();
+    let mut times = Vec::new();
+    for index in NODES..NODES + NEW_NODES {
+        times.push(time_to_lift(&client, index).await);
+    }
+
+    let label = "`untaint`: a CSINode's write until the taint is gone";
+    table.add(&Figure::time(format!("{label}, p50"), median(&times)));
+    table.add(&Figure::time(
+        format!("{label}, p99"),
+        percentile(&times, 99),
+    ));
+    let peak = usage::memory(untaint.id()).peak;
+    table.add(&Figure::new(
+        "`untaint` with 5,000 nodes: peak resident",
+        peak,
+        "MiB",
+    ));
+
+    drop(untaint);
+    for path in [NODES_PATH, CSINODES_PATH] {
+        lab::kubectl(&format!("delete --raw {path}?labelSelector=part%3Duntaint"));
+    }
+}
+
+/// From the start of the CSINode's request until a watch shows the Node without the taint.
+async fn time_to_lift(client: &Client, index: usize) -> Duration {
+    let uid = create(client, NODES_PATH, node(index, TAINT)).await;
+    let only_this = WatchParams::default().fields(&format!("metadata.name=u{index}"));
+    let nodes = Api::<Node>::all(client.clone());
+    let mut changes = nodes.watch(&only_this, "0").await.unwrap().boxed();
+    tokio::time::sleep(PAUSE).await;
+
+    let started = Instant::now();
+    create(client, CSINODES_PATH, csinode(index, &uid)).await;
+    loop {
+        if let WatchEvent::Modified(node) = changes.try_next().await.unwrap().unwrap() {
+            let taints = node.spec.unwrap().taints.unwrap_or_default();
+            assert!(taints.iter().all(|taint| taint.key != TAINT));
+            return started.elapsed();
+        }
+    }
+}
+
+/// About 13 kB, as a real one: it lists the 50 images that a kubelet reports at most.
+fn node(index: usize, taint: &str) -> Value {
+    let image = |number: usize| {
+        let name = format!("registry.example.com/some-team/some-service-{number}");
+        let names = [
+            format!("{name}@sha256:{number:064}"),
+            format!("{name}:v1.2.3-{number:040}"),
+        ];
+        json!({"names": names, "sizeBytes": 123_456_789})
+    };
+    let resources = json!({"cpu": "16", "memory": "64Gi", "pods": "110", "example.com/gpu": "4"});
+    json!({
+        "metadata": {"name": format!("u{index}"), "labels": {"part": "untaint"}},
+        "spec": {"taints": [{"key": taint, "effect": "NoExecute"}]},
+        "status": {
+            "capacity": resources,
+            "allocatable": resources,
+            "images": (0..50).map(image).collect::<Vec<_>>(),
+        },
+    })
+}
+
+fn csinode(index: usize, node_uid: &Value) -> Value {
+    let name = format!("u{index}");
+    let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": node_uid});
+    json!({
+        "metadata": {"name": name, "labels": {"part": "untaint"}, "ownerReferences": [owner]},
+        "spec": {"drivers": [{"name": DRIVER, "nodeID": name}]},
+    })
+}
