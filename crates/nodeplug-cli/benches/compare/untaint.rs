@@ -22,15 +22,15 @@ const TAINT: &str = "ebs.csi.aws.com/agent-not-ready";
 
 pub(crate) async fn measure(table: &Table) {
     let old_nodes = (0..NODES).map(|index| node(index, "example.com/dedicated"));
-    let uids = create_all(NODES_PATH, old_nodes).await;
-    let csinodes = uids
+    let created = create_all(NODES_PATH, old_nodes).await;
+    let csinodes = created
         .iter()
         .enumerate()
-        .map(|(index, uid)| csinode(index, uid));
+        .map(|(index, node)| csinode(index, &node["uid"]));
     create_all(CSINODES_PATH, csinodes).await;
 
     let untaint = Process::spawn(&mut nodeplug("untaint"));
-    untaint.wait_for_log("watching");
+    untaint.wait_for_log("watching the cluster");
     let client = Client::try_default().await.unwrap();
     let mut times = Vec::new();
     for index in NODES..NODES + NEW_NODES {
@@ -58,14 +58,15 @@ pub(crate) async fn measure(table: &Table) {
 
 /// From the start of the CSINode's request until a watch shows the Node without the taint.
 async fn time_to_lift(client: &Client, index: usize) -> Duration {
-    let uid = create(client, NODES_PATH, node(index, TAINT)).await;
+    let created = create(client, NODES_PATH, node(index, TAINT)).await;
     let only_this = WatchParams::default().fields(&format!("metadata.name=u{index}"));
     let nodes = Api::<Node>::all(client.clone());
-    let mut changes = nodes.watch(&only_this, "0").await.unwrap().boxed();
+    let version = created["resourceVersion"].as_str().unwrap();
+    let mut changes = nodes.watch(&only_this, version).await.unwrap().boxed();
     tokio::time::sleep(PAUSE).await;
 
     let started = Instant::now();
-    create(client, CSINODES_PATH, csinode(index, &uid)).await;
+    create(client, CSINODES_PATH, csinode(index, &created["uid"])).await;
     loop {
         if let WatchEvent::Modified(node) = changes.try_next().await.unwrap().unwrap() {
             let taints = node.spec.unwrap().taints.unwrap_or_default();

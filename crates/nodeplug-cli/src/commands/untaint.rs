@@ -56,6 +56,12 @@ impl Monitored for Status {
     fn metrics(&self) -> Registry {
         let counts = self.counts();
         let mut metrics = Registry::with_prefix("nodeplug_untaint");
+        let is_ready = self.problem().is_none();
+        metrics.register(
+            "ready",
+            "1 while /readyz passes",
+            ConstGauge::new(i64::from(is_ready)),
+        );
         metrics.register(
             "nodes",
             "Nodes in the cluster",

@@ -245,6 +245,7 @@ fn without_a_cluster_it_is_alive_and_not_ready() {
 
     expect_probe(&untaint, "/readyz", 503, "cannot watch");
     assert_eq!(http_get(&metrics_address(&untaint), "/healthz").0, 200);
+    expect_probe(&untaint, "/metrics", 200, "nodeplug_untaint_ready 0\n");
     untaint.wait_for_log("WARN cannot watch");
 }
 

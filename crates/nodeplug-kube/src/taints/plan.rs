@@ -118,7 +118,13 @@ impl Plan {
     }
 
     pub(super) fn handle_csinode<K>(&mut self, event: Event<Trimmed<K>>, now: Instant) {
-        for name in self.csinodes.apply(event, Trimmed::into_csinode) {
+        let had_been_listed = self.csinodes.has_been_listed();
+        let mut changed = self.csinodes.apply(event, Trimmed::into_csinode);
+        if !had_been_listed && self.csinodes.has_been_listed() {
+            // Only now is it known what each of these waits for.
+            changed.extend(self.tainted.iter().cloned());
+        }
+        for name in changed {
             self.on_change(&name, now);
         }
     }
@@ -231,7 +237,7 @@ impl Plan {
         };
         progress.tries = 0;
         progress.has_failed = false;
-        if progress.logged_wait != wait {
+        if self.csinodes.has_been_listed() && progress.logged_wait != wait {
             progress.logged_wait.clone_from(&wait);
             if !wait.is_empty() {
                 self.log(

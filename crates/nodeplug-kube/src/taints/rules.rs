@@ -26,8 +26,11 @@ pub struct Rule {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum InvalidRule {
-    /// It has no `=`.
-    #[error("write it as KEY=NAME[,NAME...], with the names of CSI drivers or device resources")]
+    /// It has no `=`, or has an effect as with `kubectl taint`.
+    #[error(
+        "write it as KEY=NAME[,NAME...]: the taint's key with no value and no effect, and then the \
+         names of CSI drivers or device resources"
+    )]
     Form,
     /// The key, or one of the names, cannot exist.
     #[error(transparent)]
@@ -42,6 +45,9 @@ impl FromStr for Rule {
 
     fn from_str(text: &str) -> Result<Self, InvalidRule> {
         let (key, names) = text.split_once('=').ok_or(InvalidRule::Form)?;
+        if text.contains(':') {
+            return Err(InvalidRule::Form);
+        }
         check_qualified_name(key, "key of a taint")?;
         if key.starts_with(KUBERNETES_PREFIX) {
             return Err(InvalidRule::KubernetesKey);

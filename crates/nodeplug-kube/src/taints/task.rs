@@ -176,7 +176,7 @@ impl WatchLog {
                 *self = Self::Failing;
             }
             None if *self != Self::Watching && plan.has_listed() => {
-                tracing::info!("watching {} nodes", plan.counts().nodes);
+                tracing::info!(nodes = plan.counts().nodes, "watching the cluster");
                 *self = Self::Watching;
             }
             _ => {}

@@ -67,6 +67,18 @@ fn a_taint_that_is_put_back_while_the_watch_is_down_goes_again() {
 }
 
 #[test]
+fn no_driver_is_called_missing_before_the_csinodes_are_listed() {
+    let mut cluster = with_nodes_due(1);
+    cluster.create_node("n", &[A]);
+    cluster.expire(0, Kind::CsiNode);
+
+    cluster.run(MINUTE);
+
+    assert_eq!(cluster.notices.len(), 1, "{:?}", cluster.notices);
+    assert!(cluster.notices[0].starts_with("node n: "));
+}
+
+#[test]
 fn a_fight_over_a_taint_is_named_and_slowed() {
     let mut cluster = with_tainted_node();
     cluster.register("n", &["a"]);
@@ -211,8 +223,8 @@ fn a_rule_that_could_never_hold_is_refused() {
     for (text, message) in [
         ("a", "KEY=NAME"),
         ("a=", "driver"),
-        ("a=true:NoSchedule", "driver"),
-        ("a:NoSchedule=b", "key of a taint"),
+        ("a=true:NoSchedule", "no effect"),
+        ("a b=c", "key of a taint"),
         ("a=kubernetes.io/b", "resource"),
         ("node.kubernetes.io/not-ready=b", "your own key"),
     ] {

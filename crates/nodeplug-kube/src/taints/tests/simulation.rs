@@ -37,6 +37,7 @@ pub(super) struct Simulation {
     pub(super) failure: Option<ApiError>,
     pub(super) requests: usize,
     pub(super) warnings: Vec<String>,
+    pub(super) notices: Vec<String>,
 }
 
 pub(super) struct Replica {
@@ -72,6 +73,7 @@ impl Simulation {
             failure: None,
             requests: 0,
             warnings: Vec::new(),
+            notices: Vec::new(),
         }
     }
 
@@ -180,7 +182,7 @@ impl Simulation {
             match action {
                 Action::Try(node) => copy.tries.push_back(Try::Started(node)),
                 Action::Warn(text) => self.warnings.push(text),
-                Action::Inform(_) => {}
+                Action::Inform(text) => self.notices.push(text),
             }
         }
     }
