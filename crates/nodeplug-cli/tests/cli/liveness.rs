@@ -128,6 +128,16 @@ fn each_exit_status_is_upstreams() {
         ),
         ("--kubelet-registration-path=/a".into(), 2, "not defined"),
         ("--probe-timeout=3".into(), 2, "a duration"),
+        (
+            format!("{ON_LOOPBACK} --metrics-path=m"),
+            2,
+            "must start with a slash",
+        ),
+        (
+            format!("{ON_LOOPBACK} --metrics-path=/healthz"),
+            2,
+            "cannot be /healthz",
+        ),
         ("-h".into(), 0, "-probe-timeout"),
     ] {
         Ran::of(&mut command(&root, &args)).fails(status, message);

@@ -70,9 +70,12 @@ impl Options {
     pub(crate) fn parse(args: impl IntoIterator<Item = String>) -> Result<Self, Exit> {
         let (flags, logging) = command_line::parse(args, &TABLE)?;
         let metrics_path = flags.text("metrics-path").unwrap_or(DEFAULT_METRICS_PATH);
+        let health_address = health_address(&flags)?;
+        let metrics_server = metrics_server(&flags)?;
+        check_metrics_path(metrics_path, &metrics_server)?;
         Ok(Self {
-            health_address: health_address(&flags)?,
-            metrics_server: metrics_server(&flags)?,
+            health_address,
+            metrics_server,
             metrics_path: metrics_path.into(),
             driver_socket: command_line::driver_socket(&flags)?,
             timeout: command_line::timeout(&flags, "probe-timeout", DEFAULT_TIMEOUT),
@@ -103,4 +106,15 @@ fn metrics_server(flags: &Flags) -> Result<MetricsServer, Exit> {
             "give only one of -metrics-address and -http-endpoint",
         )),
     }
+}
+
+/// Upstream panics on a route that cannot be served, and so exits as for wrong usage.
+fn check_metrics_path(path: &str, server: &MetricsServer) -> Result<(), Exit> {
+    let reason = match server {
+        MetricsServer::None => return Ok(()),
+        MetricsServer::Shared if path == "/healthz" => "cannot be /healthz",
+        _ if !path.starts_with('/') => "must start with a slash",
+        _ => return Ok(()),
+    };
+    Err(Exit::BadUsage(format!("-metrics-path {reason}")))
 }
