@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{WatchEvent, WatchParams};
@@ -19,9 +20,10 @@ const NEW_NODES: usize = 100;
 const PAUSE: Duration = Duration::from_millis(100);
 const DRIVER: &str = "ebs.csi.aws.com";
 const TAINT: &str = "ebs.csi.aws.com/agent-not-ready";
+const FOREIGN_TAINT: &str = "example.com/dedicated";
 
 pub(crate) async fn measure(table: &Table) {
-    let old_nodes = (0..NODES).map(|index| node(index, "example.com/dedicated"));
+    let old_nodes = (0..NODES).map(|index| node(index, FOREIGN_TAINT));
     let created = create_all(NODES_PATH, old_nodes).await;
     let csinodes = created
         .iter()
@@ -33,8 +35,10 @@ pub(crate) async fn measure(table: &Table) {
     untaint.wait_for_log("watching the cluster");
     let client = Client::try_default().await.unwrap();
     let mut times = Vec::new();
-    for index in NODES..NODES + NEW_NODES {
+    let mut floors = Vec::new();
+    for index in (NODES..).step_by(2).take(NEW_NODES) {
         times.push(time_to_lift(&client, index).await);
+        floors.push(time_of_one_patch(&client, index + 1).await);
     }
 
     let label = "`untaint`: a CSINode's write until the taint is gone";
@@ -42,6 +46,10 @@ pub(crate) async fn measure(table: &Table) {
     table.add(&Figure::time(
         format!("{label}, p99"),
         percentile(&times, 99),
+    ));
+    table.add(&Figure::time(
+        "The floor: one patch of such a Node, p50",
+        median(&floors),
     ));
     let peak = usage::memory(untaint.id()).peak;
     table.add(&Figure::new(
@@ -56,22 +64,50 @@ pub(crate) async fn measure(table: &Table) {
     }
 }
 
-/// From the start of the CSINode's request until a watch shows the Node without the taint.
+/// From the start of the CSINode's write until a watch shows the Node without the taint.
 async fn time_to_lift(client: &Client, index: usize) -> Duration {
-    let created = create(client, NODES_PATH, node(index, TAINT)).await;
-    let only_this = WatchParams::default().fields(&format!("metadata.name=u{index}"));
-    let nodes = Api::<Node>::all(client.clone());
-    let version = created["resourceVersion"].as_str().unwrap();
-    let mut changes = nodes.watch(&only_this, version).await.unwrap().boxed();
-    tokio::time::sleep(PAUSE).await;
+    let (uid, changes) = watch_new_node(client, index, TAINT).await;
 
     let started = Instant::now();
-    create(client, CSINODES_PATH, csinode(index, &created["uid"])).await;
+    create(client, CSINODES_PATH, csinode(index, &uid)).await;
+    until_gone(changes, TAINT).await;
+    started.elapsed()
+}
+
+/// The same for a client that is told when to remove a taint, and checks nothing.
+async fn time_of_one_patch(client: &Client, index: usize) -> Duration {
+    let (_, changes) = watch_new_node(client, index, FOREIGN_TAINT).await;
+    let patch = json!([{"op": "remove", "path": "/spec/taints/0"}]);
+    let request = http::Request::patch(format!("{NODES_PATH}/u{index}"))
+        .header("Content-Type", "application/json-patch+json")
+        .body(patch.to_string().into_bytes());
+
+    let started = Instant::now();
+    client.request_text(request.unwrap()).await.unwrap();
+    until_gone(changes, FOREIGN_TAINT).await;
+    started.elapsed()
+}
+
+type Changes = BoxStream<'static, kube::Result<WatchEvent<Node>>>;
+
+/// Makes a Node, and gives its UID and its changes.
+async fn watch_new_node(client: &Client, index: usize, taint: &str) -> (Value, Changes) {
+    let created = create(client, NODES_PATH, node(index, taint)).await;
+    let only_this = WatchParams::default().fields(&format!("metadata.name=u{index}"));
+    let version = created["resourceVersion"].as_str().unwrap();
+    // A watch would take the client's connection, and a timed request would then make a new one.
+    let nodes = Api::<Node>::all(Client::try_default().await.unwrap());
+    let changes = nodes.watch(&only_this, version).await.unwrap().boxed();
+    tokio::time::sleep(PAUSE).await;
+    (created["uid"].clone(), changes)
+}
+
+async fn until_gone(mut changes: Changes, key: &str) {
     loop {
         if let WatchEvent::Modified(node) = changes.try_next().await.unwrap().unwrap() {
             let taints = node.spec.unwrap().taints.unwrap_or_default();
-            assert!(taints.iter().all(|taint| taint.key != TAINT));
-            return started.elapsed();
+            assert!(taints.iter().all(|taint| taint.key != key));
+            return;
         }
     }
 }
