@@ -11,6 +11,8 @@
 
 #[path = "../../crates/nodeplug/src/device/allocation.rs"]
 mod allocation;
+#[path = "../../crates/nodeplug-registrar/src/command_line/mod.rs"]
+mod command_line;
 #[path = "../../crates/nodeplug/src/device/file_content.rs"]
 mod file_content;
 #[path = "../../crates/nodeplug-wire/src/transport/authority/frames.rs"]
@@ -19,6 +21,8 @@ mod frames;
 mod go_flags;
 #[path = "../../crates/nodeplug-wire/src/transport/authority/hpack.rs"]
 mod hpack;
+#[path = "../../crates/nodeplug-registrar/src/liveness/options.rs"]
+mod liveness_options;
 #[path = "../../crates/nodeplug-wire/src/transport/authority/malformed.rs"]
 mod malformed;
 #[path = "../../crates/nodeplug/src/flex/options.rs"]
@@ -31,10 +35,6 @@ mod primitives;
 mod record;
 #[path = "../../crates/nodeplug/src/flex/redact.rs"]
 mod redact;
-#[path = "../../crates/nodeplug-registrar/src/command_line/mod.rs"]
-mod command_line;
-#[path = "../../crates/nodeplug-registrar/src/liveness/options.rs"]
-mod liveness_options;
 #[path = "../../crates/nodeplug-registrar/src/registrar/options.rs"]
 mod registrar_options;
 #[path = "../../crates/nodeplug/src/flex/reply.rs"]
