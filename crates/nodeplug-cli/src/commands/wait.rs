@@ -62,9 +62,10 @@ impl Waiter<'_> {
     async fn follow_host(&mut self) -> anyhow::Result<()> {
         let client = Client::connect(self.root).await?;
         let mut statuses = client.watch_status().await?;
+        let mut last_error = None;
         loop {
             let status = statuses.next().await?;
-            match ensure_registered(self.args, &status) {
+            match ensure_registered(self.args, &status, &mut last_error) {
                 Ok(()) => return Ok(()),
                 Err(obstacle) => self.obstacle = obstacle,
             }
@@ -73,7 +74,13 @@ impl Waiter<'_> {
 }
 
 /// Succeeds if any instance of the plugin is registered, and otherwise says why none is.
-fn ensure_registered(args: &Args, status: &Status) -> anyhow::Result<()> {
+///
+/// A plugin shows no error while it is tried again, so `last_error` keeps that of its last try.
+fn ensure_registered(
+    args: &Args,
+    status: &Status,
+    last_error: &mut Option<String>,
+) -> anyhow::Result<()> {
     let instances: Vec<_> = status
         .plugins
         .iter()
@@ -86,10 +93,10 @@ fn ensure_registered(args: &Args, status: &Status) -> anyhow::Result<()> {
     let Some(plugin) = instances.first() else {
         bail!("no plugin has that name; `nodeplug status` lists what is there");
     };
-    let reason = plugin
-        .error
-        .as_deref()
-        .unwrap_or("the handshake is running");
+    if plugin.error.is_some() {
+        last_error.clone_from(&plugin.error);
+    }
+    let reason = last_error.as_deref().unwrap_or("the handshake is running");
     bail!("it is {}: {reason}", plugin.state)
 }
 
