@@ -127,8 +127,8 @@ pub fn node_kubeconfig() -> String {
 /// Creates the Node, in a lab that has no kubelet to do so.
 pub fn create_node() {
     // The API server records who wrote which field only for an object that starts with some.
-    let metadata = json!({"name": NODE, "labels": {"kubernetes.io/hostname": NODE}});
-    create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}));
+    let spec = json!({"providerID": "lab://node"});
+    create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}, "spec": spec}));
 }
 
 /// How many writes to Nodes and CSINodes the API server has answered, by its own count.
