@@ -1,9 +1,15 @@
 //! What `doctor` has found. Codes and JSON keys may be added, but never removed.
 
+mod entries;
+mod finding;
+
 use std::fmt::Display;
 
 use nodeplug_wire::text::printable;
 use serde::Serialize;
+
+pub use entries::{Healthy, Skipped};
+pub use finding::{Finding, Severity};
 
 /// What an examination found, and what it could not look at.
 ///
@@ -183,132 +189,6 @@ impl Report {
 
 fn escaped(text: impl Display) -> String {
     printable(&text.to_string())
-}
-
-/// How much a [`Finding`] matters.
-///
-/// ```
-/// use nodeplug_diagnose::doctor::{Finding, Severity};
-///
-/// fn should_alert(finding: &Finding) -> bool {
-///     finding.severity() == Severity::Error
-/// }
-/// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Severity {
-    /// A plugin, or a pod that needs one, does not work.
-    Error,
-    /// It may be intended, or do no harm yet.
-    Warning,
-}
-
-/// One thing that is wrong, and what to do about it.
-///
-/// ```
-/// use nodeplug_diagnose::doctor::Finding;
-///
-/// fn print(finding: &Finding) {
-///     println!("{} at {}: {}", finding.code(), finding.subject(), finding.message());
-///     println!("{}", finding.fix());
-/// }
-/// ```
-#[derive(Debug, Clone, Serialize)]
-pub struct Finding {
-    code: &'static str,
-    severity: Severity,
-    subject: String,
-    message: String,
-    fix: String,
-}
-
-impl Finding {
-    /// The stable name of this kind of finding, such as `stale-socket`.
-    pub fn code(&self) -> &str {
-        self.code
-    }
-
-    /// How much it matters.
-    pub fn severity(&self) -> Severity {
-        self.severity
-    }
-
-    /// What it is about: a path, or the name of a plugin, a node or a setting.
-    pub fn subject(&self) -> &str {
-        &self.subject
-    }
-
-    /// What was seen. The wording is for people, and may change.
-    pub fn message(&self) -> &str {
-        &self.message
-    }
-
-    /// What to do about it.
-    pub fn fix(&self) -> &str {
-        &self.fix
-    }
-}
-
-/// Something that could not be looked at.
-///
-/// ```
-/// use nodeplug_diagnose::doctor::Skipped;
-///
-/// fn print(skipped: &Skipped) {
-///     println!("skipped {}: {}", skipped.subject(), skipped.reason());
-/// }
-/// ```
-#[derive(Debug, Clone, Serialize)]
-pub struct Skipped {
-    subject: String,
-    reason: String,
-}
-
-impl Skipped {
-    /// What was not looked at: a path, or words such as "the cluster".
-    pub fn subject(&self) -> &str {
-        &self.subject
-    }
-
-    /// What was in the way.
-    pub fn reason(&self) -> &str {
-        &self.reason
-    }
-}
-
-/// A plugin that has passed every check that was run on it.
-///
-/// ```
-/// use nodeplug_diagnose::doctor::Healthy;
-///
-/// fn is_our_driver(plugin: &Healthy) -> bool {
-///     plugin.plugin_type() == "CSIPlugin" && plugin.name() == "disk.example.com"
-/// }
-/// ```
-#[derive(Debug, Clone, Serialize)]
-pub struct Healthy {
-    #[serde(rename = "type")]
-    plugin_type: String,
-    name: String,
-    path: String,
-}
-
-impl Healthy {
-    /// Its type, such as `CSIPlugin`.
-    pub fn plugin_type(&self) -> &str {
-        &self.plugin_type
-    }
-
-    /// Its name. A device plugin that registers through `kubelet.sock` has its socket's name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// Its socket, or a Flexvolume driver's directory, as the node sees it.
-    pub fn path(&self) -> &str {
-        &self.path
-    }
 }
 
 #[cfg(test)]
