@@ -30,6 +30,7 @@ mod checks;
 mod examine;
 mod facts;
 mod report;
+mod shell;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -1,5 +1,6 @@
 //! `nodeplug doctor`: its flags and its exit status. The checks are in `nodeplug_diagnose::doctor`.
 
+mod fold;
 mod render;
 
 use std::path::PathBuf;

@@ -2,7 +2,8 @@
 
 use nodeplug_diagnose::doctor::{Finding, Healthy, Report, Severity, Skipped};
 
-use crate::terminal::output::{BAD, GOOD, QUIET, WARN, paint, paragraph};
+use super::fold;
+use crate::terminal::output::{BAD, GOOD, QUIET, WARN, paint};
 
 /// How many findings of one code to show, and how many skipped checks. JSON has them all.
 const SHOWN_OF_A_KIND: usize = 10;
@@ -66,9 +67,17 @@ fn one_finding(finding: &Finding) -> String {
     };
 
     let mut text = format!("\n{title}\n");
-    text += &paragraph(&paint(QUIET, "  what: "), finding.subject());
-    text += &paragraph(&paint(QUIET, "   why: "), finding.message());
-    text += &paragraph(&paint(QUIET, "   fix: "), finding.fix());
+    text += &fold::prose(&paint(QUIET, "  what: "), finding.subject());
+    text += &fold::prose(&paint(QUIET, "   why: "), finding.message());
+    let mut label = "  seen: ";
+    for line in finding.evidence() {
+        text += &fold::quotation(&paint(QUIET, label), line);
+        label = "        ";
+    }
+    text += &fold::prose(&paint(QUIET, "   fix: "), finding.advice());
+    if let Some(command) = finding.command() {
+        text += &fold::command(label.len(), command);
+    }
     text
 }
 
@@ -76,7 +85,7 @@ fn skipped_checks(checks: &[Skipped]) -> String {
     let mut text = String::new();
     for check in checks.iter().take(SHOWN_OF_A_KIND) {
         let line = format!("{}: {}", check.subject(), check.reason());
-        text += &paragraph(&paint(QUIET, "skipped: "), &line);
+        text += &fold::prose(&paint(QUIET, "skipped: "), &line);
     }
 
     if checks.len() > SHOWN_OF_A_KIND {

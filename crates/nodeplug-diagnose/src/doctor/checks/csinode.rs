@@ -14,7 +14,8 @@ use nodeplug_wire::rules;
 
 use crate::doctor::facts::cluster::{listed_driver, listed_drivers};
 use crate::doctor::facts::plugin::Plugin;
-use crate::doctor::report::Report;
+use crate::doctor::report::{Finding, Report};
+use crate::doctor::shell::quote;
 
 const REGISTER_AGAIN: &str =
     "Restart the driver's registrar container, so that it registers again.";
@@ -65,11 +66,10 @@ pub(crate) fn check_orphans(
 
         let message = "the CSINode lists it, but no such driver answers here, so pods that need \
                        it are scheduled and then stuck";
-        let fix = format!(
-            "Start the driver, or remove its entry: kubectl edit csinode {}",
-            node.name_any()
-        );
-        report.warning("orphaned-csinode-entry", &entry.name, message, fix);
+        let advice = "Start the driver, or remove its entry:";
+        let command = format!("kubectl edit csinode {}", quote(node.name_any()));
+        let finding = Finding::warning("orphaned-csinode-entry", &entry.name, message, advice);
+        report.add(finding.with_command(command).about(&entry.name));
     }
 }
 

@@ -10,11 +10,13 @@ use futures_util::future::join_all;
 use nodeplug::flex::{Executable, PLUGIN_TYPE};
 use nodeplug::{Gap, Walk, WalkEvent};
 use nodeplug_wire::disk;
+use nodeplug_wire::text::with_causes;
 use rustix::io::Errno;
 
 use super::hung;
 use crate::doctor::facts::node::Node;
-use crate::doctor::report::Report;
+use crate::doctor::report::{Finding, Report};
+use crate::doctor::shell::quote;
 
 /// Short enough for the examination of a node to end within 5 s.
 const INIT_DEADLINE: Duration = Duration::from_secs(3);
@@ -75,11 +77,15 @@ pub(crate) async fn check(node: &Node, run_init: bool) -> Report {
             }
             Err(Defect::Hangs { path, error }) => hung::report_hang(&path, &error, &mut report),
             Err(defect) => {
-                let fix = format!(
-                    "Mend the file, then: nodeplug flex install {name} FILE --volume-plugin-dir {}",
-                    node.volume_plugins.display()
+                let command = format!(
+                    "nodeplug flex install {} FILE --volume-plugin-dir {}",
+                    quote(name),
+                    quote(node.volume_plugins.display())
                 );
-                report.error("flex-driver-broken", name, defect, fix);
+                let message = with_causes(&defect);
+                let finding =
+                    Finding::error("flex-driver-broken", name, message, "Mend the file, then:");
+                report.add(finding.with_command(command).about(name));
             }
         }
     }

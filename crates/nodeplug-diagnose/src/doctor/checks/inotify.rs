@@ -4,7 +4,7 @@
 
 use crate::doctor::facts::inotify::{self, Usage};
 use crate::doctor::facts::node::Node;
-use crate::doctor::report::{Report, Severity};
+use crate::doctor::report::{Finding, Report, Severity};
 
 /// The subject under which the whole check is skipped.
 pub(crate) const SUBJECT: &str = "inotify limits";
@@ -56,8 +56,9 @@ fn compare(resource: &str, used: usize, limit: Option<usize>, report: &mut Repor
          files\""
     );
     let advised = limit.saturating_mul(RAISE_FACTOR).max(LOWEST_ADVISED_LIMIT);
-    let fix = format!("Run, and keep in /etc/sysctl.d: sysctl -w {setting}={advised}");
-    report.add(severity, "inotify-limit", setting, message, fix);
+    let advice = "Run this on the node, and keep the setting in /etc/sysctl.d:";
+    let finding = Finding::new(severity, "inotify-limit", &setting, message, advice);
+    report.add(finding.with_command(format!("sysctl -w {setting}={advised}")));
 }
 
 #[cfg(test)]

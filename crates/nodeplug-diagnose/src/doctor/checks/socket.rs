@@ -8,7 +8,8 @@ use std::time::Duration;
 use nodeplug_wire::MAX_SOCKET_PATH;
 
 use super::advice::RESTART_PLUGIN;
-use crate::doctor::report::Report;
+use crate::doctor::report::{Finding, Report};
+use crate::doctor::shell::quote;
 use crate::handshake::{CallFailure, CallFailureKind, Caller};
 
 /// For each call to a plugin. No plugin gets more than two calls in a row.
@@ -22,8 +23,11 @@ pub(super) fn report_no_answer(socket: &Path, failure: &CallFailure, report: &mu
         CallFailureKind::Inaccessible => report.miss_sockets(subject, failure),
         CallFailureKind::Absent => {
             let message = "no process listens here: the plugin died and left its socket";
-            let fix = format!("Restart the plugin's pod. If it was uninstalled, run: rm {subject}");
-            report.error("stale-socket", subject, message, fix);
+            let advice = "Restart the plugin's pod. If it was uninstalled, run on the node:";
+            let command = format!("rm {}", quote(&subject));
+            report.add(
+                Finding::error("stale-socket", subject, message, advice).with_command(command),
+            );
         }
         CallFailureKind::TimedOut | CallFailureKind::BadAnswer => {
             report.error("plugin-hangs", subject, failure, RESTART_PLUGIN);

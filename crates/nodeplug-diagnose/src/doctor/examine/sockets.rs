@@ -105,5 +105,8 @@ async fn probe(node: Arc<Node>, socket: Socket) -> Probed {
         Place::Unwatched => probed.unwatched = unwatched::get_info(&node, path, report).await,
         Place::UnwatchedDevicePlugins => unwatched::check_device_socket(&node, path, report).await,
     }
+    if let Some(plugin) = &probed.plugin {
+        report.attribute_to(&plugin.name);
+    }
     probed
 }

@@ -1,6 +1,14 @@
 //! One thing that is wrong.
 
-use serde::Serialize;
+use std::borrow::Cow;
+use std::fmt::Display;
+
+use nodeplug_wire::text::printable;
+use serde::{Deserialize, Serialize};
+
+/// Bounds on what one finding quotes, so that a plugin's log cannot bury the report.
+const MAX_QUOTED_LINES: usize = 8;
+const MAX_QUOTED_CHARS: usize = 400;
 
 /// How much a [`Finding`] matters.
 ///
@@ -11,7 +19,7 @@ use serde::Serialize;
 ///     finding.severity() == Severity::Error
 /// }
 /// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Severity {
@@ -33,17 +41,23 @@ pub enum Severity {
 /// ```
 #[derive(Debug, Clone, Serialize)]
 pub struct Finding {
-    pub(super) code: &'static str,
-    pub(super) severity: Severity,
-    pub(super) subject: String,
-    pub(super) message: String,
-    pub(super) fix: String,
+    code: Cow<'static, str>,
+    severity: Severity,
+    subject: String,
+    message: String,
+    fix: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    evidence: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plugin: Option<String>,
 }
 
 impl Finding {
     /// The stable name of this kind of finding, such as `stale-socket`.
     pub fn code(&self) -> &str {
-        self.code
+        &self.code
     }
 
     /// How much it matters.
@@ -61,8 +75,135 @@ impl Finding {
         &self.message
     }
 
-    /// What to do about it.
+    /// What to do about it: the [advice](Self::advice), and then the [command](Self::command).
     pub fn fix(&self) -> &str {
         &self.fix
+    }
+
+    /// The fix without its command.
+    pub fn advice(&self) -> &str {
+        let command = self.command().unwrap_or_default();
+        let advice = self.fix.strip_suffix(command).unwrap_or(&self.fix);
+        advice.trim_end()
+    }
+
+    /// A shell command that carries out the advice. Every name in it is quoted.
+    pub fn command(&self) -> Option<&str> {
+        self.command.as_deref()
+    }
+
+    /// Lines of a log or of events that show it. They are others' words, escaped and cut short.
+    pub fn evidence(&self) -> &[String] {
+        &self.evidence
+    }
+
+    /// The name of the driver or the resource that it is about, where that is known.
+    pub fn plugin(&self) -> Option<&str> {
+        self.plugin.as_deref()
+    }
+}
+
+/// The methods with which checks write a finding. Each escapes what it is given.
+impl Finding {
+    pub(crate) fn new(
+        severity: Severity,
+        code: impl Into<Cow<'static, str>>,
+        subject: impl Display,
+        message: impl Display,
+        advice: impl Display,
+    ) -> Self {
+        Self {
+            code: code.into(),
+            severity,
+            subject: escaped(subject),
+            message: escaped(message),
+            fix: escaped(advice),
+            command: None,
+            evidence: Vec::new(),
+            plugin: None,
+        }
+    }
+
+    pub(crate) fn error(
+        code: &'static str,
+        subject: impl Display,
+        message: impl Display,
+        advice: impl Display,
+    ) -> Self {
+        Self::new(Severity::Error, code, subject, message, advice)
+    }
+
+    pub(crate) fn warning(
+        code: &'static str,
+        subject: impl Display,
+        message: impl Display,
+        advice: impl Display,
+    ) -> Self {
+        Self::new(Severity::Warning, code, subject, message, advice)
+    }
+
+    pub(crate) fn with_command(mut self, command: String) -> Self {
+        // Once escaped or cut, it would be another command than the one that was meant.
+        if printable(&command) == command {
+            self.fix = format!("{} {command}", self.advice());
+            self.command = Some(command);
+        }
+        self
+    }
+
+    pub(crate) fn quoting(mut self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        for line in lines {
+            if self.evidence.len() == MAX_QUOTED_LINES {
+                break;
+            }
+            let mut line = printable(&line.as_ref().trim().replace('\t', " "));
+            if let Some((end, _)) = line.char_indices().nth(MAX_QUOTED_CHARS) {
+                line.truncate(end);
+                line.push('…');
+            }
+            self.evidence.push(line);
+        }
+        self
+    }
+
+    pub(crate) fn about(mut self, plugin: &str) -> Self {
+        self.plugin = Some(escaped(plugin));
+        self
+    }
+}
+
+pub(super) fn escaped(text: impl Display) -> String {
+    printable(&text.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn finding() -> Finding {
+        Finding::error("a", "b", "c", "Run:")
+    }
+
+    #[test]
+    fn the_fix_is_the_advice_and_then_the_command() {
+        let finding = finding().with_command("rm a".into());
+        assert_eq!(finding.fix(), "Run: rm a");
+        assert_eq!(finding.advice(), "Run:");
+    }
+
+    #[test]
+    fn a_command_that_cannot_be_printed_as_it_is_is_left_out() {
+        assert_eq!(finding().with_command("rm 'a\nb'".into()).command(), None);
+    }
+
+    #[test]
+    fn evidence_is_escaped_and_bounded() {
+        let line = format!("\x1b[2J{}", "é".repeat(5000));
+        let finding = finding().quoting(vec![line; 100]);
+
+        assert_eq!(finding.evidence().len(), MAX_QUOTED_LINES);
+        let quoted = &finding.evidence()[0];
+        assert!(quoted.starts_with(r"\u{1b}[2Jé"));
+        assert_eq!(quoted.chars().count(), MAX_QUOTED_CHARS + 1);
     }
 }

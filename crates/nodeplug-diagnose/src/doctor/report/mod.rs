@@ -5,10 +5,10 @@ mod finding;
 
 use std::fmt::Display;
 
-use nodeplug_wire::text::printable;
 use serde::Serialize;
 
 pub use entries::{Healthy, Skipped};
+use finding::escaped;
 pub use finding::{Finding, Severity};
 
 /// What an examination found, and what it could not look at.
@@ -71,7 +71,7 @@ impl Report {
     pub fn has_errors(&self) -> bool {
         self.findings
             .iter()
-            .any(|finding| finding.severity == Severity::Error)
+            .any(|finding| finding.severity() == Severity::Error)
     }
 
     /// Whether sockets went unexamined, for lack of permission or of time. A report with no
@@ -98,21 +98,8 @@ impl Report {
         }
     }
 
-    pub(super) fn add(
-        &mut self,
-        severity: Severity,
-        code: &'static str,
-        subject: impl Display,
-        message: impl Display,
-        fix: impl Display,
-    ) {
-        self.findings.push(Finding {
-            code,
-            severity,
-            subject: escaped(subject),
-            message: escaped(message),
-            fix: escaped(fix),
-        });
+    pub(super) fn add(&mut self, finding: Finding) {
+        self.findings.push(finding);
     }
 
     pub(super) fn error(
@@ -122,7 +109,7 @@ impl Report {
         message: impl Display,
         fix: impl Display,
     ) {
-        self.add(Severity::Error, code, subject, message, fix);
+        self.add(Finding::error(code, subject, message, fix));
     }
 
     pub(super) fn warning(
@@ -132,7 +119,7 @@ impl Report {
         message: impl Display,
         fix: impl Display,
     ) {
-        self.add(Severity::Warning, code, subject, message, fix);
+        self.add(Finding::warning(code, subject, message, fix));
     }
 
     pub(super) fn skip(&mut self, subject: impl Display, reason: impl Display) {
@@ -156,6 +143,13 @@ impl Report {
         });
     }
 
+    /// Marks every finding so far as one about this plugin.
+    pub(super) fn attribute_to(&mut self, plugin: &str) {
+        for finding in std::mem::take(&mut self.findings) {
+            self.add(finding.about(plugin));
+        }
+    }
+
     /// Whether nothing has been found or skipped.
     pub(super) fn is_clean(&self) -> bool {
         self.findings.is_empty() && self.skipped.is_empty()
@@ -171,7 +165,8 @@ impl Report {
 
     pub(super) fn sort(&mut self) {
         self.findings.sort_by_cached_key(|finding| {
-            (finding.severity, finding.code, finding.subject.clone())
+            let code = finding.code().to_owned();
+            (finding.severity(), code, finding.subject().to_owned())
         });
         self.healthy
             .sort_by_cached_key(|plugin| (plugin.plugin_type.clone(), plugin.name.clone()));
@@ -182,13 +177,9 @@ impl Report {
     pub(super) fn summary(&self) -> Vec<String> {
         self.findings
             .iter()
-            .map(|finding| format!("{} {}", finding.code, finding.subject))
+            .map(|finding| format!("{} {}", finding.code(), finding.subject()))
             .collect()
     }
-}
-
-fn escaped(text: impl Display) -> String {
-    printable(&text.to_string())
 }
 
 #[cfg(test)]

@@ -1,0 +1,141 @@
+//! Folds a report's text to the width of the screen.
+
+use crate::terminal::output::{paragraph_within, terminal_width};
+
+/// For output that goes to a file or a pod's log, from where it is pasted into a ticket.
+const DEFAULT_WIDTH: usize = 80;
+/// Longer lines are hard to read, however wide the terminal.
+const MAX_WIDTH: usize = 100;
+/// What ends a line of a command that goes on.
+const CONTINUATION: &str = " \\";
+
+fn width() -> usize {
+    terminal_width().unwrap_or(DEFAULT_WIDTH).min(MAX_WIDTH)
+}
+
+/// Our own words after a label. Paths stay whole.
+pub(super) fn prose(label: &str, text: &str) -> String {
+    paragraph_within(width(), label, text)
+}
+
+/// Others' words after a label. They may be one long word, so that is broken too.
+pub(super) fn quotation(label: &str, text: &str) -> String {
+    let indent = " ".repeat(textwrap::core::display_width(label) + 2);
+    let options = textwrap::Options::new(width())
+        .initial_indent(label)
+        .subsequent_indent(&indent)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(text, options) + "\n"
+}
+
+/// A shell command, on lines that still make that command when they are pasted.
+pub(super) fn command(indent: usize, command: &str) -> String {
+    command_within(width(), indent, command)
+}
+
+fn command_within(width: usize, indent: usize, command: &str) -> String {
+    let mut text = String::new();
+    let mut line = " ".repeat(indent);
+    let mut ending = None;
+    for piece in pieces(command) {
+        if let Some(ending) = ending {
+            if line.len() + 1 + piece.text.len() + CONTINUATION.len() > width {
+                text += &format!("{line}{ending}\n");
+                line = " ".repeat(indent + 2);
+            } else {
+                line.push(' ');
+            }
+        }
+        line += piece.text;
+        ending = Some(if piece.ends_in_json { "" } else { CONTINUATION });
+    }
+    format!("{text}{line}\n")
+}
+
+/// A part of a command, up to a space at which a line may end.
+struct Piece<'a> {
+    text: &'a str,
+    /// Inside quotes a backslash would be text, and JSON takes a bare line break as a space.
+    ends_in_json: bool,
+}
+
+/// Where in a command a character is.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Unquoted,
+    Quoted,
+    /// In quotes that hold JSON, as a patch does.
+    Json,
+    JsonString,
+}
+
+fn pieces(command: &str) -> Vec<Piece<'_>> {
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    let mut place = Place::Unquoted;
+    let mut characters = command.char_indices();
+    while let Some((index, character)) = characters.next() {
+        match (place, character) {
+            (Place::Unquoted | Place::Json, ' ') => {
+                pieces.push(Piece {
+                    text: &command[start..index],
+                    ends_in_json: place == Place::Json,
+                });
+                start = index + 1;
+            }
+            (Place::Unquoted | Place::JsonString, '\\') => {
+                characters.next();
+            }
+            (Place::Unquoted, '\'') => {
+                let is_patch = command[..index].ends_with(" -p ");
+                place = if is_patch { Place::Json } else { Place::Quoted };
+            }
+            (_, '\'') => place = Place::Unquoted,
+            (Place::Json, '"') => place = Place::JsonString,
+            (Place::JsonString, '"') => place = Place::Json,
+            _ => {}
+        }
+    }
+    pieces.push(Piece {
+        text: &command[start..],
+        ends_in_json: false,
+    });
+    pieces
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use serde_json::{Value, json};
+
+    use super::command_within;
+
+    /// The arguments that a shell finds in `arguments`, once they are folded as often as can be.
+    fn pasted(arguments: &str) -> Vec<String> {
+        let folded = command_within(1, 4, &format!(r"printf '%s\0' {arguments}"));
+        let output = Command::new("sh").args(["-c", &folded]).output().unwrap();
+        let printed = String::from_utf8(output.stdout).unwrap();
+        printed.split_terminator('\0').map(String::from).collect()
+    }
+
+    #[test]
+    fn a_command_that_fits_stays_on_one_line() {
+        assert_eq!(command_within(80, 2, "rm 'a b'"), "  rm 'a b'\n");
+    }
+
+    #[test]
+    fn a_folded_command_has_the_same_arguments() {
+        assert_eq!(pasted(r"a 'b c' 'd'\''s e' f"), ["a", "b c", "d's e", "f"]);
+    }
+
+    #[test]
+    fn a_folded_patch_is_the_same_json() {
+        let arguments = pasted(r#"-p '{"a": "b \" c", "d": [1, 2]}' e"#);
+
+        assert!(arguments[1].contains('\n'));
+        let patch: Value = serde_json::from_str(&arguments[1]).unwrap();
+        assert_eq!(patch, json!({"a": "b \" c", "d": [1, 2]}));
+        assert_eq!(arguments[2], "e");
+    }
+}
