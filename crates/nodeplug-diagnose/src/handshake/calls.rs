@@ -49,6 +49,12 @@ impl<'a> Caller<'a> {
         Ok(client.get_info_as_probe().await?)
     }
 
+    /// Asks a CSI driver's endpoint for its name.
+    pub(crate) async fn driver_name(self, endpoint: &Path) -> Result<String, CallFailure> {
+        let client = self.connect(endpoint).await?;
+        Ok(client.get_plugin_info().await?.name)
+    }
+
     /// Makes the kubelet's first call to the endpoint of a plugin of this type. For a CSI driver
     /// it gives the answer to `NodeGetInfo`.
     pub(crate) async fn probe_endpoint(

@@ -34,7 +34,7 @@ pub(super) struct Mount {
 enum Kind {
     Local,
     Served,
-    /// The mount table lacks it, or `/proc` is not mounted.
+    /// The mount table lacks it, `/proc` is not mounted, or it is `/proc`.
     Unknown,
 }
 
@@ -89,6 +89,8 @@ fn kind_in(mountinfo: &str, id: u64) -> Kind {
     };
     match line.split(' ').skip_while(|&field| field != "-").nth(1) {
         Some(name) if LOCAL_TYPES.contains(&name) => Kind::Local,
+        // Its links lead into other processes' roots, and so into any mount.
+        Some("proc") => Kind::Unknown,
         Some(_) => Kind::Served,
         None => Kind::Unknown,
     }

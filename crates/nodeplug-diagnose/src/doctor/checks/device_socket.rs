@@ -9,13 +9,13 @@ use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 use super::hung;
 use super::socket::{CALLER, check_path_length, report_no_answer};
 use crate::doctor::facts::node::Node;
-use crate::doctor::facts::plugin::Plugin;
+use crate::doctor::facts::plugin::{Plugin, SocketFile};
 use crate::doctor::report::Report;
 use crate::handshake::CallFailureKind;
 
 /// Gives the plugin if nothing is wrong with it. `report` must be for this socket alone.
 pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Option<Plugin> {
-    let resolved = hung::reach(node, socket, report).await?;
+    let resolved = hung::reach(&node.view, socket, report).await?;
     if let Err(failure) = CALLER.probe_endpoint(DEVICE_PLUGIN, &resolved).await {
         match failure.kind {
             // Other programs keep sockets here too, and the kubelet calls none unasked.
@@ -33,6 +33,7 @@ pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Op
         socket: socket.to_owned(),
         plugin_type: DEVICE_PLUGIN.into(),
         name: socket.file_name()?.to_string_lossy().into_owned(),
+        endpoint: SocketFile::at(&resolved).await,
         node_info: None,
         passed_handshake: true,
     })

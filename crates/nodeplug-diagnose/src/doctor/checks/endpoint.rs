@@ -1,6 +1,6 @@
 //! Makes the kubelet's first call to the endpoint that a registration socket names.
 //!
-//! Codes: `endpoint-unreachable`, `invalid-node-info`, `plugin-hangs`.
+//! Codes: `endpoint-unreachable`, `wrong-endpoint`, `invalid-node-info`, `plugin-hangs`.
 
 use std::path::Path;
 
@@ -12,36 +12,86 @@ use super::advice::RESTART_PLUGIN;
 use super::hung;
 use super::socket::{CALLER, check_path_length};
 use crate::doctor::facts::node::Node;
+use crate::doctor::facts::plugin::SocketFile;
 use crate::doctor::report::Report;
 use crate::handshake::{self, CallFailure, CallFailureKind};
 
-/// Gives a CSI driver's answer to `NodeGetInfo`, if it is valid.
+/// What was found at a plugin's endpoint.
+#[derive(Default)]
+pub(super) struct Endpoint {
+    pub(super) file: Option<SocketFile>,
+    /// A CSI driver's answer to `NodeGetInfo`, if it is valid.
+    pub(super) node_info: Option<NodeGetInfoResponse>,
+}
+
 pub(super) async fn check(
     node: &Node,
     socket: &Path,
     info: &PluginInfo,
     report: &mut Report,
-) -> Option<NodeGetInfoResponse> {
+) -> Endpoint {
     let endpoint = handshake::endpoint(info, socket);
     if !endpoint.is_absolute() {
         let message = format!("its endpoint {endpoint:?} is not a plain absolute path");
         report_unreachable(node, socket, info, &message, report);
-        return None;
+        return Endpoint::default();
     }
     if endpoint != socket {
         check_path_length(endpoint, report);
     }
-
-    let resolved = hung::reach(node, endpoint, report).await?;
-    let node_info = match CALLER.probe_endpoint(&info.r#type, &resolved).await {
-        Ok(Some(node_info)) => node_info,
-        Ok(None) => return None,
-        Err(failure) => {
-            report_failure(node, socket, info, &failure, report);
-            return None;
-        }
+    let Some(resolved) = hung::reach(&node.view, endpoint, report).await else {
+        return Endpoint::default();
     };
 
+    let (file, answer, other_driver) = tokio::join!(
+        SocketFile::at(&resolved),
+        CALLER.probe_endpoint(&info.r#type, &resolved),
+        other_driver_at(&resolved, info),
+    );
+    if let Some(other_driver) = other_driver {
+        report_other_driver(socket, info, &other_driver, report);
+    }
+
+    let node_info = match answer {
+        Ok(Some(node_info)) => keep_if_valid(node_info, socket, report),
+        Ok(None) => None,
+        Err(failure) => {
+            report_failure(node, socket, info, &failure, report);
+            None
+        }
+    };
+    Endpoint { file, node_info }
+}
+
+/// The name of the CSI driver at `endpoint`, if it is not the one that `info` registers.
+async fn other_driver_at(endpoint: &Path, info: &PluginInfo) -> Option<String> {
+    if info.r#type != CSI_PLUGIN {
+        return None;
+    }
+    // The kubelet never makes this call, so its failure is no fault.
+    let name = CALLER.driver_name(endpoint).await.ok()?;
+    if name == info.name {
+        return None;
+    }
+    Some(name)
+}
+
+fn report_other_driver(socket: &Path, info: &PluginInfo, other_driver: &str, report: &mut Report) {
+    let message = format!(
+        "it registers {}, but its endpoint {} is the socket of {other_driver}. The kubelet does \
+         not check that, and sends the volumes to the wrong driver",
+        info.name, info.endpoint
+    );
+    let fix = "Set the registrar's --kubelet-registration-path to its own driver's socket on the \
+               host, and give each driver a directory of its own.";
+    report.error("wrong-endpoint", socket.display(), message, fix);
+}
+
+fn keep_if_valid(
+    node_info: NodeGetInfoResponse,
+    socket: &Path,
+    report: &mut Report,
+) -> Option<NodeGetInfoResponse> {
     if let Err(reason) = rules::check_node_info(&node_info) {
         let fix = "Correct the driver's node ID or topology settings.";
         report.error("invalid-node-info", socket.display(), reason, fix);

@@ -40,7 +40,7 @@ pub(crate) async fn check(node: &Node, run_init: bool) -> Report {
     let run_init = run_init && node.host.is_ours();
 
     let mut report = Report::default();
-    let Some(dir) = hung::reach(node, &node.volume_plugins, &mut report).await else {
+    let Some(dir) = hung::reach(&node.view, &node.volume_plugins, &mut report).await else {
         return report;
     };
     let (subject, listed) = (node.volume_plugins.clone(), dir.clone());
@@ -127,8 +127,8 @@ fn driver_names(on_node: &Path, dir: PathBuf, report: &mut Report) -> Vec<String
 )]
 async fn try_driver(node: &Node, dir: &Path, name: &str, run_init: bool) -> Result<(), Defect> {
     let driver = Executable::new(dir, name)?.deadline(INIT_DEADLINE);
-    let (checked, host) = (driver.clone(), node.host.clone());
-    match disk::run(driver.path(), move || checked.check(host.path())).await {
+    let (checked, view) = (driver.clone(), node.view.clone());
+    match disk::run(driver.path(), move || checked.check(view.path())).await {
         Ok(result) => result?,
         Err(error) => {
             let path = node.volume_plugins.join(name.replace('/', "~"));

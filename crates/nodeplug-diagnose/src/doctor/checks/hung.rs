@@ -4,13 +4,18 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::doctor::facts::node::Node;
+use crate::doctor::facts::host_root::HostRoot;
 use crate::doctor::report::Report;
 
-/// The path by which we reach one of the node's, or `None` with a finding.
-pub(crate) async fn reach(node: &Node, path: &Path, report: &mut Report) -> Option<PathBuf> {
-    match node.reach(path).await {
+/// The path by which we reach one of `view`'s, or `None` with a finding.
+pub(crate) async fn reach(
+    view: &Arc<HostRoot>,
+    path: &Path,
+    report: &mut Report,
+) -> Option<PathBuf> {
+    match view.reach(path).await {
         Ok(resolved) => Some(resolved),
         Err(error) => {
             report_hang(path, &error, report);

@@ -2,8 +2,10 @@
 //!
 //! Code: `inotify-limit`.
 
+use super::advice::CLOSED_PROCESSES;
 use crate::doctor::facts::inotify::{self, Usage};
 use crate::doctor::facts::node::Node;
+use crate::doctor::facts::process::Process;
 use crate::doctor::report::{Finding, Report, Severity};
 
 /// The subject under which the whole check is skipped.
@@ -19,16 +21,21 @@ pub(crate) fn check(node: &Node) -> Report {
     let mut report = Report::default();
 
     let our_uid = rustix::process::geteuid();
-    let kubelet_uid = match &node.kubelet {
-        Some(kubelet) => kubelet.uid,
-        None => our_uid.as_raw(),
-    };
+    let kubelet_uid = node.kubelet_process().and_then(Process::uid);
+    let kubelet_uid = kubelet_uid.unwrap_or(our_uid.as_raw());
     if !our_uid.is_root() && our_uid.as_raw() != kubelet_uid {
         report.skip(SUBJECT, "only root can count the kubelet's watches");
         return report;
     }
 
     let usage = Usage::of_user(&node.host, kubelet_uid);
+    // What could be counted may still be over a limit.
+    if usage.closed_processes > 0 || !node.shows_all_processes() {
+        report.skip(
+            SUBJECT,
+            format!("the count is too low, since {CLOSED_PROCESSES}"),
+        );
+    }
     for (resource, used) in [("watches", usage.watches), ("instances", usage.instances)] {
         compare(resource, used, inotify::limit(resource), &mut report);
     }

@@ -1,6 +1,6 @@
 //! The checks, each of which turns facts into findings. Each file starts by naming its codes.
 
-mod advice;
+pub(super) mod advice;
 pub(super) mod allocatable;
 pub(super) mod csinode;
 pub(super) mod device_socket;

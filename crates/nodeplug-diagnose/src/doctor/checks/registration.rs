@@ -19,7 +19,7 @@ const CORRECT_PLUGIN: &str = "Correct what the plugin reports, or upgrade it.";
 
 /// Gives the plugin if it answers `GetInfo`. `report` must be for this socket alone.
 pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Option<Plugin> {
-    let resolved = hung::reach(node, socket, report).await?;
+    let resolved = hung::reach(&node.view, socket, report).await?;
     let caller = Caller::within(KUBELET_GET_INFO_DEADLINE);
     let info = match caller.get_info(&resolved).await {
         Ok(info) => info,
@@ -34,6 +34,7 @@ pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Op
         socket: socket.to_owned(),
         plugin_type: info.r#type.clone(),
         name: info.name.clone(),
+        endpoint: None,
         node_info: None,
         passed_handshake: false,
     };
@@ -46,7 +47,7 @@ pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Op
 
     // These two run side by side, so that a slow plugin costs one deadline and not two.
     let authority = handshake::kubelet_authority(socket);
-    let (answer_to_kubelet, node_info) = tokio::join!(
+    let (answer_to_kubelet, endpoint) = tokio::join!(
         CALLER.with_authority(&authority).get_info(&resolved),
         endpoint::check(node, socket, &info, report),
     );
@@ -54,7 +55,8 @@ pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Op
         report_no_answer_to_kubelet(socket, &failure, report);
     }
 
-    plugin.node_info = node_info;
+    plugin.endpoint = endpoint.file;
+    plugin.node_info = endpoint.node_info;
     plugin.passed_handshake = report.is_clean();
     Some(plugin)
 }

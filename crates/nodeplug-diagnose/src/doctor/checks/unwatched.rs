@@ -4,101 +4,181 @@
 
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
+use nodeplug_wire::proto::device::KUBELET_SOCKET;
+use nodeplug_wire::proto::registration::{DEVICE_PLUGIN, PluginInfo};
 
 use super::hung;
 use super::socket::CALLER;
-use crate::doctor::facts::node::Node;
-use crate::doctor::facts::plugin::Plugin;
-use crate::doctor::report::Report;
+use crate::doctor::facts::kubelet::POD_RESOURCES;
+use crate::doctor::facts::node::{CONTROL_SOCKET, Node, REGISTRY};
+use crate::doctor::facts::plugin::{Plugin, SocketFile};
+use crate::doctor::facts::sockets::{Place, Socket};
+use crate::doctor::report::{Finding, Report};
 use crate::handshake::CallFailureKind;
 
-/// A socket outside the registry that answers `GetInfo`.
+/// A socket that serves a plugin's API where the kubelet does not look.
 #[derive(Debug)]
 pub(crate) struct UnwatchedSocket {
     path: PathBuf,
-    plugin_name: String,
+    place: Place,
+    api: Api,
 }
 
-/// Asks a socket outside the registry whether it is a registration socket. Most are endpoints.
-pub(crate) async fn get_info(
-    node: &Node,
-    socket: &Path,
-    report: &mut Report,
-) -> Option<UnwatchedSocket> {
-    let resolved = hung::reach(node, socket, report).await?;
-    match CALLER.get_info(&resolved).await {
-        Ok(info) => Some(UnwatchedSocket {
-            path: socket.to_owned(),
-            plugin_name: info.name,
-        }),
-        Err(failure) => {
+#[derive(Debug)]
+enum Api {
+    Registration(PluginInfo),
+    /// That of a device plugin alone, at this file.
+    DevicePlugin(Option<SocketFile>),
+}
+
+/// Asks a socket outside the kubelet's directories what it serves. Most are CSI endpoints.
+pub(crate) async fn ask(socket: Socket, report: &mut Report) -> Option<UnwatchedSocket> {
+    let resolved = hung::reach(&socket.view, &socket.path, report).await?;
+    let (info, device_options) = tokio::join!(
+        CALLER.get_info(&resolved),
+        CALLER.probe_endpoint(DEVICE_PLUGIN, &resolved),
+    );
+
+    let api = match (info, device_options) {
+        (Ok(info), _) => Api::Registration(info),
+        (Err(_), Ok(_)) => Api::DevicePlugin(SocketFile::at(&resolved).await),
+        (Err(failure), Err(_)) => {
             if failure.kind == CallFailureKind::Inaccessible {
-                report.skip(socket.display(), failure);
+                report.skip(socket.path.display(), failure);
             }
-            None
+            return None;
+        }
+    };
+    if has_another_host(&resolved).await {
+        return None;
+    }
+    Some(UnwatchedSocket {
+        path: socket.path,
+        place: socket.place,
+        api,
+    })
+}
+
+/// Whether a second kubelet, or `nodeplug run`, serves the directory of `socket`.
+async fn has_another_host(socket: &Path) -> bool {
+    let mut sockets_of_hosts = vec![socket.with_file_name(KUBELET_SOCKET)];
+    if let Some(registry) = socket.ancestors().find(|dir| dir.ends_with(REGISTRY)) {
+        sockets_of_hosts.push(registry.with_file_name(CONTROL_SOCKET));
+        sockets_of_hosts.push(registry.with_file_name(POD_RESOURCES).join(KUBELET_SOCKET));
+    }
+
+    for socket in sockets_of_hosts {
+        if nodeplug_wire::connect(&socket).await.is_ok() {
+            return true;
         }
     }
+    false
 }
 
-/// Reports the `sockets` whose plugin is not also among the `watched` ones.
-pub(crate) fn check_registration_sockets(
-    registry: &Path,
+/// Reports the `sockets` that are no part of a plugin which is accounted for.
+pub(crate) fn check(
+    node: &Node,
     sockets: &[UnwatchedSocket],
     watched: &[Plugin],
     report: &mut Report,
 ) {
-    let registry = registry.display();
     for socket in sockets {
-        // A plugin may serve the registration API on its endpoint too.
-        let name = &socket.plugin_name;
-        if watched.iter().any(|plugin| plugin.name == *name) {
+        if is_accounted_for(socket, sockets, watched) {
             continue;
         }
-
-        let message = format!("{name} waits here, but the kubelet watches only {registry}");
-        let fix = format!(
-            "Mount {registry} as the plugin's registration directory, by the hostPath or the \
-             kubelet directory setting of its chart."
-        );
-        report.error("unwatched-directory", socket.path.display(), message, fix);
+        report.add(match &socket.api {
+            Api::Registration(info) => misplaced_registration(node, socket, &info.name),
+            Api::DevicePlugin(_) => misplaced_device_plugin(node, socket),
+        });
     }
 }
 
-/// Reports a device plugin that serves in a `device-plugins` where the kubelet does not listen.
-pub(crate) async fn check_device_socket(node: &Node, socket: &Path, report: &mut Report) {
-    let Some(resolved) = hung::reach(node, socket, report).await else {
-        return;
-    };
-    let answer = CALLER.probe_endpoint(DEVICE_PLUGIN, &resolved).await;
-    if answer.is_err() {
-        return;
+fn is_accounted_for(socket: &UnwatchedSocket, all: &[UnwatchedSocket], watched: &[Plugin]) -> bool {
+    match &socket.api {
+        // A plugin may serve the registration API on its endpoint too.
+        Api::Registration(info) => watched
+            .iter()
+            .any(|plugin| plugin.name == info.name && plugin.plugin_type == info.r#type),
+        // A device plugin that has a registration socket may have its endpoint anywhere.
+        Api::DevicePlugin(file) => {
+            let names_it = |other: &UnwatchedSocket| match &other.api {
+                Api::Registration(info) => socket.path == Path::new(&info.endpoint),
+                Api::DevicePlugin(_) => false,
+            };
+            let is_endpoint =
+                file.is_some() && watched.iter().any(|plugin| plugin.endpoint == *file);
+            is_endpoint || all.iter().any(names_it)
+        }
     }
+}
 
-    let dir = node.device_plugins.display();
-    let message =
-        format!("a device plugin waits here, but the kubelet listens in {dir} whatever its root");
+fn misplaced_registration(node: &Node, socket: &UnwatchedSocket, name: &str) -> Finding {
+    let registry = node.root_on_host.join(REGISTRY);
+    let registry = registry.display();
+    let message = format!(
+        "{name} waits {}, but the kubelet watches only {registry}",
+        here(socket)
+    );
+    let fix = format!(
+        "Mount {registry} as the plugin's registration directory, by the hostPath or the kubelet \
+         directory setting of its chart."
+    );
+    Finding::error("unwatched-directory", socket.path.display(), message, fix).about(name)
+}
+
+fn misplaced_device_plugin(node: &Node, socket: &UnwatchedSocket) -> Finding {
+    let dir = node.device_plugins_on_host.display();
+    let message = format!(
+        "a device plugin waits {}, but the kubelet listens in {dir} whatever its root",
+        here(socket)
+    );
     let fix = format!("Mount {dir} into the plugin.");
-    report.error("unwatched-directory", socket.display(), message, fix);
+    Finding::error("unwatched-directory", socket.path.display(), message, fix)
+}
+
+fn here(socket: &UnwatchedSocket) -> &'static str {
+    match socket.place {
+        Place::InContainer => "at this path inside its container, where no hostPath is mounted",
+        _ => "here",
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn socket(path: &str, api: Api) -> UnwatchedSocket {
+        UnwatchedSocket {
+            path: path.into(),
+            place: Place::Unwatched,
+            api,
+        }
+    }
+
+    fn registration(name: &str, endpoint: &str) -> UnwatchedSocket {
+        let info = PluginInfo {
+            name: name.into(),
+            endpoint: endpoint.into(),
+            ..PluginInfo::default()
+        };
+        socket("/registration", Api::Registration(info))
+    }
+
     #[test]
     fn a_plugin_that_is_also_in_the_registry_is_not_reported() {
-        let sockets = ["a", "b"].map(|name| UnwatchedSocket {
-            path: format!("/plugins/{name}").into(),
-            plugin_name: name.into(),
-        });
-        let watched = Plugin {
+        let watched = [Plugin {
             name: "a".into(),
             ..Plugin::default()
-        };
+        }];
+        assert!(is_accounted_for(&registration("a", ""), &[], &watched));
+        assert!(!is_accounted_for(&registration("b", ""), &[], &watched));
+    }
 
-        let mut report = Report::default();
-        check_registration_sockets(Path::new("/registry"), &sockets, &[watched], &mut report);
-        assert_eq!(report.summary(), ["unwatched-directory /plugins/b"]);
+    #[test]
+    fn a_misplaced_plugins_endpoint_is_not_reported_too() {
+        let all = [registration("a", "/a")];
+        let device_plugin = |path| socket(path, Api::DevicePlugin(None));
+        assert!(is_accounted_for(&device_plugin("/a"), &all, &[]));
+        assert!(!is_accounted_for(&device_plugin("/b"), &all, &[]));
     }
 }

@@ -1,22 +1,28 @@
 //! The part of a node's examination that calls every socket, all at once and under one deadline.
 
+use std::collections::HashSet;
 use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_wire::disk;
+use nodeplug_wire::{FileId, disk};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::doctor::checks::advice::CLOSED_PROCESSES;
 use crate::doctor::checks::unwatched::UnwatchedSocket;
 use crate::doctor::checks::{device_socket, duplicates, hung, mounts, registration, unwatched};
 use crate::doctor::facts::node::Node;
 use crate::doctor::facts::plugin::Plugin;
 use crate::doctor::facts::sockets::{Listing, Place, Socket};
+use crate::doctor::facts::strays::Strays;
 use crate::doctor::report::Report;
 
 /// Time for the listing, and for two calls in a row that each take their whole deadline.
 const DEADLINE: Duration = Duration::from_millis(4500);
+/// For the search through all processes. One call follows it.
+const SEARCH_DEADLINE: Duration = Duration::from_secs(2);
+const STRAYS: &str = "plugins in other directories";
 
 /// The plugins that answer where the kubelet looks for them.
 #[derive(Default)]
@@ -48,11 +54,18 @@ pub(super) async fn run(node: &Arc<Node>, report: &mut Report) -> Plugins {
         hung::report_hang(&dir.path, &dir.error, report);
     }
     for unlisted in &listing.unlisted {
-        report.skip(unlisted.dir.display(), &unlisted.reason);
+        if unlisted.may_hide_plugins {
+            report.miss_sockets(unlisted.dir.display(), &unlisted.reason);
+        } else {
+            report.skip(unlisted.dir.display(), &unlisted.reason);
+        }
     }
 
     let mut probes = JoinSet::new();
     for socket in listing.sockets {
+        probes.spawn(probe(Arc::clone(node), socket));
+    }
+    for socket in find_strays(node, listing.walked, report).await {
         probes.spawn(probe(Arc::clone(node), socket));
     }
 
@@ -74,7 +87,7 @@ pub(super) async fn run(node: &Arc<Node>, report: &mut Report) -> Plugins {
         report.miss_sockets(subject, "there was no time left for them");
     }
 
-    unwatched::check_registration_sockets(&node.registry(), &unwatched_sockets, &plugins, report);
+    unwatched::check(node, &unwatched_sockets, &plugins, report);
     duplicates::check(&plugins, report);
 
     Plugins {
@@ -83,13 +96,38 @@ pub(super) async fn run(node: &Arc<Node>, report: &mut Report) -> Plugins {
     }
 }
 
+async fn find_strays(
+    node: &Arc<Node>,
+    walked: HashSet<FileId>,
+    report: &mut Report,
+) -> Vec<Socket> {
+    // A machine may have any number of other hosts, and each plugin may be meant for any of them.
+    if node.kubelet.is_none() {
+        return Vec::new();
+    }
+
+    let searched = Arc::clone(node);
+    let search = disk::spawn(move || Strays::of(&searched, &walked));
+    let Ok(Ok(strays)) = timeout(SEARCH_DEADLINE, search).await else {
+        report.skip(
+            STRAYS,
+            "the search through the node's processes took too long",
+        );
+        return Vec::new();
+    };
+    if strays.closed_processes > 0 || !node.shows_all_processes() {
+        report.skip(STRAYS, CLOSED_PROCESSES);
+    }
+    strays.sockets
+}
+
 async fn probe(node: Arc<Node>, socket: Socket) -> Probed {
     let mut probed = Probed::default();
     let path = &socket.path;
     let report = &mut probed.report;
 
     if socket.is_symlink {
-        let Some(target) = hung::reach(&node, path, report).await else {
+        let Some(target) = hung::reach(&socket.view, path, report).await else {
             probed.hangs = true;
             return probed;
         };
@@ -102,8 +140,9 @@ async fn probe(node: Arc<Node>, socket: Socket) -> Probed {
     match socket.place {
         Place::Registry => probed.plugin = registration::check(&node, path, report).await,
         Place::DevicePlugins => probed.plugin = device_socket::check(&node, path, report).await,
-        Place::Unwatched => probed.unwatched = unwatched::get_info(&node, path, report).await,
-        Place::UnwatchedDevicePlugins => unwatched::check_device_socket(&node, path, report).await,
+        Place::Unwatched | Place::InContainer => {
+            probed.unwatched = unwatched::ask(socket, report).await
+        }
     }
     if let Some(plugin) = &probed.plugin {
         report.attribute_to(&plugin.name);

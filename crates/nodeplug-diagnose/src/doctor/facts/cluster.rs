@@ -10,7 +10,6 @@ use nodeplug_kube::cluster;
 use nodeplug_kube::migration::Controller;
 use nodeplug_kube::survey::{self, VolumeUse};
 
-use super::kubelet::Kubelet;
 use super::node::Node;
 
 /// Which cluster to read, and whom to tell of the progress.
@@ -117,9 +116,16 @@ impl NodeVolumes {
 
 /// Points a user who named no cluster to the kubelet's kubeconfig, which is never used unasked.
 async fn explain_no_client(error: cluster::Error, node: &Node, access: &Access) -> ReadError {
-    match node.kubelet.as_ref().and_then(Kubelet::kubeconfig) {
+    match node
+        .settings()
+        .and_then(|settings| settings.kubeconfig.as_deref())
+    {
         Some(file) if !access.names_a_cluster() => ReadError::NoKubeconfig {
-            of_kubelet: node.reach(file).await.unwrap_or_else(|_| file.to_owned()),
+            of_kubelet: node
+                .view
+                .reach(file)
+                .await
+                .unwrap_or_else(|_| file.to_owned()),
         },
         _ => ReadError::Cluster(error),
     }

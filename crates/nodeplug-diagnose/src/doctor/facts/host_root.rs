@@ -1,4 +1,5 @@
-//! The node's file system, which in a debug container is mounted below ours.
+//! A file system as the node, or one of its processes, sees it. In a debug container the node's is
+//! mounted below ours.
 #![expect(
     clippy::disallowed_methods,
     reason = "it runs on a thread for the disk"
@@ -7,26 +8,91 @@
 use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use nodeplug_wire::disk;
+
+use super::mounts::MountTable;
+use super::process::Process;
 
 /// How many symlinks to follow in one path, as with Linux.
 const MAX_LINKS: usize = 40;
+const OUR_PROCESS: &str = "/proc/self";
 
-/// The directory in which we see the node's `/`.
+/// The directory in which we see the `/` of the node, or of a process with mounts of its own.
 #[derive(Debug)]
-pub(crate) struct HostRoot(PathBuf);
+pub(crate) struct HostRoot {
+    dir: PathBuf,
+    /// The process whose root it is, unless it is the node's.
+    process: Option<Process>,
+}
 
 impl HostRoot {
     pub(crate) fn open(dir: &Path) -> io::Result<Self> {
-        Ok(Self(dir.canonicalize()?))
+        Ok(Self {
+            dir: dir.canonicalize()?,
+            process: None,
+        })
+    }
+
+    /// The file system of one of the node's processes. That is this one, unless the process is
+    /// known to have another mount namespace.
+    pub(crate) fn as_seen_by(self: &Arc<Self>, process: &Process) -> Arc<Self> {
+        match (
+            process.namespace("mnt"),
+            self.own_process().namespace("mnt"),
+        ) {
+            (Some(of_process), Some(of_node)) if of_process != of_node => Arc::new(Self {
+                dir: process.file("root"),
+                process: Some(process.clone()),
+            }),
+            _ => Arc::clone(self),
+        }
     }
 
     pub(crate) fn path(&self) -> &Path {
-        &self.0
+        &self.dir
     }
 
     /// Whether we run on the node itself.
     pub(crate) fn is_ours(&self) -> bool {
-        self.0 == Path::new("/")
+        self.dir == Path::new("/")
+    }
+
+    /// Like [`resolve`](Self::resolve), but it fails if the path leads into a mount that hangs.
+    pub(crate) async fn reach(self: &Arc<Self>, path: &Path) -> io::Result<PathBuf> {
+        let (root, owned) = (Arc::clone(self), path.to_owned());
+        disk::run(&self.below_root(path), move || {
+            let resolved = root.resolve(owned);
+            // Resolving does not look into a mount at the very end of the path.
+            let _ = resolved.metadata();
+            resolved
+        })
+        .await
+    }
+
+    fn below_root(&self, path: &Path) -> PathBuf {
+        self.dir.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// One of its paths with no symlink left in it, as it sees that. This blocks on the disk.
+    pub(crate) fn real_path(&self, path: &Path) -> PathBuf {
+        let resolved = self.resolve(path);
+        Path::new("/").join(resolved.strip_prefix(&self.dir).unwrap_or(path))
+    }
+
+    /// Our paths to its mount points.
+    pub(crate) fn mount_points(&self) -> Vec<PathBuf> {
+        match &self.process {
+            Some(process) => {
+                let table = MountTable::of(process);
+                table.points().map(|point| self.below_root(point)).collect()
+            }
+            None => {
+                let table = MountTable::of(&Process::at(OUR_PROCESS));
+                table.points().map(PathBuf::from).collect()
+            }
+        }
     }
 
     /// Turns a path as the node sees it into the path by which we reach the same file.
@@ -34,7 +100,7 @@ impl HostRoot {
     /// It follows symlinks itself, since the kernel would follow an absolute one into our own root.
     /// This blocks on the disk.
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
-        let mut resolved = self.0.clone();
+        let mut resolved = self.dir.clone();
         let mut remaining = path.as_ref().to_owned();
         let mut links = 0;
 
@@ -46,9 +112,9 @@ impl HostRoot {
             let mut rest = components.as_path().to_owned();
 
             match component {
-                Component::RootDir => resolved.clone_from(&self.0),
+                Component::RootDir => resolved.clone_from(&self.dir),
                 // The parent of a root is that root.
-                Component::ParentDir if resolved != self.0 => {
+                Component::ParentDir if resolved != self.dir => {
                     resolved.pop();
                 }
                 Component::Normal(name) => match resolved.join(name).read_link() {
@@ -64,22 +130,39 @@ impl HostRoot {
         }
     }
 
-    /// The directory in `proc` of each of the node's processes.
-    pub(crate) fn processes(&self) -> Vec<PathBuf> {
-        // A container that lacks the node's `proc` may still share its PID namespace.
-        let mut proc = self.0.join("proc");
-        if !proc.join("1").exists() {
-            proc = PathBuf::from("/proc");
-        }
-
-        let Ok(entries) = fs::read_dir(proc) else {
+    /// The node's processes, or those of them that we see.
+    pub(crate) fn processes(&self) -> Vec<Process> {
+        let Ok(entries) = fs::read_dir(self.proc()) else {
             return Vec::new();
         };
         entries
             .flatten()
             .filter(|entry| entry.file_name().to_string_lossy().parse::<u32>().is_ok())
-            .map(|entry| entry.path())
+            .map(|entry| Process::at(entry.path()))
             .collect()
+    }
+
+    /// A process that has the node's own mounts and network.
+    pub(crate) fn own_process(&self) -> Process {
+        if self.is_ours() {
+            Process::at(OUR_PROCESS)
+        } else {
+            Process::at(self.proc().join("1"))
+        }
+    }
+
+    /// Whether the node's `proc` is mounted in it.
+    pub(crate) fn has_proc(&self) -> bool {
+        self.dir.join("proc/1").exists()
+    }
+
+    fn proc(&self) -> PathBuf {
+        if self.has_proc() {
+            self.dir.join("proc")
+        } else {
+            // A container that lacks the node's `proc` may still share its PID namespace.
+            PathBuf::from("/proc")
+        }
     }
 }
 

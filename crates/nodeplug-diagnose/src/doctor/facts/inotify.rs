@@ -4,17 +4,18 @@
     reason = "it runs on a thread for the disk"
 )]
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::{fs, io};
 
 use super::host_root::HostRoot;
+use super::process::Process;
 
 /// What the processes of one user hold.
 #[derive(Debug, Default)]
 pub(crate) struct Usage {
     pub(crate) instances: usize,
     pub(crate) watches: usize,
+    /// How many of the processes we may not look into.
+    pub(crate) closed_processes: usize,
 }
 
 impl Usage {
@@ -23,31 +24,24 @@ impl Usage {
     pub(crate) fn of_user(host: &HostRoot, uid: u32) -> Self {
         let mut usage = Self::default();
         for process in host.processes() {
-            if process.metadata().is_ok_and(|process| process.uid() == uid) {
+            if process.uid() == Some(uid) {
                 usage.add_process(&process);
             }
         }
         usage
     }
 
-    /// The process may end or close a descriptor at any time, so errors are passed over.
-    fn add_process(&mut self, process: &Path) {
-        let Ok(descriptors) = fs::read_dir(process.join("fd")) else {
-            return;
-        };
-        for descriptor in descriptors.flatten() {
-            let target = descriptor.path().read_link().unwrap_or_default();
-            if target != Path::new("anon_inode:inotify") {
-                continue;
+    fn add_process(&mut self, process: &Process) {
+        match process.descriptors() {
+            Ok(descriptors) => {
+                self.instances += descriptors.inotify.len();
+                self.watches += process.watched_inodes(&descriptors).len();
             }
-            let info_file = process.join("fdinfo").join(descriptor.file_name());
-            let Ok(info) = fs::read_to_string(info_file) else {
-                continue;
-            };
-
-            let watches = info.lines().filter(|line| line.starts_with("inotify "));
-            self.watches += watches.count();
-            self.instances += 1;
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                self.closed_processes += 1;
+            }
+            // It has ended.
+            Err(_) => {}
         }
     }
 }
@@ -72,7 +66,7 @@ mod tests {
     fn only_inotify_descriptors_and_their_watches_are_counted() {
         let host = FakeHost::new();
         host.link("/proc/7/fd/3", "anon_inode:inotify");
-        host.file("/proc/7/fdinfo/3", "pos: 0\ninotify wd:1\ninotify wd:2\n");
+        host.file("/proc/7/fdinfo/3", "pos: 0\ninotify ino:a\ninotify ino:b\n");
         host.link("/proc/7/fd/4", "anon_inode:[eventpoll]");
         host.file("/proc/7/fdinfo/4", "pos: 0\n");
 

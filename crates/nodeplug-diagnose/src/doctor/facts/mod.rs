@@ -7,4 +7,6 @@ pub(super) mod kubelet;
 mod mounts;
 pub(super) mod node;
 pub(super) mod plugin;
+pub(super) mod process;
 pub(super) mod sockets;
+pub(super) mod strays;

@@ -1,41 +1,96 @@
-//! The mount points that this process sees.
-#![expect(
-    clippy::disallowed_methods,
-    reason = "the kernel answers this from memory"
-)]
+//! The mounts that a process sees, and what another process calls one of its paths.
 
-use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The index of the mount point among the fields of a line in `mountinfo`.
-const MOUNT_POINT_FIELD: usize = 4;
+use super::process::Process;
 
-pub(super) struct MountTable(BTreeSet<PathBuf>);
+#[derive(Debug)]
+pub(crate) struct MountTable(Vec<Mount>);
+
+#[derive(Debug)]
+struct Mount {
+    /// Which file system it is, as `major:minor`.
+    device: String,
+    /// Which of that file system's directories is mounted.
+    source: PathBuf,
+    point: PathBuf,
+}
+
+/// Where a file is, whatever is mounted where.
+#[derive(PartialEq)]
+struct Location<'a> {
+    device: &'a str,
+    path: PathBuf,
+}
 
 impl MountTable {
     /// A table that cannot be read counts as empty. A walk notices most mounts by itself.
-    pub(super) fn read() -> Self {
-        let text = fs::read("/proc/self/mountinfo").unwrap_or_default();
-        Self::parse(&String::from_utf8_lossy(&text))
+    pub(crate) fn of(process: &Process) -> Self {
+        Self::parse(&process.read("mountinfo"))
     }
 
     fn parse(mountinfo: &str) -> Self {
-        let points = mountinfo
-            .lines()
-            .filter_map(|line| line.split(' ').nth(MOUNT_POINT_FIELD))
-            .map(unescape)
-            .collect();
-        Self(points)
+        let mut mounts = Vec::new();
+        for line in mountinfo.lines() {
+            let fields: Vec<&str> = line.split(' ').collect();
+            if let [_, _, device, source, point, ..] = fields[..] {
+                mounts.push(Mount {
+                    device: device.into(),
+                    source: unescape(source),
+                    point: unescape(point),
+                });
+            }
+        }
+        Self(mounts)
     }
 
-    /// The mount points at any depth below `dir`, without `dir` itself.
-    pub(super) fn below(&self, dir: &Path) -> Vec<PathBuf> {
+    pub(crate) fn points(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(|mount| mount.point.as_path())
+    }
+
+    /// Whether `path` is in the root file system, as it is in a container with no volume there.
+    pub(crate) fn is_in_root_mount(&self, path: &Path) -> bool {
+        self.mount_of(path)
+            .is_some_and(|mount| mount.point == Path::new("/"))
+    }
+
+    /// The path by which a process with the `other` table reaches `path`, which has no symlinks.
+    pub(crate) fn translate(&self, path: &Path, other: &Self) -> Option<PathBuf> {
+        let location = self.locate(path)?;
+        let leads_there = |candidate: &Path| other.locate(candidate).as_ref() == Some(&location);
+        if leads_there(path) {
+            return Some(path.to_owned());
+        }
+
+        let mut candidates = Vec::new();
+        for mount in &other.0 {
+            if mount.device == location.device
+                && let Ok(rest) = location.path.strip_prefix(&mount.source)
+            {
+                candidates.push(mount.point.iter().chain(rest).collect::<PathBuf>());
+            }
+        }
+        // Another mount may cover one. Of the rest, the long ones are a container runtime's.
+        candidates.retain(|candidate| leads_there(candidate));
+        candidates
+            .into_iter()
+            .min_by_key(|candidate| candidate.components().count())
+    }
+
+    fn locate(&self, path: &Path) -> Option<Location<'_>> {
+        let mount = self.mount_of(path)?;
+        Some(Location {
+            device: &mount.device,
+            path: mount.source.join(path.strip_prefix(&mount.point).ok()?),
+        })
+    }
+
+    /// Of several mounts on one point, the last is on top.
+    fn mount_of(&self, path: &Path) -> Option<&Mount> {
         self.0
             .iter()
-            .filter(|point| point.starts_with(dir) && *point != dir)
-            .cloned()
-            .collect()
+            .filter(|mount| path.starts_with(&mount.point))
+            .max_by_key(|mount| mount.point.components().count())
     }
 }
 
@@ -54,10 +109,30 @@ fn unescape(field: &str) -> PathBuf {
 mod tests {
     use super::*;
 
+    const CONTAINER: &str = "1 0 0:9 / / rw\n2 1 8:2 /kubelet/registry /registration rw\n";
+
+    fn on_node(node: &str, path: &str) -> Option<PathBuf> {
+        MountTable::parse(CONTAINER).translate(Path::new(path), &MountTable::parse(node))
+    }
+
     #[test]
-    fn neither_a_directory_nor_its_siblings_are_below_it() {
-        let table = MountTable::parse("1 0 8:1 / /a rw\n2 1 8:2 / /a/b/c rw\n3 0 8:3 / /ab rw\n");
-        assert_eq!(table.below(Path::new("/a")), [Path::new("/a/b/c")]);
+    fn a_containers_volume_is_found_on_its_disk() {
+        let node = "1 0 8:1 / / rw\n2 1 8:2 / /data rw\n";
+        let expected = "/data/kubelet/registry/a";
+        assert_eq!(on_node(node, "/registration/a"), Some(expected.into()));
+    }
+
+    #[test]
+    fn a_path_that_another_mount_covers_is_no_way_there() {
+        let node = "1 0 8:2 / / rw\n2 1 8:3 / /kubelet rw\n";
+        assert_eq!(on_node(node, "/registration/a"), None);
+    }
+
+    #[test]
+    fn a_path_with_no_volume_is_in_the_root_mount() {
+        let table = MountTable::parse(CONTAINER);
+        assert!(table.is_in_root_mount(Path::new("/registrations")));
+        assert!(!table.is_in_root_mount(Path::new("/registration")));
     }
 
     #[test]

@@ -4,17 +4,21 @@
     reason = "it runs on a thread for the disk"
 )]
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
-use nodeplug_wire::{disk, is_listening};
+use nodeplug_wire::proto::device::KUBELET_SOCKET;
+use nodeplug_wire::{FileId, is_listening};
 
 use super::host_root::HostRoot;
-use super::kubelet::{DEFAULT_ROOT, Kubelet};
+use super::kubelet::{DEFAULT_ROOT, Kubelet, POD_RESOURCES, Settings};
+use super::mounts::MountTable;
+use super::process::Process;
 use crate::error::Step;
 
-/// The kubelet's root in the common distributions, the most common first.
+/// The kubelet's root in the common distributions, the most common first. They serve where no
+/// process shows the way: when the kubelet is down, or the plugins' processes are closed to us.
 pub(crate) const USUAL_ROOTS: [&str; 7] = [
     DEFAULT_ROOT,
     "/var/lib/k0s/kubelet",
@@ -27,9 +31,11 @@ pub(crate) const USUAL_ROOTS: [&str; 7] = [
 
 /// The directory in a root that the kubelet watches for registration sockets.
 pub(crate) const REGISTRY: &str = "plugins_registry";
+/// The socket in a root on which `nodeplug run` serves its control API.
+pub(crate) const CONTROL_SOCKET: &str = "nodeplug.sock";
 
 /// The kubelet uses this directory whatever its root.
-const KUBELET_DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
+pub(crate) const KUBELET_DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
 const DEFAULT_VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
 
 /// What the user has said of the node. Whatever is `None` is looked for.
@@ -44,16 +50,23 @@ pub(crate) struct Overrides {
 
 /// The node that is examined.
 ///
-/// Its paths are as the node sees them. To open one, pass it through [`Node::reach`].
+/// Its paths are as its kubelet sees them. To open one, pass it through `view`.
 #[derive(Debug)]
 pub(crate) struct Node {
+    /// The node's own file system, from which a hostPath is taken.
     pub(crate) host: Arc<HostRoot>,
+    /// The kubelet's file system. It is `host`, unless the kubelet runs in a container.
+    pub(crate) view: Arc<HostRoot>,
     pub(crate) root: PathBuf,
+    /// The same directory as a hostPath has to name it.
+    pub(crate) root_on_host: PathBuf,
     pub(crate) device_plugins: PathBuf,
+    pub(crate) device_plugins_on_host: PathBuf,
     pub(crate) volume_plugins: PathBuf,
     pub(crate) name: Option<String>,
-    /// The kubelet that runs in `root`. One that is built into k3s cannot be seen.
+    /// The kubelet that runs in `root`.
     pub(crate) kubelet: Option<Kubelet>,
+    sees_nodes_proc: bool,
 }
 
 impl Node {
@@ -61,51 +74,61 @@ impl Node {
     pub(crate) fn locate(overrides: Overrides) -> Result<Self, Step> {
         let path = overrides.host_root.unwrap_or_else(|| "/".into());
         let host = HostRoot::open(&path).map_err(|source| Step::OpenHostRoot { path, source })?;
+        let host = Arc::new(host);
 
         let given_root = overrides.root.map(absolute).transpose()?;
         let kubelet = find_kubelet(&host, given_root.as_deref());
-        let root = match (&given_root, kubelet.as_ref().and_then(Kubelet::root)) {
-            (Some(given), _) => given.clone(),
-            (None, Some(of_kubelet)) => of_kubelet.to_owned(),
-            (None, None) => find_usual_root(&host).ok_or(Step::FindRoot)?,
+        let (view, root) = match (&kubelet, &given_root) {
+            // The kubelet dials its own path, which may be longer than the one that was given.
+            (Some(kubelet), _) => (Arc::clone(&kubelet.view), kubelet.root.clone()),
+            (None, Some(given)) => (Arc::clone(&host), given.clone()),
+            (None, None) => (
+                Arc::clone(&host),
+                find_usual_root(&host).ok_or(Step::FindRoot)?,
+            ),
         };
 
         let path = root.join(REGISTRY);
-        if let Err(source) = fs::read_dir(host.resolve(&path)) {
+        if let Err(source) = fs::read_dir(view.resolve(&path)) {
             return Err(Step::ReadRegistry { path, source });
         }
 
         let found = match &kubelet {
-            Some(kubelet) => PluginDirs::of_kubelet(kubelet, &host),
+            Some(kubelet) => PluginDirs::of_kubelet(kubelet),
             None if given_root.is_some() => PluginDirs::inside(&root, &host),
             None => PluginDirs::default(),
         };
+        let device_plugins = absolute(overrides.device_plugins.unwrap_or(found.device_plugins))?;
         Ok(Self {
-            device_plugins: absolute(overrides.device_plugins.unwrap_or(found.device_plugins))?,
+            root_on_host: on_host(&root, kubelet.as_ref(), &host),
+            device_plugins_on_host: on_host(&device_plugins, kubelet.as_ref(), &host),
+            device_plugins,
             volume_plugins: absolute(overrides.volume_plugins.unwrap_or(found.volume_plugins))?,
             name: overrides
                 .name
                 .or_else(|| kubelet.as_ref().map(Kubelet::node_name)),
-            host: Arc::new(host),
+            sees_nodes_proc: host.has_proc(),
+            host,
+            view,
             root,
             kubelet,
         })
     }
 
-    /// The path by which we reach one of the node's. It fails if that leads into a mount that hangs.
-    pub(crate) async fn reach(&self, path: &Path) -> io::Result<PathBuf> {
-        let (host, owned) = (self.host.clone(), path.to_owned());
-        let unresolved = self
-            .host
-            .path()
-            .join(path.strip_prefix("/").unwrap_or(path));
-        disk::run(&unresolved, move || {
-            let resolved = host.resolve(owned);
-            // Resolving does not look into a mount at the very end of the path.
-            let _ = resolved.metadata();
-            resolved
-        })
-        .await
+    pub(crate) fn kubelet_process(&self) -> Option<&Process> {
+        self.kubelet.as_ref()?.process.as_ref()
+    }
+
+    pub(crate) fn settings(&self) -> Option<&Settings> {
+        self.kubelet.as_ref()?.settings.as_ref()
+    }
+
+    /// Whether the processes that we see are the node's, and not just those of our container.
+    pub(crate) fn shows_all_processes(&self) -> bool {
+        match &self.kubelet {
+            Some(kubelet) => kubelet.process.is_some(),
+            None => self.sees_nodes_proc,
+        }
     }
 
     pub(crate) fn registry(&self) -> PathBuf {
@@ -129,15 +152,17 @@ impl Default for PluginDirs {
 }
 
 impl PluginDirs {
-    fn of_kubelet(kubelet: &Kubelet, host: &HostRoot) -> Self {
+    fn of_kubelet(kubelet: &Kubelet) -> Self {
         let mut dirs = Self::default();
-        if let Some(dir) = kubelet.volume_plugin_dir(host) {
-            dirs.volume_plugins = dir;
+        if let Some(settings) = &kubelet.settings
+            && let Some(dir) = &settings.volume_plugin_dir
+        {
+            dirs.volume_plugins.clone_from(dir);
         }
         dirs
     }
 
-    /// For a root that is no kubelet's. It may be that of `nodeplug run`, which has both inside.
+    /// For a root in which no kubelet runs. It may be that of `nodeplug run`, which has both inside.
     fn inside(root: &Path, host: &HostRoot) -> Self {
         let mut dirs = Self::default();
 
@@ -161,39 +186,58 @@ fn absolute(path: PathBuf) -> Result<PathBuf, Step> {
 }
 
 /// The first kubelet whose root has a registry, and is `wanted_root` if that is given.
-fn find_kubelet(host: &HostRoot, wanted_root: Option<&Path>) -> Option<Kubelet> {
-    for process in host.processes() {
-        let Some(kubelet) = Kubelet::of_process(&process, host) else {
+fn find_kubelet(host: &Arc<HostRoot>, wanted_root: Option<&Path>) -> Option<Kubelet> {
+    for kubelet in Kubelet::find_all(host) {
+        let Ok(registry) = FileId::at(&kubelet.view.resolve(kubelet.root.join(REGISTRY))) else {
             continue;
         };
-        let Some(root) = kubelet.root() else {
-            continue;
+        let Some(wanted) = wanted_root else {
+            return Some(kubelet);
         };
 
-        let is_wanted = wanted_root.is_none_or(|wanted| host.resolve(wanted) == host.resolve(root));
-        if is_wanted && host.resolve(root.join(REGISTRY)).exists() {
+        // The user may give the root as the node sees it, or as the kubelet does.
+        let is_wanted = match FileId::at(&host.resolve(wanted.join(REGISTRY))) {
+            Ok(on_host) => on_host == registry,
+            Err(_) => wanted == kubelet.root,
+        };
+        if is_wanted {
             return Some(kubelet);
         }
     }
     None
 }
 
-/// The first of the usual roots in which a kubelet answers, or else the first with a registry.
-fn find_usual_root(host: &HostRoot) -> Option<PathBuf> {
-    let mut first = None;
-    for root in USUAL_ROOTS.map(PathBuf::from) {
-        // A root that is closed to us counts as there, so that the user is told to run as root.
-        let registry = host.resolve(root.join(REGISTRY));
-        if !registry.try_exists().unwrap_or(true) {
-            continue;
-        }
-
-        if is_listening(&host.resolve(root.join("pod-resources/kubelet.sock"))) {
-            return Some(root);
-        }
-        first.get_or_insert(root);
+/// What the node calls one of the kubelet's directories.
+fn on_host(dir: &Path, kubelet: Option<&Kubelet>, host: &Arc<HostRoot>) -> PathBuf {
+    if let Some(Kubelet {
+        process: Some(process),
+        view,
+        ..
+    }) = kubelet
+        && !Arc::ptr_eq(view, host)
+    {
+        let node_mounts = MountTable::of(&host.own_process());
+        let translated = MountTable::of(process).translate(&view.real_path(dir), &node_mounts);
+        return translated.unwrap_or_else(|| dir.to_owned());
     }
-    first
+    dir.to_owned()
+}
+
+/// Of the usual roots with a registry: the first in which a kubelet answers, or else the first in
+/// which one has run, or else the first. A chart with the wrong root makes a registry too.
+fn find_usual_root(host: &HostRoot) -> Option<PathBuf> {
+    let mut roots = Vec::from(USUAL_ROOTS.map(PathBuf::from));
+    // A root that is closed to us counts as there, so that the user is told to run as root.
+    roots.retain(|root| {
+        host.resolve(root.join(REGISTRY))
+            .try_exists()
+            .unwrap_or(true)
+    });
+
+    roots.into_iter().min_by_key(|root| {
+        let dir = host.resolve(root.join(POD_RESOURCES));
+        (!is_listening(&dir.join(KUBELET_SOCKET)), !dir.exists())
+    })
 }
 
 #[cfg(test)]

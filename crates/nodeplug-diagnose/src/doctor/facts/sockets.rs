@@ -5,6 +5,7 @@ use std::fs::FileType;
 use std::io;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use nodeplug::{Gap, Walk, WalkEvent};
@@ -12,7 +13,7 @@ use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use nodeplug_wire::{FileId, disk};
 use rustix::io::Errno;
 
-use super::mounts::MountTable;
+use super::host_root::HostRoot;
 use super::node::{Node, REGISTRY, USUAL_ROOTS};
 
 /// The reason for which a mount is not listed.
@@ -25,14 +26,16 @@ pub(crate) enum Place {
     Registry,
     /// The directory of its `kubelet.sock`.
     DevicePlugins,
-    /// The registry of another root, or `plugins/`, which kubelets before 1.17 watched.
+    /// Any other directory of the node.
     Unwatched,
-    /// A `device-plugins` in which it does not listen.
-    UnwatchedDevicePlugins,
+    /// A directory that only one container has.
+    InContainer,
 }
 
 #[derive(Debug)]
 pub(crate) struct Socket {
+    /// The file system that `path` is in.
+    pub(crate) view: Arc<HostRoot>,
     pub(crate) path: PathBuf,
     pub(crate) place: Place,
     /// The kubelet takes a symlink to a socket as it takes the socket. The walk does not follow one,
@@ -52,6 +55,8 @@ pub(crate) struct Hung {
 pub(crate) struct Unlisted {
     pub(crate) dir: PathBuf,
     pub(crate) reason: String,
+    /// Whether the kubelet may use sockets in it that we have not seen.
+    pub(crate) may_hide_plugins: bool,
 }
 
 /// The sockets of a node. All paths are as the node sees them.
@@ -63,6 +68,7 @@ pub(crate) struct Listing {
     pub(crate) mounts_in_registry: Vec<PathBuf>,
     /// Whether a mount, or what looks like one, may hide sockets of the registry.
     pub(crate) registry_is_partly_hidden: bool,
+    pub(crate) walked: HashSet<FileId>,
 }
 
 impl Listing {
@@ -72,7 +78,7 @@ impl Listing {
         let mut dirs = Vec::new();
         let reaching = directories(node)
             .into_iter()
-            .map(|(path, place)| Directory::reach(node, path, place));
+            .map(|(view, path, place)| Directory::reach(view, path, place));
         for reached in join_all(reaching).await {
             match reached {
                 Ok(dir) => dirs.push(dir),
@@ -91,9 +97,8 @@ impl Listing {
         reason = "it runs on a thread for the disk"
     )]
     fn walk_all(mut self, dirs: &[Directory]) -> Self {
-        let mounts = MountTable::read();
         for registry in dirs.iter().filter(|dir| dir.place == Place::Registry) {
-            for mount in mounts.below(&registry.resolved) {
+            for mount in registry.mounts_below() {
                 self.mounts_in_registry.push(registry.on_node(&mount));
                 self.registry_is_partly_hidden = true;
             }
@@ -101,13 +106,12 @@ impl Listing {
 
         // Distributions join their roots by symlinks and bind mounts, so one directory may have
         // several paths. The first decides its place.
-        let mut walked = HashSet::new();
         for dir in dirs {
             let Ok(id) = FileId::at(&dir.resolved) else {
                 continue;
             };
-            if walked.insert(id) {
-                self.walk(dir, &mounts);
+            if self.walked.insert(id) {
+                self.walk(dir);
             }
         }
         self
@@ -117,10 +121,10 @@ impl Listing {
         clippy::disallowed_methods,
         reason = "it runs on a thread for the disk"
     )]
-    fn walk(&mut self, dir: &Directory, mounts: &MountTable) {
+    fn walk(&mut self, dir: &Directory) {
         // Before Linux 5.8 only the mount table shows a bind mount of the same file system.
         let mut walk = Walk {
-            skipped: mounts.below(&dir.resolved),
+            skipped: dir.mounts_below(),
             ..Walk::default()
         };
         if dir.path.ends_with("plugins") {
@@ -137,12 +141,13 @@ impl Listing {
 
     fn add_entry(&mut self, dir: &Directory, entry: &Path, file_type: FileType) {
         let path = dir.on_node(entry);
-        if dir.place == Place::DevicePlugins && path.ends_with(KUBELET_SOCKET) {
+        if dir.place != Place::Registry && path.ends_with(KUBELET_SOCKET) {
             return;
         }
 
         if file_type.is_socket() || file_type.is_symlink() {
             self.sockets.push(Socket {
+                view: Arc::clone(&dir.view),
                 path,
                 place: dir.place,
                 is_symlink: file_type.is_symlink(),
@@ -151,6 +156,9 @@ impl Listing {
     }
 
     fn add_gap(&mut self, dir: &Directory, gap: Gap, walk: &Walk) {
+        let is_used = matches!(dir.place, Place::Registry | Place::DevicePlugins);
+        let may_hide_plugins = is_used && !matches!(gap, Gap::MissingRoot(_) | Gap::Mount(_));
+
         let (path, reason) = match gap {
             // It was there just before the walk, so it is some other type of file.
             Gap::MissingRoot(path) => (path, io::Error::from(Errno::NOTDIR).to_string()),
@@ -167,13 +175,18 @@ impl Listing {
             }
         };
         let dir = dir.on_node(&path);
-        self.unlisted.push(Unlisted { dir, reason });
+        self.unlisted.push(Unlisted {
+            dir,
+            reason,
+            may_hide_plugins,
+        });
     }
 }
 
 /// A directory to walk.
 struct Directory {
-    /// As the node sees it.
+    view: Arc<HostRoot>,
+    /// As `view` has it.
     path: PathBuf,
     /// As we see it.
     resolved: PathBuf,
@@ -181,15 +194,25 @@ struct Directory {
 }
 
 impl Directory {
-    async fn reach(node: &Node, path: PathBuf, place: Place) -> Result<Self, Hung> {
-        match node.reach(&path).await {
+    async fn reach(view: &Arc<HostRoot>, path: PathBuf, place: Place) -> Result<Self, Hung> {
+        match view.reach(&path).await {
             Ok(resolved) => Ok(Self {
+                view: Arc::clone(view),
                 path,
                 resolved,
                 place,
             }),
             Err(error) => Err(Hung { path, error }),
         }
+    }
+
+    /// Our paths to the mount points at any depth below it.
+    fn mounts_below(&self) -> Vec<PathBuf> {
+        let mut points = self.view.mount_points();
+        points.retain(|point| point.starts_with(&self.resolved) && *point != self.resolved);
+        points.sort();
+        points.dedup();
+        points
     }
 
     /// Turns our path to something in this directory into the node's.
@@ -201,19 +224,22 @@ impl Directory {
 }
 
 /// The two directories that the kubelet uses, and then those that a plugin may mistake for them.
-fn directories(node: &Node) -> Vec<(PathBuf, Place)> {
+fn directories(node: &Node) -> Vec<(&Arc<HostRoot>, PathBuf, Place)> {
     let mut dirs = vec![
-        (node.registry(), Place::Registry),
-        (node.device_plugins.clone(), Place::DevicePlugins),
+        (&node.view, node.registry(), Place::Registry),
+        (
+            &node.view,
+            node.device_plugins.clone(),
+            Place::DevicePlugins,
+        ),
     ];
 
     let usual_roots = USUAL_ROOTS.into_iter().map(Path::new);
-    for root in usual_roots.chain([node.root.as_path()]) {
-        dirs.extend([
-            (root.join(REGISTRY), Place::Unwatched),
-            (root.join("plugins"), Place::Unwatched),
-            (root.join("device-plugins"), Place::UnwatchedDevicePlugins),
-        ]);
+    for root in usual_roots.chain([node.root_on_host.as_path()]) {
+        // Kubelets before 1.17 watched `plugins`.
+        for name in [REGISTRY, "plugins", "device-plugins"] {
+            dirs.push((&node.host, root.join(name), Place::Unwatched));
+        }
     }
     dirs
 }
@@ -265,7 +291,7 @@ mod tests {
         let expected = [
             "Registry /k/plugins_registry/a",
             "DevicePlugins /k/device-plugins/b",
-            "UnwatchedDevicePlugins /var/lib/kubelet/device-plugins/c",
+            "Unwatched /var/lib/kubelet/device-plugins/c",
             "Unwatched /k/plugins/driver/d",
         ];
         assert_eq!(sockets(&host), expected);
@@ -303,5 +329,6 @@ mod tests {
         let unlisted = list(&host).unlisted;
         assert_eq!(unlisted.len(), 1);
         assert_eq!(unlisted[0].dir, Path::new(deep));
+        assert!(unlisted[0].may_hide_plugins);
     }
 }

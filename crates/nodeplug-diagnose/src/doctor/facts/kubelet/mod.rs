@@ -1,0 +1,185 @@
+//! Finds the node's kubelets, by what they serve and by what they are called.
+//!
+//! Every kubelet listens in `pod-resources/` under its root, and the kernel lists that socket with
+//! its path. So the root is known even where k3s has erased the arguments, and where we may not
+//! look into the process. The name finds a kubelet that has not got so far.
+
+mod settings;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) use settings::{DEFAULT_ROOT, Settings};
+
+use super::host_root::HostRoot;
+use super::process::{Listener, Process};
+
+/// The directory in a root that has the socket of the kubelet's own API.
+pub(crate) const POD_RESOURCES: &str = "pod-resources";
+
+/// A running kubelet, or a program that has one built in.
+#[derive(Debug)]
+pub(crate) struct Kubelet {
+    /// `None` if we see its socket, but may not see whose that is.
+    pub(crate) process: Option<Process>,
+    /// As it sees that.
+    pub(crate) root: PathBuf,
+    /// The file system as it sees it. That is the node's, unless it runs in a container.
+    pub(crate) view: Arc<HostRoot>,
+    /// `None` if its arguments are erased or hidden.
+    pub(crate) settings: Option<Settings>,
+}
+
+impl Kubelet {
+    /// Those of the node's own network come first. This blocks on the disk.
+    pub(crate) fn find_all(host: &Arc<HostRoot>) -> Vec<Self> {
+        let processes = host.processes();
+        let mut sockets = host.own_process().listeners_in_namespace();
+        sockets.retain(|socket| root_of(socket).is_some());
+
+        // A kubelet by name is tried first, which spares a look at every process's descriptors.
+        let (named, others): (Vec<_>, Vec<_>) = processes
+            .into_iter()
+            .partition(|process| settings::is_named_kubelet(&process.args()));
+
+        let mut serving = Vec::new();
+        let mut known_by_name = Vec::new();
+        for process in named {
+            match take_root(&process, &mut sockets) {
+                Some(root) => serving.extend(Self::of(process, Some(root), host)),
+                None => known_by_name.extend(Self::of(process, None, host)),
+            }
+        }
+        for process in others {
+            if let Some(root) = take_root(&process, &mut sockets) {
+                serving.extend(Self::of(process, Some(root), host));
+            }
+        }
+
+        for root in sockets.iter().filter_map(root_of) {
+            let same_root = known_by_name.iter().position(|named| named.root == root);
+            serving.push(match same_root {
+                Some(index) => known_by_name.remove(index),
+                None => Self::with_hidden_process(root, host),
+            });
+        }
+        serving.extend(known_by_name);
+        serving
+    }
+
+    /// `None` if neither its socket nor its flags give its root.
+    fn of(process: Process, root: Option<PathBuf>, host: &Arc<HostRoot>) -> Option<Self> {
+        let view = host.as_seen_by(&process);
+        let settings = Settings::of(&process, &view);
+        let root = match root {
+            Some(root) => root,
+            None => settings.as_ref()?.root()?.to_owned(),
+        };
+        Some(Self {
+            root: process.absolute(&root),
+            process: Some(process),
+            view,
+            settings,
+        })
+    }
+
+    fn with_hidden_process(root: &Path, host: &Arc<HostRoot>) -> Self {
+        Self {
+            process: None,
+            root: root.to_owned(),
+            view: Arc::clone(host),
+            settings: None,
+        }
+    }
+
+    /// The name of its Node. Without its settings, that is the name which it has by default.
+    pub(crate) fn node_name(&self) -> String {
+        let system = rustix::system::uname();
+        let hostname = system.nodename().to_string_lossy();
+        let chosen = self.settings.as_ref().and_then(Settings::hostname_override);
+        // The kubelet does the same to either name.
+        chosen.unwrap_or(&hostname).trim().to_lowercase()
+    }
+}
+
+/// The root of the kubelet that listens on `socket`, if it is a kubelet's.
+fn root_of(socket: &Listener) -> Option<&Path> {
+    let dir = socket.bound_at.parent()?;
+    if !dir.ends_with(POD_RESOURCES) {
+        return None;
+    }
+    dir.parent()
+}
+
+/// If `process` has one of the kubelets' `sockets`, removes it from them and gives its root.
+fn take_root(process: &Process, sockets: &mut Vec<Listener>) -> Option<PathBuf> {
+    if sockets.is_empty() {
+        return None;
+    }
+    let own = process.descriptors().ok()?.sockets;
+    let index = sockets
+        .iter()
+        .position(|socket| own.contains(&socket.inode))?;
+    root_of(&sockets.remove(index)).map(PathBuf::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::host_root::fake::FakeHost;
+    use super::*;
+
+    fn host_with_socket() -> FakeHost {
+        let host = FakeHost::new();
+        let line = "0: 00000002 00000000 00010000 0001 01 55 /data/pod-resources/123\n";
+        host.file("/proc/1/net/unix", line);
+        host
+    }
+
+    fn find(host: &FakeHost) -> Vec<Kubelet> {
+        Kubelet::find_all(&Arc::new(host.root()))
+    }
+
+    #[test]
+    fn a_program_that_has_erased_its_arguments_is_found_by_its_socket() {
+        let host = host_with_socket();
+        host.process("k3s server");
+        host.link("/proc/7/fd/3", "socket:[55]");
+
+        let [kubelet] = &find(&host)[..] else {
+            panic!()
+        };
+
+        assert_eq!(kubelet.root, Path::new("/data"));
+        assert_eq!(kubelet.process, Some(Process::at(host.path("/proc/7"))));
+        assert!(kubelet.settings.is_none());
+    }
+
+    #[test]
+    fn a_socket_gives_the_root_even_if_its_process_is_hidden() {
+        let [kubelet] = &find(&host_with_socket())[..] else {
+            panic!()
+        };
+
+        assert_eq!(kubelet.root, Path::new("/data"));
+        assert!(kubelet.process.is_none());
+    }
+
+    #[test]
+    fn a_kubelet_whose_descriptors_are_hidden_is_found_once() {
+        let host = host_with_socket();
+        host.process("kubelet --root-dir=/data --hostname-override=Node-A");
+
+        let [kubelet] = &find(&host)[..] else {
+            panic!()
+        };
+
+        assert_eq!(kubelet.node_name(), "node-a");
+    }
+
+    #[test]
+    fn another_program_is_no_kubelet() {
+        let host = FakeHost::new();
+        host.process("/bin/less kubelet --kubeconfig=a");
+        assert!(find(&host).is_empty());
+    }
+}

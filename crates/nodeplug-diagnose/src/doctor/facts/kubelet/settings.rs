@@ -1,0 +1,302 @@
+//! A running kubelet's settings, from its command line and its configuration files.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::Deserialize;
+
+use crate::doctor::facts::host_root::HostRoot;
+use crate::doctor::facts::process::Process;
+
+/// The root of a kubelet that has no `--root-dir`.
+pub(crate) const DEFAULT_ROOT: &str = "/var/lib/kubelet";
+
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    args: Vec<String>,
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// The directory of Flexvolume drivers, if it sets one.
+    pub(crate) volume_plugin_dir: Option<PathBuf>,
+    /// The gates that it sets.
+    pub(crate) feature_gates: BTreeMap<String, bool>,
+    /// The files and directories of its configuration that could not be read, each with the cause.
+    pub(crate) unread: Vec<(PathBuf, String)>,
+}
+
+/// What matters here of a `KubeletConfiguration`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ConfigFile {
+    volume_plugin_dir: Option<PathBuf>,
+    feature_gates: Option<BTreeMap<String, bool>>,
+}
+
+pub(super) fn is_named_kubelet(args: &[String]) -> bool {
+    matches!(program(args), Some("kubelet" | "kubelite"))
+}
+
+fn program(args: &[String]) -> Option<&str> {
+    Path::new(args.first()?).file_name()?.to_str()
+}
+
+impl Settings {
+    /// Reads the settings of a process that is known to have a kubelet in it. `None` means that
+    /// its arguments are not the kubelet's.
+    pub(super) fn of(process: &Process, view: &HostRoot) -> Option<Self> {
+        let args = kubelet_args(process, view)?;
+        let path_of = |name| Some(process.absolute(Path::new(flag(&args, name)?)));
+        let mut settings = Self {
+            kubeconfig: path_of("kubeconfig"),
+            ..Self::default()
+        };
+
+        // A later file overrides an earlier one, and a flag overrides them all.
+        if let Some(file) = path_of("config") {
+            settings.read_file(&file, view);
+        }
+        if let Some(dir) = path_of("config-dir") {
+            settings.read_drop_ins(&dir, view);
+        }
+        if let Some(dir) = path_of("volume-plugin-dir") {
+            settings.volume_plugin_dir = Some(dir);
+        }
+        for list in flag_values(&args, "feature-gates") {
+            settings
+                .feature_gates
+                .extend(list.split(',').filter_map(gate));
+        }
+
+        settings.args = args;
+        Some(settings)
+    }
+
+    /// Its root. `None` means that it has a `--root-dir` whose value cannot be read.
+    pub(super) fn root(&self) -> Option<&Path> {
+        if flag_values(&self.args, "root-dir").is_empty() {
+            return Some(Path::new(DEFAULT_ROOT));
+        }
+        flag(&self.args, "root-dir").map(Path::new)
+    }
+
+    pub(super) fn hostname_override(&self) -> Option<&str> {
+        flag(&self.args, "hostname-override")
+    }
+
+    /// Reads as the kubelet does: at any depth, in the order of names, and into no symlink.
+    fn read_drop_ins(&mut self, dir: &Path, view: &HostRoot) {
+        let mut entries = match fs::read_dir(view.resolve(dir)) {
+            Ok(entries) => Vec::from_iter(entries.flatten()),
+            Err(error) => {
+                self.unread.push((dir.to_owned(), error.to_string()));
+                return;
+            }
+        };
+        entries.sort_by_key(fs::DirEntry::file_name);
+
+        for entry in entries {
+            let path = dir.join(entry.file_name());
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                self.read_drop_ins(&path, view);
+            } else if path.extension() == Some("conf".as_ref()) {
+                self.read_file(&path, view);
+            }
+        }
+    }
+
+    fn read_file(&mut self, file: &Path, view: &HostRoot) {
+        let config = match parse_file(&view.resolve(file)) {
+            Ok(config) => config,
+            Err(error) => {
+                self.unread.push((file.to_owned(), error.to_string()));
+                return;
+            }
+        };
+        if let Some(dir) = config.volume_plugin_dir {
+            // A relative path starts at the file that has it.
+            self.volume_plugin_dir = Some(file.parent().unwrap_or(file).join(dir));
+        }
+        self.feature_gates
+            .extend(config.feature_gates.unwrap_or_default());
+    }
+}
+
+fn parse_file(file: &Path) -> io::Result<ConfigFile> {
+    let text = fs::read_to_string(file)?;
+    // The parser's own message would quote the file, which may hold credentials.
+    let config: Option<ConfigFile> = serde_saphyr::from_str(&text)
+        .map_err(|_| io::Error::other("it is no KubeletConfiguration in YAML or JSON"))?;
+    Ok(config.unwrap_or_default())
+}
+
+fn kubelet_args(process: &Process, view: &HostRoot) -> Option<Vec<String>> {
+    let args = process.args();
+
+    // MicroK8s runs all components in one process, with each one's flags in a file.
+    if let Some(file) = flag(&args, "kubelet-args-file") {
+        let text = fs::read_to_string(view.resolve(file)).ok()?;
+        let environment = process.environment();
+        let lines = text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#'));
+        let words = lines.flat_map(str::split_whitespace);
+        return Some(
+            words
+                .map(|word| expand(&word.replace('"', ""), &environment))
+                .collect(),
+        );
+    }
+
+    // k3s has flags of its own, such as another `--config`, but no `--kubeconfig`.
+    if program(&args) == Some("kubelet") || flag(&args, "kubeconfig").is_some() {
+        return Some(args);
+    }
+    None
+}
+
+/// Replaces `${NAME}` and `$NAME`, and leaves those that are not set.
+fn expand(word: &str, environment: &HashMap<String, String>) -> String {
+    let mut parts = word.split('$');
+    let mut expanded = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (name, rest) = match part.strip_prefix('{') {
+            Some(braced) => braced.split_once('}').unwrap_or_default(),
+            None => {
+                let end = part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+                part.split_at(end.unwrap_or(part.len()))
+            }
+        };
+        match environment.get(name) {
+            Some(value) => expanded.extend([value, rest]),
+            None => expanded.extend(["$", part]),
+        }
+    }
+    expanded
+}
+
+/// Reads `Name=true` as Go does.
+fn gate(setting: &str) -> Option<(String, bool)> {
+    let (name, value) = setting.split_once('=')?;
+    let is_on = matches!(value.trim(), "1" | "t" | "T" | "true" | "True" | "TRUE");
+    Some((name.trim().to_owned(), is_on))
+}
+
+/// The value of the last `--name VALUE` or `--name=VALUE`, unless it has a variable left in it.
+fn flag<'a>(args: &'a [String], name: &str) -> Option<&'a str> {
+    let value = flag_values(args, name).pop()?;
+    if value.is_empty() || value.contains('$') {
+        return None;
+    }
+    Some(value)
+}
+
+fn flag_values<'a>(args: &'a [String], name: &str) -> Vec<&'a str> {
+    let mut values = Vec::new();
+    for (index, arg) in args.iter().enumerate() {
+        let Some(arg) = arg.strip_prefix("--") else {
+            continue;
+        };
+        let next = args.get(index + 1).map_or("", String::as_str);
+        let (key, value) = arg.split_once('=').unwrap_or((arg, next));
+        // The kubelet takes underscores in a flag's name for hyphens.
+        if key.replace('_', "-") == name {
+            values.push(value);
+        }
+    }
+    values
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::facts::host_root::fake::FakeHost;
+
+    fn running(host: &FakeHost, command: &str) -> Settings {
+        host.process(command);
+        Settings::of(&Process::at(host.path("/proc/7")), &host.root()).unwrap()
+    }
+
+    fn root_of(command: &str) -> Option<PathBuf> {
+        running(&FakeHost::new(), command).root().map(PathBuf::from)
+    }
+
+    #[test]
+    fn a_flag_has_several_spellings() {
+        for flag in ["--root-dir /a_b", "--root-dir=/a_b", "--root_dir=/a_b"] {
+            let root = root_of(&format!("/usr/bin/kubelet {flag} --v=2"));
+            assert_eq!(root, Some("/a_b".into()), "{flag}");
+        }
+    }
+
+    #[test]
+    fn the_last_of_a_repeated_flag_wins() {
+        let root = root_of("kubelet --root-dir=/a --root-dir=/b");
+        assert_eq!(root, Some("/b".into()));
+    }
+
+    #[test]
+    fn with_no_flag_the_root_is_the_default() {
+        assert_eq!(root_of("kubelet --v=2"), Some(DEFAULT_ROOT.into()));
+    }
+
+    #[test]
+    fn a_root_with_a_variable_that_is_not_set_is_unknown() {
+        assert_eq!(root_of("kubelet --root-dir=${SNAP_COMMON}/kubelet"), None);
+    }
+
+    #[test]
+    fn kubelite_has_the_flags_in_a_file_and_their_variables_in_its_environment() {
+        let host = FakeHost::new();
+        host.file("/args", "--root-dir=\"${A}/$B_2/c\"\n# --root-dir=/old\n");
+        host.file("/proc/7/environ", "A=/snap\0B_2=b\0");
+
+        let settings = running(&host, "kubelite --kubelet-args-file=/args");
+
+        assert_eq!(settings.root(), Some(Path::new("/snap/b/c")));
+    }
+
+    #[test]
+    fn a_flag_overrides_the_last_drop_in_which_overrides_the_configuration() {
+        let host = FakeHost::new();
+        host.file("/etc/config", "volumePluginDir: beside");
+        host.file("/drop-ins/1.conf", "volumePluginDir: /from-first");
+        host.file("/drop-ins/2/deep/a.conf", "volumePluginDir: /from-deep");
+        host.file("/drop-ins/3.conf", "maxPods: 5");
+        host.file("/drop-ins/4.bak", "volumePluginDir: /from-backup");
+
+        for (flags, expected) in [
+            ("", "/etc/beside"),
+            ("--config-dir /drop-ins", "/from-deep"),
+            ("--config-dir /drop-ins --volume-plugin-dir /flag", "/flag"),
+        ] {
+            let settings = running(&host, &format!("kubelet --config /etc/config {flags}"));
+            assert_eq!(settings.volume_plugin_dir, Some(expected.into()));
+        }
+    }
+
+    #[test]
+    fn gates_add_up_over_files_and_flags() {
+        let host = FakeHost::new();
+        host.file("/config", "featureGates: {A: true, B: true, C: true}");
+        host.file("/elsewhere", r#"{"featureGates": {"B": false}}"#);
+        host.link("/d/1.conf", "/elsewhere");
+
+        let flags = "--config=/config --config-dir=/d --feature-gates=C=false --feature-gates=D=1";
+        let gates = running(&host, &format!("kubelet {flags}")).feature_gates;
+
+        assert_eq!(
+            Vec::from_iter(gates.into_values()),
+            [true, false, false, true]
+        );
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_read_is_named() {
+        let settings = running(&FakeHost::new(), "kubelet --config=/gone");
+        assert_eq!(settings.unread[0].0, Path::new("/gone"));
+    }
+}

@@ -1,0 +1,188 @@
+//! What `proc` shows of one process. It may end at any time, and then shows nothing.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+/// The flag in `net/unix` of a socket that accepts connections.
+const LISTENING: &str = "00010000";
+
+/// A process, by its directory in `proc`. Every method blocks on the disk.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Process(PathBuf);
+
+/// Those of a process's open files that matter here.
+#[derive(Debug, Default)]
+pub(crate) struct Descriptors {
+    /// The inode of each socket. It is not that of the socket's file.
+    pub(crate) sockets: HashSet<u64>,
+    /// The numbers of its inotify instances.
+    pub(crate) inotify: Vec<String>,
+}
+
+/// A Unix socket that accepts connections.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Listener {
+    pub(crate) inode: u64,
+    /// The path at which it was bound, as its process saw that. The kubelet and our SDK rename
+    /// the file afterwards, so only the directory can be relied on.
+    pub(crate) bound_at: PathBuf,
+}
+
+impl Process {
+    pub(crate) fn at(dir: impl Into<PathBuf>) -> Self {
+        Self(dir.into())
+    }
+
+    pub(crate) fn file(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub(crate) fn uid(&self) -> Option<u32> {
+        Some(self.0.metadata().ok()?.uid())
+    }
+
+    pub(crate) fn args(&self) -> Vec<String> {
+        let text = self.read("cmdline");
+        text.split_terminator('\0').map(String::from).collect()
+    }
+
+    pub(crate) fn environment(&self) -> HashMap<String, String> {
+        let text = self.read("environ");
+        text.split('\0')
+            .filter_map(|entry| entry.split_once('='))
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect()
+    }
+
+    /// Makes a path of its own absolute.
+    pub(crate) fn absolute(&self, path: &Path) -> PathBuf {
+        let directory = self.file("cwd").read_link().unwrap_or_else(|_| "/".into());
+        directory.join(path).components().collect()
+    }
+
+    /// Identifies its namespace of this kind, such as `mnt`, if we may see that.
+    pub(crate) fn namespace(&self, kind: &str) -> Option<PathBuf> {
+        self.file("ns").join(kind).read_link().ok()
+    }
+
+    /// Fails with `PermissionDenied` unless we may trace it. In a container that is not
+    /// privileged, even root may not.
+    pub(crate) fn descriptors(&self) -> io::Result<Descriptors> {
+        let mut descriptors = Descriptors::default();
+        for entry in fs::read_dir(self.file("fd"))?.flatten() {
+            let target = match entry.path().read_link() {
+                Ok(target) => target.to_string_lossy().into_owned(),
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
+                // It has been closed since it was listed.
+                Err(_) => continue,
+            };
+
+            if target == "anon_inode:inotify" {
+                let number = entry.file_name().to_string_lossy().into_owned();
+                descriptors.inotify.push(number);
+            } else if let Some(inode) = socket_inode(&target) {
+                descriptors.sockets.insert(inode);
+            }
+        }
+        Ok(descriptors)
+    }
+
+    /// The inode of each file that its inotify instances watch, once for each watch.
+    pub(crate) fn watched_inodes(&self, descriptors: &Descriptors) -> Vec<u64> {
+        let mut inodes = Vec::new();
+        for number in &descriptors.inotify {
+            let info = self.read(&format!("fdinfo/{number}"));
+            inodes.extend(info.lines().filter_map(watched_inode));
+        }
+        inodes
+    }
+
+    /// The listeners of every process in its network namespace. Anybody may read these.
+    pub(crate) fn listeners_in_namespace(&self) -> Vec<Listener> {
+        self.read("net/unix").lines().filter_map(listener).collect()
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        let bytes = fs::read(self.file(name)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}
+
+/// Reads a link's target such as `socket:[17078]`.
+fn socket_inode(target: &str) -> Option<u64> {
+    let inode = target.strip_prefix("socket:[")?.strip_suffix(']')?;
+    inode.parse().ok()
+}
+
+/// Reads a line such as `inotify wd:1 ino:98c1ef sdev:fe00000 mask:fc6`.
+fn watched_inode(line: &str) -> Option<u64> {
+    let mut fields = line.strip_prefix("inotify ")?.split(' ');
+    let inode = fields.find_map(|field| field.strip_prefix("ino:"))?;
+    u64::from_str_radix(inode, 16).ok()
+}
+
+/// Reads a line of `net/unix`: address, references, protocol, flags, type, state, inode and path.
+fn listener(line: &str) -> Option<Listener> {
+    let fields: Vec<&str> = line.splitn(7, ' ').collect();
+    let [_, _, _, flags, _, _, rest] = fields[..] else {
+        return None;
+    };
+    // The inode is padded with spaces, and the path may have some.
+    let (inode, path) = rest.trim_start().split_once(' ')?;
+
+    let is_abstract = path.starts_with('@');
+    if flags != LISTENING || is_abstract {
+        return None;
+    }
+    Some(Listener {
+        inode: inode.parse().ok()?,
+        bound_at: path.into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+    use super::*;
+
+    #[test]
+    fn a_listener_is_found_with_its_path_and_its_process() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("a b.sock");
+        let _socket = UnixListener::bind(&path).unwrap();
+        let us = Process::at("/proc/self");
+
+        let listeners = us.listeners_in_namespace();
+
+        let found = listeners.iter().find(|one| one.bound_at == path).unwrap();
+        assert!(us.descriptors().unwrap().sockets.contains(&found.inode));
+    }
+
+    #[test]
+    fn a_connection_and_an_abstract_socket_are_no_listeners() {
+        assert!(listener("0: 00000002 00000000 00010000 0001 01   152 /a").is_some());
+        assert!(listener("0: 00000003 00000000 00000000 0001 03   152 /a").is_none());
+        assert!(listener("0: 00000002 00000000 00010000 0001 01   152 @a").is_none());
+    }
+
+    #[test]
+    fn a_watch_shows_the_inode_of_its_directory() {
+        let dir = tempfile::tempdir().unwrap();
+        let instance = inotify::init(CreateFlags::CLOEXEC).unwrap();
+        inotify::add_watch(&instance, dir.path(), WatchFlags::CREATE).unwrap();
+        let us = Process::at("/proc/self");
+
+        let watched = us.watched_inodes(&us.descriptors().unwrap());
+
+        assert!(watched.contains(&dir.path().metadata().unwrap().ino()));
+    }
+}
