@@ -38,9 +38,9 @@ use std::time::Duration;
 use nodeplug_wire::disk;
 use tokio::time::timeout;
 
-use facts::cluster::Access;
+use facts::access::Access;
 use facts::node::{Node, Overrides};
-pub use report::{Finding, Healthy, Report, Severity, Skipped};
+pub use report::{Finding, Healthy, Report, Severity, Skipped, Unconfirmed};
 
 use crate::error::{Error, Step};
 

@@ -77,6 +77,11 @@ impl<'a> Caller<'a> {
         }
     }
 
+    /// Sees that a gRPC server answers at `socket`, and makes no call.
+    pub(crate) async fn greet(self, socket: &Path) -> Result<(), CallFailure> {
+        self.expect_grpc(&self.connect(socket).await?).await
+    }
+
     async fn connect(self, socket: &Path) -> Result<Client, CallFailure> {
         let client = match self.authority {
             Some(authority) => Client::connect_as(socket, authority).await?,

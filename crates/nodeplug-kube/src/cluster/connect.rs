@@ -28,6 +28,66 @@ pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result
     on_a_thread(move || client(source.read(context)?)).await
 }
 
+/// Like [`connect`], for a kubeconfig of another root, such as a node's that is mounted in a pod.
+/// `resolve` turns its path, and each path in it, into ours.
+///
+/// # Errors
+///
+/// Fails as [`connect`] does.
+pub async fn connect_in_root(
+    kubeconfig: PathBuf,
+    context: Option<String>,
+    resolve: impl Fn(&Path) -> PathBuf + Send + 'static,
+) -> Result<Client, Error> {
+    on_a_thread(move || {
+        let config = read_in_root(&kubeconfig, &resolve).and_then(|file| select(file, context));
+        let path = kubeconfig;
+        client(config.map_err(|source| Error::Kubeconfig { path, source })?)
+    })
+    .await
+}
+
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+fn read_in_root(
+    path: &Path,
+    resolve: &impl Fn(&Path) -> PathBuf,
+) -> Result<Kubeconfig, KubeconfigError> {
+    let text = std::fs::read_to_string(resolve(path));
+    let text = text.map_err(|error| KubeconfigError::ReadConfig(error, path.to_owned()))?;
+    let mut file = Kubeconfig::from_yaml(&text)?;
+
+    let mut paths = Vec::new();
+    for cluster in file
+        .clusters
+        .iter_mut()
+        .flat_map(|named| &mut named.cluster)
+    {
+        paths.extend(&mut cluster.certificate_authority);
+    }
+    for user in file
+        .auth_infos
+        .iter_mut()
+        .flat_map(|named| &mut named.auth_info)
+    {
+        paths.extend(&mut user.client_certificate);
+        paths.extend(&mut user.client_key);
+        paths.extend(&mut user.token_file);
+        // A helper with a bare name is looked for on the PATH.
+        let helper = user.exec.iter_mut().flat_map(|helper| &mut helper.command);
+        paths.extend(helper.filter(|command| command.contains('/')));
+    }
+
+    // A relative path starts at the kubeconfig.
+    let dir = path.parent().unwrap_or(path);
+    for path in paths {
+        *path = resolve(&dir.join(&path)).to_string_lossy().into_owned();
+    }
+    Ok(file)
+}
+
 /// Runs `work`, which reads files and may run a credential helper, and so may take any time.
 pub(super) async fn on_a_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,

@@ -14,7 +14,7 @@ pub(crate) mod throttle;
 mod tunnel;
 pub(crate) mod watch;
 
-pub use connect::connect;
+pub use connect::{connect, connect_in_root};
 pub use error::Error;
 pub(crate) use read::request;
 pub use read::{get, minor_release, server_release};

@@ -1,16 +1,17 @@
 //! The report of `doctor` as text for people.
 
-use nodeplug_diagnose::doctor::{Finding, Healthy, Report, Severity, Skipped};
+use nodeplug_diagnose::doctor::{Finding, Report, Severity, Skipped};
 
 use super::fold;
 use crate::terminal::output::{BAD, GOOD, QUIET, WARN, paint};
 
 /// How many findings of one code to show, and how many skipped checks. JSON has them all.
 const SHOWN_OF_A_KIND: usize = 10;
+const UNCONFIRMED: &str = "unconfirmed";
 
 pub(super) fn render(report: &Report) -> String {
     let mut text = heading(report);
-    text += &healthy_plugins(report.healthy());
+    text += &plugins(report);
     for findings in report.findings().chunk_by(|a, b| a.code() == b.code()) {
         text += &findings_of_one_code(findings);
     }
@@ -32,17 +33,30 @@ fn heading(report: &Report) -> String {
     }
 }
 
-fn healthy_plugins(plugins: &[Healthy]) -> String {
-    if plugins.is_empty() {
-        return String::new();
-    }
-
-    let label = paint(GOOD, "healthy");
-    let mut text = String::from("\n");
-    for plugin in plugins {
+fn plugins(report: &Report) -> String {
+    let mut text = String::new();
+    let width = if report.unconfirmed().is_empty() {
+        0
+    } else {
+        UNCONFIRMED.len()
+    };
+    let label = paint(GOOD, &format!("{:<width$}", "healthy"));
+    for plugin in report.healthy() {
         text += &format!("{label} {:<13} {}\n", plugin.plugin_type(), plugin.name());
     }
-    text
+
+    let label = paint(WARN, UNCONFIRMED);
+    for plugin in report.unconfirmed() {
+        text += &format!("{label} {:<13} {}\n", plugin.plugin_type(), plugin.name());
+        let reason = format!("It answers, but {}.", plugin.reason());
+        text += &fold::prose(&" ".repeat(width + 1), &reason);
+    }
+
+    if text.is_empty() {
+        text
+    } else {
+        format!("\n{text}")
+    }
 }
 
 fn findings_of_one_code(findings: &[Finding]) -> String {
@@ -95,23 +109,41 @@ fn skipped_checks(checks: &[Skipped]) -> String {
     text
 }
 
+/// Gives an all-clear only if everything was seen.
 fn summary(report: &Report) -> String {
-    let findings = report.findings();
-    let verdict = if findings.is_empty() {
-        let style = if report.missed_sockets() { WARN } else { GOOD };
-        paint(style, "No problem found")
-    } else {
-        let errors = findings
-            .iter()
-            .filter(|finding| finding.severity() == Severity::Error)
-            .count();
-        let warnings = findings.len() - errors;
-        format!("{}, {}", count(errors, "error"), count(warnings, "warning"))
-    };
+    let mut gaps = Vec::new();
+    if !report.unconfirmed().is_empty() {
+        gaps.push(format!(
+            "{} unconfirmed",
+            count(report.unconfirmed().len(), "plugin")
+        ));
+    }
+    if !report.skipped().is_empty() {
+        gaps.push(format!(
+            "{} skipped",
+            count(report.skipped().len(), "check")
+        ));
+    }
+    let gaps = gaps.join(", ");
 
-    match report.skipped().len() {
-        0 => format!("{verdict}.\n"),
-        skipped => format!("{verdict}; {} skipped.\n", count(skipped, "check")),
+    let findings = report.findings();
+    let errors = findings
+        .iter()
+        .filter(|finding| finding.severity() == Severity::Error)
+        .count();
+    let counts = format!(
+        "{}, {}",
+        count(errors, "error"),
+        count(findings.len() - errors, "warning")
+    );
+    match (findings.is_empty(), gaps.is_empty()) {
+        (true, true) => format!("{}.\n", paint(GOOD, "No problem found")),
+        (true, false) => format!(
+            "{}: no finding, but {gaps}.\n",
+            paint(WARN, "Not all was seen")
+        ),
+        (false, true) => format!("{counts}.\n"),
+        (false, false) => format!("{counts}; {gaps}.\n"),
     }
 }
 

@@ -159,6 +159,27 @@ fn drivers_that_are_missing_from_a_node_are_found() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_volume_that_is_attached_under_its_in_tree_name_needs_a_drain() {
+    in_lab(&[], || {
+        let volume = "kubernetes.io/aws-ebs/aws://eu-west-1a/vol-0123456789abcdef0";
+        lab::create(&json!({
+            "apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE},
+            "status": {"volumesInUse": [volume]},
+        }));
+        let root = Root::new();
+        let _host = root.node_host("");
+
+        let ran = root.run(&format!("doctor -o json --node-name {NODE}"));
+
+        assert_findings(
+            &ran.ok().prints(volume),
+            &["warning migrated-without-drain lab-node"],
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
 fn the_cluster_view_shows_nodes_that_lack_a_driver() {
     in_lab(&[], || {
         create_node("a", &["d"]);

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use nodeplug_testkit::isolation::in_namespaces;
 use nodeplug_testkit::{HungMount, Script};
 
-use super::{assert_findings, healthy};
+use super::{assert_findings, unconfirmed};
 use crate::fixture::Root;
 
 const DOCTOR: &str = "doctor -o json --kubeconfig /no/cluster";
@@ -32,7 +32,7 @@ fn each_path_that_hangs_is_found_and_other_plugins_are_examined() {
             "error path-hangs v~a",
         ];
         assert_findings(&ran, &expected);
-        assert_eq!(healthy(&ran), ["good"]);
+        assert_eq!(unconfirmed(&ran), ["good"]);
         assert_eq!(ran.code, 1);
     });
 }

@@ -2,8 +2,10 @@
 
 mod cluster;
 mod hangs;
+mod kubelet;
 mod limits;
 mod mounted_node;
+mod own_host;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -49,8 +51,17 @@ fn assert_findings(ran: &Ran, expected: &[&str]) {
 
 /// The names of the healthy plugins.
 fn healthy(ran: &Ran) -> Vec<String> {
+    names(ran, "healthy")
+}
+
+/// The names of the plugins that answer, with no evidence that they are registered.
+fn unconfirmed(ran: &Ran) -> Vec<String> {
+    names(ran, "unconfirmed")
+}
+
+fn names(ran: &Ran, list: &str) -> Vec<String> {
     let report = ran.json();
-    let plugins = report["healthy"].as_array().unwrap();
+    let plugins = report[list].as_array().unwrap();
     plugins
         .iter()
         .map(|plugin| plugin["name"].as_str().unwrap().to_owned())

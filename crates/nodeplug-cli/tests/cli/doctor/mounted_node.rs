@@ -3,16 +3,17 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
+use std::process::Command;
 
 use nodeplug_testkit::{Fake, Script};
 use tonic::Status;
 
-use super::{assert_findings, doctor, healthy};
-use crate::fixture::{Ran, Root};
+use super::{assert_findings, doctor, healthy, unconfirmed};
+use crate::fixture::{NODEPLUG, Ran, Root};
 
 const GOOD_PLUGIN: &str = "example.com/good";
 
-/// A node with one healthy plugin. Its kubelet's root is k0s's, behind an absolute symlink.
+/// A node with one plugin that answers. Its kubelet's root is k0s's, behind an absolute symlink.
 struct Node {
     plugins: Vec<Fake>,
     root: Root,
@@ -63,12 +64,13 @@ impl Node {
         ran
     }
 
-    /// Asserts the findings and the exit status, and that only the good plugin is healthy.
+    /// Asserts the findings and the exit status, and that only the good plugin has no fault.
     #[track_caller]
     fn assert_finds(&self, expected: &[&str]) {
         let ran = self.examine();
         assert_findings(&ran, expected);
-        assert_eq!(healthy(&ran), [GOOD_PLUGIN]);
+        assert_eq!(unconfirmed(&ran), [GOOD_PLUGIN]);
+        assert_eq!(healthy(&ran), [""; 0]);
 
         let has_error = expected.iter().any(|line| line.starts_with("error"));
         assert_eq!(ran.code, i32::from(has_error), "{ran:?}");
@@ -83,8 +85,79 @@ fn empty_host() -> Root {
 }
 
 #[test]
-fn a_healthy_plugin_is_listed_with_no_finding() {
+fn with_no_kubelet_a_plugin_that_answers_is_unconfirmed() {
     Node::new().assert_finds(&[]);
+}
+
+#[test]
+fn with_no_kubelet_there_is_no_all_clear() {
+    let node = Node::new();
+    let flags = format!(
+        "--host-root {} --kubeconfig /no/cluster",
+        node.host.path("").display()
+    );
+
+    let ran = Ran::of(Command::new(NODEPLUG).arg("doctor").args(flags.split(' ')));
+
+    let ran = ran
+        .ok()
+        .prints("found no kubelet")
+        .prints("Not all was seen");
+    assert!(!ran.stdout.contains("No problem"), "{ran:?}");
+}
+
+#[test]
+fn a_root_that_a_kubelet_has_left_is_an_error() {
+    let node = Node::new();
+    fs::create_dir(node.root.path("pod-resources")).unwrap();
+    node.assert_finds(&["error kubelet-down the kubelet"]);
+}
+
+#[test]
+fn microk8s_has_its_root_in_a_variable_and_dials_the_long_path() {
+    let host = empty_host();
+    let root = "var/snap/microk8s/common/var/lib/kubelet";
+    fs::create_dir_all(host.path("proc/20")).unwrap();
+    host.write(
+        "proc/20/cmdline",
+        "/snap/kubelite\0--kubelet-args-file=/args\0",
+    );
+    host.write("proc/20/environ", "SNAP_COMMON=/var/snap/microk8s/common\0");
+    host.write(
+        "args",
+        "--root-dir=${SNAP_COMMON}/var/lib/kubelet\n--hostname-override=worker-1\n",
+    );
+    fs::create_dir_all(host.path(root).join("plugins_registry")).unwrap();
+    // The path has 112 bytes there, and 86 under /var/lib/kubelet.
+    let socket = "a-long-namespace-name.cephfs.csi.example.com-reg.sock";
+    let _driver = Root::at(host.path(root).to_str().unwrap()).serve(socket, Script::csi("a"));
+    fs::create_dir_all(host.path("var/lib")).unwrap();
+    symlink(format!("/{root}"), host.path("var/lib/kubelet")).unwrap();
+
+    let ran = doctor(&format!(
+        "--host-root {} --kubeconfig /no/cluster",
+        host.path("").display()
+    ));
+
+    assert_eq!(ran.json()["node"], "worker-1");
+    assert_eq!(ran.json()["findings"][0]["code"], "socket-path-too-long");
+}
+
+#[test]
+fn a_directory_of_the_registry_that_is_not_listed_leaves_the_question_open() {
+    let node = Node::new();
+    fs::create_dir_all(node.root.path("plugins_registry/1/2/3/4/5/6/7/8/9")).unwrap();
+    assert_eq!(node.examine().code, 2);
+}
+
+#[test]
+fn an_endpoint_that_is_another_drivers_is_wrong() {
+    let other = "/var/lib/k0s/kubelet/plugins/other";
+    let endpoint = Script::csi("other").failing("GetInfo", Status::unimplemented(""));
+    Node::new()
+        .with_plugin("../plugins/other", endpoint)
+        .with_plugin("crossed", Script::csi("a").endpoint(other))
+        .assert_finds(&["error wrong-endpoint crossed"]);
 }
 
 #[test]

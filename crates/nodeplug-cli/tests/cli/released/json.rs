@@ -1,7 +1,5 @@
 //! The released [form](super::form) of each command's JSON. A test is named for its command.
 
-use std::fs;
-
 use nodeplug_testkit::isolation::in_lab;
 use nodeplug_testkit::{Fake, Process, Script, lab};
 use nodeplug_wire::proto::device::{ContainerAllocateResponse, DeviceSpec, Mount};
@@ -225,11 +223,12 @@ fn finding() -> Value {
 #[test]
 fn doctor() {
     let root = Root::new();
-    fs::create_dir(root.path("plugins_registry")).unwrap();
+    let _host = root.host("");
     let _plugins = [
         root.serve("good", Script::csi("good")),
         root.serve("bad", Script::csi("a_b")),
     ];
+    root.expect("good", "registered");
     let released = json!({
         "root": "", "node": "", "findings": [finding()],
         "healthy": [{"type": "", "name": "", "path": ""}],

@@ -2,51 +2,54 @@
 //!
 //! Code: `no-allocatable-devices`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use nodeplug_wire::names;
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 
+use crate::doctor::facts::activity::Activity;
+use crate::doctor::facts::objects::Node;
 use crate::doctor::facts::plugin::Plugin;
-use crate::doctor::report::Report;
+use crate::doctor::report::{Finding, Report};
 
-pub(crate) fn check(plugins: &[Plugin], node: &core::Node, report: &mut Report) {
-    let status = node.status.clone().unwrap_or_default();
-    let capacity = extended_resources(status.capacity.unwrap_or_default());
-    let allocatable = extended_resources(status.allocatable.unwrap_or_default());
+pub(crate) fn check(plugins: &[Plugin], activity: &Activity, node: &Node, report: &mut Report) {
+    let resources = node.extended_resources();
+    let mut expected: BTreeSet<&str> = resources.filter(|name| node.capacity(name) > 0).collect();
+    let has_devices = !expected.is_empty();
 
-    let mut expected = capacity.clone();
     for plugin in plugins {
         if plugin.plugin_type != DEVICE_PLUGIN || !plugin.passed_handshake {
             continue;
         }
-        // A plugin that is known by its socket's name may be behind any resource, so it is at
-        // fault for certain only if the Node has no resource at all.
-        let is_resource_name = plugin.name.contains('/');
-        if is_resource_name || capacity.is_empty() {
-            expected.insert(plugin.name.clone());
+        if is_only_late(plugin, activity) {
+            expected.remove(plugin.name.as_str());
+        } else if !plugin.is_known_by_socket() || !has_devices {
+            // A plugin that is known by its socket's name may be behind any resource, so it is at
+            // fault for certain only if the Node has no resource at all.
+            expected.insert(&plugin.name);
         }
     }
 
-    for name in expected.difference(&allocatable) {
+    for name in expected {
+        if node.allocatable(name) > 0 {
+            continue;
+        }
         let message = "the Node has none allocatable: the devices are unhealthy, there are none, \
                        or the kubelet has lost the plugin's stream";
         let fix = "Read the device plugin's log, and restart its pod.";
-        report.error("no-allocatable-devices", name, message, fix);
+        report.add(Finding::error("no-allocatable-devices", name, message, fix).about(name));
     }
 }
 
-/// The resources that a device plugin may be behind, and of which there is at least one.
-fn extended_resources(counts: BTreeMap<String, Quantity>) -> BTreeSet<String> {
-    let mut resources = BTreeSet::new();
-    for (name, Quantity(count)) in counts {
-        if count != "0" && names::check_resource_name(&name).is_ok() {
-            resources.insert(name);
+/// Whether the kubelet has healthy devices from the plugin. It tells the Node only every 10 s.
+fn is_only_late(plugin: &Plugin, activity: &Activity) -> bool {
+    let has_healthy_devices = match activity.devices.get(&plugin.name) {
+        Some(devices) => !devices.is_empty(),
+        None => {
+            plugin.is_known_by_socket()
+                && activity.devices.values().any(|devices| !devices.is_empty())
         }
-    }
-    resources
+    };
+    has_healthy_devices && activity.is_connected_to(plugin) == Some(true)
 }
 
 #[cfg(test)]
@@ -58,6 +61,7 @@ mod tests {
     fn findings(plugin_names: &[&str], status: Value) -> Vec<String> {
         let working = |name: &&str| Plugin {
             plugin_type: DEVICE_PLUGIN.into(),
+            socket: name.into(),
             name: (*name).into(),
             passed_handshake: true,
             ..Plugin::default()
@@ -66,7 +70,7 @@ mod tests {
         let node = serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap();
 
         let mut report = Report::default();
-        check(&plugins, &node, &mut report);
+        check(&plugins, &Activity::default(), &node, &mut report);
         report.summary()
     }
 

@@ -1,18 +1,18 @@
 //! Compares the CSI drivers that answer on a node with its CSINode and its labels.
 //!
-//! Codes: `topology-collision`, `missing-from-csinode`, `csinode-out-of-date`,
-//! `orphaned-csinode-entry`.
+//! Codes: `missing-from-csinode`, `csinode-out-of-date`, `orphaned-csinode-entry`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
-use kube::ResourceExt;
 use nodeplug_wire::proto::csi::NodeGetInfoResponse;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use nodeplug_wire::rules;
 
+use super::advice::why_not_listed;
+use super::topology::{self, Collision};
 use crate::doctor::facts::cluster::{listed_driver, listed_drivers};
+use crate::doctor::facts::objects::Node;
 use crate::doctor::facts::plugin::Plugin;
 use crate::doctor::report::{Finding, Report};
 use crate::doctor::shell::quote;
@@ -23,7 +23,7 @@ const REGISTER_AGAIN: &str =
 /// Checks that the CSINode says of each working driver what the driver says of itself.
 pub(crate) fn check_drivers(
     plugins: &[Plugin],
-    node: &core::Node,
+    node: &Node,
     csinode: Option<&CSINode>,
     report: &mut Report,
 ) {
@@ -38,13 +38,18 @@ pub(crate) fn check_drivers(
         let name = &plugin.name;
 
         if let Some(collision) = find_collision(info, node) {
-            report_collision(name, &collision, node, report);
+            let other_user = topology::other_user(&collision.key, name, csinode);
+            report.add(collision.finding(name, node.name(), other_user));
         } else if let Some(entry) = listed_driver(csinode, name) {
             check_entry(info, entry, report);
         } else {
-            let message = "it answers well, but the CSINode does not list it. The kubelet is \
-                           down, has failed once and does not retry, or the CSINode was replaced";
-            report.error("missing-from-csinode", name, message, REGISTER_AGAIN);
+            let message = format!(
+                "it answers well, but the CSINode does not list it. {}",
+                why_not_listed(node)
+            );
+            report.add(
+                Finding::error("missing-from-csinode", name, message, REGISTER_AGAIN).about(name),
+            );
         }
     }
 }
@@ -52,7 +57,7 @@ pub(crate) fn check_drivers(
 /// Finds entries whose driver is not among `plugins`, which must be all that the node has.
 pub(crate) fn check_orphans(
     plugins: &[Plugin],
-    node: &core::Node,
+    node: &Node,
     csinode: Option<&CSINode>,
     report: &mut Report,
 ) {
@@ -67,22 +72,15 @@ pub(crate) fn check_orphans(
         let message = "the CSINode lists it, but no such driver answers here, so pods that need \
                        it are scheduled and then stuck";
         let advice = "Start the driver, or remove its entry:";
-        let command = format!("kubectl edit csinode {}", quote(node.name_any()));
+        let command = format!("kubectl edit csinode {}", quote(node.name()));
         let finding = Finding::warning("orphaned-csinode-entry", &entry.name, message, advice);
         report.add(finding.with_command(command).about(&entry.name));
     }
 }
 
-/// A topology key for which the Node has another value. The kubelet never overwrites a label.
-struct Collision {
-    key: String,
-    reported: String,
-    label: String,
-}
-
-fn find_collision(info: &NodeGetInfoResponse, node: &core::Node) -> Option<Collision> {
+fn find_collision(info: &NodeGetInfoResponse, node: &Node) -> Option<Collision> {
     for (key, reported) in topology(info) {
-        if let Some(label) = node.labels().get(&key)
+        if let Some(label) = node.metadata.labels.get(&key)
             && *label != reported
         {
             return Some(Collision {
@@ -95,24 +93,6 @@ fn find_collision(info: &NodeGetInfoResponse, node: &core::Node) -> Option<Colli
     None
 }
 
-fn report_collision(driver: &str, collision: &Collision, node: &core::Node, report: &mut Report) {
-    let Collision {
-        key,
-        reported,
-        label,
-    } = collision;
-    let message = format!(
-        "the driver reports {key}={reported}, but the Node has {key}={label}, so the kubelet \
-         refuses it"
-    );
-    let fix = format!(
-        "If the driver is right, run this and restart its registrar: kubectl label node {} \
-         {key}={reported} --overwrite",
-        node.name_any()
-    );
-    report.error("topology-collision", driver, message, fix);
-}
-
 /// The kubelet writes an entry at registration, and a driver may answer otherwise later.
 fn check_entry(info: &NodeGetInfoResponse, entry: &CSINodeDriver, report: &mut Report) {
     let mut compare = |part: &str, listed: &str, reported: &str| {
@@ -120,7 +100,10 @@ fn check_entry(info: &NodeGetInfoResponse, entry: &CSINodeDriver, report: &mut R
             let message = format!(
                 "the CSINode has the {part} {listed}, but the driver now reports {reported}"
             );
-            report.error("csinode-out-of-date", &entry.name, message, REGISTER_AGAIN);
+            report.add(
+                Finding::error("csinode-out-of-date", &entry.name, message, REGISTER_AGAIN)
+                    .about(&entry.name),
+            );
         }
     };
 
@@ -181,8 +164,8 @@ mod tests {
 
     /// Checks a driver on a Node in the zone `east`, whose CSINode lists `listed`.
     fn check(driver: Plugin, listed: &[&str]) -> Report {
-        let mut node = core::Node::default();
-        node.labels_mut().insert("zone".into(), "east".into());
+        let mut node = Node::default();
+        node.metadata.labels.insert("zone".into(), "east".into());
         let mut report = Report::default();
         check_drivers(&[driver], &node, Some(&csinode_with(listed)), &mut report);
         report
@@ -213,6 +196,27 @@ mod tests {
     }
 
     #[test]
+    fn a_label_is_advised_only_if_no_other_driver_has_its_key() {
+        let mut node = Node::default();
+        node.metadata.labels.insert("zone".into(), "east".into());
+        let fix_beside = |key: &str| {
+            let mut csinode = csinode_with(&["other"]);
+            csinode.spec.drivers[0].topology_keys = Some(vec![key.into()]);
+            let mut report = Report::default();
+            check_drivers(
+                &[driver(|info| set_zone(info, "west"))],
+                &node,
+                Some(&csinode),
+                &mut report,
+            );
+            report.findings()[0].fix().to_owned()
+        };
+
+        assert!(fix_beside("rack").ends_with("zone=west --overwrite"));
+        assert!(fix_beside("zone").starts_with("Leave the label as it is, since other"));
+    }
+
+    #[test]
     fn each_part_that_has_changed_is_a_finding() {
         let changed = driver(|info| {
             info.node_id = "new".into();
@@ -233,7 +237,7 @@ mod tests {
     #[test]
     fn an_entry_whose_driver_does_not_answer_is_orphaned() {
         let csinode = csinode_with(&["d", "gone"]);
-        let node = core::Node::default();
+        let node = Node::default();
 
         let mut report = Report::default();
         check_orphans(&[driver(|_| {})], &node, Some(&csinode), &mut report);

@@ -15,6 +15,7 @@ use rustix::io::Errno;
 
 use super::hung;
 use crate::doctor::facts::node::Node;
+use crate::doctor::facts::plugin::{Plugin, SocketFile};
 use crate::doctor::report::{Finding, Report};
 use crate::doctor::shell::quote;
 
@@ -34,14 +35,14 @@ enum Defect {
     InitWritesToStderr,
 }
 
-/// Looks at each driver's file, and also runs its `init` if `run_init` is set.
-pub(crate) async fn check(node: &Node, run_init: bool) -> Report {
+/// Looks at each driver's file, and also runs its `init` if `run_init` is set. Gives the drivers
+/// whose `init` has worked.
+pub(crate) async fn check(node: &Node, run_init: bool, report: &mut Report) -> Vec<Plugin> {
     // In a debug container a driver would run against the wrong root, and prove nothing.
     let run_init = run_init && node.host.is_ours();
 
-    let mut report = Report::default();
-    let Some(dir) = hung::reach(&node.view, &node.volume_plugins, &mut report).await else {
-        return report;
+    let Some(dir) = hung::reach(&node.view, &node.volume_plugins, report).await else {
+        return Vec::new();
     };
     let (subject, listed) = (node.volume_plugins.clone(), dir.clone());
     let listing = disk::run(&dir, move || {
@@ -54,8 +55,8 @@ pub(crate) async fn check(node: &Node, run_init: bool) -> Report {
             names
         }
         Err(error) => {
-            hung::report_hang(&node.volume_plugins, &error, &mut report);
-            return report;
+            hung::report_hang(&node.volume_plugins, &error, report);
+            return Vec::new();
         }
     };
     let results = join_all(
@@ -65,17 +66,25 @@ pub(crate) async fn check(node: &Node, run_init: bool) -> Report {
     )
     .await;
 
+    let mut working = Vec::new();
     for (name, result) in names.iter().zip(results) {
         match result {
             Ok(()) if run_init => {
-                let dir = node.volume_plugins.join(name.replace('/', "~"));
-                report.add_healthy(PLUGIN_TYPE, name, dir.display());
+                let dir_name = name.replace('/', "~");
+                working.push(Plugin {
+                    socket: node.volume_plugins.join(&dir_name),
+                    plugin_type: PLUGIN_TYPE.into(),
+                    name: name.clone(),
+                    endpoint: SocketFile::at(&dir.join(dir_name)).await,
+                    node_info: None,
+                    passed_handshake: true,
+                });
             }
             Ok(()) => {
                 let reason = "its file looks sound; --run-flex-init on the node itself runs it";
                 report.skip(format!("init of {name}"), reason);
             }
-            Err(Defect::Hangs { path, error }) => hung::report_hang(&path, &error, &mut report),
+            Err(Defect::Hangs { path, error }) => hung::report_hang(&path, &error, report),
             Err(defect) => {
                 let command = format!(
                     "nodeplug flex install {} FILE --volume-plugin-dir {}",
@@ -89,7 +98,7 @@ pub(crate) async fn check(node: &Node, run_init: bool) -> Report {
             }
         }
     }
-    report
+    working
 }
 
 /// Each directory is a driver, and `vendor~driver` is the directory of `vendor/driver`.

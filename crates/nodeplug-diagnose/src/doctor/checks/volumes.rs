@@ -1,16 +1,18 @@
 //! Finds pods whose volumes need a driver that their node lacks.
 //!
-//! Codes: `migrated-without-driver`, `missing-from-csinode`.
+//! Codes: `migrated-without-driver`, `migrated-without-drain`, `missing-from-csinode`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::storage::v1::CSINode;
-use nodeplug_kube::migration::{Controller, Standing};
+use nodeplug_kube::migration::{Controller, InTreePlugin, Standing};
 use nodeplug_kube::survey::{Source, VolumeUse};
 
 use super::advice::examine_that_node;
 use crate::doctor::facts::cluster::listed_driver;
-use crate::doctor::report::Report;
+use crate::doctor::facts::objects::Node;
+use crate::doctor::report::{Finding, Report};
+use crate::doctor::shell::quote;
 
 /// Pods, as `namespace/name`.
 type Pods<'a> = BTreeSet<&'a str>;
@@ -40,7 +42,40 @@ pub(crate) fn check_migrated(
             who_needs_it(&pods)
         );
         let fix = format!("Install {driver} on this node.");
-        report.error("migrated-without-driver", node, message, fix);
+        report.add(Finding::error("migrated-without-driver", node, message, fix).about(driver));
+    }
+}
+
+/// Finds volumes that were attached before their plugin was migrated on `node`.
+pub(crate) fn check_drained(
+    node: &Node,
+    csinode: Option<&CSINode>,
+    controller: &Controller,
+    report: &mut Report,
+) {
+    let volumes = node.volumes();
+    for &plugin in InTreePlugin::ALL {
+        let prefix = format!("{plugin}/");
+        let in_tree = Vec::from_iter(volumes.iter().filter(|name| name.starts_with(&prefix)));
+        let standing = controller.standing(plugin, csinode);
+        if in_tree.is_empty() || !matches!(standing, Standing::Migrated | Standing::DriverMissing) {
+            continue;
+        }
+
+        let message = format!(
+            "{plugin} was migrated without a drain. The Node still has {} under its in-tree name, \
+             which CSI can neither unmount nor detach",
+            in_tree[0]
+        );
+        let advice = "Drain the node, and if the volume stays, restart the machine:";
+        let command = format!("kubectl drain {} --ignore-daemonsets", quote(node.name()));
+        let finding = Finding::warning("migrated-without-drain", node.name(), message, advice);
+        report.add(
+            finding
+                .with_command(command)
+                .quoting(&in_tree[1..])
+                .about(plugin.driver()),
+        );
     }
 }
 
@@ -64,7 +99,7 @@ pub(crate) fn check_csi<'a>(
     for (driver, pods) in &pods_by_missing_driver {
         let message = format!("it lacks {driver}, which {}", who_needs_it(pods));
         let fix = examine_that_node(node);
-        report.error("missing-from-csinode", node, message, fix);
+        report.add(Finding::error("missing-from-csinode", node, message, fix).about(driver));
     }
     pods_by_missing_driver.into_keys().collect()
 }
@@ -79,7 +114,8 @@ fn who_needs_it(pods: &Pods<'_>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use nodeplug_kube::migration::{InTreePlugin, Stage};
+    use nodeplug_kube::migration::Stage;
+    use serde_json::json;
 
     use super::*;
     use crate::doctor::facts::cluster::csinode_with;
@@ -117,6 +153,33 @@ mod tests {
     #[test]
     fn a_volume_that_stays_in_tree_needs_no_driver() {
         assert_eq!(check_ebs(Stage::Off, &[]), [""; 0]);
+    }
+
+    #[test]
+    fn a_volume_under_its_in_tree_name_is_a_warning_once_its_plugin_is_migrated() {
+        let found = |stage, volume: &str| {
+            let node = json!({"metadata": {"name": "n"}, "status": {"volumesInUse": [volume]}});
+            let controller = Controller::of_release(34).with(EBS, stage);
+            let mut report = Report::default();
+            check_drained(
+                &serde_json::from_value(node).unwrap(),
+                None,
+                &controller,
+                &mut report,
+            );
+            report.summary()
+        };
+        let in_tree = "kubernetes.io/aws-ebs/aws://a/vol-1";
+
+        assert_eq!(
+            found(Stage::Complete, in_tree),
+            ["migrated-without-drain n"]
+        );
+        assert_eq!(found(Stage::Off, in_tree), [""; 0]);
+        assert_eq!(
+            found(Stage::Complete, "kubernetes.io/csi/ebs.csi.aws.com^vol-1"),
+            [""; 0]
+        );
     }
 
     #[test]

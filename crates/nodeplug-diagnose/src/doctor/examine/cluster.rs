@@ -7,7 +7,7 @@ use nodeplug_kube::migration::Controller;
 use nodeplug_kube::survey::{Survey, VolumeUse};
 
 use crate::doctor::checks::{peers, volumes};
-use crate::doctor::facts::cluster::Access;
+use crate::doctor::facts::access::Access;
 use crate::doctor::report::Report;
 
 pub(crate) async fn run(access: &Access) -> Result<Report, cluster::Error> {

@@ -3,44 +3,56 @@
 //! Its parts run side by side, each under a deadline, so that the whole ends within 5 s whatever
 //! hangs. Then the plugins that were found are compared with what the cluster says.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::ResourceExt;
 use nodeplug_wire::disk;
 use nodeplug_wire::text::with_causes;
 use tokio::time::timeout;
 
 use super::sockets::{self, Plugins};
-use crate::doctor::checks::{allocatable, csinode, flex, inotify, volumes};
-use crate::doctor::facts::cluster::{Access, NodeObjects};
+use crate::doctor::checks::{allocatable, csinode, evidence, flex, inotify, kubelet, volumes};
+use crate::doctor::facts::access::Access;
+use crate::doctor::facts::activity::{Activity, Presence};
+use crate::doctor::facts::cluster::{self, NodeObjects, NodeVolumes};
 use crate::doctor::facts::node::Node;
-use crate::doctor::facts::plugin::Plugin;
+use crate::doctor::facts::reader::Read;
+use crate::doctor::facts::resource_name;
 use crate::doctor::report::Report;
 
-/// For counting inotify watches, and for reading from the API server.
+/// For each part but the sockets, which have their own.
 const DEADLINE: Duration = Duration::from_secs(4);
 
 pub(crate) async fn run(node: Node, access: &Access, run_flex_init: bool) -> Report {
     let mut report = Report::of_node(node.root.display(), node.name.clone());
     let node = Arc::new(node);
 
-    let (plugins, flex_report, inotify_report, objects) = tokio::join!(
+    let mut flex_report = Report::default();
+    let (mut plugins, flex_drivers, activity, inotify_report, read) = tokio::join!(
         sockets::run(&node, &mut report),
-        flex::check(&node, run_flex_init),
+        flex::check(&node, run_flex_init, &mut flex_report),
+        timeout(DEADLINE, Activity::of(&node)),
         check_inotify(Arc::clone(&node)),
         read_cluster(&node, access),
     );
     report.merge(flex_report);
     report.merge(inotify_report);
+    plugins.found.extend(flex_drivers);
+    let activity = activity.unwrap_or_default();
+    resource_name::fill_in(&mut plugins.found, &activity);
 
-    match objects {
-        Ok(objects) => compare_with_cluster(&plugins, &objects, &mut report),
-        Err(reason) => report.skip("the cluster", reason),
-    }
+    let objects = match read {
+        Ok((objects, volumes)) => {
+            check_volumes(&objects, volumes, &mut report);
+            Some(objects)
+        }
+        Err(reason) => {
+            report.skip("the cluster", reason);
+            None
+        }
+    };
+    check_registrations(&node, &activity, &plugins, objects.as_ref(), &mut report);
 
-    list_healthy(&plugins.found, &mut report);
     report.sort();
     report
 }
@@ -57,44 +69,52 @@ async fn check_inotify(node: Arc<Node>) -> Report {
 }
 
 /// The error is the reason for which the cluster is skipped.
-async fn read_cluster(node: &Node, access: &Access) -> Result<NodeObjects, String> {
-    match timeout(DEADLINE, NodeObjects::read(node, access)).await {
+async fn read_cluster(
+    node: &Node,
+    access: &Access,
+) -> Result<(NodeObjects, Read<NodeVolumes>), String> {
+    match timeout(DEADLINE, cluster::read_for(node, access)).await {
         Ok(Ok(objects)) => Ok(objects),
         Ok(Err(error)) => Err(with_causes(&error)),
         Err(_) => Err(format!("the API server gave no answer within {DEADLINE:?}")),
     }
 }
 
-fn compare_with_cluster(plugins: &Plugins, objects: &NodeObjects, report: &mut Report) {
-    let node = &objects.node;
-    let csinode = objects.csinode.as_ref();
-
-    csinode::check_drivers(&plugins.found, node, csinode, report);
-    if plugins.is_complete {
-        csinode::check_orphans(&plugins.found, node, csinode, report);
-    }
-    allocatable::check(&plugins.found, node, report);
-
-    match &objects.volumes {
-        Ok(read) => {
-            let name = node.name_any();
-            volumes::check_migrated(&name, csinode, &read.uses, &read.controller, report);
+fn check_volumes(objects: &NodeObjects, read: Read<NodeVolumes>, report: &mut Report) {
+    let (node, csinode) = (&objects.node, objects.csinode.as_ref());
+    match read {
+        Ok(NodeVolumes { controller, uses }) => {
+            volumes::check_migrated(node.name(), csinode, &uses, &controller, report);
+            volumes::check_drained(node, csinode, &controller, report);
         }
-        Err(error) => report.skip("the volumes of this node's pods", with_causes(error)),
+        Err(unread) => report.skip("the volumes of this node's pods", unread.reason),
     }
 }
 
-/// Lists the plugins that passed their handshake, and that no later check has named.
-fn list_healthy(plugins: &[Plugin], report: &mut Report) {
-    let subjects: HashSet<String> = report
-        .findings()
-        .iter()
-        .map(|finding| finding.subject().to_owned())
-        .collect();
-
-    for plugin in plugins {
-        if plugin.passed_handshake && !subjects.contains(&plugin.name) {
-            report.add_healthy(&plugin.plugin_type, &plugin.name, plugin.socket.display());
-        }
+/// Compares the plugins that answer with what the kubelet and the cluster show of them.
+fn check_registrations(
+    node: &Node,
+    activity: &Activity,
+    plugins: &Plugins,
+    objects: Option<&NodeObjects>,
+    report: &mut Report,
+) {
+    let found = &plugins.found;
+    kubelet::check(node, activity, found, report);
+    if let Some(settings) = node.settings() {
+        let release = objects.and_then(|objects| objects.node.kubelet_release());
+        kubelet::check_types(settings, release, found, report);
     }
+
+    // A kubelet that is down is the cause of every difference.
+    if let Some(NodeObjects { node, csinode }) = objects
+        && matches!(activity.presence, Presence::Running | Presence::Unknown)
+    {
+        csinode::check_drivers(found, node, csinode.as_ref(), report);
+        if plugins.is_complete {
+            csinode::check_orphans(found, node, csinode.as_ref(), report);
+        }
+        allocatable::check(found, activity, node, report);
+    }
+    evidence::check(found, activity, objects, report);
 }

@@ -1,59 +1,23 @@
-//! Reaches the API server, and reads what it says of one node.
+//! What the API server says of the node that we run on.
 
-use std::fmt;
-use std::path::PathBuf;
-
-use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
-use kube::Client;
-use nodeplug_kube::cluster;
+use nodeplug_kube::cluster::{self, minor_release};
 use nodeplug_kube::migration::Controller;
 use nodeplug_kube::survey::{self, VolumeUse};
+use nodeplug_wire::text::with_causes;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::access::Access;
 use super::node::Node;
+use super::objects;
+use super::reader::{Read, Reader, Unread, encode};
 
-/// Which cluster to read, and whom to tell of the progress.
-pub(crate) struct Access {
-    pub(crate) kubeconfig: Option<PathBuf>,
-    pub(crate) context: Option<String>,
-    pub(crate) progress: Box<dyn Fn(usize) + Send + Sync>,
-}
-
-impl Access {
-    pub(crate) async fn connect(&self) -> Result<Client, cluster::Error> {
-        cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
-    }
-
-    fn names_a_cluster(&self) -> bool {
-        self.kubeconfig.is_some() || self.context.is_some()
-    }
-}
-
-impl Default for Access {
-    fn default() -> Self {
-        Self {
-            kubeconfig: None,
-            context: None,
-            progress: Box::new(|_| {}),
-        }
-    }
-}
-
-impl fmt::Debug for Access {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Access")
-            .field("kubeconfig", &self.kubeconfig)
-            .field("context", &self.context)
-            .finish_non_exhaustive()
-    }
-}
-
-/// What the cluster says of one node.
+/// The objects to which a node's plugins are published.
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct NodeObjects {
-    pub(crate) node: core::Node,
+    pub(crate) node: objects::Node,
     pub(crate) csinode: Option<CSINode>,
-    /// Reading these takes more rights, and the other checks can do without them.
-    pub(crate) volumes: Result<NodeVolumes, cluster::Error>,
 }
 
 /// The volumes that a node's pods use, and the settings that decide which are migrated.
@@ -65,70 +29,119 @@ pub(crate) struct NodeVolumes {
 /// Why there are no [`NodeObjects`].
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ReadError {
-    #[error("found no kubeconfig; the kubelet's will do: --kubeconfig {}", of_kubelet.display())]
-    NoKubeconfig { of_kubelet: PathBuf },
     #[error("no kubelet was found to ask for the node's name; pass --node-name")]
     NoNodeName,
     #[error("there is no Node {0}; check the context, or pass --node-name")]
     NoSuchNode(String),
+    #[error(
+        "the Node {0} has not reported since this machine started, or is another machine; check the context and --node-name"
+    )]
+    AnotherMachine(String),
     #[error(transparent)]
-    Cluster(#[from] cluster::Error),
+    Connect(#[from] cluster::Error),
+    #[error(transparent)]
+    Request(#[from] Unread),
 }
 
-impl NodeObjects {
-    pub(crate) async fn read(node: &Node, access: &Access) -> Result<Self, ReadError> {
-        let client = match access.connect().await {
-            Ok(client) => client,
-            Err(error) => return Err(explain_no_client(error, node, access).await),
+/// Tries each of the credentials that there are. Reading the volumes takes more rights than the
+/// rest, and the other checks can do without them.
+pub(crate) async fn read_for(
+    node: &Node,
+    access: &Access,
+) -> Result<(NodeObjects, Read<NodeVolumes>), ReadError> {
+    let mut first_error = None;
+    for credentials in access.credentials_on(node) {
+        let read = async {
+            let reader = Reader::new(access.connect_with(credentials).await?, &access.progress);
+            read_with(&reader, node.name.as_deref().ok_or(ReadError::NoNodeName)?).await
         };
-        let name = node.name.as_deref().ok_or(ReadError::NoNodeName)?;
+        match (read.await, &first_error) {
+            (Ok(read), _) => return Ok(read),
+            // That the user has no kubeconfig says less than why the kubelet's did not work.
+            (Err(error), None | Some(ReadError::Connect(cluster::Error::NoCluster(_)))) => {
+                first_error = Some(error)
+            }
+            (Err(_), Some(_)) => {}
+        }
+    }
+    Err(first_error.unwrap_or(ReadError::NoNodeName))
+}
 
-        let (node, csinode, volumes) = tokio::try_join!(
-            cluster::get::<core::Node>(&client, name),
-            cluster::get::<CSINode>(&client, name),
-            // A failure of this one must not end the other two.
-            async { Ok(NodeVolumes::read(&client, name, access).await) },
-        )?;
+async fn read_with(
+    reader: &Reader<'_>,
+    name: &str,
+) -> Result<(NodeObjects, Read<NodeVolumes>), ReadError> {
+    let (node, csinode, controller, uses) = tokio::join!(
+        read_node(reader, name),
+        read_csinode(reader, name),
+        read_release(reader),
+        read_uses(reader, name),
+    );
+    let Some(node) = node? else {
+        return Err(ReadError::NoSuchNode(name.into()));
+    };
+    // Another node's objects would be no evidence for this one.
+    let our_boot = boot_id();
+    let its_boot = node.status.node_info.boot_id.as_str();
+    if !our_boot.is_empty() && !its_boot.is_empty() && its_boot != our_boot.trim() {
+        return Err(ReadError::AnotherMachine(name.into()));
+    }
 
-        let Some(node) = node else {
-            return Err(ReadError::NoSuchNode(name.into()));
-        };
-        Ok(Self {
+    let volumes = controller
+        .map(Controller::of_release)
+        .and_then(|controller| {
+            Ok(NodeVolumes {
+                controller,
+                uses: uses?,
+            })
+        });
+    Ok((
+        NodeObjects {
             node,
-            csinode,
-            volumes,
-        })
-    }
-}
-
-impl NodeVolumes {
-    async fn read(client: &Client, node: &str, access: &Access) -> Result<Self, cluster::Error> {
-        let (release, uses) = tokio::try_join!(
-            cluster::server_release(client),
-            survey::uses_on(client, node, &access.progress),
-        )?;
-        Ok(Self {
-            controller: Controller::of_release(release),
-            uses,
-        })
-    }
-}
-
-/// Points a user who named no cluster to the kubelet's kubeconfig, which is never used unasked.
-async fn explain_no_client(error: cluster::Error, node: &Node, access: &Access) -> ReadError {
-    match node
-        .settings()
-        .and_then(|settings| settings.kubeconfig.as_deref())
-    {
-        Some(file) if !access.names_a_cluster() => ReadError::NoKubeconfig {
-            of_kubelet: node
-                .view
-                .reach(file)
-                .await
-                .unwrap_or_else(|_| file.to_owned()),
+            csinode: csinode?,
         },
-        _ => ReadError::Cluster(error),
-    }
+        volumes,
+    ))
+}
+
+#[expect(
+    clippy::disallowed_methods,
+    reason = "the kernel answers this from memory"
+)]
+fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+pub(crate) async fn read_node(reader: &Reader<'_>, name: &str) -> Read<Option<objects::Node>> {
+    reader
+        .get("the Node", &format!("/api/v1/nodes/{}", encode(name)))
+        .await
+}
+
+pub(crate) async fn read_csinode(reader: &Reader<'_>, name: &str) -> Read<Option<CSINode>> {
+    let path = format!("/apis/storage.k8s.io/v1/csinodes/{}", encode(name));
+    reader.get("the CSINode", &path).await
+}
+
+/// The minor release of the API server.
+pub(crate) async fn read_release(reader: &Reader<'_>) -> Read<u32> {
+    let what = "the server's version";
+    let version: Value = reader.get(what, "/version").await?.unwrap_or_default();
+    version["gitVersion"]
+        .as_str()
+        .and_then(minor_release)
+        .ok_or_else(|| Unread {
+            what: what.into(),
+            reason: "it is not of the form 1.x".into(),
+        })
+}
+
+pub(crate) async fn read_uses(reader: &Reader<'_>, node: &str) -> Read<Vec<VolumeUse>> {
+    let uses = async {
+        let uses = survey::uses_on(&reader.client, node, reader.progress).await;
+        uses.map_err(|error| with_causes(&error))
+    };
+    reader.in_time("the volumes of the node's pods", uses).await
 }
 
 /// The drivers that a node has, according to its CSINode. With no CSINode it has none.

@@ -3,18 +3,19 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nodeplug_wire::disk;
 use nodeplug_wire::proto::csi::NodeGetInfoResponse;
-use nodeplug_wire::{FileId, disk};
+use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 
 /// A plugin that answers where the kubelet looks for it.
 #[derive(Debug, Default)]
 pub(crate) struct Plugin {
     pub(crate) socket: PathBuf,
     pub(crate) plugin_type: String,
-    /// A plugin in the device plugin directory tells its resource's name only to the kubelet, so
-    /// here it has the name of its socket.
+    /// A plugin in the device plugin directory has the name of its socket, until its resource is
+    /// [worked out](super::resource_name).
     pub(crate) name: String,
-    /// The file at which the kubelet calls it, if that is there.
+    /// The socket at which the kubelet calls it, or a Flexvolume driver's directory.
     pub(crate) endpoint: Option<SocketFile>,
     /// A CSI driver's answer to `NodeGetInfo`, if it is valid.
     pub(crate) node_info: Option<NodeGetInfoResponse>,
@@ -22,10 +23,17 @@ pub(crate) struct Plugin {
     pub(crate) passed_handshake: bool,
 }
 
+impl Plugin {
+    /// Whether it is a device plugin whose resource is not known.
+    pub(crate) fn is_known_by_socket(&self) -> bool {
+        self.plugin_type == DEVICE_PLUGIN && self.socket.file_name() == Some(self.name.as_ref())
+    }
+}
+
 /// Which file a socket's path leads to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct SocketFile {
-    id: FileId,
+    device: u64,
     pub(crate) inode: u64,
 }
 
@@ -34,8 +42,13 @@ impl SocketFile {
     pub(crate) async fn at(path: &Path) -> Option<Self> {
         let metadata = disk::metadata(path).await.ok()?;
         Some(Self {
-            id: FileId::of(&metadata),
+            device: metadata.dev(),
             inode: metadata.ino(),
         })
+    }
+
+    #[cfg(test)]
+    pub(crate) fn with_inode(inode: u64) -> Self {
+        Self { device: 0, inode }
     }
 }

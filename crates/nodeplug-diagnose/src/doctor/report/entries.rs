@@ -1,6 +1,10 @@
 //! What a report lists beside its findings.
 
+use std::fmt::Display;
+
 use serde::Serialize;
+
+use super::finding::escaped;
 
 /// Something that could not be looked at.
 ///
@@ -29,7 +33,7 @@ impl Skipped {
     }
 }
 
-/// A plugin that has passed every check that was run on it.
+/// A plugin that has passed every check that was run on it, and that the kubelet has taken.
 ///
 /// ```
 /// use nodeplug_diagnose::doctor::Healthy;
@@ -47,12 +51,20 @@ pub struct Healthy {
 }
 
 impl Healthy {
+    pub(super) fn new(plugin_type: &str, name: &str, path: impl Display) -> Self {
+        Self {
+            plugin_type: escaped(plugin_type),
+            name: escaped(name),
+            path: escaped(path),
+        }
+    }
+
     /// Its type, such as `CSIPlugin`.
     pub fn plugin_type(&self) -> &str {
         &self.plugin_type
     }
 
-    /// Its name. A device plugin that registers through `kubelet.sock` has its socket's name.
+    /// Its name. A device plugin has that of its resource, or if that is not known, of its socket.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -60,5 +72,43 @@ impl Healthy {
     /// Its socket, or a Flexvolume driver's directory, as the node sees it.
     pub fn path(&self) -> &str {
         &self.path
+    }
+}
+
+/// A plugin in which nothing was found wrong, but with no evidence that the kubelet has taken it.
+///
+/// ```
+/// use nodeplug_diagnose::doctor::Unconfirmed;
+///
+/// fn print(plugin: &Unconfirmed) {
+///     println!("{} may not be registered: {}", plugin.name(), plugin.reason());
+/// }
+/// ```
+#[derive(Debug, Clone, Serialize)]
+pub struct Unconfirmed {
+    #[serde(flatten)]
+    pub(super) plugin: Healthy,
+    pub(super) reason: String,
+}
+
+impl Unconfirmed {
+    /// Its type, such as `CSIPlugin`.
+    pub fn plugin_type(&self) -> &str {
+        self.plugin.plugin_type()
+    }
+
+    /// Its name, as with [`Healthy::name`].
+    pub fn name(&self) -> &str {
+        self.plugin.name()
+    }
+
+    /// Its socket, as with [`Healthy::path`].
+    pub fn path(&self) -> &str {
+        self.plugin.path()
+    }
+
+    /// Why there is no evidence.
+    pub fn reason(&self) -> &str {
+        &self.reason
     }
 }

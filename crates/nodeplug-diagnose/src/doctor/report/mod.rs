@@ -7,7 +7,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-pub use entries::{Healthy, Skipped};
+pub use entries::{Healthy, Skipped, Unconfirmed};
 use finding::escaped;
 pub use finding::{Finding, Severity};
 
@@ -20,7 +20,7 @@ pub use finding::{Finding, Severity};
 /// use nodeplug_diagnose::doctor::Report;
 ///
 /// fn is_all_clear(report: &Report) -> bool {
-///     report.findings().is_empty() && report.skipped().is_empty()
+///     report.findings().is_empty() && report.skipped().is_empty() && report.unconfirmed().is_empty()
 /// }
 /// ```
 #[derive(Debug, Clone, Default, Serialize)]
@@ -30,6 +30,7 @@ pub struct Report {
     #[serde(rename = "nodes", skip_serializing_if = "Option::is_none")]
     node_count: Option<usize>,
     healthy: Vec<Healthy>,
+    unconfirmed: Vec<Unconfirmed>,
     findings: Vec<Finding>,
     skipped: Vec<Skipped>,
     #[serde(skip)]
@@ -52,9 +53,14 @@ impl Report {
         self.node_count
     }
 
-    /// The plugins in which nothing was found wrong, by type and name.
+    /// The plugins that work and that the kubelet has taken, by type and name.
     pub fn healthy(&self) -> &[Healthy] {
         &self.healthy
+    }
+
+    /// The plugins that seem to work, but whose registration could not be confirmed.
+    pub fn unconfirmed(&self) -> &[Unconfirmed] {
+        &self.unconfirmed
     }
 
     /// What is wrong: errors first, and then by code and subject.
@@ -136,10 +142,19 @@ impl Report {
     }
 
     pub(super) fn add_healthy(&mut self, plugin_type: &str, name: &str, path: impl Display) {
-        self.healthy.push(Healthy {
-            plugin_type: escaped(plugin_type),
-            name: escaped(name),
-            path: escaped(path),
+        self.healthy.push(Healthy::new(plugin_type, name, path));
+    }
+
+    pub(super) fn add_unconfirmed(
+        &mut self,
+        plugin_type: &str,
+        name: &str,
+        path: impl Display,
+        reason: impl Display,
+    ) {
+        self.unconfirmed.push(Unconfirmed {
+            plugin: Healthy::new(plugin_type, name, path),
+            reason: escaped(reason),
         });
     }
 
@@ -158,6 +173,7 @@ impl Report {
     /// Takes in what a check that ran on its own has written.
     pub(super) fn merge(&mut self, other: Self) {
         self.healthy.extend(other.healthy);
+        self.unconfirmed.extend(other.unconfirmed);
         self.findings.extend(other.findings);
         self.skipped.extend(other.skipped);
         self.missed_sockets |= other.missed_sockets;
@@ -170,6 +186,9 @@ impl Report {
         });
         self.healthy
             .sort_by_cached_key(|plugin| (plugin.plugin_type.clone(), plugin.name.clone()));
+        self.unconfirmed.sort_by_cached_key(|plugin| {
+            (plugin.plugin_type().to_owned(), plugin.name().to_owned())
+        });
     }
 
     /// Each finding as `code subject`.

@@ -1,0 +1,282 @@
+//! The kubelet's half: how `doctor` finds a real one, and what it takes as evidence from it.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use nodeplug_testkit::isolation::in_lab;
+use nodeplug_testkit::lab::{self, KUBELET_ROOT, NODE};
+use nodeplug_testkit::{Process, Script, eventually};
+use serde_json::json;
+
+use super::{assert_findings, doctor, healthy, unconfirmed};
+use crate::fixture::{NODEPLUG, Ran, Root};
+
+const MOVED_ROOT: &str = "/var/lib/bigdisk";
+
+fn wait_for_kubelet_in(root: &str) {
+    eventually("the kubelet watches its registry", || {
+        Root::at(root).path("plugins_registry").exists()
+            && doctor("").json()["findings"] == json!([])
+    });
+}
+
+/// A root as a chart with `DirectoryOrCreate` leaves it.
+fn with_registry(dir: &str) -> Root {
+    let root = Root::at(dir);
+    fs::create_dir_all(root.path("plugins_registry")).unwrap();
+    root
+}
+
+/// Replaces the lab's kubelet by one that `script` starts. That gets its command line as `"$@"`.
+fn replace_kubelet(script: &str) -> Process {
+    let pid = lab::file("kubelet.pid");
+    let command_line = fs::read_to_string(format!("/proc/{}/cmdline", pid.trim())).unwrap();
+    lab::control("stop-kubelet");
+    // The kubelet has made its root a mount point.
+    lab::control(&format!("umount {KUBELET_ROOT}"));
+    fs::remove_dir_all(KUBELET_ROOT).unwrap();
+
+    let mut shell = Command::new("unshare");
+    shell.args(["--mount", "bash", "-ec", script, "bash"]);
+    Process::spawn(shell.args(command_line.split_terminator('\0')))
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn each_type_is_healthy_until_the_kubelet_hangs_or_stops() {
+    in_lab(&["--kubelet"], || {
+        let root = Root::at(KUBELET_ROOT);
+        let _mocks = ["csi", "dra", "device --kubelet-socket --socket x.sock"].map(|mock| {
+            let mock = root.spawn(&format!("mock {mock}"));
+            mock.wait_for_log("registered");
+            mock
+        });
+        let names = ["csi.example.com", "dra.example.com", "example.com/widget"];
+
+        // The Node does not have the devices yet, and that is no fault.
+        eventually("all are healthy", || {
+            let ran = doctor("");
+            assert_eq!(ran.json()["skipped"], json!([]));
+            healthy(&ran) == names
+        });
+        assert_findings(&doctor("").ok(), &[]);
+
+        let pid = lab::file("kubelet.pid");
+        lab::control(&format!("kill -STOP {}", pid.trim()));
+        let hung = doctor("");
+        lab::control(&format!("kill -CONT {}", pid.trim()));
+        lab::control("stop-kubelet");
+
+        for ran in [hung, doctor(&format!("--node-name {NODE}"))] {
+            assert_findings(&ran, &["error kubelet-down the kubelet"]);
+            assert_eq!(healthy(&ran), [""; 0]);
+            assert_eq!(unconfirmed(&ran).len(), 3);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_kubelet_that_has_lost_its_directories_is_found_out() {
+    in_lab(&["--kubelet"], || {
+        wait_for_kubelet_in(KUBELET_ROOT);
+        let root = Root::at(KUBELET_ROOT);
+        fs::remove_dir(root.path("plugins_registry")).unwrap();
+        fs::create_dir(root.path("plugins_registry")).unwrap();
+        fs::remove_file(root.path("device-plugins/kubelet.sock")).unwrap();
+
+        let _dra = root.serve("a", Script::new("DRAPlugin", "a", "v1.DRAPlugin"));
+        let _devices = root.serve("../device-plugins/b", Script::device("example.com/b"));
+
+        assert_findings(
+            &doctor(""),
+            &[
+                "error registry-not-watched plugins_registry",
+                "error kubelet-socket-missing kubelet.sock",
+                "error not-registered a",
+                "error no-allocatable-devices b",
+            ],
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_type_that_a_deep_drop_in_turns_off_is_found() {
+    in_lab(&["--kubelet"], || {
+        fs::create_dir_all("/run/drop-ins/a/b").unwrap();
+        let drop_in = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+            "featureGates": {"DynamicResourceAllocation": false},
+            // The kubelet loses the lab's empty list when it merges the two files.
+            "enforceNodeAllocatable": ["none"],
+        });
+        fs::write("/run/drop-ins/a/b/c.conf", drop_in.to_string()).unwrap();
+        lab::control("stop-kubelet");
+        lab::control("start-kubelet --config-dir /run/drop-ins");
+
+        let driver = Root::at(KUBELET_ROOT).spawn("mock dra");
+        driver.wait_for_log("refused");
+
+        assert_findings(&doctor(""), &["error plugin-type-disabled dra.example.com"]);
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_kubelet_with_another_name_and_no_arguments_is_found_in_its_moved_root() {
+    in_lab(&["--kubelet"], || {
+        // Like k3s, it then shows nothing but its title.
+        let _kubelet = replace_kubelet(&format!(
+            r#"printf 'k3s server' >/run/title
+               nsenter --mount=/proc/1/ns/mnt mount --bind /run/title /proc/$$/cmdline
+               exec nsenter --mount=/proc/1/ns/mnt "$@" --root-dir {MOVED_ROOT}"#
+        ));
+        wait_for_kubelet_in(MOVED_ROOT);
+        let _chart = with_registry(KUBELET_ROOT).serve("chart", Script::csi("a"));
+
+        let ran = doctor(&format!("--node-name {NODE}"));
+
+        assert_eq!(ran.json()["root"], MOVED_ROOT);
+        assert_findings(&ran, &["error unwatched-directory chart"]);
+        assert_eq!(
+            ran.json()["skipped"][0]["subject"],
+            "the kubelet's configuration"
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_kubelet_in_a_container_is_seen_with_its_own_mounts() {
+    in_lab(&["--kubelet"], || {
+        // It has the default root, which on the node is elsewhere, and it lacks `/run/hidden`.
+        let _kubelet = replace_kubelet(&format!(
+            r#"mkdir -p {MOVED_ROOT} {KUBELET_ROOT} /run/hidden
+               mount --bind {MOVED_ROOT} {KUBELET_ROOT}
+               mount -t tmpfs none /run/hidden
+               exec "$@""#
+        ));
+        wait_for_kubelet_in(MOVED_ROOT);
+        let root = Root::at(MOVED_ROOT);
+        let _good = root.serve("good", Script::csi("good"));
+        let _endpoint = with_registry("/run/hidden").serve("../csi.sock", Script::csi("hidden"));
+        let _hidden = root.serve(
+            "hidden",
+            Script::csi("hidden").endpoint("/run/hidden/csi.sock"),
+        );
+        let _chart = with_registry(KUBELET_ROOT).serve("chart", Script::csi("chart"));
+        lab::expect_csi_drivers(&["good"]);
+
+        let ran = doctor("");
+
+        assert_eq!(healthy(&ran), ["good"]);
+        assert_findings(
+            &ran,
+            &[
+                "error endpoint-unreachable hidden",
+                "error unwatched-directory chart",
+            ],
+        );
+        ran.prints(&format!("Mount {MOVED_ROOT}/plugins_registry"));
+    });
+}
+
+/// Starts a mock that sees `mounted` as its root, as a pod sees a hostPath.
+fn in_container(mounted: &str, mock: &str) -> Process {
+    let script = format!(
+        "mkdir -p /run/root; mount {mounted} /run/root; exec {NODEPLUG} mock {mock} --root-dir /run/root"
+    );
+    let mock =
+        Process::spawn(Command::new("unshare").args(["--mount", "--net", "sh", "-ec", &script]));
+    mock.wait_for_log("waiting");
+    mock
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn plugins_are_found_wherever_they_wait() {
+    in_lab(&["--kubelet"], || {
+        wait_for_kubelet_in(KUBELET_ROOT);
+        fs::create_dir(MOVED_ROOT).unwrap();
+        let volume = format!("--bind {MOVED_ROOT}");
+        let _mocks = [
+            in_container(&volume, "csi --socket csi"),
+            in_container(&volume, "device --kubelet-socket --socket device"),
+            in_container("-t tmpfs none", "dra --socket dra"),
+        ];
+        // This one is where it belongs.
+        let other_root = Root::new();
+        let _other_host = other_root.host("--with-samples");
+
+        let expected =
+            ["csi", "device", "dra"].map(|name| format!("error unwatched-directory {name}"));
+        eventually("all three have their sockets", || {
+            doctor("").json()["findings"].as_array().unwrap().len() == 3
+        });
+
+        let ran = doctor("");
+        assert_findings(&ran, &expected.each_ref().map(String::as_str));
+        ran.prints(&format!("{MOVED_ROOT}/plugins_registry/csi"))
+            .prints("inside its container");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn with_no_kubeconfig_the_kubelets_own_is_used_and_its_paths_are_the_nodes() {
+    in_lab(&["--kubelet"], || {
+        // As with kubeadm, the kubeconfig names a symlink, whose target is absolute.
+        fs::create_dir("/run/pki").unwrap();
+        fs::copy(lab::path("certs/apiserver.crt"), "/run/pki/ca-2026.crt").unwrap();
+        symlink("/run/pki/ca-2026.crt", "/run/pki/ca.crt").unwrap();
+        let kubeconfig =
+            lab::file("node.conf").replace(&lab::path("certs/apiserver.crt"), "/run/pki/ca.crt");
+        fs::write(lab::node_kubeconfig(), kubeconfig).unwrap();
+        let _driver = Root::at(KUBELET_ROOT).serve("a", Script::csi("a"));
+        lab::expect_csi_drivers(&["a"]);
+
+        let as_in_a_pod =
+            "mkdir -p /var/log/host; mount --rbind / /var/log/host; mount -t tmpfs none /run";
+        let explicit = format!(
+            "--host-root /var/log/host --kubeconfig /var/log/host{}",
+            lab::node_kubeconfig()
+        );
+        for (setup, flags) in [
+            ("true", ""),
+            (as_in_a_pod, "--host-root /var/log/host"),
+            (as_in_a_pod, &explicit),
+        ] {
+            let script = format!("{setup}; exec {NODEPLUG} doctor -o json {flags}");
+            let mut shell = Command::new("unshare");
+            shell
+                .args(["--mount", "sh", "-ec", &script])
+                .env("KUBECONFIG", "/dev/null");
+
+            let ran = Ran::of(&mut shell).ok();
+
+            assert_eq!(ran.json()["skipped"], json!([]), "{flags}");
+            assert_eq!(healthy(&ran), ["a"]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn another_machines_node_is_no_evidence() {
+    in_lab(&["--kubelet"], || {
+        let _driver = Root::at(KUBELET_ROOT).serve("a", Script::csi("a"));
+        lab::expect_csi_drivers(&["a"]);
+        lab::create(&json!({
+            "apiVersion": "v1", "kind": "Node", "metadata": {"name": "other"},
+            "status": {"nodeInfo": {"bootID": "another"}},
+        }));
+
+        let ran = doctor("--node-name other")
+            .ok()
+            .prints("is another machine");
+
+        assert_eq!(unconfirmed(&ran), ["a"]);
+    });
+}

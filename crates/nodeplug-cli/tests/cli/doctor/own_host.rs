@@ -1,0 +1,35 @@
+//! `doctor` on a root of `nodeplug run`, which says itself what it has registered.
+
+use nodeplug_testkit::eventually;
+
+use super::{assert_findings, healthy, unconfirmed};
+use crate::fixture::Root;
+
+const DOCTOR: &str = "doctor -o json --kubeconfig /no/cluster --run-flex-init";
+
+#[test]
+fn what_the_host_has_registered_is_healthy() {
+    let root = Root::new();
+    let _host = root.host("--with-samples");
+    let _mock = root.spawn("mock device --kubelet-socket --name a.com/b --socket x.sock");
+
+    eventually("every plugin is healthy", || {
+        let ran = root.run(DOCTOR);
+        let names = healthy(&ran);
+        names.contains(&"a.com/b".into())
+            && names.len() == root.plugins().len()
+            && unconfirmed(&ran).is_empty()
+    });
+    assert_findings(&root.run(DOCTOR).ok(), &[]);
+}
+
+#[test]
+fn a_host_that_has_stopped_is_an_error() {
+    let root = Root::new();
+    root.host("").terminate();
+
+    assert_findings(
+        &root.run(DOCTOR).fails(1, ""),
+        &["error kubelet-down the kubelet"],
+    );
+}

@@ -1,0 +1,94 @@
+//! Which cluster to read, and with whose credentials.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use kube::Client;
+use nodeplug_kube::cluster;
+
+use super::host_root::HostRoot;
+use super::node::Node;
+
+/// What the user has said of the cluster, and whom to tell of the progress.
+pub(crate) struct Access {
+    pub(crate) kubeconfig: Option<PathBuf>,
+    pub(crate) context: Option<String>,
+    pub(crate) progress: Box<dyn Fn(usize) + Send + Sync>,
+}
+
+/// One way into the cluster.
+pub(crate) enum Credentials<'a> {
+    /// Those that kubectl would use.
+    Users,
+    /// A kubeconfig of the node's. Its own path and those in it are as this file system has them.
+    InFileSystem(&'a Arc<HostRoot>, PathBuf),
+}
+
+impl Access {
+    pub(crate) async fn connect(&self) -> Result<Client, cluster::Error> {
+        cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
+
+    pub(crate) async fn connect_with(
+        &self,
+        credentials: Credentials<'_>,
+    ) -> Result<Client, cluster::Error> {
+        match credentials {
+            Credentials::Users => self.connect().await,
+            Credentials::InFileSystem(root, file) => {
+                let root = Arc::clone(root);
+                let resolve = move |path: &Path| root.resolve(path);
+                cluster::connect_in_root(file, self.context.clone(), resolve).await
+            }
+        }
+    }
+
+    /// The ways to try on a node, in their order. What the user names is the only one.
+    pub(crate) fn credentials_on<'a>(&self, node: &'a Node) -> Vec<Credentials<'a>> {
+        if let Some(file) = &self.kubeconfig
+            && !node.host.is_ours()
+            && let Ok(on_node) = file.strip_prefix(node.host.path())
+        {
+            return vec![Credentials::InFileSystem(
+                &node.host,
+                Path::new("/").join(on_node),
+            )];
+        }
+
+        let of_kubelet = node
+            .settings()
+            .and_then(|settings| settings.kubeconfig.clone());
+        match of_kubelet {
+            Some(file) if self.kubeconfig.is_none() && self.context.is_none() => {
+                let of_kubelet = Credentials::InFileSystem(&node.view, file);
+                if node.host.is_ours() {
+                    vec![Credentials::Users, of_kubelet]
+                } else {
+                    // A debug pod's service account has no rights.
+                    vec![of_kubelet, Credentials::Users]
+                }
+            }
+            _ => vec![Credentials::Users],
+        }
+    }
+}
+
+impl Default for Access {
+    fn default() -> Self {
+        Self {
+            kubeconfig: None,
+            context: None,
+            progress: Box::new(|_| {}),
+        }
+    }
+}
+
+impl fmt::Debug for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Access")
+            .field("kubeconfig", &self.kubeconfig)
+            .field("context", &self.context)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,147 @@
+//! A Node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use nodeplug_kube::cluster::minor_release;
+use nodeplug_wire::names;
+use serde::{Deserialize, Serialize};
+
+use super::meta::{Condition, Metadata};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Node {
+    pub(crate) metadata: Metadata,
+    pub(crate) spec: NodeSpec,
+    pub(crate) status: NodeStatus,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeSpec {
+    pub(crate) taints: Vec<Taint>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Taint {
+    pub(crate) key: String,
+    pub(crate) value: String,
+    pub(crate) effect: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct NodeStatus {
+    capacity: BTreeMap<String, String>,
+    allocatable: BTreeMap<String, String>,
+    conditions: Vec<Condition>,
+    pub(crate) node_info: NodeInfo,
+    volumes_in_use: Vec<String>,
+    volumes_attached: Vec<AttachedVolume>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct NodeInfo {
+    #[serde(rename = "bootID")]
+    pub(crate) boot_id: String,
+    kubelet_version: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct AttachedVolume {
+    name: String,
+}
+
+impl Node {
+    pub(crate) fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    /// The minor release of its kubelet: 34 for 1.34.
+    pub(crate) fn kubelet_release(&self) -> Option<u32> {
+        minor_release(&self.status.node_info.kubelet_version)
+    }
+
+    /// `None` if no kubelet has ever reported.
+    pub(crate) fn readiness(&self) -> Option<&Condition> {
+        Condition::find(&self.status.conditions, "Ready")
+    }
+
+    /// The resources that a device plugin may be behind. One that has gone stays, with a zero.
+    pub(crate) fn extended_resources(&self) -> impl Iterator<Item = &str> {
+        let resources = self.status.capacity.keys().map(String::as_str);
+        resources.filter(|name| names::check_resource_name(name).is_ok())
+    }
+
+    pub(crate) fn capacity(&self, resource: &str) -> u64 {
+        self.status
+            .capacity
+            .get(resource)
+            .map_or(0, |text| count(text))
+    }
+
+    pub(crate) fn allocatable(&self, resource: &str) -> u64 {
+        self.status
+            .allocatable
+            .get(resource)
+            .map_or(0, |text| count(text))
+    }
+
+    /// The volumes that are attached to it or in use, each as `plugin/volume`.
+    pub(crate) fn volumes(&self) -> BTreeSet<&str> {
+        let attached = self
+            .status
+            .volumes_attached
+            .iter()
+            .map(|volume| &volume.name);
+        attached
+            .chain(&self.status.volumes_in_use)
+            .map(String::as_str)
+            .collect()
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.value.as_str() {
+            "" => write!(f, "{}:{}", self.key, self.effect),
+            value => write!(f, "{}={value}:{}", self.key, self.effect),
+        }
+    }
+}
+
+/// Reads a quantity that is a whole number. The API server writes 1,000 devices as `1k`.
+pub(super) fn count(quantity: &str) -> u64 {
+    let end = quantity.find(|c: char| !c.is_ascii_digit());
+    let (digits, suffix) = quantity.split_at(end.unwrap_or(quantity.len()));
+    let factor = match suffix {
+        "" => 1,
+        "k" => 1000,
+        "M" => 1_000_000,
+        "G" => 1_000_000_000,
+        "Ki" => 1 << 10,
+        "Mi" => 1 << 20,
+        "Gi" => 1 << 30,
+        _ => match suffix.strip_prefix('e').map(str::parse) {
+            Some(Ok(exponent)) => 10_u64.saturating_pow(exponent),
+            // What is left is larger than any count of devices.
+            _ => u64::MAX,
+        },
+    };
+    digits.parse::<u64>().unwrap_or(0).saturating_mul(factor)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::count;
+
+    #[test]
+    fn a_count_may_have_a_suffix() {
+        let counts = ["0", "12", "1k", "2Ki", "1e3", "", "x"].map(count);
+        assert_eq!(counts, [0, 12, 1000, 2048, 1000, 0, 0]);
+    }
+}

@@ -1,0 +1,66 @@
+//! Asks `nodeplug run` about its plugins, where that is the host of the root.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::Request;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::Bytes;
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use serde::Deserialize;
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::node::{CONTROL_SOCKET, Node};
+
+const DEADLINE: Duration = Duration::from_secs(2);
+const MAX_ANSWER: usize = 64 << 20;
+
+/// A row of `nodeplug status`.
+#[derive(Debug, Default, Deserialize)]
+pub(crate) struct HostedPlugin {
+    pub(crate) name: Option<String>,
+    pub(crate) path: PathBuf,
+    pub(crate) state: String,
+    pub(crate) error: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    plugins: Vec<HostedPlugin>,
+}
+
+/// `None` if there is no such host, or it gives no answer.
+pub(super) async fn plugins(node: &Node) -> Option<Vec<HostedPlugin>> {
+    let status = timeout(DEADLINE, status(node)).await.ok()??;
+    Some(status.plugins)
+}
+
+/// Whether it is certain that no such host listens in the root.
+pub(super) async fn is_absent(node: &Node) -> bool {
+    use io::ErrorKind::{ConnectionRefused, NotFound};
+    let result = connect(node).await;
+    result.is_err_and(|error| matches!(error.kind(), NotFound | ConnectionRefused))
+}
+
+async fn connect(node: &Node) -> io::Result<UnixStream> {
+    let socket = node.view.reach(&node.root.join(CONTROL_SOCKET)).await?;
+    nodeplug_wire::connect(&socket).await
+}
+
+async fn status(node: &Node) -> Option<Status> {
+    let stream = connect(node).await.ok()?;
+    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.ok()?;
+    let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+
+    let request = Request::get("/status").body(Empty::<Bytes>::new()).ok()?;
+    let response = sender.send_request(request).await.ok()?;
+    let body = Limited::new(response.into_body(), MAX_ANSWER)
+        .collect()
+        .await
+        .ok()?;
+    serde_json::from_slice(&body.to_bytes()).ok()
+}

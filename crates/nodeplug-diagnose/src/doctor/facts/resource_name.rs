@@ -1,0 +1,144 @@
+//! Works out the resource of a device plugin that registers through `kubelet.sock`.
+//!
+//! It tells that to the kubelet alone. But the kubelet writes down the resources that it knows, and
+//! most plugins name their socket after theirs.
+
+use std::collections::BTreeSet;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
+
+use super::activity::Activity;
+use super::plugin::Plugin;
+
+/// Gives each device plugin that is known by its socket the name of its resource, where it can.
+pub(crate) fn fill_in(plugins: &mut [Plugin], activity: &Activity) {
+    let mut resources: BTreeSet<&str> = activity.devices.keys().map(String::as_str).collect();
+    for plugin in plugins
+        .iter_mut()
+        .filter(|plugin| plugin.is_known_by_socket())
+    {
+        let hosted = activity
+            .hosted
+            .iter()
+            .flatten()
+            .find(|row| row.path == plugin.socket);
+        let told = hosted.and_then(|row| row.name.as_deref());
+        if let Some(resource) = told.or(named_in(&plugin.name, &resources)) {
+            plugin.name = resource.to_owned();
+        }
+    }
+
+    // The kubelet has a resource for each plugin that it is connected to. If one of each is left,
+    // they belong together.
+    for plugin in plugins
+        .iter()
+        .filter(|plugin| plugin.plugin_type == DEVICE_PLUGIN)
+    {
+        resources.remove(plugin.name.as_str());
+    }
+    let mut unnamed = plugins.iter_mut().filter(|plugin| {
+        plugin.is_known_by_socket() && activity.is_connected_to(plugin) == Some(true)
+    });
+    if let (Some(plugin), None) = (unnamed.next(), unnamed.next())
+        && let [resource] = Vec::from_iter(resources)[..]
+    {
+        plugin.name = resource.to_owned();
+    }
+}
+
+/// The one resource that a socket's name spells out.
+fn named_in<'a>(socket: &str, resources: &BTreeSet<&'a str>) -> Option<&'a str> {
+    let stem = socket.strip_suffix(".sock").unwrap_or(socket);
+    let socket_words = words(stem);
+
+    let in_full = |resource: &&str| {
+        // The second is generic-device-plugin's way.
+        socket_words.ends_with(&words(resource))
+            || stem.contains(&format!("-{}-", STANDARD.encode(resource)))
+    };
+    // As with `nvidia-gpu.sock` for `nvidia.com/gpu`.
+    let by_vendor = |resource: &&str| {
+        let (domain, name) = resource.split_once('/').unwrap_or_default();
+        let Some(before_name) = socket_words.strip_suffix(&words(name)[..]) else {
+            return false;
+        };
+        !before_name.is_empty() && before_name.iter().all(|word| words(domain).contains(word))
+    };
+
+    let in_full = Vec::from_iter(resources.iter().copied().filter(in_full));
+    let by_vendor = Vec::from_iter(resources.iter().copied().filter(by_vendor));
+    match (&in_full[..], &by_vendor[..]) {
+        ([resource], _) | ([], [resource]) => Some(resource),
+        _ => None,
+    }
+}
+
+fn words(text: &str) -> Vec<&str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::connections::Connections;
+    use super::super::plugin::SocketFile;
+    use super::*;
+
+    /// The names of plugins with these sockets, when the kubelet is connected to all of them.
+    fn names(sockets: &[&str], resources: &[&str]) -> Vec<String> {
+        let plugin = |socket: &&str| Plugin {
+            plugin_type: DEVICE_PLUGIN.into(),
+            socket: socket.into(),
+            name: socket.to_string(),
+            endpoint: Some(SocketFile::with_inode(1)),
+            ..Plugin::default()
+        };
+        let mut plugins: Vec<_> = sockets.iter().map(plugin).collect();
+        let activity = Activity {
+            devices: resources
+                .iter()
+                .map(|name| (name.to_string(), [].into()))
+                .collect(),
+            connections: Some(Connections::to(&[1])),
+            ..Activity::default()
+        };
+
+        fill_in(&mut plugins, &activity);
+        plugins.into_iter().map(|plugin| plugin.name).collect()
+    }
+
+    #[test]
+    fn a_socket_may_spell_its_resource_in_several_ways() {
+        let resources = [
+            "amd.com/gpu",
+            "nvidia.com/gpu",
+            "squat.ai/null",
+            "a.com/other",
+        ];
+        let sockets = [
+            "amd.com_gpu",
+            "nvidia-gpu.sock",
+            "gdp-c3F1YXQuYWkvbnVsbA==-17.sock",
+        ];
+        assert_eq!(names(&sockets, &resources), resources[..3]);
+    }
+
+    #[test]
+    fn the_last_plugin_has_the_last_resource() {
+        let resources = ["a.com/x", "b.com/y"];
+        assert_eq!(names(&["a-x.sock", "p.sock"], &resources), resources);
+    }
+
+    #[test]
+    fn a_plugin_that_may_have_either_resource_keeps_the_name_of_its_socket() {
+        assert_eq!(
+            names(&["gpu.sock"], &["a.com/gpu", "b.com/gpu"]),
+            ["gpu.sock"]
+        );
+        assert_eq!(
+            names(&["p.sock", "q.sock"], &["a.com/x"]),
+            ["p.sock", "q.sock"]
+        );
+    }
+}
