@@ -73,8 +73,8 @@ enum Command {
     Migration(commands::migration::Command),
     /// Lift each node's start-up taints once its drivers are registered
     Untaint(commands::untaint::Args),
-    /// Find why plugins are not registered with the kubelet. Changes nothing
-    Doctor(commands::doctor::Args),
+    /// Find why a pod is stuck, or a plugin is not registered with the kubelet
+    Doctor(Box<commands::doctor::Args>),
     /// Test a plugin's registration against scripted kubelet behaviour
     Check(commands::check::Args),
     /// Print a script that completes commands in your shell
@@ -94,7 +94,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Migration(command) => commands::migration::run(command).await,
         Command::Untaint(args) => commands::untaint::run(args).await,
         // These two have other defaults for the root, so they get its flags as they are.
-        Command::Doctor(args) => commands::doctor::run(args, root).await,
+        Command::Doctor(args) => commands::doctor::run(*args, root).await,
         Command::Check(args) => commands::check::run(args, root).await,
         Command::Completions(args) => commands::completions::run(&args, Cli::command()),
     }

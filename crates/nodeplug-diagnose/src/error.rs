@@ -44,10 +44,12 @@ pub enum ErrorKind {
     RootInUse,
     /// `check` could not start the plugin's command.
     CannotStart,
-    /// `check` was told to stop before its last case.
+    /// `check` was told to stop before its last case, or `doctor` before its report.
     Interrupted,
     /// The system refused something else, such as a directory, a socket or a pipe.
     System,
+    /// The pod or the node that `doctor` was asked about does not exist.
+    NotFound,
 }
 
 /// The step that failed.
@@ -57,7 +59,7 @@ pub(crate) enum Step {
     OpenHostRoot { path: PathBuf, source: io::Error },
     #[error(
         "no kubelet is running here, and none of the usual roots has a plugins_registry; \
-         pass --root-dir, --host-root or --cluster"
+         pass --root-dir or --host-root, or ask the cluster with --pod, --node or --cluster"
     )]
     FindRoot,
     #[error("cannot read {}; check the root, and run as root", path.display())]
@@ -69,6 +71,16 @@ pub(crate) enum Step {
     RootHangs { root: Option<PathBuf> },
     #[error(transparent)]
     ReadCluster(cluster::Error),
+    #[error(transparent)]
+    ReadObject(Unread),
+    #[error(
+        "there is no pod {name} in the namespace {namespace}; give it as NAMESPACE/NAME, and check the context"
+    )]
+    NoSuchPod { namespace: String, name: String },
+    #[error("there is no node {0}; `kubectl get nodes` lists them")]
+    NoSuchNode(String),
+    #[error("interrupted, and the pod on the node is left: {reason}; run: {command}")]
+    PodLeftBehind { reason: String, command: String },
 
     #[error("a live kubelet owns {}; choose another directory", dir.display())]
     KubeletInRoot { dir: PathBuf },
@@ -91,6 +103,14 @@ pub(crate) enum Step {
     System(io::Error),
 }
 
+/// Something that could not be read from the API server.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("cannot read {what}: {reason}")]
+pub(crate) struct Unread {
+    pub(crate) what: String,
+    pub(crate) reason: String,
+}
+
 impl Error {
     /// What went wrong, for a caller that acts on it.
     pub fn kind(&self) -> ErrorKind {
@@ -99,10 +119,11 @@ impl Error {
             | Step::FindRoot
             | Step::RootHangs { .. }
             | Step::ReadRegistry { .. } => ErrorKind::NoRegistry,
-            Step::ReadCluster(_) => ErrorKind::Cluster,
+            Step::ReadCluster(_) | Step::ReadObject(_) => ErrorKind::Cluster,
+            Step::NoSuchPod { .. } | Step::NoSuchNode(_) => ErrorKind::NotFound,
             Step::KubeletInRoot { .. } | Step::PluginInRoot { .. } => ErrorKind::RootInUse,
             Step::EmptyCommand | Step::StartPlugin { .. } => ErrorKind::CannotStart,
-            Step::Interrupted => ErrorKind::Interrupted,
+            Step::Interrupted | Step::PodLeftBehind { .. } => ErrorKind::Interrupted,
             Step::MakeDirectory { .. } | Step::BindKubeletSocket(_) | Step::System(_) => {
                 ErrorKind::System
             }

@@ -4,7 +4,7 @@
 //!
 //! | Command | Entry point | Looks at | Changes |
 //! | --- | --- | --- | --- |
-//! | `nodeplug doctor` | [`doctor::Doctor`] | A real node, or a cluster | Nothing |
+//! | `nodeplug doctor` | [`doctor::Doctor`] | A pod, a node or a cluster | Nothing, or one pod of its own |
 //! | `nodeplug check` | [`check::Check`] | One plugin, which it starts | A root of its own |
 //!
 //! Each gives a report, which serializes to the command's JSON. What is wrong with a plugin is a

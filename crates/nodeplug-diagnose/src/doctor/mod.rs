@@ -1,16 +1,18 @@
-//! Finds why plugins are not registered with a real kubelet. Start at [`Doctor`].
+//! Finds why a pod is stuck, or a plugin is not registered with a real kubelet. Start at [`Doctor`].
 //!
-//! It changes nothing. It never sends `NotifyRegistrationStatus`, since a refusal ends upstream's
-//! registrar, and never opens `ListAndWatch`, which can take updates away from the kubelet.
+//! It changes nothing, but for the pod that [`Doctor::image`] asks for. It never sends
+//! `NotifyRegistrationStatus`, since a refusal ends upstream's registrar, and never opens
+//! `ListAndWatch`, which can take updates away from the kubelet.
 //!
 //! # Adding a check
 //!
-//! The source has three layers, and each imports only from those below it:
+//! Each folder imports only from those below it:
 //!
 //! | Folder | Job |
 //! | --- | --- |
 //! | `examine/` | One file for each kind of examination. Gathers facts under deadlines, and runs the checks |
-//! | `checks/` | One file for each subject. Turns facts into findings |
+//! | `chain/` | The checks from afar, one file for each link between a pod and its plugin |
+//! | `checks/` | The checks on a node, one file for each subject |
 //! | `facts/` | Reads the node and the API server. Judges nothing |
 //!
 //! There are two kinds of check. Most only judge facts, and are tested with made-up ones:
@@ -24,8 +26,12 @@
 //!    `examine/cluster.rs`.
 //! 4. Give its code a heading in `docs/doctor.md`, and a test in the CLI's `tests/cli/doctor/`.
 //!
+//! A check from afar is a function in `chain/`, called where its link comes in the chain. Its test
+//! breaks one thing in the healthy cluster of the CLI's `tests/cli/doctor/from_afar/`.
+//!
 //! A new kind of examination is a new file in `examine/`, and a new method of [`Doctor`].
 
+mod chain;
 mod checks;
 mod examine;
 mod facts;
@@ -38,16 +44,18 @@ use std::time::Duration;
 use nodeplug_wire::disk;
 use tokio::time::timeout;
 
+use examine::remote::Target;
+use examine::visit::{DEFAULT_NAMESPACE, Visit};
 use facts::access::Access;
 use facts::node::{Node, Overrides};
-pub use report::{Finding, Healthy, Report, Severity, Skipped, Unconfirmed};
+pub use report::{Finding, Healthy, Link, LinkState, Report, Severity, Skipped, Unconfirmed};
 
 use crate::error::{Error, Step};
 
 /// For finding the kubelet and its root, which reads the command line of every process.
 const LOCATE_DEADLINE: Duration = Duration::from_secs(5);
 
-/// Examines a node or a cluster, and reports what keeps plugins from working.
+/// Examines a pod, a node or a cluster, and reports what keeps plugins from working.
 ///
 /// With no settings it finds the kubelet among this machine's processes, and the cluster as
 /// kubectl does.
@@ -69,6 +77,9 @@ pub struct Doctor {
     node: Overrides,
     cluster: Access,
     run_flex_init: bool,
+    namespace: Option<String>,
+    image: Option<String>,
+    image_namespace: Option<String>,
 }
 
 impl Doctor {
@@ -120,7 +131,7 @@ impl Doctor {
     }
 
     /// The kubeconfig to use. The default is `$KUBECONFIG`, `~/.kube/config`, or else the pod's
-    /// service account.
+    /// service account. On a node, the kubelet's own is tried too.
     pub fn kubeconfig(mut self, file: impl Into<PathBuf>) -> Self {
         self.cluster.kubeconfig = Some(file.into());
         self
@@ -129,6 +140,32 @@ impl Doctor {
     /// The context to use, in place of the kubeconfig's current one.
     pub fn context(mut self, name: impl Into<String>) -> Self {
         self.cluster.context = Some(name.into());
+        self
+    }
+
+    /// The namespace of the pod to examine. The default is that of the kubeconfig's context.
+    pub fn namespace(mut self, name: impl Into<String>) -> Self {
+        self.namespace = Some(name.into());
+        self
+    }
+
+    /// Adds the checks on the node to an examination from afar. They run in a privileged pod of
+    /// this image, whose entry point has to be `nodeplug`. That pod is deleted afterwards.
+    pub fn image(mut self, image: impl Into<String>) -> Self {
+        self.image = Some(image.into());
+        self
+    }
+
+    /// The namespace for the pod of [`image`](Self::image). The default is `kube-system`.
+    pub fn image_namespace(mut self, name: impl Into<String>) -> Self {
+        self.image_namespace = Some(name.into());
+        self
+    }
+
+    /// For the program inside that pod, which is given the objects in place of credentials.
+    #[doc(hidden)]
+    pub fn given_objects(mut self, json: String) -> Self {
+        self.cluster.given_objects = Some(json);
         self
     }
 
@@ -161,8 +198,74 @@ impl Doctor {
         Ok(examine::node::run(node, &self.cluster, self.run_flex_init).await)
     }
 
-    /// Finds the nodes that lack a driver, through the API server alone. The settings that
-    /// describe a node have no effect.
+    /// Follows what a pod depends on through the API server, as far as the first broken link.
+    ///
+    /// Once it has credentials it takes under 5 s, and with an [`image`](Self::image) up to two
+    /// minutes more. What it may not read is in [`Report::skipped`].
+    ///
+    /// To stop early, complete `interrupt`: the image's pod is then gone when this returns. If the
+    /// future is dropped, a task deletes that pod, provided that the runtime lives on.
+    ///
+    /// ```no_run
+    /// # async fn example() -> Result<(), nodeplug_diagnose::Error> {
+    /// use nodeplug_diagnose::doctor::Doctor;
+    ///
+    /// let doctor = Doctor::new().namespace("shop");
+    /// let report = doctor.examine_pod("web-0", std::future::pending()).await?;
+    /// assert!(!report.has_errors());
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// - [`Cluster`](crate::ErrorKind::Cluster): there is no cluster, or the pod cannot be read.
+    /// - [`NotFound`](crate::ErrorKind::NotFound): there is no such pod.
+    /// - [`Interrupted`](crate::ErrorKind::Interrupted): `interrupt` has completed.
+    pub async fn examine_pod(
+        self,
+        name: &str,
+        interrupt: impl Future<Output = ()>,
+    ) -> Result<Report, Error> {
+        let namespace = self.namespace.as_deref();
+        self.examine_from_afar(Target::Pod { namespace, name }, interrupt)
+            .await
+    }
+
+    /// Like [`examine_pod`](Self::examine_pod), for every plugin that a node has or should have.
+    ///
+    /// # Errors
+    ///
+    /// Fails in the same ways, for the node.
+    pub async fn examine_remote_node(
+        self,
+        name: &str,
+        interrupt: impl Future<Output = ()>,
+    ) -> Result<Report, Error> {
+        self.examine_from_afar(Target::Node(name), interrupt).await
+    }
+
+    async fn examine_from_afar(
+        &self,
+        target: Target<'_>,
+        interrupt: impl Future<Output = ()>,
+    ) -> Result<Report, Error> {
+        let visit = self.image.clone().map(|image| Visit {
+            image,
+            namespace: self
+                .image_namespace
+                .as_deref()
+                .unwrap_or(DEFAULT_NAMESPACE)
+                .to_owned(),
+        });
+        let mut report =
+            examine::remote::run(&self.cluster, target, visit.as_ref(), interrupt).await?;
+        report.aim_kubectl(&self.cluster.kubectl_flags());
+        Ok(report)
+    }
+
+    /// Finds the nodes that lack a driver, and groups them by the cause, through the API server
+    /// alone. The settings that describe a node have no effect.
     ///
     /// Dropping the future cancels its requests.
     ///
@@ -171,7 +274,8 @@ impl Doctor {
     /// Fails with [`Cluster`](crate::ErrorKind::Cluster) if no cluster is found, or if its Nodes,
     /// CSINodes, PersistentVolumes or Pods cannot be listed.
     pub async fn examine_cluster(self) -> Result<Report, Error> {
-        let report = examine::cluster::run(&self.cluster).await;
-        Ok(report.map_err(Step::ReadCluster)?)
+        let mut report = examine::cluster::run(&self.cluster).await?;
+        report.aim_kubectl(&self.cluster.kubectl_flags());
+        Ok(report)
     }
 }

@@ -15,4 +15,4 @@ mod whole_cluster;
 pub use one_node::uses_on;
 pub use pages::Progress;
 pub use volume::{Source, VolumeUse};
-pub use whole_cluster::{Node, PeerGroup, Survey};
+pub use whole_cluster::{Node, Survey, Volumes, csinodes, volumes};

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap};
 use k8s_openapi::api::storage::v1::CSINode;
 use kube::{Client, ResourceExt};
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::objects::{ClaimName, Metadata, PersistentVolume, Pod, PodVolume, Reference, Volume};
 use super::pages::{List, Progress};
@@ -29,26 +28,15 @@ pub struct Survey {
 pub struct Node {
     /// The CSINode of the same name.
     pub csinode: Option<CSINode>,
-    /// The nodes that it is like.
-    pub peer_group: PeerGroup,
 }
 
-/// The nodes of one group are expected to run the same drivers.
-#[derive(Debug, Default, Clone, PartialEq, Eq, Hash)]
-pub struct PeerGroup {
-    /// The node's label for its operating system.
-    pub os: Option<String>,
-    /// Whether the node is part of the control plane.
-    pub control_plane: bool,
-}
-
-impl PeerGroup {
-    fn of(labels: &Value) -> Self {
-        Self {
-            os: labels["kubernetes.io/os"].as_str().map(String::from),
-            control_plane: labels["node-role.kubernetes.io/control-plane"].is_string(),
-        }
-    }
+/// The volumes of a whole cluster.
+#[derive(Debug, Default)]
+pub struct Volumes {
+    /// How many PersistentVolumes each in-tree plugin has, whether or not a pod uses them.
+    pub in_tree_counts: HashMap<InTreePlugin, usize>,
+    /// The volumes in use. A claim that is not bound is left out.
+    pub uses: Vec<VolumeUse>,
 }
 
 impl Survey {
@@ -60,37 +48,21 @@ impl Survey {
     ///
     /// Fails if the API server cannot be reached, refuses a list, or does not answer in time.
     pub async fn take(client: &Client, progress: Progress<'_>) -> Result<Self, Error> {
-        let (peer_groups, mut csinodes, volumes, pod_volumes) = tokio::try_join!(
-            list_nodes(client, progress),
-            list_csinodes(client, progress),
-            list_persistent_volumes(client, progress),
-            list_pod_volumes(client, progress),
+        let (names, mut csinodes, volumes) = tokio::try_join!(
+            node_names(client, progress),
+            csinodes(client, progress),
+            volumes(client, progress),
         )?;
 
         let mut nodes = BTreeMap::new();
-        for (name, peer_group) in peer_groups {
-            let node = Node {
-                csinode: csinodes.remove(&name),
-                peer_group,
-            };
-            nodes.insert(name, node);
+        for name in names {
+            let csinode = csinodes.remove(&name);
+            nodes.insert(name, Node { csinode });
         }
-
-        let mut uses = Vec::new();
-        for pod_volume in pod_volumes {
-            let volume = match &pod_volume.reference {
-                Reference::Inline(volume) => Some(volume),
-                Reference::Claim(claim) => volumes.by_claim.get(claim),
-            };
-            if let Some(volume) = volume.cloned() {
-                uses.push(pod_volume.into_use(volume));
-            }
-        }
-
         Ok(Self {
             nodes,
             in_tree_volumes: volumes.in_tree_counts,
-            uses,
+            uses: volumes.uses,
         })
     }
 
@@ -100,26 +72,53 @@ impl Survey {
     }
 }
 
-async fn list_nodes(
-    client: &Client,
-    progress: Progress<'_>,
-) -> Result<HashMap<String, PeerGroup>, Error> {
+async fn node_names(client: &Client, progress: Progress<'_>) -> Result<Vec<String>, Error> {
     #[derive(Deserialize)]
     struct NodeMetadata {
         metadata: Metadata,
     }
 
-    let mut peer_groups = HashMap::new();
-    let keep = |NodeMetadata { metadata }| {
-        peer_groups.insert(metadata.name, PeerGroup::of(&metadata.labels));
-    };
+    let mut names = Vec::new();
+    let keep = |NodeMetadata { metadata }| names.push(metadata.name);
     List::node_metadata()
         .for_each(client, progress, keep)
         .await?;
-    Ok(peer_groups)
+    Ok(names)
 }
 
-async fn list_csinodes(
+/// Lists the PersistentVolumes and the Pods. Dropping the future cancels its requests.
+///
+/// # Errors
+///
+/// Fails as [`Survey::take`] does.
+pub async fn volumes(client: &Client, progress: Progress<'_>) -> Result<Volumes, Error> {
+    let (persistent, pod_volumes) = tokio::try_join!(
+        list_persistent_volumes(client, progress),
+        list_pod_volumes(client, progress),
+    )?;
+
+    let mut uses = Vec::new();
+    for pod_volume in pod_volumes {
+        let volume = match &pod_volume.reference {
+            Reference::Inline(volume) => Some(volume),
+            Reference::Claim(claim) => persistent.by_claim.get(claim),
+        };
+        if let Some(volume) = volume.cloned() {
+            uses.push(pod_volume.into_use(volume));
+        }
+    }
+    Ok(Volumes {
+        in_tree_counts: persistent.in_tree_counts,
+        uses,
+    })
+}
+
+/// Lists the CSINodes, by their names. Dropping the future cancels its requests.
+///
+/// # Errors
+///
+/// Fails as [`Survey::take`] does.
+pub async fn csinodes(
     client: &Client,
     progress: Progress<'_>,
 ) -> Result<HashMap<String, CSINode>, Error> {

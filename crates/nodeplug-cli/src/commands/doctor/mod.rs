@@ -3,12 +3,18 @@
 mod fold;
 mod render;
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::ArgGroup;
+use clap::builder::NonEmptyStringValueParser;
 use nodeplug_diagnose::ErrorKind;
 use nodeplug_diagnose::doctor::{Doctor, Report};
+use nodeplug_wire::names::{InvalidName, check_node_name};
+use nodeplug_wire::signals;
 use nodeplug_wire::text::with_causes;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::daemon::descriptors;
 use crate::flags::cluster::Access;
@@ -17,11 +23,32 @@ use crate::terminal::exit::CouldNotLook;
 use crate::terminal::output::Output;
 use crate::terminal::spinner;
 
+const ON_NODE: [&str; 3] = ["host_root", "node_name", "run_flex_init"];
+
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Without --root-dir, it finds the kubelet's root by itself.")]
+#[command(group = ArgGroup::new("from_afar").conflicts_with("cluster").conflicts_with_all(ON_NODE))]
+#[command(
+    after_help = "With none of --pod, --node and --cluster, it looks at the node that it runs \
+on, and finds the kubelet's root by itself."
+)]
 pub(crate) struct Args {
-    /// Look at every node through the API server, instead of at this one
-    #[arg(long, conflicts_with_all = ["host_root", "node_name", "run_flex_init"])]
+    /// Find why this pod is stuck, through the API server
+    #[arg(long, value_name = "[NAMESPACE/]NAME", group = "from_afar", value_parser = PodName::parse)]
+    pod: Option<PodName>,
+    /// The pod's namespace [default: the context's]
+    #[arg(short, long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    namespace: Option<String>,
+    /// Look at this node's plugins, through the API server
+    #[arg(long, value_name = "NAME", group = "from_afar", value_parser = node_name)]
+    node: Option<String>,
+    /// With --pod or --node, also run the checks on the node, in a privileged pod of this image
+    #[arg(long, value_name = "IMAGE", requires = "from_afar", value_parser = NonEmptyStringValueParser::new())]
+    image: Option<String>,
+    /// The namespace for that pod [default: kube-system]
+    #[arg(long, value_name = "NAME", requires = "image", value_parser = NonEmptyStringValueParser::new())]
+    image_namespace: Option<String>,
+    /// Look at every node through the API server, and group them by what is wrong
+    #[arg(long, conflicts_with_all = ON_NODE)]
     cluster: bool,
     /// Where the node's file system is mounted, such as /host under `kubectl debug node`
     #[arg(
@@ -37,15 +64,61 @@ pub(crate) struct Args {
     /// Also run each Flexvolume driver's init
     #[arg(long)]
     run_flex_init: bool,
+    /// What --image passes to its pod. An older image ignores a variable, and would refuse a flag
+    #[arg(long, env = "NODEPLUG_DOCTOR_OBJECTS", hide = true)]
+    given_objects: Option<String>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
     access: Access,
 }
 
+/// The value of `--pod`.
+#[derive(Debug, Clone)]
+struct PodName {
+    namespace: Option<String>,
+    name: String,
+}
+
+impl PodName {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let (namespace, name) = match text.split_once('/') {
+            // This is how `kubectl get -o name` prints a pod.
+            Some(("pod" | "pods", name)) => (None, name),
+            Some((namespace, name)) => (Some(namespace), name),
+            None => (None, text),
+        };
+        // A pod's name follows the same rule as a node's.
+        if namespace
+            .into_iter()
+            .chain([name])
+            .any(|part| check_node_name(part).is_err())
+        {
+            return Err("write it as NAMESPACE/NAME or NAME, in lower case");
+        }
+        Ok(Self {
+            namespace: namespace.map(String::from),
+            name: name.to_owned(),
+        })
+    }
+}
+
+fn node_name(text: &str) -> Result<String, InvalidName> {
+    let name = text.strip_prefix("node/").unwrap_or(text);
+    check_node_name(name)?;
+    Ok(name.to_owned())
+}
+
 pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> {
-    let doctor = configure(&args, dirs);
-    let result = if args.cluster {
+    let mut doctor = configure(&args, dirs);
+    let result = if let Some(pod) = &args.pod {
+        if let Some(namespace) = namespace_of(pod, args.namespace.as_ref())? {
+            doctor = doctor.namespace(namespace);
+        }
+        doctor.examine_pod(&pod.name, interruption()?).await
+    } else if let Some(node) = &args.node {
+        doctor.examine_remote_node(node, interruption()?).await
+    } else if args.cluster {
         doctor.examine_cluster().await
     } else {
         // Every socket on the node is called at once.
@@ -60,6 +133,27 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
     };
     args.output.print(&report, render::render)?;
     Ok(exit_status(&report))
+}
+
+fn namespace_of<'a>(
+    pod: &'a PodName,
+    flag: Option<&'a String>,
+) -> Result<Option<&'a String>, CouldNotLook> {
+    match (&pod.namespace, flag) {
+        (Some(own), Some(flag)) if own != flag => Err(CouldNotLook(format!(
+            "--pod has the namespace {own}, and -n has {flag}; give only one"
+        ))),
+        (own, _) => Ok(own.as_ref().or(flag)),
+    }
+}
+
+/// Completes on Ctrl-C, on SIGTERM, and when the terminal closes.
+fn interruption() -> io::Result<impl Future<Output = ()>> {
+    let termination = signals::termination()?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    Ok(async move {
+        termination.run_until_cancelled(hangup.recv()).await;
+    })
 }
 
 fn configure(args: &Args, dirs: RootArgs) -> Doctor {
@@ -80,6 +174,15 @@ fn configure(args: &Args, dirs: RootArgs) -> Doctor {
     if let Some(name) = &args.node_name {
         doctor = doctor.node_name(name);
     }
+    if let Some(image) = &args.image {
+        doctor = doctor.image(image);
+    }
+    if let Some(name) = &args.image_namespace {
+        doctor = doctor.image_namespace(name);
+    }
+    if let Some(json) = &args.given_objects {
+        doctor = doctor.given_objects(json.clone());
+    }
     if let Some(file) = &args.access.kubeconfig {
         doctor = doctor.kubeconfig(file);
     }
@@ -92,8 +195,7 @@ fn configure(args: &Args, dirs: RootArgs) -> Doctor {
 fn exit_status(report: &Report) -> ExitCode {
     if report.has_errors() {
         ExitCode::FAILURE
-    } else if report.missed_sockets() {
-        // With sockets unexamined, the question is still open.
+    } else if report.is_inconclusive() {
         ExitCode::from(2)
     } else {
         ExitCode::SUCCESS

@@ -1,36 +1,74 @@
 //! The report of `doctor` as text for people.
 
-use nodeplug_diagnose::doctor::{Finding, Report, Severity, Skipped};
+use nodeplug_diagnose::doctor::{Finding, Link, LinkState, Report, Severity, Skipped};
 
 use super::fold;
 use crate::terminal::output::{BAD, GOOD, QUIET, WARN, paint};
 
 /// How many findings of one code to show, and how many skipped checks. JSON has them all.
 const SHOWN_OF_A_KIND: usize = 10;
+const SHOWN_NODES: usize = 5;
 const UNCONFIRMED: &str = "unconfirmed";
 
+/// A finding as it is shown. In a cluster it may stand for the same on other nodes.
+struct Entry<'a> {
+    finding: &'a Finding,
+    nodes: Vec<&'a str>,
+}
+
 pub(super) fn render(report: &Report) -> String {
-    let mut text = heading(report);
+    let mut text = fold::prose("", &heading(report));
+    for links in report.chain().chunk_by(|a, b| a.of() == b.of()) {
+        text += &chain(links, report);
+    }
     text += &plugins(report);
-    for findings in report.findings().chunk_by(|a, b| a.code() == b.code()) {
-        text += &findings_of_one_code(findings);
+
+    let entries = entries(report);
+    for entries in entries.chunk_by(|a, b| a.finding.code() == b.finding.code()) {
+        text += &entries_of_one_code(entries);
     }
 
     text += "\n";
     text += &skipped_checks(report.skipped());
-    text += &summary(report);
+    text += &summary(report, &entries);
     text
 }
 
 fn heading(report: &Report) -> String {
-    match (report.root(), report.node()) {
-        (Some(root), Some(node)) => format!("Node {node}, kubelet root {root}\n"),
-        (Some(root), None) => format!("Kubelet root {root}\n"),
-        (None, _) => {
-            let nodes = count(report.node_count().unwrap_or(0), "node");
-            format!("Cluster of {nodes}\n")
-        }
+    let subject = match (report.pod(), report.node(), report.root()) {
+        (Some(pod), Some(node), _) => format!("Pod {pod} on node {node}"),
+        (Some(pod), None, _) => format!("Pod {pod}, which has no node"),
+        (None, Some(node), _) => format!("Node {node}"),
+        (None, None, Some(root)) => return format!("Kubelet root {root}"),
+        (None, None, None) => format!(
+            "Cluster of {}",
+            count(report.node_count().unwrap_or(0), "node")
+        ),
+    };
+    match report.root() {
+        Some(root) => format!("{subject}, kubelet root {root}"),
+        None => subject,
     }
+}
+
+fn chain(links: &[Link], report: &Report) -> String {
+    let mut text = String::from("\n");
+    text += &fold::prose("", links.first().map_or("", Link::of));
+    for link in links {
+        let is_error = |finding: &Finding| {
+            finding.code() == link.text() && finding.severity() == Severity::Error
+        };
+        let state = match link.state() {
+            LinkState::Sound => paint(GOOD, "ok  "),
+            LinkState::Broken if report.findings().iter().any(is_error) => {
+                paint(BAD.bold(), "FAIL")
+            }
+            LinkState::Broken => paint(WARN, "warn"),
+            _ => paint(WARN, "?   "),
+        };
+        text += &fold::prose(&format!("  {state} {:<15} ", link.name()), link.text());
+    }
+    text
 }
 
 fn plugins(report: &Report) -> String {
@@ -40,16 +78,19 @@ fn plugins(report: &Report) -> String {
     } else {
         UNCONFIRMED.len()
     };
-    let label = paint(GOOD, &format!("{:<width$}", "healthy"));
-    for plugin in report.healthy() {
-        text += &format!("{label} {:<13} {}\n", plugin.plugin_type(), plugin.name());
+
+    // A chain has said as much already, unless the node itself has been seen.
+    if report.root().is_some() {
+        let label = paint(GOOD, &format!("{:<width$}", "healthy"));
+        for plugin in report.healthy() {
+            text += &format!("{label} {:<13} {}\n", plugin.plugin_type(), plugin.name());
+        }
     }
 
     let label = paint(WARN, UNCONFIRMED);
     for plugin in report.unconfirmed() {
         text += &format!("{label} {:<13} {}\n", plugin.plugin_type(), plugin.name());
-        let reason = format!("It answers, but {}.", plugin.reason());
-        text += &fold::prose(&" ".repeat(width + 1), &reason);
+        text += &fold::prose(&" ".repeat(width + 1), plugin.reason());
     }
 
     if text.is_empty() {
@@ -59,21 +100,51 @@ fn plugins(report: &Report) -> String {
     }
 }
 
-fn findings_of_one_code(findings: &[Finding]) -> String {
+/// Leaves out the findings whose cause is shown, and joins those that many nodes have.
+fn entries(report: &Report) -> Vec<Entry<'_>> {
+    let mut entries = Vec::<Entry<'_>>::new();
+    for finding in report
+        .findings()
+        .iter()
+        .filter(|finding| finding.cause().is_none())
+    {
+        let is_on_one_node = report.node_count().is_some() && finding.nodes().is_empty();
+        let is_same = |entry: &&mut Entry<'_>| {
+            let first = entry.finding;
+            first.nodes().is_empty()
+                && (first.code(), first.plugin()) == (finding.code(), finding.plugin())
+        };
+
+        if is_on_one_node && let Some(entry) = entries.iter_mut().find(is_same) {
+            entry.nodes.push(finding.subject());
+        } else if is_on_one_node {
+            entries.push(Entry {
+                finding,
+                nodes: vec![finding.subject()],
+            });
+        } else {
+            let nodes = finding.nodes().iter().map(String::as_str).collect();
+            entries.push(Entry { finding, nodes });
+        }
+    }
+    entries
+}
+
+fn entries_of_one_code(entries: &[Entry<'_>]) -> String {
     let mut text = String::new();
-    for finding in findings.iter().take(SHOWN_OF_A_KIND) {
-        text += &one_finding(finding);
+    for entry in entries.iter().take(SHOWN_OF_A_KIND) {
+        text += &one_entry(entry);
     }
 
-    if let Some(first_hidden) = findings.get(SHOWN_OF_A_KIND) {
-        let hidden = findings.len() - SHOWN_OF_A_KIND;
-        let code = first_hidden.code();
+    if let Some(first_hidden) = entries.get(SHOWN_OF_A_KIND) {
+        let hidden = entries.len() - SHOWN_OF_A_KIND;
+        let code = first_hidden.finding.code();
         text += &format!("\nand {hidden} more {code}, which -o json lists\n");
     }
     text
 }
 
-fn one_finding(finding: &Finding) -> String {
+fn one_entry(Entry { finding, nodes }: &Entry<'_>) -> String {
     let code = finding.code();
     let title = match finding.severity() {
         Severity::Error => paint(BAD.bold(), &format!("error: {code}")),
@@ -81,8 +152,14 @@ fn one_finding(finding: &Finding) -> String {
     };
 
     let mut text = format!("\n{title}\n");
-    text += &fold::prose(&paint(QUIET, "  what: "), finding.subject());
+    if nodes.first() != Some(&finding.subject()) {
+        text += &fold::prose(&paint(QUIET, "  what: "), finding.subject());
+    }
+    if !nodes.is_empty() {
+        text += &fold::prose(&paint(QUIET, " where: "), &node_list(nodes));
+    }
     text += &fold::prose(&paint(QUIET, "   why: "), finding.message());
+
     let mut label = "  seen: ";
     for line in finding.evidence() {
         text += &fold::quotation(&paint(QUIET, label), line);
@@ -93,6 +170,15 @@ fn one_finding(finding: &Finding) -> String {
         text += &fold::command(label.len(), command);
     }
     text
+}
+
+fn node_list(nodes: &[&str]) -> String {
+    let shown = nodes[..nodes.len().min(SHOWN_NODES)].join(", ");
+    match nodes.len() {
+        1 => shown,
+        count @ ..=SHOWN_NODES => format!("{count} nodes: {shown}. On the first:"),
+        count => format!("{count} nodes: {shown} and more. On the first:"),
+    }
 }
 
 fn skipped_checks(checks: &[Skipped]) -> String {
@@ -110,7 +196,7 @@ fn skipped_checks(checks: &[Skipped]) -> String {
 }
 
 /// Gives an all-clear only if everything was seen.
-fn summary(report: &Report) -> String {
+fn summary(report: &Report, entries: &[Entry<'_>]) -> String {
     let mut gaps = Vec::new();
     if !report.unconfirmed().is_empty() {
         gaps.push(format!(
@@ -126,17 +212,16 @@ fn summary(report: &Report) -> String {
     }
     let gaps = gaps.join(", ");
 
-    let findings = report.findings();
-    let errors = findings
+    let errors = entries
         .iter()
-        .filter(|finding| finding.severity() == Severity::Error)
+        .filter(|entry| entry.finding.severity() == Severity::Error)
         .count();
     let counts = format!(
         "{}, {}",
         count(errors, "error"),
-        count(findings.len() - errors, "warning")
+        count(entries.len() - errors, "warning")
     );
-    match (findings.is_empty(), gaps.is_empty()) {
+    match (entries.is_empty(), gaps.is_empty()) {
         (true, true) => format!("{}.\n", paint(GOOD, "No problem found")),
         (true, false) => format!(
             "{}: no finding, but {gaps}.\n",

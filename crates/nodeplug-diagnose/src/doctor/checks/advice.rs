@@ -1,21 +1,21 @@
 //! The fixes that several checks give.
 
 use crate::doctor::facts::objects::Node;
+use crate::doctor::shell::quote;
 
 /// From this release the kubelet tries a failed registration again.
 const RETRIES_FROM: u32 = 36;
 
 pub(super) const RESTART_PLUGIN: &str = "Read the plugin's log, and restart its pod.";
 
+pub(super) const LOOK_CLOSER: &str = "See that the driver is installed, and look closer:";
+
 pub(crate) const CLOSED_PROCESSES: &str = "some of the node's processes are closed to us; run as \
     root, and in a pod with hostPID and privileges, as --profile=sysadmin gives";
 
-/// For a finding that was made from afar, where the cause cannot be seen.
+/// For a finding on a whole cluster, which has not looked as closely as this does.
 pub(super) fn examine_that_node(node: &str) -> String {
-    format!(
-        "Check that the driver's DaemonSet has a pod on {node}. If it has, run nodeplug doctor \
-         there."
-    )
+    format!("nodeplug doctor --node {}", quote(node))
 }
 
 /// The ways in which a sound driver comes to be missing from the CSINode of `node`.

@@ -50,9 +50,12 @@ pub(crate) fn check(
         let (name, socket) = (&plugin.name, plugin.socket.display());
         match verdict(plugin, activity, cluster) {
             Verdict::Taken => report.add_healthy(&plugin.plugin_type, name, socket),
-            Verdict::Unconfirmed(reason) => {
-                report.add_unconfirmed(&plugin.plugin_type, name, socket, reason)
-            }
+            Verdict::Unconfirmed(reason) => report.add_unconfirmed(
+                &plugin.plugin_type,
+                name,
+                socket,
+                format!("it answers, but {reason}"),
+            ),
             Verdict::NotTaken(reason) => {
                 let message = format!("it answers at {socket}, but {reason}");
                 report.add(

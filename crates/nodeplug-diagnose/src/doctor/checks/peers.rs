@@ -4,14 +4,30 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use nodeplug_kube::survey::{Node, PeerGroup};
+use super::advice::{LOOK_CLOSER, examine_that_node};
+use crate::doctor::facts::cluster::listed_drivers;
+use crate::doctor::facts::remote::NodeFacts;
+use crate::doctor::report::{Finding, Report};
 
-use super::advice::examine_that_node;
-use crate::doctor::facts::cluster::{listed_driver, listed_drivers};
-use crate::doctor::report::Report;
+/// The nodes of one group are expected to run the same drivers.
+#[derive(PartialEq, Eq, Hash)]
+struct PeerGroup<'a> {
+    os: Option<&'a String>,
+    is_control_plane: bool,
+}
+
+impl<'a> PeerGroup<'a> {
+    fn of(node: &'a NodeFacts) -> Self {
+        let label = |key| node.object()?.metadata.labels.get(key);
+        Self {
+            os: label("kubernetes.io/os"),
+            is_control_plane: label("node-role.kubernetes.io/control-plane").is_some(),
+        }
+    }
+}
 
 /// How many nodes each peer group has, and how many of them have each driver.
-pub(crate) struct DriverCounts<'a>(HashMap<&'a PeerGroup, GroupCounts<'a>>);
+pub(crate) struct DriverCounts<'a>(HashMap<PeerGroup<'a>, GroupCounts<'a>>);
 
 #[derive(Default)]
 struct GroupCounts<'a> {
@@ -20,12 +36,12 @@ struct GroupCounts<'a> {
 }
 
 impl<'a> DriverCounts<'a> {
-    pub(crate) fn of(nodes: impl IntoIterator<Item = &'a Node>) -> Self {
+    pub(crate) fn of(nodes: impl IntoIterator<Item = &'a NodeFacts>) -> Self {
         let mut groups = HashMap::<_, GroupCounts<'_>>::new();
         for node in nodes {
-            let group = groups.entry(&node.peer_group).or_default();
+            let group = groups.entry(PeerGroup::of(node)).or_default();
             group.nodes += 1;
-            for driver in listed_drivers(node.csinode.as_ref()) {
+            for driver in listed_drivers(node.known_csinode()) {
                 *group.nodes_by_driver.entry(&driver.name).or_default() += 1;
             }
         }
@@ -34,19 +50,18 @@ impl<'a> DriverCounts<'a> {
 }
 
 /// Warns of each driver that the node lacks, although at least half of its group has it.
-pub(crate) fn check(
-    name: &str,
-    node: &Node,
-    counts: &DriverCounts<'_>,
+pub(crate) fn check<'a>(
+    node: &'a NodeFacts,
+    counts: &DriverCounts<'a>,
     already_reported: &BTreeSet<&str>,
     report: &mut Report,
 ) {
-    let Some(group) = counts.0.get(&node.peer_group) else {
+    let Some(group) = counts.0.get(&PeerGroup::of(node)) else {
         return;
     };
     for (&driver, &having) in &group.nodes_by_driver {
         let is_usual = having * 2 >= group.nodes;
-        let is_missing = listed_driver(node.csinode.as_ref(), driver).is_none();
+        let is_missing = node.listed_driver(driver).is_none();
         if !is_usual || !is_missing || already_reported.contains(driver) {
             continue;
         }
@@ -54,8 +69,12 @@ pub(crate) fn check(
         let peers = group.nodes - 1;
         let noun = if peers == 1 { "peer" } else { "peers" };
         let message = format!("it lacks {driver}, unlike {having} of its {peers} {noun}");
-        let fix = examine_that_node(name);
-        report.warning("missing-unlike-peers", name, message, fix);
+        let finding = Finding::warning("missing-unlike-peers", &node.name, message, LOOK_CLOSER);
+        report.add(
+            finding
+                .with_command(examine_that_node(&node.name))
+                .about(driver),
+        );
     }
 }
 
@@ -64,19 +83,19 @@ mod tests {
     use super::*;
     use crate::doctor::facts::cluster::csinode_with;
 
-    fn node(drivers: &[&str]) -> Node {
-        Node {
-            csinode: Some(csinode_with(drivers)),
-            peer_group: PeerGroup::default(),
+    fn node(drivers: &[&str]) -> NodeFacts {
+        NodeFacts {
+            csinode: Ok(Some(csinode_with(drivers))),
+            ..NodeFacts::empty("n")
         }
     }
 
     /// The messages about the first of `nodes`.
-    fn messages(nodes: &[Node], already_reported: &[&str]) -> Vec<String> {
+    fn messages(nodes: &[NodeFacts], already_reported: &[&str]) -> Vec<String> {
         let counts = DriverCounts::of(nodes);
         let already_reported = already_reported.iter().copied().collect();
         let mut report = Report::default();
-        check("n", &nodes[0], &counts, &already_reported, &mut report);
+        check(&nodes[0], &counts, &already_reported, &mut report);
 
         let findings = report.findings().iter();
         findings.map(|finding| finding.message().into()).collect()
@@ -94,7 +113,8 @@ mod tests {
     #[test]
     fn the_drivers_of_another_group_are_not_expected() {
         let mut control_plane = node(&[]);
-        control_plane.peer_group.control_plane = true;
+        let object = r#"{"metadata": {"labels": {"node-role.kubernetes.io/control-plane": ""}}}"#;
+        control_plane.node = Ok(serde_json::from_str(object).unwrap());
         assert_eq!(messages(&[control_plane, node(&["d"])], &[]), [""; 0]);
     }
 

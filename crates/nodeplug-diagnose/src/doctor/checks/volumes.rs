@@ -8,7 +8,7 @@ use k8s_openapi::api::storage::v1::CSINode;
 use nodeplug_kube::migration::{Controller, InTreePlugin, Standing};
 use nodeplug_kube::survey::{Source, VolumeUse};
 
-use super::advice::examine_that_node;
+use super::advice::{LOOK_CLOSER, examine_that_node};
 use crate::doctor::facts::cluster::listed_driver;
 use crate::doctor::facts::objects::Node;
 use crate::doctor::report::{Finding, Report};
@@ -98,8 +98,11 @@ pub(crate) fn check_csi<'a>(
 
     for (driver, pods) in &pods_by_missing_driver {
         let message = format!("it lacks {driver}, which {}", who_needs_it(pods));
-        let fix = examine_that_node(node);
-        report.add(Finding::error("missing-from-csinode", node, message, fix).about(driver));
+        report.add(
+            Finding::error("missing-from-csinode", node, message, LOOK_CLOSER)
+                .with_command(examine_that_node(node))
+                .about(driver),
+        );
     }
     pods_by_missing_driver.into_keys().collect()
 }

@@ -24,7 +24,7 @@ use crate::doctor::report::Report;
 const DEADLINE: Duration = Duration::from_secs(4);
 
 pub(crate) async fn run(node: Node, access: &Access, run_flex_init: bool) -> Report {
-    let mut report = Report::of_node(node.root.display(), node.name.clone());
+    let mut report = Report::of_node(&node.root, &node.root_on_host, node.name.as_deref());
     let node = Arc::new(node);
 
     let mut flex_report = Report::default();
@@ -43,7 +43,9 @@ pub(crate) async fn run(node: Node, access: &Access, run_flex_init: bool) -> Rep
 
     let objects = match read {
         Ok((objects, volumes)) => {
-            check_volumes(&objects, volumes, &mut report);
+            if let Some(volumes) = volumes {
+                check_volumes(&objects, volumes, &mut report);
+            }
             Some(objects)
         }
         Err(reason) => {
@@ -68,13 +70,21 @@ async fn check_inotify(node: Arc<Node>) -> Report {
     report
 }
 
-/// The error is the reason for which the cluster is skipped.
+/// The error is the reason for which the cluster is skipped. Whoever gives us the objects looks at
+/// the volumes too.
 async fn read_cluster(
     node: &Node,
     access: &Access,
-) -> Result<(NodeObjects, Read<NodeVolumes>), String> {
+) -> Result<(NodeObjects, Option<Read<NodeVolumes>>), String> {
+    if let Some(given) = &access.given_objects {
+        let objects = serde_json::from_str(given);
+        return Ok((
+            objects.map_err(|_| "its Node and CSINode were not passed on")?,
+            None,
+        ));
+    }
     match timeout(DEADLINE, cluster::read_for(node, access)).await {
-        Ok(Ok(objects)) => Ok(objects),
+        Ok(Ok((objects, volumes))) => Ok((objects, Some(volumes))),
         Ok(Err(error)) => Err(with_causes(&error)),
         Err(_) => Err(format!("the API server gave no answer within {DEADLINE:?}")),
     }

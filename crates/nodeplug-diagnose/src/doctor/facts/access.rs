@@ -9,11 +9,14 @@ use nodeplug_kube::cluster;
 
 use super::host_root::HostRoot;
 use super::node::Node;
+use crate::doctor::shell::quote;
 
 /// What the user has said of the cluster, and whom to tell of the progress.
 pub(crate) struct Access {
     pub(crate) kubeconfig: Option<PathBuf>,
     pub(crate) context: Option<String>,
+    /// The Node and the CSINode as JSON, where `doctor` on another machine has read them for us.
+    pub(crate) given_objects: Option<String>,
     pub(crate) progress: Box<dyn Fn(usize) + Send + Sync>,
 }
 
@@ -42,6 +45,18 @@ impl Access {
                 cluster::connect_in_root(file, self.context.clone(), resolve).await
             }
         }
+    }
+
+    /// The flags that take kubectl to the same cluster, each after a space.
+    pub(crate) fn kubectl_flags(&self) -> String {
+        let mut flags = String::new();
+        if let Some(file) = &self.kubeconfig {
+            flags += &format!(" --kubeconfig {}", quote(file.display()));
+        }
+        if let Some(context) = &self.context {
+            flags += &format!(" --context {}", quote(context));
+        }
+        flags
     }
 
     /// The ways to try on a node, in their order. What the user names is the only one.
@@ -79,6 +94,7 @@ impl Default for Access {
         Self {
             kubeconfig: None,
             context: None,
+            given_objects: None,
             progress: Box::new(|_| {}),
         }
     }

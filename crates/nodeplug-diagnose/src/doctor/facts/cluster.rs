@@ -20,6 +20,16 @@ pub(crate) struct NodeObjects {
     pub(crate) csinode: Option<CSINode>,
 }
 
+impl NodeObjects {
+    pub(crate) fn new(node: objects::Node, mut csinode: Option<CSINode>) -> Self {
+        if let Some(csinode) = &mut csinode {
+            // These can be larger than the rest of the object, and are of no use here.
+            csinode.metadata.managed_fields = None;
+        }
+        Self { node, csinode }
+    }
+}
+
 /// The volumes that a node's pods use, and the settings that decide which are migrated.
 pub(crate) struct NodeVolumes {
     pub(crate) controller: Controller,

@@ -14,6 +14,7 @@ pub(super) mod own_host;
 pub(super) mod plugin;
 pub(super) mod process;
 pub(super) mod reader;
+pub(super) mod remote;
 pub(super) mod resource_name;
 pub(super) mod sockets;
 pub(super) mod strays;

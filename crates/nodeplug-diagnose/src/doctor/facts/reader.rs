@@ -19,6 +19,8 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
+pub(crate) use crate::error::Unread;
+
 /// Each request in flight takes a connection of its own.
 const MAX_IN_FLIGHT: usize = 16;
 const MAX_ANSWER: usize = 64 << 20;
@@ -30,14 +32,6 @@ const REQUEST_DEADLINE: Duration = Duration::from_secs(60);
 const ESCAPED_IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 pub(crate) type Read<T> = Result<T, Unread>;
-
-/// Something that could not be read.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("cannot read {what}: {reason}")]
-pub(crate) struct Unread {
-    pub(crate) what: String,
-    pub(crate) reason: String,
-}
 
 /// A name or a selector as a part of a URL.
 pub(crate) fn encode(text: &str) -> String {

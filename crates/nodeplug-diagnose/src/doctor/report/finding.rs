@@ -52,6 +52,13 @@ pub struct Finding {
     evidence: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     plugin: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    nodes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<String>,
+    /// Tells causes apart that have one code.
+    #[serde(skip)]
+    variant: String,
 }
 
 impl Finding {
@@ -101,6 +108,16 @@ impl Finding {
     pub fn plugin(&self) -> Option<&str> {
         self.plugin.as_deref()
     }
+
+    /// In a report on a cluster, the nodes that have this cause. The message is that of the first.
+    pub fn nodes(&self) -> &[String] {
+        &self.nodes
+    }
+
+    /// In a report on a cluster, the code of the finding that explains this one.
+    pub fn cause(&self) -> Option<&str> {
+        self.cause.as_deref()
+    }
 }
 
 /// The methods with which checks write a finding. Each escapes what it is given.
@@ -121,6 +138,9 @@ impl Finding {
             command: None,
             evidence: Vec::new(),
             plugin: None,
+            nodes: Vec::new(),
+            cause: None,
+            variant: String::new(),
         }
     }
 
@@ -153,17 +173,71 @@ impl Finding {
 
     pub(crate) fn quoting(mut self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         for line in lines {
-            if self.evidence.len() == MAX_QUOTED_LINES {
-                break;
-            }
-            let mut line = printable(&line.as_ref().trim().replace('\t', " "));
-            if let Some((end, _)) = line.char_indices().nth(MAX_QUOTED_CHARS) {
-                line.truncate(end);
-                line.push('…');
-            }
-            self.evidence.push(line);
+            self.add_evidence(line);
         }
         self
+    }
+
+    pub(super) fn add_evidence(&mut self, line: impl AsRef<str>) {
+        let mut line = printable(&line.as_ref().trim().replace('\t', " "));
+        if let Some((end, _)) = line.char_indices().nth(MAX_QUOTED_CHARS) {
+            line.truncate(end);
+            line.push('…');
+        }
+        if !line.is_empty() && self.evidence.len() < MAX_QUOTED_LINES {
+            self.evidence.push(line);
+        }
+    }
+
+    pub(crate) fn variant(mut self, variant: &str) -> Self {
+        variant.clone_into(&mut self.variant);
+        self
+    }
+
+    /// It is the same for the nodes that have the same fault.
+    pub(crate) fn kind(&self) -> String {
+        format!("{} {}", self.code, self.variant)
+    }
+
+    pub(crate) fn on_nodes(mut self, nodes: impl IntoIterator<Item = impl Display>) -> Self {
+        self.nodes = nodes.into_iter().map(escaped).collect();
+        self
+    }
+
+    pub(crate) fn set_severity(&mut self, severity: Severity) {
+        self.severity = severity;
+    }
+
+    pub(super) fn set_cause(&mut self, code: &str) {
+        self.cause = Some(code.to_owned());
+    }
+
+    /// Whether it says of one of a cluster's nodes that it lacks a driver.
+    pub(crate) fn is_lack_of_driver(&self) -> bool {
+        let codes = [
+            "missing-from-csinode",
+            "missing-unlike-peers",
+            "migrated-without-driver",
+        ];
+        self.nodes.is_empty() && codes.contains(&self.code())
+    }
+
+    /// Adds `flags` to each kubectl or `doctor` in its command.
+    pub(super) fn aim_kubectl(&mut self, flags: &str) {
+        let Some(command) = self.command() else {
+            return;
+        };
+        let steps = command.split(" | ").map(|step| {
+            let program = ["kubectl", "nodeplug doctor"]
+                .into_iter()
+                .find(|program| step.starts_with(program));
+            match program {
+                Some(program) => format!("{program}{flags}{}", &step[program.len()..]),
+                None => step.to_owned(),
+            }
+        });
+        let command = Vec::from_iter(steps).join(" | ");
+        *self = self.clone().with_command(command);
     }
 
     pub(crate) fn about(mut self, plugin: &str) -> Self {
@@ -194,6 +268,16 @@ mod tests {
     #[test]
     fn a_command_that_cannot_be_printed_as_it_is_is_left_out() {
         assert_eq!(finding().with_command("rm 'a\nb'".into()).command(), None);
+    }
+
+    #[test]
+    fn every_kubectl_of_a_command_goes_to_the_same_cluster() {
+        let mut finding = finding().with_command("kubectl get a | sed b | kubectl replace".into());
+        finding.aim_kubectl(" --context c");
+        assert_eq!(
+            finding.fix(),
+            "Run: kubectl --context c get a | sed b | kubectl --context c replace"
+        );
     }
 
     #[test]

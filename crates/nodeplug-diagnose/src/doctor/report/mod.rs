@@ -2,14 +2,23 @@
 
 mod entries;
 mod finding;
+mod from_afar;
+mod from_node;
+mod link;
 
 use std::fmt::Display;
+use std::path::Path;
 
 use serde::Serialize;
 
 pub use entries::{Healthy, Skipped, Unconfirmed};
 use finding::escaped;
 pub use finding::{Finding, Severity};
+pub(crate) use from_node::NodeReport;
+pub use link::{Link, LinkState};
+
+/// The type of a plugin of which only its pod is known.
+pub(crate) const UNKNOWN_TYPE: &str = "unknown";
 
 /// What an examination found, and what it could not look at.
 ///
@@ -26,15 +35,23 @@ pub use finding::{Finding, Severity};
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Report {
     root: Option<String>,
+    #[serde(rename = "rootOnHost", skip_serializing_if = "Option::is_none")]
+    root_on_host: Option<String>,
     node: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod: Option<String>,
     #[serde(rename = "nodes", skip_serializing_if = "Option::is_none")]
     node_count: Option<usize>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    chain: Vec<Link>,
     healthy: Vec<Healthy>,
     unconfirmed: Vec<Unconfirmed>,
     findings: Vec<Finding>,
     skipped: Vec<Skipped>,
     #[serde(skip)]
     missed_sockets: bool,
+    #[serde(skip)]
+    is_left_open: bool,
 }
 
 impl Report {
@@ -46,6 +63,17 @@ impl Report {
     /// The node's name, if a node was examined and its name is known.
     pub fn node(&self) -> Option<&str> {
         self.node.as_deref()
+    }
+
+    /// The pod as `namespace/name`, if one was examined.
+    pub fn pod(&self) -> Option<&str> {
+        self.pod.as_deref()
+    }
+
+    /// What a pod or a node depends on, if it was examined through the API server. The links of
+    /// each chain are together and in their order.
+    pub fn chain(&self) -> &[Link] {
+        &self.chain
     }
 
     /// The number of nodes, if a cluster was examined.
@@ -85,14 +113,21 @@ impl Report {
     pub fn missed_sockets(&self) -> bool {
         self.missed_sockets
     }
+
+    /// Whether something that the answer depends on went unseen: [sockets](Self::missed_sockets),
+    /// an object that may not be read, or a step that is still under way.
+    pub fn is_inconclusive(&self) -> bool {
+        self.missed_sockets || self.is_left_open
+    }
 }
 
 /// The methods with which checks write a report.
 impl Report {
-    pub(super) fn of_node(root: impl Display, name: Option<String>) -> Self {
+    pub(super) fn of_node(root: &Path, root_on_host: &Path, name: Option<&str>) -> Self {
         Self {
-            root: Some(root.to_string()),
-            node: name,
+            root: Some(escaped(root.display())),
+            root_on_host: Some(escaped(root_on_host.display())).filter(|_| root_on_host != root),
+            node: name.map(escaped),
             ..Self::default()
         }
     }
@@ -172,11 +207,13 @@ impl Report {
 
     /// Takes in what a check that ran on its own has written.
     pub(super) fn merge(&mut self, other: Self) {
+        self.chain.extend(other.chain);
         self.healthy.extend(other.healthy);
         self.unconfirmed.extend(other.unconfirmed);
         self.findings.extend(other.findings);
         self.skipped.extend(other.skipped);
         self.missed_sockets |= other.missed_sockets;
+        self.is_left_open |= other.is_left_open;
     }
 
     pub(super) fn sort(&mut self) {

@@ -34,8 +34,14 @@ pub(crate) struct Condition {
     #[serde(rename = "type")]
     pub(crate) kind: String,
     pub(crate) status: String,
-    pub(crate) reason: String,
     pub(crate) message: String,
+}
+
+impl Metadata {
+    /// As `namespace/name`.
+    pub(crate) fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
 }
 
 impl Condition {
@@ -46,4 +52,9 @@ impl Condition {
     pub(crate) fn is_true(&self) -> bool {
         self.status == "True"
     }
+}
+
+/// The time from `start` to `end`.
+pub(crate) fn seconds(start: Timestamp, end: Timestamp) -> i64 {
+    end.duration_since(start).as_secs()
 }

@@ -3,8 +3,22 @@
 //! These are not k8s-openapi's types, whose fields depend on the version that a program chooses,
 //! and which would keep every field of 5,000 Nodes. A field that is absent is empty here.
 
+mod daemonset;
+mod dra;
+mod event;
 mod meta;
 mod node;
+mod pod;
+mod pod_spec;
+mod selector;
+mod storage;
 
-pub(crate) use meta::{Condition, Labels, Metadata};
-pub(crate) use node::Node;
+pub(crate) use daemonset::DaemonSet;
+pub(crate) use dra::{DeviceClass, ResourceClaim, ResourceSlice};
+pub(crate) use event::Event;
+pub(crate) use meta::{Metadata, seconds};
+pub(crate) use node::{Lease, Node, Taint};
+pub(crate) use pod::{ContainerStatus, Pod, Terminated};
+pub(crate) use pod_spec::{Container, PodSpec, Volume};
+pub(crate) use selector::NodeSelector;
+pub(crate) use storage::{Claim, CsiDriver, StorageClass, VolumeAttachment};

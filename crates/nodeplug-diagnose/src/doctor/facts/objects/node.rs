@@ -1,8 +1,9 @@
-//! A Node.
+//! A Node, and its Lease.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use k8s_openapi::jiff::Timestamp;
 use nodeplug_kube::cluster::minor_release;
 use nodeplug_wire::names;
 use serde::{Deserialize, Serialize};
@@ -56,6 +57,20 @@ struct AttachedVolume {
     name: String,
 }
 
+/// A kubelet renews its Lease every 10 s.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Lease {
+    pub(crate) spec: LeaseSpec,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct LeaseSpec {
+    pub(crate) renew_time: Option<Timestamp>,
+    pub(crate) lease_duration_seconds: i64,
+}
+
 impl Node {
     pub(crate) fn name(&self) -> &str {
         &self.metadata.name
@@ -69,6 +84,14 @@ impl Node {
     /// `None` if no kubelet has ever reported.
     pub(crate) fn readiness(&self) -> Option<&Condition> {
         Condition::find(&self.status.conditions, "Ready")
+    }
+
+    pub(crate) fn is_known_not_ready(&self) -> bool {
+        self.readiness().is_some_and(|ready| !ready.is_true())
+    }
+
+    pub(crate) fn has_resource(&self, resource: &str) -> bool {
+        self.status.capacity.contains_key(resource)
     }
 
     /// The resources that a device plugin may be behind. One that has gone stays, with a zero.
@@ -102,6 +125,30 @@ impl Node {
             .chain(&self.status.volumes_in_use)
             .map(String::as_str)
             .collect()
+    }
+}
+
+impl Taint {
+    /// Whether its key follows one of the conventions for a taint that a node starts with.
+    pub(crate) fn is_for_start_up(&self) -> bool {
+        const PREFIXES: [&str; 3] = [
+            "startup-taint.cluster-autoscaler.kubernetes.io/",
+            "ignore-taint.cluster-autoscaler.kubernetes.io/",
+            "readiness.k8s.io/",
+        ];
+        let has_prefix = PREFIXES.iter().any(|prefix| self.key.starts_with(prefix));
+        let is_named_so = self.key.ends_with("not-ready") && !self.is_for_condition();
+        self.effect != "PreferNoSchedule" && (has_prefix || is_named_so)
+    }
+
+    /// Whether Kubernetes sets and lifts it by the node's conditions.
+    pub(crate) fn is_for_condition(&self) -> bool {
+        self.key.starts_with("node.kubernetes.io/")
+    }
+
+    /// The driver that it waits for, if it has the usual key for that.
+    pub(crate) fn awaited_driver(&self) -> Option<&str> {
+        self.key.strip_suffix("/agent-not-ready")
     }
 }
 

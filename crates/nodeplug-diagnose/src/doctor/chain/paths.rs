@@ -1,0 +1,341 @@
+//! The link of a plugin's paths: whether the kubelet looks where its sockets are.
+//!
+//! Distributions join directories by symlinks, which cannot be seen from afar. So two paths that
+//! differ are blamed only for a plugin that is not registered.
+//!
+//! Codes: `unwatched-directory`, `endpoint-unreachable`, `wrong-endpoint`.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::driver_pod::DriverPod;
+use super::{Outcome, broken, kubectl};
+use crate::doctor::facts::kubelet::DEFAULT_ROOT;
+use crate::doctor::facts::node::{KUBELET_DEVICE_PLUGINS, REGISTRY};
+use crate::doctor::facts::remote::{
+    Location, Log, PluginSpec, REGISTRATION_PATH, Verdict, Workload,
+};
+use crate::doctor::report::Finding;
+use crate::doctor::shell::quote;
+
+const LINK: &str = "paths";
+/// A kubelet calls a new socket within a second. This many leave room for a busy one.
+const CALLED_WITHIN: i64 = 5;
+
+/// Advice, and the command for it if there is one.
+pub(super) struct Fix {
+    advice: String,
+    command: Option<String>,
+}
+
+impl Fix {
+    /// `finding` takes the advice.
+    pub(super) fn apply(self, finding: impl FnOnce(&str) -> Finding) -> Finding {
+        match self.command {
+            Some(command) => finding(&self.advice).with_command(command),
+            None => finding(&self.advice),
+        }
+    }
+}
+
+/// The kubelet's root, where there is evidence of it.
+struct KnownRoot {
+    path: PathBuf,
+    /// Ends the words "the kubelet's root is PATH, as …".
+    source: String,
+}
+
+fn known_root(driver: &DriverPod<'_, '_>) -> Option<KnownRoot> {
+    let scene = driver.scene;
+    if let Some(path) = scene.node.root.clone() {
+        let source = "seen on the node".to_owned();
+        return Some(KnownRoot { path, source });
+    }
+    scene.workloads.iter().find_map(|other| {
+        let name = other
+            .csi_driver
+            .as_deref()
+            .filter(|name| *name != driver.plugin)?;
+        let is_registered = other.log().and_then(Log::verdict) == Some(Verdict::Registered);
+        if !is_registered || scene.node.listed_driver(name).is_none() {
+            return None;
+        }
+        Some(KnownRoot {
+            path: root_of(other.spec)?,
+            source: format!("{name} is registered there"),
+        })
+    })
+}
+
+/// What a plugin takes for the kubelet's root.
+fn root_of(spec: PluginSpec<'_>) -> Option<PathBuf> {
+    Some(spec.registry()?.on_node()?.parent()?.to_owned())
+}
+
+/// The fix for a `missing` host path, if that is missing since the chart has the wrong root.
+pub(super) fn other_root_for(driver: &DriverPod<'_, '_>, missing: &str) -> Option<Fix> {
+    let root = root_of(driver.workload.spec)?;
+    let is_kubelets_own = [REGISTRY, "pods", "plugins", ""]
+        .iter()
+        .any(|name| root.join(name) == Path::new(missing));
+    if !is_kubelets_own {
+        return None;
+    }
+    Some(move_root(driver, &root))
+}
+
+fn move_root(driver: &DriverPod<'_, '_>, wrong: &Path) -> Fix {
+    let (right, advice) = match known_root(driver) {
+        Some(KnownRoot { path, source }) => {
+            let advice = format!("The kubelet's root is {}, as {source}.", path.display());
+            (path, advice)
+        }
+        None if wrong != Path::new(DEFAULT_ROOT) => {
+            let advice = format!(
+                "The kubelet's root is {DEFAULT_ROOT} unless it was moved, which --image finds out."
+            );
+            (DEFAULT_ROOT.into(), advice)
+        }
+        None => {
+            let advice = "Run this again with --image, which finds the kubelet's root. Set that as the chart's kubelet directory.";
+            return Fix {
+                advice: advice.into(),
+                command: None,
+            };
+        }
+    };
+    Fix {
+        advice: format!("{advice} Set that as the chart's kubelet directory, or run:"),
+        command: Some(
+            replace_root(driver.workload, wrong, &right)
+                .unwrap_or_else(|| kubectl::edit(driver.workload)),
+        ),
+    }
+}
+
+/// A chart has its root in many paths, and all of them have to move.
+fn replace_root(workload: &Workload<'_>, wrong: &Path, right: &Path) -> Option<String> {
+    let (wrong, right) = (wrong.to_str()?, right.to_str()?);
+    let is_plain = |path: &str| {
+        path.len() > 1
+            && path
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c))
+    };
+    // The directory of device plugins does not move with the root.
+    let has_device_plugins = workload
+        .spec
+        .0
+        .volumes
+        .iter()
+        .flat_map(|volume| &volume.host_path)
+        .any(|dir| dir.path.starts_with(KUBELET_DEVICE_PLUGINS));
+    if !is_plain(wrong) || !is_plain(right) || has_device_plugins {
+        return None;
+    }
+
+    let get = kubectl::on("get", "daemonset", &workload.set?.metadata);
+    let script = quote(format!(r#"s#(["=]){wrong}(["/])#\1{right}\2#g"#));
+    Some(format!(
+        "{get} -o json | sed -E {script} | kubectl replace -f -"
+    ))
+}
+
+/// Finds a registration socket in a directory that the kubelet does not watch.
+pub(super) fn check_registry(driver: &DriverPod<'_, '_>, is_registered: bool) -> Outcome {
+    let verdict = driver.workload.log().and_then(Log::verdict);
+    let was_never_called = verdict == Some(Verdict::Awaited) && driver.uptime() >= CALLED_WITHIN;
+    let was_called = matches!(verdict, Some(Verdict::Registered | Verdict::Refused(_)));
+    // The CSINode keeps an entry through a move of the kubelet's root.
+    if was_called || (is_registered && !was_never_called) {
+        return Ok(());
+    }
+
+    let (volume, dir) = match driver.workload.spec.registry() {
+        Some(Location::OnNode { volume, path }) => (volume, path),
+        Some(Location::InPod(dir)) => {
+            let message = format!(
+                "its pod {} has no hostPath at {}, so its registration socket stays inside the pod",
+                driver.name(),
+                dir.display()
+            );
+            let finding = driver.error(
+                "unwatched-directory",
+                message,
+                "Mount the kubelet's plugins_registry there:",
+            );
+            return broken(LINK, finding.with_command(kubectl::edit(driver.workload)));
+        }
+        None => return Ok(()),
+    };
+    let root = dir.parent().unwrap_or(&dir);
+    let known = known_root(driver).map(|known| known.path);
+    let waits = format!("its pod {} waits in {}", driver.name(), dir.display());
+
+    if !dir.ends_with(REGISTRY) {
+        let registry = known.unwrap_or_else(|| root.to_owned()).join(REGISTRY);
+        let message = format!("{waits}, but the kubelet watches only its {REGISTRY}");
+        let patch = json!({"volumes": [{"name": volume, "hostPath": {"path": registry.to_string_lossy()}}]});
+        let finding = driver.error("unwatched-directory", message, "Mount that in its place:");
+        return broken(
+            LINK,
+            finding.with_command(kubectl::patch(driver.workload, patch)),
+        );
+    }
+
+    let message = match known {
+        Some(known) if known == root => return Ok(()),
+        Some(_) => format!("{waits}, but the kubelet has another root"),
+        None if was_never_called => format!(
+            "{waits}, and no kubelet has called it there. That is probably not the kubelet's directory"
+        ),
+        None if verdict.is_none()
+            && root != Path::new(DEFAULT_ROOT)
+            && driver.uptime() >= CALLED_WITHIN =>
+        {
+            format!("{waits} and is not registered. That is probably not the kubelet's directory")
+        }
+        None => return Ok(()),
+    };
+    let fix = move_root(driver, root);
+    broken(
+        LINK,
+        fix.apply(|advice| driver.error("unwatched-directory", message, advice)),
+    )
+}
+
+/// Finds a device plugin that looks for `kubelet.sock` in the wrong place.
+pub(super) fn check_device_plugins(driver: &DriverPod<'_, '_>) -> Outcome {
+    let Some(Location::OnNode { volume, path }) = driver.workload.spec.device_plugins() else {
+        return Ok(());
+    };
+    if path == Path::new(KUBELET_DEVICE_PLUGINS) {
+        return Ok(());
+    }
+
+    let message = format!(
+        "its pod {} looks for the kubelet in {}, but that listens in {KUBELET_DEVICE_PLUGINS} whatever its root",
+        driver.name(),
+        path.display()
+    );
+    let mut volumes = driver
+        .pod
+        .spec
+        .volumes
+        .iter()
+        .filter(|one| one.name == volume)
+        .flat_map(|one| &one.host_path);
+    let command = if volumes.any(|dir| path == Path::new(&dir.path)) {
+        kubectl::patch(
+            driver.workload,
+            json!({"volumes": [{"name": volume, "hostPath": {"path": KUBELET_DEVICE_PLUGINS}}]}),
+        )
+    } else {
+        kubectl::edit(driver.workload)
+    };
+    broken(
+        LINK,
+        driver
+            .error("unwatched-directory", message, "Mount that in its place:")
+            .with_command(command),
+    )
+}
+
+/// Finds a registration path that is not the socket of the registrar's own driver.
+pub(super) fn check_endpoint(driver: &DriverPod<'_, '_>, is_registered: bool) -> Outcome {
+    let spec = driver.workload.spec;
+    let (Some(declared), Some(actual)) = (spec.registration_path(), spec.endpoint()) else {
+        return Ok(());
+    };
+    let flag = format!("its registrar has --{REGISTRATION_PATH}={declared}");
+    let is_own = actual.on_node() == Some(Path::new(&declared));
+
+    let finding = match (
+        other_driver_at(driver, Path::new(&declared), is_own),
+        actual.on_node(),
+    ) {
+        (Some(other), _) if is_own => {
+            let message = format!(
+                "it shares the socket {declared} with {other}, so the one that started last gets the volumes of both"
+            );
+            driver
+                .error(
+                    "wrong-endpoint",
+                    message,
+                    "Give each a directory of its own:",
+                )
+                .with_command(kubectl::edit(driver.workload))
+        }
+        (Some(other), socket) => {
+            let message = format!(
+                "{flag}, which is the socket of {other}. The kubelet sends the volumes to that driver"
+            );
+            set_registration_path(driver, socket)
+                .apply(|advice| driver.error("wrong-endpoint", message, advice))
+        }
+        (None, _) if is_own || is_registered => return Ok(()),
+        (None, socket) => {
+            let message = match socket {
+                Some(socket) => format!(
+                    "{flag}, but the driver's socket on the node is {}",
+                    socket.display()
+                ),
+                None => format!("{flag}, but the driver's socket is in no hostPath"),
+            };
+            set_registration_path(driver, socket)
+                .apply(|advice| driver.error("endpoint-unreachable", message, advice))
+        }
+    };
+    broken(LINK, finding)
+}
+
+fn other_driver_at<'s>(driver: &DriverPod<'s, '_>, socket: &Path, is_own: bool) -> Option<&'s str> {
+    let scene = driver.scene;
+    for other in scene.workloads.iter().filter(|other| other.pod.is_some()) {
+        if let Some(name) = other.csi_driver.as_deref()
+            && name != driver.plugin
+            && other
+                .spec
+                .endpoint()
+                .is_some_and(|endpoint| endpoint.on_node() == Some(socket))
+        {
+            return Some(name);
+        }
+    }
+
+    // A driver that runs in no pod is known only by the name of its directory.
+    let mut names = scene.csi_drivers().into_iter();
+    names.find(|name| !is_own && *name != driver.plugin && socket.iter().any(|part| part == *name))
+}
+
+fn set_registration_path(driver: &DriverPod<'_, '_>, socket: Option<&Path>) -> Fix {
+    let patch = socket.and_then(|socket| {
+        // The patch counts in the template, to which a webhook may have added in the pod.
+        let template = driver.workload.set?.template();
+        let registrar = PluginSpec(template).registrar()?;
+        let container = template
+            .containers
+            .iter()
+            .position(|one| one.name == registrar.name)?;
+        let index = registrar
+            .args
+            .iter()
+            .rposition(|arg| arg.trim_start_matches('-').starts_with(REGISTRATION_PATH))?;
+
+        let (index, value) = match registrar.args[index].split_once('=') {
+            Some((flag, _)) => (index, format!("{flag}={}", socket.display())),
+            None => (index + 1, socket.display().to_string()),
+        };
+        let path = format!("/spec/template/spec/containers/{container}/args/{index}");
+        Some(json!([{"op": "replace", "path": path, "value": value}]))
+    });
+
+    Fix {
+        advice: "Set the flag to its own driver's socket, as the node sees that:".into(),
+        command: Some(match patch {
+            Some(patch) => kubectl::patch(driver.workload, patch),
+            None => kubectl::edit(driver.workload),
+        }),
+    }
+}

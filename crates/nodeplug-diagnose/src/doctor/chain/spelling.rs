@@ -1,0 +1,33 @@
+//! Finds the name that a mistyped one was meant to be.
+
+/// The nearest of `known` to `name`, if any is near enough for a slip of the keys.
+pub(super) fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let lower_case = name.to_lowercase();
+    let distance = |other: &str| strsim::damerau_levenshtein(&lower_case, &other.to_lowercase());
+    let limit = (name.len() / 4).clamp(1, 4);
+
+    let others = known.into_iter().filter(|other| *other != name);
+    others
+        .min_by_key(|other| distance(other))
+        .filter(|other| distance(other) <= limit)
+}
+
+/// A sentence to go after a message, or nothing.
+pub(super) fn suggestion(nearest: Option<&str>) -> String {
+    nearest
+        .map(|name| format!(". Did you mean {name}?"))
+        .unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::nearest;
+
+    #[test]
+    fn only_a_near_name_is_offered() {
+        let known = ["nfs.csi.k8s.io", "csi.example.com"];
+        assert_eq!(nearest("csi.exmaple.com", known), Some("csi.example.com"));
+        assert_eq!(nearest("CSI.EXAMPLE.COM", known), Some("csi.example.com"));
+        assert_eq!(nearest("ebs.csi.aws.com", known), None);
+    }
+}

@@ -1,0 +1,36 @@
+//! An Event.
+
+use k8s_openapi::jiff::Timestamp;
+use serde::Deserialize;
+
+use super::meta::Metadata;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Event {
+    metadata: Metadata,
+    pub(crate) reason: String,
+    pub(crate) message: String,
+    #[serde(rename = "type")]
+    kind: String,
+    last_timestamp: Option<Timestamp>,
+}
+
+impl Event {
+    pub(crate) fn is_warning(&self) -> bool {
+        self.kind == "Warning"
+    }
+
+    /// When it last happened.
+    pub(crate) fn time(&self) -> Option<Timestamp> {
+        self.last_timestamp.or(self.metadata.creation_timestamp)
+    }
+
+    /// The latest of the `events` that are `wanted`.
+    pub(crate) fn latest(events: &[Self], wanted: impl Fn(&Self) -> bool) -> Option<&Self> {
+        events
+            .iter()
+            .filter(|event| wanted(event))
+            .max_by_key(|event| event.time())
+    }
+}

@@ -1,0 +1,359 @@
+//! Reads a pod's spec as that of a plugin: what each container is for, and where its sockets are.
+
+use std::path::{Path, PathBuf};
+
+use crate::doctor::facts::node::REGISTRY;
+use crate::doctor::facts::objects::{Container, PodSpec};
+
+/// The registrar's flag for the driver's socket on the node.
+pub(crate) const REGISTRATION_PATH: &str = "kubelet-registration-path";
+const DEVICE_PLUGINS: &str = "device-plugins";
+/// In the names or the images of the containers that stand beside a CSI driver.
+const SIDECARS: [&str; 6] = [
+    "liveness",
+    "provisioner",
+    "attacher",
+    "resizer",
+    "snapshotter",
+    "health-monitor",
+];
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct PluginSpec<'a>(pub(crate) &'a PodSpec);
+
+/// What a spec shows of the type of its plugin.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// It has a registrar.
+    Csi,
+    /// It mounts the directory of `kubelet.sock`.
+    Device,
+    /// It mounts the registry and has no registrar, as a DRA driver does.
+    SelfRegistering,
+    /// It mounts the kubelet's whole root, as many programs do that are no plugin.
+    Unclear,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Registrar,
+    /// The plugin itself, or an init container that it waits for.
+    Driver,
+    /// The plugin works without it.
+    Other,
+}
+
+/// Where one of a container's paths leads.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Location {
+    OnNode {
+        volume: String,
+        path: PathBuf,
+    },
+    /// No hostPath is mounted there.
+    InPod(PathBuf),
+}
+
+impl Location {
+    pub(crate) fn on_node(&self) -> Option<&Path> {
+        match self {
+            Self::OnNode { path, .. } => Some(path),
+            Self::InPod(_) => None,
+        }
+    }
+}
+
+impl<'a> PluginSpec<'a> {
+    /// `None` means that it is no plugin.
+    pub(crate) fn kind(self) -> Option<Kind> {
+        if self.registrar().is_some() {
+            Some(Kind::Csi)
+        } else if self.mounted(DEVICE_PLUGINS).is_some() || self.mounted("device-plugin").is_some()
+        {
+            Some(Kind::Device)
+        } else if self.mounted(REGISTRY).is_some() {
+            Some(Kind::SelfRegistering)
+        } else {
+            self.mounted("kubelet").map(|_| Kind::Unclear)
+        }
+    }
+
+    pub(crate) fn registrar(self) -> Option<&'a Container> {
+        self.0.all_containers().find(|container| {
+            let mut args = container.command.iter().chain(&container.args);
+            args.any(|arg| arg.contains(REGISTRATION_PATH))
+        })
+    }
+
+    pub(crate) fn role(self, container: &Container) -> Role {
+        if self
+            .registrar()
+            .is_some_and(|registrar| registrar.name == container.name)
+        {
+            return Role::Registrar;
+        }
+        if self.0.runs_once(container) {
+            return Role::Driver;
+        }
+
+        let is_sidecar = SIDECARS
+            .iter()
+            .any(|word| container.name.contains(word) || container.image.contains(word));
+        let sockets = match self.endpoint() {
+            Some(endpoint) => vec![endpoint],
+            None => [self.registry(), self.device_plugins()]
+                .into_iter()
+                .flatten()
+                .collect(),
+        };
+        let mounts_a_socket = sockets.iter().any(|location| match location {
+            Location::OnNode { path, .. } => self
+                .host_paths_of(container)
+                .any(|dir| path.starts_with(dir)),
+            Location::InPod(_) => true,
+        });
+        if mounts_a_socket && !is_sidecar {
+            Role::Driver
+        } else {
+            Role::Other
+        }
+    }
+
+    /// Where the registrar finds its driver.
+    pub(crate) fn endpoint(self) -> Option<Location> {
+        let registrar = self.registrar()?;
+        let address = flag(registrar, "csi-address").unwrap_or_else(|| "/run/csi/socket".into());
+        self.locate(registrar, address.trim_start_matches("unix://"))
+    }
+
+    /// Where the registrar tells the kubelet that the driver is.
+    pub(crate) fn registration_path(self) -> Option<String> {
+        flag(self.registrar()?, REGISTRATION_PATH).filter(|path| !path.contains('$'))
+    }
+
+    /// What it takes for the kubelet's registry.
+    pub(crate) fn registry(self) -> Option<Location> {
+        let Some(registrar) = self.registrar() else {
+            return self.mounted(REGISTRY).or_else(|| self.in_root(REGISTRY));
+        };
+        let dir =
+            flag(registrar, "plugin-registration-path").unwrap_or_else(|| "/registration".into());
+        self.locate(registrar, &dir)
+    }
+
+    /// What it takes for the directory of `kubelet.sock`.
+    pub(crate) fn device_plugins(self) -> Option<Location> {
+        let mounted = self
+            .mounted(DEVICE_PLUGINS)
+            .or_else(|| self.mounted("device-plugin"));
+        mounted.or_else(|| self.in_root(DEVICE_PLUGINS))
+    }
+
+    /// The values of the flags and variables that usually give a driver its name.
+    pub(super) fn stated_name(self) -> Option<String> {
+        self.0.containers.iter().find_map(|container| {
+            let mut variables = container
+                .env
+                .iter()
+                .filter(|variable| !variable.value.is_empty());
+            let variable = variables.find(|variable| variable.name.ends_with("DRIVER_NAME"));
+            let flag = ["drivername", "driver-name", "driver_name"]
+                .iter()
+                .find_map(|name| flag(container, name));
+            flag.or_else(|| Some(variable?.value.clone()))
+        })
+    }
+
+    /// The words that may be its driver's name, the likeliest first. The registration path comes
+    /// last, since it is often copied from another driver's manifest.
+    pub(super) fn possible_names(self) -> Vec<String> {
+        let mut names = Vec::new();
+        for container in &self.0.containers {
+            names.extend(flag(container, "name"));
+        }
+        let endpoint = self.endpoint();
+        let registration_path = self.registration_path().map(PathBuf::from);
+        for path in [
+            endpoint.as_ref().and_then(Location::on_node),
+            registration_path.as_deref(),
+        ] {
+            let parts = path.into_iter().flatten();
+            names.extend(parts.map(|part| part.to_string_lossy().into_owned()));
+        }
+        names
+    }
+
+    /// Its arguments, its variables' values and its host paths.
+    pub(super) fn settings(self) -> Vec<String> {
+        let mut settings = Vec::new();
+        for container in self.0.all_containers() {
+            settings.extend(words(container));
+            settings.extend(container.env.iter().map(|variable| variable.value.clone()));
+            settings.extend(self.host_paths_of(container).map(String::from));
+        }
+        settings
+    }
+
+    /// `None` if the path has a variable whose value the spec does not show.
+    fn locate(self, container: &Container, path: &str) -> Option<Location> {
+        if path.contains('$') {
+            return None;
+        }
+        let path = Path::new(path);
+        let mounts = container
+            .volume_mounts
+            .iter()
+            .filter(|mount| path.starts_with(&mount.mount_path));
+        if let Some(mount) = mounts.max_by_key(|mount| mount.mount_path.len())
+            && let Some(dir) = self.host_path(&mount.name)
+            && let Ok(rest) = path.strip_prefix(&mount.mount_path)
+        {
+            return Some(Location::OnNode {
+                volume: mount.name.clone(),
+                path: Path::new(dir)
+                    .join(&mount.sub_path)
+                    .iter()
+                    .chain(rest)
+                    .collect(),
+            });
+        }
+        Some(Location::InPod(path.to_owned()))
+    }
+
+    /// The hostPath that has this last name, on the node or in a container.
+    fn mounted(self, name: &str) -> Option<Location> {
+        for container in &self.0.containers {
+            for mount in &container.volume_mounts {
+                if let Some(dir) = self.host_path(&mount.name)
+                    && (Path::new(dir).ends_with(name)
+                        || Path::new(&mount.mount_path).ends_with(name))
+                {
+                    return self.locate(container, &mount.mount_path);
+                }
+            }
+        }
+        None
+    }
+
+    /// A directory in the kubelet's root, if it mounts all of that.
+    fn in_root(self, name: &str) -> Option<Location> {
+        let Location::OnNode { volume, path } = self.mounted("kubelet")? else {
+            return None;
+        };
+        let path = path.join(name);
+        Some(Location::OnNode { volume, path })
+    }
+
+    fn host_paths_of(self, container: &Container) -> impl Iterator<Item = &'a str> {
+        container
+            .volume_mounts
+            .iter()
+            .filter_map(move |mount| self.host_path(&mount.name))
+    }
+
+    fn host_path(self, volume: &str) -> Option<&'a str> {
+        let volume = self.0.volumes.iter().find(|one| one.name == volume)?;
+        Some(&volume.host_path.as_ref()?.path)
+    }
+}
+
+/// A container's command line, with its variables filled in. A shell's script is split too.
+fn words(container: &Container) -> Vec<String> {
+    let mut line = [container.command.join(" "), container.args.join(" ")].join(" ");
+    // A variable may use those before it.
+    for variable in container.env.iter().rev() {
+        // The limit keeps variables that double each other from filling the memory.
+        if !variable.value.is_empty() && line.len() < 1 << 16 {
+            line = line.replacen(&format!("$({})", variable.name), &variable.value, 16);
+        }
+    }
+    line.split_whitespace()
+        .map(|word| word.replace(['"', '\''], ""))
+        .collect()
+}
+
+/// The value of a flag as Go reads it: after one dash or two, and the last one wins.
+fn flag(container: &Container, name: &str) -> Option<String> {
+    let words = words(container);
+    let mut found = None;
+    for (index, word) in words.iter().enumerate() {
+        let Some(flag) = word.strip_prefix("--").or(word.strip_prefix('-')) else {
+            continue;
+        };
+        match flag.split_once('=') {
+            Some((key, value)) if key == name => found = Some(value.to_owned()),
+            None if flag == name => found = words.get(index + 1).cloned(),
+            _ => {}
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+    use serde_json::json;
+
+    use super::*;
+
+    /// In the manner of the cloud providers' charts.
+    fn chart() -> PodSpec {
+        let endpoint = json!({"name": "plugin", "mountPath": "/csi/"});
+        let spec = json!({
+            "containers": [
+                {"name": "disk", "volumeMounts": [endpoint]},
+                {
+                    "name": "registrar",
+                    "args": ["-csi-address", "$(ADDRESS)", "--kubelet-registration-path=$(SOCKET)"],
+                    "env": [
+                        {"name": "ADDRESS", "value": "unix:///csi/csi.sock"},
+                        {"name": "ROOT", "value": "/k"},
+                        {"name": "SOCKET", "value": "$(ROOT)/plugins/a.b/csi.sock"},
+                    ],
+                    "volumeMounts": [endpoint],
+                },
+                {"name": "liveness-probe", "volumeMounts": [endpoint]},
+                {"name": "log-shipper"},
+            ],
+            "volumes": [{"name": "plugin", "hostPath": {"path": "/k/plugins/a.b/"}}],
+        });
+        PodSpec::deserialize(spec).unwrap()
+    }
+
+    #[test]
+    fn paths_are_followed_through_variables_and_mounts() {
+        let chart = chart();
+        let spec = PluginSpec(&chart);
+        let expected = "/k/plugins/a.b/csi.sock";
+
+        assert_eq!(spec.registration_path().unwrap(), expected);
+        assert_eq!(
+            spec.endpoint().unwrap().on_node().unwrap().as_os_str(),
+            expected
+        );
+        assert_eq!(
+            spec.registry(),
+            Some(Location::InPod("/registration".into()))
+        );
+    }
+
+    #[test]
+    fn a_value_from_a_config_map_is_not_known() {
+        let mut chart = chart();
+        chart.containers[1].env[2].value.clear();
+        assert_eq!(PluginSpec(&chart).registration_path(), None);
+    }
+
+    #[test]
+    fn only_the_container_that_serves_the_socket_is_the_driver() {
+        let chart = chart();
+        let roles = chart
+            .containers
+            .iter()
+            .map(|container| PluginSpec(&chart).role(container));
+        assert_eq!(
+            Vec::from_iter(roles),
+            [Role::Driver, Role::Registrar, Role::Other, Role::Other]
+        );
+    }
+}

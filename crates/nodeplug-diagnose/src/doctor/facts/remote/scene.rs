@@ -1,0 +1,323 @@
+//! Works out which DaemonSet, and which of a node's pods, is behind which plugin.
+//!
+//! No object says so. A CSI driver's name is taken from the first of these that has it:
+//!
+//! 1. its registrar's log;
+//! 2. a flag or a variable for the driver's name;
+//! 3. `--name`, or a part of its socket's path, that is the name of a known driver;
+//! 4. the one CSIDriver that is left, for the one DaemonSet that is left.
+//!
+//! A device plugin or a DRA driver is the one whose settings or log have the name, or else the one
+//! that is called after its vendor.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::jiff::Timestamp;
+use nodeplug_wire::names::check_driver_name;
+
+use super::installed::Installed;
+use super::log::Log;
+use super::node::NodeFacts;
+use super::plugin_spec::{Kind, PluginSpec};
+use crate::doctor::facts::cluster::listed_drivers;
+use crate::doctor::facts::objects::{DaemonSet, Metadata, Pod};
+
+/// One node with the plugins that it has or should have.
+pub(crate) struct Scene<'a> {
+    pub(crate) installed: &'a Installed,
+    pub(crate) node: &'a NodeFacts,
+    pub(crate) now: Timestamp,
+    pub(crate) workloads: Vec<Workload<'a>>,
+}
+
+/// A plugin's DaemonSet, or its pod on the node, or both.
+pub(crate) struct Workload<'a> {
+    pub(crate) set: Option<&'a DaemonSet>,
+    pub(crate) pod: Option<&'a Pod>,
+    /// The DaemonSet's, or else the pod's.
+    pub(crate) metadata: &'a Metadata,
+    /// The pod's, or else the DaemonSet's.
+    pub(crate) spec: PluginSpec<'a>,
+    pub(crate) csi_driver: Option<String>,
+    logs: Vec<&'a Log>,
+}
+
+impl<'a> Scene<'a> {
+    /// `wanted` has the CSI drivers that are asked about.
+    pub(crate) fn new<'w>(
+        installed: &'a Installed,
+        node: &'a NodeFacts,
+        now: Timestamp,
+        wanted: impl IntoIterator<Item = &'w str>,
+    ) -> Self {
+        let mut scene = Self {
+            installed,
+            node,
+            now,
+            workloads: workloads(installed, node),
+        };
+
+        let mut known: BTreeSet<String> =
+            scene.csi_drivers().into_iter().map(String::from).collect();
+        known.extend(wanted.into_iter().map(String::from));
+        for workload in &mut scene.workloads {
+            workload.csi_driver = workload.find_csi_driver(&known);
+        }
+        scene.pair_the_last_driver();
+        scene
+    }
+
+    fn pair_the_last_driver(&mut self) {
+        let objects = self.installed.csidrivers.iter().flatten();
+        let mut drivers = objects
+            .map(|object| &object.metadata.name)
+            .filter(|name| self.serving_csi(name).is_empty());
+        let (Some(driver), None) = (drivers.next(), drivers.next()) else {
+            return;
+        };
+        let mut unnamed = self
+            .workloads
+            .iter_mut()
+            .filter(|workload| workload.is_unnamed_csi_driver());
+        if let (Some(workload), None) = (unnamed.next(), unnamed.next()) {
+            workload.csi_driver = Some(driver.clone());
+        }
+    }
+
+    pub(crate) fn has_node(&self) -> bool {
+        !self.node.name.is_empty()
+    }
+
+    /// The CSI drivers of which there is any sign.
+    pub(crate) fn csi_drivers(&self) -> BTreeSet<&str> {
+        let mut names = BTreeSet::new();
+        names.extend(
+            self.installed
+                .csidrivers
+                .iter()
+                .flatten()
+                .map(|object| object.metadata.name.as_str()),
+        );
+        names.extend(
+            listed_drivers(self.node.known_csinode())
+                .iter()
+                .map(|entry| entry.name.as_str()),
+        );
+        names.extend(
+            self.workloads
+                .iter()
+                .filter_map(|workload| workload.csi_driver.as_deref()),
+        );
+        names
+    }
+
+    /// A driver may have several DaemonSets, such as one for each operating system.
+    pub(crate) fn serving_csi(&self, driver: &str) -> Vec<&Workload<'a>> {
+        let workloads = self.workloads.iter();
+        workloads
+            .filter(|workload| workload.csi_driver.as_deref() == Some(driver))
+            .collect()
+    }
+
+    /// Those that may be behind a device resource, or a DRA driver.
+    pub(crate) fn serving(&self, name: &str) -> Vec<&Workload<'a>> {
+        let is_resource = name.contains('/');
+        let mut candidates =
+            Vec::from_iter(
+                self.workloads
+                    .iter()
+                    .filter(|workload| match workload.spec.kind() {
+                        Some(Kind::Device) => is_resource || workload.spec.registry().is_some(),
+                        Some(Kind::SelfRegistering | Kind::Unclear) => true,
+                        Some(Kind::Csi) | None => false,
+                    }),
+            );
+        if candidates.iter().any(|workload| workload.mentions(name)) {
+            candidates.retain(|workload| workload.mentions(name));
+            return candidates;
+        }
+
+        // One that names something else which the node has is that thing's plugin.
+        let mut others = Vec::from_iter(
+            self.node
+                .slices
+                .iter()
+                .flatten()
+                .map(|slice| slice.spec.driver.as_str()),
+        );
+        others.extend(
+            self.node
+                .object()
+                .into_iter()
+                .flat_map(|node| node.extended_resources()),
+        );
+        candidates.retain(|workload| {
+            let is_of_its_type =
+                is_resource != (workload.spec.kind() == Some(Kind::SelfRegistering));
+            let is_anothers = workload.csi_driver.is_some()
+                || others.iter().any(|other| workload.mentions(other));
+            is_of_its_type && !is_anothers && workload.is_called_after(name)
+        });
+        candidates
+    }
+}
+
+fn workloads<'a>(installed: &'a Installed, node: &'a NodeFacts) -> Vec<Workload<'a>> {
+    let mut pods = Vec::from_iter(node.plugin_pods());
+    // In an update a DaemonSet has two pods. The one that stays comes first.
+    pods.sort_by_key(|pod| {
+        (
+            pod.is_being_deleted() || pod.has_ended(),
+            std::cmp::Reverse(pod.metadata.creation_timestamp),
+        )
+    });
+
+    let mut workloads = Vec::new();
+    for set in installed.daemonsets.iter().flatten() {
+        let pod = pods
+            .iter()
+            .copied()
+            .find(|pod| pod.is_owned_by(&set.metadata));
+        pods.retain(|pod| !pod.is_owned_by(&set.metadata));
+        let spec = pod.map_or(set.template(), |pod| &pod.spec);
+        workloads.push(Workload::new(
+            Some(set),
+            pod,
+            &set.metadata,
+            PluginSpec(spec),
+            node,
+        ));
+    }
+    for pod in pods
+        .into_iter()
+        .filter(|pod| !pod.has_ended() && !pod.is_being_deleted())
+    {
+        workloads.push(Workload::new(
+            None,
+            Some(pod),
+            &pod.metadata,
+            PluginSpec(&pod.spec),
+            node,
+        ));
+    }
+    workloads
+}
+
+impl<'a> Workload<'a> {
+    fn new(
+        set: Option<&'a DaemonSet>,
+        pod: Option<&'a Pod>,
+        metadata: &'a Metadata,
+        spec: PluginSpec<'a>,
+        node: &'a NodeFacts,
+    ) -> Self {
+        let log_of = |name: &str| node.log_of(pod?, name)?.as_ref().ok();
+        // A registrar speaks for its driver.
+        let logs = match spec.registrar() {
+            Some(registrar) => Vec::from_iter(log_of(&registrar.name)),
+            None => spec
+                .0
+                .containers
+                .iter()
+                .filter_map(|container| log_of(&container.name))
+                .collect(),
+        };
+        Self {
+            set,
+            pod,
+            metadata,
+            spec,
+            csi_driver: None,
+            logs,
+        }
+    }
+
+    /// The log that tells of its registration.
+    pub(crate) fn log(&self) -> Option<&'a Log> {
+        let with_verdict = self.logs.iter().find(|log| log.verdict().is_some());
+        with_verdict.or(self.logs.first()).copied()
+    }
+
+    pub(crate) fn is_unnamed_csi_driver(&self) -> bool {
+        self.spec.kind() == Some(Kind::Csi) && self.csi_driver.is_none()
+    }
+
+    fn find_csi_driver(&self, known: &BTreeSet<String>) -> Option<String> {
+        if self.spec.kind() != Some(Kind::Csi) {
+            // A driver may serve its own registration socket.
+            let is_its_own =
+                |name: &&String| self.spec.registry().is_some() && self.is_set_up_with(name);
+            return known.iter().find(is_its_own).cloned();
+        }
+
+        let logged = self.log().and_then(Log::driver_name).map(String::from);
+        let mut stated = logged.into_iter().chain(self.spec.stated_name());
+        let mut possible = self.spec.possible_names().into_iter();
+        stated
+            .find(|name| check_driver_name(name).is_ok())
+            .or_else(|| possible.find(|name| known.contains(name)))
+    }
+
+    fn is_set_up_with(&self, name: &str) -> bool {
+        self.spec
+            .settings()
+            .iter()
+            .any(|setting| has_name(setting, name))
+    }
+
+    fn mentions(&self, name: &str) -> bool {
+        self.is_set_up_with(name) || self.logs.iter().any(|log| has_name(log.text(), name))
+    }
+
+    /// Whether its name or its images have a word of `name`, as `nvidia-device-plugin` has of
+    /// `nvidia.com/gpu`; or its settings have a resource's last part.
+    fn is_called_after(&self, name: &str) -> bool {
+        let (domain, resource) = name.split_once('/').unwrap_or((name, ""));
+        let vendor = domain.rsplit('.').nth(1).unwrap_or(domain);
+
+        let images = self
+            .spec
+            .0
+            .containers
+            .iter()
+            .map(|container| container.image.as_str());
+        let titles = images.chain([self.metadata.name.as_str()]);
+        let mut words = titles.flat_map(|title| title.split(|c: char| !c.is_ascii_alphanumeric()));
+        // `amdgpu` is one word.
+        let is_in_title = words.any(|word| {
+            word.strip_prefix(vendor)
+                .is_some_and(|rest| rest.is_empty() || rest == resource)
+        });
+        let is_in_name =
+            !resource.is_empty() && self.metadata.name.split('-').any(|word| word == resource);
+        is_in_title
+            || is_in_name
+            || (!resource.is_empty() && self.is_set_up_with(&format!("name:{resource}")))
+    }
+}
+
+/// Whether `text` has `name`, and not just a longer name that it is a part of.
+pub(crate) fn has_name(text: &str, name: &str) -> bool {
+    let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
+    text.match_indices(name).any(|(start, _)| {
+        let after = &text[start + name.len()..];
+        let ends_there = !after.starts_with(is_in_name)
+            || ["-reg.sock", ".sock", ". "]
+                .iter()
+                .any(|end| after.starts_with(end));
+        ends_there && !text[..start].ends_with(is_in_name)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::has_name;
+
+    #[test]
+    fn a_part_of_a_longer_name_is_not_that_name() {
+        assert!(has_name("--name=a.com", "a.com"));
+        assert!(has_name("/registry/a.com-reg.sock", "a.com"));
+        assert!(!has_name("--name=csi.a.com", "a.com"));
+        assert!(!has_name("--name=a.com.au", "a.com"));
+    }
+}

@@ -1,0 +1,241 @@
+//! One volume of a pod: its claim, its PersistentVolume, what serves it, and its attachment.
+
+use k8s_openapi::api::core::v1::{self as core, PersistentVolume};
+use k8s_openapi::api::storage::v1::CSINode;
+use nodeplug_kube::migration::{self, Controller, InTreePlugin, Route};
+use ring::digest::{SHA256, digest};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::read_events;
+use crate::doctor::facts::objects::{
+    Claim, Event, NodeSelector, Pod, StorageClass, Volume, VolumeAttachment,
+};
+use crate::doctor::facts::reader::{Read, Reader, encode};
+
+pub(crate) struct VolumeFacts {
+    /// Its name in the pod.
+    pub(crate) name: String,
+    /// `None` for an inline volume.
+    pub(crate) claim: Option<ClaimFacts>,
+    inline: core::Volume,
+    /// `None` until its claim is bound and its node is known.
+    pub(crate) backend: Option<Read<Backend>>,
+    pub(crate) attachment: Read<Option<VolumeAttachment>>,
+}
+
+pub(crate) struct ClaimFacts {
+    pub(crate) name: String,
+    pub(crate) claim: Read<Option<Claim>>,
+    pub(crate) volume: Read<Option<PersistentVolume>>,
+    /// These two are read only for a claim that is not bound.
+    pub(crate) events: Read<Vec<Event>>,
+    pub(crate) classes: Read<Vec<StorageClass>>,
+}
+
+/// What serves a volume on one node.
+pub(crate) enum Backend {
+    Csi(CsiVolume),
+    Flex {
+        driver: String,
+    },
+    /// It is migrated, but has a field that cannot be translated.
+    Untranslatable {
+        plugin: InTreePlugin,
+        reason: String,
+    },
+    /// The kubelet itself, with a plugin of this name.
+    InTree(String),
+}
+
+pub(crate) struct CsiVolume {
+    pub(crate) driver: String,
+    /// `None` for an inline CSI volume, which is never attached.
+    pub(crate) handle: Option<String>,
+    /// What events call it.
+    pub(crate) name: String,
+    pub(crate) migrated_from: Option<InTreePlugin>,
+}
+
+impl VolumeFacts {
+    /// `None` for a volume that no plugin can be behind, such as a ConfigMap.
+    pub(super) async fn read(reader: &Reader<'_>, pod: &Pod, volume: &Volume) -> Option<Self> {
+        let mut facts = Self::new(volume)?;
+        let claim = match &facts.inline.persistent_volume_claim {
+            Some(source) => source.claim_name.clone(),
+            // Kubernetes gives this name to the claim of a generic ephemeral volume.
+            None if facts.inline.ephemeral.is_some() => {
+                format!("{}-{}", pod.metadata.name, volume.name)
+            }
+            None => return Some(facts),
+        };
+        facts.claim = Some(ClaimFacts::read(reader, &pod.metadata.namespace, claim).await);
+        Some(facts)
+    }
+
+    fn new(volume: &Volume) -> Option<Self> {
+        if !Self::may_need_plugin(volume) {
+            return None;
+        }
+        let mut object = Value::Object(volume.source.clone());
+        object["name"] = volume.name.clone().into();
+        Some(Self {
+            name: volume.name.clone(),
+            claim: None,
+            inline: core::Volume::deserialize(object).ok()?,
+            backend: None,
+            attachment: Ok(None),
+        })
+    }
+
+    pub(super) fn may_need_plugin(volume: &Volume) -> bool {
+        let migratable = InTreePlugin::ALL.iter().map(|plugin| plugin.volume_field());
+        let mut types =
+            migratable.chain(["persistentVolumeClaim", "ephemeral", "csi", "flexVolume"]);
+        types.any(|name| volume.source.contains_key(name))
+    }
+
+    fn persistent(&self) -> Option<&PersistentVolume> {
+        self.claim.as_ref()?.volume.as_ref().ok()?.as_ref()
+    }
+
+    /// The nodes from which its PersistentVolume can be reached.
+    pub(crate) fn affinity(&self) -> Option<NodeSelector> {
+        let required = &self
+            .persistent()?
+            .spec
+            .as_ref()?
+            .node_affinity
+            .as_ref()?
+            .required;
+        NodeSelector::deserialize(json!(required)).ok()
+    }
+
+    pub(crate) fn csi(&self) -> Option<&CsiVolume> {
+        match &self.backend {
+            Some(Ok(Backend::Csi(volume))) => Some(volume),
+            _ => None,
+        }
+    }
+
+    /// Decides what serves it on the node with this CSINode.
+    pub(super) fn route(
+        &mut self,
+        namespace: &str,
+        controller: &Read<Controller>,
+        csinode: Option<&CSINode>,
+    ) {
+        let (volume, source, name) = match (&self.claim, self.persistent()) {
+            (None, _) => (
+                migration::Volume::Inline(&self.inline, namespace),
+                json!(self.inline),
+                self.name.clone(),
+            ),
+            (Some(_), Some(volume)) => (
+                migration::Volume::Persistent(volume),
+                json!(volume.spec),
+                name_of(volume),
+            ),
+            (Some(_), None) => return,
+        };
+
+        let backend = if let Some(driver) = source["csi"]["driver"].as_str() {
+            Ok(Backend::Csi(CsiVolume {
+                driver: driver.to_owned(),
+                handle: source["csi"]["volumeHandle"].as_str().map(String::from),
+                name,
+                migrated_from: None,
+            }))
+        } else if let Some(driver) = source["flexVolume"]["driver"].as_str() {
+            Ok(Backend::Flex {
+                driver: driver.to_owned(),
+            })
+        } else {
+            controller
+                .clone()
+                .map(|controller| in_tree(migration::route(volume, &controller, csinode)))
+        };
+        self.backend = Some(backend);
+    }
+
+    pub(super) async fn read_attachment(&mut self, reader: &Reader<'_>, node: &str) {
+        let Some(CsiVolume {
+            driver,
+            handle: Some(handle),
+            ..
+        }) = self.csi()
+        else {
+            return;
+        };
+        // The controller gives it this name, and no field selector would find it.
+        let hash = digest(&SHA256, format!("{handle}{driver}{node}").as_bytes());
+        let hex: String = hash
+            .as_ref()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        let path = format!("/apis/storage.k8s.io/v1/volumeattachments/csi-{hex}");
+        self.attachment = reader.get("the VolumeAttachments", &path).await;
+    }
+}
+
+fn in_tree(route: Route) -> Backend {
+    match route {
+        Route::Csi(plugin, volume) | Route::DriverMissing(plugin, volume) => {
+            Backend::Csi(CsiVolume {
+                driver: plugin.driver().to_owned(),
+                name: name_of(&volume),
+                handle: volume.spec.and_then(|spec| Some(spec.csi?.volume_handle)),
+                migrated_from: Some(plugin),
+            })
+        }
+        Route::Untranslatable(plugin, error) => Backend::Untranslatable {
+            plugin,
+            reason: error.to_string(),
+        },
+        Route::InTree(plugin) | Route::NotKnownYet(plugin) => Backend::InTree(plugin.to_string()),
+        _ => Backend::InTree("an in-tree plugin".into()),
+    }
+}
+
+fn name_of(volume: &PersistentVolume) -> String {
+    volume.metadata.name.clone().unwrap_or_default()
+}
+
+impl ClaimFacts {
+    async fn read(reader: &Reader<'_>, namespace: &str, name: String) -> Self {
+        let path = format!(
+            "/api/v1/namespaces/{}/persistentvolumeclaims/{}",
+            encode(namespace),
+            encode(&name)
+        );
+        let mut facts = Self {
+            claim: reader.get(&format!("the claim {name}"), &path).await,
+            name,
+            volume: Ok(None),
+            events: Ok(Vec::new()),
+            classes: Ok(Vec::new()),
+        };
+        let Ok(Some(claim)) = &facts.claim else {
+            return facts;
+        };
+
+        let volume = &claim.spec.volume_name;
+        if !volume.is_empty() {
+            let path = format!("/api/v1/persistentvolumes/{}", encode(volume));
+            facts.volume = reader
+                .get(&format!("the PersistentVolume {volume}"), &path)
+                .await;
+        }
+        if claim.status.phase != "Bound" {
+            (facts.events, facts.classes) = tokio::join!(
+                read_events(reader, &claim.metadata),
+                reader.list(
+                    "the StorageClasses",
+                    "/apis/storage.k8s.io/v1/storageclasses"
+                ),
+            );
+        }
+        facts
+    }
+}

@@ -1,0 +1,204 @@
+//! Takes in the report that our pod has printed on a node. Its image may be of another version, or
+//! no nodeplug at all, so its text is escaped and bounded again.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use super::finding::escaped;
+use super::{Finding, Report, Severity};
+use crate::doctor::facts::remote::has_name;
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct NodeReport {
+    root: PathBuf,
+    root_on_host: Option<PathBuf>,
+    healthy: Vec<Plugin>,
+    #[serde(default)]
+    unconfirmed: Vec<Plugin>,
+    findings: Vec<NodeFinding>,
+    skipped: Vec<Skipped>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Plugin {
+    #[serde(rename = "type")]
+    plugin_type: String,
+    name: String,
+    path: String,
+    #[serde(default)]
+    reason: String,
+}
+
+#[derive(Debug, Deserialize)]
+struct NodeFinding {
+    code: String,
+    severity: Severity,
+    subject: String,
+    message: String,
+    fix: String,
+    command: Option<String>,
+    #[serde(default)]
+    evidence: Vec<String>,
+    plugin: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Skipped {
+    subject: String,
+    reason: String,
+}
+
+impl NodeReport {
+    /// The kubelet's root, as a hostPath has to name it.
+    pub(crate) fn root(&self) -> PathBuf {
+        self.root_on_host.as_ref().unwrap_or(&self.root).clone()
+    }
+
+    /// Drops what a pod that depends on these plugins does not depend on.
+    fn keep_only(&mut self, plugins: &[String]) {
+        let is_named_in = |text: &str| plugins.iter().any(|name| has_name(text, name));
+        self.healthy.retain(|plugin| plugins.contains(&plugin.name));
+        self.unconfirmed
+            .retain(|plugin| plugins.contains(&plugin.name));
+        self.skipped.retain(|skipped| {
+            !skipped.subject.starts_with("init of ") || is_named_in(&skipped.subject)
+        });
+        self.findings
+            .retain(|finding| match (finding.code.as_str(), &finding.plugin) {
+                ("kubelet-down", _) => true,
+                ("registry-not-watched" | "inotify-limit", _) => !plugins.is_empty(),
+                ("kubelet-socket-missing", _) => plugins.iter().any(|name| name.contains('/')),
+                (_, Some(plugin)) => plugins.contains(plugin),
+                // A socket that does not answer has only its path to go by.
+                (_, None) => is_named_in(&finding.subject),
+            });
+    }
+}
+
+impl NodeFinding {
+    fn escape(self) -> Finding {
+        let command = self.command.filter(|command| self.fix.ends_with(command));
+        let advice = &self.fix[..self.fix.len() - command.as_ref().map_or(0, String::len)];
+        let mut finding = Finding::new(
+            self.severity,
+            escaped(self.code),
+            self.subject,
+            self.message,
+            advice.trim_end(),
+        );
+        if let Some(command) = command {
+            finding = finding.with_command(command);
+        }
+        if let Some(plugin) = self.plugin {
+            finding = finding.about(&plugin);
+        }
+        finding.quoting(self.evidence)
+    }
+}
+
+impl Report {
+    pub(crate) fn merge_from_node(&mut self, mut other: NodeReport) {
+        self.root = Some(escaped(other.root.display()));
+        if self.pod.is_some() {
+            other.keep_only(&self.plugin_names());
+        }
+
+        // What the node shows of a plugin replaces what could be guessed from afar.
+        let is_seen = |name: &str| {
+            other
+                .healthy
+                .iter()
+                .chain(&other.unconfirmed)
+                .any(|plugin| plugin.name == name)
+        };
+        self.healthy
+            .retain(|plugin| !other.healthy.iter().any(|seen| seen.name == plugin.name));
+        self.unconfirmed.retain(|plugin| {
+            !is_seen(plugin.name()) && plugin.plugin_type() != super::UNKNOWN_TYPE
+        });
+        for plugin in &other.healthy {
+            self.add_healthy(&plugin.plugin_type, &plugin.name, &plugin.path);
+        }
+        for plugin in &other.unconfirmed {
+            self.add_unconfirmed(
+                &plugin.plugin_type,
+                &plugin.name,
+                &plugin.path,
+                &plugin.reason,
+            );
+        }
+
+        let from_afar = self.findings.len();
+        for finding in other.findings.into_iter().map(NodeFinding::escape) {
+            // The finding from afar has the better fix, since it knows the DaemonSet.
+            let mut known = self.findings[..from_afar].iter_mut();
+            match known
+                .find(|known| known.code() == finding.code() && known.plugin() == finding.plugin())
+            {
+                Some(known) => known.add_evidence(format!(
+                    "on the node: {}: {}",
+                    finding.subject(),
+                    finding.message()
+                )),
+                None => self.add(finding),
+            }
+        }
+        for skipped in other.skipped {
+            self.skip_once(&skipped.subject, skipped.reason);
+        }
+    }
+
+    /// Every plugin that a chain has come to.
+    fn plugin_names(&self) -> Vec<String> {
+        let healthy = self.healthy.iter().map(|plugin| plugin.name());
+        let unconfirmed = self.unconfirmed.iter().map(|plugin| plugin.name());
+        let blamed = self.findings.iter().filter_map(Finding::plugin);
+        healthy
+            .chain(unconfirmed)
+            .chain(blamed)
+            .map(String::from)
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn finding(code: &str, subject: &str) -> Value {
+        json!({"code": code, "severity": "error", "subject": subject, "message": "m", "fix": "f"})
+    }
+
+    /// The report on a pod that has the driver `a.com`, with these findings from its node.
+    fn merged(findings: &[Value]) -> Report {
+        let mut report = Report::from_afar(Some("n/p".into()), None);
+        report.add_healthy("CSIPlugin", "a.com", "");
+        let other = json!({"root": "/k", "healthy": [], "skipped": [], "findings": findings});
+        report.merge_from_node(NodeReport::deserialize(other).unwrap());
+        report
+    }
+
+    #[test]
+    fn a_pod_is_not_blamed_for_another_plugin() {
+        let report = merged(&[
+            finding("stale-socket", "/r/a.com-reg.sock"),
+            finding("stale-socket", "/r/b.com-reg.sock"),
+            finding("kubelet-socket-missing", "/d/kubelet.sock"),
+            finding("registry-not-watched", "/r"),
+        ]);
+        assert_eq!(
+            report.summary(),
+            ["stale-socket /r/a.com-reg.sock", "registry-not-watched /r"]
+        );
+    }
+
+    #[test]
+    fn the_pods_text_is_escaped() {
+        let report = merged(&[finding("\x1b[2J", "a.com \x07")]);
+        assert_eq!(report.summary(), [r"\u{1b}[2J a.com \u{7}"]);
+    }
+}
