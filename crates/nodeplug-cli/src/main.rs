@@ -27,8 +27,9 @@ mod terminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use flags::kubectl;
 use flags::root::RootArgs;
 use terminal::{exit, logging};
 
@@ -81,6 +82,19 @@ enum Command {
     Completions(commands::completions::Args),
 }
 
+/// Prints the help, or what is wrong with the line, and exits in those cases.
+fn parse_command_line() -> Cli {
+    let mut args = Vec::from_iter(std::env::args_os());
+    let mut command = Cli::command();
+    if kubectl::is_plugin(&args) {
+        kubectl::move_doctor_first(&mut args);
+        command = command
+            .bin_name(kubectl::PLUGIN_NAME)
+            .after_help("For a stuck pod: kubectl nodeplug doctor -n NAMESPACE --pod NAME");
+    }
+    Cli::from_arg_matches(&command.get_matches_from(args)).unwrap_or_else(|error| error.exit())
+}
+
 async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     let root = cli.root;
     match cli.command {
@@ -120,7 +134,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    let status = match run(Cli::parse()) {
+    let status = match run(parse_command_line()) {
         Ok(status) => status,
         Err(error) => exit::report(&error).into(),
     };

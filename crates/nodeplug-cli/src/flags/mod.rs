@@ -1,6 +1,7 @@
 //! Flags that several commands share.
 
 pub(crate) mod cluster;
+pub(crate) mod kubectl;
 pub(crate) mod root;
 
 /// Parses the `KEY=VALUE` of a flag.
