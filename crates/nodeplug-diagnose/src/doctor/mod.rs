@@ -27,7 +27,7 @@
 //! 4. Give its code a heading in `docs/doctor.md`, and a test in the CLI's `tests/cli/doctor/`.
 //!
 //! A check from afar is a function in `chain/`, called where its link comes in the chain. Its test
-//! breaks one thing in the healthy cluster of the CLI's `tests/cli/doctor/from_afar/`.
+//! breaks one thing in real pods, in the CLI's `tests/cli/pods/stuck/`.
 //!
 //! A new kind of examination is a new file in `examine/`, and a new method of [`Doctor`].
 

@@ -62,9 +62,10 @@ pub(super) fn check(
             "Use the other kind of volume. Or, if the driver is made for {kind}, turn them on in its chart, or run:"
         );
         // The field cannot be changed in place.
-        let edit = quote(format!(r#".spec.volumeLifecycleModes+=["{mode}"]"#));
+        let patch = r#"'{"spec": {"volumeLifecycleModes": ["Persistent", "Ephemeral"]}}'"#;
         let command = format!(
-            "kubectl get csidriver {} -o json | jq {edit} | kubectl replace --force -f -",
+            "kubectl patch csidriver {} --dry-run=client -o json -p {patch} \
+             | kubectl replace --force -f -",
             quote(driver)
         );
         return broken(
