@@ -46,7 +46,17 @@ fn command_within(width: usize, indent: usize, command: &str) -> String {
                 line.push(' ');
             }
         }
-        line += piece.text;
+
+        let room = width.saturating_sub(line.len() + CONTINUATION.len());
+        match piece.cut_to_fit(room) {
+            // An indent would become a part of the word.
+            Some(Cut { offset, quote }) => {
+                let (head, tail) = piece.text.split_at(offset);
+                text += &format!("{line}{head}{quote}\\\n");
+                line = format!("{quote}{tail}");
+            }
+            None => line += piece.text,
+        }
         ending = Some(if piece.ends_in_json { "" } else { CONTINUATION });
     }
     format!("{text}{line}\n")
@@ -57,6 +67,26 @@ struct Piece<'a> {
     text: &'a str,
     /// Inside quotes a backslash would be text, and JSON takes a bare line break as a space.
     ends_in_json: bool,
+    /// One before each slash.
+    cuts: Vec<Cut>,
+}
+
+/// A place at which a word that is longer than a line can be broken.
+#[derive(Clone, Copy)]
+struct Cut {
+    offset: usize,
+    /// What has to be closed before the break, and opened after it.
+    quote: &'static str,
+}
+
+impl Piece<'_> {
+    /// `None` if it fits whole, or cannot be cut.
+    fn cut_to_fit(&self, room: usize) -> Option<Cut> {
+        if self.text.len() <= room {
+            return None;
+        }
+        self.cuts.iter().copied().rfind(|cut| cut.offset <= room)
+    }
 }
 
 /// Where in a command a character is.
@@ -72,6 +102,7 @@ enum Place {
 fn pieces(command: &str) -> Vec<Piece<'_>> {
     let mut pieces = Vec::new();
     let mut start = 0;
+    let mut cuts = Vec::new();
     let mut place = Place::Unquoted;
     let mut characters = command.char_indices();
     while let Some((index, character)) = characters.next() {
@@ -80,6 +111,7 @@ fn pieces(command: &str) -> Vec<Piece<'_>> {
                 pieces.push(Piece {
                     text: &command[start..index],
                     ends_in_json: place == Place::Json,
+                    cuts: std::mem::take(&mut cuts),
                 });
                 start = index + 1;
             }
@@ -91,6 +123,10 @@ fn pieces(command: &str) -> Vec<Piece<'_>> {
                 place = if is_patch { Place::Json } else { Place::Quoted };
             }
             (_, '\'') => place = Place::Unquoted,
+            (_, '/') => cuts.push(Cut {
+                offset: index - start,
+                quote: if place == Place::Unquoted { "" } else { "'" },
+            }),
             (Place::Json, '"') => place = Place::JsonString,
             (Place::JsonString, '"') => place = Place::Json,
             _ => {}
@@ -99,6 +135,7 @@ fn pieces(command: &str) -> Vec<Piece<'_>> {
     pieces.push(Piece {
         text: &command[start..],
         ends_in_json: false,
+        cuts,
     });
     pieces
 }
@@ -111,9 +148,9 @@ mod tests {
 
     use super::command_within;
 
-    /// The arguments that a shell finds in `arguments`, once they are folded as often as can be.
+    /// The arguments that a shell finds in `arguments`, once they are folded to a narrow screen.
     fn pasted(arguments: &str) -> Vec<String> {
-        let folded = command_within(1, 4, &format!(r"printf '%s\0' {arguments}"));
+        let folded = command_within(16, 4, &format!(r"printf '%s\0' {arguments}"));
         let output = Command::new("sh").args(["-c", &folded]).output().unwrap();
         let printed = String::from_utf8(output.stdout).unwrap();
         printed.split_terminator('\0').map(String::from).collect()
@@ -137,5 +174,15 @@ mod tests {
         let patch: Value = serde_json::from_str(&arguments[1]).unwrap();
         assert_eq!(patch, json!({"a": "b \" c", "d": [1, 2]}));
         assert_eq!(arguments[2], "e");
+    }
+
+    #[test]
+    fn a_path_that_is_longer_than_a_line_is_broken_and_stays_one_word() {
+        let path = "/var/lib/kubelet";
+        let arguments = format!("{path} '{path}'");
+        assert_eq!(pasted(&arguments), [path, path]);
+
+        let folded = command_within(16, 4, &arguments);
+        assert!(folded.lines().all(|line| line.len() <= 16), "{folded}");
     }
 }
