@@ -107,6 +107,12 @@ pub(super) fn follow<'s, 'a>(
     pod.runs(chain);
 
     chain.need(CSINODE, &scene.node.csinode)?;
+    if !is_listed && pod.has_just_started() {
+        return chain.open(
+            CSINODE,
+            "the driver has just started, and is not listed yet",
+        );
+    }
     if !is_listed {
         return broken(CSINODE, not_listed(&pod));
     }
@@ -125,6 +131,9 @@ fn not_listed(pod: &DriverPod<'_, '_>) -> Finding {
         pod.scene.node.object(),
     ) {
         (Some(Verdict::Registered), _) => {
+            return registration::lost(pod, "the CSINode does not list it");
+        }
+        (Some(Verdict::Awaited), _) if pod.has_overlapped() => {
             return registration::lost(pod, "the CSINode does not list it");
         }
         (Some(Verdict::Awaited), _) => {

@@ -6,7 +6,9 @@
 use serde_json::json;
 
 use super::{Chain, Outcome, age, broken, kubectl, paths, placement};
-use crate::doctor::facts::objects::{Container, ContainerStatus, Event, Pod, Terminated, seconds};
+use crate::doctor::facts::objects::{
+    Container, ContainerStatus, DaemonSet, Event, Pod, Terminated, seconds,
+};
 use crate::doctor::facts::remote::{Role, Scene, Workload};
 use crate::doctor::report::Finding;
 use crate::doctor::shell::quote;
@@ -14,6 +16,8 @@ use crate::doctor::shell::quote;
 pub(super) const LINK: &str = "plugin's pod";
 /// How many seconds a container may run before it has to be ready.
 const READY_WITHIN: i64 = 60;
+/// A kubelet calls a new socket within a second. This many leave room for a busy one.
+const CALLED_WITHIN: i64 = 5;
 
 /// A plugin's pod on the node.
 pub(super) struct DriverPod<'s, 'a> {
@@ -69,6 +73,18 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             "delete"
         };
         kubectl::on(verb, "pod", &self.pod.metadata)
+    }
+
+    /// Whether it may have run beside the pod that it has replaced.
+    pub(super) fn has_overlapped(&self) -> bool {
+        let generation = self.pod.metadata.labels.get("pod-template-generation");
+        let is_update = generation.is_some_and(|generation| generation != "1");
+        is_update && self.workload.set.is_some_and(DaemonSet::surges)
+    }
+
+    /// Whether the kubelet has yet to have its time to call the plugin.
+    pub(super) fn has_just_started(&self) -> bool {
+        self.uptime() < CALLED_WITHIN
     }
 
     /// For how many seconds the plugin and its registrar have both been running.

@@ -31,6 +31,8 @@ mod readiness;
 mod registration;
 mod spelling;
 mod taints;
+#[cfg(test)]
+mod tests;
 mod volume;
 
 use std::fmt::Display;

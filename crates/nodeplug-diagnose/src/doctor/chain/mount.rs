@@ -59,7 +59,7 @@ pub(super) fn check(
 
     let finding = match driver_pod {
         Some(driver_pod) if is_unknown_to_kubelet => {
-            registration::lost(driver_pod, "the kubelet no longer knows it")
+            registration::lost(driver_pod, "the kubelet does not know it")
         }
         _ => {
             let message = format!("the kubelet cannot mount the volume {volume}");

@@ -20,8 +20,6 @@ use crate::doctor::report::Finding;
 use crate::doctor::shell::quote;
 
 const LINK: &str = "paths";
-/// A kubelet calls a new socket within a second. This many leave room for a busy one.
-const CALLED_WITHIN: i64 = 5;
 
 /// Advice, and the command for it if there is one.
 pub(super) struct Fix {
@@ -145,7 +143,7 @@ fn replace_root(workload: &Workload<'_>, wrong: &Path, right: &Path) -> Option<S
 /// Finds a registration socket in a directory that the kubelet does not watch.
 pub(super) fn check_registry(driver: &DriverPod<'_, '_>, is_registered: bool) -> Outcome {
     let verdict = driver.workload.log().and_then(Log::verdict);
-    let was_never_called = verdict == Some(Verdict::Awaited) && driver.uptime() >= CALLED_WITHIN;
+    let was_never_called = verdict == Some(Verdict::Awaited) && !driver.has_just_started();
     let was_called = matches!(verdict, Some(Verdict::Registered | Verdict::Refused(_)));
     // The CSINode keeps an entry through a move of the kubelet's root.
     if was_called || (is_registered && !was_never_called) {
@@ -187,12 +185,14 @@ pub(super) fn check_registry(driver: &DriverPod<'_, '_>, is_registered: bool) ->
     let message = match known {
         Some(known) if known == root => return Ok(()),
         Some(_) => format!("{waits}, but the kubelet has another root"),
+        // The old registrar has deleted the socket before the kubelet came to call it.
+        None if driver.has_overlapped() && root == Path::new(DEFAULT_ROOT) => return Ok(()),
         None if was_never_called => format!(
             "{waits}, and no kubelet has called it there. That is probably not the kubelet's directory"
         ),
         None if verdict.is_none()
             && root != Path::new(DEFAULT_ROOT)
-            && driver.uptime() >= CALLED_WITHIN =>
+            && !driver.has_just_started() =>
         {
             format!("{waits} and is not registered. That is probably not the kubelet's directory")
         }
@@ -248,7 +248,7 @@ pub(super) fn check_endpoint(driver: &DriverPod<'_, '_>, is_registered: bool) ->
     let (Some(declared), Some(actual)) = (spec.registration_path(), spec.endpoint()) else {
         return Ok(());
     };
-    let flag = format!("its registrar has --{REGISTRATION_PATH}={declared}");
+    let flag = format!("its registrar's --{REGISTRATION_PATH} is {declared}");
     let is_own = actual.on_node() == Some(Path::new(&declared));
 
     let finding = match (

@@ -85,8 +85,8 @@ pub(super) fn check_reaches_driver(driver: &DriverPod<'_, '_>) -> Outcome {
 /// `sign` says how it shows that the kubelet no longer has a plugin which it once took.
 pub(super) fn lost(driver: &DriverPod<'_, '_>, sign: &str) -> Finding {
     let message = format!(
-        "its pod {} runs and was registered, but {sign}. In a rolling update, the old registrar \
-         deletes the new one's socket if it stops last",
+        "its pod {} runs, but {sign} any more. In a rolling update, the old registrar deletes \
+         the new one's socket if it stops last",
         driver.name()
     );
     driver

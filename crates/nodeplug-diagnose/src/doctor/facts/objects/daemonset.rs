@@ -14,9 +14,10 @@ pub(crate) struct DaemonSet {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Spec {
     template: Template,
+    update_strategy: serde_json::Value,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -40,6 +41,12 @@ impl DaemonSet {
 
     pub(crate) fn template_labels(&self) -> &Labels {
         &self.spec.template.metadata.labels
+    }
+
+    /// Whether an update starts a node's new pod before it stops the old one.
+    pub(crate) fn surges(&self) -> bool {
+        let surge = &self.spec.update_strategy["rollingUpdate"]["maxSurge"];
+        !surge.is_null() && surge != 0 && surge != "0%"
     }
 
     /// Whether every node that should have a pod of it has one that is ready.

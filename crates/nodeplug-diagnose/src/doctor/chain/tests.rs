@@ -1,0 +1,268 @@
+//! The chains of a made-up node, in states that are hard to hold still in real pods.
+
+use k8s_openapi::jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::doctor::facts::reader::Unread;
+use crate::doctor::facts::remote::{Installed, Log, NodeFacts, Scene};
+use crate::doctor::report::{Report, Severity};
+
+const DRIVER: &str = "a.example.com";
+const NOW: &str = "2026-01-01T12:00:00Z";
+
+/// A node with one registered driver.
+struct Cluster {
+    node: Value,
+    lease: Value,
+    daemonsets: Vec<Value>,
+    /// The driver's pod, or null.
+    pod: Value,
+    is_listed: bool,
+    registrar_log: &'static str,
+}
+
+fn parse<T: DeserializeOwned>(value: &Value) -> T {
+    T::deserialize(value).unwrap()
+}
+
+fn pod_spec() -> Value {
+    let socket = format!("/var/lib/kubelet/plugins/{DRIVER}");
+    let mounts = json!([
+        {"name": "endpoint", "mountPath": "/csi"},
+        {"name": "registry", "mountPath": "/registration"},
+    ]);
+    let args = [
+        "--csi-address=/csi/csi.sock".to_owned(),
+        format!("--kubelet-registration-path={socket}/csi.sock"),
+    ];
+    json!({
+        "containers": [
+            {"name": "driver", "volumeMounts": mounts},
+            {"name": "registrar", "args": args, "volumeMounts": mounts},
+            {"name": "metrics"},
+        ],
+        "volumes": [
+            {"name": "endpoint", "hostPath": {"path": socket}},
+            {"name": "registry", "hostPath": {"path": "/var/lib/kubelet/plugins_registry"}},
+        ],
+    })
+}
+
+fn daemonset(name: &str, spec: &Value) -> Value {
+    json!({
+        "metadata": {"name": name, "namespace": "ns", "uid": name},
+        "spec": {"template": {"spec": spec}},
+    })
+}
+
+impl Cluster {
+    fn sound() -> Self {
+        let state = json!({"running": {"startedAt": "2026-01-01T11:00:00Z"}});
+        let statuses = ["driver", "registrar", "metrics"]
+            .map(|name| json!({"name": name, "ready": true, "state": state}));
+        let mut spec = pod_spec();
+        spec["nodeName"] = "n".into();
+        let owners = json!([{"uid": "set"}]);
+
+        Self {
+            node: json!({
+                "metadata": {"name": "n", "labels": {"kubernetes.io/os": "linux"}},
+                "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+            }),
+            lease: json!({"spec": {"renewTime": NOW, "leaseDurationSeconds": 40}}),
+            daemonsets: vec![daemonset("set", &pod_spec())],
+            pod: json!({
+                "metadata": {"name": "p", "namespace": "ns", "uid": "p", "ownerReferences": owners},
+                "spec": spec,
+                "status": {"phase": "Running", "containerStatuses": statuses},
+            }),
+            is_listed: true,
+            registrar_log: "INFO registered",
+        }
+    }
+
+    fn status_of(&mut self, container: usize) -> &mut Value {
+        &mut self.pod["status"]["containerStatuses"][container]
+    }
+
+    fn keep_driver_off(&mut self, selector: Value) {
+        self.daemonsets[0]["spec"]["template"]["spec"]["nodeSelector"] = selector;
+        self.pod = Value::Null;
+        self.is_listed = false;
+    }
+
+    fn examine(&self) -> Report {
+        self.examine_with(|_| {})
+    }
+
+    fn examine_with(&self, edit: impl FnOnce(&mut NodeFacts)) -> Report {
+        let installed = Installed {
+            daemonsets: Ok(self.daemonsets.iter().map(parse).collect()),
+            csidrivers: Ok(vec![parse(&json!({"metadata": {"name": DRIVER}}))]),
+            release: Ok(34),
+        };
+
+        let mut node = NodeFacts::empty("n");
+        node.node = Ok(parse(&self.node));
+        node.lease = Ok(parse(&self.lease));
+        node.pods = Ok(Vec::from_iter(parse::<Option<_>>(&self.pod)));
+        if self.is_listed {
+            let spec = json!({"drivers": [{"name": DRIVER, "nodeID": "n"}]});
+            node.csinode = Ok(parse(&json!({"spec": spec})));
+        }
+        let log = Ok(Log::new(self.registrar_log.into()));
+        node.logs.insert(("p".into(), "registrar".into()), log);
+        edit(&mut node);
+
+        let now: Timestamp = NOW.parse().unwrap();
+        let mut report = Report::default();
+        super::node::check(&Scene::new(&installed, &node, now, []), &[], &mut report);
+        report
+    }
+}
+
+fn codes(report: &Report) -> Vec<&str> {
+    report.findings().iter().map(|one| one.code()).collect()
+}
+
+fn ended(reason: &str, finished_at: &str) -> Value {
+    json!({"terminated": {
+        "exitCode": 137,
+        "reason": reason,
+        "startedAt": "2026-01-01T10:59:00Z",
+        "finishedAt": finished_at,
+    }})
+}
+
+#[test]
+fn a_sound_driver_is_healthy() {
+    let report = Cluster::sound().examine();
+
+    assert_eq!(codes(&report), [""; 0]);
+    assert_eq!(report.healthy()[0].name(), DRIVER);
+}
+
+#[test]
+fn a_kubelet_that_has_missed_two_renewals_is_down() {
+    let mut cluster = Cluster::sound();
+    cluster.lease["spec"]["renewTime"] = "2026-01-01T11:59:45Z".into();
+    assert_eq!(codes(&cluster.examine()), [""; 0]);
+
+    cluster.lease["spec"]["renewTime"] = "2026-01-01T11:59:30Z".into();
+    assert_eq!(codes(&cluster.examine()), ["kubelet-down"]);
+}
+
+#[test]
+fn a_listed_driver_that_was_killed_for_its_memory_is_said_to_be() {
+    let mut cluster = Cluster::sound();
+    cluster.status_of(0)["state"] = ended("OOMKilled", NOW);
+
+    let report = cluster.examine();
+
+    assert_eq!(codes(&report), ["driver-crashes"]);
+    assert!(report.findings()[0].message().contains("lack of memory"));
+}
+
+#[test]
+fn a_driver_crashes_until_it_has_outlasted_its_run_before() {
+    let mut cluster = Cluster::sound();
+    cluster.status_of(0)["restartCount"] = 5.into();
+    cluster.status_of(0)["lastState"] = ended("Error", "2026-01-01T10:59:30Z");
+    assert_eq!(codes(&cluster.examine()), [""; 0]);
+
+    cluster.status_of(0)["state"]["running"]["startedAt"] = "2026-01-01T11:59:50Z".into();
+    assert_eq!(codes(&cluster.examine()), ["driver-crashes"]);
+}
+
+#[test]
+fn a_sidecar_that_the_driver_works_without_is_not_blamed() {
+    let mut cluster = Cluster::sound();
+    cluster.status_of(2)["state"] = ended("Error", NOW);
+
+    assert_eq!(codes(&cluster.examine()), [""; 0]);
+}
+
+#[test]
+fn a_listed_driver_that_the_kubelet_has_never_called_is_not_healthy() {
+    let mut cluster = Cluster::sound();
+    cluster.registrar_log = "Registration Server started";
+
+    assert_eq!(codes(&cluster.examine()), ["unwatched-directory"]);
+}
+
+#[test]
+fn a_driver_for_another_operating_system_is_not_missed() {
+    let mut cluster = Cluster::sound();
+    cluster.keep_driver_off(json!({"kubernetes.io/os": "windows"}));
+
+    assert_eq!(codes(&cluster.examine()), [""; 0]);
+}
+
+#[test]
+fn a_driver_that_is_kept_off_and_not_needed_is_a_warning() {
+    let mut cluster = Cluster::sound();
+    cluster.keep_driver_off(json!({"disk": "ssd"}));
+
+    let report = cluster.examine();
+
+    let finding = &report.findings()[0];
+    assert_eq!(finding.severity(), Severity::Warning);
+    assert_eq!(finding.command(), Some("kubectl label node n disk=ssd"));
+}
+
+#[test]
+fn no_label_is_advised_that_would_drive_another_plugin_off() {
+    let mut cluster = Cluster::sound();
+    cluster.keep_driver_off(json!({"disk": "ssd"}));
+    let mut other = pod_spec();
+    other["containers"][0]["args"] = json!(["--drivername=b.example.com"]);
+    let terms = json!([{"matchExpressions": [{"key": "disk", "operator": "DoesNotExist"}]}]);
+    other["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
+        json!({"nodeSelectorTerms": terms});
+    cluster.daemonsets.push(daemonset("other", &other));
+
+    let report = cluster.examine();
+
+    let mut findings = report.findings().iter();
+    let finding = findings.find(|one| one.subject() == DRIVER).unwrap();
+    assert!(finding.command().unwrap().starts_with("kubectl patch"));
+}
+
+#[test]
+fn a_driver_whose_pod_cannot_be_read_is_not_healthy() {
+    let report = Cluster::sound().examine_with(|node| {
+        node.pods = Err(Unread {
+            what: "the node's pods".into(),
+            reason: "forbidden".into(),
+        });
+    });
+
+    assert!(report.healthy().is_empty());
+    assert!(report.is_inconclusive());
+    assert_eq!(report.skipped()[0].subject(), "the node's pods");
+}
+
+#[test]
+fn a_registrar_that_was_never_called_after_a_surge_has_lost_its_socket() {
+    let mut cluster = Cluster::sound();
+    cluster.is_listed = false;
+    cluster.registrar_log = "Registration Server started";
+    cluster.daemonsets[0]["spec"]["updateStrategy"] = json!({"rollingUpdate": {"maxSurge": 1}});
+    assert_eq!(codes(&cluster.examine()), ["unwatched-directory"]);
+
+    cluster.pod["metadata"]["labels"] = json!({"pod-template-generation": "2"});
+    assert_eq!(codes(&cluster.examine()), ["registration-lost"]);
+}
+
+#[test]
+fn a_driver_that_has_just_started_is_neither_blamed_nor_cleared() {
+    let mut cluster = Cluster::sound();
+    cluster.is_listed = false;
+    cluster.status_of(1)["state"]["running"]["startedAt"] = NOW.into();
+
+    let report = cluster.examine();
+
+    assert_eq!(codes(&report), [""; 0]);
+    assert!(report.is_inconclusive());
+}
