@@ -29,16 +29,11 @@ fn doctor(flags: &str) -> Ran {
 /// path. Each must also have a fix, and a heading in the manual.
 #[track_caller]
 fn assert_findings(ran: &Ran, expected: &[&str]) {
-    let manual = fs::read_to_string(repository().join("docs/doctor.md")).unwrap();
-
     let mut found = BTreeSet::new();
     for finding in ran.json()["findings"].as_array().unwrap() {
         let text = |key: &str| finding[key].as_str().unwrap();
         let code = text("code");
-        assert!(
-            manual.contains(&format!("### {code}\n")),
-            "{code} is not in the manual"
-        );
+        assert_in_manual(code);
         assert_ne!(text("fix"), "", "{code} has no fix");
 
         let subject = text("subject").rsplit('/').next().unwrap();
@@ -47,6 +42,12 @@ fn assert_findings(ran: &Ran, expected: &[&str]) {
 
     let expected = expected.iter().map(|line| line.to_string()).collect();
     assert_eq!(found, expected, "{ran:?}");
+}
+
+pub(crate) fn assert_in_manual(code: &str) {
+    let manual = fs::read_to_string(repository().join("docs/doctor.md")).unwrap();
+    let heading = format!("### {code}\n");
+    assert!(manual.contains(&heading), "{code} is not in the manual");
 }
 
 /// The names of the healthy plugins.

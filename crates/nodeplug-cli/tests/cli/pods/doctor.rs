@@ -8,6 +8,13 @@ use nodeplug_testkit::lab::{self, KUBELET_ROOT};
 use super::{deploy, log_after_success, with_images};
 use crate::fixture::Root;
 
+/// That takes the checks against the cluster too, which need the kubelet's kubeconfig.
+#[track_caller]
+fn assert_all_was_seen(log: &str) {
+    assert!(log.contains("on-the-node"), "{log}");
+    assert!(log.contains("No problem found"), "{log}");
+}
+
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn its_manifest_and_its_kubectl_debug_command_find_the_nodes_driver() {
@@ -17,7 +24,7 @@ fn its_manifest_and_its_kubectl_debug_command_find_the_nodes_driver() {
 
         deploy("doctor-pod.yaml");
         let log = log_after_success("nodeplug-doctor");
-        assert!(log.contains("on-the-node"), "{log}");
+        assert_all_was_seen(&log);
 
         let page = fs::read_to_string(repository().join("docs/doctor.md")).unwrap();
         let command = page
@@ -33,6 +40,23 @@ fn its_manifest_and_its_kubectl_debug_command_find_the_nodes_driver() {
             .find(|pod| pod.contains("node-debugger"))
             .unwrap();
         let log = log_after_success(debugger.trim_start_matches("pod/"));
-        assert!(log.contains("on-the-node"), "{log}");
+        assert_all_was_seen(&log);
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn in_an_unprivileged_pod_it_says_what_it_cannot_count() {
+    with_images(|| {
+        let manifest = fs::read_to_string(repository().join("deploy/doctor-pod.yaml")).unwrap();
+        let manifest = manifest
+            .replace("my-node", lab::NODE)
+            .replace("privileged: true", "privileged: false");
+        lab::try_kubectl("apply -f -", &manifest).unwrap();
+
+        let log = log_after_success("nodeplug-doctor");
+
+        assert!(log.contains("skipped: inotify"), "{log}");
+        assert!(!log.contains("No problem found"), "{log}");
     });
 }

@@ -3,6 +3,7 @@
 mod daemonset;
 mod doctor;
 mod publisher;
+mod stuck;
 mod untaint;
 
 use std::process::Command;

@@ -1,0 +1,50 @@
+//! `doctor` from afar. Each test breaks plugins in real pods, and asks for the cause.
+//!
+//! A lab is slow to start, so each test has several drivers, with one fault each. That also shows
+//! that a pod is not blamed on another pod's driver.
+
+mod access;
+mod cluster;
+mod devices;
+mod diagnosis;
+mod dra;
+mod driver_pods;
+mod image;
+mod manifests;
+mod node;
+mod paths;
+mod placement;
+mod registration;
+mod volumes;
+
+use std::process::Command;
+
+use nodeplug_testkit::lab;
+
+use super::wait_until;
+use crate::fixture::NODEPLUG;
+
+/// `nodeplug doctor` with these flags, as on a laptop.
+fn doctor(flags: &str) -> Command {
+    let mut command = Command::new(NODEPLUG);
+    command.arg("doctor").args(flags.split_whitespace());
+    command
+}
+
+fn wait_until_running(pod: &str) {
+    wait_until(&format!("{pod} runs"), || {
+        lab::get(&format!("pod/{pod}"))["status"]["phase"] == "Running"
+    });
+}
+
+fn wait_until_registered(driver: &str) {
+    wait_until(&format!("{driver} is registered"), || {
+        lab::csi_drivers().contains(&manifests::driver_name(driver))
+    });
+}
+
+fn wait_until_unregistered(driver: &str) {
+    wait_until(&format!("{driver} is not registered"), || {
+        !lab::csi_drivers().contains(&manifests::driver_name(driver))
+    });
+}

@@ -1,0 +1,21 @@
+# All that `nodeplug doctor` reads from afar. It writes nothing with these rights. Give them to a user with:
+#
+#   kubectl create clusterrolebinding nodeplug-doctor --clusterrole=nodeplug-doctor --user=NAME
+#
+# Pods and their logs may hold secrets. To show only the drivers' logs, move pods/log to a Role in their namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: nodeplug-doctor}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods, persistentvolumeclaims, persistentvolumes]
+    verbs: [get, list]
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
+  - {apiGroups: [storage.k8s.io], resources: [csidrivers, storageclasses], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list]}
