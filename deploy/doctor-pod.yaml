@@ -1,5 +1,5 @@
 # Runs `nodeplug doctor` once on a node. Put in the node's name, then read `kubectl logs nodeplug-doctor`.
-# For the checks against the cluster, add --kubeconfig with the kubelet's own, which the output names.
+# It reads the cluster with the kubelet's kubeconfig. `nodeplug doctor --node NAME --image IMAGE` needs no manifest.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: nodeplug-doctor}
