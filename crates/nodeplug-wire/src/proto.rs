@@ -36,7 +36,7 @@ pub mod csi {
     tonic::include_proto!("csi.v1");
 }
 
-/// CSI's Node service with the calls for volumes. This is for nodeplug's own crates.
+/// CSI's services with the calls for volumes. This is for nodeplug's own crates.
 #[doc(hidden)]
 pub mod csi_volumes {
     tonic::include_proto!("volumes/csi.v1");

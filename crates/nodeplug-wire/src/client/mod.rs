@@ -5,6 +5,7 @@
 
 mod counted;
 mod csi;
+mod csi_volumes;
 mod device;
 mod dra;
 mod error;
@@ -22,6 +23,7 @@ use tonic::client::Grpc;
 use tonic::{Request, Response, Status};
 
 use counted::{Counted, EntryLimit};
+pub use csi_volumes::VolumeCall;
 pub use device::DeviceLists;
 pub use dra::DraService;
 use error::Step;

@@ -1,19 +1,28 @@
 //! A mock CSI driver. A volume is a directory, or a device that is there already.
 
+mod controller;
+mod failure;
+mod mounts;
 mod node;
-mod volumes;
+mod store;
 
 use std::path::PathBuf;
 
-use nodeplug_sdk::proto::csi::identity_server::{Identity, IdentityServer};
-use nodeplug_sdk::proto::csi::*;
+use nodeplug_sdk::proto::csi_volumes::controller_server::ControllerServer;
+use nodeplug_sdk::proto::csi_volumes::identity_server::{Identity, IdentityServer};
 use nodeplug_sdk::proto::csi_volumes::node_server::NodeServer;
+use nodeplug_sdk::proto::csi_volumes::plugin_capability::{
+    Service, Type, VolumeExpansion, service, volume_expansion,
+};
+use nodeplug_sdk::proto::csi_volumes::*;
 use tonic::service::Routes;
 use tonic::{Request, Response, Result};
 
 use crate::root::Root;
+use controller::ControllerService;
+use mounts::Mounter;
 use node::NodeService;
-use volumes::Volumes;
+use store::Store;
 
 #[derive(Debug, Clone, clap::Args)]
 pub(crate) struct Driver {
@@ -52,11 +61,20 @@ impl Driver {
             Some(dir) => dir.clone(),
             None => root.path().join("sample-volumes"),
         };
+        let store = Store::in_dir(dir);
+        // Root behind a registrar is in a container, where a symlink would hide a lack of privilege.
+        let is_in_pod = self.endpoint.is_some() && rustix::process::geteuid().is_root();
         let node = NodeService {
             driver: self.clone(),
-            volumes: Volumes::in_dir(dir),
+            store: store.clone(),
+            mounter: Mounter {
+                scratch_dir: store.scratch_dir(),
+                may_link: !is_in_pod,
+            },
         };
-        Routes::new(IdentityServer::new(self)).add_service(NodeServer::new(node))
+        Routes::new(IdentityServer::new(self))
+            .add_service(ControllerServer::new(ControllerService { store }))
+            .add_service(NodeServer::new(node))
     }
 }
 
@@ -69,6 +87,23 @@ impl Identity for Driver {
         Ok(Response::new(GetPluginInfoResponse {
             name: self.name.clone(),
             vendor_version: env!("CARGO_PKG_VERSION").into(),
+        }))
+    }
+
+    async fn get_plugin_capabilities(
+        &self,
+        _: Request<GetPluginCapabilitiesRequest>,
+    ) -> Result<Response<GetPluginCapabilitiesResponse>> {
+        let controller = Type::Service(Service {
+            r#type: service::Type::ControllerService.into(),
+        });
+        let expansion = Type::VolumeExpansion(VolumeExpansion {
+            r#type: volume_expansion::Type::Online.into(),
+        });
+        let capabilities =
+            [controller, expansion].map(|one| PluginCapability { r#type: Some(one) });
+        Ok(Response::new(GetPluginCapabilitiesResponse {
+            capabilities: capabilities.into(),
         }))
     }
 

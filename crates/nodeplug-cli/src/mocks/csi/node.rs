@@ -1,25 +1,28 @@
-//! The mock's Node service, which checks each request and hands it to [`Volumes`].
+//! The mock's Node service, which checks each request and hands it to the [`Mounter`].
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use nodeplug_sdk::proto::csi_volumes::node_server::Node;
 use nodeplug_sdk::proto::csi_volumes::node_service_capability::{Rpc, rpc};
 use nodeplug_sdk::proto::csi_volumes::volume_capability::AccessType;
+use nodeplug_sdk::proto::csi_volumes::volume_usage::Unit;
 use nodeplug_sdk::proto::csi_volumes::*;
-use nodeplug_wire::disk;
 use tonic::{Request, Response, Result, Status};
 
 use super::Driver;
-use super::volumes::{self, Source, Volumes};
+use super::failure::{at, on_disk, required};
+use super::mounts::{self, Mounter, Source};
+use super::store::Store;
 
 /// The attribute of a block volume that names its device.
-const DEVICE_ATTRIBUTE: &str = "device";
+pub(super) const DEVICE_ATTRIBUTE: &str = "device";
 
 pub(super) struct NodeService {
     pub(super) driver: Driver,
-    pub(super) volumes: Volumes,
+    pub(super) store: Store,
+    pub(super) mounter: Mounter,
 }
 
 #[tonic::async_trait]
@@ -41,11 +44,14 @@ impl Node for NodeService {
         &self,
         _: Request<NodeGetCapabilitiesRequest>,
     ) -> Result<Response<NodeGetCapabilitiesResponse>> {
-        let staging = Rpc {
-            r#type: rpc::Type::StageUnstageVolume.into(),
-        };
+        let calls = [rpc::Type::StageUnstageVolume, rpc::Type::GetVolumeStats];
+        let capabilities = calls.map(|call| NodeServiceCapability {
+            rpc: Some(Rpc {
+                r#type: call.into(),
+            }),
+        });
         Ok(Response::new(NodeGetCapabilitiesResponse {
-            capabilities: vec![NodeServiceCapability { rpc: Some(staging) }],
+            capabilities: capabilities.into(),
         }))
     }
 
@@ -60,7 +66,12 @@ impl Node for NodeService {
             request.volume_capability,
             &request.volume_context,
         )?;
-        on_disk("stage", move || volumes::stage(&source, &staging)).await
+        let mounter = self.mounter.clone();
+        on_disk("stage", move || {
+            mounter.stage(&source, &staging)?;
+            Ok(NodeStageVolumeResponse {})
+        })
+        .await
     }
 
     async fn node_unstage_volume(
@@ -69,7 +80,12 @@ impl Node for NodeService {
     ) -> Result<Response<NodeUnstageVolumeResponse>> {
         let request = request.into_inner();
         let staging = absolute(request.staging_target_path, "staging_target_path")?;
-        on_disk("unstage", move || volumes::unstage(&staging)).await
+        self.store.volume(&request.volume_id)?;
+        on_disk("unstage", move || {
+            mounts::unstage(&staging)?;
+            Ok(NodeUnstageVolumeResponse {})
+        })
+        .await
     }
 
     async fn node_publish_volume(
@@ -84,17 +100,71 @@ impl Node for NodeService {
             request.volume_capability,
             &request.volume_context,
         )?;
-        let publish = move || volumes::publish(&source, &staging, &target, request.readonly);
-        on_disk("publish", publish).await
+        let mounter = self.mounter.clone();
+        on_disk("publish", move || {
+            mounter.publish(&source, &staging, &target, request.readonly)?;
+            Ok(NodePublishVolumeResponse {})
+        })
+        .await
     }
 
     async fn node_unpublish_volume(
         &self,
         request: Request<NodeUnpublishVolumeRequest>,
     ) -> Result<Response<NodeUnpublishVolumeResponse>> {
-        let target = absolute(request.into_inner().target_path, "target_path")?;
-        on_disk("unpublish", move || volumes::unpublish(&target)).await
+        let request = request.into_inner();
+        let target = absolute(request.target_path, "target_path")?;
+        self.store.volume(&request.volume_id)?;
+        on_disk("unpublish", move || {
+            mounts::unpublish(&target)?;
+            Ok(NodeUnpublishVolumeResponse {})
+        })
+        .await
     }
+
+    async fn node_get_volume_stats(
+        &self,
+        request: Request<NodeGetVolumeStatsRequest>,
+    ) -> Result<Response<NodeGetVolumeStatsResponse>> {
+        let request = request.into_inner();
+        let volume = self.store.volume(&request.volume_id)?;
+        let path = Some(request.volume_path).filter(|path| !path.is_empty());
+        let path = PathBuf::from(required(path, "volume_path")?);
+        on_disk("measure", move || {
+            volume.require()?;
+            stats_of(&path)
+        })
+        .await
+    }
+
+    async fn node_expand_volume(
+        &self,
+        _: Request<NodeExpandVolumeRequest>,
+    ) -> Result<Response<NodeExpandVolumeResponse>> {
+        Err(Status::unimplemented("a directory grows by itself"))
+    }
+}
+
+/// A directory has no size, so these are of the file system that it is in.
+fn stats_of(path: &Path) -> io::Result<NodeGetVolumeStatsResponse> {
+    let stats = rustix::fs::statvfs(path).map_err(|error| at(path, error))?;
+    let usage = |unit: Unit, [total, free, available]: [u64; 3]| {
+        let signed = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
+        VolumeUsage {
+            total: signed(total),
+            used: signed(total.saturating_sub(free)),
+            available: signed(available),
+            unit: unit.into(),
+        }
+    };
+
+    let blocks = [stats.f_blocks, stats.f_bfree, stats.f_bavail];
+    let bytes = blocks.map(|count| count.saturating_mul(stats.f_frsize));
+    let inodes = [stats.f_files, stats.f_ffree, stats.f_favail];
+    Ok(NodeGetVolumeStatsResponse {
+        usage: vec![usage(Unit::Bytes, bytes), usage(Unit::Inodes, inodes)],
+        volume_condition: None,
+    })
 }
 
 impl NodeService {
@@ -104,10 +174,9 @@ impl NodeService {
         capability: Option<VolumeCapability>,
         attributes: &BTreeMap<String, String>,
     ) -> Result<Source> {
+        let volume = self.store.volume(volume_id)?;
         match capability.and_then(|capability| capability.access_type) {
-            Some(AccessType::Mount(_)) => self.volumes.directory(volume_id).ok_or_else(|| {
-                Status::invalid_argument("the volume's ID must be the name of a directory")
-            }),
+            Some(AccessType::Mount(_)) => Ok(Source::Directory(volume.dir)),
             Some(AccessType::Block(_)) => {
                 let device = attributes.get(DEVICE_ATTRIBUTE).cloned();
                 let what = format!("a block volume's attribute {DEVICE_ATTRIBUTE:?}");
@@ -125,22 +194,4 @@ fn absolute(path: String, what: &str) -> Result<PathBuf> {
         )));
     }
     Ok(path.into())
-}
-
-/// Runs a step whose response is empty.
-async fn on_disk<T: Default>(
-    verb: &str,
-    step: impl FnOnce() -> io::Result<()> + Send + 'static,
-) -> Result<Response<T>> {
-    let Err(error) = disk::spawn(step).await.flatten() else {
-        return Ok(Response::new(T::default()));
-    };
-    let message = format!("cannot {verb} the volume: {error}");
-    Err(match error.kind() {
-        ErrorKind::PermissionDenied => {
-            Status::permission_denied(message + "; run the driver as root, or privileged")
-        }
-        ErrorKind::NotFound => Status::failed_precondition(message),
-        _ => Status::internal(message),
-    })
 }

@@ -1,0 +1,173 @@
+//! The mock's mounts. Each step may be repeated, and blocks on the disk.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "the callers run on a thread for the disk"
+)]
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use nodeplug_wire::disk;
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
+use rustix::mount::{self, MountFlags, UnmountFlags};
+
+use super::failure::at;
+
+/// What a volume is on the node.
+pub(super) enum Source {
+    Directory(PathBuf),
+    Device(PathBuf),
+}
+
+/// Makes volumes appear.
+#[derive(Clone)]
+pub(super) struct Mounter {
+    pub(super) scratch_dir: PathBuf,
+    /// Whether a symlink may stand in for a mount that is not permitted.
+    pub(super) may_link: bool,
+}
+
+impl Mounter {
+    /// A volume's directory is made when it is first used. A device needs no staging.
+    pub(super) fn stage(&self, source: &Source, staging: &Path) -> io::Result<()> {
+        let Source::Directory(dir) = source else {
+            return Ok(());
+        };
+        disk::create_dir_all(dir).map_err(|error| at(dir, error))?;
+        match bind(dir, staging) {
+            Err(error) if self.falls_back(&error) => Ok(()),
+            result => result,
+        }
+    }
+
+    pub(super) fn publish(
+        &self,
+        source: &Source,
+        staging: &Path,
+        target: &Path,
+        is_read_only: bool,
+    ) -> io::Result<()> {
+        if is_mount_point(target)? {
+            return Ok(());
+        }
+        let mounted = match source {
+            Source::Directory(_) if is_mount_point(staging)? => {
+                unless_it_exists(fs::create_dir(target), target)?;
+                staging
+            }
+            Source::Directory(dir) if self.may_link => {
+                return link_if_unprivileged(dir, staging, target, is_read_only);
+            }
+            Source::Directory(_) => return Err(nothing_staged(staging)),
+            Source::Device(device) => {
+                unless_it_exists(File::create_new(target), target)?;
+                device
+            }
+        };
+
+        // The flag means nothing to a device file.
+        if is_read_only && matches!(source, Source::Directory(_)) {
+            self.bind_read_only(mounted, target)
+        } else {
+            bind(mounted, target)
+        }
+    }
+
+    fn falls_back(&self, error: &io::Error) -> bool {
+        self.may_link && error.kind() == ErrorKind::PermissionDenied
+    }
+
+    /// A remount does not propagate out of a container, but a new mount takes its flags along.
+    fn bind_read_only(&self, source: &Path, target: &Path) -> io::Result<()> {
+        disk::create_dir_all(&self.scratch_dir).map_err(|error| at(&self.scratch_dir, error))?;
+        // It must not be removed with all that is in it, since that would be the volume.
+        let scratch = tempfile::tempdir_in(&self.scratch_dir)?.keep();
+
+        let result = bind(source, &scratch).and_then(|()| {
+            let flags = MountFlags::BIND | MountFlags::RDONLY;
+            mount::mount_remount(&scratch, flags, "").map_err(|error| at(&scratch, error))?;
+            bind(&scratch, target)
+        });
+        unpublish(&scratch)?;
+        result
+    }
+}
+
+/// Publishes for a user who may not mount, and for whom nothing was staged.
+fn link_if_unprivileged(
+    dir: &Path,
+    staging: &Path,
+    target: &Path,
+    is_read_only: bool,
+) -> io::Result<()> {
+    // The kernel asks for the privilege before it finds that nothing is mounted there.
+    if mount::unmount(staging, UnmountFlags::NOFOLLOW) != Err(rustix::io::Errno::PERM) {
+        return Err(nothing_staged(staging));
+    }
+    if is_read_only {
+        let reason = "only a mount can make it read-only";
+        return Err(io::Error::new(ErrorKind::PermissionDenied, reason));
+    }
+    unpublish(target)?;
+    symlink(std::path::absolute(dir)?, target).map_err(|error| at(target, error))
+}
+
+fn nothing_staged(staging: &Path) -> io::Error {
+    let error = io::Error::new(ErrorKind::InvalidInput, "nothing is staged there");
+    at(staging, error)
+}
+
+pub(super) fn unstage(staging: &Path) -> io::Result<()> {
+    if is_mount_point(staging)? {
+        mount::unmount(staging, UnmountFlags::NOFOLLOW).map_err(|error| at(staging, error))?;
+    }
+    Ok(())
+}
+
+/// This removes only a symlink or what is empty, which is all that publishing makes.
+pub(super) fn unpublish(target: &Path) -> io::Result<()> {
+    unstage(target)?;
+    let removed = match fs::symlink_metadata(target) {
+        Ok(file) if file.is_symlink() => fs::remove_file(target),
+        Ok(file) if file.is_file() && file.len() == 0 => fs::remove_file(target),
+        Ok(_) => fs::remove_dir(target),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
+    };
+    removed.map_err(|error| at(target, error))
+}
+
+fn bind(source: &Path, target: &Path) -> io::Result<()> {
+    if is_mount_point(target)? {
+        return Ok(());
+    }
+    fs::metadata(source).map_err(|error| at(source, error))?;
+    mount::mount_bind(source, target).map_err(|error| at(target, error))
+}
+
+/// A bind mount may have the device of its parent, so only the kernel can tell.
+fn is_mount_point(path: &Path) -> io::Result<bool> {
+    match rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty()) {
+        Ok(file)
+            if !file
+                .stx_attributes_mask
+                .contains(StatxAttributes::MOUNT_ROOT) =>
+        {
+            Err(io::Error::other(
+                "the sample driver needs Linux 5.8 or later",
+            ))
+        }
+        Ok(file) => Ok(file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)),
+        Err(rustix::io::Errno::NOENT) => Ok(false),
+        Err(error) => Err(at(path, error)),
+    }
+}
+
+fn unless_it_exists<T>(made: io::Result<T>, path: &Path) -> io::Result<()> {
+    match made {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(at(path, error)),
+        _ => Ok(()),
+    }
+}
