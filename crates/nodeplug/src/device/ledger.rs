@@ -23,11 +23,12 @@ use nodeplug_wire::text::printable;
 use tokio::time::Instant;
 
 use super::allocation::Allocation;
-use super::allocation_file::{AllocationFile, Revision, Unusable, WriteError};
+use super::allocation_file::{AllocationFile, Unusable};
 use super::file_content::{FileContent, Stored};
 use super::holdings::{Conflict, Merged};
 use super::inventory::SharedInventory;
 use crate::runtime::may_log;
+use crate::runtime::{Revision, WriteError};
 
 /// How often to start over when the file changes during a write.
 const MAX_ATTEMPTS: usize = 3;

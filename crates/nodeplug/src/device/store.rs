@@ -12,10 +12,10 @@ use nodeplug_wire::disk::{self, Symlink};
 use nodeplug_wire::text::{printable, with_causes};
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard, oneshot};
 
-use super::allocation_file::Revision;
 use super::error::Error;
 use super::inventory::SharedInventory;
 use super::ledger::{Applied, Change, Ledger, Problem};
+use crate::runtime::Revision;
 use crate::runtime::{lock, may_log};
 
 /// A disk that takes this long counts as hung. A busy one can take seconds for a sync.

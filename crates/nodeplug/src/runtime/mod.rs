@@ -1,8 +1,14 @@
-//! Locks, sleeps, and the limits of the process and its log, for the modules that do I/O.
+//! What the modules that do I/O share: locks, sleeps, state files, and the limits of the log.
 
+mod directory_events;
 mod log_budget;
+mod redact;
 mod sleep;
+mod state_file;
 
+pub(crate) use directory_events::{Changed, DirectoryEvents};
 pub(crate) use log_budget::may_log;
 pub(crate) use nodeplug_wire::{KeyedLock, descriptor_limit, lock};
+pub(crate) use redact::Redactor;
 pub(crate) use sleep::sleep_until;
+pub(crate) use state_file::{Revision, StateFile, WriteError};

@@ -1,0 +1,154 @@
+//! Reads and replaces a file that has to survive a crash. All of this blocks on the disk.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "its callers run on a thread for the disk"
+)]
+
+use std::fs::{self, File, Metadata, OpenOptions};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use nodeplug_wire::{FileId, disk};
+
+/// The place of a file, whether or not one is there.
+#[derive(Debug, Clone)]
+pub(crate) struct StateFile {
+    path: PathBuf,
+}
+
+/// Tells what a file holds now from what it held before, without reading it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Revision {
+    Missing,
+    Present {
+        file: FileId,
+        size: u64,
+        modified: Option<SystemTime>,
+        /// `cp -p` sets the time of modification back, and cannot do that to this one.
+        changed: (i64, i64),
+    },
+}
+
+impl Revision {
+    pub(crate) fn of(metadata: &Metadata) -> Self {
+        Self::Present {
+            file: FileId::of(metadata),
+            size: metadata.size(),
+            modified: metadata.modified().ok(),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
+/// Why a file was not replaced.
+#[derive(Debug)]
+pub(crate) enum WriteError {
+    /// It is not the revision that was expected, so it holds what has not been taken in.
+    Changed,
+    Io(io::Error),
+}
+
+impl From<io::Error> for WriteError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl StateFile {
+    pub(crate) fn new(path: PathBuf) -> Self {
+        Self { path }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new("/"))
+    }
+
+    pub(crate) fn revision(&self) -> io::Result<Revision> {
+        match fs::metadata(&self.path) {
+            Ok(metadata) => Ok(Revision::of(&metadata)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Revision::Missing),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Reads it whole, if it has at most `limit` bytes.
+    pub(crate) fn read(&self, limit: u64) -> io::Result<Vec<u8>> {
+        let metadata = fs::metadata(&self.path)?;
+        // Opening a FIFO would hang.
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        if metadata.len() > limit {
+            return Err(io::Error::other(format!("it is over {limit} bytes")));
+        }
+        let mut bytes = Vec::new();
+        File::open(&self.path)?.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Replaces the file if it is still the `expected` revision, and gives the new one.
+    ///
+    /// A power failure leaves the old content or the new one. After [`sync_dir`](Self::sync_dir),
+    /// it leaves the new one.
+    pub(crate) fn replace(
+        &self,
+        expected: Revision,
+        write: impl FnOnce(&File) -> io::Result<()>,
+    ) -> Result<Revision, WriteError> {
+        let temporary = self.path.with_added_extension("new");
+        let result = self.replace_through(&temporary, expected, write);
+        if result.is_err() {
+            // The failure may have come before it was made.
+            let _ = fs::remove_file(&temporary);
+        }
+        result
+    }
+
+    fn replace_through(
+        &self,
+        temporary: &Path,
+        expected: Revision,
+        write: impl FnOnce(&File) -> io::Result<()>,
+    ) -> Result<Revision, WriteError> {
+        disk::create_dir_all(self.dir())?;
+        let file = create(temporary)?;
+        write(&file)?;
+        file.sync_all()?;
+
+        // The sync takes long enough for somebody to put a backup in place.
+        if self.revision()? != expected {
+            return Err(WriteError::Changed);
+        }
+        fs::rename(temporary, &self.path)?;
+        Ok(Revision::of(&file.metadata()?))
+    }
+
+    pub(crate) fn remove(&self) -> io::Result<()> {
+        match fs::remove_file(&self.path) {
+            Ok(()) => self.sync_dir(),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A rename or a removal is on disk only once its directory is synced.
+    pub(crate) fn sync_dir(&self) -> io::Result<()> {
+        File::open(self.dir())?.sync_all()
+    }
+}
+
+/// What a crash has left at the path is not opened, since it may be a symlink or another's file.
+fn create(path: &Path) -> io::Result<File> {
+    let _ = fs::remove_file(path);
+    OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)
+}
