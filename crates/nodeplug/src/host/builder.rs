@@ -26,6 +26,7 @@ impl Host {
             discovery: Config::new(dir.into(), Target::Sockets),
             legacy_dir: None,
             device_plugin_dir: None,
+            csi_endpoints: Vec::new(),
             handlers: Handlers::default(),
         }
     }
@@ -50,6 +51,7 @@ pub struct HostBuilder {
     discovery: Config,
     legacy_dir: Option<PathBuf>,
     device_plugin_dir: Option<PathBuf>,
+    csi_endpoints: Vec<PathBuf>,
     handlers: Handlers,
 }
 
@@ -76,6 +78,16 @@ impl HostBuilder {
     /// answers.
     pub fn device_plugin_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.device_plugin_dir = Some(dir.into());
+        self
+    }
+
+    /// Also takes the CSI driver that serves on this socket, and has no registrar. Call it once for
+    /// each such driver.
+    ///
+    /// The socket need not be there yet. The driver is registered whenever it is, under the name
+    /// that `GetPluginInfo` gives.
+    pub fn csi_endpoint(mut self, socket: impl Into<PathBuf>) -> Self {
+        self.csi_endpoints.push(socket.into());
         self
     }
 
@@ -139,8 +151,14 @@ impl HostBuilder {
             directories::check_apart(dir, &discovery.roots)?;
         }
 
+        let mut csi_endpoints = Vec::new();
+        for socket in &self.csi_endpoints {
+            csi_endpoints.push(directories::make_for_socket(socket)?);
+        }
+
         Ok(Host {
             discovery,
+            csi_endpoints,
             device_plugin_dir,
             handlers: self.handlers,
             writer: Writer::new(Registry::new()),

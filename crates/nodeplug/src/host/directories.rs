@@ -38,6 +38,19 @@ pub(super) fn make(dir: &Path) -> Result<PathBuf, BuildError> {
     std::path::absolute(dir).map_err(failed)
 }
 
+/// Makes the directory of a socket, and returns the socket's absolute path.
+pub(super) fn make_for_socket(socket: &Path) -> Result<PathBuf, BuildError> {
+    match (socket.parent(), socket.file_name()) {
+        (Some(dir), Some(name)) if !socket.is_dir() => {
+            Ok(make(&Path::new(".").join(dir))?.join(name))
+        }
+        _ => Err(BuildError {
+            path: socket.to_owned(),
+            source: io::Error::other("an endpoint has to be the path of the socket itself"),
+        }),
+    }
+}
+
 /// Fails if another process serves device plugins from this directory.
 pub(super) fn check_not_in_use(device_plugin_dir: &Path) -> Result<(), BuildError> {
     if !is_listening(&device_plugin_dir.join(KUBELET_SOCKET)) {

@@ -7,11 +7,12 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 
 use super::handlers::Handlers;
-use super::kubelet_socket::{Announcement, DeviceChange, KubeletSocket};
+use super::kubelet_socket::{DeviceChange, KubeletSocket};
 use super::status::plugin_status;
-use super::tasks::Tasks;
+use super::tasks::{Origin, Tasks};
 use crate::discovery::{self, Change, Config, Report, Stamp};
 use crate::lifecycle::{Event, Lifecycle};
 use crate::model::Generation;
@@ -36,12 +37,27 @@ impl EventLoop {
     }
 
     /// Runs until the future is dropped.
-    pub(super) async fn run(mut self, config: Config, mut kubelet_socket: Option<KubeletSocket>) {
+    pub(super) async fn run(
+        mut self,
+        config: Config,
+        mut kubelet_socket: Option<KubeletSocket>,
+        csi_endpoints: BoxStream<'static, Report>,
+    ) {
+        // The registry is not to be synced without the endpoints that are there at the start.
+        let mut csi_endpoints = csi_endpoints.fuse();
+        while let Some(report) = csi_endpoints.next().await {
+            self.on_endpoint_changes(report.changes);
+            if report.scan.is_some() {
+                break;
+            }
+        }
+
         let mut reports = discovery::watch(config).fuse();
         loop {
             let deadline = self.lifecycle.next_deadline().map(Into::into);
             tokio::select! {
                 Some(report) = reports.next() => self.on_report(report),
+                Some(report) = csi_endpoints.next() => self.on_endpoint_changes(report.changes),
                 change = next_device_change(&mut kubelet_socket) => self.on_device_change(change),
                 Some((id, event)) = self.tasks.next_event() => self.on_event(id, event),
                 () = sleep_until(deadline) => self.lifecycle.handle_time(now()),
@@ -53,7 +69,7 @@ impl EventLoop {
     fn on_report(&mut self, report: Report) {
         for change in report.changes {
             match change {
-                Change::Found(path, stamp) => self.on_found(path, stamp, None),
+                Change::Found(path, stamp) => self.on_found(path, stamp, Origin::Registry),
                 Change::Lost(path) => self.lifecycle.handle_lost(&path),
             }
         }
@@ -65,21 +81,34 @@ impl EventLoop {
         }
     }
 
+    fn on_endpoint_changes(&mut self, changes: Vec<Change>) {
+        for change in changes {
+            match change {
+                Change::Found(path, stamp) => self.on_found(path, stamp, Origin::CsiEndpoint),
+                Change::Lost(path) => self.lifecycle.handle_lost(&path),
+            }
+        }
+    }
+
     fn on_device_change(&mut self, change: DeviceChange) {
         match change {
             DeviceChange::Announced(announcement) => {
                 let path = announcement.info().endpoint.clone();
-                self.on_found(path, announcement.stamp(), Some(announcement));
+                self.on_found(
+                    path,
+                    announcement.stamp(),
+                    Origin::KubeletSocket(announcement),
+                );
             }
             DeviceChange::Lost(path) => self.lifecycle.handle_lost(&path),
             DeviceChange::Warnings(warnings) => self.writer.set_kubelet_socket_warnings(warnings),
         }
     }
 
-    fn on_found(&mut self, path: PathBuf, stamp: Stamp, announcement: Option<Announcement>) {
+    fn on_found(&mut self, path: PathBuf, stamp: Stamp, origin: Origin) {
         let id = self.writer.next_generation();
         let socket = SharedClient::new(path.clone(), Some(stamp.file));
-        self.tasks.add(id, socket, announcement);
+        self.tasks.add(id, socket, origin);
         self.lifecycle.handle_found(id, path, stamp.ctime, now());
     }
 

@@ -18,8 +18,10 @@
 //! | `endpoint_watch`              | what shows that an endpoint has been replaced          |
 //! | `handlers`, `erased`, `guard` | the calls to a handler                                 |
 //! | `kubelet_socket`              | the way in for device plugins that call `Register`     |
+//! | `csi_endpoints`               | the way in for CSI drivers that have no registrar      |
 
 mod builder;
+mod csi_endpoints;
 mod directories;
 mod endpoint_watch;
 mod erased;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use super::csi_endpoints;
 use super::event_loop::EventLoop;
 use super::handlers::Handlers;
 use super::kubelet_socket::KubeletSocket;
@@ -33,6 +34,7 @@ use crate::registry::{Registry, Writer};
 pub struct Host {
     pub(super) discovery: Config,
     pub(super) device_plugin_dir: Option<PathBuf>,
+    pub(super) csi_endpoints: Vec<PathBuf>,
     pub(super) handlers: Handlers,
     pub(super) writer: Writer,
 }
@@ -61,7 +63,10 @@ impl Host {
         }
 
         let event_loop = EventLoop::new(self.handlers, self.writer);
-        event_loop.run(self.discovery, kubelet_socket).await;
+        let csi_endpoints = csi_endpoints::watch(self.csi_endpoints, &self.discovery);
+        event_loop
+            .run(self.discovery, kubelet_socket, csi_endpoints)
+            .await;
     }
 }
 

@@ -19,7 +19,7 @@ use super::handlers::Handlers;
 use super::handshake_slots::{HandshakeSlots, Slot};
 use super::kubelet_socket::Announcement;
 use super::monitor::{DescriptorBudget, Monitor};
-use super::{guard, handshake};
+use super::{csi_endpoints, guard, handshake};
 use crate::lifecycle::{Action, Event, Failure};
 use crate::model::{Generation, HandlerError, Reason, RegistrationStatus};
 use crate::plugin::{Plugin, SharedClient};
@@ -35,6 +35,13 @@ pub(super) struct Tasks {
     /// The generation that answered `GetInfo` in the last event.
     last_answered: Option<Generation>,
     running: JoinSet<(Generation, Ended)>,
+}
+
+/// How the host has learnt of a socket. Only one in the registry serves the registration API.
+pub(super) enum Origin {
+    Registry,
+    KubeletSocket(Announcement),
+    CsiEndpoint,
 }
 
 /// The work of one action.
@@ -72,15 +79,10 @@ impl Tasks {
     }
 
     /// Gets ready for the actions of a new generation.
-    pub(super) fn add(
-        &mut self,
-        id: Generation,
-        socket: Arc<SharedClient>,
-        announcement: Option<Announcement>,
-    ) {
+    pub(super) fn add(&mut self, id: Generation, socket: Arc<SharedClient>, origin: Origin) {
         let resources = Resources {
             socket,
-            announcement,
+            origin,
             has_tried: false,
             slot: None,
             plugin: None,
@@ -190,8 +192,7 @@ impl Tasks {
 /// What the tasks of one generation work with.
 struct Resources {
     socket: Arc<SharedClient>,
-    /// Set for a plugin that came through `kubelet.sock`, and so serves no registration API.
-    announcement: Option<Announcement>,
+    origin: Origin,
     /// Whether a handshake has been started before.
     has_tried: bool,
     slot: Option<Slot>,
@@ -210,16 +211,16 @@ impl Resources {
     fn get_info(&mut self, slots: &HandshakeSlots) -> Task {
         let slot = slots.acquire(self.has_tried);
         self.has_tried = true;
-        let announced = self.announcement.as_ref().map(|call| call.info().clone());
         let socket = self.socket.clone();
+        let asking: BoxFuture<'static, _> = match &self.origin {
+            Origin::Registry => Box::pin(async move { handshake::get_info(&socket).await }),
+            Origin::KubeletSocket(call) => Box::pin(ready(Ok(call.info().clone()))),
+            Origin::CsiEndpoint => Box::pin(async move { csi_endpoints::get_info(&socket).await }),
+        };
 
         self.cancellable(async move {
             let slot = slot.await;
-            let result = match announced {
-                Some(info) => Ok(info),
-                None => handshake::get_info(&socket).await,
-            };
-            match result {
+            match asking.await {
                 Ok(info) => Ended::WithSlot(Event::GotInfo(Ok(info)), slot),
                 Err(error) => Ended::With(Event::GotInfo(Err(failure(error)))),
             }
@@ -307,10 +308,16 @@ impl Resources {
     }
 
     fn notify(&mut self, status: RegistrationStatus) -> Task {
-        if let Some(announcement) = &mut self.announcement {
-            announcement.answer(status);
-            return Box::pin(ready(Ended::With(Event::Notified(Ok(())))));
+        let done = Ended::With(Event::Notified(Ok(())));
+        match &mut self.origin {
+            Origin::Registry => {}
+            Origin::KubeletSocket(announcement) => {
+                announcement.answer(status);
+                return Box::pin(ready(done));
+            }
+            Origin::CsiEndpoint => return Box::pin(ready(done)),
         }
+
         let socket = self.socket.clone();
         Box::pin(async move {
             let is_failure = status.is_err();
