@@ -1,10 +1,12 @@
 //! The handler for CSI drivers.
 
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
 
+use tokio::sync::watch;
+
+use super::calls::{Client, Reach};
 use super::driver::Driver;
 use super::instance::Instance;
-use super::table::Table;
 use crate::handler::Handler;
 use crate::model::{HandlerError, Reason};
 use crate::plugin::Plugin;
@@ -34,7 +36,8 @@ use crate::runtime::lock;
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct Drivers {
-    table: Arc<Mutex<Table>>,
+    reach: Reach,
+    activations: watch::Sender<()>,
 }
 
 impl Drivers {
@@ -47,14 +50,30 @@ impl Drivers {
     ///
     /// Until [`Registry::synced`](crate::Registry::synced), `None` means "not known yet".
     pub fn get(&self, name: &str) -> Option<Driver> {
-        let table = lock(&self.table);
+        let table = lock(&self.reach.table);
         table.get(name).map(|entry| entry.driver.clone())
     }
 
     /// Every driver, ordered by name.
     pub fn list(&self) -> Vec<Driver> {
-        let table = lock(&self.table);
+        let table = lock(&self.reach.table);
         table.list().map(|entry| entry.driver.clone()).collect()
+    }
+
+    /// The way to call the driver of this name, which need not be registered yet.
+    pub fn client(&self, name: impl Into<String>) -> Client {
+        Client::new(name.into(), self.reach.clone())
+    }
+
+    /// Sends a driver's controller calls to this socket, for a controller that is a process of its
+    /// own. Without this they go to the driver's endpoint.
+    pub fn set_controller(&self, name: impl Into<String>, socket: impl Into<PathBuf>) {
+        lock(&self.reach.connections).set_controller(name.into(), socket.into());
+    }
+
+    /// Changes each time that a driver has come, or has come back.
+    pub(crate) fn activations(&self) -> watch::Receiver<()> {
+        self.activations.subscribe()
     }
 
     /// Asks a driver for its volume limit again, and returns the driver with that limit.
@@ -79,13 +98,13 @@ impl Drivers {
     /// # }
     /// ```
     pub async fn refresh_limit(&self, name: &str) -> Result<Option<Driver>, HandlerError> {
-        let plugin = match lock(&self.table).get(name) {
+        let plugin = match lock(&self.reach.table).get(name) {
             Some(entry) => entry.plugin.clone(),
             None => return Ok(None),
         };
         // No registration waits for this call, so it gets the longest deadline at once.
         let answer = Driver::query(&plugin, u32::MAX).await?;
-        lock(&self.table).set_max_volumes(&plugin, answer.max_volumes);
+        lock(&self.reach.table).set_max_volumes(&plugin, answer.max_volumes);
         Ok(self.get(name))
     }
 
@@ -123,7 +142,8 @@ impl Drivers {
     {
         let driver = instance.describe().await?;
         publish(driver.clone()).await?;
-        lock(&self.table).activate(instance.plugin(), driver);
+        lock(&self.reach.table).activate(instance.plugin(), driver);
+        self.activations.send_replace(());
         Ok(())
     }
 }
@@ -133,7 +153,7 @@ impl Handler for Drivers {
 
     async fn register(&self, plugin: &Plugin) -> Result<Instance, HandlerError> {
         let driver = Driver::query(plugin, 0).await?;
-        lock(&self.table).insert(plugin, driver.clone());
+        lock(&self.reach.table).insert(plugin, driver.clone());
         Ok(Instance::new(plugin.clone(), driver))
     }
 
@@ -142,6 +162,7 @@ impl Handler for Drivers {
     }
 
     async fn deregister(&self, instance: Instance, _: Reason) {
-        lock(&self.table).remove(instance.plugin());
+        lock(&self.reach.table).remove(instance.plugin());
+        lock(&self.reach.connections).forget(instance.name());
     }
 }

@@ -1,0 +1,147 @@
+//! How a volume is used, which CSI calls its capability.
+
+use std::fmt;
+use std::str::FromStr;
+
+use nodeplug_wire::proto::csi_volumes::VolumeCapability;
+use nodeplug_wire::proto::csi_volumes::volume_capability::access_mode::Mode;
+use nodeplug_wire::proto::csi_volumes::volume_capability::{
+    self, AccessType, BlockVolume, MountVolume,
+};
+use serde::{Deserialize, Serialize};
+
+/// Who may use a volume at once, in Kubernetes' terms. See [`Access`] for an example.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum AccessMode {
+    /// Any number of owners on one node.
+    #[default]
+    ReadWriteOnce,
+    /// One owner.
+    ReadWriteOncePod,
+    /// Readers on any number of nodes.
+    ReadOnlyMany,
+    /// Writers on any number of nodes.
+    ReadWriteMany,
+}
+
+impl FromStr for AccessMode {
+    type Err = &'static str;
+
+    /// Takes a mode's name, or kubectl's short form of it, in any case.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_ascii_lowercase().as_str() {
+            "readwriteonce" | "rwo" => Ok(Self::ReadWriteOnce),
+            "readwriteoncepod" | "rwop" => Ok(Self::ReadWriteOncePod),
+            "readonlymany" | "rox" => Ok(Self::ReadOnlyMany),
+            "readwritemany" | "rwx" => Ok(Self::ReadWriteMany),
+            _ => Err("give ReadWriteOnce, ReadWriteOncePod, ReadOnlyMany or ReadWriteMany"),
+        }
+    }
+}
+
+/// Whether a volume is a file system or a block device, and who may use it.
+///
+/// The default is a file system of the driver's choice, for one node. Its `Debug` leaves out the
+/// mount flags, which may hold secrets.
+///
+/// ```
+/// use nodeplug::csi::{Access, AccessMode};
+///
+/// let shared = Access::file_system()
+///     .fs_type("nfs")
+///     .mount_flags(["nfsvers=4.1"])
+///     .mode(AccessMode::ReadWriteMany);
+/// ```
+#[derive(Clone, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Access {
+    pub(crate) is_block: bool,
+    pub(crate) fs_type: String,
+    pub(crate) mount_flags: Vec<String>,
+    pub(crate) mount_group: Option<i64>,
+    pub(crate) mode: AccessMode,
+}
+
+impl Access {
+    /// A volume that appears as a directory.
+    pub fn file_system() -> Self {
+        Self::default()
+    }
+
+    /// A volume that appears as a device file. It takes no type, flags or group.
+    pub fn block() -> Self {
+        Self {
+            is_block: true,
+            ..Self::default()
+        }
+    }
+
+    /// The type of the file system, such as `ext4`.
+    pub fn fs_type(mut self, name: impl Into<String>) -> Self {
+        self.fs_type = name.into();
+        self
+    }
+
+    /// The options for `mount`.
+    pub fn mount_flags(mut self, flags: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.mount_flags = flags.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// The group that is to own the files. Only a driver that
+    /// [sets it](super::Capabilities::sets_mount_group) is told.
+    pub fn mount_group(mut self, id: i64) -> Self {
+        self.mount_group = Some(id);
+        self
+    }
+
+    /// Who may use it at once.
+    pub fn mode(mut self, mode: AccessMode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// A service with the capability SINGLE_NODE_MULTI_WRITER `tells_writers_apart`.
+    pub(super) fn to_capability(
+        &self,
+        tells_writers_apart: bool,
+        sets_mount_group: bool,
+    ) -> VolumeCapability {
+        let mode = match self.mode {
+            AccessMode::ReadWriteOnce if tells_writers_apart => Mode::SingleNodeMultiWriter,
+            AccessMode::ReadWriteOncePod if tells_writers_apart => Mode::SingleNodeSingleWriter,
+            AccessMode::ReadWriteOnce | AccessMode::ReadWriteOncePod => Mode::SingleNodeWriter,
+            AccessMode::ReadOnlyMany => Mode::MultiNodeReaderOnly,
+            AccessMode::ReadWriteMany => Mode::MultiNodeMultiWriter,
+        };
+        let group = match self.mount_group {
+            Some(id) if sets_mount_group => id.to_string(),
+            _ => String::new(),
+        };
+        let access_type = if self.is_block {
+            AccessType::Block(BlockVolume {})
+        } else {
+            AccessType::Mount(MountVolume {
+                fs_type: self.fs_type.clone(),
+                mount_flags: self.mount_flags.clone(),
+                volume_mount_group: group,
+            })
+        };
+
+        VolumeCapability {
+            access_mode: Some(volume_capability::AccessMode { mode: mode.into() }),
+            access_type: Some(access_type),
+        }
+    }
+}
+
+impl fmt::Debug for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Access")
+            .field("is_block", &self.is_block)
+            .field("fs_type", &self.fs_type)
+            .field("mode", &self.mode)
+            .finish_non_exhaustive()
+    }
+}

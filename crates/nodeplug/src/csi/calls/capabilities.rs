@@ -1,0 +1,113 @@
+//! What a driver says that it can do.
+
+use nodeplug_wire::proto::csi_volumes::controller_service_capability::rpc::Type as ControllerCall;
+use nodeplug_wire::proto::csi_volumes::node_service_capability::rpc::Type as NodeCall;
+use nodeplug_wire::proto::csi_volumes::plugin_capability::{Type, service};
+use nodeplug_wire::proto::csi_volumes::{
+    ControllerGetCapabilitiesResponse, GetPluginCapabilitiesResponse, NodeGetCapabilitiesResponse,
+};
+
+/// The optional calls that a driver has. See [`Client`](super::Client) for an example.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Capabilities {
+    pub(crate) controller: ControllerCapabilities,
+    pub(crate) node: NodeCapabilities,
+}
+
+/// The default is that of a driver with no controller.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct ControllerCapabilities {
+    pub(crate) creates: bool,
+    pub(crate) attaches: bool,
+    pub(crate) expands: bool,
+    pub(super) attaches_read_only: bool,
+    pub(super) tells_writers_apart: bool,
+    pub(super) has_topology: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct NodeCapabilities {
+    pub(crate) stages: bool,
+    pub(crate) expands: bool,
+    pub(crate) has_stats: bool,
+    pub(crate) sets_mount_group: bool,
+    pub(super) tells_writers_apart: bool,
+}
+
+impl Capabilities {
+    /// Whether it creates and deletes volumes.
+    pub fn creates(&self) -> bool {
+        self.controller.creates
+    }
+
+    /// Whether a volume has to be attached before it is staged or published.
+    pub fn attaches(&self) -> bool {
+        self.controller.attaches
+    }
+
+    /// Whether a volume has to be staged before it is published.
+    pub fn stages(&self) -> bool {
+        self.node.stages
+    }
+
+    /// Whether its controller grows volumes.
+    pub fn expands(&self) -> bool {
+        self.controller.expands
+    }
+
+    /// Whether it grows what is on a volume, on the node.
+    pub fn expands_on_node(&self) -> bool {
+        self.node.expands
+    }
+
+    /// Whether it says how full a volume is.
+    pub fn has_stats(&self) -> bool {
+        self.node.has_stats
+    }
+
+    /// Whether it gives a volume's files to the group that [`Access`](super::Access) names.
+    pub fn sets_mount_group(&self) -> bool {
+        self.node.sets_mount_group
+    }
+}
+
+pub(super) fn has_service(plugin: &GetPluginCapabilitiesResponse, wanted: service::Type) -> bool {
+    let mut types = plugin.capabilities.iter().filter_map(|one| one.r#type);
+    types.any(|one| matches!(one, Type::Service(service) if service.r#type() == wanted))
+}
+
+impl ControllerCapabilities {
+    pub(super) fn of(
+        plugin: &GetPluginCapabilitiesResponse,
+        reply: &ControllerGetCapabilitiesResponse,
+    ) -> Self {
+        let has = |wanted| {
+            let mut calls = reply.capabilities.iter().filter_map(|one| one.rpc);
+            calls.any(|call| call.r#type() == wanted)
+        };
+        Self {
+            creates: has(ControllerCall::CreateDeleteVolume),
+            attaches: has(ControllerCall::PublishUnpublishVolume),
+            expands: has(ControllerCall::ExpandVolume),
+            attaches_read_only: has(ControllerCall::PublishReadonly),
+            tells_writers_apart: has(ControllerCall::SingleNodeMultiWriter),
+            has_topology: has_service(plugin, service::Type::VolumeAccessibilityConstraints),
+        }
+    }
+}
+
+impl NodeCapabilities {
+    pub(super) fn of(reply: &NodeGetCapabilitiesResponse) -> Self {
+        let has = |wanted| {
+            let mut calls = reply.capabilities.iter().filter_map(|one| one.rpc);
+            calls.any(|call| call.r#type() == wanted)
+        };
+        Self {
+            stages: has(NodeCall::StageUnstageVolume),
+            expands: has(NodeCall::ExpandVolume),
+            has_stats: has(NodeCall::GetVolumeStats),
+            sets_mount_group: has(NodeCall::VolumeMountGroup),
+            tells_writers_apart: has(NodeCall::SingleNodeMultiWriter),
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Typed calls on a driver's volumes. They keep no state: [`volume`](crate::volume) does that.
+
+mod access;
+mod capabilities;
+mod client;
+mod controller;
+mod error;
+mod node;
+mod secrets;
+mod stats;
+mod volume;
+
+pub use access::{Access, AccessMode};
+pub use capabilities::Capabilities;
+pub use client::Client;
+pub(super) use client::Reach;
+pub use controller::{Attachment, Expansion, NewVolume};
+pub use error::{Error, ErrorKind};
+pub use node::Target;
+pub use secrets::Secrets;
+pub use stats::{Stats, Usage};
+pub use volume::Volume;

@@ -1,0 +1,174 @@
+//! The calls to a driver on this node: stage, publish, their reverses, expand and stats.
+
+use std::path::PathBuf;
+
+use nodeplug_wire::proto::csi_volumes::{
+    NodeExpandVolumeRequest, NodeGetVolumeStatsRequest, NodePublishVolumeRequest,
+    NodeStageVolumeRequest, NodeUnpublishVolumeRequest, NodeUnstageVolumeRequest, VolumeCapability,
+};
+
+use super::capabilities::NodeCapabilities;
+use super::client::Client;
+use super::controller::{Attachment, at_least};
+use super::error::Error;
+use super::secrets::Secrets;
+use super::stats::Stats;
+use super::volume::{Volume, known_size};
+
+/// Where a volume is to appear, and its way there. See [`Client`] for an example.
+///
+/// The caller makes the staging directory and the parent of the target. The driver makes the
+/// target itself: a directory, or a file for a block volume.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Target {
+    pub(crate) path: PathBuf,
+    pub(crate) staging: Option<PathBuf>,
+    pub(crate) attachment: Attachment,
+    pub(crate) is_read_only: bool,
+}
+
+impl Target {
+    /// For a volume that is neither attached nor staged, and is written to.
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            ..Self::default()
+        }
+    }
+
+    /// The directory in which the volume is staged. All its targets have the same one.
+    pub fn staged_at(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.staging = Some(dir.into());
+        self
+    }
+
+    /// How the volume is attached to this node.
+    pub fn attached(mut self, attachment: Attachment) -> Self {
+        self.attachment = attachment;
+        self
+    }
+
+    /// Whether it can only be read there.
+    pub fn read_only(mut self, is_read_only: bool) -> Self {
+        self.is_read_only = is_read_only;
+        self
+    }
+}
+
+impl Client {
+    /// `NodeStageVolume`, into the target's staging directory.
+    pub async fn stage(
+        &self,
+        volume: &Volume,
+        target: &Target,
+        secrets: &Secrets,
+    ) -> Result<(), Error> {
+        let node = self.node().await?;
+        let request = NodeStageVolumeRequest {
+            volume_id: volume.handle.clone(),
+            publish_context: target.attachment.context.clone(),
+            staging_target_path: self.staging_path(target)?,
+            volume_capability: Some(capability(volume, node.can)),
+            secrets: secrets.0.clone(),
+            volume_context: volume.attributes.clone(),
+        };
+        let redactor = secrets.redactor(&volume.access, &volume.attributes);
+        self.send(&node, request, &redactor).await?;
+        Ok(())
+    }
+
+    /// `NodeUnstageVolume`, once the volume is published nowhere.
+    pub async fn unstage(&self, volume: &Volume, target: &Target) -> Result<(), Error> {
+        let node = self.node().await?;
+        let request = NodeUnstageVolumeRequest {
+            volume_id: volume.handle.clone(),
+            staging_target_path: self.staging_path(target)?,
+        };
+        let redactor = Secrets::none().redactor(&volume.access, &volume.attributes);
+        self.send(&node, request, &redactor).await?;
+        Ok(())
+    }
+
+    /// `NodePublishVolume`.
+    pub async fn publish(
+        &self,
+        volume: &Volume,
+        target: &Target,
+        secrets: &Secrets,
+    ) -> Result<(), Error> {
+        let node = self.node().await?;
+        let request = NodePublishVolumeRequest {
+            volume_id: volume.handle.clone(),
+            publish_context: target.attachment.context.clone(),
+            staging_target_path: self.staging_path(target)?,
+            target_path: self.path(&target.path)?,
+            volume_capability: Some(capability(volume, node.can)),
+            readonly: target.is_read_only,
+            secrets: secrets.0.clone(),
+            volume_context: volume.attributes.clone(),
+        };
+        let redactor = secrets.redactor(&volume.access, &volume.attributes);
+        self.send(&node, request, &redactor).await?;
+        Ok(())
+    }
+
+    /// `NodeUnpublishVolume`. The driver removes the target, and some do so with all that is in it.
+    pub async fn unpublish(&self, volume: &Volume, target: &Target) -> Result<(), Error> {
+        let node = self.node().await?;
+        let request = NodeUnpublishVolumeRequest {
+            volume_id: volume.handle.clone(),
+            target_path: self.path(&target.path)?,
+        };
+        let redactor = Secrets::none().redactor(&volume.access, &volume.attributes);
+        self.send(&node, request, &redactor).await?;
+        Ok(())
+    }
+
+    /// `NodeExpandVolume`, where it is published. Gives the new size, if the driver says.
+    pub async fn expand_on_node(
+        &self,
+        volume: &Volume,
+        target: &Target,
+        size: u64,
+        secrets: &Secrets,
+    ) -> Result<Option<u64>, Error> {
+        let node = self.node().await?;
+        let request = NodeExpandVolumeRequest {
+            volume_id: volume.handle.clone(),
+            volume_path: self.path(&target.path)?,
+            capacity_range: Some(at_least(size)),
+            staging_target_path: self.staging_path(target)?,
+            volume_capability: Some(capability(volume, node.can)),
+            secrets: secrets.0.clone(),
+        };
+        let redactor = secrets.redactor(&volume.access, &volume.attributes);
+        let reply = self.send(&node, request, &redactor).await?;
+        Ok(known_size(reply.capacity_bytes))
+    }
+
+    /// `NodeGetVolumeStats`, where it is published.
+    pub async fn stats(&self, volume: &Volume, target: &Target) -> Result<Stats, Error> {
+        let node = self.node().await?;
+        let request = NodeGetVolumeStatsRequest {
+            volume_id: volume.handle.clone(),
+            volume_path: self.path(&target.path)?,
+            staging_target_path: self.staging_path(target)?,
+        };
+        let redactor = Secrets::none().redactor(&volume.access, &volume.attributes);
+        let reply = self.send(&node, request, &redactor).await?;
+        Ok(Stats::of(reply, &redactor))
+    }
+
+    fn staging_path(&self, target: &Target) -> Result<String, Error> {
+        match &target.staging {
+            Some(dir) => self.path(dir),
+            None => Ok(String::new()),
+        }
+    }
+}
+
+fn capability(volume: &Volume, node: NodeCapabilities) -> VolumeCapability {
+    let access = &volume.access;
+    access.to_capability(node.tells_writers_apart, node.sets_mount_group)
+}
