@@ -117,11 +117,16 @@ pub(super) fn follow<'s, 'a>(
         return broken(CSINODE, not_listed(&pod));
     }
     chain.sound(CSINODE, format!("it lists {driver}"));
-    chain.report.add_healthy_once(
-        CSI_PLUGIN,
-        driver,
-        workload.spec.registration_path().unwrap_or_default(),
-    );
+
+    let path = workload.spec.registration_path().unwrap_or_default();
+    if workload.log().and_then(Log::verdict) == Some(Verdict::Awaited) {
+        let reason = "the CSINode lists it, but its registrar's log shows no call from the kubelet";
+        chain
+            .report
+            .add_unconfirmed_once(CSI_PLUGIN, driver, path, reason);
+    } else {
+        chain.report.add_healthy_once(CSI_PLUGIN, driver, path);
+    }
     Ok(Some(pod))
 }
 

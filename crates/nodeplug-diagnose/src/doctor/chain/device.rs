@@ -104,7 +104,9 @@ pub(super) fn follow_request(
 ) -> Outcome {
     let allocatable = follow(chain, scene, resource)?;
     let has_them = pod.is_scheduled() && !pod.has_ended();
-    if has_them {
+    // Another node may have them free, and lack something else.
+    let words = pod.schedulers_words();
+    if has_them || words.is_some_and(|words| !words.contains(resource)) {
         return Ok(());
     }
 
@@ -134,6 +136,6 @@ pub(super) fn follow_request(
     );
     broken(
         "free devices",
-        finding.with_command(command).about(resource),
+        finding.with_command(command).quoting(words).about(resource),
     )
 }

@@ -196,7 +196,7 @@ fn check_prepared(
         .map(Vec::as_slice)
         .unwrap_or_default();
     let Some(event) = Event::latest(events, |event| {
-        event.reason == "FailedPrepareDynamicResources"
+        event.reason == "FailedPrepareDynamicResources" && !event.is_before_sandbox(events)
     }) else {
         return Ok(());
     };

@@ -52,6 +52,7 @@ impl<'s, 'a> DriverPod<'s, 'a> {
                 chain.want(log);
             }
         }
+        this.check_volumes(chain)?;
         this.check_stays_up(Role::Driver)?;
         this.check_started(chain)?;
         Ok(this)
@@ -257,12 +258,7 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         let is_current = |event: &Event| {
             event.is_warning() && event.reason != "FailedScheduling" && self.pod.is_being_prepared()
         };
-        // The kubelet's notice that it has given up waiting names no cause.
-        let names_a_volume =
-            |event: &Event| is_current(event) && event.message.contains("for volume \"");
-        let Some(event) =
-            Event::latest(events, names_a_volume).or(Event::latest(events, is_current))
-        else {
+        let Some(event) = Event::latest(events, is_current) else {
             let created = self
                 .pod
                 .metadata
@@ -275,13 +271,36 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             return broken(LINK, self.not_running(&why).variant("starting"));
         };
 
+        broken(
+            LINK,
+            self.not_running("cannot start").quoting([&event.message]),
+        )
+    }
+
+    /// Finds a pod that waits for one of its own volumes: at its first start, or after a reboot.
+    fn check_volumes(&self, chain: &mut Chain<'_>) -> Outcome {
+        if !self.pod.runs_nothing() {
+            return Ok(());
+        }
+        let events = self.scene.node.events_of(&self.pod.metadata);
+        let events = chain.want(&events).copied().unwrap_or_default();
+        // The kubelet's notice that it has given up waiting names no volume, and no cause.
+        let Some(event) = Event::latest(events, |event| {
+            event.reason == "FailedMount" && event.message.contains("for volume \"")
+        }) else {
+            return Ok(());
+        };
+        let starts = self.pod.container_statuses();
+        let last_start = starts
+            .filter_map(|status| status.last_exit()?.started_at)
+            .max();
+        if event.time() <= last_start || event.is_before_sandbox(events) {
+            return Ok(());
+        }
+
         let finding = if let Some(finding) = self.host_path_missing(event) {
             finding
-        } else if event.reason == "FailedMount"
-            && ["configmap", "secret"]
-                .iter()
-                .any(|kind| event.message.contains(kind))
-        {
+        } else if event.message.contains("configmap") || event.message.contains("secret") {
             self.config_missing()
         } else {
             self.not_running("cannot start")

@@ -21,9 +21,11 @@ pub(super) fn failure<'p>(
     reasons: &[&str],
 ) -> Option<&'p Event> {
     let named = format!("for volume \"{volume}\"");
-    Event::latest(chain.want(&pod.events)?, |event| {
+    let events = chain.want(&pod.events)?;
+    let failure = Event::latest(events, |event| {
         reasons.contains(&event.reason.as_str()) && event.message.contains(&named)
-    })
+    });
+    failure.filter(|event| !event.is_before_sandbox(events))
 }
 
 /// Whether the plugin's pod was not there yet when `event` last happened.

@@ -12,7 +12,7 @@ use super::{
     taints,
 };
 use crate::doctor::checks::volumes;
-use crate::doctor::facts::objects::{DaemonSet, Node, Taint};
+use crate::doctor::facts::objects::{DaemonSet, Node};
 use crate::doctor::facts::remote::{Kind, PodFacts, Role, Scene, Workload};
 use crate::doctor::report::{LinkState, Report, UNKNOWN_TYPE};
 
@@ -46,11 +46,12 @@ impl Question {
     pub(crate) fn ask(&self, scene: &Scene<'_>, report: &mut Report) -> bool {
         follow(report, self, |chain| match self {
             Self::Readiness => readiness::check(chain, scene),
-            Self::StartUpTaint(key) => match start_up_taints(scene).find(|taint| taint.key == *key)
-            {
-                Some(taint) => taints::report(scene, taint),
-                None => Ok(()),
-            },
+            Self::StartUpTaint(key) => {
+                match taints::for_start_up(scene).find(|taint| taint.key == *key) {
+                    Some(taint) => taints::report(scene, taint),
+                    None => Ok(()),
+                }
+            }
             Self::CsiDriver(driver) => {
                 csi::check_installed(chain, scene, driver, migrated_to(scene, driver))?;
                 csi::follow(chain, scene, driver).map(drop)
@@ -100,7 +101,7 @@ pub(crate) fn check(scene: &Scene<'_>, waiting: &[PodFacts], report: &mut Report
 
     for facts in waiting {
         let mut part = Report::default();
-        pod::check_dependencies(scene, facts, &mut part);
+        pod::check_waiting(scene, facts, &mut part);
         report.take_faults(&format!("pod {}", facts.pod.metadata.full_name()), part);
     }
 }
@@ -108,7 +109,7 @@ pub(crate) fn check(scene: &Scene<'_>, waiting: &[PodFacts], report: &mut Report
 /// What there is to ask of a node that is ready.
 pub(crate) fn questions(scene: &Scene<'_>) -> Vec<Question> {
     let mut questions = Vec::from_iter(
-        start_up_taints(scene).map(|taint| Question::StartUpTaint(taint.key.clone())),
+        taints::for_start_up(scene).map(|taint| Question::StartUpTaint(taint.key.clone())),
     );
 
     let mut drivers = needed_drivers(scene);
@@ -194,19 +195,10 @@ fn is_on_node(scene: &Scene<'_>, workload: &Workload<'_>) -> bool {
     workload.pod.is_some() || placement::obstacle(scene, workload).is_none()
 }
 
-fn start_up_taints<'a>(scene: &Scene<'a>) -> impl Iterator<Item = &'a Taint> {
-    let taints = scene
-        .node
-        .object()
-        .into_iter()
-        .flat_map(|node| &node.spec.taints);
-    taints.filter(|taint| taint.is_for_start_up())
-}
-
 /// The CSI drivers that the node's pods or its start-up taints wait for.
 fn needed_drivers<'a>(scene: &Scene<'a>) -> BTreeSet<&'a str> {
     let mut drivers = BTreeSet::from_iter(
-        start_up_taints(scene).filter_map(|taint| taints::awaited_driver(scene, taint)),
+        taints::for_start_up(scene).filter_map(|taint| taints::awaited_driver(scene, taint)),
     );
     for used in scene.node.uses.iter().flatten() {
         match &used.source {

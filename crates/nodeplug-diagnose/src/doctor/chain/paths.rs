@@ -13,6 +13,7 @@ use super::driver_pod::DriverPod;
 use super::{Outcome, broken, kubectl};
 use crate::doctor::facts::kubelet::DEFAULT_ROOT;
 use crate::doctor::facts::node::{KUBELET_DEVICE_PLUGINS, REGISTRY};
+use crate::doctor::facts::objects::DaemonSet;
 use crate::doctor::facts::remote::{
     Location, Log, PluginSpec, REGISTRATION_PATH, Verdict, Workload,
 };
@@ -84,12 +85,15 @@ pub(super) fn other_root_for(driver: &DriverPod<'_, '_>, missing: &str) -> Optio
 }
 
 fn move_root(driver: &DriverPod<'_, '_>, wrong: &Path) -> Fix {
+    // The command changes every node, so a guess must not break those on which the path is right.
+    let set = driver.workload.set;
+    let may_work_elsewhere = set.is_some_and(DaemonSet::may_work_on_other_nodes);
     let (right, advice) = match known_root(driver) {
         Some(KnownRoot { path, source }) => {
             let advice = format!("The kubelet's root is {}, as {source}.", path.display());
             (path, advice)
         }
-        None if wrong != Path::new(DEFAULT_ROOT) => {
+        None if wrong != Path::new(DEFAULT_ROOT) && !may_work_elsewhere => {
             let advice = format!(
                 "The kubelet's root is {DEFAULT_ROOT} unless it was moved, which --image finds out."
             );
@@ -104,7 +108,9 @@ fn move_root(driver: &DriverPod<'_, '_>, wrong: &Path) -> Fix {
         }
     };
     Fix {
-        advice: format!("{advice} Set that as the chart's kubelet directory, or run:"),
+        advice: format!(
+            "{advice} Set that as the chart's kubelet directory, or run this for all its nodes:"
+        ),
         command: Some(
             replace_root(driver.workload, wrong, &right)
                 .unwrap_or_else(|| kubectl::edit(driver.workload)),

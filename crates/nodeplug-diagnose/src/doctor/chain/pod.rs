@@ -10,17 +10,38 @@ use crate::doctor::report::{Finding, Report};
 const LINK: &str = "state";
 /// How many seconds after its grace period a deleted pod should be gone.
 const GONE_WITHIN: i64 = 30;
+/// A busy node always has some pod that is starting. After this many seconds, one is late.
+const STARTS_WITHIN: i64 = 60;
+
+/// What the links of a pod's node have shown.
+#[derive(PartialEq)]
+enum NodeState {
+    Sound,
+    /// A start-up taint keeps the pod off it.
+    Tainted,
+    /// There is nothing more to learn of it.
+    Down,
+}
 
 pub(crate) fn check(scene: &Scene<'_>, facts: &PodFacts, report: &mut Report) {
-    let pod = &facts.pod;
     let mut is_explained = false;
-    if depends_on_node(pod) {
-        if scene.has_node() && check_node(scene, pod, report, &mut is_explained) {
+    if depends_on_node(&facts.pod) {
+        let node = check_node(scene, &facts.pod, report);
+        if node == NodeState::Down {
             return;
         }
-        is_explained |= check_dependencies(scene, facts, report);
+        is_explained = check_dependencies(scene, facts, report) || node == NodeState::Tainted;
     }
     if !is_explained {
+        follow(report, "pod", |chain| check_state(chain, scene, facts));
+    }
+}
+
+/// For one of the pods that have not started on a node that is ready.
+pub(super) fn check_waiting(scene: &Scene<'_>, facts: &PodFacts, report: &mut Report) {
+    let created = facts.pod.metadata.creation_timestamp.unwrap_or(scene.now);
+    let is_late = seconds(created, scene.now) > STARTS_WITHIN;
+    if !check_dependencies(scene, facts, report) && is_late {
         follow(report, "pod", |chain| check_state(chain, scene, facts));
     }
 }
@@ -35,28 +56,26 @@ fn depends_on_node(pod: &Pod) -> bool {
     !pod.has_ended() || pod.is_being_deleted() || !was_admitted
 }
 
-/// Tells whether the node is down, so that there is nothing more to learn of it.
-fn check_node(scene: &Scene<'_>, pod: &Pod, report: &mut Report, is_explained: &mut bool) -> bool {
-    let of = match pod.is_scheduled() {
-        true => format!("node {}", scene.node.name),
-        false => format!(
-            "node {}, which comes nearest to taking the pod",
-            scene.node.name
-        ),
-    };
+fn check_node(scene: &Scene<'_>, pod: &Pod, report: &mut Report) -> NodeState {
+    if !scene.has_node() {
+        return NodeState::Sound;
+    }
+    let mut of = format!("node {}", scene.node.name);
+    if !pod.is_scheduled() {
+        of += ", which comes nearest to taking the pod";
+    }
     if follow(report, &of, |chain| readiness::check(chain, scene)) {
-        return true;
+        return NodeState::Down;
     }
 
-    let taints = scene
-        .node
-        .object()
-        .into_iter()
-        .flat_map(|node| &node.spec.taints);
-    for taint in taints.filter(|taint| {
-        taint.is_for_start_up() && !pod.is_scheduled() && !pod.spec.tolerates(taint)
-    }) {
-        *is_explained |= follow(report, &of, |_| taints::report(scene, taint));
+    let mut state = NodeState::Sound;
+    for taint in taints::for_start_up(scene) {
+        if pod.is_scheduled() || pod.spec.tolerates(taint) {
+            continue;
+        }
+        state = NodeState::Tainted;
+        follow(report, &of, |_| taints::report(scene, taint));
+
         if let Some(driver) = taints::awaited_driver(scene, taint)
             && scene.node.listed_driver(driver).is_none()
         {
@@ -66,11 +85,11 @@ fn check_node(scene: &Scene<'_>, pod: &Pod, report: &mut Report, is_explained: &
             });
         }
     }
-    false
+    state
 }
 
 /// Follows each volume, resource and claim. Tells whether any is broken.
-pub(super) fn check_dependencies(scene: &Scene<'_>, facts: &PodFacts, report: &mut Report) -> bool {
+fn check_dependencies(scene: &Scene<'_>, facts: &PodFacts, report: &mut Report) -> bool {
     let pod = &facts.pod;
     let mut is_broken = false;
     for volume in &facts.volumes {

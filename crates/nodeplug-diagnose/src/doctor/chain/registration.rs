@@ -2,6 +2,8 @@
 //!
 //! Codes: `topology-collision`, `driver-refused`, `registration-lost`, `endpoint-unreachable`.
 
+use nodeplug_wire::names::check_label_value;
+
 use super::driver_pod::DriverPod;
 use super::{Outcome, broken, kubectl, placement};
 use crate::doctor::checks::topology::Collision;
@@ -17,7 +19,8 @@ pub(super) fn check_not_refused(driver: &DriverPod<'_, '_>) -> Outcome {
     let Some(Verdict::Refused(words)) = driver.workload.log().and_then(Log::verdict) else {
         return Ok(());
     };
-    let Some(collision) = parse_collision(words) else {
+    let collision = parse_collision(words).filter(|collision| is_true(collision, driver));
+    let Some(collision) = collision else {
         let message = format!(
             "its pod {} runs, but the kubelet has refused it",
             driver.name()
@@ -39,6 +42,13 @@ pub(super) fn check_not_refused(driver: &DriverPod<'_, '_>) -> Outcome {
         LINK,
         collision.finding(driver.plugin, &scene.node.name, needed_by.as_deref()),
     )
+}
+
+/// Anybody can write a log, and the fix for a collision changes the Node.
+fn is_true(collision: &Collision, driver: &DriverPod<'_, '_>) -> bool {
+    let node = driver.scene.node.object();
+    let label = node.and_then(|node| node.metadata.labels.get(&collision.key));
+    label == Some(&collision.label) && check_label_value(&collision.reported).is_ok()
 }
 
 /// Reads `collision: driver reported "zone":"west" but existing label is "zone":"east"`. A log may

@@ -8,6 +8,12 @@ use crate::doctor::facts::remote::Scene;
 use crate::doctor::report::Finding;
 use crate::doctor::shell::quote;
 
+pub(super) fn for_start_up<'a>(scene: &Scene<'a>) -> impl Iterator<Item = &'a Taint> {
+    let node = scene.node.object();
+    let taints = node.into_iter().flat_map(|node| &node.spec.taints);
+    taints.filter(|taint| taint.is_for_start_up())
+}
+
 /// The CSI driver that the taint waits for. Other programs have such taints too.
 pub(super) fn awaited_driver<'t>(scene: &Scene<'_>, taint: &'t Taint) -> Option<&'t str> {
     taint

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::doctor::facts::reader::Unread;
-use crate::doctor::facts::remote::{Installed, Log, NodeFacts, Scene};
+use crate::doctor::facts::remote::{Installed, Log, NodeFacts, PodFacts, Scene};
 use crate::doctor::report::{Report, Severity};
 
 const DRIVER: &str = "a.example.com";
@@ -20,6 +20,7 @@ struct Cluster {
     pod: Value,
     is_listed: bool,
     registrar_log: &'static str,
+    waiting: Vec<PodFacts>,
 }
 
 fn parse<T: DeserializeOwned>(value: &Value) -> T {
@@ -79,6 +80,7 @@ impl Cluster {
             }),
             is_listed: true,
             registrar_log: "INFO registered",
+            waiting: Vec::new(),
         }
     }
 
@@ -117,7 +119,11 @@ impl Cluster {
 
         let now: Timestamp = NOW.parse().unwrap();
         let mut report = Report::default();
-        super::node::check(&Scene::new(&installed, &node, now, []), &[], &mut report);
+        super::node::check(
+            &Scene::new(&installed, &node, now, []),
+            &self.waiting,
+            &mut report,
+        );
         report
     }
 }
@@ -265,4 +271,99 @@ fn a_driver_that_has_just_started_is_neither_blamed_nor_cleared() {
 
     assert_eq!(codes(&report), [""; 0]);
     assert!(report.is_inconclusive());
+}
+
+#[test]
+fn a_collision_that_the_node_does_not_bear_out_changes_no_label() {
+    let mut cluster = Cluster::sound();
+    cluster.is_listed = false;
+    cluster.registrar_log =
+        r#"RegisterPlugin error: topology value collision: "a":"1" but "a":"2""#;
+    assert_eq!(codes(&cluster.examine()), ["driver-refused"]);
+
+    cluster.node["metadata"]["labels"]["a"] = "2".into();
+    assert_eq!(codes(&cluster.examine()), ["topology-collision"]);
+}
+
+#[test]
+fn an_old_entry_does_not_vouch_for_a_registrar_that_was_never_called() {
+    let mut cluster = Cluster::sound();
+    cluster.registrar_log = "Registration Server started";
+
+    let report = cluster.examine_with(|node| node.root = Some("/var/lib/kubelet".into()));
+
+    assert!(report.healthy().is_empty());
+    assert_eq!(report.unconfirmed()[0].name(), DRIVER);
+}
+
+#[test]
+fn a_driver_that_is_called_like_a_sidecar_is_still_judged() {
+    let mut cluster = Cluster::sound();
+    cluster.pod["spec"]["containers"][0]["image"] = "hostpath-provisioner".into();
+    cluster.status_of(0)["state"] = ended("Error", NOW);
+
+    assert_eq!(codes(&cluster.examine()), ["driver-crashes"]);
+}
+
+#[test]
+fn a_guess_at_the_root_is_not_applied_to_nodes_that_may_work() {
+    let mut cluster = Cluster::sound();
+    cluster.is_listed = false;
+    cluster.registrar_log = "Registration Server started";
+    cluster.pod["spec"]["volumes"][1]["hostPath"]["path"] = "/k0s/plugins_registry".into();
+    assert!(cluster.examine().findings()[0].command().is_some());
+
+    cluster.daemonsets[0]["status"] = json!({"desiredNumberScheduled": 9, "numberReady": 9});
+    assert_eq!(cluster.examine().findings()[0].command(), None);
+}
+
+#[test]
+fn a_host_path_that_is_missing_after_a_reboot_is_no_crash() {
+    let mut cluster = Cluster::sound();
+    for container in 0..3 {
+        cluster.status_of(container)["state"] = ended("Unknown", NOW);
+    }
+    let message = r#"MountVolume.SetUp failed for volume "endpoint""#;
+    let event = json!({"reason": "FailedMount", "message": message, "lastTimestamp": NOW});
+
+    let report = cluster.examine_with(|node| {
+        node.events.insert("p".into(), Ok(vec![parse(&event)]));
+    });
+
+    assert_eq!(codes(&report), ["driver-host-path-missing"]);
+}
+
+/// A pod that has waited for an hour, with these events. Each is a reason and a time.
+fn waiting_pod(events: &[(&str, &str)]) -> PodFacts {
+    let events = events.iter().map(|(reason, time)| {
+        parse(&json!({"type": "Warning", "reason": reason, "lastTimestamp": time}))
+    });
+    PodFacts {
+        pod: parse(&json!({
+            "metadata": {"name": "w", "creationTimestamp": "2026-01-01T11:00:00Z"},
+            "spec": {"nodeName": "n"},
+            "status": {"phase": "Pending"},
+        })),
+        events: Ok(events.collect()),
+        volumes: Vec::new(),
+        claims: Vec::new(),
+    }
+}
+
+#[test]
+fn a_node_with_a_pod_that_is_stuck_for_no_known_cause_gets_no_all_clear() {
+    let mut cluster = Cluster::sound();
+    cluster.waiting.push(waiting_pod(&[("FailedMount", NOW)]));
+
+    assert_eq!(codes(&cluster.examine()), ["pod-stuck"]);
+}
+
+#[test]
+fn a_failed_mount_is_history_once_the_sandbox_has_been_tried() {
+    let earlier = "2026-01-01T11:30:00Z";
+    let pod = waiting_pod(&[("FailedMount", earlier), ("FailedCreatePodSandBox", NOW)]);
+    let events = pod.events.unwrap();
+
+    assert!(events[0].is_before_sandbox(&events));
+    assert!(!events[0].is_before_sandbox(&events[..1]));
 }

@@ -3,10 +3,11 @@
 
 use std::path::PathBuf;
 
+use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use serde::Deserialize;
 
 use super::finding::escaped;
-use super::{Finding, Report, Severity};
+use super::{Finding, Report, Severity, UNKNOWN_TYPE};
 use crate::doctor::facts::remote::has_name;
 
 #[derive(Debug, Deserialize)]
@@ -113,11 +114,14 @@ impl Report {
                 .chain(&other.unconfirmed)
                 .any(|plugin| plugin.name == name)
         };
-        self.healthy
-            .retain(|plugin| !other.healthy.iter().any(|seen| seen.name == plugin.name));
-        self.unconfirmed.retain(|plugin| {
-            !is_seen(plugin.name()) && plugin.plugin_type() != super::UNKNOWN_TYPE
+        let sockets = other.healthy.iter().chain(&other.unconfirmed);
+        let unclaimed = sockets.filter(|plugin| {
+            plugin.plugin_type != CSI_PLUGIN || !self.plugin_names().contains(&plugin.name)
         });
+        let unclaimed = unclaimed.count();
+        self.healthy.retain(|plugin| !is_seen(&plugin.name));
+        self.unconfirmed.retain(|plugin| !is_seen(plugin.name()));
+        self.account_for_unnamed(unclaimed);
         for plugin in &other.healthy {
             self.add_healthy(&plugin.plugin_type, &plugin.name, &plugin.path);
         }
@@ -147,6 +151,22 @@ impl Report {
         }
         for skipped in other.skipped {
             self.skip_once(&skipped.subject, skipped.reason);
+        }
+    }
+
+    /// Some plugins' pods do not say what they serve. The node has this many `sockets` that may be
+    /// theirs.
+    fn account_for_unnamed(&mut self, sockets: usize) {
+        let (unnamed, named): (Vec<_>, Vec<_>) = std::mem::take(&mut self.unconfirmed)
+            .into_iter()
+            .partition(|plugin| plugin.plugin_type() == UNKNOWN_TYPE);
+        self.unconfirmed = named;
+        if unnamed.len() <= sockets {
+            return;
+        }
+        for plugin in unnamed {
+            let reason = "its pod runs, but no socket on the node is known to be its";
+            self.add_unconfirmed(UNKNOWN_TYPE, plugin.name(), "", reason);
         }
     }
 
@@ -194,6 +214,23 @@ mod tests {
             report.summary(),
             ["stale-socket /r/a.com-reg.sock", "registry-not-watched /r"]
         );
+    }
+
+    #[test]
+    fn a_doubt_from_either_side_is_kept() {
+        let mut report = Report::from_afar(None, Some("n"));
+        report.add_healthy("CSIPlugin", "a.com", "");
+        report.add_unconfirmed(UNKNOWN_TYPE, "ns/gpu", "", "");
+        let doubted = json!({"type": "CSIPlugin", "name": "a.com", "path": ""});
+        let other = json!({
+            "root": "/k", "healthy": [], "unconfirmed": [doubted], "skipped": [], "findings": [],
+        });
+
+        report.merge_from_node(NodeReport::deserialize(other).unwrap());
+        report.settle_plugins();
+
+        assert!(report.healthy().is_empty());
+        assert_eq!(report.unconfirmed().len(), 2);
     }
 
     #[test]

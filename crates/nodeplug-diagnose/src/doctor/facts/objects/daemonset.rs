@@ -49,6 +49,10 @@ impl DaemonSet {
         !surge.is_null() && surge != 0 && surge != "0%"
     }
 
+    pub(crate) fn may_work_on_other_nodes(&self) -> bool {
+        self.status.desired_number_scheduled > 1 && self.status.number_ready > 0
+    }
+
     /// Whether every node that should have a pod of it has one that is ready.
     pub(crate) fn is_ready(&self) -> bool {
         self.status.number_ready >= self.status.desired_number_scheduled

@@ -107,6 +107,12 @@ impl Pod {
         self.status.phase == "Pending"
     }
 
+    /// After a reboot a pod is still `Running` while it waits for its volumes again.
+    pub(crate) fn runs_nothing(&self) -> bool {
+        let mut statuses = self.container_statuses();
+        statuses.all(|status| status.running_since().is_none())
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }

@@ -94,7 +94,7 @@ impl NodeFacts {
         let mut wanted_events = Vec::new();
         let mut wanted_logs = Vec::new();
         for pod in self.plugin_pods() {
-            if pod.is_pending() {
+            if pod.is_pending() || pod.runs_nothing() {
                 wanted_events.push(&pod.metadata);
             }
             let containers = pod

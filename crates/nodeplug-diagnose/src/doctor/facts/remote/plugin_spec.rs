@@ -66,6 +66,12 @@ impl Location {
 impl<'a> PluginSpec<'a> {
     /// `None` means that it is no plugin.
     pub(crate) fn kind(self) -> Option<Kind> {
+        // Without this, any user's pod could pass for a driver, and write its own fix.
+        let mut volumes = self.0.volumes.iter();
+        if !volumes.any(|volume| volume.host_path.is_some()) {
+            return None;
+        }
+
         if self.registrar().is_some() {
             Some(Kind::Csi)
         } else if self.mounted(DEVICE_PLUGINS).is_some() || self.mounted("device-plugin").is_some()
@@ -86,37 +92,43 @@ impl<'a> PluginSpec<'a> {
     }
 
     pub(crate) fn role(self, container: &Container) -> Role {
-        if self
-            .registrar()
-            .is_some_and(|registrar| registrar.name == container.name)
-        {
+        if self.is_registrar(container) {
             return Role::Registrar;
         }
         if self.0.runs_once(container) {
             return Role::Driver;
         }
+        if !self.mounts_a_socket(container) {
+            return Role::Other;
+        }
 
-        let is_sidecar = SIDECARS
-            .iter()
-            .any(|word| container.name.contains(word) || container.image.contains(word));
+        // A driver may itself be called like a sidecar, as hostpath-provisioner is.
+        let has_plain_driver = self.0.containers.iter().any(|other| {
+            !is_named_as_sidecar(other) && !self.is_registrar(other) && self.mounts_a_socket(other)
+        });
+        if has_plain_driver && is_named_as_sidecar(container) {
+            Role::Other
+        } else {
+            Role::Driver
+        }
+    }
+
+    fn is_registrar(self, container: &Container) -> bool {
+        self.registrar()
+            .is_some_and(|registrar| registrar.name == container.name)
+    }
+
+    fn mounts_a_socket(self, container: &Container) -> bool {
         let sockets = match self.endpoint() {
-            Some(endpoint) => vec![endpoint],
-            None => [self.registry(), self.device_plugins()]
-                .into_iter()
-                .flatten()
-                .collect(),
+            Some(endpoint) => [Some(endpoint), None],
+            None => [self.registry(), self.device_plugins()],
         };
-        let mounts_a_socket = sockets.iter().any(|location| match location {
+        sockets.iter().flatten().any(|location| match location {
             Location::OnNode { path, .. } => self
                 .host_paths_of(container)
                 .any(|dir| path.starts_with(dir)),
             Location::InPod(_) => true,
-        });
-        if mounts_a_socket && !is_sidecar {
-            Role::Driver
-        } else {
-            Role::Other
-        }
+        })
     }
 
     /// Where the registrar finds its driver.
@@ -172,13 +184,11 @@ impl<'a> PluginSpec<'a> {
             names.extend(flag(container, "name"));
         }
         let endpoint = self.endpoint();
-        let registration_path = self.registration_path().map(PathBuf::from);
-        for path in [
-            endpoint.as_ref().and_then(Location::on_node),
-            registration_path.as_deref(),
-        ] {
-            let parts = path.into_iter().flatten();
-            names.extend(parts.map(|part| part.to_string_lossy().into_owned()));
+        let endpoint = endpoint.as_ref().and_then(Location::on_node);
+        let endpoint = endpoint.map(|path| path.display().to_string());
+        for path in [endpoint, self.registration_path()].into_iter().flatten() {
+            // A chart has a DaemonSet for Windows too.
+            names.extend(path.split(['/', '\\']).map(String::from));
         }
         names
     }
@@ -255,6 +265,11 @@ impl<'a> PluginSpec<'a> {
         let volume = self.0.volumes.iter().find(|one| one.name == volume)?;
         Some(&volume.host_path.as_ref()?.path)
     }
+}
+
+fn is_named_as_sidecar(container: &Container) -> bool {
+    let has = |word: &&str| container.name.contains(word) || container.image.contains(word);
+    SIDECARS.iter().any(has)
 }
 
 /// A container's command line, with its variables filled in. A shell's script is split too.

@@ -239,7 +239,9 @@ impl<'a> Workload<'a> {
     }
 
     pub(crate) fn is_unnamed_csi_driver(&self) -> bool {
-        self.spec.kind() == Some(Kind::Csi) && self.csi_driver.is_none()
+        let system = self.spec.0.node_selector.get("kubernetes.io/os");
+        let is_for_others = self.pod.is_none() && system.is_some_and(|name| name == "windows");
+        self.spec.kind() == Some(Kind::Csi) && self.csi_driver.is_none() && !is_for_others
     }
 
     fn find_csi_driver(&self, known: &BTreeSet<String>) -> Option<String> {
