@@ -32,6 +32,8 @@
 //! A host takes only the types that it is given a handler for. Flexvolume drivers are executables
 //! and have no socket, so a [`flex::Prober`] finds them, on its own or beside a host.
 //!
+//! A [`volume::Manager`] mounts the volumes of CSI drivers, and keeps them right through a crash.
+//!
 //! # Adding a type of plugin
 //!
 //! 1. Choose the string that such plugins give as their `type` in `GetInfo`.
@@ -72,6 +74,7 @@
 
 // Each module imports only from the rows below its own:
 //
+//   volume                    mounts, through the calls of `csi`
 //   flex, csi, device, dra    the types of plugin
 //   host                      the event loop, which joins all that is below
 //   registry, handler         what a program reads, and what it implements
@@ -103,6 +106,7 @@ mod model;
 mod plugin;
 mod registry;
 mod runtime;
+pub mod volume;
 
 // For nodeplug-diagnose, which depends on this exact version. Not a stable API.
 #[doc(hidden)]

@@ -62,27 +62,27 @@ pub struct Client {
 
 /// What it takes to reach any driver. Clones share it.
 #[derive(Debug, Clone, Default)]
-pub(in crate::csi) struct Reach {
+pub(crate) struct Reach {
     pub(in crate::csi) table: Arc<Mutex<Table>>,
-    pub(in crate::csi) connections: Arc<Mutex<Connections>>,
+    pub(crate) connections: Arc<Mutex<Connections>>,
 }
 
 /// What is kept between calls, by the driver's name.
 #[derive(Debug, Default)]
-pub(in crate::csi) struct Connections {
+pub(crate) struct Connections {
     separate_controllers: HashMap<String, Arc<SharedClient>>,
     nodes: HashMap<String, Service<NodeCapabilities>>,
     controllers: HashMap<String, Service<ControllerCapabilities>>,
 }
 
 impl Connections {
-    pub(in crate::csi) fn set_controller(&mut self, driver: String, socket: PathBuf) {
+    pub(crate) fn set_controller(&mut self, driver: String, socket: PathBuf) {
         let client = SharedClient::new(socket, None);
         self.separate_controllers.insert(driver, client);
     }
 
     /// Lets go of the connections to an instance that has left.
-    pub(in crate::csi) fn forget(&mut self, driver: &str) {
+    pub(crate) fn forget(&mut self, driver: &str) {
         self.nodes.remove(driver);
         self.controllers.remove(driver);
     }
@@ -106,7 +106,7 @@ impl<C: Clone> Service<C> {
 }
 
 impl Client {
-    pub(in crate::csi) fn new(name: String, reach: Reach) -> Self {
+    pub(crate) fn new(name: String, reach: Reach) -> Self {
         Self { name, reach }
     }
 

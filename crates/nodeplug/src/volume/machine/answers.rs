@@ -1,0 +1,180 @@
+//! What follows from the end of a step.
+
+use super::state::{Expanding, Phase, Progress, Side, Unsaved, Volume};
+use super::steps::Call;
+use crate::csi;
+
+/// What a call that has succeeded has brought.
+#[derive(Debug, Clone)]
+pub(crate) enum Reply {
+    Created(csi::Volume),
+    Attached(csi::Attachment),
+    Staged { is_mount_point: bool },
+    Published { owner: String, is_mount_point: bool },
+    Unpublished { owner: String },
+    Unstaged,
+    Detached,
+    Expanded(csi::Expansion),
+    Deleted,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Failure {
+    /// The driver has refused, and has changed nothing.
+    Final,
+    /// The driver has refused, but has left a mount behind.
+    Partial,
+    Uncertain,
+    /// The driver has not seen the call.
+    NotSent,
+}
+
+impl Volume {
+    pub(crate) fn on_saved(&mut self) {
+        self.unsaved = Unsaved::Nothing;
+    }
+
+    pub(crate) fn on_reply(&mut self, reply: Reply) {
+        match reply {
+            Reply::Created(volume) => {
+                self.csi = volume;
+                self.creation = Progress::Done;
+                // A repeat after its deletion would make another volume.
+                self.note(Unsaved::Intent);
+            }
+            Reply::Attached(attachment) => {
+                if let Some(step) = &mut self.attachment {
+                    step.progress = Progress::Done;
+                    step.attachment = attachment;
+                }
+            }
+            Reply::Staged { is_mount_point } => {
+                if let Some(step) = &mut self.staging {
+                    step.progress = Progress::Done;
+                    step.is_mount_point = is_mount_point;
+                }
+            }
+            Reply::Published {
+                owner,
+                is_mount_point,
+            } => {
+                if let Some(mount) = self.mounts.get_mut(&owner) {
+                    mount.phase = Phase::Published;
+                    mount.was_published = true;
+                    mount.is_mount_point = is_mount_point;
+                }
+            }
+            Reply::Unpublished { owner } => self.forget_mount(&owner),
+            Reply::Unstaged => {
+                self.staging = None;
+                self.note(Unsaved::Intent);
+            }
+            Reply::Detached => {
+                self.attachment = None;
+                self.note(Unsaved::Intent);
+            }
+            Reply::Expanded(reply) => self.on_expanded(reply),
+            Reply::Deleted => self.end(),
+        }
+        self.note(Unsaved::Results);
+    }
+
+    fn on_expanded(&mut self, reply: csi::Expansion) {
+        let Some(expansion) = self.expansion.take() else {
+            return;
+        };
+        self.csi.capacity = reply
+            .capacity
+            .or(self.csi.capacity.max(Some(expansion.size)));
+        if reply.needs_node {
+            self.expansion = Some(Expanding {
+                side: Side::Node,
+                progress: Progress::Planned,
+                ..expansion
+            });
+        }
+    }
+
+    pub(crate) fn on_failure(&mut self, call: &Call, failure: Failure) {
+        match call {
+            Call::Create => self.on_create_failed(failure),
+            Call::Attach(owner) | Call::Stage(owner) | Call::Publish(owner) => {
+                self.on_mount_failed(call, owner, failure);
+            }
+            // These stay wanted, whatever has happened.
+            Call::Unpublish(_) | Call::Unstage | Call::Detach => {}
+            Call::ExpandController | Call::ExpandNode(_) => self.on_expand_failed(failure),
+            Call::Delete if failure == Failure::Uncertain => {
+                self.removal = Some(Progress::Uncertain);
+            }
+            Call::Delete if self.removal == Some(Progress::Planned) => {
+                self.removal = None;
+                self.note(Unsaved::Intent);
+            }
+            Call::Delete => {}
+        }
+    }
+
+    fn on_create_failed(&mut self, failure: Failure) {
+        match failure {
+            Failure::Uncertain => self.creation = Progress::Uncertain,
+            _ if self.creation == Progress::Planned => self.end(),
+            // A driver that will not name it leaves no way to delete it.
+            Failure::Final if self.removal.is_some() => self.end(),
+            _ => {}
+        }
+    }
+
+    fn on_mount_failed(&mut self, call: &Call, owner: &str, failure: Failure) {
+        let Some(mount) = self.mounts.get_mut(owner) else {
+            return;
+        };
+        let Phase::Publishing {
+            may_be_published,
+            is_retry,
+        } = &mut mount.phase
+        else {
+            return;
+        };
+
+        if matches!(failure, Failure::Uncertain | Failure::Partial) {
+            match (call, &mut self.attachment, &mut self.staging) {
+                (Call::Attach(_), Some(step), _) => step.progress = Progress::Uncertain,
+                (Call::Stage(_), _, Some(step)) => step.progress = Progress::Uncertain,
+                _ => *may_be_published = true,
+            }
+        }
+
+        match failure {
+            Failure::Uncertain => *is_retry = true,
+            Failure::NotSent if *is_retry => {}
+            // A repeat that fails removes nothing, since the owner may be using what is there.
+            _ if mount.was_published => {
+                mount.phase = Phase::Lost;
+                self.note(Unsaved::Results);
+            }
+            _ => self.begin_unmount(owner),
+        }
+    }
+
+    fn on_expand_failed(&mut self, failure: Failure) {
+        let Some(expansion) = &mut self.expansion else {
+            return;
+        };
+        match failure {
+            Failure::Uncertain => expansion.progress = Progress::Uncertain,
+            Failure::NotSent if expansion.progress == Progress::Uncertain => {}
+            // The volume is larger already, so the node's part is still owed.
+            _ if expansion.side == Side::Node => expansion.progress = Progress::Planned,
+            _ => {
+                self.expansion = None;
+                self.note(Unsaved::Intent);
+            }
+        }
+    }
+
+    fn end(&mut self) {
+        self.removal = Some(Progress::Done);
+        self.note(Unsaved::Intent);
+    }
+}

@@ -1,0 +1,238 @@
+//! The requests that change what is wanted of a volume.
+
+use std::path::PathBuf;
+
+use super::state::{
+    Attached, Expanding, Mount, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
+};
+use crate::csi::{self, AccessMode};
+
+/// What a driver needs before it publishes.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Needs {
+    /// The node to attach to, if it attaches.
+    pub(crate) node_id: Option<String>,
+    /// The directory to stage in, if it stages.
+    pub(crate) staging: Option<PathBuf>,
+}
+
+/// Why a request does not fit the state of the volume.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("it is being removed")]
+    BeingRemoved,
+    #[error("it is still being created")]
+    NotCreated,
+    #[error("it is mounted for {}; unmount it first", quoted(.0))]
+    Mounted(Vec<String>),
+    #[error("it is still being unmounted")]
+    BeingUnmounted,
+    #[error("its access mode allows one owner, and it is mounted for {0:?}")]
+    OneOwnerOnly(String),
+    #[error("it has {0} bytes, and a volume cannot shrink")]
+    Larger(u64),
+}
+
+fn quoted(owners: &[String]) -> String {
+    Vec::from_iter(owners.iter().map(|owner| format!("{owner:?}"))).join(", ")
+}
+
+impl Volume {
+    /// An owner that has a mount keeps its target, and has every call repeated.
+    pub(crate) fn begin_mount(
+        &mut self,
+        owner: &str,
+        new: Mount,
+        needs: Needs,
+    ) -> Result<(), Refusal> {
+        self.check_usable()?;
+        if self.csi.access.mode == AccessMode::ReadWriteOncePod
+            && let Some(other) = self.mounts.keys().find(|other| *other != owner)
+        {
+            return Err(Refusal::OneOwnerOnly(other.clone()));
+        }
+
+        if let Some(mount) = self.mounts.get_mut(owner) {
+            if mount.phase == Phase::Unpublishing {
+                mount.was_published = false;
+                mount.users = new.users;
+            }
+            if !matches!(mount.phase, Phase::Publishing { .. }) {
+                mount.phase = Phase::Publishing {
+                    may_be_published: true,
+                    is_retry: false,
+                };
+                self.doubt_shared_steps();
+            }
+        } else {
+            self.mounts.insert(owner.to_owned(), new);
+        }
+
+        if let (None, Some(node_id)) = (&self.attachment, needs.node_id) {
+            self.attachment = Some(Attached {
+                progress: Progress::Planned,
+                attachment: csi::Attachment::new(node_id, Default::default()),
+            });
+        }
+        if let (None, Some(path)) = (&self.staging, needs.staging) {
+            self.staging = Some(Staged {
+                progress: Progress::Planned,
+                path,
+                is_mount_point: false,
+            });
+        }
+        self.note(Unsaved::Intent);
+        Ok(())
+    }
+
+    /// An owner that has no mount changes nothing.
+    pub(crate) fn begin_unmount(&mut self, owner: &str) {
+        let Some(mount) = self.mounts.get_mut(owner) else {
+            return;
+        };
+        match mount.phase {
+            Phase::Unpublishing => {}
+            Phase::Publishing {
+                may_be_published: false,
+                ..
+            } => self.forget_mount(owner),
+            _ => {
+                mount.phase = Phase::Unpublishing;
+                self.note(Unsaved::Intent);
+            }
+        }
+    }
+
+    /// A user that `counts_each` mount has to let go as often as it has asked.
+    pub(crate) fn add_user(&mut self, owner: &str, user: &str, counts_each: bool) {
+        let Some(mount) = self.mounts.get_mut(owner) else {
+            return;
+        };
+        let users = mount.users.get_or_insert_default();
+        let count = users.entry(user.to_owned()).or_default();
+        if counts_each || *count == 0 {
+            *count = count.saturating_add(1);
+            self.note(Unsaved::Intent);
+        }
+    }
+
+    /// The mount goes with its last user.
+    pub(crate) fn remove_user(&mut self, owner: &str, user: &str) {
+        let Some(Mount {
+            users: Some(users), ..
+        }) = self.mounts.get_mut(owner)
+        else {
+            return;
+        };
+        let Some(count) = users.get_mut(user) else {
+            return;
+        };
+        *count = count.saturating_sub(1);
+        users.retain(|_, count| *count > 0);
+
+        if users.is_empty() {
+            self.begin_unmount(owner);
+        }
+        self.note(Unsaved::Intent);
+    }
+
+    /// Unmounts what was made for a user who never got it, or who has ended with a reboot.
+    pub(crate) fn drop_unused_mounts(&mut self) {
+        let mut unused = self.mounts.clone();
+        unused.retain(|_, mount| mount.has_no_user_left());
+        for owner in unused.keys() {
+            self.begin_unmount(owner);
+        }
+    }
+
+    /// `side` is the first of the driver's services that expands.
+    pub(crate) fn begin_expand(&mut self, size: u64, side: Side) -> Result<(), Refusal> {
+        self.check_usable()?;
+        let asked_before = match self.origin {
+            _ if let Some(expansion) = self.expansion => Some(expansion.size),
+            Origin::Created { size, .. } => size,
+            Origin::Imported => None,
+        };
+        match self.csi.capacity {
+            // A driver may round a size up, and asking again has to be safe.
+            _ if asked_before == Some(size) => return Ok(()),
+            Some(capacity) if size == capacity => return Ok(()),
+            Some(capacity) if size < capacity => return Err(Refusal::Larger(capacity)),
+            _ => {}
+        }
+
+        self.expansion = Some(Expanding {
+            size,
+            side,
+            progress: Progress::Planned,
+        });
+        self.note(Unsaved::Intent);
+        Ok(())
+    }
+
+    pub(crate) fn begin_remove(&mut self) -> Result<(), Refusal> {
+        let mut wanted = self.mounts.clone();
+        wanted.retain(|_, mount| mount.phase != Phase::Unpublishing);
+        if !wanted.is_empty() {
+            return Err(Refusal::Mounted(wanted.into_keys().collect()));
+        }
+        if !self.mounts.is_empty() || self.staging.is_some() || self.attachment.is_some() {
+            return Err(Refusal::BeingUnmounted);
+        }
+
+        match self.origin {
+            Origin::Imported => self.removal = Some(Progress::Done),
+            Origin::Created { .. } => drop(self.removal.get_or_insert(Progress::Planned)),
+        }
+        self.note(Unsaved::Intent);
+        Ok(())
+    }
+
+    /// The machine has been restarted, which has ended every mount and every container.
+    pub(crate) fn on_reboot(&mut self) {
+        self.doubt_shared_steps();
+        for mount in self.mounts.values_mut() {
+            if mount.phase == Phase::Published {
+                mount.phase = Phase::Lost;
+            }
+            if let Some(users) = &mut mount.users {
+                users.clear();
+            }
+        }
+    }
+
+    /// Has the attachment and the staging repeated before the next publish.
+    pub(crate) fn doubt_shared_steps(&mut self) {
+        let attachment = self.attachment.as_mut().map(|step| &mut step.progress);
+        let staging = self.staging.as_mut().map(|step| &mut step.progress);
+        for progress in [attachment, staging].into_iter().flatten() {
+            if *progress == Progress::Done {
+                *progress = Progress::Uncertain;
+            }
+        }
+    }
+
+    /// For a mount that is known not to be published.
+    pub(super) fn forget_mount(&mut self, owner: &str) {
+        self.mounts.remove(owner);
+        if self.mounts.is_empty() {
+            self.attachment
+                .take_if(|step| step.progress == Progress::Planned);
+            self.staging
+                .take_if(|step| step.progress == Progress::Planned);
+            // Their reverses come next.
+            self.doubt_shared_steps();
+        }
+        self.note(Unsaved::Intent);
+    }
+
+    fn check_usable(&self) -> Result<(), Refusal> {
+        if self.removal.is_some() {
+            return Err(Refusal::BeingRemoved);
+        }
+        if self.creation != Progress::Done {
+            return Err(Refusal::NotCreated);
+        }
+        Ok(())
+    }
+}

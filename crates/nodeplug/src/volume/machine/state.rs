@@ -1,0 +1,173 @@
+//! All that is known of one volume.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use crate::csi;
+
+/// How far one call has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// It has had no effect. Only the running host knows that, so a record says `Uncertain`.
+    Planned,
+    Uncertain,
+    Done,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Volume {
+    pub(crate) name: String,
+    pub(crate) driver: String,
+    pub(crate) origin: Origin,
+    /// Its handle is empty until `creation` is done.
+    pub(crate) csi: csi::Volume,
+    pub(crate) secrets_file: Option<PathBuf>,
+
+    pub(crate) creation: Progress,
+    pub(crate) attachment: Option<Attached>,
+    pub(crate) staging: Option<Staged>,
+    /// By owner.
+    pub(crate) mounts: BTreeMap<String, Mount>,
+    pub(crate) expansion: Option<Expanding>,
+    /// Once this is done, only its record is left to remove.
+    pub(crate) removal: Option<Progress>,
+
+    pub(crate) unsaved: Unsaved,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Origin {
+    /// These are the arguments of `CreateVolume`, which a repeat needs.
+    Created {
+        request_name: String,
+        size: Option<u64>,
+        parameters: BTreeMap<String, String>,
+    },
+    /// It is somebody else's, and is never deleted.
+    Imported,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Attached {
+    pub(crate) progress: Progress,
+    pub(crate) attachment: csi::Attachment,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Staged {
+    pub(crate) progress: Progress,
+    pub(crate) path: PathBuf,
+    /// Whether the driver has mounted something there. Not all do.
+    pub(crate) is_mount_point: bool,
+}
+
+/// The volume at one owner's target.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Mount {
+    pub(crate) target: PathBuf,
+    pub(crate) is_read_only: bool,
+    pub(crate) phase: Phase,
+    /// Whether the owner has ever been given it. If so, only the owner takes it away.
+    pub(crate) was_published: bool,
+    /// Whether the target was a mount point when it was last published.
+    pub(crate) is_mount_point: bool,
+    /// How often each user has it, if the owner shares it out. It goes with the last of them.
+    pub(crate) users: Option<BTreeMap<String, u32>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Publishing {
+        /// Whether `NodePublishVolume` may have had an effect.
+        may_be_published: bool,
+        /// Whether an earlier try has been left open, so that it waits for an absent driver.
+        is_retry: bool,
+    },
+    Published,
+    /// It was published, and has gone with a reboot or a repair that failed. The owner has to ask.
+    Lost,
+    Unpublishing,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Expanding {
+    pub(crate) size: u64,
+    pub(crate) side: Side,
+    pub(crate) progress: Progress,
+}
+
+/// Which of a driver's services is to make a volume larger next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    Controller,
+    Node,
+}
+
+/// What the record lacks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Unsaved {
+    Nothing,
+    /// If these are lost, some calls are repeated.
+    Results,
+    /// This has to be on disk before the next call, and before any answer.
+    Intent,
+}
+
+impl Volume {
+    /// One that has to be created first, unless it is imported.
+    pub(crate) fn new(name: String, driver: String, origin: Origin, csi: csi::Volume) -> Self {
+        let creation = match origin {
+            Origin::Created { .. } => Progress::Planned,
+            Origin::Imported => Progress::Done,
+        };
+        Self {
+            name,
+            driver,
+            origin,
+            csi,
+            secrets_file: None,
+            creation,
+            attachment: None,
+            staging: None,
+            mounts: BTreeMap::new(),
+            expansion: None,
+            removal: None,
+            unsaved: Unsaved::Intent,
+        }
+    }
+
+    pub(crate) fn is_gone(&self) -> bool {
+        self.removal == Some(Progress::Done)
+    }
+
+    /// An owner for whom it is published.
+    pub(crate) fn any_published(&self) -> Option<&str> {
+        let mut mounts = self.mounts.iter();
+        let (owner, _) = mounts.find(|(_, mount)| mount.phase == Phase::Published)?;
+        Some(owner)
+    }
+
+    pub(super) fn note(&mut self, change: Unsaved) {
+        self.unsaved = self.unsaved.max(change);
+    }
+}
+
+impl Mount {
+    pub(crate) fn new(target: PathBuf, is_read_only: bool) -> Self {
+        Self {
+            target,
+            is_read_only,
+            phase: Phase::Publishing {
+                may_be_published: false,
+                is_retry: false,
+            },
+            was_published: false,
+            is_mount_point: false,
+            users: None,
+        }
+    }
+
+    pub(crate) fn has_no_user_left(&self) -> bool {
+        self.phase != Phase::Unpublishing && self.users.as_ref().is_some_and(BTreeMap::is_empty)
+    }
+}

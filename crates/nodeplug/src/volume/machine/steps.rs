@@ -1,0 +1,151 @@
+//! What to do next.
+
+use super::state::{Expanding, Phase, Progress, Side, Unsaved, Volume};
+
+/// What one request is after. A goal never waits for another owner's.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Goal {
+    Create,
+    /// For this owner.
+    Mount(String),
+    /// For this owner, and then as for `Release`.
+    Unmount(String),
+    /// Unstage and detach, if no mount is left.
+    Release,
+    Expand,
+    Remove,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// Write the record, or remove it if the volume is gone.
+    Save,
+    Call(Call),
+}
+
+/// A call to the driver. Those that have a name are made for that owner.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Call {
+    Create,
+    Attach(String),
+    Stage(String),
+    Publish(String),
+    Unpublish(String),
+    Unstage,
+    Detach,
+    ExpandController,
+    ExpandNode(String),
+    Delete,
+}
+
+impl Call {
+    /// Its name in CSI.
+    pub(crate) fn method(&self) -> &'static str {
+        match self {
+            Self::Create => "CreateVolume",
+            Self::Attach(_) => "ControllerPublishVolume",
+            Self::Stage(_) => "NodeStageVolume",
+            Self::Publish(_) => "NodePublishVolume",
+            Self::Unpublish(_) => "NodeUnpublishVolume",
+            Self::Unstage => "NodeUnstageVolume",
+            Self::Detach => "ControllerUnpublishVolume",
+            Self::ExpandController => "ControllerExpandVolume",
+            Self::ExpandNode(_) => "NodeExpandVolume",
+            Self::Delete => "DeleteVolume",
+        }
+    }
+}
+
+impl Volume {
+    /// `None` means that the goal is reached, or is no longer wanted.
+    pub(crate) fn next_step(&self, goal: &Goal) -> Option<Step> {
+        match (self.unsaved, self.next_call(goal)) {
+            (Unsaved::Intent, _) | (Unsaved::Results, None) => Some(Step::Save),
+            (_, call) => call.map(Step::Call),
+        }
+    }
+
+    /// What has been begun and is not done, the teardowns first.
+    pub(crate) fn unfinished(&self) -> Vec<Goal> {
+        let owners = || self.mounts.keys().cloned();
+        let mut goals = vec![Goal::Remove, Goal::Create, Goal::Release];
+        goals.extend(owners().map(Goal::Unmount));
+        goals.extend(owners().map(Goal::Mount));
+        // One that the node has refused waits for the next mount, or to be asked for again.
+        if self
+            .expansion
+            .is_some_and(|step| step.progress == Progress::Uncertain)
+        {
+            goals.push(Goal::Expand);
+        }
+
+        goals.retain(|goal| self.next_call(goal).is_some());
+        if goals.is_empty() && self.unsaved != Unsaved::Nothing {
+            goals.push(Goal::Release);
+        }
+        goals
+    }
+
+    fn next_call(&self, goal: &Goal) -> Option<Call> {
+        if self.is_gone() {
+            return None;
+        }
+        let is_created = self.creation == Progress::Done;
+        match goal {
+            Goal::Create if is_created || self.removal.is_some() => None,
+            Goal::Create => Some(Call::Create),
+            Goal::Mount(owner) => self.next_to_mount(owner),
+            Goal::Unmount(owner) => match self.mounts.get(owner) {
+                Some(mount) if mount.phase == Phase::Unpublishing => {
+                    Some(Call::Unpublish(owner.clone()))
+                }
+                _ => self.next_to_release(),
+            },
+            Goal::Release => self.next_to_release(),
+            Goal::Expand => self.next_to_expand(self.expansion?),
+            Goal::Remove if self.removal.is_none() => None,
+            // Only a repeat reveals the handle of a volume that may have been made.
+            Goal::Remove if !is_created => Some(Call::Create),
+            Goal::Remove => Some(Call::Delete),
+        }
+    }
+
+    fn next_to_mount(&self, owner: &str) -> Option<Call> {
+        if !matches!(self.mounts.get(owner)?.phase, Phase::Publishing { .. }) {
+            return None;
+        }
+
+        let owner = owner.to_owned();
+        if let Some(attachment) = &self.attachment
+            && attachment.progress != Progress::Done
+        {
+            return Some(Call::Attach(owner));
+        }
+        if let Some(staging) = &self.staging
+            && staging.progress != Progress::Done
+        {
+            return Some(Call::Stage(owner));
+        }
+        Some(Call::Publish(owner))
+    }
+
+    fn next_to_release(&self) -> Option<Call> {
+        if !self.mounts.is_empty() {
+            None
+        } else if self.staging.is_some() {
+            Some(Call::Unstage)
+        } else if self.attachment.is_some() {
+            Some(Call::Detach)
+        } else {
+            None
+        }
+    }
+
+    fn next_to_expand(&self, expansion: Expanding) -> Option<Call> {
+        match expansion.side {
+            _ if self.removal.is_some() => None,
+            Side::Controller => Some(Call::ExpandController),
+            Side::Node => Some(Call::ExpandNode(self.any_published()?.to_owned())),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! CSI volumes that stay right through a crash: create, mount for an owner, unmount, remove.
+//!
+//! A [`Manager`] makes a driver's calls in their order. It attaches and stages a volume once,
+//! publishes it for each owner, and undoes all that after the last. Before each call it writes its
+//! intent down, so that it can finish after `kill -9` what it had begun.
+
+// A request goes from the `manager` to one of the `operations`, which takes the volume's `turn`.
+// The turn asks the `machine` for each step, and has `calls` make it or `records` save it. What is
+// left unfinished goes to `retries`, and the `keeper` notices when somebody else changes a record.
+mod calls;
+mod error;
+mod keeper;
+mod layout;
+mod machine;
+mod manager;
+mod operations;
+mod places;
+mod record;
+mod records;
+mod request;
+mod retries;
+mod secrets_file;
+mod shared;
+mod status;
+mod table;
+mod turn;
+
+pub use error::{Error, ErrorKind};
+pub use manager::Manager;
+#[doc(hidden)]
+pub use request::User;
+pub use request::{Definition, MountRequest};
+pub use status::{MountStatus, State, Status};

@@ -1,0 +1,151 @@
+//! Looks at targets and staging directories, makes them and tidies them.
+//!
+//! Nothing here removes more than an empty directory. The calls take turns by a path's parent,
+//! since finding out what a new mount is would take a pass over the table of all mounts.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "these run on a thread for the disk"
+)]
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nodeplug_wire::disk;
+use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxAttributes, StatxFlags};
+
+use super::error::Error;
+
+/// The kubelet's.
+const DIRECTORY_MODE: u32 = 0o750;
+/// A journal that is busy with other volumes' records can hold up a `mkdir` for seconds.
+const DEADLINE: Duration = Duration::from_secs(20);
+
+/// What is at a path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Content {
+    Missing,
+    /// A directory or a file that has nothing in it.
+    Empty,
+    Files,
+    MountPoint,
+    /// Some drivers link to a volume where they cannot mount it.
+    Symlink,
+}
+
+impl Content {
+    /// Whether it leads to a volume.
+    pub(super) fn is_mounted(self) -> bool {
+        matches!(self, Self::MountPoint | Self::Symlink)
+    }
+}
+
+pub(super) async fn look(path: &Path) -> Result<Content, Error> {
+    on_disk("look at", path, content_of).await
+}
+
+/// Whether the volume that was published at `target` is still there, and its server with it.
+pub(super) async fn is_still_mounted(target: &Path) -> Result<bool, Error> {
+    if !look(target).await?.is_mounted() {
+        return Ok(false);
+    }
+    // A FUSE mount outlives its driver, and fails from then on. One that hangs may yet answer.
+    match disk::metadata(target).await {
+        Ok(_) => Ok(true),
+        Err(error) => Ok(disk::is_hang(&error) || error.kind() == ErrorKind::PermissionDenied),
+    }
+}
+
+pub(super) async fn make_dir(dir: &Path) -> Result<(), Error> {
+    on_disk("make", dir, |dir| {
+        // A mount whose server has gone cannot be told to be a directory.
+        if content_of(dir)? != Content::Missing {
+            return Ok(());
+        }
+        DirBuilder::new()
+            .recursive(true)
+            .mode(DIRECTORY_MODE)
+            .create(dir)
+    })
+    .await
+}
+
+/// Removes a directory of ours and its parent, where they are empty.
+pub(super) async fn tidy(dir: &Path) {
+    let removing = on_disk("remove", dir, |dir| {
+        // The driver may have removed the first.
+        let _ = fs::remove_dir(dir);
+        fs::remove_dir(parent_of(dir))
+    });
+    // Another owner's target keeps the parent, and so does a file that the driver has left.
+    let _ = removing.await;
+}
+
+pub(super) fn parent_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+async fn on_disk<T: Send + 'static>(
+    verb: &str,
+    path: &Path,
+    call: fn(&Path) -> io::Result<T>,
+) -> Result<T, Error> {
+    let owned = PathBuf::from(path);
+    let result = disk::run_within(DEADLINE, parent_of(path), move || call(&owned)).await;
+    result
+        .flatten()
+        .map_err(|error| Error::disk(format!("cannot {verb} {}: {error}", path.display())))
+}
+
+fn content_of(path: &Path) -> io::Result<Content> {
+    let file = match stat(path) {
+        Ok(file) => file,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Content::Missing),
+        // Only a mount fails in these ways, when its server has gone.
+        Err(error) if is_of_dead_mount(&error) => return Ok(Content::MountPoint),
+        Err(error) => return Err(error),
+    };
+    if is_mount_point(path, &file)? {
+        return Ok(Content::MountPoint);
+    }
+
+    let is_empty = match FileType::from_raw_mode(file.stx_mode.into()) {
+        FileType::Symlink => return Ok(Content::Symlink),
+        FileType::Directory => fs::read_dir(path)?.next().is_none(),
+        FileType::RegularFile => file.stx_size == 0,
+        _ => false,
+    };
+    Ok(if is_empty {
+        Content::Empty
+    } else {
+        Content::Files
+    })
+}
+
+fn is_of_dead_mount(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::NotConnected | ErrorKind::StaleNetworkFileHandle
+    )
+}
+
+/// This does not ask the server of a mount, which may hang.
+fn stat(path: &Path) -> io::Result<Statx> {
+    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC;
+    let wanted = StatxFlags::TYPE | StatxFlags::SIZE;
+    Ok(rustix::fs::statx(CWD, path, flags, wanted)?)
+}
+
+fn is_mount_point(path: &Path, file: &Statx) -> io::Result<bool> {
+    if file
+        .stx_attributes_mask
+        .contains(StatxAttributes::MOUNT_ROOT)
+    {
+        return Ok(file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
+    }
+    // Before Linux 5.8 there is only this, which misses a bind mount within one file system.
+    let device = |file: &Statx| (file.stx_dev_major, file.stx_dev_minor);
+    Ok(device(file) != device(&stat(&parent_of(path).join("."))?))
+}

@@ -1,0 +1,374 @@
+//! Version 1 of a volume's record, as JSON. Any change to these types is a new version.
+//!
+//! They repeat the fields of the machine's [`Volume`], so that it can change while the file does
+//! not. An unknown key is an error, since writing the file again would lose it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::machine::{
+    Attached, Expanding, Mount, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
+};
+use crate::csi::{self, AccessMode};
+
+/// The only version that is read or written.
+const VERSION: u64 = 1;
+
+type Map = BTreeMap<String, String>;
+
+/// What is wrong with a file. It quotes nothing, since the file has the mount flags.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum Invalid {
+    #[error("is of version {0}, and this nodeplug knows only {VERSION}. Upgrade nodeplug")]
+    Version(u64),
+    #[error("is damaged at line {0}. Mend it")]
+    Syntax(usize),
+    #[error("is damaged: {0}. Mend it")]
+    Content(&'static str),
+}
+
+/// The part that every version has, which is read first.
+#[derive(Deserialize)]
+struct Header {
+    version: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Record {
+    version: u64,
+    name: String,
+    driver: String,
+    /// The kernel's ID of the boot in which this was written.
+    boot_id: String,
+    /// `None` for an imported volume.
+    created_as: Option<CreationRecord>,
+    /// `None` until `CreateVolume` has answered.
+    handle: Option<String>,
+    attributes: Map,
+    capacity: Option<u64>,
+    access: AccessRecord,
+    secrets_file: Option<PathBuf>,
+    attachment: Option<AttachmentRecord>,
+    staging: Option<StagingRecord>,
+    mounts: BTreeMap<String, MountRecord>,
+    expansion: Option<ExpansionRecord>,
+    removing: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CreationRecord {
+    name: String,
+    size: Option<u64>,
+    parameters: Map,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct AccessRecord {
+    block: bool,
+    fs_type: String,
+    mount_flags: Vec<String>,
+    mount_group: Option<i64>,
+    mode: AccessMode,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct AttachmentRecord {
+    done: bool,
+    node_id: String,
+    context: Map,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct StagingRecord {
+    done: bool,
+    path: PathBuf,
+    mount_point: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct MountRecord {
+    phase: PhaseRecord,
+    target: PathBuf,
+    read_only: bool,
+    was_published: bool,
+    mount_point: bool,
+    users: Option<BTreeMap<String, u32>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum PhaseRecord {
+    Publishing,
+    Published,
+    Lost,
+    Unpublishing,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct ExpansionRecord {
+    size: u64,
+    on_node: bool,
+}
+
+pub(super) fn write(volume: &Volume, boot_id: &str) -> serde_json::Result<Vec<u8>> {
+    let mut bytes = serde_json::to_vec_pretty(&Record::of(volume.clone(), boot_id))?;
+    bytes.push(b'\n');
+    Ok(bytes)
+}
+
+/// A record of another boot gives the volume as the reboot has left it.
+pub(super) fn read(bytes: &[u8], boot_id: &str) -> Result<Volume, Invalid> {
+    let syntax = |error: serde_json::Error| Invalid::Syntax(error.line());
+    let Header { version } = serde_json::from_slice(bytes).map_err(syntax)?;
+    if version != VERSION {
+        return Err(Invalid::Version(version));
+    }
+    let record: Record = serde_json::from_slice(bytes).map_err(syntax)?;
+    record.check().map_err(Invalid::Content)?;
+
+    let has_rebooted = record.boot_id != boot_id;
+    let mut volume = record.into_volume();
+    if has_rebooted {
+        volume.on_reboot();
+    }
+    Ok(volume)
+}
+
+fn progress(is_done: bool) -> Progress {
+    if is_done {
+        Progress::Done
+    } else {
+        Progress::Uncertain
+    }
+}
+
+impl Record {
+    fn of(volume: Volume, boot_id: &str) -> Self {
+        let created_as = match volume.origin {
+            Origin::Created {
+                request_name,
+                size,
+                parameters,
+            } => Some(CreationRecord {
+                name: request_name,
+                size,
+                parameters,
+            }),
+            Origin::Imported => None,
+        };
+        let access = volume.csi.access;
+        let mounts = volume.mounts.into_iter();
+
+        Self {
+            version: VERSION,
+            name: volume.name,
+            driver: volume.driver,
+            boot_id: boot_id.to_owned(),
+            created_as,
+            handle: Some(volume.csi.handle).filter(|handle| !handle.is_empty()),
+            attributes: volume.csi.attributes,
+            capacity: volume.csi.capacity,
+            access: AccessRecord {
+                block: access.is_block,
+                fs_type: access.fs_type,
+                mount_flags: access.mount_flags,
+                mount_group: access.mount_group,
+                mode: access.mode,
+            },
+            secrets_file: volume.secrets_file,
+            attachment: volume.attachment.map(|step| AttachmentRecord {
+                done: step.progress == Progress::Done,
+                node_id: step.attachment.node_id,
+                context: step.attachment.context,
+            }),
+            staging: volume.staging.map(|step| StagingRecord {
+                done: step.progress == Progress::Done,
+                path: step.path,
+                mount_point: step.is_mount_point,
+            }),
+            mounts: mounts
+                .map(|(owner, mount)| (owner, MountRecord::of(mount)))
+                .collect(),
+            expansion: volume.expansion.map(|step| ExpansionRecord {
+                size: step.size,
+                on_node: step.side == Side::Node,
+            }),
+            removing: volume.removal.is_some(),
+        }
+    }
+
+    /// Finds what no host writes, and what would lead to a harmful call.
+    fn check(&self) -> Result<(), &'static str> {
+        let is_on_node =
+            self.attachment.is_some() || self.staging.is_some() || !self.mounts.is_empty();
+        let has_handle = self
+            .handle
+            .as_ref()
+            .is_some_and(|handle| !handle.is_empty());
+        if !has_handle && (self.handle.is_some() || self.created_as.is_none() || is_on_node) {
+            return Err("it has no handle");
+        }
+        if self.removing && (is_on_node || self.created_as.is_none()) {
+            return Err("it would delete a volume that is mounted or imported");
+        }
+        if self.attachment.iter().any(|step| step.node_id.is_empty()) {
+            return Err("its attachment has no node ID");
+        }
+
+        let targets = self.mounts.values().map(|mount| &mount.target);
+        let mut paths = targets.chain(self.staging.iter().map(|step| &step.path));
+        if paths.any(|path| !path.is_absolute()) {
+            return Err("one of its paths is not absolute");
+        }
+        Ok(())
+    }
+
+    fn into_volume(self) -> Volume {
+        let origin = match self.created_as {
+            Some(creation) => Origin::Created {
+                request_name: creation.name,
+                size: creation.size,
+                parameters: creation.parameters,
+            },
+            None => Origin::Imported,
+        };
+        let access = csi::Access {
+            is_block: self.access.block,
+            fs_type: self.access.fs_type,
+            mount_flags: self.access.mount_flags,
+            mount_group: self.access.mount_group,
+            mode: self.access.mode,
+        };
+        let mounts = self.mounts.into_iter();
+
+        Volume {
+            name: self.name,
+            driver: self.driver,
+            origin,
+            creation: progress(self.handle.is_some()),
+            csi: csi::Volume {
+                handle: self.handle.unwrap_or_default(),
+                attributes: self.attributes,
+                access,
+                capacity: self.capacity,
+            },
+            secrets_file: self.secrets_file,
+            attachment: self.attachment.map(|step| Attached {
+                progress: progress(step.done),
+                attachment: csi::Attachment::new(step.node_id, step.context),
+            }),
+            staging: self.staging.map(|step| Staged {
+                progress: progress(step.done),
+                path: step.path,
+                is_mount_point: step.mount_point,
+            }),
+            mounts: mounts
+                .map(|(owner, mount)| (owner, mount.into_mount()))
+                .collect(),
+            expansion: self.expansion.map(|step| Expanding {
+                size: step.size,
+                side: if step.on_node {
+                    Side::Node
+                } else {
+                    Side::Controller
+                },
+                progress: Progress::Uncertain,
+            }),
+            removal: self.removing.then_some(Progress::Uncertain),
+            unsaved: Unsaved::Nothing,
+        }
+    }
+}
+
+impl MountRecord {
+    fn of(mount: Mount) -> Self {
+        Self {
+            phase: match mount.phase {
+                Phase::Publishing { .. } => PhaseRecord::Publishing,
+                Phase::Published => PhaseRecord::Published,
+                Phase::Lost => PhaseRecord::Lost,
+                Phase::Unpublishing => PhaseRecord::Unpublishing,
+            },
+            target: mount.target,
+            read_only: mount.is_read_only,
+            was_published: mount.was_published,
+            mount_point: mount.is_mount_point,
+            users: mount.users,
+        }
+    }
+
+    fn into_mount(self) -> Mount {
+        Mount {
+            phase: match self.phase {
+                PhaseRecord::Publishing => Phase::Publishing {
+                    may_be_published: true,
+                    is_retry: true,
+                },
+                PhaseRecord::Published => Phase::Published,
+                PhaseRecord::Lost => Phase::Lost,
+                PhaseRecord::Unpublishing => Phase::Unpublishing,
+            },
+            target: self.target,
+            is_read_only: self.read_only,
+            was_published: self.was_published,
+            is_mount_point: self.mount_point,
+            users: self.users,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every later release has to read this file whole. Never edit it.
+    const VERSION_1: &str = include_str!("../../tests/fixtures/volume-record-v1.json");
+    const BOOT_ID: &str = "5f1d7c1e-0b52-4a8e-9d0c-3a6f4e2b7c90";
+
+    fn read_edited(from: &str, to: &str) -> Result<Volume, Invalid> {
+        assert!(VERSION_1.contains(from));
+        read(VERSION_1.replace(from, to).as_bytes(), BOOT_ID)
+    }
+
+    #[test]
+    fn version_1_is_read_whole_and_written_as_it_was() {
+        let volume = read(VERSION_1.as_bytes(), BOOT_ID).unwrap();
+
+        assert_eq!(volume.csi.handle, "vol-0123");
+        assert_eq!(volume.any_published(), Some("container-engines"));
+        assert_eq!(write(&volume, BOOT_ID).unwrap(), VERSION_1.as_bytes());
+    }
+
+    #[test]
+    fn a_newer_version_or_an_unknown_key_is_refused() {
+        let newer = read_edited(r#""version": 1"#, r#""version": 2"#);
+        assert_eq!(newer, Err(Invalid::Version(2)));
+
+        let unknown = read_edited(r#""version": 1"#, r#""version": 1, "more": 1"#);
+        assert_eq!(unknown, Err(Invalid::Syntax(2)));
+    }
+
+    #[test]
+    fn a_record_that_would_lead_to_a_harmful_call_is_refused() {
+        for (from, to) in [
+            (r#""node-a""#, r#""""#),
+            (r#""removing": false"#, r#""removing": true"#),
+            (r#""vol-0123""#, "null"),
+            (r#""/srv/web""#, r#""web""#),
+        ] {
+            assert!(
+                matches!(read_edited(from, to), Err(Invalid::Content(_))),
+                "{to}"
+            );
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What a caller asks for.
+
+use std::path::PathBuf;
+
+use crate::csi;
+
+/// A volume to create or to import. See [`Manager`](super::Manager) for an example.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Definition {
+    pub(super) driver: String,
+    pub(super) source: Source,
+    pub(super) secrets_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Source {
+    New(csi::NewVolume),
+    Existing(csi::Volume),
+}
+
+impl Definition {
+    /// One that this driver is to make. Removing it deletes its data.
+    pub fn create(driver: impl Into<String>, volume: csi::NewVolume) -> Self {
+        Self::of(driver.into(), Source::New(volume))
+    }
+
+    /// One that this driver has already. Removing it only forgets it.
+    pub fn import(driver: impl Into<String>, volume: csi::Volume) -> Self {
+        Self::of(driver.into(), Source::Existing(volume))
+    }
+
+    fn of(driver: String, source: Source) -> Self {
+        Self {
+            driver,
+            source,
+            secrets_file: None,
+        }
+    }
+
+    /// The file that has the driver's secrets: a map in YAML or JSON, or a Kubernetes Secret.
+    ///
+    /// Only its path is recorded. It is read for each call that takes secrets, so it has to stay
+    /// until the volume is removed.
+    pub fn secrets_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.secrets_file = Some(file.into());
+        self
+    }
+}
+
+/// Who is to have a volume, and where. See [`Manager`](super::Manager) for an example.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct MountRequest {
+    pub(super) owner: String,
+    pub(super) target: Option<PathBuf>,
+    pub(super) is_read_only: bool,
+    pub(super) user: Option<User>,
+}
+
+/// One of several that share an owner's mount, as the containers of an engine do.
+#[derive(Debug, Clone)]
+pub struct User {
+    /// What the engine calls it.
+    pub id: String,
+    /// Whether it has to unmount as often as it has mounted.
+    pub counts_each: bool,
+}
+
+impl MountRequest {
+    /// For `owner`, a name of your choice, at a target under the root.
+    pub fn new(owner: impl Into<String>) -> Self {
+        Self {
+            owner: owner.into(),
+            target: None,
+            is_read_only: false,
+            user: None,
+        }
+    }
+
+    /// At this absolute path. Nothing but an empty directory may be there, since some drivers
+    /// delete all that is in a target when they unpublish it.
+    pub fn target(mut self, path: impl Into<PathBuf>) -> Self {
+        self.target = Some(path.into());
+        self
+    }
+
+    /// Whether the owner can only read it.
+    pub fn read_only(mut self, is_read_only: bool) -> Self {
+        self.is_read_only = is_read_only;
+        self
+    }
+
+    /// The mount then lasts until its last user has unmounted.
+    #[doc(hidden)]
+    pub fn for_user(mut self, user: User) -> Self {
+        self.user = Some(user);
+        self
+    }
+}

@@ -1,0 +1,103 @@
+//! Finishes what a crash, an absent driver or a failed call has left, with a task for each volume.
+//!
+//! A volume that has no work left has no task, and so causes no wake-up.
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nodeplug_wire::backoff::{Backoff, jitter};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+
+use super::machine::Volume;
+use super::shared::Shared;
+use super::turn::Turn;
+use crate::runtime::{lock, may_log};
+
+/// The kubelet's delays.
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(122));
+
+/// How one round has ended.
+enum Round {
+    Finished,
+    Unfinished,
+    /// The driver lacks a call, which only another version of it can change.
+    Unimplemented,
+}
+
+pub(super) async fn run(shared: &Arc<Shared>) -> Infallible {
+    let mut tasks = JoinSet::new();
+    let mut names = HashMap::new();
+    loop {
+        // One that has a task stays noted, since that task may be about to end.
+        let busy: HashSet<&String> = names.values().collect();
+        let idle =
+            Vec::from_iter(lock(&shared.unfinished).extract_if(.., |name| !busy.contains(name)));
+        for name in idle {
+            let task = tasks.spawn(finish(shared.clone(), name.clone()));
+            names.insert(task.id(), name);
+        }
+
+        tokio::select! {
+            () = shared.has_unfinished.notified() => {}
+            Some(ended) = tasks.join_next_with_id() => {
+                let id = ended.map_or_else(|error| error.id(), |(id, ())| id);
+                names.remove(&id);
+            }
+        }
+    }
+}
+
+async fn finish(shared: Arc<Shared>, name: String) {
+    let mut backoff = BACKOFF;
+    let mut random = fastrand::Rng::new();
+    let mut activations = shared.drivers.activations();
+    let mut round = Round::Unfinished;
+    loop {
+        // A driver that has come back is tried at once. The sender lives as long as `shared`.
+        match round {
+            Round::Finished => return,
+            Round::Unfinished => {
+                let delay = jitter(backoff.next_delay(), &mut random);
+                let _ = timeout(delay, activations.changed()).await;
+            }
+            Round::Unimplemented => drop(activations.changed().await),
+        }
+        round = match Turn::take(&shared, &name).await {
+            Ok(turn) => try_once(turn, &name).await,
+            Err(_) => Round::Finished,
+        };
+    }
+}
+
+async fn try_once(mut turn: Turn, name: &str) -> Round {
+    let kept_until = turn.entry.keep_unused_until;
+    if kept_until.is_none_or(|time| time <= Instant::now()) {
+        let drop_unused = |volume: &mut Volume| {
+            volume.drop_unused_mounts();
+            Ok(())
+        };
+        // After a failure the mount is still unused in the next round.
+        let _ = turn.begin(drop_unused).await;
+    }
+
+    let mut errors = Vec::new();
+    for goal in turn.volume().unfinished() {
+        errors.extend(turn.drive(&goal).await.err());
+    }
+    if let Some(error) = errors.first()
+        && may_log(name)
+    {
+        tracing::warn!(volume = name, "{error}");
+    }
+
+    if !turn.entry.has_work_left() {
+        Round::Finished
+    } else if !errors.is_empty() && errors.iter().all(|error| error.is_unimplemented) {
+        Round::Unimplemented
+    } else {
+        Round::Unfinished
+    }
+}

@@ -1,0 +1,145 @@
+//! Reads a driver's secrets from a file: a map in YAML or JSON, or a Kubernetes Secret.
+//!
+//! No error quotes the file, and a parser's own message would.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use nodeplug_wire::disk;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use super::error::Error;
+use crate::csi::Secrets;
+use crate::runtime::StateFile;
+
+/// What Kubernetes allows for a Secret, with room for base64.
+const MAX_BYTES: u64 = 2 << 20;
+
+type Map = BTreeMap<String, String>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Secret {
+    kind: String,
+    /// In base64.
+    data: Option<Map>,
+    string_data: Option<Map>,
+}
+
+pub(super) async fn read(path: &Path) -> Result<Secrets, Error> {
+    let file = StateFile::new(path.to_owned());
+    let read = disk::run(path, move || file.read(MAX_BYTES)).await;
+    let secrets = match read.flatten() {
+        Ok(bytes) => parse(&bytes),
+        Err(error) => Err(format!("cannot be read: {error}")),
+    };
+    secrets
+        .map_err(|reason| Error::invalid(format!("the secrets file {} {reason}", path.display())))
+}
+
+fn parse(bytes: &[u8]) -> Result<Secrets, String> {
+    let keys: BTreeMap<String, IgnoredAny> = deserialize(bytes)?;
+    let map = if keys.contains_key("apiVersion") && keys.contains_key("kind") {
+        values_of(deserialize(bytes)?)?
+    } else {
+        deserialize(bytes)?
+    };
+
+    if map.is_empty() {
+        return Err("has no secret in it".into());
+    }
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if map
+        .keys()
+        .any(|key| key.is_empty() || !key.chars().all(is_allowed))
+    {
+        return Err("has a key with other characters than letters, digits and -_.".into());
+    }
+    Ok(Secrets(map))
+}
+
+/// This takes UTF-16 too, if it has a byte order mark.
+fn deserialize<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    serde_saphyr::from_reader(bytes).map_err(|error| {
+        let place = match error.location() {
+            Some(location) => format!(" at line {}", location.line()),
+            None => String::new(),
+        };
+        format!("is not valid{place}; write one Secret, or a line `KEY: VALUE` for each secret")
+    })
+}
+
+fn values_of(secret: Secret) -> Result<Map, String> {
+    if secret.kind != "Secret" {
+        return Err("has a Kubernetes object that is no Secret".into());
+    }
+
+    let mut values = Map::new();
+    for (key, mut encoded) in secret.data.unwrap_or_default() {
+        // The `base64` program folds its lines.
+        encoded.retain(|c| !c.is_ascii_whitespace());
+        let Ok(bytes) = STANDARD.decode(encoded) else {
+            return Err(format!(
+                "has no base64 in data.{key}; use stringData for plain text"
+            ));
+        };
+        let Ok(text) = String::from_utf8(bytes) else {
+            return Err(format!(
+                "has no text in data.{key}, and CSI takes only text"
+            ));
+        };
+        values.insert(key, text);
+    }
+    // As in Kubernetes, these win.
+    values.extend(secret.string_data.unwrap_or_default());
+    Ok(values)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECRET: &str = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\n";
+
+    #[test]
+    fn every_form_gives_the_same_secrets() {
+        let expected = Secrets::from_iter([("pin", "0123"), ("user", "no")]);
+        let plain = "pin: 0123\nuser: no\n";
+        let utf16 = format!("\u{feff}{plain}");
+
+        for bytes in [
+            Vec::from(plain),
+            "\u{feff}# for the disks\r\n---\r\npin: 0123\r\nuser: no".into(),
+            utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            r#"{"pin": "0123", "user": "no"}"#.into(),
+            format!("{SECRET}data: {{pin: MDEyMw==, user: eA==}}\nstringData: {{user: no}}").into(),
+        ] {
+            assert_eq!(parse(&bytes).as_ref(), Ok(&expected), "{bytes:?}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named_and_not_quoted() {
+        for (text, reason) in [
+            ("password=hunter2".to_owned(), "KEY: VALUE"),
+            ("a: b\npassword: [hunter2".into(), "line 2"),
+            ("password: {a: hunter2}".into(), "line 1"),
+            ("password: hunter2\npassword: b".into(), "line 2"),
+            ("password: hunter2\n---\na: b".into(), "one Secret"),
+            ("password=hunter2: x".into(), "a key with other characters"),
+            (
+                format!("{SECRET}data: {{password: hunter2!}}"),
+                "use stringData",
+            ),
+            (SECRET.replace("Secret", "ConfigMap"), "no Secret"),
+            ("{}".into(), "no secret"),
+        ] {
+            let error = parse(text.as_bytes()).unwrap_err();
+            assert!(error.contains(reason), "{text}: {error}");
+            assert!(!error.contains("hunter2"), "{error}");
+        }
+    }
+}

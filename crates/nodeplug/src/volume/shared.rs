@@ -1,0 +1,102 @@
+//! What all the work on volumes shares.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Mutex;
+
+use nodeplug_wire::text::printable;
+use tokio::sync::Notify;
+
+use super::layout::Layout;
+use super::records::{Found, Records};
+use super::table::{Entry, Table};
+use crate::csi;
+use crate::registry::Registry;
+use crate::runtime::{KeyedLock, lock};
+
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub(super) layout: Layout,
+    pub(super) records: Records,
+    pub(super) drivers: csi::Drivers,
+    pub(super) registry: Registry,
+    pub(super) table: Mutex<Table>,
+    /// Only the holder of a name's lock changes its entry or its record.
+    pub(super) locks: KeyedLock<String>,
+    /// The volumes that have work left, until the retries take them.
+    pub(super) unfinished: Mutex<BTreeSet<String>>,
+    pub(super) has_unfinished: Notify,
+}
+
+impl Shared {
+    /// Reads every record, and so blocks on the disk.
+    pub(super) fn open(root: &Path, drivers: csi::Drivers, registry: Registry) -> Self {
+        let layout = Layout::new(root);
+        let shared = Self {
+            records: Records::open(layout.records()),
+            layout,
+            drivers,
+            registry,
+            table: Mutex::default(),
+            locks: KeyedLock::default(),
+            unfinished: Mutex::default(),
+            has_unfinished: Notify::new(),
+        };
+        for name in shared.list_records() {
+            shared.take_in(&name, shared.records.read(&name));
+        }
+        shared
+    }
+
+    /// The names that have a record. This blocks on the disk.
+    pub(super) fn list_records(&self) -> Vec<String> {
+        let names = self.records.names();
+        lock(&self.table).unlisted = names.as_ref().err().map(|error| {
+            let dir = self.records.dir().display();
+            printable(&format!("cannot list the volumes in {dir}: {error}"))
+        });
+        names.unwrap_or_default()
+    }
+
+    /// Takes what was found under a name that the table does not have.
+    pub(super) fn take_in(&self, name: &str, found: Found) {
+        let mut table = lock(&self.table);
+        let before = table.unusable.remove(name);
+        let problem = match found {
+            Found::Nothing => return,
+            Found::Unusable(problem) => problem,
+            Found::Volume(volume, revision) => match table.check(&volume) {
+                Ok(()) => {
+                    let entry = Entry::new(*volume, revision);
+                    self.note_if_unfinished(&entry);
+                    table.put(entry);
+                    return;
+                }
+                Err(conflict) => {
+                    let path = self.records.path(name);
+                    format!("{} is not used, since {conflict}", path.display())
+                }
+            },
+        };
+
+        if before.as_ref() != Some(&problem) {
+            tracing::warn!("{problem}");
+        }
+        table.unusable.insert(name.to_owned(), problem);
+    }
+
+    pub(super) fn note_if_unfinished(&self, entry: &Entry) {
+        if entry.has_work_left() {
+            lock(&self.unfinished).insert(entry.volume.name.clone());
+            self.has_unfinished.notify_one();
+        }
+    }
+
+    /// A host that has just started must not call a driver absent, so this waits for its first scan.
+    pub(super) async fn client(&self, driver: &str) -> csi::Client {
+        if !self.registry.is_synced() {
+            self.registry.active(csi::PLUGIN_TYPE, driver).await;
+        }
+        self.drivers.client(driver)
+    }
+}

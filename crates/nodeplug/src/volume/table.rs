@@ -1,0 +1,126 @@
+//! Every volume as it is at this moment, and which of them has each handle and each target.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use tokio::time::Instant;
+
+use super::error::Error;
+use super::machine::Volume;
+use super::status::Status;
+use crate::runtime::Revision;
+
+#[derive(Debug, Default)]
+pub(super) struct Table {
+    entries: BTreeMap<String, Entry>,
+    /// Why some names cannot be used, by name.
+    pub(super) unusable: BTreeMap<String, String>,
+    /// Why the directory of records cannot be listed.
+    pub(super) unlisted: Option<String>,
+    /// The volume's name, by its driver and its handle.
+    handles: HashMap<(String, String), String>,
+    /// The volume's name and the owner.
+    targets: HashMap<PathBuf, (String, String)>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Entry {
+    pub(super) volume: Volume,
+    /// What its record was when the host last wrote or read it.
+    pub(super) revision: Revision,
+    pub(super) error: Option<Error>,
+    /// The method that is in flight.
+    pub(super) call: Option<&'static str>,
+    /// Until then, a mount is kept for a user who has given up waiting, and may ask again.
+    pub(super) keep_unused_until: Option<Instant>,
+}
+
+impl Entry {
+    pub(super) fn new(volume: Volume, revision: Revision) -> Self {
+        Self {
+            volume,
+            revision,
+            error: None,
+            call: None,
+            keep_unused_until: None,
+        }
+    }
+
+    pub(super) fn status(&self) -> Status {
+        let error = self.error.as_ref().map(Error::to_string);
+        Status::of(&self.volume, error, self.call)
+    }
+
+    pub(super) fn has_work_left(&self) -> bool {
+        let mut mounts = self.volume.mounts.values();
+        mounts.any(|mount| mount.has_no_user_left()) || !self.volume.unfinished().is_empty()
+    }
+}
+
+impl Table {
+    pub(super) fn get(&self, name: &str) -> Option<&Entry> {
+        self.entries.get(name)
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values()
+    }
+
+    /// Fails if another volume has this one's handle, or another mount has one of its targets.
+    pub(super) fn check(&self, volume: &Volume) -> Result<(), Error> {
+        if let Some(other) = self.handles.get(&handle_of(volume))
+            && *other != volume.name
+        {
+            return Err(Error::conflict(format!(
+                "the volume {other} has that handle; mount that one, for any number of owners"
+            )));
+        }
+
+        for (owner, mount) in &volume.mounts {
+            // A target inside another would be made on that volume, and keep it from unmounting.
+            for path in mount.target.ancestors() {
+                if let Some((other, others_owner)) = self.targets.get(path)
+                    && (other, others_owner) != (&volume.name, owner)
+                {
+                    return Err(Error::conflict(format!(
+                        "{} is the target of {other} for {others_owner:?}; choose another",
+                        path.display()
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds an entry, or replaces the one of its name.
+    pub(super) fn put(&mut self, entry: Entry) {
+        let volume = &entry.volume;
+        self.remove(&volume.name);
+        if !volume.csi.handle.is_empty() {
+            let name = self.handles.entry(handle_of(volume));
+            name.or_insert_with(|| volume.name.clone());
+        }
+        for (owner, mount) in &volume.mounts {
+            let holder = (volume.name.clone(), owner.clone());
+            self.targets.insert(mount.target.clone(), holder);
+        }
+        self.entries.insert(volume.name.clone(), entry);
+    }
+
+    pub(super) fn remove(&mut self, name: &str) {
+        let Some(Entry { volume, .. }) = self.entries.remove(name) else {
+            return;
+        };
+        let handle = handle_of(&volume);
+        if self.handles.get(&handle) == Some(&volume.name) {
+            self.handles.remove(&handle);
+        }
+        for mount in volume.mounts.values() {
+            self.targets.remove(&mount.target);
+        }
+    }
+}
+
+fn handle_of(volume: &Volume) -> (String, String) {
+    (volume.driver.clone(), volume.csi.handle.clone())
+}

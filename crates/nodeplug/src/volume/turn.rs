@@ -1,0 +1,192 @@
+//! The sole right to work on one volume, and the loop that takes the machine's steps.
+
+use std::sync::Arc;
+
+use nodeplug_wire::disk;
+use tokio::sync::OwnedMutexGuard;
+
+use super::calls;
+use super::error::{Error, ErrorKind};
+use super::layout::is_valid_name;
+use super::machine::{Call, Goal, Step, Unsaved, Volume};
+use super::shared::Shared;
+use super::table::Entry;
+use crate::runtime::{Revision, lock};
+
+/// The lock on a name, whether or not a volume has it.
+pub(super) struct Name {
+    shared: Arc<Shared>,
+    name: String,
+    _lock: OwnedMutexGuard<()>,
+}
+
+/// A volume that nobody else works on. What is left unfinished when this is dropped is retried.
+pub(super) struct Turn {
+    name: Name,
+    pub(super) entry: Entry,
+}
+
+impl Name {
+    /// Waits for the work that is under way on this name.
+    pub(super) async fn lock(shared: &Arc<Shared>, name: &str) -> Result<Self, Error> {
+        if !is_valid_name(name) {
+            return Err(Error::invalid(
+                "a volume's name has up to 128 letters, digits and _.-, and starts with one of \
+                 the first two",
+            ));
+        }
+        let guard = shared.locks.lock(name.to_owned()).await;
+
+        // A record may have been mended or restored since the last look.
+        if lock(&shared.table).get(name).is_none() {
+            let (records, owned) = (shared.records.clone(), name.to_owned());
+            let found = disk::spawn(move || records.read(&owned)).await;
+            shared.take_in(name, found.map_err(Error::disk)?);
+        }
+        if let Some(problem) = lock(&shared.table).unusable.get(name) {
+            return Err(Error::disk(problem));
+        }
+
+        Ok(Self {
+            shared: shared.clone(),
+            name: name.to_owned(),
+            _lock: guard,
+        })
+    }
+
+    pub(super) fn has_volume(&self) -> bool {
+        lock(&self.shared.table).get(&self.name).is_some()
+    }
+
+    pub(super) fn into_turn(self) -> Result<Turn, Error> {
+        let entry = lock(&self.shared.table).get(&self.name).cloned();
+        match entry {
+            Some(entry) => Ok(Turn { name: self, entry }),
+            None => Err(Error::new(ErrorKind::NotFound, "there is no such volume")),
+        }
+    }
+
+    /// Gives the name to a new volume, and saves that.
+    pub(super) async fn give_to(self, volume: Volume) -> Result<Turn, Error> {
+        let entry = Entry::new(volume, Revision::Missing);
+        let mut turn = Turn { name: self, entry };
+        let saved = turn.claim_and_save().await;
+        if saved.is_err() {
+            lock(&turn.shared().table).remove(&turn.name.name);
+        }
+        saved.map(|()| turn)
+    }
+}
+
+impl Turn {
+    pub(super) async fn take(shared: &Arc<Shared>, name: &str) -> Result<Self, Error> {
+        Name::lock(shared, name).await?.into_turn()
+    }
+
+    pub(super) fn shared(&self) -> &Arc<Shared> {
+        &self.name.shared
+    }
+
+    pub(super) fn volume(&self) -> &Volume {
+        &self.entry.volume
+    }
+
+    /// Changes what is wanted, and saves that. If either fails, nothing has changed.
+    pub(super) async fn begin(
+        &mut self,
+        change: impl FnOnce(&mut Volume) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let before = self.volume().clone();
+        let mut result = change(&mut self.entry.volume);
+        if result.is_ok() {
+            result = self.claim_and_save().await;
+        }
+        if result.is_err() {
+            self.entry.volume = before;
+            self.show();
+        }
+        result
+    }
+
+    async fn claim_and_save(&mut self) -> Result<(), Error> {
+        {
+            // The check and the claim are one step, since other volumes do not wait for this one.
+            let mut table = lock(&self.name.shared.table);
+            table.check(self.volume())?;
+            table.put(self.entry.clone());
+        }
+        self.save().await
+    }
+
+    /// Takes steps until the goal is reached, or one fails.
+    pub(super) async fn drive(&mut self, goal: &Goal) -> Result<(), Error> {
+        while let Some(step) = self.volume().next_step(goal) {
+            let result = match step {
+                Step::Save => self.save().await,
+                Step::Call(call) => self.call(&call).await,
+            };
+            if let Err(error) = result {
+                // If this fails too, the retries save it.
+                let _ = self.save().await;
+                self.entry.error = Some(error.clone());
+                self.show();
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    async fn call(&mut self, call: &Call) -> Result<(), Error> {
+        self.entry.call = Some(call.method());
+        self.show();
+        let result = calls::make(self.shared(), self.volume(), call).await;
+        self.entry.call = None;
+
+        match result {
+            Ok(reply) => {
+                self.entry.volume.on_reply(reply);
+                self.entry.error = None;
+                Ok(())
+            }
+            Err(calls::Failed { failure, error }) => {
+                self.entry.volume.on_failure(call, failure);
+                Err(error)
+            }
+        }
+    }
+
+    /// Writes what the record lacks, if anything.
+    pub(super) async fn save(&mut self) -> Result<(), Error> {
+        if self.volume().unsaved == Unsaved::Nothing {
+            return Ok(());
+        }
+
+        let records = self.shared().records.clone();
+        let (volume, known) = (self.volume().clone(), self.entry.revision);
+        let saved = disk::spawn(move || records.save(&volume, known)).await;
+        self.entry.revision = saved.flatten().map_err(|error| {
+            let path = self.shared().records.path(&self.name.name);
+            Error::disk(format!("cannot write {}: {error}", path.display()))
+        })?;
+
+        self.entry.volume.on_saved();
+        self.show();
+        Ok(())
+    }
+
+    /// Lets others see how the volume is.
+    pub(super) fn show(&self) {
+        let mut table = lock(&self.shared().table);
+        if self.volume().is_gone() && self.volume().unsaved == Unsaved::Nothing {
+            table.remove(&self.name.name);
+        } else {
+            table.put(self.entry.clone());
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.shared().note_if_unfinished(&self.entry);
+    }
+}
