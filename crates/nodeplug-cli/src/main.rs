@@ -61,6 +61,8 @@ enum Command {
     Wait(commands::wait::Args),
     /// Serve a sample plugin
     Mock(commands::mock::Args),
+    /// Create, mount and remove CSI volumes through the running host
+    Volume(Box<commands::volume::Args>),
     /// List, allocate and release devices through the running host
     Device(commands::device::Args),
     /// Prepare and unprepare DRA claims through the running host
@@ -102,6 +104,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Status(args) => commands::status::run(args, root.resolve()?).await,
         Command::Wait(args) => commands::wait::run(args, root.resolve()?).await,
         Command::Mock(args) => commands::mock::run(args, root.resolve()?).await,
+        Command::Volume(args) => commands::volume::run(*args, root.resolve()?).await,
         Command::Device(args) => commands::device::run(args, root.resolve()?).await,
         Command::Dra(command) => commands::dra::run(command, root.resolve()?).await,
         Command::Flex(command) => commands::flex::run(command, root.resolve()?).await,

@@ -4,11 +4,10 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use nodeplug::device::Allocation;
 use nodeplug_wire::text::printable;
 
 use crate::control::Client;
-use crate::control::devices::{AllocateRequest, Inventory, Released, ResourceRow};
+use crate::control::devices::{AllocateRequest, Allocated, Inventory, Released, ResourceRow};
 use crate::root::Root;
 use crate::terminal::output::{BAD, GOOD, Output, WARN, paint, table, warning_paragraphs};
 
@@ -124,7 +123,8 @@ fn resource_cells(resource: &ResourceRow) -> [String; 5] {
 }
 
 /// Mounts and devices are in the form that a container engine's `--volume` and `--device` take.
-fn render_allocation(allocation: &Allocation) -> String {
+fn render_allocation(answer: &Allocated) -> String {
+    let allocation = &answer.allocation;
     let mut rows = Vec::new();
     let mut add = |kind: &str, value: &str| rows.push([kind.to_owned(), printable(value)]);
 
@@ -148,7 +148,7 @@ fn render_allocation(allocation: &Allocation) -> String {
     for (key, value) in allocation.annotations() {
         add("annotation", &format!("{key}={value}"));
     }
-    for name in allocation.cdi_devices() {
+    for name in answer.cdi_name.iter().chain(allocation.cdi_devices()) {
         add("cdi", name);
     }
     table(["KIND", "VALUE"], rows)

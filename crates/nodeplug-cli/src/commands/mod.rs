@@ -11,4 +11,5 @@ pub(crate) mod mock;
 pub(crate) mod run;
 pub(crate) mod status;
 pub(crate) mod untaint;
+pub(crate) mod volume;
 pub(crate) mod wait;

@@ -10,17 +10,18 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
-use nodeplug::device::Allocation;
+use nodeplug::volume;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::absent::explain_no_host;
-use super::devices::{AllocateRequest, Inventory, Released};
+use super::devices::{AllocateRequest, Allocated, Inventory, Released};
 use super::dra::Claims;
 use super::routes;
 use super::status::Status;
+use super::volumes::{self, Volumes};
 use crate::root::Root;
 use crate::terminal::exit::CouldNotLook;
 
@@ -28,6 +29,8 @@ use crate::terminal::exit::CouldNotLook;
 const GET_DEADLINE: Duration = Duration::from_secs(10);
 /// A `POST` may wait for several calls to a plugin, and behind other requests.
 const POST_DEADLINE: Duration = Duration::from_secs(300);
+/// A mount is three calls of 2 minutes at most, and may wait behind as many.
+const VOLUME_DEADLINE: Duration = Duration::from_secs(900);
 /// While an answer is awaited, how often to see that the host still answers at all.
 const PING_PERIOD: Duration = Duration::from_secs(2);
 /// How often to look for a host that is not there. It does not back off: a try costs next to
@@ -89,7 +92,7 @@ impl Client {
         self.get(routes::DEVICES).await
     }
 
-    pub(crate) async fn allocate(self, request: &AllocateRequest) -> anyhow::Result<Allocation> {
+    pub(crate) async fn allocate(self, request: &AllocateRequest) -> anyhow::Result<Allocated> {
         let deadline = POST_DEADLINE.saturating_add(request.wait);
         self.post(routes::ALLOCATE, request, deadline).await
     }
@@ -104,6 +107,23 @@ impl Client {
 
     pub(crate) async fn unprepare(self, claims: &Claims) -> anyhow::Result<Claims> {
         self.post(routes::UNPREPARE, claims, POST_DEADLINE).await
+    }
+
+    pub(crate) async fn volumes(self) -> anyhow::Result<Volumes> {
+        self.get(routes::VOLUMES).await
+    }
+
+    pub(crate) async fn volume(self, name: &str) -> anyhow::Result<Option<volume::Status>> {
+        self.get(&routes::VOLUME.replace("{name}", name)).await
+    }
+
+    pub(crate) async fn ask_for_volume<T: DeserializeOwned>(
+        self,
+        route: &str,
+        request: &volumes::Request<impl Serialize>,
+    ) -> anyhow::Result<T> {
+        let deadline = VOLUME_DEADLINE.saturating_add(request.wait);
+        self.post(route, request, deadline).await
     }
 
     async fn get<T: DeserializeOwned>(mut self, path: &str) -> anyhow::Result<T> {

@@ -84,6 +84,16 @@ pub(crate) struct AllocateRequest {
     pub(crate) wait: Duration,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Allocated {
+    #[serde(flatten)]
+    pub(crate) allocation: Allocation,
+    /// What an engine's `--device` takes, if the host keeps CDI devices.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cdi_name: Option<String>,
+}
+
 /// What an owner had before it was released.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Released {

@@ -9,5 +9,6 @@ pub(crate) mod devices;
 pub(crate) mod dra;
 pub(crate) mod routes;
 pub(crate) mod status;
+pub(crate) mod volumes;
 
 pub(crate) use client::{Client, POLL_PERIOD};

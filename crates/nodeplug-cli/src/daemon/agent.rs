@@ -1,7 +1,12 @@
 //! What the control API, the probes and systemd's notice see of a running host.
 
-use nodeplug::{Registry, Snapshot, csi, device, dra};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use nodeplug::{Registry, Snapshot, csi, device, dra, volume};
 use nodeplug_kube::Health;
+
+use super::cdi;
 
 /// Handles on the parts of a running host. Clones share them.
 #[derive(Debug, Clone)]
@@ -10,6 +15,10 @@ pub(super) struct Agent {
     pub(super) csi: csi::Drivers,
     pub(super) devices: device::Manager,
     pub(super) dra: dra::Drivers,
+    pub(super) volumes: volume::Manager,
+    pub(super) cdi: Option<cdi::Directory>,
+    /// The sockets of the drivers that have no registrar.
+    pub(super) csi_endpoints: Arc<[PathBuf]>,
     /// How publishing goes, if the host is in a cluster.
     pub(super) cluster: Option<Health>,
     /// What was wrong with the root at the start.
@@ -24,8 +33,19 @@ impl Agent {
         if let Some(warning) = self.devices.warning() {
             warnings.push(warning);
         }
+        warnings.extend(self.volumes.warnings());
+        warnings.extend(self.cdi.as_ref().and_then(cdi::Directory::warning));
         if let Some(cluster) = &self.cluster {
             warnings.extend(cluster.warnings());
+        }
+
+        for socket in self.csi_endpoints.iter() {
+            let mut plugins = snapshot.plugins().iter();
+            if snapshot.is_synced() && !plugins.any(|plugin| plugin.path() == socket) {
+                warnings.push(format!(
+                    "there is no socket at {socket:?}; start its driver, or correct --csi-endpoint"
+                ));
+            }
         }
         warnings
     }

@@ -43,7 +43,7 @@ impl<'a> ControlSocket<'a> {
         loop {
             let file = self.listener.file();
             tokio::select! {
-                () = api::serve(self.listener, agent.clone()) => {}
+                _ = api::serve(self.listener, agent.clone()) => {}
                 () = time_to_rebind(&file) => {}
                 () = shutdown.cancelled() => {
                     if let Err(error) = file.remove_async().await {

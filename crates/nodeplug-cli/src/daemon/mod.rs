@@ -3,13 +3,17 @@
 
 mod agent;
 mod api;
+mod cdi;
 mod control_socket;
 pub(crate) mod descriptors;
+mod engines;
+mod http;
 mod metrics;
 mod start;
 mod systemd;
 
 use std::future;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -36,6 +40,11 @@ pub(crate) struct Settings {
     pub(crate) legacy_plugins_dir: bool,
     pub(crate) max_depth: usize,
     pub(crate) max_watches: usize,
+    pub(crate) csi_endpoints: Vec<PathBuf>,
+    /// Each with its driver's name.
+    pub(crate) csi_controllers: Vec<(String, PathBuf)>,
+    pub(crate) serve_volumes: Option<PathBuf>,
+    pub(crate) cdi_dir: Option<PathBuf>,
 }
 
 /// Hosts the plugins of `root` until `shutdown`, and publishes them if there is a `publisher`.
@@ -66,18 +75,31 @@ pub(crate) async fn run(
     services.spawn(async move { drop(devices.sync().await) });
     let prober = flex::Prober::beside(&host, &root.volume_plugins);
     services.spawn(prober.run(future::pending()));
+    services.spawn(agent.volumes.clone().run(future::pending()));
+    if let Some(cdi) = &agent.cdi {
+        // After a reboot, a container that starts once the host is ready has to find its device.
+        cdi.sync().await?;
+        services.spawn(cdi.clone().keep());
+    }
     if let Some(address) = &settings.metrics_address {
         let listener = monitoring::bind(address).await?;
         services.spawn(monitoring::serve(listener, agent.clone()));
+    }
+    let mut engines_listener = None;
+    if let Some(socket) = &settings.serve_volumes {
+        engines_listener = Some(engines::bind(socket).await?);
     }
     // The socket comes before the notice, so that whoever hears of readiness can connect.
     let control_socket = ControlSocket::bind(root, lock).await?;
     services.spawn(systemd::notify_when_ready(agent.clone()));
 
     // These remove their files at shutdown, so they are waited for.
-    let mut samples = JoinSet::new();
+    let mut tidy_services = JoinSet::new();
     if settings.with_samples {
-        samples = mocks::start_samples(root, shutdown).await?;
+        tidy_services = mocks::start_samples(root, shutdown).await?;
+    }
+    if let Some(listener) = engines_listener {
+        tidy_services.spawn(engines::serve(listener, agent.clone(), shutdown.clone()));
     }
 
     tracing::info!(registry = %root.registry().display(), "watching");
@@ -93,7 +115,7 @@ pub(crate) async fn run(
     if served.is_ok() {
         save_allocations(&agent.devices).await;
     }
-    samples.join_all().await;
+    tidy_services.join_all().await;
     served?;
     published?;
     tracing::info!("stopped");

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use nodeplug::{Host, csi, device, dra};
+use nodeplug::{Host, csi, device, dra, volume};
 use nodeplug_kube::Publisher;
 use nodeplug_wire::disk;
 use nodeplug_wire::text::printable;
@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use super::Settings;
 use super::agent::Agent;
+use super::cdi;
 use crate::root::{Root, RootLock};
 
 /// Long enough to read a large allocation file from a busy disk.
@@ -82,10 +83,20 @@ fn set_up(
     if settings.legacy_plugins_dir {
         builder = builder.legacy_dir(root.plugins());
     }
+    for socket in &settings.csi_endpoints {
+        builder = builder.csi_endpoint(socket);
+    }
+    for (driver, socket) in &settings.csi_controllers {
+        csi.set_controller(driver, socket);
+    }
 
     let host = builder.build()?;
+    let cdi_in = |dir| cdi::Directory::new(dir, root.path(), devices.clone());
     let agent = Agent {
         registry: host.registry(),
+        volumes: volume::Manager::open(root.path(), csi.clone(), host.registry()),
+        cdi: settings.cdi_dir.clone().map(cdi_in),
+        csi_endpoints: settings.csi_endpoints.as_slice().into(),
         csi,
         devices,
         dra,

@@ -1,17 +1,16 @@
 //! Serves a mock through the SDK, with its sockets where a real plugin has them.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use nodeplug_sdk::{DeviceRegistration, Registration, StatusStream};
-use nodeplug_wire::disk;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 use super::{csi, device, dra};
-use crate::root::Root;
+use crate::root::{Root, make_dir};
 use crate::terminal::exit::CouldNotLook;
 
 #[derive(Debug, clap::Subcommand)]
@@ -127,16 +126,4 @@ async fn serve(
 
     let ((), registered) = tokio::try_join!(biased; serving_endpoint, registering)?;
     registered
-}
-
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
-async fn make_dir(dir: &Path) -> anyhow::Result<()> {
-    let owned = dir.to_owned();
-    let result = disk::run(dir, move || disk::create_dir_all(&owned)).await;
-    result
-        .flatten()
-        .with_context(|| format!("cannot make {}", dir.display()))
 }

@@ -3,9 +3,10 @@
 use axum::Json;
 use axum::extract::State;
 use nodeplug::device::{Allocation, Error};
+use nodeplug_wire::text::with_causes;
 
 use super::refusal::Refusal;
-use crate::control::devices::{AllocateRequest, Inventory, Released, ResourceRow};
+use crate::control::devices::{AllocateRequest, Allocated, Inventory, Released, ResourceRow};
 use crate::daemon::agent::Agent;
 
 pub(super) async fn list(State(agent): State<Agent>) -> Json<Inventory> {
@@ -27,7 +28,20 @@ pub(super) async fn list(State(agent): State<Agent>) -> Json<Inventory> {
 pub(super) async fn allocate(
     State(agent): State<Agent>,
     Json(request): Json<AllocateRequest>,
-) -> Result<Json<Allocation>, Refusal> {
+) -> Result<Json<Allocated>, Refusal> {
+    let allocation = allocate_within(&agent, request).await?;
+    let mut cdi_name = None;
+    if let Some(cdi) = &agent.cdi {
+        let name = cdi.provide(&allocation).await;
+        cdi_name = Some(name.map_err(|error| only_cdi_failed("allocated", &error))?);
+    }
+    Ok(Json(Allocated {
+        allocation,
+        cdi_name,
+    }))
+}
+
+async fn allocate_within(agent: &Agent, request: AllocateRequest) -> Result<Allocation, Error> {
     let AllocateRequest {
         resource,
         owner,
@@ -37,15 +51,14 @@ pub(super) async fn allocate(
 
     // An owner that asks again gets its answer without the plugin, so the wait does not come first.
     match agent.devices.allocate(&resource, &owner, count).await {
-        Ok(allocation) => return Ok(Json(allocation)),
+        Ok(allocation) => return Ok(allocation),
         Err(Error::Awaited(_) | Error::Offline(_) | Error::UnknownResource(_)) => {}
-        Err(error) => return Err(error.into()),
+        Err(error) => return Err(error),
     }
 
     // If the plugin does not come in time, the second try says why.
     let _ = tokio::time::timeout(wait, agent.devices.wait_for(&resource)).await;
-    let allocation = agent.devices.allocate(&resource, &owner, count).await?;
-    Ok(Json(allocation))
+    agent.devices.allocate(&resource, &owner, count).await
 }
 
 pub(super) async fn release(
@@ -53,5 +66,16 @@ pub(super) async fn release(
     Json(owner): Json<String>,
 ) -> Result<Json<Released>, Refusal> {
     let released = agent.devices.release(&owner).await?;
+    if let Some(cdi) = &agent.cdi {
+        let synced = cdi.sync().await;
+        synced.map_err(|error| only_cdi_failed("released", &error))?;
+    }
     Ok(Json(Released { released }))
+}
+
+fn only_cdi_failed(done: &str, error: &anyhow::Error) -> Refusal {
+    let reason = with_causes(error.as_ref());
+    Refusal(format!(
+        "the devices are {done}, but the host {reason}; mend that, and ask again"
+    ))
 }

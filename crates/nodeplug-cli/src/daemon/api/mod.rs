@@ -4,28 +4,22 @@ mod devices;
 mod dra;
 mod refusal;
 mod status;
+mod volumes;
 
-use std::future::ready;
-use std::sync::{Arc, OnceLock};
+use std::convert::Infallible;
 
 use axum::Router;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use futures_util::future::Either;
-use http::{Method, Request, StatusCode};
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
-use nodeplug_wire::{Activity, Connections, Listener, connection_share};
-use tokio::sync::Semaphore;
+use http::{Method, StatusCode};
+use nodeplug_wire::Listener;
 
 use super::agent::Agent;
+use super::http::{self as server, Api};
 use crate::control::routes;
 
 /// Serves until the future is dropped, which closes every connection.
-pub(super) async fn serve(listener: Listener, agent: Agent) {
+pub(super) async fn serve(listener: Listener, agent: Agent) -> Infallible {
     let router = Router::new()
         .route(routes::STATUS, get(status::show))
         .route(routes::WATCH_STATUS, get(status::watch))
@@ -34,43 +28,23 @@ pub(super) async fn serve(listener: Listener, agent: Agent) {
         .route(routes::RELEASE, post(devices::release))
         .route(routes::PREPARE, post(dra::prepare))
         .route(routes::UNPREPARE, post(dra::unprepare))
+        .route(routes::VOLUMES, get(volumes::list))
+        .route(routes::VOLUME, get(volumes::show))
+        .route(routes::ADD_VOLUME, post(volumes::add))
+        .route(routes::MOUNT, post(volumes::mount))
+        .route(routes::UNMOUNT, post(volumes::unmount))
+        .route(routes::EXPAND, post(volumes::expand))
+        .route(routes::STATS, post(volumes::stats))
+        .route(routes::REMOVE_VOLUME, post(volumes::remove))
         .route(routes::PING, get(async || ()))
         .with_state(agent);
 
-    let long_requests = Arc::new(Semaphore::new(2 * connection_share()));
-    // The third share is for requests that are answered at once, such as a client's ping.
-    let mut connections = Connections::new(3 * connection_share());
-    loop {
-        let stream = TokioIo::new(listener.accept_raw().await);
-        let activity = Activity::default();
-
-        // A connection carries one request, and is busy from then on: a watch never ends.
-        let router = TowerToHyperService::new(router.clone());
-        let own_activity = activity.clone();
-        let long_requests = long_requests.clone();
-        let in_flight = OnceLock::new();
-        let permit = OnceLock::new();
-        let service = service_fn(move |request| {
-            in_flight.get_or_init(|| own_activity.begin_request());
-            let acquire = || long_requests.clone().try_acquire_owned();
-            if may_take_long(&request) && permit.get_or_init(acquire).is_err() {
-                return Either::Left(ready(Ok(too_busy())));
-            }
-            Either::Right(router.call(request))
-        });
-        let connection = http1::Builder::new()
-            .keep_alive(false)
-            .serve_connection(stream, service);
-        connections.add(activity, connection).await;
-    }
-}
-
-fn may_take_long(request: &Request<Incoming>) -> bool {
-    request.method() == Method::POST || request.uri().path() == routes::WATCH_STATUS
-}
-
-fn too_busy() -> Response {
-    let message = "the host is busy: too many other requests are under way. \
-                   Try again, or raise its limit on open files";
-    (StatusCode::SERVICE_UNAVAILABLE, message).into_response()
+    let api = Api {
+        router,
+        may_take_long: |request| {
+            request.method() == Method::POST || request.uri().path() == routes::WATCH_STATUS
+        },
+        too_busy: |reason| (StatusCode::SERVICE_UNAVAILABLE, reason).into_response(),
+    };
+    server::serve(listener, api).await
 }

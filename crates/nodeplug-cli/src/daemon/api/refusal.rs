@@ -5,7 +5,7 @@ use http::StatusCode;
 use nodeplug_wire::text::with_causes;
 
 /// An error and its causes, as the line that the client prints.
-pub(super) struct Refusal(String);
+pub(super) struct Refusal(pub(super) String);
 
 impl<E: std::error::Error + 'static> From<E> for Refusal {
     fn from(error: E) -> Self {

@@ -46,13 +46,8 @@ pub(crate) struct Driver {
     volume_dir: Option<PathBuf>,
 }
 
-/// Drivers usually take their endpoint as a URL.
 fn socket_path(text: &str) -> Result<PathBuf, &'static str> {
-    let path = text.strip_prefix("unix://").unwrap_or(text);
-    if path.is_empty() || path.contains("://") {
-        return Err("give the path of a Unix socket, with or without unix://");
-    }
-    Ok(path.into())
+    crate::flags::socket_path(text).map(PathBuf::from)
 }
 
 impl Driver {

@@ -1,0 +1,133 @@
+//! `nodeplug volume`: creates, mounts and removes CSI volumes through the running host.
+
+mod host;
+mod render;
+mod settings;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::builder::NonEmptyStringValueParser;
+use nodeplug::volume::Status;
+
+use crate::control::routes;
+use crate::control::volumes::{Expand, Mount, Mounted, NoArguments, Unmount};
+use crate::flags;
+use crate::root::Root;
+use crate::terminal::output::{self, Output};
+use host::Host;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    /// How long to wait for the host to start, and for the driver
+    #[arg(long, global = true, value_name = "DURATION", default_value = "0s")]
+    wait: humantime::Duration,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Have a driver make a volume
+    Create(settings::Create),
+    /// Give a name to a volume that exists
+    Import(settings::Import),
+    /// Mount a volume for an owner, and print where. Asking again is safe, and repairs it
+    Mount {
+        /// The volume
+        name: String,
+        /// Who gets it: any name
+        #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+        owner: String,
+        /// Where it is to appear: a new path, or an empty directory [default: under the root]
+        #[arg(long, value_name = "PATH", value_parser = flags::absolute_path)]
+        target: Option<PathBuf>,
+        /// Let the owner only read it
+        #[arg(long)]
+        read_only: bool,
+    },
+    /// Take a volume from an owner. It leaves the node with its last one
+    Unmount {
+        /// The volume
+        name: String,
+        /// Whose mount to end
+        #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+        owner: String,
+    },
+    /// List the volumes and their mounts
+    List,
+    /// Show how full a mounted volume is
+    Stats {
+        /// The volume
+        name: String,
+    },
+    /// Make a volume larger
+    Expand {
+        /// The volume
+        name: String,
+        /// Its new size, such as 20Gi
+        #[arg(long, value_parser = flags::size)]
+        size: u64,
+    },
+    /// Delete a volume with its data, or forget one that was imported
+    Remove {
+        /// The volume
+        name: String,
+    },
+}
+
+pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
+    let host = Host::connect(root, *args.wait).await?;
+    let output = args.output;
+    match args.command {
+        Command::Create(create) => {
+            let (name, settings) = create.into_request();
+            let volume: Status = host.ask(routes::ADD_VOLUME, &name, settings).await?;
+            output.print(&volume, render::added)?;
+        }
+        Command::Import(import) => {
+            let (name, settings) = import.into_request();
+            let volume: Status = host.ask(routes::ADD_VOLUME, &name, settings).await?;
+            output.print(&volume, render::added)?;
+        }
+        Command::Mount {
+            name,
+            owner,
+            target,
+            read_only,
+        } => {
+            let mount = Mount {
+                owner,
+                target,
+                read_only,
+            };
+            let mounted: Mounted = host.ask(routes::MOUNT, &name, mount).await?;
+            if let Some(warning) = mounted.mount.warning() {
+                output::warn(warning);
+            }
+            output.print(&mounted, render::mounted)?;
+        }
+        Command::Unmount { name, owner } => {
+            let answer = host.ask(routes::UNMOUNT, &name, Unmount { owner }).await?;
+            output.print(&answer, render::unmounted)?;
+        }
+        Command::List => output.print(&host.list().await?, render::list)?,
+        Command::Stats { name } => {
+            let answer = host.ask(routes::STATS, &name, NoArguments {}).await?;
+            output.print(&answer, render::stats)?;
+        }
+        Command::Expand { name, size } => {
+            let volume = host.ask(routes::EXPAND, &name, Expand { size }).await?;
+            output.print(&volume, render::expanded)?;
+        }
+        Command::Remove { name } => {
+            let answer = host
+                .ask(routes::REMOVE_VOLUME, &name, NoArguments {})
+                .await?;
+            output.print(&answer, render::removed)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

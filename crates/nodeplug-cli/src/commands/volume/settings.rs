@@ -1,0 +1,101 @@
+//! The flags that describe a volume.
+
+use std::path::PathBuf;
+
+use clap::builder::NonEmptyStringValueParser;
+use nodeplug::csi::AccessMode;
+
+use crate::control::volumes::Settings;
+use crate::flags;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Create {
+    #[command(flatten)]
+    common: Common,
+    /// How large it is to be, such as 10Gi [default: the driver's]
+    #[arg(long, value_parser = flags::size)]
+    size: Option<u64>,
+    /// A setting of the driver's, as in a StorageClass; repeat it for more
+    #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_value)]
+    parameter: Vec<(String, String)>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Import {
+    #[command(flatten)]
+    common: Common,
+    /// The driver's ID for it, which is a PersistentVolume's volumeHandle
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    handle: String,
+    /// One of its volumeAttributes; repeat it for more
+    #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_value)]
+    attribute: Vec<(String, String)>,
+}
+
+#[derive(Debug, clap::Args)]
+struct Common {
+    /// What to call it: letters, digits and _.-
+    name: String,
+    /// Its CSI driver, as `nodeplug status` lists it
+    #[arg(long, value_name = "NAME")]
+    driver: String,
+    /// The type of its file system [default: the driver's]
+    #[arg(long, value_name = "TYPE")]
+    fs_type: Option<String>,
+    /// An option for mount; repeat it for more
+    #[arg(long, value_name = "FLAG")]
+    mount_flag: Vec<String>,
+    /// ReadWriteOnce, ReadWriteOncePod, ReadOnlyMany or ReadWriteMany
+    #[arg(long, value_name = "MODE", default_value = "ReadWriteOnce")]
+    access_mode: AccessMode,
+    /// Use it as a block device, with no file system
+    #[arg(long, conflicts_with_all = ["fs_type", "mount_flag"])]
+    block: bool,
+    /// The driver's secrets: a map in YAML or JSON, or a Secret. Keep it while the volume exists
+    #[arg(long, value_name = "FILE", value_parser = lasting_file)]
+    secrets_file: Option<PathBuf>,
+}
+
+/// The host reads the file, and not this process.
+fn lasting_file(text: &str) -> Result<PathBuf, String> {
+    let is_own = ["/dev/stdin", "/dev/fd/", "/proc/self/"]
+        .iter()
+        .any(|start| text.starts_with(start));
+    if text == "-" || is_own {
+        return Err("give a regular file, since the host reads it again for each call".into());
+    }
+    flags::absolute_path(text)
+}
+
+impl Create {
+    pub(super) fn into_request(self) -> (String, Settings) {
+        let (name, mut settings) = self.common.into_request();
+        settings.size = self.size;
+        settings.parameters = self.parameter.into_iter().collect();
+        (name, settings)
+    }
+}
+
+impl Import {
+    pub(super) fn into_request(self) -> (String, Settings) {
+        let (name, mut settings) = self.common.into_request();
+        settings.handle = Some(self.handle);
+        settings.attributes = self.attribute.into_iter().collect();
+        (name, settings)
+    }
+}
+
+impl Common {
+    fn into_request(self) -> (String, Settings) {
+        let settings = Settings {
+            driver: self.driver,
+            block: self.block,
+            fs_type: self.fs_type.unwrap_or_default(),
+            mount_flags: self.mount_flag,
+            access_mode: self.access_mode,
+            secrets_file: self.secrets_file,
+            ..Settings::default()
+        };
+        (self.name, settings)
+    }
+}

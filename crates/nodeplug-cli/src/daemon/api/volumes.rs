@@ -1,0 +1,133 @@
+//! Answers the `volume` commands.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use nodeplug::volume::{Error, ErrorKind, MountRequest, Status};
+use nodeplug_wire::backoff::Backoff;
+use tokio::time::{Instant, sleep};
+
+use super::refusal::Refusal;
+use crate::control::volumes::{
+    Expand, Measured, Mount, Mounted, NoArguments, Removed, Request, Settings, Unmount, Unmounted,
+    Volumes,
+};
+use crate::daemon::agent::Agent;
+
+/// A script is to go on soon after its driver has come.
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
+
+type Answer<T> = Result<Json<T>, Refusal>;
+
+pub(super) async fn list(State(agent): State<Agent>) -> Json<Volumes> {
+    Json(Volumes {
+        volumes: agent.volumes.list(),
+        warnings: agent.volumes.warnings(),
+    })
+}
+
+pub(super) async fn show(
+    State(agent): State<Agent>,
+    Path(name): Path<String>,
+) -> Json<Option<Status>> {
+    Json(agent.volumes.get(&name))
+}
+
+pub(super) async fn add(
+    State(agent): State<Agent>,
+    Json(request): Json<Request<Settings>>,
+) -> Answer<Status> {
+    let definition = request.arguments.into_definition();
+    let add = || agent.volumes.add(&request.name, definition.clone());
+    Ok(Json(keep_trying(request.wait, add).await?))
+}
+
+pub(super) async fn mount(
+    State(agent): State<Agent>,
+    Json(request): Json<Request<Mount>>,
+) -> Answer<Mounted> {
+    let Request {
+        name,
+        wait,
+        arguments,
+    } = request;
+    let mut wanted = MountRequest::new(arguments.owner).read_only(arguments.read_only);
+    if let Some(path) = arguments.target {
+        wanted = wanted.target(path);
+    }
+
+    let mount = keep_trying(wait, || agent.volumes.mount(&name, wanted.clone())).await?;
+    Ok(Json(Mounted { name, mount }))
+}
+
+pub(super) async fn unmount(
+    State(agent): State<Agent>,
+    Json(request): Json<Request<Unmount>>,
+) -> Answer<Unmounted> {
+    let (name, owner) = (request.name, request.arguments.owner);
+    let was_mounted = agent.volumes.get(&name).is_some_and(|volume| {
+        let mut mounts = volume.mounts().iter();
+        mounts.any(|mount| mount.owner() == owner)
+    });
+
+    keep_trying(request.wait, || agent.volumes.unmount(&name, &owner)).await?;
+    Ok(Json(Unmounted {
+        name,
+        owner,
+        was_mounted,
+    }))
+}
+
+pub(super) async fn expand(
+    State(agent): State<Agent>,
+    Json(request): Json<Request<Expand>>,
+) -> Answer<Status> {
+    let expand = || agent.volumes.expand(&request.name, request.arguments.size);
+    Ok(Json(keep_trying(request.wait, expand).await?))
+}
+
+pub(super) async fn stats(
+    State(agent): State<Agent>,
+    Json(request): Json<Request<NoArguments>>,
+) -> Answer<Measured> {
+    let name = request.name;
+    let stats = keep_trying(request.wait, || agent.volumes.stats(&name)).await?;
+    Ok(Json(Measured { name, stats }))
+}
+
+pub(super) async fn remove(
+    State(agent): State<Agent>,
+    Json(request): Json<Request<NoArguments>>,
+) -> Answer<Removed> {
+    let name = request.name;
+    let before = agent.volumes.get(&name);
+    match keep_trying(request.wait, || agent.volumes.remove(&name)).await {
+        // The host's own retry may have come between two of ours.
+        Err(error) if error.kind() == ErrorKind::NotFound && before.is_some() => {}
+        result => result?,
+    }
+    let deleted = before.is_some_and(|volume| !volume.is_imported());
+    Ok(Json(Removed { name, deleted }))
+}
+
+/// Repeats a request for as long as `wait`, while its failure can pass.
+async fn keep_trying<T, F>(wait: Duration, request: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    let started = Instant::now();
+    let mut backoff = BACKOFF;
+    loop {
+        let error = match request().await {
+            Ok(answer) => return Ok(answer),
+            Err(error) => error,
+        };
+        let can_pass = matches!(error.kind(), ErrorKind::DriverAbsent | ErrorKind::Uncertain);
+        let remaining = wait.saturating_sub(started.elapsed());
+        if !can_pass || remaining.is_zero() {
+            return Err(error);
+        }
+        sleep(backoff.next_delay().min(remaining)).await;
+    }
+}

@@ -1,0 +1,64 @@
+//! The socket on which Podman and Docker find the host as a volume plugin.
+
+mod options;
+mod protocol;
+
+use std::path::Path;
+use std::time::Duration;
+
+use nodeplug_wire::Listener;
+use nodeplug_wire::text::with_causes;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::agent::Agent;
+use super::http;
+
+/// Lets whoever is deleting the socket's directory finish, and spaces out failed tries.
+const REBIND_DELAY: Duration = Duration::from_secs(1);
+
+/// Makes the socket, which only this user can open, and its directory.
+pub(super) async fn bind(socket: &Path) -> anyhow::Result<Listener> {
+    if let Some(dir) = socket.parent() {
+        crate::root::make_dir(dir).await?;
+    }
+    Ok(Listener::bind_async(socket).await?)
+}
+
+/// Serves until `shutdown`, and then removes the socket. One that is deleted is made again.
+pub(super) async fn serve(mut listener: Listener, agent: Agent, shutdown: CancellationToken) {
+    loop {
+        let file = listener.file();
+        tokio::select! {
+            _ = http::serve(listener, protocol::api(agent.clone())) => {}
+            () = file.displaced() => {}
+            () = shutdown.cancelled() => {
+                if let Err(error) = file.remove_async().await {
+                    tracing::warn!("cannot remove the socket for volumes: {error}");
+                }
+                return;
+            }
+        }
+
+        match shutdown.run_until_cancelled(bind_again(file.path())).await {
+            Some(new) => listener = new,
+            None => return,
+        }
+    }
+}
+
+async fn bind_again(socket: &Path) -> Listener {
+    let mut has_warned = false;
+    loop {
+        sleep(REBIND_DELAY).await;
+        match bind(socket).await {
+            Ok(listener) => return listener,
+            Err(_) if has_warned => {}
+            Err(error) => {
+                let reason = with_causes(error.as_ref());
+                tracing::warn!("the socket for volumes has gone, and is tried again: {reason}");
+                has_warned = true;
+            }
+        }
+    }
+}

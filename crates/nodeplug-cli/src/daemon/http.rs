@@ -1,0 +1,59 @@
+//! Serves HTTP on a Unix socket, within a share of the process's file descriptors.
+
+use std::convert::Infallible;
+use std::future::ready;
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::response::Response;
+use futures_util::future::Either;
+use http::Request;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use nodeplug_wire::{Activity, Connections, Listener, connection_share};
+use tokio::sync::Semaphore;
+
+const TOO_BUSY: &str = "the host is busy: too many other requests are under way. \
+                        Try again, or raise its limit on open files";
+
+/// One socket's routes, and how its clients are turned away.
+pub(super) struct Api {
+    pub(super) router: Router,
+    /// Whether a request may wait for a plugin. Only so many of those are taken at once.
+    pub(super) may_take_long: fn(&Request<Incoming>) -> bool,
+    /// Makes the answer to one too many, from the reason.
+    pub(super) too_busy: fn(&'static str) -> Response,
+}
+
+/// Serves until the future is dropped, which closes every connection.
+pub(super) async fn serve(listener: Listener, api: Api) -> Infallible {
+    let long_requests = Arc::new(Semaphore::new(2 * connection_share()));
+    // The third share is for requests that are answered at once, such as a client's ping.
+    let mut connections = Connections::new(3 * connection_share());
+    loop {
+        let stream = TokioIo::new(listener.accept_raw().await);
+        let activity = Activity::default();
+
+        // A connection carries one request, and is busy from then on: a watch never ends.
+        let router = TowerToHyperService::new(api.router.clone());
+        let own_activity = activity.clone();
+        let long_requests = long_requests.clone();
+        let in_flight = OnceLock::new();
+        let permit = OnceLock::new();
+        let service = service_fn(move |request| {
+            in_flight.get_or_init(|| own_activity.begin_request());
+            let acquire = || long_requests.clone().try_acquire_owned();
+            if (api.may_take_long)(&request) && permit.get_or_init(acquire).is_err() {
+                return Either::Left(ready(Ok((api.too_busy)(TOO_BUSY))));
+            }
+            Either::Right(router.call(request))
+        });
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .serve_connection(stream, service);
+        connections.add(activity, connection).await;
+    }
+}

@@ -1,0 +1,18 @@
+//! Makes a directory without stalling the runtime.
+
+use std::path::Path;
+
+use anyhow::Context;
+use nodeplug_wire::disk;
+
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+pub(crate) async fn make_dir(dir: &Path) -> anyhow::Result<()> {
+    let owned = dir.to_owned();
+    let result = disk::run(dir, move || disk::create_dir_all(&owned)).await;
+    result
+        .flatten()
+        .with_context(|| format!("cannot make {}", dir.display()))
+}
