@@ -13,7 +13,7 @@ rules:
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers, storageclasses], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get]}

@@ -2,6 +2,7 @@
 //!
 //! Volumes stay JSON, which is what the translation to CSI takes.
 
+use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -74,6 +75,24 @@ impl PersistentVolume {
 pub(super) struct Pod {
     metadata: Metadata,
     spec: PodSpec,
+    #[serde(default)]
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    phase: String,
+    /// When the kubelet took the pod.
+    start_time: Option<Timestamp>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -125,7 +144,18 @@ impl Pod {
         volumes
     }
 
-    fn full_name(&self) -> String {
+    /// Since when its kubelet has had it without getting as far as its sandbox.
+    pub(super) fn waits_since(&self) -> Option<Timestamp> {
+        let mut conditions = self.status.conditions.iter();
+        let has_sandbox =
+            conditions.any(|one| one.r#type == "PodReadyToStartContainers" && one.status == "True");
+        if has_sandbox || self.status.phase != "Pending" {
+            return None;
+        }
+        self.status.start_time
+    }
+
+    pub(super) fn full_name(&self) -> String {
         format!("{}/{}", self.metadata.namespace, self.metadata.name)
     }
 
@@ -220,6 +250,22 @@ mod tests {
         let plugin = InTreePlugin::AwsEbs;
         assert_eq!(source("vol-1"), Source::InTree(plugin));
         assert_eq!(source("aws://a/b"), Source::Untranslatable(plugin));
+    }
+
+    #[test]
+    fn a_pod_waits_from_its_start_until_it_has_a_sandbox() {
+        let waits = |phase: &str, has_sandbox: &str| {
+            let status = json!({
+                "phase": phase,
+                "startTime": "2026-01-01T12:00:00Z",
+                "conditions": [{"type": "PodReadyToStartContainers", "status": has_sandbox}],
+            });
+            let pod = Pod::deserialize(json!({"metadata": {}, "spec": {}, "status": status}));
+            pod.unwrap().waits_since().is_some()
+        };
+        assert!(waits("Pending", "False"));
+        assert!(!waits("Pending", "True"));
+        assert!(!waits("Running", "False"));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::api::storage::v1::CSINode;
+use k8s_openapi::jiff::Timestamp;
 use kube::{Client, ResourceExt};
 use serde::Deserialize;
 
@@ -37,6 +38,8 @@ pub struct Volumes {
     pub in_tree_counts: HashMap<InTreePlugin, usize>,
     /// The volumes in use. A claim that is not bound is left out.
     pub uses: Vec<VolumeUse>,
+    /// Since when each pod that has no sandbox yet has been on its node, by `namespace/name`.
+    pub waiting_pods: HashMap<String, Timestamp>,
 }
 
 impl Survey {
@@ -92,13 +95,13 @@ async fn node_names(client: &Client, progress: Progress<'_>) -> Result<Vec<Strin
 ///
 /// Fails as [`Survey::take`] does.
 pub async fn volumes(client: &Client, progress: Progress<'_>) -> Result<Volumes, Error> {
-    let (persistent, pod_volumes) = tokio::try_join!(
+    let (persistent, pods) = tokio::try_join!(
         list_persistent_volumes(client, progress),
-        list_pod_volumes(client, progress),
+        list_pods(client, progress),
     )?;
 
     let mut uses = Vec::new();
-    for pod_volume in pod_volumes {
+    for pod_volume in pods.volumes {
         let volume = match &pod_volume.reference {
             Reference::Inline(volume) => Some(volume),
             Reference::Claim(claim) => persistent.by_claim.get(claim),
@@ -110,6 +113,7 @@ pub async fn volumes(client: &Client, progress: Progress<'_>) -> Result<Volumes,
     Ok(Volumes {
         in_tree_counts: persistent.in_tree_counts,
         uses,
+        waiting_pods: pods.waiting,
     })
 }
 
@@ -164,13 +168,26 @@ async fn list_persistent_volumes(
     Ok(volumes)
 }
 
-async fn list_pod_volumes(
-    client: &Client,
-    progress: Progress<'_>,
-) -> Result<Vec<PodVolume>, Error> {
-    let mut volumes = Vec::new();
+/// What the survey keeps of the Pods.
+#[derive(Default)]
+struct Pods {
+    volumes: Vec<PodVolume>,
+    waiting: HashMap<String, Timestamp>,
+}
+
+impl Pods {
+    fn add(&mut self, pod: &Pod) {
+        self.volumes.extend(pod.volumes());
+        if let Some(since) = pod.waits_since() {
+            self.waiting.insert(pod.full_name(), since);
+        }
+    }
+}
+
+async fn list_pods(client: &Client, progress: Progress<'_>) -> Result<Pods, Error> {
+    let mut pods = Pods::default();
     List::scheduled_pods()
-        .for_each(client, progress, |pod: Pod| volumes.extend(pod.volumes()))
+        .for_each(client, progress, |pod| pods.add(&pod))
         .await?;
-    Ok(volumes)
+    Ok(pods)
 }

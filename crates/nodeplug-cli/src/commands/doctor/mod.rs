@@ -27,16 +27,17 @@ const ON_NODE: [&str; 3] = ["host_root", "node_name", "run_flex_init"];
 
 #[derive(Debug, clap::Args)]
 #[command(group = ArgGroup::new("from_afar").conflicts_with("cluster").conflicts_with_all(ON_NODE))]
+#[command(group = ArgGroup::new("through_api").args(["pod", "node", "cluster"]))]
 #[command(
     after_help = "With none of --pod, --node and --cluster, it looks at the node that it runs \
-on, and finds the kubelet's root by itself."
+on. There --root-dir is the running kubelet's root by default."
 )]
 pub(crate) struct Args {
     /// Find why this pod is stuck, through the API server
     #[arg(long, value_name = "[NAMESPACE/]NAME", group = "from_afar", value_parser = PodName::parse)]
     pod: Option<PodName>,
     /// The pod's namespace [default: the context's]
-    #[arg(short, long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(short, long, value_name = "NAME", requires = "through_api", value_parser = NonEmptyStringValueParser::new())]
     namespace: Option<String>,
     /// Look at this node's plugins, through the API server
     #[arg(long, value_name = "NAME", group = "from_afar", value_parser = node_name)]

@@ -6,7 +6,7 @@ use nodeplug_kube::migration::InTreePlugin;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
 
 use super::driver_pod::{self, DriverPod};
-use super::{Chain, Outcome, age, broken, paths, placement, registration, spelling};
+use super::{Chain, Outcome, age, broken, mount, paths, placement, registration, spelling};
 use crate::doctor::checks::advice::why_not_listed;
 use crate::doctor::facts::remote::{Log, Role, Scene, Verdict};
 use crate::doctor::report::{Finding, LinkState};
@@ -105,6 +105,7 @@ pub(super) fn follow<'s, 'a>(
     registration::check_reaches_driver(&pod)?;
     pod.check_stays_up(Role::Registrar)?;
     pod.runs(chain);
+    mount::check_propagation(chain, &pod);
 
     chain.need(CSINODE, &scene.node.csinode)?;
     if !is_listed && pod.has_just_started() {

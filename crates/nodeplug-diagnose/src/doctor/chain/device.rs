@@ -13,6 +13,8 @@ use crate::doctor::shell::quote;
 
 const LINK: &str = "devices";
 const CODE: &str = "no-allocatable-devices";
+/// For how many seconds the kubelet keeps the capacity of a plugin that has gone.
+const CAPACITY_OUTLASTS_PLUGIN: i64 = 300;
 
 /// Follows a resource on the scene's node. Gives how many of it are allocatable.
 pub(super) fn follow(chain: &mut Chain<'_>, scene: &Scene<'_>, resource: &str) -> Outcome<u64> {
@@ -41,8 +43,8 @@ pub(super) fn follow(chain: &mut Chain<'_>, scene: &Scene<'_>, resource: &str) -
     };
 
     let plugin = DriverPod::follow(chain, scene, workload, resource)?;
-    // A kubelet that knows the resource has found its plugin at some time.
-    if node.capacity(resource) == 0 {
+    // A kubelet that knows the resource has found its plugin, or one that ran before it.
+    if node.capacity(resource) == 0 || plugin.uptime() < CAPACITY_OUTLASTS_PLUGIN {
         match workload.spec.kind() {
             Some(Kind::SelfRegistering) => paths::check_registry(&plugin, false)?,
             _ => paths::check_device_plugins(&plugin)?,

@@ -12,12 +12,20 @@ pub(super) fn on(verb: &str, kind: &str, object: &Metadata) -> String {
     format!("kubectl {verb} -n {} {name}", quote(&object.namespace))
 }
 
-/// Opens the DaemonSet in an editor. Any other pod's owner is only shown.
+/// Opens the DaemonSet or the StatefulSet in an editor. Any other pod is only shown.
 pub(super) fn edit(workload: &Workload<'_>) -> String {
-    match workload.set {
-        Some(set) => on("edit", "daemonset", &set.metadata),
-        None => on("describe", "pod", workload.metadata),
+    if let Some(set) = workload.set {
+        return on("edit", "daemonset", &set.metadata);
     }
+    let mut owners = workload.metadata.owner_references.iter();
+    let Some(owner) = owners.find(|owner| owner.kind == "StatefulSet") else {
+        return on("describe", "pod", workload.metadata);
+    };
+    let set = Metadata {
+        name: owner.name.clone(),
+        ..workload.metadata.clone()
+    };
+    on("edit", "statefulset", &set)
 }
 
 /// A list is a JSON patch. Anything else is merged into the pod template's spec.

@@ -12,7 +12,7 @@ use super::{
     taints,
 };
 use crate::doctor::checks::volumes;
-use crate::doctor::facts::objects::{DaemonSet, Node};
+use crate::doctor::facts::objects::{DaemonSet, Node, Pod};
 use crate::doctor::facts::remote::{Kind, PodFacts, Role, Scene, Workload};
 use crate::doctor::report::{LinkState, Report, UNKNOWN_TYPE};
 
@@ -238,15 +238,35 @@ fn resources<'a>(scene: &Scene<'a>) -> BTreeSet<&'a str> {
     let Some(node) = scene.node.object() else {
         return BTreeSet::new();
     };
-    let has_plugin = |resource| {
-        scene
-            .serving(resource)
-            .iter()
-            .any(|workload| is_on_node(scene, workload))
+
+    // A plugin may offer several resources, and find no devices for one of them.
+    let mut working = BTreeSet::new();
+    for resource in node.extended_resources() {
+        if node.allocatable(resource) > 0 {
+            working.extend(scene.serving(resource).iter().map(|one| &one.metadata.uid));
+        }
+    }
+    let is_missed = |workload: &&Workload<'_>| {
+        is_on_node(scene, workload) && !working.contains(&workload.metadata.uid)
     };
+
     node.extended_resources()
-        .filter(|resource| node.capacity(resource) > 0 || has_plugin(resource))
+        .filter(|resource| {
+            node.capacity(resource) > 0 || scene.serving(resource).iter().any(is_missed)
+        })
         .collect()
+}
+
+/// What to ask about a pod that is itself a plugin's.
+pub(super) fn question_about(scene: &Scene<'_>, pod: &Pod) -> Option<Question> {
+    let workload = scene.workloads.iter().find(|workload| {
+        let uid = workload.pod.map(|own| &own.metadata.uid);
+        uid == Some(&pod.metadata.uid) && workload.spec.kind() != Some(Kind::Unclear)
+    })?;
+    if let Some(driver) = &workload.csi_driver {
+        return Some(Question::CsiDriver(driver.clone()));
+    }
+    Some(Question::Workload(workload.metadata.full_name()))
 }
 
 fn follow_unnamed(

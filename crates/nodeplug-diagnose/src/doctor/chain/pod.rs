@@ -2,16 +2,15 @@
 //!
 //! Code: `pod-stuck`.
 
+use super::node::question_about;
 use super::{Chain, Outcome, broken, csi, device, dra, follow, kubectl, readiness, taints, volume};
-use crate::doctor::facts::objects::{Event, Pod, seconds};
+use crate::doctor::facts::objects::{Event, Pod, STARTS_WITHIN, seconds};
 use crate::doctor::facts::remote::{PodFacts, Scene};
 use crate::doctor::report::{Finding, Report};
 
 const LINK: &str = "state";
 /// How many seconds after its grace period a deleted pod should be gone.
 const GONE_WITHIN: i64 = 30;
-/// A busy node always has some pod that is starting. After this many seconds, one is late.
-const STARTS_WITHIN: i64 = 60;
 
 /// What the links of a pod's node have shown.
 #[derive(PartialEq)]
@@ -31,6 +30,9 @@ pub(crate) fn check(scene: &Scene<'_>, facts: &PodFacts, report: &mut Report) {
             return;
         }
         is_explained = check_dependencies(scene, facts, report) || node == NodeState::Tainted;
+        if let Some(question) = question_about(scene, &facts.pod) {
+            is_explained |= question.ask(scene, report);
+        }
     }
     if !is_explained {
         follow(report, "pod", |chain| check_state(chain, scene, facts));

@@ -3,7 +3,6 @@
 //! Codes: `node-not-ready`, `kubelet-down`.
 
 use super::{Chain, Outcome, age, broken};
-use crate::doctor::facts::objects::seconds;
 use crate::doctor::facts::remote::Scene;
 use crate::doctor::report::Finding;
 
@@ -52,13 +51,9 @@ pub(super) fn check(chain: &mut Chain<'_>, scene: &Scene<'_>) -> Outcome {
 
 fn sign_of_dead_kubelet(chain: &mut Chain<'_>, scene: &Scene<'_>) -> Option<String> {
     if let Some(Some(lease)) = chain.want(&scene.node.lease)
-        && let Some(renewed) = lease.spec.renew_time
+        && let Some(silence) = lease.silence(scene.now)
     {
-        // It renews the Lease after a quarter of its duration, so by now it has missed twice.
-        let silence = seconds(renewed, scene.now);
-        if silence > lease.spec.lease_duration_seconds / 8 * 5 {
-            return Some(format!("its Lease was last renewed {} ago", age(silence)));
-        }
+        return Some(format!("its Lease was last renewed {} ago", age(silence)));
     }
 
     // The API server gets a log from the kubelet, and says if nothing listens there.

@@ -30,7 +30,7 @@ fn parse<T: DeserializeOwned>(value: &Value) -> T {
 fn pod_spec() -> Value {
     let socket = format!("/var/lib/kubelet/plugins/{DRIVER}");
     let mounts = json!([
-        {"name": "endpoint", "mountPath": "/csi"},
+        {"name": "endpoint", "mountPath": "/csi", "mountPropagation": "Bidirectional"},
         {"name": "registry", "mountPath": "/registration"},
     ]);
     let args = [
@@ -331,6 +331,64 @@ fn a_host_path_that_is_missing_after_a_reboot_is_no_crash() {
     });
 
     assert_eq!(codes(&report), ["driver-host-path-missing"]);
+}
+
+#[test]
+fn a_driver_whose_mounts_stay_in_its_container_is_a_warning() {
+    let mut cluster = Cluster::sound();
+    for container in 0..2 {
+        cluster.pod["spec"]["containers"][container]["volumeMounts"][0]["mountPropagation"] =
+            "HostToContainer".into();
+    }
+
+    assert_eq!(codes(&cluster.examine()), ["mounts-not-shared"]);
+}
+
+/// Adds a device plugin for two resources, of which the node has these counts.
+fn with_device_plugin(cluster: &mut Cluster, serial: &str, video: &str) {
+    let dir = "/var/lib/kubelet/device-plugins";
+    let spec = json!({
+        "containers": [{
+            "args": ["a.com/serial", "a.com/video"],
+            "volumeMounts": [{"name": "dir", "mountPath": dir}],
+        }],
+        "volumes": [{"name": "dir", "hostPath": {"path": dir}}],
+    });
+    cluster.daemonsets.push(daemonset("devices", &spec));
+    let counts = json!({"a.com/serial": serial, "a.com/video": video});
+    cluster.node["status"]["capacity"] = counts.clone();
+    cluster.node["status"]["allocatable"] = counts;
+}
+
+#[test]
+fn a_plugin_that_has_devices_of_one_kind_is_not_blamed_for_another() {
+    let mut cluster = Cluster::sound();
+    with_device_plugin(&mut cluster, "2", "0");
+    assert_eq!(codes(&cluster.examine()), [""; 0]);
+
+    let mut cluster = Cluster::sound();
+    with_device_plugin(&mut cluster, "0", "0");
+    assert!(cluster.examine().has_errors());
+}
+
+#[test]
+fn a_daemonset_is_paired_with_the_driver_that_it_is_called_after() {
+    let mut spec = pod_spec();
+    spec["containers"][1]["args"] = json!(["--kubelet-registration-path=/k/plugin/csi.sock"]);
+    spec["volumes"][0]["hostPath"]["path"] = "/k/plugin".into();
+    let drivers = ["nfs.csi.k8s.io", "smb.csi.k8s.io", "csi.other.io"];
+    let installed = Installed {
+        daemonsets: Ok(vec![parse(&daemonset("csi-nfs-node", &spec))]),
+        csidrivers: Ok(Vec::from(
+            drivers.map(|name| parse(&json!({"metadata": {"name": name}}))),
+        )),
+        release: Ok(34),
+    };
+    let node = NodeFacts::empty("n");
+
+    let scene = Scene::new(&installed, &node, Timestamp::UNIX_EPOCH, []);
+
+    assert_eq!(scene.workloads[0].csi_driver.as_deref(), Some(drivers[0]));
 }
 
 /// A pod that has waited for an hour, with these events. Each is a reason and a time.

@@ -18,6 +18,11 @@ pub(super) fn examine_that_node(node: &str) -> String {
     format!("nodeplug doctor --node {}", quote(node))
 }
 
+/// `pod` is `namespace/name`.
+pub(super) fn examine_that_pod(pod: &str) -> String {
+    format!("nodeplug doctor --pod {}", quote(pod))
+}
+
 /// The ways in which a sound driver comes to be missing from the CSINode of `node`.
 pub(crate) fn why_not_listed(node: &Node) -> &'static str {
     match node.kubelet_release() {

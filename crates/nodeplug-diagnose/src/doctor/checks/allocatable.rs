@@ -20,7 +20,12 @@ pub(crate) fn check(plugins: &[Plugin], activity: &Activity, node: &Node, report
         if plugin.plugin_type != DEVICE_PLUGIN || !plugin.passed_handshake {
             continue;
         }
-        if is_only_late(plugin, activity) {
+        // A plugin may offer several resources, and find no devices for one of them.
+        let has_found_none = has_devices
+            && node.has_resource(&plugin.name)
+            && node.capacity(&plugin.name) == 0
+            && activity.is_connected_to(plugin) == Some(true);
+        if has_found_none || is_only_late(plugin, activity) {
             expected.remove(plugin.name.as_str());
         } else if !plugin.is_known_by_socket() || !has_devices {
             // A plugin that is known by its socket's name may be behind any resource, so it is at

@@ -18,3 +18,4 @@ mod socket;
 pub(super) mod topology;
 pub(super) mod unwatched;
 pub(super) mod volumes;
+pub(super) mod waiting;

@@ -326,8 +326,11 @@ fn fault(question: &Question, scene: &Scene<'_>) -> Option<Finding> {
 }
 
 fn shows_trouble(facts: &NodeFacts) -> bool {
+    // Only a Lease that is stale has been kept.
+    let is_silent = matches!(facts.lease, Ok(Some(_)));
     facts.object().is_some_and(|node| {
-        node.is_known_not_ready()
+        is_silent
+            || node.is_known_not_ready()
             || has_lost_devices(node)
             || node.spec.taints.iter().any(Taint::is_for_start_up)
     })

@@ -4,35 +4,76 @@
 
 use std::collections::HashMap;
 
+use k8s_openapi::jiff::Timestamp;
 use nodeplug_kube::cluster;
 use nodeplug_kube::migration::Controller;
 use nodeplug_kube::survey::{self, VolumeUse};
 
 use super::causes;
-use crate::doctor::checks::{peers, volumes};
+use crate::doctor::checks::{peers, volumes, waiting};
 use crate::doctor::facts::access::Access;
-use crate::doctor::facts::objects::Node;
-use crate::doctor::facts::reader::Reader;
+use crate::doctor::facts::objects::{Lease, Node};
+use crate::doctor::facts::reader::{Read, Reader};
 use crate::doctor::facts::remote::{Installed, NodeFacts};
 use crate::doctor::report::Report;
 use crate::error::Step;
 
+/// What the lists of the whole cluster show.
+struct Cluster {
+    controller: Controller,
+    /// Every node with its CSINode and the volumes of its pods.
+    nodes: Vec<NodeFacts>,
+    waiting_pods: HashMap<String, Timestamp>,
+}
+
 pub(crate) async fn run(access: &Access) -> Result<Report, Step> {
     let client = access.connect().await.map_err(Step::ReadCluster)?;
     let reader = Reader::new(client, &access.progress);
-    let ((controller, mut nodes), installed) = tokio::try_join!(read_nodes(&reader), async {
-        Ok(Installed::read(&reader).await)
+    let (cluster, (installed, leases)) = tokio::try_join!(read_nodes(&reader), async {
+        Ok(tokio::join!(
+            Installed::read(&reader),
+            read_stale_leases(&reader)
+        ))
     })?;
+    let mut nodes = cluster.nodes;
 
     let mut report = Report::of_cluster(nodes.len());
-    check_nodes(&nodes, &controller, &mut report);
+    match leases {
+        Ok(mut leases) => {
+            for node in &mut nodes {
+                node.lease = Ok(leases.remove(&node.name));
+            }
+        }
+        Err(unread) => report.skip(unread.what, unread.reason),
+    }
+    check_nodes(&nodes, &cluster.controller, &mut report);
     causes::find(&reader, &installed, &mut nodes, &mut report).await;
+    waiting::check(&nodes, &cluster.waiting_pods, reader.now(), &mut report);
     report.sort();
     Ok(report)
 }
 
-/// Every node with its CSINode and the volumes of its pods.
-async fn read_nodes(reader: &Reader<'_>) -> Result<(Controller, Vec<NodeFacts>), Step> {
+/// The Leases of the kubelets that have fallen silent, by their nodes' names.
+async fn read_stale_leases(reader: &Reader<'_>) -> Read<HashMap<String, Lease>> {
+    let path = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+    // All pages show the moment of the first, however long the list takes.
+    let mut listed_at = None;
+    let keep_stale = |leases: &mut Vec<Lease>| {
+        let now = *listed_at.get_or_insert_with(|| reader.now());
+        leases.retain(|lease| lease.silence(now).is_some());
+        true
+    };
+
+    let leases = reader
+        .list_while("the nodes' Leases", path, keep_stale)
+        .await?;
+    let by_name = leases
+        .into_iter()
+        .map(|lease| (lease.metadata.name.clone(), lease));
+    Ok(by_name.collect())
+}
+
+async fn read_nodes(reader: &Reader<'_>) -> Result<Cluster, Step> {
     let (client, progress) = (&reader.client, reader.progress);
     let (nodes, (release, mut csinodes, volumes)) = tokio::try_join!(
         async {
@@ -65,7 +106,11 @@ async fn read_nodes(reader: &Reader<'_>) -> Result<(Controller, Vec<NodeFacts>),
         facts.node = Ok(Some(node));
         facts
     });
-    Ok((Controller::of_release(release), nodes.collect()))
+    Ok(Cluster {
+        controller: Controller::of_release(release),
+        nodes: nodes.collect(),
+        waiting_pods: volumes.waiting_pods,
+    })
 }
 
 fn check_nodes(nodes: &[NodeFacts], controller: &Controller, report: &mut Report) {

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use nodeplug_kube::survey::Source;
 use nodeplug_wire::disk;
 use nodeplug_wire::text::with_causes;
 use tokio::time::timeout;
@@ -41,19 +42,17 @@ pub(crate) async fn run(node: Node, access: &Access, run_flex_init: bool) -> Rep
     let activity = activity.unwrap_or_default();
     resource_name::fill_in(&mut plugins.found, &activity);
 
-    let objects = match read {
-        Ok((objects, volumes)) => {
-            if let Some(volumes) = volumes {
-                check_volumes(&objects, volumes, &mut report);
-            }
-            Some(objects)
-        }
+    let (objects, node_volumes) = match read {
+        Ok((objects, node_volumes)) => (Some(objects), node_volumes),
         Err(reason) => {
             report.skip("the cluster", reason);
-            None
+            (None, None)
         }
     };
     check_registrations(&node, &activity, &plugins, objects.as_ref(), &mut report);
+    if let (Some(objects), Some(node_volumes)) = (&objects, node_volumes) {
+        check_volumes(objects, node_volumes, &mut report);
+    }
 
     report.sort();
     report
@@ -90,12 +89,21 @@ async fn read_cluster(
     }
 }
 
+/// Call it last, since it leaves out the drivers that have been blamed.
 fn check_volumes(objects: &NodeObjects, read: Read<NodeVolumes>, report: &mut Report) {
     let (node, csinode) = (&objects.node, objects.csinode.as_ref());
     match read {
-        Ok(NodeVolumes { controller, uses }) => {
+        Ok(NodeVolumes {
+            controller,
+            mut uses,
+        }) => {
             volumes::check_migrated(node.name(), csinode, &uses, &controller, report);
             volumes::check_drained(node, csinode, &controller, report);
+
+            uses.retain(
+                |used| !matches!(&used.source, Source::Csi(driver) if report.blames(driver)),
+            );
+            volumes::check_csi(node.name(), csinode, &uses, report);
         }
         Err(unread) => report.skip("the volumes of this node's pods", unread.reason),
     }

@@ -179,11 +179,10 @@ impl Finding {
     }
 
     pub(super) fn add_evidence(&mut self, line: impl AsRef<str>) {
-        let mut line = printable(&line.as_ref().trim().replace('\t', " "));
-        if let Some((end, _)) = line.char_indices().nth(MAX_QUOTED_CHARS) {
-            line.truncate(end);
-            line.push('…');
-        }
+        let line = line.as_ref().trim().replace('\t', " ");
+        let line = printable(&shortened(&line, MAX_QUOTED_CHARS));
+        // Escapes make it longer again.
+        let line = shortened(&line, MAX_QUOTED_CHARS);
         if !line.is_empty() && self.evidence.len() < MAX_QUOTED_LINES {
             self.evidence.push(line);
         }
@@ -202,6 +201,10 @@ impl Finding {
     pub(crate) fn on_nodes(mut self, nodes: impl IntoIterator<Item = impl Display>) -> Self {
         self.nodes = nodes.into_iter().map(escaped).collect();
         self
+    }
+
+    pub(crate) fn is_error(&self) -> bool {
+        self.severity == Severity::Error
     }
 
     pub(crate) fn set_severity(&mut self, severity: Severity) {
@@ -246,6 +249,18 @@ impl Finding {
     }
 }
 
+/// Cuts out the middle of a long line, since a chain of errors has its cause at the end.
+fn shortened(line: &str, max_chars: usize) -> String {
+    let head_end = line.char_indices().nth(max_chars / 2);
+    let tail_start = line.char_indices().nth_back(max_chars / 2 - 1);
+    match (head_end, tail_start) {
+        (Some((head_end, _)), Some((tail_start, _))) if head_end < tail_start => {
+            format!("{}…{}", &line[..head_end], &line[tail_start..])
+        }
+        _ => line.to_owned(),
+    }
+}
+
 pub(super) fn escaped(text: impl Display) -> String {
     printable(&text.to_string())
 }
@@ -282,12 +297,13 @@ mod tests {
 
     #[test]
     fn evidence_is_escaped_and_bounded() {
-        let line = format!("\x1b[2J{}", "é".repeat(5000));
+        let line = format!("\x1b[2J{}: the cause", "é".repeat(5000));
         let finding = finding().quoting(vec![line; 100]);
 
         assert_eq!(finding.evidence().len(), MAX_QUOTED_LINES);
         let quoted = &finding.evidence()[0];
         assert!(quoted.starts_with(r"\u{1b}[2Jé"));
+        assert!(quoted.ends_with("é: the cause"));
         assert_eq!(quoted.chars().count(), MAX_QUOTED_CHARS + 1);
     }
 }

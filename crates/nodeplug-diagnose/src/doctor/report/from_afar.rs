@@ -97,9 +97,7 @@ impl Report {
     }
 
     pub(crate) fn take_first_error(self) -> Option<Finding> {
-        self.findings
-            .into_iter()
-            .find(|finding| finding.severity() == Severity::Error)
+        self.findings.into_iter().find(Finding::is_error)
     }
 
     /// Gives each finding that a node lacks a driver the code of its cause. `causes` has those by

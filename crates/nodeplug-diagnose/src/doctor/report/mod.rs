@@ -103,9 +103,7 @@ impl Report {
 
     /// Whether any finding is an [error](Severity::Error).
     pub fn has_errors(&self) -> bool {
-        self.findings
-            .iter()
-            .any(|finding| finding.severity() == Severity::Error)
+        self.findings.iter().any(Finding::is_error)
     }
 
     /// Whether sockets went unexamined, for lack of permission or of time. A report with no
@@ -198,6 +196,12 @@ impl Report {
         for finding in std::mem::take(&mut self.findings) {
             self.add(finding.about(plugin));
         }
+    }
+
+    /// Whether an error is about this plugin.
+    pub(super) fn blames(&self, plugin: &str) -> bool {
+        let mut findings = self.findings.iter();
+        findings.any(|finding| finding.is_error() && finding.plugin() == Some(plugin))
     }
 
     /// Whether nothing has been found or skipped.

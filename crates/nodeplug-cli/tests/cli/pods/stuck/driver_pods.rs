@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use nodeplug_testkit::lab::NODE;
+use nodeplug_testkit::lab::{self, NODE};
 use serde_json::json;
 
 use super::diagnosis::{all_clear, cause_of, findings};
@@ -73,6 +73,14 @@ fn a_crashing_drivers_last_words_are_quoted_as_text() {
             .says("[2Jno zone");
 
         assert!(diagnosis.text.lines().count() < 40);
+
+        let pods = lab::get("pods -A");
+        let mut pods = pods["items"].as_array().unwrap().iter();
+        let own = &pods
+            .find(|pod| pod["metadata"]["ownerReferences"].is_array())
+            .unwrap()["metadata"];
+        let own = format!("{}/{}", own["namespace"], own["name"]).replace('"', "");
+        cause_of(&own, "driver-crashes");
     });
 }
 

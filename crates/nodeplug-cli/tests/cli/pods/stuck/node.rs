@@ -29,6 +29,7 @@ fn the_sample_manifests_give_no_finding_until_the_kubelet_stops() {
         Ran::of(&mut doctor(&format!("--node {NODE}")))
             .fails(1, "")
             .prints("error: kubelet-down");
+        findings("--cluster", &["kubelet-down"]);
     });
 }
 

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::diagnosis::{all_clear, cause_of};
 use super::manifests::{Driver, Pod, driver_name};
-use super::{wait_until_registered, wait_until_running};
+use super::{doctor, wait_until_registered, wait_until_running};
+use crate::fixture::Ran;
 use crate::pods::with_images;
 
 fn create_inline_pod(name: &str, driver: &str) {
@@ -33,6 +34,9 @@ fn a_volume_that_names_no_driver_or_one_that_may_not_serve_it_is_explained() {
         let absent = cause_of("absent", "driver-not-installed");
         assert!(!absent.text.contains("Did you mean"));
         cause_of("migrated", "migrated-without-driver").says("ebs.csi.aws.com");
+        Ran::of(&mut doctor(""))
+            .fails(1, "")
+            .prints("it lacks stroage.example.com");
         cause_of("inline", "volume-mode-not-allowed").paste();
         cause_of("no-object", "csidriver-missing").paste();
 

@@ -8,7 +8,7 @@ use nodeplug_kube::cluster::minor_release;
 use nodeplug_wire::names;
 use serde::{Deserialize, Serialize};
 
-use super::meta::{Condition, Metadata};
+use super::meta::{Condition, Metadata, seconds};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -61,14 +61,24 @@ struct AttachedVolume {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Lease {
-    pub(crate) spec: LeaseSpec,
+    pub(crate) metadata: Metadata,
+    spec: LeaseSpec,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct LeaseSpec {
-    pub(crate) renew_time: Option<Timestamp>,
-    pub(crate) lease_duration_seconds: i64,
+struct LeaseSpec {
+    renew_time: Option<Timestamp>,
+    lease_duration_seconds: i64,
+}
+
+impl Lease {
+    /// How many seconds ago it was renewed, if the kubelet has missed two renewals since.
+    pub(crate) fn silence(&self, now: Timestamp) -> Option<i64> {
+        let silence = seconds(self.spec.renew_time?, now);
+        // A renewal is due after a quarter of the duration.
+        (silence > self.spec.lease_duration_seconds / 8 * 5).then_some(silence)
+    }
 }
 
 impl Node {

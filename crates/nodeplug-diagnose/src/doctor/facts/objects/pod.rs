@@ -6,6 +6,8 @@ use serde::Deserialize;
 use super::meta::{Condition, Metadata, seconds};
 use super::pod_spec::PodSpec;
 
+/// A busy node always has some pod that is starting. After this many seconds, one is late.
+pub(crate) const STARTS_WITHIN: i64 = 60;
 /// After a run of this many seconds, the kubelet too forgets a container's earlier crashes.
 const LONGEST_CRASH_LOOP_RUN: i64 = 600;
 /// How many seconds the kubelet may take to show that a container has ended.

@@ -74,6 +74,7 @@ pub(crate) struct VolumeMount {
     pub(crate) name: String,
     pub(crate) mount_path: String,
     pub(crate) sub_path: String,
+    pub(crate) mount_propagation: String,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

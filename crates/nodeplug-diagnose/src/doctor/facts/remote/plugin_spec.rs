@@ -131,6 +131,13 @@ impl<'a> PluginSpec<'a> {
         })
     }
 
+    /// Whether a mount that it makes can reach the node.
+    pub(crate) fn shares_mounts(self) -> bool {
+        let containers = self.0.all_containers();
+        let mut mounts = containers.flat_map(|container| &container.volume_mounts);
+        mounts.any(|mount| mount.mount_propagation == "Bidirectional")
+    }
+
     /// Where the registrar finds its driver.
     pub(crate) fn endpoint(self) -> Option<Location> {
         let registrar = self.registrar()?;

@@ -5,7 +5,8 @@
 //! 1. its registrar's log;
 //! 2. a flag or a variable for the driver's name;
 //! 3. `--name`, or a part of its socket's path, that is the name of a known driver;
-//! 4. the one CSIDriver that is left, for the one DaemonSet that is left.
+//! 4. a CSIDriver whose first word the DaemonSet has in its name, as `csi-nfs-node` has;
+//! 5. the one CSIDriver that is left, for the one DaemonSet that is left.
 //!
 //! A device plugin or a DRA driver is the one whose settings or log have the name, or else the one
 //! that is called after its vendor.
@@ -63,16 +64,38 @@ impl<'a> Scene<'a> {
         for workload in &mut scene.workloads {
             workload.csi_driver = workload.find_csi_driver(&known);
         }
+        scene.pair_by_first_word();
         scene.pair_the_last_driver();
         scene
     }
 
-    fn pair_the_last_driver(&mut self) {
+    /// The names of the CSIDrivers that no workload is known to serve.
+    fn unserved_drivers(&self) -> Vec<&'a str> {
         let objects = self.installed.csidrivers.iter().flatten();
-        let mut drivers = objects
-            .map(|object| &object.metadata.name)
-            .filter(|name| self.serving_csi(name).is_empty());
-        let (Some(driver), None) = (drivers.next(), drivers.next()) else {
+        objects
+            .map(|object| object.metadata.name.as_str())
+            .filter(|name| self.serving_csi(name).is_empty())
+            .collect()
+    }
+
+    fn pair_by_first_word(&mut self) {
+        let drivers = self.unserved_drivers();
+        for workload in &mut self.workloads {
+            let words = Vec::from_iter(workload.metadata.name.split('-'));
+            let mut matching = drivers.iter().filter(|driver| {
+                let first = driver.split('.').next().unwrap_or_default();
+                first != "csi" && words.contains(&first)
+            });
+            if workload.is_unnamed_csi_driver()
+                && let (Some(&driver), None) = (matching.next(), matching.next())
+            {
+                workload.csi_driver = Some(driver.to_owned());
+            }
+        }
+    }
+
+    fn pair_the_last_driver(&mut self) {
+        let [driver] = self.unserved_drivers()[..] else {
             return;
         };
         let mut unnamed = self
@@ -80,7 +103,7 @@ impl<'a> Scene<'a> {
             .iter_mut()
             .filter(|workload| workload.is_unnamed_csi_driver());
         if let (Some(workload), None) = (unnamed.next(), unnamed.next()) {
-            workload.csi_driver = Some(driver.clone());
+            workload.csi_driver = Some(driver.to_owned());
         }
     }
 
