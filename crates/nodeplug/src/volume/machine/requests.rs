@@ -148,14 +148,9 @@ impl Volume {
     /// `side` is the first of the driver's services that expands.
     pub(crate) fn begin_expand(&mut self, size: u64, side: Side) -> Result<(), Refusal> {
         self.check_usable()?;
-        let asked_before = match self.origin {
-            _ if let Some(expansion) = self.expansion => Some(expansion.size),
-            Origin::Created { size, .. } => size,
-            Origin::Imported => None,
-        };
         match self.csi.capacity {
             // A driver may round a size up, and asking again has to be safe.
-            _ if asked_before == Some(size) => return Ok(()),
+            _ if self.expansion.is_some_and(|step| step.size == size) => return Ok(()),
             Some(capacity) if size == capacity => return Ok(()),
             Some(capacity) if size < capacity => return Err(Refusal::Larger(capacity)),
             _ => {}

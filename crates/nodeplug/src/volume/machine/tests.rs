@@ -223,6 +223,8 @@ fn play(history: &History, crash_at: Option<usize>) -> usize {
     // From here on all goes well, and the host is left to itself.
     host.fates.clear();
     host.crash_at.clear();
+    // The node's part of an expansion may have to wait for a mount of the first round.
+    host.handle(Request::Retry);
     host.handle(Request::Retry);
     if let Some(volume) = &host.volume {
         assert_eq!(volume.unfinished(), []);
