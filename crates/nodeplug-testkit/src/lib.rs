@@ -27,6 +27,6 @@ mod wait;
 
 pub use http::http_get;
 pub use hung_mount::HungMount;
-pub use plugin::{Fake, Script};
+pub use plugin::{Fake, Script, storage};
 pub use process::Process;
 pub use wait::{eventually, eventually_async, within};

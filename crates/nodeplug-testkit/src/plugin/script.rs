@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use nodeplug_wire::proto::{csi, device, registration};
 use tonic::Status;
 
+use super::storage::Storage;
+
 /// The answers of a [`Fake`](crate::Fake), and its record of the calls.
 ///
 /// Methods go by their names in the protocol, such as `GetInfo`.
@@ -26,6 +28,8 @@ pub struct Script {
     pub info: registration::PluginInfo,
     /// The answer to `NodeGetInfo`.
     pub node: csi::NodeGetInfoResponse,
+    /// What a CSI driver does with volumes.
+    pub storage: Storage,
     /// What `ListAndWatch` sends, at once and after each change.
     pub devices: Vec<device::Device>,
     /// The answer to `GetDevicePluginOptions`.
@@ -122,6 +126,12 @@ impl Script {
     pub fn topology(mut self, key: &str, value: &str) -> Self {
         let topology = self.node.accessible_topology.get_or_insert_default();
         topology.segments.insert(key.into(), value.into());
+        self
+    }
+
+    /// Sets what a CSI driver does with volumes.
+    pub fn storage(mut self, storage: Storage) -> Self {
+        self.storage = storage;
         self
     }
 

@@ -1,15 +1,16 @@
-//! How a scripted plugin answers each call.
+//! How a scripted plugin answers each call. Those of CSI are in [`csi`](super::csi).
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use nodeplug_wire::proto::csi::identity_server::{Identity, IdentityServer};
-use nodeplug_wire::proto::csi::node_server::{Node, NodeServer};
+use nodeplug_wire::proto::csi_volumes::controller_server::ControllerServer;
+use nodeplug_wire::proto::csi_volumes::identity_server::IdentityServer;
+use nodeplug_wire::proto::csi_volumes::node_server::NodeServer;
 use nodeplug_wire::proto::device::device_plugin_server::{DevicePlugin, DevicePluginServer};
 use nodeplug_wire::proto::device::*;
 use nodeplug_wire::proto::dra::v1;
 use nodeplug_wire::proto::dra::v1beta1::dra_plugin_server::{DraPlugin, DraPluginServer};
+use nodeplug_wire::proto::registration;
 use nodeplug_wire::proto::registration::registration_server::{Registration, RegistrationServer};
-use nodeplug_wire::proto::{csi, registration};
 use tokio::sync::watch;
 use tonic::service::Routes;
 use tonic::{Request, Response, Result};
@@ -21,19 +22,20 @@ pub(super) fn routes(script: watch::Sender<Script>) -> Routes {
     let service = Service { script };
     Routes::new(RegistrationServer::new(service.clone()))
         .add_service(IdentityServer::new(service.clone()))
+        .add_service(ControllerServer::new(service.clone()))
         .add_service(NodeServer::new(service.clone()))
         .add_service(DevicePluginServer::new(service.clone()))
         .add_service(DraPluginServer::new(service))
 }
 
 #[derive(Clone)]
-struct Service {
-    script: watch::Sender<Script>,
+pub(super) struct Service {
+    pub(super) script: watch::Sender<Script>,
 }
 
 impl Service {
     /// Records a call. Then it waits, hangs and fails as the script says, or else gives `reply`.
-    async fn answer<T>(
+    pub(super) async fn answer<T>(
         &self,
         method: &'static str,
         reply: impl FnOnce(&Script) -> T,
@@ -78,35 +80,6 @@ impl Registration for Service {
             script.notices.push(request.into_inner());
         });
         self.answer("NotifyRegistrationStatus", |_| Default::default())
-            .await
-    }
-}
-
-#[tonic::async_trait]
-impl Identity for Service {
-    async fn get_plugin_info(
-        &self,
-        _: Request<csi::GetPluginInfoRequest>,
-    ) -> Result<Response<csi::GetPluginInfoResponse>> {
-        let reply = |script: &Script| csi::GetPluginInfoResponse {
-            name: script.info.name.clone(),
-            ..Default::default()
-        };
-        self.answer("GetPluginInfo", reply).await
-    }
-
-    async fn probe(&self, _: Request<csi::ProbeRequest>) -> Result<Response<csi::ProbeResponse>> {
-        self.answer("Probe", |_| Default::default()).await
-    }
-}
-
-#[tonic::async_trait]
-impl Node for Service {
-    async fn node_get_info(
-        &self,
-        _: Request<csi::NodeGetInfoRequest>,
-    ) -> Result<Response<csi::NodeGetInfoResponse>> {
-        self.answer("NodeGetInfo", |script| script.node.clone())
             .await
     }
 }

@@ -1,0 +1,338 @@
+//! How a scripted CSI driver answers each call.
+
+use std::fmt::Debug;
+
+use nodeplug_wire::proto::csi_volumes::controller_server::Controller;
+use nodeplug_wire::proto::csi_volumes::identity_server::Identity;
+use nodeplug_wire::proto::csi_volumes::node_server::Node;
+use nodeplug_wire::proto::csi_volumes::*;
+use tonic::{Request, Response, Result, Status};
+
+use super::script::Script;
+use super::services::Service;
+use super::storage::Effect;
+
+impl Service {
+    /// A call that hangs has had its effect, and one that fails has not.
+    async fn serve<T>(
+        &self,
+        method: &'static str,
+        request: &impl Debug,
+        handle: &str,
+        effect: Effect<'_>,
+        reply: T,
+    ) -> Result<Response<T>> {
+        self.script.send_modify(|script| {
+            script
+                .storage
+                .requests
+                .push((method, format!("{request:?}")));
+            if !script.failing.contains_key(method) {
+                script.storage.apply(method, handle, &effect);
+            }
+        });
+        self.answer(method, |_| reply).await
+    }
+}
+
+fn required_bytes(range: Option<CapacityRange>) -> i64 {
+    range.unwrap_or_default().required_bytes
+}
+
+#[tonic::async_trait]
+impl Identity for Service {
+    async fn get_plugin_info(
+        &self,
+        _: Request<GetPluginInfoRequest>,
+    ) -> Result<Response<GetPluginInfoResponse>> {
+        let reply = |script: &Script| GetPluginInfoResponse {
+            name: script.info.name.clone(),
+            ..Default::default()
+        };
+        self.answer("GetPluginInfo", reply).await
+    }
+
+    async fn get_plugin_capabilities(
+        &self,
+        _: Request<GetPluginCapabilitiesRequest>,
+    ) -> Result<Response<GetPluginCapabilitiesResponse>> {
+        use plugin_capability::{Service, Type, service};
+
+        let reply = |script: &Script| {
+            let mut capabilities = Vec::new();
+            if !script.storage.controller.is_empty() {
+                let r#type = service::Type::ControllerService.into();
+                let r#type = Some(Type::Service(Service { r#type }));
+                capabilities.push(PluginCapability { r#type });
+            }
+            GetPluginCapabilitiesResponse { capabilities }
+        };
+        self.answer("GetPluginCapabilities", reply).await
+    }
+
+    async fn probe(&self, _: Request<ProbeRequest>) -> Result<Response<ProbeResponse>> {
+        self.answer("Probe", |_| Default::default()).await
+    }
+}
+
+#[tonic::async_trait]
+impl Controller for Service {
+    async fn controller_get_capabilities(
+        &self,
+        _: Request<ControllerGetCapabilitiesRequest>,
+    ) -> Result<Response<ControllerGetCapabilitiesResponse>> {
+        let reply = |script: &Script| {
+            let mut capabilities = Vec::new();
+            for &call in &script.storage.controller {
+                let rpc = Some(controller_service_capability::Rpc {
+                    r#type: call.into(),
+                });
+                capabilities.push(ControllerServiceCapability { rpc });
+            }
+            ControllerGetCapabilitiesResponse { capabilities }
+        };
+        self.answer("ControllerGetCapabilities", reply).await
+    }
+
+    async fn create_volume(
+        &self,
+        request: Request<CreateVolumeRequest>,
+    ) -> Result<Response<CreateVolumeResponse>> {
+        let request = request.into_inner();
+        let reply = CreateVolumeResponse {
+            volume: Some(Volume {
+                capacity_bytes: required_bytes(request.capacity_range),
+                volume_id: request.name.clone(),
+                volume_context: request.parameters.clone(),
+            }),
+        };
+        self.serve(
+            "CreateVolume",
+            &request,
+            &request.name,
+            Effect::Create,
+            reply,
+        )
+        .await
+    }
+
+    async fn delete_volume(
+        &self,
+        request: Request<DeleteVolumeRequest>,
+    ) -> Result<Response<DeleteVolumeResponse>> {
+        let request = request.into_inner();
+
+        self.serve(
+            "DeleteVolume",
+            &request,
+            &request.volume_id,
+            Effect::Delete,
+            DeleteVolumeResponse {},
+        )
+        .await
+    }
+
+    async fn controller_publish_volume(
+        &self,
+        request: Request<ControllerPublishVolumeRequest>,
+    ) -> Result<Response<ControllerPublishVolumeResponse>> {
+        let request = request.into_inner();
+        let reply = ControllerPublishVolumeResponse {
+            publish_context: [("device".into(), "/dev/fake".into())].into(),
+        };
+        self.serve(
+            "ControllerPublishVolume",
+            &request,
+            &request.volume_id,
+            Effect::Attach,
+            reply,
+        )
+        .await
+    }
+
+    async fn controller_unpublish_volume(
+        &self,
+        request: Request<ControllerUnpublishVolumeRequest>,
+    ) -> Result<Response<ControllerUnpublishVolumeResponse>> {
+        let request = request.into_inner();
+
+        self.serve(
+            "ControllerUnpublishVolume",
+            &request,
+            &request.volume_id,
+            Effect::Detach,
+            ControllerUnpublishVolumeResponse {},
+        )
+        .await
+    }
+
+    async fn controller_expand_volume(
+        &self,
+        request: Request<ControllerExpandVolumeRequest>,
+    ) -> Result<Response<ControllerExpandVolumeResponse>> {
+        let request = request.into_inner();
+        let reply = ControllerExpandVolumeResponse {
+            capacity_bytes: required_bytes(request.capacity_range),
+            node_expansion_required: true,
+        };
+        self.serve(
+            "ControllerExpandVolume",
+            &request,
+            &request.volume_id,
+            Effect::None,
+            reply,
+        )
+        .await
+    }
+
+    async fn validate_volume_capabilities(
+        &self,
+        _: Request<ValidateVolumeCapabilitiesRequest>,
+    ) -> Result<Response<ValidateVolumeCapabilitiesResponse>> {
+        Err(Status::unimplemented("no host makes this call"))
+    }
+}
+
+#[tonic::async_trait]
+impl Node for Service {
+    async fn node_get_info(
+        &self,
+        _: Request<NodeGetInfoRequest>,
+    ) -> Result<Response<NodeGetInfoResponse>> {
+        let reply = |script: &Script| {
+            let node = script.node.clone();
+            let topology = node.accessible_topology;
+            NodeGetInfoResponse {
+                node_id: node.node_id,
+                max_volumes_per_node: node.max_volumes_per_node,
+                accessible_topology: topology.map(|topology| Topology {
+                    segments: topology.segments,
+                }),
+            }
+        };
+        self.answer("NodeGetInfo", reply).await
+    }
+
+    async fn node_get_capabilities(
+        &self,
+        _: Request<NodeGetCapabilitiesRequest>,
+    ) -> Result<Response<NodeGetCapabilitiesResponse>> {
+        let reply = |script: &Script| {
+            let mut capabilities = Vec::new();
+            for &call in &script.storage.node {
+                let rpc = Some(node_service_capability::Rpc {
+                    r#type: call.into(),
+                });
+                capabilities.push(NodeServiceCapability { rpc });
+            }
+            NodeGetCapabilitiesResponse { capabilities }
+        };
+        self.answer("NodeGetCapabilities", reply).await
+    }
+
+    async fn node_stage_volume(
+        &self,
+        request: Request<NodeStageVolumeRequest>,
+    ) -> Result<Response<NodeStageVolumeResponse>> {
+        let request = request.into_inner();
+
+        self.serve(
+            "NodeStageVolume",
+            &request,
+            &request.volume_id,
+            Effect::Stage,
+            NodeStageVolumeResponse {},
+        )
+        .await
+    }
+
+    async fn node_unstage_volume(
+        &self,
+        request: Request<NodeUnstageVolumeRequest>,
+    ) -> Result<Response<NodeUnstageVolumeResponse>> {
+        let request = request.into_inner();
+
+        self.serve(
+            "NodeUnstageVolume",
+            &request,
+            &request.volume_id,
+            Effect::Unstage,
+            NodeUnstageVolumeResponse {},
+        )
+        .await
+    }
+
+    async fn node_publish_volume(
+        &self,
+        request: Request<NodePublishVolumeRequest>,
+    ) -> Result<Response<NodePublishVolumeResponse>> {
+        let request = request.into_inner();
+
+        self.serve(
+            "NodePublishVolume",
+            &request,
+            &request.volume_id,
+            Effect::Publish(request.target_path.as_ref()),
+            NodePublishVolumeResponse {},
+        )
+        .await
+    }
+
+    async fn node_unpublish_volume(
+        &self,
+        request: Request<NodeUnpublishVolumeRequest>,
+    ) -> Result<Response<NodeUnpublishVolumeResponse>> {
+        let request = request.into_inner();
+
+        self.serve(
+            "NodeUnpublishVolume",
+            &request,
+            &request.volume_id,
+            Effect::Unpublish(request.target_path.as_ref()),
+            NodeUnpublishVolumeResponse {},
+        )
+        .await
+    }
+
+    async fn node_get_volume_stats(
+        &self,
+        request: Request<NodeGetVolumeStatsRequest>,
+    ) -> Result<Response<NodeGetVolumeStatsResponse>> {
+        let request = request.into_inner();
+        let reply = NodeGetVolumeStatsResponse {
+            usage: vec![VolumeUsage {
+                total: 100,
+                used: 30,
+                available: 70,
+                unit: volume_usage::Unit::Bytes.into(),
+            }],
+            volume_condition: None,
+        };
+        self.serve(
+            "NodeGetVolumeStats",
+            &request,
+            &request.volume_id,
+            Effect::None,
+            reply,
+        )
+        .await
+    }
+
+    async fn node_expand_volume(
+        &self,
+        request: Request<NodeExpandVolumeRequest>,
+    ) -> Result<Response<NodeExpandVolumeResponse>> {
+        let request = request.into_inner();
+        let reply = NodeExpandVolumeResponse {
+            capacity_bytes: required_bytes(request.capacity_range),
+        };
+        self.serve(
+            "NodeExpandVolume",
+            &request,
+            &request.volume_id,
+            Effect::None,
+            reply,
+        )
+        .await
+    }
+}
