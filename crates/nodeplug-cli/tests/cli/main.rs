@@ -23,4 +23,5 @@ mod run;
 mod sample_driver;
 mod status;
 mod untaint;
+mod volumes;
 mod wait;

@@ -1,0 +1,193 @@
+//! Each command, when all goes well or the driver refuses.
+
+use serde_json::json;
+use tonic::Status;
+
+use super::*;
+
+#[test]
+fn a_volume_is_attached_and_staged_once_and_released_after_its_last_owner() {
+    let node = Node::with_volume();
+
+    let first = node.mount("a");
+    assert_eq!(node.take_calls(), [ATTACH, STAGE, PUBLISH]);
+    std::fs::write(first.join("note"), "hello").unwrap();
+    let second = node.mount("b");
+    assert_eq!(node.take_calls(), [PUBLISH]);
+    assert!(second.join("note").exists());
+
+    node.volume("unmount data --owner a").ok();
+    assert_eq!(node.take_calls(), [UNPUBLISH]);
+    node.volume("unmount data --owner b").ok();
+    assert_eq!(node.take_calls(), [UNPUBLISH, UNSTAGE, DETACH]);
+    node.volume("remove data").ok().prints("deleted data");
+    assert_eq!(node.take_calls(), [DELETE]);
+    assert!(!node.root.path("mounts/data").exists());
+}
+
+#[test]
+fn asking_again_makes_no_call() {
+    let node = Node::with_volume();
+    let path = node.mount("a");
+    node.take_calls();
+
+    node.create("data", "--size 1Gi");
+    assert_eq!(node.mount("a"), path);
+    node.volume("unmount data --owner stranger").ok();
+
+    assert_eq!(node.take_calls(), [""; 0]);
+}
+
+#[test]
+fn the_json_has_the_volume_and_its_mounts() {
+    let node = Node::with_volume();
+    let target = node.root.path("here");
+
+    let mount = format!("mount data --owner a --target {} -o json", target.display());
+    let mount = node.volume(&mount).ok().json();
+
+    assert_eq!(
+        [&mount["name"], &mount["owner"], &mount["path"]],
+        [&json!("data"), &json!("a"), &json!(target)]
+    );
+    let volume = node.listed();
+    assert_eq!(volume["driver"], DRIVER);
+    assert_eq!(volume["state"], "mounted");
+    assert_eq!(volume["error"], Value::Null);
+    assert_eq!(volume["mounts"][0]["path"], json!(target));
+    assert!(
+        node.storage()
+            .volumes
+            .contains_key(volume["handle"].as_str().unwrap())
+    );
+}
+
+#[test]
+fn the_flags_and_the_attachments_context_reach_the_driver() {
+    let node = Node::new();
+    node.create(
+        "data",
+        "--parameter tier=fast --fs-type xfs --mount-flag noatime --access-mode RWX",
+    );
+
+    node.volume("mount data --owner a --read-only").ok();
+
+    let storage = node.storage();
+    assert!(storage.request(ATTACH).contains(r#"node_id: "node-1""#));
+    let publish = storage.request(PUBLISH);
+    for part in [
+        "fast",
+        "xfs",
+        "noatime",
+        "MultiNodeMultiWriter",
+        "readonly: true",
+        "/dev/fake",
+        "globalmount",
+    ] {
+        assert!(publish.contains(part), "{part}: {publish}");
+    }
+}
+
+#[test]
+fn an_imported_volume_is_only_forgotten() {
+    let node = Node::new();
+    node.volume(&format!(
+        "import data --driver {DRIVER} --handle theirs --block"
+    ))
+    .ok();
+    node.mount("a");
+    assert!(node.storage().request(PUBLISH).contains("Block"));
+    node.volume("unmount data --owner a").ok();
+
+    node.volume("remove data").ok().prints("forgot data");
+
+    assert!(node.storage().volumes.contains_key("theirs"));
+}
+
+#[test]
+fn an_expansion_reaches_the_node_with_the_next_mount() {
+    let node = Node::with_volume();
+
+    node.volume("expand data --size 2Gi").ok().prints("2.0 GiB");
+    assert_eq!(node.take_calls(), ["ControllerExpandVolume"]);
+
+    node.mount("a");
+    assert_eq!(node.take_calls().last(), Some(&"NodeExpandVolume"));
+    node.volume("expand data --size 1Gi")
+        .fails(1, "cannot shrink");
+}
+
+#[test]
+fn only_a_mounted_volume_is_measured() {
+    let node = Node::with_volume();
+    node.volume("stats data").fails(1, "mount it first");
+
+    node.mount("a");
+
+    assert_eq!(
+        node.volume("stats data -o json").ok().json()["bytes"]["used"],
+        30
+    );
+}
+
+#[test]
+fn a_refusal_is_shown_with_its_call_and_what_was_done_is_undone() {
+    let node = Node::with_volume();
+    node.fail(STAGE, Status::internal("bad \x1b[2J superblock"));
+
+    let ran = node.volume("mount data --owner a");
+
+    ran.fails(
+        1,
+        r"NodeStageVolume failed: Internal: bad \u{1b}[2J superblock",
+    );
+    assert_eq!(node.take_calls(), [ATTACH, STAGE, DETACH]);
+    assert_eq!(node.listed()["state"], "ready");
+}
+
+#[test]
+fn a_long_wait_shows_its_step_and_holds_up_no_other_volume() {
+    let node = Node::with_volume();
+    node.hang(STAGE);
+
+    let mut mount = node.root.spawn("volume mount data --owner a");
+
+    mount.wait_for_log("waiting for NodeStageVolume");
+    node.create("other", "");
+    node.mend();
+    assert_eq!(mount.wait(), Some(0));
+}
+
+#[test]
+fn requests_for_one_volume_take_turns() {
+    let node = Node::with_volume();
+    node.hang(STAGE);
+    let mut first = node.root.spawn("volume mount data --owner a");
+    node.expect_call(STAGE);
+    let mut second = node.root.spawn("volume mount data --owner b");
+    second.wait_for_log("waiting for NodeStageVolume");
+    assert_eq!(node.take_calls(), [ATTACH, STAGE]);
+
+    node.mend();
+
+    assert_eq!([first.wait(), second.wait()], [Some(0); 2]);
+    assert_eq!(node.take_calls(), [PUBLISH, PUBLISH]);
+}
+
+#[test]
+fn a_target_that_is_no_mount_point_gets_a_warning_about_propagation() {
+    let node = Node::with_volume();
+    node.driver.edit(|script| script.storage.dir = None);
+
+    node.volume("mount data --owner a")
+        .warns("mount propagation");
+}
+
+#[test]
+fn a_mistyped_driver_is_refused_with_those_that_are_there() {
+    let node = Node::new();
+
+    node.volume("create data --driver disk").fails(1, DRIVER);
+
+    assert_eq!(node.listed(), Value::Null);
+}

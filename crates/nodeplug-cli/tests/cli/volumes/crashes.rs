@@ -1,0 +1,92 @@
+//! The host is killed in the middle of a call, or the machine is restarted.
+
+use tonic::Status;
+
+use super::*;
+
+/// Kills the host while a command's call has had its effect, and is not answered.
+fn kill_during(node: &mut Node, command: &str, method: &'static str) {
+    node.hang(method);
+    let _command = node.root.spawn(&format!("volume {command}"));
+    node.expect_call(method);
+    node.host.kill();
+    node.mend();
+    node.restart_host();
+}
+
+#[test]
+fn a_mount_is_finished_after_a_kill_in_any_of_its_calls() {
+    for method in [ATTACH, STAGE, PUBLISH] {
+        let mut node = Node::with_volume();
+
+        kill_during(&mut node, "mount data --owner a", method);
+
+        node.expect_state("mounted");
+        node.volume("unmount data --owner a").ok();
+        assert!(node.storage().is_idle(), "{method}");
+    }
+}
+
+#[test]
+fn a_teardown_ends_by_itself_after_a_kill_in_any_of_its_calls() {
+    for method in [UNPUBLISH, UNSTAGE, DETACH] {
+        let mut node = Node::with_volume();
+        node.mount("a");
+
+        kill_during(&mut node, "unmount data --owner a", method);
+
+        node.expect_state("ready");
+        assert!(node.storage().is_idle(), "{method}");
+    }
+}
+
+#[test]
+fn a_creation_and_a_deletion_that_were_cut_short_leave_no_volume_behind() {
+    let mut node = Node::new();
+
+    kill_during(&mut node, &format!("create data --driver {DRIVER}"), CREATE);
+    node.expect_state("ready");
+    assert_eq!(node.storage().volumes.len(), 1);
+
+    kill_during(&mut node, "remove data", DELETE);
+    eventually("it is gone", || node.listed().is_null());
+    assert!(node.storage().volumes.is_empty());
+}
+
+#[test]
+fn an_uncertain_call_is_repeated_without_being_asked() {
+    let node = Node::with_volume();
+    node.fail(STAGE, Status::aborted("busy"));
+    node.volume("mount data --owner a")
+        .fails(1, "the host keeps trying");
+
+    node.mend();
+
+    node.expect_state("mounted");
+}
+
+#[test]
+fn asking_again_repairs_a_mount_after_a_reboot() {
+    let mut node = Node::with_volume();
+    let path = node.mount("a");
+    node.reboot();
+    node.take_calls();
+    assert_eq!(node.listed()["state"], "lost");
+
+    assert_eq!(node.mount("a"), path);
+
+    assert_eq!(node.take_calls(), [ATTACH, STAGE, PUBLISH]);
+    assert!(path.is_symlink());
+}
+
+#[test]
+fn a_restart_of_the_host_makes_no_call() {
+    let mut node = Node::with_volume();
+    let path = node.mount("a");
+    node.take_calls();
+
+    node.restart_host();
+
+    assert_eq!(node.mount("a"), path);
+    assert_eq!(node.take_calls(), [""; 0]);
+}

@@ -1,0 +1,107 @@
+//! Drivers that are away, are upgraded, have no registrar, or have their controller elsewhere.
+
+use super::*;
+
+/// Serves a script outside the registry.
+fn serve_apart(root: &Root, file: &str, script: Script) -> Fake {
+    root.serve(&format!("../{file}"), script)
+}
+
+#[test]
+fn a_teardown_waits_for_its_driver_and_other_mounts_stay() {
+    let mut node = Node::with_volume();
+    node.mount("a");
+    let kept = node.mount("b");
+    node.driver.unlink();
+    node.root.expect_no_plugins();
+
+    node.volume("unmount data --owner a")
+        .fails(1, "no driver of this name is registered");
+    node.driver = node.root.serve("disk.sock", node.driver.script());
+
+    node.expect_state("mounted");
+    let volume = node.storage().volumes.into_values().next().unwrap();
+    assert_eq!(Vec::from_iter(volume.targets), [kept]);
+}
+
+#[test]
+fn calls_go_to_the_newest_instance() {
+    let mut node = Node::with_volume();
+    node.mount("a");
+    node.take_calls();
+    let script = node.driver.script().with(|script| script.notices.clear());
+    let old = std::mem::replace(&mut node.driver, node.root.serve("new.sock", script));
+    eventually("the new one is registered", || {
+        node.driver.verdicts() == [true]
+    });
+
+    node.volume("unmount data --owner a").ok();
+
+    assert_eq!(node.take_calls(), [UNPUBLISH, UNSTAGE, DETACH]);
+    assert_eq!(old.script().storage.methods(), [""; 0]);
+}
+
+#[test]
+fn wait_covers_a_driver_that_is_late() {
+    let root = Root::new();
+    let _host = root.host("");
+    let mut create = root.spawn(&format!("volume create data --driver {DRIVER} --wait 60s"));
+
+    let _driver = root.serve("disk.sock", full_driver(&root));
+
+    assert_eq!(create.wait(), Some(0));
+}
+
+#[test]
+fn a_driver_with_no_registrar_is_taken_by_its_socket() {
+    let root = Root::new();
+    let _host = root.host(&format!(
+        "--csi-endpoint {}",
+        root.path("csi.sock").display()
+    ));
+    root.expect_warning("correct --csi-endpoint");
+
+    let driver = serve_apart(&root, "csi.sock", full_driver(&root));
+
+    root.expect(DRIVER, "registered");
+    root.run(&format!("volume create data --driver {DRIVER}"))
+        .ok();
+    assert_eq!(
+        driver.calls("GetInfo") + driver.calls("NotifyRegistrationStatus"),
+        0
+    );
+}
+
+#[test]
+fn a_controller_on_another_socket_gets_the_controllers_calls() {
+    let root = Root::new();
+    let socket = root.path("controller.sock");
+    let node = Node::in_root(
+        root,
+        &format!("--csi-controller {DRIVER}={}", socket.display()),
+    );
+    node.driver.edit(|script| script.storage.controller.clear());
+    let controller = serve_apart(&node.root, "controller.sock", full_driver(&node.root));
+
+    node.create("data", "");
+    node.mount("a");
+
+    assert_eq!(controller.script().storage.methods(), [CREATE, ATTACH]);
+    assert_eq!(node.take_calls(), [STAGE, PUBLISH]);
+}
+
+#[test]
+fn a_driver_with_no_controller_only_publishes_what_is_imported() {
+    let root = Root::new();
+    let _host = root.host("");
+    let driver = root.serve("disk.sock", Script::csi(DRIVER));
+    root.expect(DRIVER, "registered");
+
+    root.run(&format!("volume create data --driver {DRIVER}"))
+        .fails(1, "import one that exists");
+    root.run(&format!("volume import data --driver {DRIVER} --handle h"))
+        .ok();
+    root.run("volume mount data --owner a").ok();
+
+    assert_eq!(driver.script().storage.methods(), [PUBLISH]);
+}

@@ -1,0 +1,177 @@
+//! The engines' socket, with the patterns of calls that Docker and Podman are known to make.
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+
+use serde_json::json;
+use tonic::Status;
+
+use super::*;
+
+const PODMANS_ID: &str = "2f73349cfc4630255319c6c8dfc1b46a8996ace9d14d8e07563b165915918ec2";
+
+/// A node that serves the engines, and has the volume `data`.
+fn serving() -> Node {
+    let root = Root::new();
+    let flags = format!("--serve-volumes {}", root.path("engines.sock").display());
+    let node = Node::in_root(root, &flags);
+    let options = json!({"driver": DRIVER, "size": "1Gi"});
+    node.call("Create", &json!({"Name": "data", "Opts": options}))
+        .unwrap();
+    node.take_calls();
+    node
+}
+
+impl Node {
+    fn send(&self, method: &str, body: &Value) -> UnixStream {
+        let mut stream = UnixStream::connect(self.root.path("engines.sock")).unwrap();
+        let body = body.to_string();
+        let length = body.len();
+        let head = format!("POST /VolumeDriver.{method} HTTP/1.0\r\nContent-Length: {length}");
+        write!(stream, "{head}\r\n\r\n{body}").unwrap();
+        stream
+    }
+
+    /// The error is the `Err` of an answer with the status 500.
+    fn call(&self, method: &str, body: &Value) -> Result<Value, String> {
+        let answer = std::io::read_to_string(self.send(method, body)).unwrap();
+        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
+        let body: Value = serde_json::from_str(body).unwrap();
+        match head.split(' ').nth(1).unwrap() {
+            "200" => Ok(body),
+            "500" => Err(body["Err"].as_str().unwrap().to_owned()),
+            other => panic!("the status is {other}"),
+        }
+    }
+
+    /// `Mount` or `Unmount` of `data`, which has to succeed.
+    #[track_caller]
+    fn engine(&self, method: &str, id: &str) {
+        self.call(method, &json!({"Name": "data", "ID": id}))
+            .unwrap();
+    }
+}
+
+#[test]
+fn only_its_owner_can_open_the_socket() {
+    let node = serving();
+
+    let mode = node
+        .root
+        .path("engines.sock")
+        .metadata()
+        .unwrap()
+        .permissions()
+        .mode();
+
+    assert_eq!(mode & 0o077, 0);
+}
+
+#[test]
+fn dockers_containers_share_a_mount_across_a_restart_of_the_host() {
+    let mut node = serving();
+    node.engine("Mount", "first");
+    node.engine("Mount", "second");
+    node.restart_host();
+
+    node.engine("Unmount", "first");
+    assert_eq!(node.take_calls(), [ATTACH, STAGE, PUBLISH]);
+    node.engine("Unmount", "second");
+    assert_eq!(node.take_calls(), [UNPUBLISH, UNSTAGE, DETACH]);
+}
+
+#[test]
+fn docker_cp_unmounts_nothing_under_its_container() {
+    let node = serving();
+    node.engine("Mount", "container");
+
+    node.engine("Mount", "container");
+    node.engine("Unmount", "container");
+
+    assert_eq!(node.listed()["state"], "mounted");
+    node.engine("Unmount", "container");
+    assert!(node.storage().is_idle());
+}
+
+#[test]
+fn podmans_repeat_after_a_time_out_leaks_nothing() {
+    let node = serving();
+    node.hang(STAGE);
+    let abandoned = node.send("Mount", &json!({"Name": "data", "ID": PODMANS_ID}));
+    node.expect_call(STAGE);
+    drop(abandoned);
+    node.mend();
+
+    node.engine("Mount", PODMANS_ID);
+    node.engine("Mount", PODMANS_ID);
+    node.engine("Unmount", PODMANS_ID);
+
+    assert!(node.storage().is_idle());
+}
+
+#[test]
+fn a_mount_that_failed_is_not_counted() {
+    let node = serving();
+    node.fail(STAGE, Status::internal("bad superblock"));
+    let error = node.call("Mount", &json!({"Name": "data", "ID": "first"}));
+    assert!(error.unwrap_err().contains("bad superblock"));
+    node.mend();
+
+    node.engine("Mount", "second");
+    node.engine("Unmount", "second");
+
+    assert!(node.storage().is_idle());
+}
+
+#[test]
+fn a_reboot_ends_the_containers_whose_unmounts_were_lost() {
+    let mut node = serving();
+    node.engine("Mount", "container");
+
+    node.reboot();
+
+    node.expect_state("ready");
+}
+
+#[test]
+fn an_unmount_that_was_lost_has_a_way_out() {
+    let node = serving();
+    node.engine("Mount", "crashed");
+
+    let error = node.call("Remove", &json!({"Name": "data"})).unwrap_err();
+
+    let (_, command) = error.rsplit_once("nodeplug volume ").unwrap();
+    node.volume(command).ok();
+    node.call("Remove", &json!({"Name": "data"})).unwrap();
+}
+
+#[test]
+fn get_path_and_list_show_the_mount() {
+    let node = serving();
+    let data = json!({"Name": "data", "ID": "a"});
+
+    let path = node.call("Mount", &data).unwrap()["Mountpoint"].take();
+
+    assert!(std::path::Path::new(path.as_str().unwrap()).is_dir());
+    assert_eq!(node.call("Path", &data).unwrap()["Mountpoint"], path);
+    assert_eq!(
+        node.call("Get", &data).unwrap()["Volume"]["Mountpoint"],
+        path
+    );
+    assert_eq!(
+        node.call("List", &json!({})).unwrap()["Volumes"][0]["Name"],
+        "data"
+    );
+    let unknown = node.call("Get", &json!({"Name": "other"}));
+    assert!(unknown.unwrap_err().contains("no such volume"));
+}
+
+#[test]
+fn a_mistyped_option_is_refused_with_those_that_there_are() {
+    let node = serving();
+
+    let error = node.call("Create", &json!({"Name": "b", "Opts": {"sise": "1Gi"}}));
+
+    assert!(error.unwrap_err().contains("driver, size"));
+}

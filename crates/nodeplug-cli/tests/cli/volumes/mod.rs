@@ -1,0 +1,171 @@
+//! The `volume` commands, with a scripted driver that notes each call out of order.
+
+mod commands;
+mod crashes;
+mod drivers;
+mod engines;
+mod outside;
+mod podman;
+mod records;
+mod safety;
+mod samples;
+
+use std::path::PathBuf;
+
+use nodeplug_testkit::storage::Storage;
+use nodeplug_testkit::{Fake, Process, Script, eventually};
+use serde_json::Value;
+
+use crate::fixture::{Ran, Root};
+
+const DRIVER: &str = "disk.example.com";
+const CREATE: &str = "CreateVolume";
+const ATTACH: &str = "ControllerPublishVolume";
+const STAGE: &str = "NodeStageVolume";
+const PUBLISH: &str = "NodePublishVolume";
+const UNPUBLISH: &str = "NodeUnpublishVolume";
+const UNSTAGE: &str = "NodeUnstageVolume";
+const DETACH: &str = "ControllerUnpublishVolume";
+const DELETE: &str = "DeleteVolume";
+
+/// A host with a driver that has every optional call.
+struct Node {
+    host: Process,
+    flags: String,
+    driver: Fake,
+    root: Root,
+}
+
+fn full_driver(root: &Root) -> Script {
+    Script::csi(DRIVER).storage(Storage::full(root.path("disks")))
+}
+
+impl Node {
+    fn new() -> Self {
+        Self::in_root(Root::new(), "")
+    }
+
+    fn in_root(root: Root, flags: &str) -> Self {
+        let host = root.host(flags);
+        let driver = root.serve("disk.sock", full_driver(&root));
+        root.expect(DRIVER, "registered");
+        let flags = flags.to_owned();
+        Self {
+            host,
+            flags,
+            driver,
+            root,
+        }
+    }
+
+    /// One that has the volume `data`, whose creation is forgotten.
+    fn with_volume() -> Self {
+        let node = Self::new();
+        node.create("data", "--size 1Gi");
+        node.take_calls();
+        node
+    }
+
+    fn volume(&self, args: &str) -> Ran {
+        self.root.run(format!("volume {args}").trim_end())
+    }
+
+    #[track_caller]
+    fn create(&self, name: &str, flags: &str) {
+        self.volume(&format!("create {name} --driver {DRIVER} {flags}"))
+            .ok();
+    }
+
+    /// Mounts `data`, and gives the path.
+    #[track_caller]
+    fn mount(&self, owner: &str) -> PathBuf {
+        let ran = self.volume(&format!("mount data --owner {owner}")).ok();
+        ran.stdout.trim_end().into()
+    }
+
+    fn storage(&self) -> Storage {
+        self.driver.script().storage
+    }
+
+    /// The calls for volumes since this was last asked.
+    fn take_calls(&self) -> Vec<&'static str> {
+        let calls = self.storage().methods();
+        self.driver.edit(|script| script.storage.requests.clear());
+        calls
+    }
+
+    fn hang(&self, method: &'static str) {
+        self.driver.edit(|script| {
+            script.hanging.insert(method);
+        });
+    }
+
+    fn fail(&self, method: &'static str, status: tonic::Status) {
+        self.driver.edit(|script| {
+            script.failing.insert(method, status);
+        });
+    }
+
+    /// Lets every call succeed again.
+    fn mend(&self) {
+        self.driver.edit(|script| {
+            script.hanging.clear();
+            script.failing.clear();
+        });
+    }
+
+    #[track_caller]
+    fn expect_call(&self, method: &str) {
+        eventually(&format!("{method} is called"), || {
+            self.storage().methods().contains(&method)
+        });
+    }
+
+    fn restart_host(&mut self) {
+        self.host.kill();
+        self.host = self.root.host(&self.flags);
+    }
+
+    /// What `volume list` has of `data`, or null.
+    fn listed(&self) -> Value {
+        let mut list = self.volume("list -o json").ok().json();
+        let mut volumes = list["volumes"].as_array_mut().unwrap().drain(..);
+        volumes
+            .find(|volume| volume["name"] == "data")
+            .unwrap_or_default()
+    }
+
+    #[track_caller]
+    fn expect_state(&self, state: &str) {
+        eventually(&format!("data is {state}"), || {
+            self.listed()["state"] == state
+        });
+    }
+
+    /// Makes the record of `data` one of an earlier boot, and takes its mounts away.
+    fn reboot(&mut self) {
+        self.host.kill();
+        let record = std::fs::read(self.root.path("volumes/data.json")).unwrap();
+        let mut record: Value = serde_json::from_slice(&record).unwrap();
+        record["bootId"] = "earlier".into();
+        self.root.write("volumes/data.json", record.to_string());
+
+        self.driver.edit(|script| {
+            for volume in script.storage.volumes.values_mut() {
+                volume.is_staged = false;
+                for target in std::mem::take(&mut volume.targets) {
+                    std::fs::remove_file(target).unwrap();
+                }
+            }
+        });
+        self.restart_host();
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.storage().violations, [""; 0]);
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Real Go programs: the hostpath driver under our host, and csi-sanity against our sample driver.
+
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
+
+use nodeplug_testkit::isolation::{in_lab, outside_program};
+
+use super::*;
+use crate::outside::HOSTPATH;
+
+/// Runs `test` beside a host and the hostpath driver, which refuses calls out of order.
+fn with_hostpath(test: impl FnOnce(&dyn Fn(&str) -> Ran)) {
+    in_lab(&["--podman"], || {
+        let root = Root::at("/var/lib/nodeplug");
+        let socket = "/run/hostpath.sock";
+        let _host = root.host(&format!("--csi-endpoint {socket}"));
+        let _driver = Process::spawn(
+            outside_program("hostpathplugin")
+                .args(["--nodeid=node-1", "--statedir=/var/lib/hostpath"])
+                .args(["--enable-attach", "--check-volume-lifecycle"])
+                .arg(format!("--endpoint=unix://{socket}")),
+        );
+        root.expect(HOSTPATH, "registered");
+
+        test(&|args| root.run(&format!("volume {args}")));
+
+        let state = fs::read_to_string("/var/lib/hostpath/state.json").unwrap();
+        assert!(!state.contains("VolID"), "{state}");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+fn the_hostpath_driver_goes_through_every_command() {
+    with_hostpath(|volume| {
+        let created = volume(&format!(
+            "create data --driver {HOSTPATH} --size 1Mi -o json"
+        ));
+        let handle = created.ok().json()["handle"].take();
+        volume("mount data --owner a --target /run/a").ok();
+        volume("mount data --owner b --target /run/b --read-only").ok();
+        fs::write("/run/a/note", "hello").unwrap();
+        assert!(fs::write("/run/b/note", "").is_err());
+
+        volume("stats data").ok().prints("inodes");
+        volume("expand data --size 2Mi").ok().prints("2.0 MiB");
+        volume("list").ok().prints("/run/b");
+        let import = format!(
+            "import again --driver {HOSTPATH} --handle {}",
+            handle.as_str().unwrap()
+        );
+        volume(&import).fails(1, "the volume data has that handle");
+        volume("remove data").fails(1, "unmount it first");
+
+        volume("unmount data --owner a").ok();
+        assert_eq!(fs::read_to_string("/run/b/note").unwrap(), "hello");
+        volume("unmount data --owner b").ok();
+
+        // Another host has only its handle.
+        let other = Root::at("/var/lib/other");
+        let _host = other.host("--csi-endpoint /run/hostpath.sock");
+        other.run(&format!("volume {import}")).ok();
+        other
+            .run("volume mount again --owner c --target /run/c")
+            .ok();
+        assert_eq!(fs::read_to_string("/run/c/note").unwrap(), "hello");
+        other.run("volume unmount again --owner c").ok();
+        other.run("volume remove again").ok();
+
+        volume("remove data").ok();
+    });
+}
+
+#[test]
+#[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+fn the_hostpath_driver_gives_a_block_device() {
+    with_hostpath(|volume| {
+        volume(&format!(
+            "create disk --driver {HOSTPATH} --size 1Mi --block"
+        ))
+        .ok();
+
+        let mounted = volume("mount disk --owner a");
+        let is_device = fs::metadata(mounted.stdout.trim_end())
+            .is_ok_and(|file| file.file_type().is_block_device());
+
+        // A loop device belongs to the machine, so it is let go before any assertion.
+        volume("unmount disk --owner a").ok();
+        volume("remove disk").ok();
+        assert!(is_device && mounted.stderr.is_empty(), "{mounted:?}");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+fn the_sample_driver_passes_csi_sanity() {
+    in_lab(&["--podman"], || {
+        let root = Root::at("/var/lib/nodeplug");
+        let _driver = root.spawn("mock csi --endpoint /run/csi.sock");
+        eventually("it listens", || fs::exists("/run/csi.sock").unwrap());
+
+        let ran = Ran::of(outside_program("csi-sanity").args([
+            "--csi.endpoint=/run/csi.sock",
+            "--csi.mountdir=/run/target",
+            "--csi.stagingdir=/run/staging",
+            "--ginkgo.no-color",
+        ]));
+
+        ran.ok().prints("| 0 Failed |");
+    });
+}

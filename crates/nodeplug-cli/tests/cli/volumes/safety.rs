@@ -1,0 +1,101 @@
+//! Nothing of a user's is deleted, no secret gets out, and no name leads outside the root.
+
+use std::fs;
+
+use tonic::Status;
+
+use super::*;
+
+#[test]
+fn a_mounted_volume_is_not_removed() {
+    let node = Node::with_volume();
+    node.mount("a");
+
+    node.volume("remove data").fails(1, r#"mounted for "a""#);
+
+    assert!(!node.take_calls().contains(&DELETE));
+}
+
+#[test]
+fn a_target_that_has_files_is_refused_since_a_driver_may_delete_them() {
+    let node = Node::with_volume();
+    fs::create_dir(node.root.path("mine")).unwrap();
+    node.root.write("mine/thesis", "");
+
+    let target = node.root.path("mine");
+    let ran = node.volume(&format!(
+        "mount data --owner a --target {}",
+        target.display()
+    ));
+
+    ran.fails(1, "is not empty");
+    assert_eq!(node.take_calls(), [""; 0]);
+}
+
+#[test]
+fn files_that_were_written_while_a_mount_was_gone_are_kept_from_the_driver() {
+    let mut node = Node::with_volume();
+    let target = node.mount("a");
+    node.reboot();
+    fs::create_dir(&target).unwrap();
+    fs::write(target.join("thesis"), "").unwrap();
+
+    node.volume("unmount data --owner a")
+        .fails(1, "move them away");
+
+    fs::rename(target.join("thesis"), node.root.path("thesis")).unwrap();
+    node.expect_state("ready");
+}
+
+#[test]
+fn no_name_or_owner_leads_outside_the_root() {
+    let node = Node::with_volume();
+
+    node.volume(&format!("create ../x --driver {DRIVER}"))
+        .fails(1, "letters, digits");
+    let path = node.mount("../../../x");
+
+    assert_eq!(path.parent().unwrap(), node.root.path("mounts/data"));
+}
+
+#[test]
+fn secrets_are_read_for_each_call() {
+    let node = Node::new();
+    let file = node.root.write("secrets", "password: first");
+    node.create("data", &format!("--secrets-file {file}"));
+    assert!(node.storage().request(CREATE).contains("first"));
+
+    node.root.write("secrets", "password: second");
+    node.mount("a");
+    assert!(node.storage().request(STAGE).contains("second"));
+
+    fs::remove_file(&file).unwrap();
+    node.volume("mount data --owner b").fails(1, &file);
+}
+
+#[test]
+fn a_driver_that_repeats_a_secret_or_a_flag_gets_it_into_no_output() {
+    let node = Node::in_root(Root::new(), "--log-level trace");
+    let file = node.root.write("secrets", "password: hunter2");
+    node.create(
+        "data",
+        &format!("--secrets-file {file} --mount-flag key=sesame"),
+    );
+    node.fail(
+        STAGE,
+        Status::unavailable("mount -o key=sesame with hunter2 failed"),
+    );
+
+    let mount = node.volume("mount data --owner a").fails(1, "[redacted]");
+    node.host.wait_for_log("NodeStageVolume failed");
+
+    let list = node.volume("list -o json").prints("[redacted]");
+    for text in [mount.stderr, list.stdout, node.host.log()] {
+        assert!(
+            !text.contains("hunter2") && !text.contains("sesame"),
+            "{text}"
+        );
+    }
+    let record = fs::read_to_string(node.root.path("volumes/data.json")).unwrap();
+    assert!(!record.contains("hunter2"), "{record}");
+}

@@ -1,0 +1,96 @@
+//! The sample driver's volumes, as the README has a user try them.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use nodeplug_testkit::isolation::in_namespaces;
+
+use super::*;
+
+/// Starts a host with the samples, and creates `data`.
+fn sample_host(root: &Root) -> Process {
+    let host = root.spawn("run --with-samples");
+    root.run("volume create data --driver csi.example.com --wait 60s")
+        .ok();
+    host
+}
+
+fn mount(root: &Root, flags: &str) -> PathBuf {
+    root.run(&format!("volume mount data {flags}"))
+        .ok()
+        .stdout
+        .trim_end()
+        .into()
+}
+
+#[test]
+fn a_user_who_may_not_mount_gets_a_volume_too() {
+    let root = Root::new();
+    // Root tries it as nobody, since it must not mount outside a namespace.
+    let mut command = root.command("run --with-samples");
+    if rustix::process::geteuid().is_root() {
+        const NOBODY: u32 = 65534;
+        let program = root.path("nodeplug");
+        fs::copy(crate::fixture::NODEPLUG, &program).unwrap();
+        std::os::unix::fs::chown(root.path(""), Some(NOBODY), Some(NOBODY)).unwrap();
+        command = std::process::Command::new("setpriv");
+        command
+            .args(["--reuid=65534", "--regid=65534", "--clear-groups"])
+            .arg(program);
+        command
+            .args(["run", "--with-samples", "--root-dir"])
+            .arg(root.path(""));
+    }
+    let _host = Process::spawn(&mut command);
+    root.run("volume create data --driver csi.example.com --wait 60s")
+        .ok();
+
+    fs::write(mount(&root, "--owner a").join("note"), "hello").unwrap();
+    root.run("volume unmount data --owner a").ok();
+
+    assert!(mount(&root, "--owner b").join("note").exists());
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn root_gets_bind_mounts_that_outlast_the_host() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let mut host = sample_host(&root);
+        let writable = mount(&root, "--owner a");
+        let read_only = mount(&root, "--owner b --read-only");
+        fs::write(writable.join("note"), "hello").unwrap();
+
+        host.kill();
+        assert!(!writable.is_symlink());
+        assert_eq!(fs::metadata(read_only.join("note")).unwrap().size(), 5);
+        assert!(fs::write(read_only.join("note"), "").is_err());
+
+        let _host = sample_host(&root);
+        for owner in ["a", "b"] {
+            root.run(&format!("volume unmount data --owner {owner} --wait 60s"))
+                .ok();
+        }
+        root.run("volume remove data").ok();
+        let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
+        assert!(
+            !mounts.contains(root.path("").to_str().unwrap()),
+            "{mounts}"
+        );
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_mount_that_somebody_has_taken_away_is_repaired() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        let path = mount(&root, "--owner a");
+        fs::write(path.join("note"), "hello").unwrap();
+
+        rustix::mount::unmount(&path, rustix::mount::UnmountFlags::empty()).unwrap();
+
+        assert!(mount(&root, "--owner a").join("note").exists());
+    });
+}
