@@ -12,6 +12,7 @@ mod program;
 mod registrar;
 mod table;
 mod untaint;
+mod volumes;
 
 use std::path::PathBuf;
 
@@ -32,7 +33,7 @@ struct Args {
     #[arg(long, hide = true)]
     crowd: Option<String>,
     /// The parts to run
-    #[arg(default_values = ["hosts", "library", "registrar", "untaint", "migration"])]
+    #[arg(default_values = ["hosts", "library", "volumes", "registrar", "untaint", "migration"])]
     parts: Vec<String>,
 }
 
@@ -55,6 +56,9 @@ async fn main() {
     if wanted("library") {
         library::measure(&table).await;
         allocation::measure(&table);
+    }
+    if wanted("volumes") {
+        volumes::measure(&table).await;
     }
     if wanted("registrar") {
         registrar::compare(

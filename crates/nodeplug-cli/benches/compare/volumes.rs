@@ -1,0 +1,153 @@
+//! What a mount costs beyond the driver's own calls, with few and with many volumes mounted.
+//!
+//! The driver is the sample, in a process of its own, and makes real bind mounts.
+
+use std::fs::{self, File};
+use std::future::pending;
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nodeplug::volume::{self, Definition, MountRequest};
+use nodeplug::{Host, csi};
+use nodeplug_testkit::usage;
+use tokio::time::sleep;
+
+use crate::figure::{Figure, median, with_comma};
+use crate::program::spawn_in;
+use crate::table::Table;
+
+const DRIVER: &str = "csi.example.com";
+const OWNER: &str = "bench";
+const ROUNDS: usize = 100;
+const FEW: usize = 100;
+const MANY: usize = 1000;
+/// About the size of a record.
+const RECORD: [u8; 800] = [b' '; 800];
+/// It falls between two of the scans that run every 30 s, and after idle threads have ended.
+const IDLE_START: Duration = Duration::from_secs(14);
+const IDLE_TIME: Duration = Duration::from_secs(14);
+
+/// The medians of one series.
+struct Times {
+    mount: Duration,
+    floor: Duration,
+}
+
+pub(crate) async fn measure(table: &Table) {
+    // Both sides have the root on the lab's disk, and its mounts end with the lab.
+    let root = Path::new("/var/lib/volumes");
+    let drivers = csi::Drivers::new();
+    let host = Host::builder(root.join("plugins_registry"))
+        .handler(csi::PLUGIN_TYPE, drivers.clone())
+        .build()
+        .unwrap();
+    let registry = host.registry();
+    let volumes = volume::Manager::open(root, drivers.clone(), registry.clone());
+    let running = tokio::spawn({
+        let volumes = volumes.clone();
+        async { tokio::join!(host.run(pending()), volumes.run(pending())) }
+    });
+    let _driver = spawn_in(root, "mock csi");
+    registry.wait_for(csi::PLUGIN_TYPE, DRIVER).await;
+
+    let mut series = Vec::new();
+    for count in [FEW, MANY] {
+        for index in volumes.list().len()..count {
+            mount(&volumes, &format!("held-{index}")).await;
+        }
+        let times = times_of(&volumes, &drivers.client(DRIVER), root).await;
+
+        let label = |what| format!("{what}, {} mounted, p50", with_comma(count));
+        let ratio = times.mount.div_duration_f64(times.floor);
+        table.add(&Figure::time(label("A mount"), times.mount));
+        table.add(&Figure::time(label("Its floor"), times.floor));
+        table.add(&Figure::new(label("A mount to its floor"), ratio, ""));
+        series.push(times.mount);
+    }
+    let ratio = series[1].div_duration_f64(series[0]);
+    table.add(&Figure::new(
+        "A mount: many mounted to few mounted",
+        ratio,
+        "",
+    ));
+
+    running.abort();
+    let _ = running.await;
+    table.add(&idle_switches(root).await);
+}
+
+/// The two sides take turns, so that a slow spell of the disk falls on both.
+async fn times_of(volumes: &volume::Manager, driver: &csi::Client, root: &Path) -> Times {
+    let (mut mounts, mut floors) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        mounts.push(mount(volumes, "timed").await);
+        volumes.unmount("timed", OWNER).await.unwrap();
+        volumes.remove("timed").await.unwrap();
+        floors.push(floor(driver, root).await);
+    }
+    Times {
+        mount: median(&mounts),
+        floor: median(&floors),
+    }
+}
+
+/// Creates a volume, and gives the time of its first mount.
+async fn mount(volumes: &volume::Manager, name: &str) -> Duration {
+    let definition = Definition::create(DRIVER, csi::NewVolume::new());
+    volumes.add(name, definition).await.unwrap();
+
+    let started = Instant::now();
+    volumes.mount(name, MountRequest::new(OWNER)).await.unwrap();
+    started.elapsed()
+}
+
+/// The driver's own calls, and one synced write.
+async fn floor(driver: &csi::Client, root: &Path) -> Duration {
+    let secrets = csi::Secrets::none();
+    let new = csi::NewVolume::new();
+    let volume = driver.create("floor", &new, &secrets).await.unwrap();
+    let dir = root.join("floor");
+    fs::create_dir_all(dir.join("staging")).unwrap();
+    let target = csi::Target::at(dir.join("target")).staged_at(dir.join("staging"));
+
+    let started = Instant::now();
+    replace_and_sync(&dir);
+    driver.stage(&volume, &target, &secrets).await.unwrap();
+    driver.publish(&volume, &target, &secrets).await.unwrap();
+    let time = started.elapsed();
+
+    driver.unpublish(&volume, &target).await.unwrap();
+    driver.unstage(&volume, &target).await.unwrap();
+    driver.delete(&volume, &secrets).await.unwrap();
+    time
+}
+
+/// The least that keeps a file whole through a power failure.
+fn replace_and_sync(dir: &Path) {
+    let mut file = File::create(dir.join("new")).unwrap();
+    file.write_all(&RECORD).unwrap();
+    file.sync_all().unwrap();
+    fs::rename(dir.join("new"), dir.join("record")).unwrap();
+    File::open(dir).unwrap().sync_all().unwrap();
+}
+
+/// Of a `nodeplug run` that takes over the mounted volumes.
+async fn idle_switches(root: &Path) -> Figure {
+    let host = spawn_in(root, "run");
+    sleep(IDLE_START).await;
+    let before = usage::context_switches(host.id());
+    sleep(IDLE_TIME).await;
+    let after = usage::context_switches(host.id());
+
+    let mut list = spawn_in(root, "volume list");
+    assert_eq!(list.wait(), Some(0));
+    assert_eq!(list.log().matches(OWNER).count(), 2 * MANY);
+
+    let since_before = |(thread, count): (&u64, &u64)| count - before.get(thread).unwrap_or(&0);
+    let label = format!(
+        "Idle for {IDLE_TIME:?} with {} mounted: context switches",
+        with_comma(MANY)
+    );
+    Figure::count(label, after.iter().map(since_before).sum())
+}
