@@ -30,7 +30,7 @@ fn host(root: &Root) -> Process {
 }
 
 fn state(root: &Root) -> Value {
-    root.run("volume list -o json").ok().json()["volumes"][0]["state"].take()
+    root.run("volume list -o json").ok().json()["volumes"][0]["state"].clone()
 }
 
 #[test]
