@@ -80,7 +80,7 @@ fn a_crashing_drivers_last_words_are_quoted_as_text() {
             .find(|pod| pod["metadata"]["ownerReferences"].is_array())
             .unwrap()["metadata"];
         let own = format!("{}/{}", own["namespace"], own["name"]).replace('"', "");
-        cause_of(&own, "driver-crashes");
+        findings(&format!("--pod {own}"), &["driver-crashes"]);
     });
 }
 
