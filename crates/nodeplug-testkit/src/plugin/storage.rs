@@ -17,8 +17,10 @@ pub struct Storage {
     /// The answer to `NodeGetCapabilities`.
     pub node: Vec<NodeCall>,
     /// If set, a target is a symlink to the volume's directory in here. Otherwise it is a plain
-    /// directory with a file in it, as that of a driver whose mounts do not propagate.
+    /// directory with a file in it.
     pub dir: Option<PathBuf>,
+    /// Whether a target is left empty, as by a driver whose mounts do not propagate.
+    pub is_out_of_sight: bool,
     /// By handle. One that was not created appears with its first call.
     pub volumes: BTreeMap<String, Volume>,
     /// Each request about a volume so far, after its method, as `Debug` shows it.
@@ -123,7 +125,11 @@ impl Storage {
             Effect::Stage => volume.is_staged = true,
             Effect::Publish(target) => {
                 volume.targets.insert(target.to_owned());
-                make_target(target, self.dir.as_ref().map(|dir| dir.join(handle)));
+                if self.is_out_of_sight {
+                    fs::create_dir_all(target).unwrap();
+                } else {
+                    make_target(target, self.dir.as_ref().map(|dir| dir.join(handle)));
+                }
             }
             Effect::Unpublish(target) => {
                 volume.targets.remove(target);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::error::{Error, ErrorKind};
-use super::machine::{Call, Failure, Origin, Reply, Volume};
+use super::machine::{Call, Failure, Form, Origin, Reply, Volume};
 use super::places::{self, Content};
 use super::secrets_file;
 use super::shared::Shared;
@@ -135,12 +135,12 @@ impl Calls<'_> {
         places::make_dir(&dir).await?;
 
         let result = self.driver.stage(&self.volume.csi, &target, &secrets).await;
-        let outcome = is_mounted_after(result, &dir).await;
+        let outcome = form_after(result, &dir).await;
         if matches!(&outcome, Err(failed) if failed.failure != Failure::Uncertain) {
             places::tidy(&dir).await;
         }
         Ok(Reply::Staged {
-            is_mount_point: outcome?,
+            is_mount_point: outcome? == Form::MountPoint,
         })
     }
 
@@ -168,13 +168,13 @@ impl Calls<'_> {
             .driver
             .publish(&self.volume.csi, &target, &secrets)
             .await;
-        let outcome = is_mounted_after(result, &target.path).await;
+        let outcome = form_after(result, &target.path).await;
         if matches!(&outcome, Err(failed) if failed.failure != Failure::Uncertain) {
             self.tidy_target(&target.path).await;
         }
         Ok(Reply::Published {
             owner: owner.to_owned(),
-            is_mount_point: outcome?,
+            form: outcome?,
         })
     }
 
@@ -190,11 +190,11 @@ impl Calls<'_> {
         })
     }
 
-    /// A program may have written to a target while its mount was gone. Some drivers delete all
-    /// that is in a target when they unpublish it.
+    /// A program may have written to a target while its mount was gone, or had not reached the
+    /// host. Some drivers delete all that is in a target when they unpublish it.
     async fn check_no_stray_files(&self, owner: &str) -> Result<(), Error> {
         if let Some(mount) = self.volume.mounts.get(owner)
-            && mount.is_mount_point
+            && mount.form != Form::Files
             && places::look(&mount.target).await? == Content::Files
         {
             return Err(Error::conflict(format!(
@@ -251,16 +251,20 @@ fn unless_unknown(result: Result<(), csi::Error>) -> Result<(), csi::Error> {
     }
 }
 
-/// Tells whether a call that has succeeded has mounted something at `path`.
-async fn is_mounted_after(result: Result<(), csi::Error>, path: &Path) -> Result<bool, Failed> {
-    let is_mounted = places::look(path).await.is_ok_and(Content::is_mounted);
+/// Tells what a call that has succeeded has made of `path`.
+async fn form_after(result: Result<(), csi::Error>, path: &Path) -> Result<Form, Failed> {
+    let form = match places::look(path).await {
+        Ok(content) if content.is_mounted() => Form::MountPoint,
+        Ok(Content::Files) => Form::Files,
+        _ => Form::Unseen,
+    };
     let Err(error) = result else {
-        return Ok(is_mounted);
+        return Ok(form);
     };
 
     // A driver that fails half way may leave its mount, whatever its code says.
     let mut failed = Failed::from(error);
-    if is_mounted && failed.failure == Failure::Final {
+    if form == Form::MountPoint && failed.failure == Failure::Final {
         failed.failure = Failure::Partial;
     }
     Err(failed)

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::machine::{
-    Attached, Expanding, Mount, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
+    Attached, Expanding, Form, Mount, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
 };
 use crate::csi::{self, AccessMode};
 
@@ -99,7 +99,7 @@ struct MountRecord {
     target: PathBuf,
     read_only: bool,
     was_published: bool,
-    mount_point: bool,
+    form: FormRecord,
     users: Option<BTreeMap<String, u32>>,
 }
 
@@ -110,6 +110,14 @@ enum PhaseRecord {
     Published,
     Lost,
     Unpublishing,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum FormRecord {
+    Unseen,
+    MountPoint,
+    Files,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -301,7 +309,11 @@ impl MountRecord {
             target: mount.target,
             read_only: mount.is_read_only,
             was_published: mount.was_published,
-            mount_point: mount.is_mount_point,
+            form: match mount.form {
+                Form::Unseen => FormRecord::Unseen,
+                Form::MountPoint => FormRecord::MountPoint,
+                Form::Files => FormRecord::Files,
+            },
             users: mount.users,
         }
     }
@@ -320,7 +332,11 @@ impl MountRecord {
             target: self.target,
             is_read_only: self.read_only,
             was_published: self.was_published,
-            is_mount_point: self.mount_point,
+            form: match self.form {
+                FormRecord::Unseen => Form::Unseen,
+                FormRecord::MountPoint => Form::MountPoint,
+                FormRecord::Files => Form::Files,
+            },
             users: self.users,
         }
     }

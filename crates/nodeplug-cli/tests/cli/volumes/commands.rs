@@ -177,7 +177,7 @@ fn requests_for_one_volume_take_turns() {
 #[test]
 fn a_target_that_is_no_mount_point_gets_a_warning_about_propagation() {
     let node = Node::with_volume();
-    node.driver.edit(|script| script.storage.dir = None);
+    node.stop_propagation();
 
     node.volume("mount data --owner a")
         .warns("mount propagation");

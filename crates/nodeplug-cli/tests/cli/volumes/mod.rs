@@ -106,6 +106,12 @@ impl Node {
         });
     }
 
+    /// From here on, the host sees an empty directory where the driver publishes.
+    fn stop_propagation(&self) {
+        self.driver
+            .edit(|script| script.storage.is_out_of_sight = true);
+    }
+
     /// Lets every call succeed again.
     fn mend(&self) {
         self.driver.edit(|script| {

@@ -48,6 +48,32 @@ fn files_that_were_written_while_a_mount_was_gone_are_kept_from_the_driver() {
 }
 
 #[test]
+fn files_that_were_written_to_a_target_that_is_no_mount_point_are_kept_from_the_driver() {
+    let node = Node::with_volume();
+    node.stop_propagation();
+    let target = node.mount("a");
+    fs::write(target.join("thesis"), "").unwrap();
+
+    node.volume("mount data --owner a")
+        .fails(1, "move them away");
+    node.volume("unmount data --owner a")
+        .fails(1, "move them away");
+
+    assert!(target.join("thesis").exists());
+}
+
+#[test]
+fn files_that_the_driver_has_put_in_a_target_are_its_to_delete() {
+    let node = Node::with_volume();
+    node.driver.edit(|script| script.storage.dir = None);
+    let target = node.mount("a");
+
+    node.volume("unmount data --owner a").ok();
+
+    assert!(!target.exists());
+}
+
+#[test]
 fn no_name_or_owner_leads_outside_the_root() {
     let node = Node::with_volume();
 

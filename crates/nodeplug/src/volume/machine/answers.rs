@@ -1,6 +1,6 @@
 //! What follows from the end of a step.
 
-use super::state::{Expanding, Phase, Progress, Side, Unsaved, Volume};
+use super::state::{Expanding, Form, Phase, Progress, Side, Unsaved, Volume};
 use super::steps::Call;
 use crate::csi;
 
@@ -10,7 +10,7 @@ pub(crate) enum Reply {
     Created(csi::Volume),
     Attached(csi::Attachment),
     Staged { is_mount_point: bool },
-    Published { owner: String, is_mount_point: bool },
+    Published { owner: String, form: Form },
     Unpublished { owner: String },
     Unstaged,
     Detached,
@@ -54,14 +54,11 @@ impl Volume {
                     step.is_mount_point = is_mount_point;
                 }
             }
-            Reply::Published {
-                owner,
-                is_mount_point,
-            } => {
+            Reply::Published { owner, form } => {
                 if let Some(mount) = self.mounts.get_mut(&owner) {
                     mount.phase = Phase::Published;
                     mount.was_published = true;
-                    mount.is_mount_point = is_mount_point;
+                    mount.form = form;
                 }
             }
             Reply::Unpublished { owner } => self.forget_mount(&owner),

@@ -30,6 +30,6 @@ mod tests;
 pub(super) use answers::{Failure, Reply};
 pub(super) use requests::{Needs, Refusal};
 pub(super) use state::{
-    Attached, Expanding, Mount, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
+    Attached, Expanding, Form, Mount, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
 };
 pub(super) use steps::{Call, Goal, Step};

@@ -86,7 +86,7 @@ impl Driver {
                 self.targets.insert(owner.clone());
                 Reply::Published {
                     owner: owner.clone(),
-                    is_mount_point: true,
+                    form: Form::MountPoint,
                 }
             }
             Call::Unpublish(owner) => {

@@ -69,10 +69,20 @@ pub(crate) struct Mount {
     pub(crate) phase: Phase,
     /// Whether the owner has ever been given it. If so, only the owner takes it away.
     pub(crate) was_published: bool,
-    /// Whether the target was a mount point when it was last published.
-    pub(crate) is_mount_point: bool,
+    /// What the target was right after it was last published.
+    pub(crate) form: Form,
     /// How often each user has it, if the owner shares it out. It goes with the last of them.
     pub(crate) users: Option<BTreeMap<String, u32>>,
+}
+
+/// What a driver has made of a target, as the host sees it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// Nothing yet, or a mount that does not reach the host's mount namespace.
+    Unseen,
+    MountPoint,
+    /// A plain directory, which the driver has filled.
+    Files,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -162,7 +172,7 @@ impl Mount {
                 is_retry: false,
             },
             was_published: false,
-            is_mount_point: false,
+            form: Form::Unseen,
             users: None,
         }
     }
