@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::calls::target_of;
 use super::error::{Error, ErrorKind};
-use super::machine::{Goal, Mount, Needs, Origin, Phase, Refusal, Side, Unsaved, Volume};
+use super::machine::{Form, Goal, Mount, Needs, Origin, Phase, Refusal, Side, Unsaved, Volume};
 use super::places::{self, Content};
 use super::request::{Definition, MountRequest, Source};
 use super::secrets_file;
@@ -183,6 +183,10 @@ async fn ensure_mounted(turn: &mut Turn, request: &MountRequest) -> Result<(), E
             if mount.phase == Phase::Published && places::is_still_mounted(&mount.target).await? {
                 return turn.save().await;
             }
+            // Files that the driver has written are not gone, and the owner may be reading them.
+            if mount.form != Form::Files {
+                clear_lost(turn, owner).await?;
+            }
         }
         Some(mount) if mount.phase == Phase::Unpublishing => {
             turn.drive(&Goal::Unmount(owner.clone())).await?;
@@ -219,6 +223,15 @@ async fn ensure_mounted(turn: &mut Turn, request: &MountRequest) -> Result<(), E
         return Err(goes_on(error, turn));
     }
     Ok(())
+}
+
+async fn clear_lost(turn: &mut Turn, owner: &str) -> Result<(), Error> {
+    turn.entry.volume.on_mount_gone(owner);
+    match turn.drive(&Goal::Clear(owner.to_owned())).await {
+        // Some drivers refuse to unpublish what is not mounted. The publish may still mend it.
+        Err(error) if error.kind() == ErrorKind::Refused => Ok(()),
+        result => result,
+    }
 }
 
 fn mount_of(turn: &Turn, request: &MountRequest) -> Result<Mount, Error> {

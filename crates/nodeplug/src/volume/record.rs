@@ -303,7 +303,7 @@ impl MountRecord {
             phase: match mount.phase {
                 Phase::Publishing { .. } => PhaseRecord::Publishing,
                 Phase::Published => PhaseRecord::Published,
-                Phase::Lost => PhaseRecord::Lost,
+                Phase::Lost { .. } => PhaseRecord::Lost,
                 Phase::Unpublishing => PhaseRecord::Unpublishing,
             },
             target: mount.target,
@@ -326,7 +326,7 @@ impl MountRecord {
                     is_retry: true,
                 },
                 PhaseRecord::Published => Phase::Published,
-                PhaseRecord::Lost => Phase::Lost,
+                PhaseRecord::Lost => Phase::Lost { is_cleared: false },
                 PhaseRecord::Unpublishing => Phase::Unpublishing,
             },
             target: self.target,

@@ -59,7 +59,7 @@ pub enum State {
     Mounting,
     /// It is published.
     Mounted,
-    /// It was published, and has gone with a reboot. Mounting it again repairs it.
+    /// It was published, and has gone, as with a reboot. Mounting it again repairs it.
     Lost,
     /// It is being unpublished, unstaged or detached.
     Unmounting,
@@ -179,7 +179,7 @@ impl MountStatus {
         let state = match mount.phase {
             Phase::Publishing { .. } => State::Mounting,
             Phase::Published => State::Mounted,
-            Phase::Lost => State::Lost,
+            Phase::Lost { .. } => State::Lost,
             Phase::Unpublishing => State::Unmounting,
         };
         let mut warning = None;

@@ -75,7 +75,19 @@ fn asking_again_repairs_a_mount_after_a_reboot() {
 
     assert_eq!(node.mount("a"), path);
 
-    assert_eq!(node.take_calls(), [ATTACH, STAGE, PUBLISH]);
+    assert_eq!(node.take_calls(), [UNPUBLISH, ATTACH, STAGE, PUBLISH]);
+    assert!(path.is_symlink());
+}
+
+#[test]
+fn a_repair_goes_on_when_the_driver_refuses_to_unpublish_what_has_gone() {
+    let node = Node::with_volume();
+    let path = node.mount("a");
+    std::fs::remove_file(&path).unwrap();
+    node.fail(UNPUBLISH, Status::internal("not mounted"));
+
+    node.mount("a");
+
     assert!(path.is_symlink());
 }
 

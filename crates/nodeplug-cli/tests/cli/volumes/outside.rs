@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
+use std::process::Command;
 
 use nodeplug_testkit::isolation::{in_lab, outside_program};
 
@@ -67,6 +68,23 @@ fn the_hostpath_driver_goes_through_every_command() {
         other.run("volume unmount again --owner c").ok();
         other.run("volume remove again").ok();
 
+        volume("remove data").ok();
+    });
+}
+
+#[test]
+#[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
+fn a_mount_of_the_hostpath_driver_that_has_gone_is_repaired() {
+    with_hostpath(|volume| {
+        volume(&format!("create data --driver {HOSTPATH} --size 1Mi")).ok();
+        volume("mount data --owner a --target /run/a").ok();
+        fs::write("/run/a/note", "hello").unwrap();
+        Ran::of(Command::new("umount").arg("/run/a")).ok();
+
+        volume("mount data --owner a").ok();
+
+        assert_eq!(fs::read_to_string("/run/a/note").unwrap(), "hello");
+        volume("unmount data --owner a").ok();
         volume("remove data").ok();
     });
 }

@@ -61,7 +61,7 @@ impl Volume {
                     mount.form = form;
                 }
             }
-            Reply::Unpublished { owner } => self.forget_mount(&owner),
+            Reply::Unpublished { owner } => self.on_unpublished(&owner),
             Reply::Unstaged => {
                 self.staging = None;
                 self.note(Unsaved::Intent);
@@ -74,6 +74,13 @@ impl Volume {
             Reply::Deleted => self.end(),
         }
         self.note(Unsaved::Results);
+    }
+
+    fn on_unpublished(&mut self, owner: &str) {
+        match self.mounts.get_mut(owner).map(|mount| &mut mount.phase) {
+            Some(Phase::Lost { is_cleared }) => *is_cleared = true,
+            _ => self.forget_mount(owner),
+        }
     }
 
     fn on_expanded(&mut self, reply: csi::Expansion) {
@@ -147,7 +154,7 @@ impl Volume {
             Failure::NotSent if *is_retry => {}
             // A repeat that fails removes nothing, since the owner may be using what is there.
             _ if mount.was_published => {
-                mount.phase = Phase::Lost;
+                mount.phase = Phase::Lost { is_cleared: false };
                 self.note(Unsaved::Results);
             }
             _ => self.begin_unmount(owner),

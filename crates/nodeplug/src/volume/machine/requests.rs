@@ -188,11 +188,21 @@ impl Volume {
         self.doubt_shared_steps();
         for mount in self.mounts.values_mut() {
             if mount.phase == Phase::Published {
-                mount.phase = Phase::Lost;
+                mount.phase = Phase::Lost { is_cleared: false };
             }
             if let Some(users) = &mut mount.users {
                 users.clear();
             }
+        }
+    }
+
+    /// The owner's target no longer leads to the volume.
+    pub(crate) fn on_mount_gone(&mut self, owner: &str) {
+        if let Some(mount) = self.mounts.get_mut(owner)
+            && mount.phase == Phase::Published
+        {
+            mount.phase = Phase::Lost { is_cleared: false };
+            self.note(Unsaved::Intent);
         }
     }
 

@@ -28,6 +28,8 @@ pub(super) enum Request {
     Create,
     Mount(&'static str),
     Unmount(&'static str),
+    /// The owner's mount breaks, and the owner asks for it again.
+    Repair(&'static str),
     Expand,
     Remove,
     /// The host finishes what is left.
@@ -184,6 +186,11 @@ impl Simulation {
             (_, None) => {}
             (Request::Create, Some(_)) => drop(self.drive(&Goal::Create)?),
             (Request::Mount(owner), Some(_)) => self.mount(owner)?,
+            (Request::Repair(owner), Some(volume)) => {
+                self.promised.remove(owner);
+                volume.on_mount_gone(owner);
+                self.mount(owner)?;
+            }
             (Request::Unmount(owner), Some(volume)) => {
                 self.promised.remove(owner);
                 volume.begin_unmount(owner);
@@ -234,6 +241,9 @@ impl Simulation {
         }
         if self.driver.stages {
             needs.staging = Some("/staging".into());
+        }
+        if !self.promised.contains(owner) {
+            self.drive(&Goal::Clear(owner.into()))?;
         }
         let mount = Mount::new(PathBuf::from("/").join(owner), false);
         let volume = self.volume.as_mut().unwrap();

@@ -94,8 +94,11 @@ pub(crate) enum Phase {
         is_retry: bool,
     },
     Published,
-    /// It was published, and has gone with a reboot or a repair that failed. The owner has to ask.
-    Lost,
+    /// It was published, and has gone, as with a reboot. The owner has to ask for it again.
+    Lost {
+        /// Whether the driver has unpublished what was left of it.
+        is_cleared: bool,
+    },
     Unpublishing,
 }
 

@@ -8,6 +8,9 @@ pub(crate) enum Goal {
     Create,
     /// For this owner.
     Mount(String),
+    /// Unpublish this owner's lost mount, ahead of its repair. A driver that finds a dead mount
+    /// at a target, or the target in its own records, would answer a publish without mounting.
+    Clear(String),
     /// For this owner, and then as for `Release`.
     Unmount(String),
     /// Unstage and detach, if no mount is left.
@@ -95,6 +98,10 @@ impl Volume {
             Goal::Create if is_created || self.removal.is_some() => None,
             Goal::Create => Some(Call::Create),
             Goal::Mount(owner) => self.next_to_mount(owner),
+            Goal::Clear(owner) => match self.mounts.get(owner)?.phase {
+                Phase::Lost { is_cleared: false } => Some(Call::Unpublish(owner.clone())),
+                _ => None,
+            },
             Goal::Unmount(owner) => match self.mounts.get(owner) {
                 Some(mount) if mount.phase == Phase::Unpublishing => {
                     Some(Call::Unpublish(owner.clone()))

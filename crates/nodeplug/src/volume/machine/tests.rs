@@ -172,6 +172,7 @@ fn histories() -> impl Strategy<Value = History> {
         2 => Just(Request::Create),
         5 => select(&OWNERS[..]).prop_map(Request::Mount),
         4 => select(&OWNERS[..]).prop_map(Request::Unmount),
+        2 => select(&OWNERS[..]).prop_map(Request::Repair),
         3 => Just(Request::Retry),
         3 => select(&[Request::Expand, Request::Remove, Request::Reboot][..]),
     ];
