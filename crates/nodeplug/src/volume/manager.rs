@@ -62,7 +62,8 @@ impl Manager {
     /// Finishes what a crash or an absent driver has left, and writes a record again that somebody
     /// has deleted, until `shutdown` completes. Without this, only requests do any work.
     ///
-    /// Stopping unmounts nothing. Dropping the future stops it in the same way.
+    /// Stopping unmounts nothing, and steps that are under way go on. Dropping the future stops it
+    /// in the same way.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         tokio::select! {
             _ = retries::run(&self.shared) => {}

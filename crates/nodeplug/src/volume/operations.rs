@@ -206,11 +206,8 @@ async fn ensure_mounted(turn: &mut Turn, request: &MountRequest) -> Result<(), E
     }
 
     let needs = needs_of(turn).await?;
-    let has_lost_staging = has_lost_staging(turn.volume()).await?;
+    turn.check_staging().await?;
     let begin = |volume: &mut Volume| {
-        if has_lost_staging {
-            volume.doubt_shared_steps();
-        }
         volume
             .begin_mount(owner, wanted, needs)
             .map_err(Error::refusal)
@@ -277,17 +274,6 @@ async fn needs_of(turn: &Turn) -> Result<Needs, Error> {
         needs.staging = Some(layout.staging(&volume.driver, &volume.csi.handle));
     }
     Ok(needs)
-}
-
-/// A publish from an empty staging directory would give the owner the node's own disk.
-async fn has_lost_staging(volume: &Volume) -> Result<bool, Error> {
-    let Some(staging) = &volume.staging else {
-        return Ok(false);
-    };
-    if staging.is_mount_point {
-        return Ok(!places::is_still_mounted(&staging.path).await?);
-    }
-    Ok(places::look(&staging.path).await? == Content::Missing)
 }
 
 /// With a `user`, the mount goes only if that was its last.

@@ -11,7 +11,8 @@ use nodeplug_wire::backoff::{Backoff, jitter};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
-use super::machine::Volume;
+use super::error::Error;
+use super::machine::{Goal, Volume};
 use super::shared::Shared;
 use super::turn::Turn;
 use crate::runtime::{lock, may_log};
@@ -65,14 +66,16 @@ async fn finish(shared: Arc<Shared>, name: String) {
             }
             Round::Unimplemented => drop(activations.changed().await),
         }
-        round = match Turn::take(&shared, &name).await {
-            Ok(turn) => try_once(turn, &name).await,
-            Err(_) => Round::Finished,
+        let Ok(turn) = Turn::take(&shared, &name).await else {
+            return;
         };
+        // This outlives a stop, which would otherwise free the volume with a call in flight.
+        let trying = tokio::spawn(try_once(turn));
+        round = trying.await.unwrap_or(Round::Unfinished);
     }
 }
 
-async fn try_once(mut turn: Turn, name: &str) -> Round {
+async fn try_once(mut turn: Turn) -> Round {
     let kept_until = turn.entry.keep_unused_until;
     if kept_until.is_none_or(|time| time <= Instant::now()) {
         let drop_unused = |volume: &mut Volume| {
@@ -85,8 +88,9 @@ async fn try_once(mut turn: Turn, name: &str) -> Round {
 
     let mut errors = Vec::new();
     for goal in turn.volume().unfinished() {
-        errors.extend(turn.drive(&goal).await.err());
+        errors.extend(resume(&mut turn, &goal).await.err());
     }
+    let name = turn.volume().name.as_str();
     if let Some(error) = errors.first()
         && may_log(name)
     {
@@ -100,4 +104,11 @@ async fn try_once(mut turn: Turn, name: &str) -> Round {
     } else {
         Round::Unfinished
     }
+}
+
+async fn resume(turn: &mut Turn, goal: &Goal) -> Result<(), Error> {
+    if matches!(goal, Goal::Mount(_)) {
+        turn.check_staging().await?;
+    }
+    turn.drive(goal).await
 }

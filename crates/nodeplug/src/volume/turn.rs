@@ -8,7 +8,8 @@ use tokio::sync::OwnedMutexGuard;
 use super::calls;
 use super::error::{Error, ErrorKind};
 use super::layout::is_valid_name;
-use super::machine::{Call, Goal, Step, Unsaved, Volume};
+use super::machine::{Call, Goal, Progress, Step, Unsaved, Volume};
+use super::places::{self, Content};
 use super::shared::Shared;
 use super::table::Entry;
 use crate::runtime::{Revision, lock};
@@ -116,6 +117,23 @@ impl Turn {
             table.put(self.entry.clone());
         }
         self.save().await
+    }
+
+    /// Has the volume staged again if its staging has gone. A publish from an empty staging
+    /// directory would give the owner the node's own disk.
+    pub(super) async fn check_staging(&mut self) -> Result<(), Error> {
+        let is_in_place = match &self.volume().staging {
+            Some(staging) if staging.progress != Progress::Done => return Ok(()),
+            Some(staging) if staging.is_mount_point => {
+                places::is_still_mounted(&staging.path).await?
+            }
+            Some(staging) => places::look(&staging.path).await? != Content::Missing,
+            None => return Ok(()),
+        };
+        if !is_in_place {
+            self.entry.volume.doubt_shared_steps();
+        }
+        Ok(())
     }
 
     /// Takes steps until the goal is reached, or one fails.

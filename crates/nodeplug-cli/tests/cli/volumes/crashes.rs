@@ -66,6 +66,23 @@ fn an_uncertain_call_is_repeated_without_being_asked() {
 }
 
 #[test]
+fn a_publish_is_not_repeated_from_a_staging_that_has_gone() {
+    let mut node = Node::with_volume();
+    node.mount("a");
+    node.fail(PUBLISH, Status::aborted("busy"));
+    node.volume("mount data --owner b").fails(1, "busy");
+    node.host.kill();
+    std::fs::remove_dir_all(node.root.path("plugins/kubernetes.io")).unwrap();
+    node.mend();
+    node.take_calls();
+
+    node.restart_host();
+
+    node.expect_state("mounted");
+    assert_eq!(node.take_calls(), [ATTACH, STAGE, PUBLISH]);
+}
+
+#[test]
 fn asking_again_repairs_a_mount_after_a_reboot() {
     let mut node = Node::with_volume();
     let path = node.mount("a");
