@@ -55,6 +55,7 @@ struct Record {
     staging: Option<StagingRecord>,
     mounts: BTreeMap<String, MountRecord>,
     expansion: Option<ExpansionRecord>,
+    expanded_to: Option<u64>,
     removing: bool,
 }
 
@@ -125,6 +126,7 @@ enum FormRecord {
 struct ExpansionRecord {
     size: u64,
     on_node: bool,
+    earlier_size: Option<u64>,
 }
 
 pub(super) fn write(volume: &Volume, boot_id: &str) -> serde_json::Result<Vec<u8>> {
@@ -209,7 +211,9 @@ impl Record {
             expansion: volume.expansion.map(|step| ExpansionRecord {
                 size: step.size,
                 on_node: step.side == Side::Node,
+                earlier_size: step.earlier_size,
             }),
+            expanded_to: volume.expanded_to,
             removing: volume.removal.is_some(),
         }
     }
@@ -290,7 +294,9 @@ impl Record {
                     Side::Controller
                 },
                 progress: Progress::Uncertain,
+                earlier_size: step.earlier_size,
             }),
+            expanded_to: self.expanded_to,
             removal: self.removing.then_some(Progress::Uncertain),
             unsaved: Unsaved::Nothing,
         }

@@ -90,12 +90,11 @@ impl Volume {
         self.csi.capacity = reply
             .capacity
             .or(self.csi.capacity.max(Some(expansion.size)));
-        if reply.needs_node {
-            self.expansion = Some(Expanding {
-                side: Side::Node,
-                progress: Progress::Planned,
-                ..expansion
-            });
+        self.expanded_to = Some(expansion.size);
+
+        let is_owed = reply.needs_node || expansion.earlier_size.is_some();
+        if expansion.side == Side::Controller && is_owed {
+            self.expansion = Some(Expanding::owed_on_node(expansion.size));
         }
     }
 
@@ -171,7 +170,7 @@ impl Volume {
             // The volume is larger already, so the node's part is still owed.
             _ if expansion.side == Side::Node => expansion.progress = Progress::Planned,
             _ => {
-                self.expansion = None;
+                self.expansion = expansion.earlier_size.map(Expanding::owed_on_node);
                 self.note(Unsaved::Intent);
             }
         }

@@ -148,18 +148,34 @@ impl Volume {
     /// `side` is the first of the driver's services that expands.
     pub(crate) fn begin_expand(&mut self, size: u64, side: Side) -> Result<(), Refusal> {
         self.check_usable()?;
-        match self.csi.capacity {
-            // A driver may round a size up, and asking again has to be safe.
-            _ if self.expansion.is_some_and(|step| step.size == size) => return Ok(()),
-            Some(capacity) if size == capacity => return Ok(()),
-            Some(capacity) if size < capacity => return Err(Refusal::Larger(capacity)),
-            _ => {}
+        if self.expansion.is_some_and(|step| step.size == size) {
+            return Ok(());
         }
 
+        // A driver may round a size up, and asking for it again has to be safe.
+        let asked_size = self.expanded_to.or(match self.origin {
+            Origin::Created { size, .. } => size,
+            Origin::Imported => None,
+        });
+        if let Some(capacity) = self.csi.capacity.max(asked_size)
+            && size <= capacity
+        {
+            if size < asked_size.unwrap_or(capacity) {
+                return Err(Refusal::Larger(capacity));
+            }
+            return Ok(());
+        }
+
+        let earlier_size = match self.expansion {
+            Some(earlier) if earlier.side == Side::Node => Some(earlier.size),
+            Some(earlier) => earlier.earlier_size,
+            None => None,
+        };
         self.expansion = Some(Expanding {
             size,
             side,
             progress: Progress::Planned,
+            earlier_size,
         });
         self.note(Unsaved::Intent);
         Ok(())

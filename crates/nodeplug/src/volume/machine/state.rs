@@ -29,6 +29,8 @@ pub(crate) struct Volume {
     /// By owner.
     pub(crate) mounts: BTreeMap<String, Mount>,
     pub(crate) expansion: Option<Expanding>,
+    /// The size that the last expansion asked for. The driver may have rounded it up.
+    pub(crate) expanded_to: Option<u64>,
     /// Once this is done, only its record is left to remove.
     pub(crate) removal: Option<Progress>,
 
@@ -107,6 +109,8 @@ pub(crate) struct Expanding {
     pub(crate) size: u64,
     pub(crate) side: Side,
     pub(crate) progress: Progress,
+    /// The size of an expansion before this one, whose part on the node is still owed.
+    pub(crate) earlier_size: Option<u64>,
 }
 
 /// Which of a driver's services is to make a volume larger next.
@@ -144,6 +148,7 @@ impl Volume {
             staging: None,
             mounts: BTreeMap::new(),
             expansion: None,
+            expanded_to: None,
             removal: None,
             unsaved: Unsaved::Intent,
         }
@@ -162,6 +167,18 @@ impl Volume {
 
     pub(super) fn note(&mut self, change: Unsaved) {
         self.unsaved = self.unsaved.max(change);
+    }
+}
+
+impl Expanding {
+    /// The node's part, after the controller's is done.
+    pub(super) fn owed_on_node(size: u64) -> Self {
+        Self {
+            size,
+            side: Side::Node,
+            progress: Progress::Planned,
+            earlier_size: None,
+        }
     }
 }
 

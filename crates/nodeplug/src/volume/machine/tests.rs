@@ -121,6 +121,34 @@ fn a_volume_whose_deletion_is_refused_can_be_used_again() {
 }
 
 #[test]
+fn an_expansion_that_is_refused_leaves_the_nodes_part_of_the_one_before() {
+    let mut host = created();
+    host.handle(Request::Expand);
+
+    host.calls_of(Request::Expand, &[Fate::Refused]);
+
+    assert_eq!(host.machine().expansion, Some(Expanding::owed_on_node(1)));
+}
+
+#[test]
+fn a_size_that_the_driver_has_rounded_up_may_be_asked_for_again() {
+    let mut host = created();
+    let volume = host.machine();
+    volume.begin_expand(1500, Side::Controller).unwrap();
+    volume.on_reply(Reply::Expanded(crate::csi::Expansion {
+        capacity: Some(2000),
+        needs_node: false,
+    }));
+
+    assert_eq!(volume.begin_expand(1500, Side::Controller), Ok(()));
+    assert_eq!(volume.expansion, None);
+    assert_eq!(
+        volume.begin_expand(1499, Side::Controller),
+        Err(Refusal::Larger(2000))
+    );
+}
+
+#[test]
 fn a_shared_mount_goes_with_the_last_use_of_its_last_user() {
     let mut host = created();
     host.handle(Request::Mount("a"));
