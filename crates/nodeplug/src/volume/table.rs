@@ -1,7 +1,8 @@
 //! Every volume as it is at this moment, and which of them has each handle and each target.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
 
 use tokio::time::Instant;
 
@@ -19,8 +20,8 @@ pub(super) struct Table {
     pub(super) unlisted: Option<String>,
     /// The volume's name, by its driver and its handle.
     handles: HashMap<(String, String), String>,
-    /// The volume's name and the owner.
-    targets: HashMap<PathBuf, (String, String)>,
+    /// The volume's name and the owner. In this order, a path is followed by those inside it.
+    targets: BTreeMap<PathBuf, (String, String)>,
 }
 
 #[derive(Debug, Clone)]
@@ -77,19 +78,32 @@ impl Table {
         }
 
         for (owner, mount) in &volume.mounts {
-            // A target inside another would be made on that volume, and keep it from unmounting.
-            for path in mount.target.ancestors() {
-                if let Some((other, others_owner)) = self.targets.get(path)
-                    && (other, others_owner) != (&volume.name, owner)
-                {
-                    return Err(Error::conflict(format!(
-                        "{} is the target of {other} for {others_owner:?}; choose another",
-                        path.display()
-                    )));
-                }
+            let holder = self.targets.get(&mount.target);
+            if holder.is_some_and(|(name, holder)| *name == volume.name && holder == owner) {
+                continue;
+            }
+            if let Some((path, (other, others_owner))) = self.overlapping(&mount.target) {
+                return Err(Error::conflict(format!(
+                    "{} is the target of {other} for {others_owner:?}; choose one apart from it",
+                    path.display()
+                )));
             }
         }
         Ok(())
+    }
+
+    /// A target at, around or inside `path`. The outer of two hides the inner, or is kept from
+    /// unmounting by it.
+    fn overlapping(&self, path: &Path) -> Option<(&PathBuf, &(String, String))> {
+        for outer in path.ancestors() {
+            if let Some(found) = self.targets.get_key_value(outer) {
+                return Some(found);
+            }
+        }
+        let mut following = self
+            .targets
+            .range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
+        following.next().filter(|(next, _)| next.starts_with(path))
     }
 
     /// Adds an entry, or replaces the one of its name.

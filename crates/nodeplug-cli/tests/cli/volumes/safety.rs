@@ -74,6 +74,27 @@ fn files_that_the_driver_has_put_in_a_target_are_its_to_delete() {
 }
 
 #[test]
+fn a_target_around_or_inside_another_is_refused_even_while_that_is_lost() {
+    let mut node = Node::with_volume();
+    let target = node.root.path("outer/middle");
+    node.volume(&format!(
+        "mount data --owner a --target {}",
+        target.display()
+    ))
+    .ok();
+    node.reboot();
+
+    for other in ["outer", "outer/middle", "outer/middle/inner"] {
+        let other = node.root.path(other);
+        node.volume(&format!(
+            "mount data --owner b --target {}",
+            other.display()
+        ))
+        .fails(1, "is the target of data");
+    }
+}
+
+#[test]
 fn no_name_or_owner_leads_outside_the_root() {
     let node = Node::with_volume();
 
