@@ -100,8 +100,23 @@ impl Calls<'_> {
             access: self.volume.csi.access.clone(),
         };
         let secrets = self.secrets().await?;
-        let made = self.driver.create(&request_name, &new, &secrets).await?;
-        Ok(Reply::Created(made))
+        let error = match self.driver.create(&request_name, &new, &secrets).await {
+            Ok(made) => return Ok(Reply::Created(made)),
+            Err(error) => error,
+        };
+
+        let is_impossible = error.rules_out_creation();
+        let mut failed = Failed::from(error);
+        if is_impossible {
+            failed.failure = Failure::Impossible;
+        } else if failed.failure == Failure::Final && self.volume.removal.is_some() {
+            failed.error = failed.error.with_remark(format!(
+                "an earlier try may have made a volume named {request_name}, and only this call \
+                 gives its handle. To give it up, stop the host and delete {}",
+                self.shared.records.path(&self.volume.name).display()
+            ));
+        }
+        Err(failed)
     }
 
     async fn delete(&self) -> Result<Reply, Failed> {

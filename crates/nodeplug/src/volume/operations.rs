@@ -356,9 +356,11 @@ pub(super) async fn remove(shared: &Arc<Shared>, name: &str) -> Result<(), Error
 
     turn.begin(|volume| volume.begin_remove().map_err(Error::refusal))
         .await?;
-    turn.drive(&Goal::Remove)
-        .await
-        .map_err(|error| goes_on(error, &turn))
+    match turn.drive(&Goal::Remove).await {
+        // The driver's refusal has shown that it never made the volume.
+        Err(_) if turn.volume().is_gone() => turn.save().await,
+        result => result.map_err(|error| goes_on(error, &turn)),
+    }
 }
 
 /// Says that the host has not given up, where that is so.

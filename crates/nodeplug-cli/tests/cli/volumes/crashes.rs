@@ -54,6 +54,21 @@ fn a_creation_and_a_deletion_that_were_cut_short_leave_no_volume_behind() {
 }
 
 #[test]
+fn a_volume_that_may_have_been_made_is_forgotten_only_if_the_driver_rules_that_out() {
+    let node = Node::new();
+    node.fail(CREATE, Status::aborted("busy"));
+    node.volume(&format!("create data --driver {DRIVER}"))
+        .fails(1, "busy");
+
+    node.fail(CREATE, Status::internal("the array is down"));
+    node.volume("remove data").fails(1, "a volume named data-");
+    assert_eq!(node.listed()["state"], "removing");
+
+    node.fail(CREATE, Status::invalid_argument("no such pool"));
+    eventually("it is gone", || node.listed().is_null());
+}
+
+#[test]
 fn an_uncertain_call_is_repeated_without_being_asked() {
     let node = Node::with_volume();
     node.fail(STAGE, Status::aborted("busy"));

@@ -60,6 +60,19 @@ impl Error {
         self.code == Some(Code::Unimplemented)
     }
 
+    /// Whether the driver has answered that it can make no such volume.
+    pub(crate) fn rules_out_creation(&self) -> bool {
+        matches!(
+            self.code,
+            Some(
+                Code::InvalidArgument
+                    | Code::OutOfRange
+                    | Code::ResourceExhausted
+                    | Code::Unimplemented
+            )
+        )
+    }
+
     pub(crate) fn new(kind: ErrorKind, driver: &str, reason: impl Display) -> Self {
         Self {
             kind,

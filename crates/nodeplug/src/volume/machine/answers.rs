@@ -22,6 +22,8 @@ pub(crate) enum Reply {
 pub(crate) enum Failure {
     /// The driver has refused, and has changed nothing.
     Final,
+    /// The driver can make no such volume, so no earlier try has made one.
+    Impossible,
     /// The driver has refused, but has left a mount behind.
     Partial,
     Uncertain,
@@ -122,8 +124,8 @@ impl Volume {
         match failure {
             Failure::Uncertain => self.creation = Progress::Uncertain,
             _ if self.creation == Progress::Planned => self.end(),
-            // A driver that will not name it leaves no way to delete it.
-            Failure::Final if self.removal.is_some() => self.end(),
+            // After any other refusal it may exist, and its record is the only trace of it.
+            Failure::Impossible if self.removal.is_some() => self.end(),
             _ => {}
         }
     }

@@ -304,11 +304,7 @@ impl Simulation {
     fn call(&mut self, call: &Call) -> Result<bool, Crash> {
         self.pass_moment()?;
         let volume = self.volume.as_ref().unwrap();
-        let mut fate = self.fates.pop().unwrap_or(Fate::Succeeds);
-        // CSI has a driver name a volume that it has made. Without that, none could be deleted.
-        if *call == Call::Create && fate == Fate::Refused && !self.driver.volumes.is_empty() {
-            fate = Fate::Succeeds;
-        }
+        let fate = self.fates.pop().unwrap_or(Fate::Succeeds);
 
         self.driver.calls.push(call.method());
         let result = match fate {
@@ -317,6 +313,9 @@ impl Simulation {
                 Err(Failure::Partial)
             }
             Fate::Succeeds | Fate::RefusedHalfWay => Ok(self.driver.serve(call, volume)),
+            Fate::Refused if *call == Call::Create && self.driver.volumes.is_empty() => {
+                Err(Failure::Impossible)
+            }
             Fate::Refused => Err(Failure::Final),
             Fate::DriverAbsent => Err(Failure::NotSent),
             Fate::RequestLost => Err(Failure::Uncertain),
