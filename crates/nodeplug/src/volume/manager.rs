@@ -136,6 +136,7 @@ impl Manager {
     }
 
     /// Like [`unmount`](Self::unmount), if this was the last [`User`](super::User) of the mount.
+    /// It fails only if the user has not been counted out.
     #[doc(hidden)]
     pub async fn unmount_for_user(&self, name: &str, owner: &str, user: &str) -> Result<(), Error> {
         let (owner, user) = (owner.to_owned(), user.to_owned());

@@ -143,14 +143,27 @@ pub(super) async fn mount(
 ) -> Result<MountStatus, Error> {
     let owner = &request.owner;
     check_text("owner", owner)?;
+    if let Some(user) = &request.user {
+        check_text("mount's ID", &user.id)?;
+    }
     let mut turn = Turn::take(shared, name).await?;
+    if request.user.is_some() && turn.volume().csi.access.mode == AccessMode::ReadWriteOncePod {
+        return Err(Error::conflict(
+            "its access mode allows one user, and containers share their mount; mount it for an \
+             owner, and give that path to the container",
+        ));
+    }
     turn.drive(&Goal::Create).await?;
 
     let result = ensure_mounted(&mut turn, &request).await;
+    if result.is_ok() {
+        // The mount is good without it, and the failure shows in the volume's status.
+        let _ = turn.drive(&Goal::Expand).await;
+    }
+
+    // This comes last, since no engine unmounts after a mount that it has not seen succeed.
     if let Some(user) = &request.user {
-        // No engine unmounts after a mount that it has not seen succeed.
         if result.is_ok() && is_awaited() {
-            check_text("mount's ID", &user.id)?;
             let count = |volume: &mut Volume| {
                 volume.add_user(owner, &user.id, user.counts_each);
                 Ok(())
@@ -163,8 +176,6 @@ pub(super) async fn mount(
     }
     result?;
 
-    // The mount is good without it, and the failure shows in the volume's status.
-    let _ = turn.drive(&Goal::Expand).await;
     match turn.volume().mounts.get(owner) {
         Some(mount) => Ok(MountStatus::of(owner, mount)),
         None => Err(Error::refusal(Refusal::BeingUnmounted)),
@@ -292,8 +303,11 @@ pub(super) async fn unmount(
         Ok(())
     };
     turn.begin(begin).await?;
-    let result = turn.drive(&Goal::Unmount(owner.to_owned())).await;
-    result.map_err(|error| goes_on(error, &turn))
+    match turn.drive(&Goal::Unmount(owner.to_owned())).await {
+        // The user is counted out, and the retries do the rest.
+        Err(_) if user.is_some() => Ok(()),
+        result => result.map_err(|error| goes_on(error, &turn)),
+    }
 }
 
 pub(super) async fn expand(shared: &Arc<Shared>, name: &str, size: u64) -> Result<Status, Error> {

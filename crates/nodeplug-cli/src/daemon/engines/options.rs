@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use nodeplug::csi::AccessMode;
+
 use crate::control::volumes::Settings;
 use crate::flags;
 
@@ -38,6 +40,12 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
         }
     }
 
+    if settings.access_mode == AccessMode::ReadWriteOncePod {
+        return Err(
+            "containers share one mount, so ReadWriteOncePod cannot be kept; use ReadWriteOnce"
+                .into(),
+        );
+    }
     let is_for_creating = settings.size.is_some() || !settings.parameters.is_empty();
     if settings.handle.is_some() && is_for_creating {
         return Err("a volume with a handle exists, and takes no size or parameter".into());

@@ -133,7 +133,8 @@ async fn remove(State(agent): State<Agent>, body: Bytes) -> Answer {
                 .is_some() =>
         {
             return Err(Failure(format!(
-                "{error}. If no container uses it: nodeplug volume unmount {name} --owner {OWNER}"
+                "{error}. If no container uses it, remove it again after: \
+                 nodeplug volume unmount {name} --owner {OWNER}"
             )));
         }
         result => result?,
@@ -149,25 +150,27 @@ async fn mount(State(agent): State<Agent>, body: Bytes) -> Answer {
         )));
     }
 
-    let counts_each = id != PODMANS_ID;
-    let request = MountRequest::new(OWNER).for_user(User { id, counts_each });
+    let user = User {
+        id: id.clone(),
+        counts_each: id != PODMANS_ID,
+    };
+    let request = MountRequest::new(OWNER).for_user(user);
     let mount = agent.volumes.mount(&name, request).await?;
+    // An engine shows no warning, and its container would write to the node's own disk.
     if let Some(warning) = mount.warning() {
-        tracing::warn!(volume = name, "{warning}");
+        agent.volumes.unmount_for_user(&name, OWNER, &id).await?;
+        return Err(Failure(warning.to_owned()));
     }
     Ok(Json(json!({"Mountpoint": mount.path().to_string_lossy()})))
 }
 
 async fn unmount(State(agent): State<Agent>, body: Bytes) -> Answer {
     let Request { name, id, .. } = Request::parse(&body)?;
+    // A driver's failure is none here. Docker would keep the volume as in use, and Podman its
+    // container.
     match agent.volumes.unmount_for_user(&name, OWNER, &id).await {
-        Ok(()) => {}
-        Err(error) if matches!(error.kind(), ErrorKind::Disk | ErrorKind::Invalid) => {
-            return Err(error.into());
-        }
-        // The user is counted out, and the host does the rest. After a failure Docker would keep
-        // the volume as in use, and Podman its container.
-        Err(error) => tracing::warn!("{error}"),
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        result => result?,
     }
     Ok(Json(json!({})))
 }

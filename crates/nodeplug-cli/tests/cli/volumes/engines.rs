@@ -125,6 +125,44 @@ fn a_mount_that_failed_is_not_counted() {
 }
 
 #[test]
+fn no_container_gets_a_target_that_is_no_mount_point() {
+    let node = serving();
+    node.stop_propagation();
+
+    let error = node.call("Mount", &json!({"Name": "data", "ID": "first"}));
+
+    assert!(error.unwrap_err().contains("mount propagation"));
+    assert!(node.storage().is_idle());
+}
+
+#[test]
+fn an_unmount_that_the_driver_fails_is_success_and_ends_later() {
+    let node = serving();
+    node.engine("Mount", "first");
+    node.fail(UNSTAGE, Status::internal("busy"));
+
+    node.engine("Unmount", "first");
+
+    node.mend();
+    node.expect_state("ready");
+}
+
+#[test]
+fn a_volume_for_one_pod_is_not_shared_out_to_containers() {
+    let node = serving();
+    node.create("alone", "--access-mode RWOP");
+
+    let mounted = node.call("Mount", &json!({"Name": "alone", "ID": "a"}));
+    let created = node.call(
+        "Create",
+        &json!({"Name": "b", "Opts": {"access-mode": "RWOP"}}),
+    );
+
+    assert!(mounted.unwrap_err().contains("allows one user"));
+    assert!(created.unwrap_err().contains("use ReadWriteOnce"));
+}
+
+#[test]
 fn a_reboot_ends_the_containers_whose_unmounts_were_lost() {
     let mut node = serving();
     node.engine("Mount", "container");
