@@ -10,6 +10,7 @@ mod drivers;
 mod instance;
 mod table;
 
+pub(crate) use calls::TOKENS_KEY;
 pub use calls::{
     Access, AccessMode, Attachment, Capabilities, Client, Error, ErrorKind, Expansion, NewVolume,
     Secrets, Stats, Target, Usage, Volume,

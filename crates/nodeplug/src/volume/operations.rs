@@ -56,6 +56,12 @@ fn volume_of(name: &str, definition: Definition) -> Result<Volume, Error> {
     let (origin, csi) = match definition.source {
         Source::Existing(volume) => {
             check_text("handle", &volume.handle)?;
+            if volume.attributes.contains_key(csi::TOKENS_KEY) {
+                return Err(Error::invalid(format!(
+                    "the attribute {} has tokens, which no record may keep; leave it out",
+                    csi::TOKENS_KEY
+                )));
+            }
             (Origin::Imported, volume)
         }
         Source::New(new) => {

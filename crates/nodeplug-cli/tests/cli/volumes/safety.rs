@@ -146,3 +146,14 @@ fn a_driver_that_repeats_a_secret_or_a_flag_gets_it_into_no_output() {
     let record = fs::read_to_string(node.root.path("volumes/data.json")).unwrap();
     assert!(!record.contains("hunter2"), "{record}");
 }
+
+#[test]
+fn tokens_are_refused_as_an_attribute_since_they_would_be_recorded() {
+    let node = Node::new();
+    let attribute = "--attribute csi.storage.k8s.io/serviceAccount.tokens=x";
+
+    node.volume(&format!(
+        "import data --driver {DRIVER} --handle h {attribute}"
+    ))
+    .fails(1, "no record may keep");
+}

@@ -18,5 +18,6 @@ pub use controller::{Attachment, Expansion, NewVolume};
 pub use error::{Error, ErrorKind};
 pub use node::Target;
 pub use secrets::Secrets;
+pub(crate) use secrets::TOKENS_KEY;
 pub use stats::{Stats, Usage};
 pub use volume::Volume;
