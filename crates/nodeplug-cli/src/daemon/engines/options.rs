@@ -9,8 +9,8 @@ use crate::flags;
 
 const KNOWN: &str = "driver, size, parameter.KEY, fs-type, mount-flags, access-mode, \
                      secrets-file, handle and attribute.KEY";
-/// Podman's own option, and those that it makes of that.
-const PODMANS: [&str; 7] = ["o", "UID", "GID", "SIZE", "INODES", "NOQUOTA", "TIMEOUT"];
+/// Podman makes these of its own option `o`, which it passes on too.
+const MADE_BY_PODMAN: [&str; 6] = ["UID", "GID", "SIZE", "INODES", "NOQUOTA", "TIMEOUT"];
 
 /// The error names the option, and never has the value of one that may be secret.
 pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, String> {
@@ -35,7 +35,13 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
             _ if let Some(key) = key.strip_prefix("attribute.") => {
                 settings.attributes.insert(key.to_owned(), value);
             }
-            _ if PODMANS.contains(&key.as_str()) => {}
+            "o" if value.split(',').all(is_for_podman_alone) => {}
+            "o" => {
+                return Err(invalid(
+                    "it takes only timeout=SECONDS; use size and mount-flags",
+                ));
+            }
+            _ if MADE_BY_PODMAN.contains(&key.as_str()) => {}
             _ => return Err(format!("there is no option {key:?}; these are: {KNOWN}")),
         }
     }
@@ -54,4 +60,9 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
         return Err("attributes go with a handle; a new volume takes parameter.KEY".into());
     }
     Ok(settings)
+}
+
+/// Any other part of `o`, such as `ro` or `size=1G`, would have no effect.
+fn is_for_podman_alone(part: &str) -> bool {
+    part.is_empty() || part.starts_with("timeout=")
 }

@@ -213,3 +213,12 @@ fn a_mistyped_option_is_refused_with_those_that_there_are() {
 
     assert!(error.unwrap_err().contains("driver, size"));
 }
+
+#[test]
+fn a_part_of_podmans_own_option_that_would_have_no_effect_is_refused() {
+    let node = serving();
+    let create = |o: &str| node.call("Create", &json!({"Name": "b", "Opts": {"o": o}}));
+
+    assert!(create("size=1G,ro").unwrap_err().contains("mount-flags"));
+    create("timeout=150").unwrap();
+}
