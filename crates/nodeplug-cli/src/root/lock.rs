@@ -3,8 +3,10 @@
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use nodeplug_wire::{disk, is_listening};
 use rustix::fs::OFlags;
 
@@ -12,6 +14,9 @@ use super::layout::Root;
 
 /// The sockets in its root on which a running kubelet listens.
 const KUBELET_SOCKETS: [&str; 2] = ["device-plugins/kubelet.sock", "pod-resources/kubelet.sock"];
+/// How long a host that has just been killed may take to let go of the root.
+const EXIT_TIME: Duration = Duration::from_millis(500);
+const POLL_PERIOD: Duration = Duration::from_millis(10);
 
 /// The right to host plugins in a root. The kernel releases it however the process ends.
 ///
@@ -31,6 +36,18 @@ impl RootLock {
     /// This fails if another nodeplug or a live kubelet owns the root, and then changes nothing in
     /// it.
     pub(crate) fn acquire(root: &Root) -> anyhow::Result<Self> {
+        let started = Instant::now();
+        loop {
+            match Self::try_acquire(root) {
+                Err(error) if error.is::<OwnedByAnother>() && started.elapsed() < EXIT_TIME => {
+                    std::thread::sleep(POLL_PERIOD);
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn try_acquire(root: &Root) -> anyhow::Result<Self> {
         // Another nodeplug listens on `kubelet.sock` too, so it is looked for first. Its socket
         // shows one whose lock file has been deleted, and a version that has no lock file.
         let control_socket = root.control_socket();
@@ -103,7 +120,10 @@ impl RootLock {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("another nodeplug owns {}; stop it, or choose another --root-dir", .0.display())]
+struct OwnedByAnother(PathBuf);
+
 fn owned_by_another(root: &Root) -> anyhow::Error {
-    let name = root.path().display();
-    anyhow!("another nodeplug owns {name}; stop it, or choose another --root-dir")
+    OwnedByAnother(root.path().to_owned()).into()
 }

@@ -64,3 +64,15 @@ fn the_control_socket_is_closed_to_other_users() {
     let socket = fs::metadata(root.path("nodeplug.sock")).unwrap();
     assert_eq!(socket.permissions().mode() & 0o077, 0);
 }
+
+#[test]
+fn a_host_starts_while_the_one_before_is_still_dying() {
+    let root = Root::new();
+    let dying_hosts_socket = UnixListener::bind(root.path("nodeplug.sock")).unwrap();
+    let _host = root.spawn("run");
+
+    drop(dying_hosts_socket.accept().unwrap());
+    drop(dying_hosts_socket);
+
+    eventually("the host answers", || root.run("status").code == 0);
+}
