@@ -114,6 +114,7 @@ pub(crate) struct Unmounted {
     pub(crate) name: String,
     pub(crate) owner: String,
     pub(crate) was_mounted: bool,
+    pub(crate) other_owners: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -8,6 +8,15 @@ use sha2::{Digest, Sha256};
 const MAX_NAME: usize = 128;
 /// How much of an owner's name is kept in that of its directory.
 const MAX_PLAIN_OWNER: usize = 64;
+/// The directories in the root that a host reads or clears.
+const RESERVED: [&str; 6] = [
+    "volumes",
+    "pod-records",
+    "plugins_registry",
+    "plugins/kubernetes.io",
+    "device-plugins",
+    "volumeplugins",
+];
 
 #[derive(Debug, Clone)]
 pub(super) struct Layout {
@@ -37,6 +46,12 @@ impl Layout {
     /// The target of an owner who has chosen none.
     pub(super) fn target(&self, volume: &str, owner: &str) -> PathBuf {
         self.own_targets().join(volume).join(directory_of(owner))
+    }
+
+    /// The host's own directory that a target would lie in, or would hide.
+    pub(super) fn reserved_dir_around(&self, target: &Path) -> Option<PathBuf> {
+        let mut dirs = RESERVED.iter().map(|name| self.root.join(name));
+        dirs.find(|dir| target.starts_with(dir) || dir.starts_with(target))
     }
 
     pub(super) fn own_targets(&self) -> PathBuf {

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use futures_util::{StreamExt, stream};
 use tokio::sync::oneshot;
 
 use super::error::{Error, ErrorKind};
@@ -14,6 +15,9 @@ use super::{keeper, operations, retries};
 use crate::csi;
 use crate::registry::Registry;
 use crate::runtime::lock;
+
+/// Each look takes a thread for a moment.
+const LOOKS_AT_ONCE: usize = 4;
 
 /// Keeps the volumes of a node, and their mounts. Clones share everything.
 ///
@@ -76,6 +80,22 @@ impl Manager {
     pub fn list(&self) -> Vec<Status> {
         let table = lock(&self.shared.table);
         table.entries().map(Entry::status).collect()
+    }
+
+    /// Like [`list`](Self::list), after a look at each target. A mount that somebody has unmounted
+    /// shows as [lost](super::State::Lost). Dropping the future has no effect.
+    pub async fn inspect(&self) -> Vec<Status> {
+        let entries = Vec::from_iter(lock(&self.shared.table).entries().cloned());
+        let inspect = async |mut entry: Entry| {
+            for (owner, mount) in entry.volume.mounts.clone() {
+                if operations::has_vanished(&mount).await {
+                    entry.volume.on_mount_gone(&owner);
+                }
+            }
+            entry.status()
+        };
+        let statuses = stream::iter(entries).map(inspect);
+        statuses.buffered(LOOKS_AT_ONCE).collect().await
     }
 
     /// The volume of this name.

@@ -88,7 +88,36 @@ fn repeat(known: &mut Volume, asked: Volume) -> Result<(), Error> {
     if known.removal.is_some() {
         return Err(Error::refusal(Refusal::BeingRemoved));
     }
-    let is_same_source = match (&known.origin, &asked.origin) {
+    if let Some(setting) = differing_setting(known, &asked) {
+        return Err(Error::conflict(format!(
+            "a volume of this name exists, with another {setting}; repeat the settings that it was \
+             made with, or choose another name"
+        )));
+    }
+
+    if asked.secrets_file.is_some() && asked.secrets_file != known.secrets_file {
+        known.secrets_file = asked.secrets_file;
+        known.unsaved = Unsaved::Intent;
+    }
+    Ok(())
+}
+
+fn differing_setting(known: &Volume, asked: &Volume) -> Option<&'static str> {
+    let (access, asked_access) = (&known.csi.access, &asked.csi.access);
+    let mut settings = vec![
+        ("driver", known.driver == asked.driver),
+        (
+            "choice of block or file system",
+            access.is_block == asked_access.is_block,
+        ),
+        (
+            "type of file system",
+            access.fs_type == asked_access.fs_type,
+        ),
+        ("access mode", access.mode == asked_access.mode),
+        ("set of mount flags", access == asked_access),
+    ];
+    match (&known.origin, &asked.origin) {
         (
             Origin::Created {
                 size, parameters, ..
@@ -98,23 +127,21 @@ fn repeat(known: &mut Volume, asked: Volume) -> Result<(), Error> {
                 parameters: asked_parameters,
                 ..
             },
-        ) => size == asked_size && parameters == asked_parameters,
-        (Origin::Imported, Origin::Imported) => {
-            known.csi.handle == asked.csi.handle && known.csi.attributes == asked.csi.attributes
-        }
-        _ => false,
-    };
-    if !is_same_source || known.driver != asked.driver || known.csi.access != asked.csi.access {
-        return Err(Error::conflict(
-            "a volume of this name exists, with other settings; remove it, or choose another name",
-        ));
+        ) => settings.extend([
+            ("size (only expand changes that)", size == asked_size),
+            ("set of parameters", parameters == asked_parameters),
+        ]),
+        (Origin::Imported, Origin::Imported) => settings.extend([
+            ("handle", known.csi.handle == asked.csi.handle),
+            (
+                "set of attributes",
+                known.csi.attributes == asked.csi.attributes,
+            ),
+        ]),
+        _ => return Some("origin (created or imported)"),
     }
-
-    if asked.secrets_file.is_some() && asked.secrets_file != known.secrets_file {
-        known.secrets_file = asked.secrets_file;
-        known.unsaved = Unsaved::Intent;
-    }
-    Ok(())
+    let (setting, _) = settings.into_iter().find(|(_, is_same)| !is_same)?;
+    Some(setting)
 }
 
 /// Finds a mistyped name, or a driver that cannot do it, before anything is written.
@@ -195,7 +222,15 @@ async fn ensure_mounted(turn: &mut Turn, request: &MountRequest) -> Result<(), E
         |mount: &Mount| mount.target == wanted.target && mount.is_read_only == wanted.is_read_only;
 
     match turn.volume().mounts.get(owner) {
-        None => check_vacant(&wanted.target).await?,
+        None => check_vacant(turn.volume(), &wanted.target).await?,
+        // A driver that has the target in its own records would not mount it again.
+        Some(mount)
+            if mount.phase == Phase::Unpublishing
+                && !(is_wanted(mount) && places::is_still_mounted(&mount.target).await?) =>
+        {
+            turn.drive(&Goal::Unmount(owner.clone())).await?;
+            check_vacant(turn.volume(), &wanted.target).await?;
+        }
         Some(mount) if is_wanted(mount) => {
             if mount.phase == Phase::Published && places::is_still_mounted(&mount.target).await? {
                 return turn.save().await;
@@ -204,10 +239,6 @@ async fn ensure_mounted(turn: &mut Turn, request: &MountRequest) -> Result<(), E
             if mount.form != Form::Files {
                 clear_lost(turn, owner).await?;
             }
-        }
-        Some(mount) if mount.phase == Phase::Unpublishing => {
-            turn.drive(&Goal::Unmount(owner.clone())).await?;
-            check_vacant(&wanted.target).await?;
         }
         Some(mount) => {
             let mode = if mount.is_read_only {
@@ -256,6 +287,13 @@ fn mount_of(turn: &Turn, request: &MountRequest) -> Result<Mount, Error> {
         (None, _) => turn.shared().layout.target(&volume.name, &request.owner),
     };
 
+    if let Some(dir) = turn.shared().layout.reserved_dir_around(&target) {
+        let dir = dir.display();
+        return Err(Error::invalid(format!(
+            "{dir} is the host's own directory; choose a target outside it"
+        )));
+    }
+
     let is_read_only = request.is_read_only || volume.csi.access.mode == AccessMode::ReadOnlyMany;
     let mut mount = Mount::new(target, is_read_only);
     if request.user.is_some() {
@@ -264,8 +302,11 @@ fn mount_of(turn: &Turn, request: &MountRequest) -> Result<Mount, Error> {
     Ok(mount)
 }
 
-async fn check_vacant(target: &Path) -> Result<(), Error> {
+async fn check_vacant(volume: &Volume, target: &Path) -> Result<(), Error> {
     let reason = match places::look(target).await? {
+        Content::Empty if volume.csi.access.is_block => {
+            "exists, and a block volume needs a new path"
+        }
         Content::Missing | Content::Empty => return Ok(()),
         Content::Files => "is not empty, and the driver might delete what is in it",
         Content::MountPoint => "is a mount point already",
@@ -355,10 +396,26 @@ pub(super) async fn stats(shared: &Arc<Shared>, name: &str) -> Result<csi::Stats
     }
 
     let target = target_of(volume, Some(owner));
+    if let Some(mount) = volume.mounts.get(owner)
+        && has_vanished(mount).await
+    {
+        return Err(Error::conflict(format!(
+            "its mount for {owner:?} is lost; mount it again"
+        )));
+    }
     client
         .stats(&volume.csi, &target)
         .await
         .map_err(Error::call)
+}
+
+/// Whether somebody has unmounted a target under its owner.
+pub(super) async fn has_vanished(mount: &Mount) -> bool {
+    let was_in_place = mount.phase == Phase::Published && mount.form == Form::MountPoint;
+    was_in_place
+        && places::look(&mount.target)
+            .await
+            .is_ok_and(|found| !found.is_mounted())
 }
 
 pub(super) async fn remove(shared: &Arc<Shared>, name: &str) -> Result<(), Error> {

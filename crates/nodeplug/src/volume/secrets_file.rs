@@ -34,7 +34,9 @@ pub(super) async fn read(path: &Path) -> Result<Secrets, Error> {
     let read = disk::run(path, move || file.read(MAX_BYTES)).await;
     let secrets = match read.flatten() {
         Ok(bytes) => parse(&bytes),
-        Err(error) => Err(format!("cannot be read: {error}")),
+        Err(error) => Err(format!(
+            "cannot be read: {error}; put it there, or create or import the volume with another"
+        )),
     };
     secrets
         .map_err(|reason| Error::invalid(format!("the secrets file {} {reason}", path.display())))

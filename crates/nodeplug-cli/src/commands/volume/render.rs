@@ -29,8 +29,11 @@ pub(super) fn unmounted(answer: &Unmounted) -> String {
     let (name, owner) = (&answer.name, printable(&answer.owner));
     if answer.was_mounted {
         format!("unmounted {name} for {owner}\n")
-    } else {
+    } else if answer.other_owners.is_empty() {
         format!("{name} was not mounted for {owner}\n")
+    } else {
+        let others = printable(&answer.other_owners.join(", "));
+        format!("{name} was not mounted for {owner}; it is for {others}\n")
     }
 }
 
@@ -62,7 +65,9 @@ pub(super) fn stats(answer: &Measured) -> String {
         ["", "TOTAL", "USED", "AVAILABLE"],
         bytes.into_iter().chain(inodes),
     );
-    text + &warning_paragraphs(&Vec::from_iter(answer.stats.problem().map(String::from)))
+    let problem = answer.stats.problem();
+    let problem = problem.map(|words| format!("the driver says: {words}"));
+    text + &warning_paragraphs(&Vec::from_iter(problem))
 }
 
 pub(super) fn list(answer: &Volumes) -> String {

@@ -22,7 +22,7 @@ type Answer<T> = Result<Json<T>, Refusal>;
 
 pub(super) async fn list(State(agent): State<Agent>) -> Json<Volumes> {
     Json(Volumes {
-        volumes: agent.volumes.list(),
+        volumes: agent.volumes.inspect().await,
         warnings: agent.volumes.warnings(),
     })
 }
@@ -66,16 +66,19 @@ pub(super) async fn unmount(
     Json(request): Json<Request<Unmount>>,
 ) -> Answer<Unmounted> {
     let (name, owner) = (request.name, request.arguments.owner);
-    let was_mounted = agent.volumes.get(&name).is_some_and(|volume| {
-        let mut mounts = volume.mounts().iter();
-        mounts.any(|mount| mount.owner() == owner)
-    });
+    let mut other_owners = Vec::new();
+    if let Some(volume) = agent.volumes.get(&name) {
+        other_owners.extend(volume.mounts().iter().map(|mount| mount.owner().to_owned()));
+    }
+    let was_mounted = other_owners.contains(&owner);
+    other_owners.retain(|other| *other != owner);
 
     keep_trying(request.wait, || agent.volumes.unmount(&name, &owner)).await?;
     Ok(Json(Unmounted {
         name,
         owner,
         was_mounted,
+        other_owners,
     }))
 }
 

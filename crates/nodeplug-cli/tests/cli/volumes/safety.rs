@@ -157,3 +157,64 @@ fn tokens_are_refused_as_an_attribute_since_they_would_be_recorded() {
     ))
     .fails(1, "no record may keep");
 }
+
+#[test]
+fn a_target_in_one_of_the_hosts_own_directories_is_refused() {
+    let node = Node::with_volume();
+
+    for dir in ["volumes/x", "plugins_registry/x", "pod-records"] {
+        let target = node.root.path(dir);
+        node.volume(&format!(
+            "mount data --owner a --target {}",
+            target.display()
+        ))
+        .fails(1, "is the host's own directory");
+    }
+}
+
+#[test]
+fn a_mount_that_somebody_has_unmounted_is_listed_as_lost_and_not_measured() {
+    let node = Node::with_volume();
+
+    fs::remove_file(node.mount("a")).unwrap();
+
+    assert_eq!(node.listed()["state"], "lost");
+    node.volume("stats data")
+        .fails(1, "is lost; mount it again");
+}
+
+#[test]
+fn an_unmount_of_what_has_gone_is_finished_before_the_next_mount() {
+    let node = Node::with_volume();
+    fs::remove_file(node.mount("a")).unwrap();
+    node.fail(UNPUBLISH, Status::internal("not now"));
+    node.volume("unmount data --owner a").fails(1, "not now");
+    node.take_calls();
+
+    node.volume("mount data --owner a").fails(1, "not now");
+
+    assert!(!node.take_calls().contains(&PUBLISH));
+}
+
+#[test]
+fn a_volume_that_exists_with_other_settings_is_refused_by_the_setting() {
+    let node = Node::with_volume();
+
+    for (flags, setting) in [
+        ("--size 2Gi", "size"),
+        ("--size 1Gi --fs-type xfs", "type of"),
+    ] {
+        node.volume(&format!("create data --driver {DRIVER} {flags}"))
+            .fails(1, &format!("with another {setting}"));
+    }
+}
+
+#[test]
+fn an_unmount_for_a_mistyped_owner_names_the_real_one() {
+    let node = Node::with_volume();
+    node.mount("job-1");
+
+    node.volume("unmount data --owner job1")
+        .ok()
+        .prints("it is for job-1");
+}
