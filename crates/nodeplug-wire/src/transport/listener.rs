@@ -222,10 +222,12 @@ fn bind_atomically(path: &Path) -> io::Result<Listener> {
     if let Ok(existing) = fs::symlink_metadata(path)
         && !existing.file_type().is_socket()
     {
-        return Err(io::Error::new(
-            io::ErrorKind::AlreadyExists,
-            "a file that is not a socket is there; move it away",
-        ));
+        let reason = if existing.is_dir() {
+            "it is a directory, and not a socket; name a socket inside it"
+        } else {
+            "a file that is not a socket is there; move it away"
+        };
+        return Err(io::Error::new(io::ErrorKind::AlreadyExists, reason));
     }
 
     let dir = match path.parent() {
