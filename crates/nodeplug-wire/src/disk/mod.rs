@@ -13,6 +13,7 @@
 mod cached;
 mod create;
 mod mounts;
+mod state_file;
 mod threads;
 
 use std::fs::{self, Metadata};
@@ -21,6 +22,7 @@ use std::path::Path;
 
 pub use cached::{Symlink, alias, open_cached, open_path};
 pub use create::{create_dir_all, who_else_can_write};
+pub use state_file::{Revision, StateFile, WriteError};
 pub use threads::{is_hang, run, run_within, spawn, within};
 
 /// Like [`fs::metadata`]. Dropping the future has no effect.

@@ -4,11 +4,10 @@ mod directory_events;
 mod log_budget;
 mod redact;
 mod sleep;
-mod state_file;
 
 pub(crate) use directory_events::{Changed, DirectoryEvents};
 pub(crate) use log_budget::may_log;
+pub(crate) use nodeplug_wire::disk::{Revision, StateFile, WriteError};
 pub(crate) use nodeplug_wire::{KeyedLock, descriptor_limit, lock};
 pub(crate) use redact::Redactor;
 pub(crate) use sleep::sleep_until;
-pub(crate) use state_file::{Revision, StateFile, WriteError};

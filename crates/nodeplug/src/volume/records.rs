@@ -110,11 +110,7 @@ impl Records {
         let file = self.file(&volume.name);
         let bytes = record::write(volume, &self.boot_id)?;
         for _ in 0..MAX_TRIES {
-            let mut revision = file.revision()?;
-            if revision != known && revision != Revision::Missing && !holds(&file, &bytes) {
-                set_aside(file.path())?;
-                revision = Revision::Missing;
-            }
+            let revision = file.set_aside_if_foreign(known, &bytes)?;
             if volume.is_gone() {
                 file.remove()?;
                 return Ok(Revision::Missing);
@@ -138,19 +134,4 @@ impl Records {
     fn file(&self, name: &str) -> StateFile {
         StateFile::new(self.path(name))
     }
-}
-
-/// Whether only the file's times or its mode have changed.
-fn holds(file: &StateFile, bytes: &[u8]) -> bool {
-    file.read(MAX_BYTES).is_ok_and(|found| found == bytes)
-}
-
-fn set_aside(path: &Path) -> io::Result<()> {
-    let aside = path.with_added_extension(format!("found-{:08x}", fastrand::u32(..)));
-    fs::rename(path, &aside)?;
-    tracing::warn!(
-        path = ?aside,
-        "somebody has changed a volume's record under the host, and their file is kept aside"
-    );
-    Ok(())
 }

@@ -10,17 +10,18 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use nodeplug_wire::{FileId, disk};
+use super::create::create_dir_all;
+use crate::FileId;
 
 /// The place of a file, whether or not one is there.
 #[derive(Debug, Clone)]
-pub(crate) struct StateFile {
+pub struct StateFile {
     path: PathBuf,
 }
 
 /// Tells what a file holds now from what it held before, without reading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Revision {
+pub enum Revision {
     Missing,
     Present {
         file: FileId,
@@ -32,7 +33,7 @@ pub(crate) enum Revision {
 }
 
 impl Revision {
-    pub(crate) fn of(metadata: &Metadata) -> Self {
+    pub fn of(metadata: &Metadata) -> Self {
         Self::Present {
             file: FileId::of(metadata),
             size: metadata.size(),
@@ -44,7 +45,7 @@ impl Revision {
 
 /// Why a file was not replaced.
 #[derive(Debug)]
-pub(crate) enum WriteError {
+pub enum WriteError {
     /// It is not the revision that was expected, so it holds what has not been taken in.
     Changed,
     Io(io::Error),
@@ -57,19 +58,19 @@ impl From<io::Error> for WriteError {
 }
 
 impl StateFile {
-    pub(crate) fn new(path: PathBuf) -> Self {
+    pub fn new(path: PathBuf) -> Self {
         Self { path }
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.path
     }
 
-    pub(crate) fn dir(&self) -> &Path {
+    pub fn dir(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new("/"))
     }
 
-    pub(crate) fn revision(&self) -> io::Result<Revision> {
+    pub fn revision(&self) -> io::Result<Revision> {
         match fs::metadata(&self.path) {
             Ok(metadata) => Ok(Revision::of(&metadata)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Revision::Missing),
@@ -78,7 +79,7 @@ impl StateFile {
     }
 
     /// Reads it whole, if it has at most `limit` bytes.
-    pub(crate) fn read(&self, limit: u64) -> io::Result<Vec<u8>> {
+    pub fn read(&self, limit: u64) -> io::Result<Vec<u8>> {
         let metadata = fs::metadata(&self.path)?;
         // Opening a FIFO would hang.
         if !metadata.is_file() {
@@ -96,7 +97,7 @@ impl StateFile {
     ///
     /// A power failure leaves the old content or the new one. After [`sync_dir`](Self::sync_dir),
     /// it leaves the new one.
-    pub(crate) fn replace(
+    pub fn replace(
         &self,
         expected: Revision,
         write: impl FnOnce(&File) -> io::Result<()>,
@@ -116,7 +117,7 @@ impl StateFile {
         expected: Revision,
         write: impl FnOnce(&File) -> io::Result<()>,
     ) -> Result<Revision, WriteError> {
-        disk::create_dir_all(self.dir())?;
+        create_dir_all(self.dir())?;
         let file = create(temporary)?;
         write(&file)?;
         file.sync_all()?;
@@ -129,7 +130,29 @@ impl StateFile {
         Ok(Revision::of(&file.metadata()?))
     }
 
-    pub(crate) fn remove(&self) -> io::Result<()> {
+    /// Gives the revision to replace. A file that is neither the `known` one nor has `our` content
+    /// is somebody else's, and is kept under another name.
+    pub fn set_aside_if_foreign(&self, known: Revision, our: &[u8]) -> io::Result<Revision> {
+        let revision = self.revision()?;
+        if revision == known || revision == Revision::Missing {
+            return Ok(revision);
+        }
+        // Only its times or its mode may have changed.
+        if self.read(our.len() as u64).is_ok_and(|found| found == our) {
+            return Ok(revision);
+        }
+
+        let ending = format!("found-{:08x}", fastrand::u32(..));
+        let aside = self.path.with_added_extension(ending);
+        fs::rename(&self.path, &aside)?;
+        tracing::warn!(
+            path = ?aside,
+            "somebody has changed a record under the host, and their file is kept aside"
+        );
+        Ok(Revision::Missing)
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
         match fs::remove_file(&self.path) {
             Ok(()) => self.sync_dir(),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -138,7 +161,7 @@ impl StateFile {
     }
 
     /// A rename or a removal is on disk only once its directory is synced.
-    pub(crate) fn sync_dir(&self) -> io::Result<()> {
+    pub fn sync_dir(&self) -> io::Result<()> {
         File::open(self.dir())?.sync_all()
     }
 }
