@@ -165,7 +165,10 @@ async fn every_other_call_is_answered_by_the_authors_plugin() {
 
     assert_eq!(client.get_device_plugin_options().await.unwrap(), OPTIONS);
 
-    let preferred = client.get_preferred_allocation(ids(), 2).await.unwrap();
+    let preferred = client
+        .get_preferred_allocation(ids(), Vec::new(), 2)
+        .await
+        .unwrap();
     assert_eq!(preferred, ids());
 
     assert_eq!(client.allocate(ids()).await.unwrap().envs["IDS"], "3,5");

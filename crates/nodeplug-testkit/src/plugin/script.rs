@@ -36,8 +36,12 @@ pub struct Script {
     pub options: device::DevicePluginOptions,
     /// The IDs in the answer to `GetPreferredAllocation`.
     pub preferred: Vec<String>,
+    /// What each `GetPreferredAllocation` has asked.
+    pub preference_requests: Vec<device::ContainerPreferredAllocationRequest>,
     /// The answer to `Allocate`. Its variables are replaced by `IDS`, which lists the devices.
     pub allocation: device::ContainerAllocateResponse,
+    /// A DRA driver gives each claim a device for each of these requests.
+    pub claim_requests: Vec<&'static str>,
     /// Whether to serve as a stock tonic server does, which Go clients cannot call.
     pub stock_tonic: bool,
     /// How long every call takes.

@@ -114,8 +114,11 @@ impl DevicePlugin for Service {
 
     async fn get_preferred_allocation(
         &self,
-        _: Request<PreferredAllocationRequest>,
+        request: Request<PreferredAllocationRequest>,
     ) -> Result<Response<PreferredAllocationResponse>> {
+        let asked = request.into_inner().container_requests;
+        self.script
+            .send_modify(|script| script.preference_requests.extend(asked));
         let reply = |script: &Script| PreferredAllocationResponse {
             container_responses: vec![ContainerPreferredAllocationResponse {
                 device_ids: script.preferred.clone(),
@@ -184,6 +187,7 @@ impl DraPlugin for Service {
         &self,
         request: Request<v1::NodePrepareResourcesRequest>,
     ) -> Result<Response<v1::NodePrepareResourcesResponse>> {
+        let requests = self.script.borrow().claim_requests.clone();
         let mut reply = v1::NodePrepareResourcesResponse::default();
         for claim in request.into_inner().claims {
             let error = match claim.name.as_str() {
@@ -191,8 +195,14 @@ impl DraPlugin for Service {
                 "bad" => "no such device",
                 _ => "",
             };
+            let device = |request: &str| v1::Device {
+                request_names: vec![request.into()],
+                device_name: format!("{}-{request}", claim.name),
+                cdi_device_ids: vec![format!("example.com/device={request}")],
+                ..Default::default()
+            };
             let result = v1::NodePrepareResourceResponse {
-                devices: Vec::new(),
+                devices: requests.iter().copied().map(device).collect(),
                 error: error.into(),
             };
             reply.claims.insert(claim.uid, result);

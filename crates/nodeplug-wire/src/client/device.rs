@@ -107,11 +107,12 @@ impl Client {
     pub async fn get_preferred_allocation(
         &self,
         available: Vec<String>,
+        must_include: Vec<String>,
         count: usize,
     ) -> Result<Vec<String>, Error> {
         let container = ContainerPreferredAllocationRequest {
             available_device_ids: available,
-            must_include_device_ids: Vec::new(),
+            must_include_device_ids: must_include,
             allocation_size: count.try_into().unwrap_or(i32::MAX),
         };
         let reply = self.send_counted::<PreferredAllocationResponse>(

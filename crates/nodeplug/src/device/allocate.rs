@@ -6,7 +6,8 @@ use super::allocation::Allocation;
 use super::error::Error;
 use super::file_content::Stored;
 use super::ledger::{Applied, Change};
-use super::reserve::{Request, Reservation, reserve};
+use super::request::Request;
+use super::reserve::{Reservation, reserve};
 use super::store::Store;
 use crate::runtime::KeyedLock;
 
@@ -56,7 +57,7 @@ impl Allocator {
             reserve(&self.store.inventory, request).await?
         };
 
-        let result = self.complete(&reservation, owner).await;
+        let result = self.complete(&reservation, request).await;
         if !matches!(result, Ok(Some(_))) {
             self.store.inventory.edit(|inventory| {
                 inventory
@@ -99,13 +100,15 @@ impl Allocator {
     async fn complete(
         &self,
         reservation: &Reservation,
-        owner: &str,
+        request: &Request,
     ) -> Result<Option<Allocation>, Error> {
         let Reservation {
             endpoint,
             device_ids,
+            shared_with,
         } = reservation;
-        let allocation = endpoint.allocate(owner, device_ids).await?;
+        let mut allocation = endpoint.allocate(request, device_ids).await?;
+        allocation.reuses = shared_with.clone();
         let change = Change::Add(Stored::new(allocation.clone()));
         match self.store.commit(change).await? {
             Applied::Added => Ok(Some(allocation)),

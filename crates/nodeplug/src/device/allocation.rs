@@ -40,6 +40,9 @@ pub struct Allocation {
     pub(super) devices: Vec<DeviceNode>,
     pub(super) annotations: BTreeMap<String, String>,
     pub(super) cdi_devices: Vec<String>,
+    /// The owners whose devices it has reused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) reuses: Vec<String>,
 }
 
 /// An owner has at most one allocation of each resource. Keys are ordered by owner first.
@@ -76,6 +79,7 @@ impl Allocation {
             devices: devices.collect(),
             annotations: reply.annotations,
             cdi_devices: cdi_devices.collect(),
+            reuses: Vec::new(),
         }
     }
 
@@ -84,6 +88,12 @@ impl Allocation {
             owner: self.owner.clone(),
             resource: self.resource.clone(),
         }
+    }
+
+    /// Whether both may have one device.
+    pub(super) fn may_share_with(&self, other: &Self) -> bool {
+        self.owner != other.owner
+            && (self.reuses.contains(&other.owner) || other.reuses.contains(&self.owner))
     }
 
     /// The resource's name.

@@ -6,6 +6,7 @@ use nodeplug_wire::proto::device::{DevicePluginOptions, ListAndWatchResponse};
 
 use super::allocation::Allocation;
 use super::error::Error;
+use super::request::Request;
 use crate::plugin::{CallError, Plugin};
 
 /// One instance of a device plugin, and which of the optional calls it wants.
@@ -68,20 +69,20 @@ impl Endpoint {
     pub(super) async fn preferred_devices(
         &self,
         available: Vec<String>,
+        must_include: Vec<String>,
         count: usize,
     ) -> Result<Vec<String>, Error> {
         let client = self.client().await?;
-        let result = client.get_preferred_allocation(available, count).await;
+        let result = client
+            .get_preferred_allocation(available, must_include, count)
+            .await;
         result.map_err(|error| self.call_failed(CallError::client(error)))
     }
 
-    /// Calls `Allocate`, and then `PreStartContainer` if the plugin requires it.
-    ///
-    /// The kubelet makes the second call before each start of the container. We start no
-    /// containers, so it is made once.
+    /// Calls `Allocate`, and then `PreStartContainer` unless the request defers it.
     pub(super) async fn allocate(
         &self,
-        owner: &str,
+        request: &Request,
         device_ids: &[String],
     ) -> Result<Allocation, Error> {
         let client = self.client().await?;
@@ -89,14 +90,22 @@ impl Endpoint {
             .allocate(device_ids.to_vec())
             .await
             .map_err(|error| self.call_failed(CallError::client(error)))?;
-        if self.options.pre_start_required {
-            client
-                .pre_start_container(device_ids.to_vec())
-                .await
-                .map_err(|error| self.call_failed(CallError::client(error)))?;
+        if !request.defers_pre_start {
+            let result = self.pre_start(device_ids).await;
+            result.map_err(|error| self.call_failed(error))?;
         }
-        let device_ids = device_ids.to_vec();
+        let (owner, device_ids) = (&request.owner, device_ids.to_vec());
         Ok(Allocation::new(self.resource(), owner, device_ids, reply))
+    }
+
+    /// Calls `PreStartContainer` if the plugin requires it.
+    pub(super) async fn pre_start(&self, device_ids: &[String]) -> Result<(), CallError> {
+        if !self.options.pre_start_required {
+            return Ok(());
+        }
+        let client = self.plugin.connect_endpoint().await?;
+        let result = client.pre_start_container(device_ids.to_vec()).await;
+        result.map_err(CallError::client)
     }
 
     async fn client(&self) -> Result<Client, Error> {

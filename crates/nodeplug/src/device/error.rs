@@ -68,14 +68,23 @@ pub enum Error {
     /// [`Manager::allocate`](super::Manager::allocate) gives this in place of [`Call`](Self::Call).
     #[error("{0}; the devices stay free")]
     Plugin(String),
-    /// A call to the plugin failed or hung. Only
-    /// [`Manager::allocate_with_cause`](super::Manager::allocate_with_cause) gives this.
+    /// A call to the plugin failed or hung. [`Manager::allocate`](super::Manager::allocate) does
+    /// not give this.
     #[error("a call to the plugin of {resource} failed, so the devices stay free")]
     #[non_exhaustive]
     Call {
         /// The resource's name.
         resource: String,
         /// Which call it was, and how it failed.
+        source: CallError,
+    },
+    /// `PreStartContainer` failed or hung in [`Manager::pre_start`](super::Manager::pre_start).
+    #[error("the plugin of {resource} has not readied its devices, so do not start the container")]
+    #[non_exhaustive]
+    PreStart {
+        /// The resource's name.
+        resource: String,
+        /// How the call failed.
         source: CallError,
     },
     /// The allocation file is damaged, unreadable, of a newer format, or in conflict with what the

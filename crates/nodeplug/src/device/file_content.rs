@@ -1,13 +1,13 @@
 //! What the allocation file holds, and the checks that it must pass.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Write};
 use std::sync::Arc;
 
 use nodeplug_wire::names::check_resource_name;
 
 use super::allocation::Allocation;
-use super::record::{AllocationRecord, FileRecord, Header, VERSION};
+use super::record::{AllocationRecord, FileRecord, Header, PLAIN_VERSION, SHARING_VERSION};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct FileContent {
@@ -44,7 +44,12 @@ pub(super) enum ParseError {
 impl FileContent {
     /// Writes a [`FileRecord`].
     pub(super) fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
-        write!(out, r#"{{"version":{VERSION},"resources":"#)?;
+        let version = if self.allocations().all(|one| one.reuses.is_empty()) {
+            PLAIN_VERSION
+        } else {
+            SHARING_VERSION
+        };
+        write!(out, r#"{{"version":{version},"resources":"#)?;
         serde_json::to_writer(&mut *out, &self.resources)?;
         out.write_all(br#","allocations":["#)?;
         for (index, stored) in self.allocations.iter().enumerate() {
@@ -77,7 +82,7 @@ impl FileContent {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
         let header: Header = serde_json::from_slice(bytes).map_err(damaged)?;
         match header.version {
-            VERSION => {}
+            PLAIN_VERSION | SHARING_VERSION => {}
             0 => return Err(damaged("there is no version 0")),
             newer => return Err(ParseError::NewerFormat(newer)),
         }
@@ -106,19 +111,21 @@ impl FileContent {
         Ok(())
     }
 
-    /// Within one resource, each owner and each device may appear once.
+    /// Within one resource, each owner may appear once, and so may each device that is not reused.
     fn check_for_duplicates(&self) -> Result<(), ParseError> {
         let mut keys = HashSet::new();
-        let mut devices = HashSet::new();
+        let mut holders: HashMap<_, Vec<&Allocation>> = HashMap::new();
         for allocation in self.allocations() {
             let resource = allocation.resource();
             if !keys.insert(allocation.key()) {
                 return Err(listed_twice(resource));
             }
             for id in allocation.device_ids() {
-                if !devices.insert((resource, id)) {
+                let others = holders.entry((resource, id)).or_default();
+                if !others.iter().all(|other| other.may_share_with(allocation)) {
                     return Err(listed_twice(resource));
                 }
+                others.push(allocation);
             }
         }
         Ok(())

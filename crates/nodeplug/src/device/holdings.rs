@@ -1,10 +1,11 @@
 //! Who has which device. It has no I/O and no clock.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::allocation::{Allocation, AllocationKey};
 use super::file_content::Stored;
+use super::request::Request;
 
 /// The owner of each device of one resource. A [`Resource`](super::Resource) shares it, so it is
 /// copied on write.
@@ -16,6 +17,8 @@ pub(super) struct Holdings {
     allocations: BTreeMap<AllocationKey, Arc<Stored>>,
     /// By resource, with the devices that are only reserved. No map is empty.
     owners: HashMap<String, Owners>,
+    /// By resource and device: who had a device before its owner reused it, and still has it.
+    earlier_owners: HashMap<(String, String), Vec<Arc<str>>>,
 }
 
 /// What became of a file's allocations.
@@ -80,79 +83,109 @@ impl Holdings {
         self.owners.get(resource)
     }
 
-    fn owner_of(&self, resource: &str, id: &str) -> Option<&str> {
-        self.owners.get(resource)?.get(id).map(|owner| &**owner)
-    }
-
-    /// The owner that has a device in an allocation, and has not just reserved it.
-    fn holder_of(&self, resource: &str, id: &String) -> Option<&str> {
-        let owner = self.owner_of(resource, id)?;
-        let allocation = self.get(owner, resource)?;
-        if allocation.device_ids().contains(id) {
-            Some(owner)
-        } else {
-            None
-        }
-    }
-
-    /// Marks devices as an owner's, so that they are not free. One that has an owner keeps it.
-    pub(super) fn reserve(&mut self, resource: &str, ids: &[String], owner: &str) {
-        for id in ids {
-            if self.owner_of(resource, id).is_none() {
-                self.set_owner(resource, id, owner);
-            }
-        }
-    }
-
-    fn set_owner(&mut self, resource: &str, id: &str, owner: &str) {
-        let owners = self.owners.entry(resource.into()).or_default();
-        Arc::make_mut(owners).insert(id.into(), owner.into());
-    }
-
-    /// Undoes [`reserve`](Self::reserve), but for devices that a merge has allocated since.
-    pub(super) fn cancel(&mut self, resource: &str, ids: &[String], owner: &str) {
-        for id in ids {
-            if self.owner_of(resource, id) == Some(owner) && self.holder_of(resource, id).is_none()
-            {
-                self.free(resource, id);
-            }
-        }
-    }
-
-    fn free(&mut self, resource: &str, id: &str) {
-        let Some(owners) = self.owners.get_mut(resource) else {
-            return;
+    /// All who have a device or have reserved it, the latest last.
+    fn claimants(&self, resource: &str, id: &str) -> Vec<Arc<str>> {
+        let Some(latest) = self.owners(resource).and_then(|owners| owners.get(id)) else {
+            return Vec::new();
         };
-        Arc::make_mut(owners).remove(id);
+        let earlier = self.earlier_owners.get(&(resource.into(), id.into()));
+        let mut claimants = earlier.cloned().unwrap_or_default();
+        claimants.push(latest.clone());
+        claimants
+    }
+
+    fn set_claimants(&mut self, resource: &str, id: &str, mut claimants: Vec<Arc<str>>) {
+        let owners = self.owners.entry(resource.into()).or_default();
+        match claimants.pop() {
+            Some(latest) => Arc::make_mut(owners).insert(id.into(), latest),
+            None => Arc::make_mut(owners).remove(id),
+        };
         if owners.is_empty() {
             self.owners.remove(resource);
+        }
+
+        let key = (resource.into(), id.into());
+        if claimants.is_empty() {
+            self.earlier_owners.remove(&key);
+        } else {
+            self.earlier_owners.insert(key, claimants);
+        }
+    }
+
+    /// The allocation in which an owner has a device, if it has not just reserved it.
+    fn holding(&self, owner: &str, resource: &str, id: &str) -> Option<&Allocation> {
+        let allocation = self.get(owner, resource)?;
+        let has_it = allocation.device_ids().iter().any(|held| held == id);
+        has_it.then_some(allocation)
+    }
+
+    /// The devices that the owners which a request names have to themselves.
+    pub(super) fn reusable(&self, request: &Request) -> HashSet<String> {
+        let mut ids = HashSet::new();
+        for owner in &request.reused_owners {
+            if let Some(allocation) = self.get(owner, &request.resource) {
+                ids.extend(allocation.device_ids().iter().cloned());
+            }
+        }
+        ids.retain(|id| self.may_take(request, id));
+        ids
+    }
+
+    fn may_take(&self, request: &Request, id: &str) -> bool {
+        self.claimants(&request.resource, id).iter().all(|other| {
+            request.reused_owners.iter().any(|owner| **owner == **other)
+                && self.holding(other, &request.resource, id).is_some()
+        })
+    }
+
+    /// Marks a device as the request's, so that it is not free, unless another owner is in the way.
+    /// Gives the owners that it is shared with.
+    pub(super) fn reserve(&mut self, request: &Request, id: &str) -> Vec<String> {
+        if !self.may_take(request, id) {
+            return Vec::new();
+        }
+        let mut claimants = self.claimants(&request.resource, id);
+        let others = claimants.iter().map(|other| other.to_string()).collect();
+        claimants.push(request.owner.as_str().into());
+        self.set_claimants(&request.resource, id, claimants);
+        others
+    }
+
+    /// Frees the owner's claim on each device that it does not have in an allocation.
+    pub(super) fn cancel(&mut self, resource: &str, ids: &[String], owner: &str) {
+        for id in ids {
+            if self.holding(owner, resource, id).is_none() {
+                let mut claimants = self.claimants(resource, id);
+                claimants.retain(|claimant| **claimant != *owner);
+                self.set_claimants(resource, id, claimants);
+            }
         }
     }
 
     /// Whether the reservation for this allocation still stands.
     pub(super) fn is_reserved_for(&self, allocation: &Allocation) -> bool {
         let (owner, resource) = (allocation.owner(), allocation.resource());
-        let mut ids = allocation.device_ids().iter();
-        self.get(owner, resource).is_none()
-            && ids.all(|id| self.owner_of(resource, id) == Some(owner))
+        let is_reserved = |id: &String| self.claimants(resource, id).contains(&owner.into());
+        self.get(owner, resource).is_none() && allocation.device_ids().iter().all(is_reserved)
     }
 
     /// Adds an allocation, which takes its devices from any reservation.
     pub(super) fn add(&mut self, stored: Arc<Stored>) {
-        let allocation = &stored.allocation;
-        for id in allocation.device_ids() {
-            self.set_owner(allocation.resource(), id, allocation.owner());
+        let (owner, resource) = (stored.allocation.owner(), stored.allocation.resource());
+        for id in stored.allocation.device_ids() {
+            let mut claimants = self.claimants(resource, id);
+            claimants.retain(|other| self.holding(other, resource, id).is_some());
+            claimants.push(owner.into());
+            self.set_claimants(resource, id, claimants);
         }
-        self.allocations.insert(allocation.key(), stored);
+        self.allocations.insert(stored.allocation.key(), stored);
     }
 
-    /// Removes an owner's allocations, and frees their devices.
+    /// Removes an owner's allocations, and frees those of their devices that no other has.
     pub(super) fn remove_owner(&mut self, owner: &str) {
         for allocation in self.of_owner(owner) {
             self.allocations.remove(&allocation.key());
-            for id in allocation.device_ids() {
-                self.free(allocation.resource(), id);
-            }
+            self.cancel(allocation.resource(), allocation.device_ids(), owner);
         }
     }
 
@@ -188,13 +221,17 @@ impl Holdings {
         }
 
         for id in theirs.device_ids() {
-            if let Some(holder) = self.holder_of(resource, id) {
-                return Err(Conflict::Device {
-                    resource: resource.into(),
-                    id: id.clone(),
-                    ours: holder.into(),
-                    theirs: owner.into(),
-                });
+            for other in self.claimants(resource, id) {
+                if let Some(ours) = self.holding(&other, resource, id)
+                    && !ours.may_share_with(theirs)
+                {
+                    return Err(Conflict::Device {
+                        resource: resource.into(),
+                        id: id.clone(),
+                        ours: other.to_string(),
+                        theirs: owner.into(),
+                    });
+                }
             }
         }
         Ok(true)

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::endpoint::Endpoint;
+use super::error::Error;
 use super::file_content::FileContent;
 use super::holdings::{Holdings, Merged};
 use super::resource::{Availability, DeviceList, Resource};
@@ -156,10 +157,17 @@ impl Inventory {
             .collect()
     }
 
-    /// The instance to call for a resource.
-    pub(super) fn endpoint(&self, name: &str) -> Option<Endpoint> {
-        let listing = self.resources.get(name)?.serving()?;
-        Some(listing.endpoint.clone())
+    /// A resource whose plugin is there, and the instance to call for it.
+    pub(super) fn ready(&self, name: &str, now: Instant) -> Result<(Resource, Endpoint), Error> {
+        let Some(resource) = self.resource(name, now) else {
+            return Err(Error::UnknownResource(name.to_owned()));
+        };
+        let listing = self.resources.get(name).and_then(Entry::serving);
+        match (resource.availability(), listing) {
+            (Availability::Ready, Some(listing)) => Ok((resource, listing.endpoint.clone())),
+            (Availability::Awaited, _) => Err(Error::Awaited(name.to_owned())),
+            _ => Err(Error::Offline(name.to_owned())),
+        }
     }
 
     /// When a grace period next ends, which changes a resource without any edit.
@@ -259,6 +267,7 @@ mod tests {
     use nodeplug_wire::proto::device::{Device, HEALTHY, ListAndWatchResponse};
 
     use super::*;
+    use crate::device::Request;
 
     const GPU: &str = "example.com/gpu";
     const FIVE_MINUTES: Duration = Duration::from_secs(300);
@@ -267,7 +276,7 @@ mod tests {
     /// A resource that somebody has a device of is listed for as long as that lasts.
     fn with_an_owner() -> Inventory {
         let mut inventory = Inventory::default();
-        inventory.holdings.reserve(GPU, &["0".into()], "a");
+        inventory.holdings.reserve(&Request::new(GPU, "a", 1), "0");
         inventory
     }
 

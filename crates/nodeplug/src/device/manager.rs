@@ -10,7 +10,7 @@ use super::allocate::Allocator;
 use super::allocation::Allocation;
 use super::error::Error;
 use super::keeper::Keeper;
-use super::reserve::Request;
+use super::request::Request;
 use super::resource::{Availability, Resource};
 use super::store::Store;
 use super::watch::Watch;
@@ -157,10 +157,43 @@ impl Manager {
         owner: &str,
         count: usize,
     ) -> Result<Allocation, Error> {
-        let request = Request::new(resource, owner, count)?;
+        self.allocate_with(Request::new(resource, owner, count))
+            .await
+    }
+
+    /// Like [`allocate_with_cause`](Self::allocate_with_cause), also when its future is dropped,
+    /// with a say in which devices are chosen. An owner that asks again keeps those that it has.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`allocate_with_cause`](Self::allocate_with_cause) does.
+    pub async fn allocate_with(&self, request: Request) -> Result<Allocation, Error> {
+        request.check()?;
         self.keeper.start();
         let allocator = self.allocator.clone();
         run_to_completion(async move { allocator.allocate(&request).await }).await
+    }
+
+    /// Calls `PreStartContainer` for an owner's devices, on each plugin that requires it. The
+    /// kubelet does so before each start of a container, and does not start it after a failure.
+    ///
+    /// Dropping the future cancels the call.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::PreStart`], or [`Error::Awaited`] or [`Error::Offline`] for a plugin that is not
+    /// there to say whether it requires the call. The owner keeps its devices.
+    pub async fn pre_start(&self, owner: &str) -> Result<(), Error> {
+        let inventory = &self.store.inventory;
+        let allocations = inventory.lock().holdings.of_owner(owner);
+        for allocation in allocations {
+            let resource = allocation.resource().to_owned();
+            let (_, endpoint) = inventory.lock().ready(&resource, Instant::now())?;
+            if let Err(source) = endpoint.pre_start(allocation.device_ids()).await {
+                return Err(Error::PreStart { resource, source });
+            }
+        }
+        Ok(())
     }
 
     /// Frees all that an owner has, and returns it. The protocol has no call for this, so no plugin

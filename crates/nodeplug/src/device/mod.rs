@@ -19,6 +19,7 @@ mod keeper;
 mod ledger;
 mod manager;
 mod record;
+mod request;
 mod reserve;
 mod resource;
 mod store;
@@ -29,6 +30,7 @@ pub use allocation::{Allocation, DeviceNode, Mount};
 pub use error::Error;
 pub use handler::Instance;
 pub use manager::Manager;
+pub use request::Request;
 pub use resource::{Availability, Device, Resource};
 pub use watch::Watch;
 

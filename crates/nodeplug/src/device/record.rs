@@ -1,4 +1,4 @@
-//! Version 1 of the allocation file, as JSON. Any change to these types is a new version.
+//! The allocation file, as JSON. Any change to these types is a new version.
 //!
 //! They repeat the fields of [`Allocation`], so that it can gain keys while the file does not.
 
@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::allocation::{Allocation, DeviceNode, Mount};
 
-/// The only version that is read or written.
-pub(super) const VERSION: u64 = 1;
+/// It is written whenever it is enough, so that an older host can still read the file.
+pub(super) const PLAIN_VERSION: u64 = 1;
+/// It adds `reuses`, with which a device may be in several allocations.
+pub(super) const SHARING_VERSION: u64 = 2;
 
 /// The part that every version has, which is read first.
 #[derive(Deserialize)]
@@ -38,6 +40,8 @@ pub(super) struct AllocationRecord {
     devices: Vec<DeviceNodeRecord>,
     annotations: BTreeMap<String, String>,
     cdi_devices: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    reuses: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +84,7 @@ impl From<Allocation> for AllocationRecord {
             devices: devices.collect(),
             annotations: allocation.annotations,
             cdi_devices: allocation.cdi_devices,
+            reuses: allocation.reuses,
         }
     }
 }
@@ -105,6 +110,7 @@ impl AllocationRecord {
             devices: devices.collect(),
             annotations: self.annotations,
             cdi_devices: self.cdi_devices,
+            reuses: self.reuses,
         }
     }
 }

@@ -1,42 +1,14 @@
 //! Choosing the devices for a request, and keeping them from others while the plugin is called.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use tokio::time::Instant;
 
 use super::endpoint::Endpoint;
 use super::error::Error;
 use super::inventory::SharedInventory;
-use super::resource::{Availability, Resource};
-
-/// The size limit of an owner's name, in bytes.
-const MAX_OWNER: usize = 1024;
-
-/// A valid request for devices.
-#[derive(Debug)]
-pub(super) struct Request {
-    pub(super) resource: String,
-    pub(super) owner: String,
-    pub(super) count: usize,
-}
-
-impl Request {
-    pub(super) fn new(resource: &str, owner: &str, count: usize) -> Result<Self, Error> {
-        if owner.is_empty() || owner.len() > MAX_OWNER || owner.contains(char::is_control) {
-            return Err(Error::InvalidRequest(
-                "an owner's name has 1 to 1024 bytes, and no control character",
-            ));
-        }
-        if count == 0 {
-            return Err(Error::InvalidRequest("the count must be at least 1"));
-        }
-        Ok(Self {
-            resource: resource.to_owned(),
-            owner: owner.to_owned(),
-            count,
-        })
-    }
-}
+use super::request::Request;
+use super::resource::{Device, Resource};
 
 /// Devices that have an owner in the inventory, but are in no allocation yet.
 #[derive(Debug)]
@@ -44,13 +16,18 @@ pub(super) struct Reservation {
     /// The instance that listed them.
     pub(super) endpoint: Endpoint,
     pub(super) device_ids: Vec<String>,
+    /// The other owners that have some of them.
+    pub(super) shared_with: Vec<String>,
 }
 
-/// Healthy devices with no owner, enough for a request.
+/// Healthy devices, enough for a request.
 struct Candidates {
     /// The instance that listed them.
     endpoint: Endpoint,
-    device_ids: Vec<String>,
+    /// These are taken in any case.
+    certain: Vec<String>,
+    /// The rest is chosen among these.
+    optional: Vec<String>,
 }
 
 /// Chooses devices and marks them as the owner's. Calls for one resource must not overlap.
@@ -58,72 +35,100 @@ pub(super) async fn reserve(
     inventory: &SharedInventory,
     request: &Request,
 ) -> Result<Reservation, Error> {
-    let mut free = candidates(inventory, request)?;
+    let mut found = candidates(inventory, request)?;
     let mut preferred = Vec::new();
-    if free.endpoint.has_preferences() {
-        preferred = free
+    if found.endpoint.has_preferences() && found.certain.len() < request.count {
+        let mut available = found.certain.clone();
+        available.extend(found.optional);
+        preferred = found
             .endpoint
-            .preferred_devices(free.device_ids, request.count)
+            .preferred_devices(available, found.certain, request.count)
             .await?;
         // The devices' health, or the instance that serves, may have changed during that call.
-        free = candidates(inventory, request)?;
+        found = candidates(inventory, request)?;
     }
 
-    let chosen = choose(&preferred, &free.device_ids, request.count);
+    let mut chosen = found.certain;
+    let lacking = request.count - chosen.len();
+    chosen.extend(choose(&preferred, &found.optional, lacking));
+
     // A merge on another thread may have allocated one of them just now. It keeps its owner, and
     // the ledger then finds this reservation overtaken.
+    let mut shared_with = BTreeSet::new();
     inventory.edit(|inventory| {
-        inventory
-            .holdings
-            .reserve(&request.resource, &chosen, &request.owner);
+        for id in &chosen {
+            shared_with.extend(inventory.holdings.reserve(request, id));
+        }
     });
     Ok(Reservation {
-        endpoint: free.endpoint,
+        endpoint: found.endpoint,
         device_ids: chosen,
+        shared_with: shared_with.into_iter().collect(),
     })
 }
 
+/// In the kubelet's order: devices to reuse, then those on the preferred NUMA nodes, then any.
 fn candidates(inventory: &SharedInventory, request: &Request) -> Result<Candidates, Error> {
-    let name = &request.resource;
-    let Some(resource) = inventory.lock().resource(name, Instant::now()) else {
-        return Err(Error::UnknownResource(name.clone()));
-    };
-    match resource.availability() {
-        Availability::Ready => {}
-        Availability::Awaited => return Err(Error::Awaited(name.clone())),
-        Availability::Offline => return Err(Error::Offline(name.clone())),
-    }
-    let Some(endpoint) = inventory.lock().endpoint(name) else {
-        return Err(Error::Offline(name.clone()));
+    let (resource, endpoint, reusable) = {
+        let inventory = inventory.lock();
+        let (resource, endpoint) = inventory.ready(&request.resource, Instant::now())?;
+        (resource, endpoint, inventory.holdings.reusable(request))
     };
 
-    // A list can be very long, so all of it is copied only for a plugin that wants to choose.
-    let limit = if endpoint.has_preferences() {
-        usize::MAX
-    } else {
-        request.count
-    };
-    let free = resource.free().take(limit);
-    let device_ids: Vec<_> = free.map(|device| device.id().to_owned()).collect();
-    if device_ids.len() < request.count {
-        return Err(too_few(&resource, request.count, device_ids.len()));
+    let mut certain = Vec::new();
+    if !reusable.is_empty() {
+        let devices = resource.devices().iter().filter(|device| {
+            reusable.contains(device.id()) && device.is_healthy() && request.allows(device)
+        });
+        certain = ids_of(devices.take(request.count));
     }
+    let lacking = request.count - certain.len();
+
+    // A list can be very long, so all of it is gone through only if there is a choice to make.
+    let has_choice = endpoint.has_preferences() || !request.numa_nodes.is_empty();
+    let limit = if has_choice { usize::MAX } else { lacking };
+    let free = resource.free().filter(|device| request.allows(device));
+    let (near, far): (Vec<_>, Vec<_>) = free.take(limit).partition(|one| request.is_near(one));
+    if near.len() + far.len() < lacking {
+        let to_be_had = certain.len() + near.len() + far.len();
+        return Err(too_few(&resource, request, to_be_had));
+    }
+
+    let optional = if near.len() > lacking {
+        ids_of(near)
+    } else {
+        certain.extend(ids_of(near));
+        ids_of(far)
+    };
     Ok(Candidates {
         endpoint,
-        device_ids,
+        certain,
+        optional,
     })
 }
 
-fn too_few(resource: &Resource, wanted: usize, free: usize) -> Error {
-    let devices = resource.devices().iter();
-    let owned = devices
-        .filter(|device| resource.owner(device.id()).is_some())
-        .count();
+fn ids_of<'a>(devices: impl IntoIterator<Item = &'a Device>) -> Vec<String> {
+    let devices = devices.into_iter();
+    devices.map(|device| device.id().to_owned()).collect()
+}
+
+fn too_few(resource: &Resource, request: &Request, free: usize) -> Error {
+    let (mut owned, mut unhealthy) = (0, 0);
+    for device in resource.devices() {
+        if !request.allows(device) {
+            continue;
+        }
+        if resource.owner(device.id()).is_some() {
+            owned += 1;
+        } else if !device.is_healthy() {
+            unhealthy += 1;
+        }
+    }
     Error::TooFew {
         resource: resource.name().to_owned(),
-        wanted,
+        wanted: request.count,
         free,
-        unhealthy: resource.capacity().saturating_sub(owned + free),
+        unhealthy,
         owned,
     }
 }

@@ -166,6 +166,7 @@ impl Resource {
     }
 
     /// Who has a device, or is being given it. A device that turns unhealthy stays with its owner.
+    /// Of several that [share](super::Request::reuse) it, this gives one.
     pub fn owner(&self, device_id: &str) -> Option<&str> {
         self.owners.get(device_id).map(|owner| &**owner)
     }

@@ -47,7 +47,7 @@ fn unusable_files() -> [UnusableFile; 4] {
             &VERSION_1.replace(r#"["0"]"#, r#"["0","0"]"#),
             "listed twice",
         ),
-        (r#"{"version":2}"#, "newer format 2"),
+        (r#"{"version":3}"#, "newer format 3"),
     ]
     .map(|(content, cause)| UnusableFile {
         content: content.to_owned(),

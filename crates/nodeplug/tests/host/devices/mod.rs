@@ -6,3 +6,4 @@ mod changed_file;
 mod fixture;
 mod inventory;
 mod kubelet_socket;
+mod requests;

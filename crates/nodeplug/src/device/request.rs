@@ -1,0 +1,113 @@
+//! What a caller asks for.
+
+use std::collections::HashSet;
+
+use super::error::Error;
+use super::resource::Device;
+
+/// The size limit of an owner's name, in bytes.
+const MAX_OWNER: usize = 1024;
+
+/// A request for devices, with a say in which ones. Give it to
+/// [`Manager::allocate_with`](super::Manager::allocate_with).
+///
+/// ```no_run
+/// use nodeplug::device::{Error, Manager, Request};
+///
+/// # async fn example(devices: Manager) -> Result<(), Error> {
+/// let request = Request::new("example.com/gpu", "pod-1/main", 2)
+///     .reuse("pod-1/init")
+///     .numa_nodes([0])
+///     .defer_pre_start();
+/// devices.allocate_with(request).await?;
+///
+/// // Before each start of the container:
+/// devices.pre_start("pod-1/main").await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Request {
+    pub(super) resource: String,
+    pub(super) owner: String,
+    pub(super) count: usize,
+    pub(super) numa_nodes: Vec<i64>,
+    only: Option<HashSet<String>>,
+    pub(super) reused_owners: Vec<String>,
+    pub(super) defers_pre_start: bool,
+}
+
+impl Request {
+    /// For any `count` devices of a resource. `owner` is a name of your choice.
+    pub fn new(resource: impl Into<String>, owner: impl Into<String>, count: usize) -> Self {
+        Self {
+            resource: resource.into(),
+            owner: owner.into(),
+            count,
+            numa_nodes: Vec::new(),
+            only: None,
+            reused_owners: Vec::new(),
+            defers_pre_start: false,
+        }
+    }
+
+    /// The resource that it asks for.
+    pub fn resource(&self) -> &str {
+        &self.resource
+    }
+
+    /// Prefers devices on these NUMA nodes. If those are too few, others make up the count.
+    pub fn numa_nodes(mut self, nodes: impl IntoIterator<Item = i64>) -> Self {
+        self.numa_nodes = nodes.into_iter().collect();
+        self
+    }
+
+    /// Takes none but these devices, and fails if too few of them are free.
+    pub fn only(mut self, device_ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.only = Some(device_ids.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// First takes the devices of an owner that never runs at the same time, as an init container
+    /// does not. Call it once for each such owner.
+    ///
+    /// Both then have the device, and it is free once both are released. A device that a third
+    /// owner has too is taken only if that one is named as well.
+    pub fn reuse(mut self, owner: impl Into<String>) -> Self {
+        self.reused_owners.push(owner.into());
+        self
+    }
+
+    /// Leaves `PreStartContainer` to [`Manager::pre_start`](super::Manager::pre_start). Without
+    /// this, it is called once, right after `Allocate`.
+    pub fn defer_pre_start(mut self) -> Self {
+        self.defers_pre_start = true;
+        self
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let owner = &self.owner;
+        if owner.is_empty() || owner.len() > MAX_OWNER || owner.contains(char::is_control) {
+            return Err(Error::InvalidRequest(
+                "an owner's name has 1 to 1024 bytes, and no control character",
+            ));
+        }
+        if self.count == 0 {
+            return Err(Error::InvalidRequest("the count must be at least 1"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn allows(&self, device: &Device) -> bool {
+        match &self.only {
+            Some(ids) => ids.contains(device.id()),
+            None => true,
+        }
+    }
+
+    pub(super) fn is_near(&self, device: &Device) -> bool {
+        let mut nodes = device.numa_nodes().iter();
+        nodes.any(|node| self.numa_nodes.contains(node))
+    }
+}

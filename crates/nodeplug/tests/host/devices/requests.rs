@@ -1,0 +1,163 @@
+//! Requests with a say in which devices are chosen, and `PreStartContainer` on its own.
+
+use std::fs;
+
+use nodeplug::device::{Error, Manager, Request};
+use nodeplug_testkit::Script;
+use nodeplug_wire::proto::device::{NumaNode, TopologyInfo};
+use tonic::Status;
+
+use super::fixture::{Counts, GPU, expect_counts, gpus, node_with};
+use crate::fixture::Node;
+
+/// Every later release has to read this file whole. Never edit it.
+const VERSION_2: &str = include_str!("../allocations-v2.json");
+
+/// Devices 0 and 1 are on NUMA node 0, and 2 and 3 on node 1.
+fn gpus_on_two_nodes() -> Script {
+    gpus(4).with(|script| {
+        for (device, id) in script.devices.iter_mut().zip([0, 0, 1, 1]) {
+            let nodes = vec![NumaNode { id }];
+            device.topology = Some(TopologyInfo { nodes });
+        }
+    })
+}
+
+async fn ids(node: &Node, request: Request) -> String {
+    let allocation = node.devices.allocate_with(request).await.unwrap();
+    allocation.device_ids().join(",")
+}
+
+#[tokio::test]
+async fn devices_on_the_preferred_numa_node_come_first() {
+    let (node, _fake) = node_with(gpus_on_two_nodes()).await;
+
+    assert_eq!(
+        ids(&node, Request::new(GPU, "a", 1).numa_nodes([1])).await,
+        "2"
+    );
+    assert_eq!(
+        ids(&node, Request::new(GPU, "b", 2).numa_nodes([1])).await,
+        "3,0"
+    );
+}
+
+#[tokio::test]
+async fn a_plugin_chooses_among_the_near_devices_and_is_told_of_those_to_reuse() {
+    let mut script = gpus_on_two_nodes();
+    script.options.get_preferred_allocation_available = true;
+    script.preferred = ["0", "1", "3"].map(String::from).into();
+    let (node, fake) = node_with(script).await;
+    assert_eq!(ids(&node, Request::new(GPU, "init", 1)).await, "0");
+
+    let request = Request::new(GPU, "main", 2).reuse("init").numa_nodes([1]);
+
+    assert_eq!(ids(&node, request).await, "0,3");
+    let asked = fake.script().preference_requests.pop().unwrap();
+    assert_eq!(asked.available_device_ids, ["0", "2", "3"]);
+    assert_eq!(asked.must_include_device_ids, ["0"]);
+    assert_eq!(asked.allocation_size, 2);
+}
+
+#[tokio::test]
+async fn only_the_candidates_are_taken() {
+    let (node, _fake) = node_with(gpus(4)).await;
+
+    assert_eq!(
+        ids(&node, Request::new(GPU, "a", 1).only(["2", "3"])).await,
+        "2"
+    );
+    let result = node
+        .devices
+        .allocate_with(Request::new(GPU, "b", 2).only(["2", "3"]))
+        .await;
+    assert!(
+        matches!(
+            result,
+            Err(Error::TooFew {
+                free: 1,
+                owned: 1,
+                unhealthy: 0,
+                ..
+            })
+        ),
+        "{result:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_reused_device_goes_to_one_of_two_that_ask_at_once() {
+    let (node, _fake) = node_with(gpus(2)).await;
+    ids(&node, Request::new(GPU, "init", 1)).await;
+
+    let reusing = |owner| ids(&node, Request::new(GPU, owner, 1).reuse("init"));
+    let (a, b) = tokio::join!(reusing("a"), reusing("b"));
+
+    assert_ne!(a, b);
+}
+
+#[tokio::test]
+async fn a_reused_device_is_free_once_both_owners_are_released() {
+    for order in [["init", "main"], ["main", "init"]] {
+        let (node, _fake) = node_with(gpus(1)).await;
+        ids(&node, Request::new(GPU, "init", 1)).await;
+        ids(&node, Request::new(GPU, "main", 1).reuse("init")).await;
+
+        node.devices.release(order[0]).await.unwrap();
+        assert_eq!(
+            node.devices.resource(GPU).unwrap().owner("0"),
+            Some(order[1])
+        );
+        node.devices.release(order[1]).await.unwrap();
+        expect_counts(&node, Counts::all_free(1)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_failed_reuse_leaves_the_device_with_its_owner() {
+    let (node, fake) = node_with(gpus(1)).await;
+    ids(&node, Request::new(GPU, "init", 1)).await;
+    fake.edit(|script| drop(script.failing.insert("Allocate", Status::internal("no"))));
+
+    let request = Request::new(GPU, "main", 1).reuse("init");
+    node.devices.allocate_with(request).await.unwrap_err();
+
+    assert_eq!(node.devices.resource(GPU).unwrap().owner("0"), Some("init"));
+}
+
+#[tokio::test]
+async fn the_file_is_of_version_2_only_while_an_allocation_reuses() {
+    let (node, _fake) = node_with(gpus(1)).await;
+    let file = || fs::read_to_string(node.path("allocations")).unwrap();
+    ids(&node, Request::new(GPU, "init", 1)).await;
+
+    ids(&node, Request::new(GPU, "main", 1).reuse("init")).await;
+    assert_eq!(file(), VERSION_2.trim_end());
+
+    node.devices.release("main").await.unwrap();
+    assert!(file().starts_with(r#"{"version":1,"#));
+}
+
+#[tokio::test]
+async fn a_file_of_version_2_opens_whole() {
+    let node = Node::stopped();
+    fs::write(node.path("allocations"), VERSION_2).unwrap();
+
+    let allocations = Manager::open(node.path("allocations")).allocations();
+
+    let stored: serde_json::Value = serde_json::from_str(VERSION_2).unwrap();
+    assert_eq!(serde_json::json!(allocations), stored["allocations"]);
+}
+
+#[tokio::test]
+async fn a_failed_pre_start_leaves_the_owner_its_devices() {
+    let mut script = gpus(1).failing("PreStartContainer", Status::internal("reset failed"));
+    script.options.pre_start_required = true;
+    let (node, _fake) = node_with(script).await;
+    ids(&node, Request::new(GPU, "a", 1).defer_pre_start()).await;
+
+    let result = node.devices.pre_start("a").await;
+
+    assert!(matches!(result, Err(Error::PreStart { .. })), "{result:?}");
+    expect_counts(&node, Counts::with_owned(1, 1)).await;
+}
