@@ -50,20 +50,20 @@ struct Loaders {
 impl Prober {
     /// A prober on its own. The directory is made when it runs.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
-        Self::with_registry(Registry::new(), dir.into())
+        Self::with_writer(Writer::of_new_registry(), dir.into())
     }
 
     /// A prober whose drivers are listed in a host's registry, which is not synced until both have
     /// run.
     pub fn beside(host: &Host, dir: impl Into<PathBuf>) -> Self {
-        Self::with_registry(host.registry(), dir.into())
+        Self::with_writer(Writer::new(host.registry()), dir.into())
     }
 
-    fn with_registry(registry: Registry, dir: PathBuf) -> Self {
+    fn with_writer(writer: Writer, dir: PathBuf) -> Self {
         Self {
             dir: std::path::absolute(&dir).unwrap_or(dir),
-            writer: Arc::new(Writer::new(registry.clone())),
-            drivers: Drivers::new(registry),
+            drivers: Drivers::new(writer.registry().clone()),
+            writer: Arc::new(writer),
         }
     }
 

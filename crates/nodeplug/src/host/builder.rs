@@ -9,7 +9,7 @@ use super::handlers::Handlers;
 use super::run::Host;
 use crate::discovery::{Config, Target};
 use crate::handler::Handler;
-use crate::registry::{Registry, Writer};
+use crate::registry::Writer;
 
 /// With less, the host would do little but scan.
 const MIN_SCAN_PERIOD: Duration = Duration::from_millis(10);
@@ -161,7 +161,7 @@ impl HostBuilder {
             csi_endpoints,
             device_plugin_dir,
             handlers: self.handlers,
-            writer: Writer::new(Registry::new()),
+            writer: Writer::of_new_registry(),
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::broadcast::Receiver;
 
 use super::shared::Shared;
@@ -12,7 +13,8 @@ use crate::model::State;
 
 /// A view of a host's plugins, from [`Host::registry`](crate::Host::registry). Clones are cheap.
 ///
-/// After the host stops, the view stays as it was, and waiting for a change never ends.
+/// After the host stops, the view stays as it was, and its [`changes`](Self::changes) end. Any
+/// other wait for a change lasts for ever.
 ///
 /// ```
 /// # async fn example(registry: nodeplug::Registry) {
@@ -46,7 +48,36 @@ impl Registry {
         self.0.lock().statistics()
     }
 
-    /// Follows the registry: a snapshot comes first, and then every change.
+    /// Follows the registry: a snapshot comes first, and then every change. The stream ends once
+    /// the host has stopped, or has been dropped. A slow reader is treated as a slow
+    /// [`Subscription`] is.
+    ///
+    /// ```
+    /// use futures_util::StreamExt;
+    ///
+    /// # async fn example(registry: nodeplug::Registry) {
+    /// let mut changes = registry.changes();
+    /// while let Some(change) = changes.next().await {
+    ///     println!("{change:?}");
+    /// }
+    /// # }
+    /// ```
+    pub fn changes(&self) -> impl Stream<Item = Change> + Send + Unpin + use<> {
+        let changes = stream::unfold(self.subscribe(), async |mut subscription| {
+            let stopped = subscription.registry.shared().stopped.clone();
+            tokio::select! {
+                // The changes from before the stop come first.
+                biased;
+                change = tokio::task::coop::unconstrained(subscription.next()) => {
+                    Some((change, subscription))
+                }
+                () = stopped.cancelled() => None,
+            }
+        });
+        Box::pin(changes.fuse())
+    }
+
+    /// Like [`changes`](Self::changes), with no end.
     pub fn subscribe(&self) -> Subscription {
         Subscription {
             registry: self.clone(),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::broadcast;
+use tokio_util::sync::CancellationToken;
 
 use super::first_scan::{FirstScan, WriterId};
 use super::log::Log;
@@ -24,6 +25,8 @@ const BACKLOG: usize = 1024;
 pub(super) struct Shared {
     contents: Mutex<Contents>,
     changes: broadcast::Sender<Arc<Change>>,
+    /// Is cancelled when the writer that the registry belongs to has been dropped.
+    pub(super) stopped: CancellationToken,
 }
 
 impl Shared {
@@ -31,6 +34,7 @@ impl Shared {
         Self {
             contents: Mutex::default(),
             changes: broadcast::Sender::new(BACKLOG),
+            stopped: CancellationToken::new(),
         }
     }
 

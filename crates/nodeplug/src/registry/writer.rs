@@ -1,5 +1,7 @@
 //! The writing side of the registry. Each change is stored, logged and sent to subscribers.
 
+use tokio_util::sync::DropGuard;
+
 use super::first_scan::WriterId;
 use super::reader::Registry;
 use super::shared::{Contents, Shared};
@@ -14,6 +16,8 @@ use crate::model::Generation;
 pub(crate) struct Writer {
     registry: Registry,
     id: WriterId,
+    /// Only the writer that the registry belongs to has one.
+    _stop_on_drop: Option<DropGuard>,
 }
 
 impl Writer {
@@ -24,7 +28,21 @@ impl Writer {
         contents.first_scan.add_writer(id);
         drop(contents);
 
-        Self { registry, id }
+        Self {
+            registry,
+            id,
+            _stop_on_drop: None,
+        }
+    }
+
+    /// The first writer of a new registry, whose streams of changes end when this is dropped.
+    pub(crate) fn of_new_registry() -> Self {
+        let registry = Registry::new();
+        let stopped = registry.shared().stopped.clone();
+        Self {
+            _stop_on_drop: Some(stopped.drop_guard()),
+            ..Self::new(registry)
+        }
     }
 
     pub(crate) fn registry(&self) -> &Registry {

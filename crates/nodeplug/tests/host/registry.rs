@@ -1,7 +1,7 @@
 //! What a reader of a running host's registry sees.
 
-use futures_util::FutureExt;
-use nodeplug::{Change, Host};
+use futures_util::{FutureExt, StreamExt};
+use nodeplug::{Change, Host, State};
 
 use crate::fixture::{Node, in_time, plugin};
 use crate::recorder::PLUGIN_TYPE;
@@ -53,4 +53,19 @@ async fn a_wait_for_a_plugin_ends_when_it_registers() {
     let fake = plugin("a").serve(node.path("registry/s"));
     let status = in_time("it is registered", waiting).await;
     assert_eq!(status.path(), fake.path());
+}
+
+#[tokio::test]
+async fn the_stream_has_every_change_and_ends_with_the_host() {
+    let mut node = Node::running().await;
+    let mut changes = node.registry().changes();
+    assert!(matches!(changes.next().await, Some(Change::Snapshot(_))));
+    let _fake = plugin("a").serve(node.path("registry/s"));
+    node.expect(&["a"]).await;
+
+    node.stop().await;
+
+    let rest: Vec<_> = in_time("it ends", changes.collect()).await;
+    let is_registered = |change: &Change| matches!(change, Change::Updated(plugin) if plugin.state() == State::Registered);
+    assert!(rest.iter().any(is_registered), "{rest:?}");
 }
