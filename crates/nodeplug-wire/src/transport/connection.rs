@@ -194,7 +194,8 @@ pub struct DialError {
 }
 
 impl DialError {
-    fn new(path: &Path, source: io::Error) -> Self {
+    /// For a failed [`connect`](crate::connect) to `path`.
+    pub fn new(path: &Path, source: io::Error) -> Self {
         Self {
             path: path.to_owned(),
             source,

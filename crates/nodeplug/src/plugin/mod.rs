@@ -11,9 +11,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use call_error::{CallError, CallErrorKind};
+use nodeplug_wire::DialError;
 use nodeplug_wire::client::Client;
 use revocation::Revocation;
 pub(crate) use shared_client::SharedClient;
+use tokio::net::UnixStream;
 use tokio::sync::watch;
 
 use crate::model::{Generation, HandlerError, Info};
@@ -83,6 +85,36 @@ impl Plugin {
     /// The registry lists it under the same number.
     pub fn generation(&self) -> u64 {
         self.generation
+    }
+
+    /// Opens a new connection to its [`endpoint`](Self::endpoint), for a protocol of your own.
+    ///
+    /// Unlike a plain `connect`, this takes a path of any length, and a mount that hangs cannot
+    /// stall it. For gRPC, call it from the connector that you give tonic's
+    /// `Endpoint::connect_with_connector`. Dropping the future abandons the attempt.
+    ///
+    /// ```
+    /// use nodeplug::{HandlerError, Plugin};
+    /// use tokio::io::AsyncWriteExt;
+    ///
+    /// async fn greet(plugin: &Plugin) -> Result<(), HandlerError> {
+    ///     let mut stream = plugin.connect().await?;
+    ///     stream.write_all(b"hello\n").await.map_err(HandlerError::passing)
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails if the endpoint is not absolute, or cannot be connected to. Return the error from
+    /// [`register`](crate::Handler::register), and the host retries as for a built-in type.
+    pub async fn connect(&self) -> Result<UnixStream, HandlerError> {
+        let path = self.endpoint();
+        if !path.is_absolute() {
+            let error = CallError::relative_endpoint(path.to_owned());
+            return Err(HandlerError::call(error));
+        }
+        let result = nodeplug_wire::connect(path).await;
+        result.map_err(|source| HandlerError::client(DialError::new(path, source).into()))
     }
 }
 

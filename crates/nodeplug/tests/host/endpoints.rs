@@ -157,3 +157,44 @@ async fn a_slow_standby_takes_over_at_its_first_try() {
     expect_node_id(&node, "node-1").await;
     assert_eq!(older.calls("NodeGetInfo"), 2);
 }
+
+/// Greets each plugin at its endpoint, in a protocol that is not gRPC.
+struct Greeter;
+
+impl nodeplug::Handler for Greeter {
+    type Instance = ();
+
+    async fn register(&self, plugin: &nodeplug::Plugin) -> Result<(), nodeplug::HandlerError> {
+        let mut stream = plugin.connect().await?;
+        let greeting = tokio::io::AsyncWriteExt::write_all(&mut stream, b"hello");
+        greeting.await.map_err(nodeplug::HandlerError::passing)
+    }
+
+    async fn deregister(&self, (): (), _: nodeplug::Reason) {}
+}
+
+#[tokio::test]
+async fn a_custom_handler_dials_its_plugin_once_that_listens() {
+    let node = Node::stopped()
+        .start(|host| host.handler("Greeted", Greeter))
+        .await;
+    let script = Script::new("Greeted", "a", "v1").endpoint(node.path("endpoint"));
+    let _fake = script.serve(node.path("registry/s"));
+    eventually_async("the missing endpoint is named", || {
+        let snapshot = node.registry().snapshot();
+        let error = snapshot.plugins().first().and_then(|plugin| plugin.error());
+        error.is_some_and(|error| error.contains("endpoint, which is missing"))
+    })
+    .await;
+
+    let listener = tokio::net::UnixListener::bind(node.path("endpoint")).unwrap();
+
+    let (mut stream, _) = crate::fixture::in_time("it is dialled", listener.accept())
+        .await
+        .unwrap();
+    let mut greeting = String::new();
+    tokio::io::AsyncReadExt::read_to_string(&mut stream, &mut greeting)
+        .await
+        .unwrap();
+    assert_eq!(greeting, "hello");
+}
