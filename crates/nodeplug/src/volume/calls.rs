@@ -1,10 +1,12 @@
 //! Makes one of the machine's calls, with the directories and the secrets that it needs.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::error::{Error, ErrorKind};
 use super::machine::{Call, Failure, Form, Origin, Reply, Volume};
 use super::places::{self, Content};
+use super::request::Publication;
 use super::secrets_file;
 use super::shared::Shared;
 use crate::csi::{self, Secrets};
@@ -39,13 +41,20 @@ struct Calls<'a> {
     shared: &'a Shared,
     driver: csi::Client,
     volume: &'a Volume,
+    publication: Option<&'a Publication>,
 }
 
-pub(super) async fn make(shared: &Shared, volume: &Volume, call: &Call) -> Result<Reply, Failed> {
+pub(super) async fn make(
+    shared: &Shared,
+    volume: &Volume,
+    publication: Option<&Publication>,
+    call: &Call,
+) -> Result<Reply, Failed> {
     let calls = Calls {
         shared,
         driver: shared.client(&volume.driver).await,
         volume,
+        publication,
     };
     match call {
         Call::Create => calls.create().await,
@@ -144,15 +153,24 @@ impl Calls<'_> {
     }
 
     async fn stage(&self) -> Result<Reply, Failed> {
-        let target = target_of(self.volume, None);
+        let mut target = target_of(self.volume, None);
         let dir = target.staging.clone().unwrap_or_default();
-        let secrets = self.secrets().await?;
+        let (volume, secrets) = match self.publication {
+            Some(pod) => (&pod.volume, pod.stage_secrets.clone()),
+            None => (&self.volume.csi, self.secrets().await?),
+        };
         places::make_dir(&dir).await?;
+        if let Some(pod) = self.publication {
+            target.attachment.context = pod.publish_context.clone();
+            let mut description = pod.description.clone();
+            description.retain(|key, _| key == "driverName" || key == "volumeHandle");
+            self.describe(&dir, &description).await?;
+        }
 
-        let result = self.driver.stage(&self.volume.csi, &target, &secrets).await;
+        let result = self.driver.stage(volume, &target, &secrets).await;
         let outcome = form_after(result, &dir).await;
         if matches!(&outcome, Err(failed) if failed.failure != Failure::Uncertain) {
-            places::tidy(&dir).await;
+            self.tidy_staging(&dir).await;
         }
         Ok(Reply::Staged {
             is_mount_point: outcome? == Form::MountPoint,
@@ -169,22 +187,32 @@ impl Calls<'_> {
         }
 
         check_unmounted("NodeUnstageVolume", &dir).await?;
-        places::tidy(&dir).await;
+        self.tidy_staging(&dir).await;
         Ok(Reply::Unstaged)
     }
 
     async fn publish(&self, owner: &str) -> Result<Reply, Failed> {
-        let target = target_of(self.volume, Some(owner));
-        let secrets = self.secrets().await?;
+        let mut target = target_of(self.volume, Some(owner));
+        let (mut volume, secrets) = match self.publication {
+            Some(pod) => (pod.volume.clone(), pod.publish_secrets.clone()),
+            None => (self.volume.csi.clone(), self.secrets().await?),
+        };
         self.check_no_stray_files(owner).await?;
         places::make_dir(places::parent_of(&target.path)).await?;
+        if let Some(pod) = self.publication {
+            target.attachment.context = pod.publish_context.clone();
+            volume.attributes.extend(pod.pod_context.clone());
+            self.describe(&target.path, &pod.description).await?;
+        }
 
-        let result = self
-            .driver
-            .publish(&self.volume.csi, &target, &secrets)
-            .await;
+        let result = self.driver.publish(&volume, &target, &secrets).await;
         let outcome = form_after(result, &target.path).await;
-        if matches!(&outcome, Err(failed) if failed.failure != Failure::Uncertain) {
+        let is_repeat = self
+            .volume
+            .mounts
+            .get(owner)
+            .is_some_and(|mount| mount.was_published);
+        if !is_repeat && matches!(&outcome, Err(failed) if failed.failure != Failure::Uncertain) {
             self.tidy_target(&target.path).await;
         }
         Ok(Reply::Published {
@@ -221,10 +249,28 @@ impl Calls<'_> {
         Ok(())
     }
 
+    async fn describe(&self, dir: &Path, keys: &BTreeMap<String, String>) -> Result<(), Error> {
+        if self.volume.csi.access.is_block {
+            return Ok(());
+        }
+        places::describe(dir, keys).await
+    }
+
+    async fn tidy_staging(&self, dir: &Path) {
+        match self.volume.origin {
+            // The staging directories of all block volumes have one parent.
+            Origin::Pod if self.volume.csi.access.is_block => places::remove_if_empty(dir).await,
+            Origin::Pod => places::tidy_described(dir).await,
+            _ => places::tidy(dir).await,
+        }
+    }
+
     /// The directories around a caller's own target are the caller's.
     async fn tidy_target(&self, target: &Path) {
         let grandparent = places::parent_of(places::parent_of(target));
-        if grandparent == self.shared.layout.own_targets() {
+        if self.volume.origin == Origin::Pod {
+            places::tidy_described(target).await;
+        } else if grandparent == self.shared.layout.own_targets() {
             places::tidy(target).await;
         }
     }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use tokio::sync::oneshot;
 
-use super::error::{Error, ErrorKind};
+use super::error::Error;
+#[cfg(doc)]
+use super::error::ErrorKind;
 use super::request::{Definition, MountRequest};
 use super::shared::Shared;
 use super::status::{MountStatus, Status};
@@ -47,7 +49,7 @@ const LOOKS_AT_ONCE: usize = 4;
 /// ```
 #[derive(Debug, Clone)]
 pub struct Manager {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
 }
 
 impl Manager {
@@ -203,8 +205,6 @@ impl Manager {
         .await
     }
 
-    /// Runs `work` as a task. If it could be dropped half way, a call would be in flight with no
-    /// lock held.
     async fn request<T, F>(
         &self,
         verb: &str,
@@ -215,9 +215,8 @@ impl Manager {
         T: Send + 'static,
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
-        let task = tokio::spawn(work(self.shared.clone(), name.to_owned()));
-        let stopping = |_| Err(Error::new(ErrorKind::Uncertain, "the host is stopping"));
-        let result = task.await.unwrap_or_else(stopping);
+        let result =
+            operations::run_to_completion(work(self.shared.clone(), name.to_owned())).await;
         result.map_err(|error| error.of_request(verb, name))
     }
 }

@@ -14,7 +14,10 @@ mod layout;
 mod machine;
 mod manager;
 mod operations;
-mod places;
+#[doc(hidden)]
+pub mod places;
+#[doc(hidden)]
+pub mod pod;
 mod record;
 mod records;
 mod request;

@@ -26,6 +26,15 @@ const MAX_NAME_IN_REQUEST: usize = 32;
 /// Podman gives up after 5 s. If the mount is kept, its next try finds it done.
 const KEEP_UNUSED: Duration = Duration::from_secs(60);
 
+/// Runs `work` as a task. If it could be dropped half way, a call would be in flight with no lock
+/// held.
+pub(super) async fn run_to_completion<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    let stopping = |_| Err(Error::new(ErrorKind::Uncertain, "the host is stopping"));
+    tokio::spawn(work).await.unwrap_or_else(stopping)
+}
+
 pub(super) async fn add(
     shared: &Arc<Shared>,
     name: &str,
@@ -180,6 +189,7 @@ pub(super) async fn mount(
         check_text("mount's ID", &user.id)?;
     }
     let mut turn = Turn::take(shared, name).await?;
+    check_not_of_pods(turn.volume())?;
     if request.user.is_some() && turn.volume().csi.access.mode == AccessMode::ReadWriteOncePod {
         return Err(Error::conflict(
             "its access mode allows one user, and containers share their mount; mount it for an \
@@ -208,7 +218,10 @@ pub(super) async fn mount(
         }
     }
     result?;
+    status_of_mount(&turn, owner)
+}
 
+pub(super) fn status_of_mount(turn: &Turn, owner: &str) -> Result<MountStatus, Error> {
     match turn.volume().mounts.get(owner) {
         Some(mount) => Ok(MountStatus::of(owner, mount)),
         None => Err(Error::refusal(Refusal::BeingUnmounted)),
@@ -359,6 +372,7 @@ pub(super) async fn unmount(
 
 pub(super) async fn expand(shared: &Arc<Shared>, name: &str, size: u64) -> Result<Status, Error> {
     let mut turn = Turn::take(shared, name).await?;
+    check_not_of_pods(turn.volume())?;
     let client = shared.client(&turn.volume().driver).await;
     let capabilities = client.capabilities().await.map_err(Error::call)?;
     let side = if capabilities.expands() {
@@ -448,11 +462,20 @@ fn goes_on(error: Error, turn: &Turn) -> Error {
     error.with_remark("the host keeps trying, and asking again is safe")
 }
 
+fn check_not_of_pods(volume: &Volume) -> Result<(), Error> {
+    if volume.origin == Origin::Pod {
+        return Err(Error::conflict(
+            "it is a pod's, and only the cluster has its settings; do that through Kubernetes",
+        ));
+    }
+    Ok(())
+}
+
 fn lacks(volume: &Volume, what: &str) -> Error {
     Error::new(ErrorKind::Refused, format!("{} {what}", volume.driver))
 }
 
-fn check_text(what: &str, text: &str) -> Result<(), Error> {
+pub(super) fn check_text(what: &str, text: &str) -> Result<(), Error> {
     if text.is_empty() || text.len() > MAX_TEXT {
         return Err(Error::invalid(format!(
             "the {what} must have 1 to {MAX_TEXT} bytes"
@@ -462,7 +485,7 @@ fn check_text(what: &str, text: &str) -> Result<(), Error> {
 }
 
 /// Gives the path in one spelling, so that two can be compared.
-fn checked_path(what: &str, path: &Path) -> Result<PathBuf, Error> {
+pub(super) fn checked_path(what: &str, path: &Path) -> Result<PathBuf, Error> {
     let goes_up = path.components().any(|part| part == Component::ParentDir);
     if !path.is_absolute() || goes_up || path.to_str().is_none() || path.file_name().is_none() {
         return Err(Error::invalid(format!(

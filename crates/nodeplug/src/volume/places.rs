@@ -1,12 +1,15 @@
 //! Looks at targets and staging directories, makes them and tidies them.
 //!
-//! Nothing here removes more than an empty directory. The calls take turns by a path's parent,
+//! It serves nodeplug-kube too, and is not a stable API.
+//!
+//! Nothing here removes more than an empty directory, or a file that it wrote. The calls take turns by a path's parent,
 //! since finding out what a new mount is would take a pass over the table of all mounts.
 #![expect(
     clippy::disallowed_methods,
     reason = "these run on a thread for the disk"
 )]
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
@@ -20,12 +23,14 @@ use super::error::Error;
 
 /// The kubelet's.
 const DIRECTORY_MODE: u32 = 0o750;
+/// The kubelet's file beside a pod's mount. Some drivers read it, and a kubelet unmounts by it.
+const DESCRIPTION: &str = "vol_data.json";
 /// A journal that is busy with other volumes' records can hold up a `mkdir` for seconds.
 const DEADLINE: Duration = Duration::from_secs(20);
 
 /// What is at a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Content {
+pub enum Content {
     Missing,
     /// A directory or a file that has nothing in it.
     Empty,
@@ -37,17 +42,17 @@ pub(super) enum Content {
 
 impl Content {
     /// Whether it leads to a volume.
-    pub(super) fn is_mounted(self) -> bool {
+    pub fn is_mounted(self) -> bool {
         matches!(self, Self::MountPoint | Self::Symlink)
     }
 }
 
-pub(super) async fn look(path: &Path) -> Result<Content, Error> {
+pub async fn look(path: &Path) -> Result<Content, Error> {
     on_disk("look at", path, content_of).await
 }
 
 /// Whether the volume that was published at `target` is still there, and its server with it.
-pub(super) async fn is_still_mounted(target: &Path) -> Result<bool, Error> {
+pub async fn is_still_mounted(target: &Path) -> Result<bool, Error> {
     if !look(target).await?.is_mounted() {
         return Ok(false);
     }
@@ -58,7 +63,7 @@ pub(super) async fn is_still_mounted(target: &Path) -> Result<bool, Error> {
     }
 }
 
-pub(super) async fn make_dir(dir: &Path) -> Result<(), Error> {
+pub async fn make_dir(dir: &Path) -> Result<(), Error> {
     on_disk("make", dir, |dir| {
         // A mount whose server has gone cannot be told to be a directory.
         if content_of(dir)? != Content::Missing {
@@ -83,6 +88,31 @@ pub(super) async fn tidy(dir: &Path) {
     let _ = removing.await;
 }
 
+/// Removes a directory if it is empty.
+pub async fn remove_if_empty(dir: &Path) {
+    let _ = on_disk("remove", dir, |dir| fs::remove_dir(dir)).await;
+}
+
+/// Writes the description of a pod's mount at `dir`, whose parent has to exist.
+pub(super) async fn describe(dir: &Path, keys: &BTreeMap<String, String>) -> Result<(), Error> {
+    let json = serde_json::json!(keys).to_string();
+    let file = dir.with_file_name(DESCRIPTION);
+    on_disk("write", &file, |file| fs::write(file, json + "\n")).await
+}
+
+/// Like [`tidy`], for a directory that has a description.
+pub(super) async fn tidy_described(dir: &Path) {
+    let removing = on_disk("remove", dir, |dir| {
+        match fs::remove_dir(dir) {
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => drop(fs::remove_file(dir.with_file_name(DESCRIPTION))),
+        }
+        fs::remove_dir(parent_of(dir))
+    });
+    // A file that the driver has left keeps all three.
+    let _ = removing.await;
+}
+
 pub(super) fn parent_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
@@ -90,7 +120,7 @@ pub(super) fn parent_of(path: &Path) -> &Path {
 async fn on_disk<T: Send + 'static>(
     verb: &str,
     path: &Path,
-    call: fn(&Path) -> io::Result<T>,
+    call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> Result<T, Error> {
     let owned = PathBuf::from(path);
     let result = disk::run_within(DEADLINE, parent_of(path), move || call(&owned)).await;

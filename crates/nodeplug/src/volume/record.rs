@@ -43,8 +43,10 @@ struct Record {
     driver: String,
     /// The kernel's ID of the boot in which this was written.
     boot_id: String,
-    /// `None` for an imported volume.
+    /// `None` for an imported volume, and for a pod's.
     created_as: Option<CreationRecord>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    for_pods: bool,
     /// `None` until `CreateVolume` has answered.
     handle: Option<String>,
     attributes: Map,
@@ -163,6 +165,7 @@ fn progress(is_done: bool) -> Progress {
 
 impl Record {
     fn of(volume: Volume, boot_id: &str) -> Self {
+        let for_pods = volume.origin == Origin::Pod;
         let created_as = match volume.origin {
             Origin::Created {
                 request_name,
@@ -173,7 +176,7 @@ impl Record {
                 size,
                 parameters,
             }),
-            Origin::Imported => None,
+            Origin::Imported | Origin::Pod => None,
         };
         let access = volume.csi.access;
         let mounts = volume.mounts.into_iter();
@@ -184,6 +187,7 @@ impl Record {
             driver: volume.driver,
             boot_id: boot_id.to_owned(),
             created_as,
+            for_pods,
             handle: Some(volume.csi.handle).filter(|handle| !handle.is_empty()),
             attributes: volume.csi.attributes,
             capacity: volume.csi.capacity,
@@ -251,6 +255,7 @@ impl Record {
                 size: creation.size,
                 parameters: creation.parameters,
             },
+            None if self.for_pods => Origin::Pod,
             None => Origin::Imported,
         };
         let access = csi::Access {
@@ -368,6 +373,15 @@ mod tests {
         assert_eq!(volume.csi.handle, "vol-0123");
         assert_eq!(volume.any_published(), Some("container-engines"));
         assert_eq!(write(&volume, BOOT_ID).unwrap(), VERSION_1.as_bytes());
+    }
+
+    #[test]
+    fn version_1_of_a_pods_volume_is_read_whole_and_written_as_it_was() {
+        let json = include_str!("../../tests/fixtures/volume-record-v1-for-pods.json");
+        let volume = read(json.as_bytes(), BOOT_ID).unwrap();
+
+        assert_eq!(volume.origin, Origin::Pod);
+        assert_eq!(write(&volume, BOOT_ID).unwrap(), json.as_bytes());
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! What a caller asks for.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crate::csi;
@@ -97,4 +98,26 @@ impl MountRequest {
         self.user = Some(user);
         self
     }
+}
+
+/// All that the calls for one pod's volume need. It has no `Debug`, since it may have tokens.
+#[doc(hidden)]
+pub struct Publication {
+    /// The same for each pod that has this handle of this driver.
+    pub name: String,
+    pub owner: String,
+    pub driver: String,
+    pub volume: csi::Volume,
+    pub target: PathBuf,
+    pub is_read_only: bool,
+    /// Where to stage it, if the driver stages. An inline volume is never staged.
+    pub staging: Option<PathBuf>,
+    /// What the driver's controller has said of the attachment.
+    pub publish_context: BTreeMap<String, String>,
+    /// What `NodePublishVolume` gets beside the volume's attributes.
+    pub pod_context: BTreeMap<String, String>,
+    pub stage_secrets: csi::Secrets,
+    pub publish_secrets: csi::Secrets,
+    /// The content of `vol_data.json` beside the target. A block volume gets no such file.
+    pub description: BTreeMap<String, String>,
 }

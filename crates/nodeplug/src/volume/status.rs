@@ -31,6 +31,7 @@ pub struct Status {
     call: Option<String>,
     capacity: Option<u64>,
     imported: bool,
+    for_pods: bool,
     block: bool,
     mounts: Vec<MountStatus>,
 }
@@ -94,7 +95,8 @@ impl Status {
             error,
             call: call.map(String::from),
             capacity: volume.csi.capacity,
-            imported: volume.origin == Origin::Imported,
+            imported: !matches!(volume.origin, Origin::Created { .. }),
+            for_pods: volume.origin == Origin::Pod,
             block: volume.csi.access.is_block,
             mounts,
         }
@@ -138,6 +140,11 @@ impl Status {
     /// Whether removing it leaves its data.
     pub fn is_imported(&self) -> bool {
         self.imported
+    }
+
+    /// Whether it belongs to Kubernetes, and is listed only while a pod has it.
+    pub fn is_for_pods(&self) -> bool {
+        self.for_pods
     }
 
     /// Whether it is a block device.

@@ -10,6 +10,7 @@ use super::error::{Error, ErrorKind};
 use super::layout::is_valid_name;
 use super::machine::{Call, Goal, Progress, Step, Unsaved, Volume};
 use super::places::{self, Content};
+use super::request::Publication;
 use super::shared::Shared;
 use super::table::Entry;
 use crate::runtime::{Revision, lock};
@@ -25,6 +26,8 @@ pub(super) struct Name {
 pub(super) struct Turn {
     name: Name,
     pub(super) entry: Entry,
+    /// What the request at hand has brought, if it is a pod's.
+    pub(super) publication: Option<Publication>,
 }
 
 impl Name {
@@ -62,7 +65,7 @@ impl Name {
     pub(super) fn into_turn(self) -> Result<Turn, Error> {
         let entry = lock(&self.shared.table).get(&self.name).cloned();
         match entry {
-            Some(entry) => Ok(Turn { name: self, entry }),
+            Some(entry) => Ok(Turn::new(self, entry)),
             None => Err(Error::new(ErrorKind::NotFound, "there is no such volume")),
         }
     }
@@ -70,7 +73,7 @@ impl Name {
     /// Gives the name to a new volume, and saves that.
     pub(super) async fn give_to(self, volume: Volume) -> Result<Turn, Error> {
         let entry = Entry::new(volume, Revision::Missing);
-        let mut turn = Turn { name: self, entry };
+        let mut turn = Turn::new(self, entry);
         let saved = turn.claim_and_save().await;
         if saved.is_err() {
             lock(&turn.shared().table).remove(&turn.name.name);
@@ -80,6 +83,14 @@ impl Name {
 }
 
 impl Turn {
+    fn new(name: Name, entry: Entry) -> Self {
+        Self {
+            name,
+            entry,
+            publication: None,
+        }
+    }
+
     pub(super) async fn take(shared: &Arc<Shared>, name: &str) -> Result<Self, Error> {
         Name::lock(shared, name).await?.into_turn()
     }
@@ -157,7 +168,8 @@ impl Turn {
     async fn call(&mut self, call: &Call) -> Result<(), Error> {
         self.entry.call = Some(call.method());
         self.show();
-        let result = calls::make(self.shared(), self.volume(), call).await;
+        let publication = self.publication.as_ref();
+        let result = calls::make(self.shared(), self.volume(), publication, call).await;
         self.entry.call = None;
 
         match result {

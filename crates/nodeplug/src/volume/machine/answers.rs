@@ -66,6 +66,7 @@ impl Volume {
             Reply::Unpublished { owner } => self.on_unpublished(&owner),
             Reply::Unstaged => {
                 self.staging = None;
+                self.end_if_left_by_pods();
                 self.note(Unsaved::Intent);
             }
             Reply::Detached => {

@@ -155,7 +155,7 @@ impl Volume {
         // A driver may round a size up, and asking for it again has to be safe.
         let asked_size = self.expanded_to.or(match self.origin {
             Origin::Created { size, .. } => size,
-            Origin::Imported => None,
+            Origin::Imported | Origin::Pod => None,
         });
         if let Some(capacity) = self.csi.capacity.max(asked_size)
             && size <= capacity
@@ -192,7 +192,7 @@ impl Volume {
         }
 
         match self.origin {
-            Origin::Imported => self.removal = Some(Progress::Done),
+            Origin::Imported | Origin::Pod => self.removal = Some(Progress::Done),
             Origin::Created { .. } => drop(self.removal.get_or_insert(Progress::Planned)),
         }
         self.note(Unsaved::Intent);
@@ -244,7 +244,14 @@ impl Volume {
             // Their reverses come next.
             self.doubt_shared_steps();
         }
+        self.end_if_left_by_pods();
         self.note(Unsaved::Intent);
+    }
+
+    pub(super) fn end_if_left_by_pods(&mut self) {
+        if self.origin == Origin::Pod && self.mounts.is_empty() && self.staging.is_none() {
+            self.removal = Some(Progress::Done);
+        }
     }
 
     fn check_usable(&self) -> Result<(), Refusal> {

@@ -47,6 +47,8 @@ pub(crate) enum Origin {
     },
     /// It is somebody else's, and is never deleted.
     Imported,
+    /// It is the cluster's. It is known only for as long as something of it is on the node.
+    Pod,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -135,7 +137,7 @@ impl Volume {
     pub(crate) fn new(name: String, driver: String, origin: Origin, csi: csi::Volume) -> Self {
         let creation = match origin {
             Origin::Created { .. } => Progress::Planned,
-            Origin::Imported => Progress::Done,
+            Origin::Imported | Origin::Pod => Progress::Done,
         };
         Self {
             name,

@@ -1,6 +1,6 @@
 //! What to do next.
 
-use super::state::{Expanding, Phase, Progress, Side, Unsaved, Volume};
+use super::state::{Expanding, Origin, Phase, Progress, Side, Unsaved, Volume};
 
 /// What one request is after. A goal never waits for another owner's.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,7 +73,10 @@ impl Volume {
         let owners = || self.mounts.keys().cloned();
         let mut goals = vec![Goal::Remove, Goal::Create, Goal::Release];
         goals.extend(owners().map(Goal::Unmount));
-        goals.extend(owners().map(Goal::Mount));
+        // Only a request brings the secrets that a pod's mount needs.
+        if self.origin != Origin::Pod {
+            goals.extend(owners().map(Goal::Mount));
+        }
         // One that the node has refused waits for the next mount, or to be asked for again.
         if self
             .expansion

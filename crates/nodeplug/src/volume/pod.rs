@@ -1,0 +1,174 @@
+//! The mounts of pods, for nodeplug-kube. This is not a stable API.
+//!
+//! The cluster attaches such a volume, and has its secrets and its attributes. So those come with
+//! each request and reach no record, and only a request carries a mount forward. The volume is
+//! known from its first mount until its last is undone.
+
+use std::sync::Arc;
+
+use nodeplug_wire::names::check_driver_name;
+
+use super::calls;
+use super::error::{Error, ErrorKind};
+use super::machine::{Call, Form, Goal, Mount, Needs, Origin, Phase, Volume};
+use super::manager::Manager;
+use super::operations;
+use super::places;
+pub use super::request::Publication;
+use super::shared::Shared;
+use super::status::MountStatus;
+use super::turn::{Name, Turn};
+use crate::csi;
+use crate::runtime::lock;
+
+/// A volume that has been published for a pod.
+#[derive(Debug)]
+pub struct Published {
+    pub mount: MountStatus,
+    /// Whether the driver has given the files to the group, if one was named.
+    pub sets_mount_group: bool,
+}
+
+impl Manager {
+    /// Stages and publishes a volume. One that is in place is only published again, and stays if
+    /// that fails.
+    #[doc(hidden)]
+    pub async fn mount_for_pod(&self, publication: Publication) -> Result<Published, Error> {
+        let shared = self.shared.clone();
+        operations::run_to_completion(mount(shared, publication)).await
+    }
+
+    /// A volume that is not known is no error.
+    #[doc(hidden)]
+    pub async fn unmount_for_pod(&self, name: &str, owner: &str) -> Result<(), Error> {
+        let (shared, name, owner) = (self.shared.clone(), name.to_owned(), owner.to_owned());
+        let unmounting = async move { operations::unmount(&shared, &name, &owner, None).await };
+        match operations::run_to_completion(unmounting).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Whether an owner's mount needs no repair. This makes no call, and waits for none.
+    #[doc(hidden)]
+    pub async fn is_mounted_for_pod(&self, name: &str, owner: &str) -> bool {
+        let mount = lock(&self.shared.table)
+            .get(name)
+            .and_then(|entry| entry.volume.mounts.get(owner).cloned());
+        match mount {
+            Some(mount) if mount.form == Form::MountPoint => {
+                is_in_place(&mount).await.unwrap_or(false)
+            }
+            _ => false,
+        }
+    }
+}
+
+async fn is_in_place(mount: &Mount) -> Result<bool, Error> {
+    if mount.phase != Phase::Published {
+        return Ok(false);
+    }
+    Ok(mount.form != Form::MountPoint || places::is_still_mounted(&mount.target).await?)
+}
+
+async fn mount(shared: Arc<Shared>, publication: Publication) -> Result<Published, Error> {
+    check_driver_name(&publication.driver).map_err(Error::invalid)?;
+    operations::check_text("handle", &publication.volume.handle)?;
+    operations::checked_path("target", &publication.target)?;
+    let locked = Name::lock(&shared, &publication.name).await?;
+
+    let client = shared.client(&publication.driver).await;
+    let capabilities = client.node_capabilities().await.map_err(Error::call)?;
+    let mut needs = Needs::default();
+    if capabilities.stages {
+        needs.staging = publication.staging.clone();
+    }
+
+    let owner = publication.owner.clone();
+    let mut turn = begin(locked, &publication, needs).await?;
+    turn.publication = Some(publication);
+    let is_repeat = turn
+        .volume()
+        .next_step(&Goal::Mount(owner.clone()))
+        .is_none();
+    if is_repeat {
+        republish(&mut turn, &owner).await?;
+    } else if let Err(error) = turn.drive(&Goal::Mount(owner.clone())).await {
+        // If the machine has given the mount up, this undoes it. If that fails, it is retried.
+        let _ = turn.drive(&Goal::Unmount(owner.clone())).await;
+        return Err(error);
+    }
+
+    Ok(Published {
+        mount: operations::status_of_mount(&turn, &owner)?,
+        sets_mount_group: capabilities.sets_mount_group,
+    })
+}
+
+/// Writes the intent down, unless the mount is in place.
+async fn begin(locked: Name, publication: &Publication, needs: Needs) -> Result<Turn, Error> {
+    let owner = &publication.owner;
+    let mut wanted = Mount::new(publication.target.clone(), publication.is_read_only);
+    // What another host has mounted there may be in use, so a failed call must not undo it.
+    wanted.was_published = places::look(&wanted.target).await?.is_mounted();
+    let begin_mount = |volume: &mut Volume| {
+        volume.csi = recorded(&publication.volume);
+        volume
+            .begin_mount(owner, wanted, needs)
+            .map_err(Error::refusal)
+    };
+
+    if !locked.has_volume() {
+        let (name, driver) = (publication.name.clone(), publication.driver.clone());
+        let mut volume = Volume::new(name, driver, Origin::Pod, recorded(&publication.volume));
+        begin_mount(&mut volume)?;
+        return locked.give_to(volume).await;
+    }
+
+    let mut turn = locked.into_turn()?;
+    check_fits(turn.volume(), publication)?;
+    if let Some(mount) = turn.volume().mounts.get(owner)
+        && is_in_place(mount).await?
+    {
+        return Ok(turn);
+    }
+    turn.check_staging().await?;
+    turn.begin(begin_mount).await?;
+    Ok(turn)
+}
+
+/// What the calls that undo a mount need.
+fn recorded(volume: &csi::Volume) -> csi::Volume {
+    let access = csi::Access {
+        is_block: volume.access.is_block,
+        mode: volume.access.mode,
+        ..csi::Access::default()
+    };
+    csi::Volume::new(volume.handle.clone(), access)
+}
+
+fn check_fits(known: &Volume, publication: &Publication) -> Result<(), Error> {
+    if known.origin != Origin::Pod {
+        let name = &known.name;
+        return Err(Error::conflict(format!(
+            "the volume {name} has the name that this one needs; remove it"
+        )));
+    }
+    if known.csi.access.is_block != publication.volume.access.is_block {
+        return Err(Error::conflict(
+            "its handle is in use here with the other volumeMode; unmount that first",
+        ));
+    }
+    Ok(())
+}
+
+/// The machine is not told, so nothing is written, and a failure changes nothing.
+async fn republish(turn: &mut Turn, owner: &str) -> Result<(), Error> {
+    let call = Call::Publish(owner.to_owned());
+    let publication = turn.publication.as_ref();
+    let result = calls::make(turn.shared(), turn.volume(), publication, &call).await;
+    let result = result.map(drop).map_err(|failed| failed.error);
+    turn.entry.error = result.clone().err();
+    turn.show();
+    result
+}
