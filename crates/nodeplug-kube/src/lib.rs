@@ -1,23 +1,34 @@
-//! Makes a node's plugins known to Kubernetes as the kubelet would, and keeps it so.
+//! The kubelet's plugin system for a node agent: plugins, their place in the cluster, and pods.
 //!
 //! | To | Start at |
 //! | --- | --- |
 //! | Show a host's CSI drivers and devices in its Node and its CSINode | [`Publisher`] |
 //! | Send an in-tree volume through its CSI driver | [`migration`] |
 //!
-//! Your program chooses the Kubernetes version, by depending on `k8s-openapi` with a feature such
-//! as `latest`.
+//! # The feature `kube`
+//!
+//! It is on by default, and brings kube 5: its client, and the parts of [`migration`] that take
+//! typed objects. Your program then chooses the Kubernetes version, by depending on `k8s-openapi`
+//! with a feature such as `latest`. With `default-features = false` neither crate is compiled, and
+//! you bring an [`ApiClient`].
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 // The hidden modules are for nodeplug's own crates, not a stable API.
+mod api;
+#[cfg(feature = "kube")]
 #[doc(hidden)]
 pub mod cluster;
 pub mod migration;
 mod publish;
+#[cfg(feature = "kube")]
 #[doc(hidden)]
 pub mod survey;
+#[cfg(feature = "kube")]
 #[doc(hidden)]
 pub mod taints;
 
+pub use api::ApiClient;
 pub use publish::{CsiHandler, Error, Health, Publisher};
-pub use {k8s_openapi, kube, nodeplug};
+pub use {http, nodeplug};
+#[cfg(feature = "kube")]
+pub use {k8s_openapi, kube};

@@ -2,9 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::storage::v1::CSINode;
-use kube::ResourceExt;
-
 use super::plugin::InTreePlugin;
 
 /// The CSINode annotation that lists the plugins which are migrated on that node.
@@ -79,21 +76,6 @@ impl Controller {
     pub fn stage(&self, plugin: InTreePlugin) -> Stage {
         self.0.get(&plugin).copied().unwrap_or(Stage::Off)
     }
-
-    /// Which way a plugin's volumes go on the node with this CSINode, or with none.
-    ///
-    /// Where migration is complete the controller does not wait for a CSINode, so a node with none
-    /// lacks the driver.
-    pub fn standing(&self, plugin: InTreePlugin, csinode: Option<&CSINode>) -> Standing {
-        match (self.stage(plugin), csinode) {
-            (Stage::Off, _) => Standing::InTree,
-            (Stage::On, None) => Standing::NotKnownYet,
-            (Stage::On, Some(node)) if !lists_as_migrated(node, plugin) => Standing::InTree,
-            (_, Some(node)) if has_driver(node, plugin) => Standing::Migrated,
-            // Once CSI is chosen, no release falls back to in-tree for want of the driver.
-            _ => Standing::DriverMissing,
-        }
-    }
 }
 
 fn default_stage(plugin: InTreePlugin, minor: u32) -> Stage {
@@ -109,17 +91,4 @@ fn default_stage(plugin: InTreePlugin, minor: u32) -> Stage {
     } else {
         Stage::Off
     }
-}
-
-fn lists_as_migrated(node: &CSINode, plugin: InTreePlugin) -> bool {
-    let Some(list) = node.annotations().get(MIGRATED_PLUGINS) else {
-        return false;
-    };
-    // Like Kubernetes, this does not trim the names.
-    list.split(',').any(|name| name == plugin.name())
-}
-
-fn has_driver(node: &CSINode, plugin: InTreePlugin) -> bool {
-    let drivers = &node.spec.drivers;
-    drivers.iter().any(|driver| driver.name == plugin.driver())
 }

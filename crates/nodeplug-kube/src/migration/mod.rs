@@ -14,14 +14,21 @@
 
 mod controller;
 mod plugin;
+#[cfg(feature = "kube")]
 mod route;
+#[cfg(feature = "kube")]
 mod router;
+#[cfg(feature = "kube")]
+mod standing;
 mod translate;
 
 pub use controller::{Controller, MIGRATED_PLUGINS, Stage, Standing};
 pub use plugin::{InTreePlugin, UnknownPlugin};
+#[cfg(feature = "kube")]
 pub use route::{Route, Volume, route};
+#[cfg(feature = "kube")]
 pub use router::Router;
 pub use translate::{
     TranslateError, Translated, manifest_to_csi, manifest_to_in_tree, repair_volume_handle,
 };
+pub(crate) use translate::{inline_to_csi, plugin_of, volume_to_csi};

@@ -3,7 +3,7 @@
 use tokio::sync::watch;
 
 use super::plan::{ApiError, Status};
-use crate::cluster::throttle::Throttle;
+use crate::api::throttle::Throttle;
 
 /// Tells a program whether the cluster knows of the node's plugins, and what is in the way if not.
 /// It comes from [`Publisher::health`](crate::Publisher::health), and clones are cheap.

@@ -15,8 +15,9 @@ use std::time::Duration;
 use nodeplug::{Registry, csi, device};
 use nodeplug_wire::names::check_node_name;
 
-use crate::cluster::requests::Requests;
-use crate::cluster::throttle::Throttle;
+use crate::api::ApiClient;
+use crate::api::requests::Requests;
+use crate::api::throttle::Throttle;
 use crate::migration::InTreePlugin;
 use apply::{Api, Inputs, Parts};
 pub use csi_handler::CsiHandler;
@@ -32,7 +33,8 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(365 * 86_400);
 
 /// Keeps one node's Node and CSINode true to the plugins of its host.
 ///
-/// Give the host [`csi_handler`](Self::csi_handler), then [`run`](Self::run) both. The Node itself
+/// Give it to a [`Node`](crate::Node). With a host of your own, give that the
+/// [`csi_handler`](Self::csi_handler), then [`run`](Self::run) both. The Node object
 /// is somebody else's to create. Labels, annotations and fields that are not about plugins are left
 /// alone. The node's ResourceSlices of a DRA driver are deleted 30 s after its last instance is
 /// gone.
@@ -70,7 +72,17 @@ impl Publisher {
     /// # Errors
     ///
     /// [`Error::NodeName`] if no Node can have this name.
+    #[cfg(feature = "kube")]
     pub fn new(client: kube::Client, node_name: &str) -> Result<Self, Error> {
+        Self::with_client(client, node_name)
+    }
+
+    /// A publisher for the node of this name, with any client. It makes no request until it runs.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NodeName`] if no Node can have this name.
+    pub fn with_client(client: impl ApiClient, node_name: &str) -> Result<Self, Error> {
         check_node_name(node_name).map_err(|error| Error::NodeName(error.to_string()))?;
         let (inputs, receiver) = Inputs::new();
         let throttle = Throttle::default();

@@ -2,9 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use kube::runtime::watcher::Event;
-
 use super::objects::Trimmed;
+use crate::api::watch::Event;
 
 #[derive(Debug)]
 pub(super) struct Listing<T> {
@@ -36,17 +35,17 @@ impl<T: PartialEq> Listing<T> {
     }
 
     /// Takes an event, and gives the names of which something that matters has changed.
-    pub(super) fn apply<K>(
+    pub(super) fn apply(
         &mut self,
-        event: Event<Trimmed<K>>,
-        convert: impl Fn(Trimmed<K>) -> T,
+        event: Event<Trimmed>,
+        convert: impl Fn(Trimmed) -> T,
     ) -> Vec<String> {
         match event {
-            Event::Init => {
+            Event::ListStarted => {
                 self.unlisted = self.objects.keys().cloned().collect();
                 Vec::new()
             }
-            Event::InitApply(object) | Event::Apply(object) => {
+            Event::Listed(object) | Event::Changed(object) => {
                 let name = object.name();
                 let object = convert(object);
                 self.unlisted.remove(&name);
@@ -56,13 +55,13 @@ impl<T: PartialEq> Listing<T> {
                 self.objects.insert(name.clone(), object);
                 vec![name]
             }
-            Event::InitDone => {
+            Event::ListEnded => {
                 self.has_been_listed = true;
                 let gone = std::mem::take(&mut self.unlisted);
                 self.objects.retain(|name, _| !gone.contains(name));
                 gone.into_iter().collect()
             }
-            Event::Delete(object) => {
+            Event::Deleted(object) => {
                 self.objects.remove(&object.name());
                 vec![object.name()]
             }

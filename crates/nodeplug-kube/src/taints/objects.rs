@@ -2,16 +2,11 @@
 //!
 //! A whole Node takes tens of kilobytes, so the rest is skipped while it is parsed.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::marker::PhantomData;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::Resource;
-use kube::core::ObjectMeta;
 use nodeplug_wire::text::printable;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Node {
@@ -43,15 +38,25 @@ pub(super) struct CsiNode {
     pub(super) drivers: Vec<String>,
 }
 
-/// An object of the kind `K`, which is Node or CSINode, as it comes from the API server.
+/// A Node or a CSINode, as it comes from the API server.
 #[derive(Debug, Clone, Deserialize)]
-pub(super) struct Trimmed<K> {
-    #[serde(deserialize_with = "trimmed_metadata")]
-    metadata: ObjectMeta,
+pub(super) struct Trimmed {
+    metadata: Metadata,
     spec: Option<Spec>,
     status: Option<Status>,
-    #[serde(skip)]
-    watched_kind: PhantomData<K>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    name: Option<String>,
+    uid: Option<String>,
+    owner_references: Option<Vec<Owner>>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct Owner {
+    uid: String,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -70,27 +75,7 @@ struct Status {
     allocatable: Option<BTreeMap<String, String>>,
 }
 
-fn trimmed_metadata<'de, D: Deserializer<'de>>(input: D) -> Result<ObjectMeta, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Metadata {
-        name: Option<String>,
-        uid: Option<String>,
-        resource_version: Option<String>,
-        owner_references: Option<Vec<OwnerReference>>,
-    }
-
-    let metadata = Metadata::deserialize(input)?;
-    Ok(ObjectMeta {
-        name: metadata.name,
-        uid: metadata.uid,
-        resource_version: metadata.resource_version,
-        owner_references: metadata.owner_references,
-        ..ObjectMeta::default()
-    })
-}
-
-impl<K> Trimmed<K> {
+impl Trimmed {
     pub(super) fn name(&self) -> String {
         self.metadata.name.clone().unwrap_or_default()
     }
@@ -116,34 +101,5 @@ impl<K> Trimmed<K> {
             owners: owners.iter().map(|owner| owner.uid.clone()).collect(),
             drivers: drivers.into_iter().map(|driver| driver.name).collect(),
         }
-    }
-}
-
-impl<K: Resource<DynamicType = ()>> Resource for Trimmed<K> {
-    type DynamicType = ();
-    type Scope = K::Scope;
-
-    fn kind(dynamic_type: &()) -> Cow<'_, str> {
-        K::kind(dynamic_type)
-    }
-
-    fn group(dynamic_type: &()) -> Cow<'_, str> {
-        K::group(dynamic_type)
-    }
-
-    fn version(dynamic_type: &()) -> Cow<'_, str> {
-        K::version(dynamic_type)
-    }
-
-    fn plural(dynamic_type: &()) -> Cow<'_, str> {
-        K::plural(dynamic_type)
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
     }
 }

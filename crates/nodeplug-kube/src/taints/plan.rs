@@ -15,7 +15,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kube::runtime::watcher::Event;
 use nodeplug_wire::backoff::Backoff;
 use nodeplug_wire::budget::Budget;
 use nodeplug_wire::text::printable;
@@ -25,7 +24,8 @@ use super::objects::{CsiNode, Node, Trimmed};
 use super::removal::Removal;
 use super::rules::Rules;
 use super::status::Counts;
-use crate::cluster::api_error::ApiError;
+use crate::api::error::ApiError;
+use crate::api::watch::Event;
 
 /// 50 a second, which a kubelet allows itself too.
 const REQUESTS: Budget = Budget::new(100, Duration::from_millis(20));
@@ -111,13 +111,13 @@ impl Plan {
         }
     }
 
-    pub(super) fn handle_node<K>(&mut self, event: Event<Trimmed<K>>, now: Instant) {
+    pub(super) fn handle_node(&mut self, event: Event<Trimmed>, now: Instant) {
         for name in self.nodes.apply(event, Trimmed::into_node) {
             self.on_change(&name, now);
         }
     }
 
-    pub(super) fn handle_csinode<K>(&mut self, event: Event<Trimmed<K>>, now: Instant) {
+    pub(super) fn handle_csinode(&mut self, event: Event<Trimmed>, now: Instant) {
         let had_been_listed = self.csinodes.has_been_listed();
         let mut changed = self.csinodes.apply(event, Trimmed::into_csinode);
         if !had_been_listed && self.csinodes.has_been_listed() {

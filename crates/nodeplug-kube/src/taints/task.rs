@@ -2,14 +2,12 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use http::Method;
-use k8s_openapi::api::core::v1::Node as NodeKind;
-use k8s_openapi::api::storage::v1::CSINode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use kube::runtime::watcher;
 use nodeplug_wire::text::printable;
 use tokio::task::JoinSet;
 
@@ -18,15 +16,16 @@ use super::plan::{Action, Outcome, Plan};
 use super::removal::{COMPONENT, Removal};
 use super::rules::{Rule, Rules};
 use super::status::Status;
-use crate::cluster::api_error::ApiError;
-use crate::cluster::clock::{now, sleep_until};
-use crate::cluster::requests::{CSINODES, NODES, Requests};
-use crate::cluster::throttle::Throttle;
+use crate::api::clock::{now, sleep_until};
+use crate::api::error::ApiError;
+use crate::api::requests::{CSINODES, NODES, Requests};
+use crate::api::throttle::Throttle;
+use crate::api::watch::Selection;
 
 /// A page is in memory as a whole, and a Node may take 50 kB.
 const PAGE_SIZE: u32 = 100;
 /// A watch whose connection has died in silence is noticed after this time.
-const WATCH_SECONDS: u32 = 60;
+const WATCH_DURATION: Duration = Duration::from_secs(60);
 /// The Events of objects that are in no namespace go here.
 const EVENTS: &str = "/api/v1/namespaces/default/events";
 
@@ -64,11 +63,13 @@ impl Untainter {
 
     /// Runs until the future is dropped. A removal that is under way may then lack its Event.
     pub async fn run(self) -> Infallible {
-        let config = watcher::Config::default()
-            .page_size(PAGE_SIZE)
-            .timeout(WATCH_SECONDS);
-        let nodes = self.requests.watch::<Trimmed<NodeKind>>(config.clone());
-        let csinodes = self.requests.watch::<Trimmed<CSINode>>(config);
+        let all = |collection| Selection {
+            page_size: PAGE_SIZE,
+            duration: WATCH_DURATION,
+            ..Selection::all(collection)
+        };
+        let nodes = self.requests.watch::<Trimmed>(all(NODES));
+        let csinodes = self.requests.watch::<Trimmed>(all(CSINODES));
         let mut node_failure = nodes.failure().subscribe();
         let mut csinode_failure = csinodes.failure().subscribe();
         let mut nodes = nodes.into_stream();
@@ -150,7 +151,7 @@ impl Untainter {
         let Some(object) = self.requests.send(Method::GET, &uri, None).await? else {
             return Ok(None);
         };
-        match serde_json::from_value::<Trimmed<CSINode>>(object) {
+        match serde_json::from_value::<Trimmed>(object) {
             Ok(csinode) => Ok(Some(csinode.into_csinode())),
             Err(error) => Err(ApiError::Unavailable(printable(&format!(
                 "the CSINode {name} is malformed: {error}"

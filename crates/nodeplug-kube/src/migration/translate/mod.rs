@@ -105,12 +105,12 @@ pub fn repair_volume_handle(
 }
 
 /// The plugin whose source is set in a PV's spec, or in a pod's volume.
-pub(super) fn plugin_of(sources: &Value) -> Option<InTreePlugin> {
+pub(crate) fn plugin_of(sources: &Value) -> Option<InTreePlugin> {
     InTreePlugin::find(|plugin| !sources[plugin.volume_field()].is_null())
 }
 
 /// Translates a PersistentVolume that has the source of `plugin`.
-pub(super) fn volume_to_csi(plugin: InTreePlugin, object: &Value) -> Result<Translated> {
+pub(crate) fn volume_to_csi(plugin: InTreePlugin, object: &Value) -> Result<Translated> {
     let mut volume = Volume::read(object)?;
     let source = only_source(plugin, &object["spec"], "spec")?;
     let csi = translator(plugin).to_csi(&source, &mut volume)?;
@@ -118,7 +118,7 @@ pub(super) fn volume_to_csi(plugin: InTreePlugin, object: &Value) -> Result<Tran
 }
 
 /// Translates one volume of a pod in `namespace` into a PersistentVolume. Errors call it `path`.
-pub(super) fn inline_to_csi(
+pub(crate) fn inline_to_csi(
     plugin: InTreePlugin,
     inline: &Value,
     path: &str,

@@ -5,11 +5,10 @@ use std::fmt;
 use std::time::Duration;
 
 use http::Method;
-use kube::runtime::watcher;
 use serde_json::Value;
 
-use crate::cluster::requests::{CSINODES, NODES, Requests};
-use crate::cluster::watch::{Watch, Watchable};
+use crate::api::requests::{CSINODES, NODES, RESOURCE_API_VERSIONS, Requests};
+use crate::api::watch::{Selection, Watch};
 use crate::publish::plan::{ApiError, FIELD_MANAGER, Mode, Objects};
 
 /// A node's own identity may be refused a watch for good, and thousands of nodes should not keep
@@ -17,8 +16,6 @@ use crate::publish::plan::{ApiError, FIELD_MANAGER, Mode, Objects};
 const LONGEST_RETRY_IF_FORBIDDEN: Duration = Duration::from_secs(600);
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
-/// The versions of the API that has ResourceSlices, newest first.
-const RESOURCE_API_VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"];
 
 #[derive(Clone)]
 pub(in crate::publish) struct Api {
@@ -34,10 +31,14 @@ impl Api {
         }
     }
 
-    pub(super) fn watch<K: Watchable>(&self, config: watcher::Config) -> Watch<K> {
+    pub(super) fn watch(&self, selection: Selection) -> Watch<Value> {
         self.requests
-            .watch(config)
+            .watch(selection)
             .longest_retry_if_forbidden(LONGEST_RETRY_IF_FORBIDDEN)
+    }
+
+    pub(in crate::publish) fn requests(&self) -> Requests {
+        self.requests.clone()
     }
 
     pub(super) fn node_name(&self) -> &str {

@@ -1,6 +1,6 @@
 //! Tells from the node's Lease whether a kubelet runs the node.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::api::Api;

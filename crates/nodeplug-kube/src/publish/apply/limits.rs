@@ -4,15 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use k8s_openapi::api::storage::v1::CSIDriver;
-use kube::ResourceExt;
-use kube::runtime::watcher::{self, Event};
 use nodeplug::csi;
 use nodeplug_wire::text::with_causes;
+use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::Api;
 use super::input::{Input, Inputs};
+use crate::api::requests::CSIDRIVERS;
+use crate::api::watch::{Event, Selection};
 
 /// The task that asks one driver. Dropping this stops it.
 struct Timer {
@@ -22,34 +22,41 @@ struct Timer {
 
 /// Keeps a timer running for each CSIDriver that has a period.
 pub(super) async fn refresh(api: &Api, inputs: &Inputs, drivers: &csi::Drivers) -> Infallible {
-    let mut watch = api.watch::<CSIDriver>(watcher::Config::default());
+    let mut watch = api.watch(Selection::all(CSIDRIVERS));
     let mut timers = HashMap::new();
     // What the list at the start of a watch has found. All others have gone between watches.
     let mut listed = HashSet::new();
     loop {
         match watch.next().await {
-            Event::Init => listed.clear(),
-            Event::InitApply(object) => {
-                listed.insert(object.name_any());
+            Event::ListStarted => listed.clear(),
+            Event::Listed(object) => {
+                listed.insert(name_of(&object));
                 update_timer(&mut timers, &object, inputs, drivers);
             }
-            Event::InitDone => timers.retain(|name, _| listed.contains(name)),
-            Event::Apply(object) => update_timer(&mut timers, &object, inputs, drivers),
-            Event::Delete(object) => {
-                timers.remove(&object.name_any());
+            Event::ListEnded => timers.retain(|name, _| listed.contains(name)),
+            Event::Changed(object) => update_timer(&mut timers, &object, inputs, drivers),
+            Event::Deleted(object) => {
+                timers.remove(&name_of(&object));
             }
         }
     }
 }
 
+fn name_of(object: &Value) -> String {
+    object["metadata"]["name"]
+        .as_str()
+        .unwrap_or_default()
+        .into()
+}
+
 fn update_timer(
     timers: &mut HashMap<String, Timer>,
-    object: &CSIDriver,
+    object: &Value,
     inputs: &Inputs,
     drivers: &csi::Drivers,
 ) {
-    let name = object.name_any();
-    let Some(seconds) = object.spec.node_allocatable_update_period_seconds else {
+    let name = name_of(object);
+    let Some(seconds) = object["spec"]["nodeAllocatableUpdatePeriodSeconds"].as_i64() else {
         timers.remove(&name);
         return;
     };

@@ -7,7 +7,7 @@ use nodeplug::{Change, PluginStatus, Registry, State, dra};
 use nodeplug_wire::names::check_driver_name;
 
 use super::api::Api;
-use crate::cluster::clock::{now, sleep_until};
+use crate::api::clock::{now, sleep_until};
 use crate::publish::health::Health;
 use crate::publish::plan::{ApiError, SliceCleanup, SliceRequest};
 

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::api::Api;
 use super::input::Input;
 use super::lease;
-use crate::cluster::clock::{now, sleep_until};
+use crate::api::clock::{now, sleep_until};
 use crate::publish::error::Error;
 use crate::publish::health::Health;
 use crate::publish::plan::{

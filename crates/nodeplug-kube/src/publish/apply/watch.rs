@@ -2,47 +2,52 @@
 
 use std::convert::Infallible;
 
-use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::api::storage::v1::CSINode;
-use kube::ResourceExt;
-use kube::runtime::watcher::{self, Event};
+use serde_json::Value;
 
 use super::api::Api;
 use super::input::{Input, Inputs};
-use crate::cluster::watch::Watchable;
+use crate::api::requests::{CSINODES, NODES};
+use crate::api::watch::{Event, Selection};
 use crate::publish::plan::ObjectKind;
 
 /// Tells the plan of each version of the Node and of the CSINode.
 pub(super) async fn report_changes(api: &Api, inputs: &Inputs) -> Infallible {
     tokio::select! {
-        never = report_versions::<Node>(api, inputs, ObjectKind::Node) => never,
-        never = report_versions::<CSINode>(api, inputs, ObjectKind::CsiNode) => never,
+        never = report_versions(api, inputs, ObjectKind::Node) => never,
+        never = report_versions(api, inputs, ObjectKind::CsiNode) => never,
     }
 }
 
-async fn report_versions<K: Watchable>(
-    api: &Api,
-    inputs: &Inputs,
-    object: ObjectKind,
-) -> Infallible {
-    let selector = format!("metadata.name={}", api.node_name());
-    let mut watch = api.watch::<K>(watcher::Config::default().fields(&selector));
+async fn report_versions(api: &Api, inputs: &Inputs, object: ObjectKind) -> Infallible {
+    let collection = match object {
+        ObjectKind::Node => NODES,
+        ObjectKind::CsiNode => CSINODES,
+    };
+    let mut watch = api.watch(Selection {
+        name: Some(api.node_name().to_owned()),
+        ..Selection::all(collection)
+    });
     // What the list at the start of a watch has found. The object may have gone between watches.
     let mut listed = None;
     loop {
         let version = match watch.next().await {
-            Event::Init => {
+            Event::ListStarted => {
                 listed = None;
                 continue;
             }
-            Event::InitApply(found) => {
-                listed = found.resource_version();
+            Event::Listed(found) => {
+                listed = version_of(&found);
                 continue;
             }
-            Event::InitDone => listed.take(),
-            Event::Apply(changed) => changed.resource_version(),
-            Event::Delete(_) => None,
+            Event::ListEnded => listed.take(),
+            Event::Changed(changed) => version_of(&changed),
+            Event::Deleted(_) => None,
         };
         inputs.send(Input::WatchEvent { object, version }).await;
     }
+}
+
+fn version_of(object: &Value) -> Option<String> {
+    let version = object["metadata"]["resourceVersion"].as_str()?;
+    Some(version.to_owned())
 }

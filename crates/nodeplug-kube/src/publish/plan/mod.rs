@@ -68,7 +68,7 @@ use std::time::{Duration, Instant};
 
 use nodeplug_wire::backoff::Backoff;
 
-pub(super) use crate::cluster::api_error::ApiError;
+pub(super) use crate::api::error::ApiError;
 use desired::Desired;
 pub(super) use devices::FIELD_MANAGER;
 use isolation::Isolation;

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::simulation::{KEYS, Kind, Simulation};
-use crate::cluster::api_error::ApiError;
+use crate::api::error::ApiError;
 
 const NODES: [&str; 2] = ["m", "n"];
 const DRIVERS: [&[&str]; 4] = [&[], &["a"], &["b"], &["a", "b"]];

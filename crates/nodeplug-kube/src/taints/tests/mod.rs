@@ -7,7 +7,7 @@ mod task;
 use std::time::Duration;
 
 use super::Rule;
-use crate::cluster::api_error::ApiError;
+use crate::api::error::ApiError;
 use simulation::{KEYS, Kind, Simulation};
 
 const A: &str = KEYS[0];

@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kube::runtime::watcher::Event;
 use serde_json::{Value, json};
 
-use crate::cluster::api_error::ApiError;
+use crate::api::error::ApiError;
+use crate::api::watch::Event;
 use crate::taints::objects::{CsiNode, Node, Trimmed};
 use crate::taints::plan::{Action, Outcome, Plan};
 use crate::taints::removal::Removal;
@@ -43,7 +43,7 @@ pub(super) struct Simulation {
 pub(super) struct Replica {
     pub(super) plan: Plan,
     /// By [`Kind`].
-    undelivered: [VecDeque<Event<Trimmed<()>>>; 2],
+    undelivered: [VecDeque<Event<Trimmed>>; 2],
     tries: VecDeque<Try>,
 }
 
@@ -52,7 +52,7 @@ enum Try {
     HasRead(Node, Value),
 }
 
-fn trimmed(object: &Value) -> Trimmed<()> {
+fn trimmed(object: &Value) -> Trimmed {
     serde_json::from_value(object.clone()).unwrap()
 }
 
@@ -61,7 +61,7 @@ impl Simulation {
         let rules = Arc::new(Rules::new([format!("gpu={GPU}").parse().unwrap()]));
         let copy = |_| Replica {
             plan: Plan::new(rules.clone()),
-            undelivered: [(); 2].map(|()| [Event::Init, Event::InitDone].into()),
+            undelivered: [(); 2].map(|()| [Event::ListStarted, Event::ListEnded].into()),
             tries: VecDeque::new(),
         };
         Self {
@@ -86,7 +86,7 @@ impl Simulation {
 
     fn store(&mut self, kind: Kind, name: &str, object: Value) {
         for copy in &mut self.copies {
-            copy.undelivered[kind as usize].push_back(Event::Apply(trimmed(&object)));
+            copy.undelivered[kind as usize].push_back(Event::Changed(trimmed(&object)));
         }
         self.objects[kind as usize].insert(name.into(), object);
     }
@@ -94,7 +94,7 @@ impl Simulation {
     pub(super) fn delete(&mut self, kind: Kind, name: &str) {
         if let Some(object) = self.objects[kind as usize].remove(name) {
             for copy in &mut self.copies {
-                copy.undelivered[kind as usize].push_back(Event::Delete(trimmed(&object)));
+                copy.undelivered[kind as usize].push_back(Event::Deleted(trimmed(&object)));
             }
         }
     }
@@ -154,10 +154,10 @@ impl Simulation {
     /// The watch loses what it has not delivered, and lists afresh.
     pub(super) fn expire(&mut self, copy: usize, kind: Kind) {
         let events = &mut self.copies[copy].undelivered[kind as usize];
-        *events = [Event::Init].into();
+        *events = [Event::ListStarted].into();
         let objects = self.objects[kind as usize].values();
-        events.extend(objects.map(|object| Event::InitApply(trimmed(object))));
-        events.push_back(Event::InitDone);
+        events.extend(objects.map(|object| Event::Listed(trimmed(object))));
+        events.push_back(Event::ListEnded);
     }
 
     /// Delivers one event, and says whether there was one.

@@ -3,45 +3,75 @@
 use std::fmt;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Limited};
-use hyper::body::Bytes;
-use kube::runtime::watcher;
-use nodeplug_wire::text::{printable, with_causes};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::api_error::ApiError;
+use super::client::ApiClient;
+use super::connection::{Connection, read_whole, refusal};
+use super::error::ApiError;
+use super::release::minor_release;
 use super::throttle::{Throttle, retry_after};
-use super::watch::{Watch, Watchable};
+use super::watch::{Selection, Watch};
 
 /// For each request.
 const DEADLINE: Duration = Duration::from_secs(10);
-/// Room for a list of ResourceSlices. The API server stores no object over 1.5 MiB.
-const MAX_ANSWER: usize = 64 << 20;
 
 pub(crate) const NODES: &str = "/api/v1/nodes";
 pub(crate) const CSINODES: &str = "/apis/storage.k8s.io/v1/csinodes";
+pub(crate) const CSIDRIVERS: &str = "/apis/storage.k8s.io/v1/csidrivers";
+/// The versions of the API for DRA, newest first.
+pub(crate) const RESOURCE_API_VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"];
 
 /// A client whose requests and watches all keep to the pause that a 429 asks for.
 #[derive(Clone)]
 pub(crate) struct Requests {
-    client: kube::Client,
+    connection: Connection,
     throttle: Throttle,
 }
 
 impl Requests {
-    pub(crate) fn new(client: kube::Client, throttle: Throttle) -> Self {
-        Self { client, throttle }
+    pub(crate) fn new(client: impl ApiClient, throttle: Throttle) -> Self {
+        Self {
+            connection: Connection::new(client),
+            throttle,
+        }
     }
 
-    pub(crate) fn watch<K: Watchable>(&self, config: watcher::Config) -> Watch<K> {
-        Watch::new(self.client.clone(), self.throttle.clone(), config)
+    pub(crate) fn watch<K>(&self, selection: Selection) -> Watch<K>
+    where
+        K: DeserializeOwned + Send + 'static,
+    {
+        Watch::new(self.connection.clone(), self.throttle.clone(), selection)
+    }
+
+    /// The minor release of the API server: 34 for 1.34.
+    pub(crate) async fn server_release(&self) -> Result<u32, ApiError> {
+        let answer = self.exchange(Method::GET, "/version", None).await?;
+        let answer = answer.unwrap_or_default();
+        let version = answer["gitVersion"].as_str().unwrap_or_default();
+        minor_release(version).ok_or_else(|| unavailable(format!("its version is {version:?}")))
     }
 
     /// `None` stands for "404 Not Found". A patch is a JSON patch if it is a list, and else a merge
     /// patch.
     pub(crate) async fn send(
+        &self,
+        method: Method,
+        uri: &str,
+        body: Option<&Value>,
+    ) -> Result<Option<Value>, ApiError> {
+        match self.exchange(method, uri, body).await? {
+            Some(object) if !is_kubernetes_object(&object) => {
+                Err(unavailable("its answer is no Kubernetes object"))
+            }
+            answer => Ok(answer),
+        }
+    }
+
+    async fn exchange(
         &self,
         method: Method,
         uri: &str,
@@ -62,42 +92,21 @@ impl Requests {
         if let Some(remaining) = self.throttle.remaining() {
             return Err(ApiError::Throttled(remaining));
         }
-        let Ok(response) = tokio::time::timeout(DEADLINE, self.exchange(request)).await else {
+        let answering = async { read_whole(self.connection.open(request).await?).await };
+        let Ok(response) = tokio::time::timeout(DEADLINE, answering).await else {
             return Err(unavailable(format!("no answer within {DEADLINE:?}")));
         };
-        self.interpret(&response?)
-    }
-
-    /// kube's own `request` drops the headers of an error, and with them `Retry-After`.
-    async fn exchange(&self, request: Request<Vec<u8>>) -> Result<Response<Bytes>, ApiError> {
-        let response = self.client.send(request.map(Into::into)).await;
-        let (head, body) = response
-            .map_err(|error| unavailable(with_causes(&error)))?
-            .into_parts();
-        match Limited::new(body, MAX_ANSWER).collect().await {
-            Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
-            Err(error) => Err(unavailable(with_causes(&*error))),
-        }
+        self.interpret(&response.map_err(unavailable)?)
     }
 
     fn interpret(&self, response: &Response<Bytes>) -> Result<Option<Value>, ApiError> {
         let status = response.status();
-        let object: Value = serde_json::from_slice(response.body()).unwrap_or_default();
         if status.is_success() {
-            if !is_kubernetes_object(&object) {
-                return Err(unavailable("its answer is no Kubernetes object"));
-            }
-            return Ok(Some(object));
+            let object = serde_json::from_slice(response.body());
+            return Ok(Some(object.unwrap_or_default()));
         }
 
-        // A proxy answers in plain text.
-        let message = match object["message"].as_str() {
-            Some(message) => printable(message),
-            None => printable(&format!(
-                "{status} {}",
-                String::from_utf8_lossy(response.body()).trim()
-            )),
-        };
+        let message = refusal(status, response.body());
         match status {
             StatusCode::NOT_FOUND => Ok(None),
             StatusCode::CONFLICT => Err(ApiError::Conflict),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use http::header::RETRY_AFTER;
-use k8s_openapi::jiff::Timestamp;
-use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use nodeplug_wire::lock;
 use tokio::time::{Instant, sleep};
 

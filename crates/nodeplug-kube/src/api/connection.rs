@@ -1,0 +1,74 @@
+//! An [`ApiClient`] of any type, and what its answers mean.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::{Request, Response, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Limited};
+use nodeplug_wire::text::{printable, with_causes};
+use serde_json::Value;
+
+use super::client::ApiClient;
+
+/// Room for a page of a list. The API server stores no object over 1.5 MiB.
+pub(super) const MAX_ANSWER: usize = 64 << 20;
+
+type BoxError = Box<dyn Error + Send + Sync>;
+pub(super) type Body = UnsyncBoxBody<Bytes, BoxError>;
+type Answer = BoxFuture<'static, Result<Response<Body>, BoxError>>;
+
+/// Its errors are text that is safe to print.
+#[derive(Clone)]
+pub(super) struct Connection(Arc<dyn Fn(Request<Vec<u8>>) -> Answer + Send + Sync>);
+
+impl Connection {
+    pub(super) fn new(client: impl ApiClient) -> Self {
+        let client = Arc::new(client);
+        Self(Arc::new(move |request| {
+            let client = client.clone();
+            async move { Ok(client.send(request).await?.map(erase)) }.boxed()
+        }))
+    }
+
+    /// Returns with the head of the answer.
+    pub(super) async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, String> {
+        self.0(request).await.map_err(describe)
+    }
+}
+
+fn erase<B>(body: B) -> Body
+where
+    B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    body.map_frame(|frame| frame.map_data(|mut data| data.copy_to_bytes(data.remaining())))
+        .map_err(Into::into)
+        .boxed_unsync()
+}
+
+pub(super) async fn read_whole(response: Response<Body>) -> Result<Response<Bytes>, String> {
+    let (head, body) = response.into_parts();
+    let limited: Body = Limited::new(body, MAX_ANSWER).boxed_unsync();
+    let body = limited.collect().await.map_err(describe)?;
+    Ok(Response::from_parts(head, body.to_bytes()))
+}
+
+pub(super) fn describe(error: BoxError) -> String {
+    printable(&with_causes(&*error))
+}
+
+/// The reason that an answer gives for a failure.
+pub(super) fn refusal(status: StatusCode, body: &[u8]) -> String {
+    let object: Value = serde_json::from_slice(body).unwrap_or_default();
+    match object["message"].as_str() {
+        Some(message) => printable(message),
+        // A proxy answers in plain text.
+        None => printable(&format!(
+            "{status} {}",
+            String::from_utf8_lossy(body).trim()
+        )),
+    }
+}

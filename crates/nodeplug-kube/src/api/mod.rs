@@ -1,0 +1,12 @@
+//! Requests and watches in raw JSON, through any [`ApiClient`]. None of this needs kube.
+
+mod client;
+pub(crate) mod clock;
+mod connection;
+pub(crate) mod error;
+pub(crate) mod release;
+pub(crate) mod requests;
+pub(crate) mod throttle;
+pub(crate) mod watch;
+
+pub use client::ApiClient;

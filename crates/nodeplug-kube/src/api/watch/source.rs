@@ -1,0 +1,171 @@
+//! The requests of a watch: the pages of a list, and then its changes.
+
+use std::time::Duration;
+
+use http::{Request, Response, StatusCode};
+use nodeplug_wire::budget::Budget;
+use nodeplug_wire::text::printable;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::lines::Lines;
+use crate::api::connection::{Body, Connection, read_whole, refusal};
+use crate::api::throttle::{Throttle, retry_after};
+
+/// The API server ends a request after this time itself, if it is still there.
+pub(super) const PAGE_DEADLINE: Duration = Duration::from_secs(60);
+/// How often a list or a watch may start. A proxy may end each one at once.
+const STARTS: Budget = Budget::new(5, Duration::from_secs(5));
+
+/// What to watch.
+#[derive(Debug, Clone)]
+pub(crate) struct Selection {
+    /// The path of the collection.
+    pub(crate) collection: &'static str,
+    /// The one object to watch, if not all of them.
+    pub(crate) name: Option<String>,
+    /// A page is in memory as a whole.
+    pub(crate) page_size: u32,
+    /// How long one request for changes lasts. A connection that has died in silence is noticed
+    /// after this time.
+    pub(crate) duration: Duration,
+}
+
+impl Selection {
+    pub(crate) fn all(collection: &'static str) -> Self {
+        Self {
+            collection,
+            name: None,
+            page_size: 500,
+            // Load balancers often close a connection that has been idle for 5 minutes.
+            duration: Duration::from_secs(290),
+        }
+    }
+}
+
+/// Why a list or a watch has failed.
+pub(super) struct Interruption {
+    /// `None` if the server has given no usable answer.
+    pub(super) status: Option<StatusCode>,
+    pub(super) reason: String,
+}
+
+impl From<String> for Interruption {
+    fn from(reason: String) -> Self {
+        let status = None;
+        Self { status, reason }
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Page<K> {
+    pub(super) metadata: Position,
+    pub(super) items: Option<Vec<K>>,
+}
+
+/// Where a list or a watch goes on.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Position {
+    pub(super) resource_version: String,
+    /// It is empty on the last page.
+    #[serde(rename = "continue")]
+    pub(super) next_page: String,
+}
+
+pub(super) struct Source {
+    connection: Connection,
+    throttle: Throttle,
+    pub(super) selection: Selection,
+    starts: Budget,
+}
+
+impl Source {
+    pub(super) fn new(connection: Connection, throttle: Throttle, selection: Selection) -> Self {
+        Self {
+            connection,
+            throttle,
+            selection,
+            starts: STARTS,
+        }
+    }
+
+    /// An empty `token` asks for the first page.
+    pub(super) async fn page<K: DeserializeOwned>(
+        &mut self,
+        token: &str,
+    ) -> Result<Page<K>, Interruption> {
+        let mut query = format!("limit={}", self.selection.page_size);
+        if token.is_empty() {
+            self.wait_to_start().await;
+        } else {
+            query += &format!("&continue={}", encode(token));
+        }
+
+        self.throttle.wait().await;
+        let reading = async { Ok(read_whole(self.get(&query).await?).await?) };
+        let page = within_deadline(reading).await?;
+        parse(page.body())
+    }
+
+    pub(super) async fn changes_since(&mut self, version: &str) -> Result<Lines, Interruption> {
+        let query = format!(
+            "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
+            self.selection.duration.as_secs(),
+            encode(version)
+        );
+        self.wait_to_start().await;
+        self.throttle.wait().await;
+        let response = within_deadline(self.get(&query)).await?;
+        Ok(Lines::new(response.into_body()))
+    }
+
+    async fn wait_to_start(&mut self) {
+        let now = Instant::now().into_std();
+        let allowed_at = self.starts.available_at(now);
+        self.starts.spend(1, now);
+        sleep_until(allowed_at.into()).await;
+    }
+
+    async fn get(&self, query: &str) -> Result<Response<Body>, Interruption> {
+        let mut uri = format!("{}?{query}", self.selection.collection);
+        if let Some(name) = &self.selection.name {
+            uri += &format!("&fieldSelector=metadata.name%3D{}", encode(name));
+        }
+        let request = Request::get(uri).body(Vec::new());
+        let request = request.map_err(|error| error.to_string())?;
+
+        let response = self.connection.open(request).await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            self.throttle.hold_for(retry_after(response.headers()));
+        }
+        Err(Interruption {
+            status: Some(status),
+            reason: refusal(status, read_whole(response).await?.body()),
+        })
+    }
+}
+
+async fn within_deadline<T>(
+    request: impl Future<Output = Result<T, Interruption>>,
+) -> Result<T, Interruption> {
+    match timeout(PAGE_DEADLINE, request).await {
+        Ok(result) => result,
+        Err(_) => Err(format!("no answer within the deadline of {PAGE_DEADLINE:?}").into()),
+    }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Interruption> {
+    serde_json::from_slice(json)
+        .map_err(|error| printable(&format!("the answer is malformed: {error}")).into())
+}
+
+fn encode(text: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(text, NON_ALPHANUMERIC)
+}

@@ -1,0 +1,140 @@
+//! Watches against servers that give set answers, on a paused clock.
+
+use std::error::Error;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::Full;
+use nodeplug_wire::lock;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::source::PAGE_DEADLINE;
+use super::*;
+use crate::api::ApiClient;
+
+const EMPTY_LIST: &str = r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#;
+
+/// Answers by a request's query. With `None` it never does.
+struct Server<F>(F);
+
+impl<F> ApiClient for Server<F>
+where
+    F: Fn(&str) -> Option<(u16, String)> + Send + Sync + 'static,
+{
+    type Body = Full<Bytes>;
+
+    async fn send(
+        &self,
+        request: Request<Vec<u8>>,
+    ) -> Result<Response<Self::Body>, Box<dyn Error + Send + Sync>> {
+        let Some((status, body)) = self.0(request.uri().query().unwrap()) else {
+            return std::future::pending().await;
+        };
+        let response = Response::builder().status(status).header("Retry-After", 30);
+        Ok(response.body(body.into())?)
+    }
+}
+
+fn watch_of(
+    answer: impl Fn(&str) -> Option<(u16, String)> + Send + Sync + 'static,
+) -> Watch<Value> {
+    let connection = Connection::new(Server(answer));
+    Watch::new(connection, Throttle::default(), Selection::all("/nodes"))
+}
+
+async fn events_within(time: Duration, watch: &mut Watch<Value>) -> Vec<Event<Value>> {
+    let mut events = Vec::new();
+    let following = async {
+        loop {
+            events.push(watch.next().await);
+        }
+    };
+    timeout(time, following).await.unwrap_err();
+    events
+}
+
+/// The times of the requests in a minute, against a server that gives each watch this answer.
+async fn requests_if_watches_get(status: u16, body: &'static str) -> Vec<Duration> {
+    let start = Instant::now();
+    let times = Arc::new(Mutex::new(Vec::new()));
+    let recorded = times.clone();
+    let mut watch = watch_of(move |query| {
+        lock(&recorded).push(start.elapsed());
+        if query.contains("watch=true") {
+            Some((status, body.into()))
+        } else {
+            Some((200, EMPTY_LIST.into()))
+        }
+    });
+
+    events_within(Duration::from_secs(59), &mut watch).await;
+    lock(&times).clone()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_is_closed_at_once_starts_again_within_the_budget() {
+    assert_eq!(requests_if_watches_get(200, "").await.len(), 5 + 11);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_expires_at_once_lists_again_within_the_budget() {
+    let expired = r#"{"type": "ERROR", "object": {"code": 410, "message": "too old"}}"#;
+    assert_eq!(requests_if_watches_get(200, expired).await.len(), 5 + 11);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_gets_no_answer_fails_at_its_deadline() {
+    let mut watch = watch_of(|_| None);
+
+    events_within(2 * PAGE_DEADLINE, &mut watch).await;
+
+    assert!(
+        watch
+            .failure
+            .borrow()
+            .as_ref()
+            .unwrap()
+            .contains("deadline")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_keeps_retry_after_in_full() {
+    let times = requests_if_watches_get(429, "slow down").await;
+    let seconds: Vec<_> = times.iter().map(Duration::as_secs).collect();
+    assert_eq!(seconds, [0, 0, 30]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn pages_and_changes_go_on_where_the_last_ended() {
+    let at = |version: &str| json!({"metadata": {"resourceVersion": version}});
+    let line = move |kind: &str, version| json!({"type": kind, "object": at(version)});
+    let mut watch = watch_of(move |query| {
+        let body = match query.rsplit('&').next().unwrap() {
+            "limit=500" => json!({"metadata": {"continue": "a+b"}, "items": [at("1")]}).to_string(),
+            "continue=a%2Bb" => {
+                json!({"metadata": {"resourceVersion": "3"}, "items": [at("2")]}).to_string()
+            }
+            "resourceVersion=3" => format!("{}\n{}\n", line("ADDED", "4"), line("BOOKMARK", "5")),
+            "resourceVersion=5" => format!("{}\n{{\"type\": \"ADD", line("MODIFIED", "6")),
+            "resourceVersion=6" => line("DELETED", "7").to_string(),
+            _ => return None,
+        };
+        Some((200, body))
+    });
+
+    let events = events_within(Duration::from_secs(30), &mut watch).await;
+
+    let expected = [
+        Event::ListStarted,
+        Event::Listed(at("1")),
+        Event::Listed(at("2")),
+        Event::ListEnded,
+        Event::Changed(at("4")),
+        Event::Changed(at("6")),
+        Event::Deleted(at("7")),
+    ];
+    assert_eq!(events, expected);
+}
