@@ -2,6 +2,8 @@
 //!
 //! | To | Start at |
 //! | --- | --- |
+//! | Run every type of plugin as one future | [`Node`] |
+//! | Ready and release a pod's volumes and devices | [`pods`] |
 //! | Show a host's CSI drivers and devices in its Node and its CSINode | [`Publisher`] |
 //! | Send an in-tree volume through its CSI driver | [`migration`] |
 //!
@@ -13,12 +15,18 @@
 //! you bring an [`ApiClient`].
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/pods.md")]
+mod manual {}
+
 // The hidden modules are for nodeplug's own crates, not a stable API.
 mod api;
 #[cfg(feature = "kube")]
 #[doc(hidden)]
 pub mod cluster;
 pub mod migration;
+mod node;
+pub mod pods;
 mod publish;
 #[cfg(feature = "kube")]
 #[doc(hidden)]
@@ -28,6 +36,7 @@ pub mod survey;
 pub mod taints;
 
 pub use api::ApiClient;
+pub use node::{Node, NodeBuilder, NodeHandle, Stopped};
 pub use publish::{CsiHandler, Error, Health, Publisher};
 pub use {http, nodeplug};
 #[cfg(feature = "kube")]

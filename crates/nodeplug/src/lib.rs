@@ -87,7 +87,8 @@
 // crate-private `Plugin::connect_endpoint`. No other module of this crate changes. Elsewhere:
 //
 //   nodeplug-wire        its `.proto` file, its calls in `client/`, its versions in `rules.rs`
-//   nodeplug-cli         its handler in `daemon/start.rs`, its label in `daemon/metrics.rs`
+//   nodeplug-kube        its handler in `node/builder.rs`, its look-up in `node/handle.rs`
+//   nodeplug-cli         its label in `daemon/metrics.rs`
 //   nodeplug-diagnose    its type in `handshake/validate.rs`, for `doctor` and `check`
 
 #[cfg(doctest)]

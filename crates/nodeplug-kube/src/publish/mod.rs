@@ -19,6 +19,7 @@ use crate::api::ApiClient;
 use crate::api::requests::Requests;
 use crate::api::throttle::Throttle;
 use crate::migration::InTreePlugin;
+use crate::pods::Cluster;
 use apply::{Api, Inputs, Parts};
 pub use csi_handler::CsiHandler;
 pub use error::Error;
@@ -153,6 +154,23 @@ impl Publisher {
     /// The table of the drivers that have been published.
     pub fn csi_drivers(&self) -> csi::Drivers {
         self.parts.drivers.clone()
+    }
+
+    /// The same cluster, for pods.
+    pub(crate) fn cluster(&self) -> Cluster {
+        let Settings {
+            node_name,
+            migrated_plugins,
+            ..
+        } = &self.parts.settings;
+        let plugins = migrated_plugins
+            .split(',')
+            .filter_map(|name| name.parse().ok());
+        Cluster::new(
+            self.parts.api.requests(),
+            node_name.clone(),
+            plugins.collect(),
+        )
     }
 
     /// A view of how publishing goes, which stays usable while the publisher runs.

@@ -1,0 +1,182 @@
+//! The settings of a node, and how its parts are joined.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nodeplug::{BuildError, Host, HostBuilder, csi, device, dra, flex, volume};
+use tokio_util::sync::CancellationToken;
+
+use super::Node;
+use super::handle::NodeHandle;
+use crate::migration::Controller;
+use crate::pods::{Parts, Pods, Settings};
+use crate::publish::Publisher;
+
+/// How long the kubelet waits for a pod's volumes, before it reports them and waits again.
+const DEFAULT_ATTACH_DEADLINE: Duration = Duration::from_secs(120);
+/// The kubelet publishes again whenever it syncs the pod, which is about this often.
+const DEFAULT_REPUBLISH_PERIOD: Duration = Duration::from_secs(60);
+const SHORTEST_REPUBLISH_PERIOD: Duration = Duration::from_millis(100);
+/// Keeps the time of the next publish from overflowing.
+const LONGEST_REPUBLISH_PERIOD: Duration = Duration::from_secs(24 * 60 * 60);
+
+type Adjustment = Box<dyn FnOnce(HostBuilder) -> HostBuilder + Send>;
+
+impl Node {
+    /// Starts to set up a node in a root directory, which no other node or kubelet may use.
+    ///
+    /// The layout is the kubelet's, so with `/var/lib/kubelet` plugins need no change.
+    pub fn builder(root: impl Into<PathBuf>) -> NodeBuilder {
+        let root = root.into();
+        // This fails only for an empty path, or with no working directory.
+        let root = std::path::absolute(&root).unwrap_or(root);
+        NodeBuilder {
+            device_plugin_dir: root.join("device-plugins"),
+            volume_plugin_dir: root.join("volumeplugins"),
+            pods: Settings {
+                root,
+                attach_deadline: DEFAULT_ATTACH_DEADLINE,
+                republish_period: DEFAULT_REPUBLISH_PERIOD,
+            },
+            publisher: None,
+            controller: None,
+            adjustments: Vec::new(),
+        }
+    }
+}
+
+/// The settings of a [`Node`], from [`Node::builder`].
+///
+/// ```no_run
+/// let node = nodeplug_kube::Node::builder("/var/lib/agent")
+///     .volume_plugin_dir("/usr/libexec/kubernetes/kubelet-plugins/volume/exec")
+///     .host(|host| host.csi_endpoint("/run/csi/disk.sock"))
+///     .build()?;
+/// # Ok::<(), nodeplug::BuildError>(())
+/// ```
+#[must_use]
+pub struct NodeBuilder {
+    device_plugin_dir: PathBuf,
+    volume_plugin_dir: PathBuf,
+    pods: Settings,
+    publisher: Option<Publisher>,
+    controller: Option<Controller>,
+    adjustments: Vec<Adjustment>,
+}
+
+impl NodeBuilder {
+    /// Puts the node in a cluster. It publishes its CSI drivers and devices, and reads pods' claims
+    /// and secrets through the same client.
+    pub fn publisher(mut self, publisher: Publisher) -> Self {
+        self.publisher = Some(publisher);
+        self
+    }
+
+    /// Where `kubelet.sock` is served. The default is `device-plugins` in the root.
+    pub fn device_plugin_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.device_plugin_dir = dir.into();
+        self
+    }
+
+    /// Where Flexvolume drivers are. The default is `volumeplugins` in the root.
+    pub fn volume_plugin_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.volume_plugin_dir = dir.into();
+        self
+    }
+
+    /// Changes the settings of the host, as to add a handler of your own. One for a built-in type
+    /// would take that type's plugins away from the node.
+    pub fn host(
+        mut self,
+        adjust: impl FnOnce(HostBuilder) -> HostBuilder + Send + 'static,
+    ) -> Self {
+        self.adjustments.push(Box::new(adjust));
+        self
+    }
+
+    /// How long one request for a pod's volumes waits for each to be attached. The default is
+    /// 2 minutes. With zero it looks once, which suits an agent that has its own retries.
+    pub fn attach_deadline(mut self, deadline: Duration) -> Self {
+        self.pods.attach_deadline = deadline;
+        self
+    }
+
+    /// How often to publish a volume again whose CSIDriver has `requiresRepublish`, give or take
+    /// 20 %, from 100 ms to a day. The default is 60 s.
+    pub fn republish_period(mut self, period: Duration) -> Self {
+        self.pods.republish_period =
+            period.clamp(SHORTEST_REPUBLISH_PERIOD, LONGEST_REPUBLISH_PERIOD);
+        self
+    }
+
+    /// How far the cluster's controller has migrated each in-tree plugin. The default is that of
+    /// the API server's release, with its default feature gates.
+    pub fn migration(mut self, controller: Controller) -> Self {
+        self.controller = Some(controller);
+        self
+    }
+
+    /// Makes the directories that are missing and reads what was stored, and so blocks on the disk.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`HostBuilder::build`] does. A stored file that cannot be used is no error, and
+    /// shows in [`NodeHandle::warnings`].
+    #[expect(clippy::disallowed_methods, reason = "it says that it blocks")]
+    pub fn build(self) -> Result<Node, BuildError> {
+        let root = &self.pods.root;
+        let devices = device::Manager::open(root.join("device-allocations.json"));
+        let dra = dra::Drivers::new();
+        let publisher = self.publisher.map(|one| one.devices(devices.clone()));
+        let csi = publisher
+            .as_ref()
+            .map_or_else(csi::Drivers::new, Publisher::csi_drivers);
+
+        let mut host = Host::builder(root.join("plugins_registry"))
+            .device_plugin_dir(self.device_plugin_dir)
+            .handler(device::PLUGIN_TYPE, devices.clone())
+            .handler(dra::PLUGIN_TYPE, dra.clone());
+        // In a cluster, a CSI driver counts as registered only once it is in the CSINode.
+        host = match &publisher {
+            Some(publisher) => host.handler(csi::PLUGIN_TYPE, publisher.csi_handler()),
+            None => host.handler(csi::PLUGIN_TYPE, csi.clone()),
+        };
+        for adjust in self.adjustments {
+            host = adjust(host);
+        }
+        let host = host.build()?;
+
+        let prober = flex::Prober::beside(&host, self.volume_plugin_dir);
+        let parts = Parts {
+            registry: host.registry(),
+            volumes: volume::Manager::open(root, csi.clone(), host.registry()),
+            csi,
+            flex: prober.drivers(),
+            devices,
+            dra,
+            stopped: CancellationToken::new(),
+        };
+        let mut cluster = publisher.as_ref().map(Publisher::cluster);
+        if let Some(cluster) = &mut cluster {
+            cluster.set_controller(self.controller);
+        }
+        let pods = Pods::open(parts.clone(), self.pods, cluster);
+
+        Ok(Node {
+            stop_on_drop: parts.stopped.clone().drop_guard(),
+            handle: NodeHandle::new(parts, pods, publisher.as_ref().map(Publisher::health)),
+            host,
+            prober,
+            publisher,
+        })
+    }
+}
+
+impl fmt::Debug for NodeBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NodeBuilder")
+            .field("root", &self.pods.root)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,113 @@
+//! A whole node: discovery, every built-in handler, volumes, pods and publishing, as one future.
+
+mod builder;
+mod handle;
+
+use std::fmt;
+use std::future::pending;
+use std::time::Duration;
+
+use nodeplug::{Host, device, flex};
+use nodeplug_wire::text::with_causes;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::DropGuard;
+
+use crate::publish::{Error, Publisher};
+pub use builder::NodeBuilder;
+pub use handle::{NodeHandle, Stopped};
+
+/// How long the end waits for the allocation file.
+const LAST_SYNC_DEADLINE: Duration = Duration::from_secs(3);
+
+/// The kubelet's whole plugin system on one root directory, ready to run.
+///
+/// It hosts CSI drivers, device plugins, DRA drivers and Flexvolume drivers, keeps volumes and
+/// allocations right through a crash, and publishes to a cluster if it is given a [`Publisher`].
+///
+/// ```no_run
+/// use nodeplug_kube::{Node, Publisher, kube};
+///
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let publisher = Publisher::new(kube::Client::try_default().await?, "node-1")?;
+/// let node = Node::builder("/var/lib/kubelet").publisher(publisher).build()?;
+/// let plugins = node.handle();
+/// tokio::spawn(node.run(std::future::pending()));
+///
+/// plugins.ready().await?;
+/// println!("{:?}", plugins.csi_driver("disk.example.com").await?);
+/// # Ok(())
+/// # }
+/// ```
+#[must_use = "a node does nothing until it runs"]
+pub struct Node {
+    host: Host,
+    prober: flex::Prober,
+    publisher: Option<Publisher>,
+    handle: NodeHandle,
+    /// Ends the waits of the handles, also if the node is dropped and never run.
+    stop_on_drop: DropGuard,
+}
+
+impl Node {
+    /// The way to the node's plugins, while it runs.
+    pub fn handle(&self) -> NodeHandle {
+        self.handle.clone()
+    }
+
+    /// Runs every part until `shutdown` completes. No fault of a plugin or of the cluster ends it.
+    ///
+    /// Stopping deregisters, unmounts and releases nothing, and removes nothing from the cluster.
+    /// Dropping the future stops it too, with no last look at the allocation file.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Publisher::run`] does.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+        let handle = self.handle;
+        handle.note_started();
+
+        // These have nothing to clean up, so they run until they are aborted.
+        let mut services = JoinSet::new();
+        let devices = handle.devices().clone();
+        // From this call on, the allocation file is looked after. A failure shows in the warnings.
+        services.spawn(async move { drop(devices.sync().await) });
+        services.spawn(self.prober.run(pending()));
+        services.spawn(handle.volumes().clone().run(pending()));
+        let pods = handle.pods().clone();
+        services.spawn(async move { match pods.run().await {} });
+
+        let publishing = async {
+            match self.publisher {
+                Some(publisher) => publisher.run(handle.registry().clone(), pending()).await,
+                None => pending().await,
+            }
+        };
+        let result = tokio::select! {
+            () = self.host.run(shutdown) => Ok(()),
+            result = publishing => result,
+        };
+
+        drop(self.stop_on_drop);
+        services.shutdown().await;
+        save_allocations(handle.devices()).await;
+        result
+    }
+}
+
+/// Somebody may have changed the file a moment ago.
+async fn save_allocations(devices: &device::Manager) {
+    match timeout(LAST_SYNC_DEADLINE, devices.sync()).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => tracing::warn!("{}", with_causes(&error)),
+        Err(_) => tracing::warn!("the allocation file gives no answer, and is left as it is"),
+    }
+}
+
+impl fmt::Debug for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node")
+            .field("host", &self.host)
+            .finish_non_exhaustive()
+    }
+}

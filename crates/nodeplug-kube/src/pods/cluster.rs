@@ -1,0 +1,239 @@
+//! Reads what a pod refers to. A node's own identity may read each such object, and list none.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::Method;
+use nodeplug_wire::backoff::Backoff;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+use tokio::time::sleep;
+
+use super::error::Error;
+use super::json::{self, text};
+use super::pod::Pod;
+use crate::api::error::ApiError;
+use crate::api::requests::{RESOURCE_API_VERSIONS, Requests};
+use crate::migration::{Controller, InTreePlugin, Stage};
+
+/// The API server lets a node read a pod's objects only once its own cache has that pod. That
+/// takes milliseconds, and these tries cover a second.
+const REFUSAL_BACKOFF: Backoff = Backoff::new(Duration::from_millis(4), Duration::from_secs(1));
+const REFUSAL_RETRIES: usize = 8;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+const CORE: &str = "/api/v1";
+const STORAGE: &str = "/apis/storage.k8s.io/v1";
+
+/// The cluster of a node that is in one.
+pub(crate) struct Cluster {
+    pub(super) requests: Requests,
+    pub(super) node_name: String,
+    /// Those that the node's CSINode lists.
+    migrated_plugins: BTreeSet<InTreePlugin>,
+    /// Unless it is given, it follows from the server's version when it is first needed.
+    controller: OnceCell<Controller>,
+}
+
+/// The name of an object, which errors show as "the Secret shop/login".
+#[derive(Clone, Copy)]
+pub(super) enum Object<'a> {
+    Node(&'a str),
+    PersistentVolume(&'a str),
+    CsiDriver(&'a str),
+    VolumeAttachment(&'a str),
+    Pod(&'a str, &'a str),
+    Claim(&'a str, &'a str),
+    Secret(&'a str, &'a str),
+    ServiceAccount(&'a str, &'a str),
+    ResourceClaim(&'a str, &'a str),
+}
+
+/// It has no `Debug`.
+pub(super) struct Secret {
+    pub(super) kind: String,
+    pub(super) data: BTreeMap<String, Vec<u8>>,
+}
+
+impl Object<'_> {
+    /// Its kind, its namespace if it has one, and its name.
+    fn parts(&self) -> (&'static str, Option<&str>, &str) {
+        match *self {
+            Self::Node(name) => ("Node", None, name),
+            Self::PersistentVolume(name) => ("PersistentVolume", None, name),
+            Self::CsiDriver(name) => ("CSIDriver", None, name),
+            Self::VolumeAttachment(name) => ("VolumeAttachment", None, name),
+            Self::Pod(namespace, name) => ("Pod", Some(namespace), name),
+            Self::Claim(namespace, name) => ("PersistentVolumeClaim", Some(namespace), name),
+            Self::Secret(namespace, name) => ("Secret", Some(namespace), name),
+            Self::ServiceAccount(namespace, name) => ("ServiceAccount", Some(namespace), name),
+            Self::ResourceClaim(namespace, name) => ("ResourceClaim", Some(namespace), name),
+        }
+    }
+
+    /// Its path in the API group at `group`.
+    fn path(&self, group: &str) -> Result<String, Error> {
+        let (kind, namespace, name) = self.parts();
+        let segment = |part| match part {
+            "" | "." | ".." => Err(Error::lasting(format!("{self} has no valid name"))),
+            _ => Ok(utf8_percent_encode(part, ESCAPED)),
+        };
+        let (plural, name) = (kind.to_lowercase() + "s", segment(name)?);
+        Ok(match namespace {
+            Some(namespace) => {
+                format!("{group}/namespaces/{}/{plural}/{name}", segment(namespace)?)
+            }
+            None => format!("{group}/{plural}/{name}"),
+        })
+    }
+
+    /// The API groups that may have it, the newest first.
+    fn groups(&self) -> Vec<String> {
+        match self {
+            Self::CsiDriver(_) | Self::VolumeAttachment(_) => vec![STORAGE.into()],
+            Self::ResourceClaim(..) => RESOURCE_API_VERSIONS
+                .map(|version| format!("/apis/resource.k8s.io/{version}"))
+                .into(),
+            _ => vec![CORE.into()],
+        }
+    }
+}
+
+impl std::fmt::Display for Object<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.parts() {
+            (kind, Some(namespace), name) => write!(f, "the {kind} {namespace}/{name}"),
+            (kind, None, name) => write!(f, "the {kind} {name}"),
+        }
+    }
+}
+
+impl Cluster {
+    pub(crate) fn new(
+        requests: Requests,
+        node_name: String,
+        migrated_plugins: BTreeSet<InTreePlugin>,
+    ) -> Self {
+        Self {
+            requests,
+            node_name,
+            migrated_plugins,
+            controller: OnceCell::new(),
+        }
+    }
+
+    pub(crate) fn set_controller(&mut self, controller: Option<Controller>) {
+        self.controller = OnceCell::new_with(controller);
+    }
+
+    /// Fails if the object does not exist.
+    pub(super) async fn require(&self, object: Object<'_>) -> Result<Value, Error> {
+        let found = self.find(object).await?;
+        found.ok_or_else(|| Error::passing(format!("{object} does not exist; create it")))
+    }
+
+    pub(super) async fn find(&self, object: Object<'_>) -> Result<Option<Value>, Error> {
+        for group in object.groups() {
+            let path = object.path(&group)?;
+            match self.send_until_allowed(Method::GET, &path, None).await {
+                Ok(None) => {}
+                Ok(found) => return Ok(found),
+                Err(error) => return Err(Error::passing(format!("cannot read {object}: {error}"))),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn send_until_allowed(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Option<Value>, ApiError> {
+        let mut backoff = REFUSAL_BACKOFF;
+        for _ in 0..REFUSAL_RETRIES {
+            match self.requests.send(method.clone(), path, body).await {
+                Err(ApiError::Rejected(_)) => sleep(backoff.next_delay()).await,
+                result => return result,
+            }
+        }
+        self.requests.send(method, path, body).await
+    }
+
+    /// Reads the Secret that `reference` names, which is in the pod's namespace unless it says.
+    pub(super) async fn secret(&self, reference: &Value, pod: &Pod) -> Result<Secret, Error> {
+        let namespace = match text(&reference["namespace"]) {
+            "" => pod.namespace(),
+            namespace => namespace,
+        };
+        let name = Object::Secret(namespace, text(&reference["name"]));
+        let object = self.require(name).await?;
+
+        let mut data = BTreeMap::new();
+        for (key, encoded) in json::map(&object["data"]) {
+            let Ok(value) = STANDARD.decode(encoded) else {
+                return Err(Error::passing(format!("{key} of {name} is not in base64")));
+            };
+            data.insert(key, value);
+        }
+        let kind = text(&object["type"]).to_owned();
+        Ok(Secret { kind, data })
+    }
+
+    /// The `status` of a TokenRequest for one of a CSIDriver's `tokenRequests`. The token ends with
+    /// the pod.
+    pub(super) async fn token(&self, pod: &Pod, wanted: &Value) -> Result<Value, Error> {
+        let account = Object::ServiceAccount(pod.namespace(), pod.service_account());
+        let audiences = match text(&wanted["audience"]) {
+            // This stands for the API server's own.
+            "" => Vec::new(),
+            audience => vec![audience],
+        };
+        let bound_to =
+            json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name(), "uid": pod.uid()});
+        let request = json!({
+            "apiVersion": "authentication.k8s.io/v1",
+            "kind": "TokenRequest",
+            "spec": {
+                "audiences": audiences,
+                "expirationSeconds": wanted["expirationSeconds"],
+                "boundObjectRef": bound_to,
+            },
+        });
+
+        let path = account.path(CORE)? + "/token";
+        let reason = match self
+            .send_until_allowed(Method::POST, &path, Some(&request))
+            .await
+        {
+            Ok(Some(mut answer)) => return Ok(answer["status"].take()),
+            Ok(None) | Err(ApiError::Conflict) => "it or the pod no longer exists".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        Err(Error::passing(format!(
+            "cannot get a token of {account}: {reason}"
+        )))
+    }
+
+    /// Whether a plugin's volumes go through CSI here, by the attach/detach controller's rules.
+    pub(super) async fn is_migrated(&self, plugin: InTreePlugin) -> Result<bool, Error> {
+        let of_server = async || {
+            self.requests
+                .server_release()
+                .await
+                .map(Controller::of_release)
+        };
+        let controller = self.controller.get_or_try_init(of_server).await;
+        let controller = controller.map_err(|error| {
+            Error::passing(format!("cannot tell whether {plugin} is migrated: {error}"))
+        })?;
+        Ok(match controller.stage(plugin) {
+            Stage::Off => false,
+            Stage::On => self.migrated_plugins.contains(&plugin),
+            Stage::Complete => true,
+        })
+    }
+}

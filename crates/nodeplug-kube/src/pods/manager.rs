@@ -1,0 +1,252 @@
+//! What a program asks for its pods.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::Arc;
+
+use nodeplug::device;
+use nodeplug_wire::lock;
+use tokio::sync::oneshot;
+
+use super::claims::{self, PreparedClaims};
+use super::cluster::{Cluster, Object};
+use super::devices::{self, Allocations};
+use super::error::Error;
+use super::json::text;
+use super::pod::{Pod, check_uid};
+use super::shared::{Parts, Settings, Shared, Subject, stopped};
+use super::volumes::{self, Volumes};
+
+/// Readies and releases the volumes and devices of a node's pods. Clones share everything.
+///
+/// Every request may be repeated, also after a crash. Unless it says otherwise, dropping its future
+/// does not stop work that has begun. Pods never wait for each other, but where they share a volume.
+///
+/// ```no_run
+/// use nodeplug_kube::pods::{Error, Pod, Pods};
+///
+/// async fn start(pods: &Pods, pod: &Pod) -> Result<(), Error> {
+///     let volumes = pods.mount_volumes(pod).await?.complete()?;
+///     let devices = pods.allocate_devices(pod).await?;
+///     let claims = pods.prepare_claims(pod).await?;
+///
+///     pods.pre_start(pod, "main").await?;
+///     println!("{:?}", (volumes.mounted(), devices.of("main"), claims.of("main")));
+///     Ok(())
+/// }
+///
+/// async fn end(pods: &Pods, uid: &str) -> Result<(), Error> {
+///     pods.release_devices(uid).await?;
+///     pods.unmount_volumes(uid).await
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Pods {
+    shared: Arc<Shared>,
+}
+
+impl Pods {
+    /// Reads the records, and so blocks on the disk.
+    pub(crate) fn open(parts: Parts, settings: Settings, cluster: Option<Cluster>) -> Self {
+        let shared = Arc::new(Shared::open(parts, settings, cluster));
+        Self { shared }
+    }
+
+    pub(crate) async fn run(self) -> Infallible {
+        volumes::look_after(&self.shared).await
+    }
+
+    /// Mounts each of the pod's volumes that a CSI or Flexvolume driver serves, all at once.
+    ///
+    /// A volume that is in place takes no request and no call, and one that has gone, as with a
+    /// reboot, is repaired. One that has to be attached waits for that, for 2 minutes by default.
+    ///
+    /// # Errors
+    ///
+    /// Fails only if no volume could be tried. Each has its own result in [`Volumes`].
+    pub async fn mount_volumes(&self, pod: &Pod) -> Result<Volumes, Error> {
+        let (shared, pod) = (self.shared.clone(), pod.clone());
+        let interruption = shared.interruption(pod.uid());
+        let (caller, _waiting) = oneshot::channel::<()>();
+        run_to_completion(async move {
+            let _turn = shared.lock(Subject::VolumesOfPod(pod.uid().into())).await;
+            // Requests that their callers have given up must not pile up behind a long wait.
+            if caller.is_closed() {
+                return Err(stopped());
+            }
+            volumes::mount(&shared, &pod, &interruption).await
+        })
+        .await
+    }
+
+    /// Unmounts all that was mounted for a pod, and ends a mount that is still waiting. This needs
+    /// neither the pod nor the API server.
+    ///
+    /// # Errors
+    ///
+    /// Names each volume that is left. The node goes on with those by itself, also after a restart.
+    /// A pod that has nothing is no error.
+    pub async fn unmount_volumes(&self, uid: &str) -> Result<(), Error> {
+        check_uid(uid)?;
+        let (shared, uid) = (self.shared.clone(), uid.to_owned());
+        shared.interrupt(&uid);
+        run_to_completion(async move {
+            let _turn = shared.lock(Subject::VolumesOfPod(uid.clone())).await;
+            volumes::unmount(&shared, &uid).await
+        })
+        .await
+    }
+
+    /// Gives each container the devices that its limits ask of device plugins. As with the kubelet,
+    /// later containers reuse those of init containers.
+    ///
+    /// # Errors
+    ///
+    /// Names the container and the resource. What the pod has been given stays until
+    /// [`release_devices`](Self::release_devices).
+    pub async fn allocate_devices(&self, pod: &Pod) -> Result<Allocations, Error> {
+        self.allocate_devices_with(pod, |_, request| request).await
+    }
+
+    /// Like [`allocate_devices`](Self::allocate_devices), but `adjust` gets each container's name
+    /// and request, to prefer NUMA nodes or limit the candidates.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`allocate_devices`](Self::allocate_devices) does.
+    pub async fn allocate_devices_with(
+        &self,
+        pod: &Pod,
+        adjust: impl FnMut(&str, device::Request) -> device::Request,
+    ) -> Result<Allocations, Error> {
+        let requests = devices::requests_of(pod, adjust)?;
+        let (shared, uid) = (self.shared.clone(), pod.uid().to_owned());
+        run_to_completion(async move {
+            let _turn = shared.lock(Subject::DevicesOfPod(uid)).await;
+            devices::allocate(&shared, requests).await
+        })
+        .await
+    }
+
+    /// Has device plugins ready a container's devices. Call it before each start of the container.
+    /// Dropping the future cancels the call.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a plugin does, or is away. Do not start the container then.
+    pub async fn pre_start(&self, pod: &Pod, container: &str) -> Result<(), Error> {
+        devices::pre_start(&self.shared, pod, container).await
+    }
+
+    /// Has DRA drivers prepare the pod's ResourceClaims, with one call to each driver.
+    ///
+    /// # Errors
+    ///
+    /// Names each claim that is missing, not allocated, not reserved for the pod, or failed by its
+    /// driver. What has been prepared stays until [`release_devices`](Self::release_devices).
+    pub async fn prepare_claims(&self, pod: &Pod) -> Result<PreparedClaims, Error> {
+        let (shared, pod) = (self.shared.clone(), pod.clone());
+        run_to_completion(async move {
+            let _turn = shared.lock(Subject::DevicesOfPod(pod.uid().into())).await;
+            claims::prepare(&shared, &pod).await
+        })
+        .await
+    }
+
+    /// Frees a pod's devices, and unprepares those of its claims that no other pod here has. This
+    /// needs neither the pod nor the API server.
+    ///
+    /// # Errors
+    ///
+    /// Names what is left, so ask again. A pod that has nothing is no error.
+    pub async fn release_devices(&self, uid: &str) -> Result<(), Error> {
+        check_uid(uid)?;
+        let (shared, uid) = (self.shared.clone(), uid.to_owned());
+        run_to_completion(async move {
+            let _turn = shared.lock(Subject::DevicesOfPod(uid.clone())).await;
+            let released = devices::release(&shared, &uid).await;
+            Error::join([released, claims::unprepare(&shared, &uid).await])
+        })
+        .await
+    }
+
+    /// The pods that have a volume, a device or a claim. Release those that have ended while your
+    /// agent was down.
+    pub fn uids(&self) -> BTreeSet<String> {
+        let mut uids = devices::uids(&self.shared);
+        uids.extend(volumes::uids(&self.shared));
+        self.shared.records.for_each(|record| {
+            if record.holds_anything() {
+                uids.insert(record.uid.clone());
+            }
+        });
+        uids
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.shared.records.warnings()
+    }
+}
+
+/// For the `nodeplug` program, whose users know a pod by its name. This is not a stable API.
+#[doc(hidden)]
+impl Pods {
+    /// Reads a pod that runs on this node.
+    pub async fn fetch(&self, namespace: &str, name: &str) -> Result<Pod, Error> {
+        let cluster = self.shared.cluster()?;
+        let Some(object) = cluster.find(Object::Pod(namespace, name)).await? else {
+            return Err(Error::passing(format!(
+                "there is no pod {namespace}/{name}; check its name and its namespace"
+            )));
+        };
+        let pod = Pod::new(&object)?;
+        match text(&pod.spec()["nodeName"]) {
+            node if node == cluster.node_name => Ok(pod),
+            "" => Err(Error::passing(format!("{pod} is not scheduled yet"))),
+            node => Err(Error::lasting(format!(
+                "{pod} is on the node {node}, and this is {}; mount it there",
+                cluster.node_name
+            ))),
+        }
+    }
+
+    /// The pods of this name that have volumes. An earlier one may still have its own.
+    pub fn uids_named(&self, namespace: &str, name: &str) -> Vec<String> {
+        let mut uids = Vec::new();
+        self.shared.records.for_each(|record| {
+            if record.namespace == namespace && record.name == name && !record.volumes.is_empty() {
+                uids.push(record.uid.clone());
+            }
+        });
+        uids
+    }
+
+    /// What each volume of a pod is waiting for.
+    pub fn steps(&self, namespace: &str, name: &str) -> Vec<String> {
+        let wanted = format!("{namespace}/{name}");
+        let mut steps = Vec::new();
+        for ((pod, volume), step) in lock(&self.shared.steps).iter() {
+            if *pod == wanted {
+                steps.push(format!("{volume}: {step}"));
+            }
+        }
+        steps
+    }
+}
+
+impl fmt::Debug for Pods {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pods")
+            .field("root", &self.shared.settings.root)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Runs `work` as a task. If it could be dropped half way, a call or a write would be in flight
+/// with no lock held.
+async fn run_to_completion<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::spawn(work).await.unwrap_or_else(|_| Err(stopped()))
+}

@@ -1,0 +1,175 @@
+//! Version 1 of a pod's record, as JSON. Any change to these types is a new version.
+//!
+//! It has all that it takes to release the pod with no API server, and no secret. An unknown key is
+//! an error, since writing the file again would lose it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::pod::Pod;
+
+const VERSION: u64 = 1;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct Record {
+    version: u64,
+    pub(super) uid: String,
+    pub(super) namespace: String,
+    pub(super) name: String,
+    /// By their names in the pod. Each is here from before its first call until after its last.
+    pub(super) volumes: BTreeMap<String, VolumeRecord>,
+    /// Whether the volumes are to be unmounted.
+    pub(super) unmounting: bool,
+    /// What is still to be taken out of the Node's `volumesInUse`.
+    pub(super) no_longer_in_use: BTreeSet<String>,
+    /// The claims that may be prepared, by driver.
+    pub(super) claims: BTreeMap<String, BTreeSet<ClaimRecord>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct VolumeRecord {
+    pub(super) driver: String,
+    pub(super) path: PathBuf,
+    pub(super) plugin: Plugin,
+    /// Its name in the Node's `volumesInUse`, if it is attached.
+    pub(super) in_use_as: Option<String>,
+    /// Whether the pod has been given it.
+    pub(super) ready: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase",
+    deny_unknown_fields
+)]
+pub(super) enum Plugin {
+    Csi {
+        /// With `owner`, what the volume manager knows the mount by.
+        volume: String,
+        owner: String,
+        block: bool,
+        republish: bool,
+    },
+    Flex {
+        /// Where its device is mounted for all pods, if the driver attaches.
+        device_dir: Option<PathBuf>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ClaimRecord {
+    pub(super) name: String,
+    pub(super) uid: String,
+}
+
+/// What is wrong with a file. The message follows its path.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum Invalid {
+    #[error("is of version {0}, and this nodeplug knows only {VERSION}. Upgrade nodeplug")]
+    Version(u64),
+    #[error("is damaged at line {0}. Mend it")]
+    Syntax(usize),
+}
+
+/// The part that every version has, which is read first.
+#[derive(Deserialize)]
+struct Header {
+    version: u64,
+}
+
+impl Record {
+    pub(super) fn new(pod: &Pod) -> Self {
+        Self {
+            version: VERSION,
+            uid: pod.uid().to_owned(),
+            namespace: pod.namespace().to_owned(),
+            name: pod.name().to_owned(),
+            volumes: BTreeMap::new(),
+            unmounting: false,
+            no_longer_in_use: BTreeSet::new(),
+            claims: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, Invalid> {
+        let syntax = |error: serde_json::Error| Invalid::Syntax(error.line());
+        match serde_json::from_slice(bytes).map_err(syntax)? {
+            Header { version: VERSION } => serde_json::from_slice(bytes).map_err(syntax),
+            Header { version } => Err(Invalid::Version(version)),
+        }
+    }
+
+    pub(super) fn to_json(&self) -> serde_json::Result<Vec<u8>> {
+        let mut bytes = serde_json::to_vec_pretty(self)?;
+        bytes.push(b'\n');
+        Ok(bytes)
+    }
+
+    /// Whether the pod may still have something of a plugin.
+    pub(super) fn holds_anything(&self) -> bool {
+        !self.volumes.is_empty() || !self.claims.is_empty()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        !self.holds_anything() && self.no_longer_in_use.is_empty()
+    }
+
+    pub(super) fn in_use(&self) -> impl Iterator<Item = &String> {
+        let volumes = self.volumes.values();
+        volumes.filter_map(|volume| volume.in_use_as.as_ref())
+    }
+}
+
+impl VolumeRecord {
+    /// Whether undoing one would undo the other.
+    pub(super) fn is_same_mount(&self, other: &Self) -> bool {
+        let is_same_volume = match (&self.plugin, &other.plugin) {
+            (Plugin::Csi { volume: ours, .. }, Plugin::Csi { volume: theirs, .. }) => {
+                ours == theirs
+            }
+            (ours, theirs) => ours == theirs,
+        };
+        is_same_volume && self.path == other.path
+    }
+
+    pub(super) fn needs_republishing(&self) -> bool {
+        self.ready
+            && matches!(
+                self.plugin,
+                Plugin::Csi {
+                    republish: true,
+                    ..
+                }
+            )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every later release has to read this file whole. Never edit it.
+    const VERSION_1: &str = include_str!("../../tests/fixtures/pod-record-v1.json");
+
+    #[test]
+    fn version_1_is_read_whole_and_written_as_it_was() {
+        let record = Record::parse(VERSION_1.as_bytes()).unwrap();
+
+        assert_eq!(record.in_use().count(), 2);
+        assert_eq!(record.to_json().unwrap(), VERSION_1.as_bytes());
+    }
+
+    #[test]
+    fn a_newer_version_or_an_unknown_key_is_refused() {
+        let parse = |to| Record::parse(VERSION_1.replace(r#""version": 1"#, to).as_bytes());
+
+        assert_eq!(parse(r#""version": 2"#), Err(Invalid::Version(2)));
+        assert_eq!(parse(r#""version": 1, "more": 1"#), Err(Invalid::Syntax(2)));
+    }
+}

@@ -1,0 +1,265 @@
+//! The records of all pods: in memory, and each in a file of its own.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use nodeplug_wire::disk::{self, Revision, StateFile, WriteError};
+use nodeplug_wire::text::printable;
+use nodeplug_wire::{KeyedLock, lock};
+use tokio::sync::watch;
+
+use super::error::Error;
+use super::pod::{Pod, check_uid};
+use super::record::Record;
+
+const SUFFIX: &str = ".json";
+/// A volume takes half a kilobyte.
+const MAX_BYTES: u64 = 16 << 20;
+
+/// The futures that change a record must be run to completion.
+#[derive(Debug)]
+pub(super) struct Records {
+    dir: PathBuf,
+    table: Mutex<Table>,
+    /// Held while a pod's file is read or written.
+    file_locks: KeyedLock<String>,
+    changes: watch::Sender<()>,
+}
+
+/// Each map is by the pod's UID.
+#[derive(Debug, Default)]
+struct Table {
+    entries: BTreeMap<String, Entry>,
+    /// Why some files cannot be used.
+    unusable: BTreeMap<String, String>,
+    /// Why the directory cannot be listed.
+    unlisted: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+struct Entry {
+    record: Record,
+    /// What the file holds.
+    saved: Option<Record>,
+    revision: Revision,
+}
+
+impl Records {
+    /// Reads every record, and so blocks on the disk.
+    pub(super) fn open(dir: PathBuf) -> Self {
+        let mut table = Table::default();
+        match uids_in(&dir) {
+            Ok(uids) => {
+                for uid in uids {
+                    table.take_in(&uid, read(&file_of(&dir, &uid), &uid));
+                }
+            }
+            Err(error) => {
+                let dir = dir.display();
+                table.unlisted = Some(printable(&format!(
+                    "cannot list the pods in {dir}: {error}; mend that, and restart"
+                )));
+            }
+        }
+        Self {
+            dir,
+            table: Mutex::new(table),
+            file_locks: KeyedLock::default(),
+            changes: watch::Sender::default(),
+        }
+    }
+
+    pub(super) fn get(&self, uid: &str) -> Option<Record> {
+        let table = lock(&self.table);
+        table.entries.get(uid).map(|entry| entry.record.clone())
+    }
+
+    /// Shows every record to `look`, which must not wait.
+    pub(super) fn for_each(&self, mut look: impl FnMut(&Record)) {
+        for entry in lock(&self.table).entries.values() {
+            look(&entry.record);
+        }
+    }
+
+    /// Whether a record meets a condition.
+    pub(super) fn any(&self, condition: impl Fn(&Record) -> bool) -> bool {
+        let table = lock(&self.table);
+        table.entries.values().any(|entry| condition(&entry.record))
+    }
+
+    /// Wakes after each change of a record.
+    pub(super) fn subscribe(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let table = lock(&self.table);
+        let warnings = table.unlisted.iter().chain(table.unusable.values());
+        warnings.cloned().collect()
+    }
+
+    /// Takes in a file that has been mended or restored, and fails while it cannot be used.
+    pub(super) async fn check(&self, uid: &str) -> Result<(), Error> {
+        let _file_lock = self.file_locks.lock(uid.to_owned()).await;
+        if lock(&self.table).entries.contains_key(uid) {
+            return Ok(());
+        }
+
+        let (file, owned) = (file_of(&self.dir, uid), uid.to_owned());
+        let found = disk::spawn(move || read(&file, &owned)).await;
+        let mut table = lock(&self.table);
+        table.take_in(uid, found.map_err(Error::passing)?);
+        self.changes.send_replace(());
+        match table.unusable.get(uid) {
+            Some(problem) => Err(Error::passing(problem)),
+            None => Ok(()),
+        }
+    }
+
+    /// Changes a pod's record, which is made if there is none, and saves it.
+    pub(super) async fn add(
+        &self,
+        pod: &Pod,
+        change: impl FnOnce(&mut Record),
+    ) -> Result<(), Error> {
+        {
+            let mut table = lock(&self.table);
+            let entry = table.entries.entry(pod.uid().to_owned());
+            let entry = entry.or_insert_with(|| Entry {
+                record: Record::new(pod),
+                saved: None,
+                revision: Revision::Missing,
+            });
+            change(&mut entry.record);
+        }
+        self.save(pod.uid()).await
+    }
+
+    /// Changes a pod's record, if there is one, and saves it. An empty one is removed.
+    pub(super) async fn edit(
+        &self,
+        uid: &str,
+        change: impl FnOnce(&mut Record),
+    ) -> Result<(), Error> {
+        if let Some(entry) = lock(&self.table).entries.get_mut(uid) {
+            change(&mut entry.record);
+        }
+        self.save(uid).await
+    }
+
+    /// The changes that are made during one write share the next.
+    async fn save(&self, uid: &str) -> Result<(), Error> {
+        let _file_lock = self.file_locks.lock(uid.to_owned()).await;
+        let Some(entry) = lock(&self.table).entries.get(uid).cloned() else {
+            return Ok(());
+        };
+        if entry.saved.as_ref() == Some(&entry.record) {
+            return Ok(());
+        }
+        self.changes.send_replace(());
+
+        let (file, record) = (file_of(&self.dir, uid), entry.record.clone());
+        let written = disk::spawn(move || write(&file, &record, entry.revision)).await;
+        let revision = written.flatten().map_err(|error| {
+            let file = file_of(&self.dir, uid);
+            Error::passing(format!("cannot write {}: {error}", file.path().display()))
+        })?;
+
+        let mut table = lock(&self.table);
+        if let Some(current) = table.entries.get_mut(uid) {
+            if current.record.is_empty() && entry.record.is_empty() {
+                table.entries.remove(uid);
+            } else {
+                current.saved = Some(entry.record);
+                current.revision = revision;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Table {
+    fn take_in(&mut self, uid: &str, found: Result<Option<Entry>, String>) {
+        let before = self.unusable.remove(uid);
+        match found {
+            Ok(None) => {}
+            Ok(Some(entry)) => {
+                self.entries.entry(uid.to_owned()).or_insert(entry);
+            }
+            Err(problem) => {
+                if before.as_ref() != Some(&problem) {
+                    tracing::warn!("{problem}");
+                }
+                self.unusable.insert(uid.to_owned(), problem);
+            }
+        }
+    }
+}
+
+fn file_of(dir: &Path, uid: &str) -> StateFile {
+    StateFile::new(dir.join(format!("{uid}{SUFFIX}")))
+}
+
+#[expect(clippy::disallowed_methods, reason = "its caller says that it blocks")]
+fn uids_in(dir: &Path) -> io::Result<Vec<String>> {
+    let entries = match dir.read_dir() {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let mut uids = Vec::new();
+    for entry in entries {
+        if let Some(name) = entry?.file_name().to_str()
+            && let Some(uid) = name.strip_suffix(SUFFIX)
+            && check_uid(uid).is_ok()
+        {
+            uids.push(uid.to_owned());
+        }
+    }
+    Ok(uids)
+}
+
+/// This blocks on the disk. The error names the file, and says what to do.
+fn read(file: &StateFile, uid: &str) -> Result<Option<Entry>, String> {
+    let unusable = |problem: &dyn std::fmt::Display| {
+        printable(&format!(
+            "{} {problem}, or move it away once its pod has nothing mounted or prepared; \
+             until then, that pod is left as it is",
+            file.path().display()
+        ))
+    };
+    // The revision comes first, so that a change during the read shows later.
+    let read = file
+        .revision()
+        .and_then(|revision| Ok((revision, file.read(MAX_BYTES)?)));
+    let (revision, bytes) = match read {
+        Ok(read) => read,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(unusable(&format!("cannot be read ({error}). Mend that"))),
+    };
+
+    let record = Record::parse(&bytes).map_err(|invalid| unusable(&invalid))?;
+    if record.uid != uid {
+        return Err(unusable(&"is the record of another pod. Rename it"));
+    }
+    Ok(Some(Entry {
+        saved: Some(record.clone()),
+        record,
+        revision,
+    }))
+}
+
+/// This blocks on the disk.
+fn write(file: &StateFile, record: &Record, known: Revision) -> io::Result<Revision> {
+    let bytes = record.to_json()?;
+    let revision = file.set_aside_if_foreign(known, &bytes)?;
+    if record.is_empty() {
+        return file.remove().map(|()| Revision::Missing);
+    }
+    match file.replace(revision, |mut new| new.write_all(&bytes)) {
+        Ok(revision) => file.sync_dir().map(|()| revision),
+        Err(WriteError::Io(error)) => Err(error),
+        Err(WriteError::Changed) => Err(io::Error::other("another program keeps changing it")),
+    }
+}

@@ -1,0 +1,120 @@
+//! What all the work on pods shares.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use nodeplug::{Registry, csi, device, dra, flex, volume};
+use nodeplug_wire::{KeyedLock, lock};
+use tokio::sync::OwnedMutexGuard;
+use tokio_util::sync::CancellationToken;
+
+use super::cluster::Cluster;
+use super::error::Error;
+use super::records::Records;
+
+/// The parts of a node that pods use.
+#[derive(Debug, Clone)]
+pub(crate) struct Parts {
+    pub(crate) registry: Registry,
+    pub(crate) csi: csi::Drivers,
+    pub(crate) volumes: volume::Manager,
+    pub(crate) flex: flex::Drivers,
+    pub(crate) devices: device::Manager,
+    pub(crate) dra: dra::Drivers,
+    /// Is cancelled when the node has stopped.
+    pub(crate) stopped: CancellationToken,
+}
+
+/// See [`NodeBuilder`](crate::NodeBuilder) for what each means.
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub(crate) root: PathBuf,
+    pub(crate) attach_deadline: Duration,
+    pub(crate) republish_period: Duration,
+}
+
+/// What one piece of work at a time may change. Locks are taken in this order.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Subject {
+    /// By the pod's UID.
+    VolumesOfPod(String),
+    /// By the pod's UID.
+    DevicesOfPod(String),
+    /// By its directory.
+    FlexDevice(PathBuf),
+    /// By its name.
+    DraDriver(String),
+    VolumesInUse,
+}
+
+pub(super) struct Shared {
+    pub(super) parts: Parts,
+    pub(super) settings: Settings,
+    pub(super) records: Records,
+    cluster: Option<Cluster>,
+    locks: KeyedLock<Subject>,
+    /// Those of the mounts that are under way, each with its pod's UID.
+    interruptions: Mutex<Vec<(String, Weak<CancellationToken>)>>,
+    /// What each volume waits for, by `NAMESPACE/NAME` of its pod and its own name.
+    pub(super) steps: Mutex<BTreeMap<(String, String), String>>,
+}
+
+impl Shared {
+    /// Reads the records, and so blocks on the disk.
+    pub(super) fn open(parts: Parts, settings: Settings, cluster: Option<Cluster>) -> Self {
+        Self {
+            records: Records::open(settings.root.join("pod-records")),
+            parts,
+            settings,
+            cluster,
+            locks: KeyedLock::default(),
+            interruptions: Mutex::default(),
+            steps: Mutex::default(),
+        }
+    }
+
+    pub(super) fn cluster(&self) -> Result<&Cluster, Error> {
+        self.cluster.as_ref().ok_or_else(|| {
+            Error::lasting("this node is in no cluster; give it a publisher, or --kubeconfig")
+        })
+    }
+
+    pub(super) async fn lock(&self, subject: Subject) -> OwnedMutexGuard<()> {
+        self.locks.lock(subject).await
+    }
+
+    /// A token that is cancelled when the pod is to be unmounted, or the node stops.
+    pub(super) fn interruption(&self, uid: &str) -> Arc<CancellationToken> {
+        let token = Arc::new(self.parts.stopped.child_token());
+        let mut interruptions = lock(&self.interruptions);
+        interruptions.retain(|(_, token)| token.strong_count() > 0);
+        interruptions.push((uid.to_owned(), Arc::downgrade(&token)));
+        token
+    }
+
+    pub(super) fn interrupt(&self, uid: &str) {
+        for (pod, token) in lock(&self.interruptions).iter() {
+            if pod == uid
+                && let Some(token) = token.upgrade()
+            {
+                token.cancel();
+            }
+        }
+    }
+
+    /// Waits until it is known whether a plugin is there. A node that has just started must not
+    /// call one absent.
+    pub(super) async fn look_for(&self, kind: &str, name: &str) -> Result<(), Error> {
+        let looking = self.parts.registry.active(kind, name);
+        match self.parts.stopped.run_until_cancelled(looking).await {
+            Some(_) => Ok(()),
+            None => Err(stopped()),
+        }
+    }
+}
+
+pub(super) fn stopped() -> Error {
+    Error::passing("the node has stopped; ask again once it is back")
+}

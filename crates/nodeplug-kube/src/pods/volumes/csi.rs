@@ -1,0 +1,312 @@
+//! Gathers what the kubelet tells a CSI driver of a pod's volume, and has it published.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use nodeplug::csi::{self, AccessMode};
+use nodeplug::volume::pod::Publication;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::job::{Job, Mounted};
+use super::source::Spec;
+use super::{attachment, in_use, ownership, paths};
+use crate::pods::cluster::Object;
+use crate::pods::error::Error;
+use crate::pods::json::{self, items, text};
+use crate::pods::record::{Plugin, VolumeRecord};
+
+const KEY_PREFIX: &str = "csi.storage.k8s.io/";
+
+type Map = BTreeMap<String, String>;
+
+/// A volume, with what its driver's CSIDriver says.
+struct Volume<'a> {
+    job: &'a Job<'a>,
+    spec: &'a Spec,
+    source: &'a Value,
+    driver: &'a str,
+    handle: String,
+    /// The CSIDriver's spec, or null if there is none.
+    settings: Value,
+}
+
+/// One value of the JSON that has a pod's tokens, with its keys in the kubelet's order.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Token {
+    token: Value,
+    expiration_timestamp: Value,
+}
+
+pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> {
+    let volume = job.interruptibly(Volume::read(job, spec)).await?;
+    let record = volume.record()?;
+    job.note_intent(&record).await?;
+    let publication = job.interruptibly(volume.publication(&record)).await?;
+
+    job.show(format!("waiting for {}", volume.driver));
+    let published = job.shared.parts.volumes.mount_for_pod(publication).await;
+    let published = published.map_err(Error::of_volume)?;
+
+    let mut warnings = Vec::from_iter(published.mount.warning().map(String::from));
+    if !published.sets_mount_group && volume.takes_fs_group() {
+        warnings.extend(ownership::apply(job, &record.path).await?);
+    }
+    Ok(Mounted { record, warnings })
+}
+
+impl<'a> Volume<'a> {
+    async fn read(job: &'a Job<'a>, spec: &'a Spec) -> Result<Self, Error> {
+        let source = &spec.fields["csi"];
+        let driver = text(&source["driver"]);
+        let object = job.cluster()?.find(Object::CsiDriver(driver)).await?;
+        let handle = if spec.is_persistent {
+            text(&source["volumeHandle"]).to_owned()
+        } else {
+            paths::inline_handle(job.pod.uid(), &spec.name)
+        };
+
+        let volume = Self {
+            job,
+            spec,
+            source,
+            driver,
+            handle,
+            settings: object.unwrap_or_default()["spec"].clone(),
+        };
+        volume.check_registered().await?;
+        volume.check_lifecycle()?;
+        Ok(volume)
+    }
+
+    async fn check_registered(&self) -> Result<(), Error> {
+        let (shared, driver) = (self.job.shared, self.driver);
+        shared.look_for(csi::PLUGIN_TYPE, driver).await?;
+        if shared.parts.csi.get(driver).is_some() {
+            return Ok(());
+        }
+
+        let mut reason =
+            format!("the CSI driver {driver} is not registered on this node; start it");
+        if let Some(plugin) = self.spec.migrated_from {
+            reason += &format!(", since {plugin} is migrated to it and is never used instead");
+        }
+        Err(Error::passing(reason))
+    }
+
+    fn lifecycle(&self) -> &'static str {
+        if self.spec.is_persistent {
+            "Persistent"
+        } else {
+            "Ephemeral"
+        }
+    }
+
+    fn check_lifecycle(&self) -> Result<(), Error> {
+        let (name, lifecycle) = (Object::CsiDriver(self.driver), self.lifecycle());
+        let modes = items(&self.settings["volumeLifecycleModes"]);
+        if modes.contains(&lifecycle.into()) || (modes.is_empty() && self.spec.is_persistent) {
+            return Ok(());
+        }
+        Err(if self.settings.is_null() {
+            Error::passing(format!(
+                "{name} does not exist, and an inline volume needs it"
+            ))
+        } else {
+            Error::lasting(format!(
+                "{name} lacks {lifecycle} in its volumeLifecycleModes"
+            ))
+        })
+    }
+
+    fn record(&self) -> Result<VolumeRecord, Error> {
+        let (root, uid) = (&self.job.shared.settings.root, self.job.pod.uid());
+        let name = &self.spec.name;
+        let path = if self.spec.is_block() {
+            paths::block_target(root, uid, name)?
+        } else {
+            paths::volume_dir(root, uid, paths::CSI_PLUGIN, name)?.join("mount")
+        };
+        let unique_name = paths::csi_unique_name(self.driver, &self.handle);
+        let is_attached = self.spec.is_persistent && self.settings["attachRequired"] != false;
+
+        Ok(VolumeRecord {
+            driver: self.driver.to_owned(),
+            path,
+            plugin: Plugin::Csi {
+                volume: paths::managed_name(&unique_name),
+                owner: format!("{uid}/{name}"),
+                block: self.spec.is_block(),
+                republish: self.settings["requiresRepublish"] == true && !self.spec.is_block(),
+            },
+            in_use_as: is_attached.then_some(unique_name),
+            ready: false,
+        })
+    }
+
+    async fn publication(&self, record: &VolumeRecord) -> Result<Publication, Error> {
+        let node = &self.job.cluster()?.node_name;
+        let attachment_name = paths::attachment_name(&self.handle, self.driver, node);
+        let mut publish_context = Map::new();
+        if let Some(unique_name) = &record.in_use_as {
+            in_use::add(self.job.shared, unique_name).await?;
+            let waiting = attachment::wait(self.job, unique_name, Some(&attachment_name));
+            publish_context = waiting.await?.context;
+        }
+
+        // These come after the wait, so that no token has aged by it.
+        let (stage_secrets, mut publish_secrets, tokens) = tokio::try_join!(
+            self.secrets("nodeStageSecretRef"),
+            self.secrets("nodePublishSecretRef"),
+            self.tokens(),
+        )?;
+        let mut pod_context = self.pod_information();
+        if self.settings["serviceAccountTokenInSecrets"] == true {
+            publish_secrets.extend(tokens);
+        } else {
+            pod_context.extend(tokens);
+        }
+
+        let unique_name = paths::csi_unique_name(self.driver, &self.handle);
+        Ok(Publication {
+            name: paths::managed_name(&unique_name),
+            owner: format!("{}/{}", self.job.pod.uid(), self.spec.name),
+            driver: self.driver.to_owned(),
+            volume: self.csi_volume(),
+            target: record.path.clone(),
+            is_read_only: self.spec.is_read_only,
+            staging: self.staging()?,
+            publish_context,
+            pod_context,
+            stage_secrets: stage_secrets.into_iter().collect(),
+            publish_secrets: publish_secrets.into_iter().collect(),
+            description: to_map([
+                ("driverName", self.driver),
+                ("volumeHandle", &self.handle),
+                ("specVolID", &self.spec.name),
+                ("nodeName", node),
+                ("volumeLifecycleMode", self.lifecycle()),
+                ("attachmentID", &attachment_name),
+            ]),
+        })
+    }
+
+    fn staging(&self) -> Result<Option<PathBuf>, Error> {
+        let root = &self.job.shared.settings.root;
+        if !self.spec.is_persistent {
+            Ok(None)
+        } else if self.spec.is_block() {
+            paths::block_staging(root, &self.spec.name).map(Some)
+        } else {
+            paths::staging(root, self.driver, &self.handle).map(Some)
+        }
+    }
+
+    fn csi_volume(&self) -> csi::Volume {
+        let mut access = csi::Access::block();
+        if !self.spec.is_block() {
+            access = csi::Access::file_system()
+                .fs_type(text(&self.source["fsType"]))
+                .mount_flags(items(&self.spec.fields["mountOptions"]).iter().map(text));
+            if let Some(group) = self.job.pod.fs_group() {
+                access = access.mount_group(group);
+            }
+        }
+        // Only the first mode counts.
+        let mode = self.access_modes().next().unwrap_or_default();
+
+        let mut volume = csi::Volume::new(&self.handle, access.mode(mode));
+        for (key, value) in json::map(&self.source["volumeAttributes"]) {
+            volume = volume.attribute(key, value);
+        }
+        volume
+    }
+
+    fn access_modes(&self) -> impl Iterator<Item = AccessMode> {
+        let modes = items(&self.spec.fields["accessModes"]).iter();
+        modes.filter_map(|mode| text(mode).parse().ok())
+    }
+
+    async fn secrets(&self, field: &str) -> Result<Map, Error> {
+        let reference = &self.source[field];
+        if reference.is_null() {
+            return Ok(Map::new());
+        }
+
+        let secret = self.job.cluster()?.secret(reference, self.job.pod).await?;
+        let mut secrets = Map::new();
+        for (key, value) in secret.data {
+            let Ok(value) = String::from_utf8(value) else {
+                return Err(Error::passing(format!(
+                    "{key} of the Secret {} is not text, and CSI carries nothing else",
+                    text(&reference["name"])
+                )));
+            };
+            secrets.insert(key, value);
+        }
+        Ok(secrets)
+    }
+
+    fn pod_information(&self) -> Map {
+        if self.settings["podInfoOnMount"] != true {
+            return Map::new();
+        }
+        let pod = self.job.pod;
+        let is_ephemeral = !self.spec.is_persistent;
+        let information = [
+            ("pod.name", pod.name()),
+            ("pod.namespace", pod.namespace()),
+            ("pod.uid", pod.uid()),
+            ("serviceAccount.name", pod.service_account()),
+            ("ephemeral", &is_ephemeral.to_string()),
+        ];
+        to_map(information.map(|(key, value)| (format!("{KEY_PREFIX}{key}"), value)))
+    }
+
+    /// One key, with the token of each audience as JSON. The kubelet gives a block volume none.
+    async fn tokens(&self) -> Result<Map, Error> {
+        let requests = items(&self.settings["tokenRequests"]);
+        if requests.is_empty() || self.spec.is_block() {
+            return Ok(Map::new());
+        }
+
+        let mut tokens = BTreeMap::new();
+        for request in requests {
+            let status = self.job.cluster()?.token(self.job.pod, request).await?;
+            let token = Token {
+                token: status["token"].clone(),
+                expiration_timestamp: status["expirationTimestamp"].clone(),
+            };
+            tokens.insert(text(&request["audience"]), token);
+        }
+        let json = serde_json::to_string(&tokens).map_err(Error::lasting)?;
+        Ok(to_map([(
+            format!("{KEY_PREFIX}serviceAccount.tokens"),
+            json,
+        )]))
+    }
+
+    /// Whether the CSIDriver's `fsGroupPolicy` has us give the files to the pod's group.
+    fn takes_fs_group(&self) -> bool {
+        if self.spec.is_read_only || self.spec.is_block() {
+            return false;
+        }
+        let is_for_one_node = |mode| {
+            matches!(
+                mode,
+                AccessMode::ReadWriteOnce | AccessMode::ReadWriteOncePod
+            )
+        };
+        match text(&self.settings["fsGroupPolicy"]) {
+            "None" => false,
+            "File" => true,
+            _ if text(&self.source["fsType"]).is_empty() => false,
+            _ => !self.spec.is_persistent || self.access_modes().any(is_for_one_node),
+        }
+    }
+}
+
+fn to_map<const N: usize>(pairs: [(impl Into<String>, impl Into<String>); N]) -> Map {
+    Map::from(pairs.map(|(key, value)| (key.into(), value.into())))
+}

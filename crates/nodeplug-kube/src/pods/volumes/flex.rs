@@ -1,0 +1,222 @@
+//! A pod's Flexvolume: the kubelet's calls, in its order.
+
+use std::path::Path;
+
+use nodeplug::flex::{self, Driver, Options, Outcome};
+use nodeplug::volume::places::{self, Content};
+
+use super::job::{Job, Mounted};
+use super::source::Spec;
+use super::{attachment, fallback, in_use, ownership, paths};
+use crate::pods::error::Error;
+use crate::pods::json::{self, items, text};
+use crate::pods::record::{Plugin, VolumeRecord};
+use crate::pods::shared::{Shared, Subject};
+
+pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> {
+    if spec.is_block() || !items(&spec.fields["mountOptions"]).is_empty() {
+        return Err(Error::lasting(
+            "a Flexvolume can be no block volume, and takes no mountOptions",
+        ));
+    }
+    let name = text(&spec.fields["flexVolume"]["driver"]);
+    let driver = job.interruptibly(driver(job.shared, name)).await?;
+    let options = job.interruptibly(options_of(job, spec)).await?;
+
+    let root = &job.shared.settings.root;
+    let (mut device_dir, mut in_use_as) = (None, None);
+    if driver.capabilities().attach() {
+        device_dir = Some(paths::flex_device_dir(root, name, &spec.name)?);
+        in_use_as = Some(paths::flex_unique_name(name, &spec.name));
+    }
+    let record = VolumeRecord {
+        driver: name.to_owned(),
+        path: paths::volume_dir(root, job.pod.uid(), name, &spec.name)?,
+        plugin: Plugin::Flex {
+            device_dir: device_dir.clone(),
+        },
+        in_use_as,
+        ready: false,
+    };
+    job.note_intent(&record).await?;
+
+    if let (Some(dir), Some(unique_name)) = (&device_dir, &record.in_use_as) {
+        let attaching = async {
+            in_use::add(job.shared, unique_name).await?;
+            let attached = attachment::wait(job, unique_name, None).await?;
+            job.show(format!("waiting for {name}"));
+            wait_for_device(&driver, attached.device, &options).await
+        };
+        let device = job.interruptibly(attaching).await?;
+        let _turn = job.shared.lock(Subject::FlexDevice(dir.clone())).await;
+        mount_device(&driver, dir, &device, spec, &options).await?;
+    }
+
+    job.show(format!("waiting for {name}"));
+    mount_for_pod(&driver, &record.path, device_dir.as_deref(), spec, &options).await?;
+    let mut warnings = Vec::new();
+    if driver.capabilities().fs_group() && !spec.is_read_only {
+        warnings.extend(ownership::apply(job, &record.path).await?);
+    }
+    Ok(Mounted { record, warnings })
+}
+
+async fn driver(shared: &Shared, name: &str) -> Result<Driver, Error> {
+    shared.look_for(flex::PLUGIN_TYPE, name).await?;
+    shared.parts.flex.get(name).await.ok_or_else(|| {
+        Error::passing(format!(
+            "the Flexvolume driver {name} is not loaded on this node; install it"
+        ))
+    })
+}
+
+async fn options_of(job: &Job<'_>, spec: &Spec) -> Result<Options, Error> {
+    let (pod, source) = (job.pod, &spec.fields["flexVolume"]);
+    let mut options = Options::new(&spec.name)
+        .fs_type(text(&source["fsType"]))
+        .read_only(spec.is_read_only)
+        .pod(pod.namespace(), pod.name(), pod.uid())
+        .service_account(pod.service_account());
+    if let Some(group) = pod.fs_group() {
+        options = options.fs_group(group);
+    }
+    for (key, value) in json::map(&source["options"]) {
+        options = options.option(&key, &value);
+    }
+
+    let reference = &source["secretRef"];
+    if !reference.is_null() {
+        let secret = job.cluster()?.secret(reference, pod).await?;
+        // This keeps a pod from having the driver read a Secret that is not meant for it.
+        if source["driver"] != secret.kind {
+            return Err(Error::passing(format!(
+                "the Secret {} has the type {}; make it anew with the type {}",
+                text(&reference["name"]),
+                secret.kind,
+                text(&source["driver"]),
+            )));
+        }
+        for (key, value) in secret.data {
+            options = options.secret(&key, value);
+        }
+    }
+    Ok(options)
+}
+
+async fn wait_for_device(
+    driver: &Driver,
+    device: String,
+    options: &Options,
+) -> Result<String, Error> {
+    // The kubelet ignores the answer, but not a failure.
+    let _ = driver
+        .get_volume_name(options)
+        .await
+        .map_err(Error::passing)?;
+    match driver.wait_for_attach(&device, options).await {
+        Ok(Outcome::Done(found)) => Ok(found),
+        Ok(_) => Ok(device),
+        Err(error) => Err(Error::passing(error)),
+    }
+}
+
+async fn mount_device(
+    driver: &Driver,
+    dir: &Path,
+    device: &str,
+    spec: &Spec,
+    options: &Options,
+) -> Result<(), Error> {
+    if !prepare(dir).await? {
+        return Ok(());
+    }
+    let outcome = driver.mount_device(dir, device, options).await;
+    if outcome.map_err(Error::passing)? == Outcome::NotSupported && !device.is_empty() {
+        let fs_type = text(&spec.fields["flexVolume"]["fsType"]);
+        fallback::mount_device(device, dir, fs_type, spec.is_read_only).await?;
+    }
+    Ok(())
+}
+
+async fn mount_for_pod(
+    driver: &Driver,
+    dir: &Path,
+    device_dir: Option<&Path>,
+    spec: &Spec,
+    options: &Options,
+) -> Result<(), Error> {
+    if !prepare(dir).await? {
+        return Ok(());
+    }
+    let result = match (driver.mount(dir, options).await, device_dir) {
+        (Ok(Outcome::Done(())), _) => Ok(()),
+        (Ok(_), Some(device_dir)) => fallback::bind(device_dir, dir, spec.is_read_only).await,
+        (Ok(_), None) => Err(Error::lasting(format!(
+            "{} supports neither mount nor attach, so there is nothing to mount",
+            driver.name()
+        ))),
+        (Err(error), _) => Err(Error::passing(error)),
+    };
+    if result.is_err() {
+        places::remove_if_empty(dir).await;
+    }
+    result
+}
+
+/// Makes a directory to mount on, and tells whether that is still to be done.
+async fn prepare(dir: &Path) -> Result<bool, Error> {
+    if look(dir).await?.is_mounted() {
+        return Ok(false);
+    }
+    places::make_dir(dir).await.map_err(Error::of_volume)?;
+    Ok(true)
+}
+
+async fn look(dir: &Path) -> Result<Content, Error> {
+    places::look(dir).await.map_err(Error::of_volume)
+}
+
+/// The caller has the turn of the volume's device, if it has one.
+pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<(), Error> {
+    if look(&volume.path).await? != Content::Missing {
+        let driver = driver(shared, &volume.driver).await?;
+        finish_unmount(driver.unmount(&volume.path).await, &volume.path).await?;
+    }
+
+    let Plugin::Flex {
+        device_dir: Some(dir),
+    } = &volume.plugin
+    else {
+        return Ok(());
+    };
+    let is_another_mount =
+        |other: &VolumeRecord| other.plugin == volume.plugin && other.path != volume.path;
+    if shared
+        .records
+        .any(|pod| pod.volumes.values().any(is_another_mount))
+    {
+        return Ok(());
+    }
+    if look(dir).await?.is_mounted() {
+        let driver = driver(shared, &volume.driver).await?;
+        finish_unmount(driver.unmount_device(dir).await, dir).await?;
+    }
+    places::remove_if_empty(dir).await;
+    Ok(())
+}
+
+async fn finish_unmount(answer: Result<Outcome<()>, flex::Error>, dir: &Path) -> Result<(), Error> {
+    let outcome = answer.map_err(Error::passing)?;
+    if outcome == Outcome::NotSupported && look(dir).await? == Content::MountPoint {
+        fallback::unmount(dir).await?;
+    }
+    // The next step would take the device away from under it.
+    if look(dir).await? == Content::MountPoint {
+        return Err(Error::passing(format!(
+            "{} is still a mount point after the driver's call; unmount it by hand",
+            dir.display()
+        )));
+    }
+    places::remove_if_empty(dir).await;
+    Ok(())
+}

@@ -1,0 +1,162 @@
+//! Mounts all volumes of a pod. The caller has the pod's turn.
+
+use futures_util::future::join_all;
+use nodeplug::volume::places;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::job::{Job, Mounted};
+use super::results::{FailedVolume, MountedVolume, Volumes};
+use super::source::{self, Source};
+use super::{csi, flex};
+use crate::pods::error::Error;
+use crate::pods::json::{items, text};
+use crate::pods::pod::Pod;
+use crate::pods::record::{Plugin, Record, VolumeRecord};
+use crate::pods::shared::Shared;
+
+/// Volumes of one pod that name one claim. They have one path, and so are one mount.
+type Group<'a> = Vec<&'a Value>;
+
+pub(in crate::pods) async fn mount(
+    shared: &Shared,
+    pod: &Pod,
+    interruption: &CancellationToken,
+) -> Result<Volumes, Error> {
+    if interruption.is_cancelled() {
+        return Err(super::job::interrupted());
+    }
+    shared.records.check(pod.uid()).await?;
+    let keep = |record: &mut Record| record.unmounting = false;
+    shared.records.edit(pod.uid(), keep).await?;
+
+    let groups = groups_of(pod);
+    let results = join_all(groups.iter().map(async |group| {
+        let job = job_for(shared, pod, group, interruption);
+        match in_place(&job).await {
+            Some(mounted) => Ok(Some(mounted)),
+            None => mount_group(&job, group).await,
+        }
+    }));
+    let results = results.await;
+
+    let mut volumes = Volumes::default();
+    for volume in items(&pod.spec()["volumes"]) {
+        let mut all = groups.iter().zip(&results);
+        if let Some((_, result)) = all.find(|(group, _)| group.contains(&volume)) {
+            report(&mut volumes, volume, result);
+        }
+    }
+    Ok(volumes)
+}
+
+/// Publishes those volumes again whose drivers require it.
+pub(super) async fn republish(
+    shared: &Shared,
+    pod: &Pod,
+    record: &Record,
+    interruption: &CancellationToken,
+) -> Result<(), Error> {
+    let groups = groups_of(pod);
+    let results = groups.iter().map(async |group| {
+        let job = job_for(shared, pod, group, interruption);
+        match record.volumes.get(job.name) {
+            Some(volume) if volume.needs_republishing() => {
+                let result = mount_group(&job, group).await.map(drop);
+                result.map_err(|error| error.about(format!("volume {}", job.name)))
+            }
+            _ => Ok(()),
+        }
+    });
+    Error::join(join_all(results).await)
+}
+
+fn groups_of(pod: &Pod) -> Vec<Group<'_>> {
+    fn claim_of(volume: &Value) -> Option<&str> {
+        volume["persistentVolumeClaim"]["claimName"].as_str()
+    }
+
+    let mut groups: Vec<Group<'_>> = Vec::new();
+    for volume in items(&pod.spec()["volumes"]) {
+        let claim = claim_of(volume);
+        let has_claim = |group: &&mut Group<'_>| claim.is_some() && claim_of(group[0]) == claim;
+        match groups.iter_mut().find(has_claim) {
+            Some(group) => group.push(volume),
+            None => groups.push(vec![volume]),
+        }
+    }
+    groups
+}
+
+fn job_for<'a>(
+    shared: &'a Shared,
+    pod: &'a Pod,
+    group: &Group<'a>,
+    interruption: &'a CancellationToken,
+) -> Job<'a> {
+    Job {
+        shared,
+        pod,
+        name: text(&group[0]["name"]),
+        interruption,
+    }
+}
+
+async fn in_place(job: &Job<'_>) -> Option<Mounted> {
+    let mut pod = job.shared.records.get(job.pod.uid())?;
+    let record = pod.volumes.remove(job.name)?;
+    let is_mounted = match &record.plugin {
+        _ if !record.ready => false,
+        Plugin::Csi { volume, owner, .. } => {
+            job.shared
+                .parts
+                .volumes
+                .is_mounted_for_pod(volume, owner)
+                .await
+        }
+        Plugin::Flex { .. } => places::is_still_mounted(&record.path).await.ok()?,
+    };
+    let warnings = Vec::new();
+    is_mounted.then_some(Mounted { record, warnings })
+}
+
+/// `None` if no plugin serves it.
+async fn mount_group(job: &Job<'_>, group: &Group<'_>) -> Result<Option<Mounted>, Error> {
+    let is_read_only = group.iter().all(|volume| source::is_read_only(volume));
+    let resolving = source::resolve(job, group[0], is_read_only);
+    let mounted = match job.interruptibly(resolving).await? {
+        Source::Csi(spec) => csi::mount(job, &spec).await?,
+        Source::Flex(spec) => flex::mount(job, &spec).await?,
+        Source::Other => return Ok(None),
+    };
+
+    let note_ready = |record: &mut Record| {
+        if let Some(volume) = record.volumes.get_mut(job.name) {
+            volume.ready = true;
+        }
+    };
+    job.shared.records.edit(job.pod.uid(), note_ready).await?;
+    Ok(Some(mounted))
+}
+
+fn report(volumes: &mut Volumes, volume: &Value, result: &Result<Option<Mounted>, Error>) {
+    let name = text(&volume["name"]).to_owned();
+    match result {
+        Ok(Some(Mounted { record, warnings })) => {
+            let VolumeRecord { driver, path, .. } = record.clone();
+            volumes.mounted.push(MountedVolume {
+                name,
+                driver,
+                path,
+                read_only: source::is_read_only(volume),
+                block: matches!(record.plugin, Plugin::Csi { block: true, .. }),
+                warnings: warnings.clone(),
+            });
+        }
+        Ok(None) => volumes.others.push(name),
+        Err(error) => {
+            let error = error.clone();
+            volumes.failed.push(FailedVolume { name, error });
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Gives a volume's files to the pod's `fsGroup`.
+//!
+//! Another pod may be writing to the volume, and may swap any file for a symlink to one of the
+//! node's. So each file is opened once, relative to its directory and without following, and is
+//! changed through that descriptor.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "the walk runs on a thread for the disk"
+)]
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nodeplug_wire::disk;
+use nodeplug_wire::text::printable;
+use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags};
+use tokio_util::sync::CancellationToken;
+
+use super::job::{Job, interrupted};
+use crate::pods::error::Error;
+
+/// The owner and the group may read and write.
+const FILE_BITS: u32 = 0o660;
+/// They may also enter, and new files get the directory's group.
+const DIRECTORY_BITS: u32 = FILE_BITS | 0o110 | 0o2000;
+/// Each level takes two descriptors, and a pod can make any number of levels.
+const MAX_DEPTH: usize = 256;
+
+struct Walk {
+    group: u32,
+    interruption: CancellationToken,
+    failures: usize,
+    first_failure: Option<String>,
+}
+
+/// Gives a warning if some files could not be changed. As with the kubelet, that fails no mount:
+/// a server that maps root to another user refuses every change.
+pub(super) async fn apply(job: &Job<'_>, dir: &Path) -> Result<Option<String>, Error> {
+    let Some(group) = job.pod.fs_group() else {
+        return Ok(None);
+    };
+    let group = match u32::try_from(group) {
+        Ok(group) if group != u32::MAX => group,
+        _ => {
+            return Err(Error::lasting(format!(
+                "the fsGroup {group} is no group's ID"
+            )));
+        }
+    };
+    let policy = &job.pod.spec()["securityContext"]["fsGroupChangePolicy"];
+    let trusts_root = policy == "OnRootMismatch";
+
+    job.show(format!("giving its files to the group {group}"));
+    let (dir, interruption) = (dir.to_owned(), job.interruption.clone());
+    let walking = disk::spawn(move || Walk::new(group, interruption).run(&dir, trusts_root));
+    // A mount that hangs must not hold up its own unmount.
+    job.interruptibly(async { walking.await.map_err(Error::passing)? })
+        .await
+}
+
+impl Walk {
+    fn new(group: u32, interruption: CancellationToken) -> Self {
+        Self {
+            group,
+            interruption,
+            failures: 0,
+            first_failure: None,
+        }
+    }
+
+    fn run(mut self, root: &Path, trusts_root: bool) -> Result<Option<String>, Error> {
+        if trusts_root && fs::symlink_metadata(root).is_ok_and(|root| self.is_right(&root)) {
+            return Ok(None);
+        }
+        self.visit(CWD, root, root.to_owned(), 0);
+        if self.interruption.is_cancelled() {
+            return Err(interrupted());
+        }
+
+        Ok(self.first_failure.map(|first| {
+            printable(&format!(
+                "{} of its files could not be given to the group {}, such as {first}",
+                self.failures, self.group
+            ))
+        }))
+    }
+
+    /// `shown` is the file's whole path, for a message.
+    fn visit(&mut self, parent: impl AsFd, name: &Path, shown: PathBuf, depth: usize) {
+        match self.change_tree(parent, name, &shown, depth) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                self.failures += 1;
+                let failure = || format!("{}: {error}", shown.display());
+                self.first_failure.get_or_insert_with(failure);
+            }
+            _ => {}
+        }
+    }
+
+    fn change_tree(
+        &mut self,
+        parent: impl AsFd,
+        name: &Path,
+        shown: &Path,
+        depth: usize,
+    ) -> io::Result<()> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::openat(parent, name, flags, Mode::empty())?);
+        let metadata = file.metadata()?;
+
+        if metadata.is_dir() {
+            if depth >= MAX_DEPTH {
+                return Err(io::Error::other(format!("it is {depth} levels deep")));
+            }
+            for entry in fs::read_dir(disk::alias(&file))? {
+                if self.interruption.is_cancelled() {
+                    break;
+                }
+                let name = entry?.file_name();
+                self.visit(file.as_fd(), name.as_ref(), shown.join(&name), depth + 1);
+            }
+        }
+        // A directory comes after all that is in it, so that a right root shows a finished walk.
+        if self.interruption.is_cancelled() || self.is_right(&metadata) {
+            return Ok(());
+        }
+
+        let group = Some(Gid::from_raw(self.group));
+        rustix::fs::chownat(&file, "", None, group, AtFlags::EMPTY_PATH)?;
+        if metadata.is_symlink() {
+            return Ok(());
+        }
+        let mode = metadata.mode() | bits_for(&metadata);
+        fs::set_permissions(disk::alias(&file), Permissions::from_mode(mode))
+    }
+
+    fn is_right(&self, file: &Metadata) -> bool {
+        file.gid() == self.group && file.mode() & bits_for(file) == bits_for(file)
+    }
+}
+
+fn bits_for(file: &Metadata) -> u32 {
+    if file.is_dir() {
+        DIRECTORY_BITS
+    } else {
+        FILE_BITS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use tempfile::TempDir;
+
+    use super::*;
+
+    fn mode_of(path: impl AsRef<Path>) -> u32 {
+        fs::metadata(path).unwrap().mode() & 0o7777
+    }
+
+    fn private_file(path: PathBuf) -> PathBuf {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, "").unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(0o500)).unwrap();
+        path
+    }
+
+    /// Any user may give files to the group that they have already.
+    fn walk(root: &Path, trusts_root: bool) -> Option<String> {
+        let group = fs::metadata(root).unwrap().gid();
+        let walk = Walk::new(group, CancellationToken::new());
+        walk.run(root, trusts_root).unwrap()
+    }
+
+    #[test]
+    fn files_and_directories_get_the_kubelets_bits() {
+        let dir = TempDir::new().unwrap();
+        let file = private_file(dir.path().join("inner/file"));
+        fs::set_permissions(dir.path().join("inner"), Permissions::from_mode(0o700)).unwrap();
+
+        assert_eq!(walk(dir.path(), false), None);
+
+        assert_eq!(mode_of(file), 0o760);
+        assert_eq!(mode_of(dir.path().join("inner")), 0o2770);
+    }
+
+    #[test]
+    fn no_symlink_is_followed() {
+        let (dir, outside) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let file = private_file(outside.path().join("file"));
+        symlink(&file, dir.path().join("to-file")).unwrap();
+        symlink(outside.path(), dir.path().join("to-directory")).unwrap();
+
+        walk(dir.path(), false);
+        walk(&dir.path().join("to-directory"), false);
+
+        assert_eq!(mode_of(file), 0o500);
+    }
+
+    #[test]
+    fn on_root_mismatch_a_root_that_is_right_ends_the_walk() {
+        let dir = TempDir::new().unwrap();
+        let first = private_file(dir.path().join("first"));
+        walk(dir.path(), true);
+        let second = private_file(dir.path().join("second"));
+
+        walk(dir.path(), true);
+
+        assert_eq!([mode_of(first), mode_of(second)], [0o760, 0o500]);
+    }
+
+    #[test]
+    fn a_tree_that_is_too_deep_gives_a_warning() {
+        let dir = TempDir::new().unwrap();
+        private_file(dir.path().join("d/".repeat(MAX_DEPTH)).join("file"));
+
+        let warning = walk(dir.path(), false).unwrap();
+
+        assert!(warning.ends_with("it is 256 levels deep"), "{warning}");
+    }
+}

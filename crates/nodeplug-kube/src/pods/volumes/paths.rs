@@ -1,0 +1,86 @@
+//! The kubelet's directories and names for volumes. No name can lead outside the root.
+
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::pods::error::Error;
+
+pub(super) const CSI_PLUGIN: &str = "kubernetes.io/csi";
+
+/// A name as one part of a path.
+pub(super) fn escape(name: &str) -> Result<String, Error> {
+    if matches!(name, "" | "." | "..") || name.contains('\0') {
+        return Err(Error::lasting(format!("{name:?} cannot name a directory")));
+    }
+    Ok(name.replace('/', "~"))
+}
+
+pub(super) fn pod_dir(root: &Path, uid: &str) -> PathBuf {
+    root.join("pods").join(uid)
+}
+
+/// `name` is that of the PersistentVolume, or of the pod's volume if there is none.
+pub(super) fn volume_dir(
+    root: &Path,
+    uid: &str,
+    plugin: &str,
+    name: &str,
+) -> Result<PathBuf, Error> {
+    let volumes = pod_dir(root, uid).join("volumes");
+    Ok(volumes.join(escape(plugin)?).join(escape(name)?))
+}
+
+fn csi_dir(root: &Path) -> PathBuf {
+    root.join("plugins").join(CSI_PLUGIN)
+}
+
+pub(super) fn staging(root: &Path, driver: &str, handle: &str) -> Result<PathBuf, Error> {
+    let dir = csi_dir(root).join(escape(driver)?).join(sha256(handle));
+    Ok(dir.join("globalmount"))
+}
+
+pub(super) fn block_staging(root: &Path, name: &str) -> Result<PathBuf, Error> {
+    Ok(csi_dir(root)
+        .join("volumeDevices/staging")
+        .join(escape(name)?))
+}
+
+pub(super) fn block_target(root: &Path, uid: &str, name: &str) -> Result<PathBuf, Error> {
+    let dir = csi_dir(root).join("volumeDevices/publish");
+    Ok(dir.join(escape(name)?).join(uid))
+}
+
+/// `driver` is that of a loaded driver, and so a qualified name.
+pub(super) fn flex_device_dir(root: &Path, driver: &str, name: &str) -> Result<PathBuf, Error> {
+    let dir = root.join("plugins/kubernetes.io/flexvolume").join(driver);
+    Ok(dir.join("mounts").join(escape(name)?))
+}
+
+pub(super) fn inline_handle(uid: &str, name: &str) -> String {
+    format!("csi-{}", sha256(&format!("{uid}{name}")))
+}
+
+pub(super) fn attachment_name(handle: &str, driver: &str, node: &str) -> String {
+    format!("csi-{}", sha256(&format!("{handle}{driver}{node}")))
+}
+
+/// What the Node's status calls a CSI volume.
+pub(super) fn csi_unique_name(driver: &str, handle: &str) -> String {
+    format!("{CSI_PLUGIN}/{driver}^{handle}")
+}
+
+/// What the Node's status calls a Flexvolume.
+pub(super) fn flex_unique_name(driver: &str, name: &str) -> String {
+    format!("{driver}/{name}")
+}
+
+/// What our own volume manager calls a CSI volume.
+pub(super) fn managed_name(unique_name: &str) -> String {
+    format!("pod-{}", &sha256(unique_name)[..24])
+}
+
+/// In hexadecimal.
+fn sha256(text: &str) -> String {
+    format!("{:x}", Sha256::digest(text))
+}

@@ -1,0 +1,158 @@
+//! From a volume in a pod to the plugin that serves it.
+
+use serde_json::Value;
+
+use super::job::Job;
+use crate::migration::{self, InTreePlugin};
+use crate::pods::cluster::Object;
+use crate::pods::error::Error;
+use crate::pods::json::{is_being_deleted, items, text};
+
+pub(super) enum Source {
+    Csi(Spec),
+    Flex(Spec),
+    /// No plugin serves it.
+    Other,
+}
+
+/// A volume with its source, as the plugin is to see it.
+pub(super) struct Spec {
+    /// That of the PersistentVolume, or of the pod's volume if there is none.
+    pub(super) name: String,
+    /// The PersistentVolume's spec, or the pod's volume. Both have the source as a field.
+    pub(super) fields: Value,
+    pub(super) is_persistent: bool,
+    pub(super) is_read_only: bool,
+    /// The in-tree plugin that it has been translated from.
+    pub(super) migrated_from: Option<InTreePlugin>,
+}
+
+impl Spec {
+    fn of_persistent(mut volume: Value, is_read_only: bool) -> Self {
+        Self {
+            name: text(&volume["metadata"]["name"]).to_owned(),
+            fields: volume["spec"].take(),
+            is_persistent: true,
+            is_read_only,
+            migrated_from: None,
+        }
+    }
+
+    pub(super) fn is_block(&self) -> bool {
+        self.fields["volumeMode"] == "Block"
+    }
+
+    fn into_source(self) -> Source {
+        if self.fields["csi"].is_object() {
+            Source::Csi(self)
+        } else if self.fields["flexVolume"].is_object() {
+            Source::Flex(self)
+        } else {
+            Source::Other
+        }
+    }
+}
+
+/// Whether the pod asks for a volume read-only. A PersistentVolume's own `readOnly` does not count.
+pub(super) fn is_read_only(volume: &Value) -> bool {
+    let mut sources = volume.as_object().into_iter().flatten();
+    sources.any(|(_, source)| source["readOnly"] == true)
+}
+
+/// `volume` is the job's, as the pod has it.
+pub(super) async fn resolve(
+    job: &Job<'_>,
+    volume: &Value,
+    is_read_only: bool,
+) -> Result<Source, Error> {
+    let mut persistent = None;
+    if let Some(claim) = volume["persistentVolumeClaim"]["claimName"].as_str() {
+        persistent = Some(bound_volume(job, claim, volume).await?);
+    } else if volume["ephemeral"].is_object() {
+        let claim = format!("{}-{}", job.pod.name(), job.name);
+        persistent = Some(bound_volume(job, &claim, volume).await?);
+    }
+
+    let sources = persistent.as_ref().map_or(volume, |object| &object["spec"]);
+    if let Some(plugin) = migration::plugin_of(sources) {
+        if !job.cluster()?.is_migrated(plugin).await? {
+            return Ok(Source::Other);
+        }
+        let translated = match &persistent {
+            Some(object) => migration::volume_to_csi(plugin, object),
+            None => migration::inline_to_csi(plugin, volume, job.name, job.pod.namespace()),
+        };
+        let translated = translated.map_err(|error| {
+            Error::lasting(format!(
+                "{plugin} is migrated, and this cannot be translated: {error}"
+            ))
+        })?;
+        // The kubelet does not pass an inline volume's `readOnly` on as the call's.
+        let is_read_only = is_read_only && persistent.is_some();
+        return Ok(Source::Csi(Spec {
+            migrated_from: Some(plugin),
+            ..Spec::of_persistent(translated.into_object(), is_read_only)
+        }));
+    }
+
+    let spec = match persistent {
+        Some(object) => Spec::of_persistent(object, is_read_only),
+        None => Spec {
+            name: job.name.to_owned(),
+            fields: volume.clone(),
+            is_persistent: false,
+            is_read_only,
+            migrated_from: None,
+        },
+    };
+    Ok(spec.into_source())
+}
+
+/// The PersistentVolume of a claim, after the kubelet's checks.
+async fn bound_volume(job: &Job<'_>, claim_name: &str, volume: &Value) -> Result<Value, Error> {
+    let cluster = job.cluster()?;
+    let name = Object::Claim(job.pod.namespace(), claim_name);
+    let claim = cluster.require(name).await?;
+    let volume_name = text(&claim["spec"]["volumeName"]);
+    let problem = if volume["ephemeral"].is_object() && !job.pod.controls(&claim) {
+        Some("was not made for this pod; delete it, or rename the volume")
+    } else if is_being_deleted(&claim) {
+        Some("is being deleted")
+    } else if claim["status"]["phase"] != "Bound" || volume_name.is_empty() {
+        Some("is not bound yet; `kubectl describe` it for the reason")
+    } else {
+        None
+    };
+    if let Some(problem) = problem {
+        return Err(Error::passing(format!("{name} {problem}")));
+    }
+
+    let persistent_name = Object::PersistentVolume(volume_name);
+    let persistent = cluster.require(persistent_name).await?;
+    if persistent["spec"]["claimRef"]["uid"] != claim["metadata"]["uid"] {
+        return Err(Error::passing(format!(
+            "{persistent_name} is not bound to {name}"
+        )));
+    }
+    check_volume_mode(job, &persistent)?;
+    Ok(persistent)
+}
+
+fn check_volume_mode(job: &Job<'_>, persistent: &Value) -> Result<(), Error> {
+    let (mode, wrong_field, right_field) = if persistent["spec"]["volumeMode"] == "Block" {
+        ("Block", "volumeMounts", "volumeDevices")
+    } else {
+        ("Filesystem", "volumeDevices", "volumeMounts")
+    };
+    for container in job.pod.containers() {
+        let mut uses = items(&container[wrong_field]).iter();
+        if uses.any(|one| one["name"] == job.name) {
+            return Err(Error::lasting(format!(
+                "its volumeMode is {mode}, and the container {} has it in {wrong_field}; \
+                 move it to {right_field}",
+                text(&container["name"])
+            )));
+        }
+    }
+    Ok(())
+}

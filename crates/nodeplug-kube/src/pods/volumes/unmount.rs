@@ -1,0 +1,113 @@
+//! Unmounts all volumes of a pod, by its record alone. The caller has the pod's turn.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
+use nodeplug::volume::places;
+
+use super::{flex, paths};
+use crate::pods::error::Error;
+use crate::pods::record::{Plugin, Record, VolumeRecord};
+use crate::pods::shared::{Shared, Subject};
+
+/// One of a pod's mounts, as the volume manager knows it.
+struct ManagedMount {
+    uid: String,
+    volume: String,
+    owner: String,
+}
+
+pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), Error> {
+    shared.records.check(uid).await?;
+    let note_intent = |record: &mut Record| {
+        record.unmounting = !record.volumes.is_empty();
+        for volume in record.volumes.values_mut() {
+            volume.ready = false;
+        }
+    };
+    shared.records.edit(uid, note_intent).await?;
+
+    let volumes = shared.records.get(uid).map(|record| record.volumes);
+    let volumes = volumes.unwrap_or_default();
+    let results = volumes.iter().map(async |(name, volume)| {
+        let result = unmount_one(shared, uid, name, volume).await;
+        result.map_err(|error| error.about(format!("volume {name}")))
+    });
+    Error::join(join_all(results).await)?;
+
+    // These are left only if somebody has deleted the pod's record.
+    for mount in managed_mounts(shared) {
+        if mount.uid == uid {
+            let manager = &shared.parts.volumes;
+            let result = manager.unmount_for_pod(&mount.volume, &mount.owner).await;
+            result.map_err(Error::of_volume)?;
+        }
+    }
+    tidy(shared, uid, volumes.values()).await;
+    Ok(())
+}
+
+async fn unmount_one(
+    shared: &Shared,
+    uid: &str,
+    name: &str,
+    volume: &VolumeRecord,
+) -> Result<(), Error> {
+    let mut _device_turn = None;
+    match &volume.plugin {
+        Plugin::Csi { volume, owner, .. } => {
+            let result = shared.parts.volumes.unmount_for_pod(volume, owner).await;
+            result.map_err(Error::of_volume)?;
+        }
+        Plugin::Flex { device_dir } => {
+            // Of two pods that end at once, the second has to see that the first has let go.
+            if let Some(dir) = device_dir {
+                _device_turn = Some(shared.lock(Subject::FlexDevice(dir.clone())).await);
+            }
+            flex::unmount(shared, volume).await?;
+        }
+    }
+
+    let forget = |record: &mut Record| {
+        record.volumes.remove(name);
+        record.no_longer_in_use.extend(volume.in_use_as.clone());
+        record.unmounting = !record.volumes.is_empty();
+    };
+    shared.records.edit(uid, forget).await
+}
+
+/// The caller may keep its own files in the pod's directory, so only what is empty goes.
+async fn tidy(shared: &Shared, uid: &str, volumes: impl Iterator<Item = &VolumeRecord>) {
+    let pod_dir = paths::pod_dir(&shared.settings.root, uid);
+    let mut dirs = BTreeSet::new();
+    for volume in volumes {
+        let ancestors = volume.path.ancestors().skip(1);
+        dirs.extend(ancestors.take_while(|dir| dir.starts_with(&pod_dir)));
+    }
+    for dir in dirs.iter().rev() {
+        places::remove_if_empty(dir).await;
+    }
+}
+
+/// The pods that the volume manager has a mount for.
+pub(in crate::pods) fn uids(shared: &Shared) -> impl Iterator<Item = String> {
+    managed_mounts(shared).into_iter().map(|mount| mount.uid)
+}
+
+fn managed_mounts(shared: &Shared) -> Vec<ManagedMount> {
+    let mut mounts = Vec::new();
+    for volume in shared.parts.volumes.list() {
+        for mount in volume.mounts() {
+            if let Some((uid, _)) = mount.owner().split_once('/')
+                && volume.is_for_pods()
+            {
+                mounts.push(ManagedMount {
+                    uid: uid.to_owned(),
+                    volume: volume.name().to_owned(),
+                    owner: mount.owner().to_owned(),
+                });
+            }
+        }
+    }
+    mounts
+}

@@ -1,0 +1,80 @@
+//! As much of an API server as a node needs: objects by their paths, and merge patches.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use bytes::Bytes;
+use http::{Method, Request, Response};
+use http_body_util::Full;
+use nodeplug_kube::ApiClient;
+use serde_json::{Value, json};
+
+#[derive(Clone, Default)]
+pub(crate) struct ApiServer(Arc<Mutex<State>>);
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) objects: BTreeMap<String, Value>,
+    pub(crate) is_down: bool,
+    tokens: usize,
+}
+
+impl ApiServer {
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+
+    /// Makes an object, or merges `patch` into it.
+    pub(crate) fn put(&self, path: &str, patch: Value) {
+        self.state().merge(path, &patch);
+    }
+}
+
+impl State {
+    fn merge(&mut self, path: &str, patch: &Value) -> Value {
+        let name = path.rsplit('/').next().unwrap();
+        let new = || json!({"metadata": {"name": name, "uid": format!("uid-{name}")}});
+        let object = self.objects.entry(path.to_owned()).or_insert_with(new);
+        json_patch::merge(object, patch);
+        object["metadata"]["resourceVersion"] = fastrand::u64(..).to_string().into();
+        object.clone()
+    }
+
+    fn answer(&mut self, method: &Method, path: &str, body: &Value) -> Option<Value> {
+        match *method {
+            Method::GET => self.objects.get(path).cloned(),
+            Method::POST if path.ends_with("/token") => {
+                self.tokens += 1;
+                let status = json!({"token": format!("token-number-{}", self.tokens)});
+                Some(json!({"metadata": {}, "status": status}))
+            }
+            Method::POST => {
+                let name = body["metadata"]["name"].as_str()?;
+                Some(self.merge(&format!("{path}/{name}"), body))
+            }
+            _ => Some(self.merge(path.trim_end_matches("/status"), body)),
+        }
+    }
+}
+
+impl ApiClient for ApiServer {
+    type Body = Full<Bytes>;
+
+    async fn send(
+        &self,
+        request: Request<Vec<u8>>,
+    ) -> Result<Response<Self::Body>, Box<dyn Error + Send + Sync>> {
+        let mut state = self.state();
+        if state.is_down {
+            return Err("connection refused".into());
+        }
+        let body = serde_json::from_slice(request.body()).unwrap_or_default();
+        Ok(
+            match state.answer(request.method(), request.uri().path(), &body) {
+                Some(object) => Response::new(object.to_string().into()),
+                None => Response::builder().status(404).body(Full::default())?,
+            },
+        )
+    }
+}

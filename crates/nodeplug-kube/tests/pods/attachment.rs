@@ -1,0 +1,121 @@
+//! The Node's `volumesInUse`, and the wait for the controller.
+
+use nodeplug_kube::pods::Pod;
+use nodeplug_testkit::eventually_async;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::fixture::*;
+
+const IN_USE: &str = "kubernetes.io/csi/disk.example.com^vol-data";
+
+async fn world_that_attaches() -> (World, Pod) {
+    let world = World::new().await;
+    world
+        .api
+        .put(CSIDRIVER, json!({"spec": {"attachRequired": true}}));
+    world.bind_disk("data");
+    let pod = world.pod_with_claims("a", &["data"]);
+    (world, pod)
+}
+
+fn attach(world: &World) {
+    let name = format!("csi-{:x}", Sha256::digest(format!("vol-data{DRIVER}n")));
+    let status = json!({"attached": true, "attachmentMetadata": {"lun": "7"}});
+    let path = format!("/apis/storage.k8s.io/v1/volumeattachments/{name}");
+    world.api.put(&path, json!({"status": status}));
+    world.api.put(
+        NODE,
+        json!({"status": {"volumesAttached": [{"name": IN_USE}]}}),
+    );
+}
+
+async fn expect_in_use(world: &World, names: &[&str]) {
+    let what = format!("{names:?} are in use");
+    eventually_async(&what, || world.volumes_in_use() == json!(names)).await;
+}
+
+#[tokio::test]
+async fn no_call_is_made_until_the_volume_is_in_use_and_attached() {
+    let (world, pod) = world_that_attaches().await;
+    let controller = async {
+        expect_in_use(&world, &[IN_USE]).await;
+        assert_eq!(world.take_calls(), [""; 0]);
+        attach(&world);
+    };
+
+    let _ = tokio::join!(world.mount(&pod), controller);
+
+    assert!(
+        world
+            .driver
+            .script()
+            .storage
+            .request(STAGE)
+            .contains(r#""lun": "7""#)
+    );
+}
+
+#[tokio::test]
+async fn an_unmount_ends_the_wait_for_an_attachment() {
+    let (world, pod) = world_that_attaches().await;
+    let unmounting = async {
+        expect_in_use(&world, &[IN_USE]).await;
+        world.pods().unmount_volumes(pod.uid()).await.unwrap();
+    };
+
+    let (error, ()) = tokio::join!(world.failure(&pod), unmounting);
+
+    assert_says(&error, "the pod is being unmounted", true);
+    expect_in_use(&world, &[]).await;
+}
+
+#[tokio::test]
+async fn a_volume_is_in_use_until_its_last_pod_has_unstaged_it() {
+    let (world, pod) = world_that_attaches().await;
+    attach(&world);
+    let _ = world.mount(&pod).await;
+    let _ = world.mount(&world.pod_with_claims("b", &["data"])).await;
+
+    world.fail(UNSTAGE);
+    world.pods().unmount_volumes("uid-a").await.unwrap();
+    world.pods().unmount_volumes("uid-b").await.unwrap_err();
+    let record = world.path("pod-records/uid-a.json");
+    eventually_async("the first pod is forgotten", || !record.exists()).await;
+    assert_eq!(world.volumes_in_use(), json!([IN_USE]));
+
+    world.mend();
+    expect_in_use(&world, &[]).await;
+}
+
+#[tokio::test]
+async fn an_unmount_needs_no_api_server_and_reaches_the_node_after_a_restart() {
+    let (mut world, pod) = world_that_attaches().await;
+    world.api.put(
+        NODE,
+        json!({"status": {"volumesInUse": ["the agent's own"]}}),
+    );
+    attach(&world);
+    let _ = world.mount(&pod).await;
+
+    world.api.state().is_down = true;
+    world.pods().unmount_volumes(pod.uid()).await.unwrap();
+    assert!(world.driver.script().storage.is_idle());
+    world.restart().await;
+    world.api.state().is_down = false;
+
+    expect_in_use(&world, &["the agent's own"]).await;
+}
+
+#[tokio::test]
+async fn a_start_puts_back_what_somebody_has_removed() {
+    let (mut world, pod) = world_that_attaches().await;
+    attach(&world);
+    let _ = world.mount(&pod).await;
+    world.stop().await;
+    world.api.put(NODE, json!({"status": {"volumesInUse": []}}));
+
+    world.start();
+
+    expect_in_use(&world, &[IN_USE]).await;
+}

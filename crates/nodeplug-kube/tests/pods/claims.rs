@@ -1,0 +1,131 @@
+//! A pod's ResourceClaims.
+
+use nodeplug_kube::pods::Pod;
+use nodeplug_testkit::{Fake, Script};
+use serde_json::{Value, json};
+
+use crate::fixture::*;
+
+const GPUS: &str = "gpu.example.com";
+const PREPARE: &str = "NodePrepareResources";
+const UNPREPARE: &str = "NodeUnprepareResources";
+
+async fn world_with_driver() -> (World, Fake) {
+    let world = World::new().await;
+    let script = Script::dra(GPUS).with(|script| script.claim_requests = vec!["first", "second"]);
+    let driver = world.serve(script).await;
+    (world, driver)
+}
+
+fn put_claim(world: &World, name: &str, patch: Value) {
+    let path = format!("/apis/resource.k8s.io/v1beta2/namespaces/shop/resourceclaims/{name}");
+    world.api.put(&path, patch);
+}
+
+fn allocate(world: &World, claim: &str) {
+    let allocation = json!({"devices": {"results": [{"driver": GPUS}]}});
+    let consumers = json!([{"uid": "uid-a"}, {"uid": "uid-b"}]);
+    put_claim(
+        world,
+        claim,
+        json!({"status": {"allocation": allocation, "reservedFor": consumers}}),
+    );
+}
+
+fn pod_with(world: &World, name: &str, claims: &[&str]) -> Pod {
+    let reference = |claim| json!({"name": claim, "resourceClaimName": claim});
+    world.pod(
+        name,
+        json!({"resourceClaims": Vec::from_iter(claims.iter().map(reference))}),
+    )
+}
+
+#[tokio::test]
+async fn each_container_gets_the_devices_of_its_requests_from_one_call() {
+    let (world, driver) = world_with_driver().await;
+    allocate(&world, "shared");
+    allocate(&world, "a-own-x7");
+    let owner = json!({"uid": "uid-a", "controller": true});
+    put_claim(
+        &world,
+        "a-own-x7",
+        json!({"metadata": {"ownerReferences": [owner]}}),
+    );
+    let container = |name, claim| json!({"name": name, "resources": {"claims": [claim]}});
+    let spec = json!({
+        "resourceClaims": [
+            {"name": "shared", "resourceClaimName": "shared"},
+            {"name": "own", "resourceClaimTemplateName": "template"},
+        ],
+        "containers": [
+            container("all", json!({"name": "own"})),
+            container("one", json!({"name": "shared", "request": "second"})),
+        ],
+    });
+    let pod = world.pod("a", spec);
+    let statuses = json!([{"name": "own", "resourceClaimName": "a-own-x7"}]);
+    let status = json!({"status": {"resourceClaimStatuses": statuses}});
+    world.api.put("/api/v1/namespaces/shop/pods/a", status);
+
+    let claims = world.pods().prepare_claims(&pod).await.unwrap();
+
+    let names =
+        |container| Vec::from_iter(claims.of(container).iter().map(|one| one.device_name()));
+    assert_eq!(names("all"), ["a-own-x7-first", "a-own-x7-second"]);
+    assert_eq!(names("one"), ["shared-second"]);
+    assert_eq!(driver.calls(PREPARE), 1);
+}
+
+#[tokio::test]
+async fn a_shared_claim_is_unprepared_after_its_last_pod_with_no_api_server() {
+    let (mut world, driver) = world_with_driver().await;
+    allocate(&world, "shared");
+    for name in ["a", "b"] {
+        let pod = pod_with(&world, name, &["shared"]);
+        world.pods().prepare_claims(&pod).await.unwrap();
+    }
+    world.api.state().is_down = true;
+    world.restart().await;
+
+    world.pods().release_devices("uid-a").await.unwrap();
+    assert_eq!(driver.calls(UNPREPARE), 0);
+    world.pods().release_devices("uid-b").await.unwrap();
+
+    assert_eq!(driver.calls(UNPREPARE), 1);
+    assert!(world.pods().uids().is_empty());
+}
+
+#[tokio::test]
+async fn a_claim_that_is_not_ready_for_the_pod_is_named() {
+    let (world, driver) = world_with_driver().await;
+    put_claim(&world, "new", json!({}));
+    allocate(&world, "others");
+
+    let pod = pod_with(&world, "c", &["missing", "new", "others"]);
+    let error = world.pods().prepare_claims(&pod).await.unwrap_err();
+
+    for text in [
+        "missing does not exist",
+        "new is not allocated",
+        "others is not reserved",
+    ] {
+        assert_says(&error, text, true);
+    }
+    assert_eq!(driver.calls(PREPARE), 0);
+}
+
+#[tokio::test]
+async fn a_claim_that_its_driver_fails_is_remembered() {
+    let (world, _driver) = world_with_driver().await;
+    allocate(&world, "bad");
+
+    let error = world
+        .pods()
+        .prepare_claims(&pod_with(&world, "a", &["bad"]))
+        .await
+        .unwrap_err();
+    assert_says(&error, "shop/bad: no such device", true);
+    world.pods().release_devices("uid-a").await.unwrap_err();
+
+    assert!(world.pods().uids().contains("uid-a"));
+}

@@ -1,0 +1,103 @@
+//! A pod's devices from device plugins.
+
+use nodeplug_kube::pods::Allocations;
+use nodeplug_testkit::{Fake, Script};
+use serde_json::{Value, json};
+
+use crate::fixture::*;
+
+const GPU: &str = "example.com/gpu";
+
+async fn world_with_gpus(count: usize) -> (World, Fake) {
+    let world = World::new().await;
+    let script = Script::device(GPU).devices(count);
+    let plugin = world
+        .serve(script.with(|script| script.options.pre_start_required = true))
+        .await;
+    (world, plugin)
+}
+
+fn container(name: &str, gpus: usize) -> Value {
+    json!({"name": name, "resources": {"limits": {"cpu": "500m", GPU: gpus.to_string()}}})
+}
+
+fn ids<'a>(allocations: &'a Allocations, container: &str) -> &'a [String] {
+    allocations.of(container)[0].device_ids()
+}
+
+#[tokio::test]
+async fn containers_reuse_the_devices_of_init_containers_but_not_of_a_sidecar() {
+    let (world, _plugin) = world_with_gpus(3).await;
+    let mut sidecar = container("sidecar", 1);
+    sidecar["restartPolicy"] = "Always".into();
+    let spec = json!({
+        "initContainers": [container("init", 2), sidecar],
+        "containers": [container("a", 1), container("b", 1)],
+    });
+
+    let devices = world
+        .pods()
+        .allocate_devices(&world.pod("p", spec))
+        .await
+        .unwrap();
+
+    let given = ["init", "sidecar", "a", "b"].map(|name| ids(&devices, name).join(","));
+    assert_eq!(given, ["0,1", "0", "1", "2"]);
+}
+
+#[tokio::test]
+async fn a_plugin_readies_devices_before_each_start_and_not_before() {
+    let (world, plugin) = world_with_gpus(1).await;
+    let pod = world.pod("p", json!({"containers": [container("a", 1)]}));
+    world.pods().allocate_devices(&pod).await.unwrap();
+    assert_eq!(plugin.calls("PreStartContainer"), 0);
+
+    for _ in 0..2 {
+        world.pods().pre_start(&pod, "a").await.unwrap();
+    }
+
+    assert_eq!(plugin.calls("PreStartContainer"), 2);
+}
+
+#[tokio::test]
+async fn an_agent_has_a_say_in_each_request() {
+    let (world, _plugin) = world_with_gpus(3).await;
+    let pod = world.pod("p", json!({"containers": [container("a", 1)]}));
+
+    let allocating = world
+        .pods()
+        .allocate_devices_with(&pod, |_, request| request.only(["2"]));
+
+    assert_eq!(ids(&allocating.await.unwrap(), "a"), ["2"]);
+}
+
+#[tokio::test]
+async fn a_pod_that_got_only_some_devices_is_released_after_a_restart() {
+    let (mut world, _plugin) = world_with_gpus(1).await;
+    let pod = world.pod(
+        "p",
+        json!({"containers": [container("a", 1), container("b", 1)]}),
+    );
+    let error = world.pods().allocate_devices(&pod).await.unwrap_err();
+    assert_says(
+        &error,
+        "container b: example.com/gpu has 0 free devices",
+        true,
+    );
+    world.restart().await;
+    assert!(world.pods().uids().contains("uid-p"));
+
+    world.pods().release_devices("uid-p").await.unwrap();
+
+    assert_eq!(world.node.devices().allocations(), []);
+}
+
+#[tokio::test]
+async fn a_resource_of_no_plugin_is_the_callers() {
+    let world = World::new().await;
+    let pod = world.pod("p", json!({"containers": [container("a", 1)]}));
+
+    let devices = world.pods().allocate_devices(&pod).await.unwrap();
+
+    assert_eq!(Vec::from_iter(devices.others()), [GPU]);
+}

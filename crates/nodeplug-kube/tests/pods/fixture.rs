@@ -1,0 +1,201 @@
+//! A running node in a temporary directory, with one CSI driver, and objects for its pods.
+
+use std::future::pending;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nodeplug_kube::pods::{Error, Pod, Pods, Volumes};
+use nodeplug_kube::{Node, NodeHandle, Publisher};
+use nodeplug_testkit::storage::{NodeCall, Storage};
+use nodeplug_testkit::{Fake, Script};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::api_server::ApiServer;
+
+pub(crate) const DRIVER: &str = "disk.example.com";
+pub(crate) const NODE: &str = "/api/v1/nodes/n";
+pub(crate) const CSIDRIVER: &str = "/apis/storage.k8s.io/v1/csidrivers/disk.example.com";
+pub(crate) const STAGE: &str = "NodeStageVolume";
+pub(crate) const PUBLISH: &str = "NodePublishVolume";
+pub(crate) const UNPUBLISH: &str = "NodeUnpublishVolume";
+pub(crate) const UNSTAGE: &str = "NodeUnstageVolume";
+
+pub(crate) struct World {
+    running: Option<AbortOnDropHandle<Result<(), nodeplug_kube::Error>>>,
+    pub(crate) node: NodeHandle,
+    pub(crate) api: ApiServer,
+    pub(crate) driver: Fake,
+    root: TempDir,
+}
+
+fn build(root: &TempDir, api: &ApiServer) -> Node {
+    Node::builder(root.path())
+        .publisher(Publisher::with_client(api.clone(), "n").unwrap())
+        .republish_period(Duration::ZERO)
+        .build()
+        .unwrap()
+}
+
+impl World {
+    /// Its driver stages, and needs no attachment.
+    pub(crate) async fn new() -> Self {
+        let (root, api) = (TempDir::new().unwrap(), ApiServer::default());
+        api.put(NODE, json!({"status": {}}));
+        api.put("/version", json!({"gitVersion": "v1.34.3"}));
+        let modes = ["Persistent", "Ephemeral"];
+        let spec = json!({"attachRequired": false, "volumeLifecycleModes": modes});
+        api.put(CSIDRIVER, json!({"spec": spec}));
+
+        let node = build(&root, &api);
+        let storage = Storage {
+            node: vec![NodeCall::StageUnstageVolume],
+            dir: Some(root.path().join("disks")),
+            ..Storage::default()
+        };
+        let socket = root.path().join("plugins_registry/disk.sock");
+        let world = Self {
+            driver: Script::csi(DRIVER).storage(storage).serve(socket),
+            node: node.handle(),
+            running: Some(AbortOnDropHandle::new(tokio::spawn(node.run(pending())))),
+            api,
+            root,
+        };
+        world.node.ready().await.unwrap();
+        world
+    }
+
+    pub(crate) async fn stop(&mut self) {
+        let running = self.running.take().unwrap();
+        running.abort();
+        running.await.unwrap_err();
+        // A node does not start while the socket of the one before still answers.
+        let socket = self.path("device-plugins/kubelet.sock");
+        let is_closed = || !nodeplug_wire::is_listening(&socket);
+        nodeplug_testkit::eventually_async("its socket is closed", is_closed).await;
+    }
+
+    pub(crate) fn start(&mut self) {
+        let node = build(&self.root, &self.api);
+        self.node = node.handle();
+        self.running = Some(AbortOnDropHandle::new(tokio::spawn(node.run(pending()))));
+    }
+
+    pub(crate) async fn restart(&mut self) {
+        self.stop().await;
+        self.start();
+    }
+
+    pub(crate) fn pods(&self) -> &Pods {
+        self.node.pods()
+    }
+
+    pub(crate) fn path(&self, relative: &str) -> PathBuf {
+        self.root.path().join(relative)
+    }
+
+    /// Serves another plugin, and waits until it is registered.
+    pub(crate) async fn serve(&self, script: Script) -> Fake {
+        let (kind, name) = (script.info.r#type.clone(), script.info.name.clone());
+        let fake = script.serve(self.path(&format!("plugins_registry/{kind}.sock")));
+        self.node.registry().wait_for(&kind, &name).await;
+        fake
+    }
+
+    /// A pod in the namespace `shop`, whose UID is `uid-` and its name.
+    pub(crate) fn pod(&self, name: &str, spec: Value) -> Pod {
+        let path = format!("/api/v1/namespaces/shop/pods/{name}");
+        self.api.put(
+            &path,
+            json!({"metadata": {"namespace": "shop"}, "spec": spec}),
+        );
+        self.api
+            .put(&path, json!({"spec": {"serviceAccountName": "default"}}));
+        Pod::new(&self.api.state().objects[&path]).unwrap()
+    }
+
+    /// A pod with a volume for each of these claims, under the claim's name.
+    pub(crate) fn pod_with_claims(&self, name: &str, claims: &[&str]) -> Pod {
+        let volume = |claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}});
+        self.pod(
+            name,
+            json!({"volumes": Vec::from_iter(claims.iter().map(volume))}),
+        )
+    }
+
+    /// A claim that is bound to `pv-NAME`, which has this spec.
+    pub(crate) fn bind(&self, name: &str, spec: Value) {
+        let claim =
+            json!({"spec": {"volumeName": format!("pv-{name}")}, "status": {"phase": "Bound"}});
+        self.api.put(&claim_path(name), claim);
+        let path = format!("/api/v1/persistentvolumes/pv-{name}");
+        self.api.put(
+            &path,
+            json!({"spec": {"claimRef": {"uid": format!("uid-{name}")}}}),
+        );
+        self.api.put(&path, json!({"spec": spec}));
+    }
+
+    /// A claim on the driver's volume `vol-NAME`.
+    pub(crate) fn bind_disk(&self, name: &str) {
+        self.bind(
+            name,
+            json!({"csi": {"driver": DRIVER, "volumeHandle": format!("vol-{name}")}}),
+        );
+    }
+
+    /// Fails the test unless all volumes are mounted.
+    pub(crate) async fn mount(&self, pod: &Pod) -> Volumes {
+        let volumes = self.pods().mount_volumes(pod).await.unwrap();
+        volumes.complete().unwrap()
+    }
+
+    /// Fails the test unless just one volume fails.
+    pub(crate) async fn failure(&self, pod: &Pod) -> Error {
+        let volumes = self.pods().mount_volumes(pod).await.unwrap();
+        let [failed] = volumes.failed() else {
+            panic!("{volumes:?}");
+        };
+        failed.error().clone()
+    }
+
+    /// The driver's calls for volumes since this was last asked.
+    pub(crate) fn take_calls(&self) -> Vec<&'static str> {
+        let calls = self.driver.script().storage.methods();
+        self.driver.edit(|script| script.storage.requests.clear());
+        calls
+    }
+
+    pub(crate) fn fail(&self, method: &'static str) {
+        let status = nodeplug_wire::tonic::Status::internal("not now");
+        self.driver
+            .edit(|script| drop(script.failing.insert(method, status)));
+    }
+
+    pub(crate) fn mend(&self) {
+        self.driver.edit(|script| script.failing.clear());
+    }
+
+    pub(crate) fn volumes_in_use(&self) -> Value {
+        self.api.state().objects[NODE]["status"]["volumesInUse"].clone()
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.driver.script().storage.violations, [""; 0]);
+        }
+    }
+}
+
+pub(crate) fn claim_path(name: &str) -> String {
+    format!("/api/v1/namespaces/shop/persistentvolumeclaims/{name}")
+}
+
+#[track_caller]
+pub(crate) fn assert_says(error: &Error, text: &str, should_retry: bool) {
+    assert!(error.to_string().contains(text), "{error}");
+    assert_eq!(error.should_retry(), should_retry, "{error}");
+}

@@ -1,0 +1,70 @@
+//! A pod's Flexvolumes. Those that mount are tested beside a real kubelet.
+
+use std::fs;
+
+use nodeplug::flex::{Executable, PLUGIN_TYPE};
+use serde_json::{Value, json};
+
+use crate::fixture::*;
+
+const FLEX: &str = "example.com/share";
+const SCRIPT: &str = r#"#!/bin/sh
+echo "$@" >>"$(dirname "$0")/../../calls"
+echo '{"status": "Success", "capabilities": {"attach": false}}'
+"#;
+
+async fn world_with_driver() -> World {
+    let world = World::new().await;
+    let executable = Executable::new(world.path("volumeplugins"), FLEX).unwrap();
+    executable.install(SCRIPT.as_bytes()).unwrap();
+    world.node.registry().wait_for(PLUGIN_TYPE, FLEX).await;
+    world
+}
+
+fn spec_with_secret(world: &World, kind: &str) -> Value {
+    let secret = json!({"type": kind, "data": {"password": "aHVudGVyMg=="}});
+    world
+        .api
+        .put("/api/v1/namespaces/shop/secrets/login", secret);
+    let source = json!({"driver": FLEX, "secretRef": {"name": "login"}});
+    json!({"volumes": [{"name": "v", "flexVolume": source}]})
+}
+
+#[tokio::test]
+async fn a_driver_mounts_with_its_secret_and_unmounts_after_a_restart() {
+    let mut world = world_with_driver().await;
+    let _ = world
+        .mount(&world.pod("a", spec_with_secret(&world, FLEX)))
+        .await;
+    world.restart().await;
+
+    world.pods().unmount_volumes("uid-a").await.unwrap();
+
+    let dir = world.path("pods/uid-a/volumes/example.com~share/v");
+    let calls = fs::read_to_string(world.path("calls")).unwrap();
+    assert!(
+        calls.contains(r#""kubernetes.io/secret/password":"aHVudGVyMg==""#),
+        "{calls}"
+    );
+    assert!(
+        calls.ends_with(&format!("unmount {}\n", dir.display())),
+        "{calls}"
+    );
+    assert!(!world.path("pods/uid-a").exists());
+}
+
+#[tokio::test]
+async fn a_secret_of_another_type_is_kept_from_the_driver() {
+    let world = world_with_driver().await;
+
+    let error = world
+        .failure(&world.pod("a", spec_with_secret(&world, "Opaque")))
+        .await;
+
+    assert_says(&error, "make it anew with the type example.com/share", true);
+    assert!(
+        !fs::read_to_string(world.path("calls"))
+            .unwrap()
+            .contains("mount")
+    );
+}

@@ -1,0 +1,338 @@
+//! A pod's CSI volumes. That the requests are the kubelet's is tested beside a real one.
+
+use std::fs;
+
+use nodeplug_testkit::eventually_async;
+use serde_json::json;
+
+use crate::fixture::*;
+
+#[tokio::test]
+async fn a_volume_is_staged_once_for_two_pods_and_leaves_nothing_behind() {
+    let world = World::new().await;
+    world.bind_disk("data");
+    for name in ["a", "b"] {
+        let _ = world.mount(&world.pod_with_claims(name, &["data"])).await;
+    }
+
+    for uid in world.pods().uids() {
+        world.pods().unmount_volumes(&uid).await.unwrap();
+    }
+
+    assert_eq!(
+        world.take_calls(),
+        [STAGE, PUBLISH, PUBLISH, UNPUBLISH, UNPUBLISH, UNSTAGE]
+    );
+    for dir in [
+        "pods",
+        "pod-records",
+        "volumes",
+        "plugins/kubernetes.io/csi/disk.example.com",
+    ] {
+        assert_eq!(fs::read_dir(world.path(dir)).unwrap().count(), 0, "{dir}");
+    }
+}
+
+#[tokio::test]
+async fn one_failing_volume_leaves_the_others_results_known() {
+    let world = World::new().await;
+    world.bind_disk("data");
+    world.bind("share", json!({"nfs": {"server": "nfs.example.com"}}));
+    world
+        .api
+        .put(&claim_path("late"), json!({"status": {"phase": "Pending"}}));
+    let pod = world.pod_with_claims("a", &["late", "data", "share"]);
+
+    let volumes = world.pods().mount_volumes(&pod).await.unwrap();
+
+    let path = world.path("pods/uid-a/volumes/kubernetes.io~csi/pv-data/mount");
+    assert_eq!(volumes.mounted()[0].path(), path);
+    assert_eq!(volumes.others(), ["share"]);
+    assert_says(
+        volumes.failed()[0].error(),
+        "shop/late is not bound yet",
+        true,
+    );
+}
+
+#[tokio::test]
+async fn what_is_missing_is_named_and_may_come() {
+    let world = World::new().await;
+    let secret = json!({"name": "login", "namespace": "vault"});
+    world.bind_disk("secret");
+    world.bind("secret", json!({"csi": {"nodePublishSecretRef": secret}}));
+    world.bind(
+        "driver",
+        json!({"csi": {"driver": "late.example.com", "volumeHandle": "x"}}),
+    );
+    world.bind(
+        "ebs",
+        json!({"awsElasticBlockStore": {"volumeID": "vol-1"}}),
+    );
+    world.bind_disk("stolen");
+    world.bind("stolen", json!({"claimRef": {"uid": "another"}}));
+
+    for (claim, text) in [
+        ("none", "the PersistentVolumeClaim shop/none does not exist"),
+        ("secret", "the Secret vault/login does not exist"),
+        ("driver", "late.example.com is not registered"),
+        (
+            "ebs",
+            "kubernetes.io/aws-ebs is migrated to it and is never used instead",
+        ),
+        ("stolen", "pv-stolen is not bound to"),
+    ] {
+        let error = world.failure(&world.pod_with_claims(claim, &[claim])).await;
+        assert_says(&error, text, true);
+    }
+    assert_eq!(world.take_calls(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_pod_that_cannot_work_is_not_worth_another_try() {
+    let world = World::new().await;
+    world.bind_disk("data");
+    world.api.put(
+        CSIDRIVER,
+        json!({"spec": {"volumeLifecycleModes": ["Persistent"]}}),
+    );
+    let inline = json!({"volumes": [{"name": "v", "csi": {"driver": DRIVER}}]});
+    let as_device = json!({
+        "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}],
+        "containers": [{"name": "main", "volumeDevices": [{"name": "v"}]}],
+    });
+
+    assert_says(
+        &world.failure(&world.pod("a", inline)).await,
+        "lacks Ephemeral",
+        false,
+    );
+    assert_says(
+        &world.failure(&world.pod("b", as_device)).await,
+        "move it to volumeMounts",
+        false,
+    );
+}
+
+#[tokio::test]
+async fn an_ephemeral_volume_takes_no_claim_of_somebody_else() {
+    let world = World::new().await;
+    world.bind_disk("a-v");
+    let pod = world.pod("a", json!({"volumes": [{"name": "v", "ephemeral": {}}]}));
+
+    assert_says(
+        &world.failure(&pod).await,
+        "was not made for this pod",
+        true,
+    );
+}
+
+#[tokio::test]
+async fn a_plugin_that_is_not_migrated_is_the_callers() {
+    let world = World::new().await;
+    world.api.put("/version", json!({"gitVersion": "v1.25.3"}));
+    world.bind("px", json!({"portworxVolume": {"volumeID": "1"}}));
+
+    let volumes = world.mount(&world.pod_with_claims("a", &["px"])).await;
+
+    assert_eq!(volumes.others(), ["px"]);
+}
+
+#[tokio::test]
+async fn two_volumes_of_one_claim_are_one_mount() {
+    let world = World::new().await;
+    world.bind_disk("data");
+    let volume = |name, read_only| json!({"name": name, "persistentVolumeClaim": {"claimName": "data", "readOnly": read_only}});
+    let pod = world.pod(
+        "a",
+        json!({"volumes": [volume("ro", true), volume("rw", false)]}),
+    );
+
+    let volumes = world.mount(&pod).await;
+
+    assert!(
+        world
+            .driver
+            .script()
+            .storage
+            .request(PUBLISH)
+            .contains("readonly: false")
+    );
+    assert_eq!(world.take_calls(), [STAGE, PUBLISH]);
+    let read_only = Vec::from_iter(volumes.mounted().iter().map(|one| one.is_read_only()));
+    assert_eq!(read_only, [true, false]);
+}
+
+#[tokio::test]
+async fn asking_again_needs_neither_the_driver_nor_the_api_server() {
+    let mut world = World::new().await;
+    world.bind_disk("data");
+    let pod = world.pod_with_claims("a", &["data"]);
+    let first = world.mount(&pod).await;
+    world.take_calls();
+    world.api.state().is_down = true;
+    world.restart().await;
+
+    assert_eq!(world.mount(&pod).await, first);
+
+    assert_eq!(world.take_calls(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_mount_that_has_gone_is_repaired() {
+    let world = World::new().await;
+    world.bind_disk("data");
+    let pod = world.pod_with_claims("a", &["data"]);
+    let volumes = world.mount(&pod).await;
+    world.take_calls();
+
+    fs::remove_file(volumes.mounted()[0].path()).unwrap();
+    let _ = world.mount(&pod).await;
+
+    assert_eq!(world.take_calls(), [STAGE, PUBLISH]);
+}
+
+#[tokio::test]
+async fn an_unmount_that_has_failed_ends_by_itself_after_a_restart() {
+    let mut world = World::new().await;
+    world.bind_disk("data");
+    let _ = world.mount(&world.pod_with_claims("a", &["data"])).await;
+    world.fail(UNSTAGE);
+    let error = world.pods().unmount_volumes("uid-a").await.unwrap_err();
+    assert_says(
+        &error,
+        "volume data: disk.example.com: NodeUnstageVolume",
+        true,
+    );
+
+    world.restart().await;
+    world.mend();
+
+    eventually_async("the pod is released", || world.pods().uids().is_empty()).await;
+    assert!(world.driver.script().storage.is_idle());
+}
+
+#[tokio::test]
+async fn a_volume_is_published_again_with_a_new_token_and_stays_if_that_fails() {
+    let world = World::new().await;
+    let spec = json!({"requiresRepublish": true, "tokenRequests": [{"audience": "vault"}]});
+    world.api.put(CSIDRIVER, json!({"spec": spec}));
+    world.bind_disk("data");
+    let volumes = world.mount(&world.pod_with_claims("a", &["data"])).await;
+
+    world.fail(PUBLISH);
+    eventually_async("it has failed twice", || world.driver.calls(PUBLISH) >= 3).await;
+
+    assert!(
+        !world
+            .driver
+            .script()
+            .storage
+            .request(PUBLISH)
+            .contains("token-number-1\\")
+    );
+    assert!(
+        world
+            .driver
+            .script()
+            .storage
+            .request(PUBLISH)
+            .contains("token-number-")
+    );
+    assert!(!world.take_calls().contains(&UNPUBLISH));
+    assert!(
+        volumes.mounted()[0]
+            .path()
+            .with_file_name("vol_data.json")
+            .exists()
+    );
+}
+
+#[tokio::test]
+async fn no_secret_or_token_reaches_a_record_or_an_error() {
+    let world = World::new().await;
+    world.api.put(
+        CSIDRIVER,
+        json!({"spec": {"tokenRequests": [{"audience": ""}]}}),
+    );
+    let secret = json!({"data": {"password": "aHVudGVyMg=="}});
+    world
+        .api
+        .put("/api/v1/namespaces/shop/secrets/login", secret);
+    world.bind_disk("data");
+    let source = json!({"nodePublishSecretRef": {"name": "login"}});
+    world.bind(
+        "data",
+        json!({"csi": source, "mountOptions": ["key=swordfish"]}),
+    );
+    let _ = world.mount(&world.pod_with_claims("a", &["data"])).await;
+    let status = nodeplug_wire::tonic::Status::internal("hunter2 swordfish token-number-2");
+    world
+        .driver
+        .edit(|script| drop(script.failing.insert(PUBLISH, status)));
+
+    let mut seen = world
+        .failure(&world.pod_with_claims("b", &["data"]))
+        .await
+        .to_string();
+
+    for dir in ["volumes", "pod-records"] {
+        for file in fs::read_dir(world.path(dir)).unwrap() {
+            seen += &fs::read_to_string(file.unwrap().path()).unwrap();
+        }
+    }
+    assert!(
+        seen.contains("[redacted]") && seen.contains("vol-data"),
+        "{seen}"
+    );
+    for secret in ["hunter2", "swordfish", "token-number"] {
+        assert!(!seen.contains(secret), "{seen}");
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_record_is_left_alone_until_it_is_mended() {
+    let mut world = World::new().await;
+    world.bind_disk("data");
+    let _ = world.mount(&world.pod_with_claims("a", &["data"])).await;
+    world.stop().await;
+    let file = world.path("pod-records/uid-a.json");
+    let sound = fs::read(&file).unwrap();
+    fs::write(&file, "{").unwrap();
+    world.start();
+
+    let error = world.pods().unmount_volumes("uid-a").await.unwrap_err();
+    assert_says(&error, "uid-a.json is damaged", true);
+    assert!(world.node.warnings().contains(&error.to_string()));
+
+    fs::write(&file, sound).unwrap();
+    world.pods().unmount_volumes("uid-a").await.unwrap();
+    assert!(world.driver.script().storage.is_idle());
+}
+
+#[tokio::test]
+async fn a_pod_whose_record_was_deleted_is_still_unmounted() {
+    let mut world = World::new().await;
+    world.bind_disk("data");
+    let _ = world.mount(&world.pod_with_claims("a", &["data"])).await;
+    fs::remove_file(world.path("pod-records/uid-a.json")).unwrap();
+    world.restart().await;
+
+    assert!(world.pods().uids().contains("uid-a"));
+    world.pods().unmount_volumes("uid-a").await.unwrap();
+
+    assert!(world.driver.script().storage.is_idle());
+}
+
+#[tokio::test]
+async fn no_name_leads_outside_the_root() {
+    let world = World::new().await;
+    let pod = world.pod(
+        "a",
+        json!({"volumes": [{"name": "..", "csi": {"driver": DRIVER}}]}),
+    );
+
+    assert_says(&world.failure(&pod).await, "cannot name a directory", false);
+    let error = world.pods().unmount_volumes("../a").await.unwrap_err();
+    assert_says(&error, "letters, digits and hyphens", false);
+}
