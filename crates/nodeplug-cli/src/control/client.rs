@@ -19,9 +19,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::absent::explain_no_host;
 use super::devices::{AllocateRequest, Allocated, Inventory, Released};
 use super::dra::Claims;
-use super::routes;
 use super::status::Status;
 use super::volumes::{self, Volumes};
+use super::{pods, routes};
 use crate::root::Root;
 use crate::terminal::exit::CouldNotLook;
 
@@ -121,6 +121,15 @@ impl Client {
         self,
         route: &str,
         request: &volumes::Request<impl Serialize>,
+    ) -> anyhow::Result<T> {
+        let deadline = VOLUME_DEADLINE.saturating_add(request.wait);
+        self.post(route, request, deadline).await
+    }
+
+    pub(crate) async fn ask_for_pod<T: DeserializeOwned>(
+        self,
+        route: &str,
+        request: &pods::Request,
     ) -> anyhow::Result<T> {
         let deadline = VOLUME_DEADLINE.saturating_add(request.wait);
         self.post(route, request, deadline).await

@@ -7,6 +7,7 @@ mod absent;
 mod client;
 pub(crate) mod devices;
 pub(crate) mod dra;
+pub(crate) mod pods;
 pub(crate) mod routes;
 pub(crate) mod status;
 pub(crate) mod volumes;

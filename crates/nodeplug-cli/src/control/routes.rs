@@ -32,5 +32,12 @@ pub(crate) const EXPAND: &str = "/volumes/expand";
 pub(crate) const STATS: &str = "/volumes/stats";
 /// Gives [`Removed`](super::volumes::Removed).
 pub(crate) const REMOVE_VOLUME: &str = "/volumes/remove";
+/// `POST` takes a [`Request`](super::pods::Request), and gives the pod's
+/// [`Volumes`](nodeplug_kube::pods::Volumes).
+pub(crate) const MOUNT_POD: &str = "/pods/mount";
+/// `POST` takes the same, and gives [`Unmounted`](super::pods::Unmounted).
+pub(crate) const UNMOUNT_POD: &str = "/pods/unmount";
+/// `POST` takes the same, and gives a line for each volume that waits.
+pub(crate) const POD_STEPS: &str = "/pods/steps";
 /// `GET` gives an empty answer, which shows that the host is not stuck.
 pub(crate) const PING: &str = "/ping";

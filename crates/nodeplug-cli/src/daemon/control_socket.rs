@@ -33,13 +33,12 @@ impl<'a> ControlSocket<'a> {
     /// Serves the control API until `shutdown`, removes the socket, and gives the lock back.
     ///
     /// If the root is deleted, this locks it again, so that no second host can start there. If that
-    /// fails, it cancels `shutdown`, since a host must not run without the lock.
+    /// fails, the host has to stop, since it must not run without the lock.
     pub(super) async fn serve(
         mut self,
         agent: Agent,
         shutdown: &CancellationToken,
     ) -> anyhow::Result<RootLock> {
-        let _cancel_on_return = shutdown.clone().drop_guard();
         loop {
             let file = self.listener.file();
             tokio::select! {

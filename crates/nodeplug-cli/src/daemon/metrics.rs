@@ -28,7 +28,7 @@ type Labels = [(&'static str, &'static str); 2];
 
 impl Monitored for Agent {
     fn why_not_ready(&self) -> Option<String> {
-        Agent::why_not_ready(self)
+        self.node.why_not_ready()
     }
 
     fn metrics(&self) -> Registry {
@@ -37,8 +37,8 @@ impl Monitored for Agent {
 }
 
 fn metrics_of(agent: &Agent) -> Registry {
-    let snapshot = agent.registry.snapshot();
-    let statistics = agent.registry.statistics();
+    let snapshot = agent.node.registry().snapshot();
+    let statistics = agent.node.registry().statistics();
     let warnings = agent.warnings(&snapshot);
     let runtime = tokio::runtime::Handle::current().metrics();
 

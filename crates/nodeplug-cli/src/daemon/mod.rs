@@ -1,5 +1,4 @@
-//! What `nodeplug run` runs: the library's host, with a handler for each type of plugin, and the
-//! services around it.
+//! What `nodeplug run` runs: the library's node, and the services around it.
 
 mod agent;
 mod api;
@@ -12,25 +11,17 @@ mod metrics;
 mod start;
 mod systemd;
 
-use std::future;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::anyhow;
-use nodeplug::{Registry, device, flex};
 use nodeplug_kube::Publisher;
-use nodeplug_wire::text::with_causes;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::root::Root;
 use crate::{mocks, monitoring};
 use control_socket::ControlSocket;
 use start::Started;
-
-/// How long the end waits for the allocation file.
-const LAST_SYNC_DEADLINE: Duration = Duration::from_secs(3);
 
 /// What the flags of `run` choose. Their help says what each means.
 #[derive(Clone)]
@@ -61,21 +52,10 @@ pub(crate) async fn run(
     let Some(started) = shutdown.run_until_cancelled(starting).await else {
         return Ok(());
     };
-    let Started {
-        lock,
-        host,
-        agent,
-        publisher,
-    } = started?;
+    let Started { lock, node, agent } = started?;
 
     // These have nothing to clean up, so they run until they are aborted.
     let mut services = JoinSet::new();
-    let devices = agent.devices.clone();
-    // From this call on, the allocation file is looked after. A failure shows in `status`.
-    services.spawn(async move { drop(devices.sync().await) });
-    let prober = flex::Prober::beside(&host, &root.volume_plugins);
-    services.spawn(prober.run(future::pending()));
-    services.spawn(agent.volumes.clone().run(future::pending()));
     if let Some(cdi) = &agent.cdi {
         // After a reboot, a container that starts once the host is ready has to find its device.
         cdi.sync().await?;
@@ -103,44 +83,21 @@ pub(crate) async fn run(
     }
 
     tracing::info!(registry = %root.registry().display(), "watching");
-    let ((), served, published) = tokio::join!(
-        host.run(shutdown.cancelled()),
-        control_socket.serve(agent.clone(), shutdown),
-        publish(publisher, agent.registry.clone(), shutdown),
-    );
+    let running = async {
+        let result = node.run(shutdown.cancelled()).await;
+        // A publisher that gives way to a live kubelet stops the control socket too.
+        shutdown.cancel();
+        Ok(result.map_err(|error| anyhow!("{error}, or pass --force")))
+    };
+    // The lock is held until the node has saved its files. If it is lost, the node is dropped.
+    let result = tokio::try_join!(control_socket.serve(agent, shutdown), running);
+    shutdown.cancel();
 
     systemd::notify_stopping();
     services.shutdown().await;
-    // `served` still holds the lock, so no other host has the file yet.
-    if served.is_ok() {
-        save_allocations(&agent.devices).await;
-    }
     tidy_services.join_all().await;
-    served?;
-    published?;
+    let (_lock, ran) = result?;
+    ran?;
     tracing::info!("stopped");
     Ok(())
-}
-
-/// Somebody may have changed the file a moment ago.
-async fn save_allocations(devices: &device::Manager) {
-    match timeout(LAST_SYNC_DEADLINE, devices.sync()).await {
-        Ok(Ok(())) => {}
-        Ok(Err(error)) => tracing::warn!("{}", with_causes(&error)),
-        Err(_) => tracing::warn!("the allocation file gives no answer, and is left as it is"),
-    }
-}
-
-/// Publishes until `shutdown`. A publisher that gives way to a live kubelet stops the host too.
-async fn publish(
-    publisher: Option<Publisher>,
-    registry: Registry,
-    shutdown: &CancellationToken,
-) -> anyhow::Result<()> {
-    let Some(publisher) = publisher else {
-        return Ok(());
-    };
-    let result = publisher.run(registry, shutdown.cancelled()).await;
-    shutdown.cancel();
-    result.map_err(|error| anyhow!("{error}, or pass --force"))
 }

@@ -4,11 +4,12 @@
     reason = "it runs on a thread for the disk"
 )]
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use nodeplug::{Host, csi, device, dra, volume};
-use nodeplug_kube::Publisher;
+use nodeplug::HostBuilder;
+use nodeplug_kube::{Node, Publisher};
 use nodeplug_wire::disk;
 use nodeplug_wire::text::printable;
 use tokio::time::timeout;
@@ -24,9 +25,8 @@ const DEADLINE: Duration = Duration::from_secs(30);
 /// All that is ready to run.
 pub(super) struct Started {
     pub(super) lock: RootLock,
-    pub(super) host: Host,
+    pub(super) node: Node,
     pub(super) agent: Agent,
-    pub(super) publisher: Option<Publisher>,
 }
 
 pub(super) async fn start(
@@ -54,61 +54,47 @@ pub(super) async fn start(
     result?
 }
 
-/// Gives each type of plugin its handler. The handler of a new type goes here.
 fn set_up(
     root: &Root,
     settings: &Settings,
     publisher: Option<Publisher>,
 ) -> anyhow::Result<Started> {
     let lock = RootLock::acquire(root)?;
-    let devices = device::Manager::open(root.allocations());
-    let publisher = publisher.map(|publisher| publisher.devices(devices.clone()));
-    let csi = match &publisher {
-        Some(publisher) => publisher.csi_drivers(),
-        None => csi::Drivers::new(),
-    };
-    let dra = dra::Drivers::new();
-
-    let mut builder = Host::builder(root.registry())
+    let (plugins_dir, owned) = (root.plugins(), settings.clone());
+    let mut builder = Node::builder(root.path())
         .device_plugin_dir(&root.device_plugins)
-        .max_depth(settings.max_depth)
-        .max_watches(settings.max_watches)
-        .handler(device::PLUGIN_TYPE, devices.clone())
-        .handler(dra::PLUGIN_TYPE, dra.clone());
-    // In a cluster, a CSI driver counts as registered only once it is in the CSINode.
-    builder = match &publisher {
-        Some(publisher) => builder.handler(csi::PLUGIN_TYPE, publisher.csi_handler()),
-        None => builder.handler(csi::PLUGIN_TYPE, csi.clone()),
-    };
-    if settings.legacy_plugins_dir {
-        builder = builder.legacy_dir(root.plugins());
+        .volume_plugin_dir(&root.volume_plugins)
+        .host(move |host| configure(host, &owned, plugins_dir));
+    if let Some(publisher) = publisher {
+        builder = builder.publisher(publisher);
     }
-    for socket in &settings.csi_endpoints {
-        builder = builder.csi_endpoint(socket);
-    }
-    for (driver, socket) in &settings.csi_controllers {
-        csi.set_controller(driver, socket);
-    }
+    let node = builder.build()?;
 
-    let host = builder.build()?;
-    let cdi_in = |dir| cdi::Directory::new(dir, root.path(), devices.clone());
+    let handle = node.handle();
+    for (driver, socket) in &settings.csi_controllers {
+        handle.csi().set_controller(driver, socket);
+    }
+    let cdi_in = |dir| cdi::Directory::new(dir, root.path(), handle.devices().clone());
     let agent = Agent {
-        registry: host.registry(),
-        volumes: volume::Manager::open(root.path(), csi.clone(), host.registry()),
         cdi: settings.cdi_dir.clone().map(cdi_in),
+        node: handle,
         csi_endpoints: settings.csi_endpoints.as_slice().into(),
-        csi,
-        devices,
-        dra,
-        cluster: publisher.as_ref().map(Publisher::health),
         root_warning: check_mode(root),
     };
-    Ok(Started {
-        lock,
-        host,
-        agent,
-        publisher,
-    })
+    Ok(Started { lock, node, agent })
+}
+
+fn configure(host: HostBuilder, settings: &Settings, plugins_dir: PathBuf) -> HostBuilder {
+    let mut host = host
+        .max_depth(settings.max_depth)
+        .max_watches(settings.max_watches);
+    if settings.legacy_plugins_dir {
+        host = host.legacy_dir(plugins_dir);
+    }
+    for socket in &settings.csi_endpoints {
+        host = host.csi_endpoint(socket);
+    }
+    host
 }
 
 /// The scans check the directories inside the root.

@@ -5,8 +5,9 @@ use sd_notify::NotifyState;
 use super::agent::Agent;
 
 pub(super) async fn notify_when_ready(agent: Agent) {
-    agent.ready().await;
-    notify(NotifyState::Ready);
+    if agent.node.ready().await.is_ok() {
+        notify(NotifyState::Ready);
+    }
 }
 
 pub(super) fn notify_stopping() {

@@ -41,11 +41,6 @@ impl Root {
         self.dir.join("plugins")
     }
 
-    /// The file that records who has which device.
-    pub(crate) fn allocations(&self) -> PathBuf {
-        self.dir.join("device-allocations.json")
-    }
-
     /// The file that a running host holds a lock on.
     pub(crate) fn lock_file(&self) -> PathBuf {
         self.dir.join("nodeplug.lock")

@@ -7,8 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
-use crate::control::Client;
+use super::pod;
 use crate::control::volumes::{Request, Volumes};
+use crate::control::{Client, pods, routes};
 use crate::root::Root;
 use crate::terminal::output;
 
@@ -47,32 +48,58 @@ impl Host {
         };
         tokio::select! {
             answer = self.client.ask_for_volume(route, &request) => answer,
-            never = show_progress(&self.root, name) => match never {},
+            never = show_progress(|| steps_of_volume(&self.root, name)) => match never {},
+        }
+    }
+
+    pub(super) async fn ask_for_pod<T: DeserializeOwned>(
+        self,
+        route: &str,
+        pod: pod::Name,
+        uid: Option<String>,
+    ) -> anyhow::Result<T> {
+        let request = pods::Request {
+            namespace: pod.namespace,
+            name: pod.name,
+            uid,
+            wait: self.wait,
+        };
+        tokio::select! {
+            answer = self.client.ask_for_pod(route, &request) => answer,
+            never = show_progress(|| steps_of_pod(&self.root, &request)) => match never {},
         }
     }
 }
 
-async fn show_progress(root: &Root, name: &str) -> Infallible {
-    let mut shown = None;
+/// If the host gives no answer for the steps, the request itself says so.
+async fn show_progress<F>(steps: impl Fn() -> F) -> Infallible
+where
+    F: Future<Output = Option<Vec<String>>>,
+{
+    let mut shown = Vec::new();
     loop {
         sleep(PROGRESS_PERIOD).await;
-        let step = current_step(root, name).await;
-        if step != shown
-            && let Some(line) = &step
-        {
-            output::note(line);
-            shown = step;
+        let Some(steps) = steps().await else {
+            continue;
+        };
+        for step in steps.iter().filter(|step| !shown.contains(*step)) {
+            output::note(step);
         }
+        shown = steps;
     }
 }
 
-/// If the host gives no answer, the request itself says so.
-async fn current_step(root: &Root, name: &str) -> Option<String> {
+async fn steps_of_volume(root: &Root, name: &str) -> Option<Vec<String>> {
     let client = Client::connect(root).await.ok()?;
     let volume = client.volume(name).await.ok()??;
-    match (volume.call(), volume.error()) {
-        (Some(call), _) => Some(format!("waiting for {call} of {}", volume.driver())),
-        (None, Some(error)) => Some(format!("trying again after: {error}")),
-        (None, None) => None,
-    }
+    let step = match (volume.call(), volume.error()) {
+        (Some(call), _) => format!("waiting for {call} of {}", volume.driver()),
+        (None, error) => format!("trying again after: {}", error?),
+    };
+    Some(vec![step])
+}
+
+async fn steps_of_pod(root: &Root, request: &pods::Request) -> Option<Vec<String>> {
+    let client = Client::connect(root).await.ok()?;
+    client.ask_for_pod(routes::POD_STEPS, request).await.ok()
 }

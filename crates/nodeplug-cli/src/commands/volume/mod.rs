@@ -1,6 +1,7 @@
 //! `nodeplug volume`: creates, mounts and removes CSI volumes through the running host.
 
 mod host;
+mod pod;
 mod render;
 mod settings;
 
@@ -55,6 +56,21 @@ enum Command {
         /// Whose mount to end
         #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
         owner: String,
+    },
+    /// Mount a pod's CSI and Flexvolume volumes, through a host that is in its cluster
+    MountPod {
+        /// The pod
+        #[arg(value_name = "NAMESPACE/NAME")]
+        pod: pod::Name,
+    },
+    /// Unmount a pod's volumes. This needs neither the pod nor the API server
+    UnmountPod {
+        /// The pod
+        #[arg(value_name = "NAMESPACE/NAME")]
+        pod: pod::Name,
+        /// Only the pod with this UID [default: each that has had the name]
+        #[arg(long)]
+        uid: Option<String>,
     },
     /// List the volumes and their mounts
     List,
@@ -113,6 +129,8 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
             let answer = host.ask(routes::UNMOUNT, &name, Unmount { owner }).await?;
             output.print(&answer, render::unmounted)?;
         }
+        Command::MountPod { pod } => return pod::mount(host, pod, output).await,
+        Command::UnmountPod { pod, uid } => pod::unmount(host, pod, uid, output).await?,
         Command::List => output.print(&host.list().await?, render::list)?,
         Command::Stats { name } => {
             let answer = host.ask(routes::STATS, &name, NoArguments {}).await?;

@@ -11,10 +11,10 @@ use crate::daemon::agent::Agent;
 
 pub(super) async fn list(State(agent): State<Agent>) -> Json<Inventory> {
     // This comes first, since it reads an allocation file again that could not be used.
-    let warnings = Vec::from_iter(agent.devices.warning());
+    let warnings = Vec::from_iter(agent.node.devices().warning());
 
-    let allocations = agent.devices.allocations();
-    let resources = agent.devices.resources();
+    let allocations = agent.node.devices().allocations();
+    let resources = agent.node.devices().resources();
     let resources = resources
         .iter()
         .map(|resource| ResourceRow::new(resource, &allocations))
@@ -50,22 +50,31 @@ async fn allocate_within(agent: &Agent, request: AllocateRequest) -> Result<Allo
     } = request;
 
     // An owner that asks again gets its answer without the plugin, so the wait does not come first.
-    match agent.devices.allocate(&resource, &owner, count).await {
+    match agent
+        .node
+        .devices()
+        .allocate(&resource, &owner, count)
+        .await
+    {
         Ok(allocation) => return Ok(allocation),
         Err(Error::Awaited(_) | Error::Offline(_) | Error::UnknownResource(_)) => {}
         Err(error) => return Err(error),
     }
 
     // If the plugin does not come in time, the second try says why.
-    let _ = tokio::time::timeout(wait, agent.devices.wait_for(&resource)).await;
-    agent.devices.allocate(&resource, &owner, count).await
+    let _ = tokio::time::timeout(wait, agent.node.devices().wait_for(&resource)).await;
+    agent
+        .node
+        .devices()
+        .allocate(&resource, &owner, count)
+        .await
 }
 
 pub(super) async fn release(
     State(agent): State<Agent>,
     Json(owner): Json<String>,
 ) -> Result<Json<Released>, Refusal> {
-    let released = agent.devices.release(&owner).await?;
+    let released = agent.node.devices().release(&owner).await?;
     if let Some(cdi) = &agent.cdi {
         let synced = cdi.sync().await;
         synced.map_err(|error| only_cdi_failed("released", &error))?;

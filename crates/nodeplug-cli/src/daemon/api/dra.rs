@@ -14,7 +14,7 @@ pub(super) async fn prepare(
 ) -> Result<Json<Claims>, Refusal> {
     wait_until_known(&agent, &request.driver).await;
     let claims = claims_of(&request);
-    let results = agent.dra.prepare(&request.driver, &claims).await?;
+    let results = agent.node.dra().prepare(&request.driver, &claims).await?;
 
     for (claim, result) in request.claims.iter_mut().zip(results) {
         match result {
@@ -31,7 +31,7 @@ pub(super) async fn unprepare(
 ) -> Result<Json<Claims>, Refusal> {
     wait_until_known(&agent, &request.driver).await;
     let claims = claims_of(&request);
-    let results = agent.dra.unprepare(&request.driver, &claims).await?;
+    let results = agent.node.dra().unprepare(&request.driver, &claims).await?;
 
     for (claim, result) in request.claims.iter_mut().zip(results) {
         match result {
@@ -45,7 +45,7 @@ pub(super) async fn unprepare(
 /// Waits until the driver is active or the first scan is done, so that a host which has just
 /// started does not call the driver absent.
 async fn wait_until_known(agent: &Agent, driver: &str) {
-    agent.registry.active(dra::PLUGIN_TYPE, driver).await;
+    agent.node.registry().active(dra::PLUGIN_TYPE, driver).await;
 }
 
 fn claims_of(request: &Claims) -> Vec<dra::Claim> {

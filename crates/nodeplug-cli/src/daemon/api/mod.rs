@@ -2,7 +2,9 @@
 
 mod devices;
 mod dra;
+mod pods;
 mod refusal;
+mod retry;
 mod status;
 mod volumes;
 
@@ -36,6 +38,9 @@ pub(super) async fn serve(listener: Listener, agent: Agent) -> Infallible {
         .route(routes::EXPAND, post(volumes::expand))
         .route(routes::STATS, post(volumes::stats))
         .route(routes::REMOVE_VOLUME, post(volumes::remove))
+        .route(routes::MOUNT_POD, post(pods::mount))
+        .route(routes::UNMOUNT_POD, post(pods::unmount))
+        .route(routes::POD_STEPS, post(pods::steps))
         .route(routes::PING, get(async || ()))
         .with_state(agent);
 

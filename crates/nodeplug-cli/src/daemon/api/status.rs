@@ -22,7 +22,7 @@ pub(super) async fn show(State(agent): State<Agent>) -> Json<Status> {
 /// Streams a whole status on one line, at once and after each batch of changes.
 pub(super) async fn watch(State(agent): State<Agent>) -> Body {
     let watcher = Watcher {
-        changes: agent.registry.subscribe(),
+        changes: agent.node.registry().subscribe(),
         agent,
         next_line_at: Instant::now(),
     };
@@ -59,7 +59,7 @@ impl Watcher {
 }
 
 fn status_of(agent: &Agent) -> Status {
-    let snapshot = agent.registry.snapshot();
+    let snapshot = agent.node.registry().snapshot();
     Status {
         plugins: snapshot
             .plugins()
@@ -77,7 +77,7 @@ fn row_of(plugin: &PluginStatus, agent: &Agent) -> PluginRow {
         && plugin.is_active()
         && let Some(name) = plugin.name()
     {
-        row.node_info = agent.csi.get(name).map(Into::into);
+        row.node_info = agent.node.csi().get(name).map(Into::into);
     }
     row
 }

@@ -5,25 +5,21 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, State};
 use nodeplug::volume::{Error, ErrorKind, MountRequest, Status};
-use nodeplug_wire::backoff::Backoff;
-use tokio::time::{Instant, sleep};
 
 use super::refusal::Refusal;
+use super::retry::repeat_while;
 use crate::control::volumes::{
     Expand, Measured, Mount, Mounted, NoArguments, Removed, Request, Settings, Unmount, Unmounted,
     Volumes,
 };
 use crate::daemon::agent::Agent;
 
-/// A script is to go on soon after its driver has come.
-const BACKOFF: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
-
 type Answer<T> = Result<Json<T>, Refusal>;
 
 pub(super) async fn list(State(agent): State<Agent>) -> Json<Volumes> {
     Json(Volumes {
-        volumes: agent.volumes.inspect().await,
-        warnings: agent.volumes.warnings(),
+        volumes: agent.node.volumes().inspect().await,
+        warnings: agent.node.volumes().warnings(),
     })
 }
 
@@ -31,7 +27,7 @@ pub(super) async fn show(
     State(agent): State<Agent>,
     Path(name): Path<String>,
 ) -> Json<Option<Status>> {
-    Json(agent.volumes.get(&name))
+    Json(agent.node.volumes().get(&name))
 }
 
 pub(super) async fn add(
@@ -39,7 +35,7 @@ pub(super) async fn add(
     Json(request): Json<Request<Settings>>,
 ) -> Answer<Status> {
     let definition = request.arguments.into_definition();
-    let add = || agent.volumes.add(&request.name, definition.clone());
+    let add = || agent.node.volumes().add(&request.name, definition.clone());
     Ok(Json(keep_trying(request.wait, add).await?))
 }
 
@@ -57,7 +53,7 @@ pub(super) async fn mount(
         wanted = wanted.target(path);
     }
 
-    let mount = keep_trying(wait, || agent.volumes.mount(&name, wanted.clone())).await?;
+    let mount = keep_trying(wait, || agent.node.volumes().mount(&name, wanted.clone())).await?;
     Ok(Json(Mounted { name, mount }))
 }
 
@@ -67,13 +63,13 @@ pub(super) async fn unmount(
 ) -> Answer<Unmounted> {
     let (name, owner) = (request.name, request.arguments.owner);
     let mut other_owners = Vec::new();
-    if let Some(volume) = agent.volumes.get(&name) {
+    if let Some(volume) = agent.node.volumes().get(&name) {
         other_owners.extend(volume.mounts().iter().map(|mount| mount.owner().to_owned()));
     }
     let was_mounted = other_owners.contains(&owner);
     other_owners.retain(|other| *other != owner);
 
-    keep_trying(request.wait, || agent.volumes.unmount(&name, &owner)).await?;
+    keep_trying(request.wait, || agent.node.volumes().unmount(&name, &owner)).await?;
     Ok(Json(Unmounted {
         name,
         owner,
@@ -86,7 +82,12 @@ pub(super) async fn expand(
     State(agent): State<Agent>,
     Json(request): Json<Request<Expand>>,
 ) -> Answer<Status> {
-    let expand = || agent.volumes.expand(&request.name, request.arguments.size);
+    let expand = || {
+        agent
+            .node
+            .volumes()
+            .expand(&request.name, request.arguments.size)
+    };
     Ok(Json(keep_trying(request.wait, expand).await?))
 }
 
@@ -95,7 +96,7 @@ pub(super) async fn stats(
     Json(request): Json<Request<NoArguments>>,
 ) -> Answer<Measured> {
     let name = request.name;
-    let stats = keep_trying(request.wait, || agent.volumes.stats(&name)).await?;
+    let stats = keep_trying(request.wait, || agent.node.volumes().stats(&name)).await?;
     Ok(Json(Measured { name, stats }))
 }
 
@@ -104,8 +105,8 @@ pub(super) async fn remove(
     Json(request): Json<Request<NoArguments>>,
 ) -> Answer<Removed> {
     let name = request.name;
-    let before = agent.volumes.get(&name);
-    match keep_trying(request.wait, || agent.volumes.remove(&name)).await {
+    let before = agent.node.volumes().get(&name);
+    match keep_trying(request.wait, || agent.node.volumes().remove(&name)).await {
         // The host's own retry may have come between two of ours.
         Err(error) if error.kind() == ErrorKind::NotFound && before.is_some() => {}
         result => result?,
@@ -119,18 +120,7 @@ async fn keep_trying<T, F>(wait: Duration, request: impl Fn() -> F) -> Result<T,
 where
     F: Future<Output = Result<T, Error>>,
 {
-    let started = Instant::now();
-    let mut backoff = BACKOFF;
-    loop {
-        let error = match request().await {
-            Ok(answer) => return Ok(answer),
-            Err(error) => error,
-        };
-        let can_pass = matches!(error.kind(), ErrorKind::DriverAbsent | ErrorKind::Uncertain);
-        let remaining = wait.saturating_sub(started.elapsed());
-        if !can_pass || remaining.is_zero() {
-            return Err(error);
-        }
-        sleep(backoff.next_delay().min(remaining)).await;
-    }
+    let can_pass =
+        |error: &Error| matches!(error.kind(), ErrorKind::DriverAbsent | ErrorKind::Uncertain);
+    repeat_while(wait, request, |result| result.as_ref().is_err_and(can_pass)).await
 }

@@ -99,13 +99,17 @@ async fn create(State(agent): State<Agent>, body: Bytes) -> Answer {
     if settings.driver.is_empty() {
         settings.driver = only_driver(&agent).await?;
     }
-    agent.volumes.add(&name, settings.into_definition()).await?;
+    agent
+        .node
+        .volumes()
+        .add(&name, settings.into_definition())
+        .await?;
     Ok(Json(json!({})))
 }
 
 async fn only_driver(agent: &Agent) -> Result<String, Failure> {
-    agent.registry.synced().await;
-    let drivers = agent.csi.list();
+    agent.node.registry().synced().await;
+    let drivers = agent.node.csi().list();
     match Vec::from_iter(drivers.iter().map(Driver::name))[..] {
         [name] => Ok(name.to_owned()),
         [] => Err(Failure(
@@ -120,13 +124,14 @@ async fn only_driver(agent: &Agent) -> Result<String, Failure> {
 
 async fn remove(State(agent): State<Agent>, body: Bytes) -> Answer {
     let Request { name, .. } = Request::parse(&body)?;
-    match agent.volumes.remove(&name).await {
+    match agent.node.volumes().remove(&name).await {
         // The engine has to be able to forget a volume that `nodeplug volume` has removed.
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         // An engine that has crashed never sends its unmounts.
         Err(error)
             if agent
-                .volumes
+                .node
+                .volumes()
                 .get(&name)
                 .as_ref()
                 .and_then(mount_point)
@@ -155,10 +160,14 @@ async fn mount(State(agent): State<Agent>, body: Bytes) -> Answer {
         counts_each: id != PODMANS_ID,
     };
     let request = MountRequest::new(OWNER).for_user(user);
-    let mount = agent.volumes.mount(&name, request).await?;
+    let mount = agent.node.volumes().mount(&name, request).await?;
     // An engine shows no warning, and its container would write to the node's own disk.
     if let Some(warning) = mount.warning() {
-        agent.volumes.unmount_for_user(&name, OWNER, &id).await?;
+        agent
+            .node
+            .volumes()
+            .unmount_for_user(&name, OWNER, &id)
+            .await?;
         return Err(Failure(warning.to_owned()));
     }
     Ok(Json(json!({"Mountpoint": mount.path().to_string_lossy()})))
@@ -168,7 +177,12 @@ async fn unmount(State(agent): State<Agent>, body: Bytes) -> Answer {
     let Request { name, id, .. } = Request::parse(&body)?;
     // A driver's failure is none here. Docker would keep the volume as in use, and Podman its
     // container.
-    match agent.volumes.unmount_for_user(&name, OWNER, &id).await {
+    match agent
+        .node
+        .volumes()
+        .unmount_for_user(&name, OWNER, &id)
+        .await
+    {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         result => result?,
     }
@@ -188,18 +202,22 @@ async fn get(State(agent): State<Agent>, body: Bytes) -> Answer {
 
 async fn list(State(agent): State<Agent>) -> Answer {
     // Podman forgets each volume that is not listed, and one with a damaged record would not be.
-    if let Some(warning) = agent.volumes.warnings().pop() {
+    if let Some(warning) = agent.node.volumes().warnings().pop() {
         return Err(Failure(warning));
     }
-    let mut volumes = agent.volumes.list();
-    volumes.retain(|volume| volume.state() != volume::State::Removing);
+    let mut volumes = agent.node.volumes().list();
+    volumes.retain(is_offered);
     let volumes = Vec::from_iter(volumes.iter().map(describe));
     Ok(Json(json!({"Volumes": volumes})))
 }
 
+fn is_offered(volume: &Status) -> bool {
+    volume.state() != volume::State::Removing && !volume.is_for_pods()
+}
+
 fn find(agent: &Agent, name: &str) -> Result<Status, Failure> {
-    match agent.volumes.get(name) {
-        Some(volume) if volume.state() != volume::State::Removing => Ok(volume),
+    match agent.node.volumes().get(name) {
+        Some(volume) if is_offered(&volume) => Ok(volume),
         // Podman looks for these words.
         _ => Err(Failure(format!("no such volume: {name:?}"))),
     }

@@ -1,0 +1,103 @@
+//! `volume mount-pod` and `volume unmount-pod`.
+
+use std::process::ExitCode;
+use std::str::FromStr;
+
+use nodeplug_kube::pods::Volumes;
+use nodeplug_wire::text::printable;
+
+use super::host::Host;
+use crate::control::pods::Unmounted;
+use crate::control::routes;
+use crate::terminal::output::{self, BAD, GOOD, Output, QUIET, paint, paragraph, table};
+
+#[derive(Debug, Clone)]
+pub(super) struct Name {
+    pub(super) namespace: String,
+    pub(super) name: String,
+}
+
+impl FromStr for Name {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split('/').collect::<Vec<_>>()[..] {
+            [namespace, name] if !namespace.is_empty() && !name.is_empty() => Ok(Self {
+                namespace: namespace.to_owned(),
+                name: name.to_owned(),
+            }),
+            _ => Err("write it as NAMESPACE/NAME, such as default/web"),
+        }
+    }
+}
+
+pub(super) async fn mount(host: Host, pod: Name, output: Output) -> anyhow::Result<ExitCode> {
+    let volumes: Volumes = host.ask_for_pod(routes::MOUNT_POD, pod, None).await?;
+    for volume in volumes.mounted() {
+        for warning in volume.warnings() {
+            output::warn(&format!("{}: {warning}", printable(volume.name())));
+        }
+    }
+    output.print(&volumes, describe)?;
+
+    if volumes.failed().is_empty() {
+        Ok(ExitCode::SUCCESS)
+    } else {
+        Ok(ExitCode::FAILURE)
+    }
+}
+
+fn describe(volumes: &Volumes) -> String {
+    let row = |name: &str, state: String, driver: &str, path: &str| {
+        [printable(name), state, printable(driver), printable(path)]
+    };
+    let mut rows = Vec::new();
+    for volume in volumes.mounted() {
+        let path = volume.path().to_string_lossy();
+        rows.push(row(
+            volume.name(),
+            paint(GOOD, "mounted"),
+            volume.driver(),
+            &path,
+        ));
+    }
+    for volume in volumes.failed() {
+        rows.push(row(volume.name(), paint(BAD, "failed"), "-", "-"));
+    }
+    for name in volumes.others() {
+        rows.push(row(name, paint(QUIET, "yours"), "-", "no plugin serves it"));
+    }
+    if rows.is_empty() {
+        return "The pod has no volumes.\n".into();
+    }
+
+    let mut text = table(["VOLUME", "STATE", "DRIVER", "PATH"], rows);
+    for volume in volumes.failed() {
+        let advice = if volume.error().should_retry() {
+            "Asking again may help."
+        } else {
+            "Asking again will not help until that is changed."
+        };
+        let label = paint(BAD, &format!("{}: ", printable(volume.name())));
+        text += "\n";
+        text += &paragraph(&label, &format!("{}. {advice}", volume.error()));
+    }
+    text
+}
+
+pub(super) async fn unmount(
+    host: Host,
+    pod: Name,
+    uid: Option<String>,
+    output: Output,
+) -> anyhow::Result<()> {
+    let answer: Unmounted = host.ask_for_pod(routes::UNMOUNT_POD, pod, uid).await?;
+    output.print(&answer, |answer| {
+        let pod = printable(&answer.pod);
+        if answer.uids.is_empty() {
+            format!("{pod} had no volume here\n")
+        } else {
+            format!("unmounted the volumes of {pod}\n")
+        }
+    })
+}
