@@ -154,7 +154,7 @@ impl Root {
     pub(crate) fn service_account_host(&self, flags: &str) -> Process {
         mount_service_account();
         let host = Process::spawn(
-            self.command(&format!("run --in-cluster --node-name {NODE} {flags}"))
+            self.command(format!("run --in-cluster --node-name {NODE} {flags}").trim_end())
                 .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
                 .env("KUBERNETES_SERVICE_PORT", "6443"),
         );

@@ -13,6 +13,7 @@ mod kubelet;
 mod liveness;
 mod migration;
 mod outside;
+mod pod_volumes;
 mod pods;
 mod program;
 mod proxy;

@@ -1,0 +1,137 @@
+//! What the two commands say, and do when things go wrong.
+
+use std::process::Command;
+
+use nodeplug::flex::Executable;
+use nodeplug_testkit::eventually;
+use nodeplug_testkit::isolation::in_lab;
+
+use super::objects::{claim, claim_volume, create, csidriver, pod, wait_until_bound};
+use super::*;
+use crate::fixture::Ran;
+
+const DRIVER: &str = "disk.example.com";
+/// It attaches the device that its options name, and leaves all else to the fallbacks.
+const BARE_DRIVER: &str = r#"#!/bin/sh
+case $1 in
+  init) echo '{"status": "Success"}' ;;
+  attach) echo "$2" | sed 's/.*"device":"\([^"]*\)".*/{"status": "Success", "device": "\1"}/' ;;
+  *) echo '{"status": "Not supported"}' ;;
+esac
+"#;
+
+#[test]
+fn a_host_that_is_in_no_cluster_says_so() {
+    let root = Root::new();
+    let _host = root.host("");
+
+    root.run("volume mount-pod default/a")
+        .fails(1, "--kubeconfig");
+    root.run("volume mount-pod a").fails(2, "NAMESPACE/NAME");
+    root.run("volume unmount-pod default/a")
+        .ok()
+        .prints("had no volume here");
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn each_volume_has_its_result_and_an_unmount_needs_no_api_server() {
+    in_lab(&["--controller-manager"], || {
+        create_managed_node();
+        let root = Root::new();
+        let _host = root.service_account_host("");
+        let driver = serve_driver(&root, DRIVER, &[]);
+        let _attacher = Attacher::start();
+        csidriver(DRIVER, json!({"tokenRequests": [{"audience": "vault"}]}));
+        lab::kubectl("apply -f ../../deploy/pod-volumes-rbac.yaml");
+        claim(
+            "data",
+            json!({"csi": {"driver": DRIVER, "volumeHandle": "data"}}),
+        );
+        wait_until_bound();
+        let unbound =
+            json!({"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1"}}});
+        create("v1", "PersistentVolumeClaim", "late", unbound);
+        let volumes = json!([claim_volume("data"), {"name": "scratch", "emptyDir": {}}]);
+        pod(
+            "a",
+            json!({"volumes": volumes, "serviceAccountName": "default"}),
+        );
+        pod("b", json!({"volumes": [claim_volume("late")]}));
+
+        let mounted = root
+            .run("volume mount-pod default/a --wait 30s -o json")
+            .ok()
+            .json();
+        assert_eq!(mounted["volumes"][0]["driver"], DRIVER);
+        assert_eq!(mounted["others"], json!(["scratch"]));
+        let ran = root
+            .run("volume mount-pod default/b")
+            .prints("default/late is not bound");
+        assert_eq!(ran.code, 1);
+        root.run("volume mount-pod default/c")
+            .fails(1, "there is no pod default/c");
+
+        lab::control("stop-apiserver");
+        root.run("volume unmount-pod default/a").ok();
+        assert!(driver.script().storage.is_idle());
+        lab::control("start-apiserver");
+        eventually("nothing is in use", || {
+            let node = lab::node();
+            !node.is_null() && node["status"]["volumesInUse"].is_null()
+        });
+    });
+}
+
+/// A loop device on an empty file, which is detached when this is dropped.
+struct EmptyDevice(String);
+
+impl EmptyDevice {
+    fn on(file: &str) -> Self {
+        let ran = Ran::of(Command::new("losetup").args(["--find", "--show", file]));
+        Self(ran.ok().stdout.trim().to_owned())
+    }
+}
+
+impl Drop for EmptyDevice {
+    fn drop(&mut self) {
+        let _ = Command::new("losetup").args(["--detach", &self.0]).status();
+    }
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_fallback_mounts_a_device_and_never_formats_one() {
+    in_lab(&["--controller-manager"], || {
+        create_managed_node();
+        let root = Root::at(lab::KUBELET_ROOT);
+        let executable = Executable::new(root.path("volumeplugins"), "example.com/bare").unwrap();
+        executable.install(BARE_DRIVER.as_bytes()).unwrap();
+        let _host = root.node_host("");
+        let zeros = vec![0; 8 << 20];
+        let image = root.write("disk.img", &zeros);
+        let device = EmptyDevice::on(&image);
+        let source = json!({"driver": "example.com/bare", "readOnly": true, "options": {"device": device.0}});
+        pod(
+            "a",
+            json!({"volumes": [{"name": "v", "flexVolume": source}]}),
+        );
+
+        let refused = root
+            .run("volume mount-pod default/a")
+            .prints("nodeplug never does");
+        assert_eq!(refused.code, 1);
+        assert!(std::fs::read(&image).unwrap() == zeros);
+
+        Ran::of(Command::new("mkfs.ext4").arg(&device.0)).ok();
+        let mounted = root.run("volume mount-pod default/a -o json").ok().json();
+        let path = std::path::Path::new(mounted["volumes"][0]["path"].as_str().unwrap());
+        assert!(path.join("lost+found").exists());
+        let error = std::fs::write(path.join("file"), "").unwrap_err();
+        assert_eq!(error.kind(), std::io::ErrorKind::ReadOnlyFilesystem);
+
+        root.run("volume unmount-pod default/a").ok();
+        let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap();
+        assert!(!mounts.contains(&format!("{} ", device.0)), "{mounts}");
+    });
+}

@@ -1,0 +1,75 @@
+//! `volume mount-pod` and `volume unmount-pod`, beside a real cluster and as the node's identity.
+
+mod commands;
+mod controller;
+mod like_the_kubelet;
+pub(crate) mod objects;
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use nodeplug_testkit::lab;
+use nodeplug_testkit::storage::{NodeCall, Storage};
+use nodeplug_testkit::{Fake, Script};
+use serde_json::{Value, json};
+
+use crate::fixture::Root;
+
+/// Stands in for a driver's external-attacher, until it is dropped.
+struct Attacher {
+    _stop_on_drop: mpsc::Sender<()>,
+}
+
+impl Attacher {
+    fn start() -> Self {
+        let (sender, stop) = mpsc::channel();
+        thread::spawn(move || {
+            let period = Duration::from_millis(300);
+            while stop.recv_timeout(period) == Err(mpsc::RecvTimeoutError::Timeout) {
+                attachments().iter().for_each(attach);
+            }
+        });
+        Self {
+            _stop_on_drop: sender,
+        }
+    }
+}
+
+fn attachments() -> Vec<Value> {
+    let list = lab::get("volumeattachments");
+    list["items"].as_array().cloned().unwrap_or_default()
+}
+
+fn attach(attachment: &Value) {
+    if attachment["status"]["attached"] == true {
+        return;
+    }
+    let name = attachment["metadata"]["name"].as_str().unwrap();
+    let patch = json!({"status": {"attached": true, "attachmentMetadata": {"lun": name}}});
+    // The controller may have deleted it meanwhile.
+    let _ = lab::try_kubectl(
+        &format!("patch volumeattachment {name} --subresource=status --type=merge -p {patch}"),
+        "",
+    );
+}
+
+/// Serves a driver with these optional calls, whose targets are plain directories.
+fn serve_driver(root: &Root, name: &str, calls: &[NodeCall]) -> Fake {
+    let storage = Storage {
+        node: calls.to_vec(),
+        ..Storage::default()
+    };
+    root.serve(&format!("{name}.sock"), Script::csi(name).storage(storage))
+}
+
+fn volumes_in_use() -> Value {
+    lab::node()["status"]["volumesInUse"].take()
+}
+
+/// Creates the Node as a kubelet would, in a lab that has none.
+fn create_managed_node() {
+    lab::create_node();
+    let annotation = "volumes.kubernetes.io/controller-managed-attach-detach=true";
+    lab::kubectl(&format!("annotate node {} {annotation}", lab::NODE));
+}
