@@ -7,9 +7,10 @@ use std::{env, fs};
 use nodeplug_testkit::isolation::{in_lab_with, repository};
 use nodeplug_testkit::{Process, Script, eventually, lab};
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::fixture::{Ran, Root};
+use crate::pod_volumes::objects;
 
 /// Builds the example `name` from the present source, and gives the path of its program.
 ///
@@ -45,6 +46,17 @@ fn build_example(name: &str) -> PathBuf {
         }
     }
     panic!("cargo built no program for {name}: {}", ran.stderr);
+}
+
+/// Runs `body` in a lab, with the path of an example's program.
+fn in_lab_with_example(options: &[&str], name: &str, body: impl FnOnce(&str)) {
+    // The test runs again inside the lab, which has no network to build with.
+    const PROGRAM: &str = "NODEPLUG_TEST_EXAMPLE";
+    let program = match env::var(PROGRAM) {
+        Ok(program) if env::var_os("LAB").is_some() => program,
+        _ => build_example(name).display().to_string(),
+    };
+    in_lab_with(options, &[(PROGRAM, &program)], || body(&program));
 }
 
 /// Makes the root's registry directory, and gives its path.
@@ -126,18 +138,11 @@ fn device_plugin_passes_every_case_of_check() {
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn node_agent_keeps_the_csinode_true_until_it_is_interrupted() {
-    // This function runs again inside the lab, which has no network to build with.
-    const PROGRAM: &str = "NODEPLUG_TEST_NODE_AGENT";
-    let program = match env::var(PROGRAM) {
-        Ok(program) if env::var_os("LAB").is_some() => program,
-        _ => build_example("node_agent").display().to_string(),
-    };
-
-    in_lab_with(&[], &[(PROGRAM, &program)], || {
+    in_lab_with_example(&[], "node_agent", |program| {
         lab::create_node();
         let root = Root::new();
         let mut example = Process::spawn(
-            Command::new(&program)
+            Command::new(program)
                 .arg(lab::NODE)
                 .arg(registry(&root))
                 .env("KUBECONFIG", env::var("NODE_KUBECONFIG").unwrap()),
@@ -152,5 +157,80 @@ fn node_agent_keeps_the_csinode_true_until_it_is_interrupted() {
 
         example.signal(Signal::INT);
         assert_eq!(example.wait(), Some(0));
+    });
+}
+
+/// Does the scheduler's part for a ResourceClaim of a pod's own name.
+fn allocate_claim(name: &str) {
+    let result = json!({"request": "first", "driver": "dra", "pool": "p", "device": name});
+    let uid = &lab::get(&format!("pod/{name}"))["metadata"]["uid"];
+    let patch = json!({"status": {
+        "allocation": {"devices": {"results": [result]}},
+        "reservedFor": [{"resource": "pods", "name": name, "uid": uid}],
+    }});
+    lab::kubectl(&format!(
+        "patch resourceclaim {name} --subresource=status --type=merge -p {patch}"
+    ));
+}
+
+fn create_pod_with_everything(name: &str) {
+    let request = json!({"name": "first", "exactly": {"deviceClassName": "any"}});
+    objects::create(
+        "resource.k8s.io/v1",
+        "ResourceClaim",
+        name,
+        json!({"devices": {"requests": [request]}}),
+    );
+    let resources =
+        json!({"limits": {"example.com/gpu": 1}, "claims": [{"name": "c", "request": "first"}]});
+    let spec = json!({
+        "volumes": [{"name": "v", "csi": {"driver": "csi"}}],
+        "resourceClaims": [{"name": "c", "resourceClaimName": name}],
+        "containers": [{"name": "main", "image": "none", "resources": resources}],
+    });
+    objects::pod(name, spec);
+    allocate_claim(name);
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn pod_agent_readies_pods_and_releases_them_also_after_a_restart() {
+    in_lab_with_example(&[], "pod_agent", |program| {
+        lab::create_node();
+        objects::csidriver("csi", json!({"volumeLifecycleModes": ["Ephemeral"]}));
+        let root = Root::new();
+        registry(&root);
+        let csi = root.serve("csi.sock", Script::csi("csi"));
+        let script =
+            Script::dra("dra").with(|script| script.claim_requests = vec!["first", "second"]);
+        let dra = root.serve("dra.sock", script);
+        let _gpus = root.serve("gpu.sock", Script::device("example.com/gpu").devices(2));
+        let mut command = Command::new(program);
+        command
+            .arg(lab::NODE)
+            .arg(root.path(""))
+            .env("KUBECONFIG", lab::node_kubeconfig());
+        let mut agent = Process::spawn(&mut command);
+
+        for (pod, gpu) in [("a", 0), ("b", 1)] {
+            create_pod_with_everything(pod);
+            agent.wait_for_log(&format!("default/{pod} is ready"));
+            agent.wait_for_log(&format!(r#"default/{pod}: main has ["{gpu}"]"#));
+            agent.wait_for_log(&format!(
+                r#"default/{pod}: main has ["example.com/device=first"]"#
+            ));
+        }
+        assert_eq!(csi.script().storage.volumes.len(), 2);
+
+        lab::kubectl("delete pod a --force");
+        agent.wait_for_log("is released");
+        agent.kill();
+        lab::kubectl("delete pod b --force");
+        Process::spawn(&mut command).wait_for_log("is released");
+
+        assert!(csi.script().storage.is_idle());
+        assert_eq!(dra.calls("NodeUnprepareResources"), 2);
+        let file = fs::read_to_string(root.path("device-allocations.json")).unwrap();
+        assert!(file.contains(r#""allocations":[]"#), "{file}");
     });
 }

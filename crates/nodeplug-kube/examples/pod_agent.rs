@@ -1,0 +1,134 @@
+//! A node agent that readies and releases its pods' volumes and devices: `pod_agent NODE_NAME ROOT`.
+//!
+//! It finds the cluster as kubectl does. Where a kubelet would start a container, it prints what
+//! that container would get.
+
+use std::collections::{BTreeSet, HashMap};
+use std::error::Error;
+use std::future::pending;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use k8s_openapi::api::core::v1 as core;
+use kube::runtime::{WatchStreamExt, reflector, watcher};
+use nodeplug_kube::pods::{self, Pod, Pods};
+use nodeplug_kube::{Node, Publisher};
+use tokio_util::task::AbortOnDropHandle;
+
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn Error>> {
+    let mut args = std::env::args().skip(1);
+    let (Some(node_name), Some(root)) = (args.next(), args.next()) else {
+        return Err("usage: pod_agent NODE_NAME ROOT".into());
+    };
+    let client = kube::Client::try_default().await?;
+    let publisher = Publisher::new(client.clone(), &node_name)?.yield_to_kubelet(true);
+    let node = Node::builder(root).publisher(publisher).build()?;
+
+    let plugins = node.handle();
+    tokio::select! {
+        result = node.run(pending()) => Ok(result?),
+        () = follow_pods(client, &node_name, plugins.pods()) => Ok(()),
+    }
+}
+
+async fn follow_pods(client: kube::Client, node_name: &str, pods: &Pods) {
+    let config = watcher::Config::default().fields(&format!("spec.nodeName={node_name}"));
+    let (cache, writer) = reflector::store();
+    let events = watcher(kube::Api::<core::Pod>::all(client), config);
+    let mut events = events.default_backoff().reflect(writer).boxed();
+
+    // Each pod has one task, by its UID. Dropping a task stops it.
+    let mut starting = HashMap::new();
+    let mut ending: HashMap<String, AbortOnDropHandle<()>> = HashMap::new();
+    while let Some(event) = events.next().await {
+        match event {
+            // Until a list has ended, a pod that the cache lacks may still be running.
+            Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => continue,
+            Ok(_) => {}
+            Err(error) => {
+                eprintln!("cannot watch pods: {error}");
+                continue;
+            }
+        }
+
+        let mut running = BTreeSet::new();
+        for object in cache.state().iter().filter(|object| !has_ended(object)) {
+            let Ok(pod) = Pod::new(&**object) else {
+                continue;
+            };
+            running.insert(pod.uid().to_owned());
+            starting
+                .entry(pod.uid().to_owned())
+                .or_insert_with(|| spawn(start(pods.clone(), pod)));
+        }
+
+        // The library also knows the pods that have ended while this agent was down.
+        let mut known = pods.uids();
+        known.extend(starting.keys().cloned());
+        starting.retain(|uid, _| running.contains(uid));
+        ending.retain(|_, task| !task.is_finished());
+        for uid in known.difference(&running) {
+            ending
+                .entry(uid.clone())
+                .or_insert_with(|| spawn(end(pods.clone(), uid.clone())));
+        }
+    }
+}
+
+fn has_ended(pod: &core::Pod) -> bool {
+    let phase = pod
+        .status
+        .as_ref()
+        .and_then(|status| status.phase.as_deref());
+    pod.metadata.deletion_timestamp.is_some() || matches!(phase, Some("Succeeded" | "Failed"))
+}
+
+fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(task))
+}
+
+async fn start(pods: Pods, pod: Pod) {
+    while let Err(error) = make_ready(&pods, &pod).await {
+        eprintln!("{pod}: {error}");
+        if !error.should_retry() {
+            return;
+        }
+        tokio::time::sleep(RETRY_DELAY).await;
+    }
+    println!("{pod} is ready");
+}
+
+async fn make_ready(pods: &Pods, pod: &Pod) -> Result<(), pods::Error> {
+    let volumes = pods.mount_volumes(pod).await?.complete()?;
+    let devices = pods.allocate_devices(pod).await?;
+    let claims = pods.prepare_claims(pod).await?;
+
+    for volume in volumes.mounted() {
+        println!("{pod}: {} is at {}", volume.name(), volume.path().display());
+    }
+    for container in pod.container_names() {
+        pods.pre_start(pod, container).await?;
+        for allocation in devices.of(container) {
+            println!("{pod}: {container} has {:?}", allocation.device_ids());
+        }
+        for device in claims.of(container) {
+            println!("{pod}: {container} has {:?}", device.cdi_device_ids());
+        }
+    }
+    Ok(())
+}
+
+async fn end(pods: Pods, uid: String) {
+    loop {
+        let released = pods.release_devices(&uid).await;
+        match pods.unmount_volumes(&uid).await.and(released) {
+            Ok(()) => break,
+            Err(error) => eprintln!("{uid}: {error}"),
+        }
+        tokio::time::sleep(RETRY_DELAY).await;
+    }
+    println!("{uid} is released");
+}
