@@ -8,6 +8,7 @@ mod figure;
 mod hosts;
 mod library;
 mod migration;
+mod pod_volumes;
 mod program;
 mod registrar;
 mod table;
@@ -33,7 +34,7 @@ struct Args {
     #[arg(long, hide = true)]
     crowd: Option<String>,
     /// The parts to run
-    #[arg(default_values = ["hosts", "library", "volumes", "registrar", "untaint", "migration"])]
+    #[arg(default_values = ["pods", "hosts", "library", "volumes", "registrar", "untaint", "migration"])]
     parts: Vec<String>,
 }
 
@@ -47,6 +48,9 @@ async fn main() {
 
     let wanted = |part: &str| args.parts.iter().any(|wanted| wanted == part);
     let mut table = table::Table::start();
+    if wanted("pods") {
+        pod_volumes::compare(&mut table).await;
+    }
     if wanted("hosts") {
         hosts::compare(&mut table).await;
     } else {

@@ -1,0 +1,150 @@
+//! From a pod's creation until its volume is published: the kubelet, and then an agent on the library.
+//!
+//! Each pod has a claim of its own, of a driver that stages and needs no attachment. Both sides have
+//! the node's own identity.
+
+use std::future::pending;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use k8s_openapi::api::core::v1 as core;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client};
+use nodeplug_kube::pods::{Pod, Pods};
+use nodeplug_kube::{Node, Publisher, cluster};
+use nodeplug_testkit::storage::{NodeCall, Storage};
+use nodeplug_testkit::{Script, lab};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use crate::cluster::create;
+use crate::figure::{Figure, median};
+use crate::table::Table;
+
+const DRIVER: &str = "disk.example.com";
+const ROUNDS: usize = 30;
+const AGENT_ROOT: &str = "/var/lib/agent";
+const NAMESPACE: &str = "/api/v1/namespaces/default";
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// It needs the kubelet running, and leaves it stopped.
+pub(crate) async fn compare(table: &mut Table) {
+    let admin = Client::try_default().await.unwrap();
+    let csidriver = json!({"metadata": {"name": DRIVER}, "spec": {"attachRequired": false}});
+    create(&admin, "/apis/storage.k8s.io/v1/csidrivers", csidriver).await;
+
+    let upstream = measure(&admin, "kubelet", lab::KUBELET_ROOT).await;
+    lab::control("stop-kubelet");
+
+    let kubeconfig = lab::node_kubeconfig();
+    let client = cluster::connect_for_publishing(Some(kubeconfig.as_ref()));
+    let client = client.await.unwrap();
+    let publisher = Publisher::new(client.clone(), lab::NODE).unwrap();
+    let node = Node::builder(AGENT_ROOT)
+        .publisher(publisher)
+        .build()
+        .unwrap();
+    let pods = node.handle().pods().clone();
+    let ours = tokio::select! {
+        figure = measure(&admin, "agent", AGENT_ROOT) => figure,
+        result = node.run(pending()) => panic!("{result:?}"),
+        () = mount_new_pods(client, pods) => panic!("the watch has ended"),
+    };
+    table.compare(&upstream, &ours);
+}
+
+async fn mount_new_pods(client: Client, pods: Pods) {
+    let config = watcher::Config::default().fields(&format!("spec.nodeName={}", lab::NODE));
+    let objects = watcher(Api::<core::Pod>::all(client), config).applied_objects();
+    let mount = async |object: watcher::Result<core::Pod>| {
+        let volumes = pods
+            .mount_volumes(&Pod::new(&object.unwrap()).unwrap())
+            .await;
+        let _ = volumes.unwrap().complete().unwrap();
+    };
+    objects.for_each_concurrent(None, mount).await;
+}
+
+async fn measure(admin: &Client, side: &str, root: &str) -> Figure {
+    let storage = Storage {
+        node: vec![NodeCall::StageUnstageVolume],
+        ..Storage::default()
+    };
+    let socket = Path::new(root).join("plugins_registry").join(DRIVER);
+    let driver = Script::csi(DRIVER).storage(storage).serve(socket);
+    driver.until(|script| !script.notices.is_empty()).await;
+
+    let mut times = Vec::new();
+    for round in 0..ROUNDS {
+        let name = format!("{side}-{round}");
+        bind_claim(admin, &name).await;
+        // The kubelet's loops have a period of 100 ms, so the pods come at any point in it.
+        sleep(Duration::from_millis(fastrand::u64(500..600))).await;
+
+        let is_published = |script: &Script| {
+            let volume = script.storage.volumes.get(&name);
+            volume.is_some_and(|volume| !volume.targets.is_empty())
+        };
+        let started = Instant::now();
+        create(admin, &format!("{NAMESPACE}/pods"), pod(&name)).await;
+        timeout(DEADLINE, driver.until(is_published)).await.unwrap();
+        times.push(started.elapsed());
+    }
+
+    sleep(Duration::from_secs(1)).await;
+    let all = Api::<core::Pod>::default_namespaced(admin.clone());
+    let at_once = kube::api::DeleteParams::default().grace_period(0);
+    all.delete_collection(&at_once, &Default::default())
+        .await
+        .unwrap();
+    driver.uninstall();
+    while !lab::csi_drivers().is_empty() {
+        sleep(Duration::from_millis(100)).await;
+    }
+    Figure::time(
+        "A pod is created until its volume is published, p50",
+        median(&times),
+    )
+}
+
+/// Does the controller's part too, since the lab runs none.
+async fn bind_claim(admin: &Client, name: &str) {
+    let (modes, size) = (["ReadWriteOnce"], json!({"storage": "1Gi"}));
+    let spec = json!({"accessModes": modes, "resources": {"requests": size}, "volumeName": name});
+    let path = format!("{NAMESPACE}/persistentvolumeclaims");
+    let claim = create(
+        admin,
+        &path,
+        json!({"metadata": {"name": name}, "spec": spec}),
+    )
+    .await;
+
+    let spec = json!({
+        "accessModes": modes,
+        "capacity": size,
+        "claimRef": {"namespace": "default", "name": name, "uid": claim["uid"]},
+        "csi": {"driver": DRIVER, "volumeHandle": name},
+    });
+    let volume = json!({"metadata": {"name": name}, "spec": spec});
+    create(admin, "/api/v1/persistentvolumes", volume).await;
+
+    let claims = Api::<core::PersistentVolumeClaim>::default_namespaced(admin.clone());
+    let bound = kube::api::Patch::Merge(json!({"status": {"phase": "Bound"}}));
+    claims
+        .patch_status(name, &Default::default(), &bound)
+        .await
+        .unwrap();
+}
+
+fn pod(name: &str) -> Value {
+    let mounts = json!([{"name": "data", "mountPath": "/data"}]);
+    let spec = json!({
+        "nodeName": lab::NODE,
+        // This lab has no pod network, and the kubelet would wait for one.
+        "hostNetwork": true,
+        "containers": [{"name": "main", "image": "lab.invalid/none:1", "volumeMounts": mounts}],
+        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}],
+    });
+    json!({"metadata": {"name": name}, "spec": spec})
+}
