@@ -43,6 +43,13 @@ impl Table {
         self.by_name.get(name)?.current()
     }
 
+    /// Like [`get`](Self::get), but also an instance that still waits for its first activation.
+    pub(super) fn get_or_pending(&self, name: &str) -> Option<&Entry> {
+        let instances = self.by_name.get(name)?;
+        let newest = || instances.by_generation.values().next_back();
+        instances.current().or_else(newest)
+    }
+
     /// The instance that stands for each name, ordered by name.
     pub(super) fn list(&self) -> impl Iterator<Item = &Entry> {
         self.by_name.values().filter_map(Instances::current)

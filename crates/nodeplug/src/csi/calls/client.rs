@@ -14,7 +14,7 @@ use nodeplug_wire::text::with_causes;
 use super::capabilities::{self, Capabilities, ControllerCapabilities, NodeCapabilities};
 use super::error::{Error, ErrorKind};
 use crate::csi::driver::Driver;
-use crate::csi::table::Table;
+use crate::csi::table::{Entry, Table};
 use crate::plugin::{CallError, SharedClient};
 use crate::runtime::{Redactor, lock};
 
@@ -132,7 +132,17 @@ impl Client {
     }
 
     pub(super) async fn node(&self) -> Result<Service<NodeCapabilities>, Error> {
-        let connection = self.connect_node().await?;
+        self.node_on(self.connect_node(Table::get).await?).await
+    }
+
+    /// For a call that undoes a mount. A driver becomes active only once the cluster knows of it,
+    /// and an unmount must not depend on the API server.
+    pub(super) async fn node_for_undoing(&self) -> Result<Service<NodeCapabilities>, Error> {
+        self.node_on(self.connect_node(Table::get_or_pending).await?)
+            .await
+    }
+
+    async fn node_on(&self, connection: wire::Client) -> Result<Service<NodeCapabilities>, Error> {
         if let Some(known) = lock(&self.reach.connections).nodes.get(&self.name)
             && let Some(service) = known.if_still_on(&connection)
         {
@@ -169,10 +179,11 @@ impl Client {
         Ok(service)
     }
 
-    async fn connect_node(&self) -> Result<wire::Client, Error> {
-        let entry = lock(&self.reach.table)
-            .get(&self.name)
-            .map(|entry| entry.plugin.clone());
+    async fn connect_node(
+        &self,
+        find: for<'a> fn(&'a Table, &str) -> Option<&'a Entry>,
+    ) -> Result<wire::Client, Error> {
+        let entry = find(&lock(&self.reach.table), &self.name).map(|entry| entry.plugin.clone());
         let plugin = entry.ok_or_else(|| self.not_registered())?;
         let connected = plugin.connect_endpoint().await;
         connected.map_err(|error| self.unreachable("the driver", &error))
@@ -184,7 +195,7 @@ impl Client {
             .get(&self.name)
             .cloned();
         let Some(socket) = separate else {
-            return self.connect_node().await;
+            return self.connect_node(Table::get).await;
         };
         let connected = socket.connect().await;
         connected.map_err(|error| self.unreachable("its controller", &error))

@@ -80,7 +80,7 @@ impl Client {
 
     /// `NodeUnstageVolume`, once the volume is published nowhere.
     pub async fn unstage(&self, volume: &Volume, target: &Target) -> Result<(), Error> {
-        let node = self.node().await?;
+        let node = self.node_for_undoing().await?;
         let request = NodeUnstageVolumeRequest {
             volume_id: volume.handle.clone(),
             staging_target_path: self.staging_path(target)?,
@@ -115,7 +115,7 @@ impl Client {
 
     /// `NodeUnpublishVolume`. The driver removes the target, and some do so with all that is in it.
     pub async fn unpublish(&self, volume: &Volume, target: &Target) -> Result<(), Error> {
-        let node = self.node().await?;
+        let node = self.node_for_undoing().await?;
         let request = NodeUnpublishVolumeRequest {
             volume_id: volume.handle.clone(),
             target_path: self.path(&target.path)?,
