@@ -215,6 +215,7 @@ pub(super) async fn unprepare(shared: &Shared, uid: &str) -> Result<(), Error> {
 async fn unprepare_on(shared: &Shared, pod: &Record, driver: &str) -> Result<(), Error> {
     // Of two pods that end at once, the second has to see that the first has let go.
     let _turn = shared.lock(Subject::DraDriver(driver.to_owned())).await;
+    shared.records.check_all().await?;
     let mut last_used = pod.claims.get(driver).cloned().unwrap_or_default();
     shared.records.for_each(|other| {
         if let Some(claims) = other.claims.get(driver)

@@ -40,7 +40,8 @@ impl Allocations {
     }
 
     /// The extended resources that the pod asks for and no device plugin here has offered. The
-    /// kubelet takes those for plain counts, and only checks that the Node has enough.
+    /// kubelet takes those for plain counts, and only checks that the Node has enough. Unless you
+    /// count such a resource yourself, its plugin is late or its name is wrong: do not start the pod.
     pub fn others(&self) -> impl Iterator<Item = &str> {
         self.others.iter().map(String::as_str)
     }
@@ -48,6 +49,7 @@ impl Allocations {
 
 pub(super) struct ContainerRequest {
     container: String,
+    owner: String,
     request: Request,
 }
 
@@ -77,6 +79,7 @@ pub(super) fn requests_of(
             }
             requests.push(ContainerRequest {
                 container: name.to_owned(),
+                owner: owner.clone(),
                 request: adjust(name, request),
             });
         }
@@ -125,8 +128,32 @@ pub(super) async fn allocate(
     shared: &Shared,
     requests: Vec<ContainerRequest>,
 ) -> Result<Allocations, Error> {
+    let manager = &shared.parts.devices;
+    let mut new_owners = BTreeSet::from_iter(requests.iter().map(|one| one.owner.clone()));
+    for allocation in manager.allocations() {
+        new_owners.remove(allocation.owner());
+    }
+
+    let result = allocate_each(shared, requests).await;
+    if result.is_err() {
+        // Pods that each held a part of what they need would wait for each other for ever.
+        for owner in new_owners {
+            // What cannot be given back goes with the pod.
+            let _ = manager.release(&owner).await;
+        }
+    }
+    result
+}
+
+async fn allocate_each(
+    shared: &Shared,
+    requests: Vec<ContainerRequest>,
+) -> Result<Allocations, Error> {
     let mut allocations = Allocations::default();
-    for ContainerRequest { container, request } in requests {
+    for ContainerRequest {
+        container, request, ..
+    } in requests
+    {
         let resource = request.resource().to_owned();
         match allocate_one(shared, request).await {
             Ok(Some(allocation)) => {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use nodeplug::device;
 use nodeplug_wire::lock;
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use super::claims::{self, PreparedClaims};
 use super::cluster::{Cluster, Object};
@@ -21,7 +22,8 @@ use super::volumes::{self, Volumes};
 /// Readies and releases the volumes and devices of a node's pods. Clones share everything.
 ///
 /// Every request may be repeated, also after a crash. Unless it says otherwise, dropping its future
-/// does not stop work that has begun. Pods never wait for each other, but where they share a volume.
+/// does not stop work that has begun. Pods never wait for each other, but where they share a volume
+/// or a DRA driver.
 ///
 /// ```no_run
 /// use nodeplug_kube::pods::{Error, Pod, Pods};
@@ -59,7 +61,7 @@ impl Pods {
 
     /// Mounts each of the pod's volumes that a CSI or Flexvolume driver serves, all at once.
     ///
-    /// A volume that is in place takes no request and no call, and one that has gone, as with a
+    /// A volume that is a mount point takes no request and no call, and one that has gone, as with a
     /// reboot, is repaired. One that has to be attached waits for that, for 2 minutes by default.
     ///
     /// # Errors
@@ -103,8 +105,8 @@ impl Pods {
     ///
     /// # Errors
     ///
-    /// Names the container and the resource. What the pod has been given stays until
-    /// [`release_devices`](Self::release_devices).
+    /// Names the container and the resource. A container that had no device before this call has
+    /// none after it. A resource that no plugin offers is no error: see [`Allocations::others`].
     pub async fn allocate_devices(&self, pod: &Pod) -> Result<Allocations, Error> {
         self.allocate_devices_with(pod, |_, request| request).await
     }
@@ -195,10 +197,19 @@ impl Pods {
     /// Reads a pod that runs on this node.
     pub async fn fetch(&self, namespace: &str, name: &str) -> Result<Pod, Error> {
         let cluster = self.shared.cluster()?;
-        let Some(object) = cluster.find(Object::Pod(namespace, name)).await? else {
-            return Err(Error::passing(format!(
-                "there is no pod {namespace}/{name}; check its name and its namespace"
-            )));
+        let object = match cluster.find(Object::Pod(namespace, name)).await {
+            Ok(Some(object)) => object,
+            // These are the words with which a node's own identity is refused every other pod.
+            Err(error) if !error.to_string().contains("no relationship found") => {
+                return Err(error);
+            }
+            _ => {
+                return Err(Error::passing(format!(
+                    "there is no pod {namespace}/{name} on {}; check its name, its namespace and \
+                     its node",
+                    cluster.node_name
+                )));
+            }
         };
         let pod = Pod::new(&object)?;
         match text(&pod.spec()["nodeName"]) {
@@ -220,6 +231,18 @@ impl Pods {
             }
         });
         uids
+    }
+
+    /// The pods that may have volumes, and whose records are damaged or lost.
+    pub fn nameless_uids(&self) -> BTreeSet<String> {
+        let records = &self.shared.records;
+        let lost = volumes::uids(&self.shared).filter(|uid| records.get(uid).is_none());
+        lost.chain(records.unusable_uids()).collect()
+    }
+
+    /// Is cancelled by the next request to unmount this pod.
+    pub fn next_unmount(&self, uid: &str) -> Arc<CancellationToken> {
+        self.shared.interruption(uid)
     }
 
     /// What each volume of a pod is waiting for.

@@ -8,8 +8,6 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::pod::Pod;
-
 const VERSION: u64 = 1;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,12 +82,12 @@ struct Header {
 }
 
 impl Record {
-    pub(super) fn new(pod: &Pod) -> Self {
+    pub(super) fn new(uid: &str, namespace: &str, name: &str) -> Self {
         Self {
             version: VERSION,
-            uid: pod.uid().to_owned(),
-            namespace: pod.namespace().to_owned(),
-            name: pod.name().to_owned(),
+            uid: uid.to_owned(),
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
             volumes: BTreeMap::new(),
             unmounting: false,
             no_longer_in_use: BTreeSet::new(),

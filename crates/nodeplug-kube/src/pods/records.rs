@@ -118,23 +118,53 @@ impl Records {
         }
     }
 
+    /// Fails while any record cannot be used. Its pod may share what another is about to give up.
+    pub(super) async fn check_all(&self) -> Result<(), Error> {
+        if let Some(problem) = &lock(&self.table).unlisted {
+            return Err(Error::passing(problem));
+        }
+        for uid in self.unusable_uids() {
+            let result = self.check(&uid).await;
+            result.map_err(|error| error.about("another pod may share it"))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn unusable_uids(&self) -> Vec<String> {
+        lock(&self.table).unusable.keys().cloned().collect()
+    }
+
     /// Changes a pod's record, which is made if there is none, and saves it.
     pub(super) async fn add(
         &self,
         pod: &Pod,
         change: impl FnOnce(&mut Record),
     ) -> Result<(), Error> {
+        let blank = Record::new(pod.uid(), pod.namespace(), pod.name());
+        self.add_to(blank, change).await
+    }
+
+    /// Like [`add`](Self::add), for a pod of which only the UID is known.
+    pub(super) async fn add_nameless(
+        &self,
+        uid: &str,
+        change: impl FnOnce(&mut Record),
+    ) -> Result<(), Error> {
+        self.add_to(Record::new(uid, "", ""), change).await
+    }
+
+    async fn add_to(&self, blank: Record, change: impl FnOnce(&mut Record)) -> Result<(), Error> {
+        let uid = blank.uid.clone();
         {
             let mut table = lock(&self.table);
-            let entry = table.entries.entry(pod.uid().to_owned());
-            let entry = entry.or_insert_with(|| Entry {
-                record: Record::new(pod),
+            let entry = table.entries.entry(uid.clone()).or_insert(Entry {
+                record: blank,
                 saved: None,
                 revision: Revision::Missing,
             });
             change(&mut entry.record);
         }
-        self.save(pod.uid()).await
+        self.save(&uid).await
     }
 
     /// Changes a pod's record, if there is one, and saves it. An empty one is removed.

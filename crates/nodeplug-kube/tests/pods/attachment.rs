@@ -1,5 +1,7 @@
 //! The Node's `volumesInUse`, and the wait for the controller.
 
+use std::fs;
+
 use nodeplug_kube::pods::Pod;
 use nodeplug_testkit::eventually_async;
 use serde_json::json;
@@ -118,4 +120,43 @@ async fn a_start_puts_back_what_somebody_has_removed() {
     world.start();
 
     expect_in_use(&world, &[IN_USE]).await;
+}
+
+#[tokio::test]
+async fn a_mount_whose_volume_record_is_lost_stays_in_use_until_it_is_taken_over() {
+    let (mut world, pod) = world_that_attaches().await;
+    attach(&world);
+    let _ = world.mount(&pod).await;
+    world.stop().await;
+    for entry in fs::read_dir(world.path("volumes")).unwrap().flatten() {
+        if entry
+            .path()
+            .extension()
+            .is_some_and(|extension| extension == "json")
+        {
+            fs::remove_file(entry.path()).unwrap();
+        }
+    }
+    world.start();
+
+    let error = world.pods().unmount_volumes(pod.uid()).await.unwrap_err();
+    assert_says(&error, "the node has no record of that", true);
+    assert_eq!(world.volumes_in_use(), json!([IN_USE]));
+
+    let _ = world.mount(&pod).await;
+    world.pods().unmount_volumes(pod.uid()).await.unwrap();
+    expect_in_use(&world, &[]).await;
+}
+
+#[tokio::test]
+async fn a_volume_leaves_the_list_also_when_its_pods_record_is_lost() {
+    let (mut world, pod) = world_that_attaches().await;
+    attach(&world);
+    let _ = world.mount(&pod).await;
+    fs::remove_file(world.path("pod-records/uid-a.json")).unwrap();
+    world.restart().await;
+
+    world.pods().unmount_volumes(pod.uid()).await.unwrap();
+
+    expect_in_use(&world, &[]).await;
 }

@@ -129,3 +129,21 @@ async fn a_claim_that_its_driver_fails_is_remembered() {
 
     assert!(world.pods().uids().contains("uid-a"));
 }
+
+#[tokio::test]
+async fn a_claim_stays_prepared_while_another_pods_record_is_damaged() {
+    let (mut world, driver) = world_with_driver().await;
+    allocate(&world, "shared");
+    for name in ["a", "b"] {
+        let pod = pod_with(&world, name, &["shared"]);
+        world.pods().prepare_claims(&pod).await.unwrap();
+    }
+    world.stop().await;
+    std::fs::write(world.path("pod-records/uid-b.json"), "{").unwrap();
+    world.start();
+
+    let error = world.pods().release_devices("uid-a").await.unwrap_err();
+
+    assert_says(&error, "another pod may share it", true);
+    assert_eq!(driver.calls(UNPREPARE), 0);
+}

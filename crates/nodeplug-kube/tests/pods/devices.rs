@@ -72,18 +72,10 @@ async fn an_agent_has_a_say_in_each_request() {
 }
 
 #[tokio::test]
-async fn a_pod_that_got_only_some_devices_is_released_after_a_restart() {
+async fn a_pods_devices_are_released_after_a_restart() {
     let (mut world, _plugin) = world_with_gpus(1).await;
-    let pod = world.pod(
-        "p",
-        json!({"containers": [container("a", 1), container("b", 1)]}),
-    );
-    let error = world.pods().allocate_devices(&pod).await.unwrap_err();
-    assert_says(
-        &error,
-        "container b: example.com/gpu has 0 free devices",
-        true,
-    );
+    let pod = world.pod("p", json!({"containers": [container("a", 1)]}));
+    world.pods().allocate_devices(&pod).await.unwrap();
     world.restart().await;
     assert!(world.pods().uids().contains("uid-p"));
 
@@ -100,4 +92,22 @@ async fn a_resource_of_no_plugin_is_the_callers() {
     let devices = world.pods().allocate_devices(&pod).await.unwrap();
 
     assert_eq!(Vec::from_iter(devices.others()), [GPU]);
+}
+
+#[tokio::test]
+async fn a_pod_that_cannot_have_all_its_devices_keeps_none() {
+    let (world, _plugin) = world_with_gpus(1).await;
+    let pod = world.pod(
+        "p",
+        json!({"containers": [container("a", 1), container("b", 1)]}),
+    );
+
+    let error = world.pods().allocate_devices(&pod).await.unwrap_err();
+
+    assert_says(
+        &error,
+        "container b: example.com/gpu has 0 free devices",
+        true,
+    );
+    assert_eq!(world.node.devices().allocations(), []);
 }

@@ -1,6 +1,8 @@
 //! A pod's Flexvolumes. Those that mount are tested beside a real kubelet.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 
 use nodeplug::flex::{Executable, PLUGIN_TYPE};
 use serde_json::{Value, json};
@@ -67,4 +69,28 @@ async fn a_secret_of_another_type_is_kept_from_the_driver() {
             .unwrap()
             .contains("mount")
     );
+}
+
+#[tokio::test]
+async fn an_unmount_waits_for_a_mount_that_has_outlived_its_host() {
+    let world = world_with_driver().await;
+    let volumes = world
+        .mount(&world.pod("a", spec_with_secret(&world, FLEX)))
+        .await;
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", "read line", "mount"])
+        .arg(volumes.mounted()[0].path());
+    let mut call = command
+        .stdin(Stdio::piped())
+        .process_group(0)
+        .spawn()
+        .unwrap();
+
+    let error = world.pods().unmount_volumes("uid-a").await.unwrap_err();
+    assert_says(&error, &format!("as the process {}", call.id()), true);
+
+    // This closes its input.
+    call.wait().unwrap();
+    world.pods().unmount_volumes("uid-a").await.unwrap();
 }

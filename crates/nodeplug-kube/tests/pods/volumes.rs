@@ -189,7 +189,58 @@ async fn a_mount_that_has_gone_is_repaired() {
     fs::remove_file(volumes.mounted()[0].path()).unwrap();
     let _ = world.mount(&pod).await;
 
-    assert_eq!(world.take_calls(), [STAGE, PUBLISH]);
+    assert_eq!(world.take_calls(), [UNPUBLISH, STAGE, PUBLISH]);
+}
+
+#[tokio::test]
+async fn an_inline_volume_is_repaired_without_being_deleted() {
+    let world = World::new().await;
+    let pod = world.pod(
+        "a",
+        json!({"volumes": [{"name": "v", "csi": {"driver": DRIVER}}]}),
+    );
+    let volumes = world.mount(&pod).await;
+    world.take_calls();
+
+    fs::remove_file(volumes.mounted()[0].path()).unwrap();
+    let _ = world.mount(&pod).await;
+
+    assert_eq!(world.take_calls(), [PUBLISH]);
+}
+
+#[tokio::test]
+async fn a_start_with_no_api_server_can_unmount() {
+    let mut world = World::new().await;
+    world.bind_disk("data");
+    let _ = world.mount(&world.pod_with_claims("a", &["data"])).await;
+    world.api.state().is_down = true;
+    world.restart().await;
+
+    // The driver may not have been found yet, and then the node goes on by itself.
+    let _ = world.pods().unmount_volumes("uid-a").await;
+
+    eventually_async("the pod is released", || world.pods().uids().is_empty()).await;
+    assert!(world.driver.script().storage.is_idle());
+}
+
+#[tokio::test]
+async fn republishing_outlasts_a_csidriver_that_is_made_anew() {
+    let world = World::new().await;
+    world
+        .api
+        .put(CSIDRIVER, json!({"spec": {"requiresRepublish": true}}));
+    world.bind_disk("data");
+    let pod = world.pod_with_claims("a", &["data"]);
+    let volumes = world.mount(&pod).await;
+
+    let object = world.api.state().objects.remove(CSIDRIVER).unwrap();
+    fs::remove_file(volumes.mounted()[0].path()).unwrap();
+    assert_says(&world.failure(&pod).await, "no longer exists", true);
+    let before = world.driver.calls(PUBLISH);
+    world.api.put(CSIDRIVER, object);
+
+    let has_gone_on = || world.driver.calls(PUBLISH) > before + 2;
+    eventually_async("it is published again", has_gone_on).await;
 }
 
 #[tokio::test]

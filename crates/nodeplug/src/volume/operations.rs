@@ -283,7 +283,7 @@ async fn ensure_mounted(turn: &mut Turn, request: &MountRequest) -> Result<(), E
     Ok(())
 }
 
-async fn clear_lost(turn: &mut Turn, owner: &str) -> Result<(), Error> {
+pub(super) async fn clear_lost(turn: &mut Turn, owner: &str) -> Result<(), Error> {
     turn.entry.volume.on_mount_gone(owner);
     match turn.drive(&Goal::Clear(owner.to_owned())).await {
         // Some drivers refuse to unpublish what is not mounted. The publish may still mend it.

@@ -127,14 +127,25 @@ async fn begin(locked: Name, publication: &Publication, needs: Needs) -> Result<
 
     let mut turn = locked.into_turn()?;
     check_fits(turn.volume(), publication)?;
-    if let Some(mount) = turn.volume().mounts.get(owner)
-        && is_in_place(mount).await?
-    {
-        return Ok(turn);
+    if let Some(mount) = turn.volume().mounts.get(owner) {
+        if is_in_place(mount).await? {
+            return Ok(turn);
+        }
+        if needs_clearing(mount, publication).await? {
+            operations::clear_lost(&mut turn, owner).await?;
+        }
     }
     turn.check_staging().await?;
     turn.begin(begin_mount).await?;
     Ok(turn)
+}
+
+/// A driver that finds a dead mount, or the target in its own records, would not mount again. But
+/// unpublishing deletes an inline volume, so that is done only where its mount is dead.
+async fn needs_clearing(mount: &Mount, publication: &Publication) -> Result<bool, Error> {
+    let is_inline = publication.staging.is_none();
+    Ok(mount.form == Form::MountPoint
+        && (!is_inline || places::look(&mount.target).await?.is_mounted()))
 }
 
 /// What the calls that undo a mount need.

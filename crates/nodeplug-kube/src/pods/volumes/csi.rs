@@ -76,6 +76,7 @@ impl<'a> Volume<'a> {
             settings: object.unwrap_or_default()["spec"].clone(),
         };
         volume.check_registered().await?;
+        volume.check_still_described()?;
         volume.check_lifecycle()?;
         Ok(volume)
     }
@@ -93,6 +94,32 @@ impl<'a> Volume<'a> {
             reason += &format!(", since {plugin} is migrated to it and is never used instead");
         }
         Err(Error::passing(reason))
+    }
+
+    /// A driver that is being installed anew has no CSIDriver for a moment. Its volumes must not
+    /// fall back to the defaults then, which would end their republishing.
+    fn check_still_described(&self) -> Result<(), Error> {
+        let pod = self.job.shared.records.get(self.job.pod.uid());
+        let known = pod.as_ref().and_then(|pod| pod.volumes.get(self.job.name));
+        if self.settings.is_null() && known.is_some_and(VolumeRecord::needs_republishing) {
+            let name = Object::CsiDriver(self.driver);
+            return Err(Error::passing(format!(
+                "{name} no longer exists; create it"
+            )));
+        }
+        Ok(())
+    }
+
+    /// A driver with no CSIDriver counts as one that attaches, which is seldom what is meant.
+    fn explain_attachment(&self, error: Error) -> Error {
+        if !self.settings.is_null() {
+            return error;
+        }
+        let name = Object::CsiDriver(self.driver);
+        error.about(format!(
+            "{name} does not exist, so the volume has to be attached (if the driver attaches \
+             nothing, create that with attachRequired: false)"
+        ))
     }
 
     fn lifecycle(&self) -> &'static str {
@@ -152,7 +179,10 @@ impl<'a> Volume<'a> {
         if let Some(unique_name) = &record.in_use_as {
             in_use::add(self.job.shared, unique_name).await?;
             let waiting = attachment::wait(self.job, unique_name, Some(&attachment_name));
-            publish_context = waiting.await?.context;
+            let attached = waiting
+                .await
+                .map_err(|error| self.explain_attachment(error))?;
+            publish_context = attached.context;
         }
 
         // These come after the wait, so that no token has aged by it.

@@ -7,7 +7,7 @@ use nodeplug::volume::places::{self, Content};
 
 use super::job::{Job, Mounted};
 use super::source::Spec;
-use super::{attachment, fallback, in_use, ownership, paths};
+use super::{attachment, fallback, in_use, orphans, ownership, paths};
 use crate::pods::error::Error;
 use crate::pods::json::{self, items, text};
 use crate::pods::record::{Plugin, VolumeRecord};
@@ -127,6 +127,7 @@ async fn mount_device(
     spec: &Spec,
     options: &Options,
 ) -> Result<(), Error> {
+    orphans::check_none("mountdevice", dir).await?;
     if !prepare(dir).await? {
         return Ok(());
     }
@@ -145,6 +146,13 @@ async fn mount_for_pod(
     spec: &Spec,
     options: &Options,
 ) -> Result<(), Error> {
+    orphans::check_none("mount", dir).await?;
+    let is_alive = places::is_still_mounted(dir)
+        .await
+        .map_err(Error::of_volume)?;
+    if !is_alive && look(dir).await?.is_mounted() {
+        finish_unmount(driver.unmount(dir).await, dir).await?;
+    }
     if !prepare(dir).await? {
         return Ok(());
     }
@@ -178,6 +186,7 @@ async fn look(dir: &Path) -> Result<Content, Error> {
 
 /// The caller has the turn of the volume's device, if it has one.
 pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<(), Error> {
+    orphans::check_none("mount", &volume.path).await?;
     if look(&volume.path).await? != Content::Missing {
         let driver = driver(shared, &volume.driver).await?;
         finish_unmount(driver.unmount(&volume.path).await, &volume.path).await?;
@@ -189,6 +198,7 @@ pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<()
     else {
         return Ok(());
     };
+    shared.records.check_all().await?;
     let is_another_mount =
         |other: &VolumeRecord| other.plugin == volume.plugin && other.path != volume.path;
     if shared
@@ -197,6 +207,7 @@ pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<()
     {
         return Ok(());
     }
+    orphans::check_none("mountdevice", dir).await?;
     if look(dir).await?.is_mounted() {
         let driver = driver(shared, &volume.driver).await?;
         finish_unmount(driver.unmount_device(dir).await, dir).await?;

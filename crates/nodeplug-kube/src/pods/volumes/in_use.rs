@@ -81,12 +81,26 @@ async fn resync(shared: &Shared) -> Result<(), Error> {
     }
 
     let unwanted = leaving.iter().flat_map(|(_, names)| names.clone());
-    write(shared, &unwanted.collect()).await?;
-    for (uid, names) in leaving {
+    let mut unwanted: Names = unwanted.collect();
+    // The volume manager still has a volume whose other pod's record is damaged or lost.
+    let (volumes, wanted) = (&shared.parts.volumes, wanted(shared));
+    let is_held = |name: &String| volumes.get(&paths::managed_name(name)).is_some();
+    let held = unwanted
+        .iter()
+        .filter(|name| is_held(name) && !wanted.contains(*name));
+    let held: Names = held.cloned().collect();
+    unwanted.retain(|name| !held.contains(name));
+
+    write(shared, &unwanted).await?;
+    for (uid, mut names) in leaving {
+        names.retain(|name| unwanted.contains(name));
         let forget = |pod: &mut Record| pod.no_longer_in_use.retain(|name| !names.contains(name));
         shared.records.edit(&uid, forget).await?;
     }
-    Ok(())
+    match held.first() {
+        Some(name) => Err(Error::passing(format!("{name} stays while it is mounted"))),
+        None => Ok(()),
+    }
 }
 
 fn wanted(shared: &Shared) -> Names {
@@ -111,17 +125,7 @@ async fn write(shared: &Shared, unwanted: &Names) -> Result<(), Error> {
         let listed = items(&node["status"]["volumesInUse"]).iter();
         let listed: Names = listed.map(|name| text(name).to_owned()).collect();
         let mut names = listed.clone();
-        // The volume manager still has a volume whose pod's record is damaged.
-        let is_on_node = |name| {
-            shared
-                .parts
-                .volumes
-                .get(&paths::managed_name(name))
-                .is_some()
-        };
-        for name in unwanted.iter().filter(|name| !is_on_node(name)) {
-            names.remove(name);
-        }
+        names.retain(|name| !unwanted.contains(name));
         names.extend(wanted(shared));
         let is_managed = !node["metadata"]["annotations"][MANAGED_ANNOTATION].is_null();
         if names == listed && is_managed {

@@ -6,6 +6,7 @@
 //! | `job` | What the work on one of them shares |
 //! | `source` | From a volume in the pod to its PersistentVolume and its plugin |
 //! | `csi`, `flex`, `fallback` | The calls of each plugin, and what a Flexvolume driver leaves to us |
+//! | `orphans` | A Flexvolume call that has outlived a killed host |
 //! | `in_use`, `attachment` | The Node's `volumesInUse`, and the wait for the controller |
 //! | `ownership` | `fsGroup` |
 //! | `paths` | The kubelet's directories and names |
@@ -18,6 +19,7 @@ mod flex;
 mod in_use;
 mod job;
 mod mount;
+mod orphans;
 mod ownership;
 mod paths;
 mod results;

@@ -15,6 +15,8 @@ struct ManagedMount {
     uid: String,
     volume: String,
     owner: String,
+    /// Its name in the Node's `volumesInUse`, if it is there.
+    unique_name: String,
 }
 
 pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), Error> {
@@ -41,6 +43,9 @@ pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), E
             let manager = &shared.parts.volumes;
             let result = manager.unmount_for_pod(&mount.volume, &mount.owner).await;
             result.map_err(Error::of_volume)?;
+
+            let note = |record: &mut Record| record.no_longer_in_use.extend([mount.unique_name]);
+            shared.records.add_nameless(uid, note).await?;
         }
     }
     tidy(shared, uid, volumes.values()).await;
@@ -55,9 +60,14 @@ async fn unmount_one(
 ) -> Result<(), Error> {
     let mut _device_turn = None;
     match &volume.plugin {
-        Plugin::Csi { volume, owner, .. } => {
-            let result = shared.parts.volumes.unmount_for_pod(volume, owner).await;
+        Plugin::Csi {
+            volume: managed,
+            owner,
+            ..
+        } => {
+            let result = shared.parts.volumes.unmount_for_pod(managed, owner).await;
             result.map_err(Error::of_volume)?;
+            check_nothing_is_left(shared, volume, managed).await?;
         }
         Plugin::Flex { device_dir } => {
             // Of two pods that end at once, the second has to see that the first has let go.
@@ -74,6 +84,39 @@ async fn unmount_one(
         record.unmounting = !record.volumes.is_empty();
     };
     shared.records.edit(uid, forget).await
+}
+
+/// The volume manager undoes only what it has a record of. A mount whose record is lost, or that a
+/// kubelet has made, must keep its disk attached.
+async fn check_nothing_is_left(
+    shared: &Shared,
+    volume: &VolumeRecord,
+    managed_name: &str,
+) -> Result<(), Error> {
+    let mut dirs = vec![volume.path.clone()];
+    let prefix = paths::csi_unique_name(&volume.driver, "");
+    if let Some(unique_name) = &volume.in_use_as
+        && let Some(handle) = unique_name.strip_prefix(&prefix)
+        && shared.parts.volumes.get(managed_name).is_none()
+    {
+        dirs.push(paths::staging(
+            &shared.settings.root,
+            &volume.driver,
+            handle,
+        )?);
+    }
+
+    for dir in dirs {
+        let content = places::look(&dir).await.map_err(Error::of_volume)?;
+        if content.is_mounted() {
+            return Err(Error::passing(format!(
+                "{} is mounted, and the node has no record of that; mount the pod's volumes \
+                 again to take it over, or unmount it by hand",
+                dir.display()
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The caller may keep its own files in the pod's directory, so only what is empty goes.
@@ -105,6 +148,10 @@ fn managed_mounts(shared: &Shared) -> Vec<ManagedMount> {
                     uid: uid.to_owned(),
                     volume: volume.name().to_owned(),
                     owner: mount.owner().to_owned(),
+                    unique_name: paths::csi_unique_name(
+                        volume.driver(),
+                        volume.handle().unwrap_or_default(),
+                    ),
                 });
             }
         }
