@@ -80,7 +80,11 @@ fn describe(volumes: &Volumes) -> String {
         };
         let label = paint(BAD, &format!("{}: ", printable(volume.name())));
         text += "\n";
-        text += &paragraph(&label, &format!("{}. {advice}", volume.error()));
+        let error = volume.error().to_string();
+        text += &paragraph(
+            &label,
+            &format!("{}. {advice}", error.trim_end_matches('.')),
+        );
     }
     text
 }

@@ -1,5 +1,7 @@
 //! Answers `volume mount-pod` and `volume unmount-pod`.
 
+use std::sync::OnceLock;
+
 use axum::Json;
 use axum::extract::State;
 use nodeplug_kube::pods::{Error, Pods, Volumes};
@@ -15,15 +17,30 @@ pub(super) async fn mount(
     Json(request): Json<Request>,
 ) -> Result<Json<Volumes>, Refusal> {
     let pods = agent.node.pods();
+    let unmounted = OnceLock::new();
+    // `None` once somebody has unmounted the pod, which a further try would undo.
     let mount = async || {
         let pod = pods.fetch(&request.namespace, &request.name).await?;
-        pods.mount_volumes(&pod).await
+        if unmounted
+            .get_or_init(|| pods.next_unmount(pod.uid()))
+            .is_cancelled()
+        {
+            return Ok(None);
+        }
+        pods.mount_volumes(&pod).await.map(Some)
     };
-    let can_pass = |result: &Result<Volumes, Error>| {
-        let complete = result.clone().and_then(Volumes::complete);
-        complete.is_err_and(|error| error.should_retry())
+    let can_pass = |result: &Result<Option<Volumes>, Error>| match result.clone() {
+        Ok(None) => false,
+        Ok(Some(volumes)) => volumes.complete().is_err_and(|error| error.should_retry()),
+        Err(error) => error.should_retry(),
     };
-    Ok(Json(repeat_while(request.wait, mount, can_pass).await?))
+
+    match repeat_while(request.wait, mount, can_pass).await? {
+        Some(volumes) => Ok(Json(volumes)),
+        None => Err(Refusal(
+            "the mount was given up, since the pod has been unmounted".into(),
+        )),
+    }
 }
 
 pub(super) async fn unmount(
@@ -32,7 +49,7 @@ pub(super) async fn unmount(
 ) -> Result<Json<Unmounted>, Refusal> {
     let pods = agent.node.pods();
     let pod = format!("{}/{}", request.namespace, request.name);
-    let uids = uids_to_unmount(pods, &request);
+    let uids = uids_to_unmount(pods, &request).map_err(|reason| Refusal(printable(&reason)))?;
 
     let results = uids.iter().map(|uid| {
         let can_pass = |result: &Result<(), Error>| result.as_ref().is_err_and(Error::should_retry);
@@ -44,12 +61,26 @@ pub(super) async fn unmount(
     Ok(Json(Unmounted { pod, uids }))
 }
 
-fn uids_to_unmount(pods: &Pods, request: &Request) -> Vec<String> {
-    let mut uids = pods.uids_named(&request.namespace, &request.name);
-    if let Some(wanted) = &request.uid {
-        uids.retain(|uid| uid == wanted);
+/// Finds none only if it is sure that the pod has nothing.
+fn uids_to_unmount(pods: &Pods, request: &Request) -> Result<Vec<String>, String> {
+    let pod = format!("{}/{}", request.namespace, request.name);
+    let named = pods.uids_named(&request.namespace, &request.name);
+    let nameless = Vec::from_iter(pods.nameless_uids());
+
+    match &request.uid {
+        Some(uid) if named.contains(uid) || nameless.contains(uid) => Ok(vec![uid.clone()]),
+        Some(uid) if !named.is_empty() => Err(format!(
+            "{pod} has volumes here under the UID {}, and none under {uid}",
+            named.join(" and ")
+        )),
+        None if named.is_empty() && !nameless.is_empty() => Err(format!(
+            "no record names {pod}, but that of {} is damaged or lost; if that is the pod, give \
+             it as --uid",
+            nameless.join(" and of ")
+        )),
+        Some(_) => Ok(Vec::new()),
+        None => Ok(named),
     }
-    uids
 }
 
 pub(super) async fn steps(

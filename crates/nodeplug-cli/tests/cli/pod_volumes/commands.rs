@@ -34,6 +34,18 @@ fn a_host_that_is_in_no_cluster_says_so() {
 }
 
 #[test]
+fn a_pod_whose_record_is_damaged_is_not_said_to_have_no_volume() {
+    let root = Root::new();
+    std::fs::create_dir(root.path("pod-records")).unwrap();
+    std::fs::write(root.path("pod-records/uid-a.json"), "{").unwrap();
+    let _host = root.host("");
+
+    root.run("volume unmount-pod default/a").fails(1, "--uid");
+    root.run("volume unmount-pod default/a --uid uid-a")
+        .fails(1, "damaged");
+}
+
+#[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn each_volume_has_its_result_and_an_unmount_needs_no_api_server() {
     in_lab(&["--controller-manager"], || {
