@@ -55,7 +55,7 @@ async fn follow_pods(client: kube::Client, node_name: &str, pods: &Pods) {
         }
 
         let mut running = BTreeSet::new();
-        for object in cache.state().iter().filter(|object| !has_ended(object)) {
+        for object in cache.state().iter().filter(|object| !is_to_end(object)) {
             let Ok(pod) = Pod::new(&**object) else {
                 continue;
             };
@@ -78,7 +78,7 @@ async fn follow_pods(client: kube::Client, node_name: &str, pods: &Pods) {
     }
 }
 
-fn has_ended(pod: &core::Pod) -> bool {
+fn is_to_end(pod: &core::Pod) -> bool {
     let phase = pod
         .status
         .as_ref()
@@ -91,23 +91,35 @@ fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<(
 }
 
 async fn start(pods: Pods, pod: Pod) {
-    while let Err(error) = make_ready(&pods, &pod).await {
-        eprintln!("{pod}: {error}");
-        if !error.should_retry() {
-            return;
+    loop {
+        match make_ready(&pods, &pod).await {
+            Ok(Readiness::Ready) => return println!("{pod} is ready"),
+            Ok(Readiness::Lacks(resource)) => eprintln!("{pod}: no plugin offers {resource}"),
+            Err(error) if error.should_retry() => eprintln!("{pod}: {error}"),
+            Err(error) => return eprintln!("{pod} cannot run, and is given up: {error}"),
         }
         tokio::time::sleep(RETRY_DELAY).await;
     }
-    println!("{pod} is ready");
 }
 
-async fn make_ready(pods: &Pods, pod: &Pod) -> Result<(), pods::Error> {
+enum Readiness {
+    Ready,
+    Lacks(String),
+}
+
+async fn make_ready(pods: &Pods, pod: &Pod) -> Result<Readiness, pods::Error> {
     let volumes = pods.mount_volumes(pod).await?.complete()?;
     let devices = pods.allocate_devices(pod).await?;
+    if let Some(resource) = devices.others().next() {
+        return Ok(Readiness::Lacks(resource.to_owned()));
+    }
     let claims = pods.prepare_claims(pod).await?;
 
     for volume in volumes.mounted() {
         println!("{pod}: {} is at {}", volume.name(), volume.path().display());
+    }
+    for name in volumes.others() {
+        println!("{pod}: {name} is the agent's to make");
     }
     for container in pod.container_names() {
         pods.pre_start(pod, container).await?;
@@ -118,10 +130,12 @@ async fn make_ready(pods: &Pods, pod: &Pod) -> Result<(), pods::Error> {
             println!("{pod}: {container} has {:?}", device.cdi_device_ids());
         }
     }
-    Ok(())
+    Ok(Readiness::Ready)
 }
 
 async fn end(pods: Pods, uid: String) {
+    // This agent has started no container. One that has must stop them here, and wait until they
+    // have exited: they use their volumes and devices all through the pod's grace period.
     loop {
         let released = pods.release_devices(&uid).await;
         match pods.unmount_volumes(&uid).await.and(released) {
