@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::fs::{self, Permissions};
+use std::future::pending;
 use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -155,10 +156,12 @@ impl Listener {
                 Some(_) = connections.join_next() => continue,
             };
 
+            let activity = Activity::default();
             connections.spawn(serve_connection(
                 stream,
                 service.clone(),
-                Activity::default(),
+                activity,
+                pending(),
             ));
         }
     }
@@ -178,7 +181,7 @@ impl Listener {
         loop {
             let stream = self.accept_raw().await;
             let activity = Activity::default();
-            let connection = serve_connection(stream, service.clone(), activity.clone());
+            let connection = serve_connection(stream, service.clone(), activity.clone(), pending());
             connections.add(activity, connection).await;
         }
     }
@@ -188,10 +191,12 @@ impl Listener {
 /// its headers and never its body.
 const PROTECTED_TIME: Duration = Duration::from_secs(15);
 
-fn serve_connection<S>(
+/// Serves until the client leaves, or `closing` gives the time in which its calls have to finish.
+pub(super) fn serve_connection<S>(
     stream: UnixStream,
     service: S,
     activity: Activity,
+    closing: impl Future<Output = Duration> + Send + 'static,
 ) -> impl Future<Output = hyper::Result<()>> + Send + 'static
 where
     S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
@@ -213,8 +218,19 @@ where
             response.await
         }
     });
-    http2::Builder::new(TokioExecutor::new())
-        .serve_connection(TokioIo::new(Accepted::new(stream)), hyper_service)
+
+    async move {
+        let io = TokioIo::new(Accepted::new(stream));
+        let builder = http2::Builder::new(TokioExecutor::new());
+        let mut connection = pin!(builder.serve_connection(io, hyper_service));
+        let deadline = tokio::select! {
+            result = &mut connection => return result,
+            deadline = closing => deadline,
+        };
+
+        connection.as_mut().graceful_shutdown();
+        timeout(deadline, connection).await.unwrap_or(Ok(()))
+    }
 }
 
 #[expect(clippy::disallowed_methods, reason = "the lint bans `Listener::bind`")]

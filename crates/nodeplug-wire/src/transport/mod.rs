@@ -3,6 +3,7 @@
 mod authority;
 mod connection;
 mod connections;
+mod drain;
 mod listener;
 mod socket_file;
 mod socket_path;
@@ -10,6 +11,7 @@ mod socket_path;
 pub use authority::Accepted;
 pub use connection::{Connection, DialError};
 pub use connections::{Activity, Connections};
+pub use drain::Drain;
 #[cfg(feature = "program")]
 pub(crate) use listener::ACCEPT_RETRY;
 pub use listener::{BindError, Listener};
