@@ -1,8 +1,13 @@
-//! The plugin's side of registration with the kubelet, or with any host that behaves like it.
+//! The plugin's side of the kubelet's protocols, for the kubelet or any host that behaves like it.
 //!
-//! A [`Registration`] keeps any type of plugin registered, and a [`DeviceRegistration`] does so
-//! through `kubelet.sock`. Put your own tonic services on [`serve`] or a [`Listener`]: the kubelet
-//! cannot call a stock tonic server.
+//! | To write | Implement | Serve it with |
+//! | --- | --- | --- |
+//! | A device plugin | [`device::Plugin`] | [`DeviceRegistration`] |
+//! | A CSI driver | [`csi::Driver`] | [`Endpoint`] |
+//! | Anything else | Your own tonic services | [`Endpoint`], [`serve`] or a [`Listener`] |
+//!
+//! The kubelet cannot call a stock tonic server, so serve through one of these. A [`Registration`]
+//! keeps any type of plugin registered:
 //!
 //! ```no_run
 //! use nodeplug_sdk::Registration;
@@ -15,16 +20,21 @@
 //! ```
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
-mod device;
+pub mod csi;
+pub mod device;
 mod endpoint;
 mod error;
+mod failure;
+mod kubelet_socket;
 mod registration;
 mod socket;
 mod status;
+mod warnings;
 
-pub use device::DeviceRegistration;
-pub use endpoint::serve;
+pub use endpoint::{Endpoint, serve};
 pub use error::Error;
+pub use failure::Failure;
+pub use kubelet_socket::DeviceRegistration;
 pub use nodeplug_wire::{Accepted, BindError, Listener, SocketFile, proto, tonic};
 pub use registration::Registration;
 pub use status::{Status, StatusStream};

@@ -45,7 +45,7 @@ pub(crate) fn path_in(dir: &Path, name: &str) -> Result<PathBuf, Error> {
 /// Runs `server` at `path` until `shutdown` completes, and then removes the socket if it is ours.
 pub(crate) async fn keep_bound(
     path: &Path,
-    mut server: impl SocketServer,
+    server: &mut impl SocketServer,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let mut shutdown = pin!(shutdown);
@@ -65,7 +65,7 @@ pub(crate) async fn keep_bound(
 
         listener = tokio::select! {
             () = &mut shutdown => return remove(&file).await,
-            result = bind_again(&file, &mut server) => result?,
+            result = bind_again(&file, server) => result?,
         };
     }
 }

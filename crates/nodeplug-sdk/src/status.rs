@@ -113,13 +113,13 @@ impl StatusSender {
         Self(watch::Sender::new(Status::Waiting))
     }
 
-    /// Sets the status. Readers are woken only if it differs from the last one.
-    pub(crate) fn set(&self, status: Status) {
+    /// Sets the status, and says whether it differs from the last one. Only then are readers woken.
+    pub(crate) fn set(&self, status: Status) -> bool {
         self.0.send_if_modified(|current| {
             let differs = *current != status;
             *current = status;
             differs
-        });
+        })
     }
 
     pub(crate) fn is_refused(&self) -> bool {

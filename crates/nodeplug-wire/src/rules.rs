@@ -9,6 +9,10 @@ use crate::proto::csi::NodeGetInfoResponse;
 use crate::proto::device;
 use crate::proto::dra::{v1, v1beta1};
 
+/// How kubelets after 1.34 refuse a `Register` for a socket whose stream is open. The socket's path
+/// follows.
+pub const ALREADY_CONNECTED: &str = "device plugin already connected";
+
 /// The longest node ID, in bytes, that the API server takes in a CSINode.
 const MAX_NODE_ID: usize = 256;
 

@@ -1,13 +1,11 @@
 //! A mock device plugin. It names the devices of an allocation in the variable `WIDGETS`.
 
-use futures_util::stream::{self, BoxStream, StreamExt};
-use nodeplug_sdk::proto::device::device_plugin_server::{DevicePlugin, DevicePluginServer};
-use nodeplug_sdk::proto::device::*;
-use tonic::service::Routes;
-use tonic::{Request, Response, Result, Status};
+use nodeplug_sdk::Failure;
+use nodeplug_sdk::device::{Allocation, Device, Plugin, Service};
+use tokio::sync::watch;
 
 #[derive(Debug, Clone, clap::Args)]
-pub(crate) struct Plugin {
+pub(crate) struct Args {
     /// The resource's name
     #[arg(long, default_value = "example.com/widget")]
     pub(super) name: String,
@@ -22,78 +20,28 @@ pub(crate) struct Plugin {
     pub(super) kubelet_socket: bool,
 }
 
-impl Plugin {
-    pub(super) fn routes(self) -> Routes {
-        Routes::new(DevicePluginServer::new(self))
+impl Args {
+    pub(super) fn service(&self) -> Service<Widgets> {
+        let list = (0..self.count).map(|index| self.device(index)).collect();
+        let (_, devices) = watch::channel(list);
+        Service::new(Widgets, devices)
     }
 
     /// The unhealthy devices are the first ones.
     fn device(&self, index: u32) -> Device {
-        let health = if index < self.unhealthy {
-            UNHEALTHY
+        let id = format!("widget-{index}");
+        if index < self.unhealthy {
+            Device::unhealthy(id)
         } else {
-            HEALTHY
-        };
-        Device {
-            id: format!("widget-{index}"),
-            health: health.into(),
-            topology: None,
+            Device::healthy(id)
         }
     }
 }
 
-#[tonic::async_trait]
-impl DevicePlugin for Plugin {
-    type ListAndWatchStream = BoxStream<'static, Result<ListAndWatchResponse>>;
+pub(crate) struct Widgets;
 
-    async fn get_device_plugin_options(
-        &self,
-        _: Request<Empty>,
-    ) -> Result<Response<DevicePluginOptions>> {
-        Ok(Response::new(DevicePluginOptions::default()))
-    }
-
-    async fn list_and_watch(
-        &self,
-        _: Request<Empty>,
-    ) -> Result<Response<Self::ListAndWatchStream>> {
-        let list = ListAndWatchResponse {
-            devices: (0..self.count).map(|index| self.device(index)).collect(),
-        };
-        // The stream stays open, since a host takes its end for the end of the plugin.
-        let lists = stream::iter([Ok(list)]).chain(stream::pending());
-        Ok(Response::new(lists.boxed()))
-    }
-
-    async fn allocate(
-        &self,
-        request: Request<AllocateRequest>,
-    ) -> Result<Response<AllocateResponse>> {
-        let mut container_responses = Vec::new();
-        for container in request.into_inner().container_requests {
-            container_responses.push(ContainerAllocateResponse {
-                envs: [("WIDGETS".into(), container.device_ids.join(","))].into(),
-                ..Default::default()
-            });
-        }
-        Ok(Response::new(AllocateResponse {
-            container_responses,
-        }))
-    }
-
-    async fn get_preferred_allocation(
-        &self,
-        _: Request<PreferredAllocationRequest>,
-    ) -> Result<Response<PreferredAllocationResponse>> {
-        Err(Status::unimplemented("the options do not offer this call"))
-    }
-
-    async fn pre_start_container(
-        &self,
-        _: Request<PreStartContainerRequest>,
-    ) -> Result<Response<PreStartContainerResponse>> {
-        Err(Status::unimplemented(
-            "the options do not ask for this call",
-        ))
+impl Plugin for Widgets {
+    async fn allocate(&self, ids: Vec<String>) -> Result<Allocation, Failure> {
+        Ok(Allocation::new().env("WIDGETS", ids.join(",")))
     }
 }

@@ -1,13 +1,13 @@
 //! Serves a mock through the SDK, with its sockets where a real plugin has them.
 
-use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::ensure;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use nodeplug_sdk::{DeviceRegistration, Registration, StatusStream};
+use nodeplug_sdk::proto::device::device_plugin_server::DevicePluginServer;
+use nodeplug_sdk::{DeviceRegistration, Endpoint, Registration, StatusStream};
 use tokio_util::sync::CancellationToken;
-use tonic::service::Routes;
 
 use super::{csi, device, dra};
 use crate::root::{Root, make_dir};
@@ -16,9 +16,9 @@ use crate::terminal::exit::CouldNotLook;
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Mock {
     /// A CSI driver whose volumes are directories
-    Csi(csi::Driver),
+    Csi(csi::Args),
     /// A device plugin with made-up devices
-    Device(device::Plugin),
+    Device(device::Args),
     /// A DRA driver that prepares any claim
     Dra(dra::Driver),
 }
@@ -46,10 +46,10 @@ impl Mock {
                 socket.is_none(),
                 CouldNotLook("give only one of --endpoint and --socket".into())
             );
-            let routes = driver.clone().routes(root);
+            let endpoint = Endpoint::new(endpoint, driver.clone().service(root));
             return Ok(PreparedMock {
                 statuses: None,
-                serving: nodeplug_sdk::serve(endpoint, routes, shutdown.cancelled_owned()).boxed(),
+                serving: endpoint.run(shutdown.cancelled_owned()).boxed(),
             });
         }
 
@@ -59,23 +59,38 @@ impl Mock {
         let endpoint_name = socket.clone().unwrap_or_else(|| format!("{stem}.sock"));
         let registration_name = socket.unwrap_or_else(|| format!("{stem}-reg.sock"));
 
-        let endpoint = root.plugins().join(&endpoint_name);
-        let (registration, routes) = match self {
+        let path = root.plugins().join(&endpoint_name);
+        let registration = match self {
             Self::Device(plugin) if plugin.kubelet_socket => {
                 return prepare_for_kubelet_socket(plugin, root, endpoint_name, shutdown).await;
             }
-            Self::Csi(driver) => (Registration::csi(&name, &endpoint), driver.routes(root)),
-            Self::Device(plugin) => (Registration::device(&name, &endpoint), plugin.routes()),
-            Self::Dra(driver) => (Registration::dra(&name, &endpoint), driver.routes()),
+            Self::Csi(_) => Registration::csi(&name, &path),
+            Self::Device(_) => Registration::device(&name, &path),
+            Self::Dra(_) => Registration::dra(&name, &path),
         };
         let registration = registration.socket_name(registration_name);
+        let statuses = Some(registration.status());
 
         make_dir(&root.registry()).await?;
         make_dir(&root.plugins()).await?;
-        Ok(PreparedMock {
-            statuses: Some(registration.status()),
-            serving: serve(endpoint, routes, registration, root.registry(), shutdown).boxed(),
-        })
+        let shutdown = shutdown.cancelled_owned();
+        let serving = match self {
+            Self::Csi(driver) => Endpoint::new(path, driver.service(root))
+                .register(registration, root.registry())
+                .run(shutdown)
+                .boxed(),
+            Self::Device(plugin) => Endpoint::new(path, DevicePluginServer::new(plugin.service()))
+                // Its stream never ends, and its other calls take no time.
+                .drain_within(Duration::ZERO)
+                .register(registration, root.registry())
+                .run(shutdown)
+                .boxed(),
+            Self::Dra(driver) => Endpoint::new(path, driver.routes())
+                .register(registration, root.registry())
+                .run(shutdown)
+                .boxed(),
+        };
+        Ok(PreparedMock { statuses, serving })
     }
 
     fn name(&self) -> &str {
@@ -89,41 +104,17 @@ impl Mock {
 
 /// A device plugin that calls `Register` has one socket, beside `kubelet.sock`.
 async fn prepare_for_kubelet_socket(
-    plugin: device::Plugin,
+    plugin: device::Args,
     root: &Root,
     socket_name: String,
     shutdown: CancellationToken,
 ) -> anyhow::Result<PreparedMock> {
-    let name = plugin.name.clone();
-    let registration = DeviceRegistration::new(&name, plugin).socket_name(socket_name);
+    let registration =
+        DeviceRegistration::new(&plugin.name, plugin.service()).socket_name(socket_name);
     let dir = root.device_plugins.clone();
     make_dir(&dir).await?;
     Ok(PreparedMock {
         statuses: Some(registration.status()),
         serving: registration.run(dir, shutdown.cancelled_owned()).boxed(),
     })
-}
-
-/// Serves the endpoint and the registration socket.
-///
-/// A host calls the endpoint as soon as it finds the registration, so the endpoint is bound first
-/// and removed last.
-async fn serve(
-    endpoint: PathBuf,
-    routes: Routes,
-    registration: Registration,
-    registry: PathBuf,
-    shutdown: CancellationToken,
-) -> Result<(), nodeplug_sdk::Error> {
-    let deregistered = CancellationToken::new();
-    let serving_endpoint = nodeplug_sdk::serve(endpoint, routes, deregistered.cancelled());
-    let registering = async {
-        let result = registration.run(registry, shutdown.cancelled()).await;
-        deregistered.cancel();
-        // An error here must not end the join before the endpoint has removed its socket.
-        Ok(result)
-    };
-
-    let ((), registered) = tokio::try_join!(biased; serving_endpoint, registering)?;
-    registered
 }

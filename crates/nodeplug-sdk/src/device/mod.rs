@@ -1,106 +1,14 @@
-//! Registration through `kubelet.sock`, which every kubelet takes from a device plugin.
+//! A device plugin: a [`Plugin`] that says what a container gets, and a channel of [`Device`]s.
+//!
+//! A [`Service`] joins the two, and a [`DeviceRegistration`](crate::DeviceRegistration) serves that
+//! and keeps it registered.
+//!
+//! ```no_run
+#![doc = include_str!("../../examples/device_plugin.rs")]
+//! ```
 
-mod server;
-mod streams;
+mod plugin;
+mod service;
 
-use std::fmt;
-use std::path::Path;
-use std::sync::Arc;
-
-use nodeplug_wire::client::Client;
-use nodeplug_wire::proto::device::KUBELET_SOCKET;
-use nodeplug_wire::proto::device::device_plugin_server::DevicePlugin;
-
-use crate::error::Error;
-use crate::socket;
-use crate::status::{StatusSender, StatusStream};
-use server::Server;
-
-/// A device plugin that registers through `kubelet.sock`, and again whenever the kubelet restarts
-/// or drops its stream.
-///
-/// It serves the plugin too. The crate's `device_plugin` example is a whole plugin.
-///
-/// ```no_run
-/// use nodeplug_sdk::DeviceRegistration;
-/// use nodeplug_sdk::proto::device::device_plugin_server::DevicePlugin;
-///
-/// # async fn example(plugin: impl DevicePlugin) -> Result<(), nodeplug_sdk::Error> {
-/// DeviceRegistration::new("example.com/gpu", plugin)
-///     .run("/var/lib/kubelet/device-plugins", std::future::pending())
-///     .await
-/// # }
-/// ```
-#[must_use]
-pub struct DeviceRegistration<P> {
-    resource: String,
-    socket_name: String,
-    plugin: Arc<P>,
-    status: StatusSender,
-}
-
-impl<P: DevicePlugin> DeviceRegistration<P> {
-    /// Offers `resource`, such as `example.com/gpu`, through `plugin`.
-    pub fn new(resource: &str, plugin: P) -> Self {
-        Self {
-            resource: resource.into(),
-            socket_name: format!("{}.sock", resource.replace('/', "_")),
-            plugin: Arc::new(plugin),
-            status: StatusSender::new(),
-        }
-    }
-
-    /// Names the socket's file. The default is the resource's name with `_` for `/`, and `.sock`.
-    pub fn socket_name(mut self, name: impl Into<String>) -> Self {
-        self.socket_name = name.into();
-        self
-    }
-
-    /// Follows whether the plugin is registered.
-    pub fn status(&self) -> StatusStream {
-        self.status.subscribe()
-    }
-
-    /// Serves in the directory of `kubelet.sock` until `shutdown` completes, then removes its own
-    /// socket.
-    ///
-    /// Dropping the future leaves the file behind, as a crash does.
-    ///
-    /// # Errors
-    ///
-    /// - [`Error::SocketName`] if the socket's name is empty, starts with `.`, contains `/` or is
-    ///   `kubelet.sock`.
-    /// - [`Error::Bind`] if the first bind fails, or a file that is not a socket takes the path
-    ///   later.
-    /// - [`Error::Remove`] if the socket cannot be removed at shutdown.
-    pub async fn run(
-        self,
-        device_plugin_dir: impl AsRef<Path>,
-        shutdown: impl Future<Output = ()>,
-    ) -> Result<(), Error> {
-        if self.socket_name == KUBELET_SOCKET {
-            return Err(Error::SocketName(self.socket_name));
-        }
-        let path = socket::path_in(device_plugin_dir.as_ref(), &self.socket_name)?;
-
-        // An earlier instance can be reached only until our bind takes its path.
-        let predecessor = Client::connect(&path).await.ok();
-        let server = Server {
-            resource: self.resource,
-            socket_name: self.socket_name,
-            plugin: self.plugin,
-            status: self.status,
-            kubelet_path: path.with_file_name(KUBELET_SOCKET),
-            predecessor,
-        };
-        socket::keep_bound(&path, server, shutdown).await
-    }
-}
-
-impl<P> fmt::Debug for DeviceRegistration<P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DeviceRegistration")
-            .field("resource", &self.resource)
-            .finish_non_exhaustive()
-    }
-}
+pub use plugin::{Allocation, Device, Plugin, Preference};
+pub use service::Service;

@@ -12,6 +12,7 @@ use tokio::sync::SetOnce;
 use crate::error::Error;
 use crate::socket;
 use crate::status::{StatusSender, StatusStream};
+use crate::warnings::{USUAL_REGISTRY_DIR, warn_of_endpoint, warn_of_own_socket};
 use server::Server;
 
 /// A plugin's registration socket, which tells the host what the plugin is and where it serves.
@@ -123,7 +124,10 @@ impl Registration {
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
         let path = socket::path_in(registry_dir.as_ref(), &self.socket_name)?;
-        let server = Server::new(self.info, self.status, self.called);
-        socket::keep_bound(&path, server, shutdown).await
+        warn_of_own_socket(&path, USUAL_REGISTRY_DIR);
+        warn_of_endpoint(&self.info.endpoint);
+
+        let mut server = Server::new(self.info, self.status, self.called);
+        socket::keep_bound(&path, &mut server, shutdown).await
     }
 }

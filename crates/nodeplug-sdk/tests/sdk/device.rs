@@ -269,6 +269,45 @@ async fn it_registers_again_when_a_lingering_predecessor_stops() {
 
     drop(predecessor);
 
+    assert_eq!(kubelet.accept().await.resource_name, RESOURCE);
+}
+
+fn already_connected() -> tonic::Status {
+    tonic::Status::unknown("device plugin already connected: /a.sock")
+}
+
+#[tokio::test]
+async fn it_waits_for_a_predecessor_whose_stream_the_kubelet_keeps() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let predecessor = Script::device(RESOURCE).serve(dir.path().join(SOCKET));
+    let mut plugin = Plugin::start(dir.path());
+    assert_eq!(plugin.statuses.next().await, Some(Status::Waiting));
+
+    for _ in 0..3 {
+        kubelet.fail(already_connected()).await;
+    }
+    assert_eq!(plugin.statuses.next().now_or_never(), None);
+
+    drop(predecessor);
+    plugin.register_with(&mut kubelet).await;
+}
+
+#[tokio::test]
+async fn a_refusal_for_its_own_stream_leaves_it_registered() {
+    let dir = TempDir::new().unwrap();
+    let mut kubelet = Kubelet::start(dir.path());
+    let predecessor = Script::device(RESOURCE).serve(dir.path().join(SOCKET));
+    let mut plugin = Plugin::start(dir.path());
+    let lists = plugin.register_with(&mut kubelet).await;
+
+    drop(predecessor);
+    kubelet.fail(already_connected()).await;
+    let change = timeout(Duration::from_millis(500), plugin.statuses.next()).await;
+    assert!(change.is_err(), "{change:?}");
+
+    drop(lists);
+    plugin.expect(Status::Waiting).await;
     plugin.register_with(&mut kubelet).await;
 }
 

@@ -1,9 +1,13 @@
 //! The SDK on real sockets, with each test in the part of the kubelet.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
+mod csi;
 mod device;
+mod device_service;
+mod drain;
 mod endpoint;
 mod fixture;
 mod kubelet;
 mod registration;
+mod warnings;
 mod widgets;

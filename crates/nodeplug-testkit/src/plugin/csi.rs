@@ -101,6 +101,7 @@ impl Controller for Service {
         let request = request.into_inner();
         let reply = CreateVolumeResponse {
             volume: Some(Volume {
+                accessible_topology: Vec::new(),
                 capacity_bytes: required_bytes(request.capacity_range),
                 volume_id: request.name.clone(),
                 volume_context: request.parameters.clone(),

@@ -1,35 +1,30 @@
-//! Turns what goes wrong in the mock into a gRPC status.
+//! Turns what goes wrong in the mock into the failure of a call.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use nodeplug_sdk::Failure;
 use nodeplug_wire::disk;
-use tonic::{Response, Result, Status};
 
-/// Runs the part of a call that blocks, and gives its response.
+/// Runs the part of a call that blocks, and gives its answer.
 pub(super) async fn on_disk<T: Send + 'static>(
     verb: &str,
     step: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> Result<Response<T>> {
+) -> Result<T, Failure> {
     let error = match disk::spawn(step).await.flatten() {
-        Ok(response) => return Ok(Response::new(response)),
+        Ok(answer) => return Ok(answer),
         Err(error) => error,
     };
     let message = format!("cannot {verb} the volume: {error}");
     Err(match error.kind() {
         ErrorKind::PermissionDenied => {
-            Status::permission_denied(message + "; run the driver as root, or privileged")
+            Failure::permission_denied(message + "; run the driver as root, or privileged")
         }
-        ErrorKind::NotFound => Status::not_found(message),
-        ErrorKind::AlreadyExists => Status::already_exists(message),
-        ErrorKind::InvalidInput => Status::failed_precondition(message),
-        _ => Status::internal(message),
+        ErrorKind::NotFound => Failure::not_found(message),
+        ErrorKind::AlreadyExists => Failure::already_exists(message),
+        ErrorKind::InvalidInput => Failure::failed_precondition(message),
+        _ => Failure::internal(message),
     })
-}
-
-/// Refuses a request that lacks a field.
-pub(super) fn required<T>(field: Option<T>, name: &str) -> Result<T> {
-    field.ok_or_else(|| Status::invalid_argument(format!("{name} is missing")))
 }
 
 /// Adds the path to an error.

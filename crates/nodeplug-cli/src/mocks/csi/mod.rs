@@ -1,31 +1,21 @@
 //! A mock CSI driver. A volume is a directory, or a device that is there already.
 
-mod controller;
+mod driver;
 mod failure;
 mod mounts;
-mod node;
 mod store;
 
 use std::path::PathBuf;
 
-use nodeplug_sdk::proto::csi_volumes::controller_server::ControllerServer;
-use nodeplug_sdk::proto::csi_volumes::identity_server::{Identity, IdentityServer};
-use nodeplug_sdk::proto::csi_volumes::node_server::NodeServer;
-use nodeplug_sdk::proto::csi_volumes::plugin_capability::{
-    Service, Type, VolumeExpansion, service, volume_expansion,
-};
-use nodeplug_sdk::proto::csi_volumes::*;
-use tonic::service::Routes;
-use tonic::{Request, Response, Result};
+use nodeplug_sdk::csi::{NodeInfo, Service};
 
 use crate::root::Root;
-use controller::ControllerService;
+use driver::DirectoryDriver;
 use mounts::Mounter;
-use node::NodeService;
 use store::Store;
 
 #[derive(Debug, Clone, clap::Args)]
-pub(crate) struct Driver {
+pub(crate) struct Args {
     /// The driver's name
     #[arg(long, default_value = "csi.example.com")]
     pub(super) name: String,
@@ -50,61 +40,28 @@ fn socket_path(text: &str) -> Result<PathBuf, &'static str> {
     crate::flags::socket_path(text).map(PathBuf::from)
 }
 
-impl Driver {
-    pub(super) fn routes(self, root: &Root) -> Routes {
-        let dir = match &self.volume_dir {
-            Some(dir) => dir.clone(),
-            None => root.path().join("sample-volumes"),
-        };
-        let store = Store::in_dir(dir);
+impl Args {
+    pub(super) fn service(self, root: &Root) -> Service<DirectoryDriver> {
+        let default_dir = || root.path().join("sample-volumes");
+        let store = Store::in_dir(self.volume_dir.unwrap_or_else(default_dir));
+
         // Root behind a registrar is in a container, where a symlink would hide a lack of privilege.
         let is_in_pod = self.endpoint.is_some() && rustix::process::geteuid().is_root();
-        let node = NodeService {
-            driver: self.clone(),
-            store: store.clone(),
-            mounter: Mounter {
-                scratch_dir: store.scratch_dir(),
-                may_link: !is_in_pod,
-            },
+        let mounter = Mounter {
+            scratch_dir: store.scratch_dir(),
+            may_link: !is_in_pod,
         };
-        Routes::new(IdentityServer::new(self))
-            .add_service(ControllerServer::new(ControllerService { store }))
-            .add_service(NodeServer::new(node))
-    }
-}
 
-#[tonic::async_trait]
-impl Identity for Driver {
-    async fn get_plugin_info(
-        &self,
-        _: Request<GetPluginInfoRequest>,
-    ) -> Result<Response<GetPluginInfoResponse>> {
-        Ok(Response::new(GetPluginInfoResponse {
-            name: self.name.clone(),
-            vendor_version: env!("CARGO_PKG_VERSION").into(),
-        }))
-    }
+        let mut node = NodeInfo::new(self.node_id).max_volumes(self.max_volumes);
+        for (key, value) in self.topology {
+            node = node.topology(key, value);
+        }
 
-    async fn get_plugin_capabilities(
-        &self,
-        _: Request<GetPluginCapabilitiesRequest>,
-    ) -> Result<Response<GetPluginCapabilitiesResponse>> {
-        let controller = Type::Service(Service {
-            r#type: service::Type::ControllerService.into(),
-        });
-        let expansion = Type::VolumeExpansion(VolumeExpansion {
-            r#type: volume_expansion::Type::Online.into(),
-        });
-        let capabilities =
-            [controller, expansion].map(|one| PluginCapability { r#type: Some(one) });
-        Ok(Response::new(GetPluginCapabilitiesResponse {
-            capabilities: capabilities.into(),
-        }))
-    }
-
-    async fn probe(&self, _: Request<ProbeRequest>) -> Result<Response<ProbeResponse>> {
-        Ok(Response::new(ProbeResponse {
-            ready: Some(Readiness { value: true }),
-        }))
+        let driver = DirectoryDriver {
+            node,
+            store,
+            mounter,
+        };
+        Service::new(self.name, env!("CARGO_PKG_VERSION"), driver)
     }
 }

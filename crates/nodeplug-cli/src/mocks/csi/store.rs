@@ -8,8 +8,8 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use nodeplug_sdk::Failure;
 use nodeplug_wire::disk;
-use tonic::Status;
 
 use super::failure::at;
 
@@ -34,10 +34,10 @@ impl Store {
     }
 
     /// Refuses an ID that would lead elsewhere.
-    pub(super) fn volume(&self, id: &str) -> Result<StoredVolume, Status> {
+    pub(super) fn volume(&self, id: &str) -> Result<StoredVolume, Failure> {
         let is_one_name = Path::new(id).file_name().is_some_and(|name| name == id);
         if !is_one_name || id.starts_with('.') {
-            return Err(Status::invalid_argument(
+            return Err(Failure::invalid_argument(
                 "the volume's ID must be the name of a directory, with no dot in front",
             ));
         }
@@ -64,11 +64,11 @@ impl StoredVolume {
     }
 
     /// What it was given. Nothing holds a directory to that.
-    pub(super) fn size(&self) -> Option<i64> {
+    pub(super) fn size(&self) -> Option<u64> {
         fs::read_to_string(&self.size_file).ok()?.parse().ok()
     }
 
-    pub(super) fn set_size(&self, bytes: i64) -> io::Result<()> {
+    pub(super) fn set_size(&self, bytes: u64) -> io::Result<()> {
         let file = &self.size_file;
         disk::create_dir_all(file.parent().unwrap_or(file))
             .and_then(|()| fs::write(file, bytes.to_string()))

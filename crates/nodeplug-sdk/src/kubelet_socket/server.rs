@@ -3,18 +3,23 @@
 //! The kubelet keeps one entry for each resource name. When any `ListAndWatch` stream for that name
 //! ends, it takes the resource offline, even if a newer instance has registered since. So a plugin
 //! registers only after an old stream has had time to end, and again when its predecessor stops.
+//!
+//! Kubelets after 1.34 keep an entry for each socket, and refuse a `Register` for one whose stream
+//! is open. That stream is either ours, and all is well, or our predecessor's, which ends soon.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nodeplug_wire::backoff::Backoff;
 use nodeplug_wire::client::limits::REGISTER_DEADLINE;
 use nodeplug_wire::client::{self, Client};
 use nodeplug_wire::proto::device::device_plugin_server::{DevicePlugin, DevicePluginServer};
 use nodeplug_wire::proto::device::{Empty, RegisterRequest, VERSION};
+use nodeplug_wire::rules::ALREADY_CONNECTED;
 use nodeplug_wire::text::printable;
-use nodeplug_wire::{Listener, SocketFile};
+use nodeplug_wire::{Drain, Listener, SocketFile};
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Request};
 
@@ -26,9 +31,17 @@ use crate::status::{REFUSAL_BACKOFF, Status, StatusSender};
 const KUBELET_POLL: Duration = Duration::from_millis(200);
 /// How long an old stream gets to end, and the kubelet to finish with one that has ended.
 const OLD_STREAM_GRACE: Duration = Duration::from_millis(250);
+/// The delays between tries while the kubelet holds another stream for our path. It logs each one.
+const OCCUPIED_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
 
 /// What lasts from one of a device plugin's sockets to the next.
 pub(super) struct Server<P> {
+    pub(super) drain: Drain,
+    pub(super) registrant: Registrant<P>,
+}
+
+/// The half of a [`Server`] that calls `Register`.
+pub(super) struct Registrant<P> {
     pub(super) resource: String,
     pub(super) socket_name: String,
     pub(super) plugin: Arc<P>,
@@ -47,64 +60,88 @@ enum Answer {
     Refused {
         reason: String,
     },
+    /// The kubelet on this socket has a stream open for our path.
+    Occupied {
+        kubelet: SocketFile,
+    },
     /// No kubelet was reached, or none decided in time.
     Missing,
 }
 
 impl<P: DevicePlugin> SocketServer for Server<P> {
     async fn serve(&mut self, listener: Listener) {
-        let plugin = CountingPlugin::new(self.plugin.clone());
-        let streams = plugin.open_streams();
+        let (plugin, streams) = CountingPlugin::new(self.registrant.plugin.clone());
 
         // The kubelet calls the plugin before it answers `Register`, so both run at once.
         tokio::join!(
-            listener.serve(DevicePluginServer::new(plugin)),
-            self.stay_registered(streams),
+            self.drain.serve(listener, DevicePluginServer::new(plugin)),
+            self.registrant.stay_registered(streams),
         );
     }
 
     fn stand_by(&mut self) {
-        self.status.set(Status::StandingBy);
+        self.registrant.set_status(Status::StandingBy);
     }
 }
 
-impl<P: DevicePlugin> Server<P> {
+impl<P: DevicePlugin> Registrant<P> {
     async fn stay_registered(&mut self, mut streams: OpenStreams) -> Infallible {
-        self.status.set(Status::Waiting);
+        self.set_status(Status::Waiting);
         if let Some(predecessor) = &self.predecessor {
             // One that is built on this crate closes its connections as soon as it loses the path.
             let _ = timeout(OLD_STREAM_GRACE, predecessor.closed()).await;
             sleep(OLD_STREAM_GRACE).await;
         }
 
-        let mut backoff = REFUSAL_BACKOFF;
+        let mut refusal_backoff = REFUSAL_BACKOFF;
+        let mut occupied_backoff = OCCUPIED_BACKOFF;
         loop {
             if self.predecessor.as_ref().is_some_and(Client::is_closed) {
                 self.predecessor = None;
+                occupied_backoff.reset();
             }
 
             match self.register().await {
                 Answer::Accepted { kubelet } => {
-                    self.status.set(Status::Registered);
-                    backoff.reset();
-
-                    tokio::select! {
-                        () = kubelet.displaced() => {}
-                        () = streams.ended() => {}
-                        () = self.predecessor_stopped() => {}
-                    }
-                    self.status.set(Status::Waiting);
-                    sleep(OLD_STREAM_GRACE).await;
+                    refusal_backoff.reset();
+                    occupied_backoff.reset();
+                    self.while_registered(&kubelet, streams.ended()).await;
+                }
+                Answer::Occupied { kubelet } if streams.is_any_open() => {
+                    self.while_registered(&kubelet, streams.none_open()).await;
+                }
+                Answer::Occupied { .. } => {
+                    self.set_status(Status::Waiting);
+                    let delay = occupied_backoff.next_delay();
+                    let _ = timeout(delay, self.predecessor_stopped()).await;
                 }
                 Answer::Refused { reason } => {
-                    self.status.set(Status::Refused(reason));
-                    sleep(backoff.next_delay()).await;
+                    self.set_status(Status::Refused(reason));
+                    sleep(refusal_backoff.next_delay()).await;
                 }
                 Answer::Missing => {
-                    self.status.set(Status::Waiting);
+                    self.set_status(Status::Waiting);
                     sleep(KUBELET_POLL).await;
                 }
             }
+        }
+    }
+
+    /// Returns when it is time to register again.
+    async fn while_registered(&self, kubelet: &SocketFile, stream_end: impl Future<Output = ()>) {
+        self.set_status(Status::Registered);
+        tokio::select! {
+            () = kubelet.displaced() => self.set_status(Status::Waiting),
+            () = stream_end => self.set_status(Status::Waiting),
+            // Only the answer to the next `Register` tells whether that has cost us anything.
+            () = self.predecessor_stopped() => {}
+        }
+        sleep(OLD_STREAM_GRACE).await;
+    }
+
+    fn set_status(&self, status: Status) {
+        if self.status.set(status.clone()) {
+            tracing::info!("{}: {status}", self.resource);
         }
     }
 
@@ -129,7 +166,7 @@ impl<P: DevicePlugin> Server<P> {
         let call = async { client.register(self.register_request().await).await };
         match timeout(REGISTER_DEADLINE, call).await {
             Ok(Ok(())) => Answer::Accepted { kubelet },
-            Ok(Err(error)) => Answer::from_error(&error),
+            Ok(Err(error)) => Answer::from_error(&error, kubelet),
             Err(_) => Answer::Missing,
         }
     }
@@ -151,8 +188,11 @@ impl<P: DevicePlugin> Server<P> {
 }
 
 impl Answer {
-    fn from_error(error: &client::Error) -> Self {
+    fn from_error(error: &client::Error, kubelet: SocketFile) -> Self {
         match error.status() {
+            Some(status) if status.message().contains(ALREADY_CONNECTED) => {
+                Self::Occupied { kubelet }
+            }
             // With `Aborted`, a host says that it gave up on the call without deciding.
             Some(status) if status.code() != Code::Aborted => Self::Refused {
                 reason: printable(status.message()),

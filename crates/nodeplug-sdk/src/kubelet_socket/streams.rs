@@ -1,14 +1,15 @@
-//! Counts a plugin's open `ListAndWatch` streams.
+//! Counts a plugin's open `ListAndWatch` streams, and ends them when their socket has gone.
 //!
 //! The kubelet does not open a stream again once it has ended, and does not say that it has dropped
-//! the plugin. The end of the stream is the only sign of that.
+//! the plugin. The end of the stream is the only sign of that. It also closes its connection
+//! when the stream ends, so the stream has to outlast every other call.
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::stream::{BoxStream, Stream, StreamExt};
+use futures_util::stream::{BoxStream, Stream, StreamExt, TryStreamExt};
 use nodeplug_wire::proto::device::device_plugin_server::DevicePlugin;
 use nodeplug_wire::proto::device::{
     AllocateRequest, AllocateResponse, DevicePluginOptions, Empty, ListAndWatchResponse,
@@ -19,31 +20,41 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tonic::{Request, Response, Result};
 
+use crate::warnings::warn_of_device_list;
+
 /// How long a kubelet that has accepted the plugin gets to open a stream.
 const OPEN_DEADLINE: Duration = Duration::from_secs(10);
 
-/// The author's plugin, with a count of its open streams. Every call is passed on unchanged.
+/// The author's plugin, with counts of what is in flight. Every call is passed on unchanged.
 pub(super) struct CountingPlugin<P> {
     plugin: Arc<P>,
-    count: watch::Sender<usize>,
+    streams: watch::Sender<usize>,
+    other_calls: watch::Sender<usize>,
 }
 
 impl<P> CountingPlugin<P> {
-    pub(super) fn new(plugin: Arc<P>) -> Self {
-        Self {
+    /// The streams end once the [`OpenStreams`] is dropped and no other call is in flight.
+    pub(super) fn new(plugin: Arc<P>) -> (Self, OpenStreams) {
+        let (streams, count) = watch::channel(0);
+        let plugin = Self {
             plugin,
-            count: watch::Sender::new(0),
-        }
+            streams,
+            other_calls: watch::Sender::new(0),
+        };
+        (plugin, OpenStreams { count })
     }
 
-    pub(super) fn open_streams(&self) -> OpenStreams {
-        OpenStreams {
-            count: self.count.subscribe(),
+    fn time_to_end_streams(&self) -> impl Future<Output = ()> + Send + use<P> {
+        let streams = self.streams.clone();
+        let mut other_calls = self.other_calls.subscribe();
+        async move {
+            streams.closed().await;
+            let _ = other_calls.wait_for(|&count| count == 0).await;
         }
     }
 }
 
-/// The reading side of the count.
+/// The reading side of the count of streams.
 pub(super) struct OpenStreams {
     count: watch::Receiver<usize>,
 }
@@ -53,11 +64,19 @@ impl OpenStreams {
     pub(super) async fn ended(&mut self) {
         // If the deadline passes with no stream, the count is 0 and the second wait ends at once.
         let _ = timeout(OPEN_DEADLINE, self.count.changed()).await;
+        self.none_open().await;
+    }
+
+    pub(super) async fn none_open(&mut self) {
         let _ = self.count.wait_for(|&count| count == 0).await;
+    }
+
+    pub(super) fn is_any_open(&self) -> bool {
+        *self.count.borrow() > 0
     }
 }
 
-/// Counts as one open stream until it is dropped.
+/// Counts as one until it is dropped.
 struct CountGuard(watch::Sender<usize>);
 
 impl CountGuard {
@@ -93,10 +112,13 @@ impl<P: DevicePlugin> DevicePlugin for CountingPlugin<P> {
 
     async fn list_and_watch(&self, request: Request<Empty>) -> Result<Response<CountedStream>> {
         // The guard comes first, so that a call which fails counts as a stream that has ended.
-        let guard = CountGuard::new(&self.count);
+        let guard = CountGuard::new(&self.streams);
         let response = self.plugin.list_and_watch(request).await?;
         Ok(response.map(|lists| CountedStream {
-            lists: lists.boxed(),
+            lists: lists
+                .inspect_ok(warn_of_device_list)
+                .take_until(self.time_to_end_streams())
+                .boxed(),
             _guard: guard,
         }))
     }
@@ -112,6 +134,7 @@ impl<P: DevicePlugin> DevicePlugin for CountingPlugin<P> {
         &self,
         request: Request<PreferredAllocationRequest>,
     ) -> Result<Response<PreferredAllocationResponse>> {
+        let _in_flight = CountGuard::new(&self.other_calls);
         self.plugin.get_preferred_allocation(request).await
     }
 
@@ -119,6 +142,7 @@ impl<P: DevicePlugin> DevicePlugin for CountingPlugin<P> {
         &self,
         request: Request<AllocateRequest>,
     ) -> Result<Response<AllocateResponse>> {
+        let _in_flight = CountGuard::new(&self.other_calls);
         self.plugin.allocate(request).await
     }
 
@@ -126,6 +150,7 @@ impl<P: DevicePlugin> DevicePlugin for CountingPlugin<P> {
         &self,
         request: Request<PreStartContainerRequest>,
     ) -> Result<Response<PreStartContainerResponse>> {
+        let _in_flight = CountGuard::new(&self.other_calls);
         self.plugin.pre_start_container(request).await
     }
 }

@@ -1,0 +1,52 @@
+//! A CSI driver: implement [`Driver`], and serve its [`Service`] on an
+//! [`Endpoint`](crate::Endpoint).
+//!
+//! The service answers the calls about the driver itself, and refuses a request that lacks a field
+//! which CSI requires. It has no calls for snapshots, clones, listing or capacity. A driver with
+//! those generates its own tonic services from CSI's definition, and serves them on an `Endpoint`.
+//!
+//! ```no_run
+//! use std::fs;
+//! use std::io::ErrorKind;
+//! use std::path::PathBuf;
+//!
+//! use nodeplug_sdk::csi::{Driver, NodeInfo, Service, Target, Volume};
+//! use nodeplug_sdk::{Endpoint, Failure};
+//!
+//! /// Gives each pod a directory with a greeting in it.
+//! struct Greeter;
+//!
+//! impl Driver for Greeter {
+//!     async fn node_info(&self) -> Result<NodeInfo, Failure> {
+//!         Ok(NodeInfo::new("node-1"))
+//!     }
+//!
+//!     async fn publish(&self, volume: Volume, target: Target) -> Result<(), Failure> {
+//!         fs::create_dir_all(target.path())?;
+//!         Ok(fs::write(target.path().join("hello"), volume.id())?)
+//!     }
+//!
+//!     async fn unpublish(&self, _volume: Volume, target: PathBuf) -> Result<(), Failure> {
+//!         let _ = fs::remove_file(target.join("hello"));
+//!         match fs::remove_dir(target) {
+//!             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+//!             _ => Ok(()),
+//!         }
+//!     }
+//! }
+//!
+//! # async fn example() -> Result<(), nodeplug_sdk::Error> {
+//! let service = Service::new("greeter.example.com", "1.0.0", Greeter);
+//! Endpoint::new("/csi/csi.sock", service).run(std::future::pending()).await
+//! # }
+//! ```
+
+mod answers;
+mod driver;
+mod requests;
+mod service;
+
+pub use answers::{Created, NodeInfo, Stats, Usage};
+pub use driver::{Capability, Driver};
+pub use requests::{Access, AccessMode, NewVolume, Size, Target, Volume};
+pub use service::Service;

@@ -1,0 +1,176 @@
+//! CSI's Controller service.
+
+use std::collections::BTreeMap;
+
+use nodeplug_wire::proto::csi_volumes::controller_server::Controller;
+use nodeplug_wire::proto::csi_volumes::controller_service_capability::Rpc;
+use nodeplug_wire::proto::csi_volumes::controller_service_capability::rpc::Type;
+use nodeplug_wire::proto::csi_volumes::validate_volume_capabilities_response::Confirmed;
+use nodeplug_wire::proto::csi_volumes::*;
+use tonic::{Request, Response, Result};
+
+use super::{Served, fields};
+use crate::csi::answers::signed;
+use crate::csi::driver::{Capability, Driver};
+use crate::csi::requests::{NewVolume, Volume};
+use crate::failure::Failure;
+
+const CAPABILITIES: &[(Capability, Type)] = &[
+    (Capability::Create, Type::CreateDeleteVolume),
+    (Capability::Attach, Type::PublishUnpublishVolume),
+    (Capability::AttachReadOnly, Type::PublishReadonly),
+    (Capability::Expand, Type::ExpandVolume),
+    (
+        Capability::SingleNodeMultiWriter,
+        Type::SingleNodeMultiWriter,
+    ),
+];
+
+fn segments_of(places: Vec<Topology>) -> Vec<BTreeMap<String, String>> {
+    places.into_iter().map(|place| place.segments).collect()
+}
+
+#[tonic::async_trait]
+impl<D: Driver> Controller for Served<D> {
+    async fn controller_get_capabilities(
+        &self,
+        _: Request<ControllerGetCapabilitiesRequest>,
+    ) -> Result<Response<ControllerGetCapabilitiesResponse>> {
+        let mut capabilities = Vec::new();
+        for name in self.offered(CAPABILITIES) {
+            let rpc = Some(Rpc {
+                r#type: name.into(),
+            });
+            capabilities.push(ControllerServiceCapability { rpc });
+        }
+        Ok(Response::new(ControllerGetCapabilitiesResponse {
+            capabilities,
+        }))
+    }
+
+    async fn create_volume(
+        &self,
+        request: Request<CreateVolumeRequest>,
+    ) -> Result<Response<CreateVolumeResponse>> {
+        let request = request.into_inner();
+        let topology = request.accessibility_requirements.unwrap_or_default();
+        let volume = NewVolume {
+            name: fields::required(request.name, "name")?,
+            size: fields::size(request.capacity_range)?,
+            accesses: fields::accesses(request.volume_capabilities)?,
+            parameters: request.parameters,
+            secrets: request.secrets,
+            requisite_topology: segments_of(topology.requisite),
+            preferred_topology: segments_of(topology.preferred),
+        };
+
+        let answer = self.driver.create(volume).await;
+        Ok(Response::new(CreateVolumeResponse {
+            volume: Some(answer.map_err(Failure::into_status)?.0),
+        }))
+    }
+
+    async fn delete_volume(
+        &self,
+        request: Request<DeleteVolumeRequest>,
+    ) -> Result<Response<DeleteVolumeResponse>> {
+        let request = request.into_inner();
+        let volume = Volume {
+            secrets: request.secrets,
+            ..fields::volume(request.volume_id)?
+        };
+
+        let answer = self.driver.delete(volume).await;
+        answer.map_err(Failure::into_status)?;
+        Ok(Response::new(DeleteVolumeResponse {}))
+    }
+
+    async fn validate_volume_capabilities(
+        &self,
+        request: Request<ValidateVolumeCapabilitiesRequest>,
+    ) -> Result<Response<ValidateVolumeCapabilitiesResponse>> {
+        let request = request.into_inner();
+        let volume = Volume {
+            context: request.volume_context,
+            secrets: request.secrets,
+            ..fields::volume(request.volume_id)?
+        };
+
+        for access in fields::accesses(request.volume_capabilities.clone())? {
+            let volume = Volume {
+                access,
+                ..volume.clone()
+            };
+            let answer = self.driver.validate(volume).await;
+            if !answer.map_err(Failure::into_status)? {
+                return Ok(Response::new(ValidateVolumeCapabilitiesResponse {
+                    confirmed: None,
+                    message: "the driver does not confirm this access".into(),
+                }));
+            }
+        }
+        Ok(Response::new(ValidateVolumeCapabilitiesResponse {
+            confirmed: Some(Confirmed {
+                volume_capabilities: request.volume_capabilities,
+            }),
+            message: String::new(),
+        }))
+    }
+
+    async fn controller_publish_volume(
+        &self,
+        request: Request<ControllerPublishVolumeRequest>,
+    ) -> Result<Response<ControllerPublishVolumeResponse>> {
+        let request = request.into_inner();
+        let node_id = fields::required(request.node_id, "node_id")?;
+        let volume = Volume {
+            context: request.volume_context,
+            secrets: request.secrets,
+            access: fields::access(request.volume_capability)?,
+            ..fields::volume(request.volume_id)?
+        };
+
+        let answer = self.driver.attach(volume, node_id, request.readonly).await;
+        Ok(Response::new(ControllerPublishVolumeResponse {
+            publish_context: answer.map_err(Failure::into_status)?,
+        }))
+    }
+
+    async fn controller_unpublish_volume(
+        &self,
+        request: Request<ControllerUnpublishVolumeRequest>,
+    ) -> Result<Response<ControllerUnpublishVolumeResponse>> {
+        let request = request.into_inner();
+        let node_id = Some(request.node_id).filter(|id| !id.is_empty());
+        let volume = Volume {
+            secrets: request.secrets,
+            ..fields::volume(request.volume_id)?
+        };
+
+        let answer = self.driver.detach(volume, node_id).await;
+        answer.map_err(Failure::into_status)?;
+        Ok(Response::new(ControllerUnpublishVolumeResponse {}))
+    }
+
+    async fn controller_expand_volume(
+        &self,
+        request: Request<ControllerExpandVolumeRequest>,
+    ) -> Result<Response<ControllerExpandVolumeResponse>> {
+        let request = request.into_inner();
+        if request.capacity_range.is_none() {
+            return Err(fields::missing("capacity_range"));
+        }
+        let size = fields::size(request.capacity_range)?;
+        let volume = Volume {
+            secrets: request.secrets,
+            access: fields::access(request.volume_capability).unwrap_or_default(),
+            ..fields::volume(request.volume_id)?
+        };
+
+        let answer = self.driver.expand(volume, size).await;
+        Ok(Response::new(ControllerExpandVolumeResponse {
+            capacity_bytes: signed(answer.map_err(Failure::into_status)?),
+            node_expansion_required: self.has(Capability::ExpandOnNode),
+        }))
+    }
+}

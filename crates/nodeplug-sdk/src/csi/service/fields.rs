@@ -1,0 +1,93 @@
+//! Reads the fields of a request, and refuses one that lacks what CSI requires.
+
+use std::path::PathBuf;
+
+use nodeplug_wire::proto::csi_volumes::volume_capability::AccessType;
+use nodeplug_wire::proto::csi_volumes::volume_capability::access_mode::Mode;
+use nodeplug_wire::proto::csi_volumes::{CapacityRange, VolumeCapability};
+use tonic::{Result, Status};
+
+use crate::csi::requests::{Access, AccessMode, Size, Volume};
+
+pub(super) fn missing(field: &str) -> Status {
+    Status::invalid_argument(format!("{field} is missing"))
+}
+
+pub(super) fn required(text: String, field: &str) -> Result<String> {
+    if text.is_empty() {
+        return Err(missing(field));
+    }
+    Ok(text)
+}
+
+pub(super) fn absolute(path: String, field: &str) -> Result<PathBuf> {
+    if !path.starts_with('/') {
+        let message = format!("{field} must be an absolute path");
+        return Err(Status::invalid_argument(message));
+    }
+    Ok(path.into())
+}
+
+/// A volume of which only the ID is known.
+pub(super) fn volume(id: String) -> Result<Volume> {
+    Ok(Volume {
+        id: required(id, "volume_id")?,
+        ..Volume::default()
+    })
+}
+
+pub(super) fn size(range: Option<CapacityRange>) -> Result<Size> {
+    let range = range.unwrap_or_default();
+    let bound = |bytes: i64| match u64::try_from(bytes) {
+        Ok(0) => Ok(None),
+        Ok(bytes) => Ok(Some(bytes)),
+        Err(_) => Err(Status::invalid_argument("capacity_range is negative")),
+    };
+    Ok(Size {
+        at_least: bound(range.required_bytes)?,
+        at_most: bound(range.limit_bytes)?,
+    })
+}
+
+pub(super) fn access(capability: Option<VolumeCapability>) -> Result<Access> {
+    let Some(capability) = capability else {
+        return Err(missing("volume_capability"));
+    };
+    let mode = access_mode(capability.access_mode.unwrap_or_default().mode());
+
+    match capability.access_type {
+        None => Err(missing("the access_type of volume_capability")),
+        Some(AccessType::Block(_)) => Ok(Access {
+            mode,
+            is_block: true,
+            ..Access::default()
+        }),
+        Some(AccessType::Mount(mount)) => Ok(Access {
+            mode,
+            is_block: false,
+            fs_type: mount.fs_type,
+            mount_flags: mount.mount_flags,
+            mount_group: mount.volume_mount_group,
+        }),
+    }
+}
+
+pub(super) fn accesses(capabilities: Vec<VolumeCapability>) -> Result<Vec<Access>> {
+    if capabilities.is_empty() {
+        return Err(missing("volume_capabilities"));
+    }
+    capabilities.into_iter().map(Some).map(access).collect()
+}
+
+fn access_mode(mode: Mode) -> Option<AccessMode> {
+    match mode {
+        Mode::Unknown => None,
+        Mode::SingleNodeWriter => Some(AccessMode::SingleNodeWriter),
+        Mode::SingleNodeReaderOnly => Some(AccessMode::SingleNodeReaderOnly),
+        Mode::MultiNodeReaderOnly => Some(AccessMode::MultiNodeReaderOnly),
+        Mode::MultiNodeSingleWriter => Some(AccessMode::MultiNodeSingleWriter),
+        Mode::MultiNodeMultiWriter => Some(AccessMode::MultiNodeMultiWriter),
+        Mode::SingleNodeSingleWriter => Some(AccessMode::SingleNodeSingleWriter),
+        Mode::SingleNodeMultiWriter => Some(AccessMode::SingleNodeMultiWriter),
+    }
+}

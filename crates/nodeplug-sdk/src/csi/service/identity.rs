@@ -1,0 +1,69 @@
+//! CSI's Identity service.
+
+use nodeplug_wire::proto::csi_volumes::identity_server::Identity;
+use nodeplug_wire::proto::csi_volumes::plugin_capability::{
+    Service, Type, VolumeExpansion, service, volume_expansion,
+};
+use nodeplug_wire::proto::csi_volumes::{
+    GetPluginCapabilitiesRequest, GetPluginCapabilitiesResponse, GetPluginInfoRequest,
+    GetPluginInfoResponse, PluginCapability, ProbeRequest, ProbeResponse, Readiness,
+};
+use tonic::{Request, Response, Result};
+
+use super::Served;
+use crate::csi::driver::{Capability, Driver};
+use crate::failure::Failure;
+
+#[tonic::async_trait]
+impl<D: Driver> Identity for Served<D> {
+    async fn get_plugin_info(
+        &self,
+        _: Request<GetPluginInfoRequest>,
+    ) -> Result<Response<GetPluginInfoResponse>> {
+        Ok(Response::new(GetPluginInfoResponse {
+            name: self.name.clone(),
+            vendor_version: self.version.clone(),
+        }))
+    }
+
+    async fn get_plugin_capabilities(
+        &self,
+        _: Request<GetPluginCapabilitiesRequest>,
+    ) -> Result<Response<GetPluginCapabilitiesResponse>> {
+        let of_service = |name: service::Type| {
+            Type::Service(Service {
+                r#type: name.into(),
+            })
+        };
+
+        let mut types = Vec::new();
+        if self.has(Capability::Create)
+            || self.has(Capability::Attach)
+            || self.has(Capability::Expand)
+        {
+            types.push(of_service(service::Type::ControllerService));
+        }
+        if self.has(Capability::Topology) {
+            types.push(of_service(service::Type::VolumeAccessibilityConstraints));
+        }
+        if self.has(Capability::Expand) || self.has(Capability::ExpandOnNode) {
+            types.push(Type::VolumeExpansion(VolumeExpansion {
+                r#type: volume_expansion::Type::Online.into(),
+            }));
+        }
+
+        let capabilities = types
+            .into_iter()
+            .map(|one| PluginCapability { r#type: Some(one) });
+        Ok(Response::new(GetPluginCapabilitiesResponse {
+            capabilities: capabilities.collect(),
+        }))
+    }
+
+    async fn probe(&self, _: Request<ProbeRequest>) -> Result<Response<ProbeResponse>> {
+        let value = self.driver.is_ready().await.map_err(Failure::into_status)?;
+        Ok(Response::new(ProbeResponse {
+            ready: Some(Readiness { value }),
+        }))
+    }
+}

@@ -1,0 +1,90 @@
+//! Speaks CSI for a [`Driver`]. Each of the three gRPC services has a file.
+
+mod controller;
+mod fields;
+mod identity;
+mod node;
+
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use nodeplug_wire::proto::csi_volumes::controller_server::ControllerServer;
+use nodeplug_wire::proto::csi_volumes::identity_server::IdentityServer;
+use nodeplug_wire::proto::csi_volumes::node_server::NodeServer;
+use tonic::body::Body;
+use tonic::codegen::{self, BoxFuture, http};
+
+use super::driver::{Capability, Driver};
+
+/// A [`Driver`] as CSI's Identity, Node and Controller services, ready for an
+/// [`Endpoint`](crate::Endpoint). Clones share the driver.
+pub struct Service<D>(Arc<Served<D>>);
+
+/// What implements the three services.
+struct Served<D> {
+    name: String,
+    version: String,
+    driver: D,
+}
+
+impl<D: Driver> Service<D> {
+    /// `name` is the driver's, such as `disk.example.com`, and `version` is any text.
+    pub fn new(name: impl Into<String>, version: impl Into<String>, driver: D) -> Self {
+        Self(Arc::new(Served {
+            name: name.into(),
+            version: version.into(),
+            driver,
+        }))
+    }
+}
+
+impl<D: Driver> Served<D> {
+    fn has(&self, capability: Capability) -> bool {
+        self.driver.capabilities().contains(&capability)
+    }
+
+    /// Those of the protocol's `names` whose capability the driver has.
+    fn offered<T: Copy>(&self, names: &[(Capability, T)]) -> Vec<T> {
+        let offered = names.iter().filter(|(capability, _)| self.has(*capability));
+        offered.map(|&(_, name)| name).collect()
+    }
+}
+
+impl<D: Driver> codegen::Service<http::Request<Body>> for Service<D> {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<Self::Response, Infallible>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let served = Arc::clone(&self.0);
+        let path = request.uri().path();
+        if path.starts_with("/csi.v1.Node/") {
+            NodeServer::from_arc(served).call(request)
+        } else if path.starts_with("/csi.v1.Controller/") {
+            ControllerServer::from_arc(served).call(request)
+        } else {
+            // It answers `UNIMPLEMENTED` to a path that it does not know.
+            IdentityServer::from_arc(served).call(request)
+        }
+    }
+}
+
+impl<D> Clone for Service<D> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<D> fmt::Debug for Service<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Service")
+            .field("name", &self.0.name)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,145 @@
+//! `csi::Service`: what a driver is given, and what its callers are answered. csi-sanity tries the
+//! rest on the sample driver.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use nodeplug_sdk::csi::{Capability, Driver, NodeInfo, Service, Target, Volume};
+use nodeplug_sdk::proto::csi_volumes::volume_capability::{AccessMode, AccessType, MountVolume};
+use nodeplug_sdk::proto::csi_volumes::*;
+use nodeplug_sdk::tonic::Code;
+use nodeplug_sdk::{Endpoint, Failure};
+use nodeplug_wire::client::Client;
+use tempfile::TempDir;
+
+use crate::fixture::{Running, connect};
+
+/// It fails each publish with what it was given.
+struct Echo(&'static [Capability]);
+
+impl Driver for Echo {
+    fn capabilities(&self) -> &[Capability] {
+        self.0
+    }
+
+    async fn node_info(&self) -> Result<NodeInfo, Failure> {
+        Ok(NodeInfo::new("n").max_volumes(3).topology("zone", "a"))
+    }
+
+    async fn publish(&self, volume: Volume, target: Target) -> Result<(), Failure> {
+        let maps = [volume.context(), volume.publish_context(), volume.secrets()];
+        let flags = volume.access().mount_flags();
+        Err(Failure::aborted(format!(
+            "{volume:?} {target:?} | {maps:?} {flags:?}"
+        )))
+    }
+
+    async fn unpublish(&self, _: Volume, _: PathBuf) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+async fn serve(capabilities: &'static [Capability]) -> (Client, Running, TempDir) {
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join("csi.sock");
+    let endpoint = Endpoint::new(
+        &path,
+        Service::new("a.example.com", "1", Echo(capabilities)),
+    );
+    let running = Running::start(|shutdown| endpoint.run(shutdown));
+    (connect(&path).await, running, dir)
+}
+
+fn publication() -> NodePublishVolumeRequest {
+    let map = |value: &str| BTreeMap::from([("key".into(), value.into())]);
+    let mount = MountVolume {
+        fs_type: "xfs".into(),
+        mount_flags: vec!["hidden-flag".into()],
+        volume_mount_group: String::new(),
+    };
+    NodePublishVolumeRequest {
+        volume_id: "v".into(),
+        staging_target_path: String::new(),
+        target_path: "/target".into(),
+        volume_capability: Some(VolumeCapability {
+            access_mode: Some(AccessMode { mode: 5 }),
+            access_type: Some(AccessType::Mount(mount)),
+        }),
+        readonly: true,
+        volume_context: map("hidden-context"),
+        publish_context: map("hidden-lun"),
+        secrets: map("hidden-secret"),
+    }
+}
+
+#[tokio::test]
+async fn it_tells_of_the_driver_and_its_node() {
+    let (client, _running, _dir) = serve(&[]).await;
+
+    assert_eq!(
+        client.get_plugin_info().await.unwrap().name,
+        "a.example.com"
+    );
+    assert!(client.probe().await.unwrap());
+    let node = client.node_get_info().await.unwrap();
+    assert_eq!((node.node_id.as_str(), node.max_volumes_per_node), ("n", 3));
+    assert_eq!(node.accessible_topology.unwrap().segments["zone"], "a");
+}
+
+#[tokio::test]
+async fn a_driver_gets_the_whole_request_and_debug_shows_no_secret() {
+    let (client, _running, _dir) = serve(&[]).await;
+
+    let error = client.call_for_volume(publication()).await.unwrap_err();
+
+    let status = error.status().unwrap();
+    assert_eq!(status.code(), Code::Aborted);
+    let (debug, values) = status.message().split_once(" | ").unwrap();
+    for shown in [
+        "MultiNodeMultiWriter",
+        "xfs",
+        "/target",
+        "staging_path: None",
+        "is_read_only: true",
+    ] {
+        assert!(debug.contains(shown), "{debug}");
+    }
+    assert!(!debug.contains("hidden"), "{debug}");
+    assert_eq!(
+        values,
+        r#"[{"key": "hidden-context"}, {"key": "hidden-lun"}, {"key": "hidden-secret"}] ["hidden-flag"]"#
+    );
+}
+
+#[tokio::test]
+async fn a_request_that_lacks_a_field_does_not_reach_the_driver() {
+    let (client, _running, _dir) = serve(&[]).await;
+    let edits: [fn(&mut NodePublishVolumeRequest); 3] = [
+        |request| request.volume_id.clear(),
+        |request| request.target_path = "relative".into(),
+        |request| request.volume_capability = None,
+    ];
+
+    for edit in edits {
+        let mut request = publication();
+        edit(&mut request);
+        let error = client.call_for_volume(request).await.unwrap_err();
+        assert_eq!(
+            error.status().unwrap().code(),
+            Code::InvalidArgument,
+            "{error}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn only_a_driver_with_a_controllers_call_names_a_controller() {
+    for (capabilities, count) in [(&[Capability::Stage], 0), (&[Capability::Attach], 1)] {
+        let (client, _running, _dir) = serve(capabilities).await;
+
+        let plugin = client.call_for_volume(GetPluginCapabilitiesRequest {});
+        assert_eq!(plugin.await.unwrap().capabilities.len(), count);
+        let node = client.call_for_volume(NodeGetCapabilitiesRequest {});
+        assert_eq!(node.await.unwrap().capabilities.len(), 1 - count);
+    }
+}

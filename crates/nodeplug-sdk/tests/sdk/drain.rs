@@ -1,0 +1,133 @@
+//! Calls in flight outlive their socket, under a deadline.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nodeplug_sdk::device::{Allocation, Plugin, Service};
+use nodeplug_sdk::proto::device::device_plugin_server::DevicePluginServer;
+use nodeplug_sdk::{DeviceRegistration, Endpoint, Failure, Registration};
+use nodeplug_testkit::eventually_async;
+use nodeplug_wire::client::{Client, Error};
+use nodeplug_wire::is_listening;
+use tempfile::TempDir;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
+
+use crate::fixture::{Running, connect, in_time};
+
+const LONG: Duration = Duration::from_secs(600);
+
+/// Its `Allocate` ends when the test says.
+#[derive(Clone, Default)]
+struct Slow {
+    has_begun: Arc<Notify>,
+    may_end: Arc<Notify>,
+}
+
+impl Plugin for Slow {
+    async fn allocate(&self, _: Vec<String>) -> Result<Allocation, Failure> {
+        self.has_begun.notify_one();
+        self.may_end.notified().await;
+        Ok(Allocation::new())
+    }
+}
+
+impl Slow {
+    fn service(&self) -> Service<Self> {
+        Service::new(self.clone(), watch::channel(Vec::new()).1)
+    }
+
+    fn serve(&self, path: &Path, deadline: Duration) -> Running {
+        let endpoint = Endpoint::new(path, DevicePluginServer::new(self.service()));
+        Running::start(|shutdown| endpoint.drain_within(deadline).run(shutdown))
+    }
+
+    async fn begin_call(&self, client: Client) -> JoinHandle<Result<(), Error>> {
+        let call = tokio::spawn(async move { client.allocate(Vec::new()).await.map(drop) });
+        in_time("the call begins", self.has_begun.notified()).await;
+        call
+    }
+}
+
+fn socket() -> (TempDir, PathBuf) {
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join("e.sock");
+    (dir, path)
+}
+
+#[tokio::test]
+async fn a_call_is_answered_after_shutdown_has_removed_the_socket() {
+    let ((_dir, path), plugin) = (socket(), Slow::default());
+    let running = plugin.serve(&path, LONG);
+    let call = plugin.begin_call(connect(&path).await).await;
+
+    let stopping = tokio::spawn(running.shut_down());
+    eventually_async("the socket is removed", || !path.exists()).await;
+    plugin.may_end.notify_one();
+
+    call.await.unwrap().unwrap();
+    stopping.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_call_is_answered_after_a_replacement_has_taken_the_path() {
+    let ((_dir, path), plugin) = (socket(), Slow::default());
+    let _old = plugin.serve(&path, LONG);
+    let idle = connect(&path).await;
+    let call = plugin.begin_call(connect(&path).await).await;
+
+    let _new = Slow::default().serve(&path, LONG);
+    in_time("an idle connection is closed", idle.closed()).await;
+    plugin.may_end.notify_one();
+
+    call.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_call_that_outlasts_the_deadline_is_cut_off() {
+    let ((_dir, path), plugin) = (socket(), Slow::default());
+    let running = plugin.serve(&path, Duration::from_millis(50));
+    let call = plugin.begin_call(connect(&path).await).await;
+
+    running.shut_down().await;
+
+    call.await.unwrap().unwrap_err();
+}
+
+#[tokio::test]
+async fn a_device_plugins_stream_ends_after_its_last_other_call() {
+    let ((dir, path), plugin) = (socket(), Slow::default());
+    let registration = DeviceRegistration::new("example.com/a", plugin.service())
+        .socket_name("e.sock")
+        .drain_within(LONG);
+    let running = Running::start(|shutdown| registration.run(dir.path().to_owned(), shutdown));
+    let client = connect(&path).await;
+    let (_, mut lists) = client.list_and_watch().await.unwrap();
+    let call = plugin.begin_call(client).await;
+
+    let stopping = tokio::spawn(running.shut_down());
+    eventually_async("the socket is removed", || !path.exists()).await;
+    let early = tokio::time::timeout(Duration::from_millis(100), lists.next()).await;
+    assert!(early.is_err(), "{early:?}");
+    plugin.may_end.notify_one();
+
+    call.await.unwrap().unwrap();
+    assert_eq!(lists.next().await.unwrap(), None);
+    stopping.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_registration_comes_after_its_endpoint_and_both_are_removed() {
+    let (dir, path) = socket();
+    let registration_path = dir.path().join("a-reg.sock");
+    let endpoint = Endpoint::new(&path, DevicePluginServer::new(Slow::default().service()))
+        .register(Registration::csi("a", &path), dir.path());
+    let running = Running::start(|shutdown| endpoint.run(shutdown));
+
+    connect(&registration_path).await;
+    assert!(is_listening(&path));
+
+    running.shut_down().await;
+    assert!(!path.exists() && !registration_path.exists());
+}
