@@ -62,6 +62,8 @@ async fn an_older_copy_gets_back_what_it_lacks_with_no_request() {
 async fn a_backup_that_comes_after_the_start_is_taken_in_before_the_next_allocation() {
     let backup = backup_of(&["a"]).await;
     let (node, _fake) = node_with(gpus(4)).await;
+    // A new resource's name is written in the background, which could replace the backup.
+    node.devices.sync().await.unwrap();
 
     fs::write(node.path(FILE), backup).unwrap();
 
