@@ -79,7 +79,7 @@ enum Command {
     /// Find why a pod is stuck, or a plugin is not registered with the kubelet
     Doctor(Box<commands::doctor::Args>),
     /// Test a plugin's registration against scripted kubelet behaviour
-    Check(commands::check::Args),
+    Check(Box<commands::check::Args>),
     /// Print a script that completes commands in your shell
     Completions(commands::completions::Args),
 }
@@ -112,7 +112,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Untaint(args) => commands::untaint::run(args).await,
         // These two have other defaults for the root, so they get its flags as they are.
         Command::Doctor(args) => commands::doctor::run(*args, root).await,
-        Command::Check(args) => commands::check::run(args, root).await,
+        Command::Check(args) => commands::check::run(*args, root).await,
         Command::Completions(args) => commands::completions::run(&args, Cli::command()),
     }
 }

@@ -42,7 +42,7 @@ pub enum ErrorKind {
     Cluster,
     /// A kubelet or another plugin is at work in the root that `check` was given.
     RootInUse,
-    /// `check` could not start the plugin's command.
+    /// `check` could not start the plugin's command, or was given a case that it does not have.
     CannotStart,
     /// `check` was told to stop before its last case, or `doctor` before its report.
     Interrupted,
@@ -94,6 +94,14 @@ pub(crate) enum Step {
     EmptyCommand,
     #[error("cannot start {program}")]
     StartPlugin { program: String, source: io::Error },
+    #[error("no case is named {name:?}; there are {known}")]
+    UnknownCase { name: String, known: String },
+    #[error("{0:?} is no container engine that is known here; use podman, docker or nerdctl")]
+    UnknownEngine(String),
+    #[error("the engine does not have the image {image}, and cannot pull it: {reason}")]
+    PullImage { image: String, reason: String },
+    #[error("interrupted, and {0}; undo that by hand")]
+    VolumeLeftBehind(String),
     #[error("interrupted")]
     Interrupted,
 
@@ -122,8 +130,14 @@ impl Error {
             Step::ReadCluster(_) | Step::ReadObject(_) => ErrorKind::Cluster,
             Step::NoSuchPod { .. } | Step::NoSuchNode(_) => ErrorKind::NotFound,
             Step::KubeletInRoot { .. } | Step::PluginInRoot { .. } => ErrorKind::RootInUse,
-            Step::EmptyCommand | Step::StartPlugin { .. } => ErrorKind::CannotStart,
-            Step::Interrupted | Step::PodLeftBehind { .. } => ErrorKind::Interrupted,
+            Step::EmptyCommand
+            | Step::StartPlugin { .. }
+            | Step::UnknownCase { .. }
+            | Step::UnknownEngine(_)
+            | Step::PullImage { .. } => ErrorKind::CannotStart,
+            Step::Interrupted | Step::PodLeftBehind { .. } | Step::VolumeLeftBehind(_) => {
+                ErrorKind::Interrupted
+            }
             Step::MakeDirectory { .. } | Step::BindKubeletSocket(_) | Step::System(_) => {
                 ErrorKind::System
             }

@@ -2,13 +2,15 @@
 #![allow(clippy::unwrap_used, reason = "tests")]
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 use nodeplug_testkit::{Fake, Script};
 use nodeplug_wire::client::Client;
-use nodeplug_wire::proto::device::{KUBELET_SOCKET, RegisterRequest, VERSION};
+use nodeplug_wire::proto::device::{DeviceSpec, KUBELET_SOCKET, RegisterRequest, VERSION};
+use nodeplug_wire::tonic::Status;
 use nodeplug_wire::{SocketFile, is_listening};
 
 const SOCKET: &str = "a.sock";
@@ -47,6 +49,18 @@ enum Defect {
     /// At its exit it removes whatever is at its path, and its successor does not notice.
     RemovesSocketByPath,
     LeavesSocket,
+    SocketForEachInstance,
+    FailsNotification,
+    /// Its socket is outside the registry, which has a symlink to it.
+    Symlink,
+    /// It calls `Register` once for each socket, whatever the answer.
+    GivesUp,
+    CannotPublish,
+    MissingDeviceFile,
+    PrefersUnknown,
+    /// It has no answer for a claim named `forgotten`, and an error for one named `bad`.
+    Dra,
+    FailsAllClaims,
 }
 
 impl Defect {
@@ -63,13 +77,35 @@ impl Defect {
             Self::EndpointIsUrl => Script::dra("a").endpoint("unix:///a.sock"),
             Self::StockTonic => csi.with(|script| script.stock_tonic = true),
             Self::Slow => csi.with(|script| script.delay = Duration::from_millis(1200)),
-            Self::RegistersOnce | Self::IgnoresStream => device,
+            Self::RegistersOnce | Self::IgnoresStream | Self::GivesUp => device,
+            Self::FailsNotification => {
+                csi.failing("NotifyRegistrationStatus", Status::internal("no"))
+            }
+            Self::CannotPublish => csi.failing("NodePublishVolume", Status::unimplemented("no")),
+            Self::MissingDeviceFile => device.with(|script| {
+                script.allocation.devices.push(DeviceSpec {
+                    container_path: "/dev/a".into(),
+                    host_path: "/dev/no-such-device".into(),
+                    permissions: "rw".into(),
+                });
+            }),
+            Self::PrefersUnknown => device.with(|script| {
+                script.options.get_preferred_allocation_available = true;
+                script.preferred = vec!["unknown".into()];
+            }),
+            Self::Dra => Script::dra("a"),
+            Self::FailsAllClaims => {
+                Script::dra("a").failing("NodePrepareResources", Status::not_found("no such claim"))
+            }
             _ => csi,
         }
     }
 
     fn calls_register(self) -> bool {
-        matches!(self, Self::RegistersOnce | Self::IgnoresStream)
+        matches!(
+            self,
+            Self::RegistersOnce | Self::IgnoresStream | Self::GivesUp
+        )
     }
 
     fn binds_again(self) -> bool {
@@ -77,8 +113,10 @@ impl Defect {
     }
 
     fn socket(self, root: &Path) -> PathBuf {
-        if self == Self::WrongDirectory {
+        if matches!(self, Self::WrongDirectory | Self::Symlink) {
             root.join(SOCKET)
+        } else if self == Self::SocketForEachInstance {
+            root.join(format!("plugins_registry/{}.sock", std::process::id()))
         } else if self.calls_register() {
             root.join("device-plugins").join(SOCKET)
         } else {
@@ -101,8 +139,14 @@ async fn main() {
     loop {
         let fake = defect.script().serve(&socket);
         let file = SocketFile::at(&socket).unwrap();
-        if defect.calls_register() {
-            register(&socket, defect.script().info.name).await;
+        if defect == Defect::Symlink {
+            symlink(&socket, root.join("plugins_registry").join(SOCKET)).unwrap();
+        }
+        while defect.calls_register()
+            && !register(&socket, defect.script().info.name).await
+            && defect == Defect::IgnoresStream
+        {
+            tokio::time::sleep(REBIND_DELAY).await;
         }
 
         tokio::select! {
@@ -116,7 +160,8 @@ async fn main() {
     }
 }
 
-async fn register(socket: &Path, resource_name: String) {
+/// Says whether the kubelet has accepted it.
+async fn register(socket: &Path, resource_name: String) -> bool {
     let request = RegisterRequest {
         version: VERSION.into(),
         endpoint: SOCKET.into(),
@@ -125,7 +170,7 @@ async fn register(socket: &Path, resource_name: String) {
     };
     let kubelet_socket = socket.with_file_name(KUBELET_SOCKET);
     let kubelet = Client::connect(&kubelet_socket).await.unwrap();
-    kubelet.register(request).await.unwrap();
+    kubelet.register(request).await.is_ok()
 }
 
 /// Returns once the socket is gone, unless this plugin would not replace it.

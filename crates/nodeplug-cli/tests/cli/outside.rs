@@ -8,7 +8,7 @@ use nodeplug_testkit::isolation::{in_lab, outside_program};
 use nodeplug_testkit::lab::{self, KUBELET_ROOT};
 use nodeplug_testkit::{Process, eventually};
 
-use crate::check::{cases_not_passed, check};
+use crate::check::{cases_not_passed, check, seen_in};
 use crate::fixture::Root;
 
 pub(crate) const HOSTPATH: &str = "hostpath.csi.k8s.io";
@@ -144,6 +144,7 @@ mod the_verdicts_on_upstreams_registrar_hold_against_the_kubelet {
             ["warn deleted-socket", "warn overlap"],
             "{ran:?}"
         );
+        assert!(seen_in(&ran, "overlap").contains("the old csi-node-driver-registrar"));
     }
 
     #[test]

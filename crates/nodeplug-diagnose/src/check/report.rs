@@ -1,20 +1,26 @@
 //! What `check` has seen. Cases and JSON keys may be added, but never removed.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use nodeplug_wire::text::printable;
 use serde::Serialize;
 
-/// The cases that were run on a plugin, each with its verdict.
+use super::kubelet::Identity;
+use super::selection::Selection;
+
+/// The kubelets whose behaviour the cases follow.
+const KUBELETS: &str = "1.25 to 1.36";
+
+/// The cases that were run on the plugins of a command, each with its verdict.
 ///
 /// It serializes to the JSON of `nodeplug check`. Text that came from the plugin is escaped, so it
-/// is safe to print.
+/// is safe to print. `Display` gives a line for each case that has not passed.
 ///
 /// ```
 /// use nodeplug_diagnose::check::Report;
 ///
 /// fn assert_conforms(report: &Report) {
-///     assert!(!report.has_failure(), "its last output: {:?}", report.output());
+///     assert!(report.is_success(), "{report}");
 /// }
 /// ```
 #[derive(Debug, Clone, Default, Serialize)]
@@ -23,23 +29,37 @@ pub struct Report {
     plugin_type: Option<String>,
     #[serde(rename = "name")]
     plugin_name: Option<String>,
+    plugins: Vec<CheckedPlugin>,
+    kubelets: &'static str,
     cases: Vec<Case>,
     output: Vec<String>,
+    #[serde(skip)]
+    selection: Selection,
 }
 
 impl Report {
-    /// The type that the plugin gave, unless it never made itself known.
+    /// The type of the first of the [`plugins`](Self::plugins), unless none made itself known.
     pub fn plugin_type(&self) -> Option<&str> {
         self.plugin_type.as_deref()
     }
 
-    /// The name that the plugin gave, unless it never made itself known.
+    /// The name of the first of the [`plugins`](Self::plugins), unless none made itself known.
     pub fn plugin_name(&self) -> Option<&str> {
         self.plugin_name.as_deref()
     }
 
-    /// The cases in the order in which they ran. Those that disturb a registered plugin are left
-    /// out for a plugin that a kubelet would not register.
+    /// Every plugin that the command has started.
+    pub fn plugins(&self) -> &[CheckedPlugin] {
+        &self.plugins
+    }
+
+    /// The kubelets that the verdicts are about, unless a [case](Case::kubelets) names fewer.
+    pub fn kubelets(&self) -> &str {
+        self.kubelets
+    }
+
+    /// The cases in the order in which they ran. A plugin that a kubelet would not register has
+    /// only those of the handshake.
     pub fn cases(&self) -> &[Case] {
         &self.cases
     }
@@ -54,22 +74,127 @@ impl Report {
         self.cases.iter().any(|case| case.verdict == Verdict::Fail)
     }
 
-    pub(super) fn set_plugin(&mut self, plugin_type: &str, name: &str) {
-        self.plugin_type = Some(printable(plugin_type));
-        self.plugin_name = Some(printable(name));
+    /// Whether no case [counts against](Case::fails_check) the plugins. The exit status of
+    /// `nodeplug check` says the same.
+    pub fn is_success(&self) -> bool {
+        !self.cases.iter().any(Case::fails_check)
+    }
+
+    pub(super) fn new(selection: Selection) -> Self {
+        Self {
+            kubelets: KUBELETS,
+            selection,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn includes(&self, case: Definition) -> bool {
+        self.selection.includes(case)
+    }
+
+    pub(super) fn add_plugin(&mut self, identity: &Identity) {
+        let plugin = CheckedPlugin::of(identity);
+        self.plugin_type.get_or_insert(plugin.plugin_type.clone());
+        self.plugin_name.get_or_insert(plugin.name.clone());
+        if !self.plugins.contains(&plugin) {
+            self.plugins.push(plugin);
+        }
     }
 
     pub(super) fn set_output(&mut self, printable_lines: Vec<String>) {
         self.output = printable_lines;
     }
 
-    pub(super) fn record(&mut self, case: Definition, observation: Observation) {
+    pub(super) fn record(&mut self, plugin: &Identity, case: Definition, observation: Observation) {
+        self.push(Some(CheckedPlugin::of(plugin)), case, observation);
+    }
+
+    /// For what is about no one plugin.
+    pub(super) fn record_for_command(&mut self, case: Definition, observation: Observation) {
+        self.push(None, case, observation);
+    }
+
+    /// A case that was chosen by its name must not be left out in silence.
+    pub(super) fn record_unrun(&mut self, cases: &[Definition]) {
+        for &case in cases {
+            let has_run = self.cases.iter().any(|one| one.name == case.name);
+            if self.selection.only.contains(case.name) && !has_run {
+                let seen = "it applies to no plugin that was registered, or needs --volumes";
+                self.record_for_command(case, Observation::skip(seen));
+            }
+        }
+    }
+
+    fn push(&mut self, plugin: Option<CheckedPlugin>, case: Definition, observation: Observation) {
+        let verdict = observation.verdict;
+        // A case that was not chosen runs only where others need it, so its failure is theirs.
+        if !self.includes(case) && verdict != Verdict::Fail {
+            return;
+        }
+        let allowed = verdict != Verdict::Pass && self.selection.allowed.contains(case.name);
         self.cases.push(Case {
             name: case.name,
-            verdict: observation.verdict,
+            plugin,
+            verdict,
             seen: printable(&observation.seen),
             why: case.why,
+            kubelets: observation.kubelets,
+            allowed,
+            fails_check: !allowed && self.selection.rejects(case, verdict),
         });
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let passed = self
+            .cases
+            .iter()
+            .filter(|case| case.verdict == Verdict::Pass);
+        write!(f, "{} of {} cases passed", passed.count(), self.cases.len())?;
+
+        for case in self
+            .cases
+            .iter()
+            .filter(|case| case.verdict != Verdict::Pass)
+        {
+            let plugin = case.plugin().map_or("the command", CheckedPlugin::name);
+            write!(
+                f,
+                "\n{:?} {} for {plugin}: {}",
+                case.verdict, case.name, case.seen
+            )?;
+        }
+        self.output
+            .iter()
+            .try_for_each(|line| write!(f, "\n> {line}"))
+    }
+}
+
+/// A plugin as it has made itself known.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct CheckedPlugin {
+    #[serde(rename = "type")]
+    plugin_type: String,
+    name: String,
+}
+
+impl CheckedPlugin {
+    fn of(identity: &Identity) -> Self {
+        Self {
+            plugin_type: printable(&identity.plugin_type),
+            name: printable(&identity.name),
+        }
+    }
+
+    /// Its type, such as `CSIPlugin`.
+    pub fn plugin_type(&self) -> &str {
+        &self.plugin_type
+    }
+
+    /// The name of its driver or its resource.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 }
 
@@ -83,12 +208,17 @@ impl Report {
 /// }
 /// ```
 #[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Case {
     name: &'static str,
+    plugin: Option<CheckedPlugin>,
     #[serde(rename = "result")]
     verdict: Verdict,
     seen: String,
     why: &'static str,
+    kubelets: Option<&'static str>,
+    allowed: bool,
+    fails_check: bool,
 }
 
 impl Case {
@@ -111,6 +241,26 @@ impl Case {
     pub fn why(&self) -> &str {
         self.why
     }
+
+    /// The plugin that it is about. `None` means the command as a whole.
+    pub fn plugin(&self) -> Option<&CheckedPlugin> {
+        self.plugin.as_ref()
+    }
+
+    /// The kubelets that the verdict is about, such as `from 1.36`. `None` means all.
+    pub fn kubelets(&self) -> Option<&str> {
+        self.kubelets
+    }
+
+    /// Whether it has not passed, and was [allowed](super::Check::allow) not to.
+    pub fn is_allowed(&self) -> bool {
+        self.allowed
+    }
+
+    /// Whether it keeps the report from being a [success](Report::is_success).
+    pub fn fails_check(&self) -> bool {
+        self.fails_check
+    }
 }
 
 /// How a plugin did in a [`Case`].
@@ -132,6 +282,8 @@ pub enum Verdict {
     Warn,
     /// It breaks against a real kubelet in ordinary operation.
     Fail,
+    /// The case could not see what it needed to, and so says nothing of the plugin.
+    Skip,
 }
 
 /// The part of a [`Case`] that is known before it runs.
@@ -142,10 +294,11 @@ pub(super) struct Definition {
 }
 
 /// The part of a [`Case`] that comes from running it.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Observation {
     pub(super) verdict: Verdict,
     seen: String,
+    kubelets: Option<&'static str>,
 }
 
 impl Observation {
@@ -153,6 +306,7 @@ impl Observation {
         Self {
             verdict,
             seen: seen.to_string(),
+            kubelets: None,
         }
     }
 
@@ -166,5 +320,27 @@ impl Observation {
 
     pub(super) fn fail(seen: impl Display) -> Self {
         Self::new(Verdict::Fail, seen)
+    }
+
+    pub(super) fn skip(seen: impl Display) -> Self {
+        Self::new(Verdict::Skip, seen)
+    }
+
+    /// Says that it holds only for some kubelets.
+    pub(super) fn on_kubelets(mut self, versions: &'static str) -> Self {
+        self.kubelets = Some(versions);
+        self
+    }
+
+    /// The first of those with the worst verdict.
+    pub(super) fn worst(observations: impl IntoIterator<Item = Self>) -> Option<Self> {
+        observations
+            .into_iter()
+            .min_by_key(|one| match one.verdict {
+                Verdict::Fail => 0,
+                Verdict::Warn => 1,
+                Verdict::Skip => 2,
+                Verdict::Pass => 3,
+            })
     }
 }

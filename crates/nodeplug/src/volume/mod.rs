@@ -33,4 +33,6 @@ pub use manager::Manager;
 #[doc(hidden)]
 pub use request::User;
 pub use request::{Definition, MountRequest};
+#[doc(hidden)]
+pub use secrets_file::read as read_secrets_file;
 pub use status::{MountStatus, State, Status};

@@ -29,13 +29,14 @@ struct Secret {
     string_data: Option<Map>,
 }
 
-pub(super) async fn read(path: &Path) -> Result<Secrets, Error> {
+/// The `nodeplug` program uses this too. It is not a stable API.
+pub async fn read(path: &Path) -> Result<Secrets, Error> {
     let file = StateFile::new(path.to_owned());
     let read = disk::run(path, move || file.read(MAX_BYTES)).await;
     let secrets = match read.flatten() {
         Ok(bytes) => parse(&bytes),
         Err(error) => Err(format!(
-            "cannot be read: {error}; put it there, or create or import the volume with another"
+            "cannot be read: {error}; put it there, or name another"
         )),
     };
     secrets

@@ -1,5 +1,10 @@
 //! `nodeplug check`: the mocks pass every case, and each case catches the defect that it is for.
 
+mod ci;
+mod images;
+mod several;
+mod volumes;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -14,7 +19,7 @@ pub(crate) fn check(flags: &str, command: &[&str]) -> Ran {
     Ran::of(
         Command::new(NODEPLUG)
             .arg("check")
-            .args(flags.split(' '))
+            .args(flags.split_whitespace())
             .arg("--")
             .args(command),
     )
@@ -33,6 +38,27 @@ pub(crate) fn cases_not_passed(ran: &Ran) -> Vec<String> {
     lines
 }
 
+/// What the first case of this name has seen.
+#[track_caller]
+pub(crate) fn seen_in(ran: &Ran, name: &str) -> String {
+    let cases = ran.json()["cases"].as_array().unwrap().clone();
+    let case = cases.iter().find(|case| case["name"] == name);
+    case.unwrap_or_else(|| panic!("{ran:?}"))["seen"]
+        .as_str()
+        .unwrap()
+        .into()
+}
+
+/// The path of one of the defective programs.
+fn example(name: &str) -> String {
+    let path = Path::new(NODEPLUG).with_file_name("examples").join(name);
+    assert!(
+        path.exists(),
+        "the examples are not built; run cargo test with no choice of target"
+    );
+    path.to_str().unwrap().into()
+}
+
 #[track_caller]
 fn assert_mock_passes(mock: &[&str], case_count: usize) {
     let mut command = vec![NODEPLUG, "--root-dir", "{root}", "mock"];
@@ -49,40 +75,40 @@ fn assert_mock_passes(mock: &[&str], case_count: usize) {
 
 #[test]
 fn the_csi_mock_passes_every_case() {
-    assert_mock_passes(&["csi"], 11);
+    assert_mock_passes(&["csi"], 13);
 }
 
 #[test]
 fn the_dra_mock_passes_every_case() {
-    assert_mock_passes(&["dra"], 11);
+    assert_mock_passes(&["dra"], 13);
 }
 
 #[test]
 fn the_device_mock_passes_every_case() {
-    assert_mock_passes(&["device"], 12);
+    assert_mock_passes(&["device"], 15);
 }
 
 #[test]
 fn the_device_mock_passes_every_case_through_the_kubelets_socket() {
-    assert_mock_passes(&["device", "--kubelet-socket"], 11);
+    assert_mock_passes(&["device", "--kubelet-socket"], 14);
 }
 
 /// Checks `defective_plugin.rs` with one of its defects. Asserts the cases that do not pass, and
 /// that only a failure gives the exit status 1.
 #[track_caller]
-fn assert_caught(defect: &str, expected: &[&str]) {
-    let plugin = Path::new(NODEPLUG).with_file_name("examples/defective-plugin");
-    assert!(
-        plugin.exists(),
-        "the examples are not built; run cargo test with no choice of target"
-    );
+fn assert_caught(defect: &str, expected: &[&str]) -> Ran {
+    assert_caught_with("", defect, expected)
+}
 
-    let command = [plugin.to_str().unwrap(), "{root}", defect];
-    let ran = check("-o json --timeout 5s", &command);
+#[track_caller]
+fn assert_caught_with(flags: &str, defect: &str, expected: &[&str]) -> Ran {
+    let command = [&example("defective-plugin"), "{root}", defect];
+    let ran = check(&format!("-o json --timeout 5s {flags}"), &command);
     assert_eq!(cases_not_passed(&ran), expected, "{ran:?}");
 
     let has_failure = expected.iter().any(|line| line.starts_with("fail"));
     assert_eq!(ran.code, i32::from(has_failure), "{ran:?}");
+    ran
 }
 
 #[test]
@@ -132,6 +158,7 @@ fn a_device_plugin_that_registers_only_once_fails_kubelet_restart() {
         "warn dropped-stream",
         "warn deleted-socket",
         "warn overlap",
+        "warn second-register",
     ];
     assert_caught("registers-once", &expected);
 }
@@ -153,7 +180,101 @@ fn a_plugin_that_trips_over_its_stale_socket_fails_kill_9() {
 
 #[test]
 fn a_plugin_that_removes_its_successors_socket_is_warned_by_overlap() {
-    assert_caught("removes-socket-by-path", &["warn overlap"]);
+    let ran = assert_caught("removes-socket-by-path", &["warn overlap"]);
+
+    let seen = seen_in(&ran, "overlap");
+    assert!(
+        seen.contains("a.sock was removed when the old defective-plugin"),
+        "{seen}"
+    );
+}
+
+#[test]
+fn a_driver_with_a_socket_for_each_instance_is_warned_by_overlap() {
+    assert_caught_with(
+        "--only overlap",
+        "socket-for-each-instance",
+        &["warn overlap"],
+    );
+}
+
+#[test]
+fn a_failed_notification_fails_notify_for_newer_kubelets() {
+    let ran = assert_caught_with("--only notify", "fails-notification", &["fail notify"]);
+    assert_eq!(ran.json()["cases"][0]["kubelets"], "from 1.36");
+}
+
+#[test]
+fn a_symlinked_socket_fails_kubelet_restart() {
+    let ran = assert_caught_with(
+        "--only kubelet-restart",
+        "symlink",
+        &["fail kubelet-restart"],
+    );
+    assert!(seen_in(&ran, "kubelet-restart").contains("is a symlink"));
+}
+
+#[test]
+fn a_plugin_that_gives_up_after_a_refusal_is_warned_by_second_register() {
+    assert_caught_with(
+        "--only second-register",
+        "gives-up",
+        &["warn second-register"],
+    );
+}
+
+#[test]
+fn a_driver_that_cannot_publish_fails_node_calls() {
+    assert_caught_with("--only node-calls", "cannot-publish", &["fail node-calls"]);
+}
+
+#[test]
+fn a_device_file_that_is_missing_fails_allocate() {
+    assert_caught_with("--only allocate", "missing-device-file", &["fail allocate"]);
+}
+
+#[test]
+fn a_preference_for_an_unknown_device_is_warned_by_preference() {
+    assert_caught_with("--only preference", "prefers-unknown", &["warn preference"]);
+}
+
+#[test]
+fn a_claim_with_no_answer_or_with_an_error_fails_claims() {
+    assert_caught_with("--only claims --claim shop/good/1", "dra", &[]);
+    assert_caught_with(
+        "--only claims --claim shop/forgotten/1",
+        "dra",
+        &["fail claims"],
+    );
+    assert_caught_with("--only claims --claim shop/bad/1", "dra", &["fail claims"]);
+}
+
+#[test]
+fn a_driver_that_fails_a_whole_call_for_unknown_claims_is_warned_by_claims() {
+    assert_caught_with("--only claims", "fails-all-claims", &["warn claims"]);
+}
+
+#[test]
+fn a_csi_driver_is_checked_with_no_registrar() {
+    let socket = "{root}/csi.sock";
+    let command = [
+        NODEPLUG,
+        "--root-dir",
+        "{root}",
+        "mock",
+        "csi",
+        "--endpoint",
+        socket,
+    ];
+
+    let ran = check(
+        &format!("-o json --strict --csi-endpoint {socket}"),
+        &command,
+    )
+    .ok();
+
+    assert_eq!(ran.json()["name"], "csi.example.com");
+    assert_eq!(seen_in(&ran, "sigterm"), "exits");
 }
 
 #[test]

@@ -1,86 +1,124 @@
-//! Runs the cases that disturb a plugin one after another, each on a plugin that is registered.
+//! Runs the cases that disturb the plugins one after another, each with all of them registered.
 
-use crate::check::harness::{Harness, NotRegistered};
-use crate::check::kubelet::Plugin;
+use std::collections::BTreeMap;
+
+use crate::check::harness::{Harness, OutOfReach};
+use crate::check::kubelet::Identity;
 use crate::check::report::{Definition, Observation, Report, Verdict};
 use crate::error::Step;
 
-/// What such a case has seen, and in what state it leaves the plugin.
-pub(super) struct CaseEnd {
-    observation: Observation,
-    registered: Option<Plugin>,
+/// What a case has seen of each plugin.
+pub(super) type Observations = BTreeMap<Identity, Observation>;
+
+/// Why a case has nothing to say of any plugin.
+pub(super) enum Stop {
+    OutOfReach(OutOfReach),
+    Error(Step),
 }
 
-impl CaseEnd {
-    /// The next case goes on with this plugin.
-    pub(super) fn registered(observation: Observation, plugin: Plugin) -> Self {
-        Self {
-            observation,
-            registered: Some(plugin),
-        }
-    }
-
-    /// The next case starts the plugin afresh.
-    pub(super) fn unregistered(observation: Observation) -> Self {
-        Self {
-            observation,
-            registered: None,
-        }
-    }
-
-    /// A pass if the plugin has registered again, and `otherwise` if it has not.
-    pub(super) fn of_registration(
-        result: Result<Plugin, NotRegistered>,
-        otherwise: Verdict,
-    ) -> Self {
-        match result {
-            Ok(plugin) => Self::registered(Observation::pass("registers again"), plugin),
-            Err(seen) => Self::unregistered(Observation::new(otherwise, seen)),
-        }
+impl From<OutOfReach> for Stop {
+    fn from(survivor: OutOfReach) -> Self {
+        Self::OutOfReach(survivor)
     }
 }
 
-/// Hands the plugin from each case to the next.
+impl From<Step> for Stop {
+    fn from(step: Step) -> Self {
+        Self::Error(step)
+    }
+}
+
+/// Judges each plugin that is expected.
+pub(super) fn for_each(
+    harness: &Harness,
+    judge: impl Fn(&Identity) -> Observation,
+) -> Observations {
+    let expected = harness.expected.iter();
+    expected
+        .map(|plugin| (plugin.clone(), judge(plugin)))
+        .collect()
+}
+
+/// A pass for each plugin that has registered again, and `otherwise` for the rest.
+pub(super) fn of_registration(harness: &Harness, otherwise: Verdict) -> Observations {
+    for_each(harness, |plugin| {
+        if harness.registered.contains_key(plugin) {
+            Observation::pass("registers again")
+        } else {
+            Observation::new(otherwise, harness.why_not(Some(plugin)))
+        }
+    })
+}
+
 pub(super) struct Series<'a> {
     harness: &'a mut Harness,
     report: &'a mut Report,
-    registered: Option<Plugin>,
+    /// Once there is a survivor, another start would only add one more.
+    survivor: Option<OutOfReach>,
 }
 
 impl<'a> Series<'a> {
-    pub(super) fn new(harness: &'a mut Harness, plugin: Plugin, report: &'a mut Report) -> Self {
+    pub(super) fn new(harness: &'a mut Harness, report: &'a mut Report) -> Self {
         Self {
             harness,
             report,
-            registered: Some(plugin),
+            survivor: None,
         }
     }
 
-    /// Runs one case and records it.
+    /// Runs one case, and records it for the plugins that it `is_about`.
     pub(super) async fn run(
         &mut self,
         case: Definition,
-        disturb: impl AsyncFnOnce(&mut Harness, Plugin) -> Result<CaseEnd, Step>,
+        is_about: impl Fn(&Identity) -> bool,
+        disturb: impl AsyncFnOnce(&mut Harness) -> Result<Observations, Stop>,
     ) -> Result<(), Step> {
-        let registration = match self.registered.take() {
-            Some(plugin) => Ok(plugin),
-            // One defect must not spoil every case after the one that found it.
-            None => {
-                self.harness.remove_plugin().await;
-                self.harness.start_plugin()?;
-                self.harness.register(self.harness.timeout).await
+        if !self.report.includes(case) || !self.harness.expected.iter().any(&is_about) {
+            return Ok(());
+        }
+
+        let result = match self.survivor.take() {
+            Some(survivor) => Err(survivor.into()),
+            None => on_registered_plugins(self.harness, disturb).await,
+        };
+        let observations = match result {
+            Ok(observations) => observations,
+            Err(Stop::Error(step)) => return Err(step),
+            Err(Stop::OutOfReach(survivor)) => {
+                let survivor = self.survivor.insert(survivor);
+                for_each(self.harness, |_| Observation::skip(&survivor))
             }
         };
 
-        let end = match registration {
-            Ok(plugin) => disturb(self.harness, plugin).await?,
-            Err(seen) => {
-                let seen = format!("before this case, on a clean start: {seen}");
-                CaseEnd::unregistered(Observation::fail(seen))
+        for (plugin, observation) in observations {
+            if is_about(&plugin) {
+                self.report.record(&plugin, case, observation);
             }
-        };
-        self.report.record(case, end.observation);
-        self.registered = end.registered;
+        }
         Ok(())
     }
+}
+
+async fn on_registered_plugins(
+    harness: &mut Harness,
+    disturb: impl AsyncFnOnce(&mut Harness) -> Result<Observations, Stop>,
+) -> Result<Observations, Stop> {
+    // One defect must not spoil every case after the one that found it.
+    if !harness.has_all() {
+        harness.kill_plugin().await?;
+        harness.kubelet.root().remove_stale_sockets();
+        harness.start_plugin()?;
+        harness.wait_for_all(harness.timeout).await;
+    }
+    if harness.has_all() {
+        return disturb(harness).await;
+    }
+
+    Ok(for_each(harness, |plugin| {
+        if harness.registered.contains_key(plugin) {
+            return Observation::skip("another plugin of the command did not come back");
+        }
+        let reason = harness.why_not(Some(plugin));
+        Observation::fail(format!("before this case, on a clean start: {reason}"))
+    }))
 }

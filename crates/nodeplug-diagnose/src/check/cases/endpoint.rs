@@ -67,18 +67,18 @@ fn judge_node_info(node_info: &NodeGetInfoResponse) -> Observation {
 }
 
 async fn device_list(plugin: &mut Plugin, timeout: Duration) -> Observation {
-    let devices = match plugin.open_stream(timeout).await {
-        Ok(devices) => devices,
+    match plugin.open_stream(timeout).await {
+        Ok(()) => {}
         // Some plugins send no list while they have no device, as on the machine of a test.
         Err(failure) if failure.kind == CallFailureKind::TimedOut => {
             return Observation::warn(failure);
         }
         Err(failure) => return Observation::fail(failure),
-    };
+    }
     if plugin.stream_ends_within(STREAM_WATCH).await {
         return Observation::fail("the stream ended after its first list");
     }
-    judge_devices(&devices)
+    judge_devices(&plugin.devices)
 }
 
 fn judge_devices(devices: &[Device]) -> Observation {

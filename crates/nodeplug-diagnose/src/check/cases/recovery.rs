@@ -3,11 +3,10 @@
 use std::fs;
 use std::time::Duration;
 
-use super::disturbance::CaseEnd;
+use super::disturbance::{Observations, Stop, for_each, of_registration};
 use crate::check::harness::{Harness, OPTIONAL_WAIT};
-use crate::check::kubelet::{Mechanism, Plugin};
+use crate::check::kubelet::{Identity, Mechanism};
 use crate::check::report::{Definition, Observation, Verdict};
-use crate::error::Step;
 
 /// Many plugins that call `Register` look at their socket only every few seconds.
 const SOCKET_POLL_WAIT: Duration = Duration::from_secs(10);
@@ -17,21 +16,19 @@ pub(super) const KUBELET_RESTART: Definition = Definition {
     why: "A kubelet that restarts knows no plugin, and deletes the sockets of device plugins.",
 };
 
-pub(super) async fn kubelet_restart(
-    harness: &mut Harness,
-    plugin: Plugin,
-) -> Result<CaseEnd, Step> {
-    // The stream ends with the kubelet that opened it.
-    drop(plugin);
+pub(super) async fn kubelet_restart(harness: &mut Harness) -> Result<Observations, Stop> {
+    // The streams end with the kubelet that opened them.
+    harness.registered.clear();
     harness.kubelet.restart()?;
-    let result = harness.register(harness.timeout).await;
+    harness.wait_for_all(harness.timeout).await;
 
     // Its container would be restarted, which is a way to come back too.
     if harness.instances.have_all_exited() {
-        let observation = Observation::warn("it exits, and relies on being restarted");
-        return Ok(CaseEnd::unregistered(observation));
+        harness.registered.clear();
+        let seen = "it exits, and relies on being restarted";
+        return Ok(for_each(harness, |_| Observation::warn(seen)));
     }
-    Ok(CaseEnd::of_registration(result, Verdict::Fail))
+    Ok(of_registration(harness, Verdict::Fail))
 }
 
 pub(super) const DROPPED_STREAM: Definition = Definition {
@@ -39,26 +36,26 @@ pub(super) const DROPPED_STREAM: Definition = Definition {
     why: "The kubelet never opens a stream again by itself, and the devices stay offline.",
 };
 
-pub(super) async fn dropped_stream(
-    harness: &mut Harness,
-    mut plugin: Plugin,
-) -> Result<CaseEnd, Step> {
-    plugin.close_stream();
+pub(super) async fn dropped_stream(harness: &mut Harness) -> Result<Observations, Stop> {
+    let registered = &mut harness.registered;
+    registered.retain(|plugin, _| plugin.mechanism != Mechanism::KubeletSocket);
+    harness
+        .wait_for_all(harness.timeout.min(OPTIONAL_WAIT))
+        .await;
+    let mut observations = of_registration(harness, Verdict::Warn);
 
-    match plugin.mechanism {
-        Mechanism::KubeletSocket => {
-            let result = harness.register(harness.timeout.min(OPTIONAL_WAIT)).await;
-            Ok(CaseEnd::of_registration(result, Verdict::Warn))
-        }
-        // Its socket keeps it registered, so it only has to serve whoever calls next.
-        Mechanism::Watcher => {
+    // Its socket keeps such a plugin registered, so it only has to serve whoever calls next.
+    for (identity, plugin) in &mut harness.registered {
+        if plugin.mechanism == Mechanism::Watcher && plugin.is_device_plugin() {
+            plugin.close_stream();
             let observation = match plugin.open_stream(harness.timeout).await {
-                Ok(_) => Observation::pass("serves a new stream"),
+                Ok(()) => Observation::pass("serves a new stream"),
                 Err(failure) => Observation::warn(failure),
             };
-            Ok(CaseEnd::registered(observation, plugin))
+            observations.insert(identity.clone(), observation);
         }
     }
+    Ok(observations)
 }
 
 pub(super) const DELETED_SOCKET: Definition = Definition {
@@ -66,19 +63,23 @@ pub(super) const DELETED_SOCKET: Definition = Definition {
     why: "Without its socket the plugin is deregistered, until something restarts it.",
 };
 
-pub(super) async fn deleted_socket(harness: &mut Harness, plugin: Plugin) -> Result<CaseEnd, Step> {
-    // The plugin may have removed it already.
-    let _ = fs::remove_file(&plugin.socket);
+pub(super) async fn deleted_socket(harness: &mut Harness) -> Result<Observations, Stop> {
+    let registers = |plugin: &Identity, _: &mut _| plugin.mechanism != Mechanism::Endpoint;
+    let lost: Vec<_> = harness.registered.extract_if(.., registers).collect();
 
-    let wait = match plugin.mechanism {
-        Mechanism::Watcher => OPTIONAL_WAIT,
-        Mechanism::KubeletSocket => SOCKET_POLL_WAIT,
-    };
-    let result = harness.register(harness.timeout.min(wait)).await;
+    let mut wait = OPTIONAL_WAIT;
+    for (_, plugin) in &lost {
+        // The plugin may have removed it already.
+        let _ = fs::remove_file(&plugin.socket);
+        if plugin.mechanism == Mechanism::KubeletSocket {
+            wait = SOCKET_POLL_WAIT;
+        }
+    }
+    harness.wait_for_all(harness.timeout.min(wait)).await;
 
-    // The stream has stayed open until here, so that its end is not what the plugin reacts to.
-    drop(plugin);
-    Ok(CaseEnd::of_registration(result, Verdict::Warn))
+    // The streams have stayed open until here, so that their end is not what a plugin reacts to.
+    drop(lost);
+    Ok(of_registration(harness, Verdict::Warn))
 }
 
 pub(super) const KILL: Definition = Definition {
@@ -86,9 +87,9 @@ pub(super) const KILL: Definition = Definition {
     why: "After a crash or a reboot, the old socket is still there.",
 };
 
-pub(super) async fn kill(harness: &mut Harness, _plugin: Plugin) -> Result<CaseEnd, Step> {
-    harness.instances.kill_all().await;
+pub(super) async fn kill(harness: &mut Harness) -> Result<Observations, Stop> {
+    harness.kill_plugin().await?;
     harness.start_plugin()?;
-    let result = harness.register(harness.timeout).await;
-    Ok(CaseEnd::of_registration(result, Verdict::Fail))
+    harness.wait_for_all(harness.timeout).await;
+    Ok(of_registration(harness, Verdict::Fail))
 }

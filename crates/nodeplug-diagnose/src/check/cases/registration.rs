@@ -6,9 +6,9 @@ use nodeplug_wire::client::limits::KUBELET_GET_INFO_DEADLINE;
 use nodeplug_wire::proto::registration::DRA_PLUGIN;
 use tokio::time::Instant;
 
-use crate::check::harness::NotRegistered;
+use crate::check::harness::Harness;
 use crate::check::kubelet::{Mechanism, Plugin};
-use crate::check::report::{Definition, Observation};
+use crate::check::report::{Definition, Observation, Report};
 use crate::handshake::{self, CallFailureKind, Caller};
 
 pub(super) const REGISTERS: Definition = Definition {
@@ -17,14 +17,50 @@ pub(super) const REGISTERS: Definition = Definition {
           {root}/device-plugins/kubelet.sock once it serves.",
 };
 
-pub(super) fn registers(discovered: &Result<Plugin, NotRegistered>) -> Observation {
-    match discovered {
-        Ok(plugin) => match plugin.mechanism {
-            Mechanism::Watcher => Observation::pass("through plugins_registry"),
-            Mechanism::KubeletSocket => Observation::pass("through kubelet.sock"),
-        },
-        Err(seen) => Observation::fail(seen),
+pub(super) fn registers(plugin: &Plugin) -> Observation {
+    match plugin.mechanism {
+        Mechanism::Watcher => Observation::pass("through plugins_registry"),
+        Mechanism::KubeletSocket => Observation::pass("through kubelet.sock"),
+        Mechanism::Endpoint => Observation::pass("serves, and is checked without a registrar"),
     }
+}
+
+/// Records what the first start should have brought, and has not.
+pub(super) fn record_missing(
+    harness: &mut Harness,
+    found: usize,
+    wanted: usize,
+    report: &mut Report,
+) {
+    if found < wanted {
+        harness.keep_last_output();
+        let seen = match (found, harness.why_not(None)) {
+            (0, reason) => reason,
+            (_, reason) => format!("{found} of {wanted} plugins came; of the next, {reason}"),
+        };
+        report.record_for_command(REGISTERS, Observation::fail(seen));
+        return;
+    }
+
+    for (socket, obstacle) in harness.take_obstacles() {
+        let (socket, reason) = (socket.display(), obstacle.reason);
+        let observation = match obstacle.mechanism {
+            // It may be no plugin at all, and then only fills the kubelet's log.
+            Mechanism::Watcher => {
+                Observation::warn(format!("{socket} is in the registry, and {reason}"))
+            }
+            _ => Observation::fail(reason),
+        };
+        report.record_for_command(REGISTERS, observation);
+    }
+}
+
+/// For a plugin that has made itself known only after the others were judged.
+pub(super) fn came_late(harness: &Harness) -> Observation {
+    let count = harness.seen.len();
+    Observation::warn(format!(
+        "it came long after the others, and was not judged; give --plugins {count} to wait for it"
+    ))
 }
 
 pub(super) const NAME: Definition = Definition {
@@ -66,12 +102,14 @@ pub(super) async fn authority(plugin: &Plugin, timeout: Duration) -> Observation
         let socket = &plugin.socket;
         let escaped = handshake::kubelet_authority(socket);
         if let Err(failure) = caller.with_authority(&escaped).get_info(socket).await {
-            return Observation::fail(format!("it rejects kubelets from 1.29: {failure}"));
+            return Observation::fail(format!("it rejects kubelets from 1.29: {failure}"))
+                .on_kubelets("from 1.29");
         }
 
         let raw = socket.display().to_string();
         if let Err(failure) = caller.with_authority(&raw).get_info(socket).await {
-            return Observation::warn(format!("it rejects kubelets up to 1.28: {failure}"));
+            return Observation::warn(format!("it rejects kubelets up to 1.28: {failure}"))
+                .on_kubelets("up to 1.28");
         }
     }
 
@@ -84,7 +122,7 @@ pub(super) async fn authority(plugin: &Plugin, timeout: Duration) -> Observation
         .await;
     match answer {
         Err(failure) if failure.kind == CallFailureKind::NotGrpc && plugin_type != DRA_PLUGIN => {
-            Observation::warn("its endpoint rejects kubelets up to 1.25")
+            Observation::warn("its endpoint rejects kubelets up to 1.25").on_kubelets("up to 1.25")
         }
         _ => Observation::pass("takes every form that kubelets send"),
     }
@@ -92,7 +130,7 @@ pub(super) async fn authority(plugin: &Plugin, timeout: Duration) -> Observation
 
 pub(super) const DEADLINES: Definition = Definition {
     name: "deadlines",
-    why: "The kubelet gives GetInfo 1 s, and its verdict 5 s.",
+    why: "The kubelet gives GetInfo 1 s.",
 };
 
 pub(super) async fn deadlines(plugin: &Plugin) -> Observation {
@@ -101,10 +139,18 @@ pub(super) async fn deadlines(plugin: &Plugin) -> Observation {
     if let Err(failure) = caller.get_info(&plugin.socket).await {
         return Observation::fail(failure);
     }
-    let took = started.elapsed();
+    Observation::pass(format!("GetInfo took {:.1?}", started.elapsed()))
+}
 
+pub(super) const NOTIFY: Definition = Definition {
+    name: "notify",
+    why: "From 1.36, the kubelet drops a plugin whose NotifyRegistrationStatus fails or takes over \
+          5 s.",
+};
+
+pub(super) async fn notify(plugin: &Plugin) -> Observation {
     match plugin.notify_registered().await {
-        Ok(()) => Observation::pass(format!("GetInfo took {took:.1?}")),
-        Err(failure) => Observation::warn(failure),
+        Ok(()) => Observation::pass("takes the kubelet's verdict"),
+        Err(failure) => Observation::fail(failure).on_kubelets("from 1.36"),
     }
 }

@@ -4,31 +4,40 @@ mod plugin;
 mod register;
 mod root;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nodeplug_wire::FileId;
-pub(super) use plugin::{Mechanism, Plugin};
-use register::{KubeletSocket, RegisterCall};
-pub(super) use root::Root;
+use nodeplug_wire::proto::registration::{CSI_PLUGIN, PluginInfo};
+pub(super) use plugin::{Identity, Mechanism, Plugin, Server};
+use register::KubeletSocket;
+pub(super) use root::{Root, USUAL_ROOT};
 
 use crate::error::Step;
-use crate::handshake::{CallFailureKind, Caller};
+use crate::handshake::{CallFailure, CallFailureKind, Caller};
 
-/// What one look for a new plugin has shown.
-pub(super) enum Discovery {
-    Found(Plugin),
-    /// Something has appeared that a kubelet could not register as it is. The text says why.
-    Obstacle(String),
-    Nothing,
+/// What one look for new plugins has shown.
+#[derive(Default)]
+pub(super) struct Discovery {
+    pub(super) plugins: Vec<Plugin>,
+    /// What has appeared that a kubelet could not register as it is, by its socket.
+    pub(super) obstacles: BTreeMap<PathBuf, Obstacle>,
+}
+
+pub(super) struct Obstacle {
+    pub(super) mechanism: Mechanism,
+    pub(super) reason: String,
 }
 
 pub(super) struct Kubelet {
     root: Root,
     timeout: Duration,
     socket: KubeletSocket,
-    /// The registration sockets that it has found. A new socket at an old path is a new file.
+    /// The sockets that it has found. A new socket at an old path is a new file.
     known_sockets: HashSet<FileId>,
+    /// The symlinks that were in the registry at its start, which it does not follow.
+    old_symlinks: HashSet<FileId>,
 }
 
 impl Kubelet {
@@ -48,7 +57,9 @@ impl Kubelet {
     fn start_in_own(root: Root, timeout: Duration) -> Result<Self, Step> {
         // A real kubelet does this at each start. It is the sign for device plugins to register.
         root.remove_device_sockets();
+        let sockets = root.registration_sockets();
         Ok(Self {
+            old_symlinks: sockets.iter().filter_map(|path| symlink_at(path)).collect(),
             socket: KubeletSocket::serve(&root, timeout)?,
             known_sockets: HashSet::new(),
             root,
@@ -60,37 +71,78 @@ impl Kubelet {
         &self.root
     }
 
-    /// Drops the calls to `Register` that [`discover`](Self::discover) has not given yet.
-    pub(super) fn forget_register_calls(&mut self) {
-        while self.socket.next_call().is_some() {}
+    pub(super) fn socket(&mut self) -> &mut KubeletSocket {
+        &mut self.socket
     }
 
-    /// Looks once for a call to `Register`, and for a registration socket that it does not know.
+    /// Looks once for calls to `Register`, and for sockets that it does not know.
     pub(super) async fn discover(&mut self) -> Discovery {
-        let mut discovery = match self.socket.next_call() {
-            Some(RegisterCall::Accepted(plugin)) => return Discovery::Found(plugin),
-            Some(RegisterCall::Waiting(reason)) => Discovery::Obstacle(reason),
-            None => Discovery::Nothing,
-        };
-
+        let mut discovery = self.socket.take_calls();
         for socket in self.root.registration_sockets() {
-            let Ok(file) = FileId::at(&socket) else {
-                continue;
-            };
-            if self.known_sockets.contains(&file) {
-                continue;
+            if symlink_at(&socket).is_some_and(|link| self.old_symlinks.contains(&link)) {
+                let reason = format!(
+                    "{} is a symlink, which the kubelet follows when it is made, but not at its \
+                     own start",
+                    socket.display()
+                );
+                discovery.add_obstacle(socket, Mechanism::Watcher, reason);
+            } else {
+                self.ask(socket, Mechanism::Watcher, &mut discovery).await;
             }
-
-            match Caller::within(self.timeout).get_info(&socket).await {
-                Ok(info) => {
-                    self.known_sockets.insert(file);
-                    return Discovery::Found(Plugin::new(Mechanism::Watcher, socket, info));
-                }
-                // It is left from an earlier instance, or the plugin has yet to listen on it.
-                Err(failure) if failure.kind == CallFailureKind::Absent => {}
-                Err(failure) => discovery = Discovery::Obstacle(failure.message),
-            }
+        }
+        if let Some(endpoint) = self.root.csi_endpoint.clone() {
+            self.ask(endpoint, Mechanism::Endpoint, &mut discovery)
+                .await;
         }
         discovery
     }
+
+    async fn ask(&mut self, socket: PathBuf, mechanism: Mechanism, discovery: &mut Discovery) {
+        let Ok(file) = FileId::at(&socket) else {
+            return;
+        };
+        if self.known_sockets.contains(&file) {
+            return;
+        }
+
+        match self.info_of(&socket, mechanism).await {
+            Ok(info) => {
+                self.known_sockets.insert(file);
+                discovery.plugins.push(Plugin::new(mechanism, socket, info));
+            }
+            // It is left from an earlier instance, or the plugin has yet to listen on it.
+            Err(failure) if failure.kind == CallFailureKind::Absent => {}
+            Err(failure) => discovery.add_obstacle(socket, mechanism, failure.message),
+        }
+    }
+
+    async fn info_of(
+        &self,
+        socket: &Path,
+        mechanism: Mechanism,
+    ) -> Result<PluginInfo, CallFailure> {
+        let caller = Caller::within(self.timeout);
+        if mechanism == Mechanism::Endpoint {
+            return Ok(PluginInfo {
+                r#type: CSI_PLUGIN.into(),
+                name: caller.driver_name(socket).await?,
+                ..PluginInfo::default()
+            });
+        }
+        let mut info = caller.get_info(socket).await?;
+        info.endpoint = self.root.outside_container(info.endpoint);
+        Ok(info)
+    }
+}
+
+impl Discovery {
+    fn add_obstacle(&mut self, socket: PathBuf, mechanism: Mechanism, reason: String) {
+        self.obstacles
+            .insert(socket, Obstacle { mechanism, reason });
+    }
+}
+
+fn symlink_at(path: &Path) -> Option<FileId> {
+    let file = path.symlink_metadata().ok()?;
+    file.is_symlink().then(|| FileId::of(&file))
 }

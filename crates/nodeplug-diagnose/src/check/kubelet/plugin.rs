@@ -1,16 +1,22 @@
 //! The plugin as the scripted kubelet knows it, and the calls that the kubelet makes to it.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nodeplug_wire::FileId;
 use nodeplug_wire::backoff::Backoff;
 use nodeplug_wire::client::limits::KUBELET_MAX_MESSAGE;
-use nodeplug_wire::client::{Client, DeviceLists};
+use nodeplug_wire::client::{self, Client};
 use nodeplug_wire::proto::csi::NodeGetInfoResponse;
-use nodeplug_wire::proto::device::Device;
+use nodeplug_wire::proto::device::{Device, HEALTHY};
 use nodeplug_wire::proto::registration::{DEVICE_PLUGIN, PluginInfo, RegistrationStatus};
+use rustix::process::Pid;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
+use crate::check::process::program_of;
 use crate::handshake::{self, CallFailure, Caller};
 
 /// The delays between calls to an endpoint that is not ready. They are short, since there is only
@@ -18,12 +24,69 @@ use crate::handshake::{self, CallFailure, Caller};
 const ENDPOINT_RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(50));
 
 /// How a plugin makes itself known to the kubelet.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mechanism {
     /// It serves the registration API in `plugins_registry`, which the kubelet watches.
     Watcher,
     /// It calls `Register` on `kubelet.sock`, and serves no registration API.
     KubeletSocket,
+    /// It does not: it is a CSI driver that is checked without its registrar.
+    Endpoint,
+}
+
+/// What stays the same from one instance of a plugin to the next.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Identity {
+    pub(crate) name: String,
+    pub(crate) plugin_type: String,
+    pub(crate) mechanism: Mechanism,
+}
+
+/// The process that listens on a socket.
+#[derive(Debug, Clone)]
+pub(crate) struct Server {
+    socket: PathBuf,
+    file: Option<FileId>,
+    /// `None` if it is in a PID namespace that we cannot see into.
+    pub(crate) pid: Option<Pid>,
+    pub(crate) program: String,
+}
+
+impl Server {
+    async fn at(socket: &Path) -> Option<Self> {
+        let connection = nodeplug_wire::connect(socket).await.ok()?;
+        let pid = connection.peer_cred().ok()?.pid().and_then(Pid::from_raw);
+        Some(Self {
+            socket: socket.to_owned(),
+            file: FileId::at(socket).ok(),
+            pid,
+            program: pid.and_then(program_of).unwrap_or("server".into()),
+        })
+    }
+
+    /// Whether its socket is still at its path.
+    fn is_in_place(&self) -> bool {
+        self.file.is_some() && self.file == FileId::at(&self.socket).ok()
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.pid {
+            Some(pid) => write!(f, "{} (process {})", self.program, pid.as_raw_nonzero()),
+            None => write!(
+                f,
+                "the process behind {}, for all that we can see,",
+                self.socket.display()
+            ),
+        }
+    }
+}
+
+/// A device plugin's `ListAndWatch`, which a task reads until either side ends it.
+struct Stream {
+    ended: CancellationToken,
+    _reader: AbortOnDropHandle<()>,
 }
 
 /// A plugin that has made itself known. Dropping it ends the kubelet's stream, if there is one.
@@ -32,8 +95,11 @@ pub(crate) struct Plugin {
     /// Its registration socket, or the endpoint that it named in `Register`.
     pub(crate) socket: PathBuf,
     pub(crate) info: PluginInfo,
-    /// A device plugin's `ListAndWatch`, which the kubelet holds open.
-    stream: Option<Box<DeviceLists>>,
+    /// A device plugin's first list.
+    pub(crate) devices: Vec<Device>,
+    stream: Option<Stream>,
+    /// Who served its socket and its endpoint when it registered.
+    servers: Vec<Server>,
 }
 
 impl Plugin {
@@ -42,8 +108,61 @@ impl Plugin {
             mechanism,
             socket,
             info,
+            devices: Vec::new(),
             stream: None,
+            servers: Vec::new(),
         }
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        Identity {
+            name: self.info.name.clone(),
+            plugin_type: self.info.r#type.clone(),
+            mechanism: self.mechanism,
+        }
+    }
+
+    /// Its socket, and its endpoint if that is another.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        let endpoint = Some(self.endpoint()).filter(|&path| path != self.socket);
+        [self.socket.as_path()].into_iter().chain(endpoint)
+    }
+
+    pub(crate) async fn find_servers(&mut self) {
+        let mut servers = Vec::new();
+        for path in self.paths() {
+            servers.extend(Server::at(path).await);
+        }
+        self.servers = servers;
+    }
+
+    pub(crate) fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.servers.iter()
+    }
+
+    pub(crate) fn server_of(&self, path: &Path) -> Option<&Server> {
+        self.servers().find(|server| server.socket == path)
+    }
+
+    /// Whether the socket that it had at `path` when it registered is still there.
+    pub(crate) fn still_has(&self, path: &Path) -> bool {
+        self.server_of(path).is_some_and(Server::is_in_place)
+    }
+
+    pub(crate) fn healthy_ids(&self) -> impl Iterator<Item = String> {
+        let healthy = self
+            .devices
+            .iter()
+            .filter(|device| device.health == HEALTHY);
+        healthy.map(|device| device.id.clone())
+    }
+
+    /// Connects to the endpoint, with the kubelet's limit on replies.
+    pub(crate) async fn connect(&self, deadline: Duration) -> Result<Client, client::Error> {
+        let client = Client::connect(self.endpoint()).await?;
+        Ok(client
+            .with_deadline(deadline)
+            .with_size_limit(KUBELET_MAX_MESSAGE))
     }
 
     pub(crate) fn endpoint(&self) -> &Path {
@@ -82,7 +201,7 @@ impl Plugin {
 
     /// Tells the plugin that it is registered. One that called `Register` has had its answer.
     pub(crate) async fn notify_registered(&self) -> Result<(), CallFailure> {
-        if self.mechanism == Mechanism::KubeletSocket {
+        if self.mechanism != Mechanism::Watcher {
             return Ok(());
         }
         let authority = handshake::kubelet_authority(&self.socket);
@@ -94,40 +213,45 @@ impl Plugin {
         Ok(client.notify_registration_status(status).await?)
     }
 
-    /// Opens `ListAndWatch` and keeps it open. Gives the devices of the first list.
-    pub(crate) async fn open_stream(
-        &mut self,
-        deadline: Duration,
-    ) -> Result<Vec<Device>, CallFailure> {
-        let client = Client::connect(self.endpoint())
-            .await?
-            .with_deadline(deadline)
-            .with_size_limit(KUBELET_MAX_MESSAGE);
-        let (first_list, stream) = client.list_and_watch().await?;
-        self.stream = Some(Box::new(stream));
-        Ok(first_list.devices)
+    /// Opens `ListAndWatch` and keeps it open.
+    pub(crate) async fn open_stream(&mut self, deadline: Duration) -> Result<(), CallFailure> {
+        let (first_list, mut lists) = self.connect(deadline).await?.list_and_watch().await?;
+        self.devices = first_list.devices;
+
+        let ended = CancellationToken::new();
+        let cancel_on_drop = ended.clone().drop_guard();
+        let reader = tokio::spawn(async move {
+            while let Ok(Some(_)) = lists.next().await {}
+            drop(cancel_on_drop);
+        });
+        self.stream = Some(Stream {
+            ended,
+            _reader: AbortOnDropHandle::new(reader),
+        });
+        Ok(())
     }
 
     pub(crate) fn close_stream(&mut self) {
         self.stream = None;
     }
 
-    /// Whether the open stream ends within `wait`, with no further list.
-    pub(crate) async fn stream_ends_within(&mut self, wait: Duration) -> bool {
-        let Some(stream) = &mut self.stream else {
-            return false;
-        };
-        match timeout(wait, stream.next()).await {
-            Ok(Ok(None) | Err(_)) => true,
-            Ok(Ok(Some(_))) | Err(_) => false,
+    /// What is cancelled when its stream ends, if it has had one.
+    pub(crate) fn stream_end(&self) -> Option<CancellationToken> {
+        self.stream.as_ref().map(|stream| stream.ended.clone())
+    }
+
+    pub(crate) async fn stream_ends_within(&self, wait: Duration) -> bool {
+        match self.stream_end() {
+            Some(end) => timeout(wait, end.cancelled()).await.is_ok(),
+            None => false,
         }
     }
 
-    /// Whether there is a stream whose connection the plugin has not closed.
-    pub(crate) fn has_live_stream(&self) -> bool {
-        match &self.stream {
-            Some(stream) => !stream.client().is_closed(),
-            None => false,
-        }
+    pub(crate) fn has_open_stream(&self) -> bool {
+        self.stream_end().is_some_and(|end| !end.is_cancelled())
+    }
+
+    pub(crate) fn has_lost_stream(&self) -> bool {
+        self.stream_end().is_some_and(|end| end.is_cancelled())
     }
 }

@@ -1,70 +1,110 @@
 //! `kubelet.sock`, on which device plugins call `Register`.
 
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use nodeplug_wire::Listener;
 use nodeplug_wire::proto::device::registration_server::{Registration, RegistrationServer};
 use nodeplug_wire::proto::device::{Empty, RegisterRequest};
 use nodeplug_wire::proto::registration::{DEVICE_PLUGIN, PluginInfo};
-use tokio::sync::mpsc;
+use nodeplug_wire::{Listener, lock, rules};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
 
+use super::Discovery;
 use super::plugin::{Mechanism, Plugin};
 use super::root::Root;
 use crate::error::Step;
 use crate::handshake::{CallFailure, CallFailureKind};
 
-/// A plugin that calls more often than this before a case looks is refused.
-const MAX_QUEUED_CALLS: usize = 16;
-
-/// What has become of a call to `Register`.
-pub(super) enum RegisterCall {
-    Accepted(Plugin),
-    /// The endpoint does not answer yet. The text says so, for the report.
-    Waiting(String),
-}
+/// A command that calls more often than this before a case looks is refused.
+const MAX_QUEUED_CALLS: usize = 1024;
 
 /// The server on `kubelet.sock`. Dropping it closes the server and its connections.
-pub(super) struct KubeletSocket {
-    calls: mpsc::Receiver<RegisterCall>,
+pub(crate) struct KubeletSocket {
+    state: Arc<Mutex<State>>,
     _server: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The plugins that have called since a case last looked, also those with a bad name.
+    callers: Vec<Plugin>,
+    /// The endpoints that a call has named, and that have not answered.
+    awaited: BTreeSet<PathBuf>,
+    /// For each socket, what is cancelled when its latest stream ends.
+    streams: HashMap<PathBuf, CancellationToken>,
+    refuses_second_call: bool,
 }
 
 impl KubeletSocket {
     /// `timeout` is how long a call waits for the endpoint that it names.
     pub(super) fn serve(root: &Root, timeout: Duration) -> Result<Self, Step> {
         let listener = Listener::bind(root.kubelet_socket()).map_err(Step::BindKubeletSocket)?;
-        let (sender, calls) = mpsc::channel(MAX_QUEUED_CALLS);
+        let state = Arc::<Mutex<State>>::default();
         let service = RegistrationServer::new(Service {
-            calls: sender,
+            state: state.clone(),
             dir: root.device_plugins.clone(),
             timeout,
         });
 
         let server = tokio::spawn(async { match listener.serve(service).await {} });
         Ok(Self {
-            calls,
+            state,
             _server: AbortOnDropHandle::new(server),
         })
     }
 
-    /// The oldest call that has not been taken yet. This does not wait for one.
-    pub(super) fn next_call(&mut self) -> Option<RegisterCall> {
-        self.calls.try_recv().ok()
+    /// The calls that have not been taken yet. This does not wait for one.
+    pub(super) fn take_calls(&mut self) -> Discovery {
+        let mut state = lock(&self.state);
+        let mut discovery = Discovery {
+            plugins: std::mem::take(&mut state.callers),
+            ..Discovery::default()
+        };
+        for socket in &state.awaited {
+            let reason = too_early(socket);
+            discovery.add_obstacle(socket.clone(), Mechanism::KubeletSocket, reason);
+        }
+        discovery
+    }
+
+    /// A call from an earlier instance must not pass for one from the next.
+    pub(crate) fn forget_calls(&mut self) {
+        let mut state = lock(&self.state);
+        state.callers.clear();
+        state.awaited.clear();
+    }
+
+    /// Whether to refuse a call for a socket whose stream is open, as kubelets after 1.34 do.
+    pub(crate) fn refuse_second_call(&mut self, refuses: bool) {
+        lock(&self.state).refuses_second_call = refuses;
+    }
+
+    pub(crate) fn note_stream(&mut self, plugin: &Plugin) {
+        let streams = &mut lock(&self.state).streams;
+        streams.extend(plugin.stream_end().map(|end| (plugin.socket.clone(), end)));
     }
 }
 
+fn too_early(socket: &std::path::Path) -> String {
+    format!(
+        "it called Register while nothing served {}",
+        socket.display()
+    )
+}
+
 struct Service {
-    calls: mpsc::Sender<RegisterCall>,
+    state: Arc<Mutex<State>>,
     dir: PathBuf,
     timeout: Duration,
 }
 
 impl Service {
     fn plugin_of(&self, request: RegisterRequest) -> Plugin {
-        let socket = nodeplug_wire::rules::device_endpoint(&self.dir, &request.endpoint);
+        let socket = rules::device_endpoint(&self.dir, &request.endpoint);
         let info = PluginInfo {
             r#type: DEVICE_PLUGIN.into(),
             name: request.resource_name,
@@ -74,18 +114,50 @@ impl Service {
         Plugin::new(Mechanism::KubeletSocket, socket, info)
     }
 
-    /// Queues the news only if nothing else is queued, so that it never crowds out a plugin.
-    fn tell_of_waiting(&self, reason: &str) {
-        let is_empty = self.calls.capacity() == self.calls.max_capacity();
-        if is_empty {
-            let _ = self.calls.try_send(RegisterCall::Waiting(reason.into()));
+    fn check_not_connected(&self, plugin: &Plugin) -> tonic::Result<()> {
+        let state = lock(&self.state);
+        let stream_end = state.streams.get(&plugin.socket);
+        if state.refuses_second_call && stream_end.is_some_and(|end| !end.is_cancelled()) {
+            let socket = plugin.socket.display();
+            return Err(Status::unknown(format!(
+                "{}: {socket}",
+                rules::ALREADY_CONNECTED
+            )));
         }
+        Ok(())
+    }
+
+    async fn wait_for_endpoint(&self, plugin: &Plugin) -> tonic::Result<()> {
+        // The case may give up before this call does, and should be able to say why.
+        lock(&self.state).awaited.insert(plugin.socket.clone());
+
+        let answer = plugin.wait_for_endpoint(self.timeout, self.timeout, means_not_serving);
+        if answer
+            .await
+            .is_err_and(|failure| means_not_serving(&failure))
+        {
+            return Err(Status::unknown(too_early(&plugin.socket)));
+        }
+        Ok(())
+    }
+
+    fn queue(&self, plugin: Plugin) -> tonic::Result<()> {
+        let mut state = lock(&self.state);
+        if state.callers.len() >= MAX_QUEUED_CALLS {
+            return Err(Status::resource_exhausted("too many calls"));
+        }
+        state.awaited.remove(&plugin.socket);
+        state.callers.push(plugin);
+        Ok(())
     }
 }
 
 /// An endpoint that answers with an error is serving, and a case judges that answer later.
 fn means_not_serving(failure: &CallFailure) -> bool {
-    failure.kind != CallFailureKind::BadAnswer
+    !matches!(
+        failure.kind,
+        CallFailureKind::BadAnswer | CallFailureKind::Unimplemented
+    )
 }
 
 #[tonic::async_trait]
@@ -93,31 +165,16 @@ impl Registration for Service {
     /// Like the real kubelet, it answers only once the endpoint has.
     async fn register(&self, request: Request<RegisterRequest>) -> tonic::Result<Response<Empty>> {
         let plugin = self.plugin_of(request.into_inner());
-        let too_early = format!(
-            "it called Register while nothing served {}",
-            plugin.socket.display()
-        );
-
-        let should_retry = |failure: &CallFailure| {
-            if !means_not_serving(failure) {
-                return false;
-            }
-            // The case may give up before this call does, and should be able to say why.
-            self.tell_of_waiting(&too_early);
-            true
-        };
-        let answer = plugin
-            .wait_for_endpoint(self.timeout, self.timeout, should_retry)
-            .await;
-        if let Err(failure) = answer
-            && means_not_serving(&failure)
-        {
-            return Err(Status::unknown(too_early));
+        let info = &plugin.info;
+        if let Err(reason) = rules::check_device_plugin(&info.name, &info.supported_versions) {
+            // What the plugin does about the refusal may harm its other resources.
+            self.queue(plugin)?;
+            return Err(Status::unknown(reason));
         }
 
-        match self.calls.try_send(RegisterCall::Accepted(plugin)) {
-            Ok(()) => Ok(Response::new(Empty {})),
-            Err(_) => Err(Status::resource_exhausted("too many calls")),
-        }
+        self.check_not_connected(&plugin)?;
+        self.wait_for_endpoint(&plugin).await?;
+        self.queue(plugin)?;
+        Ok(Response::new(Empty {}))
     }
 }

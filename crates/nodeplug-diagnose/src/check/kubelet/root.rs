@@ -10,12 +10,20 @@ use nodeplug_wire::proto::device::KUBELET_SOCKET;
 
 use crate::error::Step;
 
+/// Where the image of a plugin expects the kubelet's root.
+pub(crate) const USUAL_ROOT: &str = "/var/lib/kubelet";
+
 #[derive(Debug, Clone)]
 pub(crate) struct Root {
+    dir: PathBuf,
     registry: PathBuf,
     /// Where plugins keep their endpoints.
     plugins: PathBuf,
     pub(crate) device_plugins: PathBuf,
+    /// The socket of a CSI driver that has no registrar.
+    pub(crate) csi_endpoint: Option<PathBuf>,
+    /// Whether the plugin is in a container that has this root at [`USUAL_ROOT`] too.
+    pub(crate) is_in_container: bool,
 }
 
 impl Root {
@@ -24,6 +32,21 @@ impl Root {
             registry: dir.join("plugins_registry"),
             plugins: dir.join("plugins"),
             device_plugins: dir.join("device-plugins"),
+            csi_endpoint: None,
+            is_in_container: false,
+            dir,
+        }
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Where we see a path that the plugin has named.
+    pub(crate) fn outside_container(&self, path: String) -> String {
+        match Path::new(&path).strip_prefix(USUAL_ROOT) {
+            Ok(rest) if self.is_in_container => self.dir.join(rest).to_string_lossy().into_owned(),
+            _ => path,
         }
     }
 
@@ -38,14 +61,13 @@ impl Root {
             let dir = self.device_plugins.clone();
             return Err(Step::KubeletInRoot { dir });
         }
-        for dir in [&self.registry, &self.device_plugins] {
-            for socket in sockets_below(dir) {
-                if is_listening(&socket) {
-                    return Err(Step::PluginInRoot { socket });
-                }
-            }
+        let mut sockets = self.registration_sockets();
+        sockets.extend(sockets_below(&self.device_plugins));
+        sockets.extend(self.csi_endpoint.clone());
+        match sockets.into_iter().find(|socket| is_listening(socket)) {
+            Some(socket) => Err(Step::PluginInRoot { socket }),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     pub(super) fn create(&self) -> Result<(), Step> {
@@ -71,11 +93,15 @@ impl Root {
 
     /// Removes the sockets on which no process listens.
     pub(crate) fn remove_stale_sockets(&self) {
-        for dir in self.dirs() {
-            for socket in sockets_below(dir) {
-                if !is_listening(&socket) {
-                    remove(&socket);
-                }
+        let mut sockets = Vec::from_iter(self.dirs().into_iter().flat_map(sockets_below));
+        sockets.extend(
+            self.csi_endpoint
+                .clone()
+                .filter(|path| leads_to_socket(path)),
+        );
+        for socket in sockets {
+            if !is_listening(&socket) {
+                remove(&socket);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! One start of the plugin's command, as a process group.
+//! One start of the plugin's command, as a process group or a container.
 
 use std::io;
 use std::process::{ExitStatus, Stdio};
@@ -9,7 +9,9 @@ use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
+use super::container::{Container, runs_container};
 use super::output::OutputTail;
+use super::table::{MARK_VARIABLE, Offspring, is_group_running};
 use crate::error::Step;
 
 /// How long an instance may take to exit after a signal.
@@ -22,17 +24,28 @@ pub(super) struct Instance {
     child: Child,
     /// `None` once the group is seen to be empty, since its number may then be given to another.
     group: Option<Pid>,
+    container: Option<Container>,
     output: OutputTail,
 }
 
 impl Instance {
-    pub(super) fn start(command_line: &[String]) -> Result<Self, Step> {
+    pub(super) fn start(
+        mut command_line: Vec<String>,
+        offspring: Option<&Offspring>,
+    ) -> Result<Self, Step> {
+        let mut container = None;
+        if runs_container(&command_line) {
+            container = Some(Container::name_in(&mut command_line));
+        }
         let Some((program, args)) = command_line.split_first() else {
             return Err(Step::EmptyCommand);
         };
 
         let mut command = Command::new(program);
         command.args(args).stdin(Stdio::null()).process_group(0);
+        if let Some(Offspring::Marked(mark)) = offspring {
+            command.env(MARK_VARIABLE, mark);
+        }
         let output = capture_output(&mut command).map_err(Step::System)?;
         let child = command.spawn().map_err(|source| Step::StartPlugin {
             program: program.clone(),
@@ -42,6 +55,7 @@ impl Instance {
         Ok(Self {
             group: group_led_by(&child),
             child,
+            container,
             output,
         })
     }
@@ -54,10 +68,9 @@ impl Instance {
         };
 
         if let Some(group) = self.group {
-            // The command's orphans are our children, and stay in the group until we reap them.
+            // The command's orphans may be our children, and stay in the group until we reap them.
             while let Ok(Some(_)) = process::waitpgid(group, WaitOptions::NOHANG) {}
-            let has_members = process::test_kill_process_group(group).is_ok();
-            if has_members {
+            if is_group_running(group) {
                 return None;
             }
             self.group = None;
@@ -65,15 +78,30 @@ impl Instance {
         Some(status)
     }
 
-    /// Signals the group, and says whether it has ended within [`EXIT_DEADLINE`].
+    /// Signals the container or the group, and says whether it has ended within [`EXIT_DEADLINE`].
     pub(super) async fn stop(&mut self, signal: Signal) -> bool {
-        self.signal(signal);
+        let has_reached_container = match &self.container {
+            Some(container) => container.signal(signal).await,
+            None => false,
+        };
+        if !has_reached_container {
+            self.signal(signal);
+        }
+
         let ended = async {
             while self.exit_status().is_none() {
                 sleep(POLL_PERIOD).await;
             }
         };
         timeout(EXIT_DEADLINE, ended).await.is_ok()
+    }
+
+    /// Kills it, and has its container removed.
+    pub(super) async fn kill(&mut self) {
+        self.stop(Signal::KILL).await;
+        if let Some(container) = &mut self.container {
+            container.remove().await;
+        }
     }
 
     pub(super) fn last_lines(&self) -> Vec<String> {

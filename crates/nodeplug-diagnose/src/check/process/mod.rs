@@ -1,36 +1,44 @@
-//! The plugin's processes, none of which outlives the check.
+//! The plugin's processes and containers, none of which outlives the check.
 
-mod children;
+mod container;
 mod instance;
 mod output;
+mod table;
 
 use std::collections::VecDeque;
 use std::process::ExitStatus;
 
-pub(super) use children::kill_all_children;
+pub(super) use container::runs_container;
 pub(super) use instance::EXIT_DEADLINE;
 use instance::Instance;
 use rustix::process::Signal;
+pub(super) use table::{Offspring, is_running, program_of};
 
 use crate::error::Step;
 
 /// The instances of the plugin that have been started. There are two during a rolling update.
 pub(super) struct Instances {
     command: Vec<String>,
+    /// `None` for a container. What its engine leaves running may serve other containers.
+    offspring: Option<Offspring>,
     oldest_first: VecDeque<Instance>,
 }
 
 impl Instances {
-    pub(super) fn new(command: Vec<String>) -> Self {
+    pub(super) fn new(command: Vec<String>, offspring: Offspring) -> Self {
         Self {
+            offspring: (!runs_container(&command)).then_some(offspring),
             command,
             oldest_first: VecDeque::new(),
         }
     }
 
     pub(super) fn start(&mut self) -> Result<(), Step> {
-        children::adopt_orphans().map_err(Step::System)?;
-        self.oldest_first.push_back(Instance::start(&self.command)?);
+        if let Some(offspring) = &self.offspring {
+            offspring.prepare().map_err(Step::System)?;
+        }
+        let instance = Instance::start(self.command.clone(), self.offspring.as_ref())?;
+        self.oldest_first.push_back(instance);
         Ok(())
     }
 
@@ -55,9 +63,10 @@ impl Instances {
 
     /// Ends the oldest instance as a pod is ended: SIGTERM, and SIGKILL if that does not do.
     pub(super) async fn remove_oldest(&mut self) {
-        if let Some(mut instance) = self.oldest_first.pop_front() {
+        if let Some(instance) = self.oldest_first.front_mut() {
             instance.stop(Signal::TERM).await;
         }
+        self.kill_oldest().await;
     }
 
     /// Sends SIGTERM to each instance, and says whether each ended within [`EXIT_DEADLINE`].
@@ -72,9 +81,19 @@ impl Instances {
 
     /// Kills every instance, and whatever they have started outside their process groups.
     pub(super) async fn kill_all(&mut self) {
-        while let Some(mut instance) = self.oldest_first.pop_front() {
-            instance.stop(Signal::KILL).await;
+        while !self.oldest_first.is_empty() {
+            self.kill_oldest().await;
         }
-        kill_all_children().await;
+        if let Some(offspring) = &self.offspring {
+            offspring.kill_all().await;
+        }
+    }
+
+    /// It stays listed until it has gone, so that an interrupt cannot lose it.
+    async fn kill_oldest(&mut self) {
+        if let Some(instance) = self.oldest_first.front_mut() {
+            instance.kill().await;
+        }
+        self.oldest_first.pop_front();
     }
 }

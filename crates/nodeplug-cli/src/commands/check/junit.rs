@@ -1,0 +1,58 @@
+//! The report of `nodeplug check` in JUnit's XML, with a suite for each plugin.
+
+use std::path::Path;
+
+use nodeplug_diagnose::check::{Case, Report, Verdict};
+use nodeplug_wire::disk;
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+
+use super::render::seen;
+use crate::terminal::exit::CouldNotLook;
+
+pub(super) fn xml_of(report: &Report) -> anyhow::Result<String> {
+    let mut junit = quick_junit::Report::new("nodeplug check");
+    let plugins = report.plugins().iter().map(Some);
+
+    for plugin in [None].into_iter().chain(plugins) {
+        let name = plugin.map_or("the command", |plugin| plugin.name());
+        let mut suite = TestSuite::new(name);
+        suite.add_property(("kubelets", report.kubelets()));
+        for case in report.cases().iter().filter(|case| case.plugin() == plugin) {
+            let mut test = TestCase::new(case.name(), status_of(case));
+            test.set_classname(name).set_system_out(seen(case));
+            if case.fails_check() && !report.output().is_empty() {
+                test.set_system_err(report.output().join("\n"));
+            }
+            suite.add_test_case(test);
+        }
+        if !suite.test_cases.is_empty() {
+            junit.add_test_suite(suite);
+        }
+    }
+    Ok(junit.to_string()?)
+}
+
+/// JUnit has no warnings. What has not passed, and does not fail the check, shows as skipped.
+fn status_of(case: &Case) -> TestCaseStatus {
+    let mut status = match case.verdict() {
+        Verdict::Pass => return TestCaseStatus::success(),
+        _ if case.fails_check() => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        _ => TestCaseStatus::skipped(),
+    };
+    status.set_type(format!("{:?}", case.verdict()).to_lowercase());
+    status.set_message(seen(case)).set_description(case.why());
+    status
+}
+
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+pub(super) async fn write(file: &Path, xml: String) -> anyhow::Result<()> {
+    let owned = file.to_owned();
+    let written = disk::run(file, move || std::fs::write(owned, xml)).await;
+    written.flatten().map_err(|error| {
+        let file = file.display();
+        CouldNotLook(format!("cannot write the JUnit report {file}: {error}")).into()
+    })
+}

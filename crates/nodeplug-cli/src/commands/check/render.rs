@@ -1,0 +1,86 @@
+//! The report of `nodeplug check` as text.
+
+use nodeplug::csi;
+use nodeplug_diagnose::check::{Case, CheckedPlugin, Report, Verdict};
+
+use crate::terminal::output::{BAD, GOOD, QUIET, WARN, paint, paragraph};
+
+/// The longest name of a case, and a space.
+const NAME_WIDTH: usize = 17;
+
+pub(super) fn report(report: &Report) -> String {
+    let mut sections = vec![cases_of(report, None)];
+    for plugin in report.plugins() {
+        let (plugin_type, name) = (plugin.plugin_type(), plugin.name());
+        let cases = cases_of(report, Some(plugin));
+        sections.push(format!("{plugin_type} {name}\n\n{cases}"));
+    }
+
+    if !report.output().is_empty() {
+        let lines = report.output().iter().map(|line| format!("  {line}\n"));
+        sections.push(format!("Its last output:\n{}", lines.collect::<String>()));
+    }
+
+    sections.push(summary(report));
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
+
+fn cases_of(report: &Report, plugin: Option<&CheckedPlugin>) -> String {
+    let cases = report.cases().iter().filter(|case| case.plugin() == plugin);
+    cases.map(case).collect()
+}
+
+fn case(case: &Case) -> String {
+    let verdict = match case.verdict() {
+        Verdict::Pass => paint(GOOD, "pass"),
+        Verdict::Warn => paint(WARN, "warn"),
+        Verdict::Skip => paint(WARN, "skip"),
+        _ => paint(BAD, "FAIL"),
+    };
+    let mut text = paragraph(
+        &format!("{verdict} {:<NAME_WIDTH$}", case.name()),
+        &seen(case),
+    );
+
+    if matches!(case.verdict(), Verdict::Warn | Verdict::Fail) {
+        // This is as wide as the verdict and the name together, so that the two texts line up.
+        let label = format!("{:>width$}", "why: ", width = "pass ".len() + NAME_WIDTH);
+        text += &paragraph(&paint(QUIET, &label), case.why());
+    }
+    text
+}
+
+/// What was seen, with all that qualifies it.
+pub(super) fn seen(case: &Case) -> String {
+    let mut text = case.seen().to_owned();
+    if let Some(kubelets) = case.kubelets() {
+        text += &format!(" (kubelets {kubelets})");
+    }
+    if case.is_allowed() {
+        text += " (allowed)";
+    }
+    text
+}
+
+fn summary(report: &Report) -> String {
+    let cases = || report.cases().iter();
+    let count = |verdict| cases().filter(|case| case.verdict() == verdict).count();
+
+    let [passed, warned, failed] = [Verdict::Pass, Verdict::Warn, Verdict::Fail].map(count);
+    let mut text = format!("{passed} passed, {warned} warned, {failed} failed");
+    if let skipped @ 1.. = count(Verdict::Skip) {
+        text += &format!(", {skipped} skipped");
+    }
+    text += &format!(
+        ".\nThe verdicts are about kubelets {}.\n",
+        report.kubelets()
+    );
+
+    let is_driver = |plugin: &CheckedPlugin| plugin.plugin_type() == csi::PLUGIN_TYPE;
+    let has_tried_volume = cases().any(|case| case.name().starts_with("volume-"));
+    if report.plugins().iter().any(is_driver) && !has_tried_volume {
+        text += "No volume was mounted. To try one, add --volumes.\n";
+    }
+    text
+}

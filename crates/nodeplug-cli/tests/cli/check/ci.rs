@@ -1,0 +1,97 @@
+//! What makes `check` a gate: its choice of cases, its exit status, JUnit, and `cargo test`.
+
+use std::fs;
+use std::process::Command;
+
+use nodeplug_diagnose::check::{Check, Verdict};
+use nodeplug_testkit::Process;
+
+use super::{cases_not_passed, check, example, seen_in};
+use crate::fixture::{Ran, Root};
+
+/// The plugin gets a warning from `sigterm`.
+fn check_with(flags: &str) -> Ran {
+    check(
+        flags,
+        &[&example("defective-plugin"), "{root}", "leaves-socket"],
+    )
+}
+
+#[test]
+fn only_the_chosen_case_is_shown_and_strict_fails_for_its_warning() {
+    let ran = check_with("-o json --only sigterm").ok();
+    assert_eq!(ran.json()["cases"].as_array().unwrap().len(), 1);
+
+    check_with("--only sigterm --strict").fails(1, "");
+}
+
+#[test]
+fn an_allowed_case_keeps_its_verdict_and_does_not_count() {
+    let ran = check_with("-o json --only sigterm --strict --allow sigterm").ok();
+
+    assert_eq!(cases_not_passed(&ran), ["warn sigterm"]);
+    assert_eq!(ran.json()["cases"][0]["allowed"], true);
+}
+
+#[test]
+fn a_mistyped_case_gives_no_verdict() {
+    check_with("--allow sigtrem").fails(2, "no case is named \"sigtrem\"");
+}
+
+#[test]
+fn a_chosen_case_that_cannot_run_fails_the_check() {
+    let ran = check_with("-o json --only volume-data").fails(1, "");
+    assert!(seen_in(&ran, "volume-data").contains("--volumes"));
+}
+
+#[test]
+fn a_failed_handshake_is_shown_though_it_was_not_chosen() {
+    let command = [&example("defective-plugin"), "{root}", "invalid-name"];
+    let ran = check("-o json --only sigterm", &command).fails(1, "");
+    assert_eq!(cases_not_passed(&ran), ["fail name", "skip sigterm"]);
+}
+
+#[test]
+fn the_junit_report_fails_what_fails_the_check() {
+    let root = Root::new();
+    let file = root.path("report.xml");
+    let junit_with = |flags: &str| {
+        check_with(&format!("{flags} --junit {}", file.display()));
+        let report =
+            quick_junit::Report::deserialize_from_str(&fs::read_to_string(&file).unwrap()).unwrap();
+        assert_eq!(report.test_suites[0].name.as_str(), "a");
+        (report.tests, report.failures)
+    };
+
+    assert_eq!(junit_with("--only name,sigterm"), (2, 0));
+    assert_eq!(junit_with("--only name,sigterm --strict"), (2, 1));
+}
+
+#[test]
+fn a_check_in_a_test_ends_the_plugins_daemon_and_no_other_child() {
+    let mut bystander = Process::spawn(Command::new("sleep").arg("600"));
+    let root = Root::new();
+    let pid_file = root.path("pid");
+    let script = format!(
+        "setsid sleep 600 & echo $! >{}; exec {} {{root}} leaves-socket",
+        pid_file.display(),
+        example("defective-plugin")
+    );
+
+    let check = Check::in_temporary_root(["sh", "-c", &script]).only("sigterm");
+    let report = check.strict(true).run_in_test().unwrap();
+
+    assert_eq!(report.cases()[0].verdict(), Verdict::Warn);
+    assert!(!report.is_success());
+    assert!(
+        report
+            .to_string()
+            .contains("sigterm for a: it leaves its socket"),
+        "{report}"
+    );
+    assert!(bystander.is_running());
+    // A process that has ended has no command line, even while nobody has reaped it.
+    let daemon = fs::read_to_string(pid_file).unwrap();
+    let line = fs::read(format!("/proc/{}/cmdline", daemon.trim())).unwrap_or_default();
+    assert_eq!(line, b"");
+}

@@ -1,0 +1,93 @@
+//! A plugin's image under real Podman: signals reach it, and no container is left.
+
+use std::process::Command;
+
+use nodeplug_testkit::isolation::in_lab;
+use nodeplug_testkit::{Process, eventually};
+use rustix::process::Signal;
+
+use super::{cases_not_passed, check, example, seen_in};
+use crate::fixture::{NODEPLUG, Ran, Root};
+
+const IMAGE: &str = "lab.invalid/plugin:1";
+
+fn containers() -> String {
+    let listing = ["ps", "--all", "--quiet"];
+    Ran::of(Command::new("podman").args(listing)).ok().stdout
+}
+
+/// Runs a test with an image whose entry point is `program`.
+fn with_image_of(program: &str, test: impl FnOnce()) {
+    in_lab(&["--podman"], || {
+        Ran::of(Command::new("lab-image").args([IMAGE, program])).ok();
+        test();
+        assert_eq!(containers(), "");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_driver_that_expects_the_kubelets_own_paths_passes_every_case() {
+    with_image_of(NODEPLUG, || {
+        let flags = format!("-o json --timeout 30s --strict --image {IMAGE}");
+
+        let ran = check(&flags, &["--root-dir", "/var/lib/kubelet", "mock", "csi"]).ok();
+
+        assert_eq!(seen_in(&ran, "kill-9"), "registers again");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_driver_in_a_container_mounts_a_volume() {
+    with_image_of(NODEPLUG, || {
+        let flags = format!(
+            "-o json --timeout 30s --image {IMAGE} --csi-endpoint {{root}}/csi.sock --volumes \
+             --only volume-data,volume-kill,volume-cleanup"
+        );
+        let arguments = [
+            "--root-dir",
+            "{root}",
+            "mock",
+            "csi",
+            "--endpoint",
+            "{root}/csi.sock",
+        ];
+
+        let ran = check(&flags, &arguments).ok();
+
+        assert_eq!(cases_not_passed(&ran), [""; 0]);
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_plain_podman_run_is_really_killed() {
+    with_image_of(&example("defective-plugin"), || {
+        let line = format!(
+            "podman run --rm -v {{root}}:{{root}} {IMAGE} {{root}} trips-over-stale-socket"
+        );
+
+        let ran = check(
+            "-o json --timeout 30s --only kill-9",
+            &Vec::from_iter(line.split(' ')),
+        );
+
+        assert_eq!(cases_not_passed(&ran), ["fail kill-9"], "{ran:?}");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn an_interrupt_leaves_no_container() {
+    with_image_of("/bin/sleep", || {
+        let root = Root::new();
+        let line = format!("check --timeout 1m --image {IMAGE} -- 600");
+        let mut check = Process::spawn(&mut root.command(&line));
+        eventually("there is a container", || !containers().is_empty());
+
+        check.signal(Signal::INT);
+
+        assert_eq!(check.wait(), Some(2));
+    });
+}

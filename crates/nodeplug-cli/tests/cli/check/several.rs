@@ -1,0 +1,110 @@
+//! A command that starts several plugins, or several processes for one.
+
+use nodeplug_testkit::isolation::own_program;
+use serde_json::json;
+
+use super::{cases_not_passed, check, example, seen_in};
+use crate::fixture::{NODEPLUG, Ran};
+
+fn mock(name: &str) -> String {
+    format!("{NODEPLUG} --root-dir {{root}} mock device --kubelet-socket --name {name}")
+}
+
+fn check_script(flags: &str, script: &str) -> Ran {
+    check(&format!("-o json {flags}"), &["sh", "-c", script])
+}
+
+/// Each case that did not pass, as `plugin case`.
+fn blamed(ran: &Ran) -> Vec<String> {
+    let cases = ran.json()["cases"].as_array().unwrap().clone();
+    let not_passed = cases.iter().filter(|case| case["result"] != "pass");
+    let line = |case: &serde_json::Value| format!("{} {}", case["plugin"]["name"], case["name"]);
+    not_passed.map(|case| line(case).replace('"', "")).collect()
+}
+
+#[test]
+fn each_plugin_gets_its_own_verdicts() {
+    let defective = example("defective-plugin");
+    let script = format!(
+        "{} & exec {defective} {{root}} ignores-stream",
+        mock("example.com/b")
+    );
+
+    let ran = check_script("--plugins 2 --only dropped-stream,kill-9", &script).ok();
+
+    assert_eq!(blamed(&ran), ["example.com/a dropped-stream"]);
+    assert_eq!(ran.json()["cases"].as_array().unwrap().len(), 4);
+    let plugin = |name| json!({"type": "DevicePlugin", "name": name});
+    assert_eq!(
+        ran.json()["plugins"],
+        json!([plugin("example.com/a"), plugin("example.com/b")])
+    );
+}
+
+#[test]
+fn a_second_resource_with_a_refused_name_fails_alone() {
+    let script = format!(
+        "{} & exec {}",
+        mock("kubernetes.io/b"),
+        mock("example.com/a")
+    );
+
+    let ran = check_script("--plugins 2 --only name,kubelet-restart", &script).fails(1, "");
+
+    assert_eq!(blamed(&ran), ["kubernetes.io/b name"]);
+}
+
+#[test]
+fn a_plugin_that_never_comes_fails_the_count() {
+    let ran = check_script(
+        "--plugins 2 --timeout 3s --only name",
+        &mock("example.com/a"),
+    );
+    assert!(seen_in(&ran.fails(1, ""), "registers").starts_with("1 of 2 plugins came"));
+}
+
+#[test]
+fn a_plugin_that_comes_late_is_named() {
+    // It comes once the kubelet has restarted, and so has removed this file's socket.
+    let script = format!(
+        "{} & until [ -S {{root}}/device-plugins/example.com_a.sock ]; do sleep 0.05; done
+         ln {{root}}/device-plugins/example.com_a.sock {{root}}/device-plugins/sign
+         while [ -S {{root}}/device-plugins/sign ]; do sleep 0.05; done; exec {}",
+        mock("example.com/a"),
+        mock("example.com/late")
+    );
+
+    let ran = check_script("--only registers,kubelet-restart,overlap", &script).ok();
+
+    assert_eq!(blamed(&ran), ["example.com/late registers"]);
+}
+
+/// The registrar of the new instance finds the old driver, long before its own serves.
+#[test]
+fn an_overlap_waits_for_a_driver_that_is_slower_than_its_registrar() {
+    let script = format!(
+        "S={{root}}/plugins/csi.sock
+         (sleep 1; exec {NODEPLUG} --root-dir {{root}} mock csi --endpoint $S) &
+         exec {} -csi-address $S -kubelet-registration-path $S \
+             -plugin-registration-path {{root}}/plugins_registry",
+        own_program("nodeplug-registrar").display()
+    );
+
+    let ran = check_script("--only overlap", &script).ok();
+
+    assert_eq!(cases_not_passed(&ran), [""; 0]);
+}
+
+#[test]
+fn a_plugin_that_no_signal_reaches_is_skipped() {
+    let defective = example("defective-plugin");
+    let script = format!("setsid {defective} {{root}} leaves-socket & exec sleep 600");
+
+    let ran = check_script("--only sigterm", &script).fails(1, "");
+
+    assert_eq!(cases_not_passed(&ran), ["skip sigterm"]);
+    assert!(
+        seen_in(&ran, "sigterm").starts_with("defective-plugin (process"),
+        "{ran:?}"
+    );
+}

@@ -1,0 +1,148 @@
+//! A CSI driver with one defect, for the tests of `nodeplug check --volumes`:
+//! `defective-driver ROOT DEFECT`. It serves `ROOT/csi.sock`, and links where others mount.
+#![allow(clippy::unwrap_used, reason = "tests")]
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use clap::{Parser, ValueEnum};
+use nodeplug_sdk::csi::{
+    Capability, Created, Driver, NewVolume, NodeInfo, Service, Target, Volume,
+};
+use nodeplug_sdk::{Endpoint, Failure};
+
+#[derive(Parser)]
+struct Args {
+    root: PathBuf,
+    defect: Defect,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Defect {
+    None,
+    /// Its publish succeeds, and does nothing.
+    MountsNothing,
+    /// It promises stats, and has none.
+    LacksStats,
+    /// A publish that is repeated fails.
+    PublishesOnce,
+    /// Each target gets an empty directory.
+    LosesData,
+    IgnoresReadOnly,
+    /// It unpublishes only what this process has published.
+    ForgetsMounts,
+    /// It leaves a directory with a file in place of the target.
+    LeavesFile,
+    /// Its first publish does its work, and then never answers.
+    Hangs,
+    /// It quotes the secrets with which it fails.
+    QuotesSecrets,
+}
+
+struct Links {
+    args: Args,
+    published: Mutex<HashSet<PathBuf>>,
+}
+
+impl Links {
+    fn has(&self, defect: Defect) -> bool {
+        self.args.defect == defect
+    }
+
+    fn dir_of(&self, id: &str) -> PathBuf {
+        self.args.root.join("disks").join(id)
+    }
+
+    fn source(&self, volume: &Volume, target: &Target) -> PathBuf {
+        if target.is_read_only() && !self.has(Defect::IgnoresReadOnly) {
+            // Not even root can make a file there.
+            return "/proc".into();
+        }
+        let dir = self.dir_of(volume.id());
+        if self.has(Defect::LosesData) {
+            return tempfile::tempdir_in(dir).unwrap().keep();
+        }
+        dir
+    }
+}
+
+impl Driver for Links {
+    fn capabilities(&self) -> &[Capability] {
+        match self.args.defect {
+            Defect::LacksStats => &[Capability::Create, Capability::Stats],
+            _ => &[Capability::Create],
+        }
+    }
+
+    async fn node_info(&self) -> Result<NodeInfo, Failure> {
+        Ok(NodeInfo::new("n"))
+    }
+
+    async fn create(&self, volume: NewVolume) -> Result<Created, Failure> {
+        if self.has(Defect::QuotesSecrets) {
+            return Err(Failure::permission_denied(format!(
+                "wrong: {:?}",
+                volume.secrets()
+            )));
+        }
+        fs::create_dir_all(self.dir_of(volume.name()))?;
+        Ok(Created::new(volume.name()))
+    }
+
+    async fn delete(&self, volume: Volume) -> Result<(), Failure> {
+        let _ = fs::remove_dir_all(self.dir_of(volume.id()));
+        Ok(())
+    }
+
+    async fn publish(&self, volume: Volume, target: Target) -> Result<(), Failure> {
+        let is_new = self.published.lock().unwrap().insert(target.path().into());
+        if !is_new && self.has(Defect::PublishesOnce) {
+            return Err(Failure::internal("file exists"));
+        }
+        if is_new && !self.has(Defect::MountsNothing) {
+            symlink(self.source(&volume, &target), target.path())?;
+        }
+        if self.has(Defect::Hangs) {
+            fs::write(
+                self.args.root.join("hangs"),
+                target.path().to_str().unwrap(),
+            )?;
+            std::future::pending::<()>().await;
+        }
+        Ok(())
+    }
+
+    async fn unpublish(&self, _: Volume, target: PathBuf) -> Result<(), Failure> {
+        let is_known = self.published.lock().unwrap().contains(&target);
+        if !is_known
+            && self.has(Defect::ForgetsMounts)
+            && !self.args.root.join("has-refused").exists()
+        {
+            // It gives in at the second try, so that the check can clean up.
+            fs::write(self.args.root.join("has-refused"), "")?;
+            return Err(Failure::internal("no such mount"));
+        }
+        let _ = fs::remove_file(&target);
+        if self.has(Defect::LeavesFile) {
+            fs::create_dir_all(&target)?;
+            fs::write(target.join("lock"), "")?;
+        }
+        Ok(())
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let args = Args::parse();
+    let stop = nodeplug_wire::signals::termination().unwrap();
+    let path = args.root.join("csi.sock");
+    let driver = Links {
+        args,
+        published: Mutex::default(),
+    };
+    let endpoint = Endpoint::new(path, Service::new("links.example.com", "1", driver));
+    endpoint.run(stop.cancelled()).await.unwrap();
+}

@@ -1,0 +1,76 @@
+//! The case that a CSI driver has the calls for mounting. It asks for no volume, and so changes
+//! nothing.
+
+use std::time::Duration;
+
+use nodeplug_wire::client::{self, Client, ErrorKind, VolumeCall};
+use nodeplug_wire::proto::csi_volumes::node_service_capability::rpc::Type;
+use nodeplug_wire::proto::csi_volumes::volume_capability::access_mode::Mode;
+use nodeplug_wire::proto::csi_volumes::volume_capability::{AccessMode, AccessType};
+use nodeplug_wire::proto::csi_volumes::{
+    NodeGetCapabilitiesRequest, NodePublishVolumeRequest, NodeStageVolumeRequest,
+    NodeUnpublishVolumeRequest, NodeUnstageVolumeRequest, VolumeCapability,
+};
+use nodeplug_wire::text::with_causes;
+
+use crate::check::kubelet::Plugin;
+use crate::check::report::{Definition, Observation};
+
+pub(super) const NODE_CALLS: Definition = Definition {
+    name: "node-calls",
+    why: "The kubelet makes these calls for every volume.",
+};
+
+pub(super) async fn node_calls(plugin: &Plugin, timeout: Duration) -> Observation {
+    match try_calls(plugin, timeout).await {
+        Ok(()) => Observation::pass("has the calls for mounting"),
+        Err(observation) => observation,
+    }
+}
+
+async fn try_calls(plugin: &Plugin, timeout: Duration) -> Result<(), Observation> {
+    let failed = |error: client::Error| Observation::fail(with_causes(&error));
+    let client = plugin.connect(timeout).await.map_err(failed)?;
+    let reply = client.call_for_volume(NodeGetCapabilitiesRequest {}).await;
+    let capabilities = reply.map_err(failed)?.capabilities;
+
+    // Many drivers read this before they look for the volume's ID.
+    let capability = VolumeCapability {
+        access_mode: Some(AccessMode {
+            mode: Mode::SingleNodeWriter.into(),
+        }),
+        access_type: Some(AccessType::Mount(Default::default())),
+    };
+    let publish = NodePublishVolumeRequest {
+        volume_capability: Some(capability.clone()),
+        ..Default::default()
+    };
+    expect_method(&client, publish).await?;
+    expect_method(&client, NodeUnpublishVolumeRequest::default()).await?;
+
+    let mut calls = capabilities.iter().filter_map(|capability| capability.rpc);
+    if calls.any(|call| call.r#type() == Type::StageUnstageVolume) {
+        let stage = NodeStageVolumeRequest {
+            volume_capability: Some(capability),
+            ..Default::default()
+        };
+        expect_method(&client, stage).await?;
+        expect_method(&client, NodeUnstageVolumeRequest::default()).await?;
+    }
+    Ok(())
+}
+
+/// Any answer will do but that there is no such method.
+async fn expect_method(client: &Client, request: impl VolumeCall) -> Result<(), Observation> {
+    let Err(error) = client.call_for_volume(request).await else {
+        return Ok(());
+    };
+    match error.kind() {
+        ErrorKind::Refused => Ok(()),
+        ErrorKind::Unimplemented => Err(Observation::fail(error)),
+        // No kubelet sends such a request.
+        _ => Err(Observation::warn(format!(
+            "for a request with no volume, {error}"
+        ))),
+    }
+}

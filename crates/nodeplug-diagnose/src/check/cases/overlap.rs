@@ -1,0 +1,199 @@
+//! The cases of a rolling update in which the new instance starts before the old one stops.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::time::Duration;
+
+use nodeplug_wire::is_listening;
+use nodeplug_wire::proto::registration::DRA_PLUGIN;
+use tokio::time::sleep;
+
+use super::disturbance::{Observations, Stop, for_each};
+use crate::check::harness::{Harness, OPTIONAL_WAIT, Plugins, check_ended};
+use crate::check::kubelet::{Identity, Mechanism, Plugin};
+use crate::check::report::{Definition, Observation};
+
+/// Some plugins name their socket by the second in which they start. No real update is so quick
+/// that two instances get the same name.
+const TIME_BETWEEN_STARTS: Duration = Duration::from_secs(1);
+/// How long to see what a plugin makes of a refusal that comes after it is registered.
+const AFTERMATH: Duration = Duration::from_secs(1);
+
+const OLD_KUBELETS: &str = "up to 1.34";
+const NEW_KUBELETS: &str = "after 1.34";
+
+pub(super) const OVERLAP: Definition = Definition {
+    name: "overlap",
+    why: "With maxSurge, the old pod stops after the new one has started.",
+};
+
+pub(super) async fn overlap(harness: &mut Harness) -> Result<Observations, Stop> {
+    let old = start_successor(harness).await?;
+    if let Some(observations) = judge_early_exit(harness, "while the first runs") {
+        return Ok(observations);
+    }
+
+    // A new instance may rightly wait for the old one to leave.
+    let wait = if harness.has_all() {
+        OPTIONAL_WAIT
+    } else {
+        harness.timeout
+    };
+    let had_open_stream: Vec<_> = old.values().map(Plugin::has_open_stream).collect();
+    stop_predecessor(harness, &old).await?;
+
+    let mut losses = BTreeMap::new();
+    for ((identity, old), had_open_stream) in old.iter().zip(had_open_stream) {
+        if let Some(new) = harness.registered.get(identity)
+            && let Some(loss) = loss_by_name(old, new, had_open_stream)
+        {
+            harness.registered.remove(identity);
+            losses.insert(identity.clone(), loss);
+        }
+    }
+    harness
+        .wait_until(harness.timeout.min(wait), is_served)
+        .await;
+
+    let observations = for_each(harness, |identity| match harness.registered.get(identity) {
+        Some(new) if is_served(new) => Observation::pass("the new instance stays registered"),
+        Some(new) => Observation::warn(lost_socket(&old[identity], new)),
+        None => match losses.get(identity) {
+            Some(loss) => loss.clone(),
+            None => Observation::warn(harness.why_not(Some(identity))),
+        },
+    });
+    harness.registered.retain(|_, plugin| is_served(plugin));
+    Ok(observations)
+}
+
+/// The kubelet drops a plugin by its name, whoever has registered under that since.
+fn loss_by_name(old: &Plugin, new: &Plugin, had_open_stream: bool) -> Option<Observation> {
+    match old.mechanism {
+        Mechanism::KubeletSocket if had_open_stream => {
+            let seen = "the end of the old stream takes the devices offline, and the new instance \
+                        does not register again";
+            Some(Observation::warn(seen).on_kubelets(OLD_KUBELETS))
+        }
+        Mechanism::Watcher
+            if old.info.r#type != DRA_PLUGIN
+                && old.socket != new.socket
+                && !old.socket.exists() =>
+        {
+            Some(Observation::warn(format!(
+                "each instance has a socket of its own, and when {} goes, the kubelet drops the \
+                 plugin by its name",
+                old.socket.display()
+            )))
+        }
+        _ => None,
+    }
+}
+
+fn is_served(plugin: &Plugin) -> bool {
+    match plugin.mechanism {
+        // The kubelet makes all its calls on the connection of the stream.
+        Mechanism::KubeletSocket => !plugin.has_lost_stream(),
+        _ => {
+            plugin.still_has(&plugin.socket)
+                && is_listening(&plugin.socket)
+                && is_listening(plugin.endpoint())
+        }
+    }
+}
+
+fn lost_socket(old: &Plugin, new: &Plugin) -> String {
+    if new.mechanism == Mechanism::KubeletSocket {
+        return "the new instance ends its stream when the old one stops".into();
+    }
+
+    let mut losses = Vec::new();
+    for path in new.paths().filter(|path| !is_listening(path)) {
+        // A server removes its socket by the path, whoever has bound that since.
+        losses.push(match old.server_of(path) {
+            Some(server) if !path.exists() => format!(
+                "the new instance's {} was removed when the old {}, which had served that path, \
+                 stopped",
+                path.display(),
+                server.program
+            ),
+            _ => format!(
+                "nothing serves {} once the old instance has stopped",
+                path.display()
+            ),
+        });
+    }
+    losses.join("; ")
+}
+
+pub(super) const SECOND_REGISTER: Definition = Definition {
+    name: "second-register",
+    why: "Newer kubelets refuse a Register for a socket whose stream is open, as the old pod's is \
+          with maxSurge.",
+};
+
+pub(super) async fn second_register(harness: &mut Harness) -> Result<Observations, Stop> {
+    harness.kubelet.socket().refuse_second_call(true);
+    let result = overlap_with_refusals(harness).await;
+    harness.kubelet.socket().refuse_second_call(false);
+
+    let on_new_kubelets = |(identity, observation): (Identity, Observation)| {
+        (identity, observation.on_kubelets(NEW_KUBELETS))
+    };
+    Ok(result?.into_iter().map(on_new_kubelets).collect())
+}
+
+async fn overlap_with_refusals(harness: &mut Harness) -> Result<Observations, Stop> {
+    let old = start_successor(harness).await?;
+    if let Some(observations) = judge_early_exit(harness, "while the first runs") {
+        return Ok(observations);
+    }
+    stop_predecessor(harness, &old).await?;
+    drop(old);
+
+    sleep(AFTERMATH).await;
+    harness.wait_until(harness.timeout, is_served).await;
+    if let Some(observations) = judge_early_exit(harness, "once the first has stopped") {
+        return Ok(observations);
+    }
+
+    harness.registered.retain(|_, plugin| is_served(plugin));
+    Ok(for_each(harness, |identity| {
+        if harness.registered.contains_key(identity) {
+            Observation::pass("the new instance gets registered")
+        } else {
+            Observation::warn("the new instance does not call again after its Register is refused")
+        }
+    }))
+}
+
+/// Starts a second instance, and waits for it as a rolling update waits for a pod: until each of
+/// its processes serves. Gives the old instance's plugins, whose streams stay open.
+async fn start_successor(harness: &mut Harness) -> Result<Plugins, Stop> {
+    sleep(TIME_BETWEEN_STARTS).await;
+    let old = mem::take(&mut harness.registered);
+    harness.start_plugin()?;
+
+    // A registrar may register before its driver serves, on the word of the old driver.
+    let has_own_endpoint = |new: &Plugin| {
+        let is_old = old[&new.identity()].still_has(new.endpoint());
+        !is_old && is_listening(new.endpoint())
+    };
+    let wait = harness.timeout.min(2 * harness.start_time + OPTIONAL_WAIT);
+    harness.wait_until(wait, has_own_endpoint).await;
+    Ok(old)
+}
+
+async fn stop_predecessor(harness: &mut Harness, old: &Plugins) -> Result<(), Stop> {
+    harness.instances.remove_oldest().await;
+    let servers: Vec<_> = old.values().flat_map(Plugin::servers).cloned().collect();
+    Ok(check_ended(&servers).await?)
+}
+
+fn judge_early_exit(harness: &mut Harness, when: &str) -> Option<Observations> {
+    let status = harness.instances.exit_status_of_newest()?;
+    harness.keep_last_output();
+    harness.registered.clear();
+    let seen = format!("a second instance exits ({status}) {when}");
+    Some(for_each(harness, |_| Observation::warn(&seen)))
+}

@@ -1,0 +1,61 @@
+//! A way to call the driver that is being checked, with the requests of a real host.
+
+use std::future::pending;
+use std::path::Path;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use nodeplug::{Host, csi};
+use nodeplug_wire::text::with_causes;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::instrument::WithSubscriber;
+use tracing::subscriber::NoSubscriber;
+
+/// A host of our own, which has this one driver. It does not outlast a restart of the driver.
+pub(super) struct Driver {
+    pub(super) client: csi::Client,
+    pub(super) node_id: String,
+    pub(super) can: csi::Capabilities,
+    _host: AbortOnDropHandle<()>,
+}
+
+impl Driver {
+    /// `empty_dir` is where that host looks for other plugins, and finds none.
+    pub(super) async fn connect(
+        name: &str,
+        endpoint: &Path,
+        empty_dir: &Path,
+        wait: Duration,
+    ) -> Result<Self, String> {
+        let drivers = csi::Drivers::new();
+        let host = Host::builder(empty_dir)
+            .handler(csi::PLUGIN_TYPE, drivers.clone())
+            .csi_endpoint(endpoint)
+            .build()
+            .map_err(|error| with_causes(&error))?;
+        let registry = host.registry();
+        // Its log would read as if the plugin had registered. If it fails, it has no driver, which
+        // is reported below.
+        let running = host.run(pending()).with_subscriber(NoSubscriber::new());
+        let host = AbortOnDropHandle::new(tokio::spawn(running.map(drop)));
+
+        let _ = timeout(wait, registry.wait_for(csi::PLUGIN_TYPE, name)).await;
+        let Some(driver) = drivers.get(name) else {
+            return Err(format!(
+                "{} does not answer as the driver {name}",
+                endpoint.display()
+            ));
+        };
+        let client = drivers.client(name);
+        Ok(Self {
+            can: client
+                .capabilities()
+                .await
+                .map_err(|error| error.to_string())?,
+            node_id: driver.node_id().to_owned(),
+            client,
+            _host: host,
+        })
+    }
+}

@@ -1,0 +1,287 @@
+//! The cases that take a real volume through a CSI driver. One [`Trial`] serves them all.
+
+mod driver;
+mod settings;
+mod trial;
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use nodeplug::volume::places::Content;
+use nodeplug_wire::disk;
+use nodeplug_wire::proto::registration::CSI_PLUGIN;
+pub use settings::Volumes;
+use trial::Outcome;
+pub(crate) use trial::Trial;
+
+use crate::check::harness::Harness;
+use crate::check::kubelet::Identity;
+use crate::check::report::{Definition, Observation, Report};
+use crate::error::Step;
+
+pub(super) const LIFECYCLE: Definition = Definition {
+    name: "volume-lifecycle",
+    why: "Kubernetes makes each call that the driver's capabilities promise.",
+};
+
+pub(super) const REPEAT: Definition = Definition {
+    name: "volume-repeat",
+    why: "After a timeout or a restart, Kubernetes repeats a call until it succeeds.",
+};
+
+pub(super) const DATA: Definition = Definition {
+    name: "volume-data",
+    why: "A pod that is made anew gets a new target, and expects its data there.",
+};
+
+pub(super) const READ_ONLY: Definition = Definition {
+    name: "volume-read-only",
+    why: "CSI requires it, and not every caller guards the target itself.",
+};
+
+pub(super) const KILL: Definition = Definition {
+    name: "volume-kill",
+    why: "A driver restarts under its mounts at each update, and a pod ends only once its volumes \
+          are unpublished.",
+};
+
+pub(super) const CLEANUP: Definition = Definition {
+    name: "volume-cleanup",
+    why: "The kubelet cannot remove a pod's directory while anything is left in it.",
+};
+
+const CASES: [Definition; 6] = [LIFECYCLE, REPEAT, DATA, READ_ONLY, KILL, CLEANUP];
+const DATA_TEXT: &[u8] = b"Written by nodeplug check. It may be deleted.\n";
+
+/// What has been seen for each of [`CASES`], by its name.
+type Seen = Vec<(&'static str, Observation)>;
+
+/// Tries a volume on each CSI driver. `slot` holds the trial for as long as there is one.
+pub(super) async fn run(
+    harness: &mut Harness,
+    settings: &Volumes,
+    slot: &mut Option<Trial>,
+    report: &mut Report,
+) -> Result<(), Step> {
+    if !CASES.iter().any(|&case| report.includes(case)) {
+        return Ok(());
+    }
+    let drivers = harness
+        .registered
+        .iter()
+        .filter(|(plugin, _)| plugin.plugin_type == CSI_PLUGIN);
+    let drivers: Vec<_> = drivers
+        .map(|(identity, plugin)| (identity.clone(), plugin.endpoint().to_owned()))
+        .collect();
+    if drivers.is_empty() {
+        let seen = "volumes were asked for, and no CSI driver is registered";
+        report.record_for_command(LIFECYCLE, Observation::fail(seen));
+    }
+
+    for (identity, endpoint) in drivers {
+        let root = harness.kubelet.root().dir();
+        let seen =
+            match Trial::begin(settings, &identity.name, &endpoint, root, harness.timeout).await {
+                Ok(trial) => judge(harness, slot.insert(trial), report).await?,
+                Err(reason) => vec![(LIFECYCLE.name, Observation::fail(reason))],
+            };
+        *slot = None;
+        record(&identity, seen, report);
+    }
+    Ok(())
+}
+
+fn record(identity: &Identity, seen: Seen, report: &mut Report) {
+    for case in CASES {
+        let of_case = seen.iter().filter(|(name, _)| *name == case.name);
+        let worst = Observation::worst(of_case.map(|(_, observation)| observation.clone()));
+        let unreached = || Observation::skip("the volume did not get that far");
+        report.record(identity, case, worst.unwrap_or_else(unreached));
+    }
+}
+
+async fn judge(harness: &mut Harness, trial: &mut Trial, report: &Report) -> Result<Seen, Step> {
+    if !trial.has_a_volume_to_try() {
+        let seen = "the driver makes no volumes; name one that exists with --handle";
+        return Ok(vec![(LIFECYCLE.name, Observation::fail(seen))]);
+    }
+
+    let mut seen = Seen::new();
+    let used = use_volume(trial, report, &mut seen).await;
+    match &used {
+        Ok(()) if report.includes(KILL) => seen.push((KILL.name, kill(harness, trial).await?)),
+        Ok(()) => {}
+        Err(reason) => seen.push((LIFECYCLE.name, Observation::fail(reason))),
+    }
+
+    let undone = trial.undo().await;
+    let calls = trial.calls.join(", ");
+    seen.push((
+        LIFECYCLE.name,
+        match &undone {
+            Ok(()) => Observation::pass(calls),
+            Err(reason) => Observation::fail(reason),
+        },
+    ));
+
+    let repeats = trial.failed_repeats.iter();
+    seen.extend(repeats.map(|reason| {
+        (
+            REPEAT.name,
+            Observation::fail(format!("on a repeat, {reason}")),
+        )
+    }));
+    seen.extend(
+        trial
+            .remains()
+            .map(|remains| (CLEANUP.name, Observation::fail(remains))),
+    );
+    seen.extend(
+        trial
+            .leftovers
+            .iter()
+            .map(|leftover| (CLEANUP.name, leftover.clone())),
+    );
+    if used.is_ok() && undone.is_ok() {
+        seen.push((REPEAT.name, Observation::pass("each call succeeds twice")));
+        seen.push((CLEANUP.name, Observation::pass("no mount or file is left")));
+    }
+    Ok(seen)
+}
+
+/// Publishes the volume at one target after another. An error is one of the lifecycle.
+async fn use_volume(trial: &mut Trial, report: &Report, seen: &mut Seen) -> Outcome {
+    trial.set_up().await?;
+    let (first, content) = trial.publish(false).await?;
+    trial.use_capabilities(&first).await?;
+
+    let written = if content == Content::Files {
+        Err("the driver writes files to the target, and mounts nothing".into())
+    } else {
+        trial.may_have_file = true;
+        write(trial.file_in(&first))
+            .await
+            .map_err(|error| match error.kind() {
+                ErrorKind::PermissionDenied => format!("cannot write to it: {error}; run as root"),
+                _ => format!("cannot write to it: {error}"),
+            })
+    };
+    trial.unpublish().await?;
+
+    // Where no write succeeds, one that fails shows nothing.
+    if let Err(reason) = written {
+        seen.extend([DATA, READ_ONLY].map(|case| (case.name, Observation::skip(&reason))));
+        return Ok(());
+    }
+
+    let (second, _) = trial.publish(false).await?;
+    seen.push((
+        DATA.name,
+        match read(trial.file_in(&second)).await {
+            Ok(()) => Observation::pass("a file is there at a second target"),
+            Err(error) => Observation::fail(format!(
+                "at a second target, the file that was written gives: {error}"
+            )),
+        },
+    ));
+    trial.unpublish().await?;
+
+    if report.includes(READ_ONLY) {
+        seen.push((READ_ONLY.name, read_only(trial).await));
+        trial.unpublish().await?;
+    }
+    Ok(())
+}
+
+async fn read_only(trial: &mut Trial) -> Observation {
+    let target = match trial.publish(true).await {
+        Ok((target, _)) => target,
+        Err(reason) => return Observation::fail(reason),
+    };
+    match write(trial.file_in(&target)).await {
+        Ok(()) => Observation::fail("a read-only target can be written to"),
+        Err(error) if disk::is_hang(&error) => Observation::fail(error),
+        Err(error) => Observation::pass(format!("a write gives: {error}")),
+    }
+}
+
+async fn kill(harness: &mut Harness, trial: &mut Trial) -> Result<Observation, Step> {
+    let target = match trial.publish(false).await {
+        Ok((target, _)) => target,
+        Err(reason) => return Ok(Observation::fail(reason)),
+    };
+    let was_readable = read(trial.file_in(&target)).await.is_ok();
+
+    if let Err(survivor) = harness.kill_plugin().await {
+        return Ok(Observation::skip(survivor));
+    }
+    if let Err(reason) = restart(harness, trial).await? {
+        return Ok(Observation::fail(format!("after kill -9, {reason}")));
+    }
+
+    let still_readable = read(trial.file_in(&target)).await;
+    Ok(match (trial.unpublish().await, still_readable) {
+        (Err(reason), _) => Observation::fail(format!("after kill -9, {reason}")),
+        (Ok(()), Err(error)) if was_readable => {
+            Observation::warn(format!("the mount dies with the driver: {error}"))
+        }
+        (Ok(()), _) => Observation::pass("a new process unpublishes the volume"),
+    })
+}
+
+/// Starts a driver that has been killed, and connects the trial to it.
+async fn restart(harness: &mut Harness, trial: &mut Trial) -> Result<Outcome, Step> {
+    // Whether it gets past its old sockets is the matter of another case.
+    harness.kubelet.root().remove_stale_sockets();
+    harness.start_plugin()?;
+    harness.wait_for_all(harness.timeout).await;
+    Ok(trial.reconnect(harness.timeout).await)
+}
+
+impl Trial {
+    /// Undoes a trial that was interrupted, and says what is left.
+    pub(crate) async fn abandon(mut self, harness: &mut Harness) -> Option<String> {
+        // The interrupt may have come while the driver was down.
+        let mut result = if harness.instances.have_all_exited() {
+            restart(harness, &mut self)
+                .await
+                .unwrap_or_else(|error| Err(error.to_string()))
+        } else {
+            self.reconnect(harness.timeout).await
+        };
+        if result.is_ok() {
+            result = self.undo().await;
+        }
+        let (remains, reason) = (self.remains()?, result.err().unwrap_or_default());
+        Some(format!("{remains}: {reason}"))
+    }
+}
+
+async fn write(file: PathBuf) -> io::Result<()> {
+    on_volume(&file.clone(), move || {
+        let mut file = File::create(file)?;
+        file.write_all(DATA_TEXT)?;
+        file.sync_all()
+    })
+    .await
+}
+
+async fn read(file: PathBuf) -> io::Result<()> {
+    on_volume(&file.clone(), move || {
+        if fs::read(file)? != DATA_TEXT {
+            return Err(io::Error::other("other data"));
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn on_volume(
+    file: &Path,
+    call: impl FnOnce() -> io::Result<()> + Send + 'static,
+) -> io::Result<()> {
+    /// A volume on a network may be slow, but one that hangs must not hold the check.
+    const DEADLINE: std::time::Duration = std::time::Duration::from_secs(30);
+    disk::run_within(DEADLINE, file, call).await?
+}

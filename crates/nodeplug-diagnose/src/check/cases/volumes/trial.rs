@@ -1,0 +1,373 @@
+//! One volume on its way through a driver's calls, and back.
+//!
+//! Each call is made twice. What a call may do is noted before it, so that [`Trial::undo`] knows
+//! what to undo whenever the trial has stopped.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nodeplug::csi::{self, Attachment, Target, Volume};
+use nodeplug::volume::places::{self, Content};
+use nodeplug_wire::disk;
+
+use super::driver::Driver;
+use super::settings::Volumes;
+use crate::check::report::Observation;
+
+/// The failure of a call, or of a step around it, in words for the report.
+pub(super) type Outcome<T = ()> = Result<T, String>;
+
+pub(crate) struct Trial {
+    pub(super) settings: Volumes,
+    pub(super) driver_name: String,
+    pub(super) endpoint: PathBuf,
+    pub(super) driver: Driver,
+    /// It has the staging directory and each target, and names the volume and its one file.
+    dir: PathBuf,
+    name: String,
+
+    volume: Option<Volume>,
+    may_be_created: bool,
+    attachment: Option<Attachment>,
+    may_be_staged: bool,
+    /// The target that may be published.
+    target: Option<PathBuf>,
+    targets_made: usize,
+    pub(super) may_have_file: bool,
+
+    /// The calls that have succeeded, and of those, the ones whose repeat has not.
+    pub(super) calls: Vec<&'static str>,
+    pub(super) failed_repeats: Vec<String>,
+    /// What the calls that undo have left behind.
+    pub(super) leftovers: Vec<Observation>,
+}
+
+impl Trial {
+    /// Makes no volume yet.
+    pub(super) async fn begin(
+        settings: &Volumes,
+        name: &str,
+        endpoint: &Path,
+        root: &Path,
+        wait: Duration,
+    ) -> Outcome<Self> {
+        let own_name = format!("nodeplug-check-{:08x}", fastrand::u32(..));
+        // A driver's container sees mounts only below the kubelet's own directories.
+        let dir = root.join("pods").join(&own_name);
+        let driver = Driver::connect(name, endpoint, &dir.join("registry"), wait).await?;
+        Ok(Self {
+            settings: settings.clone(),
+            driver_name: name.to_owned(),
+            endpoint: endpoint.to_owned(),
+            driver,
+            dir,
+            name: own_name,
+            volume: settings.existing_volume(),
+            may_be_created: false,
+            attachment: None,
+            may_be_staged: false,
+            target: None,
+            targets_made: 0,
+            may_have_file: false,
+            calls: Vec::new(),
+            failed_repeats: Vec::new(),
+            leftovers: Vec::new(),
+        })
+    }
+
+    /// For when the driver has restarted.
+    pub(super) async fn reconnect(&mut self, wait: Duration) -> Outcome {
+        let registry = self.dir.join("registry");
+        self.driver = Driver::connect(&self.driver_name, &self.endpoint, &registry, wait).await?;
+        Ok(())
+    }
+
+    pub(super) fn has_a_volume_to_try(&self) -> bool {
+        self.volume.is_some() || self.driver.can.creates()
+    }
+
+    /// The file that the trial writes, as seen through a target.
+    pub(super) fn file_in(&self, target: &Path) -> PathBuf {
+        target.join(&self.name)
+    }
+
+    /// Takes the volume as far as its staging directory.
+    pub(super) async fn set_up(&mut self) -> Outcome {
+        let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
+        if self.volume.is_none() {
+            self.create().await?;
+        }
+        let volume = self.volume()?;
+
+        if self.driver.can.attaches() {
+            self.attachment = Some(Attachment::default());
+            let attach = || client.attach(&volume, &secrets);
+            self.attachment = Some(self.twice("ControllerPublishVolume", attach).await?);
+        }
+        if self.driver.can.stages() {
+            make_dir(&self.staging()).await?;
+            self.may_be_staged = true;
+            let target = self.way_to(Path::new(""));
+            self.twice("NodeStageVolume", || {
+                client.stage(&volume, &target, &secrets)
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn create(&mut self) -> Outcome {
+        let (client, new) = (&self.driver.client, self.settings.new_volume());
+        let create = || client.create(&self.name, &new, &self.settings.secrets);
+
+        self.may_be_created = true;
+        let volume = create().await.map_err(|error| {
+            self.may_be_created = error.kind() == csi::ErrorKind::Uncertain;
+            error.to_string()
+        })?;
+        self.volume = Some(volume.clone());
+        self.calls.push("CreateVolume");
+
+        match create().await {
+            Ok(second) if second.handle() == volume.handle() => {}
+            Ok(second) => {
+                let (first, other) = (volume.handle(), second.handle());
+                self.failed_repeats
+                    .push(format!("CreateVolume makes {first}, and then {other}"));
+                if let Err(error) = client.delete(&second, &self.settings.secrets).await {
+                    self.leftovers
+                        .push(Observation::fail(format!("{other} is left: {error}")));
+                }
+            }
+            Err(error) => self.failed_repeats.push(error.to_string()),
+        }
+        Ok(())
+    }
+
+    /// Publishes at a new target, and says what is there. No other target may be published.
+    pub(super) async fn publish(&mut self, is_read_only: bool) -> Outcome<(PathBuf, Content)> {
+        self.targets_made += 1;
+        let parent = self.dir.join(format!("target-{}", self.targets_made));
+        make_dir(&parent).await?;
+        let path = parent.join("mount");
+        self.target = Some(path.clone());
+
+        let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
+        let (volume, target) = (self.volume()?, self.way_to(&path).read_only(is_read_only));
+        self.twice("NodePublishVolume", || {
+            client.publish(&volume, &target, &secrets)
+        })
+        .await?;
+
+        match look(&path).await? {
+            Content::Missing | Content::Empty => Err(format!(
+                "NodePublishVolume succeeds, and nothing is mounted at {}. A driver in a \
+                 container needs bidirectional mount propagation",
+                path.display()
+            )),
+            content => Ok((path, content)),
+        }
+    }
+
+    /// Makes the other calls that the driver promises for a volume that is published at `path`.
+    pub(super) async fn use_capabilities(&mut self, path: &Path) -> Outcome {
+        let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
+        let (volume, target) = (self.volume()?, self.way_to(path));
+        if self.driver.can.has_stats() {
+            self.twice("NodeGetVolumeStats", || client.stats(&volume, &target))
+                .await?;
+        }
+        if !self.may_be_created {
+            return Ok(());
+        }
+
+        let size = self
+            .settings
+            .bytes()
+            .max(volume.capacity().unwrap_or(0))
+            .saturating_mul(2);
+        let mut needs_node = true;
+        if self.driver.can.expands() {
+            let expand = || client.expand(&volume, size, &secrets);
+            needs_node = self
+                .twice("ControllerExpandVolume", expand)
+                .await?
+                .needs_node();
+        }
+        if needs_node && self.driver.can.expands_on_node() {
+            let expand = || client.expand_on_node(&volume, &target, size, &secrets);
+            self.twice("NodeExpandVolume", expand).await?;
+        }
+        Ok(())
+    }
+
+    /// Fails if the target is still mounted, since no further step is safe then.
+    pub(super) async fn unpublish(&mut self) -> Outcome {
+        let Some(path) = self.target.clone() else {
+            return Ok(());
+        };
+        let client = self.driver.client.clone();
+        let (volume, target) = (self.volume()?, self.way_to(&path));
+        let result = self
+            .twice("NodeUnpublishVolume", || client.unpublish(&volume, &target))
+            .await;
+
+        // A driver may refuse to undo a publish that has failed.
+        let content = look(&path).await?;
+        if !content.is_mounted() {
+            self.target = None;
+        }
+        result?;
+        self.note_leftover("NodeUnpublishVolume", &path, content)
+    }
+
+    /// Undoes all that may have been done, and stops at the first step that fails.
+    pub(crate) async fn undo(&mut self) -> Outcome {
+        if self.may_be_created && self.volume.is_none() {
+            // Only a repeat reveals the handle.
+            self.create().await?;
+        }
+        // The user's volume keeps nothing of ours. A failure here must not leave it mounted.
+        let removed = self.remove_file().await;
+        self.unpublish().await?;
+
+        let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
+        if self.may_be_staged {
+            let (volume, target) = (self.volume()?, self.way_to(Path::new("")));
+            self.twice("NodeUnstageVolume", || client.unstage(&volume, &target))
+                .await?;
+            let staging = self.staging();
+            match look(&staging).await? {
+                // The directory is the caller's.
+                Content::Empty => {}
+                content => self.note_leftover("NodeUnstageVolume", &staging, content)?,
+            }
+            self.may_be_staged = false;
+        }
+        if self.attachment.is_some() {
+            let (volume, node_id) = (self.volume()?, self.driver.node_id.clone());
+            let detach = || client.detach(&volume, &node_id, &secrets);
+            self.twice("ControllerUnpublishVolume", detach).await?;
+            self.attachment = None;
+        }
+        if self.may_be_created {
+            let volume = self.volume()?;
+            self.twice("DeleteVolume", || client.delete(&volume, &secrets))
+                .await?;
+            (self.may_be_created, self.volume) = (false, None);
+        }
+        remove_empty_dirs(&self.dir);
+        removed
+    }
+
+    async fn remove_file(&mut self) -> Outcome {
+        if !self.may_have_file || self.may_be_created {
+            return Ok(());
+        }
+        self.unpublish().await?;
+        let (target, _) = self.publish(false).await?;
+        let file = self.file_in(&target);
+        // It is not there if the write has failed.
+        let _ = disk::run(&target, move || fs::remove_file(file)).await;
+        self.may_have_file = false;
+        Ok(())
+    }
+
+    /// What somebody has to undo by hand, if anything.
+    pub(crate) fn remains(&self) -> Option<String> {
+        let handle = self
+            .volume
+            .as_ref()
+            .map_or(self.name.as_str(), Volume::handle);
+        let mut remains = Vec::new();
+        remains.extend(
+            self.target
+                .iter()
+                .map(|path| format!("published at {}", path.display())),
+        );
+        if self.may_be_staged {
+            remains.push(format!("staged at {}", self.staging().display()));
+        }
+        if self.attachment.is_some() {
+            remains.push("attached".into());
+        }
+        if self.may_be_created {
+            remains.push("not deleted".into());
+        } else if self.may_have_file && self.settings.existing_volume().is_some() {
+            remains.push(format!("left with the file {}", self.name));
+        }
+        (!remains.is_empty())
+            .then(|| format!("the volume {handle} may be {}", remains.join(", and ")))
+    }
+
+    async fn twice<T, F>(&mut self, method: &'static str, call: impl Fn() -> F) -> Outcome<T>
+    where
+        F: Future<Output = Result<T, csi::Error>>,
+    {
+        let answer = call().await.map_err(|error| error.to_string())?;
+        if !self.calls.contains(&method) {
+            self.calls.push(method);
+        }
+        if let Err(error) = call().await {
+            self.failed_repeats.push(error.to_string());
+        }
+        Ok(answer)
+    }
+
+    fn note_leftover(&mut self, method: &str, path: &Path, content: Content) -> Outcome {
+        let path = path.display();
+        match content {
+            Content::Missing => {}
+            Content::Empty => {
+                let seen = format!("{method} leaves the directory {path}, which CSI has it remove");
+                self.leftovers.push(Observation::warn(seen));
+            }
+            Content::Files => {
+                self.leftovers.push(Observation::fail(format!(
+                    "{method} leaves files in {path}"
+                )));
+            }
+            Content::MountPoint | Content::Symlink => {
+                return Err(format!("{method} succeeds, and leaves {path} mounted"));
+            }
+        }
+        Ok(())
+    }
+
+    fn volume(&self) -> Outcome<Volume> {
+        self.volume
+            .clone()
+            .ok_or_else(|| "there is no volume".into())
+    }
+
+    fn staging(&self) -> PathBuf {
+        self.dir.join("globalmount")
+    }
+
+    fn way_to(&self, path: &Path) -> Target {
+        let target = Target::at(path).attached(self.attachment.clone().unwrap_or_default());
+        if self.driver.can.stages() {
+            return target.staged_at(self.staging());
+        }
+        target
+    }
+}
+
+async fn look(path: &Path) -> Outcome<Content> {
+    places::look(path).await.map_err(|error| error.to_string())
+}
+
+async fn make_dir(dir: &Path) -> Outcome {
+    places::make_dir(dir)
+        .await
+        .map_err(|error| error.to_string())
+}
+
+/// What a driver has left stays for its author to see.
+fn remove_empty_dirs(dir: &Path) {
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        let _ = fs::remove_dir(entry.path());
+    }
+    let _ = fs::remove_dir(dir);
+}

@@ -1,0 +1,43 @@
+//! Which cases run, and which verdicts count against the plugin.
+
+use std::collections::BTreeSet;
+
+use super::report::{Definition, Verdict};
+use crate::error::Step;
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Selection {
+    /// Empty chooses every case.
+    pub(super) only: BTreeSet<String>,
+    pub(super) allowed: BTreeSet<String>,
+    pub(super) is_strict: bool,
+}
+
+impl Selection {
+    /// A mistyped name must not leave a gate open.
+    pub(super) fn check_names(&self, cases: &[Definition]) -> Result<(), Step> {
+        let known: Vec<_> = cases.iter().map(|case| case.name).collect();
+        let mut given = self.only.iter().chain(&self.allowed);
+        match given.find(|name| !known.contains(&name.as_str())) {
+            Some(name) => Err(Step::UnknownCase {
+                name: name.clone(),
+                known: known.join(", "),
+            }),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn includes(&self, case: Definition) -> bool {
+        self.only.is_empty() || self.only.contains(case.name)
+    }
+
+    /// Whether a verdict fails the check, unless its case is allowed.
+    pub(super) fn rejects(&self, case: Definition, verdict: Verdict) -> bool {
+        match verdict {
+            Verdict::Pass => false,
+            Verdict::Fail => true,
+            Verdict::Warn => self.is_strict,
+            Verdict::Skip => self.is_strict || self.only.contains(case.name),
+        }
+    }
+}

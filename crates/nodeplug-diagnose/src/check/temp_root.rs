@@ -1,0 +1,39 @@
+//! A temporary directory in which a driver may mount volumes.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use tempfile::TempDir;
+
+/// Dropping it removes the directory, unless something is still mounted in it. Removing that would
+/// delete what is on the volume.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct TempRoot(TempDir);
+
+impl TempRoot {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(TempDir::with_prefix("check")?))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+}
+
+impl Drop for TempRoot {
+    fn drop(&mut self) {
+        // The name is random and needs no escaping, so it shows wherever the table has the path.
+        let name = self
+            .path()
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        let may_have_mounts = match fs::read("/proc/self/mountinfo") {
+            Ok(table) => String::from_utf8_lossy(&table).contains(&*name),
+            Err(_) => true,
+        };
+        self.0.disable_cleanup(may_have_mounts);
+    }
+}
