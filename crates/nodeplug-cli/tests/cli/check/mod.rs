@@ -205,11 +205,11 @@ fn a_failed_notification_fails_notify_for_newer_kubelets() {
 }
 
 #[test]
-fn a_symlinked_socket_fails_kubelet_restart() {
+fn a_symlinked_socket_is_warned_by_kubelet_restart() {
     let ran = assert_caught_with(
         "--only kubelet-restart",
         "symlink",
-        &["fail kubelet-restart"],
+        &["warn kubelet-restart"],
     );
     assert!(seen_in(&ran, "kubelet-restart").contains("is a symlink"));
 }

@@ -28,7 +28,19 @@ pub(super) async fn kubelet_restart(harness: &mut Harness) -> Result<Observation
         let seen = "it exits, and relies on being restarted";
         return Ok(for_each(harness, |_| Observation::warn(seen)));
     }
-    Ok(of_registration(harness, Verdict::Fail))
+
+    let mut observations = of_registration(harness, Verdict::Fail);
+    for (identity, plugin) in &harness.registered {
+        // Newer kubelets follow it at their start too.
+        if plugin.mechanism == Mechanism::Watcher && plugin.socket.is_symlink() {
+            let seen = "its socket is a symlink, which is followed only when it is made";
+            observations.insert(
+                identity.clone(),
+                Observation::warn(seen).on_kubelets("up to 1.24"),
+            );
+        }
+    }
+    Ok(observations)
 }
 
 pub(super) const DROPPED_STREAM: Definition = Definition {

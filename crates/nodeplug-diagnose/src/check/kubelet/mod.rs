@@ -36,8 +36,6 @@ pub(super) struct Kubelet {
     socket: KubeletSocket,
     /// The sockets that it has found. A new socket at an old path is a new file.
     known_sockets: HashSet<FileId>,
-    /// The symlinks that were in the registry at its start, which it does not follow.
-    old_symlinks: HashSet<FileId>,
 }
 
 impl Kubelet {
@@ -57,9 +55,7 @@ impl Kubelet {
     fn start_in_own(root: Root, timeout: Duration) -> Result<Self, Step> {
         // A real kubelet does this at each start. It is the sign for device plugins to register.
         root.remove_device_sockets();
-        let sockets = root.registration_sockets();
         Ok(Self {
-            old_symlinks: sockets.iter().filter_map(|path| symlink_at(path)).collect(),
             socket: KubeletSocket::serve(&root, timeout)?,
             known_sockets: HashSet::new(),
             root,
@@ -79,16 +75,7 @@ impl Kubelet {
     pub(super) async fn discover(&mut self) -> Discovery {
         let mut discovery = self.socket.take_calls();
         for socket in self.root.registration_sockets() {
-            if symlink_at(&socket).is_some_and(|link| self.old_symlinks.contains(&link)) {
-                let reason = format!(
-                    "{} is a symlink, which the kubelet follows when it is made, but not at its \
-                     own start",
-                    socket.display()
-                );
-                discovery.add_obstacle(socket, Mechanism::Watcher, reason);
-            } else {
-                self.ask(socket, Mechanism::Watcher, &mut discovery).await;
-            }
+            self.ask(socket, Mechanism::Watcher, &mut discovery).await;
         }
         if let Some(endpoint) = self.root.csi_endpoint.clone() {
             self.ask(endpoint, Mechanism::Endpoint, &mut discovery)
@@ -140,9 +127,4 @@ impl Discovery {
         self.obstacles
             .insert(socket, Obstacle { mechanism, reason });
     }
-}
-
-fn symlink_at(path: &Path) -> Option<FileId> {
-    let file = path.symlink_metadata().ok()?;
-    file.is_symlink().then(|| FileId::of(&file))
 }
