@@ -38,6 +38,12 @@ enum Defect {
     LeavesFile,
     /// Its first publish does its work, and then never answers.
     Hangs,
+    /// Each target is read-only.
+    NeverWritable,
+    /// It fails to publish, and then to unpublish what it has not published.
+    RefusesBoth,
+    /// It exits in its first publish.
+    Crashes,
     /// It quotes the secrets with which it fails.
     QuotesSecrets,
 }
@@ -57,7 +63,8 @@ impl Links {
     }
 
     fn source(&self, volume: &Volume, target: &Target) -> PathBuf {
-        if target.is_read_only() && !self.has(Defect::IgnoresReadOnly) {
+        let is_read_only = target.is_read_only() && !self.has(Defect::IgnoresReadOnly);
+        if is_read_only || self.has(Defect::NeverWritable) {
             // Not even root can make a file there.
             return "/proc".into();
         }
@@ -98,6 +105,12 @@ impl Driver for Links {
     }
 
     async fn publish(&self, volume: Volume, target: Target) -> Result<(), Failure> {
+        if self.has(Defect::Crashes) {
+            std::process::exit(1);
+        }
+        if self.has(Defect::RefusesBoth) {
+            return Err(Failure::internal("no"));
+        }
         let is_new = self.published.lock().unwrap().insert(target.path().into());
         if !is_new && self.has(Defect::PublishesOnce) {
             return Err(Failure::internal("file exists"));
@@ -116,6 +129,9 @@ impl Driver for Links {
     }
 
     async fn unpublish(&self, _: Volume, target: PathBuf) -> Result<(), Failure> {
+        if self.has(Defect::RefusesBoth) {
+            return Err(Failure::not_found("no such mount"));
+        }
         let is_known = self.published.lock().unwrap().contains(&target);
         if !is_known
             && self.has(Defect::ForgetsMounts)

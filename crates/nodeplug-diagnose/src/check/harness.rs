@@ -52,6 +52,8 @@ pub(super) struct Harness {
     pub(super) seen: BTreeSet<Identity>,
     /// The processes that have served a plugin, and have not been seen to end.
     servers: Vec<Server>,
+    /// Whether the plugin has been given secrets. Drivers often log their requests.
+    pub(super) may_print_secrets: bool,
     last_wait: Wait,
     last_output: Vec<String>,
 }
@@ -76,6 +78,7 @@ impl Harness {
             registered: Plugins::new(),
             seen: BTreeSet::new(),
             servers: Vec::new(),
+            may_print_secrets: false,
             last_wait: Wait::default(),
             last_output: Vec::new(),
         }
@@ -220,7 +223,11 @@ impl Harness {
 
     /// Keeps what the newest instance has last written, for the report.
     pub(super) fn keep_last_output(&mut self) {
-        self.last_output = self.instances.output_of_newest();
+        self.last_output = if self.may_print_secrets {
+            vec!["(not shown, since the driver has been given secrets)".into()]
+        } else {
+            self.instances.output_of_newest()
+        };
     }
 
     pub(super) fn take_last_output(&mut self) -> Vec<String> {

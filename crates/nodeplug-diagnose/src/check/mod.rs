@@ -163,6 +163,7 @@ impl Check {
     }
 
     /// Keeps this case from counting against the plugin. It still runs, and shows its verdict.
+    /// A failed handshake counts all the same, since no other case runs after it.
     pub fn allow(mut self, case: impl Into<String>) -> Self {
         self.selection.allowed.insert(case.into());
         self

@@ -131,7 +131,8 @@ impl Report {
         if !self.includes(case) && verdict != Verdict::Fail {
             return;
         }
-        let allowed = verdict != Verdict::Pass && self.selection.allowed.contains(case.name);
+        let may_be_allowed = verdict != Verdict::Pass && !observation.ends_check;
+        let allowed = may_be_allowed && self.selection.allowed.contains(case.name);
         self.cases.push(Case {
             name: case.name,
             plugin,
@@ -299,6 +300,7 @@ pub(super) struct Observation {
     pub(super) verdict: Verdict,
     seen: String,
     kubelets: Option<&'static str>,
+    ends_check: bool,
 }
 
 impl Observation {
@@ -307,6 +309,7 @@ impl Observation {
             verdict,
             seen: seen.to_string(),
             kubelets: None,
+            ends_check: false,
         }
     }
 
@@ -324,6 +327,12 @@ impl Observation {
 
     pub(super) fn skip(seen: impl Display) -> Self {
         Self::new(Verdict::Skip, seen)
+    }
+
+    /// Says that no other case runs if this is a failure. To allow that would pass an untested plugin.
+    pub(super) fn needed_by_the_rest(mut self) -> Self {
+        self.ends_check = self.verdict == Verdict::Fail;
+        self
     }
 
     /// Says that it holds only for some kubelets.

@@ -100,7 +100,7 @@ struct VolumeArgs {
     /// How large it is to be [default: 1Gi]
     #[arg(long, value_parser = flags::size, requires = "volumes", conflicts_with = "handle")]
     size: Option<u64>,
-    /// Use this volume, which exists, and keep it
+    /// Use this volume, and keep it. Nothing else may be using it, since it is detached in the end
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new(), requires = "volumes")]
     handle: Option<String>,
     /// One of that volume's volumeAttributes; repeat it for more

@@ -52,6 +52,12 @@ fn a_failed_handshake_is_shown_though_it_was_not_chosen() {
 }
 
 #[test]
+fn a_failed_handshake_cannot_be_allowed() {
+    let command = [&example("defective-plugin"), "{root}", "invalid-name"];
+    check("--allow name", &command).fails(1, "");
+}
+
+#[test]
 fn the_junit_report_fails_what_fails_the_check() {
     let root = Root::new();
     let file = root.path("report.xml");

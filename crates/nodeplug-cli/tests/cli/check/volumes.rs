@@ -56,6 +56,17 @@ fn a_promised_call_that_is_missing_fails_the_lifecycle() {
 }
 
 #[test]
+fn a_driver_that_crashes_or_refuses_to_undo_still_deletes_the_volume() {
+    assert_eq!(failures_of("crashes"), ["fail volume-lifecycle"]);
+    assert_eq!(failures_of("refuses-both"), ["fail volume-lifecycle"]);
+}
+
+#[test]
+fn a_volume_that_takes_no_write_fails_data() {
+    assert_eq!(failures_of("never-writable"), ["fail volume-data"]);
+}
+
+#[test]
 fn a_call_that_works_only_once_fails_repeat() {
     assert_eq!(failures_of("publishes-once"), ["fail volume-repeat"]);
 }

@@ -99,17 +99,26 @@ impl<'a> Series<'a> {
     }
 }
 
-async fn on_registered_plugins(
-    harness: &mut Harness,
-    disturb: impl AsyncFnOnce(&mut Harness) -> Result<Observations, Stop>,
-) -> Result<Observations, Stop> {
-    // One defect must not spoil every case after the one that found it.
+/// Starts the command afresh if a plugin is missing or dead. One defect must not spoil every case
+/// after the one that found it.
+pub(super) async fn restore(harness: &mut Harness) -> Result<(), Stop> {
+    harness.registered.retain(|_, plugin| plugin.is_alive());
     if !harness.has_all() {
         harness.kill_plugin().await?;
         harness.kubelet.root().remove_stale_sockets();
         harness.start_plugin()?;
         harness.wait_for_all(harness.timeout).await;
     }
+    // A call from before a case must not pass for the plugin's answer to that case.
+    harness.kubelet.socket().forget_calls();
+    Ok(())
+}
+
+async fn on_registered_plugins(
+    harness: &mut Harness,
+    disturb: impl AsyncFnOnce(&mut Harness) -> Result<Observations, Stop>,
+) -> Result<Observations, Stop> {
+    restore(harness).await?;
     if harness.has_all() {
         return disturb(harness).await;
     }

@@ -105,7 +105,7 @@ async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut
     let mut is_taken = true;
     let mut record = |case, observation: Observation| {
         is_taken &= observation.verdict != Verdict::Fail;
-        report.record(&identity, case, observation);
+        report.record(&identity, case, observation.needed_by_the_rest());
         is_taken
     };
 
@@ -141,7 +141,11 @@ async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut
         }
         // This tells the plugin that it is registered, so it comes last. Older kubelets keep a
         // plugin that fails it.
-        record(registration::NOTIFY, registration::notify(plugin).await);
+        report.record(
+            &identity,
+            registration::NOTIFY,
+            registration::notify(plugin).await,
+        );
     }
     true
 }

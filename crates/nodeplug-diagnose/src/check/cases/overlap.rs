@@ -1,12 +1,11 @@
 //! The cases of a rolling update in which the new instance starts before the old one stops.
 
-use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
 use nodeplug_wire::is_listening;
 use nodeplug_wire::proto::registration::DRA_PLUGIN;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::disturbance::{Observations, Stop, for_each};
 use crate::check::harness::{Harness, OPTIONAL_WAIT, Plugins, check_ended};
@@ -39,38 +38,31 @@ pub(super) async fn overlap(harness: &mut Harness) -> Result<Observations, Stop>
     } else {
         harness.timeout
     };
-    let had_open_stream: Vec<_> = old.values().map(Plugin::has_open_stream).collect();
     stop_predecessor(harness, &old).await?;
+    let stopped_at = Instant::now();
 
-    let mut losses = BTreeMap::new();
-    for ((identity, old), had_open_stream) in old.iter().zip(had_open_stream) {
-        if let Some(new) = harness.registered.get(identity)
-            && let Some(loss) = loss_by_name(old, new, had_open_stream)
-        {
-            harness.registered.remove(identity);
-            losses.insert(identity.clone(), loss);
+    let loss_of = |new: &Plugin| loss_by_name(&old[&new.identity()], new, stopped_at);
+    let stays = |new: &Plugin| is_served(new) && loss_of(new).is_none();
+    harness.wait_until(harness.timeout.min(wait), stays).await;
+
+    let observations = for_each(harness, |identity| {
+        let Some(new) = harness.registered.get(identity) else {
+            return Observation::warn(harness.why_not(Some(identity)));
+        };
+        match loss_of(new) {
+            Some(loss) => loss,
+            None if is_served(new) => Observation::pass("the new instance stays registered"),
+            None => Observation::warn(lost_socket(&old[identity], new)),
         }
-    }
-    harness
-        .wait_until(harness.timeout.min(wait), is_served)
-        .await;
-
-    let observations = for_each(harness, |identity| match harness.registered.get(identity) {
-        Some(new) if is_served(new) => Observation::pass("the new instance stays registered"),
-        Some(new) => Observation::warn(lost_socket(&old[identity], new)),
-        None => match losses.get(identity) {
-            Some(loss) => loss.clone(),
-            None => Observation::warn(harness.why_not(Some(identity))),
-        },
     });
-    harness.registered.retain(|_, plugin| is_served(plugin));
+    harness.registered.retain(|_, plugin| stays(plugin));
     Ok(observations)
 }
 
 /// The kubelet drops a plugin by its name, whoever has registered under that since.
-fn loss_by_name(old: &Plugin, new: &Plugin, had_open_stream: bool) -> Option<Observation> {
+fn loss_by_name(old: &Plugin, new: &Plugin, old_stopped_at: Instant) -> Option<Observation> {
     match old.mechanism {
-        Mechanism::KubeletSocket if had_open_stream => {
+        Mechanism::KubeletSocket if new.came_during_stream_of(old) => {
             let seen = "the end of the old stream takes the devices offline, and the new instance \
                         does not register again";
             Some(Observation::warn(seen).on_kubelets(OLD_KUBELETS))
@@ -78,7 +70,8 @@ fn loss_by_name(old: &Plugin, new: &Plugin, had_open_stream: bool) -> Option<Obs
         Mechanism::Watcher
             if old.info.r#type != DRA_PLUGIN
                 && old.socket != new.socket
-                && !old.socket.exists() =>
+                && !old.socket.exists()
+                && new.came_at < old_stopped_at =>
         {
             Some(Observation::warn(format!(
                 "each instance has a socket of its own, and when {} goes, the kubelet drops the \

@@ -38,7 +38,7 @@ pub(super) fn record_missing(
             (0, reason) => reason,
             (_, reason) => format!("{found} of {wanted} plugins came; of the next, {reason}"),
         };
-        report.record_for_command(REGISTERS, Observation::fail(seen));
+        report.record_for_command(REGISTERS, Observation::fail(seen).needed_by_the_rest());
         return;
     }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use nodeplug_wire::FileId;
@@ -16,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::check::process::program_of;
+use crate::check::process::{is_running, program_of};
 use crate::handshake::{self, CallFailure, Caller};
 
 /// The delays between calls to an endpoint that is not ready. They are short, since there is only
@@ -86,6 +87,8 @@ impl fmt::Display for Server {
 /// A device plugin's `ListAndWatch`, which a task reads until either side ends it.
 struct Stream {
     ended: CancellationToken,
+    /// Set only if the plugin has ended it.
+    ended_at: Arc<OnceLock<Instant>>,
     _reader: AbortOnDropHandle<()>,
 }
 
@@ -97,6 +100,8 @@ pub(crate) struct Plugin {
     pub(crate) info: PluginInfo,
     /// A device plugin's first list.
     pub(crate) devices: Vec<Device>,
+    /// When it made itself known.
+    pub(crate) came_at: Instant,
     stream: Option<Stream>,
     /// Who served its socket and its endpoint when it registered.
     servers: Vec<Server>,
@@ -109,6 +114,7 @@ impl Plugin {
             socket,
             info,
             devices: Vec::new(),
+            came_at: Instant::now(),
             stream: None,
             servers: Vec::new(),
         }
@@ -138,6 +144,11 @@ impl Plugin {
 
     pub(crate) fn servers(&self) -> impl Iterator<Item = &Server> {
         self.servers.iter()
+    }
+
+    pub(crate) fn is_alive(&self) -> bool {
+        self.servers()
+            .all(|server| server.pid.is_none_or(is_running))
     }
 
     pub(crate) fn server_of(&self, path: &Path) -> Option<&Server> {
@@ -220,12 +231,16 @@ impl Plugin {
 
         let ended = CancellationToken::new();
         let cancel_on_drop = ended.clone().drop_guard();
+        let ended_at = Arc::<OnceLock<Instant>>::default();
+        let note_end = ended_at.clone();
         let reader = tokio::spawn(async move {
             while let Ok(Some(_)) = lists.next().await {}
+            note_end.get_or_init(Instant::now);
             drop(cancel_on_drop);
         });
         self.stream = Some(Stream {
             ended,
+            ended_at,
             _reader: AbortOnDropHandle::new(reader),
         });
         Ok(())
@@ -240,15 +255,17 @@ impl Plugin {
         self.stream.as_ref().map(|stream| stream.ended.clone())
     }
 
+    /// Whether this instance made itself known before the stream of an `older` one had ended.
+    pub(crate) fn came_during_stream_of(&self, older: &Self) -> bool {
+        let end = older.stream.as_ref().map(|stream| stream.ended_at.get());
+        end.is_some_and(|end| end.is_none_or(|&end| self.came_at < end))
+    }
+
     pub(crate) async fn stream_ends_within(&self, wait: Duration) -> bool {
         match self.stream_end() {
             Some(end) => timeout(wait, end.cancelled()).await.is_ok(),
             None => false,
         }
-    }
-
-    pub(crate) fn has_open_stream(&self) -> bool {
-        self.stream_end().is_some_and(|end| !end.is_cancelled())
     }
 
     pub(crate) fn has_lost_stream(&self) -> bool {

@@ -1,5 +1,6 @@
 //! A plugin in a container, which no signal to the engine's own process is sure to reach.
 
+use std::ops::Range;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -9,6 +10,21 @@ use tokio::process::Command;
 use tokio::time::timeout;
 
 const ENGINES: [&str; 3] = ["podman", "docker", "nerdctl"];
+/// The usual options of `run` that take no value.
+const SWITCHES: [&str; 12] = [
+    "--rm",
+    "--privileged",
+    "--init",
+    "--read-only",
+    "--replace",
+    "--interactive",
+    "--tty",
+    "--quiet",
+    "-i",
+    "-t",
+    "-it",
+    "-q",
+];
 const ENGINE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// Whether a command line is `podman run …`, or the same with another engine.
@@ -18,6 +34,20 @@ pub(crate) fn runs_container(command: &[String]) -> bool {
     };
     let name = Path::new(program).file_name().unwrap_or_default();
     subcommand == "run" && ENGINES.iter().any(|&engine| name == engine)
+}
+
+/// Where the engine is given a name. After the image, `--name` is the plugin's own flag.
+fn name_option_in(command: &[String]) -> Option<Range<usize>> {
+    let mut index = 2;
+    while let Some(option) = command.get(index).filter(|word| word.starts_with('-')) {
+        let is_one_word = option.contains('=') || SWITCHES.contains(&option.as_str());
+        let end = command.len().min(index + if is_one_word { 1 } else { 2 });
+        if option == "--name" || option.starts_with("--name=") {
+            return Some(index..end);
+        }
+        index = end;
+    }
+    None
 }
 
 /// A container that we have named. Dropping it has the engine remove it, but does not wait.
@@ -32,14 +62,10 @@ impl Container {
     pub(super) fn name_in(command: &mut Vec<String>) -> Self {
         let name = format!("nodeplug-check-{:016x}", fastrand::u64(..));
         // Two instances cannot have one name, so ours takes the place of the author's.
-        let option = format!("--name={name}");
-        match command.iter().position(|argument| argument == "--name") {
-            Some(index @ 2..) if command[2..index].iter().all(|one| one.starts_with('-')) => {
-                let end = command.len().min(index + 2);
-                command.splice(index..end, [option]);
-            }
-            _ => command.insert(2, option),
+        if let Some(range) = name_option_in(command) {
+            command.drain(range);
         }
+        command.insert(2, format!("--name={name}"));
         Self {
             engine: command[0].clone(),
             name,
@@ -105,7 +131,11 @@ mod tests {
         for (line, kept) in [
             (
                 "podman run --rm --name a image",
-                "podman run --rm NAME image",
+                "podman run NAME --rm image",
+            ),
+            (
+                "podman run -v a:b --name=a image",
+                "podman run NAME -v a:b image",
             ),
             (
                 "podman run image --name a",

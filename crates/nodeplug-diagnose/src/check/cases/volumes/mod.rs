@@ -8,13 +8,15 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use nodeplug::csi::Secrets;
 use nodeplug::volume::places::Content;
-use nodeplug_wire::disk;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
+use nodeplug_wire::{disk, is_listening};
 pub use settings::Volumes;
 use trial::Outcome;
 pub(crate) use trial::Trial;
 
+use super::disturbance::{Stop, restore};
 use crate::check::harness::Harness;
 use crate::check::kubelet::Identity;
 use crate::check::report::{Definition, Observation, Report};
@@ -67,6 +69,12 @@ pub(super) async fn run(
     if !CASES.iter().any(|&case| report.includes(case)) {
         return Ok(());
     }
+    // A survivor is reported by the cases that it spoils.
+    if let Err(Stop::Error(step)) = restore(harness).await {
+        return Err(step);
+    }
+    harness.may_print_secrets = settings.secrets != Secrets::none();
+
     let drivers = harness
         .registered
         .iter()
@@ -115,7 +123,11 @@ async fn judge(harness: &mut Harness, trial: &mut Trial, report: &Report) -> Res
         Err(reason) => seen.push((LIFECYCLE.name, Observation::fail(reason))),
     }
 
-    let undone = trial.undo().await;
+    // A driver that has crashed is needed to undo what it has done.
+    let undone = match revive(harness, trial).await? {
+        Ok(()) => trial.undo().await,
+        Err(reason) => Err(reason),
+    };
     let calls = trial.calls.join(", ");
     seen.push((
         LIFECYCLE.name,
@@ -156,22 +168,12 @@ async fn use_volume(trial: &mut Trial, report: &Report, seen: &mut Seen) -> Outc
     let (first, content) = trial.publish(false).await?;
     trial.use_capabilities(&first).await?;
 
-    let written = if content == Content::Files {
-        Err("the driver writes files to the target, and mounts nothing".into())
-    } else {
-        trial.may_have_file = true;
-        write(trial.file_in(&first))
-            .await
-            .map_err(|error| match error.kind() {
-                ErrorKind::PermissionDenied => format!("cannot write to it: {error}; run as root"),
-                _ => format!("cannot write to it: {error}"),
-            })
-    };
+    let problem = write_first(trial, &first, content).await;
     trial.unpublish().await?;
-
-    // Where no write succeeds, one that fails shows nothing.
-    if let Err(reason) = written {
-        seen.extend([DATA, READ_ONLY].map(|case| (case.name, Observation::skip(&reason))));
+    if let Some(problem) = problem {
+        seen.push((DATA.name, problem));
+        let reason = "where no write succeeds, one that fails shows nothing";
+        seen.push((READ_ONLY.name, Observation::skip(reason)));
         return Ok(());
     }
 
@@ -192,6 +194,22 @@ async fn use_volume(trial: &mut Trial, report: &Report, seen: &mut Seen) -> Outc
         trial.unpublish().await?;
     }
     Ok(())
+}
+
+/// Says what has kept the file from being written.
+async fn write_first(trial: &mut Trial, target: &Path, content: Content) -> Option<Observation> {
+    if content == Content::Files {
+        let seen = "the driver writes files to the target, and mounts nothing that could keep data";
+        return Some(Observation::warn(seen));
+    }
+    trial.may_have_file = true;
+    let error = write(trial.file_in(target)).await.err()?;
+    let is_root = rustix::process::geteuid().is_root();
+    Some(if error.kind() == ErrorKind::PermissionDenied && !is_root {
+        Observation::skip(format!("cannot write to it: {error}; run as root"))
+    } else {
+        Observation::fail(format!("cannot write to it: {error}"))
+    })
 }
 
 async fn read_only(trial: &mut Trial) -> Observation {
@@ -216,7 +234,7 @@ async fn kill(harness: &mut Harness, trial: &mut Trial) -> Result<Observation, S
     if let Err(survivor) = harness.kill_plugin().await {
         return Ok(Observation::skip(survivor));
     }
-    if let Err(reason) = restart(harness, trial).await? {
+    if let Err(reason) = revive(harness, trial).await? {
         return Ok(Observation::fail(format!("after kill -9, {reason}")));
     }
 
@@ -230,26 +248,22 @@ async fn kill(harness: &mut Harness, trial: &mut Trial) -> Result<Observation, S
     })
 }
 
-/// Starts a driver that has been killed, and connects the trial to it.
-async fn restart(harness: &mut Harness, trial: &mut Trial) -> Result<Outcome, Step> {
-    // Whether it gets past its old sockets is the matter of another case.
-    harness.kubelet.root().remove_stale_sockets();
-    harness.start_plugin()?;
-    harness.wait_for_all(harness.timeout).await;
-    Ok(trial.reconnect(harness.timeout).await)
+/// Starts the driver again if it is down, and connects the trial to it.
+async fn revive(harness: &mut Harness, trial: &mut Trial) -> Result<Outcome, Step> {
+    Ok(match restore(harness).await {
+        Ok(()) => trial.reconnect(harness.timeout).await,
+        Err(Stop::OutOfReach(_)) if is_listening(&trial.endpoint) => Ok(()),
+        Err(Stop::OutOfReach(survivor)) => Err(survivor.to_string()),
+        Err(Stop::Error(step)) => return Err(step),
+    })
 }
 
 impl Trial {
     /// Undoes a trial that was interrupted, and says what is left.
     pub(crate) async fn abandon(mut self, harness: &mut Harness) -> Option<String> {
         // The interrupt may have come while the driver was down.
-        let mut result = if harness.instances.have_all_exited() {
-            restart(harness, &mut self)
-                .await
-                .unwrap_or_else(|error| Err(error.to_string()))
-        } else {
-            self.reconnect(harness.timeout).await
-        };
+        let revived = revive(harness, &mut self).await;
+        let mut result = revived.unwrap_or_else(|error| Err(error.to_string()));
         if result.is_ok() {
             result = self.undo().await;
         }

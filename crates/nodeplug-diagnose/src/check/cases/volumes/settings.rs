@@ -46,7 +46,7 @@ impl Volumes {
     }
 
     /// Uses a volume that exists. One file is written to it and removed again, and the volume is
-    /// neither expanded nor deleted.
+    /// neither expanded nor deleted. Nothing else may be using it, since it is detached in the end.
     pub fn handle(mut self, handle: impl Into<String>) -> Self {
         self.handle = Some(handle.into());
         self

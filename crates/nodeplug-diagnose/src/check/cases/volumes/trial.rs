@@ -10,10 +10,14 @@ use std::time::Duration;
 use nodeplug::csi::{self, Attachment, Target, Volume};
 use nodeplug::volume::places::{self, Content};
 use nodeplug_wire::disk;
+use tokio::time::{Instant, sleep};
 
 use super::driver::Driver;
 use super::settings::Volumes;
 use crate::check::report::Observation;
+
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+const RETRY_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The failure of a call, or of a step around it, in words for the report.
 pub(super) type Outcome<T = ()> = Result<T, String>;
@@ -29,6 +33,7 @@ pub(crate) struct Trial {
 
     volume: Option<Volume>,
     may_be_created: bool,
+    needs_node_expansion: bool,
     attachment: Option<Attachment>,
     may_be_staged: bool,
     /// The target that may be published.
@@ -65,6 +70,7 @@ impl Trial {
             name: own_name,
             volume: settings.existing_volume(),
             may_be_created: false,
+            needs_node_expansion: true,
             attachment: None,
             may_be_staged: false,
             target: None,
@@ -100,6 +106,15 @@ impl Trial {
         }
         let volume = self.volume()?;
 
+        // Some drivers expand only a volume that is not in use.
+        if self.may_be_created && self.driver.can.expands() {
+            let size = self.larger_size(&volume);
+            let expand = || client.expand(&volume, size, &secrets);
+            self.needs_node_expansion = self
+                .twice("ControllerExpandVolume", expand)
+                .await?
+                .needs_node();
+        }
         if self.driver.can.attaches() {
             self.attachment = Some(Attachment::default());
             let attach = || client.attach(&volume, &secrets);
@@ -178,31 +193,15 @@ impl Trial {
             self.twice("NodeGetVolumeStats", || client.stats(&volume, &target))
                 .await?;
         }
-        if !self.may_be_created {
-            return Ok(());
-        }
-
-        let size = self
-            .settings
-            .bytes()
-            .max(volume.capacity().unwrap_or(0))
-            .saturating_mul(2);
-        let mut needs_node = true;
-        if self.driver.can.expands() {
-            let expand = || client.expand(&volume, size, &secrets);
-            needs_node = self
-                .twice("ControllerExpandVolume", expand)
-                .await?
-                .needs_node();
-        }
-        if needs_node && self.driver.can.expands_on_node() {
+        if self.may_be_created && self.needs_node_expansion && self.driver.can.expands_on_node() {
+            let size = self.larger_size(&volume);
             let expand = || client.expand_on_node(&volume, &target, size, &secrets);
             self.twice("NodeExpandVolume", expand).await?;
         }
         Ok(())
     }
 
-    /// Fails if the target is still mounted, since no further step is safe then.
+    /// The target counts as published for as long as it is mounted, whatever the driver says.
     pub(super) async fn unpublish(&mut self) -> Outcome {
         let Some(path) = self.target.clone() else {
             return Ok(());
@@ -213,7 +212,6 @@ impl Trial {
             .twice("NodeUnpublishVolume", || client.unpublish(&volume, &target))
             .await;
 
-        // A driver may refuse to undo a publish that has failed.
         let content = look(&path).await?;
         if !content.is_mounted() {
             self.target = None;
@@ -222,45 +220,76 @@ impl Trial {
         self.note_leftover("NodeUnpublishVolume", &path, content)
     }
 
-    /// Undoes all that may have been done, and stops at the first step that fails.
+    /// Undoes all that may have been done, and gives the first failure. A driver may refuse to undo
+    /// what it has failed to do, so only a mount that is still there stops it.
     pub(crate) async fn undo(&mut self) -> Outcome {
         if self.may_be_created && self.volume.is_none() {
             // Only a repeat reveals the handle.
             self.create().await?;
         }
-        // The user's volume keeps nothing of ours. A failure here must not leave it mounted.
-        let removed = self.remove_file().await;
-        self.unpublish().await?;
 
-        let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
-        if self.may_be_staged {
-            let (volume, target) = (self.volume()?, self.way_to(Path::new("")));
-            self.twice("NodeUnstageVolume", || client.unstage(&volume, &target))
-                .await?;
-            let staging = self.staging();
-            match look(&staging).await? {
-                // The directory is the caller's.
-                Content::Empty => {}
-                content => self.note_leftover("NodeUnstageVolume", &staging, content)?,
-            }
-            self.may_be_staged = false;
+        let mut result = self.remove_file().await;
+        result = result.and(self.unpublish().await);
+        if self.target.is_none() {
+            result = result.and(self.unstage().await);
         }
-        if self.attachment.is_some() {
-            let (volume, node_id) = (self.volume()?, self.driver.node_id.clone());
-            let detach = || client.detach(&volume, &node_id, &secrets);
-            self.twice("ControllerUnpublishVolume", detach).await?;
-            self.attachment = None;
+        if self.target.is_none() && !self.may_be_staged {
+            result = result.and(self.detach().await);
+            result = result.and(self.delete().await);
+            remove_empty_dirs(&self.dir);
         }
-        if self.may_be_created {
-            let volume = self.volume()?;
-            self.twice("DeleteVolume", || client.delete(&volume, &secrets))
-                .await?;
-            (self.may_be_created, self.volume) = (false, None);
-        }
-        remove_empty_dirs(&self.dir);
-        removed
+        result
     }
 
+    async fn unstage(&mut self) -> Outcome {
+        if !self.may_be_staged {
+            return Ok(());
+        }
+        let (client, staging) = (self.driver.client.clone(), self.staging());
+        let (volume, target) = (self.volume()?, self.way_to(Path::new("")));
+        let result = self
+            .twice("NodeUnstageVolume", || client.unstage(&volume, &target))
+            .await;
+
+        let content = look(&staging).await?;
+        self.may_be_staged = content.is_mounted();
+        result?;
+        match content {
+            // The directory is the caller's.
+            Content::Empty => Ok(()),
+            content => self.note_leftover("NodeUnstageVolume", &staging, content),
+        }
+    }
+
+    async fn detach(&mut self) -> Outcome {
+        if self.attachment.is_none() {
+            return Ok(());
+        }
+        let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
+        let (volume, node_id) = (self.volume()?, self.driver.node_id.clone());
+        self.twice("ControllerUnpublishVolume", || {
+            client.detach(&volume, &node_id, &secrets)
+        })
+        .await?;
+        self.attachment = None;
+        Ok(())
+    }
+
+    async fn delete(&mut self) -> Outcome {
+        if !self.may_be_created {
+            return Ok(());
+        }
+        let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
+        let volume = self.volume()?;
+        self.twice("DeleteVolume", || client.delete(&volume, &secrets))
+            .await?;
+        self.may_be_created = false;
+        self.may_have_file = false;
+        self.attachment = None;
+        Ok(())
+    }
+
+    /// A volume that is the user's keeps nothing of ours.
     async fn remove_file(&mut self) -> Outcome {
         if !self.may_have_file || self.may_be_created {
             return Ok(());
@@ -305,11 +334,13 @@ impl Trial {
     where
         F: Future<Output = Result<T, csi::Error>>,
     {
-        let answer = call().await.map_err(|error| error.to_string())?;
+        let answer = until_certain(&call)
+            .await
+            .map_err(|error| error.to_string())?;
         if !self.calls.contains(&method) {
             self.calls.push(method);
         }
-        if let Err(error) = call().await {
+        if let Err(error) = until_certain(&call).await {
             self.failed_repeats.push(error.to_string());
         }
         Ok(answer)
@@ -335,6 +366,11 @@ impl Trial {
         Ok(())
     }
 
+    fn larger_size(&self, volume: &Volume) -> u64 {
+        let size = self.settings.bytes().max(volume.capacity().unwrap_or(0));
+        size.saturating_mul(2)
+    }
+
     fn volume(&self) -> Outcome<Volume> {
         self.volume
             .clone()
@@ -352,6 +388,28 @@ impl Trial {
         }
         target
     }
+}
+
+/// Repeats a call that may still be under way in the driver, as Kubernetes does.
+async fn until_certain<T, F>(call: impl Fn() -> F) -> Result<T, csi::Error>
+where
+    F: Future<Output = Result<T, csi::Error>>,
+{
+    let started = Instant::now();
+    let mut result = call().await;
+    while result
+        .as_ref()
+        .is_err_and(|error| error.kind() == csi::ErrorKind::Uncertain)
+        && started.elapsed() < RETRY_DEADLINE
+    {
+        sleep(RETRY_DELAY).await;
+        match call().await {
+            // The earlier error tells of the call in which the driver has died.
+            Err(error) if error.kind() == csi::ErrorKind::Absent => break,
+            next => result = next,
+        }
+    }
+    result
 }
 
 async fn look(path: &Path) -> Outcome<Content> {
