@@ -12,6 +12,6 @@ mod tunnel;
 pub use crate::api::release::minor_release;
 pub use connect::{connect, connect_in_root};
 pub use error::Error;
-pub(crate) use read::request;
+pub use read::request;
 pub use read::{get, server_release};
 pub use renewal::{connect_for_controller, connect_for_publishing};

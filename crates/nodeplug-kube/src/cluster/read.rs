@@ -40,7 +40,7 @@ pub async fn server_release(client: &Client) -> Result<u32, Error> {
 }
 
 /// Waits for the answer to a request, which errors name by its `purpose`.
-pub(crate) async fn request<T>(
+pub async fn request<T>(
     purpose: &str,
     answer: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, Error> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::plugin::InTreePlugin;
+use super::removed::RemovedPlugin;
 
 /// The CSINode annotation that lists the plugins which are migrated on that node.
 pub const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins";
@@ -53,7 +54,10 @@ pub enum Standing {
 /// assert_eq!(controller.standing(InTreePlugin::AwsEbs, None), Standing::DriverMissing);
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Controller(BTreeMap<InTreePlugin, Stage>);
+pub struct Controller {
+    release: u32,
+    stages: BTreeMap<InTreePlugin, Stage>,
+}
 
 impl Controller {
     /// The settings of Kubernetes 1.`minor` with its default feature gates.
@@ -62,19 +66,32 @@ impl Controller {
             .iter()
             .map(|&plugin| (plugin, default_stage(plugin, minor)))
             .collect();
-        Self(stages)
+        Self {
+            release: minor,
+            stages,
+        }
+    }
+
+    /// The minor release whose defaults these settings start from.
+    pub fn release(&self) -> u32 {
+        self.release
+    }
+
+    /// Whether its release no longer has this plugin.
+    pub fn has_removed(&self, plugin: RemovedPlugin) -> bool {
+        self.release >= plugin.removed_in()
     }
 
     /// Changes the stage of one plugin.
     #[must_use]
     pub fn with(mut self, plugin: InTreePlugin, stage: Stage) -> Self {
-        self.0.insert(plugin, stage);
+        self.stages.insert(plugin, stage);
         self
     }
 
     /// The stage of one plugin.
     pub fn stage(&self, plugin: InTreePlugin) -> Stage {
-        self.0.get(&plugin).copied().unwrap_or(Stage::Off)
+        self.stages.get(&plugin).copied().unwrap_or(Stage::Off)
     }
 }
 

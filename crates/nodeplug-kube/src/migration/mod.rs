@@ -14,6 +14,7 @@
 
 mod controller;
 mod plugin;
+mod removed;
 #[cfg(feature = "kube")]
 mod route;
 #[cfg(feature = "kube")]
@@ -24,10 +25,13 @@ mod translate;
 
 pub use controller::{Controller, MIGRATED_PLUGINS, Stage, Standing};
 pub use plugin::{InTreePlugin, UnknownPlugin};
+pub use removed::RemovedPlugin;
 #[cfg(feature = "kube")]
 pub use route::{Route, Volume, route};
 #[cfg(feature = "kube")]
 pub use router::Router;
+#[doc(hidden)]
+pub use translate::POD_VOLUMES;
 pub use translate::{
     TranslateError, Translated, manifest_to_csi, manifest_to_in_tree, repair_volume_handle,
 };

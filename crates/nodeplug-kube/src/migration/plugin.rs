@@ -78,7 +78,7 @@ impl InTreePlugin {
                 name: "kubernetes.io/cinder",
                 volume_field: "cinder",
                 driver: "cinder.csi.openstack.org",
-                migrated_by_default_from: 18,
+                migrated_by_default_from: 21,
             },
             Self::GcePd => Definition {
                 name: "kubernetes.io/gce-pd",

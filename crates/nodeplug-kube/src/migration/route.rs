@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::controller::{Controller, Standing};
 use super::plugin::InTreePlugin;
+use super::removed::RemovedPlugin;
 use super::translate::{TranslateError, inline_to_csi, plugin_of, volume_to_csi};
 
 /// A volume to be routed.
@@ -59,18 +60,24 @@ pub enum Route {
     NotKnownYet(InTreePlugin),
     /// It belongs to CSI, but is malformed. Leave it as it stands, and report this.
     Untranslatable(InTreePlugin, TranslateError),
+    /// The controller's release no longer has its plugin, so nothing attaches or mounts it. Leave it
+    /// as it stands, and report this.
+    Removed(RemovedPlugin),
 }
 
 /// Routes a volume on the node with this CSINode, or with none.
 ///
 /// [`Controller::standing`] makes the choice, and [`Route`] has an example.
 pub fn route(volume: Volume<'_>, controller: &Controller, csinode: Option<&CSINode>) -> Route {
-    route_by(volume, |plugin| controller.standing(plugin, csinode))
+    route_by(volume, controller, |plugin| {
+        controller.standing(plugin, csinode)
+    })
 }
 
 /// Routes a volume by the standing of its plugin.
 pub(super) fn route_by(
     volume: Volume<'_>,
+    controller: &Controller,
     standing_of: impl FnOnce(InTreePlugin) -> Standing,
 ) -> Route {
     // In both forms the volume's source is a field of `spec`.
@@ -79,7 +86,10 @@ pub(super) fn route_by(
         Volume::Inline(volume, _) => json!({"spec": volume}),
     };
     let Some(plugin) = plugin_of(&object["spec"]) else {
-        return Route::NotMigratable;
+        return match RemovedPlugin::of(&object["spec"]) {
+            Some(plugin) if controller.has_removed(plugin) => Route::Removed(plugin),
+            _ => Route::NotMigratable,
+        };
     };
     let has_driver = match standing_of(plugin) {
         Standing::InTree => return Route::InTree(plugin),
@@ -172,6 +182,28 @@ mod tests {
     fn a_volume_with_no_translator_is_not_migratable() {
         let spec = json!({"hostPath": {"path": "/"}});
         assert_eq!(route_of(&spec, Stage::Complete, None), Route::NotMigratable);
+    }
+
+    #[test]
+    fn a_removed_plugin_has_its_own_route_from_the_release_that_dropped_it() {
+        let spec = json!({"rbd": {"image": "a", "monitors": []}});
+        let volume = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
+        let in_release = |minor| {
+            route(
+                Volume::Persistent(&volume),
+                &Controller::of_release(minor),
+                None,
+            )
+        };
+
+        assert_eq!(in_release(30), Route::NotMigratable);
+        assert_eq!(in_release(31), Route::Removed(RemovedPlugin::Rbd));
+    }
+
+    #[test]
+    fn cinder_is_migrated_by_default_from_1_21() {
+        let stage = |minor| Controller::of_release(minor).stage(InTreePlugin::Cinder);
+        assert_eq!([20, 21].map(stage), [Stage::Off, Stage::On]);
     }
 
     #[test]

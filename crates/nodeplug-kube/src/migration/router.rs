@@ -74,7 +74,9 @@ impl Router {
     /// Routes a volume on a node. Whatever depends on the node is [`Route::NotKnownYet`] until the
     /// cache is filled.
     pub fn route(&self, volume: Volume<'_>, node: &str) -> Route {
-        route_by(volume, |plugin| self.standing(plugin, node))
+        route_by(volume, &self.controller, |plugin| {
+            self.standing(plugin, node)
+        })
     }
 
     fn standing(&self, plugin: InTreePlugin, node: &str) -> Standing {

@@ -21,6 +21,19 @@ impl Controller {
             _ => Standing::DriverMissing,
         }
     }
+
+    /// The plugin of a name in a Node's `volumesInUse` or `volumesAttached`, if that is an in-tree
+    /// name and the plugin is migrated on the node. CSI can neither unmount nor detach such a volume.
+    #[doc(hidden)]
+    pub fn stranded_by_migration(
+        &self,
+        name: &str,
+        csinode: Option<&CSINode>,
+    ) -> Option<InTreePlugin> {
+        let plugin = InTreePlugin::find(|plugin| name.starts_with(&format!("{plugin}/")))?;
+        let standing = self.standing(plugin, csinode);
+        matches!(standing, Standing::Migrated | Standing::DriverMissing).then_some(plugin)
+    }
 }
 
 fn lists_as_migrated(node: &CSINode, plugin: InTreePlugin) -> bool {

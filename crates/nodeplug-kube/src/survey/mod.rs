@@ -15,4 +15,4 @@ mod whole_cluster;
 pub use one_node::uses_on;
 pub use pages::Progress;
 pub use volume::{Source, VolumeUse};
-pub use whole_cluster::{Node, Survey, Volumes, csinodes, volumes};
+pub use whole_cluster::{Node, Survey, Volumes, csinodes, provisioners, volumes};

@@ -1,6 +1,8 @@
-//! The few fields of Pods and PersistentVolumes that the survey reads, and the volumes they name.
+//! The few fields of Nodes, Pods and PersistentVolumes that the survey reads, and the volumes they name.
 //!
 //! Volumes stay JSON, which is what the translation to CSI takes.
+
+use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
@@ -14,6 +16,36 @@ pub(super) struct Metadata {
     pub(super) name: String,
     namespace: String,
     pub(super) labels: Value,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Node {
+    pub(super) metadata: Metadata,
+    #[serde(default)]
+    status: NodeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeStatus {
+    volumes_in_use: Vec<String>,
+    volumes_attached: Vec<AttachedVolume>,
+}
+
+#[derive(Deserialize)]
+struct AttachedVolume {
+    name: String,
+}
+
+impl Node {
+    pub(super) fn in_tree_volumes(&self) -> BTreeSet<String> {
+        let attached = self.status.volumes_attached.iter().map(|one| &one.name);
+        let names = attached.chain(&self.status.volumes_in_use);
+        names
+            .filter(|name| !name.starts_with("kubernetes.io/csi/"))
+            .cloned()
+            .collect()
+    }
 }
 
 /// Names a PersistentVolumeClaim.

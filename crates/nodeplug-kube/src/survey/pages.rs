@@ -20,7 +20,6 @@ pub(super) struct List {
     api: &'static str,
     resource: &'static str,
     field_selector: Option<String>,
-    metadata_only: bool,
 }
 
 impl List {
@@ -29,16 +28,15 @@ impl List {
             api,
             resource,
             field_selector: None,
-            metadata_only: false,
         }
     }
 
-    /// The metadata of every Node. A whole Node is large, since it lists the node's images.
-    pub(super) fn node_metadata() -> Self {
-        Self {
-            metadata_only: true,
-            ..Self::new("/api/v1", "nodes")
-        }
+    pub(super) fn nodes() -> Self {
+        Self::new("/api/v1", "nodes")
+    }
+
+    pub(super) fn storage_classes() -> Self {
+        Self::new("/apis/storage.k8s.io/v1", "storageclasses")
     }
 
     pub(super) fn csinodes() -> Self {
@@ -99,19 +97,14 @@ impl List {
         params: &ListParams,
     ) -> kube::Result<Page<T>> {
         let builder = Request::new(format!("{}/{}", self.api, self.resource));
-        let built = if self.metadata_only {
-            builder.list_metadata(params)
-        } else {
-            builder.list(params)
-        };
-        let http_request = built.map_err(kube::Error::BuildRequest)?;
+        let http_request = builder.list(params).map_err(kube::Error::BuildRequest)?;
         client.request(http_request).await
     }
 }
 
 #[derive(Deserialize)]
 struct Page<T> {
-    /// The API server sends `null` for an empty list of metadata.
+    /// The API server may send `null` for an empty list.
     items: Option<Vec<T>>,
     metadata: ListMeta,
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::migration::{InTreePlugin, manifest_to_csi};
+use crate::migration::{InTreePlugin, RemovedPlugin, manifest_to_csi};
 
 /// One volume of a pod that is on a node and has not ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,13 +24,15 @@ pub enum Source {
     InTree(InTreePlugin),
     /// An in-tree plugin, but the volume cannot be translated to CSI.
     Untranslatable(InTreePlugin),
+    /// An in-tree plugin that this release or a later one does not have.
+    Removed(RemovedPlugin),
     /// The CSI driver of this name.
     Csi(String),
 }
 
 impl Source {
     /// Reads the spec of a PersistentVolume, or a volume of a pod. `None` means that neither a CSI
-    /// driver nor a migratable plugin serves it.
+    /// driver nor a migratable or removed plugin serves it.
     ///
     /// `manifest` makes an object that holds the volume, on which to try the translation. It is
     /// called only for an in-tree volume.
@@ -39,6 +41,9 @@ impl Source {
             .iter()
             .find(|plugin| !volume[plugin.volume_field()].is_null());
         let Some(&plugin) = in_tree else {
+            if let Some(plugin) = RemovedPlugin::of(volume) {
+                return Some(Self::Removed(plugin));
+            }
             let driver = volume["csi"]["driver"].as_str()?;
             return Some(Self::Csi(driver.into()));
         };
@@ -50,11 +55,11 @@ impl Source {
         }
     }
 
-    /// The in-tree plugin, whether or not the volume can be translated.
+    /// The migratable plugin, whether or not the volume can be translated.
     pub fn plugin(&self) -> Option<InTreePlugin> {
         match self {
             Self::InTree(plugin) | Self::Untranslatable(plugin) => Some(*plugin),
-            Self::Csi(_) => None,
+            Self::Removed(_) | Self::Csi(_) => None,
         }
     }
 }

@@ -1,17 +1,16 @@
 //! The survey of a whole cluster, from four lists that are read side by side.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use k8s_openapi::api::storage::v1::CSINode;
+use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Client, ResourceExt};
-use serde::Deserialize;
 
-use super::objects::{ClaimName, Metadata, PersistentVolume, Pod, PodVolume, Reference, Volume};
+use super::objects::{self, ClaimName, PersistentVolume, Pod, PodVolume, Reference, Volume};
 use super::pages::{List, Progress};
-use super::volume::VolumeUse;
+use super::volume::{Source, VolumeUse};
 use crate::cluster::Error;
-use crate::migration::InTreePlugin;
+use crate::migration::{InTreePlugin, RemovedPlugin};
 
 /// A cluster's nodes, and the volumes that its pods use.
 #[derive(Debug, Default)]
@@ -20,6 +19,10 @@ pub struct Survey {
     pub nodes: BTreeMap<String, Node>,
     /// How many PersistentVolumes each in-tree plugin has, whether or not a pod uses them.
     pub in_tree_volumes: HashMap<InTreePlugin, usize>,
+    /// How many of those cannot be translated.
+    pub untranslatable_volumes: HashMap<InTreePlugin, usize>,
+    /// The same count for each plugin that has no translation.
+    pub removed_volumes: HashMap<RemovedPlugin, usize>,
     /// The volumes in use. A claim that is not bound is left out.
     pub uses: Vec<VolumeUse>,
 }
@@ -29,13 +32,14 @@ pub struct Survey {
 pub struct Node {
     /// The CSINode of the same name.
     pub csinode: Option<CSINode>,
+    /// What it has attached or in use, under a name that is not CSI's.
+    pub in_tree_volumes: BTreeSet<String>,
 }
 
 /// The volumes of a whole cluster.
 #[derive(Debug, Default)]
 pub struct Volumes {
-    /// How many PersistentVolumes each in-tree plugin has, whether or not a pod uses them.
-    pub in_tree_counts: HashMap<InTreePlugin, usize>,
+    counts: Counts,
     /// The volumes in use. A claim that is not bound is left out.
     pub uses: Vec<VolumeUse>,
     /// Since when each pod that has no sandbox yet has been on its node, by `namespace/name`.
@@ -51,20 +55,20 @@ impl Survey {
     ///
     /// Fails if the API server cannot be reached, refuses a list, or does not answer in time.
     pub async fn take(client: &Client, progress: Progress<'_>) -> Result<Self, Error> {
-        let (names, mut csinodes, volumes) = tokio::try_join!(
-            node_names(client, progress),
+        let (mut nodes, mut csinodes, volumes) = tokio::try_join!(
+            list_nodes(client, progress),
             csinodes(client, progress),
             volumes(client, progress),
         )?;
 
-        let mut nodes = BTreeMap::new();
-        for name in names {
-            let csinode = csinodes.remove(&name);
-            nodes.insert(name, Node { csinode });
+        for (name, node) in &mut nodes {
+            node.csinode = csinodes.remove(name);
         }
         Ok(Self {
             nodes,
-            in_tree_volumes: volumes.in_tree_counts,
+            in_tree_volumes: volumes.counts.in_tree,
+            untranslatable_volumes: volumes.counts.untranslatable,
+            removed_volumes: volumes.counts.removed,
             uses: volumes.uses,
         })
     }
@@ -75,18 +79,34 @@ impl Survey {
     }
 }
 
-async fn node_names(client: &Client, progress: Progress<'_>) -> Result<Vec<String>, Error> {
-    #[derive(Deserialize)]
-    struct NodeMetadata {
-        metadata: Metadata,
-    }
+async fn list_nodes(
+    client: &Client,
+    progress: Progress<'_>,
+) -> Result<BTreeMap<String, Node>, Error> {
+    let mut nodes = BTreeMap::new();
+    let keep = |object: objects::Node| {
+        let node = Node {
+            csinode: None,
+            in_tree_volumes: object.in_tree_volumes(),
+        };
+        nodes.insert(object.metadata.name, node);
+    };
+    List::nodes().for_each(client, progress, keep).await?;
+    Ok(nodes)
+}
 
-    let mut names = Vec::new();
-    let keep = |NodeMetadata { metadata }| names.push(metadata.name);
-    List::node_metadata()
-        .for_each(client, progress, keep)
+/// The provisioner of each StorageClass, by its name. Dropping the future cancels its requests.
+///
+/// # Errors
+///
+/// Fails as [`Survey::take`] does.
+pub async fn provisioners(client: &Client) -> Result<BTreeMap<String, String>, Error> {
+    let mut provisioners = BTreeMap::new();
+    let keep = |class: StorageClass| drop(provisioners.insert(class.name_any(), class.provisioner));
+    List::storage_classes()
+        .for_each(client, &|_| {}, keep)
         .await?;
-    Ok(names)
+    Ok(provisioners)
 }
 
 /// Lists the PersistentVolumes and the Pods. Dropping the future cancels its requests.
@@ -111,7 +131,7 @@ pub async fn volumes(client: &Client, progress: Progress<'_>) -> Result<Volumes,
         }
     }
     Ok(Volumes {
-        in_tree_counts: persistent.in_tree_counts,
+        counts: persistent.counts,
         uses,
         waiting_pods: pods.waiting,
     })
@@ -140,7 +160,15 @@ pub async fn csinodes(
 #[derive(Default)]
 struct PersistentVolumes {
     by_claim: HashMap<ClaimName, Volume>,
-    in_tree_counts: HashMap<InTreePlugin, usize>,
+    counts: Counts,
+}
+
+/// How many PersistentVolumes each in-tree plugin has.
+#[derive(Debug, Default)]
+struct Counts {
+    in_tree: HashMap<InTreePlugin, usize>,
+    untranslatable: HashMap<InTreePlugin, usize>,
+    removed: HashMap<RemovedPlugin, usize>,
 }
 
 impl PersistentVolumes {
@@ -149,7 +177,14 @@ impl PersistentVolumes {
             return;
         };
         if let Some(plugin) = volume.source.plugin() {
-            *self.in_tree_counts.entry(plugin).or_default() += 1;
+            *self.counts.in_tree.entry(plugin).or_default() += 1;
+        }
+        match volume.source {
+            Source::Untranslatable(plugin) => {
+                *self.counts.untranslatable.entry(plugin).or_default() += 1
+            }
+            Source::Removed(plugin) => *self.counts.removed.entry(plugin).or_default() += 1,
+            Source::InTree(_) | Source::Csi(_) => {}
         }
         if let Some(claim) = object.claim() {
             self.by_claim.insert(claim, volume);

@@ -36,6 +36,7 @@ pub(super) fn check_limit(
         let used_driver = match &used.source {
             Source::Csi(name) => name,
             Source::InTree(plugin) | Source::Untranslatable(plugin) => plugin.driver(),
+            Source::Removed(_) => continue,
         };
         // An inline CSI volume does not count. Its name has its pod's in it.
         let is_inline_csi = used.source.plugin().is_none() && used.volume.contains(':');

@@ -97,6 +97,8 @@ pub(crate) fn check(scene: &Scene<'_>, waiting: &[PodFacts], report: &mut Report
     }
     if let (Some(node), Ok(controller)) = (scene.node.object(), scene.installed.controller()) {
         volumes::check_drained(node, scene.node.known_csinode(), &controller, report);
+        let uses = scene.node.uses.as_deref().unwrap_or_default();
+        volumes::check_removed(node.name(), uses, &controller, report);
     }
 
     for facts in waiting {

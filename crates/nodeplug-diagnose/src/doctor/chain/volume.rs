@@ -7,6 +7,7 @@ use nodeplug_wire::names::check_driver_name;
 
 use super::claim::{self, State};
 use super::{Chain, Outcome, attachment, broken, csi, csidriver, mount};
+use crate::doctor::checks::volumes::removed;
 use crate::doctor::facts::remote::{Backend, CsiVolume, PodFacts, Scene, VolumeFacts};
 use crate::doctor::report::Finding;
 
@@ -55,6 +56,10 @@ pub(super) fn follow(
             }
             Ok(())
         }
+        Backend::Removed(plugin) => broken(
+            LINK,
+            removed(*plugin, name_in_events, ", which is this volume's type"),
+        ),
         Backend::Untranslatable { plugin, reason } => {
             let message = format!(
                 "{plugin} is migrated, but this volume cannot be translated to CSI: {reason}"

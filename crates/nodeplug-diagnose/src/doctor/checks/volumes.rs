@@ -1,11 +1,12 @@
 //! Finds pods whose volumes need a driver that their node lacks.
 //!
-//! Codes: `migrated-without-driver`, `migrated-without-drain`, `missing-from-csinode`.
+//! Codes: `migrated-without-driver`, `migrated-without-drain`, `missing-from-csinode`,
+//! `volume-type-removed`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::storage::v1::CSINode;
-use nodeplug_kube::migration::{Controller, InTreePlugin, Standing};
+use nodeplug_kube::migration::{Controller, InTreePlugin, RemovedPlugin, Standing};
 use nodeplug_kube::survey::{Source, VolumeUse};
 
 use super::advice::{LOOK_CLOSER, examine_that_node};
@@ -44,6 +45,39 @@ pub(crate) fn check_migrated(
         let fix = format!("Install {driver} on this node.");
         report.add(Finding::error("migrated-without-driver", node, message, fix).about(driver));
     }
+    check_removed(node, uses, controller, report);
+}
+
+/// Finds the volumes among `uses`, which are those on `node`, that the release cannot mount.
+pub(crate) fn check_removed(
+    node: &str,
+    uses: &[VolumeUse],
+    controller: &Controller,
+    report: &mut Report,
+) {
+    for &plugin in RemovedPlugin::ALL {
+        let of_plugin = uses
+            .iter()
+            .filter(|used| used.source == Source::Removed(plugin));
+        let pods: Pods<'_> = of_plugin.map(|used| used.pod.as_str()).collect();
+        if controller.has_removed(plugin) && !pods.is_empty() {
+            report.add(removed(
+                plugin,
+                node,
+                &format!(", which {}", who_needs_it(&pods)),
+            ));
+        }
+    }
+}
+
+/// `remark` ends the message.
+pub(crate) fn removed(plugin: RemovedPlugin, subject: &str, remark: &str) -> Finding {
+    let message = format!(
+        "Kubernetes 1.{} has dropped {plugin}{remark}",
+        plugin.removed_in()
+    );
+    let fix = format!("Nothing mounts it any more, so {}.", plugin.way_out());
+    Finding::error("volume-type-removed", subject, message, fix).about(plugin.name())
 }
 
 /// Finds volumes that were attached before their plugin was migrated on `node`.
@@ -55,10 +89,10 @@ pub(crate) fn check_drained(
 ) {
     let volumes = node.volumes();
     for &plugin in InTreePlugin::ALL {
-        let prefix = format!("{plugin}/");
-        let in_tree = Vec::from_iter(volumes.iter().filter(|name| name.starts_with(&prefix)));
-        let standing = controller.standing(plugin, csinode);
-        if in_tree.is_empty() || !matches!(standing, Standing::Migrated | Standing::DriverMissing) {
+        let is_stranded =
+            |name: &str| controller.stranded_by_migration(name, csinode) == Some(plugin);
+        let in_tree = Vec::from_iter(volumes.iter().filter(|name| is_stranded(name)));
+        if in_tree.is_empty() {
             continue;
         }
 

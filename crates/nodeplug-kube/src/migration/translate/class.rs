@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::doubts;
 use super::error::{Result, TranslateError};
 use super::fields::{Fields, StringMap};
 use super::topology::{BETA, Expression, GA};
@@ -98,6 +99,8 @@ impl Class {
             let reason = "the parameter zone or zones is set too; keep only one";
             return Err(TranslateError::new("allowedTopologies", reason));
         }
+        self.warnings
+            .extend(zones.iter().filter_map(|zone| doubts::of_zone(zone)));
         self.allowed_topologies.push(Term {
             expressions: Some(vec![Expression::new(driver_key, zones)]),
             other_fields: Map::new(),
@@ -137,6 +140,7 @@ impl Class {
         Translated {
             object: self.object,
             warnings: self.warnings,
+            inline_name: None,
         }
     }
 }

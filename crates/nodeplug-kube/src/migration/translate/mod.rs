@@ -9,6 +9,7 @@
 
 mod class;
 mod csi;
+mod doubts;
 mod error;
 mod fields;
 mod plugins;
@@ -30,7 +31,7 @@ use volume::Volume;
 use super::plugin::InTreePlugin;
 
 /// Where Pods, workloads, CronJobs and PodTemplates keep a pod's volumes.
-const POD_VOLUMES: [&str; 4] = [
+pub const POD_VOLUMES: [&str; 4] = [
     "/spec/volumes",
     "/spec/template/spec/volumes",
     "/spec/jobTemplate/spec/template/spec/volumes",
@@ -114,6 +115,7 @@ pub(crate) fn volume_to_csi(plugin: InTreePlugin, object: &Value) -> Result<Tran
     let mut volume = Volume::read(object)?;
     let source = only_source(plugin, &object["spec"], "spec")?;
     let csi = translator(plugin).to_csi(&source, &mut volume)?;
+    volume.warn_if(doubts::of_handle(plugin, &csi.handle));
     Ok(volume.replace_source(plugin.volume_field(), "csi", csi.into_json(plugin.driver())))
 }
 
@@ -138,6 +140,7 @@ pub(crate) fn inline_to_csi(
     }))?;
     let translator = translator(plugin);
     let csi = translator.to_csi(&source, &mut volume)?;
+    volume.warn_if(doubts::of_handle(plugin, &csi.handle));
     let inline = translator.inline_volume(plugin.driver(), &source, csi)?;
 
     // As upstream's, the PV has no capacity and no node affinity.
@@ -154,6 +157,7 @@ pub(crate) fn inline_to_csi(
     Ok(Translated {
         object,
         warnings: volume.into_warnings(),
+        inline_name: Some(name),
     })
 }
 

@@ -21,12 +21,20 @@ use serde_json::Value;
 pub struct Translated {
     pub(super) object: Value,
     pub(super) warnings: Vec<String>,
+    pub(super) inline_name: Option<String>,
 }
 
 impl Translated {
-    /// What was lost on the way. Kubernetes loses the same, silently.
+    /// What was lost on the way, or was passed on though it cannot be meant. Kubernetes does the
+    /// same, silently.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    /// The volume's name in its pod, if it was an inline one.
+    #[doc(hidden)]
+    pub fn inline_name(&self) -> Option<&str> {
+        self.inline_name.as_deref()
     }
 
     /// The PersistentVolume or StorageClass.

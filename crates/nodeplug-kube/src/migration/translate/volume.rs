@@ -60,6 +60,10 @@ impl Volume {
         self.warnings.push(warning.into());
     }
 
+    pub(super) fn warn_if(&mut self, warning: Option<String>) {
+        self.warnings.extend(warning);
+    }
+
     pub(super) fn into_warnings(self) -> Vec<String> {
         self.warnings
     }
@@ -79,6 +83,7 @@ impl Volume {
         Translated {
             object: self.object,
             warnings: self.warnings,
+            inline_name: None,
         }
     }
 }

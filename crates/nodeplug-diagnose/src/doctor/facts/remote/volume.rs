@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume};
 use k8s_openapi::api::storage::v1::CSINode;
-use nodeplug_kube::migration::{self, Controller, InTreePlugin, Route};
+use nodeplug_kube::migration::{self, Controller, InTreePlugin, RemovedPlugin, Route};
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -44,6 +44,8 @@ pub(crate) enum Backend {
         plugin: InTreePlugin,
         reason: String,
     },
+    /// Nothing, since the release no longer has its plugin.
+    Removed(RemovedPlugin),
     /// The kubelet itself, with a plugin of this name.
     InTree(String),
 }
@@ -90,8 +92,15 @@ impl VolumeFacts {
 
     pub(super) fn may_need_plugin(volume: &Volume) -> bool {
         let migratable = InTreePlugin::ALL.iter().map(|plugin| plugin.volume_field());
-        let mut types =
-            migratable.chain(["persistentVolumeClaim", "ephemeral", "csi", "flexVolume"]);
+        let removed = RemovedPlugin::ALL
+            .iter()
+            .map(|plugin| plugin.volume_field());
+        let mut types = migratable.chain(removed).chain([
+            "persistentVolumeClaim",
+            "ephemeral",
+            "csi",
+            "flexVolume",
+        ]);
         types.any(|name| volume.source.contains_key(name))
     }
 
@@ -193,6 +202,7 @@ fn in_tree(route: Route) -> Backend {
             plugin,
             reason: error.to_string(),
         },
+        Route::Removed(plugin) => Backend::Removed(plugin),
         Route::InTree(plugin) | Route::NotKnownYet(plugin) => Backend::InTree(plugin.to_string()),
         _ => Backend::InTree("an in-tree plugin".into()),
     }

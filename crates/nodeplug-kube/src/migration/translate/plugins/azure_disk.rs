@@ -92,21 +92,25 @@ fn non_empty_attribute<'a>(csi: &'a CsiSource, key: &str) -> Option<&'a str> {
         .filter(|value| !value.is_empty())
 }
 
+pub(in crate::migration::translate) fn is_azure_disk_id(uri: &str) -> bool {
+    disk_name(uri).is_some()
+}
+
 /// The name at the end of the URI of a blob or of a managed disk.
 ///
-/// Upstream picks the form by the scheme in any case, but then matches it with a regular
-/// expression that minds case and is greedy.
+/// As upstream, the match is greedy. Upstream also minds case, which Azure's IDs do not.
 fn disk_name(uri: &str) -> Option<&str> {
-    let scheme = uri.get(..4).unwrap_or_default();
-    if uri.len() > 4 && scheme.eq_ignore_ascii_case("http") {
-        let (_, rest) = uri.split_once("http")?;
-        let (_, rest) = rest.split_once("://")?;
-        after_last(rest, "/vhds/")
+    let lower = uri.to_ascii_lowercase();
+    let name = if lower.len() > 4 && lower.starts_with("http") {
+        let (_, rest) = lower.split_once("://")?;
+        after_last(rest, "/vhds/")?
     } else {
-        let (_, rest) = uri.split_once("/subscriptions/")?;
-        let (_, rest) = rest.split_once("/resourceGroups/")?;
-        after_last(rest, "/providers/Microsoft.Compute/disks/")
-    }
+        let (_, rest) = lower.split_once("/subscriptions/")?;
+        let (_, rest) = rest.split_once("/resourcegroups/")?;
+        after_last(rest, "/providers/microsoft.compute/disks/")?
+    };
+    // The name keeps its own case.
+    uri.get(uri.len() - name.len()..)
 }
 
 /// What follows the last `marker` that is followed by anything.

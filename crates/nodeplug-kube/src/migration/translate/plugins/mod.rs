@@ -10,6 +10,8 @@ mod vsphere;
 
 use serde_json::Value;
 
+pub(super) use azure_disk::is_azure_disk_id;
+
 use super::class::Class;
 use super::csi::CsiSource;
 use super::error::Result;
