@@ -4,9 +4,38 @@ pub(crate) mod cluster;
 pub(crate) mod kubectl;
 pub(crate) mod root;
 
+use std::fmt;
 use std::path::{Component, PathBuf};
+use std::str::FromStr;
 
 use bytesize::ByteSize;
+
+/// The `NAMESPACE/NAME` of a pod or a claim.
+#[derive(Debug, Clone)]
+pub(crate) struct NamespacedName {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+}
+
+impl FromStr for NamespacedName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split('/').collect::<Vec<_>>()[..] {
+            [namespace, name] if !namespace.is_empty() && !name.is_empty() => Ok(Self {
+                namespace: namespace.to_owned(),
+                name: name.to_owned(),
+            }),
+            _ => Err("write it as NAMESPACE/NAME, such as default/web"),
+        }
+    }
+}
+
+impl fmt::Display for NamespacedName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
 
 /// Parses the `KEY=VALUE` of a flag.
 pub(crate) fn key_value(text: &str) -> Result<(String, String), &'static str> {

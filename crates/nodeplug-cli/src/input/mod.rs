@@ -4,9 +4,11 @@
     reason = "such a command has nothing else to do, and a signal ends it"
 )]
 
+mod directory;
 mod file;
 pub(crate) mod manifests;
 mod text;
 
+pub(crate) use directory::manifest_files;
 pub(crate) use file::{name_of, open};
 pub(crate) use text::read_text;

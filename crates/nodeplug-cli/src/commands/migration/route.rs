@@ -3,19 +3,27 @@
 use std::process::ExitCode;
 
 use anyhow::bail;
-use k8s_openapi::api::core::v1::{Node, PersistentVolume};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::CSINode;
-use nodeplug_kube::migration::{self, Controller, InTreePlugin, Route, Stage, Volume};
+use kube::{Api, Client};
+use nodeplug_kube::cluster;
+use nodeplug_kube::migration::{
+    self, Controller, InTreePlugin, RemovedPlugin, Route, Stage, Volume,
+};
 use nodeplug_wire::text::printable;
 use serde::Serialize;
+use serde_json::json;
 
 use super::controller::ControllerArgs;
-use crate::flags::cluster::{Access, get};
+use crate::flags::NamespacedName;
+use crate::flags::cluster::{Access, could_not_look, get};
 use crate::terminal::exit::CouldNotLook;
 use crate::terminal::output::{BAD, GOOD, Output, paint, paragraph};
 
+const NOT_MIGRATABLE: &str = "not-migratable";
 // The routes on which a pod cannot count on its volume.
 const DRIVER_MISSING: &str = "driver-missing";
+const REMOVED: &str = "removed";
 const UNKNOWN: &str = "unknown";
 
 #[derive(Debug, clap::Args)]
@@ -24,8 +32,16 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     node: String,
     /// The PersistentVolume
-    #[arg(long, value_name = "NAME")]
-    pv: String,
+    #[arg(long, value_name = "NAME", required_unless_present = "claim")]
+    pv: Option<String>,
+    /// The claim, in place of its PersistentVolume
+    #[arg(
+        long,
+        alias = "pvc",
+        value_name = "NAMESPACE/NAME",
+        conflicts_with = "pv"
+    )]
+    claim: Option<NamespacedName>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -52,7 +68,7 @@ impl Answer {
     }
 
     fn is_usable(&self) -> bool {
-        self.route != DRIVER_MISSING && self.route != UNKNOWN
+        ![DRIVER_MISSING, REMOVED, UNKNOWN].contains(&self.route)
     }
 
     fn render(&self) -> String {
@@ -73,16 +89,17 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 async fn decide(args: &Args) -> anyhow::Result<Answer> {
     let client = args.access.client().await?;
+    let name = match &args.claim {
+        Some(claim) => volume_of(&client, claim).await?,
+        None => args.pv.clone().unwrap_or_default(),
+    };
     let (controller, volume, csinode) = tokio::try_join!(
         args.controller.resolve(&client),
-        get::<PersistentVolume>(&client, &args.pv),
+        get::<PersistentVolume>(&client, &name),
         get::<CSINode>(&client, &args.node)
     )?;
     let Some(volume) = volume else {
-        bail!(CouldNotLook(format!(
-            "there is no PersistentVolume {}",
-            args.pv
-        )));
+        bail!(CouldNotLook(format!("there is no PersistentVolume {name}")));
     };
     let route = migration::route(Volume::Persistent(&volume), &controller, csinode.as_ref());
 
@@ -94,7 +111,31 @@ async fn decide(args: &Args) -> anyhow::Result<Answer> {
         let reason = format!("there is no Node {}", args.node);
         return Ok(Answer::new(UNKNOWN, Some(plugin), &reason));
     }
+    if route == Route::NotMigratable
+        && let Some(plugin) = RemovedPlugin::of(&json!(volume.spec))
+    {
+        let (release, way_out) = (plugin.removed_in(), plugin.way_out());
+        let reason = format!(
+            "{plugin} is used as it is, until 1.{release} drops it; before that, {way_out}"
+        );
+        return Ok(Answer::new(NOT_MIGRATABLE, None, &reason));
+    }
     Ok(explain(route, &controller, &args.node))
+}
+
+/// The name of the PersistentVolume that a claim is bound to.
+async fn volume_of(client: &Client, claim: &NamespacedName) -> anyhow::Result<String> {
+    let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &claim.namespace);
+    let found = cluster::request("read the claim", claims.get_opt(&claim.name)).await;
+    let Some(object) = found.map_err(could_not_look)? else {
+        bail!(CouldNotLook(format!("there is no claim {claim}")));
+    };
+    match object.spec.and_then(|spec| spec.volume_name) {
+        Some(name) if !name.is_empty() => Ok(name),
+        _ => bail!(CouldNotLook(format!(
+            "the claim {claim} is not bound, so it has no route yet"
+        ))),
+    }
 }
 
 /// The plugin of a route, if a sound volume can take that route on a node that has no CSINode.
@@ -118,7 +159,13 @@ fn explain(route: Route, controller: &Controller, node: &str) -> Answer {
     match route {
         Route::NotMigratable => {
             let reason = "no translator knows this type of volume; it is used as it is";
-            Answer::new("not-migratable", None, reason)
+            Answer::new(NOT_MIGRATABLE, None, reason)
+        }
+        Route::Removed(plugin) => {
+            let (release, way_out) = (plugin.removed_in(), plugin.way_out());
+            let reason =
+                format!("{plugin} is gone from 1.{release}, and nothing mounts it; {way_out}");
+            Answer::new(REMOVED, None, &reason)
         }
         Route::InTree(plugin) => {
             Answer::new("in-tree", Some(plugin), &cause(plugin, "does not list"))

@@ -7,7 +7,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
-use super::pod;
 use crate::control::volumes::{Request, Volumes};
 use crate::control::{Client, pods, routes};
 use crate::root::Root;
@@ -55,7 +54,7 @@ impl Host {
     pub(super) async fn ask_for_pod<T: DeserializeOwned>(
         self,
         route: &str,
-        pod: pod::Name,
+        pod: crate::flags::NamespacedName,
         uid: Option<String>,
     ) -> anyhow::Result<T> {
         let request = pods::Request {

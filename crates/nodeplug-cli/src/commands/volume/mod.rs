@@ -61,13 +61,13 @@ enum Command {
     MountPod {
         /// The pod
         #[arg(value_name = "NAMESPACE/NAME")]
-        pod: pod::Name,
+        pod: crate::flags::NamespacedName,
     },
     /// Unmount a pod's volumes. This needs neither the pod nor the API server
     UnmountPod {
         /// The pod
         #[arg(value_name = "NAMESPACE/NAME")]
-        pod: pod::Name,
+        pod: crate::flags::NamespacedName,
         /// Only the pod with this UID [default: each that has had the name]
         #[arg(long)]
         uid: Option<String>,

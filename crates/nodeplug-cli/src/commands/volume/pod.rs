@@ -1,7 +1,6 @@
 //! `volume mount-pod` and `volume unmount-pod`.
 
 use std::process::ExitCode;
-use std::str::FromStr;
 
 use nodeplug_kube::pods::Volumes;
 use nodeplug_wire::text::printable;
@@ -9,29 +8,14 @@ use nodeplug_wire::text::printable;
 use super::host::Host;
 use crate::control::pods::Unmounted;
 use crate::control::routes;
+use crate::flags::NamespacedName;
 use crate::terminal::output::{self, BAD, GOOD, Output, QUIET, paint, paragraph, table};
 
-#[derive(Debug, Clone)]
-pub(super) struct Name {
-    pub(super) namespace: String,
-    pub(super) name: String,
-}
-
-impl FromStr for Name {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.split('/').collect::<Vec<_>>()[..] {
-            [namespace, name] if !namespace.is_empty() && !name.is_empty() => Ok(Self {
-                namespace: namespace.to_owned(),
-                name: name.to_owned(),
-            }),
-            _ => Err("write it as NAMESPACE/NAME, such as default/web"),
-        }
-    }
-}
-
-pub(super) async fn mount(host: Host, pod: Name, output: Output) -> anyhow::Result<ExitCode> {
+pub(super) async fn mount(
+    host: Host,
+    pod: NamespacedName,
+    output: Output,
+) -> anyhow::Result<ExitCode> {
     let volumes: Volumes = host.ask_for_pod(routes::MOUNT_POD, pod, None).await?;
     for volume in volumes.mounted() {
         for warning in volume.warnings() {
@@ -91,7 +75,7 @@ fn describe(volumes: &Volumes) -> String {
 
 pub(super) async fn unmount(
     host: Host,
-    pod: Name,
+    pod: NamespacedName,
     uid: Option<String>,
     output: Output,
 ) -> anyhow::Result<()> {

@@ -48,6 +48,10 @@ impl<'a> Iterator for Documents<'a> {
             }
             length += line.len();
             self.line += 1;
+            // This ends a document, and the next needs no marker.
+            if line.trim_end() == "..." {
+                break;
+            }
         }
 
         let (text, rest) = self.rest.split_at(length);

@@ -1,50 +1,116 @@
 //! Takes arrays, `List`s and typed lists such as `PersistentVolumeList` apart into their objects.
 
+use std::io;
+
 use anyhow::anyhow;
 use serde_json::Value;
 
-/// Adds each object in `value` to `objects`, and an error for whatever is no Kubernetes object.
-pub(super) fn flatten(value: Value, objects: &mut Vec<anyhow::Result<Value>>) {
-    match value {
-        // Such as a template that rendered to nothing but comments.
-        Value::Null => {}
-        Value::Array(items) => {
-            for item in items {
-                flatten(item, objects);
+use super::Take;
+use super::bounded::TOO_LARGE;
+use super::outermost::Outermost;
+
+/// A group's name and a version have no more. Each item of a typed list gets a copy.
+const MAX_TYPE_BYTES: usize = 320;
+
+/// Gives on each object of one document, and an error for whatever is no Kubernetes object.
+pub(super) struct Flattener<'a, 'b> {
+    take: &'a mut Take<'b>,
+    count: usize,
+}
+
+impl<'a, 'b> Flattener<'a, 'b> {
+    pub(super) fn new(take: &'a mut Take<'b>) -> Self {
+        Self { take, count: 0 }
+    }
+
+    pub(super) fn add_outermost(&mut self, value: anyhow::Result<Outermost>) -> anyhow::Result<()> {
+        let (mut rest, items) = match value {
+            Err(error) => return self.give(Err(error)),
+            Ok(Outermost { rest, items: None }) => return self.add(rest),
+            Ok(Outermost {
+                rest,
+                items: Some(items),
+            }) => (rest, items),
+        };
+        if rest.is_null() || is_list(&rest) {
+            return self.add_items(&rest, items.read());
+        }
+
+        // An object of another kind may have a field of this name.
+        if items.size.is_too_large() {
+            return self.give(Err(anyhow!(TOO_LARGE)));
+        }
+        match items.read().collect() {
+            Ok(items) => rest["items"] = items,
+            Err(error) => return self.give(Err(anyhow!(error))),
+        }
+        self.add(rest)
+    }
+
+    fn add(&mut self, mut value: Value) -> anyhow::Result<()> {
+        if is_list(&value) {
+            return match value["items"].take() {
+                Value::Array(items) => self.add_items(&value, items.into_iter().map(Ok)),
+                other => self.add(other),
+            };
+        }
+        match value {
+            // Such as a template that rendered to nothing but comments.
+            Value::Null => Ok(()),
+            Value::Array(items) => self.add_items(&Value::Null, items.into_iter().map(Ok)),
+            object if object["kind"].is_string() => self.give(Ok(object)),
+            other => {
+                let name = match other["metadata"]["name"].as_str() {
+                    Some(name) => name.to_owned(),
+                    None => format!("item {}", self.count + 1),
+                };
+                self.give(Err(anyhow!(
+                    "{name} is not a Kubernetes object, since it has no kind"
+                )))
             }
         }
-        list if is_list(&list) => flatten(into_items(list), objects),
-        object if object["kind"].is_string() => objects.push(Ok(object)),
-        other => {
-            let name = match other["metadata"]["name"].as_str() {
-                Some(name) => name.to_owned(),
-                None => format!("item {}", objects.len() + 1),
-            };
-            let error = anyhow!("{name} is not a Kubernetes object, since it has no kind");
-            objects.push(Err(error));
+    }
+
+    /// The items of a typed list get its type, which the API server leaves off them.
+    fn add_items(
+        &mut self,
+        list: &Value,
+        items: impl Iterator<Item = io::Result<Value>>,
+    ) -> anyhow::Result<()> {
+        let list_kind = list["kind"].as_str().unwrap_or_default();
+        let kind = list_kind.strip_suffix("List").unwrap_or_default();
+        let api_version = list["apiVersion"].as_str();
+        if kind.len().max(api_version.map_or(0, str::len)) > MAX_TYPE_BYTES {
+            return self.give(Err(anyhow!(
+                "the list's kind or apiVersion is too long to be one"
+            )));
         }
+
+        for item in items {
+            let mut item = match item {
+                Ok(item) => item,
+                Err(error) => return self.give(Err(anyhow!(error))),
+            };
+            if !kind.is_empty()
+                && let Value::Object(fields) = &mut item
+            {
+                fields.entry("kind").or_insert_with(|| kind.into());
+                fields
+                    .entry("apiVersion")
+                    .or_insert_with(|| api_version.into());
+            }
+            self.add(item)?;
+        }
+        Ok(())
+    }
+
+    fn give(&mut self, object: anyhow::Result<Value>) -> anyhow::Result<()> {
+        self.count += 1;
+        (self.take)(object)
     }
 }
 
 fn is_list(value: &Value) -> bool {
     let kind = value["kind"].as_str().unwrap_or_default();
     kind.ends_with("List") && value.get("items").is_some()
-}
-
-/// The items of a list. Those of a typed list get its type, which the API server leaves off them.
-fn into_items(mut list: Value) -> Value {
-    let mut items = list.get_mut("items").map(Value::take).unwrap_or_default();
-    let list_kind = list["kind"].as_str().unwrap_or_default();
-    let item_kind = list_kind.strip_suffix("List").unwrap_or_default();
-
-    if !item_kind.is_empty()
-        && let Value::Array(items) = &mut items
-    {
-        for item in items.iter_mut().filter_map(Value::as_object_mut) {
-            item.entry("kind").or_insert_with(|| item_kind.into());
-            item.entry("apiVersion")
-                .or_insert_with(|| list["apiVersion"].clone());
-        }
-    }
-    items
 }

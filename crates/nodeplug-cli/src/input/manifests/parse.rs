@@ -1,12 +1,14 @@
 //! Parses one document as JSON or as YAML, within limits on its depth and its expansion.
 
-use anyhow::{Context, anyhow, ensure};
-use serde_json::Value;
+use anyhow::anyhow;
+use serde::de::IgnoredAny;
 
+use super::bounded::{MAX_DEPTH, TOO_DEEP};
 use super::documents::Document;
+use super::outermost::Outermost;
 
-/// What reads, translates and prints a value is recursive, so this bounds the stack.
-const MAX_DEPTH: usize = 100;
+/// YAML's parser holds all of a `{…}` or a `[…]` in memory at once, at many times its size.
+const MAX_FLOW_BYTES: usize = 4 << 20;
 /// Aliases may expand a document to this many times its size.
 const MAX_EXPANSION: usize = 32;
 /// Even an empty document takes the parser a few events.
@@ -14,43 +16,39 @@ const BASE_BUDGET: usize = 64;
 /// Aliases may repeat this many of the parser's events for each byte of a document.
 const MAX_REPLAYS_PER_BYTE: usize = 2;
 
-/// The values in a document. There may be several, since JSON objects need no `---` between them.
-pub(super) fn values(document: Document<'_>) -> impl Iterator<Item = anyhow::Result<Value>> {
-    json_or_yaml(document).into_iter().map(|value| {
-        let value = value?;
-        ensure!(fits(&value, MAX_DEPTH), too_deep());
-        Ok(value)
-    })
-}
+type Values<'a> = Box<dyn Iterator<Item = anyhow::Result<Outermost>> + 'a>;
 
-fn json_or_yaml(document: Document<'_>) -> Vec<anyhow::Result<Value>> {
+/// The values in a document. There may be several, since JSON objects need no `---` between them.
+pub(super) fn values(document: Document<'_>) -> Values<'_> {
     let body = document.text.strip_prefix("---").unwrap_or(document.text);
-    let mut as_json = Vec::new();
+    let mut good_json_values = 0;
     if body.trim_start().starts_with(['{', '[']) {
-        as_json = json(body);
-        if as_json.iter().all(Result::is_ok) {
-            return as_json;
+        let mut checked = serde_json::Deserializer::from_str(body).into_iter::<IgnoredAny>();
+        let is_json = checked.all(|value| {
+            good_json_values += usize::from(value.is_ok());
+            value.is_ok()
+        });
+        if is_json || body.len() > MAX_FLOW_BYTES {
+            return json(body);
         }
     }
 
     // YAML can start like JSON.
     match yaml(document) {
-        Ok(values) => values.into_iter().map(Ok).collect(),
-        // At least one value was good JSON, so keep those, and report JSON's error.
-        Err(_) if as_json.len() > 1 => as_json,
-        Err(error) => vec![Err(error)],
+        Ok(values) => Box::new(values.into_iter().map(Ok)),
+        // Keep the values that are good JSON, and report JSON's error.
+        Err(_) if good_json_values > 0 => json(body),
+        Err(error) => Box::new([Err(error)].into_iter()),
     }
 }
 
 /// The values up to the first error, and that error.
-fn json(text: &str) -> Vec<anyhow::Result<Value>> {
-    serde_json::Deserializer::from_str(text)
-        .into_iter()
-        .map(|value| value.context("reading JSON stopped"))
-        .collect()
+fn json(text: &str) -> Values<'_> {
+    let values = serde_json::Deserializer::from_str(text).into_iter();
+    Box::new(values.map(|value| value.map_err(|error| anyhow!("reading JSON stopped: {error}"))))
 }
 
-fn yaml(document: Document<'_>) -> anyhow::Result<Vec<Value>> {
+fn yaml(document: Document<'_>) -> anyhow::Result<Vec<Outermost>> {
     let options = yaml_options(document.text.len());
     let error = match serde_saphyr::from_multiple_with_options(document.text, options) {
         Ok(values) => return Ok(values),
@@ -96,7 +94,7 @@ fn yaml_options(document_bytes: usize) -> serde_saphyr::Options {
 /// The parser's message without its place, and in a user's words where it names a setting.
 fn reword(message: &str) -> String {
     if message.contains("Depth") || message.contains("recursion limit") {
-        return too_deep();
+        return TOO_DEEP.into();
     }
     if message.contains("budget") || message.contains("replay") {
         return "its YAML aliases expand too far".into();
@@ -107,18 +105,5 @@ fn reword(message: &str) -> String {
     match message.split_once(" at line ") {
         Some((reason, _place)) => reason.into(),
         None => message.into(),
-    }
-}
-
-fn too_deep() -> String {
-    format!("it is nested over {MAX_DEPTH} levels deep")
-}
-
-/// Whether `value` has at most `depth` levels of arrays and objects.
-fn fits(value: &Value, depth: usize) -> bool {
-    match value {
-        Value::Array(items) => depth > 0 && items.iter().all(|item| fits(item, depth - 1)),
-        Value::Object(fields) => depth > 0 && fields.values().all(|field| fits(field, depth - 1)),
-        _ => true,
     }
 }

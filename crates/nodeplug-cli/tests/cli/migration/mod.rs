@@ -1,5 +1,8 @@
 //! CSI migration: its commands, the annotation that a host publishes, and the library's router.
 
 mod annotation;
+mod conversion;
+mod memory;
 mod routes;
 mod translate;
+mod upgrade;

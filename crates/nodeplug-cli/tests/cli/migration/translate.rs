@@ -204,3 +204,112 @@ fn a_file_that_never_ends_is_refused() {
     let ran = Root::new().run("migration translate --to csi /dev/zero");
     ran.fails(1, "over 256 MiB");
 }
+
+#[test]
+fn a_volume_of_a_removed_type_is_named() {
+    let class = "kind: StorageClass\nmetadata: {name: ceph}\nprovisioner: kubernetes.io/rbd";
+    translate(class)
+        .ok()
+        .warns("StorageClass ceph: it is not translated: kubernetes.io/rbd");
+
+    let pod =
+        "kind: Pod\nspec: {volumes: [{name: a, cinder: {volumeID: c}}, {name: b, glusterfs: {}}]}";
+    let ran = translate(pod)
+        .ok()
+        .warns("spec.volumes[1] is not translated: kubernetes.io/glusterfs");
+    assert!(!ran.stderr.contains("volumes[0]"), "{ran:?}");
+}
+
+#[test]
+fn a_volume_inside_another_object_is_named() {
+    let template = json!({"kind": "Template", "objects": [volume_as_json()]});
+    translate(template.to_string())
+        .ok()
+        .warns("PersistentVolume disk at objects[0].spec is not translated");
+
+    let custom = "kind: Database\nspec: {storage: {volumes: [{name: v, cinder: {volumeID: c}}]}}";
+    translate(custom)
+        .ok()
+        .warns("spec.storage.volumes[0] is not translated");
+}
+
+#[test]
+fn a_field_that_only_has_a_plugins_name_is_no_volume() {
+    let ran = translate("kind: Config\nsettings: {rbd: {enabled: true}}").ok();
+    assert!(!ran.stderr.contains("warning"), "{ran:?}");
+}
+
+#[test]
+fn a_zone_with_a_space_is_kept_with_a_warning() {
+    let class =
+        "kind: StorageClass\nprovisioner: kubernetes.io/gce-pd\nparameters: {zones: 'a, b'}";
+
+    let ran = translate(class)
+        .ok()
+        .warns("the zone \" b\" has white space");
+
+    assert_eq!(
+        ran.json()["allowedTopologies"][0]["matchLabelExpressions"][0]["values"],
+        json!(["a", " b"])
+    );
+}
+
+#[test]
+fn an_azure_id_is_read_in_any_case() {
+    let root = Root::new();
+    let handle = "/SUBSCRIPTIONS/0/resourcegroups/g/providers/microsoft.compute/disks/Disk-1";
+    let csi = json!({"driver": "disk.csi.azure.com", "volumeHandle": handle});
+    let input = root.write(
+        "input",
+        json!({"kind": "PersistentVolume", "spec": {"csi": csi}}).to_string(),
+    );
+
+    let ran = root
+        .run(&format!("migration translate --to in-tree -o json {input}"))
+        .ok();
+
+    assert_eq!(ran.json()["spec"]["azureDisk"]["diskName"], "Disk-1");
+}
+
+#[test]
+fn a_directory_is_read_file_by_file() {
+    let root = Root::new();
+    std::fs::create_dir_all(root.path("all/inner")).unwrap();
+    root.write("all/a.yaml", VOLUME);
+    root.write("all/inner/b.YML", CRON_JOB);
+    root.write("all/notes.txt", "not: [a manifest");
+
+    let ran = root.run(&format!(
+        "migration translate --to csi -o json {}",
+        root.path("all").display()
+    ));
+
+    let ran = ran.ok().warns("notes.txt; name it to have it read");
+    assert_eq!(ran.json()["items"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn an_archive_is_called_one() {
+    translate(b"\x1f\x8b\x08\x00").fails(1, "it is an archive");
+    translate([&[0; 257][..], b"ustar"].concat()).fails(1, "unpack it with tar");
+}
+
+#[test]
+fn output_that_cannot_be_applied_is_said_to_be_so() {
+    translate(CRON_JOB).warns("Converting a volume");
+    translate(VOLUME.replace("name: disk", "name: disk, uid: u")).warns("cannot be applied");
+    assert!(!translate(VOLUME).stderr.contains("cannot be applied"));
+}
+
+#[test]
+fn an_inline_volume_is_applied_only_with_its_own_claim() {
+    let root = Root::new();
+    let input = root.write("input", CRON_JOB);
+    let for_apply =
+        |rest: &str| root.run(&format!("migration translate --to csi --for-apply {rest}"));
+
+    for_apply(&input).fails(1, "give --claim v=CLAIM:SIZE");
+    for_apply(&format!("--claim w=c:1Gi {input}")).fails(1, "is named w");
+    for_apply(&format!("--claim v=c:1Gi {input} {input}")).fails(1, "one workload at a time");
+    for_apply(&format!("--claim v=C:1Gi {input}")).fails(2, "lower-case");
+}

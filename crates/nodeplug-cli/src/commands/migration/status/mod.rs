@@ -1,0 +1,68 @@
+//! `nodeplug migration status`: how far each plugin is migrated, and which pods are at risk.
+
+mod render;
+mod report;
+mod upgrade;
+
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use nodeplug_kube::survey::{self, Survey};
+
+use super::controller::ControllerArgs;
+use crate::flags::cluster::{Access, could_not_look, minor_release};
+use crate::terminal::exit::CouldNotLook;
+use crate::terminal::output::Output;
+use crate::terminal::spinner;
+use report::Report;
+use upgrade::Upgrade;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Also list what would break in this release, such as 1.31, and what to install first
+    #[arg(long, value_name = "VERSION", value_parser = minor_release)]
+    upgrade_to: Option<u32>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    access: Access,
+    #[command(flatten)]
+    controller: ControllerArgs,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let client = args.access.client().await?;
+    let survey = async {
+        let progress = spinner::objects_read();
+        let survey = Survey::take(&client, &progress).await;
+        survey.map_err(could_not_look)
+    };
+    let (controller, survey) = tokio::try_join!(args.controller.resolve(&client), survey)?;
+
+    let mut report = Report::new(&controller, &survey);
+    if let Some(target) = args.upgrade_to {
+        let current = controller.release();
+        ensure!(
+            target >= current,
+            CouldNotLook(format!(
+                "the cluster is at 1.{current}, so 1.{target} is no upgrade"
+            ))
+        );
+        let classes = survey::provisioners(&client)
+            .await
+            .map_err(could_not_look)?;
+        report.upgrade = Some(Upgrade::new(target, &survey, &classes));
+    }
+    args.output.print(&report, render::report)?;
+
+    if report.has_risks()
+        || report
+            .upgrade
+            .as_ref()
+            .is_some_and(Upgrade::breaks_anything)
+    {
+        Ok(ExitCode::FAILURE)
+    } else {
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,153 @@
+//! The report of `migration status` as text.
+
+use super::report::{PluginReport, Report, Risk};
+use super::upgrade::{Break, Upgrade};
+use crate::terminal::output::{self, BAD, GOOD, WARN, paint, paragraph};
+
+/// How many pods or nodes the text shows in one list. JSON has them all.
+const SHOWN: usize = 20;
+
+pub(super) fn report(report: &Report<'_>) -> String {
+    let mut sections = Vec::new();
+    let used: Vec<_> = report
+        .plugins
+        .iter()
+        .filter(|plugin| plugin.is_used)
+        .collect();
+    if !used.is_empty() {
+        sections.push(counts(&used));
+    } else if report.removed_plugins.is_empty() {
+        sections.push("No volume is of an in-tree plugin that is migrated or removed.\n".into());
+    }
+
+    for plugin in report
+        .plugins
+        .iter()
+        .filter(|plugin| !plugin.pods_at_risk.is_empty())
+    {
+        let driver = plugin.driver;
+        let text =
+            format!("These need {driver}, and `nodeplug migration route` says what is in the way:");
+        sections.push(labelled(BAD, "At risk.", &text) + &pods(&plugin.pods_at_risk));
+    }
+    for plugin in &report.removed_plugins {
+        let (name, release, advice) = (plugin.plugin, &plugin.removed_in, &plugin.advice);
+        let volumes = counted(plugin.volumes, "PV");
+        let text = format!("{name}, with {volumes} here, is gone from {release}; {advice}.");
+        sections.push(match &plugin.pods_at_risk[..] {
+            [] => labelled(WARN, "Warning.", &text),
+            risks => labelled(BAD, "At risk.", &text) + &pods(risks),
+        });
+    }
+    sections.extend(undrained(report));
+
+    if !report.has_risks() {
+        let remark = if used.is_empty() {
+            ""
+        } else {
+            "The columns count nodes, and a driver that no pod needs may be missing."
+        };
+        sections.push(labelled(GOOD, "No pod is at risk.", remark));
+    }
+    sections.extend(report.upgrade.iter().flat_map(upgrade));
+    sections.join("\n")
+}
+
+fn labelled(style: anstyle::Style, label: &str, text: &str) -> String {
+    paragraph("", format!("{} {text}", paint(style, label)).trim_end())
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{plural}")
+}
+
+fn counts(plugins: &[&PluginReport<'_>]) -> String {
+    let header = [
+        "PLUGIN",
+        "CONTROLLER",
+        "IN-TREE",
+        "MIGRATED",
+        "NO DRIVER",
+        "UNKNOWN",
+        "PVS",
+    ];
+    let rows = plugins.iter().map(|row| {
+        [
+            row.plugin.trim_start_matches("kubernetes.io/").to_owned(),
+            row.controller.to_owned(),
+            row.nodes.in_tree.len().to_string(),
+            row.nodes.migrated.len().to_string(),
+            row.nodes.driver_missing.len().to_string(),
+            row.nodes.unknown.len().to_string(),
+            row.volumes.to_string(),
+        ]
+    });
+    output::table(header, rows)
+}
+
+fn pods(risks: &[Risk<'_>]) -> String {
+    let row = |risk: &Risk<'_>| [risk.pod, risk.node, risk.volume, risk.route].map(String::from);
+    let rows = risks.iter().take(SHOWN).map(row);
+    output::table(["POD", "NODE", "VOLUME", "ROUTE"], rows) + &the_rest(risks.len())
+}
+
+fn the_rest(count: usize) -> String {
+    match count.checked_sub(SHOWN) {
+        Some(hidden @ 1..) => format!("and {hidden} more, which -o json lists\n"),
+        _ => String::new(),
+    }
+}
+
+fn undrained(report: &Report<'_>) -> Option<String> {
+    if report.undrained.is_empty() {
+        return None;
+    }
+    let text = "These were attached before their plugin was migrated, and CSI can neither unmount \
+                nor detach them. Drain each node:";
+    let rows = report.undrained.iter().take(SHOWN);
+    let rows = rows.map(|one| {
+        [
+            one.node.to_owned(),
+            nodeplug_wire::text::printable(one.volume),
+        ]
+    });
+    let table = output::table(["NODE", "VOLUME"], rows);
+    Some(labelled(WARN, "Warning.", text) + &table + &the_rest(report.undrained.len()))
+}
+
+fn upgrade(upgrade: &Upgrade<'_>) -> Vec<String> {
+    let release = &upgrade.to;
+    if !upgrade.breaks_anything() {
+        return vec![labelled(
+            GOOD,
+            &format!("An upgrade to {release} breaks no in-tree volume."),
+            "",
+        )];
+    }
+    upgrade
+        .breaks
+        .iter()
+        .map(|one| breakage(release, one))
+        .collect()
+}
+
+fn breakage(release: &str, one: &Break<'_>) -> String {
+    let heading = format!("{}: {}.", one.plugin, one.advice);
+    let mut text = labelled(BAD, &format!("Breaks in {release}."), &heading);
+
+    if one.volumes > 0 {
+        text += &format!("No node could mount {}.\n", counted(one.volumes, "PV"));
+    }
+    if !one.storage_classes.is_empty() {
+        let names = one.storage_classes.join(", ");
+        text += &paragraph(
+            "",
+            &format!("These StorageClasses could make no volume: {names}"),
+        );
+    }
+    if !one.pods.is_empty() {
+        text += &pods(&one.pods);
+    }
+    text
+}

@@ -1,0 +1,147 @@
+//! What would break once the control plane and every kubelet run a later release.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nodeplug_kube::migration::{Controller, InTreePlugin, RemovedPlugin, Stage, Standing};
+use nodeplug_kube::survey::Survey;
+use serde::Serialize;
+
+use super::report::{PluginReport, RemovedReport, Risk};
+
+#[derive(Serialize)]
+pub(super) struct Upgrade<'a> {
+    pub(super) to: String,
+    pub(super) breaks: Vec<Break<'a>>,
+}
+
+/// What of one plugin would stop working.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Break<'a> {
+    pub(super) plugin: &'static str,
+    /// `driver-missing`, `untranslatable` or `removed`.
+    pub(super) route: &'static str,
+    /// The driver to install first, if one would help.
+    pub(super) install: Option<&'static str>,
+    /// The nodes whose pods need that driver, and that lack it.
+    pub(super) nodes: BTreeSet<&'a str>,
+    pub(super) pods: Vec<Risk<'a>>,
+    /// How many PersistentVolumes no node could mount, whether or not a pod uses them.
+    pub(super) volumes: usize,
+    /// The StorageClasses that could make no volume.
+    pub(super) storage_classes: Vec<String>,
+    pub(super) advice: String,
+}
+
+/// The provisioner of each StorageClass, by the class's name.
+type Classes = BTreeMap<String, String>;
+
+impl<'a> Upgrade<'a> {
+    pub(super) fn new(release: u32, survey: &'a Survey, classes: &Classes) -> Self {
+        let mut controller = Controller::of_release(release);
+        let mut breaks = Vec::new();
+
+        for &plugin in InTreePlugin::ALL {
+            if controller.stage(plugin) != Stage::Off {
+                // A kubelet of that release lists the plugin as migrated, whatever today's does.
+                controller = controller.with(plugin, Stage::Complete);
+                breaks.extend(of_migrated(plugin, &controller, survey, classes));
+            }
+        }
+        for &plugin in RemovedPlugin::ALL {
+            if controller.has_removed(plugin) {
+                breaks.push(of_removed(plugin, &controller, survey, classes));
+            }
+        }
+
+        breaks.retain(|one| {
+            !one.pods.is_empty() || one.volumes > 0 || !one.storage_classes.is_empty()
+        });
+        Self {
+            to: format!("1.{release}"),
+            breaks,
+        }
+    }
+
+    pub(super) fn breaks_anything(&self) -> bool {
+        !self.breaks.is_empty()
+    }
+}
+
+fn of_migrated<'a>(
+    plugin: InTreePlugin,
+    controller: &Controller,
+    survey: &'a Survey,
+    classes: &Classes,
+) -> [Break<'a>; 2] {
+    let report = PluginReport::new(plugin, controller, survey);
+    let is_untranslatable = |risk: &Risk<'_>| risk.route == "untranslatable";
+    let (malformed, sound): (Vec<_>, Vec<_>) =
+        report.pods_at_risk.into_iter().partition(is_untranslatable);
+
+    let lacks_driver =
+        |node: &&str| controller.standing(plugin, survey.csinode(node)) != Standing::Migrated;
+    let nodes = sound
+        .iter()
+        .chain(&malformed)
+        .map(|risk| risk.node)
+        .filter(lacks_driver);
+    let mut missing = Break {
+        plugin: plugin.name(),
+        route: "driver-missing",
+        install: Some(plugin.driver()),
+        nodes: nodes.collect(),
+        pods: sound,
+        volumes: 0,
+        storage_classes: Vec::new(),
+        advice: format!("install {} first", plugin.driver()),
+    };
+    if report.nodes.migrated.is_empty() {
+        missing.volumes = report.volumes;
+        missing.storage_classes = classes_of(plugin.name(), classes);
+    }
+
+    let untranslatable = Break {
+        plugin: plugin.name(),
+        route: "untranslatable",
+        install: None,
+        nodes: BTreeSet::new(),
+        pods: malformed,
+        volumes: survey
+            .untranslatable_volumes
+            .get(&plugin)
+            .copied()
+            .unwrap_or(0),
+        storage_classes: Vec::new(),
+        advice: "`nodeplug migration translate` names the field that has to be corrected".into(),
+    };
+    [missing, untranslatable]
+}
+
+fn of_removed<'a>(
+    plugin: RemovedPlugin,
+    controller: &Controller,
+    survey: &'a Survey,
+    classes: &Classes,
+) -> Break<'a> {
+    let report = RemovedReport::new(plugin, controller, survey);
+    Break {
+        plugin: plugin.name(),
+        route: "removed",
+        install: plugin.successor(),
+        nodes: BTreeSet::new(),
+        pods: report.pods_at_risk,
+        volumes: report.volumes,
+        storage_classes: classes_of(plugin.name(), classes),
+        advice: format!(
+            "it is gone from 1.{}, so {}",
+            plugin.removed_in(),
+            plugin.way_out()
+        ),
+    }
+}
+
+fn classes_of(provisioner: &str, classes: &Classes) -> Vec<String> {
+    let matching = classes.iter().filter(|(_, one)| *one == provisioner);
+    matching.map(|(name, _)| name.clone()).collect()
+}

@@ -1,0 +1,199 @@
+//! `nodeplug migration translate`: translates the manifests in files, with no cluster.
+
+mod for_apply;
+mod printer;
+mod untranslated;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use clap::ValueEnum;
+use nodeplug_kube::migration::{Translated, manifest_to_csi, manifest_to_in_tree};
+use nodeplug_wire::text::printable;
+use serde_json::Value;
+
+use crate::input::{self, manifests};
+use crate::terminal::exit::{self, CouldNotLook};
+use crate::terminal::output::{self, Output};
+use for_apply::{ClaimFlag, ForApply};
+use printer::Printer;
+
+const PROCEDURE: &str = "\"Converting a volume\" in docs/migration.md";
+
+#[derive(Debug, clap::Args)]
+#[command(mut_arg("format", |arg| arg.default_value("yaml")))]
+pub(crate) struct Args {
+    /// What to translate to
+    #[arg(long)]
+    to: Direction,
+    /// Give objects that can be created in place of the old ones: see docs/migration.md
+    #[arg(long)]
+    for_apply: bool,
+    /// The claim and the capacity for an inline volume, such as data=web-data:10Gi; repeat it for more
+    #[arg(long, value_name = "VOLUME=CLAIM:SIZE", requires = "for_apply")]
+    claim: Vec<ClaimFlag>,
+    /// YAML or JSON manifests, directories of them, or - for standard input
+    #[arg(value_name = "FILE", default_value = "-")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Direction {
+    Csi,
+    InTree,
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    ensure!(
+        !args.for_apply || args.to == Direction::Csi,
+        CouldNotLook("--for-apply goes only with --to csi".into())
+    );
+    let mut job = Job {
+        direction: args.to,
+        for_apply: args.for_apply.then(|| ForApply::new(&args.claim)),
+        printer: Printer::new(args.output.format),
+        left_out: 0,
+        cannot_be_applied: false,
+        exit_status: 0,
+    };
+    for argument in &args.files {
+        for entry in input::manifest_files(argument) {
+            match entry {
+                Ok(file) => job.add_file(&file)?,
+                Err(error) => job.report(error, &input::name_of(argument)),
+            }
+        }
+    }
+    job.finish()
+}
+
+/// Objects, warnings and errors are printed as they come. A method fails only if printing does.
+struct Job {
+    direction: Direction,
+    for_apply: Option<ForApply>,
+    printer: Printer,
+    /// How many objects had no in-tree volume.
+    left_out: usize,
+    cannot_be_applied: bool,
+    /// The highest of any error so far.
+    exit_status: u8,
+}
+
+impl Job {
+    fn add_file(&mut self, path: &Path) -> anyhow::Result<()> {
+        let file = input::name_of(path);
+        let text = match input::read_text(path) {
+            Ok(text) => text,
+            Err(error) => {
+                self.report(error, &file);
+                return Ok(());
+            }
+        };
+        manifests::for_each(&text, &mut |object| match object {
+            Ok(object) => self.add_object(&object, &file),
+            Err(error) => {
+                self.report(error, &file);
+                Ok(())
+            }
+        })
+    }
+
+    fn add_object(&mut self, object: &Value, file: &str) -> anyhow::Result<()> {
+        let (translations, untranslated) = match self.direction {
+            Direction::Csi => (manifest_to_csi(object), untranslated::find(object)),
+            Direction::InTree => (Vec::from_iter(manifest_to_in_tree(object)), Vec::new()),
+        };
+        if translations.is_empty() && untranslated.is_empty() {
+            self.left_out += 1;
+            return Ok(());
+        }
+
+        let subject = format!("{file}: {}", name_of(object));
+        warn(&subject, untranslated);
+        for translation in translations {
+            let result = translation.map_err(anyhow::Error::from);
+            match result.and_then(|translated| self.objects_for(translated, object, &subject)) {
+                Ok(objects) => objects
+                    .into_iter()
+                    .try_for_each(|one| self.printer.add(one))?,
+                Err(error) => self.report(error, &subject),
+            }
+        }
+        Ok(())
+    }
+
+    /// What to print for one translation of `original`.
+    fn objects_for(
+        &mut self,
+        translated: Translated,
+        original: &Value,
+        subject: &str,
+    ) -> anyhow::Result<Vec<Value>> {
+        warn(subject, translated.warnings());
+        let Some(for_apply) = &mut self.for_apply else {
+            let is_in_a_cluster = !original["metadata"]["resourceVersion"].is_null()
+                || !original["metadata"]["uid"].is_null();
+            self.cannot_be_applied |= is_in_a_cluster || translated.inline_name().is_some();
+            return Ok(vec![translated.into_object()]);
+        };
+
+        let mut warnings = Vec::new();
+        let objects = for_apply.objects_for(translated, original, &mut warnings);
+        warn(subject, warnings);
+        objects
+    }
+
+    fn report(&mut self, error: anyhow::Error, subject: &str) {
+        let status = exit::report(&error.context(subject.to_owned()));
+        self.exit_status = self.exit_status.max(status);
+    }
+
+    fn finish(mut self) -> anyhow::Result<ExitCode> {
+        for volume in self
+            .for_apply
+            .take()
+            .iter()
+            .flat_map(ForApply::unused_claims)
+        {
+            let error = anyhow::anyhow!("no inline volume of an in-tree plugin is named {volume}");
+            self.report(error, "--claim");
+        }
+        // After nothing but errors, an empty list would pass for an answer.
+        if !self.printer.is_empty() || self.exit_status == 0 {
+            self.printer.finish()?;
+        }
+
+        if self.left_out > 0 {
+            let count = self.left_out;
+            let plural = if count == 1 { "" } else { "s" };
+            output::note(&format!(
+                "left out {count} object{plural} with nothing to translate"
+            ));
+        }
+        if self.cannot_be_applied {
+            output::note(&format!(
+                "this shows how Kubernetes sees the volumes, and cannot be applied. Do not force it: \
+                 `kubectl replace --force` can delete a disk. Follow {PROCEDURE}"
+            ));
+        }
+        Ok(self.exit_status.into())
+    }
+}
+
+/// Such as `PersistentVolume disk`.
+fn name_of(object: &Value) -> String {
+    let kind = object["kind"].as_str().unwrap_or_default();
+    let name = object["metadata"]["name"]
+        .as_str()
+        .unwrap_or("with no name");
+    format!("{kind} {name}")
+}
+
+fn warn(subject: &str, warnings: impl IntoIterator<Item = impl std::fmt::Display>) {
+    for warning in warnings {
+        output::warn(&printable(&format!("{subject}: {warning}")));
+    }
+}

@@ -1,0 +1,63 @@
+//! The manifests in a directory.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use nodeplug_wire::text::printable;
+
+use super::file::is_stdin;
+use crate::terminal::exit::CouldNotLook;
+use crate::terminal::output;
+
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
+/// The file that an argument names, or those below it in the order of their names. Other files are
+/// named on standard error.
+pub(crate) fn manifest_files(argument: &Path) -> Vec<anyhow::Result<PathBuf>> {
+    if is_stdin(argument) || !argument.is_dir() {
+        return vec![Ok(argument.to_owned())];
+    }
+    let mut files = Vec::new();
+    add_files_in(argument, &mut files);
+    if files.is_empty() {
+        files.push(Err(CouldNotLook(
+            "it has no .yaml, .yml or .json file".into(),
+        )
+        .into()));
+    }
+    files
+}
+
+fn add_files_in(dir: &Path, files: &mut Vec<anyhow::Result<PathBuf>>) {
+    let entries =
+        fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> =
+        match entries.with_context(|| CouldNotLook(format!("cannot list {}", dir.display()))) {
+            Ok(paths) => paths,
+            Err(error) => return files.push(Err(error)),
+        };
+    paths.sort();
+
+    for path in paths {
+        let extension = path.extension().unwrap_or_default();
+        let is_manifest = EXTENSIONS
+            .iter()
+            .any(|known| extension.eq_ignore_ascii_case(known));
+        let is_hidden = path
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+
+        // A link could lead in a circle, and `.git` has no manifests.
+        if path.is_dir() && !path.is_symlink() && !is_hidden {
+            add_files_in(&path, files);
+        } else if is_manifest && path.is_file() {
+            files.push(Ok(path));
+        } else {
+            output::note(&printable(&format!(
+                "skipped {}; name it to have it read",
+                path.display()
+            )));
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Follows "Converting a volume" in the manual word for word, in a real cluster.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use nodeplug_testkit::isolation::{in_lab, repository};
+use nodeplug_testkit::{Process, eventually, lab};
+use serde_json::{Value, json};
+
+use crate::fixture::{NODEPLUG, Ran, Root};
+
+/// The commands under a heading of the manual.
+fn steps_of(heading: &str) -> Vec<String> {
+    let manual = fs::read_to_string(repository().join("docs/migration.md")).unwrap();
+    let (_, section) = manual.split_once(&format!("### {heading}\n")).unwrap();
+    let (_, block) = section.split_once("```sh\n").unwrap();
+    let (block, _) = block.split_once("```").unwrap();
+    block.lines().map(String::from).collect()
+}
+
+fn run_step(dir: &Root, step: &str) {
+    let programs = Path::new(NODEPLUG).parent().unwrap().display();
+    let path = format!("{programs}:{}", std::env::var("PATH").unwrap());
+    let mut shell = Command::new("sh");
+    Ran::of(
+        shell
+            .args(["-c", step])
+            .env("PATH", path)
+            .current_dir(dir.path("")),
+    )
+    .ok();
+}
+
+fn apply(object: &Value) {
+    lab::try_kubectl("apply -f -", &object.to_string()).unwrap();
+}
+
+fn in_shop(body: impl FnOnce()) {
+    in_lab(&["--controller-manager"], || {
+        lab::kubectl("create namespace shop");
+        body();
+    });
+}
+
+/// A volume as the in-tree provisioner made it.
+fn create_bound_volume() {
+    let annotations = json!({"pv.kubernetes.io/provisioned-by": "kubernetes.io/aws-ebs"});
+    apply(&json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": {"name": "pv-1", "annotations": annotations},
+        "spec": {
+            "capacity": {"storage": "1Gi"},
+            "accessModes": ["ReadWriteOnce"],
+            "persistentVolumeReclaimPolicy": "Delete",
+            "awsElasticBlockStore": {"volumeID": "aws://eu-west-1a/vol-1"},
+        },
+    }));
+    apply(&json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": {"name": "data", "namespace": "shop"},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+    }));
+    eventually("the claim is bound", || claim_phase("data") == "Bound");
+}
+
+fn claim_phase(name: &str) -> Value {
+    lab::get(&format!("pvc {name} -n shop"))["status"]["phase"].take()
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_volume_is_bound_again_and_is_never_given_up_under_delete() {
+    in_shop(|| {
+        create_bound_volume();
+        let columns = "jsonpath=[{.spec.persistentVolumeReclaimPolicy} {.status.phase} {.metadata.deletionTimestamp}]{\"\\n\"}";
+        let watch =
+            Process::spawn(Command::new("kubectl").args(["get", "pv", "--watch", "-o", columns]));
+        watch.wait_for_log("[Delete Bound ]");
+
+        let dir = Root::new();
+        for step in steps_of("A PersistentVolume") {
+            run_step(&dir, &step);
+            // Whatever happens to the claim if the operator stops here, the disk is kept.
+            for volume in lab::get("pv")["items"].as_array().unwrap() {
+                assert_eq!(
+                    volume["spec"]["persistentVolumeReclaimPolicy"], "Retain",
+                    "after {step}"
+                );
+            }
+            if step.contains("finalizers") {
+                eventually("the controller has missed the volume", || {
+                    claim_phase("data") == "Lost"
+                });
+            }
+        }
+
+        let volume = lab::get("pv pv-1");
+        assert_eq!(volume["spec"]["csi"]["volumeHandle"], "vol-1");
+        assert_eq!(
+            volume["spec"]["claimRef"]["uid"],
+            lab::get("pvc data -n shop")["metadata"]["uid"]
+        );
+        assert_eq!(
+            volume["metadata"]["annotations"]["pv.kubernetes.io/provisioned-by"],
+            "ebs.csi.aws.com"
+        );
+        assert!(
+            !volume.to_string().contains("awsElasticBlockStore"),
+            "{volume}"
+        );
+
+        watch.wait_for_log("[Retain Bound 2");
+        for state in watch.log().lines().filter(|line| line.starts_with('[')) {
+            assert!(
+                state == "[Delete Bound ]" || state.starts_with("[Retain"),
+                "{state}"
+            );
+            assert!(
+                !state.contains("Released") && !state.contains("Failed"),
+                "{state}"
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_class_gets_the_driver_and_stays_the_default() {
+    in_shop(|| {
+        let is_default = "storageclass.kubernetes.io/is-default-class";
+        apply(&json!({
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "StorageClass",
+            "metadata": {"name": "fast", "annotations": {is_default: "true"}},
+            "provisioner": "kubernetes.io/gce-pd",
+            "parameters": {"zones": "a, b"},
+        }));
+
+        let dir = Root::new();
+        steps_of("A StorageClass")
+            .iter()
+            .for_each(|step| run_step(&dir, step));
+
+        let class = lab::get("storageclass fast");
+        assert_eq!(class["provisioner"], "pd.csi.storage.gke.io");
+        assert_eq!(
+            class["metadata"]["annotations"],
+            json!({is_default: "true"})
+        );
+        assert_eq!(
+            class["allowedTopologies"][0]["matchLabelExpressions"][0]["values"],
+            json!(["a", "b"])
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn an_inline_volume_becomes_a_bound_claim_of_its_workload() {
+    in_shop(|| {
+        let labels = json!({"app": "web"});
+        let volume =
+            json!({"name": "files", "azureFile": {"secretName": "key", "shareName": "files"}});
+        let pod = json!({"containers": [{"name": "web", "image": "none"}], "volumes": [volume]});
+        apply(&json!({
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": {"name": "web", "namespace": "shop"},
+            "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}},
+        }));
+
+        let dir = Root::new();
+        steps_of("An inline volume")
+            .iter()
+            .for_each(|step| run_step(&dir, step));
+
+        let expected =
+            json!([{"name": "files", "persistentVolumeClaim": {"claimName": "web-files"}}]);
+        assert_eq!(
+            lab::get("deployment web -n shop")["spec"]["template"]["spec"]["volumes"],
+            expected
+        );
+        let spec = &lab::get("pv shop.web-files")["spec"];
+        assert_eq!(spec["persistentVolumeReclaimPolicy"], "Retain");
+        assert_eq!(spec["capacity"]["storage"], "10Gi");
+    });
+}

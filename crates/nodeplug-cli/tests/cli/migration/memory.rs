@@ -1,0 +1,65 @@
+//! `migration translate` under a cap of 1 GiB, with input at its limits.
+
+use std::process::Command;
+
+use crate::fixture::{NODEPLUG, Ran, Root};
+
+const LIMIT: usize = 255 << 20;
+
+fn translate_under_cap(content: String) -> Ran {
+    let root = Root::new();
+    let input = root.write("input", content);
+    let script = r#"ulimit -v 1048576 && exec "$0" migration translate --to csi -o json <"$1""#;
+    Ran::of(Command::new("sh").args(["-c", script, NODEPLUG, &input]))
+}
+
+/// It takes the parser little time for each byte, so that a test can have the largest file.
+fn wide_object() -> String {
+    let numbers = [r#"{"a":0}"#; 20].join(",");
+    format!(
+        r#"{{"kind":"A","text":"{}","spec":[{numbers}]}}"#,
+        "x".repeat(8000)
+    )
+}
+
+#[test]
+fn a_typed_list_does_not_copy_a_long_api_version_into_each_item() {
+    let (version, items) = ("v".repeat(200_000), ["{}"; 30_000].join(","));
+    let list = format!(r#"{{"kind":"PodList","apiVersion":"{version}","items":[{items}]}}"#);
+
+    translate_under_cap(list).fails(1, "apiVersion is too long");
+}
+
+#[test]
+fn the_largest_list_is_read() {
+    let item = wide_object() + ",";
+    let count = LIMIT / item.len();
+    let list = format!(r#"{{"items":[{}null],"kind":"List"}}"#, item.repeat(count));
+
+    translate_under_cap(list)
+        .ok()
+        .warns(&format!("left out {count} objects"));
+}
+
+/// Parsed as a whole, these would take more than the cap.
+#[test]
+fn a_list_of_small_objects_is_read_one_at_a_time() {
+    let item = format!(
+        r#"{{"kind":"A","spec":[{}]}},"#,
+        [r#"{"a":0}"#; 1000].join(",")
+    );
+    let list = format!(r#"{{"items":[{}null],"kind":"List"}}"#, item.repeat(3000));
+
+    translate_under_cap(list)
+        .ok()
+        .warns("left out 3000 objects");
+}
+
+#[test]
+fn one_huge_object_is_refused() {
+    let object = format!(
+        r#"{{"kind":"A","spec":[{}0]}}"#,
+        r#"{"a":0},"#.repeat(3_000_000)
+    );
+    translate_under_cap(object).fails(1, "one object has over 250,000 values");
+}
