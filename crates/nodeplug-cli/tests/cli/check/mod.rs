@@ -113,7 +113,8 @@ fn assert_caught_with(flags: &str, defect: &str, expected: &[&str]) -> Ran {
 
 #[test]
 fn a_socket_outside_the_registry_fails_registers() {
-    assert_caught("wrong-directory", &["fail registers"]);
+    let ran = assert_caught("wrong-directory", &["fail registers"]);
+    assert!(seen_in(&ran, "registers").ends_with("/a.sock"), "{ran:?}");
 }
 
 #[test]

@@ -69,7 +69,18 @@ pub(super) async fn run(
 ) -> Result<(), Step> {
     harness.start_plugin()?;
     let count = inputs.plugin_count.unwrap_or(1).max(1);
-    let plugins = harness.discover_first(count).await;
+    let mut plugins = harness.discover_first(count).await;
+    // A driver that also has a registrar is one plugin, and is judged as a kubelet would see it.
+    let registered = harness
+        .seen
+        .iter()
+        .filter(|one| one.mechanism == Mechanism::Watcher);
+    for with_registrar in registered {
+        plugins.remove(&Identity {
+            mechanism: Mechanism::Endpoint,
+            ..with_registrar.clone()
+        });
+    }
     let first_seen = harness.seen.clone();
     registration::record_missing(harness, plugins.len(), count, report);
 

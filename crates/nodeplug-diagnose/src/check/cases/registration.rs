@@ -14,7 +14,8 @@ use crate::handshake::{self, CallFailureKind, Caller};
 pub(super) const REGISTERS: Definition = Definition {
     name: "registers",
     why: "A plugin has to keep running, with a socket in {root}/plugins_registry or a call to \
-          {root}/device-plugins/kubelet.sock once it serves.",
+          {root}/device-plugins/kubelet.sock once it serves. For a CSI driver with no registrar, \
+          give its socket as --csi-endpoint.",
 };
 
 pub(super) fn registers(plugin: &Plugin) -> Observation {
@@ -35,7 +36,7 @@ pub(super) fn record_missing(
     if found < wanted {
         harness.keep_last_output();
         let seen = match (found, harness.why_not(None)) {
-            (0, reason) => reason,
+            (0, reason) => reason + &stray_sockets(harness),
             (_, reason) => format!("{found} of {wanted} plugins came; of the next, {reason}"),
         };
         report.record_for_command(REGISTERS, Observation::fail(seen).needed_by_the_rest());
@@ -53,6 +54,19 @@ pub(super) fn record_missing(
         };
         report.record_for_command(REGISTERS, observation);
     }
+}
+
+/// Where the command serves in place of where it should, as a remark.
+fn stray_sockets(harness: &Harness) -> String {
+    let root = harness.kubelet.root();
+    let mut remark = String::new();
+    if let Some(endpoint) = &root.csi_endpoint {
+        remark += &format!("; no driver answers at {}", endpoint.display());
+    }
+    if let Some(socket) = root.stray_socket() {
+        remark += &format!("; it does listen at {}", socket.display());
+    }
+    remark
 }
 
 /// For a plugin that has made itself known only after the others were judged.

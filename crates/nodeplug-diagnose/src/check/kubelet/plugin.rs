@@ -54,7 +54,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    async fn at(socket: &Path) -> Option<Self> {
+    pub(crate) async fn at(socket: &Path) -> Option<Self> {
         let connection = nodeplug_wire::connect(socket).await.ok()?;
         let pid = connection.peer_cred().ok()?.pid().and_then(Pid::from_raw);
         Some(Self {

@@ -84,6 +84,16 @@ impl Root {
         sockets_below(&self.registry)
     }
 
+    /// A socket in the root on which something listens, where no kubelet would find it by itself.
+    pub(crate) fn stray_socket(&self) -> Option<PathBuf> {
+        let is_stray = |socket: &PathBuf| {
+            !socket.starts_with(&self.registry)
+                && *socket != self.kubelet_socket()
+                && is_listening(socket)
+        };
+        sockets_below(&self.dir).into_iter().find(is_stray)
+    }
+
     /// Removes every socket in the device plugin directory, live or not.
     pub(super) fn remove_device_sockets(&self) {
         for socket in sockets_below(&self.device_plugins) {

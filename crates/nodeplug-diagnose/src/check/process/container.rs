@@ -1,6 +1,5 @@
 //! A plugin in a container, which no signal to the engine's own process is sure to reach.
 
-use std::ops::Range;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -36,18 +35,20 @@ pub(crate) fn runs_container(command: &[String]) -> bool {
     subcommand == "run" && ENGINES.iter().any(|&engine| name == engine)
 }
 
-/// Where the engine is given a name. After the image, `--name` is the plugin's own flag.
-fn name_option_in(command: &[String]) -> Option<Range<usize>> {
+/// Removes the engine's `--name`, and its `--detach`, with which the command would end before the
+/// plugin. After the image, such flags are the plugin's own.
+fn remove_options_of_ours(command: &mut Vec<String>) {
     let mut index = 2;
     while let Some(option) = command.get(index).filter(|word| word.starts_with('-')) {
-        let is_one_word = option.contains('=') || SWITCHES.contains(&option.as_str());
+        let is_detach = option == "-d" || option == "--detach";
+        let is_one_word = is_detach || option.contains('=') || SWITCHES.contains(&option.as_str());
         let end = command.len().min(index + if is_one_word { 1 } else { 2 });
-        if option == "--name" || option.starts_with("--name=") {
-            return Some(index..end);
+        if is_detach || option == "--name" || option.starts_with("--name=") {
+            command.drain(index..end);
+        } else {
+            index = end;
         }
-        index = end;
     }
-    None
 }
 
 /// A container that we have named. Dropping it has the engine remove it, but does not wait.
@@ -62,9 +63,7 @@ impl Container {
     pub(super) fn name_in(command: &mut Vec<String>) -> Self {
         let name = format!("nodeplug-check-{:016x}", fastrand::u64(..));
         // Two instances cannot have one name, so ours takes the place of the author's.
-        if let Some(range) = name_option_in(command) {
-            command.drain(range);
-        }
+        remove_options_of_ours(command);
         command.insert(2, format!("--name={name}"));
         Self {
             engine: command[0].clone(),
@@ -134,7 +133,7 @@ mod tests {
                 "podman run NAME --rm image",
             ),
             (
-                "podman run -v a:b --name=a image",
+                "podman run -d -v a:b --name=a image",
                 "podman run NAME -v a:b image",
             ),
             (

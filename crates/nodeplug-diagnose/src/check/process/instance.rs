@@ -43,6 +43,8 @@ impl Instance {
 
         let mut command = Command::new(program);
         command.args(args).stdin(Stdio::null()).process_group(0);
+        // Its last lines are shown with their control characters escaped.
+        command.env("NO_COLOR", "1");
         if let Some(Offspring::Marked(mark)) = offspring {
             command.env(MARK_VARIABLE, mark);
         }

@@ -12,19 +12,21 @@ use nodeplug::csi::Secrets;
 use nodeplug::volume::places::Content;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use nodeplug_wire::{disk, is_listening};
+use rustix::fs::StatVfsMountFlags;
 pub use settings::Volumes;
 use trial::Outcome;
 pub(crate) use trial::Trial;
 
 use super::disturbance::{Stop, restore};
 use crate::check::harness::Harness;
-use crate::check::kubelet::Identity;
+use crate::check::kubelet::{Identity, Server};
 use crate::check::report::{Definition, Observation, Report};
 use crate::error::Step;
 
 pub(super) const LIFECYCLE: Definition = Definition {
     name: "volume-lifecycle",
-    why: "Kubernetes makes each call that the driver's capabilities promise.",
+    why: "Kubernetes makes each call that the driver's capabilities promise. If it lacks a \
+          setting, give --parameter, --attribute or --secrets-file.",
 };
 
 pub(super) const REPEAT: Definition = Definition {
@@ -218,10 +220,23 @@ async fn read_only(trial: &mut Trial) -> Observation {
         Err(reason) => return Observation::fail(reason),
     };
     match write(trial.file_in(&target)).await {
+        Ok(()) if is_read_only_for_driver(&trial.endpoint, &target).await => Observation::pass(
+            "it is read-only in the driver's container, and the kubelet does the same for a pod",
+        ),
         Ok(()) => Observation::fail("a read-only target can be written to"),
         Err(error) if disk::is_hang(&error) => Observation::fail(error),
         Err(error) => Observation::pass(format!("a write gives: {error}")),
     }
+}
+
+/// A mount is mostly made read-only by a remount, which does not propagate out of a container.
+async fn is_read_only_for_driver(endpoint: &Path, target: &Path) -> bool {
+    let Some(pid) = Server::at(endpoint).await.and_then(|server| server.pid) else {
+        return false;
+    };
+    let inside = format!("/proc/{}/root{}", pid.as_raw_nonzero(), target.display());
+    let stats = disk::run(target, move || rustix::fs::statvfs(inside)).await;
+    matches!(stats, Ok(Ok(stats)) if stats.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
 async fn kill(harness: &mut Harness, trial: &mut Trial) -> Result<Observation, Step> {
