@@ -93,6 +93,10 @@ impl PersistentVolume {
         })
     }
 
+    pub(super) fn is_bound(&self) -> bool {
+        self.status.phase == "Bound"
+    }
+
     /// The claim that it is bound to.
     pub(super) fn claim(&self) -> Option<ClaimName> {
         // A released volume still names its old claim, whose name may be in use again.

@@ -186,7 +186,10 @@ impl PersistentVolumes {
             Source::Removed(plugin) => *self.counts.removed.entry(plugin).or_default() += 1,
             Source::InTree(_) | Source::Csi(_) => {}
         }
-        if let Some(claim) = object.claim() {
+        // A volume may be set aside for a claim that is still bound to another.
+        if let Some(claim) = object.claim()
+            && (object.is_bound() || !self.by_claim.contains_key(&claim))
+        {
             self.by_claim.insert(claim, volume);
         }
     }

@@ -7,8 +7,6 @@ use super::bounded::{MAX_DEPTH, TOO_DEEP};
 use super::documents::Document;
 use super::outermost::Outermost;
 
-/// YAML's parser holds all of a `{…}` or a `[…]` in memory at once, at many times its size.
-const MAX_FLOW_BYTES: usize = 4 << 20;
 /// Aliases may expand a document to this many times its size.
 const MAX_EXPANSION: usize = 32;
 /// Even an empty document takes the parser a few events.
@@ -28,7 +26,7 @@ pub(super) fn values(document: Document<'_>) -> Values<'_> {
             good_json_values += usize::from(value.is_ok());
             value.is_ok()
         });
-        if is_json || body.len() > MAX_FLOW_BYTES {
+        if is_json {
             return json(body);
         }
     }

@@ -81,8 +81,13 @@ fn a_volume_is_bound_again_and_is_never_given_up_under_delete() {
         watch.wait_for_log("[Delete Bound ]");
 
         let dir = Root::new();
+        let mut has_changed_it = false;
         for step in steps_of("A PersistentVolume") {
             run_step(&dir, &step);
+            has_changed_it |= step.starts_with("kubectl") && !step.starts_with("kubectl get");
+            if !has_changed_it {
+                continue;
+            }
             // Whatever happens to the claim if the operator stops here, the disk is kept.
             for volume in lab::get("pv")["items"].as_array().unwrap() {
                 assert_eq!(

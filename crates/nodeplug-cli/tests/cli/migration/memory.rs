@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use serde_json::json;
+
 use crate::fixture::{NODEPLUG, Ran, Root};
 
 const LIMIT: usize = 255 << 20;
@@ -62,4 +64,23 @@ fn one_huge_object_is_refused() {
         r#"{"a":0},"#.repeat(3_000_000)
     );
     translate_under_cap(object).fails(1, "one object has over 250,000 values");
+}
+
+#[test]
+fn a_long_text_is_not_copied_for_each_volume_or_term() {
+    let long = "a__".repeat(30_000);
+    let volumes = vec![json!({"name": "v", "rbd": {}}); 30_000];
+    let pod = json!({"kind": "Pod", "metadata": {"name": long}, "spec": {"volumes": volumes}});
+    translate_under_cap(json!({"kind": "Template", "objects": [pod]}).to_string())
+        .ok()
+        .warns("further volumes");
+
+    let volumes = vec![json!({"azureFile": {"secretName": "s", "shareName": "f"}}); 10_000];
+    let pod = json!({"kind": "Pod", "metadata": {"namespace": long}, "spec": {"volumes": volumes}});
+    translate_under_cap(pod.to_string()).fails(1, "metadata.namespace: it has over");
+
+    let affinity = json!({"required": {"nodeSelectorTerms": vec![json!({}); 100_000]}});
+    let spec = json!({"cinder": {"volumeID": "a"}, "nodeAffinity": affinity});
+    translate_under_cap(json!({"kind": "PersistentVolume", "spec": spec}).to_string())
+        .fails(1, "over 1000 terms");
 }

@@ -297,8 +297,43 @@ fn an_archive_is_called_one() {
 #[test]
 fn output_that_cannot_be_applied_is_said_to_be_so() {
     translate(CRON_JOB).warns("Converting a volume");
-    translate(VOLUME.replace("name: disk", "name: disk, uid: u")).warns("cannot be applied");
-    assert!(!translate(VOLUME).stderr.contains("cannot be applied"));
+    translate(VOLUME).warns("cannot be applied");
+    assert!(
+        !translate("kind: Service")
+            .stderr
+            .contains("cannot be applied")
+    );
+}
+
+#[test]
+fn for_apply_fails_where_the_next_step_would_delete_with_no_replacement() {
+    let root = Root::new();
+    for source in ["csi: {driver: d}", "rbd: {image: a}"] {
+        let input = root.write(
+            "input",
+            format!("kind: PersistentVolume\nspec: {{{source}}}"),
+        );
+        let ran = root.run(&format!("migration translate --to csi --for-apply {input}"));
+        assert_eq!(ran.fails(1, "").stdout, "");
+    }
+}
+
+#[test]
+fn for_apply_leaves_no_zone_twice() {
+    let root = Root::new();
+    let class = "kind: StorageClass\nmetadata: {name: a}\nprovisioner: kubernetes.io/azure-disk\nparameters: {zones: '0,1'}";
+    let input = root.write("input", class);
+
+    let ran = root
+        .run(&format!(
+            "migration translate --to csi --for-apply -o json {input}"
+        ))
+        .ok();
+
+    assert_eq!(
+        ran.json()["allowedTopologies"][0]["matchLabelExpressions"][0]["values"],
+        json!([""])
+    );
 }
 
 #[test]
@@ -311,5 +346,7 @@ fn an_inline_volume_is_applied_only_with_its_own_claim() {
     for_apply(&input).fails(1, "give --claim v=CLAIM:SIZE");
     for_apply(&format!("--claim w=c:1Gi {input}")).fails(1, "is named w");
     for_apply(&format!("--claim v=c:1Gi {input} {input}")).fails(1, "one workload at a time");
+    for_apply(&format!("--claim v=c:1Gi --claim w=c:1Gi {input}")).fails(1, "for two volumes");
+    for_apply(&format!("--claim v=c:10 {input}")).fails(2, "its unit");
     for_apply(&format!("--claim v=C:1Gi {input}")).fails(2, "lower-case");
 }

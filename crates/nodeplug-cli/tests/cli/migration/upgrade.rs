@@ -82,6 +82,16 @@ fn a_pod_with_a_removed_type_is_at_risk_for_every_command() {
         lab::create_node();
         create_used_volume("ceph", rbd());
         lab::kubectl("wait pvc/ceph --for jsonpath={.status.phase}=Bound --timeout 2m");
+        // Its replacement is listed later, and waits for the same claim.
+        let spec = json!({
+            "capacity": {"storage": "1Gi"},
+            "accessModes": ["ReadWriteOnce"],
+            "claimRef": {"namespace": "default", "name": "ceph"},
+            "csi": {"driver": "d", "volumeHandle": "a"},
+        });
+        lab::create(
+            &json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "new"}, "spec": spec}),
+        );
         let root = Root::new();
         let route = format!("migration route --node {} --claim default/ceph", lab::NODE);
 

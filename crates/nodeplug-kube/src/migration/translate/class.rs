@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::doubts;
 use super::error::{Result, TranslateError};
-use super::fields::{Fields, StringMap};
+use super::fields::{Fields, MAX_SHORT_TEXT, StringMap, TOO_LONG};
 use super::topology::{BETA, Expression, GA};
 use super::translated::Translated;
 
@@ -91,6 +91,12 @@ impl Class {
     /// Turns the parameter `zone` or `zones` into an allowed topology. With neither, it renames
     /// the zone keys of the topologies that are there.
     pub(super) fn zones_to_csi(&mut self, driver_key: &str) -> Result<()> {
+        let is_too_long = |(key, value): (&String, &String)| {
+            key.eq_ignore_ascii_case("zones") && value.len() > MAX_SHORT_TEXT
+        };
+        if self.parameters.iter().any(is_too_long) {
+            return Err(TranslateError::new("parameters.zones", TOO_LONG));
+        }
         let Some(zones) = self.take_zones() else {
             self.rename_zone_keys(driver_key);
             return Ok(());

@@ -8,6 +8,10 @@ use serde_json::Value;
 
 use super::error::{Result, TranslateError};
 
+/// Far more than any real namespace, label or list of zones has.
+pub(super) const MAX_SHORT_TEXT: usize = 1024;
+pub(super) const TOO_LONG: &str = "it has over 1,024 bytes";
+
 pub(super) type StringMap = BTreeMap<String, String>;
 
 /// Reads an object that may be absent, with errors that name the field.
@@ -42,6 +46,18 @@ impl<'a> Fields<'a> {
 
     pub(super) fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         Option::deserialize(&self.object[key]).map_err(|error| self.error(key, error.to_string()))
+    }
+
+    /// A string that translation splits or copies many times, and so may not be of any length.
+    pub(super) fn short_text(&self, key: &str) -> Result<Option<String>> {
+        let text: Option<String> = self.optional(key)?;
+        if text
+            .as_ref()
+            .is_some_and(|text| text.len() > MAX_SHORT_TEXT)
+        {
+            return Err(self.error(key, TOO_LONG));
+        }
+        Ok(text)
     }
 
     /// A string that must be there, though it may be empty.

@@ -23,7 +23,7 @@ use class::Class;
 use csi::CsiSource;
 use error::Result;
 pub use error::TranslateError;
-use fields::Fields;
+use fields::{Fields, MAX_SHORT_TEXT, TOO_LONG};
 use plugins::translator;
 pub use translated::Translated;
 use volume::Volume;
@@ -130,6 +130,9 @@ pub(crate) fn inline_to_csi(
     let name = Fields::new(inline, path)?.text("name")?;
     let namespace = match namespace {
         "" => "default",
+        _ if namespace.len() > MAX_SHORT_TEXT => {
+            return Err(TranslateError::new("metadata.namespace", TOO_LONG));
+        }
         namespace => namespace,
     };
     // The source follows the rules for a PV that has the volume's name and is claimed from the

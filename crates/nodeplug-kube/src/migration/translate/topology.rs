@@ -14,6 +14,9 @@ use super::fields::{Fields, StringMap};
 /// Joins the zones of a volume that spans several, in a label.
 pub(super) const ZONE_SEPARATOR: &str = "__";
 
+/// Each term may get a copy of every zone.
+const MAX_TERMS: usize = 1000;
+
 /// The keys under which a zone and a region are named.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Keys {
@@ -103,11 +106,17 @@ pub(super) struct Topology {
 impl Topology {
     pub(super) fn read(metadata: &Fields<'_>, spec: &Fields<'_>) -> Result<Self> {
         let affinity = spec.child("nodeAffinity")?.child("required")?;
-        let terms = affinity.optional("nodeSelectorTerms")?.unwrap_or_default();
+        let terms: Vec<Term> = affinity.optional("nodeSelectorTerms")?.unwrap_or_default();
+        if terms.len() > MAX_TERMS {
+            return Err(affinity.error(
+                "nodeSelectorTerms",
+                format!("it has over {MAX_TERMS} terms"),
+            ));
+        }
         let all_labels = metadata.child("labels")?;
         let mut labels = StringMap::new();
         for key in [GA.zone, GA.region, BETA.zone, BETA.region] {
-            if let Some(value) = all_labels.optional(key)? {
+            if let Some(value) = all_labels.short_text(key)? {
                 labels.insert(key.into(), value);
             }
         }

@@ -118,18 +118,26 @@ fn undrained(report: &Report<'_>) -> Option<String> {
 
 fn upgrade(upgrade: &Upgrade<'_>) -> Vec<String> {
     let release = &upgrade.to;
-    if !upgrade.breaks_anything() {
-        return vec![labelled(
-            GOOD,
-            &format!("An upgrade to {release} breaks no in-tree volume."),
-            "",
-        )];
-    }
-    upgrade
+    let mut sections: Vec<_> = upgrade
         .breaks
         .iter()
         .map(|one| breakage(release, one))
-        .collect()
+        .collect();
+
+    for (driver, nodes) in &upgrade.nodes_without_driver {
+        let (count, first) = (counted(nodes.len(), "node"), nodes.first().unwrap_or(&""));
+        let text = format!(
+            "{driver} is missing on {count}, such as {first}. Install it wherever a drain may move \
+             the pods that need it."
+        );
+        sections.push(labelled(WARN, "Warning.", &text));
+    }
+    if !upgrade.breaks_anything() {
+        let verdict = format!("An upgrade to {release} breaks no in-tree volume that was seen.");
+        let remark = "That is each PV, each StorageClass, and the inline volumes of pods that are on a node.";
+        sections.push(labelled(GOOD, &verdict, remark));
+    }
+    sections
 }
 
 fn breakage(release: &str, one: &Break<'_>) -> String {

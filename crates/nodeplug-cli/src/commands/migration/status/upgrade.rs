@@ -9,9 +9,12 @@ use serde::Serialize;
 use super::report::{PluginReport, RemovedReport, Risk};
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Upgrade<'a> {
     pub(super) to: String,
     pub(super) breaks: Vec<Break<'a>>,
+    /// For each driver that a volume would need, the nodes that lack it. A drain may move a pod there.
+    pub(super) nodes_without_driver: BTreeMap<&'static str, Vec<&'a str>>,
 }
 
 /// What of one plugin would stop working.
@@ -40,11 +43,16 @@ impl<'a> Upgrade<'a> {
     pub(super) fn new(release: u32, survey: &'a Survey, classes: &Classes) -> Self {
         let mut controller = Controller::of_release(release);
         let mut breaks = Vec::new();
+        let mut nodes_without_driver = BTreeMap::new();
 
         for &plugin in InTreePlugin::ALL {
             if controller.stage(plugin) != Stage::Off {
                 // A kubelet of that release lists the plugin as migrated, whatever today's does.
                 controller = controller.with(plugin, Stage::Complete);
+                let report = PluginReport::new(plugin, &controller, survey);
+                if report.is_used && !report.nodes.driver_missing.is_empty() {
+                    nodes_without_driver.insert(plugin.driver(), report.nodes.driver_missing);
+                }
                 breaks.extend(of_migrated(plugin, &controller, survey, classes));
             }
         }
@@ -60,6 +68,7 @@ impl<'a> Upgrade<'a> {
         Self {
             to: format!("1.{release}"),
             breaks,
+            nodes_without_driver,
         }
     }
 

@@ -38,10 +38,14 @@ impl FromStr for ClaimFlag {
         if !is_object_name(claim) {
             return Err("name the claim with lower-case letters, digits, - and .");
         }
+        let bytes = flags::size(size)?;
+        if bytes < 1 << 20 {
+            return Err("give the size with its unit, such as 10Gi");
+        }
         Ok(Self {
             volume: volume.into(),
             claim: claim.into(),
-            size: quantity(flags::size(size)?),
+            size: quantity(bytes),
         })
     }
 }
@@ -108,7 +112,7 @@ impl ForApply {
         );
         make_new(&mut object);
         if object["kind"] == "StorageClass" {
-            trim_zones(&mut object, warnings);
+            mend_topologies(&mut object, warnings);
         } else {
             keep_binding_and_data(&mut object, warnings)?;
         }
@@ -128,6 +132,12 @@ impl ForApply {
         ensure!(
             self.converted.insert(name.to_owned()),
             "an earlier object has a volume named {name} too; convert one workload at a time"
+        );
+        let shares_claim = |other: &ClaimFlag| other.claim == flag.claim && other.volume != name;
+        ensure!(
+            !self.claims.iter().any(shares_claim),
+            "the claim {} is given for two volumes; give each its own",
+            flag.claim
         );
         let namespace = match owner["metadata"]["namespace"].as_str() {
             Some(namespace) if !namespace.is_empty() => namespace,
@@ -208,15 +218,36 @@ fn keep_binding_and_data(volume: &mut Value, warnings: &mut Vec<String>) -> anyh
     Ok(())
 }
 
-/// The in-tree plugins trimmed the zones of a list, and upstream's translation does not.
-fn trim_zones(class: &mut Value, warnings: &mut Vec<String>) {
-    let zones = class.pointer_mut("/allowedTopologies/0/matchLabelExpressions/0/values");
-    for zone in zones.and_then(Value::as_array_mut).into_iter().flatten() {
-        if let Value::String(text) = zone
-            && text.trim() != text
+fn items_at<'a>(object: &'a mut Value, key: &str) -> Option<&'a mut Vec<Value>> {
+    object.get_mut(key)?.as_array_mut()
+}
+
+/// Upstream's translation never reaches the API server, which takes no repeated value or expression.
+/// It also leaves the spaces in a list of zones, which the in-tree plugins trimmed.
+fn mend_topologies(class: &mut Value, warnings: &mut Vec<String>) {
+    for term in items_at(class, "allowedTopologies").into_iter().flatten() {
+        let Some(expressions) = items_at(term, "matchLabelExpressions") else {
+            continue;
+        };
+        for values in expressions
+            .iter_mut()
+            .filter_map(|one| items_at(one, "values"))
         {
-            *text = text.trim().to_owned();
-            warnings.push(format!("that zone is written as {text:?} here"));
+            for value in values.iter_mut() {
+                if let Value::String(text) = value
+                    && text.trim() != text
+                {
+                    *text = text.trim().to_owned();
+                    warnings.push(format!("that zone is written as {text:?} here"));
+                }
+            }
+            remove_repeats(values);
         }
+        remove_repeats(expressions);
     }
+}
+
+fn remove_repeats(values: &mut Vec<Value>) {
+    let mut seen = BTreeSet::new();
+    values.retain(|value| seen.insert(value.to_string()));
 }

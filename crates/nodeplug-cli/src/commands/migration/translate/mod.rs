@@ -7,7 +7,7 @@ mod untranslated;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use clap::ValueEnum;
 use nodeplug_kube::migration::{Translated, manifest_to_csi, manifest_to_in_tree};
 use nodeplug_wire::text::printable;
@@ -56,7 +56,6 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         for_apply: args.for_apply.then(|| ForApply::new(&args.claim)),
         printer: Printer::new(args.output.format),
         left_out: 0,
-        cannot_be_applied: false,
         exit_status: 0,
     };
     for argument in &args.files {
@@ -77,7 +76,6 @@ struct Job {
     printer: Printer,
     /// How many objects had no in-tree volume.
     left_out: usize,
-    cannot_be_applied: bool,
     /// The highest of any error so far.
     exit_status: u8,
 }
@@ -112,7 +110,14 @@ impl Job {
         }
 
         let subject = format!("{file}: {}", name_of(object));
-        warn(&subject, untranslated);
+        if self.for_apply.is_some() {
+            // The next step of the procedure deletes the object, so it has to stop here.
+            for reason in untranslated {
+                self.report(anyhow!(reason), &subject);
+            }
+        } else {
+            warn(&subject, untranslated);
+        }
         for translation in translations {
             let result = translation.map_err(anyhow::Error::from);
             match result.and_then(|translated| self.objects_for(translated, object, &subject)) {
@@ -134,9 +139,6 @@ impl Job {
     ) -> anyhow::Result<Vec<Value>> {
         warn(subject, translated.warnings());
         let Some(for_apply) = &mut self.for_apply else {
-            let is_in_a_cluster = !original["metadata"]["resourceVersion"].is_null()
-                || !original["metadata"]["uid"].is_null();
-            self.cannot_be_applied |= is_in_a_cluster || translated.inline_name().is_some();
             return Ok(vec![translated.into_object()]);
         };
 
@@ -152,14 +154,16 @@ impl Job {
     }
 
     fn finish(mut self) -> anyhow::Result<ExitCode> {
-        for volume in self
-            .for_apply
-            .take()
-            .iter()
-            .flat_map(ForApply::unused_claims)
-        {
-            let error = anyhow::anyhow!("no inline volume of an in-tree plugin is named {volume}");
+        let for_apply = self.for_apply.take();
+        for volume in for_apply.iter().flat_map(ForApply::unused_claims) {
+            let error = anyhow!("no inline volume of an in-tree plugin is named {volume}");
             self.report(error, "--claim");
+        }
+        if for_apply.is_some() && self.printer.is_empty() && self.exit_status == 0 {
+            let error = anyhow!(
+                "nothing here can be converted, so delete nothing; it may be converted already"
+            );
+            self.report(error, "--for-apply");
         }
         // After nothing but errors, an empty list would pass for an answer.
         if !self.printer.is_empty() || self.exit_status == 0 {
@@ -173,10 +177,10 @@ impl Job {
                 "left out {count} object{plural} with nothing to translate"
             ));
         }
-        if self.cannot_be_applied {
+        if for_apply.is_none() && !self.printer.is_empty() {
             output::note(&format!(
-                "this shows how Kubernetes sees the volumes, and cannot be applied. Do not force it: \
-                 `kubectl replace --force` can delete a disk. Follow {PROCEDURE}"
+                "this shows how Kubernetes sees the volumes, and cannot be applied over their objects. \
+                 Do not force it: `kubectl replace --force` can delete a disk. Follow {PROCEDURE}"
             ));
         }
         Ok(self.exit_status.into())
@@ -189,7 +193,8 @@ fn name_of(object: &Value) -> String {
     let name = object["metadata"]["name"]
         .as_str()
         .unwrap_or("with no name");
-    format!("{kind} {name}")
+    // No real one is longer, and it is repeated in each message.
+    format!("{kind:.63} {name:.253}")
 }
 
 fn warn(subject: &str, warnings: impl IntoIterator<Item = impl std::fmt::Display>) {

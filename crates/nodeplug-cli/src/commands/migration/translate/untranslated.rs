@@ -5,6 +5,9 @@ use serde_json::Value;
 
 use super::name_of;
 
+/// An object that has more is no real one, and each warning repeats its path.
+const MAX_WARNINGS: usize = 1000;
+
 /// A warning for each, with its place and the reason.
 pub(super) fn find(object: &Value) -> Vec<String> {
     let mut search = Search {
@@ -104,6 +107,13 @@ impl<'a> Search<'a> {
             }
         };
 
+        if self.warnings.len() >= MAX_WARNINGS {
+            self.warnings.truncate(MAX_WARNINGS);
+            self.warnings
+                .push("further volumes in it are not translated either".into());
+            return;
+        }
+
         let mut place = self.path_text();
         if let Some(object) = wrapped {
             place = format!("{} at {place}", name_of(object));
@@ -127,7 +137,7 @@ impl<'a> Search<'a> {
 
     fn path_text(&self) -> String {
         let steps = self.path.iter().map(|step| match step {
-            Step::Key(key) => format!(".{key}"),
+            Step::Key(key) => format!(".{key:.253}"),
             Step::Index(index) => format!("[{index}]"),
         });
         steps.collect::<String>().trim_start_matches('.').to_owned()
