@@ -259,11 +259,7 @@ fn read(file: &StateFile, uid: &str) -> Result<Option<Entry>, String> {
             file.path().display()
         ))
     };
-    // The revision comes first, so that a change during the read shows later.
-    let read = file
-        .revision()
-        .and_then(|revision| Ok((revision, file.read(MAX_BYTES)?)));
-    let (revision, bytes) = match read {
+    let (revision, bytes) = match file.read_with_revision(MAX_BYTES) {
         Ok(read) => read,
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(unusable(&format!("cannot be read ({error}). Mend that"))),

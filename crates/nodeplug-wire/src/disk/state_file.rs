@@ -78,6 +78,12 @@ impl StateFile {
         }
     }
 
+    /// Like [`read`](Self::read), with the revision to replace it by.
+    pub fn read_with_revision(&self, limit: u64) -> io::Result<(Revision, Vec<u8>)> {
+        // The revision comes first, so that a change during the read shows later.
+        Ok((self.revision()?, self.read(limit)?))
+    }
+
     /// Reads it whole, if it has at most `limit` bytes.
     pub fn read(&self, limit: u64) -> io::Result<Vec<u8>> {
         let metadata = fs::metadata(&self.path)?;

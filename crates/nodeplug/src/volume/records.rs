@@ -81,11 +81,7 @@ impl Records {
             )))
         };
 
-        // The revision comes first, so that a change during the read shows later.
-        let read = file
-            .revision()
-            .and_then(|revision| Ok((revision, file.read(MAX_BYTES)?)));
-        let (revision, bytes) = match read {
+        let (revision, bytes) = match file.read_with_revision(MAX_BYTES) {
             Ok(read) => read,
             Err(error) if error.kind() == ErrorKind::NotFound => return Found::Nothing,
             Err(error) => return unusable(format!("cannot be read ({error}). Mend that")),
