@@ -17,13 +17,13 @@ use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tonic::body::Body;
 use tower_service::Service;
 
 use super::authority::Accepted;
 use super::connections::{Activity, Connections};
+use super::drain::Drain;
 use super::socket_file::{FileId, SocketFile};
 use super::socket_path::is_too_long;
 use crate::descriptors::connection_share;
@@ -148,22 +148,8 @@ impl Listener {
             + 'static,
         S::Future: Send,
     {
-        let mut connections = JoinSet::new();
-        loop {
-            let stream = tokio::select! {
-                stream = self.accept_raw() => stream,
-                // A finished task stays in the set until it is joined.
-                Some(_) = connections.join_next() => continue,
-            };
-
-            let activity = Activity::default();
-            connections.spawn(serve_connection(
-                stream,
-                service.clone(),
-                activity,
-                pending(),
-            ));
-        }
+        // The future owns the connections, so they are dropped with it and none is drained.
+        Drain::within(Duration::ZERO).serve(self, service).await
     }
 
     /// Like [`serve`](Self::serve), for a service that has no streams and whose clients connect for
