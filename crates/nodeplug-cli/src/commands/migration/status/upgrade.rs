@@ -51,9 +51,10 @@ impl<'a> Upgrade<'a> {
                 controller = controller.with(plugin, Stage::Complete);
                 let report = PluginReport::new(plugin, &controller, survey);
                 if report.is_used && !report.nodes.driver_missing.is_empty() {
-                    nodes_without_driver.insert(plugin.driver(), report.nodes.driver_missing);
+                    nodes_without_driver
+                        .insert(plugin.driver(), report.nodes.driver_missing.clone());
                 }
-                breaks.extend(of_migrated(plugin, &controller, survey, classes));
+                breaks.extend(of_migrated(plugin, report, &controller, survey, classes));
             }
         }
         for &plugin in RemovedPlugin::ALL {
@@ -79,11 +80,11 @@ impl<'a> Upgrade<'a> {
 
 fn of_migrated<'a>(
     plugin: InTreePlugin,
+    report: PluginReport<'a>,
     controller: &Controller,
     survey: &'a Survey,
     classes: &Classes,
 ) -> [Break<'a>; 2] {
-    let report = PluginReport::new(plugin, controller, survey);
     let is_untranslatable = |risk: &Risk<'_>| risk.route == "untranslatable";
     let (malformed, sound): (Vec<_>, Vec<_>) =
         report.pods_at_risk.into_iter().partition(is_untranslatable);
