@@ -61,6 +61,7 @@ enum Defect {
     /// It has no answer for a claim named `forgotten`, and an error for one named `bad`.
     Dra,
     FailsAllClaims,
+    FailsAllClaimsAndCannotUnprepare,
 }
 
 impl Defect {
@@ -94,6 +95,9 @@ impl Defect {
                 script.preferred = vec!["unknown".into()];
             }),
             Self::Dra => Script::dra("a"),
+            Self::FailsAllClaimsAndCannotUnprepare => Script::dra("a")
+                .failing("NodePrepareResources", Status::not_found("no such claim"))
+                .failing("NodeUnprepareResources", Status::unimplemented("")),
             Self::FailsAllClaims => {
                 Script::dra("a").failing("NodePrepareResources", Status::not_found("no such claim"))
             }

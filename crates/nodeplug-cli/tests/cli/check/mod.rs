@@ -256,6 +256,12 @@ fn a_driver_that_fails_a_whole_call_for_unknown_claims_is_warned_by_claims() {
 }
 
 #[test]
+fn that_warning_does_not_hide_a_missing_call_to_unprepare() {
+    let defect = "fails-all-claims-and-cannot-unprepare";
+    assert_caught_with("--only claims", defect, &["fail claims"]);
+}
+
+#[test]
 fn a_csi_driver_is_checked_with_no_registrar() {
     let socket = "{root}/csi.sock";
     let command = [

@@ -39,7 +39,7 @@ pub(super) async fn claims(plugin: &Plugin, known: &[Claim]) -> Observation {
         if !known.is_empty() {
             problems.extend(try_known(&client, service, known).await.err());
         }
-        problems.extend(try_unknown(&client, service, &unknown).await.err());
+        problems.extend(try_unknown(&client, service, &unknown).await);
     }
 
     Observation::worst(problems).unwrap_or_else(|| {
@@ -110,32 +110,33 @@ async fn try_known(
 }
 
 /// A driver may fail to prepare these, but has nothing to undo for them.
-async fn try_unknown(
-    client: &Client,
-    service: DraService,
-    claims: &[Claim],
-) -> Result<(), Observation> {
+async fn try_unknown(client: &Client, service: DraService, claims: &[Claim]) -> Vec<Observation> {
     let prepared = prepare(client, service, claims).await;
     let unprepared = unprepare(client, service, claims).await;
 
-    let whole_call_failed = |error: client::Error| match error.kind() {
-        ErrorKind::Refused => Observation::warn(format!(
+    let mut problems = Vec::new();
+    if let Err(problem) = first_error_for_unknown("NodePrepareResources", claims, prepared) {
+        problems.push(problem);
+    }
+    match first_error_for_unknown("NodeUnprepareResources", claims, unprepared) {
+        Ok(None) => {}
+        Ok(Some(error)) => problems.push(Observation::warn(error)),
+        Err(problem) => problems.push(problem),
+    }
+    problems
+}
+
+fn first_error_for_unknown(
+    method: &str,
+    claims: &[Claim],
+    answer: Result<Errors, client::Error>,
+) -> Result<Option<String>, Observation> {
+    match answer {
+        Ok(errors) => first_error(method, claims, &errors),
+        Err(error) if error.kind() == ErrorKind::Refused => Err(Observation::warn(format!(
             "one unknown claim fails all that are sent with it: {error}"
-        )),
-        _ => Observation::fail(with_causes(&error)),
-    };
-    first_error(
-        "NodePrepareResources",
-        claims,
-        &prepared.map_err(whole_call_failed)?,
-    )?;
-    match first_error(
-        "NodeUnprepareResources",
-        claims,
-        &unprepared.map_err(whole_call_failed)?,
-    )? {
-        Some(error) => Err(Observation::warn(error)),
-        None => Ok(()),
+        ))),
+        Err(error) => Err(Observation::fail(with_causes(&error))),
     }
 }
 
