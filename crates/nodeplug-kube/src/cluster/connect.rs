@@ -9,7 +9,7 @@ use kube::{Client, Config};
 use nodeplug_wire::disk;
 
 use super::error::Error;
-use super::{proxy, tunnel};
+use super::{proxy, transport};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -193,9 +193,6 @@ pub(super) fn client(mut config: Config) -> Result<Client, Error> {
         )?),
         None => proxy::from_environment(&config.cluster_url, |name| std::env::var(name).ok())?,
     };
-    let client = match proxy {
-        Some(proxy) => tunnel::client(&config, &proxy),
-        None => Client::try_from(config),
-    };
+    let client = transport::client(&config, proxy.as_ref());
     client.map_err(|error| Error::Credentials(Box::new(error)))
 }

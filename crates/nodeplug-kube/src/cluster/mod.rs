@@ -7,7 +7,7 @@ mod error;
 mod proxy;
 mod read;
 mod renewal;
-mod tunnel;
+mod transport;
 
 pub use crate::api::release::minor_release;
 pub use connect::{connect, connect_in_root};

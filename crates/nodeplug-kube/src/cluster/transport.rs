@@ -1,4 +1,4 @@
-//! A client that reaches the API server through a proxy.
+//! A client that reaches the API server directly, or through a proxy.
 
 use std::error::Error as StdError;
 
@@ -20,27 +20,33 @@ use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
 use super::proxy::address_of;
 
-/// Like `Client::try_from`, which takes a proxy only together with kube's rules for `NO_PROXY`.
+/// Like `Client::try_from`, which takes a proxy only together with kube's rules for `NO_PROXY`, and
+/// leaves Nagle's algorithm on.
 ///
 /// This reads files and runs the credential helper, so it blocks.
-pub(super) fn client(config: &Config, proxy: &Uri) -> kube::Result<Client> {
+pub(super) fn client(config: &Config, proxy: Option<&Uri>) -> kube::Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
-    let login = Login::of(proxy);
+    // Otherwise the first request waits 40 ms, until the end of TLS's handshake is acknowledged.
+    tcp.set_nodelay(true);
+    let Some(proxy) = proxy else {
+        return over(config, tcp);
+    };
 
+    let login = Login::of(proxy);
     match proxy.scheme_str() {
-        Some("http") => over(config, proxy, http_tunnel(proxy, tcp, login)),
+        Some("http") => through(config, proxy, http_tunnel(proxy, tcp, login)),
         // As with kubectl, such a proxy is verified like the API server.
         Some("https") => {
             let tls = config.rustls_https_connector_with_connector(tcp)?;
-            over(config, proxy, http_tunnel(proxy, tls, login))
+            through(config, proxy, http_tunnel(proxy, tls, login))
         }
         _ => {
             let mut socks = SocksV5::new(proxy.clone(), tcp);
             if let Some(Login { user, password }) = login {
                 socks = socks.with_auth(user, password);
             }
-            over(config, proxy, socks)
+            through(config, proxy, socks)
         }
     }
 }
@@ -84,7 +90,7 @@ struct ProxyError {
     source: BoxError,
 }
 
-fn over<C>(config: &Config, proxy: &Uri, connector: C) -> kube::Result<Client>
+fn through<C>(config: &Config, proxy: &Uri, connector: C) -> kube::Result<Client>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin + 'static,
@@ -96,10 +102,23 @@ where
         address: address.clone(),
         source: error.into(),
     });
+    over(config, connector)
+}
+
+fn over<C>(config: &Config, connector: C) -> kube::Result<Client>
+where
+    C: Service<Uri> + Clone + Send + Sync + 'static,
+    C::Response: Connection + Read + Write + Send + Unpin + 'static,
+    C::Future: Send + 'static,
+    C::Error: StdError + Send + Sync + 'static,
+{
     let tls = config.rustls_https_connector_with_connector(connector)?;
-    // The deadline covers the proxy's answer and TLS too.
+    // The deadline covers a proxy's answer and TLS too.
     let mut connector = TimeoutConnector::new(tls);
     connector.set_connect_timeout(config.connect_timeout);
+    connector.set_read_timeout(config.read_timeout);
+    connector.set_write_timeout(config.write_timeout);
+    connector.set_reset_reader_on_write(config.reset_reader_on_write);
     let http: HttpClient<_, Body> = HttpClient::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .build(connector);
