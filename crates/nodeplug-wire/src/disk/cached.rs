@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, Statx, StatxFlags};
 use rustix::io::Errno;
 
 use super::mounts::Mount;
@@ -48,6 +48,18 @@ pub fn open_cached(path: &Path, symlink: Symlink) -> Option<io::Result<File>> {
         Err(error @ (Errno::NOENT | Errno::NOTDIR)) => Some(Err(error.into())),
         _ => None,
     }
+}
+
+/// What the kernel remembers of the file at `path`, on any file system, or that there is none.
+pub fn stat_cached(path: &Path) -> Option<io::Result<Statx>> {
+    let file = match open_from_cache(CWD, path, Symlink::Keep) {
+        Ok(file) => file,
+        Err(Errno::NOENT) => return Some(Err(Errno::NOENT.into())),
+        Err(_) => return None,
+    };
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    let stat = rustix::fs::statx(file, "", flags, StatxFlags::empty()).ok()?;
+    Some(Ok(stat))
 }
 
 /// Opens such a handle whatever it takes. This blocks on the disk.

@@ -20,7 +20,7 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::path::Path;
 
-pub use cached::{Symlink, alias, open_cached, open_path};
+pub use cached::{Symlink, alias, open_cached, open_path, stat_cached};
 pub use create::{create_dir_all, who_else_can_write};
 pub use state_file::{Revision, StateFile, WriteError};
 pub use threads::{is_hang, run, run_within, spawn, within};

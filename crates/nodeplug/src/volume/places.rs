@@ -2,8 +2,9 @@
 //!
 //! It serves nodeplug-kube too, and is not a stable API.
 //!
-//! Nothing here removes more than an empty directory, or a file that it wrote. The calls take turns by a path's parent,
-//! since finding out what a new mount is would take a pass over the table of all mounts.
+//! Nothing here removes more than an empty directory, or a file that it wrote. The calls take turns
+//! by a path's parent, since finding out what a new mount is would take a pass over the table of all
+//! mounts.
 #![expect(
     clippy::disallowed_methods,
     reason = "these run on a thread for the disk"
@@ -48,7 +49,14 @@ impl Content {
 }
 
 pub async fn look(path: &Path) -> Result<Content, Error> {
-    on_disk("look at", path, content_of).await
+    // Most of a mount's looks find one of these two, and a thread costs more than they do.
+    match disk::stat_cached(path) {
+        Some(Ok(file)) if file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) => {
+            Ok(Content::MountPoint)
+        }
+        Some(Err(error)) if error.kind() == ErrorKind::NotFound => Ok(Content::Missing),
+        _ => on_disk("look at", path, content_of).await,
+    }
 }
 
 /// Whether the volume that was published at `target` is still there, and its server with it.
