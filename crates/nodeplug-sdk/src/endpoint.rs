@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
 
-use nodeplug_wire::{Drain, Listener};
+use nodeplug_wire::{Drain, GrpcService, Listener};
 use tokio::sync::SetOnce;
 use tonic::body::Body;
 use tonic::codegen::Service;
@@ -186,14 +186,7 @@ struct EndpointServer<'a, S> {
     bound: &'a SetOnce<()>,
 }
 
-impl<S> SocketServer for EndpointServer<'_, S>
-where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
-        + Clone
-        + Send
-        + 'static,
-    S::Future: Send,
-{
+impl<S: GrpcService> SocketServer for EndpointServer<'_, S> {
     async fn serve(&mut self, listener: Listener) {
         // This fails for every socket but the first, and changes nothing then.
         let _ = self.bound.set(());

@@ -40,6 +40,6 @@ pub use tonic;
 pub use transport::{Accepted, BindError, Listener, SocketFile};
 #[doc(hidden)]
 pub use transport::{
-    Activity, Connection, Connections, DialError, Drain, FileId, MAX_SOCKET_PATH, connect,
-    is_listening,
+    Activity, Connection, Connections, DialError, Drain, FileId, GrpcService, IdleConnection,
+    MAX_SOCKET_PATH, connect, is_listening,
 };

@@ -140,9 +140,15 @@ impl Client {
         self.connection.is_closed()
     }
 
-    /// Returns once the connection has ended. Dropping the future has no effect.
-    pub async fn closed(&self) {
-        self.connection.closed().await;
+    /// Returns once the connection has ended. The future does not keep it open, and dropping the
+    /// future has no effect.
+    pub fn closed(&self) -> impl Future<Output = ()> + use<> {
+        self.connection.closed()
+    }
+
+    /// Whether another clone keeps the connection open, as one does during each call.
+    pub fn is_shared(&self) -> bool {
+        self.connection.is_shared()
     }
 
     fn size_limit_or(&self, default: usize) -> usize {

@@ -19,13 +19,12 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
 
 use super::authority::Accepted;
+use super::idle::SETTINGS;
 use super::socket_file::FileId;
 use super::socket_path::connect_and_identify;
 
 /// Where an HTTP/2 frame has its type, after three bytes of length.
 const FRAME_TYPE_OFFSET: usize = 3;
-/// The type of the frame that every HTTP/2 server sends first.
-const SETTINGS: u8 = 4;
 /// Bounds the memory that a server's headers can take, error messages included.
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 
@@ -42,7 +41,7 @@ pub struct Connection {
     /// Is cancelled when the connection ends.
     closed: CancellationToken,
     /// The task that moves the connection's bytes.
-    _task: Arc<AbortOnDropHandle<()>>,
+    task: Arc<AbortOnDropHandle<()>>,
 }
 
 impl Connection {
@@ -107,7 +106,7 @@ impl Connection {
             sender,
             got_settings,
             closed,
-            _task: Arc::new(AbortOnDropHandle::new(task)),
+            task: Arc::new(AbortOnDropHandle::new(task)),
         })
     }
 
@@ -129,9 +128,15 @@ impl Connection {
         self.closed.is_cancelled() || self.sender.is_closed()
     }
 
-    /// Returns once the connection has ended. Dropping the future has no effect.
-    pub async fn closed(&self) {
-        self.closed.cancelled().await;
+    /// Returns once the connection has ended. The future does not keep it open, and dropping the
+    /// future has no effect.
+    pub fn closed(&self) -> impl Future<Output = ()> + use<> {
+        self.closed.clone().cancelled_owned()
+    }
+
+    /// Whether another clone keeps it open, as one does during each call.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.task) > 1
     }
 }
 

@@ -3,14 +3,11 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use http::{Request, Response};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tonic::body::Body;
-use tower_service::Service;
 
 use super::connections::Activity;
-use super::listener::{Listener, serve_connection};
+use super::listener::{GrpcService, Listener, serve_connection};
 
 /// The connections of one socket after another. Dropping it closes them all at once.
 #[derive(Debug)]
@@ -31,14 +28,7 @@ impl Drain {
     /// Serves `service` on `listener`.
     ///
     /// When the future is dropped, each connection takes no new call, and closes after its last.
-    pub async fn serve<S>(&mut self, listener: Listener, service: S) -> Infallible
-    where
-        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
-            + Clone
-            + Send
-            + 'static,
-        S::Future: Send,
-    {
+    pub async fn serve(&mut self, listener: Listener, service: impl GrpcService) -> Infallible {
         let dropped = CancellationToken::new();
         let _cancel_on_drop = dropped.clone().drop_guard();
 

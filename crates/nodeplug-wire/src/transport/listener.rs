@@ -37,6 +37,23 @@ const BACKLOG: u32 = 1024;
 /// Only the socket's owner, and root, may connect.
 const SOCKET_MODE: u32 = 0o700;
 
+/// A tonic service, or several as `Routes`. Public signatures spell this out, for their readers.
+pub trait GrpcService:
+    Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
+    + Clone
+    + Send
+    + 'static
+{
+}
+
+impl<S> GrpcService for S where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + 'static
+{
+}
+
 /// A listening Unix socket that the kubelet and other Go clients can call.
 ///
 /// They send the socket's path as `:authority`, for which a stock tonic server resets the call.
@@ -155,14 +172,7 @@ impl Listener {
     /// Like [`serve`](Self::serve), for a service that has no streams and whose clients connect for
     /// each call. Idle connections cannot use up the process's descriptors.
     #[doc(hidden)]
-    pub async fn serve_bounded<S>(self, service: S) -> Infallible
-    where
-        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
-            + Clone
-            + Send
-            + 'static,
-        S::Future: Send,
-    {
+    pub async fn serve_bounded(self, service: impl GrpcService) -> Infallible {
         let mut connections = Connections::new(connection_share());
         loop {
             let stream = self.accept_raw().await;
@@ -178,19 +188,12 @@ impl Listener {
 const PROTECTED_TIME: Duration = Duration::from_secs(15);
 
 /// Serves until the client leaves, or `closing` gives the time in which its calls have to finish.
-pub(super) fn serve_connection<S>(
+pub(super) fn serve_connection(
     stream: UnixStream,
-    service: S,
+    service: impl GrpcService,
     activity: Activity,
     closing: impl Future<Output = Duration> + Send + 'static,
-) -> impl Future<Output = hyper::Result<()>> + Send + 'static
-where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
-        + Clone
-        + Send
-        + 'static,
-    S::Future: Send,
-{
+) -> impl Future<Output = hyper::Result<()>> + Send + 'static {
     let tonic_service = TowerToHyperService::new(service);
     let hyper_service = service_fn(move |request: Request<Incoming>| {
         let in_flight = activity.begin_request();

@@ -8,10 +8,8 @@ use std::future::pending;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::select_all;
 use nodeplug_wire::FileId;
-use nodeplug_wire::client::Client;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
 
 use super::endpoint_watch::EndpointWatches;
@@ -27,16 +25,31 @@ const TIME_FOR_NOTICE: Duration = Duration::from_millis(40);
 /// The descriptors that are left for handshakes, and for the program around the host.
 const RESERVED_DESCRIPTORS: usize = 512;
 
-/// The file descriptors that idle connections may take. Clones share them.
-#[derive(Clone)]
-pub(super) struct DescriptorBudget(Arc<Semaphore>);
+/// How many instances keep the connections of their handshake, which cost 30 KiB each. A call on one
+/// needs no connect, and reaches its instance even while a successor has taken the path.
+const MAX_KEPT_CONNECTIONS: usize = 32;
 
-impl DescriptorBudget {
+/// What the connections to registered plugins may take. Clones share it.
+#[derive(Clone)]
+pub(super) struct ConnectionBudget {
+    descriptors: Arc<Semaphore>,
+    kept: Arc<Semaphore>,
+}
+
+impl ConnectionBudget {
     pub(super) fn for_this_process() -> Self {
         let limit = descriptor_limit();
         // Under a low limit, idle connections still get a quarter.
         let reserved = RESERVED_DESCRIPTORS.min(limit / 4 * 3);
-        Self(Arc::new(Semaphore::new(limit - reserved)))
+        Self {
+            descriptors: Arc::new(Semaphore::new(limit - reserved)),
+            kept: Arc::new(Semaphore::new(MAX_KEPT_CONNECTIONS)),
+        }
+    }
+
+    /// The right to keep an instance's connections while no call is on them.
+    pub(super) fn try_keep(&self) -> Option<OwnedSemaphorePermit> {
+        self.kept.clone().try_acquire_owned().ok()
     }
 }
 
@@ -76,11 +89,13 @@ impl Monitor {
     /// Returns when it is time to probe, or with the refusal if the handler revokes the instance.
     pub(super) async fn watch(
         &self,
-        budget: &DescriptorBudget,
+        budget: &ConnectionBudget,
         watches: &EndpointWatches,
     ) -> Result<(), HandlerError> {
         // The permits are held until this returns.
-        let permits = budget.0.try_acquire_many(self.descriptors_needed());
+        let permits = budget
+            .descriptors
+            .try_acquire_many(self.descriptors_needed());
         tokio::select! {
             // A plugin that is revoked has often hung up too, and the refusal says more.
             biased;
@@ -91,9 +106,9 @@ impl Monitor {
     }
 
     fn descriptors_needed(&self) -> u32 {
-        match &self.endpoint {
-            Some(plugin) if plugin.endpoint() != self.socket.path() => 2,
-            _ => 1,
+        match self.separate_endpoint() {
+            Some(_) => 2,
+            None => 1,
         }
     }
 
@@ -106,29 +121,33 @@ impl Monitor {
 
     /// Returns when a connection closes, cannot be opened, or is to an endpoint that is outdated.
     async fn disconnected(&self, watches: &EndpointWatches) {
-        let Ok(clients) = self.connect().await else {
-            return;
+        let Some(endpoint) = self.separate_endpoint() else {
+            return self.socket.hung_up().await;
         };
-        let closures = clients.iter().map(|client| Box::pin(client.closed()));
-        tokio::select! {
-            _ = select_all(closures) => {}
-            () = self.endpoint_replaced(watches) => {}
-        }
-    }
-
-    async fn endpoint_replaced(&self, watches: &EndpointWatches) {
-        let Some(endpoint) = self.endpoint.as_ref().and_then(Plugin::separate_endpoint) else {
-            return pending().await;
-        };
-        // A handler that has not called the endpoint leaves it to us to connect first.
+        // A handler that has not called the endpoint leaves it to a probe to connect first.
         let Some(connected) = endpoint.connected_file() else {
-            return pending().await;
+            return;
         };
         let known = *lock(&self.known_file).get_or_insert(connected);
 
-        watches.replaced(endpoint.path(), known).await;
-        // The old process may live on, and keep its connection open.
-        endpoint.disconnect();
+        tokio::select! {
+            () = self.socket.hung_up() => {}
+            () = endpoint.hung_up() => {}
+            // The old process may live on, and keep its connection open.
+            () = Box::pin(watches.replaced(endpoint.path(), known)) => endpoint.disconnect(),
+        }
+    }
+
+    fn separate_endpoint(&self) -> Option<&SharedClient> {
+        self.endpoint.as_ref().and_then(Plugin::separate_endpoint)
+    }
+
+    /// Has idle connections take the place of those on which the host has finished its calls.
+    pub(super) fn disconnect_if_unused(&self) {
+        self.socket.disconnect_if_unused();
+        if let Some(endpoint) = self.separate_endpoint() {
+            endpoint.disconnect_if_unused();
+        }
     }
 
     async fn disconnect_until_next_poll(&self) {
@@ -144,11 +163,9 @@ impl Monitor {
         }
     }
 
-    /// Gives a connection to each socket, so at least one.
-    async fn connect(&self) -> Result<Vec<Client>, HandlerError> {
+    async fn connect(&self) -> Result<(), HandlerError> {
         let client = self.socket.connect().await.map_err(HandlerError::call)?;
         client.expect_grpc().await.map_err(HandlerError::client)?;
-        let mut clients = vec![client];
 
         if let Some(plugin) = &self.endpoint {
             let client = plugin
@@ -156,8 +173,7 @@ impl Monitor {
                 .await
                 .map_err(HandlerError::call)?;
             client.expect_grpc().await.map_err(HandlerError::client)?;
-            clients.push(client);
         }
-        Ok(clients)
+        Ok(())
     }
 }

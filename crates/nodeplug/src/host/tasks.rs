@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 use nodeplug_wire::FileId;
 use nodeplug_wire::text::with_causes;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +19,7 @@ use super::erased::{AnyInstance, Call};
 use super::handlers::Handlers;
 use super::handshake_slots::{HandshakeSlots, Slot};
 use super::kubelet_socket::Announcement;
-use super::monitor::{DescriptorBudget, Monitor};
+use super::monitor::{ConnectionBudget, Monitor};
 use super::{csi_endpoints, guard, handshake};
 use crate::lifecycle::{Action, Event, Failure};
 use crate::model::{Generation, HandlerError, Reason, RegistrationStatus};
@@ -28,7 +29,7 @@ use crate::runtime::may_log;
 /// The actions in flight, and all that they need. Dropping it aborts them.
 pub(super) struct Tasks {
     handlers: Handlers,
-    budget: DescriptorBudget,
+    budget: ConnectionBudget,
     slots: HandshakeSlots,
     endpoint_watches: EndpointWatches,
     resources: HashMap<Generation, Resources>,
@@ -64,7 +65,7 @@ impl Tasks {
     pub(super) fn new(handlers: Handlers) -> Self {
         Self {
             handlers,
-            budget: DescriptorBudget::for_this_process(),
+            budget: ConnectionBudget::for_this_process(),
             slots: HandshakeSlots::for_this_process(),
             endpoint_watches: EndpointWatches::default(),
             resources: HashMap::new(),
@@ -85,6 +86,7 @@ impl Tasks {
             origin,
             has_tried: false,
             slot: None,
+            right_to_keep: None,
             plugin: None,
             instance: None,
             monitored_endpoint: None,
@@ -155,8 +157,14 @@ impl Tasks {
             };
             match ended {
                 Ended::With(event) => {
-                    if matches!(event, Event::Registered(Err(_)) | Event::Deregistered) {
-                        resources.drop_connections();
+                    match event {
+                        Event::Registered(Err(_)) | Event::Deregistered => {
+                            resources.drop_connections();
+                        }
+                        Event::Notified(_) | Event::Probed(Ok(_)) => {
+                            resources.keep_or_close_connections(&self.budget);
+                        }
+                        _ => {}
                     }
                     return Some((id, event));
                 }
@@ -196,6 +204,8 @@ struct Resources {
     /// Whether a handshake has been started before.
     has_tried: bool,
     slot: Option<Slot>,
+    /// See [`ConnectionBudget::try_keep`].
+    right_to_keep: Option<OwnedSemaphorePermit>,
     /// What the handler was last given.
     plugin: Option<Plugin>,
     /// The handler's instance. A task takes it for the length of each call to the handler.
@@ -209,20 +219,26 @@ struct Resources {
 
 impl Resources {
     fn get_info(&mut self, slots: &HandshakeSlots) -> Task {
-        let slot = slots.acquire(self.has_tried);
+        let queue = slots.queue(self.has_tried);
         self.has_tried = true;
         let socket = self.socket.clone();
-        let asking: BoxFuture<'static, _> = match &self.origin {
-            Origin::Registry => Box::pin(async move { handshake::get_info(&socket).await }),
-            Origin::KubeletSocket(call) => Box::pin(ready(Ok(call.info().clone()))),
-            Origin::CsiEndpoint => Box::pin(async move { csi_endpoints::get_info(&socket).await }),
+        let announced = match &self.origin {
+            Origin::KubeletSocket(call) => Some(call.info().clone()),
+            Origin::Registry | Origin::CsiEndpoint => None,
+        };
+        let is_csi_endpoint = matches!(self.origin, Origin::CsiEndpoint);
+        let ask = move || async move {
+            match announced {
+                Some(info) => Ok(info),
+                None if is_csi_endpoint => csi_endpoints::get_info(&socket).await,
+                None => handshake::get_info(&socket).await,
+            }
         };
 
         self.cancellable(async move {
-            let slot = slot.await;
-            match asking.await {
-                Ok(info) => Ended::WithSlot(Event::GotInfo(Ok(info)), slot),
-                Err(error) => Ended::With(Event::GotInfo(Err(failure(error)))),
+            match queue.start(ask).await {
+                (Ok(info), slot) => Ended::WithSlot(Event::GotInfo(Ok(info)), slot),
+                (Err(error), _) => Ended::With(Event::GotInfo(Err(failure(error)))),
             }
         })
     }
@@ -235,11 +251,11 @@ impl Resources {
     ) -> Task {
         let cancel = self.cancel.clone();
         let kept_slot = self.slot.take();
-        let new_slot = slots.acquire(attempt > 0);
+        let queue = slots.queue(attempt > 0);
         let registration = Box::pin(async move {
             let _slot = match kept_slot {
                 Some(slot) => slot,
-                None => new_slot.await,
+                None => queue.acquire().await,
             };
             registration.await
         });
@@ -264,7 +280,19 @@ impl Resources {
     /// A plugin that waits for its retry takes no descriptor.
     fn drop_connections(&mut self) {
         self.plugin = None;
+        self.right_to_keep = None;
         self.socket.disconnect();
+    }
+
+    /// The host has finished its own calls to the plugin.
+    fn keep_or_close_connections(&mut self, budget: &ConnectionBudget) {
+        if self.plugin.is_none() || self.right_to_keep.is_some() {
+            return;
+        }
+        self.right_to_keep = budget.try_keep();
+        if self.right_to_keep.is_none() {
+            self.monitor().disconnect_if_unused();
+        }
     }
 
     fn activate(&mut self) -> Task {
@@ -329,7 +357,7 @@ impl Resources {
         })
     }
 
-    fn watch(&self, budget: DescriptorBudget, watches: EndpointWatches) -> Task {
+    fn watch(&self, budget: ConnectionBudget, watches: EndpointWatches) -> Task {
         let monitor = self.monitor();
         self.cancellable(async move {
             match monitor.watch(&budget, &watches).await {
@@ -363,6 +391,8 @@ impl Resources {
 
     fn cancellable(&self, work: impl Future<Output = Ended> + Send + 'static) -> Task {
         let cancel = self.cancel.clone();
+        // Unboxed, it would take its room three times over, and a monitor lasts as long as its plugin.
+        let work = Box::pin(work);
         Box::pin(async move {
             match cancel.run_until_cancelled(work).await {
                 Some(ended) => ended,

@@ -1,14 +1,13 @@
 //! The host's connection to one socket.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use nodeplug_wire::FileId;
 use nodeplug_wire::client::Client;
+use nodeplug_wire::{FileId, IdleConnection};
 use tokio::sync::watch;
 
 use super::call_error::CallError;
-use crate::runtime::lock;
 
 /// The one connection to a socket, shared by the handshake, the handler and the host's monitoring.
 #[derive(Debug)]
@@ -16,7 +15,7 @@ pub(crate) struct SharedClient {
     path: PathBuf,
     /// If set, a socket that has replaced this file is not talked to: it is another generation.
     only_file: Option<FileId>,
-    client: Mutex<Option<Client>>,
+    client: watch::Sender<Option<Client>>,
     /// The socket that the latest connection was made to.
     connected_file: watch::Sender<Option<FileId>>,
 }
@@ -26,7 +25,7 @@ impl SharedClient {
         Arc::new(Self {
             path,
             only_file,
-            client: Mutex::new(None),
+            client: watch::Sender::new(None),
             connected_file: watch::Sender::new(None),
         })
     }
@@ -37,7 +36,7 @@ impl SharedClient {
 
     /// Gives the connection that is open, or else opens one.
     pub(crate) async fn connect(&self) -> Result<Client, CallError> {
-        if let Some(client) = &*lock(&self.client)
+        if let Some(client) = &*self.client.borrow()
             && !client.is_closed()
         {
             return Ok(client.clone());
@@ -46,18 +45,65 @@ impl SharedClient {
         let client = Client::connect(&self.path)
             .await
             .map_err(CallError::client)?;
-        if self.only_file.is_some_and(|file| file != client.file()) {
+        if self.is_other_generation(client.file()) {
             return Err(CallError::replaced(self.path.clone()));
         }
 
-        *lock(&self.client) = Some(client.clone());
+        self.client.send_replace(Some(client.clone()));
         self.connected_file.send_replace(Some(client.file()));
         Ok(client)
     }
 
     /// Lets the connection close once the calls that use it have ended.
     pub(crate) fn disconnect(&self) {
-        *lock(&self.client) = None;
+        self.client.send_replace(None);
+    }
+
+    /// Closes the connection unless a call or a stream is on it. Its buffers are most of what a
+    /// plugin costs.
+    pub(crate) fn disconnect_if_unused(&self) {
+        self.client.send_if_modified(|slot| {
+            let closed = slot.take_if(|client| !client.is_shared());
+            closed.is_some()
+        });
+    }
+
+    /// Returns when the server closes a connection, or takes none.
+    ///
+    /// While no connection is open for calls, it holds an idle one in its place. So a socket takes
+    /// one descriptor either way.
+    pub(crate) async fn hung_up(&self) {
+        let mut clients = self.client.subscribe();
+        loop {
+            let closed = clients.borrow().as_ref().map(Client::closed);
+            if let Some(closed) = closed {
+                tokio::select! {
+                    // It also closes when we disconnect, which says nothing of the server.
+                    biased;
+                    _ = clients.wait_for(Option::is_none) => {}
+                    () = closed => return,
+                }
+            } else {
+                tokio::select! {
+                    biased;
+                    () = self.hold_idle_connection() => return,
+                    _ = clients.wait_for(Option::is_some) => {}
+                }
+            }
+        }
+    }
+
+    async fn hold_idle_connection(&self) {
+        // The box keeps the room for connecting from being taken for as long as the plugin lives.
+        if let Ok(connection) = Box::pin(IdleConnection::dial(&self.path)).await
+            && !self.is_other_generation(connection.file())
+        {
+            connection.hold().await;
+        }
+    }
+
+    fn is_other_generation(&self, file: FileId) -> bool {
+        self.only_file.is_some_and(|only| only != file)
     }
 
     pub(crate) fn connected_file(&self) -> Option<FileId> {

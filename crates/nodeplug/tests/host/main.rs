@@ -3,6 +3,7 @@
 
 mod bad_plugins;
 mod call_errors;
+mod crowded;
 mod devices;
 mod discovery;
 mod dra;

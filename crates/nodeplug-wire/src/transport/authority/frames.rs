@@ -8,6 +8,7 @@ use std::vec::Drain;
 
 use super::hpack::{MAX_BLOCK, Transcoder};
 use super::malformed::Malformed;
+use crate::transport::frame_header::FrameHeader;
 
 /// The length of the text that opens every connection (section 3.4). The server checks the text.
 const PREFACE_LENGTH: usize = 24;
@@ -191,39 +192,5 @@ fn block_fragment<'a>(header: &FrameHeader, mut payload: &'a [u8]) -> Result<&'a
     match payload.len().checked_sub(padding) {
         Some(end) => Ok(&payload[..end]),
         None => Err(Malformed::BadPadding),
-    }
-}
-
-/// What every frame starts with (section 4.1).
-///
-/// On the wire it is three bytes of length, one each of type and flags, and four of stream.
-struct FrameHeader {
-    payload_length: usize,
-    kind: u8,
-    flags: u8,
-    stream: u32,
-}
-
-impl FrameHeader {
-    const LENGTH: usize = 9;
-
-    fn parse(bytes: &[u8; Self::LENGTH]) -> Self {
-        let [high, middle, low, kind, flags, stream @ ..] = *bytes;
-        Self {
-            payload_length: u32::from_be_bytes([0, high, middle, low]) as usize,
-            kind,
-            flags,
-            stream: u32::from_be_bytes(stream),
-        }
-    }
-
-    fn write(&self, output: &mut Vec<u8>) {
-        let [_, high, middle, low] = (self.payload_length as u32).to_be_bytes();
-        output.extend_from_slice(&[high, middle, low, self.kind, self.flags]);
-        output.extend_from_slice(&self.stream.to_be_bytes());
-    }
-
-    fn has(&self, flag: u8) -> bool {
-        self.flags & flag != 0
     }
 }

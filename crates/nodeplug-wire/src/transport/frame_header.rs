@@ -1,0 +1,34 @@
+//! The nine bytes with which each HTTP/2 frame starts (RFC 9113, section 4.1).
+
+/// On the wire it is three bytes of length, one each of type and flags, and four of stream.
+#[derive(Debug)]
+pub(crate) struct FrameHeader {
+    pub(crate) payload_length: usize,
+    pub(crate) kind: u8,
+    pub(crate) flags: u8,
+    pub(crate) stream: u32,
+}
+
+impl FrameHeader {
+    pub(crate) const LENGTH: usize = 9;
+
+    pub(crate) fn parse(bytes: &[u8; Self::LENGTH]) -> Self {
+        let [high, middle, low, kind, flags, stream @ ..] = *bytes;
+        Self {
+            payload_length: u32::from_be_bytes([0, high, middle, low]) as usize,
+            kind,
+            flags,
+            stream: u32::from_be_bytes(stream),
+        }
+    }
+
+    pub(crate) fn write(&self, output: &mut Vec<u8>) {
+        let [_, high, middle, low] = (self.payload_length as u32).to_be_bytes();
+        output.extend_from_slice(&[high, middle, low, self.kind, self.flags]);
+        output.extend_from_slice(&self.stream.to_be_bytes());
+    }
+
+    pub(crate) fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+}

@@ -1,0 +1,153 @@
+//! A connection on which no call is made, and which only shows that its server is still there.
+//!
+//! A whole HTTP/2 client keeps about 30 KiB of buffers. This keeps none, and says only what a server
+//! needs to hear to leave the connection open (RFC 9113, sections 3.4, 6.5 and 6.7).
+
+use std::io;
+use std::path::Path;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+
+use super::frame_header::FrameHeader;
+use super::socket_file::FileId;
+use super::socket_path::connect_and_identify;
+
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+// The types of frame.
+pub(super) const SETTINGS: u8 = 0x04;
+const PING: u8 = 0x06;
+const GOAWAY: u8 = 0x07;
+
+/// A flag of SETTINGS and PING: this frame answers one of the other side.
+const ACK: u8 = 0x01;
+const PING_LENGTH: usize = 8;
+
+/// A connection to a gRPC server, for seeing its end and nothing else.
+#[derive(Debug)]
+pub struct IdleConnection {
+    stream: UnixStream,
+    file: FileId,
+}
+
+impl IdleConnection {
+    /// Connects to `path`. Dropping the future abandons the attempt.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`connect`](crate::connect) does.
+    pub async fn dial(path: &Path) -> io::Result<Self> {
+        let (stream, file) = connect_and_identify(path).await?;
+        Ok(Self { stream, file })
+    }
+
+    /// The socket that it was made to.
+    pub fn file(&self) -> FileId {
+        self.file
+    }
+
+    /// Keeps the connection open until the server closes it, or asks for that with GOAWAY.
+    ///
+    /// Dropping the future closes it.
+    pub async fn hold(mut self) {
+        // However it has ended, only a probe can tell whether the server is gone.
+        let _ = self.answer_until_goaway().await;
+    }
+
+    async fn answer_until_goaway(&mut self) -> io::Result<()> {
+        let opening = [PREFACE, &frame(SETTINGS, 0, &[])].concat();
+        self.stream.write_all(&opening).await?;
+
+        loop {
+            let mut header = [0; FrameHeader::LENGTH];
+            self.stream.read_exact(&mut header).await?;
+            let header = FrameHeader::parse(&header);
+
+            match header.kind {
+                GOAWAY => return Ok(()),
+                PING if !header.has(ACK) && header.payload_length == PING_LENGTH => {
+                    let mut payload = [0; PING_LENGTH];
+                    self.stream.read_exact(&mut payload).await?;
+                    self.stream.write_all(&frame(PING, ACK, &payload)).await?;
+                }
+                SETTINGS if !header.has(ACK) => {
+                    self.skip(header.payload_length).await?;
+                    self.stream.write_all(&frame(SETTINGS, ACK, &[])).await?;
+                }
+                _ => self.skip(header.payload_length).await?,
+            }
+        }
+    }
+
+    async fn skip(&mut self, mut length: usize) -> io::Result<()> {
+        let mut discarded = [0; 64];
+        while length > 0 {
+            let step = length.min(discarded.len());
+            self.stream.read_exact(&mut discarded[..step]).await?;
+            length -= step;
+        }
+        Ok(())
+    }
+}
+
+/// A frame about the connection itself.
+fn frame(kind: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
+    let header = FrameHeader {
+        payload_length: payload.len(),
+        kind,
+        flags,
+        stream: 0,
+    };
+    let mut bytes = Vec::new();
+    header.write(&mut bytes);
+    bytes.extend_from_slice(payload);
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::time::timeout;
+
+    use super::*;
+    use crate::Listener;
+
+    /// Has a server send `frames`, and gives all that it reads until the client closes.
+    async fn answers_to(frames: &[Vec<u8>]) -> Vec<u8> {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("a.sock");
+        let listener = Listener::bind(&path).unwrap();
+        tokio::spawn(IdleConnection::dial(&path).await.unwrap().hold());
+
+        let mut server = listener.accept_raw().await;
+        server.write_all(&frames.concat()).await.unwrap();
+        let mut read = Vec::new();
+        let reading = timeout(Duration::from_secs(60), server.read_to_end(&mut read));
+        reading.await.unwrap().unwrap();
+        read
+    }
+
+    #[tokio::test]
+    async fn settings_and_pings_are_acknowledged_and_goaway_closes_it() {
+        const WINDOW_UPDATE: u8 = 0x08;
+
+        let answers = answers_to(&[
+            frame(SETTINGS, 0, &[0; 6 * 20]),
+            frame(SETTINGS, ACK, &[]),
+            frame(WINDOW_UPDATE, 0, &[0, 0, 0, 1]),
+            frame(PING, 0, b"12345678"),
+            frame(GOAWAY, 0, &[]),
+        ])
+        .await;
+
+        let expected = [
+            PREFACE,
+            &frame(SETTINGS, 0, &[]),
+            &frame(SETTINGS, ACK, &[]),
+            &frame(PING, ACK, b"12345678"),
+        ];
+        assert_eq!(answers, expected.concat());
+    }
+}
