@@ -7,6 +7,8 @@ mod control_socket;
 pub(crate) mod descriptors;
 mod engines;
 mod http;
+#[cfg(target_env = "gnu")]
+mod memory;
 mod metrics;
 mod start;
 mod systemd;
@@ -56,6 +58,8 @@ pub(crate) async fn run(
 
     // These have nothing to clean up, so they run until they are aborted.
     let mut services = JoinSet::new();
+    #[cfg(target_env = "gnu")]
+    services.spawn(memory::keep_giving_back());
     if let Some(cdi) = &agent.cdi {
         // After a reboot, a container that starts once the host is ready has to find its device.
         cdi.sync().await?;
