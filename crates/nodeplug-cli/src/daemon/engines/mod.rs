@@ -2,6 +2,7 @@
 
 mod options;
 mod protocol;
+mod request;
 
 use std::path::Path;
 use std::time::Duration;

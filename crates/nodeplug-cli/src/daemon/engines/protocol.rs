@@ -8,8 +8,6 @@
 //! | It is repeated | By `docker cp`, with an unmount of its own | After a time-out, with none |
 //! | So it counts | Each time | Once |
 
-use std::collections::BTreeMap;
-
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
@@ -18,10 +16,10 @@ use axum::{Json, Router};
 use http::StatusCode;
 use nodeplug::csi::Driver;
 use nodeplug::volume::{self, ErrorKind, MountRequest, Status, User};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::options;
+use super::request::{Malformed, Request};
 use crate::daemon::agent::Agent;
 use crate::daemon::http::Api;
 
@@ -51,31 +49,18 @@ pub(super) fn api(agent: Agent) -> Api {
     }
 }
 
-#[derive(Deserialize)]
-struct Request {
-    #[serde(rename = "Name")]
-    name: String,
-    #[serde(rename = "ID", default)]
-    id: String,
-    #[serde(rename = "Opts")]
-    options: Option<BTreeMap<String, String>>,
-}
-
-impl Request {
-    /// Each engine names another content type, so none is required.
-    fn parse(body: &[u8]) -> Result<Self, Failure> {
-        // The parser's message could quote a mount flag.
-        serde_json::from_slice(body)
-            .map_err(|_| Failure("the request is no JSON object with a Name".into()))
-    }
-}
-
 type Answer = Result<Json<Value>, Failure>;
 
 struct Failure(String);
 
 impl From<volume::Error> for Failure {
     fn from(error: volume::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<Malformed> for Failure {
+    fn from(error: Malformed) -> Self {
         Self(error.to_string())
     }
 }
