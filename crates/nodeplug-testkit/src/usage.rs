@@ -55,6 +55,15 @@ pub fn context_switches(pid: u32) -> HashMap<u64, u64> {
     switches
 }
 
+/// How many there have been since `before`, in the threads that are still alive.
+pub fn context_switches_since(pid: u32, before: &HashMap<u64, u64>) -> u64 {
+    let mut total = 0;
+    for (thread, count) in context_switches(pid) {
+        total += count - before.get(&thread).unwrap_or(&0);
+    }
+    total
+}
+
 /// How many file descriptors are open.
 pub fn descriptors(pid: u32) -> usize {
     entries(pid, "fd").len()

@@ -21,6 +21,13 @@ impl Table {
         println!("| {} |  | {} |  |", ours.label, cell(ours));
     }
 
+    /// Prints the least that a figure could be, and how many times that the figure is.
+    pub(crate) fn add_floor(&self, ours: &Figure, floor: &Figure) {
+        self.add(floor);
+        let ratio = ours.value / floor.value;
+        self.add(&Figure::new("nodeplug to that floor", ratio, ""));
+    }
+
     /// Prints a figure beside upstream's, with their ratio.
     pub(crate) fn compare(&mut self, upstream: &Figure, ours: &Figure) {
         assert_eq!(upstream.label, ours.label);

@@ -59,10 +59,9 @@ pub(crate) async fn measure(table: &Table) {
         let times = times_of(&volumes, &drivers.client(DRIVER), root).await;
 
         let label = |what| format!("{what}, {} mounted, p50", with_comma(count));
-        let ratio = times.mount.div_duration_f64(times.floor);
-        table.add(&Figure::time(label("A mount"), times.mount));
-        table.add(&Figure::time(label("Its floor"), times.floor));
-        table.add(&Figure::new(label("A mount to its floor"), ratio, ""));
+        let mount = Figure::time(label("A mount"), times.mount);
+        table.add(&mount);
+        table.add_floor(&mount, &Figure::time(label("Its floor"), times.floor));
         series.push(times.mount);
     }
     let ratio = series[1].div_duration_f64(series[0]);
@@ -138,16 +137,15 @@ async fn idle_switches(root: &Path) -> Figure {
     sleep(IDLE_START).await;
     let before = usage::context_switches(host.id());
     sleep(IDLE_TIME).await;
-    let after = usage::context_switches(host.id());
+    let switches = usage::context_switches_since(host.id(), &before);
 
     let mut list = spawn_in(root, "volume list");
     assert_eq!(list.wait(), Some(0));
     assert_eq!(list.log().matches(OWNER).count(), 2 * MANY);
 
-    let since_before = |(thread, count): (&u64, &u64)| count - before.get(thread).unwrap_or(&0);
     let label = format!(
         "Idle for {IDLE_TIME:?} with {} mounted: context switches",
         with_comma(MANY)
     );
-    Figure::count(label, after.iter().map(since_before).sum())
+    Figure::count(label, switches)
 }

@@ -5,11 +5,14 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use nodeplug_testkit::{Script, eventually_async, lab};
+use nodeplug_testkit::{Fake, Script, eventually_async, lab};
 
 use super::arrivals::{last_notified, pause};
+use super::csinode_floor::BareHost;
 use super::host::{Host, Mode};
 use crate::figure::{Figure, median};
+
+pub(super) const UNTIL_LISTED: &str = "Listening until in the CSINode, p50";
 
 const DRIVERS: usize = 40;
 const MEAN_GAP: Duration = Duration::from_millis(200);
@@ -31,22 +34,46 @@ pub(super) fn clear() {
     ));
 }
 
-async fn one_by_one(host: &Host) -> [Figure; 2] {
+/// The least that any host could take. The `stopped` one lends its directory.
+pub(super) async fn floor(stopped: &mut Host) -> Figure {
+    stopped.stop();
+    let bare_host = BareHost::start();
     let watch = Watch::open().await;
-    // With the `x`, no name is a part of another.
-    let names: Vec<_> = (0..DRIVERS).map(|index| format!("csi{index}x")).collect();
+    let (_, time) = arrive(&watch, |script| {
+        let fake = stopped.serve(script);
+        bare_host.register(fake.path());
+        fake
+    })
+    .await;
 
+    clear();
+    Figure::time("The floor: the handshake and two API writes, p50", time)
+}
+
+/// With the `x`, no name is a part of another.
+fn names() -> Vec<String> {
+    (0..DRIVERS).map(|index| format!("csi{index}x")).collect()
+}
+
+/// Has `serve` start the drivers one after another. Gives them, and the median of their delays.
+async fn arrive(watch: &Watch, serve: impl Fn(Script) -> Fake) -> (Vec<Fake>, Duration) {
     let mut fakes = Vec::new();
     let mut arrivals = Vec::new();
-    for name in &names {
-        fakes.push(host.serve(Script::csi(name)));
+    for name in &names() {
+        fakes.push(serve(Script::csi(name)));
         arrivals.push(Instant::now());
         pause(MEAN_GAP).await;
     }
     let mut until_listed = Vec::new();
-    for (name, arrival) in names.iter().zip(arrivals) {
+    for (name, arrival) in names().iter().zip(arrivals) {
         until_listed.push(watch.delay(arrival, |json| json.contains(name)).await);
     }
+    (fakes, median(&until_listed))
+}
+
+async fn one_by_one(host: &Host) -> [Figure; 2] {
+    let watch = Watch::open().await;
+    let (fakes, until_listed) = arrive(&watch, |script| host.serve(script)).await;
 
     let mut removals = Vec::new();
     for fake in &fakes {
@@ -55,12 +82,12 @@ async fn one_by_one(host: &Host) -> [Figure; 2] {
         pause(MEAN_GAP).await;
     }
     let mut until_gone = Vec::new();
-    for (name, removal) in names.iter().zip(removals) {
+    for (name, removal) in names().iter().zip(removals) {
         until_gone.push(watch.delay(removal, |json| !json.contains(name)).await);
     }
 
     [
-        Figure::time("Listening until in the CSINode, p50", median(&until_listed)),
+        Figure::time(UNTIL_LISTED, until_listed),
         Figure::time("Removed until out of the CSINode, p50", median(&until_gone)),
     ]
 }

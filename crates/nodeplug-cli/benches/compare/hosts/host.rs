@@ -10,7 +10,7 @@ use super::arrivals::notified;
 use crate::program::spawn_in;
 
 /// The lab has a `/var/lib` of its own.
-const NODEPLUG_ROOT: &str = "/var/lib/nodeplug";
+pub(super) const NODEPLUG_ROOT: &str = "/var/lib/nodeplug";
 /// The plugin that shows that a host has started.
 const WARM_UP: &str = "warm-up";
 /// Lets a host finish its own work before it is measured.

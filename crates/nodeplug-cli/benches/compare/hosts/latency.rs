@@ -12,6 +12,8 @@ use super::arrivals::{last_notified, notified, pause};
 use super::host::{Host, Mode};
 use crate::figure::{Figure, median, percentile};
 
+pub(super) const UNTIL_NOTIFIED: &str = "Listening until notified, p50";
+
 const ARRIVALS: usize = 200;
 const MEAN_GAP: Duration = Duration::from_millis(25);
 const STARTS: usize = 5;
@@ -21,7 +23,7 @@ pub(super) async fn until_notified(host: &mut Host) -> [Figure; 2] {
     host.restart(Mode::Alone).await;
     let times = latencies(|index| host.serve(Script::dra(&format!("d{index}")))).await;
     [
-        Figure::time("Listening until notified, p50", median(&times)),
+        Figure::time(UNTIL_NOTIFIED, median(&times)),
         Figure::time("Listening until notified, p99", percentile(&times, 99)),
     ]
 }

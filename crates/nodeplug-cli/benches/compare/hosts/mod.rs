@@ -5,6 +5,7 @@
 mod arrivals;
 pub(crate) mod crowd;
 mod csinode;
+mod csinode_floor;
 mod host;
 mod latency;
 mod resources;
@@ -17,15 +18,28 @@ pub(crate) async fn compare(table: &mut Table) {
     fastrand::seed(1);
     let mut nodeplug = Host::Nodeplug(None);
     let upstream = measure(&mut Host::Kubelet).await;
+    // The floors come right before the figures that they are for, since the machine's speed drifts.
+    let csinode_floor = csinode::floor(&mut nodeplug).await;
+    let notice_floor = latency::floor().await;
     let ours = measure(&mut nodeplug).await;
+
     for (upstream, ours) in upstream.iter().zip(&ours) {
         table.compare(upstream, ours);
+        match ours.label.as_str() {
+            latency::UNTIL_NOTIFIED => table.add_floor(ours, &notice_floor),
+            csinode::UNTIL_LISTED => table.add_floor(ours, &csinode_floor),
+            _ => {}
+        }
     }
 
     let cpu_time = crowd::cpu_time(&mut nodeplug, 10).await;
     table.add(&Figure::time("10,000 plugins at once: CPU time", cpu_time));
-    nodeplug.stop();
-    table.add(&latency::floor().await);
+    for figure in crowd::memory(&mut nodeplug).await {
+        table.add(&figure);
+    }
+    for figure in resources::when_idle_with_volumes(&mut nodeplug).await {
+        table.add(&figure);
+    }
 }
 
 /// Each step restarts the host, and the last leaves it stopped.

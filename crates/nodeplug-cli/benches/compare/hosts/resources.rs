@@ -6,14 +6,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use nodeplug_testkit::{Script, lab, usage};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::arrivals::{last_notified, notified};
-use super::host::{Host, Mode, SETTLE_TIME};
+use super::host::{Host, Mode, NODEPLUG_ROOT, SETTLE_TIME};
 use crate::figure::Figure;
+use crate::program::{nodeplug, spawn_in};
 
-/// It falls between two of nodeplug's periodic scans.
 const IDLE_TIME: Duration = Duration::from_secs(20);
+/// An idle time that starts then includes the host's first periodic scan, at 30 s.
+const BEFORE_A_SCAN: Duration = Duration::from_secs(15);
 
 pub(super) async fn when_idle(host: &mut Host) -> [Figure; 2] {
     host.restart_empty().await;
@@ -21,17 +23,48 @@ pub(super) async fn when_idle(host: &mut Host) -> [Figure; 2] {
     last_notified(&fakes).await;
     sleep(SETTLE_TIME).await;
 
+    idle_figures(host, "100 plugins").await
+}
+
+/// For nodeplug alone. One of the plugins is the sample driver. It leaves the host stopped.
+pub(super) async fn when_idle_with_volumes(host: &mut Host) -> [Figure; 2] {
+    host.restart_empty().await;
+    let started = Instant::now();
+    let fakes = host.serve_many(99);
+    last_notified(&fakes).await;
+
+    let _driver = spawn_in(NODEPLUG_ROOT, "mock csi");
+    let volume = |args: String| {
+        let mut command = nodeplug(&format!("volume {args} --wait 10s"));
+        let output = command
+            .args(["--root-dir", NODEPLUG_ROOT])
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+    };
+    for index in 0..100 {
+        volume(format!("create v{index} --driver csi.example.com"));
+        volume(format!("mount v{index} --owner bench"));
+    }
+
+    sleep_until(started + BEFORE_A_SCAN).await;
+    let figures = idle_figures(host, "100 plugins and 100 mounts, and a scan").await;
+    host.stop();
+    figures
+}
+
+async fn idle_figures(host: &Host, load: &str) -> [Figure; 2] {
     let before = usage::context_switches(host.pid());
     sleep(IDLE_TIME).await;
-    let mut switches = 0;
-    for (thread, count) in usage::context_switches(host.pid()) {
-        switches += count - before.get(&thread).unwrap_or(&0);
-    }
+    let switches = usage::context_switches_since(host.pid(), &before);
 
     let resident = usage::memory(host.pid()).resident;
     [
-        Figure::count("Idle for 20 s with 100 plugins: context switches", switches),
-        Figure::new("Idle with 100 plugins: resident", resident, "MiB"),
+        Figure::count(
+            format!("Idle for 20 s with {load}: context switches"),
+            switches,
+        ),
+        Figure::new(format!("Idle with {load}: resident"), resident, "MiB"),
     ]
 }
 
