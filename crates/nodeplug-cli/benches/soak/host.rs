@@ -7,7 +7,7 @@ use nodeplug_testkit::{Process, eventually, http_get, lab, usage};
 use serde_json::Value;
 
 // The lab has a `/var/lib` and a network of its own.
-const ROOT: &str = "/var/lib/nodeplug";
+pub(crate) const ROOT: &str = "/var/lib/nodeplug";
 const METRICS_ADDRESS: &str = "127.0.0.1:9810";
 
 /// A host that has no plugins, and no call under way, has fewer tasks than this.
@@ -85,7 +85,7 @@ impl Host {
     }
 }
 
-fn nodeplug() -> Command {
+pub(crate) fn nodeplug() -> Command {
     let mut command = Command::new(own_program("nodeplug"));
     command.args(["--root-dir", ROOT]);
     command

@@ -1,22 +1,35 @@
 //! The soak test, which `scripts/soak` runs inside the lab.
 //!
-//! Plugins arrive, hang, die and leave at random, while the host and the API server are restarted.
-//! It panics if the host ends up wrong, or has grown.
+//! Plugins arrive, hang, die and leave at random, and users mount, unmount, allocate and release.
+//! Among all that, the host, the users' drivers and the API server are killed. It panics if the
+//! host ends up wrong, or has grown.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a test")]
 
+mod drivers;
 mod host;
 mod plugins;
+mod user;
+mod users;
 
 use std::time::Duration;
 
 use clap::Parser;
 use nodeplug_testkit::{lab, within};
 
+use drivers::Drivers;
 use host::{Host, Usage};
 use plugins::Plugins;
+use users::Users;
 
 /// Long enough for a call that hangs to time out, and for the back-off after it.
 const SETTLE_DEADLINE: Duration = Duration::from_secs(120);
+/// The pauses between events are around the time of a handshake, so that they cut into some.
+const MAX_PAUSE_MICROS: u64 = 1500;
+
+// One event in this many is of each of these kinds. All others are those of the plugins.
+const EVENTS_PER_REQUEST: u32 = 25;
+const EVENTS_PER_DRIVER_KILL: u32 = 2000;
+const EVENTS_PER_HOST_KILL: u32 = 5000;
 
 #[derive(Parser)]
 struct Args {
@@ -26,6 +39,17 @@ struct Args {
     seed: u64,
 }
 
+struct Soak {
+    rng: fastrand::Rng,
+    host: Host,
+    plugins: Plugins,
+    drivers: Drivers,
+    users: Users,
+    may_kill_host: bool,
+    host_kills: usize,
+    driver_kills: usize,
+}
+
 fn main() {
     let Args { events, seed } = Args::parse();
     // The plugins are served on the runtime's threads, while this one blocks.
@@ -33,57 +57,123 @@ fn main() {
     let _inside = runtime.enter();
 
     lab::create_node();
-    let mut plugins = Plugins::new(host::registry(), seed);
-    let mut host = Host::start();
+    let mut soak = Soak::start(seed);
     let tenth = events / 10;
 
-    // The first half restarts the host twice, once while the API server is down.
-    plugins.churn(tenth);
-    host.restart();
-    plugins.churn(tenth);
+    // However short the run, the host is killed twice, once while the API server is down.
+    soak.churn(tenth);
+    soak.kill_host();
+    soak.churn(tenth);
     lab::control("stop-apiserver");
-    plugins.churn(tenth);
-    host.restart();
+    soak.churn(tenth);
+    soak.kill_host();
     lab::control("start-apiserver");
-    plugins.churn(2 * tenth);
-    let early = check(&host, &mut plugins, events / 2);
+    soak.churn(tenth);
 
-    // In the second half one host lives long enough to show a leak.
-    plugins.churn(tenth);
+    // From here on one host lives long enough to show a leak.
+    soak.may_kill_host = false;
+    soak.churn(tenth);
+    let early = soak.check(events / 2);
+
+    soak.drivers = Drivers::start();
+    soak.churn(tenth);
+    soak.kill_driver();
     lab::control("stop-apiserver");
-    plugins.churn(tenth);
+    soak.churn(tenth);
     lab::control("start-apiserver");
-    plugins.churn(3 * tenth);
-    let late = check(&host, &mut plugins, events);
+    soak.churn(3 * tenth);
+    let late = soak.check(events);
 
     assert!(!has_grown(&early, &late), "it has grown");
 }
 
-/// Checks that the host has followed the plugins, and gives what it uses once they are all gone.
-fn check(host: &Host, plugins: &mut Plugins, events_so_far: usize) -> Usage {
-    plugins.heal();
-    wait_until_followed(host, plugins);
-    plugins.remove_all();
-    wait_until_followed(host, plugins);
+impl Soak {
+    fn start(seed: u64) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        Self {
+            plugins: Plugins::new(host::registry(), rng.u64(..)),
+            host: Host::start(),
+            drivers: Drivers::start(),
+            users: Users::start(),
+            rng,
+            may_kill_host: true,
+            host_kills: 0,
+            driver_kills: 0,
+        }
+    }
 
-    let usage = host.usage_at_rest();
-    let registrations = host.metric("nodeplug_registrations_total");
-    assert_eq!(registrations, host.metric("nodeplug_deregistrations_total"));
-    println!(
-        "after {events_so_far} events: equal to the disk; {:.1} MiB of heap, {} descriptors, \
-         {} tasks; {registrations} registrations by this host",
-        usage.heap, usage.descriptors, usage.tasks
-    );
-    usage
-}
+    /// Has random events happen, two at a time.
+    fn churn(&mut self, events: usize) {
+        for event in 0..events {
+            if self.one_in(EVENTS_PER_HOST_KILL) && self.may_kill_host {
+                self.kill_host();
+            } else if self.one_in(EVENTS_PER_DRIVER_KILL) {
+                self.kill_driver();
+            } else if self.one_in(EVENTS_PER_REQUEST) {
+                self.users.make_a_request(&mut self.rng);
+            } else {
+                self.plugins.random_event();
+            }
+            if event % 2 == 0 {
+                std::thread::sleep(Duration::from_micros(self.rng.u64(..MAX_PAUSE_MICROS)));
+            }
+        }
+    }
 
-fn wait_until_followed(host: &Host, plugins: &Plugins) {
-    let paths = plugins.paths();
-    let drivers = plugins.csi_drivers();
-    let what = "the registry and the CSINode equal the disk";
-    within(SETTLE_DEADLINE, what, || {
-        host.has_registered_just(&paths) && lab::csi_drivers() == drivers
-    });
+    fn one_in(&mut self, count: u32) -> bool {
+        self.rng.u32(..count) == 0
+    }
+
+    fn kill_host(&mut self) {
+        self.host.restart();
+        self.host_kills += 1;
+    }
+
+    fn kill_driver(&mut self) {
+        self.drivers.restart_one(&mut self.rng);
+        self.driver_kills += 1;
+    }
+
+    /// Checks that the host has followed all that has happened, and gives what it uses once the
+    /// users, the drivers and the plugins are all gone.
+    fn check(&mut self, events_so_far: usize) -> Usage {
+        self.plugins.heal();
+        self.wait_until_followed();
+        self.users.check_and_give_everything_back();
+
+        self.drivers.stop();
+        self.plugins.remove_all();
+        self.wait_until_followed();
+
+        let usage = self.host.usage_at_rest();
+        let registrations = self.host.metric("nodeplug_registrations_total");
+        let deregistrations = self.host.metric("nodeplug_deregistrations_total");
+        assert_eq!(registrations, deregistrations);
+
+        println!("After {events_so_far} events the host equals the disk, and no mount is left.");
+        println!(
+            "  It has {:.1} MiB of heap, {} descriptors and {} tasks, after {registrations} \
+             registrations.",
+            usage.heap, usage.descriptors, usage.tasks
+        );
+        println!(
+            "  Kills so far: {} of the host, {} of a driver.",
+            self.host_kills, self.driver_kills
+        );
+        println!("  Requests so far: {}.", self.users.tally());
+        usage
+    }
+
+    fn wait_until_followed(&self) {
+        let mut paths = [self.plugins.paths(), self.drivers.paths()].concat();
+        let mut drivers = [self.plugins.csi_drivers(), self.drivers.csi_drivers()].concat();
+        paths.sort();
+        drivers.sort();
+        let what = "the registry and the CSINode equal the disk";
+        within(SETTLE_DEADLINE, what, || {
+            self.host.has_registered_just(&paths) && lab::csi_drivers() == drivers
+        });
+    }
 }
 
 /// The slack is for the allocator, and for connections to the API server.

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::time::Duration;
 
 use nodeplug_testkit::{Fake, Script};
 
@@ -17,8 +16,6 @@ const METHODS: [&str; 4] = [
     "ListAndWatch",
     "NotifyRegistrationStatus",
 ];
-/// The pauses between events are around the time of a handshake, so that they cut into some.
-const MAX_PAUSE_MICROS: u64 = 1500;
 
 enum Socket {
     Served(Fake),
@@ -43,17 +40,7 @@ impl Plugins {
         }
     }
 
-    /// Has random events happen, two at a time.
-    pub(crate) fn churn(&mut self, events: usize) {
-        for event in 0..events {
-            self.random_event();
-            if event % 2 == 0 {
-                std::thread::sleep(Duration::from_micros(self.rng.u64(..MAX_PAUSE_MICROS)));
-            }
-        }
-    }
-
-    fn random_event(&mut self) {
+    pub(crate) fn random_event(&mut self) {
         let path = format!("{}/{}", self.registry, self.rng.usize(..PATHS));
         let script = self.random_script();
         match self.rng.u8(..10) {

@@ -1,0 +1,65 @@
+//! The sample CSI driver and device plugin, each a process that can be killed.
+
+use nodeplug_testkit::Process;
+
+use crate::host::{nodeplug, registry};
+
+pub(crate) const CSI_DRIVER: &str = "csi.example.com";
+pub(crate) const RESOURCE: &str = "example.com/widget";
+
+/// Fewer than the users ask for together, so that they compete.
+pub(crate) const DEVICES: usize = 10;
+
+/// Each is the name of a mock, and of its socket.
+const MOCKS: [&str; 2] = ["csi", "device"];
+
+pub(crate) struct Drivers {
+    /// One for each of [`MOCKS`], or none once they are stopped.
+    processes: Vec<Process>,
+}
+
+impl Drivers {
+    pub(crate) fn start() -> Self {
+        Self {
+            processes: MOCKS.map(start_mock).into(),
+        }
+    }
+
+    /// Kills one, and starts it again.
+    pub(crate) fn restart_one(&mut self, rng: &mut fastrand::Rng) {
+        let index = rng.usize(..MOCKS.len());
+        self.processes[index].kill();
+        self.processes[index] = start_mock(MOCKS[index]);
+    }
+
+    /// Stops them cleanly, so that their sockets go.
+    pub(crate) fn stop(&mut self) {
+        for mut process in self.processes.drain(..) {
+            assert_eq!(process.terminate(), Some(0));
+        }
+    }
+
+    /// The sockets that they have in the registry.
+    pub(crate) fn paths(&self) -> Vec<String> {
+        let running = MOCKS.iter().take(self.processes.len());
+        running
+            .map(|name| format!("{}/{name}", registry()))
+            .collect()
+    }
+
+    pub(crate) fn csi_drivers(&self) -> Vec<String> {
+        if self.processes.is_empty() {
+            return Vec::new();
+        }
+        vec![CSI_DRIVER.into()]
+    }
+}
+
+fn start_mock(name: &str) -> Process {
+    let mut command = nodeplug();
+    command.args(["mock", name, "--socket", name]);
+    if name == "device" {
+        command.arg(format!("--count={DEVICES}"));
+    }
+    Process::spawn(&mut command)
+}
