@@ -19,12 +19,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
 
 use super::authority::Accepted;
-use super::idle::SETTINGS;
+use super::frame_header::{FrameHeader, SETTINGS};
 use super::socket_file::FileId;
 use super::socket_path::connect_and_identify;
 
-/// Where an HTTP/2 frame has its type, after three bytes of length.
-const FRAME_TYPE_OFFSET: usize = 3;
 /// Bounds the memory that a server's headers can take, error messages included.
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 
@@ -171,7 +169,7 @@ struct FirstFrame {
 
 impl FirstFrame {
     fn inspect(&mut self, bytes: &[u8]) {
-        if let Some(index) = FRAME_TYPE_OFFSET.checked_sub(self.bytes_read)
+        if let Some(index) = FrameHeader::KIND_OFFSET.checked_sub(self.bytes_read)
             && bytes.get(index) == Some(&SETTINGS)
         {
             self.got_settings.cancel();

@@ -7,7 +7,8 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::connections::Activity;
-use super::listener::{GrpcService, Listener, serve_connection};
+use super::listener::Listener;
+use super::serve::{GrpcService, serve_connection};
 
 /// The connections of one socket after another. Dropping it closes them all at once.
 #[derive(Debug)]

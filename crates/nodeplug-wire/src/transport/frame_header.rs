@@ -1,5 +1,10 @@
 //! The nine bytes with which each HTTP/2 frame starts (RFC 9113, section 4.1).
 
+// The types of frame that are about the connection itself. Every server sends SETTINGS first.
+pub(crate) const SETTINGS: u8 = 0x04;
+pub(crate) const PING: u8 = 0x06;
+pub(crate) const GOAWAY: u8 = 0x07;
+
 /// On the wire it is three bytes of length, one each of type and flags, and four of stream.
 #[derive(Debug)]
 pub(crate) struct FrameHeader {
@@ -11,6 +16,7 @@ pub(crate) struct FrameHeader {
 
 impl FrameHeader {
     pub(crate) const LENGTH: usize = 9;
+    pub(crate) const KIND_OFFSET: usize = 3;
 
     pub(crate) fn parse(bytes: &[u8; Self::LENGTH]) -> Self {
         let [high, middle, low, kind, flags, stream @ ..] = *bytes;

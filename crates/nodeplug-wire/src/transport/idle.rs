@@ -9,16 +9,11 @@ use std::path::Path;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use super::frame_header::FrameHeader;
+use super::frame_header::{FrameHeader, GOAWAY, PING, SETTINGS};
 use super::socket_file::FileId;
 use super::socket_path::connect_and_identify;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-
-// The types of frame.
-pub(super) const SETTINGS: u8 = 0x04;
-const PING: u8 = 0x06;
-const GOAWAY: u8 = 0x07;
 
 /// A flag of SETTINGS and PING: this frame answers one of the other side.
 const ACK: u8 = 0x01;

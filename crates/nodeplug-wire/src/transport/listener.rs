@@ -6,24 +6,18 @@ use std::future::pending;
 use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::Stream;
 use http::{Request, Response};
-use hyper::body::Incoming;
-use hyper::server::conn::http2;
-use hyper::service::{Service as _, service_fn};
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use hyper_util::service::TowerToHyperService;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
-use tokio::time::timeout;
 use tonic::body::Body;
 use tower_service::Service;
 
 use super::authority::Accepted;
 use super::connections::{Activity, Connections};
 use super::drain::Drain;
+use super::serve::{GrpcService, serve_connection};
 use super::socket_file::{FileId, SocketFile};
 use super::socket_path::is_too_long;
 use crate::descriptors::connection_share;
@@ -36,23 +30,6 @@ pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 const BACKLOG: u32 = 1024;
 /// Only the socket's owner, and root, may connect.
 const SOCKET_MODE: u32 = 0o700;
-
-/// A tonic service, or several as `Routes`. Public signatures spell this out, for their readers.
-pub trait GrpcService:
-    Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
-    + Clone
-    + Send
-    + 'static
-{
-}
-
-impl<S> GrpcService for S where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
-        + Clone
-        + Send
-        + 'static
-{
-}
 
 /// A listening Unix socket that the kubelet and other Go clients can call.
 ///
@@ -180,45 +157,6 @@ impl Listener {
             let connection = serve_connection(stream, service.clone(), activity.clone(), pending());
             connections.add(activity, connection).await;
         }
-    }
-}
-
-/// How long a request keeps its connection from being closed for a newer one. A client may send
-/// its headers and never its body.
-const PROTECTED_TIME: Duration = Duration::from_secs(15);
-
-/// Serves until the client leaves, or `closing` gives the time in which its calls have to finish.
-pub(super) fn serve_connection(
-    stream: UnixStream,
-    service: impl GrpcService,
-    activity: Activity,
-    closing: impl Future<Output = Duration> + Send + 'static,
-) -> impl Future<Output = hyper::Result<()>> + Send + 'static {
-    let tonic_service = TowerToHyperService::new(service);
-    let hyper_service = service_fn(move |request: Request<Incoming>| {
-        let in_flight = activity.begin_request();
-        let response = tonic_service.call(request.map(Body::new));
-        async move {
-            let mut response = pin!(response);
-            if let Ok(response) = timeout(PROTECTED_TIME, &mut response).await {
-                return response;
-            }
-            drop(in_flight);
-            response.await
-        }
-    });
-
-    async move {
-        let io = TokioIo::new(Accepted::new(stream));
-        let builder = http2::Builder::new(TokioExecutor::new());
-        let mut connection = pin!(builder.serve_connection(io, hyper_service));
-        let deadline = tokio::select! {
-            result = &mut connection => return result,
-            deadline = closing => deadline,
-        };
-
-        connection.as_mut().graceful_shutdown();
-        timeout(deadline, connection).await.unwrap_or(Ok(()))
     }
 }
 

@@ -7,6 +7,7 @@ mod drain;
 mod frame_header;
 mod idle;
 mod listener;
+mod serve;
 mod socket_file;
 mod socket_path;
 
@@ -17,6 +18,7 @@ pub use drain::Drain;
 pub use idle::IdleConnection;
 #[cfg(feature = "program")]
 pub(crate) use listener::ACCEPT_RETRY;
-pub use listener::{BindError, GrpcService, Listener};
+pub use listener::{BindError, Listener};
+pub use serve::GrpcService;
 pub use socket_file::{FileId, SocketFile};
 pub use socket_path::{MAX_SOCKET_PATH, connect, is_listening};

@@ -1,0 +1,75 @@
+//! Serves gRPC on one connection.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::time::Duration;
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::http2;
+use hyper::service::{Service as _, service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+use tonic::body::Body;
+use tower_service::Service;
+
+use super::authority::Accepted;
+use super::connections::Activity;
+
+/// A tonic service, or several as `Routes`. Public signatures spell this out, for their readers.
+pub trait GrpcService:
+    Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
+    + Clone
+    + Send
+    + 'static
+{
+}
+
+impl<S> GrpcService for S where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + 'static
+{
+}
+
+/// How long a request keeps its connection from being closed for a newer one. A client may send
+/// its headers and never its body.
+const PROTECTED_TIME: Duration = Duration::from_secs(15);
+
+/// Serves until the client leaves, or `closing` gives the time in which its calls have to finish.
+pub(super) fn serve_connection(
+    stream: UnixStream,
+    service: impl GrpcService,
+    activity: Activity,
+    closing: impl Future<Output = Duration> + Send + 'static,
+) -> impl Future<Output = hyper::Result<()>> + Send + 'static {
+    let tonic_service = TowerToHyperService::new(service);
+    let hyper_service = service_fn(move |request: Request<Incoming>| {
+        let in_flight = activity.begin_request();
+        let response = tonic_service.call(request.map(Body::new));
+        async move {
+            let mut response = pin!(response);
+            if let Ok(response) = timeout(PROTECTED_TIME, &mut response).await {
+                return response;
+            }
+            drop(in_flight);
+            response.await
+        }
+    });
+
+    async move {
+        let io = TokioIo::new(Accepted::new(stream));
+        let builder = http2::Builder::new(TokioExecutor::new());
+        let mut connection = pin!(builder.serve_connection(io, hyper_service));
+        let deadline = tokio::select! {
+            result = &mut connection => return result,
+            deadline = closing => deadline,
+        };
+
+        connection.as_mut().graceful_shutdown();
+        timeout(deadline, connection).await.unwrap_or(Ok(()))
+    }
+}
