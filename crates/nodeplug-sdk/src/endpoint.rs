@@ -130,6 +130,7 @@ where
     /// Those of [`serve`] and of [`Registration::run`].
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let bound = SetOnce::new();
+        let unbound = SetOnce::new();
         let deregistered = SetOnce::new();
 
         let mut server = EndpointServer {
@@ -137,20 +138,30 @@ where
             drain: Drain::within(self.drain_deadline),
             bound: &bound,
         };
-        let serving = socket::keep_bound(&self.path, &mut server, async {
-            deregistered.wait().await;
-        });
+        // Whichever of the two ends first ends the other, so that each removes its socket.
+        let serving = async {
+            let result = socket::keep_bound(&self.path, &mut server, async {
+                deregistered.wait().await;
+            })
+            .await;
+            let _ = unbound.set(());
+            result
+        };
         let registering = async {
-            let result = register_once_bound(self.registration, &bound, shutdown).await;
+            let stop = async {
+                tokio::select! {
+                    () = shutdown => {}
+                    _ = unbound.wait() => {}
+                }
+            };
+            let result = register_once_bound(self.registration, &bound, stop).await;
             let _ = deregistered.set(());
-            // An error here must not end the join before the endpoint has removed its socket.
-            Ok(result)
+            result
         };
 
-        let result = tokio::try_join!(serving, registering);
+        let (served, registered) = tokio::join!(serving, registering);
         server.drain.finished().await;
-        let ((), registered) = result?;
-        registered
+        served.and(registered)
     }
 }
 

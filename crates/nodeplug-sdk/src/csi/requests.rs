@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 type Map = BTreeMap<String, String>;
 
 /// The volume that a call is about. What the call does not carry is empty.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Volume {
     pub(super) id: String,
     pub(super) context: Map,
@@ -149,7 +149,7 @@ impl Target {
 }
 
 /// The sizes that will do, in bytes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Size {
     pub(super) at_least: Option<u64>,
     pub(super) at_most: Option<u64>,

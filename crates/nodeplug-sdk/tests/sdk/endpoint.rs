@@ -53,3 +53,19 @@ async fn shutdown_removes_the_socket() {
 
     assert!(!path.exists());
 }
+
+#[tokio::test]
+async fn an_endpoint_that_fails_takes_its_registration_with_it() {
+    let dir = TempDir::new().unwrap();
+    let (path, registry) = (dir.path().join("e.sock"), dir.path().to_owned());
+    let registration = nodeplug_sdk::Registration::dra("a", &path).socket_name("r.sock");
+    let endpoint = nodeplug_sdk::Endpoint::new(&path, DevicePluginServer::new(Widgets::default()));
+    let running = Running::start(|stop| endpoint.register(registration, registry).run(stop));
+    connect(&dir.path().join("r.sock")).await;
+
+    fs::write(dir.path().join("file"), "").unwrap();
+    fs::rename(dir.path().join("file"), &path).unwrap();
+
+    running.error().await;
+    assert!(!dir.path().join("r.sock").exists());
+}

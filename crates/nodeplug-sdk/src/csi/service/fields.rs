@@ -32,7 +32,10 @@ pub(super) fn absolute(path: String, field: &str) -> Result<PathBuf> {
 pub(super) fn volume(id: String) -> Result<Volume> {
     Ok(Volume {
         id: required(id, "volume_id")?,
-        ..Volume::default()
+        context: Default::default(),
+        publish_context: Default::default(),
+        secrets: Default::default(),
+        access: Access::default(),
     })
 }
 
