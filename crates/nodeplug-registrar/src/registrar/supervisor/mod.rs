@@ -7,8 +7,6 @@
 mod changes;
 mod statuses;
 
-use std::future::pending;
-
 use nodeplug_sdk::{Registration, StatusStream};
 use nodeplug_wire::text::{printable, with_causes};
 use tokio_util::sync::CancellationToken;
@@ -89,16 +87,19 @@ async fn register(
 
 /// Returns the reason of a lasting refusal, unless the driver's absence accounts for it.
 async fn refusal_of_live_driver(
-    status_stream: StatusStream,
+    mut status_stream: StatusStream,
     name: &str,
     options: &Options,
     state: &SharedState,
 ) -> String {
-    let reason = statuses::follow_until_lasting_refusal(status_stream, name, options, state).await;
-    match Driver::connect(&options.driver_socket, options.timeout).await {
-        Ok(_) => reason,
+    loop {
+        let reason =
+            statuses::follow_until_lasting_refusal(&mut status_stream, name, options, state).await;
         // A driver that is away is waited for without end, and registered afresh when it is back.
-        Err(_) => pending().await,
+        let connected = Driver::connect(&options.driver_socket, options.timeout).await;
+        if connected.is_ok() {
+            return reason;
+        }
     }
 }
 

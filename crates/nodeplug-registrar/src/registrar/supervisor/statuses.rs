@@ -25,7 +25,7 @@ struct Refusals {
 
 /// Logs and records each status. Returns the reason once refusals have lasted [`REFUSAL_LIMIT`].
 pub(super) async fn follow_until_lasting_refusal(
-    mut statuses: StatusStream,
+    statuses: &mut StatusStream,
     driver_name: &str,
     options: &Options,
     state: &SharedState,
