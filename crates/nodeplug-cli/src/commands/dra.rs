@@ -44,15 +44,11 @@ impl Args {
 }
 
 fn parse_claim(text: &str) -> Result<ClaimRow, &'static str> {
-    let (namespace, rest) = text.split_once('/').unwrap_or(("default", text));
-    let (name, uid) = rest.split_once(':').unwrap_or((rest, rest));
-    if [namespace, name, uid].contains(&"") {
-        return Err("no part of it may be empty");
-    }
+    let claim: crate::flags::Claim = text.parse()?;
     Ok(ClaimRow {
-        namespace: namespace.into(),
-        name: name.into(),
-        uid: uid.into(),
+        namespace: claim.namespace,
+        name: claim.name,
+        uid: claim.uid,
         ..ClaimRow::default()
     })
 }

@@ -33,7 +33,7 @@ pub(crate) const STATS: &str = "/volumes/stats";
 /// Gives [`Removed`](super::volumes::Removed).
 pub(crate) const REMOVE_VOLUME: &str = "/volumes/remove";
 /// `POST` takes a [`Request`](super::pods::Request), and gives the pod's
-/// [`Volumes`](nodeplug_kube::pods::Volumes).
+/// [`Volumes`](super::pods::Volumes).
 pub(crate) const MOUNT_POD: &str = "/pods/mount";
 /// `POST` takes the same, and gives [`Unmounted`](super::pods::Unmounted).
 pub(crate) const UNMOUNT_POD: &str = "/pods/unmount";

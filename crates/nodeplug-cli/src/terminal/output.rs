@@ -31,15 +31,21 @@ pub(crate) struct Output {
 
 impl Output {
     /// Prints `value` as JSON or YAML, or else the text that `for_people` makes of it.
+    ///
+    /// A reader that has left is no error, so the command still ends with its verdict's status.
     pub(crate) fn print<T: Serialize>(
         self,
         value: &T,
         for_people: impl FnOnce(&T) -> String,
     ) -> anyhow::Result<()> {
-        match self.format {
+        let printed = match self.format {
             Format::Table => print(&for_people(value)),
             Format::Json => print_data(&(serde_json::to_string_pretty(value)? + "\n")),
             Format::Yaml => print_data(&yaml(value)?),
+        };
+        match printed {
+            Err(error) if error.is::<StdoutClosed>() => Ok(()),
+            printed => printed,
         }
     }
 }
@@ -76,6 +82,14 @@ fn write(mut stdout: impl Write, text: &str) -> anyhow::Result<()> {
 
 pub(crate) fn paint(style: Style, text: &str) -> String {
     format!("{style}{text}{style:#}")
+}
+
+/// A number with its noun: "1 error", "2 errors".
+pub(crate) fn counted(number: usize, noun: &str) -> String {
+    match number {
+        1 => format!("1 {noun}"),
+        _ => format!("{number} {noun}s"),
+    }
 }
 
 /// Columns in the manner of kubectl, folded to fit a terminal.

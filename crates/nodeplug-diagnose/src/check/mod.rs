@@ -28,6 +28,7 @@ mod cases;
 mod harness;
 mod image;
 mod kubelet;
+mod observation;
 mod process;
 mod report;
 mod selection;
@@ -245,7 +246,7 @@ impl Check {
         self.selection.check_names(cases::ALL)?;
         let temporary;
         let dir = match &self.root {
-            Some(dir) => dir.clone(),
+            Some(dir) => std::path::absolute(dir).map_err(Step::System)?,
             None => {
                 temporary = TempRoot::new().map_err(Step::System)?;
                 temporary.path().to_owned()
@@ -287,7 +288,7 @@ impl Check {
 
         let mut root = Root::at(dir);
         if let Some(dir) = &self.device_plugin_dir {
-            root.device_plugins = dir.clone();
+            root.device_plugins = std::path::absolute(dir).map_err(Step::System)?;
         }
         root.is_in_container = self.image.is_some();
         if let Some(socket) = &self.csi_endpoint {

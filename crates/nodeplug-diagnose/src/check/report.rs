@@ -6,6 +6,7 @@ use nodeplug_wire::text::printable;
 use serde::Serialize;
 
 use super::kubelet::Identity;
+use super::observation::{Definition, Observation};
 use super::selection::Selection;
 
 /// The kubelets whose behaviour the cases follow.
@@ -23,7 +24,7 @@ const KUBELETS: &str = "1.25 to 1.36";
 ///     assert!(report.is_success(), "{report}");
 /// }
 /// ```
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Report {
     #[serde(rename = "type")]
     plugin_type: Option<String>,
@@ -38,16 +39,6 @@ pub struct Report {
 }
 
 impl Report {
-    /// The type of the first of the [`plugins`](Self::plugins), unless none made itself known.
-    pub fn plugin_type(&self) -> Option<&str> {
-        self.plugin_type.as_deref()
-    }
-
-    /// The name of the first of the [`plugins`](Self::plugins), unless none made itself known.
-    pub fn plugin_name(&self) -> Option<&str> {
-        self.plugin_name.as_deref()
-    }
-
     /// Every plugin that the command has started.
     pub fn plugins(&self) -> &[CheckedPlugin] {
         &self.plugins
@@ -69,11 +60,6 @@ impl Report {
         &self.output
     }
 
-    /// Whether any case has [failed](Verdict::Fail).
-    pub fn has_failure(&self) -> bool {
-        self.cases.iter().any(|case| case.verdict == Verdict::Fail)
-    }
-
     /// Whether no case [counts against](Case::fails_check) the plugins. The exit status of
     /// `nodeplug check` says the same.
     pub fn is_success(&self) -> bool {
@@ -84,7 +70,11 @@ impl Report {
         Self {
             kubelets: KUBELETS,
             selection,
-            ..Self::default()
+            plugin_type: None,
+            plugin_name: None,
+            plugins: Vec::new(),
+            cases: Vec::new(),
+            output: Vec::new(),
         }
     }
 
@@ -285,71 +275,4 @@ pub enum Verdict {
     Fail,
     /// The case could not see what it needed to, and so says nothing of the plugin.
     Skip,
-}
-
-/// The part of a [`Case`] that is known before it runs.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Definition {
-    pub(super) name: &'static str,
-    pub(super) why: &'static str,
-}
-
-/// The part of a [`Case`] that comes from running it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Observation {
-    pub(super) verdict: Verdict,
-    seen: String,
-    kubelets: Option<&'static str>,
-    ends_check: bool,
-}
-
-impl Observation {
-    pub(super) fn new(verdict: Verdict, seen: impl Display) -> Self {
-        Self {
-            verdict,
-            seen: seen.to_string(),
-            kubelets: None,
-            ends_check: false,
-        }
-    }
-
-    pub(super) fn pass(seen: impl Display) -> Self {
-        Self::new(Verdict::Pass, seen)
-    }
-
-    pub(super) fn warn(seen: impl Display) -> Self {
-        Self::new(Verdict::Warn, seen)
-    }
-
-    pub(super) fn fail(seen: impl Display) -> Self {
-        Self::new(Verdict::Fail, seen)
-    }
-
-    pub(super) fn skip(seen: impl Display) -> Self {
-        Self::new(Verdict::Skip, seen)
-    }
-
-    /// Says that no other case runs if this is a failure. To allow that would pass an untested plugin.
-    pub(super) fn needed_by_the_rest(mut self) -> Self {
-        self.ends_check = self.verdict == Verdict::Fail;
-        self
-    }
-
-    /// Says that it holds only for some kubelets.
-    pub(super) fn on_kubelets(mut self, versions: &'static str) -> Self {
-        self.kubelets = Some(versions);
-        self
-    }
-
-    /// The first of those with the worst verdict.
-    pub(super) fn worst(observations: impl IntoIterator<Item = Self>) -> Option<Self> {
-        observations
-            .into_iter()
-            .min_by_key(|one| match one.verdict {
-                Verdict::Fail => 0,
-                Verdict::Warn => 1,
-                Verdict::Skip => 2,
-                Verdict::Pass => 3,
-            })
-    }
 }

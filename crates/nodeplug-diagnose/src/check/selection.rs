@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::report::{Definition, Verdict};
+use super::observation::Definition;
+use super::report::Verdict;
 use crate::error::Step;
 
 #[derive(Debug, Clone, Default)]

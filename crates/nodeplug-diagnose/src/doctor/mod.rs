@@ -1,7 +1,8 @@
 //! Finds why a pod is stuck, or a plugin is not registered with a real kubelet. Start at [`Doctor`].
 //!
-//! It changes nothing, but for the pod that [`Doctor::image`] asks for. It never sends
-//! `NotifyRegistrationStatus`, since a refusal ends upstream's registrar, and never opens
+//! It changes nothing, but for the pod that [`Doctor::image`] asks for, and what a driver does under
+//! [`Doctor::run_flex_init`]. It never sends `NotifyRegistrationStatus`, since a refusal ends
+//! upstream's registrar, and never opens
 //! `ListAndWatch`, which can take updates away from the kubelet.
 //!
 //! # Adding a check
@@ -195,13 +196,21 @@ impl Doctor {
             return Err(Step::RootHangs { root }.into());
         };
         let node = located.map_err(Step::System)??;
-        Ok(examine::node::run(node, &self.cluster, self.run_flex_init).await)
+        // In a debug pod, the flags name what only that pod has.
+        let kubectl_flags = if node.host.is_ours() {
+            self.cluster.kubectl_flags()
+        } else {
+            String::new()
+        };
+        let mut report = examine::node::run(node, &self.cluster, self.run_flex_init).await;
+        report.aim_kubectl(&kubectl_flags);
+        Ok(report)
     }
 
     /// Follows what a pod depends on through the API server, as far as the first broken link.
     ///
-    /// Once it has credentials it takes under 5 s, and with an [`image`](Self::image) up to two
-    /// minutes more. What it may not read is in [`Report::skipped`].
+    /// Once it has credentials it takes under 5 s, and with an [`image`](Self::image) up to
+    /// 150 s more. What it may not read is in [`Report::skipped`].
     ///
     /// To stop early, complete `interrupt`: the image's pod is then gone when this returns. If the
     /// future is dropped, a task deletes that pod, provided that the runtime lives on.
@@ -257,6 +266,7 @@ impl Doctor {
                 .as_deref()
                 .unwrap_or(DEFAULT_NAMESPACE)
                 .to_owned(),
+            kubectl_flags: self.cluster.kubectl_flags(),
         });
         let mut report =
             examine::remote::run(&self.cluster, target, visit.as_ref(), interrupt).await?;

@@ -73,6 +73,7 @@ impl Controller {
     }
 
     /// The minor release whose defaults these settings start from.
+    #[doc(hidden)]
     pub fn release(&self) -> u32 {
         self.release
     }

@@ -88,6 +88,7 @@ impl RemovedPlugin {
 
     /// The usual CSI driver for the same storage, if there is one. It takes a volume only as a new
     /// PersistentVolume.
+    #[doc(hidden)]
     pub fn successor(self) -> Option<&'static str> {
         match self {
             Self::CephFs => Some("cephfs.csi.ceph.com"),

@@ -67,7 +67,8 @@ pub struct NodeBuilder {
 
 impl NodeBuilder {
     /// Puts the node in a cluster. It publishes its CSI drivers and devices, and reads pods' claims
-    /// and secrets through the same client.
+    /// and secrets through the same client. The node's devices replace any that the publisher has
+    /// been given.
     pub fn publisher(mut self, publisher: Publisher) -> Self {
         self.publisher = Some(publisher);
         self
@@ -102,8 +103,8 @@ impl NodeBuilder {
         self
     }
 
-    /// How often to publish a volume again whose CSIDriver has `requiresRepublish`, give or take
-    /// 20 %, from 100 ms to a day. The default is 60 s.
+    /// How often to publish a volume again whose CSIDriver has `requiresRepublish`, from 100 ms to
+    /// a day. Each time may come up to 20 % sooner. The default is 60 s.
     pub fn republish_period(mut self, period: Duration) -> Self {
         self.pods.republish_period =
             period.clamp(SHORTEST_REPUBLISH_PERIOD, LONGEST_REPUBLISH_PERIOD);

@@ -92,7 +92,7 @@ async fn with_claim_names(shared: &Shared, pod: &Pod) -> Result<Pod, Error> {
     let name = Object::Pod(pod.namespace(), pod.name());
     match shared.cluster()?.find(name).await? {
         Some(newer) if newer["metadata"]["uid"] == pod.uid() => Pod::new(&newer),
-        _ => Err(Error::lasting(format!("{name} has been deleted"))),
+        _ => Err(Error::permanent(format!("{name} has been deleted"))),
     }
 }
 
@@ -106,7 +106,7 @@ async fn read(shared: &Shared, pod: &Pod, reference: &Value) -> Result<Option<Cl
         source = statuses
             .find(|status| status["name"] == alias)
             .ok_or_else(|| {
-                Error::passing(format!("no ResourceClaim has been made for {alias} yet"))
+                Error::retryable(format!("no ResourceClaim has been made for {alias} yet"))
             })?;
     }
     let Some(name) = source["resourceClaimName"].as_str() else {
@@ -127,7 +127,7 @@ async fn read(shared: &Shared, pod: &Pod, reference: &Value) -> Result<Option<Cl
         None
     };
     if let Some(problem) = problem {
-        return Err(Error::passing(format!("{object_name} {problem}")));
+        return Err(Error::retryable(format!("{object_name} {problem}")));
     }
 
     let devices = items(&status["allocation"]["devices"]["results"]).iter();
@@ -150,7 +150,7 @@ fn for_call(namespace: &str, claims: &BTreeSet<ClaimRecord>) -> Vec<dra::Claim> 
 
 fn failed(namespace: &str, claim: &ClaimRecord, driver: &str, error: &dra::ClaimError) -> Error {
     let name = Object::ResourceClaim(namespace, &claim.name);
-    Error::passing(format!("{driver} has failed {name}: {error}"))
+    Error::retryable(format!("{driver} has failed {name}: {error}"))
 }
 
 async fn prepare_on(
@@ -167,7 +167,7 @@ async fn prepare_on(
 
     let mut prepared = Prepared::new();
     let mut failures = Vec::new();
-    for (claim, result) in claims.iter().zip(results.map_err(Error::passing)?) {
+    for (claim, result) in claims.iter().zip(results.map_err(Error::retryable)?) {
         match result {
             Ok(devices) => drop(prepared.insert(claim.uid.clone(), devices)),
             Err(error) => failures.push(Err(failed(namespace, claim, driver, &error))),
@@ -231,7 +231,7 @@ async fn unprepare_on(shared: &Shared, pod: &Record, driver: &str) -> Result<(),
         shared.look_for(dra::PLUGIN_TYPE, driver).await?;
         let request = for_call(&pod.namespace, &last_used);
         let results = shared.parts.dra.unprepare(driver, &request).await;
-        for (claim, result) in last_used.iter().zip(results.map_err(Error::passing)?) {
+        for (claim, result) in last_used.iter().zip(results.map_err(Error::retryable)?) {
             if let Err(error) = result {
                 left.insert(claim.clone());
                 failures.push(Err(failed(&pod.namespace, claim, driver, &error)));

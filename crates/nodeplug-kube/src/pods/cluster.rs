@@ -78,7 +78,7 @@ impl Object<'_> {
     fn path(&self, group: &str) -> Result<String, Error> {
         let (kind, namespace, name) = self.parts();
         let segment = |part| match part {
-            "" | "." | ".." => Err(Error::lasting(format!("{self} has no valid name"))),
+            "" | "." | ".." => Err(Error::permanent(format!("{self} has no valid name"))),
             _ => Ok(utf8_percent_encode(part, ESCAPED)),
         };
         let (plural, name) = (kind.to_lowercase() + "s", segment(name)?);
@@ -132,7 +132,7 @@ impl Cluster {
     /// Fails if the object does not exist.
     pub(super) async fn require(&self, object: Object<'_>) -> Result<Value, Error> {
         let found = self.find(object).await?;
-        found.ok_or_else(|| Error::passing(format!("{object} does not exist; create it")))
+        found.ok_or_else(|| Error::retryable(format!("{object} does not exist; create it")))
     }
 
     pub(super) async fn find(&self, object: Object<'_>) -> Result<Option<Value>, Error> {
@@ -141,7 +141,9 @@ impl Cluster {
             match self.send_until_allowed(Method::GET, &path, None).await {
                 Ok(None) => {}
                 Ok(found) => return Ok(found),
-                Err(error) => return Err(Error::passing(format!("cannot read {object}: {error}"))),
+                Err(error) => {
+                    return Err(Error::retryable(format!("cannot read {object}: {error}")));
+                }
             }
         }
         Ok(None)
@@ -175,7 +177,9 @@ impl Cluster {
         let mut data = BTreeMap::new();
         for (key, encoded) in json::map(&object["data"]) {
             let Ok(value) = STANDARD.decode(encoded) else {
-                return Err(Error::passing(format!("{key} of {name} is not in base64")));
+                return Err(Error::retryable(format!(
+                    "{key} of {name} is not in base64"
+                )));
             };
             data.insert(key, value);
         }
@@ -213,7 +217,7 @@ impl Cluster {
             Ok(None) | Err(ApiError::Conflict) => "it or the pod no longer exists".to_owned(),
             Err(error) => error.to_string(),
         };
-        Err(Error::passing(format!(
+        Err(Error::retryable(format!(
             "cannot get a token of {account}: {reason}"
         )))
     }
@@ -228,7 +232,7 @@ impl Cluster {
         };
         let controller = self.controller.get_or_try_init(of_server).await;
         let controller = controller.map_err(|error| {
-            Error::passing(format!("cannot tell whether {plugin} is migrated: {error}"))
+            Error::retryable(format!("cannot tell whether {plugin} is migrated: {error}"))
         })?;
         Ok(match controller.stage(plugin) {
             Stage::Off => false,

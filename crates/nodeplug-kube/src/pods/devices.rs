@@ -105,7 +105,7 @@ fn counts_of(container: &Value) -> Result<BTreeMap<&str, usize>, Error> {
             Some(count) => drop(counts.insert(resource.as_str(), count)),
             None => {
                 let reason = format!("its limit of {resource} is {limit}, and no whole number");
-                return Err(Error::lasting(reason));
+                return Err(Error::permanent(reason));
             }
         }
     }

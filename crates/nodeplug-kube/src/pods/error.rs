@@ -4,7 +4,6 @@ use std::fmt::Display;
 
 use nodeplug::{device, volume};
 use nodeplug_wire::text::{printable, with_causes};
-use serde::{Deserialize, Serialize};
 
 /// Something of a pod's is not ready, or has not been released.
 ///
@@ -19,10 +18,9 @@ use serde::{Deserialize, Serialize};
 ///     }
 /// }
 /// ```
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
-    #[serde(rename = "error")]
     message: String,
     retry: bool,
 }
@@ -34,33 +32,33 @@ impl Error {
         self.retry
     }
 
-    pub(super) fn passing(message: impl Display) -> Self {
+    pub(super) fn retryable(message: impl Display) -> Self {
         Self {
             message: printable(&message.to_string()),
             retry: true,
         }
     }
 
-    pub(super) fn lasting(message: impl Display) -> Self {
+    pub(super) fn permanent(message: impl Display) -> Self {
         Self {
             retry: false,
-            ..Self::passing(message)
+            ..Self::retryable(message)
         }
     }
 
     pub(super) fn of_volume(error: volume::Error) -> Self {
         match error.kind() {
-            volume::ErrorKind::Invalid => Self::lasting(error),
-            _ => Self::passing(error),
+            volume::ErrorKind::Invalid => Self::permanent(error),
+            _ => Self::retryable(error),
         }
     }
 
     pub(super) fn of_device(error: device::Error) -> Self {
         match error {
             device::Error::InvalidRequest(_) | device::Error::CountDiffers { .. } => {
-                Self::lasting(error)
+                Self::permanent(error)
             }
-            _ => Self::passing(with_causes(&error)),
+            _ => Self::retryable(with_causes(&error)),
         }
     }
 

@@ -4,6 +4,7 @@
 
 // `manager` is what a program calls. `volumes`, `devices` and `claims` do the work, and read what
 // they need through `cluster`. What has to be undone later goes into the pod's `record` first.
+mod by_name;
 mod claims;
 mod cluster;
 mod devices;
@@ -23,4 +24,6 @@ pub use error::Error;
 pub use manager::Pods;
 pub use pod::Pod;
 pub(crate) use shared::{Parts, Settings};
+#[doc(hidden)]
+pub use volumes::attachment_name;
 pub use volumes::{FailedVolume, MountedVolume, Volumes};

@@ -35,10 +35,10 @@ impl Pod {
     /// Fails if it has no namespace, name, spec or valid UID.
     pub fn new(pod: &impl Serialize) -> Result<Self, Error> {
         let object = serde_json::to_value(pod)
-            .map_err(|error| Error::lasting(format!("the pod is no JSON: {error}")))?;
+            .map_err(|error| Error::permanent(format!("the pod is no JSON: {error}")))?;
         let pod = Self(Arc::new(object));
         if pod.namespace().is_empty() || pod.name().is_empty() || !pod.spec().is_object() {
-            return Err(Error::lasting(
+            return Err(Error::permanent(
                 "the pod lacks its namespace, name or spec; give it as the API server has it",
             ));
         }
@@ -103,7 +103,7 @@ impl Pod {
 pub(super) fn check_uid(uid: &str) -> Result<(), Error> {
     let is_plain = uid.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     if uid.is_empty() || uid.len() > MAX_UID || !is_plain {
-        return Err(Error::lasting(format!(
+        return Err(Error::permanent(format!(
             "the UID {uid:?} must have 1 to {MAX_UID} letters, digits and hyphens"
         )));
     }

@@ -110,10 +110,10 @@ impl Records {
         let (file, owned) = (file_of(&self.dir, uid), uid.to_owned());
         let found = disk::spawn(move || read(&file, &owned)).await;
         let mut table = lock(&self.table);
-        table.take_in(uid, found.map_err(Error::passing)?);
+        table.take_in(uid, found.map_err(Error::retryable)?);
         self.changes.send_replace(());
         match table.unusable.get(uid) {
-            Some(problem) => Err(Error::passing(problem)),
+            Some(problem) => Err(Error::retryable(problem)),
             None => Ok(()),
         }
     }
@@ -121,7 +121,7 @@ impl Records {
     /// Fails while any record cannot be used. Its pod may share what another is about to give up.
     pub(super) async fn check_all(&self) -> Result<(), Error> {
         if let Some(problem) = &lock(&self.table).unlisted {
-            return Err(Error::passing(problem));
+            return Err(Error::retryable(problem));
         }
         for uid in self.unusable_uids() {
             let result = self.check(&uid).await;
@@ -141,7 +141,13 @@ impl Records {
         change: impl FnOnce(&mut Record),
     ) -> Result<(), Error> {
         let blank = Record::new(pod.uid(), pod.namespace(), pod.name());
-        self.add_to(blank, change).await
+        let name_and_change = |record: &mut Record| {
+            // It may have been made by `add_nameless`.
+            record.namespace = pod.namespace().to_owned();
+            record.name = pod.name().to_owned();
+            change(record);
+        };
+        self.add_to(blank, name_and_change).await
     }
 
     /// Like [`add`](Self::add), for a pod of which only the UID is known.
@@ -194,7 +200,7 @@ impl Records {
         let written = disk::spawn(move || write(&file, &record, entry.revision)).await;
         let revision = written.flatten().map_err(|error| {
             let file = file_of(&self.dir, uid);
-            Error::passing(format!("cannot write {}: {error}", file.path().display()))
+            Error::retryable(format!("cannot write {}: {error}", file.path().display()))
         })?;
 
         let mut table = lock(&self.table);

@@ -77,7 +77,7 @@ impl Shared {
 
     pub(super) fn cluster(&self) -> Result<&Cluster, Error> {
         self.cluster.as_ref().ok_or_else(|| {
-            Error::lasting("this node is in no cluster; give it a publisher, or --kubeconfig")
+            Error::permanent("this node is in no cluster; give it a publisher, or --kubeconfig")
         })
     }
 
@@ -116,5 +116,5 @@ impl Shared {
 }
 
 pub(super) fn stopped() -> Error {
-    Error::passing("the node has stopped; ask again once it is back")
+    Error::retryable("the node has stopped; ask again once it is back")
 }

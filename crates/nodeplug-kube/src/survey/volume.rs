@@ -37,10 +37,7 @@ impl Source {
     /// `manifest` makes an object that holds the volume, on which to try the translation. It is
     /// called only for an in-tree volume.
     pub(super) fn of(volume: &Value, manifest: impl FnOnce() -> Value) -> Option<Self> {
-        let in_tree = InTreePlugin::ALL
-            .iter()
-            .find(|plugin| !volume[plugin.volume_field()].is_null());
-        let Some(&plugin) = in_tree else {
+        let Some(plugin) = crate::migration::plugin_of(volume) else {
             if let Some(plugin) = RemovedPlugin::of(volume) {
                 return Some(Self::Removed(plugin));
             }

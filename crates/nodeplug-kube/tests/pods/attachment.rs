@@ -160,3 +160,19 @@ async fn a_volume_leaves_the_list_also_when_its_pods_record_is_lost() {
 
     expect_in_use(&world, &[]).await;
 }
+
+#[tokio::test]
+async fn a_disk_whose_record_is_lost_leaves_the_node_after_an_unmount_that_fails_at_first() {
+    let (mut world, pod) = world_that_attaches().await;
+    attach(&world);
+    let _ = world.mount(&pod).await;
+    fs::remove_file(world.path("pod-records/uid-a.json")).unwrap();
+    world.restart().await;
+    world.fail(UNPUBLISH);
+
+    world.pods().unmount_volumes(pod.uid()).await.unwrap_err();
+    assert_eq!(world.volumes_in_use(), json!([IN_USE]));
+    world.mend();
+
+    expect_in_use(&world, &[]).await;
+}

@@ -94,3 +94,20 @@ async fn an_unmount_waits_for_a_mount_that_has_outlived_its_host() {
     call.wait().unwrap();
     world.pods().unmount_volumes("uid-a").await.unwrap();
 }
+
+#[tokio::test]
+async fn a_link_that_the_driver_leaves_goes_and_its_target_stays() {
+    let world = world_with_driver().await;
+    let volumes = world
+        .mount(&world.pod("a", spec_with_secret(&world, FLEX)))
+        .await;
+    let (link, data) = (volumes.mounted()[0].path(), world.path("data"));
+    fs::write(&data, "kept").unwrap();
+    fs::remove_dir(link).unwrap();
+    std::os::unix::fs::symlink(&data, link).unwrap();
+
+    world.pods().unmount_volumes("uid-a").await.unwrap();
+
+    assert!(!link.is_symlink());
+    assert_eq!(fs::read_to_string(data).unwrap(), "kept");
+}

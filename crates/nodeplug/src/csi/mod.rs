@@ -13,7 +13,7 @@ mod table;
 pub(crate) use calls::TOKENS_KEY;
 pub use calls::{
     Access, AccessMode, Attachment, Capabilities, Client, Error, ErrorKind, Expansion, NewVolume,
-    Secrets, Stats, Target, Usage, Volume,
+    Secrets, Stats, Target, UnknownAccessMode, Usage, Volume,
 };
 pub use driver::Driver;
 pub use drivers::Drivers;

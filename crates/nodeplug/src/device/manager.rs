@@ -128,14 +128,17 @@ impl Manager {
     ///
     /// Any [`Error`] but [`Error::Call`]. A failed call to the plugin is [`Error::Plugin`], which
     /// has only text. To tell a time-out from a refusal, use
-    /// [`allocate_with_cause`](Self::allocate_with_cause).
+    /// [`allocate_with`](Self::allocate_with).
     pub async fn allocate(
         &self,
         resource: &str,
         owner: &str,
         count: usize,
     ) -> Result<Allocation, Error> {
-        match self.allocate_with_cause(resource, owner, count).await {
+        match self
+            .allocate_with(Request::new(resource, owner, count))
+            .await
+        {
             Err(Error::Call { resource, source }) => {
                 let reason = format!("the plugin of {resource}: {}", with_causes(&source));
                 Err(Error::Plugin(reason))
@@ -144,29 +147,14 @@ impl Manager {
         }
     }
 
-    /// Like [`allocate`](Self::allocate), also when its future is dropped, but a failed call to the
-    /// plugin keeps its [`CallError`](crate::CallError).
+    /// Like [`allocate`](Self::allocate), also when its future is dropped, with a say in which
+    /// devices are chosen. An owner that asks again keeps those that it has.
     ///
     /// # Errors
     ///
-    /// Any [`Error`] but [`Error::Plugin`]. A failed call is [`Error::Call`]. A plugin that is
-    /// known to be absent is not called, and gives [`Error::Awaited`] or [`Error::Offline`].
-    pub async fn allocate_with_cause(
-        &self,
-        resource: &str,
-        owner: &str,
-        count: usize,
-    ) -> Result<Allocation, Error> {
-        self.allocate_with(Request::new(resource, owner, count))
-            .await
-    }
-
-    /// Like [`allocate_with_cause`](Self::allocate_with_cause), also when its future is dropped,
-    /// with a say in which devices are chosen. An owner that asks again keeps those that it has.
-    ///
-    /// # Errors
-    ///
-    /// Fails as [`allocate_with_cause`](Self::allocate_with_cause) does.
+    /// Any [`Error`] but [`Error::Plugin`]. A failed call is [`Error::Call`], which keeps its
+    /// [`CallError`](crate::CallError). A plugin that is known to be absent is not called, and
+    /// gives [`Error::Awaited`] or [`Error::Offline`].
     pub async fn allocate_with(&self, request: Request) -> Result<Allocation, Error> {
         request.check()?;
         self.keeper.start();

@@ -8,11 +8,12 @@ use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::fs::inotify::{self, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use tokio::net::unix::pipe;
 
 use super::config::{Config, Target};
+use crate::runtime::open_inotify;
 
 /// A flood of events is taken in portions, so that handshakes go on meanwhile.
 const MAX_EVENTS_AT_ONCE: usize = 1024;
@@ -61,8 +62,7 @@ struct Watch {
 /// The watches of one tree. Each scan decides anew which directories have one.
 #[derive(Debug, Default)]
 pub(super) struct Watches {
-    /// `None` while no instance can be had. It is no pipe, but this is Tokio's safe way to wait
-    /// until a descriptor can be read.
+    /// `None` while no instance can be had.
     inotify: Option<pipe::Receiver>,
     current: HashMap<WatchDescriptor, Watch>,
     /// During a walk, the watches from before it.
@@ -199,11 +199,6 @@ impl Watches {
             hints.paths.push(path);
         }
     }
-}
-
-fn open_inotify() -> io::Result<pipe::Receiver> {
-    let descriptor = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-    pipe::Receiver::from_owned_fd_unchecked(descriptor)
 }
 
 /// Names the limit that was hit. The kernel's own words for these point at disks and files.

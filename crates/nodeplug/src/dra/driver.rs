@@ -11,8 +11,8 @@ use crate::plugin::{CallError, Plugin};
 
 /// A handle for calling a DRA driver, from [`Drivers::get`](super::Drivers::get).
 ///
-/// It stays with the instance that was active when it was looked up. So look the driver up for
-/// each operation, or calls will miss its successor after an upgrade.
+/// It stays with the sockets of the instance that was active when it was looked up. So look the
+/// driver up for each operation, or calls will miss its successor after an upgrade.
 ///
 /// ```no_run
 /// use nodeplug::CallErrorKind;

@@ -129,6 +129,7 @@ impl HostBuilder {
     /// - A directory cannot be made.
     /// - A `kubelet.sock` in the device plugin directory answers.
     /// - The device plugin directory is, contains or lies inside the registry or legacy directory.
+    /// - A CSI endpoint is in the device plugin directory.
     pub fn build(self) -> Result<Host, BuildError> {
         // This comes first, so that nothing is made on a node that has a kubelet.
         if let Some(dir) = &self.device_plugin_dir {
@@ -153,7 +154,11 @@ impl HostBuilder {
 
         let mut csi_endpoints = Vec::new();
         for socket in &self.csi_endpoints {
-            csi_endpoints.push(directories::make_for_socket(socket)?);
+            let socket = directories::make_for_socket(socket)?;
+            if let Some(dir) = &device_plugin_dir {
+                directories::check_not_cleared(&socket, dir)?;
+            }
+            csi_endpoints.push(socket);
         }
 
         Ok(Host {

@@ -66,8 +66,6 @@ pub(super) fn check_not_in_use(device_plugin_dir: &Path) -> Result<(), BuildErro
 
 /// Fails if the device plugin directory overlaps one in which sockets are discovered.
 pub(super) fn check_apart(device_plugin_dir: &Path, roots: &[PathBuf]) -> Result<(), BuildError> {
-    // A symlink or `..` can give one directory two paths.
-    let real = |dir: &Path| dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
     let cleared = real(device_plugin_dir);
     for root in roots {
         let root = real(root);
@@ -81,4 +79,22 @@ pub(super) fn check_apart(device_plugin_dir: &Path, roots: &[PathBuf]) -> Result
         }
     }
     Ok(())
+}
+
+/// Fails if the host would remove a driver's socket at its start.
+pub(super) fn check_not_cleared(socket: &Path, device_plugin_dir: &Path) -> Result<(), BuildError> {
+    if socket.parent().map(real) != Some(real(device_plugin_dir)) {
+        return Ok(());
+    }
+    let reason = "the sockets in a device plugin directory are cleared, \
+                  so put the CSI endpoint elsewhere";
+    Err(BuildError {
+        path: device_plugin_dir.to_owned(),
+        source: io::Error::new(io::ErrorKind::InvalidInput, reason),
+    })
+}
+
+/// A symlink or `..` can give one directory two paths.
+fn real(dir: &Path) -> PathBuf {
+    dir.canonicalize().unwrap_or_else(|_| dir.to_owned())
 }

@@ -5,19 +5,18 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nodeplug_wire::{FileId, disk};
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::fs::inotify::{self, WatchFlags};
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::runtime::lock;
+use crate::runtime::{lock, open_inotify};
 
 /// Further endpoints are polled. A node has a few drivers, and watches are a scarce resource.
 const MAX_WATCHES: usize = 256;
@@ -38,7 +37,7 @@ pub(super) struct EndpointWatches {
 }
 
 struct Inotify {
-    descriptor: Arc<OwnedFd>,
+    descriptor: Arc<pipe::Receiver>,
     /// How many users each watch has. Instances of one name may share their endpoint.
     users: HashMap<i32, usize>,
     _reader: AbortOnDropHandle<()>,
@@ -94,7 +93,7 @@ impl EndpointWatches {
         })
     }
 
-    fn instance_with_room(&self) -> io::Result<Arc<OwnedFd>> {
+    fn instance_with_room(&self) -> io::Result<Arc<pipe::Receiver>> {
         let mut slot = lock(&self.inotify);
         let inotify = match &mut *slot {
             Some(inotify) => inotify,
@@ -109,9 +108,8 @@ impl EndpointWatches {
 
 impl Inotify {
     fn open(wakeups: watch::Sender<()>) -> io::Result<Self> {
-        let descriptor = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        // It is no pipe, but this type is Tokio's safe way to wait until a descriptor can be read.
-        let events = pipe::Receiver::from_owned_fd_unchecked(descriptor.try_clone()?)?;
+        let descriptor = Arc::new(open_inotify()?);
+        let events = descriptor.clone();
         let reader = tokio::spawn(async move {
             while events.readable().await.is_ok() {
                 let mut discarded = [0; 512];
@@ -120,7 +118,7 @@ impl Inotify {
             }
         });
         Ok(Self {
-            descriptor: Arc::new(descriptor),
+            descriptor,
             users: HashMap::new(),
             _reader: AbortOnDropHandle::new(reader),
         })

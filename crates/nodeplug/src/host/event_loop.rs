@@ -11,8 +11,9 @@ use futures_util::stream::BoxStream;
 
 use super::handlers::Handlers;
 use super::kubelet_socket::{DeviceChange, KubeletSocket};
+use super::resources::Origin;
 use super::status::plugin_status;
-use super::tasks::{Origin, Tasks};
+use super::tasks::Tasks;
 use crate::discovery::{self, Change, Config, Report, Stamp};
 use crate::lifecycle::{Event, Lifecycle};
 use crate::model::Generation;
@@ -25,14 +26,17 @@ pub(super) struct EventLoop {
     lifecycle: Lifecycle,
     writer: Writer,
     tasks: Tasks,
+    /// Each has a watch of its own, and may lie in a directory that is watched too.
+    csi_endpoints: Vec<PathBuf>,
 }
 
 impl EventLoop {
-    pub(super) fn new(handlers: Handlers, writer: Writer) -> Self {
+    pub(super) fn new(handlers: Handlers, writer: Writer, csi_endpoints: Vec<PathBuf>) -> Self {
         Self {
             lifecycle: Lifecycle::new(fastrand::Rng::new()),
             writer,
             tasks: Tasks::new(handlers),
+            csi_endpoints,
         }
     }
 
@@ -69,6 +73,8 @@ impl EventLoop {
     fn on_report(&mut self, report: Report) {
         for change in report.changes {
             match change {
+                Change::Found(path, _) | Change::Lost(path)
+                    if self.csi_endpoints.contains(&path) => {}
                 Change::Found(path, stamp) => self.on_found(path, stamp, Origin::Registry),
                 Change::Lost(path) => self.lifecycle.handle_lost(&path),
             }

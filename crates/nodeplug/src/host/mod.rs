@@ -32,6 +32,7 @@ mod handshake;
 mod handshake_slots;
 mod kubelet_socket;
 mod monitor;
+mod resources;
 mod run;
 mod status;
 mod tasks;

@@ -26,7 +26,8 @@ const TIME_FOR_NOTICE: Duration = Duration::from_millis(40);
 const RESERVED_DESCRIPTORS: usize = 512;
 
 /// How many instances keep the connections of their handshake, which cost 30 KiB each. A call on one
-/// needs no connect, and reaches its instance even while a successor has taken the path.
+/// needs no connect, and reaches its instance even while a successor has taken the path. Any other
+/// instance gets such a connection with its first call.
 const MAX_KEPT_CONNECTIONS: usize = 32;
 
 /// What the connections to registered plugins may take. Clones share it.

@@ -62,7 +62,7 @@ impl Host {
             kubelet_socket = Some(KubeletSocket::start(dir, &self.discovery, self.registry()));
         }
 
-        let event_loop = EventLoop::new(self.handlers, self.writer);
+        let event_loop = EventLoop::new(self.handlers, self.writer, self.csi_endpoints.clone());
         let csi_endpoints = csi_endpoints::watch(self.csi_endpoints, &self.discovery);
         event_loop
             .run(self.discovery, kubelet_socket, csi_endpoints)

@@ -81,7 +81,7 @@
 //!
 //! A successor or a fallback takes over before its predecessor is let go, so there is no gap.
 //! For the same reason an instance whose socket is replaced *lingers*: it serves on for up to 2 s,
-//! while the new socket at its path registers.
+//! while the new socket at its path registers. Only a connection that is open can reach it then.
 //!
 //! # What a plugin is told, and when
 //!

@@ -300,31 +300,32 @@ impl Socket {
 
 /// Sockets by their generation.
 #[derive(Debug, Default)]
-pub(super) struct Sockets(HashMap<Generation, Socket>);
+// A map keeps its room when entries leave, so they are boxed.
+pub(super) struct Sockets(HashMap<Generation, Box<Socket>>);
 
 impl Sockets {
     pub(super) fn insert(&mut self, socket: Socket) {
-        self.0.insert(socket.id, socket);
+        self.0.insert(socket.id, Box::new(socket));
     }
 
     pub(super) fn remove(&mut self, id: Generation) -> Option<Socket> {
-        self.0.remove(&id)
+        self.0.remove(&id).map(|socket| *socket)
     }
 
     /// Looks up a generation that may have been forgotten.
     pub(super) fn get(&self, id: Generation) -> Option<&Socket> {
-        self.0.get(&id)
+        self.0.get(&id).map(Box::as_ref)
     }
 
     /// Looks up a generation that may have been forgotten.
     pub(super) fn get_mut(&mut self, id: Generation) -> Option<&mut Socket> {
-        self.0.get_mut(&id)
+        self.0.get_mut(&id).map(Box::as_mut)
     }
 
     /// Looks up a generation that must be known. `None` is a bug, and has been reported.
     #[track_caller]
     pub(super) fn known_mut(&mut self, id: Generation) -> Option<&mut Socket> {
-        let socket = self.0.get_mut(&id);
+        let socket = self.get_mut(id);
         if socket.is_none() {
             broken_invariant(id, "it was forgotten while still in use");
         }

@@ -16,6 +16,7 @@ pub(crate) struct SharedClient {
     /// If set, a socket that has replaced this file is not talked to: it is another generation.
     only_file: Option<FileId>,
     client: watch::Sender<Option<Client>>,
+    failed_connects: watch::Sender<()>,
     /// The socket that the latest connection was made to.
     connected_file: watch::Sender<Option<FileId>>,
 }
@@ -26,6 +27,7 @@ impl SharedClient {
             path,
             only_file,
             client: watch::Sender::new(None),
+            failed_connects: watch::Sender::new(()),
             connected_file: watch::Sender::new(None),
         })
     }
@@ -36,22 +38,33 @@ impl SharedClient {
 
     /// Gives the connection that is open, or else opens one.
     pub(crate) async fn connect(&self) -> Result<Client, CallError> {
-        if let Some(client) = &*self.client.borrow()
-            && !client.is_closed()
-        {
-            return Ok(client.clone());
+        if let Some(client) = self.open_client() {
+            return Ok(client);
         }
 
-        let client = Client::connect(&self.path)
-            .await
-            .map_err(CallError::client)?;
+        let client = match Client::connect(&self.path).await {
+            Ok(client) => client,
+            Err(error) => {
+                self.failed_connects.send_replace(());
+                return Err(CallError::client(error));
+            }
+        };
         if self.is_other_generation(client.file()) {
             return Err(CallError::replaced(self.path.clone()));
+        }
+        // Calls that began together share the connection of the first.
+        if let Some(first) = self.open_client() {
+            return Ok(first);
         }
 
         self.client.send_replace(Some(client.clone()));
         self.connected_file.send_replace(Some(client.file()));
         Ok(client)
+    }
+
+    fn open_client(&self) -> Option<Client> {
+        let client = self.client.borrow().clone();
+        client.filter(|client| !client.is_closed())
     }
 
     /// Lets the connection close once the calls that use it have ended.
@@ -84,9 +97,12 @@ impl SharedClient {
                     () = closed => return,
                 }
             } else {
+                let mut failed_connects = self.failed_connects.subscribe();
                 tokio::select! {
                     biased;
                     () = self.hold_idle_connection() => return,
+                    // A server may live on after its file has gone, and no call can reach it then.
+                    _ = failed_connects.changed() => return,
                     _ = clients.wait_for(Option::is_some) => {}
                 }
             }

@@ -96,6 +96,7 @@ impl Registry {
     ///
     /// It looks again after each change, so it can miss a dip that is over at once. Dropping the
     /// future has no effect.
+    #[doc(hidden)]
     pub async fn handshakes_at_most(&self, count: usize) {
         let mut wakeups = self.wakeups();
         while self.handshakes() > count {

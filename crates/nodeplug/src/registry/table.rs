@@ -8,7 +8,8 @@ use crate::model::Generation;
 /// Every plugin that is listed.
 #[derive(Debug, Default)]
 pub(super) struct Table {
-    plugins: HashMap<Generation, PluginStatus>,
+    /// A map keeps its room when entries leave, so they are boxed.
+    plugins: HashMap<Generation, Box<PluginStatus>>,
     /// The generation that holds each name.
     active: HashMap<Key, Generation>,
     /// How many of `plugins` are in their first handshake.
@@ -34,7 +35,7 @@ impl Key {
 
 impl Table {
     pub(super) fn get(&self, generation: Generation) -> Option<&PluginStatus> {
-        self.plugins.get(&generation)
+        self.plugins.get(&generation).map(Box::as_ref)
     }
 
     /// The instance that holds a name.
@@ -44,7 +45,7 @@ impl Table {
             name: name.to_owned(),
         };
         let generation = self.active.get(&key)?;
-        self.plugins.get(generation)
+        self.get(*generation)
     }
 
     pub(super) fn handshakes(&self) -> usize {
@@ -53,7 +54,7 @@ impl Table {
 
     /// A copy of every plugin, ordered by path. At one path the older comes first.
     pub(super) fn sorted(&self) -> Vec<PluginStatus> {
-        let mut plugins: Vec<_> = self.plugins.values().cloned().collect();
+        let mut plugins: Vec<_> = self.plugins.values().map(Box::as_ref).cloned().collect();
         plugins.sort_by(|a, b| {
             let by_path = a.path.as_os_str().cmp(b.path.as_os_str());
             by_path.then(a.generation.cmp(&b.generation))
@@ -73,7 +74,7 @@ impl Table {
         {
             self.active.insert(key, plugin.generation);
         }
-        self.plugins.insert(plugin.generation, plugin);
+        self.plugins.insert(plugin.generation, Box::new(plugin));
     }
 
     pub(super) fn remove(&mut self, generation: Generation) -> Option<PluginStatus> {
@@ -89,6 +90,6 @@ impl Table {
         {
             self.active.remove(&key);
         }
-        Some(plugin)
+        Some(*plugin)
     }
 }

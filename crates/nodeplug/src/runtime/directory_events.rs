@@ -18,7 +18,13 @@ const EVENTS: WatchFlags = WatchFlags::CLOSE_WRITE
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MOVE_SELF);
 
-/// An inotify instance. It is no pipe, but this is Tokio's safe way to wait until it can be read.
+/// An inotify instance is no pipe, but this is Tokio's safe way to wait until it can be read.
+pub(crate) fn open_inotify() -> io::Result<pipe::Receiver> {
+    let instance = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+    pipe::Receiver::from_owned_fd_unchecked(instance)
+}
+
+/// An inotify instance for one directory.
 pub(crate) struct DirectoryEvents(Arc<pipe::Receiver>);
 
 /// What is worth a look.
@@ -30,9 +36,7 @@ pub(crate) enum Changed {
 
 impl DirectoryEvents {
     pub(crate) fn open() -> io::Result<Self> {
-        let instance = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        let receiver = pipe::Receiver::from_owned_fd_unchecked(instance)?;
-        Ok(Self(Arc::new(receiver)))
+        Ok(Self(Arc::new(open_inotify()?)))
     }
 
     /// Says whether `dir` is watched.

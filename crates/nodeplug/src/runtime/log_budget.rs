@@ -1,6 +1,7 @@
 //! Bounds the log lines that plugins can cause, as one does that comes and goes without end.
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
@@ -43,7 +44,8 @@ enum Decision {
 }
 
 struct LogBudget {
-    subjects: HashMap<String, Account>,
+    /// By a hash of the subject. Its text would outlive its plugin, and pin a page of the heap.
+    subjects: HashMap<u64, Account>,
     /// The size of `subjects` at which the quiet ones are cleared out.
     clear_at: usize,
     all: Account,
@@ -101,7 +103,8 @@ impl LogBudget {
             self.clear_at = 2 * self.subjects.len();
         }
 
-        let account = self.subjects.entry(subject.to_owned());
+        let key = self.subjects.hasher().hash_one(subject);
+        let account = self.subjects.entry(key);
         let account = account.or_insert_with(|| Account::new(FOR_EACH));
         if account.budget.available_at(now) > now {
             return account.leave_out();

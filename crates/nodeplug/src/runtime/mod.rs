@@ -5,7 +5,7 @@ mod log_budget;
 mod redact;
 mod sleep;
 
-pub(crate) use directory_events::{Changed, DirectoryEvents};
+pub(crate) use directory_events::{Changed, DirectoryEvents, open_inotify};
 pub(crate) use log_budget::may_log;
 pub(crate) use nodeplug_wire::disk::{Revision, StateFile, WriteError};
 pub(crate) use nodeplug_wire::{KeyedLock, descriptor_limit, lock};

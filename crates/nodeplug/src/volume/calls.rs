@@ -72,7 +72,7 @@ pub(super) async fn make(
 
 /// The way to an owner's target. With no owner, it ends at the staging directory.
 pub(super) fn target_of(volume: &Volume, owner: Option<&str>) -> csi::Target {
-    let mut target = csi::Target::default();
+    let mut target = csi::Target::at("");
     if let Some(step) = &volume.attachment {
         target.attachment = step.attachment.clone();
     }

@@ -18,7 +18,7 @@ use crate::csi;
 use crate::registry::Registry;
 use crate::runtime::lock;
 
-/// Each look takes a thread for a moment.
+/// A look may take a thread for a moment.
 const LOOKS_AT_ONCE: usize = 4;
 
 /// Keeps the volumes of a node, and their mounts. Clones share everything.
@@ -120,7 +120,7 @@ impl Manager {
     /// has the handle. The driver has to be registered.
     pub async fn add(&self, name: &str, definition: Definition) -> Result<Status, Error> {
         self.request("add", name, async |shared, name| {
-            operations::add(&shared, &name, definition).await
+            super::add::add(&shared, &name, definition).await
         })
         .await
     }

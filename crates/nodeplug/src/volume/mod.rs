@@ -7,6 +7,7 @@
 // A request goes from the `manager` to one of the `operations`, which takes the volume's `turn`.
 // The turn asks the `machine` for each step, and has `calls` make it or `records` save it. What is
 // left unfinished goes to `retries`, and the `keeper` notices when somebody else changes a record.
+mod add;
 mod calls;
 mod error;
 mod keeper;

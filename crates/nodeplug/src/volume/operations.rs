@@ -1,28 +1,23 @@
-//! Each request from its checks to its answer. These futures must be run to completion.
+//! Each request about a volume that exists, from its checks to its answer. These futures must be
+//! run to completion.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_wire::names::check_driver_name;
 use tokio::time::Instant;
 
 use super::calls::target_of;
 use super::error::{Error, ErrorKind};
-use super::machine::{Form, Goal, Mount, Needs, Origin, Phase, Refusal, Side, Unsaved, Volume};
+use super::machine::{Form, Goal, Mount, Needs, Origin, Phase, Refusal, Side, Volume};
 use super::places::{self, Content};
-use super::request::{Definition, MountRequest, Source};
-use super::secrets_file;
+use super::request::{MountRequest, check_text, checked_path};
 use super::shared::Shared;
 use super::status::{MountStatus, Status};
-use super::turn::{Name, Turn};
+use super::turn::Turn;
 use crate::csi::{self, AccessMode};
 
-/// For an owner, a user and a handle. The record has each of them.
-const MAX_TEXT: usize = 1024;
-/// Some clouds allow a disk's name 63 characters, and a driver may add to it.
-const MAX_NAME_IN_REQUEST: usize = 32;
 /// Podman gives up after 5 s. If the mount is kept, its next try finds it done.
 const KEEP_UNUSED: Duration = Duration::from_secs(60);
 
@@ -33,147 +28,6 @@ pub(super) async fn run_to_completion<T: Send + 'static>(
 ) -> Result<T, Error> {
     let stopping = |_| Err(Error::new(ErrorKind::Uncertain, "the host is stopping"));
     tokio::spawn(work).await.unwrap_or_else(stopping)
-}
-
-pub(super) async fn add(
-    shared: &Arc<Shared>,
-    name: &str,
-    definition: Definition,
-) -> Result<Status, Error> {
-    let locked = Name::lock(shared, name).await?;
-    let volume = volume_of(name, definition)?;
-    if let Some(file) = &volume.secrets_file {
-        secrets_file::read(file).await?;
-    }
-
-    let mut turn = if locked.has_volume() {
-        let mut turn = locked.into_turn()?;
-        turn.begin(|known| repeat(known, volume)).await?;
-        turn
-    } else {
-        check_driver(shared, &volume).await?;
-        locked.give_to(volume).await?
-    };
-    turn.drive(&Goal::Create)
-        .await
-        .map_err(|error| goes_on(error, &turn))?;
-    Ok(turn.entry.status())
-}
-
-fn volume_of(name: &str, definition: Definition) -> Result<Volume, Error> {
-    check_driver_name(&definition.driver).map_err(Error::invalid)?;
-    let (origin, csi) = match definition.source {
-        Source::Existing(volume) => {
-            check_text("handle", &volume.handle)?;
-            if volume.attributes.contains_key(csi::TOKENS_KEY) {
-                return Err(Error::invalid(format!(
-                    "the attribute {} has tokens, which no record may keep; leave it out",
-                    csi::TOKENS_KEY
-                )));
-            }
-            (Origin::Imported, volume)
-        }
-        Source::New(new) => {
-            // Under a plain name, another host's volume would be taken for ours, and be deleted.
-            let start = &name[..name.len().min(MAX_NAME_IN_REQUEST)];
-            let origin = Origin::Created {
-                request_name: format!("{start}-{:012x}", fastrand::u64(..1 << 48)),
-                size: new.size,
-                parameters: new.parameters,
-            };
-            (origin, csi::Volume::new("", new.access))
-        }
-    };
-
-    let mut volume = Volume::new(name.to_owned(), definition.driver, origin, csi);
-    if let Some(file) = definition.secrets_file {
-        volume.secrets_file = Some(checked_path("secrets file", &file)?);
-    }
-    Ok(volume)
-}
-
-/// Asking again for the same volume is safe, and may name another secrets file.
-fn repeat(known: &mut Volume, asked: Volume) -> Result<(), Error> {
-    if known.removal.is_some() {
-        return Err(Error::refusal(Refusal::BeingRemoved));
-    }
-    if let Some(setting) = differing_setting(known, &asked) {
-        return Err(Error::conflict(format!(
-            "a volume of this name exists, with another {setting}; repeat the settings that it was \
-             made with, or choose another name"
-        )));
-    }
-
-    if asked.secrets_file.is_some() && asked.secrets_file != known.secrets_file {
-        known.secrets_file = asked.secrets_file;
-        known.unsaved = Unsaved::Intent;
-    }
-    Ok(())
-}
-
-fn differing_setting(known: &Volume, asked: &Volume) -> Option<&'static str> {
-    let (access, asked_access) = (&known.csi.access, &asked.csi.access);
-    let mut settings = vec![
-        ("driver", known.driver == asked.driver),
-        (
-            "choice of block or file system",
-            access.is_block == asked_access.is_block,
-        ),
-        (
-            "type of file system",
-            access.fs_type == asked_access.fs_type,
-        ),
-        ("access mode", access.mode == asked_access.mode),
-        ("set of mount flags", access == asked_access),
-    ];
-    match (&known.origin, &asked.origin) {
-        (
-            Origin::Created {
-                size, parameters, ..
-            },
-            Origin::Created {
-                size: asked_size,
-                parameters: asked_parameters,
-                ..
-            },
-        ) => settings.extend([
-            ("size (only expand changes that)", size == asked_size),
-            ("set of parameters", parameters == asked_parameters),
-        ]),
-        (Origin::Imported, Origin::Imported) => settings.extend([
-            ("handle", known.csi.handle == asked.csi.handle),
-            (
-                "set of attributes",
-                known.csi.attributes == asked.csi.attributes,
-            ),
-        ]),
-        _ => return Some("origin (created or imported)"),
-    }
-    let (setting, _) = settings.into_iter().find(|(_, is_same)| !is_same)?;
-    Some(setting)
-}
-
-/// Finds a mistyped name, or a driver that cannot do it, before anything is written.
-async fn check_driver(shared: &Shared, volume: &Volume) -> Result<(), Error> {
-    let client = shared.client(&volume.driver).await;
-    if let Err(error) = client.driver() {
-        let drivers = shared.drivers.list();
-        let names = Vec::from_iter(drivers.iter().map(csi::Driver::name));
-        return Err(Error::call(error).with_remark(match names[..] {
-            [] => "start it, with a registrar or as a CSI endpoint of the host".into(),
-            _ => format!("these are: {}", names.join(", ")),
-        }));
-    }
-
-    if volume.origin != Origin::Imported
-        && !client.capabilities().await.map_err(Error::call)?.creates()
-    {
-        return Err(lacks(
-            volume,
-            "creates no volumes; import one that exists, or name the socket of its controller",
-        ));
-    }
-    Ok(())
 }
 
 /// `is_awaited` tells whether the caller is still there for the answer.
@@ -455,7 +309,7 @@ pub(super) async fn remove(shared: &Arc<Shared>, name: &str) -> Result<(), Error
 }
 
 /// Says that the host has not given up, where that is so.
-fn goes_on(error: Error, turn: &Turn) -> Error {
+pub(super) fn goes_on(error: Error, turn: &Turn) -> Error {
     if error.is_unimplemented || turn.volume().unfinished().is_empty() {
         return error;
     }
@@ -471,26 +325,6 @@ fn check_not_of_pods(volume: &Volume) -> Result<(), Error> {
     Ok(())
 }
 
-fn lacks(volume: &Volume, what: &str) -> Error {
+pub(super) fn lacks(volume: &Volume, what: &str) -> Error {
     Error::new(ErrorKind::Refused, format!("{} {what}", volume.driver))
-}
-
-pub(super) fn check_text(what: &str, text: &str) -> Result<(), Error> {
-    if text.is_empty() || text.len() > MAX_TEXT {
-        return Err(Error::invalid(format!(
-            "the {what} must have 1 to {MAX_TEXT} bytes"
-        )));
-    }
-    Ok(())
-}
-
-/// Gives the path in one spelling, so that two can be compared.
-pub(super) fn checked_path(what: &str, path: &Path) -> Result<PathBuf, Error> {
-    let goes_up = path.components().any(|part| part == Component::ParentDir);
-    if !path.is_absolute() || goes_up || path.to_str().is_none() || path.file_name().is_none() {
-        return Err(Error::invalid(format!(
-            "the {what} {path:?} must be an absolute path in UTF-8, with no .. in it"
-        )));
-    }
-    Ok(path.components().collect())
 }

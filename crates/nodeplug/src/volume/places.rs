@@ -2,9 +2,9 @@
 //!
 //! It serves nodeplug-kube too, and is not a stable API.
 //!
-//! Nothing here removes more than an empty directory, or a file that it wrote. The calls take turns
-//! by a path's parent, since finding out what a new mount is would take a pass over the table of all
-//! mounts.
+//! Nothing here removes more than an empty directory, a symlink, or a file that it wrote. The calls
+//! that need a thread take turns by a path's parent, since finding out what a new mount is would take
+//! a pass over the table of all mounts.
 #![expect(
     clippy::disallowed_methods,
     reason = "these run on a thread for the disk"
@@ -99,6 +99,14 @@ pub(super) async fn tidy(dir: &Path) {
 /// Removes a directory if it is empty.
 pub async fn remove_if_empty(dir: &Path) {
     let _ = on_disk("remove", dir, |dir| fs::remove_dir(dir)).await;
+}
+
+/// Removes a symlink, and never what it leads to.
+pub async fn remove_if_symlink(path: &Path) -> Result<(), Error> {
+    if look(path).await? != Content::Symlink {
+        return Ok(());
+    }
+    on_disk("remove", path, |path| fs::remove_file(path)).await
 }
 
 /// Writes the description of a pod's mount at `dir`, whose parent has to exist.

@@ -12,12 +12,12 @@ use super::calls;
 use super::error::{Error, ErrorKind};
 use super::machine::{Call, Form, Goal, Mount, Needs, Origin, Phase, Volume};
 use super::manager::Manager;
-use super::operations;
 use super::places;
 pub use super::request::Publication;
 use super::shared::Shared;
 use super::status::MountStatus;
 use super::turn::{Name, Turn};
+use super::{operations, request};
 use crate::csi;
 use crate::runtime::lock;
 
@@ -73,8 +73,8 @@ async fn is_in_place(mount: &Mount) -> Result<bool, Error> {
 
 async fn mount(shared: Arc<Shared>, publication: Publication) -> Result<Published, Error> {
     check_driver_name(&publication.driver).map_err(Error::invalid)?;
-    operations::check_text("handle", &publication.volume.handle)?;
-    operations::checked_path("target", &publication.target)?;
+    request::check_text("handle", &publication.volume.handle)?;
+    request::checked_path("target", &publication.target)?;
     let locked = Name::lock(&shared, &publication.name).await?;
 
     let client = shared.client(&publication.driver).await;

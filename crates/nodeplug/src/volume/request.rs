@@ -1,8 +1,9 @@
 //! What a caller asks for.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
+use super::error::Error;
 use crate::csi;
 
 /// A volume to create or to import. See [`Manager`](super::Manager) for an example.
@@ -120,4 +121,27 @@ pub struct Publication {
     pub publish_secrets: csi::Secrets,
     /// The content of `vol_data.json` beside the target. A block volume gets no such file.
     pub description: BTreeMap<String, String>,
+}
+
+/// For an owner, a user and a handle. The record has each of them.
+const MAX_TEXT: usize = 1024;
+
+pub(super) fn check_text(what: &str, text: &str) -> Result<(), Error> {
+    if text.is_empty() || text.len() > MAX_TEXT {
+        return Err(Error::invalid(format!(
+            "the {what} must have 1 to {MAX_TEXT} bytes"
+        )));
+    }
+    Ok(())
+}
+
+/// Gives the path in one spelling, so that two can be compared.
+pub(super) fn checked_path(what: &str, path: &Path) -> Result<PathBuf, Error> {
+    let goes_up = path.components().any(|part| part == Component::ParentDir);
+    if !path.is_absolute() || goes_up || path.to_str().is_none() || path.file_name().is_none() {
+        return Err(Error::invalid(format!(
+            "the {what} {path:?} must be an absolute path in UTF-8, with no .. in it"
+        )));
+    }
+    Ok(path.components().collect())
 }

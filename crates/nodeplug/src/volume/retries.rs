@@ -18,7 +18,8 @@ use super::turn::Turn;
 use crate::runtime::{lock, may_log};
 
 /// The kubelet's delays.
-const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(122));
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), LONGEST_DELAY);
+const LONGEST_DELAY: Duration = Duration::from_secs(122);
 
 /// How one round has ended.
 enum Round {
@@ -64,7 +65,10 @@ async fn finish(shared: Arc<Shared>, name: String) {
                 let delay = jitter(backoff.next_delay(), &mut random);
                 let _ = timeout(delay, activations.changed()).await;
             }
-            Round::Unimplemented => drop(activations.changed().await),
+            // A later request may leave other work, which no other task would take up.
+            Round::Unimplemented => {
+                let _ = timeout(LONGEST_DELAY, activations.changed()).await;
+            }
         }
         let Ok(turn) = Turn::take(&shared, &name).await else {
             return;

@@ -173,7 +173,9 @@ mod device_allocation {
     #[tokio::test]
     async fn a_hang_is_a_time_out() {
         let (node, fake) = node_with_a_device().await;
-        let call = node.devices.allocate_with_cause(GPU, "a", 1);
+        let call = node
+            .devices
+            .allocate_with(device::Request::new(GPU, "a", 1));
         let result = time_out(&fake, "Allocate", Duration::from_secs(30), call).await;
         assert_eq!(kind(&result.unwrap_err()), CallErrorKind::TimedOut);
     }
@@ -182,7 +184,10 @@ mod device_allocation {
     async fn an_error_status_is_a_refusal() {
         let (node, fake) = node_with_a_device().await;
         refuse(&fake, "Allocate");
-        let result = node.devices.allocate_with_cause(GPU, "a", 1).await;
+        let result = node
+            .devices
+            .allocate_with(device::Request::new(GPU, "a", 1))
+            .await;
         assert_eq!(kind(&result.unwrap_err()), CallErrorKind::Refused);
     }
 
@@ -190,7 +195,10 @@ mod device_allocation {
     async fn a_crashed_plugin_is_offline() {
         let (node, fake) = node_with_a_device().await;
         crash(&node, fake).await;
-        let result = node.devices.allocate_with_cause(GPU, "a", 1).await;
+        let result = node
+            .devices
+            .allocate_with(device::Request::new(GPU, "a", 1))
+            .await;
         assert!(
             matches!(result, Err(device::Error::Offline(_))),
             "{result:?}"
@@ -201,7 +209,10 @@ mod device_allocation {
     async fn the_chain_has_the_cause_once() {
         let (node, fake) = node_with_a_device().await;
         refuse(&fake, "Allocate");
-        let result = node.devices.allocate_with_cause(GPU, "a", 1).await;
+        let result = node
+            .devices
+            .allocate_with(device::Request::new(GPU, "a", 1))
+            .await;
 
         let error = result.unwrap_err();
         let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());

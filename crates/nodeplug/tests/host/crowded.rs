@@ -67,3 +67,23 @@ async fn a_late_driver_that_restarts_behind_its_registrar_is_found_again() {
     node.expect_state(LATE, State::Registered).await;
     prepare_a_claim(&node).await;
 }
+
+#[tokio::test]
+async fn a_late_driver_whose_endpoint_is_removed_is_unreachable_after_a_failed_call() {
+    let (node, _crowd) = crowded_node().await;
+    let endpoint = node.path("driver.sock");
+    let driver = Script::dra("late").serve(&endpoint);
+    let registrar = Script::dra("late")
+        .endpoint(&endpoint)
+        .serve(node.path(LATE));
+    verdicts_up_to_success(&registrar).await;
+    // The host has finished with a plugin by the time that it has registered the next.
+    let next = Script::dra("next").serve(node.path("registry/next"));
+    verdicts_up_to_success(&next).await;
+
+    driver.unlink();
+    let claims = [dra::Claim::new("default", "a", "1")];
+    node.dra.prepare("late", &claims).await.unwrap_err();
+
+    node.expect_state(LATE, State::Unreachable).await;
+}

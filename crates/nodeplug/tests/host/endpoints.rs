@@ -198,3 +198,36 @@ async fn a_custom_handler_dials_its_plugin_once_that_listens() {
         .unwrap();
     assert_eq!(greeting, "hello");
 }
+
+#[tokio::test]
+async fn a_named_endpoint_is_registered_also_inside_a_watched_directory() {
+    let node = Node::stopped();
+    let (plugins, socket) = (node.mkdir("plugins"), node.path("plugins/csi.sock"));
+    let unimplemented = nodeplug_wire::tonic::Status::unimplemented("");
+    let _driver = Script::csi("a")
+        .failing("GetInfo", unimplemented)
+        .serve(&socket);
+
+    let node = node
+        .start(|host| host.legacy_dir(plugins).csi_endpoint(socket))
+        .await;
+
+    node.expect(&["a"]).await;
+}
+
+#[test]
+fn an_endpoint_among_the_sockets_that_are_cleared_is_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    let devices = dir.path().join("device-plugins");
+    let builder = nodeplug::Host::builder(dir.path().join("registry"))
+        .csi_endpoint(devices.join("csi.sock"))
+        .device_plugin_dir(devices);
+
+    let error = builder.build().unwrap_err();
+
+    let reason = std::error::Error::source(&error).unwrap().to_string();
+    assert!(
+        reason.contains("put the CSI endpoint elsewhere"),
+        "{reason}"
+    );
+}

@@ -26,8 +26,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "SOCKET", value_parser = socket_path)]
     csi_endpoint: Option<String>,
     /// A claim that the DRA driver can prepare; repeat it for more
-    #[arg(long, value_name = "NAMESPACE/NAME/UID", value_parser = claim)]
-    claim: Vec<[String; 3]>,
+    #[arg(long, value_name = "[NAMESPACE/]NAME[:UID]")]
+    claim: Vec<flags::Claim>,
     #[command(flatten)]
     pub(super) output: Output,
 
@@ -121,14 +121,6 @@ fn socket_path(text: &str) -> Result<String, &'static str> {
     flags::socket_path(text).map(String::from)
 }
 
-fn claim(text: &str) -> Result<[String; 3], &'static str> {
-    let parts: Vec<_> = text.split('/').map(String::from).collect();
-    match <[String; 3]>::try_from(parts) {
-        Ok(parts) if !parts.iter().any(String::is_empty) => Ok(parts),
-        _ => Err("write it as NAMESPACE/NAME/UID"),
-    }
-}
-
 impl Args {
     pub(super) async fn check_in(&self, root: &Root) -> anyhow::Result<Check> {
         let mut check = Check::new(root.path(), &self.command)
@@ -148,8 +140,8 @@ impl Args {
         if let Some(socket) = &self.csi_endpoint {
             check = check.csi_endpoint(socket);
         }
-        for [namespace, name, uid] in &self.claim {
-            check = check.claim(namespace, name, uid);
+        for claim in &self.claim {
+            check = check.claim(&claim.namespace, &claim.name, &claim.uid);
         }
         if let Some(image) = self.image.to_image() {
             check = check.image(image);

@@ -6,20 +6,29 @@ mod junit;
 mod render;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Context;
 pub(crate) use flags::Args;
 use nodeplug_diagnose::ErrorKind;
 use nodeplug_diagnose::check::TempRoot;
+use nodeplug_wire::disk;
 use nodeplug_wire::text::with_causes;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::flags::root::RootArgs;
 use crate::root::RootLock;
 use crate::terminal::exit::CouldNotLook;
+use crate::terminal::interrupts;
+
+/// A root that takes longer to lock is in a mount that hangs.
+const LOCK_DEADLINE: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCode> {
-    let interrupt = listen_for_interrupts()?;
+    let interrupt = interrupts::listen()?;
+    // A report from an earlier run must not stand for one that ends with no verdict.
+    if let Some(file) = &args.junit {
+        junit::write(file, String::new()).await?;
+    }
 
     let temporary =
         TempRoot::new().context(CouldNotLook("cannot make a temporary directory".into()))?;
@@ -27,13 +36,14 @@ pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCo
         dirs.root_dir = Some(temporary.path().to_owned());
     }
     let root = dirs.resolve()?;
-    let _lock = RootLock::acquire(&root)?;
+    let owned = root.clone();
+    let locking = disk::run_within(LOCK_DEADLINE, root.path(), move || {
+        RootLock::acquire(&owned)
+    });
+    let unusable = || CouldNotLook(format!("cannot use {}", root.path().display()));
+    let _lock = locking.await.with_context(unusable)??;
 
     let check = args.check_in(&root).await?;
-    // A report from an earlier run must not stand for one that ends with no verdict.
-    if let Some(file) = &args.junit {
-        junit::write(file, String::new()).await?;
-    }
     let report = check.run(interrupt).await.map_err(with_exit_status)?;
 
     args.output.print(&report, render::report)?;
@@ -46,22 +56,6 @@ pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCo
     } else {
         Ok(ExitCode::FAILURE)
     }
-}
-
-/// Takes over the signals that would end this program and leave the plugin running, such as that
-/// of a terminal which closes. The future completes at the first of them.
-fn listen_for_interrupts() -> anyhow::Result<impl Future<Output = ()>> {
-    let termination = nodeplug_wire::signals::termination()?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    let mut quit = signal(SignalKind::quit())?;
-
-    Ok(async move {
-        tokio::select! {
-            () = termination.cancelled() => {}
-            _ = hangup.recv() => {}
-            _ = quit.recv() => {}
-        }
-    })
 }
 
 fn with_exit_status(error: nodeplug_diagnose::Error) -> anyhow::Error {

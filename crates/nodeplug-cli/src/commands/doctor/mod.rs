@@ -3,7 +3,6 @@
 mod fold;
 mod render;
 
-use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -12,9 +11,7 @@ use clap::builder::NonEmptyStringValueParser;
 use nodeplug_diagnose::ErrorKind;
 use nodeplug_diagnose::doctor::{Doctor, Report};
 use nodeplug_wire::names::{InvalidName, check_node_name};
-use nodeplug_wire::signals;
 use nodeplug_wire::text::with_causes;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::daemon::descriptors;
 use crate::flags::cluster::Access;
@@ -116,9 +113,13 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
         if let Some(namespace) = namespace_of(pod, args.namespace.as_ref())? {
             doctor = doctor.namespace(namespace);
         }
-        doctor.examine_pod(&pod.name, interruption()?).await
+        doctor
+            .examine_pod(&pod.name, crate::terminal::interrupts::listen()?)
+            .await
     } else if let Some(node) = &args.node {
-        doctor.examine_remote_node(node, interruption()?).await
+        doctor
+            .examine_remote_node(node, crate::terminal::interrupts::listen()?)
+            .await
     } else if args.cluster {
         doctor.examine_cluster().await
     } else {
@@ -146,15 +147,6 @@ fn namespace_of<'a>(
         ))),
         (own, _) => Ok(own.as_ref().or(flag)),
     }
-}
-
-/// Completes on Ctrl-C, on SIGTERM, and when the terminal closes.
-fn interruption() -> io::Result<impl Future<Output = ()>> {
-    let termination = signals::termination()?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    Ok(async move {
-        termination.run_until_cancelled(hangup.recv()).await;
-    })
 }
 
 fn configure(args: &Args, dirs: RootArgs) -> Doctor {

@@ -3,7 +3,7 @@
 use nodeplug_diagnose::doctor::{Finding, Link, LinkState, Report, Severity, Skipped};
 
 use super::fold;
-use crate::terminal::output::{BAD, GOOD, QUIET, WARN, paint};
+use crate::terminal::output::{BAD, GOOD, QUIET, WARN, counted, paint};
 
 /// How many findings of one code to show, and how many skipped checks. JSON has them all.
 const SHOWN_OF_A_KIND: usize = 10;
@@ -42,7 +42,7 @@ fn heading(report: &Report) -> String {
         (None, None, Some(root)) => return format!("Kubelet root {root}"),
         (None, None, None) => format!(
             "Cluster of {}",
-            count(report.node_count().unwrap_or(0), "node")
+            counted(report.node_count().unwrap_or(0), "node")
         ),
     };
     match report.root() {
@@ -201,13 +201,13 @@ fn summary(report: &Report, entries: &[Entry<'_>]) -> String {
     if !report.unconfirmed().is_empty() {
         gaps.push(format!(
             "{} unconfirmed",
-            count(report.unconfirmed().len(), "plugin")
+            counted(report.unconfirmed().len(), "plugin")
         ));
     }
     if !report.skipped().is_empty() {
         gaps.push(format!(
             "{} skipped",
-            count(report.skipped().len(), "check")
+            counted(report.skipped().len(), "check")
         ));
     }
     let gaps = gaps.join(", ");
@@ -218,8 +218,8 @@ fn summary(report: &Report, entries: &[Entry<'_>]) -> String {
         .count();
     let counts = format!(
         "{}, {}",
-        count(errors, "error"),
-        count(entries.len() - errors, "warning")
+        counted(errors, "error"),
+        counted(entries.len() - errors, "warning")
     );
     match (entries.is_empty(), gaps.is_empty()) {
         (true, true) => format!("{}.\n", paint(GOOD, "No problem found")),
@@ -229,13 +229,5 @@ fn summary(report: &Report, entries: &[Entry<'_>]) -> String {
         ),
         (false, true) => format!("{counts}.\n"),
         (false, false) => format!("{counts}; {gaps}.\n"),
-    }
-}
-
-/// A number with its noun: "1 error", "2 errors".
-fn count(number: usize, noun: &str) -> String {
-    match number {
-        1 => format!("1 {noun}"),
-        _ => format!("{number} {noun}s"),
     }
 }

@@ -11,6 +11,7 @@ use super::signature::{self, Signature};
 use super::volume::VolumeArgs;
 use crate::root::Root;
 use crate::terminal::exit::CouldNotLook;
+use crate::terminal::interrupts;
 use crate::terminal::output::{self, Output};
 
 #[derive(Debug, clap::Args)]
@@ -40,12 +41,11 @@ pub(super) async fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
 
     // The driver has a process group of its own, which Ctrl-C does not reach. Dropping the call
     // kills it.
-    let interrupted = nodeplug_wire::signals::termination()?;
-    let call = driver.call(&args.call, &arguments);
-    let Some(reply) = interrupted.run_until_cancelled(call).await else {
-        bail!("interrupted");
+    let interrupt = interrupts::listen()?;
+    let reply = tokio::select! {
+        reply = driver.call(&args.call, &arguments) => reply?,
+        () = interrupt => bail!("interrupted"),
     };
-    let reply = reply?;
 
     if reply.noise().is_some() {
         output::warn(

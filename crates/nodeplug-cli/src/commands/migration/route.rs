@@ -35,12 +35,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME", required_unless_present = "claim")]
     pv: Option<String>,
     /// The claim, in place of its PersistentVolume
-    #[arg(
-        long,
-        alias = "pvc",
-        value_name = "NAMESPACE/NAME",
-        conflicts_with = "pv"
-    )]
+    #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with = "pv")]
     claim: Option<NamespacedName>,
     #[command(flatten)]
     output: Output,

@@ -2,11 +2,10 @@
 
 use std::process::ExitCode;
 
-use nodeplug_kube::pods::Volumes;
 use nodeplug_wire::text::printable;
 
 use super::host::Host;
-use crate::control::pods::Unmounted;
+use crate::control::pods::{Unmounted, Volumes};
 use crate::control::routes;
 use crate::flags::NamespacedName;
 use crate::terminal::output::{self, BAD, GOOD, Output, QUIET, paint, paragraph, table};
@@ -17,14 +16,14 @@ pub(super) async fn mount(
     output: Output,
 ) -> anyhow::Result<ExitCode> {
     let volumes: Volumes = host.ask_for_pod(routes::MOUNT_POD, pod, None).await?;
-    for volume in volumes.mounted() {
-        for warning in volume.warnings() {
-            output::warn(&format!("{}: {warning}", printable(volume.name())));
+    for volume in &volumes.mounted {
+        for warning in &volume.warnings {
+            output::warn(&format!("{}: {warning}", printable(&volume.name)));
         }
     }
     output.print(&volumes, describe)?;
 
-    if volumes.failed().is_empty() {
+    if volumes.failed.is_empty() {
         Ok(ExitCode::SUCCESS)
     } else {
         Ok(ExitCode::FAILURE)
@@ -36,19 +35,19 @@ fn describe(volumes: &Volumes) -> String {
         [printable(name), state, printable(driver), printable(path)]
     };
     let mut rows = Vec::new();
-    for volume in volumes.mounted() {
-        let path = volume.path().to_string_lossy();
+    for volume in &volumes.mounted {
+        let path = volume.path.to_string_lossy();
         rows.push(row(
-            volume.name(),
+            &volume.name,
             paint(GOOD, "mounted"),
-            volume.driver(),
+            &volume.driver,
             &path,
         ));
     }
-    for volume in volumes.failed() {
-        rows.push(row(volume.name(), paint(BAD, "failed"), "-", "-"));
+    for volume in &volumes.failed {
+        rows.push(row(&volume.name, paint(BAD, "failed"), "-", "-"));
     }
-    for name in volumes.others() {
+    for name in &volumes.others {
         rows.push(row(name, paint(QUIET, "yours"), "-", "no plugin serves it"));
     }
     if rows.is_empty() {
@@ -56,15 +55,15 @@ fn describe(volumes: &Volumes) -> String {
     }
 
     let mut text = table(["VOLUME", "STATE", "DRIVER", "PATH"], rows);
-    for volume in volumes.failed() {
-        let advice = if volume.error().should_retry() {
+    for volume in &volumes.failed {
+        let advice = if volume.retry {
             "Asking again may help."
         } else {
             "Asking again will not help until that is changed."
         };
-        let label = paint(BAD, &format!("{}: ", printable(volume.name())));
+        let label = paint(BAD, &format!("{}: ", printable(&volume.name)));
         text += "\n";
-        let error = volume.error().to_string();
+        let error = printable(&volume.error);
         text += &paragraph(
             &label,
             &format!("{}. {advice}", error.trim_end_matches('.')),

@@ -4,12 +4,12 @@ use std::sync::OnceLock;
 
 use axum::Json;
 use axum::extract::State;
-use nodeplug_kube::pods::{Error, Pods, Volumes};
+use nodeplug_kube::pods::{self, Error, Pods};
 use nodeplug_wire::text::printable;
 
 use super::refusal::Refusal;
 use super::retry::repeat_while;
-use crate::control::pods::{Request, Unmounted};
+use crate::control::pods::{Request, Unmounted, Volumes};
 use crate::daemon::agent::Agent;
 
 pub(super) async fn mount(
@@ -29,14 +29,14 @@ pub(super) async fn mount(
         }
         pods.mount_volumes(&pod).await.map(Some)
     };
-    let can_pass = |result: &Result<Option<Volumes>, Error>| match result.clone() {
+    let can_pass = |result: &Result<Option<pods::Volumes>, Error>| match result.clone() {
         Ok(None) => false,
         Ok(Some(volumes)) => volumes.complete().is_err_and(|error| error.should_retry()),
         Err(error) => error.should_retry(),
     };
 
     match repeat_while(request.wait, mount, can_pass).await? {
-        Some(volumes) => Ok(Json(volumes)),
+        Some(volumes) => Ok(Json(Volumes::of(&volumes))),
         None => Err(Refusal(
             "the mount was given up, since the pod has been unmounted".into(),
         )),

@@ -7,8 +7,9 @@ mod request;
 use std::path::Path;
 use std::time::Duration;
 
-use nodeplug_wire::Listener;
+use anyhow::ensure;
 use nodeplug_wire::text::with_causes;
+use nodeplug_wire::{Listener, disk, is_listening};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -23,6 +24,17 @@ pub(super) async fn bind(socket: &Path) -> anyhow::Result<Listener> {
     if let Some(dir) = socket.parent() {
         crate::root::make_dir(dir).await?;
     }
+    let owned = socket.to_owned();
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "it runs on a thread for the disk"
+    )]
+    let is_taken = disk::run(socket, move || is_listening(&owned)).await?;
+    ensure!(
+        !is_taken,
+        "another process serves {}; stop it, or give --serve-volumes another socket",
+        socket.display()
+    );
     Ok(Listener::bind_async(socket).await?)
 }
 

@@ -21,12 +21,15 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
             "driver" => settings.driver = value,
             "size" => settings.size = Some(flags::size(&value).map_err(invalid)?),
             "fs-type" => settings.fs_type = value,
-            "mount-flag" | "mount-flags" => {
+            "mount-flags" => {
                 settings
                     .mount_flags
                     .extend(value.split(',').map(String::from));
             }
-            "access-mode" => settings.access_mode = value.parse().map_err(invalid)?,
+            "access-mode" => match value.parse() {
+                Ok(mode) => settings.access_mode = mode,
+                Err(error) => return Err(invalid(&error.to_string())),
+            },
             "secrets-file" => settings.secrets_file = Some(value.into()),
             "handle" => settings.handle = Some(value),
             _ if let Some(key) = key.strip_prefix("parameter.") => {

@@ -160,8 +160,8 @@ async fn mount(State(agent): State<Agent>, body: Bytes) -> Answer {
 
 async fn unmount(State(agent): State<Agent>, body: Bytes) -> Answer {
     let Request { name, id, .. } = Request::parse(&body)?;
-    // A driver's failure is none here. Docker would keep the volume as in use, and Podman its
-    // container.
+    // This fails only if the user was not counted out, and never for the driver's failure. After
+    // an error Docker would keep the volume as in use, and Podman its container.
     match agent
         .node
         .volumes()

@@ -101,3 +101,23 @@ fn a_check_in_a_test_ends_the_plugins_daemon_and_no_other_child() {
     let line = fs::read(format!("/proc/{}/cmdline", daemon.trim())).unwrap_or_default();
     assert_eq!(line, b"");
 }
+
+#[test]
+fn a_reader_that_leaves_changes_neither_the_status_nor_the_report() {
+    let root = Root::new();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = root.command("check --only sigterm --strict --junit");
+    command.arg(root.path("check.xml")).stdout(writer);
+    command.args([
+        "--",
+        &example("defective-plugin"),
+        "{root}",
+        "leaves-socket",
+    ]);
+
+    assert_eq!(command.status().unwrap().code(), Some(1));
+
+    let report = fs::read_to_string(root.path("check.xml")).unwrap();
+    assert!(report.contains("<failure"), "{report}");
+}

@@ -241,13 +241,13 @@ fn a_preference_for_an_unknown_device_is_warned_by_preference() {
 
 #[test]
 fn a_claim_with_no_answer_or_with_an_error_fails_claims() {
-    assert_caught_with("--only claims --claim shop/good/1", "dra", &[]);
+    assert_caught_with("--only claims --claim shop/good:1", "dra", &[]);
     assert_caught_with(
-        "--only claims --claim shop/forgotten/1",
+        "--only claims --claim shop/forgotten:1",
         "dra",
         &["fail claims"],
     );
-    assert_caught_with("--only claims --claim shop/bad/1", "dra", &["fail claims"]);
+    assert_caught_with("--only claims --claim shop/bad:1", "dra", &["fail claims"]);
 }
 
 #[test]

@@ -222,3 +222,14 @@ fn a_part_of_podmans_own_option_that_would_have_no_effect_is_refused() {
     assert!(create("size=1G,ro").unwrap_err().contains("mount-flags"));
     create("timeout=150").unwrap();
 }
+
+#[test]
+fn a_second_host_does_not_take_the_socket() {
+    let node = serving();
+    let socket = node.root.path("engines.sock");
+
+    let second = Root::new().run(&format!("run --serve-volumes {}", socket.display()));
+
+    second.fails(1, "another process serves");
+    node.call("Get", &json!({"Name": "data"})).unwrap();
+}

@@ -9,7 +9,7 @@ use nodeplug_wire::proto::dra::v1beta1;
 use nodeplug_wire::text::with_causes;
 
 use crate::check::kubelet::Plugin;
-use crate::check::report::{Definition, Observation};
+use crate::check::observation::{Definition, Observation};
 
 pub(super) const CLAIMS: Definition = Definition {
     name: "claims",

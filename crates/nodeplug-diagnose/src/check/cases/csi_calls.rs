@@ -14,7 +14,7 @@ use nodeplug_wire::proto::csi_volumes::{
 use nodeplug_wire::text::with_causes;
 
 use crate::check::kubelet::Plugin;
-use crate::check::report::{Definition, Observation};
+use crate::check::observation::{Definition, Observation};
 
 pub(super) const NODE_CALLS: Definition = Definition {
     name: "node-calls",

@@ -9,7 +9,7 @@ use nodeplug_wire::proto::device::{ContainerAllocateResponse, DevicePluginOption
 use nodeplug_wire::text::with_causes;
 
 use crate::check::kubelet::Plugin;
-use crate::check::report::{Definition, Observation};
+use crate::check::observation::{Definition, Observation};
 
 const NO_DEVICE: &str = "it has no healthy device to ask for";
 /// A plugin may weigh every subset of what it is offered.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::check::harness::{Harness, OutOfReach};
 use crate::check::kubelet::Identity;
-use crate::check::report::{Definition, Observation, Report, Verdict};
+use crate::check::observation::{Definition, Observation};
+use crate::check::report::{Report, Verdict};
 use crate::error::Step;
 
 /// What a case has seen of each plugin.

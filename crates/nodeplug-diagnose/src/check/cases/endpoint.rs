@@ -9,7 +9,7 @@ use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use nodeplug_wire::{MAX_SOCKET_PATH, rules};
 
 use crate::check::kubelet::Plugin;
-use crate::check::report::{Definition, Observation};
+use crate::check::observation::{Definition, Observation};
 use crate::handshake::{CallFailure, CallFailureKind};
 
 /// How long to watch a stream after its first list. A plugin that returns from `ListAndWatch`

@@ -19,7 +19,8 @@ pub use volumes::Volumes;
 
 use super::harness::Harness;
 use super::kubelet::{Identity, Mechanism, Plugin};
-use super::report::{Definition, Observation, Report, Verdict};
+use super::observation::{Definition, Observation};
+use super::report::{Report, Verdict};
 use crate::error::Step;
 
 pub(super) const ALL: &[Definition] = &[

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::disturbance::{Observations, Stop, for_each};
 use crate::check::harness::{Harness, OPTIONAL_WAIT, Plugins, check_ended};
 use crate::check::kubelet::{Identity, Mechanism, Plugin};
-use crate::check::report::{Definition, Observation};
+use crate::check::observation::{Definition, Observation};
 
 /// Some plugins name their socket by the second in which they start. No real update is so quick
 /// that two instances get the same name.

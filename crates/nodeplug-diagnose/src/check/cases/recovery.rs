@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::disturbance::{Observations, Stop, for_each, of_registration};
 use crate::check::harness::{Harness, OPTIONAL_WAIT};
 use crate::check::kubelet::{Identity, Mechanism};
-use crate::check::report::{Definition, Observation, Verdict};
+use crate::check::observation::{Definition, Observation};
+use crate::check::report::Verdict;
 
 /// Many plugins that call `Register` look at their socket only every few seconds.
 const SOCKET_POLL_WAIT: Duration = Duration::from_secs(10);

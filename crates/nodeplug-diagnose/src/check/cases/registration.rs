@@ -8,7 +8,8 @@ use tokio::time::Instant;
 
 use crate::check::harness::Harness;
 use crate::check::kubelet::{Mechanism, Plugin};
-use crate::check::report::{Definition, Observation, Report};
+use crate::check::observation::{Definition, Observation};
+use crate::check::report::Report;
 use crate::handshake::{self, CallFailureKind, Caller};
 
 pub(super) const REGISTERS: Definition = Definition {

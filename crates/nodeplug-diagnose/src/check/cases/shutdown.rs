@@ -3,8 +3,8 @@
 use super::disturbance::{Observations, Stop};
 use crate::check::harness::Harness;
 use crate::check::kubelet::Mechanism;
+use crate::check::observation::{Definition, Observation};
 use crate::check::process::EXIT_DEADLINE;
-use crate::check::report::{Definition, Observation};
 
 pub(super) const SIGTERM: Definition = Definition {
     name: "sigterm",

@@ -1,8 +1,9 @@
 //! Keeps the end of what a plugin writes.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use nodeplug_wire::lock;
 use nodeplug_wire::text::printable;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -30,7 +31,7 @@ impl OutputTail {
 
     /// The last lines so far, safe to print.
     pub(super) fn last_lines(&self) -> Vec<String> {
-        let tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        let tail = lock(&self.tail);
         tail.last_lines()
     }
 }
@@ -38,7 +39,7 @@ impl OutputTail {
 async fn read_to_end(mut pipe: pipe::Receiver, tail: Arc<Mutex<Tail>>) {
     let mut chunk = vec![0; KEPT_BYTES];
     while let Ok(count @ 1..) = pipe.read(&mut chunk).await {
-        let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tail = lock(&tail);
         tail.push(&chunk[..count]);
     }
 }

@@ -53,7 +53,7 @@ pub(super) fn check_limit(
     let unbound = pod
         .volumes
         .iter()
-        .filter(|volume| volume.backend.is_none())
+        .filter(|volume| volume.backend.is_none() && volume.is_to_be_made_by(driver))
         .count();
     let added = own
         .filter(|volume| !of_others.contains(volume.name.as_str()))

@@ -87,7 +87,7 @@ pub(crate) fn check(scene: &Scene<'_>, waiting: &[PodFacts], report: &mut Report
 
     for question in questions(scene) {
         if is_optional(scene, &question) {
-            let mut part = Report::default();
+            let mut part = Report::empty();
             question.ask(scene, &mut part);
             part.lower_to_warnings();
             report.merge(part);
@@ -102,7 +102,7 @@ pub(crate) fn check(scene: &Scene<'_>, waiting: &[PodFacts], report: &mut Report
     }
 
     for facts in waiting {
-        let mut part = Report::default();
+        let mut part = Report::empty();
         pod::check_waiting(scene, facts, &mut part);
         report.take_faults(&format!("pod {}", facts.pod.metadata.full_name()), part);
     }

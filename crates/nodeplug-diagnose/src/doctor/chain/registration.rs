@@ -14,7 +14,7 @@ pub(super) const LINK: &str = "registration";
 /// A registrar waits for its driver at each start. After this many seconds, that is a fault.
 const DRIVER_LISTENS_WITHIN: i64 = 10;
 
-/// Finds a plugin that the kubelet has refused. Call it only for one that is not registered.
+/// Finds a plugin that the kubelet has refused.
 pub(super) fn check_not_refused(driver: &DriverPod<'_, '_>) -> Outcome {
     let Some(Verdict::Refused(words)) = driver.workload.log().and_then(Log::verdict) else {
         return Ok(());

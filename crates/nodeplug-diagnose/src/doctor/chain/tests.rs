@@ -118,7 +118,7 @@ impl Cluster {
         edit(&mut node);
 
         let now: Timestamp = NOW.parse().unwrap();
-        let mut report = Report::default();
+        let mut report = Report::empty();
         super::node::check(
             &Scene::new(&installed, &node, now, []),
             &self.waiting,

@@ -74,7 +74,7 @@ mod tests {
         let plugins: Vec<_> = plugin_names.iter().map(working).collect();
         let node = serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap();
 
-        let mut report = Report::default();
+        let mut report = Report::empty();
         check(&plugins, &Activity::default(), &node, &mut report);
         report.summary()
     }

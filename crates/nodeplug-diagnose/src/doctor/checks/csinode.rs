@@ -166,7 +166,7 @@ mod tests {
     fn check(driver: Plugin, listed: &[&str]) -> Report {
         let mut node = Node::default();
         node.metadata.labels.insert("zone".into(), "east".into());
-        let mut report = Report::default();
+        let mut report = Report::empty();
         check_drivers(&[driver], &node, Some(&csinode_with(listed)), &mut report);
         report
     }
@@ -202,7 +202,7 @@ mod tests {
         let fix_beside = |key: &str| {
             let mut csinode = csinode_with(&["other"]);
             csinode.spec.drivers[0].topology_keys = Some(vec![key.into()]);
-            let mut report = Report::default();
+            let mut report = Report::empty();
             check_drivers(
                 &[driver(|info| set_zone(info, "west"))],
                 &node,
@@ -239,7 +239,7 @@ mod tests {
         let csinode = csinode_with(&["d", "gone"]);
         let node = Node::default();
 
-        let mut report = Report::default();
+        let mut report = Report::empty();
         check_orphans(&[driver(|_| {})], &node, Some(&csinode), &mut report);
         assert_eq!(report.summary(), ["orphaned-csinode-entry gone"]);
     }

@@ -49,7 +49,7 @@ mod tests {
             plugin("CSIPlugin", "b"),
         ];
 
-        let mut report = Report::default();
+        let mut report = Report::empty();
         check(&plugins, &mut report);
         assert_eq!(report.summary(), ["duplicate-name b"]);
     }

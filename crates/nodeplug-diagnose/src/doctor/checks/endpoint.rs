@@ -109,7 +109,7 @@ fn report_failure(
 ) {
     let subject = socket.display();
     match failure.kind {
-        CallFailureKind::Inaccessible => report.skip(subject, failure),
+        CallFailureKind::Inaccessible => report.miss_sockets(subject, failure),
         CallFailureKind::TimedOut => report.error("plugin-hangs", subject, failure, RESTART_PLUGIN),
         CallFailureKind::BadAnswer if info.r#type == CSI_PLUGIN => {
             report.error("invalid-node-info", subject, failure, RESTART_PLUGIN);

@@ -31,7 +31,7 @@ enum Verdict {
     Unconfirmed(String),
 }
 
-/// Sorts the plugins that no other check has found fault with. Run it last.
+/// Sorts the plugins that no other check has found fault with. It follows the checks of plugins.
 pub(crate) fn check(
     plugins: &[Plugin],
     activity: &Activity,

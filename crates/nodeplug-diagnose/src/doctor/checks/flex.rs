@@ -46,7 +46,7 @@ pub(crate) async fn check(node: &Node, run_init: bool, report: &mut Report) -> V
     };
     let (subject, listed) = (node.volume_plugins.clone(), dir.clone());
     let listing = disk::run(&dir, move || {
-        let mut gaps = Report::default();
+        let mut gaps = Report::empty();
         (driver_names(&subject, listed, &mut gaps), gaps)
     });
     let names = match listing.await {

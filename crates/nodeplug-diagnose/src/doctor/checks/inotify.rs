@@ -18,7 +18,7 @@ const LOWEST_ADVISED_LIMIT: usize = 1024;
 
 /// This blocks while it counts.
 pub(crate) fn check(node: &Node) -> Report {
-    let mut report = Report::default();
+    let mut report = Report::empty();
 
     let our_uid = rustix::process::geteuid();
     let kubelet_uid = node.kubelet_process().and_then(Process::uid);
@@ -73,7 +73,7 @@ mod tests {
     use super::*;
 
     fn severity(used: usize, limit: usize) -> Option<Severity> {
-        let mut report = Report::default();
+        let mut report = Report::empty();
         compare("watches", used, Some(limit), &mut report);
         Some(report.findings().first()?.severity())
     }
@@ -88,7 +88,7 @@ mod tests {
 
     #[test]
     fn a_limit_that_cannot_be_read_is_skipped() {
-        let mut report = Report::default();
+        let mut report = Report::empty();
         compare("watches", 1, None, &mut report);
         assert_eq!(report.skipped()[0].subject(), "fs.inotify.max_user_watches");
     }

@@ -94,7 +94,7 @@ mod tests {
     fn messages(nodes: &[NodeFacts], already_reported: &[&str]) -> Vec<String> {
         let counts = DriverCounts::of(nodes);
         let already_reported = already_reported.iter().copied().collect();
-        let mut report = Report::default();
+        let mut report = Report::empty();
         check(&nodes[0], &counts, &already_reported, &mut report);
 
         let findings = report.findings().iter();

@@ -75,7 +75,7 @@ fn check_name_and_version(socket: &Path, info: &PluginInfo, report: &mut Report)
 /// Reports a socket that has answered `GetInfo`, but not with the kubelet's `:authority`.
 fn report_no_answer_to_kubelet(socket: &Path, failure: &CallFailure, report: &mut Report) {
     match failure.kind {
-        CallFailureKind::Inaccessible => report.skip(socket.display(), failure),
+        CallFailureKind::Inaccessible => report.miss_sockets(socket.display(), failure),
         // The plugin has died or stalled since the first call.
         CallFailureKind::Absent | CallFailureKind::TimedOut => {
             report_no_answer(socket, failure, report)

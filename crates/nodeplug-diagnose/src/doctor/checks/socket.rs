@@ -61,7 +61,7 @@ mod tests {
             kind: CallFailureKind::Inaccessible,
             message: "forbidden".into(),
         };
-        let mut report = Report::default();
+        let mut report = Report::empty();
         report_no_answer(Path::new("/a"), &failure, &mut report);
 
         assert!(report.findings().is_empty());
@@ -70,7 +70,7 @@ mod tests {
 
     #[test]
     fn a_path_may_have_107_bytes_and_no_more() {
-        let mut report = Report::default();
+        let mut report = Report::empty();
         check_path_length(Path::new(&"a".repeat(107)), &mut report);
         assert!(report.is_clean());
 

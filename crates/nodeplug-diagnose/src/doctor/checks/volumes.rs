@@ -173,7 +173,7 @@ mod tests {
         let uses = [used("a", Source::InTree(EBS))];
         let csinode = csinode_with(drivers);
 
-        let mut report = Report::default();
+        let mut report = Report::empty();
         check_migrated("n", Some(&csinode), &uses, &controller, &mut report);
         report.summary()
     }
@@ -197,7 +197,7 @@ mod tests {
         let found = |stage, volume: &str| {
             let node = json!({"metadata": {"name": "n"}, "status": {"volumesInUse": [volume]}});
             let controller = Controller::of_release(34).with(EBS, stage);
-            let mut report = Report::default();
+            let mut report = Report::empty();
             check_drained(
                 &serde_json::from_value(node).unwrap(),
                 None,
@@ -229,7 +229,7 @@ mod tests {
             csi("c", "here"),
         ];
 
-        let mut report = Report::default();
+        let mut report = Report::empty();
         let missing = check_csi("n", Some(&csinode_with(&["here"])), &uses, &mut report);
 
         assert_eq!(missing, BTreeSet::from(["d"]));

@@ -75,16 +75,16 @@ mod tests {
 
     #[test]
     fn a_pod_is_stuck_after_a_minute() {
-        assert_eq!(check_pod("11:59:30", Report::default()), [""; 0]);
+        assert_eq!(check_pod("11:59:30", Report::empty()), [""; 0]);
         assert_eq!(
-            check_pod("11:58:00", Report::default()),
+            check_pod("11:58:00", Report::empty()),
             ["pod-stuck shop/web"]
         );
     }
 
     #[test]
     fn a_pod_on_a_node_with_a_known_cause_is_not_reported_again() {
-        let mut report = Report::default();
+        let mut report = Report::empty();
         report.add(Finding::error("driver-crashes", "d", "", "").on_nodes(["n"]));
 
         assert_eq!(check_pod("11:58:00", report), ["driver-crashes d"]);

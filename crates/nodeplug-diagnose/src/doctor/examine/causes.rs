@@ -320,7 +320,7 @@ impl<'a> Inquiry<'a> {
 }
 
 fn fault(question: &Question, scene: &Scene<'_>) -> Option<Finding> {
-    let mut report = Report::default();
+    let mut report = Report::empty();
     question.ask(scene, &mut report);
     report.take_first_error()
 }

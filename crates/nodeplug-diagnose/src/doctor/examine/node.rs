@@ -28,7 +28,7 @@ pub(crate) async fn run(node: Node, access: &Access, run_flex_init: bool) -> Rep
     let mut report = Report::of_node(&node.root, &node.root_on_host, node.name.as_deref());
     let node = Arc::new(node);
 
-    let mut flex_report = Report::default();
+    let mut flex_report = Report::empty();
     let (mut plugins, flex_drivers, activity, inotify_report, read) = tokio::join!(
         sockets::run(&node, &mut report),
         flex::check(&node, run_flex_init, &mut flex_report),
@@ -64,7 +64,7 @@ async fn check_inotify(node: Arc<Node>) -> Report {
         return report;
     }
 
-    let mut report = Report::default();
+    let mut report = Report::empty();
     report.skip(inotify::SUBJECT, "counting took too long");
     report
 }
@@ -82,7 +82,9 @@ async fn read_cluster(
             None,
         ));
     }
-    match timeout(DEADLINE, cluster::read_for(node, access)).await {
+    // The requests end first, so that one slow answer does not take the others with it.
+    let requests_end = tokio::time::Instant::now() + DEADLINE - Duration::from_millis(100);
+    match timeout(DEADLINE, cluster::read_for(node, access, requests_end)).await {
         Ok(Ok((objects, volumes))) => Ok((objects, Some(volumes))),
         Ok(Err(error)) => Err(with_causes(&error)),
         Err(_) => Err(format!("the API server gave no answer within {DEADLINE:?}")),

@@ -119,7 +119,7 @@ async fn read_pod(reader: &Reader<'_>, namespace: &str, name: &str) -> Result<Fa
         });
     };
 
-    let mut left_out = Report::default();
+    let mut left_out = Report::empty();
     let (mut pod, node) = match pod.node().map(String::from) {
         Some(node) => tokio::join!(
             PodFacts::read(reader, &installed, pod),

@@ -33,13 +33,23 @@ pub(super) struct Plugins {
 }
 
 /// What the calls to one socket have shown.
-#[derive(Default)]
 struct Probed {
     report: Report,
     /// Whether its path hangs, so that it is not known what is there.
     hangs: bool,
     plugin: Option<Plugin>,
     unwatched: Option<UnwatchedSocket>,
+}
+
+impl Default for Probed {
+    fn default() -> Self {
+        Self {
+            report: Report::empty(),
+            hangs: false,
+            plugin: None,
+            unwatched: None,
+        }
+    }
 }
 
 pub(super) async fn run(node: &Arc<Node>, report: &mut Report) -> Plugins {

@@ -33,6 +33,8 @@ const MAX_REPORT_BYTES: i64 = 8 << 20;
 pub(crate) struct Visit {
     pub(crate) image: String,
     pub(crate) namespace: String,
+    /// What takes kubectl to the same cluster.
+    pub(crate) kubectl_flags: String,
 }
 
 /// Our pod, from before it is created until it is known to be gone.
@@ -80,19 +82,18 @@ impl Visit {
         };
         let left_behind = pod.delete().await.err();
 
-        let command = format!(
-            "kubectl delete -n {} pod/{}",
-            quote(&self.namespace),
-            pod.name
-        );
+        let delete = format!("delete -n {} pod/{}", quote(&self.namespace), pod.name);
         match (&outcome, left_behind) {
             (None, None) => return Err(Step::Interrupted),
-            (None, Some(reason)) => return Err(Step::PodLeftBehind { reason, command }),
+            (None, Some(reason)) => {
+                let command = format!("kubectl{} {delete}", self.kubectl_flags);
+                return Err(Step::PodLeftBehind { reason, command });
+            }
             (Some(_), Some(reason)) => {
                 let message = format!("the pod that ran the checks could not be deleted: {reason}");
                 report.add(
                     Finding::warning("pod-left-behind", &pod.name, message, "Delete it:")
-                        .with_command(command),
+                        .with_command(format!("kubectl {delete}")),
                 );
             }
             (Some(_), None) => {}

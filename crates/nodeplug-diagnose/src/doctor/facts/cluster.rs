@@ -1,4 +1,4 @@
-//! What the API server says of the node that we run on.
+//! What the API server says of one node.
 
 use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
 use nodeplug_kube::cluster::{self, minor_release};
@@ -7,6 +7,7 @@ use nodeplug_kube::survey::{self, VolumeUse};
 use nodeplug_wire::text::with_causes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::access::Access;
 use super::node::Node;
@@ -53,16 +54,18 @@ pub(crate) enum ReadError {
     Request(#[from] Unread),
 }
 
-/// Tries each of the credentials that there are. Reading the volumes takes more rights than the
-/// rest, and the other checks can do without them.
+/// For the node that we run on. It tries each of the credentials that there are. Reading the volumes
+/// takes more rights and more time than the rest, and the other checks can do without them.
 pub(crate) async fn read_for(
     node: &Node,
     access: &Access,
+    deadline: Instant,
 ) -> Result<(NodeObjects, Read<NodeVolumes>), ReadError> {
     let mut first_error = None;
     for credentials in access.credentials_on(node) {
         let read = async {
             let reader = Reader::new(access.connect_with(credentials).await?, &access.progress);
+            let reader = reader.within(deadline.saturating_duration_since(Instant::now()));
             read_with(&reader, node.name.as_deref().ok_or(ReadError::NoNodeName)?).await
         };
         match (read.await, &first_error) {

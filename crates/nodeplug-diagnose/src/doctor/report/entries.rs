@@ -69,7 +69,8 @@ impl Healthy {
         &self.name
     }
 
-    /// Its socket, or a Flexvolume driver's directory, as the node sees it.
+    /// Its socket, or a Flexvolume driver's directory, as the node sees it. From afar it is a CSI
+    /// driver's endpoint, and empty for any other plugin.
     pub fn path(&self) -> &str {
         &self.path
     }

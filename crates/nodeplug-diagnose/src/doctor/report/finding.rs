@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use nodeplug_wire::text::printable;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// Bounds on what one finding quotes, so that a plugin's log cannot bury the report.
 const MAX_QUOTED_LINES: usize = 8;
@@ -19,7 +19,7 @@ const MAX_QUOTED_CHARS: usize = 400;
 ///     finding.severity() == Severity::Error
 /// }
 /// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Severity {

@@ -12,7 +12,7 @@ impl Report {
         Self {
             pod: pod.map(escaped),
             node: node.map(escaped),
-            ..Self::default()
+            ..Self::empty()
         }
     }
 

@@ -20,6 +20,8 @@ pub(crate) struct NodeReport {
     unconfirmed: Vec<Plugin>,
     findings: Vec<NodeFinding>,
     skipped: Vec<Skipped>,
+    #[serde(default)]
+    missed_sockets: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -35,7 +37,7 @@ struct Plugin {
 #[derive(Debug, Deserialize)]
 struct NodeFinding {
     code: String,
-    severity: Severity,
+    severity: String,
     subject: String,
     message: String,
     fix: String,
@@ -82,8 +84,13 @@ impl NodeFinding {
     fn escape(self) -> Finding {
         let command = self.command.filter(|command| self.fix.ends_with(command));
         let advice = &self.fix[..self.fix.len() - command.as_ref().map_or(0, String::len)];
+        // A newer image may have a severity that we do not know.
+        let severity = match self.severity.as_str() {
+            "error" => Severity::Error,
+            _ => Severity::Warning,
+        };
         let mut finding = Finding::new(
-            self.severity,
+            severity,
             escaped(self.code),
             self.subject,
             self.message,
@@ -102,6 +109,7 @@ impl NodeFinding {
 impl Report {
     pub(crate) fn merge_from_node(&mut self, mut other: NodeReport) {
         self.root = Some(escaped(other.root.display()));
+        self.missed_sockets |= other.missed_sockets;
         if self.pod.is_some() {
             other.keep_only(&self.plugin_names());
         }

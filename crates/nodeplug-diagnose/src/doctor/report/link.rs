@@ -21,7 +21,7 @@ pub struct Link {
     pub(super) text: String,
 }
 
-/// How a [`Link`] stands. That has an example.
+/// How a [`Link`] stands. See [`Link`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

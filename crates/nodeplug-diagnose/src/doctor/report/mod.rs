@@ -32,7 +32,7 @@ pub(crate) const UNKNOWN_TYPE: &str = "unknown";
 ///     report.findings().is_empty() && report.skipped().is_empty() && report.unconfirmed().is_empty()
 /// }
 /// ```
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Report {
     root: Option<String>,
     #[serde(rename = "rootOnHost", skip_serializing_if = "Option::is_none")]
@@ -48,7 +48,7 @@ pub struct Report {
     unconfirmed: Vec<Unconfirmed>,
     findings: Vec<Finding>,
     skipped: Vec<Skipped>,
-    #[serde(skip)]
+    #[serde(rename = "missedSockets", skip_serializing_if = "std::ops::Not::not")]
     missed_sockets: bool,
     #[serde(skip)]
     is_left_open: bool,
@@ -108,11 +108,11 @@ impl Report {
 
     /// Whether sockets went unexamined, for lack of permission or of time. A report with no
     /// findings then does not show that the plugins are well.
-    pub fn missed_sockets(&self) -> bool {
+    pub(super) fn missed_sockets(&self) -> bool {
         self.missed_sockets
     }
 
-    /// Whether something that the answer depends on went unseen: [sockets](Self::missed_sockets),
+    /// Whether something that the answer depends on went unseen: sockets,
     /// an object that may not be read, or a step that is still under way.
     pub fn is_inconclusive(&self) -> bool {
         self.missed_sockets || self.is_left_open
@@ -121,19 +121,36 @@ impl Report {
 
 /// The methods with which checks write a report.
 impl Report {
+    pub(super) fn empty() -> Self {
+        Self {
+            root: None,
+            root_on_host: None,
+            node: None,
+            pod: None,
+            node_count: None,
+            chain: Vec::new(),
+            healthy: Vec::new(),
+            unconfirmed: Vec::new(),
+            findings: Vec::new(),
+            skipped: Vec::new(),
+            missed_sockets: false,
+            is_left_open: false,
+        }
+    }
+
     pub(super) fn of_node(root: &Path, root_on_host: &Path, name: Option<&str>) -> Self {
         Self {
             root: Some(escaped(root.display())),
             root_on_host: Some(escaped(root_on_host.display())).filter(|_| root_on_host != root),
             node: name.map(escaped),
-            ..Self::default()
+            ..Self::empty()
         }
     }
 
     pub(super) fn of_cluster(node_count: usize) -> Self {
         Self {
             node_count: Some(node_count),
-            ..Self::default()
+            ..Self::empty()
         }
     }
 
@@ -223,7 +240,7 @@ impl Report {
     pub(super) fn sort(&mut self) {
         self.findings.sort_by_cached_key(|finding| {
             let code = finding.code().to_owned();
-            (finding.severity(), code, finding.subject().to_owned())
+            (!finding.is_error(), code, finding.subject().to_owned())
         });
         self.healthy
             .sort_by_cached_key(|plugin| (plugin.plugin_type.clone(), plugin.name.clone()));
@@ -248,7 +265,7 @@ mod tests {
 
     #[test]
     fn findings_are_sorted_by_severity_then_code_then_subject() {
-        let mut report = Report::default();
+        let mut report = Report::empty();
         report.warning("a", "1", "", "");
         report.error("c", "1", "", "");
         report.error("b", "2", "", "");
@@ -259,7 +276,7 @@ mod tests {
 
     #[test]
     fn a_plugins_text_is_escaped() {
-        let mut report = Report::default();
+        let mut report = Report::empty();
         report.error("a", "\x1b[2J", "two\nlines", "");
         assert_eq!(report.findings()[0].subject(), r"\u{1b}[2J");
         assert_eq!(report.findings()[0].message(), r"two\nlines");
@@ -267,12 +284,12 @@ mod tests {
 
     #[test]
     fn missed_sockets_survive_a_merge() {
-        let mut part = Report::default();
+        let mut part = Report::empty();
         part.miss_sockets("a.sock", "forbidden");
 
-        let mut whole = Report::default();
+        let mut whole = Report::empty();
         whole.merge(part);
-        whole.merge(Report::default());
+        whole.merge(Report::empty());
         assert!(whole.missed_sockets());
     }
 }

@@ -65,7 +65,7 @@ async fn look(
             let device = text(&volume["devicePath"]).to_owned();
             Ok(Attached { device, context })
         }
-        None => Err(Error::passing(format!(
+        None => Err(Error::retryable(format!(
             "the controller has not listed {unique_name} in the Node's volumesAttached"
         ))),
     }
@@ -92,5 +92,5 @@ async fn attachment_context(
         Err(error) => format!("cannot be read: {error}"),
     };
     let name = Object::VolumeAttachment(name);
-    Err(Error::passing(format!("{name} {problem}")))
+    Err(Error::retryable(format!("{name} {problem}")))
 }

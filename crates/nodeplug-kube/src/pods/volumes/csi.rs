@@ -93,7 +93,7 @@ impl<'a> Volume<'a> {
         if let Some(plugin) = self.spec.migrated_from {
             reason += &format!(", since {plugin} is migrated to it and is never used instead");
         }
-        Err(Error::passing(reason))
+        Err(Error::retryable(reason))
     }
 
     /// A driver that is being installed anew has no CSIDriver for a moment. Its volumes must not
@@ -103,7 +103,7 @@ impl<'a> Volume<'a> {
         let known = pod.as_ref().and_then(|pod| pod.volumes.get(self.job.name));
         if self.settings.is_null() && known.is_some_and(VolumeRecord::needs_republishing) {
             let name = Object::CsiDriver(self.driver);
-            return Err(Error::passing(format!(
+            return Err(Error::retryable(format!(
                 "{name} no longer exists; create it"
             )));
         }
@@ -137,11 +137,11 @@ impl<'a> Volume<'a> {
             return Ok(());
         }
         Err(if self.settings.is_null() {
-            Error::passing(format!(
+            Error::retryable(format!(
                 "{name} does not exist, and an inline volume needs it"
             ))
         } else {
-            Error::lasting(format!(
+            Error::permanent(format!(
                 "{name} lacks {lifecycle} in its volumeLifecycleModes"
             ))
         })
@@ -268,7 +268,7 @@ impl<'a> Volume<'a> {
         let mut secrets = Map::new();
         for (key, value) in secret.data {
             let Ok(value) = String::from_utf8(value) else {
-                return Err(Error::passing(format!(
+                return Err(Error::retryable(format!(
                     "{key} of the Secret {} is not text, and CSI carries nothing else",
                     text(&reference["name"])
                 )));
@@ -310,7 +310,7 @@ impl<'a> Volume<'a> {
             };
             tokens.insert(text(&request["audience"]), token);
         }
-        let json = serde_json::to_string(&tokens).map_err(Error::lasting)?;
+        let json = serde_json::to_string(&tokens).map_err(Error::permanent)?;
         Ok(to_map([(
             format!("{KEY_PREFIX}serviceAccount.tokens"),
             json,

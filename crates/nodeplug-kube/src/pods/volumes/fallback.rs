@@ -35,13 +35,13 @@ pub(super) async fn mount_device(
     match mounting.await {
         Ok(()) => Ok(()),
         Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {
-            Err(Error::lasting(format!(
+            Err(Error::permanent(format!(
                 "the driver leaves mountdevice to us, and {device} has no {fs_type} file system. \
                  The kubelet would format it, and nodeplug never does; run mkfs yourself, or \
                  correct fsType"
             )))
         }
-        Err(error) => Err(Error::passing(format!(
+        Err(error) => Err(Error::retryable(format!(
             "the driver leaves mountdevice to us, and {device} cannot be mounted as {fs_type}: {error}"
         ))),
     }
@@ -59,7 +59,7 @@ pub(super) async fn bind(source: &Path, dir: &Path, is_read_only: bool) -> Resul
         Ok(())
     });
     binding.await.map_err(|error| {
-        Error::passing(format!(
+        Error::retryable(format!(
             "the driver leaves mount to us, and {} cannot be bind-mounted: {error}",
             source.display()
         ))
@@ -80,7 +80,7 @@ pub(super) async fn unmount(dir: &Path) -> Result<(), Error> {
     let target = dir.to_owned();
     let unmounting = on_disk(move || mount::unmount(target, UnmountFlags::NOFOLLOW));
     let result = unmounting.await;
-    result.map_err(|error| Error::passing(format!("cannot unmount {}: {error}", dir.display())))
+    result.map_err(|error| Error::retryable(format!("cannot unmount {}: {error}", dir.display())))
 }
 
 /// This has no deadline, since until the call ends nobody can tell what is mounted.

@@ -15,7 +15,7 @@ use crate::pods::shared::{Shared, Subject};
 
 pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> {
     if spec.is_block() || !items(&spec.fields["mountOptions"]).is_empty() {
-        return Err(Error::lasting(
+        return Err(Error::permanent(
             "a Flexvolume can be no block volume, and takes no mountOptions",
         ));
     }
@@ -64,7 +64,7 @@ pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> 
 async fn driver(shared: &Shared, name: &str) -> Result<Driver, Error> {
     shared.look_for(flex::PLUGIN_TYPE, name).await?;
     shared.parts.flex.get(name).await.ok_or_else(|| {
-        Error::passing(format!(
+        Error::retryable(format!(
             "the Flexvolume driver {name} is not loaded on this node; install it"
         ))
     })
@@ -89,7 +89,7 @@ async fn options_of(job: &Job<'_>, spec: &Spec) -> Result<Options, Error> {
         let secret = job.cluster()?.secret(reference, pod).await?;
         // This keeps a pod from having the driver read a Secret that is not meant for it.
         if source["driver"] != secret.kind {
-            return Err(Error::passing(format!(
+            return Err(Error::retryable(format!(
                 "the Secret {} has the type {}; make it anew with the type {}",
                 text(&reference["name"]),
                 secret.kind,
@@ -112,11 +112,11 @@ async fn wait_for_device(
     let _ = driver
         .get_volume_name(options)
         .await
-        .map_err(Error::passing)?;
+        .map_err(Error::retryable)?;
     match driver.wait_for_attach(&device, options).await {
         Ok(Outcome::Done(found)) => Ok(found),
         Ok(_) => Ok(device),
-        Err(error) => Err(Error::passing(error)),
+        Err(error) => Err(Error::retryable(error)),
     }
 }
 
@@ -132,7 +132,7 @@ async fn mount_device(
         return Ok(());
     }
     let outcome = driver.mount_device(dir, device, options).await;
-    if outcome.map_err(Error::passing)? == Outcome::NotSupported && !device.is_empty() {
+    if outcome.map_err(Error::retryable)? == Outcome::NotSupported && !device.is_empty() {
         let fs_type = text(&spec.fields["flexVolume"]["fsType"]);
         fallback::mount_device(device, dir, fs_type, spec.is_read_only).await?;
     }
@@ -159,11 +159,11 @@ async fn mount_for_pod(
     let result = match (driver.mount(dir, options).await, device_dir) {
         (Ok(Outcome::Done(())), _) => Ok(()),
         (Ok(_), Some(device_dir)) => fallback::bind(device_dir, dir, spec.is_read_only).await,
-        (Ok(_), None) => Err(Error::lasting(format!(
+        (Ok(_), None) => Err(Error::permanent(format!(
             "{} supports neither mount nor attach, so there is nothing to mount",
             driver.name()
         ))),
-        (Err(error), _) => Err(Error::passing(error)),
+        (Err(error), _) => Err(Error::retryable(error)),
     };
     if result.is_err() {
         places::remove_if_empty(dir).await;
@@ -217,13 +217,17 @@ pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<()
 }
 
 async fn finish_unmount(answer: Result<Outcome<()>, flex::Error>, dir: &Path) -> Result<(), Error> {
-    let outcome = answer.map_err(Error::passing)?;
+    let outcome = answer.map_err(Error::retryable)?;
     if outcome == Outcome::NotSupported && look(dir).await? == Content::MountPoint {
         fallback::unmount(dir).await?;
     }
+    // The next mount would take a link that is left for the volume.
+    places::remove_if_symlink(dir)
+        .await
+        .map_err(Error::of_volume)?;
     // The next step would take the device away from under it.
     if look(dir).await? == Content::MountPoint {
-        return Err(Error::passing(format!(
+        return Err(Error::retryable(format!(
             "{} is still a mount point after the driver's call; unmount it by hand",
             dir.display()
         )));

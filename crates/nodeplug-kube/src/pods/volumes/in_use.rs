@@ -98,7 +98,9 @@ async fn resync(shared: &Shared) -> Result<(), Error> {
         shared.records.edit(&uid, forget).await?;
     }
     match held.first() {
-        Some(name) => Err(Error::passing(format!("{name} stays while it is mounted"))),
+        Some(name) => Err(Error::retryable(format!(
+            "{name} stays while it is mounted"
+        ))),
         None => Ok(()),
     }
 }
@@ -118,8 +120,8 @@ async fn write(shared: &Shared, unwanted: &Names) -> Result<(), Error> {
     let path = format!("{NODES}/{}", cluster.node_name);
     for _ in 0..MAX_CONFLICTS {
         let node = cluster.requests.send(Method::GET, &path, None).await;
-        let Some(node) = node.map_err(Error::passing)? else {
-            return Err(Error::passing("the Node does not exist"));
+        let Some(node) = node.map_err(Error::retryable)? else {
+            return Err(Error::retryable("the Node does not exist"));
         };
 
         let listed = items(&node["status"]["volumesInUse"]).iter();
@@ -148,8 +150,8 @@ async fn write(shared: &Shared, unwanted: &Names) -> Result<(), Error> {
         {
             Ok(Some(_)) => return Ok(()),
             Ok(None) | Err(ApiError::Conflict) => {}
-            Err(error) => return Err(Error::passing(error)),
+            Err(error) => return Err(Error::retryable(error)),
         }
     }
-    Err(Error::passing("the Node keeps changing"))
+    Err(Error::retryable("the Node keeps changing"))
 }

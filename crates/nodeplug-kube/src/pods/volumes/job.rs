@@ -18,6 +18,8 @@ pub(super) struct Job<'a> {
     /// The volume's name in the pod.
     pub(super) name: &'a str,
     pub(super) interruption: &'a CancellationToken,
+    /// Whether a mount from before has gone, as after a reboot.
+    pub(super) is_lost: bool,
 }
 
 /// A volume that is ready.
@@ -51,11 +53,12 @@ impl Job<'_> {
         let mut volume = volume.clone();
         if let Some(known) = known.as_ref().and_then(|pod| pod.volumes.get(self.name)) {
             if !known.is_same_mount(&volume) {
-                return Err(Error::passing(
+                return Err(Error::retryable(
                     "its source has changed since it was mounted; unmount the pod first",
                 ));
             }
-            volume.ready = known.ready;
+            // What is published afresh is not ready until it has been given to the `fsGroup` again.
+            volume.ready = known.ready && !self.is_lost;
             // The driver's settings may have changed under a disk that is attached.
             volume.in_use_as = volume.in_use_as.or(known.in_use_as.clone());
         }
@@ -75,5 +78,5 @@ impl Drop for Job<'_> {
 }
 
 pub(super) fn interrupted() -> Error {
-    Error::passing("the mount was given up, since the pod is being unmounted or the node stops")
+    Error::retryable("the mount was given up, since the pod is being unmounted or the node stops")
 }

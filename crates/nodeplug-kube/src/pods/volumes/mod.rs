@@ -28,6 +28,7 @@ mod unmount;
 mod upkeep;
 
 pub(super) use mount::mount;
+pub use paths::attachment_name;
 pub use results::{FailedVolume, MountedVolume, Volumes};
 pub(super) use unmount::{uids, unmount};
 pub(super) use upkeep::look_after;

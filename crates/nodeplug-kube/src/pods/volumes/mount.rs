@@ -1,7 +1,7 @@
 //! Mounts all volumes of a pod. The caller has the pod's turn.
 
 use futures_util::future::join_all;
-use nodeplug::volume::places;
+use nodeplug::volume::places::{self, Content};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -32,15 +32,22 @@ pub(in crate::pods) async fn mount(
 
     let groups = groups_of(pod);
     let results = join_all(groups.iter().map(async |group| {
-        let job = job_for(shared, pod, group, interruption);
+        let mut job = job_for(shared, pod, group, interruption);
         match in_place(&job).await {
             Some(mounted) => Ok(Some(mounted)),
-            None => mount_group(&job, group).await,
+            None => {
+                job.is_lost = is_lost(&job).await;
+                mount_group(&job, group).await
+            }
         }
     }));
     let results = results.await;
 
-    let mut volumes = Volumes::default();
+    let mut volumes = Volumes {
+        mounted: Vec::new(),
+        failed: Vec::new(),
+        others: Vec::new(),
+    };
     for volume in items(&pod.spec()["volumes"]) {
         let mut all = groups.iter().zip(&results);
         if let Some((_, result)) = all.find(|(group, _)| group.contains(&volume)) {
@@ -99,6 +106,7 @@ fn job_for<'a>(
         pod,
         name: text(&group[0]["name"]),
         interruption,
+        is_lost: false,
     }
 }
 
@@ -118,6 +126,15 @@ async fn in_place(job: &Job<'_>) -> Option<Mounted> {
     };
     let warnings = Vec::new();
     is_mounted.then_some(Mounted { record, warnings })
+}
+
+/// For a volume that is not in place. A driver that only writes files has no mount to lose.
+async fn is_lost(job: &Job<'_>) -> bool {
+    let record = job.shared.records.get(job.pod.uid());
+    let Some(volume) = record.as_ref().and_then(|pod| pod.volumes.get(job.name)) else {
+        return false;
+    };
+    !matches!(places::look(&volume.path).await, Ok(Content::Files))
 }
 
 /// `None` if no plugin serves it.

@@ -16,9 +16,9 @@ use crate::pods::error::Error;
 pub(super) async fn check_none(call: &'static str, dir: &Path) -> Result<(), Error> {
     let owned = dir.to_owned();
     let found = disk::spawn(move || find(call, &owned)).await;
-    match found.map_err(Error::passing)? {
+    match found.map_err(Error::retryable)? {
         None => Ok(()),
-        Some(pid) => Err(Error::passing(format!(
+        Some(pid) => Err(Error::retryable(format!(
             "the driver's {call} from before the host's restart still runs, as the process {pid}; \
              wait for it, or kill it"
         ))),

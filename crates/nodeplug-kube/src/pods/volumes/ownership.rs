@@ -45,7 +45,7 @@ pub(super) async fn apply(job: &Job<'_>, dir: &Path) -> Result<Option<String>, E
     let group = match u32::try_from(group) {
         Ok(group) if group != u32::MAX => group,
         _ => {
-            return Err(Error::lasting(format!(
+            return Err(Error::permanent(format!(
                 "the fsGroup {group} is no group's ID"
             )));
         }
@@ -57,7 +57,7 @@ pub(super) async fn apply(job: &Job<'_>, dir: &Path) -> Result<Option<String>, E
     let (dir, interruption) = (dir.to_owned(), job.interruption.clone());
     let walking = disk::spawn(move || Walk::new(group, interruption).run(&dir, trusts_root));
     // A mount that hangs must not hold up its own unmount.
-    job.interruptibly(async { walking.await.map_err(Error::passing)? })
+    job.interruptibly(async { walking.await.map_err(Error::retryable)? })
         .await
 }
 

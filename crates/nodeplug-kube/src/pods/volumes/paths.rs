@@ -11,7 +11,9 @@ pub(super) const CSI_PLUGIN: &str = "kubernetes.io/csi";
 /// A name as one part of a path.
 pub(super) fn escape(name: &str) -> Result<String, Error> {
     if matches!(name, "" | "." | "..") || name.contains('\0') {
-        return Err(Error::lasting(format!("{name:?} cannot name a directory")));
+        return Err(Error::permanent(format!(
+            "{name:?} cannot name a directory"
+        )));
     }
     Ok(name.replace('/', "~"))
 }
@@ -61,7 +63,8 @@ pub(super) fn inline_handle(uid: &str, name: &str) -> String {
     format!("csi-{}", sha256(&format!("{uid}{name}")))
 }
 
-pub(super) fn attachment_name(handle: &str, driver: &str, node: &str) -> String {
+/// What the controller calls a volume's VolumeAttachment.
+pub fn attachment_name(handle: &str, driver: &str, node: &str) -> String {
     format!("csi-{}", sha256(&format!("{handle}{driver}{node}")))
 }
 

@@ -2,12 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
 use crate::pods::error::Error;
 
-/// Each volume of a pod, in one of three lists and in the pod's order. The serialised form may gain
-/// keys.
+/// Each volume of a pod, in one of three lists and in the pod's order.
 ///
 /// ```
 /// fn show(volumes: &nodeplug_kube::pods::Volumes) {
@@ -20,18 +17,16 @@ use crate::pods::error::Error;
 ///     println!("these are ours to make: {:?}", volumes.others());
 /// }
 /// ```
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use = "some volumes may have failed"]
 pub struct Volumes {
-    #[serde(rename = "volumes")]
     pub(super) mounted: Vec<MountedVolume>,
     pub(super) failed: Vec<FailedVolume>,
     pub(super) others: Vec<String>,
 }
 
 /// A volume that is ready. See [`Volumes`] for an example.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct MountedVolume {
     pub(super) name: String,
     pub(super) driver: String,
@@ -42,10 +37,9 @@ pub struct MountedVolume {
 }
 
 /// A volume that is not ready. See [`Volumes`] for an example.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FailedVolume {
     pub(super) name: String,
-    #[serde(flatten)]
     pub(super) error: Error,
 }
 

@@ -83,7 +83,7 @@ pub(super) async fn resolve(
             None => migration::inline_to_csi(plugin, volume, job.name, job.pod.namespace()),
         };
         let translated = translated.map_err(|error| {
-            Error::lasting(format!(
+            Error::permanent(format!(
                 "{plugin} is migrated, and this cannot be translated: {error}"
             ))
         })?;
@@ -124,13 +124,13 @@ async fn bound_volume(job: &Job<'_>, claim_name: &str, volume: &Value) -> Result
         None
     };
     if let Some(problem) = problem {
-        return Err(Error::passing(format!("{name} {problem}")));
+        return Err(Error::retryable(format!("{name} {problem}")));
     }
 
     let persistent_name = Object::PersistentVolume(volume_name);
     let persistent = cluster.require(persistent_name).await?;
     if persistent["spec"]["claimRef"]["uid"] != claim["metadata"]["uid"] {
-        return Err(Error::passing(format!(
+        return Err(Error::retryable(format!(
             "{persistent_name} is not bound to {name}"
         )));
     }
@@ -147,7 +147,7 @@ fn check_volume_mode(job: &Job<'_>, persistent: &Value) -> Result<(), Error> {
     for container in job.pod.containers() {
         let mut uses = items(&container[wrong_field]).iter();
         if uses.any(|one| one["name"] == job.name) {
-            return Err(Error::lasting(format!(
+            return Err(Error::permanent(format!(
                 "its volumeMode is {mode}, and the container {} has it in {wrong_field}; \
                  move it to {right_field}",
                 text(&container["name"])

@@ -1,4 +1,4 @@
-//! Unmounts all volumes of a pod, by its record alone. The caller has the pod's turn.
+//! Unmounts all volumes of a pod, with no request to the API server. The caller has the pod's turn.
 
 use std::collections::BTreeSet;
 
@@ -40,12 +40,13 @@ pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), E
     // These are left only if somebody has deleted the pod's record.
     for mount in managed_mounts(shared) {
         if mount.uid == uid {
+            // This comes first, since the volume manager may finish a failed unmount by itself.
+            let note = |record: &mut Record| record.no_longer_in_use.extend([mount.unique_name]);
+            shared.records.add_nameless(uid, note).await?;
+
             let manager = &shared.parts.volumes;
             let result = manager.unmount_for_pod(&mount.volume, &mount.owner).await;
             result.map_err(Error::of_volume)?;
-
-            let note = |record: &mut Record| record.no_longer_in_use.extend([mount.unique_name]);
-            shared.records.add_nameless(uid, note).await?;
         }
     }
     tidy(shared, uid, volumes.values()).await;
@@ -67,7 +68,7 @@ async fn unmount_one(
         } => {
             let result = shared.parts.volumes.unmount_for_pod(managed, owner).await;
             result.map_err(Error::of_volume)?;
-            check_nothing_is_left(shared, volume, managed).await?;
+            check_nothing_is_left(shared, volume).await?;
         }
         Plugin::Flex { device_dir } => {
             // Of two pods that end at once, the second has to see that the first has let go.
@@ -88,16 +89,12 @@ async fn unmount_one(
 
 /// The volume manager undoes only what it has a record of. A mount whose record is lost, or that a
 /// kubelet has made, must keep its disk attached.
-async fn check_nothing_is_left(
-    shared: &Shared,
-    volume: &VolumeRecord,
-    managed_name: &str,
-) -> Result<(), Error> {
+async fn check_nothing_is_left(shared: &Shared, volume: &VolumeRecord) -> Result<(), Error> {
     let mut dirs = vec![volume.path.clone()];
     let prefix = paths::csi_unique_name(&volume.driver, "");
     if let Some(unique_name) = &volume.in_use_as
         && let Some(handle) = unique_name.strip_prefix(&prefix)
-        && shared.parts.volumes.get(managed_name).is_none()
+        && !is_managed(shared, &volume.driver, handle)
     {
         dirs.push(paths::staging(
             &shared.settings.root,
@@ -109,7 +106,7 @@ async fn check_nothing_is_left(
     for dir in dirs {
         let content = places::look(&dir).await.map_err(Error::of_volume)?;
         if content.is_mounted() {
-            return Err(Error::passing(format!(
+            return Err(Error::retryable(format!(
                 "{} is mounted, and the node has no record of that; mount the pod's volumes \
                  again to take it over, or unmount it by hand",
                 dir.display()
@@ -117,6 +114,14 @@ async fn check_nothing_is_left(
         }
     }
     Ok(())
+}
+
+/// Whether the volume manager has this volume, for other pods or under a name.
+fn is_managed(shared: &Shared, driver: &str, handle: &str) -> bool {
+    let volumes = shared.parts.volumes.list();
+    volumes
+        .iter()
+        .any(|volume| volume.driver() == driver && volume.handle() == Some(handle))
 }
 
 /// The caller may keep its own files in the pod's directory, so only what is empty goes.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 /// Who may use a volume at once, in Kubernetes' terms. See [`Access`] for an example.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+// A volume's record has these names, so a new variant makes a new version of that format.
 #[non_exhaustive]
 pub enum AccessMode {
     /// Any number of owners on one node.
@@ -25,8 +26,14 @@ pub enum AccessMode {
     ReadWriteMany,
 }
 
+/// A text is not the name of an [`AccessMode`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("give ReadWriteOnce, ReadWriteOncePod, ReadOnlyMany or ReadWriteMany")]
+#[non_exhaustive]
+pub struct UnknownAccessMode;
+
 impl FromStr for AccessMode {
-    type Err = &'static str;
+    type Err = UnknownAccessMode;
 
     /// Takes a mode's name, or kubectl's short form of it, in any case.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -35,7 +42,7 @@ impl FromStr for AccessMode {
             "readwriteoncepod" | "rwop" => Ok(Self::ReadWriteOncePod),
             "readonlymany" | "rox" => Ok(Self::ReadOnlyMany),
             "readwritemany" | "rwx" => Ok(Self::ReadWriteMany),
-            _ => Err("give ReadWriteOnce, ReadWriteOncePod, ReadOnlyMany or ReadWriteMany"),
+            _ => Err(UnknownAccessMode),
         }
     }
 }

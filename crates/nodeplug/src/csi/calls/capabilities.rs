@@ -8,7 +8,7 @@ use nodeplug_wire::proto::csi_volumes::{
 };
 
 /// The optional calls that a driver has. See [`Client`](super::Client) for an example.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Capabilities {
     pub(crate) controller: ControllerCapabilities,
     pub(crate) node: NodeCapabilities,

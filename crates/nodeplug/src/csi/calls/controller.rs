@@ -50,7 +50,7 @@ impl NewVolume {
 }
 
 /// That a volume is attached to a node. See [`Client`] for an example.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Attachment {
     pub(crate) node_id: String,
     pub(crate) context: BTreeMap<String, String>,

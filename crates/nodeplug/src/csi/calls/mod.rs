@@ -10,7 +10,7 @@ mod secrets;
 mod stats;
 mod volume;
 
-pub use access::{Access, AccessMode};
+pub use access::{Access, AccessMode, UnknownAccessMode};
 pub use capabilities::Capabilities;
 pub use client::Client;
 pub(super) use client::Reach;

@@ -19,7 +19,7 @@ use super::volume::{Volume, known_size};
 ///
 /// The caller makes the staging directory and the parent of the target. The driver makes the
 /// target itself: a directory, or a file for a block volume.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Target {
     pub(crate) path: PathBuf,
@@ -33,7 +33,9 @@ impl Target {
     pub fn at(path: impl Into<PathBuf>) -> Self {
         Self {
             path: path.into(),
-            ..Self::default()
+            staging: None,
+            attachment: Attachment::new("", Default::default()),
+            is_read_only: false,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::report::{PluginReport, Report, Risk};
 use super::upgrade::{Break, Upgrade};
-use crate::terminal::output::{self, BAD, GOOD, WARN, paint, paragraph};
+use crate::terminal::output::{self, BAD, GOOD, WARN, counted, paint, paragraph};
 
 /// How many pods or nodes the text shows in one list. JSON has them all.
 const SHOWN: usize = 20;
@@ -55,11 +55,6 @@ pub(super) fn report(report: &Report<'_>) -> String {
 
 fn labelled(style: anstyle::Style, label: &str, text: &str) -> String {
     paragraph("", format!("{} {text}", paint(style, label)).trim_end())
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    let plural = if count == 1 { "" } else { "s" };
-    format!("{count} {noun}{plural}")
 }
 
 fn counts(plugins: &[&PluginReport<'_>]) -> String {

@@ -171,11 +171,8 @@ impl Job {
         }
 
         if self.left_out > 0 {
-            let count = self.left_out;
-            let plural = if count == 1 { "" } else { "s" };
-            output::note(&format!(
-                "left out {count} object{plural} with nothing to translate"
-            ));
+            let objects = output::counted(self.left_out, "object");
+            output::note(&format!("left out {objects} with nothing to translate"));
         }
         if for_apply.is_none() && !self.printer.is_empty() {
             output::note(&format!(

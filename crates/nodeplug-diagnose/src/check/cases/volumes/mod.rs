@@ -20,7 +20,8 @@ pub(crate) use trial::Trial;
 use super::disturbance::{Stop, restore};
 use crate::check::harness::Harness;
 use crate::check::kubelet::{Identity, Server};
-use crate::check::report::{Definition, Observation, Report};
+use crate::check::observation::{Definition, Observation};
+use crate::check::report::Report;
 use crate::error::Step;
 
 pub(super) const LIFECYCLE: Definition = Definition {

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::driver::Driver;
 use super::settings::Volumes;
-use crate::check::report::Observation;
+use crate::check::observation::Observation;
 
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 const RETRY_DEADLINE: Duration = Duration::from_secs(30);
@@ -116,7 +116,7 @@ impl Trial {
                 .needs_node();
         }
         if self.driver.can.attaches() {
-            self.attachment = Some(Attachment::default());
+            self.attachment = Some(Attachment::new("", Default::default()));
             let attach = || client.attach(&volume, &secrets);
             self.attachment = Some(self.twice("ControllerPublishVolume", attach).await?);
         }
@@ -136,9 +136,15 @@ impl Trial {
         let (client, new) = (&self.driver.client, self.settings.new_volume());
         let create = || client.create(&self.name, &new, &self.settings.secrets);
 
-        self.may_be_created = true;
-        let volume = create().await.map_err(|error| {
-            self.may_be_created = error.kind() == csi::ErrorKind::Uncertain;
+        // A refusal says nothing of an earlier try whose answer was lost.
+        let is_repeat = std::mem::replace(&mut self.may_be_created, true);
+        let result = if is_repeat {
+            until_certain(&create).await
+        } else {
+            create().await
+        };
+        let volume = result.map_err(|error| {
+            self.may_be_created = is_repeat || error.kind() == csi::ErrorKind::Uncertain;
             error.to_string()
         })?;
         self.volume = Some(volume.clone());
@@ -297,8 +303,14 @@ impl Trial {
         self.unpublish().await?;
         let (target, _) = self.publish(false).await?;
         let file = self.file_in(&target);
-        // It is not there if the write has failed.
-        let _ = disk::run(&target, move || fs::remove_file(file)).await;
+        let owned = file.clone();
+        let removed = disk::run(&target, move || fs::remove_file(owned)).await;
+        // It is not there if the write has failed, as it does on a volume that is read-only.
+        if let Err(error) = removed.flatten()
+            && look(&file).await? != Content::Missing
+        {
+            return Err(format!("cannot remove {}: {error}", file.display()));
+        }
         self.may_have_file = false;
         Ok(())
     }
@@ -382,7 +394,10 @@ impl Trial {
     }
 
     fn way_to(&self, path: &Path) -> Target {
-        let target = Target::at(path).attached(self.attachment.clone().unwrap_or_default());
+        let mut target = Target::at(path);
+        if let Some(attachment) = &self.attachment {
+            target = target.attached(attachment.clone());
+        }
         if self.driver.can.stages() {
             return target.staged_at(self.staging());
         }

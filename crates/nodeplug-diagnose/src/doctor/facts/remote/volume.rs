@@ -3,7 +3,6 @@
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume};
 use k8s_openapi::api::storage::v1::CSINode;
 use nodeplug_kube::migration::{self, Controller, InTreePlugin, RemovedPlugin, Route};
-use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -73,6 +72,25 @@ impl VolumeFacts {
         };
         facts.claim = Some(ClaimFacts::read(reader, &pod.metadata.namespace, claim).await);
         Some(facts)
+    }
+
+    /// Whether the class of its claim, which is not bound yet, has this driver make its volumes.
+    pub(crate) fn is_to_be_made_by(&self, driver: &str) -> bool {
+        let Some(ClaimFacts {
+            claim: Ok(Some(claim)),
+            classes: Ok(classes),
+            ..
+        }) = &self.claim
+        else {
+            return false;
+        };
+        let name = &claim.spec.storage_class_name;
+        let Some(class) = classes.iter().find(|class| class.metadata.name == *name) else {
+            return false;
+        };
+        let is_migrated_to_driver =
+            |plugin: &InTreePlugin| plugin.name() == class.provisioner && plugin.driver() == driver;
+        class.provisioner == driver || InTreePlugin::ALL.iter().any(is_migrated_to_driver)
     }
 
     fn new(volume: &Volume) -> Option<Self> {
@@ -176,14 +194,9 @@ impl VolumeFacts {
         else {
             return;
         };
-        // The controller gives it this name, and no field selector would find it.
-        let hash = digest(&SHA256, format!("{handle}{driver}{node}").as_bytes());
-        let hex: String = hash
-            .as_ref()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
-        let path = format!("/apis/storage.k8s.io/v1/volumeattachments/csi-{hex}");
+        // No field selector would find it.
+        let name = nodeplug_kube::pods::attachment_name(handle, driver, node);
+        let path = format!("/apis/storage.k8s.io/v1/volumeattachments/{name}");
         self.attachment = reader.get("the VolumeAttachments", &path).await;
     }
 }

@@ -1,0 +1,123 @@
+//! Parses the values of flags.
+
+use std::fmt;
+use std::path::{Component, PathBuf};
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+
+/// The `NAMESPACE/NAME` of a pod or a claim.
+#[derive(Debug, Clone)]
+pub(crate) struct NamespacedName {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+}
+
+impl FromStr for NamespacedName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split('/').collect::<Vec<_>>()[..] {
+            [namespace, name] if !namespace.is_empty() && !name.is_empty() => Ok(Self {
+                namespace: namespace.to_owned(),
+                name: name.to_owned(),
+            }),
+            _ => Err("write it as NAMESPACE/NAME, such as default/web"),
+        }
+    }
+}
+
+impl fmt::Display for NamespacedName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// A ResourceClaim, as `[NAMESPACE/]NAME[:UID]`. Its name stands in for a UID that is left out.
+#[derive(Debug, Clone)]
+pub(crate) struct Claim {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) uid: String,
+}
+
+impl FromStr for Claim {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (namespace, rest) = text.split_once('/').unwrap_or(("default", text));
+        let (name, uid) = rest.split_once(':').unwrap_or((rest, rest));
+        if [namespace, name, uid].contains(&"") {
+            return Err("no part of it may be empty");
+        }
+        Ok(Self {
+            namespace: namespace.into(),
+            name: name.into(),
+            uid: uid.into(),
+        })
+    }
+}
+
+/// Parses the `KEY=VALUE` of a flag.
+pub(crate) fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    let Some((key, value)) = text.split_once('=') else {
+        return Err("write it as KEY=VALUE");
+    };
+    Ok((key.into(), value.into()))
+}
+
+/// Parses a size such as `10Gi`, `500M` or `1.5GiB`, into bytes.
+pub(crate) fn size(text: &str) -> Result<u64, &'static str> {
+    match text.trim().parse() {
+        // CSI has signed sizes.
+        Ok(ByteSize(bytes)) if (1..=i64::MAX as u64).contains(&bytes) => Ok(bytes),
+        _ => Err("give a size above zero, such as 500Mi or 10Gi"),
+    }
+}
+
+/// Drivers usually take their endpoint as a URL.
+pub(crate) fn socket_path(text: &str) -> Result<&str, &'static str> {
+    let path = text.strip_prefix("unix://").unwrap_or(text);
+    if path.is_empty() || path.contains("://") {
+        return Err("give the path of a Unix socket, with or without unix://");
+    }
+    Ok(path)
+}
+
+/// Makes a path mean the same to the host, which has another working directory.
+pub(crate) fn absolute_path(text: &str) -> Result<PathBuf, String> {
+    let mut path = PathBuf::new();
+    for part in std::path::absolute(text)
+        .map_err(|error| error.to_string())?
+        .components()
+    {
+        if part == Component::ParentDir {
+            // What is above a symlink is above the place that it leads to.
+            #[expect(clippy::disallowed_methods, reason = "no runtime has started yet")]
+            let real = path.join(part).canonicalize();
+            path = real.map_err(|error| format!("{}: {error}", path.display()))?;
+        } else {
+            path.push(part);
+        }
+    }
+    Ok(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::size;
+
+    #[test]
+    fn a_size_has_the_units_of_kubernetes_or_of_docker() {
+        let sizes =
+            ["1024", "1Ki", "1k", "1.5Gi", "2G", "2GiB", "3m"].map(|text| size(text).unwrap());
+        assert_eq!(
+            sizes,
+            [1024, 1024, 1000, 3 << 29, 2_000_000_000, 2 << 30, 3_000_000]
+        );
+
+        for text in ["", "0", "-1Gi", "big", "1 2", "99999999999Pi"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
+}
