@@ -1,8 +1,10 @@
 //! The sample CSI driver and device plugin, each a process that can be killed.
 
+use std::collections::BTreeMap;
+
 use nodeplug_testkit::Process;
 
-use crate::host::{nodeplug, registry};
+use crate::host::{check_has_not_crashed, nodeplug, registry};
 
 pub(crate) const CSI_DRIVER: &str = "csi.example.com";
 pub(crate) const RESOURCE: &str = "example.com/widget";
@@ -28,6 +30,7 @@ impl Drivers {
     /// Kills one, and starts it again.
     pub(crate) fn restart_one(&mut self, rng: &mut fastrand::Rng) {
         let index = rng.usize(..MOCKS.len());
+        check_has_not_crashed(&mut self.processes[index]);
         self.processes[index].kill();
         self.processes[index] = start_mock(MOCKS[index]);
     }
@@ -39,12 +42,14 @@ impl Drivers {
         }
     }
 
-    /// The sockets that they have in the registry.
-    pub(crate) fn paths(&self) -> Vec<String> {
-        let running = MOCKS.iter().take(self.processes.len());
-        running
-            .map(|name| format!("{}/{name}", registry()))
-            .collect()
+    pub(crate) fn names_by_path(&self) -> BTreeMap<String, String> {
+        let mut names = BTreeMap::new();
+        if !self.processes.is_empty() {
+            for (socket, name) in MOCKS.into_iter().zip([CSI_DRIVER, RESOURCE]) {
+                names.insert(format!("{}/{socket}", registry()), name.into());
+            }
+        }
+        names
     }
 
     pub(crate) fn csi_drivers(&self) -> Vec<String> {

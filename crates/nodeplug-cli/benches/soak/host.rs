@@ -1,6 +1,8 @@
 //! The `nodeplug run` under test, and what it shows of itself.
 
+use std::collections::BTreeMap;
 use std::process::Command;
+use std::time::Duration;
 
 use nodeplug_testkit::isolation::own_program;
 use nodeplug_testkit::{Process, eventually, http_get, lab, usage};
@@ -12,6 +14,8 @@ const METRICS_ADDRESS: &str = "127.0.0.1:9810";
 
 /// A host that has no plugins, and no call under way, has fewer tasks than this.
 const TASKS_AT_REST: u64 = 25;
+/// The host does that every 30 s.
+const UNTIL_MEMORY_IS_GIVEN_BACK: Duration = Duration::from_secs(31);
 
 pub(crate) fn registry() -> String {
     format!("{ROOT}/plugins_registry")
@@ -45,12 +49,13 @@ impl Host {
 
     /// Kills it, and starts another.
     pub(crate) fn restart(&mut self) {
+        check_has_not_crashed(&mut self.process);
         self.process.kill();
         *self = Self::start();
     }
 
-    /// Whether it lists the sockets at these sorted paths and no others, each as registered.
-    pub(crate) fn has_registered_just(&self, paths: &[String]) -> bool {
+    /// Whether it lists just these sockets, each as registered under the name that is given for it.
+    pub(crate) fn has_registered_just(&self, names_by_path: &BTreeMap<String, String>) -> bool {
         let output = nodeplug().args(["status", "-o", "json"]).output().unwrap();
         // A host that is still starting gives no answer.
         let Ok(status) = serde_json::from_slice::<Value>(&output.stdout) else {
@@ -58,11 +63,11 @@ impl Host {
         };
 
         let plugins = status["plugins"].as_array().unwrap();
-        let listed: Vec<_> = plugins
-            .iter()
-            .map(|plugin| plugin["path"].clone())
-            .collect();
-        listed == paths && plugins.iter().all(|plugin| plugin["state"] == "registered")
+        let is_as_given = |plugin: &Value| {
+            let name = names_by_path.get(plugin["path"].as_str().unwrap());
+            plugin["state"] == "registered" && name.is_some_and(|name| plugin["name"] == *name)
+        };
+        plugins.len() == names_by_path.len() && plugins.iter().all(is_as_given)
     }
 
     pub(crate) fn metric(&self, name: &str) -> u64 {
@@ -73,16 +78,24 @@ impl Host {
     }
 
     /// Waits until its last calls have ended, and gives what it uses then.
-    pub(crate) fn usage_at_rest(&self) -> Usage {
+    pub(crate) fn usage_at_rest(&mut self) -> Usage {
         eventually("the last calls have ended", || {
             self.metric("nodeplug_tasks") < TASKS_AT_REST
         });
+        std::thread::sleep(UNTIL_MEMORY_IS_GIVEN_BACK);
+        check_has_not_crashed(&mut self.process);
         Usage {
             heap: usage::memory(self.process.id()).heap,
             descriptors: usage::descriptors(self.process.id()),
             tasks: self.metric("nodeplug_tasks"),
         }
     }
+}
+
+/// A task that panics does not end its process.
+pub(crate) fn check_has_not_crashed(process: &mut Process) {
+    assert!(process.is_running(), "it has ended by itself");
+    assert!(!process.log().contains("panicked"), "it has panicked");
 }
 
 pub(crate) fn nodeplug() -> Command {

@@ -102,7 +102,7 @@ impl Soak {
         }
     }
 
-    /// Has random events happen, two at a time.
+    /// Has random events happen, with a pause after every second one.
     fn churn(&mut self, events: usize) {
         for event in 0..events {
             if self.one_in(EVENTS_PER_HOST_KILL) && self.may_kill_host {
@@ -165,13 +165,13 @@ impl Soak {
     }
 
     fn wait_until_followed(&self) {
-        let mut paths = [self.plugins.paths(), self.drivers.paths()].concat();
+        let mut names = self.plugins.names_by_path();
+        names.extend(self.drivers.names_by_path());
         let mut drivers = [self.plugins.csi_drivers(), self.drivers.csi_drivers()].concat();
-        paths.sort();
         drivers.sort();
         let what = "the registry and the CSINode equal the disk";
         within(SETTLE_DEADLINE, what, || {
-            self.host.has_registered_just(&paths) && lab::csi_drivers() == drivers
+            self.host.has_registered_just(&names) && lab::csi_drivers() == drivers
         });
     }
 }

@@ -102,8 +102,18 @@ impl Plugins {
         }
     }
 
-    /// The path of every socket, sorted.
-    pub(crate) fn paths(&self) -> Vec<String> {
+    /// The plugins that are served.
+    pub(crate) fn names_by_path(&self) -> BTreeMap<String, String> {
+        let mut names = BTreeMap::new();
+        for (path, socket) in &self.sockets {
+            if let Socket::Served(fake) = socket {
+                names.insert(path.clone(), fake.script().info.name);
+            }
+        }
+        names
+    }
+
+    fn paths(&self) -> Vec<String> {
         self.sockets.keys().cloned().collect()
     }
 

@@ -62,6 +62,14 @@ impl User {
             let content = fs::read_to_string(path.join(&self.owner));
             assert_eq!(content.ok().as_deref(), Some(*volume), "lost: {path:?}");
         }
+
+        // A bind mount would outlive its staging, so that has to be looked at too.
+        let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
+        for volume in self.mounts.keys() {
+            let source = format!("/sample-volumes/{volume}-");
+            let is_staging = |line: &str| line.contains(&source) && line.contains("/globalmount ");
+            assert!(table.lines().any(is_staging), "{volume} is not staged");
+        }
     }
 
     fn mount(&mut self, volume: &'static str) -> Result<(), String> {
@@ -114,6 +122,7 @@ pub(crate) fn ask_host(args: &str) -> Result<Value, String> {
     command.args(args.split(' ')).args(["-o", "json"]);
     let output = command.output().unwrap();
     if !output.status.success() {
+        assert!(matches!(output.status.code(), Some(1 | 2)), "{output:?}");
         return Err(String::from_utf8(output.stderr).unwrap());
     }
     Ok(serde_json::from_slice(&output.stdout).unwrap())

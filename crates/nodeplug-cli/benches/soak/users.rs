@@ -80,9 +80,14 @@ impl Users {
         check_that_nothing_is_left();
     }
 
+    /// Fails if a kind of request has never succeeded.
     pub(crate) fn tally(&self) -> String {
         let mut parts = Vec::new();
         for (kind, Count { made, succeeded }) in self.tally.lock().unwrap().iter() {
+            assert!(
+                *succeeded > 0,
+                "none of the {kind} has succeeded, so none was checked"
+            );
             parts.push(format!("{succeeded} of {made} {kind} succeeded"));
         }
         parts.join(", ")

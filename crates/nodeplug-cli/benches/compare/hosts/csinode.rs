@@ -28,7 +28,7 @@ pub(super) async fn measure(host: &mut Host) -> Vec<Figure> {
 /// Removes what a host has published, so that the next does not find its work done.
 pub(super) fn clear() {
     let node = lab::NODE;
-    lab::kubectl(&format!("delete csinode {node}"));
+    lab::kubectl(&format!("delete csinode {node} --ignore-not-found"));
     lab::kubectl(&format!(
         "annotate node {node} csi.volume.kubernetes.io/nodeid-"
     ));
@@ -37,6 +37,7 @@ pub(super) fn clear() {
 /// The least that any host could take. The `stopped` one lends its directory.
 pub(super) async fn floor(stopped: &mut Host) -> Figure {
     stopped.stop();
+    clear();
     let bare_host = BareHost::start();
     let watch = Watch::open().await;
     let (_, time) = arrive(&watch, |script| {
