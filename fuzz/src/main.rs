@@ -13,6 +13,10 @@
 mod allocation;
 #[path = "../../crates/nodeplug-registrar/src/command_line/mod.rs"]
 mod command_line;
+#[path = "../../crates/nodeplug-cli/src/daemon/engines/options.rs"]
+mod engine_options;
+#[path = "../../crates/nodeplug-cli/src/daemon/engines/request.rs"]
+mod engine_request;
 #[path = "../../crates/nodeplug/src/device/file_content.rs"]
 mod file_content;
 #[path = "../../crates/nodeplug-wire/src/transport/authority/frames.rs"]
@@ -43,6 +47,19 @@ mod reply;
 #[path = "../../crates/nodeplug/src/model/capabilities.rs"]
 mod model;
 
+#[path = "../../crates/nodeplug-cli/src/control"]
+mod control {
+    pub(crate) mod volumes;
+}
+#[path = "../../crates/nodeplug-cli/src/flags/values.rs"]
+mod flags;
+#[path = "../../crates/nodeplug-wire/src/transport"]
+mod transport {
+    pub(crate) mod frame_header;
+}
+
+mod volume_record;
+
 use std::sync::LazyLock;
 
 use file_content::FileContent;
@@ -50,9 +67,11 @@ use file_content::FileContent;
 static TARGET: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
         Ok("authority") => authority,
-        Ok("flags") => flags,
+        Ok("flags") => sidecar_flags,
         Ok("reply") => reply,
         Ok("allocations") => allocations,
+        Ok("record") => volume_record::open,
+        Ok("engine") => engine,
         other => panic!("FUZZ_TARGET is {other:?}"),
     });
 
@@ -78,7 +97,7 @@ fn rewrite(input: &[u8], read_size: usize) -> Option<Vec<u8>> {
     Some(rewriter.take_output(usize::MAX).collect())
 }
 
-fn flags(data: &[u8]) {
+fn sidecar_flags(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
     let args = || text.lines().map(Into::into);
     if let Ok(options) = registrar_options::Options::parse(args()) {
@@ -118,5 +137,24 @@ fn allocations(data: &[u8]) {
         content.write_json(&mut json).unwrap();
         let again = FileContent::parse(&json).unwrap();
         assert_eq!(content, again);
+    }
+}
+
+/// A request is taken or refused, and no refusal quotes a mount flag.
+fn engine(data: &[u8]) {
+    const SECRET: &str = "password=a-text-that-no-input-has";
+
+    let Ok(request) = engine_request::Request::parse(data) else {
+        return;
+    };
+    let mut options = request.options.unwrap_or_default();
+    let is_in_input = options.keys().any(|key| key.contains(SECRET));
+    *options.entry("mount-flags".into()).or_default() += SECRET;
+    match engine_options::parse(options) {
+        Ok(settings) => {
+            assert!(settings.size.is_none_or(|size| size > 0));
+            let _ = settings.into_definition();
+        }
+        Err(reason) => assert!(is_in_input || !reason.contains(SECRET), "{reason}"),
     }
 }
