@@ -16,7 +16,7 @@ use crate::pod_volumes::objects;
 ///
 /// Cargo builds no examples for a test run that chooses its targets, so a program that is merely
 /// found in the target directory may be an old one. An example that is up to date is not rebuilt.
-fn build_example(name: &str) -> PathBuf {
+pub(crate) fn build_example(name: &str) -> PathBuf {
     let target_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
     // With `--workspace`, the dependencies have the features with which the tests were built.
@@ -49,7 +49,7 @@ fn build_example(name: &str) -> PathBuf {
 }
 
 /// Runs `body` in a lab, with the path of an example's program.
-fn in_lab_with_example(options: &[&str], name: &str, body: impl FnOnce(&str)) {
+pub(crate) fn in_lab_with_example(options: &[&str], name: &str, body: impl FnOnce(&str)) {
     // The test runs again inside the lab, which has no network to build with.
     const PROGRAM: &str = "NODEPLUG_TEST_EXAMPLE";
     let program = match env::var(PROGRAM) {

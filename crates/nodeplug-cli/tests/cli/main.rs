@@ -11,6 +11,7 @@ mod fixture;
 mod flex;
 mod kubelet;
 mod liveness;
+mod manual;
 mod migration;
 mod outside;
 mod pod_volumes;

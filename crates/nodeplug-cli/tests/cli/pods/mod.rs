@@ -26,7 +26,7 @@ fn artifacts() -> String {
 }
 
 /// Runs `body` in a lab whose kubelet has our three images.
-fn with_images(body: impl FnOnce()) {
+pub(crate) fn with_images(body: impl FnOnce()) {
     in_lab(&["--pods"], || {
         for name in ["nodeplug", "nodeplug-registrar", "nodeplug-livenessprobe"] {
             lab::control(&format!("lab-load {}/{name}-image.tar", artifacts()));
@@ -49,13 +49,11 @@ impl Drop for ReportOnFailure {
     }
 }
 
-/// Applies a file of `deploy/`, with the lab's names for the node and for busybox.
+/// Applies a file of `deploy/`, with the lab's name for the node.
 #[track_caller]
 fn deploy(file: &str) {
     let manifest = fs::read_to_string(repository().join("deploy").join(file)).unwrap();
-    let manifest = manifest
-        .replace("my-node", lab::NODE)
-        .replace("busybox:1", BUSYBOX);
+    let manifest = manifest.replace("my-node", lab::NODE);
     lab::try_kubectl("apply -f -", &manifest).unwrap();
 }
 

@@ -1,0 +1,138 @@
+//! The code blocks of one page of the manual, and whether its commands print what it shows.
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nodeplug_testkit::isolation::repository;
+use regex::Regex;
+
+use super::shell::Shell;
+
+/// A reader would run these again if the answer was not there yet.
+const READING: [&str; 6] = [
+    "nodeplug status",
+    "nodeplug doctor",
+    "kubectl get pod ",
+    "kubectl get csinode",
+    "cat ",
+    "tail ",
+];
+/// It covers the kubelet's back-offs.
+const DEADLINE: Duration = Duration::from_secs(180);
+const PAUSE: Duration = Duration::from_millis(250);
+
+/// What differs from run to run.
+const VARYING: [&str; 6] = [
+    // A time in a log.
+    r"\d{4}-\d\d-\d\dT[\d:.]+Z",
+    // A pod's UID.
+    r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    // The end of a volume's handle, or of a CDI device's name.
+    r"-[0-9a-f]{12}\b",
+    // A DaemonSet's pod.
+    r"csi-example-[a-z0-9]{5}\b",
+    // The temporary root of `check`.
+    r"\S*/check\w{6}/",
+    // An age, with its column's padding.
+    r"(?m) +(\d+m)?\d+[ms]( {2,}|$)",
+];
+
+pub(super) struct Page {
+    name: String,
+    text: String,
+}
+
+/// One command of a `console` block, and the lines below it.
+#[derive(Debug, Default, PartialEq)]
+struct Step {
+    command: String,
+    output: String,
+}
+
+impl Page {
+    pub(super) fn read(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            text: fs::read_to_string(repository().join(name)).unwrap(),
+        }
+    }
+
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The content of each block that opens with this language.
+    pub(super) fn blocks(&self, language: &str) -> Vec<&str> {
+        let opening = format!("```{language}\n");
+        let rests = self.text.split(&opening).skip(1);
+        rests
+            .map(|rest| rest.split_once("```").unwrap().0)
+            .collect()
+    }
+
+    /// Types its commands into one shell, which has the `programs` beside `nodeplug`.
+    pub(super) fn follow(&self, programs: &[&Path]) {
+        let steps = steps_in(&self.blocks("console").concat());
+        assert!(!steps.is_empty(), "{} has no command", self.name);
+
+        let mut shell = Shell::open(programs);
+        for (index, step) in steps.iter().enumerate() {
+            let status = self.run_until_it_matches(&mut shell, step);
+            let next = steps.get(index + 1);
+            let is_status_shown = next.is_some_and(|next| next.command == "echo $?");
+            assert!(status == 0 || is_status_shown, "{status}: {}", step.command);
+        }
+    }
+
+    fn run_until_it_matches(&self, shell: &mut Shell, step: &Step) -> i32 {
+        let Step { command, output } = step;
+        let may_repeat = READING.iter().any(|start| command.starts_with(start));
+        let started = Instant::now();
+        loop {
+            let (status, printed) = shell.run(command);
+            // The manual leaves out the log of what runs in the background.
+            if command.ends_with('&') || masked(&printed) == masked(output) {
+                return status;
+            }
+            assert!(
+                may_repeat && started.elapsed() < DEADLINE,
+                "{} shows\n$ {command}\n{output}but it prints\n{printed}",
+                self.name
+            );
+            std::thread::sleep(PAUSE);
+        }
+    }
+}
+
+fn steps_in(console: &str) -> Vec<Step> {
+    let mut steps: Vec<Step> = Vec::new();
+    for line in console.lines() {
+        match (line.strip_prefix("$ "), steps.last_mut()) {
+            (_, Some(step)) if goes_on(&step.command) => step.command += &format!("\n{line}"),
+            (Some(command), _) => steps.push(Step {
+                command: command.into(),
+                output: String::new(),
+            }),
+            (None, step) => step.unwrap().output += &format!("{line}\n"),
+        }
+    }
+    steps
+}
+
+fn goes_on(command: &str) -> bool {
+    command.ends_with('\\') || (command.contains("<<EOF") && !command.ends_with("\nEOF"))
+}
+
+fn masked(text: &str) -> String {
+    let varying = Regex::new(&VARYING.join("|")).unwrap();
+    varying.replace_all(text, "…").into_owned()
+}
+
+#[test]
+fn only_what_varies_is_masked() {
+    let row = "a  registered  1s   a.sock\n";
+    assert_eq!(masked(row), masked("a  registered  2m3s  a.sock\n"));
+    assert_ne!(masked(row), masked("a  pending  1s   a.sock\n"));
+    assert_ne!(masked("within 2s; it"), masked("within 9s; it"));
+}

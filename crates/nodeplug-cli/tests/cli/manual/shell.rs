@@ -1,0 +1,73 @@
+//! A shell into which a test types, as a reader of the manual would.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::{env, fs};
+
+use nodeplug_testkit::isolation::repository;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tempfile::TempDir;
+
+use crate::fixture::NODEPLUG;
+
+/// It starts in the repository. Dropping it kills all that it has started.
+pub(super) struct Shell {
+    bash: Child,
+    /// Has a line with the exit status of each command.
+    statuses: BufReader<ChildStdout>,
+    /// Has a file with the output of each command.
+    outputs: TempDir,
+    commands: usize,
+}
+
+impl Shell {
+    /// `nodeplug` and the `programs` are on its `PATH`.
+    pub(super) fn open(programs: &[&Path]) -> Self {
+        let programs = programs.iter().copied().chain([Path::new(NODEPLUG)]);
+        let mut dirs: Vec<PathBuf> = programs.map(|path| path.parent().unwrap().into()).collect();
+        dirs.extend(env::split_paths(&env::var_os("PATH").unwrap()));
+
+        let mut bash = Command::new("bash")
+            .current_dir(repository())
+            .env("PATH", env::join_paths(dirs).unwrap())
+            .env_remove("NODEPLUG_ROOT_DIR")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        Self {
+            statuses: BufReader::new(bash.stdout.take().unwrap()),
+            bash,
+            outputs: TempDir::new().unwrap(),
+            commands: 0,
+        }
+    }
+
+    /// Gives the command's exit status, and all that it has printed.
+    pub(super) fn run(&mut self, command: &str) -> (i32, String) {
+        self.commands += 1;
+        let output = self.outputs.path().join(self.commands.to_string());
+        // The subshell puts `$?` back to what the last command has left.
+        let script = format!(
+            "(exit ${{status:-0}}); {{ {command}\n}} >{output:?} 2>&1 </dev/null; \
+             status=$?; echo $status\n"
+        );
+        let input = self.bash.stdin.as_mut().unwrap();
+        input.write_all(script.as_bytes()).unwrap();
+
+        let mut status = String::new();
+        self.statuses.read_line(&mut status).unwrap();
+        let printed = fs::read_to_string(output).unwrap();
+        (status.trim().parse().unwrap(), printed)
+    }
+}
+
+impl Drop for Shell {
+    fn drop(&mut self) {
+        kill_process_group(Pid::from_child(&self.bash), Signal::KILL).unwrap();
+        self.bash.wait().unwrap();
+    }
+}

@@ -1,0 +1,20 @@
+//! Prints the CSI drivers that are in `demo/plugins_registry`, and ends. The README shows it.
+
+use nodeplug::{Host, csi};
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let drivers = csi::Drivers::new();
+    let host = Host::builder("demo/plugins_registry")
+        .handler(csi::PLUGIN_TYPE, drivers.clone())
+        .build()?;
+    let registry = host.registry();
+    tokio::spawn(host.run(std::future::pending()));
+
+    // This returns once each plugin that was there at the start has had its handshake.
+    registry.synced().await;
+    for driver in drivers.list() {
+        println!("{} calls this node {}", driver.name(), driver.node_id());
+    }
+    Ok(())
+}
