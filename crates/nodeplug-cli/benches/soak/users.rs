@@ -14,6 +14,8 @@ use crate::user::{Promised, Request, User, VOLUMES, ask_host};
 const USERS: usize = 4;
 /// How many requests one user may fall behind, before the events wait for it.
 const BACKLOG: usize = 4;
+/// In a short run, fewer may all fall into a time when their driver is away.
+const MANY_REQUESTS: usize = 100;
 
 enum Order {
     Try(Request),
@@ -84,10 +86,8 @@ impl Users {
     pub(crate) fn tally(&self) -> String {
         let mut parts = Vec::new();
         for (kind, Count { made, succeeded }) in self.tally.lock().unwrap().iter() {
-            assert!(
-                *succeeded > 0,
-                "none of the {kind} has succeeded, so none was checked"
-            );
+            let is_unchecked = *succeeded == 0 && *made >= MANY_REQUESTS;
+            assert!(!is_unchecked, "none of the {kind} has succeeded");
             parts.push(format!("{succeeded} of {made} {kind} succeeded"));
         }
         parts.join(", ")
