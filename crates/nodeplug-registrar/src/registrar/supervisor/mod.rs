@@ -92,13 +92,20 @@ async fn refusal_of_live_driver(
     options: &Options,
     state: &SharedState,
 ) -> String {
+    let mut refusal = None;
     loop {
-        let reason =
-            statuses::follow_until_lasting_refusal(&mut status_stream, name, options, state).await;
+        let following = statuses::follow_until_lasting_refusal(
+            &mut status_stream,
+            refusal,
+            name,
+            options,
+            state,
+        );
+        let reason = following.await;
         // A driver that is away is waited for without end, and registered afresh when it is back.
-        let connected = Driver::connect(&options.driver_socket, options.timeout).await;
-        if connected.is_ok() {
-            return reason;
+        match Driver::connect(&options.driver_socket, options.timeout).await {
+            Ok(_) => return reason,
+            Err(_) => refusal = Some(reason),
         }
     }
 }

@@ -24,13 +24,19 @@ struct Refusals {
 }
 
 /// Logs and records each status. Returns the reason once refusals have lasted [`REFUSAL_LIMIT`].
+///
+/// The stream does not repeat a status, so a `refusal` that it has given before is passed in.
 pub(super) async fn follow_until_lasting_refusal(
     statuses: &mut StatusStream,
+    refusal: Option<String>,
     driver_name: &str,
     options: &Options,
     state: &SharedState,
 ) -> String {
-    let mut refusals: Option<Refusals> = None;
+    let mut refusals = refusal.map(|latest_reason| Refusals {
+        since: Instant::now(),
+        latest_reason,
+    });
     loop {
         let next = match &refusals {
             None => statuses.next().await,
