@@ -83,11 +83,10 @@ async fn resync(shared: &Shared) -> Result<(), Error> {
     let unwanted = leaving.iter().flat_map(|(_, names)| names.clone());
     let mut unwanted: Names = unwanted.collect();
     // The volume manager still has a volume whose other pod's record is damaged or lost.
-    let (volumes, wanted) = (&shared.parts.volumes, wanted(shared));
-    let is_held = |name: &String| volumes.get(&paths::managed_name(name)).is_some();
+    let wanted = wanted(shared);
     let held = unwanted
         .iter()
-        .filter(|name| is_held(name) && !wanted.contains(*name));
+        .filter(|name| is_held(shared, name) && !wanted.contains(*name));
     let held: Names = held.cloned().collect();
     unwanted.retain(|name| !held.contains(name));
 
@@ -154,4 +153,13 @@ async fn write(shared: &Shared, unwanted: &Names) -> Result<(), Error> {
         }
     }
     Err(Error::retryable("the Node keeps changing"))
+}
+
+/// Whether the volume manager has this volume for pods, or has it mounted under a name.
+pub(super) fn is_held(shared: &Shared, unique_name: &str) -> bool {
+    shared.parts.volumes.list().iter().any(|volume| {
+        let handle = volume.handle().unwrap_or_default();
+        let is_in_use = volume.is_for_pods() || !volume.mounts().is_empty();
+        is_in_use && paths::csi_unique_name(volume.driver(), handle) == unique_name
+    })
 }

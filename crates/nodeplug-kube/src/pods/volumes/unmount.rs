@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 use nodeplug::volume::places;
 
-use super::{flex, paths};
+use super::{flex, in_use, paths};
 use crate::pods::error::Error;
 use crate::pods::record::{Plugin, Record, VolumeRecord};
 use crate::pods::shared::{Shared, Subject};
@@ -94,7 +94,7 @@ async fn check_nothing_is_left(shared: &Shared, volume: &VolumeRecord) -> Result
     let prefix = paths::csi_unique_name(&volume.driver, "");
     if let Some(unique_name) = &volume.in_use_as
         && let Some(handle) = unique_name.strip_prefix(&prefix)
-        && !is_managed(shared, &volume.driver, handle)
+        && !in_use::is_held(shared, unique_name)
     {
         dirs.push(paths::staging(
             &shared.settings.root,
@@ -114,14 +114,6 @@ async fn check_nothing_is_left(shared: &Shared, volume: &VolumeRecord) -> Result
         }
     }
     Ok(())
-}
-
-/// Whether the volume manager has this volume, for other pods or under a name.
-fn is_managed(shared: &Shared, driver: &str, handle: &str) -> bool {
-    let volumes = shared.parts.volumes.list();
-    volumes
-        .iter()
-        .any(|volume| volume.driver() == driver && volume.handle() == Some(handle))
 }
 
 /// The caller may keep its own files in the pod's directory, so only what is empty goes.
