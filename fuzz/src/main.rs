@@ -53,6 +53,11 @@ mod control {
 }
 #[path = "../../crates/nodeplug-cli/src/flags/values.rs"]
 mod flags;
+#[path = "../../crates/nodeplug/src/runtime"]
+mod runtime {
+    mod redact;
+    pub(crate) use redact::Redactor;
+}
 #[path = "../../crates/nodeplug-wire/src/transport"]
 mod transport {
     pub(crate) mod frame_header;
