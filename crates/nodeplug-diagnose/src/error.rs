@@ -74,7 +74,7 @@ pub(crate) enum Step {
     #[error(transparent)]
     ReadObject(Unread),
     #[error(
-        "there is no pod {name} in the namespace {namespace}; give it as NAMESPACE/NAME, and check the context"
+        "there is no pod {name} in the namespace {namespace}; check its name, its namespace (as NAMESPACE/NAME) and the context"
     )]
     NoSuchPod { namespace: String, name: String },
     #[error("there is no node {0}; `kubectl get nodes` lists them")]

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-/// The period of the scans, so that an idle host wakes no more often than it does anyway.
+/// As seldom as the scans, since each time wakes an idle host.
 const PERIOD: Duration = Duration::from_secs(30);
 
 #[expect(unsafe_code, reason = "Rust's allocator has no call for this")]

@@ -77,7 +77,7 @@ impl Shared {
 
     pub(super) fn cluster(&self) -> Result<&Cluster, Error> {
         self.cluster.as_ref().ok_or_else(|| {
-            Error::permanent("this node is in no cluster; give it a publisher, or --kubeconfig")
+            Error::permanent("this node is in no cluster; start the host with --kubeconfig, or in Rust give the node a publisher")
         })
     }
 

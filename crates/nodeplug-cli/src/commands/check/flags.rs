@@ -26,7 +26,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "SOCKET", value_parser = socket_path)]
     csi_endpoint: Option<String>,
     /// A claim that the DRA driver can prepare; repeat it for more
-    #[arg(long, value_name = "[NAMESPACE/]NAME[:UID]")]
+    #[arg(long, value_name = "[NAMESPACE/]NAME:UID", value_parser = claim)]
     claim: Vec<flags::Claim>,
     #[command(flatten)]
     pub(super) output: Output,
@@ -119,6 +119,14 @@ struct VolumeArgs {
 
 fn socket_path(text: &str) -> Result<String, &'static str> {
     flags::socket_path(text).map(String::from)
+}
+
+/// A real driver looks the claim up, so its UID cannot be left out.
+fn claim(text: &str) -> Result<flags::Claim, &'static str> {
+    if !text.contains(':') {
+        return Err("write it as NAMESPACE/NAME:UID");
+    }
+    text.parse()
 }
 
 impl Args {

@@ -23,7 +23,7 @@ pub(super) const NODE_INFO: Definition = Definition {
 
 pub(super) const DEVICE_LIST: Definition = Definition {
     name: "device-list",
-    why: "The node has only the devices that an open ListAndWatch reports.",
+    why: "Pods get only the devices that an open ListAndWatch reports as healthy.",
 };
 
 pub(super) const ENDPOINT: Definition = Definition {

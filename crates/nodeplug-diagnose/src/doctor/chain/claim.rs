@@ -3,12 +3,14 @@
 //! Code: `claim-not-bound`.
 
 use super::{Chain, Outcome, broken, kubectl, spelling};
-use crate::doctor::facts::objects::{Claim, Event, Pod, StorageClass};
+use crate::doctor::facts::objects::{Claim, Event, Pod, StorageClass, seconds};
 use crate::doctor::facts::remote::{ClaimFacts, Scene};
 use crate::doctor::report::Finding;
 use crate::doctor::shell::quote;
 
 const LINK: &str = "claim";
+/// The controller looks at every claim once in 15 seconds, and may need two rounds.
+const BOUND_WITHIN: i64 = 30;
 
 /// The states in which a claim is not at fault.
 pub(super) enum State<'a> {
@@ -51,6 +53,16 @@ pub(super) fn check<'f>(
         .map(Vec::as_slice)
         .unwrap_or_default();
     if !volume.is_empty() {
+        let mismatch = Event::latest(events, Event::is_warning).map(|event| &event.message);
+        let created = claim.metadata.creation_timestamp;
+        let is_new = created.is_some_and(|time| seconds(time, scene.now) < BOUND_WITHIN);
+        if is_new && mismatch.is_none() && matches!(facts.volume, Ok(Some(_))) {
+            return chain.open(
+                LINK,
+                format!("{name} is new, and is not bound to {volume} yet"),
+            );
+        }
+
         let why = match &facts.volume {
             Ok(None) => "does not exist",
             _ => "does not fit it, or is another claim's",
@@ -60,7 +72,6 @@ pub(super) fn check<'f>(
             format!("it names the PersistentVolume {volume}, which {why}"),
             "Create or correct that volume:",
         );
-        let mismatch = Event::latest(events, Event::is_warning).map(|event| &event.message);
         return broken(
             LINK,
             finding

@@ -139,6 +139,9 @@ fn not_listed(pod: &DriverPod<'_, '_>) -> Finding {
         (Some(Verdict::Registered), _) => {
             return registration::lost(pod, "the CSINode does not list it");
         }
+        (Some(Verdict::Awaited), _) if pod.workload.log().is_some_and(Log::was_ever_called) => {
+            "Its registrar has made its socket again, which a kubelet notices within seconds"
+        }
         (Some(Verdict::Awaited), _) if pod.has_overlapped() => {
             return registration::lost(pod, "the CSINode does not list it");
         }

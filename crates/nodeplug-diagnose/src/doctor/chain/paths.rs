@@ -150,7 +150,7 @@ fn replace_root(workload: &Workload<'_>, wrong: &Path, right: &Path) -> Option<S
 pub(super) fn check_registry(driver: &DriverPod<'_, '_>, is_registered: bool) -> Outcome {
     let verdict = driver.workload.log().and_then(Log::verdict);
     let was_never_called = verdict == Some(Verdict::Awaited) && !driver.has_just_started();
-    let was_called = matches!(verdict, Some(Verdict::Registered | Verdict::Refused(_)));
+    let was_called = driver.workload.log().is_some_and(Log::was_ever_called);
     // The CSINode keeps an entry through a move of the kubelet's root.
     if was_called || (is_registered && !was_never_called) {
         return Ok(());

@@ -140,7 +140,10 @@ fn breakage(release: &str, one: &Break<'_>) -> String {
     let mut text = labelled(BAD, &format!("Breaks in {release}."), &heading);
 
     if one.volumes > 0 {
-        text += &format!("No node could mount {}.\n", counted(one.volumes, "PV"));
+        text += &format!(
+            "{} could not be mounted on any node.\n",
+            counted(one.volumes, "PV")
+        );
     }
     if !one.storage_classes.is_empty() {
         let names = one.storage_classes.join(", ");

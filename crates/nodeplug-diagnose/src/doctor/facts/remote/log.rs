@@ -56,6 +56,12 @@ impl Log {
         self.lines().rev().find_map(verdict_in)
     }
 
+    /// Whether the kubelet has ever called. A registrar that makes its socket again waits anew.
+    pub(crate) fn was_ever_called(&self) -> bool {
+        let mut verdicts = self.lines().filter_map(verdict_in);
+        verdicts.any(|verdict| verdict != Verdict::Awaited)
+    }
+
     /// The line in which a registrar says that it cannot reach its driver, if that is still so.
     pub(crate) fn waits_for_driver(&self) -> Option<&str> {
         const WAITS: [&str; 3] = [
@@ -151,6 +157,13 @@ mod tests {
         );
         assert_eq!(log(&[refusal, STARTED]).verdict(), Some(Verdict::Awaited));
         assert_eq!(log(&["noise"]).verdict(), None);
+    }
+
+    #[test]
+    fn a_registrar_that_waits_anew_has_been_called() {
+        let waiting = "INFO waiting for the kubelet";
+        assert!(log(&[waiting, "INFO registered", waiting]).was_ever_called());
+        assert!(!log(&[waiting]).was_ever_called());
     }
 
     #[test]
