@@ -47,6 +47,8 @@ pub(super) async fn memory(host: &mut Host) -> [Figure; 3] {
     let children = register(host, THOUSANDS);
     sleep(UNTIL_GIVEN_BACK).await;
     let full = usage::memory(host.pid());
+    // Under a low limit it would hold no connections, and cost less.
+    assert!(usage::descriptors(host.pid()) > THOUSANDS * 1000);
 
     for entry in fs::read_dir(host.registry()).unwrap() {
         fs::remove_file(entry.unwrap().path()).unwrap();

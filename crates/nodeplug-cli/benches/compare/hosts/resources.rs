@@ -47,6 +47,7 @@ pub(super) async fn when_idle_with_volumes(host: &mut Host) -> [Figure; 2] {
         volume(format!("mount v{index} --owner bench"));
     }
 
+    assert!(started.elapsed() < BEFORE_A_SCAN);
     sleep_until(started + BEFORE_A_SCAN).await;
     let figures = idle_figures(host, "100 plugins and 100 mounts, and a scan").await;
     host.stop();

@@ -10,12 +10,13 @@ use regex::Regex;
 use super::shell::Shell;
 
 /// A reader would run these again if the answer was not there yet.
-const READING: [&str; 6] = [
+const READING: [&str; 7] = [
     "nodeplug status",
     "nodeplug doctor",
     "kubectl get pod ",
     "kubectl get csinode",
     "cat ",
+    "ls ",
     "tail ",
 ];
 /// It covers the kubelet's back-offs.

@@ -3,7 +3,9 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
 use std::{env, fs};
 
 use nodeplug_testkit::isolation::repository;
@@ -12,11 +14,14 @@ use tempfile::TempDir;
 
 use crate::fixture::NODEPLUG;
 
+/// Longer than any command of the manual says that it waits.
+const DEADLINE: Duration = Duration::from_secs(240);
+
 /// It starts in the repository. Dropping it kills all that it has started.
 pub(super) struct Shell {
     bash: Child,
     /// Has a line with the exit status of each command.
-    statuses: BufReader<ChildStdout>,
+    statuses: mpsc::Receiver<String>,
     /// Has a file with the output of each command.
     outputs: TempDir,
     commands: usize,
@@ -38,8 +43,16 @@ impl Shell {
             .process_group(0)
             .spawn()
             .unwrap();
+
+        let lines = BufReader::new(bash.stdout.take().unwrap()).lines();
+        let (sender, statuses) = mpsc::channel();
+        std::thread::spawn(move || {
+            lines
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line))
+        });
         Self {
-            statuses: BufReader::new(bash.stdout.take().unwrap()),
+            statuses,
             bash,
             outputs: TempDir::new().unwrap(),
             commands: 0,
@@ -58,10 +71,11 @@ impl Shell {
         let input = self.bash.stdin.as_mut().unwrap();
         input.write_all(script.as_bytes()).unwrap();
 
-        let mut status = String::new();
-        self.statuses.read_line(&mut status).unwrap();
+        let Ok(status) = self.statuses.recv_timeout(DEADLINE) else {
+            panic!("this has not ended: {command}");
+        };
         let printed = fs::read_to_string(output).unwrap();
-        (status.trim().parse().unwrap(), printed)
+        (status.parse().unwrap(), printed)
     }
 }
 
