@@ -26,6 +26,7 @@ use crate::socket::{self, SocketServer};
 /// # Errors
 ///
 /// - [`Error::Bind`] if the first bind fails, or a file that is not a socket takes the path later.
+///   The directory has to exist. In a pod it is a mount, and one that we made would hide its lack.
 /// - [`Error::Remove`] if the socket cannot be removed at shutdown.
 ///
 /// # Examples
@@ -61,6 +62,8 @@ const DEFAULT_DRAIN_DEADLINE: Duration = Duration::from_secs(25);
 ///
 /// It serves as [`serve`] does, but lets the calls in flight finish: at shutdown, and when a new
 /// instance takes the path. A rolling update then breaks no mount that is half done.
+///
+/// The directories of the endpoint and of the registration have to exist.
 ///
 /// ```no_run
 /// use nodeplug_sdk::{Endpoint, Registration, csi};
