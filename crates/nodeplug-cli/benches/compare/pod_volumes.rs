@@ -58,9 +58,12 @@ async fn mount_new_pods(client: Client, pods: Pods) {
     let config = watcher::Config::default().fields(&format!("spec.nodeName={}", lab::NODE));
     let objects = watcher(Api::<core::Pod>::all(client), config).applied_objects();
     let mount = async |object: watcher::Result<core::Pod>| {
-        let volumes = pods
-            .mount_volumes(&Pod::new(&object.unwrap()).unwrap())
-            .await;
+        let object = object.unwrap();
+        // The watch shows a deleted pod once more, when its driver may be gone already.
+        if object.metadata.deletion_timestamp.is_some() {
+            return;
+        }
+        let volumes = pods.mount_volumes(&Pod::new(&object).unwrap()).await;
         let _ = volumes.unwrap().complete().unwrap();
     };
     objects.for_each_concurrent(None, mount).await;
