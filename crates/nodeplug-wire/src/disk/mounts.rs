@@ -5,7 +5,8 @@
 )]
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
@@ -70,10 +71,10 @@ impl Mount {
             return entry.kind;
         }
 
-        let Ok(table) = fs::read("/proc/self/mountinfo") else {
+        let Ok(table) = File::open("/proc/self/mountinfo") else {
             return Kind::Unknown;
         };
-        let kind = kind_in(&String::from_utf8_lossy(&table), self.id);
+        let kind = kind_in(BufReader::new(table), self.id);
         known.retain(|_, entry| entry.since.elapsed() < LIFETIME);
         let since = Instant::now();
         known.insert(self, Known { kind, since });
@@ -82,11 +83,16 @@ impl Mount {
 }
 
 /// A line of `mountinfo` starts with the mount's ID, and has its type after a lone hyphen.
-fn kind_in(mountinfo: &str, id: u64) -> Kind {
+///
+/// This reads no further than that line. The kernel is slow to write out a table of thousands of
+/// mounts, and those that we ask about are usually older than the node's volumes.
+fn kind_in(mountinfo: impl BufRead, id: u64) -> Kind {
     let prefix = format!("{id} ");
-    let Some(line) = mountinfo.lines().find(|line| line.starts_with(&prefix)) else {
+    let mut lines = mountinfo.split(b'\n').map_while(Result::ok);
+    let Some(line) = lines.find(|line| line.starts_with(prefix.as_bytes())) else {
         return Kind::Unknown;
     };
+    let line = String::from_utf8_lossy(&line);
     match line.split(' ').skip_while(|&field| field != "-").nth(1) {
         Some(name) if LOCAL_TYPES.contains(&name) => Kind::Local,
         // Its links lead into other processes' roots, and so into any mount.
@@ -100,13 +106,22 @@ fn kind_in(mountinfo: &str, id: u64) -> Kind {
 mod tests {
     use super::*;
 
+    const TABLE: &[u8] = b"21 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n\
+                           2 21 0:40 / /mnt/\xff rw - fuse.sshfs ext4 rw\n";
+
     #[test]
     fn a_mount_is_local_only_if_its_type_is_known_to_be() {
-        let table = "21 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n\
-                     2 21 0:40 / /mnt rw - fuse.sshfs ext4 rw\n";
+        assert_eq!(kind_in(TABLE, 21), Kind::Local);
+        assert_eq!(kind_in(TABLE, 2), Kind::Served);
+        assert_eq!(kind_in(TABLE, 1), Kind::Unknown);
+    }
 
-        assert_eq!(kind_in(table, 21), Kind::Local);
-        assert_eq!(kind_in(table, 2), Kind::Served);
-        assert_eq!(kind_in(table, 1), Kind::Unknown);
+    #[test]
+    fn the_table_is_read_only_as_far_as_the_mount() {
+        let mut unread = TABLE;
+
+        kind_in(&mut unread, 21);
+
+        assert!(unread.starts_with(b"2 21 "));
     }
 }
