@@ -1,7 +1,10 @@
 //! The Node's `volumesInUse`, and the wait for the controller.
 
 use std::fs;
+use std::time::Duration;
 
+use nodeplug::csi;
+use nodeplug::volume::{Definition, MountRequest};
 use nodeplug_kube::pods::Pod;
 use nodeplug_testkit::eventually_async;
 use serde_json::json;
@@ -70,6 +73,52 @@ async fn an_unmount_ends_the_wait_for_an_attachment() {
 
     assert_says(&error, "the pod is being unmounted", true);
     expect_in_use(&world, &[]).await;
+}
+
+#[tokio::test]
+async fn with_no_time_to_wait_a_volume_that_is_not_attached_is_worth_another_try() {
+    let (mut world, pod) = world_that_attaches().await;
+    world
+        .restart_with(|node| node.attach_deadline(Duration::ZERO))
+        .await;
+
+    assert_says(&world.failure(&pod).await, "not attached after 0ns", true);
+
+    attach(&world);
+    let _ = world.mount(&pod).await;
+}
+
+#[tokio::test]
+async fn a_disk_stays_in_use_while_a_named_volume_has_it_mounted() {
+    let (world, pod) = world_that_attaches().await;
+    let volumes = world.node.volumes();
+    let disk = csi::Volume::new("vol-data", csi::Access::default());
+    volumes
+        .add("named", Definition::import(DRIVER, disk))
+        .await
+        .unwrap();
+    volumes
+        .mount("named", MountRequest::new("me"))
+        .await
+        .unwrap();
+    let unmounting = async {
+        expect_in_use(&world, &[IN_USE]).await;
+        world.pods().unmount_volumes(pod.uid()).await.unwrap();
+    };
+    tokio::join!(world.failure(&pod), unmounting);
+
+    // A later write of the list shows that the unmount has been weighed.
+    world.bind_disk("other");
+    let other = world.pod_with_claims("b", &["other"]);
+    let other_name = "kubernetes.io/csi/disk.example.com^vol-other";
+    let both = [IN_USE, other_name];
+    let unmounting = async {
+        expect_in_use(&world, &both).await;
+        world.pods().unmount_volumes(other.uid()).await.unwrap();
+    };
+    tokio::join!(world.failure(&other), unmounting);
+
+    expect_in_use(&world, &[IN_USE]).await;
 }
 
 #[tokio::test]

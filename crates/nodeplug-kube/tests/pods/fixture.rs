@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nodeplug_kube::pods::{Error, Pod, Pods, Volumes};
-use nodeplug_kube::{Node, NodeHandle, Publisher};
+use nodeplug_kube::{Node, NodeBuilder, NodeHandle, Publisher};
 use nodeplug_testkit::storage::{NodeCall, Storage};
 use nodeplug_testkit::{Fake, Script};
 use serde_json::{Value, json};
@@ -30,12 +30,10 @@ pub(crate) struct World {
     root: TempDir,
 }
 
-fn build(root: &TempDir, api: &ApiServer) -> Node {
+fn builder(root: &TempDir, api: &ApiServer) -> NodeBuilder {
     Node::builder(root.path())
         .publisher(Publisher::with_client(api.clone(), "n").unwrap())
         .republish_period(Duration::ZERO)
-        .build()
-        .unwrap()
 }
 
 impl World {
@@ -48,7 +46,7 @@ impl World {
         let spec = json!({"attachRequired": false, "volumeLifecycleModes": modes});
         api.put(CSIDRIVER, json!({"spec": spec}));
 
-        let node = build(&root, &api);
+        let node = builder(&root, &api).build().unwrap();
         let storage = Storage {
             node: vec![NodeCall::StageUnstageVolume],
             dir: Some(root.path().join("disks")),
@@ -77,7 +75,11 @@ impl World {
     }
 
     pub(crate) fn start(&mut self) {
-        let node = build(&self.root, &self.api);
+        self.start_with(|builder| builder);
+    }
+
+    fn start_with(&mut self, adjust: impl FnOnce(NodeBuilder) -> NodeBuilder) {
+        let node = adjust(builder(&self.root, &self.api)).build().unwrap();
         self.node = node.handle();
         self.running = Some(AbortOnDropHandle::new(tokio::spawn(node.run(pending()))));
     }
@@ -85,6 +87,12 @@ impl World {
     pub(crate) async fn restart(&mut self) {
         self.stop().await;
         self.start();
+    }
+
+    pub(crate) async fn restart_with(&mut self, adjust: impl FnOnce(NodeBuilder) -> NodeBuilder) {
+        self.stop().await;
+        self.start_with(adjust);
+        self.node.ready().await.unwrap();
     }
 
     pub(crate) fn pods(&self) -> &Pods {

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use nodeplug_kube::migration::Controller;
 use nodeplug_testkit::eventually_async;
 use serde_json::json;
 
@@ -136,6 +137,20 @@ async fn a_plugin_that_is_not_migrated_is_the_callers() {
     let volumes = world.mount(&world.pod_with_claims("a", &["px"])).await;
 
     assert_eq!(volumes.others(), ["px"]);
+}
+
+#[tokio::test]
+async fn a_controller_that_is_given_outweighs_the_api_servers_release() {
+    let mut world = World::new().await;
+    world.bind("px", json!({"portworxVolume": {"volumeID": "1"}}));
+    let pod = world.pod_with_claims("a", &["px"]);
+    assert_says(&world.failure(&pod).await, "is migrated to it", true);
+
+    world
+        .restart_with(|node| node.migration(Controller::of_release(25)))
+        .await;
+
+    assert_eq!(world.mount(&pod).await.others(), ["px"]);
 }
 
 #[tokio::test]

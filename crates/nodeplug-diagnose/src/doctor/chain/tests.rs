@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::doctor::facts::reader::Unread;
-use crate::doctor::facts::remote::{Installed, Log, NodeFacts, PodFacts, Scene};
+use crate::doctor::facts::remote::{ClaimFacts, Installed, Log, NodeFacts, PodFacts, Scene};
 use crate::doctor::report::{Report, Severity};
 
 const DRIVER: &str = "a.example.com";
@@ -262,6 +262,22 @@ fn a_registrar_that_was_never_called_after_a_surge_has_lost_its_socket() {
 }
 
 #[test]
+fn a_registrar_that_has_made_its_socket_again_is_in_the_right_directory() {
+    let mut cluster = Cluster::sound();
+    cluster.is_listed = false;
+    cluster.registrar_log = "INFO registered\nINFO waiting for the kubelet";
+
+    let report = cluster.examine();
+
+    assert_eq!(codes(&report), ["missing-from-csinode"]);
+    assert!(
+        report.findings()[0]
+            .message()
+            .contains("made its socket again")
+    );
+}
+
+#[test]
 fn a_driver_that_has_just_started_is_neither_blamed_nor_cleared() {
     let mut cluster = Cluster::sound();
     cluster.is_listed = false;
@@ -424,4 +440,41 @@ fn a_failed_mount_is_history_once_the_sandbox_has_been_tried() {
 
     assert!(events[0].is_before_sandbox(&events));
     assert!(!events[0].is_before_sandbox(&events[..1]));
+}
+
+/// Judges a claim of this age that names a volume and is not bound to it.
+fn examine_unbound_claim(created: &str) -> Report {
+    let facts = ClaimFacts {
+        name: "data".into(),
+        claim: Ok(parse(&json!({
+            "metadata": {"name": "data", "creationTimestamp": created},
+            "spec": {"volumeName": "pv"},
+        }))),
+        volume: Ok(parse(&json!({"metadata": {"name": "pv"}}))),
+        events: Ok(Vec::new()),
+        classes: Ok(Vec::new()),
+    };
+    let installed = Installed {
+        daemonsets: Ok(Vec::new()),
+        csidrivers: Ok(Vec::new()),
+        release: Ok(34),
+    };
+    let node = NodeFacts::empty("n");
+    let scene = Scene::new(&installed, &node, NOW.parse().unwrap(), []);
+
+    let mut report = Report::empty();
+    super::follow(&mut report, "volume", |chain| {
+        super::claim::check(chain, &scene, &waiting_pod(&[]).pod, &facts).map(drop)
+    });
+    report
+}
+
+#[test]
+fn a_claim_is_not_blamed_until_the_controller_has_had_time_to_bind_it() {
+    let new = examine_unbound_claim("2026-01-01T11:59:50Z");
+    assert_eq!(codes(&new), [""; 0]);
+    assert!(new.is_inconclusive());
+
+    let old = examine_unbound_claim("2026-01-01T11:59:00Z");
+    assert_eq!(codes(&old), ["claim-not-bound"]);
 }
