@@ -75,7 +75,8 @@ impl Waiter<'_> {
 
 /// Succeeds if any instance of the plugin is registered, and otherwise says why none is.
 ///
-/// A plugin shows no error while it is tried again, so `last_error` keeps that of its last try.
+/// A plugin shows no error while it is tried again, and is not listed while it makes its socket
+/// anew. So `last_error` keeps the error of its last try.
 fn ensure_registered(
     args: &Args,
     status: &Status,
@@ -91,7 +92,10 @@ fn ensure_registered(
     }
 
     let Some(plugin) = instances.first() else {
-        bail!("no plugin has that name; `nodeplug status` lists what is there");
+        match last_error {
+            Some(error) => bail!("it failed, and has left: {error}"),
+            None => bail!("no plugin has that name; `nodeplug status` lists what is there"),
+        }
     };
     if plugin.error.is_some() {
         last_error.clone_from(&plugin.error);
@@ -103,4 +107,34 @@ fn ensure_registered(
 fn is_wanted(args: &Args, plugin: &PluginRow) -> bool {
     let has_type = args.kind.is_none() || plugin.kind == args.kind;
     has_type && plugin.name.as_ref() == Some(&args.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn status(plugins: Value) -> Status {
+        serde_json::from_value(json!({"plugins": plugins, "warnings": [], "synced": true})).unwrap()
+    }
+
+    #[test]
+    fn the_reason_outlasts_the_socket_of_a_refused_plugin() {
+        let args = Args {
+            name: "a_b".into(),
+            kind: None,
+            timeout: Duration::ZERO.into(),
+        };
+        let refused = status(json!([{
+            "name": "a_b", "path": "a_b.sock", "versions": [], "since": "",
+            "state": "failed", "active": false, "error": "a bad name",
+        }]));
+        let mut last_error = None;
+        ensure_registered(&args, &refused, &mut last_error).unwrap_err();
+
+        let obstacle = ensure_registered(&args, &status(json!([])), &mut last_error).unwrap_err();
+
+        assert_eq!(obstacle.to_string(), "it failed, and has left: a bad name");
+    }
 }
