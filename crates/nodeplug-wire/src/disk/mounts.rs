@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
@@ -71,10 +71,10 @@ impl Mount {
             return entry.kind;
         }
 
-        let Ok(table) = File::open("/proc/self/mountinfo") else {
+        let table = File::open("/proc/self/mountinfo").map(BufReader::new);
+        let Ok(kind) = table.and_then(|table| kind_in(table, self.id)) else {
             return Kind::Unknown;
         };
-        let kind = kind_in(BufReader::new(table), self.id);
         known.retain(|_, entry| entry.since.elapsed() < LIFETIME);
         let since = Instant::now();
         known.insert(self, Known { kind, since });
@@ -82,17 +82,23 @@ impl Mount {
     }
 }
 
-/// A line of `mountinfo` starts with the mount's ID, and has its type after a lone hyphen.
+/// A line of `mountinfo` starts with the mount's ID.
 ///
 /// This reads no further than that line. The kernel is slow to write out a table of thousands of
 /// mounts, and those that we ask about are usually older than the node's volumes.
-fn kind_in(mountinfo: impl BufRead, id: u64) -> Kind {
+fn kind_in(mountinfo: impl BufRead, id: u64) -> io::Result<Kind> {
     let prefix = format!("{id} ");
-    let mut lines = mountinfo.split(b'\n').map_while(Result::ok);
-    let Some(line) = lines.find(|line| line.starts_with(prefix.as_bytes())) else {
-        return Kind::Unknown;
-    };
-    let line = String::from_utf8_lossy(&line);
+    for line in mountinfo.split(b'\n') {
+        let line = line?;
+        if line.starts_with(prefix.as_bytes()) {
+            return Ok(kind_of(&String::from_utf8_lossy(&line)));
+        }
+    }
+    Ok(Kind::Unknown)
+}
+
+/// The line has the mount's type after a lone hyphen.
+fn kind_of(line: &str) -> Kind {
     match line.split(' ').skip_while(|&field| field != "-").nth(1) {
         Some(name) if LOCAL_TYPES.contains(&name) => Kind::Local,
         // Its links lead into other processes' roots, and so into any mount.
@@ -111,16 +117,16 @@ mod tests {
 
     #[test]
     fn a_mount_is_local_only_if_its_type_is_known_to_be() {
-        assert_eq!(kind_in(TABLE, 21), Kind::Local);
-        assert_eq!(kind_in(TABLE, 2), Kind::Served);
-        assert_eq!(kind_in(TABLE, 1), Kind::Unknown);
+        assert_eq!(kind_in(TABLE, 21).unwrap(), Kind::Local);
+        assert_eq!(kind_in(TABLE, 2).unwrap(), Kind::Served);
+        assert_eq!(kind_in(TABLE, 1).unwrap(), Kind::Unknown);
     }
 
     #[test]
     fn the_table_is_read_only_as_far_as_the_mount() {
         let mut unread = TABLE;
 
-        kind_in(&mut unread, 21);
+        kind_in(&mut unread, 21).unwrap();
 
         assert!(unread.starts_with(b"2 21 "));
     }
