@@ -93,7 +93,7 @@ fn ensure_registered(
 
     let Some(plugin) = instances.first() else {
         match last_error {
-            Some(error) => bail!("it failed, and has left: {error}"),
+            Some(error) => bail!("its socket is gone, and its last try failed: {error}"),
             None => bail!("no plugin has that name; `nodeplug status` lists what is there"),
         }
     };
@@ -135,6 +135,9 @@ mod tests {
 
         let obstacle = ensure_registered(&args, &status(json!([])), &mut last_error).unwrap_err();
 
-        assert_eq!(obstacle.to_string(), "it failed, and has left: a bad name");
+        assert_eq!(
+            obstacle.to_string(),
+            "its socket is gone, and its last try failed: a bad name"
+        );
     }
 }
