@@ -107,7 +107,7 @@ async fn a_disk_stays_in_use_while_a_named_volume_has_it_mounted() {
     };
     tokio::join!(world.failure(&pod), unmounting);
 
-    // A later write of the list shows that the unmount has been weighed.
+    // Another disk comes and goes. The write that takes it off the list must leave the first.
     world.bind_disk("other");
     let other = world.pod_with_claims("b", &["other"]);
     let other_name = "kubernetes.io/csi/disk.example.com^vol-other";
