@@ -5,13 +5,13 @@ use std::sync::Arc;
 use nodeplug_wire::names::check_driver_name;
 
 use super::error::Error;
+use super::locking::NameGuard;
 use super::machine::{Goal, Origin, Refusal, Unsaved, Volume};
-use super::operations::{goes_on, lacks};
+use super::operations::{note_background_retry, unsupported};
 use super::request::{Definition, Source, check_text, checked_path};
 use super::secrets_file;
 use super::shared::Shared;
 use super::status::Status;
-use super::turn::Name;
 use crate::csi;
 
 /// Some clouds allow a disk's name 63 characters, and a driver may add to it.
@@ -22,24 +22,25 @@ pub(super) async fn add(
     name: &str,
     definition: Definition,
 ) -> Result<Status, Error> {
-    let locked = Name::lock(shared, name).await?;
+    let locked = NameGuard::lock(shared, name).await?;
     let volume = volume_of(name, definition)?;
     if let Some(file) = &volume.secrets_file {
         secrets_file::read(file).await?;
     }
 
-    let mut turn = if locked.has_volume() {
-        let mut turn = locked.into_turn()?;
-        turn.begin(|known| repeat(known, volume)).await?;
-        turn
+    let mut guard = if locked.has_volume() {
+        let mut guard = locked.into_volume()?;
+        guard.begin(|known| repeat(known, volume)).await?;
+        guard
     } else {
         check_driver(shared, &volume).await?;
-        locked.give_to(volume).await?
+        locked.insert(volume).await?
     };
-    turn.drive(&Goal::Create)
+    guard
+        .drive(&Goal::Create)
         .await
-        .map_err(|error| goes_on(error, &turn))?;
-    Ok(turn.entry.status())
+        .map_err(|error| note_background_retry(error, &guard))?;
+    Ok(guard.entry.status())
 }
 
 fn volume_of(name: &str, definition: Definition) -> Result<Volume, Error> {
@@ -150,7 +151,7 @@ async fn check_driver(shared: &Shared, volume: &Volume) -> Result<(), Error> {
     if volume.origin != Origin::Imported
         && !client.capabilities().await.map_err(Error::call)?.creates()
     {
-        return Err(lacks(
+        return Err(unsupported(
             volume,
             "creates no volumes; import one that exists, or name the socket of its controller",
         ));

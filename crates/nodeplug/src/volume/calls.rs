@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::error::{Error, ErrorKind};
-use super::machine::{Call, Failure, Form, Origin, Reply, Volume};
+use super::machine::{Call, Failure, MountKind, Origin, Reply, Volume};
 use super::places::{self, Content};
 use super::request::Publication;
 use super::secrets_file;
@@ -168,12 +168,12 @@ impl Calls<'_> {
         }
 
         let result = self.driver.stage(volume, &target, &secrets).await;
-        let outcome = form_after(result, &dir).await;
+        let outcome = mount_kind_after(result, &dir).await;
         if matches!(&outcome, Err(failed) if failed.failure != Failure::Uncertain) {
             self.tidy_staging(&dir).await;
         }
         Ok(Reply::Staged {
-            is_mount_point: outcome? == Form::MountPoint,
+            is_mount_point: outcome? == MountKind::MountPoint,
         })
     }
 
@@ -206,7 +206,7 @@ impl Calls<'_> {
         }
 
         let result = self.driver.publish(&volume, &target, &secrets).await;
-        let outcome = form_after(result, &target.path).await;
+        let outcome = mount_kind_after(result, &target.path).await;
         let is_repeat = self
             .volume
             .mounts
@@ -217,7 +217,7 @@ impl Calls<'_> {
         }
         Ok(Reply::Published {
             owner: owner.to_owned(),
-            form: outcome?,
+            kind: outcome?,
         })
     }
 
@@ -237,7 +237,7 @@ impl Calls<'_> {
     /// host. Some drivers delete all that is in a target when they unpublish it.
     async fn check_no_stray_files(&self, owner: &str) -> Result<(), Error> {
         if let Some(mount) = self.volume.mounts.get(owner)
-            && mount.form != Form::Files
+            && mount.kind != MountKind::Files
             && places::look(&mount.target).await? == Content::Files
         {
             return Err(Error::conflict(format!(
@@ -313,19 +313,22 @@ fn unless_unknown(result: Result<(), csi::Error>) -> Result<(), csi::Error> {
 }
 
 /// Tells what a call that has succeeded has made of `path`.
-async fn form_after(result: Result<(), csi::Error>, path: &Path) -> Result<Form, Failed> {
-    let form = match places::look(path).await {
-        Ok(content) if content.is_mounted() => Form::MountPoint,
-        Ok(Content::Files) => Form::Files,
-        _ => Form::Unseen,
+async fn mount_kind_after(
+    result: Result<(), csi::Error>,
+    path: &Path,
+) -> Result<MountKind, Failed> {
+    let kind = match places::look(path).await {
+        Ok(content) if content.is_mounted() => MountKind::MountPoint,
+        Ok(Content::Files) => MountKind::Files,
+        _ => MountKind::Unseen,
     };
     let Err(error) = result else {
-        return Ok(form);
+        return Ok(kind);
     };
 
     // A driver that fails half way may leave its mount, whatever its code says.
     let mut failed = Failed::from(error);
-    if form == Form::MountPoint && failed.failure == Failure::Final {
+    if kind == MountKind::MountPoint && failed.failure == Failure::Final {
         failed.failure = Failure::Partial;
     }
     Err(failed)

@@ -13,7 +13,7 @@ use super::request::{Definition, MountRequest};
 use super::shared::Shared;
 use super::status::{MountStatus, Status};
 use super::table::Entry;
-use super::{keeper, operations, retries};
+use super::{operations, record_watch, retries};
 use crate::csi;
 use crate::registry::Registry;
 use crate::runtime::lock;
@@ -73,7 +73,7 @@ impl Manager {
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         tokio::select! {
             _ = retries::run(&self.shared) => {}
-            _ = keeper::run(&self.shared) => {}
+            _ = record_watch::run(&self.shared) => {}
             () = shutdown => {}
         }
     }

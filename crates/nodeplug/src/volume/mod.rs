@@ -4,14 +4,14 @@
 //! publishes it for each owner, and undoes all that after the last. Before each call it writes its
 //! intent down, so that it can finish after `kill -9` what it had begun.
 
-// A request goes from the `manager` to one of the `operations`, which takes the volume's `turn`.
-// The turn asks the `machine` for each step, and has `calls` make it or `records` save it. What is
-// left unfinished goes to `retries`, and the `keeper` notices when somebody else changes a record.
+// A request goes from the `manager` to one of the `operations`, which locks the volume. The guard
+// in `locking` asks the `machine` for each step, and has `calls` make it or `records` save it.
+// Unfinished work goes to `retries`, and `record_watch` notices when somebody else changes a record.
 mod add;
 mod calls;
 mod error;
-mod keeper;
 mod layout;
+mod locking;
 mod machine;
 mod manager;
 mod operations;
@@ -20,6 +20,7 @@ pub mod places;
 #[doc(hidden)]
 pub mod pod;
 mod record;
+mod record_watch;
 mod records;
 mod request;
 mod retries;
@@ -27,7 +28,6 @@ mod secrets_file;
 mod shared;
 mod status;
 mod table;
-mod turn;
 
 pub use error::{Error, ErrorKind};
 pub use manager::Manager;

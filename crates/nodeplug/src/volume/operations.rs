@@ -10,12 +10,12 @@ use tokio::time::Instant;
 
 use super::calls::target_of;
 use super::error::{Error, ErrorKind};
-use super::machine::{Form, Goal, Mount, Needs, Origin, Phase, Refusal, Side, Volume};
+use super::locking::VolumeGuard;
+use super::machine::{Goal, Mount, MountKind, Origin, Phase, Refusal, RequiredSteps, Side, Volume};
 use super::places::{self, Content};
 use super::request::{MountRequest, check_text, checked_path};
 use super::shared::Shared;
 use super::status::{MountStatus, Status};
-use super::turn::Turn;
 use crate::csi::{self, AccessMode};
 
 /// Podman gives up after 5 s. If the mount is kept, its next try finds it done.
@@ -42,20 +42,20 @@ pub(super) async fn mount(
     if let Some(user) = &request.user {
         check_text("mount's ID", &user.id)?;
     }
-    let mut turn = Turn::take(shared, name).await?;
-    check_not_of_pods(turn.volume())?;
-    if request.user.is_some() && turn.volume().csi.access.mode == AccessMode::ReadWriteOncePod {
+    let mut guard = VolumeGuard::lock(shared, name).await?;
+    check_not_of_pods(guard.volume())?;
+    if request.user.is_some() && guard.volume().csi.access.mode == AccessMode::ReadWriteOncePod {
         return Err(Error::conflict(
             "its access mode allows one user, and containers share their mount; mount it for an \
              owner, and give that path to the container",
         ));
     }
-    turn.drive(&Goal::Create).await?;
+    guard.drive(&Goal::Create).await?;
 
-    let result = ensure_mounted(&mut turn, &request).await;
+    let result = ensure_mounted(&mut guard, &request).await;
     if result.is_ok() {
         // The mount is good without it, and the failure shows in the volume's status.
-        let _ = turn.drive(&Goal::Expand).await;
+        let _ = guard.drive(&Goal::Expand).await;
     }
 
     // This comes last, since no engine unmounts after a mount that it has not seen succeed.
@@ -65,46 +65,46 @@ pub(super) async fn mount(
                 volume.add_user(owner, &user.id, user.counts_each);
                 Ok(())
             };
-            turn.begin(count).await?;
+            guard.begin(count).await?;
         } else {
-            turn.entry.keep_unused_until = Some(Instant::now() + KEEP_UNUSED);
-            turn.show();
+            guard.entry.keep_unused_until = Some(Instant::now() + KEEP_UNUSED);
+            guard.update_table();
         }
     }
     result?;
-    status_of_mount(&turn, owner)
+    status_of_mount(&guard, owner)
 }
 
-pub(super) fn status_of_mount(turn: &Turn, owner: &str) -> Result<MountStatus, Error> {
-    match turn.volume().mounts.get(owner) {
+pub(super) fn status_of_mount(guard: &VolumeGuard, owner: &str) -> Result<MountStatus, Error> {
+    match guard.volume().mounts.get(owner) {
         Some(mount) => Ok(MountStatus::of(owner, mount)),
         None => Err(Error::refusal(Refusal::BeingUnmounted)),
     }
 }
 
-async fn ensure_mounted(turn: &mut Turn, request: &MountRequest) -> Result<(), Error> {
+async fn ensure_mounted(guard: &mut VolumeGuard, request: &MountRequest) -> Result<(), Error> {
     let owner = &request.owner;
-    let wanted = mount_of(turn, request)?;
+    let wanted = mount_of(guard, request)?;
     let is_wanted =
         |mount: &Mount| mount.target == wanted.target && mount.is_read_only == wanted.is_read_only;
 
-    match turn.volume().mounts.get(owner) {
-        None => check_vacant(turn.volume(), &wanted.target).await?,
+    match guard.volume().mounts.get(owner) {
+        None => check_vacant(guard.volume(), &wanted.target).await?,
         // A driver that has the target in its own records would not mount it again.
         Some(mount)
             if mount.phase == Phase::Unpublishing
                 && !(is_wanted(mount) && places::is_still_mounted(&mount.target).await?) =>
         {
-            turn.drive(&Goal::Unmount(owner.clone())).await?;
-            check_vacant(turn.volume(), &wanted.target).await?;
+            guard.drive(&Goal::Unmount(owner.clone())).await?;
+            check_vacant(guard.volume(), &wanted.target).await?;
         }
         Some(mount) if is_wanted(mount) => {
             if mount.phase == Phase::Published && places::is_still_mounted(&mount.target).await? {
-                return turn.save().await;
+                return guard.save().await;
             }
             // Files that the driver has written are not gone, and the owner may be reading them.
-            if mount.form != Form::Files {
-                clear_lost(turn, owner).await?;
+            if mount.kind != MountKind::Files {
+                clear_lost(guard, owner).await?;
             }
         }
         Some(mount) => {
@@ -120,41 +120,41 @@ async fn ensure_mounted(turn: &mut Turn, request: &MountRequest) -> Result<(), E
         }
     }
 
-    let needs = needs_of(turn).await?;
-    turn.check_staging().await?;
+    let required = required_steps(guard).await?;
+    guard.check_staging().await?;
     let begin = |volume: &mut Volume| {
         volume
-            .begin_mount(owner, wanted, needs)
+            .begin_mount(owner, wanted, required)
             .map_err(Error::refusal)
     };
-    turn.begin(begin).await?;
+    guard.begin(begin).await?;
 
-    if let Err(error) = turn.drive(&Goal::Mount(owner.clone())).await {
+    if let Err(error) = guard.drive(&Goal::Mount(owner.clone())).await {
         // If the machine has given the mount up, this undoes it. If that fails, it is retried.
-        let _ = turn.drive(&Goal::Unmount(owner.clone())).await;
-        return Err(goes_on(error, turn));
+        let _ = guard.drive(&Goal::Unmount(owner.clone())).await;
+        return Err(note_background_retry(error, guard));
     }
     Ok(())
 }
 
-pub(super) async fn clear_lost(turn: &mut Turn, owner: &str) -> Result<(), Error> {
-    turn.entry.volume.on_mount_gone(owner);
-    match turn.drive(&Goal::Clear(owner.to_owned())).await {
+pub(super) async fn clear_lost(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
+    guard.entry.volume.on_mount_gone(owner);
+    match guard.drive(&Goal::Clear(owner.to_owned())).await {
         // Some drivers refuse to unpublish what is not mounted. The publish may still mend it.
         Err(error) if error.kind() == ErrorKind::Refused => Ok(()),
         result => result,
     }
 }
 
-fn mount_of(turn: &Turn, request: &MountRequest) -> Result<Mount, Error> {
-    let volume = turn.volume();
+fn mount_of(guard: &VolumeGuard, request: &MountRequest) -> Result<Mount, Error> {
+    let volume = guard.volume();
     let target = match (&request.target, volume.mounts.get(&request.owner)) {
         (Some(path), _) => checked_path("target", path)?,
         (None, Some(mount)) if mount.phase != Phase::Unpublishing => mount.target.clone(),
-        (None, _) => turn.shared().layout.target(&volume.name, &request.owner),
+        (None, _) => guard.shared().layout.target(&volume.name, &request.owner),
     };
 
-    if let Some(dir) = turn.shared().layout.reserved_dir_around(&target) {
+    if let Some(dir) = guard.shared().layout.reserved_dir_around(&target) {
         let dir = dir.display();
         return Err(Error::invalid(format!(
             "{dir} is the host's own directory; choose a target outside it"
@@ -185,20 +185,20 @@ async fn check_vacant(volume: &Volume, target: &Path) -> Result<(), Error> {
     )))
 }
 
-async fn needs_of(turn: &Turn) -> Result<Needs, Error> {
-    let volume = turn.volume();
-    let client = turn.shared().client(&volume.driver).await;
+async fn required_steps(guard: &VolumeGuard) -> Result<RequiredSteps, Error> {
+    let volume = guard.volume();
+    let client = guard.shared().client(&volume.driver).await;
     let capabilities = client.capabilities().await.map_err(Error::call)?;
 
-    let mut needs = Needs::default();
+    let mut required = RequiredSteps::default();
     if capabilities.attaches() {
-        needs.node_id = Some(client.driver().map_err(Error::call)?.node_id().to_owned());
+        required.node_id = Some(client.driver().map_err(Error::call)?.node_id().to_owned());
     }
     if capabilities.stages() {
-        let layout = &turn.shared().layout;
-        needs.staging = Some(layout.staging(&volume.driver, &volume.csi.handle));
+        let layout = &guard.shared().layout;
+        required.staging = Some(layout.staging(&volume.driver, &volume.csi.handle));
     }
-    Ok(needs)
+    Ok(required)
 }
 
 /// With a `user`, the mount goes only if that was its last.
@@ -208,7 +208,7 @@ pub(super) async fn unmount(
     owner: &str,
     user: Option<&str>,
 ) -> Result<(), Error> {
-    let mut turn = Turn::take(shared, name).await?;
+    let mut guard = VolumeGuard::lock(shared, name).await?;
     let begin = |volume: &mut Volume| {
         match user {
             Some(user) => volume.remove_user(owner, user),
@@ -216,38 +216,40 @@ pub(super) async fn unmount(
         }
         Ok(())
     };
-    turn.begin(begin).await?;
-    match turn.drive(&Goal::Unmount(owner.to_owned())).await {
+    guard.begin(begin).await?;
+    match guard.drive(&Goal::Unmount(owner.to_owned())).await {
         // The user is counted out, and the retries do the rest.
         Err(_) if user.is_some() => Ok(()),
-        result => result.map_err(|error| goes_on(error, &turn)),
+        result => result.map_err(|error| note_background_retry(error, &guard)),
     }
 }
 
 pub(super) async fn expand(shared: &Arc<Shared>, name: &str, size: u64) -> Result<Status, Error> {
-    let mut turn = Turn::take(shared, name).await?;
-    check_not_of_pods(turn.volume())?;
-    let client = shared.client(&turn.volume().driver).await;
+    let mut guard = VolumeGuard::lock(shared, name).await?;
+    check_not_of_pods(guard.volume())?;
+    let client = shared.client(&guard.volume().driver).await;
     let capabilities = client.capabilities().await.map_err(Error::call)?;
     let side = if capabilities.expands() {
         Side::Controller
     } else if capabilities.expands_on_node() {
         Side::Node
     } else {
-        return Err(lacks(turn.volume(), "does not expand volumes"));
+        return Err(unsupported(guard.volume(), "does not expand volumes"));
     };
 
-    turn.begin(|volume| volume.begin_expand(size, side).map_err(Error::refusal))
+    guard
+        .begin(|volume| volume.begin_expand(size, side).map_err(Error::refusal))
         .await?;
-    turn.drive(&Goal::Expand)
+    guard
+        .drive(&Goal::Expand)
         .await
-        .map_err(|error| goes_on(error, &turn))?;
-    Ok(turn.entry.status())
+        .map_err(|error| note_background_retry(error, &guard))?;
+    Ok(guard.entry.status())
 }
 
 pub(super) async fn stats(shared: &Arc<Shared>, name: &str) -> Result<csi::Stats, Error> {
-    let turn = Turn::take(shared, name).await?;
-    let volume = turn.volume();
+    let guard = VolumeGuard::lock(shared, name).await?;
+    let volume = guard.volume();
     let Some(owner) = volume.any_published() else {
         return Err(Error::conflict(
             "a driver measures only what is mounted; mount it first",
@@ -260,7 +262,7 @@ pub(super) async fn stats(shared: &Arc<Shared>, name: &str) -> Result<csi::Stats
         .map_err(Error::call)?
         .has_stats
     {
-        return Err(lacks(volume, "does not measure volumes; try df"));
+        return Err(unsupported(volume, "does not measure volumes; try df"));
     }
 
     let target = target_of(volume, Some(owner));
@@ -279,7 +281,7 @@ pub(super) async fn stats(shared: &Arc<Shared>, name: &str) -> Result<csi::Stats
 
 /// Whether somebody has unmounted a target under its owner.
 pub(super) async fn has_vanished(mount: &Mount) -> bool {
-    let was_in_place = mount.phase == Phase::Published && mount.form == Form::MountPoint;
+    let was_in_place = mount.phase == Phase::Published && mount.kind == MountKind::MountPoint;
     was_in_place
         && places::look(&mount.target)
             .await
@@ -287,30 +289,31 @@ pub(super) async fn has_vanished(mount: &Mount) -> bool {
 }
 
 pub(super) async fn remove(shared: &Arc<Shared>, name: &str) -> Result<(), Error> {
-    let mut turn = Turn::take(shared, name).await?;
+    let mut guard = VolumeGuard::lock(shared, name).await?;
     let drop_unused = |volume: &mut Volume| {
         volume.drop_unused_mounts();
         Ok(())
     };
-    turn.begin(drop_unused).await?;
-    for goal in turn.volume().unfinished() {
+    guard.begin(drop_unused).await?;
+    for goal in guard.volume().unfinished() {
         if matches!(goal, Goal::Unmount(_) | Goal::Release) {
-            turn.drive(&goal).await?;
+            guard.drive(&goal).await?;
         }
     }
 
-    turn.begin(|volume| volume.begin_remove().map_err(Error::refusal))
+    guard
+        .begin(|volume| volume.begin_remove().map_err(Error::refusal))
         .await?;
-    match turn.drive(&Goal::Remove).await {
+    match guard.drive(&Goal::Remove).await {
         // The driver's refusal has shown that it never made the volume.
-        Err(_) if turn.volume().is_gone() => turn.save().await,
-        result => result.map_err(|error| goes_on(error, &turn)),
+        Err(_) if guard.volume().is_gone() => guard.save().await,
+        result => result.map_err(|error| note_background_retry(error, &guard)),
     }
 }
 
 /// Says that the host has not given up, where that is so.
-pub(super) fn goes_on(error: Error, turn: &Turn) -> Error {
-    if error.is_unimplemented || turn.volume().unfinished().is_empty() {
+pub(super) fn note_background_retry(error: Error, guard: &VolumeGuard) -> Error {
+    if error.is_unimplemented || guard.volume().unfinished().is_empty() {
         return error;
     }
     error.with_remark("the host keeps trying, and asking again is safe")
@@ -325,6 +328,6 @@ fn check_not_of_pods(volume: &Volume) -> Result<(), Error> {
     Ok(())
 }
 
-pub(super) fn lacks(volume: &Volume, what: &str) -> Error {
+pub(super) fn unsupported(volume: &Volume, what: &str) -> Error {
     Error::new(ErrorKind::Refused, format!("{} {what}", volume.driver))
 }

@@ -10,13 +10,13 @@ use nodeplug_wire::names::check_driver_name;
 
 use super::calls;
 use super::error::{Error, ErrorKind};
-use super::machine::{Call, Form, Goal, Mount, Needs, Origin, Phase, Volume};
+use super::locking::{NameGuard, VolumeGuard};
+use super::machine::{Call, Goal, Mount, MountKind, Origin, Phase, RequiredSteps, Volume};
 use super::manager::Manager;
 use super::places;
 pub use super::request::Publication;
 use super::shared::Shared;
 use super::status::MountStatus;
-use super::turn::{Name, Turn};
 use super::{operations, request};
 use crate::csi;
 use crate::runtime::lock;
@@ -56,7 +56,7 @@ impl Manager {
             .get(name)
             .and_then(|entry| entry.volume.mounts.get(owner).cloned());
         match mount {
-            Some(mount) if mount.form == Form::MountPoint => {
+            Some(mount) if mount.kind == MountKind::MountPoint => {
                 is_in_place(&mount).await.unwrap_or(false)
             }
             _ => false,
@@ -68,45 +68,49 @@ async fn is_in_place(mount: &Mount) -> Result<bool, Error> {
     if mount.phase != Phase::Published {
         return Ok(false);
     }
-    Ok(mount.form != Form::MountPoint || places::is_still_mounted(&mount.target).await?)
+    Ok(mount.kind != MountKind::MountPoint || places::is_still_mounted(&mount.target).await?)
 }
 
 async fn mount(shared: Arc<Shared>, publication: Publication) -> Result<Published, Error> {
     check_driver_name(&publication.driver).map_err(Error::invalid)?;
     request::check_text("handle", &publication.volume.handle)?;
     request::checked_path("target", &publication.target)?;
-    let locked = Name::lock(&shared, &publication.name).await?;
+    let locked = NameGuard::lock(&shared, &publication.name).await?;
 
     let client = shared.client(&publication.driver).await;
     let capabilities = client.node_capabilities().await.map_err(Error::call)?;
-    let mut needs = Needs::default();
+    let mut required = RequiredSteps::default();
     if capabilities.stages {
-        needs.staging = publication.staging.clone();
+        required.staging = publication.staging.clone();
     }
 
     let owner = publication.owner.clone();
-    let mut turn = begin(locked, &publication, needs).await?;
-    turn.publication = Some(publication);
-    let is_repeat = turn
+    let mut guard = begin(locked, &publication, required).await?;
+    guard.publication = Some(publication);
+    let is_repeat = guard
         .volume()
         .next_step(&Goal::Mount(owner.clone()))
         .is_none();
     if is_repeat {
-        republish(&mut turn, &owner).await?;
-    } else if let Err(error) = turn.drive(&Goal::Mount(owner.clone())).await {
+        republish(&mut guard, &owner).await?;
+    } else if let Err(error) = guard.drive(&Goal::Mount(owner.clone())).await {
         // If the machine has given the mount up, this undoes it. If that fails, it is retried.
-        let _ = turn.drive(&Goal::Unmount(owner.clone())).await;
+        let _ = guard.drive(&Goal::Unmount(owner.clone())).await;
         return Err(error);
     }
 
     Ok(Published {
-        mount: operations::status_of_mount(&turn, &owner)?,
+        mount: operations::status_of_mount(&guard, &owner)?,
         sets_mount_group: capabilities.sets_mount_group,
     })
 }
 
 /// Writes the intent down, unless the mount is in place.
-async fn begin(locked: Name, publication: &Publication, needs: Needs) -> Result<Turn, Error> {
+async fn begin(
+    locked: NameGuard,
+    publication: &Publication,
+    required: RequiredSteps,
+) -> Result<VolumeGuard, Error> {
     let owner = &publication.owner;
     let mut wanted = Mount::new(publication.target.clone(), publication.is_read_only);
     // What another host has mounted there may be in use, so a failed call must not undo it.
@@ -114,7 +118,7 @@ async fn begin(locked: Name, publication: &Publication, needs: Needs) -> Result<
     let begin_mount = |volume: &mut Volume| {
         volume.csi = recorded(&publication.volume);
         volume
-            .begin_mount(owner, wanted, needs)
+            .begin_mount(owner, wanted, required)
             .map_err(Error::refusal)
     };
 
@@ -122,29 +126,29 @@ async fn begin(locked: Name, publication: &Publication, needs: Needs) -> Result<
         let (name, driver) = (publication.name.clone(), publication.driver.clone());
         let mut volume = Volume::new(name, driver, Origin::Pod, recorded(&publication.volume));
         begin_mount(&mut volume)?;
-        return locked.give_to(volume).await;
+        return locked.insert(volume).await;
     }
 
-    let mut turn = locked.into_turn()?;
-    check_fits(turn.volume(), publication)?;
-    if let Some(mount) = turn.volume().mounts.get(owner) {
+    let mut guard = locked.into_volume()?;
+    check_fits(guard.volume(), publication)?;
+    if let Some(mount) = guard.volume().mounts.get(owner) {
         if is_in_place(mount).await? {
-            return Ok(turn);
+            return Ok(guard);
         }
         if needs_clearing(mount, publication).await? {
-            operations::clear_lost(&mut turn, owner).await?;
+            operations::clear_lost(&mut guard, owner).await?;
         }
     }
-    turn.check_staging().await?;
-    turn.begin(begin_mount).await?;
-    Ok(turn)
+    guard.check_staging().await?;
+    guard.begin(begin_mount).await?;
+    Ok(guard)
 }
 
 /// A driver that finds a dead mount, or the target in its own records, would not mount again. But
 /// unpublishing deletes an inline volume, so that is done only where its mount is dead.
 async fn needs_clearing(mount: &Mount, publication: &Publication) -> Result<bool, Error> {
     let is_inline = publication.staging.is_none();
-    Ok(mount.form == Form::MountPoint
+    Ok(mount.kind == MountKind::MountPoint
         && (!is_inline || places::look(&mount.target).await?.is_mounted()))
 }
 
@@ -174,12 +178,12 @@ fn check_fits(known: &Volume, publication: &Publication) -> Result<(), Error> {
 }
 
 /// The machine is not told, so nothing is written, and a failure changes nothing.
-async fn republish(turn: &mut Turn, owner: &str) -> Result<(), Error> {
+async fn republish(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
     let call = Call::Publish(owner.to_owned());
-    let publication = turn.publication.as_ref();
-    let result = calls::make(turn.shared(), turn.volume(), publication, &call).await;
+    let publication = guard.publication.as_ref();
+    let result = calls::make(guard.shared(), guard.volume(), publication, &call).await;
     let result = result.map(drop).map_err(|failed| failed.error);
-    turn.entry.error = result.clone().err();
-    turn.show();
+    guard.entry.error = result.clone().err();
+    guard.update_table();
     result
 }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::machine::{
-    Attached, Expanding, Form, Mount, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
+    Attached, Expanding, Mount, MountKind, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
 };
 use crate::csi::{self, AccessMode};
 
@@ -102,7 +102,8 @@ struct MountRecord {
     target: PathBuf,
     read_only: bool,
     was_published: bool,
-    form: FormRecord,
+    #[serde(rename = "form")]
+    kind: KindRecord,
     users: Option<BTreeMap<String, u32>>,
 }
 
@@ -117,7 +118,7 @@ enum PhaseRecord {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum FormRecord {
+enum KindRecord {
     Unseen,
     MountPoint,
     Files,
@@ -320,10 +321,10 @@ impl MountRecord {
             target: mount.target,
             read_only: mount.is_read_only,
             was_published: mount.was_published,
-            form: match mount.form {
-                Form::Unseen => FormRecord::Unseen,
-                Form::MountPoint => FormRecord::MountPoint,
-                Form::Files => FormRecord::Files,
+            kind: match mount.kind {
+                MountKind::Unseen => KindRecord::Unseen,
+                MountKind::MountPoint => KindRecord::MountPoint,
+                MountKind::Files => KindRecord::Files,
             },
             users: mount.users,
         }
@@ -343,10 +344,10 @@ impl MountRecord {
             target: self.target,
             is_read_only: self.read_only,
             was_published: self.was_published,
-            form: match self.form {
-                FormRecord::Unseen => Form::Unseen,
-                FormRecord::MountPoint => Form::MountPoint,
-                FormRecord::Files => Form::Files,
+            kind: match self.kind {
+                KindRecord::Unseen => MountKind::Unseen,
+                KindRecord::MountPoint => MountKind::MountPoint,
+                KindRecord::Files => MountKind::Files,
             },
             users: self.users,
         }

@@ -12,9 +12,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use super::error::Error;
+use super::locking::VolumeGuard;
 use super::machine::{Goal, Volume};
 use super::shared::Shared;
-use super::turn::Turn;
 use crate::runtime::{lock, may_log};
 
 /// The kubelet's delays.
@@ -70,38 +70,38 @@ async fn finish(shared: Arc<Shared>, name: String) {
                 let _ = timeout(LONGEST_DELAY, activations.changed()).await;
             }
         }
-        let Ok(turn) = Turn::take(&shared, &name).await else {
+        let Ok(guard) = VolumeGuard::lock(&shared, &name).await else {
             return;
         };
         // This outlives a stop, which would otherwise free the volume with a call in flight.
-        let trying = tokio::spawn(try_once(turn));
+        let trying = tokio::spawn(try_once(guard));
         round = trying.await.unwrap_or(Round::Unfinished);
     }
 }
 
-async fn try_once(mut turn: Turn) -> Round {
-    let kept_until = turn.entry.keep_unused_until;
+async fn try_once(mut guard: VolumeGuard) -> Round {
+    let kept_until = guard.entry.keep_unused_until;
     if kept_until.is_none_or(|time| time <= Instant::now()) {
         let drop_unused = |volume: &mut Volume| {
             volume.drop_unused_mounts();
             Ok(())
         };
         // After a failure the mount is still unused in the next round.
-        let _ = turn.begin(drop_unused).await;
+        let _ = guard.begin(drop_unused).await;
     }
 
     let mut errors = Vec::new();
-    for goal in turn.volume().unfinished() {
-        errors.extend(resume(&mut turn, &goal).await.err());
+    for goal in guard.volume().unfinished() {
+        errors.extend(resume(&mut guard, &goal).await.err());
     }
-    let name = turn.volume().name.as_str();
+    let name = guard.volume().name.as_str();
     if let Some(error) = errors.first()
         && may_log(name)
     {
         tracing::warn!(volume = name, "{error}");
     }
 
-    if !turn.entry.has_work_left() {
+    if !guard.entry.has_work_left() {
         Round::Finished
     } else if !errors.is_empty() && errors.iter().all(|error| error.is_unimplemented) {
         Round::Unimplemented
@@ -110,9 +110,9 @@ async fn try_once(mut turn: Turn) -> Round {
     }
 }
 
-async fn resume(turn: &mut Turn, goal: &Goal) -> Result<(), Error> {
+async fn resume(guard: &mut VolumeGuard, goal: &Goal) -> Result<(), Error> {
     if matches!(goal, Goal::Mount(_)) {
-        turn.check_staging().await?;
+        guard.check_staging().await?;
     }
-    turn.drive(goal).await
+    guard.drive(goal).await
 }

@@ -43,7 +43,7 @@ impl Shared {
             has_unfinished: Notify::new(),
         };
         for name in shared.list_records() {
-            shared.take_in(&name, shared.records.read(&name));
+            shared.load(&name, shared.records.read(&name));
         }
         shared
     }
@@ -59,7 +59,7 @@ impl Shared {
     }
 
     /// Takes what was found under a name that the table does not have.
-    pub(super) fn take_in(&self, name: &str, found: Found) {
+    pub(super) fn load(&self, name: &str, found: Found) {
         let mut table = lock(&self.table);
         let before = table.unusable.remove(name);
         let problem = match found {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::machine::{Form, Mount, Origin, Phase, Progress, Volume};
+use super::machine::{Mount, MountKind, Origin, Phase, Progress, Volume};
 
 /// A copy of what is known of one volume. It has no secret, mount flag or attribute.
 ///
@@ -190,7 +190,7 @@ impl MountStatus {
             Phase::Unpublishing => State::Unmounting,
         };
         let mut warning = None;
-        if state == State::Mounted && mount.form != Form::MountPoint {
+        if state == State::Mounted && mount.kind != MountKind::MountPoint {
             warning = Some(format!(
                 "the driver has published the volume, but {:?} is no mount point here. If the \
                  driver runs in a container, give it that path and the root with shared mount \

@@ -1,6 +1,6 @@
 //! What follows from the end of a step.
 
-use super::state::{Expanding, Form, Phase, Progress, Side, Unsaved, Volume};
+use super::state::{Expanding, MountKind, Phase, Progress, Side, Unsaved, Volume};
 use super::steps::Call;
 use crate::csi;
 
@@ -10,7 +10,7 @@ pub(crate) enum Reply {
     Created(csi::Volume),
     Attached(csi::Attachment),
     Staged { is_mount_point: bool },
-    Published { owner: String, form: Form },
+    Published { owner: String, kind: MountKind },
     Unpublished { owner: String },
     Unstaged,
     Detached,
@@ -56,17 +56,17 @@ impl Volume {
                     step.is_mount_point = is_mount_point;
                 }
             }
-            Reply::Published { owner, form } => {
+            Reply::Published { owner, kind } => {
                 if let Some(mount) = self.mounts.get_mut(&owner) {
                     mount.phase = Phase::Published;
                     mount.was_published = true;
-                    mount.form = form;
+                    mount.kind = kind;
                 }
             }
             Reply::Unpublished { owner } => self.on_unpublished(&owner),
             Reply::Unstaged => {
                 self.staging = None;
-                self.end_if_left_by_pods();
+                self.end_if_unused_by_pods();
                 self.note(Unsaved::Intent);
             }
             Reply::Detached => {

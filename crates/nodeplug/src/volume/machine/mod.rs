@@ -28,8 +28,8 @@ mod steps;
 mod tests;
 
 pub(super) use answers::{Failure, Reply};
-pub(super) use requests::{Needs, Refusal};
+pub(super) use requests::{Refusal, RequiredSteps};
 pub(super) use state::{
-    Attached, Expanding, Form, Mount, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
+    Attached, Expanding, Mount, MountKind, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
 };
 pub(super) use steps::{Call, Goal, Step};

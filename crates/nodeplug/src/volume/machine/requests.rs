@@ -9,7 +9,7 @@ use crate::csi::{self, AccessMode};
 
 /// What a driver needs before it publishes.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Needs {
+pub(crate) struct RequiredSteps {
     /// The node to attach to, if it attaches.
     pub(crate) node_id: Option<String>,
     /// The directory to stage in, if it stages.
@@ -43,7 +43,7 @@ impl Volume {
         &mut self,
         owner: &str,
         new: Mount,
-        needs: Needs,
+        required: RequiredSteps,
     ) -> Result<(), Refusal> {
         self.check_usable()?;
         if self.csi.access.mode == AccessMode::ReadWriteOncePod
@@ -62,19 +62,19 @@ impl Volume {
                     may_be_published: true,
                     is_retry: false,
                 };
-                self.doubt_shared_steps();
+                self.mark_shared_steps_uncertain();
             }
         } else {
             self.mounts.insert(owner.to_owned(), new);
         }
 
-        if let (None, Some(node_id)) = (&self.attachment, needs.node_id) {
+        if let (None, Some(node_id)) = (&self.attachment, required.node_id) {
             self.attachment = Some(Attached {
                 progress: Progress::Planned,
                 attachment: csi::Attachment::new(node_id, Default::default()),
             });
         }
-        if let (None, Some(path)) = (&self.staging, needs.staging) {
+        if let (None, Some(path)) = (&self.staging, required.staging) {
             self.staging = Some(Staged {
                 progress: Progress::Planned,
                 path,
@@ -201,7 +201,7 @@ impl Volume {
 
     /// The machine has been restarted, which has ended every mount and every container.
     pub(crate) fn on_reboot(&mut self) {
-        self.doubt_shared_steps();
+        self.mark_shared_steps_uncertain();
         for mount in self.mounts.values_mut() {
             if mount.phase == Phase::Published {
                 mount.phase = Phase::Lost { is_cleared: false };
@@ -223,7 +223,7 @@ impl Volume {
     }
 
     /// Has the attachment and the staging repeated before the next publish.
-    pub(crate) fn doubt_shared_steps(&mut self) {
+    pub(crate) fn mark_shared_steps_uncertain(&mut self) {
         let attachment = self.attachment.as_mut().map(|step| &mut step.progress);
         let staging = self.staging.as_mut().map(|step| &mut step.progress);
         for progress in [attachment, staging].into_iter().flatten() {
@@ -242,13 +242,13 @@ impl Volume {
             self.staging
                 .take_if(|step| step.progress == Progress::Planned);
             // Their reverses come next.
-            self.doubt_shared_steps();
+            self.mark_shared_steps_uncertain();
         }
-        self.end_if_left_by_pods();
+        self.end_if_unused_by_pods();
         self.note(Unsaved::Intent);
     }
 
-    pub(super) fn end_if_left_by_pods(&mut self) {
+    pub(super) fn end_if_unused_by_pods(&mut self) {
         if self.origin == Origin::Pod && self.mounts.is_empty() && self.staging.is_none() {
             self.removal = Some(Progress::Done);
         }

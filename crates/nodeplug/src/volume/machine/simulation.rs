@@ -88,7 +88,7 @@ impl Driver {
                 self.targets.insert(owner.clone());
                 Reply::Published {
                     owner: owner.clone(),
-                    form: Form::MountPoint,
+                    kind: MountKind::MountPoint,
                 }
             }
             Call::Unpublish(owner) => {
@@ -235,19 +235,19 @@ impl Simulation {
     }
 
     fn mount(&mut self, owner: &'static str) -> Result<(), Crash> {
-        let mut needs = Needs::default();
+        let mut required = RequiredSteps::default();
         if self.driver.attaches {
-            needs.node_id = Some(NODE.into());
+            required.node_id = Some(NODE.into());
         }
         if self.driver.stages {
-            needs.staging = Some("/staging".into());
+            required.staging = Some("/staging".into());
         }
         if !self.promised.contains(owner) {
             self.drive(&Goal::Clear(owner.into()))?;
         }
         let mount = Mount::new(PathBuf::from("/").join(owner), false);
         let volume = self.volume.as_mut().unwrap();
-        if volume.begin_mount(owner, mount, needs).is_err() {
+        if volume.begin_mount(owner, mount, required).is_err() {
             return Ok(());
         }
 

@@ -74,14 +74,14 @@ pub(crate) struct Mount {
     /// Whether the owner has ever been given it. If so, only the owner takes it away.
     pub(crate) was_published: bool,
     /// What the target was right after it was last published.
-    pub(crate) form: Form,
+    pub(crate) kind: MountKind,
     /// How often each user has it, if the owner shares it out. It goes with the last of them.
     pub(crate) users: Option<BTreeMap<String, u32>>,
 }
 
 /// What a driver has made of a target, as the host sees it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Form {
+pub(crate) enum MountKind {
     /// Nothing yet, or a mount that does not reach the host's mount namespace.
     Unseen,
     MountPoint,
@@ -194,7 +194,7 @@ impl Mount {
                 is_retry: false,
             },
             was_published: false,
-            form: Form::Unseen,
+            kind: MountKind::Unseen,
             users: None,
         }
     }

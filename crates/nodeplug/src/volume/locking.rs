@@ -16,21 +16,21 @@ use super::table::Entry;
 use crate::runtime::{Revision, lock};
 
 /// The lock on a name, whether or not a volume has it.
-pub(super) struct Name {
+pub(super) struct NameGuard {
     shared: Arc<Shared>,
     name: String,
     _lock: OwnedMutexGuard<()>,
 }
 
 /// A volume that nobody else works on. What is left unfinished when this is dropped is retried.
-pub(super) struct Turn {
-    name: Name,
+pub(super) struct VolumeGuard {
+    name: NameGuard,
     pub(super) entry: Entry,
     /// What the request at hand has brought, if it is a pod's.
     pub(super) publication: Option<Publication>,
 }
 
-impl Name {
+impl NameGuard {
     /// Waits for the work that is under way on this name.
     pub(super) async fn lock(shared: &Arc<Shared>, name: &str) -> Result<Self, Error> {
         if !is_valid_name(name) {
@@ -45,7 +45,7 @@ impl Name {
         if lock(&shared.table).get(name).is_none() {
             let (records, owned) = (shared.records.clone(), name.to_owned());
             let found = disk::spawn(move || records.read(&owned)).await;
-            shared.take_in(name, found.map_err(Error::disk)?);
+            shared.load(name, found.map_err(Error::disk)?);
         }
         if let Some(problem) = lock(&shared.table).unusable.get(name) {
             return Err(Error::disk(problem));
@@ -62,28 +62,28 @@ impl Name {
         lock(&self.shared.table).get(&self.name).is_some()
     }
 
-    pub(super) fn into_turn(self) -> Result<Turn, Error> {
+    pub(super) fn into_volume(self) -> Result<VolumeGuard, Error> {
         let entry = lock(&self.shared.table).get(&self.name).cloned();
         match entry {
-            Some(entry) => Ok(Turn::new(self, entry)),
+            Some(entry) => Ok(VolumeGuard::new(self, entry)),
             None => Err(Error::new(ErrorKind::NotFound, "there is no such volume")),
         }
     }
 
     /// Gives the name to a new volume, and saves that.
-    pub(super) async fn give_to(self, volume: Volume) -> Result<Turn, Error> {
+    pub(super) async fn insert(self, volume: Volume) -> Result<VolumeGuard, Error> {
         let entry = Entry::new(volume, Revision::Missing);
-        let mut turn = Turn::new(self, entry);
-        let saved = turn.claim_and_save().await;
+        let mut guard = VolumeGuard::new(self, entry);
+        let saved = guard.claim_and_save().await;
         if saved.is_err() {
-            lock(&turn.shared().table).remove(&turn.name.name);
+            lock(&guard.shared().table).remove(&guard.name.name);
         }
-        saved.map(|()| turn)
+        saved.map(|()| guard)
     }
 }
 
-impl Turn {
-    fn new(name: Name, entry: Entry) -> Self {
+impl VolumeGuard {
+    fn new(name: NameGuard, entry: Entry) -> Self {
         Self {
             name,
             entry,
@@ -91,8 +91,8 @@ impl Turn {
         }
     }
 
-    pub(super) async fn take(shared: &Arc<Shared>, name: &str) -> Result<Self, Error> {
-        Name::lock(shared, name).await?.into_turn()
+    pub(super) async fn lock(shared: &Arc<Shared>, name: &str) -> Result<Self, Error> {
+        NameGuard::lock(shared, name).await?.into_volume()
     }
 
     pub(super) fn shared(&self) -> &Arc<Shared> {
@@ -115,7 +115,7 @@ impl Turn {
         }
         if result.is_err() {
             self.entry.volume = before;
-            self.show();
+            self.update_table();
         }
         result
     }
@@ -142,7 +142,7 @@ impl Turn {
             None => return Ok(()),
         };
         if !is_in_place {
-            self.entry.volume.doubt_shared_steps();
+            self.entry.volume.mark_shared_steps_uncertain();
         }
         Ok(())
     }
@@ -158,7 +158,7 @@ impl Turn {
                 // If this fails too, the retries save it.
                 let _ = self.save().await;
                 self.entry.error = Some(error.clone());
-                self.show();
+                self.update_table();
                 return Err(error);
             }
         }
@@ -167,7 +167,7 @@ impl Turn {
 
     async fn call(&mut self, call: &Call) -> Result<(), Error> {
         self.entry.call = Some(call.method());
-        self.show();
+        self.update_table();
         let publication = self.publication.as_ref();
         let result = calls::make(self.shared(), self.volume(), publication, call).await;
         self.entry.call = None;
@@ -200,12 +200,12 @@ impl Turn {
         })?;
 
         self.entry.volume.on_saved();
-        self.show();
+        self.update_table();
         Ok(())
     }
 
     /// Lets others see how the volume is.
-    pub(super) fn show(&self) {
+    pub(super) fn update_table(&self) {
         let mut table = lock(&self.shared().table);
         if self.volume().is_gone() && self.volume().unsaved == Unsaved::Nothing {
             table.remove(&self.name.name);
@@ -215,7 +215,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for VolumeGuard {
     fn drop(&mut self) {
         self.shared().note_if_unfinished(&self.entry);
     }

@@ -10,10 +10,10 @@ use futures_util::stream::FuturesUnordered;
 use nodeplug_wire::disk;
 use tokio::time::sleep;
 
+use super::locking::VolumeGuard;
 use super::machine::Unsaved;
 use super::records::Records;
 use super::shared::Shared;
-use super::turn::Turn;
 use crate::runtime::{Changed, DirectoryEvents, lock};
 
 /// Whoever changed a file may be half way through a copy, or through removing the directory.
@@ -23,7 +23,7 @@ const POLL_PERIOD: Duration = Duration::from_secs(5);
 
 pub(super) async fn run(shared: &Arc<Shared>) -> Infallible {
     let events = DirectoryEvents::open().ok();
-    // A check waits for its volume's turn, and must not hold up the others.
+    // A check waits for its volume's lock, and must not hold up the others.
     let mut checks = FuturesUnordered::new();
     let mut changed = Changed::Anything;
     let mut watched = None;
@@ -85,16 +85,16 @@ async fn all_names(shared: &Arc<Shared>) -> BTreeSet<String> {
     names
 }
 
-/// Taking the turn reads a record that is new. A failure shows in the warnings, or is retried.
+/// Locking the volume loads a record that is new. A failure shows in the warnings, or is retried.
 async fn check(shared: &Arc<Shared>, name: String) {
-    let Ok(mut turn) = Turn::take(shared, &name).await else {
+    let Ok(mut guard) = VolumeGuard::lock(shared, &name).await else {
         return;
     };
     let records = shared.records.clone();
     let revision = disk::spawn(move || records.revision(&name)).await;
-    if revision.flatten().ok() != Some(turn.entry.revision) {
-        turn.entry.volume.unsaved = Unsaved::Intent;
-        turn.show();
-        let _ = turn.save().await;
+    if revision.flatten().ok() != Some(guard.entry.revision) {
+        guard.entry.volume.unsaved = Unsaved::Intent;
+        guard.update_table();
+        let _ = guard.save().await;
     }
 }
