@@ -12,6 +12,7 @@
 
 mod cached;
 mod create;
+mod mount_table;
 mod mounts;
 mod state_file;
 mod threads;
@@ -22,6 +23,8 @@ use std::path::Path;
 
 pub use cached::{Symlink, alias, open_cached, open_path, stat_cached};
 pub use create::{create_dir_all, who_else_can_write};
+pub use mount_table::{MountEntry, MountTable};
+pub use mounts::is_local_type;
 pub use state_file::{Revision, StateFile, WriteError};
 pub use threads::{is_hang, run, run_within, spawn, within};
 

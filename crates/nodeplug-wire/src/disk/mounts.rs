@@ -6,12 +6,13 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::BufReader;
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, StatxFlags};
 
+use super::mount_table::{MountEntry, OWN_TABLE, read_entries};
 use crate::lock::lock;
 
 /// The types that describe a cached file from memory. Any other is taken to have a server.
@@ -22,7 +23,7 @@ const LOCAL_TYPES: [&str; 13] = [
 /// The numbers of a mount are used again after it has gone, so what is known of them expires.
 const LIFETIME: Duration = Duration::from_secs(10);
 
-static KNOWN: LazyLock<Mutex<HashMap<Mount, Known>>> = LazyLock::new(Mutex::default);
+static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
 
 /// One mount.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,9 +40,12 @@ enum Kind {
     Unknown,
 }
 
-struct Known {
-    kind: Kind,
-    since: Instant,
+/// The kinds of the mounts that were listed by the last read of the mount table.
+#[derive(Default)]
+struct Cache {
+    kinds: HashMap<Mount, Kind>,
+    /// When `kinds` was last empty.
+    since: Option<Instant>,
 }
 
 impl Mount {
@@ -64,47 +68,58 @@ impl Mount {
     }
 
     fn kind(self) -> Kind {
-        let mut known = lock(&KNOWN);
-        if let Some(entry) = known.get(&self)
-            && entry.since.elapsed() < LIFETIME
-        {
-            return entry.kind;
-        }
-
-        let table = File::open("/proc/self/mountinfo").map(BufReader::new);
-        let Ok(kind) = table.and_then(|table| kind_in(table, self.id)) else {
-            return Kind::Unknown;
+        let read_table = || {
+            let table = File::open(OWN_TABLE).map(BufReader::new).into_iter();
+            table.flat_map(read_entries).map_while(Result::ok)
         };
-        known.retain(|_, entry| entry.since.elapsed() < LIFETIME);
-        let since = Instant::now();
-        known.insert(self, Known { kind, since });
-        kind
+        lock(&CACHE).kind_of(self, read_table)
     }
 }
 
-/// A line of `mountinfo` starts with the mount's ID.
-///
-/// This reads no further than that line. The kernel is slow to write out a table of thousands of
-/// mounts, and those that we ask about are usually older than the node's volumes.
-fn kind_in(mountinfo: impl BufRead, id: u64) -> io::Result<Kind> {
-    let prefix = format!("{id} ");
-    for line in mountinfo.split(b'\n') {
-        let line = line?;
-        if line.starts_with(prefix.as_bytes()) {
-            return Ok(kind_of(&String::from_utf8_lossy(&line)));
+impl Cache {
+    /// The kernel is slow to write out a table of thousands of mounts. A first lookup is usually
+    /// for a mount that is older than the node's volumes, so it stops at that mount. A second one
+    /// reads to the end, or checking every volume would read the table once for each.
+    fn kind_of<Table>(&mut self, mount: Mount, read_table: impl FnOnce() -> Table) -> Kind
+    where
+        Table: Iterator<Item = MountEntry>,
+    {
+        if self.since.is_none_or(|since| since.elapsed() >= LIFETIME) {
+            self.kinds = HashMap::new();
+            self.since = Some(Instant::now());
         }
+        if let Some(&kind) = self.kinds.get(&mount) {
+            return kind;
+        }
+
+        let is_first_lookup = self.kinds.is_empty();
+        for entry in read_table() {
+            let (id, device, kind) = (entry.id, entry.device, kind_of_type(&entry.fs_type));
+            self.kinds.insert(Mount { id, device }, kind);
+            if id == mount.id {
+                // In btrfs, a file's device differs from the one in the table.
+                self.kinds.insert(mount, kind);
+                if is_first_lookup {
+                    break;
+                }
+            }
+        }
+        // A read that has failed, as for lack of file descriptors, is tried again at the next lookup.
+        self.kinds.get(&mount).copied().unwrap_or(Kind::Unknown)
     }
-    Ok(Kind::Unknown)
 }
 
-/// The line has the mount's type after a lone hyphen.
-fn kind_of(line: &str) -> Kind {
-    match line.split(' ').skip_while(|&field| field != "-").nth(1) {
-        Some(name) if LOCAL_TYPES.contains(&name) => Kind::Local,
+/// Whether a type of file system keeps its files on this machine, and so has no server.
+pub fn is_local_type(fs_type: &str) -> bool {
+    LOCAL_TYPES.contains(&fs_type)
+}
+
+fn kind_of_type(fs_type: &str) -> Kind {
+    match fs_type {
+        _ if is_local_type(fs_type) => Kind::Local,
         // Its links lead into other processes' roots, and so into any mount.
-        Some("proc") => Kind::Unknown,
-        Some(_) => Kind::Served,
-        None => Kind::Unknown,
+        "proc" | "" => Kind::Unknown,
+        _ => Kind::Served,
     }
 }
 
@@ -113,21 +128,37 @@ mod tests {
     use super::*;
 
     const TABLE: &[u8] = b"21 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n\
-                           2 21 0:40 / /mnt/\xff rw - fuse.sshfs ext4 rw\n";
+                           2 21 0:40 / /mnt/\xff rw - fuse.sshfs ext4 rw\n\
+                           3 21 0:41 / /run rw - tmpfs tmpfs rw\n";
 
-    #[test]
-    fn a_mount_is_local_only_if_its_type_is_known_to_be() {
-        assert_eq!(kind_in(TABLE, 21).unwrap(), Kind::Local);
-        assert_eq!(kind_in(TABLE, 2).unwrap(), Kind::Served);
-        assert_eq!(kind_in(TABLE, 1).unwrap(), Kind::Unknown);
+    fn kind(cache: &mut Cache, id: u64, device: (u32, u32), table: &mut &[u8]) -> Kind {
+        cache.kind_of(Mount { id, device }, || read_entries(table).flatten())
     }
 
     #[test]
-    fn the_table_is_read_only_as_far_as_the_mount() {
+    fn a_mount_is_local_only_if_its_type_is_known_to_be() {
+        let kind_of = |id| kind(&mut Cache::default(), id, (0, 0), &mut &*TABLE);
+
+        assert_eq!(kind_of(21), Kind::Local);
+        assert_eq!(kind_of(2), Kind::Served);
+        assert_eq!(kind_of(1), Kind::Unknown);
+    }
+
+    #[test]
+    fn a_first_lookup_reads_the_table_only_as_far_as_its_mount() {
         let mut unread = TABLE;
 
-        kind_in(&mut unread, 21).unwrap();
+        kind(&mut Cache::default(), 21, (8, 1), &mut unread);
 
         assert!(unread.starts_with(b"2 21 "));
+    }
+
+    #[test]
+    fn a_second_lookup_answers_all_later_ones() {
+        let mut cache = Cache::default();
+        kind(&mut cache, 21, (8, 1), &mut &*TABLE);
+        kind(&mut cache, 2, (0, 40), &mut &*TABLE);
+
+        assert_eq!(kind(&mut cache, 3, (0, 41), &mut &[][..]), Kind::Local);
     }
 }

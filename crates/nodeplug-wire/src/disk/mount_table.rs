@@ -1,0 +1,169 @@
+//! Reads the kernel's tables of mounts. No file system is asked, so a dead or hung mount is listed
+//! like any other.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "the kernel answers these from memory"
+)]
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+pub(super) const OWN_TABLE: &str = "/proc/self/mountinfo";
+
+/// One line of `/proc/PID/mountinfo`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MountEntry {
+    /// The kernel's ID for the mount. It is reused after an unmount.
+    pub id: u64,
+    /// The major and minor number of the file system.
+    pub device: (u32, u32),
+    /// The directory of that file system which is mounted. It is `/` except for a bind mount.
+    pub root: PathBuf,
+    /// Where it is mounted.
+    pub point: PathBuf,
+    /// Whether this mount has the option `ro`.
+    pub is_read_only: bool,
+    /// The type of the file system, such as `ext4` or `fuse.sshfs`.
+    pub fs_type: String,
+    /// What was mounted, such as `/dev/sda1` or `server:/export`. It may contain a password.
+    pub source: String,
+}
+
+/// The mounts of one mount namespace, the oldest first.
+#[derive(Debug, Default)]
+pub struct MountTable(Vec<MountEntry>);
+
+impl MountTable {
+    /// Reads this process's table. With thousands of mounts that takes milliseconds.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `/proc` is not mounted.
+    pub fn own() -> io::Result<Self> {
+        Self::read(Path::new(OWN_TABLE))
+    }
+
+    /// Reads the table of every other mount namespace that has a process visible to this one. Each
+    /// table comes with the ID of one such process.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `/proc` cannot be listed.
+    pub fn of_other_namespaces() -> io::Result<impl Iterator<Item = (u32, Self)>> {
+        let mut seen: HashSet<PathBuf> = fs::read_link("/proc/self/ns/mnt").into_iter().collect();
+        let tables = fs::read_dir("/proc")?.flatten().filter_map(move |process| {
+            let pid: u32 = process.file_name().to_str()?.parse().ok()?;
+            // The link of another user's process cannot be read, but its table can.
+            let namespace = fs::read_link(process.path().join("ns/mnt")).ok();
+            if namespace.as_ref().is_some_and(|id| seen.contains(id)) {
+                return None;
+            }
+            // The process may have exited, and another one may still be in its namespace.
+            let table = Self::read(&process.path().join("mountinfo")).ok()?;
+            seen.extend(namespace);
+            Some((pid, table))
+        });
+        Ok(tables)
+    }
+
+    fn read(path: &Path) -> io::Result<Self> {
+        let entries: io::Result<Vec<MountEntry>> =
+            read_entries(BufReader::new(File::open(path)?)).collect();
+        entries.map(Self)
+    }
+
+    /// Parses the content of a `mountinfo` file. Malformed lines are skipped.
+    pub fn parse(mountinfo: &[u8]) -> Self {
+        Self(read_entries(mountinfo).flatten().collect())
+    }
+
+    /// Every mount, the oldest first.
+    pub fn entries(&self) -> &[MountEntry] {
+        &self.0
+    }
+
+    /// The mount that serves `path`, which must contain no symlink. Of several mounts on one mount
+    /// point, this is the top one.
+    pub fn containing(&self, path: &Path) -> Option<&MountEntry> {
+        let around = self.0.iter().filter(|mount| path.starts_with(&mount.point));
+        around.max_by_key(|mount| mount.point.components().count())
+    }
+}
+
+/// Reads lazily, so that a caller can stop at the mount that it wants.
+pub(super) fn read_entries(table: impl BufRead) -> impl Iterator<Item = io::Result<MountEntry>> {
+    let lines = table.split(b'\n');
+    lines.filter_map(|line| line.map(|line| parse_line(&line)).transpose())
+}
+
+fn parse_line(line: &[u8]) -> Option<MountEntry> {
+    let mut fields = line.split(|&byte| byte == b' ');
+    let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
+    let (major, minor) = str::from_utf8(fields.nth(1)?).ok()?.split_once(':')?;
+    let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
+    let is_read_only = fields.next()?.starts_with(b"ro");
+    // A lone hyphen ends the optional fields.
+    let mut rest = fields.skip_while(|field| *field != b"-").skip(1);
+    let mut text = || String::from_utf8_lossy(rest.next().unwrap_or_default()).into_owned();
+    Some(MountEntry {
+        id,
+        device: (major.parse().ok()?, minor.parse().ok()?),
+        root,
+        point,
+        is_read_only,
+        fs_type: text(),
+        source: text(),
+    })
+}
+
+/// The kernel writes a space, tab, newline or backslash as a backslash and three octal digits.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut bytes = Vec::with_capacity(field.len());
+    while let Some((&first, rest)) = field.split_first() {
+        if first == b'\\'
+            && let Some(Ok(digits)) = rest.get(..3).map(str::from_utf8)
+            && let Ok(byte) = u8::from_str_radix(digits, 8)
+        {
+            bytes.push(byte);
+            field = &rest[3..];
+        } else {
+            bytes.push(first);
+            field = rest;
+        }
+    }
+    OsString::from_vec(bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_parsed_with_its_escapes_undone_once() {
+        let line = br"7 1 8:2 /sub /a\040b\134040 ro,noatime shared:1 master:2 - xfs /dev/sdb rw";
+
+        let expected = MountEntry {
+            id: 7,
+            device: (8, 2),
+            root: "/sub".into(),
+            point: r"/a b\040".into(),
+            is_read_only: true,
+            fs_type: "xfs".into(),
+            source: "/dev/sdb".into(),
+        };
+        assert_eq!(MountTable::parse(line).entries(), [expected]);
+    }
+
+    #[test]
+    fn the_top_mount_of_the_deepest_mount_point_contains_a_path() {
+        let table = b"1 0 8:1 / / rw\n2 1 8:2 / /data rw\n3 2 8:3 / /data rw\n4 1 8:4 / /dat rw\n";
+
+        let table = MountTable::parse(table);
+
+        assert_eq!(table.containing(Path::new("/data/a")).unwrap().id, 3);
+    }
+}
