@@ -14,15 +14,21 @@ fn main() -> Result<(), Box<dyn Error>> {
         "dra_v1.proto",
         "dra_v1beta1.proto",
     ];
-    generate(&files, &out_dir)?;
+    generate(&files, &out_dir, false)?;
     // It has the package of csi.proto, and so would get the same file.
-    generate(&["csi_volumes.proto"], &out_dir.join("volumes"))
+    generate(&["csi_volumes.proto"], &out_dir.join("volumes"), true)
 }
 
-fn generate(files: &[&str], out_dir: &Path) -> Result<(), Box<dyn Error>> {
+/// With `has_optional_calls`, a method that a server leaves out answers UNIMPLEMENTED.
+fn generate(
+    files: &[&str],
+    out_dir: &Path,
+    has_optional_calls: bool,
+) -> Result<(), Box<dyn Error>> {
     fs::create_dir_all(out_dir)?;
     tonic_prost_build::configure()
         .build_transport(false)
+        .generate_default_stubs(has_optional_calls)
         .btree_map(".")
         .out_dir(out_dir)
         .compile_fds(protox::compile(files, ["proto"])?)?;

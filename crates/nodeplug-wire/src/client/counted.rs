@@ -4,6 +4,7 @@
 //! a hundred once decoded.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use prost::Message;
 use prost::bytes::Buf;
@@ -11,6 +12,8 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_length_delimit
 use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder};
 use tonic_prost::{ProstCodec, ProstEncoder};
+
+use super::error::ENTRY_LIMIT;
 
 /// A limit on the entries of a message and of those nested in it.
 #[derive(Debug, Clone, Copy)]
@@ -64,15 +67,17 @@ impl<Request, Reply: Message + Default> Decoder for Counted<Request, Reply> {
         let bytes = buffer.copy_to_bytes(buffer.remaining());
         for EntryLimit { nested, max, noun } in self.limits {
             if count_entries(&bytes, nested) > *max {
-                // The code and these words are those of tonic's own size limit.
-                let reason = format!("the reply is too large: it has over {max} {noun}");
+                // The code is that of tonic's own size limit.
+                let reason = format!("{ENTRY_LIMIT} {max} {noun}");
                 return Err(Status::out_of_range(reason));
             }
         }
-        match Reply::decode(bytes) {
-            Ok(reply) => Ok(Some(reply)),
-            Err(error) => Err(Status::internal(error.to_string())),
-        }
+        Reply::decode(bytes).map(Some).map_err(|error| {
+            // The source marks the status as ours. The server has answered OK, and has done its work.
+            let mut status = Status::internal(error.to_string());
+            status.set_source(Arc::new(error));
+            status
+        })
     }
 }
 

@@ -2,8 +2,16 @@
 
 use prost::Message;
 
+use super::counted::EntryLimit;
 use super::{Client, Error, limits};
 use crate::proto::csi_volumes::*;
+
+/// The first field of a reply holds its volume, its list of volumes or its context.
+const ENTRY_LIMITS: [EntryLimit; 1] = [EntryLimit {
+    nested: &[1, 1],
+    max: limits::MAX_VOLUME_ENTRIES,
+    noun: "entries",
+}];
 
 /// A request, which determines its method and its reply.
 pub trait VolumeCall: Message + 'static {
@@ -33,6 +41,8 @@ calls! {
         ControllerGetCapabilitiesRequest => ControllerGetCapabilitiesResponse;
     "Controller" "CreateVolume": CreateVolumeRequest => CreateVolumeResponse;
     "Controller" "DeleteVolume": DeleteVolumeRequest => DeleteVolumeResponse;
+    "Controller" "ListVolumes": ListVolumesRequest => ListVolumesResponse;
+    "Controller" "ControllerGetVolume": ControllerGetVolumeRequest => ControllerGetVolumeResponse;
     "Controller" "ControllerPublishVolume":
         ControllerPublishVolumeRequest => ControllerPublishVolumeResponse;
     "Controller" "ControllerUnpublishVolume":
@@ -52,7 +62,7 @@ calls! {
 impl Client {
     /// Sends any of the requests in [`csi_volumes`](crate::proto::csi_volumes).
     pub async fn call_for_volume<R: VolumeCall>(&self, request: R) -> Result<R::Reply, Error> {
-        let reply = self.send_counted(R::PATH, request, limits::MAX_MESSAGE, &[]);
+        let reply = self.send_counted(R::PATH, request, limits::KUBELET_MAX_MESSAGE, &ENTRY_LIMITS);
         self.call(R::METHOD, limits::CSI_DEADLINE, reply).await
     }
 }

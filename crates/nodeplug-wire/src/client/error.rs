@@ -13,6 +13,11 @@ use crate::disk;
 use crate::text::printable;
 use crate::transport::DialError;
 
+/// How tonic's error for a reply over the size limit starts.
+const TONIC_SIZE_LIMIT: &str = "Error, decoded message length too large";
+/// How our own error for a reply with too many entries starts.
+pub(super) const ENTRY_LIMIT: &str = "the reply is too large: it has over";
+
 /// A connection or a call failed.
 ///
 /// The message names the step and is safe to print. A cause on our side is in `source()` only, so
@@ -118,8 +123,15 @@ fn kind_of_connect(error: &io::Error) -> ErrorKind {
 fn kind_of_status(status: &Status) -> ErrorKind {
     match status.code() {
         Code::Unimplemented => ErrorKind::Unimplemented,
-        // tonic's decoder has no other sign by which to tell its error from a server's.
-        Code::OutOfRange if status.message().contains("too large") => ErrorKind::TooLarge,
+        // Only the exact words tell a decoder's error from a server's. A CSI driver answers with
+        // the same code when a volume would be too large.
+        Code::OutOfRange
+            if [TONIC_SIZE_LIMIT, ENTRY_LIMIT]
+                .iter()
+                .any(|words| status.message().starts_with(words)) =>
+        {
+            ErrorKind::TooLarge
+        }
         _ => ErrorKind::Refused,
     }
 }

@@ -27,11 +27,13 @@ pub const DEVICE_DEADLINE: Duration = Duration::from_secs(30);
 /// For every DRA call, as with the kubelet.
 pub const DRA_DEADLINE: Duration = Duration::from_secs(45);
 
-/// For every message that does not list devices.
+/// For every message that is not about volumes and does not list devices.
 pub const MAX_MESSAGE: usize = 64 << 10;
-/// gRPC's default, which the kubelet keeps for every message.
+/// gRPC's default, which the kubelet keeps for every message. Replies about volumes have it too.
 pub const KUBELET_MAX_MESSAGE: usize = 4 << 20;
 /// For a device plugin's messages that list devices.
 pub const MAX_DEVICE_MESSAGE: usize = 16 << 20;
 /// For the devices in one list. That is about what fits into the kubelet's 4 MiB.
 pub const MAX_DEVICES: usize = 250_000;
+/// For the volumes, attributes and other entries in one reply about volumes.
+pub const MAX_VOLUME_ENTRIES: usize = 100_000;
