@@ -4,6 +4,7 @@ mod directory_events;
 mod log_budget;
 mod redact;
 mod sleep;
+mod unescape;
 
 pub(crate) use directory_events::{Changed, DirectoryEvents, open_inotify};
 pub(crate) use log_budget::may_log;

@@ -1,6 +1,8 @@
 //! Keeps secrets out of whatever a driver says back.
 
-use serde_json::Value;
+use std::ops::Range;
+
+use super::unescape::Unescaped;
 
 /// A shorter part of a secret is not looked for, since it would match ordinary text.
 const MIN_PART_LENGTH: usize = 4;
@@ -15,12 +17,13 @@ pub(crate) struct Redactor {
 }
 
 impl Redactor {
-    /// Hides a secret as it is, and as a shell's trace or a JSON string would have it.
+    /// Hides a secret as it is, and as a shell's trace or an HTML form would have it. Escapes of
+    /// JSON, Go and URLs need no form of their own, since [`redact`](Self::redact) undoes them.
     pub(crate) fn hide(&mut self, secret: &[u8]) {
         let text = String::from_utf8_lossy(secret);
         self.hide_exactly(text.trim());
         self.hide_exactly(&escape_for_single_quotes(text.trim()));
-        self.hide_exactly(&escape_for_json(text.trim()));
+        self.hide_exactly(&text.trim().replace(' ', "+"));
 
         let in_octal = escape_in_octal(secret);
         let lines = text.lines().chain(in_octal.lines());
@@ -39,7 +42,7 @@ impl Redactor {
         }
     }
 
-    /// For what may be as short as the mount flag `ro`, which is in every "error".
+    /// For a value that is short enough to occur inside ordinary words.
     pub(crate) fn hide_word(&mut self, word: &str) {
         if !word.is_empty() {
             self.words.push(word.to_owned());
@@ -49,19 +52,19 @@ impl Redactor {
     pub(crate) fn redact(&self, text: &str) -> String {
         // All matches are marked first, since replacing one form could expose the rest of another.
         let mut is_secret = vec![false; text.len()];
-        for form in &self.forms {
-            for (start, _) in text.match_indices(form.as_str()) {
-                is_secret[start..start + form.len()].fill(true);
-            }
-        }
-        for word in &self.words {
-            for (start, _) in text.match_indices(word.as_str()) {
-                let end = start + word.len();
-                let is_in_word = text[..start].ends_with(char::is_alphanumeric)
-                    || text[end..].starts_with(char::is_alphanumeric);
-                if !is_in_word {
-                    is_secret[start..end].fill(true);
-                }
+        let plain = Unescaped::none(text);
+        let without_backslashes = plain.without_backslashes();
+        let readings = [
+            plain.without_percents(),
+            without_backslashes.without_percents(),
+            // JSON inside JSON, or inside a quoted string.
+            without_backslashes.without_backslashes(),
+            without_backslashes,
+            plain,
+        ];
+        for reading in &readings {
+            for found in self.find_in(reading.text()) {
+                is_secret[reading.source_of(found)].fill(true);
             }
         }
 
@@ -75,6 +78,19 @@ impl Redactor {
         }
         redacted
     }
+
+    fn find_in(&self, text: &str) -> Vec<Range<usize>> {
+        let places_of = |part: &String| -> Vec<Range<usize>> {
+            let starts = text.match_indices(part.as_str());
+            starts.map(|(start, _)| start..start + part.len()).collect()
+        };
+        let is_whole_word = |place: &Range<usize>| {
+            !text[..place.start].ends_with(char::is_alphanumeric)
+                && !text[place.end..].starts_with(char::is_alphanumeric)
+        };
+        let words = self.words.iter().flat_map(places_of).filter(is_whole_word);
+        self.forms.iter().flat_map(places_of).chain(words).collect()
+    }
 }
 
 fn may_be_escaped(character: char) -> bool {
@@ -83,11 +99,6 @@ fn may_be_escaped(character: char) -> bool {
 
 fn escape_for_single_quotes(text: &str) -> String {
     text.replace('\'', r"'\''")
-}
-
-fn escape_for_json(text: &str) -> String {
-    let quoted = Value::from(text).to_string();
-    quoted[1..quoted.len() - 1].to_owned()
 }
 
 /// In the C locale, bash traces the bytes that are not ASCII in octal.
@@ -101,4 +112,27 @@ fn escape_in_octal(bytes: &[u8]) -> String {
         }
     }
     escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_hidden_however_it_is_escaped() {
+        let mut redactor = Redactor::default();
+        redactor.hide("p@s/<w&é \"d😀".as_bytes());
+
+        for escaped in [
+            "p%40s%2F%3Cw%26%C3%A9%20%22d%F0%9F%98%80",
+            "p%40s%2f%3cw%26%c3%a9+%22d%f0%9f%98%80",
+            "p@s/%3Cw&é%20%22d😀",
+            r#"p@s\/\u003cw\u0026\u00e9 \"d\ud83d\ude00"#,
+            r#"p@s/\\u003cw\\u0026é \\\"d😀"#,
+            r#"p@s/<w&\xc3\xa9 \"d\U0001f600"#,
+        ] {
+            let text = format!("100% of \\ is [{escaped}] here");
+            assert_eq!(redactor.redact(&text), r"100% of \ is [[redacted]] here");
+        }
+    }
 }

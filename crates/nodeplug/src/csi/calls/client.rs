@@ -13,10 +13,13 @@ use nodeplug_wire::text::with_causes;
 
 use super::capabilities::{self, Capabilities, ControllerCapabilities, NodeCapabilities};
 use super::error::{Error, ErrorKind};
+use super::redaction::SentSecrets;
+use super::secrets::Secrets;
+use super::volume::Volume;
 use crate::csi::driver::Driver;
 use crate::csi::table::{Entry, Table};
 use crate::plugin::{CallError, SharedClient};
-use crate::runtime::{Redactor, lock};
+use crate::runtime::lock;
 
 /// Makes the calls for volumes on one driver. Get it from
 /// [`Drivers::client`](crate::csi::Drivers::client).
@@ -73,6 +76,8 @@ pub(crate) struct Connections {
     separate_controllers: HashMap<String, Arc<SharedClient>>,
     nodes: HashMap<String, Service<NodeCapabilities>>,
     controllers: HashMap<String, Service<ControllerCapabilities>>,
+    /// These outlive an instance, since its successor takes over its mounts.
+    sent_secrets: HashMap<String, SentSecrets>,
 }
 
 impl Connections {
@@ -212,20 +217,38 @@ impl Client {
             Ok(reply) => Ok(reply),
             Err(error) if error.kind() == wire::ErrorKind::Unimplemented => Ok(R::Reply::default()),
             Err(error) => {
-                let error = Error::of_call(&self.name, R::METHOD, &error, &Redactor::default());
+                let error = Error::of_call(&self.name, R::METHOD, &error, str::to_owned);
                 Err(error.before_call())
             }
         }
     }
 
+    /// Sends a request about `volume` that carries `secrets`.
     pub(super) async fn send<C, R: VolumeCall>(
         &self,
         service: &Service<C>,
         request: R,
-        redactor: &Redactor,
+        volume: &Volume,
+        secrets: &Secrets,
     ) -> Result<R::Reply, Error> {
+        self.hide_from_errors(secrets);
         let result = service.connection.call_for_volume(request).await;
-        result.map_err(|error| Error::of_call(&self.name, R::METHOD, &error, redactor))
+        let redact = |message: &str| self.redact(message, volume, secrets);
+        result.map_err(|error| Error::of_call(&self.name, R::METHOD, &error, redact))
+    }
+
+    /// Keeps these secrets out of all later errors of the driver.
+    pub(crate) fn hide_from_errors(&self, secrets: &Secrets) {
+        if !secrets.0.is_empty() {
+            let sent = &mut lock(&self.reach.connections).sent_secrets;
+            sent.entry(self.name.clone()).or_default().remember(secrets);
+        }
+    }
+
+    pub(super) fn redact(&self, message: &str, volume: &Volume, secrets: &Secrets) -> String {
+        let sent = &mut lock(&self.reach.connections).sent_secrets;
+        let sent = sent.entry(self.name.clone()).or_default();
+        sent.redact(message, volume, secrets)
     }
 
     /// CSI has paths as text, and a driver has another working directory.

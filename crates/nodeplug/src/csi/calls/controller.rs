@@ -128,8 +128,8 @@ impl Client {
             accessibility_requirements: requirements,
         };
 
-        let redactor = secrets.redactor(&new.access, &BTreeMap::new());
-        let made = match self.send(&controller, request, &redactor).await {
+        let unnamed = Volume::new("", new.access.clone());
+        let made = match self.send(&controller, request, &unnamed, secrets).await {
             Ok(reply) => reply.volume.unwrap_or_default(),
             // In this one call, the code means that there is no room.
             Err(error) if error.is_exhausted() => return Err(error.into_final()),
@@ -155,8 +155,7 @@ impl Client {
             volume_id: volume.handle.clone(),
             secrets: secrets.0.clone(),
         };
-        let redactor = secrets.redactor(&volume.access, &volume.attributes);
-        self.send(&controller, request, &redactor).await?;
+        self.send(&controller, request, volume, secrets).await?;
         Ok(())
     }
 
@@ -183,8 +182,7 @@ impl Client {
             secrets: secrets.0.clone(),
             volume_context: volume.attributes.clone(),
         };
-        let redactor = secrets.redactor(&volume.access, &volume.attributes);
-        let reply = self.send(&controller, request, &redactor).await?;
+        let reply = self.send(&controller, request, volume, secrets).await?;
         Ok(Attachment::new(node_id, reply.publish_context))
     }
 
@@ -206,8 +204,7 @@ impl Client {
             node_id: node_id.to_owned(),
             secrets: secrets.0.clone(),
         };
-        let redactor = secrets.redactor(&volume.access, &volume.attributes);
-        self.send(&controller, request, &redactor).await?;
+        self.send(&controller, request, volume, secrets).await?;
         Ok(())
     }
 
@@ -225,8 +222,7 @@ impl Client {
             secrets: secrets.0.clone(),
             volume_capability: Some(capability(&volume.access, controller.can)),
         };
-        let redactor = secrets.redactor(&volume.access, &volume.attributes);
-        let reply = self.send(&controller, request, &redactor).await?;
+        let reply = self.send(&controller, request, volume, secrets).await?;
         Ok(Expansion {
             capacity: known_size(reply.capacity_bytes),
             needs_node: reply.node_expansion_required,

@@ -6,19 +6,17 @@ use nodeplug_wire::client;
 use nodeplug_wire::text::{printable, with_causes};
 use tonic::Code;
 
-use crate::runtime::Redactor;
-
 /// A call to a CSI driver failed.
 ///
-/// The message has the call's name and the driver's own words, without the call's secrets, tokens
-/// and mount flags. It is safe to print.
+/// The message has the call's name and the driver's own words, without secrets, tokens and
+/// the values of sensitive mount flags. It is safe to print.
 ///
 /// ```
 /// use nodeplug::csi::{Error, ErrorKind};
 ///
 /// fn advice(error: &Error) -> &'static str {
 ///     match error.kind() {
-///         ErrorKind::Final => "nothing has happened; mend the cause",
+///         ErrorKind::Final => "the driver has stopped; fix the cause, then repeat or undo it",
 ///         ErrorKind::Absent => "nothing has happened; wait for the driver",
 ///         _ => "it may have happened; repeat the call, or make the opposite one",
 ///     }
@@ -36,7 +34,7 @@ pub struct Error {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// It has refused, and is not working on the call.
+    /// It has refused, and is not working on the call. It may have done a part of it.
     Final,
     /// It may have done it, or may still be at it.
     Uncertain,
@@ -86,7 +84,7 @@ impl Error {
         driver: &str,
         method: &str,
         error: &client::Error,
-        redactor: &Redactor,
+        redact: impl FnOnce(&str) -> String,
     ) -> Self {
         let Some(status) = error.status() else {
             return Self::new(ErrorKind::Uncertain, driver, with_causes(error));
@@ -104,7 +102,7 @@ impl Error {
             _ => ErrorKind::Final,
         };
 
-        let reason = match redactor.redact(status.message()).trim() {
+        let reason = match redact(status.message()).trim() {
             "" => format!("{method} failed: {code:?}"),
             words => format!("{method} failed: {code:?}: {words}"),
         };

@@ -6,6 +6,7 @@ mod client;
 mod controller;
 mod error;
 mod node;
+mod redaction;
 mod secrets;
 mod stats;
 mod volume;

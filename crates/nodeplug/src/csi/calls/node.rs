@@ -75,8 +75,7 @@ impl Client {
             secrets: secrets.0.clone(),
             volume_context: volume.attributes.clone(),
         };
-        let redactor = secrets.redactor(&volume.access, &volume.attributes);
-        self.send(&node, request, &redactor).await?;
+        self.send(&node, request, volume, secrets).await?;
         Ok(())
     }
 
@@ -87,8 +86,7 @@ impl Client {
             volume_id: volume.handle.clone(),
             staging_target_path: self.staging_path(target)?,
         };
-        let redactor = Secrets::none().redactor(&volume.access, &volume.attributes);
-        self.send(&node, request, &redactor).await?;
+        self.send(&node, request, volume, &Secrets::none()).await?;
         Ok(())
     }
 
@@ -110,8 +108,7 @@ impl Client {
             secrets: secrets.0.clone(),
             volume_context: volume.attributes.clone(),
         };
-        let redactor = secrets.redactor(&volume.access, &volume.attributes);
-        self.send(&node, request, &redactor).await?;
+        self.send(&node, request, volume, secrets).await?;
         Ok(())
     }
 
@@ -122,8 +119,7 @@ impl Client {
             volume_id: volume.handle.clone(),
             target_path: self.path(&target.path)?,
         };
-        let redactor = Secrets::none().redactor(&volume.access, &volume.attributes);
-        self.send(&node, request, &redactor).await?;
+        self.send(&node, request, volume, &Secrets::none()).await?;
         Ok(())
     }
 
@@ -144,8 +140,7 @@ impl Client {
             volume_capability: Some(capability(volume, node.can)),
             secrets: secrets.0.clone(),
         };
-        let redactor = secrets.redactor(&volume.access, &volume.attributes);
-        let reply = self.send(&node, request, &redactor).await?;
+        let reply = self.send(&node, request, volume, secrets).await?;
         Ok(known_size(reply.capacity_bytes))
     }
 
@@ -157,9 +152,9 @@ impl Client {
             volume_path: self.path(&target.path)?,
             staging_target_path: self.staging_path(target)?,
         };
-        let redactor = Secrets::none().redactor(&volume.access, &volume.attributes);
-        let reply = self.send(&node, request, &redactor).await?;
-        Ok(Stats::of(reply, &redactor))
+        let reply = self.send(&node, request, volume, &Secrets::none()).await?;
+        let redact = |message: &str| self.redact(message, volume, &Secrets::none());
+        Ok(Stats::of(reply, redact))
     }
 
     fn staging_path(&self, target: &Target) -> Result<String, Error> {

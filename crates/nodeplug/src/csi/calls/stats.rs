@@ -5,8 +5,6 @@ use nodeplug_wire::proto::csi_volumes::volume_usage::Unit;
 use nodeplug_wire::text::printable;
 use serde::{Deserialize, Serialize};
 
-use crate::runtime::Redactor;
-
 /// A driver's answer to `NodeGetVolumeStats`. The serialised form may gain keys.
 ///
 /// ```
@@ -30,7 +28,10 @@ pub struct Usage {
 }
 
 impl Stats {
-    pub(super) fn of(reply: NodeGetVolumeStatsResponse, redactor: &Redactor) -> Self {
+    pub(super) fn of(
+        reply: NodeGetVolumeStatsResponse,
+        redact: impl FnOnce(&str) -> String,
+    ) -> Self {
         let count = |number| u64::try_from(number).unwrap_or(0);
         let usage_in = |unit| {
             let usage = reply.usage.iter().find(|usage| usage.unit() == unit)?;
@@ -41,7 +42,7 @@ impl Stats {
             })
         };
         let problem = match &reply.volume_condition {
-            Some(condition) if condition.abnormal => Some(redactor.redact(&condition.message)),
+            Some(condition) if condition.abnormal => Some(redact(&condition.message)),
             _ => None,
         };
 

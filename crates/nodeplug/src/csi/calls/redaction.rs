@@ -1,0 +1,199 @@
+//! Keeps secrets out of a CSI driver's messages.
+//!
+//! A driver may quote a secret long after the call that carried it. `NodeUnpublishVolume` takes no
+//! secrets, for example, but its error often has the command line that mounted the volume.
+
+use std::collections::VecDeque;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+
+use super::secrets::{Secrets, TOKENS_KEY};
+use super::volume::Volume;
+use crate::runtime::Redactor;
+
+/// How many secret values are remembered for one driver.
+const MAX_REMEMBERED: usize = 1024;
+/// A shorter value is hidden only as a whole word, since it would match inside ordinary ones.
+const MIN_LENGTH_INSIDE_WORDS: usize = 4;
+/// Mount options that are never secret, and that a reader needs to understand a failed mount.
+const HARMLESS_OPTIONS: &str = "\
+    acdirmax acdirmin acl acregmax acregmin actimeo addr allow_other async bg bind cache commit \
+    compress context data defaults dir_mode discard dmask errors file_mode fmask gid hard intr \
+    iocharset local_lock lookupcache mfsymlinks minorversion mode mountport mountproto mountvers \
+    nconnect nfsvers noacl noatime nobrl nodev nodiratime noexec nolock noperm noresvport \
+    noserverino nosharesock nosuid nouuid port proto relatime retrans ro rsize rw sec size soft \
+    subvol sync tcp timeo uid umask vers wsize";
+/// The endings of the keys whose values are hidden even if the host has never seen them.
+const SECRET_KEYS: [&str; 7] = [
+    "password",
+    "passwd",
+    "pass",
+    "passphrase",
+    "secret",
+    "secretkey",
+    "token",
+];
+
+/// The secret values that one driver has been sent, the most recent last. They stay in memory.
+#[derive(Default)]
+pub(super) struct SentSecrets(VecDeque<String>);
+
+impl std::fmt::Debug for SentSecrets {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SentSecrets").finish_non_exhaustive()
+    }
+}
+
+impl SentSecrets {
+    /// Tokens are left out. They change so often that they would push the passwords out.
+    pub(super) fn remember(&mut self, secrets: &Secrets) {
+        let lasting = secrets.0.iter().filter(|(key, _)| *key != TOKENS_KEY);
+        for (_, value) in lasting {
+            self.0.retain(|known| known != value);
+            if self.0.len() == MAX_REMEMBERED {
+                self.0.pop_front();
+            }
+            self.0.push_back(value.clone());
+        }
+    }
+
+    /// Hides these secrets, those of the call at hand, and the tokens and mount flags of its volume.
+    pub(super) fn redact(&self, message: &str, volume: &Volume, secrets: &Secrets) -> String {
+        let mut redactor = Redactor::default();
+        let earlier = self.0.iter();
+        let earlier = earlier.filter(|value| value.len() >= MIN_LENGTH_INSIDE_WORDS);
+        let tokens = volume.attributes.get(TOKENS_KEY);
+        for secret in secrets.0.values().chain(tokens).chain(earlier) {
+            redactor.hide(secret.as_bytes());
+            redactor.hide_exactly(&STANDARD_NO_PAD.encode(secret));
+        }
+
+        let flags = sensitive_parts_of(&volume.access.mount_flags);
+        for value in flags.into_iter().chain(labelled_secrets_in(message)) {
+            if value.len() >= MIN_LENGTH_INSIDE_WORDS {
+                redactor.hide(value.as_bytes());
+            } else {
+                redactor.hide_word(value);
+            }
+        }
+        redactor.redact(message)
+    }
+}
+
+/// The value of any option that is not known to be harmless. An unknown option with no value counts
+/// only after such a value, where it may be the rest of a password that contains a comma.
+fn sensitive_parts_of(mount_flags: &[String]) -> Vec<&str> {
+    let is_harmless = |name: &str| HARMLESS_OPTIONS.split(' ').any(|known| known == name);
+    let mut parts = Vec::new();
+    let mut follows_secret = false;
+    for option in mount_flags.iter().flat_map(|flags| flags.split(',')) {
+        let part = match option.split_once('=') {
+            Some((name, value)) => (!is_harmless(name)).then_some(value),
+            None => (follows_secret && !is_harmless(option)).then_some(option),
+        };
+        follows_secret = part.is_some();
+        parts.extend(part);
+    }
+    parts
+}
+
+/// Finds what the message itself labels as a secret: `password=VALUE`, `"password": "VALUE"`, the
+/// password in a URL, and a JSON Web Token. After a restart the host knows no pod's secrets.
+fn labelled_secrets_in(message: &str) -> Vec<&str> {
+    let ends_value = |c: char| c.is_whitespace() || ",;&\"'\\".contains(c);
+    let word_at = |start: usize| {
+        message[start..]
+            .split(ends_value)
+            .next()
+            .unwrap_or_default()
+    };
+    let lowercase = message.to_ascii_lowercase();
+
+    let mut found = Vec::new();
+    for key in SECRET_KEYS {
+        for separator in ["=", "=\"", "='", "\":\"", "\": \"", "\\\":\\\""] {
+            let label = format!("{key}{separator}");
+            let labels = lowercase.match_indices(&label);
+            found.extend(labels.map(|(start, _)| word_at(start + label.len())));
+        }
+    }
+    for (start, scheme_end) in message.match_indices("://") {
+        let user_info = word_at(start + scheme_end.len()).rsplit_once('@');
+        found.extend(user_info.and_then(|(user_info, _)| Some(user_info.split_once(':')?.1)));
+    }
+    let json_words = message
+        .match_indices("eyJ")
+        .map(|(start, _)| word_at(start));
+    found.extend(json_words.filter(|word| word.matches('.').count() >= 2));
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::csi::Access;
+
+    fn redact_with_flags(flags: &str, message: &str) -> String {
+        let volume = Volume::new("a", Access::file_system().mount_flags([flags]));
+        SentSecrets::default().redact(message, &volume, &Secrets::none())
+    }
+
+    #[test]
+    fn the_secrets_and_tokens_of_a_call_are_hidden() {
+        let secrets = Secrets::from_iter([("password", "hunter2")]);
+        let tokens = r#"{"":{"token":"eyJhbGci"}}"#;
+        let volume = Volume::new("a", Access::default()).attribute(TOKENS_KEY, tokens);
+
+        assert_eq!(
+            SentSecrets::default().redact("hunter2 aHVudGVyMg== eyJhbGci", &volume, &secrets),
+            "[redacted] [redacted]== [redacted]"
+        );
+    }
+
+    #[test]
+    fn a_secret_of_an_earlier_call_is_hidden() {
+        let mut sent = SentSecrets::default();
+        sent.remember(&Secrets::from_iter([("key", "hunter2")]));
+        let volume = Volume::new("a", Access::default());
+
+        let message = sent.redact("login with hunter2 failed", &volume, &Secrets::none());
+
+        assert_eq!(message, "login with [redacted] failed");
+    }
+
+    #[test]
+    fn harmless_mount_flags_stay_readable() {
+        let flags = "ro,noatme,nfsvers=4.1,key=abc,def,noatime,rsize=1048576";
+
+        assert_eq!(
+            redact_with_flags(flags, &format!("error: mount -o {flags}")),
+            "error: mount -o ro,noatme,nfsvers=4.1,key=[redacted],[redacted],noatime,rsize=1048576"
+        );
+    }
+
+    #[test]
+    fn a_labelled_secret_is_hidden_although_the_host_has_never_seen_it() {
+        for (message, expected) in [
+            (
+                "-o user=a,Password=hunter2,ro",
+                "-o user=a,Password=[redacted],ro",
+            ),
+            (
+                r#"{"apiToken": "hunter2"}"#,
+                r#"{"apiToken": "[redacted]"}"#,
+            ),
+            ("smb://a:hunter2@nas/share", "smb://a:[redacted]@nas/share"),
+            (
+                "bearer eyJhbG.eyJzdW.SflKxw expired",
+                "bearer [redacted] expired",
+            ),
+            (
+                "wrong password for http://nas:80/a",
+                "wrong password for http://nas:80/a",
+            ),
+        ] {
+            assert_eq!(redact_with_flags("", message), expected);
+        }
+    }
+}

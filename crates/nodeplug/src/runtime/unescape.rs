@@ -1,0 +1,92 @@
+//! Undoes the escapes in a driver's message, and remembers where each part came from.
+//!
+//! Encoders differ in which characters they escape, so a secret has too many escaped forms to list.
+//! The libraries that decode them do not tell which input produced which output.
+
+use std::ops::Range;
+
+/// A text in which escapes have been replaced by what they stand for.
+pub(super) struct Unescaped {
+    text: String,
+    /// For each byte of `text`, and for its end, the offset in the original text.
+    offsets: Vec<usize>,
+}
+
+/// Returns the character that a text starts with, and the length of its escape.
+type Decoder = fn(&str) -> Option<(char, usize)>;
+
+impl Unescaped {
+    /// The original text, with its escapes in place.
+    pub(super) fn none(text: &str) -> Self {
+        Self {
+            text: text.to_owned(),
+            offsets: (0..=text.len()).collect(),
+        }
+    }
+
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The part of the original text that a part of this one came from.
+    pub(super) fn source_of(&self, part: Range<usize>) -> Range<usize> {
+        self.offsets[part.start]..self.offsets[part.end]
+    }
+
+    /// Undoes the escapes of URLs.
+    pub(super) fn without_percents(&self) -> Self {
+        self.decode(|text| escaped_utf8(text, "%"))
+    }
+
+    /// Undoes the escapes of JSON and of Go's quoted strings.
+    pub(super) fn without_backslashes(&self) -> Self {
+        self.decode(backslash_escape)
+    }
+
+    fn decode(&self, decoder: Decoder) -> Self {
+        let (mut text, mut offsets) = (String::new(), Vec::new());
+        let mut position = 0;
+        while let Some(next) = self.text[position..].chars().next() {
+            let (character, length) =
+                decoder(&self.text[position..]).unwrap_or((next, next.len_utf8()));
+            text.push(character);
+            offsets.resize(text.len(), self.offsets[position]);
+            position += length;
+        }
+        offsets.push(self.offsets[position]);
+        Self { text, offsets }
+    }
+}
+
+fn backslash_escape(text: &str) -> Option<(char, usize)> {
+    let character = match text.strip_prefix('\\')?.chars().next()? {
+        'x' => return escaped_utf8(text, r"\x"),
+        'U' => return Some((char::from_u32(hex_after(text, r"\U", 8)?)?, 10)),
+        'u' => {
+            let unit = |start: usize| u16::try_from(hex_after(text.get(start..)?, r"\u", 4)?).ok();
+            let character = char::decode_utf16([0, 6].into_iter().map_while(unit))
+                .next()?
+                .ok()?;
+            return Some((character, 6 * character.len_utf16()));
+        }
+        'n' => '\n',
+        'r' => '\r',
+        't' => '\t',
+        character if character.is_ascii_punctuation() => character,
+        _ => return None,
+    };
+    Some((character, 2))
+}
+
+/// Decodes one character whose bytes are each written as `prefix` and two hexadecimal digits.
+fn escaped_utf8(text: &str, prefix: &str) -> Option<(char, usize)> {
+    let step = prefix.len() + 2;
+    let byte = |index: usize| u8::try_from(hex_after(text.get(index * step..)?, prefix, 2)?).ok();
+    let bytes: Vec<u8> = (0..4).map_while(byte).collect();
+    let character = bytes.utf8_chunks().next()?.valid().chars().next()?;
+    Some((character, step * character.len_utf8()))
+}
+
+fn hex_after(text: &str, prefix: &str, digits: usize) -> Option<u32> {
+    u32::from_str_radix(text.strip_prefix(prefix)?.get(..digits)?, 16).ok()
+}
