@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use nodeplug_wire::names::check_driver_name;
 
-use super::error::Error;
-use super::locking::NameGuard;
-use super::machine::{Goal, Origin, Refusal, Unsaved, Volume};
+use super::error::{Error, ErrorKind};
+use super::locking::{NameGuard, VolumeGuard};
+use super::machine::{Goal, Origin, Progress, Refusal, Unsaved, Volume};
 use super::operations::{note_background_retry, unsupported};
+use super::parameters::apply_reserved_parameters;
 use super::request::{Definition, Source, check_text, checked_path};
 use super::secrets_file;
 use super::shared::Shared;
 use super::status::Status;
 use crate::csi;
 
-/// Some clouds allow a disk's name 63 characters, and a driver may add to it.
-const MAX_NAME_IN_REQUEST: usize = 32;
+/// The random part of a name has to lie within its first 24 characters, as in Kubernetes' `pvc-UID`.
+/// Some drivers keep no more than those, and answer with an existing volume if they match.
+const MAX_NAME_IN_REQUEST: usize = 11;
 
 pub(super) async fn add(
     shared: &Arc<Shared>,
@@ -30,17 +32,41 @@ pub(super) async fn add(
 
     let mut guard = if locked.has_volume() {
         let mut guard = locked.into_volume()?;
+        if guard.volume().creation == Progress::Refused {
+            check_driver(shared, &volume).await?;
+        }
         guard.begin(|known| repeat(known, volume)).await?;
         guard
     } else {
         check_driver(shared, &volume).await?;
         locked.insert(volume).await?
     };
-    guard
-        .drive(&Goal::Create)
-        .await
-        .map_err(|error| note_background_retry(error, &guard))?;
+    finish_creation(&mut guard).await?;
     Ok(guard.entry.status())
+}
+
+/// Returns an error unless the volume exists with the size that was asked for.
+pub(super) async fn finish_creation(guard: &mut VolumeGuard) -> Result<(), Error> {
+    if let Err(error) = guard.drive(&Goal::Create).await {
+        if guard.volume().creation != Progress::Refused {
+            return Err(note_background_retry(error, guard));
+        }
+        return Err(error.with_remark("fix the cause and create it again, or remove it"));
+    }
+
+    let volume = guard.volume();
+    if volume.removal.is_some() && volume.is_too_small() {
+        let reason = format!(
+            "{} created a volume of only {} bytes, which the host deletes again; ask for a size \
+             that the driver supports",
+            volume.driver,
+            volume.csi.capacity.unwrap_or_default()
+        );
+        // If this fails, it is retried in the background.
+        let _ = guard.drive(&Goal::Remove).await;
+        return Err(Error::new(ErrorKind::Refused, reason));
+    }
+    Ok(())
 }
 
 fn volume_of(name: &str, definition: Definition) -> Result<Volume, Error> {
@@ -56,7 +82,8 @@ fn volume_of(name: &str, definition: Definition) -> Result<Volume, Error> {
             }
             (Origin::Imported, volume)
         }
-        Source::New(new) => {
+        Source::New(mut new) => {
+            apply_reserved_parameters(&mut new)?;
             // Under a plain name, another host's volume would be taken for ours, and be deleted.
             let start = &name[..name.len().min(MAX_NAME_IN_REQUEST)];
             let origin = Origin::Created {
@@ -69,6 +96,10 @@ fn volume_of(name: &str, definition: Definition) -> Result<Volume, Error> {
     };
 
     let mut volume = Volume::new(name.to_owned(), definition.driver, origin, csi);
+    if let Some(creator) = definition.creator {
+        check_text("creator", &creator)?;
+        volume.creator = Some(creator);
+    }
     if let Some(file) = definition.secrets_file {
         volume.secrets_file = Some(checked_path("secrets file", &file)?);
     }
@@ -80,6 +111,9 @@ fn repeat(known: &mut Volume, asked: Volume) -> Result<(), Error> {
     if known.removal.is_some() {
         return Err(Error::refusal(Refusal::BeingRemoved));
     }
+    if known.creation == Progress::Refused {
+        return correct_failed_creation(known, asked);
+    }
     if let Some(setting) = differing_setting(known, &asked) {
         return Err(Error::conflict(format!(
             "a volume of this name exists, with another {setting}; repeat the settings that it was \
@@ -89,8 +123,34 @@ fn repeat(known: &mut Volume, asked: Volume) -> Result<(), Error> {
 
     if asked.secrets_file.is_some() && asked.secrets_file != known.secrets_file {
         known.secrets_file = asked.secrets_file;
-        known.unsaved = Unsaved::Intent;
+        known.note(Unsaved::Intent);
     }
+    Ok(())
+}
+
+/// The user may have corrected a setting. The driver is asked under the same name as before, so
+/// that a failed try which did create a volume leaves no second one behind.
+fn correct_failed_creation(known: &mut Volume, mut asked: Volume) -> Result<(), Error> {
+    match (&known.origin, &mut asked.origin) {
+        (
+            Origin::Created {
+                request_name: earlier,
+                ..
+            },
+            Origin::Created { request_name, .. },
+        ) if known.driver == asked.driver => {
+            request_name.clone_from(earlier);
+        }
+        _ => {
+            return Err(Error::conflict(format!(
+                "{} has failed to create a volume of this name, and may have left one behind; \
+                 run `nodeplug volume remove {}` first",
+                known.driver, known.name
+            )));
+        }
+    }
+    asked.creation = Progress::Refused;
+    *known = asked;
     Ok(())
 }
 

@@ -8,12 +8,14 @@ use tokio::sync::OwnedMutexGuard;
 use super::calls;
 use super::error::{Error, ErrorKind};
 use super::layout::is_valid_name;
-use super::machine::{Call, Goal, Progress, Step, Unsaved, Volume};
+use super::machine::{
+    Call, Failure, Goal, Mount, Origin, Progress, RequiredSteps, Step, Unsaved, Volume,
+};
 use super::places::{self, Content};
 use super::request::Publication;
 use super::shared::Shared;
 use super::table::Entry;
-use crate::runtime::{Revision, lock};
+use crate::runtime::{Revision, lock, may_log};
 
 /// The lock on a name, whether or not a volume has it.
 pub(super) struct NameGuard {
@@ -28,6 +30,8 @@ pub(super) struct VolumeGuard {
     pub(super) entry: Entry,
     /// What the request at hand has brought, if it is a pod's.
     pub(super) publication: Option<Publication>,
+    /// Whether the request at hand overrides the checks that guard a teardown.
+    pub(super) is_forced: bool,
 }
 
 impl NameGuard {
@@ -88,6 +92,7 @@ impl VolumeGuard {
             name,
             entry,
             publication: None,
+            is_forced: false,
         }
     }
 
@@ -147,29 +152,89 @@ impl VolumeGuard {
         Ok(())
     }
 
+    /// What the driver, as it is now, needs before it publishes the volume.
+    pub(super) async fn required_steps(&self) -> Result<RequiredSteps, Error> {
+        let volume = self.volume();
+        if let (Origin::Pod, Some(publication)) = (&volume.origin, &self.publication) {
+            return publication.required_steps(self.shared()).await;
+        }
+
+        let client = self.shared().client(&volume.driver).await;
+        let capabilities = client.capabilities().await.map_err(Error::call)?;
+        let mut required = RequiredSteps::default();
+        if capabilities.attaches() {
+            required.node_id = Some(client.driver().map_err(Error::call)?.node_id().to_owned());
+        }
+        if capabilities.stages() {
+            let layout = &self.shared().layout;
+            required.staging = Some(layout.staging(&volume.driver, &volume.csi.handle));
+        }
+        Ok(required)
+    }
+
     /// Takes steps until the goal is reached, or one fails.
     pub(super) async fn drive(&mut self, goal: &Goal) -> Result<(), Error> {
-        while let Some(step) = self.volume().next_step(goal) {
-            let result = match step {
-                Step::Save => self.save().await,
-                Step::Call(call) => self.call(&call).await,
-            };
-            if let Err(error) = result {
-                // If this fails too, the retries save it.
-                let _ = self.save().await;
-                self.entry.error = Some(error.clone());
-                self.update_table();
-                return Err(error);
+        let result = self.take_steps(goal).await;
+        if let Err(error) = &result {
+            // If this fails too, the retries save it.
+            let _ = self.save().await;
+            self.entry.error = Some(error.clone());
+        }
+        self.update_table();
+        result
+    }
+
+    async fn take_steps(&mut self, goal: &Goal) -> Result<(), Error> {
+        loop {
+            if let Goal::Mount(owner) = goal {
+                self.follow_driver(owner).await?;
+            }
+            match self.volume().next_step(goal) {
+                None => return Ok(()),
+                Some(Step::Call(call)) => self.call(&call).await?,
+                Some(Step::Save) => match self.save().await {
+                    Err(error) if goal.is_teardown() => self.defer_save(error),
+                    result => result?,
+                },
             }
         }
-        Ok(())
+    }
+
+    /// Tells the machine what the driver requires at this moment, if the owner has a call ahead.
+    async fn follow_driver(&mut self, owner: &str) -> Result<(), Error> {
+        if !self
+            .volume()
+            .mounts
+            .get(owner)
+            .is_some_and(Mount::is_publishing)
+        {
+            return Ok(());
+        }
+        let required = self.required_steps().await;
+        let volume = &mut self.entry.volume;
+        match &required {
+            Ok(required) => volume.require(required),
+            Err(_) => volume.on_failure(&Call::Publish(owner.to_owned()), Failure::NotSent),
+        }
+        required.map(drop)
+    }
+
+    fn defer_save(&mut self, error: Error) {
+        let name = self.volume().name.as_str();
+        if may_log(name) {
+            tracing::warn!(
+                volume = name,
+                "{error}; the teardown goes on without the record"
+            );
+        }
+        self.entry.volume.on_save_failed();
+        self.entry.error = Some(error);
     }
 
     async fn call(&mut self, call: &Call) -> Result<(), Error> {
         self.entry.call = Some(call.method());
         self.update_table();
-        let publication = self.publication.as_ref();
-        let result = calls::make(self.shared(), self.volume(), publication, call).await;
+        let result = calls::make(self, call).await;
         self.entry.call = None;
 
         match result {
@@ -200,6 +265,9 @@ impl VolumeGuard {
         })?;
 
         self.entry.volume.on_saved();
+        self.entry
+            .error
+            .take_if(|error| error.kind() == ErrorKind::Disk);
         self.update_table();
         Ok(())
     }

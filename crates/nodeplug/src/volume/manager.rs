@@ -9,11 +9,12 @@ use tokio::sync::oneshot;
 use super::error::Error;
 #[cfg(doc)]
 use super::error::ErrorKind;
+use super::locking::VolumeGuard;
 use super::request::{Definition, MountRequest};
 use super::shared::Shared;
 use super::status::{MountStatus, Status};
 use super::table::Entry;
-use super::{operations, record_watch, retries};
+use super::{operations, record_watch, retries, teardown};
 use crate::csi;
 use crate::registry::Registry;
 use crate::runtime::lock;
@@ -152,7 +153,7 @@ impl Manager {
     pub async fn unmount(&self, name: &str, owner: &str) -> Result<(), Error> {
         let owner = owner.to_owned();
         self.request("unmount", name, async move |shared, name| {
-            operations::unmount(&shared, &name, &owner, None).await
+            teardown::unmount(&mut VolumeGuard::lock(&shared, &name).await?, &owner).await
         })
         .await
     }
@@ -163,7 +164,13 @@ impl Manager {
     pub async fn unmount_for_user(&self, name: &str, owner: &str, user: &str) -> Result<(), Error> {
         let (owner, user) = (owner.to_owned(), user.to_owned());
         self.request("unmount", name, async move |shared, name| {
-            operations::unmount(&shared, &name, &owner, Some(&user)).await
+            teardown::unmount_for_user(
+                &mut VolumeGuard::lock(&shared, &name).await?,
+                &owner,
+                &user,
+            )
+            .await;
+            Ok(())
         })
         .await
     }
@@ -200,7 +207,7 @@ impl Manager {
     /// [`Conflict`](ErrorKind::Conflict) while it is mounted, or a failure of the driver.
     pub async fn remove(&self, name: &str) -> Result<(), Error> {
         self.request("remove", name, async |shared, name| {
-            operations::remove(&shared, &name).await
+            teardown::remove(&mut VolumeGuard::lock(&shared, &name).await?).await
         })
         .await
     }

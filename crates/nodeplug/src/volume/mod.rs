@@ -15,6 +15,7 @@ mod locking;
 mod machine;
 mod manager;
 mod operations;
+mod parameters;
 #[doc(hidden)]
 pub mod places;
 #[doc(hidden)]
@@ -28,6 +29,7 @@ mod secrets_file;
 mod shared;
 mod status;
 mod table;
+mod teardown;
 
 pub use error::{Error, ErrorKind};
 pub use manager::Manager;

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::calls::target_of;
 use super::error::{Error, ErrorKind};
 use super::locking::VolumeGuard;
-use super::machine::{Goal, Mount, MountKind, Origin, Phase, Refusal, RequiredSteps, Side, Volume};
+use super::machine::{Goal, Mount, MountKind, Origin, Phase, Refusal, Side, Volume};
 use super::places::{self, Content};
 use super::request::{MountRequest, check_text, checked_path};
 use super::shared::Shared;
@@ -50,7 +50,7 @@ pub(super) async fn mount(
              owner, and give that path to the container",
         ));
     }
-    guard.drive(&Goal::Create).await?;
+    super::add::finish_creation(&mut guard).await?;
 
     let result = ensure_mounted(&mut guard, &request).await;
     if result.is_ok() {
@@ -120,11 +120,11 @@ async fn ensure_mounted(guard: &mut VolumeGuard, request: &MountRequest) -> Resu
         }
     }
 
-    let required = required_steps(guard).await?;
+    let required = guard.required_steps().await?;
     guard.check_staging().await?;
     let begin = |volume: &mut Volume| {
         volume
-            .begin_mount(owner, wanted, required)
+            .begin_mount(owner, wanted, &required)
             .map_err(Error::refusal)
     };
     guard.begin(begin).await?;
@@ -183,45 +183,6 @@ async fn check_vacant(volume: &Volume, target: &Path) -> Result<(), Error> {
     Err(Error::conflict(format!(
         "{target} {reason}; choose another target"
     )))
-}
-
-async fn required_steps(guard: &VolumeGuard) -> Result<RequiredSteps, Error> {
-    let volume = guard.volume();
-    let client = guard.shared().client(&volume.driver).await;
-    let capabilities = client.capabilities().await.map_err(Error::call)?;
-
-    let mut required = RequiredSteps::default();
-    if capabilities.attaches() {
-        required.node_id = Some(client.driver().map_err(Error::call)?.node_id().to_owned());
-    }
-    if capabilities.stages() {
-        let layout = &guard.shared().layout;
-        required.staging = Some(layout.staging(&volume.driver, &volume.csi.handle));
-    }
-    Ok(required)
-}
-
-/// With a `user`, the mount goes only if that was its last.
-pub(super) async fn unmount(
-    shared: &Arc<Shared>,
-    name: &str,
-    owner: &str,
-    user: Option<&str>,
-) -> Result<(), Error> {
-    let mut guard = VolumeGuard::lock(shared, name).await?;
-    let begin = |volume: &mut Volume| {
-        match user {
-            Some(user) => volume.remove_user(owner, user),
-            None => volume.begin_unmount(owner),
-        }
-        Ok(())
-    };
-    guard.begin(begin).await?;
-    match guard.drive(&Goal::Unmount(owner.to_owned())).await {
-        // The user is counted out, and the retries do the rest.
-        Err(_) if user.is_some() => Ok(()),
-        result => result.map_err(|error| note_background_retry(error, &guard)),
-    }
 }
 
 pub(super) async fn expand(shared: &Arc<Shared>, name: &str, size: u64) -> Result<Status, Error> {
@@ -286,29 +247,6 @@ pub(super) async fn has_vanished(mount: &Mount) -> bool {
         && places::look(&mount.target)
             .await
             .is_ok_and(|found| !found.is_mounted())
-}
-
-pub(super) async fn remove(shared: &Arc<Shared>, name: &str) -> Result<(), Error> {
-    let mut guard = VolumeGuard::lock(shared, name).await?;
-    let drop_unused = |volume: &mut Volume| {
-        volume.drop_unused_mounts();
-        Ok(())
-    };
-    guard.begin(drop_unused).await?;
-    for goal in guard.volume().unfinished() {
-        if matches!(goal, Goal::Unmount(_) | Goal::Release) {
-            guard.drive(&goal).await?;
-        }
-    }
-
-    guard
-        .begin(|volume| volume.begin_remove().map_err(Error::refusal))
-        .await?;
-    match guard.drive(&Goal::Remove).await {
-        // The driver's refusal has shown that it never made the volume.
-        Err(_) if guard.volume().is_gone() => guard.save().await,
-        result => result.map_err(|error| note_background_retry(error, &guard)),
-    }
 }
 
 /// Says that the host has not given up, where that is so.

@@ -42,7 +42,9 @@ impl Manager {
     #[doc(hidden)]
     pub async fn unmount_for_pod(&self, name: &str, owner: &str) -> Result<(), Error> {
         let (shared, name, owner) = (self.shared.clone(), name.to_owned(), owner.to_owned());
-        let unmounting = async move { operations::unmount(&shared, &name, &owner, None).await };
+        let unmounting = async move {
+            super::teardown::unmount(&mut VolumeGuard::lock(&shared, &name).await?, &owner).await
+        };
         match operations::run_to_completion(unmounting).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             result => result,
@@ -64,6 +66,18 @@ impl Manager {
     }
 }
 
+impl Publication {
+    /// The cluster attaches a pod's volume, so the driver's controller is not asked.
+    pub(super) async fn required_steps(&self, shared: &Shared) -> Result<RequiredSteps, Error> {
+        let client = shared.client(&self.driver).await;
+        let capabilities = client.node_capabilities().await.map_err(Error::call)?;
+        Ok(RequiredSteps {
+            node_id: None,
+            staging: self.staging.clone().filter(|_| capabilities.stages),
+        })
+    }
+}
+
 async fn is_in_place(mount: &Mount) -> Result<bool, Error> {
     if mount.phase != Phase::Published {
         return Ok(false);
@@ -79,10 +93,7 @@ async fn mount(shared: Arc<Shared>, publication: Publication) -> Result<Publishe
 
     let client = shared.client(&publication.driver).await;
     let capabilities = client.node_capabilities().await.map_err(Error::call)?;
-    let mut required = RequiredSteps::default();
-    if capabilities.stages {
-        required.staging = publication.staging.clone();
-    }
+    let required = publication.required_steps(&shared).await?;
 
     let owner = publication.owner.clone();
     let mut guard = begin(locked, &publication, required).await?;
@@ -118,7 +129,7 @@ async fn begin(
     let begin_mount = |volume: &mut Volume| {
         volume.csi = recorded(&publication.volume);
         volume
-            .begin_mount(owner, wanted, required)
+            .begin_mount(owner, wanted, &required)
             .map_err(Error::refusal)
     };
 
@@ -180,8 +191,7 @@ fn check_fits(known: &Volume, publication: &Publication) -> Result<(), Error> {
 /// The machine is not told, so nothing is written, and a failure changes nothing.
 async fn republish(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
     let call = Call::Publish(owner.to_owned());
-    let publication = guard.publication.as_ref();
-    let result = calls::make(guard.shared(), guard.volume(), publication, &call).await;
+    let result = calls::make(guard, &call).await;
     let result = result.map(drop).map_err(|failed| failed.error);
     guard.entry.error = result.clone().err();
     guard.update_table();

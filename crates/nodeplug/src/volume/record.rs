@@ -1,4 +1,7 @@
-//! Version 1 of a volume's record, as JSON. Any change to these types is a new version.
+//! A volume's record, as JSON. Any change to these types is a new version.
+//!
+//! Version 2 adds `creator`, `createdAs.refused`, and a mount's `resolvedTarget` and `identity`.
+//! Version 1 is read as if each of them were null.
 //!
 //! They repeat the fields of the machine's [`Volume`], so that it can change while the file does
 //! not. An unknown key is an error, since writing the file again would lose it.
@@ -13,19 +16,19 @@ use super::machine::{
 };
 use crate::csi::{self, AccessMode};
 
-/// The only version that is read or written.
-const VERSION: u64 = 1;
+/// The version that is written. Every earlier one is read.
+const VERSION: u64 = 2;
 
 type Map = BTreeMap<String, String>;
 
 /// What is wrong with a file. It quotes nothing, since the file has the mount flags.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(super) enum Invalid {
-    #[error("is of version {0}, and this nodeplug knows only {VERSION}. Upgrade nodeplug")]
+    #[error("is of version {0}, and this nodeplug reads only up to {VERSION}. Upgrade nodeplug")]
     Version(u64),
-    #[error("is damaged at line {0}. Mend it")]
+    #[error("is damaged at line {0}. Repair it")]
     Syntax(usize),
-    #[error("is damaged: {0}. Mend it")]
+    #[error("is damaged: {0}. Repair it")]
     Content(&'static str),
 }
 
@@ -43,6 +46,7 @@ struct Record {
     driver: String,
     /// The kernel's ID of the boot in which this was written.
     boot_id: String,
+    creator: Option<String>,
     /// `None` for an imported volume, and for a pod's.
     created_as: Option<CreationRecord>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -67,6 +71,8 @@ struct CreationRecord {
     name: String,
     size: Option<u64>,
     parameters: Map,
+    #[serde(default)]
+    refused: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,10 +106,12 @@ struct StagingRecord {
 struct MountRecord {
     phase: PhaseRecord,
     target: PathBuf,
+    resolved_target: Option<PathBuf>,
     read_only: bool,
     was_published: bool,
     #[serde(rename = "form")]
     kind: KindRecord,
+    identity: Option<String>,
     users: Option<BTreeMap<String, u32>>,
 }
 
@@ -142,7 +150,7 @@ pub(super) fn write(volume: &Volume, boot_id: &str) -> serde_json::Result<Vec<u8
 pub(super) fn read(bytes: &[u8], boot_id: &str) -> Result<Volume, Invalid> {
     let syntax = |error: serde_json::Error| Invalid::Syntax(error.line());
     let Header { version } = serde_json::from_slice(bytes).map_err(syntax)?;
-    if version != VERSION {
+    if !(1..=VERSION).contains(&version) {
         return Err(Invalid::Version(version));
     }
     let record: Record = serde_json::from_slice(bytes).map_err(syntax)?;
@@ -176,6 +184,7 @@ impl Record {
                 name: request_name,
                 size,
                 parameters,
+                refused: volume.creation == Progress::Refused,
             }),
             Origin::Imported | Origin::Pod => None,
         };
@@ -187,6 +196,7 @@ impl Record {
             name: volume.name,
             driver: volume.driver,
             boot_id: boot_id.to_owned(),
+            creator: volume.creator,
             created_as,
             for_pods,
             handle: Some(volume.csi.handle).filter(|handle| !handle.is_empty()),
@@ -250,6 +260,10 @@ impl Record {
     }
 
     fn into_volume(self) -> Volume {
+        let creation = match &self.created_as {
+            Some(creation) if creation.refused && self.handle.is_none() => Progress::Refused,
+            _ => progress(self.handle.is_some()),
+        };
         let origin = match self.created_as {
             Some(creation) => Origin::Created {
                 request_name: creation.name,
@@ -272,7 +286,7 @@ impl Record {
             name: self.name,
             driver: self.driver,
             origin,
-            creation: progress(self.handle.is_some()),
+            creation,
             csi: csi::Volume {
                 handle: self.handle.unwrap_or_default(),
                 attributes: self.attributes,
@@ -280,6 +294,7 @@ impl Record {
                 capacity: self.capacity,
             },
             secrets_file: self.secrets_file,
+            creator: self.creator,
             attachment: self.attachment.map(|step| Attached {
                 progress: progress(step.done),
                 attachment: csi::Attachment::new(step.node_id, step.context),
@@ -304,7 +319,9 @@ impl Record {
             }),
             expanded_to: self.expanded_to,
             removal: self.removing.then_some(Progress::Uncertain),
+            reset: None,
             unsaved: Unsaved::Nothing,
+            is_save_deferred: false,
         }
     }
 }
@@ -318,7 +335,9 @@ impl MountRecord {
                 Phase::Lost { .. } => PhaseRecord::Lost,
                 Phase::Unpublishing => PhaseRecord::Unpublishing,
             },
+            resolved_target: Some(mount.resolved_target).filter(|path| *path != mount.target),
             target: mount.target,
+            identity: mount.identity,
             read_only: mount.is_read_only,
             was_published: mount.was_published,
             kind: match mount.kind {
@@ -341,7 +360,10 @@ impl MountRecord {
                 PhaseRecord::Lost => Phase::Lost { is_cleared: false },
                 PhaseRecord::Unpublishing => Phase::Unpublishing,
             },
+            resolved_target: self.resolved_target.unwrap_or_else(|| self.target.clone()),
             target: self.target,
+            identity: self.identity,
+            was_refused: false,
             is_read_only: self.read_only,
             was_published: self.was_published,
             kind: match self.kind {
@@ -356,9 +378,12 @@ impl MountRecord {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
-    /// Every later release has to read this file whole. Never edit it.
+    /// Every later release has to read these files whole. Never edit them.
+    const VERSION_2: &str = include_str!("../../tests/fixtures/volume-record-v2.json");
     const VERSION_1: &str = include_str!("../../tests/fixtures/volume-record-v1.json");
     const BOOT_ID: &str = "5f1d7c1e-0b52-4a8e-9d0c-3a6f4e2b7c90";
 
@@ -367,28 +392,55 @@ mod tests {
         read(VERSION_1.replace(from, to).as_bytes(), BOOT_ID)
     }
 
-    #[test]
-    fn version_1_is_read_whole_and_written_as_it_was() {
-        let volume = read(VERSION_1.as_bytes(), BOOT_ID).unwrap();
+    /// Reads a record of version 1 and writes it again. Returns the result without what version 2
+    /// has added, and checks that the additions are empty.
+    fn migrate_and_strip(json: &str) -> Value {
+        let written = write(&read(json.as_bytes(), BOOT_ID).unwrap(), BOOT_ID).unwrap();
+        let mut record: Value = serde_json::from_slice(&written).unwrap();
+        let strip = |object: &mut Value, key: &str, empty: Value| {
+            assert_eq!(object.as_object_mut().unwrap().remove(key), Some(empty));
+        };
 
-        assert_eq!(volume.csi.handle, "vol-0123");
-        assert_eq!(volume.any_published(), Some("container-engines"));
-        assert_eq!(write(&volume, BOOT_ID).unwrap(), VERSION_1.as_bytes());
+        assert_eq!(std::mem::replace(&mut record["version"], 1.into()), 2);
+        strip(&mut record, "creator", Value::Null);
+        if !record["createdAs"].is_null() {
+            strip(&mut record["createdAs"], "refused", false.into());
+        }
+        for mount in record["mounts"].as_object_mut().unwrap().values_mut() {
+            strip(mount, "resolvedTarget", Value::Null);
+            strip(mount, "identity", Value::Null);
+        }
+        record
     }
 
     #[test]
-    fn version_1_of_a_pods_volume_is_read_whole_and_written_as_it_was() {
-        let json = include_str!("../../tests/fixtures/volume-record-v1-for-pods.json");
-        let volume = read(json.as_bytes(), BOOT_ID).unwrap();
+    fn version_1_is_migrated_whole() {
+        let for_pods = include_str!("../../tests/fixtures/volume-record-v1-for-pods.json");
 
-        assert_eq!(volume.origin, Origin::Pod);
-        assert_eq!(write(&volume, BOOT_ID).unwrap(), json.as_bytes());
+        for json in [VERSION_1, for_pods] {
+            let original: Value = serde_json::from_str(json).unwrap();
+            assert_eq!(migrate_and_strip(json), original);
+        }
+    }
+
+    #[test]
+    fn version_2_is_read_whole_and_written_as_it_was() {
+        let volume = read(VERSION_2.as_bytes(), BOOT_ID).unwrap();
+
+        assert_eq!(volume.csi.handle, "vol-0123");
+        assert_eq!(volume.creator.as_deref(), Some("container-engines"));
+        assert_eq!(volume.any_published(), Some("container-engines"));
+        assert_eq!(
+            volume.mounts["web"].resolved_target,
+            PathBuf::from("/data/srv/web")
+        );
+        assert_eq!(write(&volume, BOOT_ID).unwrap(), VERSION_2.as_bytes());
     }
 
     #[test]
     fn a_newer_version_or_an_unknown_key_is_refused() {
-        let newer = read_edited(r#""version": 1"#, r#""version": 2"#);
-        assert_eq!(newer, Err(Invalid::Version(2)));
+        let newer = read_edited(r#""version": 1"#, r#""version": 3"#);
+        assert_eq!(newer, Err(Invalid::Version(3)));
 
         let unknown = read_edited(r#""version": 1"#, r#""version": 1, "more": 1"#);
         assert_eq!(unknown, Err(Invalid::Syntax(2)));

@@ -93,7 +93,7 @@ async fn check(shared: &Arc<Shared>, name: String) {
     let records = shared.records.clone();
     let revision = disk::spawn(move || records.revision(&name)).await;
     if revision.flatten().ok() != Some(guard.entry.revision) {
-        guard.entry.volume.unsaved = Unsaved::Intent;
+        guard.entry.volume.note(Unsaved::Intent);
         guard.update_table();
         let _ = guard.save().await;
     }

@@ -84,14 +84,14 @@ impl Records {
         let (revision, bytes) = match file.read_with_revision(MAX_BYTES) {
             Ok(read) => read,
             Err(error) if error.kind() == ErrorKind::NotFound => return Found::Nothing,
-            Err(error) => return unusable(format!("cannot be read ({error}). Mend that")),
+            Err(error) => return unusable(format!("cannot be read ({error}). Fix that")),
         };
         match record::read(&bytes, &self.boot_id) {
             Ok(volume) if volume.name != name => {
                 unusable("is the record of a volume with another name. Rename it".into())
             }
             Ok(volume) if check_driver_name(&volume.driver).is_err() => {
-                unusable("is damaged: its driver's name is not valid. Mend it".into())
+                unusable("is damaged: its driver's name is not valid. Repair it".into())
             }
             Ok(volume) => Found::Volume(Box::new(volume), revision),
             Err(invalid) => unusable(invalid.to_string()),

@@ -13,6 +13,7 @@ pub struct Definition {
     pub(super) driver: String,
     pub(super) source: Source,
     pub(super) secrets_file: Option<PathBuf>,
+    pub(super) creator: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -37,6 +38,7 @@ impl Definition {
             driver,
             source,
             secrets_file: None,
+            creator: None,
         }
     }
 
@@ -46,6 +48,13 @@ impl Definition {
     /// until the volume is removed.
     pub fn secrets_file(mut self, file: impl Into<PathBuf>) -> Self {
         self.secrets_file = Some(file.into());
+        self
+    }
+
+    /// Records who has added it, where several programs share one manager. See
+    /// [`Manager::remove_if_created_by`](super::Manager::remove_if_created_by).
+    pub fn creator(mut self, name: impl Into<String>) -> Self {
+        self.creator = Some(name.into());
         self
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 
 use super::error::Error;
 use super::locking::VolumeGuard;
-use super::machine::{Goal, Volume};
+use super::machine::Goal;
 use super::shared::Shared;
 use crate::runtime::{lock, may_log};
 
@@ -82,12 +82,7 @@ async fn finish(shared: Arc<Shared>, name: String) {
 async fn try_once(mut guard: VolumeGuard) -> Round {
     let kept_until = guard.entry.keep_unused_until;
     if kept_until.is_none_or(|time| time <= Instant::now()) {
-        let drop_unused = |volume: &mut Volume| {
-            volume.drop_unused_mounts();
-            Ok(())
-        };
-        // After a failure the mount is still unused in the next round.
-        let _ = guard.begin(drop_unused).await;
+        guard.entry.volume.drop_unused_mounts();
     }
 
     let mut errors = Vec::new();

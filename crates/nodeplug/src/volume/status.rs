@@ -30,6 +30,7 @@ pub struct Status {
     error: Option<String>,
     call: Option<String>,
     capacity: Option<u64>,
+    creator: Option<String>,
     imported: bool,
     for_pods: bool,
     block: bool,
@@ -54,6 +55,8 @@ pub struct MountStatus {
 pub enum State {
     /// The driver has not given its handle yet.
     Creating,
+    /// The driver has refused to create it. Adding it again repeats the call under the same name.
+    Failed,
     /// It exists, and is not on this node.
     Ready,
     /// It is being attached, staged or published.
@@ -72,6 +75,7 @@ impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Creating => "creating",
+            Self::Failed => "failed",
             Self::Ready => "ready",
             Self::Mounting => "mounting",
             Self::Mounted => "mounted",
@@ -95,6 +99,7 @@ impl Status {
             error,
             call: call.map(String::from),
             capacity: volume.csi.capacity,
+            creator: volume.creator.clone(),
             imported: !matches!(volume.origin, Origin::Created { .. }),
             for_pods: volume.origin == Origin::Pod,
             block: volume.csi.access.is_block,
@@ -137,6 +142,11 @@ impl Status {
         self.capacity
     }
 
+    /// The name from [`Definition::creator`](super::Definition::creator), if it was given one.
+    pub fn creator(&self) -> Option<&str> {
+        self.creator.as_deref()
+    }
+
     /// Whether removing it leaves its data.
     pub fn is_imported(&self) -> bool {
         self.imported
@@ -162,8 +172,10 @@ fn state_of(volume: &Volume, mounts: &[MountStatus]) -> State {
     if volume.removal.is_some() {
         return State::Removing;
     }
-    if volume.creation != Progress::Done {
-        return State::Creating;
+    match volume.creation {
+        Progress::Done => {}
+        Progress::Refused => return State::Failed,
+        Progress::Planned | Progress::Uncertain => return State::Creating,
     }
     for state in [
         State::Mounting,

@@ -141,7 +141,7 @@ fn a_refusal_is_shown_with_its_call_and_what_was_done_is_undone() {
         1,
         r"NodeStageVolume failed: Internal: bad \u{1b}[2J superblock",
     );
-    assert_eq!(node.take_calls(), [ATTACH, STAGE, DETACH]);
+    assert_eq!(node.take_calls(), [ATTACH, STAGE, UNSTAGE, DETACH]);
     assert_eq!(node.listed()["state"], "ready");
 }
 

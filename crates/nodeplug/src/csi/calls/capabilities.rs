@@ -2,7 +2,7 @@
 
 use nodeplug_wire::proto::csi_volumes::controller_service_capability::rpc::Type as ControllerCall;
 use nodeplug_wire::proto::csi_volumes::node_service_capability::rpc::Type as NodeCall;
-use nodeplug_wire::proto::csi_volumes::plugin_capability::{Type, service};
+use nodeplug_wire::proto::csi_volumes::plugin_capability::{Type, service, volume_expansion};
 use nodeplug_wire::proto::csi_volumes::{
     ControllerGetCapabilitiesResponse, GetPluginCapabilitiesResponse, NodeGetCapabilitiesResponse,
 };
@@ -20,6 +20,12 @@ pub(crate) struct ControllerCapabilities {
     pub(crate) creates: bool,
     pub(crate) attaches: bool,
     pub(crate) expands: bool,
+    /// Whether a volume has to be off every node while the controller expands it.
+    pub(crate) expands_only_offline: bool,
+    /// Whether `ControllerGetVolume` says which nodes a volume is attached to.
+    pub(super) gets_published_nodes: bool,
+    /// Whether `ListVolumes` says that.
+    pub(super) lists_published_nodes: bool,
     pub(super) attaches_read_only: bool,
     pub(super) tells_writers_apart: bool,
     pub(super) has_topology: bool,
@@ -85,7 +91,16 @@ impl ControllerCapabilities {
             let mut calls = reply.capabilities.iter().filter_map(|one| one.rpc);
             calls.any(|call| call.r#type() == wanted)
         };
+        let expands = |wanted| {
+            let mut types = plugin.capabilities.iter().filter_map(|one| one.r#type);
+            types.any(|one| matches!(one, Type::VolumeExpansion(when) if when.r#type() == wanted))
+        };
+        let reports_nodes = has(ControllerCall::ListVolumesPublishedNodes);
         Self {
+            expands_only_offline: expands(volume_expansion::Type::Offline)
+                && !expands(volume_expansion::Type::Online),
+            gets_published_nodes: reports_nodes && has(ControllerCall::GetVolume),
+            lists_published_nodes: reports_nodes && has(ControllerCall::ListVolumes),
             creates: has(ControllerCall::CreateDeleteVolume),
             attaches: has(ControllerCall::PublishUnpublishVolume),
             expands: has(ControllerCall::ExpandVolume),

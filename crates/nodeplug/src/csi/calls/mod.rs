@@ -6,6 +6,7 @@ mod client;
 mod controller;
 mod error;
 mod node;
+mod published_nodes;
 mod redaction;
 mod secrets;
 mod stats;

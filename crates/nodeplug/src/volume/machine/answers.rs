@@ -9,9 +9,17 @@ use crate::csi;
 pub(crate) enum Reply {
     Created(csi::Volume),
     Attached(csi::Attachment),
-    Staged { is_mount_point: bool },
-    Published { owner: String, kind: MountKind },
-    Unpublished { owner: String },
+    Staged {
+        is_mount_point: bool,
+    },
+    Published {
+        owner: String,
+        kind: MountKind,
+        identity: Option<String>,
+    },
+    Unpublished {
+        owner: String,
+    },
     Unstaged,
     Detached,
     Expanded(csi::Expansion),
@@ -20,15 +28,26 @@ pub(crate) enum Reply {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Failure {
-    /// The driver has refused, and has changed nothing.
+    /// The driver has refused.
     Final,
+    /// The driver has refused, because it does not know the volume or the node.
+    NotFound,
     /// The driver can make no such volume, so no earlier try has made one.
     Impossible,
-    /// The driver has refused, but has left a mount behind.
+    /// The call has failed for good, and is known to have had an effect.
     Partial,
     Uncertain,
     /// The driver has not seen the call.
     NotSent,
+}
+
+impl Progress {
+    fn after_failure(self, is_refusal: bool) -> Self {
+        match self {
+            Self::Planned | Self::Refused if is_refusal => Self::Refused,
+            _ => Self::Uncertain,
+        }
+    }
 }
 
 impl Volume {
@@ -36,11 +55,19 @@ impl Volume {
         self.unsaved = Unsaved::Nothing;
     }
 
+    pub(crate) fn on_save_failed(&mut self) {
+        self.is_save_deferred = true;
+    }
+
     pub(crate) fn on_reply(&mut self, reply: Reply) {
         match reply {
             Reply::Created(volume) => {
                 self.csi = volume;
                 self.creation = Progress::Done;
+                if self.is_too_small() {
+                    // Nobody has been given it, so it stays wanted gone even if that is refused.
+                    self.removal = Some(Progress::Uncertain);
+                }
                 // A repeat after its deletion would make another volume.
                 self.note(Unsaved::Intent);
             }
@@ -56,11 +83,16 @@ impl Volume {
                     step.is_mount_point = is_mount_point;
                 }
             }
-            Reply::Published { owner, kind } => {
+            Reply::Published {
+                owner,
+                kind,
+                identity,
+            } => {
                 if let Some(mount) = self.mounts.get_mut(&owner) {
                     mount.phase = Phase::Published;
                     mount.was_published = true;
                     mount.kind = kind;
+                    mount.identity = identity;
                 }
             }
             Reply::Unpublished { owner } => self.on_unpublished(&owner),
@@ -82,6 +114,9 @@ impl Volume {
     fn on_unpublished(&mut self, owner: &str) {
         match self.mounts.get_mut(owner).map(|mount| &mut mount.phase) {
             Some(Phase::Lost { is_cleared }) => *is_cleared = true,
+            Some(Phase::Publishing {
+                may_be_published, ..
+            }) => *may_be_published = false,
             _ => self.forget_mount(owner),
         }
     }
@@ -124,9 +159,14 @@ impl Volume {
     fn on_create_failed(&mut self, failure: Failure) {
         match failure {
             Failure::Uncertain => self.creation = Progress::Uncertain,
-            _ if self.creation == Progress::Planned => self.end(),
-            // After any other refusal it may exist, and its record is the only trace of it.
+            Failure::NotSent if self.creation == Progress::Planned => self.end(),
+            Failure::NotSent => {}
             Failure::Impossible if self.removal.is_some() => self.end(),
+            // It may exist, and its record is the only trace of the name that it was asked for under.
+            _ if self.creation != Progress::Refused => {
+                self.creation = Progress::Refused;
+                self.note(Unsaved::Results);
+            }
             _ => {}
         }
     }
@@ -143,11 +183,19 @@ impl Volume {
             return;
         };
 
-        if matches!(failure, Failure::Uncertain | Failure::Partial) {
-            match (call, &mut self.attachment, &mut self.staging) {
-                (Call::Attach(_), Some(step), _) => step.progress = Progress::Uncertain,
-                (Call::Stage(_), _, Some(step)) => step.progress = Progress::Uncertain,
-                _ => *may_be_published = true,
+        let is_refusal = matches!(failure, Failure::Final | Failure::NotFound);
+        match (call, &mut self.attachment, &mut self.staging) {
+            _ if failure == Failure::NotSent => {}
+            // An attach that has failed in any other way may well have attached the disk.
+            (Call::Attach(_), Some(step), _) => {
+                step.progress = step.progress.after_failure(failure == Failure::NotFound);
+            }
+            (Call::Stage(_), _, Some(step)) => {
+                step.progress = step.progress.after_failure(is_refusal);
+            }
+            _ => {
+                mount.was_refused = is_refusal && !*may_be_published;
+                *may_be_published = true;
             }
         }
 
@@ -179,7 +227,7 @@ impl Volume {
         }
     }
 
-    fn end(&mut self) {
+    pub(super) fn end(&mut self) {
         self.removal = Some(Progress::Done);
         self.note(Unsaved::Intent);
     }

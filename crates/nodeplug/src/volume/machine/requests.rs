@@ -1,20 +1,8 @@
 //! The requests that change what is wanted of a volume.
 
-use std::path::PathBuf;
-
-use super::state::{
-    Attached, Expanding, Mount, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
-};
-use crate::csi::{self, AccessMode};
-
-/// What a driver needs before it publishes.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct RequiredSteps {
-    /// The node to attach to, if it attaches.
-    pub(crate) node_id: Option<String>,
-    /// The directory to stage in, if it stages.
-    pub(crate) staging: Option<PathBuf>,
-}
+use super::events::RequiredSteps;
+use super::state::{Expanding, Mount, Origin, Phase, Progress, Side, Unsaved, Volume};
+use crate::csi::AccessMode;
 
 /// Why a request does not fit the state of the volume.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -43,7 +31,7 @@ impl Volume {
         &mut self,
         owner: &str,
         new: Mount,
-        required: RequiredSteps,
+        required: &RequiredSteps,
     ) -> Result<(), Refusal> {
         self.check_usable()?;
         if self.csi.access.mode == AccessMode::ReadWriteOncePod
@@ -53,11 +41,13 @@ impl Volume {
         }
 
         if let Some(mount) = self.mounts.get_mut(owner) {
+            mount.identity = None;
+            mount.was_refused = false;
             if mount.phase == Phase::Unpublishing {
                 mount.was_published = false;
                 mount.users = new.users;
             }
-            if !matches!(mount.phase, Phase::Publishing { .. }) {
+            if !mount.is_publishing() {
                 mount.phase = Phase::Publishing {
                     may_be_published: true,
                     is_retry: false,
@@ -68,19 +58,7 @@ impl Volume {
             self.mounts.insert(owner.to_owned(), new);
         }
 
-        if let (None, Some(node_id)) = (&self.attachment, required.node_id) {
-            self.attachment = Some(Attached {
-                progress: Progress::Planned,
-                attachment: csi::Attachment::new(node_id, Default::default()),
-            });
-        }
-        if let (None, Some(path)) = (&self.staging, required.staging) {
-            self.staging = Some(Staged {
-                progress: Progress::Planned,
-                path,
-                is_mount_point: false,
-            });
-        }
+        self.require(required);
         self.note(Unsaved::Intent);
         Ok(())
     }
@@ -187,7 +165,7 @@ impl Volume {
         if !wanted.is_empty() {
             return Err(Refusal::Mounted(wanted.into_keys().collect()));
         }
-        if !self.mounts.is_empty() || self.staging.is_some() || self.attachment.is_some() {
+        if self.is_on_node() {
             return Err(Refusal::BeingUnmounted);
         }
 
@@ -199,37 +177,10 @@ impl Volume {
         Ok(())
     }
 
-    /// The machine has been restarted, which has ended every mount and every container.
-    pub(crate) fn on_reboot(&mut self) {
-        self.mark_shared_steps_uncertain();
-        for mount in self.mounts.values_mut() {
-            if mount.phase == Phase::Published {
-                mount.phase = Phase::Lost { is_cleared: false };
-            }
-            if let Some(users) = &mut mount.users {
-                users.clear();
-            }
-        }
-    }
-
-    /// The owner's target no longer leads to the volume.
-    pub(crate) fn on_mount_gone(&mut self, owner: &str) {
-        if let Some(mount) = self.mounts.get_mut(owner)
-            && mount.phase == Phase::Published
-        {
-            mount.phase = Phase::Lost { is_cleared: false };
-            self.note(Unsaved::Intent);
-        }
-    }
-
-    /// Has the attachment and the staging repeated before the next publish.
-    pub(crate) fn mark_shared_steps_uncertain(&mut self) {
-        let attachment = self.attachment.as_mut().map(|step| &mut step.progress);
-        let staging = self.staging.as_mut().map(|step| &mut step.progress);
-        for progress in [attachment, staging].into_iter().flatten() {
-            if *progress == Progress::Done {
-                *progress = Progress::Uncertain;
-            }
+    /// Drops the record of a volume whose handle the driver does not reveal.
+    pub(crate) fn abandon_creation(&mut self) {
+        if self.creation != Progress::Done {
+            self.end();
         }
     }
 
@@ -242,6 +193,7 @@ impl Volume {
             self.staging
                 .take_if(|step| step.progress == Progress::Planned);
             // Their reverses come next.
+            self.reset = None;
             self.mark_shared_steps_uncertain();
         }
         self.end_if_unused_by_pods();

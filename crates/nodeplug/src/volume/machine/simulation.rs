@@ -3,24 +3,33 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use super::model_driver::Driver;
 use super::*;
 use crate::csi;
 use crate::volume::record;
-
-pub(super) const NODE: &str = "node";
 
 /// How a call goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fate {
     Succeeds,
     Refused,
-    /// A stage or a publish is refused after it has mounted. Any other call succeeds.
-    RefusedHalfWay,
+    /// It is refused with a final code, after it has had its effect.
+    RefusedAfterEffect,
     DriverAbsent,
-    /// It times out, and has had no effect.
+    /// It hangs until it times out, and has had no effect.
     RequestLost,
-    /// It times out, and has had its effect.
+    /// It hangs until it times out, and has had its effect.
     ReplyLost,
+    /// It succeeds, and the driver changes right after it.
+    SucceedsThen(Change),
+}
+
+/// What an upgrade or a reboot changes about the driver.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Change {
+    NodeId,
+    Attaching,
+    Staging,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,101 +44,15 @@ pub(super) enum Request {
     /// The host finishes what is left.
     Retry,
     Reboot,
-}
-
-/// A driver that panics at a call which is out of order.
-#[derive(Debug, Default)]
-pub(super) struct Driver {
-    pub(super) attaches: bool,
-    pub(super) stages: bool,
-    pub(super) is_imported: bool,
-
-    /// The names under which volumes have been made, and not deleted.
-    pub(super) volumes: BTreeSet<String>,
-    pub(super) is_attached: bool,
-    pub(super) is_staged: bool,
-    pub(super) targets: BTreeSet<String>,
-    pub(super) calls: Vec<&'static str>,
-}
-
-impl Driver {
-    fn serve(&mut self, call: &Call, volume: &Volume) -> Reply {
-        let handle = &volume.csi.handle;
-        let is_ready_to_stage = self.volumes.contains(handle) && self.is_attached == self.attaches;
-        let has_context = volume
-            .attachment
-            .as_ref()
-            .is_none_or(|step| !step.attachment.context.is_empty());
-        match call {
-            Call::Create => {
-                let Origin::Created { request_name, .. } = &volume.origin else {
-                    panic!("an imported volume is created");
-                };
-                self.volumes.insert(request_name.clone());
-                Reply::Created(csi::Volume::new(request_name, csi::Access::default()))
-            }
-            Call::Attach(_) => {
-                assert!(self.attaches && self.volumes.contains(handle));
-                self.is_attached = true;
-                Reply::Attached(csi::Attachment::new(
-                    NODE,
-                    [("a".into(), "b".into())].into(),
-                ))
-            }
-            Call::Stage(_) => {
-                assert!(self.stages && is_ready_to_stage && has_context);
-                self.is_staged = true;
-                Reply::Staged {
-                    is_mount_point: true,
-                }
-            }
-            Call::Publish(owner) => {
-                assert!(is_ready_to_stage && self.is_staged == self.stages && has_context);
-                self.targets.insert(owner.clone());
-                Reply::Published {
-                    owner: owner.clone(),
-                    kind: MountKind::MountPoint,
-                }
-            }
-            Call::Unpublish(owner) => {
-                self.targets.remove(owner);
-                Reply::Unpublished {
-                    owner: owner.clone(),
-                }
-            }
-            Call::Unstage => {
-                assert!(self.stages && self.targets.is_empty());
-                self.is_staged = false;
-                Reply::Unstaged
-            }
-            Call::Detach => {
-                assert!(self.attaches && self.targets.is_empty() && !self.is_staged);
-                assert_eq!(volume.attachment.as_ref().unwrap().attachment.node_id, NODE);
-                self.is_attached = false;
-                Reply::Detached
-            }
-            Call::ExpandController => {
-                assert!(self.volumes.contains(handle));
-                Reply::Expanded(csi::Expansion {
-                    capacity: None,
-                    needs_node: true,
-                })
-            }
-            Call::ExpandNode(owner) => {
-                assert!(self.targets.contains(owner));
-                Reply::Expanded(csi::Expansion {
-                    capacity: None,
-                    needs_node: false,
-                })
-            }
-            Call::Delete => {
-                assert!(!self.is_imported && !handle.is_empty());
-                assert!(self.targets.is_empty() && !self.is_staged && !self.is_attached);
-                self.volumes.remove(handle);
-                Reply::Deleted
-            }
-        }
-    }
+    ChangeDriver(Change),
+    /// The volume's disk or FUSE server dies, and every mount of it fails from then on.
+    KillDisk,
+    /// The file system of the records fills up, or gets space again.
+    SetDiskFull(bool),
+    /// Somebody copies the record.
+    BackUp,
+    /// Somebody puts that copy back while the host is stopped.
+    Restore,
 }
 
 /// The host has been killed.
@@ -143,6 +66,8 @@ pub(super) struct Simulation {
     pub(super) record: Option<Vec<u8>>,
     /// The record as a power failure would leave it.
     synced_record: Option<Vec<u8>>,
+    backup: Option<Vec<u8>>,
+    is_disk_full: bool,
     boots: u32,
     creations: u32,
     /// The owners that have been given a mount, and have not asked for its end.
@@ -169,17 +94,22 @@ impl Simulation {
             self.restart();
         }
         for owner in &self.promised {
-            assert!(
-                self.driver.targets.contains(*owner),
-                "{owner} has lost its mount"
-            );
+            assert!(self.driver.is_working(owner), "{owner} has lost its mount");
         }
     }
 
     fn carry_out(&mut self, request: Request) -> Result<(), Crash> {
         match (request, &mut self.volume) {
             (Request::Reboot, _) => self.reboot(),
+            (Request::ChangeDriver(change), _) => self.driver.change(change),
+            (Request::KillDisk, _) => {
+                self.driver.kill_disk();
+                self.promised.clear();
+            }
+            (Request::SetDiskFull(is_full), _) => self.is_disk_full = is_full,
+            (Request::Create, None) if self.is_disk_full => {}
             (Request::Create, None) => {
+                self.backup = None;
                 self.volume = Some(self.new_volume());
                 self.drive(&Goal::Create)?;
             }
@@ -194,9 +124,13 @@ impl Simulation {
             (Request::Unmount(owner), Some(volume)) => {
                 self.promised.remove(owner);
                 volume.begin_unmount(owner);
-                if self.drive(&Goal::Unmount(owner.into()))? {
-                    assert!(!self.driver.targets.contains(owner));
-                }
+                let is_certain = self.fates.is_empty();
+                let is_done = self.drive(&Goal::Unmount(owner.into()))?;
+                assert!(
+                    is_done || !is_certain,
+                    "only the driver can fail an unmount"
+                );
+                assert!(!is_done || !self.driver.targets.contains(owner));
             }
             (Request::Expand, Some(volume)) => {
                 let size = volume.csi.capacity.unwrap_or(0) + 1;
@@ -204,16 +138,21 @@ impl Simulation {
                     self.drive(&Goal::Expand)?;
                 }
             }
-            (Request::Remove, Some(volume)) => {
-                if volume.begin_remove().is_ok() {
-                    self.drive(&Goal::Remove)?;
-                }
-            }
+            (Request::Remove, Some(_)) => self.remove()?,
             (Request::Retry, Some(volume)) => {
                 for goal in volume.unfinished() {
+                    if matches!(goal, Goal::Mount(_)) {
+                        self.check_staging();
+                    }
                     self.drive(&goal)?;
                 }
             }
+            (Request::BackUp, Some(volume)) => {
+                if volume.creation == Progress::Done && volume.removal.is_none() {
+                    self.backup.clone_from(&self.record);
+                }
+            }
+            (Request::Restore, Some(_)) => self.restore(),
         }
         Ok(())
     }
@@ -235,19 +174,24 @@ impl Simulation {
     }
 
     fn mount(&mut self, owner: &'static str) -> Result<(), Crash> {
-        let mut required = RequiredSteps::default();
-        if self.driver.attaches {
-            required.node_id = Some(NODE.into());
+        self.notice_lost_mounts();
+        let mount = self.volume.as_ref().unwrap().mounts.get(owner);
+        if mount.is_some_and(|mount| mount.phase == Phase::Published) {
+            self.promised.insert(owner);
+            return Ok(());
         }
-        if self.driver.stages {
-            required.staging = Some("/staging".into());
+        self.promised.remove(owner);
+        if !self.drive(&Goal::Clear(owner.into()))? {
+            return Ok(());
         }
-        if !self.promised.contains(owner) {
-            self.drive(&Goal::Clear(owner.into()))?;
-        }
-        let mount = Mount::new(PathBuf::from("/").join(owner), false);
+        self.check_staging();
+        let required = self.driver.required_steps();
         let volume = self.volume.as_mut().unwrap();
-        if volume.begin_mount(owner, mount, required).is_err() {
+        if self.is_disk_full
+            || volume
+                .begin_mount(owner, mount_of(owner), &required)
+                .is_err()
+        {
             return Ok(());
         }
 
@@ -259,17 +203,51 @@ impl Simulation {
         Ok(())
     }
 
+    fn remove(&mut self) -> Result<(), Crash> {
+        let volume = self.volume.as_mut().unwrap();
+        if volume.begin_remove().is_ok() {
+            self.drive(&Goal::Remove)?;
+        }
+        Ok(())
+    }
+
+    /// What the host learns from the kernel about the mounts in its record.
+    fn notice_lost_mounts(&mut self) {
+        let volume = self.volume.as_mut().unwrap();
+        for owner in volume.mounts.clone().keys() {
+            if !self.driver.is_working(owner) {
+                volume.on_mount_gone(owner);
+            }
+        }
+    }
+
+    fn check_staging(&mut self) {
+        self.notice_lost_mounts();
+        let volume = self.volume.as_mut().unwrap();
+        if self.driver.is_staging_dead {
+            volume.on_staging_dead();
+        } else if volume.staging.is_some() && !self.driver.is_staged {
+            volume.mark_shared_steps_uncertain();
+        }
+    }
+
     /// Tells whether the goal was reached.
     fn drive(&mut self, goal: &Goal) -> Result<bool, Crash> {
-        while let Some(step) = self
-            .volume
-            .as_ref()
-            .and_then(|volume| volume.next_step(goal))
-        {
-            match step {
-                Step::Save => self.save()?,
-                Step::Call(call) if self.call(&call)? => {}
-                Step::Call(_) => {
+        while let Some(volume) = &mut self.volume {
+            if let Goal::Mount(owner) = goal
+                && volume.mounts.get(owner).is_some_and(Mount::is_publishing)
+            {
+                volume.require(&self.driver.required_steps());
+            }
+            match volume.next_step(goal) {
+                None => break,
+                Some(Step::Save) if self.save()? => {}
+                Some(Step::Save) if goal.is_teardown() => {
+                    self.volume.as_mut().unwrap().on_save_failed();
+                }
+                Some(Step::Save) => return Ok(false),
+                Some(Step::Call(call)) if self.call(&call)? => {}
+                Some(Step::Call(_)) => {
                     self.save()?;
                     return Ok(false);
                 }
@@ -278,13 +256,17 @@ impl Simulation {
         Ok(true)
     }
 
-    fn save(&mut self) -> Result<(), Crash> {
+    /// Tells whether the record was saved. Deleting it needs no space.
+    fn save(&mut self) -> Result<bool, Crash> {
         self.pass_moment()?;
         let boot_id = self.boots.to_string();
         let volume = self.volume.as_mut().unwrap();
         let unsaved = volume.unsaved;
         if unsaved == Unsaved::Nothing {
-            return Ok(());
+            return Ok(true);
+        }
+        if self.is_disk_full && !volume.is_gone() {
+            return Ok(false);
         }
         volume.on_saved();
 
@@ -297,7 +279,8 @@ impl Simulation {
         if unsaved == Unsaved::Intent {
             self.synced_record = self.record.clone();
         }
-        self.pass_moment()
+        self.pass_moment()?;
+        Ok(true)
     }
 
     /// Tells whether the call succeeded.
@@ -308,21 +291,20 @@ impl Simulation {
 
         self.driver.calls.push(call.method());
         let result = match fate {
-            Fate::RefusedHalfWay if matches!(call, Call::Stage(_) | Call::Publish(_)) => {
-                self.driver.serve(call, volume);
-                Err(Failure::Partial)
+            Fate::Succeeds => self.driver.serve(call, volume),
+            Fate::SucceedsThen(change) => {
+                let result = self.driver.serve(call, volume);
+                self.driver.change(change);
+                result
             }
-            Fate::Succeeds | Fate::RefusedHalfWay => Ok(self.driver.serve(call, volume)),
+            Fate::RefusedAfterEffect => self.driver.serve(call, volume).and(Err(Failure::Final)),
             Fate::Refused if *call == Call::Create && self.driver.volumes.is_empty() => {
                 Err(Failure::Impossible)
             }
             Fate::Refused => Err(Failure::Final),
             Fate::DriverAbsent => Err(Failure::NotSent),
             Fate::RequestLost => Err(Failure::Uncertain),
-            Fate::ReplyLost => {
-                self.driver.serve(call, volume);
-                Err(Failure::Uncertain)
-            }
+            Fate::ReplyLost => self.driver.serve(call, volume).and(Err(Failure::Uncertain)),
         };
         self.pass_moment()?;
 
@@ -343,19 +325,66 @@ impl Simulation {
         Ok(())
     }
 
+    /// A new host reads the record, and compares it with the kernel's mounts.
     fn restart(&mut self) {
         let boot_id = self.boots.to_string();
         let read = |bytes: &Vec<u8>| record::read(bytes, &boot_id).unwrap();
         self.volume = self.record.as_ref().map(read);
+        if self.volume.is_none() {
+            return;
+        }
+
+        self.notice_lost_mounts();
+        let volume = self.volume.as_mut().unwrap();
+        volume.on_record_checked();
+        let mut found = Vec::new();
+        for owner in &self.driver.targets {
+            if !volume.mounts.contains_key(owner) {
+                found.push((owner.clone(), mount_of(owner).found_published(None)));
+            }
+        }
+        if !found.is_empty() || (self.driver.is_staged && volume.staging.is_none()) {
+            let mut required = self.driver.required_steps();
+            if self.driver.is_staged {
+                required.staging = Some("/staging".into());
+            }
+            volume.on_found_on_node(found, &required);
+        }
+    }
+
+    /// The kernel shows mounts, and nothing shows an attachment. So a restored record can be made
+    /// whole only while any attachment has a mount to vouch for it, and has the node's current ID.
+    fn restore(&mut self) {
+        let driver = &self.driver;
+        let is_mounted = driver.is_staged || !driver.targets.is_empty();
+        let is_visible = driver.attached_to.is_empty() || (is_mounted && !driver.has_changed);
+        if self.backup.is_some() && is_visible && !self.is_disk_full {
+            // A backup with an unmount under way is an order to finish that unmount.
+            let backup = self
+                .backup
+                .as_ref()
+                .map(|bytes| String::from_utf8_lossy(bytes));
+            if backup.is_some_and(|text| text.contains("publishing") || text.contains("lost")) {
+                self.promised.clear();
+            }
+            self.record.clone_from(&self.backup);
+            self.restart();
+            let (volume, boot_id) = (self.volume.as_ref().unwrap(), self.boots.to_string());
+            self.record = Some(record::write(volume, &boot_id).unwrap());
+            self.synced_record.clone_from(&self.record);
+        }
     }
 
     /// The power fails. A disk stays attached through that.
     fn reboot(&mut self) {
         self.boots += 1;
         self.record = self.synced_record.clone();
-        self.driver.is_staged = false;
-        self.driver.targets.clear();
+        self.driver.reboot();
         self.promised.clear();
         self.restart();
     }
+}
+
+fn mount_of(owner: &str) -> Mount {
+    Mount::new(PathBuf::from("/").join(owner), false)
 }

@@ -11,6 +11,9 @@ pub(crate) enum Progress {
     /// It has had no effect. Only the running host knows that, so a record says `Uncertain`.
     Planned,
     Uncertain,
+    /// The driver has refused every try. The call is undone all the same, since it may have had a
+    /// part of its effect, but the driver may refuse that too.
+    Refused,
     Done,
 }
 
@@ -22,6 +25,8 @@ pub(crate) struct Volume {
     /// Its handle is empty until `creation` is done.
     pub(crate) csi: csi::Volume,
     pub(crate) secrets_file: Option<PathBuf>,
+    /// Who has added it, if they have given a name.
+    pub(crate) creator: Option<String>,
 
     pub(crate) creation: Progress,
     pub(crate) attachment: Option<Attached>,
@@ -34,7 +39,22 @@ pub(crate) struct Volume {
     /// Once this is done, only its record is left to remove.
     pub(crate) removal: Option<Progress>,
 
+    /// The shared steps that have to be undone before the next publish. After a restart the host
+    /// finds the reason again, so no record has this.
+    pub(crate) reset: Option<Reset>,
+
     pub(crate) unsaved: Unsaved,
+    /// Whether saving has failed since the last change. A teardown goes on without it.
+    pub(crate) is_save_deferred: bool,
+}
+
+/// How far a volume has to be taken off the node before it is set up again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reset {
+    /// The staged mount is dead, or the driver no longer stages.
+    Staging,
+    /// The node has a new ID, or the driver no longer attaches. The volume is unstaged first.
+    Attachment,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -68,13 +88,21 @@ pub(crate) struct Staged {
 /// The volume at one owner's target.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Mount {
+    /// As the owner has spelled it, which is how the driver gets it.
     pub(crate) target: PathBuf,
+    /// The target with the symlinks in its parents resolved, by which targets are compared.
+    pub(crate) resolved_target: PathBuf,
     pub(crate) is_read_only: bool,
     pub(crate) phase: Phase,
     /// Whether the owner has ever been given it. If so, only the owner takes it away.
     pub(crate) was_published: bool,
+    /// Whether the driver has refused the only `NodePublishVolume` so far. No record has this.
+    pub(crate) was_refused: bool,
     /// What the target was right after it was last published.
     pub(crate) kind: MountKind,
+    /// Tells the mount that the driver has made from any other at the target. It is `None` while a
+    /// publish may be under way, and then any mount there is the driver's.
+    pub(crate) identity: Option<String>,
     /// How often each user has it, if the owner shares it out. It goes with the last of them.
     pub(crate) users: Option<BTreeMap<String, u32>>,
 }
@@ -145,6 +173,7 @@ impl Volume {
             origin,
             csi,
             secrets_file: None,
+            creator: None,
             creation,
             attachment: None,
             staging: None,
@@ -152,12 +181,27 @@ impl Volume {
             expansion: None,
             expanded_to: None,
             removal: None,
+            reset: None,
             unsaved: Unsaved::Intent,
+            is_save_deferred: false,
         }
     }
 
     pub(crate) fn is_gone(&self) -> bool {
         self.removal == Some(Progress::Done)
+    }
+
+    /// Whether it may be attached, staged or published here.
+    pub(crate) fn is_on_node(&self) -> bool {
+        self.attachment.is_some() || self.staging.is_some() || !self.mounts.is_empty()
+    }
+
+    /// Whether the driver has created it with less capacity than was asked for.
+    pub(crate) fn is_too_small(&self) -> bool {
+        match (&self.origin, self.csi.capacity) {
+            (Origin::Created { size, .. }, Some(capacity)) => Some(capacity) < *size,
+            _ => false,
+        }
     }
 
     /// An owner for whom it is published.
@@ -167,7 +211,8 @@ impl Volume {
         Some(owner)
     }
 
-    pub(super) fn note(&mut self, change: Unsaved) {
+    pub(crate) fn note(&mut self, change: Unsaved) {
+        self.is_save_deferred = false;
         self.unsaved = self.unsaved.max(change);
     }
 }
@@ -187,6 +232,7 @@ impl Expanding {
 impl Mount {
     pub(crate) fn new(target: PathBuf, is_read_only: bool) -> Self {
         Self {
+            resolved_target: target.clone(),
             target,
             is_read_only,
             phase: Phase::Publishing {
@@ -194,8 +240,36 @@ impl Mount {
                 is_retry: false,
             },
             was_published: false,
+            was_refused: false,
             kind: MountKind::Unseen,
+            identity: None,
             users: None,
+        }
+    }
+
+    /// For a mount that the kernel has, and the record lacks.
+    pub(crate) fn found_published(self, identity: Option<String>) -> Self {
+        Self {
+            phase: Phase::Published,
+            was_published: true,
+            kind: MountKind::MountPoint,
+            identity,
+            ..self
+        }
+    }
+
+    pub(crate) fn is_publishing(&self) -> bool {
+        matches!(self.phase, Phase::Publishing { .. })
+    }
+
+    /// Whether the driver may count the target as published.
+    pub(crate) fn needs_unpublishing(&self) -> bool {
+        match self.phase {
+            Phase::Publishing {
+                may_be_published, ..
+            } => may_be_published,
+            Phase::Lost { is_cleared } => !is_cleared,
+            Phase::Published | Phase::Unpublishing => true,
         }
     }
 

@@ -1,6 +1,6 @@
 //! What to do next.
 
-use super::state::{Expanding, Origin, Phase, Progress, Side, Unsaved, Volume};
+use super::state::{Expanding, Origin, Phase, Progress, Reset, Side, Unsaved, Volume};
 
 /// What one request is after. A goal never waits for another owner's.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,6 +17,15 @@ pub(crate) enum Goal {
     Release,
     Expand,
     Remove,
+    /// Only write what the record lacks.
+    Save,
+}
+
+impl Goal {
+    /// Whether it goes on when the record cannot be saved.
+    pub(crate) fn is_teardown(&self) -> bool {
+        matches!(self, Self::Unmount(_) | Self::Release | Self::Remove)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -63,6 +72,7 @@ impl Volume {
     /// `None` means that the goal is reached, or is no longer wanted.
     pub(crate) fn next_step(&self, goal: &Goal) -> Option<Step> {
         match (self.unsaved, self.next_call(goal)) {
+            (_, call) if self.is_save_deferred && goal.is_teardown() => call.map(Step::Call),
             (Unsaved::Intent, _) | (Unsaved::Results, None) => Some(Step::Save),
             (_, call) => call.map(Step::Call),
         }
@@ -71,7 +81,11 @@ impl Volume {
     /// What has been begun and is not done, the teardowns first.
     pub(crate) fn unfinished(&self) -> Vec<Goal> {
         let owners = || self.mounts.keys().cloned();
-        let mut goals = vec![Goal::Remove, Goal::Create, Goal::Release];
+        let mut goals = vec![Goal::Remove, Goal::Release];
+        // A creation that the driver has refused waits until it is asked for again.
+        if self.creation != Progress::Refused {
+            goals.push(Goal::Create);
+        }
         goals.extend(owners().map(Goal::Unmount));
         // Only a request brings the secrets that a pod's mount needs.
         if self.origin != Origin::Pod {
@@ -87,7 +101,7 @@ impl Volume {
 
         goals.retain(|goal| self.next_call(goal).is_some());
         if goals.is_empty() && self.unsaved != Unsaved::Nothing {
-            goals.push(Goal::Release);
+            goals.push(Goal::Save);
         }
         goals
     }
@@ -117,12 +131,16 @@ impl Volume {
             // Only a repeat reveals the handle of a volume that may have been made.
             Goal::Remove if !is_created => Some(Call::Create),
             Goal::Remove => Some(Call::Delete),
+            Goal::Save => None,
         }
     }
 
     fn next_to_mount(&self, owner: &str) -> Option<Call> {
-        if !matches!(self.mounts.get(owner)?.phase, Phase::Publishing { .. }) {
+        if !self.mounts.get(owner)?.is_publishing() {
             return None;
+        }
+        if let Some(call) = self.next_to_reset() {
+            return Some(call);
         }
 
         let owner = owner.to_owned();
@@ -137,6 +155,21 @@ impl Volume {
             return Some(Call::Stage(owner));
         }
         Some(Call::Publish(owner))
+    }
+
+    /// CSI allows no unstage while any target is published, so every owner's goes first.
+    pub(super) fn next_to_reset(&self) -> Option<Call> {
+        let reset = self.reset?;
+        let mut mounts = self.mounts.iter();
+        if let Some((owner, _)) = mounts.find(|(_, mount)| mount.needs_unpublishing()) {
+            Some(Call::Unpublish(owner.clone()))
+        } else if self.staging.is_some() {
+            Some(Call::Unstage)
+        } else if reset == Reset::Attachment && self.attachment.is_some() {
+            Some(Call::Detach)
+        } else {
+            None
+        }
     }
 
     fn next_to_release(&self) -> Option<Call> {

@@ -5,10 +5,12 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::simulation::{Driver, Fate, Request, Simulation};
+use super::model_driver::Driver;
+use super::simulation::{Change, Fate, Request, Simulation};
 use super::*;
 
 const OWNERS: [&str; 2] = ["a", "b"];
+const CHANGES: [Change; 3] = [Change::NodeId, Change::Attaching, Change::Staging];
 const ATTACH: &str = "ControllerPublishVolume";
 const DETACH: &str = "ControllerUnpublishVolume";
 const STAGE: &str = "NodeStageVolume";
@@ -68,10 +70,48 @@ fn a_mount_is_saved_once_before_its_calls_and_once_after() {
 }
 
 #[test]
-fn a_refusal_undoes_only_what_was_done() {
+fn a_refusal_undoes_every_call_that_was_sent_and_no_other() {
     let calls = created().calls_of(Request::Mount("a"), &[Fate::Succeeds, Fate::Refused]);
 
-    assert_eq!(calls, [ATTACH, STAGE, DETACH]);
+    assert_eq!(calls, [ATTACH, STAGE, UNSTAGE, DETACH]);
+}
+
+#[test]
+fn a_dead_staging_is_repaired_from_the_bottom_up() {
+    let mut host = created();
+    host.handle(Request::Mount("a"));
+    host.handle(Request::Mount("b"));
+    host.handle(Request::KillDisk);
+
+    let calls = host.calls_of(Request::Mount("a"), &[]);
+
+    assert_eq!(calls[calls.len() - 4..], [UNSTAGE, ATTACH, STAGE, PUBLISH]);
+    assert!(host.promised.contains("a"));
+}
+
+#[test]
+fn a_driver_that_starts_to_stage_in_the_middle_of_a_mount_gets_that_call() {
+    let mut host = created();
+    host.driver.stages = false;
+
+    let calls = host.calls_of(Request::Mount("a"), &[Fate::SucceedsThen(Change::Staging)]);
+
+    assert_eq!(calls, [ATTACH, STAGE, PUBLISH]);
+}
+
+#[test]
+fn a_teardown_that_could_not_be_saved_is_saved_once_there_is_space() {
+    let mut host = created();
+    host.handle(Request::Mount("a"));
+    host.handle(Request::SetDiskFull(true));
+    host.handle(Request::Unmount("a"));
+    assert!(host.driver.is_idle());
+
+    host.handle(Request::SetDiskFull(false));
+    host.handle(Request::Retry);
+
+    host.handle(Request::Reboot);
+    assert!(!host.machine().is_on_node());
 }
 
 #[test]
@@ -92,8 +132,8 @@ fn a_repair_that_fails_removes_nothing() {
     host.handle(Request::Mount("a"));
 
     assert_eq!(
-        host.calls_of(Request::Mount("a"), &[Fate::Refused]),
-        [ATTACH]
+        host.calls_of(Request::Repair("a"), &[Fate::Succeeds, Fate::Refused]),
+        [UNPUBLISH, ATTACH]
     );
     assert_eq!(host.calls_of(Request::Retry, &[]), [""; 0]);
 }
@@ -203,19 +243,23 @@ fn histories() -> impl Strategy<Value = History> {
         2 => select(&OWNERS[..]).prop_map(Request::Repair),
         3 => Just(Request::Retry),
         3 => select(&[Request::Expand, Request::Remove, Request::Reboot][..]),
+        2 => select(&CHANGES[..]).prop_map(Request::ChangeDriver),
+        2 => any::<bool>().prop_map(Request::SetDiskFull),
+        4 => select(&[Request::KillDisk, Request::BackUp, Request::Restore][..]),
     ];
     let failures = [
         Fate::Refused,
-        Fate::RefusedHalfWay,
+        Fate::RefusedAfterEffect,
         Fate::DriverAbsent,
         Fate::RequestLost,
         Fate::ReplyLost,
     ];
-    let fate = prop_oneof![3 => Just(Fate::Succeeds), 1 => select(failures.to_vec())];
+    let fate = prop_oneof![
+9 => Just(Fate::Succeeds), 3 => select(failures.to_vec()), 1 => select(&CHANGES[..]).prop_map(Fate::SucceedsThen)];
 
     let parts = (
         any::<[bool; 3]>(),
-        vec(request, 1..12),
+        vec(request, 1..16),
         vec(fate, 0..24),
         1..30_usize,
     );
@@ -244,6 +288,7 @@ fn play(history: &History, crash_at: Option<usize>) -> usize {
         host.crash_at = [moment, moment + history.second_crash].into();
     }
     host.handle(Request::Create);
+    host.handle(Request::BackUp);
     for &request in &history.requests {
         host.handle(request);
     }
@@ -252,6 +297,7 @@ fn play(history: &History, crash_at: Option<usize>) -> usize {
     // From here on all goes well, and the host is left to itself.
     host.fates.clear();
     host.crash_at.clear();
+    host.handle(Request::SetDiskFull(false));
     // The node's part of an expansion may have to wait for a mount of the first round.
     host.handle(Request::Retry);
     host.handle(Request::Retry);
@@ -263,7 +309,7 @@ fn play(history: &History, crash_at: Option<usize>) -> usize {
                 .iter()
                 .all(|owner| volume.mounts.contains_key(owner))
         );
-        assert!(!volume.mounts.is_empty() || !(host.driver.is_staged || host.driver.is_attached));
+        assert!(!volume.mounts.is_empty() || host.driver.is_idle());
     }
 
     for owner in OWNERS {
@@ -272,7 +318,7 @@ fn play(history: &History, crash_at: Option<usize>) -> usize {
     host.handle(Request::Remove);
     let driver = &host.driver;
     assert_eq!(host.record, None);
-    assert!(driver.targets.is_empty() && !driver.is_staged && !driver.is_attached);
+    assert!(driver.is_idle());
     assert_eq!(driver.volumes.len(), usize::from(history.is_imported));
     moments
 }

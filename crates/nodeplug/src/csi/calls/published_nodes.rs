@@ -1,0 +1,73 @@
+//! Asks a controller which nodes a volume is attached to.
+
+use nodeplug_wire::proto::csi_volumes::{
+    ControllerGetVolumeRequest, ListVolumesRequest, VolumeStatus,
+};
+
+use super::capabilities::ControllerCapabilities;
+use super::client::{Client, Service};
+use super::error::Error;
+use super::secrets::Secrets;
+use super::volume::Volume;
+
+const PAGE_SIZE: i32 = 500;
+/// A driver whose tokens never end must not keep the volume locked for ever.
+const MAX_PAGES: usize = 2000;
+
+impl Client {
+    /// The IDs of the nodes that the driver says the volume is published on. The list is empty if
+    /// the driver does not report that, or does not know the volume.
+    pub(crate) async fn published_nodes(&self, volume: &Volume) -> Result<Vec<String>, Error> {
+        let controller = self.controller().await?;
+        let status = if controller.can.gets_published_nodes {
+            let volume_id = volume.handle.clone();
+            let request = ControllerGetVolumeRequest { volume_id };
+            let reply = self
+                .send(&controller, request, volume, &Secrets::none())
+                .await;
+            reply.map(|reply| reply.status)
+        } else if controller.can.lists_published_nodes {
+            self.find_in_list(&controller, volume).await
+        } else {
+            Ok(None)
+        };
+
+        let mut nodes = match status {
+            Err(error) if error.is_not_found() || error.is_unimplemented() => Vec::new(),
+            status => status?.unwrap_or_default().published_node_ids,
+        };
+        // The hostpath driver reports an empty ID for a volume that has never been published.
+        nodes.retain(|id| !id.is_empty());
+        Ok(nodes)
+    }
+
+    async fn find_in_list(
+        &self,
+        controller: &Service<ControllerCapabilities>,
+        volume: &Volume,
+    ) -> Result<Option<VolumeStatus>, Error> {
+        let mut starting_token = String::new();
+        for _ in 0..MAX_PAGES {
+            let request = ListVolumesRequest {
+                max_entries: PAGE_SIZE,
+                starting_token,
+            };
+            let page = self
+                .send(controller, request, volume, &Secrets::none())
+                .await?;
+            for entry in page.entries {
+                if entry
+                    .volume
+                    .is_some_and(|listed| listed.volume_id == volume.handle)
+                {
+                    return Ok(entry.status);
+                }
+            }
+            if page.next_token.is_empty() {
+                return Ok(None);
+            }
+            starting_token = page.next_token;
+        }
+        Err(self.invalid(format!("ListVolumes has more than {MAX_PAGES} pages")))
+    }
+}

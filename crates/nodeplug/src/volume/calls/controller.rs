@@ -1,0 +1,116 @@
+//! The calls to the driver's controller.
+
+use super::{Calls, Failed, target_of, unless_unknown};
+use crate::csi;
+use crate::volume::error::{Error, ErrorKind};
+use crate::volume::machine::{Failure, Origin, Progress, Reply};
+
+impl Calls<'_> {
+    pub(super) async fn create(&self) -> Result<Reply, Failed> {
+        let Origin::Created {
+            request_name,
+            size,
+            parameters,
+        } = self.volume.origin.clone()
+        else {
+            return Ok(Reply::Created(self.volume.csi.clone()));
+        };
+        let new = csi::NewVolume {
+            size,
+            parameters,
+            access: self.volume.csi.access.clone(),
+        };
+        let secrets = self.secrets().await?;
+        let error = match self.driver.create(&request_name, &new, &secrets).await {
+            Ok(made) => return Ok(Reply::Created(made)),
+            Err(error) => error,
+        };
+
+        let is_impossible = error.rules_out_creation();
+        let mut failed = Failed::from(error);
+        if is_impossible {
+            failed.failure = Failure::Impossible;
+        } else if failed.error.kind() == ErrorKind::Refused && self.volume.removal.is_some() {
+            failed.error = failed.error.with_remark(format!(
+                "an earlier try may have created a volume named {request_name}, and only this call \
+                 returns its handle. To give up on it, remove it with --force"
+            ));
+        }
+        Err(failed)
+    }
+
+    pub(super) async fn delete(&self) -> Result<Reply, Failed> {
+        let secrets = self.secrets().await?;
+        unless_unknown(self.driver.delete(&self.volume.csi, &secrets).await)?;
+        Ok(Reply::Deleted)
+    }
+
+    pub(super) async fn attach(&self) -> Result<Reply, Failed> {
+        let attachment = target_of(self.volume, None).attachment;
+        // Another owner's mount can keep an attachment that an upgraded driver no longer makes.
+        if !self.driver.capabilities().await?.attaches() {
+            return Ok(Reply::Attached(attachment));
+        }
+        let node_id = attachment.node_id;
+        let secrets = self.secrets().await?;
+        let attaching = self.driver.attach_to(&node_id, &self.volume.csi, &secrets);
+        Ok(Reply::Attached(attaching.await?))
+    }
+
+    pub(super) async fn detach(&self) -> Result<Reply, Failed> {
+        let node_id = target_of(self.volume, None).attachment.node_id;
+        let secrets = self.secrets().await?;
+        let detaching = self.driver.detach(&self.volume.csi, &node_id, &secrets);
+        let Err(error) = detaching.await else {
+            return Ok(Reply::Detached);
+        };
+        // An upgraded driver may have stopped attaching.
+        if error.is_unimplemented() && !self.driver.capabilities().await?.attaches() {
+            return Ok(Reply::Detached);
+        }
+        if !error.is_not_found() {
+            return Err(error.into());
+        }
+
+        // CSI has a driver answer OK where a missing volume or node means that it is detached. So
+        // NOT_FOUND settles it only if the attach got the same answer, as for a mistyped handle.
+        let attachment = self.volume.attachment.as_ref();
+        if self.is_forced || attachment.is_some_and(|step| step.progress == Progress::Refused) {
+            return Ok(Reply::Detached);
+        }
+        let mut failed = Failed::from(error);
+        failed.error = failed.error.with_remark(format!(
+            "the volume may still be attached to the node {node_id:?}. If the storage system shows \
+             that it is not, unmount it with --force"
+        ));
+        Err(failed)
+    }
+
+    pub(super) async fn expand(&self) -> Result<Reply, Failed> {
+        let secrets = self.secrets().await?;
+        let capabilities = self.driver.capabilities().await?;
+        if capabilities.controller.expands_only_offline && self.volume.is_on_node() {
+            let reason = format!(
+                "{} expands a volume only while it is not in use; unmount it first",
+                self.volume.driver
+            );
+            return Err(Error::conflict(reason).into());
+        }
+
+        let size = self.new_size();
+        let mut expansion = self.driver.expand(&self.volume.csi, size, &secrets).await?;
+        if let Some(capacity) = expansion.capacity.filter(|&capacity| capacity < size) {
+            let reason = format!(
+                "{} reports only {capacity} of the {size} bytes after ControllerExpandVolume; ask \
+                 for a size that the driver supports",
+                self.volume.driver
+            );
+            return Err(Failed {
+                failure: Failure::Final,
+                error: Error::new(ErrorKind::Refused, reason),
+            });
+        }
+        expansion.needs_node &= capabilities.expands_on_node();
+        Ok(Reply::Expanded(expansion))
+    }
+}

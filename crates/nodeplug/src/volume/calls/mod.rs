@@ -1,0 +1,116 @@
+//! Makes one of the machine's calls, and tells the machine how it went.
+
+mod controller;
+mod node;
+
+use super::error::Error;
+use super::locking::VolumeGuard;
+use super::machine::{Call, Failure, Reply, Volume};
+use super::request::Publication;
+use super::secrets_file;
+use super::shared::Shared;
+use crate::csi::{self, Secrets};
+
+pub(super) struct Failed {
+    pub(super) failure: Failure,
+    pub(super) error: Error,
+}
+
+/// Something on our side has failed before the call.
+impl From<Error> for Failed {
+    fn from(error: Error) -> Self {
+        let failure = Failure::NotSent;
+        Self { failure, error }
+    }
+}
+
+impl From<csi::Error> for Failed {
+    fn from(error: csi::Error) -> Self {
+        let failure = match error.kind() {
+            csi::ErrorKind::Final if error.is_not_found() => Failure::NotFound,
+            csi::ErrorKind::Final => Failure::Final,
+            csi::ErrorKind::Uncertain => Failure::Uncertain,
+            csi::ErrorKind::Absent => Failure::NotSent,
+        };
+        let error = Error::call(error);
+        Self { failure, error }
+    }
+}
+
+/// The calls for one volume.
+struct Calls<'a> {
+    shared: &'a Shared,
+    driver: csi::Client,
+    volume: &'a Volume,
+    publication: Option<&'a Publication>,
+    is_forced: bool,
+}
+
+pub(super) async fn make(guard: &VolumeGuard, call: &Call) -> Result<Reply, Failed> {
+    let (shared, volume) = (guard.shared(), guard.volume());
+    let calls = Calls {
+        shared,
+        driver: shared.client(&volume.driver).await,
+        volume,
+        publication: guard.publication.as_ref(),
+        is_forced: guard.is_forced,
+    };
+    match call {
+        Call::Create => calls.create().await,
+        Call::Attach(_) => calls.attach().await,
+        Call::Stage(_) => calls.stage().await,
+        Call::Publish(owner) => calls.publish(owner).await,
+        Call::Unpublish(owner) => calls.unpublish(owner).await,
+        Call::Unstage => calls.unstage().await,
+        Call::Detach => calls.detach().await,
+        Call::ExpandController => calls.expand().await,
+        Call::ExpandNode(owner) => calls.expand_on_node(owner).await,
+        Call::Delete => calls.delete().await,
+    }
+}
+
+/// The way to an owner's target. With no owner, it ends at the staging directory.
+pub(super) fn target_of(volume: &Volume, owner: Option<&str>) -> csi::Target {
+    let mut target = csi::Target::at("");
+    if let Some(step) = &volume.attachment {
+        target.attachment = step.attachment.clone();
+    }
+    if let Some(step) = &volume.staging {
+        target.staging = Some(step.path.clone());
+    }
+    if let Some(mount) = owner.and_then(|owner| volume.mounts.get(owner)) {
+        target.path = mount.target.clone();
+        target.is_read_only = mount.is_read_only;
+    }
+    target
+}
+
+impl Calls<'_> {
+    async fn secrets(&self) -> Result<Secrets, Error> {
+        match &self.volume.secrets_file {
+            Some(file) => secrets_file::read(file).await,
+            None => Ok(Secrets::none()),
+        }
+    }
+
+    /// For a call that takes no secrets. Its error may quote them all the same, and a host that has
+    /// restarted since the mount has not seen them yet.
+    async fn hide_secrets_from_errors(&self) {
+        if let Ok(secrets) = self.secrets().await {
+            self.driver.hide_from_errors(&secrets);
+        }
+    }
+
+    fn new_size(&self) -> u64 {
+        self.volume.expansion.map_or(0, |expansion| expansion.size)
+    }
+}
+
+/// A driver that does not know a volume has nothing to delete or unmount. This does not hold for a
+/// detach.
+fn unless_unknown(result: Result<(), csi::Error>) -> Result<(), csi::Error> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(()),
+        result => result,
+    }
+}

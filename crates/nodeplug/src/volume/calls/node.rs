@@ -1,0 +1,215 @@
+//! The calls to the driver on this node, with the directories that they need.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::{Calls, Failed, target_of, unless_unknown};
+use crate::csi;
+use crate::volume::error::{Error, ErrorKind};
+use crate::volume::machine::{Failure, MountKind, Origin, Phase, Progress, Reply};
+use crate::volume::places::{self, Content};
+
+impl Calls<'_> {
+    pub(super) async fn stage(&self) -> Result<Reply, Failed> {
+        // Another owner's mount can keep a staging that an upgraded driver no longer makes.
+        if !self.driver.node_capabilities().await?.stages {
+            let is_mount_point = false;
+            return Ok(Reply::Staged { is_mount_point });
+        }
+        let mut target = target_of(self.volume, None);
+        let dir = target.staging.clone().unwrap_or_default();
+        let (volume, secrets) = match self.publication {
+            Some(pod) => (&pod.volume, pod.stage_secrets.clone()),
+            None => (&self.volume.csi, self.secrets().await?),
+        };
+        places::make_dir(&dir).await?;
+        if let Some(pod) = self.publication {
+            target.attachment.context = pod.publish_context.clone();
+            let mut description = pod.description.clone();
+            description.retain(|key, _| key == "driverName" || key == "volumeHandle");
+            self.describe(&dir, &description).await?;
+        }
+
+        let result = self.driver.stage(volume, &target, &secrets).await;
+        let outcome = mount_kind_after(result, &dir).await;
+        if self.is_staging(Progress::Planned) && was_not_sent(&outcome) {
+            self.tidy_staging(&dir).await;
+        }
+        Ok(Reply::Staged {
+            is_mount_point: outcome? == MountKind::MountPoint,
+        })
+    }
+
+    pub(super) async fn unstage(&self) -> Result<Reply, Failed> {
+        let target = target_of(self.volume, None);
+        let dir = target.staging.clone().unwrap_or_default();
+        self.hide_secrets_from_errors().await;
+        match self.driver.unstage(&self.volume.csi, &target).await {
+            // An upgraded driver may have stopped staging.
+            Err(error) if error.is_unimplemented() => {}
+            // Some drivers refuse to undo what they have refused to do.
+            Err(error) if is_refusal(&error) && self.is_staging(Progress::Refused) => {}
+            result => unless_unknown(result)?,
+        }
+
+        check_unmounted("NodeUnstageVolume", &dir).await?;
+        self.tidy_staging(&dir).await;
+        Ok(Reply::Unstaged)
+    }
+
+    pub(super) async fn publish(&self, owner: &str) -> Result<Reply, Failed> {
+        let mut target = target_of(self.volume, Some(owner));
+        let (mut volume, secrets) = match self.publication {
+            Some(pod) => (pod.volume.clone(), pod.publish_secrets.clone()),
+            None => (self.volume.csi.clone(), self.secrets().await?),
+        };
+        self.check_no_stray_files(owner).await?;
+        places::make_dir(places::parent_of(&target.path)).await?;
+        if let Some(pod) = self.publication {
+            target.attachment.context = pod.publish_context.clone();
+            volume.attributes.extend(pod.pod_context.clone());
+            self.describe(&target.path, &pod.description).await?;
+        }
+
+        let result = self.driver.publish(&volume, &target, &secrets).await;
+        let outcome = mount_kind_after(result, &target.path).await;
+        let mount = self.volume.mounts.get(owner);
+        if mount.is_some_and(|mount| !mount.needs_unpublishing()) && was_not_sent(&outcome) {
+            self.tidy_target(&target.path).await;
+        }
+        Ok(Reply::Published {
+            owner: owner.to_owned(),
+            kind: outcome?,
+            identity: None,
+        })
+    }
+
+    pub(super) async fn unpublish(&self, owner: &str) -> Result<Reply, Failed> {
+        let target = target_of(self.volume, Some(owner));
+        self.check_no_stray_files(owner).await?;
+        self.hide_secrets_from_errors().await;
+        match self.driver.unpublish(&self.volume.csi, &target).await {
+            Err(error) if is_refusal(&error) && self.has_nothing_to_unpublish(owner).await => {}
+            result => unless_unknown(result)?,
+        }
+
+        check_unmounted("NodeUnpublishVolume", &target.path).await?;
+        self.tidy_target(&target.path).await;
+        Ok(Reply::Unpublished {
+            owner: owner.to_owned(),
+        })
+    }
+
+    /// Some drivers refuse to unpublish what is not mounted. That must not keep a lost mount from
+    /// being repaired, or a refused publish from being forgotten.
+    async fn has_nothing_to_unpublish(&self, owner: &str) -> bool {
+        let Some(mount) = self.volume.mounts.get(owner) else {
+            return true;
+        };
+        (mount.was_refused || mount.phase != Phase::Unpublishing)
+            && places::look(&mount.target)
+                .await
+                .is_ok_and(|content| !content.is_mounted())
+    }
+
+    fn is_staging(&self, progress: Progress) -> bool {
+        let staging = self.volume.staging.as_ref();
+        staging.is_some_and(|step| step.progress == progress)
+    }
+
+    /// A program may have written to a target while its mount was gone, or had not reached the
+    /// host. Some drivers delete all that is in a target when they unpublish it.
+    async fn check_no_stray_files(&self, owner: &str) -> Result<(), Error> {
+        if let Some(mount) = self.volume.mounts.get(owner)
+            && mount.kind != MountKind::Files
+            && places::look(&mount.target).await? == Content::Files
+        {
+            return Err(Error::conflict(format!(
+                "{} has files that are not on the volume, and the driver might delete them; \
+                 move them away",
+                mount.target.display()
+            )));
+        }
+        Ok(())
+    }
+
+    async fn describe(&self, dir: &Path, keys: &BTreeMap<String, String>) -> Result<(), Error> {
+        if self.volume.csi.access.is_block {
+            return Ok(());
+        }
+        places::describe(dir, keys).await
+    }
+
+    async fn tidy_staging(&self, dir: &Path) {
+        match self.volume.origin {
+            // The staging directories of all block volumes have one parent.
+            Origin::Pod if self.volume.csi.access.is_block => places::remove_if_empty(dir).await,
+            Origin::Pod => places::tidy_described(dir).await,
+            _ => places::tidy(dir).await,
+        }
+    }
+
+    /// The directories around a caller's own target are the caller's.
+    async fn tidy_target(&self, target: &Path) {
+        let grandparent = places::parent_of(places::parent_of(target));
+        if self.volume.origin == Origin::Pod {
+            places::tidy_described(target).await;
+        } else if grandparent == self.shared.layout.own_targets() {
+            places::tidy(target).await;
+        }
+    }
+
+    pub(super) async fn expand_on_node(&self, owner: &str) -> Result<Reply, Failed> {
+        let target = target_of(self.volume, Some(owner));
+        let secrets = self.secrets().await?;
+        let capacity = self
+            .driver
+            .expand_on_node(&self.volume.csi, &target, self.new_size(), &secrets)
+            .await?;
+        Ok(Reply::Expanded(csi::Expansion {
+            capacity,
+            needs_node: false,
+        }))
+    }
+}
+
+fn is_refusal(error: &csi::Error) -> bool {
+    error.kind() == csi::ErrorKind::Final
+}
+
+/// Any other failure is undone by a call, which removes the directories.
+fn was_not_sent<T>(outcome: &Result<T, Failed>) -> bool {
+    matches!(outcome, Err(failed) if failed.failure == Failure::NotSent)
+}
+
+/// Tells what a call that has succeeded has made of `path`.
+async fn mount_kind_after(
+    result: Result<(), csi::Error>,
+    path: &Path,
+) -> Result<MountKind, Failed> {
+    let kind = match places::look(path).await {
+        Ok(content) if content.is_mounted() => MountKind::MountPoint,
+        Ok(Content::Files) => MountKind::Files,
+        _ => MountKind::Unseen,
+    };
+    let Err(error) = result else {
+        return Ok(kind);
+    };
+
+    // A driver that fails half way may leave its mount, whatever its code says.
+    let mut failed = Failed::from(error);
+    if kind == MountKind::MountPoint && failed.error.kind() == ErrorKind::Refused {
+        failed.failure = Failure::Partial;
+    }
+    Err(failed)
+}
+
+/// The next step would take the volume away from under a mount that is still there.
+async fn check_unmounted(method: &str, path: &Path) -> Result<(), Error> {
+    if places::look(path).await? == Content::MountPoint {
+        let path = path.display();
+        let reason = format!("{path} is still a mount point after {method}; unmount it by hand");
+        return Err(Error::new(ErrorKind::Refused, reason));
+    }
+    Ok(())
+}

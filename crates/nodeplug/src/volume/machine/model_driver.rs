@@ -1,0 +1,167 @@
+//! The driver of the simulation, and the mounts that it has made. It panics at a call that is out
+//! of order.
+
+use std::collections::BTreeSet;
+
+use super::simulation::Change;
+use super::*;
+use crate::csi;
+
+#[derive(Debug, Default)]
+pub(super) struct Driver {
+    pub(super) attaches: bool,
+    pub(super) stages: bool,
+    pub(super) is_imported: bool,
+    /// The number in the node's ID.
+    pub(super) node: u32,
+    pub(super) has_changed: bool,
+
+    /// The names under which volumes have been created, and not deleted.
+    pub(super) volumes: BTreeSet<String>,
+    /// The IDs of the nodes that the volume is attached to.
+    pub(super) attached_to: BTreeSet<String>,
+    pub(super) is_staged: bool,
+    pub(super) targets: BTreeSet<String>,
+    /// Whether the staged mount fails every call. Staging it again changes nothing.
+    pub(super) is_staging_dead: bool,
+    pub(super) dead_targets: BTreeSet<String>,
+    pub(super) calls: Vec<&'static str>,
+}
+
+impl Driver {
+    pub(super) fn required_steps(&self) -> RequiredSteps {
+        RequiredSteps {
+            node_id: self.attaches.then(|| self.node_id()),
+            staging: self.stages.then(|| "/staging".into()),
+        }
+    }
+
+    fn node_id(&self) -> String {
+        format!("node-{}", self.node)
+    }
+
+    pub(super) fn is_working(&self, owner: &str) -> bool {
+        self.targets.contains(owner) && !self.dead_targets.contains(owner)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.targets.is_empty() && !self.is_staged && self.attached_to.is_empty()
+    }
+
+    pub(super) fn change(&mut self, change: Change) {
+        self.has_changed = true;
+        match change {
+            Change::NodeId => self.node += 1,
+            Change::Attaching => self.attaches = !self.attaches,
+            Change::Staging => self.stages = !self.stages,
+        }
+    }
+
+    pub(super) fn kill_disk(&mut self) {
+        self.is_staging_dead = self.is_staged;
+        self.dead_targets.clone_from(&self.targets);
+    }
+
+    pub(super) fn reboot(&mut self) {
+        self.is_staged = false;
+        self.targets.clear();
+        self.kill_disk();
+    }
+
+    /// A working mount shows that the disk is on this machine, under whatever ID it was attached.
+    fn is_reachable(&self) -> bool {
+        !self.attaches
+            || self.attached_to.contains(&self.node_id())
+            || (!self.attached_to.is_empty()
+                && self.targets.iter().any(|owner| self.is_working(owner)))
+    }
+
+    pub(super) fn serve(&mut self, call: &Call, volume: &Volume) -> Result<Reply, Failure> {
+        let handle = &volume.csi.handle;
+        let attachment = volume.attachment.as_ref().map(|step| &step.attachment);
+        let has_context = !self.attaches || attachment.is_some_and(|it| !it.context.is_empty());
+        // A record that could not be saved, or was restored, can outlive its volume.
+        let needs_volume = !matches!(
+            call,
+            Call::Create | Call::Unpublish(_) | Call::Unstage | Call::Detach | Call::Delete
+        );
+        if needs_volume && !self.volumes.contains(handle) {
+            return Err(Failure::NotFound);
+        }
+
+        Ok(match call {
+            Call::Create => {
+                let Origin::Created { request_name, .. } = &volume.origin else {
+                    panic!("an imported volume is created");
+                };
+                self.volumes.insert(request_name.clone());
+                assert_eq!(self.volumes.len(), 1, "a second volume is created");
+                Reply::Created(csi::Volume::new(request_name, csi::Access::default()))
+            }
+            Call::Attach(_) => {
+                let node_id = &attachment.unwrap().node_id;
+                self.attached_to.insert(node_id.clone());
+                assert_eq!(self.attached_to.len(), 1, "it is attached to two nodes");
+                let context = [("a".into(), "b".into())].into();
+                Reply::Attached(csi::Attachment::new(node_id, context))
+            }
+            Call::Stage(_) => {
+                assert!(self.is_reachable() && has_context);
+                self.is_staged = true;
+                Reply::Staged {
+                    is_mount_point: true,
+                }
+            }
+            Call::Publish(owner) => {
+                assert!(self.is_reachable() && has_context);
+                assert!(!self.stages || self.is_staged);
+                if self.targets.insert(owner.clone()) && self.stages && self.is_staging_dead {
+                    self.dead_targets.insert(owner.clone());
+                }
+                // The host checks the mount after the call.
+                if !self.is_working(owner) {
+                    return Err(Failure::Partial);
+                }
+                Reply::Published {
+                    owner: owner.clone(),
+                    kind: MountKind::MountPoint,
+                    identity: None,
+                }
+            }
+            Call::Unpublish(owner) => {
+                self.targets.remove(owner);
+                self.dead_targets.remove(owner);
+                Reply::Unpublished {
+                    owner: owner.clone(),
+                }
+            }
+            Call::Unstage => {
+                assert!(self.targets.is_empty());
+                self.is_staged = false;
+                self.is_staging_dead = false;
+                Reply::Unstaged
+            }
+            Call::Detach => {
+                assert!(self.targets.is_empty() && !self.is_staged);
+                self.attached_to.remove(&attachment.unwrap().node_id);
+                Reply::Detached
+            }
+            Call::ExpandController => Reply::Expanded(csi::Expansion {
+                capacity: None,
+                needs_node: true,
+            }),
+            Call::ExpandNode(owner) => {
+                assert!(self.targets.contains(owner));
+                Reply::Expanded(csi::Expansion {
+                    capacity: None,
+                    needs_node: false,
+                })
+            }
+            Call::Delete => {
+                assert!(!self.is_imported && !handle.is_empty() && self.is_idle());
+                self.volumes.remove(handle);
+                Reply::Deleted
+            }
+        })
+    }
+}

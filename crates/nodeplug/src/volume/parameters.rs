@@ -1,0 +1,43 @@
+//! The StorageClass parameters that Kubernetes' provisioner handles itself.
+//!
+//! A driver's documentation lists them beside its own, but the driver ignores them.
+
+use super::error::Error;
+use crate::csi::NewVolume;
+
+const PREFIX: &str = "csi.storage.k8s.io/";
+const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
+/// The provisioner adds these itself, and some drivers name a volume's directory after them.
+const METADATA: [&str; 3] = ["pv/name", "pvc/name", "pvc/namespace"];
+
+/// Gives the file system type its effect, and refuses the parameters that would have none.
+pub(super) fn apply_reserved_parameters(volume: &mut NewVolume) -> Result<(), Error> {
+    for (key, value) in &volume.parameters {
+        // The spelling with no prefix reaches the driver too.
+        if key == FS_TYPE || key.eq_ignore_ascii_case("fstype") {
+            let fs_type = &mut volume.access.fs_type;
+            if !fs_type.is_empty() && fs_type != value {
+                return Err(Error::invalid(format!(
+                    "the parameter {key} is {value:?}, but the file system type is {fs_type:?}; \
+                     give only one of them"
+                )));
+            }
+            if !volume.access.is_block {
+                fs_type.clone_from(value);
+            }
+        } else if let Some(name) = key.strip_prefix(PREFIX)
+            && !METADATA.contains(&name)
+        {
+            let advice = if name.contains("secret") {
+                "save that Secret in a file, and name it as the volume's secrets file"
+            } else {
+                "check its spelling, or leave it out"
+            };
+            return Err(Error::invalid(format!(
+                "the parameter {key} would have no effect; {advice}"
+            )));
+        }
+    }
+    volume.parameters.remove(FS_TYPE);
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! Unmounts and removes a volume. These futures must be run to completion.
+//!
+//! Neither waits for the record to be saved: see the rules of the [`machine`](super::machine).
+
+use super::error::{Error, ErrorKind};
+use super::locking::VolumeGuard;
+use super::machine::{Goal, Origin, Progress, RequiredSteps};
+use super::operations::note_background_retry;
+
+pub(super) async fn unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
+    guard.entry.volume.begin_unmount(owner);
+    let result = guard.drive(&Goal::Unmount(owner.to_owned())).await;
+    result.map_err(|error| note_background_retry(error, guard))
+}
+
+/// Counts one user of an owner's mount out, and unmounts it after the last. If the driver fails,
+/// the volume's status shows that, and the unmount is retried in the background.
+pub(super) async fn unmount_for_user(guard: &mut VolumeGuard, owner: &str, user: &str) {
+    guard.entry.volume.remove_user(owner, user);
+    let _ = guard.drive(&Goal::Unmount(owner.to_owned())).await;
+}
+
+pub(super) async fn remove(guard: &mut VolumeGuard) -> Result<(), Error> {
+    guard.entry.volume.drop_unused_mounts();
+    for goal in guard.volume().unfinished() {
+        if matches!(goal, Goal::Unmount(_) | Goal::Release) {
+            guard.drive(&goal).await?;
+        }
+    }
+    if !guard.is_forced {
+        check_attached_nowhere(guard).await?;
+    }
+
+    guard.entry.volume.begin_remove().map_err(Error::refusal)?;
+    let Err(error) = guard.drive(&Goal::Remove).await else {
+        return Ok(());
+    };
+    if guard.is_forced {
+        guard.entry.volume.abandon_creation();
+    }
+    if guard.volume().is_gone() {
+        // The driver's refusal has shown that it never created the volume, or we have given up.
+        return guard.drive(&Goal::Remove).await;
+    }
+    Err(note_background_retry(error, guard))
+}
+
+/// Another host may have imported the volume. Not every driver refuses to delete it then.
+async fn check_attached_nowhere(guard: &mut VolumeGuard) -> Result<(), Error> {
+    let volume = guard.volume();
+    let would_delete = matches!(volume.origin, Origin::Created { .. })
+        && volume.creation == Progress::Done
+        && volume.removal.is_none()
+        && !volume.is_on_node();
+    if !would_delete {
+        return Ok(());
+    }
+
+    let client = guard.shared().client(&volume.driver).await;
+    let nodes = client.published_nodes(&volume.csi).await.map_err(|error| {
+        let error = Error::call(error);
+        match error.kind() {
+            ErrorKind::DriverAbsent => error,
+            _ => error.with_remark("to delete it although it may be in use, add --force"),
+        }
+    })?;
+    if nodes.is_empty() {
+        return Ok(());
+    }
+
+    let own_id = client.driver().map_err(Error::call)?.node_id().to_owned();
+    if let Some(other) = nodes.iter().find(|id| **id != own_id) {
+        return Err(Error::conflict(format!(
+            "{} reports it as published on the node {other:?}; unmount it there first. If that \
+             node is gone, add --force",
+            volume.driver
+        )));
+    }
+    // The record lacks an attachment to this node, so it is older than that attachment.
+    let attachment = RequiredSteps {
+        staging: None,
+        ..guard.required_steps().await?
+    };
+    guard.entry.volume.on_found_on_node([], &attachment);
+    guard.drive(&Goal::Release).await
+}
