@@ -30,7 +30,7 @@ pub(crate) const UNMOUNT: &str = "/volumes/unmount";
 pub(crate) const EXPAND: &str = "/volumes/expand";
 /// Gives [`Measured`](super::volumes::Measured).
 pub(crate) const STATS: &str = "/volumes/stats";
-/// Gives [`Removed`](super::volumes::Removed).
+/// Has [`Remove`](super::volumes::Remove), and gives [`Removed`](super::volumes::Removed).
 pub(crate) const REMOVE_VOLUME: &str = "/volumes/remove";
 /// `POST` takes a [`Request`](super::pods::Request), and gives the pod's
 /// [`Volumes`](super::pods::Volumes).

@@ -94,6 +94,14 @@ pub(crate) struct Mount {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Unmount {
     pub(crate) owner: String,
+    #[serde(default)]
+    pub(crate) force: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Remove {
+    #[serde(default)]
+    pub(crate) force: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -19,11 +19,22 @@ use tokio::sync::Semaphore;
 const TOO_BUSY: &str = "the host is busy: too many other requests are under way. \
                         Try again, or raise its limit on open files";
 
+/// Which limit on the number of requests at once applies to a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Class {
+    /// It waits for no plugin, and is never turned away.
+    Quick,
+    /// It may wait for a plugin.
+    Slow,
+    /// Like `Slow`, but it has a reserve of its own. Requests that hang must not keep a user from
+    /// unmounting or releasing.
+    Teardown,
+}
+
 /// One socket's routes, and how its clients are turned away.
 pub(super) struct Api {
     pub(super) router: Router,
-    /// Whether a request may wait for a plugin. Only so many of those are taken at once.
-    pub(super) may_take_long: fn(&Request<Incoming>) -> bool,
+    pub(super) classify: fn(&Request<Incoming>) -> Class,
     /// Makes the answer to one too many, from the reason.
     pub(super) too_busy: fn(&'static str) -> Response,
 }
@@ -31,7 +42,8 @@ pub(super) struct Api {
 /// Serves until the future is dropped, which closes every connection.
 pub(super) async fn serve(listener: Listener, api: Api) -> Infallible {
     let long_requests = Arc::new(Semaphore::new(2 * connection_share()));
-    // The third share is for requests that are answered at once, such as a client's ping.
+    let teardown_reserve = Arc::new(Semaphore::new(connection_share() / 2));
+    // The rest is for requests that are answered at once, such as a client's ping.
     let mut connections = Connections::new(3 * connection_share());
     loop {
         let stream = TokioIo::new(listener.accept_raw().await);
@@ -40,13 +52,17 @@ pub(super) async fn serve(listener: Listener, api: Api) -> Infallible {
         // A connection carries one request, and is busy from then on: a watch never ends.
         let router = TowerToHyperService::new(api.router.clone());
         let own_activity = activity.clone();
-        let long_requests = long_requests.clone();
+        let (long_requests, teardown_reserve) = (long_requests.clone(), teardown_reserve.clone());
         let in_flight = OnceLock::new();
         let permit = OnceLock::new();
         let service = service_fn(move |request| {
             in_flight.get_or_init(|| own_activity.begin_request());
-            let acquire = || long_requests.clone().try_acquire_owned();
-            if (api.may_take_long)(&request) && permit.get_or_init(acquire).is_err() {
+            let class = (api.classify)(&request);
+            let acquire = || match long_requests.clone().try_acquire_owned() {
+                Err(_) if class == Class::Teardown => teardown_reserve.clone().try_acquire_owned(),
+                result => result,
+            };
+            if class != Class::Quick && permit.get_or_init(acquire).is_err() {
                 return Either::Left(ready(Ok((api.too_busy)(TOO_BUSY))));
             }
             Either::Right(router.call(request))

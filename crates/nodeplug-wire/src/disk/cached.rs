@@ -58,7 +58,8 @@ pub fn stat_cached(path: &Path) -> Option<io::Result<Statx>> {
         Err(_) => return None,
     };
     let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-    let stat = rustix::fs::statx(file, "", flags, StatxFlags::empty()).ok()?;
+    let stat =
+        rustix::fs::statx(file, "", flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME).ok()?;
     Some(Ok(stat))
 }
 

@@ -23,7 +23,7 @@ use std::path::Path;
 
 pub use cached::{Symlink, alias, open_cached, open_path, stat_cached};
 pub use create::{create_dir_all, who_else_can_write};
-pub use mount_table::{MountEntry, MountTable};
+pub use mount_table::{Location, MountEntry, MountTable, is_in_mount_table, resolve_parents};
 pub use mounts::is_local_type;
 pub use state_file::{Revision, StateFile, WriteError};
 pub use threads::{is_hang, run, run_within, spawn, within};

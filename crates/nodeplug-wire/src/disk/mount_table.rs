@@ -19,6 +19,8 @@ pub(super) const OWN_TABLE: &str = "/proc/self/mountinfo";
 pub struct MountEntry {
     /// The kernel's ID for the mount. It is reused after an unmount.
     pub id: u64,
+    /// The ID of the mount that contains its mount point.
+    pub parent_id: u64,
     /// The major and minor number of the file system.
     pub device: (u32, u32),
     /// The directory of that file system which is mounted. It is `/` except for a bind mount.
@@ -31,6 +33,25 @@ pub struct MountEntry {
     pub fs_type: String,
     /// What was mounted, such as `/dev/sda1` or `server:/export`. It may contain a password.
     pub source: String,
+}
+
+/// Where a file is within its file system, which is the same in every mount namespace.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Location {
+    /// The major and minor number of the file system.
+    pub device: (u32, u32),
+    /// The path from the root of that file system.
+    pub path: PathBuf,
+}
+
+impl MountEntry {
+    /// The location of a `path` that is at or below this mount's mount point.
+    pub fn locate(&self, path: &Path) -> Option<Location> {
+        Some(Location {
+            device: self.device,
+            path: self.root.join(path.strip_prefix(&self.point).ok()?),
+        })
+    }
 }
 
 /// The mounts of one mount namespace, the oldest first.
@@ -92,6 +113,42 @@ impl MountTable {
         let around = self.0.iter().filter(|mount| path.starts_with(&mount.point));
         around.max_by_key(|mount| mount.point.components().count())
     }
+
+    /// The directory that a mount covers. The copies that propagation makes of a mount all cover
+    /// the same one, whatever path leads to it.
+    pub fn covered_by(&self, mount: &MountEntry) -> Option<Location> {
+        let parent = self.0.iter().find(|parent| parent.id == mount.parent_id)?;
+        parent.locate(&mount.point)
+    }
+}
+
+/// Resolves the symlinks among the parents of an absolute path, as far as those exist. The path
+/// itself is not touched, since it may be a dead mount. This blocks on the disk.
+///
+/// # Errors
+///
+/// Returns the system's error, unless that says only that a parent is missing.
+pub fn resolve_parents(path: &Path) -> io::Result<PathBuf> {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+        return Ok(path.to_owned());
+    };
+    match fs::canonicalize(parent) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            Ok(resolve_parents(parent)?.join(name))
+        }
+        resolved => Ok(resolved?.join(name)),
+    }
+}
+
+/// Whether the mount table has a mount at `path`. Use this when `stat` fails, as it does on a mount
+/// whose disk or server has died. This blocks on the disk that has the parent.
+///
+/// # Errors
+///
+/// Fails if the parent cannot be resolved, or the table cannot be read.
+pub fn is_in_mount_table(path: &Path) -> io::Result<bool> {
+    let path = resolve_parents(path)?;
+    Ok(MountTable::own()?.0.iter().any(|mount| mount.point == path))
 }
 
 /// Reads lazily, so that a caller can stop at the mount that it wants.
@@ -103,7 +160,8 @@ pub(super) fn read_entries(table: impl BufRead) -> impl Iterator<Item = io::Resu
 fn parse_line(line: &[u8]) -> Option<MountEntry> {
     let mut fields = line.split(|&byte| byte == b' ');
     let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
-    let (major, minor) = str::from_utf8(fields.nth(1)?).ok()?.split_once(':')?;
+    let parent_id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
+    let (major, minor) = str::from_utf8(fields.next()?).ok()?.split_once(':')?;
     let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
     let is_read_only = fields.next()?.starts_with(b"ro");
     // A lone hyphen ends the optional fields.
@@ -111,6 +169,7 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
     let mut text = || String::from_utf8_lossy(rest.next().unwrap_or_default()).into_owned();
     Some(MountEntry {
         id,
+        parent_id,
         device: (major.parse().ok()?, minor.parse().ok()?),
         root,
         point,
@@ -148,6 +207,7 @@ mod tests {
 
         let expected = MountEntry {
             id: 7,
+            parent_id: 1,
             device: (8, 2),
             root: "/sub".into(),
             point: r"/a b\040".into(),

@@ -1,6 +1,8 @@
 //! The handler for CSI drivers.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
@@ -37,7 +39,8 @@ use crate::runtime::lock;
 #[derive(Debug, Clone, Default)]
 pub struct Drivers {
     reach: Reach,
-    activations: watch::Sender<()>,
+    /// By the driver's name, for as long as somebody waits for that driver.
+    activations: Arc<Mutex<HashMap<String, watch::Sender<()>>>>,
 }
 
 impl Drivers {
@@ -71,9 +74,11 @@ impl Drivers {
         lock(&self.reach.connections).set_controller(name.into(), socket.into());
     }
 
-    /// Changes each time that a driver has come, or has come back.
-    pub(crate) fn activations(&self) -> watch::Receiver<()> {
-        self.activations.subscribe()
+    /// Changes each time that the driver of this name has registered, or has come back.
+    pub(crate) fn activations(&self, name: &str) -> watch::Receiver<()> {
+        let mut activations = lock(&self.activations);
+        activations.retain(|_, sender| !sender.is_closed());
+        activations.entry(name.to_owned()).or_default().subscribe()
     }
 
     /// Asks a driver for its volume limit again, and returns the driver with that limit.
@@ -143,7 +148,9 @@ impl Drivers {
         let driver = instance.describe().await?;
         publish(driver.clone()).await?;
         lock(&self.reach.table).activate(instance.plugin(), driver);
-        self.activations.send_replace(());
+        if let Some(sender) = lock(&self.activations).get(instance.name()) {
+            sender.send_replace(());
+        }
         Ok(())
     }
 }

@@ -10,22 +10,18 @@ use super::machine::{Goal, Origin, Progress, Refusal, Unsaved, Volume};
 use super::operations::{note_background_retry, unsupported};
 use super::parameters::apply_reserved_parameters;
 use super::request::{Definition, Source, check_text, checked_path};
-use super::secrets_file;
 use super::shared::Shared;
 use super::status::Status;
+use super::{reconcile, secrets_file};
 use crate::csi;
 
 /// The random part of a name has to lie within its first 24 characters, as in Kubernetes' `pvc-UID`.
 /// Some drivers keep no more than those, and answer with an existing volume if they match.
 const MAX_NAME_IN_REQUEST: usize = 11;
 
-pub(super) async fn add(
-    shared: &Arc<Shared>,
-    name: &str,
-    definition: Definition,
-) -> Result<Status, Error> {
-    let locked = NameGuard::lock(shared, name).await?;
-    let volume = volume_of(name, definition)?;
+pub(super) async fn add(locked: NameGuard, definition: Definition) -> Result<Status, Error> {
+    let shared = &Arc::clone(locked.shared());
+    let volume = volume_of(locked.name(), definition)?;
     if let Some(file) = &volume.secrets_file {
         secrets_file::read(file).await?;
     }
@@ -39,6 +35,7 @@ pub(super) async fn add(
         guard
     } else {
         check_driver(shared, &volume).await?;
+        check_no_mounts_left(shared, &volume.name).await?;
         locked.insert(volume).await?
     };
     finish_creation(&mut guard).await?;
@@ -217,4 +214,16 @@ async fn check_driver(shared: &Shared, volume: &Volume) -> Result<(), Error> {
         ));
     }
     Ok(())
+}
+
+/// The mounts of an earlier volume whose record has been deleted would be taken for the new one's.
+async fn check_no_mounts_left(shared: &Shared, name: &str) -> Result<(), Error> {
+    match reconcile::unrecorded_targets(shared, name).await?.first() {
+        Some((_, target)) => Err(Error::conflict(format!(
+            "an earlier volume of this name is still mounted at {}, and its record is missing; \
+             restore the record, unmount that path, or choose another name",
+            target.display()
+        ))),
+        None => Ok(()),
+    }
 }

@@ -1,9 +1,11 @@
 //! Why a request for a volume has failed.
 
 use std::fmt::Display;
+use std::path::Path;
 
 use nodeplug_wire::text::printable;
 
+use super::health::Health;
 use super::machine::Refusal;
 use crate::csi;
 
@@ -75,6 +77,16 @@ impl Error {
 
     pub(super) fn refusal(refusal: Refusal) -> Self {
         Self::conflict(refusal)
+    }
+
+    /// For a mount that cannot be used as it is.
+    pub(super) fn of_health(health: Health, target: &Path) -> Self {
+        let kind = match health {
+            Health::Unresponsive => ErrorKind::Uncertain,
+            _ => ErrorKind::Conflict,
+        };
+        let lost = || format!("{} is not mounted; mount it again", target.display());
+        Self::new(kind, health.describe(target).unwrap_or_else(lost))
     }
 
     pub(super) fn call(error: csi::Error) -> Self {

@@ -2,15 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
+use nodeplug_wire::disk;
 use sha2::{Digest, Sha256};
+
+use super::error::Error;
+use super::places;
 
 /// What CSI allows for a name.
 const MAX_NAME: usize = 128;
 /// How much of an owner's name is kept in that of its directory.
 const MAX_PLAIN_OWNER: usize = 64;
+const TARGET_LINKS: &str = "target-links";
 /// The directories in the root that a host reads or clears.
-const RESERVED: [&str; 6] = [
+const RESERVED: [&str; 7] = [
     "volumes",
+    TARGET_LINKS,
     "pod-records",
     "plugins_registry",
     "plugins/kubernetes.io",
@@ -21,13 +27,25 @@ const RESERVED: [&str; 6] = [
 #[derive(Debug, Clone)]
 pub(super) struct Layout {
     root: PathBuf,
+    /// These two have no symlink in them.
+    resolved_root: PathBuf,
+    resolved_own_targets: PathBuf,
 }
 
 impl Layout {
+    /// This blocks on the disk.
     pub(super) fn new(root: &Path) -> Self {
         // This fails only for an empty path, or with no working directory.
         let root = std::path::absolute(root).unwrap_or_else(|_| root.to_owned());
-        Self { root }
+        let resolve = |dir: &Path| match disk::resolve_parents(&dir.join("file")) {
+            Ok(file) => places::parent_of(&file).to_owned(),
+            Err(_) => dir.to_owned(),
+        };
+        Self {
+            resolved_root: resolve(&root),
+            resolved_own_targets: resolve(&root.join("mounts")),
+            root,
+        }
     }
 
     pub(super) fn records(&self) -> PathBuf {
@@ -45,12 +63,35 @@ impl Layout {
 
     /// The target of an owner who has chosen none.
     pub(super) fn target(&self, volume: &str, owner: &str) -> PathBuf {
-        self.own_targets().join(volume).join(directory_of(owner))
+        self.targets_of(volume).join(directory_of(owner))
+    }
+
+    pub(super) fn targets_of(&self, volume: &str) -> PathBuf {
+        self.own_targets().join(volume)
+    }
+
+    /// The symlink to a target that the owner has chosen. `None` for a target in the usual place.
+    pub(super) fn link_to(&self, target: &Path, volume: &str, owner: &str) -> Option<PathBuf> {
+        let is_chosen = places::parent_of(target) != self.targets_of(volume);
+        is_chosen.then(|| self.links_of(volume).join(directory_of(owner)))
+    }
+
+    pub(super) fn links_of(&self, volume: &str) -> PathBuf {
+        self.root.join(TARGET_LINKS).join(volume)
+    }
+
+    /// Resolves the symlinks among a target's parents, such as `/var/run`.
+    pub(super) async fn resolve(&self, target: &Path) -> Result<PathBuf, Error> {
+        match target.strip_prefix(self.own_targets()) {
+            Ok(rest) if rest.components().count() == 2 => Ok(self.resolved_own_targets.join(rest)),
+            _ => places::resolve_parents(target).await,
+        }
     }
 
     /// The host's own directory that a target would lie in, or would hide.
     pub(super) fn reserved_dir_around(&self, target: &Path) -> Option<PathBuf> {
-        let mut dirs = RESERVED.iter().map(|name| self.root.join(name));
+        let in_both_roots = |name| [self.root.join(name), self.resolved_root.join(name)];
+        let mut dirs = RESERVED.iter().flat_map(in_both_roots);
         dirs.find(|dir| target.starts_with(dir) || dir.starts_with(target))
     }
 
@@ -81,7 +122,7 @@ fn directory_of(owner: &str) -> String {
 }
 
 /// In hexadecimal.
-fn sha256(text: &str) -> String {
+pub(super) fn sha256(text: &str) -> String {
     format!("{:x}", Sha256::digest(text))
 }
 

@@ -5,16 +5,13 @@ use std::sync::Arc;
 use nodeplug_wire::disk;
 use tokio::sync::OwnedMutexGuard;
 
-use super::calls;
 use super::error::{Error, ErrorKind};
 use super::layout::is_valid_name;
-use super::machine::{
-    Call, Failure, Goal, Mount, Origin, Progress, RequiredSteps, Step, Unsaved, Volume,
-};
-use super::places::{self, Content};
+use super::machine::{Call, Failure, Goal, Mount, Origin, RequiredSteps, Step, Unsaved, Volume};
 use super::request::Publication;
 use super::shared::Shared;
 use super::table::Entry;
+use super::{calls, in_use, reconcile};
 use crate::runtime::{Revision, lock, may_log};
 
 /// The lock on a name, whether or not a volume has it.
@@ -32,10 +29,12 @@ pub(super) struct VolumeGuard {
     pub(super) publication: Option<Publication>,
     /// Whether the request at hand overrides the checks that guard a teardown.
     pub(super) is_forced: bool,
+    /// Whether the request at hand has found that no container uses the volume.
+    pub(super) is_known_unused: bool,
 }
 
 impl NameGuard {
-    /// Waits for the work that is under way on this name.
+    /// Waits for the work that is under way on this name. Dropping the future has no effect.
     pub(super) async fn lock(shared: &Arc<Shared>, name: &str) -> Result<Self, Error> {
         if !is_valid_name(name) {
             return Err(Error::invalid(
@@ -45,7 +44,7 @@ impl NameGuard {
         }
         let guard = shared.locks.lock(name.to_owned()).await;
 
-        // A record may have been mended or restored since the last look.
+        // A record may have been repaired or restored since it was last read.
         if lock(&shared.table).get(name).is_none() {
             let (records, owned) = (shared.records.clone(), name.to_owned());
             let found = disk::spawn(move || records.read(&owned)).await;
@@ -62,16 +61,21 @@ impl NameGuard {
         })
     }
 
+    pub(super) fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
     pub(super) fn has_volume(&self) -> bool {
         lock(&self.shared.table).get(&self.name).is_some()
     }
 
     pub(super) fn into_volume(self) -> Result<VolumeGuard, Error> {
-        let entry = lock(&self.shared.table).get(&self.name).cloned();
-        match entry {
-            Some(entry) => Ok(VolumeGuard::new(self, entry)),
-            None => Err(Error::new(ErrorKind::NotFound, "there is no such volume")),
-        }
+        let entry = lock(&self.shared.table).find(&self.name)?;
+        Ok(VolumeGuard::new(self, entry))
     }
 
     /// Gives the name to a new volume, and saves that.
@@ -93,6 +97,7 @@ impl VolumeGuard {
             entry,
             publication: None,
             is_forced: false,
+            is_known_unused: false,
         }
     }
 
@@ -133,23 +138,6 @@ impl VolumeGuard {
             table.put(self.entry.clone());
         }
         self.save().await
-    }
-
-    /// Has the volume staged again if its staging has gone. A publish from an empty staging
-    /// directory would give the owner the node's own disk.
-    pub(super) async fn check_staging(&mut self) -> Result<(), Error> {
-        let is_in_place = match &self.volume().staging {
-            Some(staging) if staging.progress != Progress::Done => return Ok(()),
-            Some(staging) if staging.is_mount_point => {
-                places::is_still_mounted(&staging.path).await?
-            }
-            Some(staging) => places::look(&staging.path).await? != Content::Missing,
-            None => return Ok(()),
-        };
-        if !is_in_place {
-            self.entry.volume.mark_shared_steps_uncertain();
-        }
-        Ok(())
     }
 
     /// What the driver, as it is now, needs before it publishes the volume.
@@ -232,6 +220,15 @@ impl VolumeGuard {
     }
 
     async fn call(&mut self, call: &Call) -> Result<(), Error> {
+        in_use::check_call(self, call).await?;
+        if *call == Call::Delete {
+            // The order to delete may come from a restored record.
+            reconcile::adopt_unrecorded_mounts(self).await?;
+            if self.volume().removal.is_none() {
+                return Err(Error::conflict("it is still mounted; unmount it first"));
+            }
+        }
+
         self.entry.call = Some(call.method());
         self.update_table();
         let result = calls::make(self, call).await;
@@ -241,6 +238,9 @@ impl VolumeGuard {
             Ok(reply) => {
                 self.entry.volume.on_reply(reply);
                 self.entry.error = None;
+                if let Call::Publish(owner) | Call::Unpublish(owner) = call {
+                    self.entry.faults.remove(owner);
+                }
                 Ok(())
             }
             Err(calls::Failed { failure, error }) => {
@@ -285,6 +285,8 @@ impl VolumeGuard {
 
 impl Drop for VolumeGuard {
     fn drop(&mut self) {
-        self.shared().note_if_unfinished(&self.entry);
+        if self.entry.has_work_left() || !self.entry.is_reconciled {
+            self.shared().note_unfinished(&self.name.name);
+        }
     }
 }

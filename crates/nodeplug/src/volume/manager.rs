@@ -1,31 +1,29 @@
 //! What a program can ask about volumes, and how it gets one mounted.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
 use tokio::sync::oneshot;
 
 use super::error::Error;
 #[cfg(doc)]
 use super::error::ErrorKind;
-use super::locking::VolumeGuard;
+use super::locking::NameGuard;
 use super::request::{Definition, MountRequest};
 use super::shared::Shared;
 use super::status::{MountStatus, Status};
 use super::table::Entry;
-use super::{operations, record_watch, retries, teardown};
+use super::{add, monitor, mounting, operations, record_watch, retries, teardown};
 use crate::csi;
 use crate::registry::Registry;
 use crate::runtime::lock;
 
-/// A look may take a thread for a moment.
-const LOOKS_AT_ONCE: usize = 4;
-
 /// Keeps the volumes of a node, and their mounts. Clones share everything.
 ///
-/// Requests for one volume take turns, and volumes never wait for each other. Every request may be
-/// repeated, and dropping its future does not stop its work.
+/// Requests for one volume run one at a time, and volumes never wait for each other. Every request
+/// may be repeated. Dropping its future cancels a request that still waits for an earlier one. Work
+/// that has begun goes on.
 ///
 /// ```no_run
 /// use nodeplug::volume::{self, Definition, MountRequest};
@@ -66,8 +64,8 @@ impl Manager {
         }
     }
 
-    /// Finishes what a crash or an absent driver has left, and writes a record again that somebody
-    /// has deleted, until `shutdown` completes. Without this, only requests do any work.
+    /// Finishes what a crash or an absent driver has left, checks every mount each 30 s, and
+    /// writes a record again that somebody has deleted, until `shutdown` completes. Without this, only requests do any work.
     ///
     /// Stopping unmounts nothing, and steps that are under way go on. Dropping the future stops it
     /// in the same way.
@@ -75,6 +73,7 @@ impl Manager {
         tokio::select! {
             _ = retries::run(&self.shared) => {}
             _ = record_watch::run(&self.shared) => {}
+            _ = monitor::run(&self.shared) => {}
             () = shutdown => {}
         }
     }
@@ -85,20 +84,12 @@ impl Manager {
         table.entries().map(Entry::status).collect()
     }
 
-    /// Like [`list`](Self::list), after a look at each target. A mount that somebody has unmounted
-    /// shows as [lost](super::State::Lost). Dropping the future has no effect.
+    /// Like [`list`](Self::list), after a check of each mount. One that has died, or that somebody
+    /// has unmounted or replaced, shows as [lost](super::State::Lost). Dropping the future has no
+    /// effect.
     pub async fn inspect(&self) -> Vec<Status> {
-        let entries = Vec::from_iter(lock(&self.shared.table).entries().cloned());
-        let inspect = async |mut entry: Entry| {
-            for (owner, mount) in entry.volume.mounts.clone() {
-                if operations::has_vanished(&mount).await {
-                    entry.volume.on_mount_gone(&owner);
-                }
-            }
-            entry.status()
-        };
-        let statuses = stream::iter(entries).map(inspect);
-        statuses.buffered(LOOKS_AT_ONCE).collect().await
+        monitor::check_all(&self.shared).await;
+        self.list()
     }
 
     /// The volume of this name.
@@ -113,6 +104,18 @@ impl Manager {
         warnings.cloned().collect()
     }
 
+    /// The names whose records are damaged or of a newer format, each with what to do about it.
+    /// Those volumes exist, but cannot be used.
+    pub fn unreadable(&self) -> BTreeMap<String, String> {
+        lock(&self.shared.table).unusable.clone()
+    }
+
+    /// Why the directory of records cannot be listed, if so. Any volume may then be missing from
+    /// [`list`](Self::list).
+    pub fn listing_error(&self) -> Option<String> {
+        lock(&self.shared.table).unlisted.clone()
+    }
+
     /// Creates or imports a volume under `name`, which has letters, digits and `_.-`.
     ///
     /// # Errors
@@ -120,16 +123,14 @@ impl Manager {
     /// [`Conflict`](ErrorKind::Conflict) if a volume with other settings has the name, or another
     /// has the handle. The driver has to be registered.
     pub async fn add(&self, name: &str, definition: Definition) -> Result<Status, Error> {
-        self.request("add", name, async |shared, name| {
-            super::add::add(&shared, &name, definition).await
-        })
-        .await
+        self.request("add", name, |locked| add::add(locked, definition))
+            .await
     }
 
     /// Attaches and stages a volume unless that is done, and publishes it for an owner.
     ///
     /// An owner whose mount is in place gets it without a call to the driver. One whose mount has
-    /// gone, as with a reboot, gets it repaired.
+    /// gone or died gets it repaired, from the staging directory up if need be.
     ///
     /// # Errors
     ///
@@ -138,22 +139,40 @@ impl Manager {
     pub async fn mount(&self, name: &str, request: MountRequest) -> Result<MountStatus, Error> {
         // The work sees from this whether the future has been dropped.
         let (caller, _waiting) = oneshot::channel::<()>();
-        self.request("mount", name, async move |shared, name| {
-            operations::mount(&shared, &name, request, || !caller.is_closed()).await
+        self.request("mount", name, async move |locked| {
+            mounting::mount(locked.into_volume()?, request, || !caller.is_closed()).await
         })
         .await
     }
 
-    /// Unpublishes a volume for an owner. After the last, it also unstages and detaches it.
+    /// Unpublishes a volume for an owner. After the last, it also unstages and detaches it. This
+    /// needs no free disk space and no working mount.
     ///
     /// # Errors
     ///
-    /// Any [`ErrorKind`]. Unless it is [`Disk`](ErrorKind::Disk), the manager goes on until the
-    /// volume is unmounted. An owner that has no mount is no error.
+    /// [`Conflict`](ErrorKind::Conflict), with nothing changed, if a container or a bind mount still
+    /// uses the volume, or if the target has somebody else's mount. After a failure of the driver,
+    /// the manager goes on until the volume is unmounted. An owner that has no mount is no error.
     pub async fn unmount(&self, name: &str, owner: &str) -> Result<(), Error> {
+        self.unmount_with(name, owner, false).await
+    }
+
+    /// Like [`unmount`](Self::unmount), whoever uses the volume and whatever is mounted at the
+    /// target. A detach that fails with NOT_FOUND counts as done.
+    ///
+    /// # Errors
+    ///
+    /// Any other failure of the driver.
+    pub async fn force_unmount(&self, name: &str, owner: &str) -> Result<(), Error> {
+        self.unmount_with(name, owner, true).await
+    }
+
+    async fn unmount_with(&self, name: &str, owner: &str, is_forced: bool) -> Result<(), Error> {
         let owner = owner.to_owned();
-        self.request("unmount", name, async move |shared, name| {
-            teardown::unmount(&mut VolumeGuard::lock(&shared, &name).await?, &owner).await
+        self.request("unmount", name, async move |locked| {
+            let mut guard = locked.into_volume()?;
+            guard.is_forced = is_forced;
+            teardown::unmount(&mut guard, &owner).await
         })
         .await
     }
@@ -163,13 +182,8 @@ impl Manager {
     #[doc(hidden)]
     pub async fn unmount_for_user(&self, name: &str, owner: &str, user: &str) -> Result<(), Error> {
         let (owner, user) = (owner.to_owned(), user.to_owned());
-        self.request("unmount", name, async move |shared, name| {
-            teardown::unmount_for_user(
-                &mut VolumeGuard::lock(&shared, &name).await?,
-                &owner,
-                &user,
-            )
-            .await;
+        self.request("unmount", name, async move |locked| {
+            teardown::unmount_for_user(&mut locked.into_volume()?, &owner, &user).await;
             Ok(())
         })
         .await
@@ -182,48 +196,88 @@ impl Manager {
     ///
     /// [`Conflict`](ErrorKind::Conflict) if it is larger already, or a failure of the driver.
     pub async fn expand(&self, name: &str, size: u64) -> Result<Status, Error> {
-        self.request("expand", name, async move |shared, name| {
-            operations::expand(&shared, &name, size).await
+        self.request("expand", name, async move |locked| {
+            operations::expand(locked.into_volume()?, size).await
         })
         .await
     }
 
-    /// Asks the driver how full a volume is.
+    /// Asks the driver how full a volume is. This waits for no other request, and dropping the
+    /// future cancels it.
     ///
     /// # Errors
     ///
     /// [`Conflict`](ErrorKind::Conflict) if it is not mounted, or a failure of the driver.
     pub async fn stats(&self, name: &str) -> Result<csi::Stats, Error> {
-        self.request("measure", name, async |shared, name| {
-            operations::stats(&shared, &name).await
-        })
-        .await
+        let result = operations::stats(&self.shared, name).await;
+        result.map_err(|error| error.of_request("measure", name))
     }
 
-    /// Deletes a volume with its data, or forgets one that was imported.
+    /// Deletes a volume with its data, or forgets one that was imported. This needs no free disk
+    /// space.
+    ///
+    /// # Errors
+    ///
+    /// [`Conflict`](ErrorKind::Conflict) while it is mounted here or the driver reports it on
+    /// another node, or a failure of the driver.
+    pub async fn remove(&self, name: &str) -> Result<(), Error> {
+        self.remove_with(name, false, None).await
+    }
+
+    /// Like [`remove`](Self::remove), even if the driver reports the volume on another node. If the
+    /// driver keeps failing to create the volume, its record is dropped. A volume that is mounted
+    /// for an owner is still refused.
     ///
     /// # Errors
     ///
     /// [`Conflict`](ErrorKind::Conflict) while it is mounted, or a failure of the driver.
-    pub async fn remove(&self, name: &str) -> Result<(), Error> {
-        self.request("remove", name, async |shared, name| {
-            teardown::remove(&mut VolumeGuard::lock(&shared, &name).await?).await
+    pub async fn force_remove(&self, name: &str) -> Result<(), Error> {
+        self.remove_with(name, true, None).await
+    }
+
+    /// Like [`remove`](Self::remove), only for a volume that has this
+    /// [`creator`](Definition::creator).
+    ///
+    /// # Errors
+    ///
+    /// [`Conflict`](ErrorKind::Conflict) if it has another creator or none, or as for `remove`.
+    pub async fn remove_if_created_by(&self, name: &str, creator: &str) -> Result<(), Error> {
+        self.remove_with(name, false, Some(creator.to_owned()))
+            .await
+    }
+
+    async fn remove_with(
+        &self,
+        name: &str,
+        is_forced: bool,
+        creator: Option<String>,
+    ) -> Result<(), Error> {
+        self.request("remove", name, async move |locked| {
+            let mut guard = locked.into_volume()?;
+            if let Some(creator) = creator {
+                teardown::check_creator(guard.volume(), &creator)?;
+            }
+            guard.is_forced = is_forced;
+            teardown::remove(&mut guard).await
         })
         .await
     }
 
+    /// Waits for the name's lock in the caller's future, and then does the work in a task.
     async fn request<T, F>(
         &self,
         verb: &str,
         name: &str,
-        work: impl FnOnce(Arc<Shared>, String) -> F,
+        work: impl FnOnce(NameGuard) -> F,
     ) -> Result<T, Error>
     where
         T: Send + 'static,
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
-        let result =
-            operations::run_to_completion(work(self.shared.clone(), name.to_owned())).await;
+        let result = match NameGuard::lock(&self.shared, name).await {
+            Ok(locked) => operations::run_to_completion(work(locked)).await,
+            Err(error) => Err(error),
+        };
         result.map_err(|error| error.of_request(verb, name))
     }
 }

@@ -11,9 +11,9 @@
 )]
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -21,11 +21,13 @@ use nodeplug_wire::disk;
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxAttributes, StatxFlags};
 
 use super::error::Error;
+use super::health::{Checker, Health};
 
 /// The kubelet's.
 const DIRECTORY_MODE: u32 = 0o750;
 /// The kubelet's file beside a pod's mount. Some drivers read it, and a kubelet unmounts by it.
 const DESCRIPTION: &str = "vol_data.json";
+const DESCRIPTION_MODE: u32 = 0o644;
 /// A journal that is busy with other volumes' records can hold up a `mkdir` for seconds.
 const DEADLINE: Duration = Duration::from_secs(20);
 
@@ -59,16 +61,31 @@ pub async fn look(path: &Path) -> Result<Content, Error> {
     }
 }
 
-/// Whether the volume that was published at `target` is still there, and its server with it.
+/// Whether a mount is at `target` and is not dead. One that hangs may yet answer.
 pub async fn is_still_mounted(target: &Path) -> Result<bool, Error> {
-    if !look(target).await?.is_mounted() {
-        return Ok(false);
+    let health = Checker::default().check_path(target).await?;
+    Ok(matches!(health, Health::Working | Health::Unresponsive))
+}
+
+/// What the kernel remembers of the file at `path`. The server of a mount is not asked.
+pub(super) async fn stat_without_server(path: &Path) -> Result<Statx, Error> {
+    match disk::stat_cached(path) {
+        Some(Ok(file)) => Ok(file),
+        _ => on_disk("stat", path, stat).await,
     }
-    // A FUSE mount outlives its driver, and fails from then on. One that hangs may yet answer.
-    match disk::metadata(target).await {
-        Ok(_) => Ok(true),
-        Err(error) => Ok(disk::is_hang(&error) || error.kind() == ErrorKind::PermissionDenied),
-    }
+}
+
+pub(super) async fn resolve_parents(path: &Path) -> Result<PathBuf, Error> {
+    on_disk("resolve", path, disk::resolve_parents).await
+}
+
+/// Renames a directory, so that no driver deletes its files. Returns the new path.
+pub(super) async fn set_aside(dir: &Path) -> Result<PathBuf, Error> {
+    on_disk("rename", dir, |dir| {
+        let aside = dir.with_added_extension(format!("found-{:08x}", fastrand::u32(..)));
+        fs::rename(dir, &aside).map(|()| aside)
+    })
+    .await
 }
 
 pub async fn make_dir(dir: &Path) -> Result<(), Error> {
@@ -113,7 +130,21 @@ pub async fn remove_if_symlink(path: &Path) -> Result<(), Error> {
 pub(super) async fn describe(dir: &Path, keys: &BTreeMap<String, String>) -> Result<(), Error> {
     let json = serde_json::json!(keys).to_string();
     let file = dir.with_file_name(DESCRIPTION);
-    on_disk("write", &file, |file| fs::write(file, json + "\n")).await
+    on_disk("write", &file, |file| {
+        let content = json + "\n";
+        // Writing it again on a full disk would leave it empty.
+        if fs::read(file).is_ok_and(|found| found == content.as_bytes()) {
+            return Ok(());
+        }
+        let mut options = File::options();
+        options
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(DESCRIPTION_MODE);
+        options.open(file)?.write_all(content.as_bytes())
+    })
+    .await
 }
 
 /// Like [`tidy`], for a directory that has a description.
@@ -133,7 +164,7 @@ pub(super) fn parent_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-async fn on_disk<T: Send + 'static>(
+pub(super) async fn on_disk<T: Send + 'static>(
     verb: &str,
     path: &Path,
     call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
@@ -149,8 +180,8 @@ fn content_of(path: &Path) -> io::Result<Content> {
     let file = match stat(path) {
         Ok(file) => file,
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Content::Missing),
-        // Only a mount fails in these ways, when its server has gone.
-        Err(error) if is_of_dead_mount(&error) => return Ok(Content::MountPoint),
+        // A mount whose disk or server has died fails with one of many errors.
+        Err(_) if disk::is_in_mount_table(path)? => return Ok(Content::MountPoint),
         Err(error) => return Err(error),
     };
     if is_mount_point(path, &file)? {
@@ -170,17 +201,10 @@ fn content_of(path: &Path) -> io::Result<Content> {
     })
 }
 
-fn is_of_dead_mount(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::NotConnected | ErrorKind::StaleNetworkFileHandle
-    )
-}
-
 /// This does not ask the server of a mount, which may hang.
 fn stat(path: &Path) -> io::Result<Statx> {
     let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC;
-    let wanted = StatxFlags::TYPE | StatxFlags::SIZE;
+    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
     Ok(rustix::fs::statx(CWD, path, flags, wanted)?)
 }
 

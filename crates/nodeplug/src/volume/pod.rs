@@ -10,6 +10,7 @@ use nodeplug_wire::names::check_driver_name;
 
 use super::calls;
 use super::error::{Error, ErrorKind};
+use super::health::{Checker, Health};
 use super::locking::{NameGuard, VolumeGuard};
 use super::machine::{Call, Goal, Mount, MountKind, Origin, Phase, RequiredSteps, Volume};
 use super::manager::Manager;
@@ -17,7 +18,7 @@ use super::places;
 pub use super::request::Publication;
 use super::shared::Shared;
 use super::status::MountStatus;
-use super::{operations, request};
+use super::{mounting, operations, reconcile, request, teardown};
 use crate::csi;
 use crate::runtime::lock;
 
@@ -31,11 +32,11 @@ pub struct Published {
 
 impl Manager {
     /// Stages and publishes a volume. One that is in place is only published again, and stays if
-    /// that fails.
+    /// that fails. Dropping the future cancels the request only while it waits for the volume.
     #[doc(hidden)]
     pub async fn mount_for_pod(&self, publication: Publication) -> Result<Published, Error> {
-        let shared = self.shared.clone();
-        operations::run_to_completion(mount(shared, publication)).await
+        let locked = NameGuard::lock(&self.shared, &publication.name).await?;
+        operations::run_to_completion(mount(locked, publication)).await
     }
 
     /// A volume that is not known is no error.
@@ -43,7 +44,7 @@ impl Manager {
     pub async fn unmount_for_pod(&self, name: &str, owner: &str) -> Result<(), Error> {
         let (shared, name, owner) = (self.shared.clone(), name.to_owned(), owner.to_owned());
         let unmounting = async move {
-            super::teardown::unmount(&mut VolumeGuard::lock(&shared, &name).await?, &owner).await
+            teardown::unmount(&mut VolumeGuard::lock(&shared, &name).await?, &owner).await
         };
         match operations::run_to_completion(unmounting).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -85,11 +86,11 @@ async fn is_in_place(mount: &Mount) -> Result<bool, Error> {
     Ok(mount.kind != MountKind::MountPoint || places::is_still_mounted(&mount.target).await?)
 }
 
-async fn mount(shared: Arc<Shared>, publication: Publication) -> Result<Published, Error> {
+async fn mount(locked: NameGuard, publication: Publication) -> Result<Published, Error> {
     check_driver_name(&publication.driver).map_err(Error::invalid)?;
     request::check_text("handle", &publication.volume.handle)?;
     request::checked_path("target", &publication.target)?;
-    let locked = NameGuard::lock(&shared, &publication.name).await?;
+    let shared = Arc::clone(locked.shared());
 
     let client = shared.client(&publication.driver).await;
     let capabilities = client.node_capabilities().await.map_err(Error::call)?;
@@ -104,14 +105,12 @@ async fn mount(shared: Arc<Shared>, publication: Publication) -> Result<Publishe
         .is_none();
     if is_repeat {
         republish(&mut guard, &owner).await?;
-    } else if let Err(error) = guard.drive(&Goal::Mount(owner.clone())).await {
-        // If the machine has given the mount up, this undoes it. If that fails, it is retried.
-        let _ = guard.drive(&Goal::Unmount(owner.clone())).await;
-        return Err(error);
+    } else {
+        mounting::finish_or_undo(&mut guard, &owner).await?;
     }
 
     Ok(Published {
-        mount: operations::status_of_mount(&guard, &owner)?,
+        mount: mounting::status_of_mount(&guard, &owner)?,
         sets_mount_group: capabilities.sets_mount_group,
     })
 }
@@ -142,15 +141,19 @@ async fn begin(
 
     let mut guard = locked.into_volume()?;
     check_fits(guard.volume(), publication)?;
+    reconcile::reconcile_once(&mut guard).await?;
+    let mut has_dead_target = false;
     if let Some(mount) = guard.volume().mounts.get(owner) {
         if is_in_place(mount).await? {
             return Ok(guard);
         }
+        has_dead_target = matches!(Checker::default().check(mount).await?, Health::Dead(_));
         if needs_clearing(mount, publication).await? {
-            operations::clear_lost(&mut guard, owner).await?;
+            mounting::clear_lost(&mut guard, owner).await?;
         }
     }
-    guard.check_staging().await?;
+    // Other pods' mounts need their own secrets, so each is repaired by its own request.
+    mounting::check_staging(&mut guard, has_dead_target).await?;
     guard.begin(begin_mount).await?;
     Ok(guard)
 }

@@ -12,6 +12,7 @@ use tokio::time::sleep;
 
 use super::locking::VolumeGuard;
 use super::machine::Unsaved;
+use super::reconcile;
 use super::records::Records;
 use super::shared::Shared;
 use crate::runtime::{Changed, DirectoryEvents, lock};
@@ -90,6 +91,7 @@ async fn check(shared: &Arc<Shared>, name: String) {
     let Ok(mut guard) = VolumeGuard::lock(shared, &name).await else {
         return;
     };
+    let _ = reconcile::reconcile_once(&mut guard).await;
     let records = shared.records.clone();
     let revision = disk::spawn(move || records.revision(&name)).await;
     if revision.flatten().ok() != Some(guard.entry.revision) {

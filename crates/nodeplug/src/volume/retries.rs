@@ -15,6 +15,7 @@ use super::error::Error;
 use super::locking::VolumeGuard;
 use super::machine::Goal;
 use super::shared::Shared;
+use super::{mounting, reconcile};
 use crate::runtime::{lock, may_log};
 
 /// The kubelet's delays.
@@ -55,10 +56,17 @@ pub(super) async fn run(shared: &Arc<Shared>) -> Infallible {
 async fn finish(shared: Arc<Shared>, name: String) {
     let mut backoff = BACKOFF;
     let mut random = fastrand::Rng::new();
-    let mut activations = shared.drivers.activations();
+    let Some(driver) = lock(&shared.table)
+        .get(&name)
+        .map(|entry| entry.volume.driver.clone())
+    else {
+        return;
+    };
+    let mut activations = shared.drivers.activations(&driver);
     let mut round = Round::Unfinished;
     loop {
-        // A driver that has come back is tried at once. The sender lives as long as `shared`.
+        // The volume's own driver is tried at once when it has come back.
+        // The sender lives as long as `shared`.
         match round {
             Round::Finished => return,
             Round::Unfinished => {
@@ -80,12 +88,12 @@ async fn finish(shared: Arc<Shared>, name: String) {
 }
 
 async fn try_once(mut guard: VolumeGuard) -> Round {
+    let mut errors = Vec::from_iter(reconcile::reconcile_once(&mut guard).await.err());
     let kept_until = guard.entry.keep_unused_until;
     if kept_until.is_none_or(|time| time <= Instant::now()) {
         guard.entry.volume.drop_unused_mounts();
     }
 
-    let mut errors = Vec::new();
     for goal in guard.volume().unfinished() {
         errors.extend(resume(&mut guard, &goal).await.err());
     }
@@ -96,7 +104,7 @@ async fn try_once(mut guard: VolumeGuard) -> Round {
         tracing::warn!(volume = name, "{error}");
     }
 
-    if !guard.entry.has_work_left() {
+    if !guard.entry.has_work_left() && guard.entry.is_reconciled {
         Round::Finished
     } else if !errors.is_empty() && errors.iter().all(|error| error.is_unimplemented) {
         Round::Unimplemented
@@ -106,8 +114,8 @@ async fn try_once(mut guard: VolumeGuard) -> Round {
 }
 
 async fn resume(guard: &mut VolumeGuard, goal: &Goal) -> Result<(), Error> {
-    if matches!(goal, Goal::Mount(_)) {
-        guard.check_staging().await?;
+    match goal {
+        Goal::Mount(owner) => mounting::resume(guard, owner).await,
+        _ => guard.drive(goal).await,
     }
-    guard.drive(goal).await
 }

@@ -18,6 +18,16 @@ use crate::runtime::StateFile;
 /// What Kubernetes allows for a Secret, with room for base64.
 const MAX_BYTES: u64 = 2 << 20;
 
+const SECRET_FIELDS: [&str; 7] = [
+    "apiVersion",
+    "kind",
+    "metadata",
+    "type",
+    "immutable",
+    "data",
+    "stringData",
+];
+
 type Map = BTreeMap<String, String>;
 
 #[derive(Deserialize)]
@@ -46,7 +56,11 @@ pub async fn read(path: &Path) -> Result<Secrets, Error> {
 fn parse(bytes: &[u8]) -> Result<Secrets, String> {
     let keys: BTreeMap<String, IgnoredAny> = deserialize(bytes)?;
     let map = if keys.contains_key("apiVersion") && keys.contains_key("kind") {
-        values_of(deserialize(bytes)?)?
+        let secret: Secret = deserialize(bytes)?;
+        if secret.kind == "Secret" {
+            check_fields(&keys)?;
+        }
+        values_of(secret)?
     } else {
         deserialize(bytes)?
     };
@@ -62,6 +76,29 @@ fn parse(bytes: &[u8]) -> Result<Secrets, String> {
         return Err("has a key with other characters than letters, digits and -_.".into());
     }
     Ok(Secrets(map))
+}
+
+/// The secrets under a mistyped field would be left out without a word.
+fn check_fields(fields: &BTreeMap<String, IgnoredAny>) -> Result<(), String> {
+    let Some(unknown) = fields
+        .keys()
+        .find(|field| !SECRET_FIELDS.contains(&field.as_str()))
+    else {
+        return Ok(());
+    };
+    // The unknown field is not quoted, since it may be a part of a secret.
+    let letters = unknown.replace(['_', '-'], "");
+    match SECRET_FIELDS
+        .iter()
+        .find(|field| field.eq_ignore_ascii_case(&letters))
+    {
+        Some(field) => Err(format!("has a misspelt field; write it as {field}")),
+        None => Err(format!(
+            "has a field that a Secret does not have; check the spelling and the indentation. \
+             The fields are {}",
+            SECRET_FIELDS.join(", ")
+        )),
+    }
 }
 
 /// This takes UTF-16 too, if it has a byte order mark.
@@ -136,6 +173,14 @@ mod tests {
             (
                 format!("{SECRET}data: {{password: hunter2!}}"),
                 "use stringData",
+            ),
+            (
+                format!("{SECRET}data: {{user: eA==}}\nstringdata: {{password: hunter2}}"),
+                "write it as stringData",
+            ),
+            (
+                format!("{SECRET}stringData:\n  user: a\npassword: hunter2"),
+                "the indentation",
             ),
             (SECRET.replace("Secret", "ConfigMap"), "no Secret"),
             ("{}".into(), "no secret"),

@@ -68,7 +68,9 @@ impl Shared {
             Found::Volume(volume, revision) => match table.check(&volume) {
                 Ok(()) => {
                     let entry = Entry::new(*volume, revision);
-                    self.note_if_unfinished(&entry);
+                    if entry.has_work_left() {
+                        self.note_unfinished(name);
+                    }
                     table.put(entry);
                     return;
                 }
@@ -85,11 +87,9 @@ impl Shared {
         table.unusable.insert(name.to_owned(), problem);
     }
 
-    pub(super) fn note_if_unfinished(&self, entry: &Entry) {
-        if entry.has_work_left() {
-            lock(&self.unfinished).insert(entry.volume.name.clone());
-            self.has_unfinished.notify_one();
-        }
+    pub(super) fn note_unfinished(&self, name: &str) {
+        lock(&self.unfinished).insert(name.to_owned());
+        self.has_unfinished.notify_one();
     }
 
     /// A host that has just started must not call a driver absent, so this waits for its first scan.

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::health::Health;
 use super::machine::{Mount, MountKind, Origin, Phase, Progress, Volume};
+use super::table::Faults;
 
 /// A copy of what is known of one volume. It has no secret, mount flag or attribute.
 ///
@@ -63,7 +65,7 @@ pub enum State {
     Mounting,
     /// It is published.
     Mounted,
-    /// It was published, and has gone, as with a reboot. Mounting it again repairs it.
+    /// It was published, and has gone or died, as with a reboot or a failed disk. Mounting it again repairs it.
     Lost,
     /// It is being unpublished, unstaged or detached.
     Unmounting,
@@ -87,9 +89,16 @@ impl fmt::Display for State {
 }
 
 impl Status {
-    pub(super) fn of(volume: &Volume, error: Option<String>, call: Option<&str>) -> Self {
+    pub(super) fn of(
+        volume: &Volume,
+        error: Option<String>,
+        call: Option<&str>,
+        faults: &Faults,
+    ) -> Self {
         let mounts = volume.mounts.iter();
-        let mounts = Vec::from_iter(mounts.map(|(owner, mount)| MountStatus::of(owner, mount)));
+        let mounts = Vec::from_iter(
+            mounts.map(|(owner, mount)| MountStatus::of(owner, mount, faults.get(owner).copied())),
+        );
         let is_created = volume.creation == Progress::Done;
         Self {
             name: volume.name.clone(),
@@ -194,19 +203,21 @@ fn state_of(volume: &Volume, mounts: &[MountStatus]) -> State {
 }
 
 impl MountStatus {
-    pub(super) fn of(owner: &str, mount: &Mount) -> Self {
-        let state = match mount.phase {
-            Phase::Publishing { .. } => State::Mounting,
-            Phase::Published => State::Mounted,
-            Phase::Lost { .. } => State::Lost,
-            Phase::Unpublishing => State::Unmounting,
+    pub(super) fn of(owner: &str, mount: &Mount, fault: Option<Health>) -> Self {
+        let fault = fault.filter(|_| mount.phase == Phase::Published);
+        let state = match (mount.phase, fault) {
+            (Phase::Publishing { .. }, _) => State::Mounting,
+            (Phase::Published, None | Some(Health::Working | Health::Unresponsive)) => {
+                State::Mounted
+            }
+            (Phase::Published | Phase::Lost { .. }, _) => State::Lost,
+            (Phase::Unpublishing, _) => State::Unmounting,
         };
-        let mut warning = None;
+        let mut warning = fault.and_then(|fault| fault.describe(&mount.target));
         if state == State::Mounted && mount.kind != MountKind::MountPoint {
             warning = Some(format!(
-                "the driver has published the volume, but {:?} is no mount point here. If the \
-                 driver runs in a container, give it that path and the root with shared mount \
-                 propagation (rshared, or Bidirectional), and mount again",
+                "{:?} is a plain directory and no mount point, so what is written there stays on \
+                 this node's own disk",
                 mount.target
             ));
         }
@@ -240,7 +251,8 @@ impl MountStatus {
         self.read_only
     }
 
-    /// Why what is written there may not reach the volume. It is safe to print.
+    /// What is wrong with it, or why what is written there may not reach the volume.
+    /// It is safe to print.
     pub fn warning(&self) -> Option<&str> {
         self.warning.as_deref()
     }

@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 
 use tokio::time::Instant;
 
-use super::error::Error;
+use super::error::{Error, ErrorKind};
+use super::health::Health;
 use super::machine::Volume;
 use super::status::Status;
 use crate::runtime::Revision;
+
+pub(super) type Faults = BTreeMap<String, Health>;
 
 #[derive(Debug, Default)]
 pub(super) struct Table {
@@ -20,7 +23,7 @@ pub(super) struct Table {
     pub(super) unlisted: Option<String>,
     /// The volume's name, by its driver and its handle.
     handles: HashMap<(String, String), String>,
-    /// The volume's name and the owner. In this order, a path is followed by those inside it.
+    /// The volume's name and the owner, by resolved target. In this order, a path is followed by those inside it.
     targets: BTreeMap<PathBuf, (String, String)>,
 }
 
@@ -34,6 +37,10 @@ pub(super) struct Entry {
     pub(super) call: Option<&'static str>,
     /// Until then, a mount is kept for a user who has given up waiting, and may ask again.
     pub(super) keep_unused_until: Option<Instant>,
+    /// Whether the record has been compared with the kernel's mounts since it was loaded.
+    pub(super) is_reconciled: bool,
+    /// What the last check has found wrong with published mounts, by owner.
+    pub(super) faults: Faults,
 }
 
 impl Entry {
@@ -44,12 +51,14 @@ impl Entry {
             error: None,
             call: None,
             keep_unused_until: None,
+            is_reconciled: revision == Revision::Missing,
+            faults: Faults::new(),
         }
     }
 
     pub(super) fn status(&self) -> Status {
         let error = self.error.as_ref().map(Error::to_string);
-        Status::of(&self.volume, error, self.call)
+        Status::of(&self.volume, error, self.call, &self.faults)
     }
 
     pub(super) fn has_work_left(&self) -> bool {
@@ -61,6 +70,15 @@ impl Entry {
 impl Table {
     pub(super) fn get(&self, name: &str) -> Option<&Entry> {
         self.entries.get(name)
+    }
+
+    /// A copy of the entry, or the reason why there is none.
+    pub(super) fn find(&self, name: &str) -> Result<Entry, Error> {
+        match (self.entries.get(name), self.unusable.get(name)) {
+            (Some(entry), _) => Ok(entry.clone()),
+            (None, Some(problem)) => Err(Error::disk(problem)),
+            (None, None) => Err(Error::new(ErrorKind::NotFound, "there is no such volume")),
+        }
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
@@ -78,11 +96,11 @@ impl Table {
         }
 
         for (owner, mount) in &volume.mounts {
-            let holder = self.targets.get(&mount.target);
+            let holder = self.targets.get(&mount.resolved_target);
             if holder.is_some_and(|(name, holder)| *name == volume.name && holder == owner) {
                 continue;
             }
-            if let Some((path, (other, others_owner))) = self.overlapping(&mount.target) {
+            if let Some((path, (other, others_owner))) = self.overlapping(&mount.resolved_target) {
                 return Err(Error::conflict(format!(
                     "{} is the target of {other} for {others_owner:?}; choose one apart from it",
                     path.display()
@@ -90,6 +108,26 @@ impl Table {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn has_target(&self, resolved: &Path) -> bool {
+        self.targets.contains_key(resolved)
+    }
+
+    pub(super) fn overlaps_a_target(&self, resolved: &Path) -> bool {
+        self.overlapping(resolved).is_some()
+    }
+
+    /// Returns the faults before, or `None` if the volume has changed since its record had this
+    /// `revision`. The new faults may then be out of date, and are dropped.
+    pub(super) fn replace_faults(
+        &mut self,
+        name: &str,
+        revision: Revision,
+        faults: Faults,
+    ) -> Option<Faults> {
+        let entry = self.entries.get_mut(name)?;
+        (entry.revision == revision).then(|| std::mem::replace(&mut entry.faults, faults))
     }
 
     /// A target at, around or inside `path`. The outer of two hides the inner, or is kept from
@@ -116,7 +154,7 @@ impl Table {
         }
         for (owner, mount) in &volume.mounts {
             let holder = (volume.name.clone(), owner.clone());
-            self.targets.insert(mount.target.clone(), holder);
+            self.targets.insert(mount.resolved_target.clone(), holder);
         }
         self.entries.insert(volume.name.clone(), entry);
     }
@@ -130,7 +168,7 @@ impl Table {
             self.handles.remove(&handle);
         }
         for mount in volume.mounts.values() {
-            self.targets.remove(&mount.target);
+            self.targets.remove(&mount.resolved_target);
         }
     }
 }

@@ -3,11 +3,22 @@
 //! Neither waits for the record to be saved: see the rules of the [`machine`](super::machine).
 
 use super::error::{Error, ErrorKind};
+use super::health::{Checker, Health};
 use super::locking::VolumeGuard;
-use super::machine::{Goal, Origin, Progress, RequiredSteps};
+use super::machine::{Goal, Origin, Progress, RequiredSteps, Volume};
 use super::operations::note_background_retry;
+use super::{in_use, reconcile};
 
 pub(super) async fn unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
+    let reconciled = reconcile::reconcile_once(guard).await;
+    match guard.volume().mounts.get(owner) {
+        // Without a look at the kernel's mounts, we cannot say that the owner has none.
+        None => reconciled?,
+        Some(mount) if !guard.is_forced && Checker::default().is_foreign(mount).await => {
+            return Err(Error::of_health(Health::Foreign, &mount.target));
+        }
+        Some(_) => in_use::check_unmount(guard, owner).await?,
+    }
     guard.entry.volume.begin_unmount(owner);
     let result = guard.drive(&Goal::Unmount(owner.to_owned())).await;
     result.map_err(|error| note_background_retry(error, guard))
@@ -16,11 +27,25 @@ pub(super) async fn unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), 
 /// Counts one user of an owner's mount out, and unmounts it after the last. If the driver fails,
 /// the volume's status shows that, and the unmount is retried in the background.
 pub(super) async fn unmount_for_user(guard: &mut VolumeGuard, owner: &str, user: &str) {
+    let _ = reconcile::reconcile_once(guard).await;
     guard.entry.volume.remove_user(owner, user);
     let _ = guard.drive(&Goal::Unmount(owner.to_owned())).await;
 }
 
+pub(super) fn check_creator(volume: &Volume, creator: &str) -> Result<(), Error> {
+    if volume.creator.as_deref() == Some(creator) {
+        return Ok(());
+    }
+    Err(Error::conflict(format!(
+        "its record does not name {creator} as its creator, and only the creator may remove it. \
+         If its data is no longer needed, run `nodeplug volume remove {}`",
+        volume.name
+    )))
+}
+
 pub(super) async fn remove(guard: &mut VolumeGuard) -> Result<(), Error> {
+    reconcile::reconcile_once(guard).await?;
+    reconcile::adopt_unrecorded_mounts(guard).await?;
     guard.entry.volume.drop_unused_mounts();
     for goal in guard.volume().unfinished() {
         if matches!(goal, Goal::Unmount(_) | Goal::Release) {

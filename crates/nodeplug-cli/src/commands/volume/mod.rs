@@ -12,7 +12,7 @@ use clap::builder::NonEmptyStringValueParser;
 use nodeplug::volume::Status;
 
 use crate::control::routes;
-use crate::control::volumes::{Expand, Mount, Mounted, NoArguments, Unmount};
+use crate::control::volumes::{Expand, Mount, Mounted, NoArguments, Remove, Unmount};
 use crate::flags;
 use crate::root::Root;
 use crate::terminal::output::{self, Output};
@@ -56,6 +56,10 @@ enum Command {
         /// Whose mount to end
         #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
         owner: String,
+        /// Unmount even if a container uses it, the target has another mount, or the detach fails
+        /// with NotFound
+        #[arg(long)]
+        force: bool,
     },
     /// Mount a pod's CSI and Flexvolume volumes, through a host that is in its cluster
     MountPod {
@@ -91,6 +95,9 @@ enum Command {
     Remove {
         /// The volume
         name: String,
+        /// Delete it even if the driver reports it on another node, or give up on a failed creation
+        #[arg(long)]
+        force: bool,
     },
 }
 
@@ -125,8 +132,10 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
             }
             output.print(&mounted, render::mounted)?;
         }
-        Command::Unmount { name, owner } => {
-            let answer = host.ask(routes::UNMOUNT, &name, Unmount { owner }).await?;
+        Command::Unmount { name, owner, force } => {
+            let answer = host
+                .ask(routes::UNMOUNT, &name, Unmount { owner, force })
+                .await?;
             output.print(&answer, render::unmounted)?;
         }
         Command::MountPod { pod } => return pod::mount(host, pod, output).await,
@@ -140,9 +149,9 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
             let volume = host.ask(routes::EXPAND, &name, Expand { size }).await?;
             output.print(&volume, render::expanded)?;
         }
-        Command::Remove { name } => {
+        Command::Remove { name, force } => {
             let answer = host
-                .ask(routes::REMOVE_VOLUME, &name, NoArguments {})
+                .ask(routes::REMOVE_VOLUME, &name, Remove { force })
                 .await?;
             output.print(&answer, render::removed)?;
         }

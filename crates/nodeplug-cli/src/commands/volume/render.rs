@@ -122,7 +122,7 @@ fn volume_cells(volume: &Status) -> [String; 5] {
 fn state(state: State) -> String {
     let style = match state {
         State::Ready | State::Mounted => GOOD,
-        State::Lost => BAD,
+        State::Lost | State::Failed => BAD,
         _ => WARN,
     };
     paint(style, &state.to_string())

@@ -17,7 +17,7 @@ use http::{Method, StatusCode};
 use nodeplug_wire::Listener;
 
 use super::agent::Agent;
-use super::http::{self as server, Api};
+use super::http::{self as server, Api, Class};
 use crate::control::routes;
 
 /// Serves until the future is dropped, which closes every connection.
@@ -46,8 +46,15 @@ pub(super) async fn serve(listener: Listener, agent: Agent) -> Infallible {
 
     let api = Api {
         router,
-        may_take_long: |request| {
-            request.method() == Method::POST || request.uri().path() == routes::WATCH_STATUS
+        classify: |request| match request.uri().path() {
+            routes::RELEASE
+            | routes::UNPREPARE
+            | routes::UNMOUNT
+            | routes::UNMOUNT_POD
+            | routes::REMOVE_VOLUME => Class::Teardown,
+            routes::WATCH_STATUS => Class::Slow,
+            _ if request.method() == Method::POST => Class::Slow,
+            _ => Class::Quick,
         },
         too_busy: |reason| (StatusCode::SERVICE_UNAVAILABLE, reason).into_response(),
     };

@@ -9,8 +9,8 @@ use nodeplug::volume::{Error, ErrorKind, MountRequest, Status};
 use super::refusal::Refusal;
 use super::retry::repeat_while;
 use crate::control::volumes::{
-    Expand, Measured, Mount, Mounted, NoArguments, Removed, Request, Settings, Unmount, Unmounted,
-    Volumes,
+    Expand, Measured, Mount, Mounted, NoArguments, Remove, Removed, Request, Settings, Unmount,
+    Unmounted, Volumes,
 };
 use crate::daemon::agent::Agent;
 
@@ -61,7 +61,7 @@ pub(super) async fn unmount(
     State(agent): State<Agent>,
     Json(request): Json<Request<Unmount>>,
 ) -> Answer<Unmounted> {
-    let (name, owner) = (request.name, request.arguments.owner);
+    let (name, Unmount { owner, force }) = (request.name, request.arguments);
     let mut other_owners = Vec::new();
     if let Some(volume) = agent.node.volumes().get(&name) {
         other_owners.extend(volume.mounts().iter().map(|mount| mount.owner().to_owned()));
@@ -69,7 +69,12 @@ pub(super) async fn unmount(
     let was_mounted = other_owners.contains(&owner);
     other_owners.retain(|other| *other != owner);
 
-    keep_trying(request.wait, || agent.node.volumes().unmount(&name, &owner)).await?;
+    let volumes = agent.node.volumes();
+    if force {
+        keep_trying(request.wait, || volumes.force_unmount(&name, &owner)).await?;
+    } else {
+        keep_trying(request.wait, || volumes.unmount(&name, &owner)).await?;
+    }
     Ok(Json(Unmounted {
         name,
         owner,
@@ -102,16 +107,24 @@ pub(super) async fn stats(
 
 pub(super) async fn remove(
     State(agent): State<Agent>,
-    Json(request): Json<Request<NoArguments>>,
+    Json(request): Json<Request<Remove>>,
 ) -> Answer<Removed> {
-    let name = request.name;
-    let before = agent.node.volumes().get(&name);
-    match keep_trying(request.wait, || agent.node.volumes().remove(&name)).await {
+    let (name, Remove { force }) = (request.name, request.arguments);
+    let volumes = agent.node.volumes();
+    let before = volumes.get(&name);
+    let result = if force {
+        keep_trying(request.wait, || volumes.force_remove(&name)).await
+    } else {
+        keep_trying(request.wait, || volumes.remove(&name)).await
+    };
+    match result {
         // The host's own retry may have come between two of ours.
         Err(error) if error.kind() == ErrorKind::NotFound && before.is_some() => {}
         result => result?,
     }
-    let deleted = before.is_some_and(|volume| !volume.is_imported());
+    // With force, a volume that never got a handle may only have been given up on.
+    let deleted =
+        before.is_some_and(|volume| !volume.is_imported() && (volume.handle().is_some() || !force));
     Ok(Json(Removed { name, deleted }))
 }
 

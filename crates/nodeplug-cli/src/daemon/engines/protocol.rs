@@ -8,6 +8,8 @@
 //! | It is repeated | By `docker cp`, with an unmount of its own | After a time-out, with none |
 //! | So it counts | Each time | Once |
 
+use std::time::Duration;
+
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
@@ -17,16 +19,20 @@ use http::StatusCode;
 use nodeplug::csi::Driver;
 use nodeplug::volume::{self, ErrorKind, MountRequest, Status, User};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::options;
 use super::request::{Malformed, Request};
 use crate::daemon::agent::Agent;
-use crate::daemon::http::Api;
+use crate::daemon::http::{Api, Class};
 
-/// The owner of the containers' mount.
+/// The owner of the containers' mount, and the creator of the volumes that an engine asks for.
 const OWNER: &str = "container-engines";
 /// The SHA-256 of "placeholder\n".
 const PODMANS_ID: &str = "2f73349cfc4630255319c6c8dfc1b46a8996ace9d14d8e07563b165915918ec2";
+
+/// Podman waits 5 s by default. After that it would go on counting the container as a user.
+const UNMOUNT_DEADLINE: Duration = Duration::from_secs(2);
 
 pub(super) fn api(agent: Agent) -> Api {
     let activate = async || Json(json!({"Implements": ["VolumeDriver"]}));
@@ -44,7 +50,12 @@ pub(super) fn api(agent: Agent) -> Api {
         .with_state(agent);
     Api {
         router,
-        may_take_long: |_| true,
+        // Docker takes any error in answer to Get as "no such volume", a busy host's too.
+        classify: |request| match request.uri().path() {
+            "/VolumeDriver.Create" | "/VolumeDriver.Mount" => Class::Slow,
+            "/VolumeDriver.Remove" => Class::Teardown,
+            _ => Class::Quick,
+        },
         too_busy: |reason| Failure(reason.into()).into_response(),
     }
 }
@@ -87,7 +98,7 @@ async fn create(State(agent): State<Agent>, body: Bytes) -> Answer {
     agent
         .node
         .volumes()
-        .add(&name, settings.into_definition())
+        .add(&name, settings.into_definition().creator(OWNER))
         .await?;
     Ok(Json(json!({})))
 }
@@ -109,19 +120,14 @@ async fn only_driver(agent: &Agent) -> Result<String, Failure> {
 
 async fn remove(State(agent): State<Agent>, body: Bytes) -> Answer {
     let Request { name, .. } = Request::parse(&body)?;
-    match agent.node.volumes().remove(&name).await {
+    let volumes = agent.node.volumes();
+    let is_counted =
+        |volume: Status| volume.creator() == Some(OWNER) && mount_point(&volume).is_some();
+    match volumes.remove_if_created_by(&name, OWNER).await {
         // The engine has to be able to forget a volume that `nodeplug volume` has removed.
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         // An engine that has crashed never sends its unmounts.
-        Err(error)
-            if agent
-                .node
-                .volumes()
-                .get(&name)
-                .as_ref()
-                .and_then(mount_point)
-                .is_some() =>
-        {
+        Err(error) if volumes.get(&name).is_some_and(is_counted) => {
             return Err(Failure(format!(
                 "{error}. If no container uses it, remove it again after: \
                  nodeplug volume unmount {name} --owner {OWNER}"
@@ -134,7 +140,7 @@ async fn remove(State(agent): State<Agent>, body: Bytes) -> Answer {
 
 async fn mount(State(agent): State<Agent>, body: Bytes) -> Answer {
     let Request { name, id, .. } = Request::parse(&body)?;
-    if find(&agent, &name)?.is_block() {
+    if matches!(find(&agent, &name)?, Found::Volume(volume) if volume.is_block()) {
         return Err(Failure(format!(
             "{name} is a block volume; give the path from `nodeplug volume mount` to --device"
         )));
@@ -160,65 +166,106 @@ async fn mount(State(agent): State<Agent>, body: Bytes) -> Answer {
 
 async fn unmount(State(agent): State<Agent>, body: Bytes) -> Answer {
     let Request { name, id, .. } = Request::parse(&body)?;
-    // This fails only if the user was not counted out, and never for the driver's failure. After
-    // an error Docker would keep the volume as in use, and Podman its container.
-    match agent
-        .node
-        .volumes()
-        .unmount_for_user(&name, OWNER, &id)
-        .await
-    {
-        Err(error) if error.kind() == ErrorKind::NotFound => {}
-        result => result?,
-    }
+    // The engine is always told of success, and in time. After an error Docker would keep the volume
+    // as in use, and Podman its container. The task ends by itself, when the driver's calls do.
+    let unmounting = tokio::spawn(async move {
+        match agent
+            .node
+            .volumes()
+            .unmount_for_user(&name, OWNER, &id)
+            .await
+        {
+            Err(error) if error.kind() != ErrorKind::NotFound => tracing::warn!("{error}"),
+            _ => {}
+        }
+    });
+    let _ = timeout(UNMOUNT_DEADLINE, unmounting).await;
     Ok(Json(json!({})))
 }
 
 async fn path(State(agent): State<Agent>, body: Bytes) -> Answer {
-    let volume = find(&agent, &Request::parse(&body)?.name)?;
-    let path = mount_point(&volume).unwrap_or_default();
-    Ok(Json(json!({"Mountpoint": path})))
+    let mut volume = find(&agent, &Request::parse(&body)?.name)?.describe();
+    Ok(Json(json!({"Mountpoint": volume["Mountpoint"].take()})))
 }
 
 async fn get(State(agent): State<Agent>, body: Bytes) -> Answer {
     let volume = find(&agent, &Request::parse(&body)?.name)?;
-    Ok(Json(json!({"Volume": describe(&volume)})))
+    Ok(Json(json!({"Volume": volume.describe()})))
 }
 
 async fn list(State(agent): State<Agent>) -> Answer {
-    // Podman forgets each volume that is not listed, and one with a damaged record would not be.
-    if let Some(warning) = agent.node.volumes().warnings().pop() {
-        return Err(Failure(warning));
+    let volumes = agent.node.volumes();
+    if let Some(error) = volumes.listing_error() {
+        return Err(Failure(error));
     }
-    let mut volumes = agent.node.volumes().list();
-    volumes.retain(is_offered);
-    let volumes = Vec::from_iter(volumes.iter().map(describe));
+    let usable = volumes.list().into_iter().filter(is_offered);
+    let unreadable = volumes.unreadable().into_iter();
+    let found = usable
+        .map(|volume| Found::Volume(Box::new(volume)))
+        .chain(unreadable.map(|(name, error)| Found::Unreadable { name, error }));
+    let volumes: Vec<Value> = found.map(|volume| volume.describe()).collect();
     Ok(Json(json!({"Volumes": volumes})))
 }
 
+/// A volume that exists for the engines.
+enum Found {
+    Volume(Box<Status>),
+    /// Its record cannot be read, so it cannot be mounted. If the engine were told that there is no
+    /// such volume, the next container would get an empty local one of that name.
+    Unreadable {
+        name: String,
+        error: String,
+    },
+}
+
+/// An engine skips Create for a volume that exists, so one whose creation has failed is left out.
 fn is_offered(volume: &Status) -> bool {
-    volume.state() != volume::State::Removing && !volume.is_for_pods()
+    !matches!(
+        volume.state(),
+        volume::State::Removing | volume::State::Failed
+    ) && !volume.is_for_pods()
 }
 
-fn find(agent: &Agent, name: &str) -> Result<Status, Failure> {
-    match agent.node.volumes().get(name) {
-        Some(volume) if is_offered(&volume) => Ok(volume),
-        // Podman looks for these words.
-        _ => Err(Failure(format!("no such volume: {name:?}"))),
+fn find(agent: &Agent, name: &str) -> Result<Found, Failure> {
+    let volumes = agent.node.volumes();
+    let found = match volumes.get(name) {
+        Some(volume) => is_offered(&volume).then(|| Found::Volume(Box::new(volume))),
+        None => {
+            let error = volumes
+                .unreadable()
+                .remove(name)
+                .or_else(|| volumes.listing_error());
+            let name = name.to_owned();
+            error.map(|error| Found::Unreadable { name, error })
+        }
+    };
+    // Podman looks for these words.
+    found.ok_or_else(|| Failure(format!("no such volume: {name:?}")))
+}
+
+impl Found {
+    fn describe(&self) -> Value {
+        match self {
+            Self::Volume(volume) => {
+                let warning = volume.mounts().iter().find_map(|mount| mount.warning());
+                json!({
+                    "Name": volume.name(),
+                    "Mountpoint": mount_point(volume).unwrap_or_default(),
+                    "Status": {
+                        "driver": volume.driver(),
+                        "handle": volume.handle(),
+                        "state": volume.state(),
+                        "error": volume.error().or(warning),
+                    },
+                })
+            }
+            Self::Unreadable { name, error } => json!({
+                "Name": name,
+                "Mountpoint": "",
+                "Status": {"state": "unreadable", "error": error},
+            }),
+        }
     }
-}
-
-fn describe(volume: &Status) -> Value {
-    json!({
-        "Name": volume.name(),
-        "Mountpoint": mount_point(volume).unwrap_or_default(),
-        "Status": {
-            "driver": volume.driver(),
-            "handle": volume.handle(),
-            "state": volume.state(),
-            "error": volume.error(),
-        },
-    })
 }
 
 fn mount_point(volume: &Status) -> Option<String> {

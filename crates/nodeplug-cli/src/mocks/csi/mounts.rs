@@ -4,9 +4,9 @@
     reason = "the callers run on a thread for the disk"
 )]
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use nodeplug_wire::disk;
@@ -54,7 +54,7 @@ impl Mounter {
         }
         let mounted = match source {
             Source::Directory(_) if is_mount_point(staging)? => {
-                unless_it_exists(fs::create_dir(target), target)?;
+                unless_it_exists(DirBuilder::new().mode(0o750).create(target), target)?;
                 staging
             }
             Source::Directory(dir) if self.may_link => {
@@ -62,7 +62,13 @@ impl Mounter {
             }
             Source::Directory(_) => return Err(nothing_staged(staging)),
             Source::Device(device) => {
-                unless_it_exists(File::create_new(target), target)?;
+                let mut options = File::options();
+                let created = options
+                    .write(true)
+                    .create_new(true)
+                    .mode(0o640)
+                    .open(target);
+                unless_it_exists(created, target)?;
                 device
             }
         };
@@ -161,6 +167,8 @@ fn is_mount_point(path: &Path) -> io::Result<bool> {
         }
         Ok(file) => Ok(file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)),
         Err(rustix::io::Errno::NOENT) => Ok(false),
+        // A mount whose disk or server has died fails every call.
+        Err(_) if disk::is_in_mount_table(path)? => Ok(true),
         Err(error) => Err(at(path, error)),
     }
 }

@@ -1,13 +1,22 @@
 //! The calls to the driver on this node, with the directories that they need.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
 
 use super::{Calls, Failed, target_of, unless_unknown};
 use crate::csi;
 use crate::volume::error::{Error, ErrorKind};
+use crate::volume::health::{self, Checker, Health};
 use crate::volume::machine::{Failure, MountKind, Origin, Phase, Progress, Reply};
 use crate::volume::places::{self, Content};
+use crate::volume::{in_use, reconcile};
+
+/// Some FUSE drivers answer a moment before their mount appears.
+const LATE_MOUNT_WAIT: Duration = Duration::from_secs(1);
+const LATE_MOUNT_POLL: Duration = Duration::from_millis(50);
 
 impl Calls<'_> {
     pub(super) async fn stage(&self) -> Result<Reply, Failed> {
@@ -65,6 +74,9 @@ impl Calls<'_> {
         };
         self.check_no_stray_files(owner).await?;
         places::make_dir(places::parent_of(&target.path)).await?;
+        if let Some(link) = self.link_to(&target.path, owner) {
+            reconcile::create_link(&link, &target.path).await?;
+        }
         if let Some(pod) = self.publication {
             target.attachment.context = pod.publish_context.clone();
             volume.attributes.extend(pod.pod_context.clone());
@@ -75,17 +87,35 @@ impl Calls<'_> {
         let outcome = mount_kind_after(result, &target.path).await;
         let mount = self.volume.mounts.get(owner);
         if mount.is_some_and(|mount| !mount.needs_unpublishing()) && was_not_sent(&outcome) {
-            self.tidy_target(&target.path).await;
+            self.tidy_target(&target.path, owner).await;
+        }
+        let is_repeat = mount.is_some_and(|mount| mount.was_published);
+        let checking = check_published(&target.path, outcome?, is_repeat);
+        let kind = checking.await.map_err(|error| Failed {
+            failure: Failure::Partial,
+            error,
+        })?;
+
+        // Nobody else mounts in a pod's directory, and a pod has no way to override a wrong guess.
+        let mut identity = None;
+        if kind == MountKind::MountPoint && self.volume.origin != Origin::Pod {
+            identity = Checker::default().identify(&target.path).await;
         }
         Ok(Reply::Published {
             owner: owner.to_owned(),
-            kind: outcome?,
-            identity: None,
+            kind,
+            identity,
         })
     }
 
     pub(super) async fn unpublish(&self, owner: &str) -> Result<Reply, Failed> {
         let target = target_of(self.volume, Some(owner));
+        if let Some(mount) = self.volume.mounts.get(owner)
+            && !self.is_forced
+            && Checker::default().is_foreign(mount).await
+        {
+            return Err(Error::of_health(Health::Foreign, &mount.target).into());
+        }
         self.check_no_stray_files(owner).await?;
         self.hide_secrets_from_errors().await;
         match self.driver.unpublish(&self.volume.csi, &target).await {
@@ -94,7 +124,7 @@ impl Calls<'_> {
         }
 
         check_unmounted("NodeUnpublishVolume", &target.path).await?;
-        self.tidy_target(&target.path).await;
+        self.tidy_target(&target.path, owner).await;
         Ok(Reply::Unpublished {
             owner: owner.to_owned(),
         })
@@ -117,20 +147,41 @@ impl Calls<'_> {
         staging.is_some_and(|step| step.progress == progress)
     }
 
-    /// A program may have written to a target while its mount was gone, or had not reached the
-    /// host. Some drivers delete all that is in a target when they unpublish it.
+    /// A program may have written to a target while its mount was gone. Some drivers delete all that
+    /// is in a target when they unpublish it.
     async fn check_no_stray_files(&self, owner: &str) -> Result<(), Error> {
-        if let Some(mount) = self.volume.mounts.get(owner)
-            && mount.kind != MountKind::Files
-            && places::look(&mount.target).await? == Content::Files
-        {
+        let Some(mount) = self.volume.mounts.get(owner) else {
+            return Ok(());
+        };
+        // A target that cannot be read, as on a dead disk, must not block a teardown.
+        let content = places::look(&mount.target).await.ok();
+        if mount.kind == MountKind::Files || content != Some(Content::Files) {
+            return Ok(());
+        }
+        if mount.was_published || mount.kind == MountKind::MountPoint {
             return Err(Error::conflict(format!(
                 "{} has files that are not on the volume, and the driver might delete them; \
                  move them away",
                 mount.target.display()
             )));
         }
+
+        // The owner has never been given this target, so a publish that was cut short has written
+        // the files. Only an owner who has chosen the path could have written some too.
+        if self.link_to(&mount.target, owner).is_some() {
+            let aside = places::set_aside(&mount.target).await?;
+            tracing::warn!(
+                volume = self.volume.name,
+                path = ?aside,
+                "the target of an unfinished mount had files in it, which have been moved aside"
+            );
+        }
         Ok(())
+    }
+
+    fn link_to(&self, target: &Path, owner: &str) -> Option<PathBuf> {
+        let link = self.shared.layout.link_to(target, &self.volume.name, owner);
+        link.filter(|_| self.volume.origin != Origin::Pod)
     }
 
     async fn describe(&self, dir: &Path, keys: &BTreeMap<String, String>) -> Result<(), Error> {
@@ -150,7 +201,10 @@ impl Calls<'_> {
     }
 
     /// The directories around a caller's own target are the caller's.
-    async fn tidy_target(&self, target: &Path) {
+    async fn tidy_target(&self, target: &Path, owner: &str) {
+        if let Some(link) = self.link_to(target, owner) {
+            reconcile::remove_link(&link).await;
+        }
         let grandparent = places::parent_of(places::parent_of(target));
         if self.volume.origin == Origin::Pod {
             places::tidy_described(target).await;
@@ -187,11 +241,7 @@ async fn mount_kind_after(
     result: Result<(), csi::Error>,
     path: &Path,
 ) -> Result<MountKind, Failed> {
-    let kind = match places::look(path).await {
-        Ok(content) if content.is_mounted() => MountKind::MountPoint,
-        Ok(Content::Files) => MountKind::Files,
-        _ => MountKind::Unseen,
-    };
+    let kind = mount_kind_at(path).await;
     let Err(error) = result else {
         return Ok(kind);
     };
@@ -204,9 +254,64 @@ async fn mount_kind_after(
     Err(failed)
 }
 
+async fn mount_kind_at(path: &Path) -> MountKind {
+    match places::look(path).await {
+        Ok(content) if content.is_mounted() => MountKind::MountPoint,
+        Ok(Content::Files) => MountKind::Files,
+        _ => MountKind::Unseen,
+    }
+}
+
+/// Returns an error unless the target of a successful publish leads to the volume. The owner would
+/// otherwise write to the node's own disk, or to a mount that fails every call.
+async fn check_published(
+    target: &Path,
+    mut kind: MountKind,
+    is_repeat: bool,
+) -> Result<MountKind, Error> {
+    let started = Instant::now();
+    while kind == MountKind::Unseen && started.elapsed() < LATE_MOUNT_WAIT {
+        sleep(LATE_MOUNT_POLL).await;
+        kind = mount_kind_at(target).await;
+    }
+
+    let problem = match kind {
+        MountKind::MountPoint => match dead_mount_error(target, is_repeat).await {
+            Some(error) => format!(
+                "the mount at {target:?} is dead: {error}. Check the volume's disk or server, and \
+                 stop whatever still uses an earlier mount of it"
+            ),
+            None => return Ok(kind),
+        },
+        MountKind::Files if in_use::find_unpropagated_mount(target).await.is_none() => {
+            return Ok(kind);
+        }
+        MountKind::Files | MountKind::Unseen => format!(
+            "the host sees no mount at {target:?}. If the driver runs in a container, give it that \
+             path and the root with shared mount propagation (rshared, or Bidirectional)"
+        ),
+    };
+    let message = format!("NodePublishVolume succeeded, but {problem}");
+    Err(Error::new(ErrorKind::Refused, message))
+}
+
+/// A local file system that has just been mounted for the first time needs no probe.
+async fn dead_mount_error(target: &Path, is_repeat: bool) -> Option<rustix::io::Errno> {
+    if !is_repeat
+        && let Ok(file) = places::stat_without_server(target).await
+        && !health::may_have_server(target, &file).await
+    {
+        return None;
+    }
+    match Checker::default().check_path(target).await {
+        Ok(Health::Dead(error)) => Some(error),
+        _ => None,
+    }
+}
+
 /// The next step would take the volume away from under a mount that is still there.
 async fn check_unmounted(method: &str, path: &Path) -> Result<(), Error> {
-    if places::look(path).await? == Content::MountPoint {
+    if places::look(path).await.ok() == Some(Content::MountPoint) {
         let path = path.display();
         let reason = format!("{path} is still a mount point after {method}; unmount it by hand");
         return Err(Error::new(ErrorKind::Refused, reason));

@@ -2,11 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::state::{Attached, Mount, Phase, Progress, Reset, Staged, Unsaved, Volume};
+use super::state::{Attached, Mount, Origin, Phase, Progress, Reset, Staged, Unsaved, Volume};
 use crate::csi;
-
-/// An identity that no mount has.
-const NO_MOUNT: &str = "none";
 
 /// What a driver needs before it publishes.
 #[derive(Debug, Clone, Default)]
@@ -83,7 +80,11 @@ impl Volume {
                 mount.phase = Phase::Lost { is_cleared: false };
             }
             // Whatever is mounted at the target now has not come from a call of the last boot.
-            mount.identity.get_or_insert_with(|| NO_MOUNT.to_owned());
+            if self.origin != Origin::Pod {
+                mount
+                    .identity
+                    .get_or_insert_with(|| Mount::NO_IDENTITY.to_owned());
+            }
             if let Some(users) = &mut mount.users {
                 users.clear();
             }

@@ -230,6 +230,9 @@ impl Expanding {
 }
 
 impl Mount {
+    /// The identity of a mount that is known to be gone. No other mount has it.
+    pub(crate) const NO_IDENTITY: &str = "none";
+
     pub(crate) fn new(target: PathBuf, is_read_only: bool) -> Self {
         Self {
             resolved_target: target.clone(),

@@ -1,0 +1,113 @@
+//! Notices mounts that have died, hang, or were unmounted or replaced by somebody else.
+//!
+//! The kernel sends no event when a disk or a FUSE server dies, so the mounts are polled. What a
+//! check finds is only shown. A server may come back, and only a request repairs a mount.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{sleep, timeout};
+
+use super::health::{Checker, Health};
+use super::machine::{Mount, MountKind, Phase};
+use super::shared::Shared;
+use crate::runtime::{Revision, lock, may_log};
+
+const PERIOD: Duration = Duration::from_secs(30);
+/// If no check ends in this time, twice as many run at once. So healthy mounts take one thread, and
+/// thousands that hang take hardly longer than one does.
+const WIDEN_AFTER: Duration = Duration::from_millis(20);
+
+/// The published mounts of one volume, and the record that they belong to.
+struct Snapshot {
+    name: String,
+    revision: Revision,
+    mounts: BTreeMap<String, Mount>,
+}
+
+pub(super) async fn run(shared: &Shared) -> Infallible {
+    loop {
+        sleep(PERIOD).await;
+        check_all(shared).await;
+    }
+}
+
+/// Checks every published mount, and puts the faults into the table. Dropping the future leaves
+/// some of them as they were.
+pub(super) async fn check_all(shared: &Shared) {
+    let names: Vec<String> = lock(&shared.table)
+        .entries()
+        .filter(|entry| !entry.volume.mounts.is_empty())
+        .map(|entry| entry.volume.name.clone())
+        .collect();
+    let checker = Checker::default();
+    let mut names = names.into_iter();
+    let mut checks = FuturesUnordered::new();
+    let mut width = 1;
+    loop {
+        while checks.len() < width
+            && let Some(name) = names.next()
+        {
+            checks.push(check_volume(shared, &checker, name));
+        }
+        match timeout(WIDEN_AFTER, checks.next()).await {
+            // Most checks never wait, and thousands in a row would hold up the runtime.
+            Ok(Some(())) => tokio::task::coop::consume_budget().await,
+            Ok(None) => return,
+            Err(_) => width = 2 * checks.len(),
+        }
+    }
+}
+
+async fn check_volume(shared: &Shared, checker: &Checker, name: String) {
+    let Some(snapshot) = snapshot(shared, name) else {
+        return;
+    };
+    let mut faults = BTreeMap::new();
+    let checks = snapshot.mounts.iter().map(async |(owner, mount)| {
+        let health = match checker.check(mount).await {
+            // The checker's copy of the mount table may be older than the mount.
+            Ok(Health::Foreign) => Checker::default().check(mount).await,
+            health => health,
+        };
+        (owner, health.unwrap_or(Health::Unresponsive))
+    });
+    for (owner, health) in futures_util::future::join_all(checks).await {
+        if health != Health::Working {
+            faults.insert(owner.clone(), health);
+        }
+    }
+
+    let name = snapshot.name.as_str();
+    let known = lock(&shared.table).replace_faults(name, snapshot.revision, faults.clone());
+    for (owner, health) in faults {
+        let is_new = known
+            .as_ref()
+            .is_some_and(|known| known.get(&owner) != Some(&health));
+        if is_new && may_log(name) {
+            let target = &snapshot.mounts[&owner].target;
+            let gone = || format!("{target:?} is no longer mounted; mount the volume again");
+            tracing::warn!(
+                volume = name,
+                "{}",
+                health.describe(target).unwrap_or_else(gone)
+            );
+        }
+    }
+}
+
+fn snapshot(shared: &Shared, name: String) -> Option<Snapshot> {
+    let table = lock(&shared.table);
+    let entry = table.get(&name)?;
+    let mut mounts = entry.volume.mounts.clone();
+    mounts
+        .retain(|_, mount| mount.phase == Phase::Published && mount.kind == MountKind::MountPoint);
+    Some(Snapshot {
+        name,
+        revision: entry.revision,
+        mounts,
+    })
+}
