@@ -34,6 +34,12 @@ impl HungMount {
         }
     }
 
+    /// Ends the server and leaves the mount behind, so that every call on it fails with ENOTCONN.
+    pub fn kill_server(mut self) {
+        self._server = File::open("/dev/null").unwrap();
+        std::mem::forget(self);
+    }
+
     /// A path inside it.
     pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
         self.path.join(name)

@@ -30,6 +30,13 @@ pub fn in_namespaces(body: impl FnOnce()) {
     rerun_under(unshare, body);
 }
 
+/// Runs `body` with mounts of its own, as the real root user, who may mount disks.
+pub fn in_mount_namespace(body: impl FnOnce()) {
+    let mut unshare = Command::new("unshare");
+    unshare.arg("--mount");
+    rerun_under(unshare, body);
+}
+
 fn rerun_under(mut wrapper: Command, body: impl FnOnce()) {
     if env::var_os(INSIDE).is_some() {
         body();

@@ -5,7 +5,7 @@
 //! | Serve a plugin that behaves or misbehaves as told | [`Script`], [`Fake`] |
 //! | Run a program and read its log | [`Process`], [`http_get`] |
 //! | Wait for a condition | [`eventually`], [`within`] |
-//! | Mount, or use a real Kubernetes | [`isolation`], [`HungMount`], [`lab`] |
+//! | Mount, or use a real Kubernetes | [`isolation`], [`HungMount`], [`disks`], [`lab`] |
 //! | See what a process costs | [`usage`] |
 //!
 //! Whatever fails here panics, and so fails the test.
@@ -16,6 +16,7 @@
     reason = "test support"
 )]
 
+pub mod disks;
 mod http;
 mod hung_mount;
 pub mod isolation;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nodeplug_testkit::{Fake, Script, eventually_async};
-use nodeplug_wire::client::{Client, DraService, ErrorKind, limits};
+use nodeplug_wire::client::{Client, DraService, ErrorKind, VolumeCall, limits};
 use nodeplug_wire::text::with_causes;
 use nodeplug_wire::tonic::{Code, Status};
 use tempfile::TempDir;
@@ -272,4 +272,30 @@ async fn a_path_as_authority_breaks_a_call_to_a_stock_tonic_server() {
 
     let error = client.with_deadline(LONG).get_info().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Broken);
+}
+
+/// Asks for a CSI driver's node, and expects a number where the reply has a text.
+#[derive(Clone, prost::Message)]
+struct Misread {}
+
+impl VolumeCall for Misread {
+    type Reply = nodeplug_wire::proto::csi_volumes::CapacityRange;
+    const METHOD: &'static str = "NodeGetInfo";
+    const PATH: &'static str = "/csi.v1.Node/NodeGetInfo";
+}
+
+#[tokio::test]
+async fn a_reply_that_does_not_decode_is_no_refusal() {
+    let socket = Socket::new();
+    let _plugin = socket.serve(Script::csi("a"));
+
+    let error = socket
+        .client()
+        .await
+        .call_for_volume(Misread {})
+        .await
+        .unwrap_err();
+
+    assert_eq!(error.kind(), ErrorKind::Broken);
+    assert!(error.status().is_none());
 }

@@ -6,14 +6,14 @@ use nodeplug_wire::proto::csi_volumes::controller_server::Controller;
 use nodeplug_wire::proto::csi_volumes::identity_server::Identity;
 use nodeplug_wire::proto::csi_volumes::node_server::Node;
 use nodeplug_wire::proto::csi_volumes::*;
-use tonic::{Request, Response, Result, Status};
+use tonic::{Request, Response, Result};
 
 use super::script::Script;
 use super::services::Service;
 use super::storage::Effect;
 
 impl Service {
-    /// A call that hangs has had its effect, and one that fails has not.
+    /// A call that hangs has had its effect, and one that fails usually has not.
     async fn serve<T>(
         &self,
         method: &'static str,
@@ -27,16 +27,12 @@ impl Service {
                 .storage
                 .requests
                 .push((method, format!("{request:?}")));
-            if !script.failing.contains_key(method) {
+            if script.storage.acts_before_failing || !script.failing.contains_key(method) {
                 script.storage.apply(method, handle, &effect);
             }
         });
         self.answer(method, |_| reply).await
     }
-}
-
-fn required_bytes(range: Option<CapacityRange>) -> i64 {
-    range.unwrap_or_default().required_bytes
 }
 
 #[tonic::async_trait]
@@ -56,13 +52,18 @@ impl Identity for Service {
         &self,
         _: Request<GetPluginCapabilitiesRequest>,
     ) -> Result<Response<GetPluginCapabilitiesResponse>> {
-        use plugin_capability::{Service, Type, service};
+        use plugin_capability::{Service, Type, VolumeExpansion, service, volume_expansion};
 
         let reply = |script: &Script| {
             let mut capabilities = Vec::new();
             if !script.storage.controller.is_empty() {
                 let r#type = service::Type::ControllerService.into();
                 let r#type = Some(Type::Service(Service { r#type }));
+                capabilities.push(PluginCapability { r#type });
+            }
+            if script.storage.expands_only_offline {
+                let r#type = volume_expansion::Type::Offline.into();
+                let r#type = Some(Type::VolumeExpansion(VolumeExpansion { r#type }));
                 capabilities.push(PluginCapability { r#type });
             }
             GetPluginCapabilitiesResponse { capabilities }
@@ -102,7 +103,11 @@ impl Controller for Service {
         let reply = CreateVolumeResponse {
             volume: Some(Volume {
                 accessible_topology: Vec::new(),
-                capacity_bytes: required_bytes(request.capacity_range),
+                capacity_bytes: self
+                    .script
+                    .borrow()
+                    .storage
+                    .capacity_for(request.capacity_range),
                 volume_id: request.name.clone(),
                 volume_context: request.parameters.clone(),
             }),
@@ -131,6 +136,42 @@ impl Controller for Service {
             DeleteVolumeResponse {},
         )
         .await
+    }
+
+    /// Each page has one volume, and its token is the index of the next.
+    async fn list_volumes(
+        &self,
+        request: Request<ListVolumesRequest>,
+    ) -> Result<Response<ListVolumesResponse>> {
+        let index: usize = request.into_inner().starting_token.parse().unwrap_or(0);
+        let reply = |script: &Script| {
+            let Some(handle) = script.storage.volumes.keys().nth(index) else {
+                return ListVolumesResponse::default();
+            };
+            let entry = list_volumes_response::Entry {
+                volume: Some(Volume {
+                    volume_id: handle.clone(),
+                    ..Default::default()
+                }),
+                status: script.storage.status(),
+            };
+            ListVolumesResponse {
+                entries: vec![entry],
+                next_token: (index + 1).to_string(),
+            }
+        };
+        self.answer("ListVolumes", reply).await
+    }
+
+    async fn controller_get_volume(
+        &self,
+        _: Request<ControllerGetVolumeRequest>,
+    ) -> Result<Response<ControllerGetVolumeResponse>> {
+        let reply = |script: &Script| ControllerGetVolumeResponse {
+            volume: None,
+            status: script.storage.status(),
+        };
+        self.answer("ControllerGetVolume", reply).await
     }
 
     async fn controller_publish_volume(
@@ -173,7 +214,11 @@ impl Controller for Service {
     ) -> Result<Response<ControllerExpandVolumeResponse>> {
         let request = request.into_inner();
         let reply = ControllerExpandVolumeResponse {
-            capacity_bytes: required_bytes(request.capacity_range),
+            capacity_bytes: self
+                .script
+                .borrow()
+                .storage
+                .capacity_for(request.capacity_range),
             node_expansion_required: true,
         };
         self.serve(
@@ -184,13 +229,6 @@ impl Controller for Service {
             reply,
         )
         .await
-    }
-
-    async fn validate_volume_capabilities(
-        &self,
-        _: Request<ValidateVolumeCapabilitiesRequest>,
-    ) -> Result<Response<ValidateVolumeCapabilitiesResponse>> {
-        Err(Status::unimplemented("no host makes this call"))
     }
 }
 
@@ -325,7 +363,11 @@ impl Node for Service {
     ) -> Result<Response<NodeExpandVolumeResponse>> {
         let request = request.into_inner();
         let reply = NodeExpandVolumeResponse {
-            capacity_bytes: required_bytes(request.capacity_range),
+            capacity_bytes: self
+                .script
+                .borrow()
+                .storage
+                .capacity_for(request.capacity_range),
         };
         self.serve(
             "NodeExpandVolume",

@@ -7,7 +7,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::proto::csi_volumes::{controller_service_capability, node_service_capability};
+use nodeplug_wire::proto::csi_volumes::{
+    CapacityRange, VolumeStatus, controller_service_capability, node_service_capability,
+};
 
 /// What a [`Script`](crate::Script)'s driver can do with volumes, and what it has done.
 #[derive(Debug, Clone, Default)]
@@ -21,6 +23,14 @@ pub struct Storage {
     pub dir: Option<PathBuf>,
     /// Whether a target is left empty, as by a driver whose mounts do not propagate.
     pub is_out_of_sight: bool,
+    /// Whether a call that fails has its effect all the same.
+    pub acts_before_failing: bool,
+    /// The size at which volumes are cut off, whatever is asked for.
+    pub max_capacity: Option<i64>,
+    /// Whether the driver says that it expands only volumes which are not in use.
+    pub expands_only_offline: bool,
+    /// The nodes that every volume is reported as published on.
+    pub published_nodes: Vec<String>,
     /// By handle. One that was not created appears with its first call.
     pub volumes: BTreeMap<String, Volume>,
     /// Each request about a volume so far, after its method, as `Debug` shows it.
@@ -97,6 +107,16 @@ impl Storage {
         self.volumes.values().all(|one| *one == Volume::default())
     }
 
+    pub(super) fn capacity_for(&self, range: Option<CapacityRange>) -> i64 {
+        let required = range.unwrap_or_default().required_bytes;
+        required.min(self.max_capacity.unwrap_or(required))
+    }
+
+    pub(super) fn status(&self) -> Option<VolumeStatus> {
+        let published_node_ids = self.published_nodes.clone();
+        Some(VolumeStatus { published_node_ids })
+    }
+
     pub(super) fn apply(&mut self, method: &str, handle: &str, effect: &Effect<'_>) {
         let volume = self.volumes.entry(handle.to_owned()).or_default();
         let lacks_attachment = self
@@ -152,7 +172,8 @@ fn make_target(target: &Path, linked: Option<PathBuf>) {
         fs::write(target.join("file"), "").unwrap();
         return;
     };
-    fs::create_dir_all(&linked).unwrap();
+    // A test may have put a dead mount there.
+    let _ = fs::create_dir_all(&linked);
     if !target.is_symlink() {
         let _ = fs::remove_dir(target);
         symlink(linked, target).unwrap();

@@ -126,7 +126,7 @@ fn instances_that_queue_for_one_name_keep_no_other_name_out() {
 }
 
 #[test]
-fn clients_that_wait_leave_room_for_status() {
+fn clients_that_wait_leave_room_for_status_and_for_teardown() {
     let root = Root::new();
     let _host = host_with_limits(&root, 256, 256);
     eventually("it listens", || root.path("nodeplug.sock").exists());
@@ -140,6 +140,7 @@ fn clients_that_wait_leave_room_for_status() {
     let _watchers: Vec<_> = (0..100).map(watch).collect();
 
     root.run("status").ok();
-    root.run("device release --owner a")
+    root.run("volume stats a")
         .fails(1, "other requests are under way");
+    root.run("device release --owner a").ok();
 }

@@ -175,12 +175,14 @@ fn requests_for_one_volume_take_turns() {
 }
 
 #[test]
-fn a_target_that_is_no_mount_point_gets_a_warning_about_propagation() {
+fn a_mount_that_the_host_cannot_see_fails_and_is_undone() {
     let node = Node::with_volume();
     node.stop_propagation();
 
     node.volume("mount data --owner a")
-        .warns("mount propagation");
+        .fails(1, "mount propagation");
+
+    assert!(node.storage().is_idle());
 }
 
 #[test]

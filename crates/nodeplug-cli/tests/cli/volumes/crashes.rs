@@ -134,3 +134,35 @@ fn a_restart_of_the_host_makes_no_call() {
     assert_eq!(node.mount("a"), path);
     assert_eq!(node.take_calls(), [""; 0]);
 }
+
+#[test]
+fn a_kill_while_the_driver_writes_plain_files_blocks_neither_mount_nor_unmount() {
+    let mut node = Node::with_volume();
+    node.driver.edit(|script| script.storage.dir = None);
+
+    kill_during(&mut node, "mount data --owner a", PUBLISH);
+
+    assert!(node.mount("a").join("file").exists());
+    node.volume("unmount data --owner a").ok();
+    assert!(node.storage().is_idle());
+}
+
+#[test]
+fn files_in_a_chosen_target_whose_mount_was_cut_short_are_moved_aside() {
+    let node = Node::with_volume();
+    let (parent, target) = (node.root.path("srv"), node.root.path("srv/web"));
+    node.fail(PUBLISH, Status::aborted("busy"));
+    node.volume(&format!(
+        "mount data --owner a --target {}",
+        target.display()
+    ))
+    .fails(1, "busy");
+    std::fs::create_dir(node.root.path("new")).unwrap();
+    node.root.write("new/thesis", "");
+    std::fs::rename(node.root.path("new"), &target).unwrap();
+
+    node.volume("unmount data --owner a").ok();
+
+    let mut left = std::fs::read_dir(parent).unwrap();
+    assert!(left.any(|dir| dir.unwrap().path().join("thesis").exists()));
+}

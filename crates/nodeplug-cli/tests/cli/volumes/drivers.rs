@@ -1,5 +1,7 @@
 //! Drivers that are away, are upgraded, have no registrar, or have their controller elsewhere.
 
+use nodeplug_testkit::storage::ControllerCall;
+
 use super::*;
 
 /// Serves a script outside the registry.
@@ -104,4 +106,53 @@ fn a_driver_with_no_controller_only_publishes_what_is_imported() {
     root.run("volume mount data --owner a").ok();
 
     assert_eq!(driver.script().storage.methods(), [PUBLISH]);
+}
+
+#[test]
+fn after_a_reboot_with_a_new_node_id_the_volume_is_moved_to_the_new_node() {
+    let mut node = Node::with_volume();
+    node.mount("a");
+    node.driver
+        .edit(|script| script.node.node_id = "node-2".into());
+    node.reboot();
+
+    node.mount("a");
+
+    let storage = node.storage();
+    assert!(storage.request(DETACH).contains("node-1"));
+    assert!(storage.request(ATTACH).contains("node-2"));
+    assert!(
+        storage
+            .methods()
+            .ends_with(&[UNSTAGE, DETACH, ATTACH, STAGE, PUBLISH])
+    );
+}
+
+#[test]
+fn a_mount_that_is_resumed_follows_a_driver_that_has_started_to_stage() {
+    let mut node = Node::with_volume();
+    let stages = node.storage().node;
+    node.upgrade_driver(|script| script.storage.node.clear());
+    node.fail(ATTACH, tonic::Status::aborted("busy"));
+    node.volume("mount data --owner a").fails(1, "busy");
+
+    node.upgrade_driver(|script| {
+        script.storage.node = stages;
+        script.failing.clear();
+    });
+
+    node.expect_state("mounted");
+    assert!(node.take_calls().ends_with(&[ATTACH, STAGE, PUBLISH]));
+}
+
+#[test]
+fn a_driver_that_has_stopped_attaching_does_not_block_an_unmount() {
+    let mut node = Node::with_volume();
+    node.mount("a");
+    node.upgrade_driver(|script| {
+        script.storage.controller = vec![ControllerCall::CreateDeleteVolume];
+    });
+    node.fail(DETACH, tonic::Status::unimplemented("no longer"));
+
+    node.volume("unmount data --owner a").ok();
 }

@@ -1,8 +1,6 @@
 //! The engines' socket, with the patterns of calls that Docker and Podman are known to make.
 
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixStream;
 
 use serde_json::json;
 use tonic::Status;
@@ -25,12 +23,11 @@ fn serving() -> Node {
 
 impl Node {
     fn send(&self, method: &str, body: &Value) -> UnixStream {
-        let mut stream = UnixStream::connect(self.root.path("engines.sock")).unwrap();
-        let body = body.to_string();
-        let length = body.len();
-        let head = format!("POST /VolumeDriver.{method} HTTP/1.0\r\nContent-Length: {length}");
-        write!(stream, "{head}\r\n\r\n{body}").unwrap();
-        stream
+        send_post(
+            &self.root.path("engines.sock"),
+            &format!("/VolumeDriver.{method}"),
+            body,
+        )
     }
 
     /// The error is the `Err` of an answer with the status 500.
@@ -232,4 +229,106 @@ fn a_second_host_does_not_take_the_socket() {
 
     second.fails(1, "another process serves");
     node.call("Get", &json!({"Name": "data"})).unwrap();
+}
+
+#[test]
+fn an_engine_may_use_a_volume_of_the_command_line_but_not_remove_it() {
+    let node = serving();
+    node.create("photos", "");
+    let photos = json!({"Name": "photos", "ID": "a"});
+    for method in ["Create", "Mount", "Unmount"] {
+        node.call(method, &photos).unwrap();
+    }
+
+    let error = node.call("Remove", &photos).unwrap_err();
+
+    assert!(error.contains("nodeplug volume remove photos"), "{error}");
+    assert!(!node.take_calls().contains(&DELETE));
+}
+
+#[test]
+fn an_engine_may_not_remove_a_volume_whose_old_record_names_no_creator() {
+    let mut node = serving();
+    let mut record: Value = serde_json::from_slice(&node.record()).unwrap();
+    record["version"] = 1.into();
+    record.as_object_mut().unwrap().remove("creator");
+    record["createdAs"]
+        .as_object_mut()
+        .unwrap()
+        .remove("refused");
+    node.restore_record(record.to_string().as_bytes());
+
+    let error = node.call("Remove", &json!({"Name": "data"})).unwrap_err();
+
+    assert!(error.contains("only the creator"), "{error}");
+}
+
+#[test]
+fn a_volume_whose_record_is_damaged_still_exists_and_is_not_mounted() {
+    let mut node = serving();
+    node.create("healthy", "");
+    let data = json!({"Name": "data", "ID": "a"});
+
+    node.restore_record(&node.record()[..50]);
+
+    node.call("Get", &data).unwrap();
+    let list = node.call("List", &json!({})).unwrap();
+    assert_eq!(list["Volumes"].as_array().unwrap().len(), 2);
+    assert!(
+        node.call("Mount", &data)
+            .unwrap_err()
+            .contains("is damaged")
+    );
+}
+
+#[test]
+fn a_volume_whose_creation_has_failed_does_not_exist_for_the_engine() {
+    let node = serving();
+    let new = json!({"Name": "new", "Opts": {"size": "1Gi"}});
+    node.fail(CREATE, Status::internal("no such pool"));
+    node.call("Create", &new).unwrap_err();
+
+    assert!(
+        node.call("Get", &new)
+            .unwrap_err()
+            .contains("no such volume")
+    );
+}
+
+#[test]
+fn an_unmount_that_hangs_is_answered_and_ends_in_the_background() {
+    let node = serving();
+    node.engine("Mount", PODMANS_ID);
+    node.hang(UNPUBLISH);
+
+    node.engine("Unmount", PODMANS_ID);
+
+    assert_eq!(node.listed()["call"], UNPUBLISH);
+    node.mend();
+    node.expect_state("ready");
+}
+
+#[test]
+fn get_is_answered_while_the_host_turns_mounts_away() {
+    let node = serving();
+    let limit = rustix::process::Rlimit {
+        current: Some(256),
+        maximum: Some(256),
+    };
+    let pid = rustix::process::Pid::from_raw(node.host.id() as i32);
+    rustix::process::prlimit(pid, rustix::process::Resource::Nofile, limit).unwrap();
+    // The host takes the new limit into account when it creates the socket again.
+    std::fs::remove_file(node.root.path("engines.sock")).unwrap();
+    eventually("the socket is back", || {
+        nodeplug_wire::is_listening(&node.root.path("engines.sock"))
+    });
+    node.hang(STAGE);
+    let data = json!({"Name": "data", "ID": "a"});
+    let _waiting = Vec::from_iter((0..40).map(|_| node.send("Mount", &data)));
+    eventually("the host is busy", || {
+        let create = node.call("Create", &json!({"Name": "data"}));
+        create.is_err_and(|error| error.contains("busy"))
+    });
+
+    node.call("Get", &data).unwrap();
 }

@@ -4,13 +4,20 @@ mod commands;
 mod crashes;
 mod drivers;
 mod engines;
+mod failed_calls;
+mod faults;
+mod hangs;
+mod in_use;
 mod outside;
 mod podman;
 mod records;
 mod safety;
 mod samples;
+mod settings;
 
-use std::path::PathBuf;
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 
 use nodeplug_testkit::storage::Storage;
 use nodeplug_testkit::{Fake, Process, Script, eventually};
@@ -19,6 +26,7 @@ use serde_json::Value;
 use crate::fixture::{Ran, Root};
 
 const DRIVER: &str = "disk.example.com";
+const RECORD: &str = "volumes/data.json";
 const CREATE: &str = "CreateVolume";
 const ATTACH: &str = "ControllerPublishVolume";
 const STAGE: &str = "NodeStageVolume";
@@ -38,6 +46,19 @@ struct Node {
 
 fn full_driver(root: &Root) -> Script {
     Script::csi(DRIVER).storage(Storage::full(root.path("disks")))
+}
+
+/// Sends a request and does not wait. The connection closes after the answer.
+fn send_post(socket: &Path, route: &str, body: &Value) -> UnixStream {
+    let mut stream = UnixStream::connect(socket).unwrap();
+    let body = body.to_string();
+    let headers = format!(
+        "Content-Type: application/json\r\nContent-Length: {}",
+        body.len()
+    );
+    let request = format!("POST {route} HTTP/1.0\r\n{headers}\r\n\r\n{body}");
+    stream.write_all(request.as_bytes()).unwrap();
+    stream
 }
 
 impl Node {
@@ -112,6 +133,26 @@ impl Node {
             .edit(|script| script.storage.is_out_of_sight = true);
     }
 
+    /// Replaces the driver by a new instance that keeps its volumes.
+    fn upgrade_driver(&mut self, change: impl FnOnce(&mut Script)) {
+        let script = self.driver.script().with(|script| script.notices.clear());
+        self.driver.unlink();
+        self.root.expect_no_plugins();
+        self.driver = self.root.serve("disk.sock", script.with(change));
+        self.root.expect(DRIVER, "registered");
+    }
+
+    /// Puts an earlier copy of the record of `data` back while the host is stopped.
+    fn restore_record(&mut self, backup: &[u8]) {
+        self.host.kill();
+        self.root.write(RECORD, backup);
+        self.restart_host();
+    }
+
+    fn record(&self) -> Vec<u8> {
+        std::fs::read(self.root.path(RECORD)).unwrap()
+    }
+
     /// Lets every call succeed again.
     fn mend(&self) {
         self.driver.edit(|script| {
@@ -151,10 +192,9 @@ impl Node {
     /// Makes the record of `data` one of an earlier boot, and takes its mounts away.
     fn reboot(&mut self) {
         self.host.kill();
-        let record = std::fs::read(self.root.path("volumes/data.json")).unwrap();
-        let mut record: Value = serde_json::from_slice(&record).unwrap();
+        let mut record: Value = serde_json::from_slice(&self.record()).unwrap();
         record["bootId"] = "earlier".into();
-        self.root.write("volumes/data.json", record.to_string());
+        self.root.write(RECORD, record.to_string());
 
         self.driver.edit(|script| {
             for volume in script.storage.volumes.values_mut() {

@@ -58,6 +58,41 @@ fn one_container_writes_to_a_volume_and_another_reads_it_after_the_host_was_kill
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_prune_deletes_only_the_volumes_that_podman_has_created() {
+    in_lab(&["--podman"], || {
+        let root = Root::at("/var/lib/nodeplug");
+        let _host = host(&root);
+        root.run("volume create photos --driver csi.example.com")
+            .ok();
+        podman("volume create --driver nodeplug scratch").ok();
+        podman("volume reload").ok().prints("photos");
+
+        podman("volume prune --force");
+
+        let volumes = root.run("volume list").ok().prints("photos").stdout;
+        assert!(!volumes.contains("scratch"), "{volumes}");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn the_engines_mount_is_not_unmounted_under_a_running_container() {
+    in_lab(&["--podman"], || {
+        let root = Root::at("/var/lib/nodeplug");
+        let _host = host(&root);
+        podman("volume create --driver nodeplug data").ok();
+        podman("run -d --name keeper -v data:/data lab.invalid/busybox:1").ok();
+
+        root.run("volume unmount data --owner container-engines")
+            .fails(1, "has it mounted at /data");
+
+        podman("rm --force --time 0 keeper").ok();
+        assert_eq!(state(&root), "ready");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
 fn a_container_gets_a_device_until_it_is_released_also_after_a_reboot() {
     in_lab(&["--podman"], || {
         let root = Root::at("/var/lib/nodeplug");

@@ -4,8 +4,6 @@ use std::fs;
 
 use super::*;
 
-const RECORD: &str = "volumes/data.json";
-
 #[test]
 fn a_deleted_record_is_written_again() {
     let node = Node::with_volume();
@@ -51,4 +49,74 @@ fn a_damaged_record_costs_only_its_volume_until_it_is_mended() {
 
     node.root.write(RECORD, &sound);
     node.expect_state("ready");
+}
+
+#[test]
+fn a_record_from_before_a_mount_does_not_let_the_volume_be_deleted() {
+    for has_own_target in [false, true] {
+        let mut node = Node::with_volume();
+        let backup = node.record();
+        let mut mount = "mount data --owner a".to_owned();
+        if has_own_target {
+            mount += &format!(" --target {}", node.root.path("here").display());
+        }
+        node.volume(&mount).ok();
+
+        node.restore_record(&backup);
+
+        node.volume("remove data").fails(1, r#"mounted for "a""#);
+        node.volume("unmount data --owner a").ok();
+        assert!(node.storage().is_idle());
+    }
+}
+
+#[test]
+fn a_restored_order_to_delete_is_not_carried_out_on_a_mounted_volume() {
+    let mut node = Node::with_volume();
+    let mut backup: Value = serde_json::from_slice(&node.record()).unwrap();
+    backup["removing"] = true.into();
+    node.mount("a");
+
+    node.restore_record(backup.to_string().as_bytes());
+
+    node.expect_state("mounted");
+    assert!(!node.take_calls().contains(&DELETE));
+}
+
+#[test]
+fn a_record_from_before_an_unmount_has_the_volume_attached_again() {
+    let mut node = Node::with_volume();
+    node.upgrade_driver(|script| script.storage.node.clear());
+    node.mount("a");
+    let backup = node.record();
+    node.volume("unmount data --owner a").ok();
+    node.restore_record(&backup);
+    node.take_calls();
+
+    node.mount("b");
+
+    assert_eq!(node.take_calls(), [ATTACH, PUBLISH]);
+}
+
+#[test]
+fn a_new_volume_does_not_take_over_the_mounts_of_one_whose_record_was_deleted() {
+    let mut node = Node::with_volume();
+    node.mount("a");
+    node.host.kill();
+    fs::remove_file(node.root.path(RECORD)).unwrap();
+    node.restart_host();
+
+    node.volume(&format!("create data --driver {DRIVER}"))
+        .fails(1, "its record is missing");
+}
+
+#[test]
+fn the_temporary_file_of_a_killed_host_is_removed_at_the_next_start() {
+    let mut node = Node::new();
+    node.host.kill();
+    let temporary = node.root.write("volumes/gone.json.new", "{");
+
+    node.restart_host();
+
+    assert!(!fs::exists(temporary).unwrap());
 }

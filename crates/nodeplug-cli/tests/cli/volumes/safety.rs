@@ -48,15 +48,14 @@ fn files_that_were_written_while_a_mount_was_gone_are_kept_from_the_driver() {
 }
 
 #[test]
-fn files_that_were_written_to_a_target_that_is_no_mount_point_are_kept_from_the_driver() {
+fn files_that_were_written_to_a_lost_target_are_not_hidden_by_a_repair() {
     let node = Node::with_volume();
-    node.stop_propagation();
     let target = node.mount("a");
+    fs::remove_file(&target).unwrap();
+    fs::create_dir(&target).unwrap();
     fs::write(target.join("thesis"), "").unwrap();
 
     node.volume("mount data --owner a")
-        .fails(1, "move them away");
-    node.volume("unmount data --owner a")
         .fails(1, "move them away");
 
     assert!(target.join("thesis").exists());
@@ -217,4 +216,48 @@ fn an_unmount_for_a_mistyped_owner_names_the_real_one() {
     node.volume("unmount data --owner job1")
         .ok()
         .prints("it is for job-1");
+}
+
+#[test]
+fn a_target_is_recognised_through_a_symlinked_parent() {
+    let mut node = Node::with_volume();
+    node.create("other", "");
+    fs::create_dir(node.root.path("run")).unwrap();
+    std::os::unix::fs::symlink("run", node.root.path("var-run")).unwrap();
+    let [real, linked] = ["run/a", "var-run/a"].map(|path| node.root.path(path));
+    node.volume(&format!(
+        "mount data --owner a --target {}",
+        linked.display()
+    ))
+    .ok();
+    node.reboot();
+
+    node.volume(&format!(
+        "mount other --owner b --target {}",
+        real.display()
+    ))
+    .fails(1, "is the target of data");
+}
+
+#[test]
+fn a_password_in_an_unpublish_error_is_hidden_even_after_a_restart() {
+    let mut node = Node::new();
+    let file = node.root.write("secrets", "key: h@nt/r2");
+    node.create(
+        "data",
+        &format!("--secrets-file {file} --mount-flag nfsvers=4.1"),
+    );
+    node.mount("a");
+    node.restart_host();
+    node.fail(
+        UNPUBLISH,
+        Status::internal("nfsvers=4.1 h@nt/r2 h%40nt%2Fr2 h@nt\\/r2"),
+    );
+
+    let unmount = node.volume("unmount data --owner a --wait 0s");
+
+    unmount.fails(1, "nfsvers=4.1 [redacted] [redacted] [redacted]");
+    node.host.wait_for_log("NodeUnpublishVolume failed");
+    let list = node.volume("list").prints("[redacted]");
+    assert!(!(list.stdout + &node.host.log()).contains("h@nt"));
 }

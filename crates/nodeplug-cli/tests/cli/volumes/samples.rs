@@ -8,14 +8,14 @@ use nodeplug_testkit::isolation::in_namespaces;
 use super::*;
 
 /// Starts a host with the samples, and creates `data`.
-fn sample_host(root: &Root) -> Process {
+pub(super) fn sample_host(root: &Root) -> Process {
     let host = root.spawn("run --with-samples");
     root.run("volume create data --driver csi.example.com --wait 60s")
         .ok();
     host
 }
 
-fn mount(root: &Root, flags: &str) -> PathBuf {
+pub(super) fn mount(root: &Root, flags: &str) -> PathBuf {
     root.run(&format!("volume mount data {flags}"))
         .ok()
         .stdout

@@ -1,0 +1,107 @@
+//! Real mounts of the sample driver, on disks that die or are full.
+
+use std::fs;
+
+use nodeplug_testkit::HungMount;
+use nodeplug_testkit::disks::{LoopDisk, fill_disk, mount_small_disk};
+use nodeplug_testkit::isolation::{in_mount_namespace, in_namespaces};
+
+use super::samples::{mount, sample_host};
+use super::*;
+
+fn listed(root: &Root) -> Value {
+    root.run("volume list -o json").ok().json()["volumes"][0].take()
+}
+
+/// The directory in which the sample driver keeps `data`.
+fn source_dir(root: &Root) -> PathBuf {
+    root.path("sample-volumes")
+        .join(listed(root)["handle"].as_str().unwrap())
+}
+
+fn has_volume_mounts() -> bool {
+    let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
+    table.contains("/globalmount ") || table.contains("/mounts/data/")
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_volume_whose_disk_has_died_is_listed_as_lost_and_can_be_unmounted() {
+    in_mount_namespace(|| {
+        for fs_type in ["xfs", "ext4"] {
+            let root = Root::new();
+            let _host = sample_host(&root);
+            let disk = LoopDisk::mount(fs_type, source_dir(&root));
+            mount(&root, "--owner a");
+
+            disk.kill();
+
+            root.run("volume list").ok().prints("Input/output");
+            assert_eq!(listed(&root)["state"], "lost", "{fs_type}");
+            root.run("volume unmount data --owner a").ok();
+            assert!(!has_volume_mounts(), "{fs_type}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_dead_staging_is_repaired_for_every_owner() {
+    in_mount_namespace(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        let disk = LoopDisk::mount("xfs", source_dir(&root));
+        let targets = [mount(&root, "--owner a"), mount(&root, "--owner b")];
+        disk.kill();
+        fs::write(source_dir(&root).join("fresh"), "").unwrap();
+
+        mount(&root, "--owner a");
+
+        assert!(targets.iter().all(|target| target.join("fresh").exists()));
+        assert_eq!(listed(&root)["state"], "mounted");
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_dead_fuse_mount_reaches_the_log_with_nobody_asking() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let host = sample_host(&root);
+
+        HungMount::at(mount(&root, "--owner a")).kill_server();
+
+        host.wait_for_log("is dead: Transport endpoint is not connected");
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_publish_that_ends_in_a_dead_mount_fails() {
+    in_namespaces(|| {
+        let node = Node::with_volume();
+        let target = node.mount("a");
+
+        HungMount::at(fs::read_link(target).unwrap()).kill_server();
+
+        node.volume("mount data --owner a").fails(1, "is dead");
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_volume_is_unmounted_and_removed_on_a_full_disk() {
+    in_namespaces(|| {
+        let root = Root::new();
+        mount_small_disk(&root.path(""));
+        let _host = sample_host(&root);
+        mount(&root, "--owner a");
+        let _filler = fill_disk(&root.path(""));
+
+        root.run("volume unmount data --owner a").ok();
+        assert!(!has_volume_mounts());
+        root.run("volume remove data").ok().prints("deleted data");
+
+        assert!(!root.path(RECORD).exists());
+    });
+}

@@ -1,0 +1,114 @@
+//! Real mounts that are not the host's: a user's own, a container's, and a driver's private one.
+
+use std::fs;
+use std::process::Command;
+
+use nodeplug_testkit::disks::mount_small_disk;
+use nodeplug_testkit::isolation::in_namespaces;
+use rustix::mount::{UnmountFlags, mount_bind, unmount};
+
+use super::samples::{mount, sample_host};
+use super::*;
+
+/// Runs a shell script in a mount namespace of its own, which then stays until the result is dropped.
+fn in_other_namespace(script: &str) -> Process {
+    let script = format!("{script}; echo ready; exec sleep infinity");
+    let process = Process::spawn(Command::new("unshare").args(["--mount", "sh", "-ec", &script]));
+    process.wait_for_log("ready");
+    process
+}
+
+fn new_dir(root: &Root, name: &str) -> PathBuf {
+    fs::create_dir(root.path(name)).unwrap();
+    root.path(name)
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_volume_that_a_container_uses_is_unmounted_only_by_force() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        let (target, inside) = (mount(&root, "--owner a"), new_dir(&root, "inside"));
+        let bind = format!("mount --bind {} {}", target.display(), inside.display());
+        let container = in_other_namespace(&bind);
+
+        root.run("volume unmount data --owner a")
+            .fails(1, &format!("process {} has it mounted", container.id()));
+
+        assert!(target.exists());
+        root.run("volume unmount data --owner a --force").ok();
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_namespace_that_only_has_copies_of_the_mounts_blocks_no_unmount() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        mount(&root, "--owner a");
+        let _service = in_other_namespace("true");
+
+        root.run("volume unmount data --owner a").ok();
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_volume_is_not_unstaged_while_its_staging_path_has_another_mount() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        let (target, copy) = (mount(&root, "--owner a"), new_dir(&root, "copy"));
+        mount_bind(&target, &copy).unwrap();
+        unmount(&target, UnmountFlags::empty()).unwrap();
+
+        root.run("volume unmount data --owner a")
+            .fails(1, "also mounted at");
+        root.run("volume remove data").fails(1, "also mounted at");
+
+        unmount(&copy, UnmountFlags::empty()).unwrap();
+        root.run("volume remove data").ok();
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_users_own_mount_at_a_lost_target_is_neither_handed_out_nor_unmounted() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        let target = mount(&root, "--owner a");
+        unmount(&target, UnmountFlags::empty()).unwrap();
+        mount_small_disk(&target);
+        fs::write(target.join("mine"), "").unwrap();
+
+        for verb in ["mount", "unmount"] {
+            root.run(&format!("volume {verb} data --owner a"))
+                .fails(1, "something other than this volume");
+        }
+
+        root.run("volume list").ok().prints("lost");
+        assert!(target.join("mine").exists());
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_mount_that_stays_in_the_drivers_namespace_fails_although_the_host_sees_files() {
+    in_namespaces(|| {
+        let node = Node::with_volume();
+        node.driver.edit(|script| script.storage.dir = None);
+        node.hang(PUBLISH);
+        let mut mount = node.root.spawn("volume mount data --owner a");
+        node.expect_call(PUBLISH);
+        let target = node.root.path("mounts/data/a");
+        let _driver = in_other_namespace(&format!("mount -t tmpfs volume {}", target.display()));
+
+        node.mend();
+
+        assert_eq!(mount.wait(), Some(1));
+        assert!(mount.log().contains("mount propagation"), "{}", mount.log());
+    });
+}

@@ -1,0 +1,75 @@
+//! Real file systems that die or fill up. They belong in a private mount namespace.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
+use tempfile::NamedTempFile;
+
+/// The smallest size that `mkfs.xfs` accepts. The file is sparse.
+const IMAGE_BYTES: u64 = 300 << 20;
+
+/// A file system on a loop device, which the kernel frees with its last mount. It needs real root.
+pub struct LoopDisk {
+    dir: PathBuf,
+    _image: NamedTempFile,
+}
+
+impl LoopDisk {
+    /// Formats a new disk as `xfs` or `ext4`, and mounts it on a directory that exists.
+    pub fn mount(fs_type: &str, dir: impl Into<PathBuf>) -> Self {
+        let (dir, image) = (dir.into(), NamedTempFile::new().unwrap());
+        image.as_file().set_len(IMAGE_BYTES).unwrap();
+        run(Command::new(format!("mkfs.{fs_type}"))
+            .arg("-q")
+            .arg(image.path()));
+        run(Command::new("mount")
+            .arg("-oloop")
+            .arg(image.path())
+            .arg(&dir));
+        Self { dir, _image: image }
+    }
+
+    /// Shuts the file system down, as the kernel does after an I/O error, and takes this one mount
+    /// of it away. Every bind mount of it stays, and fails with EIO.
+    pub fn kill(self) {
+        run(Command::new("xfs_io")
+            .args(["-x", "-c", "shutdown"])
+            .arg(&self.dir));
+        unmount(&self.dir, UnmountFlags::DETACH).unwrap();
+    }
+}
+
+/// Mounts an empty file system of 1 MiB on `dir`, which is created if it is missing.
+pub fn mount_small_disk(dir: &Path) {
+    fs::create_dir_all(dir).unwrap();
+    mount(
+        "small",
+        dir,
+        "tmpfs",
+        MountFlags::empty(),
+        c"size=1m,mode=755",
+    )
+    .unwrap();
+}
+
+/// Takes all the free space of the small disk that has `dir`, until the result is dropped.
+pub fn fill_disk(dir: &Path) -> File {
+    let mut filler = tempfile::tempfile_in(dir).unwrap();
+    for _ in 0..1024 {
+        if let Err(error) = filler.write_all(&[1; 4096]) {
+            assert_eq!(error.kind(), ErrorKind::StorageFull);
+            return filler;
+        }
+    }
+    panic!("{} is not on a small disk", dir.display());
+}
+
+fn run(command: &mut Command) {
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {output:?}");
+}
