@@ -15,13 +15,15 @@ use crate::keyed_lock::KeyedLock;
 
 /// A call that takes this long counts as hung. A healthy one takes microseconds.
 const DEADLINE: Duration = Duration::from_secs(2);
-/// For each of the two pools.
-const MAX_THREADS: usize = 64;
+/// In effect there is no limit. With one, that many hung calls would hold up every other call.
+///
+/// What bounds the threads is that [`run`] uses one for each mount or path, and that each caller of
+/// [`spawn`] uses one for each object that it works on. An idle thread exits after 10 s.
+const MAX_THREADS: usize = usize::MAX / 2;
 
-/// Only their pools of blocking threads are used. They are not the program's runtime, since that
-/// would wait for a stuck thread when it is dropped.
-static SHORT_CALLS: LazyLock<io::Result<Runtime>> = LazyLock::new(pool);
-static LONG_WORK: LazyLock<io::Result<Runtime>> = LazyLock::new(pool);
+/// Only its pool of blocking threads is used. It is not the program's runtime, since that would
+/// wait for a stuck thread when it is dropped.
+static POOL: LazyLock<io::Result<Runtime>> = LazyLock::new(pool);
 
 /// Calls that may meet the same obstacle take turns, so a mount that hangs holds one thread.
 static TURNS: LazyLock<KeyedLock<Obstacle>> = LazyLock::new(KeyedLock::default);
@@ -68,7 +70,7 @@ pub async fn run_within<T: Send + 'static>(
 ) -> io::Result<T> {
     let in_turn = async {
         let turn = TURNS.lock(obstacle(path)).await;
-        let thread = start(&SHORT_CALLS, move || {
+        let thread = start(move || {
             // The thread keeps the turn for as long as it is stuck.
             let _turn = turn;
             call()
@@ -97,19 +99,21 @@ pub async fn within<T>(deadline: Duration, work: impl Future<Output = T>) -> Opt
 
 /// Starts `work` on another thread at once, and gives a future of its result that has no deadline.
 ///
+/// Work that hangs keeps its thread. So hold a lock on the object that it is about, and move the
+/// guard into `work` if the future can be dropped. Otherwise each retry would add a stuck thread.
+///
 /// The work goes on if the future is dropped. The future fails if the work panics.
 pub fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = io::Result<T>> + Send + 'static {
-    let thread = start(&LONG_WORK, work);
+    let thread = start(work);
     async { thread?.await.map_err(io::Error::other) }
 }
 
 fn start<T: Send + 'static>(
-    pool: &io::Result<Runtime>,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
-    let pool = match pool {
+    let pool = match &*POOL {
         Ok(pool) => pool,
         Err(error) => return Err(io::Error::new(error.kind(), error.to_string())),
     };
@@ -125,9 +129,12 @@ fn start<T: Send + 'static>(
 mod tests {
     use std::sync::mpsc;
 
+    use tokio::task::JoinSet;
+
     use super::*;
 
     const SHORT: Duration = Duration::from_millis(20);
+    const LONG: Duration = Duration::from_secs(60);
 
     /// Leaves a call on `path` stuck until the result is dropped.
     async fn hang(path: &Path) -> mpsc::Sender<()> {
@@ -151,11 +158,35 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_thousand_paths_that_hang_hold_up_no_other_path() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut hangs = JoinSet::new();
+        for index in 0..1000 {
+            let path = dir.path().join(index.to_string());
+            hangs.spawn(async move { hang(&path).await });
+        }
+        let _releases = hangs.join_all().await;
+
+        assert_eq!(run_within(LONG, dir.path(), || 1).await.unwrap(), 1);
+    }
+
+    #[tokio::test]
+    async fn a_thousand_jobs_that_hang_hold_up_no_other_job() {
+        let mut releases = Vec::new();
+        for _ in 0..1000 {
+            let (release, released) = mpsc::channel::<()>();
+            drop(spawn(move || released.recv()));
+            releases.push(release);
+        }
+
+        assert_eq!(within(LONG, spawn(|| 1)).await.unwrap().unwrap(), 1);
+    }
+
+    #[tokio::test]
     async fn a_path_works_again_once_its_call_has_returned() {
         let dir = tempfile::tempdir().unwrap();
         drop(hang(dir.path()).await);
 
-        let deadline = Duration::from_secs(60);
-        assert_eq!(run_within(deadline, dir.path(), || 1).await.unwrap(), 1);
+        assert_eq!(run_within(LONG, dir.path(), || 1).await.unwrap(), 1);
     }
 }
