@@ -8,7 +8,7 @@
 //! | --- | --- |
 //! | A path that the kernel knows by heart | [`open_cached`], which needs no thread |
 //! | A short call on any path | [`run`], or [`metadata`] |
-//! | Long work, of which the caller has one under way at most | [`spawn`] |
+//! | Long work, of which the caller runs at most one for each object | [`spawn`] |
 
 mod cached;
 mod create;
@@ -25,7 +25,7 @@ pub use cached::{Symlink, alias, open_cached, open_path, stat_cached};
 pub use create::{create_dir_all, who_else_can_write};
 pub use mount_table::{Location, MountEntry, MountTable, is_in_mount_table, resolve_parents};
 pub use mounts::is_local_type;
-pub use state_file::{Revision, StateFile, WriteError};
+pub use state_file::{Revision, StateFile, WriteError, remove_stale_temporaries};
 pub use threads::{is_hang, run, run_within, spawn, within};
 
 /// Like [`fs::metadata`]. Dropping the future has no effect.

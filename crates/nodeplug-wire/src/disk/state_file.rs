@@ -13,6 +13,9 @@ use std::time::SystemTime;
 use super::create::create_dir_all;
 use crate::FileId;
 
+/// A file's new content is written under its name with this extension added, and then renamed.
+const TEMPORARY_EXTENSION: &str = "new";
+
 /// The place of a file, whether or not one is there.
 #[derive(Debug, Clone)]
 pub struct StateFile {
@@ -108,7 +111,7 @@ impl StateFile {
         expected: Revision,
         write: impl FnOnce(&File) -> io::Result<()>,
     ) -> Result<Revision, WriteError> {
-        let temporary = self.path.with_added_extension("new");
+        let temporary = self.path.with_added_extension(TEMPORARY_EXTENSION);
         let result = self.replace_through(&temporary, expected, write);
         if result.is_err() {
             // The failure may have come before it was made.
@@ -169,6 +172,22 @@ impl StateFile {
     /// A rename or a removal is on disk only once its directory is synced.
     pub fn sync_dir(&self) -> io::Result<()> {
         File::open(self.dir())?.sync_all()
+    }
+}
+
+/// Removes the temporary files that killed writers have left in `dir`. Call it before the first
+/// write there.
+///
+/// `is_state_file` gets the name of the file that each was to replace, so that other programs'
+/// files in the same directory stay. Errors are ignored, since such a file only wastes space.
+pub fn remove_stale_temporaries(dir: &Path, is_state_file: impl Fn(&str) -> bool) {
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        if let Some(name) = entry.file_name().to_str()
+            && let Some((replaced, TEMPORARY_EXTENSION)) = name.rsplit_once('.')
+            && is_state_file(replaced)
+        {
+            let _ = fs::remove_file(entry.path());
+        }
     }
 }
 
