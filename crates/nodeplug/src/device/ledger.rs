@@ -45,6 +45,12 @@ pub(super) enum Change {
     },
 }
 
+impl Change {
+    fn is_release(&self) -> bool {
+        matches!(self, Self::Release { .. })
+    }
+}
+
 /// What became of a [`Change`].
 #[derive(Debug)]
 pub(super) enum Applied {
@@ -52,7 +58,7 @@ pub(super) enum Applied {
     /// Its devices, or its owner, turned out to have an allocation in a file that was merged.
     Overtaken,
     Released(Vec<Allocation>),
-    /// The two sides are in conflict, as this message says.
+    /// The two sides are in conflict, or the disk is full, as this message says.
     Refused(String),
 }
 
@@ -89,7 +95,7 @@ impl<P: Into<Problem>> From<P> for Interruption {
 enum FileState {
     /// What the inventory holds, but perhaps for the names of resources.
     Ours,
-    /// Less than the inventory, or nothing.
+    /// Less than the inventory, nothing, or owners that were released while the disk was full.
     Behind,
     Conflicting {
         theirs: FileContent,
@@ -310,7 +316,14 @@ impl Ledger {
         if is_due {
             let mut content = self.ours().without_owners(&leaving);
             content.allocations.extend(additions.iter().cloned());
-            self.write_file(&content)?;
+            match self.write_file(&content) {
+                Err(Interruption::Problem(Problem::Write { error, .. }))
+                    if is_disk_full(&error) && changes.iter().any(Change::is_release) =>
+                {
+                    return Ok(self.release_in_memory(&leaving, applied, &error));
+                }
+                result => result?,
+            }
             self.state = FileState::Ours;
             self.resources_on_file = content.resources;
             self.inventory.edit(|inventory| {
@@ -325,6 +338,30 @@ impl Ledger {
 
         self.remove_held_file();
         Ok(applied)
+    }
+
+    /// Applies the releases of a write that found the disk full, and refuses its allocations.
+    ///
+    /// The file still lists the released owners until a later write succeeds. That is safe, since
+    /// nobody else is given their devices before that write.
+    fn release_in_memory(
+        &mut self,
+        owners: &[&str],
+        mut applied: Vec<Applied>,
+        error: &io::Error,
+    ) -> Vec<Applied> {
+        self.state = FileState::Behind;
+        for owner in owners {
+            self.inventory
+                .edit(|inventory| inventory.holdings.remove_owner(owner));
+        }
+        for result in &mut applied {
+            if matches!(result, Applied::Added) {
+                let path = self.file.path().display();
+                *result = Applied::Refused(printable(&format!("cannot write {path}: {error}")));
+            }
+        }
+        applied
     }
 
     fn apply_in_conflict(
@@ -415,6 +452,13 @@ impl Ledger {
             Err(_) => {}
         }
     }
+}
+
+fn is_disk_full(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+    )
 }
 
 /// The first few items, and how many more there are.
