@@ -24,8 +24,11 @@ mod api;
 #[cfg(feature = "kube")]
 #[doc(hidden)]
 pub mod cluster;
+#[cfg(feature = "kube")]
+mod connect;
 pub mod migration;
 mod node;
+mod objects;
 pub mod pods;
 mod publish;
 #[cfg(feature = "kube")]
@@ -36,6 +39,8 @@ pub mod survey;
 pub mod taints;
 
 pub use api::ApiClient;
+#[cfg(feature = "kube")]
+pub use connect::{ConnectError, connect};
 pub use node::{Node, NodeBuilder, NodeHandle, Stopped};
 pub use publish::{CsiHandler, Error, Health, Publisher};
 pub use {http, nodeplug};

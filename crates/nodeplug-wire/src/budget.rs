@@ -44,6 +44,11 @@ impl Budget {
         self.full_at = Some(start + self.interval * tokens);
     }
 
+    /// Takes all tokens that are left.
+    pub fn drain(&mut self, now: Instant) {
+        self.full_at = self.full_at.max(Some(now + self.interval * self.burst));
+    }
+
     /// Takes one token if there is one, and says whether there was.
     pub fn try_spend(&mut self, now: Instant) -> bool {
         if self.available_at(now) > now {

@@ -4,6 +4,7 @@ mod client;
 pub(crate) mod clock;
 mod connection;
 pub(crate) mod error;
+mod rate_limit;
 pub(crate) mod release;
 pub(crate) mod requests;
 pub(crate) mod throttle;

@@ -8,16 +8,20 @@ use http::header::CONTENT_TYPE;
 use http::{Method, Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::client::ApiClient;
 use super::connection::{Connection, read_whole, refusal};
 use super::error::ApiError;
+use super::rate_limit::RateLimit;
 use super::release::minor_release;
 use super::throttle::{Throttle, retry_after};
 use super::watch::{Selection, Watch};
 
 /// For each request.
 const DEADLINE: Duration = Duration::from_secs(10);
+/// How long a rate-limited request waits out 429s before it fails.
+const THROTTLE_DEADLINE: Duration = Duration::from_secs(120);
 
 pub(crate) const NODES: &str = "/api/v1/nodes";
 pub(crate) const CSINODES: &str = "/apis/storage.k8s.io/v1/csinodes";
@@ -30,6 +34,7 @@ pub(crate) const RESOURCE_API_VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"]
 pub(crate) struct Requests {
     connection: Connection,
     throttle: Throttle,
+    rate_limit: Option<RateLimit>,
 }
 
 impl Requests {
@@ -37,7 +42,21 @@ impl Requests {
         Self {
             connection: Connection::new(client),
             throttle,
+            rate_limit: None,
         }
+    }
+
+    /// For callers that have no state machine to pace them. Their requests queue for one budget,
+    /// and a request that gets a 429 is sent again after the pause.
+    pub(crate) fn rate_limited(mut self, per_second: u32) -> Self {
+        self.rate_limit = Some(RateLimit::per_second(per_second));
+        self
+    }
+
+    /// Whether a request now would delay no other request.
+    pub(crate) fn has_spare_budget(&self) -> bool {
+        self.throttle.remaining().is_none()
+            && self.rate_limit.as_ref().is_none_or(RateLimit::is_idle)
     }
 
     pub(crate) fn watch<K>(&self, selection: Selection) -> Watch<K>
@@ -72,6 +91,25 @@ impl Requests {
     }
 
     async fn exchange(
+        &self,
+        method: Method,
+        uri: &str,
+        body: Option<&Value>,
+    ) -> Result<Option<Value>, ApiError> {
+        let Some(rate_limit) = &self.rate_limit else {
+            return self.exchange_once(method, uri, body).await;
+        };
+        let deadline = Instant::now() + THROTTLE_DEADLINE;
+        loop {
+            rate_limit.acquire(&self.throttle, deadline).await?;
+            match self.exchange_once(method.clone(), uri, body).await {
+                Err(ApiError::Throttled(_)) if Instant::now() < deadline => {}
+                result => return result,
+            }
+        }
+    }
+
+    async fn exchange_once(
         &self,
         method: Method,
         uri: &str,

@@ -1,10 +1,12 @@
 //! The settings of a node, and how its parts are joined.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use nodeplug::{BuildError, Host, HostBuilder, csi, device, dra, flex, volume};
+use nodeplug_wire::disk;
 use tokio_util::sync::CancellationToken;
 
 use super::Node;
@@ -20,6 +22,9 @@ const DEFAULT_REPUBLISH_PERIOD: Duration = Duration::from_secs(60);
 const SHORTEST_REPUBLISH_PERIOD: Duration = Duration::from_millis(100);
 /// Keeps the time of the next publish from overflowing.
 const LONGEST_REPUBLISH_PERIOD: Duration = Duration::from_secs(24 * 60 * 60);
+/// Twice the kubelet's, which answers some of these reads from its caches.
+const DEFAULT_POD_API_RATE: u32 = 100;
+const ALLOCATION_FILE: &str = "device-allocations.json";
 
 type Adjustment = Box<dyn FnOnce(HostBuilder) -> HostBuilder + Send>;
 
@@ -38,7 +43,9 @@ impl Node {
                 root,
                 attach_deadline: DEFAULT_ATTACH_DEADLINE,
                 republish_period: DEFAULT_REPUBLISH_PERIOD,
+                agent_resources: BTreeSet::new(),
             },
+            pod_api_rate: DEFAULT_POD_API_RATE,
             publisher: None,
             controller: None,
             adjustments: Vec::new(),
@@ -60,6 +67,7 @@ pub struct NodeBuilder {
     device_plugin_dir: PathBuf,
     volume_plugin_dir: PathBuf,
     pods: Settings,
+    pod_api_rate: u32,
     publisher: Option<Publisher>,
     controller: Option<Controller>,
     adjustments: Vec<Adjustment>,
@@ -111,6 +119,29 @@ impl NodeBuilder {
         self
     }
 
+    /// Declares extended resources that the agent counts itself, with no device plugin.
+    ///
+    /// [`Pods::allocate_devices`] lists these in [`Allocations::others`]. For any other resource
+    /// that no plugin offers it returns an error, so that no pod starts without its devices. There
+    /// are none by default.
+    ///
+    /// [`Allocations::others`]: crate::pods::Allocations::others
+    pub fn agent_resources(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let names = names.into_iter().map(Into::into);
+        self.pods.agent_resources.extend(names);
+        self
+    }
+
+    /// How many requests a second all pods together may make to the API server, at least 1. Twice
+    /// as many may be sent at once. The default is 100.
+    ///
+    /// A pod's volume takes three or four requests. A lower rate spares the API server, and makes
+    /// many pods that arrive together wait longer.
+    pub fn pod_api_rate(mut self, requests_per_second: u32) -> Self {
+        self.pod_api_rate = requests_per_second;
+        self
+    }
+
     /// How far the cluster's controller has migrated each in-tree plugin. The default is that of
     /// the API server's release, with its default feature gates.
     pub fn migration(mut self, controller: Controller) -> Self {
@@ -127,7 +158,8 @@ impl NodeBuilder {
     #[expect(clippy::disallowed_methods, reason = "it says that it blocks")]
     pub fn build(self) -> Result<Node, BuildError> {
         let root = &self.pods.root;
-        let devices = device::Manager::open(root.join("device-allocations.json"));
+        disk::remove_stale_temporaries(root, |name| name.starts_with(ALLOCATION_FILE));
+        let devices = device::Manager::open(root.join(ALLOCATION_FILE));
         let dra = dra::Drivers::new();
         let publisher = self.publisher.map(|one| one.devices(devices.clone()));
         let csi = publisher
@@ -158,7 +190,7 @@ impl NodeBuilder {
             dra,
             stopped: CancellationToken::new(),
         };
-        let mut cluster = publisher.as_ref().map(Publisher::cluster);
+        let mut cluster = publisher.as_ref().map(|one| one.cluster(self.pod_api_rate));
         if let Some(cluster) = &mut cluster {
             cluster.set_controller(self.controller);
         }

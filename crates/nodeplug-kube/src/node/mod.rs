@@ -26,10 +26,10 @@ const LAST_SYNC_DEADLINE: Duration = Duration::from_secs(3);
 /// allocations right through a crash, and publishes to a cluster if it is given a [`Publisher`].
 ///
 /// ```no_run
-/// use nodeplug_kube::{Node, Publisher, kube};
+/// use nodeplug_kube::{Node, Publisher};
 ///
 /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-/// let publisher = Publisher::new(kube::Client::try_default().await?, "node-1")?;
+/// let publisher = Publisher::new(nodeplug_kube::connect().await?, "node-1")?;
 /// let node = Node::builder("/var/lib/kubelet").publisher(publisher).build()?;
 /// let plugins = node.handle();
 /// tokio::spawn(node.run(std::future::pending()));

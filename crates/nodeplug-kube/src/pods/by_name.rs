@@ -4,20 +4,67 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use nodeplug_wire::lock;
-use tokio_util::sync::CancellationToken;
 
 use super::cluster::Object;
 use super::error::Error;
 use super::json::text;
 use super::manager::Pods;
+use super::pending::{PendingRequest, Purpose};
 use super::pod::Pod;
-use super::volumes;
+use super::volumes::{self, Volumes};
+
+/// The tries of one request to mount a pod by its name. An unmount cancels all of them, also before
+/// the pod has been read. This is not a stable API.
+#[derive(Debug)]
+pub struct NamedMount {
+    pods: Pods,
+    namespace: String,
+    name: String,
+    request: Arc<PendingRequest>,
+}
+
+impl NamedMount {
+    /// Reads the pod, and mounts its volumes as [`Pods::mount_volumes`] does.
+    ///
+    /// # Errors
+    ///
+    /// Fails as that does, if the pod is not on this node, or if the request has been cancelled.
+    pub async fn try_once(&self) -> Result<Volumes, Error> {
+        let fetching = self.pods.fetch(&self.namespace, &self.name);
+        let pod = self.request.cancellable(fetching).await?;
+        self.request.set_uid(pod.uid());
+        self.pods.mount_for(&pod, self.request.clone()).await
+    }
+
+    /// Whether the pod has been unmounted or the node has stopped, so that no try can succeed.
+    pub fn is_cancelled(&self) -> bool {
+        self.request.cancellation.is_cancelled()
+    }
+}
 
 /// This is not a stable API.
 #[doc(hidden)]
 impl Pods {
+    /// Registers a request to mount the pod of this name.
+    pub fn mount_named(&self, namespace: &str, name: &str) -> NamedMount {
+        let pod = format!("{namespace}/{name}");
+        NamedMount {
+            pods: self.clone(),
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+            request: self.shared.pending.add(Purpose::Volumes, pod, None),
+        }
+    }
+
+    /// Cancels the mounts of the pods of this name, or of the one that has `uid`. Returns the UIDs
+    /// to unmount, since a cancelled mount may have had some of its effect.
+    pub fn cancel_mounts(&self, namespace: &str, name: &str, uid: Option<&str>) -> Vec<String> {
+        let pod = format!("{namespace}/{name}");
+        self.shared.pending.cancel_mounts_named(&pod, uid)
+    }
+
     /// Reads a pod that runs on this node.
-    pub async fn fetch(&self, namespace: &str, name: &str) -> Result<Pod, Error> {
+    async fn fetch(&self, namespace: &str, name: &str) -> Result<Pod, Error> {
         let cluster = self.shared.cluster()?;
         let object = match cluster.find(Object::Pod(namespace, name)).await {
             Ok(Some(object)) => object,
@@ -60,11 +107,6 @@ impl Pods {
         let records = &self.shared.records;
         let lost = volumes::uids(&self.shared).filter(|uid| records.get(uid).is_none());
         lost.chain(records.unusable_uids()).collect()
-    }
-
-    /// Is cancelled by the next request to unmount this pod.
-    pub fn next_unmount(&self, uid: &str) -> Arc<CancellationToken> {
-        self.shared.interruption(uid)
     }
 
     /// What each volume of a pod is waiting for.

@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
-use nodeplug::dra;
+use nodeplug::{CallErrorKind, dra};
+use nodeplug_wire::text::with_causes;
 use serde_json::Value;
+use tokio::sync::OwnedMutexGuard;
 
 use super::cluster::Object;
 use super::error::Error;
 use super::json::{items, text};
+use super::pending::PendingRequest;
 use super::pod::Pod;
 use super::record::{ClaimRecord, Record};
 use super::shared::{Shared, Subject};
@@ -37,15 +40,13 @@ struct Claim {
 /// The devices of each claim, by its UID.
 type Prepared = BTreeMap<String, Vec<dra::Device>>;
 
-pub(super) async fn prepare(shared: &Shared, pod: &Pod) -> Result<PreparedClaims, Error> {
-    let pod = &with_claim_names(shared, pod).await?;
-    let references = items(&pod.spec()["resourceClaims"]);
-    let mut claims = Vec::new();
-    let mut failures = Vec::new();
-    for result in join_all(references.iter().map(|one| read(shared, pod, one))).await {
-        failures.push(result.map(|claim| claims.extend(claim)));
-    }
-    Error::join(failures)?;
+pub(super) async fn prepare(
+    shared: &Shared,
+    pod: &Pod,
+    request: &PendingRequest,
+) -> Result<PreparedClaims, Error> {
+    // A release must not wait for the API server.
+    let claims = request.cancellable(read_all(shared, pod)).await?;
     if claims.is_empty() {
         return Ok(PreparedClaims::default());
     }
@@ -58,16 +59,10 @@ pub(super) async fn prepare(shared: &Shared, pod: &Pod) -> Result<PreparedClaims
         }
     }
     shared.records.check(pod.uid()).await?;
-    let note = |record: &mut Record| {
-        for (driver, claims) in by_driver.clone() {
-            record.claims.entry(driver).or_default().extend(claims);
-        }
-    };
-    shared.records.add(pod, note).await?;
 
     let calls = by_driver
         .iter()
-        .map(|(driver, claims)| prepare_on(shared, driver, pod.namespace(), claims));
+        .map(|(driver, claims)| prepare_on(shared, pod, request, driver, claims));
     let mut prepared = Prepared::new();
     let mut failures = Vec::new();
     for result in join_all(calls).await {
@@ -79,6 +74,17 @@ pub(super) async fn prepare(shared: &Shared, pod: &Pod) -> Result<PreparedClaims
     }
     Error::join(failures)?;
     Ok(share_out(pod, &claims, &prepared))
+}
+
+async fn read_all(shared: &Shared, pod: &Pod) -> Result<Vec<Claim>, Error> {
+    let pod = &with_claim_names(shared, pod).await?;
+    let references = items(&pod.spec()["resourceClaims"]);
+    let mut claims = Vec::new();
+    let mut failures = Vec::new();
+    for result in join_all(references.iter().map(|one| read(shared, pod, one))).await {
+        failures.push(result.map(|claim| claims.extend(claim)));
+    }
+    Error::join(failures).map(|()| claims)
 }
 
 /// The pod's status names the claims that are made from templates. The caller's copy may be from
@@ -153,21 +159,103 @@ fn failed(namespace: &str, claim: &ClaimRecord, driver: &str, error: &dra::Claim
     Error::retryable(format!("{driver} has failed {name}: {error}"))
 }
 
-async fn prepare_on(
+/// Locks each claim. All callers do so in the order of the UIDs, so that they cannot deadlock.
+async fn lock_claims<'a>(
     shared: &Shared,
     driver: &str,
-    namespace: &str,
+    claims: &'a BTreeSet<ClaimRecord>,
+) -> BTreeMap<&'a str, OwnedMutexGuard<()>> {
+    let mut guards = BTreeMap::new();
+    for uid in BTreeSet::from_iter(claims.iter().map(|claim| claim.uid.as_str())) {
+        let subject = Subject::Claim(driver.to_owned(), uid.to_owned());
+        guards.insert(uid, shared.lock(subject).await);
+    }
+    guards
+}
+
+/// Those of `claims` that are in no record that `counts`.
+fn unrecorded(
+    shared: &Shared,
+    driver: &str,
+    claims: &BTreeSet<ClaimRecord>,
+    counts: impl Fn(&Record) -> bool,
+) -> BTreeSet<ClaimRecord> {
+    let mut unrecorded = claims.clone();
+    shared.records.for_each(|record| {
+        if let Some(recorded) = record.claims.get(driver)
+            && counts(record)
+        {
+            unrecorded.retain(|claim| !recorded.contains(claim));
+        }
+    });
+    unrecorded
+}
+
+async fn forget(shared: &Shared, uid: &str, driver: &str, claims: &BTreeSet<ClaimRecord>) {
+    let remove = |record: &mut Record| {
+        if let Some(recorded) = record.claims.get_mut(driver) {
+            recorded.retain(|claim| !claims.contains(claim));
+        }
+        record.claims.retain(|_, recorded| !recorded.is_empty());
+    };
+    shared.records.edit_for_teardown(uid, remove).await;
+}
+
+async fn find_driver(shared: &Shared, name: &str) -> Result<dra::Driver, Error> {
+    shared.look_for(dra::PLUGIN_TYPE, name).await?;
+    shared.parts.dra.get(name).ok_or_else(|| {
+        Error::retryable(format!(
+            "the DRA driver {name} is not registered on this node, or is unreachable; start it"
+        ))
+    })
+}
+
+fn call_failed(driver: &str, error: &nodeplug::CallError) -> Error {
+    Error::retryable(with_causes(error)).about(driver)
+}
+
+/// A claim stays in the pod's record only if its driver may have prepared it. Otherwise the pod
+/// could not be released without that driver.
+async fn prepare_on(
+    shared: &Shared,
+    pod: &Pod,
+    request: &PendingRequest,
+    driver: &str,
     claims: &BTreeSet<ClaimRecord>,
 ) -> Result<Prepared, Error> {
-    shared.look_for(dra::PLUGIN_TYPE, driver).await?;
-    // An unprepare that began before this pod's record had the claim has to end first.
-    drop(shared.lock(Subject::DraDriver(driver.to_owned())).await);
-    let request = for_call(namespace, claims);
-    let results = shared.parts.dra.prepare(driver, &request).await;
+    // An unprepare of one of these claims for another pod has to end first.
+    let locking = async {
+        let guards = lock_claims(shared, driver, claims).await;
+        Ok((guards, find_driver(shared, driver).await?))
+    };
+    let (mut guards, client) = request.cancellable(locking).await?;
+
+    let new_claims = unrecorded(shared, driver, claims, |_| true);
+    let note = |record: &mut Record| {
+        let recorded = record.claims.entry(driver.to_owned()).or_default();
+        recorded.extend(claims.iter().cloned());
+    };
+    if let Err(error) = shared.records.add(pod, note).await {
+        forget(shared, pod.uid(), driver, &new_claims).await;
+        return Err(error);
+    }
+
+    // A new claim stays locked, so that no other pod relies on an entry that may be taken back.
+    guards.retain(|uid, _| new_claims.iter().any(|claim| claim.uid == *uid));
+    let namespace = pod.namespace();
+    let results = match client.prepare(&for_call(namespace, claims)).await {
+        Ok(results) => results,
+        Err(error) => {
+            if matches!(error.kind(), CallErrorKind::Absent | CallErrorKind::Local) {
+                forget(shared, pod.uid(), driver, &new_claims).await;
+            }
+            return Err(call_failed(driver, &error));
+        }
+    };
 
     let mut prepared = Prepared::new();
     let mut failures = Vec::new();
-    for (claim, result) in claims.iter().zip(results.map_err(Error::retryable)?) {
+    for (claim, result) in claims.iter().zip(results) {
         match result {
             Ok(devices) => drop(prepared.insert(claim.uid.clone(), devices)),
             Err(error) => failures.push(Err(failed(namespace, claim, driver, &error))),
@@ -208,41 +296,38 @@ pub(super) async fn unprepare(shared: &Shared, uid: &str) -> Result<(), Error> {
     let Some(record) = shared.records.get(uid) else {
         return Ok(());
     };
-    let drivers = record.claims.keys();
-    Error::join(join_all(drivers.map(|driver| unprepare_on(shared, &record, driver))).await)
+    let drivers = record.claims.iter();
+    let calls = drivers.map(|(driver, claims)| unprepare_on(shared, &record, driver, claims));
+    Error::join(join_all(calls).await)
 }
 
-async fn unprepare_on(shared: &Shared, pod: &Record, driver: &str) -> Result<(), Error> {
-    // Of two pods that end at once, the second has to see that the first has let go.
-    let _turn = shared.lock(Subject::DraDriver(driver.to_owned())).await;
+async fn unprepare_on(
+    shared: &Shared,
+    pod: &Record,
+    driver: &str,
+    claims: &BTreeSet<ClaimRecord>,
+) -> Result<(), Error> {
+    // Hold the locks until the record is updated. Otherwise two pods that end at once each see the
+    // other's entry, and neither unprepares the claim that they share.
+    let _guards = lock_claims(shared, driver, claims).await;
     shared.records.check_all().await?;
-    let mut last_used = pod.claims.get(driver).cloned().unwrap_or_default();
-    shared.records.for_each(|other| {
-        if let Some(claims) = other.claims.get(driver)
-            && other.uid != pod.uid
-        {
-            last_used.retain(|claim| !claims.contains(claim));
-        }
-    });
+    let last_used = unrecorded(shared, driver, claims, |other| other.uid != pod.uid);
 
-    let mut left = BTreeSet::new();
+    let mut released = claims.clone();
     let mut failures = Vec::new();
     if !last_used.is_empty() {
-        shared.look_for(dra::PLUGIN_TYPE, driver).await?;
-        let request = for_call(&pod.namespace, &last_used);
-        let results = shared.parts.dra.unprepare(driver, &request).await;
-        for (claim, result) in last_used.iter().zip(results.map_err(Error::retryable)?) {
+        let client = find_driver(shared, driver).await?;
+        let results = client
+            .unprepare(&for_call(&pod.namespace, &last_used))
+            .await;
+        let results = results.map_err(|error| call_failed(driver, &error))?;
+        for (claim, result) in last_used.iter().zip(results) {
             if let Err(error) = result {
-                left.insert(claim.clone());
+                released.remove(claim);
                 failures.push(Err(failed(&pod.namespace, claim, driver, &error)));
             }
         }
     }
-
-    let keep_left = |record: &mut Record| {
-        record.claims.insert(driver.to_owned(), left);
-        record.claims.retain(|_, claims| !claims.is_empty());
-    };
-    failures.push(shared.records.edit(&pod.uid, keep_left).await);
+    forget(shared, &pod.uid, driver, &released).await;
     Error::join(failures)
 }

@@ -1,6 +1,7 @@
 //! Reads what a pod refers to. A node's own identity may read each such object, and list none.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
@@ -8,9 +9,10 @@ use base64::engine::general_purpose::STANDARD;
 use http::Method;
 use nodeplug_wire::backoff::Backoff;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
-use tokio::time::sleep;
+use tokio::sync::{Mutex, OnceCell};
+use tokio::time::{Instant, sleep};
 
 use super::error::Error;
 use super::json::{self, text};
@@ -18,6 +20,7 @@ use super::pod::Pod;
 use crate::api::error::ApiError;
 use crate::api::requests::{RESOURCE_API_VERSIONS, Requests};
 use crate::migration::{Controller, InTreePlugin, Stage};
+use crate::objects::node::Node;
 
 /// The API server lets a node read a pod's objects only once its own cache has that pod. That
 /// takes milliseconds, and these tries cover a second.
@@ -36,6 +39,13 @@ pub(crate) struct Cluster {
     migrated_plugins: BTreeSet<InTreePlugin>,
     /// Unless it is given, it follows from the server's version when it is first needed.
     controller: OnceCell<Controller>,
+    /// Locked during a read, so that the callers that queue up behind it share the next one.
+    last_node_read: Mutex<Option<NodeRead>>,
+}
+
+struct NodeRead {
+    started: Instant,
+    result: Result<Arc<Node>, Error>,
 }
 
 /// The name of an object, which errors show as "the Secret shop/login".
@@ -122,11 +132,34 @@ impl Cluster {
             node_name,
             migrated_plugins,
             controller: OnceCell::new(),
+            last_node_read: Mutex::new(None),
         }
     }
 
     pub(crate) fn set_controller(&mut self, controller: Option<Controller>) {
         self.controller = OnceCell::new_with(controller);
+    }
+
+    /// Returns this node's Node, from a read that started after `time`.
+    ///
+    /// Callers share reads, so hundreds of volumes that poll the Node cost as much as one does.
+    pub(super) async fn node_after(&self, time: Instant) -> Result<Arc<Node>, Error> {
+        let mut last_read = self.last_node_read.lock().await;
+        if let Some(read) = &*last_read
+            && read.started > time
+        {
+            return read.result.clone();
+        }
+
+        let (started, name) = (Instant::now(), Object::Node(&self.node_name));
+        let result = self.require(name).await.and_then(|object| {
+            let node = Node::deserialize(object).map(Arc::new);
+            node.map_err(|error| Error::retryable(format!("cannot parse {name}: {error}")))
+        });
+        last_read
+            .insert(NodeRead { started, result })
+            .result
+            .clone()
     }
 
     /// Fails if the object does not exist.

@@ -39,9 +39,8 @@ impl Allocations {
         self.by_container.get(container).map_or(&[], Vec::as_slice)
     }
 
-    /// The extended resources that the pod asks for and no device plugin here has offered. The
-    /// kubelet takes those for plain counts, and only checks that the Node has enough. Unless you
-    /// count such a resource yourself, its plugin is late or its name is wrong: do not start the pod.
+    /// Those of the [`agent_resources`](crate::NodeBuilder::agent_resources) that the pod asks for.
+    /// No device plugin offers them, so the agent has to count them.
     pub fn others(&self) -> impl Iterator<Item = &str> {
         self.others.iter().map(String::as_str)
     }
@@ -167,7 +166,7 @@ async fn allocate_each(
     Ok(allocations)
 }
 
-/// `None` if the resource is not a device plugin's.
+/// `None` if the resource is the agent's own.
 async fn allocate_one(shared: &Shared, request: Request) -> Result<Option<Allocation>, Error> {
     let manager = &shared.parts.devices;
     shared
@@ -182,7 +181,15 @@ async fn allocate_one(shared: &Shared, request: Request) -> Result<Option<Alloca
     }
     match result {
         Ok(allocation) => Ok(Some(allocation)),
-        Err(device::Error::UnknownResource(_)) => Ok(None),
+        Err(device::Error::UnknownResource(name)) => {
+            if shared.settings.agent_resources.contains(&name) {
+                return Ok(None);
+            }
+            Err(Error::retryable(format!(
+                "no device plugin offers {name} on this node; start its plugin, correct the name, \
+                 or declare it with NodeBuilder::agent_resources"
+            )))
+        }
         Err(error) => Err(Error::of_device(error)),
     }
 }

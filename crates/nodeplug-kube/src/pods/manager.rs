@@ -6,21 +6,22 @@ use std::fmt;
 use std::sync::Arc;
 
 use nodeplug::device;
-use tokio::sync::oneshot;
 
 use super::claims::{self, PreparedClaims};
 use super::cluster::Cluster;
 use super::devices::{self, Allocations};
 use super::error::Error;
+use super::pending::{PendingRequest, Purpose};
 use super::pod::{Pod, check_uid};
 use super::shared::{Parts, Settings, Shared, Subject, stopped};
 use super::volumes::{self, Volumes};
 
 /// Readies and releases the volumes and devices of a node's pods. Clones share everything.
 ///
-/// Every request may be repeated, also after a crash. Unless it says otherwise, dropping its future
-/// does not stop work that has begun. Pods never wait for each other, but where they share a volume
-/// or a DRA driver.
+/// Every request may be repeated, also after a crash. Requests for one pod's volumes run one at a
+/// time, and so do those for its devices. Dropping a request's future drops the request if it is
+/// still queued, and otherwise does not stop it. Pods wait for each other only where they share a
+/// volume or a ResourceClaim, and for the budget of requests to the API server.
 ///
 /// ```no_run
 /// use nodeplug_kube::pods::{Error, Pod, Pods};
@@ -48,6 +49,7 @@ pub struct Pods {
 impl Pods {
     /// Reads the records, and so blocks on the disk.
     pub(crate) fn open(parts: Parts, settings: Settings, cluster: Option<Cluster>) -> Self {
+        volumes::remove_stale_directories(&settings.root);
         let shared = Arc::new(Shared::open(parts, settings, cluster));
         Self { shared }
     }
@@ -63,24 +65,14 @@ impl Pods {
     ///
     /// # Errors
     ///
-    /// Fails only if no volume could be tried. Each has its own result in [`Volumes`].
+    /// Fails only if no volume could be tried, as for a pod that has ended. Each has its own result in [`Volumes`].
     pub async fn mount_volumes(&self, pod: &Pod) -> Result<Volumes, Error> {
-        let (shared, pod) = (self.shared.clone(), pod.clone());
-        let interruption = shared.interruption(pod.uid());
-        let (caller, _waiting) = oneshot::channel::<()>();
-        run_to_completion(async move {
-            let _turn = shared.lock(Subject::VolumesOfPod(pod.uid().into())).await;
-            // Requests that their callers have given up must not pile up behind a long wait.
-            if caller.is_closed() {
-                return Err(stopped());
-            }
-            volumes::mount(&shared, &pod, &interruption).await
-        })
-        .await
+        let request = self.add_pending(Purpose::Volumes, pod);
+        self.mount_for(pod, request).await
     }
 
-    /// Unmounts all that was mounted for a pod, and ends a mount that is still waiting. This needs
-    /// neither the pod nor the API server.
+    /// Unmounts all that was mounted for a pod, and cancels the pod's mounts that are still
+    /// waiting. This needs neither the pod, nor the API server, nor free disk space.
     ///
     /// # Errors
     ///
@@ -89,12 +81,10 @@ impl Pods {
     pub async fn unmount_volumes(&self, uid: &str) -> Result<(), Error> {
         check_uid(uid)?;
         let (shared, uid) = (self.shared.clone(), uid.to_owned());
-        shared.interrupt(&uid);
-        run_to_completion(async move {
-            let _turn = shared.lock(Subject::VolumesOfPod(uid.clone())).await;
-            volumes::unmount(&shared, &uid).await
-        })
-        .await
+        shared.pending.cancel(Purpose::Volumes, &uid);
+        let subject = Subject::VolumesOfPod(uid.clone());
+        let unmounting = async move { volumes::unmount(&shared, &uid).await };
+        self.run_locked(subject, unmounting).await
     }
 
     /// Gives each container the devices that its limits ask of device plugins. As with the kubelet,
@@ -103,7 +93,8 @@ impl Pods {
     /// # Errors
     ///
     /// Names the container and the resource. A container that had no device before this call has
-    /// none after it. A resource that no plugin offers is no error: see [`Allocations::others`].
+    /// none after it. A resource that no plugin offers is a retryable error, unless it is one of
+    /// the [`agent_resources`](crate::NodeBuilder::agent_resources).
     pub async fn allocate_devices(&self, pod: &Pod) -> Result<Allocations, Error> {
         self.allocate_devices_with(pod, |_, request| request).await
     }
@@ -120,12 +111,10 @@ impl Pods {
         adjust: impl FnMut(&str, device::Request) -> device::Request,
     ) -> Result<Allocations, Error> {
         let requests = devices::requests_of(pod, adjust)?;
-        let (shared, uid) = (self.shared.clone(), pod.uid().to_owned());
-        run_to_completion(async move {
-            let _turn = shared.lock(Subject::DevicesOfPod(uid)).await;
-            devices::allocate(&shared, requests).await
-        })
-        .await
+        let shared = self.shared.clone();
+        let subject = Subject::DevicesOfPod(pod.uid().into());
+        let allocating = async move { devices::allocate(&shared, requests).await };
+        self.run_locked(subject, allocating).await
     }
 
     /// Has device plugins ready a container's devices. Call it before each start of the container.
@@ -146,15 +135,14 @@ impl Pods {
     /// driver. What has been prepared stays until [`release_devices`](Self::release_devices).
     pub async fn prepare_claims(&self, pod: &Pod) -> Result<PreparedClaims, Error> {
         let (shared, pod) = (self.shared.clone(), pod.clone());
-        run_to_completion(async move {
-            let _turn = shared.lock(Subject::DevicesOfPod(pod.uid().into())).await;
-            claims::prepare(&shared, &pod).await
-        })
-        .await
+        let request = self.add_pending(Purpose::Devices, &pod);
+        let subject = Subject::DevicesOfPod(pod.uid().into());
+        let preparing = async move { claims::prepare(&shared, &pod, &request).await };
+        self.run_locked(subject, preparing).await
     }
 
     /// Frees a pod's devices, and unprepares those of its claims that no other pod here has. This
-    /// needs neither the pod nor the API server.
+    /// needs neither the pod, nor the API server, nor free disk space.
     ///
     /// # Errors
     ///
@@ -162,8 +150,8 @@ impl Pods {
     pub async fn release_devices(&self, uid: &str) -> Result<(), Error> {
         check_uid(uid)?;
         let (shared, uid) = (self.shared.clone(), uid.to_owned());
-        run_to_completion(async move {
-            let _turn = shared.lock(Subject::DevicesOfPod(uid.clone())).await;
+        shared.pending.cancel(Purpose::Devices, &uid);
+        self.run_locked(Subject::DevicesOfPod(uid.clone()), async move {
             let released = devices::release(&shared, &uid).await;
             Error::join([released, claims::unprepare(&shared, &uid).await])
         })
@@ -186,6 +174,40 @@ impl Pods {
     pub(crate) fn warnings(&self) -> Vec<String> {
         self.shared.records.warnings()
     }
+
+    pub(super) async fn mount_for(
+        &self,
+        pod: &Pod,
+        request: Arc<PendingRequest>,
+    ) -> Result<Volumes, Error> {
+        let (shared, pod) = (self.shared.clone(), pod.clone());
+        let subject = Subject::VolumesOfPod(pod.uid().into());
+        let mounting = async move { volumes::mount(&shared, &pod, &request).await };
+        self.run_locked(subject, mounting).await
+    }
+
+    fn add_pending(&self, purpose: Purpose, pod: &Pod) -> Arc<PendingRequest> {
+        let pending = &self.shared.pending;
+        pending.add(purpose, pod.to_string(), Some(pod.uid()))
+    }
+
+    /// Waits for a lock, and then runs `work` as a task that holds it.
+    ///
+    /// The wait is part of the caller's future, so a request whose caller has left never starts.
+    /// The work is not: if it were dropped half way, a call or a write would be in flight with no
+    /// lock held.
+    async fn run_locked<T: Send + 'static>(
+        &self,
+        subject: Subject,
+        work: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let guard = self.shared.lock(subject).await;
+        let task = tokio::spawn(async move {
+            let _guard = guard;
+            work.await
+        });
+        task.await.unwrap_or_else(|_| Err(stopped()))
+    }
 }
 
 impl fmt::Debug for Pods {
@@ -194,12 +216,4 @@ impl fmt::Debug for Pods {
             .field("root", &self.shared.settings.root)
             .finish_non_exhaustive()
     }
-}
-
-/// Runs `work` as a task. If it could be dropped half way, a call or a write would be in flight
-/// with no lock held.
-async fn run_to_completion<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Error>> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::spawn(work).await.unwrap_or_else(|_| Err(stopped()))
 }

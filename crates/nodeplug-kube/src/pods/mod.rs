@@ -11,6 +11,7 @@ mod devices;
 mod error;
 mod json;
 mod manager;
+mod pending;
 mod pod;
 mod record;
 mod records;

@@ -74,6 +74,12 @@ impl Pod {
         &self.0["status"]
     }
 
+    /// Its phase, if that says that no container of it will run again.
+    pub(super) fn terminal_phase(&self) -> Option<&str> {
+        let phase = text(&self.status()["phase"]);
+        matches!(phase, "Succeeded" | "Failed").then_some(phase)
+    }
+
     pub(super) fn service_account(&self) -> &str {
         text(&self.spec()["serviceAccountName"])
     }

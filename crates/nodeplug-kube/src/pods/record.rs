@@ -1,4 +1,6 @@
-//! Version 1 of a pod's record, as JSON. Any change to these types is a new version.
+//! Version 2 of a pod's record, as JSON. Any change to these types is a new version.
+//!
+//! Version 1 lacks `fsGroupPending`. It is read as if that were false, and written as version 2.
 //!
 //! It has all that it takes to release the pod with no API server, and no secret. An unknown key is
 //! an error, since writing the file again would lose it.
@@ -8,7 +10,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -37,6 +39,10 @@ pub(super) struct VolumeRecord {
     pub(super) in_use_as: Option<String>,
     /// Whether the pod has been given it.
     pub(super) ready: bool,
+    /// Whether it is being mounted again after its mount was lost, and the pod's `fsGroup` has not
+    /// been applied to the new mount yet.
+    #[serde(default)]
+    pub(super) fs_group_pending: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,7 +75,7 @@ pub(super) struct ClaimRecord {
 /// What is wrong with a file. The message follows its path.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(super) enum Invalid {
-    #[error("is of version {0}, and this nodeplug knows only {VERSION}. Upgrade nodeplug")]
+    #[error("is of version {0}, and this nodeplug knows only up to {VERSION}. Upgrade nodeplug")]
     Version(u64),
     #[error("is damaged at line {0}. Mend it")]
     Syntax(usize),
@@ -98,7 +104,12 @@ impl Record {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, Invalid> {
         let syntax = |error: serde_json::Error| Invalid::Syntax(error.line());
         match serde_json::from_slice(bytes).map_err(syntax)? {
-            Header { version: VERSION } => serde_json::from_slice(bytes).map_err(syntax),
+            Header {
+                version: 1..=VERSION,
+            } => Ok(Self {
+                version: VERSION,
+                ..serde_json::from_slice(bytes).map_err(syntax)?
+            }),
             Header { version } => Err(Invalid::Version(version)),
         }
     }
@@ -152,22 +163,31 @@ impl VolumeRecord {
 mod tests {
     use super::*;
 
-    /// Every later release has to read this file whole. Never edit it.
+    /// Every later release has to read these files whole. Never edit them.
     const VERSION_1: &str = include_str!("../../tests/fixtures/pod-record-v1.json");
+    const VERSION_2: &str = include_str!("../../tests/fixtures/pod-record-v2.json");
 
     #[test]
-    fn version_1_is_read_whole_and_written_as_it_was() {
+    fn version_1_is_read_whole_with_no_fs_group_pending() {
         let record = Record::parse(VERSION_1.as_bytes()).unwrap();
 
+        let expected = VERSION_2.replace(r#"Pending": true"#, r#"Pending": false"#);
+        assert_eq!(record.to_json().unwrap(), expected.as_bytes());
+    }
+
+    #[test]
+    fn version_2_is_read_whole_and_written_as_it_was() {
+        let record = Record::parse(VERSION_2.as_bytes()).unwrap();
+
         assert_eq!(record.in_use().count(), 2);
-        assert_eq!(record.to_json().unwrap(), VERSION_1.as_bytes());
+        assert_eq!(record.to_json().unwrap(), VERSION_2.as_bytes());
     }
 
     #[test]
     fn a_newer_version_or_an_unknown_key_is_refused() {
-        let parse = |to| Record::parse(VERSION_1.replace(r#""version": 1"#, to).as_bytes());
+        let parse = |to| Record::parse(VERSION_2.replace(r#""version": 2"#, to).as_bytes());
 
-        assert_eq!(parse(r#""version": 2"#), Err(Invalid::Version(2)));
-        assert_eq!(parse(r#""version": 1, "more": 1"#), Err(Invalid::Syntax(2)));
+        assert_eq!(parse(r#""version": 3"#), Err(Invalid::Version(3)));
+        assert_eq!(parse(r#""version": 2, "more": 1"#), Err(Invalid::Syntax(2)));
     }
 }

@@ -1,14 +1,18 @@
 //! The records of all pods: in memory, and each in a file of its own.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::Duration;
 
+use nodeplug_wire::backoff::Backoff;
 use nodeplug_wire::disk::{self, Revision, StateFile, WriteError};
 use nodeplug_wire::text::printable;
 use nodeplug_wire::{KeyedLock, lock};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
+use tokio::time::sleep;
 
 use super::error::Error;
 use super::pod::{Pod, check_uid};
@@ -17,6 +21,7 @@ use super::record::Record;
 const SUFFIX: &str = ".json";
 /// A volume takes half a kilobyte.
 const MAX_BYTES: u64 = 16 << 20;
+const SAVE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
 
 /// The futures that change a record must be run to completion.
 #[derive(Debug)]
@@ -26,6 +31,8 @@ pub(super) struct Records {
     /// Held while a pod's file is read or written.
     file_locks: KeyedLock<String>,
     changes: watch::Sender<()>,
+    /// Wakes [`retry_failed_saves`](Self::retry_failed_saves).
+    save_failed: Notify,
 }
 
 /// Each map is by the pod's UID.
@@ -34,6 +41,8 @@ struct Table {
     entries: BTreeMap<String, Entry>,
     /// Why some files cannot be used.
     unusable: BTreeMap<String, String>,
+    /// Why some files are older than their records in memory.
+    outdated: BTreeMap<String, String>,
     /// Why the directory cannot be listed.
     unlisted: Option<String>,
 }
@@ -49,6 +58,7 @@ struct Entry {
 impl Records {
     /// Reads every record, and so blocks on the disk.
     pub(super) fn open(dir: PathBuf) -> Self {
+        remove_stale_temporaries(&dir);
         let mut table = Table::default();
         match uids_in(&dir) {
             Ok(uids) => {
@@ -68,6 +78,7 @@ impl Records {
             table: Mutex::new(table),
             file_locks: KeyedLock::default(),
             changes: watch::Sender::default(),
+            save_failed: Notify::new(),
         }
     }
 
@@ -97,7 +108,7 @@ impl Records {
     pub(super) fn warnings(&self) -> Vec<String> {
         let table = lock(&self.table);
         let warnings = table.unlisted.iter().chain(table.unusable.values());
-        warnings.cloned().collect()
+        warnings.chain(table.outdated.values()).cloned().collect()
     }
 
     /// Takes in a file that has been mended or restored, and fails while it cannot be used.
@@ -142,35 +153,65 @@ impl Records {
     ) -> Result<(), Error> {
         let blank = Record::new(pod.uid(), pod.namespace(), pod.name());
         let name_and_change = |record: &mut Record| {
-            // It may have been made by `add_nameless`.
+            // `add_for_teardown` may have created it with no name.
             record.namespace = pod.namespace().to_owned();
             record.name = pod.name().to_owned();
             change(record);
         };
-        self.add_to(blank, name_and_change).await
+        self.insert_and_change(blank, name_and_change);
+        self.save(pod.uid()).await
     }
 
-    /// Like [`add`](Self::add), for a pod of which only the UID is known.
-    pub(super) async fn add_nameless(
-        &self,
-        uid: &str,
-        change: impl FnOnce(&mut Record),
-    ) -> Result<(), Error> {
-        self.add_to(Record::new(uid, "", ""), change).await
+    /// Like [`edit_for_teardown`](Self::edit_for_teardown), but creates the record if it is lost.
+    pub(super) async fn add_for_teardown(&self, uid: &str, change: impl FnOnce(&mut Record)) {
+        self.insert_and_change(Record::new(uid, "", ""), change);
+        self.edit_for_teardown(uid, |_| {}).await;
     }
 
-    async fn add_to(&self, blank: Record, change: impl FnOnce(&mut Record)) -> Result<(), Error> {
-        let uid = blank.uid.clone();
-        {
-            let mut table = lock(&self.table);
-            let entry = table.entries.entry(uid.clone()).or_insert(Entry {
-                record: blank,
-                saved: None,
-                revision: Revision::Missing,
-            });
-            change(&mut entry.record);
+    fn insert_and_change(&self, blank: Record, change: impl FnOnce(&mut Record)) {
+        let mut table = lock(&self.table);
+        let entry = table.entries.entry(blank.uid.clone()).or_insert(Entry {
+            record: blank,
+            saved: None,
+            revision: Revision::Missing,
+        });
+        change(&mut entry.record);
+    }
+
+    /// Like [`edit`](Self::edit), but a failed write is retried in the background and is no error.
+    ///
+    /// A teardown must work on a full disk. Its changes only remove things, so a file that lacks
+    /// them lists too much, and at worst the teardown is repeated after a crash.
+    pub(super) async fn edit_for_teardown(&self, uid: &str, change: impl FnOnce(&mut Record)) {
+        let Err(error) = self.edit(uid, change).await else {
+            return;
+        };
+        let warning = format!("{error}; the record is kept in memory until it can be written");
+        let earlier = lock(&self.table)
+            .outdated
+            .insert(uid.to_owned(), warning.clone());
+        if earlier.is_none() {
+            tracing::warn!("{warning}");
         }
-        self.save(&uid).await
+        self.save_failed.notify_one();
+    }
+
+    /// Writes the records that a teardown could not write.
+    pub(super) async fn retry_failed_saves(&self) -> Infallible {
+        let mut backoff = SAVE_BACKOFF;
+        loop {
+            let uids = Vec::from_iter(lock(&self.table).outdated.keys().cloned());
+            if uids.is_empty() {
+                backoff.reset();
+                self.save_failed.notified().await;
+                continue;
+            }
+            sleep(backoff.next_delay()).await;
+            for uid in uids {
+                // After another failure the record is still listed as outdated.
+                let _ = self.save(&uid).await;
+            }
+        }
     }
 
     /// Changes a pod's record, if there is one, and saves it. An empty one is removed.
@@ -188,12 +229,11 @@ impl Records {
     /// The changes that are made during one write share the next.
     async fn save(&self, uid: &str) -> Result<(), Error> {
         let _file_lock = self.file_locks.lock(uid.to_owned()).await;
-        let Some(entry) = lock(&self.table).entries.get(uid).cloned() else {
+        let entry = lock(&self.table).entries.get(uid).cloned();
+        let Some(entry) = entry.filter(|entry| entry.saved.as_ref() != Some(&entry.record)) else {
+            lock(&self.table).outdated.remove(uid);
             return Ok(());
         };
-        if entry.saved.as_ref() == Some(&entry.record) {
-            return Ok(());
-        }
         self.changes.send_replace(());
 
         let (file, record) = (file_of(&self.dir, uid), entry.record.clone());
@@ -204,6 +244,7 @@ impl Records {
         })?;
 
         let mut table = lock(&self.table);
+        table.outdated.remove(uid);
         if let Some(current) = table.entries.get_mut(uid) {
             if current.record.is_empty() && entry.record.is_empty() {
                 table.entries.remove(uid);
@@ -236,6 +277,11 @@ impl Table {
 
 fn file_of(dir: &Path, uid: &str) -> StateFile {
     StateFile::new(dir.join(format!("{uid}{SUFFIX}")))
+}
+
+#[expect(clippy::disallowed_methods, reason = "its caller says that it blocks")]
+fn remove_stale_temporaries(dir: &Path) {
+    disk::remove_stale_temporaries(dir, |name| name.ends_with(SUFFIX));
 }
 
 #[expect(clippy::disallowed_methods, reason = "its caller says that it blocks")]
@@ -277,9 +323,22 @@ fn read(file: &StateFile, uid: &str) -> Result<Option<Entry>, String> {
     }
     Ok(Some(Entry {
         saved: Some(record.clone()),
-        record,
+        record: without_stale_republishing(record),
         revision,
     }))
+}
+
+/// After an unmount on a full disk, the file may still say that a volume is ready. Republishing
+/// would mount it again. An unmount removes the directory that holds the target, which a lost mount
+/// or a reboot does not. This blocks on the disk.
+#[expect(clippy::disallowed_methods, reason = "its caller says that it blocks")]
+fn without_stale_republishing(mut record: Record) -> Record {
+    for volume in record.volumes.values_mut() {
+        if volume.needs_republishing() && !volume.path.parent().is_some_and(Path::exists) {
+            volume.ready = false;
+        }
+    }
+    record
 }
 
 /// This blocks on the disk.

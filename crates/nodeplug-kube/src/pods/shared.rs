@@ -1,18 +1,20 @@
 //! What all the work on pods shares.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use nodeplug::{Registry, csi, device, dra, flex, volume};
-use nodeplug_wire::{KeyedLock, lock};
-use tokio::sync::OwnedMutexGuard;
+use nodeplug_wire::KeyedLock;
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::cluster::Cluster;
 use super::error::Error;
+use super::pending::PendingRequests;
 use super::records::Records;
+use super::volumes::InUseState;
 
 /// The parts of a node that pods use.
 #[derive(Debug, Clone)]
@@ -33,6 +35,7 @@ pub(crate) struct Settings {
     pub(crate) root: PathBuf,
     pub(crate) attach_deadline: Duration,
     pub(crate) republish_period: Duration,
+    pub(crate) agent_resources: BTreeSet<String>,
 }
 
 /// What one piece of work at a time may change. Locks are taken in this order.
@@ -44,9 +47,10 @@ pub(super) enum Subject {
     DevicesOfPod(String),
     /// By its directory.
     FlexDevice(PathBuf),
-    /// By its name.
-    DraDriver(String),
-    VolumesInUse,
+    /// By its driver's name and its own UID. Several are locked in the order of their UIDs.
+    Claim(String, String),
+    /// The files that an `fsGroup` walk changes, by the device and the inode of their root.
+    FileTree((u32, u32), u64),
 }
 
 pub(super) struct Shared {
@@ -55,8 +59,9 @@ pub(super) struct Shared {
     pub(super) records: Records,
     cluster: Option<Cluster>,
     locks: KeyedLock<Subject>,
-    /// Those of the mounts that are under way, each with its pod's UID.
-    interruptions: Mutex<Vec<(String, Weak<CancellationToken>)>>,
+    pub(super) pending: PendingRequests,
+    /// Locked while the Node's `volumesInUse` is read and patched.
+    pub(super) in_use: AsyncMutex<InUseState>,
     /// What each volume waits for, by `NAMESPACE/NAME` of its pod and its own name.
     pub(super) steps: Mutex<BTreeMap<(String, String), String>>,
 }
@@ -66,11 +71,12 @@ impl Shared {
     pub(super) fn open(parts: Parts, settings: Settings, cluster: Option<Cluster>) -> Self {
         Self {
             records: Records::open(settings.root.join("pod-records")),
+            pending: PendingRequests::new(parts.stopped.clone()),
             parts,
             settings,
             cluster,
             locks: KeyedLock::default(),
-            interruptions: Mutex::default(),
+            in_use: AsyncMutex::default(),
             steps: Mutex::default(),
         }
     }
@@ -83,25 +89,6 @@ impl Shared {
 
     pub(super) async fn lock(&self, subject: Subject) -> OwnedMutexGuard<()> {
         self.locks.lock(subject).await
-    }
-
-    /// A token that is cancelled when the pod is to be unmounted, or the node stops.
-    pub(super) fn interruption(&self, uid: &str) -> Arc<CancellationToken> {
-        let token = Arc::new(self.parts.stopped.child_token());
-        let mut interruptions = lock(&self.interruptions);
-        interruptions.retain(|(_, token)| token.strong_count() > 0);
-        interruptions.push((uid.to_owned(), Arc::downgrade(&token)));
-        token
-    }
-
-    pub(super) fn interrupt(&self, uid: &str) {
-        for (pod, token) in lock(&self.interruptions).iter() {
-            if pod == uid
-                && let Some(token) = token.upgrade()
-            {
-                token.cancel();
-            }
-        }
     }
 
     /// Waits until it is known whether a plugin is there. A node that has just started must not

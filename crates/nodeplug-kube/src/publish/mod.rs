@@ -44,10 +44,10 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(365 * 86_400);
 /// use std::future::pending;
 ///
 /// use nodeplug::{Host, csi};
-/// use nodeplug_kube::{Publisher, kube};
+/// use nodeplug_kube::Publisher;
 ///
 /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-/// let publisher = Publisher::new(kube::Client::try_default().await?, "node-1")?;
+/// let publisher = Publisher::new(nodeplug_kube::connect().await?, "node-1")?;
 /// let host = Host::builder("/var/lib/kubelet/plugins_registry")
 ///     .handler(csi::PLUGIN_TYPE, publisher.csi_handler())
 ///     .build()?;
@@ -67,8 +67,9 @@ pub struct Publisher {
 impl Publisher {
     /// A publisher for the node of this name. It makes no request until it runs.
     ///
-    /// Make the client from a `Config` whose `default_retry` is off. Otherwise kube repeats a
-    /// request by itself, which hides a 429 and escapes the publisher's budget of requests.
+    /// [`connect`](crate::connect) returns a suitable client. If you build your own, turn the
+    /// `default_retry` of its `Config` off. Otherwise kube repeats a request by itself, which hides
+    /// a 429 and escapes the publisher's budget of requests.
     ///
     /// # Errors
     ///
@@ -156,8 +157,8 @@ impl Publisher {
         self.parts.drivers.clone()
     }
 
-    /// The same cluster, for pods.
-    pub(crate) fn cluster(&self) -> Cluster {
+    /// The same cluster, for pods, which may make this many requests a second.
+    pub(crate) fn cluster(&self, api_rate: u32) -> Cluster {
         let Settings {
             node_name,
             migrated_plugins,
@@ -167,7 +168,7 @@ impl Publisher {
             .split(',')
             .filter_map(|name| name.parse().ok());
         Cluster::new(
-            self.parts.api.requests(),
+            self.parts.api.requests().rate_limited(api_rate),
             node_name.clone(),
             plugins.collect(),
         )

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::future::pending;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
@@ -17,6 +18,12 @@ pub(crate) struct ApiServer(Arc<Mutex<State>>);
 pub(crate) struct State {
     pub(crate) objects: BTreeMap<String, Value>,
     pub(crate) is_down: bool,
+    /// Requests for paths that contain this text never get an answer.
+    pub(crate) hangs_on: Option<&'static str>,
+    /// The next request for a path that contains this text is answered with a 429.
+    pub(crate) throttles_once: Option<&'static str>,
+    /// The path of each request so far.
+    pub(crate) requested: Vec<String>,
     tokens: usize,
 }
 
@@ -28,6 +35,12 @@ impl ApiServer {
     /// Makes an object, or merges `patch` into it.
     pub(crate) fn put(&self, path: &str, patch: Value) {
         self.state().merge(path, &patch);
+    }
+
+    /// How many requests there have been for paths that contain `text`.
+    pub(crate) fn requests_for(&self, text: &str) -> usize {
+        let requested = &self.state().requested;
+        requested.iter().filter(|path| path.contains(text)).count()
     }
 }
 
@@ -65,16 +78,24 @@ impl ApiClient for ApiServer {
         &self,
         request: Request<Vec<u8>>,
     ) -> Result<Response<Self::Body>, Box<dyn Error + Send + Sync>> {
+        let path = request.uri().path();
+        self.state().requested.push(path.to_owned());
+        let matches = |text: &str| path.contains(text);
+        if self.state().hangs_on.is_some_and(matches) {
+            return pending().await;
+        }
+
         let mut state = self.state();
         if state.is_down {
             return Err("connection refused".into());
         }
+        if state.throttles_once.take_if(|text| matches(text)).is_some() {
+            return Ok(Response::builder().status(429).body(Full::default())?);
+        }
         let body = serde_json::from_slice(request.body()).unwrap_or_default();
-        Ok(
-            match state.answer(request.method(), request.uri().path(), &body) {
-                Some(object) => Response::new(object.to_string().into()),
-                None => Response::builder().status(404).body(Full::default())?,
-            },
-        )
+        Ok(match state.answer(request.method(), path, &body) {
+            Some(object) => Response::new(object.to_string().into()),
+            None => Response::builder().status(404).body(Full::default())?,
+        })
     }
 }

@@ -14,7 +14,7 @@ use crate::fixture::*;
 
 const IN_USE: &str = "kubernetes.io/csi/disk.example.com^vol-data";
 
-async fn world_that_attaches() -> (World, Pod) {
+pub(crate) async fn world_that_attaches() -> (World, Pod) {
     let world = World::new().await;
     world
         .api
@@ -24,7 +24,7 @@ async fn world_that_attaches() -> (World, Pod) {
     (world, pod)
 }
 
-fn attach(world: &World) {
+pub(crate) fn attach(world: &World) {
     let name = format!("csi-{:x}", Sha256::digest(format!("vol-data{DRIVER}n")));
     let status = json!({"attached": true, "attachmentMetadata": {"lun": "7"}});
     let path = format!("/apis/storage.k8s.io/v1/volumeattachments/{name}");
@@ -35,7 +35,7 @@ fn attach(world: &World) {
     );
 }
 
-async fn expect_in_use(world: &World, names: &[&str]) {
+pub(crate) async fn expect_in_use(world: &World, names: &[&str]) {
     let what = format!("{names:?} are in use");
     eventually_async(&what, || world.volumes_in_use() == json!(names)).await;
 }

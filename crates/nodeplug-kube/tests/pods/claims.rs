@@ -1,16 +1,16 @@
 //! A pod's ResourceClaims.
 
 use nodeplug_kube::pods::Pod;
-use nodeplug_testkit::{Fake, Script};
+use nodeplug_testkit::{Fake, Script, eventually_async};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
 
 const GPUS: &str = "gpu.example.com";
 const PREPARE: &str = "NodePrepareResources";
-const UNPREPARE: &str = "NodeUnprepareResources";
+pub(crate) const UNPREPARE: &str = "NodeUnprepareResources";
 
-async fn world_with_driver() -> (World, Fake) {
+pub(crate) async fn world_with_driver() -> (World, Fake) {
     let world = World::new().await;
     let script = Script::dra(GPUS).with(|script| script.claim_requests = vec!["first", "second"]);
     let driver = world.serve(script).await;
@@ -22,7 +22,7 @@ fn put_claim(world: &World, name: &str, patch: Value) {
     world.api.put(&path, patch);
 }
 
-fn allocate(world: &World, claim: &str) {
+pub(crate) fn allocate(world: &World, claim: &str) {
     let allocation = json!({"devices": {"results": [{"driver": GPUS}]}});
     let consumers = json!([{"uid": "uid-a"}, {"uid": "uid-b"}]);
     put_claim(
@@ -32,7 +32,7 @@ fn allocate(world: &World, claim: &str) {
     );
 }
 
-fn pod_with(world: &World, name: &str, claims: &[&str]) -> Pod {
+pub(crate) fn pod_with(world: &World, name: &str, claims: &[&str]) -> Pod {
     let reference = |claim| json!({"name": claim, "resourceClaimName": claim});
     world.pod(
         name,
@@ -146,4 +146,79 @@ async fn a_claim_stays_prepared_while_another_pods_record_is_damaged() {
 
     assert_says(&error, "another pod may share it", true);
     assert_eq!(driver.calls(UNPREPARE), 0);
+}
+
+#[tokio::test]
+async fn a_pod_whose_driver_was_never_reached_can_be_released() {
+    let world = World::new().await;
+    allocate(&world, "gpu");
+    let pod = pod_with(&world, "a", &["gpu"]);
+    world.pods().prepare_claims(&pod).await.unwrap_err();
+
+    world.pods().release_devices(pod.uid()).await.unwrap();
+
+    assert!(world.pods().uids().is_empty());
+}
+
+#[tokio::test]
+async fn a_pod_whose_driver_vanished_just_before_the_call_can_be_released() {
+    let (world, driver) = world_with_driver().await;
+    allocate(&world, "gpu");
+    let pod = pod_with(&world, "a", &["gpu"]);
+
+    // The node has not noticed yet when the request looks the driver up.
+    driver.uninstall();
+    world.pods().prepare_claims(&pod).await.unwrap_err();
+
+    world.pods().release_devices(pod.uid()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_prepared_claim_is_remembered_when_a_repeated_request_finds_no_driver() {
+    let (world, driver) = world_with_driver().await;
+    allocate(&world, "gpu");
+    let pod = pod_with(&world, "a", &["gpu"]);
+    world.pods().prepare_claims(&pod).await.unwrap();
+    driver.uninstall();
+
+    world.pods().prepare_claims(&pod).await.unwrap_err();
+
+    assert!(world.pods().uids().contains(pod.uid()));
+}
+
+#[tokio::test]
+async fn a_release_does_not_wait_for_an_api_server_that_hangs() {
+    let (world, _driver) = world_with_driver().await;
+    world.api.state().hangs_on = Some("resourceclaims");
+    let pod = pod_with(&world, "a", &["gpu"]);
+    let releasing = async {
+        let is_reading = || world.api.requests_for("resourceclaims") > 0;
+        eventually_async("the claim is being read", is_reading).await;
+        world.pods().release_devices(pod.uid()).await.unwrap();
+    };
+
+    let (prepared, ()) = tokio::join!(world.pods().prepare_claims(&pod), releasing);
+
+    assert_says(&prepared.unwrap_err(), "cancelled", true);
+}
+
+#[tokio::test]
+async fn a_hung_unprepare_does_not_hold_up_another_claim_of_its_driver() {
+    let (world, driver) = world_with_driver().await;
+    allocate(&world, "first");
+    allocate(&world, "second");
+    let pods = world.pods();
+    let first = pod_with(&world, "a", &["first"]);
+    pods.prepare_claims(&first).await.unwrap();
+    driver.edit(|script| script.hanging = [UNPREPARE].into());
+    let preparing = async {
+        eventually_async("the unprepare hangs", || driver.calls(UNPREPARE) == 1).await;
+        let second = pod_with(&world, "b", &["second"]);
+        pods.prepare_claims(&second).await.unwrap();
+        driver.edit(|script| script.hanging.clear());
+    };
+
+    let (released, ()) = tokio::join!(pods.release_devices(first.uid()), preparing);
+
+    released.unwrap();
 }

@@ -8,7 +8,7 @@ use crate::fixture::*;
 
 const GPU: &str = "example.com/gpu";
 
-async fn world_with_gpus(count: usize) -> (World, Fake) {
+pub(crate) async fn world_with_gpus(count: usize) -> (World, Fake) {
     let world = World::new().await;
     let script = Script::device(GPU).devices(count);
     let plugin = world
@@ -17,7 +17,7 @@ async fn world_with_gpus(count: usize) -> (World, Fake) {
     (world, plugin)
 }
 
-fn container(name: &str, gpus: usize) -> Value {
+pub(crate) fn container(name: &str, gpus: usize) -> Value {
     json!({"name": name, "resources": {"limits": {"cpu": "500m", GPU: gpus.to_string()}}})
 }
 
@@ -85,8 +85,19 @@ async fn a_pods_devices_are_released_after_a_restart() {
 }
 
 #[tokio::test]
-async fn a_resource_of_no_plugin_is_the_callers() {
+async fn a_resource_that_no_plugin_offers_is_a_retryable_error() {
     let world = World::new().await;
+    let pod = world.pod("p", json!({"containers": [container("a", 1)]}));
+
+    let error = world.pods().allocate_devices(&pod).await.unwrap_err();
+
+    assert_says(&error, "no device plugin offers example.com/gpu", true);
+}
+
+#[tokio::test]
+async fn a_resource_that_the_agent_has_declared_is_left_to_the_agent() {
+    let mut world = World::new().await;
+    world.restart_with(|node| node.agent_resources([GPU])).await;
     let pod = world.pod("p", json!({"containers": [container("a", 1)]}));
 
     let devices = world.pods().allocate_devices(&pod).await.unwrap();

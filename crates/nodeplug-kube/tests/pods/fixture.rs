@@ -1,13 +1,17 @@
 //! A running node in a temporary directory, with one CSI driver, and objects for its pods.
 
+use std::ffi::CStr;
 use std::future::pending;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nodeplug::flex;
 use nodeplug_kube::pods::{Error, Pod, Pods, Volumes};
 use nodeplug_kube::{Node, NodeBuilder, NodeHandle, Publisher};
+use nodeplug_testkit::isolation::in_namespaces;
 use nodeplug_testkit::storage::{NodeCall, Storage};
 use nodeplug_testkit::{Fake, Script};
+use rustix::mount::{MountFlags, mount};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio_util::task::AbortOnDropHandle;
@@ -21,6 +25,13 @@ pub(crate) const STAGE: &str = "NodeStageVolume";
 pub(crate) const PUBLISH: &str = "NodePublishVolume";
 pub(crate) const UNPUBLISH: &str = "NodeUnpublishVolume";
 pub(crate) const UNSTAGE: &str = "NodeUnstageVolume";
+pub(crate) const FLEX: &str = "example.com/share";
+
+/// A Flexvolume driver that logs its calls, and mounts nothing.
+const FLEX_SCRIPT: &str = r#"#!/bin/sh
+echo "$@" >>"$(dirname "$0")/../../calls"
+echo '{"status": "Success", "capabilities": {"attach": false}}'
+"#;
 
 pub(crate) struct World {
     running: Option<AbortOnDropHandle<Result<(), nodeplug_kube::Error>>>,
@@ -78,7 +89,7 @@ impl World {
         self.start_with(|builder| builder);
     }
 
-    fn start_with(&mut self, adjust: impl FnOnce(NodeBuilder) -> NodeBuilder) {
+    pub(crate) fn start_with(&mut self, adjust: impl FnOnce(NodeBuilder) -> NodeBuilder) {
         let node = adjust(builder(&self.root, &self.api)).build().unwrap();
         self.node = node.handle();
         self.running = Some(AbortOnDropHandle::new(tokio::spawn(node.run(pending()))));
@@ -109,6 +120,19 @@ impl World {
         let fake = script.serve(self.path(&format!("plugins_registry/{kind}.sock")));
         self.node.registry().wait_for(&kind, &name).await;
         fake
+    }
+
+    /// Installs the driver [`FLEX`], and waits until it is loaded.
+    pub(crate) async fn install_flex_driver(&self) {
+        let executable = flex::Executable::new(self.path("volumeplugins"), FLEX).unwrap();
+        executable.install(FLEX_SCRIPT.as_bytes()).unwrap();
+        self.node.registry().wait_for(flex::PLUGIN_TYPE, FLEX).await;
+    }
+
+    /// A pod with the volume `v` of the driver [`FLEX`].
+    pub(crate) fn pod_with_flexvolume(&self, name: &str) -> Pod {
+        let volume = json!({"name": "v", "flexVolume": {"driver": FLEX}});
+        self.pod(name, json!({"volumes": [volume]}))
     }
 
     /// A pod in the namespace `shop`, whose UID is `uid-` and its name.
@@ -196,6 +220,20 @@ impl Drop for World {
             assert_eq!(self.driver.script().storage.violations, [""; 0]);
         }
     }
+}
+
+/// Runs a test in a process and a mount namespace of its own, with its temporary directories on a
+/// tmpfs of 32 MiB.
+pub(crate) fn isolated(test: impl AsyncFnOnce()) {
+    in_namespaces(|| {
+        mount_tmpfs(&std::env::temp_dir(), c"size=32m,mode=755");
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.enable_all().build().unwrap().block_on(test());
+    });
+}
+
+pub(crate) fn mount_tmpfs(dir: &Path, options: &CStr) {
+    mount("none", dir, "tmpfs", MountFlags::empty(), options).unwrap();
 }
 
 pub(crate) fn claim_path(name: &str) -> String {

@@ -4,22 +4,13 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use nodeplug::flex::{Executable, PLUGIN_TYPE};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
 
-const FLEX: &str = "example.com/share";
-const SCRIPT: &str = r#"#!/bin/sh
-echo "$@" >>"$(dirname "$0")/../../calls"
-echo '{"status": "Success", "capabilities": {"attach": false}}'
-"#;
-
 async fn world_with_driver() -> World {
     let world = World::new().await;
-    let executable = Executable::new(world.path("volumeplugins"), FLEX).unwrap();
-    executable.install(SCRIPT.as_bytes()).unwrap();
-    world.node.registry().wait_for(PLUGIN_TYPE, FLEX).await;
+    world.install_flex_driver().await;
     world
 }
 

@@ -1,12 +1,19 @@
 //! A node and its pods, with real plugins' sockets and an API server in memory.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
+mod api_load;
 mod api_server;
 mod attachment;
 mod claims;
 mod devices;
 mod fixture;
 mod flex;
+mod fs_group;
+mod full_disk;
+mod guards;
+mod late_patch;
+mod leftovers;
 mod node;
 mod other_client;
+mod requests;
 mod volumes;

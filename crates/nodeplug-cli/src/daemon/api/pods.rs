@@ -1,6 +1,6 @@
 //! Answers `volume mount-pod` and `volume unmount-pod`.
 
-use std::sync::OnceLock;
+use std::collections::BTreeSet;
 
 use axum::Json;
 use axum::extract::State;
@@ -17,30 +17,19 @@ pub(super) async fn mount(
     Json(request): Json<Request>,
 ) -> Result<Json<Volumes>, Refusal> {
     let pods = agent.node.pods();
-    let unmounted = OnceLock::new();
-    // `None` once somebody has unmounted the pod, which a further try would undo.
-    let mount = async || {
-        let pod = pods.fetch(&request.namespace, &request.name).await?;
-        if unmounted
-            .get_or_init(|| pods.next_unmount(pod.uid()))
-            .is_cancelled()
-        {
-            return Ok(None);
-        }
-        pods.mount_volumes(&pod).await.map(Some)
-    };
-    let can_pass = |result: &Result<Option<pods::Volumes>, Error>| match result.clone() {
-        Ok(None) => false,
-        Ok(Some(volumes)) => volumes.complete().is_err_and(|error| error.should_retry()),
-        Err(error) => error.should_retry(),
+    let mount = pods.mount_named(&request.namespace, &request.name);
+    let is_transient = |result: &Result<pods::Volumes, Error>| {
+        let complete = result.clone().and_then(pods::Volumes::complete);
+        complete.is_err_and(|error| error.should_retry()) && !mount.is_cancelled()
     };
 
-    match repeat_while(request.wait, mount, can_pass).await? {
-        Some(volumes) => Ok(Json(Volumes::of(&volumes))),
-        None => Err(Refusal(
-            "the mount was given up, since the pod has been unmounted".into(),
-        )),
+    let volumes = repeat_while(request.wait, || mount.try_once(), is_transient).await?;
+    if mount.is_cancelled() {
+        let reason =
+            "the mount was cancelled, since the pod is being unmounted or the host is stopping";
+        return Err(Refusal(reason.into()));
     }
+    Ok(Json(Volumes::of(&volumes)))
 }
 
 pub(super) async fn unmount(
@@ -49,7 +38,9 @@ pub(super) async fn unmount(
 ) -> Result<Json<Unmounted>, Refusal> {
     let pods = agent.node.pods();
     let pod = format!("{}/{}", request.namespace, request.name);
-    let uids = uids_to_unmount(pods, &request).map_err(|reason| Refusal(printable(&reason)))?;
+    let cancelled = pods.cancel_mounts(&request.namespace, &request.name, request.uid.as_deref());
+    let uids =
+        uids_to_unmount(pods, &request, cancelled).map_err(|reason| Refusal(printable(&reason)))?;
 
     let results = uids.iter().map(|uid| {
         let can_pass = |result: &Result<(), Error>| result.as_ref().is_err_and(Error::should_retry);
@@ -61,10 +52,17 @@ pub(super) async fn unmount(
     Ok(Json(Unmounted { pod, uids }))
 }
 
-/// Finds none only if it is sure that the pod has nothing.
-fn uids_to_unmount(pods: &Pods, request: &Request) -> Result<Vec<String>, String> {
+/// Finds none only if it is sure that the pod has nothing. A pod whose mount was `cancelled` may
+/// have no record yet.
+fn uids_to_unmount(
+    pods: &Pods,
+    request: &Request,
+    cancelled: Vec<String>,
+) -> Result<Vec<String>, String> {
     let pod = format!("{}/{}", request.namespace, request.name);
-    let named = pods.uids_named(&request.namespace, &request.name);
+    let mut named = BTreeSet::from_iter(cancelled);
+    named.extend(pods.uids_named(&request.namespace, &request.name));
+    let named = Vec::from_iter(named);
     let nameless = Vec::from_iter(pods.nameless_uids());
 
     match &request.uid {

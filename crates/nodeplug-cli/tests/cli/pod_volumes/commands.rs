@@ -11,6 +11,7 @@ use super::*;
 use crate::fixture::Ran;
 
 const DRIVER: &str = "disk.example.com";
+const APPLY_RBAC: &str = "apply -f ../../deploy/pod-volumes-rbac.yaml";
 /// It attaches the device that its options name, and leaves all else to the fallbacks.
 const BARE_DRIVER: &str = r#"#!/bin/sh
 case $1 in
@@ -55,7 +56,7 @@ fn each_volume_has_its_result_and_an_unmount_needs_no_api_server() {
         let driver = serve_driver(&root, DRIVER, &[]);
         let _attacher = Attacher::start();
         csidriver(DRIVER, json!({"tokenRequests": [{"audience": "vault"}]}));
-        lab::kubectl("apply -f ../../deploy/pod-volumes-rbac.yaml");
+        lab::kubectl(APPLY_RBAC);
         claim(
             "data",
             json!({"csi": {"driver": DRIVER, "volumeHandle": "data"}}),
@@ -92,6 +93,50 @@ fn each_volume_has_its_result_and_an_unmount_needs_no_api_server() {
             let node = lab::node();
             !node.is_null() && node["status"]["volumesInUse"].is_null()
         });
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn an_unmount_ends_a_mount_that_waits_for_its_claim() {
+    in_lab(&[], || {
+        create_managed_node();
+        let root = Root::new();
+        let _host = root.node_host("");
+        pod("a", json!({"volumes": [claim_volume("late")]}));
+        let mut mounting = root.spawn("volume mount-pod default/a --wait 10m");
+        // The API server counts a request when it has answered it.
+        eventually("the mount has found no claim", || {
+            let metrics = lab::kubectl("get --raw /metrics");
+            let mut lines = metrics.lines();
+            lines.any(|line| {
+                line.starts_with(r#"apiserver_request_total{code="404""#)
+                    && line.contains(r#"resource="persistentvolumeclaims""#)
+            })
+        });
+
+        root.run("volume unmount-pod default/a").ok();
+
+        assert_eq!(mounting.wait(), Some(1));
+        mounting.wait_for_log("unmounted");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn the_service_account_gets_secrets_and_tokens_only_in_namespaces_that_grant_them() {
+    in_lab(&[], || {
+        lab::kubectl(APPLY_RBAC);
+
+        let account = "system:serviceaccount:kube-system:nodeplug";
+        for action in ["get secrets", "create serviceaccounts --subresource=token"] {
+            let is_allowed_in = |namespace| {
+                let question = format!("auth can-i {action} -n {namespace} --as {account}");
+                lab::try_kubectl(&question, "").is_ok()
+            };
+            eventually("default grants it", || is_allowed_in("default"));
+            assert!(!is_allowed_in("kube-system"), "{action}");
+        }
     });
 }
 

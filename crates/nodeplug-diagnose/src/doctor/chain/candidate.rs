@@ -68,9 +68,11 @@ pub(crate) fn nearest<'n>(
             is_reserved: taints
                 .iter()
                 .any(|taint| !taint.is_for_start_up() && !taint.is_for_condition()),
-            is_out_of_volumes_reach: affinities
-                .iter()
-                .any(|affinity| affinity.unmet_by(node).is_some()),
+            is_out_of_volumes_reach: affinities.iter().any(|affinity| {
+                affinity
+                    .unmet_by(&node.metadata.name, &node.metadata.labels)
+                    .is_some()
+            }),
             devices: devices.max(),
             is_not_ready: taints.iter().any(|taint| taint.is_for_condition()),
             has_started: !taints.iter().any(|taint| taint.is_for_start_up()),

@@ -36,10 +36,12 @@ impl<'a> Obstacle<'a> {
                 return Some(Self::Selector { key, value });
             }
         }
-        let unmet = spec.required_affinity()?.unmet_by(node)?;
+        let unmet = spec
+            .required_affinity()?
+            .unmet_by(&node.metadata.name, &node.metadata.labels)?;
         Some(Self::Affinity {
             requirement: unmet.to_string(),
-            key: &unmet.key,
+            key: unmet.key(),
         })
     }
 

@@ -1,6 +1,7 @@
 //! Waits until the attach/detach controller has attached a volume to this node.
 //!
-//! This polls, since a node's own identity may not watch VolumeAttachments.
+//! This polls, since a node's own identity may not watch VolumeAttachments. All waiting volumes
+//! share their reads of the Node, so that they cannot use up the budget that other pods need.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,9 +12,10 @@ use tokio::time::{Instant, sleep};
 
 use super::job::Job;
 use crate::api::error::ApiError;
+use crate::objects::node::Node;
 use crate::pods::cluster::{Cluster, Object};
 use crate::pods::error::Error;
-use crate::pods::json::{self, is_being_deleted, items, text};
+use crate::pods::json::{self, is_being_deleted, text};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(1));
 const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
@@ -32,37 +34,54 @@ pub(super) async fn wait(
     attachment: Option<&str>,
 ) -> Result<Attached, Error> {
     let deadline = job.shared.settings.attach_deadline;
+    let cluster = job.cluster()?;
     let started = Instant::now();
+    let mut last_check = started;
     let mut backoff = BACKOFF;
     loop {
-        let obstacle = match look(job.cluster()?, unique_name, attachment).await {
-            Ok(attached) => return Ok(attached),
-            Err(obstacle) => obstacle,
+        let is_last_try = started.elapsed() >= deadline;
+        let wants_details = is_last_try || cluster.requests.has_spare_budget();
+        let node = cluster.node_after(last_check).await;
+        last_check = Instant::now();
+        let result = match node {
+            Ok(node) => check(cluster, &node, unique_name, attachment, wants_details).await,
+            Err(error) => Err(error),
         };
-        if started.elapsed() >= deadline {
-            return Err(obstacle.about(format!("it is not attached after {deadline:?}")));
+
+        match result {
+            Ok(attached) => return Ok(attached),
+            Err(obstacle) if is_last_try => {
+                return Err(obstacle.about(format!("it is not attached after {deadline:?}")));
+            }
+            Err(obstacle) => job.show(format!("waiting to be attached: {obstacle}")),
         }
-        job.show(format!("waiting to be attached: {obstacle}"));
-        sleep(backoff.next_delay()).await;
+        let remaining = deadline.saturating_sub(started.elapsed());
+        sleep(backoff.next_delay().min(remaining)).await;
     }
 }
 
-async fn look(
+/// Until the Node lists the volume, its VolumeAttachment only explains the delay. So it is then
+/// read only if the caller `wants_details`.
+async fn check(
     cluster: &Cluster,
+    node: &Node,
     unique_name: &str,
     attachment: Option<&str>,
+    wants_details: bool,
 ) -> Result<Attached, Error> {
+    // The controller takes a volume out of this list before it starts to detach it.
+    let mut attached = node.status.volumes_attached.iter();
+    let listed = attached.find(|volume| volume.name == unique_name);
+
     let mut context = BTreeMap::new();
-    if let Some(name) = attachment {
+    if let Some(name) = attachment
+        && (listed.is_some() || wants_details)
+    {
         context = attachment_context(cluster, name).await?;
     }
-
-    // The controller takes a volume out of this list before it starts to detach it.
-    let node = cluster.require(Object::Node(&cluster.node_name)).await?;
-    let mut listed = items(&node["status"]["volumesAttached"]).iter();
-    match listed.find(|volume| volume["name"] == unique_name) {
+    match listed {
         Some(volume) => {
-            let device = text(&volume["devicePath"]).to_owned();
+            let device = volume.device_path.clone();
             Ok(Attached { device, context })
         }
         None => Err(Error::retryable(format!(

@@ -46,6 +46,7 @@ pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> 
     let publication = job.interruptibly(volume.publication(&record)).await?;
 
     job.show(format!("waiting for {}", volume.driver));
+    job.note_if_repair(&record).await?;
     let published = job.shared.parts.volumes.mount_for_pod(publication).await;
     let published = published.map_err(Error::of_volume)?;
 
@@ -169,6 +170,7 @@ impl<'a> Volume<'a> {
             },
             in_use_as: is_attached.then_some(unique_name),
             ready: false,
+            fs_group_pending: false,
         })
     }
 

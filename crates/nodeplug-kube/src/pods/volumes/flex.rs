@@ -37,6 +37,7 @@ pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> 
         },
         in_use_as,
         ready: false,
+        fs_group_pending: false,
     };
     job.note_intent(&record).await?;
 
@@ -53,6 +54,7 @@ pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> 
     }
 
     job.show(format!("waiting for {name}"));
+    job.note_if_repair(&record).await?;
     mount_for_pod(&driver, &record.path, device_dir.as_deref(), spec, &options).await?;
     let mut warnings = Vec::new();
     if driver.capabilities().fs_group() && !spec.is_read_only {

@@ -1,9 +1,10 @@
-//! The Node's `volumesInUse`, which keeps the controller from detaching a disk that is mounted.
+//! The Node's `volumesInUse`, which keeps the controller from detaching a mounted disk while the
+//! Node is Ready.
 //!
 //! The pods' records say what belongs there, and what has to go. Any other entry is left alone,
 //! since the agent may have volumes of its own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -16,12 +17,13 @@ use super::paths;
 use crate::api::error::ApiError;
 use crate::api::requests::NODES;
 use crate::pods::error::Error;
-use crate::pods::json::{items, text};
 use crate::pods::record::Record;
-use crate::pods::shared::{Shared, Subject};
+use crate::pods::shared::Shared;
 
 /// Without this, the controller attaches nothing to a node.
 const MANAGED_ANNOTATION: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
+/// Holds a `resourceVersion`. It is written only so that the Node changes: see [`InUseState`].
+const FENCE_ANNOTATION: &str = "nodeplug/volumes-in-use-fence";
 /// How often to start again because somebody else has written the Node.
 const MAX_CONFLICTS: usize = 8;
 /// How soon an entry is put back that somebody has removed.
@@ -30,9 +32,31 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from
 
 type Names = BTreeSet<String>;
 
+/// What is known of our earlier patches.
+#[derive(Debug, Default)]
+pub(in crate::pods) struct InUseState {
+    /// Whether none of them can still be applied. That is not known at the start.
+    ///
+    /// A patch that got no answer may land at any later time, for as long as the Node keeps the
+    /// `resourceVersion` that the patch names. A list that looks right may then still be undone. So
+    /// until this is true, the Node is changed even if its list is right.
+    is_settled: bool,
+    /// When the last successful write started, and the names that it put in the list.
+    last_write: Option<(Instant, Names)>,
+}
+
 /// The name is in a record already.
 pub(super) async fn add(shared: &Shared, name: &str) -> Result<(), Error> {
-    let result = write(shared, &Names::new()).await;
+    let asked_at = Instant::now();
+    let mut state = shared.in_use.lock().await;
+    // The volumes that queue up behind one write share the next.
+    if let Some((started, names)) = &state.last_write
+        && *started > asked_at
+        && names.contains(name)
+    {
+        return Ok(());
+    }
+    let result = write(shared, &mut state, &Names::new()).await;
     result.map_err(|error| error.about(format!("cannot put {name} in the Node's volumesInUse")))
 }
 
@@ -90,11 +114,11 @@ async fn resync(shared: &Shared) -> Result<(), Error> {
     let held: Names = held.cloned().collect();
     unwanted.retain(|name| !held.contains(name));
 
-    write(shared, &unwanted).await?;
+    write(shared, &mut *shared.in_use.lock().await, &unwanted).await?;
     for (uid, mut names) in leaving {
         names.retain(|name| unwanted.contains(name));
         let forget = |pod: &mut Record| pod.no_longer_in_use.retain(|name| !names.contains(name));
-        shared.records.edit(&uid, forget).await?;
+        shared.records.edit_for_teardown(&uid, forget).await;
     }
     match held.first() {
         Some(name) => Err(Error::retryable(format!(
@@ -113,46 +137,61 @@ fn wanted(shared: &Shared) -> Names {
 }
 
 /// Adds all that is wanted, and removes those of `unwanted` that no other pod has.
-async fn write(shared: &Shared, unwanted: &Names) -> Result<(), Error> {
-    let _turn = shared.lock(Subject::VolumesInUse).await;
-    let cluster = shared.cluster()?;
-    let path = format!("{NODES}/{}", cluster.node_name);
+async fn write(shared: &Shared, state: &mut InUseState, unwanted: &Names) -> Result<(), Error> {
+    let started = Instant::now();
     for _ in 0..MAX_CONFLICTS {
-        let node = cluster.requests.send(Method::GET, &path, None).await;
-        let Some(node) = node.map_err(Error::retryable)? else {
-            return Err(Error::retryable("the Node does not exist"));
-        };
-
-        let listed = items(&node["status"]["volumesInUse"]).iter();
-        let listed: Names = listed.map(|name| text(name).to_owned()).collect();
-        let mut names = listed.clone();
-        names.retain(|name| !unwanted.contains(name));
-        names.extend(wanted(shared));
-        let is_managed = !node["metadata"]["annotations"][MANAGED_ANNOTATION].is_null();
-        if names == listed && is_managed {
+        if let Some(added) = try_write(shared, state, unwanted).await? {
+            state.last_write = Some((started, added));
             return Ok(());
-        }
-
-        // With the version, this cannot undo another's change, even if it arrives late.
-        let patch = json!({
-            "metadata": {
-                "resourceVersion": node["metadata"]["resourceVersion"],
-                "annotations": {MANAGED_ANNOTATION: "true"},
-            },
-            "status": {"volumesInUse": names},
-        });
-        let uri = format!("{path}/status?fieldManager=nodeplug-volumes");
-        match cluster
-            .requests
-            .send(Method::PATCH, &uri, Some(&patch))
-            .await
-        {
-            Ok(Some(_)) => return Ok(()),
-            Ok(None) | Err(ApiError::Conflict) => {}
-            Err(error) => return Err(Error::retryable(error)),
         }
     }
     Err(Error::retryable("the Node keeps changing"))
+}
+
+/// Returns the wanted names that are now in the list, or `None` after a conflict.
+async fn try_write(
+    shared: &Shared,
+    state: &mut InUseState,
+    unwanted: &Names,
+) -> Result<Option<Names>, Error> {
+    let cluster = shared.cluster()?;
+    let node = cluster.node_after(Instant::now()).await?;
+    let (listed, wanted) = (&node.status.volumes_in_use, wanted(shared));
+    let names = &(listed - unwanted) | &wanted;
+
+    // With the version, a patch cannot undo a later change, even if it arrives late.
+    let version = &node.metadata.resource_version;
+    let mut annotations = BTreeMap::from([(MANAGED_ANNOTATION, "true")]);
+    if names == *listed && node.metadata.annotations.contains_key(MANAGED_ANNOTATION) {
+        if state.is_settled {
+            return Ok(Some(wanted));
+        }
+        // The API server keeps the version if a patch changes nothing.
+        annotations.insert(FENCE_ANNOTATION, version);
+    }
+    let patch = json!({
+        "metadata": {"resourceVersion": version, "annotations": annotations},
+        "status": {"volumesInUse": names},
+    });
+
+    let uri = format!(
+        "{NODES}/{}/status?fieldManager=nodeplug-volumes",
+        cluster.node_name
+    );
+    // This is set first, since the future may be dropped during the request.
+    state.is_settled = false;
+    let written = match cluster
+        .requests
+        .send(Method::PATCH, &uri, Some(&patch))
+        .await
+    {
+        Ok(Some(_)) => Some(wanted),
+        Ok(None) | Err(ApiError::Conflict) => None,
+        Err(error) => return Err(Error::retryable(error)),
+    };
+    // Either way the Node has left `version` behind, and no earlier patch names a newer one.
+    state.is_settled = true;
+    Ok(written)
 }
 
 /// Whether the volume manager has this volume for pods, or has it mounted under a name.

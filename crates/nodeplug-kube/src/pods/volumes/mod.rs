@@ -9,10 +9,12 @@
 //! | `orphans` | A Flexvolume call that has outlived a killed host |
 //! | `in_use`, `attachment` | The Node's `volumesInUse`, and the wait for the controller |
 //! | `ownership` | `fsGroup` |
+//! | `cleanup` | Removes a pod's empty directories |
 //! | `paths` | The kubelet's directories and names |
 //! | `upkeep` | What goes on with no request |
 
 mod attachment;
+mod cleanup;
 mod csi;
 mod fallback;
 mod flex;
@@ -27,6 +29,8 @@ mod source;
 mod unmount;
 mod upkeep;
 
+pub(super) use cleanup::remove_stale_directories;
+pub(super) use in_use::InUseState;
 pub(super) use mount::mount;
 pub use paths::attachment_name;
 pub use results::{FailedVolume, MountedVolume, Volumes};

@@ -1,9 +1,7 @@
 //! Mounts all volumes of a pod. The caller has the pod's turn.
 
 use futures_util::future::join_all;
-use nodeplug::volume::places::{self, Content};
 use serde_json::Value;
-use tokio_util::sync::CancellationToken;
 
 use super::job::{Job, Mounted};
 use super::results::{FailedVolume, MountedVolume, Volumes};
@@ -11,6 +9,7 @@ use super::source::{self, Source};
 use super::{csi, flex};
 use crate::pods::error::Error;
 use crate::pods::json::{items, text};
+use crate::pods::pending::PendingRequest;
 use crate::pods::pod::Pod;
 use crate::pods::record::{Plugin, Record, VolumeRecord};
 use crate::pods::shared::Shared;
@@ -21,10 +20,14 @@ type Group<'a> = Vec<&'a Value>;
 pub(in crate::pods) async fn mount(
     shared: &Shared,
     pod: &Pod,
-    interruption: &CancellationToken,
+    request: &PendingRequest,
 ) -> Result<Volumes, Error> {
-    if interruption.is_cancelled() {
-        return Err(super::job::interrupted());
+    request.check()?;
+    // The controller detaches the volumes of such a pod, and nobody may unmount it again.
+    if let Some(phase) = pod.terminal_phase() {
+        return Err(Error::permanent(format!(
+            "{pod} has ended: its phase is {phase}"
+        )));
     }
     shared.records.check(pod.uid()).await?;
     let keep = |record: &mut Record| record.unmounting = false;
@@ -32,13 +35,10 @@ pub(in crate::pods) async fn mount(
 
     let groups = groups_of(pod);
     let results = join_all(groups.iter().map(async |group| {
-        let mut job = job_for(shared, pod, group, interruption);
+        let job = job_for(shared, pod, group, request);
         match in_place(&job).await {
             Some(mounted) => Ok(Some(mounted)),
-            None => {
-                job.is_lost = is_lost(&job).await;
-                mount_group(&job, group).await
-            }
+            None => mount_group(&job, group).await,
         }
     }));
     let results = results.await;
@@ -62,11 +62,11 @@ pub(super) async fn republish(
     shared: &Shared,
     pod: &Pod,
     record: &Record,
-    interruption: &CancellationToken,
+    request: &PendingRequest,
 ) -> Result<(), Error> {
     let groups = groups_of(pod);
     let results = groups.iter().map(async |group| {
-        let job = job_for(shared, pod, group, interruption);
+        let job = job_for(shared, pod, group, request);
         match record.volumes.get(job.name) {
             Some(volume) if volume.needs_republishing() => {
                 let result = mount_group(&job, group).await.map(drop);
@@ -99,42 +99,22 @@ fn job_for<'a>(
     shared: &'a Shared,
     pod: &'a Pod,
     group: &Group<'a>,
-    interruption: &'a CancellationToken,
+    request: &'a PendingRequest,
 ) -> Job<'a> {
     Job {
         shared,
         pod,
         name: text(&group[0]["name"]),
-        interruption,
-        is_lost: false,
+        request,
     }
 }
 
 async fn in_place(job: &Job<'_>) -> Option<Mounted> {
     let mut pod = job.shared.records.get(job.pod.uid())?;
     let record = pod.volumes.remove(job.name)?;
-    let is_mounted = match &record.plugin {
-        _ if !record.ready => false,
-        Plugin::Csi { volume, owner, .. } => {
-            job.shared
-                .parts
-                .volumes
-                .is_mounted_for_pod(volume, owner)
-                .await
-        }
-        Plugin::Flex { .. } => places::is_still_mounted(&record.path).await.ok()?,
-    };
+    let is_ready = record.ready && !record.fs_group_pending && job.is_mounted(&record).await;
     let warnings = Vec::new();
-    is_mounted.then_some(Mounted { record, warnings })
-}
-
-/// For a volume that is not in place. A driver that only writes files has no mount to lose.
-async fn is_lost(job: &Job<'_>) -> bool {
-    let record = job.shared.records.get(job.pod.uid());
-    let Some(volume) = record.as_ref().and_then(|pod| pod.volumes.get(job.name)) else {
-        return false;
-    };
-    !matches!(places::look(&volume.path).await, Ok(Content::Files))
+    is_ready.then_some(Mounted { record, warnings })
 }
 
 /// `None` if no plugin serves it.
@@ -147,12 +127,7 @@ async fn mount_group(job: &Job<'_>, group: &Group<'_>) -> Result<Option<Mounted>
         Source::Other => return Ok(None),
     };
 
-    let note_ready = |record: &mut Record| {
-        if let Some(volume) = record.volumes.get_mut(job.name) {
-            volume.ready = true;
-        }
-    };
-    job.shared.records.edit(job.pod.uid(), note_ready).await?;
+    job.note_ready().await?;
     Ok(Some(mounted))
 }
 

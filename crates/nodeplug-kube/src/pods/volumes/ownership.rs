@@ -8,19 +8,22 @@
     reason = "the walk runs on a thread for the disk"
 )]
 
+use std::fmt::Display;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::Duration;
 
 use nodeplug_wire::disk;
 use nodeplug_wire::text::printable;
-use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, StatxFlags};
 use tokio_util::sync::CancellationToken;
 
-use super::job::{Job, interrupted};
+use super::job::Job;
 use crate::pods::error::Error;
+use crate::pods::shared::Subject;
 
 /// The owner and the group may read and write.
 const FILE_BITS: u32 = 0o660;
@@ -28,16 +31,19 @@ const FILE_BITS: u32 = 0o660;
 const DIRECTORY_BITS: u32 = FILE_BITS | 0o110 | 0o2000;
 /// Each level takes two descriptors, and a pod can make any number of levels.
 const MAX_DEPTH: usize = 256;
+/// For a `stat` of the volume's root, which a busy node can delay by seconds.
+const STAT_DEADLINE: Duration = Duration::from_secs(20);
 
 struct Walk {
     group: u32,
-    interruption: CancellationToken,
+    cancellation: CancellationToken,
     failures: usize,
     first_failure: Option<String>,
 }
 
 /// Gives a warning if some files could not be changed. As with the kubelet, that fails no mount:
-/// a server that maps root to another user refuses every change.
+/// a server that maps root to another user refuses every change. A file that cannot be examined or
+/// a directory that cannot be listed does fail it.
 pub(super) async fn apply(job: &Job<'_>, dir: &Path) -> Result<Option<String>, Error> {
     let Some(group) = job.pod.fs_group() else {
         return Ok(None);
@@ -54,18 +60,52 @@ pub(super) async fn apply(job: &Job<'_>, dir: &Path) -> Result<Option<String>, E
     let trusts_root = policy == "OnRootMismatch";
 
     job.show(format!("giving its files to the group {group}"));
-    let (dir, interruption) = (dir.to_owned(), job.interruption.clone());
-    let walking = disk::spawn(move || Walk::new(group, interruption).run(&dir, trusts_root));
+    let walk = Walk::new(group, job.request.cancellation.clone());
+    let walking = async {
+        let guard = job.shared.lock(tree_at(dir).await?).await;
+        let dir = dir.to_owned();
+        let thread = disk::spawn(move || {
+            // The thread holds the lock for as long as it is stuck. So a share that hangs takes one
+            // thread, however many pods mount it and however often they are recreated.
+            let _guard = guard;
+            walk.run(&dir, trusts_root)
+        });
+        thread.await.map_err(Error::retryable)?
+    };
     // A mount that hangs must not hold up its own unmount.
-    job.interruptibly(async { walking.await.map_err(Error::retryable)? })
-        .await
+    let warning = job.interruptibly(walking).await?;
+    // A walk that was cancelled has skipped files.
+    job.request.check().map(|()| warning)
+}
+
+/// Identifies the files at `dir` without asking their server. All bind mounts of them are the same.
+async fn tree_at(dir: &Path) -> Result<Subject, Error> {
+    let root = match disk::stat_cached(dir) {
+        Some(root) => root,
+        None => {
+            let owned = dir.to_owned();
+            let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC;
+            let stat = move || Ok(rustix::fs::statx(CWD, owned, flags, StatxFlags::INO)?);
+            disk::run_within(STAT_DEADLINE, dir, stat).await.flatten()
+        }
+    };
+    let root = root.map_err(|error| unreadable(dir, &error))?;
+    let device = (root.stx_dev_major, root.stx_dev_minor);
+    Ok(Subject::FileTree(device, root.stx_ino))
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Error {
+    let path = path.display();
+    Error::retryable(format!(
+        "cannot read {path} to apply the pod's fsGroup: {error}"
+    ))
 }
 
 impl Walk {
-    fn new(group: u32, interruption: CancellationToken) -> Self {
+    fn new(group: u32, cancellation: CancellationToken) -> Self {
         Self {
             group,
-            interruption,
+            cancellation,
             failures: 0,
             first_failure: None,
         }
@@ -75,10 +115,7 @@ impl Walk {
         if trusts_root && fs::symlink_metadata(root).is_ok_and(|root| self.is_right(&root)) {
             return Ok(None);
         }
-        self.visit(CWD, root, root.to_owned(), 0);
-        if self.interruption.is_cancelled() {
-            return Err(interrupted());
-        }
+        self.visit(CWD, root, root, 0)?;
 
         Ok(self.first_failure.map(|first| {
             printable(&format!(
@@ -89,57 +126,82 @@ impl Walk {
     }
 
     /// `shown` is the file's whole path, for a message.
-    fn visit(&mut self, parent: impl AsFd, name: &Path, shown: PathBuf, depth: usize) {
-        match self.change_tree(parent, name, &shown, depth) {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                self.failures += 1;
-                let failure = || format!("{}: {error}", shown.display());
-                self.first_failure.get_or_insert_with(failure);
-            }
-            _ => {}
-        }
-    }
-
-    fn change_tree(
+    fn visit(
         &mut self,
         parent: impl AsFd,
         name: &Path,
         shown: &Path,
         depth: usize,
-    ) -> io::Result<()> {
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::openat(parent, name, flags, Mode::empty())?);
-        let metadata = file.metadata()?;
+    ) -> Result<(), Error> {
+        let (file, metadata) = match open(parent, name) {
+            Ok(opened) => opened,
+            // Another pod has deleted it meanwhile.
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(error) => return Err(unreadable(shown, &error)),
+        };
 
         if metadata.is_dir() {
             if depth >= MAX_DEPTH {
-                return Err(io::Error::other(format!("it is {depth} levels deep")));
+                self.note_failure(shown, format!("it is {depth} levels deep"));
+                return Ok(());
             }
-            for entry in fs::read_dir(disk::alias(&file))? {
-                if self.interruption.is_cancelled() {
-                    break;
-                }
-                let name = entry?.file_name();
-                self.visit(file.as_fd(), name.as_ref(), shown.join(&name), depth + 1);
-            }
+            self.visit_entries(&file, shown, depth)?;
         }
         // A directory comes after all that is in it, so that a right root shows a finished walk.
-        if self.interruption.is_cancelled() || self.is_right(&metadata) {
+        if self.cancellation.is_cancelled() || self.is_right(&metadata) {
             return Ok(());
         }
+        match self.change(&file, &metadata) {
+            Err(error) if error.kind() != ErrorKind::NotFound => self.note_failure(shown, error),
+            _ => {}
+        }
+        Ok(())
+    }
 
+    fn visit_entries(&mut self, dir: &File, shown: &Path, depth: usize) -> Result<(), Error> {
+        let entries = match fs::read_dir(disk::alias(dir)) {
+            Ok(entries) => entries,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(error) => return Err(unreadable(shown, &error)),
+        };
+        for entry in entries {
+            if self.cancellation.is_cancelled() {
+                break;
+            }
+            let name = entry
+                .map_err(|error| unreadable(shown, &error))?
+                .file_name();
+            self.visit(dir.as_fd(), name.as_ref(), &shown.join(&name), depth + 1)?;
+        }
+        Ok(())
+    }
+
+    fn change(&self, file: &File, metadata: &Metadata) -> io::Result<()> {
         let group = Some(Gid::from_raw(self.group));
-        rustix::fs::chownat(&file, "", None, group, AtFlags::EMPTY_PATH)?;
+        rustix::fs::chownat(file, "", None, group, AtFlags::EMPTY_PATH)?;
         if metadata.is_symlink() {
             return Ok(());
         }
-        let mode = metadata.mode() | bits_for(&metadata);
-        fs::set_permissions(disk::alias(&file), Permissions::from_mode(mode))
+        let mode = metadata.mode() | bits_for(metadata);
+        fs::set_permissions(disk::alias(file), Permissions::from_mode(mode))
+    }
+
+    fn note_failure(&mut self, path: &Path, reason: impl Display) {
+        self.failures += 1;
+        let failure = || format!("{}: {reason}", path.display());
+        self.first_failure.get_or_insert_with(failure);
     }
 
     fn is_right(&self, file: &Metadata) -> bool {
         file.gid() == self.group && file.mode() & bits_for(file) == bits_for(file)
     }
+}
+
+fn open(parent: impl AsFd, name: &Path) -> io::Result<(File, Metadata)> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::openat(parent, name, flags, Mode::empty())?);
+    let metadata = file.metadata()?;
+    Ok((file, metadata))
 }
 
 fn bits_for(file: &Metadata) -> u32 {
@@ -153,6 +215,7 @@ fn bits_for(file: &Metadata) -> u32 {
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::symlink;
+    use std::path::PathBuf;
 
     use tempfile::TempDir;
 
@@ -211,6 +274,16 @@ mod tests {
         walk(dir.path(), true);
 
         assert_eq!([mode_of(first), mode_of(second)], [0o760, 0o500]);
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_examined_fails_the_walk() {
+        let dir = TempDir::new().unwrap();
+        let below_a_file = private_file(dir.path().join("file")).join("volume");
+
+        let result = Walk::new(0, CancellationToken::new()).run(&below_a_file, false);
+
+        assert!(result.unwrap_err().should_retry());
     }
 
     #[test]

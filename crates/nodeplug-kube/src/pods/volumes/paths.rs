@@ -18,8 +18,17 @@ pub(super) fn escape(name: &str) -> Result<String, Error> {
     Ok(name.replace('/', "~"))
 }
 
+pub(super) fn pods_dir(root: &Path) -> PathBuf {
+    root.join("pods")
+}
+
 pub(super) fn pod_dir(root: &Path, uid: &str) -> PathBuf {
-    root.join("pods").join(uid)
+    pods_dir(root).join(uid)
+}
+
+/// The directory that has a [`volume_dir`] for each CSI volume of a pod.
+pub(super) fn csi_volumes_dir(pod_dir: &Path) -> PathBuf {
+    pod_dir.join("volumes").join(CSI_PLUGIN.replace('/', "~"))
 }
 
 /// `name` is that of the PersistentVolume, or of the pod's volume if there is none.

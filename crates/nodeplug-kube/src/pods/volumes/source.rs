@@ -1,12 +1,18 @@
 //! From a volume in a pod to the plugin that serves it.
 
+use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::job::Job;
 use crate::migration::{self, InTreePlugin};
+use crate::objects::node_selector::NodeSelector;
 use crate::pods::cluster::Object;
 use crate::pods::error::Error;
 use crate::pods::json::{is_being_deleted, items, text};
+
+/// Keeps a deleted claim in existence for as long as a scheduled pod names it.
+const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
 
 pub(super) enum Source {
     Csi(Spec),
@@ -74,10 +80,9 @@ pub(super) async fn resolve(
     }
 
     let sources = persistent.as_ref().map_or(volume, |object| &object["spec"]);
-    if let Some(plugin) = migration::plugin_of(sources) {
-        if !job.cluster()?.is_migrated(plugin).await? {
-            return Ok(Source::Other);
-        }
+    let spec = if let Some(plugin) = migration::plugin_of(sources)
+        && job.cluster()?.is_migrated(plugin).await?
+    {
         let translated = match &persistent {
             Some(object) => migration::volume_to_csi(plugin, object),
             None => migration::inline_to_csi(plugin, volume, job.name, job.pod.namespace()),
@@ -89,23 +94,49 @@ pub(super) async fn resolve(
         })?;
         // The kubelet does not pass an inline volume's `readOnly` on as the call's.
         let is_read_only = is_read_only && persistent.is_some();
-        return Ok(Source::Csi(Spec {
+        Spec {
             migrated_from: Some(plugin),
             ..Spec::of_persistent(translated.into_object(), is_read_only)
-        }));
-    }
-
-    let spec = match persistent {
-        Some(object) => Spec::of_persistent(object, is_read_only),
-        None => Spec {
+        }
+    } else if let Some(object) = persistent {
+        Spec::of_persistent(object, is_read_only)
+    } else {
+        Spec {
             name: job.name.to_owned(),
             fields: volume.clone(),
             is_persistent: false,
             is_read_only,
             migrated_from: None,
-        },
+        }
     };
+    check_node_affinity(job, &spec).await?;
     Ok(spec.into_source())
+}
+
+/// A pod that names its node bypasses the scheduler. A node-local volume would then be served from
+/// the wrong node's disk. As with the kubelet, a migrated volume is checked after its translation.
+async fn check_node_affinity(job: &Job<'_>, spec: &Spec) -> Result<(), Error> {
+    let required = &spec.fields["nodeAffinity"]["required"];
+    if required.is_null() {
+        return Ok(());
+    }
+    let name = Object::PersistentVolume(&spec.name);
+    let selector = NodeSelector::deserialize(required).map_err(|error| {
+        Error::permanent(format!("cannot parse the nodeAffinity of {name}: {error}"))
+    })?;
+
+    let cluster = job.cluster()?;
+    let node = cluster.node_after(Instant::now()).await?;
+    // A driver's topology labels appear when it registers, so another try may succeed.
+    selector
+        .check_labels(&node.metadata.labels)
+        .map_err(|reason| {
+            Error::retryable(format!(
+                "the nodeAffinity of {name} does not match the labels of {}: {reason}; run the pod \
+             on a node that matches, or start the driver that sets this label",
+                Object::Node(&cluster.node_name)
+            ))
+        })
 }
 
 /// The PersistentVolume of a claim, after the kubelet's checks.
@@ -114,9 +145,10 @@ async fn bound_volume(job: &Job<'_>, claim_name: &str, volume: &Value) -> Result
     let name = Object::Claim(job.pod.namespace(), claim_name);
     let claim = cluster.require(name).await?;
     let volume_name = text(&claim["spec"]["volumeName"]);
+    let is_protected = items(&claim["metadata"]["finalizers"]).contains(&CLAIM_PROTECTION.into());
     let problem = if volume["ephemeral"].is_object() && !job.pod.controls(&claim) {
         Some("was not made for this pod; delete it, or rename the volume")
-    } else if is_being_deleted(&claim) {
+    } else if is_being_deleted(&claim) && !is_protected {
         Some("is being deleted")
     } else if claim["status"]["phase"] != "Bound" || volume_name.is_empty() {
         Some("is not bound yet; `kubectl describe` it for the reason")

@@ -1,11 +1,11 @@
 //! Unmounts all volumes of a pod, with no request to the API server. The caller has the pod's turn.
 
-use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use futures_util::future::join_all;
 use nodeplug::volume::places;
 
-use super::{flex, in_use, paths};
+use super::{cleanup, flex, in_use, paths};
 use crate::pods::error::Error;
 use crate::pods::record::{Plugin, Record, VolumeRecord};
 use crate::pods::shared::{Shared, Subject};
@@ -15,6 +15,7 @@ struct ManagedMount {
     uid: String,
     volume: String,
     owner: String,
+    path: PathBuf,
     /// Its name in the Node's `volumesInUse`, if it is there.
     unique_name: String,
 }
@@ -27,7 +28,7 @@ pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), E
             volume.ready = false;
         }
     };
-    shared.records.edit(uid, note_intent).await?;
+    shared.records.edit_for_teardown(uid, note_intent).await;
 
     let volumes = shared.records.get(uid).map(|record| record.volumes);
     let volumes = volumes.unwrap_or_default();
@@ -42,14 +43,14 @@ pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), E
         if mount.uid == uid {
             // This comes first, since the volume manager may finish a failed unmount by itself.
             let note = |record: &mut Record| record.no_longer_in_use.extend([mount.unique_name]);
-            shared.records.add_nameless(uid, note).await?;
+            shared.records.add_for_teardown(uid, note).await;
 
             let manager = &shared.parts.volumes;
             let result = manager.unmount_for_pod(&mount.volume, &mount.owner).await;
             result.map_err(Error::of_volume)?;
+            cleanup::remove_directories(&shared.settings.root, uid, &mount.path).await;
         }
     }
-    tidy(shared, uid, volumes.values()).await;
     Ok(())
 }
 
@@ -71,7 +72,8 @@ async fn unmount_one(
             check_nothing_is_left(shared, volume).await?;
         }
         Plugin::Flex { device_dir } => {
-            // Of two pods that end at once, the second has to see that the first has let go.
+            // Hold the lock until the record is updated. Otherwise two pods that unmount at once
+            // each see the other's mount, and neither unmounts the device.
             if let Some(dir) = device_dir {
                 _device_turn = Some(shared.lock(Subject::FlexDevice(dir.clone())).await);
             }
@@ -79,12 +81,14 @@ async fn unmount_one(
         }
     }
 
+    cleanup::remove_directories(&shared.settings.root, uid, &volume.path).await;
     let forget = |record: &mut Record| {
         record.volumes.remove(name);
         record.no_longer_in_use.extend(volume.in_use_as.clone());
         record.unmounting = !record.volumes.is_empty();
     };
-    shared.records.edit(uid, forget).await
+    shared.records.edit_for_teardown(uid, forget).await;
+    Ok(())
 }
 
 /// The volume manager undoes only what it has a record of. A mount whose record is lost, or that a
@@ -116,19 +120,6 @@ async fn check_nothing_is_left(shared: &Shared, volume: &VolumeRecord) -> Result
     Ok(())
 }
 
-/// The caller may keep its own files in the pod's directory, so only what is empty goes.
-async fn tidy(shared: &Shared, uid: &str, volumes: impl Iterator<Item = &VolumeRecord>) {
-    let pod_dir = paths::pod_dir(&shared.settings.root, uid);
-    let mut dirs = BTreeSet::new();
-    for volume in volumes {
-        let ancestors = volume.path.ancestors().skip(1);
-        dirs.extend(ancestors.take_while(|dir| dir.starts_with(&pod_dir)));
-    }
-    for dir in dirs.iter().rev() {
-        places::remove_if_empty(dir).await;
-    }
-}
-
 /// The pods that the volume manager has a mount for.
 pub(in crate::pods) fn uids(shared: &Shared) -> impl Iterator<Item = String> {
     managed_mounts(shared).into_iter().map(|mount| mount.uid)
@@ -145,6 +136,7 @@ fn managed_mounts(shared: &Shared) -> Vec<ManagedMount> {
                     uid: uid.to_owned(),
                     volume: volume.name().to_owned(),
                     owner: mount.owner().to_owned(),
+                    path: mount.path().to_owned(),
                     unique_name: paths::csi_unique_name(
                         volume.driver(),
                         volume.handle().unwrap_or_default(),

@@ -14,6 +14,7 @@ use tokio::time::sleep;
 use super::{in_use, mount, unmount};
 use crate::pods::cluster::Object;
 use crate::pods::error::Error;
+use crate::pods::pending::Purpose;
 use crate::pods::pod::Pod;
 use crate::pods::record::{Record, VolumeRecord};
 use crate::pods::shared::{Shared, Subject};
@@ -45,6 +46,7 @@ pub(in crate::pods) async fn look_after(shared: &Arc<Shared>) -> Infallible {
     tokio::select! {
         never = in_use::keep(shared) => never,
         never = start_chores(shared) => never,
+        never = shared.records.retry_failed_saves() => never,
     }
 }
 
@@ -81,7 +83,7 @@ async fn repeat(shared: Arc<Shared>, uid: String, chore: Chore) {
     let mut backoff = BACKOFF;
     let mut random = fastrand::Rng::new();
     let mut last_error = None;
-    while shared.records.get(&uid).as_ref().and_then(chore_of) == Some(chore) {
+    while record_with(&shared, &uid, chore).is_some() {
         let delay = match chore {
             Chore::Unmount => backoff.next_delay(),
             Chore::Republish => shared.settings.republish_period,
@@ -101,27 +103,48 @@ async fn repeat(shared: Arc<Shared>, uid: String, chore: Chore) {
 }
 
 async fn try_once(shared: Arc<Shared>, uid: String, chore: Chore) -> Result<(), Error> {
-    let interruption = shared.interruption(&uid);
-    let _turn = shared.lock(Subject::VolumesOfPod(uid.clone())).await;
-    let record = match shared.records.get(&uid) {
-        Some(record) if chore_of(&record) == Some(chore) => record,
+    let (result, context) = match chore {
+        Chore::Unmount => (retry_unmount(&shared, &uid).await, "cannot unmount"),
+        Chore::Republish => (republish(&shared, &uid).await, "cannot publish again"),
+    };
+    result.map_err(|error| error.about(context))
+}
+
+fn record_with(shared: &Shared, uid: &str, chore: Chore) -> Option<Record> {
+    let record = shared.records.get(uid)?;
+    (chore_of(&record) == Some(chore)).then_some(record)
+}
+
+async fn retry_unmount(shared: &Shared, uid: &str) -> Result<(), Error> {
+    let _guard = shared.lock(Subject::VolumesOfPod(uid.to_owned())).await;
+    match record_with(shared, uid, Chore::Unmount) {
+        Some(_) => unmount::unmount(shared, uid).await,
+        None => Ok(()),
+    }
+}
+
+async fn republish(shared: &Shared, uid: &str) -> Result<(), Error> {
+    let Some(Record {
+        namespace, name, ..
+    }) = record_with(shared, uid, Chore::Republish)
+    else {
+        return Ok(());
+    };
+    let pod = format!("{namespace}/{name}");
+    let request = shared.pending.add(Purpose::Volumes, pod, Some(uid));
+
+    // The pod is read before it is locked, so that a slow API server delays no request for it.
+    let reading = shared.cluster()?.find(Object::Pod(&namespace, &name));
+    let pod = match request.cancellation.run_until_cancelled(reading).await {
+        Some(Ok(Some(pod))) if pod["metadata"]["uid"] == uid => Pod::new(&pod)?,
+        Some(Err(error)) => return Err(error),
+        // The pod has been deleted or is being unmounted.
         _ => return Ok(()),
     };
-    if chore == Chore::Unmount {
-        let result = unmount::unmount(&shared, &uid).await;
-        return result.map_err(|error| error.about("cannot unmount"));
-    }
 
-    let reading = shared
-        .cluster()?
-        .find(Object::Pod(&record.namespace, &record.name));
-    let result = match interruption.run_until_cancelled(reading).await {
-        Some(Ok(Some(pod))) if pod["metadata"]["uid"] == uid => {
-            mount::republish(&shared, &Pod::new(&pod)?, &record, &interruption).await
-        }
-        Some(Err(error)) => Err(error),
-        // The pod has gone, and its unmount is to come.
-        _ => Ok(()),
-    };
-    result.map_err(|error| error.about("cannot publish again"))
+    let _guard = shared.lock(Subject::VolumesOfPod(uid.to_owned())).await;
+    match record_with(shared, uid, Chore::Republish) {
+        Some(record) => mount::republish(shared, &pod, &record, &request).await,
+        None => Ok(()),
+    }
 }

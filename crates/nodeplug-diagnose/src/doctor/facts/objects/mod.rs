@@ -10,7 +10,6 @@ mod meta;
 mod node;
 mod pod;
 mod pod_spec;
-mod selector;
 mod storage;
 
 pub(crate) use daemonset::DaemonSet;
@@ -18,7 +17,7 @@ pub(crate) use dra::{DeviceClass, ResourceClaim, ResourceSlice};
 pub(crate) use event::Event;
 pub(crate) use meta::{Metadata, seconds};
 pub(crate) use node::{Lease, Node, Taint};
+pub(crate) use nodeplug_kube::survey::NodeSelector;
 pub(crate) use pod::{ContainerStatus, Pod, STARTS_WITHIN, Terminated};
 pub(crate) use pod_spec::{Container, PodSpec, Volume};
-pub(crate) use selector::NodeSelector;
 pub(crate) use storage::{Claim, CsiDriver, StorageClass, VolumeAttachment};

@@ -6,9 +6,9 @@ use nodeplug_wire::names;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::NodeSelector;
 use super::meta::Labels;
 use super::node::{Taint, count};
-use super::selector::NodeSelector;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

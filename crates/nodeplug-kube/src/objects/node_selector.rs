@@ -1,15 +1,20 @@
 //! The node affinity of a pod or of a PersistentVolume.
+#![cfg_attr(
+    not(feature = "kube"),
+    expect(dead_code, unreachable_pub, reason = "only `survey` exports all of it")
+)]
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Deserialize;
 
-use super::node::Node;
+type Labels = BTreeMap<String, String>;
 
 /// A node has to meet every requirement of any one term.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct NodeSelector {
+pub struct NodeSelector {
     node_selector_terms: Vec<Term>,
 }
 
@@ -21,27 +26,42 @@ struct Term {
     match_fields: Vec<Requirement>,
 }
 
+/// A condition on one label of a node, or on its name.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Requirement {
-    pub(crate) key: String,
+pub struct Requirement {
+    key: String,
     operator: String,
     values: Vec<String>,
 }
 
 impl NodeSelector {
-    /// A requirement that `node` fails, of the term that it comes nearest to. `None` means that it
+    /// A requirement that a node fails, of the term that it comes nearest to. `None` means that it
     /// is selected.
-    pub(crate) fn unmet_by(&self, node: &Node) -> Option<&Requirement> {
+    pub fn unmet_by(&self, name: &str, labels: &Labels) -> Option<&Requirement> {
+        let unmet = self.terms().map(|term| term.unmet_by(Some(name), labels));
+        unmet.min_by_key(Vec::len)?.first().copied()
+    }
+
+    /// Checks a node's labels as the kubelet does before a mount, which ignores `matchFields`. The
+    /// error says what the selector requires.
+    pub(crate) fn check_labels(&self, labels: &Labels) -> Result<(), String> {
+        let unmet = self.terms().map(|term| term.unmet_by(None, labels));
+        match unmet.min_by_key(Vec::len).as_deref() {
+            Some([]) => Ok(()),
+            Some([requirement, ..]) => Err(format!("it requires {requirement}")),
+            None => Err("its terms are empty, and so select no node".to_owned()),
+        }
+    }
+
+    /// A term with no requirement selects nothing, and is left out.
+    fn terms(&self) -> impl Iterator<Item = &Term> {
         let terms = self.node_selector_terms.iter();
-        // A term with no requirement selects nothing.
-        let terms = terms.filter(|term| term.match_expressions.len() + term.match_fields.len() > 0);
-        let nearest = terms.map(|term| term.unmet_by(node)).min_by_key(Vec::len)?;
-        nearest.first().copied()
+        terms.filter(|term| term.match_expressions.len() + term.match_fields.len() > 0)
     }
 
     /// The node that a DaemonSet's controller has pinned a pod to.
-    pub(super) fn only_node(&self) -> Option<&str> {
+    pub fn only_node(&self) -> Option<&str> {
         let name = self.node_selector_terms.first()?.match_fields.first()?;
         match &name.values[..] {
             [node] if name.operator == "In" => Some(node),
@@ -51,15 +71,16 @@ impl NodeSelector {
 }
 
 impl Term {
-    fn unmet_by(&self, node: &Node) -> Vec<&Requirement> {
+    /// Without a name, `matchFields` is ignored.
+    fn unmet_by(&self, name: Option<&str>, labels: &Labels) -> Vec<&Requirement> {
         let mut unmet = Vec::new();
         for requirement in &self.match_expressions {
-            if !requirement.holds_for(node.metadata.labels.get(&requirement.key)) {
+            if !requirement.holds_for(labels.get(&requirement.key).map(String::as_str)) {
                 unmet.push(requirement);
             }
         }
         for requirement in &self.match_fields {
-            if !requirement.holds_for(Some(&node.metadata.name)) {
+            if name.is_some() && !requirement.holds_for(name) {
                 unmet.push(requirement);
             }
         }
@@ -68,13 +89,18 @@ impl Term {
 }
 
 impl Requirement {
-    fn holds_for(&self, value: Option<&String>) -> bool {
-        let is_listed = value.is_some_and(|value| self.values.contains(value));
-        let number = |text: Option<&String>| text?.parse::<i64>().ok();
+    /// The label or the field that it is about.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    fn holds_for(&self, value: Option<&str>) -> bool {
+        let is_listed = value.is_some_and(|value| self.values.iter().any(|one| one == value));
+        let number = |text: Option<&str>| text?.parse::<i64>().ok();
         match (
             self.operator.as_str(),
             number(value),
-            number(self.values.first()),
+            number(self.values.first().map(String::as_str)),
         ) {
             ("In", ..) => is_listed,
             ("NotIn", ..) => !is_listed,
@@ -105,11 +131,13 @@ mod tests {
 
     /// What the node `n`, with the label `size=5`, fails of these terms.
     fn unmet(terms: Value) -> Option<String> {
-        let node = json!({"metadata": {"name": "n", "labels": {"size": "5"}}});
-        let selector = NodeSelector::deserialize(json!({"nodeSelectorTerms": terms})).unwrap();
-        selector
-            .unmet_by(&Node::deserialize(node).unwrap())
-            .map(Requirement::to_string)
+        let labels = Labels::from([("size".into(), "5".into())]);
+        let selector = selector(terms);
+        selector.unmet_by("n", &labels).map(Requirement::to_string)
+    }
+
+    fn selector(terms: Value) -> NodeSelector {
+        NodeSelector::deserialize(json!({"nodeSelectorTerms": terms})).unwrap()
     }
 
     fn requirement(key: &str, operator: &str, value: &str) -> Value {
@@ -131,6 +159,17 @@ mod tests {
             assert_eq!(unmet(term(holds)), None, "{operator}");
             assert!(unmet(term(fails)).is_some(), "{operator}");
         }
+    }
+
+    #[test]
+    fn the_check_before_a_mount_ignores_match_fields() {
+        let term = json!({"matchFields": [requirement("metadata.name", "In", "other")]});
+        assert_eq!(selector(json!([term])).check_labels(&Labels::new()), Ok(()));
+    }
+
+    #[test]
+    fn an_empty_term_fails_the_check_before_a_mount() {
+        assert!(selector(json!([{}])).check_labels(&Labels::new()).is_err());
     }
 
     #[test]

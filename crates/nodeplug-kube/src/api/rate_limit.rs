@@ -1,0 +1,116 @@
+//! A queue that keeps any number of concurrent callers to one budget of requests.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nodeplug_wire::budget::Budget;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::clock;
+use super::error::ApiError;
+use super::throttle::Throttle;
+
+/// How many seconds' worth of requests may be sent at once.
+const BURST_SECONDS: u32 = 2;
+
+/// Callers are served in order. Clones share the queue and the budget.
+#[derive(Debug, Clone)]
+pub(super) struct RateLimit {
+    /// The caller at the head of the queue holds this lock while it waits.
+    budget: Arc<Mutex<Budget>>,
+}
+
+impl RateLimit {
+    pub(super) fn per_second(requests: u32) -> Self {
+        let requests = requests.max(1);
+        let burst = requests.saturating_mul(BURST_SECONDS);
+        let budget = Budget::new(burst, Duration::from_secs(1) / requests);
+        Self {
+            budget: Arc::new(Mutex::new(budget)),
+        }
+    }
+
+    /// Waits until one request may be sent. Dropping the future leaves the queue at no cost.
+    ///
+    /// Returns an error if the API server has asked for a pause that ends after `deadline`.
+    pub(super) async fn acquire(
+        &self,
+        throttle: &Throttle,
+        deadline: Instant,
+    ) -> Result<(), ApiError> {
+        let mut budget = self.budget.lock().await;
+        loop {
+            sleep_until_available(&budget).await;
+            let Some(pause) = throttle.remaining() else {
+                break;
+            };
+            if Instant::now() + pause > deadline {
+                return Err(ApiError::Throttled(pause));
+            }
+            sleep(pause).await;
+            // A burst right after the pause would overload the API server again.
+            budget.drain(clock::now());
+        }
+        budget.spend(1, clock::now());
+        Ok(())
+    }
+
+    /// Whether no request is waiting, and the budget has recovered from all earlier ones.
+    pub(super) fn is_idle(&self) -> bool {
+        let budget = self.budget.try_lock();
+        budget.is_ok_and(|budget| budget.is_full(clock::now()))
+    }
+}
+
+async fn sleep_until_available(budget: &Budget) {
+    let now = clock::now();
+    let available_at = budget.available_at(now);
+    // A timer takes a millisecond, even for a time that has passed.
+    if available_at > now {
+        sleep_until(available_at.into()).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    /// How long it takes until `count` more requests may have been sent.
+    async fn time_for(count: usize, limit: &RateLimit, throttle: &Throttle) -> Duration {
+        let started = Instant::now();
+        for _ in 0..count {
+            let deadline = started + 60 * SECOND;
+            limit.acquire(throttle, deadline).await.unwrap();
+        }
+        started.elapsed()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn after_the_burst_requests_keep_to_the_rate() {
+        let (limit, throttle) = (RateLimit::per_second(10), Throttle::default());
+
+        assert_eq!(time_for(20, &limit, &throttle).await, Duration::ZERO);
+        assert_eq!(time_for(30, &limit, &throttle).await, 3 * SECOND);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn after_a_429_there_is_a_pause_and_then_no_burst() {
+        let (limit, throttle) = (RateLimit::per_second(10), Throttle::default());
+        throttle.hold_for(Some(5 * SECOND));
+
+        assert_eq!(time_for(10, &limit, &throttle).await, 6 * SECOND);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pause_that_outlasts_the_deadline_is_an_error_at_once() {
+        let (limit, throttle) = (RateLimit::per_second(10), Throttle::default());
+        throttle.hold_for(Some(5 * SECOND));
+
+        let result = limit.acquire(&throttle, Instant::now() + SECOND).await;
+
+        assert!(matches!(result, Err(ApiError::Throttled(pause)) if pause == 5 * SECOND));
+    }
+}

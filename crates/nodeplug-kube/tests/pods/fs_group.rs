@@ -1,0 +1,148 @@
+//! A pod's `fsGroup`, on real mounts.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use nodeplug_kube::pods::Pod;
+use nodeplug_testkit::{HungMount, eventually_async};
+use rustix::mount::{UnmountFlags, mount_bind, unmount};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::fixture::*;
+
+/// The group is 0, since the test's user namespace has no other.
+fn pod_with_fs_group(world: &World, name: &str, volume: Value) -> Pod {
+    let spec = json!({"securityContext": {"fsGroup": 0}, "volumes": [volume]});
+    world.pod(name, spec)
+}
+
+fn mode_of(path: &Path) -> u32 {
+    fs::metadata(path).unwrap().mode() & 0o7777
+}
+
+/// Waits for a publish that hangs, and mounts on its target as a driver would. Returns the pod's
+/// record as it is during that call.
+async fn answer_publish(world: &World, target: &Path) -> Vec<u8> {
+    let before = world.driver.calls(PUBLISH);
+    world
+        .driver
+        .edit(|script| script.hanging = [PUBLISH].into());
+    let is_publishing = || world.driver.calls(PUBLISH) > before;
+    eventually_async("the publish hangs", is_publishing).await;
+    let record = fs::read(world.path("pod-records/uid-a.json")).unwrap();
+    // The scripted driver has put a file there, which a driver that mounts would not.
+    fs::remove_file(target.join("file")).unwrap();
+    mount_tmpfs(target, c"mode=700");
+    world.driver.edit(|script| script.hanging.clear());
+    record
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_crash_between_a_republishs_repair_and_the_fs_group_does_not_skip_the_fs_group() {
+    isolated(async || {
+        let mut world = World::new().await;
+        let rarely = |node: nodeplug_kube::NodeBuilder| node.republish_period(Duration::MAX);
+        world.restart_with(rarely).await;
+        world.driver.edit(|script| script.storage.dir = None);
+        let spec = json!({"requiresRepublish": true, "fsGroupPolicy": "File"});
+        world.api.put(CSIDRIVER, json!({"spec": spec}));
+        let pod = pod_with_fs_group(&world, "a", json!({"name": "v", "csi": {"driver": DRIVER}}));
+        let target = world.path("pods/uid-a/volumes/kubernetes.io~csi/v/mount");
+        let _ = tokio::join!(answer_publish(&world, &target), world.mount(&pod));
+
+        // The mount is lost, and a republish repairs it.
+        world.stop().await;
+        unmount(&target, UnmountFlags::empty()).unwrap();
+        world.start();
+        let record = answer_publish(&world, &target).await;
+        eventually_async("the repair is done", || mode_of(&target) == 0o2770).await;
+        let _ = world.mount(&pod).await;
+
+        // A crash just after that publish leaves this record and this mode.
+        world.restart_with(rarely).await;
+        let _ = world.mount(&pod).await;
+        world.stop().await;
+        fs::write(world.path("pod-records/uid-a.json"), record).unwrap();
+        rustix::fs::chmod(&target, 0o700.into()).unwrap();
+        world.start_with(rarely);
+
+        let _ = world.mount(&pod).await;
+
+        assert_eq!(mode_of(&target), 0o2770);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_thousand_walks_on_a_hung_share_hold_up_no_other_pod() {
+    const PODS: usize = 1000;
+    isolated(async || {
+        let world = World::new().await;
+        world.install_flex_driver().await;
+        let share = HungMount::at(world.path("share"));
+        let mut hung_pods = Vec::new();
+        for index in 0..PODS {
+            let volume = json!({"name": "v", "flexVolume": {"driver": FLEX}});
+            let pod = pod_with_fs_group(&world, &format!("p{index}"), volume);
+            let target = world.path(&format!("pods/{}/volumes/example.com~share/v", pod.uid()));
+            fs::create_dir_all(&target).unwrap();
+            mount_bind(share.join(""), &target).unwrap();
+            hung_pods.push(pod);
+        }
+
+        let mut mounts = JoinSet::new();
+        for pod in hung_pods.clone() {
+            let pods = world.pods().clone();
+            mounts.spawn(async move { pods.mount_volumes(&pod).await });
+        }
+        for pod in &hung_pods {
+            let steps = || world.pods().steps(pod.namespace(), pod.name()).concat();
+            eventually_async("the walk has begun", || steps().contains("group")).await;
+        }
+
+        let healthy_pod = async {
+            let volume = json!({"name": "v", "flexVolume": {"driver": FLEX}});
+            let _ = world.mount(&pod_with_fs_group(&world, "a", volume)).await;
+            world.pods().unmount_volumes("uid-a").await.unwrap();
+        };
+        timeout(Duration::from_secs(60), healthy_pod).await.unwrap();
+    });
+}
+
+fn disk_threads() -> usize {
+    let threads = fs::read_dir("/proc/self/task").unwrap().flatten();
+    let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
+    names.filter(|name| name.trim() == "nodeplug-disk").count()
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_pod_that_is_restarted_a_thousand_times_on_a_hung_share_piles_up_no_threads() {
+    isolated(async || {
+        let world = World::new().await;
+        world.install_flex_driver().await;
+        let target = world.path("pods/uid-a/volumes/example.com~share/v");
+        fs::create_dir_all(&target).unwrap();
+        mount_tmpfs(&target, c"mode=700");
+        let _share = HungMount::at(target.join("share"));
+        let volume = json!({"name": "v", "flexVolume": {"driver": FLEX}});
+        let (pods, pod) = (world.pods(), pod_with_fs_group(&world, "a", volume));
+
+        for _ in 0..1000 {
+            let cancelling = async {
+                let is_walking = || pods.steps("shop", "a").concat().contains("group");
+                eventually_async("the walk has begun", is_walking).await;
+                pods.cancel_mounts("shop", "a", None);
+            };
+            tokio::join!(world.failure(&pod), cancelling);
+        }
+
+        // One is stuck, and a few are idle.
+        assert!(disk_threads() < 20, "{}", disk_threads());
+    });
+}

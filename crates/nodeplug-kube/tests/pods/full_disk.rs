@@ -1,0 +1,148 @@
+//! Teardown on a file system that has no free space.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use nodeplug_kube::pods::Pod;
+use nodeplug_testkit::eventually_async;
+use serde_json::json;
+
+use crate::attachment::{attach, expect_in_use, world_that_attaches};
+use crate::claims::{UNPREPARE, allocate, pod_with, world_with_driver};
+use crate::devices::{container, world_with_gpus};
+use crate::fixture::*;
+
+/// Uses up all space of the file system that `dir` is on, and returns the file that has it.
+fn fill(dir: &Path) -> PathBuf {
+    let filler = dir.join("filler");
+    let error = fs::write(&filler, vec![0; 33 << 20]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::StorageFull);
+    filler
+}
+
+/// A pod with a mounted and attached disk. The API server is down, and no pod record can be written.
+async fn world_with_no_space_for_records() -> (World, Pod, PathBuf) {
+    let (world, pod) = world_that_attaches().await;
+    let records = world.path("pod-records");
+    fs::create_dir_all(&records).unwrap();
+    mount_tmpfs(&records, c"size=64k,mode=755");
+    let republishes = json!({"spec": {"requiresRepublish": true}});
+    world.api.put(CSIDRIVER, republishes);
+    attach(&world);
+    let _ = world.mount(&pod).await;
+    world.api.state().is_down = true;
+    (world, pod, fill(&records))
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn an_unmount_needs_no_space_for_the_pods_record() {
+    isolated(async || {
+        let (world, pod, _) = world_with_no_space_for_records().await;
+
+        world.pods().unmount_volumes(pod.uid()).await.unwrap();
+
+        assert!(world.driver.script().storage.is_idle());
+        world.api.state().is_down = false;
+        expect_in_use(&world, &[]).await;
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_record_is_written_once_there_is_space_again() {
+    isolated(async || {
+        let (world, pod, filler) = world_with_no_space_for_records().await;
+        world.pods().unmount_volumes(pod.uid()).await.unwrap();
+        let is_outdated = |warning: &String| warning.contains("No space left");
+        assert!(world.node.warnings().iter().any(is_outdated));
+
+        fs::remove_file(filler).unwrap();
+
+        let is_written = || !world.node.warnings().iter().any(is_outdated);
+        eventually_async("the record is written", is_written).await;
+        let record = fs::read_to_string(world.path("pod-records/uid-a.json")).unwrap();
+        assert!(record.contains(r#""volumes": {}"#), "{record}");
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn an_outdated_record_does_not_have_its_volume_republished_after_a_restart() {
+    isolated(async || {
+        let (mut world, pod, filler) = world_with_no_space_for_records().await;
+        world.pods().unmount_volumes(pod.uid()).await.unwrap();
+        world.stop().await;
+        fs::remove_file(filler).unwrap();
+        world.api.state().is_down = false;
+        world.start();
+        world.node.ready().await.unwrap();
+
+        // Another pod's republishes show that the first pod's would have been due.
+        let other = world.pod_with_claims("b", &["data"]);
+        let _ = world.mount(&other).await;
+        let before = world.driver.calls(PUBLISH);
+        let is_republished = || world.driver.calls(PUBLISH) > before + 3;
+        eventually_async("the other pod is republished", is_republished).await;
+
+        assert!(!world.path("pods/uid-a").exists());
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_flexvolume_is_unmounted_with_the_root_full() {
+    isolated(async || {
+        let world = World::new().await;
+        world.install_flex_driver().await;
+        let _ = world.mount(&world.pod_with_flexvolume("a")).await;
+        fill(&world.path(""));
+
+        world.pods().unmount_volumes("uid-a").await.unwrap();
+
+        assert!(!world.path("pod-records/uid-a.json").exists());
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn claims_are_released_with_the_root_full() {
+    isolated(async || {
+        let (world, driver) = world_with_driver().await;
+        world.install_flex_driver().await;
+        allocate(&world, "gpu");
+        // The volume keeps the record from being deleted, which would need no space.
+        let _ = world.mount(&world.pod_with_flexvolume("a")).await;
+        let pod = pod_with(&world, "a", &["gpu"]);
+        world.pods().prepare_claims(&pod).await.unwrap();
+        fill(&world.path(""));
+
+        world.pods().release_devices(pod.uid()).await.unwrap();
+
+        assert_eq!(driver.calls(UNPREPARE), 1);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn devices_are_released_with_the_root_full() {
+    isolated(async || {
+        let (world, _plugin) = world_with_gpus(2).await;
+        for name in ["a", "b"] {
+            let pod = world.pod(name, json!({"containers": [container("main", 1)]}));
+            world.pods().allocate_devices(&pod).await.unwrap();
+        }
+        let filler = fill(&world.path(""));
+
+        for uid in ["uid-a", "uid-b"] {
+            world.pods().release_devices(uid).await.unwrap();
+        }
+
+        assert_eq!(world.node.devices().allocations(), []);
+        fs::remove_file(filler).unwrap();
+        let file = world.path("device-allocations.json");
+        let is_written = || !fs::read_to_string(&file).unwrap().contains("uid-");
+        eventually_async("the file is up to date", is_written).await;
+    });
+}

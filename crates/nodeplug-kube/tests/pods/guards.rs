@@ -1,0 +1,80 @@
+//! The kubelet's checks of a claim and its PersistentVolume before a mount.
+
+use serde_json::{Value, json};
+
+use crate::fixture::*;
+
+fn affinity_for_zone(zone: &str) -> Value {
+    let requirement = json!({"key": "zone", "operator": "In", "values": [zone]});
+    let terms = json!([{"matchExpressions": [requirement]}]);
+    json!({"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}})
+}
+
+async fn world_in_zone(zone: &str) -> World {
+    let world = World::new().await;
+    let labels = json!({"metadata": {"labels": {"zone": zone}}});
+    world.api.put(NODE, labels);
+    world
+}
+
+#[tokio::test]
+async fn a_volume_whose_node_affinity_misses_the_node_is_not_mounted() {
+    let world = world_in_zone("west").await;
+    world.bind_disk("data");
+    world.bind("data", affinity_for_zone("east"));
+
+    let error = world.failure(&world.pod_with_claims("a", &["data"])).await;
+
+    assert_says(&error, "zone In (east)", true);
+    assert_eq!(world.take_calls(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_volume_whose_node_affinity_matches_the_node_is_mounted() {
+    let world = world_in_zone("west").await;
+    world.bind_disk("data");
+    world.bind("data", affinity_for_zone("west"));
+
+    let volumes = world.mount(&world.pod_with_claims("a", &["data"])).await;
+
+    assert_eq!(volumes.mounted().len(), 1);
+}
+
+#[tokio::test]
+async fn a_local_volume_of_another_node_is_not_handed_to_the_agent() {
+    let world = world_in_zone("west").await;
+    world.bind("data", json!({"local": {"path": "/data"}}));
+    world.bind("data", affinity_for_zone("east"));
+
+    let error = world.failure(&world.pod_with_claims("a", &["data"])).await;
+
+    assert_says(&error, "nodeAffinity", true);
+}
+
+async fn world_with_terminating_claim(finalizers: &[&str]) -> World {
+    let world = World::new().await;
+    world.bind_disk("data");
+    let metadata = json!({"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": finalizers});
+    world
+        .api
+        .put(&claim_path("data"), json!({"metadata": metadata}));
+    world
+}
+
+#[tokio::test]
+async fn a_terminating_claim_is_mounted_while_its_finalizer_protects_it() {
+    let world = world_with_terminating_claim(&["kubernetes.io/pvc-protection"]).await;
+
+    let volumes = world.mount(&world.pod_with_claims("a", &["data"])).await;
+
+    assert_eq!(volumes.mounted().len(), 1);
+}
+
+#[tokio::test]
+async fn a_terminating_claim_without_that_finalizer_is_refused() {
+    let world = world_with_terminating_claim(&["example.com/backup"]).await;
+
+    let error = world.failure(&world.pod_with_claims("a", &["data"])).await;
+
+    assert_says(&error, "is being deleted", true);
+}

@@ -1,0 +1,114 @@
+//! The files and directories that pods leave in the root, also when the node is killed.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use nodeplug_testkit::eventually_async;
+use rustix::fs::Mode;
+
+use crate::fixture::*;
+
+const VOLUME_DIR: &str = "pods/uid-a/volumes/kubernetes.io~csi/pv-data";
+
+#[tokio::test]
+async fn a_start_removes_the_temporary_files_of_interrupted_writes() {
+    let mut world = World::new().await;
+    world.stop().await;
+    fs::create_dir_all(world.path("pod-records")).unwrap();
+    let temporaries = [
+        "pod-records/uid-a.json.new",
+        "device-allocations.json.new",
+        "device-allocations.json.held.new",
+    ];
+    for file in temporaries.iter().chain(&["agent.json.new"]) {
+        fs::write(world.path(file), "{").unwrap();
+    }
+
+    world.start();
+
+    assert_eq!(
+        temporaries.map(|file| world.path(file).exists()),
+        [false; 3]
+    );
+    assert!(world.path("agent.json.new").exists());
+}
+
+#[tokio::test]
+async fn a_start_removes_the_empty_directories_of_a_pod_that_is_gone() {
+    let mut world = World::new().await;
+    world.stop().await;
+    fs::create_dir_all(world.path(VOLUME_DIR)).unwrap();
+
+    world.start();
+
+    assert!(!world.path("pods/uid-a").exists());
+}
+
+#[tokio::test]
+async fn a_start_keeps_the_agents_own_empty_directories() {
+    let mut world = World::new().await;
+    world.stop().await;
+    let empty_dir = world.path("pods/uid-a/volumes/kubernetes.io~empty-dir/scratch");
+    let pod_dir = world.path("pods/uid-b");
+    for dir in [&world.path(VOLUME_DIR), &empty_dir, &pod_dir] {
+        fs::create_dir_all(dir).unwrap();
+    }
+
+    world.start();
+
+    assert!(empty_dir.exists() && pod_dir.exists());
+}
+
+#[tokio::test]
+async fn an_unmount_that_was_killed_before_its_cleanup_leaves_no_directory() {
+    let mut world = World::new().await;
+    world.bind_disk("data");
+    let _ = world.mount(&world.pod_with_claims("a", &["data"])).await;
+    let record = fs::read(world.path("pod-records/uid-a.json")).unwrap();
+    world.pods().unmount_volumes("uid-a").await.unwrap();
+    world.stop().await;
+    // This is the state after the volume's own record is deleted.
+    fs::write(world.path("pod-records/uid-a.json"), record).unwrap();
+    fs::create_dir_all(world.path(VOLUME_DIR)).unwrap();
+    fs::write(world.path(VOLUME_DIR).join("vol_data.json"), "{}").unwrap();
+    world.start();
+
+    world.pods().unmount_volumes("uid-a").await.unwrap();
+
+    assert!(!world.path("pods/uid-a").exists());
+}
+
+#[tokio::test]
+async fn an_unmount_that_takes_two_tries_leaves_no_directory() {
+    let world = World::new().await;
+    world.install_flex_driver().await;
+    world.bind_disk("data");
+    world.bind("share", serde_json::json!({"flexVolume": {"driver": FLEX}}));
+    let pod = world.pod_with_claims("a", &["data", "share"]);
+    let _ = world.mount(&pod).await;
+    world.fail(UNPUBLISH);
+    world.pods().unmount_volumes(pod.uid()).await.unwrap_err();
+
+    world.mend();
+
+    eventually_async("the pod is released", || world.pods().uids().is_empty()).await;
+    assert!(!world.path("pods/uid-a").exists());
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn no_mode_depends_on_a_lax_umask() {
+    isolated(async || {
+        let world = World::new().await;
+        world.install_flex_driver().await;
+        rustix::process::umask(Mode::empty());
+
+        let _ = world.mount(&world.pod_with_flexvolume("a")).await;
+
+        let mode = |path| fs::metadata(world.path(path)).unwrap().mode() & 0o777;
+        let volume = "pods/uid-a/volumes/example.com~share/v";
+        assert_eq!(["pods", "pods/uid-a", volume].map(mode), [0o750; 3]);
+        assert_eq!(mode("pod-records") & 0o022, 0);
+        assert_eq!(mode("pod-records/uid-a.json"), 0o600);
+    });
+}

@@ -1,0 +1,61 @@
+//! Requests that are dropped or cancelled before they start.
+
+use futures_util::FutureExt;
+use nodeplug_testkit::eventually_async;
+use serde_json::json;
+
+use crate::claims::{allocate, pod_with, world_with_driver};
+use crate::fixture::*;
+
+#[tokio::test]
+async fn queued_requests_whose_callers_have_left_never_reach_the_driver() {
+    const PREPARE: &str = "NodePrepareResources";
+    let (world, driver) = world_with_driver().await;
+    allocate(&world, "gpu");
+    let (pods, pod) = (world.pods(), pod_with(&world, "a", &["gpu"]));
+    driver.edit(|script| script.hanging = [PREPARE].into());
+    let abandoning = async {
+        eventually_async("the first call hangs", || driver.calls(PREPARE) == 1).await;
+        for _ in 0..1000 {
+            assert!(pods.prepare_claims(&pod).now_or_never().is_none());
+        }
+        driver.edit(|script| script.hanging.clear());
+    };
+    tokio::join!(pods.prepare_claims(&pod), abandoning)
+        .0
+        .unwrap();
+
+    // This request queues behind all earlier ones.
+    pods.prepare_claims(&pod).await.unwrap();
+
+    assert_eq!(driver.calls(PREPARE), 2);
+}
+
+#[tokio::test]
+async fn an_unmount_cancels_a_mount_that_still_reads_its_claim() {
+    let world = World::new().await;
+    world.api.state().hangs_on = Some("persistentvolumeclaims");
+    let pod = world.pod_with_claims("a", &["data"]);
+    let unmounting = async {
+        let is_reading = || world.api.requests_for("persistentvolumeclaims") > 0;
+        eventually_async("the claim is being read", is_reading).await;
+        world.pods().unmount_volumes(pod.uid()).await.unwrap();
+    };
+
+    let (error, ()) = tokio::join!(world.failure(&pod), unmounting);
+
+    assert_says(&error, "the pod is being unmounted", true);
+}
+
+#[tokio::test]
+async fn a_pod_that_has_ended_gets_no_mount() {
+    let world = World::new().await;
+    world.bind_disk("data");
+    let status = json!({"status": {"phase": "Succeeded"}});
+    world.api.put("/api/v1/namespaces/shop/pods/a", status);
+    let pod = world.pod_with_claims("a", &["data"]);
+
+    let error = world.pods().mount_volumes(&pod).await.unwrap_err();
+
+    assert_says(&error, "its phase is Succeeded", false);
+}
