@@ -12,7 +12,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
 
     // A kubelet on the same node would undo what is published, so the agent stops if it finds one.
-    let client = kube::Client::try_default().await?;
+    let client = nodeplug_kube::connect().await?;
     let publisher = Publisher::new(client, &node)?.yield_to_kubelet(true);
 
     // With the publisher's handler, a driver is registered only once the cluster knows of it.

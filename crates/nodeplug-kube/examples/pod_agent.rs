@@ -1,7 +1,7 @@
 //! A node agent that readies and releases its pods' volumes and devices: `pod_agent NODE_NAME ROOT`.
 //!
-//! It finds the cluster as kubectl does. Where a kubelet would start a container, it prints what
-//! that container would get.
+//! It finds the cluster as kubectl does, and keeps its Node Ready. Where a kubelet would start a
+//! container, it prints what that container would get.
 
 use std::collections::{BTreeSet, HashMap};
 use std::error::Error;
@@ -10,12 +10,17 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::serde_json::json;
+use kube::api::{Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use nodeplug_kube::pods::{self, Pod, Pods};
-use nodeplug_kube::{Node, Publisher};
+use nodeplug_kube::{Node, NodeHandle, Publisher};
 use tokio_util::task::AbortOnDropHandle;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// The control plane takes a Node for dead after 40 or 50 s with no heartbeat.
+const HEARTBEAT_PERIOD: Duration = Duration::from_secs(10);
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -23,14 +28,51 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let (Some(node_name), Some(root)) = (args.next(), args.next()) else {
         return Err("usage: pod_agent NODE_NAME ROOT".into());
     };
-    let client = kube::Client::try_default().await?;
+    let client = nodeplug_kube::connect().await?;
     let publisher = Publisher::new(client.clone(), &node_name)?.yield_to_kubelet(true);
     let node = Node::builder(root).publisher(publisher).build()?;
 
     let plugins = node.handle();
     tokio::select! {
         result = node.run(pending()) => Ok(result?),
+        result = keep_node_ready(client.clone(), &node_name, &plugins) => result,
         () = follow_pods(client, &node_name, plugins.pods()) => Ok(()),
+    }
+}
+
+/// Once a Node has not been Ready for 6 minutes, the attach/detach controller detaches the disks of
+/// its deleted pods, even those that are still mounted.
+async fn keep_node_ready(
+    client: kube::Client,
+    node_name: &str,
+    plugins: &NodeHandle,
+) -> Result<(), Box<dyn Error>> {
+    // By then the publisher has checked that no kubelet runs this Node.
+    plugins.ready().await?;
+    let nodes = kube::Api::<core::Node>::all(client);
+    loop {
+        let ready = json!({
+            "type": "Ready",
+            "status": "True",
+            "reason": "AgentReady",
+            "lastHeartbeatTime": Timestamp::now().to_string(),
+        });
+        // The controller attaches disks only to a Node that has this annotation.
+        let annotations = json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
+        // This kind of patch keeps the Node's other conditions, and its `volumesInUse`.
+        let patch = Patch::Strategic(json!({
+            "metadata": {"annotations": annotations},
+            "status": {"conditions": [ready]},
+        }));
+
+        let params = PatchParams::default();
+        let patching = nodes.patch_status(node_name, &params, &patch);
+        match tokio::time::timeout(HEARTBEAT_PERIOD, patching).await {
+            Ok(Ok(_)) => {}
+            Ok(Err(error)) => eprintln!("cannot update the Node's status: {error}"),
+            Err(_) => eprintln!("cannot update the Node's status: the request timed out"),
+        }
+        tokio::time::sleep(HEARTBEAT_PERIOD).await;
     }
 }
 
@@ -93,8 +135,7 @@ fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<(
 async fn start(pods: Pods, pod: Pod) {
     loop {
         match make_ready(&pods, &pod).await {
-            Ok(Readiness::Ready) => return println!("{pod} is ready"),
-            Ok(Readiness::Lacks(resource)) => eprintln!("{pod}: no plugin offers {resource}"),
+            Ok(()) => return println!("{pod} is ready"),
             Err(error) if error.should_retry() => eprintln!("{pod}: {error}"),
             Err(error) => return eprintln!("{pod} cannot run, and is given up: {error}"),
         }
@@ -102,17 +143,9 @@ async fn start(pods: Pods, pod: Pod) {
     }
 }
 
-enum Readiness {
-    Ready,
-    Lacks(String),
-}
-
-async fn make_ready(pods: &Pods, pod: &Pod) -> Result<Readiness, pods::Error> {
+async fn make_ready(pods: &Pods, pod: &Pod) -> Result<(), pods::Error> {
     let volumes = pods.mount_volumes(pod).await?.complete()?;
     let devices = pods.allocate_devices(pod).await?;
-    if let Some(resource) = devices.others().next() {
-        return Ok(Readiness::Lacks(resource.to_owned()));
-    }
     let claims = pods.prepare_claims(pod).await?;
 
     for volume in volumes.mounted() {
@@ -130,7 +163,7 @@ async fn make_ready(pods: &Pods, pod: &Pod) -> Result<Readiness, pods::Error> {
             println!("{pod}: {container} has {:?}", device.cdi_device_ids());
         }
     }
-    Ok(Readiness::Ready)
+    Ok(())
 }
 
 async fn end(pods: Pods, uid: String) {

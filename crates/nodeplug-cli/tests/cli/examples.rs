@@ -234,3 +234,24 @@ fn pod_agent_readies_pods_and_releases_them_also_after_a_restart() {
         assert!(file.contains(r#""allocations":[]"#), "{file}");
     });
 }
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn pod_agent_keeps_its_node_ready() {
+    in_lab_with_example(&[], "pod_agent", |program| {
+        lab::create_node();
+        let root = Root::new();
+        let mut command = Command::new(program);
+        command.arg(lab::NODE).arg(root.path(""));
+        let _agent = Process::spawn(command.env("KUBECONFIG", lab::node_kubeconfig()));
+        let condition = || lab::node()["status"]["conditions"][0].take();
+
+        eventually("the Node is Ready", || condition()["status"] == "True");
+        let first = condition();
+        assert_eq!(first["type"], "Ready");
+
+        eventually("there is another heartbeat", || {
+            condition()["lastHeartbeatTime"] != first["lastHeartbeatTime"]
+        });
+    });
+}
