@@ -244,7 +244,7 @@ fn pod_agent_keeps_its_node_ready() {
         let mut command = Command::new(program);
         command.arg(lab::NODE).arg(root.path(""));
         let _agent = Process::spawn(command.env("KUBECONFIG", lab::node_kubeconfig()));
-        let condition = || lab::node()["status"]["conditions"][0].take();
+        let condition = || lab::node()["status"]["conditions"][0].clone();
 
         eventually("the Node is Ready", || condition()["status"] == "True");
         let first = condition();
