@@ -124,9 +124,11 @@ impl SocketFile {
         // The watch comes before the first look, so that no change falls between the two.
         let path = self.path.clone();
         let watch = disk::run(&self.path, move || FileWatch::new(&path)).await;
-        while !self.has_left().await {
-            match &watch {
-                Ok(Ok(watch)) => watch.wait().await,
+        loop {
+            match (self.presence().await, &watch) {
+                (Presence::Gone, _) => return,
+                (Presence::InPlace, Ok(Ok(watch))) => watch.wait().await,
+                // After a `stat` that timed out, the event that caused it will not come again.
                 _ => sleep(UNWATCHED_POLL).await,
             }
         }
@@ -137,9 +139,16 @@ impl SocketFile {
     /// Dropping the future has no effect.
     #[doc(hidden)]
     pub async fn has_left(&self) -> bool {
+        self.presence().await == Presence::Gone
+    }
+
+    async fn presence(&self) -> Presence {
         match disk::metadata(&self.path).await {
-            Ok(metadata) => FileId::of(&metadata) != self.id,
-            Err(error) => !disk::is_hang(&error),
+            // `unlink` sends its only event before it removes the name from the dentry cache, so
+            // a prompt `stat` can still find the file. The link count is already zero by then.
+            Ok(file) if FileId::of(&file) == self.id && file.nlink() > 0 => Presence::InPlace,
+            Err(error) if disk::is_hang(&error) => Presence::Unknown,
+            _ => Presence::Gone,
         }
     }
 
@@ -193,6 +202,15 @@ impl SocketFile {
     }
 }
 
+/// What a `stat` of its path says about a socket file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Presence {
+    InPlace,
+    Gone,
+    /// The file system did not answer in time.
+    Unknown,
+}
+
 /// An inotify instance that has an event whenever one file may have left its path.
 struct FileWatch {
     /// It is no pipe, but this type is Tokio's safe way to wait until a descriptor can be read.
@@ -228,5 +246,27 @@ impl FileWatch {
         // What the events say does not matter, since the caller looks at the file itself.
         let mut discarded = [0; 512];
         while let Ok(1..) = self.events.try_read(&mut discarded) {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+
+    /// A path under `/proc/self/fd` still leads to a file after its removal. That is the state in
+    /// which `unlink` leaves an ordinary path for a moment after it has sent its only event.
+    #[tokio::test]
+    async fn a_removal_is_noticed_while_the_path_still_leads_to_the_socket() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("a.sock");
+        let _listener = UnixListener::bind(&path).unwrap();
+        let handle = disk::open_path(&path).unwrap();
+        let file = SocketFile::at(disk::alias(&handle)).unwrap();
+
+        fs::remove_file(&path).unwrap();
+
+        timeout(WATCHED_POLL / 3, file.displaced()).await.unwrap();
     }
 }
