@@ -1,6 +1,5 @@
 //! A small HTTP server for health checks and metrics.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,14 +14,16 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
 
 pub use super::tcp::bind;
-use crate::transport::ACCEPT_RETRY;
+use crate::transport::{ACCEPT_RETRY, Activity, Connections};
 
-/// Past this the oldest connection is closed, so that idle clients can neither grow memory nor lock
-/// a probe out.
+/// Past this the oldest idle connection is closed, so that idle clients can neither grow memory nor
+/// lock a probe out. A connection whose request is being answered is never closed.
 const MAX_CONNECTIONS: usize = 64;
+/// How long a new connection is safe from that. A full backlog of idle clients then delays a probe
+/// by about 0.2 s, and the kubelet gives a probe 1 s by default.
+const IDLE_GRACE: Duration = Duration::from_millis(10);
 /// Bounds the memory of one connection. A probe's request has a few hundred bytes.
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// How long a client has to send its request. The answer has deadlines of its own.
@@ -61,36 +62,31 @@ pub async fn serve<F>(
 where
     F: Future<Output = Reply> + Send + 'static,
 {
-    let mut connections: VecDeque<AbortOnDropHandle<()>> = VecDeque::new();
+    let mut connections = Connections::new(MAX_CONNECTIONS).grace(IDLE_GRACE);
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(ACCEPT_RETRY).await;
             continue;
         };
 
-        connections.retain(|connection| !connection.is_finished());
-        if connections.len() >= MAX_CONNECTIONS {
-            // Dropping the handle closes the connection.
-            connections.pop_front();
-        }
-        let task = tokio::spawn(answer_one_request(stream, answer.clone()));
-        connections.push_back(AbortOnDropHandle::new(task));
-
-        // This lets the request be served before a flood of later connections can push it out.
-        tokio::task::yield_now().await;
+        let activity = Activity::default();
+        let connection = answer_one_request(stream, activity.clone(), answer.clone());
+        connections.add(activity, connection).await;
     }
 }
 
-async fn answer_one_request<F>(stream: TcpStream, answer: impl Fn(String) -> F)
+async fn answer_one_request<F>(stream: TcpStream, activity: Activity, answer: impl Fn(String) -> F)
 where
     F: Future<Output = Reply>,
 {
     let has_request = &AtomicBool::new(false);
     let service = service_fn(move |request| {
         has_request.store(true, Ordering::Relaxed);
+        let in_flight = activity.begin_request();
         let reply = answer(request.uri().path().to_owned());
         async {
             let Reply(response) = reply.await;
+            drop(in_flight);
             Ok::<_, Infallible>(response)
         }
     });
@@ -106,5 +102,47 @@ where
     let is_late = timeout(REQUEST_DEADLINE, &mut connection).await.is_err();
     if is_late && has_request.load(Ordering::Relaxed) {
         let _ = connection.await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::sync::Barrier;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn idle_connections_do_not_cut_off_a_request_in_flight() {
+        let listener = bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        // The handler meets the test here twice: when it has the request, and before it answers.
+        let barrier = Arc::new(Barrier::new(2));
+        let handlers_barrier = barrier.clone();
+        tokio::spawn(serve(listener, move |_| {
+            let barrier = handlers_barrier.clone();
+            async move {
+                barrier.wait().await;
+                barrier.wait().await;
+                Reply::text(200, "ok")
+            }
+        }));
+        let mut probe = TcpStream::connect(address).await.unwrap();
+        probe.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
+        barrier.wait().await;
+
+        let mut idle = Vec::new();
+        for _ in 0..2 * MAX_CONNECTIONS {
+            idle.push(TcpStream::connect(address).await.unwrap());
+        }
+        let oldest_is_closed = timeout(REQUEST_DEADLINE / 2, idle[0].read_u8()).await;
+        oldest_is_closed.unwrap().unwrap_err();
+        barrier.wait().await;
+
+        let mut answer = String::new();
+        probe.read_to_string(&mut answer).await.unwrap();
+        assert!(answer.starts_with("HTTP/1.0 200"), "{answer:?}");
     }
 }

@@ -15,6 +15,7 @@ const GRACE: Duration = Duration::from_millis(100);
 #[derive(Debug)]
 pub struct Connections {
     limit: usize,
+    grace: Duration,
     /// Oldest first.
     open: Vec<Open>,
 }
@@ -30,8 +31,17 @@ impl Connections {
     pub fn new(limit: usize) -> Self {
         Self {
             limit,
+            grace: GRACE,
             open: Vec::new(),
         }
+    }
+
+    /// Sets how long a connection must be idle before a newer one may take its place. A flood of
+    /// idle clients delays a new client by this time for every `limit` of them.
+    #[must_use]
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.grace = grace;
+        self
     }
 
     /// Serves a connection in a task, once there is room. Meanwhile further clients wait in the
@@ -40,7 +50,7 @@ impl Connections {
     /// Dropping the future closes that connection.
     pub async fn add(&mut self, activity: Activity, serve: impl Future + Send + 'static) {
         while !self.make_room() {
-            sleep(GRACE / 4).await;
+            sleep(self.grace / 4).await;
         }
         lock(&activity.0).idle_since = Instant::now();
         let task = AbortOnDropHandle::new(tokio::spawn(async {
@@ -56,7 +66,8 @@ impl Connections {
         if self.open.len() < self.limit {
             return true;
         }
-        let Some(index) = self.open.iter().position(|open| open.activity.is_idle()) else {
+        let is_idle = |open: &Open| open.activity.is_idle_for(self.grace);
+        let Some(index) = self.open.iter().position(is_idle) else {
             return false;
         };
         self.open.remove(index);
@@ -90,9 +101,9 @@ impl Activity {
         InFlight(self.clone())
     }
 
-    fn is_idle(&self) -> bool {
+    fn is_idle_for(&self, time: Duration) -> bool {
         let requests = lock(&self.0);
-        requests.in_flight == 0 && requests.idle_since.elapsed() >= GRACE
+        requests.in_flight == 0 && requests.idle_since.elapsed() >= time
     }
 }
 
