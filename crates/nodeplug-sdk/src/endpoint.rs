@@ -56,7 +56,7 @@ where
 }
 
 /// Under the 30 s after which Kubernetes kills a pod that it has asked to stop.
-const DEFAULT_DRAIN_DEADLINE: Duration = Duration::from_secs(25);
+pub(crate) const DEFAULT_DRAIN_DEADLINE: Duration = Duration::from_secs(25);
 
 /// The socket on which a plugin does its work, with its registration if it needs no registrar.
 ///

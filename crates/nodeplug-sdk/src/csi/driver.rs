@@ -106,7 +106,8 @@ pub trait Driver: Send + Sync + 'static {
         async { Err(Failure::unimplemented("NodeExpandVolume")) }
     }
 
-    /// Makes a volume, or gives the one that was made under the same name.
+    /// Creates an empty volume, or returns the one that was created under the same name. A request
+    /// to restore a snapshot or to clone a volume is refused before it gets here.
     fn create(&self, volume: NewVolume) -> impl Future<Output = Result<Created, Failure>> + Send {
         async { Err(Failure::unimplemented("CreateVolume")) }
     }

@@ -7,7 +7,8 @@
 //!
 //! ```no_run
 //! use std::fs;
-//! use std::io::ErrorKind;
+//! use std::io::{ErrorKind, Write};
+//! use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 //! use std::path::PathBuf;
 //!
 //! use nodeplug_sdk::csi::{Driver, NodeInfo, Service, Target, Volume};
@@ -22,8 +23,10 @@
 //!     }
 //!
 //!     async fn publish(&self, volume: Volume, target: Target) -> Result<(), Failure> {
-//!         fs::create_dir_all(target.path())?;
-//!         Ok(fs::write(target.path().join("hello"), volume.id())?)
+//!         fs::DirBuilder::new().recursive(true).mode(0o755).create(target.path())?;
+//!         let path = target.path().join("hello");
+//!         let mut file = fs::File::options().write(true).create(true).mode(0o644).open(path)?;
+//!         Ok(file.write_all(volume.id().as_bytes())?)
 //!     }
 //!
 //!     async fn unpublish(&self, _volume: Volume, target: PathBuf) -> Result<(), Failure> {

@@ -13,6 +13,7 @@ use nodeplug_wire::client::Client;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use nodeplug_wire::proto::device::device_plugin_server::DevicePlugin;
 
+use crate::endpoint::DEFAULT_DRAIN_DEADLINE;
 use crate::error::Error;
 use crate::socket;
 use crate::status::{StatusSender, StatusStream};
@@ -52,7 +53,7 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
             socket_name: format!("{}.sock", resource.replace('/', "_")),
             plugin: Arc::new(plugin),
             status: StatusSender::new(),
-            drain_deadline: Duration::ZERO,
+            drain_deadline: DEFAULT_DRAIN_DEADLINE,
         }
     }
 
@@ -63,7 +64,7 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
     }
 
     /// Lets the calls in flight, such as an `Allocate`, go on for this long at shutdown and when a
-    /// new instance takes the socket. By default they are cut off, which fails their pods.
+    /// new instance takes the socket. The default is 25 s. A call that is cut off fails its pod.
     pub fn drain_within(mut self, deadline: Duration) -> Self {
         self.drain_deadline = deadline;
         self
@@ -75,7 +76,7 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
     }
 
     /// Serves in the directory of `kubelet.sock` until `shutdown` completes, then removes its own
-    /// socket.
+    /// socket and waits for the calls in flight.
     ///
     /// Dropping the future leaves the file behind, as a crash does.
     ///

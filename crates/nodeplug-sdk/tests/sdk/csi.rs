@@ -143,3 +143,42 @@ async fn only_a_driver_with_a_controllers_call_names_a_controller() {
         assert_eq!(node.await.unwrap().capabilities.len(), 1 - count);
     }
 }
+
+/// Sends a valid `CreateVolume` after `edit`, and asserts that the SDK refuses `field`.
+async fn assert_create_refuses(field: &str, edit: impl FnOnce(&mut CreateVolumeRequest)) {
+    let (client, _running, _dir) = serve(&[Capability::Create]).await;
+    let mut request = CreateVolumeRequest {
+        name: "v".into(),
+        volume_capabilities: Vec::from_iter(publication().volume_capability),
+        ..CreateVolumeRequest::default()
+    };
+    edit(&mut request);
+
+    let error = client.call_for_volume(request).await.unwrap_err();
+
+    let status = error.status().unwrap();
+    assert_eq!(status.code(), Code::InvalidArgument, "{error}");
+    assert!(status.message().contains(field), "{error}");
+}
+
+#[tokio::test]
+async fn a_request_to_restore_a_snapshot_is_refused() {
+    let snapshot = volume_content_source::SnapshotSource {
+        snapshot_id: "s".into(),
+    };
+    let source = VolumeContentSource {
+        r#type: Some(volume_content_source::Type::Snapshot(snapshot)),
+    };
+    assert_create_refuses("volume_content_source", |request| {
+        request.volume_content_source = Some(source);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_request_with_mutable_parameters_is_refused() {
+    assert_create_refuses("mutable_parameters", |request| {
+        request.mutable_parameters = [("iops".into(), "3000".into())].into();
+    })
+    .await;
+}

@@ -96,6 +96,23 @@ async fn a_call_that_outlasts_the_deadline_is_cut_off() {
 }
 
 #[tokio::test]
+async fn by_default_a_device_plugin_answers_an_allocate_at_shutdown() {
+    let ((dir, path), plugin) = (socket(), Slow::default());
+    let registration =
+        DeviceRegistration::new("example.com/a", plugin.service()).socket_name("e.sock");
+    let running = Running::start(|shutdown| registration.run(dir.path().to_owned(), shutdown));
+    let idle = connect(&path).await;
+    let call = plugin.begin_call(connect(&path).await).await;
+
+    let stopping = tokio::spawn(running.shut_down());
+    in_time("an idle connection is closed", idle.closed()).await;
+    plugin.may_end.notify_one();
+
+    call.await.unwrap().unwrap();
+    stopping.await.unwrap();
+}
+
+#[tokio::test]
 async fn a_device_plugins_stream_ends_after_its_last_other_call() {
     let ((dir, path), plugin) = (socket(), Slow::default());
     let registration = DeviceRegistration::new("example.com/a", plugin.service())

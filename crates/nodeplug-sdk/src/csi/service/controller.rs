@@ -30,6 +30,21 @@ fn segments_of(places: Vec<Topology>) -> Vec<BTreeMap<String, String>> {
     places.into_iter().map(|place| place.segments).collect()
 }
 
+/// A [`Driver`] never sees these fields. If they were ignored, the caller would take an empty
+/// volume for its restored data, or a default volume for the one that it has configured.
+fn refuse_unsupported_fields(request: &CreateVolumeRequest) -> Result<()> {
+    let reason = if request.volume_content_source.is_some() {
+        "volume_content_source is set, but this driver cannot restore a snapshot or clone a \
+         volume; remove dataSource from the claim to get an empty volume"
+    } else if !request.mutable_parameters.is_empty() {
+        "mutable_parameters is set, but this driver cannot modify volumes; remove \
+         volumeAttributesClassName from the claim"
+    } else {
+        return Ok(());
+    };
+    Err(Failure::invalid_argument(reason).into_status())
+}
+
 #[tonic::async_trait]
 impl<D: Driver> Controller for Served<D> {
     async fn controller_get_capabilities(
@@ -53,6 +68,7 @@ impl<D: Driver> Controller for Served<D> {
         request: Request<CreateVolumeRequest>,
     ) -> Result<Response<CreateVolumeResponse>> {
         let request = request.into_inner();
+        refuse_unsupported_fields(&request)?;
         let topology = request.accessibility_requirements.unwrap_or_default();
         let volume = NewVolume {
             name: fields::required(request.name, "name")?,

@@ -126,6 +126,7 @@ impl Client {
             parameters: new.parameters.clone(),
             secrets: secrets.0.clone(),
             accessibility_requirements: requirements,
+            ..CreateVolumeRequest::default()
         };
 
         let unnamed = Volume::new("", new.access.clone());
