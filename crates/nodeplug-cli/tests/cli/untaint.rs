@@ -194,6 +194,13 @@ fn add_taint_in_front(key: &str) {
     lab::kubectl(&format!("patch node n --type=json -p {patch}"));
 }
 
+fn start_apiserver() {
+    lab::control("start-apiserver");
+    eventually("the API server is ready", || {
+        lab::try_kubectl("get --raw /readyz", "").is_ok()
+    });
+}
+
 /// A restarted API server has no history, so the watches expire too.
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
@@ -205,14 +212,39 @@ fn it_goes_on_after_an_outage() {
         lab::control("stop-apiserver");
         expect_probe(&untaint, "/readyz", 503, "cannot watch");
         expect_probe(&untaint, "/healthz", 200, "ok");
-        lab::control("start-apiserver");
-        eventually("it is back", || {
-            lab::try_kubectl("get --raw /readyz", "").is_ok()
-        });
+        start_apiserver();
         register("n", &["a"]);
 
         expect_keys("n", &[]);
         expect_probe(&untaint, "/readyz", 200, "ok");
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn it_goes_on_after_etcd_is_restored_from_a_backup() {
+    in_lab(&[], || {
+        let (data, backup) = (lab::path("etcd"), lab::path("etcd-backup"));
+        create_node("n", &[A]);
+        let etcd = lab::file("etcd.pid");
+        lab::control(&format!("kill -STOP {}", etcd.trim()));
+        lab::control(&format!("cp -a {data} {backup}"));
+        lab::control(&format!("kill -CONT {}", etcd.trim()));
+        // These writes take the watches to a version that the restored etcd will not reach soon.
+        let config_map = |index| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("c{index}")}});
+        let items: Vec<_> = (0..100).map(config_map).collect();
+        lab::create(&json!({"apiVersion": "v1", "kind": "List", "items": items}));
+        let _untaint = ready_untaint("");
+
+        lab::control("stop-apiserver");
+        lab::control("stop-etcd");
+        lab::control(&format!("rm -r {data}"));
+        lab::control(&format!("mv {backup} {data}"));
+        lab::control("start-etcd");
+        start_apiserver();
+        register("n", &["a"]);
+
+        expect_keys("n", &[]);
     });
 }
 

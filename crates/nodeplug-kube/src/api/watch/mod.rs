@@ -1,4 +1,9 @@
 //! A watch that starts again whenever it ends, within a budget.
+//!
+//! When etcd is restored from a backup, the cluster goes back to an older resource version. The API
+//! server accepts a watch from the newer version and sends nothing on it, not even an error. So a
+//! watch lists again after the server has been unavailable. A load balancer can hide such an
+//! outage, so a watch that broke or stayed silent also checks the server's version first.
 
 mod lines;
 mod source;
@@ -54,9 +59,16 @@ pub(crate) struct Watch<K> {
 
 enum Stage {
     Unlisted,
-    Listing { next_page: String },
+    Listing {
+        next_page: String,
+    },
+    /// Our version may be ahead of the server's.
+    Unverified,
     Listed,
-    Following(Lines),
+    Following {
+        lines: Lines,
+        is_silent: bool,
+    },
 }
 
 /// One line of a watch.
@@ -130,16 +142,37 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
                 let page = self.source.page(next_page).await?;
                 self.on_page(page.metadata, page.items.unwrap_or_default());
             }
+            Stage::Unverified => {
+                let current = self.source.current_version().await?;
+                self.stage = if is_older(&current, &self.version) {
+                    tracing::warn!(
+                        collection = self.source.selection.collection,
+                        "the API server has gone back to an older resource version, as it does \
+                         when etcd is restored; listing again"
+                    );
+                    Stage::Unlisted
+                } else {
+                    Stage::Listed
+                };
+            }
             Stage::Listed => {
-                self.stage = Stage::Following(self.source.changes_since(&self.version).await?);
+                let lines = self.source.changes_since(&self.version).await?;
+                self.stage = Stage::Following {
+                    lines,
+                    is_silent: true,
+                };
                 self.failure.send_replace(None);
             }
-            Stage::Following(lines) => {
+            Stage::Following { lines, is_silent } => {
                 let deadline = self.source.selection.duration + END_MARGIN;
                 match timeout(deadline, lines.next()).await {
-                    Ok(Ok(Some(line))) => self.on_line(&line)?,
+                    Ok(Ok(Some(line))) => {
+                        *is_silent = false;
+                        self.on_line(&line)?;
+                    }
                     Ok(Err(reason)) => return Err(reason.into()),
-                    Ok(Ok(None)) | Err(_) => self.stage = Stage::Listed,
+                    Ok(Ok(None)) if !*is_silent => self.stage = Stage::Listed,
+                    Ok(Ok(None)) | Err(_) => self.stage = Stage::Unverified,
                 }
             }
         }
@@ -190,8 +223,12 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
     fn on_interruption(&mut self, interruption: &Interruption) -> Duration {
         // A version that has expired leads to a new list, as a matter of course.
         let has_expired = interruption.status == Some(StatusCode::GONE);
-        self.stage = match self.stage {
-            Stage::Listed | Stage::Following(_) if !has_expired => Stage::Listed,
+        let is_server_error = interruption.status.is_some_and(|one| one.is_server_error());
+        self.stage = match (&self.stage, interruption.status) {
+            _ if has_expired || is_server_error => Stage::Unlisted,
+            (Stage::Following { .. }, _) | (Stage::Unverified, Some(_)) => Stage::Unverified,
+            (Stage::Listed, Some(_)) => Stage::Listed,
+            // A list has failed, or the server could not be reached.
             _ => Stage::Unlisted,
         };
 
@@ -206,5 +243,13 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
             Some(StatusCode::FORBIDDEN) => self.backoff_if_forbidden.next_delay(),
             _ => self.backoff.next_delay(),
         }
+    }
+}
+
+/// Kubernetes' resource versions are decimal numbers. Other servers' may not be comparable.
+fn is_older(version: &str, other: &str) -> bool {
+    match (version.parse::<u128>(), other.parse::<u128>()) {
+        (Ok(version), Ok(other)) => version < other,
+        _ => false,
     }
 }

@@ -7,7 +7,7 @@ use nodeplug_wire::budget::Budget;
 use nodeplug_wire::text::printable;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::lines::Lines;
@@ -103,9 +103,19 @@ impl Source {
         } else {
             query += &format!("&continue={}", encode(token));
         }
+        self.list(&query).await
+    }
 
+    /// The resource version that the server is at now.
+    pub(super) async fn current_version(&mut self) -> Result<String, Interruption> {
+        self.wait_to_start().await;
+        let page: Page<IgnoredAny> = self.list("limit=1").await?;
+        Ok(page.metadata.resource_version)
+    }
+
+    async fn list<K: DeserializeOwned>(&self, query: &str) -> Result<Page<K>, Interruption> {
         self.throttle.wait().await;
-        let reading = async { Ok(read_whole(self.get(&query).await?).await?) };
+        let reading = async { Ok(read_whole(self.get(query).await?).await?) };
         let page = within_deadline(reading).await?;
         parse(page.body())
     }

@@ -117,6 +117,7 @@ async fn pages_and_changes_go_on_where_the_last_ended() {
             "continue=a%2Bb" => {
                 json!({"metadata": {"resourceVersion": "3"}, "items": [at("2")]}).to_string()
             }
+            "limit=1" => at("6").to_string(),
             "resourceVersion=3" => format!("{}\n{}\n", line("ADDED", "4"), line("BOOKMARK", "5")),
             "resourceVersion=5" => format!("{}\n{{\"type\": \"ADD", line("MODIFIED", "6")),
             "resourceVersion=6" => line("DELETED", "7").to_string(),
@@ -137,4 +138,39 @@ async fn pages_and_changes_go_on_where_the_last_ended() {
         Event::Deleted(at("7")),
     ];
     assert_eq!(events, expected);
+}
+
+/// How often a watch lists in a minute. The first list is at version 100. Every later list is at
+/// `later_version`, and every request for changes gets `watch_status` with no event.
+async fn lists_in_a_minute(later_version: u32, watch_status: u16) -> usize {
+    let version = Mutex::new(100);
+    let mut watch = watch_of(move |query| {
+        if query.contains("watch=true") {
+            return Some((watch_status, String::new()));
+        }
+        let version = std::mem::replace(&mut *lock(&version), later_version);
+        let list = json!({"metadata": {"resourceVersion": version.to_string()}});
+        Some((200, list.to_string()))
+    });
+
+    let events = events_within(Duration::from_secs(60), &mut watch).await;
+    events
+        .iter()
+        .filter(|&one| *one == Event::ListEnded)
+        .count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_watch_lists_again_if_the_server_is_behind_it() {
+    assert_eq!(lists_in_a_minute(99, 200).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_watch_goes_on_if_the_server_is_not_behind_it() {
+    assert_eq!(lists_in_a_minute(100, 200).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_lists_again_after_an_outage_even_if_the_server_is_ahead() {
+    assert!(lists_in_a_minute(200, 503).await > 1);
 }
