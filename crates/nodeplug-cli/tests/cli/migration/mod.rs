@@ -2,6 +2,7 @@
 
 mod annotation;
 mod conversion;
+mod for_apply;
 mod memory;
 mod routes;
 mod translate;

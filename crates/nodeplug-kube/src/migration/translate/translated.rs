@@ -2,6 +2,10 @@
 
 use serde_json::Value;
 
+/// The warning for a source whose `readOnly` Kubernetes does not carry over to CSI.
+pub(super) const READ_ONLY_DROPPED: &str =
+    "readOnly is dropped; set it on the pod's volume mount instead";
+
 /// A translated object, with warnings about what it lost on the way.
 ///
 /// ```
@@ -29,6 +33,21 @@ impl Translated {
     /// same, silently.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    /// Restores the `readOnly` that Kubernetes drops from a Portworx volume, and removes the warning
+    /// about it. Use this for an object that is to be created in place of the old one.
+    #[must_use]
+    pub fn keep_read_only(mut self) -> Self {
+        if let Some(index) = self
+            .warnings
+            .iter()
+            .position(|one| one == READ_ONLY_DROPPED)
+        {
+            self.warnings.remove(index);
+            self.object["spec"]["csi"]["readOnly"] = true.into();
+        }
+        self
     }
 
     /// The volume's name in its pod, if it was an inline one.

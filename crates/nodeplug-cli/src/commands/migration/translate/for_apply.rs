@@ -1,5 +1,8 @@
 //! Turns a translation into objects that the API server takes as new ones.
+//!
+//! The user deletes the old object next, so an object that is not safe to apply is refused.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
@@ -20,9 +23,31 @@ const STALE_ANNOTATIONS: [&str; 2] = [
 /// A volume is deleted by the provisioner that this names.
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
+/// The flags that go with `--for-apply`.
+#[derive(Debug, Clone, clap::Args)]
+pub(super) struct Flags {
+    /// The claim and the capacity for an inline volume, such as data=web-data:10Gi; repeat it for more
+    #[arg(long, value_name = "VOLUME=CLAIM:SIZE", requires = "for_apply")]
+    claim: Vec<ClaimFlag>,
+    /// The project of GCE disks, which an in-tree volume does not record
+    #[arg(long, value_name = "PROJECT", requires = "for_apply", value_parser = gce_name)]
+    gce_project: Option<String>,
+    /// The zone of GCE disks whose volume has no zone label
+    #[arg(long, value_name = "ZONE", requires = "for_apply", value_parser = gce_name)]
+    gce_zone: Option<String>,
+}
+
+fn gce_name(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.:".contains(c);
+    if text.is_empty() || !text.chars().all(is_allowed) {
+        return Err("give the bare name in lower case, such as my-project or us-east1-b");
+    }
+    Ok(text.into())
+}
+
 /// One `--claim`.
 #[derive(Debug, Clone)]
-pub(super) struct ClaimFlag {
+struct ClaimFlag {
     volume: String,
     claim: String,
     size: String,
@@ -66,22 +91,22 @@ fn quantity(bytes: u64) -> String {
 }
 
 pub(super) struct ForApply {
-    claims: Vec<ClaimFlag>,
+    flags: Flags,
     /// The names of the inline volumes that have had their claim.
     converted: BTreeSet<String>,
 }
 
 impl ForApply {
-    pub(super) fn new(claims: &[ClaimFlag]) -> Self {
+    pub(super) fn new(flags: &Flags) -> Self {
         Self {
-            claims: claims.to_vec(),
+            flags: flags.clone(),
             converted: BTreeSet::new(),
         }
     }
 
     /// The volumes that a `--claim` names, and that have not come.
     pub(super) fn unused_claims(&self) -> impl Iterator<Item = &String> {
-        let volumes = self.claims.iter().map(|flag| &flag.volume);
+        let volumes = self.flags.claim.iter().map(|flag| &flag.volume);
         volumes.filter(|volume| !self.converted.contains(*volume))
     }
 
@@ -89,20 +114,19 @@ impl ForApply {
         &mut self,
         translated: Translated,
         original: &Value,
-        warnings: &mut Vec<String>,
     ) -> anyhow::Result<Vec<Value>> {
+        let translated = translated.keep_read_only();
+        ensure!(
+            translated.warnings().is_empty(),
+            "it cannot be converted as it is: {}. Save the object to a file, correct or remove \
+             that setting there, and translate the file",
+            translated.warnings().join("; ")
+        );
         let inline_name = translated.inline_name().map(String::from);
         let mut object = translated.into_object();
-        if object["spec"]["csi"]["volumeHandle"]
-            .as_str()
-            .is_some_and(|handle| handle.contains("/UNSPECIFIED/"))
-        {
-            warnings.push(
-                "the handle has UNSPECIFIED in it; put the disk's project and zone there".into(),
-            );
-        }
+        self.complete_gce_handle(&mut object)?;
         if let Some(name) = inline_name {
-            return self.volume_and_claim(object, &name, original, warnings);
+            return self.volume_and_claim(object, &name, original);
         }
 
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
@@ -112,11 +136,33 @@ impl ForApply {
         );
         make_new(&mut object);
         if object["kind"] == "StorageClass" {
-            mend_topologies(&mut object, warnings);
+            deduplicate_topologies(&mut object);
         } else {
-            keep_binding_and_data(&mut object, warnings)?;
+            keep_binding_and_data(&mut object)?;
         }
         Ok(vec![object])
+    }
+
+    /// Kubernetes fills these parts in from the node at each attach, but only for an in-tree
+    /// volume. The driver would have to guess them, and may find another disk of the same name.
+    fn complete_gce_handle(&self, volume: &mut Value) -> anyhow::Result<()> {
+        let Some(Value::String(handle)) = volume.pointer_mut("/spec/csi/volumeHandle") else {
+            return Ok(());
+        };
+        for (part, value) in [
+            ("project", &self.flags.gce_project),
+            ("zone", &self.flags.gce_zone),
+        ] {
+            let unspecified = format!("{part}s/UNSPECIFIED/");
+            if !handle.contains(&unspecified) {
+                continue;
+            }
+            let Some(value) = value else {
+                bail!("the volume does not record its disk's {part}; give it as --gce-{part}");
+            };
+            *handle = handle.replacen(&unspecified, &format!("{part}s/{value}/"), 1);
+        }
+        Ok(())
     }
 
     fn volume_and_claim(
@@ -124,9 +170,8 @@ impl ForApply {
         mut volume: Value,
         name: &str,
         owner: &Value,
-        warnings: &mut Vec<String>,
     ) -> anyhow::Result<Vec<Value>> {
-        let Some(flag) = self.claims.iter().find(|flag| flag.volume == name) else {
+        let Some(flag) = self.flags.claim.iter().find(|flag| flag.volume == name) else {
             bail!("the volume {name} needs a claim and a capacity; give --claim {name}=CLAIM:SIZE");
         };
         ensure!(
@@ -135,17 +180,16 @@ impl ForApply {
         );
         let shares_claim = |other: &ClaimFlag| other.claim == flag.claim && other.volume != name;
         ensure!(
-            !self.claims.iter().any(shares_claim),
+            !self.flags.claim.iter().any(shares_claim),
             "the claim {} is given for two volumes; give each its own",
             flag.claim
         );
-        let namespace = match owner["metadata"]["namespace"].as_str() {
-            Some(namespace) if !namespace.is_empty() => namespace,
-            _ => {
-                warnings.push("it names no namespace, so the claim is made in default".into());
-                "default"
-            }
-        };
+        let namespace = owner["metadata"]["namespace"].as_str().unwrap_or_default();
+        ensure!(
+            !namespace.is_empty(),
+            "metadata.namespace: it is missing, so the disk could go to a claim in the wrong \
+             namespace; add it"
+        );
         // A namespace has no dot, so no two claims give the same name.
         let volume_name = format!("{namespace}.{}", flag.claim);
         ensure!(
@@ -158,6 +202,10 @@ impl ForApply {
         spec["capacity"] = json!({"storage": flag.size});
         spec["claimRef"] = json!({"namespace": namespace, "name": flag.claim});
         spec["persistentVolumeReclaimPolicy"] = json!("Retain");
+        // For a claim, the kubelet takes `readOnly` from the pod and ignores the volume's own.
+        if spec["csi"]["readOnly"] == true {
+            spec["mountOptions"] = json!(["ro"]);
+        }
 
         let claim = json!({
             "apiVersion": "v1",
@@ -191,7 +239,7 @@ fn make_new(object: &mut Value) {
     }
 }
 
-fn keep_binding_and_data(volume: &mut Value, warnings: &mut Vec<String>) -> anyhow::Result<()> {
+fn keep_binding_and_data(volume: &mut Value) -> anyhow::Result<()> {
     ensure!(
         !volume["spec"]["capacity"]["storage"].is_null(),
         "spec.capacity.storage: it is missing"
@@ -208,11 +256,17 @@ fn keep_binding_and_data(volume: &mut Value, warnings: &mut Vec<String>) -> anyh
         *provisioner = driver;
     }
 
+    let name = volume["metadata"]["name"]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned();
     let policy = &mut volume["spec"]["persistentVolumeReclaimPolicy"];
     if let Some(old) = policy.as_str().filter(|&old| old != "Retain") {
-        warnings.push(format!(
-            "its policy is {old}. Set Retain on it before you delete it, or its data may be deleted too"
-        ));
+        let patch = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
+        bail!(
+            "its reclaim policy is {old}, so deleting the old object can destroy its data. Run \
+             `kubectl patch pv {name} --patch '{patch}'`, and translate the patched object"
+        );
     }
     *policy = json!("Retain");
     Ok(())
@@ -222,9 +276,25 @@ fn items_at<'a>(object: &'a mut Value, key: &str) -> Option<&'a mut Vec<Value>> 
     object.get_mut(key)?.as_array_mut()
 }
 
+/// Returns `object` without the spaces in a StorageClass's list of zones. The in-tree plugins
+/// trimmed them, but upstream's translation keeps them, and no node would match such a zone.
+pub(super) fn with_trimmed_zones(object: &Value) -> Cow<'_, Value> {
+    if object["kind"] != "StorageClass" {
+        return Cow::Borrowed(object);
+    }
+    let mut class = object.clone();
+    for (key, value) in fields_at(&mut class, "/parameters").into_iter().flatten() {
+        if let Value::String(zones) = value
+            && ["zone", "zones"].contains(&key.to_ascii_lowercase().as_str())
+        {
+            *zones = Vec::from_iter(zones.split(',').map(str::trim)).join(",");
+        }
+    }
+    Cow::Owned(class)
+}
+
 /// Upstream's translation never reaches the API server, which takes no repeated value or expression.
-/// It also leaves the spaces in a list of zones, which the in-tree plugins trimmed.
-fn mend_topologies(class: &mut Value, warnings: &mut Vec<String>) {
+fn deduplicate_topologies(class: &mut Value) {
     for term in items_at(class, "allowedTopologies").into_iter().flatten() {
         let Some(expressions) = items_at(term, "matchLabelExpressions") else {
             continue;
@@ -233,14 +303,6 @@ fn mend_topologies(class: &mut Value, warnings: &mut Vec<String>) {
             .iter_mut()
             .filter_map(|one| items_at(one, "values"))
         {
-            for value in values.iter_mut() {
-                if let Value::String(text) = value
-                    && text.trim() != text
-                {
-                    *text = text.trim().to_owned();
-                    warnings.push(format!("that zone is written as {text:?} here"));
-                }
-            }
             remove_repeats(values);
         }
         remove_repeats(expressions);

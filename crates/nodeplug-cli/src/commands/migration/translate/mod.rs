@@ -16,7 +16,7 @@ use serde_json::Value;
 use crate::input::{self, manifests};
 use crate::terminal::exit::{self, CouldNotLook};
 use crate::terminal::output::{self, Output};
-use for_apply::{ClaimFlag, ForApply};
+use for_apply::ForApply;
 use printer::Printer;
 
 const PROCEDURE: &str = "\"Converting a volume\" in docs/migration.md";
@@ -30,9 +30,8 @@ pub(crate) struct Args {
     /// Give objects that can be created in place of the old ones: see docs/migration.md
     #[arg(long)]
     for_apply: bool,
-    /// The claim and the capacity for an inline volume, such as data=web-data:10Gi; repeat it for more
-    #[arg(long, value_name = "VOLUME=CLAIM:SIZE", requires = "for_apply")]
-    claim: Vec<ClaimFlag>,
+    #[command(flatten)]
+    for_apply_flags: for_apply::Flags,
     /// YAML or JSON manifests, directories of them, or - for standard input
     #[arg(value_name = "FILE", default_value = "-")]
     files: Vec<PathBuf>,
@@ -53,7 +52,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     );
     let mut job = Job {
         direction: args.to,
-        for_apply: args.for_apply.then(|| ForApply::new(&args.claim)),
+        for_apply: args.for_apply.then(|| ForApply::new(&args.for_apply_flags)),
         printer: Printer::new(args.output.format),
         left_out: 0,
         exit_status: 0,
@@ -101,6 +100,10 @@ impl Job {
 
     fn add_object(&mut self, object: &Value, file: &str) -> anyhow::Result<()> {
         let (translations, untranslated) = match self.direction {
+            Direction::Csi if self.for_apply.is_some() => {
+                let object = for_apply::with_trimmed_zones(object);
+                (manifest_to_csi(&object), untranslated::find(&object))
+            }
             Direction::Csi => (manifest_to_csi(object), untranslated::find(object)),
             Direction::InTree => (Vec::from_iter(manifest_to_in_tree(object)), Vec::new()),
         };
@@ -137,15 +140,11 @@ impl Job {
         original: &Value,
         subject: &str,
     ) -> anyhow::Result<Vec<Value>> {
+        if let Some(for_apply) = &mut self.for_apply {
+            return for_apply.objects_for(translated, original);
+        }
         warn(subject, translated.warnings());
-        let Some(for_apply) = &mut self.for_apply else {
-            return Ok(vec![translated.into_object()]);
-        };
-
-        let mut warnings = Vec::new();
-        let objects = for_apply.objects_for(translated, original, &mut warnings);
-        warn(subject, warnings);
-        objects
+        Ok(vec![translated.into_object()])
     }
 
     fn report(&mut self, error: anyhow::Error, subject: &str) {

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{Class, CsiSource, Fields, InlineVolume, Result, Translator, Volume, disk_access_mode};
 use crate::migration::translate::csi::{NODE_STAGE_SECRET, SecretRef};
+use crate::migration::translate::translated::READ_ONLY_DROPPED;
 
 /// With `-name` and `-namespace`, the annotations of a PV and the parameters of a StorageClass
 /// that name the one Secret of the in-tree plugin.
@@ -34,7 +35,7 @@ impl Translator for Portworx {
         // Upstream drops it in this direction only.
         if csi.read_only {
             csi.read_only = false;
-            volume.warn("readOnly is dropped; set it on the pod's volume mount instead");
+            volume.warn(READ_ONLY_DROPPED);
         }
         let name = volume.annotation(&format!("{AUTH_SECRET}-name"))?;
         let namespace = volume.annotation(&format!("{AUTH_SECRET}-namespace"))?;

@@ -1,0 +1,103 @@
+//! `migration translate --for-apply` prints an object only if it is safe to apply.
+
+use serde_json::{Value, json};
+
+use crate::fixture::{Ran, Root};
+
+fn for_apply(object: &Value, flags: &str) -> Ran {
+    let root = Root::new();
+    let input = root.write("input", object.to_string());
+    let args = format!("migration translate --to csi --for-apply -o json {input} {flags}");
+    root.run(args.trim_end())
+}
+
+#[track_caller]
+fn assert_refused(object: &Value, flags: &str, message: &str) {
+    assert_eq!(for_apply(object, flags).fails(1, message).stdout, "");
+}
+
+fn volume(mut spec: Value) -> Value {
+    spec["capacity"] = json!({"storage": "1Gi"});
+    json!({"kind": "PersistentVolume", "metadata": {"name": "pv-1"}, "spec": spec})
+}
+
+fn pod_with_read_only_volume() -> Value {
+    let volume = json!({"name": "v", "cinder": {"volumeID": "c", "readOnly": true}});
+    json!({"kind": "Pod", "metadata": {"namespace": "shop"}, "spec": {"volumes": [volume]}})
+}
+
+#[test]
+fn a_volume_whose_deletion_would_destroy_its_data_is_refused() {
+    for policy in ["Delete", "Recycle"] {
+        let spec = json!({"cinder": {"volumeID": "c"}, "persistentVolumeReclaimPolicy": policy});
+        assert_refused(&volume(spec), "", "kubectl patch pv pv-1");
+    }
+}
+
+#[test]
+fn a_portworx_volume_stays_read_only() {
+    let spec = json!({"portworxVolume": {"volumeID": "px", "readOnly": true}});
+
+    let ran = for_apply(&volume(spec), "").ok();
+
+    assert_eq!(ran.json()["spec"]["csi"]["readOnly"], true);
+    assert_eq!(ran.stderr, "");
+}
+
+#[test]
+fn a_read_only_inline_volume_is_mounted_read_only_through_its_claim() {
+    let list = for_apply(&pod_with_read_only_volume(), "--claim v=c:1Gi")
+        .ok()
+        .json();
+    assert_eq!(list["items"][0]["spec"]["mountOptions"], json!(["ro"]));
+}
+
+#[test]
+fn an_inline_volume_with_no_namespace_is_refused() {
+    let mut pod = pod_with_read_only_volume();
+    pod["metadata"] = json!({});
+    assert_refused(&pod, "--claim v=c:1Gi", "metadata.namespace");
+}
+
+#[test]
+fn a_volume_that_would_lose_a_setting_is_refused() {
+    let spec = json!({"vsphereVolume": {"volumePath": "[s] a.vmdk", "storagePolicyID": "1"}});
+    assert_refused(&volume(spec), "", "storagePolicyID is dropped");
+}
+
+#[test]
+fn a_handle_that_names_no_disk_is_refused() {
+    let spec = json!({"cinder": {"volumeID": "${ID}"}});
+    assert_refused(&volume(spec), "", "placeholder");
+}
+
+#[test]
+fn a_gce_disk_with_no_project_is_refused() {
+    let spec = json!({"gcePersistentDisk": {"pdName": "d"}});
+    assert_refused(&volume(spec), "--gce-zone z", "--gce-project");
+}
+
+#[test]
+fn the_flags_complete_a_gce_handle() {
+    let spec = json!({"gcePersistentDisk": {"pdName": "d"}});
+
+    let ran = for_apply(&volume(spec), "--gce-project p --gce-zone z").ok();
+
+    let handle = &ran.json()["spec"]["csi"]["volumeHandle"];
+    assert_eq!(handle, "projects/p/zones/z/disks/d");
+}
+
+#[test]
+fn the_spaces_in_a_list_of_zones_are_removed() {
+    let class = json!({
+        "kind": "StorageClass",
+        "metadata": {"name": "fast"},
+        "provisioner": "kubernetes.io/gce-pd",
+        "parameters": {"Zones": "a, b"},
+    });
+
+    let class = for_apply(&class, "").ok().json();
+
+    let zones = &class["allowedTopologies"][0]["matchLabelExpressions"][0]["values"];
+    assert_eq!(*zones, json!(["a", "b"]));
+}
