@@ -1,24 +1,23 @@
-//! Directories that other users cannot write to, and how to tell one that they can.
+//! Creates files and directories that other users cannot write to, whatever the umask.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "the lint bans these functions too"
+)]
 
-use std::fs::{DirBuilder, Metadata};
+use std::fs::{DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::process::{getegid, geteuid};
-
-/// A umask can take more away, and none can add to it.
+/// A umask can take more away from these modes, and none can add to them.
 const DIRECTORY_MODE: u32 = 0o755;
-const GROUP_WRITE: u32 = 0o020;
-const OTHERS_WRITE: u32 = 0o002;
-const ROOT: u32 = 0;
+const FILE_MODE: u32 = 0o644;
 
 /// Makes a directory and those above it, for only this user to write to. This blocks on the disk.
 ///
 /// # Errors
 ///
 /// Gives the system's error.
-#[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
 pub fn create_dir_all(path: &Path) -> io::Result<()> {
     DirBuilder::new()
         .recursive(true)
@@ -26,17 +25,16 @@ pub fn create_dir_all(path: &Path) -> io::Result<()> {
         .create(path)
 }
 
-/// Names who can write to a file or a directory, beside root and ourselves.
-pub fn who_else_can_write(file: &Metadata) -> Option<String> {
-    if file.mode() & OTHERS_WRITE != 0 {
-        return Some("every user".into());
-    }
-    if ![ROOT, geteuid().as_raw()].contains(&file.uid()) {
-        return Some(format!("user {}", file.uid()));
-    }
-    // Many systems give each user a group of their own, and a umask that lets it write.
-    if file.mode() & GROUP_WRITE != 0 && ![ROOT, getegid().as_raw()].contains(&file.gid()) {
-        return Some(format!("group {}", file.gid()));
-    }
-    None
+/// Like [`File::create`], but only this user can write to a new file. This blocks on the disk.
+///
+/// # Errors
+///
+/// Returns the system's error.
+pub fn create_file(path: &Path) -> io::Result<File> {
+    File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(FILE_MODE)
+        .open(path)
 }

@@ -14,7 +14,9 @@ mod cached;
 mod create;
 mod mount_table;
 mod mounts;
+mod permissions;
 mod state_file;
+mod swap;
 mod threads;
 
 use std::fs::{self, Metadata};
@@ -22,10 +24,12 @@ use std::io;
 use std::path::Path;
 
 pub use cached::{Symlink, alias, open_cached, open_path, stat_cached};
-pub use create::{create_dir_all, who_else_can_write};
+pub use create::{create_dir_all, create_file};
 pub use mount_table::{Location, MountEntry, MountTable, is_in_mount_table, resolve_parents};
 pub use mounts::is_local_type;
+pub use permissions::{WorldWritable, check_not_world_writable, who_else_can_write};
 pub use state_file::{Revision, StateFile, WriteError, remove_stale_temporaries};
+pub use swap::swap_in;
 pub use threads::{is_hang, run, run_within, spawn, within};
 
 /// Like [`fs::metadata`]. Dropping the future has no effect.

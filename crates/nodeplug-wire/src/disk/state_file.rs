@@ -135,7 +135,9 @@ impl StateFile {
         if self.revision()? != expected {
             return Err(WriteError::Changed);
         }
-        fs::rename(temporary, &self.path)?;
+        super::swap_in(temporary, &self.path, expected)?;
+        // This is now the old file. If it stays, the next write removes it.
+        let _ = fs::remove_file(temporary);
         Ok(Revision::of(&file.metadata()?))
     }
 
