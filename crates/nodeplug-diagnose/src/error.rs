@@ -101,7 +101,7 @@ pub(crate) enum Step {
     #[error("the engine does not have the image {image}, and cannot pull it: {reason}")]
     PullImage { image: String, reason: String },
     #[error("interrupted, and {0}; undo that by hand")]
-    VolumeLeftBehind(String),
+    LeftBehind(String),
     #[error("interrupted")]
     Interrupted,
 
@@ -135,7 +135,7 @@ impl Error {
             | Step::UnknownCase { .. }
             | Step::UnknownEngine(_)
             | Step::PullImage { .. } => ErrorKind::CannotStart,
-            Step::Interrupted | Step::PodLeftBehind { .. } | Step::VolumeLeftBehind(_) => {
+            Step::Interrupted | Step::PodLeftBehind { .. } | Step::LeftBehind(_) => {
                 ErrorKind::Interrupted
             }
             Step::MakeDirectory { .. } | Step::BindKubeletSocket(_) | Step::System(_) => {

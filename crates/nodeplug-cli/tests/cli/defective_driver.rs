@@ -2,7 +2,7 @@
 //! `defective-driver ROOT DEFECT`. It serves `ROOT/csi.sock`, and links where others mount.
 #![allow(clippy::unwrap_used, reason = "tests")]
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
@@ -46,6 +46,10 @@ enum Defect {
     Crashes,
     /// It quotes the secrets with which it fails.
     QuotesSecrets,
+    /// Its first create makes the volume, and then fails.
+    FailsAfterCreating,
+    /// It attaches volumes, and has another node ID after each restart.
+    ChangesNodeId,
 }
 
 struct Links {
@@ -80,11 +84,15 @@ impl Driver for Links {
     fn capabilities(&self) -> &[Capability] {
         match self.args.defect {
             Defect::LacksStats => &[Capability::Create, Capability::Stats],
+            Defect::ChangesNodeId => &[Capability::Create, Capability::Attach],
             _ => &[Capability::Create],
         }
     }
 
     async fn node_info(&self) -> Result<NodeInfo, Failure> {
+        if self.has(Defect::ChangesNodeId) {
+            return Ok(NodeInfo::new(std::process::id().to_string()));
+        }
         Ok(NodeInfo::new("n"))
     }
 
@@ -95,8 +103,28 @@ impl Driver for Links {
                 volume.secrets()
             )));
         }
+        let is_new = !self.dir_of(volume.name()).exists();
         fs::create_dir_all(self.dir_of(volume.name()))?;
+        if is_new && self.has(Defect::FailsAfterCreating) {
+            return Err(Failure::internal("cannot tag the disk"));
+        }
         Ok(Created::new(volume.name()))
+    }
+
+    /// Each attachment is a directory in `ROOT/attachments`.
+    async fn attach(
+        &self,
+        _: Volume,
+        node_id: String,
+        _: bool,
+    ) -> Result<BTreeMap<String, String>, Failure> {
+        fs::create_dir_all(self.args.root.join("attachments").join(node_id))?;
+        Ok(BTreeMap::new())
+    }
+
+    async fn detach(&self, _: Volume, node_id: Option<String>) -> Result<(), Failure> {
+        let _ = fs::remove_dir(self.args.root.join("attachments").join(node_id.unwrap()));
+        Ok(())
     }
 
     async fn delete(&self, volume: Volume) -> Result<(), Failure> {

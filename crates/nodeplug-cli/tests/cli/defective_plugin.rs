@@ -62,6 +62,8 @@ enum Defect {
     Dra,
     FailsAllClaims,
     FailsAllClaimsAndCannotUnprepare,
+    /// It creates `ROOT/preparing` and hangs when it is to prepare claims, and fails to unprepare.
+    HangsInPrepare,
 }
 
 impl Defect {
@@ -98,6 +100,9 @@ impl Defect {
             Self::FailsAllClaimsAndCannotUnprepare => Script::dra("a")
                 .failing("NodePrepareResources", Status::not_found("no such claim"))
                 .failing("NodeUnprepareResources", Status::unimplemented("")),
+            Self::HangsInPrepare => Script::dra("a")
+                .hanging("NodePrepareResources")
+                .failing("NodeUnprepareResources", Status::internal("busy")),
             Self::FailsAllClaims => {
                 Script::dra("a").failing("NodePrepareResources", Status::not_found("no such claim"))
             }
@@ -145,6 +150,11 @@ async fn main() {
         let file = SocketFile::at(&socket).unwrap();
         if defect == Defect::Symlink {
             symlink(&socket, root.join("plugins_registry").join(SOCKET)).unwrap();
+        }
+        if defect == Defect::HangsInPrepare {
+            fake.until(|script| script.calls.contains(&"NodePrepareResources"))
+                .await;
+            fs::write(root.join("preparing"), "").unwrap();
         }
         while defect.calls_register()
             && !register(&socket, defect.script().info.name).await

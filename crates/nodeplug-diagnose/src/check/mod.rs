@@ -39,8 +39,8 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use cases::Inputs;
 pub use cases::Volumes;
+use cases::{Inputs, Pending};
 use harness::Harness;
 pub use image::Image;
 use kubelet::{Kubelet, Root};
@@ -191,7 +191,8 @@ impl Check {
     }
 
     /// Runs the cases, unless `interrupt` completes first. Either way, all of the plugin's
-    /// processes have ended when it returns, and the volume that it has tried is undone.
+    /// processes have ended when it returns, and the volume and the claims that it has tried are
+    /// undone.
     ///
     /// **This needs a process of its own.** So that nothing which the plugin starts outlives it, it
     /// makes this process a child subreaper, and kills *all* of its children. Beside other tests,
@@ -262,16 +263,14 @@ impl Check {
         };
 
         let mut report = Report::new(self.selection);
-        let mut trial = None;
+        let mut pending = Pending::default();
         let mut result = tokio::select! {
             biased;
             () = interrupt => Err(Step::Interrupted),
-            result = cases::run(&mut harness, &self.inputs, &mut trial, &mut report) => result,
+            result = cases::run(&mut harness, &self.inputs, &mut pending, &mut report) => result,
         };
-        if let Some(trial) = trial
-            && let Some(remains) = trial.abandon(&mut harness).await
-        {
-            result = Err(Step::VolumeLeftBehind(remains));
+        if let Some(remains) = pending.undo(&mut harness).await {
+            result = Err(Step::LeftBehind(remains));
         }
         harness.instances.kill_all().await;
 

@@ -1,7 +1,8 @@
 //! A temporary directory in which a driver may mount volumes.
 
-use std::fs;
+use std::fs::{self, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use tempfile::TempDir;
@@ -14,7 +15,11 @@ pub struct TempRoot(TempDir);
 
 impl TempRoot {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(TempDir::with_prefix("check")?))
+        let mut builder = tempfile::Builder::new();
+        builder
+            .prefix("check")
+            .permissions(Permissions::from_mode(0o755));
+        Ok(Self(builder.tempdir()?))
     }
 
     pub fn path(&self) -> &Path {

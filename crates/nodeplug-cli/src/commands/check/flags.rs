@@ -100,9 +100,12 @@ struct VolumeArgs {
     /// How large it is to be [default: 1Gi]
     #[arg(long, value_parser = flags::size, requires = "volumes", conflicts_with = "handle")]
     size: Option<u64>,
-    /// Use this volume, and keep it. Nothing else may be using it, since it is detached in the end
+    /// Use this existing volume, and keep it
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new(), requires = "volumes")]
     handle: Option<String>,
+    /// Confirm that nothing uses that volume, so that the check may unstage and detach it
+    #[arg(long, requires = "handle")]
+    assume_unused: bool,
     /// One of that volume's volumeAttributes; repeat it for more
     #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_value, requires = "handle")]
     attribute: Vec<(String, String)>,
@@ -188,7 +191,7 @@ impl VolumeArgs {
         }
 
         if let Some(handle) = &self.handle {
-            volumes = volumes.handle(handle);
+            volumes = volumes.handle(handle).assume_unused(self.assume_unused);
         }
         for (key, value) in &self.attribute {
             volumes = volumes.attribute(key, value);

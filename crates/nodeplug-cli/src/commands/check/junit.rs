@@ -1,5 +1,6 @@
 //! The report of `nodeplug check` in JUnit's XML, with a suite for each plugin.
 
+use std::io::Write;
 use std::path::Path;
 
 use nodeplug_diagnose::check::{Case, Report, Verdict};
@@ -50,7 +51,8 @@ fn status_of(case: &Case) -> TestCaseStatus {
 )]
 pub(super) async fn write(file: &Path, xml: String) -> anyhow::Result<()> {
     let owned = file.to_owned();
-    let written = disk::run(file, move || std::fs::write(owned, xml)).await;
+    let write = move || disk::create_file(&owned)?.write_all(xml.as_bytes());
+    let written = disk::run(file, write).await;
     written.flatten().map_err(|error| {
         let file = file.display();
         CouldNotLook(format!("cannot write the JUnit report {file}: {error}")).into()

@@ -251,6 +251,22 @@ fn a_claim_with_no_answer_or_with_an_error_fails_claims() {
 }
 
 #[test]
+fn an_interrupt_unprepares_the_claims_and_names_those_that_are_left() {
+    let root = Root::new();
+    let plugin = example("defective-plugin");
+    let args = format!("check --claim shop/gpu:1 -- {plugin} {{root}} hangs-in-prepare");
+    let mut check = root.spawn(&args);
+    eventually("the driver prepares", || root.path("preparing").exists());
+
+    check.signal(Signal::INT);
+
+    assert_eq!(check.wait(), Some(2));
+    let log = check.log();
+    assert!(log.contains("shop/gpu may still be prepared"), "{log}");
+    assert!(log.contains("busy"), "{log}");
+}
+
+#[test]
 fn a_driver_that_fails_a_whole_call_for_unknown_claims_is_warned_by_claims() {
     assert_caught_with("--only claims", "fails-all-claims", &["warn claims"]);
 }

@@ -104,6 +104,44 @@ fn an_existing_volume_is_left_as_it_was() {
 }
 
 #[test]
+fn an_existing_volume_that_may_be_in_use_is_neither_attached_nor_detached() {
+    let root = Root::new();
+    fs::create_dir_all(root.path("disks/mine")).unwrap();
+
+    let ran = check_driver(&root, "changes-node-id", "--handle mine").fails(1, "");
+
+    assert!(seen_in(&ran, "volume-lifecycle").contains("--assume-unused"));
+    assert!(!root.path("attachments").exists());
+}
+
+#[test]
+fn an_existing_volume_is_tried_if_it_is_declared_unused() {
+    let root = Root::new();
+    fs::create_dir_all(root.path("disks/mine")).unwrap();
+
+    let ran = check_driver(&root, "changes-node-id", "--handle mine --assume-unused").ok();
+
+    assert!(seen_in(&ran, "volume-lifecycle").contains("ControllerUnpublishVolume"));
+}
+
+#[test]
+fn a_volume_is_detached_from_the_node_that_it_was_attached_to() {
+    let root = Root::new();
+
+    check_driver(&root, "changes-node-id", "--strict").ok();
+
+    assert_eq!(fs::read_dir(root.path("attachments")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_volume_that_a_failed_create_has_left_is_deleted() {
+    assert_eq!(
+        failures_of("fails-after-creating"),
+        ["fail volume-lifecycle"]
+    );
+}
+
+#[test]
 fn secrets_reach_the_driver_and_not_the_report() {
     let root = Root::new();
     let file = root.path("secrets.yaml");

@@ -1,12 +1,13 @@
 //! The case about a DRA driver's answers.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use nodeplug_wire::client::limits::DRA_DEADLINE;
 use nodeplug_wire::client::{self, Client, DraService, ErrorKind};
 use nodeplug_wire::proto::dra::v1::{self, Claim};
 use nodeplug_wire::proto::dra::v1beta1;
-use nodeplug_wire::text::with_causes;
+use nodeplug_wire::text::{printable, with_causes};
 
 use crate::check::kubelet::Plugin;
 use crate::check::observation::{Definition, Observation};
@@ -20,8 +21,30 @@ pub(super) const CLAIMS: Definition = Definition {
 /// The error of each claim in an answer, by its UID. It is empty for a success.
 type Errors = BTreeMap<String, String>;
 
-/// `known` are claims that the driver can prepare.
-pub(super) async fn claims(plugin: &Plugin, known: &[Claim]) -> Observation {
+/// Claims that the driver has been asked to prepare, and has yet to be asked to unprepare.
+pub(crate) struct PreparedClaims {
+    endpoint: PathBuf,
+    service: DraService,
+    claims: Vec<Claim>,
+}
+
+impl PreparedClaims {
+    /// Unprepares the claims after an interrupt, and says what is left.
+    pub(super) async fn abandon(self) -> Option<String> {
+        let answer = match Client::connect(&self.endpoint).await {
+            Ok(client) => unprepare(&client, self.service, &self.claims).await,
+            Err(error) => Err(error),
+        };
+        check_unprepared(&self.claims, answer).err()
+    }
+}
+
+/// `known` are claims that the driver can prepare. `slot` holds them while they may be prepared.
+pub(super) async fn claims(
+    plugin: &Plugin,
+    known: &[Claim],
+    slot: &mut Option<PreparedClaims>,
+) -> Observation {
     let client = match plugin.connect(DRA_DEADLINE).await {
         Ok(client) => client,
         Err(error) => return Observation::fail(with_causes(&error)),
@@ -37,7 +60,13 @@ pub(super) async fn claims(plugin: &Plugin, known: &[Claim]) -> Observation {
             _ => continue,
         };
         if !known.is_empty() {
+            *slot = Some(PreparedClaims {
+                endpoint: plugin.endpoint().to_owned(),
+                service,
+                claims: known.to_vec(),
+            });
             problems.extend(try_known(&client, service, known).await.err());
+            *slot = None;
         }
         problems.extend(try_unknown(&client, service, &unknown).await);
     }
@@ -97,16 +126,35 @@ async fn try_known(
     let prepared = prepare(client, service, claims).await;
     let unprepared = unprepare(client, service, claims).await;
 
-    for (method, answer) in [
-        ("NodePrepareResources", prepared),
-        ("NodeUnprepareResources", unprepared),
-    ] {
-        let errors = answer.map_err(|error| Observation::fail(with_causes(&error)))?;
-        if let Some(error) = first_error(method, claims, &errors)? {
-            return Err(Observation::fail(error));
-        }
+    let problems = [
+        check_success("NodePrepareResources", claims, prepared).err(),
+        check_unprepared(claims, unprepared).err(),
+    ];
+    let problems: Vec<_> = problems.into_iter().flatten().collect();
+    if problems.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    Err(Observation::fail(problems.join("; ")))
+}
+
+fn check_success(
+    method: &str,
+    claims: &[Claim],
+    answer: Result<Errors, client::Error>,
+) -> Result<(), String> {
+    let errors = answer.map_err(|error| with_causes(&error))?;
+    first_error(method, claims, &errors)?.map_or(Ok(()), Err)
+}
+
+/// The error names the claims, since somebody has to unprepare them by hand.
+fn check_unprepared(claims: &[Claim], answer: Result<Errors, client::Error>) -> Result<(), String> {
+    check_success("NodeUnprepareResources", claims, answer).map_err(|reason| {
+        let names = claims
+            .iter()
+            .map(|claim| format!("{}/{}", claim.namespace, claim.name));
+        let names = Vec::from_iter(names).join(", ");
+        format!("{names} may still be prepared: {}", printable(&reason))
+    })
 }
 
 /// A driver may fail to prepare these, but has nothing to undo for them.
@@ -132,7 +180,7 @@ fn first_error_for_unknown(
     answer: Result<Errors, client::Error>,
 ) -> Result<Option<String>, Observation> {
     match answer {
-        Ok(errors) => first_error(method, claims, &errors),
+        Ok(errors) => first_error(method, claims, &errors).map_err(Observation::fail),
         Err(error) if error.kind() == ErrorKind::Refused => Err(Observation::warn(format!(
             "one unknown claim fails all that are sent with it: {error}"
         ))),
@@ -141,17 +189,13 @@ fn first_error_for_unknown(
 }
 
 /// Fails unless each claim has an answer.
-fn first_error(
-    method: &str,
-    claims: &[Claim],
-    errors: &Errors,
-) -> Result<Option<String>, Observation> {
+fn first_error(method: &str, claims: &[Claim], errors: &Errors) -> Result<Option<String>, String> {
     let mut first = None;
     for Claim { name, uid, .. } in claims {
         let Some(error) = errors.get(uid) else {
-            return Err(Observation::fail(format!(
+            return Err(format!(
                 "{method} has no entry under the UID of the claim {name}"
-            )));
+            ));
         };
         if !error.is_empty() {
             first.get_or_insert(format!("{method} fails the claim {name}: {error}"));

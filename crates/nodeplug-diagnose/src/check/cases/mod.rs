@@ -11,10 +11,11 @@ mod registration;
 mod shutdown;
 mod volumes;
 
+use claims::PreparedClaims;
 use disturbance::Series;
 use nodeplug_wire::proto::dra::v1::Claim;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN};
-pub(super) use volumes::Trial;
+use volumes::Trial;
 pub use volumes::Volumes;
 
 use super::harness::Harness;
@@ -61,11 +62,27 @@ pub(super) struct Inputs {
     pub(super) volumes: Option<Volumes>,
 }
 
-/// `trial` holds the volume that is being tried, so that it can be undone after an interrupt.
+/// What the cases have set up and not yet undone. It outlives them if they are interrupted.
+#[derive(Default)]
+pub(super) struct Pending {
+    trial: Option<Trial>,
+    claims: Option<PreparedClaims>,
+}
+
+impl Pending {
+    /// Undoes it, and says what is left. Only one case runs at a time.
+    pub(super) async fn undo(self, harness: &mut Harness) -> Option<String> {
+        match (self.trial, self.claims) {
+            (Some(trial), _) => trial.abandon(harness).await,
+            (None, claims) => claims?.abandon().await,
+        }
+    }
+}
+
 pub(super) async fn run(
     harness: &mut Harness,
     inputs: &Inputs,
-    trial: &mut Option<Trial>,
+    pending: &mut Pending,
     report: &mut Report,
 ) -> Result<(), Step> {
     harness.start_plugin()?;
@@ -89,13 +106,13 @@ pub(super) async fn run(
         report.add_plugin(&identity);
         // A plugin that a kubelet would not register has no work to do, and nothing to recover to.
         if first_registration(harness, &mut plugin, report).await {
-            first_work(harness, &plugin, inputs, report).await;
+            first_work(harness, &plugin, inputs, pending, report).await;
             harness.admit(plugin).await;
         }
     }
 
     if let Some(settings) = &inputs.volumes {
-        volumes::run(harness, settings, trial, report).await?;
+        volumes::run(harness, settings, &mut pending.trial, report).await?;
     }
     disturbances(harness, report).await?;
 
@@ -163,7 +180,13 @@ async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut
 }
 
 /// The cases about a plugin's work that leave nothing behind.
-async fn first_work(harness: &Harness, plugin: &Plugin, inputs: &Inputs, report: &mut Report) {
+async fn first_work(
+    harness: &Harness,
+    plugin: &Plugin,
+    inputs: &Inputs,
+    pending: &mut Pending,
+    report: &mut Report,
+) {
     let (timeout, identity) = (harness.timeout, &plugin.identity());
     match plugin.info.r#type.as_str() {
         CSI_PLUGIN if report.includes(csi_calls::NODE_CALLS) => {
@@ -171,7 +194,7 @@ async fn first_work(harness: &Harness, plugin: &Plugin, inputs: &Inputs, report:
             report.record(identity, csi_calls::NODE_CALLS, observation);
         }
         DRA_PLUGIN if report.includes(claims::CLAIMS) => {
-            let observation = claims::claims(plugin, &inputs.claims).await;
+            let observation = claims::claims(plugin, &inputs.claims, &mut pending.claims).await;
             report.record(identity, claims::CLAIMS, observation);
         }
         DEVICE_PLUGIN => {

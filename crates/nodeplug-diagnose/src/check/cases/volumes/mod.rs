@@ -4,7 +4,7 @@ mod driver;
 mod settings;
 mod trial;
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
@@ -21,7 +21,7 @@ use super::disturbance::{Stop, restore};
 use crate::check::harness::Harness;
 use crate::check::kubelet::{Identity, Server};
 use crate::check::observation::{Definition, Observation};
-use crate::check::report::Report;
+use crate::check::report::{Report, Verdict};
 use crate::error::Step;
 
 pub(super) const LIFECYCLE: Definition = Definition {
@@ -113,9 +113,8 @@ fn record(identity: &Identity, seen: Seen, report: &mut Report) {
 }
 
 async fn judge(harness: &mut Harness, trial: &mut Trial, report: &Report) -> Result<Seen, Step> {
-    if !trial.has_a_volume_to_try() {
-        let seen = "the driver makes no volumes; name one that exists with --handle";
-        return Ok(vec![(LIFECYCLE.name, Observation::fail(seen))]);
+    if let Some(reason) = trial.reason_not_to_start() {
+        return Ok(vec![(LIFECYCLE.name, Observation::fail(reason))]);
     }
 
     let mut seen = Seen::new();
@@ -147,11 +146,15 @@ async fn judge(harness: &mut Harness, trial: &mut Trial, report: &Report) -> Res
             Observation::fail(format!("on a repeat, {reason}")),
         )
     }));
-    seen.extend(
-        trial
-            .remains()
-            .map(|remains| (CLEANUP.name, Observation::fail(remains))),
-    );
+    if let Some(remains) = trial.remains() {
+        // Most drivers that refuse to create a volume have created nothing.
+        let verdict = if trial.has_volume() {
+            Verdict::Fail
+        } else {
+            Verdict::Warn
+        };
+        seen.push((CLEANUP.name, Observation::new(verdict, remains)));
+    }
     seen.extend(
         trial
             .leftovers
@@ -290,7 +293,7 @@ impl Trial {
 
 async fn write(file: PathBuf) -> io::Result<()> {
     on_volume(&file.clone(), move || {
-        let mut file = File::create(file)?;
+        let mut file = disk::create_file(&file)?;
         file.write_all(DATA_TEXT)?;
         file.sync_all()
     })

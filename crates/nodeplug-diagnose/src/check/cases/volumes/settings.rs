@@ -18,6 +18,7 @@ pub struct Volumes {
     parameters: Vec<(String, String)>,
     size: Option<u64>,
     handle: Option<String>,
+    pub(super) is_assumed_unused: bool,
     attributes: Vec<(String, String)>,
     fs_type: String,
     mount_flags: Vec<String>,
@@ -46,9 +47,19 @@ impl Volumes {
     }
 
     /// Uses a volume that exists. One file is written to it and removed again, and the volume is
-    /// neither expanded nor deleted. Nothing else may be using it, since it is detached in the end.
+    /// neither expanded nor deleted.
+    ///
+    /// With a driver that attaches or stages volumes, this also needs
+    /// [`assume_unused`](Self::assume_unused).
     pub fn handle(mut self, handle: impl Into<String>) -> Self {
         self.handle = Some(handle.into());
+        self
+    }
+
+    /// Confirms that no pod and no node uses the volume that [`handle`](Self::handle) names. The
+    /// check unstages and detaches it in the end, which would take it away from any other user.
+    pub fn assume_unused(mut self, is_unused: bool) -> Self {
+        self.is_assumed_unused = is_unused;
         self
     }
 

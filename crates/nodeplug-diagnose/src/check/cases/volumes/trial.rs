@@ -33,6 +33,8 @@ pub(crate) struct Trial {
 
     volume: Option<Volume>,
     may_be_created: bool,
+    /// The further volumes of a driver whose `CreateVolume` is not idempotent.
+    duplicates: Vec<Volume>,
     needs_node_expansion: bool,
     attachment: Option<Attachment>,
     may_be_staged: bool,
@@ -60,7 +62,7 @@ impl Trial {
         let own_name = format!("nodeplug-check-{:08x}", fastrand::u32(..));
         // A driver's container sees mounts only below the kubelet's own directories.
         let dir = root.join("pods").join(&own_name);
-        let driver = Driver::connect(name, endpoint, &dir.join("registry"), wait).await?;
+        let driver = Driver::connect(name, endpoint, wait).await?;
         Ok(Self {
             settings: settings.clone(),
             driver_name: name.to_owned(),
@@ -70,6 +72,7 @@ impl Trial {
             name: own_name,
             volume: settings.existing_volume(),
             may_be_created: false,
+            duplicates: Vec::new(),
             needs_node_expansion: true,
             attachment: None,
             may_be_staged: false,
@@ -84,13 +87,34 @@ impl Trial {
 
     /// For when the driver has restarted.
     pub(super) async fn reconnect(&mut self, wait: Duration) -> Outcome {
-        let registry = self.dir.join("registry");
-        self.driver = Driver::connect(&self.driver_name, &self.endpoint, &registry, wait).await?;
+        self.driver = Driver::connect(&self.driver_name, &self.endpoint, wait).await?;
         Ok(())
     }
 
-    pub(super) fn has_a_volume_to_try(&self) -> bool {
-        self.volume.is_some() || self.driver.can.creates()
+    /// Why no call may be made at all.
+    pub(super) fn reason_not_to_start(&self) -> Option<String> {
+        let can = self.driver.can;
+        match &self.volume {
+            None if !can.creates() => {
+                Some("the driver makes no volumes; name one that exists with --handle".into())
+            }
+            // An attachment is shared by all users on a node, and so is often the connection
+            // behind a staging mount. CSI has no call that every driver answers with those users.
+            Some(volume)
+                if (can.attaches() || can.stages()) && !self.settings.is_assumed_unused =>
+            {
+                Some(format!(
+                    "the check would unstage or detach the volume {}, and cannot tell whether it \
+                     is in use. Stop whatever uses it, and add --assume-unused",
+                    volume.handle()
+                ))
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn has_volume(&self) -> bool {
+        self.volume.is_some()
     }
 
     /// The file that the trial writes, as seen through a target.
@@ -116,7 +140,7 @@ impl Trial {
                 .needs_node();
         }
         if self.driver.can.attaches() {
-            self.attachment = Some(Attachment::new("", Default::default()));
+            self.attachment = Some(Attachment::new(&self.driver.node_id, Default::default()));
             let attach = || client.attach(&volume, &secrets);
             self.attachment = Some(self.twice("ControllerPublishVolume", attach).await?);
         }
@@ -136,7 +160,7 @@ impl Trial {
         let (client, new) = (&self.driver.client, self.settings.new_volume());
         let create = || client.create(&self.name, &new, &self.settings.secrets);
 
-        // A refusal says nothing of an earlier try whose answer was lost.
+        // A driver may fail after it has created the volume, so every call that reached it counts.
         let is_repeat = std::mem::replace(&mut self.may_be_created, true);
         let result = if is_repeat {
             until_certain(&create).await
@@ -144,7 +168,7 @@ impl Trial {
             create().await
         };
         let volume = result.map_err(|error| {
-            self.may_be_created = is_repeat || error.kind() == csi::ErrorKind::Uncertain;
+            self.may_be_created = is_repeat || error.kind() != csi::ErrorKind::Absent;
             error.to_string()
         })?;
         self.volume = Some(volume.clone());
@@ -156,10 +180,7 @@ impl Trial {
                 let (first, other) = (volume.handle(), second.handle());
                 self.failed_repeats
                     .push(format!("CreateVolume makes {first}, and then {other}"));
-                if let Err(error) = client.delete(&second, &self.settings.secrets).await {
-                    self.leftovers
-                        .push(Observation::fail(format!("{other} is left: {error}")));
-                }
+                self.duplicates.push(second);
             }
             Err(error) => self.failed_repeats.push(error.to_string()),
         }
@@ -234,7 +255,8 @@ impl Trial {
             self.create().await?;
         }
 
-        let mut result = self.remove_file().await;
+        let mut result = self.delete_duplicates().await;
+        result = result.and(self.remove_file().await);
         result = result.and(self.unpublish().await);
         if self.target.is_none() {
             result = result.and(self.unstage().await);
@@ -268,11 +290,12 @@ impl Trial {
     }
 
     async fn detach(&mut self) -> Outcome {
-        if self.attachment.is_none() {
+        // The driver may report another node ID after its restart.
+        let Some(node_id) = self.attachment.as_ref().map(|one| one.node_id().to_owned()) else {
             return Ok(());
-        }
+        };
         let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
-        let (volume, node_id) = (self.volume()?, self.driver.node_id.clone());
+        let volume = self.volume()?;
         self.twice("ControllerUnpublishVolume", || {
             client.detach(&volume, &node_id, &secrets)
         })
@@ -292,6 +315,17 @@ impl Trial {
         self.may_be_created = false;
         self.may_have_file = false;
         self.attachment = None;
+        Ok(())
+    }
+
+    async fn delete_duplicates(&mut self) -> Outcome {
+        while let Some(volume) = self.duplicates.last() {
+            let delete = || self.driver.client.delete(volume, &self.settings.secrets);
+            until_certain(delete)
+                .await
+                .map_err(|error| error.to_string())?;
+            self.duplicates.pop();
+        }
         Ok(())
     }
 
@@ -317,10 +351,12 @@ impl Trial {
 
     /// What somebody has to undo by hand, if anything.
     pub(crate) fn remains(&self) -> Option<String> {
-        let handle = self
-            .volume
-            .as_ref()
-            .map_or(self.name.as_str(), Volume::handle);
+        let Some(handle) = self.volume.as_ref().map(Volume::handle) else {
+            let name = &self.name;
+            return self.may_be_created.then(|| {
+                format!("CreateVolume did not succeed, but may have left a volume named {name}")
+            });
+        };
         let mut remains = Vec::new();
         remains.extend(
             self.target
@@ -337,6 +373,9 @@ impl Trial {
             remains.push("not deleted".into());
         } else if self.may_have_file && self.settings.existing_volume().is_some() {
             remains.push(format!("left with the file {}", self.name));
+        }
+        for duplicate in &self.duplicates {
+            remains.push(format!("duplicated as {}", duplicate.handle()));
         }
         (!remains.is_empty())
             .then(|| format!("the volume {handle} may be {}", remains.join(", and ")))
