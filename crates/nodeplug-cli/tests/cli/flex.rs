@@ -129,6 +129,20 @@ fn a_secret_from_a_flag_is_hidden_in_the_drivers_output() {
 }
 
 #[test]
+fn secrets_from_a_file_reach_the_driver() {
+    let script = "#!/bin/sh\nprintf %s \"$3\" >\"$2\"\necho '{\"status\":\"Success\"}'";
+    let root = root_with(script);
+    let file = root.write("secrets.yaml", "key: hunter2");
+    let record = root.path("record");
+
+    let flags = format!("{} --secrets-file {file}", record.display());
+    root.run(&format!("flex call acme/disk mount {flags}")).ok();
+
+    let options: serde_json::Value = serde_json::from_slice(&fs::read(record).unwrap()).unwrap();
+    assert_eq!(options["kubernetes.io/secret/key"], "aHVudGVyMg==");
+}
+
+#[test]
 fn a_secret_in_the_json_argument_is_hidden_in_the_drivers_output() {
     assert_secret_is_hidden(r#"{"kubernetes.io/secret/key":"aHVudGVyMg=="}"#);
 }

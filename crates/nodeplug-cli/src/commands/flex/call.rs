@@ -37,7 +37,7 @@ pub(super) async fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
     if let Some(timeout) = args.timeout {
         driver = driver.deadline(*timeout);
     }
-    let arguments = driver_arguments(args)?;
+    let arguments = driver_arguments(args).await?;
 
     // The driver has a process group of its own, which Ctrl-C does not reach. Dropping the call
     // kills it.
@@ -66,14 +66,14 @@ pub(super) async fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
 }
 
 /// Checks the call's arguments, and makes the JSON one from the flags if it is left out.
-fn driver_arguments(args: &Args) -> Result<Vec<OsString>, CouldNotLook> {
+async fn driver_arguments(args: &Args) -> Result<Vec<OsString>, CouldNotLook> {
     let signature = Signature::of(&args.call)?;
     let mut arguments = args.args.clone();
 
     if let Some(index) = signature.json_index()
         && arguments.len() + 1 == signature.argument_count()
     {
-        let json = args.volume.options()?.to_argument(&args.call);
+        let json = args.volume.options().await?.to_argument(&args.call);
         arguments.insert(index, json.into());
         return Ok(arguments);
     }
