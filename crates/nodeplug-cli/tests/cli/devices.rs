@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::Write;
 use std::time::Duration;
 
 use nodeplug_testkit::isolation::{in_lab, in_namespaces};
@@ -14,7 +15,7 @@ use crate::fixture::{Ran, Root};
 /// The resource of `nodeplug mock device`.
 const WIDGET: &str = "example.com/widget";
 
-fn allocate(root: &Root, flags: &str) -> Ran {
+pub(crate) fn allocate(root: &Root, flags: &str) -> Ran {
     root.run(&format!("device allocate {WIDGET} {flags}"))
 }
 
@@ -202,19 +203,54 @@ fn killing_the_host_loses_no_device_and_doubles_none() {
     assert_eq!(listed["free"], DEVICES - distinct.len());
 }
 
+/// Mounts a file system of 64 KiB on `dir`.
+pub(crate) fn mount_small_disk(dir: &Root) {
+    lab::control(&format!(
+        "mount -t tmpfs -o size=64k,mode=755 none {}",
+        dir.path("").display()
+    ));
+}
+
+/// Uses up all free space on such a file system.
+pub(crate) fn fill_disk(dir: &Root) {
+    let mut options = fs::File::options();
+    let filler = options.create(true).append(true).open(dir.path("filler"));
+    filler.unwrap().write_all(&[0; 1 << 20]).unwrap_err();
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn releases_on_a_full_disk_succeed_and_survive_a_crash() {
+    in_namespaces(|| {
+        let root = Root::new();
+        mount_small_disk(&root);
+        let mut host = root.host("--with-samples");
+        for owner in ["a", "b", "c"] {
+            allocate(&root, &format!("--owner {owner} --wait 60s")).ok();
+        }
+
+        for owner in ["a", "b"] {
+            fill_disk(&root);
+            root.run(&format!("device release --owner {owner}")).ok();
+        }
+
+        host.kill();
+        let _host = root.host("");
+        let expected = json!([{"owner": "c", "deviceIds": ["widget-2"]}]);
+        assert_eq!(widgets(&root)["allocations"], expected);
+    });
+}
+
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
 fn a_full_disk_leaves_the_devices_free() {
     in_namespaces(|| {
         let root = Root::new();
-        lab::control(&format!(
-            "mount -t tmpfs -o size=64k none {}",
-            root.path("").display()
-        ));
+        mount_small_disk(&root);
         let _host = root.host("--with-samples");
         allocate(&root, "--owner a --wait 60s").ok();
 
-        fs::write(root.path("filler"), [0; 1 << 20]).unwrap_err();
+        fill_disk(&root);
         allocate(&root, "--owner b --wait 60s")
             .fails(1, "No space left")
             .fails(1, "device-allocations.json");

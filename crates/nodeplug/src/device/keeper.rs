@@ -16,6 +16,8 @@ use crate::runtime::{DirectoryEvents, lock};
 const SETTLE_TIME: Duration = Duration::from_millis(200);
 /// How often to look while the directory has no watch, or something is wrong.
 const POLL_PERIOD: Duration = Duration::from_secs(1);
+/// How long the last write may delay the drop of the manager.
+const DROP_DEADLINE: Duration = Duration::from_millis(500);
 
 /// The task that does so. When this is dropped, the file is put right a last time.
 #[derive(Debug)]
@@ -53,7 +55,8 @@ impl Drop for Keeper {
         let dir = directory(&self.store);
         let is_dir_gone = matches!(disk::open_cached(dir, Symlink::Follow), Some(Err(_)));
         if has_allocations && !is_dir_gone && !self.store.is_sound() {
-            self.store.sync_briefly();
+            // The process may be about to exit, and would take these allocations with it.
+            let _ = self.store.sync_in_background().recv_timeout(DROP_DEADLINE);
         }
     }
 }

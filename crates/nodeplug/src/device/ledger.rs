@@ -27,6 +27,7 @@ use super::allocation_file::{AllocationFile, Unusable};
 use super::file_content::{FileContent, Stored};
 use super::holdings::{Conflict, Merged};
 use super::inventory::SharedInventory;
+use super::spare_file::SpareFile;
 use crate::runtime::may_log;
 use crate::runtime::{Revision, WriteError};
 
@@ -108,6 +109,7 @@ enum FileState {
 pub(super) struct Ledger {
     inventory: Arc<SharedInventory>,
     file: AllocationFile,
+    spare: SpareFile,
     /// `None` until the file has been looked at.
     revision: Option<Revision>,
     state: FileState,
@@ -127,6 +129,7 @@ impl Ledger {
             held_file: AllocationFile::new(path.with_added_extension("held")),
             held_revision: None,
             is_held_file_behind: false,
+            spare: SpareFile::beside(&path),
             file: AllocationFile::new(path),
             revision: None,
             state: FileState::Ours,
@@ -316,7 +319,7 @@ impl Ledger {
         if is_due {
             let mut content = self.ours().without_owners(&leaving);
             content.allocations.extend(additions.iter().cloned());
-            match self.write_file(&content) {
+            match self.write_file(&content, !leaving.is_empty() && additions.is_empty()) {
                 Err(Interruption::Problem(Problem::Write { error, .. }))
                     if is_disk_full(&error) && changes.iter().any(Change::is_release) =>
                 {
@@ -337,10 +340,12 @@ impl Ledger {
         }
 
         self.remove_held_file();
+        self.reserve_space();
         Ok(applied)
     }
 
-    /// Applies the releases of a write that found the disk full, and refuses its allocations.
+    /// Applies the releases of a write that found the disk full, and refuses its allocations. Btrfs
+    /// and ZFS need free space even to overwrite the spare file.
     ///
     /// The file still lists the released owners until a later write succeeds. That is safe, since
     /// nobody else is given their devices before that write.
@@ -391,7 +396,7 @@ impl Ledger {
         }
 
         let theirs = theirs.without_owners(&leaving);
-        self.write_file(&theirs)?;
+        self.write_file(&theirs, true)?;
         self.state = FileState::Conflicting {
             theirs: theirs.clone(),
             message: self.conflict().unwrap_or_default().into(),
@@ -413,10 +418,30 @@ impl Ledger {
         self.inventory.lock().file_content(Instant::now())
     }
 
-    fn write_file(&mut self, content: &FileContent) -> Result<(), Interruption> {
+    /// Only a release may use the spare file. An allocation could use up the room for releases.
+    fn write_file(&mut self, content: &FileContent, is_release: bool) -> Result<(), Interruption> {
         let expected = self.revision.unwrap_or(Revision::Missing);
-        self.revision = Some(replace(&self.file, expected, content)?);
+        let result = match self.file.replace(expected, content) {
+            Err(WriteError::Io(error)) if is_release && is_disk_full(&error) => {
+                self.file.replace_using(&self.spare, expected, content)
+            }
+            result => result,
+        };
+        self.revision = Some(result.map_err(|error| interruption(&self.file, error))?);
         Ok(())
+    }
+
+    /// Sets aside the room that a release will need. After a failure, the next sync tries again.
+    fn reserve_space(&self) {
+        let has_allocations = self.inventory.lock().holdings.count() > 0;
+        if has_allocations
+            && let Some(Revision::Present { size, .. }) = self.revision
+            && let Err(error) = self.spare.reserve(size)
+            && may_log("the allocation file")
+        {
+            let path = printable(&self.file.path().to_string_lossy());
+            tracing::warn!("cannot reserve space beside {path} for releases: {error}");
+        }
     }
 
     /// Makes sure that a restart loses nothing, while the file cannot take what we hold.
@@ -432,7 +457,8 @@ impl Ledger {
     fn write_held_file(&mut self, content: &FileContent) -> Result<(), Interruption> {
         let present = self.held_file.revision();
         let present = present.map_err(|error| write_problem(&self.held_file, error))?;
-        self.held_revision = Some(replace(&self.held_file, present, content)?);
+        let result = self.held_file.replace(present, content);
+        self.held_revision = Some(result.map_err(|error| interruption(&self.held_file, error))?);
         self.is_held_file_behind = false;
         Ok(())
     }
@@ -471,15 +497,17 @@ fn list(items: impl ExactSizeIterator<Item = String>, separator: &str) -> String
     named.join(separator)
 }
 
-fn replace(
-    file: &AllocationFile,
-    expected: Revision,
-    content: &FileContent,
-) -> Result<Revision, Interruption> {
-    match file.replace(expected, content) {
-        Ok(revision) => Ok(revision),
-        Err(WriteError::Changed) => Err(Interruption::FileChanged),
-        Err(WriteError::Io(error)) => Err(write_problem(file, error).into()),
+fn is_disk_full(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+    )
+}
+
+fn interruption(file: &AllocationFile, error: WriteError) -> Interruption {
+    match error {
+        WriteError::Changed => Interruption::FileChanged,
+        WriteError::Io(error) => write_problem(file, error).into(),
     }
 }
 

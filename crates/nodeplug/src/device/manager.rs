@@ -79,12 +79,14 @@ impl Manager {
         stored.map(|stored| stored.allocation.clone()).collect()
     }
 
-    /// Why allocations are refused, if the file cannot be used. In that case this looks at it
-    /// again to notice a repair, for half a second at most.
+    /// Why allocations are refused, if the file could not be used when it was last checked.
+    ///
+    /// This never waits for the disk. It starts another check in the background, so a later call
+    /// shows a repair. To wait for that check, use [`sync`](Self::sync).
     pub fn warning(&self) -> Option<String> {
-        self.store.refusal()?;
-        self.store.sync_briefly();
-        Some(with_causes(&self.store.refusal()?))
+        let refusal = self.store.refusal()?;
+        drop(self.store.sync_in_background());
+        Some(with_causes(&refusal))
     }
 
     /// Puts the file right if somebody has changed it. From the first plugin, request or call of
@@ -185,7 +187,7 @@ impl Manager {
     }
 
     /// Frees all that an owner has, and returns it. The protocol has no call for this, so no plugin
-    /// is told.
+    /// is told. This needs no free disk space, since room for the write is reserved beforehand.
     ///
     /// Dropping the future does not stop the work.
     ///

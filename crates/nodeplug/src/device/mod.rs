@@ -22,6 +22,7 @@ mod record;
 mod request;
 mod reserve;
 mod resource;
+mod spare_file;
 mod store;
 mod stream;
 mod watch;

@@ -1,6 +1,7 @@
 //! Runs the [`Ledger`] on a thread for the disk, one job at a time.
 //!
-//! The changes that are queued while one job runs share the next, and so one write.
+//! The changes that are queued while one job runs share the next: one write for all releases, and
+//! one for all allocations.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -20,8 +21,6 @@ use crate::runtime::{lock, may_log};
 
 /// A disk that takes this long counts as hung. A busy one can take seconds for a sync.
 const DEADLINE: Duration = Duration::from_secs(20);
-/// How long a caller that cannot await waits for the disk.
-const BLOCKING_DEADLINE: Duration = Duration::from_millis(500);
 
 /// The inventory and its file.
 #[derive(Debug)]
@@ -32,7 +31,7 @@ pub(super) struct Store {
     ledger: Mutex<Ledger>,
     /// A job keeps its turn until it ends, so a disk that hangs takes one thread.
     turn: Arc<AsyncMutex<()>>,
-    /// The same for callers that block. They cannot wait for a task that is next in `turn`.
+    /// The same for callers that cannot await. They cannot wait for a task that is next in `turn`.
     blocking_turn: Arc<AsyncMutex<()>>,
     queue: Mutex<Vec<Queued>>,
     last_job: Mutex<LastJob>,
@@ -124,20 +123,19 @@ impl Store {
         }
     }
 
-    /// Like [`sync`](Self::sync), for a caller that cannot await. It waits for a moment at most,
-    /// and not at all while its last job is stuck.
-    pub(super) fn sync_briefly(self: &Arc<Self>) {
-        let Ok(turn) = self.blocking_turn.clone().try_lock_owned() else {
-            return;
-        };
-        let (done, is_done) = mpsc::channel::<()>();
-        let store = self.clone();
-        drop(disk::spawn(move || {
-            store.run_job();
-            drop(turn);
-            drop(done);
-        }));
-        let _ = is_done.recv_timeout(BLOCKING_DEADLINE);
+    /// Starts a job for a caller that cannot await, unless its last job is still running. The
+    /// channel closes when the job has ended, or at once if none was started.
+    pub(super) fn sync_in_background(self: &Arc<Self>) -> mpsc::Receiver<()> {
+        let (done, is_done) = mpsc::channel();
+        if let Ok(turn) = self.blocking_turn.clone().try_lock_owned() {
+            let store = self.clone();
+            drop(disk::spawn(move || {
+                store.run_job();
+                drop(turn);
+                drop(done);
+            }));
+        }
+        is_done
     }
 
     /// Makes a change. This has no deadline, since until the write ends nobody can tell whether
@@ -187,6 +185,20 @@ impl Store {
     fn run_job(&self) {
         let mut ledger = lock(&self.ledger);
         let queued = std::mem::take(&mut *lock(&self.queue));
+        // Releases get a write of their own, since only they succeed on a full disk.
+        let (releases, additions): (Vec<_>, Vec<_>) = queued
+            .into_iter()
+            .partition(|queued| matches!(queued.change, Change::Release { .. }));
+        if releases.is_empty() {
+            return self.write_batch(&mut ledger, additions);
+        }
+        self.write_batch(&mut ledger, releases);
+        if !additions.is_empty() {
+            self.write_batch(&mut ledger, additions);
+        }
+    }
+
+    fn write_batch(&self, ledger: &mut Ledger, queued: Vec<Queued>) {
         let changes: Vec<_> = queued.iter().map(|queued| queued.change.clone()).collect();
         let result = ledger.sync(&changes);
 
@@ -200,7 +212,7 @@ impl Store {
             }
             result => result.as_ref().err().cloned(),
         };
-        self.record(LastJob::after(&ledger, problem));
+        self.record(LastJob::after(ledger, problem));
 
         // A caller is gone only if the runtime is shutting down.
         match result {

@@ -113,10 +113,20 @@ async fn allocating_resumes_once_an_unusable_file_is_moved_away() {
         assert!(node.devices.warning().unwrap().contains(file.cause));
 
         node.rename(FILE, "away");
-        assert_eq!(node.devices.warning(), None);
+        eventually_async("the warning is gone", || node.devices.warning().is_none()).await;
         node.devices.allocate(GPU, "a", 1).await.unwrap();
         assert_eq!(allocations_on_disk(&node), 1);
     }
+}
+
+#[tokio::test]
+async fn the_warning_does_not_wait_for_the_file_to_be_read_again() {
+    let node = node_with_file("{");
+    node.rename(FILE, "away");
+
+    assert!(node.devices.warning().is_some());
+
+    eventually_async("the warning is gone", || node.devices.warning().is_none()).await;
 }
 
 #[tokio::test]
