@@ -148,8 +148,13 @@ fn render_allocation(answer: &Allocated) -> String {
     for (key, value) in allocation.annotations() {
         add("annotation", &format!("{key}={value}"));
     }
-    for name in answer.cdi_name.iter().chain(allocation.cdi_devices()) {
-        add("cdi", name);
+    // The host's CDI device includes those that the plugin has named.
+    match &answer.cdi_name {
+        Some(name) => add("cdi", name),
+        None => allocation
+            .cdi_devices()
+            .iter()
+            .for_each(|name| add("cdi", name)),
     }
     table(["KIND", "VALUE"], rows)
 }

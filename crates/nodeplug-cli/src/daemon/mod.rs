@@ -60,9 +60,10 @@ pub(crate) async fn run(
     let mut services = JoinSet::new();
     #[cfg(target_env = "gnu")]
     services.spawn(memory::keep_giving_back());
+    cdi::clean_former_directories(root, settings.cdi_dir.as_deref()).await;
     if let Some(cdi) = &agent.cdi {
         // After a reboot, a container that starts once the host is ready has to find its device.
-        cdi.sync().await?;
+        cdi.start().await?;
         services.spawn(cdi.clone().keep());
     }
     if let Some(address) = &settings.metrics_address {

@@ -97,7 +97,8 @@ fn configure(host: HostBuilder, settings: &Settings, plugins_dir: PathBuf) -> Ho
     host
 }
 
-/// The scans check the directories inside the root.
+/// Warns if another user or a group can write to the root. The node refuses a root that every user
+/// can write to, and the scans check the directories inside it.
 fn check_mode(root: &Root) -> Option<String> {
     let who = disk::who_else_can_write(&root.path().metadata().ok()?)?;
     let warning = printable(&format!(

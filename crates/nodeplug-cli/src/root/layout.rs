@@ -41,6 +41,11 @@ impl Root {
         self.dir.join("plugins")
     }
 
+    /// The file that lists the directories in which this host may have CDI files.
+    pub(crate) fn cdi_directory_list(&self) -> PathBuf {
+        self.dir.join("cdi-directories.json")
+    }
+
     /// The file that a running host holds a lock on.
     pub(crate) fn lock_file(&self) -> PathBuf {
         self.dir.join("nodeplug.lock")

@@ -1,6 +1,7 @@
 //! The `nodeplug` program, as a user runs it.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
+mod cdi;
 mod check;
 mod clients;
 mod devices;

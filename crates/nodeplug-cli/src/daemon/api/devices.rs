@@ -1,5 +1,7 @@
 //! Answers the `device` commands.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::State;
 use nodeplug::device::{Allocation, Error};
@@ -9,8 +11,14 @@ use super::refusal::Refusal;
 use crate::control::devices::{AllocateRequest, Allocated, Inventory, Released, ResourceRow};
 use crate::daemon::agent::Agent;
 
+/// How long `device list` waits for an unusable allocation file to be read again.
+const RECHECK_DEADLINE: Duration = Duration::from_millis(500);
+
 pub(super) async fn list(State(agent): State<Agent>) -> Json<Inventory> {
-    // This comes first, since it reads an allocation file again that could not be used.
+    // The user may have just repaired the allocation file. A failure shows in the warning.
+    if agent.node.devices().warning().is_some() {
+        let _ = tokio::time::timeout(RECHECK_DEADLINE, agent.node.devices().sync()).await;
+    }
     let warnings = Vec::from_iter(agent.node.devices().warning());
 
     let allocations = agent.node.devices().allocations();
@@ -76,8 +84,8 @@ pub(super) async fn release(
 ) -> Result<Json<Released>, Refusal> {
     let released = agent.node.devices().release(&owner).await?;
     if let Some(cdi) = &agent.cdi {
-        let synced = cdi.sync().await;
-        synced.map_err(|error| only_cdi_failed("released", &error))?;
+        let removed = cdi.withdraw(&released).await;
+        removed.map_err(|error| only_cdi_failed("released", &error))?;
     }
     Ok(Json(Released { released }))
 }
@@ -85,6 +93,6 @@ pub(super) async fn release(
 fn only_cdi_failed(done: &str, error: &anyhow::Error) -> Refusal {
     let reason = with_causes(error.as_ref());
     Refusal(format!(
-        "the devices are {done}, but the host {reason}; mend that, and ask again"
+        "the devices are {done}, but the host {reason}; fix that, and repeat the command"
     ))
 }

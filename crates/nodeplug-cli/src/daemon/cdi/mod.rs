@@ -1,28 +1,32 @@
 //! Keeps a CDI device for each allocation, for `podman run --device` and `docker run --device`.
 //!
 //! The allocation file is the truth, and these files are made from it. So none of them is synced,
-//! and all are written again at each start.
+//! and all are checked at each start.
 
+mod files;
+mod former;
 mod spec;
+mod vendor;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{fs, mem};
 
 use anyhow::Context;
 use nodeplug::device::{self, Allocation};
-use nodeplug_wire::text::with_causes;
+use nodeplug_wire::text::{printable, with_causes};
 use nodeplug_wire::{disk, lock};
 use tokio::time::{sleep, timeout};
 
+use files::{Files, Pass, WriteFailures};
+pub(super) use former::clean_former_directories;
 use spec::Names;
 
 /// Any change of a device's health is a reason to look, and a look passes over all allocations.
 const PAUSE: Duration = Duration::from_secs(1);
-const RETRY_PERIOD: Duration = Duration::from_secs(5);
+/// How often to retry after a failure, and to read the plugins' own CDI files again.
+const POLL_PERIOD: Duration = Duration::from_secs(5);
 /// The first pass may write thousands of files.
 const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -35,18 +39,19 @@ struct Shared {
     dir: PathBuf,
     names: Names,
     devices: device::Manager,
-    /// What each file has, by its name. `None` until the directory has been listed.
-    written: Mutex<Option<BTreeMap<String, Allocation>>>,
+    /// Locked only on a thread for the disk.
+    files: Mutex<Files>,
     warning: Mutex<Option<String>>,
 }
 
 impl Directory {
     pub(super) fn new(dir: PathBuf, root: &Path, devices: device::Manager) -> Self {
+        let names = Names::of_host(root);
         Self(Arc::new(Shared {
+            files: Mutex::new(Files::new(dir.clone(), names.clone())),
             dir,
-            names: Names::of_host(root),
+            names,
             devices,
-            written: Mutex::default(),
             warning: Mutex::default(),
         }))
     }
@@ -56,100 +61,80 @@ impl Directory {
         lock(&self.0.warning).clone()
     }
 
-    /// Makes sure of an allocation's file, also if somebody has deleted it, and gives its name.
-    pub(super) async fn provide(&self, allocation: &Allocation) -> anyhow::Result<String> {
-        self.update(Some(self.0.names.file(allocation))).await?;
-        Ok(self.0.names.qualified(allocation))
+    /// Writes every file at the start of the host.
+    ///
+    /// A full disk and a plugin's CDI file that has yet to appear are only warnings. The host has
+    /// to run for devices to be released, and for plugins to register.
+    pub(super) async fn start(&self) -> anyhow::Result<()> {
+        let failures = self.update(Pass::default()).await?;
+        let mut errors = failures.into_values();
+        let is_unwritable = |error: &io::Error| {
+            matches!(
+                error.kind(),
+                ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem
+            )
+        };
+        match errors.find(is_unwritable) {
+            Some(error) => Err(error).context(self.failure()),
+            None => Ok(()),
+        }
     }
 
-    /// Writes the files that are missing, and removes those of released allocations.
-    pub(super) async fn sync(&self) -> anyhow::Result<()> {
-        self.update(None).await
+    /// Makes sure of an allocation's file, also if somebody has deleted it, and gives its name.
+    pub(super) async fn provide(&self, allocation: &Allocation) -> anyhow::Result<String> {
+        let file = self.0.names.file(allocation);
+        let pass = Pass {
+            verify: Some(file.clone()),
+            ..Pass::default()
+        };
+        match self.update(pass).await?.remove(&file) {
+            Some(error) => Err(error).context(self.failure()),
+            None => Ok(self.0.names.qualified(allocation)),
+        }
+    }
+
+    /// Removes the files of released allocations. It is no error if another file cannot be written.
+    pub(super) async fn withdraw(&self, released: &[Allocation]) -> anyhow::Result<()> {
+        let pass = Pass {
+            released: released.iter().map(|one| self.0.names.file(one)).collect(),
+            ..Pass::default()
+        };
+        self.update(pass).await.map(drop)
     }
 
     /// Follows the changes that no request has made, as when an allocation file is restored.
     pub(super) async fn keep(self) {
         let mut watch = self.0.devices.watch();
         loop {
-            if self.warning().is_some() {
-                let _ = timeout(RETRY_PERIOD, watch.changed()).await;
+            let allocations = self.0.devices.allocations();
+            if self.warning().is_some() || allocations.iter().any(vendor::is_needed_by) {
+                let _ = timeout(POLL_PERIOD, watch.changed()).await;
             } else {
                 watch.changed().await;
             }
             // A failure shows in the warning.
-            let _ = self.sync().await;
+            let _ = self.update(Pass::default()).await;
             sleep(PAUSE).await;
         }
     }
 
-    async fn update(&self, rewrite: Option<String>) -> anyhow::Result<()> {
+    async fn update(&self, pass: Pass) -> anyhow::Result<WriteFailures> {
         let shared = self.0.clone();
-        let result = disk::run_within(DEADLINE, &self.0.dir, move || shared.update(rewrite)).await;
-        let result = result
-            .flatten()
-            .with_context(|| format!("cannot keep the CDI devices in {}", self.0.dir.display()));
-        *lock(&self.0.warning) = result
-            .as_ref()
-            .err()
-            .map(|error| with_causes(error.as_ref()));
-        result
-    }
-}
+        let update = move || lock(&shared.files).update(&shared.devices, &pass);
+        let result = disk::run_within(DEADLINE, &self.0.dir, update)
+            .await
+            .flatten();
 
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
-impl Shared {
-    fn update(&self, rewrite: Option<String>) -> io::Result<()> {
-        // The allocations are read under this lock, so that an older view never wins.
-        let mut written = lock(&self.written);
-        let allocations = self.devices.allocations().into_iter();
-        let wanted = BTreeMap::from_iter(allocations.map(|one| (self.names.file(&one), one)));
-
-        // After a failure, nothing is taken as written.
-        let (known, present) = match mem::take(&mut *written) {
-            Some(known) if self.dir.is_dir() => {
-                let present = known.keys().cloned().collect();
-                (known, present)
-            }
-            _ => (BTreeMap::new(), self.list()?),
+        let first_error: Option<&io::Error> = match &result {
+            Ok(failures) => failures.values().next(),
+            Err(error) => Some(error),
         };
-        for (name, allocation) in &wanted {
-            if known.get(name) != Some(allocation) || rewrite.as_ref() == Some(name) {
-                self.write(name, allocation)?;
-            }
-        }
-
-        // While the allocation file cannot be used, a device that seems released may be in use.
-        if self.devices.warning().is_some() {
-            return Ok(());
-        }
-        for name in present.iter().filter(|name| !wanted.contains_key(*name)) {
-            match fs::remove_file(self.dir.join(name)) {
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                _ => {}
-            }
-        }
-        *written = Some(wanted);
-        Ok(())
+        let describe = |error| printable(&format!("{}: {}", self.failure(), with_causes(error)));
+        *lock(&self.0.warning) = first_error.map(|error| describe(error));
+        result.context(self.failure())
     }
 
-    fn list(&self) -> io::Result<BTreeSet<String>> {
-        disk::create_dir_all(&self.dir)?;
-        let mut names = BTreeSet::new();
-        for entry in fs::read_dir(&self.dir)? {
-            names.extend(entry?.file_name().into_string().ok());
-        }
-        names.retain(|name| self.names.is_own_file(name));
-        Ok(names)
-    }
-
-    /// An engine reads no file that lacks the suffix, so it never sees half of one.
-    fn write(&self, name: &str, allocation: &Allocation) -> io::Result<()> {
-        let file = tempfile::NamedTempFile::new_in(&self.dir)?;
-        fs::write(&file, format!("{:#}\n", self.names.spec(allocation)))?;
-        file.persist(self.dir.join(name))?;
-        Ok(())
+    fn failure(&self) -> String {
+        format!("cannot keep the CDI devices in {}", self.0.dir.display())
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use nodeplug::device::Allocation;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 /// The newest that Debian 12's Podman reads, and the first that has a device's `hostPath`.
@@ -14,7 +14,7 @@ const SUFFIX: &str = ".json";
 const MAX_OWNER: usize = 40;
 
 /// Gives the names of one host's devices. Other hosts may use the same directory.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Names {
     /// It stands for the host's root.
     host: String,
@@ -36,8 +36,9 @@ impl Names {
         format!("nodeplug-{}-{}{SUFFIX}", self.host, self.device(allocation))
     }
 
+    /// This includes a temporary file that a crash has left.
     pub(super) fn is_own_file(&self, name: &str) -> bool {
-        name.starts_with(&format!("nodeplug-{}-", self.host)) && name.ends_with(SUFFIX)
+        name.starts_with(&format!("nodeplug-{}-", self.host))
     }
 
     /// An owner may have any characters and a device's name few, so a hash tells them apart.
@@ -53,9 +54,62 @@ impl Names {
         name + &short_hash(&[self.host.as_bytes(), resource.as_bytes(), owner.as_bytes()])
     }
 
-    pub(super) fn spec(&self, allocation: &Allocation) -> Value {
-        let device = json!({"name": self.device(allocation), "containerEdits": edits(allocation)});
-        json!({"cdiVersion": VERSION, "kind": KIND, "devices": [device]})
+    /// `vendor_edits` are those of the CDI devices that the plugin has named.
+    pub(super) fn spec(&self, allocation: &Allocation, vendor_edits: &Edits) -> Value {
+        let mut edits = vendor_edits.clone();
+        edits.append(own_edits(allocation));
+        // A device with no edits would void its file.
+        if edits.is_empty() {
+            let ids = allocation.device_ids().join(",");
+            edits
+                .fields
+                .insert("env".into(), json!([format!("NODEPLUG_DEVICES={ids}")]));
+        }
+        let device = json!({"name": self.device(allocation), "containerEdits": edits.fields});
+        json!({"cdiVersion": edits.version, "kind": KIND, "devices": [device]})
+    }
+}
+
+/// A device's `containerEdits`, with the CDI version that they need. The fields are untyped, so
+/// that those of later versions are passed on too.
+#[derive(Clone)]
+pub(super) struct Edits {
+    version: String,
+    fields: Map<String, Value>,
+}
+
+impl Edits {
+    pub(super) fn new() -> Self {
+        Self {
+            version: VERSION.into(),
+            fields: Map::new(),
+        }
+    }
+
+    pub(super) fn require_version(&mut self, version: &str) {
+        let numbers = |version: &str| -> Vec<u32> {
+            let parts = version.trim_start_matches('v').split('.');
+            parts.map(|part| part.parse().unwrap_or(0)).collect()
+        };
+        if numbers(version) > numbers(&self.version) {
+            self.version = version.into();
+        }
+    }
+
+    /// Lists are joined. For any other field, the later value wins.
+    pub(super) fn append(&mut self, fields: Map<String, Value>) {
+        for (key, value) in fields {
+            match (self.fields.entry(key).or_insert(Value::Null), value) {
+                (Value::Array(list), Value::Array(more)) => list.extend(more),
+                (_, Value::Null) => {}
+                (field, value) => *field = value,
+            }
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        let is_empty = |field: &Value| field.is_null() || *field == json!([]);
+        self.fields.values().all(is_empty)
     }
 }
 
@@ -63,7 +117,8 @@ fn short_hash(parts: &[&[u8]]) -> String {
     format!("{:x}", Sha256::digest(parts.join(&0)))[..12].to_owned()
 }
 
-fn edits(allocation: &Allocation) -> Value {
+/// The variables, mounts and device nodes in the plugin's answer.
+fn own_edits(allocation: &Allocation) -> Map<String, Value> {
     let mut env = Vec::new();
     for (name, value) in allocation.envs() {
         env.push(format!("{name}={value}"));
@@ -93,12 +148,9 @@ fn edits(allocation: &Allocation) -> Value {
         }));
     }
 
-    // A device with no edits would void its file.
-    if env.is_empty() && mounts.is_empty() && nodes.is_empty() {
-        env.push(format!(
-            "NODEPLUG_DEVICES={}",
-            allocation.device_ids().join(",")
-        ));
-    }
-    json!({"env": env, "mounts": mounts, "deviceNodes": nodes})
+    Map::from_iter([
+        ("env".into(), env.into()),
+        ("mounts".into(), mounts.into()),
+        ("deviceNodes".into(), nodes.into()),
+    ])
 }

@@ -6,6 +6,7 @@ use nodeplug_testkit::isolation::in_lab;
 use nodeplug_wire::proto::device::{DeviceSpec, Mount};
 
 use super::*;
+use crate::cdi::{VENDOR_SPEC, allocate_gpu, name_a_cdi_device};
 
 /// The lab's Podman looks for its volume plugin here.
 const FLAGS: &str = "--with-samples --serve-volumes /run/nodeplug/volumes.sock --cdi-dir /run/cdi";
@@ -126,5 +127,22 @@ fn a_container_gets_a_device_until_it_is_released_also_after_a_reboot() {
 
         root.run(&format!("device release {owner}")).ok();
         assert_ne!(run(&device, "true").code, 0);
+    });
+}
+
+#[test]
+#[ignore = "needs the lab: run scripts/cluster-tests"]
+fn a_container_gets_the_cdi_devices_that_the_plugin_names() {
+    in_lab(&["--podman"], || {
+        let root = Root::at("/var/lib/nodeplug");
+        let _host = host(&root);
+        std::fs::write("/run/cdi/vendor.yaml", VENDOR_SPEC).unwrap();
+
+        let name = allocate_gpu(&root, name_a_cdi_device).ok().json()["cdiName"].take();
+
+        let device = format!("--device {}", name.as_str().unwrap());
+        run(&device, "echo $SHARED $GPU $IDS")
+            .ok()
+            .prints("yes 0 0");
     });
 }

@@ -1,0 +1,77 @@
+//! Removes the CDI files that an earlier run has left in another directory.
+//!
+//! No release would remove such a file, so it would go on offering a device that has a new owner.
+//! The root has a list of the directories that may hold this host's files.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use nodeplug_wire::disk::{self, StateFile, WriteError};
+
+use super::spec::Names;
+use super::{DEADLINE, files};
+use crate::root::Root;
+
+const MAX_LIST_BYTES: u64 = 1 << 20;
+
+/// Cleans every directory on the list but `current`, and puts `current` on the list.
+///
+/// A failure is logged, and the next start tries again. It must not keep the host from starting.
+pub(crate) async fn clean_former_directories(root: &Root, current: Option<&Path>) {
+    let list = root.cdi_directory_list();
+    if let Err(error) = clean(StateFile::new(list.clone()), root.path(), current).await {
+        let list = list.display();
+        tracing::warn!("cannot update {list}, so old CDI files may stay behind: {error}");
+    }
+}
+
+async fn clean(list: StateFile, root: &Path, current: Option<&Path>) -> io::Result<()> {
+    let reader = list.clone();
+    let recorded = disk::run(root, move || read(&reader)).await??;
+    let current = current.map(std::path::absolute).transpose()?;
+
+    let mut remaining = BTreeSet::from_iter(current.clone());
+    for dir in recorded.iter().filter(|&dir| Some(dir) != current.as_ref()) {
+        let (owned, names) = (dir.clone(), Names::of_host(root));
+        let removing = disk::run_within(DEADLINE, dir, move || files::remove_all(&owned, &names));
+        if let Err(error) = removing.await.flatten() {
+            tracing::warn!(
+                "cannot remove this host's CDI files from {}, so their devices stay usable: {error}",
+                dir.display()
+            );
+            remaining.insert(dir.clone());
+        }
+    }
+
+    if remaining == recorded {
+        return Ok(());
+    }
+    disk::run_within(DEADLINE, root, move || write(&list, &remaining)).await?
+}
+
+/// A damaged list is no reason not to start a new one.
+fn read(list: &StateFile) -> io::Result<BTreeSet<PathBuf>> {
+    match list.read(MAX_LIST_BYTES) {
+        Ok(bytes) => Ok(serde_json::from_slice(&bytes).unwrap_or_else(|error| {
+            let path = list.path().display();
+            tracing::warn!("{path} is damaged, so old CDI files may stay behind: {error}");
+            BTreeSet::new()
+        })),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeSet::new()),
+        Err(error) => Err(error),
+    }
+}
+
+fn write(list: &StateFile, dirs: &BTreeSet<PathBuf>) -> io::Result<()> {
+    if dirs.is_empty() {
+        return list.remove();
+    }
+    match list.replace(list.revision()?, |file| {
+        Ok(serde_json::to_writer(file, dirs)?)
+    }) {
+        Ok(_) => list.sync_dir(),
+        Err(WriteError::Io(error)) => Err(error),
+        Err(WriteError::Changed) => Err(io::Error::other("another program is writing it")),
+    }
+}

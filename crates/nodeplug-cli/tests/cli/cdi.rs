@@ -1,0 +1,136 @@
+//! The CDI files that `nodeplug run --cdi-dir` keeps. `volumes/podman.rs` gives them to Podman.
+
+use std::fs;
+
+use nodeplug_testkit::isolation::in_namespaces;
+use nodeplug_testkit::{Process, Script};
+use nodeplug_wire::proto::device::CdiDevice;
+use serde_json::{Value, json};
+
+use crate::devices::{allocate, fill_disk, mount_small_disk};
+use crate::fixture::{Ran, Root};
+
+/// The CDI file of a device plugin, which defines `nodeplug.test/gpu=0`.
+pub(crate) const VENDOR_SPEC: &str = "cdiVersion: 0.5.0
+kind: nodeplug.test/gpu
+containerEdits: {env: [SHARED=yes]}
+devices:
+  - {name: 0, containerEdits: {env: [GPU=0]}}
+  - {name: 1, containerEdits: {env: [GPU=1]}}
+";
+
+fn start_host(root: &Root, cdi_dir: &Root) -> Process {
+    let dir = cdi_dir.path("");
+    root.host(&format!("--with-samples --cdi-dir {}", dir.display()))
+}
+
+/// The CDI files that the host has written.
+fn specs(cdi_dir: &Root) -> Vec<Value> {
+    let mut specs = Vec::new();
+    for entry in fs::read_dir(cdi_dir.path("")).unwrap().flatten() {
+        if entry.file_name().to_string_lossy().starts_with("nodeplug-") {
+            specs.push(serde_json::from_slice(&fs::read(entry.path()).unwrap()).unwrap());
+        }
+    }
+    specs
+}
+
+/// Allocates the one device of a plugin whose answer to `Allocate` is set up by `edit`.
+pub(crate) fn allocate_gpu(root: &Root, edit: impl FnOnce(&mut Script)) -> Ran {
+    let script = Script::device("example.com/gpu").devices(1).with(edit);
+    let _plugin = root.serve("gpu.sock", script);
+    root.run("device allocate example.com/gpu --owner a --wait 60s -o json")
+}
+
+pub(crate) fn name_a_cdi_device(script: &mut Script) {
+    let name = "nodeplug.test/gpu=0".into();
+    script.allocation.cdi_devices.push(CdiDevice { name });
+}
+
+#[track_caller]
+fn assert_includes_the_vendors_device(edit: impl FnOnce(&mut Script)) {
+    let (root, cdi_dir) = (Root::new(), Root::new());
+    cdi_dir.write("vendor.yaml", VENDOR_SPEC.replace("0.5.0", "0.6.0"));
+    let _host = start_host(&root, &cdi_dir);
+
+    allocate_gpu(&root, edit).ok();
+
+    let spec = specs(&cdi_dir).remove(0);
+    let env = &spec["devices"][0]["containerEdits"]["env"];
+    assert_eq!(*env, json!(["SHARED=yes", "GPU=0", "IDS=0"]));
+    assert_eq!(spec["cdiVersion"], "0.6.0");
+}
+
+#[test]
+fn a_cdi_device_that_the_plugin_names_is_included() {
+    assert_includes_the_vendors_device(name_a_cdi_device);
+}
+
+#[test]
+fn a_cdi_device_in_an_annotation_is_included() {
+    assert_includes_the_vendors_device(|script| {
+        let annotations = &mut script.allocation.annotations;
+        annotations.insert("cdi.k8s.io/gpu".into(), "nodeplug.test/gpu=0".into());
+    });
+}
+
+#[test]
+fn a_cdi_device_that_no_file_defines_fails_the_request() {
+    let (root, cdi_dir) = (Root::new(), Root::new());
+    let _host = start_host(&root, &cdi_dir);
+
+    allocate_gpu(&root, name_a_cdi_device).fails(1, "nodeplug.test/gpu=0");
+
+    assert!(specs(&cdi_dir).is_empty());
+}
+
+#[test]
+fn a_restart_without_the_flag_removes_the_files() {
+    let (root, cdi_dir) = (Root::new(), Root::new());
+    let mut host = start_host(&root, &cdi_dir);
+    allocate(&root, "--owner a --wait 60s").ok();
+    host.kill();
+
+    let _host = root.host("");
+
+    assert!(specs(&cdi_dir).is_empty());
+}
+
+/// The owner `a` has a CDI file. The owner `b` has a device, and no room for its file.
+fn host_with_full_directory() -> (Process, Root, Root) {
+    let (root, cdi_dir) = (Root::new(), Root::new());
+    mount_small_disk(&cdi_dir);
+    let host = start_host(&root, &cdi_dir);
+    allocate(&root, "--owner a --wait 60s").ok();
+    fill_disk(&cdi_dir);
+    allocate(&root, "--owner b").fails(1, "No space left");
+    (host, root, cdi_dir)
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_release_removes_its_file_from_a_full_directory() {
+    in_namespaces(|| {
+        let (_host, root, cdi_dir) = host_with_full_directory();
+
+        root.run("device release --owner a").ok();
+
+        for spec in specs(&cdi_dir) {
+            let name = spec["devices"][0]["name"].as_str().unwrap();
+            assert!(name.starts_with("b-"), "{name}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn the_host_starts_with_a_full_directory() {
+    in_namespaces(|| {
+        let (mut host, root, cdi_dir) = host_with_full_directory();
+        host.kill();
+
+        let _host = start_host(&root, &cdi_dir);
+
+        root.expect_warning("No space left");
+    });
+}
