@@ -167,6 +167,7 @@ impl NodeBuilder {
             .map_or_else(csi::Drivers::new, Publisher::csi_drivers);
 
         let mut host = Host::builder(root.join("plugins_registry"))
+            .state_dir(root)
             .device_plugin_dir(self.device_plugin_dir)
             .handler(device::PLUGIN_TYPE, devices.clone())
             .handler(dra::PLUGIN_TYPE, dra.clone());

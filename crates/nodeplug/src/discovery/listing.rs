@@ -141,7 +141,7 @@ fn bring_into_cache(path: &Path) {
 pub(super) fn exposure_warning(path: &Path, who: &str, target: Target) -> String {
     let danger = match target {
         Target::Sockets => "register any plugin",
-        Target::Files => "run any program as this user",
+        Target::Files => "replace a Flexvolume driver",
     };
     format!(
         "{who} can write to {}, and so can {danger}; correct its owner or its mode",

@@ -54,7 +54,7 @@ pub(super) enum Problem {
     InitNotSupported,
 }
 
-/// Why the kernel would not run a file, and how to mend that.
+/// Why a file cannot or must not be run, and how to fix that.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum NotRunnable {
     #[error("the file is missing; install the driver under this name")]
@@ -73,6 +73,8 @@ pub(super) enum NotRunnable {
     ByteOrderMark,
     #[error("its interpreter {0} is missing; install that, or change the #! line")]
     MissingInterpreter(String),
+    #[error("refusing to run it, since {0}")]
+    WorldWritable(disk::WorldWritable),
 }
 
 impl From<NotRunnable> for Problem {
@@ -93,7 +95,7 @@ impl Error {
     ///
     /// | Kind | Means |
     /// | --- | --- |
-    /// | [`Absent`](CallErrorKind::Absent) | The file is missing, or is nothing that can be run |
+    /// | [`Absent`](CallErrorKind::Absent) | The file is missing, cannot be run, or is world-writable |
     /// | [`TimedOut`](CallErrorKind::TimedOut) | The driver was killed at its deadline |
     /// | [`Refused`](CallErrorKind::Refused) | It said `Failure`, or `Not supported` to `init` |
     /// | [`Broken`](CallErrorKind::Broken) | It ran, but gave no valid reply |
@@ -116,6 +118,13 @@ impl Error {
     /// Whether the driver was killed at its deadline, so that its work may be half done.
     pub fn is_timeout(&self) -> bool {
         matches!(self.problem, Problem::TimedOut { .. })
+    }
+
+    pub(super) fn is_world_writable(&self) -> bool {
+        matches!(
+            self.problem,
+            Problem::NotRunnable(NotRunnable::WorldWritable(_))
+        )
     }
 
     /// Whether the driver never ran, for a reason that can pass with no change on disk.

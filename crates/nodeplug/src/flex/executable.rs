@@ -109,12 +109,11 @@ impl Executable {
     ///
     /// Fails if the driver cannot be run, passes its deadline, answers `Failure`, or gives no valid
     /// reply. [`Error::kind`] says which. An answer of `Not supported` is no error.
+    ///
+    /// A driver is not run if every user can write to it, to its directory or to the plugin
+    /// directory.
     pub async fn call(&self, call: &str, args: &[OsString]) -> Result<Reply, Error> {
-        let path = self.path.clone();
-        match disk::run(&self.path, move || runnable::check(&path, Path::new("/"))).await {
-            Ok(checked) => checked.map_err(|problem| self.error(problem))?,
-            Err(error) => return Err(self.error(Problem::Read(error))),
-        }
+        self.check_before_call().await?;
         let secrets = Secrets::in_arguments(args);
 
         let output = match process::run(&self.path, call, args, self.deadline_of(call)).await {
@@ -136,6 +135,16 @@ impl Executable {
             self.log_stderr(call, noise);
         }
         Ok(reply)
+    }
+
+    pub(super) async fn check_before_call(&self) -> Result<(), Error> {
+        let path = self.path.clone();
+        let check = move || {
+            runnable::check(&path, Path::new("/"))?;
+            Ok(runnable::check_permissions(&path)?)
+        };
+        let checked = disk::run(&self.path, check).await.map_err(Problem::Read);
+        checked.flatten().map_err(|problem| self.error(problem))
     }
 
     fn deadline_of(&self, call: &str) -> Duration {

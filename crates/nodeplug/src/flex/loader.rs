@@ -30,6 +30,8 @@ const LONGEST_WAIT_FOR_QUIET: Duration = Duration::from_secs(1);
 const INIT_BUDGET: Budget = Budget::new(4, Duration::from_millis(500));
 /// The delay after a failure that can pass with no change on disk, and so with no event.
 const RETRY_DELAY: Duration = Duration::from_millis(250);
+/// How often to check whether a driver that was refused for its permissions has been fixed.
+const PERMISSION_POLL: Duration = Duration::from_secs(1);
 
 /// Keeps the driver of one directory loaded, until that directory is removed.
 pub(super) struct Loader {
@@ -103,9 +105,28 @@ impl Loader {
                         sleep(RETRY_DELAY).await;
                         continue;
                     }
+                    if error.is_world_writable() {
+                        tokio::select! {
+                            change = edits.changed() => change?,
+                            () = self.wait_until_protected() => {}
+                        }
+                        continue;
+                    }
                 }
             }
             own_writes.next_real_change(edits, version).await?;
+        }
+    }
+
+    /// Polls, since a `chmod` of a directory above the driver's sends this loader no event.
+    async fn wait_until_protected(&self) {
+        let Ok(executable) = Executable::new(&self.plugin_dir, &self.name) else {
+            return;
+        };
+        while let Err(error) = executable.check_before_call().await
+            && error.is_world_writable()
+        {
+            sleep(PERMISSION_POLL).await;
         }
     }
 

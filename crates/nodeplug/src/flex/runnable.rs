@@ -9,6 +9,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use nodeplug_wire::disk;
 use nodeplug_wire::text::printable;
 
 use super::error::{NotRunnable, Problem};
@@ -19,7 +20,7 @@ const ANY_EXECUTE_BIT: u32 = 0o111;
 const ELF_MAGIC: &str = "\x7fELF";
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
-/// Makes every check. A script's interpreter is sought under `root`.
+/// Checks that the kernel would run the file. A script's interpreter is sought under `root`.
 pub(super) fn check(path: &Path, root: &Path) -> Result<(), Problem> {
     let metadata = match fs::metadata(path) {
         Ok(metadata) => metadata,
@@ -42,6 +43,15 @@ pub(super) fn check(path: &Path, root: &Path) -> Result<(), Problem> {
     check_head(&head)?;
     check_interpreter(&head, root)?;
     Ok(())
+}
+
+/// Fails if every user can change the driver, its directory or the plugin directory. Any user
+/// could then have a program run with our rights. The kubelet does not check this.
+pub(super) fn check_permissions(path: &Path) -> Result<(), NotRunnable> {
+    path.ancestors()
+        .take(3)
+        .try_for_each(disk::check_not_world_writable)
+        .map_err(NotRunnable::WorldWritable)
 }
 
 /// Makes the checks that hold on any machine. An installer's container may lack the node's

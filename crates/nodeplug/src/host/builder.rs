@@ -26,6 +26,7 @@ impl Host {
             discovery: Config::new(dir.into(), Target::Sockets),
             legacy_dir: None,
             device_plugin_dir: None,
+            state_dir: None,
             csi_endpoints: Vec::new(),
             handlers: Handlers::default(),
         }
@@ -51,6 +52,7 @@ pub struct HostBuilder {
     discovery: Config,
     legacy_dir: Option<PathBuf>,
     device_plugin_dir: Option<PathBuf>,
+    state_dir: Option<PathBuf>,
     csi_endpoints: Vec<PathBuf>,
     handlers: Handlers,
 }
@@ -78,6 +80,13 @@ impl HostBuilder {
     /// answers.
     pub fn device_plugin_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.device_plugin_dir = Some(dir.into());
+        self
+    }
+
+    /// Names the directory in which the program keeps its allocations and volume records, so that
+    /// [`build`](Self::build) fails if every user can write to it.
+    pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.state_dir = Some(dir.into());
         self
     }
 
@@ -127,6 +136,8 @@ impl HostBuilder {
     /// # Errors
     ///
     /// - A directory cannot be made.
+    /// - Every user can write to the registry, legacy, device plugin or state directory, or to a
+    ///   directory above it that lacks the sticky bit.
     /// - A `kubelet.sock` in the device plugin directory answers.
     /// - The device plugin directory is, contains or lies inside the registry or legacy directory.
     /// - A CSI endpoint is in the device plugin directory.
@@ -135,20 +146,23 @@ impl HostBuilder {
         if let Some(dir) = &self.device_plugin_dir {
             directories::check_not_in_use(dir)?;
         }
+        if let Some(dir) = &self.state_dir {
+            directories::check_protected(dir)?;
+        }
 
         let mut discovery = self.discovery;
         for root in &mut discovery.roots {
-            *root = directories::make(root)?;
+            *root = directories::make_protected(root)?;
         }
         if let Some(dir) = &self.legacy_dir {
-            let dir = directories::make(dir)?;
+            let dir = directories::make_protected(dir)?;
             discovery.walk.skipped.push(dir.join(LEGACY_VOLUMES));
             discovery.roots.push(dir);
         }
 
         let mut device_plugin_dir = self.device_plugin_dir;
         if let Some(dir) = &mut device_plugin_dir {
-            *dir = directories::make(dir)?;
+            *dir = directories::make_protected(dir)?;
             directories::check_apart(dir, &discovery.roots)?;
         }
 

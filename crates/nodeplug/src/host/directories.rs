@@ -38,6 +38,20 @@ pub(super) fn make(dir: &Path) -> Result<PathBuf, BuildError> {
     std::path::absolute(dir).map_err(failed)
 }
 
+/// Like [`make`], for a directory in which a socket is enough to register a plugin.
+pub(super) fn make_protected(dir: &Path) -> Result<PathBuf, BuildError> {
+    check_protected(dir)?;
+    make(dir)
+}
+
+/// Fails if every user can write to the directory, or can replace it.
+pub(super) fn check_protected(dir: &Path) -> Result<(), BuildError> {
+    disk::check_not_world_writable(dir).map_err(|error| BuildError {
+        path: dir.to_owned(),
+        source: io::Error::new(io::ErrorKind::PermissionDenied, error),
+    })
+}
+
 /// Makes the directory of a socket, and returns the socket's absolute path.
 pub(super) fn make_for_socket(socket: &Path) -> Result<PathBuf, BuildError> {
     match (socket.parent(), socket.file_name()) {

@@ -4,9 +4,9 @@
     reason = "the callers run on a thread for the disk"
 )]
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use nodeplug_wire::disk;
@@ -54,7 +54,7 @@ impl Mounter {
         }
         let mounted = match source {
             Source::Directory(_) if is_mount_point(staging)? => {
-                unless_it_exists(DirBuilder::new().mode(0o750).create(target), target)?;
+                unless_it_exists(DirBuilder::new().mode(0o755).create(target), target)?;
                 staging
             }
             Source::Directory(dir) if self.may_link => {
@@ -63,12 +63,8 @@ impl Mounter {
             Source::Directory(_) => return Err(nothing_staged(staging)),
             Source::Device(device) => {
                 let mut options = File::options();
-                let created = options
-                    .write(true)
-                    .create_new(true)
-                    .mode(0o640)
-                    .open(target);
-                unless_it_exists(created, target)?;
+                options.write(true).create_new(true).mode(0o644);
+                unless_it_exists(options.open(target), target)?;
                 device
             }
         };
@@ -89,7 +85,9 @@ impl Mounter {
     fn bind_read_only(&self, source: &Path, target: &Path) -> io::Result<()> {
         disk::create_dir_all(&self.scratch_dir).map_err(|error| at(&self.scratch_dir, error))?;
         // It must not be removed with all that is in it, since that would be the volume.
-        let scratch = tempfile::tempdir_in(&self.scratch_dir)?.keep();
+        let mut builder = tempfile::Builder::new();
+        builder.permissions(Permissions::from_mode(0o700));
+        let scratch = builder.tempdir_in(&self.scratch_dir)?.keep();
 
         let result = bind(source, &scratch).and_then(|()| {
             let flags = MountFlags::BIND | MountFlags::RDONLY;

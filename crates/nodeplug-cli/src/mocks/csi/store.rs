@@ -4,9 +4,8 @@
     reason = "the callers run on a thread for the disk"
 )]
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nodeplug_sdk::Failure;
@@ -71,10 +70,8 @@ impl StoredVolume {
 
     pub(super) fn set_size(&self, bytes: u64) -> io::Result<()> {
         let file = &self.size_file;
-        let mut options = File::options();
-        options.write(true).create(true).truncate(true).mode(0o644);
         disk::create_dir_all(file.parent().unwrap_or(file))
-            .and_then(|()| write!(options.open(file)?, "{bytes}"))
+            .and_then(|()| write!(disk::create_file(file)?, "{bytes}"))
             .map_err(|error| at(file, error))
     }
 

@@ -7,21 +7,21 @@ use std::process::Command;
 
 use nodeplug_testkit::Process;
 
-use crate::fixture::{NODEPLUG, Root};
+use crate::fixture::{NODEPLUG, Ran, Root};
 
 fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().permissions().mode() & 0o777
 }
 
-fn open_to_all(path: &Path) {
-    fs::set_permissions(path, Permissions::from_mode(0o777)).unwrap();
+fn set_mode(path: &Path, mode: u32) {
+    fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
 }
 
 #[test]
 fn under_umask_zero_nothing_is_made_for_others_to_write_to() {
     let parent = Root::new();
     let root = Root::at(parent.path("a/root").to_str().unwrap());
-    let script = r#"umask 0; exec "$0" run --with-samples --root-dir "$1""#;
+    let script = r#"umask 0; exec "$0" run --with-samples --root-dir "$1" --cdi-dir "$1/cdi""#;
     let mut command = Command::new("sh");
     let _host = Process::spawn(command.args(["-c", script, NODEPLUG]).arg(root.path("")));
     root.run("wait example.com/bind").ok();
@@ -43,40 +43,128 @@ fn under_umask_zero_nothing_is_made_for_others_to_write_to() {
     ] {
         assert_eq!(mode(&root.path(path)), expected, "{path}");
     }
+    root.run("wait csi.example.com").ok();
+    root.run("volume create v --driver csi.example.com --size 1Mi")
+        .ok();
+    let mut find = Command::new("find");
+    find.arg(root.path(""))
+        .args(["-perm", "/022", "!", "-type", "l"]);
+    assert_eq!(Ran::of(&mut find).ok().stdout, "");
+    assert_eq!(root.warnings(), Vec::<String>::new());
+}
+
+#[track_caller]
+fn assert_run_refuses(root: &Root, world_writable: &Path) {
+    let mut host = root.spawn("run");
+    host.wait_for_log("every user can write to");
+    let advice = format!("chmod o-w {}", world_writable.display());
+    assert!(
+        host.log().contains(advice.trim_end_matches('/')),
+        "{}",
+        host.log()
+    );
+    assert_eq!(host.wait(), Some(1));
+}
+
+#[test]
+fn a_root_or_a_socket_directory_that_anyone_can_write_to_is_refused() {
+    for name in ["", "plugins_registry", "device-plugins"] {
+        let root = Root::new();
+        let dir = root.path(name);
+        fs::create_dir_all(&dir).unwrap();
+        set_mode(&dir, 0o1777);
+
+        assert_run_refuses(&root, &dir);
+    }
+}
+
+/// A root whose parent has this mode.
+fn root_below(parent: &Root, mode: u32) -> Root {
+    set_mode(&parent.path(""), mode);
+    Root::at(parent.path("root").to_str().unwrap())
+}
+
+#[test]
+fn a_root_that_anyone_can_replace_is_refused() {
+    let parent = Root::new();
+    assert_run_refuses(&root_below(&parent, 0o777), &parent.path(""));
+}
+
+#[test]
+fn a_root_in_a_sticky_directory_is_used() {
+    let parent = Root::new();
+    let root = root_below(&parent, 0o1777);
+
+    let _host = root.host("");
+
     assert_eq!(root.warnings(), Vec::<String>::new());
 }
 
 #[test]
-fn a_directory_that_others_can_write_to_is_a_warning() {
-    for name in [
-        "",
-        "plugins_registry",
-        "device-plugins",
+fn a_directory_that_is_opened_to_all_later_is_a_warning() {
+    let root = Root::new();
+    let _host = root.host("");
+    let dir = root.path("plugins_registry/vendor");
+
+    fs::create_dir(root.path("vendor")).unwrap();
+    set_mode(&root.path("vendor"), 0o777);
+    fs::rename(root.path("vendor"), &dir).unwrap();
+
+    root.expect_warning(&format!("every user can write to {}", dir.display()));
+}
+
+/// A root with the driver `acme/disk`, which creates the file `ran` in the root when it runs.
+fn root_with_driver() -> Root {
+    let root = Root::new();
+    let ran = root.path("ran");
+    let script = format!("#!/bin/sh\n: >{ran:?}\necho '{{\"status\":\"Success\"}}'");
+    let source = root.write("source", script);
+    root.run(&format!("flex install acme/disk {source}")).ok();
+    root
+}
+
+#[test]
+fn a_driver_that_anyone_can_change_is_not_run() {
+    for path in [
         "volumeplugins",
-        "volumeplugins/v~a",
+        "volumeplugins/acme~disk",
+        "volumeplugins/acme~disk/disk",
     ] {
-        let root = Root::new();
-        let dir = root.path(name);
-        fs::create_dir_all(&dir).unwrap();
-        open_to_all(&dir);
+        let root = root_with_driver();
+        set_mode(&root.path(path), 0o1777);
 
-        let _host = root.host("");
+        let ran = root.run("flex call acme/disk init");
 
-        let dir = dir.to_str().unwrap().trim_end_matches('/');
-        root.expect_warning(&format!("every user can write to {dir}"));
+        ran.fails(1, &format!("chmod o-w {}", root.path(path).display()));
+        assert!(!root.path("ran").exists());
     }
 }
 
 #[test]
-fn a_driver_that_others_can_write_to_is_a_warning() {
-    let root = Root::new();
-    let _host = root.host("--with-samples");
-    root.expect("example.com/bind", "registered");
-    let driver = root.path("volumeplugins/example.com~bind/bind");
+fn a_refused_driver_is_loaded_once_its_directory_is_protected() {
+    let root = root_with_driver();
+    set_mode(&root.path("volumeplugins"), 0o777);
+    let _host = root.host("");
+    assert!(!root.path("ran").exists());
+    root.expect("acme/disk", "failed");
 
-    open_to_all(&driver);
+    set_mode(&root.path("volumeplugins"), 0o755);
 
-    root.expect_warning(&format!("every user can write to {}", driver.display()));
+    root.expect("acme/disk", "registered");
+}
+
+#[test]
+fn under_umask_zero_check_creates_nothing_for_others_to_write_to() {
+    let dir = Root::new();
+    let plugin = r#"stat -c %a "$0" >root-mode"#;
+    let script = r#"umask 0; exec "$0" check --junit report -- sh -c "$1" {root}"#;
+    let mut command = Command::new("sh");
+    command.args(["-c", script, NODEPLUG, plugin]);
+
+    Ran::of(command.current_dir(dir.path("")));
+
+    assert_eq!(mode(&dir.path("report")), 0o644);
+    assert_eq!(fs::read(dir.path("root-mode")).unwrap(), b"755\n");
 }
 
 #[test]
