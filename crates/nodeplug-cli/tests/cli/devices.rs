@@ -392,6 +392,22 @@ fn a_file_that_is_deleted_or_put_back_just_before_the_stop_loses_nothing() {
 }
 
 #[test]
+fn a_backup_that_is_restored_while_the_host_is_stopped_loses_no_allocation() {
+    let root = Root::new();
+    let mut host = root.host("--with-samples");
+    allocate(&root, "--owner a --wait 60s").ok();
+    let backup = fs::read(root.path("device-allocations.json")).unwrap();
+    allocate(&root, "--owner b").ok();
+    assert_eq!(host.terminate(), Some(0));
+
+    root.write("device-allocations.json", backup);
+
+    let _host = root.host("--with-samples");
+    let next = allocate(&root, "--owner c --wait 60s -o json").ok().json();
+    assert_eq!(next["deviceIds"], json!(["widget-2"]));
+}
+
+#[test]
 fn a_refusal_says_when_the_devices_are_unhealthy() {
     let root = Root::new();
     let _host = root.host("");

@@ -95,9 +95,9 @@ impl Node {
     }
 }
 
-/// Somebody may have changed the file a moment ago.
+/// Somebody may have changed the file a moment ago, or may do so before the next start.
 async fn save_allocations(devices: &device::Manager) {
-    match timeout(LAST_SYNC_DEADLINE, devices.sync()).await {
+    match timeout(LAST_SYNC_DEADLINE, devices.checkpoint()).await {
         Ok(Ok(())) => {}
         Ok(Err(error)) => tracing::warn!("{}", with_causes(&error)),
         Err(_) => tracing::warn!("the allocation file gives no answer, and is left as it is"),

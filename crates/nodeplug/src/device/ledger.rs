@@ -12,7 +12,8 @@
 //! | Damaged, or of a newer format | Allocating and releasing are refused |
 //!
 //! In the last two cases the file stays, and what we hold goes into the *held file* beside it. The
-//! next start reads that first, and so finds things as they were.
+//! next start reads that first, and so finds things as they were. A host that stops writes the held
+//! file too, so that the same merge happens if a backup is restored before its next start.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -120,6 +121,8 @@ pub(super) struct Ledger {
     held_revision: Option<Revision>,
     /// The inventory has taken in allocations since the held file was written.
     is_held_file_behind: bool,
+    /// The held file is a [checkpoint](Self::checkpoint), and stays until the next change.
+    has_checkpoint: bool,
 }
 
 impl Ledger {
@@ -129,6 +132,7 @@ impl Ledger {
             held_file: AllocationFile::new(path.with_added_extension("held")),
             held_revision: None,
             is_held_file_behind: false,
+            has_checkpoint: false,
             spare: SpareFile::beside(&path),
             file: AllocationFile::new(path),
             revision: None,
@@ -172,10 +176,21 @@ impl Ledger {
                 Err(Interruption::FileChanged) => {}
             }
         }
-        Err(Problem::Unusable(printable(&format!(
-            "{} keeps changing; stop the other program that writes it",
-            self.file.path().display()
-        ))))
+        Err(keeps_changing(&self.file))
+    }
+
+    /// Copies the allocations to the held file, for the next start.
+    pub(super) fn checkpoint(&mut self) -> Result<(), Problem> {
+        let ours = self.ours();
+        if ours.allocations.is_empty() {
+            return Ok(());
+        }
+        match self.write_held_file(&ours) {
+            Ok(()) => self.has_checkpoint = true,
+            Err(Interruption::Problem(problem)) => return Err(problem),
+            Err(Interruption::FileChanged) => return Err(keeps_changing(&self.held_file)),
+        }
+        Ok(())
     }
 
     fn attempt(&mut self, changes: &[Change]) -> Result<Vec<Applied>, Interruption> {
@@ -339,7 +354,10 @@ impl Ledger {
             });
         }
 
-        self.remove_held_file();
+        self.has_checkpoint &= !is_due;
+        if !self.has_checkpoint {
+            self.remove_held_file();
+        }
         self.reserve_space();
         Ok(applied)
     }
@@ -495,6 +513,13 @@ fn list(items: impl ExactSizeIterator<Item = String>, separator: &str) -> String
         named.push(format!("and {unnamed} more"));
     }
     named.join(separator)
+}
+
+fn keeps_changing(file: &AllocationFile) -> Problem {
+    Problem::Unusable(printable(&format!(
+        "{} keeps changing; stop the other program that writes it",
+        file.path().display()
+    )))
 }
 
 fn is_disk_full(error: &io::Error) -> bool {

@@ -90,7 +90,8 @@ impl Manager {
     }
 
     /// Puts the file right if somebody has changed it. From the first plugin, request or call of
-    /// this on, the manager does so by itself within a moment. So call it at the start and the end.
+    /// this on, the manager does so by itself within a moment. So call it at the start, and
+    /// [`checkpoint`](Self::checkpoint) at the end.
     ///
     /// Dropping the future does not stop a write.
     ///
@@ -100,6 +101,22 @@ impl Manager {
     pub async fn sync(&self) -> Result<(), Error> {
         self.keeper.start();
         self.store.sync().await
+    }
+
+    /// Like [`sync`](Self::sync), and then copies the allocations to the `.held` file. Call it
+    /// before the program exits.
+    ///
+    /// The next manager merges that copy with the allocation file. So no allocation is lost if the
+    /// file is deleted, or replaced by an older backup, while no program runs. The copy is removed
+    /// at the next change.
+    ///
+    /// Dropping the future does not stop a write.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`sync`](Self::sync).
+    pub async fn checkpoint(&self) -> Result<(), Error> {
+        self.store.checkpoint().await
     }
 
     /// Follows the inventory.

@@ -106,6 +106,18 @@ impl Store {
         }
     }
 
+    /// Syncs, and then copies the allocations to the held file. This has no deadline of its own.
+    pub(super) async fn checkpoint(self: &Arc<Self>) -> Result<(), Error> {
+        self.sync().await?;
+        let (store, turn) = (self.clone(), self.turn.clone().lock_owned().await);
+        let written = disk::spawn(move || {
+            let _turn = turn;
+            lock(&store.ledger).checkpoint()
+        });
+        let written = written.await.map_err(|_| Error::Stopping)?;
+        written.map_err(|problem| problem.to_error())
+    }
+
     /// For a release, which is not refused in a conflict, and must not queue behind a hang.
     pub(super) async fn fail_if_hung(self: &Arc<Self>) -> Result<(), Error> {
         if self.is_sound() {
