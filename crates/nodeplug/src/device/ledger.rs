@@ -498,13 +498,6 @@ impl Ledger {
     }
 }
 
-fn is_disk_full(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
-    )
-}
-
 /// The first few items, and how many more there are.
 fn list(items: impl ExactSizeIterator<Item = String>, separator: &str) -> String {
     let unnamed = items.len().saturating_sub(MAX_NAMED);
