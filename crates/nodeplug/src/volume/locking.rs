@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use nodeplug_wire::disk;
 use tokio::sync::OwnedMutexGuard;
 
 use super::error::{Error, ErrorKind};
@@ -46,8 +45,10 @@ impl NameGuard {
 
         // A record may have been repaired or restored since it was last read.
         if lock(&shared.table).get(name).is_none() {
-            let (records, owned) = (shared.records.clone(), name.to_owned());
-            let found = disk::spawn(move || records.read(&owned)).await;
+            let owned = name.to_owned();
+            let found = shared
+                .with_records(move |records| records.read(&owned))
+                .await;
             shared.load(name, found.map_err(Error::disk)?);
         }
         if let Some(problem) = lock(&shared.table).unusable.get(name) {
@@ -256,9 +257,11 @@ impl VolumeGuard {
             return Ok(());
         }
 
-        let records = self.shared().records.clone();
         let (volume, known) = (self.volume().clone(), self.entry.revision);
-        let saved = disk::spawn(move || records.save(&volume, known)).await;
+        let saved = self
+            .shared()
+            .with_records(move |records| records.save(&volume, known))
+            .await;
         self.entry.revision = saved.flatten().map_err(|error| {
             let path = self.shared().records.path(&self.name.name);
             Error::disk(format!("cannot write {}: {error}", path.display()))

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::health::{Checker, Health};
 use super::machine::{Mount, MountKind, Phase};
@@ -17,8 +17,8 @@ use super::shared::Shared;
 use crate::runtime::{Revision, lock, may_log};
 
 const PERIOD: Duration = Duration::from_secs(30);
-/// If no check ends in this time, twice as many run at once. So healthy mounts take one thread, and
-/// thousands that hang take hardly longer than one does.
+/// If the checks at hand take longer than this, twice as many run at once. So healthy mounts take
+/// one thread, and thousands that hang take hardly longer than one does.
 const WIDEN_AFTER: Duration = Duration::from_millis(20);
 
 /// The published mounts of one volume, and the record that they belong to.
@@ -46,18 +46,27 @@ pub(super) async fn check_all(shared: &Shared) {
     let checker = Checker::default();
     let mut names = names.into_iter();
     let mut checks = FuturesUnordered::new();
-    let mut width = 1;
+    let (mut width, mut finished) = (1, 0);
+    let mut widen_at = Instant::now() + WIDEN_AFTER;
     loop {
         while checks.len() < width
             && let Some(name) = names.next()
         {
             checks.push(check_volume(shared, &checker, name));
         }
-        match timeout(WIDEN_AFTER, checks.next()).await {
-            // Most checks never wait, and thousands in a row would hold up the runtime.
-            Ok(Some(())) => tokio::task::coop::consume_budget().await,
+        match timeout_at(widen_at, checks.next()).await {
+            Ok(Some(())) => {
+                finished += 1;
+                // Most checks never wait, and thousands in a row would hold up the runtime.
+                tokio::task::coop::consume_budget().await;
+            }
             Ok(None) => return,
-            Err(_) => width = 2 * checks.len(),
+            Err(_) => {
+                if finished < checks.len() {
+                    width = 2 * checks.len();
+                }
+                (finished, widen_at) = (0, Instant::now() + WIDEN_AFTER);
+            }
         }
     }
 }

@@ -11,9 +11,9 @@
 )]
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -27,7 +27,6 @@ use super::health::{Checker, Health};
 const DIRECTORY_MODE: u32 = 0o750;
 /// The kubelet's file beside a pod's mount. Some drivers read it, and a kubelet unmounts by it.
 const DESCRIPTION: &str = "vol_data.json";
-const DESCRIPTION_MODE: u32 = 0o644;
 /// A journal that is busy with other volumes' records can hold up a `mkdir` for seconds.
 const DEADLINE: Duration = Duration::from_secs(20);
 
@@ -136,13 +135,7 @@ pub(super) async fn describe(dir: &Path, keys: &BTreeMap<String, String>) -> Res
         if fs::read(file).is_ok_and(|found| found == content.as_bytes()) {
             return Ok(());
         }
-        let mut options = File::options();
-        options
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(DESCRIPTION_MODE);
-        options.open(file)?.write_all(content.as_bytes())
+        disk::create_file(file)?.write_all(content.as_bytes())
     })
     .await
 }

@@ -91,9 +91,11 @@ async fn check(shared: &Arc<Shared>, name: String) {
     let Ok(mut guard) = VolumeGuard::lock(shared, &name).await else {
         return;
     };
-    let _ = reconcile::reconcile_once(&mut guard).await;
-    let records = shared.records.clone();
-    let revision = disk::spawn(move || records.revision(&name)).await;
+    // The future is large, and at the start there is one check for every volume at once.
+    let _ = Box::pin(reconcile::reconcile_once(&mut guard)).await;
+    let revision = shared
+        .with_records(move |records| records.revision(&name))
+        .await;
     if revision.flatten().ok() != Some(guard.entry.revision) {
         guard.entry.volume.note(Unsaved::Intent);
         guard.update_table();

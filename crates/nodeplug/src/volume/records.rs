@@ -44,6 +44,7 @@ impl Records {
         // Without it, a reboot shows only in the mounts that are gone.
         let boot_id = fs::read_to_string(BOOT_ID).unwrap_or_default();
         let boot_id = boot_id.trim().to_owned();
+        disk::remove_stale_temporaries(&dir, |file| Self::name_of(file.as_ref()).is_some());
         Self { dir, boot_id }
     }
 

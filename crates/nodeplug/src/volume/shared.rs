@@ -1,11 +1,13 @@
 //! What all the work on volumes shares.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
+use nodeplug_wire::disk;
 use nodeplug_wire::text::printable;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use super::layout::Layout;
 use super::records::{Found, Records};
@@ -13,6 +15,9 @@ use super::table::{Entry, Table};
 use crate::csi;
 use crate::registry::Registry;
 use crate::runtime::{KeyedLock, lock};
+
+/// All records are in one directory, so a call that waits for a thread would hang too if it had one.
+const MAX_RECORD_THREADS: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Shared {
@@ -26,6 +31,7 @@ pub(super) struct Shared {
     /// The volumes that have work left, until the retries take them.
     pub(super) unfinished: Mutex<BTreeSet<String>>,
     pub(super) has_unfinished: Notify,
+    record_threads: Arc<Semaphore>,
 }
 
 impl Shared {
@@ -41,11 +47,26 @@ impl Shared {
             locks: KeyedLock::default(),
             unfinished: Mutex::default(),
             has_unfinished: Notify::new(),
+            record_threads: Arc::new(Semaphore::new(MAX_RECORD_THREADS)),
         };
         for name in shared.list_records() {
             shared.load(&name, shared.records.read(&name));
         }
         shared
+    }
+
+    /// Reads or writes records on a thread for the disk. That goes on if the future is dropped.
+    pub(super) async fn with_records<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Records) -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let permit = self.record_threads.clone().acquire_owned().await;
+        let records = self.records.clone();
+        disk::spawn(move || {
+            let _permit = permit;
+            work(&records)
+        })
+        .await
     }
 
     /// The names that have a record. This blocks on the disk.
