@@ -1,6 +1,7 @@
 //! The `nodeplug run` under test, and what it shows of itself.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -19,6 +20,11 @@ const UNTIL_MEMORY_IS_GIVEN_BACK: Duration = Duration::from_secs(31);
 
 pub(crate) fn registry() -> String {
     format!("{ROOT}/plugins_registry")
+}
+
+/// It is a small file system of its own, so that it can be filled.
+pub(crate) fn records_dir() -> PathBuf {
+    Path::new(ROOT).join("volumes")
 }
 
 pub(crate) struct Host {
@@ -49,8 +55,14 @@ impl Host {
 
     /// Kills it, and starts another.
     pub(crate) fn restart(&mut self) {
+        self.restart_after(|| {});
+    }
+
+    /// Like `restart`, with something done while no host runs.
+    pub(crate) fn restart_after(&mut self, meanwhile: impl FnOnce()) {
         check_has_not_crashed(&mut self.process);
         self.process.kill();
+        meanwhile();
         *self = Self::start();
     }
 

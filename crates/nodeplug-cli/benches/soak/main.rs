@@ -1,11 +1,13 @@
 //! The soak test, which `scripts/soak` runs inside the lab.
 //!
 //! Plugins arrive, hang, die and leave at random, and users mount, unmount, allocate and release.
-//! Among all that, the host, the users' drivers and the API server are killed. It panics if the
-//! host ends up wrong, or has grown.
+//! Among all that, the host, the users' drivers and the API server are killed, disks die or fill
+//! up, a mount hangs, a record is restored and a driver changes. It panics if the host
+//! ends up wrong, or has grown.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a test")]
 
 mod drivers;
+mod faults;
 mod host;
 mod plugins;
 mod user;
@@ -14,7 +16,7 @@ mod users;
 use std::time::Duration;
 
 use clap::Parser;
-use nodeplug_testkit::{lab, within};
+use nodeplug_testkit::{disks, lab, within};
 
 use drivers::Drivers;
 use host::{Host, Usage};
@@ -57,13 +59,14 @@ fn main() {
     let _inside = runtime.enter();
 
     lab::create_node();
+    disks::mount_small_disk(&host::records_dir());
     let mut soak = Soak::start(seed);
     let tenth = events / 10;
 
     // However short the run, the host is killed twice, once while the API server is down.
     soak.churn(tenth);
     soak.kill_host();
-    soak.churn(tenth);
+    soak.play_faults(tenth);
     lab::control("stop-apiserver");
     soak.churn(tenth);
     soak.kill_host();

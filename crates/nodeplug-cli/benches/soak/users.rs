@@ -71,15 +71,20 @@ impl Users {
             let args = format!("volume create {volume} --driver {CSI_DRIVER} --wait 1m");
             ask_host(&args).unwrap();
         }
+        self.check_that_each_can_mount();
+        for volume in VOLUMES {
+            ask_host(&format!("volume remove {volume} --wait 1m")).unwrap();
+        }
+        check_that_nothing_is_left();
+    }
+
+    /// Has each user mount every volume, and then end with nothing.
+    pub(crate) fn check_that_each_can_mount(&self) {
         for user in &self.orders {
             let (done, is_done) = mpsc::channel();
             user.send(Order::GiveBack(done)).unwrap();
             is_done.recv().unwrap();
         }
-        for volume in VOLUMES {
-            ask_host(&format!("volume remove {volume} --wait 1m")).unwrap();
-        }
-        check_that_nothing_is_left();
     }
 
     /// Fails if a kind of request has never succeeded.
@@ -135,7 +140,9 @@ fn kind_of(request: Request) -> &'static str {
 
 fn check_that_nothing_is_left() {
     let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
-    let leaked: Vec<_> = table.lines().filter(|line| line.contains(ROOT)).collect();
+    let is_leaked =
+        |line: &&str| line.contains(ROOT) && !line.contains(&format!("{ROOT}/volumes "));
+    let leaked: Vec<_> = table.lines().filter(is_leaked).collect();
     assert_eq!(leaked, [""; 0]);
 
     let staging = format!("plugins/kubernetes.io/csi/{CSI_DRIVER}");
