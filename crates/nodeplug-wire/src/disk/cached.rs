@@ -51,8 +51,8 @@ pub fn open_cached(path: &Path, symlink: Symlink) -> Option<io::Result<File>> {
 }
 
 /// What the kernel remembers of the file at `path`, on any file system, or that there is none.
-pub fn stat_cached(path: &Path) -> Option<io::Result<Statx>> {
-    let file = match open_from_cache(CWD, path, Symlink::Keep) {
+pub fn stat_cached(path: &Path, symlink: Symlink) -> Option<io::Result<Statx>> {
+    let file = match open_from_cache(CWD, path, symlink) {
         Ok(file) => file,
         Err(Errno::NOENT) => return Some(Err(Errno::NOENT.into())),
         Err(_) => return None,
@@ -90,6 +90,8 @@ pub(super) enum Obstacle {
     /// Nothing that is known to be shared. This is the path with its cached symlinks resolved, so
     /// that a link which is replaced by a good file is not taken for the link that hung.
     Path(PathBuf),
+    /// The file with this device and inode, whatever path leads to it.
+    File((u32, u32), u64),
 }
 
 /// Follows a path one name at a time, as far as the cache goes.

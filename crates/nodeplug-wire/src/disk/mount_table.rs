@@ -5,7 +5,7 @@
     reason = "the kernel answers these from memory"
 )]
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -36,7 +36,7 @@ pub struct MountEntry {
 }
 
 /// Where a file is within its file system, which is the same in every mount namespace.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Location {
     /// The major and minor number of the file system.
     pub device: (u32, u32),
@@ -54,9 +54,24 @@ impl MountEntry {
     }
 }
 
-/// The mounts of one mount namespace, the oldest first.
+/// The mounts of one mount namespace.
 #[derive(Debug, Default)]
-pub struct MountTable(Vec<MountEntry>);
+pub struct MountTable {
+    entries: Vec<MountEntry>,
+    index_by_id: HashMap<u64, usize>,
+}
+
+impl FromIterator<MountEntry> for MountTable {
+    fn from_iter<I: IntoIterator<Item = MountEntry>>(entries: I) -> Self {
+        let entries: Vec<MountEntry> = entries.into_iter().collect();
+        let indices = entries.iter().enumerate();
+        let index_by_id = indices.map(|(index, mount)| (mount.id, index)).collect();
+        Self {
+            entries,
+            index_by_id,
+        }
+    }
+}
 
 impl MountTable {
     /// Reads this process's table. With thousands of mounts that takes milliseconds.
@@ -92,33 +107,39 @@ impl MountTable {
     }
 
     fn read(path: &Path) -> io::Result<Self> {
-        let entries: io::Result<Vec<MountEntry>> =
-            read_entries(BufReader::new(File::open(path)?)).collect();
-        entries.map(Self)
+        read_entries(BufReader::new(File::open(path)?)).collect()
     }
 
     /// Parses the content of a `mountinfo` file. Malformed lines are skipped.
     pub fn parse(mountinfo: &[u8]) -> Self {
-        Self(read_entries(mountinfo).flatten().collect())
+        read_entries(mountinfo).flatten().collect()
     }
 
-    /// Every mount, the oldest first.
+    /// Every mount, the oldest first. Those that the namespace was created with come in the order
+    /// of their tree instead.
     pub fn entries(&self) -> &[MountEntry] {
-        &self.0
+        &self.entries
+    }
+
+    /// The mount that has this ID.
+    pub fn get(&self, id: u64) -> Option<&MountEntry> {
+        self.entries.get(*self.index_by_id.get(&id)?)
     }
 
     /// The mount that serves `path`, which must contain no symlink. Of several mounts on one mount
     /// point, this is the top one.
     pub fn containing(&self, path: &Path) -> Option<&MountEntry> {
-        let around = self.0.iter().filter(|mount| path.starts_with(&mount.point));
+        let around = self
+            .entries
+            .iter()
+            .filter(|mount| path.starts_with(&mount.point));
         around.max_by_key(|mount| mount.point.components().count())
     }
 
     /// The directory that a mount covers. The copies that propagation makes of a mount all cover
     /// the same one, whatever path leads to it.
     pub fn covered_by(&self, mount: &MountEntry) -> Option<Location> {
-        let parent = self.0.iter().find(|parent| parent.id == mount.parent_id)?;
-        parent.locate(&mount.point)
+        self.get(mount.parent_id)?.locate(&mount.point)
     }
 }
 
@@ -148,7 +169,10 @@ pub fn resolve_parents(path: &Path) -> io::Result<PathBuf> {
 /// Fails if the parent cannot be resolved, or the table cannot be read.
 pub fn is_in_mount_table(path: &Path) -> io::Result<bool> {
     let path = resolve_parents(path)?;
-    Ok(MountTable::own()?.0.iter().any(|mount| mount.point == path))
+    Ok(MountTable::own()?
+        .entries
+        .iter()
+        .any(|mount| mount.point == path))
 }
 
 /// Reads lazily, so that a caller can stop at the mount that it wants.
@@ -167,6 +191,12 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
     // A lone hyphen ends the optional fields.
     let mut rest = fields.skip_while(|field| *field != b"-").skip(1);
     let mut text = || String::from_utf8_lossy(rest.next().unwrap_or_default()).into_owned();
+    let (fs_type, source) = (text(), text());
+    // NFS gives `/` as the root of every mount, and puts the directory into the source.
+    let root = match source.find(":/") {
+        Some(colon) if fs_type.starts_with("nfs") => unescape(&source.as_bytes()[colon + 1..]),
+        _ => root,
+    };
     Some(MountEntry {
         id,
         parent_id,
@@ -174,8 +204,8 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
         root,
         point,
         is_read_only,
-        fs_type: text(),
-        source: text(),
+        fs_type,
+        source,
     })
 }
 
@@ -216,6 +246,13 @@ mod tests {
             source: "/dev/sdb".into(),
         };
         assert_eq!(MountTable::parse(line).entries(), [expected]);
+    }
+
+    #[test]
+    fn the_root_of_an_nfs_mount_is_taken_from_its_source() {
+        let table = MountTable::parse(b"7 1 0:50 / /a rw - nfs4 [fd00::1]:/export/a rw");
+
+        assert_eq!(table.entries()[0].root, Path::new("/export/a"));
     }
 
     #[test]

@@ -6,13 +6,13 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{self, BufRead, BufReader};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, StatxFlags};
 
-use super::mount_table::{MountEntry, OWN_TABLE, read_entries};
+use super::mount_table::{OWN_TABLE, read_entries};
 use crate::lock::lock;
 
 /// The types that describe a cached file from memory. Any other is taken to have a server.
@@ -20,15 +20,20 @@ const LOCAL_TYPES: [&str; 13] = [
     "bcachefs", "btrfs", "devtmpfs", "erofs", "ext2", "ext3", "ext4", "f2fs", "overlay", "rootfs",
     "tmpfs", "xfs", "zfs",
 ];
-/// The numbers of a mount are used again after it has gone, so what is known of them expires.
+/// `STATX_MNT_ID_UNIQUE`, from Linux 6.8.
+const UNIQUE_MOUNT_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
+/// Before Linux 6.8, all the numbers of a mount are used again after an unmount. So what is known of
+/// them expires.
 const LIFETIME: Duration = Duration::from_secs(10);
 
-static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+static KNOWN: LazyLock<Mutex<HashMap<Mount, Known>>> = LazyLock::new(Mutex::default);
 
 /// One mount.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Mount {
+    /// The ID in the mount table.
     id: u64,
+    unique_id: u64,
     device: (u32, u32),
 }
 
@@ -40,12 +45,9 @@ enum Kind {
     Unknown,
 }
 
-/// The kinds of the mounts that were listed by the last read of the mount table.
-#[derive(Default)]
-struct Cache {
-    kinds: HashMap<Mount, Kind>,
-    /// When `kinds` was last empty.
-    since: Option<Instant>,
+struct Known {
+    kind: Kind,
+    since: Instant,
 }
 
 impl Mount {
@@ -53,8 +55,10 @@ impl Mount {
         // `fstat` and `fstatfs` would ask the server.
         let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
         let stat = rustix::fs::statx(file, "", flags, StatxFlags::MNT_ID).ok()?;
+        let unique = rustix::fs::statx(file, "", flags, UNIQUE_MOUNT_ID).ok()?;
         Some(Self {
             id: stat.stx_mnt_id,
+            unique_id: unique.stx_mnt_id,
             device: (stat.stx_dev_major, stat.stx_dev_minor),
         })
     }
@@ -68,45 +72,39 @@ impl Mount {
     }
 
     fn kind(self) -> Kind {
-        let read_table = || {
-            let table = File::open(OWN_TABLE).map(BufReader::new).into_iter();
-            table.flat_map(read_entries).map_while(Result::ok)
+        let mut known = lock(&KNOWN);
+        if let Some(entry) = known.get(&self)
+            && entry.since.elapsed() < LIFETIME
+        {
+            return entry.kind;
+        }
+
+        let table = File::open(OWN_TABLE).map(BufReader::new);
+        let Ok(kind) = table.and_then(|table| kind_in(table, self.id)) else {
+            return Kind::Unknown;
         };
-        lock(&CACHE).kind_of(self, read_table)
+        known.retain(|_, entry| entry.since.elapsed() < LIFETIME);
+        let since = Instant::now();
+        known.insert(self, Known { kind, since });
+        kind
     }
 }
 
-impl Cache {
-    /// The kernel is slow to write out a table of thousands of mounts. A first lookup is usually
-    /// for a mount that is older than the node's volumes, so it stops at that mount. A second one
-    /// reads to the end, or checking every volume would read the table once for each.
-    fn kind_of<Table>(&mut self, mount: Mount, read_table: impl FnOnce() -> Table) -> Kind
-    where
-        Table: Iterator<Item = MountEntry>,
-    {
-        if self.since.is_none_or(|since| since.elapsed() >= LIFETIME) {
-            self.kinds = HashMap::new();
-            self.since = Some(Instant::now());
+/// This reads no further than the mount's line. The kernel is slow to write out a table of thousands of
+/// mounts, and those that we ask about are usually older than the node's volumes.
+fn kind_in(mountinfo: impl BufRead, id: u64) -> io::Result<Kind> {
+    for entry in read_entries(mountinfo) {
+        let entry = entry?;
+        if entry.id == id {
+            return Ok(match entry.fs_type.as_str() {
+                name if is_local_type(name) => Kind::Local,
+                // Its links lead into other processes' roots, and so into any mount.
+                "proc" | "" => Kind::Unknown,
+                _ => Kind::Served,
+            });
         }
-        if let Some(&kind) = self.kinds.get(&mount) {
-            return kind;
-        }
-
-        let is_first_lookup = self.kinds.is_empty();
-        for entry in read_table() {
-            let (id, device, kind) = (entry.id, entry.device, kind_of_type(&entry.fs_type));
-            self.kinds.insert(Mount { id, device }, kind);
-            if id == mount.id {
-                // In btrfs, a file's device differs from the one in the table.
-                self.kinds.insert(mount, kind);
-                if is_first_lookup {
-                    break;
-                }
-            }
-        }
-        // A read that has failed, as for lack of file descriptors, is tried again at the next lookup.
-        self.kinds.get(&mount).copied().unwrap_or(Kind::Unknown)
     }
+    Ok(Kind::Unknown)
 }
 
 /// Whether a type of file system keeps its files on this machine, and so has no server.
@@ -114,51 +112,26 @@ pub fn is_local_type(fs_type: &str) -> bool {
     LOCAL_TYPES.contains(&fs_type)
 }
 
-fn kind_of_type(fs_type: &str) -> Kind {
-    match fs_type {
-        _ if is_local_type(fs_type) => Kind::Local,
-        // Its links lead into other processes' roots, and so into any mount.
-        "proc" | "" => Kind::Unknown,
-        _ => Kind::Served,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     const TABLE: &[u8] = b"21 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n\
-                           2 21 0:40 / /mnt/\xff rw - fuse.sshfs ext4 rw\n\
-                           3 21 0:41 / /run rw - tmpfs tmpfs rw\n";
-
-    fn kind(cache: &mut Cache, id: u64, device: (u32, u32), table: &mut &[u8]) -> Kind {
-        cache.kind_of(Mount { id, device }, || read_entries(table).flatten())
-    }
+                           2 21 0:40 / /mnt/\xff rw - fuse.sshfs ext4 rw\n";
 
     #[test]
     fn a_mount_is_local_only_if_its_type_is_known_to_be() {
-        let kind_of = |id| kind(&mut Cache::default(), id, (0, 0), &mut &*TABLE);
-
-        assert_eq!(kind_of(21), Kind::Local);
-        assert_eq!(kind_of(2), Kind::Served);
-        assert_eq!(kind_of(1), Kind::Unknown);
+        assert_eq!(kind_in(TABLE, 21).unwrap(), Kind::Local);
+        assert_eq!(kind_in(TABLE, 2).unwrap(), Kind::Served);
+        assert_eq!(kind_in(TABLE, 1).unwrap(), Kind::Unknown);
     }
 
     #[test]
-    fn a_first_lookup_reads_the_table_only_as_far_as_its_mount() {
+    fn the_table_is_read_only_as_far_as_the_mount() {
         let mut unread = TABLE;
 
-        kind(&mut Cache::default(), 21, (8, 1), &mut unread);
+        kind_in(&mut unread, 21).unwrap();
 
         assert!(unread.starts_with(b"2 21 "));
-    }
-
-    #[test]
-    fn a_second_lookup_answers_all_later_ones() {
-        let mut cache = Cache::default();
-        kind(&mut cache, 21, (8, 1), &mut &*TABLE);
-        kind(&mut cache, 2, (0, 40), &mut &*TABLE);
-
-        assert_eq!(kind(&mut cache, 3, (0, 41), &mut &[][..]), Kind::Local);
     }
 }

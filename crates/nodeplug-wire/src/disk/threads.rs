@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use rustix::fs::Statx;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -68,8 +69,31 @@ pub async fn run_within<T: Send + 'static>(
     path: &Path,
     call: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
+    run_behind(obstacle(path), deadline, call).await
+}
+
+/// Like [`run_within`], for a call on a file that [`stat_cached`](super::stat_cached) has described.
+/// This does not need the mount table, so it stays quick for thousands of different mounts.
+///
+/// # Errors
+///
+/// Fails as [`run`] does.
+pub async fn run_on_file<T: Send + 'static>(
+    deadline: Duration,
+    file: &Statx,
+    call: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
+    let device = (file.stx_dev_major, file.stx_dev_minor);
+    run_behind(Obstacle::File(device, file.stx_ino), deadline, call).await
+}
+
+async fn run_behind<T: Send + 'static>(
+    obstacle: Obstacle,
+    deadline: Duration,
+    call: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
     let in_turn = async {
-        let turn = TURNS.lock(obstacle(path)).await;
+        let turn = TURNS.lock(obstacle).await;
         let thread = start(move || {
             // The thread keeps the turn for as long as it is stuck.
             let _turn = turn;

@@ -26,10 +26,12 @@ pub(super) async fn add(locked: NameGuard, definition: Definition) -> Result<Sta
         secrets_file::read(file).await?;
     }
 
+    let mut failed_before = None;
     let mut guard = if locked.has_volume() {
         let mut guard = locked.into_volume()?;
         if guard.volume().creation == Progress::Refused {
             check_driver(shared, &volume).await?;
+            failed_before = Some(guard.volume().clone());
         }
         guard.begin(|known| repeat(known, volume)).await?;
         guard
@@ -38,8 +40,18 @@ pub(super) async fn add(locked: NameGuard, definition: Definition) -> Result<Sta
         check_no_mounts_left(shared, &volume.name).await?;
         locked.insert(volume).await?
     };
-    finish_creation(&mut guard).await?;
-    Ok(guard.entry.status())
+
+    let result = finish_creation(&mut guard).await;
+    if let (Err(error), Some(earlier)) = (&result, failed_before)
+        && error.is_rejection
+    {
+        // Only the earlier settings can reveal the handle of a volume that they have left behind.
+        guard.entry.volume = earlier;
+        guard.entry.volume.note(Unsaved::Intent);
+        // If this fails, the retries save it.
+        let _ = guard.save().await;
+    }
+    result.map(|()| guard.entry.status())
 }
 
 /// Returns an error unless the volume exists with the size that was asked for.

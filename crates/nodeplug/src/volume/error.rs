@@ -27,6 +27,8 @@ pub struct Error {
     message: String,
     /// Whether the driver lacks the call, so that no retry will help.
     pub(super) is_unimplemented: bool,
+    /// Whether the driver has rejected the request before it started on it.
+    pub(super) is_rejection: bool,
 }
 
 /// The ways in which a request for a volume fails. See [`Error`] for an example.
@@ -60,6 +62,7 @@ impl Error {
             kind,
             message: printable(&message.to_string()),
             is_unimplemented: false,
+            is_rejection: false,
         }
     }
 
@@ -82,7 +85,7 @@ impl Error {
     /// For a mount that cannot be used as it is.
     pub(super) fn of_health(health: Health, target: &Path) -> Self {
         let kind = match health {
-            Health::Unresponsive => ErrorKind::Uncertain,
+            Health::Unresponsive | Health::Failing(_) => ErrorKind::Uncertain,
             _ => ErrorKind::Conflict,
         };
         let lost = || format!("{} is not mounted; mount it again", target.display());
@@ -97,6 +100,7 @@ impl Error {
         };
         Self {
             is_unimplemented: error.is_unimplemented(),
+            is_rejection: error.is_rejection(),
             ..Self::new(kind, error)
         }
     }

@@ -1,8 +1,6 @@
 //! Finds out whether a mount is still there, still the driver's, and still working.
 
-use std::collections::{HashMap, HashSet};
-use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -10,27 +8,35 @@ use std::time::Duration;
 use nodeplug_wire::disk::{self, MountTable, Symlink};
 use rustix::fs::{AtFlags, CWD, Statx, StatxFlags};
 use rustix::io::Errno;
+use rustix::mount::{OpenTreeFlags, open_tree};
 use tokio::sync::OnceCell;
 
 use super::error::Error;
+use super::layout::sha256;
 use super::machine::Mount;
 use super::places;
 use crate::runtime::lock;
 
 /// How long a listing waits for a mount's server.
 const DEADLINE: Duration = Duration::from_secs(2);
-/// How a mount fails once its disk, its FUSE server or its export is gone.
-const DEAD_MOUNT_ERRORS: [Errno; 10] = [
+/// How a mount fails once its disk, its FUSE server or its export is gone for good. ENOENT means that
+/// a symlink leads nowhere, or that the directory which was mounted has been deleted.
+const DEAD_MOUNT_ERRORS: [Errno; 8] = [
     Errno::CONNABORTED,
-    Errno::CONNRESET,
-    Errno::HOSTDOWN,
-    Errno::IO,
     Errno::NODEV,
+    Errno::NOENT,
     Errno::NOTCONN,
     Errno::NXIO,
     Errno::SHUTDOWN,
     Errno::STALE,
     Errno::UCLEAN,
+];
+/// These are final on a local disk. A server may recover from them, as SMB and soft NFS do.
+const SERVER_ERRORS: [Errno; 4] = [
+    Errno::CONNRESET,
+    Errno::HOSTDOWN,
+    Errno::IO,
+    Errno::TIMEDOUT,
 ];
 const INODE_IDENTITY: &str = "inode";
 
@@ -42,6 +48,8 @@ pub(super) enum Health {
     Gone,
     /// Every call on it fails with this error.
     Dead(Errno),
+    /// Its server fails with this error for now. A repair would break it for good for its users.
+    Failing(Errno),
     /// What is mounted there is not what the driver has mounted.
     Foreign,
     /// It has not answered in time.
@@ -49,6 +57,11 @@ pub(super) enum Health {
 }
 
 impl Health {
+    /// Whether the mount is there, and works or may recover by itself.
+    pub(super) fn is_in_place(self) -> bool {
+        matches!(self, Self::Working | Self::Unresponsive | Self::Failing(_))
+    }
+
     /// What is wrong with the mount at `target`, and what to do, unless its state says it all.
     pub(super) fn describe(self, target: &Path) -> Option<String> {
         match self {
@@ -56,6 +69,10 @@ impl Health {
             Self::Dead(error) => Some(format!(
                 "the mount at {target:?} is dead: {error}. Mount the volume again to repair it, \
                  and then restart whatever uses it"
+            )),
+            Self::Failing(error) => Some(format!(
+                "the mount at {target:?} fails: {error}. Check its server; if the mount does not \
+                 recover, stop whatever uses it, unmount it and mount it again"
             )),
             Self::Foreign => Some(format!(
                 "something other than this volume is mounted at {target:?}; unmount that first"
@@ -71,9 +88,8 @@ impl Health {
 /// each local disk once.
 pub(super) struct Checker {
     deadline: Duration,
-    /// The identity of each mount that has a server, by the mount's ID.
-    served_mounts: OnceCell<HashMap<u64, String>>,
-    working_devices: Mutex<HashSet<u64>>,
+    table: OnceCell<MountTable>,
+    working_devices: Mutex<HashSet<(u32, u32)>>,
 }
 
 impl Default for Checker {
@@ -86,7 +102,7 @@ impl Checker {
     pub(super) fn with_deadline(deadline: Duration) -> Self {
         Self {
             deadline,
-            served_mounts: OnceCell::new(),
+            table: OnceCell::new(),
             working_devices: Mutex::default(),
         }
     }
@@ -94,9 +110,7 @@ impl Checker {
     /// The health of an owner's mount. A dead mount cannot be identified, and counts as ours.
     pub(super) async fn check(&self, mount: &Mount) -> Result<Health, Error> {
         match self.check_path(&mount.target).await? {
-            Health::Working | Health::Unresponsive if self.differs(mount).await => {
-                Ok(Health::Foreign)
-            }
+            health if health.is_in_place() && self.differs(mount).await => Ok(Health::Foreign),
             health => Ok(health),
         }
     }
@@ -111,27 +125,29 @@ impl Checker {
         if !places::look(path).await?.is_mounted() {
             return Ok(Health::Gone);
         }
-        let local_file = disk::open_cached(path, Symlink::Follow).and_then(Result::ok);
-        #[expect(clippy::disallowed_methods, reason = "the file is cached and local")]
-        let device = local_file.and_then(|file| Some(file.metadata().ok()?.dev()));
-        if device.is_some_and(|device| lock(&self.working_devices).contains(&device)) {
-            return Ok(Health::Working);
+        let owned = path.to_owned();
+        let Some(Ok(file)) = disk::stat_cached(path, Symlink::Follow) else {
+            // A local file system that has been shut down fails even that.
+            let probing = disk::run_within(self.deadline, path, move || probe_local(&owned));
+            return Ok(health_after(probing.await.ok(), Health::Dead));
+        };
+        if may_have_server(path, &file).await {
+            let probing = disk::run_on_file(self.deadline, &file, move || probe_server(&owned));
+            return Ok(health_after(probing.await.ok(), Health::Failing));
         }
 
-        let owned = path.to_owned();
-        let probing =
-            disk::run_within(self.deadline, path, move || probe(&owned, device.is_some()));
-        Ok(match probing.await {
-            Err(_) => Health::Unresponsive,
-            Ok(Err(error)) if DEAD_MOUNT_ERRORS.contains(&error) => Health::Dead(error),
-            // A symlink leads nowhere, or the server has deleted the directory that was mounted.
-            Ok(Err(Errno::NOENT)) => Health::Dead(Errno::NOENT),
-            // Any other error is an answer, such as a server's refusal to let the host in.
-            Ok(_) => {
-                lock(&self.working_devices).extend(device);
-                Health::Working
-            }
-        })
+        if file.stx_nlink == 0 {
+            return Ok(Health::Dead(Errno::NOENT));
+        }
+        if lock(&self.working_devices).contains(&device_of(&file)) {
+            return Ok(Health::Working);
+        }
+        let probing = disk::run_on_file(self.deadline, &file, move || probe_local(&owned));
+        let health = health_after(probing.await.ok(), Health::Dead);
+        if health == Health::Working {
+            lock(&self.working_devices).insert(device_of(&file));
+        }
+        Ok(health)
     }
 
     /// Returns a text that tells the mount at `path` from any other that may be there later. It
@@ -142,7 +158,7 @@ impl Checker {
     pub(super) async fn identify(&self, path: &Path) -> Option<String> {
         let file = places::stat_without_server(path).await.ok()?;
         if may_have_server(path, &file).await
-            && let Some(source) = self.source_of(&file).await
+            && let Some(source) = self.source_of(&file).await.ok()?
         {
             return Some(source);
         }
@@ -159,26 +175,52 @@ impl Checker {
         if identity.starts_with(INODE_IDENTITY) {
             *identity != inode_identity(&file)
         } else {
-            self.source_of(&file).await.as_ref() != Some(identity)
+            let source = self.source_of(&file).await;
+            source.is_ok_and(|source| source.as_ref() != Some(identity))
         }
     }
 
-    async fn source_of(&self, file: &Statx) -> Option<String> {
-        let read = async || disk::spawn(list_served_mounts).await.flatten();
-        let served_mounts = self.served_mounts.get_or_try_init(read).await.ok()?;
-        served_mounts.get(&file.stx_mnt_id).cloned()
+    /// The identity of a mount that has a server, or `None` for a local one.
+    async fn source_of(&self, file: &Statx) -> Result<Option<String>, Error> {
+        // Reads on one path run one at a time, so a burst of mounts takes one thread for them.
+        let read = || {
+            places::on_disk("read", Path::new("/proc/self/mountinfo"), |_| {
+                MountTable::own()
+            })
+        };
+        let mount = self.table.get_or_try_init(read).await?.get(file.stx_mnt_id);
+        let served = mount.filter(|mount| !disk::is_local_type(&mount.fs_type));
+        Ok(served.map(|mount| {
+            // The source may contain a password.
+            let source = sha256(&format!("{} {:?}", mount.source, mount.root));
+            format!("source {} {source}", mount.fs_type)
+        }))
     }
+}
+
+/// `result` is `None` if the probe has not returned in time.
+fn health_after(result: Option<Result<(), Errno>>, on_server_error: fn(Errno) -> Health) -> Health {
+    match result {
+        None => Health::Unresponsive,
+        Some(Err(error)) if DEAD_MOUNT_ERRORS.contains(&error) => Health::Dead(error),
+        Some(Err(error)) if SERVER_ERRORS.contains(&error) => on_server_error(error),
+        // Any other error is an answer, such as a server's refusal to let the host in.
+        Some(_) => Health::Working,
+    }
+}
+
+fn device_of(file: &Statx) -> (u32, u32) {
+    (file.stx_dev_major, file.stx_dev_minor)
 }
 
 /// Rules out the usual local mounts without reading the mount table, which is slow when it is long.
 pub(super) async fn may_have_server(path: &Path, file: &Statx) -> bool {
-    let device = |file: &Statx| (file.stx_dev_major, file.stx_dev_minor);
     let has_block_device = file.stx_dev_major != 0;
     if has_block_device {
         return false;
     }
     let parent = places::stat_without_server(places::parent_of(path)).await;
-    !parent.is_ok_and(|parent| device(&parent) == device(file))
+    !parent.is_ok_and(|parent| device_of(&parent) == device_of(file))
 }
 
 fn inode_identity(file: &Statx) -> String {
@@ -189,34 +231,36 @@ fn inode_identity(file: &Statx) -> String {
     )
 }
 
-fn list_served_mounts() -> io::Result<HashMap<u64, String>> {
-    let table = MountTable::own()?;
-    let served = table.entries().iter();
-    let served = served.filter(|mount| !disk::is_local_type(&mount.fs_type));
-    let identities = served.map(|mount| {
-        // The source may contain a password.
-        let source = super::layout::sha256(&format!("{} {:?}", mount.source, mount.root));
-        (mount.id, format!("source {} {source}", mount.fs_type))
-    });
-    Ok(identities.collect())
-}
-
-/// Makes the cheapest calls that a dead mount fails. This blocks on the mount.
+/// Makes the cheapest calls that a dead disk fails. This blocks on the mount.
 #[expect(
     clippy::disallowed_methods,
     reason = "it runs on a thread for the disk"
 )]
-fn probe(path: &Path, is_local: bool) -> Result<(), Errno> {
-    // Without the flag, FUSE and NFS answer from their caches.
+fn probe_local(path: &Path) -> Result<(), Errno> {
     rustix::fs::statx(
         CWD,
         path,
         AtFlags::STATX_FORCE_SYNC,
         StatxFlags::BASIC_STATS,
     )?;
-    if is_local {
-        // An ext4 that has been shut down still answers `stat`.
-        rustix::fs::getxattr(path, "user.nodeplug", &mut [0_u8; 0])?;
+    // An ext4 that has been shut down still answers `stat`.
+    rustix::fs::getxattr(path, "user.nodeplug", &mut [0_u8; 0]).map(drop)
+}
+
+/// Asks the server about the mount's root, past the kernel's cache. This blocks on the server.
+///
+/// A call that hangs keeps its mount busy, so that nobody could unmount it. So this asks through a
+/// private copy of the mount. Only a host that may mount can make one.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+fn probe_server(path: &Path) -> Result<(), Errno> {
+    let (flags, wanted) = (AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS);
+    let copying = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    match open_tree(CWD, path, copying) {
+        Ok(copy) => rustix::fs::statx(copy, "", flags | AtFlags::EMPTY_PATH, wanted),
+        Err(_) => rustix::fs::statx(CWD, path, flags, wanted),
     }
-    Ok(())
+    .map(drop)
 }

@@ -28,8 +28,10 @@ pub(super) struct VolumeGuard {
     pub(super) publication: Option<Publication>,
     /// Whether the request at hand overrides the checks that guard a teardown.
     pub(super) is_forced: bool,
-    /// Whether the request at hand has found that no container uses the volume.
-    pub(super) is_known_unused: bool,
+    /// The owner whose mount no container uses, as the request at hand has found.
+    pub(super) unused_owner: Option<String>,
+    /// Whether the request at hand is an unmount, and has found the driver's own mount at the target.
+    pub(super) has_identified_target: bool,
 }
 
 impl NameGuard {
@@ -98,7 +100,8 @@ impl VolumeGuard {
             entry,
             publication: None,
             is_forced: false,
-            is_known_unused: false,
+            unused_owner: None,
+            has_identified_target: false,
         }
     }
 
@@ -239,6 +242,7 @@ impl VolumeGuard {
             Ok(reply) => {
                 self.entry.volume.on_reply(reply);
                 self.entry.error = None;
+                self.entry.has_inherited_mounts &= self.volume().is_on_node();
                 if let Call::Publish(owner) | Call::Unpublish(owner) = call {
                     self.entry.faults.remove(owner);
                 }

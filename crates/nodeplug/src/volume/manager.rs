@@ -158,7 +158,8 @@ impl Manager {
     }
 
     /// Like [`unmount`](Self::unmount), whoever uses the volume and whatever is mounted at the
-    /// target. A detach that fails with NOT_FOUND counts as done.
+    /// target. A detach that the driver refuses counts as done, and so does a refused unpublish or
+    /// unstage that has left nothing mounted.
     ///
     /// # Errors
     ///

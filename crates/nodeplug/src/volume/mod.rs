@@ -22,6 +22,7 @@ mod locking;
 mod machine;
 mod manager;
 mod monitor;
+mod mount_search;
 mod mounting;
 mod operations;
 mod parameters;

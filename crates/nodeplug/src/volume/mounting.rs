@@ -83,7 +83,10 @@ async fn ensure_mounted(guard: &mut VolumeGuard, request: &MountRequest) -> Resu
     let mut health = Health::Gone;
     if let Some(mount) = guard.volume().mounts.get(owner) {
         health = Checker::with_deadline(ANSWER_DEADLINE).check(mount).await?;
-        if matches!(health, Health::Foreign | Health::Unresponsive) {
+        if matches!(
+            health,
+            Health::Foreign | Health::Unresponsive | Health::Failing(_)
+        ) {
             return Err(Error::of_health(health, &mount.target));
         }
     }
@@ -200,7 +203,7 @@ pub(super) async fn check_staging(
             continue;
         }
         match checker.check(&mount).await? {
-            Health::Working | Health::Unresponsive => continue,
+            Health::Working | Health::Unresponsive | Health::Failing(_) => continue,
             Health::Dead(_) => dead_owners.push(owner.clone()),
             Health::Gone | Health::Foreign => {}
         }

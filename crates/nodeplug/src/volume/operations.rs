@@ -67,7 +67,7 @@ pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Err
     let mount = &volume.mounts[owner];
     if mount.kind == MountKind::MountPoint {
         match Checker::default().check(mount).await? {
-            Health::Working | Health::Unresponsive => {}
+            health if health.is_in_place() => {}
             Health::Gone => {
                 return Err(Error::conflict(format!(
                     "its mount for {owner:?} is lost; mount it again"

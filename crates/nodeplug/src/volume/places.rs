@@ -17,11 +17,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nodeplug_wire::disk;
+use nodeplug_wire::disk::{self, Symlink};
 use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxAttributes, StatxFlags};
 
 use super::error::Error;
-use super::health::{Checker, Health};
+use super::health::Checker;
 
 /// The kubelet's.
 const DIRECTORY_MODE: u32 = 0o750;
@@ -51,7 +51,7 @@ impl Content {
 
 pub async fn look(path: &Path) -> Result<Content, Error> {
     // Most of a mount's looks find one of these two, and a thread costs more than they do.
-    match disk::stat_cached(path) {
+    match disk::stat_cached(path, Symlink::Keep) {
         Some(Ok(file)) if file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) => {
             Ok(Content::MountPoint)
         }
@@ -60,15 +60,15 @@ pub async fn look(path: &Path) -> Result<Content, Error> {
     }
 }
 
-/// Whether a mount is at `target` and is not dead. One that hangs may yet answer.
+/// Whether a mount is at `target` and is not dead. One whose server hangs or fails may yet recover.
 pub async fn is_still_mounted(target: &Path) -> Result<bool, Error> {
     let health = Checker::default().check_path(target).await?;
-    Ok(matches!(health, Health::Working | Health::Unresponsive))
+    Ok(health.is_in_place())
 }
 
 /// What the kernel remembers of the file at `path`. The server of a mount is not asked.
 pub(super) async fn stat_without_server(path: &Path) -> Result<Statx, Error> {
-    match disk::stat_cached(path) {
+    match disk::stat_cached(path, Symlink::Keep) {
         Some(Ok(file)) => Ok(file),
         _ => on_disk("stat", path, stat).await,
     }

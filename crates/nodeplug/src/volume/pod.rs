@@ -60,7 +60,10 @@ impl Manager {
             .and_then(|entry| entry.volume.mounts.get(owner).cloned());
         match mount {
             Some(mount) if mount.kind == MountKind::MountPoint => {
-                is_in_place(&mount).await.unwrap_or(false)
+                matches!(
+                    health_of(&mount).await,
+                    Ok(Health::Working | Health::Unresponsive)
+                ) && mount.phase == Phase::Published
             }
             _ => false,
         }
@@ -79,11 +82,12 @@ impl Publication {
     }
 }
 
-async fn is_in_place(mount: &Mount) -> Result<bool, Error> {
-    if mount.phase != Phase::Published {
-        return Ok(false);
+/// A driver that only writes files has no mount to lose.
+async fn health_of(mount: &Mount) -> Result<Health, Error> {
+    if mount.phase == Phase::Published && mount.kind != MountKind::MountPoint {
+        return Ok(Health::Working);
     }
-    Ok(mount.kind != MountKind::MountPoint || places::is_still_mounted(&mount.target).await?)
+    Checker::default().check(mount).await
 }
 
 async fn mount(locked: NameGuard, publication: Publication) -> Result<Published, Error> {
@@ -144,10 +148,11 @@ async fn begin(
     reconcile::reconcile_once(&mut guard).await?;
     let mut has_dead_target = false;
     if let Some(mount) = guard.volume().mounts.get(owner) {
-        if is_in_place(mount).await? {
-            return Ok(guard);
+        match health_of(mount).await? {
+            health @ Health::Failing(_) => return Err(Error::of_health(health, &mount.target)),
+            health if health.is_in_place() && mount.phase == Phase::Published => return Ok(guard),
+            health => has_dead_target = matches!(health, Health::Dead(_)),
         }
-        has_dead_target = matches!(Checker::default().check(mount).await?, Health::Dead(_));
         if needs_clearing(mount, publication).await? {
             mounting::clear_lost(&mut guard, owner).await?;
         }

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use nodeplug_wire::disk::{self, MountTable};
 
 use super::error::Error;
-use super::health::Checker;
+use super::health::{Checker, Health};
 use super::locking::VolumeGuard;
-use super::machine::{Mount, MountKind, Origin, Phase, Progress};
+use super::machine::{Mount, MountKind, Origin, Phase, Progress, Unsaved};
 use super::places::{self, Content};
 use super::shared::Shared;
 use crate::runtime::lock;
@@ -52,6 +52,17 @@ async fn check_recorded_mounts(guard: &mut VolumeGuard) {
             }
         }
 
+        // The record is of an earlier boot, and the volume has been mounted again since.
+        if matches!(mount.phase, Phase::Lost { .. })
+            && mount.identity.is_some()
+            && matches!(Checker::default().check(&mount).await, Ok(Health::Working))
+        {
+            mount.phase = Phase::Published;
+        }
+
+        if guard.volume().mounts.get(&owner) != Some(&mount) {
+            guard.entry.volume.note(Unsaved::Results);
+        }
         guard.entry.volume.mounts.insert(owner.clone(), mount);
         if is_gone {
             guard.entry.volume.on_mount_gone(&owner);
@@ -102,6 +113,7 @@ pub(super) async fn adopt_unrecorded_mounts(guard: &mut VolumeGuard) -> Result<(
         "the volume has mounts that its record lacks, and they are added to it"
     );
     guard.entry.volume.on_found_on_node(found, &required);
+    guard.entry.has_inherited_mounts = true;
     guard.update_table();
     // If this fails, the retries save it.
     let _ = guard.save().await;
@@ -159,10 +171,7 @@ fn list(dir: &Path, has_links: bool) -> io::Result<Vec<(String, PathBuf)>> {
 
 async fn describe(shared: &Shared, target: PathBuf) -> Result<Mount, Error> {
     let resolved = shared.layout.resolve(&target).await?;
-    let table = disk::spawn(MountTable::own)
-        .await
-        .flatten()
-        .map_err(Error::disk)?;
+    let table = places::on_disk("inspect", &target, |_| MountTable::own()).await?;
     let is_read_only = table
         .containing(&resolved)
         .is_some_and(|mount| mount.is_read_only);

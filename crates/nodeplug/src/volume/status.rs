@@ -207,9 +207,7 @@ impl MountStatus {
         let fault = fault.filter(|_| mount.phase == Phase::Published);
         let state = match (mount.phase, fault) {
             (Phase::Publishing { .. }, _) => State::Mounting,
-            (Phase::Published, None | Some(Health::Working | Health::Unresponsive)) => {
-                State::Mounted
-            }
+            (Phase::Published, _) if fault.is_none_or(Health::is_in_place) => State::Mounted,
             (Phase::Published | Phase::Lost { .. }, _) => State::Lost,
             (Phase::Unpublishing, _) => State::Unmounting,
         };

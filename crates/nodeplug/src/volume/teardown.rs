@@ -17,7 +17,10 @@ pub(super) async fn unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), 
         Some(mount) if !guard.is_forced && Checker::default().is_foreign(mount).await => {
             return Err(Error::of_health(Health::Foreign, &mount.target));
         }
-        Some(_) => in_use::check_unmount(guard, owner).await?,
+        Some(_) => {
+            in_use::check_unmount(guard, owner).await?;
+            guard.has_identified_target = true;
+        }
     }
     guard.entry.volume.begin_unmount(owner);
     let result = guard.drive(&Goal::Unmount(owner.to_owned())).await;

@@ -56,8 +56,8 @@ enum Command {
         /// Whose mount to end
         #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
         owner: String,
-        /// Unmount even if a container uses it, the target has another mount, or the detach fails
-        /// with NotFound
+        /// Unmount even if a container uses it, the target has another mount, or the driver
+        /// refuses to detach it
         #[arg(long)]
         force: bool,
     },

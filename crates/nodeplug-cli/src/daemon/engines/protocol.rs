@@ -87,7 +87,7 @@ impl IntoResponse for Failure {
 async fn create(State(agent): State<Agent>, body: Bytes) -> Answer {
     let Request { name, options, .. } = Request::parse(&body)?;
     let options = options.unwrap_or_default();
-    if options.is_empty() && find(&agent, &name).is_ok() {
+    if options.is_empty() && matches!(find(&agent, &name), Ok(Found::Volume(_))) {
         return Ok(Json(json!({})));
     }
 

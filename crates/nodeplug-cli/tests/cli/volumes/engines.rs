@@ -332,3 +332,13 @@ fn get_is_answered_while_the_host_turns_mounts_away() {
 
     node.call("Get", &data).unwrap();
 }
+
+#[test]
+fn a_lost_mount_that_containers_are_counted_on_is_unmounted_only_by_force() {
+    let node = serving();
+    node.engine("Mount", "container");
+    std::fs::remove_file(node.root.path("mounts/data/container-engines")).unwrap();
+
+    node.volume("unmount data --owner container-engines")
+        .fails(1, "--force");
+}

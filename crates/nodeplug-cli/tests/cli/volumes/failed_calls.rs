@@ -122,16 +122,52 @@ fn not_found_from_a_detach_keeps_the_volume_from_being_deleted() {
 
 #[test]
 fn a_mistyped_handle_leaves_no_attachment_to_undo() {
-    let node = Node::new();
-    node.volume(&format!("import data --driver {DRIVER} --handle typo"))
-        .ok();
-    node.fail(ATTACH, Status::not_found("no such volume"));
-    node.fail(DETACH, Status::not_found("no such volume"));
+    for error in [
+        Status::not_found("bad handle"),
+        Status::invalid_argument("bad handle"),
+    ] {
+        let node = Node::new();
+        node.volume(&format!("import data --driver {DRIVER} --handle typo"))
+            .ok();
+        node.fail(ATTACH, error.clone());
+        node.fail(DETACH, error);
 
-    node.volume("mount data --owner a")
-        .fails(1, "no such volume");
+        node.volume("mount data --owner a").fails(1, "bad handle");
+
+        node.volume("remove data").ok();
+    }
+}
+
+#[test]
+fn force_ends_a_teardown_whose_detach_the_driver_keeps_refusing() {
+    let node = Node::with_volume();
+    node.fail(ATTACH, Status::internal("no such disk"));
+    node.fail(DETACH, Status::internal("no such disk"));
+    node.volume("mount data --owner a").fails(1, "no such disk");
+
+    node.volume("unmount data --owner a").fails(1, "--force");
+
+    node.volume("unmount data --owner a --force").ok();
+    assert_eq!(node.listed()["state"], "ready");
+}
+
+#[test]
+fn a_correction_that_the_driver_rejects_keeps_the_settings_that_may_have_left_a_volume() {
+    let node = Node::new();
+    let create = |pool: &str| {
+        node.volume(&format!(
+            "create data --driver {DRIVER} --parameter pool={pool}"
+        ))
+    };
+    node.fail(CREATE, Status::internal("half way"));
+    create("first").fails(1, "half way");
+    node.fail(CREATE, Status::invalid_argument("no such pool"));
+    create("typo").fails(1, "no such pool");
+    node.mend();
 
     node.volume("remove data").ok();
+
+    assert!(node.storage().request(CREATE).contains("first"));
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn listed(root: &Root) -> Value {
 }
 
 /// The directory in which the sample driver keeps `data`.
-fn source_dir(root: &Root) -> PathBuf {
+pub(super) fn source_dir(root: &Root) -> PathBuf {
     root.path("sample-volumes")
         .join(listed(root)["handle"].as_str().unwrap())
 }
@@ -103,5 +103,37 @@ fn a_volume_is_unmounted_and_removed_on_a_full_disk() {
         root.run("volume remove data").ok().prints("deleted data");
 
         assert!(!root.path(RECORD).exists());
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_check_that_hangs_does_not_keep_its_mount_from_being_unmounted() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        let target = mount(&root, "--owner a");
+        let hung = HungMount::at(&target);
+        root.run("volume list").ok();
+
+        // A detached unmount would succeed whatever keeps the mount busy.
+        rustix::mount::unmount(&target, rustix::mount::UnmountFlags::NOFOLLOW).unwrap();
+
+        hung.kill_server();
+        root.run("volume unmount data --owner a").ok();
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_mount_whose_source_has_been_deleted_is_listed_as_lost() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        mount(&root, "--owner a");
+
+        fs::remove_dir(source_dir(&root)).unwrap();
+
+        assert_eq!(listed(&root)["state"], "lost");
     });
 }

@@ -7,6 +7,7 @@ use nodeplug_testkit::disks::mount_small_disk;
 use nodeplug_testkit::isolation::in_namespaces;
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 
+use super::faults::source_dir;
 use super::samples::{mount, sample_host};
 use super::*;
 
@@ -110,5 +111,46 @@ fn a_mount_that_stays_in_the_drivers_namespace_fails_although_the_host_sees_file
 
         assert_eq!(mount.wait(), Some(1));
         assert!(mount.log().contains("mount propagation"), "{}", mount.log());
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn without_staging_a_bind_mount_blocks_its_owners_unmount_although_another_owner_stays() {
+    in_namespaces(|| {
+        let mut node = Node::with_volume();
+        node.upgrade_driver(|script| script.storage.node.clear());
+        mount_bind(node.mount("a"), new_dir(&node.root, "copy")).unwrap();
+        node.mount("b");
+
+        node.volume("unmount data --owner a")
+            .fails(1, "also mounted at");
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_host_that_restarts_in_a_new_namespace_does_not_take_the_drivers_source_for_a_user() {
+    in_namespaces(|| {
+        let root = Root::new();
+        // The copy of the namespace lists this mount's children first, and so before the source.
+        let early = new_dir(&root, "early");
+        mount_bind(&early, &early).unwrap();
+        let mut host = sample_host(&root);
+        mount_small_disk(&source_dir(&root));
+        mount(&root, &format!("--owner a --target {}/a", early.display()));
+        host.kill();
+
+        let mut restart = Command::new("unshare");
+        restart.args([
+            "--mount",
+            crate::fixture::NODEPLUG,
+            "run",
+            "--with-samples",
+            "--root-dir",
+        ]);
+        let _host = Process::spawn(restart.arg(root.path("")));
+
+        root.run("volume unmount data --owner a --wait 60s").ok();
     });
 }

@@ -120,3 +120,17 @@ fn the_temporary_file_of_a_killed_host_is_removed_at_the_next_start() {
 
     assert!(!fs::exists(temporary).unwrap());
 }
+
+#[test]
+fn a_record_of_an_earlier_boot_is_corrected_if_its_mount_is_in_place() {
+    let mut node = Node::with_volume();
+    node.mount("a");
+    let mut backup: Value = serde_json::from_slice(&node.record()).unwrap();
+    backup["bootId"] = "earlier".into();
+    node.restore_record(backup.to_string().as_bytes());
+    node.take_calls();
+
+    node.mount("a");
+
+    assert_eq!(node.take_calls(), [""; 0]);
+}

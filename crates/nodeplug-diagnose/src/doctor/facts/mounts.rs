@@ -2,26 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use nodeplug_wire::disk::{self, Location};
+
 use super::process::Process;
 
 #[derive(Debug)]
-pub(crate) struct MountTable(Vec<Mount>);
-
-#[derive(Debug)]
-struct Mount {
-    /// Which file system it is, as `major:minor`.
-    device: String,
-    /// Which of that file system's directories is mounted.
-    source: PathBuf,
-    point: PathBuf,
-}
-
-/// Where a file is, whatever is mounted where.
-#[derive(PartialEq)]
-struct Location<'a> {
-    device: &'a str,
-    path: PathBuf,
-}
+pub(crate) struct MountTable(disk::MountTable);
 
 impl MountTable {
     /// A table that cannot be read counts as empty. A walk notices most mounts by itself.
@@ -30,27 +16,17 @@ impl MountTable {
     }
 
     fn parse(mountinfo: &str) -> Self {
-        let mut mounts = Vec::new();
-        for line in mountinfo.lines() {
-            let fields: Vec<&str> = line.split(' ').collect();
-            if let [_, _, device, source, point, ..] = fields[..] {
-                mounts.push(Mount {
-                    device: device.into(),
-                    source: unescape(source),
-                    point: unescape(point),
-                });
-            }
-        }
-        Self(mounts)
+        Self(disk::MountTable::parse(mountinfo.as_bytes()))
     }
 
     pub(crate) fn points(&self) -> impl Iterator<Item = &Path> {
-        self.0.iter().map(|mount| mount.point.as_path())
+        self.0.entries().iter().map(|mount| mount.point.as_path())
     }
 
     /// Whether `path` is in the root file system, as it is in a container with no volume there.
     pub(crate) fn is_in_root_mount(&self, path: &Path) -> bool {
-        self.mount_of(path)
+        self.0
+            .containing(path)
             .is_some_and(|mount| mount.point == Path::new("/"))
     }
 
@@ -63,9 +39,9 @@ impl MountTable {
         }
 
         let mut candidates = Vec::new();
-        for mount in &other.0 {
+        for mount in other.0.entries() {
             if mount.device == location.device
-                && let Ok(rest) = location.path.strip_prefix(&mount.source)
+                && let Ok(rest) = location.path.strip_prefix(&mount.root)
             {
                 candidates.push(mount.point.iter().chain(rest).collect::<PathBuf>());
             }
@@ -77,32 +53,9 @@ impl MountTable {
             .min_by_key(|candidate| candidate.components().count())
     }
 
-    fn locate(&self, path: &Path) -> Option<Location<'_>> {
-        let mount = self.mount_of(path)?;
-        Some(Location {
-            device: &mount.device,
-            path: mount.source.join(path.strip_prefix(&mount.point).ok()?),
-        })
+    fn locate(&self, path: &Path) -> Option<Location> {
+        self.0.containing(path)?.locate(path)
     }
-
-    /// Of several mounts on one point, the last is on top.
-    fn mount_of(&self, path: &Path) -> Option<&Mount> {
-        self.0
-            .iter()
-            .filter(|mount| path.starts_with(&mount.point))
-            .max_by_key(|mount| mount.point.components().count())
-    }
-}
-
-/// The kernel writes these four characters in octal. The backslash comes last, so that one which
-/// has been restored cannot start another escape.
-fn unescape(field: &str) -> PathBuf {
-    field
-        .replace("\\040", " ")
-        .replace("\\011", "\t")
-        .replace("\\012", "\n")
-        .replace("\\134", "\\")
-        .into()
 }
 
 #[cfg(test)]
@@ -133,10 +86,5 @@ mod tests {
         let table = MountTable::parse(CONTAINER);
         assert!(table.is_in_root_mount(Path::new("/registrations")));
         assert!(!table.is_in_root_mount(Path::new("/registration")));
-    }
-
-    #[test]
-    fn escapes_are_undone_once() {
-        assert_eq!(unescape(r"/a\040b\134040"), Path::new(r"/a b\040"));
     }
 }

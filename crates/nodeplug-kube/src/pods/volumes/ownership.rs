@@ -80,7 +80,7 @@ pub(super) async fn apply(job: &Job<'_>, dir: &Path) -> Result<Option<String>, E
 
 /// Identifies the files at `dir` without asking their server. All bind mounts of them are the same.
 async fn tree_at(dir: &Path) -> Result<Subject, Error> {
-    let root = match disk::stat_cached(dir) {
+    let root = match disk::stat_cached(dir, disk::Symlink::Keep) {
         Some(root) => root,
         None => {
             let owned = dir.to_owned();

@@ -58,6 +58,22 @@ impl Error {
         self.code == Some(Code::Unimplemented)
     }
 
+    /// Whether the driver has found fault with the request or its credentials, which it does before
+    /// it starts on the work.
+    pub(crate) fn is_rejection(&self) -> bool {
+        matches!(
+            self.code,
+            Some(
+                Code::AlreadyExists
+                    | Code::InvalidArgument
+                    | Code::NotFound
+                    | Code::OutOfRange
+                    | Code::PermissionDenied
+                    | Code::Unauthenticated
+            )
+        )
+    }
+
     /// Whether the driver has answered that it can make no such volume.
     pub(crate) fn rules_out_creation(&self) -> bool {
         matches!(

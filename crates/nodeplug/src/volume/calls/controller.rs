@@ -68,14 +68,15 @@ impl Calls<'_> {
         if error.is_unimplemented() && !self.driver.capabilities().await?.attaches() {
             return Ok(Reply::Detached);
         }
-        if !error.is_not_found() {
+        if error.kind() != csi::ErrorKind::Final {
             return Err(error.into());
         }
 
         // CSI has a driver answer OK where a missing volume or node means that it is detached. So
-        // NOT_FOUND settles it only if the attach got the same answer, as for a mistyped handle.
+        // even NOT_FOUND settles it only if the attach was rejected too, as for a mistyped handle.
         let attachment = self.volume.attachment.as_ref();
-        if self.is_forced || attachment.is_some_and(|step| step.progress == Progress::Refused) {
+        let was_rejected = attachment.is_some_and(|step| step.progress == Progress::Refused);
+        if self.is_forced || (was_rejected && error.is_rejection()) {
             return Ok(Reply::Detached);
         }
         let mut failed = Failed::from(error);

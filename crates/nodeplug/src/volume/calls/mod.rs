@@ -27,7 +27,7 @@ impl From<Error> for Failed {
 impl From<csi::Error> for Failed {
     fn from(error: csi::Error) -> Self {
         let failure = match error.kind() {
-            csi::ErrorKind::Final if error.is_not_found() => Failure::NotFound,
+            csi::ErrorKind::Final if error.is_rejection() => Failure::Rejected,
             csi::ErrorKind::Final => Failure::Final,
             csi::ErrorKind::Uncertain => Failure::Uncertain,
             csi::ErrorKind::Absent => Failure::NotSent,
@@ -44,6 +44,8 @@ struct Calls<'a> {
     volume: &'a Volume,
     publication: Option<&'a Publication>,
     is_forced: bool,
+    /// Whether the request has just found that the mount to unpublish is the driver's.
+    is_checked: bool,
 }
 
 pub(super) async fn make(guard: &VolumeGuard, call: &Call) -> Result<Reply, Failed> {
@@ -54,6 +56,7 @@ pub(super) async fn make(guard: &VolumeGuard, call: &Call) -> Result<Reply, Fail
         volume,
         publication: guard.publication.as_ref(),
         is_forced: guard.is_forced,
+        is_checked: guard.has_identified_target,
     };
     match call {
         Call::Create => calls.create().await,

@@ -57,7 +57,9 @@ impl Calls<'_> {
             // An upgraded driver may have stopped staging.
             Err(error) if error.is_unimplemented() => {}
             // Some drivers refuse to undo what they have refused to do.
-            Err(error) if is_refusal(&error) && self.is_staging(Progress::Refused) => {}
+            Err(error)
+                if is_refusal(&error) && (self.is_forced || self.is_staging(Progress::Refused)) => {
+            }
             result => unless_unknown(result)?,
         }
 
@@ -89,8 +91,9 @@ impl Calls<'_> {
         if mount.is_some_and(|mount| !mount.needs_unpublishing()) && was_not_sent(&outcome) {
             self.tidy_target(&target.path, owner).await;
         }
-        let is_repeat = mount.is_some_and(|mount| mount.was_published);
-        let checking = check_published(&target.path, outcome?, is_repeat);
+        let is_fresh =
+            self.volume.mounts.len() == 1 && mount.is_some_and(|mount| !mount.was_published);
+        let checking = check_published(&target.path, outcome?, is_fresh);
         let kind = checking.await.map_err(|error| Failed {
             failure: Failure::Partial,
             error,
@@ -112,6 +115,7 @@ impl Calls<'_> {
         let target = target_of(self.volume, Some(owner));
         if let Some(mount) = self.volume.mounts.get(owner)
             && !self.is_forced
+            && !self.is_checked
             && Checker::default().is_foreign(mount).await
         {
             return Err(Error::of_health(Health::Foreign, &mount.target).into());
@@ -136,7 +140,7 @@ impl Calls<'_> {
         let Some(mount) = self.volume.mounts.get(owner) else {
             return true;
         };
-        (mount.was_refused || mount.phase != Phase::Unpublishing)
+        (self.is_forced || mount.was_refused || mount.phase != Phase::Unpublishing)
             && places::look(&mount.target)
                 .await
                 .is_ok_and(|content| !content.is_mounted())
@@ -267,7 +271,7 @@ async fn mount_kind_at(path: &Path) -> MountKind {
 async fn check_published(
     target: &Path,
     mut kind: MountKind,
-    is_repeat: bool,
+    is_fresh: bool,
 ) -> Result<MountKind, Error> {
     let started = Instant::now();
     while kind == MountKind::Unseen && started.elapsed() < LATE_MOUNT_WAIT {
@@ -276,7 +280,7 @@ async fn check_published(
     }
 
     let problem = match kind {
-        MountKind::MountPoint => match dead_mount_error(target, is_repeat).await {
+        MountKind::MountPoint => match dead_mount_error(target, is_fresh).await {
             Some(error) => format!(
                 "the mount at {target:?} is dead: {error}. Check the volume's disk or server, and \
                  stop whatever still uses an earlier mount of it"
@@ -296,15 +300,15 @@ async fn check_published(
 }
 
 /// A local file system that has just been mounted for the first time needs no probe.
-async fn dead_mount_error(target: &Path, is_repeat: bool) -> Option<rustix::io::Errno> {
-    if !is_repeat
+async fn dead_mount_error(target: &Path, is_fresh: bool) -> Option<rustix::io::Errno> {
+    if is_fresh
         && let Ok(file) = places::stat_without_server(target).await
         && !health::may_have_server(target, &file).await
     {
         return None;
     }
     match Checker::default().check_path(target).await {
-        Ok(Health::Dead(error)) => Some(error),
+        Ok(Health::Dead(error) | Health::Failing(error)) => Some(error),
         _ => None,
     }
 }

@@ -30,8 +30,8 @@ pub(crate) enum Reply {
 pub(crate) enum Failure {
     /// The driver has refused.
     Final,
-    /// The driver has refused, because it does not know the volume or the node.
-    NotFound,
+    /// The driver has refused the request itself, as for a mistyped handle or wrong credentials.
+    Rejected,
     /// The driver can make no such volume, so no earlier try has made one.
     Impossible,
     /// The call has failed for good, and is known to have had an effect.
@@ -183,12 +183,12 @@ impl Volume {
             return;
         };
 
-        let is_refusal = matches!(failure, Failure::Final | Failure::NotFound);
+        let is_refusal = matches!(failure, Failure::Final | Failure::Rejected);
         match (call, &mut self.attachment, &mut self.staging) {
             _ if failure == Failure::NotSent => {}
             // An attach that has failed in any other way may well have attached the disk.
             (Call::Attach(_), Some(step), _) => {
-                step.progress = step.progress.after_failure(failure == Failure::NotFound);
+                step.progress = step.progress.after_failure(failure == Failure::Rejected);
             }
             (Call::Stage(_), _, Some(step)) => {
                 step.progress = step.progress.after_failure(is_refusal);

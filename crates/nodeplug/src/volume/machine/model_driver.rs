@@ -86,7 +86,7 @@ impl Driver {
             Call::Create | Call::Unpublish(_) | Call::Unstage | Call::Detach | Call::Delete
         );
         if needs_volume && !self.volumes.contains(handle) {
-            return Err(Failure::NotFound);
+            return Err(Failure::Rejected);
         }
 
         Ok(match call {

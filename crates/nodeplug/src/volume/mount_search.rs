@@ -1,0 +1,216 @@
+//! Finds, in mount tables, the mounts that others have made of a volume's files.
+//!
+//! Three kinds of mount show the same files and do not use the volume: the copies that propagation
+//! makes of its own mounts, the driver's source, and another volume on the same share.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use nodeplug_wire::disk::{Location, MountEntry, MountTable};
+
+/// Where to search for other mounts of a volume's files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// As the kubelet does. An agent stops a pod's containers before it unmounts the pod.
+    OwnNamespace,
+    /// In containers too, unless their mounts may as well come from another mount of the same share.
+    AllNamespaces,
+    /// The engines have told us of containers, so any mount that may be theirs counts.
+    CountedContainers,
+}
+
+/// The mount that is about to be undone, and the rest of its volume. No path has a symlink in it.
+pub(super) struct Subject {
+    pub(super) path: PathBuf,
+    pub(super) targets: Vec<PathBuf>,
+    pub(super) staging: Option<PathBuf>,
+    /// Whether the host's table lists the mounts by their age.
+    pub(super) is_order_known: bool,
+}
+
+/// The mounts in the host's own namespace that show the same files as the subject.
+pub(super) struct Search {
+    /// The subject's own mounts. Some drivers mount inside the staging directory.
+    pub(super) mount_points: Vec<PathBuf>,
+    /// Their files.
+    sources: Vec<Location>,
+    /// The directories that all these mounts cover. A mount over one of them is a propagated copy.
+    covered: HashSet<Location>,
+    /// Whether one of them is older than the subject, or is another owner's or another volume's.
+    /// Then a container can have the files without the subject.
+    is_shared: bool,
+    /// The mount point of one that somebody has made from the subject.
+    bind_mount: Option<PathBuf>,
+}
+
+impl Search {
+    pub(super) fn new(
+        table: &MountTable,
+        subject: &Subject,
+        is_of_a_volume: impl Fn(&Path) -> bool,
+    ) -> Self {
+        let (mounts, path) = (table.entries(), &subject.path);
+        let is_subject = |mount: &MountEntry| mount.point.starts_with(path);
+        let own: Vec<&MountEntry> = mounts.iter().filter(|mount| is_subject(mount)).collect();
+        let mut search = Self {
+            mount_points: own.iter().map(|mount| mount.point.clone()).collect(),
+            sources: own
+                .iter()
+                .filter_map(|mount| mount.locate(&mount.point))
+                .collect(),
+            covered: HashSet::new(),
+            is_shared: false,
+            bind_mount: None,
+        };
+        if own.is_empty() {
+            search
+                .sources
+                .extend(table.containing(path).and_then(|mount| mount.locate(path)));
+        }
+
+        let is_staging = |mount: &MountEntry| {
+            subject
+                .staging
+                .iter()
+                .any(|dir| mount.point.starts_with(dir))
+        };
+        let mut explained: HashSet<Option<Location>> = HashSet::new();
+        let mut unexplained = Vec::new();
+        for (index, mount) in mounts.iter().enumerate() {
+            if !search.shows_the_files(mount) {
+                continue;
+            }
+            let covered = table.covered_by(mount);
+            search.covered.extend(covered.clone());
+            if is_subject(mount) || is_staging(mount) {
+                explained.insert(covered);
+            } else if subject.targets.contains(&mount.point) || is_of_a_volume(&mount.point) {
+                search.is_shared = true;
+                explained.insert(covered);
+            } else {
+                unexplained.push((index, mount, covered));
+            }
+        }
+
+        let age = mounts.iter().position(is_subject);
+        for (index, mount, covered) in unexplained {
+            if explained.contains(&covered) {
+                continue;
+            }
+            if !subject.is_order_known || age.is_some_and(|age| index < age) {
+                search.is_shared = true;
+            } else {
+                search.bind_mount = Some(mount.point.clone());
+            }
+        }
+        search
+    }
+
+    fn shows_the_files(&self, mount: &MountEntry) -> bool {
+        let mut sources = self.sources.iter();
+        sources.any(|source| mount.device == source.device && mount.root.starts_with(&source.path))
+    }
+
+    /// Describes the first mount that uses the volume.
+    pub(super) fn first_user<Tables: Iterator<Item = (u32, MountTable)>>(
+        &self,
+        scope: Scope,
+        other_namespaces: impl FnOnce() -> io::Result<Tables>,
+    ) -> io::Result<Option<String>> {
+        if let Some(point) = &self.bind_mount {
+            return Ok(Some(format!("it is also mounted at {}", point.display())));
+        }
+        if scope == Scope::OwnNamespace || (scope == Scope::AllNamespaces && self.is_shared) {
+            return Ok(None);
+        }
+        Ok(other_namespaces()?.find_map(|(pid, table)| {
+            let point = self.user_in(&table, scope)?.point.display();
+            Some(format!("process {pid} has it mounted at {point}"))
+        }))
+    }
+
+    fn user_in<'a>(&self, table: &'a MountTable, scope: Scope) -> Option<&'a MountEntry> {
+        let is_copy = |mount: &MountEntry| {
+            table
+                .covered_by(mount)
+                .is_some_and(|covered| self.covered.contains(&covered))
+        };
+        let mounts = table.entries().iter();
+        let mut same_files: Vec<&MountEntry> =
+            mounts.filter(|mount| self.shows_the_files(mount)).collect();
+        // In the driver's container, a mount that is older than the copies is the driver's source.
+        if scope == Scope::AllNamespaces
+            && let Some(first_copy) = same_files.iter().position(|mount| is_copy(mount))
+        {
+            same_files.drain(..first_copy);
+        }
+        same_files.into_iter().find(|mount| !is_copy(mount))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ROOT: &str = "1 0 8:1 / / rw\n";
+    const VOLUME: &str = "5 1 0:50 /share /r/staging rw\n6 1 0:50 /share /r/target rw\n";
+    const CONTAINER: &str = "20 0 0:90 / / rw\n21 20 0:50 /share/sub /data rw\n";
+
+    fn user(own: &[&str], other: &str, scope: Scope) -> Option<String> {
+        let table = MountTable::parse(own.concat().as_bytes());
+        let subject = Subject {
+            path: "/r/target".into(),
+            targets: vec!["/r/target".into()],
+            staging: Some("/r/staging".into()),
+            is_order_known: true,
+        };
+        let is_of_a_volume = |point: &Path| point.starts_with("/r");
+        let others = || Ok([(7, MountTable::parse(other.as_bytes()))].into_iter());
+        let search = Search::new(&table, &subject, is_of_a_volume);
+        search.first_user(scope, others).unwrap()
+    }
+
+    #[test]
+    fn a_bind_mount_of_a_subdirectory_uses_the_volume() {
+        let own = [ROOT, VOLUME, "7 1 0:50 /share/sub /mnt rw\n"];
+
+        assert_eq!(
+            user(&own, "", Scope::OwnNamespace).unwrap(),
+            "it is also mounted at /mnt"
+        );
+    }
+
+    #[test]
+    fn a_container_uses_the_volume() {
+        let found = user(&[ROOT, VOLUME], CONTAINER, Scope::AllNamespaces);
+
+        assert_eq!(found.unwrap(), "process 7 has it mounted at /data");
+    }
+
+    #[test]
+    fn propagated_copies_and_the_drivers_own_source_are_no_users() {
+        let second_path = "2 1 8:1 /r /elsewhere rw\n";
+        let own = [
+            ROOT,
+            second_path,
+            VOLUME,
+            "7 2 0:50 /share /elsewhere/target rw\n",
+        ];
+        let driver = "20 0 0:90 / / rw\n21 20 8:1 /r /host rw\n22 20 0:50 /share /tmp/a rw\n\
+                      23 21 0:50 /share /host/target rw\n";
+
+        assert_eq!(user(&own, driver, Scope::AllNamespaces), None);
+    }
+
+    #[test]
+    fn a_container_on_a_share_that_others_mount_too_counts_only_if_an_engine_has_reported_one() {
+        let older = [ROOT, "2 1 0:50 /share /mnt rw\n", VOLUME];
+        let other_volume = [ROOT, VOLUME, "7 1 0:50 /share /r/other rw\n"];
+
+        for own in [older, other_volume] {
+            assert_eq!(user(&own, CONTAINER, Scope::AllNamespaces), None);
+            assert!(user(&own, CONTAINER, Scope::CountedContainers).is_some());
+        }
+    }
+}
