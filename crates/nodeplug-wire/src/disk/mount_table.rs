@@ -27,12 +27,16 @@ pub struct MountEntry {
     pub root: PathBuf,
     /// Where it is mounted.
     pub point: PathBuf,
-    /// Whether this mount has the option `ro`.
-    pub is_read_only: bool,
+    /// The options of this one mount, such as `ro,nosuid`.
+    pub options: String,
+    /// Whether no mount or unmount propagates to it from another mount.
+    pub is_private: bool,
     /// The type of the file system, such as `ext4` or `fuse.sshfs`.
     pub fs_type: String,
     /// What was mounted, such as `/dev/sda1` or `server:/export`. It may contain a password.
     pub source: String,
+    /// The options that all mounts of the file system share.
+    pub fs_options: String,
 }
 
 /// Where a file is within its file system, which is the same in every mount namespace.
@@ -45,6 +49,11 @@ pub struct Location {
 }
 
 impl MountEntry {
+    /// Whether this one mount has an option, such as `ro`.
+    pub fn has_option(&self, name: &str) -> bool {
+        self.options.split(',').any(|option| option == name)
+    }
+
     /// The location of a `path` that is at or below this mount's mount point.
     pub fn locate(&self, path: &Path) -> Option<Location> {
         Some(Location {
@@ -187,11 +196,12 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
     let parent_id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
     let (major, minor) = str::from_utf8(fields.next()?).ok()?.split_once(':')?;
     let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
-    let is_read_only = fields.next()?.starts_with(b"ro");
-    // A lone hyphen ends the optional fields.
-    let mut rest = fields.skip_while(|field| *field != b"-").skip(1);
+    let options = String::from_utf8_lossy(fields.next()?).into_owned();
+    // A lone hyphen ends the optional fields, which describe the propagation.
+    let is_private = fields.by_ref().take_while(|field| *field != b"-").count() == 0;
+    let mut rest = fields;
     let mut text = || String::from_utf8_lossy(rest.next().unwrap_or_default()).into_owned();
-    let (fs_type, source) = (text(), text());
+    let (fs_type, source, fs_options) = (text(), text(), text());
     // NFS gives `/` as the root of every mount, and puts the directory into the source.
     let root = match source.find(":/") {
         Some(colon) if fs_type.starts_with("nfs") => unescape(&source.as_bytes()[colon + 1..]),
@@ -203,9 +213,11 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
         device: (major.parse().ok()?, minor.parse().ok()?),
         root,
         point,
-        is_read_only,
+        options,
+        is_private,
         fs_type,
         source,
+        fs_options,
     })
 }
 
@@ -241,7 +253,9 @@ mod tests {
             device: (8, 2),
             root: "/sub".into(),
             point: r"/a b\040".into(),
-            is_read_only: true,
+            options: "ro,noatime".into(),
+            is_private: false,
+            fs_options: "rw".into(),
             fs_type: "xfs".into(),
             source: "/dev/sdb".into(),
         };

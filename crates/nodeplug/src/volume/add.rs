@@ -60,7 +60,10 @@ pub(super) async fn finish_creation(guard: &mut VolumeGuard) -> Result<(), Error
         if guard.volume().creation != Progress::Refused {
             return Err(note_background_retry(error, guard));
         }
-        return Err(error.with_remark("fix the cause and create it again, or remove it"));
+        return Err(error.with_remark(format!(
+            "fix the cause and create it again, or remove it with `nodeplug volume remove {}`",
+            guard.volume().name
+        )));
     }
 
     let volume = guard.volume();
@@ -130,6 +133,11 @@ fn repeat(known: &mut Volume, asked: Volume) -> Result<(), Error> {
         )));
     }
 
+    // A caller with no name of its own now relies on the volume too, so its creator may no longer
+    // remove it.
+    if asked.creator.is_none() && known.creator.take().is_some() {
+        known.note(Unsaved::Intent);
+    }
     if asked.secrets_file.is_some() && asked.secrets_file != known.secrets_file {
         known.secrets_file = asked.secrets_file;
         known.note(Unsaved::Intent);

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use nodeplug_wire::disk::{self, MountTable, Symlink};
+use nodeplug_wire::disk::{self, MountEntry, MountTable, Symlink};
 use rustix::fs::{AtFlags, CWD, Statx, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::{OpenTreeFlags, open_tree};
@@ -38,6 +38,7 @@ const SERVER_ERRORS: [Errno; 4] = [
     Errno::IO,
     Errno::TIMEDOUT,
 ];
+const EXT4_ROOT_INODE: u64 = 2;
 const INODE_IDENTITY: &str = "inode";
 
 /// What a check of a mount has found.
@@ -71,7 +72,7 @@ impl Health {
                  and then restart whatever uses it"
             )),
             Self::Failing(error) => Some(format!(
-                "the mount at {target:?} fails: {error}. Check its server; if the mount does not \
+                "the mount at {target:?} fails: {error}. Check its server or its disk; if the mount does not \
                  recover, stop whatever uses it, unmount it and mount it again"
             )),
             Self::Foreign => Some(format!(
@@ -111,6 +112,9 @@ impl Checker {
     pub(super) async fn check(&self, mount: &Mount) -> Result<Health, Error> {
         match self.check_path(&mount.target).await? {
             health if health.is_in_place() && self.differs(mount).await => Ok(Health::Foreign),
+            Health::Working if self.has_turned_read_only(mount).await => {
+                Ok(Health::Failing(Errno::ROFS))
+            }
             health => Ok(health),
         }
     }
@@ -162,7 +166,7 @@ impl Checker {
         {
             return Some(source);
         }
-        Some(inode_identity(&file))
+        inode_identity(path, &file).await
     }
 
     async fn differs(&self, mount: &Mount) -> bool {
@@ -173,22 +177,45 @@ impl Checker {
             return false;
         };
         if identity.starts_with(INODE_IDENTITY) {
-            *identity != inode_identity(&file)
+            let found = inode_identity(&mount.target, &file).await;
+            found.is_some_and(|found| found != *identity)
         } else {
             let source = self.source_of(&file).await;
             source.is_ok_and(|source| source.as_ref() != Some(identity))
         }
     }
 
-    /// The identity of a mount that has a server, or `None` for a local one.
-    async fn source_of(&self, file: &Statx) -> Result<Option<String>, Error> {
+    /// ext4 and Btrfs make a file system read-only after an error, and leave its mounts writable.
+    async fn has_turned_read_only(&self, mount: &Mount) -> bool {
+        let Ok(file) = places::stat_without_server(&mount.target).await else {
+            return false;
+        };
+        if is_on_parents_device(&mount.target, &file).await {
+            return false;
+        }
+        let Ok(Some(entry)) = self.entry_of(&file).await else {
+            return false;
+        };
+        let mut options = entry.fs_options.split(',');
+        ["btrfs", "ext2", "ext3", "ext4"].contains(&entry.fs_type.as_str())
+            && !entry.has_option("ro")
+            && options.any(|option| option == "ro" || option == "emergency_ro")
+    }
+
+    /// The line of the mount table for the mount that has this file.
+    pub(super) async fn entry_of(&self, file: &Statx) -> Result<Option<&MountEntry>, Error> {
         // Reads on one path run one at a time, so a burst of mounts takes one thread for them.
         let read = || {
             places::on_disk("read", Path::new("/proc/self/mountinfo"), |_| {
                 MountTable::own()
             })
         };
-        let mount = self.table.get_or_try_init(read).await?.get(file.stx_mnt_id);
+        Ok(self.table.get_or_try_init(read).await?.get(file.stx_mnt_id))
+    }
+
+    /// The identity of a mount that has a server, or `None` for a local one.
+    async fn source_of(&self, file: &Statx) -> Result<Option<String>, Error> {
+        let mount = self.entry_of(file).await?;
         let served = mount.filter(|mount| !disk::is_local_type(&mount.fs_type));
         Ok(served.map(|mount| {
             // The source may contain a password.
@@ -216,19 +243,28 @@ fn device_of(file: &Statx) -> (u32, u32) {
 /// Rules out the usual local mounts without reading the mount table, which is slow when it is long.
 pub(super) async fn may_have_server(path: &Path, file: &Statx) -> bool {
     let has_block_device = file.stx_dev_major != 0;
-    if has_block_device {
-        return false;
-    }
-    let parent = places::stat_without_server(places::parent_of(path)).await;
-    !parent.is_ok_and(|parent| device_of(&parent) == device_of(file))
+    !has_block_device && !is_on_parents_device(path, file).await
 }
 
-fn inode_identity(file: &Statx) -> String {
+async fn is_on_parents_device(path: &Path, file: &Statx) -> bool {
+    let parent = places::stat_without_server(places::parent_of(path)).await;
+    parent.is_ok_and(|parent| device_of(&parent) == device_of(file))
+}
+
+async fn inode_identity(path: &Path, file: &Statx) -> Option<String> {
     let (major, minor, born) = (file.stx_dev_major, file.stx_dev_minor, file.stx_btime);
-    format!(
+    let mut identity = format!(
         "{INODE_IDENTITY} {major}:{minor} {} {}.{:09}",
         file.stx_ino, born.tv_sec, born.tv_nsec
-    )
+    );
+    // The root of every ext4 has one inode number and a time in whole seconds, and another disk may
+    // get the same device number. Its file system ID comes from its UUID.
+    if major != 0 && file.stx_ino == EXT4_ROOT_INODE {
+        let owned = path.to_owned();
+        let asking = disk::run_on_file(DEADLINE, file, move || rustix::fs::statvfs(&owned));
+        identity += &format!(" {:x}", asking.await.ok()?.ok()?.f_fsid);
+    }
+    Some(identity)
 }
 
 /// Makes the cheapest calls that a dead disk fails. This blocks on the mount.

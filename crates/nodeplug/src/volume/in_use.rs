@@ -3,11 +3,13 @@
 //! An unmount succeeds although the same files are mounted elsewhere. The driver would then
 //! disconnect, detach or delete the disk under whoever has that other mount.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use nodeplug_wire::disk::{self, MountTable};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 
 use super::error::Error;
 use super::health::{Checker, Health};
@@ -26,17 +28,24 @@ pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Resul
     let Some(mount) = volume.mounts.get(owner) else {
         return Ok(());
     };
+    // A pod's target is not checked, since another pod's subPath would look like a user of it.
     let is_checked = guard.is_forced || guard.unused_owner.as_deref() == Some(owner);
     if is_checked || volume.origin == Origin::Pod || mount.kind != MountKind::MountPoint {
         return Ok(());
     }
     // A staged mount that stays keeps every bind of it working, and is checked before it goes.
-    let mut others = volume.mounts.iter().filter(|(other, _)| *other != owner);
-    let stays_staged = volume
-        .staging
-        .as_ref()
-        .is_some_and(|step| step.is_mount_point)
-        && others.any(|(_, other)| other.phase == Phase::Published);
+    let others = volume.mounts.iter().filter(|(other, _)| *other != owner);
+    let published_others = others
+        .filter(|(_, other)| other.phase == Phase::Published)
+        .count();
+    let stays_staged = published_others > 0
+        && volume
+            .staging
+            .as_ref()
+            .is_some_and(|step| step.is_mount_point);
+    if volume.csi.access.is_block && published_others == 0 {
+        check_device_is_free(&mount.target).await?;
+    }
     let scope = match &mount.users {
         Some(users) if !users.is_empty() => Scope::CountedContainers,
         _ if stays_staged => return Ok(()),
@@ -65,9 +74,7 @@ pub(super) async fn check_call(guard: &mut VolumeGuard, call: &Call) -> Result<(
             Some(mount) if mount.phase == Phase::Unpublishing => check_unmount(guard, owner).await,
             _ => Ok(()),
         },
-        (Call::Unstage, Some(staging))
-            if volume.origin == Origin::Pod || guard.unused_owner.is_some() =>
-        {
+        (Call::Unstage, Some(staging)) if guard.unused_owner.is_some() => {
             check(guard, &staging.path, Scope::OwnNamespace).await
         }
         (Call::Unstage, Some(staging)) => check(guard, &staging.path, Scope::AllNamespaces).await,
@@ -97,7 +104,7 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
             point.to_string_lossy().contains(STAGING_DIRS) || lock(&shared.table).has_target(point)
         };
         let search = Search::new(&MountTable::own()?, &subject, is_of_a_volume);
-        let user = search.first_user(scope, MountTable::of_other_namespaces)?;
+        let user = search.first_user(scope, MountTable::of_other_namespaces, find_open_file)?;
         Ok(user.map(|user| (user, search.mount_points)))
     });
     let (user, mount_points) = match searching.await {
@@ -120,20 +127,71 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
     }
 
     let advice = match volume.origin {
-        Origin::Pod => "unmount that first",
+        Origin::Pod => "stop or unmount that first",
         _ => "stop or unmount that first. To take the volume away from it, unmount with --force",
     };
-    Err(Error::conflict(format!("it is in use: {user}; {advice}")))
+    Err(Error::conflict(format!(
+        "the volume is still in use: {user}; {advice}"
+    )))
 }
 
-/// A host that is started in a new mount namespace, as in a container, gets copies of the earlier
-/// mounts. Their order in its table says nothing about their age.
+/// The kernel refuses to open a block device exclusively while a file system or a device mapper
+/// has it, in whatever namespace.
 #[expect(
     clippy::disallowed_methods,
     reason = "it runs on a thread for the disk"
 )]
+async fn check_device_is_free(target: &Path) -> Result<(), Error> {
+    let opening = places::on_disk("open", target, |target| {
+        let flags = OFlags::RDONLY | OFlags::EXCL | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        Ok(rustix::fs::open(target, flags, Mode::empty()).err())
+    });
+    if matches!(opening.await, Ok(Some(Errno::BUSY))) {
+        return Err(Error::conflict(format!(
+            "the volume is still in use: a file system or another device is built on {}; unmount or \
+             remove that first. To take the volume away from it, unmount with --force",
+            target.display()
+        )));
+    }
+    Ok(())
+}
+
+/// Returns a process in the mount namespace of `member` that has a file open, or its working
+/// directory, below `dir`. This reads only links in `/proc`, and so waits for no file system.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+fn find_open_file(member: u32, dir: &Path) -> Option<u32> {
+    let namespace = namespace_of(member)?;
+    let processes = fs::read_dir("/proc").ok()?.flatten();
+    let mut pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    pids.find(|&pid| {
+        if namespace_of(pid).as_ref() != Some(&namespace) {
+            return false;
+        }
+        let files = fs::read_dir(format!("/proc/{pid}/fd"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut links = files
+            .map(|file| file.path())
+            .chain([format!("/proc/{pid}/cwd").into()]);
+        links.any(|link| link.read_link().is_ok_and(|file| file.starts_with(dir)))
+    })
+}
+
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it runs on a thread for the disk"
+)]
+fn namespace_of(pid: u32) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/ns/mnt")).ok()
+}
+
+/// A host that is started in a new mount namespace, as in a container, gets copies of the earlier
+/// mounts. Their order in its table says nothing about their age.
 fn shares_parents_namespace() -> bool {
-    let namespace_of = |pid: u32| std::fs::read_link(format!("/proc/{pid}/ns/mnt")).ok();
     let parents = namespace_of(std::os::unix::process::parent_id());
     parents.is_some() && parents == namespace_of(std::process::id())
 }

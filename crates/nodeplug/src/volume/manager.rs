@@ -10,7 +10,7 @@ use super::error::Error;
 #[cfg(doc)]
 use super::error::ErrorKind;
 use super::locking::NameGuard;
-use super::request::{Definition, MountRequest};
+use super::request::{Definition, MountRequest, Source};
 use super::shared::Shared;
 use super::status::{MountStatus, Status};
 use super::table::Entry;
@@ -123,7 +123,11 @@ impl Manager {
     /// [`Conflict`](ErrorKind::Conflict) if a volume with other settings has the name, or another
     /// has the handle. The driver has to be registered.
     pub async fn add(&self, name: &str, definition: Definition) -> Result<Status, Error> {
-        self.request("add", name, |locked| add::add(locked, definition))
+        let verb = match definition.source {
+            Source::New(_) => "create",
+            Source::Existing(_) => "import",
+        };
+        self.request(verb, name, |locked| add::add(locked, definition))
             .await
     }
 

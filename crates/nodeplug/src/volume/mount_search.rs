@@ -12,7 +12,7 @@ use nodeplug_wire::disk::{Location, MountEntry, MountTable};
 /// Where to search for other mounts of a volume's files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
-    /// As the kubelet does. An agent stops a pod's containers before it unmounts the pod.
+    /// The request at hand has searched the other namespaces already.
     OwnNamespace,
     /// In containers too, unless their mounts may as well come from another mount of the same share.
     AllNamespaces,
@@ -37,6 +37,8 @@ pub(super) struct Search {
     sources: Vec<Location>,
     /// The directories that all these mounts cover. A mount over one of them is a propagated copy.
     covered: HashSet<Location>,
+    /// Those that the subject's own mounts cover.
+    covered_by_subject: HashSet<Location>,
     /// Whether one of them is older than the subject, or is another owner's or another volume's.
     /// Then a container can have the files without the subject.
     is_shared: bool,
@@ -60,6 +62,10 @@ impl Search {
                 .filter_map(|mount| mount.locate(&mount.point))
                 .collect(),
             covered: HashSet::new(),
+            covered_by_subject: own
+                .iter()
+                .filter_map(|mount| table.covered_by(mount))
+                .collect(),
             is_shared: false,
             bind_mount: None,
         };
@@ -77,6 +83,7 @@ impl Search {
         };
         let mut explained: HashSet<Option<Location>> = HashSet::new();
         let mut unexplained = Vec::new();
+        let mut has_other_volume = false;
         for (index, mount) in mounts.iter().enumerate() {
             if !search.shows_the_files(mount) {
                 continue;
@@ -87,6 +94,7 @@ impl Search {
                 explained.insert(covered);
             } else if subject.targets.contains(&mount.point) || is_of_a_volume(&mount.point) {
                 search.is_shared = true;
+                has_other_volume |= !subject.targets.contains(&mount.point);
                 explained.insert(covered);
             } else {
                 unexplained.push((index, mount, covered));
@@ -98,7 +106,7 @@ impl Search {
             if explained.contains(&covered) {
                 continue;
             }
-            if !subject.is_order_known || age.is_some_and(|age| index < age) {
+            if has_other_volume || !subject.is_order_known || age.is_some_and(|age| index < age) {
                 search.is_shared = true;
             } else {
                 search.bind_mount = Some(mount.point.clone());
@@ -112,22 +120,52 @@ impl Search {
         sources.any(|source| mount.device == source.device && mount.root.starts_with(&source.path))
     }
 
-    /// Describes the first mount that uses the volume.
+    /// Describes the first mount that uses the volume. `find_open_file` gets the ID of a process, and
+    /// returns one in the same namespace that has a file open below a path.
     pub(super) fn first_user<Tables: Iterator<Item = (u32, MountTable)>>(
         &self,
         scope: Scope,
         other_namespaces: impl FnOnce() -> io::Result<Tables>,
+        find_open_file: impl Fn(u32, &Path) -> Option<u32>,
     ) -> io::Result<Option<String>> {
         if let Some(point) = &self.bind_mount {
             return Ok(Some(format!("it is also mounted at {}", point.display())));
         }
-        if scope == Scope::OwnNamespace || (scope == Scope::AllNamespaces && self.is_shared) {
+        if scope == Scope::OwnNamespace {
             return Ok(None);
         }
         Ok(other_namespaces()?.find_map(|(pid, table)| {
-            let point = self.user_in(&table, scope)?.point.display();
-            Some(format!("process {pid} has it mounted at {point}"))
+            if (scope == Scope::CountedContainers || !self.is_shared)
+                && let Some(mount) = self.user_in(&table, scope)
+            {
+                return Some(format!(
+                    "process {pid} has it mounted at {}",
+                    mount.point.display()
+                ));
+            }
+            self.private_copies_in(&table).find_map(|copy| {
+                let pid = find_open_file(pid, &copy.point)?;
+                Some(format!(
+                    "process {pid} has a file open in {}",
+                    copy.point.display()
+                ))
+            })
         }))
+    }
+
+    /// A container that is given a parent directory gets such a copy. Most never look at it, and the
+    /// kernel lets the original be unmounted even if they do.
+    fn private_copies_in<'a>(
+        &'a self,
+        table: &'a MountTable,
+    ) -> impl Iterator<Item = &'a MountEntry> {
+        table.entries().iter().filter(|mount| {
+            mount.is_private
+                && self.shows_the_files(mount)
+                && table
+                    .covered_by(mount)
+                    .is_some_and(|covered| self.covered_by_subject.contains(&covered))
+        })
     }
 
     fn user_in<'a>(&self, table: &'a MountTable, scope: Scope) -> Option<&'a MountEntry> {
@@ -168,7 +206,7 @@ mod tests {
         let is_of_a_volume = |point: &Path| point.starts_with("/r");
         let others = || Ok([(7, MountTable::parse(other.as_bytes()))].into_iter());
         let search = Search::new(&table, &subject, is_of_a_volume);
-        search.first_user(scope, others).unwrap()
+        search.first_user(scope, others, |_, _| None).unwrap()
     }
 
     #[test]

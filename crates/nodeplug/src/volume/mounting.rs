@@ -125,11 +125,11 @@ async fn ensure_mounted(guard: &mut VolumeGuard, request: &MountRequest) -> Resu
         }
     }
 
-    let other_dead_owners = check_staging(guard, matches!(health, Health::Dead(_))).await?;
+    check_staging(guard, matches!(health, Health::Dead(_))).await?;
     publish(guard, owner, wanted).await?;
-    // The repair has had to unpublish them. One that fails shows as lost.
-    for other in other_dead_owners {
-        if let Some(mount) = guard.volume().mounts.get(&other).cloned() {
+    // This repair, or an earlier try of it, has had to unpublish them. One that fails stays lost.
+    for (other, mount) in guard.volume().mounts.clone() {
+        if mount.phase == (Phase::Lost { is_cleared: true }) && !mount.has_no_user_left() {
             let _ = publish(guard, &other, mount).await;
         }
     }
@@ -174,14 +174,12 @@ pub(super) async fn resume(guard: &mut VolumeGuard, owner: &str) -> Result<(), E
 
 /// Has the volume staged again if its staging has gone or died. A publish from an empty staging
 /// directory would give the owner the node's own disk.
-///
-/// Returns the owners whose mounts have died with the staging.
 pub(super) async fn check_staging(
     guard: &mut VolumeGuard,
     has_dead_target: bool,
-) -> Result<Vec<String>, Error> {
+) -> Result<(), Error> {
     let Some(staging) = guard.volume().staging.clone() else {
-        return Ok(Vec::new());
+        return Ok(());
     };
     let checker = Checker::default();
     match checker.check_path(&staging.path).await? {
@@ -192,25 +190,21 @@ pub(super) async fn check_staging(
             if staging.is_mount_point || places::look(&staging.path).await? == Content::Missing {
                 guard.entry.volume.mark_shared_steps_uncertain();
             }
-            return Ok(Vec::new());
+            return Ok(());
         }
-        _ => return Ok(Vec::new()),
+        _ => return Ok(()),
     }
 
-    let mut dead_owners = Vec::new();
     for (owner, mount) in guard.volume().mounts.clone() {
         if mount.phase != Phase::Published || mount.kind != MountKind::MountPoint {
             continue;
         }
-        match checker.check(&mount).await? {
-            Health::Working | Health::Unresponsive | Health::Failing(_) => continue,
-            Health::Dead(_) => dead_owners.push(owner.clone()),
-            Health::Gone | Health::Foreign => {}
+        if !checker.check(&mount).await?.is_in_place() {
+            guard.entry.volume.on_mount_gone(&owner);
         }
-        guard.entry.volume.on_mount_gone(&owner);
     }
     guard.entry.volume.on_staging_dead();
-    Ok(dead_owners)
+    Ok(())
 }
 
 pub(super) async fn clear_lost(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {

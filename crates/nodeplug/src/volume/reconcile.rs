@@ -174,7 +174,7 @@ async fn describe(shared: &Shared, target: PathBuf) -> Result<Mount, Error> {
     let table = places::on_disk("inspect", &target, |_| MountTable::own()).await?;
     let is_read_only = table
         .containing(&resolved)
-        .is_some_and(|mount| mount.is_read_only);
+        .is_some_and(|mount| mount.has_option("ro"));
     let identity = Checker::default().identify(&target).await;
 
     let mut mount = Mount::new(target, is_read_only).found_published(identity);

@@ -52,7 +52,8 @@ impl Definition {
     }
 
     /// Records who has added it, where several programs share one manager. See
-    /// [`Manager::remove_if_created_by`](super::Manager::remove_if_created_by).
+    /// [`Manager::remove_if_created_by`](super::Manager::remove_if_created_by). Adding the volume again with no
+    /// creator erases the name.
     pub fn creator(mut self, name: impl Into<String>) -> Self {
         self.creator = Some(name.into());
         self

@@ -34,6 +34,7 @@ type Map = BTreeMap<String, String>;
 #[serde(rename_all = "camelCase")]
 struct Secret {
     kind: String,
+    metadata: Option<BTreeMap<String, IgnoredAny>>,
     /// In base64.
     data: Option<Map>,
     string_data: Option<Map>,
@@ -103,18 +104,41 @@ fn check_fields(fields: &BTreeMap<String, IgnoredAny>) -> Result<(), String> {
 
 /// This takes UTF-16 too, if it has a byte order mark.
 fn deserialize<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-    serde_saphyr::from_reader(bytes).map_err(|error| {
+    // An unquoted password that starts with `!` would lose its first word as a tag.
+    let options = serde_saphyr::options! { reject_unsupported_tags: true };
+    let mut reader = bytes;
+    let documents: Result<Vec<T>, _> =
+        serde_saphyr::read_with_options(&mut reader, options).collect();
+    let mut documents = documents.map_err(|error| {
         let place = match error.location() {
             Some(location) => format!(" at line {}", location.line()),
             None => String::new(),
         };
-        format!("is not valid{place}; write one Secret, or a line `KEY: VALUE` for each secret")
-    })
+        format!(
+            "is not valid{place}; write one Secret, or a line `KEY: VALUE` for each secret, with each \
+             key once, no tabs, and quotes around a value that is empty or starts with a symbol"
+        )
+    })?;
+    match (documents.pop(), documents.is_empty()) {
+        (Some(document), true) => Ok(document),
+        (Some(_), false) => Err("has several documents; write one Secret, or one map".into()),
+        (None, _) => Err("has no secret in it".into()),
+    }
 }
 
 fn values_of(secret: Secret) -> Result<Map, String> {
     if secret.kind != "Secret" {
         return Err("has a Kubernetes object that is no Secret".into());
+    }
+
+    let metadata = secret.metadata.unwrap_or_default();
+    if let Some(field) = ["data", "stringData"]
+        .iter()
+        .find(|field| metadata.contains_key(**field))
+    {
+        return Err(format!(
+            "has {field} under metadata; indent it like metadata itself"
+        ));
     }
 
     let mut values = Map::new();
@@ -128,7 +152,7 @@ fn values_of(secret: Secret) -> Result<Map, String> {
         };
         let Ok(text) = String::from_utf8(bytes) else {
             return Err(format!(
-                "has no text in data.{key}, and CSI takes only text"
+                "has no text in data.{key} once its base64 is decoded; use stringData for plain text"
             ));
         };
         values.insert(key, text);
@@ -152,6 +176,7 @@ mod tests {
 
         for bytes in [
             Vec::from(plain),
+            format!("{plain}---\n").into(),
             "\u{feff}# for the disks\r\n---\r\npin: 0123\r\nuser: no".into(),
             utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             r#"{"pin": "0123", "user": "no"}"#.into(),
@@ -183,6 +208,11 @@ mod tests {
                 "the indentation",
             ),
             (SECRET.replace("Secret", "ConfigMap"), "no Secret"),
+            ("password: !hunter2 horse".into(), "starts with a symbol"),
+            (
+                "apiVersion: v1\nkind: Secret\nmetadata:\n  stringData: {a: hunter2}".into(),
+                "under metadata",
+            ),
             ("{}".into(), "no secret"),
         ] {
             let error = parse(text.as_bytes()).unwrap_err();

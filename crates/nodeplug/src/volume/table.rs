@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::error::{Error, ErrorKind};
 use super::health::Health;
-use super::machine::Volume;
+use super::machine::{Origin, Volume};
 use super::status::Status;
 use crate::runtime::Revision;
 
@@ -94,8 +94,12 @@ impl Table {
         if let Some(other) = self.handles.get(&handle_of(volume))
             && *other != volume.name
         {
+            let advice = match self.entries.get(other) {
+                Some(entry) if entry.volume.origin == Origin::Pod => "unmount its pods first",
+                _ => "mount that one, for any number of owners",
+            };
             return Err(Error::conflict(format!(
-                "the volume {other} has that handle; mount that one, for any number of owners"
+                "the volume {other} has that handle; {advice}"
             )));
         }
 

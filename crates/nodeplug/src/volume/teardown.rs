@@ -40,7 +40,7 @@ pub(super) fn check_creator(volume: &Volume, creator: &str) -> Result<(), Error>
         return Ok(());
     }
     Err(Error::conflict(format!(
-        "its record does not name {creator} as its creator, and only the creator may remove it. \
+        "it is not known to have been created by {creator}, and only the creator may remove it. \
          If its data is no longer needed, run `nodeplug volume remove {}`",
         volume.name
     )))
@@ -64,6 +64,15 @@ pub(super) async fn remove(guard: &mut VolumeGuard) -> Result<(), Error> {
         return Ok(());
     };
     if guard.is_forced {
+        let volume = guard.volume();
+        if let (Origin::Created { request_name, .. }, false) =
+            (&volume.origin, volume.creation == Progress::Done)
+        {
+            tracing::warn!(
+                volume = volume.name,
+                "gave up on the creation; the storage system may have a volume named {request_name}"
+            );
+        }
         guard.entry.volume.abandon_creation();
     }
     if guard.volume().is_gone() {

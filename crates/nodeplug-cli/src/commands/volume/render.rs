@@ -48,7 +48,10 @@ pub(super) fn removed(answer: &Removed) -> String {
     if answer.deleted {
         format!("deleted {}\n", answer.name)
     } else {
-        format!("forgot {}; its data stays with the driver\n", answer.name)
+        format!(
+            "forgot {}; any data that it has stays with the driver\n",
+            answer.name
+        )
     }
 }
 

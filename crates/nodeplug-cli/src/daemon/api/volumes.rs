@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use nodeplug::volume::{Error, ErrorKind, MountRequest, Status};
+use nodeplug::volume::{self, Error, ErrorKind, MountRequest, Status};
 
 use super::refusal::Refusal;
 use super::retry::repeat_while;
@@ -63,10 +63,13 @@ pub(super) async fn unmount(
 ) -> Answer<Unmounted> {
     let (name, Unmount { owner, force }) = (request.name, request.arguments);
     let mut other_owners = Vec::new();
+    let mut is_unmounting = false;
     if let Some(volume) = agent.node.volumes().get(&name) {
+        is_unmounting = volume.state() == volume::State::Unmounting;
         other_owners.extend(volume.mounts().iter().map(|mount| mount.owner().to_owned()));
     }
-    let was_mounted = other_owners.contains(&owner);
+    // An earlier try may have got as far as the unstage or the detach, which have no owner.
+    let was_mounted = other_owners.contains(&owner) || (is_unmounting && other_owners.is_empty());
     other_owners.retain(|other| *other != owner);
 
     let volumes = agent.node.volumes();

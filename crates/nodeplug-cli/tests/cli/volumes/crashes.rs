@@ -166,3 +166,20 @@ fn files_in_a_chosen_target_whose_mount_was_cut_short_are_moved_aside() {
     let mut left = std::fs::read_dir(parent).unwrap();
     assert!(left.any(|dir| dir.unwrap().path().join("thesis").exists()));
 }
+
+#[test]
+fn a_second_try_of_a_repair_publishes_the_other_owners_again() {
+    let mut node = Node::with_volume();
+    let targets = [node.mount("a"), node.mount("b")];
+    node.driver
+        .edit(|script| script.node.node_id = "node-2".into());
+    node.reboot();
+    node.fail(STAGE, Status::internal("the server is down"));
+    node.volume("mount data --owner a")
+        .fails(1, "the server is down");
+    node.mend();
+
+    node.mount("a");
+
+    assert!(targets.iter().all(|target| target.is_symlink()));
+}

@@ -342,3 +342,12 @@ fn a_lost_mount_that_containers_are_counted_on_is_unmounted_only_by_force() {
     node.volume("unmount data --owner container-engines")
         .fails(1, "--force");
 }
+
+#[test]
+fn an_engines_volume_that_the_command_line_has_created_again_is_protected() {
+    let node = serving();
+
+    node.create("data", "--size 1Gi");
+
+    node.call("Remove", &json!({"Name": "data"})).unwrap_err();
+}

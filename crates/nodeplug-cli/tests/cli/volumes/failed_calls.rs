@@ -147,7 +147,9 @@ fn force_ends_a_teardown_whose_detach_the_driver_keeps_refusing() {
 
     node.volume("unmount data --owner a").fails(1, "--force");
 
-    node.volume("unmount data --owner a --force").ok();
+    node.volume("unmount data --owner a --force")
+        .ok()
+        .prints("unmounted data");
     assert_eq!(node.listed()["state"], "ready");
 }
 

@@ -5,6 +5,7 @@ use std::fs;
 use nodeplug_testkit::HungMount;
 use nodeplug_testkit::disks::{LoopDisk, fill_disk, mount_small_disk};
 use nodeplug_testkit::isolation::{in_mount_namespace, in_namespaces};
+use rustix::mount::{MountFlags, mount_bind, mount_remount};
 
 use super::samples::{mount, sample_host};
 use super::*;
@@ -135,5 +136,74 @@ fn a_mount_whose_source_has_been_deleted_is_listed_as_lost() {
         fs::remove_dir(source_dir(&root)).unwrap();
 
         assert_eq!(listed(&root)["state"], "lost");
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_file_system_that_has_turned_read_only_is_not_handed_out_as_writable() {
+    in_mount_namespace(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        let _disk = LoopDisk::mount("ext4", source_dir(&root));
+        mount(&root, "--owner a");
+
+        mount_remount(source_dir(&root), MountFlags::RDONLY, "").unwrap();
+
+        root.run("volume list").ok().prints("Read-only");
+        root.run("volume mount data --owner a")
+            .fails(1, "Read-only");
+    });
+}
+
+impl Node {
+    /// Mounts `data` for the owner `a`, with a bind mount of `source` as the driver's work.
+    fn mount_with_bind(&self, flags: &str, source: impl FnOnce() -> PathBuf) -> Process {
+        self.stop_propagation();
+        self.hang(PUBLISH);
+        let mount = self
+            .root
+            .spawn(format!("volume mount data --owner a {flags}").trim_end());
+        self.expect_call(PUBLISH);
+        mount_bind(source(), self.root.path("mounts/data/a")).unwrap();
+        self.mend();
+        mount
+    }
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_publish_of_the_empty_staging_directory_fails() {
+    in_namespaces(|| {
+        let node = Node::with_volume();
+        let staging = || {
+            let record: Value = serde_json::from_slice(&node.record()).unwrap();
+            record["staging"]["path"].as_str().unwrap().into()
+        };
+
+        let mut mount = node.mount_with_bind("", staging);
+
+        assert_eq!(mount.wait(), Some(1));
+        assert!(
+            mount
+                .log()
+                .contains("nothing is mounted at the staging path"),
+            "{}",
+            mount.log()
+        );
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_mount_is_read_only_although_the_driver_has_ignored_that_flag() {
+    in_namespaces(|| {
+        let node = Node::with_volume();
+
+        let mut mount = node.mount_with_bind("--read-only", || node.root.path("volumes"));
+
+        assert_eq!(mount.wait(), Some(0));
+        let error = fs::write(node.root.path("mounts/data/a/new"), "").unwrap_err();
+        assert_eq!(error.kind(), std::io::ErrorKind::ReadOnlyFilesystem);
     });
 }

@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use nodeplug_testkit::disks::mount_small_disk;
-use nodeplug_testkit::isolation::in_namespaces;
+use nodeplug_testkit::disks::{LoopDisk, mount_small_disk};
+use nodeplug_testkit::isolation::{in_mount_namespace, in_namespaces};
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 
 use super::faults::source_dir;
@@ -152,5 +152,42 @@ fn a_host_that_restarts_in_a_new_namespace_does_not_take_the_drivers_source_for_
         let _host = Process::spawn(restart.arg(root.path("")));
 
         root.run("volume unmount data --owner a --wait 60s").ok();
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_container_that_has_the_targets_parent_blocks_an_unmount_while_it_has_a_file_open() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        let target = mount(&root, "--owner a");
+        let _container = in_other_namespace(&format!("exec 3>{}/database", target.display()));
+
+        root.run("volume unmount data --owner a")
+            .fails(1, "has a file open");
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_block_volume_is_not_unmounted_under_its_file_system() {
+    in_mount_namespace(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        let dir = new_dir(&root, "mnt");
+        let _disk = LoopDisk::mount("ext4", &dir);
+        let device = Ran::of(Command::new("findmnt").args(["-no", "SOURCE"]).arg(&dir))
+            .ok()
+            .stdout;
+        let flags = format!(
+            "--driver csi.example.com --block --parameter device={}",
+            device.trim()
+        );
+        root.run(&format!("volume create disk {flags}")).ok();
+        root.run("volume mount disk --owner a").ok();
+
+        root.run("volume unmount disk --owner a")
+            .fails(1, "a file system or another device");
     });
 }

@@ -67,6 +67,9 @@ impl SentSecrets {
         for secret in secrets.0.values().chain(tokens).chain(earlier) {
             redactor.hide(secret.as_bytes());
             redactor.hide_exactly(&STANDARD_NO_PAD.encode(secret));
+            for form in parts_inside_base64(secret) {
+                redactor.hide_exactly(&form);
+            }
         }
 
         let flags = sensitive_parts_of(&volume.access.mount_flags);
@@ -79,6 +82,17 @@ impl SentSecrets {
         }
         redactor.redact(message)
     }
+}
+
+/// How a secret shows inside a longer text in base64, such as the `user:password` of HTTP. That
+/// depends on its offset, and the characters at each end also depend on its neighbours.
+fn parts_inside_base64(secret: &str) -> impl Iterator<Item = String> {
+    let parts = (0..3).map(move |offset: usize| {
+        let encoded = STANDARD_NO_PAD.encode(" ".repeat(offset) + secret);
+        let whole = (offset * 8).div_ceil(6)..(offset + secret.len()) * 8 / 6;
+        encoded.get(whole).unwrap_or_default().to_owned()
+    });
+    parts.filter(|part| part.len() > MIN_LENGTH_INSIDE_WORDS)
 }
 
 /// The value of any option that is not known to be harmless. An unknown option with no value counts
@@ -149,6 +163,20 @@ mod tests {
             SentSecrets::default().redact("hunter2 aHVudGVyMg== eyJhbGci", &volume, &secrets),
             "[redacted] [redacted]== [redacted]"
         );
+    }
+
+    #[test]
+    fn a_secret_inside_a_longer_text_in_base64_is_hidden() {
+        let secrets = Secrets::from_iter([("key", "correct-horse-battery")]);
+        let volume = Volume::new("a", Access::default());
+
+        for user in ["a", "ab", "abc"] {
+            let header = STANDARD_NO_PAD.encode(format!("{user}:correct-horse-battery"));
+            let left = SentSecrets::default()
+                .redact(&header, &volume, &secrets)
+                .replace("[redacted]", "");
+            assert!(left.len() <= 7, "{left}");
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod controller;
 mod node;
+mod published;
 
 use super::error::Error;
 use super::locking::VolumeGuard;

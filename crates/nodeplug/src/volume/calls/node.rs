@@ -2,21 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
-
+use super::published::{check_not_bare_staging, check_published, ensure_read_only, mount_kind_at};
 use super::{Calls, Failed, target_of, unless_unknown};
 use crate::csi;
 use crate::volume::error::{Error, ErrorKind};
-use crate::volume::health::{self, Checker, Health};
-use crate::volume::machine::{Failure, MountKind, Origin, Phase, Progress, Reply};
+use crate::volume::health::{Checker, Health};
+use crate::volume::machine::{Failure, Mount, MountKind, Origin, Phase, Progress, Reply};
 use crate::volume::places::{self, Content};
-use crate::volume::{in_use, reconcile};
-
-/// Some FUSE drivers answer a moment before their mount appears.
-const LATE_MOUNT_WAIT: Duration = Duration::from_secs(1);
-const LATE_MOUNT_POLL: Duration = Duration::from_millis(50);
+use crate::volume::reconcile;
 
 impl Calls<'_> {
     pub(super) async fn stage(&self) -> Result<Reply, Failed> {
@@ -91,9 +85,7 @@ impl Calls<'_> {
         if mount.is_some_and(|mount| !mount.needs_unpublishing()) && was_not_sent(&outcome) {
             self.tidy_target(&target.path, owner).await;
         }
-        let is_fresh =
-            self.volume.mounts.len() == 1 && mount.is_some_and(|mount| !mount.was_published);
-        let checking = check_published(&target.path, outcome?, is_fresh);
+        let checking = self.check_target(&target, mount, outcome?);
         let kind = checking.await.map_err(|error| Failed {
             failure: Failure::Partial,
             error,
@@ -109,6 +101,24 @@ impl Calls<'_> {
             kind,
             identity,
         })
+    }
+
+    async fn check_target(
+        &self,
+        target: &csi::Target,
+        mount: Option<&Mount>,
+        kind: MountKind,
+    ) -> Result<MountKind, Error> {
+        let volume = self.volume;
+        let is_fresh = volume.mounts.len() == 1 && mount.is_some_and(|mount| !mount.was_published);
+        let kind = check_published(&target.path, kind, is_fresh).await?;
+        if let Some(staging) = &target.staging {
+            check_not_bare_staging(&target.path, staging).await?;
+        }
+        if target.is_read_only && volume.origin != Origin::Pod && !volume.csi.access.is_block {
+            ensure_read_only(&target.path).await?;
+        }
+        Ok(kind)
     }
 
     pub(super) async fn unpublish(&self, owner: &str) -> Result<Reply, Failed> {
@@ -256,61 +266,6 @@ async fn mount_kind_after(
         failed.failure = Failure::Partial;
     }
     Err(failed)
-}
-
-async fn mount_kind_at(path: &Path) -> MountKind {
-    match places::look(path).await {
-        Ok(content) if content.is_mounted() => MountKind::MountPoint,
-        Ok(Content::Files) => MountKind::Files,
-        _ => MountKind::Unseen,
-    }
-}
-
-/// Returns an error unless the target of a successful publish leads to the volume. The owner would
-/// otherwise write to the node's own disk, or to a mount that fails every call.
-async fn check_published(
-    target: &Path,
-    mut kind: MountKind,
-    is_fresh: bool,
-) -> Result<MountKind, Error> {
-    let started = Instant::now();
-    while kind == MountKind::Unseen && started.elapsed() < LATE_MOUNT_WAIT {
-        sleep(LATE_MOUNT_POLL).await;
-        kind = mount_kind_at(target).await;
-    }
-
-    let problem = match kind {
-        MountKind::MountPoint => match dead_mount_error(target, is_fresh).await {
-            Some(error) => format!(
-                "the mount at {target:?} is dead: {error}. Check the volume's disk or server, and \
-                 stop whatever still uses an earlier mount of it"
-            ),
-            None => return Ok(kind),
-        },
-        MountKind::Files if in_use::find_unpropagated_mount(target).await.is_none() => {
-            return Ok(kind);
-        }
-        MountKind::Files | MountKind::Unseen => format!(
-            "the host sees no mount at {target:?}. If the driver runs in a container, give it that \
-             path and the root with shared mount propagation (rshared, or Bidirectional)"
-        ),
-    };
-    let message = format!("NodePublishVolume succeeded, but {problem}");
-    Err(Error::new(ErrorKind::Refused, message))
-}
-
-/// A local file system that has just been mounted for the first time needs no probe.
-async fn dead_mount_error(target: &Path, is_fresh: bool) -> Option<rustix::io::Errno> {
-    if is_fresh
-        && let Ok(file) = places::stat_without_server(target).await
-        && !health::may_have_server(target, &file).await
-    {
-        return None;
-    }
-    match Checker::default().check_path(target).await {
-        Ok(Health::Dead(error) | Health::Failing(error)) => Some(error),
-        _ => None,
-    }
 }
 
 /// The next step would take the volume away from under a mount that is still there.

@@ -1,0 +1,119 @@
+//! Checks what a driver has really put at a target, after it has reported success.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::mount::{MountFlags, mount_remount};
+use tokio::time::{Instant, sleep};
+
+use crate::volume::error::{Error, ErrorKind};
+use crate::volume::health::{self, Checker, Health};
+use crate::volume::in_use;
+use crate::volume::machine::MountKind;
+use crate::volume::places::{self, Content};
+
+/// Some FUSE drivers answer a moment before their mount appears.
+const LATE_MOUNT_WAIT: Duration = Duration::from_secs(1);
+const LATE_MOUNT_POLL: Duration = Duration::from_millis(50);
+
+pub(super) async fn mount_kind_at(path: &Path) -> MountKind {
+    match places::look(path).await {
+        Ok(content) if content.is_mounted() => MountKind::MountPoint,
+        Ok(Content::Files) => MountKind::Files,
+        _ => MountKind::Unseen,
+    }
+}
+
+/// Returns an error unless the target of a successful publish leads to the volume. The owner would
+/// otherwise write to the node's own disk, or to a mount that fails every call.
+pub(super) async fn check_published(
+    target: &Path,
+    mut kind: MountKind,
+    is_fresh: bool,
+) -> Result<MountKind, Error> {
+    let started = Instant::now();
+    while kind == MountKind::Unseen && started.elapsed() < LATE_MOUNT_WAIT {
+        sleep(LATE_MOUNT_POLL).await;
+        kind = mount_kind_at(target).await;
+    }
+
+    let problem = match kind {
+        MountKind::MountPoint => match dead_mount_error(target, is_fresh).await {
+            Some(error) => format!(
+                "the mount at {target:?} is dead: {error}. Check the volume's disk or server, and \
+                 stop whatever still uses an earlier mount of it"
+            ),
+            None => return Ok(kind),
+        },
+        MountKind::Files if in_use::find_unpropagated_mount(target).await.is_none() => {
+            return Ok(kind);
+        }
+        MountKind::Files | MountKind::Unseen => format!(
+            "the host sees no mount at {target:?}. If the driver runs in a container, give it that \
+             path and the root with shared mount propagation (rshared, or Bidirectional)"
+        ),
+    };
+    let message = format!("NodePublishVolume succeeded, but {problem}");
+    Err(Error::new(ErrorKind::Refused, message))
+}
+
+/// A local file system that has just been mounted for the first time needs no probe.
+async fn dead_mount_error(target: &Path, is_fresh: bool) -> Option<rustix::io::Errno> {
+    if is_fresh
+        && let Ok(file) = places::stat_without_server(target).await
+        && !health::may_have_server(target, &file).await
+    {
+        return None;
+    }
+    match Checker::default().check_path(target).await {
+        Ok(Health::Dead(error) | Health::Failing(error)) => Some(error),
+        _ => None,
+    }
+}
+
+/// A stage can succeed although its mount ends at once, as when a FUSE daemon forks and then fails.
+/// The driver then publishes the bare staging directory, which is on the node's own disk.
+pub(super) async fn check_not_bare_staging(target: &Path, staging: &Path) -> Result<(), Error> {
+    let inode_at = async |path| {
+        let file = places::stat_without_server(path).await.ok()?;
+        Some((file.stx_dev_major, file.stx_dev_minor, file.stx_ino))
+    };
+    if matches!(places::look(staging).await, Ok(Content::Empty))
+        && inode_at(target).await.is_some()
+        && inode_at(target).await == inode_at(staging).await
+    {
+        return Err(Error::new(
+            ErrorKind::Refused,
+            "NodeStageVolume succeeded, but nothing is mounted at the staging path, and the driver has \
+             published that empty directory; see the driver's log for why its mount has ended",
+        ));
+    }
+    Ok(())
+}
+
+/// Some drivers ignore the read-only flag, and the remount of one in a container does not propagate
+/// to the host. Under Kubernetes the container runtime makes up for that, and here the host does.
+pub(super) async fn ensure_read_only(target: &Path) -> Result<(), Error> {
+    if places::look(target).await? != Content::MountPoint {
+        return Ok(());
+    }
+    let (checker, file) = (
+        Checker::default(),
+        places::stat_without_server(target).await?,
+    );
+    let entry = checker.entry_of(&file).await?;
+    let Some(entry) = entry.filter(|entry| !entry.has_option("ro")) else {
+        return Ok(());
+    };
+
+    // A remount drops the restrictions that it does not repeat.
+    let mut flags = MountFlags::BIND | MountFlags::RDONLY;
+    flags.set(MountFlags::NODEV, entry.has_option("nodev"));
+    flags.set(MountFlags::NOEXEC, entry.has_option("noexec"));
+    flags.set(MountFlags::NOSUID, entry.has_option("nosuid"));
+    let verb = "set the read-only flag, which the driver has ignored, on";
+    places::on_disk(verb, target, move |target| {
+        Ok(mount_remount(target, flags, "")?)
+    })
+    .await
+}
