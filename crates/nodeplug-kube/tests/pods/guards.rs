@@ -78,3 +78,27 @@ async fn a_terminating_claim_without_that_finalizer_is_refused() {
 
     assert_says(&error, "is being deleted", true);
 }
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_volume_stays_staged_while_a_container_has_it_mounted() {
+    isolated(async || {
+        let world = World::new().await;
+        world.bind_disk("data");
+        let pod = world.pod_with_claims("a", &["data"]);
+        let _ = world.mount(&pod).await;
+        let staging = world.path(&format!("plugins/kubernetes.io/csi/{DRIVER}"));
+        let script = "mount --bind \"$0\"/*/globalmount /mnt; echo ready; exec sleep infinity";
+        let mut command = std::process::Command::new("unshare");
+        command.args(["--mount", "sh", "-ec", script]).arg(staging);
+        let mut container = nodeplug_testkit::Process::spawn(&mut command);
+        container.wait_for_log("ready");
+
+        let error = world.pods().unmount_volumes(pod.uid()).await.unwrap_err();
+
+        assert_says(&error, "has it mounted at /mnt", true);
+        container.kill();
+        world.pods().unmount_volumes(pod.uid()).await.unwrap();
+        assert!(world.driver.script().storage.is_idle());
+    });
+}
