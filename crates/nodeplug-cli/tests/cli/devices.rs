@@ -14,6 +14,7 @@ use crate::fixture::{Ran, Root};
 
 /// The resource of `nodeplug mock device`.
 const WIDGET: &str = "example.com/widget";
+const ALLOCATION_FILE: &str = "device-allocations.json";
 
 pub(crate) fn allocate(root: &Root, flags: &str) -> Ran {
     root.run(&format!("device allocate {WIDGET} {flags}"))
@@ -203,6 +204,13 @@ fn killing_the_host_loses_no_device_and_doubles_none() {
     assert_eq!(listed["free"], DEVICES - distinct.len());
 }
 
+fn owners_on_disk(root: &Root) -> Vec<Value> {
+    let bytes = fs::read(root.path(ALLOCATION_FILE)).unwrap();
+    let file: Value = serde_json::from_slice(&bytes).unwrap();
+    let allocations = file["allocations"].as_array().unwrap().iter();
+    allocations.map(|one| one["owner"].clone()).collect()
+}
+
 /// Mounts a file system of 64 KiB on `dir`.
 pub(crate) fn mount_small_disk(dir: &Root) {
     lab::control(&format!(
@@ -220,24 +228,81 @@ pub(crate) fn fill_disk(dir: &Root) {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn releases_on_a_full_disk_succeed_and_survive_a_crash() {
+fn a_release_on_a_full_disk_outlasts_a_change_to_the_file() {
     in_namespaces(|| {
         let root = Root::new();
         mount_small_disk(&root);
-        let mut host = root.host("--with-samples");
-        for owner in ["a", "b", "c"] {
-            allocate(&root, &format!("--owner {owner} --wait 60s")).ok();
-        }
+        let _host = root.host("--with-samples");
+        allocate(&root, "--owner a --wait 60s").ok();
+        allocate(&root, "--owner b").ok();
+        fill_disk(&root);
+        root.run("device release --owner a").ok();
+        let warning = root.expect_warning(r#"release of "a" has taken effect"#);
+        assert!(!warning.contains("nothing has changed"), "{warning}");
 
-        for owner in ["a", "b"] {
-            fill_disk(&root);
-            root.run(&format!("device release --owner {owner}")).ok();
-        }
+        rustix::fs::chmod(root.path(ALLOCATION_FILE), 0o400.into()).unwrap();
 
-        host.kill();
-        let _host = root.host("");
-        let expected = json!([{"owner": "c", "deviceIds": ["widget-2"]}]);
+        // This request makes the host read the file again.
+        allocate(&root, "--owner c").fails(1, "No space left");
+        let expected = json!([{"owner": "b", "deviceIds": ["widget-1"]}]);
         assert_eq!(widgets(&root)["allocations"], expected);
+        fs::remove_file(root.path("filler")).unwrap();
+        eventually("the release is written", || owners_on_disk(&root) == ["b"]);
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_release_is_written_once_an_inode_is_free() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let dir = root.path("");
+        let options = "nr_inodes=64,mode=755";
+        lab::control(&format!(
+            "mount -t tmpfs -o {options} none {}",
+            dir.display()
+        ));
+        fs::create_dir(root.path("filler")).unwrap();
+        let _host = root.host("--with-samples");
+        allocate(&root, "--owner a --wait 60s").ok();
+        // Changes in a subdirectory send the host no event.
+        let create = |index| fs::write(root.path(format!("filler/{index}")), "");
+        (0..64).try_for_each(create).unwrap_err();
+        root.run("device release --owner a").ok();
+
+        fs::remove_file(root.path("filler/0")).unwrap();
+
+        eventually("the release is written", || {
+            owners_on_disk(&root).is_empty()
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn a_release_ends_a_conflict_on_a_full_disk() {
+    in_namespaces(|| {
+        for (released, kept) in [("a", "b"), ("b", "a")] {
+            let root = Root::new();
+            mount_small_disk(&root);
+            let mut host = root.host("--with-samples");
+            allocate(&root, "--owner a --wait 60s").ok();
+            let backup = fs::read(root.path(ALLOCATION_FILE)).unwrap();
+            root.run("device release --owner a").ok();
+            allocate(&root, "--owner b").ok();
+            root.write(ALLOCATION_FILE, backup);
+            allocate(&root, "--owner c").fails(1, "conflicts");
+            fill_disk(&root);
+
+            root.run(&format!("device release --owner {released}")).ok();
+
+            fs::remove_file(root.path("filler")).unwrap();
+            eventually("the release is written", || root.warnings().is_empty());
+            host.kill();
+            let _host = root.host("");
+            let expected = json!([{"owner": kept, "deviceIds": ["widget-0"]}]);
+            assert_eq!(widgets(&root)["allocations"], expected);
+        }
     });
 }
 

@@ -29,7 +29,6 @@ pub use mount_table::{Location, MountEntry, MountTable, is_in_mount_table, resol
 pub use mounts::is_local_type;
 pub use permissions::{WorldWritable, check_not_world_writable, who_else_can_write};
 pub use state_file::{Revision, StateFile, WriteError, remove_stale_temporaries};
-pub use swap::swap_in;
 pub use threads::{is_hang, run, run_on_file, run_within, spawn, within};
 
 /// Like [`fs::metadata`]. Dropping the future has no effect.

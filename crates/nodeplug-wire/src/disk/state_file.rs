@@ -135,7 +135,7 @@ impl StateFile {
         if self.revision()? != expected {
             return Err(WriteError::Changed);
         }
-        super::swap_in(temporary, &self.path, expected)?;
+        super::swap::swap_in(temporary, &self.path, expected)?;
         // This is now the old file. If it stays, the next write removes it.
         let _ = fs::remove_file(temporary);
         Ok(Revision::of(&file.metadata()?))

@@ -22,7 +22,7 @@ use crate::FileId;
 /// # Errors
 ///
 /// [`WriteError::Changed`] means that both files are where they were.
-pub fn swap_in(new: &Path, path: &Path, expected: Revision) -> Result<(), WriteError> {
+pub(super) fn swap_in(new: &Path, path: &Path, expected: Revision) -> Result<(), WriteError> {
     let rename = |flags| renameat_with(CWD, new, CWD, path, flags);
     let flags = match expected {
         Revision::Missing => RenameFlags::NOREPLACE,

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use nodeplug_wire::text::printable;
 
 use super::file_content::FileContent;
-use super::spare_file::SpareFile;
 use crate::runtime::{Revision, StateFile, WriteError};
 
 /// Few calls write a large file, and the buffer stays in the processor's cache.
@@ -70,20 +69,6 @@ impl AllocationFile {
             content.write_json(&mut writer)?;
             writer.flush()
         })?;
-        self.0.sync_dir()?;
-        Ok(revision)
-    }
-
-    /// Like [`replace`](Self::replace), for a disk that has no room for another file.
-    pub(super) fn replace_using(
-        &self,
-        spare: &SpareFile,
-        expected: Revision,
-        content: &FileContent,
-    ) -> Result<Revision, WriteError> {
-        let mut bytes = Vec::new();
-        content.write_json(&mut bytes)?;
-        let revision = spare.replace(self.path(), expected, &bytes)?;
         self.0.sync_dir()?;
         Ok(revision)
     }

@@ -92,7 +92,7 @@ pub enum Error {
     #[error("{0}")]
     UnusableFile(String),
     /// The allocation file could not be written.
-    #[error("cannot write {}, so nothing has changed; make room or mend the disk", .0.display())]
+    #[error("cannot write {}; make room or fix the disk", .0.display())]
     Write(PathBuf, #[source] io::Error),
     /// The runtime is shutting down. The request may have taken effect; repeating it is safe.
     #[error("the host is stopping; ask again once it is back")]

@@ -81,7 +81,13 @@ async fn keep_file(store: &Arc<Store>) {
         let is_well = store.is_sound() || store.sync().await.is_ok();
 
         match &events {
-            Some(events) if is_watched && is_well => events.wait().await,
+            Some(events) if is_watched && is_well => {
+                // A write that fails may cause no event.
+                tokio::select! {
+                    () = events.wait() => {}
+                    () = store.new_warning.notified() => {}
+                }
+            }
             Some(events) => {
                 let _ = timeout(POLL_PERIOD, events.wait()).await;
             }

@@ -11,9 +11,12 @@
 //! | Another, that gives a device to a second owner | Allocating is refused. A release applies to both sides, and may end the conflict |
 //! | Damaged, or of a newer format | Allocating and releasing are refused |
 //!
-//! In the last two cases the file stays, and what we hold goes into the *held file* beside it. The
-//! next start reads that first, and so finds things as they were. A host that stops writes the held
+//! In the last two cases the file stays, and what we hold goes into a *held file* beside it. The
+//! next start reads that first, and so finds things as they were. A host that stops writes a held
 //! file too, so that the same merge happens if a backup is restored before its next start.
+//!
+//! On a full disk a release takes effect in memory, and the files list its owner until a later
+//! write succeeds. That is safe, since nobody else is given its devices before that write.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -26,10 +29,9 @@ use tokio::time::Instant;
 use super::allocation::Allocation;
 use super::allocation_file::{AllocationFile, Unusable};
 use super::file_content::{FileContent, Stored};
+use super::held_files::HeldFiles;
 use super::holdings::{Conflict, Merged};
 use super::inventory::SharedInventory;
-use super::spare_file::SpareFile;
-use crate::runtime::may_log;
 use crate::runtime::{Revision, WriteError};
 
 /// How often to start over when the file changes during a write.
@@ -60,7 +62,7 @@ pub(super) enum Applied {
     /// Its devices, or its owner, turned out to have an allocation in a file that was merged.
     Overtaken,
     Released(Vec<Allocation>),
-    /// The two sides are in conflict, or the disk is full, as this message says.
+    /// The two sides are in conflict, as this message says.
     Refused(String),
 }
 
@@ -84,6 +86,18 @@ impl From<Unusable> for Problem {
 enum Interruption {
     FileChanged,
     Problem(Problem),
+}
+
+impl Interruption {
+    fn is_disk_full(&self) -> bool {
+        let Self::Problem(Problem::Write { error, .. }) = self else {
+            return false;
+        };
+        matches!(
+            error.kind(),
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+        )
+    }
 }
 
 impl<P: Into<Problem>> From<P> for Interruption {
@@ -110,16 +124,16 @@ enum FileState {
 pub(super) struct Ledger {
     inventory: Arc<SharedInventory>,
     file: AllocationFile,
-    spare: SpareFile,
     /// `None` until the file has been looked at.
     revision: Option<Revision>,
     state: FileState,
     /// The names of the resources in the file.
     resources_on_file: BTreeSet<String>,
-    held_file: AllocationFile,
-    /// `None` until the held file has been read.
-    held_revision: Option<Revision>,
-    /// The inventory has taken in allocations since the held file was written.
+    /// The owners that have been released in memory, and that a file may still list. They are
+    /// left out of whatever is read.
+    unsaved_releases: BTreeSet<String>,
+    held_files: HeldFiles,
+    /// The allocations have changed since the held file was written.
     is_held_file_behind: bool,
     /// The held file is a [checkpoint](Self::checkpoint), and stays until the next change.
     has_checkpoint: bool,
@@ -129,11 +143,10 @@ impl Ledger {
     pub(super) fn new(path: PathBuf, inventory: Arc<SharedInventory>) -> Self {
         Self {
             inventory,
-            held_file: AllocationFile::new(path.with_added_extension("held")),
-            held_revision: None,
+            unsaved_releases: BTreeSet::new(),
+            held_files: HeldFiles::beside(&path),
             is_held_file_behind: false,
             has_checkpoint: false,
-            spare: SpareFile::beside(&path),
             file: AllocationFile::new(path),
             revision: None,
             state: FileState::Ours,
@@ -157,9 +170,20 @@ impl Ledger {
         }
     }
 
+    /// A note on the releases that are not on disk yet, if there are any.
+    pub(super) fn unsaved_releases(&self) -> Option<String> {
+        if self.unsaved_releases.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "the release of {} has taken effect, and is written once the file can be",
+            list_owners(self.unsaved_releases.iter())
+        ))
+    }
+
     /// Takes in the files, and writes nothing.
     pub(super) fn read(&mut self) -> Result<(), Problem> {
-        self.read_held_file()?;
+        self.read_held_files()?;
         self.read_file()?;
         match &self.state {
             FileState::Unusable(unusable) => Err(unusable.clone().into()),
@@ -168,6 +192,9 @@ impl Ledger {
     }
 
     /// Takes in the file if it has changed, and makes all `changes` in one write.
+    ///
+    /// Releases succeed on a full disk, unless they come with an allocation. The next call writes
+    /// any [`unsaved_releases`](Self::unsaved_releases).
     pub(super) fn sync(&mut self, changes: &[Change]) -> Result<Vec<Applied>, Problem> {
         for _ in 0..MAX_ATTEMPTS {
             match self.attempt(changes) {
@@ -179,7 +206,7 @@ impl Ledger {
         Err(keeps_changing(&self.file))
     }
 
-    /// Copies the allocations to the held file, for the next start.
+    /// Copies the allocations to a held file, for the next start.
     pub(super) fn checkpoint(&mut self) -> Result<(), Problem> {
         let ours = self.ours();
         if ours.allocations.is_empty() {
@@ -188,13 +215,13 @@ impl Ledger {
         match self.write_held_file(&ours) {
             Ok(()) => self.has_checkpoint = true,
             Err(Interruption::Problem(problem)) => return Err(problem),
-            Err(Interruption::FileChanged) => return Err(keeps_changing(&self.held_file)),
+            Err(Interruption::FileChanged) => return Err(keeps_changing(&self.file)),
         }
         Ok(())
     }
 
     fn attempt(&mut self, changes: &[Change]) -> Result<Vec<Applied>, Interruption> {
-        self.read_held_file()?;
+        self.read_held_files()?;
         self.read_file()?;
         match &self.state {
             FileState::Ours | FileState::Behind => self.apply(changes),
@@ -210,18 +237,31 @@ impl Ledger {
         }
     }
 
-    /// The held file is ours alone, so it is read once.
-    fn read_held_file(&mut self) -> Result<(), Unusable> {
-        if self.held_revision.is_some() {
-            return Ok(());
-        }
-        let revision = self.held_file.revision();
+    /// Merges the held files that are new: all at the start, and later any that a restore brings.
+    fn read_held_files(&mut self) -> Result<(), Unusable> {
+        let found = self.held_files.find_new();
         // If that fails, it is the directory's fault, and the user knows the file by its own name.
-        let revision = revision.map_err(|error| self.file.unreadable(&error))?;
-        let held = self.held_file.read()?;
-        // The inventory has no allocation yet, so nothing can conflict.
-        self.merge(&held);
-        self.held_revision = Some(revision);
+        for number in found.map_err(|error| self.file.unreadable(&error))? {
+            let file = self.held_files.file(number);
+            let is_start = self.revision.is_none();
+            let held = match file.read() {
+                Ok(held) => self.without_unsaved_releases(held),
+                Err(unusable) if is_start => return Err(unusable),
+                // It may be half copied, and a running host does not depend on it.
+                Err(_) => continue,
+            };
+            let is_expected = is_start && self.held_files.is_empty();
+            let merged = self.merge(&held);
+            self.held_files.mark_known(number);
+            if is_expected {
+                continue;
+            }
+            self.is_held_file_behind = true;
+            if !merged.added.is_empty() && matches!(self.state, FileState::Ours) {
+                self.state = FileState::Behind;
+            }
+            warn_of_restored_copy(&file, &merged);
+        }
         Ok(())
     }
 
@@ -235,14 +275,16 @@ impl Ledger {
         }
 
         let is_first_read = self.revision.replace(revision).is_none();
+        let is_expected = is_first_read && self.held_files.is_empty();
         match self.file.read() {
-            Ok(theirs) => self.take_in(theirs, is_first_read),
+            Ok(theirs) => self.take_in(theirs, is_expected),
             Err(unusable) => self.state = FileState::Unusable(self.with_advice(unusable)),
         }
         Ok(())
     }
 
     fn take_in(&mut self, theirs: FileContent, is_expected: bool) {
+        let theirs = self.without_unsaved_releases(theirs);
         let Merged { added, conflicts } = self.merge(&theirs);
         self.is_held_file_behind |= !added.is_empty();
         if !conflicts.is_empty() {
@@ -253,7 +295,7 @@ impl Ledger {
 
         let lacking = self.inventory.lock().holdings.count() - theirs.allocations.len();
         self.state = match lacking {
-            0 => FileState::Ours,
+            0 if self.unsaved_releases.is_empty() => FileState::Ours,
             _ => FileState::Behind,
         };
         self.resources_on_file = theirs.resources;
@@ -267,13 +309,17 @@ impl Ledger {
         } else if added.is_empty() {
             tracing::warn!("{path} was changed, and what it lacks is put back");
         } else {
-            let owners = list(added.iter().map(|owner| format!("{owner:?}")), ", ");
             tracing::warn!(
                 "{path} was changed, and is merged with what this host holds. It has brought \
                  allocations of {}; release any of these owners that has ended",
-                printable(&owners)
+                list_owners(added.iter())
             );
         }
+    }
+
+    fn without_unsaved_releases(&self, content: FileContent) -> FileContent {
+        let owners = self.unsaved_releases.iter().map(String::as_str);
+        content.without_owners(&Vec::from_iter(owners))
     }
 
     /// A host that has allocations can go on without the file.
@@ -281,7 +327,7 @@ impl Ledger {
         if self.inventory.lock().holdings.count() == 0 {
             return Unusable(message);
         }
-        let held = printable(&self.held_file.path().to_string_lossy());
+        let held = printable(&self.held_files.pattern());
         Unusable(format!(
             "{message}. What this host holds is kept in {held}, and is not lost if the file goes"
         ))
@@ -299,7 +345,7 @@ impl Ledger {
              until then, allocations are refused",
             self.file.path().display(),
             list(conflicts.iter().map(Conflict::to_string), "; "),
-            self.held_file.path().display(),
+            self.held_files.pattern(),
         ))
     }
 
@@ -334,15 +380,18 @@ impl Ledger {
         if is_due {
             let mut content = self.ours().without_owners(&leaving);
             content.allocations.extend(additions.iter().cloned());
-            match self.write_file(&content, !leaving.is_empty() && additions.is_empty()) {
-                Err(Interruption::Problem(Problem::Write { error, .. }))
-                    if is_disk_full(&error) && changes.iter().any(Change::is_release) =>
-                {
-                    return Ok(self.release_in_memory(&leaving, applied, &error));
+            match self.write_file(&content) {
+                Err(error) if error.is_disk_full() && are_releases(changes) => {
+                    if !leaving.is_empty() {
+                        self.state = FileState::Behind;
+                        self.release_in_memory(&leaving);
+                    }
+                    return Ok(applied);
                 }
                 result => result?,
             }
             self.state = FileState::Ours;
+            self.unsaved_releases.clear();
             self.resources_on_file = content.resources;
             self.inventory.edit(|inventory| {
                 for owner in leaving {
@@ -356,35 +405,18 @@ impl Ledger {
 
         self.has_checkpoint &= !is_due;
         if !self.has_checkpoint {
-            self.remove_held_file();
+            self.held_files.remove_known();
         }
-        self.reserve_space();
         Ok(applied)
     }
 
-    /// Applies the releases of a write that found the disk full, and refuses its allocations. Btrfs
-    /// and ZFS need free space even to overwrite the spare file.
-    ///
-    /// The file still lists the released owners until a later write succeeds. That is safe, since
-    /// nobody else is given their devices before that write.
-    fn release_in_memory(
-        &mut self,
-        owners: &[&str],
-        mut applied: Vec<Applied>,
-        error: &io::Error,
-    ) -> Vec<Applied> {
-        self.state = FileState::Behind;
-        for owner in owners {
+    fn release_in_memory(&mut self, owners: &[&str]) {
+        self.is_held_file_behind = true;
+        for &owner in owners {
+            self.unsaved_releases.insert(owner.to_owned());
             self.inventory
                 .edit(|inventory| inventory.holdings.remove_owner(owner));
         }
-        for result in &mut applied {
-            if matches!(result, Applied::Added) {
-                let path = self.file.path().display();
-                *result = Applied::Refused(printable(&format!("cannot write {path}: {error}")));
-            }
-        }
-        applied
     }
 
     fn apply_in_conflict(
@@ -399,103 +431,106 @@ impl Ledger {
                 applied.push(Applied::Refused(self.conflict().unwrap_or_default().into()));
                 continue;
             };
-            leaving.push(owner.as_str());
             let mut owned = self.inventory.lock().holdings.of_owner(owner);
             for allocation in theirs.allocations_of(owner) {
                 if !owned.contains(allocation) {
                     owned.push(allocation.clone());
                 }
             }
+            if !owned.is_empty() {
+                leaving.push(owner.as_str());
+            }
             applied.push(Applied::Released(owned));
         }
         if leaving.is_empty() {
-            self.keep_ours_aside()?;
+            match self.save_both_sides(&theirs) {
+                Err(error) if error.is_disk_full() && are_releases(changes) => {}
+                result => result?,
+            }
             return Ok(applied);
         }
 
+        // Nothing fails after this write. The next sync brings the held file up to date.
         let theirs = theirs.without_owners(&leaving);
-        self.write_file(&theirs, true)?;
-        self.state = FileState::Conflicting {
-            theirs: theirs.clone(),
-            message: self.conflict().unwrap_or_default().into(),
-        };
-        self.write_held_file(&self.ours().without_owners(&leaving))?;
-        for owner in leaving {
-            self.inventory
-                .edit(|inventory| inventory.holdings.remove_owner(owner));
+        match self.write_file(&theirs) {
+            Err(error) if error.is_disk_full() => {}
+            result => result?,
         }
-
+        self.release_in_memory(&leaving);
         self.take_in(theirs, true);
-        if self.conflict().is_none() {
-            self.apply(&[])?;
-        }
         Ok(applied)
+    }
+
+    fn save_both_sides(&mut self, theirs: &FileContent) -> Result<(), Interruption> {
+        self.keep_ours_aside()?;
+        if !self.unsaved_releases.is_empty() {
+            self.write_file(theirs)?;
+            self.unsaved_releases.clear();
+        }
+        Ok(())
     }
 
     fn ours(&self) -> FileContent {
         self.inventory.lock().file_content(Instant::now())
     }
 
-    /// Only a release may use the spare file. An allocation could use up the room for releases.
-    fn write_file(&mut self, content: &FileContent, is_release: bool) -> Result<(), Interruption> {
+    fn write_file(&mut self, content: &FileContent) -> Result<(), Interruption> {
         let expected = self.revision.unwrap_or(Revision::Missing);
-        let result = match self.file.replace(expected, content) {
-            Err(WriteError::Io(error)) if is_release && is_disk_full(&error) => {
-                self.file.replace_using(&self.spare, expected, content)
-            }
-            result => result,
-        };
+        let result = self.file.replace(expected, content);
         self.revision = Some(result.map_err(|error| interruption(&self.file, error))?);
         Ok(())
-    }
-
-    /// Sets aside the room that a release will need. After a failure, the next sync tries again.
-    fn reserve_space(&self) {
-        let has_allocations = self.inventory.lock().holdings.count() > 0;
-        if has_allocations
-            && let Some(Revision::Present { size, .. }) = self.revision
-            && let Err(error) = self.spare.reserve(size)
-            && may_log("the allocation file")
-        {
-            let path = printable(&self.file.path().to_string_lossy());
-            tracing::warn!("cannot reserve space beside {path} for releases: {error}");
-        }
     }
 
     /// Makes sure that a restart loses nothing, while the file cannot take what we hold.
     fn keep_ours_aside(&mut self) -> Result<(), Interruption> {
         let ours = self.ours();
-        let is_missing = self.held_file.revision().ok() == Some(Revision::Missing);
-        if (is_missing || self.is_held_file_behind) && !ours.allocations.is_empty() {
+        if ours.allocations.is_empty() {
+            self.held_files.remove_known();
+        } else if self.held_files.is_empty() || self.is_held_file_behind {
             self.write_held_file(&ours)?;
         }
         Ok(())
     }
 
+    /// Writes a new held file, and then removes the earlier ones.
     fn write_held_file(&mut self, content: &FileContent) -> Result<(), Interruption> {
-        let present = self.held_file.revision();
-        let present = present.map_err(|error| write_problem(&self.held_file, error))?;
-        let result = self.held_file.replace(present, content);
-        self.held_revision = Some(result.map_err(|error| interruption(&self.held_file, error))?);
+        self.held_files.remove_stale_temporaries();
+        let number = self.held_files.next_number();
+        let result = self
+            .held_files
+            .file(number)
+            .replace(Revision::Missing, content);
+        // The error names the allocation file, so that it is the same at each retry.
+        result.map_err(|error| interruption(&self.file, error))?;
+        self.held_files.remove_known();
+        self.held_files.mark_known(number);
         self.is_held_file_behind = false;
         Ok(())
     }
+}
 
-    /// If it stayed, the next start would bring back owners that have been released since.
-    fn remove_held_file(&mut self) {
-        if self.held_revision == Some(Revision::Missing) {
-            return;
-        }
-        match self.held_file.remove() {
-            Ok(()) => self.held_revision = Some(Revision::Missing),
-            // The changes are on disk, so their callers are not to hear of a failure.
-            Err(error) if may_log("the allocation file") => {
-                let path = printable(&self.held_file.path().to_string_lossy());
-                tracing::warn!("cannot remove {path}: {error}; remove it before the next start");
-            }
-            Err(_) => {}
-        }
+fn are_releases(changes: &[Change]) -> bool {
+    !changes.is_empty() && changes.iter().all(Change::is_release)
+}
+
+/// A conflict with an older copy refuses nothing, since this host has reassigned the device since.
+fn warn_of_restored_copy(file: &AllocationFile, Merged { added, conflicts }: &Merged) {
+    let path = printable(&file.path().to_string_lossy());
+    if !added.is_empty() {
+        tracing::warn!(
+            "{path} is merged with what this host holds. It has brought allocations of {}; \
+             release any of these owners that has ended",
+            list_owners(added.iter())
+        );
     }
+    if !conflicts.is_empty() {
+        let conflicts = printable(&list(conflicts.iter().map(Conflict::to_string), "; "));
+        tracing::warn!("{path} is outdated, and is ignored where it conflicts: {conflicts}");
+    }
+}
+
+fn list_owners<'a>(owners: impl ExactSizeIterator<Item = &'a String>) -> String {
+    printable(&list(owners.map(|owner| format!("{owner:?}")), ", "))
 }
 
 /// The first few items, and how many more there are.
@@ -513,13 +548,6 @@ fn keeps_changing(file: &AllocationFile) -> Problem {
         "{} keeps changing; stop the other program that writes it",
         file.path().display()
     )))
-}
-
-fn is_disk_full(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
-    )
 }
 
 fn interruption(file: &AllocationFile, error: WriteError) -> Interruption {

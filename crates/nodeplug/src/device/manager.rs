@@ -49,8 +49,8 @@ impl Manager {
     /// A file that is deleted later is written again, and one that is put in its place is merged
     /// with what the manager holds. A file that is damaged, of a newer format, or gives a device to
     /// a second owner is left as it is. Allocating is then refused, [`warning`](Self::warning) says
-    /// what to do, and the manager's own allocations are kept beside the file, with `.held` added
-    /// to its name.
+    /// what to do, and the manager's own allocations are kept beside the file, with `.held-` and
+    /// a number added to its name.
     pub fn open(file: impl Into<PathBuf>) -> Self {
         let store = Arc::new(Store::open(file.into()));
         Self {
@@ -84,9 +84,9 @@ impl Manager {
     /// This never waits for the disk. It starts another check in the background, so a later call
     /// shows a repair. To wait for that check, use [`sync`](Self::sync).
     pub fn warning(&self) -> Option<String> {
-        let refusal = self.store.refusal()?;
+        let warning = self.store.warning()?;
         drop(self.store.sync_in_background());
-        Some(with_causes(&refusal))
+        Some(warning)
     }
 
     /// Puts the file right if somebody has changed it. From the first plugin, request or call of
@@ -103,7 +103,7 @@ impl Manager {
         self.store.sync().await
     }
 
-    /// Like [`sync`](Self::sync), and then copies the allocations to the `.held` file. Call it
+    /// Like [`sync`](Self::sync), and then copies the allocations beside the file. Call it
     /// before the program exits.
     ///
     /// The next manager merges that copy with the allocation file. So no allocation is lost if the

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use nodeplug_wire::disk::{self, Symlink};
 use nodeplug_wire::text::{printable, with_causes};
-use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard, oneshot};
+use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard, oneshot};
 
 use super::error::Error;
 use super::inventory::SharedInventory;
@@ -35,6 +35,8 @@ pub(super) struct Store {
     blocking_turn: Arc<AsyncMutex<()>>,
     queue: Mutex<Vec<Queued>>,
     last_job: Mutex<LastJob>,
+    /// Notified when a job has left a new warning, so that the keeper starts to retry.
+    pub(super) new_warning: Notify,
 }
 
 #[derive(Debug)]
@@ -50,6 +52,8 @@ struct LastJob {
     sound_revision: Option<Revision>,
     /// Why allocating is refused.
     refusal: Option<Problem>,
+    /// Which releases have not been written because of that.
+    unsaved_releases: Option<String>,
 }
 
 impl Store {
@@ -71,6 +75,7 @@ impl Store {
             blocking_turn: Arc::default(),
             queue: Mutex::default(),
             last_job: Mutex::new(last_job),
+            new_warning: Notify::new(),
         }
     }
 
@@ -79,9 +84,14 @@ impl Store {
     }
 
     /// Why allocating was refused, when the file was last looked at.
-    pub(super) fn refusal(&self) -> Option<Error> {
+    fn refusal(&self) -> Option<Error> {
         let last_job = lock(&self.last_job);
         last_job.refusal.as_ref().map(Problem::to_error)
+    }
+
+    /// The refusal as a message, with what waits to be written.
+    pub(super) fn warning(&self) -> Option<String> {
+        lock(&self.last_job).warning()
     }
 
     /// Whether the file is known to hold every allocation, by a look that cannot block.
@@ -106,7 +116,7 @@ impl Store {
         }
     }
 
-    /// Syncs, and then copies the allocations to the held file. This has no deadline of its own.
+    /// Syncs, and then copies the allocations to a held file. This has no deadline of its own.
     pub(super) async fn checkpoint(self: &Arc<Self>) -> Result<(), Error> {
         self.sync().await?;
         let (store, turn) = (self.clone(), self.turn.clone().lock_owned().await);
@@ -222,6 +232,7 @@ impl Store {
                 }
                 None
             }
+            Ok(_) if ledger.unsaved_releases().is_some() => ledger.sync(&[]).err(),
             result => result.as_ref().err().cloned(),
         };
         self.record(LastJob::after(ledger, problem));
@@ -249,6 +260,7 @@ impl Store {
         self.record(LastJob {
             sound_revision: None,
             refusal: Some(Problem::Unusable(message.clone())),
+            unsaved_releases: None,
         });
         Error::UnusableFile(message)
     }
@@ -261,6 +273,9 @@ impl Store {
         }
         // The manager's warning is worth a look to those who watch the inventory.
         self.inventory.edit(|_| {});
+        if warning.is_some() {
+            self.new_warning.notify_one();
+        }
         if let Some(warning) = warning
             && may_log("the allocation file")
         {
@@ -278,12 +293,16 @@ impl LastJob {
         Self {
             sound_revision: ledger.sound_revision().filter(|_| refusal.is_none()),
             refusal,
+            unsaved_releases: ledger.unsaved_releases(),
         }
     }
 
     fn warning(&self) -> Option<String> {
-        let refusal = self.refusal.as_ref()?;
-        Some(with_causes(&refusal.to_error()))
+        let refusal = with_causes(&self.refusal.as_ref()?.to_error());
+        Some(match &self.unsaved_releases {
+            Some(note) => format!("{refusal}; {note}"),
+            None => refusal,
+        })
     }
 }
 

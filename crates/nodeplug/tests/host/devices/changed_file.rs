@@ -1,6 +1,7 @@
 //! Somebody changes the allocation file under a running host. No device may get a second owner.
 
 use std::fs;
+use std::path::PathBuf;
 
 use nodeplug::device::{Error, Manager};
 use nodeplug_testkit::{Fake, eventually_async};
@@ -9,6 +10,7 @@ use super::fixture::{GPU, gpus, node_with};
 use crate::fixture::Node;
 
 const FILE: &str = "allocations";
+/// The start of the name of each held file.
 const HELD_FILE: &str = "allocations.held";
 
 async fn allocate(node: &Node, owner: &str) -> String {
@@ -42,6 +44,75 @@ fn holdings(manager: &Manager) -> Vec<String> {
 
 fn after_a_restart(node: &Node) -> Manager {
     Manager::open(node.path(FILE))
+}
+
+/// The path and content of each file whose name starts with `prefix`.
+fn files_named(node: &Node, prefix: &str) -> Vec<(PathBuf, Vec<u8>)> {
+    let entries = fs::read_dir(node.path("")).unwrap().flatten();
+    entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
+        .filter_map(|entry| Some((entry.path(), fs::read(entry.path()).ok()?)))
+        .collect()
+}
+
+/// A backup of all files of a host that has stopped.
+async fn stop_and_back_up(node: &Node) -> Vec<(PathBuf, Vec<u8>)> {
+    node.devices.checkpoint().await.unwrap();
+    files_named(node, FILE)
+}
+
+fn restore(backup: Vec<(PathBuf, Vec<u8>)>) {
+    for (path, content) in backup {
+        fs::write(path, content).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_restore_of_all_files_does_not_replace_the_last_checkpoint() {
+    let (node, _fake) = node_with(gpus(4)).await;
+    allocate(&node, "a").await;
+    let backup = stop_and_back_up(&node).await;
+    allocate(&node, "b").await;
+    node.devices.checkpoint().await.unwrap();
+
+    restore(backup);
+
+    assert_eq!(holdings(&after_a_restart(&node)), ["a=0", "b=1"]);
+}
+
+#[tokio::test]
+async fn a_restored_checkpoint_does_not_take_a_device_from_its_new_owner() {
+    let (node, _fake) = node_with(gpus(4)).await;
+    allocate(&node, "a").await;
+    let backup = stop_and_back_up(&node).await;
+    node.devices.release("a").await.unwrap();
+    allocate(&node, "b").await;
+    node.devices.checkpoint().await.unwrap();
+
+    restore(backup);
+
+    let restarted = after_a_restart(&node);
+    assert_eq!(holdings(&restarted), ["b=0"]);
+    assert!(restarted.warning().unwrap().contains("conflicts"));
+}
+
+#[tokio::test]
+async fn a_held_file_that_is_restored_under_a_running_host_does_not_undo_a_release() {
+    let (node, _fake) = node_with(gpus(4)).await;
+    allocate(&node, "a").await;
+    fs::copy(node.path(FILE), node.path(HELD_FILE)).unwrap();
+
+    node.devices.release("a").await.unwrap();
+
+    assert_eq!(holdings(&after_a_restart(&node)), [""; 0]);
+}
+
+#[tokio::test]
+async fn the_held_file_of_an_earlier_release_is_read() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join(HELD_FILE), backup_of(&["a"]).await).unwrap();
+
+    assert_eq!(holdings(&Manager::open(dir.path().join(FILE))), ["a=0"]);
 }
 
 #[tokio::test]
@@ -158,7 +229,7 @@ async fn releasing_either_owner_ends_a_conflict() {
 
         allocate(&node, "c").await;
         assert_eq!(holdings(&after_a_restart(&node)), expected);
-        assert!(!node.path(HELD_FILE).exists());
+        assert_eq!(files_named(&node, HELD_FILE), []);
     }
 }
 
