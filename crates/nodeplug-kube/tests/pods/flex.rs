@@ -102,3 +102,16 @@ async fn a_link_that_the_driver_leaves_goes_and_its_target_stays() {
     assert!(!link.is_symlink());
     assert_eq!(fs::read_to_string(data).unwrap(), "kept");
 }
+
+#[tokio::test]
+async fn an_unmount_says_why_its_driver_is_not_loaded() {
+    let mut world = world_with_driver().await;
+    let _ = world.mount(&world.pod_with_flexvolume("a")).await;
+    let driver = world.path("volumeplugins/example.com~share/share");
+    rustix::fs::chmod(driver, 0o777.into()).unwrap();
+    world.restart().await;
+
+    let error = world.pods().unmount_volumes("uid-a").await.unwrap_err();
+
+    assert_says(&error, "chmod o-w", true);
+}

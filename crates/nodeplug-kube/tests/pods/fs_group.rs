@@ -146,3 +146,23 @@ fn a_pod_that_is_restarted_a_thousand_times_on_a_hung_share_piles_up_no_threads(
         assert!(disk_threads() < 20, "{}", disk_threads());
     });
 }
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn an_unreadable_directory_of_a_flexvolume_gives_a_warning() {
+    isolated(async || {
+        let world = World::new().await;
+        world.install_flex_driver().await;
+        let target = world.path("pods/uid-a/volumes/example.com~share/v");
+        fs::create_dir_all(&target).unwrap();
+        mount_tmpfs(&target, c"mode=700");
+        HungMount::at(target.join("dead")).kill_server();
+        let volume = json!({"name": "v", "flexVolume": {"driver": FLEX}});
+
+        let volumes = world.mount(&pod_with_fs_group(&world, "a", volume)).await;
+
+        let warning = volumes.mounted()[0].warnings().concat();
+        assert!(warning.contains("/dead"), "{warning}");
+        assert_eq!(mode_of(&target), 0o2770);
+    });
+}

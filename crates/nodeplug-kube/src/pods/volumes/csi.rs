@@ -52,7 +52,7 @@ pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> 
 
     let mut warnings = Vec::from_iter(published.mount.warning().map(String::from));
     if !published.sets_mount_group && volume.takes_fs_group() {
-        warnings.extend(ownership::apply(job, &record.path).await?);
+        warnings.extend(ownership::apply(job, &record.path, ownership::OnUnreadable::Fail).await?);
     }
     Ok(Mounted { record, warnings })
 }

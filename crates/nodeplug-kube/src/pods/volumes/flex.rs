@@ -58,18 +58,26 @@ pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> 
     mount_for_pod(&driver, &record.path, device_dir.as_deref(), spec, &options).await?;
     let mut warnings = Vec::new();
     if driver.capabilities().fs_group() && !spec.is_read_only {
-        warnings.extend(ownership::apply(job, &record.path).await?);
+        warnings.extend(ownership::apply(job, &record.path, ownership::OnUnreadable::Warn).await?);
     }
     Ok(Mounted { record, warnings })
 }
 
 async fn driver(shared: &Shared, name: &str) -> Result<Driver, Error> {
     shared.look_for(flex::PLUGIN_TYPE, name).await?;
-    shared.parts.flex.get(name).await.ok_or_else(|| {
-        Error::retryable(format!(
-            "the Flexvolume driver {name} is not loaded on this node; install it"
-        ))
-    })
+    if let Some(driver) = shared.parts.flex.get(name).await {
+        return Ok(driver);
+    }
+    let snapshot = shared.parts.registry.snapshot();
+    let load_error = snapshot
+        .plugins()
+        .iter()
+        .filter(|plugin| plugin.kind() == Some(flex::PLUGIN_TYPE) && plugin.name() == Some(name))
+        .find_map(|plugin| plugin.error());
+    Err(Error::retryable(match load_error {
+        Some(error) => format!("the Flexvolume driver {name} has failed to load: {error}"),
+        None => format!("the Flexvolume driver {name} is not loaded on this node; install it"),
+    }))
 }
 
 async fn options_of(job: &Job<'_>, spec: &Spec) -> Result<Options, Error> {

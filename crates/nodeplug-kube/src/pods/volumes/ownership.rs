@@ -34,17 +34,29 @@ const MAX_DEPTH: usize = 256;
 /// For a `stat` of the volume's root, which a busy node can delay by seconds.
 const STAT_DEADLINE: Duration = Duration::from_secs(20);
 
+/// What to do about a file that cannot be examined, or a directory that cannot be listed. The
+/// kubelet fails the mount of a CSI volume for that, and not that of a Flexvolume.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum OnUnreadable {
+    Fail,
+    Warn,
+}
+
 struct Walk {
     group: u32,
+    on_unreadable: OnUnreadable,
     cancellation: CancellationToken,
     failures: usize,
     first_failure: Option<String>,
 }
 
 /// Gives a warning if some files could not be changed. As with the kubelet, that fails no mount:
-/// a server that maps root to another user refuses every change. A file that cannot be examined or
-/// a directory that cannot be listed does fail it.
-pub(super) async fn apply(job: &Job<'_>, dir: &Path) -> Result<Option<String>, Error> {
+/// a server that maps root to another user refuses every change.
+pub(super) async fn apply(
+    job: &Job<'_>,
+    dir: &Path,
+    on_unreadable: OnUnreadable,
+) -> Result<Option<String>, Error> {
     let Some(group) = job.pod.fs_group() else {
         return Ok(None);
     };
@@ -60,9 +72,16 @@ pub(super) async fn apply(job: &Job<'_>, dir: &Path) -> Result<Option<String>, E
     let trusts_root = policy == "OnRootMismatch";
 
     job.show(format!("giving its files to the group {group}"));
-    let walk = Walk::new(group, job.request.cancellation.clone());
+    let mut walk = Walk::new(group, on_unreadable, job.request.cancellation.clone());
     let walking = async {
-        let guard = job.shared.lock(tree_at(dir).await?).await;
+        let tree = match tree_at(dir).await {
+            Ok(tree) => tree,
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
+                return Err(unreadable(dir, &error));
+            }
+            Err(error) => return walk.note_unreadable(dir, &error).map(|()| walk.warning()),
+        };
+        let guard = job.shared.lock(tree).await;
         let dir = dir.to_owned();
         let thread = disk::spawn(move || {
             // The thread holds the lock for as long as it is stuck. So a share that hangs takes one
@@ -79,7 +98,7 @@ pub(super) async fn apply(job: &Job<'_>, dir: &Path) -> Result<Option<String>, E
 }
 
 /// Identifies the files at `dir` without asking their server. All bind mounts of them are the same.
-async fn tree_at(dir: &Path) -> Result<Subject, Error> {
+async fn tree_at(dir: &Path) -> io::Result<Subject> {
     let root = match disk::stat_cached(dir, disk::Symlink::Keep) {
         Some(root) => root,
         None => {
@@ -88,8 +107,7 @@ async fn tree_at(dir: &Path) -> Result<Subject, Error> {
             let stat = move || Ok(rustix::fs::statx(CWD, owned, flags, StatxFlags::INO)?);
             disk::run_within(STAT_DEADLINE, dir, stat).await.flatten()
         }
-    };
-    let root = root.map_err(|error| unreadable(dir, &error))?;
+    }?;
     let device = (root.stx_dev_major, root.stx_dev_minor);
     Ok(Subject::FileTree(device, root.stx_ino))
 }
@@ -102,9 +120,10 @@ fn unreadable(path: &Path, error: &io::Error) -> Error {
 }
 
 impl Walk {
-    fn new(group: u32, cancellation: CancellationToken) -> Self {
+    fn new(group: u32, on_unreadable: OnUnreadable, cancellation: CancellationToken) -> Self {
         Self {
             group,
+            on_unreadable,
             cancellation,
             failures: 0,
             first_failure: None,
@@ -116,13 +135,16 @@ impl Walk {
             return Ok(None);
         }
         self.visit(CWD, root, root, 0)?;
+        Ok(self.warning())
+    }
 
-        Ok(self.first_failure.map(|first| {
+    fn warning(&self) -> Option<String> {
+        self.first_failure.as_ref().map(|first| {
             printable(&format!(
                 "{} of its files could not be given to the group {}, such as {first}",
                 self.failures, self.group
             ))
-        }))
+        })
     }
 
     /// `shown` is the file's whole path, for a message.
@@ -137,7 +159,7 @@ impl Walk {
             Ok(opened) => opened,
             // Another pod has deleted it meanwhile.
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            Err(error) => return Err(unreadable(shown, &error)),
+            Err(error) => return self.note_unreadable(shown, &error),
         };
 
         if metadata.is_dir() {
@@ -162,15 +184,16 @@ impl Walk {
         let entries = match fs::read_dir(disk::alias(dir)) {
             Ok(entries) => entries,
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            Err(error) => return Err(unreadable(shown, &error)),
+            Err(error) => return self.note_unreadable(shown, &error),
         };
         for entry in entries {
             if self.cancellation.is_cancelled() {
                 break;
             }
-            let name = entry
-                .map_err(|error| unreadable(shown, &error))?
-                .file_name();
+            let name = match entry {
+                Ok(entry) => entry.file_name(),
+                Err(error) => return self.note_unreadable(shown, &error),
+            };
             self.visit(dir.as_fd(), name.as_ref(), &shown.join(&name), depth + 1)?;
         }
         Ok(())
@@ -184,6 +207,14 @@ impl Walk {
         }
         let mode = metadata.mode() | bits_for(metadata);
         fs::set_permissions(disk::alias(file), Permissions::from_mode(mode))
+    }
+
+    fn note_unreadable(&mut self, path: &Path, error: &io::Error) -> Result<(), Error> {
+        if self.on_unreadable == OnUnreadable::Fail {
+            return Err(unreadable(path, error));
+        }
+        self.note_failure(path, error);
+        Ok(())
     }
 
     fn note_failure(&mut self, path: &Path, reason: impl Display) {
@@ -235,7 +266,7 @@ mod tests {
     /// Any user may give files to the group that they have already.
     fn walk(root: &Path, trusts_root: bool) -> Option<String> {
         let group = fs::metadata(root).unwrap().gid();
-        let walk = Walk::new(group, CancellationToken::new());
+        let walk = Walk::new(group, OnUnreadable::Fail, CancellationToken::new());
         walk.run(root, trusts_root).unwrap()
     }
 
@@ -281,7 +312,8 @@ mod tests {
         let dir = TempDir::new().unwrap();
         let below_a_file = private_file(dir.path().join("file")).join("volume");
 
-        let result = Walk::new(0, CancellationToken::new()).run(&below_a_file, false);
+        let result =
+            Walk::new(0, OnUnreadable::Fail, CancellationToken::new()).run(&below_a_file, false);
 
         assert!(result.unwrap_err().should_retry());
     }
