@@ -33,6 +33,7 @@ impl NamedMount {
         let fetching = self.pods.fetch(&self.namespace, &self.name);
         let pod = self.request.cancellable(fetching).await?;
         self.request.set_uid(pod.uid());
+        self.request.check()?;
         self.pods.mount_for(&pod, self.request.clone()).await
     }
 

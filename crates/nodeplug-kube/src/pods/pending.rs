@@ -1,5 +1,6 @@
 //! The requests that are queued or running, so that a pod's teardown can cancel them.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, Weak};
 
 use nodeplug_wire::lock;
@@ -20,9 +21,17 @@ pub(super) struct PendingRequest {
     purpose: Purpose,
     /// `NAMESPACE/NAME`.
     pod: String,
-    /// `None` until a request by name has read its pod.
-    uid: Mutex<Option<String>>,
+    uids: Mutex<Uids>,
     pub(super) cancellation: CancellationToken,
+}
+
+#[derive(Debug)]
+struct Uids {
+    /// `None` until a request by name has read its pod.
+    own: Option<String>,
+    /// The other pods of this name that have been unmounted since the request began. A read that
+    /// is in flight may yet return one of them.
+    unmounted: BTreeSet<String>,
 }
 
 #[derive(Debug)]
@@ -33,12 +42,13 @@ pub(super) struct PendingRequests {
 }
 
 impl PendingRequest {
+    /// Cancels the request if the pod of this UID has been unmounted meanwhile.
     pub(super) fn set_uid(&self, uid: &str) {
-        *lock(&self.uid) = Some(uid.to_owned());
-    }
-
-    fn uid(&self) -> Option<String> {
-        lock(&self.uid).clone()
+        let mut uids = lock(&self.uids);
+        uids.own = Some(uid.to_owned());
+        if uids.unmounted.contains(uid) {
+            self.cancellation.cancel();
+        }
     }
 
     /// Returns an error if the request has been cancelled.
@@ -89,7 +99,10 @@ impl PendingRequests {
         let request = Arc::new(PendingRequest {
             purpose,
             pod,
-            uid: Mutex::new(uid.map(String::from)),
+            uids: Mutex::new(Uids {
+                own: uid.map(String::from),
+                unmounted: BTreeSet::new(),
+            }),
             cancellation: self.stopped.child_token(),
         });
         let mut requests = lock(&self.requests);
@@ -100,7 +113,7 @@ impl PendingRequests {
 
     pub(super) fn cancel(&self, purpose: Purpose, uid: &str) {
         for request in self.of_purpose(purpose) {
-            if lock(&request.uid).as_deref() == Some(uid) {
+            if lock(&request.uids).own.as_deref() == Some(uid) {
                 request.cancellation.cancel();
             }
         }
@@ -108,15 +121,22 @@ impl PendingRequests {
 
     /// Cancels the mounts of the pods that have this `NAMESPACE/NAME`, and returns their UIDs.
     ///
-    /// With `only_uid`, a mount that is known to be for another pod of that name continues.
+    /// With `only_uid`, a mount that has not read its pod yet is cancelled once it reads that UID.
     pub(super) fn cancel_mounts_named(&self, pod: &str, only_uid: Option<&str>) -> Vec<String> {
         let mut uids = Vec::new();
         for request in self.of_purpose(Purpose::Volumes) {
-            let is_of_other_uid = matches!((request.uid(), only_uid), (Some(a), Some(b)) if a != b);
-            if request.pod == pod && !is_of_other_uid {
-                request.cancellation.cancel();
-                // The UID is read again, since the mount may have started just before that.
-                uids.extend(request.uid());
+            if request.pod != pod {
+                continue;
+            }
+            let mut known = lock(&request.uids);
+            match only_uid {
+                Some(uid) if known.own.as_deref() != Some(uid) => {
+                    known.unmounted.insert(uid.to_owned());
+                }
+                _ => {
+                    request.cancellation.cancel();
+                    uids.extend(known.own.clone());
+                }
             }
         }
         uids

@@ -59,3 +59,17 @@ async fn a_pod_that_has_ended_gets_no_mount() {
 
     assert_says(&error, "its phase is Succeeded", false);
 }
+
+#[tokio::test]
+async fn an_unmount_by_uid_cancels_a_mount_by_name_only_if_its_pod_has_that_uid() {
+    let world = World::new().await;
+    world.pod("a", json!({"nodeName": "n"}));
+    for (unmounted, is_cancelled) in [("uid-old", false), ("uid-a", true)] {
+        let mount = world.pods().mount_named("shop", "a");
+
+        world.pods().cancel_mounts("shop", "a", Some(unmounted));
+
+        assert_eq!(mount.try_once().await.is_err(), is_cancelled, "{unmounted}");
+        assert_eq!(mount.is_cancelled(), is_cancelled, "{unmounted}");
+    }
+}
