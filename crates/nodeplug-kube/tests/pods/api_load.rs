@@ -6,6 +6,8 @@ use futures_util::future::join_all;
 use nodeplug_kube::pods::Pod;
 use nodeplug_testkit::eventually_async;
 use serde_json::json;
+use tokio::task::{JoinSet, yield_now};
+use tokio::time::{advance, pause, sleep};
 
 use crate::attachment::world_that_attaches;
 use crate::fixture::*;
@@ -29,37 +31,62 @@ async fn five_hundred_pods_wait_out_a_429() {
     assert_eq!(world.api.state().throttles_once, None);
 }
 
+/// The mounts end when the result is dropped.
+fn start_mounts(world: &World, pods: &[Pod]) -> JoinSet<()> {
+    let mut mounts = JoinSet::new();
+    for pod in pods.iter().cloned() {
+        let pods = world.pods().clone();
+        mounts.spawn(async move { drop(pods.mount_volumes(&pod).await) });
+    }
+    mounts
+}
+
+/// Checks that the reads of claims and volumes reach `count`, and stop there. It never sleeps, so a
+/// paused clock stands still.
+async fn expect_reads(world: &World, count: usize) {
+    let reads = || world.api.requests_for("persistentvolume");
+    let started = Instant::now();
+    while reads() < count && started.elapsed() < Duration::from_secs(60) {
+        yield_now().await;
+    }
+    for _ in 0..1000 {
+        yield_now().await;
+    }
+    assert_eq!(reads(), count);
+}
+
 #[tokio::test]
 async fn reads_keep_to_a_burst_of_200_and_then_100_a_second() {
     let world = World::new().await;
-    let pods = pods_with_nfs_claim(&world, 150);
-    let started = Instant::now();
+    let pods = pods_with_nfs_claim(&world, 300);
+    pause();
 
-    join_all(pods.iter().map(|pod| world.mount(pod))).await;
+    let _mounts = start_mounts(&world, &pods);
 
-    let allowed = 200 + started.elapsed().as_millis() as usize / 10;
-    let made = world.api.requests_for("persistentvolume");
-    assert!(made <= allowed, "{made} requests, and {allowed} allowed");
+    expect_reads(&world, 200).await;
+    advance(Duration::from_secs(1)).await;
+    expect_reads(&world, 300).await;
 }
 
 #[tokio::test]
 async fn volumes_that_wait_for_an_attachment_share_their_reads_of_the_node() {
     const PODS: usize = 20;
-    let (mut world, _) = world_that_attaches().await;
-    world
-        .restart_with(|node| node.attach_deadline(Duration::from_millis(500)))
-        .await;
-    eventually_async("the driver is back", || {
-        world.node.csi().get(DRIVER).is_some()
-    })
-    .await;
+    let (world, _) = world_that_attaches().await;
     let pod = |index| world.pod_with_claims(&format!("p{index}"), &["data"]);
     let pods = Vec::from_iter((0..PODS).map(pod));
+    let _mounts = start_mounts(&world, &pods);
+    let is_waiting = |pod: &Pod| {
+        let steps = world.pods().steps(pod.namespace(), pod.name());
+        steps.concat().contains("waiting to be attached")
+    };
+    eventually_async("all are waiting", || pods.iter().all(is_waiting)).await;
+    pause();
     world.api.state().requested.clear();
 
-    join_all(pods.iter().map(|pod| world.failure(pod))).await;
+    sleep(Duration::from_secs(10)).await;
 
-    // If each volume polled by itself, it would make six requests or more in that time.
-    let made = world.api.requests_for(NODE) + world.api.requests_for("volumeattachments");
-    assert!(made < 6 * PODS, "{made} requests");
+    // If each volume polled by itself, it would make ten requests or more in that time.
+    let made = world.api.requests_for(NODE);
+    assert!((1..3 * PODS).contains(&made), "{made} requests");
+    assert!(pods.iter().all(is_waiting));
 }
