@@ -31,6 +31,15 @@ impl Host {
             handlers: Handlers::default(),
         }
     }
+
+    /// Starts to set up a host that has no registry directory, and serves only its
+    /// [CSI endpoints](HostBuilder::csi_endpoint). This is not a stable API.
+    #[doc(hidden)]
+    pub fn builder_without_registry() -> HostBuilder {
+        let mut builder = Self::builder("");
+        builder.discovery.roots.clear();
+        builder
+    }
 }
 
 /// The settings of a [`Host`], from [`Host::builder`].

@@ -46,6 +46,18 @@ fn a_sound_driver_passes_and_nothing_is_left() {
 }
 
 #[test]
+fn a_healthy_driver_passes_in_a_temporary_directory_with_no_sticky_bit() {
+    let temporary = Root::new();
+    rustix::fs::chmod(temporary.path(""), 0o777.into()).unwrap();
+    let driver = example("defective-driver");
+    let mut command = std::process::Command::new(NODEPLUG);
+    command.env("TMPDIR", temporary.path("")).arg("check");
+    command.args(FLAGS.split_whitespace());
+
+    Ran::of(command.args(["--strict", "--", &driver, "{root}", "none"])).ok();
+}
+
+#[test]
 fn a_driver_that_mounts_nothing_fails_the_lifecycle() {
     assert_eq!(failures_of("mounts-nothing"), ["fail volume-lifecycle"]);
 }

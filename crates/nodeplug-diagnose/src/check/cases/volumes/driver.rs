@@ -12,17 +12,12 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
-use crate::check::TempRoot;
-
 /// A host of our own, which has this one driver. It does not outlast a restart of the driver.
 pub(super) struct Driver {
     pub(super) client: csi::Client,
     pub(super) node_id: String,
     pub(super) can: csi::Capabilities,
     _host: AbortOnDropHandle<()>,
-    /// Where that host looks for other plugins, and finds none. It is outside the check's root,
-    /// which may be open to all users for the sake of a plugin that runs as one of them.
-    _registry_dir: TempRoot,
 }
 
 impl Driver {
@@ -32,9 +27,7 @@ impl Driver {
         wait: Duration,
     ) -> Result<Self, String> {
         let drivers = csi::Drivers::new();
-        let registry_dir = TempRoot::new()
-            .map_err(|error| format!("cannot create a temporary directory: {error}"))?;
-        let host = Host::builder(registry_dir.path().join("registry"))
+        let host = Host::builder_without_registry()
             .handler(csi::PLUGIN_TYPE, drivers.clone())
             .csi_endpoint(endpoint)
             .build()
@@ -61,7 +54,6 @@ impl Driver {
             node_id: driver.node_id().to_owned(),
             client,
             _host: host,
-            _registry_dir: registry_dir,
         })
     }
 }
