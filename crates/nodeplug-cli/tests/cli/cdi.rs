@@ -85,6 +85,21 @@ fn a_cdi_device_that_no_file_defines_fails_the_request() {
 }
 
 #[test]
+fn a_file_is_removed_once_the_plugins_definition_is_gone() {
+    let (root, cdi_dir) = (Root::new(), Root::new());
+    let vendor_file = cdi_dir.write("vendor.yaml", VENDOR_SPEC);
+    let mut host = start_host(&root, &cdi_dir);
+    allocate_gpu(&root, name_a_cdi_device).ok();
+    host.kill();
+    fs::remove_file(vendor_file).unwrap();
+
+    let _host = start_host(&root, &cdi_dir);
+
+    root.expect_warning("nodeplug.test/gpu=0");
+    assert!(specs(&cdi_dir).is_empty());
+}
+
+#[test]
 fn a_restart_without_the_flag_removes_the_files() {
     let (root, cdi_dir) = (Root::new(), Root::new());
     let mut host = start_host(&root, &cdi_dir);

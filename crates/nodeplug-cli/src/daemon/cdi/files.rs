@@ -100,9 +100,17 @@ impl Files {
     }
 
     fn write(&self, name: &str, allocation: &Allocation, specs: &VendorSpecs) -> io::Result<()> {
-        let spec = self.names.spec(allocation, &specs.edits_for(allocation)?);
-        let content = format!("{spec:#}\n");
         let path = self.dir.join(name);
+        let edits = match specs.edits_for(allocation) {
+            Ok(edits) => edits,
+            Err(error) => {
+                // The old file has edits that the plugin has withdrawn. With no file, the engine
+                // refuses the name.
+                remove(&path)?;
+                return Err(error);
+            }
+        };
+        let content = format!("{:#}\n", self.names.spec(allocation, &edits));
         let existing = StateFile::new(path.clone()).read(content.len() as u64);
         if existing.is_ok_and(|existing| existing == content.as_bytes()) {
             return Ok(());
