@@ -10,26 +10,100 @@ use serde_json::{Value, json};
 
 use crate::fixture::{NODEPLUG, Ran, Root};
 
-/// The commands under a heading of the manual.
-fn steps_of(heading: &str) -> Vec<String> {
+/// The block of commands under a heading of the manual.
+fn block_of(heading: &str) -> String {
     let manual = fs::read_to_string(repository().join("docs/migration.md")).unwrap();
     let (_, section) = manual.split_once(&format!("### {heading}\n")).unwrap();
     let (_, block) = section.split_once("```sh\n").unwrap();
-    let (block, _) = block.split_once("```").unwrap();
-    block.lines().map(String::from).collect()
+    block.split_once("```").unwrap().0.into()
 }
 
-fn run_step(dir: &Root, step: &str) {
+fn steps_of(heading: &str) -> Vec<String> {
+    let step = |line: &str| line.trim_end_matches(" &&").into();
+    block_of(heading).lines().map(step).collect()
+}
+
+fn run_shell(dir: &Root, script: &str) -> Ran {
     let programs = Path::new(NODEPLUG).parent().unwrap().display();
     let path = format!("{programs}:{}", std::env::var("PATH").unwrap());
     let mut shell = Command::new("sh");
     Ran::of(
         shell
-            .args(["-c", step])
+            .args(["-c", script])
             .env("PATH", path)
             .current_dir(dir.path("")),
     )
-    .ok();
+}
+
+fn run_step(dir: &Root, step: &str) {
+    run_shell(dir, step).ok();
+}
+
+/// Stands in for kubectl, with a cluster whose only object is the file `object`.
+const FAKE_KUBECTL: &str = r#"kubectl() {
+    echo "$1" >>calls
+    case $1 in
+    get) cat object ;;
+    patch) test -e object ;;
+    delete) rm object ;;
+    create) test -s "$3" && cp "$3" created ;;
+    esac
+}
+"#;
+
+/// Pastes a whole block three times: with an object that is refused, with the corrected object, and
+/// once more by mistake.
+#[track_caller]
+fn assert_safe_to_paste(heading: &str, refused: &Value, corrected: &Value) {
+    let dir = Root::new();
+    let script = format!("{FAKE_KUBECTL}{}", block_of(heading));
+    let read = |file: &str| fs::read_to_string(dir.path(file)).unwrap();
+
+    dir.write("object", refused.to_string());
+    run_shell(&dir, &script).fails(1, "");
+    let calls = read("calls");
+    assert!(
+        !calls.contains("delete") && !calls.contains("create"),
+        "{calls}"
+    );
+
+    dir.write("object", corrected.to_string());
+    run_shell(&dir, &script).ok();
+    assert!(read("created").contains("cinder.csi.openstack.org"));
+
+    let saved_files = || run_shell(&dir, "cat *.old.yaml *.new.yaml").ok().stdout;
+    let saved = saved_files();
+    dir.write("object", read("created"));
+    run_shell(&dir, &script).fails(1, "");
+    assert_eq!(saved_files(), saved);
+    assert!(dir.path("object").exists());
+}
+
+#[test]
+fn the_steps_for_a_volume_are_safe_to_paste() {
+    let volume = |id| {
+        let spec = json!({"capacity": {"storage": "1Gi"}, "cinder": {"volumeID": id}});
+        json!({"kind": "PersistentVolume", "metadata": {"name": "pv-1"}, "spec": spec})
+    };
+    assert_safe_to_paste("A PersistentVolume", &volume("${ID}"), &volume("c"));
+}
+
+#[test]
+fn the_steps_for_a_class_are_safe_to_paste() {
+    let class = |name| {
+        let provisioner = "kubernetes.io/cinder";
+        json!({"kind": "StorageClass", "metadata": {"name": name}, "provisioner": provisioner})
+    };
+    assert_safe_to_paste("A StorageClass", &class("Not a name"), &class("fast"));
+}
+
+#[test]
+fn the_steps_for_an_inline_volume_are_safe_to_paste() {
+    let pod = |id| {
+        let spec = json!({"volumes": [{"name": "files", "cinder": {"volumeID": id}}]});
+        json!({"kind": "Pod", "metadata": {"namespace": "shop"}, "spec": spec})
+    };
+    assert_safe_to_paste("An inline volume", &pod("${ID}"), &pod("c"));
 }
 
 fn apply(object: &Value) {

@@ -74,17 +74,65 @@ fn a_handle_that_names_no_disk_is_refused() {
 #[test]
 fn a_gce_disk_with_no_project_is_refused() {
     let spec = json!({"gcePersistentDisk": {"pdName": "d"}});
-    assert_refused(&volume(spec), "--gce-zone z", "--gce-project");
+    assert_refused(&volume(spec), "--gce-zone us-east1-z", "--gce-project");
 }
 
 #[test]
 fn the_flags_complete_a_gce_handle() {
     let spec = json!({"gcePersistentDisk": {"pdName": "d"}});
 
-    let ran = for_apply(&volume(spec), "--gce-project p --gce-zone z").ok();
+    let ran = for_apply(&volume(spec), "--gce-project p --gce-zone us-east1-z").ok();
 
     let handle = &ran.json()["spec"]["csi"]["volumeHandle"];
-    assert_eq!(handle, "projects/p/zones/z/disks/d");
+    assert_eq!(handle, "projects/p/zones/us-east1-z/disks/d");
+}
+
+fn gce_volume_with_affinity(zones: &[&str]) -> Value {
+    let zone = json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": zones});
+    let affinity = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [zone]}]}});
+    volume(json!({"gcePersistentDisk": {"pdName": "d"}, "nodeAffinity": affinity}))
+}
+
+#[test]
+fn a_gce_zone_is_taken_from_an_affinity_with_one_zone() {
+    let ran = for_apply(
+        &gce_volume_with_affinity(&["us-east1-a"]),
+        "--gce-project p",
+    )
+    .ok();
+
+    let handle = &ran.json()["spec"]["csi"]["volumeHandle"];
+    assert_eq!(handle, "projects/p/zones/us-east1-a/disks/d");
+}
+
+#[test]
+fn an_affinity_with_several_zones_needs_one_of_them_as_a_flag() {
+    let volume = gce_volume_with_affinity(&["us-east1-a", "us-east1-b"]);
+
+    assert_refused(&volume, "--gce-project p", "--gce-zone");
+    let ran = for_apply(&volume, "--gce-project p --gce-zone us-east1-b").ok();
+
+    let handle = &ran.json()["spec"]["csi"]["volumeHandle"];
+    assert_eq!(handle, "projects/p/zones/us-east1-b/disks/d");
+}
+
+#[test]
+fn a_gce_zone_that_contradicts_the_affinity_is_refused() {
+    for zones in [&["us-east1-a"][..], &["us-east1-a", "us-east1-b"]] {
+        let volume = gce_volume_with_affinity(zones);
+        assert_refused(
+            &volume,
+            "--gce-project p --gce-zone us-east1-c",
+            "nodeAffinity",
+        );
+    }
+}
+
+#[test]
+fn a_gce_zone_label_that_contradicts_the_affinity_is_refused() {
+    let mut volume = gce_volume_with_affinity(&["us-east1-a"]);
+    volume["metadata"]["labels"] = json!({"topology.kubernetes.io/zone": "us-east1-c"});
+    assert_refused(&volume, "--gce-project p", "nodeAffinity");
 }
 
 #[test]
@@ -100,4 +148,10 @@ fn the_spaces_in_a_list_of_zones_are_removed() {
 
     let zones = &class["allowedTopologies"][0]["matchLabelExpressions"][0]["values"];
     assert_eq!(*zones, json!(["a", "b"]));
+}
+
+#[test]
+fn a_region_is_refused_as_a_gce_zone() {
+    let spec = json!({"gcePersistentDisk": {"pdName": "d"}});
+    for_apply(&volume(spec), "--gce-project p --gce-zone us-east1").fails(2, "not a region");
 }

@@ -11,6 +11,7 @@ use nodeplug_kube::migration::Translated;
 use nodeplug_wire::names::check_node_name;
 use serde_json::{Map, Value, json};
 
+use super::zone_affinity::ZoneAffinity;
 use crate::flags;
 
 /// What of an object's metadata is its author's. The rest is set by the server or by controllers.
@@ -22,6 +23,7 @@ const STALE_ANNOTATIONS: [&str; 2] = [
 ];
 /// A volume is deleted by the provisioner that this names.
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+const GCE_DRIVER: &str = "pd.csi.storage.gke.io";
 
 /// The flags that go with `--for-apply`.
 #[derive(Debug, Clone, clap::Args)]
@@ -32,8 +34,8 @@ pub(super) struct Flags {
     /// The project of GCE disks, which an in-tree volume does not record
     #[arg(long, value_name = "PROJECT", requires = "for_apply", value_parser = gce_name)]
     gce_project: Option<String>,
-    /// The zone of GCE disks whose volume has no zone label
-    #[arg(long, value_name = "ZONE", requires = "for_apply", value_parser = gce_name)]
+    /// The zone of GCE disks whose volume does not record one
+    #[arg(long, value_name = "ZONE", requires = "for_apply", value_parser = gce_zone)]
     gce_zone: Option<String>,
 }
 
@@ -43,6 +45,13 @@ fn gce_name(text: &str) -> Result<String, &'static str> {
         return Err("give the bare name in lower case, such as my-project or us-east1-b");
     }
     Ok(text.into())
+}
+
+fn gce_zone(text: &str) -> Result<String, &'static str> {
+    if text.split('-').filter(|part| !part.is_empty()).count() < 3 {
+        return Err("give a zone such as us-east1-b, and not a region such as us-east1");
+    }
+    gce_name(text)
 }
 
 /// One `--claim`.
@@ -146,12 +155,17 @@ impl ForApply {
     /// Kubernetes fills these parts in from the node at each attach, but only for an in-tree
     /// volume. The driver would have to guess them, and may find another disk of the same name.
     fn complete_gce_handle(&self, volume: &mut Value) -> anyhow::Result<()> {
+        if volume["spec"]["csi"]["driver"] != GCE_DRIVER {
+            return Ok(());
+        }
+        let affinity = ZoneAffinity::of(volume);
         let Some(Value::String(handle)) = volume.pointer_mut("/spec/csi/volumeHandle") else {
             return Ok(());
         };
+        let zone = self.flags.gce_zone.as_deref().or(affinity.only_zone());
         for (part, value) in [
-            ("project", &self.flags.gce_project),
-            ("zone", &self.flags.gce_zone),
+            ("project", self.flags.gce_project.as_deref()),
+            ("zone", zone),
         ] {
             let unspecified = format!("{part}s/UNSPECIFIED/");
             if !handle.contains(&unspecified) {
@@ -161,6 +175,14 @@ impl ForApply {
                 bail!("the volume does not record its disk's {part}; give it as --gce-{part}");
             };
             *handle = handle.replacen(&unspecified, &format!("{part}s/{value}/"), 1);
+        }
+
+        if let ["projects", _, "zones", zone, ..] = Vec::from_iter(handle.split('/'))[..] {
+            ensure!(
+                affinity.allows(zone),
+                "spec.nodeAffinity: it excludes the zone {zone}, which --gce-zone or the volume's \
+                 zone label gives for the disk; correct the one that is wrong"
+            );
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod for_apply;
 mod printer;
 mod untranslated;
+mod zone_affinity;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
