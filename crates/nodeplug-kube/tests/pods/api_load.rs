@@ -34,8 +34,8 @@ async fn five_hundred_pods_wait_out_a_429() {
 /// The mounts end when the result is dropped.
 fn start_mounts(world: &World, pods: &[Pod]) -> JoinSet<()> {
     let mut mounts = JoinSet::new();
-    for pod in pods.iter().cloned() {
-        let pods = world.pods().clone();
+    for pod in pods {
+        let (pods, pod) = (world.pods().clone(), pod.clone());
         mounts.spawn(async move { drop(pods.mount_volumes(&pod).await) });
     }
     mounts

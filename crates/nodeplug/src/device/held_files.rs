@@ -100,6 +100,7 @@ impl HeldFiles {
     }
 
     /// No later write reuses the name of a temporary file that a killed writer has left.
+    #[expect(clippy::disallowed_methods, reason = "the ledger blocks on the disk")]
     pub(super) fn remove_stale_temporaries(&self) {
         disk::remove_stale_temporaries(self.dir(), |name| self.number_of(name).is_some());
     }
