@@ -155,3 +155,10 @@ fn a_region_is_refused_as_a_gce_zone() {
     let spec = json!({"gcePersistentDisk": {"pdName": "d"}});
     for_apply(&volume(spec), "--gce-project p --gce-zone us-east1").fails(2, "not a region");
 }
+
+#[test]
+fn a_misspelt_field_of_the_source_is_refused() {
+    let mut pod = pod_with_read_only_volume();
+    pod["spec"]["volumes"][0]["cinder"] = json!({"volumeID": "c", "readonly": true});
+    assert_refused(&pod, "--claim v=c:1Gi", "cinder.readonly");
+}

@@ -11,6 +11,7 @@ use nodeplug_kube::migration::Translated;
 use nodeplug_wire::names::check_node_name;
 use serde_json::{Map, Value, json};
 
+use super::source_fields;
 use super::zone_affinity::ZoneAffinity;
 use crate::flags;
 
@@ -124,6 +125,9 @@ impl ForApply {
         translated: Translated,
         original: &Value,
     ) -> anyhow::Result<Vec<Value>> {
+        if let Some(field) = source_fields::first_unknown(&original["spec"]) {
+            bail!("{field}: there is no such field, so it would be lost; correct or remove it");
+        }
         let translated = translated.keep_read_only();
         ensure!(
             translated.warnings().is_empty(),

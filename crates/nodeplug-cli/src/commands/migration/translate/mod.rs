@@ -2,6 +2,7 @@
 
 mod for_apply;
 mod printer;
+mod source_fields;
 mod untranslated;
 mod zone_affinity;
 

@@ -1,0 +1,41 @@
+//! Finds misspelt fields in the in-tree sources of a manifest. A translation ignores them, so a
+//! volume with `readonly: true` would become writable.
+
+use serde_json::Value;
+
+/// The fields of each source, apart from `readOnly`, which all have.
+const SOURCES: [(&str, &[&str]); 7] = [
+    ("awsElasticBlockStore", &["volumeID", "fsType", "partition"]),
+    (
+        "azureDisk",
+        &["diskName", "diskURI", "cachingMode", "fsType", "kind"],
+    ),
+    ("azureFile", &["secretName", "secretNamespace", "shareName"]),
+    ("cinder", &["volumeID", "fsType", "secretRef"]),
+    ("gcePersistentDisk", &["pdName", "fsType", "partition"]),
+    ("portworxVolume", &["volumeID", "fsType"]),
+    (
+        "vsphereVolume",
+        &[
+            "volumePath",
+            "fsType",
+            "storagePolicyName",
+            "storagePolicyID",
+        ],
+    ),
+];
+
+/// The first unknown field of a source at any depth of `spec`, as `SOURCE.FIELD`.
+pub(super) fn first_unknown(spec: &Value) -> Option<String> {
+    if let Value::Array(items) = spec {
+        return items.iter().find_map(first_unknown);
+    }
+    spec.as_object()?.iter().find_map(|(key, value)| {
+        let Some((_, known)) = SOURCES.iter().find(|(source, _)| source == key) else {
+            return first_unknown(value);
+        };
+        let is_unknown = |field: &&String| *field != "readOnly" && !known.contains(&field.as_str());
+        let field = value.as_object()?.keys().find(is_unknown)?;
+        Some(format!("{key}.{field}"))
+    })
+}
