@@ -115,3 +115,17 @@ async fn an_unmount_says_why_its_driver_is_not_loaded() {
 
     assert_says(&error, "chmod o-w", true);
 }
+
+#[tokio::test]
+async fn an_unmount_fails_while_the_drivers_files_are_left() {
+    let world = world_with_driver().await;
+    let volumes = world.mount(&world.pod_with_flexvolume("a")).await;
+    let file = volumes.mounted()[0].path().join("password");
+    fs::write(&file, "secret").unwrap();
+
+    let error = world.pods().unmount_volumes("uid-a").await.unwrap_err();
+    assert_says(&error, "still has files", true);
+
+    fs::remove_file(file).unwrap();
+    world.pods().unmount_volumes("uid-a").await.unwrap();
+}

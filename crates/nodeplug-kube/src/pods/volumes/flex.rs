@@ -201,6 +201,13 @@ pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<()
         let driver = driver(shared, &volume.driver).await?;
         finish_unmount(driver.unmount(&volume.path).await, &volume.path).await?;
     }
+    // The kubelet fails here too. The files may be secrets, or data that we must not delete.
+    if look(&volume.path).await? == Content::Files {
+        return Err(Error::retryable(format!(
+            "{} still has files after the driver's unmount; move or delete them",
+            volume.path.display()
+        )));
+    }
 
     let Plugin::Flex {
         device_dir: Some(dir),
