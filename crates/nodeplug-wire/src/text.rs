@@ -55,6 +55,16 @@ pub fn with_causes(error: &(dyn Error + 'static)) -> String {
     printable(&line)
 }
 
+/// `text` as one word of a shell command, whatever is in it.
+pub fn shell_quote(text: impl std::fmt::Display) -> String {
+    let text = text.to_string();
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,@".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text;
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -69,5 +79,26 @@ mod tests {
         let cut = printable(&"é".repeat(1 << 20));
         assert!(cut.len() < MAX_BYTES + 8);
         assert!(cut.ends_with('…'));
+    }
+}
+
+#[cfg(test)]
+mod shell_tests {
+    use std::process::Command;
+
+    use super::shell_quote as quote;
+
+    #[test]
+    fn a_name_needs_no_quotes() {
+        assert_eq!(quote("example.com/a-1=b"), "example.com/a-1=b");
+    }
+
+    #[test]
+    fn a_shell_reads_any_text_back_as_it_was() {
+        for text in ["", "a b", "it's", "$(id)`id`", "a;b|c", "~", "*", "\\\"!"] {
+            let script = format!("printf '[%s]' {}", quote(text));
+            let output = Command::new("sh").args(["-c", &script]).output().unwrap();
+            assert_eq!(output.stdout, format!("[{text}]").as_bytes());
+        }
     }
 }

@@ -100,6 +100,42 @@ fn a_file_is_removed_once_the_plugins_definition_is_gone() {
 }
 
 #[test]
+fn a_restored_directory_is_corrected() {
+    let (root, cdi_dir) = (Root::new(), Root::new());
+    let _host = start_host(&root, &cdi_dir);
+    let only_file = || {
+        let mut files = fs::read_dir(cdi_dir.path("")).unwrap();
+        files.next().unwrap().unwrap().path()
+    };
+    allocate(&root, "--owner old --wait 60s").ok();
+    let (old_file, old_content) = (only_file(), fs::read(only_file()).unwrap());
+    root.run("device release --owner old").ok();
+    allocate(&root, "--owner new").ok();
+    let new_file = only_file();
+    fs::remove_file(&new_file).unwrap();
+    fs::write(&old_file, old_content).unwrap();
+
+    root.run("device release --owner other").ok();
+
+    assert!(new_file.exists() && !old_file.exists());
+}
+
+#[test]
+fn a_file_that_is_overwritten_is_written_again() {
+    let (root, cdi_dir) = (Root::new(), Root::new());
+    let _host = start_host(&root, &cdi_dir);
+    allocate(&root, "--owner a --wait 60s").ok();
+    let before = specs(&cdi_dir);
+    for entry in fs::read_dir(cdi_dir.path("")).unwrap() {
+        fs::write(entry.unwrap().path(), "{}").unwrap();
+    }
+
+    root.run("device release --owner other").ok();
+
+    assert_eq!(specs(&cdi_dir), before);
+}
+
+#[test]
 fn a_restart_without_the_flag_removes_the_files() {
     let (root, cdi_dir) = (Root::new(), Root::new());
     let mut host = start_host(&root, &cdi_dir);

@@ -60,6 +60,14 @@ fn status_has_an_installed_drivers_type_and_capabilities() {
 }
 
 #[test]
+fn install_warns_if_the_host_will_refuse_the_driver() {
+    let root = root_with("#!/bin/sh\n");
+    rustix::fs::chmod(root.path("volumeplugins"), 0o777.into()).unwrap();
+
+    install(&root, "acme/disk", "#!/bin/sh\n").warns("chmod o-w");
+}
+
+#[test]
 fn metrics_count_an_installed_driver() {
     let root = Root::new();
     let host = host_with_driver(&root);

@@ -25,6 +25,8 @@ const LONGEST_REPUBLISH_PERIOD: Duration = Duration::from_secs(24 * 60 * 60);
 /// Twice the kubelet's, which answers some of these reads from its caches.
 const DEFAULT_POD_API_RATE: u32 = 100;
 const ALLOCATION_FILE: &str = "device-allocations.json";
+/// Whoever can write to one of these directories of the root decides what is mounted where.
+const STATE_DIRS: [&str; 5] = ["volumes", "pod-records", "target-links", "mounts", "pods"];
 
 type Adjustment = Box<dyn FnOnce(HostBuilder) -> HostBuilder + Send>;
 
@@ -171,6 +173,9 @@ impl NodeBuilder {
             .device_plugin_dir(self.device_plugin_dir)
             .handler(device::PLUGIN_TYPE, devices.clone())
             .handler(dra::PLUGIN_TYPE, dra.clone());
+        for dir in STATE_DIRS {
+            host = host.state_dir(root.join(dir));
+        }
         // In a cluster, a CSI driver counts as registered only once it is in the CSINode.
         host = match &publisher {
             Some(publisher) => host.handler(csi::PLUGIN_TYPE, publisher.csi_handler()),

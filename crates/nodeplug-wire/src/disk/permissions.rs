@@ -15,7 +15,9 @@ const ROOT: u32 = 0;
 /// Every user can write to this path.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "every user can write to {0}; check that nobody has changed its content, and run: chmod o-w {0}"
+    "every user can write to {path}; check that nobody has changed its content, and run: chmod o-w {quoted}",
+    path = .0,
+    quoted = crate::text::shell_quote(.0)
 )]
 pub struct WorldWritable(String);
 
@@ -105,6 +107,12 @@ mod tests {
         let error = check_not_world_writable(&dir.path().join("link/missing")).unwrap_err();
 
         assert!(error.to_string().ends_with("/open"), "{error}");
+    }
+
+    #[test]
+    fn the_command_in_the_error_quotes_its_path() {
+        let error = WorldWritable("/my root".into()).to_string();
+        assert!(error.ends_with("chmod o-w '/my root'"), "{error}");
     }
 
     #[test]

@@ -26,7 +26,7 @@ impl Host {
             discovery: Config::new(dir.into(), Target::Sockets),
             legacy_dir: None,
             device_plugin_dir: None,
-            state_dir: None,
+            state_dirs: Vec::new(),
             csi_endpoints: Vec::new(),
             handlers: Handlers::default(),
         }
@@ -61,7 +61,7 @@ pub struct HostBuilder {
     discovery: Config,
     legacy_dir: Option<PathBuf>,
     device_plugin_dir: Option<PathBuf>,
-    state_dir: Option<PathBuf>,
+    state_dirs: Vec<PathBuf>,
     csi_endpoints: Vec<PathBuf>,
     handlers: Handlers,
 }
@@ -92,10 +92,10 @@ impl HostBuilder {
         self
     }
 
-    /// Names the directory in which the program keeps its allocations and volume records, so that
-    /// [`build`](Self::build) fails if every user can write to it.
+    /// Names a directory in which the program keeps allocations or volume records, so that
+    /// [`build`](Self::build) fails if every user can write to it. Call it once for each.
     pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
-        self.state_dir = Some(dir.into());
+        self.state_dirs.push(dir.into());
         self
     }
 
@@ -155,7 +155,7 @@ impl HostBuilder {
         if let Some(dir) = &self.device_plugin_dir {
             directories::check_not_in_use(dir)?;
         }
-        if let Some(dir) = &self.state_dir {
+        for dir in &self.state_dirs {
             directories::check_protected(dir)?;
         }
 

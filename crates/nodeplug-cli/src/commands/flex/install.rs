@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use nodeplug_wire::disk;
+use nodeplug_wire::text::printable;
 
 use super::driver::DriverName;
 use crate::input;
@@ -28,6 +30,13 @@ pub(super) fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
     driver
         .install(content)
         .with_context(|| format!("{} was not installed", args.file.display()))?;
+    // The same paths as the host checks before each call.
+    let mut paths = driver.path().ancestors().take(3);
+    if let Err(error) = paths.try_for_each(disk::check_not_world_writable) {
+        output::warn(&printable(&format!(
+            "the host will not run it, since {error}"
+        )));
+    }
 
     output::print(&format!("{}\n", driver.path().display()))?;
     Ok(ExitCode::SUCCESS)

@@ -11,7 +11,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nodeplug::device::{self, Allocation};
-use nodeplug_wire::disk::{self, StateFile};
+use nodeplug_wire::disk::{self, Revision, StateFile};
 
 use super::spec::Names;
 use super::vendor::{self, VendorSpecs};
@@ -32,14 +32,13 @@ pub(super) struct Pass {
 pub(super) struct Files {
     dir: PathBuf,
     names: Names,
-    /// The files that may exist, each with its allocation if the file is known to be up to date.
-    /// `None` until the directory has been listed.
-    present: Option<BTreeMap<String, Option<Allocation>>>,
+    /// The files that may exist, each with its allocation and revision if it was up to date then.
+    present: BTreeMap<String, Option<(Allocation, Revision)>>,
 }
 
 impl Files {
     pub(super) fn new(dir: PathBuf, names: Names) -> Self {
-        let present = None;
+        let present = BTreeMap::new();
         Self {
             dir,
             names,
@@ -61,15 +60,15 @@ impl Files {
         let allocations = devices.allocations().into_iter();
         let wanted = BTreeMap::from_iter(allocations.map(|one| (self.names.file(&one), one)));
 
-        // After an error here, the next pass lists the directory again.
-        let mut present = match self.present.take() {
-            Some(present) if self.dir.is_dir() => present,
-            _ => {
-                disk::create_dir_all(&self.dir)?;
-                let names = list(&self.dir, &self.names)?.into_iter();
-                names.map(|name| (name, None)).collect()
-            }
-        };
+        // Somebody may have deleted a file, or restored that of a released allocation.
+        if !self.dir.is_dir() {
+            disk::create_dir_all(&self.dir)?;
+        }
+        let mut present = BTreeMap::new();
+        for name in list(&self.dir, &self.names)? {
+            let written = self.present.remove(&name).flatten();
+            present.insert(name, written);
+        }
         let is_obsolete = |name: &String, _: &mut _| {
             !wanted.contains_key(name) && (are_allocations_complete || pass.released.contains(name))
         };
@@ -81,21 +80,25 @@ impl Files {
         let vendor_specs = VendorSpecs::new(&self.dir, &self.names);
         for (name, allocation) in wanted {
             let written = present.entry(name.clone()).or_default();
-            let may_be_outdated = written.as_ref() != Some(&allocation)
+            let file = StateFile::new(self.dir.join(&name));
+            let is_unchanged = written.as_ref().is_some_and(|(known, revision)| {
+                *known == allocation && file.revision().ok() == Some(*revision)
+            });
+            let may_be_outdated = !is_unchanged
                 || pass.verify.as_ref() == Some(&name)
                 || vendor::is_needed_by(&allocation);
             if !may_be_outdated {
                 continue;
             }
             *written = match self.write(&name, &allocation, &vendor_specs) {
-                Ok(()) => Some(allocation),
+                Ok(()) => file.revision().ok().map(|revision| (allocation, revision)),
                 Err(error) => {
                     failures.insert(name, error);
                     None
                 }
             };
         }
-        self.present = Some(present);
+        self.present = present;
         Ok(failures)
     }
 
@@ -133,6 +136,11 @@ impl Files {
         }
         result
     }
+}
+
+/// Fails if every user can write to `dir`. Any user could then give a container the node's files.
+pub(super) fn check_protected(dir: &Path) -> io::Result<()> {
+    disk::check_not_world_writable(dir).map_err(io::Error::other)
 }
 
 /// Removes all of one host's files from `dir`, which need not exist.

@@ -25,7 +25,8 @@ use spec::Names;
 
 /// Any change of a device's health is a reason to look, and a look passes over all allocations.
 const PAUSE: Duration = Duration::from_secs(1);
-/// How often to retry after a failure, and to read the plugins' own CDI files again.
+/// How often to retry after a failure, to list the directory, and to read the plugins' own CDI
+/// files again.
 const POLL_PERIOD: Duration = Duration::from_secs(5);
 /// The first pass may write thousands of files.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -66,6 +67,11 @@ impl Directory {
     /// A full disk and a plugin's CDI file that has yet to appear are only warnings. The host has
     /// to run for devices to be released, and for plugins to register.
     pub(super) async fn start(&self) -> anyhow::Result<()> {
+        let dir = self.0.dir.clone();
+        let checking =
+            disk::run_within(DEADLINE, &self.0.dir, move || files::check_protected(&dir));
+        checking.await.flatten().context(self.failure())?;
+
         let failures = self.update(Pass::default()).await?;
         let mut errors = failures.into_values();
         let is_unwritable = |error: &io::Error| {
@@ -106,12 +112,7 @@ impl Directory {
     pub(super) async fn keep(self) {
         let mut watch = self.0.devices.watch();
         loop {
-            let allocations = self.0.devices.allocations();
-            if self.warning().is_some() || allocations.iter().any(vendor::is_needed_by) {
-                let _ = timeout(POLL_PERIOD, watch.changed()).await;
-            } else {
-                watch.changed().await;
-            }
+            let _ = timeout(POLL_PERIOD, watch.changed()).await;
             // A failure shows in the warning.
             let _ = self.update(Pass::default()).await;
             sleep(PAUSE).await;

@@ -67,6 +67,29 @@ fn assert_run_refuses(root: &Root, world_writable: &Path) {
 }
 
 #[test]
+fn a_directory_of_records_or_mounts_that_anyone_can_write_to_is_refused() {
+    for name in ["volumes", "pod-records", "target-links", "mounts", "pods"] {
+        let root = Root::new();
+        let dir = root.path(name);
+        fs::create_dir_all(&dir).unwrap();
+        set_mode(&dir, 0o777);
+
+        assert_run_refuses(&root, &dir);
+    }
+}
+
+#[test]
+fn a_cdi_directory_that_anyone_can_write_to_is_refused() {
+    let (root, cdi_dir) = (Root::new(), Root::new());
+    set_mode(&cdi_dir.path(""), 0o777);
+
+    let mut host = root.spawn(&format!("run --cdi-dir {}", cdi_dir.path("").display()));
+
+    host.wait_for_log("chmod o-w");
+    assert_eq!(host.wait(), Some(1));
+}
+
+#[test]
 fn a_root_or_a_socket_directory_that_anyone_can_write_to_is_refused() {
     for name in ["", "plugins_registry", "device-plugins"] {
         let root = Root::new();
@@ -135,7 +158,8 @@ fn a_driver_that_anyone_can_change_is_not_run() {
 
         let ran = root.run("flex call acme/disk init");
 
-        ran.fails(1, &format!("chmod o-w {}", root.path(path).display()));
+        let quoted = nodeplug_wire::text::shell_quote(root.path(path).display());
+        ran.fails(1, &format!("chmod o-w {quoted}"));
         assert!(!root.path("ran").exists());
     }
 }
