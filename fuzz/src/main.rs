@@ -56,6 +56,7 @@ mod flags;
 #[path = "../../crates/nodeplug/src/runtime"]
 mod runtime {
     mod redact;
+    mod unescape;
     pub(crate) use redact::Redactor;
 }
 #[path = "../../crates/nodeplug-wire/src/transport"]
