@@ -246,8 +246,9 @@ impl Ledger {
             let is_start = self.revision.is_none();
             let held = match file.read() {
                 Ok(held) => self.without_unsaved_releases(held),
-                Err(unusable) if is_start => return Err(unusable),
-                // It may be half copied, and a running host does not depend on it.
+                Err(unusable) if is_start && self.held_files.is_empty() => return Err(unusable),
+                // It may be half copied. A running host does not depend on it, and neither does one
+                // that has read a newer copy.
                 Err(_) => continue,
             };
             let is_expected = is_start && self.held_files.is_empty();

@@ -186,7 +186,10 @@ impl Checker {
     }
 
     /// ext4 and Btrfs make a file system read-only after an error, and leave its mounts writable.
-    async fn has_turned_read_only(&self, mount: &Mount) -> bool {
+    pub(super) async fn has_turned_read_only(&self, mount: &Mount) -> bool {
+        if mount.is_read_only {
+            return false;
+        }
         let Ok(file) = places::stat_without_server(&mount.target).await else {
             return false;
         };
@@ -196,10 +199,12 @@ impl Checker {
         let Ok(Some(entry)) = self.entry_of(&file).await else {
             return false;
         };
+        // A pod's volume, which has no identity, may be read-only by settings that its record lacks.
+        let is_named = mount.identity.is_some();
         let mut options = entry.fs_options.split(',');
         ["btrfs", "ext2", "ext3", "ext4"].contains(&entry.fs_type.as_str())
             && !entry.has_option("ro")
-            && options.any(|option| option == "ro" || option == "emergency_ro")
+            && options.any(|option| option == "emergency_ro" || (option == "ro" && is_named))
     }
 
     /// The line of the mount table for the mount that has this file.

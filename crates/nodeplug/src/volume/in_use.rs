@@ -3,13 +3,16 @@
 //! An unmount succeeds although the same files are mounted elsewhere. The driver would then
 //! disconnect, detach or delete the disk under whoever has that other mount.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use nodeplug_wire::disk::{self, MountTable};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::error::Error;
 use super::health::{Checker, Health};
@@ -33,7 +36,6 @@ pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Resul
     if is_checked || volume.origin == Origin::Pod || mount.kind != MountKind::MountPoint {
         return Ok(());
     }
-    // A staged mount that stays keeps every bind of it working, and is checked before it goes.
     let others = volume.mounts.iter().filter(|(other, _)| *other != owner);
     let published_others = others
         .filter(|(_, other)| other.phase == Phase::Published)
@@ -48,7 +50,7 @@ pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Resul
     }
     let scope = match &mount.users {
         Some(users) if !users.is_empty() => Scope::CountedContainers,
-        _ if stays_staged => return Ok(()),
+        _ if stays_staged => Scope::OpenFiles,
         _ => Scope::AllNamespaces,
     };
 
@@ -91,14 +93,14 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
     let targets = volume.mounts.values().map(|mount| &mount.resolved_target);
     let targets: Vec<PathBuf> = targets.cloned().collect();
     let staging = volume.staging.as_ref().map(|step| step.path.clone());
-    let (shared, is_inherited) = (Arc::clone(guard.shared()), guard.entry.has_inherited_mounts);
+    let shared = Arc::clone(guard.shared());
 
     let searching = places::on_disk("search for other mounts of", path, move |path| {
         let subject = Subject {
             path: resolve(path)?,
             targets,
             staging: staging.and_then(|dir| disk::resolve_parents(&dir).ok()),
-            is_order_known: !is_inherited || shares_parents_namespace(),
+            unordered_mounts: &shared.unordered_mounts,
         };
         let is_of_a_volume = |point: &Path| {
             point.to_string_lossy().contains(STAGING_DIRS) || lock(&shared.table).has_target(point)
@@ -189,11 +191,39 @@ fn namespace_of(pid: u32) -> Option<PathBuf> {
     fs::read_link(format!("/proc/{pid}/ns/mnt")).ok()
 }
 
-/// A host that is started in a new mount namespace, as in a container, gets copies of the earlier
-/// mounts. Their order in its table says nothing about their age.
-fn shares_parents_namespace() -> bool {
-    let parents = namespace_of(std::os::unix::process::parent_id());
-    parents.is_some() && parents == namespace_of(std::process::id())
+/// The IDs of the mounts whose order in the host's table says nothing about their age. Call this at
+/// the start, with the time by which the volumes on the node had been mounted. It blocks on `/proc`.
+///
+/// A mount namespace that is created later, as when the host's container restarts, gets copies of the
+/// mounts in the order of their tree. A namespace is at least as old as each process in it.
+pub(super) fn unordered_mounts(mounted_by: SystemTime) -> HashSet<u64> {
+    let own = namespace_of(std::process::id());
+    let shows_an_older_namespace = |pid: u32| {
+        namespace_of(pid) == own && start_time_of(pid).is_some_and(|time| time < mounted_by)
+    };
+    if [1, std::os::unix::process::parent_id()]
+        .into_iter()
+        .any(shows_an_older_namespace)
+    {
+        return HashSet::new();
+    }
+    let table = MountTable::own().unwrap_or_default();
+    table.entries().iter().map(|mount| mount.id).collect()
+}
+
+#[expect(clippy::disallowed_methods, reason = "its caller may block")]
+fn start_time_of(pid: u32) -> Option<SystemTime> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    // The 20th field after the name, in hundredths of a second since the boot.
+    let ticks: u64 = stat
+        .rsplit_once(')')?
+        .1
+        .split_whitespace()
+        .nth(19)?
+        .parse()
+        .ok()?;
+    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+    SystemTime::now().checked_sub(uptime.saturating_sub(Duration::from_millis(10 * (ticks + 1))))
 }
 
 /// Some drivers link to a volume where they cannot mount it.

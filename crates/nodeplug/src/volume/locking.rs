@@ -242,7 +242,6 @@ impl VolumeGuard {
             Ok(reply) => {
                 self.entry.volume.on_reply(reply);
                 self.entry.error = None;
-                self.entry.has_inherited_mounts &= self.volume().is_on_node();
                 if let Call::Publish(owner) | Call::Unpublish(owner) = call {
                     self.entry.faults.remove(owner);
                 }

@@ -14,6 +14,9 @@ use nodeplug_wire::disk::{Location, MountEntry, MountTable};
 pub(super) enum Scope {
     /// The request at hand has searched the other namespaces already.
     OwnNamespace,
+    /// The staging stays, so every bind mount keeps working. Only a container that has a parent of
+    /// the target loses its mount, when the target's directory is removed.
+    OpenFiles,
     /// In containers too, unless their mounts may as well come from another mount of the same share.
     AllNamespaces,
     /// The engines have told us of containers, so any mount that may be theirs counts.
@@ -21,12 +24,12 @@ pub(super) enum Scope {
 }
 
 /// The mount that is about to be undone, and the rest of its volume. No path has a symlink in it.
-pub(super) struct Subject {
+pub(super) struct Subject<'a> {
     pub(super) path: PathBuf,
     pub(super) targets: Vec<PathBuf>,
     pub(super) staging: Option<PathBuf>,
-    /// Whether the host's table lists the mounts by their age.
-    pub(super) is_order_known: bool,
+    /// The IDs of the mounts whose order in the host's table says nothing about their age.
+    pub(super) unordered_mounts: &'a HashSet<u64>,
 }
 
 /// The mounts in the host's own namespace that show the same files as the subject.
@@ -49,7 +52,7 @@ pub(super) struct Search {
 impl Search {
     pub(super) fn new(
         table: &MountTable,
-        subject: &Subject,
+        subject: &Subject<'_>,
         is_of_a_volume: impl Fn(&Path) -> bool,
     ) -> Self {
         let (mounts, path) = (table.entries(), &subject.path);
@@ -81,32 +84,41 @@ impl Search {
                 .iter()
                 .any(|dir| mount.point.starts_with(dir))
         };
-        let mut explained: HashSet<Option<Location>> = HashSet::new();
-        let mut unexplained = Vec::new();
-        let mut has_other_volume = false;
-        for (index, mount) in mounts.iter().enumerate() {
-            if !search.shows_the_files(mount) {
-                continue;
-            }
-            let covered = table.covered_by(mount);
-            search.covered.extend(covered.clone());
-            if is_subject(mount) || is_staging(mount) {
-                explained.insert(covered);
-            } else if subject.targets.contains(&mount.point) || is_of_a_volume(&mount.point) {
-                search.is_shared = true;
-                has_other_volume |= !subject.targets.contains(&mount.point);
-                explained.insert(covered);
-            } else {
-                unexplained.push((index, mount, covered));
-            }
-        }
+        let same_files: Vec<(usize, &MountEntry, Option<Location>)> = mounts
+            .iter()
+            .enumerate()
+            .filter(|(_, mount)| search.shows_the_files(mount))
+            .map(|(index, mount)| (index, mount, table.covered_by(mount)))
+            .collect();
+        let covered_by_any =
+            |is_wanted: &dyn Fn(&MountEntry) -> bool| -> HashSet<&Option<Location>> {
+                let wanted = same_files.iter().filter(|(_, mount, _)| is_wanted(mount));
+                wanted.map(|(_, _, covered)| covered).collect()
+            };
+        let of_subject = covered_by_any(&|mount| is_subject(mount) || is_staging(mount));
+        let of_owners = covered_by_any(&|mount| subject.targets.contains(&mount.point));
+        let of_volumes = covered_by_any(&|mount| is_of_a_volume(&mount.point));
+        let has_other_volume = of_volumes
+            .iter()
+            .any(|covered| !of_subject.contains(covered) && !of_owners.contains(covered));
 
-        let age = mounts.iter().position(is_subject);
-        for (index, mount, covered) in unexplained {
-            if explained.contains(&covered) {
+        let first = mounts
+            .iter()
+            .enumerate()
+            .find(|(_, mount)| is_subject(mount));
+        let may_be_older = |index: usize, mount: &MountEntry| {
+            first.is_some_and(|(first_index, first)| {
+                let unordered = subject.unordered_mounts;
+                index < first_index
+                    || (unordered.contains(&first.id) && unordered.contains(&mount.id))
+            })
+        };
+        for (index, mount, covered) in &same_files {
+            search.covered.extend(covered.clone());
+            if of_subject.contains(covered) {
                 continue;
             }
-            if has_other_volume || !subject.is_order_known || age.is_some_and(|age| index < age) {
+            if has_other_volume || of_owners.contains(covered) || may_be_older(*index, mount) {
                 search.is_shared = true;
             } else {
                 search.bind_mount = Some(mount.point.clone());
@@ -128,14 +140,19 @@ impl Search {
         other_namespaces: impl FnOnce() -> io::Result<Tables>,
         find_open_file: impl Fn(u32, &Path) -> Option<u32>,
     ) -> io::Result<Option<String>> {
-        if let Some(point) = &self.bind_mount {
+        if let Some(point) = self
+            .bind_mount
+            .as_ref()
+            .filter(|_| scope != Scope::OpenFiles)
+        {
             return Ok(Some(format!("it is also mounted at {}", point.display())));
         }
         if scope == Scope::OwnNamespace {
             return Ok(None);
         }
         Ok(other_namespaces()?.find_map(|(pid, table)| {
-            if (scope == Scope::CountedContainers || !self.is_shared)
+            if (scope == Scope::CountedContainers
+                || (scope == Scope::AllNamespaces && !self.is_shared))
                 && let Some(mount) = self.user_in(&table, scope)
             {
                 return Some(format!(
@@ -201,7 +218,7 @@ mod tests {
             path: "/r/target".into(),
             targets: vec!["/r/target".into()],
             staging: Some("/r/staging".into()),
-            is_order_known: true,
+            unordered_mounts: &HashSet::new(),
         };
         let is_of_a_volume = |point: &Path| point.starts_with("/r");
         let others = || Ok([(7, MountTable::parse(other.as_bytes()))].into_iter());
@@ -239,6 +256,18 @@ mod tests {
                       23 21 0:50 /share /host/target rw\n";
 
         assert_eq!(user(&own, driver, Scope::AllNamespaces), None);
+    }
+
+    #[test]
+    fn a_copy_of_the_staging_at_a_second_path_of_the_root_hides_no_user() {
+        let own = [
+            ROOT,
+            "2 1 8:1 /r /r/again rw\n",
+            VOLUME,
+            "7 2 0:50 /share /r/again/staging rw\n",
+        ];
+
+        assert!(user(&own, CONTAINER, Scope::AllNamespaces).is_some());
     }
 
     #[test]

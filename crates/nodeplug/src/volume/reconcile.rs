@@ -113,7 +113,6 @@ pub(super) async fn adopt_unrecorded_mounts(guard: &mut VolumeGuard) -> Result<(
         "the volume has mounts that its record lacks, and they are added to it"
     );
     guard.entry.volume.on_found_on_node(found, &required);
-    guard.entry.has_inherited_mounts = true;
     guard.update_table();
     // If this fails, the retries save it.
     let _ = guard.save().await;

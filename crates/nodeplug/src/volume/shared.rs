@@ -1,6 +1,6 @@
 //! What all the work on volumes shares.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -9,12 +9,13 @@ use nodeplug_wire::disk;
 use nodeplug_wire::text::printable;
 use tokio::sync::{Notify, Semaphore};
 
+use super::in_use;
 use super::layout::Layout;
 use super::records::{Found, Records};
 use super::table::{Entry, Table};
 use crate::csi;
 use crate::registry::Registry;
-use crate::runtime::{KeyedLock, lock};
+use crate::runtime::{KeyedLock, Revision, lock};
 
 /// All records are in one directory, so a call that waits for a thread would hang too if it had one.
 const MAX_RECORD_THREADS: usize = 64;
@@ -31,6 +32,8 @@ pub(super) struct Shared {
     /// The volumes that have work left, until the retries take them.
     pub(super) unfinished: Mutex<BTreeSet<String>>,
     pub(super) has_unfinished: Notify,
+    /// See [`in_use::unordered_mounts`].
+    pub(super) unordered_mounts: HashSet<u64>,
     record_threads: Arc<Semaphore>,
 }
 
@@ -38,7 +41,7 @@ impl Shared {
     /// Reads every record, and so blocks on the disk.
     pub(super) fn open(root: &Path, drivers: csi::Drivers, registry: Registry) -> Self {
         let layout = Layout::new(root);
-        let shared = Self {
+        let mut shared = Self {
             records: Records::open(layout.records()),
             layout,
             drivers,
@@ -47,10 +50,20 @@ impl Shared {
             locks: KeyedLock::default(),
             unfinished: Mutex::default(),
             has_unfinished: Notify::new(),
+            unordered_mounts: HashSet::new(),
             record_threads: Arc::new(Semaphore::new(MAX_RECORD_THREADS)),
         };
         for name in shared.list_records() {
             shared.load(&name, shared.records.read(&name));
+        }
+
+        let saved_at = |entry: &Entry| match entry.revision {
+            Revision::Present { modified, .. } if entry.volume.is_on_node() => modified,
+            _ => None,
+        };
+        let mounted_by = lock(&shared.table).entries().filter_map(saved_at).min();
+        if let Some(time) = mounted_by {
+            shared.unordered_mounts = in_use::unordered_mounts(time);
         }
         shared
     }

@@ -39,23 +39,19 @@ pub(super) struct Entry {
     pub(super) keep_unused_until: Option<Instant>,
     /// Whether the record has been compared with the kernel's mounts since it was loaded.
     pub(super) is_reconciled: bool,
-    /// Whether it has been on the node since before this host started.
-    pub(super) has_inherited_mounts: bool,
     /// What the last check has found wrong with published mounts, by owner.
     pub(super) faults: Faults,
 }
 
 impl Entry {
     pub(super) fn new(volume: Volume, revision: Revision) -> Self {
-        let is_loaded = revision != Revision::Missing;
         Self {
-            has_inherited_mounts: is_loaded && volume.is_on_node(),
             volume,
             revision,
             error: None,
             call: None,
             keep_unused_until: None,
-            is_reconciled: !is_loaded,
+            is_reconciled: revision == Revision::Missing,
             faults: Faults::new(),
         }
     }

@@ -151,8 +151,10 @@ fn a_file_system_that_has_turned_read_only_is_not_handed_out_as_writable() {
         mount_remount(source_dir(&root), MountFlags::RDONLY, "").unwrap();
 
         root.run("volume list").ok().prints("Read-only");
-        root.run("volume mount data --owner a")
-            .fails(1, "Read-only");
+        for owner in ["a", "new"] {
+            root.run(&format!("volume mount data --owner {owner}"))
+                .fails(1, "Read-only");
+        }
     });
 }
 

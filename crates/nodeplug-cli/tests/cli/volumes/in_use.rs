@@ -5,7 +5,7 @@ use std::process::Command;
 
 use nodeplug_testkit::disks::{LoopDisk, mount_small_disk};
 use nodeplug_testkit::isolation::{in_mount_namespace, in_namespaces};
-use rustix::mount::{UnmountFlags, mount_bind, unmount};
+use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_bind, mount_change, unmount};
 
 use super::faults::source_dir;
 use super::samples::{mount, sample_host};
@@ -17,6 +17,14 @@ fn in_other_namespace(script: &str) -> Process {
     let process = Process::spawn(Command::new("unshare").args(["--mount", "sh", "-ec", &script]));
     process.wait_for_log("ready");
     process
+}
+
+/// Starts a host below an init process, as a container runtime may. Later mounts propagate to it.
+fn host_in_new_namespace(root: &Root) -> Process {
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "--propagation=unchanged", "sh", "-c"]);
+    command.arg(r#"setpriv --pdeathsig KILL "$0" run --with-samples --root-dir "$1"; true"#);
+    Process::spawn(command.arg(crate::fixture::NODEPLUG).arg(root.path("")))
 }
 
 fn new_dir(root: &Root, name: &str) -> PathBuf {
@@ -141,15 +149,7 @@ fn a_host_that_restarts_in_a_new_namespace_does_not_take_the_drivers_source_for_
         mount(&root, &format!("--owner a --target {}/a", early.display()));
         host.kill();
 
-        let mut restart = Command::new("unshare");
-        restart.args([
-            "--mount",
-            crate::fixture::NODEPLUG,
-            "run",
-            "--with-samples",
-            "--root-dir",
-        ]);
-        let _host = Process::spawn(restart.arg(root.path("")));
+        let _host = host_in_new_namespace(&root);
 
         root.run("volume unmount data --owner a --wait 60s").ok();
     });
@@ -162,6 +162,7 @@ fn a_container_that_has_the_targets_parent_blocks_an_unmount_while_it_has_a_file
         let root = Root::new();
         let _host = sample_host(&root);
         let target = mount(&root, "--owner a");
+        mount(&root, "--owner b");
         let _container = in_other_namespace(&format!("exec 3>{}/database", target.display()));
 
         root.run("volume unmount data --owner a")
@@ -189,5 +190,25 @@ fn a_block_volume_is_not_unmounted_under_its_file_system() {
 
         root.run("volume unmount disk --owner a")
             .fails(1, "a file system or another device");
+    });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_host_that_restarts_in_a_new_namespace_sees_a_later_bind_mount() {
+    in_namespaces(|| {
+        let root = Root::new();
+        mount_small_disk(&root.path(""));
+        mount_change(root.path(""), MountPropagationFlags::SHARED).unwrap();
+        let mut host = sample_host(&root);
+        let target = mount(&root, "--owner a");
+        host.kill();
+        let _host = host_in_new_namespace(&root);
+        root.run("volume list --wait 60s").ok();
+
+        mount_bind(&target, new_dir(&root, "copy")).unwrap();
+
+        root.run("volume unmount data --owner a")
+            .fails(1, "also mounted at");
     });
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
+
 use super::published::{check_not_bare_staging, check_published, ensure_read_only, mount_kind_at};
 use super::{Calls, Failed, target_of, unless_unknown};
 use crate::csi;
@@ -117,6 +119,18 @@ impl Calls<'_> {
         }
         if target.is_read_only && volume.origin != Origin::Pod && !volume.csi.access.is_block {
             ensure_read_only(&target.path).await?;
+        }
+        // The new mount is a bind of the same file system as the other owners'.
+        let mut others = volume.mounts.values();
+        if let Some(other) =
+            others.find(|other| other.phase == Phase::Published && !other.is_read_only)
+            && !target.is_read_only
+            && Checker::default().has_turned_read_only(other).await
+        {
+            return Err(Error::of_health(
+                Health::Failing(Errno::ROFS),
+                &other.target,
+            ));
         }
         Ok(kind)
     }

@@ -116,6 +116,21 @@ async fn the_held_file_of_an_earlier_release_is_read() {
 }
 
 #[tokio::test]
+async fn a_damaged_held_file_blocks_no_release_if_a_newer_one_can_be_read() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join(format!("{HELD_FILE}-5")), "{").unwrap();
+    fs::write(
+        dir.path().join(format!("{HELD_FILE}-6")),
+        backup_of(&["a"]).await,
+    )
+    .unwrap();
+
+    let devices = Manager::open(dir.path().join(FILE));
+
+    assert_eq!(devices.release("a").await.unwrap().len(), 1);
+}
+
+#[tokio::test]
 async fn an_older_copy_gets_back_what_it_lacks_with_no_request() {
     let (node, _fake) = node_with(gpus(4)).await;
     allocate(&node, "a").await;
