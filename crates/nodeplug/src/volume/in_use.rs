@@ -19,7 +19,7 @@ use super::health::{Checker, Health};
 use super::locking::VolumeGuard;
 use super::machine::{Call, MountKind, Origin, Phase};
 use super::mount_search::{Scope, Search, Subject};
-use super::places;
+use super::places::{self, Content};
 use crate::runtime::{lock, may_log};
 
 /// Every staging directory has this in its path.
@@ -40,11 +40,12 @@ pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Resul
     let published_others = others
         .filter(|(_, other)| other.phase == Phase::Published)
         .count();
-    let stays_staged = published_others > 0
-        && volume
-            .staging
-            .as_ref()
-            .is_some_and(|step| step.is_mount_point);
+    let stays_staged = match &volume.staging {
+        Some(staging) if published_others > 0 => {
+            matches!(places::look(&staging.path).await, Ok(Content::MountPoint))
+        }
+        _ => false,
+    };
     if volume.csi.access.is_block && published_others == 0 {
         check_device_is_free(&mount.target).await?;
     }

@@ -212,3 +212,23 @@ fn a_host_that_restarts_in_a_new_namespace_sees_a_later_bind_mount() {
             .fails(1, "also mounted at");
     });
 }
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_staging_that_somebody_has_unmounted_does_not_stand_in_for_the_check_of_a_target() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        mount_bind(mount(&root, "--owner a"), new_dir(&root, "copy")).unwrap();
+        mount(&root, "--owner b");
+        let record: Value = serde_json::from_slice(&fs::read(root.path(RECORD)).unwrap()).unwrap();
+        unmount(
+            record["staging"]["path"].as_str().unwrap(),
+            UnmountFlags::empty(),
+        )
+        .unwrap();
+
+        root.run("volume unmount data --owner a")
+            .fails(1, "also mounted at");
+    });
+}
