@@ -261,7 +261,10 @@ fn a_mount_is_never_entered() {
     async fn body() {
         let node = Node::stopped();
         // The registry itself may be a mount point.
-        mount(&["-t", "tmpfs", "none"], &node.path("registry"));
+        mount(
+            &["-t", "tmpfs", "-o", "mode=755", "none"],
+            &node.path("registry"),
+        );
         // A bind mount of the same file system has the same device number.
         let source = node.mkdir("registry/.source");
         let volume = node.mkdir("registry/volume");
