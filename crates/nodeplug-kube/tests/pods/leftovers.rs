@@ -112,3 +112,18 @@ fn no_mode_depends_on_a_lax_umask() {
         assert_eq!(mode("pod-records/uid-a.json"), 0o600);
     });
 }
+
+#[test]
+#[ignore = "needs namespaces: run scripts/cluster-tests"]
+fn vol_data_is_not_writable_by_others_under_a_lax_umask() {
+    isolated(async || {
+        let world = World::new().await;
+        world.bind_disk("data");
+        rustix::process::umask(Mode::empty());
+
+        let _ = world.mount(&world.pod_with_claims("a", &["data"])).await;
+
+        let file = world.path("pods/uid-a/volumes/kubernetes.io~csi/pv-data/vol_data.json");
+        assert_eq!(fs::metadata(file).unwrap().mode() & 0o777, 0o644);
+    });
+}
