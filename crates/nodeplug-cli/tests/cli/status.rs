@@ -1,5 +1,6 @@
 //! `nodeplug status`.
 
+use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::{fs, thread};
 
@@ -151,7 +152,16 @@ fn an_outage_is_explained_once_however_many_drivers_wait() {
     let root = Root::new();
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", server.local_addr().unwrap());
-    thread::spawn(move || server.incoming().for_each(drop));
+    // It reads each request before it hangs up. Otherwise the error would depend on the timing, and
+    // two different errors are rightly both shown.
+    thread::spawn(move || {
+        for stream in server.incoming().flatten() {
+            thread::spawn(move || {
+                let mut lines = BufReader::new(stream).lines().map_while(Result::ok);
+                lines.any(|line| line.is_empty())
+            });
+        }
+    });
     let kubeconfig = root.kubeconfig(json!({"server": url}), json!({}));
     let _host = root.host(&format!("--node-name a --kubeconfig {kubeconfig}"));
     let _drivers = ["a", "b"].map(|name| root.serve(name, Script::csi(name)));
