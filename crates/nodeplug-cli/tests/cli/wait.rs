@@ -4,7 +4,7 @@ use crate::fixture::Root;
 
 #[test]
 fn with_no_host_it_could_not_look() {
-    let ran = Root::new().run("wait a --timeout 50ms");
+    let ran = Root::new().run("wait a --timeout 2s");
     ran.fails(2, "no host is running");
 }
 

@@ -162,15 +162,23 @@ async fn a_pod_whose_driver_was_never_reached_can_be_released() {
 
 #[tokio::test]
 async fn a_pod_whose_driver_vanished_just_before_the_call_can_be_released() {
-    let (world, driver) = world_with_driver().await;
-    allocate(&world, "gpu");
-    let pod = pod_with(&world, "a", &["gpu"]);
+    for _ in 0..20 {
+        let (world, driver) = world_with_driver().await;
+        allocate(&world, "gpu");
+        let pod = pod_with(&world, "a", &["gpu"]);
 
-    // The node has not noticed yet when the request looks the driver up.
-    driver.uninstall();
-    world.pods().prepare_claims(&pod).await.unwrap_err();
+        // The node has not noticed yet when the request looks the driver up.
+        driver.uninstall();
+        let error = world.pods().prepare_claims(&pod).await.unwrap_err();
 
-    world.pods().release_devices(pod.uid()).await.unwrap();
+        // A call that went out on a connection which was still open may have had its effect.
+        if !error.to_string().contains("the connection broke") {
+            let released = world.pods().release_devices(pod.uid()).await;
+            assert!(released.is_ok(), "after {error}: {released:?}");
+            return;
+        }
+    }
+    panic!("the call was sent every time");
 }
 
 #[tokio::test]

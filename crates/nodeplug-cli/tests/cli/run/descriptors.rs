@@ -100,6 +100,8 @@ fn handshakes_that_hang_do_not_use_up_the_descriptors() {
     let fakes: Vec<_> = (0..300).map(serve).collect();
 
     let host = host_with_limits(&root, 256, 256);
+    // Until its exec has finished, a new process has copies of all of this test's descriptors.
+    host.wait_for_log("watching");
 
     eventually("a second batch is called", || {
         assert!(usage::descriptors(host.id()) < 128);
