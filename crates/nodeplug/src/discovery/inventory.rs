@@ -9,10 +9,10 @@ use nodeplug_wire::disk;
 
 use super::config::Target;
 use super::listing::{Listing, exposure_warning};
-use super::look::Look;
+use super::stat::Look;
 use super::pins::Pins;
 use super::report::{Change, Stamp};
-use super::slow_looks::{Looked, Occasion, SlowLooks};
+use super::pending_stats::{Looked, Occasion, SlowLooks};
 use super::walk::means_absent;
 
 /// The files that have been found, and the changes that are still to be reported.

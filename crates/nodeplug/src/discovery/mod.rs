@@ -19,11 +19,11 @@
 mod config;
 mod inventory;
 mod listing;
-mod look;
+mod stat;
 mod pins;
 mod report;
 mod roots;
-mod slow_looks;
+mod pending_stats;
 mod walk;
 mod watcher;
 mod watches;

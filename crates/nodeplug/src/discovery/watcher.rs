@@ -16,7 +16,7 @@ use super::inventory::Inventory;
 use super::listing::Listing;
 use super::report::{Report, Scan};
 use super::roots::MissingRoots;
-use super::slow_looks::Occasion;
+use super::pending_stats::Occasion;
 use super::watches::{Hints, Watches};
 
 /// How often to look where no event can be expected.

@@ -123,7 +123,7 @@ mod invariant;
 mod liveness;
 mod messages;
 mod names;
-mod notice;
+mod notifier;
 mod outputs;
 mod removal;
 #[cfg(test)]
@@ -132,7 +132,7 @@ mod socket;
 #[cfg(test)]
 mod tests;
 mod timers;
-mod turns;
+mod scheduling;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

@@ -10,7 +10,7 @@ use nodeplug_wire::backoff::Backoff;
 use super::invariant::broken_invariant;
 use super::liveness::Liveness;
 use super::messages::{Failure, Reached, View};
-use super::notice::Notice;
+use super::notifier::Notice;
 use super::outputs::Outputs;
 use super::timers::Timer;
 use crate::model::{FailureKind, Generation, Info, Reason, State};

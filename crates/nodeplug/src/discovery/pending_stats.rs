@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::look::Look;
+use super::stat::Look;
 
 /// Why a path is looked at.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
