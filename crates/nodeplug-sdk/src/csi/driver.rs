@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::answers::{Created, NodeInfo, Stats};
+use super::responses::{Created, NodeInfo, Stats};
 use super::requests::{NewVolume, Size, Target, Volume};
 use crate::failure::Failure;
 

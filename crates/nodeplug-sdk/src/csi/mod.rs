@@ -44,12 +44,12 @@
 //! # }
 //! ```
 
-mod answers;
+mod responses;
 mod driver;
 mod requests;
 mod service;
 
-pub use answers::{Created, NodeInfo, Stats, Usage};
+pub use responses::{Created, NodeInfo, Stats, Usage};
 pub use driver::{Capability, Driver};
 pub use requests::{Access, AccessMode, NewVolume, Size, Target, Volume};
 pub use service::Service;

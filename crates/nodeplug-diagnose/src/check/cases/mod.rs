@@ -3,7 +3,7 @@
 mod claims;
 mod csi_calls;
 mod devices;
-mod disturbance;
+mod disruption;
 mod endpoint;
 mod overlap;
 mod recovery;
@@ -12,7 +12,7 @@ mod shutdown;
 mod volumes;
 
 use claims::PreparedClaims;
-use disturbance::Series;
+use disruption::Series;
 use nodeplug_wire::proto::dra::v1::Claim;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN};
 use volumes::Trial;

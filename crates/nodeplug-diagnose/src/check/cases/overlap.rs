@@ -7,7 +7,7 @@ use nodeplug_wire::is_listening;
 use nodeplug_wire::proto::registration::DRA_PLUGIN;
 use tokio::time::{Instant, sleep};
 
-use super::disturbance::{Observations, Stop, for_each};
+use super::disruption::{Observations, Stop, for_each};
 use crate::check::harness::{Harness, OPTIONAL_WAIT, Plugins, check_ended};
 use crate::check::kubelet::{Identity, Mechanism, Plugin};
 use crate::check::observation::{Definition, Observation};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use super::disturbance::{Observations, Stop, for_each, of_registration};
+use super::disruption::{Observations, Stop, for_each, of_registration};
 use crate::check::harness::{Harness, OPTIONAL_WAIT};
 use crate::check::kubelet::{Identity, Mechanism};
 use crate::check::observation::{Definition, Observation};

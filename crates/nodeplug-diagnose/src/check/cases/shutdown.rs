@@ -1,6 +1,6 @@
 //! The case in which the plugin is asked to stop.
 
-use super::disturbance::{Observations, Stop};
+use super::disruption::{Observations, Stop};
 use crate::check::harness::Harness;
 use crate::check::kubelet::Mechanism;
 use crate::check::observation::{Definition, Observation};

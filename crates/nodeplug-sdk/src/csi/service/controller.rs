@@ -10,7 +10,7 @@ use nodeplug_wire::proto::csi_volumes::*;
 use tonic::{Request, Response, Result};
 
 use super::{Served, fields};
-use crate::csi::answers::signed;
+use crate::csi::responses::signed;
 use crate::csi::driver::{Capability, Driver};
 use crate::csi::requests::{NewVolume, Volume};
 use crate::failure::Failure;

@@ -2,7 +2,7 @@
 
 mod driver;
 mod settings;
-mod trial;
+mod test_volume;
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
@@ -14,10 +14,10 @@ use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use nodeplug_wire::{disk, is_listening};
 use rustix::fs::StatVfsMountFlags;
 pub use settings::Volumes;
-use trial::Outcome;
-pub(crate) use trial::Trial;
+use test_volume::Outcome;
+pub(crate) use test_volume::Trial;
 
-use super::disturbance::{Stop, restore};
+use super::disruption::{Stop, restore};
 use crate::check::harness::Harness;
 use crate::check::kubelet::{Identity, Server};
 use crate::check::observation::{Definition, Observation};
