@@ -2,14 +2,14 @@
 //!
 //! Each module imports only from those below it in this table.
 //!
-//! | Module | Has |
+//! | Module | Contents |
 //! | --- | --- |
 //! | [`commands`] | Each command's own flags, and how it prints its result |
-//! | [`daemon`] | What `run` runs |
+//! | [`daemon`] | The host and the services of `nodeplug run` |
 //! | [`control`] | The API through which the other commands reach a running host |
 //! | [`monitoring`] | The server for probes and metrics |
 //! | [`mocks`] | Sample plugins |
-//! | [`flags`], [`input`] | The flags and the files that several commands take |
+//! | [`flags`], [`input`] | The flags and input files that several commands share |
 //! | [`root`] | The paths in the root directory, and its lock |
 //! | [`terminal`] | Output, logs and exit statuses |
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
@@ -33,9 +33,10 @@ use flags::kubectl;
 use flags::root::RootArgs;
 use terminal::{exit, logging};
 
-/// How long the exit waits for blocking tasks, such as the look-up of a name in DNS.
+/// How long to wait at exit for blocking tasks, such as a DNS lookup.
 const EXIT_DEADLINE: Duration = Duration::from_millis(300);
-/// kube runs a credential helper on such a thread, and starts another for each request if it hangs.
+/// Limits Tokio's blocking pool. kube runs a credential helper on a blocking thread, and if the
+/// helper hangs, it starts another thread for each request.
 const MAX_BLOCKING_THREADS: usize = 16;
 
 /// Host, inspect and test Kubernetes node plugins
@@ -71,20 +72,20 @@ enum Command {
     /// Install a Flexvolume driver, or call one
     #[command(subcommand)]
     Flex(commands::flex::Command),
-    /// Report on, decide and translate CSI migration
+    /// Show CSI migration status, decide how a volume is routed, and translate manifests
     #[command(subcommand)]
     Migration(commands::migration::Command),
-    /// Lift each node's start-up taints once its drivers are registered
+    /// Remove each node's start-up taints once its drivers are registered
     Untaint(commands::untaint::Args),
-    /// Find why a pod is stuck, or a plugin is not registered with the kubelet
+    /// Diagnose why a pod is stuck, or why a plugin is not registered with the kubelet
     Doctor(Box<commands::doctor::Args>),
     /// Test a plugin's registration against scripted kubelet behaviour
     Check(Box<commands::check::Args>),
-    /// Print a script that completes commands in your shell
+    /// Print a shell completion script
     Completions(commands::completions::Args),
 }
 
-/// Prints the help, or what is wrong with the line, and exits in those cases.
+/// Parses the command line. For `--help` or a usage error, this prints the message and exits.
 fn parse_command_line() -> Cli {
     let mut args = Vec::from_iter(std::env::args_os());
     let mut command = Cli::command();
@@ -110,7 +111,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Flex(command) => commands::flex::run(command, root.resolve()?).await,
         Command::Migration(command) => commands::migration::run(command).await,
         Command::Untaint(args) => commands::untaint::run(args).await,
-        // These two have other defaults for the root, so they get its flags as they are.
+        // These two commands have different defaults for the root, so they get the raw flags.
         Command::Doctor(args) => commands::doctor::run(*args, root).await,
         Command::Check(args) => commands::check::run(*args, root).await,
         Command::Completions(args) => commands::completions::run(&args, Cli::command()),
@@ -126,7 +127,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     }
     cli.logging.install();
 
-    // One thread keeps up with thousands of plugins, and hands no work between cores.
+    // One thread is enough for thousands of plugins, and avoids moving work between cores.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .max_blocking_threads(MAX_BLOCKING_THREADS)
         .enable_all()

@@ -9,11 +9,11 @@ use tokio::net::TcpListener;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// What the server reports on.
+/// The source of the server's readiness and metrics.
 pub(crate) trait Monitored: Clone + Send + 'static {
     fn why_not_ready(&self) -> Option<String>;
 
-    /// Makes every metric afresh, so that what is measured needs to know of none.
+    /// Builds all metrics at each scrape, so that the measured code does not depend on them.
     fn metrics(&self) -> Registry;
 }
 
@@ -21,7 +21,7 @@ pub(crate) async fn bind(address: &str) -> anyhow::Result<TcpListener> {
     let listener = http_probe::bind(address)
         .await
         .with_context(|| format!("cannot listen on {address}; choose another --metrics-address"))?;
-    // For port 0, this line is how a user learns which port it is.
+    // With port 0, this log line is how a user learns which port was chosen.
     tracing::info!(address = %listener.local_addr()?, "serving metrics");
     Ok(listener)
 }

@@ -1,4 +1,4 @@
-//! `nodeplug completions`: prints a shell's script for completing the program's arguments.
+//! `nodeplug completions`: prints a shell completion script.
 
 use std::process::ExitCode;
 
@@ -11,7 +11,7 @@ pub(crate) struct Args {
 
 /// `program` is the definition of the whole command line.
 pub(crate) fn run(args: &Args, mut program: clap::Command) -> anyhow::Result<ExitCode> {
-    // clap_complete panics if a write fails, so it does not get standard output itself.
+    // clap_complete panics if a write fails, so generate into a buffer and not standard output.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut program, "nodeplug", &mut script);
     output::print(&String::from_utf8_lossy(&script))?;

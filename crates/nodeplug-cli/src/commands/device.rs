@@ -21,25 +21,25 @@ pub(crate) struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// List resources and their owners; -o json has every device
+    /// List resources and their allocations; -o json also lists every device
     List,
-    /// Give devices to an owner. Asking again gives the same answer
+    /// Allocate devices to an owner. Repeating the command returns the same allocation
     Allocate {
         /// The resource, such as example.com/gpu
         resource: String,
-        /// How many devices
+        /// The number of devices to allocate
         #[arg(long, value_name = "N", default_value = "1", value_parser = at_least_one)]
         count: NonZeroUsize,
-        /// Who gets them: any name
+        /// The owner of the allocation, which can be any name
         #[arg(long, value_name = "NAME")]
         owner: String,
-        /// How long to wait for the host to start, and for the resource's plugin
+        /// How long to wait for the host to start and for the resource's plugin to register
         #[arg(long, value_name = "DURATION", default_value = "0s")]
         wait: humantime::Duration,
     },
-    /// Free every device of an owner
+    /// Release all devices of an owner
     Release {
-        /// Whose devices to free
+        /// The owner whose devices to release
         #[arg(long, value_name = "NAME")]
         owner: String,
     },
@@ -78,7 +78,8 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
 }
 
 fn at_least_one(text: &str) -> Result<NonZeroUsize, &'static str> {
-    text.parse().map_err(|_| "give a whole number, 1 or more")
+    text.parse()
+        .map_err(|_| "expected a whole number of at least 1")
 }
 
 fn render_inventory(inventory: &Inventory) -> String {
@@ -122,7 +123,7 @@ fn resource_cells(resource: &ResourceRow) -> [String; 5] {
     ]
 }
 
-/// Mounts and devices are in the form that a container engine's `--volume` and `--device` take.
+/// Prints mounts and devices in the syntax of a container engine's `--volume` and `--device` flags.
 fn render_allocation(answer: &Allocated) -> String {
     let allocation = &answer.allocation;
     let mut rows = Vec::new();
@@ -148,7 +149,7 @@ fn render_allocation(answer: &Allocated) -> String {
     for (key, value) in allocation.annotations() {
         add("annotation", &format!("{key}={value}"));
     }
-    // The host's CDI device includes those that the plugin has named.
+    // The host's own CDI device already includes the CDI devices that the plugin returned.
     match &answer.cdi_name {
         Some(name) => add("cdi", name),
         None => allocation

@@ -11,9 +11,9 @@ use crate::terminal::output::{BAD, GOOD, Output, paint, table};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
-    /// Have a driver prepare claims
+    /// Ask a driver to prepare the devices of ResourceClaims
     Prepare(Args),
-    /// Have a driver undo that
+    /// Ask a driver to unprepare the devices of ResourceClaims
     Unprepare(Args),
 }
 
@@ -21,8 +21,8 @@ pub(crate) enum Command {
 pub(crate) struct Args {
     /// The driver's name
     driver: String,
-    /// A ResourceClaim; repeat it for more. The namespace defaults to "default", and the UID to
-    /// the name
+    /// A ResourceClaim; may be repeated. The namespace defaults to "default", and the UID defaults
+    /// to the name
     #[arg(
         long = "claim",
         value_name = "[NAMESPACE/]NAME[:UID]",
@@ -67,7 +67,8 @@ pub(crate) async fn run(command: Command, root: Root) -> anyhow::Result<ExitCode
     }
 }
 
-/// Prints the result of each claim. `success` is the table's word for one that did not fail.
+/// Prints the result of each claim. `success` is the RESULT column's text for a claim that
+/// succeeded.
 fn report(answer: &Claims, output: Output, success: &str) -> anyhow::Result<ExitCode> {
     output.print(answer, |answer| {
         let rows = answer.claims.iter().map(|claim| cells(claim, success));

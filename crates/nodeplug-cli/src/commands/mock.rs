@@ -1,4 +1,4 @@
-//! `nodeplug mock`: serves one sample plugin, and logs what its host tells it.
+//! `nodeplug mock`: serves one sample plugin, and logs its registration status.
 
 use std::process::ExitCode;
 
@@ -9,7 +9,8 @@ use crate::root::Root;
 pub(crate) struct Args {
     #[command(subcommand)]
     mock: Mock,
-    /// The socket's file name. Give a second instance of one name another [default: from its name]
+    /// The socket's file name. A second instance of the same plugin needs a different one [default:
+    /// derived from the plugin's name]
     #[arg(long, global = true, value_name = "NAME")]
     socket: Option<String>,
 }
@@ -19,7 +20,7 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let mock = args.mock.prepare(&root, args.socket, shutdown).await?;
 
     if let Some(mut statuses) = mock.statuses {
-        // This ends with the stream, or with the runtime.
+        // This task ends when the stream ends or the runtime shuts down.
         tokio::spawn(async move {
             while let Some(status) = statuses.next().await {
                 tracing::info!("{status}");

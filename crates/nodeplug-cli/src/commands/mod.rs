@@ -1,4 +1,4 @@
-//! One module for each command, with its flags, its call into the libraries and its rendering.
+//! One module for each command. Each defines its flags, calls the libraries and prints the result.
 
 pub(crate) mod check;
 pub(crate) mod completions;

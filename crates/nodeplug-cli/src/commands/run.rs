@@ -1,11 +1,11 @@
-//! `nodeplug run`: hosts plugins until it is told to stop.
+//! `nodeplug run`: hosts plugins until SIGTERM or SIGINT.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::daemon;
 use crate::flags;
-use crate::flags::cluster::Membership;
+use crate::flags::cluster::PublishArgs;
 use crate::root::Root;
 
 #[derive(Debug, clap::Args)]
@@ -13,32 +13,34 @@ pub(crate) struct Args {
     /// Also serve one sample plugin of each type
     #[arg(long)]
     with_samples: bool,
-    /// Also take the CSI driver on this socket, which has no registrar; repeat it for more
+    /// Register the CSI driver on this socket directly, without a registrar; may be repeated
     #[arg(long, value_name = "SOCKET", value_parser = absolute_socket)]
     csi_endpoint: Vec<PathBuf>,
-    /// Where a CSI driver's controller is, if that is another process; repeat it for more
+    /// The socket of a CSI driver's controller service, if it runs in a separate process; may be
+    /// repeated
     #[arg(long, value_name = "DRIVER=SOCKET", value_parser = controller)]
     csi_controller: Vec<(String, PathBuf)>,
     /// Serve volumes to Podman and Docker on this socket [default: off]
     #[arg(long, value_name = "SOCKET", value_parser = absolute_socket)]
     serve_volumes: Option<PathBuf>,
-    /// Keep a CDI device for each allocation here, such as in /var/run/cdi [default: off]
+    /// Write a CDI device for each allocation to this directory, such as /var/run/cdi [default:
+    /// off]
     #[arg(long, value_name = "DIR", value_parser = flags::absolute_path)]
     cdi_dir: Option<PathBuf>,
-    /// Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:9810 [default: off]
+    /// Serve /metrics, /healthz and /readyz on this address, such as 127.0.0.1:9810 [default: off]
     #[arg(long, value_name = "HOST:PORT")]
     metrics_address: Option<String>,
-    /// Also find sockets in the root's plugins directory, as kubelets before 1.17 did
+    /// Also look for sockets in the root's plugins directory, as kubelets before 1.17 did
     #[arg(long)]
     legacy_plugins_dir: bool,
-    /// How many levels of subdirectories to enter
+    /// How many levels of subdirectories to search for sockets
     #[arg(long, value_name = "N", default_value_t = 8)]
     max_depth: usize,
-    /// How many inotify watches the registry may take; other directories are scanned
+    /// The maximum number of inotify watches for the registry; further directories are polled
     #[arg(long, value_name = "N", default_value_t = 256)]
     max_watches: usize,
     #[command(flatten)]
-    cluster: Membership,
+    cluster: PublishArgs,
 }
 
 fn absolute_socket(text: &str) -> Result<PathBuf, String> {
@@ -46,14 +48,14 @@ fn absolute_socket(text: &str) -> Result<PathBuf, String> {
 }
 
 fn controller(text: &str) -> Result<(String, PathBuf), String> {
-    let (driver, socket) = text.split_once('=').ok_or("write it as DRIVER=SOCKET")?;
+    let (driver, socket) = text.split_once('=').ok_or("expected DRIVER=SOCKET")?;
     nodeplug_wire::names::check_driver_name(driver).map_err(|error| error.to_string())?;
     Ok((driver.to_owned(), absolute_socket(socket)?))
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let shutdown = nodeplug_wire::signals::termination()?;
-    // A credential helper may take any time.
+    // A credential helper can block indefinitely, so let a signal interrupt it.
     let Some(publisher) = shutdown.run_until_cancelled(args.cluster.publisher()).await else {
         return Ok(ExitCode::SUCCESS);
     };

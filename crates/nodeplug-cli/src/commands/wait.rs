@@ -9,19 +9,19 @@ use tokio::time::{sleep, timeout};
 use crate::control::status::{PluginRow, Status};
 use crate::control::{Client, POLL_PERIOD};
 use crate::root::Root;
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 
-/// Even `--timeout 0` takes one look.
+/// Leaves time to check the status once, even with `--timeout 0`.
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// The plugin's name
     name: String,
-    /// Only a plugin of this type, such as CSIPlugin
+    /// Match only a plugin of this type, such as CSIPlugin
     #[arg(long = "type", value_name = "TYPE")]
     kind: Option<String>,
-    /// How long to wait, for the host to start too
+    /// How long to wait, including for the host to start
     #[arg(long, value_name = "DURATION", default_value = "30s")]
     timeout: humantime::Duration,
 }
@@ -30,13 +30,13 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     let mut waiter = Waiter {
         args: &args,
         root: &root,
-        obstacle: anyhow!(CouldNotLook("the host gave no answer".into())),
+        failure: anyhow!(Inconclusive("the host did not respond".into())),
     };
 
     let deadline = SHORTEST_WAIT.max(*args.timeout);
     if timeout(deadline, waiter.until_registered()).await.is_err() {
         let summary = format!("{} is not registered after {}", args.name, args.timeout);
-        return Err(waiter.obstacle.context(summary));
+        return Err(waiter.failure.context(summary));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -44,22 +44,23 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
 struct Waiter<'a> {
     args: &'a Args,
     root: &'a Root,
-    /// The latest reason why the wait goes on. At the deadline it becomes the error, and so it
-    /// decides the exit status.
-    obstacle: anyhow::Error,
+    /// The latest reason why the plugin is not registered yet. At the deadline it becomes the
+    /// command's error, and so determines the exit status.
+    failure: anyhow::Error,
 }
 
 impl Waiter<'_> {
-    /// Outlasts a host that has not started yet, or that restarts.
+    /// Waits until the plugin is registered, and reconnects if the host has not started yet or
+    /// restarts.
     async fn until_registered(&mut self) {
-        while let Err(error) = self.follow_host().await {
-            self.obstacle = error;
+        while let Err(error) = self.watch_host().await {
+            self.failure = error;
             sleep(POLL_PERIOD).await;
         }
     }
 
     /// Returns once the plugin is registered, and fails if the host is absent or stops.
-    async fn follow_host(&mut self) -> anyhow::Result<()> {
+    async fn watch_host(&mut self) -> anyhow::Result<()> {
         let client = Client::connect(self.root).await?;
         let mut statuses = client.watch_status().await?;
         let mut last_error = None;
@@ -67,16 +68,16 @@ impl Waiter<'_> {
             let status = statuses.next().await?;
             match ensure_registered(self.args, &status, &mut last_error) {
                 Ok(()) => return Ok(()),
-                Err(obstacle) => self.obstacle = obstacle,
+                Err(failure) => self.failure = failure,
             }
         }
     }
 }
 
-/// Succeeds if any instance of the plugin is registered, and otherwise says why none is.
+/// Succeeds if any instance of the plugin is registered, and otherwise returns the reason.
 ///
-/// A plugin shows no error while it is tried again, and is not listed while it makes its socket
-/// anew. So `last_error` keeps the error of its last try.
+/// A plugin has no error while it is being retried, and is not listed while it recreates its
+/// socket. `last_error` therefore remembers the error of its last attempt.
 fn ensure_registered(
     args: &Args,
     status: &Status,
@@ -93,14 +94,16 @@ fn ensure_registered(
 
     let Some(plugin) = instances.first() else {
         match last_error {
-            Some(error) => bail!("its socket is gone, and its last try failed: {error}"),
-            None => bail!("no plugin has that name; `nodeplug status` lists what is there"),
+            Some(error) => bail!("its socket was removed, and its last attempt failed: {error}"),
+            None => bail!("no plugin has that name; `nodeplug status` lists the plugins"),
         }
     };
     if plugin.error.is_some() {
         last_error.clone_from(&plugin.error);
     }
-    let reason = last_error.as_deref().unwrap_or("the handshake is running");
+    let reason = last_error
+        .as_deref()
+        .unwrap_or("the handshake is in progress");
     bail!("it is {}: {reason}", plugin.state)
 }
 
@@ -120,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn the_reason_outlasts_the_socket_of_a_refused_plugin() {
+    fn the_error_of_a_refused_plugin_is_reported_after_its_socket_is_removed() {
         let args = Args {
             name: "a_b".into(),
             kind: None,
@@ -133,11 +136,11 @@ mod tests {
         let mut last_error = None;
         ensure_registered(&args, &refused, &mut last_error).unwrap_err();
 
-        let obstacle = ensure_registered(&args, &status(json!([])), &mut last_error).unwrap_err();
+        let failure = ensure_registered(&args, &status(json!([])), &mut last_error).unwrap_err();
 
         assert_eq!(
-            obstacle.to_string(),
-            "its socket is gone, and its last try failed: a bad name"
+            failure.to_string(),
+            "its socket was removed, and its last attempt failed: a bad name"
         );
     }
 }

@@ -1,4 +1,4 @@
-//! How a command talks to the running host.
+//! The client that commands use to call the running host.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -23,24 +23,24 @@ use super::status::Status;
 use super::volumes::{self, Volumes};
 use super::{pods, routes};
 use crate::root::Root;
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 
-/// The host answers a `GET` without asking any plugin, so one that takes this long is stuck.
+/// The host answers a `GET` without calling any plugin, so a host that takes this long is stuck.
 const GET_DEADLINE: Duration = Duration::from_secs(10);
-/// A `POST` may wait for several calls to a plugin, and behind other requests.
+/// A `POST` may wait for several calls to a plugin, and may queue behind other requests.
 const POST_DEADLINE: Duration = Duration::from_secs(300);
-/// A mount is three calls of 2 minutes at most, and may wait behind as many.
+/// A mount makes three calls of up to 2 minutes each, and may queue behind three more.
 const VOLUME_DEADLINE: Duration = Duration::from_secs(900);
-/// While an answer is awaited, how often to see that the host still answers at all.
+/// How often to check that the host still responds, while waiting for a response.
 const PING_PERIOD: Duration = Duration::from_secs(2);
-/// How often to look for a host that is not there. It does not back off: a try costs next to
-/// nothing, and a script is to go on as soon as the host is up.
+/// How often to retry connecting to a host that is not running. There is no back-off, because an
+/// attempt is very cheap and a script should continue as soon as the host is up.
 pub(crate) const POLL_PERIOD: Duration = Duration::from_millis(20);
 
 /// A connection to the host, for one request.
 ///
-/// A host that is absent, stuck or stopping gives [`CouldNotLook`]. A request that the host refuses
-/// gives a plain error with its reason.
+/// If the host is absent, stuck or stopping, the error is [`Inconclusive`]. If the host refuses the
+/// request, the error is a plain one with the host's reason.
 pub(crate) struct Client {
     root: Root,
     sender: SendRequest<String>,
@@ -63,7 +63,7 @@ impl Client {
         })
     }
 
-    /// Like [`connect`](Self::connect), but gives a host this long to start.
+    /// Like [`connect`](Self::connect), but waits up to `wait` for the host to start.
     pub(crate) async fn connect_within(root: &Root, wait: Duration) -> anyhow::Result<Self> {
         let started = Instant::now();
         loop {
@@ -117,7 +117,7 @@ impl Client {
         self.get(&routes::VOLUME.replace("{name}", name)).await
     }
 
-    pub(crate) async fn ask_for_volume<T: DeserializeOwned>(
+    pub(crate) async fn post_volume_request<T: DeserializeOwned>(
         self,
         route: &str,
         request: &volumes::Request<impl Serialize>,
@@ -126,7 +126,7 @@ impl Client {
         self.post(route, request, deadline).await
     }
 
-    pub(crate) async fn ask_for_pod<T: DeserializeOwned>(
+    pub(crate) async fn post_pod_request<T: DeserializeOwned>(
         self,
         route: &str,
         request: &pods::Request,
@@ -153,11 +153,11 @@ impl Client {
         let root = self.root.clone();
         let result = tokio::select! {
             result = within(deadline, self.exchange(request)) => result,
-            Err(error) = keep_pinging(&root) => Err(error),
+            Err(error) = ping_until_unresponsive(&root) => Err(error),
         };
         result.map_err(|error| match error.downcast_ref() {
-            Some(CouldNotLook(reason)) => CouldNotLook(format!(
-                "{reason}; the request may yet take effect, and repeating it is safe"
+            Some(Inconclusive(reason)) => Inconclusive(format!(
+                "{reason}; the request may still take effect, and repeating it is safe"
             ))
             .into(),
             None => error,
@@ -184,16 +184,16 @@ impl Client {
     }
 }
 
-/// The host's status as it changes.
+/// A stream of the host's status, which yields after each change.
 pub(crate) struct StatusWatch {
     body: Incoming,
-    /// What has arrived and has not been returned. A frame need not end where a line does.
+    /// Bytes that have been received but not parsed yet. A frame can end in the middle of a line.
     buffer: Vec<u8>,
     client: Client,
 }
 
 impl StatusWatch {
-    /// Gives the present status at first, and after that waits for a change.
+    /// Returns the current status on the first call. Later calls wait for a change.
     pub(crate) async fn next(&mut self) -> anyhow::Result<Status> {
         loop {
             if let Some(end) = self.buffer.iter().position(|&byte| byte == b'\n') {
@@ -203,7 +203,7 @@ impl StatusWatch {
 
             let frame = tokio::select! {
                 frame = self.body.frame() => frame,
-                Err(error) = keep_pinging(&self.client.root) => return Err(error),
+                Err(error) = ping_until_unresponsive(&self.client.root) => return Err(error),
             };
             let Some(Ok(frame)) = frame else {
                 bail!(host_stopped());
@@ -215,17 +215,17 @@ impl StatusWatch {
     }
 }
 
-/// Fails once the host has stopped answering, as one does that is suspended. Its connections stay
-/// open, so nothing else shows that.
-async fn keep_pinging(root: &Root) -> anyhow::Result<Infallible> {
+/// Pings the host periodically, and returns an error once it stops responding, for example because
+/// it is suspended. A suspended host keeps its connections open, so nothing else reveals this.
+async fn ping_until_unresponsive(root: &Root) -> anyhow::Result<Infallible> {
     loop {
         sleep(PING_PERIOD).await;
-        // If the host has ended, the connection of the request says so.
+        // If the host has exited, the request's own connection reports that.
         let Ok(mut client) = Client::connect(root).await else {
             continue;
         };
         let request = Request::get(routes::PING).body(String::new())?;
-        // Any answer will do, also the "not found" of a host that lacks this route.
+        // Any response counts, including the 404 from an older host that lacks this route.
         let answering = async { Ok(client.sender.send_request(request).await.is_ok()) };
         within(GET_DEADLINE, answering).await?;
     }
@@ -237,12 +237,13 @@ async fn within<T>(
 ) -> anyhow::Result<T> {
     match timeout(deadline, answer).await {
         Ok(result) => result,
-        Err(_) => bail!(CouldNotLook(format!(
-            "the host gave no answer within {deadline:?}; see whether it is suspended, and read its log"
+        Err(_) => bail!(Inconclusive(format!(
+            "the host did not respond within {deadline:?}; \
+             check whether it is suspended, and read its log"
         ))),
     }
 }
 
-fn host_stopped() -> CouldNotLook {
-    CouldNotLook("the host has stopped".into())
+fn host_stopped() -> Inconclusive {
+    Inconclusive("the host has stopped".into())
 }

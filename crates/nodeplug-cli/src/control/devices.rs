@@ -1,11 +1,11 @@
-//! The requests and answers of the `device` commands.
+//! The requests and responses of the `device` commands.
 
 use std::time::Duration;
 
 use nodeplug::device::{Allocation, Availability, Resource};
 use serde::{Deserialize, Serialize};
 
-/// Every resource that a host knows of.
+/// All device resources that a host knows about.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Inventory {
     pub(crate) resources: Vec<ResourceRow>,
@@ -42,9 +42,9 @@ pub(crate) struct AllocationRow {
 }
 
 impl ResourceRow {
-    /// Describes a resource, with those of `all_allocations` that are its own.
+    /// Describes a resource, with the entries of `all_allocations` that belong to it.
     pub(crate) fn new(resource: &Resource, all_allocations: &[Allocation]) -> Self {
-        // The last list of a plugin that is gone says nothing about its devices' health.
+        // Once a plugin is offline, its last device list no longer shows the devices' health.
         let is_ready = resource.availability() == Availability::Ready;
         let devices = resource.devices().iter().map(|device| DeviceRow {
             id: device.id().into(),
@@ -80,7 +80,7 @@ pub(crate) struct AllocateRequest {
     pub(crate) resource: String,
     pub(crate) owner: String,
     pub(crate) count: usize,
-    /// How long to wait for the resource's plugin, if it is not there.
+    /// How long to wait for the resource's plugin, if it is not ready.
     pub(crate) wait: Duration,
 }
 
@@ -89,12 +89,12 @@ pub(crate) struct AllocateRequest {
 pub(crate) struct Allocated {
     #[serde(flatten)]
     pub(crate) allocation: Allocation,
-    /// What an engine's `--device` takes, if the host keeps CDI devices.
+    /// The name to pass to a container engine's `--device`, if the host writes CDI files.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) cdi_name: Option<String>,
 }
 
-/// What an owner had before it was released.
+/// The allocations that an owner had before it was released.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Released {
     pub(crate) released: Vec<Allocation>,

@@ -1,9 +1,9 @@
-//! The requests and answers of the `dra` commands.
+//! The requests and responses of the `dra` commands.
 
 use nodeplug::dra;
 use serde::{Deserialize, Serialize};
 
-/// The claims of one driver. The answer is the request, with each claim's result filled in.
+/// The claims for one driver. The response is the request with each claim's result filled in.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Claims {
     pub(crate) driver: String,
@@ -15,7 +15,7 @@ pub(crate) struct ClaimRow {
     pub(crate) namespace: String,
     pub(crate) name: String,
     pub(crate) uid: String,
-    /// Empty, except in the answer for a claim that was prepared.
+    /// Empty, except in the response for a claim that was prepared.
     pub(crate) devices: Vec<PreparedDevice>,
     pub(crate) error: Option<String>,
 }

@@ -1,7 +1,7 @@
-//! The control API: JSON over HTTP on a socket that only the host's owner can open.
+//! The control API: JSON over HTTP, on a Unix socket that only the host's user can open.
 //!
-//! This module has its routes, its messages and its client. `daemon::api` serves it. The commands
-//! print the answers as they are under `-o json`, so keys may be added, and never removed.
+//! This module has the routes, the messages and the client. `daemon::api` is the server. With `-o
+//! json` the commands print the responses unchanged, so keys may be added but never removed.
 
 mod absent;
 mod client;

@@ -1,4 +1,4 @@
-//! The answer that `status` prints and `wait` follows.
+//! The response that `status` prints and `wait` watches.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use nodeplug::{PluginStatus, csi};
 use nodeplug_wire::text::printable;
 use serde::{Deserialize, Serialize};
 
-/// Every plugin that a host knows of.
+/// All plugins that a host knows about.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Status {
     pub(crate) plugins: Vec<PluginRow>,
@@ -26,7 +26,7 @@ pub(crate) struct PluginRow {
     pub(crate) versions: Vec<String>,
     pub(crate) state: String,
     pub(crate) active: bool,
-    /// When it entered its state, in RFC 3339.
+    /// When the plugin entered its current state, in RFC 3339 format.
     pub(crate) since: String,
     pub(crate) error: Option<String>,
     /// Only a Flexvolume driver has these.
@@ -37,7 +37,7 @@ pub(crate) struct PluginRow {
     pub(crate) node_info: Option<CsiNodeInfo>,
 }
 
-/// A CSI driver's answer to `NodeGetInfo`.
+/// A CSI driver's response to `NodeGetInfo`.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct CsiNodeInfo {
@@ -50,7 +50,7 @@ impl From<csi::Driver> for CsiNodeInfo {
     fn from(driver: csi::Driver) -> Self {
         Self {
             node_id: printable(driver.node_id()),
-            // These have passed as labels, so they are safe to print.
+            // These have been validated as labels, so they are safe to print.
             topology: driver.topology().clone(),
             max_volumes: driver.max_volumes(),
         }

@@ -1,4 +1,4 @@
-//! What the control API, the probes and systemd's notice see of a running host.
+//! The view of a running host that the control API, the probes and the systemd notifier share.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,19 +8,19 @@ use nodeplug_kube::NodeHandle;
 
 use super::cdi;
 
-/// Handles on the parts of a running host. Clones share them.
+/// Handles to the parts of a running host. Clones share them.
 #[derive(Debug, Clone)]
 pub(super) struct Agent {
     pub(super) node: NodeHandle,
     pub(super) cdi: Option<cdi::Directory>,
     /// The sockets of the drivers that have no registrar.
     pub(super) csi_endpoints: Arc<[PathBuf]>,
-    /// What was wrong with the root at the start.
+    /// The warning about the root's permissions, if there was one at start-up.
     pub(super) root_warning: Option<String>,
 }
 
 impl Agent {
-    /// The warnings in `snapshot`, with those of the other parts.
+    /// Returns the warnings in `snapshot`, followed by those of the host's other parts.
     pub(super) fn warnings(&self, snapshot: &Snapshot) -> Vec<String> {
         let mut warnings = snapshot.warnings().to_vec();
         warnings.extend(self.root_warning.clone());

@@ -1,4 +1,4 @@
-//! Keeps the control socket and the lock in place, even if somebody deletes the root.
+//! Serves the control socket, and restores the socket and the lock if the root is deleted.
 
 use std::time::Duration;
 
@@ -10,10 +10,10 @@ use super::agent::Agent;
 use super::api;
 use crate::root::{Root, RootLock};
 
-/// Lets whoever is deleting the root finish, before it is made again.
+/// Allows a deletion of the root to finish before the root is created again.
 const REBIND_DELAY: Duration = Duration::from_millis(500);
 
-/// The control socket of a root, with the lock that gives the right to it.
+/// The control socket of a root, with the lock that entitles this host to bind it.
 pub(super) struct ControlSocket<'a> {
     root: &'a Root,
     lock: RootLock,
@@ -30,10 +30,10 @@ impl<'a> ControlSocket<'a> {
         })
     }
 
-    /// Serves the control API until `shutdown`, removes the socket, and gives the lock back.
+    /// Serves the control API until `shutdown`, and then removes the socket and returns the lock.
     ///
     /// If the root is deleted, this locks it again, so that no second host can start there. If that
-    /// fails, the host has to stop, since it must not run without the lock.
+    /// fails, the host has to stop, because it must not run without the lock.
     pub(super) async fn serve(
         mut self,
         agent: Agent,
@@ -43,7 +43,7 @@ impl<'a> ControlSocket<'a> {
             let file = self.listener.file();
             tokio::select! {
                 _ = api::serve(self.listener, agent.clone()) => {}
-                () = time_to_rebind(&file) => {}
+                () = wait_for_rebind(&file) => {}
                 () = shutdown.cancelled() => {
                     if let Err(error) = file.remove_async().await {
                         tracing::warn!("cannot remove the control socket: {error}");
@@ -52,16 +52,16 @@ impl<'a> ControlSocket<'a> {
                 }
             }
 
-            tracing::warn!("the control socket was removed; claiming the root again");
+            tracing::warn!("the control socket was removed; locking the root directory again");
             let root = self.root.clone();
             let renewing = disk::run(self.root.path(), move || self.lock.renew(&root));
-            let lock = renewing.await.context("cannot claim the root again")??;
+            let lock = renewing.await.context("cannot lock the root again")??;
             self = Self::bind(self.root, lock).await?;
         }
     }
 }
 
-async fn time_to_rebind(file: &SocketFile) {
+async fn wait_for_rebind(file: &SocketFile) {
     file.displaced().await;
     tokio::time::sleep(REBIND_DELAY).await;
 }

@@ -5,7 +5,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// Two connections for each of 10,000 plugins, and room for the rest.
 const DESCRIPTORS: u64 = 24_000;
 
-/// Raises the soft limit to [`DESCRIPTORS`], or as near as the hard limit lets it.
+/// Raises the soft limit to [`DESCRIPTORS`], or to the hard limit if that is lower.
 pub(crate) fn raise_limit() {
     // In both fields, `None` means that there is no limit.
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);

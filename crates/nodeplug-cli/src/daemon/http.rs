@@ -16,26 +16,26 @@ use hyper_util::service::TowerToHyperService;
 use nodeplug_wire::{Activity, Connections, Listener, connection_share};
 use tokio::sync::Semaphore;
 
-const TOO_BUSY: &str = "the host is busy: too many other requests are under way. \
+const TOO_BUSY: &str = "the host is busy: too many other requests are in progress. \
                         Try again, or raise its limit on open files";
 
-/// Which limit on the number of requests at once applies to a request.
+/// Determines which concurrency limit applies to a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Class {
-    /// It waits for no plugin, and is never turned away.
+    /// The request waits for no plugin, and is never rejected.
     Quick,
-    /// It may wait for a plugin.
+    /// The request may wait for a plugin.
     Slow,
-    /// Like `Slow`, but it has a reserve of its own. Requests that hang must not keep a user from
-    /// unmounting or releasing.
+    /// Like `Slow`, but with additional reserved capacity, so that hung requests cannot prevent a
+    /// user from unmounting or releasing.
     Teardown,
 }
 
-/// One socket's routes, and how its clients are turned away.
+/// One socket's routes, and how it rejects requests over the concurrency limit.
 pub(super) struct Api {
     pub(super) router: Router,
     pub(super) classify: fn(&Request<Incoming>) -> Class,
-    /// Makes the answer to one too many, from the reason.
+    /// Builds the response to a request over the limit, from the reason.
     pub(super) too_busy: fn(&'static str) -> Response,
 }
 
@@ -43,13 +43,14 @@ pub(super) struct Api {
 pub(super) async fn serve(listener: Listener, api: Api) -> Infallible {
     let long_requests = Arc::new(Semaphore::new(2 * connection_share()));
     let teardown_reserve = Arc::new(Semaphore::new(connection_share() / 2));
-    // The rest is for requests that are answered at once, such as a client's ping.
+    // The remaining connections are for requests that are answered immediately, such as a ping.
     let mut connections = Connections::new(3 * connection_share());
     loop {
         let stream = TokioIo::new(listener.accept_raw().await);
         let activity = Activity::default();
 
-        // A connection carries one request, and is busy from then on: a watch never ends.
+        // A connection carries one request, and counts as busy from then on, because a watch never
+        // ends.
         let router = TowerToHyperService::new(api.router.clone());
         let own_activity = activity.clone();
         let (long_requests, teardown_reserve) = (long_requests.clone(), teardown_reserve.clone());

@@ -1,20 +1,20 @@
-//! Gives freed memory back to the system.
+//! Returns freed memory to the operating system.
 //!
-//! glibc does so by itself only at the top of its heap, so a host would keep for ever what it once
-//! needed for thousands of plugins, or for one long list of devices.
+//! glibc does this automatically only at the top of its heap. A host would otherwise keep the peak
+//! memory that it once needed for thousands of plugins, or for one long device list.
 
 use std::time::Duration;
 
-/// As seldom as the scans, since each time wakes an idle host.
+/// No more frequent than the periodic scans, because each trim wakes an idle host.
 const PERIOD: Duration = Duration::from_secs(30);
 
 #[expect(unsafe_code, reason = "Rust's allocator has no call for this")]
 unsafe extern "C" {
-    /// It takes no pointer, and locks each heap while it works on it.
+    /// Safe to call, because it takes no pointer and locks each heap while it trims that heap.
     safe fn malloc_trim(bytes_to_keep: usize) -> std::ffi::c_int;
 }
 
-pub(super) async fn keep_giving_back() {
+pub(super) async fn trim_periodically() {
     loop {
         tokio::time::sleep(PERIOD).await;
         malloc_trim(0);

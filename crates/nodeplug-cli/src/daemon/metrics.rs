@@ -13,7 +13,7 @@ use crate::terminal::logging;
 
 /// The label of every type that is not in [`TYPES`].
 const OTHER_TYPE: &str = "other";
-/// Only these become label values, so that plugins cannot multiply or corrupt the series.
+/// The only values of the `type` label, so that plugins cannot create or corrupt time series.
 const TYPES: [&str; 5] = [
     nodeplug::flex::PLUGIN_TYPE,
     nodeplug::csi::PLUGIN_TYPE,
@@ -50,12 +50,12 @@ fn metrics_of(agent: &Agent) -> Registry {
     );
     metrics.register(
         "registrations",
-        "Instances that handlers took",
+        "Plugin instances that were registered",
         ConstCounter::new(statistics.registrations()),
     );
     metrics.register(
         "deregistrations",
-        "Instances that handlers let go",
+        "Plugin instances that were deregistered",
         ConstCounter::new(statistics.deregistrations()),
     );
     metrics.register(
@@ -65,7 +65,7 @@ fn metrics_of(agent: &Agent) -> Registry {
     );
     metrics.register(
         "scans",
-        "Whole scans of a directory tree",
+        "Full scans of a directory tree",
         ConstCounter::new(statistics.scans()),
     );
     metrics.register(
@@ -75,17 +75,17 @@ fn metrics_of(agent: &Agent) -> Registry {
     );
     metrics.register(
         "watches",
-        "inotify watches held",
+        "inotify watches in use",
         ConstGauge::new(statistics.watches() as i64),
     );
     metrics.register(
         "warnings",
-        "Warnings that status shows",
+        "Current warnings, as shown by nodeplug status",
         ConstGauge::new(warnings.len() as i64),
     );
     metrics.register(
         "tasks",
-        "Tasks of the async runtime",
+        "Live tasks in the async runtime",
         ConstGauge::new(runtime.num_alive_tasks() as i64),
     );
     metrics
@@ -95,7 +95,7 @@ fn count_plugins(snapshot: &Snapshot) -> Family<Labels, Gauge> {
     let counts = Family::<Labels, Gauge>::default();
     let labels = |kind, state| [("type", kind), ("state", state)];
 
-    // Every series is there from the start, so that a query can tell 0 from no data.
+    // Create every series from the start, so that a query can distinguish 0 from missing data.
     for kind in TYPES {
         for state in STATES {
             counts.get_or_create(&labels(kind, state)).set(0);

@@ -1,4 +1,4 @@
-//! What `nodeplug run` runs: the library's node, and the services around it.
+//! The daemon behind `nodeplug run`: the library's `Node`, and the services around it.
 
 mod agent;
 mod api;
@@ -25,7 +25,7 @@ use crate::{mocks, monitoring};
 use control_socket::ControlSocket;
 use start::Started;
 
-/// What the flags of `run` choose. Their help says what each means.
+/// The values of the flags of `run`. The flags' help texts describe them.
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) with_samples: bool,
@@ -34,7 +34,7 @@ pub(crate) struct Settings {
     pub(crate) max_depth: usize,
     pub(crate) max_watches: usize,
     pub(crate) csi_endpoints: Vec<PathBuf>,
-    /// Each with its driver's name.
+    /// Pairs of a driver name and the socket of its controller service.
     pub(crate) csi_controllers: Vec<(String, PathBuf)>,
     pub(crate) serve_volumes: Option<PathBuf>,
     pub(crate) cdi_dir: Option<PathBuf>,
@@ -42,7 +42,7 @@ pub(crate) struct Settings {
 
 /// Hosts the plugins of `root` until `shutdown`, and publishes them if there is a `publisher`.
 ///
-/// It ends early, with an error, if it loses the root or the publisher gives up.
+/// Returns early with an error if it loses the lock on the root, or if the publisher fails.
 pub(crate) async fn run(
     root: &Root,
     settings: &Settings,
@@ -56,15 +56,16 @@ pub(crate) async fn run(
     };
     let Started { lock, node, agent } = started?;
 
-    // These have nothing to clean up, so they run until they are aborted.
+    // These services have nothing to clean up, so they run until they are aborted.
     let mut services = JoinSet::new();
     #[cfg(target_env = "gnu")]
-    services.spawn(memory::keep_giving_back());
-    cdi::clean_former_directories(root, settings.cdi_dir.as_deref()).await;
+    services.spawn(memory::trim_periodically());
+    cdi::clean_previous_directories(root, settings.cdi_dir.as_deref()).await;
     if let Some(cdi) = &agent.cdi {
-        // After a reboot, a container that starts once the host is ready has to find its device.
+        // Write the files before reporting readiness. After a reboot, a container that starts as
+        // soon as the host is ready must find its device.
         cdi.start().await?;
-        services.spawn(cdi.clone().keep());
+        services.spawn(cdi.clone().keep_updated());
     }
     if let Some(address) = &settings.metrics_address {
         let listener = monitoring::bind(address).await?;
@@ -74,23 +75,23 @@ pub(crate) async fn run(
     if let Some(socket) = &settings.serve_volumes {
         engines_listener = Some(engines::bind(socket).await?);
     }
-    // The socket comes before the notice, so that whoever hears of readiness can connect.
+    // Bind the socket before notifying systemd, so that clients can connect once the host is ready.
     let control_socket = ControlSocket::bind(root, lock).await?;
     services.spawn(systemd::notify_when_ready(agent.clone()));
 
-    // These remove their files at shutdown, so they are waited for.
-    let mut tidy_services = JoinSet::new();
+    // These services remove their files at shutdown, so the host waits for them.
+    let mut graceful_services = JoinSet::new();
     if settings.with_samples {
-        tidy_services = mocks::start_samples(root, shutdown).await?;
+        graceful_services = mocks::start_samples(root, shutdown).await?;
     }
     if let Some(listener) = engines_listener {
-        tidy_services.spawn(engines::serve(listener, agent.clone(), shutdown.clone()));
+        graceful_services.spawn(engines::serve(listener, agent.clone(), shutdown.clone()));
     }
 
     tracing::info!(registry = %root.registry().display(), "watching");
     let running = async {
         let result = node.run(shutdown.cancelled()).await;
-        // A publisher that gives way to a live kubelet stops the control socket too.
+        // If the publisher stops because a kubelet is running, stop the control socket too.
         shutdown.cancel();
         Ok(result.map_err(|error| anyhow!("{error}, or pass --force")))
     };
@@ -100,7 +101,7 @@ pub(crate) async fn run(
 
     systemd::notify_stopping();
     services.shutdown().await;
-    tidy_services.join_all().await;
+    graceful_services.join_all().await;
     let (_lock, ran) = result?;
     ran?;
     tracing::info!("stopped");

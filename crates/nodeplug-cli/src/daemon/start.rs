@@ -1,8 +1,6 @@
-//! Takes the root and sets up the host, on a thread of its own since any directory may hang.
-#![expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+//! Locks the root and sets up the host. This runs on its own thread, because any directory may
+//! hang.
+#![expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -22,7 +20,7 @@ use crate::root::{Root, RootLock};
 /// Long enough to read a large allocation file from a busy disk.
 const DEADLINE: Duration = Duration::from_secs(30);
 
-/// All that is ready to run.
+/// The parts of a host that is set up and ready to run.
 pub(super) struct Started {
     pub(super) lock: RootLock,
     pub(super) node: Node,
@@ -34,7 +32,8 @@ pub(super) async fn start(
     settings: &Settings,
     publisher: Option<Publisher>,
 ) -> anyhow::Result<Started> {
-    // These looks name the directory that hangs, and take 2 s to find it.
+    // Check these directories first, so that a hung one is detected within 2 s and is named in the
+    // error.
     for dir in [root.path(), &root.registry(), &root.device_plugins] {
         if let Err(error) = disk::metadata(dir).await
             && disk::is_hang(&error)
@@ -47,7 +46,7 @@ pub(super) async fn start(
     let setting_up = disk::spawn(move || set_up(&owned, &settings, publisher));
     let Ok(result) = timeout(DEADLINE, setting_up).await else {
         bail!(
-            "a file in {} gave no answer within {DEADLINE:?}; look for a mount that hangs",
+            "a file in {} did not respond within {DEADLINE:?}; look for a mount that hangs",
             root.path().display()
         );
     };
@@ -97,12 +96,12 @@ fn configure(host: HostBuilder, settings: &Settings, plugins_dir: PathBuf) -> Ho
     host
 }
 
-/// Warns if another user or a group can write to the root. The node refuses a root that every user
-/// can write to, and the scans check the directories inside it.
+/// Warns if another user or a group can write to the root. A world-writable root is refused by the
+/// `Node` itself, and the scans check the directories inside the root.
 fn check_mode(root: &Root) -> Option<String> {
     let who = disk::who_else_can_write(&root.path().metadata().ok()?)?;
     let warning = printable(&format!(
-        "{who} can write to {}, and so can replace all that is in it; \
+        "{who} can write to {}, and so can replace anything in it; \
          correct its owner or its mode, and restart",
         root.path().display()
     ));

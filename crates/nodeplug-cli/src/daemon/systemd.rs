@@ -1,4 +1,4 @@
-//! Notices for systemd. Nothing is sent unless `NOTIFY_SOCKET` is set.
+//! Readiness notifications for systemd. Nothing is sent unless `NOTIFY_SOCKET` is set.
 
 use sd_notify::NotifyState;
 

@@ -1,7 +1,7 @@
-//! Flags that say which cluster to use, and how.
+//! The flags that select a cluster and configure its use.
 //!
-//! The functions here wrap those of [`nodeplug_kube::cluster`], so that a cluster which cannot be
-//! read ends a command with the status of [`CouldNotLook`].
+//! The functions here wrap those of [`nodeplug_kube::cluster`], so that a command exits with the
+//! status of [`Inconclusive`] if it cannot read the cluster.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -14,47 +14,47 @@ use nodeplug_kube::{Publisher, cluster};
 use nodeplug_wire::text::with_causes;
 use serde::de::DeserializeOwned;
 
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 
-/// How `run` joins a cluster. It never does so unasked.
+/// The flags with which `run` joins a cluster. Without them, it never contacts one.
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Cluster options")]
-pub(crate) struct Membership {
-    /// Publish to the cluster in this file
+pub(crate) struct PublishArgs {
+    /// Publish to the cluster in this kubeconfig
     #[arg(long, value_name = "FILE", group = "cluster", requires = "node_name")]
     kubeconfig: Option<PathBuf>,
     /// Publish to the cluster that this pod runs in
     #[arg(long, group = "cluster", requires = "node_name")]
     in_cluster: bool,
-    /// The Node to publish to
+    /// The name of the Node to publish to
     #[arg(long, value_name = "NAME", requires = "cluster")]
     node_name: Option<String>,
-    /// How often to read the Node and the CSINode again, give or take 20 %. Zero means as often
-    /// as the budget of requests allows
+    /// How often to re-read the Node and the CSINode, with 20 % jitter. Zero means as often as the
+    /// API request budget allows
     #[arg(long, value_name = "DURATION", default_value = "60s")]
     resync_period: humantime::Duration,
-    /// How long after the start to keep the entries of drivers that have not come back
+    /// How long after start-up to keep the entries of drivers that have not registered again
     #[arg(long, value_name = "DURATION", default_value = "2m")]
     orphan_grace: humantime::Duration,
-    /// The in-tree plugins to list as migrated, joined by commas; it may be empty
-    /// [default: all seven]
+    /// The in-tree plugins to list as migrated, separated by commas; may be empty [default: all
+    /// seven]
     #[arg(long, value_name = "LIST", requires = "cluster", value_parser = plugin_list)]
     migrated_plugins: Option<BTreeSet<InTreePlugin>>,
-    /// Publish even though a live kubelet holds the node's Lease
+    /// Publish even if a running kubelet holds the node's Lease
     #[arg(long)]
     force: bool,
 }
 
-impl Membership {
-    /// The publisher that the flags describe, or `None` if they name no cluster.
+impl PublishArgs {
+    /// Creates the publisher that the flags describe, or returns `None` if they select no cluster.
     pub(crate) async fn publisher(&self) -> anyhow::Result<Option<Publisher>> {
         let Some(node_name) = &self.node_name else {
             return Ok(None);
         };
         // With --node-name, clap requires either --kubeconfig or --in-cluster.
         let client = cluster::connect_for_publishing(self.kubeconfig.as_deref()).await;
-        let mut publisher = Publisher::new(client.map_err(could_not_look)?, node_name)
-            .context(CouldNotLook("wrong --node-name".into()))?
+        let mut publisher = Publisher::new(client.map_err(inconclusive)?, node_name)
+            .context(Inconclusive("invalid --node-name".into()))?
             .resync_period(*self.resync_period)
             .orphan_grace(*self.orphan_grace)
             .yield_to_kubelet(!self.force);
@@ -74,14 +74,14 @@ fn plugin_list(list: &str) -> Result<BTreeSet<InTreePlugin>, UnknownPlugin> {
         .collect()
 }
 
-/// How any other command finds its cluster: as kubectl does.
+/// The flags with which the other commands find their cluster, in the same way as kubectl.
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Cluster options")]
 pub(crate) struct Access {
     /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,
-    /// The context to use
+    /// The kubeconfig context to use
     #[arg(long, value_name = "NAME")]
     pub(crate) context: Option<String>,
 }
@@ -90,38 +90,36 @@ impl Access {
     pub(crate) async fn client(&self) -> anyhow::Result<Client> {
         cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref())
             .await
-            .map_err(could_not_look)
+            .map_err(inconclusive)
     }
 
-    /// For a command that runs until it is stopped, and so outlives its credentials.
-    pub(crate) async fn lasting_client(&self) -> anyhow::Result<Client> {
+    /// Connects for a long-running command, which may outlive its initial credentials.
+    pub(crate) async fn long_running_client(&self) -> anyhow::Result<Client> {
         cluster::connect_for_controller(self.kubeconfig.as_deref(), self.context.as_deref())
             .await
-            .map_err(could_not_look)
+            .map_err(inconclusive)
     }
 }
 
-/// Reads an object that is in no namespace. `None` means that it does not exist.
+/// Reads a cluster-scoped object, or returns `None` if it does not exist.
 pub(crate) async fn get<K>(client: &Client, name: &str) -> anyhow::Result<Option<K>>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
 {
-    cluster::get(client, name).await.map_err(could_not_look)
+    cluster::get(client, name).await.map_err(inconclusive)
 }
 
-/// Reads the minor release of the API server.
+/// Reads the API server's minor version.
 pub(crate) async fn server_release(client: &Client) -> anyhow::Result<u32> {
-    cluster::server_release(client)
-        .await
-        .map_err(could_not_look)
+    cluster::server_release(client).await.map_err(inconclusive)
 }
 
-/// Parses a flag's Kubernetes version into its minor release.
+/// Parses a Kubernetes version from a flag, and returns its minor version.
 pub(crate) fn minor_release(version: &str) -> Result<u32, &'static str> {
-    cluster::minor_release(version).ok_or("write it like 1.34")
+    cluster::minor_release(version).ok_or("expected a version such as 1.34")
 }
 
-/// Marks an error of the cluster as one after which the question is still open.
-pub(crate) fn could_not_look(error: cluster::Error) -> anyhow::Error {
-    CouldNotLook(with_causes(&error)).into()
+/// Wraps a cluster error as [`Inconclusive`], so that the command exits with status 2.
+pub(crate) fn inconclusive(error: cluster::Error) -> anyhow::Error {
+    Inconclusive(with_causes(&error)).into()
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-/// What the help calls the program when kubectl has started it.
+/// The program's name in the help text when it runs as a kubectl plugin.
 pub(crate) const PLUGIN_NAME: &str = "kubectl nodeplug";
 
 pub(crate) fn is_plugin(args: &[OsString]) -> bool {
@@ -11,7 +11,8 @@ pub(crate) fn is_plugin(args: &[OsString]) -> bool {
     program.is_some_and(|path| path.ends_with("kubectl-nodeplug"))
 }
 
-/// kubectl's users put `-n` and `--context` anywhere, and clap takes them only after their command.
+/// Moves `doctor` in front of any leading flags. kubectl's users put `-n` and `--context` anywhere,
+/// but clap accepts them only after the subcommand.
 pub(crate) fn move_doctor_first(args: &mut [OsString]) {
     let Some((_program, rest)) = args.split_first_mut() else {
         return;
@@ -35,12 +36,12 @@ mod tests {
     }
 
     #[test]
-    fn flags_before_doctor_go_after_it() {
+    fn flags_before_doctor_are_moved_after_it() {
         assert_eq!(moved("k -n a doctor --pod b"), "k doctor -n a --pod b");
     }
 
     #[test]
-    fn another_commands_value_stays_where_it_is() {
+    fn doctor_as_an_argument_of_another_command_is_not_moved() {
         assert_eq!(moved("k wait doctor"), "k wait doctor");
     }
 }

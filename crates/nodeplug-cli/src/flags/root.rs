@@ -1,17 +1,17 @@
-//! The global flags that say where the root is.
+//! The global flags that locate the root directory.
 
 use std::path::PathBuf;
 
 use anyhow::bail;
 
 use crate::root::Root;
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct RootArgs {
-    /// The directory that holds plugins_registry
-    /// [default: /var/lib/nodeplug for root, else $XDG_STATE_HOME/nodeplug]
+    /// The root directory, which contains plugins_registry [default: /var/lib/nodeplug for root,
+    /// otherwise $XDG_STATE_HOME/nodeplug]
     #[arg(long, global = true, value_name = "DIR", env = "NODEPLUG_ROOT_DIR")]
     pub(crate) root_dir: Option<PathBuf>,
     /// The directory of kubelet.sock and of device plugins' sockets
@@ -24,10 +24,10 @@ pub(crate) struct RootArgs {
 }
 
 impl RootArgs {
-    /// The root that the flags describe, with a default for each that is not given.
+    /// Returns the root that the flags describe, with the default for each flag that is not set.
     pub(crate) fn resolve(self) -> anyhow::Result<Root> {
         let Some(dir) = self.root_dir.or_else(default_root) else {
-            bail!(CouldNotLook(
+            bail!(Inconclusive(
                 "there is no home directory; pass --root-dir".into()
             ));
         };
@@ -50,7 +50,7 @@ fn default_root() -> Option<PathBuf> {
     Some(state_home()?.join("nodeplug"))
 }
 
-/// The user's directory for state, by XDG's rules, under which a relative path counts as unset.
+/// Returns the user's XDG state directory. The XDG spec treats a relative path as unset.
 fn state_home() -> Option<PathBuf> {
     if let Some(dir) = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from)
         && dir.is_absolute()

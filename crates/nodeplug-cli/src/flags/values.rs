@@ -22,7 +22,7 @@ impl FromStr for NamespacedName {
                 namespace: namespace.to_owned(),
                 name: name.to_owned(),
             }),
-            _ => Err("write it as NAMESPACE/NAME, such as default/web"),
+            _ => Err("expected NAMESPACE/NAME, such as default/web"),
         }
     }
 }
@@ -33,7 +33,7 @@ impl fmt::Display for NamespacedName {
     }
 }
 
-/// A ResourceClaim, as `[NAMESPACE/]NAME[:UID]`. Its name stands in for a UID that is left out.
+/// A ResourceClaim, written as `[NAMESPACE/]NAME[:UID]`. If the UID is omitted, the name is used.
 #[derive(Debug, Clone)]
 pub(crate) struct Claim {
     pub(crate) namespace: String,
@@ -48,7 +48,7 @@ impl FromStr for Claim {
         let (namespace, rest) = text.split_once('/').unwrap_or(("default", text));
         let (name, uid) = rest.split_once(':').unwrap_or((rest, rest));
         if [namespace, name, uid].contains(&"") {
-            return Err("no part of it may be empty");
+            return Err("the namespace, name and UID must not be empty");
         }
         Ok(Self {
             namespace: namespace.into(),
@@ -61,7 +61,7 @@ impl FromStr for Claim {
 /// Parses the `KEY=VALUE` of a flag.
 pub(crate) fn key_value(text: &str) -> Result<(String, String), &'static str> {
     let Some((key, value)) = text.split_once('=') else {
-        return Err("write it as KEY=VALUE");
+        return Err("expected KEY=VALUE");
     };
     Ok((key.into(), value.into()))
 }
@@ -69,22 +69,23 @@ pub(crate) fn key_value(text: &str) -> Result<(String, String), &'static str> {
 /// Parses a size such as `10Gi`, `500M` or `1.5GiB`, into bytes.
 pub(crate) fn size(text: &str) -> Result<u64, &'static str> {
     match text.trim().parse() {
-        // CSI has signed sizes.
+        // Sizes in CSI are signed 64-bit integers.
         Ok(ByteSize(bytes)) if (1..=i64::MAX as u64).contains(&bytes) => Ok(bytes),
-        _ => Err("give a size above zero, such as 500Mi or 10Gi"),
+        _ => Err("expected a size above zero, such as 500Mi or 10Gi"),
     }
 }
 
-/// Drivers usually take their endpoint as a URL.
+/// Parses a socket path. It accepts `unix://`, because drivers usually take their endpoint as a
+/// URL.
 pub(crate) fn socket_path(text: &str) -> Result<&str, &'static str> {
     let path = text.strip_prefix("unix://").unwrap_or(text);
     if path.is_empty() || path.contains("://") {
-        return Err("give the path of a Unix socket, with or without unix://");
+        return Err("expected the path of a Unix socket, with or without unix://");
     }
     Ok(path)
 }
 
-/// Makes a path mean the same to the host, which has another working directory.
+/// Makes a path absolute, because the host has a different working directory.
 pub(crate) fn absolute_path(text: &str) -> Result<PathBuf, String> {
     let mut path = PathBuf::new();
     for part in std::path::absolute(text)
@@ -92,7 +93,7 @@ pub(crate) fn absolute_path(text: &str) -> Result<PathBuf, String> {
         .components()
     {
         if part == Component::ParentDir {
-            // What is above a symlink is above the place that it leads to.
+            // `..` after a symlink is the parent of the symlink's target, so resolve the path.
             #[expect(clippy::disallowed_methods, reason = "no runtime has started yet")]
             let real = path.join(part).canonicalize();
             path = real.map_err(|error| format!("{}: {error}", path.display()))?;
@@ -108,7 +109,7 @@ mod tests {
     use super::size;
 
     #[test]
-    fn a_size_has_the_units_of_kubernetes_or_of_docker() {
+    fn a_size_accepts_kubernetes_and_docker_units() {
         let sizes =
             ["1024", "1Ki", "1k", "1.5Gi", "2G", "2GiB", "3m"].map(|text| size(text).unwrap());
         assert_eq!(

@@ -1,4 +1,4 @@
-//! A mock device plugin. It names the devices of an allocation in the variable `WIDGETS`.
+//! A mock device plugin. It lists an allocation's device IDs in the environment variable `WIDGETS`.
 
 use nodeplug_sdk::Failure;
 use nodeplug_sdk::device::{Allocation, Device, Plugin, Service};
@@ -9,10 +9,10 @@ pub(crate) struct Args {
     /// The resource's name
     #[arg(long, default_value = "example.com/widget")]
     pub(super) name: String,
-    /// How many devices there are
+    /// The number of devices
     #[arg(long, value_name = "N", default_value_t = 4)]
     count: u32,
-    /// How many of them are unhealthy
+    /// How many of the devices are unhealthy
     #[arg(long, value_name = "N", default_value_t = 0)]
     unhealthy: u32,
     /// Register through kubelet.sock, as most real plugins do

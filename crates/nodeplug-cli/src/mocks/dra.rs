@@ -1,4 +1,4 @@
-//! A mock DRA driver, which gives every claim one made-up device.
+//! A mock DRA driver, which prepares one fake device for every claim.
 
 use nodeplug_sdk::proto::dra::v1::*;
 use nodeplug_sdk::proto::dra::{v1, v1beta1};
@@ -37,7 +37,7 @@ impl Driver {
     }
 }
 
-/// There is nothing to undo, but a host takes a claim that gets no answer as failed.
+/// There is nothing to undo, but a host treats a claim that is missing from the response as failed.
 fn unprepare(request: NodeUnprepareResourcesRequest) -> NodeUnprepareResourcesResponse {
     let mut response = NodeUnprepareResourcesResponse::default();
     for claim in request.claims {

@@ -1,4 +1,4 @@
-//! The sample Flexvolume driver, which is the script `flex-driver` beside this file.
+//! The sample Flexvolume driver, which is the script `flex-driver` next to this file.
 
 use std::fs;
 use std::path::PathBuf;
@@ -12,9 +12,9 @@ const SCRIPT: &[u8] = include_bytes!("flex-driver");
 
 /// Keeps the sample driver installed in `dir` until `shutdown`.
 ///
-/// A driver of the same name that somebody else wrote is neither replaced nor removed.
+/// If a different driver is installed under the same name, it is neither replaced nor removed.
 pub(super) async fn keep_installed(dir: PathBuf, shutdown: CancellationToken) {
-    // Only a name that is not valid fails here.
+    // This fails only for an invalid name.
     let Ok(driver) = Executable::new(dir, NAME) else {
         return;
     };
@@ -34,10 +34,7 @@ pub(super) async fn keep_installed(dir: PathBuf, shutdown: CancellationToken) {
     let _ = disk::run(driver.path(), move || uninstall(&for_thread)).await;
 }
 
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn install(driver: &Executable) -> Result<(), Error> {
     if driver.path().exists() {
         return Ok(());
@@ -45,10 +42,7 @@ fn install(driver: &Executable) -> Result<(), Error> {
     driver.install(SCRIPT)
 }
 
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn uninstall(driver: &Executable) {
     let content = fs::read(driver.path()).unwrap_or_default();
     if content != SCRIPT {

@@ -1,4 +1,4 @@
-//! Serves a mock through the SDK, with its sockets where a real plugin has them.
+//! Serves a mock through the SDK, with its sockets in the same places as a real plugin's.
 
 use std::time::Duration;
 
@@ -11,28 +11,29 @@ use tokio_util::sync::CancellationToken;
 
 use super::{csi, device, dra};
 use crate::root::{Root, make_dir};
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Mock {
     /// A CSI driver whose volumes are directories
     Csi(csi::Args),
-    /// A device plugin with made-up devices
+    /// A device plugin with fake devices
     Device(device::Args),
     /// A DRA driver that prepares any claim
     Dra(dra::Driver),
 }
 
-/// A mock whose directories exist, and that has no socket yet.
+/// A mock whose directories have been created, but which has not bound its sockets yet.
 pub(crate) struct PreparedMock {
-    /// What its host tells it, unless a registrar hears that.
+    /// The registration statuses from the host. `None` if a separate registrar receives them.
     pub(crate) statuses: Option<StatusStream>,
-    /// Serves from its first poll until the shutdown.
+    /// Serves the mock from its first poll until shutdown.
     pub(crate) serving: BoxFuture<'static, Result<(), nodeplug_sdk::Error>>,
 }
 
 impl Mock {
-    /// Makes the directories that the mock needs. A `socket` is the file name of all its sockets.
+    /// Creates the directories that the mock needs. If `socket` is set, it is the file name of all
+    /// of the mock's sockets.
     pub(crate) async fn prepare(
         self,
         root: &Root,
@@ -44,7 +45,7 @@ impl Mock {
         {
             ensure!(
                 socket.is_none(),
-                CouldNotLook("give only one of --endpoint and --socket".into())
+                Inconclusive("pass only one of --endpoint and --socket".into())
             );
             let endpoint = Endpoint::new(endpoint, driver.clone().service(root));
             return Ok(PreparedMock {
@@ -54,7 +55,7 @@ impl Mock {
         }
 
         let name = self.name().to_owned();
-        // The name of a resource has a slash.
+        // A resource name contains a slash, which a file name cannot.
         let stem = name.replace('/', "_");
         let endpoint_name = socket.clone().unwrap_or_else(|| format!("{stem}.sock"));
         let registration_name = socket.unwrap_or_else(|| format!("{stem}-reg.sock"));
@@ -80,7 +81,7 @@ impl Mock {
                 .run(shutdown)
                 .boxed(),
             Self::Device(plugin) => Endpoint::new(path, DevicePluginServer::new(plugin.service()))
-                // Its stream never ends, and its other calls take no time.
+                // `ListAndWatch` never ends and the other calls are instant, so do not wait.
                 .drain_within(Duration::ZERO)
                 .register(registration, root.registry())
                 .run(shutdown)
@@ -102,7 +103,7 @@ impl Mock {
     }
 }
 
-/// A device plugin that calls `Register` has one socket, beside `kubelet.sock`.
+/// Prepares a device plugin that calls `Register`. It has one socket, next to `kubelet.sock`.
 async fn prepare_for_kubelet_socket(
     plugin: device::Args,
     root: &Root,

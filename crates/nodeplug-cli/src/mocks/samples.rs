@@ -9,7 +9,8 @@ use super::flex;
 use super::mock::Mock;
 use crate::root::Root;
 
-/// The defaults of a mock are those of its flags, so a sample is parsed from a bare subcommand.
+/// A mock's defaults are the defaults of its flags, so a sample is built by parsing a subcommand
+/// with no flags.
 #[derive(Parser)]
 struct Sample {
     #[command(subcommand)]

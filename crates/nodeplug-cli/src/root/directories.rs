@@ -1,18 +1,15 @@
-//! Makes a directory without stalling the runtime.
+//! Creates a directory without blocking the runtime.
 
 use std::path::Path;
 
 use anyhow::Context;
 use nodeplug_wire::disk;
 
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 pub(crate) async fn make_dir(dir: &Path) -> anyhow::Result<()> {
     let owned = dir.to_owned();
     let result = disk::run(dir, move || disk::create_dir_all(&owned)).await;
     result
         .flatten()
-        .with_context(|| format!("cannot make {}", dir.display()))
+        .with_context(|| format!("cannot create {}", dir.display()))
 }

@@ -1,4 +1,4 @@
-//! Where each file and directory of a root is.
+//! The paths of the files and directories in a root.
 
 use std::path::{Path, PathBuf};
 
@@ -15,7 +15,7 @@ pub(crate) struct Root {
 }
 
 impl Root {
-    /// The root at `dir`, with every directory in its usual place.
+    /// Returns the root at `dir`, with every directory in its default location.
     pub(crate) fn at(dir: &Path) -> anyhow::Result<Self> {
         let dir =
             std::path::absolute(dir).with_context(|| format!("cannot use {dir:?} as the root"))?;
@@ -30,13 +30,13 @@ impl Root {
         &self.dir
     }
 
-    /// Where plugins put their registration sockets.
+    /// The directory where plugins create their registration sockets.
     pub(crate) fn registry(&self) -> PathBuf {
         self.dir.join("plugins_registry")
     }
 
-    /// Where plugins keep their endpoints, and where kubelets before 1.17 looked for registration
-    /// sockets.
+    /// The directory where plugins create their endpoints. Kubelets before 1.17 also looked for
+    /// registration sockets here.
     pub(crate) fn plugins(&self) -> PathBuf {
         self.dir.join("plugins")
     }

@@ -1,4 +1,4 @@
-//! The lock that keeps a root to one host.
+//! The lock that ensures that only one host runs in a root.
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::ErrorKind;
@@ -12,15 +12,16 @@ use rustix::fs::OFlags;
 
 use super::layout::Root;
 
-/// The sockets in its root on which a running kubelet listens.
+/// The sockets on which a running kubelet listens, relative to its root.
 const KUBELET_SOCKETS: [&str; 2] = ["device-plugins/kubelet.sock", "pod-resources/kubelet.sock"];
-/// How long a host that has just been killed may take to let go of the root.
+/// How long a host that has just been killed may take to release the root.
 const EXIT_TIME: Duration = Duration::from_millis(500);
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 
-/// The right to host plugins in a root. The kernel releases it however the process ends.
+/// The exclusive right to host plugins in a root. The kernel releases it however the process ends.
 ///
-/// It is a lock on a file that only the owner can open. Whoever can read a directory can lock that.
+/// The lock is on a file that only the owner can open. It is not on the directory, because any user
+/// who can read a directory can lock it.
 #[derive(Debug)]
 pub(crate) struct RootLock {
     _file: File,
@@ -28,13 +29,13 @@ pub(crate) struct RootLock {
 
 #[expect(
     clippy::disallowed_methods,
-    reason = "the callers run on a thread for the disk"
+    reason = "the callers run on a blocking thread"
 )]
 impl RootLock {
-    /// Makes the root if it is missing, and locks it. This blocks on the disk.
+    /// Creates the root if it is missing, and locks it. This does blocking I/O.
     ///
-    /// This fails if another nodeplug or a live kubelet owns the root, and then changes nothing in
-    /// it.
+    /// If another nodeplug or a running kubelet owns the root, this fails and changes nothing
+    /// there.
     pub(crate) fn acquire(root: &Root) -> anyhow::Result<Self> {
         let started = Instant::now();
         loop {
@@ -48,8 +49,8 @@ impl RootLock {
     }
 
     fn try_acquire(root: &Root) -> anyhow::Result<Self> {
-        // Another nodeplug listens on `kubelet.sock` too, so it is looked for first. Its socket
-        // shows one whose lock file has been deleted, and a version that has no lock file.
+        // Check for another nodeplug first, because it also listens on `kubelet.sock`. Its control
+        // socket reveals it even if its lock file was deleted, or its version has no lock file.
         let control_socket = root.control_socket();
         if let Err(error) = control_socket.try_exists()
             && error.kind() == ErrorKind::PermissionDenied
@@ -70,8 +71,8 @@ impl RootLock {
             let socket = root.path().join(name);
             if is_listening(&socket) {
                 bail!(
-                    "a live kubelet owns {}: {} answers, or is closed to this user; \
-                     choose another --root-dir",
+                    "a live kubelet owns {}: {} accepts connections, \
+                     or this user cannot access it; choose another --root-dir",
                     root.path().display(),
                     socket.display()
                 );
@@ -83,12 +84,12 @@ impl RootLock {
         }
     }
 
-    /// Locks the root again, since a lock on a file that was deleted keeps nobody out. This blocks
-    /// on the disk.
+    /// Locks the root again, because a lock on a deleted file excludes no other host. This does
+    /// blocking I/O.
     ///
-    /// It does not look for a kubelet, because the caller's own host listens on `kubelet.sock`.
+    /// This does not check for a kubelet, because the caller's own host listens on `kubelet.sock`.
     pub(crate) fn renew(self, root: &Root) -> anyhow::Result<Self> {
-        // If the file is still the same, the old lock would be in the way of the new one.
+        // If the file is still the same, the old lock would block the new one.
         drop(self);
         Self::lock(root)
     }
@@ -96,9 +97,9 @@ impl RootLock {
     fn lock(root: &Root) -> anyhow::Result<Self> {
         let name = root.path().display();
         disk::create_dir_all(root.path())
-            .with_context(|| format!("cannot make {name}; choose another --root-dir"))?;
+            .with_context(|| format!("cannot create {name}; choose another --root-dir"))?;
 
-        // Where others can write to the root, they may have put a symlink or a FIFO there.
+        // If other users can write to the root, they may have put a symlink or a FIFO at this path.
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
         let path = root.lock_file();
         let file = OpenOptions::new()

@@ -1,4 +1,4 @@
-//! How an error is printed, and which exit status it gives.
+//! Prints an error, and chooses the exit status for it.
 
 use nodeplug_wire::text::with_causes;
 
@@ -7,15 +7,16 @@ use super::output::{self, BAD, StdoutClosed, paint};
 const SUCCESS: u8 = 0;
 /// The answer is negative, or an operation failed.
 const FAILURE: u8 = 1;
-/// The question is still open. clap gives the same status for wrong usage.
-const COULD_NOT_LOOK: u8 = 2;
+/// The command could not determine an answer. clap uses the same status for usage errors.
+const INCONCLUSIVE: u8 = 2;
 
-/// An error after which the question is still open, such as wrong usage or an absent host.
+/// An error that kept the command from determining an answer, such as a usage error or a host that
+/// is not running.
 ///
-/// As an error, or as a context anywhere in one, it gives the exit status 2 in place of 1.
+/// If this is the error, or a context anywhere in its chain, the exit status is 2 instead of 1.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct CouldNotLook(pub(crate) String);
+pub(crate) struct Inconclusive(pub(crate) String);
 
 /// Prints the error, and returns its exit status.
 pub(crate) fn report(error: &anyhow::Error) -> u8 {
@@ -25,8 +26,8 @@ pub(crate) fn report(error: &anyhow::Error) -> u8 {
 
     let label = paint(BAD.bold(), "error:");
     output::note(&format!("{label} {}", with_causes(error.as_ref())));
-    if error.is::<CouldNotLook>() {
-        COULD_NOT_LOOK
+    if error.is::<Inconclusive>() {
+        INCONCLUSIVE
     } else {
         FAILURE
     }

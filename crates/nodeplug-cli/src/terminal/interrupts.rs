@@ -2,8 +2,9 @@
 
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Takes over the signals that would end this program and leave what it has started running, such
-/// as that of a terminal which closes. The future completes at the first of them.
+/// Handles the signals that would otherwise kill this program and leave its child processes
+/// running, such as SIGHUP from a terminal that closes. The future completes at the first such
+/// signal.
 pub(crate) fn listen() -> std::io::Result<impl Future<Output = ()>> {
     let termination = nodeplug_wire::signals::termination()?;
     let mut hangup = signal(SignalKind::hangup())?;

@@ -16,7 +16,7 @@ static QUEUE: OnceLock<LogQueue> = OnceLock::new();
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct LogArgs {
-    /// How to write logs on standard error
+    /// The format of the logs on standard error
     #[arg(
         long,
         global = true,
@@ -42,8 +42,8 @@ enum Format {
     Json,
 }
 
-/// Sends all further lines through a queue, for a command that must go on while nobody reads them.
-/// Any other command waits for its reader, and so loses no line.
+/// Sends all further log lines through a queue, for a command that must keep running when standard
+/// error is not being read. Other commands block on standard error, and so lose no lines.
 pub(crate) fn start_queue() -> io::Result<()> {
     let queue = LogQueue::start(|count| {
         tracing::warn!("{count} log lines were dropped, since standard error was not read");
@@ -58,9 +58,10 @@ pub(crate) fn queue() -> Option<&'static LogQueue> {
 }
 
 impl LogArgs {
-    /// Makes the flags hold for the whole process. It is called once.
+    /// Installs the global logger that the flags describe. Call this once.
     pub(crate) fn install(&self) {
-        // Only our own crates log. The others would repeat at each retry what we report once.
+        // Only our own crates log. Dependencies would repeat at each retry an error that we report
+        // once.
         let own_crates = Targets::new().with_target("nodeplug", self.log_level);
         let logs = tracing_subscriber::registry().with(own_crates);
 
@@ -71,7 +72,7 @@ impl LogArgs {
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(writer)
             .with_target(false)
-            // It would report a failed write on standard error too, and panic.
+            // Otherwise the layer would report a failed write on standard error too, and panic.
             .log_internal_errors(false);
         let colour = AutoStream::choice(&std::io::stderr()) != ColorChoice::Never;
         match self.log_format {

@@ -1,4 +1,4 @@
-//! What the program prints: results, errors with their exit status, and logs.
+//! The program's output: results, errors with their exit status, and logs.
 
 pub(crate) mod exit;
 pub(crate) mod interrupts;

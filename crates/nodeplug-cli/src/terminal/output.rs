@@ -1,4 +1,4 @@
-//! Results on standard output, for people or for programs, and remarks on standard error.
+//! Prints results on standard output, as text or as data, and warnings on standard error.
 
 use std::io::{self, Write};
 
@@ -24,22 +24,23 @@ pub(crate) enum Format {
 
 #[derive(Debug, Clone, Copy, clap::Args)]
 pub(crate) struct Output {
-    /// How to print the result
+    /// The output format
     #[arg(short = 'o', long = "output", global = true, default_value = "table")]
     pub(crate) format: Format,
 }
 
 impl Output {
-    /// Prints `value` as JSON or YAML, or else the text that `for_people` makes of it.
+    /// Prints `value` as JSON or YAML, or else as the text that `render` returns.
     ///
-    /// A reader that has left is no error, so the command still ends with its verdict's status.
+    /// A closed standard output is not an error here, so the command still exits with the status of
+    /// its result.
     pub(crate) fn print<T: Serialize>(
         self,
         value: &T,
-        for_people: impl FnOnce(&T) -> String,
+        render: impl FnOnce(&T) -> String,
     ) -> anyhow::Result<()> {
         let printed = match self.format {
-            Format::Table => print(&for_people(value)),
+            Format::Table => print(&render(value)),
             Format::Json => print_data(&(serde_json::to_string_pretty(value)? + "\n")),
             Format::Yaml => print_data(&yaml(value)?),
         };
@@ -50,17 +51,17 @@ impl Output {
     }
 }
 
-/// Standard output was closed, as by `head`. That is no failure.
+/// Standard output was closed, for example by `head`. This does not count as a failure.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
 pub(crate) struct StdoutClosed;
 
-/// Prints text for people. Its colour is dropped unless a terminal is reading.
+/// Prints human-readable text. Colours are stripped unless the output is a terminal.
 pub(crate) fn print(text: &str) -> anyhow::Result<()> {
     write(anstream::stdout().lock(), text)
 }
 
-/// Prints text for programs, with every byte as it is.
+/// Prints machine-readable text, with every byte unchanged.
 pub(crate) fn print_data(text: &str) -> anyhow::Result<()> {
     write(io::stdout().lock(), text)
 }
@@ -92,7 +93,7 @@ pub(crate) fn counted(number: usize, noun: &str) -> String {
     }
 }
 
-/// Columns in the manner of kubectl, folded to fit a terminal.
+/// Formats a table in the style of kubectl, wrapped to fit the terminal.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -100,7 +101,7 @@ pub(crate) fn table<const N: usize>(
     table_within(terminal_width().unwrap_or(usize::MAX), header, rows)
 }
 
-/// Like [`table`], for a width of the caller's choice.
+/// Like [`table`], but wrapped to `width`.
 pub(crate) fn table_within<const N: usize>(
     width: usize,
     header: [&str; N],
@@ -118,18 +119,18 @@ pub(crate) fn table_within<const N: usize>(
     table.trim_fmt() + "\n"
 }
 
-/// Text folded to the terminal's width, with `label` before its first line and as much space before
-/// the others.
+/// Wraps text to the terminal's width, with `label` before the first line and a matching indent
+/// before the others.
 pub(crate) fn paragraph(label: &str, text: &str) -> String {
     paragraph_within(terminal_width().unwrap_or(usize::MAX), label, text)
 }
 
-/// `None` where the output is no terminal.
+/// Returns the terminal's width, or `None` if the output is not a terminal.
 pub(crate) fn terminal_width() -> Option<usize> {
     Table::new().width().map(usize::from)
 }
 
-/// Like [`paragraph`], for a width of the caller's choice.
+/// Like [`paragraph`], but wrapped to `width`.
 pub(crate) fn paragraph_within(width: usize, label: &str, text: &str) -> String {
     let indent = " ".repeat(textwrap::core::display_width(label));
     let options = textwrap::Options::new(width)
@@ -142,7 +143,7 @@ pub(crate) fn paragraph_within(width: usize, label: &str, text: &str) -> String 
     textwrap::fill(text, options) + "\n"
 }
 
-/// The host's warnings, to go below a table, each after a blank line.
+/// Formats the host's warnings for printing below a table, each after a blank line.
 pub(crate) fn warning_paragraphs(warnings: &[String]) -> String {
     let mut text = String::new();
     for warning in warnings {
@@ -152,7 +153,7 @@ pub(crate) fn warning_paragraphs(warnings: &[String]) -> String {
     text
 }
 
-/// Prints a warning on standard error, where it stays out of the result.
+/// Prints a warning on standard error, so that it does not mix with the result.
 pub(crate) fn warn(text: &str) {
     note(&format!("{} {text}", paint(WARN, "warning:")));
 }
@@ -163,6 +164,6 @@ pub(crate) fn note(text: &str) {
         queue.push(format!("{}\n", anstream::adapter::strip_str(text)).as_bytes());
         return;
     }
-    // With standard error closed there is nobody left to tell.
+    // If standard error is closed, there is nowhere to report the failure.
     let _ = writeln!(anstream::stderr(), "{text}");
 }

@@ -1,9 +1,9 @@
-//! A sign of life while a large cluster is read.
+//! A progress spinner for reading a large cluster.
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Gives a function that adds to a count of objects read, which shows on standard error if that is
-/// a terminal. Dropping the function clears the count.
+/// Returns a function that adds to a count of the objects read. The count is shown on standard
+/// error if that is a terminal, and is cleared when the function is dropped.
 pub(crate) fn objects_read() -> impl Fn(usize) + Send + Sync + 'static {
     let style = ProgressStyle::with_template("{spinner} read {human_pos} objects")
         .unwrap_or_else(|_| ProgressStyle::default_spinner());

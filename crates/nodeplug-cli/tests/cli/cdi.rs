@@ -1,4 +1,4 @@
-//! The CDI files that `nodeplug run --cdi-dir` keeps. `volumes/podman.rs` gives them to Podman.
+//! The CDI files that `nodeplug run --cdi-dir` writes. `volumes/podman.rs` tests them with Podman.
 
 use std::fs;
 
@@ -35,7 +35,7 @@ fn specs(cdi_dir: &Root) -> Vec<Value> {
     specs
 }
 
-/// Allocates the one device of a plugin whose answer to `Allocate` is set up by `edit`.
+/// Allocates the only device of a plugin. `edit` sets up the plugin's response to `Allocate`.
 pub(crate) fn allocate_gpu(root: &Root, edit: impl FnOnce(&mut Script)) -> Ran {
     let script = Script::device("example.com/gpu").devices(1).with(edit);
     let _plugin = root.serve("gpu.sock", script);
@@ -147,7 +147,8 @@ fn a_restart_without_the_flag_removes_the_files() {
     assert!(specs(&cdi_dir).is_empty());
 }
 
-/// The owner `a` has a CDI file. The owner `b` has a device, and no room for its file.
+/// Sets up a host on which the owner `a` has a CDI file, and the owner `b` has a device but no disk
+/// space for its file.
 fn host_with_full_directory() -> (Process, Root, Root) {
     let (root, cdi_dir) = (Root::new(), Root::new());
     mount_small_disk(&cdi_dir);

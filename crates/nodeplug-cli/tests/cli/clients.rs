@@ -9,14 +9,14 @@ use crate::fixture::Root;
 fn assert_gives_up(mut client: Process) {
     assert_eq!(client.wait(), Some(2));
     assert!(
-        client.log().contains("the host gave no answer"),
+        client.log().contains("the host did not respond"),
         "{}",
         client.log()
     );
 }
 
 #[test]
-fn every_client_of_a_suspended_host_ends() {
+fn every_client_of_a_suspended_host_times_out() {
     let root = Root::new();
     let host = root.host("");
     let watch = root.spawn("status --watch");
@@ -42,7 +42,7 @@ fn every_client_of_a_suspended_host_ends() {
 fn an_allocation_waits_for_the_host_to_start() {
     let root = Root::new();
     let mut client = root.spawn("device allocate example.com/widget --owner a --wait 60s");
-    // By the time that this has given up, the first has found no host either.
+    // By the time this second command has timed out, the first has also failed to find a host.
     root.run("device allocate example.com/widget --owner b --wait 200ms")
         .fails(2, "no host is running");
 

@@ -1,4 +1,4 @@
-//! `nodeplug device`, and the counts of devices in the Node.
+//! `nodeplug device`, and the device counts in the Node's status.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -20,12 +20,12 @@ pub(crate) fn allocate(root: &Root, flags: &str) -> Ran {
     root.run(&format!("device allocate {WIDGET} {flags}"))
 }
 
-/// The entry of the one resource in `device list`.
+/// Returns the entry of the only resource in `device list`.
 fn widgets(root: &Root) -> Value {
     root.run("device list -o json").ok().json()["resources"][0].take()
 }
 
-/// A host with three devices: one unhealthy, one that the owner `a` has, and one free.
+/// A host with three devices: one unhealthy, one allocated to the owner `a`, and one free.
 struct Node {
     host: Process,
     mock: Process,
@@ -85,7 +85,7 @@ fn the_list_has_the_counts_and_the_owners() {
 }
 
 #[test]
-fn more_devices_than_are_free_are_refused() {
+fn a_request_for_more_devices_than_are_free_is_refused() {
     let node = Node::start();
     allocate(&node.root, "--owner b --count 2").fails(1, "has 1 free");
 }
@@ -126,9 +126,9 @@ fn device_ids(allocation: &Value) -> Vec<String> {
     serde_json::from_value(allocation["deviceIds"].clone()).unwrap()
 }
 
-/// Gives two devices to one new owner after another, and releases every third, until a command
-/// fails. The result has what the host confirmed, with no IDs for an owner that was released.
-fn allocate_until_cut_off(root: &Root, client: &str) -> Owners {
+/// Allocates two devices to one new owner after another, and releases every third owner, until a
+/// command fails. Returns what the host confirmed, with no IDs for an owner that was released.
+fn allocate_until_failure(root: &Root, client: &str) -> Owners {
     let mut confirmed = Owners::new();
     for attempt in 0.. {
         let owner = format!("{client}-{attempt}");
@@ -139,7 +139,7 @@ fn allocate_until_cut_off(root: &Root, client: &str) -> Owners {
 
         let mut ids = device_ids(&allocated.json());
         if attempt % 3 == 2 {
-            // An owner whose release was cut off may or may not have its devices.
+            // If the release was interrupted, the owner may or may not still have its devices.
             if root.run(&format!("device release --owner {owner}")).code != 0 {
                 break;
             }
@@ -159,7 +159,7 @@ fn kill_a_busy_host(root: &Root, round: u32, lifetime: Duration) -> Owners {
         let mut clients = Vec::new();
         for index in 0..3 {
             let name = format!("{round}-{index}");
-            clients.push(scope.spawn(move || allocate_until_cut_off(root, &name)));
+            clients.push(scope.spawn(move || allocate_until_failure(root, &name)));
         }
         std::thread::sleep(lifetime);
         host.kill();
@@ -173,7 +173,7 @@ fn kill_a_busy_host(root: &Root, round: u32, lifetime: Duration) -> Owners {
 }
 
 #[test]
-fn killing_the_host_loses_no_device_and_doubles_none() {
+fn killing_the_host_never_loses_or_double_allocates_a_device() {
     const DEVICES: usize = 5000;
     let root = Root::new();
     let _mock = root.spawn(&format!("mock device --count {DEVICES}"));
@@ -219,7 +219,7 @@ pub(crate) fn mount_small_disk(dir: &Root) {
     ));
 }
 
-/// Uses up all free space on such a file system.
+/// Fills a file system that [`mount_small_disk`] has mounted.
 pub(crate) fn fill_disk(dir: &Root) {
     let mut options = fs::File::options();
     let filler = options.create(true).append(true).open(dir.path("filler"));
@@ -228,7 +228,7 @@ pub(crate) fn fill_disk(dir: &Root) {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn a_release_on_a_full_disk_outlasts_a_change_to_the_file() {
+fn a_release_on_a_full_disk_survives_a_change_to_the_file() {
     in_namespaces(|| {
         let root = Root::new();
         mount_small_disk(&root);
@@ -326,7 +326,7 @@ fn a_full_disk_leaves_the_devices_free() {
     });
 }
 
-/// What the Node says of a resource.
+/// A resource's counts in the Node's status.
 #[derive(Debug, PartialEq)]
 struct Counts {
     capacity: Value,
@@ -392,7 +392,7 @@ fn the_nodes_counts_equal_the_kubelets() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_counts_that_a_kubelet_left_go_to_zero_and_an_administrators_stay() {
+fn counts_left_by_a_kubelet_are_zeroed_but_manually_added_ones_are_kept() {
     in_lab(&["--kubelet"], || {
         let patch = r#"{"status":{"capacity":{"example.com/dongle":"4"}}}"#;
         lab::kubectl(&format!(
@@ -433,7 +433,7 @@ fn our_counts_go_to_zero_after_the_allocation_file_is_lost() {
 }
 
 #[test]
-fn a_file_that_is_deleted_or_put_back_just_before_the_stop_loses_nothing() {
+fn deleting_or_restoring_the_file_just_before_shutdown_loses_no_allocation() {
     for is_deleted in [true, false] {
         let root = Root::new();
         let mut host = root.host("--with-samples");
@@ -473,7 +473,7 @@ fn a_backup_that_is_restored_while_the_host_is_stopped_loses_no_allocation() {
 }
 
 #[test]
-fn a_refusal_says_when_the_devices_are_unhealthy() {
+fn the_error_reports_that_the_devices_are_unhealthy() {
     let root = Root::new();
     let _host = root.host("");
     let _mock = root.spawn("mock device --count 2 --unhealthy 2");

@@ -1,4 +1,4 @@
-//! `nodeplug dra`, and the ResourceSlices of drivers that leave.
+//! `nodeplug dra`, and the cleanup of ResourceSlices after a driver is removed.
 
 use std::time::{Duration, Instant};
 
@@ -79,7 +79,7 @@ fn slices() -> String {
     lab::kubectl("get resourceslices -o jsonpath={.items[*].metadata.name}")
 }
 
-fn slices_go_after_their_driver(start_host: fn(&Root, &str) -> Process) {
+fn slices_are_deleted_after_their_driver_is_removed(start_host: fn(&Root, &str) -> Process) {
     /// How long the host keeps the slices of a driver that may only be restarting.
     const GRACE: Duration = Duration::from_secs(30);
 
@@ -96,7 +96,7 @@ fn slices_go_after_their_driver(start_host: fn(&Root, &str) -> Process) {
     root.run("wait returns").ok();
     root.run("wait leaves").ok();
 
-    // One driver restarts, and the other crashes for good.
+    // One driver restarts, and the other crashes and does not return.
     let left = Instant::now();
     returns.uninstall();
     drop(leaves);
@@ -112,4 +112,4 @@ fn slices_go_after_their_driver(start_host: fn(&Root, &str) -> Process) {
     });
 }
 
-crate::publish::under_both_identities!(slices_go_after_their_driver);
+crate::publish::under_both_identities!(slices_are_deleted_after_their_driver_is_removed);

@@ -15,7 +15,7 @@ const SUCCEEDS: &str = r#"#!/bin/sh
 echo '{"status":"Success"}'
 "#;
 
-/// The same, but the shell shows its arguments and a secret on standard error.
+/// Like [`SUCCEEDS`], but the shell traces its arguments and a secret on standard error.
 const TRACES: &str = r#"#!/bin/sh
 set -x
 : "$@" hunter2
@@ -79,7 +79,7 @@ fn metrics_count_an_installed_driver() {
 }
 
 #[test]
-fn a_directory_of_drivers_that_is_deleted_is_made_again() {
+fn a_deleted_plugin_directory_is_recreated() {
     let root = Root::new();
     let host = host_with_driver(&root);
 
@@ -89,7 +89,7 @@ fn a_directory_of_drivers_that_is_deleted_is_made_again() {
 }
 
 #[test]
-fn a_directory_that_cannot_be_made_stops_nothing_else() {
+fn a_plugin_directory_that_cannot_be_created_does_not_affect_other_plugins() {
     let root = Root::new();
     let host = root.host("--with-samples --volume-plugin-dir /dev/null/plugins");
 
@@ -110,12 +110,12 @@ fn an_upgrade_with_windows_line_ends_is_refused_and_the_old_driver_stays() {
 }
 
 #[test]
-fn a_name_that_leaves_the_directory_is_wrong_usage() {
+fn a_name_that_escapes_the_directory_is_a_usage_error() {
     install(&Root::new(), "../disk", "#!/bin/sh\n").fails(2, "not a valid driver name");
 }
 
 #[test]
-fn a_call_warns_of_output_that_the_kubelet_would_trip_over() {
+fn a_call_warns_about_output_that_the_kubelet_would_reject() {
     let ran = root_with(TRACES).run("flex call acme/disk mount /x");
     ran.warns("the kubelet would reject");
 }
@@ -127,7 +127,7 @@ fn assert_secret_is_hidden(last_arguments: &str) {
     let log = ran.warns("the kubelet would reject").stderr;
     assert!(log.contains("[redacted]"), "{log}");
     assert!(!log.contains("hunter2"), "{log}");
-    // The same in base64, which is how the driver gets it.
+    // The same secret in base64, which is how the driver receives it.
     assert!(!log.contains("aHVudGVyMg"), "{log}");
 }
 
@@ -156,19 +156,19 @@ fn a_secret_in_the_json_argument_is_hidden_in_the_drivers_output() {
 }
 
 #[test]
-fn a_json_argument_that_does_not_parse_is_wrong_usage() {
+fn an_invalid_json_argument_is_a_usage_error() {
     let ran = root_with(SUCCEEDS).run("flex call acme/disk mount /x {,}");
     ran.fails(2, "not a JSON object");
 }
 
 #[test]
-fn a_json_argument_beside_the_flags_for_one_is_wrong_usage() {
+fn a_json_argument_together_with_volume_flags_is_a_usage_error() {
     let ran = root_with(SUCCEEDS).run("flex call acme/disk mount /x {} --read-only");
     ran.fails(2, "flags that describe");
 }
 
 #[test]
-fn too_few_arguments_are_answered_with_the_calls_usage() {
+fn too_few_arguments_print_the_usage_of_the_call() {
     let ran = root_with(SUCCEEDS).run("flex call acme/disk mount");
     ran.fails(2, "usage: mount DIR [JSON]");
 }
@@ -205,7 +205,7 @@ fn the_sample_driver_mounts_and_unmounts() {
     });
 }
 
-/// Creates a pod with a volume of `acme/disk`, and gives the pod's UID.
+/// Creates a pod with a volume of `acme/disk`, and returns the pod's UID.
 fn create_pod() -> String {
     lab::kubectl("create secret generic login --type acme/disk --from-literal key=hunter2");
     let volume = json!({

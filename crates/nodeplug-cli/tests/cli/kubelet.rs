@@ -11,7 +11,7 @@ use nodeplug_wire::SocketFile;
 use crate::fixture::Root;
 use crate::registrar::{confirmations, registrar, registrar_command, serve_driver};
 
-/// Within this, a plugin has to be registered again.
+/// The time within which a plugin must be registered again.
 const RECOVERY_DEADLINE: Duration = Duration::from_secs(5);
 
 #[test]
@@ -58,7 +58,7 @@ fn the_registrar_and_the_sdk_stay_registered_with_1_25() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_registrar_heals_a_refusal_and_publishes_a_changed_driver() {
+fn the_registrar_recovers_from_a_refusal_and_publishes_a_changed_driver() {
     in_lab(&["--kubelet"], || {
         let root = Root::at(KUBELET_ROOT);
         let script = Script::csi("a").topology("zone", "west");
@@ -93,7 +93,7 @@ fn the_registrar_names_its_flag_when_the_kubelet_cannot_dial() {
     });
 }
 
-/// Puts a CSI driver and a device plugin through each event that could cost their registration.
+/// Puts a CSI driver and a device plugin through each event that could deregister them.
 fn stays_registered() {
     let root = Root::at(KUBELET_ROOT);
     let driver = serve_driver(&root, Script::csi("a"));
@@ -136,7 +136,7 @@ fn restart_the_kubelet(root: &Root, driver: &Fake, plugins: &Plugins) {
         !old_socket.is_in_place() && kubelet_socket.exists()
     });
 
-    // The registrar's status does not change in a restart, so the kubelet's call is counted.
+    // The registrar's status does not change in a restart, so count the kubelet's calls instead.
     let what = "both are registered after a restart";
     within(RECOVERY_DEADLINE, what, || {
         driver.calls("NodeGetInfo") > calls_before && plugins.confirmations().device > before.device
@@ -148,7 +148,7 @@ fn restart_the_kubelet(root: &Root, driver: &Fake, plugins: &Plugins) {
 fn expect_usable() {
     lab::expect_csi_drivers(&["a"]);
 
-    // One reading could be from before the event, so three in a row have to agree.
+    // A single reading could be from before the event, so three in a row must agree.
     let has_devices = || lab::node()["status"]["allocatable"]["example.com/widget"] == "4";
     eventually("the devices are allocatable", || {
         has_devices() && has_devices() && has_devices()
@@ -161,7 +161,7 @@ struct Plugins {
     device: Process,
 }
 
-/// How often each has logged that it is registered.
+/// How many times each plugin has logged that it is registered.
 #[derive(Default)]
 struct Confirmations {
     registrar: usize,

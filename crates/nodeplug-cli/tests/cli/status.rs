@@ -12,7 +12,7 @@ use crate::fixture::Root;
 const REGISTERED: &str = r#""state":"registered""#;
 
 #[test]
-fn json_has_all_that_is_known_of_a_plugin() {
+fn json_output_has_every_field_of_a_plugin() {
     let root = Root::new();
     let _host = root.host("--with-samples");
 
@@ -98,7 +98,7 @@ fn a_plugin_that_failed_does_not_fail_the_command() {
 }
 
 #[test]
-fn with_no_host_it_could_not_look() {
+fn it_exits_with_2_if_no_host_is_running() {
     Root::new().run("status").fails(2, "no host is running");
 }
 
@@ -111,7 +111,7 @@ fn on_a_kubelets_root_it_points_to_doctor() {
 }
 
 #[test]
-fn it_shows_what_a_csi_driver_says_of_the_node() {
+fn it_shows_the_node_info_of_a_csi_driver() {
     let root = Root::new();
     let _host = root.host("");
     let script = Script::csi("a")
@@ -152,8 +152,8 @@ fn an_outage_is_explained_once_however_many_drivers_wait() {
     let root = Root::new();
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", server.local_addr().unwrap());
-    // It reads each request before it hangs up. Otherwise the error would depend on the timing, and
-    // two different errors are rightly both shown.
+    // The server reads each request before it closes the connection. Otherwise the error would
+    // depend on timing, and `status` would correctly show two different errors.
     thread::spawn(move || {
         for stream in server.incoming().flatten() {
             thread::spawn(move || {

@@ -1,15 +1,15 @@
-//! `nodeplug wait`, whose exit status tells "no" from "do not know".
+//! `nodeplug wait`, whose exit status distinguishes "not registered" from "unknown".
 
 use crate::fixture::Root;
 
 #[test]
-fn with_no_host_it_could_not_look() {
+fn it_exits_with_2_if_no_host_is_running() {
     let ran = Root::new().run("wait a --timeout 2s");
     ran.fails(2, "no host is running");
 }
 
 #[test]
-fn a_timeout_that_is_no_duration_is_wrong_usage() {
+fn an_invalid_timeout_is_a_usage_error() {
     let ran = Root::new().run("wait a --timeout soon");
     ran.fails(2, "--timeout");
 }

@@ -1,4 +1,5 @@
-//! The steps of allocating and of releasing, in their order.
+//! Allocates and releases devices: takes the locks, reserves the devices, calls the plugin and
+//! stores the result.
 
 use std::sync::Arc;
 
@@ -11,11 +12,12 @@ use super::reserve::{Reservation, reserve};
 use super::store::Store;
 use crate::runtime::KeyedLock;
 
-/// Hands devices out and takes them back. Its futures must be run to completion.
+/// Allocates and releases devices. Its futures must be run to completion.
 #[derive(Debug)]
 pub(super) struct Allocator {
     store: Arc<Store>,
-    /// Held for all of a request, so that a repeated one waits for the first and finds its result.
+    /// Held for a whole request, so that a repeated request waits for the first and finds its
+    /// result.
     owner_locks: KeyedLock<String>,
     /// Held only while devices are chosen, so that a slow `Allocate` delays no other owner.
     resource_locks: KeyedLock<String>,
@@ -32,13 +34,15 @@ impl Allocator {
 
     pub(super) async fn allocate(&self, request: &Request) -> Result<Allocation, Error> {
         let _owner_lock = self.owner_locks.lock(request.owner.clone()).await;
-        // Each further round takes a file that was changed during the last.
+        // The loop repeats only if the allocation file was changed externally during the previous
+        // iteration.
         loop {
-            // An answer promises that its allocation is on disk, also when it repeats an earlier one.
-            if !self.store.is_sound() {
+            // A successful return promises that the allocation is on disk, even when the request
+            // repeats an earlier one.
+            if !self.store.is_in_sync() {
                 self.store.sync().await?;
             }
-            if let Some(allocation) = self.earlier_allocation(request)? {
+            if let Some(allocation) = self.existing_allocation(request)? {
                 return Ok(allocation);
             }
             if let Some(allocation) = self.new_allocation(request).await? {
@@ -47,7 +51,8 @@ impl Allocator {
         }
     }
 
-    /// Gives `None` if a file that was merged meanwhile has taken the devices, or has the owner.
+    /// Returns `None` if a file that was merged in the meantime has allocated the reserved devices,
+    /// or already has an allocation for this owner.
     async fn new_allocation(&self, request: &Request) -> Result<Option<Allocation>, Error> {
         let Request {
             resource, owner, ..
@@ -61,7 +66,7 @@ impl Allocator {
         if !matches!(result, Ok(Some(_))) {
             self.store.inventory.edit(|inventory| {
                 inventory
-                    .holdings
+                    .allocations
                     .cancel(resource, &reservation.device_ids, owner);
             });
         }
@@ -74,15 +79,16 @@ impl Allocator {
         let owner = owner.to_owned();
         match self.store.commit(Change::Release { owner }).await? {
             Applied::Released(allocations) => Ok(allocations),
-            // The ledger answers a release in no other way.
+            // The ledger returns no other variant for a release.
             _ => Ok(Vec::new()),
         }
     }
 
-    /// What the owner has of the resource already. As with the kubelet, another count is an error.
-    fn earlier_allocation(&self, request: &Request) -> Result<Option<Allocation>, Error> {
+    /// Returns the owner's existing allocation of the resource. As with the kubelet, asking for a
+    /// different count is an error.
+    fn existing_allocation(&self, request: &Request) -> Result<Option<Allocation>, Error> {
         let inventory = self.store.inventory.lock();
-        let Some(allocation) = inventory.holdings.get(&request.owner, &request.resource) else {
+        let Some(allocation) = inventory.allocations.get(&request.owner, &request.resource) else {
             return Ok(None);
         };
         let held = allocation.device_ids().len();
@@ -96,7 +102,7 @@ impl Allocator {
         Ok(Some(allocation.clone()))
     }
 
-    /// Has the plugin prepare the reserved devices, and writes its answer down.
+    /// Calls `Allocate` for the reserved devices, and writes the plugin's response to the file.
     async fn complete(
         &self,
         reservation: &Reservation,
@@ -113,7 +119,7 @@ impl Allocator {
         match self.store.commit(change).await? {
             Applied::Added => Ok(Some(allocation)),
             Applied::Refused(conflict) => Err(Error::UnusableFile(conflict)),
-            Applied::Overtaken | Applied::Released(_) => Ok(None),
+            Applied::Superseded | Applied::Released(_) => Ok(None),
         }
     }
 }

@@ -1,13 +1,15 @@
-//! The devices that one owner has, with the plugin's answer to `Allocate`.
+//! The devices that are allocated to one owner, with the plugin's response to `Allocate`.
 
 use std::collections::BTreeMap;
 
 use nodeplug_wire::proto::device::ContainerAllocateResponse;
 use serde::{Deserialize, Serialize};
 
-/// Devices that one owner has, and what a container needs in order to use them.
+/// The devices that are allocated to one owner, and the settings that a container needs in order to
+/// use them.
 ///
-/// The plugin's strings are unchecked. The serialised form may gain keys.
+/// The strings from the plugin are not validated. Later releases may add keys to the serialised
+/// form.
 ///
 /// ```
 /// use nodeplug::device::Allocation;
@@ -40,7 +42,7 @@ pub struct Allocation {
     pub(super) devices: Vec<DeviceNode>,
     pub(super) annotations: BTreeMap<String, String>,
     pub(super) cdi_devices: Vec<String>,
-    /// The owners whose devices it has reused.
+    /// The other owners whose devices this allocation reuses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) reuses: Vec<String>,
 }
@@ -90,7 +92,7 @@ impl Allocation {
         }
     }
 
-    /// Whether both may have one device.
+    /// Whether the two allocations may contain the same device, because one reuses the other.
     pub(super) fn may_share_with(&self, other: &Self) -> bool {
         self.owner != other.owner
             && (self.reuses.contains(&other.owner) || other.reuses.contains(&self.owner))
@@ -101,7 +103,7 @@ impl Allocation {
         &self.resource
     }
 
-    /// Who has the devices.
+    /// The owner that the devices are allocated to.
     pub fn owner(&self) -> &str {
         &self.owner
     }
@@ -121,7 +123,7 @@ impl Allocation {
         &self.mounts
     }
 
-    /// Device files to give the container.
+    /// Device nodes to expose in the container.
     pub fn devices(&self) -> &[DeviceNode] {
         &self.devices
     }
@@ -147,23 +149,23 @@ pub struct Mount {
 }
 
 impl Mount {
-    /// Where it appears in the container.
+    /// The mount point in the container.
     pub fn container_path(&self) -> &str {
         &self.container_path
     }
 
-    /// Where it is on the host.
+    /// The source path on the host.
     pub fn host_path(&self) -> &str {
         &self.host_path
     }
 
-    /// Whether to mount it read-only.
+    /// Whether the mount is read-only.
     pub fn is_read_only(&self) -> bool {
         self.read_only
     }
 }
 
-/// A device file to give a container. See [`Allocation`] for an example.
+/// A device node to expose in a container. See [`Allocation`] for an example.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeviceNode {
@@ -173,17 +175,17 @@ pub struct DeviceNode {
 }
 
 impl DeviceNode {
-    /// Its path in the container.
+    /// The device's path in the container.
     pub fn container_path(&self) -> &str {
         &self.container_path
     }
 
-    /// Its path on the host.
+    /// The device's path on the host.
     pub fn host_path(&self) -> &str {
         &self.host_path
     }
 
-    /// Its cgroup permissions: letters from `rwm`.
+    /// The device's cgroup permissions, as a combination of the letters `r`, `w` and `m`.
     pub fn permissions(&self) -> &str {
         &self.permissions
     }

@@ -1,4 +1,4 @@
-//! Reading and replacing one file of allocations. All of this blocks on the disk.
+//! Reads and atomically replaces one allocation file. These functions do blocking I/O.
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -9,14 +9,14 @@ use nodeplug_wire::text::printable;
 use super::file_content::FileContent;
 use crate::runtime::{Revision, StateFile, WriteError};
 
-/// Few calls write a large file, and the buffer stays in the processor's cache.
+/// Big enough to write a large file in few system calls, and small enough to stay in the CPU cache.
 const WRITE_BUFFER: usize = 256 << 10;
 
-/// The place of a file, whether or not one is there.
+/// The location of an allocation file, which may not exist.
 #[derive(Debug, Clone)]
 pub(super) struct AllocationFile(StateFile);
 
-/// Why a file cannot be used, as a message that names it and says what to do.
+/// A message that names a file, explains why it cannot be used, and says how to fix it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Unusable(pub(super) String);
 
@@ -33,8 +33,8 @@ impl AllocationFile {
         self.0.revision()
     }
 
-    /// A file that is not there has no content. One that cannot be used is an error, since its
-    /// devices may be in use.
+    /// Reads the file. A missing file counts as empty. An unreadable or invalid file is an error,
+    /// because the devices that it lists may be in use.
     pub(super) fn read(&self) -> Result<FileContent, Unusable> {
         match self.0.read(u64::MAX) {
             Ok(bytes) => FileContent::parse(&bytes).map_err(|error| self.unusable(error)),
@@ -44,10 +44,10 @@ impl AllocationFile {
     }
 
     pub(super) fn unreadable(&self, error: &io::Error) -> Unusable {
-        self.unusable(format!("cannot be read ({error}). Mend that"))
+        self.unusable(format!("cannot be read ({error}). Fix that error"))
     }
 
-    /// `problem` says what is wrong with the file, and then how to mend it.
+    /// `problem` states what is wrong with the file, followed by how to fix it.
     fn unusable(&self, problem: impl Display) -> Unusable {
         Unusable(printable(&format!(
             "{} {problem}, or move it away once nothing uses its devices; \
@@ -56,9 +56,9 @@ impl AllocationFile {
         )))
     }
 
-    /// Replaces the file if it is still the `expected` revision, and gives the new one.
+    /// Replaces the file if it is still at the `expected` revision, and returns the new revision.
     ///
-    /// After this returns, the content survives a crash. Before that, the old content does.
+    /// Once this returns, the new content survives a crash. Until then, the old content does.
     pub(super) fn replace(
         &self,
         expected: Revision,

@@ -1,4 +1,4 @@
-//! The calls to one instance of a device plugin.
+//! Makes the gRPC calls to one instance of a device plugin.
 
 use nodeplug_wire::FileId;
 use nodeplug_wire::client::{Client, DeviceLists};
@@ -9,17 +9,17 @@ use super::error::Error;
 use super::request::Request;
 use crate::plugin::{CallError, Plugin};
 
-/// One instance of a device plugin, and which of the optional calls it wants.
+/// One instance of a device plugin, with the options that state which optional calls it supports.
 #[derive(Debug, Clone)]
 pub(super) struct Endpoint {
     plugin: Plugin,
-    /// The socket that gave the options.
+    /// The identity of the socket file from which the options were read.
     file: FileId,
     options: DevicePluginOptions,
 }
 
 impl Endpoint {
-    /// Calls `GetDevicePluginOptions`. As with the kubelet, the options in `Register` do not count.
+    /// Calls `GetDevicePluginOptions`. As with the kubelet, the options in `Register` are ignored.
     pub(super) async fn connect(plugin: &Plugin) -> Result<Self, CallError> {
         let client = plugin.connect_endpoint().await?;
         let file = client.file();
@@ -43,7 +43,7 @@ impl Endpoint {
         self.file
     }
 
-    /// The name of the resource that it offers.
+    /// The name of the resource that the plugin advertises.
     pub(super) fn resource(&self) -> &str {
         self.plugin.name()
     }
@@ -52,8 +52,8 @@ impl Endpoint {
         self.plugin.generation()
     }
 
-    /// Whether it wants a say in which devices are chosen.
-    pub(super) fn has_preferences(&self) -> bool {
+    /// Whether the plugin supports `GetPreferredAllocation`.
+    pub(super) fn supports_preferred_allocation(&self) -> bool {
         self.options.get_preferred_allocation_available
     }
 
@@ -65,7 +65,7 @@ impl Endpoint {
         client.list_and_watch().await.map_err(CallError::client)
     }
 
-    /// Calls `GetPreferredAllocation`. The IDs in its answer are unchecked.
+    /// Calls `GetPreferredAllocation`. The IDs in the response are not validated.
     pub(super) async fn preferred_devices(
         &self,
         available: Vec<String>,

@@ -1,11 +1,11 @@
-//! Why devices were not allocated or released.
+//! The errors of allocating and releasing devices.
 
 use std::io;
 use std::path::PathBuf;
 
 use crate::plugin::CallError;
 
-/// Why nothing was allocated or released.
+/// An error from allocating or releasing devices.
 ///
 /// ```
 /// use nodeplug::CallErrorKind;
@@ -22,54 +22,57 @@ use crate::plugin::CallError;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The owner's name or the count makes no sense.
+    /// The owner's name or the count is invalid.
     #[error("{0}")]
     InvalidRequest(&'static str),
-    /// No plugin has offered this resource.
+    /// No plugin has advertised this resource.
     #[error("no plugin offers {0:?}; check the name, and that its plugin is registered")]
     UnknownResource(String),
-    /// The resource's plugin has not reported yet.
-    /// [`Manager::wait_for`](super::Manager::wait_for) waits for it.
-    #[error("{0} is awaited: its plugin has not reported since the host started; wait for it")]
+    /// The resource is known, but its plugin has not sent a device list yet.
+    /// [`Manager::wait_for`](super::Manager::wait_for) waits until it has.
+    #[error(
+        "{0} is awaited: its plugin has not listed devices since the host started; wait for it"
+    )]
     Awaited(String),
-    /// The resource's plugin is removed or unreachable.
-    #[error("{0} is offline: its plugin is removed or unreachable; start it again")]
+    /// The resource's plugin has been removed or is unreachable.
+    #[error("{0} is offline: its plugin was removed or is unreachable; restart the plugin")]
     Offline(String),
     /// Too few devices are healthy and free.
     #[error(
-        "{resource} has {free} free devices, fewer than the {wanted} asked for; {}",
+        "{resource} has {free} free devices, fewer than the {wanted} requested; {}",
         remedy(*unhealthy, *owned)
     )]
     #[non_exhaustive]
     TooFew {
         /// The resource's name.
         resource: String,
-        /// How many were asked for.
+        /// The number of devices requested.
         wanted: usize,
-        /// How many there are to be had.
+        /// The number of devices that are available to this request.
         free: usize,
-        /// How many have no owner, but are unhealthy.
+        /// The number of devices that are unallocated but unhealthy.
         unhealthy: usize,
-        /// How many have an owner.
+        /// The number of devices that are allocated or reserved.
         owned: usize,
     },
-    /// The owner has another number of this resource's devices already.
-    #[error("{owner} has {held} of {resource} already; ask for that number, or release them first")]
+    /// The owner already has an allocation of this resource, with a different count.
+    #[error("{owner} already has {held} of {resource}; request that count, or release them first")]
     #[non_exhaustive]
     CountDiffers {
         /// The resource's name.
         resource: String,
         /// The owner's name.
         owner: String,
-        /// How many it has.
+        /// The number of devices that the owner has.
         held: usize,
     },
-    /// A call to the plugin failed or hung, for this reason.
-    /// [`Manager::allocate`](super::Manager::allocate) gives this in place of [`Call`](Self::Call).
+    /// A call to the plugin failed or timed out, and the string is the reason.
+    /// [`Manager::allocate`](super::Manager::allocate) returns this instead of
+    /// [`Call`](Self::Call).
     #[error("{0}; the devices stay free")]
     Plugin(String),
-    /// A call to the plugin failed or hung. [`Manager::allocate`](super::Manager::allocate) does
-    /// not give this.
+    /// A call to the plugin failed or timed out. [`Manager::allocate`](super::Manager::allocate)
+    /// never returns this variant.
     #[error("a call to the plugin of {resource} failed, so the devices stay free")]
     #[non_exhaustive]
     Call {
@@ -78,8 +81,9 @@ pub enum Error {
         /// Which call it was, and how it failed.
         source: CallError,
     },
-    /// `PreStartContainer` failed or hung in [`Manager::pre_start`](super::Manager::pre_start).
-    #[error("the plugin of {resource} has not readied its devices, so do not start the container")]
+    /// `PreStartContainer` failed or timed out in
+    /// [`Manager::pre_start`](super::Manager::pre_start).
+    #[error("the plugin of {resource} failed to prepare its devices; do not start the container")]
     #[non_exhaustive]
     PreStart {
         /// The resource's name.
@@ -87,26 +91,27 @@ pub enum Error {
         /// How the call failed.
         source: CallError,
     },
-    /// The allocation file is damaged, unreadable, of a newer format, or in conflict with what the
-    /// manager holds. The text names the file, and says what to do.
+    /// The allocation file is damaged, unreadable, in a newer format, or in conflict with the
+    /// manager's allocations. The message names the file and says how to fix it.
     #[error("{0}")]
     UnusableFile(String),
     /// The allocation file could not be written.
-    #[error("cannot write {}; make room or fix the disk", .0.display())]
+    #[error("cannot write {}; free some space or repair the disk", .0.display())]
     Write(PathBuf, #[source] io::Error),
     /// The runtime is shutting down. The request may have taken effect; repeating it is safe.
-    #[error("the host is stopping; ask again once it is back")]
+    #[error("the host is stopping; retry after it has restarted")]
     Stopping,
 }
 
 fn remedy(unhealthy: usize, owned: usize) -> String {
-    let mend = "the plugin calls them unhealthy, so see its log";
+    let check_log = "check the plugin's log";
     match (unhealthy, owned) {
-        (0, 0) => "ask for fewer".into(),
-        (0, _) => "release some, or ask for fewer".into(),
-        (_, 0) => format!("{unhealthy} cannot be had: {mend}"),
-        (_, _) => {
-            format!("{unhealthy} cannot be had: {mend}, or release some of the {owned} in use")
-        }
+        (0, 0) => "request fewer".into(),
+        (0, _) => "release some, or request fewer".into(),
+        (_, 0) => format!("the plugin reports {unhealthy} as unhealthy; {check_log}"),
+        (_, _) => format!(
+            "the plugin reports {unhealthy} as unhealthy; {check_log}, \
+             or release some of the {owned} in use"
+        ),
     }
 }

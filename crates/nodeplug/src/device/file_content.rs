@@ -1,4 +1,4 @@
-//! What the allocation file holds, and the checks that it must pass.
+//! The content of the allocation file, and its validation.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Write};
@@ -11,12 +11,13 @@ use super::record::{AllocationRecord, FileRecord, Header, PLAIN_VERSION, SHARING
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct FileContent {
-    /// The resources to await after a restart.
+    /// The resources whose plugins the host expects to register again after a restart.
     pub(super) resources: BTreeSet<String>,
     pub(super) allocations: Vec<Arc<Stored>>,
 }
 
-/// An allocation with its record as JSON. Each write has every record, and copies them as they are.
+/// An allocation together with its serialised JSON record. Every write of the file includes all
+/// records, so each is serialised once and then copied.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Stored {
     json: Box<[u8]>,
@@ -32,12 +33,13 @@ impl Stored {
     }
 }
 
-/// Why the bytes cannot be used. The message continues a sentence that starts with the file's name.
+/// Why the file's content is invalid. The message continues a sentence that starts with the file's
+/// name.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ParseError {
     #[error("is damaged ({0}). Restore it")]
     Damaged(String),
-    #[error("has the newer format {0}. Run the nodeplug that wrote it")]
+    #[error("has the newer format {0}. Run the version of nodeplug that wrote it")]
     NewerFormat(u64),
 }
 
@@ -111,7 +113,8 @@ impl FileContent {
         Ok(())
     }
 
-    /// Within one resource, each owner may appear once, and so may each device that is not reused.
+    /// Checks that, within one resource, each owner appears only once, and so does each device that
+    /// is not reused.
     fn check_for_duplicates(&self) -> Result<(), ParseError> {
         let mut keys = HashSet::new();
         let mut holders: HashMap<_, Vec<&Allocation>> = HashMap::new();

@@ -1,4 +1,4 @@
-//! What the manager does as device plugins come and go.
+//! The manager's [`Handler`] implementation, which runs as device plugins register and deregister.
 
 use nodeplug_wire::rules;
 use tokio::time::Instant;
@@ -11,9 +11,9 @@ use crate::handler::Handler;
 use crate::model::{HandlerError, Reason};
 use crate::plugin::Plugin;
 
-/// One registered socket of a device plugin. Dropping it ends the plugin's `ListAndWatch`.
+/// One registered socket of a device plugin. Dropping it cancels the `ListAndWatch` stream.
 ///
-/// Only a handler that wraps [`Manager`] meets it.
+/// You need this type only to write a handler that wraps [`Manager`].
 ///
 /// ```
 /// use nodeplug::{Handler, HandlerError, Plugin, device};
@@ -23,7 +23,7 @@ use crate::plugin::Plugin;
 ///     plugin: &Plugin,
 /// ) -> Result<device::Instance, HandlerError> {
 ///     if !plugin.name().starts_with("example.com/") {
-///         return Err(HandlerError::refused("this node takes only our own devices"));
+///         return Err(HandlerError::refused("this node accepts only our own devices"));
 ///     }
 ///     inner.register(plugin).await
 /// }
@@ -38,7 +38,7 @@ impl Handler for Manager {
     type Instance = Instance;
 
     async fn register(&self, plugin: &Plugin) -> Result<Instance, HandlerError> {
-        self.keeper.start();
+        self.monitor.start();
         rules::check_device_plugin(plugin.name(), plugin.versions())
             .map_err(HandlerError::refused)?;
         let endpoint = Endpoint::connect(plugin)
@@ -57,8 +57,8 @@ impl Handler for Manager {
             .inventory
             .edit(|inventory| inventory.activate(endpoint, Instant::now()));
 
-        // A new resource's name is written down, so that it is awaited after a restart.
-        // Registration does not wait for the disk, and the store logs a failure.
+        // Persist the name of a new resource, so that it is awaited after a restart. Registration
+        // does not wait for the write, and the store logs any failure.
         let store = self.store.clone();
         tokio::spawn(async move { store.sync().await });
         Ok(())

@@ -1,5 +1,5 @@
-//! The host's own copies of its allocations, beside the allocation file. All of this blocks on the
-//! disk.
+//! *Held files*: the host's own copies of its allocations, stored next to the allocation file.
+//! These functions do blocking I/O.
 //!
 //! Each copy gets a new name, `FILE.held-NUMBER`, so that restoring a backup of the whole directory
 //! cannot overwrite a later copy. Earlier releases wrote `FILE.held`, which counts as the oldest.
@@ -22,7 +22,7 @@ pub(super) type Number = u128;
 pub(super) struct HeldFiles {
     /// `FILE.held`, which has the number 0.
     base: PathBuf,
-    /// The copies that have been merged or written. No other is ever removed.
+    /// The copies that this host has merged or written. Only these are ever removed.
     known: BTreeSet<Number>,
 }
 
@@ -34,7 +34,7 @@ impl HeldFiles {
         }
     }
 
-    /// A shell pattern for all copies, for messages.
+    /// Returns a shell glob that matches all copies, for use in messages.
     pub(super) fn pattern(&self) -> String {
         format!("{}*", self.base.display())
     }
@@ -52,7 +52,10 @@ impl HeldFiles {
     }
 
     /// Lists the directory, and returns the copies that are not known yet, newest first.
-    #[expect(clippy::disallowed_methods, reason = "the ledger blocks on the disk")]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the ledger runs on a blocking thread"
+    )]
     pub(super) fn find_new(&mut self) -> io::Result<Vec<Number>> {
         let mut present = BTreeSet::new();
         match self.dir().read_dir() {
@@ -73,20 +76,20 @@ impl HeldFiles {
         self.known.insert(number);
     }
 
-    /// The number for a new copy. It comes from the clock, since a backup may hold copies that
-    /// were removed long ago.
+    /// Returns the number for a new copy. It is taken from the clock so that numbers are not
+    /// reused, because a backup may contain copies that were removed long ago.
     pub(super) fn next_number(&self) -> Number {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let newest = self.known.last().copied().unwrap_or_default();
         now.as_nanos().max(newest.saturating_add(1))
     }
 
-    /// Removes the known copies. If one stayed, the next start would bring back owners that have
-    /// been released since.
+    /// Removes the known copies. If a copy remained, the next start would restore the allocations
+    /// of owners that have been released since it was written.
     pub(super) fn remove_known(&mut self) {
         for number in std::mem::take(&mut self.known) {
             let file = self.file(number);
-            // The changes are on disk, so their callers are not to hear of a failure.
+            // The changes are already on disk, so this failure must not fail their requests.
             if let Err(error) = file.remove() {
                 self.known.insert(number);
                 if may_log("the allocation file") {
@@ -99,8 +102,12 @@ impl HeldFiles {
         }
     }
 
-    /// No later write reuses the name of a temporary file that a killed writer has left.
-    #[expect(clippy::disallowed_methods, reason = "the ledger blocks on the disk")]
+    /// Removes the temporary files that a killed process has left behind. Each copy has a new name,
+    /// so no later write would replace them.
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the ledger runs on a blocking thread"
+    )]
     pub(super) fn remove_stale_temporaries(&self) {
         disk::remove_stale_temporaries(self.dir(), |name| self.number_of(name).is_some());
     }

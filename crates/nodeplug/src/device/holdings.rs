@@ -1,4 +1,4 @@
-//! Who has which device. It has no I/O and no clock.
+//! Tracks which owner has which device. This module does no I/O and reads no clock.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -7,39 +7,40 @@ use super::allocation::{Allocation, AllocationKey};
 use super::file_content::Stored;
 use super::request::Request;
 
-/// The owner of each device of one resource. A [`Resource`](super::Resource) shares it, so it is
-/// copied on write.
+/// Maps the device IDs of one resource to their owners. The map is shared with
+/// [`Resource`](super::Resource) snapshots, so it is copied on write.
 pub(super) type Owners = Arc<HashMap<String, Arc<str>>>;
 
-/// The allocations, and the devices that are reserved for allocations to come.
+/// The allocations, and the devices that are reserved for allocations in progress.
 #[derive(Debug, Default)]
-pub(super) struct Holdings {
+pub(super) struct AllocationTable {
     allocations: BTreeMap<AllocationKey, Arc<Stored>>,
-    /// By resource, with the devices that are only reserved. No map is empty.
+    /// The device owners of each resource, including reservations. No inner map is empty.
     owners: HashMap<String, Owners>,
-    /// By resource and device: who had a device before its owner reused it, and still has it.
+    /// For each reused device, keyed by resource and device ID: the owners that had the device
+    /// before its latest owner reused it, and that still have it.
     earlier_owners: HashMap<(String, String), Vec<Arc<str>>>,
 }
 
-/// What became of a file's allocations.
+/// The result of merging a file's allocations.
 #[derive(Debug, Default)]
 pub(super) struct Merged {
-    /// The owners of those that were new, and have been taken in.
+    /// The owners of the allocations that were new and have been added.
     pub(super) added: Vec<String>,
     pub(super) conflicts: Vec<Conflict>,
 }
 
-/// Why one of a file's allocations cannot be taken in beside ours.
+/// Why an allocation in a file (`theirs`) cannot be merged with those in memory (`ours`).
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Conflict {
-    #[error("it gives device {id:?} of {resource} to {theirs:?}, but {ours:?} has that")]
+    #[error("it assigns device {id:?} of {resource} to {theirs:?}, but {ours:?} has that device")]
     Device {
         resource: String,
         id: String,
         ours: String,
         theirs: String,
     },
-    #[error("it gives {owner:?} the devices {theirs:?} of {resource}, but that owner has {ours:?}")]
+    #[error("it assigns devices {theirs:?} of {resource} to {owner:?}, which has {ours:?}")]
     Owner {
         resource: String,
         owner: String,
@@ -48,7 +49,7 @@ pub(super) enum Conflict {
     },
 }
 
-impl Holdings {
+impl AllocationTable {
     /// Every allocation, ordered by owner.
     pub(super) fn stored(&self) -> impl Iterator<Item = &Arc<Stored>> {
         self.allocations.values()
@@ -78,12 +79,12 @@ impl Holdings {
             .collect()
     }
 
-    /// `None` if no device of the resource is reserved or allocated.
+    /// Returns the resource's device owners, or `None` if no device is reserved or allocated.
     pub(super) fn owners(&self, resource: &str) -> Option<&Owners> {
         self.owners.get(resource)
     }
 
-    /// All who have a device or have reserved it, the latest last.
+    /// Returns all owners that have allocated or reserved a device, with the latest last.
     fn claimants(&self, resource: &str, id: &str) -> Vec<Arc<str>> {
         let Some(latest) = self.owners(resource).and_then(|owners| owners.get(id)) else {
             return Vec::new();
@@ -112,14 +113,15 @@ impl Holdings {
         }
     }
 
-    /// The allocation in which an owner has a device, if it has not just reserved it.
-    fn holding(&self, owner: &str, resource: &str, id: &str) -> Option<&Allocation> {
+    /// Returns the owner's allocation if it contains the device. A reservation does not count.
+    fn allocation_containing(&self, owner: &str, resource: &str, id: &str) -> Option<&Allocation> {
         let allocation = self.get(owner, resource)?;
         let has_it = allocation.device_ids().iter().any(|held| held == id);
         has_it.then_some(allocation)
     }
 
-    /// The devices that the owners which a request names have to themselves.
+    /// Returns the devices that the request may reuse: those that are allocated only to the owners
+    /// that it names.
     pub(super) fn reusable(&self, request: &Request) -> HashSet<String> {
         let mut ids = HashSet::new();
         for owner in &request.reused_owners {
@@ -127,21 +129,25 @@ impl Holdings {
                 ids.extend(allocation.device_ids().iter().cloned());
             }
         }
-        ids.retain(|id| self.may_take(request, id));
+        ids.retain(|id| self.can_reserve(request, id));
         ids
     }
 
-    fn may_take(&self, request: &Request, id: &str) -> bool {
+    fn can_reserve(&self, request: &Request, id: &str) -> bool {
         self.claimants(&request.resource, id).iter().all(|other| {
             request.reused_owners.iter().any(|owner| **owner == **other)
-                && self.holding(other, &request.resource, id).is_some()
+                && self
+                    .allocation_containing(other, &request.resource, id)
+                    .is_some()
         })
     }
 
-    /// Marks a device as the request's, so that it is not free, unless another owner is in the way.
-    /// Gives the owners that it is shared with.
+    /// Reserves a device for the request's owner, so that it is no longer free. Does nothing if the
+    /// device belongs to an owner that the request may not reuse.
+    ///
+    /// Returns the other owners that share the device.
     pub(super) fn reserve(&mut self, request: &Request, id: &str) -> Vec<String> {
-        if !self.may_take(request, id) {
+        if !self.can_reserve(request, id) {
             return Vec::new();
         }
         let mut claimants = self.claimants(&request.resource, id);
@@ -151,10 +157,10 @@ impl Holdings {
         others
     }
 
-    /// Frees the owner's claim on each device that it does not have in an allocation.
+    /// Removes the owner's claim on each of these devices that is not in its allocation.
     pub(super) fn cancel(&mut self, resource: &str, ids: &[String], owner: &str) {
         for id in ids {
-            if self.holding(owner, resource, id).is_none() {
+            if self.allocation_containing(owner, resource, id).is_none() {
                 let mut claimants = self.claimants(resource, id);
                 claimants.retain(|claimant| **claimant != *owner);
                 self.set_claimants(resource, id, claimants);
@@ -162,26 +168,27 @@ impl Holdings {
         }
     }
 
-    /// Whether the reservation for this allocation still stands.
+    /// Whether the devices of this allocation are still reserved for its owner, and the owner has
+    /// no allocation of the resource yet.
     pub(super) fn is_reserved_for(&self, allocation: &Allocation) -> bool {
         let (owner, resource) = (allocation.owner(), allocation.resource());
         let is_reserved = |id: &String| self.claimants(resource, id).contains(&owner.into());
         self.get(owner, resource).is_none() && allocation.device_ids().iter().all(is_reserved)
     }
 
-    /// Adds an allocation, which takes its devices from any reservation.
+    /// Adds an allocation, and cancels any reservations of its devices.
     pub(super) fn add(&mut self, stored: Arc<Stored>) {
         let (owner, resource) = (stored.allocation.owner(), stored.allocation.resource());
         for id in stored.allocation.device_ids() {
             let mut claimants = self.claimants(resource, id);
-            claimants.retain(|other| self.holding(other, resource, id).is_some());
+            claimants.retain(|other| self.allocation_containing(other, resource, id).is_some());
             claimants.push(owner.into());
             self.set_claimants(resource, id, claimants);
         }
         self.allocations.insert(stored.allocation.key(), stored);
     }
 
-    /// Removes an owner's allocations, and frees those of their devices that no other has.
+    /// Removes an owner's allocations, and frees each device that no other owner shares.
     pub(super) fn remove_owner(&mut self, owner: &str) {
         for allocation in self.of_owner(owner) {
             self.allocations.remove(&allocation.key());
@@ -189,8 +196,8 @@ impl Holdings {
         }
     }
 
-    /// Adds those of a file's allocations that are new and fit. They are taken in even beside a
-    /// conflict, since the file may be replaced again before that has ended.
+    /// Adds those allocations from a file that are new and do not conflict. They are added even if
+    /// others conflict, because the file may be replaced again before the conflict is resolved.
     pub(super) fn merge(&mut self, theirs: &[Arc<Stored>]) -> Merged {
         let mut merged = Merged::default();
         for stored in theirs {
@@ -222,7 +229,7 @@ impl Holdings {
 
         for id in theirs.device_ids() {
             for other in self.claimants(resource, id) {
-                if let Some(ours) = self.holding(&other, resource, id)
+                if let Some(ours) = self.allocation_containing(&other, resource, id)
                     && !ours.may_share_with(theirs)
                 {
                     return Err(Conflict::Device {

@@ -1,4 +1,4 @@
-//! What is known of every resource. It has no I/O and no clock.
+//! The in-memory state of every resource. This module does no I/O and reads no clock.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -10,14 +10,15 @@ use tokio::time::Instant;
 use super::endpoint::Endpoint;
 use super::error::Error;
 use super::file_content::FileContent;
-use super::holdings::{Holdings, Merged};
+use super::holdings::{AllocationTable, Merged};
 use super::resource::{Availability, DeviceList, Resource};
 use crate::runtime::lock;
 
-/// How long capacity outlasts its plugin, as with the kubelet.
+/// How long a resource keeps its capacity after its plugin has gone offline. The kubelet uses the
+/// same period.
 const GRACE_PERIOD: Duration = Duration::from_secs(300);
 
-/// The inventory, with those who watch it.
+/// The inventory behind a mutex, with a channel that notifies watchers of changes.
 #[derive(Debug, Default)]
 pub(super) struct SharedInventory {
     inventory: Mutex<Inventory>,
@@ -25,7 +26,8 @@ pub(super) struct SharedInventory {
 }
 
 impl SharedInventory {
-    /// Locks it for reading. A change that shows goes through [`edit`](Self::edit).
+    /// Locks the inventory for reading. Make any change that watchers should see through
+    /// [`edit`](Self::edit).
     pub(super) fn lock(&self) -> MutexGuard<'_, Inventory> {
         lock(&self.inventory)
     }
@@ -43,25 +45,26 @@ impl SharedInventory {
 
 #[derive(Debug, Default)]
 pub(super) struct Inventory {
-    /// By name.
+    /// Keyed by resource name.
     resources: BTreeMap<String, Entry>,
-    pub(super) holdings: Holdings,
+    pub(super) allocations: AllocationTable,
 }
 
-/// One resource. Its plugin has several instances during a rolling update.
+/// The state of one resource. Its plugin has several instances during a rolling update.
 #[derive(Debug)]
 struct Entry {
-    /// The instances that have a current list, by generation.
+    /// The instances that have a current device list, keyed by generation.
     listings: BTreeMap<u64, Listing>,
     /// The generation of the active instance.
     active: Option<u64>,
-    /// The list of the instance that serves, or served last. `None` until one has.
+    /// The device list of the serving instance, or of the last one that served. `None` until an
+    /// instance has served.
     last_list: Option<Arc<DeviceList>>,
-    /// Since when no instance has served. `None` while one does.
+    /// The time since which no instance has been serving. `None` while one is.
     offline_since: Option<Instant>,
 }
 
-/// An instance, and its latest list.
+/// An instance of a plugin, with its latest device list.
 #[derive(Debug)]
 struct Listing {
     endpoint: Endpoint,
@@ -78,7 +81,7 @@ impl Entry {
         }
     }
 
-    /// When the grace period ends, if no instance serves.
+    /// Returns the end of the grace period, or `None` while an instance is serving.
     fn expiry(&self) -> Option<Instant> {
         self.offline_since.map(|since| since + GRACE_PERIOD)
     }
@@ -97,17 +100,23 @@ impl Entry {
         }
     }
 
-    /// Whether nothing is left of it: no instance, no owner and no grace.
-    fn has_departed(&self, name: &str, holdings: &Holdings, now: Instant) -> bool {
+    /// Whether the resource can be forgotten: it has no instance and no owner, and its grace period
+    /// has ended.
+    fn is_obsolete(&self, name: &str, allocations: &AllocationTable, now: Instant) -> bool {
         self.has_expired(now)
             && self.active.is_none()
             && self.listings.is_empty()
-            && holdings.owners(name).is_none()
+            && allocations.owners(name).is_none()
     }
 
-    /// `None` once it has departed.
-    fn to_resource(&self, name: &str, holdings: &Holdings, now: Instant) -> Option<Resource> {
-        if self.has_departed(name, holdings, now) {
+    /// Returns a snapshot of the resource, or `None` if the resource is obsolete.
+    fn to_resource(
+        &self,
+        name: &str,
+        allocations: &AllocationTable,
+        now: Instant,
+    ) -> Option<Resource> {
+        if self.is_obsolete(name, allocations, now) {
             return None;
         }
         let list = match &self.last_list {
@@ -118,11 +127,11 @@ impl Entry {
             name: name.into(),
             availability: self.availability(now),
             list,
-            owners: holdings.owners(name).cloned().unwrap_or_default(),
+            owners: allocations.owners(name).cloned().unwrap_or_default(),
         })
     }
 
-    /// The instance whose devices are handed out. There is none unless one is active.
+    /// Returns the instance that devices are allocated from, or `None` if no instance is active.
     fn serving(&self) -> Option<&Listing> {
         let active = self.active?;
         if let Some(listing) = self.listings.get(&active) {
@@ -132,7 +141,7 @@ impl Entry {
         self.listings.values().next_back()
     }
 
-    /// Brings `last_list` and `offline_since` up to date after a change of the instances.
+    /// Updates `last_list` and `offline_since` after the instances have changed.
     fn refresh(&mut self, now: Instant) {
         if let Some(listing) = self.serving() {
             self.last_list = Some(listing.list.clone());
@@ -147,17 +156,17 @@ impl Entry {
 impl Inventory {
     pub(super) fn resource(&self, name: &str, now: Instant) -> Option<Resource> {
         let entry = self.resources.get(name)?;
-        entry.to_resource(name, &self.holdings, now)
+        entry.to_resource(name, &self.allocations, now)
     }
 
     pub(super) fn resources(&self, now: Instant) -> Vec<Resource> {
         self.resources
             .iter()
-            .filter_map(|(name, entry)| entry.to_resource(name, &self.holdings, now))
+            .filter_map(|(name, entry)| entry.to_resource(name, &self.allocations, now))
             .collect()
     }
 
-    /// A resource whose plugin is there, and the instance to call for it.
+    /// Returns a ready resource and the instance to call for it, or an error if it is not ready.
     pub(super) fn ready(&self, name: &str, now: Instant) -> Result<(Resource, Endpoint), Error> {
         let Some(resource) = self.resource(name, now) else {
             return Err(Error::UnknownResource(name.to_owned()));
@@ -170,7 +179,7 @@ impl Inventory {
         }
     }
 
-    /// When a grace period next ends, which changes a resource without any edit.
+    /// Returns the next time that a grace period ends. A resource changes then without any edit.
     pub(super) fn next_expiry(&self, after: Instant) -> Option<Instant> {
         let expiries = self.resources.values().filter_map(Entry::expiry);
         expiries.filter(|&expiry| expiry > after).min()
@@ -200,7 +209,7 @@ impl Inventory {
         entry.refresh(now);
     }
 
-    /// Does nothing for an instance that a newer one has displaced.
+    /// Marks the instance as inactive. Does nothing if a newer instance has already replaced it.
     pub(super) fn deactivate(&mut self, endpoint: &Endpoint, now: Instant) {
         let Some(entry) = self.resources.get_mut(endpoint.resource()) else {
             return;
@@ -211,17 +220,17 @@ impl Inventory {
         entry.refresh(now);
     }
 
-    /// Frees the memory of what no [`Resource`] shows any more.
-    pub(super) fn forget_departed(&mut self, now: Instant) {
+    /// Frees the device lists and entries that have expired, which no new [`Resource`] includes.
+    pub(super) fn prune_expired(&mut self, now: Instant) {
         self.resources.retain(|name, entry| {
             if entry.has_expired(now) {
                 entry.last_list = None;
             }
-            !entry.has_departed(name, &self.holdings, now)
+            !entry.is_obsolete(name, &self.allocations, now)
         });
     }
 
-    /// The entry of a resource. A new one is awaited from `now`.
+    /// Returns a resource's entry, and creates it if needed. A new entry is awaited from `now`.
     fn entry(&mut self, name: &str, now: Instant) -> &mut Entry {
         self.resources
             .entry(name.into())
@@ -229,9 +238,10 @@ impl Inventory {
     }
 }
 
-/// The allocation file's view of it.
+/// Conversion to and from the content of the allocation file.
 impl Inventory {
-    /// Takes in a file's allocations as [`Holdings::merge`] does, and awaits its resources.
+    /// Merges a file's allocations with [`AllocationTable::merge`], and adds its unknown resources
+    /// as awaited.
     pub(super) fn merge(&mut self, content: &FileContent, now: Instant) -> Merged {
         for name in &content.resources {
             self.entry(name, now);
@@ -239,10 +249,10 @@ impl Inventory {
         for allocation in content.allocations() {
             self.entry(allocation.resource(), now);
         }
-        self.holdings.merge(&content.allocations)
+        self.allocations.merge(&content.allocations)
     }
 
-    /// A resource whose grace period has ended need not be awaited after a restart.
+    /// Returns the resources to await after a restart: all whose grace period has not ended.
     pub(super) fn resources_to_await(&self, now: Instant) -> BTreeSet<String> {
         let mut resources = BTreeSet::new();
         for (name, entry) in &self.resources {
@@ -253,11 +263,11 @@ impl Inventory {
         resources
     }
 
-    /// What the file should hold.
+    /// Returns the content that the allocation file should have.
     pub(super) fn file_content(&self, now: Instant) -> FileContent {
         FileContent {
             resources: self.resources_to_await(now),
-            allocations: self.holdings.stored().cloned().collect(),
+            allocations: self.allocations.stored().cloned().collect(),
         }
     }
 }
@@ -273,29 +283,31 @@ mod tests {
     const FIVE_MINUTES: Duration = Duration::from_secs(300);
     const JUST_BEFORE: Duration = Duration::from_secs(299);
 
-    /// A resource that somebody has a device of is listed for as long as that lasts.
+    /// Returns an inventory in which one device has an owner, which keeps its resource listed.
     fn with_an_owner() -> Inventory {
         let mut inventory = Inventory::default();
-        inventory.holdings.reserve(&Request::new(GPU, "a", 1), "0");
+        inventory
+            .allocations
+            .reserve(&Request::new(GPU, "a", 1), "0");
         inventory
     }
 
     #[test]
-    fn a_resource_with_no_owner_is_forgotten_after_its_grace() {
+    fn a_resource_with_no_owner_is_forgotten_after_the_grace_period() {
         let left_at = Instant::now();
         let mut inventory = Inventory::default();
         inventory.entry(GPU, left_at);
 
-        inventory.forget_departed(left_at + JUST_BEFORE);
+        inventory.prune_expired(left_at + JUST_BEFORE);
         assert_eq!(inventory.resources(left_at + JUST_BEFORE).len(), 1);
 
         assert!(inventory.resource(GPU, left_at + FIVE_MINUTES).is_none());
-        inventory.forget_departed(left_at + FIVE_MINUTES);
+        inventory.prune_expired(left_at + FIVE_MINUTES);
         assert!(inventory.resources.is_empty());
     }
 
     #[test]
-    fn capacity_outlasts_its_plugin_by_five_minutes() {
+    fn capacity_is_kept_for_five_minutes_after_the_plugin_goes_offline() {
         let devices = vec![Device {
             id: "0".into(),
             health: HEALTHY.into(),

@@ -1,4 +1,4 @@
-//! Looks after the allocation file and the inventory while nobody asks for a device.
+//! A background task that repairs the allocation file and prunes the inventory between requests.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -12,21 +12,22 @@ use super::store::Store;
 use super::watch::Watch;
 use crate::runtime::{DirectoryEvents, lock};
 
-/// Whoever changed the file may be half way through a copy, or through removing its directory.
+/// The delay between a change and the next check. The program that changed the file may be half way
+/// through a copy, or through removing the directory.
 const SETTLE_TIME: Duration = Duration::from_millis(200);
-/// How often to look while the directory has no watch, or something is wrong.
+/// How often to check the file while its directory cannot be watched, or while a sync fails.
 const POLL_PERIOD: Duration = Duration::from_secs(1);
-/// How long the last write may delay the drop of the manager.
+/// How long dropping the manager may wait for the final write.
 const DROP_DEADLINE: Duration = Duration::from_millis(500);
 
-/// The task that does so. When this is dropped, the file is put right a last time.
+/// Owns the background task. Dropping it syncs the allocation file one last time.
 #[derive(Debug)]
-pub(super) struct Keeper {
+pub(super) struct Monitor {
     store: Arc<Store>,
     task: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
-impl Keeper {
+impl Monitor {
     pub(super) fn new(store: Arc<Store>) -> Self {
         Self {
             store,
@@ -34,7 +35,8 @@ impl Keeper {
         }
     }
 
-    /// Starts the task unless it runs. A manager may be opened before there is a runtime.
+    /// Starts the task unless it is already running. This is separate from `new` because a manager
+    /// may be opened before there is a runtime.
     pub(super) fn start(&self) {
         let mut task = lock(&self.task);
         if task.as_ref().is_some_and(|task| !task.is_finished()) {
@@ -42,20 +44,20 @@ impl Keeper {
         }
         let store = self.store.clone();
         let handle = tokio::spawn(async move {
-            tokio::join!(keep_file(&store), forget_departed(&store));
+            tokio::join!(watch_file(&store), prune_expired(&store));
         });
         *task = Some(AbortOnDropHandle::new(handle));
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Monitor {
     fn drop(&mut self) {
-        let has_allocations = self.store.inventory.lock().holdings.count() > 0;
-        // A program that has removed the whole directory is done with it.
+        let has_allocations = self.store.inventory.lock().allocations.count() > 0;
+        // If the program has removed the whole directory, it no longer wants the file.
         let dir = directory(&self.store);
         let is_dir_gone = matches!(disk::open_cached(dir, Symlink::Follow), Some(Err(_)));
-        if has_allocations && !is_dir_gone && !self.store.is_sound() {
-            // The process may be about to exit, and would take these allocations with it.
+        if has_allocations && !is_dir_gone && !self.store.is_in_sync() {
+            // The process may be about to exit, which would lose these allocations.
             let _ = self.store.sync_in_background().recv_timeout(DROP_DEADLINE);
         }
     }
@@ -65,11 +67,11 @@ fn directory(store: &Store) -> &Path {
     store.path().parent().unwrap_or(Path::new("/"))
 }
 
-async fn keep_file(store: &Arc<Store>) {
+async fn watch_file(store: &Arc<Store>) {
     let events = DirectoryEvents::open().ok();
     loop {
-        // The watch comes before the look, so that no change falls between the two. It is added
-        // each time, since the directory may be a new one.
+        // Add the watch before checking the file, so that no change is missed in between. The watch
+        // is added in every iteration, because the directory may have been replaced.
         let is_watched = match &events {
             Some(events) => {
                 events.take();
@@ -77,12 +79,12 @@ async fn keep_file(store: &Arc<Store>) {
             }
             None => false,
         };
-        // A failure shows in the manager's warning.
-        let is_well = store.is_sound() || store.sync().await.is_ok();
+        // A failure is reported through `Manager::warning`.
+        let is_in_sync = store.is_in_sync() || store.sync().await.is_ok();
 
         match &events {
-            Some(events) if is_watched && is_well => {
-                // A write that fails may cause no event.
+            Some(events) if is_watched && is_in_sync => {
+                // A failed write may cause no inotify event, so wait for a new warning too.
                 tokio::select! {
                     () = events.wait() => {}
                     () = store.new_warning.notified() => {}
@@ -97,10 +99,10 @@ async fn keep_file(store: &Arc<Store>) {
     }
 }
 
-async fn forget_departed(store: &Store) {
+async fn prune_expired(store: &Store) {
     let mut watch = Watch::new(store.inventory.clone());
     loop {
         watch.changed().await;
-        store.inventory.lock().forget_departed(Instant::now());
+        store.inventory.lock().prune_expired(Instant::now());
     }
 }

@@ -1,4 +1,4 @@
-//! What a program can ask about devices, and how it gets some.
+//! The public API for querying, allocating and releasing devices.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,13 +9,14 @@ use tokio::time::Instant;
 use super::allocate::Allocator;
 use super::allocation::Allocation;
 use super::error::Error;
-use super::keeper::Keeper;
+use super::keeper::Monitor;
 use super::request::Request;
 use super::resource::{Availability, Resource};
 use super::store::Store;
 use super::watch::Watch;
 
-/// The handler for device plugins, and the way to their devices. Clones share everything.
+/// The handler for device plugins, through which a program lists, allocates and releases their
+/// devices. Clones share the same state.
 ///
 /// ```no_run
 /// use nodeplug::{Host, device};
@@ -39,59 +40,66 @@ use super::watch::Watch;
 pub struct Manager {
     pub(super) store: Arc<Store>,
     allocator: Arc<Allocator>,
-    pub(super) keeper: Arc<Keeper>,
+    pub(super) monitor: Arc<Monitor>,
 }
 
 impl Manager {
-    /// A manager that keeps its allocations in `file`, which no other may use. This reads the
-    /// file if it is there, and so blocks on the disk.
+    /// Creates a manager that stores its allocations in `file`, which no other manager may use.
+    /// This reads the file if it exists, and so does blocking I/O.
     ///
-    /// A file that is deleted later is written again, and one that is put in its place is merged
-    /// with what the manager holds. A file that is damaged, of a newer format, or gives a device to
-    /// a second owner is left as it is. Allocating is then refused, [`warning`](Self::warning) says
-    /// what to do, and the manager's own allocations are kept beside the file, with `.held-` and
-    /// a number added to its name.
+    /// If the file is deleted later, the manager writes it again. If it is replaced, the manager
+    /// merges the new file with its own allocations.
+    ///
+    /// A file that is damaged, is in a newer format, or assigns a device to a second owner is left
+    /// untouched. Allocations are then refused, and [`warning`](Self::warning) says how to fix the
+    /// problem. Meanwhile the manager saves its own allocations next to the file, under the same
+    /// name followed by `.held-` and a number.
     pub fn open(file: impl Into<PathBuf>) -> Self {
         let store = Arc::new(Store::open(file.into()));
         Self {
             allocator: Arc::new(Allocator::new(store.clone())),
-            keeper: Arc::new(Keeper::new(store.clone())),
+            monitor: Arc::new(Monitor::new(store.clone())),
             store,
         }
     }
 
-    /// Every resource, ordered by name. The cost does not depend on the number of devices.
+    /// Returns every resource, ordered by name. The cost does not depend on the number of devices.
     ///
-    /// One whose plugin has been gone for 5 minutes is left out, unless a device of it has an owner.
+    /// A resource whose plugin has been offline for 5 minutes is omitted, unless one of its devices
+    /// has an owner.
     pub fn resources(&self) -> Vec<Resource> {
         self.store.inventory.lock().resources(Instant::now())
     }
 
-    /// The resource of this name.
+    /// Returns the resource with this name.
     pub fn resource(&self, name: &str) -> Option<Resource> {
         self.store.inventory.lock().resource(name, Instant::now())
     }
 
-    /// Every allocation, ordered by owner. An agent releases those whose owner has ended.
+    /// Returns every allocation, ordered by owner. An agent should release the allocations of
+    /// owners that no longer run.
     pub fn allocations(&self) -> Vec<Allocation> {
         let inventory = self.store.inventory.lock();
-        let stored = inventory.holdings.stored();
+        let stored = inventory.allocations.stored();
         stored.map(|stored| stored.allocation.clone()).collect()
     }
 
-    /// Why allocations are refused, if the file could not be used when it was last checked.
+    /// Returns the reason why allocations are refused, if the file was unusable at the last check.
     ///
-    /// This never waits for the disk. It starts another check in the background, so a later call
-    /// shows a repair. To wait for that check, use [`sync`](Self::sync).
+    /// This never waits for the disk. If there is a warning, it starts another check in the
+    /// background, so a later call reflects a repair. To wait for such a check, use
+    /// [`sync`](Self::sync).
     pub fn warning(&self) -> Option<String> {
         let warning = self.store.warning()?;
         drop(self.store.sync_in_background());
         Some(warning)
     }
 
-    /// Puts the file right if somebody has changed it. From the first plugin, request or call of
-    /// this on, the manager does so by itself within a moment. So call it at the start, and
-    /// [`checkpoint`](Self::checkpoint) at the end.
+    /// Merges or rewrites the allocation file if it has been changed externally.
+    ///
+    /// The manager also does this automatically, shortly after each change, but only once a plugin
+    /// has registered, a request has been made or this method has been called. So call this at
+    /// start-up, and call [`checkpoint`](Self::checkpoint) before the program exits.
     ///
     /// Dropping the future does not stop a write.
     ///
@@ -99,27 +107,27 @@ impl Manager {
     ///
     /// [`Error::UnusableFile`], [`Error::Write`] or [`Error::Stopping`].
     pub async fn sync(&self) -> Result<(), Error> {
-        self.keeper.start();
+        self.monitor.start();
         self.store.sync().await
     }
 
-    /// Like [`sync`](Self::sync), and then copies the allocations beside the file. Call it
-    /// before the program exits.
+    /// Runs [`sync`](Self::sync), and then writes a copy of the allocations next to the file. Call
+    /// it before the program exits.
     ///
-    /// The next manager merges that copy with the allocation file. So no allocation is lost if the
-    /// file is deleted, or replaced by an older backup, while no program runs. The copy is removed
-    /// at the next change.
+    /// The next manager merges that copy with the allocation file. No allocation is then lost if
+    /// the file is deleted, or replaced by an older backup, while the program is stopped. The copy
+    /// is removed at the next change.
     ///
     /// Dropping the future does not stop a write.
     ///
     /// # Errors
     ///
-    /// Those of [`sync`](Self::sync).
+    /// The same as for [`sync`](Self::sync).
     pub async fn checkpoint(&self) -> Result<(), Error> {
         self.store.checkpoint().await
     }
 
-    /// Follows the inventory.
+    /// Returns a [`Watch`] that reports changes to the inventory.
     pub fn watch(&self) -> Watch {
         Watch::new(self.store.inventory.clone())
     }
@@ -137,16 +145,16 @@ impl Manager {
         }
     }
 
-    /// Gives `count` devices of a resource to `owner`, a name of your choice.
+    /// Allocates `count` devices of a resource to `owner`, which is a name of your choice.
     ///
-    /// The allocation is on disk when this returns, and asking again gives the same answer without
-    /// a call to the plugin. Dropping the future does not stop the work: ask again to learn its
-    /// result, or release the owner.
+    /// The allocation is on disk when this returns. Repeating the request returns the same
+    /// allocation without calling the plugin. Dropping the future does not stop the work: repeat
+    /// the request to learn its result, or release the owner.
     ///
     /// # Errors
     ///
-    /// Any [`Error`] but [`Error::Call`]. A failed call to the plugin is [`Error::Plugin`], which
-    /// has only text. To tell a time-out from a refusal, use
+    /// Any [`Error`] except [`Error::Call`]. A failed call to the plugin is [`Error::Plugin`],
+    /// which contains only a message. To distinguish a timeout from a refusal, use
     /// [`allocate_with`](Self::allocate_with).
     pub async fn allocate(
         &self,
@@ -166,33 +174,36 @@ impl Manager {
         }
     }
 
-    /// Like [`allocate`](Self::allocate), also when its future is dropped, with a say in which
-    /// devices are chosen. An owner that asks again keeps those that it has.
+    /// Like [`allocate`](Self::allocate), but the [`Request`] can influence which devices are
+    /// chosen. An owner that repeats a request keeps the devices that it has. Dropping the future
+    /// does not stop the work.
     ///
     /// # Errors
     ///
-    /// Any [`Error`] but [`Error::Plugin`]. A failed call is [`Error::Call`], which keeps its
-    /// [`CallError`](crate::CallError). A plugin that is known to be absent is not called, and
-    /// gives [`Error::Awaited`] or [`Error::Offline`].
+    /// Any [`Error`] except [`Error::Plugin`]. A failed call is [`Error::Call`], which contains the
+    /// [`CallError`](crate::CallError). If the plugin is known to be absent, it is not called, and
+    /// the error is [`Error::Awaited`] or [`Error::Offline`].
     pub async fn allocate_with(&self, request: Request) -> Result<Allocation, Error> {
         request.check()?;
-        self.keeper.start();
+        self.monitor.start();
         let allocator = self.allocator.clone();
         run_to_completion(async move { allocator.allocate(&request).await }).await
     }
 
     /// Calls `PreStartContainer` for an owner's devices, on each plugin that requires it. The
-    /// kubelet does so before each start of a container, and does not start it after a failure.
+    /// kubelet does this before each start of a container, and does not start the container if the
+    /// call fails.
     ///
     /// Dropping the future cancels the call.
     ///
     /// # Errors
     ///
-    /// [`Error::PreStart`], or [`Error::Awaited`] or [`Error::Offline`] for a plugin that is not
-    /// there to say whether it requires the call. The owner keeps its devices.
+    /// [`Error::PreStart`] if the call fails. [`Error::Awaited`] or [`Error::Offline`] if a plugin
+    /// is absent, since it is then unknown whether it requires the call. In each case the owner
+    /// keeps its devices.
     pub async fn pre_start(&self, owner: &str) -> Result<(), Error> {
         let inventory = &self.store.inventory;
-        let allocations = inventory.lock().holdings.of_owner(owner);
+        let allocations = inventory.lock().allocations.of_owner(owner);
         for allocation in allocations {
             let resource = allocation.resource().to_owned();
             let (_, endpoint) = inventory.lock().ready(&resource, Instant::now())?;
@@ -203,25 +214,26 @@ impl Manager {
         Ok(())
     }
 
-    /// Frees all that an owner has, and returns it. The protocol has no call for this, so no plugin
-    /// is told. This needs no free disk space, since room for the write is reserved beforehand.
+    /// Releases all of an owner's allocations, and returns them. The protocol has no call for a
+    /// release, so no plugin is notified. This needs no free disk space: on a full disk the release
+    /// takes effect in memory, and is written later.
     ///
     /// Dropping the future does not stop the work.
     ///
     /// # Errors
     ///
-    /// [`Error::UnusableFile`], [`Error::Write`] or [`Error::Stopping`]. An owner that has nothing
-    /// is no error.
+    /// [`Error::UnusableFile`], [`Error::Write`] or [`Error::Stopping`]. Releasing an owner that
+    /// has no devices is not an error.
     pub async fn release(&self, owner: &str) -> Result<Vec<Allocation>, Error> {
         let owner = owner.to_owned();
-        self.keeper.start();
+        self.monitor.start();
         let allocator = self.allocator.clone();
         run_to_completion(async move { allocator.release(&owner).await }).await
     }
 }
 
-/// Runs `work` as a task. If it could be dropped half way, devices would stay reserved for ever, or
-/// the file would get ahead of the inventory.
+/// Runs `work` as a task, so that the caller cannot cancel it. If it were dropped half way, devices
+/// would stay reserved indefinitely, or the file would contain a change that the inventory lacks.
 async fn run_to_completion<T: Send + 'static>(
     work: impl Future<Output = Result<T, Error>> + Send + 'static,
 ) -> Result<T, Error> {

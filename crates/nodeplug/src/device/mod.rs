@@ -1,11 +1,15 @@
 //! Device plugins: a live inventory of their devices, and allocations that survive a restart.
 //!
-//! Give a [`Manager`] to a host as the handler for [`PLUGIN_TYPE`], and allocate through it.
+//! Register a [`Manager`] with a host as the handler for [`PLUGIN_TYPE`], and allocate devices
+//! through that manager.
 
-// Lists of devices go from a plugin's `stream` into the `inventory`. To `allocate` is to `reserve`
-// devices there, call the plugin's `endpoint`, and have the `store` run the `ledger`, which writes
-// the `allocation_file`. The inventory's `holdings` say who has what, and the `keeper` notices
-// when somebody else changes the file.
+// How the modules fit together:
+// - `stream` receives each plugin's device lists, and stores them in the `inventory`.
+// - `allocate` reserves devices in the inventory (`reserve`), calls the plugin (`endpoint`), and
+//   submits the result to the `store`.
+// - The `store` runs the `ledger`, which writes the `allocation_file`.
+// - The inventory's `allocation_table` records which owner has which device.
+// - The `monitor` detects external changes to the file.
 mod allocate;
 mod allocation;
 mod allocation_file;

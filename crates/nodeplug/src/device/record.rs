@@ -1,6 +1,7 @@
-//! The allocation file, as JSON. Any change to these types is a new version.
+//! The JSON format of the allocation file. Any change to these types needs a new format version.
 //!
-//! They repeat the fields of [`Allocation`], so that it can gain keys while the file does not.
+//! The types repeat the fields of [`Allocation`], so that `Allocation` can gain fields without
+//! changing the file format.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,18 +9,19 @@ use serde::{Deserialize, Serialize};
 
 use super::allocation::{Allocation, DeviceNode, Mount};
 
-/// It is written whenever it is enough, so that an older host can still read the file.
+/// The version that is written unless an allocation reuses devices, so that an older host can still
+/// read the file.
 pub(super) const PLAIN_VERSION: u64 = 1;
-/// It adds `reuses`, with which a device may be in several allocations.
+/// The version that adds `reuses`, which allows a device to be in several allocations.
 pub(super) const SHARING_VERSION: u64 = 2;
 
-/// The part that every version has, which is read first.
+/// The part that all versions have in common. It is parsed first.
 #[derive(Deserialize)]
 pub(super) struct Header {
     pub(super) version: u64,
 }
 
-/// The whole file. An unknown key is an error, since writing the file again would lose it.
+/// The whole file. An unknown key is an error, because rewriting the file would lose it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FileRecord {

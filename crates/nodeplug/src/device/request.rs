@@ -1,14 +1,14 @@
-//! What a caller asks for.
+//! The parameters of an allocation request.
 
 use std::collections::HashSet;
 
 use super::error::Error;
 use super::resource::Device;
 
-/// The size limit of an owner's name, in bytes.
+/// The maximum length of an owner's name, in bytes.
 const MAX_OWNER: usize = 1024;
 
-/// A request for devices, with a say in which ones. Give it to
+/// A request for devices, with options that influence which devices are chosen. Pass it to
 /// [`Manager::allocate_with`](super::Manager::allocate_with).
 ///
 /// ```no_run
@@ -39,7 +39,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// For any `count` devices of a resource. `owner` is a name of your choice.
+    /// Creates a request for any `count` devices of a resource. `owner` is a name of your choice.
     pub fn new(resource: impl Into<String>, owner: impl Into<String>, count: usize) -> Self {
         Self {
             resource: resource.into(),
@@ -52,35 +52,36 @@ impl Request {
         }
     }
 
-    /// The resource that it asks for.
+    /// The name of the requested resource.
     pub fn resource(&self) -> &str {
         &self.resource
     }
 
-    /// Prefers devices on these NUMA nodes. If those are too few, others make up the count.
+    /// Prefers devices on these NUMA nodes. If there are too few, other devices make up the count.
     pub fn numa_nodes(mut self, nodes: impl IntoIterator<Item = i64>) -> Self {
         self.numa_nodes = nodes.into_iter().collect();
         self
     }
 
-    /// Takes none but these devices, and fails if too few of them are free.
+    /// Restricts the choice to these devices. The request fails if too few of them are free.
     pub fn only(mut self, device_ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.only = Some(device_ids.into_iter().map(Into::into).collect());
         self
     }
 
-    /// First takes the devices of an owner that never runs at the same time, as an init container
-    /// does not. Call it once for each such owner.
+    /// Reuses the devices of another owner before taking free ones. That owner must never run at
+    /// the same time as this one, as is the case for an init container. Call this once for each
+    /// such owner.
     ///
-    /// Both then have the device, and it is free once both are released. A device that a third
-    /// owner has too is taken only if that one is named as well.
+    /// A reused device belongs to both owners, and is free once both have been released. A device
+    /// that a third owner also shares is reused only if that owner is named too.
     pub fn reuse(mut self, owner: impl Into<String>) -> Self {
         self.reused_owners.push(owner.into());
         self
     }
 
-    /// Leaves `PreStartContainer` to [`Manager::pre_start`](super::Manager::pre_start). Without
-    /// this, it is called once, right after `Allocate`.
+    /// Defers `PreStartContainer` until you call [`Manager::pre_start`](super::Manager::pre_start).
+    /// By default it is called once, right after `Allocate`.
     pub fn defer_pre_start(mut self) -> Self {
         self.defers_pre_start = true;
         self
@@ -90,7 +91,7 @@ impl Request {
         let owner = &self.owner;
         if owner.is_empty() || owner.len() > MAX_OWNER || owner.contains(char::is_control) {
             return Err(Error::InvalidRequest(
-                "an owner's name has 1 to 1024 bytes, and no control character",
+                "an owner's name must be 1 to 1024 bytes long, with no control characters",
             ));
         }
         if self.count == 0 {
@@ -106,7 +107,7 @@ impl Request {
         }
     }
 
-    pub(super) fn is_near(&self, device: &Device) -> bool {
+    pub(super) fn is_on_preferred_node(&self, device: &Device) -> bool {
         let mut nodes = device.numa_nodes().iter();
         nodes.any(|node| self.numa_nodes.contains(node))
     }

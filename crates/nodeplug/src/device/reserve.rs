@@ -1,4 +1,4 @@
-//! Choosing the devices for a request, and keeping them from others while the plugin is called.
+//! Chooses the devices for a request, and reserves them while the plugin is called.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -10,54 +10,54 @@ use super::inventory::SharedInventory;
 use super::request::Request;
 use super::resource::{Device, Resource};
 
-/// Devices that have an owner in the inventory, but are in no allocation yet.
+/// Devices that have an owner in the inventory, but are not part of an allocation yet.
 #[derive(Debug)]
 pub(super) struct Reservation {
-    /// The instance that listed them.
+    /// The plugin instance that listed the devices.
     pub(super) endpoint: Endpoint,
     pub(super) device_ids: Vec<String>,
-    /// The other owners that have some of them.
+    /// The other owners that share some of the devices.
     pub(super) shared_with: Vec<String>,
 }
 
-/// Healthy devices, enough for a request.
+/// The healthy devices that a request can use. There are enough of them to satisfy it.
 struct Candidates {
-    /// The instance that listed them.
+    /// The plugin instance that listed the devices.
     endpoint: Endpoint,
-    /// These are taken in any case.
-    certain: Vec<String>,
-    /// The rest is chosen among these.
+    /// The devices that are always chosen.
+    required: Vec<String>,
+    /// The devices from which the remainder is chosen.
     optional: Vec<String>,
 }
 
-/// Chooses devices and marks them as the owner's. Calls for one resource must not overlap.
+/// Chooses devices and reserves them for the owner. Calls for the same resource must not overlap.
 pub(super) async fn reserve(
     inventory: &SharedInventory,
     request: &Request,
 ) -> Result<Reservation, Error> {
     let mut found = candidates(inventory, request)?;
     let mut preferred = Vec::new();
-    if found.endpoint.has_preferences() && found.certain.len() < request.count {
-        let mut available = found.certain.clone();
+    if found.endpoint.supports_preferred_allocation() && found.required.len() < request.count {
+        let mut available = found.required.clone();
         available.extend(found.optional);
         preferred = found
             .endpoint
-            .preferred_devices(available, found.certain, request.count)
+            .preferred_devices(available, found.required, request.count)
             .await?;
-        // The devices' health, or the instance that serves, may have changed during that call.
+        // The devices' health, or the serving instance, may have changed during that call.
         found = candidates(inventory, request)?;
     }
 
-    let mut chosen = found.certain;
-    let lacking = request.count - chosen.len();
-    chosen.extend(choose(&preferred, &found.optional, lacking));
+    let mut chosen = found.required;
+    let still_needed = request.count - chosen.len();
+    chosen.extend(choose(&preferred, &found.optional, still_needed));
 
-    // A merge on another thread may have allocated one of them just now. It keeps its owner, and
-    // the ledger then finds this reservation overtaken.
+    // A merge on another thread may have just allocated one of these devices. That device keeps its
+    // owner, and the ledger later reports this reservation as superseded.
     let mut shared_with = BTreeSet::new();
     inventory.edit(|inventory| {
         for id in &chosen {
-            shared_with.extend(inventory.holdings.reserve(request, id));
+            shared_with.extend(inventory.allocations.reserve(request, id));
         }
     });
     Ok(Reservation {
@@ -67,42 +67,45 @@ pub(super) async fn reserve(
     })
 }
 
-/// In the kubelet's order: devices to reuse, then those on the preferred NUMA nodes, then any.
+/// Finds the candidates in the kubelet's order of priority: devices to reuse, then devices on the
+/// preferred NUMA nodes, then any others.
 fn candidates(inventory: &SharedInventory, request: &Request) -> Result<Candidates, Error> {
     let (resource, endpoint, reusable) = {
         let inventory = inventory.lock();
         let (resource, endpoint) = inventory.ready(&request.resource, Instant::now())?;
-        (resource, endpoint, inventory.holdings.reusable(request))
+        (resource, endpoint, inventory.allocations.reusable(request))
     };
 
-    let mut certain = Vec::new();
+    let mut required = Vec::new();
     if !reusable.is_empty() {
         let devices = resource.devices().iter().filter(|device| {
             reusable.contains(device.id()) && device.is_healthy() && request.allows(device)
         });
-        certain = ids_of(devices.take(request.count));
+        required = ids_of(devices.take(request.count));
     }
-    let lacking = request.count - certain.len();
+    let still_needed = request.count - required.len();
 
-    // A list can be very long, so all of it is gone through only if there is a choice to make.
-    let has_choice = endpoint.has_preferences() || !request.numa_nodes.is_empty();
-    let limit = if has_choice { usize::MAX } else { lacking };
+    // A device list can be very long, so scan all of it only if there is a choice to make.
+    let has_choice = endpoint.supports_preferred_allocation() || !request.numa_nodes.is_empty();
+    let limit = if has_choice { usize::MAX } else { still_needed };
     let free = resource.free().filter(|device| request.allows(device));
-    let (near, far): (Vec<_>, Vec<_>) = free.take(limit).partition(|one| request.is_near(one));
-    if near.len() + far.len() < lacking {
-        let to_be_had = certain.len() + near.len() + far.len();
-        return Err(too_few(&resource, request, to_be_had));
+    let (near, far): (Vec<_>, Vec<_>) = free
+        .take(limit)
+        .partition(|one| request.is_on_preferred_node(one));
+    if near.len() + far.len() < still_needed {
+        let available_count = required.len() + near.len() + far.len();
+        return Err(too_few(&resource, request, available_count));
     }
 
-    let optional = if near.len() > lacking {
+    let optional = if near.len() > still_needed {
         ids_of(near)
     } else {
-        certain.extend(ids_of(near));
+        required.extend(ids_of(near));
         ids_of(far)
     };
     Ok(Candidates {
         endpoint,
-        certain,
+        required,
         optional,
     })
 }
@@ -133,10 +136,10 @@ fn too_few(resource: &Resource, request: &Request, free: usize) -> Error {
     }
 }
 
-/// Takes `count` of the `free` devices, the `preferred` ones first.
+/// Chooses `count` of the `free` devices, starting with the `preferred` ones.
 ///
-/// As with the kubelet, a preferred ID that is repeated or not free is passed over, and a short
-/// preference is topped up.
+/// As with the kubelet, a preferred ID that is repeated or not free is skipped. If too few devices
+/// are preferred, other free devices make up the count.
 fn choose(preferred: &[String], free: &[String], count: usize) -> Vec<String> {
     let mut remaining: HashSet<&String> = free.iter().collect();
     let mut chosen = Vec::new();

@@ -1,4 +1,4 @@
-//! A resource and its devices at one moment.
+//! Snapshots of a resource and its devices.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -8,17 +8,17 @@ use nodeplug_wire::proto::device::{self as wire, HEALTHY, ListAndWatchResponse};
 
 use super::holdings::Owners;
 
-/// Whether a resource's plugin is there. See [`Resource`] for an example.
+/// Whether a resource's plugin is available. See [`Resource`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Availability {
-    /// Its plugin reports its devices.
+    /// The plugin is reporting its devices.
     Ready,
-    /// Its plugin has not reported yet, as after a restart of the host. Nothing is known of its
-    /// health.
+    /// The plugin has not sent a device list yet, for example after a restart of the host. The
+    /// health of its devices is unknown.
     Awaited,
-    /// Its plugin is removed or unreachable, or has been awaited for 5 minutes while a device
-    /// has an owner.
+    /// The plugin has been removed or is unreachable. A resource is also offline if it has been
+    /// awaited for 5 minutes and one of its devices has an owner.
     Offline,
 }
 
@@ -51,32 +51,33 @@ impl Device {
         }
     }
 
-    /// Its ID, exactly as the plugin gave it and so not safe to print.
+    /// The device's ID, exactly as the plugin sent it. It is not escaped, so it is not safe to
+    /// print.
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// Whether the plugin calls it healthy.
+    /// Whether the plugin reports the device as healthy.
     pub fn is_healthy(&self) -> bool {
         self.healthy
     }
 
-    /// The NUMA nodes that it is close to.
+    /// The NUMA nodes that the device is attached to.
     pub fn numa_nodes(&self) -> &[i64] {
         &self.numa_nodes
     }
 }
 
-/// One message of `ListAndWatch`, with each ID once.
+/// One `ListAndWatch` response, with duplicate IDs removed.
 #[derive(Debug, Default)]
 pub(super) struct DeviceList {
     devices: Vec<Device>,
-    /// Counted once, so that [`Resource::allocatable`] need not go through a long list.
+    /// Counted once, so that [`Resource::allocatable`] does not have to scan a long list.
     healthy_count: usize,
 }
 
 impl From<ListAndWatchResponse> for DeviceList {
-    /// Of several entries with one ID, the last counts.
+    /// If several entries have the same ID, the last one wins.
     fn from(list: ListAndWatchResponse) -> Self {
         let mut seen = HashSet::with_capacity(list.devices.len());
         let mut is_last = vec![false; list.devices.len()];
@@ -97,7 +98,7 @@ impl From<ListAndWatchResponse> for DeviceList {
     }
 }
 
-/// One resource at one moment: its devices, their health and their owners. Clones are cheap.
+/// A snapshot of one resource: its devices, their health and their owners. Clones are cheap.
 ///
 /// ```
 /// use nodeplug::device::{Availability, Resource};
@@ -109,7 +110,7 @@ impl From<ListAndWatchResponse> for DeviceList {
 ///     }
 ///     for device in resource.devices() {
 ///         let owner = resource.owner(device.id()).unwrap_or("nobody");
-///         println!("{:?} is with {owner}; healthy: {}", device.id(), device.is_healthy());
+///         println!("{:?} belongs to {owner}; healthy: {}", device.id(), device.is_healthy());
 ///     }
 /// }
 /// ```
@@ -118,33 +119,33 @@ pub struct Resource {
     pub(super) name: String,
     pub(super) availability: Availability,
     pub(super) list: Arc<DeviceList>,
-    /// The owner of each device that has one, by the device's ID.
+    /// Maps the ID of each allocated or reserved device to its owner.
     pub(super) owners: Owners,
 }
 
 impl Resource {
-    /// Its name, such as `example.com/gpu`.
+    /// The resource's name, such as `example.com/gpu`.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Whether its plugin is there.
+    /// Whether the resource's plugin is available.
     pub fn availability(&self) -> Availability {
         self.availability
     }
 
-    /// Its devices, in the plugin's order. They stay listed for 5 minutes after the resource goes
-    /// offline.
+    /// The devices, in the order that the plugin listed them. They stay listed for 5 minutes after
+    /// the resource goes offline.
     pub fn devices(&self) -> &[Device] {
         &self.list.devices
     }
 
-    /// How many devices are listed, healthy or not.
+    /// The number of listed devices, healthy or not.
     pub fn capacity(&self) -> usize {
         self.devices().len()
     }
 
-    /// How many are healthy, allocated or not. This is 0 unless the resource is ready.
+    /// The number of healthy devices, allocated or not. This is 0 unless the resource is ready.
     pub fn allocatable(&self) -> usize {
         if self.availability == Availability::Ready {
             self.list.healthy_count
@@ -165,8 +166,9 @@ impl Resource {
             .filter(|device| device.healthy && !self.owners.contains_key(&device.id))
     }
 
-    /// Who has a device, or is being given it. A device that turns unhealthy stays with its owner.
-    /// Of several that [share](super::Request::reuse) it, this gives one.
+    /// Returns the owner that a device is allocated to or reserved for. A device that becomes
+    /// unhealthy keeps its owner. If several owners [share](super::Request::reuse) the device, this
+    /// returns one of them.
     pub fn owner(&self, device_id: &str) -> Option<&str> {
         self.owners.get(device_id).map(|owner| &**owner)
     }

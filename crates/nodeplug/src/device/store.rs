@@ -1,7 +1,7 @@
-//! Runs the [`Ledger`] on a thread for the disk, one job at a time.
+//! Runs the [`Ledger`] on a blocking thread, one job at a time.
 //!
-//! The changes that are queued while one job runs share the next: one write for all releases, and
-//! one for all allocations.
+//! The changes that are queued while a job runs are batched into the next job, which makes one
+//! write for all releases and one for all allocations.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,49 +15,50 @@ use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard, oneshot};
 
 use super::error::Error;
 use super::inventory::SharedInventory;
-use super::ledger::{Applied, Change, Ledger, Problem};
+use super::ledger::{Applied, Change, Ledger, SyncError};
 use crate::runtime::Revision;
 use crate::runtime::{lock, may_log};
 
-/// A disk that takes this long counts as hung. A busy one can take seconds for a sync.
+/// A disk that takes this long is considered hung. A busy disk can take seconds for an `fsync`.
 const DEADLINE: Duration = Duration::from_secs(20);
 
-/// The inventory and its file.
+/// The inventory, together with the allocation file that persists it.
 #[derive(Debug)]
 pub(super) struct Store {
     pub(super) inventory: Arc<SharedInventory>,
     path: PathBuf,
-    /// Locked only on a thread for the disk.
+    /// Locked only on a blocking thread.
     ledger: Mutex<Ledger>,
-    /// A job keeps its turn until it ends, so a disk that hangs takes one thread.
-    turn: Arc<AsyncMutex<()>>,
-    /// The same for callers that cannot await. They cannot wait for a task that is next in `turn`.
-    blocking_turn: Arc<AsyncMutex<()>>,
+    /// A job holds this lock until it ends, so a hung disk ties up only one thread.
+    job_lock: Arc<AsyncMutex<()>>,
+    /// The equivalent lock for callers that cannot await. They need their own, because they cannot
+    /// wait for an async task that is queued on `job_lock`.
+    background_job_lock: Arc<AsyncMutex<()>>,
     queue: Mutex<Vec<Queued>>,
     last_job: Mutex<LastJob>,
-    /// Notified when a job has left a new warning, so that the keeper starts to retry.
+    /// Notified when a job has produced a new warning, so that the monitor starts to retry.
     pub(super) new_warning: Notify,
 }
 
 #[derive(Debug)]
 struct Queued {
     change: Change,
-    reply: oneshot::Sender<Result<Applied, Problem>>,
+    reply: oneshot::Sender<Result<Applied, SyncError>>,
 }
 
-/// How the last job left things.
+/// The state after the most recent job.
 #[derive(Debug, Default)]
 struct LastJob {
-    /// The revision of the file, if all was well.
-    sound_revision: Option<Revision>,
-    /// Why allocating is refused.
-    refusal: Option<Problem>,
-    /// Which releases have not been written because of that.
+    /// The file's revision, if the file was in sync and usable.
+    synced_revision: Option<Revision>,
+    /// The reason why allocations are refused.
+    refusal: Option<SyncError>,
+    /// A message about the releases that have not been written because of that problem.
     unsaved_releases: Option<String>,
 }
 
 impl Store {
-    /// Reads the file, if it is there. This blocks on the disk.
+    /// Creates the store, and reads the file if it exists. This does blocking I/O.
     pub(super) fn open(path: PathBuf) -> Self {
         let path = std::path::absolute(&path).unwrap_or(path);
         let inventory = Arc::<SharedInventory>::default();
@@ -71,8 +72,8 @@ impl Store {
             inventory,
             path,
             ledger: Mutex::new(ledger),
-            turn: Arc::default(),
-            blocking_turn: Arc::default(),
+            job_lock: Arc::default(),
+            background_job_lock: Arc::default(),
             queue: Mutex::default(),
             last_job: Mutex::new(last_job),
             new_warning: Notify::new(),
@@ -83,96 +84,101 @@ impl Store {
         &self.path
     }
 
-    /// Why allocating was refused, when the file was last looked at.
+    /// Returns the reason why allocations are refused, as of the last check of the file.
     fn refusal(&self) -> Option<Error> {
         let last_job = lock(&self.last_job);
-        last_job.refusal.as_ref().map(Problem::to_error)
+        last_job.refusal.as_ref().map(SyncError::to_error)
     }
 
-    /// The refusal as a message, with what waits to be written.
+    /// Returns that reason as a message, together with any releases that are not on disk yet.
     pub(super) fn warning(&self) -> Option<String> {
         lock(&self.last_job).warning()
     }
 
-    /// Whether the file is known to hold every allocation, by a look that cannot block.
+    /// Whether the file is known to contain every allocation. This check never blocks: it returns
+    /// `false` if the path is not in the kernel's dentry cache.
     #[expect(clippy::disallowed_methods, reason = "the file is cached")]
-    pub(super) fn is_sound(&self) -> bool {
+    pub(super) fn is_in_sync(&self) -> bool {
         let revision = match disk::open_cached(&self.path, Symlink::Follow) {
             Some(Ok(file)) => file.metadata().ok().as_ref().map(Revision::of),
             Some(Err(_)) => Some(Revision::Missing),
             None => None,
         };
-        revision.is_some() && revision == lock(&self.last_job).sound_revision
+        revision.is_some() && revision == lock(&self.last_job).synced_revision
     }
 
-    /// Brings the file and the inventory into step, and fails if allocating has to be refused.
+    /// Syncs the file with the inventory, and returns an error if allocations must be refused.
     ///
-    /// If the future is dropped, a job that has started goes on.
+    /// If the future is dropped, a job that has started keeps running.
     pub(super) async fn sync(self: &Arc<Self>) -> Result<(), Error> {
-        self.run_job_in_time().await?;
+        self.run_job_with_deadline().await?;
         match self.refusal() {
             Some(refusal) => Err(refusal),
             None => Ok(()),
         }
     }
 
-    /// Syncs, and then copies the allocations to a held file. This has no deadline of its own.
+    /// Syncs, and then copies the allocations to a held file. The copy has no deadline.
     pub(super) async fn checkpoint(self: &Arc<Self>) -> Result<(), Error> {
         self.sync().await?;
-        let (store, turn) = (self.clone(), self.turn.clone().lock_owned().await);
+        let (store, guard) = (self.clone(), self.job_lock.clone().lock_owned().await);
         let written = disk::spawn(move || {
-            let _turn = turn;
+            let _guard = guard;
             lock(&store.ledger).checkpoint()
         });
         let written = written.await.map_err(|_| Error::Stopping)?;
         written.map_err(|problem| problem.to_error())
     }
 
-    /// For a release, which is not refused in a conflict, and must not queue behind a hang.
+    /// Returns an error if the disk is hung. A release calls this instead of `sync`, because a
+    /// release is allowed during a conflict, but must not queue behind a hung write.
     pub(super) async fn fail_if_hung(self: &Arc<Self>) -> Result<(), Error> {
-        if self.is_sound() {
+        if self.is_in_sync() {
             return Ok(());
         }
-        self.run_job_in_time().await
+        self.run_job_with_deadline().await
     }
 
-    async fn run_job_in_time(self: &Arc<Self>) -> Result<(), Error> {
-        let job = async { self.start_job(self.turn.clone().lock_owned().await).await };
+    async fn run_job_with_deadline(self: &Arc<Self>) -> Result<(), Error> {
+        let job = async {
+            self.start_job(self.job_lock.clone().lock_owned().await)
+                .await
+        };
         match disk::within(DEADLINE, job).await {
             Some(Ok(())) => Ok(()),
             Some(Err(_)) => Err(Error::Stopping),
-            None => Err(self.note_hang()),
+            None => Err(self.record_hang()),
         }
     }
 
-    /// Starts a job for a caller that cannot await, unless its last job is still running. The
-    /// channel closes when the job has ended, or at once if none was started.
+    /// Starts a job for a caller that cannot await, unless the previous such job is still running.
+    /// The channel closes when the job has ended, or immediately if no job was started.
     pub(super) fn sync_in_background(self: &Arc<Self>) -> mpsc::Receiver<()> {
         let (done, is_done) = mpsc::channel();
-        if let Ok(turn) = self.blocking_turn.clone().try_lock_owned() {
+        if let Ok(guard) = self.background_job_lock.clone().try_lock_owned() {
             let store = self.clone();
             drop(disk::spawn(move || {
                 store.run_job();
-                drop(turn);
+                drop(guard);
                 drop(done);
             }));
         }
         is_done
     }
 
-    /// Makes a change. This has no deadline, since until the write ends nobody can tell whether
-    /// the devices are free. The future must be run to completion.
+    /// Writes a change and applies it. This has no deadline, because it is unknown whether the
+    /// devices are free until the write ends. The future must be run to completion.
     pub(super) async fn commit(self: &Arc<Self>, change: Change) -> Result<Applied, Error> {
         let (reply, mut replied) = oneshot::channel();
         lock(&self.queue).push(Queued { change, reply });
 
         let mut written = pin!(async {
             tokio::select! {
-                // Another's job may have taken the change along.
+                // Another caller's job may already have written this change.
                 biased;
                 result = &mut replied => result,
-                turn = self.turn.clone().lock_owned() => {
-                    drop(self.start_job(turn));
+                guard = self.job_lock.clone().lock_owned() => {
+                    drop(self.start_job(guard));
                     replied.await
                 }
             }
@@ -180,8 +186,8 @@ impl Store {
         let result = match disk::within(DEADLINE, &mut written).await {
             Some(result) => result,
             None => {
-                // Later requests then fail at their own deadline, and never get as far as this.
-                self.note_hang();
+                // Later requests then fail at their own deadline, before they reach `commit`.
+                self.record_hang();
                 written.await
             }
         };
@@ -194,20 +200,20 @@ impl Store {
 
     fn start_job(
         self: &Arc<Self>,
-        turn: OwnedMutexGuard<()>,
+        guard: OwnedMutexGuard<()>,
     ) -> impl Future<Output = io::Result<()>> + use<> {
         let store = self.clone();
         disk::spawn(move || {
             store.run_job();
-            drop(turn);
+            drop(guard);
         })
     }
 
-    /// This blocks on the disk.
+    /// Writes the queued changes. This does blocking I/O.
     fn run_job(&self) {
         let mut ledger = lock(&self.ledger);
         let queued = std::mem::take(&mut *lock(&self.queue));
-        // Releases get a write of their own, since only they succeed on a full disk.
+        // Releases are written separately, because only they succeed on a full disk.
         let (releases, additions): (Vec<_>, Vec<_>) = queued
             .into_iter()
             .partition(|queued| matches!(queued.change, Change::Release { .. }));
@@ -224,9 +230,10 @@ impl Store {
         let changes: Vec<_> = queued.iter().map(|queued| queued.change.clone()).collect();
         let result = ledger.sync(&changes);
 
-        // A change that could not be written is its caller's failure, and leaves the file sound.
+        // A failed write of a change is an error for its caller only, since the file is still in
+        // sync.
         let problem = match &result {
-            Err(problem @ Problem::Write { .. }) if ledger.sound_revision().is_some() => {
+            Err(problem @ SyncError::Write { .. }) if ledger.synced_revision().is_some() => {
                 if queued.is_empty() && may_log("the allocation file") {
                     tracing::warn!("{}", with_causes(&problem.to_error()));
                 }
@@ -237,7 +244,7 @@ impl Store {
         };
         self.record(LastJob::after(ledger, problem));
 
-        // A caller is gone only if the runtime is shutting down.
+        // Sending a reply fails only if the runtime is shutting down.
         match result {
             Ok(applied) => {
                 for (queued, applied) in queued.into_iter().zip(applied) {
@@ -252,14 +259,14 @@ impl Store {
         }
     }
 
-    fn note_hang(&self) -> Error {
+    fn record_hang(&self) -> Error {
         let message = printable(&format!(
-            "{} gives no answer, so allocations are refused; look for a disk or a mount that hangs",
+            "{} is not responding, so allocations are refused; check for a hung disk or mount",
             self.path.display()
         ));
         self.record(LastJob {
-            sound_revision: None,
-            refusal: Some(Problem::Unusable(message.clone())),
+            synced_revision: None,
+            refusal: Some(SyncError::Unusable(message.clone())),
             unsaved_releases: None,
         });
         Error::UnusableFile(message)
@@ -271,7 +278,7 @@ impl Store {
         if warning == earlier.warning() {
             return;
         }
-        // The manager's warning is worth a look to those who watch the inventory.
+        // Wake the inventory's watchers, so that they see the manager's new warning.
         self.inventory.edit(|_| {});
         if warning.is_some() {
             self.new_warning.notify_one();
@@ -285,13 +292,13 @@ impl Store {
 }
 
 impl LastJob {
-    fn after(ledger: &Ledger, problem: Option<Problem>) -> Self {
+    fn after(ledger: &Ledger, problem: Option<SyncError>) -> Self {
         let conflict = ledger
             .conflict()
-            .map(|message| Problem::Unusable(message.into()));
+            .map(|message| SyncError::Unusable(message.into()));
         let refusal = problem.or(conflict);
         Self {
-            sound_revision: ledger.sound_revision().filter(|_| refusal.is_none()),
+            synced_revision: ledger.synced_revision().filter(|_| refusal.is_none()),
             refusal,
             unsaved_releases: ledger.unsaved_releases(),
         }
@@ -306,8 +313,8 @@ impl LastJob {
     }
 }
 
-impl Problem {
-    /// Each caller of a shared write gets an error of its own.
+impl SyncError {
+    /// Creates a new `Error` each time, because every caller of a batched write needs its own.
     fn to_error(&self) -> Error {
         match self {
             Self::Unusable(message) => Error::UnusableFile(message.clone()),

@@ -1,7 +1,8 @@
-//! The task that follows one instance's `ListAndWatch`, and puts each list into the inventory.
+//! The task that reads one instance's `ListAndWatch` stream, and stores each device list in the
+//! inventory.
 //!
-//! The kubelet never opens a stream again once it has ended. We do, for as long as the instance is
-//! registered.
+//! The kubelet never reopens a stream that has ended. This task does, for as long as the instance
+//! is registered.
 
 use std::future::pending;
 use std::pin::pin;
@@ -25,31 +26,34 @@ use crate::model::{FailureKind, HandlerError};
 use crate::plugin::{CallError, Plugin};
 use crate::runtime::may_log;
 
-/// How long a stream's first list is waited for. Its absence is no failure: some plugins send none
-/// while they have no device, or before `Register` has returned.
+/// How long to wait for a stream's first device list. A timeout is not a failure: some plugins send
+/// no list while they have no devices, or before `Register` has returned.
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(1);
 const FIRST_REOPEN_DELAY: Duration = Duration::from_millis(2);
 const LONGEST_REOPEN_DELAY: Duration = Duration::from_secs(2);
 
-/// Starts the task, and waits a while for the first list, so that whoever hears that the plugin is
-/// registered finds its devices. It fails if the stream does in that time.
+/// Starts the task, and waits briefly for the first device list, so that the devices are in the
+/// inventory by the time the plugin is reported as registered.
+///
+/// Returns an error if `ListAndWatch` fails during that wait.
 pub(super) async fn start(
     inventory: Arc<SharedInventory>,
     endpoint: Endpoint,
 ) -> Result<AbortOnDropHandle<()>, HandlerError> {
-    // A retry waits longer, or a plugin that is slow to send a bad list would come and go for ever.
+    // A retry waits longer. Otherwise a plugin that is slow to send an invalid list would be
+    // registered and deregistered in an endless loop.
     let wait = if endpoint.plugin().is_retry() {
         endpoint.plugin().call_deadline(0)
     } else {
         FIRST_LIST_WAIT
     };
     let (last_error, mut attempts) = watch::channel(None);
-    let follower = Follower {
+    let reader = StreamReader {
         inventory,
         endpoint,
         last_error: last_error.clone(),
     };
-    let task = AbortOnDropHandle::new(tokio::spawn(follower.run()));
+    let task = AbortOnDropHandle::new(tokio::spawn(reader.run()));
 
     let _ = timeout(wait, attempts.changed()).await;
     match last_error.send_replace(None) {
@@ -58,22 +62,23 @@ pub(super) async fn start(
     }
 }
 
-/// The state of the task. Dropping it takes the instance's list out of the inventory.
-struct Follower {
+/// The state of the task. Dropping it removes the instance's device list from the inventory.
+struct StreamReader {
     inventory: Arc<SharedInventory>,
     endpoint: Endpoint,
-    /// Set at each failure, and cleared at each list. Only [`start`] listens, while it waits.
+    /// Set at each failure, and cleared at each device list. Only [`start`] receives from it, while
+    /// it waits for the first list.
     last_error: watch::Sender<Option<HandlerError>>,
 }
 
-impl Follower {
+impl StreamReader {
     async fn run(mut self) {
         let mut backoff = Backoff::new(FIRST_REOPEN_DELAY, LONGEST_REOPEN_DELAY);
         let mut rng = fastrand::Rng::new();
         loop {
             let opened_at = Instant::now();
-            // A stream that ends in good order leaves its list in place while it is opened again.
-            if let Err(error) = self.follow().await {
+            // If the stream ends without an error, its list stays in place while it is reopened.
+            if let Err(error) = self.read_stream().await {
                 let error = to_handler_error(error);
                 let is_refusal = error.kind == FailureKind::Refused;
                 let reason = with_causes(&error);
@@ -91,12 +96,12 @@ impl Follower {
         }
     }
 
-    /// Follows one stream until it ends, or another process has taken over the endpoint.
-    async fn follow(&mut self) -> Result<(), CallError> {
+    /// Reads one stream until it ends, or until another process has taken over the endpoint.
+    async fn read_stream(&mut self) -> Result<(), CallError> {
         let plugin = self.endpoint.plugin().clone();
         let file = plugin.connect_endpoint().await?.file();
         if file != self.endpoint.file() {
-            // The new process may want other optional calls.
+            // The new process may support different optional calls.
             self.endpoint = Endpoint::connect(&plugin).await?;
         }
         tokio::select! {
@@ -105,13 +110,13 @@ impl Follower {
         }
     }
 
-    /// Opens one stream, and passes its lists on until it ends.
+    /// Opens one stream, and stores its device lists until it ends.
     async fn read_to_end(&self) -> Result<(), CallError> {
         let mut opening = pin!(self.endpoint.list_and_watch());
         let (first, mut later) = match timeout(FIRST_LIST_WAIT, &mut opening).await {
             Ok(opened) => opened?,
             Err(_) => {
-                // The list of an earlier stream must not stay for ever.
+                // The list from an earlier stream must not stay in place indefinitely.
                 self.remove_list();
                 opening.await?
             }
@@ -135,20 +140,21 @@ impl Follower {
             .edit(|inventory| inventory.remove_list(&self.endpoint, Instant::now()));
     }
 
-    /// Gives a failure to [`start`] if that still waits, and otherwise logs the first of a series.
+    /// Passes a failure to [`start`] if it is still waiting. Otherwise logs the failure, if it is
+    /// the first in a row.
     fn report(&self, error: HandlerError, reason: &str) {
         let previous = self.last_error.send_replace(Some(error));
         if previous.is_none() && self.last_error.is_closed() && may_log(self.endpoint.resource()) {
             tracing::warn!(
                 name = self.endpoint.resource(),
                 error = reason,
-                "its devices are offline"
+                "the plugin's devices are offline"
             );
         }
     }
 }
 
-impl Drop for Follower {
+impl Drop for StreamReader {
     fn drop(&mut self) {
         self.remove_list();
     }
@@ -162,7 +168,7 @@ async fn endpoint_moved(plugin: &Plugin, file: FileId) {
 }
 
 fn to_handler_error(error: CallError) -> HandlerError {
-    // The same list would come again, so the plugin is told at once.
+    // A retry would get the same list, so refuse the plugin immediately.
     if error.client_kind() == ErrorKind::TooLarge {
         return HandlerError::refused(format!(
             "ListAndWatch: the device list is over the limit of 16 MiB or {MAX_DEVICES} devices; \

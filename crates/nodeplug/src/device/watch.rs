@@ -1,4 +1,4 @@
-//! Waiting for a change in the inventory.
+//! Lets a caller wait for changes to the inventory.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::inventory::SharedInventory;
 use crate::runtime::sleep_until;
 
-/// Tells when the inventory of a [`Manager`](super::Manager) is worth another look.
+/// Signals when the inventory of a [`Manager`](super::Manager) may have changed.
 ///
 /// ```no_run
 /// # async fn example(devices: nodeplug::device::Manager) {
@@ -25,7 +25,7 @@ use crate::runtime::sleep_until;
 pub struct Watch {
     inventory: Arc<SharedInventory>,
     changes: watch::Receiver<()>,
-    /// When `changed` last returned. An expiry before then has been reported.
+    /// When `changed` last returned. Any grace period that ended before then has been reported.
     seen_at: Instant,
 }
 
@@ -40,7 +40,8 @@ impl Watch {
         }
     }
 
-    /// Returns at once the first time, and then after any change. Dropping the future loses none.
+    /// Returns immediately on the first call. Later calls wait for the next change. Dropping the
+    /// future does not lose a change.
     pub async fn changed(&mut self) {
         let expiry = self.inventory.lock().next_expiry(self.seen_at);
         tokio::select! {

@@ -1,9 +1,9 @@
-//! A ResourceClaim as a driver is told of it, and why the driver failed it.
+//! The reference to a ResourceClaim that is sent to a driver, and the error for a single claim.
 
 use nodeplug_wire::proto::dra::v1;
 use nodeplug_wire::text::printable;
 
-/// Names a ResourceClaim in a call. The driver reads the claim itself from the API server.
+/// Identifies a ResourceClaim in a call. The driver reads the claim itself from the API server.
 ///
 /// See [`Driver`](super::Driver) for an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// The claim of this namespace, name and UID.
+    /// Creates a reference to the claim with this namespace, name and UID.
     pub fn new(namespace: &str, name: &str, uid: &str) -> Self {
         Self {
             namespace: namespace.into(),
@@ -23,7 +23,7 @@ impl Claim {
         }
     }
 
-    /// The key of its entry in a driver's reply.
+    /// The claim's UID, which is the key of its entry in a driver's response.
     pub(super) fn uid(&self) -> &str {
         &self.uid
     }
@@ -37,7 +37,8 @@ impl Claim {
     }
 }
 
-/// The driver failed one claim, or left it out of its reply. The message is safe to print.
+/// The driver reported an error for one claim, or omitted the claim from its response. The message
+/// is safe to print.
 ///
 /// See [`Driver`](super::Driver) for an example.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

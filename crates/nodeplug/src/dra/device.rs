@@ -2,9 +2,10 @@
 
 use nodeplug_wire::proto::dra::v1;
 
-/// A device that a driver has prepared, and how to give it to a container.
+/// A device that a driver has prepared, with the CDI IDs that expose it to a container.
 ///
-/// Its strings are the driver's, and unchecked. See [`Driver`](super::Driver) for an example.
+/// The strings come from the driver and are not validated. See [`Driver`](super::Driver) for an
+/// example.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Device(v1::Device);
 
@@ -13,27 +14,28 @@ impl Device {
         Self(device.clone())
     }
 
-    /// The claim's requests that it serves. An empty list means all of them.
+    /// The names of the claim's requests that this device satisfies. An empty list means all of
+    /// them.
     pub fn request_names(&self) -> &[String] {
         &self.0.request_names
     }
 
-    /// Its pool.
+    /// The name of the device's pool.
     pub fn pool_name(&self) -> &str {
         &self.0.pool_name
     }
 
-    /// Its name in the pool.
+    /// The device's name within its pool.
     pub fn device_name(&self) -> &str {
         &self.0.device_name
     }
 
-    /// The CDI devices to give the container.
+    /// The IDs of the CDI devices to pass to the container runtime.
     pub fn cdi_device_ids(&self) -> &[String] {
         &self.0.cdi_device_ids
     }
 
-    /// Which share of it this is, if it is shared.
+    /// The ID of this share of the device, if the device is shared.
     pub fn share_id(&self) -> Option<&str> {
         self.0.share_id.as_deref()
     }

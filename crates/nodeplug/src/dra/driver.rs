@@ -1,4 +1,4 @@
-//! The calls to one instance of a DRA driver.
+//! Makes the gRPC calls to one instance of a DRA driver.
 
 use nodeplug_wire::client::DraService;
 use nodeplug_wire::proto::dra::v1;
@@ -11,8 +11,8 @@ use crate::plugin::{CallError, Plugin};
 
 /// A handle for calling a DRA driver, from [`Drivers::get`](super::Drivers::get).
 ///
-/// It stays with the sockets of the instance that was active when it was looked up. So look the
-/// driver up for each operation, or calls will miss its successor after an upgrade.
+/// The handle is bound to the sockets of the instance that was active when it was looked up. Look
+/// the driver up again for each operation, so that calls reach the new instance after an upgrade.
 ///
 /// ```no_run
 /// use nodeplug::CallErrorKind;
@@ -48,7 +48,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Checks the plugin's name and versions, and that its endpoint answers.
+    /// Validates the plugin's name and versions, and checks that its endpoint responds.
     pub(super) async fn connect(plugin: &Plugin) -> Result<Self, HandlerError> {
         names::check_driver_name(plugin.name()).map_err(HandlerError::refused)?;
         let version = rules::dra_version(plugin.versions()).map_err(HandlerError::refused)?;
@@ -61,7 +61,7 @@ impl Driver {
             .connect_endpoint()
             .await
             .map_err(HandlerError::call)?;
-        // The service has no call that only asks, so the start of HTTP/2 has to do as a sign.
+        // The DRA service has no read-only call, so the HTTP/2 handshake serves as the check.
         client.expect_grpc().await.map_err(HandlerError::client)?;
         Ok(Self {
             plugin: plugin.clone(),
@@ -73,14 +73,14 @@ impl Driver {
         &self.plugin
     }
 
-    /// Calls `NodePrepareResources`, and gives a result for each claim, in order.
+    /// Calls `NodePrepareResources`, and returns a result for each claim, in order.
     ///
-    /// Dropping the future cancels the call. Drivers must let it be repeated.
+    /// Dropping the future cancels the call. Drivers must implement the call idempotently.
     ///
     /// # Errors
     ///
-    /// Fails for all claims if the instance is gone, answers with an error, hangs up, or takes over
-    /// 45 s. [`CallError::kind`] says which.
+    /// Fails for all claims if the instance is gone, returns an error, closes the connection, or
+    /// takes more than 45 s. [`CallError::kind`] distinguishes these cases.
     pub async fn prepare(
         &self,
         claims: &[Claim],
@@ -105,10 +105,10 @@ impl Driver {
         Ok(results)
     }
 
-    /// Calls `NodeUnprepareResources`, which undoes [`prepare`](Self::prepare), and gives a result
-    /// for each claim, in order.
+    /// Calls `NodeUnprepareResources`, which undoes [`prepare`](Self::prepare), and returns a
+    /// result for each claim, in order.
     ///
-    /// Dropping the future cancels the call. Drivers must let it be repeated.
+    /// Dropping the future cancels the call. Drivers must implement the call idempotently.
     ///
     /// # Errors
     ///

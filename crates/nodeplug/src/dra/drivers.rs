@@ -12,9 +12,10 @@ use crate::model::{HandlerError, Reason};
 use crate::plugin::Plugin;
 use crate::runtime::lock;
 
-/// The handler for DRA drivers, and the table of those that can be called. Clones share the table.
+/// The handler for DRA drivers, and the table of drivers that can be called. Clones share the
+/// table.
 ///
-/// A driver may have several instances. The table has the newest that is reachable.
+/// If a driver has several instances, the table contains the newest reachable one.
 ///
 /// ```no_run
 /// use nodeplug::{Host, dra};
@@ -36,11 +37,12 @@ use crate::runtime::lock;
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct Drivers {
-    /// The active instance of each name.
+    /// The active instance of each driver, keyed by driver name.
     active: Arc<Mutex<HashMap<String, Driver>>>,
 }
 
-/// One registered socket of a DRA driver. Only a handler that wraps [`Drivers`] meets it.
+/// One registered socket of a DRA driver. You need this type only to write a handler that wraps
+/// [`Drivers`].
 ///
 /// ```
 /// use nodeplug::{Handler, HandlerError, Plugin, dra};
@@ -59,12 +61,12 @@ pub struct Instance {
 }
 
 impl Drivers {
-    /// An empty table.
+    /// Creates a handler with no drivers.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The driver of this name, if an instance of it is registered and reachable.
+    /// Returns the driver with this name, if an instance of it is registered and reachable.
     ///
     /// Until [`Registry::synced`](crate::Registry::synced), `None` means "not known yet".
     pub fn get(&self, name: &str) -> Option<Driver> {
@@ -75,8 +77,8 @@ impl Drivers {
     ///
     /// # Errors
     ///
-    /// [`Error::NoDriver`], or [`Error::Call`], which has only text. To tell a time-out from a
-    /// refusal, [`get`](Self::get) the driver and call it yourself.
+    /// [`Error::NoDriver`], or [`Error::Call`], which contains only a message. To distinguish a
+    /// timeout from a refusal, [`get`](Self::get) the driver and call it directly.
     pub async fn prepare(
         &self,
         driver: &str,
@@ -104,7 +106,7 @@ impl Drivers {
         self.get(name).ok_or_else(|| Error::NoDriver(name.into()))
     }
 
-    /// Takes an instance out of the table, unless another has displaced it already.
+    /// Removes an instance from the table, unless another instance has already replaced it.
     fn remove(&self, instance: &Instance) {
         let plugin = instance.driver.plugin();
         let mut active = lock(&self.active);

@@ -1,4 +1,4 @@
-//! Why a call to a DRA driver that was given by its name failed.
+//! The errors of calling a DRA driver by name.
 
 use nodeplug_wire::text::with_causes;
 
@@ -21,12 +21,14 @@ use crate::plugin::CallError;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// No instance of this driver is registered and reachable. Until the registry is synced, it
-    /// may yet come.
-    #[error("no DRA driver {0:?} is registered and reachable; check the name, and that it runs")]
+    /// No instance of this driver is registered and reachable. Until the registry is synced, the
+    /// driver may simply not have been discovered yet.
+    #[error(
+        "no DRA driver {0:?} is registered and reachable; check its name, and that it is running"
+    )]
     NoDriver(String),
-    /// The call failed or hung, for this reason. To act on the reason, make the call through a
-    /// [`Driver`](super::Driver).
+    /// The call failed or timed out, and the string is the reason. To get a typed error, make the
+    /// call through a [`Driver`](super::Driver).
     #[error("{0}")]
     Call(String),
 }

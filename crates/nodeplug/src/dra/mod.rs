@@ -1,6 +1,7 @@
 //! Drivers for dynamic resource allocation (DRA), which prepare the devices of ResourceClaims.
 //!
-//! Give [`Drivers`] to a host as the handler for [`PLUGIN_TYPE`], and call each [`Driver`] in it.
+//! Register [`Drivers`] with a host as the handler for [`PLUGIN_TYPE`], and look up each [`Driver`]
+//! there to call it.
 
 mod claim;
 mod device;

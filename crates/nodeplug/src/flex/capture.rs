@@ -11,16 +11,16 @@ use super::output::MAX_OUTPUT;
 
 const READ_SIZE: usize = 16 << 10;
 
-/// The reading end of a pipe, and what has come through it.
+/// The read end of a pipe, and the bytes that have been read from it.
 pub(super) struct Capture {
     pipe: pipe::Receiver,
-    /// It grows to one byte over [`MAX_OUTPUT`]. What comes after that is read and thrown away.
+    /// Grows to at most one byte over [`MAX_OUTPUT`]. Any further output is read and discarded.
     bytes: Vec<u8>,
     has_ended: bool,
 }
 
 impl Capture {
-    /// Gives the capture, and the pipe's other end for the driver.
+    /// Creates a pipe, and returns the capture together with the write end for the driver.
     pub(super) fn new() -> io::Result<(Self, Stdio)> {
         let (sender, pipe) = pipe::pipe()?;
         let capture = Self {
@@ -35,8 +35,8 @@ impl Capture {
         self.bytes.len() > MAX_OUTPUT
     }
 
-    /// Waits for output, and reads once. After the stream's end it never returns, so that it can
-    /// stay in a `select!`.
+    /// Waits for output, and reads once. After end-of-file this never returns, so that it can stay
+    /// in a `select!` loop.
     pub(super) async fn read_some(&mut self) {
         if self.has_ended || self.pipe.readable().await.is_err() {
             return std::future::pending().await;
@@ -46,17 +46,18 @@ impl Capture {
         self.on_read(result, &buffer);
     }
 
-    /// Gives what has been read so far, for a driver that was killed.
+    /// Returns the output that has been read so far. Used for a driver that was killed.
     pub(super) fn abort(self) -> Vec<u8> {
         self.bytes
     }
 
-    /// Gives all that the driver wrote before it exited. It does not wait for the stream's end,
-    /// since a daemon may have inherited the pipe.
+    /// Returns everything that the driver wrote before it exited. This does not wait for
+    /// end-of-file, because a daemon that the driver started may have inherited the pipe.
     pub(super) fn finish(mut self) -> Vec<u8> {
         let mut buffer = [0; READ_SIZE];
         loop {
-            // Tokio's `try_read` would not ask the kernel until its reactor has seen the new data.
+            // Tokio's `try_read` would skip the system call until its reactor has seen the new
+            // data.
             let result = rustix::io::read(&self.pipe, &mut buffer).map_err(io::Error::from);
             let count = self.on_read(result, &buffer);
             if count == 0 || self.is_over_limit() {
@@ -70,7 +71,7 @@ impl Capture {
         self.bytes
     }
 
-    /// Takes in the result of a read into `buffer`, and returns how many bytes were read.
+    /// Records the result of a read into `buffer`, and returns the number of bytes read.
     fn on_read(&mut self, result: io::Result<usize>, buffer: &[u8]) -> usize {
         match result {
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
@@ -87,10 +88,10 @@ impl Capture {
     }
 }
 
-/// Gives the pipe a reader that outlives even our process. With no reader left, a daemon's next
-/// write would kill it with `SIGPIPE`.
+/// Hands the pipe to a `cat` process, which outlives this process. If the pipe had no reader, the
+/// next write by the driver's daemon would kill that daemon with `SIGPIPE`.
 fn drain_in_background(pipe: pipe::Receiver) {
-    // The search of `PATH` may block, and nothing depends on its end.
+    // Searching `PATH` may block, and nothing needs to wait for the result.
     drop(disk::spawn(move || {
         if let Err(error) = start_cat(pipe) {
             tracing::warn!("cannot run cat to drain the output of a driver's daemon: {error}");

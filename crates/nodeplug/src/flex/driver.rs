@@ -1,4 +1,4 @@
-//! The typed calls to a driver that has been loaded.
+//! Typed calls to a Flexvolume driver that has been loaded.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
@@ -19,7 +19,8 @@ use crate::runtime::lock;
 pub enum Outcome<T> {
     /// The driver did the work.
     Done(T),
-    /// It leaves the work to the caller. Each call's documentation says what the kubelet then does.
+    /// The driver answered `Not supported`, which leaves the work to the caller. Each call's
+    /// documentation describes what the kubelet does in that case.
     NotSupported,
 }
 
@@ -32,11 +33,10 @@ impl<T> Outcome<T> {
     }
 }
 
-/// A driver whose `init` has succeeded. Clones share its memory of the calls that it does not
-/// support.
+/// A driver whose `init` has succeeded. Clones share the record of which calls are unsupported.
 ///
-/// Making and removing mount directories is the caller's job, and so is leaving out the attach and
-/// device calls if [`Capabilities::attach`] is false.
+/// The caller must create and remove the mount directories. It must also skip the attach and device
+/// calls if [`Capabilities::attach`] is false.
 ///
 /// ```no_run
 /// use nodeplug::flex::{Driver, Executable, Options, Outcome};
@@ -56,7 +56,8 @@ impl<T> Outcome<T> {
 pub struct Driver {
     executable: Executable,
     capabilities: Capabilities,
-    /// As with the kubelet, a call that was answered with `Not supported` is not made again.
+    /// The calls that the driver has answered with `Not supported`. As with the kubelet, they are
+    /// not made again.
     unsupported: Arc<Mutex<HashSet<&'static str>>>,
 }
 
@@ -80,12 +81,12 @@ impl Driver {
         })
     }
 
-    /// Its name, such as `example.com/nfs`.
+    /// The driver's name, such as `example.com/nfs`.
     pub fn name(&self) -> &str {
         self.executable.name()
     }
 
-    /// What it can do.
+    /// The capabilities that the driver reported in `init`.
     pub fn capabilities(&self) -> Capabilities {
         self.capabilities
     }
@@ -104,8 +105,8 @@ impl Driver {
         Ok(outcome.map(|reply| reply.volume_name))
     }
 
-    /// Attaches the volume to a node, and gives its device. If unsupported, the kubelet counts it
-    /// as attached, with no device.
+    /// Attaches the volume to a node, and returns its device. If the call is unsupported, the
+    /// kubelet treats the volume as attached, with no device.
     ///
     /// Dropping the future kills the driver's process group.
     ///
@@ -118,7 +119,8 @@ impl Driver {
         Ok(outcome.map(|reply| reply.device))
     }
 
-    /// Asks whether the volume is attached to a node. If unsupported, the kubelet makes no check.
+    /// Asks whether the volume is attached to a node. If the call is unsupported, the kubelet skips
+    /// the check.
     ///
     /// Dropping the future kills the driver's process group.
     ///
@@ -131,8 +133,8 @@ impl Driver {
         Ok(outcome.map(|reply| reply.attached.unwrap_or(false)))
     }
 
-    /// Waits for the device to appear, and gives its path. If unsupported, the kubelet takes the
-    /// device that was passed in.
+    /// Waits for the device to appear, and returns its path. If the call is unsupported, the
+    /// kubelet uses the device that it passed in.
     ///
     /// Dropping the future kills the driver's process group.
     ///
@@ -149,8 +151,8 @@ impl Driver {
         Ok(outcome.map(|reply| reply.device))
     }
 
-    /// Mounts the device once for the whole node. If unsupported, the kubelet formats it if need be
-    /// and mounts it.
+    /// Mounts the device once for the whole node. If the call is unsupported, the kubelet formats
+    /// the device if necessary and mounts it.
     ///
     /// Dropping the future kills the driver's process group.
     ///
@@ -172,7 +174,8 @@ impl Driver {
         Ok(outcome.map(|_| ()))
     }
 
-    /// Mounts the volume for a pod. If unsupported, the kubelet bind-mounts the device's directory.
+    /// Mounts the volume for a pod. If the call is unsupported, the kubelet bind-mounts the
+    /// directory where the device is mounted.
     ///
     /// Dropping the future kills the driver's process group.
     ///
@@ -185,7 +188,8 @@ impl Driver {
         Ok(outcome.map(|_| ()))
     }
 
-    /// Unmounts a pod's volume. If unsupported, the kubelet unmounts and removes the directory.
+    /// Unmounts a pod's volume. If the call is unsupported, the kubelet unmounts and removes the
+    /// directory.
     ///
     /// Dropping the future kills the driver's process group.
     ///
@@ -198,7 +202,8 @@ impl Driver {
         Ok(outcome.map(|_| ()))
     }
 
-    /// Unmounts the device's directory. If unsupported, the kubelet unmounts and removes it.
+    /// Unmounts the device from its node-wide directory. If the call is unsupported, the kubelet
+    /// unmounts and removes the directory.
     ///
     /// Dropping the future kills the driver's process group.
     ///
@@ -211,7 +216,8 @@ impl Driver {
         Ok(outcome.map(|_| ()))
     }
 
-    /// Detaches the volume from a node. If unsupported, the kubelet counts it as detached.
+    /// Detaches the volume from a node. If the call is unsupported, the kubelet treats the volume
+    /// as detached.
     ///
     /// Dropping the future kills the driver's process group.
     ///
@@ -224,7 +230,8 @@ impl Driver {
         Ok(outcome.map(|_| ()))
     }
 
-    /// Grows the volume; sizes are in bytes. If unsupported, the kubelet counts it as grown.
+    /// Expands the volume. Sizes are in bytes. If the call is unsupported, the kubelet treats the
+    /// volume as expanded.
     ///
     /// Dropping the future kills the driver's process group.
     ///
@@ -248,8 +255,8 @@ impl Driver {
         Ok(outcome.map(|_| ()))
     }
 
-    /// Grows the file system; sizes are in bytes. If unsupported, the kubelet resizes it with the
-    /// usual tools.
+    /// Expands the file system. Sizes are in bytes. If the call is unsupported, the kubelet resizes
+    /// the file system with the usual tools.
     ///
     /// Dropping the future kills the driver's process group.
     ///

@@ -1,4 +1,4 @@
-//! The table of the drivers that are loaded.
+//! The table of loaded drivers.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -25,19 +25,19 @@ impl Drivers {
         }
     }
 
-    /// The driver of this name. It waits for the first scan rather than say too early that there is
-    /// none. Dropping the future has no effect.
+    /// Returns the driver with this name. If the driver is not loaded yet, this waits for the first
+    /// scan, so that it does not return `None` too early. Dropping the future has no effect.
     ///
-    /// Look a driver up for each operation: one that is kept has the capabilities of its own
-    /// `init`.
+    /// Look the driver up again for each operation. A `Driver` that you keep retains the
+    /// capabilities from its own `init`, even after an upgrade.
     pub async fn get(&self, name: &str) -> Option<Driver> {
         self.registry.active(FLEX_PLUGIN_TYPE, name).await?;
         let table = self.table();
         table.by_name.get(name).map(|entry| entry.driver.clone())
     }
 
-    /// Every driver, ordered by name, once the first scan is done. Dropping the future has no
-    /// effect.
+    /// Waits for the first scan, and returns every driver, ordered by name. Dropping the future has
+    /// no effect.
     pub async fn list(&self) -> Vec<Driver> {
         self.registry.synced().await;
         let table = self.table();
@@ -61,8 +61,8 @@ pub(super) struct Table {
 
 #[derive(Debug)]
 struct Entry {
-    /// Which loader put it here. A directory can go and come back at once, and its old loader must
-    /// not remove the driver of the new one.
+    /// Identifies the loader that inserted this entry. A directory can be removed and immediately
+    /// recreated, and the old loader must not remove the new loader's driver.
     generation: u64,
     driver: Driver,
 }

@@ -1,6 +1,6 @@
-//! The channel that tells a loader of the changes in its driver's directory.
+//! The channel that notifies a loader of changes in its driver's directory.
 //!
-//! Changes are merged, not queued, so a loader that is busy costs no memory.
+//! Changes are coalesced instead of queued, so memory use does not grow while a loader is busy.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -10,17 +10,18 @@ use tokio::sync::watch;
 
 use crate::runtime::lock;
 
-/// How many changed files are named at once. A change to another still wakes the loader.
+/// The maximum number of changed files that are recorded. A change to any further file still wakes
+/// the loader.
 const MAX_FILES: usize = 64;
 
 /// The driver's directory has been removed.
 #[derive(Debug)]
 pub(super) struct DirectoryRemoved;
 
-/// The changes since the loader last took them.
+/// The changes since the loader last called [`Receiver::take`].
 #[derive(Debug)]
 pub(super) struct Edits {
-    /// Goes up with each change to the executable.
+    /// Incremented at each change to the executable.
     pub(super) executable_version: u64,
     pub(super) other_files: HashSet<PathBuf>,
 }
@@ -28,7 +29,7 @@ pub(super) struct Edits {
 #[derive(Debug, Default)]
 struct Pending {
     executable_version: u64,
-    /// It has a lock of its own so that the receiver can empty it.
+    /// This has its own lock, so that the receiver can empty it.
     other_files: Mutex<HashSet<PathBuf>>,
 }
 
@@ -37,7 +38,7 @@ pub(super) fn channel() -> (Sender, Receiver) {
     (Sender(sender), Receiver(receiver))
 }
 
-/// The prober's end. Dropping it says that the directory has been removed.
+/// The prober's end of the channel. Dropping it signals that the directory has been removed.
 pub(super) struct Sender(watch::Sender<Pending>);
 
 impl Sender {
@@ -56,7 +57,7 @@ impl Sender {
     }
 }
 
-/// The loader's end.
+/// The loader's end of the channel.
 pub(super) struct Receiver(watch::Receiver<Pending>);
 
 impl Receiver {
@@ -65,7 +66,7 @@ impl Receiver {
         self.0.changed().await.map_err(|_| DirectoryRemoved)
     }
 
-    /// Takes the changes so far, which marks them as seen.
+    /// Returns the pending changes, and marks them as seen.
     pub(super) fn take(&mut self) -> Edits {
         let pending = self.0.borrow_and_update();
         let other_files = std::mem::take(&mut *lock(&pending.other_files));
@@ -75,7 +76,8 @@ impl Receiver {
         }
     }
 
-    /// Waits until the executable is past `version`, if one is given. This marks no change as seen.
+    /// Waits until the executable has changed since `version`. With `None`, this returns only when
+    /// the directory is removed. It does not mark any change as seen.
     pub(super) async fn executable_replaced(
         &self,
         version: Option<u64>,

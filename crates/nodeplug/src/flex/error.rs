@@ -1,4 +1,4 @@
-//! Why a driver could not be installed or run, or why its call failed.
+//! The errors of installing, running and calling a driver.
 
 use std::io;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use crate::plugin::CallErrorKind;
 
 /// A driver could not be installed or run, or its call failed.
 ///
-/// The message names the file and the cause, and holds no secret.
+/// The message names the file and the cause, and contains no secrets.
 ///
 /// ```
 /// use nodeplug::CallErrorKind;
@@ -31,22 +31,22 @@ pub struct Error {
     problem: Problem,
 }
 
-/// What failed. The message follows the file's path, and includes its cause.
+/// The kind of failure. Its message is printed after the file's path, and includes the cause.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Problem {
     #[error(transparent)]
     InvalidName(InvalidName),
     #[error(transparent)]
     NotRunnable(NotRunnable),
-    #[error("cannot install it: {0}")]
+    #[error("cannot install the driver: {0}")]
     Install(io::Error),
-    #[error("cannot read it: {0}")]
+    #[error("cannot read the driver: {0}")]
     Read(io::Error),
-    #[error("cannot run it: {0}")]
+    #[error("cannot run the driver: {0}")]
     Run(io::Error),
-    #[error("{call} did not end within {deadline:?}, and was killed")]
+    #[error("{call} timed out after {deadline:?}, and the driver was killed")]
     TimedOut { call: String, deadline: Duration },
-    #[error("{call} printed over 1 MiB, and was killed")]
+    #[error("{call} printed over 1 MiB, and the driver was killed")]
     TooMuchOutput { call: String },
     #[error("{call} {error}")]
     Reply { call: String, error: ReplyError },
@@ -65,15 +65,15 @@ pub(super) enum NotRunnable {
     NotExecutable,
     #[error("the file is empty")]
     Empty,
-    #[error("it is no program and has no #! line; start it with #!/bin/sh")]
+    #[error("the file is not an ELF binary and has no #! line; start it with #!/bin/sh")]
     NoShebang,
     #[error("its #! line ends in CRLF; convert the file with dos2unix")]
     Crlf,
     #[error("a byte order mark hides its #! line; convert the file with dos2unix")]
     ByteOrderMark,
-    #[error("its interpreter {0} is missing; install that, or change the #! line")]
+    #[error("its interpreter {0} is missing; install the interpreter, or change the #! line")]
     MissingInterpreter(String),
-    #[error("refusing to run it, since {0}")]
+    #[error("refusing to run the driver, because {0}")]
     WorldWritable(disk::WorldWritable),
 }
 
@@ -91,15 +91,15 @@ impl Error {
         }
     }
 
-    /// What went wrong, for a caller that acts on it.
+    /// Classifies the error, for callers that handle the cases differently.
     ///
-    /// | Kind | Means |
+    /// | Kind | Meaning |
     /// | --- | --- |
     /// | [`Absent`](CallErrorKind::Absent) | The file is missing, cannot be run, or is world-writable |
     /// | [`TimedOut`](CallErrorKind::TimedOut) | The driver was killed at its deadline |
-    /// | [`Refused`](CallErrorKind::Refused) | It said `Failure`, or `Not supported` to `init` |
-    /// | [`Broken`](CallErrorKind::Broken) | It ran, but gave no valid reply |
-    /// | [`Local`](CallErrorKind::Local) | The name is invalid, or a system call of ours failed |
+    /// | [`Refused`](CallErrorKind::Refused) | The driver answered `Failure`, or answered `init` with `Not supported` |
+    /// | [`Broken`](CallErrorKind::Broken) | The driver ran, but printed no valid reply |
+    /// | [`Local`](CallErrorKind::Local) | The name is invalid, or a system call failed in this process |
     pub fn kind(&self) -> CallErrorKind {
         match &self.problem {
             Problem::NotRunnable(_) => CallErrorKind::Absent,
@@ -115,7 +115,7 @@ impl Error {
         }
     }
 
-    /// Whether the driver was killed at its deadline, so that its work may be half done.
+    /// Whether the driver was killed at its deadline, in which case its work may be half done.
     pub fn is_timeout(&self) -> bool {
         matches!(self.problem, Problem::TimedOut { .. })
     }
@@ -127,7 +127,8 @@ impl Error {
         )
     }
 
-    /// Whether the driver never ran, for a reason that can pass with no change on disk.
+    /// Whether the driver could not be started, for a reason that can clear up without any change
+    /// on disk.
     pub(super) fn is_transient(&self) -> bool {
         let (Problem::Read(error) | Problem::Run(error)) = &self.problem else {
             return false;

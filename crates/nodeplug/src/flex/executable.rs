@@ -1,4 +1,4 @@
-//! A driver's file: where it belongs, and what can be done with it.
+//! Locates, installs, checks and runs a driver's executable.
 
 use std::ffi::OsString;
 use std::io::Read;
@@ -14,13 +14,13 @@ use super::reply::Reply;
 use super::{install, process, runnable};
 use crate::runtime::may_log;
 
-/// `init` has next to nothing to do, and the first scan waits for it.
+/// `init` has very little to do, and the first scan waits for it.
 const INIT_DEADLINE: Duration = Duration::from_secs(10);
-/// Another call may have to attach or format a disk.
+/// The other calls may have to attach or format a disk.
 const CALL_DEADLINE: Duration = Duration::from_secs(600);
 
-/// The place of a driver's file, whether or not one is there. Use it to install, check or run the
-/// driver.
+/// The location of a driver's executable, which may not exist yet. Use it to install, check or run
+/// the driver.
 ///
 /// ```no_run
 /// use nodeplug::flex::Executable;
@@ -46,7 +46,8 @@ impl Executable {
     ///
     /// # Errors
     ///
-    /// Fails if `name` is no qualified name in Kubernetes' sense, so it cannot lead out of `dir`.
+    /// Fails if `name` is not a Kubernetes qualified name. This ensures that the path cannot escape
+    /// from `dir`.
     pub fn new(dir: impl AsRef<Path>, name: &str) -> Result<Self, Error> {
         let dir = dir.as_ref();
         if let Err(error) = check_qualified_name(name, "driver name") {
@@ -61,7 +62,8 @@ impl Executable {
         })
     }
 
-    /// Gives every call this deadline, instead of 10 s for `init` and 10 minutes for the others.
+    /// Sets the deadline of every call. The default is 10 s for `init` and 10 minutes for the other
+    /// calls.
     #[must_use]
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.deadline = Some(deadline);
@@ -73,45 +75,45 @@ impl Executable {
         &self.name
     }
 
-    /// Where its file belongs.
+    /// The path of the driver's executable.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Installs or upgrades the driver atomically, so that nobody runs a part of it. This blocks on
-    /// the disk.
+    /// Installs or upgrades the driver atomically, so that a partly written file is never run. This
+    /// does blocking I/O.
     ///
     /// # Errors
     ///
-    /// Fails if the file cannot be written, or if `content` is neither an ELF program nor a script
-    /// with a sound `#!` line. Such content does not replace a driver that is there.
+    /// Fails if the file cannot be written, or if `content` is neither an ELF binary nor a script
+    /// with a valid `#!` line. Invalid content does not replace an installed driver.
     pub fn install(&self, content: impl Read) -> Result<(), Error> {
         install::install(&self.path, content).map_err(|problem| self.error(problem))
     }
 
-    /// Looks for what would keep the file from running, without running it. Its interpreter is
-    /// sought under `root`. This blocks on the disk.
+    /// Checks for problems that would prevent the file from running, without running it. A script's
+    /// interpreter is looked up under `root`. This does blocking I/O.
     ///
     /// # Errors
     ///
-    /// Fails with the first defect that it finds, and says how to mend it.
+    /// Returns the first problem found, with a message that says how to fix it.
     pub fn check(&self, root: &Path) -> Result<(), Error> {
         runnable::check(&self.path, root).map_err(|problem| self.error(problem))
     }
 
-    /// Makes any call with literal arguments, which pass through no shell.
-    /// [`Driver`](super::Driver) has typed calls.
+    /// Makes any call with literal arguments, which are not passed through a shell. For typed
+    /// calls, use [`Driver`](super::Driver).
     ///
     /// At the deadline, or if the future is dropped, the driver's whole process group is killed.
-    /// Otherwise the call ends when the driver exits, and a daemon that it left lives on.
+    /// Otherwise the call ends when the driver exits, and any daemon that it started keeps running.
     ///
     /// # Errors
     ///
-    /// Fails if the driver cannot be run, passes its deadline, answers `Failure`, or gives no valid
-    /// reply. [`Error::kind`] says which. An answer of `Not supported` is no error.
+    /// Fails if the driver cannot be run, exceeds its deadline, answers `Failure`, or prints no
+    /// valid reply. [`Error::kind`] distinguishes these cases. `Not supported` is not an error.
     ///
-    /// A driver is not run if every user can write to it, to its directory or to the plugin
-    /// directory.
+    /// The driver is not run if its executable, its directory or the plugin directory is
+    /// world-writable.
     pub async fn call(&self, call: &str, args: &[OsString]) -> Result<Reply, Error> {
         self.check_before_call().await?;
         let secrets = Secrets::in_arguments(args);

@@ -1,4 +1,4 @@
-//! Puts a driver's file in place atomically. All of this blocks on the disk.
+//! Installs a driver's executable atomically. These functions do blocking I/O.
 #![expect(
     clippy::disallowed_methods,
     reason = "the lint bans `Executable::install`"
@@ -14,15 +14,16 @@ use nodeplug_wire::disk;
 use super::error::Problem;
 use super::runnable;
 
-/// Writes `content` beside `path`, checks it, and renames it to `path`.
+/// Writes `content` to a temporary file next to `path`, validates it, and renames it to `path`.
 pub(super) fn install(path: &Path, content: impl Read) -> Result<(), Problem> {
     let dir = path.parent().unwrap_or(path);
-    // Both the kubelet and our prober pass over a file whose name starts with a dot.
+    // Both the kubelet and our prober ignore files whose names start with a dot.
     let temporary = dir.join(format!(".{:08x}", fastrand::u32(..)));
 
     let result = install_through(dir, &temporary, path, content);
     if result.is_err() {
-        // Either may fail: the file may not have been made, and a directory with a driver stays.
+        // Both removals may fail: the file may not have been created, and the directory may contain
+        // an installed driver.
         let _ = fs::remove_file(&temporary);
         let _ = fs::remove_dir(dir);
     }
@@ -39,13 +40,14 @@ fn install_through(
     write_executable(temporary, content).map_err(Problem::Install)?;
     runnable::check_format(temporary)?;
     fs::rename(temporary, path).map_err(Problem::Install)?;
-    // A rename is on disk only once its directory is synced.
+    // A rename is durable only once its directory has been synced.
     let dir = File::open(dir).map_err(Problem::Install)?;
     dir.sync_all().map_err(Problem::Install)
 }
 
 fn write_executable(path: &Path, mut content: impl Read) -> io::Result<()> {
-    // Under a wide umask, another user could open it for writing before its mode is set.
+    // Create the file as private. With a permissive umask, another user could otherwise open it for
+    // writing before its mode is set.
     let mut file = OpenOptions::new()
         .write(true)
         .create_new(true)

@@ -1,4 +1,5 @@
-//! Decides when to run one driver's `init`. Each driver has a task, so none waits for another.
+//! Decides when to run a driver's `init`. Each driver has its own task, so no driver waits for
+//! another.
 
 use std::convert::Infallible;
 use std::ffi::OsStr;
@@ -21,14 +22,14 @@ use super::own_writes::OwnWrites;
 use super::reporter::Reporter;
 use crate::registry::Writer;
 
-/// A driver is loaded once its directory has been unchanged for this long, so that an install of
-/// several files costs one `init`.
+/// A driver is loaded once its directory has been unchanged for this long, so that installing
+/// several files causes only one `init`.
 const QUIET_PERIOD: Duration = Duration::from_millis(10);
-/// A directory that never stops changing is loaded after this long all the same.
+/// If a directory never stops changing, its driver is loaded after this long anyway.
 const LONGEST_WAIT_FOR_QUIET: Duration = Duration::from_secs(1);
-/// How often `init` may run.
+/// The rate limit for `init`.
 const INIT_BUDGET: Budget = Budget::new(4, Duration::from_millis(500));
-/// The delay after a failure that can pass with no change on disk, and so with no event.
+/// The retry delay after a transient failure, which can clear up without any file system event.
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 /// How often to check whether a driver that was refused for its permissions has been fixed.
 const PERMISSION_POLL: Duration = Duration::from_secs(1);
@@ -42,7 +43,8 @@ pub(super) struct Loader {
 }
 
 impl Loader {
-    /// Lists the driver as pending at once, so that the first scan waits for it.
+    /// Creates the loader, and immediately lists the driver as pending, so that the first scan
+    /// waits for it.
     pub(super) fn new(
         plugin_dir: &Path,
         dir_name: &OsStr,
@@ -81,8 +83,9 @@ impl Loader {
             budget.spend(1, Instant::now().into_std());
 
             let version = edits.take().executable_version;
-            // A hung `init` must not hold up its own fix. But every second one may finish, so that
-            // a driver which is rewritten all the time still gets a result.
+            // A new executable interrupts `init`, so that a hung `init` does not delay its own fix.
+            // Every second `init` is allowed to finish, so that a driver that is rewritten
+            // constantly still gets a result.
             let interrupt_after = if may_interrupt { Some(version) } else { None };
             let result = tokio::select! {
                 // Once the directory is gone, the name may belong to another loader.
@@ -108,7 +111,7 @@ impl Loader {
                     if error.is_world_writable() {
                         tokio::select! {
                             change = edits.changed() => change?,
-                            () = self.wait_until_protected() => {}
+                            () = self.wait_until_not_world_writable() => {}
                         }
                         continue;
                     }
@@ -118,8 +121,9 @@ impl Loader {
         }
     }
 
-    /// Polls, since a `chmod` of a directory above the driver's sends this loader no event.
-    async fn wait_until_protected(&self) {
+    /// Waits until the driver's paths are no longer world-writable. This polls, because a `chmod`
+    /// of a parent directory sends this loader no event.
+    async fn wait_until_not_world_writable(&self) {
         let Ok(executable) = Executable::new(&self.plugin_dir, &self.name) else {
             return;
         };
@@ -130,10 +134,11 @@ impl Loader {
         }
     }
 
-    /// Gives `None` for an empty directory, whose driver has yet to be installed or is removed.
+    /// Runs `init`. Returns `None` if the directory is empty, which means that the driver is not
+    /// installed yet or has been removed.
     async fn load(&self) -> Result<Option<Driver>, Error> {
         let dir = self.driver_dir.clone();
-        // If the directory hangs, loading says so.
+        // If the directory hangs, `Driver::load` reports that below.
         if let Ok(true) = disk::run(&self.driver_dir, move || is_empty(&dir)).await {
             return Ok(None);
         }
@@ -142,11 +147,9 @@ impl Loader {
     }
 }
 
-/// Whether a directory can be listed, and holds only dot files such as an installer writes first.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+/// Whether a directory can be listed and contains only dot files, such as an installer's temporary
+/// files.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn is_empty(dir: &Path) -> bool {
     let Ok(entries) = fs::read_dir(dir) else {
         return false;

@@ -1,11 +1,14 @@
 //! Flexvolume drivers: executables at `<dir>/<vendor>~<driver>/<driver>`, run once for each call.
 //!
-//! A [`Prober`] finds the drivers in a directory and keeps them loaded. Look a [`Driver`] up in its
-//! [`Drivers`], and call it. An [`Executable`] installs, checks or runs one without a prober.
+//! A [`Prober`] finds the drivers in a directory and keeps them loaded. Look up a [`Driver`] in the
+//! prober's [`Drivers`] to call it. Use an [`Executable`] to install, check or run a driver without
+//! a prober.
 
-// The `prober` sends the `edits` of each driver's directory to a `loader`, which runs `init` and
-// has its `reporter` fill the table of `drivers`. A call goes from `driver` through `executable` to
-// `process`, whose `output` is read as a `reply`.
+// How the modules fit together:
+// - The `prober` sends the changes in each driver's directory (`edits`) to a `loader`.
+// - The `loader` runs `init`, and its `reporter` updates the table of `drivers`.
+// - A call passes from `driver` through `executable` to `process`, whose `output` is parsed as a
+//   `reply`.
 mod capture;
 mod driver;
 mod drivers;

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 pub(super) const SECRET_PREFIX: &str = "kubernetes.io/secret/";
-/// The kubelet gives `mount` these keys even when they are empty.
+/// The kubelet passes these keys to `mount` even when their values are empty.
 const ALWAYS_IN_MOUNT: [&str; 4] = [
     "pod.namespace",
     "pod.name",
@@ -16,8 +16,8 @@ const ALWAYS_IN_MOUNT: [&str; 4] = [
     "serviceAccount.name",
 ];
 
-/// A volume as a driver is told of it: the `<json>` argument. Its `Debug` form leaves the secrets
-/// out.
+/// The description of a volume that a driver receives as its `<json>` argument. The `Debug` output
+/// omits the secrets.
 ///
 /// ```
 /// use nodeplug::flex::Options;
@@ -32,16 +32,17 @@ const ALWAYS_IN_MOUNT: [&str; 4] = [
 #[derive(Clone)]
 #[must_use]
 pub struct Options {
-    /// The built-in keys that every call gets.
+    /// The built-in keys that every call receives.
     volume: BTreeMap<String, String>,
-    /// The built-in keys of the pod and the secrets, which only `mount` gets.
+    /// The built-in keys for the pod and the secrets, which only `mount` receives.
     mount: BTreeMap<String, String>,
     /// The `options` in the volume's spec.
     own: BTreeMap<String, String>,
 }
 
 impl Options {
-    /// A writable volume of this name: that of the PV, or of the pod's volume if it is inline.
+    /// Creates the options for a writable volume. `volume_name` is the name of the
+    /// PersistentVolume, or the name in the pod's spec for an inline volume.
     pub fn new(volume_name: &str) -> Self {
         let options = Self {
             volume: BTreeMap::new(),
@@ -54,7 +55,7 @@ impl Options {
             .read_only(false)
     }
 
-    /// Sets the type of file system.
+    /// Sets the file system type.
     pub fn fs_type(self, fs_type: &str) -> Self {
         self.set("fsType", fs_type)
     }
@@ -64,20 +65,21 @@ impl Options {
         self.set("readwrite", if read_only { "ro" } else { "rw" })
     }
 
-    /// Adds one of the volume's own `options`. As with the kubelet, it wins over a built-in key.
+    /// Adds an entry of the `options` in the volume's spec. As with the kubelet, it overrides a
+    /// built-in key of the same name.
     pub fn option(mut self, key: &str, value: &str) -> Self {
         self.own.insert(key.into(), value.into());
         self
     }
 
-    /// Names the pod that mounts the volume.
+    /// Sets the pod that mounts the volume.
     pub fn pod(self, namespace: &str, name: &str, uid: &str) -> Self {
         self.set_for_mount("pod.namespace", namespace)
             .set_for_mount("pod.name", name)
             .set_for_mount("pod.uid", uid)
     }
 
-    /// Names the pod's service account.
+    /// Sets the name of the pod's service account.
     pub fn service_account(self, name: &str) -> Self {
         self.set_for_mount("serviceAccount.name", name)
     }
@@ -95,7 +97,8 @@ impl Options {
         self
     }
 
-    /// The argument for a call such as `mount` or `attach`, byte for byte as the kubelet writes it.
+    /// Returns the JSON argument for a call such as `mount` or `attach`, byte for byte as the
+    /// kubelet writes it.
     pub fn to_argument(&self, call: &str) -> String {
         let mut all = self.volume.clone();
         if call == "mount" {

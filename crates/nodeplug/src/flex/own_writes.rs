@@ -1,7 +1,8 @@
-//! Keeps an `init` that writes into its own directory from setting itself off for ever.
+//! Stops an `init` that writes into its own directory from triggering itself in an endless loop.
 //!
-//! An event does not say who wrote a file. A change just after `init` may be the driver's own log,
-//! or the last file of an installer. So such changes cause another `init`, but only a few times.
+//! A file system event does not identify the writer. A change just after `init` may be the driver's
+//! own log, or the last file from an installer. Such changes therefore trigger another `init`, but
+//! only a few times in a row.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -11,13 +12,13 @@ use tokio::time::Instant;
 
 use super::edits::{DirectoryRemoved, Receiver};
 
-/// A change this soon after `init` may have been made by it.
+/// A change this soon after `init` may have been made by `init` itself.
 const OWN_WRITE_WINDOW: Duration = Duration::from_secs(1);
 const MAX_RERUNS_FOR_A_FILE: u32 = 3;
-/// The limit for a driver that makes a file of a new name every time.
+/// The overall limit, for a driver that creates a file with a new name every time.
 const MAX_RERUNS: u32 = 10;
 
-/// Counts the runs of `init` in a row that the driver may have caused itself.
+/// Counts the consecutive runs of `init` that the driver may have triggered itself.
 #[derive(Debug, Default)]
 pub(super) struct OwnWrites {
     reruns: u32,
@@ -25,8 +26,8 @@ pub(super) struct OwnWrites {
 }
 
 impl OwnWrites {
-    /// Waits for a change that calls for another `init`. Call this as soon as `init` has ended,
-    /// with the version of the executable that ran.
+    /// Waits for a change that requires another `init`. Call this as soon as `init` has ended, with
+    /// the version of the executable that ran.
     pub(super) async fn next_real_change(
         &mut self,
         receiver: &mut Receiver,
@@ -37,7 +38,7 @@ impl OwnWrites {
             receiver.changed().await?;
             let edits = receiver.take();
             if edits.executable_version != executable_version || Instant::now() > window_end {
-                // Somebody else made this change, so the counts start again.
+                // This change did not come from `init`, so reset the counts.
                 *self = Self::default();
                 return Ok(());
             }

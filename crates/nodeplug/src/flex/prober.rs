@@ -1,4 +1,4 @@
-//! Watches the plugin directory, and keeps a loader running for each directory in it.
+//! Watches the plugin directory, and runs a loader for each subdirectory.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -16,7 +16,7 @@ use crate::discovery::{self, Change, Config, Scan, Target};
 use crate::host::Host;
 use crate::registry::{Registry, Writer};
 
-/// Finds the drivers in a directory, and loads each again when it changes.
+/// Finds the Flexvolume drivers in a directory, and reloads each one when it changes.
 ///
 /// ```no_run
 /// use nodeplug::flex::Prober;
@@ -48,13 +48,13 @@ struct Loaders {
 }
 
 impl Prober {
-    /// A prober on its own. The directory is made when it runs.
+    /// Creates a standalone prober. [`run`](Self::run) creates the directory if it is missing.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
         Self::with_writer(Writer::of_new_registry(), dir.into())
     }
 
-    /// A prober whose drivers are listed in a host's registry, which is not synced until both have
-    /// run.
+    /// Creates a prober that lists its drivers in a host's registry. That registry is not synced
+    /// until both the host and the prober have run.
     pub fn beside(host: &Host, dir: impl Into<PathBuf>) -> Self {
         Self::with_writer(Writer::new(host.registry()), dir.into())
     }
@@ -67,18 +67,19 @@ impl Prober {
         }
     }
 
-    /// Reports drivers as they are added, upgraded and removed, and why one failed.
+    /// Returns the registry, which reports drivers as they are added, upgraded and removed, and has
+    /// the error of each failed driver.
     pub fn registry(&self) -> Registry {
         self.drivers.registry().clone()
     }
 
-    /// The drivers that are loaded.
+    /// Returns the table of loaded drivers.
     pub fn drivers(&self) -> Drivers {
         self.drivers.clone()
     }
 
-    /// Probes until `shutdown` completes. That, or dropping the future, kills any `init` that is
-    /// running.
+    /// Watches the directory until `shutdown` completes. Shutting down, or dropping the future,
+    /// kills any `init` that is running.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         let config = Config::new(self.dir.clone(), Target::Files);
         let mut reports = pin!(discovery::watch(config).take_until(shutdown));
@@ -88,19 +89,19 @@ impl Prober {
                 self.on_change(change, &mut loaders);
             }
             if let Some(scan) = report.scan {
-                // A directory of drivers that hangs has its warning, and must not keep a host
-                // beside us from becoming synced.
+                // A hung plugin directory is reported as a warning. It must not prevent a host that
+                // shares the registry from becoming synced.
                 self.writer.scanned(Scan {
                     is_stalled: false,
                     ..scan
                 });
             }
-            // A task that has ended takes memory until it is joined.
+            // A finished task uses memory until it is joined.
             while loaders.tasks.try_join_next().is_some() {}
         }
     }
 
-    /// Passes a change to the loader of its directory, and starts or ends that loader.
+    /// Passes a change to the loader of its directory, and starts or stops that loader if needed.
     fn on_change(&self, change: Change, loaders: &mut Loaders) {
         let (path, is_dir) = match change {
             Change::Found(path, stamp) => (path, stamp.is_dir),
@@ -123,7 +124,7 @@ impl Prober {
         let Some(sender) = loaders.by_dir_name.get(dir_name) else {
             return;
         };
-        // A directory that has been replaced holds another executable too.
+        // If the directory has been replaced, so has the executable in it.
         if path == driver_dir || path == driver_dir.join(executable_name(dir_name)) {
             sender.executable_changed();
         } else {

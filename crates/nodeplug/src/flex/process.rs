@@ -1,4 +1,4 @@
-//! Running a driver once, under a deadline and with bounded output.
+//! Runs a driver once, with a deadline and a limit on its output.
 
 use std::ffi::OsString;
 use std::io;
@@ -15,16 +15,17 @@ use super::capture::Capture;
 use super::error::Problem;
 use super::output::{MAX_OUTPUT, Output};
 
-/// How long a killed driver is waited for. One that is stuck in the kernel, on a dead mount say,
-/// outlasts even `SIGKILL`.
+/// How long to wait for a killed driver to exit. A process that is stuck in the kernel, for example
+/// on a dead mount, survives even `SIGKILL`.
 const REAP_DEADLINE: Duration = Duration::from_secs(5);
-/// A start may take this long under any deadline, so that a short one is not blamed on the disk.
-const SHORTEST_START: Duration = Duration::from_secs(2);
+/// The minimum time allowed for spawning, so that a very short deadline is not misreported as a
+/// hung disk.
+const MIN_SPAWN_DEADLINE: Duration = Duration::from_secs(2);
 
 /// A driver could not be started, or had to be killed.
 pub(super) struct RunError {
     pub(super) problem: Problem,
-    /// What it had written to standard error until then. It may hold secrets.
+    /// The driver's standard error up to that point. It may contain secrets.
     pub(super) stderr: Vec<u8>,
 }
 
@@ -35,10 +36,10 @@ pub(super) async fn run(
     args: &[OsString],
     deadline: Duration,
 ) -> Result<Output, RunError> {
-    // Starting a program waits for its file, its interpreter and their file systems. One that
-    // starts after the deadline is dropped, and so killed.
+    // Spawning can block on the file systems of the executable and its interpreter. A process that
+    // starts after the deadline is dropped, which kills it.
     let (program, first, rest) = (path.to_owned(), call.to_owned(), args.to_vec());
-    let starting = disk::run_within(deadline.max(SHORTEST_START), path, move || {
+    let starting = disk::run_within(deadline.max(MIN_SPAWN_DEADLINE), path, move || {
         Process::spawn(&program, &first, &rest)
     });
     let mut process = starting.await.flatten().map_err(|error| RunError {
@@ -62,7 +63,7 @@ pub(super) async fn run(
     };
 
     process.group.kill();
-    // If this gives up, Tokio reaps the driver later.
+    // If this times out, Tokio reaps the driver later.
     let _ = timeout(REAP_DEADLINE, process.group.leader.wait()).await;
     Err(RunError {
         problem,
@@ -70,8 +71,8 @@ pub(super) async fn run(
     })
 }
 
-/// Drops the last line of a stream that was cut at the limit. A secret that was cut in two would
-/// not be recognised.
+/// Drops the last line of a stream that was truncated at the limit. The redactor would not
+/// recognise a secret that was cut in two.
 fn whole_lines(mut bytes: Vec<u8>) -> Vec<u8> {
     if bytes.len() > MAX_OUTPUT {
         let last_newline = bytes.iter().rposition(|&byte| byte == b'\n');
@@ -88,10 +89,7 @@ struct Process {
 }
 
 impl Process {
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "it runs on a thread for the disk"
-    )]
+    #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     fn spawn(path: &Path, call: &str, args: &[OsString]) -> io::Result<Self> {
         let (stdout, stdout_end) = Capture::new()?;
         let (stderr, stderr_end) = Capture::new()?;
@@ -102,7 +100,7 @@ impl Process {
             .stdout(stdout_end)
             .stderr(stderr_end)
             .process_group(0)
-            // That socket is for the host's own messages to systemd.
+            // That socket is only for the host's own notifications to systemd.
             .env_remove("NOTIFY_SOCKET")
             .spawn()?;
         Ok(Self {
@@ -112,8 +110,8 @@ impl Process {
         })
     }
 
-    /// Waits for the driver to exit. It reads both streams meanwhile, since a full pipe would
-    /// block the driver.
+    /// Waits for the driver to exit. Reads both streams meanwhile, because a full pipe would block
+    /// the driver.
     async fn wait(&mut self, call: &str) -> Result<ExitStatus, Problem> {
         while !self.stdout.is_over_limit() {
             tokio::select! {
@@ -121,21 +119,21 @@ impl Process {
                 () = self.stdout.read_some() => {}
                 () = self.stderr.read_some() => {}
             }
-            // A driver that prints without pause must not keep the deadline from firing.
+            // Yield, so that a driver that prints continuously cannot prevent the timeout.
             tokio::task::yield_now().await;
         }
         Err(Problem::TooMuchOutput { call: call.into() })
     }
 }
 
-/// A driver and its children. Dropping it kills them all, unless the driver has exited by itself.
+/// A driver and its children. Dropping this kills them all, unless the driver has already exited.
 struct ProcessGroup {
     leader: Child,
 }
 
 impl ProcessGroup {
     fn kill(&self) {
-        // A child has an ID only until it is reaped, so this cannot hit another's processes.
+        // A child has an ID only until it is reaped, so this cannot kill unrelated processes.
         let Some(id) = self.leader.id() else {
             return;
         };

@@ -1,4 +1,4 @@
-//! Keeps a call's secrets out of whatever the driver says back.
+//! Redacts a call's secrets from the driver's output.
 
 use std::ffi::OsString;
 
@@ -10,14 +10,14 @@ use serde_json::{Map, Value};
 use super::options::SECRET_PREFIX;
 use crate::runtime::Redactor;
 
-/// How many bytes of standard error go into a message or a log line.
+/// The maximum number of bytes of standard error that are included in a message or a log line.
 const TAIL_LENGTH: usize = 1200;
 
 /// The secrets of one call.
 pub(super) struct Secrets(Redactor);
 
 impl Secrets {
-    /// Finds the secrets in those arguments that are JSON objects.
+    /// Collects the secrets from the arguments that are JSON objects.
     pub(super) fn in_arguments(args: &[OsString]) -> Self {
         let mut redactor = Redactor::default();
         for arg in args {
@@ -31,7 +31,7 @@ impl Secrets {
                 if key.starts_with(SECRET_PREFIX)
                     && let Some(encoded) = value.as_str()
                 {
-                    // The driver gets it in base64.
+                    // The driver receives the secret in base64, so hide both forms.
                     redactor.hide_exactly(encoded.trim_end_matches('='));
                     redactor.hide(&STANDARD.decode(encoded).unwrap_or_default());
                 }
@@ -40,8 +40,8 @@ impl Secrets {
         Self(redactor)
     }
 
-    /// Makes standard error fit for a log, or gives `None` if it is blank. Its end is kept, since
-    /// that is where the cause of a failure stands.
+    /// Redacts, truncates and escapes standard error for a log, or returns `None` if it is blank.
+    /// The end is kept, because the cause of a failure is printed last.
     pub(super) fn redacted_tail(&self, stderr: &str) -> Option<String> {
         let redacted = self.0.redact(stderr.trim());
         if redacted.is_empty() {
@@ -51,7 +51,7 @@ impl Secrets {
         Some(printable(&redacted[start..]))
     }
 
-    /// Makes a driver's text fit for a message.
+    /// Redacts and escapes a driver's text for use in a message.
     pub(super) fn printable(&self, text: &str) -> String {
         printable(&self.0.redact(text))
     }

@@ -1,4 +1,4 @@
-//! A driver's answer, and how it is read from what the driver printed.
+//! Parses a driver's reply from its output.
 
 use std::fmt;
 use std::process::ExitStatus;
@@ -16,9 +16,9 @@ const NOT_SUPPORTED: &str = "Not supported";
 
 type Object = Map<String, Value>;
 
-/// An answer of `Success` or `Not supported`, from [`Executable::call`](super::Executable::call).
+/// A reply of `Success` or `Not supported`, from [`Executable::call`](super::Executable::call).
 ///
-/// It serialises under the protocol's keys, with secrets hidden.
+/// It serialises with the keys of the Flexvolume protocol, and with secrets redacted.
 ///
 /// ```
 /// use nodeplug::flex::Reply;
@@ -43,10 +43,10 @@ pub struct Reply {
     redacted_volume_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) attached: Option<bool>,
-    /// Exactly as the driver gave it, since later calls pass it back.
+    /// Not redacted, because later calls pass this value back to the driver.
     #[serde(skip)]
     pub(super) device: String,
-    /// Exactly as the driver gave it, like `device`.
+    /// Not redacted, for the same reason as `device`.
     #[serde(skip)]
     pub(super) volume_name: String,
     #[serde(skip)]
@@ -55,13 +55,14 @@ pub struct Reply {
     noise: Option<String>,
 }
 
-/// A driver answered `Failure`, or gave no valid reply. All of its text is redacted and printable.
+/// A driver answered `Failure`, or printed no valid reply. All of the text is redacted and safe to
+/// print.
 ///
 /// The message continues a sentence that starts with the call's name.
 #[derive(Debug)]
 pub(super) struct ReplyError {
     rejection: Rejection,
-    /// The end of what it wrote to standard error.
+    /// The end of the driver's standard error.
     noise: Option<String>,
 }
 
@@ -78,11 +79,11 @@ enum Rejection {
         key: &'static str,
         expected: &'static str,
     },
-    #[error("answered the status {0:?}; it must be Success, Failure or Not supported")]
+    #[error("answered with the unknown status {0:?}; it must be Success, Failure or Not supported")]
     UnknownStatus(String),
     #[error("answered Success, but ended with {0}")]
     FailedExit(ExitStatus),
-    #[error("failed: {}", .0.as_deref().unwrap_or("the driver gave no message"))]
+    #[error("failed: {}", .0.as_deref().unwrap_or("the driver returned no message"))]
     Failure(Option<String>),
 }
 
@@ -109,13 +110,13 @@ impl Reply {
         self.status == SUCCESS
     }
 
-    /// The capabilities in an answer to `init`, with the default for each that is absent.
+    /// The capabilities in a reply to `init`, with the default for each one that is omitted.
     pub fn capabilities(&self) -> Capabilities {
         self.capabilities
     }
 
-    /// What the driver wrote to standard error beside its answer. The kubelet would have failed the
-    /// call for it.
+    /// Any text that the driver wrote to standard error besides its reply. The kubelet would have
+    /// failed the call because of it.
     pub fn noise(&self) -> Option<&str> {
         self.noise.as_deref()
     }
@@ -160,7 +161,7 @@ impl Reply {
         match reply.status.as_str() {
             SUCCESS if exit.success() => Ok(reply),
             SUCCESS => Err(Rejection::FailedExit(exit)),
-            // Drivers give this answer with either exit status.
+            // Drivers send this reply with both zero and non-zero exit statuses.
             NOT_SUPPORTED => Ok(reply),
             FAILURE => Err(Rejection::Failure(reply.message)),
             other => Err(Rejection::UnknownStatus(secrets.printable(other))),
@@ -187,7 +188,7 @@ impl Reply {
     }
 }
 
-/// All of `text` if that is one JSON object, or else the last of its lines that is one.
+/// Returns all of `text` if it is one JSON object, or else the last line that is a JSON object.
 fn find_object(text: &str) -> Option<&str> {
     if is_object(text) {
         return Some(text);
@@ -199,7 +200,7 @@ fn is_object(text: &str) -> bool {
     serde_json::from_str::<Object>(text).is_ok()
 }
 
-/// The defaults are the kubelet's.
+/// Parses the capabilities, with the kubelet's defaults.
 fn read_capabilities(object: &Object) -> Result<Capabilities, Rejection> {
     Ok(Capabilities {
         attach: bool_field(object, "attach")?.unwrap_or(true),

@@ -1,4 +1,4 @@
-//! Shows the state of one driver in the table of drivers and in the registry.
+//! Publishes the state of one driver to the table of drivers and to the registry.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,8 +14,8 @@ use crate::registry::{PluginStatus, Writer};
 
 /// Reports on one generation of a driver's directory.
 ///
-/// Each report keeps the table locked until the registry has it too, so that whoever hears of a
-/// change from the registry finds the table in step.
+/// Each method keeps the table locked until the registry is updated too, so that a subscriber that
+/// sees a change in the registry finds the same state in the table.
 pub(super) struct Reporter {
     name: String,
     path: PathBuf,
@@ -56,7 +56,8 @@ impl Reporter {
         }
     }
 
-    /// A driver that was loaded is unloaded, since its file is not the one whose `init` succeeded.
+    /// Reports a failure, and unloads the driver if it was loaded. Its executable is no longer the
+    /// one whose `init` succeeded.
     pub(super) fn failed(&self, error: &Error) {
         let status = PluginStatus {
             error: Some(printable(&error.to_string())),

@@ -1,7 +1,7 @@
-//! Finds what would keep a file from running, without running it.
+//! Checks for problems that would prevent a file from running, without running it.
 //!
-//! For most of these defects the kernel says only "no such file or directory" or "exec format
-//! error", which does not help whoever installed the driver.
+//! For most of these problems the kernel reports only "no such file or directory" or "exec format
+//! error", which does not help the person who installed the driver.
 #![expect(clippy::disallowed_methods, reason = "its callers may block")]
 
 use std::fs::{self, File};
@@ -20,7 +20,7 @@ const ANY_EXECUTE_BIT: u32 = 0o111;
 const ELF_MAGIC: &str = "\x7fELF";
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
-/// Checks that the kernel would run the file. A script's interpreter is sought under `root`.
+/// Checks that the kernel would run the file. A script's interpreter is looked up under `root`.
 pub(super) fn check(path: &Path, root: &Path) -> Result<(), Problem> {
     let metadata = match fs::metadata(path) {
         Ok(metadata) => metadata,
@@ -36,7 +36,7 @@ pub(super) fn check(path: &Path, root: &Path) -> Result<(), Problem> {
         return Err(NotRunnable::NotExecutable.into());
     }
 
-    // A program that cannot be read may still run.
+    // A binary without read permission may still be executable.
     let Ok(head) = read_head(path) else {
         return Ok(());
     };
@@ -45,8 +45,8 @@ pub(super) fn check(path: &Path, root: &Path) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Fails if every user can change the driver, its directory or the plugin directory. Any user
-/// could then have a program run with our rights. The kubelet does not check this.
+/// Fails if the executable, its directory or the plugin directory is world-writable. Any user could
+/// then run code with the host's privileges. The kubelet does not check this.
 pub(super) fn check_permissions(path: &Path) -> Result<(), NotRunnable> {
     path.ancestors()
         .take(3)
@@ -54,8 +54,8 @@ pub(super) fn check_permissions(path: &Path) -> Result<(), NotRunnable> {
         .map_err(NotRunnable::WorldWritable)
 }
 
-/// Makes the checks that hold on any machine. An installer's container may lack the node's
-/// interpreter.
+/// Runs only the checks that do not depend on the machine. The interpreter is not checked, because
+/// an installer's container may lack an interpreter that the node has.
 pub(super) fn check_format(path: &Path) -> Result<(), NotRunnable> {
     match read_head(path) {
         Ok(head) => check_head(&head),
@@ -84,7 +84,7 @@ fn check_head(head: &str) -> Result<(), NotRunnable> {
     if !head.starts_with("#!") {
         return Err(NotRunnable::NoShebang);
     }
-    // The kernel takes the carriage return for a part of the line's last word.
+    // The kernel treats the carriage return as part of the line's last word.
     if let Some((first_line, _)) = head.split_once('\n')
         && first_line.ends_with('\r')
     {
@@ -97,7 +97,7 @@ fn check_interpreter(head: &str, root: &Path) -> Result<(), NotRunnable> {
     let Some(program) = interpreter(head) else {
         return Ok(());
     };
-    // A link is not followed, since an absolute one would lead out of `root`.
+    // Do not follow a symlink, because an absolute target would point outside `root`.
     let path = root.join(program.trim_start_matches('/'));
     if path.symlink_metadata().is_err() {
         return Err(NotRunnable::MissingInterpreter(printable(program)));
@@ -105,7 +105,7 @@ fn check_interpreter(head: &str, root: &Path) -> Result<(), NotRunnable> {
     Ok(())
 }
 
-/// The program that the `#!` line names.
+/// Returns the program that the `#!` line names.
 fn interpreter(head: &str) -> Option<&str> {
     let command = head.lines().next()?.strip_prefix("#!")?;
     command.split_whitespace().next()

@@ -22,7 +22,7 @@ fn every_option() -> Options {
         .secret("key", "hunter2")
 }
 
-/// [`every_option`] as the kubelet writes it for all calls but `mount`.
+/// [`every_option`] as the kubelet writes it for all calls except `mount`.
 const JSON: &str = concat!(
     r#"{"a":"\u003c$(touch expanded)\u003e","#,
     r#""kubernetes.io/fsType":"ext4","#,
@@ -44,12 +44,12 @@ const JSON_FOR_MOUNT: &str = concat!(
 );
 
 #[tokio::test]
-async fn the_calls_that_ask_have_the_kubelets_arguments() {
+async fn calls_that_return_a_value_get_the_kubelets_arguments() {
     let script = recording_driver();
     let driver = script.load().await;
     let options = every_option();
 
-    // The answers are the subject of the tests of replies.
+    // The return values are tested in `replies.rs`.
     let _ = driver.get_volume_name(&options).await.unwrap();
     let _ = driver.attach(&options, "node").await.unwrap();
     let _ = driver.is_attached(&options, "node").await.unwrap();
@@ -65,7 +65,7 @@ async fn the_calls_that_ask_have_the_kubelets_arguments() {
 }
 
 #[tokio::test]
-async fn the_calls_that_act_have_the_kubelets_arguments() {
+async fn calls_that_return_no_value_get_the_kubelets_arguments() {
     let script = recording_driver();
     let driver = script.load().await;
     let options = every_option();
@@ -97,7 +97,7 @@ async fn the_calls_that_act_have_the_kubelets_arguments() {
 }
 
 #[tokio::test]
-async fn arguments_pass_through_no_shell() {
+async fn arguments_are_not_expanded_by_a_shell() {
     let script = recording_driver();
     let marker = script.path("expanded");
     let command = format!("$(touch {})", marker.display());
@@ -111,13 +111,13 @@ async fn arguments_pass_through_no_shell() {
 }
 
 #[test]
-fn the_debug_form_of_options_has_no_secret() {
+fn the_debug_output_of_options_omits_secrets() {
     let text = format!("{:?}", every_option());
     assert!(!text.contains("aHVudGVyMg"), "{text}");
 }
 
 #[test]
-fn a_name_cannot_lead_outside() {
+fn a_name_cannot_escape_the_plugin_directory() {
     for name in [
         "..", "../x", "a/..", "/etc/x", "a/b/c", "a~b", ".hidden", "",
     ] {

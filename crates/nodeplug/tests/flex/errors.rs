@@ -1,4 +1,4 @@
-//! What an error says of a broken driver, and what it keeps to itself.
+//! The errors for broken drivers, and the redaction of secrets from them.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,7 +8,8 @@ use nodeplug::flex::{Driver, Executable, Options};
 
 use crate::fixture::{SUCCESS, TestDriver};
 
-/// Loading the driver fails with this kind, and a message that has its path and `cause`.
+/// Asserts that loading the driver fails with this kind, and that the message contains the driver's
+/// path and `cause`.
 async fn assert_load_fails(driver: TestDriver, kind: CallErrorKind, cause: &str) {
     let error = Driver::load(driver.executable.clone()).await.unwrap_err();
     let message = error.to_string();
@@ -53,13 +54,13 @@ async fn a_file_that_cannot_run_is_absent() {
 }
 
 #[tokio::test]
-async fn a_hang_is_a_time_out() {
+async fn a_hung_driver_times_out() {
     let mut driver = shell_script("sleep 600");
     driver.executable = driver.executable.deadline(Duration::from_millis(100));
     assert_load_fails(
         driver,
         CallErrorKind::TimedOut,
-        "init did not end within 100ms",
+        "init timed out after 100ms",
     )
     .await;
 }
@@ -105,7 +106,7 @@ fn an_invalid_name_is_a_local_failure() {
 }
 
 #[tokio::test]
-async fn secrets_stay_out_of_errors() {
+async fn secrets_are_redacted_from_errors() {
     // The driver decodes its secret into `raw`, while the shell traces it on standard error.
     let decode =
         r#"LC_ALL=C; set -x; raw=$(sed 's/.*secret\/key":"\([^"]*\).*/\1/' <<<"$3" | base64 -d)"#;
@@ -120,7 +121,7 @@ async fn secrets_stay_out_of_errors() {
 
         let text = format!("{error} {error:?}");
         assert!(text.contains("[redacted]"), "{text}");
-        // The last two are from the secret in octal and in base64.
+        // The last two are parts of the secret in octal and in base64.
         for part in ["hunter2", "second-line", "пароль", "\\277", "aXQncy1o"] {
             assert!(!text.contains(part), "{text}");
         }

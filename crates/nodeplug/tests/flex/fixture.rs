@@ -9,8 +9,8 @@ use tempfile::TempDir;
 /// The shell command that answers `Success`.
 pub(crate) const SUCCESS: &str = r#"echo '{"status":"Success"}'"#;
 
-/// Has another process write a file. If this one did, a fork in another test could hold the file
-/// open for writing, and the kernel would refuse to run it.
+/// Writes a file from another process. If this process wrote it, a fork in another test could hold
+/// the file open for writing, and the kernel would refuse to run it.
 pub(crate) fn write(path: &Path, mode: &str, content: &str) {
     let script = r#"mkdir -p "${1%/*}" && printf %s "$3" >"$1" && chmod "$2" "$1""#;
     let status = Command::new("sh")
@@ -22,7 +22,7 @@ pub(crate) fn write(path: &Path, mode: &str, content: &str) {
     assert!(status.success());
 }
 
-/// A file's content, which is empty if the file is not there.
+/// Returns a file's content, or an empty string if the file does not exist.
 pub(crate) fn read(path: impl AsRef<Path>) -> String {
     std::fs::read_to_string(path).unwrap_or_default()
 }

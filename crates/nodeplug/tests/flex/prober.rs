@@ -1,4 +1,4 @@
-//! The prober keeps up with drivers that are installed, upgraded and removed.
+//! The prober tracks drivers as they are installed, upgraded and removed.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::fixture::{read, write};
 
-/// What a driver's `init` does. Tests tell two versions of a driver apart by `attach`.
+/// The behaviour of a driver's `init`. Tests distinguish two versions of a driver by `attach`.
 #[derive(Clone, Copy)]
 struct Init {
     attach: bool,
@@ -70,7 +70,8 @@ impl Node {
         self.root.path().join(relative)
     }
 
-    /// A driver that counts its runs for [`inits`](Self::inits), with a byte for each.
+    /// Returns a driver script that appends one byte to a file at each run, which
+    /// [`inits`](Self::inits) counts.
     fn script(&self, name: &str, Init { attach, command }: Init) -> String {
         let counter = self.path(name);
         let reply = format!(r#"{{"status":"Success","capabilities":{{"attach":{attach}}}}}"#);
@@ -126,8 +127,8 @@ impl Node {
         .await;
     }
 
-    /// Upgrades another driver often enough to meet its rate limit. In that time, any driver that
-    /// was going to run again has done so.
+    /// Upgrades another driver often enough to hit its rate limit. By then, any driver that was
+    /// going to run `init` again has done so.
     async fn let_loaders_catch_up(&self) {
         for _ in 0..4 {
             self.install_and_wait("clock", ATTACHING).await;
@@ -137,7 +138,7 @@ impl Node {
 }
 
 #[tokio::test]
-async fn a_look_up_gives_the_version_that_was_installed_last() {
+async fn a_lookup_returns_the_latest_installed_version() {
     let node = Node::synced().await;
     for init in [ATTACHING, NOT_ATTACHING] {
         node.install_and_wait("a", init).await;
@@ -147,7 +148,7 @@ async fn a_look_up_gives_the_version_that_was_installed_last() {
 }
 
 #[tokio::test]
-async fn a_driver_goes_with_its_directory() {
+async fn removing_its_directory_unloads_a_driver() {
     let node = Node::new();
     node.install_and_wait("a", ATTACHING).await;
     fs::rename(node.path("plugins/v~a"), node.path("away")).unwrap();
@@ -156,7 +157,7 @@ async fn a_driver_goes_with_its_directory() {
 }
 
 #[tokio::test]
-async fn a_driver_goes_with_its_only_file() {
+async fn removing_its_only_file_unloads_a_driver() {
     let node = Node::new();
     node.install_and_wait("a", ATTACHING).await;
     fs::remove_file(node.path("plugins/v~a/a")).unwrap();
@@ -171,7 +172,7 @@ async fn add_upgrade_and_remove(node: &Node) {
 }
 
 #[tokio::test]
-async fn a_subscriber_hears_of_the_addition_the_upgrade_and_the_removal() {
+async fn a_subscriber_sees_the_addition_the_upgrade_and_the_removal() {
     let node = Node::synced().await;
     let mut subscription = node.registry.subscribe();
     let _snapshot = subscription.next().await;
@@ -196,7 +197,7 @@ async fn a_subscriber_hears_of_the_addition_the_upgrade_and_the_removal() {
 }
 
 #[tokio::test]
-async fn changes_to_one_driver_do_not_load_another_again() {
+async fn changes_to_one_driver_do_not_reload_another() {
     let node = Node::new();
     node.install("other", ATTACHING);
     node.registry.synced().await;
@@ -233,7 +234,7 @@ async fn a_failed_upgrade_unloads_the_old_driver() {
 }
 
 #[tokio::test]
-async fn a_burst_costs_few_inits_and_its_last_change_counts() {
+async fn a_burst_of_installs_is_rate_limited_and_loads_the_last_version() {
     let node = Node::synced().await;
     let started = Instant::now();
     for _ in 0..300 {
@@ -242,14 +243,14 @@ async fn a_burst_costs_few_inits_and_its_last_change_counts() {
     }
     node.install_and_wait("a", NOT_ATTACHING).await;
 
-    // The limit is four at once and then two a second. Two more cover the part of a second.
+    // The limit is a burst of four, and then two per second. Two more allow for a partial second.
     let allowed = 6 + 2 * started.elapsed().as_secs();
     let inits = node.inits("a") as u64;
     assert!(inits <= allowed, "{inits} inits, and {allowed} are allowed");
 }
 
 #[tokio::test]
-async fn a_look_up_waits_for_its_driver_but_not_for_a_hung_one() {
+async fn a_lookup_waits_for_its_driver_but_not_for_another_that_hangs() {
     let node = Node::new();
     node.install("hung", HANGING);
     node.install("a", ATTACHING);
@@ -258,16 +259,14 @@ async fn a_look_up_waits_for_its_driver_but_not_for_a_hung_one() {
 }
 
 #[tokio::test]
-async fn a_look_up_says_none_only_once_every_driver_has_been_tried() {
+async fn a_lookup_returns_none_only_after_every_driver_has_been_tried() {
     let node = Node::new();
     node.install("hung", HANGING);
     assert!(node.drivers.get("v/absent").await.is_none());
 
     let hung = node.status("hung").unwrap();
     assert!(
-        hung.error()
-            .unwrap()
-            .contains("init did not end within 10s"),
+        hung.error().unwrap().contains("init timed out after 10s"),
         "{hung:?}"
     );
 }
@@ -290,7 +289,7 @@ async fn dot_files_and_dot_directories_cause_no_init() {
 }
 
 #[tokio::test]
-async fn a_driver_that_writes_into_its_directory_comes_to_rest() {
+async fn a_driver_that_writes_into_its_directory_is_not_reloaded_endlessly() {
     let node = Node::new();
     node.install("logger", Init::running(r#"echo >>"$0.log""#));
     node.registry.synced().await;
@@ -301,7 +300,7 @@ async fn a_driver_that_writes_into_its_directory_comes_to_rest() {
 }
 
 #[tokio::test]
-async fn a_hung_init_gives_way_to_its_fix() {
+async fn a_new_version_interrupts_a_hung_init() {
     let node = Node::new();
     node.install("a", HANGING);
     eventually_async("init has started", || node.inits("a") == 1).await;
@@ -312,13 +311,16 @@ async fn a_hung_init_gives_way_to_its_fix() {
 }
 
 #[tokio::test]
-async fn a_deleted_directory_is_made_again() {
+async fn a_deleted_plugin_directory_is_recreated() {
     let node = Node::new();
     node.install_and_wait("a", ATTACHING).await;
     fs::remove_dir_all(node.path("plugins")).unwrap();
     node.expect_removed("a").await;
 
-    eventually_async("it is back", || node.path("plugins").is_dir()).await;
+    eventually_async("the directory is recreated", || {
+        node.path("plugins").is_dir()
+    })
+    .await;
     node.install_and_wait("a", NOT_ATTACHING).await;
 }
 
@@ -326,7 +328,7 @@ async fn a_deleted_directory_is_made_again() {
 async fn a_slow_init_of_a_removed_directory_does_not_unload_its_successor() {
     const SLOW: Init = Init::running(r#"until [ -e "${0%/plugins/*}/go" ]; do sleep 0.01; done"#);
     let node = Node::synced().await;
-    // The second `init` is one that a new version may not interrupt.
+    // A new version cannot interrupt the second `init`.
     for (init, runs) in [(HANGING, 1), (SLOW, 2)] {
         node.install("a", init);
         eventually_async("it runs", || node.inits("a") == runs).await;

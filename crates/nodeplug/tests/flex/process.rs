@@ -1,4 +1,4 @@
-//! What becomes of a driver's processes.
+//! The lifetime of a driver's processes.
 
 use std::path::Path;
 use std::time::Duration;
@@ -30,8 +30,8 @@ async fn the_deadline_kills_the_whole_group() {
 }
 
 #[tokio::test]
-async fn a_daemon_outlives_the_call_and_may_go_on_writing() {
-    // Once the file `go` is there, it writes more than a pipe holds.
+async fn a_daemon_outlives_the_call_and_can_keep_writing() {
+    // Once the file `go` exists, the daemon writes more than a pipe can buffer.
     let daemon = "for _ in {1..6000}; do [ -e go ] && break; sleep 0.01; done; \
                   head -c 1000000 /dev/zero && echo >&2 && touch alive";
     let script = TestDriver::running(&format!("({daemon}) & {SUCCESS}"));

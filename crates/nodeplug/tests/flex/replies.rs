@@ -1,11 +1,11 @@
-//! What a caller gets from a driver's valid reply.
+//! The values that a caller gets from a driver's valid reply.
 
 use nodeplug::flex::{Options, Outcome};
 
 use crate::fixture::{SUCCESS, TestDriver, read};
 
 #[tokio::test]
-async fn each_call_gives_its_field_of_the_reply() {
+async fn each_call_returns_its_field_of_the_reply() {
     let reply = r#"{"STATUS":"Success","device":"/dev/x","attached":true,"volumeName":"unique"}"#;
     let script = TestDriver::running(&format!("echo '{reply}'"));
     let driver = script.load().await;
@@ -61,7 +61,7 @@ async fn capabilities_have_their_defaults() {
 }
 
 #[tokio::test]
-async fn noise_of_any_size_does_not_break_a_reply() {
+async fn standard_error_of_any_size_does_not_break_a_reply() {
     let script = TestDriver::running(&format!("yes noise | head -c 3000000 >&2; {SUCCESS}"));
     let reply = script.executable.call("mount", &[]).await.unwrap();
     assert!(reply.noise().unwrap().ends_with("noise"), "{reply:?}");

@@ -1,4 +1,4 @@
-//! Calls to DRA drivers: which instance gets them, and what comes back for each claim.
+//! Calls to DRA drivers: which instance receives them, and the result for each claim.
 
 use nodeplug::State;
 use nodeplug::dra::{Claim, ClaimError, Error};
@@ -20,7 +20,7 @@ fn claims<const N: usize>(names: [&str; N]) -> [Claim; N] {
     names.map(|name| Claim::new("default", name, &format!("uid-of-{name}")))
 }
 
-/// The results with their errors as text, since a test cannot make a `ClaimError`.
+/// Converts the errors to strings, because a test cannot construct a `ClaimError`.
 fn with_messages<T>(results: Vec<Result<T, ClaimError>>) -> Vec<Result<T, String>> {
     results
         .into_iter()
@@ -29,7 +29,7 @@ fn with_messages<T>(results: Vec<Result<T, ClaimError>>) -> Vec<Result<T, String
 }
 
 #[tokio::test]
-async fn prepare_gives_a_result_for_each_claim_in_order() {
+async fn prepare_returns_a_result_for_each_claim_in_order() {
     let node = Node::running().await;
     let _fake = register(&node, "registry/a", Script::dra(DRIVER)).await;
 
@@ -46,7 +46,7 @@ async fn prepare_gives_a_result_for_each_claim_in_order() {
 }
 
 #[tokio::test]
-async fn unprepare_gives_a_result_for_each_claim_in_order() {
+async fn unprepare_returns_a_result_for_each_claim_in_order() {
     let node = Node::running().await;
     let _fake = register(&node, "registry/a", Script::dra(DRIVER)).await;
 

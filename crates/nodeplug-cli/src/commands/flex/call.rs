@@ -10,7 +10,7 @@ use super::driver::DriverName;
 use super::signature::{self, Signature};
 use super::volume::VolumeArgs;
 use crate::root::Root;
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 use crate::terminal::interrupts;
 use crate::terminal::output::{self, Output};
 
@@ -19,13 +19,13 @@ use crate::terminal::output::{self, Output};
 pub(crate) struct Args {
     #[command(flatten)]
     driver: DriverName,
-    /// One of the calls below
+    /// The call to make, from the list below
     call: String,
     /// The call's arguments, in the kubelet's order
     args: Vec<OsString>,
     #[command(flatten)]
     volume: VolumeArgs,
-    /// When to kill the driver [default: 10s for init, else 10m]
+    /// How long to wait before killing the driver [default: 10s for init, otherwise 10m]
     #[arg(long, value_name = "DURATION")]
     timeout: Option<humantime::Duration>,
     #[command(flatten)]
@@ -39,8 +39,8 @@ pub(super) async fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
     }
     let arguments = driver_arguments(args).await?;
 
-    // The driver has a process group of its own, which Ctrl-C does not reach. Dropping the call
-    // kills it.
+    // The driver runs in its own process group, which Ctrl-C does not reach. Dropping the call's
+    // future kills that group.
     let interrupt = interrupts::listen()?;
     let reply = tokio::select! {
         reply = driver.call(&args.call, &arguments) => reply?,
@@ -49,7 +49,7 @@ pub(super) async fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
 
     if reply.noise().is_some() {
         output::warn(
-            "the kubelet would reject this reply, since it reads standard error as a part of it",
+            "the kubelet would reject this reply, because it parses standard error as part of it",
         );
     }
     let mut result = serde_json::to_value(&reply)?;
@@ -65,8 +65,8 @@ pub(super) async fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
     }
 }
 
-/// Checks the call's arguments, and makes the JSON one from the flags if it is left out.
-async fn driver_arguments(args: &Args) -> Result<Vec<OsString>, CouldNotLook> {
+/// Validates the call's arguments, and builds the JSON argument from the flags if it was omitted.
+async fn driver_arguments(args: &Args) -> Result<Vec<OsString>, Inconclusive> {
     let signature = Signature::of(&args.call)?;
     let mut arguments = args.args.clone();
 
@@ -79,19 +79,19 @@ async fn driver_arguments(args: &Args) -> Result<Vec<OsString>, CouldNotLook> {
     }
 
     if arguments.len() != signature.argument_count() {
-        return Err(CouldNotLook(format!("usage: {}", signature.usage())));
+        return Err(Inconclusive(format!("usage: {}", signature.usage())));
     }
     if args.volume.is_any_given() {
-        return Err(CouldNotLook(
-            "the flags that describe a volume go into a JSON argument that is left out".into(),
+        return Err(Inconclusive(
+            "the flags that describe a volume require the JSON argument to be omitted".into(),
         ));
     }
-    // Secrets in anything else could not be found, and so not be hidden in the driver's output.
+    // Secrets can be found, and so redacted from the driver's output, only in a JSON object.
     if let Some(index) = signature.json_index()
         && !is_json_object(&arguments[index])
     {
-        return Err(CouldNotLook(
-            "the JSON argument is not a JSON object; leave it out and use --option".into(),
+        return Err(Inconclusive(
+            "the JSON argument is not a JSON object; omit it and use --option".into(),
         ));
     }
     Ok(arguments)
@@ -107,7 +107,7 @@ fn render(reply: &Value) -> String {
     output::table(["FIELD", "VALUE"], rows)
 }
 
-/// Adds a row for a field, or for each field inside it, as with the capabilities.
+/// Adds a row for a field. An object, such as the capabilities, gets a row for each of its fields.
 fn add_rows(key: &str, value: &Value, rows: &mut Vec<[String; 2]>) {
     match value {
         Value::Object(fields) => {

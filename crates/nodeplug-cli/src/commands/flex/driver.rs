@@ -4,7 +4,7 @@ use anyhow::Context;
 use nodeplug::flex::Executable;
 
 use crate::root::Root;
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct DriverName {
@@ -13,9 +13,10 @@ pub(super) struct DriverName {
 }
 
 impl DriverName {
-    /// The driver's executable in `root`, which need not exist. A name that is not valid fails.
+    /// Returns the driver's executable in `root`, which may not exist. Fails if the name is
+    /// invalid.
     pub(super) fn locate(&self, root: &Root) -> anyhow::Result<Executable> {
         Executable::new(&root.volume_plugins, &self.name)
-            .context(CouldNotLook("wrong usage".into()))
+            .context(Inconclusive("invalid argument".into()))
     }
 }

@@ -1,4 +1,4 @@
-//! `nodeplug flex install`: puts a driver where the host finds it, and prints that path.
+//! `nodeplug flex install`: installs a driver in the plugin directory, and prints its path.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -22,7 +22,7 @@ pub(crate) struct Args {
 
 #[expect(
     clippy::disallowed_methods,
-    reason = "it has nothing else to do, and a signal ends it"
+    reason = "the command has no other work, and a signal still ends it"
 )]
 pub(super) fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
     let driver = args.driver.locate(root)?;
@@ -30,11 +30,11 @@ pub(super) fn run(args: &Args, root: &Root) -> anyhow::Result<ExitCode> {
     driver
         .install(content)
         .with_context(|| format!("{} was not installed", args.file.display()))?;
-    // The same paths as the host checks before each call.
+    // Check the same paths that the host checks before each call.
     let mut paths = driver.path().ancestors().take(3);
     if let Err(error) = paths.try_for_each(disk::check_not_world_writable) {
         output::warn(&printable(&format!(
-            "the host will not run it, since {error}"
+            "the host will not run this driver, because {error}"
         )));
     }
 

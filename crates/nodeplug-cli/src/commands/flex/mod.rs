@@ -1,4 +1,4 @@
-//! `nodeplug flex`: works on a Flexvolume driver's file, with no running host.
+//! `nodeplug flex`: installs or calls a Flexvolume driver directly, without a running host.
 
 mod call;
 mod driver;
@@ -14,7 +14,7 @@ use crate::root::Root;
 pub(crate) enum Command {
     /// Install or upgrade a driver atomically
     Install(install::Args),
-    /// Make one call to a driver, with no running host
+    /// Make one call to a driver, without a running host
     Call(Box<call::Args>),
 }
 

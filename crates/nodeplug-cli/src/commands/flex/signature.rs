@@ -1,8 +1,8 @@
 //! The calls of the Flexvolume protocol, and the arguments that the kubelet passes to each.
 
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 
-/// The argument that has the volume's options. Users may leave it out, hence the brackets.
+/// The argument that contains the volume's options. The brackets show that users may omit it.
 const JSON: &str = "[JSON]";
 
 const SIGNATURES: [Signature; 12] = [
@@ -32,24 +32,24 @@ impl Signature {
         Self { call, arguments }
     }
 
-    pub(super) fn of(call: &str) -> Result<Self, CouldNotLook> {
+    pub(super) fn of(call: &str) -> Result<Self, Inconclusive> {
         for signature in SIGNATURES {
             if signature.call == call {
                 return Ok(signature);
             }
         }
         let known = SIGNATURES.map(|signature| signature.call).join(", ");
-        Err(CouldNotLook(format!(
+        Err(Inconclusive(format!(
             "there is no call {call:?}; use one of {known}"
         )))
     }
 
-    /// How many arguments there are, with the JSON one.
+    /// The number of arguments, including the JSON argument.
     pub(super) fn argument_count(self) -> usize {
         self.arguments.len()
     }
 
-    /// Which argument is the JSON one, if the call has it.
+    /// The index of the JSON argument, if the call has one.
     pub(super) fn json_index(self) -> Option<usize> {
         self.arguments.iter().position(|&name| name == JSON)
     }
@@ -61,7 +61,7 @@ impl Signature {
 
 /// The list of calls at the end of `--help`.
 pub(super) fn help() -> String {
-    let mut text = String::from("Calls (leave JSON out to have it made from the flags):");
+    let mut text = String::from("Calls (omit JSON to build it from the flags):");
     for signature in SIGNATURES {
         text += &format!("\n  {}", signature.usage());
     }

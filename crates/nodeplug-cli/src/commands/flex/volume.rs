@@ -1,4 +1,4 @@
-//! The flags that describe a volume, from which a call's JSON argument is made.
+//! The flags that describe a volume, from which a call's JSON argument is built.
 
 use std::path::PathBuf;
 
@@ -6,26 +6,27 @@ use nodeplug::flex::Options;
 use nodeplug::volume::read_secrets_file;
 
 use crate::flags::key_value;
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 
-/// The kubelet tells `mount` of the pod, and drivers may rely on that, so a pod is made up.
+/// The UID of a placeholder pod. The kubelet passes pod details to `mount`, and drivers may rely on
+/// them.
 const POD_UID: &str = "00000000-0000-0000-0000-000000000000";
 
 #[derive(Debug, clap::Args)]
 pub(super) struct VolumeArgs {
-    /// One of the volume's options; repeat it for more
+    /// A volume option; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     option: Vec<(String, String)>,
-    /// The volume's secrets: a map in YAML or JSON, or a Secret
+    /// A file with the volume's secrets: a YAML or JSON map, or a Kubernetes Secret
     #[arg(long, value_name = "FILE")]
     secrets_file: Option<PathBuf>,
-    /// One secret, not in base64; repeat it for more. It overrides the file's
+    /// A secret in plain text, not base64; may be repeated. Overrides --secrets-file
     #[arg(long, value_name = "KEY=VALUE")]
     secret: Vec<String>,
     /// The volume's name [default: volume]
     #[arg(long, value_name = "NAME")]
     volume: Option<String>,
-    /// The type of file system
+    /// The file system type
     #[arg(
         long,
         value_name = "TYPE",
@@ -33,7 +34,7 @@ pub(super) struct VolumeArgs {
         hide_default_value = true
     )]
     fs_type: String,
-    /// Ask for a read-only volume
+    /// Request a read-only volume
     #[arg(long)]
     read_only: bool,
 }
@@ -48,7 +49,7 @@ impl VolumeArgs {
             || self.read_only
     }
 
-    pub(super) async fn options(&self) -> Result<Options, CouldNotLook> {
+    pub(super) async fn options(&self) -> Result<Options, Inconclusive> {
         let mut options = Options::new(self.volume.as_deref().unwrap_or("volume"))
             .fs_type(&self.fs_type)
             .read_only(self.read_only)
@@ -59,15 +60,15 @@ impl VolumeArgs {
         }
         if let Some(file) = &self.secrets_file {
             let secrets = read_secrets_file(file).await;
-            let secrets = secrets.map_err(|error| CouldNotLook(error.to_string()))?;
+            let secrets = secrets.map_err(|error| Inconclusive(error.to_string()))?;
             for (key, value) in secrets.iter() {
                 options = options.secret(key, value);
             }
         }
         for secret in &self.secret {
-            // This is not left to clap, whose error would show the secret.
+            // Parsed here and not by clap, whose error message would print the secret.
             let (key, value) =
-                key_value(secret).map_err(|rule| CouldNotLook(format!("--secret: {rule}")))?;
+                key_value(secret).map_err(|rule| Inconclusive(format!("--secret: {rule}")))?;
             options = options.secret(&key, value);
         }
         Ok(options)

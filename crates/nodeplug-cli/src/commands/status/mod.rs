@@ -15,7 +15,7 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// Print again after each change. JSON then has one status on each line
+    /// Print the status again after each change. With -o json, each status is one line
     #[arg(short, long)]
     watch: bool,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! The host's status as text for people.
+//! Formats the host's status as human-readable text.
 
 use std::time::SystemTime;
 
@@ -6,10 +6,11 @@ use crate::control::status::{CsiNodeInfo, PluginRow, Status};
 use crate::root::Root;
 use crate::terminal::output::{self, BAD, GOOD, QUIET, WARN, paint, paragraph_within};
 
-/// The width where the output is no terminal.
+/// The width to use when the output is not a terminal.
 const DEFAULT_WIDTH: usize = 80;
 
-/// A table of the plugins, and below it what CSI drivers say, the errors and the warnings.
+/// Renders a table of the plugins, followed by the CSI drivers' node info, the errors and the
+/// warnings.
 pub(super) fn render(status: &Status, root: &Root) -> String {
     let width = output::terminal_width().unwrap_or(DEFAULT_WIDTH);
     let mut text = if status.plugins.is_empty() {
@@ -36,7 +37,8 @@ pub(super) fn render(status: &Status, root: &Root) -> String {
     text
 }
 
-/// The files are left out if there is no room for them. JSON has them, and so has each error.
+/// Renders the table. The FILE column is omitted if it does not fit; the JSON output and the error
+/// messages still show the files.
 fn table(plugins: &[PluginRow], root: &Root, width: usize) -> String {
     let with_files = plugins.iter().map(|plugin| {
         let [kind, name, state, age] = cells(plugin, "-");
@@ -57,10 +59,10 @@ fn table(plugins: &[PluginRow], root: &Root, width: usize) -> String {
     output::table_within(width, ["TYPE", "NAME", "STATE", "AGE"], rows)
 }
 
-fn cells(plugin: &PluginRow, if_nameless: &str) -> [String; 4] {
+fn cells(plugin: &PluginRow, default_name: &str) -> [String; 4] {
     [
         plugin.kind.as_deref().unwrap_or("-").into(),
-        plugin.name.as_deref().unwrap_or(if_nameless).into(),
+        plugin.name.as_deref().unwrap_or(default_name).into(),
         state(plugin),
         age(&plugin.since),
     ]
@@ -89,7 +91,8 @@ fn node_info(plugin: &PluginRow, info: &CsiNodeInfo, width: usize) -> String {
     text
 }
 
-/// Each error once, below the plugins that have it. During an outage that is every CSI driver.
+/// Renders each distinct error once, below the plugins that have it. During an API server outage,
+/// every CSI driver has the same error.
 fn errors(status: &Status, root: &Root, width: usize) -> String {
     let mut failed: Vec<_> = status
         .plugins
@@ -115,7 +118,8 @@ fn errors(status: &Status, root: &Root, width: usize) -> String {
     text
 }
 
-/// The path of a plugin's socket or executable, without the directory in which those usually are.
+/// Returns the path of a plugin's socket or executable, relative to the registry or the Flexvolume
+/// directory if it is inside one of them.
 fn short_path<'a>(plugin: &'a PluginRow, root: &Root) -> &'a str {
     for dir in [&root.registry(), &root.volume_plugins] {
         if let Some(rest) = plugin.path.strip_prefix(&format!("{}/", dir.display())) {
@@ -136,7 +140,7 @@ fn state(plugin: &PluginRow) -> String {
     }
 }
 
-/// The time that has passed, in the largest unit of which there are at least two.
+/// Formats the elapsed time in the largest unit of which at least two have passed.
 fn age(since: &str) -> String {
     const MINUTE: u64 = 60;
     const HOUR: u64 = 60 * MINUTE;

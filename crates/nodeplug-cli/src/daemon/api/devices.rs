@@ -1,4 +1,4 @@
-//! Answers the `device` commands.
+//! The handlers for the `device` commands.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::daemon::agent::Agent;
 const RECHECK_DEADLINE: Duration = Duration::from_millis(500);
 
 pub(super) async fn list(State(agent): State<Agent>) -> Json<Inventory> {
-    // The user may have just repaired the allocation file. A failure shows in the warning.
+    // The user may have just repaired the allocation file. If not, the warning reports it.
     if agent.node.devices().warning().is_some() {
         let _ = tokio::time::timeout(RECHECK_DEADLINE, agent.node.devices().sync()).await;
     }
@@ -40,8 +40,8 @@ pub(super) async fn allocate(
     let allocation = allocate_within(&agent, request).await?;
     let mut cdi_name = None;
     if let Some(cdi) = &agent.cdi {
-        let name = cdi.provide(&allocation).await;
-        cdi_name = Some(name.map_err(|error| only_cdi_failed("allocated", &error))?);
+        let name = cdi.ensure_file(&allocation).await;
+        cdi_name = Some(name.map_err(|error| cdi_failure("allocated", &error))?);
     }
     Ok(Json(Allocated {
         allocation,
@@ -57,7 +57,7 @@ async fn allocate_within(agent: &Agent, request: AllocateRequest) -> Result<Allo
         wait,
     } = request;
 
-    // An owner that asks again gets its answer without the plugin, so the wait does not come first.
+    // Try before waiting, because a repeated request succeeds even without the plugin.
     match agent
         .node
         .devices()
@@ -69,7 +69,7 @@ async fn allocate_within(agent: &Agent, request: AllocateRequest) -> Result<Allo
         Err(error) => return Err(error),
     }
 
-    // If the plugin does not come in time, the second try says why.
+    // If the plugin does not become ready in time, the second attempt returns the reason.
     let _ = tokio::time::timeout(wait, agent.node.devices().wait_for(&resource)).await;
     agent
         .node
@@ -84,15 +84,15 @@ pub(super) async fn release(
 ) -> Result<Json<Released>, Refusal> {
     let released = agent.node.devices().release(&owner).await?;
     if let Some(cdi) = &agent.cdi {
-        let removed = cdi.withdraw(&released).await;
-        removed.map_err(|error| only_cdi_failed("released", &error))?;
+        let removed = cdi.remove_files(&released).await;
+        removed.map_err(|error| cdi_failure("released", &error))?;
     }
     Ok(Json(Released { released }))
 }
 
-fn only_cdi_failed(done: &str, error: &anyhow::Error) -> Refusal {
+fn cdi_failure(done: &str, error: &anyhow::Error) -> Refusal {
     let reason = with_causes(error.as_ref());
     Refusal(format!(
-        "the devices are {done}, but the host {reason}; fix that, and repeat the command"
+        "the devices are {done}, but the host {reason}; fix that error, and repeat the command"
     ))
 }

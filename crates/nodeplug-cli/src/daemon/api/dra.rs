@@ -1,4 +1,4 @@
-//! Answers the `dra` commands.
+//! The handlers for the `dra` commands.
 
 use axum::Json;
 use axum::extract::State;
@@ -42,8 +42,8 @@ pub(super) async fn unprepare(
     Ok(Json(request))
 }
 
-/// Waits until the driver is active or the first scan is done, so that a host which has just
-/// started does not call the driver absent.
+/// Waits until the driver is active or the first scan is done, so that a host that has just started
+/// does not report the driver as missing.
 async fn wait_until_known(agent: &Agent, driver: &str) {
     agent.node.registry().active(dra::PLUGIN_TYPE, driver).await;
 }

@@ -1,4 +1,4 @@
-//! The host's side of the [control API](crate::control).
+//! The server side of the [control API](crate::control).
 
 mod devices;
 mod dra;

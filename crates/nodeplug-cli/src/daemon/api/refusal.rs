@@ -1,10 +1,10 @@
-//! The answer to a request that the host could not carry out.
+//! The response to a request that has failed.
 
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use nodeplug_wire::text::with_causes;
 
-/// An error and its causes, as the line that the client prints.
+/// An error and its causes, formatted as the line that the client prints.
 pub(super) struct Refusal(pub(super) String);
 
 impl<E: std::error::Error + 'static> From<E> for Refusal {

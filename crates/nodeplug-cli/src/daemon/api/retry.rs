@@ -1,25 +1,25 @@
-//! What `--wait` does on the host's side.
+//! The host's side of `--wait`: retries a request that fails with a transient error.
 
 use std::time::Duration;
 
 use nodeplug_wire::backoff::Backoff;
 use tokio::time::{Instant, sleep};
 
-/// A script is to go on soon after its driver has come.
+/// The delays are short, so that a script continues soon after its driver has registered.
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
 
-/// Repeats a request for as long as `wait`, while its result is one that can pass.
-pub(super) async fn repeat_while<F: Future>(
+/// Repeats a request for up to `wait`, as long as `should_retry` is true for its result.
+pub(super) async fn retry_while<F: Future>(
     wait: Duration,
     request: impl Fn() -> F,
-    can_pass: impl Fn(&F::Output) -> bool,
+    should_retry: impl Fn(&F::Output) -> bool,
 ) -> F::Output {
     let started = Instant::now();
     let mut backoff = BACKOFF;
     loop {
         let result = request().await;
         let remaining = wait.saturating_sub(started.elapsed());
-        if !can_pass(&result) || remaining.is_zero() {
+        if !should_retry(&result) || remaining.is_zero() {
             return result;
         }
         drop(result);

@@ -1,4 +1,4 @@
-//! Answers `status` and `wait`.
+//! The handlers for `status` and `wait`.
 
 use std::time::Instant;
 
@@ -11,15 +11,16 @@ use nodeplug::{PluginStatus, Subscription, csi};
 use crate::control::status::{PluginRow, Status};
 use crate::daemon::agent::Agent;
 
-/// The lines of a watch are at least this many times as far apart as one takes to make. However
-/// many plugins there are, a watcher then takes a tenth of the host's time at most.
+/// The minimum interval between the lines of a watch, as a multiple of the time it takes to build
+/// one line. A watcher then uses at most a tenth of the host's time, however many plugins there
+/// are.
 const SPACING: u32 = 10;
 
 pub(super) async fn show(State(agent): State<Agent>) -> Json<Status> {
     Json(status_of(&agent))
 }
 
-/// Streams a whole status on one line, at once and after each batch of changes.
+/// Streams the whole status as one line: once immediately, and again after each batch of changes.
 pub(super) async fn watch(State(agent): State<Agent>) -> Body {
     let watcher = Watcher {
         changes: agent.node.registry().subscribe(),
@@ -32,10 +33,10 @@ pub(super) async fn watch(State(agent): State<Agent>) -> Body {
     }))
 }
 
-/// One client's watch.
+/// The state of one client's watch.
 struct Watcher {
     agent: Agent,
-    /// It starts with a snapshot, so the first line does not wait for a change.
+    /// A subscription starts with a snapshot, so the first line does not wait for a change.
     changes: Subscription,
     /// The earliest time for the next line.
     next_line_at: Instant,
@@ -48,7 +49,7 @@ impl Watcher {
         if self.next_line_at > Instant::now() {
             tokio::time::sleep_until(self.next_line_at.into()).await;
         }
-        // The line covers every change so far, so none of them is to cause another.
+        // The next line covers every change so far, so discard them to avoid redundant lines.
         while self.changes.next().now_or_never().is_some() {}
 
         let started = Instant::now();

@@ -1,7 +1,7 @@
-//! Writes and removes one host's files in a CDI directory. All of this blocks on the disk.
+//! Writes and removes one host's files in a CDI directory. These functions do blocking I/O.
 #![expect(
     clippy::disallowed_methods,
-    reason = "the callers run on a thread for the disk"
+    reason = "the callers run on a blocking thread"
 )]
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,13 +16,13 @@ use nodeplug_wire::disk::{self, Revision, StateFile};
 use super::spec::Names;
 use super::vendor::{self, VendorSpecs};
 
-/// Why each file could not be written, by its name.
+/// The error for each file that could not be written, keyed by file name.
 pub(super) type WriteFailures = BTreeMap<String, io::Error>;
 
-/// What one [`Files::update`] has to do beyond the usual.
+/// Additional work for one call of [`Files::update`].
 #[derive(Default)]
-pub(super) struct Pass {
-    /// A file to check even if it was written before.
+pub(super) struct UpdateOptions {
+    /// A file whose content must be checked even if it seems up to date.
     pub(super) verify: Option<String>,
     /// The files of allocations that are known to have been released.
     pub(super) released: BTreeSet<String>,
@@ -32,7 +32,8 @@ pub(super) struct Pass {
 pub(super) struct Files {
     dir: PathBuf,
     names: Names,
-    /// The files that may exist, each with its allocation and revision if it was up to date then.
+    /// The files that may exist. A file that was up to date after the last update has its
+    /// allocation and revision.
     present: BTreeMap<String, Option<(Allocation, Revision)>>,
 }
 
@@ -48,19 +49,20 @@ impl Files {
 
     /// Removes the files of released allocations, and then writes those that are missing.
     ///
-    /// Removing comes first, since it needs no free space. If it fails, nothing is written: a new
-    /// file could give a second container the device that the old file still offers.
+    /// Removal comes first, because it needs no free space. If a removal fails, nothing is written:
+    /// a new file could give a second container the device that the old file still exposes.
     pub(super) fn update(
         &mut self,
         devices: &device::Manager,
-        pass: &Pass,
+        update_options: &UpdateOptions,
     ) -> io::Result<WriteFailures> {
-        // While the allocation file cannot be used, a device that seems released may be in use.
+        // While the allocation file is unusable, a device that seems released may still be in use.
         let are_allocations_complete = devices.warning().is_none();
         let allocations = devices.allocations().into_iter();
         let wanted = BTreeMap::from_iter(allocations.map(|one| (self.names.file(&one), one)));
 
-        // Somebody may have deleted a file, or restored that of a released allocation.
+        // List the directory each time. A file may have been deleted, or the file of a released
+        // allocation may have been restored.
         if !self.dir.is_dir() {
             disk::create_dir_all(&self.dir)?;
         }
@@ -70,7 +72,8 @@ impl Files {
             present.insert(name, written);
         }
         let is_obsolete = |name: &String, _: &mut _| {
-            !wanted.contains_key(name) && (are_allocations_complete || pass.released.contains(name))
+            !wanted.contains_key(name)
+                && (are_allocations_complete || update_options.released.contains(name))
         };
         for (name, _) in present.extract_if(.., is_obsolete) {
             remove(&self.dir.join(name))?;
@@ -85,7 +88,7 @@ impl Files {
                 *known == allocation && file.revision().ok() == Some(*revision)
             });
             let may_be_outdated = !is_unchanged
-                || pass.verify.as_ref() == Some(&name)
+                || update_options.verify.as_ref() == Some(&name)
                 || vendor::is_needed_by(&allocation);
             if !may_be_outdated {
                 continue;
@@ -107,8 +110,8 @@ impl Files {
         let edits = match specs.edits_for(allocation) {
             Ok(edits) => edits,
             Err(error) => {
-                // The old file has edits that the plugin has withdrawn. With no file, the engine
-                // refuses the name.
+                // The old file contains edits that the plugin no longer defines. Without a file,
+                // the container engine rejects the device name.
                 remove(&path)?;
                 return Err(error);
             }
@@ -119,7 +122,7 @@ impl Files {
             return Ok(());
         }
 
-        // An engine reads only `.json` and `.yaml` files, so it never sees half of one.
+        // Container engines read only `.json` and `.yaml` files, so they never see a partial file.
         let temporary = path.with_extension("new");
         remove(&temporary)?;
         let mut options = File::options();
@@ -138,7 +141,7 @@ impl Files {
     }
 }
 
-/// Fails if every user can write to `dir`. Any user could then give a container the node's files.
+/// Fails if `dir` is world-writable. Any user could then expose the node's files to a container.
 pub(super) fn check_protected(dir: &Path) -> io::Result<()> {
     disk::check_not_world_writable(dir).map_err(io::Error::other)
 }

@@ -1,7 +1,8 @@
-//! Removes the CDI files that an earlier run has left in another directory.
+//! Removes the CDI files that an earlier run of the host left in a different directory.
 //!
-//! No release would remove such a file, so it would go on offering a device that has a new owner.
-//! The root has a list of the directories that may hold this host's files.
+//! Releasing an allocation would not remove such a file, so it would keep exposing a device that
+//! has a new owner. A file in the root lists the directories that may contain this host's CDI
+//! files.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -15,14 +16,15 @@ use crate::root::Root;
 
 const MAX_LIST_BYTES: u64 = 1 << 20;
 
-/// Cleans every directory on the list but `current`, and puts `current` on the list.
+/// Removes this host's files from every listed directory except `current`, and adds `current` to
+/// the list.
 ///
-/// A failure is logged, and the next start tries again. It must not keep the host from starting.
-pub(crate) async fn clean_former_directories(root: &Root, current: Option<&Path>) {
+/// A failure must not prevent the host from starting. It is logged, and the next start tries again.
+pub(crate) async fn clean_previous_directories(root: &Root, current: Option<&Path>) {
     let list = root.cdi_directory_list();
     if let Err(error) = clean(StateFile::new(list.clone()), root.path(), current).await {
         let list = list.display();
-        tracing::warn!("cannot update {list}, so old CDI files may stay behind: {error}");
+        tracing::warn!("cannot update {list}, so old CDI files may remain: {error}");
     }
 }
 
@@ -37,7 +39,8 @@ async fn clean(list: StateFile, root: &Path, current: Option<&Path>) -> io::Resu
         let removing = disk::run_within(DEADLINE, dir, move || files::remove_all(&owned, &names));
         if let Err(error) = removing.await.flatten() {
             tracing::warn!(
-                "cannot remove this host's CDI files from {}, so their devices stay usable: {error}",
+                "cannot remove this host's CDI files from {}, \
+                 so their devices remain usable: {error}",
                 dir.display()
             );
             remaining.insert(dir.clone());
@@ -50,12 +53,12 @@ async fn clean(list: StateFile, root: &Path, current: Option<&Path>) -> io::Resu
     disk::run_within(DEADLINE, root, move || write(&list, &remaining)).await?
 }
 
-/// A damaged list is no reason not to start a new one.
+/// Reads the list. A damaged list is treated as empty, so that a new one can be written.
 fn read(list: &StateFile) -> io::Result<BTreeSet<PathBuf>> {
     match list.read(MAX_LIST_BYTES) {
         Ok(bytes) => Ok(serde_json::from_slice(&bytes).unwrap_or_else(|error| {
             let path = list.path().display();
-            tracing::warn!("{path} is damaged, so old CDI files may stay behind: {error}");
+            tracing::warn!("{path} is damaged, so old CDI files may remain: {error}");
             BTreeSet::new()
         })),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeSet::new()),

@@ -1,7 +1,7 @@
-//! Keeps a CDI device for each allocation, for `podman run --device` and `docker run --device`.
+//! Maintains a CDI device for each allocation, for `podman run --device` and `docker run --device`.
 //!
-//! The allocation file is the truth, and these files are made from it. So none of them is synced,
-//! and all are checked at each start.
+//! The allocation file is the source of truth, and the CDI files are derived from it. They are
+//! therefore not synced to disk, and all of them are checked at each start.
 
 mod files;
 mod former;
@@ -19,19 +19,19 @@ use nodeplug_wire::text::{printable, with_causes};
 use nodeplug_wire::{disk, lock};
 use tokio::time::{sleep, timeout};
 
-use files::{Files, Pass, WriteFailures};
-pub(super) use former::clean_former_directories;
+use files::{Files, UpdateOptions, WriteFailures};
+pub(super) use former::clean_previous_directories;
 use spec::Names;
 
-/// Any change of a device's health is a reason to look, and a look passes over all allocations.
-const PAUSE: Duration = Duration::from_secs(1);
-/// How often to retry after a failure, to list the directory, and to read the plugins' own CDI
-/// files again.
+/// The minimum interval between background updates. Any change in a device's health triggers an
+/// update, and each update goes through all allocations.
+const MIN_UPDATE_INTERVAL: Duration = Duration::from_secs(1);
+/// How often to retry after a failure, list the directory, and re-read the plugins' own CDI files.
 const POLL_PERIOD: Duration = Duration::from_secs(5);
-/// The first pass may write thousands of files.
+/// The first update may write thousands of files.
 const DEADLINE: Duration = Duration::from_secs(30);
 
-/// The directory in which the engines look. Clones share it.
+/// The CDI directory that the container engines read. Clones share the same state.
 #[derive(Debug, Clone)]
 pub(super) struct Directory(Arc<Shared>);
 
@@ -40,7 +40,7 @@ struct Shared {
     dir: PathBuf,
     names: Names,
     devices: device::Manager,
-    /// Locked only on a thread for the disk.
+    /// Locked only on a blocking thread.
     files: Mutex<Files>,
     warning: Mutex<Option<String>>,
 }
@@ -57,22 +57,22 @@ impl Directory {
         }))
     }
 
-    /// Why the files are not as they should be.
+    /// Returns the first error of the last update, if any file could not be written or removed.
     pub(super) fn warning(&self) -> Option<String> {
         lock(&self.0.warning).clone()
     }
 
-    /// Writes every file at the start of the host.
+    /// Writes every file when the host starts.
     ///
-    /// A full disk and a plugin's CDI file that has yet to appear are only warnings. The host has
-    /// to run for devices to be released, and for plugins to register.
+    /// A full disk, or a plugin's CDI file that does not exist yet, is only a warning. The host
+    /// must run so that devices can be released and plugins can register.
     pub(super) async fn start(&self) -> anyhow::Result<()> {
         let dir = self.0.dir.clone();
         let checking =
             disk::run_within(DEADLINE, &self.0.dir, move || files::check_protected(&dir));
         checking.await.flatten().context(self.failure())?;
 
-        let failures = self.update(Pass::default()).await?;
+        let failures = self.update(UpdateOptions::default()).await?;
         let mut errors = failures.into_values();
         let is_unwritable = |error: &io::Error| {
             matches!(
@@ -86,42 +86,44 @@ impl Directory {
         }
     }
 
-    /// Makes sure of an allocation's file, also if somebody has deleted it, and gives its name.
-    pub(super) async fn provide(&self, allocation: &Allocation) -> anyhow::Result<String> {
+    /// Ensures that an allocation's file exists and is correct, even if it was deleted. Returns the
+    /// qualified name of its CDI device.
+    pub(super) async fn ensure_file(&self, allocation: &Allocation) -> anyhow::Result<String> {
         let file = self.0.names.file(allocation);
-        let pass = Pass {
+        let update_options = UpdateOptions {
             verify: Some(file.clone()),
-            ..Pass::default()
+            ..UpdateOptions::default()
         };
-        match self.update(pass).await?.remove(&file) {
+        match self.update(update_options).await?.remove(&file) {
             Some(error) => Err(error).context(self.failure()),
             None => Ok(self.0.names.qualified(allocation)),
         }
     }
 
-    /// Removes the files of released allocations. It is no error if another file cannot be written.
-    pub(super) async fn withdraw(&self, released: &[Allocation]) -> anyhow::Result<()> {
-        let pass = Pass {
+    /// Removes the files of released allocations. A failure to write another file is not an error.
+    pub(super) async fn remove_files(&self, released: &[Allocation]) -> anyhow::Result<()> {
+        let update_options = UpdateOptions {
             released: released.iter().map(|one| self.0.names.file(one)).collect(),
-            ..Pass::default()
+            ..UpdateOptions::default()
         };
-        self.update(pass).await.map(drop)
+        self.update(update_options).await.map(drop)
     }
 
-    /// Follows the changes that no request has made, as when an allocation file is restored.
-    pub(super) async fn keep(self) {
+    /// Keeps the files up to date with changes that no request caused, such as a restored
+    /// allocation file.
+    pub(super) async fn keep_updated(self) {
         let mut watch = self.0.devices.watch();
         loop {
             let _ = timeout(POLL_PERIOD, watch.changed()).await;
-            // A failure shows in the warning.
-            let _ = self.update(Pass::default()).await;
-            sleep(PAUSE).await;
+            // A failure is reported through `warning`.
+            let _ = self.update(UpdateOptions::default()).await;
+            sleep(MIN_UPDATE_INTERVAL).await;
         }
     }
 
-    async fn update(&self, pass: Pass) -> anyhow::Result<WriteFailures> {
+    async fn update(&self, update_options: UpdateOptions) -> anyhow::Result<WriteFailures> {
         let shared = self.0.clone();
-        let update = move || lock(&shared.files).update(&shared.devices, &pass);
+        let update = move || lock(&shared.files).update(&shared.devices, &update_options);
         let result = disk::run_within(DEADLINE, &self.0.dir, update)
             .await
             .flatten();
@@ -136,6 +138,6 @@ impl Directory {
     }
 
     fn failure(&self) -> String {
-        format!("cannot keep the CDI devices in {}", self.0.dir.display())
+        format!("cannot update the CDI files in {}", self.0.dir.display())
     }
 }

@@ -1,4 +1,4 @@
-//! One allocation as a file of the Container Device Interface.
+//! Converts an allocation to a Container Device Interface (CDI) spec file.
 
 use std::path::Path;
 
@@ -6,17 +6,18 @@ use nodeplug::device::Allocation;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-/// The newest that Debian 12's Podman reads, and the first that has a device's `hostPath`.
+/// The newest CDI version that Debian 12's Podman reads, and the first in which a device node has a
+/// `hostPath`.
 const VERSION: &str = "0.5.0";
 const KIND: &str = "nodeplug/device";
 const SUFFIX: &str = ".json";
-/// How much of an owner's name is kept, for people to know the device by.
+/// How many characters of the owner's name a device name includes, so that people can recognise it.
 const MAX_OWNER: usize = 40;
 
-/// Gives the names of one host's devices. Other hosts may use the same directory.
+/// Generates the names of one host's CDI devices and files. Other hosts may share the directory.
 #[derive(Debug, Clone)]
 pub(super) struct Names {
-    /// It stands for the host's root.
+    /// A hash of the host's root directory.
     host: String,
 }
 
@@ -27,7 +28,7 @@ impl Names {
         Self { host }
     }
 
-    /// What `--device` takes.
+    /// Returns the qualified device name, which `--device` accepts.
     pub(super) fn qualified(&self, allocation: &Allocation) -> String {
         format!("{KIND}={}", self.device(allocation))
     }
@@ -36,12 +37,13 @@ impl Names {
         format!("nodeplug-{}-{}{SUFFIX}", self.host, self.device(allocation))
     }
 
-    /// This includes a temporary file that a crash has left.
+    /// Whether a file belongs to this host. That includes a temporary file left by a crash.
     pub(super) fn is_own_file(&self, name: &str) -> bool {
         name.starts_with(&format!("nodeplug-{}-", self.host))
     }
 
-    /// An owner may have any characters and a device's name few, so a hash tells them apart.
+    /// Returns the device's name. An owner's name may contain characters that a CDI name cannot, so
+    /// a hash is appended to keep the names distinct.
     fn device(&self, allocation: &Allocation) -> String {
         let (owner, resource) = (allocation.owner(), allocation.resource());
         let words = owner.split(|c: char| !c.is_ascii_alphanumeric());
@@ -54,11 +56,12 @@ impl Names {
         name + &short_hash(&[self.host.as_bytes(), resource.as_bytes(), owner.as_bytes()])
     }
 
-    /// `vendor_edits` are those of the CDI devices that the plugin has named.
+    /// Builds the spec file. `vendor_edits` are the edits of the CDI devices that the plugin
+    /// returned.
     pub(super) fn spec(&self, allocation: &Allocation, vendor_edits: &Edits) -> Value {
         let mut edits = vendor_edits.clone();
         edits.append(own_edits(allocation));
-        // A device with no edits would void its file.
+        // A device with no edits would make the whole file invalid.
         if edits.is_empty() {
             let ids = allocation.device_ids().join(",");
             edits
@@ -70,8 +73,8 @@ impl Names {
     }
 }
 
-/// A device's `containerEdits`, with the CDI version that they need. The fields are untyped, so
-/// that those of later versions are passed on too.
+/// A device's `containerEdits`, with the CDI version that they require. The fields are untyped, so
+/// that fields from later CDI versions are passed through too.
 #[derive(Clone)]
 pub(super) struct Edits {
     version: String,
@@ -96,7 +99,7 @@ impl Edits {
         }
     }
 
-    /// Lists are joined. For any other field, the later value wins.
+    /// Adds more edits. Lists are concatenated. For any other field, the later value wins.
     pub(super) fn append(&mut self, fields: Map<String, Value>) {
         for (key, value) in fields {
             match (self.fields.entry(key).or_insert(Value::Null), value) {
@@ -117,7 +120,7 @@ fn short_hash(parts: &[&[u8]]) -> String {
     format!("{:x}", Sha256::digest(parts.join(&0)))[..12].to_owned()
 }
 
-/// The variables, mounts and device nodes in the plugin's answer.
+/// Returns the environment variables, mounts and device nodes from the plugin's response.
 fn own_edits(allocation: &Allocation) -> Map<String, Value> {
     let mut env = Vec::new();
     for (name, value) in allocation.envs() {
@@ -136,7 +139,7 @@ fn own_edits(allocation: &Allocation) -> Map<String, Value> {
 
     let mut nodes = Vec::new();
     for node in allocation.devices() {
-        // As with the kubelet, a node with no path of its own has the host's.
+        // As with the kubelet, an empty container path defaults to the host path.
         let path = match node.container_path() {
             "" => node.host_path(),
             path => path,

@@ -1,7 +1,7 @@
-//! Looks up the CDI devices that a plugin names in its answer to `Allocate`.
+//! Looks up the CDI devices that a plugin names in its response to `Allocate`.
 //!
-//! One CDI device cannot refer to another. So their edits are copied from the plugin's own CDI
-//! files into ours, and one name gives a container the whole allocation.
+//! One CDI device cannot refer to another. Their edits are therefore copied from the plugin's own
+//! CDI files into ours, so that a single name gives a container the whole allocation.
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 
 use super::spec::{Edits, Names};
 
-/// Where the engines look. A definition in a later directory wins.
+/// The directories that container engines search. A definition in a later directory wins.
 const STANDARD_DIRS: [&str; 2] = ["/etc/cdi", "/var/run/cdi"];
 /// Plugins that predate the field `cdi_devices` name their devices in annotations with this prefix.
 const ANNOTATION_PREFIX: &str = "cdi.k8s.io/";
@@ -25,7 +25,7 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 struct Spec {
     cdi_version: String,
     kind: String,
-    /// These apply once if any of the devices is used.
+    /// Edits that apply once if any device in this file is used.
     container_edits: Option<Map<String, Value>>,
     devices: Vec<Device>,
 }
@@ -57,12 +57,11 @@ pub(super) fn is_needed_by(allocation: &Allocation) -> bool {
     !device_names(allocation).is_empty()
 }
 
-/// The CDI files of other programs. They are read when they are first needed, which blocks on the
-/// disk.
+/// The CDI files of other programs. They are read on first use, with blocking I/O.
 pub(super) struct VendorSpecs<'a> {
     own_dir: &'a Path,
     names: &'a Names,
-    /// The files of each directory, with the directory that wins first.
+    /// The files of each directory, in order of decreasing precedence.
     by_dir: OnceCell<Vec<Vec<Spec>>>,
 }
 
@@ -76,7 +75,8 @@ impl<'a> VendorSpecs<'a> {
         }
     }
 
-    /// The edits of all CDI devices that the plugin has named, in the order that an engine uses.
+    /// Returns the edits of all CDI devices that the plugin has named, in the order in which a
+    /// container engine would apply them.
     pub(super) fn edits_for(&self, allocation: &Allocation) -> io::Result<Edits> {
         let mut edits = Edits::new();
         let mut seen_names = Vec::new();
@@ -112,20 +112,19 @@ impl<'a> VendorSpecs<'a> {
                 .filter(|(_, device)| device.name == name);
             match (found.next(), found.next()) {
                 (Some(only), None) => return Ok(only),
-                (Some(_), Some(_)) => return Err(failure("which one directory defines twice")),
+                (Some(_), Some(_)) => {
+                    return Err(failure("which is defined twice in one directory"));
+                }
                 (None, _) => {}
             }
         }
         let dirs = STANDARD_DIRS.join(" or ");
         Err(failure(&format!(
-            "which no valid CDI file in that directory, {dirs} defines"
+            "which is not defined by any valid CDI file in that directory, {dirs}"
         )))
     }
 
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "it runs on a thread for the disk"
-    )]
+    #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     fn read_all(&self) -> Vec<Vec<Spec>> {
         let mut dirs = Vec::from(STANDARD_DIRS.map(PathBuf::from));
         let own_dir = self.own_dir.canonicalize().ok();
@@ -144,7 +143,7 @@ impl<'a> VendorSpecs<'a> {
     }
 }
 
-/// Like an engine, this skips a file that it cannot read or parse.
+/// Reads one CDI file. Like a container engine, this skips a file that it cannot read or parse.
 fn read_spec(path: PathBuf) -> Option<Spec> {
     let read = || StateFile::new(path.clone()).read(MAX_FILE_BYTES).ok();
     match path.extension()?.to_str()? {

@@ -33,7 +33,8 @@ fn the_soft_limit_is_raised_to_the_hard_one() {
     assert_eq!(soft_and_hard, ["900", "900"]);
 }
 
-/// Serves 150 plugins, `d0` to `d149`, which is more than a host with 64 descriptors can hold.
+/// Serves 150 plugins, `d0` to `d149`, which is more than a host with 64 file descriptors can stay
+/// connected to.
 fn serve_too_many(root: &Root) -> Vec<Fake> {
     fs::create_dir(root.path("plugins_registry")).unwrap();
     (0..150)
@@ -41,7 +42,7 @@ fn serve_too_many(root: &Root) -> Vec<Fake> {
         .collect()
 }
 
-fn wait_until_told_once(fakes: &[Fake]) {
+fn wait_until_notified_once(fakes: &[Fake]) {
     eventually("all are registered", || {
         fakes.iter().all(|fake| fake.verdicts() == [true])
     });
@@ -54,7 +55,7 @@ fn a_host_that_lacks_descriptors_registers_every_plugin() {
 
     let _host = host_with_limits(&root, 64, 64);
 
-    wait_until_told_once(&fakes);
+    wait_until_notified_once(&fakes);
 }
 
 #[test]
@@ -62,7 +63,7 @@ fn a_host_that_lacks_descriptors_notices_a_crash() {
     let root = Root::new();
     let mut fakes = serve_too_many(&root);
     let _host = host_with_limits(&root, 64, 64);
-    wait_until_told_once(&fakes);
+    wait_until_notified_once(&fakes);
 
     drop(fakes.pop());
 
@@ -70,7 +71,7 @@ fn a_host_that_lacks_descriptors_notices_a_crash() {
 }
 
 #[test]
-fn idle_connections_keep_no_plugin_and_no_client_out() {
+fn idle_connections_do_not_block_plugins_or_clients() {
     let mut own_limit = getrlimit(Resource::Nofile);
     own_limit.current = own_limit.maximum;
     setrlimit(Resource::Nofile, own_limit).unwrap();
@@ -114,7 +115,7 @@ fn handshakes_that_hang_do_not_use_up_the_descriptors() {
 }
 
 #[test]
-fn instances_that_queue_for_one_name_keep_no_other_name_out() {
+fn instances_queued_for_one_name_do_not_block_other_names() {
     let root = Root::new();
     let _host = host_with_limits(&root, 256, 256);
     eventually("it runs", || root.path("plugins_registry").exists());
@@ -143,6 +144,6 @@ fn clients_that_wait_leave_room_for_status_and_for_teardown() {
 
     root.run("status").ok();
     root.run("volume stats a")
-        .fails(1, "other requests are under way");
+        .fails(1, "other requests are in progress");
     root.run("device release --owner a").ok();
 }

@@ -1,4 +1,4 @@
-//! A path that leads into a mount that hangs costs only what depends on it.
+//! A path into a hung mount affects only what depends on that path.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -10,7 +10,7 @@ use crate::fixture::{Root, metrics_address};
 
 const HANGS: &str = "look for a mount that hangs";
 
-/// A new plugin registers, `status` answers, and SIGTERM ends the host in good order.
+/// Asserts that a new plugin registers, `status` responds, and SIGTERM stops the host cleanly.
 #[track_caller]
 fn assert_all_else_works(root: &Root, mut host: Process) {
     let _other = root.serve("other", Script::csi("other"));
@@ -20,7 +20,7 @@ fn assert_all_else_works(root: &Root, mut host: Process) {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn a_new_symlink_in_the_registry_is_a_warning() {
+fn a_new_symlink_into_a_hung_mount_causes_a_warning() {
     in_namespaces(|| {
         let root = Root::new();
         let hung = HungMount::at(root.path("hung"));
@@ -35,7 +35,7 @@ fn a_new_symlink_in_the_registry_is_a_warning() {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn many_symlinks_that_a_scan_meets_take_few_threads() {
+fn scanning_many_hung_symlinks_uses_few_threads() {
     in_namespaces(|| {
         let root = Root::new();
         let hung = HungMount::at(root.path("hung"));
@@ -56,7 +56,7 @@ fn many_symlinks_that_a_scan_meets_take_few_threads() {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn a_socket_that_replaces_such_a_symlink_is_registered() {
+fn a_socket_that_replaces_a_hung_symlink_is_registered() {
     in_namespaces(|| {
         let root = Root::new();
         let hung = HungMount::at(root.path("hung"));
@@ -75,7 +75,7 @@ fn a_socket_that_replaces_such_a_symlink_is_registered() {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn an_endpoint_fails_its_own_plugin() {
+fn a_hung_endpoint_fails_only_its_own_plugin() {
     in_namespaces(|| {
         let root = Root::new();
         let hung = HungMount::at(root.path("hung"));
@@ -94,7 +94,7 @@ fn an_endpoint_fails_its_own_plugin() {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn a_flexvolume_driver_fails_alone() {
+fn a_hung_flexvolume_executable_fails_only_its_own_driver() {
     in_namespaces(|| {
         let root = Root::new();
         let hung = HungMount::at(root.path("hung"));
@@ -116,7 +116,7 @@ fn a_flexvolume_driver_fails_alone() {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn the_directory_of_flexvolume_drivers_is_a_warning() {
+fn a_hung_flexvolume_directory_causes_a_warning() {
     in_namespaces(|| {
         let root = Root::new();
         let _hung = HungMount::at(root.path("volumeplugins"));
@@ -140,7 +140,8 @@ fn a_root_that_hangs_at_the_start_is_an_error() {
     });
 }
 
-/// A host that scans every second, since a mount raises no event, and the address of its probes.
+/// Starts a host that scans every second, because a mount causes no inotify event. Also returns the
+/// address of its probes.
 fn scanning_host(root: &Root) -> (Process, String) {
     let host = root.host("--max-watches 0 --metrics-address 127.0.0.1:0");
     let address = metrics_address(&host);
@@ -172,7 +173,7 @@ fn a_root_that_starts_to_hang_fails_readiness_but_not_liveness_or_sigterm() {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn discovery_goes_on_once_the_registry_answers_again() {
+fn discovery_resumes_once_the_registry_responds_again() {
     in_namespaces(|| {
         let root = Root::new();
         let (host, address) = scanning_host(&root);

@@ -9,7 +9,7 @@ use nodeplug_testkit::{Process, Script, eventually, http_get};
 
 use crate::fixture::{NODEPLUG, Root};
 
-/// A host whose log goes to a pipe, which nobody reads after the first lines.
+/// A host that logs to a pipe, which is not read after the first lines.
 struct UnreadHost {
     process: Process,
     address: String,
@@ -33,7 +33,7 @@ impl UnreadHost {
         }
     }
 
-    /// Each socket that is found makes a line, and these are more than the pipe and the queue hold.
+    /// Overflows the pipe and the log queue, by adding many sockets that each cause a log line.
     fn overflow(&self, root: &Root) {
         let dir = root.path("stale");
         fs::create_dir(&dir).unwrap();
@@ -54,7 +54,7 @@ impl UnreadHost {
     }
 }
 
-/// Reads up to the line that has `text`, and gives the rest of that line.
+/// Reads up to the line that contains `text`, and returns the rest of that line.
 fn read_past(log: &mut BufReader<File>, text: &str) -> String {
     for line in log.lines() {
         if let Some((_, rest)) = line.unwrap().split_once(text) {
@@ -65,7 +65,7 @@ fn read_past(log: &mut BufReader<File>, text: &str) -> String {
 }
 
 #[test]
-fn a_log_that_nobody_reads_holds_up_nothing() {
+fn an_unread_log_does_not_block_the_host() {
     let root = Root::new();
     let mut host = UnreadHost::start(&root);
     host.overflow(&root);
@@ -77,7 +77,7 @@ fn a_log_that_nobody_reads_holds_up_nothing() {
 }
 
 #[test]
-fn a_reader_that_comes_back_hears_of_the_lost_lines() {
+fn dropped_lines_are_reported_once_the_log_is_read_again() {
     let root = Root::new();
     let mut host = UnreadHost::start(&root);
     host.overflow(&root);
@@ -88,13 +88,13 @@ fn a_reader_that_comes_back_hears_of_the_lost_lines() {
 }
 
 #[test]
-fn a_plugin_that_comes_and_goes_fills_no_log() {
+fn a_flapping_plugin_does_not_flood_the_log() {
     let root = Root::new();
     let host = root.host("");
 
     for round in 0..200 {
         let plugin = root.serve(&round.to_string(), Script::dra("flapping"));
-        eventually("it is told", || plugin.verdicts() == [true]);
+        eventually("the plugin is notified", || plugin.verdicts() == [true]);
         plugin.uninstall();
     }
 

@@ -1,4 +1,4 @@
-//! `nodeplug run`, apart from what it does in a cluster.
+//! `nodeplug run`, except for its behaviour in a cluster.
 
 mod descriptors;
 mod hangs;

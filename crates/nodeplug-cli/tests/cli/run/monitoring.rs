@@ -1,4 +1,4 @@
-//! What a host tells whoever watches over it: logs, probes, metrics and systemd's notices.
+//! How a host is monitored: logs, probes, metrics and systemd notifications.
 
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
@@ -33,7 +33,7 @@ fn logs_have_a_line_for_each_change_and_no_more() {
     let address = at_start.iter().find_map(|line| line["address"].as_str());
     let address = address.unwrap();
 
-    // A file that is no socket, a plugin that is refused, and a socket that is no plugin's.
+    // A file that is not a socket, a plugin that is refused, and a socket that is not a plugin's.
     root.write("plugins_registry/file", "");
     let _refused = root.serve("bad", Script::csi("a_b"));
     let other = Script::csi("b").failing("GetInfo", Status::unimplemented(""));
@@ -85,7 +85,7 @@ fn a_metrics_address_that_is_taken_is_an_error() {
 }
 
 #[test]
-fn systemd_hears_of_readiness() {
+fn systemd_is_notified_of_readiness() {
     let root = Root::new();
     let socket = root.path("notify");
     let systemd = UnixDatagram::bind(&socket).unwrap();

@@ -1,4 +1,4 @@
-//! What the machine's other users can do to a host.
+//! A host is protected from the machine's other users.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -18,7 +18,7 @@ fn set_mode(path: &Path, mode: u32) {
 }
 
 #[test]
-fn under_umask_zero_nothing_is_made_for_others_to_write_to() {
+fn under_umask_zero_run_creates_nothing_that_others_can_write_to() {
     let parent = Root::new();
     let root = Root::at(parent.path("a/root").to_str().unwrap());
     let script = r#"umask 0; exec "$0" run --with-samples --root-dir "$1" --cdi-dir "$1/cdi""#;
@@ -101,7 +101,7 @@ fn a_root_or_a_socket_directory_that_anyone_can_write_to_is_refused() {
     }
 }
 
-/// A root whose parent has this mode.
+/// Returns a root whose parent directory has this mode.
 fn root_below(parent: &Root, mode: u32) -> Root {
     set_mode(&parent.path(""), mode);
     Root::at(parent.path("root").to_str().unwrap())
@@ -124,7 +124,7 @@ fn a_root_in_a_sticky_directory_is_used() {
 }
 
 #[test]
-fn a_directory_that_is_opened_to_all_later_is_a_warning() {
+fn a_world_writable_directory_added_later_causes_a_warning() {
     let root = Root::new();
     let _host = root.host("");
     let dir = root.path("plugins_registry/vendor");
@@ -178,7 +178,7 @@ fn a_refused_driver_is_loaded_once_its_directory_is_protected() {
 }
 
 #[test]
-fn under_umask_zero_check_creates_nothing_for_others_to_write_to() {
+fn under_umask_zero_check_creates_nothing_that_others_can_write_to() {
     let dir = Root::new();
     let plugin = r#"stat -c %a "$0" >root-mode"#;
     let script = r#"umask 0; exec "$0" check --junit report -- sh -c "$1" {root}"#;
@@ -192,7 +192,7 @@ fn under_umask_zero_check_creates_nothing_for_others_to_write_to() {
 }
 
 #[test]
-fn a_lock_on_the_root_itself_keeps_no_host_out() {
+fn a_lock_on_the_root_directory_itself_does_not_block_the_host() {
     let root = Root::new();
     let dir = File::open(root.path("")).unwrap();
     dir.lock().unwrap();

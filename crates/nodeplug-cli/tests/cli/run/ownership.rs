@@ -1,4 +1,4 @@
-//! Who may host plugins in a root, and who may talk to that host.
+//! Only one host may run in a root, and only its user may connect to it.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -33,7 +33,7 @@ fn the_root_of_a_killed_host_is_taken_over_with_its_plugins() {
 }
 
 #[test]
-fn a_host_whose_root_is_deleted_owns_it_again() {
+fn a_host_recreates_and_locks_its_deleted_root() {
     let root = Root::new();
     let _host = root.host("");
 
@@ -46,7 +46,7 @@ fn a_host_whose_root_is_deleted_owns_it_again() {
 }
 
 #[test]
-fn a_root_whose_kubelet_answers_is_left_untouched() {
+fn the_root_of_a_live_kubelet_is_left_untouched() {
     let root = Root::new();
     fs::create_dir(root.path("device-plugins")).unwrap();
     let _kubelet = UnixListener::bind(root.path("device-plugins/kubelet.sock")).unwrap();
@@ -66,7 +66,7 @@ fn the_control_socket_is_closed_to_other_users() {
 }
 
 #[test]
-fn a_host_starts_while_the_one_before_is_still_dying() {
+fn a_host_starts_while_the_previous_one_is_still_exiting() {
     let root = Root::new();
     let dying_hosts_socket = UnixListener::bind(root.path("nodeplug.sock")).unwrap();
     let _host = root.spawn("run");

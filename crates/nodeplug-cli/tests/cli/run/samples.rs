@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::fixture::Root;
 
-/// Those that have a socket.
+/// The samples that have a socket.
 const SAMPLES: [&str; 3] = ["csi.example.com", "example.com/widget", "dra.example.com"];
 
 #[test]

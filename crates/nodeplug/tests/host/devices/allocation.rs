@@ -10,7 +10,7 @@ use tonic::Status;
 
 use super::fixture::{Counts, GPU, expect_counts, gpus, node_with};
 
-/// The calls of one allocation, to a plugin that wants the optional ones.
+/// The calls of one allocation, for a plugin that supports the optional calls.
 const CALLS: [&str; 3] = ["GetPreferredAllocation", "Allocate", "PreStartContainer"];
 
 fn gpus_with_every_call(count: usize) -> Script {
@@ -21,14 +21,14 @@ fn gpus_with_every_call(count: usize) -> Script {
 }
 
 #[tokio::test]
-async fn the_optional_calls_are_not_made_unless_the_plugin_wants_them() {
+async fn optional_calls_are_skipped_unless_the_plugin_enables_them() {
     let (node, fake) = node_with(gpus(1)).await;
     node.devices.allocate(GPU, "a", 1).await.unwrap();
     assert_eq!(CALLS.map(|call| fake.calls(call)), [0, 1, 0]);
 }
 
 #[tokio::test]
-async fn a_poor_preference_is_followed_as_far_as_it_goes() {
+async fn duplicate_and_unknown_preferred_ids_are_skipped() {
     let mut script = gpus_with_every_call(4);
     script.preferred = ["3", "3", "unknown"].map(String::from).into();
     let (node, _fake) = node_with(script).await;
@@ -50,7 +50,7 @@ async fn a_repeated_request_gets_the_same_answer_with_no_more_calls() {
 }
 
 #[tokio::test]
-async fn an_owner_cannot_ask_again_for_another_count() {
+async fn a_repeated_request_with_a_different_count_fails() {
     let (node, _fake) = node_with(gpus(4)).await;
     node.devices.allocate(GPU, "a", 2).await.unwrap();
     let result = node.devices.allocate(GPU, "a", 1).await;
@@ -61,7 +61,7 @@ async fn an_owner_cannot_ask_again_for_another_count() {
 }
 
 #[tokio::test]
-async fn a_request_for_too_many_says_how_many_are_free() {
+async fn a_request_for_too_many_devices_reports_how_many_are_free() {
     let (node, _fake) = node_with(gpus_with_every_call(4)).await;
     node.devices.allocate(GPU, "a", 2).await.unwrap();
     let result = node.devices.allocate(GPU, "b", 3).await;
@@ -119,7 +119,7 @@ async fn a_hung_allocate_leaves_the_devices_free() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn concurrent_requests_never_share_a_device() {
-    // Asking for a preference makes the choice take a while, so that requests overlap in it.
+    // `GetPreferredAllocation` slows down the choice of devices, so that the requests overlap.
     let mut script = gpus(40);
     script.options.get_preferred_allocation_available = true;
     let (node, _fake) = node_with(script).await;

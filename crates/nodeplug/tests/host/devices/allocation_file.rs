@@ -16,7 +16,7 @@ const FILE: &str = "allocations";
 /// Owner `a` has one device of [`GPU`], and a second resource is known.
 const VERSION_1: &str = include_str!("../allocations-v1.json");
 
-/// A stopped node whose manager has opened a file of this content.
+/// Returns a stopped node whose manager has opened a file with this content.
 fn node_with_file(content: &str) -> Node {
     let mut node = Node::stopped();
     fs::write(node.path(FILE), content).unwrap();
@@ -24,7 +24,7 @@ fn node_with_file(content: &str) -> Node {
     node
 }
 
-/// Starts such a node, and waits until the one device of a plugin is listed.
+/// Starts a node with this file, and waits until a plugin's only device is listed.
 async fn running_with_file(content: &str) -> (Node, Fake) {
     let node = node_with_file(content);
     let fake = gpus(1).serve(node.path(SOCKET));
@@ -35,7 +35,7 @@ async fn running_with_file(content: &str) -> (Node, Fake) {
 
 struct UnusableFile {
     content: String,
-    /// What the error says of it.
+    /// A fragment of the expected error message.
     cause: &'static str,
 }
 
@@ -60,7 +60,7 @@ fn allocations_on_disk(node: &Node) -> usize {
 }
 
 #[tokio::test]
-async fn a_file_of_version_1_opens_whole() {
+async fn a_version_1_file_is_read_without_loss() {
     let node = node_with_file(VERSION_1);
     let allocation = node.devices.allocate(GPU, "a", 1).await.unwrap();
     let stored: serde_json::Value = serde_json::from_str(VERSION_1).unwrap();
@@ -79,7 +79,7 @@ async fn the_resources_in_the_file_are_awaited() {
 }
 
 #[tokio::test]
-async fn a_file_of_version_1_is_written_again_byte_for_byte() {
+async fn a_version_1_file_is_rewritten_byte_for_byte() {
     let node = node_with_file(VERSION_1);
     fs::remove_file(node.path(FILE)).unwrap();
     node.devices.allocate(GPU, "a", 1).await.unwrap();
@@ -139,7 +139,7 @@ async fn a_repeated_request_writes_a_lost_file_again() {
     assert_eq!(allocations_on_disk(&node), 1);
 }
 
-/// Follows what happens to the files in the node's directory.
+/// Starts an inotify watch on the node's directory.
 fn watch_files(node: &Node, events: WatchFlags) -> OwnedFd {
     let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).unwrap();
     inotify::add_watch(&watch, node.path(""), events).unwrap();
@@ -177,7 +177,7 @@ async fn no_request_reads_a_file_that_has_not_changed() {
 #[tokio::test]
 async fn concurrent_requests_share_a_write() {
     let (node, fake) = node_with(gpus(50).hanging("Allocate")).await;
-    // With both halves of each rename, no two events in a row are alike, and none is merged.
+    // Watch both halves of each rename. Consecutive events then differ, so inotify merges none.
     let renames = watch_files(&node, WatchFlags::MOVE);
     let owners: Vec<_> = (0..50).map(|owner| owner.to_string()).collect();
     let requests = owners

@@ -1,4 +1,4 @@
-//! Somebody changes the allocation file under a running host. No device may get a second owner.
+//! The allocation file is changed externally. No device may get a second owner.
 
 use std::fs;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ async fn allocate(node: &Node, owner: &str) -> String {
     allocation.device_ids().concat()
 }
 
-/// The file of a host that has given devices `0`, `1` and so on to these owners.
+/// Returns the file of a host that has allocated devices `0`, `1` and so on to these owners.
 async fn backup_of(owners: &[&str]) -> Vec<u8> {
     let (node, _fake) = node_with(gpus(4)).await;
     for owner in owners {
@@ -28,7 +28,7 @@ async fn backup_of(owners: &[&str]) -> Vec<u8> {
 }
 
 /// Each allocation as `owner=device`.
-fn holdings(manager: &Manager) -> Vec<String> {
+fn owner_devices(manager: &Manager) -> Vec<String> {
     let allocations = manager.allocations();
     allocations
         .iter()
@@ -77,7 +77,7 @@ async fn a_restore_of_all_files_does_not_replace_the_last_checkpoint() {
 
     restore(backup);
 
-    assert_eq!(holdings(&after_a_restart(&node)), ["a=0", "b=1"]);
+    assert_eq!(owner_devices(&after_a_restart(&node)), ["a=0", "b=1"]);
 }
 
 #[tokio::test]
@@ -92,7 +92,7 @@ async fn a_restored_checkpoint_does_not_take_a_device_from_its_new_owner() {
     restore(backup);
 
     let restarted = after_a_restart(&node);
-    assert_eq!(holdings(&restarted), ["b=0"]);
+    assert_eq!(owner_devices(&restarted), ["b=0"]);
     assert!(restarted.warning().unwrap().contains("conflicts"));
 }
 
@@ -104,7 +104,7 @@ async fn a_held_file_that_is_restored_under_a_running_host_does_not_undo_a_relea
 
     node.devices.release("a").await.unwrap();
 
-    assert_eq!(holdings(&after_a_restart(&node)), [""; 0]);
+    assert_eq!(owner_devices(&after_a_restart(&node)), [""; 0]);
 }
 
 #[tokio::test]
@@ -112,7 +112,10 @@ async fn the_held_file_of_an_earlier_release_is_read() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join(HELD_FILE), backup_of(&["a"]).await).unwrap();
 
-    assert_eq!(holdings(&Manager::open(dir.path().join(FILE))), ["a=0"]);
+    assert_eq!(
+        owner_devices(&Manager::open(dir.path().join(FILE))),
+        ["a=0"]
+    );
 }
 
 #[tokio::test]
@@ -131,7 +134,7 @@ async fn a_damaged_held_file_blocks_no_release_if_a_newer_one_can_be_read() {
 }
 
 #[tokio::test]
-async fn an_older_copy_gets_back_what_it_lacks_with_no_request() {
+async fn missing_allocations_are_added_to_a_restored_file_automatically() {
     let (node, _fake) = node_with(gpus(4)).await;
     allocate(&node, "a").await;
     allocate(&node, "b").await;
@@ -139,13 +142,13 @@ async fn an_older_copy_gets_back_what_it_lacks_with_no_request() {
     fs::write(node.path(FILE), backup_of(&["a"]).await).unwrap();
 
     eventually_async("the file has both", || {
-        holdings(&after_a_restart(&node)) == ["a=0", "b=1"]
+        owner_devices(&after_a_restart(&node)) == ["a=0", "b=1"]
     })
     .await;
 }
 
 #[tokio::test]
-async fn a_backup_that_comes_after_the_start_is_taken_in_before_the_next_allocation() {
+async fn a_backup_restored_after_startup_is_merged_before_the_next_allocation() {
     let backup = backup_of(&["a"]).await;
     let (node, _fake) = node_with(gpus(4)).await;
     // A new resource's name is written in the background, which could replace the backup.
@@ -154,11 +157,11 @@ async fn a_backup_that_comes_after_the_start_is_taken_in_before_the_next_allocat
     fs::write(node.path(FILE), backup).unwrap();
 
     assert_eq!(allocate(&node, "c").await, "1");
-    assert_eq!(holdings(&after_a_restart(&node)), ["a=0", "c=1"]);
+    assert_eq!(owner_devices(&after_a_restart(&node)), ["a=0", "c=1"]);
 }
 
 #[tokio::test]
-async fn a_backup_that_comes_during_an_allocation_keeps_its_device() {
+async fn a_backup_restored_during_an_allocation_keeps_its_device() {
     let backup = backup_of(&["a"]).await;
     let (node, fake) = node_with(gpus(4).hanging("Allocate")).await;
     let restore = async {
@@ -171,35 +174,36 @@ async fn a_backup_that_comes_during_an_allocation_keeps_its_device() {
     let (device, ()) = tokio::join!(allocate(&node, "c"), restore);
 
     assert_eq!(device, "1");
-    assert_eq!(holdings(&after_a_restart(&node)), ["a=0", "c=1"]);
+    assert_eq!(owner_devices(&after_a_restart(&node)), ["a=0", "c=1"]);
 }
 
 #[tokio::test]
-async fn a_deleted_file_is_written_again_with_no_request() {
+async fn a_deleted_file_is_recreated_automatically() {
     let (node, _fake) = node_with(gpus(4)).await;
     allocate(&node, "a").await;
 
     fs::remove_file(node.path(FILE)).unwrap();
 
-    eventually_async("it is back", || {
-        holdings(&after_a_restart(&node)) == ["a=0"]
+    eventually_async("the file is recreated", || {
+        owner_devices(&after_a_restart(&node)) == ["a=0"]
     })
     .await;
 }
 
 #[tokio::test]
-async fn what_is_held_survives_a_restart_beside_a_damaged_file() {
+async fn allocations_survive_a_restart_while_the_file_is_damaged() {
     let (node, _fake) = node_with(gpus(4)).await;
     allocate(&node, "a").await;
 
     fs::write(node.path(FILE), "{").unwrap();
     node.devices.sync().await.unwrap_err();
 
-    assert_eq!(holdings(&after_a_restart(&node)), ["a=0"]);
+    assert_eq!(owner_devices(&after_a_restart(&node)), ["a=0"]);
     assert_eq!(fs::read_to_string(node.path(FILE)).unwrap(), "{");
 }
 
-/// The host has given device `0` to `ours`. The file gives it to `theirs`, and `1` to `other`.
+/// Sets up a conflict: the host has allocated device `0` to `ours`, but the file assigns it to
+/// `theirs`, and device `1` to `other`.
 async fn node_in_conflict() -> (Node, Fake, Vec<u8>) {
     let backup = backup_of(&["theirs", "other"]).await;
     let (node, fake) = node_with(gpus(4)).await;
@@ -215,20 +219,20 @@ async fn a_conflict_refuses_allocations_and_names_both_owners() {
     let error = node.devices.allocate(GPU, "c", 1).await.unwrap_err();
 
     assert!(matches!(error, Error::UnusableFile(_)), "{error:?}");
-    let expected = r#"gives device "0" of example.com/gpu to "theirs", but "ours" has that"#;
+    let expected = r#"assigns device "0" of example.com/gpu to "theirs", but "ours" has that"#;
     assert!(error.to_string().contains(expected), "{error}");
     assert_eq!(node.devices.warning(), Some(error.to_string()));
 }
 
 #[tokio::test]
-async fn both_sides_of_a_conflict_are_kept_over_a_restart() {
+async fn both_sides_of_a_conflict_survive_a_restart() {
     let (node, _fake, backup) = node_in_conflict().await;
     node.devices.sync().await.unwrap_err();
 
     let restarted = after_a_restart(&node);
 
     assert_eq!(fs::read(node.path(FILE)).unwrap(), backup);
-    assert_eq!(holdings(&restarted), ["other=1", "ours=0"]);
+    assert_eq!(owner_devices(&restarted), ["other=1", "ours=0"]);
     assert_eq!(restarted.warning(), node.devices.warning());
 }
 
@@ -243,7 +247,7 @@ async fn releasing_either_owner_ends_a_conflict() {
         assert_eq!(node.devices.release(released).await.unwrap().len(), 1);
 
         allocate(&node, "c").await;
-        assert_eq!(holdings(&after_a_restart(&node)), expected);
+        assert_eq!(owner_devices(&after_a_restart(&node)), expected);
         assert_eq!(files_named(&node, HELD_FILE), []);
     }
 }
@@ -257,7 +261,7 @@ async fn moving_a_conflicting_file_away_keeps_what_did_not_conflict() {
 
     allocate(&node, "c").await;
     let expected = ["c=2", "other=1", "ours=0"];
-    assert_eq!(holdings(&after_a_restart(&node)), expected);
+    assert_eq!(owner_devices(&after_a_restart(&node)), expected);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,4 +1,4 @@
-//! A host with one device plugin, and waiting for its counts.
+//! A host with one device plugin, and a helper that waits for its device counts.
 
 use nodeplug_testkit::{Fake, Script, eventually_async};
 
@@ -42,7 +42,7 @@ impl Counts {
         }
     }
 
-    /// The devices of a plugin that has gone.
+    /// The counts of a plugin that is offline.
     pub(super) fn offline(capacity: usize) -> Self {
         Self {
             capacity,

@@ -1,4 +1,4 @@
-//! The inventory follows what the plugins list.
+//! The inventory tracks the device lists that plugins send.
 
 use nodeplug::State;
 use nodeplug::device::Error;
@@ -25,7 +25,7 @@ async fn only_the_exact_word_healthy_makes_a_device_allocatable() {
 }
 
 #[tokio::test]
-async fn of_two_entries_with_one_id_the_last_counts() {
+async fn the_last_entry_wins_if_a_device_id_is_repeated() {
     let (node, fake) = node_with(gpus(3)).await;
     fake.edit(|script| {
         let mut repeated = script.devices[2].clone();
@@ -82,7 +82,7 @@ async fn removing_the_socket_takes_the_devices_offline() {
 }
 
 #[tokio::test]
-async fn an_old_instance_does_not_take_the_new_one_with_it() {
+async fn removing_an_old_instance_does_not_affect_the_new_one() {
     let (node, old) = node_with(gpus(1)).await;
     let _new = gpus(2).serve(node.path("registry/new"));
     expect_counts(&node, Counts::all_free(2)).await;
@@ -93,7 +93,7 @@ async fn an_old_instance_does_not_take_the_new_one_with_it() {
 }
 
 #[tokio::test]
-async fn the_newest_list_serves_while_a_newer_instance_has_none() {
+async fn the_newest_list_is_used_while_a_newer_instance_has_sent_none() {
     let (node, _oldest) = node_with(gpus(1)).await;
     let _older = gpus(2).serve(node.path("registry/older"));
     expect_counts(&node, Counts::all_free(2)).await;
@@ -107,7 +107,7 @@ async fn the_newest_list_serves_while_a_newer_instance_has_none() {
 }
 
 #[tokio::test]
-async fn an_instance_that_never_listed_leaves_without_harm() {
+async fn removing_an_instance_that_never_sent_a_list_keeps_the_devices() {
     let (node, _old) = node_with(gpus(2)).await;
     let silent = gpus(3)
         .hanging("ListAndWatch")

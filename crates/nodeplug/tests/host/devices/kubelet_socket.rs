@@ -49,7 +49,7 @@ async fn node_with_a_registered_plugin() -> (Node, Fake) {
 }
 
 #[tokio::test]
-async fn the_start_removes_old_sockets_and_no_other_file() {
+async fn startup_removes_old_sockets_and_no_other_files() {
     let node = Node::stopped();
     let dir = node.mkdir(DIR);
     let old = gpus(1).serve(dir.join("old.sock"));
@@ -62,7 +62,7 @@ async fn the_start_removes_old_sockets_and_no_other_file() {
 }
 
 #[tokio::test]
-async fn register_lists_the_devices_with_no_call_of_get_info() {
+async fn register_lists_the_devices_without_calling_get_info() {
     let (node, fake) = node_with_a_registered_plugin().await;
     expect_counts(&node, Counts::all_free(2)).await;
     assert_eq!(fake.calls("GetInfo"), 0);
@@ -145,7 +145,7 @@ async fn removing_the_socket_deregisters_the_plugin() {
 }
 
 #[test]
-fn a_directory_whose_kubelet_answers_is_refused_untouched() {
+fn a_directory_with_a_live_kubelet_socket_is_refused_and_left_untouched() {
     let node = Node::stopped();
     let dir = node.mkdir(DIR);
     let _kubelet = UnixListener::bind(dir.join("kubelet.sock")).unwrap();

@@ -1,4 +1,4 @@
-//! Requests with a say in which devices are chosen, and `PreStartContainer` on its own.
+//! Requests that influence which devices are chosen, and deferred `PreStartContainer` calls.
 
 use std::fs;
 
@@ -10,7 +10,7 @@ use tonic::Status;
 use super::fixture::{Counts, GPU, expect_counts, gpus, node_with};
 use crate::fixture::Node;
 
-/// Every later release has to read this file whole. Never edit it.
+/// Every later release must be able to read all of this file. Never edit it.
 const VERSION_2: &str = include_str!("../allocations-v2.json");
 
 /// Devices 0 and 1 are on NUMA node 0, and 2 and 3 on node 1.
@@ -43,7 +43,7 @@ async fn devices_on_the_preferred_numa_node_come_first() {
 }
 
 #[tokio::test]
-async fn a_plugin_chooses_among_the_near_devices_and_is_told_of_those_to_reuse() {
+async fn the_plugin_is_offered_numa_local_devices_and_must_include_reused_ones() {
     let mut script = gpus_on_two_nodes();
     script.options.get_preferred_allocation_available = true;
     script.preferred = ["0", "1", "3"].map(String::from).into();
@@ -60,7 +60,7 @@ async fn a_plugin_chooses_among_the_near_devices_and_is_told_of_those_to_reuse()
 }
 
 #[tokio::test]
-async fn only_the_candidates_are_taken() {
+async fn only_restricts_the_request_to_the_listed_devices() {
     let (node, _fake) = node_with(gpus(4)).await;
 
     assert_eq!(
@@ -86,7 +86,7 @@ async fn only_the_candidates_are_taken() {
 }
 
 #[tokio::test]
-async fn a_reused_device_goes_to_one_of_two_that_ask_at_once() {
+async fn only_one_of_two_concurrent_requests_reuses_a_device() {
     let (node, _fake) = node_with(gpus(2)).await;
     ids(&node, Request::new(GPU, "init", 1)).await;
 
@@ -126,7 +126,7 @@ async fn a_failed_reuse_leaves_the_device_with_its_owner() {
 }
 
 #[tokio::test]
-async fn the_file_is_of_version_2_only_while_an_allocation_reuses() {
+async fn the_file_has_version_2_only_while_a_device_is_reused() {
     let (node, _fake) = node_with(gpus(1)).await;
     let file = || fs::read_to_string(node.path("allocations")).unwrap();
     ids(&node, Request::new(GPU, "init", 1)).await;
@@ -139,7 +139,7 @@ async fn the_file_is_of_version_2_only_while_an_allocation_reuses() {
 }
 
 #[tokio::test]
-async fn a_file_of_version_2_opens_whole() {
+async fn a_version_2_file_is_read_without_loss() {
     let node = Node::stopped();
     fs::write(node.path("allocations"), VERSION_2).unwrap();
 
@@ -150,7 +150,7 @@ async fn a_file_of_version_2_opens_whole() {
 }
 
 #[tokio::test]
-async fn a_failed_pre_start_leaves_the_owner_its_devices() {
+async fn the_owner_keeps_its_devices_after_a_failed_pre_start() {
     let mut script = gpus(1).failing("PreStartContainer", Status::internal("reset failed"));
     script.options.pre_start_required = true;
     let (node, _fake) = node_with(script).await;
