@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::allocation_table::{AllocationTable, Merged};
 use super::endpoint::Endpoint;
 use super::error::Error;
 use super::file_content::FileContent;
-use super::holdings::{AllocationTable, Merged};
 use super::resource::{Availability, DeviceList, Resource};
 use crate::runtime::lock;
 

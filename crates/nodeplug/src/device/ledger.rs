@@ -32,9 +32,9 @@ use tokio::time::Instant;
 
 use super::allocation::Allocation;
 use super::allocation_file::{AllocationFile, Unusable};
+use super::allocation_table::{Conflict, Merged};
 use super::file_content::{FileContent, Stored};
 use super::held_files::HeldFiles;
-use super::holdings::{Conflict, Merged};
 use super::inventory::SharedInventory;
 use crate::runtime::{Revision, WriteError};
 

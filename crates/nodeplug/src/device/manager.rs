@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::allocate::Allocator;
 use super::allocation::Allocation;
 use super::error::Error;
-use super::keeper::Monitor;
+use super::monitor::Monitor;
 use super::request::Request;
 use super::resource::{Availability, Resource};
 use super::store::Store;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use nodeplug_wire::proto::device::{self as wire, HEALTHY, ListAndWatchResponse};
 
-use super::holdings::Owners;
+use super::allocation_table::Owners;
 
 /// Whether a resource's plugin is available. See [`Resource`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

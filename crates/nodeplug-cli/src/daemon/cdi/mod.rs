@@ -4,7 +4,7 @@
 //! therefore not synced to disk, and all of them are checked at each start.
 
 mod files;
-mod former;
+mod previous_directories;
 mod spec;
 mod vendor;
 
@@ -20,7 +20,7 @@ use nodeplug_wire::{disk, lock};
 use tokio::time::{sleep, timeout};
 
 use files::{Files, UpdateOptions, WriteFailures};
-pub(super) use former::clean_previous_directories;
+pub(super) use previous_directories::clean_previous_directories;
 use spec::Names;
 
 /// The minimum interval between background updates. Any change in a device's health triggers an
