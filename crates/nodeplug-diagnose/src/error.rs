@@ -1,4 +1,4 @@
-//! Why `doctor` or `check` could give no report.
+//! The errors that prevent `doctor` or `check` from producing a report.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use nodeplug_kube::cluster;
 use nodeplug_wire::BindError;
 
-/// Why there is no report.
+/// An error that prevented `doctor` or `check` from producing a report.
 ///
-/// The message names the step that failed, and `source()` has its cause. Advice in the message
-/// names the flags of the `nodeplug` program, and each flag has a setter of a like name.
+/// The message names the step that failed, and `source()` returns the cause. Advice in the message
+/// refers to flags of the `nodeplug` program. Each flag has a builder method with a similar name.
 ///
 /// ```no_run
 /// # async fn example() {
@@ -24,7 +24,7 @@ use nodeplug_wire::BindError;
 #[error(transparent)]
 pub struct Error(Step);
 
-/// What a caller can conclude from an [`Error`].
+/// The category of an [`Error`], for callers that handle errors differently.
 ///
 /// ```
 /// use nodeplug_diagnose::{Error, ErrorKind};
@@ -36,17 +36,17 @@ pub struct Error(Step);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// `doctor` found no `plugins_registry` that it may read.
+    /// `doctor` found no readable `plugins_registry` directory.
     NoRegistry,
     /// `doctor` could not find the cluster, or could not read from it.
     Cluster,
-    /// A kubelet or another plugin is at work in the root that `check` was given.
+    /// A kubelet or another plugin is already running in the root directory given to `check`.
     RootInUse,
-    /// `check` could not start the plugin's command, or was given a case that it does not have.
+    /// `check` could not start the plugin's command, or was given an unknown case name.
     CannotStart,
-    /// `check` was told to stop before its last case, or `doctor` before its report.
+    /// `check` was interrupted before its last case, or `doctor` before it finished its report.
     Interrupted,
-    /// The system refused something else, such as a directory, a socket or a pipe.
+    /// Another system operation failed, such as creating a directory, a socket or a pipe.
     System,
     /// The pod or the node that `doctor` was asked about does not exist.
     NotFound,
@@ -62,10 +62,10 @@ pub(crate) enum Step {
          pass --root-dir or --host-root, or ask the cluster with --pod, --node or --cluster"
     )]
     FindRoot,
-    #[error("cannot read {}; check the root, and run as root", path.display())]
+    #[error("cannot read {}; check the kubelet's root directory, and run as root", path.display())]
     ReadRegistry { path: PathBuf, source: io::Error },
     #[error(
-        "{} gives no answer; look for a mount that hangs",
+        "{} is not responding; check for a hung mount",
         root.as_deref().unwrap_or(Path::new("the kubelet's root")).display()
     )]
     RootHangs { root: Option<PathBuf> },
@@ -79,39 +79,39 @@ pub(crate) enum Step {
     NoSuchPod { namespace: String, name: String },
     #[error("there is no node {0}; `kubectl get nodes` lists them")]
     NoSuchNode(String),
-    #[error("interrupted, and the pod on the node is left: {reason}; run: {command}")]
+    #[error("interrupted, and the diagnostic pod was not deleted: {reason}; run: {command}")]
     PodLeftBehind { reason: String, command: String },
 
     #[error("a live kubelet owns {}; choose another directory", dir.display())]
     KubeletInRoot { dir: PathBuf },
     #[error("another plugin is serving {}; stop it, or choose another --root-dir", socket.display())]
     PluginInRoot { socket: PathBuf },
-    #[error("cannot make {}", path.display())]
-    MakeDirectory { path: PathBuf, source: io::Error },
+    #[error("cannot create {}", path.display())]
+    CreateDirectory { path: PathBuf, source: io::Error },
     #[error(transparent)]
     BindKubeletSocket(BindError),
     #[error("the command is empty")]
     EmptyCommand,
     #[error("cannot start {program}")]
     StartPlugin { program: String, source: io::Error },
-    #[error("no case is named {name:?}; there are {known}")]
+    #[error("unknown case {name:?}; the cases are {known}")]
     UnknownCase { name: String, known: String },
-    #[error("{0:?} is no container engine that is known here; use podman, docker or nerdctl")]
+    #[error("{0:?} is not a supported container engine; use podman, docker or nerdctl")]
     UnknownEngine(String),
     #[error("the engine does not have the image {image}, and cannot pull it: {reason}")]
     PullImage { image: String, reason: String },
-    #[error("interrupted, and {0}; undo that by hand")]
-    LeftBehind(String),
+    #[error("interrupted, and {0}; clean that up manually")]
+    CleanupFailed(String),
     #[error("interrupted")]
     Interrupted,
 
-    /// A call that fails only when this process is in trouble: it is out of descriptors, or its
-    /// working directory is gone.
+    /// A system call failed that only fails when this process itself is in trouble: it has run out
+    /// of file descriptors, or its working directory has been deleted.
     #[error(transparent)]
     System(io::Error),
 }
 
-/// Something that could not be read from the API server.
+/// A failure to read something from the API server.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("cannot read {what}: {reason}")]
 pub(crate) struct Unread {
@@ -120,7 +120,7 @@ pub(crate) struct Unread {
 }
 
 impl Error {
-    /// What went wrong, for a caller that acts on it.
+    /// Returns the category of this error.
     pub fn kind(&self) -> ErrorKind {
         match self.0 {
             Step::OpenHostRoot { .. }
@@ -135,10 +135,10 @@ impl Error {
             | Step::UnknownCase { .. }
             | Step::UnknownEngine(_)
             | Step::PullImage { .. } => ErrorKind::CannotStart,
-            Step::Interrupted | Step::PodLeftBehind { .. } | Step::LeftBehind(_) => {
+            Step::Interrupted | Step::PodLeftBehind { .. } | Step::CleanupFailed(_) => {
                 ErrorKind::Interrupted
             }
-            Step::MakeDirectory { .. } | Step::BindKubeletSocket(_) | Step::System(_) => {
+            Step::CreateDirectory { .. } | Step::BindKubeletSocket(_) | Step::System(_) => {
                 ErrorKind::System
             }
         }

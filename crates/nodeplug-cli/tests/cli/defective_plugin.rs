@@ -14,9 +14,9 @@ use nodeplug_wire::tonic::Status;
 use nodeplug_wire::{SocketFile, is_listening};
 
 const SOCKET: &str = "a.sock";
-/// While a file of this name is beside the socket, no instance binds again.
+/// While a file with this name exists next to the socket, no instance binds again.
 const STAY_DOWN: &str = ".stay-down";
-/// Time for whoever has removed the socket to put another in its place.
+/// Gives the process that removed the socket time to bind a replacement.
 const REBIND_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Parser)]
@@ -27,42 +27,43 @@ struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Defect {
-    /// Its socket is beside the registry.
+    /// Creates its socket outside the registry directory.
     WrongDirectory,
     InvalidName,
     UnknownVersion,
     EmptyNodeId,
     MisspeltHealth,
     EndpointIsUrl,
-    /// It resets calls that have a path as their `:authority`.
+    /// Resets calls that have a path as their `:authority`.
     StockTonic,
-    /// Each call takes longer than the kubelet gives `GetInfo`.
+    /// Takes longer for each call than the kubelet's `GetInfo` timeout.
     Slow,
-    /// It calls `Register` at its start, and never again.
+    /// Calls `Register` at startup, and never again.
     RegistersOnce,
-    /// It calls `Register` again when its socket is deleted, but not when its stream ends.
+    /// Calls `Register` again when its socket is deleted, but not when its stream ends.
     IgnoresStream,
-    /// It does not replace a socket that is deleted.
+    /// Does not recreate a deleted socket.
     BindsOnce,
-    /// It exits if an old socket is at its path.
+    /// Exits if a stale socket is at its path.
     TripsOverStaleSocket,
-    /// At its exit it removes whatever is at its path, and its successor does not notice.
+    /// On exit, removes any socket at its path, and its successor does not notice.
     RemovesSocketByPath,
     LeavesSocket,
     SocketForEachInstance,
     FailsNotification,
-    /// Its socket is outside the registry, which has a symlink to it.
+    /// Creates its socket outside the registry directory, and a symlink to it inside.
     Symlink,
-    /// It calls `Register` once for each socket, whatever the answer.
+    /// Calls `Register` once for each socket, and does not retry a rejection.
     GivesUp,
     CannotPublish,
     MissingDeviceFile,
     PrefersUnknown,
-    /// It has no answer for a claim named `forgotten`, and an error for one named `bad`.
+    /// Returns no result for a claim named `forgotten`, and an error for one named `bad`.
     Dra,
     FailsAllClaims,
     FailsAllClaimsAndCannotUnprepare,
-    /// It creates `ROOT/preparing` and hangs when it is to prepare claims, and fails to unprepare.
+    /// Creates `ROOT/preparing` and hangs when asked to prepare claims, and fails to unprepare
+    /// them.
     HangsInPrepare,
 }
 
@@ -174,7 +175,7 @@ async fn main() {
     }
 }
 
-/// Says whether the kubelet has accepted it.
+/// Calls `Register`, and returns whether the kubelet accepted the plugin.
 async fn register(socket: &Path, resource_name: String) -> bool {
     let request = RegisterRequest {
         version: VERSION.into(),
@@ -187,7 +188,7 @@ async fn register(socket: &Path, resource_name: String) -> bool {
     kubelet.register(request).await.is_ok()
 }
 
-/// Returns once the socket is gone, unless this plugin would not replace it.
+/// Waits until the socket is removed. Never returns if this plugin would not bind it again.
 async fn time_to_bind_again(defect: Defect, file: &SocketFile) {
     file.displaced().await;
     tokio::time::sleep(REBIND_DELAY).await;
@@ -204,7 +205,7 @@ fn clean_up(defect: Defect, fake: &Fake) {
         Defect::LeavesSocket => {}
         Defect::RemovesSocketByPath => {
             fs::write(fake.path().with_file_name(STAY_DOWN), "").unwrap();
-            // It may be gone already.
+            // The socket may have been removed already.
             let _ = fs::remove_file(fake.path());
         }
         _ => fake.unlink(),

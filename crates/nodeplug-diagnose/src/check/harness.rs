@@ -1,4 +1,4 @@
-//! The scripted kubelet and the plugin's processes together, which is what a case works on.
+//! Combines the scripted kubelet with the plugin's processes. Every case operates on a [`Harness`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -7,64 +7,67 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::kubelet::{Identity, Kubelet, Mechanism, Obstacle, Plugin, Server};
+use super::kubelet::{DiscoveryFailure, Identity, Kubelet, Mechanism, Plugin, Server};
 use super::process::{self, Instances};
 use crate::error::Step;
 
-/// How often to look for the plugin's sockets, and for its exit.
+/// How often to poll for the plugin's sockets and for its exit.
 const POLL_PERIOD: Duration = Duration::from_millis(10);
-/// How long after one plugin another of the same command may still come.
+/// How long to wait for another plugin of the same command after the latest one has appeared.
 const QUIET_PERIOD: Duration = Duration::from_secs(1);
-/// How long a process may outlive the command that has started it.
-const DEATH_DEADLINE: Duration = Duration::from_secs(1);
+/// How long a plugin process may keep running after its command has ended.
+const ORPHAN_EXIT_DEADLINE: Duration = Duration::from_secs(1);
 
-/// The first handshake has judged how well a plugin answers these two calls. A later handshake
-/// makes them as a kubelet would, but does not wait long for the answers.
+/// The deadlines of `ListAndWatch` and `NotifyRegistrationStatus` in later handshakes. The first
+/// handshake has already tested these calls. Later handshakes still make them, as a kubelet would,
+/// but do not wait long for the responses.
 const REPEATED_STREAM_DEADLINE: Duration = Duration::from_secs(2);
 const REPEATED_NOTIFY_DEADLINE: Duration = Duration::from_secs(1);
 
-/// How long to wait for what a plugin need not do, so that one which does not is not waited for
-/// through the whole timeout.
+/// How long to wait for optional behaviour. It is shorter than the default timeout, so that a
+/// plugin without that behaviour does not slow the check down.
 pub(super) const OPTIONAL_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) type Plugins = BTreeMap<Identity, Plugin>;
 
-/// A process of the plugin has outlived its command, so no signal of ours reaches it.
+/// A plugin process has outlived its command, which means that our signals do not reach it.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(
-    "{0} still runs after the command has ended, so signals do not reach it, and you have to \
-     stop it. Start the plugin itself, or give its image with --image"
+    "{0} is still running after the command ended, so signals do not reach it and you have to \
+     stop it manually. Run the plugin directly, or pass its image with --image"
 )]
-pub(super) struct OutOfReach(Server);
+pub(super) struct SurvivingProcess(Server);
 
 pub(super) struct Harness {
     pub(super) instances: Instances,
     pub(super) kubelet: Kubelet,
-    /// How long the plugin may take for anything that it must do.
+    /// How long the plugin may take for each required step.
     pub(super) timeout: Duration,
-    /// How long its first start took.
+    /// How long the plugin's first start took.
     pub(super) start_time: Duration,
-    /// The plugins that have to come back after each disturbance.
+    /// The plugins that must register again after each disruption.
     pub(super) expected: BTreeSet<Identity>,
-    /// Those of them that the kubelet has now. A case takes out what it makes the kubelet lose.
+    /// The expected plugins that are currently registered. A case removes the plugins that it
+    /// causes the kubelet to lose.
     pub(super) registered: Plugins,
-    /// Every plugin that has made itself known.
+    /// Every plugin that has been discovered so far.
     pub(super) seen: BTreeSet<Identity>,
-    /// The processes that have served a plugin, and have not been seen to end.
+    /// The processes that have served a plugin and are not yet known to have exited.
     servers: Vec<Server>,
-    /// Whether the plugin has been given secrets. Drivers often log their requests.
+    /// Whether the plugin has been sent secrets. Drivers often log their requests, so the plugin's
+    /// output is then left out of the report.
     pub(super) may_print_secrets: bool,
     last_wait: Wait,
     last_output: Vec<String>,
 }
 
-/// What a wait has seen in place of registrations.
+/// What happened during a wait, kept to explain why a plugin did not register.
 #[derive(Default)]
 struct Wait {
     duration: Duration,
     exit: Option<String>,
     failed_handshakes: BTreeMap<Identity, String>,
-    obstacles: BTreeMap<PathBuf, Obstacle>,
+    failed_sockets: BTreeMap<PathBuf, DiscoveryFailure>,
 }
 
 impl Harness {
@@ -84,117 +87,121 @@ impl Harness {
         }
     }
 
-    /// Starts an instance of the plugin, beside any that run.
+    /// Starts an instance of the plugin. Existing instances keep running.
     pub(super) fn start_plugin(&mut self) -> Result<(), Step> {
         self.kubelet.socket().forget_calls();
         self.instances.start()
     }
 
-    /// Kills the plugin, and leaves its sockets.
-    pub(super) async fn kill_plugin(&mut self) -> Result<(), OutOfReach> {
+    /// Kills the plugin with SIGKILL, which leaves its sockets behind.
+    pub(super) async fn kill_plugin(&mut self) -> Result<(), SurvivingProcess> {
         self.instances.kill_all().await;
         self.registered.clear();
         self.check_all_ended().await
     }
 
-    /// For when every instance has exited.
-    pub(super) async fn check_all_ended(&mut self) -> Result<(), OutOfReach> {
+    /// Checks that no plugin process is still running. Call this after every instance has exited.
+    pub(super) async fn check_all_ended(&mut self) -> Result<(), SurvivingProcess> {
         check_ended(&self.servers).await?;
         self.servers.clear();
         Ok(())
     }
 
-    /// Gives the plugins of the first start, with no handshake. It waits for `count` of them, and
-    /// then until no further one comes.
+    /// Discovers the plugins after the first start, without running their handshakes. Waits for
+    /// `count` plugins, and then until no new plugin has appeared for [`QUIET_PERIOD`].
     pub(super) async fn discover_first(&mut self, count: usize) -> Plugins {
         let started = Instant::now();
         let mut plugins = Plugins::new();
         self.last_wait = Wait::of(self.timeout);
 
         loop {
-            for plugin in self.look().await {
+            for plugin in self.poll_plugins().await {
                 if plugins.insert(plugin.identity(), plugin).is_none() {
                     self.start_time = started.elapsed();
                 }
             }
 
-            let mut obstacles = self.last_wait.obstacles.values();
-            let is_calling = obstacles.any(|one| one.mechanism == Mechanism::KubeletSocket);
-            let end = if plugins.len() < count || is_calling {
+            let mut failed_sockets = self.last_wait.failed_sockets.values();
+            let is_registering =
+                failed_sockets.any(|one| one.mechanism == Mechanism::KubeletSocket);
+            let end = if plugins.len() < count || is_registering {
                 self.timeout
             } else {
                 self.start_time + QUIET_PERIOD
             };
-            if started.elapsed() >= end || self.pause_and_see_exit().await {
+            if started.elapsed() >= end || self.sleep_and_check_exit().await {
                 return plugins;
             }
         }
     }
 
-    /// Registers the plugins that come, until all that are expected are there.
+    /// Registers plugins as they appear, until all expected plugins are registered or `wait` has
+    /// elapsed.
     pub(super) async fn wait_for_all(&mut self, wait: Duration) {
         self.wait_until(wait, |_| true).await;
     }
 
-    /// Like [`wait_for_all`](Self::wait_for_all), until each also meets a condition.
-    pub(super) async fn wait_until(&mut self, wait: Duration, is_right: impl Fn(&Plugin) -> bool) {
+    /// Like [`wait_for_all`](Self::wait_for_all), but also waits until every plugin meets
+    /// `condition`.
+    pub(super) async fn wait_until(&mut self, wait: Duration, condition: impl Fn(&Plugin) -> bool) {
         let deadline = Instant::now() + wait;
         self.last_wait = Wait::of(wait);
 
         loop {
-            for plugin in self.look().await {
+            for plugin in self.poll_plugins().await {
                 if self.expected.contains(&plugin.identity()) {
-                    self.shake_hands(plugin, wait).await;
+                    self.handshake(plugin, wait).await;
                 }
             }
-            let is_done = self.has_all() && self.registered.values().all(&is_right);
-            if is_done || Instant::now() >= deadline || self.pause_and_see_exit().await {
+            let is_done = self.all_registered() && self.registered.values().all(&condition);
+            if is_done || Instant::now() >= deadline || self.sleep_and_check_exit().await {
                 return;
             }
         }
     }
 
-    pub(super) fn has_all(&self) -> bool {
+    pub(super) fn all_registered(&self) -> bool {
         self.registered.len() == self.expected.len()
     }
 
-    /// Why the last wait has not brought a plugin, or with `None`, why it has not brought another.
-    pub(super) fn why_not(&self, identity: Option<&Identity>) -> String {
+    /// Explains why the given plugin did not register during the last wait. With `None`, explains
+    /// why no further plugin registered.
+    pub(super) fn why_not_registered(&self, identity: Option<&Identity>) -> String {
         let wait = &self.last_wait;
         let failure = identity.and_then(|identity| wait.failed_handshakes.get(identity));
-        let obstacle = wait.obstacles.values().next().map(|one| &one.reason);
-        match wait.exit.as_ref().or(failure).or(obstacle) {
+        let discovery_failure = wait.failed_sockets.values().next().map(|one| &one.reason);
+        match wait.exit.as_ref().or(failure).or(discovery_failure) {
             Some(reason) => reason.clone(),
-            None => format!("it did not register within {:?}", wait.duration),
+            None => format!("the plugin did not register within {:?}", wait.duration),
         }
     }
 
-    /// The sockets that the last wait has found, and that gave no plugin.
-    pub(super) fn take_obstacles(&mut self) -> BTreeMap<PathBuf, Obstacle> {
-        mem::take(&mut self.last_wait.obstacles)
+    /// Takes the sockets that the last wait found but could not register.
+    pub(super) fn take_failed_sockets(&mut self) -> BTreeMap<PathBuf, DiscoveryFailure> {
+        mem::take(&mut self.last_wait.failed_sockets)
     }
 
-    /// Takes in a plugin whose handshake has been made.
-    pub(super) async fn admit(&mut self, mut plugin: Plugin) {
+    /// Records a plugin as registered and expected, after its handshake has completed.
+    pub(super) async fn mark_registered(&mut self, mut plugin: Plugin) {
         plugin.find_servers().await;
         self.servers.extend(plugin.servers().cloned());
-        self.kubelet.socket().note_stream(&plugin);
+        self.kubelet.socket().track_stream(&plugin);
         self.expected.insert(plugin.identity());
         self.registered.insert(plugin.identity(), plugin);
     }
 
-    async fn look(&mut self) -> Vec<Plugin> {
+    async fn poll_plugins(&mut self) -> Vec<Plugin> {
         let discovery = self.kubelet.discover().await;
-        self.last_wait.obstacles = discovery.obstacles;
+        self.last_wait.failed_sockets = discovery.failed_sockets;
         self.seen
             .extend(discovery.plugins.iter().map(Plugin::identity));
         discovery.plugins
     }
 
-    async fn shake_hands(&mut self, mut plugin: Plugin, wait: Duration) {
+    async fn handshake(&mut self, mut plugin: Plugin, wait: Duration) {
         let always_retry = |_: &_| true;
-        let answer = plugin.wait_for_endpoint(wait, self.timeout, always_retry);
-        if let Err(failure) = answer.await {
+        let response = plugin.wait_for_endpoint(wait, self.timeout, always_retry);
+        if let Err(failure) = response.await {
             let failures = &mut self.last_wait.failed_handshakes;
             failures.insert(plugin.identity(), failure.message);
             return;
@@ -204,27 +211,28 @@ impl Harness {
             let _ = plugin.open_stream(REPEATED_STREAM_DEADLINE).await;
         }
         let _ = timeout(REPEATED_NOTIFY_DEADLINE, plugin.notify_registered()).await;
-        self.admit(plugin).await;
+        self.mark_registered(plugin).await;
     }
 
-    /// Waits a moment, and says whether the newest instance has exited.
-    async fn pause_and_see_exit(&mut self) -> bool {
+    /// Sleeps for one poll period, and returns whether the newest instance has exited.
+    async fn sleep_and_check_exit(&mut self) -> bool {
         let exit_status = self.instances.exit_status_of_newest();
-        // If it has exited, this gives its last output time to come through the pipe.
+        // Sleep after reading the status, so that an exited plugin's last output has time to arrive
+        // through the pipe.
         sleep(POLL_PERIOD).await;
 
         let Some(status) = exit_status else {
             return false;
         };
         self.keep_last_output();
-        self.last_wait.exit = Some(format!("it exited ({status})"));
+        self.last_wait.exit = Some(format!("the plugin exited ({status})"));
         true
     }
 
-    /// Keeps what the newest instance has last written, for the report.
+    /// Saves the newest instance's last output for the report.
     pub(super) fn keep_last_output(&mut self) {
         self.last_output = if self.may_print_secrets {
-            vec!["(not shown, since the driver has been given secrets)".into()]
+            vec!["(not shown, because the driver was sent secrets)".into()]
         } else {
             self.instances.output_of_newest()
         };
@@ -244,14 +252,15 @@ impl Wait {
     }
 }
 
-/// Sees that processes have ended whose command has.
-pub(super) async fn check_ended(servers: &[Server]) -> Result<(), OutOfReach> {
-    let deadline = Instant::now() + DEATH_DEADLINE;
+/// Waits briefly for `servers` to exit after their command has ended. Returns an error if one keeps
+/// running.
+pub(super) async fn check_ended(servers: &[Server]) -> Result<(), SurvivingProcess> {
+    let deadline = Instant::now() + ORPHAN_EXIT_DEADLINE;
     for server in servers {
-        // One that we cannot see is never taken for dead.
+        // A process whose PID we cannot see is assumed to be running.
         while server.pid.is_none_or(process::is_running) {
             if Instant::now() >= deadline {
-                return Err(OutOfReach(server.clone()));
+                return Err(SurvivingProcess(server.clone()));
             }
             sleep(POLL_PERIOD).await;
         }

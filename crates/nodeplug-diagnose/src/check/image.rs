@@ -1,4 +1,4 @@
-//! The command line that runs a plugin's image.
+//! Builds the command line that runs a plugin's container image.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -6,7 +6,7 @@ use std::process::Stdio;
 use nodeplug_wire::text::printable;
 use tokio::process::Command;
 
-use super::kubelet::USUAL_ROOT;
+use super::kubelet::DEFAULT_KUBELET_ROOT;
 use super::process::runs_container;
 use crate::error::Step;
 
@@ -20,7 +20,7 @@ pub struct Image {
 }
 
 impl Image {
-    /// The image of this name, which is pulled if the engine does not have it.
+    /// Refers to the image with this name. The image is pulled if the engine does not have it.
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
@@ -29,19 +29,21 @@ impl Image {
         }
     }
 
-    /// The name or the path of `podman`, which is the default, or of `docker` or `nerdctl`.
+    /// Sets the container engine: the name or path of `podman` (the default), `docker` or
+    /// `nerdctl`.
     pub fn engine(mut self, program: impl Into<String>) -> Self {
         self.engine = program.into();
         self
     }
 
-    /// Adds an argument to the engine's `run`, such as `--device=/dev/fuse`.
+    /// Adds an argument to the engine's `run` command, such as `--device=/dev/fuse`.
     pub fn engine_arg(mut self, argument: impl Into<String>) -> Self {
         self.engine_args.push(argument.into());
         self
     }
 
-    /// `mounts_volumes` gives the container what a driver's pod has for that.
+    /// Returns the engine's command line. With `mounts_volumes`, the container is privileged and
+    /// has bidirectional mount propagation, like a CSI driver's pod.
     pub(super) fn command(
         &self,
         root: &Path,
@@ -57,10 +59,11 @@ impl Image {
         let propagation = if mounts_volumes { ":rshared" } else { "" };
         command.extend([
             "--rm".into(),
-            // The kubelet labels its directories so that containers may write to them.
+            // A real kubelet sets SELinux labels that let containers write to its directories. Ours
+            // have no such labels.
             "--security-opt=label=disable".into(),
             format!("--volume={root}:{root}{propagation}"),
-            format!("--volume={root}:{USUAL_ROOT}{propagation}"),
+            format!("--volume={root}:{DEFAULT_KUBELET_ROOT}{propagation}"),
         ]);
         if mounts_volumes {
             command.push("--privileged".into());
@@ -72,7 +75,7 @@ impl Image {
         Ok(command)
     }
 
-    /// The time that a pull takes must not count against the plugin.
+    /// Pulls the image in advance, so that the pull does not count against the plugin's timeout.
     pub(super) async fn pull_if_missing(&self) -> Result<(), Step> {
         let mut reason = String::new();
         for arguments in [&["image", "inspect"][..], &["pull"]] {

@@ -1,27 +1,27 @@
-//! Starts a plugin, and plays the kubelet against it. Start at [`Check`].
+//! Starts a plugin and tests it against a scripted kubelet. The entry point is [`Check`].
 //!
-//! A case fails only for what breaks against a real kubelet in ordinary operation, and warns for
-//! the rest.
+//! A case fails only for a defect that breaks the plugin on a real kubelet in normal operation.
+//! Other defects are warnings.
 //!
 //! # Adding a case
 //!
-//! Each part of the source imports only from those below it:
+//! Each module imports only from those below it in this table:
 //!
-//! | Part | Job |
+//! | Module | Purpose |
 //! | --- | --- |
-//! | `cases/` | Does something to the plugin, and judges what it sees. `cases/mod.rs` lists them in order |
-//! | `harness.rs` | Joins the two below: starts the command, and waits until its plugins register or it exits |
+//! | `cases/` | Each case acts on the plugin and evaluates the result. `cases/mod.rs` lists them in order |
+//! | `harness.rs` | Combines the two modules below: starts the command, and waits until its plugins register or it exits |
 //! | `kubelet/` | The scripted kubelet: its directories, its `kubelet.sock`, and its calls |
 //! | `process/` | The plugin's processes and containers, none of which outlives the check |
 //!
-//! 1. In `cases/`, write a constant with the case's name and its reason, and below it a function
-//!    that gives what was seen. A case that disturbs the registered plugins gives that for each.
-//! 2. In `cases/mod.rs`, add it to `ALL` and add a line that runs it.
-//! 3. Add a row to the table in `docs/plugins.md`. In the CLI's `tests/cli/`, give
-//!    `defective_plugin.rs` the defect that the case catches, and `check.rs` a test of that.
+//! 1. In `cases/`, define a constant with the case's name and rationale, and below it a function
+//!    that returns an `Observation`. A disruptive case returns one for each plugin.
+//! 2. In `cases/mod.rs`, add the constant to `ALL`, and add a line that runs the case.
+//! 3. Add a row to the table in `docs/plugins.md`. In the CLI's `tests/cli/`, add the defect that
+//!    the case catches to `defective_plugin.rs`, and a test for it to `check/mod.rs`.
 #![expect(
     clippy::disallowed_methods,
-    reason = "a check has a process and a directory of its own"
+    reason = "a check runs in its own process and directory"
 )]
 
 mod cases;
@@ -40,12 +40,12 @@ use std::pin::pin;
 use std::time::Duration;
 
 pub use cases::Volumes;
-use cases::{Inputs, Pending};
+use cases::{Inputs, PendingCleanup};
 use harness::Harness;
 pub use image::Image;
 use kubelet::{Kubelet, Root};
 use nodeplug_wire::proto::dra::v1::Claim;
-use process::{Instances, Offspring};
+use process::{Descendants, Instances};
 pub use report::{Case, CheckedPlugin, Report, Verdict};
 use selection::Selection;
 #[doc(hidden)]
@@ -54,13 +54,13 @@ pub use temp_root::TempRoot;
 use crate::error::{Error, Step};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Deadlines are the present time plus the timeout, and that sum must not overflow.
+/// The timeout is capped so that adding it to the current time cannot overflow.
 const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
-/// Stands for the kubelet's root in a command line.
+/// The placeholder for the kubelet's root directory in a command line.
 const ROOT_PLACEHOLDER: &str = "{root}";
 
-/// Tests that each plugin of a command registers, does its work, and registers again after whatever
-/// happens to it on a node.
+/// Tests that each plugin started by a command registers, serves its calls, and registers again
+/// after the disruptions that occur on a real node.
 ///
 /// In a test of your plugin's crate:
 ///
@@ -77,7 +77,7 @@ const ROOT_PLACEHOLDER: &str = "{root}";
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Check {
-    /// `None` for a temporary one.
+    /// `None` means that a temporary directory is used.
     root: Option<PathBuf>,
     device_plugin_dir: Option<PathBuf>,
     csi_endpoint: Option<String>,
@@ -89,11 +89,11 @@ pub struct Check {
 }
 
 impl Check {
-    /// Tests the plugins that `command` starts, which have to take `root` for the kubelet's root.
-    /// `{root}` in the command stands for it.
+    /// Creates a check of the plugins that `command` starts. They must use `root` as the kubelet's
+    /// root directory. `{root}` in the command is replaced with that path.
     ///
-    /// `root` must be an absolute path, and should be a directory made for the purpose: the check
-    /// deletes sockets in it, as a kubelet does.
+    /// `root` must be an absolute path. Use a dedicated directory, because the check deletes
+    /// sockets in it, as a kubelet does.
     pub fn new(
         root: impl Into<PathBuf>,
         command: impl IntoIterator<Item = impl Into<String>>,
@@ -104,8 +104,8 @@ impl Check {
         }
     }
 
-    /// Like [`new`](Self::new), with a root that is made for the check and removed after it. It is
-    /// kept if a driver leaves a mount in it.
+    /// Like [`new`](Self::new), but uses a temporary root directory that is removed afterwards. The
+    /// directory is kept if a driver leaves a mount in it.
     pub fn in_temporary_root(command: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
             root: None,
@@ -119,34 +119,35 @@ impl Check {
         }
     }
 
-    /// Runs the plugin in a container, with the command as the arguments after the image's name.
-    /// The container has the root at its own path, and at `/var/lib/kubelet`.
+    /// Runs the plugin in a container. The command becomes the arguments after the image name. The
+    /// root directory is mounted in the container at its own path and at `/var/lib/kubelet`.
     pub fn image(mut self, image: Image) -> Self {
         self.image = Some(image);
         self
     }
 
-    /// Checks the CSI driver that serves on this socket, and needs no registrar. `{root}` stands
-    /// for the root.
+    /// Checks the CSI driver that serves on this socket directly, without a registrar. `{root}` is
+    /// replaced with the root directory.
     pub fn csi_endpoint(mut self, socket: impl Into<String>) -> Self {
         self.csi_endpoint = Some(socket.into());
         self
     }
 
-    /// Requires this many plugins. By default the check goes on once no further one has come for
-    /// a second.
+    /// Requires the command to start this many plugins. By default the check continues once no new
+    /// plugin has appeared for one second.
     pub fn plugins(mut self, count: usize) -> Self {
         self.inputs.plugin_count = Some(count);
         self
     }
 
-    /// Also takes a real volume through each CSI driver. That mostly needs root.
+    /// Also tests each CSI driver with a real volume. This usually requires root.
     pub fn volumes(mut self, volumes: Volumes) -> Self {
         self.inputs.volumes = Some(volumes);
         self
     }
 
-    /// Also has each DRA driver prepare and unprepare this claim, which it has to know.
+    /// Also asks each DRA driver to prepare and unprepare this claim. The driver must know the
+    /// claim.
     pub fn claim(mut self, namespace: &str, name: &str, uid: &str) -> Self {
         self.inputs.claims.push(Claim {
             namespace: namespace.into(),
@@ -156,83 +157,83 @@ impl Check {
         self
     }
 
-    /// Runs this case, and no others but those that are named in the same way. A failure in the
+    /// Runs only this case. Call this repeatedly to select several cases. A failure in the
     /// handshake is still reported.
     pub fn only(mut self, case: impl Into<String>) -> Self {
         self.selection.only.insert(case.into());
         self
     }
 
-    /// Keeps this case from counting against the plugin. It still runs, and shows its verdict.
-    /// A failed handshake counts all the same, since no other case runs after it.
+    /// Keeps this case from failing the check. The case still runs, and its verdict is reported. A
+    /// failed handshake cannot be allowed, because no other case runs after it.
     pub fn allow(mut self, case: impl Into<String>) -> Self {
         self.selection.allowed.insert(case.into());
         self
     }
 
-    /// Whether a warning or a skipped case counts as a failure does. By default it does not.
+    /// Sets whether a warning or a skipped case also fails the check. The default is false.
     pub fn strict(mut self, is_strict: bool) -> Self {
         self.selection.is_strict = is_strict;
         self
     }
 
-    /// The absolute path of the directory in which to serve `kubelet.sock`. The default is
-    /// `device-plugins` in the root.
+    /// Sets the absolute path of the directory in which to serve `kubelet.sock`. The default is
+    /// `device-plugins` in the root directory.
     pub fn device_plugin_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.device_plugin_dir = Some(dir.into());
         self
     }
 
-    /// How long the plugin may take to start, and to do each thing that it must. The default is
-    /// 10 s, and anything over an hour counts as an hour.
+    /// Sets how long the plugin may take to start, and to complete each required step. The default
+    /// is 10 s, and longer values than one hour are capped at one hour.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout.min(MAX_TIMEOUT);
         self
     }
 
-    /// Runs the cases, unless `interrupt` completes first. Either way, all of the plugin's
-    /// processes have ended when it returns, and the volume and the claims that it has tried are
-    /// undone.
+    /// Runs the cases, or stops early if `interrupt` completes. In both cases, all of the plugin's
+    /// processes have ended and the test volume and claims have been cleaned up when this returns.
     ///
-    /// **This needs a process of its own.** So that nothing which the plugin starts outlives it, it
-    /// makes this process a child subreaper, and kills *all* of its children. Beside other tests,
-    /// use [`run_in_test`](Self::run_in_test).
+    /// **Call this only in a dedicated process.** To ensure that nothing started by the plugin
+    /// outlives the check, it makes this process a child subreaper and kills *all* of this
+    /// process's children. In a test binary, use [`run_in_test`](Self::run_in_test).
     ///
     /// Dropping the future kills the plugin's process groups, but not a process that has left its
     /// group. Use `interrupt` to stop early.
     ///
     /// # Errors
     ///
-    /// A plugin that fails a case or exits is no error: see the [`Report`].
+    /// A plugin that fails a case or exits does not cause an error. The [`Report`] describes it.
     ///
     /// - [`RootInUse`](crate::ErrorKind::RootInUse): a kubelet or a plugin is serving in the root.
     /// - [`CannotStart`](crate::ErrorKind::CannotStart): the command is empty or cannot be run, or
-    ///   no case has a name that was given.
+    ///   a case name is unknown.
     /// - [`Interrupted`](crate::ErrorKind::Interrupted): `interrupt` has completed.
-    /// - [`System`](crate::ErrorKind::System): a directory, a socket or a pipe cannot be made.
+    /// - [`System`](crate::ErrorKind::System): a directory, a socket or a pipe cannot be created.
     pub async fn run(self, interrupt: impl Future<Output = ()>) -> Result<Report, Error> {
-        Ok(self.run_with(Offspring::AllChildren, interrupt).await?)
+        Ok(self.run_with(Descendants::AllChildren, interrupt).await?)
     }
 
-    /// Runs the cases on a thread of its own, and blocks until they have ended.
+    /// Runs the cases on a separate thread, and blocks until they finish.
     ///
-    /// Any number of these may run at once, and other children of this process are left alone. It
-    /// finds the plugin's daemons by the variable `NODEPLUG_CHECK`, so it misses one that clears
-    /// its environment.
+    /// Any number of these checks may run concurrently, and other children of this process are not
+    /// affected. Daemons started by the plugin are identified by the environment variable
+    /// `NODEPLUG_CHECK`, so a daemon that clears its environment is not killed.
     ///
     /// # Errors
     ///
-    /// Those of [`run`](Self::run).
+    /// The same as for [`run`](Self::run).
     pub fn run_in_test(self) -> Result<Report, Error> {
-        let offspring = Offspring::Marked(format!("{:016x}", fastrand::u64(..)));
-        // The caller may be inside a runtime of its own, which cannot be blocked on.
+        let descendants = Descendants::Marked(format!("{:016x}", fastrand::u64(..)));
+        // Use a new thread, because the caller may be inside a Tokio runtime, where `block_on`
+        // panics.
         let thread = std::thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .build();
             runtime
                 .map_err(Step::System)?
-                .block_on(self.run_with(offspring, pending()))
+                .block_on(self.run_with(descendants, pending()))
         });
         Ok(thread
             .join()
@@ -241,7 +242,7 @@ impl Check {
 
     async fn run_with(
         self,
-        offspring: Offspring,
+        descendants: Descendants,
         interrupt: impl Future<Output = ()>,
     ) -> Result<Report, Step> {
         self.selection.check_names(cases::ALL)?;
@@ -254,34 +255,34 @@ impl Check {
             }
         };
 
-        // An interrupt that has come already must keep the plugin from starting.
+        // Poll the interrupt first, so that the plugin is not started if it has already fired.
         let mut interrupt = pin!(interrupt);
         let mut harness = tokio::select! {
             biased;
             () = &mut interrupt => return Err(Step::Interrupted),
-            harness = self.harness(dir, offspring) => harness?,
+            harness = self.harness(dir, descendants) => harness?,
         };
 
         let mut report = Report::new(self.selection);
-        let mut pending = Pending::default();
+        let mut pending = PendingCleanup::default();
         let mut result = tokio::select! {
             biased;
             () = interrupt => Err(Step::Interrupted),
             result = cases::run(&mut harness, &self.inputs, &mut pending, &mut report) => result,
         };
         if let Some(remains) = pending.undo(&mut harness).await {
-            result = Err(Step::LeftBehind(remains));
+            result = Err(Step::CleanupFailed(remains));
         }
         harness.instances.kill_all().await;
 
         result?;
-        report.record_unrun(cases::ALL);
+        report.record_not_run(cases::ALL);
         report.set_output(harness.take_last_output());
         Ok(report)
     }
 
-    /// Starts the kubelet, but not yet the plugin.
-    async fn harness(&self, dir: PathBuf, offspring: Offspring) -> Result<Harness, Step> {
+    /// Starts the kubelet and builds the harness. The plugin is not started yet.
+    async fn harness(&self, dir: PathBuf, descendants: Descendants) -> Result<Harness, Step> {
         let dir_text = dir.to_string_lossy().into_owned();
         let fill_in = |text: &String| text.replace(ROOT_PLACEHOLDER, &dir_text);
 
@@ -291,7 +292,7 @@ impl Check {
         }
         root.is_in_container = self.image.is_some();
         if let Some(socket) = &self.csi_endpoint {
-            let socket = root.outside_container(fill_in(socket));
+            let socket = root.to_host_path(fill_in(socket));
             root.csi_endpoint = Some(std::path::absolute(socket).map_err(Step::System)?);
         }
 
@@ -300,7 +301,7 @@ impl Check {
             command = image.command(root.dir(), &command, self.inputs.volumes.is_some())?;
             image.pull_if_missing().await?;
         }
-        let instances = Instances::new(command.iter().map(fill_in).collect(), offspring);
+        let instances = Instances::new(command.iter().map(fill_in).collect(), descendants);
         Ok(Harness::new(
             Kubelet::start(root, self.timeout)?,
             instances,

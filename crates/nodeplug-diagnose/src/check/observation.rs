@@ -1,17 +1,17 @@
-//! What a case is written with.
+//! The types used to define a case and to report its result.
 
 use std::fmt::Display;
 
 use super::report::Verdict;
 
-/// The part of a case that is known before it runs.
+/// A case's name, and the explanation of why it matters.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Definition {
     pub(super) name: &'static str,
     pub(super) why: &'static str,
 }
 
-/// The part of a case that comes from running it.
+/// The result of running a case.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Observation {
     pub(super) verdict: Verdict,
@@ -46,23 +46,24 @@ impl Observation {
         Self::new(Verdict::Skip, seen)
     }
 
-    /// Says that no other case runs if this is a failure. To allow that would pass an untested plugin.
-    pub(super) fn needed_by_the_rest(mut self) -> Self {
+    /// Marks a failure as one after which no other case runs. `--allow` does not apply to such a
+    /// failure, because an untested plugin would then pass.
+    pub(super) fn fatal_on_failure(mut self) -> Self {
         self.ends_check = self.verdict == Verdict::Fail;
         self
     }
 
-    /// Says that it holds only for some kubelets.
+    /// Limits the verdict to the given kubelet versions.
     pub(super) fn on_kubelets(mut self, versions: &'static str) -> Self {
         self.kubelets = Some(versions);
         self
     }
 
-    /// The first of those with the worst verdict.
+    /// Returns the first observation that has the worst verdict.
     pub(super) fn worst(observations: impl IntoIterator<Item = Self>) -> Option<Self> {
         observations
             .into_iter()
-            .min_by_key(|one| match one.verdict {
+            .min_by_key(|observation| match observation.verdict {
                 Verdict::Fail => 0,
                 Verdict::Warn => 1,
                 Verdict::Skip => 2,

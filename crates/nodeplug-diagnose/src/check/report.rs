@@ -1,4 +1,4 @@
-//! What `check` has seen. Cases and JSON keys may be added, but never removed.
+//! The report of a check. Cases and JSON keys may be added, but never removed.
 
 use std::fmt::{self, Display};
 
@@ -9,13 +9,13 @@ use super::kubelet::Identity;
 use super::observation::{Definition, Observation};
 use super::selection::Selection;
 
-/// The kubelets whose behaviour the cases follow.
+/// The kubelet versions whose behaviour the cases model.
 const KUBELETS: &str = "1.25 to 1.36";
 
-/// The cases that were run on the plugins of a command, each with its verdict.
+/// The cases that were run against a command's plugins, each with its verdict.
 ///
-/// It serializes to the JSON of `nodeplug check`. Text that came from the plugin is escaped, so it
-/// is safe to print. `Display` gives a line for each case that has not passed.
+/// The report serializes to the JSON output of `nodeplug check`. Text from the plugin is escaped,
+/// so it is safe to print. `Display` prints one line for each case that did not pass.
 ///
 /// ```
 /// use nodeplug_diagnose::check::Report;
@@ -39,29 +39,30 @@ pub struct Report {
 }
 
 impl Report {
-    /// Every plugin that the command has started.
+    /// Returns every plugin that the command started.
     pub fn plugins(&self) -> &[CheckedPlugin] {
         &self.plugins
     }
 
-    /// The kubelets that the verdicts are about, unless a [case](Case::kubelets) names fewer.
+    /// Returns the kubelet versions that the verdicts apply to, unless a [case](Case::kubelets)
+    /// names a narrower range.
     pub fn kubelets(&self) -> &str {
         self.kubelets
     }
 
-    /// The cases in the order in which they ran. A plugin that a kubelet would not register has
-    /// only those of the handshake.
+    /// Returns the cases in the order in which they ran. A plugin that a kubelet would not register
+    /// has only the handshake cases.
     pub fn cases(&self) -> &[Case] {
         &self.cases
     }
 
-    /// The last lines that the plugin wrote, if it exited by itself or never made itself known.
+    /// Returns the plugin's last lines of output, if it exited on its own or never registered.
     pub fn output(&self) -> &[String] {
         &self.output
     }
 
-    /// Whether no case [counts against](Case::fails_check) the plugins. The exit status of
-    /// `nodeplug check` says the same.
+    /// Returns true if no case [fails the check](Case::fails_check). This also determines the exit
+    /// status of `nodeplug check`.
     pub fn is_success(&self) -> bool {
         !self.cases.iter().any(Case::fails_check)
     }
@@ -99,17 +100,18 @@ impl Report {
         self.push(Some(CheckedPlugin::of(plugin)), case, observation);
     }
 
-    /// For what is about no one plugin.
+    /// Records a result that applies to the whole command and not to a single plugin.
     pub(super) fn record_for_command(&mut self, case: Definition, observation: Observation) {
         self.push(None, case, observation);
     }
 
-    /// A case that was chosen by its name must not be left out in silence.
-    pub(super) fn record_unrun(&mut self, cases: &[Definition]) {
+    /// Records a skip for each case that was selected by name but did not run, so that it is not
+    /// silently omitted.
+    pub(super) fn record_not_run(&mut self, cases: &[Definition]) {
         for &case in cases {
             let has_run = self.cases.iter().any(|one| one.name == case.name);
             if self.selection.only.contains(case.name) && !has_run {
-                let seen = "it applies to no plugin that was registered, or needs --volumes";
+                let seen = "the case applies to none of the registered plugins, or needs --volumes";
                 self.record_for_command(case, Observation::skip(seen));
             }
         }
@@ -117,7 +119,8 @@ impl Report {
 
     fn push(&mut self, plugin: Option<CheckedPlugin>, case: Definition, observation: Observation) {
         let verdict = observation.verdict;
-        // A case that was not chosen runs only where others need it, so its failure is theirs.
+        // A case that was not selected only runs when the selected cases depend on it, so report it
+        // only if it fails.
         if !self.includes(case) && verdict != Verdict::Fail {
             return;
         }
@@ -162,7 +165,7 @@ impl Display for Report {
     }
 }
 
-/// A plugin as it has made itself known.
+/// The type and name that a plugin registered with.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct CheckedPlugin {
     #[serde(rename = "type")]
@@ -178,12 +181,12 @@ impl CheckedPlugin {
         }
     }
 
-    /// Its type, such as `CSIPlugin`.
+    /// Returns the plugin's type, such as `CSIPlugin`.
     pub fn plugin_type(&self) -> &str {
         &self.plugin_type
     }
 
-    /// The name of its driver or its resource.
+    /// Returns the plugin's driver name or resource name.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -213,48 +216,50 @@ pub struct Case {
 }
 
 impl Case {
-    /// The case's stable name, such as `kubelet-restart`.
+    /// Returns the case's stable name, such as `kubelet-restart`.
     pub fn name(&self) -> &str {
         self.name
     }
 
-    /// How the plugin did.
+    /// Returns the case's verdict.
     pub fn verdict(&self) -> Verdict {
         self.verdict
     }
 
-    /// What the plugin was seen to do. The wording is for people, and may change.
+    /// Returns a description of the plugin's observed behaviour. The text is for people, and may
+    /// change.
     pub fn seen(&self) -> &str {
         &self.seen
     }
 
-    /// What on a real node makes the case matter.
+    /// Returns an explanation of why the case matters on a real node.
     pub fn why(&self) -> &str {
         self.why
     }
 
-    /// The plugin that it is about. `None` means the command as a whole.
+    /// Returns the plugin that the case tested. `None` means the command as a whole.
     pub fn plugin(&self) -> Option<&CheckedPlugin> {
         self.plugin.as_ref()
     }
 
-    /// The kubelets that the verdict is about, such as `from 1.36`. `None` means all.
+    /// Returns the kubelet versions that the verdict applies to, such as `from 1.36`. `None` means
+    /// all versions.
     pub fn kubelets(&self) -> Option<&str> {
         self.kubelets
     }
 
-    /// Whether it has not passed, and was [allowed](super::Check::allow) not to.
+    /// Returns true if the case did not pass but was [allowed](super::Check::allow).
     pub fn is_allowed(&self) -> bool {
         self.allowed
     }
 
-    /// Whether it keeps the report from being a [success](Report::is_success).
+    /// Returns true if this case keeps the report from being a [success](Report::is_success).
     pub fn fails_check(&self) -> bool {
         self.fails_check
     }
 }
 
-/// How a plugin did in a [`Case`].
+/// The result of a [`Case`] for one plugin.
 ///
 /// ```
 /// use nodeplug_diagnose::check::{Report, Verdict};
@@ -267,12 +272,13 @@ impl Case {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Verdict {
-    /// It did what the kubelet needs.
+    /// The plugin did what the kubelet needs.
     Pass,
-    /// It works in ordinary operation, but not after a rarer event or with an older kubelet.
+    /// The plugin works in normal operation, but not after a less common event or with an older
+    /// kubelet.
     Warn,
-    /// It breaks against a real kubelet in ordinary operation.
+    /// The plugin breaks on a real kubelet in normal operation.
     Fail,
-    /// The case could not see what it needed to, and so says nothing of the plugin.
+    /// The case could not be evaluated, so it implies nothing about the plugin.
     Skip,
 }

@@ -1,4 +1,4 @@
-//! Which cases run, and which verdicts count against the plugin.
+//! Selects which cases run, and which verdicts fail the check.
 
 use std::collections::BTreeSet;
 
@@ -8,14 +8,15 @@ use crate::error::Step;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Selection {
-    /// Empty chooses every case.
+    /// The cases to run. An empty set selects every case.
     pub(super) only: BTreeSet<String>,
     pub(super) allowed: BTreeSet<String>,
     pub(super) is_strict: bool,
 }
 
 impl Selection {
-    /// A mistyped name must not leave a gate open.
+    /// Rejects unknown case names, so that a typo cannot make a CI check pass without testing
+    /// anything.
     pub(super) fn check_names(&self, cases: &[Definition]) -> Result<(), Step> {
         let known: Vec<_> = cases.iter().map(|case| case.name).collect();
         let mut given = self.only.iter().chain(&self.allowed);
@@ -32,7 +33,7 @@ impl Selection {
         self.only.is_empty() || self.only.contains(case.name)
     }
 
-    /// Whether a verdict fails the check, unless its case is allowed.
+    /// Returns whether a verdict fails the check, assuming that its case is not allowed.
     pub(super) fn rejects(&self, case: Definition, verdict: Verdict) -> bool {
         match verdict {
             Verdict::Pass => false,

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-/// Dropping it removes the directory, unless something is still mounted in it. Removing that would
-/// delete what is on the volume.
+/// A temporary root directory. Dropping it removes the directory, unless something is still mounted
+/// in it, because a recursive removal would then delete the volume's data.
 #[doc(hidden)]
 #[derive(Debug)]
 pub struct TempRoot(TempDir);
@@ -29,7 +29,8 @@ impl TempRoot {
 
 impl Drop for TempRoot {
     fn drop(&mut self) {
-        // The name is random and needs no escaping, so it shows wherever the table has the path.
+        // The random name has no characters that mountinfo escapes, so a substring search finds
+        // every mount under this directory.
         let name = self
             .path()
             .file_name()

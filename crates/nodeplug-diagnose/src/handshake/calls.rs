@@ -1,4 +1,4 @@
-//! The calls of the handshake that only ask.
+//! The read-only calls of the registration handshake.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -21,7 +21,7 @@ const ESCAPED_IN_AUTHORITY: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'@')
     .remove(b'+');
 
-/// How to call a plugin. Each call has a connection of its own, as with the kubelet.
+/// The settings for calls to a plugin. Like the kubelet, it opens a new connection for each call.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Caller<'a> {
     deadline: Duration,
@@ -29,7 +29,8 @@ pub(crate) struct Caller<'a> {
 }
 
 impl<'a> Caller<'a> {
-    /// Gives each call this deadline, and sends an `:authority` that every server takes.
+    /// Creates a caller that applies `deadline` to each call, and sends an `:authority` that every
+    /// server accepts.
     pub(crate) const fn within(deadline: Duration) -> Self {
         Self {
             deadline,
@@ -37,7 +38,7 @@ impl<'a> Caller<'a> {
         }
     }
 
-    /// Sends this `:authority`, to see whether the plugin takes it.
+    /// Sends this `:authority` instead of the default, to test whether the plugin accepts it.
     pub(crate) fn with_authority(mut self, authority: &'a str) -> Self {
         self.authority = Some(authority);
         self
@@ -55,8 +56,8 @@ impl<'a> Caller<'a> {
         Ok(client.get_plugin_info().await?.name)
     }
 
-    /// Makes the kubelet's first call to the endpoint of a plugin of this type. For a CSI driver
-    /// it gives the answer to `NodeGetInfo`.
+    /// Makes the first call that the kubelet would make to the endpoint of this type of plugin. For
+    /// a CSI driver, returns the `NodeGetInfo` response.
     pub(crate) async fn probe_endpoint(
         self,
         plugin_type: &str,
@@ -69,7 +70,7 @@ impl<'a> Caller<'a> {
                 client.get_device_plugin_options().await?;
                 Ok(None)
             }
-            // A DRA driver has no call that only asks.
+            // The DRA API has no read-only call, so only check that the server speaks gRPC.
             _ => {
                 self.expect_grpc(&client).await?;
                 Ok(None)
@@ -77,7 +78,7 @@ impl<'a> Caller<'a> {
         }
     }
 
-    /// Sees that a gRPC server answers at `socket`, and makes no call.
+    /// Checks that a gRPC server responds at `socket`, without calling any method.
     pub(crate) async fn greet(self, socket: &Path) -> Result<(), CallFailure> {
         self.expect_grpc(&self.connect(socket).await?).await
     }
@@ -95,7 +96,7 @@ impl<'a> Caller<'a> {
             Ok(()) => Ok(()),
             Err(error) if error.kind() == ErrorKind::TimedOut => Err(CallFailure {
                 kind: CallFailureKind::TimedOut,
-                message: format!("the endpoint said nothing within {:?}", self.deadline),
+                message: format!("the endpoint did not respond within {:?}", self.deadline),
             }),
             Err(_) => Err(CallFailure {
                 kind: CallFailureKind::NotGrpc,
@@ -105,13 +106,14 @@ impl<'a> Caller<'a> {
     }
 }
 
-/// The `:authority` that kubelets from 1.29 send to the registration socket at `path`. Older ones
-/// send the path as it is.
+/// Returns the `:authority` that kubelets 1.29 and later send to the registration socket at `path`.
+/// Older kubelets send the path unescaped.
 pub(crate) fn kubelet_authority(path: &Path) -> String {
     percent_encode(path.as_os_str().as_bytes(), ESCAPED_IN_AUTHORITY).to_string()
 }
 
-/// Where the kubelet calls a plugin: at the endpoint that it names, or else at its `socket`.
+/// Returns the path at which the kubelet calls a plugin: the endpoint in `info`, or the
+/// registration `socket` if `info` has no endpoint.
 pub(crate) fn endpoint<'a>(info: &'a PluginInfo, socket: &'a Path) -> &'a Path {
     if info.endpoint.is_empty() {
         socket
@@ -137,7 +139,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_socket_that_nobody_listens_on_is_absent() {
+    async fn a_socket_without_a_listener_is_absent() {
         let dir = tempfile::tempdir().unwrap();
         let socket = dir.path().join("a.sock");
         drop(UnixListener::bind(&socket).unwrap());
@@ -157,6 +159,6 @@ mod tests {
             .await
             .unwrap_err();
         assert_eq!(failure.kind, CallFailureKind::TimedOut);
-        assert_eq!(failure.message, "the endpoint said nothing within 50ms");
+        assert_eq!(failure.message, "the endpoint did not respond within 50ms");
     }
 }

@@ -1,9 +1,9 @@
-//! A failed call, sorted by what it says of the plugin.
+//! Classifies a failed call by what it reveals about the plugin.
 
 use nodeplug_wire::client::{self, ErrorKind};
 use nodeplug_wire::text::with_causes;
 
-/// A call that got no good answer. It is bound for a report, so its message includes its causes.
+/// A failed call. The message is written into a report, so it includes the error's causes.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct CallFailure {
@@ -11,20 +11,20 @@ pub(crate) struct CallFailure {
     pub(crate) message: String,
 }
 
-/// What a [`CallFailure`] says of the plugin.
+/// What a [`CallFailure`] reveals about the plugin.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CallFailureKind {
     /// The socket is missing, or no process listens on it.
     Absent,
-    /// Nothing, since the obstacle is on our side, such as a lack of permission.
+    /// The problem is on our side, such as a missing permission, so the plugin's state is unknown.
     Inaccessible,
-    /// It did not answer in time.
+    /// The plugin did not respond in time.
     TimedOut,
-    /// It serves gRPC, but not this method.
+    /// The plugin serves gRPC, but does not implement this method.
     Unimplemented,
-    /// It reset the call, hung up, or speaks another protocol.
+    /// The plugin reset the call, closed the connection, or speaks another protocol.
     NotGrpc,
-    /// It answered with an error, or with a reply that is too large.
+    /// The plugin returned an error, or a response that is too large.
     BadAnswer,
 }
 

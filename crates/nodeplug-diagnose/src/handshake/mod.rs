@@ -1,7 +1,7 @@
-//! The part of the kubelet's handshake that changes nothing. `doctor` and `check` share it.
+//! The read-only part of the kubelet's registration handshake, shared by `doctor` and `check`.
 //!
-//! `doctor` uses it on plugins that are in service, so no call belongs here that a plugin may act
-//! on. `NotifyRegistrationStatus` and `ListAndWatch` are such calls, and only `check` makes them.
+//! `doctor` runs these calls against plugins in production, so do not add a call that could change
+//! a plugin's state. `NotifyRegistrationStatus` and `ListAndWatch` can, so only `check` calls them.
 
 mod calls;
 mod failure;

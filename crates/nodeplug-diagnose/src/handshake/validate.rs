@@ -1,4 +1,4 @@
-//! What the kubelet requires of the answer to `GetInfo`. Each error is worded for a report.
+//! Validates a `GetInfo` response as the kubelet does. Each error is a message for a report.
 
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN, PluginInfo};
 use nodeplug_wire::{names, rules};
@@ -8,13 +8,13 @@ pub(crate) fn check_type(info: &PluginInfo) -> Result<(), String> {
     match info.r#type.as_str() {
         CSI_PLUGIN | DEVICE_PLUGIN | DRA_PLUGIN => Ok(()),
         other => Err(format!(
-            "its type is {other:?}, and the kubelet takes only {CSI_PLUGIN}, {DEVICE_PLUGIN} and \
-             {DRA_PLUGIN}"
+            "the plugin's type is {other:?}, but the kubelet accepts only {CSI_PLUGIN}, \
+             {DEVICE_PLUGIN} and {DRA_PLUGIN}"
         )),
     }
 }
 
-/// Checks the name of a device plugin's resource, or of any other plugin's driver.
+/// Checks the plugin's name: a resource name for a device plugin, and a driver name otherwise.
 pub(crate) fn check_name(info: &PluginInfo) -> Result<(), String> {
     let result = match info.r#type.as_str() {
         DEVICE_PLUGIN => names::check_resource_name(&info.name),
@@ -23,7 +23,7 @@ pub(crate) fn check_name(info: &PluginInfo) -> Result<(), String> {
     result.map_err(|error| error.to_string())
 }
 
-/// The version that the kubelet would choose, for a plugin that has passed [`check_type`].
+/// Returns the version that the kubelet would choose. The plugin must have passed [`check_type`].
 pub(crate) fn choose_version(info: &PluginInfo) -> Result<&str, String> {
     match info.r#type.as_str() {
         CSI_PLUGIN => rules::csi_version(&info.supported_versions),
@@ -52,14 +52,14 @@ mod tests {
     }
 
     #[test]
-    fn only_a_device_plugin_has_the_name_of_a_resource() {
+    fn only_a_device_plugin_may_use_a_resource_name() {
         assert_eq!(check_name(&info(DEVICE_PLUGIN, "example.com/a")), Ok(()));
         assert!(check_name(&info(DEVICE_PLUGIN, "a")).is_err());
         assert!(check_name(&info(CSI_PLUGIN, "example.com/a")).is_err());
     }
 
     #[test]
-    fn each_type_has_versions_of_its_own() {
+    fn the_chosen_version_depends_on_the_plugin_type() {
         assert_eq!(choose_version(&info(CSI_PLUGIN, "a")), Ok("1.0.0"));
         assert_eq!(choose_version(&info(DEVICE_PLUGIN, "a")), Ok("v1beta1"));
         assert_eq!(choose_version(&info(DRA_PLUGIN, "a")), Ok("v1.DRAPlugin"));

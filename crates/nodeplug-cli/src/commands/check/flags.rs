@@ -1,4 +1,4 @@
-//! The flags of `nodeplug check`, and the check that they describe.
+//! The flags of `nodeplug check`, and their conversion to a [`Check`].
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -13,25 +13,26 @@ use crate::terminal::output::Output;
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "The root is a temporary directory unless --root-dir is given.\n\nExample: nodeplug check -- my-plugin --plugin-directory {root}/device-plugins"
+    after_help = "The kubelet's root is a temporary directory unless --root-dir is given.\n\n\
+                  Example: nodeplug check -- my-plugin --plugin-directory {root}/device-plugins"
 )]
 pub(crate) struct Args {
-    /// How long the plugin may take to start, and to do what it must
+    /// How long the plugin may take to start, and to complete each required step
     #[arg(long, value_name = "DURATION", default_value = "10s")]
     timeout: humantime::Duration,
-    /// How many plugins the command has to start [default: all that come within 1 s of each other]
+    /// How many plugins to wait for [default: until no new plugin has appeared for 1 s]
     #[arg(long, value_name = "N")]
     plugins: Option<NonZeroUsize>,
-    /// Check the CSI driver on this socket, with no registrar
+    /// Check the CSI driver on this socket directly, without a registrar
     #[arg(long, value_name = "SOCKET", value_parser = socket_path)]
     csi_endpoint: Option<String>,
-    /// A claim that the DRA driver can prepare; repeat it for more
+    /// A ResourceClaim that the DRA driver can prepare; can be repeated
     #[arg(long, value_name = "[NAMESPACE/]NAME:UID", value_parser = claim)]
     claim: Vec<flags::Claim>,
     #[command(flatten)]
     pub(super) output: Output,
 
-    /// Also fail for a warning, and for a case that is skipped
+    /// Also fail if a case warns or is skipped
     #[arg(long, help_heading = "For CI")]
     strict: bool,
     /// Run only these cases
@@ -42,7 +43,7 @@ pub(crate) struct Args {
         help_heading = "For CI"
     )]
     only: Vec<String>,
-    /// Run and show these cases, but do not fail for them
+    /// Run and report these cases, but do not let them fail the check
     #[arg(
         long,
         value_name = "CASE,...",
@@ -59,7 +60,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     volumes: VolumeArgs,
 
-    /// The plugin's command line, or its image's arguments. {root} stands for the kubelet's root
+    /// The plugin's command line, or the arguments for --image. {root} is replaced with the
+    /// kubelet's root directory
     #[arg(
         last = true,
         required_unless_present = "image",
@@ -70,15 +72,16 @@ pub(crate) struct Args {
 }
 
 #[derive(Debug, clap::Args)]
-#[command(next_help_heading = "An image")]
+#[command(next_help_heading = "Container image")]
 struct ImageArgs {
-    /// Run the plugin from this image, with the root at its own path and at /var/lib/kubelet
+    /// Run the plugin from this image, with the root directory mounted at its own path and at
+    /// /var/lib/kubelet
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     image: Option<String>,
-    /// podman, docker or nerdctl [default: podman]
+    /// The container engine: podman, docker or nerdctl [default: podman]
     #[arg(long, value_name = "PROGRAM", requires = "image")]
     engine: Option<String>,
-    /// An argument for the engine's run, such as --device=/dev/fuse; repeat it for more
+    /// An extra argument for the engine's run command, such as --device=/dev/fuse; can be repeated
     #[arg(
         long,
         value_name = "ARG",
@@ -89,33 +92,33 @@ struct ImageArgs {
 }
 
 #[derive(Debug, clap::Args)]
-#[command(next_help_heading = "A real volume")]
+#[command(next_help_heading = "Volume tests")]
 struct VolumeArgs {
-    /// Also make, mount, write to and delete a volume. This mostly needs root
+    /// Also create, mount, write to and delete a volume. This usually requires root
     #[arg(long)]
     volumes: bool,
-    /// A setting of the driver's, as in a StorageClass; repeat it for more
+    /// A CreateVolume parameter, as in a StorageClass; can be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_value, requires = "volumes", conflicts_with = "handle")]
     parameter: Vec<(String, String)>,
-    /// How large it is to be [default: 1Gi]
+    /// The size of the volume to create [default: 1Gi]
     #[arg(long, value_parser = flags::size, requires = "volumes", conflicts_with = "handle")]
     size: Option<u64>,
-    /// Use this existing volume, and keep it
+    /// Use this existing volume instead of creating one. It is not deleted
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new(), requires = "volumes")]
     handle: Option<String>,
-    /// Confirm that nothing uses that volume, so that the check may unstage and detach it
+    /// Confirm that the --handle volume is not in use, so that the check may unstage and detach it
     #[arg(long, requires = "handle")]
     assume_unused: bool,
-    /// One of that volume's volumeAttributes; repeat it for more
+    /// One of the volumeAttributes of the --handle volume; can be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_value, requires = "handle")]
     attribute: Vec<(String, String)>,
-    /// The type of its file system [default: the driver's]
+    /// The volume's file system type [default: chosen by the driver]
     #[arg(long, value_name = "TYPE", requires = "volumes")]
     fs_type: Option<String>,
-    /// An option for mount; repeat it for more
+    /// A mount option; can be repeated
     #[arg(long, value_name = "FLAG", requires = "volumes")]
     mount_flag: Vec<String>,
-    /// The driver's secrets: a map in YAML or JSON, or a Secret
+    /// A file with the driver's secrets: a YAML or JSON map, or a Secret manifest
     #[arg(long, value_name = "FILE", requires = "volumes")]
     secrets_file: Option<PathBuf>,
 }
@@ -124,16 +127,16 @@ fn socket_path(text: &str) -> Result<String, &'static str> {
     flags::socket_path(text).map(String::from)
 }
 
-/// A real driver looks the claim up, so its UID cannot be left out.
+/// Parses `--claim`. The UID is required here, because a real driver looks the claim up.
 fn claim(text: &str) -> Result<flags::Claim, &'static str> {
     if !text.contains(':') {
-        return Err("write it as NAMESPACE/NAME:UID");
+        return Err("the UID is missing; write the claim as NAMESPACE/NAME:UID");
     }
     text.parse()
 }
 
 impl Args {
-    pub(super) async fn check_in(&self, root: &Root) -> anyhow::Result<Check> {
+    pub(super) async fn to_check(&self, root: &Root) -> anyhow::Result<Check> {
         let mut check = Check::new(root.path(), &self.command)
             .device_plugin_dir(&root.device_plugins)
             .timeout(*self.timeout)

@@ -1,4 +1,4 @@
-//! The report of `nodeplug check` in JUnit's XML, with a suite for each plugin.
+//! Formats the report of `nodeplug check` as JUnit XML, with one test suite per plugin.
 
 use std::io::Write;
 use std::path::Path;
@@ -10,7 +10,7 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use super::render::seen;
 use crate::terminal::exit::CouldNotLook;
 
-pub(super) fn xml_of(report: &Report) -> anyhow::Result<String> {
+pub(super) fn to_xml(report: &Report) -> anyhow::Result<String> {
     let mut junit = quick_junit::Report::new("nodeplug check");
     let plugins = report.plugins().iter().map(Some);
 
@@ -33,7 +33,8 @@ pub(super) fn xml_of(report: &Report) -> anyhow::Result<String> {
     Ok(junit.to_string()?)
 }
 
-/// JUnit has no warnings. What has not passed, and does not fail the check, shows as skipped.
+/// Maps a verdict to a JUnit status. JUnit has no warnings, so a case that did not pass but does
+/// not fail the check is reported as skipped.
 fn status_of(case: &Case) -> TestCaseStatus {
     let mut status = match case.verdict() {
         Verdict::Pass => return TestCaseStatus::success(),
@@ -45,10 +46,7 @@ fn status_of(case: &Case) -> TestCaseStatus {
     status
 }
 
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+#[expect(clippy::disallowed_methods, reason = "the call runs on a disk thread")]
 pub(super) async fn write(file: &Path, xml: String) -> anyhow::Result<()> {
     let owned = file.to_owned();
     let write = move || disk::create_file(&owned)?.write_all(xml.as_bytes());

@@ -1,5 +1,5 @@
-//! `nodeplug check`: runs it, and gives its exit status. The cases are in
-//! `nodeplug_diagnose::check`.
+//! `nodeplug check`: runs the check, prints the report and chooses the exit status. The cases
+//! themselves are in `nodeplug_diagnose::check`.
 
 mod flags;
 mod junit;
@@ -20,18 +20,20 @@ use crate::root::RootLock;
 use crate::terminal::exit::CouldNotLook;
 use crate::terminal::interrupts;
 
-/// A root that takes longer to lock is in a mount that hangs.
+/// How long to wait for the root directory's lock. If locking takes longer, the directory is on a
+/// hung mount.
 const LOCK_DEADLINE: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCode> {
     let interrupt = interrupts::listen()?;
-    // A report from an earlier run must not stand for one that ends with no verdict.
+    // Empty the JUnit file first. Otherwise, if this run ends without a verdict, CI would read the
+    // report of an earlier run.
     if let Some(file) = &args.junit {
         junit::write(file, String::new()).await?;
     }
 
     let temporary =
-        TempRoot::new().context(CouldNotLook("cannot make a temporary directory".into()))?;
+        TempRoot::new().context(CouldNotLook("cannot create a temporary directory".into()))?;
     if dirs.root_dir.is_none() {
         dirs.root_dir = Some(temporary.path().to_owned());
     }
@@ -43,12 +45,12 @@ pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCo
     let unusable = || CouldNotLook(format!("cannot use {}", root.path().display()));
     let _lock = locking.await.with_context(unusable)??;
 
-    let check = args.check_in(&root).await?;
+    let check = args.to_check(&root).await?;
     let report = check.run(interrupt).await.map_err(with_exit_status)?;
 
     args.output.print(&report, render::report)?;
     if let Some(file) = &args.junit {
-        junit::write(file, junit::xml_of(&report)?).await?;
+        junit::write(file, junit::to_xml(&report)?).await?;
     }
 
     if report.is_success() {

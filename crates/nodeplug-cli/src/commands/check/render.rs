@@ -1,24 +1,27 @@
-//! The report of `nodeplug check` as text.
+//! Formats the report of `nodeplug check` as text.
 
 use nodeplug::csi;
 use nodeplug_diagnose::check::{Case, CheckedPlugin, Report, Verdict};
 
 use crate::terminal::output::{BAD, GOOD, QUIET, WARN, paint, paragraph};
 
-/// The longest name of a case, and a space.
+/// The width of the name column: the longest case name plus a space.
 const NAME_WIDTH: usize = 17;
 
 pub(super) fn report(report: &Report) -> String {
-    let mut sections = vec![cases_of(report, None)];
+    let mut sections = vec![render_cases(report, None)];
     for plugin in report.plugins() {
         let (plugin_type, name) = (plugin.plugin_type(), plugin.name());
-        let cases = cases_of(report, Some(plugin));
+        let cases = render_cases(report, Some(plugin));
         sections.push(format!("{plugin_type} {name}\n\n{cases}"));
     }
 
     if !report.output().is_empty() {
         let lines = report.output().iter().map(|line| format!("  {line}\n"));
-        sections.push(format!("Its last output:\n{}", lines.collect::<String>()));
+        sections.push(format!(
+            "The plugin's last output:\n{}",
+            lines.collect::<String>()
+        ));
     }
 
     sections.push(summary(report));
@@ -26,7 +29,7 @@ pub(super) fn report(report: &Report) -> String {
     sections.join("\n")
 }
 
-fn cases_of(report: &Report, plugin: Option<&CheckedPlugin>) -> String {
+fn render_cases(report: &Report, plugin: Option<&CheckedPlugin>) -> String {
     let cases = report.cases().iter().filter(|case| case.plugin() == plugin);
     cases.map(case).collect()
 }
@@ -44,14 +47,16 @@ fn case(case: &Case) -> String {
     );
 
     if matches!(case.verdict(), Verdict::Warn | Verdict::Fail) {
-        // This is as wide as the verdict and the name together, so that the two texts line up.
+        // Pad the label to the width of the verdict and name columns, so that the two texts line
+        // up.
         let label = format!("{:>width$}", "why: ", width = "pass ".len() + NAME_WIDTH);
         text += &paragraph(&paint(QUIET, &label), case.why());
     }
     text
 }
 
-/// What was seen, with all that qualifies it.
+/// Returns the case's observation, followed by the affected kubelet versions and whether the case
+/// is allowed.
 pub(super) fn seen(case: &Case) -> String {
     let mut text = case.seen().to_owned();
     if let Some(kubelets) = case.kubelets() {
@@ -73,14 +78,14 @@ fn summary(report: &Report) -> String {
         text += &format!(", {skipped} skipped");
     }
     text += &format!(
-        ".\nThe verdicts are about kubelets {}.\n",
+        ".\nThese results apply to kubelets {}.\n",
         report.kubelets()
     );
 
     let is_driver = |plugin: &CheckedPlugin| plugin.plugin_type() == csi::PLUGIN_TYPE;
-    let has_tried_volume = cases().any(|case| case.name().starts_with("volume-"));
-    if report.plugins().iter().any(is_driver) && !has_tried_volume {
-        text += "No volume was mounted. To try one, add --volumes.\n";
+    let has_tested_volume = cases().any(|case| case.name().starts_with("volume-"));
+    if report.plugins().iter().any(is_driver) && !has_tested_volume {
+        text += "No volume was mounted. To test with a real volume, add --volumes.\n";
     }
     text
 }

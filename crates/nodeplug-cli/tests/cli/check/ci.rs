@@ -1,4 +1,5 @@
-//! What makes `check` a gate: its choice of cases, its exit status, JUnit, and `cargo test`.
+//! Tests of `check` as a CI gate: case selection, exit status, JUnit output, and use from `cargo
+//! test`.
 
 use std::fs;
 use std::process::Command;
@@ -9,7 +10,7 @@ use nodeplug_testkit::Process;
 use super::{cases_not_passed, check, example, seen_in};
 use crate::fixture::{Ran, Root};
 
-/// The plugin gets a warning from `sigterm`.
+/// Checks a plugin that gets a warning from the `sigterm` case.
 fn check_with(flags: &str) -> Ran {
     check(
         flags,
@@ -34,8 +35,8 @@ fn an_allowed_case_keeps_its_verdict_and_does_not_count() {
 }
 
 #[test]
-fn a_mistyped_case_gives_no_verdict() {
-    check_with("--allow sigtrem").fails(2, "no case is named \"sigtrem\"");
+fn an_unknown_case_name_exits_with_status_2() {
+    check_with("--allow sigtrem").fails(2, "unknown case \"sigtrem\"");
 }
 
 #[test]
@@ -58,7 +59,7 @@ fn a_failed_handshake_cannot_be_allowed() {
 }
 
 #[test]
-fn the_junit_report_fails_what_fails_the_check() {
+fn junit_failures_are_the_cases_that_fail_the_check() {
     let root = Root::new();
     let file = root.path("report.xml");
     let junit_with = |flags: &str| {
@@ -74,7 +75,7 @@ fn the_junit_report_fails_what_fails_the_check() {
 }
 
 #[test]
-fn a_check_in_a_test_ends_the_plugins_daemon_and_no_other_child() {
+fn run_in_test_kills_the_plugin_daemon_and_no_other_child() {
     let mut bystander = Process::spawn(Command::new("sleep").arg("600"));
     let root = Root::new();
     let pid_file = root.path("pid");
@@ -92,18 +93,18 @@ fn a_check_in_a_test_ends_the_plugins_daemon_and_no_other_child() {
     assert!(
         report
             .to_string()
-            .contains("sigterm for a: it leaves its socket"),
+            .contains("sigterm for a: the plugin leaves its socket"),
         "{report}"
     );
     assert!(bystander.is_running());
-    // A process that has ended has no command line, even while nobody has reaped it.
+    // A process that has exited has an empty command line, even before it is reaped.
     let daemon = fs::read_to_string(pid_file).unwrap();
     let line = fs::read(format!("/proc/{}/cmdline", daemon.trim())).unwrap_or_default();
     assert_eq!(line, b"");
 }
 
 #[test]
-fn a_reader_that_leaves_changes_neither_the_status_nor_the_report() {
+fn a_closed_stdout_changes_neither_the_exit_status_nor_the_junit_report() {
     let root = Root::new();
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

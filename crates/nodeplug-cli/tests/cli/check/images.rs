@@ -1,4 +1,5 @@
-//! A plugin's image under real Podman: signals reach it, and no container is left.
+//! Tests of a plugin's image under real Podman: signals reach the plugin, and no container is left
+//! behind.
 
 use std::process::Command;
 

@@ -1,4 +1,5 @@
-//! `nodeplug check`: the mocks pass every case, and each case catches the defect that it is for.
+//! Tests of `nodeplug check`: the mocks pass every case, and each case catches the defect that it
+//! targets.
 
 mod ci;
 mod images;
@@ -25,7 +26,7 @@ pub(crate) fn check(flags: &str, command: &[&str]) -> Ran {
     )
 }
 
-/// Each case that did not pass, as `result name`.
+/// Returns each case that did not pass, formatted as `result name`.
 pub(crate) fn cases_not_passed(ran: &Ran) -> Vec<String> {
     let mut lines = Vec::new();
     for case in ran.json()["cases"].as_array().unwrap() {
@@ -38,7 +39,7 @@ pub(crate) fn cases_not_passed(ran: &Ran) -> Vec<String> {
     lines
 }
 
-/// What the first case of this name has seen.
+/// Returns the `seen` text of the first case with this name.
 #[track_caller]
 pub(crate) fn seen_in(ran: &Ran, name: &str) -> String {
     let cases = ran.json()["cases"].as_array().unwrap().clone();
@@ -49,12 +50,12 @@ pub(crate) fn seen_in(ran: &Ran, name: &str) -> String {
         .into()
 }
 
-/// The path of one of the defective programs.
+/// Returns the path of one of the defective example programs.
 fn example(name: &str) -> String {
     let path = Path::new(NODEPLUG).with_file_name("examples").join(name);
     assert!(
         path.exists(),
-        "the examples are not built; run cargo test with no choice of target"
+        "the examples are not built; run cargo test without selecting a target"
     );
     path.to_str().unwrap().into()
 }
@@ -93,8 +94,8 @@ fn the_device_mock_passes_every_case_through_the_kubelets_socket() {
     assert_mock_passes(&["device", "--kubelet-socket"], 14);
 }
 
-/// Checks `defective_plugin.rs` with one of its defects. Asserts the cases that do not pass, and
-/// that only a failure gives the exit status 1.
+/// Checks `defective_plugin.rs` with one of its defects. Asserts which cases do not pass, and that
+/// the exit status is 1 only if a case fails.
 #[track_caller]
 fn assert_caught(defect: &str, expected: &[&str]) -> Ran {
     assert_caught_with("", defect, expected)
@@ -175,7 +176,7 @@ fn a_plugin_that_never_binds_again_is_warned_by_deleted_socket() {
 }
 
 #[test]
-fn a_plugin_that_trips_over_its_stale_socket_fails_kill_9() {
+fn a_plugin_that_cannot_start_with_a_stale_socket_fails_kill_9() {
     assert_caught("trips-over-stale-socket", &["fail kill-9"]);
 }
 
@@ -240,7 +241,7 @@ fn a_preference_for_an_unknown_device_is_warned_by_preference() {
 }
 
 #[test]
-fn a_claim_with_no_answer_or_with_an_error_fails_claims() {
+fn a_claim_with_no_result_or_with_an_error_fails_claims() {
     assert_caught_with("--only claims --claim shop/good:1", "dra", &[]);
     assert_caught_with(
         "--only claims --claim shop/forgotten:1",
@@ -272,7 +273,7 @@ fn a_driver_that_fails_a_whole_call_for_unknown_claims_is_warned_by_claims() {
 }
 
 #[test]
-fn that_warning_does_not_hide_a_missing_call_to_unprepare() {
+fn a_claims_warning_does_not_hide_an_unimplemented_unprepare() {
     let defect = "fails-all-claims-and-cannot-unprepare";
     assert_caught_with("--only claims", defect, &["fail claims"]);
 }
@@ -313,7 +314,7 @@ fn an_early_exit_is_reported_with_the_last_output() {
 }
 
 #[test]
-fn a_command_that_cannot_start_gives_no_verdict() {
+fn a_command_that_cannot_start_exits_with_status_2() {
     check("-o table", &["/no/such/plugin"]).fails(2, "cannot start /no/such/plugin");
 }
 
@@ -328,8 +329,8 @@ fn a_root_in_which_another_plugin_serves_is_refused() {
     assert!(other.path().exists());
 }
 
-/// Starts a check of a plugin that never registers, and that has started a daemon. The file `pids`
-/// in the root has the IDs of both.
+/// Starts a check of a plugin that starts a daemon and never registers. The file `pids` in the root
+/// contains the PIDs of both processes.
 fn start_endless_check(root: &Root) -> Process {
     let script = "setsid sleep 600 & echo $! $$ >{root}/new; mv {root}/new {root}/pids; \
                   exec sleep 600";
@@ -345,7 +346,8 @@ fn a_root_in_which_another_check_runs_is_refused() {
     let mut first = start_endless_check(&root);
 
     let second = root.run("check -- true");
-    // This comes before the assertion, since a check that is killed leaves its plugin running.
+    // Terminate before asserting. A failed assertion would kill the check, which would leave its
+    // plugin running.
     first.terminate();
     second.fails(1, "another nodeplug owns");
 }

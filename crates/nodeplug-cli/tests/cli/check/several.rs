@@ -1,4 +1,4 @@
-//! A command that starts several plugins, or several processes for one.
+//! Tests of a command that starts several plugins, or several processes for one plugin.
 
 use nodeplug_testkit::isolation::own_program;
 use serde_json::json;
@@ -14,8 +14,8 @@ fn check_script(flags: &str, script: &str) -> Ran {
     check(&format!("-o json {flags}"), &["sh", "-c", script])
 }
 
-/// Each case that did not pass, as `plugin case`.
-fn blamed(ran: &Ran) -> Vec<String> {
+/// Returns each case that did not pass, formatted as `plugin case`.
+fn not_passed_by_plugin(ran: &Ran) -> Vec<String> {
     let cases = ran.json()["cases"].as_array().unwrap().clone();
     let not_passed = cases.iter().filter(|case| case["result"] != "pass");
     let line = |case: &serde_json::Value| format!("{} {}", case["plugin"]["name"], case["name"]);
@@ -32,7 +32,7 @@ fn each_plugin_gets_its_own_verdicts() {
 
     let ran = check_script("--plugins 2 --only dropped-stream,kill-9", &script).ok();
 
-    assert_eq!(blamed(&ran), ["example.com/a dropped-stream"]);
+    assert_eq!(not_passed_by_plugin(&ran), ["example.com/a dropped-stream"]);
     assert_eq!(ran.json()["cases"].as_array().unwrap().len(), 4);
     let plugin = |name| json!({"type": "DevicePlugin", "name": name});
     assert_eq!(
@@ -51,21 +51,22 @@ fn a_second_resource_with_a_refused_name_fails_alone() {
 
     let ran = check_script("--plugins 2 --only name,kubelet-restart", &script).fails(1, "");
 
-    assert_eq!(blamed(&ran), ["kubernetes.io/b name"]);
+    assert_eq!(not_passed_by_plugin(&ran), ["kubernetes.io/b name"]);
 }
 
 #[test]
-fn a_plugin_that_never_comes_fails_the_count() {
+fn fewer_plugins_than_requested_fails_registers() {
     let ran = check_script(
         "--plugins 2 --timeout 3s --only name",
         &mock("example.com/a"),
     );
-    assert!(seen_in(&ran.fails(1, ""), "registers").starts_with("1 of 2 plugins came"));
+    assert!(seen_in(&ran.fails(1, ""), "registers").starts_with("1 of 2 plugins registered"));
 }
 
 #[test]
-fn a_plugin_that_comes_late_is_named() {
-    // It comes once the kubelet has restarted, and so has removed this file's socket.
+fn a_plugin_that_registers_late_is_reported() {
+    // The second plugin starts after the kubelet restart, which the script detects by the removal
+    // of a hard link to the first plugin's socket.
     let script = format!(
         "{} & until [ -S {{root}}/device-plugins/example.com_a.sock ]; do sleep 0.05; done
          ln {{root}}/device-plugins/example.com_a.sock {{root}}/device-plugins/sign
@@ -76,10 +77,10 @@ fn a_plugin_that_comes_late_is_named() {
 
     let ran = check_script("--only registers,kubelet-restart,overlap", &script).ok();
 
-    assert_eq!(blamed(&ran), ["example.com/late registers"]);
+    assert_eq!(not_passed_by_plugin(&ran), ["example.com/late registers"]);
 }
 
-/// The registrar of the new instance finds the old driver, long before its own serves.
+/// The new instance's registrar connects to the old driver long before the new driver is serving.
 #[test]
 fn an_overlap_waits_for_a_driver_that_is_slower_than_its_registrar() {
     let script = format!(

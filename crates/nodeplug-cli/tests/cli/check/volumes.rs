@@ -1,4 +1,4 @@
-//! `check --volumes`: each case catches its defect, and the trial leaves nothing behind.
+//! Tests of `check --volumes`: each case catches its defect, and the check leaves nothing behind.
 
 use std::fs;
 use std::path::Path;
@@ -24,7 +24,7 @@ fn disks(root: &Root) -> usize {
     fs::read_dir(root.path("disks")).unwrap().count()
 }
 
-/// Gives the failures, without the cases that were skipped for them.
+/// Returns the cases that failed or warned, without those that were skipped as a result.
 fn failures_of(defect: &str) -> Vec<String> {
     let root = Root::new();
     let ran = check_driver(&root, defect, "--strict").fails(1, "");
@@ -35,7 +35,7 @@ fn failures_of(defect: &str) -> Vec<String> {
 }
 
 #[test]
-fn a_sound_driver_passes_and_nothing_is_left() {
+fn a_healthy_driver_passes_and_nothing_is_left() {
     let root = Root::new();
 
     let ran = check_driver(&root, "none", "--strict").ok();
@@ -63,7 +63,7 @@ fn a_driver_that_mounts_nothing_fails_the_lifecycle() {
 }
 
 #[test]
-fn a_promised_call_that_is_missing_fails_the_lifecycle() {
+fn an_advertised_call_that_is_unimplemented_fails_the_lifecycle() {
     assert_eq!(failures_of("lacks-stats"), ["fail volume-lifecycle"]);
 }
 
@@ -74,7 +74,7 @@ fn a_driver_that_crashes_or_refuses_to_undo_still_deletes_the_volume() {
 }
 
 #[test]
-fn a_volume_that_takes_no_write_fails_data() {
+fn an_unwritable_volume_fails_data() {
     assert_eq!(failures_of("never-writable"), ["fail volume-data"]);
 }
 
@@ -99,7 +99,7 @@ fn a_driver_that_forgets_its_mounts_fails_kill() {
 }
 
 #[test]
-fn a_file_that_is_left_fails_cleanup() {
+fn a_leftover_file_fails_cleanup() {
     assert_eq!(failures_of("leaves-file"), ["fail volume-cleanup"]);
 }
 
@@ -127,7 +127,7 @@ fn an_existing_volume_that_may_be_in_use_is_neither_attached_nor_detached() {
 }
 
 #[test]
-fn an_existing_volume_is_tried_if_it_is_declared_unused() {
+fn an_existing_volume_is_tested_with_assume_unused() {
     let root = Root::new();
     fs::create_dir_all(root.path("disks/mine")).unwrap();
 
@@ -146,7 +146,7 @@ fn a_volume_is_detached_from_the_node_that_it_was_attached_to() {
 }
 
 #[test]
-fn a_volume_that_a_failed_create_has_left_is_deleted() {
+fn a_volume_left_by_a_failed_create_is_deleted() {
     assert_eq!(
         failures_of("fails-after-creating"),
         ["fail volume-lifecycle"]
@@ -173,7 +173,7 @@ fn secrets_reach_the_driver_and_not_the_report() {
 }
 
 #[test]
-fn an_interrupt_during_a_call_undoes_the_volume() {
+fn an_interrupt_during_a_call_cleans_up_the_volume() {
     let root = Root::new();
     let driver = example("defective-driver");
     let mut check =

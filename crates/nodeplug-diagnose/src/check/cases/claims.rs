@@ -1,4 +1,4 @@
-//! The case about a DRA driver's answers.
+//! The `claims` case, which checks how a DRA driver prepares and unprepares claims.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,14 +14,14 @@ use crate::check::observation::{Definition, Observation};
 
 pub(super) const CLAIMS: Definition = Definition {
     name: "claims",
-    why: "The kubelet needs an answer for each claim, and keeps a pod until its claims are \
-          unprepared.",
+    why: "The kubelet needs a result for each claim, and does not remove a pod until its claims \
+          are unprepared.",
 };
 
-/// The error of each claim in an answer, by its UID. It is empty for a success.
+/// The per-claim errors of a response, by claim UID. An empty string means success.
 type Errors = BTreeMap<String, String>;
 
-/// Claims that the driver has been asked to prepare, and has yet to be asked to unprepare.
+/// Claims that the driver has been asked to prepare, but not yet to unprepare.
 pub(crate) struct PreparedClaims {
     endpoint: PathBuf,
     service: DraService,
@@ -29,17 +29,19 @@ pub(crate) struct PreparedClaims {
 }
 
 impl PreparedClaims {
-    /// Unprepares the claims after an interrupt, and says what is left.
-    pub(super) async fn abandon(self) -> Option<String> {
-        let answer = match Client::connect(&self.endpoint).await {
+    /// Unprepares the claims after an interrupt. Returns a description of any that may still be
+    /// prepared.
+    pub(super) async fn clean_up_after_interrupt(self) -> Option<String> {
+        let response = match Client::connect(&self.endpoint).await {
             Ok(client) => unprepare(&client, self.service, &self.claims).await,
             Err(error) => Err(error),
         };
-        check_unprepared(&self.claims, answer).err()
+        check_unprepared(&self.claims, response).err()
     }
 }
 
-/// `known` are claims that the driver can prepare. `slot` holds them while they may be prepared.
+/// Runs the case. `known` lists claims that the driver can prepare. They are stored in `slot` while
+/// they may be prepared, so that they can be unprepared after an interrupt.
 pub(super) async fn claims(
     plugin: &Plugin,
     known: &[Claim],
@@ -49,9 +51,9 @@ pub(super) async fn claims(
         Ok(client) => client,
         Err(error) => return Observation::fail(with_causes(&error)),
     };
-    let unknown = [made_up(), made_up()];
+    let unknown = [random_claim(), random_claim()];
 
-    // Which service a kubelet calls depends on its version.
+    // Test every advertised service, because different kubelet versions call different ones.
     let mut problems = Vec::new();
     for version in &plugin.info.supported_versions {
         let service = match version.as_str() {
@@ -74,12 +76,12 @@ pub(super) async fn claims(
     Observation::worst(problems).unwrap_or_else(|| {
         let count = known.len();
         Observation::pass(format!(
-            "answers for 2 unknown claims, and prepares {count} known"
+            "returns results for 2 unknown claims, and prepares {count} known claims"
         ))
     })
 }
 
-fn made_up() -> Claim {
+fn random_claim() -> Claim {
     let number = fastrand::u64(..1 << 48);
     Claim {
         namespace: "default".into(),
@@ -99,7 +101,7 @@ async fn prepare(
     Ok(reply
         .claims
         .into_iter()
-        .map(|(uid, one)| (uid, one.error))
+        .map(|(uid, result)| (uid, result.error))
         .collect())
 }
 
@@ -114,7 +116,7 @@ async fn unprepare(
     Ok(reply
         .claims
         .into_iter()
-        .map(|(uid, one)| (uid, one.error))
+        .map(|(uid, result)| (uid, result.error))
         .collect())
 }
 
@@ -140,15 +142,19 @@ async fn try_known(
 fn check_success(
     method: &str,
     claims: &[Claim],
-    answer: Result<Errors, client::Error>,
+    response: Result<Errors, client::Error>,
 ) -> Result<(), String> {
-    let errors = answer.map_err(|error| with_causes(&error))?;
+    let errors = response.map_err(|error| with_causes(&error))?;
     first_error(method, claims, &errors)?.map_or(Ok(()), Err)
 }
 
-/// The error names the claims, since somebody has to unprepare them by hand.
-fn check_unprepared(claims: &[Claim], answer: Result<Errors, client::Error>) -> Result<(), String> {
-    check_success("NodeUnprepareResources", claims, answer).map_err(|reason| {
+/// Checks a `NodeUnprepareResources` response. The error names the claims, because the user has to
+/// unprepare them manually.
+fn check_unprepared(
+    claims: &[Claim],
+    response: Result<Errors, client::Error>,
+) -> Result<(), String> {
+    check_success("NodeUnprepareResources", claims, response).map_err(|reason| {
         let names = claims
             .iter()
             .map(|claim| format!("{}/{}", claim.namespace, claim.name));
@@ -157,7 +163,8 @@ fn check_unprepared(claims: &[Claim], answer: Result<Errors, client::Error>) -> 
     })
 }
 
-/// A driver may fail to prepare these, but has nothing to undo for them.
+/// Prepares and unprepares claims that do not exist. A driver may fail to prepare them, but
+/// unpreparing should succeed, because there is nothing to undo.
 async fn try_unknown(client: &Client, service: DraService, claims: &[Claim]) -> Vec<Observation> {
     let prepared = prepare(client, service, claims).await;
     let unprepared = unprepare(client, service, claims).await;
@@ -177,28 +184,29 @@ async fn try_unknown(client: &Client, service: DraService, claims: &[Claim]) -> 
 fn first_error_for_unknown(
     method: &str,
     claims: &[Claim],
-    answer: Result<Errors, client::Error>,
+    response: Result<Errors, client::Error>,
 ) -> Result<Option<String>, Observation> {
-    match answer {
+    match response {
         Ok(errors) => first_error(method, claims, &errors).map_err(Observation::fail),
         Err(error) if error.kind() == ErrorKind::Refused => Err(Observation::warn(format!(
-            "one unknown claim fails all that are sent with it: {error}"
+            "one unknown claim fails the whole request: {error}"
         ))),
         Err(error) => Err(Observation::fail(with_causes(&error))),
     }
 }
 
-/// Fails unless each claim has an answer.
+/// Returns the first per-claim error, if any. Returns `Err` if the response has no entry for one of
+/// the claims.
 fn first_error(method: &str, claims: &[Claim], errors: &Errors) -> Result<Option<String>, String> {
     let mut first = None;
     for Claim { name, uid, .. } in claims {
         let Some(error) = errors.get(uid) else {
             return Err(format!(
-                "{method} has no entry under the UID of the claim {name}"
+                "{method} returned no entry for the UID of claim {name}"
             ));
         };
         if !error.is_empty() {
-            first.get_or_insert(format!("{method} fails the claim {name}: {error}"));
+            first.get_or_insert(format!("{method} failed for claim {name}: {error}"));
         }
     }
     Ok(first)

@@ -1,5 +1,5 @@
-//! The case that a CSI driver has the calls for mounting. It asks for no volume, and so changes
-//! nothing.
+//! The `node-calls` case, which checks that a CSI driver implements the calls needed to mount a
+//! volume. The requests have no volume ID, so they change nothing.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub(super) const NODE_CALLS: Definition = Definition {
 
 pub(super) async fn node_calls(plugin: &Plugin, timeout: Duration) -> Observation {
     match try_calls(plugin, timeout).await {
-        Ok(()) => Observation::pass("has the calls for mounting"),
+        Ok(()) => Observation::pass("implements the calls needed to mount a volume"),
         Err(observation) => observation,
     }
 }
@@ -34,7 +34,7 @@ async fn try_calls(plugin: &Plugin, timeout: Duration) -> Result<(), Observation
     let reply = client.call_for_volume(NodeGetCapabilitiesRequest {}).await;
     let capabilities = reply.map_err(failed)?.capabilities;
 
-    // Many drivers read this before they look for the volume's ID.
+    // Many drivers read the capability before they validate the volume ID.
     let capability = VolumeCapability {
         access_mode: Some(AccessMode {
             mode: Mode::SingleNodeWriter.into(),
@@ -60,7 +60,8 @@ async fn try_calls(plugin: &Plugin, timeout: Duration) -> Result<(), Observation
     Ok(())
 }
 
-/// Any answer will do but that there is no such method.
+/// Checks that the driver implements the request's method. Any response except `UNIMPLEMENTED`
+/// passes.
 async fn expect_method(client: &Client, request: impl VolumeCall) -> Result<(), Observation> {
     let Err(error) = client.call_for_volume(request).await else {
         return Ok(());
@@ -68,9 +69,9 @@ async fn expect_method(client: &Client, request: impl VolumeCall) -> Result<(), 
     match error.kind() {
         ErrorKind::Refused => Ok(()),
         ErrorKind::Unimplemented => Err(Observation::fail(error)),
-        // No kubelet sends such a request.
+        // This is only a warning, because a real kubelet never sends such a request.
         _ => Err(Observation::warn(format!(
-            "for a request with no volume, {error}"
+            "for a request with no volume ID: {error}"
         ))),
     }
 }

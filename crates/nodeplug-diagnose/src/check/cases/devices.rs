@@ -1,4 +1,4 @@
-//! The cases about the calls with which the kubelet gives a container its devices.
+//! The cases for the calls that the kubelet uses to allocate devices to a container.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -11,8 +11,9 @@ use nodeplug_wire::text::with_causes;
 use crate::check::kubelet::Plugin;
 use crate::check::observation::{Definition, Observation};
 
-const NO_DEVICE: &str = "it has no healthy device to ask for";
-/// A plugin may weigh every subset of what it is offered.
+const NO_DEVICE: &str = "the plugin has no healthy device to request";
+/// The most devices to offer in `GetPreferredAllocation`. The number is small because a plugin may
+/// evaluate every subset of them.
 const MAX_OFFERED: usize = 8;
 
 async fn connect(
@@ -30,11 +31,11 @@ fn failed(error: client::Error) -> Observation {
 
 pub(super) const PREFERENCE: Definition = Definition {
     name: "preference",
-    why: "An error of GetPreferredAllocation fails the pod, and the kubelet ignores an answer that \
-          it cannot use.",
+    why: "An error from GetPreferredAllocation fails the pod, and the kubelet ignores a response \
+          that does not match its request.",
 };
 
-/// `None` for a plugin that does not offer the call.
+/// Runs the case. Returns `None` if the plugin does not offer `GetPreferredAllocation`.
 pub(super) async fn preference(plugin: &Plugin, timeout: Duration) -> Option<Observation> {
     let (client, options) = match connect(plugin, timeout).await {
         Ok(connected) => connected,
@@ -45,13 +46,15 @@ pub(super) async fn preference(plugin: &Plugin, timeout: Duration) -> Option<Obs
     }
 
     let available: Vec<_> = plugin.healthy_ids().take(MAX_OFFERED).collect();
-    // A plugin that takes the first ones and forgets the rest of the request does not give this.
+    // Require the last device, to catch a plugin that returns the first devices and ignores the
+    // rest of the request.
     let Some(required) = available.last() else {
         return Some(Observation::skip(NO_DEVICE));
     };
     let count = available.len().min(2);
-    let answer = client.get_preferred_allocation(available.clone(), vec![required.clone()], count);
-    Some(match answer.await {
+    let response =
+        client.get_preferred_allocation(available.clone(), vec![required.clone()], count);
+    Some(match response.await {
         Ok(chosen) => judge_preference(&chosen, &available, required, count),
         Err(error) => failed(error),
     })
@@ -67,14 +70,14 @@ fn judge_preference(
     if chosen.is_empty() {
         Observation::pass("leaves the choice to the kubelet")
     } else if let Some(id) = chosen.iter().find(|id| !available.contains(id)) {
-        Observation::warn(format!("it prefers {id:?}, which was not offered"))
+        Observation::warn(format!("the plugin prefers {id:?}, which was not offered"))
     } else if !chosen.contains(required) {
         Observation::warn(format!(
-            "it leaves out {required:?}, which it had to include"
+            "the plugin omits {required:?}, which the request required"
         ))
     } else if distinct != count {
         Observation::warn(format!(
-            "it prefers {distinct} devices, where {count} were asked for"
+            "the plugin prefers {distinct} devices, but {count} were requested"
         ))
     } else {
         Observation::pass(format!("chooses {count} of {}", available.len()))
@@ -83,7 +86,8 @@ fn judge_preference(
 
 pub(super) const ALLOCATE: Definition = Definition {
     name: "allocate",
-    why: "A container is made from the answer to Allocate, and an error fails its pod for good.",
+    why: "The container is created from the Allocate response, and an error fails the pod \
+          permanently.",
 };
 
 pub(super) async fn allocate(plugin: &Plugin, timeout: Duration) -> Observation {
@@ -92,71 +96,73 @@ pub(super) async fn allocate(plugin: &Plugin, timeout: Duration) -> Observation 
     };
     let calls = async {
         let (client, options) = connect(plugin, timeout).await?;
-        let answer = client.allocate(vec![id.clone()]).await?;
+        let response = client.allocate(vec![id.clone()]).await?;
         if options.pre_start_required {
             client.pre_start_container(vec![id.clone()]).await?;
         }
-        Ok(answer)
+        Ok(response)
     };
     match calls.await {
-        Ok(answer) => judge_allocation(&answer),
+        Ok(response) => judge_allocation(&response),
         Err(error) => failed(error),
     }
 }
 
-fn judge_allocation(answer: &ContainerAllocateResponse) -> Observation {
-    if let Err(reason) = check_usable(answer) {
+fn judge_allocation(response: &ContainerAllocateResponse) -> Observation {
+    if let Err(reason) = check_usable(response) {
         return Observation::fail(reason);
     }
-    // Some runtimes make an empty directory there, and others fail.
-    if let Some(mount) = answer
+    // For a missing host path, some runtimes create an empty directory and others fail.
+    if let Some(mount) = response
         .mounts
         .iter()
         .find(|mount| is_missing(&mount.host_path))
     {
         let path = &mount.host_path;
-        return Observation::warn(format!("it mounts {path:?}, which this host does not have"));
+        return Observation::warn(format!(
+            "the response mounts {path:?}, which does not exist on this host"
+        ));
     }
 
     let counts = [
-        ("device files", answer.devices.len()),
-        ("mounts", answer.mounts.len()),
-        ("variables", answer.envs.len()),
-        ("annotations", answer.annotations.len()),
-        ("CDI devices", answer.cdi_devices.len()),
+        ("device files", response.devices.len()),
+        ("mounts", response.mounts.len()),
+        ("variables", response.envs.len()),
+        ("annotations", response.annotations.len()),
+        ("CDI devices", response.cdi_devices.len()),
     ];
-    let given = counts.iter().filter(|(_, count)| *count > 0);
-    let given: Vec<_> = given
+    let contents = counts.iter().filter(|(_, count)| *count > 0);
+    let contents: Vec<_> = contents
         .map(|(what, count)| format!("{what}: {count}"))
         .collect();
-    if given.is_empty() {
-        return Observation::pass("gives a container nothing but the count");
+    if contents.is_empty() {
+        return Observation::pass("returns an empty allocation, so the devices are only counted");
     }
-    Observation::pass(given.join(", "))
+    Observation::pass(contents.join(", "))
 }
 
-/// Fails for what keeps a container runtime from starting the container.
-fn check_usable(answer: &ContainerAllocateResponse) -> Result<(), String> {
-    for device in &answer.devices {
+/// Returns an error if a container runtime could not start a container from this response.
+fn check_usable(response: &ContainerAllocateResponse) -> Result<(), String> {
+    for device in &response.devices {
         let (host_path, permissions) = (&device.host_path, &device.permissions);
         check_absolute("a device's host path", host_path)?;
         check_absolute("a device's container path", &device.container_path)?;
         if is_missing(host_path) {
             return Err(format!(
-                "it gives the device {host_path:?}, which this host does not have"
+                "the response has the device {host_path:?}, which does not exist on this host"
             ));
         }
         if permissions.is_empty() || !permissions.chars().all(|letter| "rwm".contains(letter)) {
             return Err(format!(
-                "a device's permissions are {permissions:?}; give letters from rwm"
+                "a device's permissions are {permissions:?}; use one or more of r, w and m"
             ));
         }
     }
-    for mount in &answer.mounts {
+    for mount in &response.mounts {
         check_absolute("a mount's host path", &mount.host_path)?;
         check_absolute("a mount's container path", &mount.container_path)?;
     }
-    for device in &answer.cdi_devices {
+    for device in &response.cdi_devices {
         let kind = device.name.split_once('=').map(|(kind, _)| kind);
         if !kind.is_some_and(|kind| kind.contains('/')) {
             return Err(format!(
@@ -165,8 +171,8 @@ fn check_usable(answer: &ContainerAllocateResponse) -> Result<(), String> {
             ));
         }
     }
-    if answer.envs.contains_key("") {
-        return Err("it sets a variable that has no name".into());
+    if response.envs.contains_key("") {
+        return Err("the response sets an environment variable with an empty name".into());
     }
     Ok(())
 }
@@ -178,7 +184,8 @@ fn check_absolute(what: &str, path: &str) -> Result<(), String> {
     Err(format!("{what} is {path:?}, which is not absolute"))
 }
 
-/// A path that we may not look at may well be there.
+/// Returns true only if the path is known not to exist. A path that we lack permission to `stat`
+/// may still exist.
 fn is_missing(path: &str) -> bool {
     matches!(Path::new(path).try_exists(), Ok(false))
 }
@@ -191,7 +198,7 @@ mod tests {
     use crate::check::report::Verdict;
 
     #[test]
-    fn a_preference_has_to_fit_the_request() {
+    fn a_preference_that_does_not_match_the_request_warns() {
         let ids = |letters: &str| Vec::from_iter(letters.chars().map(String::from));
         let verdict = |chosen| judge_preference(&ids(chosen), &ids("abc"), &"c".into(), 2).verdict;
 
@@ -200,9 +207,9 @@ mod tests {
     }
 
     #[test]
-    fn an_allocation_has_to_make_a_container() {
+    fn an_allocation_must_be_usable_by_a_container_runtime() {
         let verdict = |edit: fn(&mut ContainerAllocateResponse)| {
-            let mut answer = ContainerAllocateResponse {
+            let mut response = ContainerAllocateResponse {
                 devices: vec![DeviceSpec {
                     container_path: "/dev/a".into(),
                     host_path: "/dev/null".into(),
@@ -218,21 +225,21 @@ mod tests {
                 }],
                 ..Default::default()
             };
-            edit(&mut answer);
-            judge_allocation(&answer).verdict
+            edit(&mut response);
+            judge_allocation(&response).verdict
         };
 
         assert_eq!(verdict(|_| {}), Verdict::Pass);
         assert_eq!(
-            verdict(|answer| answer.mounts[0].host_path = "/no/such".into()),
+            verdict(|response| response.mounts[0].host_path = "/no/such".into()),
             Verdict::Warn
         );
         let failures: [fn(&mut ContainerAllocateResponse); 5] = [
-            |answer| answer.devices[0].host_path = "/no/such".into(),
-            |answer| answer.devices[0].container_path.clear(),
-            |answer| answer.devices[0].permissions = "rwx".into(),
-            |answer| answer.mounts[0].container_path = "a".into(),
-            |answer| answer.cdi_devices[0].name = "a=0".into(),
+            |response| response.devices[0].host_path = "/no/such".into(),
+            |response| response.devices[0].container_path.clear(),
+            |response| response.devices[0].permissions = "rwx".into(),
+            |response| response.mounts[0].container_path = "a".into(),
+            |response| response.cdi_devices[0].name = "a=0".into(),
         ];
         assert_eq!(failures.map(verdict), [Verdict::Fail; 5]);
     }

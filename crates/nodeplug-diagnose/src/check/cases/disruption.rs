@@ -1,25 +1,26 @@
-//! Runs the cases that disturb the plugins one after another, each with all of them registered.
+//! Runs the disruptive cases, such as a kubelet restart or `kill -9`, in sequence. Every plugin is
+//! registered at the start of each case.
 
 use std::collections::BTreeMap;
 
-use crate::check::harness::{Harness, OutOfReach};
+use crate::check::harness::{Harness, SurvivingProcess};
 use crate::check::kubelet::Identity;
 use crate::check::observation::{Definition, Observation};
 use crate::check::report::{Report, Verdict};
 use crate::error::Step;
 
-/// What a case has seen of each plugin.
+/// The result of one case for each plugin.
 pub(super) type Observations = BTreeMap<Identity, Observation>;
 
-/// Why a case has nothing to say of any plugin.
+/// The reason why a case ended without a result for any plugin.
 pub(super) enum Stop {
-    OutOfReach(OutOfReach),
+    SurvivingProcess(SurvivingProcess),
     Error(Step),
 }
 
-impl From<OutOfReach> for Stop {
-    fn from(survivor: OutOfReach) -> Self {
-        Self::OutOfReach(survivor)
+impl From<SurvivingProcess> for Stop {
+    fn from(survivor: SurvivingProcess) -> Self {
+        Self::SurvivingProcess(survivor)
     }
 }
 
@@ -29,7 +30,7 @@ impl From<Step> for Stop {
     }
 }
 
-/// Judges each plugin that is expected.
+/// Calls `judge` for each expected plugin, and collects the results.
 pub(super) fn for_each(
     harness: &Harness,
     judge: impl Fn(&Identity) -> Observation,
@@ -40,25 +41,27 @@ pub(super) fn for_each(
         .collect()
 }
 
-/// A pass for each plugin that has registered again, and `otherwise` for the rest.
-pub(super) fn of_registration(harness: &Harness, otherwise: Verdict) -> Observations {
+/// Returns a pass for each plugin that has registered again, and the verdict `otherwise` for the
+/// rest.
+pub(super) fn judge_registration(harness: &Harness, otherwise: Verdict) -> Observations {
     for_each(harness, |plugin| {
         if harness.registered.contains_key(plugin) {
             Observation::pass("registers again")
         } else {
-            Observation::new(otherwise, harness.why_not(Some(plugin)))
+            Observation::new(otherwise, harness.why_not_registered(Some(plugin)))
         }
     })
 }
 
-pub(super) struct Series<'a> {
+pub(super) struct DisruptionRunner<'a> {
     harness: &'a mut Harness,
     report: &'a mut Report,
-    /// Once there is a survivor, another start would only add one more.
-    survivor: Option<OutOfReach>,
+    /// A plugin process that survived our signals. Once this is set, the remaining cases are
+    /// skipped, because restarting the command would only leave another such process.
+    survivor: Option<SurvivingProcess>,
 }
 
-impl<'a> Series<'a> {
+impl<'a> DisruptionRunner<'a> {
     pub(super) fn new(harness: &'a mut Harness, report: &'a mut Report) -> Self {
         Self {
             harness,
@@ -67,32 +70,32 @@ impl<'a> Series<'a> {
         }
     }
 
-    /// Runs one case, and records it for the plugins that it `is_about`.
+    /// Runs one case, and records its result for each plugin that `applies_to` selects.
     pub(super) async fn run(
         &mut self,
         case: Definition,
-        is_about: impl Fn(&Identity) -> bool,
-        disturb: impl AsyncFnOnce(&mut Harness) -> Result<Observations, Stop>,
+        applies_to: impl Fn(&Identity) -> bool,
+        disrupt: impl AsyncFnOnce(&mut Harness) -> Result<Observations, Stop>,
     ) -> Result<(), Step> {
-        if !self.report.includes(case) || !self.harness.expected.iter().any(&is_about) {
+        if !self.report.includes(case) || !self.harness.expected.iter().any(&applies_to) {
             return Ok(());
         }
 
         let result = match self.survivor.take() {
             Some(survivor) => Err(survivor.into()),
-            None => on_registered_plugins(self.harness, disturb).await,
+            None => on_registered_plugins(self.harness, disrupt).await,
         };
         let observations = match result {
             Ok(observations) => observations,
             Err(Stop::Error(step)) => return Err(step),
-            Err(Stop::OutOfReach(survivor)) => {
+            Err(Stop::SurvivingProcess(survivor)) => {
                 let survivor = self.survivor.insert(survivor);
                 for_each(self.harness, |_| Observation::skip(&survivor))
             }
         };
 
         for (plugin, observation) in observations {
-            if is_about(&plugin) {
+            if applies_to(&plugin) {
                 self.report.record(&plugin, case, observation);
             }
         }
@@ -100,35 +103,36 @@ impl<'a> Series<'a> {
     }
 }
 
-/// Starts the command afresh if a plugin is missing or dead. One defect must not spoil every case
-/// after the one that found it.
-pub(super) async fn restore(harness: &mut Harness) -> Result<(), Stop> {
+/// Restarts the command if a plugin is missing or dead. Otherwise one defect would also fail every
+/// case after the one that found it.
+pub(super) async fn ensure_registered(harness: &mut Harness) -> Result<(), Stop> {
     harness.registered.retain(|_, plugin| plugin.is_alive());
-    if !harness.has_all() {
+    if !harness.all_registered() {
         harness.kill_plugin().await?;
         harness.kubelet.root().remove_stale_sockets();
         harness.start_plugin()?;
         harness.wait_for_all(harness.timeout).await;
     }
-    // A call from before a case must not pass for the plugin's answer to that case.
+    // Discard earlier `Register` calls, so that they do not count as the plugin's reaction to the
+    // next case.
     harness.kubelet.socket().forget_calls();
     Ok(())
 }
 
 async fn on_registered_plugins(
     harness: &mut Harness,
-    disturb: impl AsyncFnOnce(&mut Harness) -> Result<Observations, Stop>,
+    disrupt: impl AsyncFnOnce(&mut Harness) -> Result<Observations, Stop>,
 ) -> Result<Observations, Stop> {
-    restore(harness).await?;
-    if harness.has_all() {
-        return disturb(harness).await;
+    ensure_registered(harness).await?;
+    if harness.all_registered() {
+        return disrupt(harness).await;
     }
 
     Ok(for_each(harness, |plugin| {
         if harness.registered.contains_key(plugin) {
-            return Observation::skip("another plugin of the command did not come back");
+            return Observation::skip("another plugin of the command did not register again");
         }
-        let reason = harness.why_not(Some(plugin));
+        let reason = harness.why_not_registered(Some(plugin));
         Observation::fail(format!("before this case, on a clean start: {reason}"))
     }))
 }

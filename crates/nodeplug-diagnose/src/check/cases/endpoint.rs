@@ -1,4 +1,5 @@
-//! The case about the kubelet's first calls to the endpoint. It has a name for each type of plugin.
+//! The case for the kubelet's first calls to a plugin's endpoint. Its name depends on the plugin
+//! type: `node-info`, `device-list` or `endpoint`.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -12,13 +13,14 @@ use crate::check::kubelet::Plugin;
 use crate::check::observation::{Definition, Observation};
 use crate::handshake::{CallFailure, CallFailureKind};
 
-/// How long to watch a stream after its first list. A plugin that returns from `ListAndWatch`
-/// instead of waiting does so at once.
+/// How long to check that a stream stays open after its first device list. This can be short,
+/// because a plugin that wrongly returns from `ListAndWatch` does so immediately.
 const STREAM_WATCH: Duration = Duration::from_millis(100);
 
 pub(super) const NODE_INFO: Definition = Definition {
     name: "node-info",
-    why: "The kubelet calls NodeGetInfo once, and drops the driver if that goes wrong.",
+    why: "The kubelet calls NodeGetInfo once, and drops the driver if the call fails or the \
+          response is invalid.",
 };
 
 pub(super) const DEVICE_LIST: Definition = Definition {
@@ -28,15 +30,16 @@ pub(super) const DEVICE_LIST: Definition = Definition {
 
 pub(super) const ENDPOINT: Definition = Definition {
     name: "endpoint",
-    why: "The kubelet makes its calls there.",
+    why: "The kubelet sends its calls to the plugin's endpoint.",
 };
 
-/// For a device plugin, this leaves the stream open.
+/// Makes the kubelet's first calls to the endpoint. For a device plugin, the `ListAndWatch` stream
+/// stays open afterwards.
 pub(super) async fn first_calls(plugin: &mut Plugin, timeout: Duration) -> Observation {
     for path in [&plugin.socket, plugin.endpoint()] {
         if !path.is_absolute() || path.as_os_str().len() > MAX_SOCKET_PATH {
             return Observation::fail(format!(
-                "the kubelet cannot dial {path:?}, which is no absolute path of up to \
+                "the kubelet cannot dial {path:?}, which must be an absolute path of at most \
                  {MAX_SOCKET_PATH} bytes"
             ));
         }
@@ -69,21 +72,22 @@ fn judge_node_info(node_info: &NodeGetInfoResponse) -> Observation {
 async fn device_list(plugin: &mut Plugin, timeout: Duration) -> Observation {
     match plugin.open_stream(timeout).await {
         Ok(()) => {}
-        // Some plugins send no list while they have no device, as on the machine of a test.
+        // Only warn: some plugins send no list when they find no device, which is common on a test
+        // machine.
         Err(failure) if failure.kind == CallFailureKind::TimedOut => {
             return Observation::warn(failure);
         }
         Err(failure) => return Observation::fail(failure),
     }
     if plugin.stream_ends_within(STREAM_WATCH).await {
-        return Observation::fail("the stream ended after its first list");
+        return Observation::fail("the ListAndWatch stream ended after the first device list");
     }
     judge_devices(&plugin.devices)
 }
 
 fn judge_devices(devices: &[Device]) -> Observation {
     for device in devices {
-        // The kubelet compares exactly, and takes anything else as unhealthy.
+        // The kubelet's comparison is case-sensitive, and any other value counts as unhealthy.
         let health = &device.health;
         if health != HEALTHY && health.eq_ignore_ascii_case(HEALTHY) {
             let seen = format!("the health {health:?} counts as unhealthy; write {HEALTHY:?}");
@@ -95,7 +99,10 @@ fn judge_devices(devices: &[Device]) -> Observation {
     for device in devices {
         let is_repeated = !ids.insert(&device.id);
         if device.id.is_empty() || is_repeated {
-            return Observation::warn(format!("the ID {:?} is empty or repeated", device.id));
+            return Observation::warn(format!(
+                "the device ID {:?} is empty or duplicated",
+                device.id
+            ));
         }
     }
 
@@ -149,8 +156,8 @@ mod tests {
             Verdict::Warn
         );
 
-        let twins = [device("a", "Healthy"), device("a", "Healthy")];
-        assert_eq!(judge_devices(&twins).verdict, Verdict::Warn);
+        let duplicates = [device("a", "Healthy"), device("a", "Healthy")];
+        assert_eq!(judge_devices(&duplicates).verdict, Verdict::Warn);
     }
 
     #[test]

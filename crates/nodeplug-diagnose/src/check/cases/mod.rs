@@ -1,4 +1,4 @@
-//! Every case, in the order in which they run.
+//! Lists all cases, and runs them in order.
 
 mod claims;
 mod csi_calls;
@@ -12,10 +12,10 @@ mod shutdown;
 mod volumes;
 
 use claims::PreparedClaims;
-use disruption::Series;
+use disruption::DisruptionRunner;
 use nodeplug_wire::proto::dra::v1::Claim;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN};
-use volumes::Trial;
+use volumes::TestVolume;
 pub use volumes::Volumes;
 
 use super::harness::Harness;
@@ -53,28 +53,30 @@ pub(super) const ALL: &[Definition] = &[
     shutdown::SIGTERM,
 ];
 
-/// What the author has asked for beyond the command.
+/// The user's settings for the cases, in addition to the plugin's command.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Inputs {
-    /// How many plugins the command has to start, if that is given.
+    /// How many plugins the command must start, if the user specified a number.
     pub(super) plugin_count: Option<usize>,
     pub(super) claims: Vec<Claim>,
     pub(super) volumes: Option<Volumes>,
 }
 
-/// What the cases have set up and not yet undone. It outlives them if they are interrupted.
+/// The volume or claims that a case has set up and not yet cleaned up. This lives outside the
+/// cases' future, so that cleanup can still run after an interrupt drops that future.
 #[derive(Default)]
-pub(super) struct Pending {
-    trial: Option<Trial>,
+pub(super) struct PendingCleanup {
+    test_volume: Option<TestVolume>,
     claims: Option<PreparedClaims>,
 }
 
-impl Pending {
-    /// Undoes it, and says what is left. Only one case runs at a time.
+impl PendingCleanup {
+    /// Cleans up, and returns a description of anything that is left. Only one case runs at a time,
+    /// so at most one of the fields is set.
     pub(super) async fn undo(self, harness: &mut Harness) -> Option<String> {
-        match (self.trial, self.claims) {
-            (Some(trial), _) => trial.abandon(harness).await,
-            (None, claims) => claims?.abandon().await,
+        match (self.test_volume, self.claims) {
+            (Some(test_volume), _) => test_volume.clean_up_after_interrupt(harness).await,
+            (None, claims) => claims?.clean_up_after_interrupt().await,
         }
     }
 }
@@ -82,13 +84,14 @@ impl Pending {
 pub(super) async fn run(
     harness: &mut Harness,
     inputs: &Inputs,
-    pending: &mut Pending,
+    pending: &mut PendingCleanup,
     report: &mut Report,
 ) -> Result<(), Step> {
     harness.start_plugin()?;
     let count = inputs.plugin_count.unwrap_or(1).max(1);
     let mut plugins = harness.discover_first(count).await;
-    // A driver that also has a registrar is one plugin, and is judged as a kubelet would see it.
+    // A driver that is reachable through both `--csi-endpoint` and a registrar is a single plugin.
+    // Keep the registrar's entry, because that is how a kubelet would see the driver.
     let registered = harness
         .seen
         .iter()
@@ -104,38 +107,39 @@ pub(super) async fn run(
 
     for (identity, mut plugin) in plugins {
         report.add_plugin(&identity);
-        // A plugin that a kubelet would not register has no work to do, and nothing to recover to.
+        // Skip the remaining cases for a plugin that a kubelet would not register. It would receive
+        // no calls, and has no registration to recover.
         if first_registration(harness, &mut plugin, report).await {
-            first_work(harness, &plugin, inputs, pending, report).await;
-            harness.admit(plugin).await;
+            type_specific_cases(harness, &plugin, inputs, pending, report).await;
+            harness.mark_registered(plugin).await;
         }
     }
 
     if let Some(settings) = &inputs.volumes {
-        volumes::run(harness, settings, &mut pending.trial, report).await?;
+        volumes::run(harness, settings, &mut pending.test_volume, report).await?;
     }
-    disturbances(harness, report).await?;
+    run_disruptions(harness, report).await?;
 
     for identity in harness.seen.difference(&first_seen) {
         report.add_plugin(identity);
         report.record(
             identity,
             registration::REGISTERS,
-            registration::came_late(harness),
+            registration::registered_late(harness),
         );
     }
     Ok(())
 }
 
-/// The cases of the first handshake. Says whether a kubelet would take the plugin.
+/// Runs the cases of the first handshake. Returns whether a kubelet would accept the plugin.
 async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut Report) -> bool {
     let (timeout, identity) = (harness.timeout, plugin.identity());
-    // Gives whether every case so far has gone well enough.
-    let mut is_taken = true;
+    // `record` records one result, and returns whether no case has failed so far.
+    let mut is_accepted = true;
     let mut record = |case, observation: Observation| {
-        is_taken &= observation.verdict != Verdict::Fail;
-        report.record(&identity, case, observation.needed_by_the_rest());
-        is_taken
+        is_accepted &= observation.verdict != Verdict::Fail;
+        report.record(&identity, case, observation.fatal_on_failure());
+        is_accepted
     };
 
     record(registration::REGISTERS, registration::registers(plugin));
@@ -143,7 +147,7 @@ async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut
     if plugin.mechanism != Mechanism::Endpoint {
         is_valid = record(registration::VERSIONS, registration::versions(plugin));
     }
-    // Its call has been refused, so it need not be serving any more.
+    // The plugin's `Register` call was rejected, so it may have stopped serving.
     if plugin.mechanism == Mechanism::KubeletSocket && !is_valid {
         return false;
     }
@@ -168,8 +172,8 @@ async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut
         ) {
             return false;
         }
-        // This tells the plugin that it is registered, so it comes last. Older kubelets keep a
-        // plugin that fails it.
+        // This call tells the plugin that it is registered, so it runs last. A failure does not end
+        // the check, because older kubelets keep such a plugin.
         report.record(
             &identity,
             registration::NOTIFY,
@@ -179,12 +183,12 @@ async fn first_registration(harness: &Harness, plugin: &mut Plugin, report: &mut
     true
 }
 
-/// The cases about a plugin's work that leave nothing behind.
-async fn first_work(
+/// Runs the cases for the calls that are specific to the plugin's type. They leave no state behind.
+async fn type_specific_cases(
     harness: &Harness,
     plugin: &Plugin,
     inputs: &Inputs,
-    pending: &mut Pending,
+    pending: &mut PendingCleanup,
     report: &mut Report,
 ) {
     let (timeout, identity) = (harness.timeout, &plugin.identity());
@@ -212,43 +216,43 @@ async fn first_work(
     }
 }
 
-/// The cases that do something to the registered plugins, each with those that it is about.
-async fn disturbances(harness: &mut Harness, report: &mut Report) -> Result<(), Step> {
+/// Runs the disruptive cases, each against the plugins that it applies to.
+async fn run_disruptions(harness: &mut Harness, report: &mut Report) -> Result<(), Step> {
     let any = |_: &Identity| true;
     let registers = |plugin: &Identity| plugin.mechanism != Mechanism::Endpoint;
     let has_devices = |plugin: &Identity| plugin.plugin_type == DEVICE_PLUGIN;
     let calls_register = |plugin: &Identity| plugin.mechanism == Mechanism::KubeletSocket;
 
-    let mut series = Series::new(harness, report);
-    series
+    let mut runner = DisruptionRunner::new(harness, report);
+    runner
         .run(
             recovery::KUBELET_RESTART,
             registers,
             recovery::kubelet_restart,
         )
         .await?;
-    series
+    runner
         .run(
             recovery::DROPPED_STREAM,
             has_devices,
             recovery::dropped_stream,
         )
         .await?;
-    series
+    runner
         .run(
             recovery::DELETED_SOCKET,
             registers,
             recovery::deleted_socket,
         )
         .await?;
-    series.run(recovery::KILL, any, recovery::kill).await?;
-    series.run(overlap::OVERLAP, any, overlap::overlap).await?;
-    series
+    runner.run(recovery::KILL, any, recovery::kill).await?;
+    runner.run(overlap::OVERLAP, any, overlap::overlap).await?;
+    runner
         .run(
             overlap::SECOND_REGISTER,
             calls_register,
             overlap::second_register,
         )
         .await?;
-    series.run(shutdown::SIGTERM, any, shutdown::sigterm).await
+    runner.run(shutdown::SIGTERM, any, shutdown::sigterm).await
 }

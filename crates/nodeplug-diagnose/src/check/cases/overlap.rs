@@ -1,4 +1,5 @@
-//! The cases of a rolling update in which the new instance starts before the old one stops.
+//! The cases that simulate a rolling update in which the new instance starts before the old
+//! instance stops.
 
 use std::mem;
 use std::time::Duration;
@@ -12,11 +13,12 @@ use crate::check::harness::{Harness, OPTIONAL_WAIT, Plugins, check_ended};
 use crate::check::kubelet::{Identity, Mechanism, Plugin};
 use crate::check::observation::{Definition, Observation};
 
-/// Some plugins name their socket by the second in which they start. No real update is so quick
-/// that two instances get the same name.
+/// The delay before the second instance starts. Some plugins put their start time, in seconds, in
+/// the socket's name. A real update is never fast enough for two instances to get the same name.
 const TIME_BETWEEN_STARTS: Duration = Duration::from_secs(1);
-/// How long to see what a plugin makes of a refusal that comes after it is registered.
-const AFTERMATH: Duration = Duration::from_secs(1);
+/// How long to wait for a plugin to react to a rejected `Register` that arrives after the plugin is
+/// registered.
+const SETTLE_TIME: Duration = Duration::from_secs(1);
 
 const OLD_KUBELETS: &str = "up to 1.34";
 const NEW_KUBELETS: &str = "after 1.34";
@@ -28,12 +30,13 @@ pub(super) const OVERLAP: Definition = Definition {
 
 pub(super) async fn overlap(harness: &mut Harness) -> Result<Observations, Stop> {
     let old = start_successor(harness).await?;
-    if let Some(observations) = judge_early_exit(harness, "while the first runs") {
+    if let Some(observations) = judge_early_exit(harness, "while the first is running") {
         return Ok(observations);
     }
 
-    // A new instance may rightly wait for the old one to leave.
-    let wait = if harness.has_all() {
+    // A new instance that has not registered yet may legitimately be waiting for the old one to
+    // exit, so it gets the full timeout.
+    let wait = if harness.all_registered() {
         OPTIONAL_WAIT
     } else {
         harness.timeout
@@ -41,28 +44,38 @@ pub(super) async fn overlap(harness: &mut Harness) -> Result<Observations, Stop>
     stop_predecessor(harness, &old).await?;
     let stopped_at = Instant::now();
 
-    let loss_of = |new: &Plugin| loss_by_name(&old[&new.identity()], new, stopped_at);
-    let stays = |new: &Plugin| is_served(new) && loss_of(new).is_none();
-    harness.wait_until(harness.timeout.min(wait), stays).await;
+    let deregistration_of =
+        |new: &Plugin| deregistered_by_name(&old[&new.identity()], new, stopped_at);
+    let stays_registered = |new: &Plugin| is_served(new) && deregistration_of(new).is_none();
+    harness
+        .wait_until(harness.timeout.min(wait), stays_registered)
+        .await;
 
     let observations = for_each(harness, |identity| {
         let Some(new) = harness.registered.get(identity) else {
-            return Observation::warn(harness.why_not(Some(identity)));
+            return Observation::warn(harness.why_not_registered(Some(identity)));
         };
-        match loss_of(new) {
-            Some(loss) => loss,
+        match deregistration_of(new) {
+            Some(warning) => warning,
             None if is_served(new) => Observation::pass("the new instance stays registered"),
-            None => Observation::warn(lost_socket(&old[identity], new)),
+            None => Observation::warn(describe_lost_sockets(&old[identity], new)),
         }
     });
-    harness.registered.retain(|_, plugin| stays(plugin));
+    harness
+        .registered
+        .retain(|_, plugin| stays_registered(plugin));
     Ok(observations)
 }
 
-/// The kubelet drops a plugin by its name, whoever has registered under that since.
-fn loss_by_name(old: &Plugin, new: &Plugin, old_stopped_at: Instant) -> Option<Observation> {
+/// Returns a warning if stopping the old instance makes the kubelet drop the new one. The kubelet
+/// deregisters a plugin by name, even if a newer instance has since registered under that name.
+fn deregistered_by_name(
+    old: &Plugin,
+    new: &Plugin,
+    old_stopped_at: Instant,
+) -> Option<Observation> {
     match old.mechanism {
-        Mechanism::KubeletSocket if new.came_during_stream_of(old) => {
+        Mechanism::KubeletSocket if new.registered_during_stream_of(old) => {
             let seen = "the end of the old stream takes the devices offline, and the new instance \
                         does not register again";
             Some(Observation::warn(seen).on_kubelets(OLD_KUBELETS))
@@ -71,11 +84,11 @@ fn loss_by_name(old: &Plugin, new: &Plugin, old_stopped_at: Instant) -> Option<O
             if old.info.r#type != DRA_PLUGIN
                 && old.socket != new.socket
                 && !old.socket.exists()
-                && new.came_at < old_stopped_at =>
+                && new.discovered_at < old_stopped_at =>
         {
             Some(Observation::warn(format!(
-                "each instance has a socket of its own, and when {} goes, the kubelet drops the \
-                 plugin by its name",
+                "each instance has its own socket, and when {} is removed, the kubelet \
+                 deregisters the plugin by name",
                 old.socket.display()
             )))
         }
@@ -85,24 +98,25 @@ fn loss_by_name(old: &Plugin, new: &Plugin, old_stopped_at: Instant) -> Option<O
 
 fn is_served(plugin: &Plugin) -> bool {
     match plugin.mechanism {
-        // The kubelet makes all its calls on the connection of the stream.
+        // The kubelet sends all calls over the stream's connection, so only the stream matters.
         Mechanism::KubeletSocket => !plugin.has_lost_stream(),
         _ => {
-            plugin.still_has(&plugin.socket)
+            plugin.has_same_socket(&plugin.socket)
                 && is_listening(&plugin.socket)
                 && is_listening(plugin.endpoint())
         }
     }
 }
 
-fn lost_socket(old: &Plugin, new: &Plugin) -> String {
+fn describe_lost_sockets(old: &Plugin, new: &Plugin) -> String {
     if new.mechanism == Mechanism::KubeletSocket {
         return "the new instance ends its stream when the old one stops".into();
     }
 
     let mut losses = Vec::new();
     for path in new.paths().filter(|path| !is_listening(path)) {
-        // A server removes its socket by the path, whoever has bound that since.
+        // Servers usually unlink their socket by path, even if another process has since bound that
+        // path.
         losses.push(match old.server_of(path) {
             Some(server) if !path.exists() => format!(
                 "the new instance's {} was removed when the old {}, which had served that path, \
@@ -121,8 +135,8 @@ fn lost_socket(old: &Plugin, new: &Plugin) -> String {
 
 pub(super) const SECOND_REGISTER: Definition = Definition {
     name: "second-register",
-    why: "Newer kubelets refuse a Register for a socket whose stream is open, as the old pod's is \
-          with maxSurge.",
+    why: "Newer kubelets reject Register for a socket that still has an open ListAndWatch stream. \
+          With maxSurge, the old pod's stream is still open.",
 };
 
 pub(super) async fn second_register(harness: &mut Harness) -> Result<Observations, Stop> {
@@ -138,13 +152,13 @@ pub(super) async fn second_register(harness: &mut Harness) -> Result<Observation
 
 async fn overlap_with_refusals(harness: &mut Harness) -> Result<Observations, Stop> {
     let old = start_successor(harness).await?;
-    if let Some(observations) = judge_early_exit(harness, "while the first runs") {
+    if let Some(observations) = judge_early_exit(harness, "while the first is running") {
         return Ok(observations);
     }
     stop_predecessor(harness, &old).await?;
     drop(old);
 
-    sleep(AFTERMATH).await;
+    sleep(SETTLE_TIME).await;
     harness.wait_until(harness.timeout, is_served).await;
     if let Some(observations) = judge_early_exit(harness, "once the first has stopped") {
         return Ok(observations);
@@ -155,21 +169,22 @@ async fn overlap_with_refusals(harness: &mut Harness) -> Result<Observations, St
         if harness.registered.contains_key(identity) {
             Observation::pass("the new instance gets registered")
         } else {
-            Observation::warn("the new instance does not call again after its Register is refused")
+            Observation::warn("the new instance does not retry after its Register call is rejected")
         }
     }))
 }
 
-/// Starts a second instance, and waits for it as a rolling update waits for a pod: until each of
-/// its processes serves. Gives the old instance's plugins, whose streams stay open.
+/// Starts a second instance and waits until each of its processes is serving, as a rolling update
+/// waits for a pod. Returns the old instance's plugins, whose streams stay open.
 async fn start_successor(harness: &mut Harness) -> Result<Plugins, Stop> {
     sleep(TIME_BETWEEN_STARTS).await;
     let old = mem::take(&mut harness.registered);
     harness.start_plugin()?;
 
-    // A registrar may register before its driver serves, on the word of the old driver.
+    // The new registrar may get its answer from the old driver and register before the new driver
+    // is serving, so also wait for a new endpoint socket.
     let has_own_endpoint = |new: &Plugin| {
-        let is_old = old[&new.identity()].still_has(new.endpoint());
+        let is_old = old[&new.identity()].has_same_socket(new.endpoint());
         !is_old && is_listening(new.endpoint())
     };
     let wait = harness.timeout.min(2 * harness.start_time + OPTIONAL_WAIT);

@@ -1,40 +1,43 @@
-//! The cases in which a plugin loses its registration, and has to register again.
+//! The cases in which a plugin loses its registration and must register again.
 
 use std::fs;
 use std::time::Duration;
 
-use super::disruption::{Observations, Stop, for_each, of_registration};
+use super::disruption::{Observations, Stop, for_each, judge_registration};
 use crate::check::harness::{Harness, OPTIONAL_WAIT};
 use crate::check::kubelet::{Identity, Mechanism};
 use crate::check::observation::{Definition, Observation};
 use crate::check::report::Verdict;
 
-/// Many plugins that call `Register` look at their socket only every few seconds.
+/// How long to wait for a plugin that uses `Register` to notice that its socket was deleted. Many
+/// such plugins only poll the socket every few seconds.
 const SOCKET_POLL_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) const KUBELET_RESTART: Definition = Definition {
     name: "kubelet-restart",
-    why: "A kubelet that restarts knows no plugin, and deletes the sockets of device plugins.",
+    why: "A kubelet that restarts forgets all plugins, and deletes the sockets of device plugins.",
 };
 
 pub(super) async fn kubelet_restart(harness: &mut Harness) -> Result<Observations, Stop> {
-    // The streams end with the kubelet that opened them.
+    // A restarting kubelet closes all of its streams.
     harness.registered.clear();
     harness.kubelet.restart()?;
     harness.wait_for_all(harness.timeout).await;
 
-    // Its container would be restarted, which is a way to come back too.
+    // Exiting also works, because Kubernetes would restart the container, so this is only a
+    // warning.
     if harness.instances.have_all_exited() {
         harness.registered.clear();
-        let seen = "it exits, and relies on being restarted";
+        let seen = "the plugin exits, and relies on being restarted";
         return Ok(for_each(harness, |_| Observation::warn(seen)));
     }
 
-    let mut observations = of_registration(harness, Verdict::Fail);
+    let mut observations = judge_registration(harness, Verdict::Fail);
     for (identity, plugin) in &harness.registered {
-        // Newer kubelets follow it at their start too.
+        // Kubelets after 1.24 also follow symlinks in their startup scan.
         if plugin.mechanism == Mechanism::Watcher && plugin.socket.is_symlink() {
-            let seen = "its socket is a symlink, which is followed only when it is made";
+            let seen = "the socket is a symlink, which the kubelet follows when it is created \
+                        but not after a restart";
             observations.insert(
                 identity.clone(),
                 Observation::warn(seen).on_kubelets("up to 1.24"),
@@ -46,7 +49,7 @@ pub(super) async fn kubelet_restart(harness: &mut Harness) -> Result<Observation
 
 pub(super) const DROPPED_STREAM: Definition = Definition {
     name: "dropped-stream",
-    why: "The kubelet never opens a stream again by itself, and the devices stay offline.",
+    why: "The kubelet never reopens a ListAndWatch stream on its own, so the devices stay offline.",
 };
 
 pub(super) async fn dropped_stream(harness: &mut Harness) -> Result<Observations, Stop> {
@@ -55,9 +58,10 @@ pub(super) async fn dropped_stream(harness: &mut Harness) -> Result<Observations
     harness
         .wait_for_all(harness.timeout.min(OPTIONAL_WAIT))
         .await;
-    let mut observations = of_registration(harness, Verdict::Warn);
+    let mut observations = judge_registration(harness, Verdict::Warn);
 
-    // Its socket keeps such a plugin registered, so it only has to serve whoever calls next.
+    // A device plugin that uses `plugins_registry` stays registered as long as its socket exists,
+    // so it only has to serve a new stream.
     for (identity, plugin) in &mut harness.registered {
         if plugin.mechanism == Mechanism::Watcher && plugin.is_device_plugin() {
             plugin.close_stream();
@@ -73,7 +77,7 @@ pub(super) async fn dropped_stream(harness: &mut Harness) -> Result<Observations
 
 pub(super) const DELETED_SOCKET: Definition = Definition {
     name: "deleted-socket",
-    why: "Without its socket the plugin is deregistered, until something restarts it.",
+    why: "A plugin that does not recreate its socket stays deregistered until it is restarted.",
 };
 
 pub(super) async fn deleted_socket(harness: &mut Harness) -> Result<Observations, Stop> {
@@ -90,9 +94,10 @@ pub(super) async fn deleted_socket(harness: &mut Harness) -> Result<Observations
     }
     harness.wait_for_all(harness.timeout.min(wait)).await;
 
-    // The streams have stayed open until here, so that their end is not what a plugin reacts to.
+    // Close the streams only now, so that the plugins react to the deleted socket and not to the
+    // end of a stream.
     drop(lost);
-    Ok(of_registration(harness, Verdict::Warn))
+    Ok(judge_registration(harness, Verdict::Warn))
 }
 
 pub(super) const KILL: Definition = Definition {
@@ -104,5 +109,5 @@ pub(super) async fn kill(harness: &mut Harness) -> Result<Observations, Stop> {
     harness.kill_plugin().await?;
     harness.start_plugin()?;
     harness.wait_for_all(harness.timeout).await;
-    Ok(of_registration(harness, Verdict::Fail))
+    Ok(judge_registration(harness, Verdict::Fail))
 }

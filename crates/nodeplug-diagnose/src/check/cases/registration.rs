@@ -1,4 +1,4 @@
-//! The cases about how a plugin makes itself known, and what it says of itself.
+//! The cases that check how a plugin registers, and the information that it reports.
 
 use std::time::Duration;
 
@@ -14,20 +14,20 @@ use crate::handshake::{self, CallFailureKind, Caller};
 
 pub(super) const REGISTERS: Definition = Definition {
     name: "registers",
-    why: "A plugin has to keep running, with a socket in {root}/plugins_registry or a call to \
-          {root}/device-plugins/kubelet.sock once it serves. For a CSI driver with no registrar, \
-          give its socket as --csi-endpoint.",
+    why: "A plugin must keep running, and either create a socket in {root}/plugins_registry or \
+          call Register on {root}/device-plugins/kubelet.sock once it is serving. For a CSI \
+          driver without a registrar, pass its socket as --csi-endpoint.",
 };
 
 pub(super) fn registers(plugin: &Plugin) -> Observation {
     match plugin.mechanism {
         Mechanism::Watcher => Observation::pass("through plugins_registry"),
         Mechanism::KubeletSocket => Observation::pass("through kubelet.sock"),
-        Mechanism::Endpoint => Observation::pass("serves, and is checked without a registrar"),
+        Mechanism::Endpoint => Observation::pass("is serving, and is checked without a registrar"),
     }
 }
 
-/// Records what the first start should have brought, and has not.
+/// Records the plugins that were expected after the first start but did not register.
 pub(super) fn record_missing(
     harness: &mut Harness,
     found: usize,
@@ -36,20 +36,23 @@ pub(super) fn record_missing(
 ) {
     if found < wanted {
         harness.keep_last_output();
-        let seen = match (found, harness.why_not(None)) {
+        let seen = match (found, harness.why_not_registered(None)) {
             (0, reason) => reason + &stray_sockets(harness),
-            (_, reason) => format!("{found} of {wanted} plugins came; of the next, {reason}"),
+            (_, reason) => {
+                format!("{found} of {wanted} plugins registered; for the next one, {reason}")
+            }
         };
-        report.record_for_command(REGISTERS, Observation::fail(seen).needed_by_the_rest());
+        report.record_for_command(REGISTERS, Observation::fail(seen).fatal_on_failure());
         return;
     }
 
-    for (socket, obstacle) in harness.take_obstacles() {
-        let (socket, reason) = (socket.display(), obstacle.reason);
-        let observation = match obstacle.mechanism {
-            // It may be no plugin at all, and then only fills the kubelet's log.
+    for (socket, discovery_failure) in harness.take_failed_sockets() {
+        let (socket, reason) = (socket.display(), discovery_failure.reason);
+        let observation = match discovery_failure.mechanism {
+            // Only warn: the socket may not be a plugin at all, in which case it only causes noise
+            // in the kubelet's log.
             Mechanism::Watcher => {
-                Observation::warn(format!("{socket} is in the registry, and {reason}"))
+                Observation::warn(format!("{socket} is in plugins_registry, but {reason}"))
             }
             _ => Observation::fail(reason),
         };
@@ -57,7 +60,7 @@ pub(super) fn record_missing(
     }
 }
 
-/// Where the command serves in place of where it should, as a remark.
+/// Returns a suffix for the failure message, with hints that the command listens on the wrong path.
 fn stray_sockets(harness: &Harness) -> String {
     let root = harness.kubelet.root();
     let mut remark = String::new();
@@ -65,22 +68,23 @@ fn stray_sockets(harness: &Harness) -> String {
         remark += &format!("; no driver answers at {}", endpoint.display());
     }
     if let Some(socket) = root.stray_socket() {
-        remark += &format!("; it does listen at {}", socket.display());
+        remark += &format!("; it is listening at {}", socket.display());
     }
     remark
 }
 
-/// For a plugin that has made itself known only after the others were judged.
-pub(super) fn came_late(harness: &Harness) -> Observation {
+/// Returns the warning for a plugin that registered only after the others had been tested.
+pub(super) fn registered_late(harness: &Harness) -> Observation {
     let count = harness.seen.len();
     Observation::warn(format!(
-        "it came long after the others, and was not judged; give --plugins {count} to wait for it"
+        "the plugin registered long after the others, and was not tested; pass --plugins {count} \
+         to wait for it"
     ))
 }
 
 pub(super) const NAME: Definition = Definition {
     name: "name",
-    why: "Kubernetes refuses any other name.",
+    why: "Kubernetes rejects a plugin whose name is invalid.",
 };
 
 pub(super) fn name(plugin: &Plugin) -> Observation {
@@ -92,7 +96,7 @@ pub(super) fn name(plugin: &Plugin) -> Observation {
 
 pub(super) const VERSIONS: Definition = Definition {
     name: "versions",
-    why: "The kubelet refuses a type or a version that it does not know.",
+    why: "The kubelet rejects a plugin type or version that it does not know.",
 };
 
 pub(super) fn versions(plugin: &Plugin) -> Observation {
@@ -117,18 +121,23 @@ pub(super) async fn authority(plugin: &Plugin, timeout: Duration) -> Observation
         let socket = &plugin.socket;
         let escaped = handshake::kubelet_authority(socket);
         if let Err(failure) = caller.with_authority(&escaped).get_info(socket).await {
-            return Observation::fail(format!("it rejects kubelets from 1.29: {failure}"))
-                .on_kubelets("from 1.29");
+            return Observation::fail(format!(
+                "the plugin rejects the :authority of kubelets from 1.29: {failure}"
+            ))
+            .on_kubelets("from 1.29");
         }
 
         let raw = socket.display().to_string();
         if let Err(failure) = caller.with_authority(&raw).get_info(socket).await {
-            return Observation::warn(format!("it rejects kubelets up to 1.28: {failure}"))
-                .on_kubelets("up to 1.28");
+            return Observation::warn(format!(
+                "the plugin rejects the :authority of kubelets up to 1.28: {failure}"
+            ))
+            .on_kubelets("up to 1.28");
         }
     }
 
-    // Only kubelets up to 1.25 send the path to an endpoint, and they have no DRA.
+    // Only kubelets up to 1.25 send the path as `:authority` to an endpoint, and they do not
+    // support DRA.
     let plugin_type = &plugin.info.r#type;
     let raw = plugin.endpoint().display().to_string();
     let old_kubelet = caller.with_authority(&raw);
@@ -137,15 +146,16 @@ pub(super) async fn authority(plugin: &Plugin, timeout: Duration) -> Observation
         .await;
     match answer {
         Err(failure) if failure.kind == CallFailureKind::NotGrpc && plugin_type != DRA_PLUGIN => {
-            Observation::warn("its endpoint rejects kubelets up to 1.25").on_kubelets("up to 1.25")
+            Observation::warn("the endpoint rejects the :authority of kubelets up to 1.25")
+                .on_kubelets("up to 1.25")
         }
-        _ => Observation::pass("takes every form that kubelets send"),
+        _ => Observation::pass("accepts every :authority that kubelets send"),
     }
 }
 
 pub(super) const DEADLINES: Definition = Definition {
     name: "deadlines",
-    why: "The kubelet gives GetInfo 1 s.",
+    why: "The kubelet's GetInfo call times out after 1 s.",
 };
 
 pub(super) async fn deadlines(plugin: &Plugin) -> Observation {
@@ -165,7 +175,7 @@ pub(super) const NOTIFY: Definition = Definition {
 
 pub(super) async fn notify(plugin: &Plugin) -> Observation {
     match plugin.notify_registered().await {
-        Ok(()) => Observation::pass("takes the kubelet's verdict"),
+        Ok(()) => Observation::pass("accepts NotifyRegistrationStatus"),
         Err(failure) => Observation::fail(failure).on_kubelets("from 1.36"),
     }
 }

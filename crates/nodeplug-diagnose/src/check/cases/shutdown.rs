@@ -1,4 +1,4 @@
-//! The case in which the plugin is asked to stop.
+//! The `sigterm` case, which checks that the plugin shuts down cleanly.
 
 use super::disruption::{Observations, Stop};
 use crate::check::harness::Harness;
@@ -8,7 +8,7 @@ use crate::check::process::EXIT_DEADLINE;
 
 pub(super) const SIGTERM: Definition = Definition {
     name: "sigterm",
-    why: "A socket that stays keeps a dead plugin registered.",
+    why: "A leftover socket keeps a dead plugin registered.",
 };
 
 pub(super) async fn sigterm(harness: &mut Harness) -> Result<Observations, Stop> {
@@ -20,12 +20,15 @@ pub(super) async fn sigterm(harness: &mut Harness) -> Result<Observations, Stop>
     let mut observations = Observations::new();
     for (identity, plugin) in std::mem::take(&mut harness.registered) {
         let observation = if !has_exited {
-            Observation::warn(format!("it still runs after {EXIT_DEADLINE:?}"))
+            Observation::warn(format!(
+                "the plugin is still running {EXIT_DEADLINE:?} after SIGTERM"
+            ))
         } else if plugin.mechanism == Mechanism::Endpoint {
-            // Only its registrar's socket would keep it registered.
+            // A leftover endpoint is harmless. Only the registrar's socket would keep the driver
+            // registered.
             Observation::pass("exits")
         } else if plugin.socket.exists() {
-            Observation::warn("it leaves its socket behind")
+            Observation::warn("the plugin leaves its socket behind")
         } else {
             Observation::pass("removes its socket")
         };

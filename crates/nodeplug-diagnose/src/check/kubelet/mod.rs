@@ -1,4 +1,4 @@
-//! The scripted kubelet. It does what a real one does, but only when a case tells it to.
+//! The scripted kubelet. It behaves like a real kubelet, but only acts when a case tells it to.
 
 mod plugin;
 mod register;
@@ -12,20 +12,20 @@ use nodeplug_wire::FileId;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, PluginInfo};
 pub(super) use plugin::{Identity, Mechanism, Plugin, Server};
 use register::KubeletSocket;
-pub(super) use root::{Root, USUAL_ROOT};
+pub(super) use root::{DEFAULT_KUBELET_ROOT, Root};
 
 use crate::error::Step;
 use crate::handshake::{CallFailure, CallFailureKind, Caller};
 
-/// What one look for new plugins has shown.
+/// The result of one poll for new plugins.
 #[derive(Default)]
 pub(super) struct Discovery {
     pub(super) plugins: Vec<Plugin>,
-    /// What has appeared that a kubelet could not register as it is, by its socket.
-    pub(super) obstacles: BTreeMap<PathBuf, Obstacle>,
+    /// The sockets that a kubelet could not register in their current state, by path.
+    pub(super) failed_sockets: BTreeMap<PathBuf, DiscoveryFailure>,
 }
 
-pub(super) struct Obstacle {
+pub(super) struct DiscoveryFailure {
     pub(super) mechanism: Mechanism,
     pub(super) reason: String,
 }
@@ -34,26 +34,29 @@ pub(super) struct Kubelet {
     root: Root,
     timeout: Duration,
     socket: KubeletSocket,
-    /// The sockets that it has found. A new socket at an old path is a new file.
+    /// The sockets that have already been discovered. They are tracked by file identity, so a new
+    /// socket at an old path is discovered again.
     known_sockets: HashSet<FileId>,
 }
 
 impl Kubelet {
-    /// Starts in `root`, unless that is in use. `timeout` is the deadline of its calls.
+    /// Starts the kubelet in `root`. Returns an error if `root` is in use. `timeout` is the
+    /// deadline for calls to plugins.
     pub(super) fn start(root: Root, timeout: Duration) -> Result<Self, Step> {
         root.check_unused()?;
         root.create()?;
-        Self::start_in_own(root, timeout)
+        Self::start_unchecked(root, timeout)
     }
 
-    /// Forgets every plugin, and starts again.
+    /// Simulates a kubelet restart, which forgets every plugin.
     pub(super) fn restart(&mut self) -> Result<(), Step> {
-        *self = Self::start_in_own(self.root.clone(), self.timeout)?;
+        *self = Self::start_unchecked(self.root.clone(), self.timeout)?;
         Ok(())
     }
 
-    fn start_in_own(root: Root, timeout: Duration) -> Result<Self, Step> {
-        // A real kubelet does this at each start. It is the sign for device plugins to register.
+    fn start_unchecked(root: Root, timeout: Duration) -> Result<Self, Step> {
+        // A real kubelet deletes these sockets at every start, which signals device plugins to
+        // register again.
         root.remove_device_sockets();
         Ok(Self {
             socket: KubeletSocket::serve(&root, timeout)?,
@@ -71,20 +74,26 @@ impl Kubelet {
         &mut self.socket
     }
 
-    /// Looks once for calls to `Register`, and for sockets that it does not know.
+    /// Polls once for new `Register` calls and new sockets.
     pub(super) async fn discover(&mut self) -> Discovery {
         let mut discovery = self.socket.take_calls();
         for socket in self.root.registration_sockets() {
-            self.ask(socket, Mechanism::Watcher, &mut discovery).await;
+            self.probe_socket(socket, Mechanism::Watcher, &mut discovery)
+                .await;
         }
         if let Some(endpoint) = self.root.csi_endpoint.clone() {
-            self.ask(endpoint, Mechanism::Endpoint, &mut discovery)
+            self.probe_socket(endpoint, Mechanism::Endpoint, &mut discovery)
                 .await;
         }
         discovery
     }
 
-    async fn ask(&mut self, socket: PathBuf, mechanism: Mechanism, discovery: &mut Discovery) {
+    async fn probe_socket(
+        &mut self,
+        socket: PathBuf,
+        mechanism: Mechanism,
+        discovery: &mut Discovery,
+    ) {
         let Ok(file) = FileId::at(&socket) else {
             return;
         };
@@ -97,9 +106,10 @@ impl Kubelet {
                 self.known_sockets.insert(file);
                 discovery.plugins.push(Plugin::new(mechanism, socket, info));
             }
-            // It is left from an earlier instance, or the plugin has yet to listen on it.
+            // The socket is left over from an earlier instance, or the plugin is not listening on
+            // it yet.
             Err(failure) if failure.kind == CallFailureKind::Absent => {}
-            Err(failure) => discovery.add_obstacle(socket, mechanism, failure.message),
+            Err(failure) => discovery.add_failure(socket, mechanism, failure.message),
         }
     }
 
@@ -117,14 +127,14 @@ impl Kubelet {
             });
         }
         let mut info = caller.get_info(socket).await?;
-        info.endpoint = self.root.outside_container(info.endpoint);
+        info.endpoint = self.root.to_host_path(info.endpoint);
         Ok(info)
     }
 }
 
 impl Discovery {
-    fn add_obstacle(&mut self, socket: PathBuf, mechanism: Mechanism, reason: String) {
-        self.obstacles
-            .insert(socket, Obstacle { mechanism, reason });
+    fn add_failure(&mut self, socket: PathBuf, mechanism: Mechanism, reason: String) {
+        self.failed_sockets
+            .insert(socket, DiscoveryFailure { mechanism, reason });
     }
 }

@@ -1,4 +1,4 @@
-//! The plugin as the scripted kubelet knows it, and the calls that the kubelet makes to it.
+//! The scripted kubelet's view of a plugin, and the calls that it makes to the plugin.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -20,22 +20,23 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::check::process::{is_running, program_of};
 use crate::handshake::{self, CallFailure, Caller};
 
-/// The delays between calls to an endpoint that is not ready. They are short, since there is only
-/// one plugin, and somebody waits for the result.
+/// The back-off between calls to an endpoint that is not ready. The delays are short, because there
+/// is only one plugin and a user is waiting for the result.
 const ENDPOINT_RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(50));
 
-/// How a plugin makes itself known to the kubelet.
+/// How a plugin registers with the kubelet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mechanism {
-    /// It serves the registration API in `plugins_registry`, which the kubelet watches.
+    /// The plugin serves the registration API on a socket in `plugins_registry`, which the kubelet
+    /// watches.
     Watcher,
-    /// It calls `Register` on `kubelet.sock`, and serves no registration API.
+    /// The plugin calls `Register` on `kubelet.sock`, and does not serve the registration API.
     KubeletSocket,
-    /// It does not: it is a CSI driver that is checked without its registrar.
+    /// The plugin does not register. It is a CSI driver that is checked without its registrar.
     Endpoint,
 }
 
-/// What stays the same from one instance of a plugin to the next.
+/// Identifies a plugin across restarts.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Identity {
     pub(crate) name: String,
@@ -48,7 +49,7 @@ pub(crate) struct Identity {
 pub(crate) struct Server {
     socket: PathBuf,
     file: Option<FileId>,
-    /// `None` if it is in a PID namespace that we cannot see into.
+    /// `None` if the process is in a PID namespace that is not visible to us.
     pub(crate) pid: Option<Pid>,
     pub(crate) program: String,
 }
@@ -65,7 +66,7 @@ impl Server {
         })
     }
 
-    /// Whether its socket is still at its path.
+    /// Returns whether the server's socket file is still at its path.
     fn is_in_place(&self) -> bool {
         self.file.is_some() && self.file == FileId::at(&self.socket).ok()
     }
@@ -77,33 +78,33 @@ impl fmt::Display for Server {
             Some(pid) => write!(f, "{} (process {})", self.program, pid.as_raw_nonzero()),
             None => write!(
                 f,
-                "the process behind {}, for all that we can see,",
+                "as far as we can tell, the process behind {}",
                 self.socket.display()
             ),
         }
     }
 }
 
-/// A device plugin's `ListAndWatch`, which a task reads until either side ends it.
+/// A device plugin's `ListAndWatch` stream. A task reads it until either side closes it.
 struct Stream {
     ended: CancellationToken,
-    /// Set only if the plugin has ended it.
+    /// When the plugin ended the stream. This is not set if we close it.
     ended_at: Arc<OnceLock<Instant>>,
     _reader: AbortOnDropHandle<()>,
 }
 
-/// A plugin that has made itself known. Dropping it ends the kubelet's stream, if there is one.
+/// A discovered plugin. Dropping it closes the kubelet's `ListAndWatch` stream, if there is one.
 pub(crate) struct Plugin {
     pub(crate) mechanism: Mechanism,
-    /// Its registration socket, or the endpoint that it named in `Register`.
+    /// The registration socket, or the endpoint that the plugin named in `Register`.
     pub(crate) socket: PathBuf,
     pub(crate) info: PluginInfo,
-    /// A device plugin's first list.
+    /// A device plugin's first device list.
     pub(crate) devices: Vec<Device>,
-    /// When it made itself known.
-    pub(crate) came_at: Instant,
+    /// When the plugin was discovered.
+    pub(crate) discovered_at: Instant,
     stream: Option<Stream>,
-    /// Who served its socket and its endpoint when it registered.
+    /// The processes that were serving the socket and the endpoint when the plugin registered.
     servers: Vec<Server>,
 }
 
@@ -114,7 +115,7 @@ impl Plugin {
             socket,
             info,
             devices: Vec::new(),
-            came_at: Instant::now(),
+            discovered_at: Instant::now(),
             stream: None,
             servers: Vec::new(),
         }
@@ -128,7 +129,7 @@ impl Plugin {
         }
     }
 
-    /// Its socket, and its endpoint if that is another.
+    /// Returns the plugin's socket, and its endpoint if that is a different path.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         let endpoint = Some(self.endpoint()).filter(|&path| path != self.socket);
         [self.socket.as_path()].into_iter().chain(endpoint)
@@ -155,8 +156,8 @@ impl Plugin {
         self.servers().find(|server| server.socket == path)
     }
 
-    /// Whether the socket that it had at `path` when it registered is still there.
-    pub(crate) fn still_has(&self, path: &Path) -> bool {
+    /// Returns whether `path` is still the same socket file as when the plugin registered.
+    pub(crate) fn has_same_socket(&self, path: &Path) -> bool {
         self.server_of(path).is_some_and(Server::is_in_place)
     }
 
@@ -168,7 +169,7 @@ impl Plugin {
         healthy.map(|device| device.id.clone())
     }
 
-    /// Connects to the endpoint, with the kubelet's limit on replies.
+    /// Connects to the endpoint, with the kubelet's size limit for responses.
     pub(crate) async fn connect(&self, deadline: Duration) -> Result<Client, client::Error> {
         let client = Client::connect(self.endpoint()).await?;
         Ok(client
@@ -184,10 +185,11 @@ impl Plugin {
         self.info.r#type == DEVICE_PLUGIN
     }
 
-    /// Makes the kubelet's first call to the endpoint, each time under `call_deadline`.
+    /// Makes the kubelet's first call to the endpoint. Each attempt has the deadline
+    /// `call_deadline`.
     ///
-    /// It passes each failure to `should_retry`, and tries again if that says so and `wait` has
-    /// not passed. For a CSI driver it gives the answer to `NodeGetInfo`.
+    /// A failed attempt is retried if `should_retry` returns true and `wait` has not elapsed. For a
+    /// CSI driver, returns the `NodeGetInfo` response.
     pub(crate) async fn wait_for_endpoint(
         &self,
         wait: Duration,
@@ -198,19 +200,20 @@ impl Plugin {
         let deadline = Instant::now() + wait;
         let mut backoff = ENDPOINT_RETRY;
         loop {
-            let answer = caller
+            let response = caller
                 .probe_endpoint(&self.info.r#type, self.endpoint())
                 .await;
-            match &answer {
+            match &response {
                 Err(failure) if Instant::now() < deadline && should_retry(failure) => {
                     sleep(backoff.next_delay()).await;
                 }
-                _ => return answer,
+                _ => return response,
             }
         }
     }
 
-    /// Tells the plugin that it is registered. One that called `Register` has had its answer.
+    /// Calls `NotifyRegistrationStatus`. Does nothing for other mechanisms than the watcher: a
+    /// plugin that called `Register` already has its response.
     pub(crate) async fn notify_registered(&self) -> Result<(), CallFailure> {
         if self.mechanism != Mechanism::Watcher {
             return Ok(());
@@ -232,10 +235,10 @@ impl Plugin {
         let ended = CancellationToken::new();
         let cancel_on_drop = ended.clone().drop_guard();
         let ended_at = Arc::<OnceLock<Instant>>::default();
-        let note_end = ended_at.clone();
+        let end_time = ended_at.clone();
         let reader = tokio::spawn(async move {
             while let Ok(Some(_)) = lists.next().await {}
-            note_end.get_or_init(Instant::now);
+            end_time.get_or_init(Instant::now);
             drop(cancel_on_drop);
         });
         self.stream = Some(Stream {
@@ -250,15 +253,17 @@ impl Plugin {
         self.stream = None;
     }
 
-    /// What is cancelled when its stream ends, if it has had one.
+    /// Returns a token that is cancelled when the stream ends, or `None` if the plugin has no
+    /// stream.
     pub(crate) fn stream_end(&self) -> Option<CancellationToken> {
         self.stream.as_ref().map(|stream| stream.ended.clone())
     }
 
-    /// Whether this instance made itself known before the stream of an `older` one had ended.
-    pub(crate) fn came_during_stream_of(&self, older: &Self) -> bool {
+    /// Returns whether this instance registered while the stream of the `older` instance was still
+    /// open.
+    pub(crate) fn registered_during_stream_of(&self, older: &Self) -> bool {
         let end = older.stream.as_ref().map(|stream| stream.ended_at.get());
-        end.is_some_and(|end| end.is_none_or(|&end| self.came_at < end))
+        end.is_some_and(|end| end.is_none_or(|&end| self.discovered_at < end))
     }
 
     pub(crate) async fn stream_ends_within(&self, wait: Duration) -> bool {

@@ -19,7 +19,7 @@ use super::root::Root;
 use crate::error::Step;
 use crate::handshake::{CallFailure, CallFailureKind};
 
-/// A command that calls more often than this before a case looks is refused.
+/// The most `Register` calls to queue between two polls. Further calls are rejected.
 const MAX_QUEUED_CALLS: usize = 1024;
 
 /// The server on `kubelet.sock`. Dropping it closes the server and its connections.
@@ -30,17 +30,19 @@ pub(crate) struct KubeletSocket {
 
 #[derive(Default)]
 struct State {
-    /// The plugins that have called since a case last looked, also those with a bad name.
+    /// The plugins that have called `Register` since the last poll, including those with an invalid
+    /// name.
     callers: Vec<Plugin>,
-    /// The endpoints that a call has named, and that have not answered.
-    awaited: BTreeSet<PathBuf>,
-    /// For each socket, what is cancelled when its latest stream ends.
+    /// Endpoints that were named in a `Register` call and have not responded yet.
+    pending_endpoints: BTreeSet<PathBuf>,
+    /// For each socket, a token that is cancelled when its latest stream ends.
     streams: HashMap<PathBuf, CancellationToken>,
     refuses_second_call: bool,
 }
 
 impl KubeletSocket {
-    /// `timeout` is how long a call waits for the endpoint that it names.
+    /// Starts the server. `timeout` is how long a `Register` call waits for the endpoint that it
+    /// names.
     pub(super) fn serve(root: &Root, timeout: Duration) -> Result<Self, Step> {
         let listener = Listener::bind(root.kubelet_socket()).map_err(Step::BindKubeletSocket)?;
         let state = Arc::<Mutex<State>>::default();
@@ -57,41 +59,43 @@ impl KubeletSocket {
         })
     }
 
-    /// The calls that have not been taken yet. This does not wait for one.
+    /// Returns the `Register` calls received since the last poll, without waiting.
     pub(super) fn take_calls(&mut self) -> Discovery {
         let mut state = lock(&self.state);
         let mut discovery = Discovery {
             plugins: std::mem::take(&mut state.callers),
             ..Discovery::default()
         };
-        for socket in &state.awaited {
-            let reason = too_early(socket);
-            discovery.add_obstacle(socket.clone(), Mechanism::KubeletSocket, reason);
+        for socket in &state.pending_endpoints {
+            let reason = not_serving_message(socket);
+            discovery.add_failure(socket.clone(), Mechanism::KubeletSocket, reason);
         }
         discovery
     }
 
-    /// A call from an earlier instance must not pass for one from the next.
+    /// Discards the queued calls, so that a call from an earlier instance is not attributed to the
+    /// next one.
     pub(crate) fn forget_calls(&mut self) {
         let mut state = lock(&self.state);
         state.callers.clear();
-        state.awaited.clear();
+        state.pending_endpoints.clear();
     }
 
-    /// Whether to refuse a call for a socket whose stream is open, as kubelets after 1.34 do.
+    /// Sets whether to reject `Register` for a socket that has an open stream, as kubelets after
+    /// 1.34 do.
     pub(crate) fn refuse_second_call(&mut self, refuses: bool) {
         lock(&self.state).refuses_second_call = refuses;
     }
 
-    pub(crate) fn note_stream(&mut self, plugin: &Plugin) {
+    pub(crate) fn track_stream(&mut self, plugin: &Plugin) {
         let streams = &mut lock(&self.state).streams;
         streams.extend(plugin.stream_end().map(|end| (plugin.socket.clone(), end)));
     }
 }
 
-fn too_early(socket: &std::path::Path) -> String {
+fn not_serving_message(socket: &std::path::Path) -> String {
     format!(
-        "it called Register while nothing served {}",
+        "the plugin called Register before it was serving on {}",
         socket.display()
     )
 }
@@ -128,15 +132,18 @@ impl Service {
     }
 
     async fn wait_for_endpoint(&self, plugin: &Plugin) -> tonic::Result<()> {
-        // The case may give up before this call does, and should be able to say why.
-        lock(&self.state).awaited.insert(plugin.socket.clone());
+        // Record the endpoint first. The case may time out before this call does, and needs the
+        // endpoint to explain why.
+        lock(&self.state)
+            .pending_endpoints
+            .insert(plugin.socket.clone());
 
-        let answer = plugin.wait_for_endpoint(self.timeout, self.timeout, means_not_serving);
-        if answer
+        let response = plugin.wait_for_endpoint(self.timeout, self.timeout, means_not_serving);
+        if response
             .await
             .is_err_and(|failure| means_not_serving(&failure))
         {
-            return Err(Status::unknown(too_early(&plugin.socket)));
+            return Err(Status::unknown(not_serving_message(&plugin.socket)));
         }
         Ok(())
     }
@@ -146,13 +153,14 @@ impl Service {
         if state.callers.len() >= MAX_QUEUED_CALLS {
             return Err(Status::resource_exhausted("too many calls"));
         }
-        state.awaited.remove(&plugin.socket);
+        state.pending_endpoints.remove(&plugin.socket);
         state.callers.push(plugin);
         Ok(())
     }
 }
 
-/// An endpoint that answers with an error is serving, and a case judges that answer later.
+/// Returns whether the failure means that the endpoint is not serving. An endpoint that returns an
+/// error is serving, and a later case evaluates that error.
 fn means_not_serving(failure: &CallFailure) -> bool {
     !matches!(
         failure.kind,
@@ -162,12 +170,13 @@ fn means_not_serving(failure: &CallFailure) -> bool {
 
 #[tonic::async_trait]
 impl Registration for Service {
-    /// Like the real kubelet, it answers only once the endpoint has.
+    /// Like the real kubelet, this responds only after the plugin's endpoint has responded.
     async fn register(&self, request: Request<RegisterRequest>) -> tonic::Result<Response<Empty>> {
         let plugin = self.plugin_of(request.into_inner());
         let info = &plugin.info;
         if let Err(reason) = rules::check_device_plugin(&info.name, &info.supported_versions) {
-            // What the plugin does about the refusal may harm its other resources.
+            // Queue the plugin anyway, so that it is reported. Its reaction to the rejection may
+            // affect its other resources.
             self.queue(plugin)?;
             return Err(Status::unknown(reason));
         }

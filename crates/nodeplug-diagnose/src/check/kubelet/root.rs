@@ -10,8 +10,8 @@ use nodeplug_wire::proto::device::KUBELET_SOCKET;
 
 use crate::error::Step;
 
-/// Where the image of a plugin expects the kubelet's root.
-pub(crate) const USUAL_ROOT: &str = "/var/lib/kubelet";
+/// The path at which a plugin's image expects the kubelet's root directory.
+pub(crate) const DEFAULT_KUBELET_ROOT: &str = "/var/lib/kubelet";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Root {
@@ -22,7 +22,8 @@ pub(crate) struct Root {
     pub(crate) device_plugins: PathBuf,
     /// The socket of a CSI driver that has no registrar.
     pub(crate) csi_endpoint: Option<PathBuf>,
-    /// Whether the plugin is in a container that has this root at [`USUAL_ROOT`] too.
+    /// Whether the plugin runs in a container that also has this root mounted at
+    /// [`DEFAULT_KUBELET_ROOT`].
     pub(crate) is_in_container: bool,
 }
 
@@ -42,9 +43,9 @@ impl Root {
         &self.dir
     }
 
-    /// Where we see a path that the plugin has named.
-    pub(crate) fn outside_container(&self, path: String) -> String {
-        match Path::new(&path).strip_prefix(USUAL_ROOT) {
+    /// Translates a path reported by the plugin from its container's view to ours.
+    pub(crate) fn to_host_path(&self, path: String) -> String {
+        match Path::new(&path).strip_prefix(DEFAULT_KUBELET_ROOT) {
             Ok(rest) if self.is_in_container => self.dir.join(rest).to_string_lossy().into_owned(),
             _ => path,
         }
@@ -54,8 +55,8 @@ impl Root {
         self.device_plugins.join(KUBELET_SOCKET)
     }
 
-    /// Fails if something is serving here. The check would delete its socket, or take it for the
-    /// plugin under test.
+    /// Returns an error if a kubelet or a plugin is already serving in this root. The check would
+    /// delete its socket, or mistake it for the plugin under test.
     pub(super) fn check_unused(&self) -> Result<(), Step> {
         if is_listening(&self.kubelet_socket()) {
             let dir = self.device_plugins.clone();
@@ -72,7 +73,7 @@ impl Root {
 
     pub(super) fn create(&self) -> Result<(), Step> {
         for dir in self.dirs() {
-            nodeplug_wire::disk::create_dir_all(dir).map_err(|source| Step::MakeDirectory {
+            nodeplug_wire::disk::create_dir_all(dir).map_err(|source| Step::CreateDirectory {
                 path: dir.to_owned(),
                 source,
             })?;
@@ -84,7 +85,8 @@ impl Root {
         sockets_below(&self.registry)
     }
 
-    /// A socket in the root on which something listens, where no kubelet would find it by itself.
+    /// Returns a live socket under the root that is in a place where a kubelet would not discover
+    /// it.
     pub(crate) fn stray_socket(&self) -> Option<PathBuf> {
         let is_stray = |socket: &PathBuf| {
             !socket.starts_with(&self.registry)
@@ -107,7 +109,7 @@ impl Root {
         sockets.extend(
             self.csi_endpoint
                 .clone()
-                .filter(|path| leads_to_socket(path)),
+                .filter(|path| resolves_to_socket(path)),
         );
         for socket in sockets {
             if !is_listening(&socket) {
@@ -126,10 +128,10 @@ fn remove(socket: &Path) {
     let _ = fs::remove_file(socket);
 }
 
-/// The sockets, and symlinks to sockets, below `dir`.
+/// Returns the sockets, and symlinks to sockets, under `dir`.
 fn sockets_below(dir: &Path) -> Vec<PathBuf> {
     let walk = Walk {
-        // A real kubelet stages volumes here, and a socket in a volume is a user's.
+        // A real kubelet stages volumes here, and any socket inside a volume is user data.
         skipped: vec![dir.join("kubernetes.io")],
         ..Walk::default()
     };
@@ -138,7 +140,7 @@ fn sockets_below(dir: &Path) -> Vec<PathBuf> {
     walk.run(&[dir.to_owned()], |event| {
         if let WalkEvent::Entry(path, file_type) = event
             && !file_type.is_dir()
-            && leads_to_socket(&path)
+            && resolves_to_socket(&path)
         {
             sockets.push(path);
         }
@@ -146,7 +148,7 @@ fn sockets_below(dir: &Path) -> Vec<PathBuf> {
     sockets
 }
 
-fn leads_to_socket(path: &Path) -> bool {
+fn resolves_to_socket(path: &Path) -> bool {
     path.metadata()
         .is_ok_and(|file| file.file_type().is_socket())
 }
@@ -191,7 +193,7 @@ mod tests {
     }
 
     #[test]
-    fn of_all_files_only_stale_sockets_outside_volumes_are_removed() {
+    fn only_stale_sockets_outside_volumes_are_removed() {
         let dir = TempDir::new().unwrap();
         let root = new_root(&dir);
         let path = |name| root.plugins.join(name);

@@ -1,4 +1,5 @@
-//! A plugin in a container, which no signal to the engine's own process is sure to reach.
+//! Controls a plugin that runs in a container. Signals are sent through the engine, because a
+//! signal to the engine's client process may not reach the container.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -9,7 +10,7 @@ use tokio::process::Command;
 use tokio::time::timeout;
 
 const ENGINES: [&str; 3] = ["podman", "docker", "nerdctl"];
-/// The usual options of `run` that take no value.
+/// The common options of `run` that take no value.
 const SWITCHES: [&str; 12] = [
     "--rm",
     "--privileged",
@@ -26,7 +27,7 @@ const SWITCHES: [&str; 12] = [
 ];
 const ENGINE_DEADLINE: Duration = Duration::from_secs(30);
 
-/// Whether a command line is `podman run …`, or the same with another engine.
+/// Returns whether a command line is `podman run …`, or the equivalent for another engine.
 pub(crate) fn runs_container(command: &[String]) -> bool {
     let [program, subcommand, ..] = command else {
         return false;
@@ -35,9 +36,9 @@ pub(crate) fn runs_container(command: &[String]) -> bool {
     subcommand == "run" && ENGINES.iter().any(|&engine| name == engine)
 }
 
-/// Removes the engine's `--name`, and its `--detach`, with which the command would end before the
-/// plugin. After the image, such flags are the plugin's own.
-fn remove_options_of_ours(command: &mut Vec<String>) {
+/// Removes the engine's `--name` and `--detach` options. With `--detach`, the command would exit
+/// before the plugin. Flags after the image name belong to the plugin, and are kept.
+fn remove_name_and_detach(command: &mut Vec<String>) {
     let mut index = 2;
     while let Some(option) = command.get(index).filter(|word| word.starts_with('-')) {
         let is_detach = option == "-d" || option == "--detach";
@@ -51,7 +52,8 @@ fn remove_options_of_ours(command: &mut Vec<String>) {
     }
 }
 
-/// A container that we have named. Dropping it has the engine remove it, but does not wait.
+/// A container with a name that we generated. Dropping it asks the engine to remove the container,
+/// without waiting.
 pub(super) struct Container {
     engine: String,
     name: String,
@@ -59,11 +61,11 @@ pub(super) struct Container {
 }
 
 impl Container {
-    /// Gives the container of `command` a new name. The command has to [run one](runs_container).
-    pub(super) fn name_in(command: &mut Vec<String>) -> Self {
+    /// Adds a unique container name to `command`, which must [run a container](runs_container).
+    pub(super) fn assign_name(command: &mut Vec<String>) -> Self {
         let name = format!("nodeplug-check-{:016x}", fastrand::u64(..));
-        // Two instances cannot have one name, so ours takes the place of the author's.
-        remove_options_of_ours(command);
+        // Replace the user's `--name`, because two instances cannot share a container name.
+        remove_name_and_detach(command);
         command.insert(2, format!("--name={name}"));
         Self {
             engine: command[0].clone(),
@@ -72,19 +74,20 @@ impl Container {
         }
     }
 
-    /// Says whether the engine has sent it. It cannot before the container has started.
+    /// Sends a signal through the engine, and returns whether that succeeded. It fails if the
+    /// container has not started yet.
     pub(super) async fn signal(&self, signal: Signal) -> bool {
         let number = signal.as_raw().to_string();
-        self.ask(&["kill", "--signal", &number]).await
+        self.run_engine(&["kill", "--signal", &number]).await
     }
 
     pub(super) async fn remove(&mut self) {
-        // This fails if the engine has removed it already.
-        self.ask(&["rm", "--force"]).await;
+        // Ignore the result: the command fails if the engine has already removed the container.
+        self.run_engine(&["rm", "--force"]).await;
         self.is_removed = true;
     }
 
-    async fn ask(&self, arguments: &[&str]) -> bool {
+    async fn run_engine(&self, arguments: &[&str]) -> bool {
         let status = timeout(ENGINE_DEADLINE, self.command(arguments).status()).await;
         matches!(status, Ok(Ok(status)) if status.success())
     }
@@ -96,7 +99,7 @@ impl Container {
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        // A second Ctrl-C must not stop the clean-up of the first.
+        // Use a separate process group, so that a second Ctrl-C does not interrupt the cleanup.
         command.process_group(0);
         command
     }
@@ -119,14 +122,14 @@ mod tests {
     }
 
     #[test]
-    fn only_an_engines_run_starts_a_container() {
+    fn only_an_engine_run_command_counts_as_a_container() {
         assert!(runs_container(&words("/usr/bin/podman run image")));
         assert!(!runs_container(&words("podman exec name")));
         assert!(!runs_container(&words("cargo run")));
     }
 
     #[test]
-    fn the_engines_name_is_replaced_and_the_plugins_is_kept() {
+    fn the_engine_name_flag_is_replaced_and_the_plugin_name_flag_is_kept() {
         for (line, kept) in [
             (
                 "podman run --rm --name a image",
@@ -142,7 +145,7 @@ mod tests {
             ),
         ] {
             let mut command = words(line);
-            let mut container = Container::name_in(&mut command);
+            let mut container = Container::assign_name(&mut command);
             container.is_removed = true;
 
             let option = format!("--name={}", container.name);

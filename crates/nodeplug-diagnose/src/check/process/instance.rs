@@ -1,4 +1,4 @@
-//! One start of the plugin's command, as a process group or a container.
+//! One running instance of the plugin's command, as a process group or a container.
 
 use std::io;
 use std::process::{ExitStatus, Stdio};
@@ -11,18 +11,18 @@ use tokio::time::{sleep, timeout};
 
 use super::container::{Container, runs_container};
 use super::output::OutputTail;
-use super::table::{MARK_VARIABLE, Offspring, is_group_running};
+use super::table::{Descendants, MARK_VARIABLE, is_group_running};
 use crate::error::Step;
 
 /// How long an instance may take to exit after a signal.
 pub(crate) const EXIT_DEADLINE: Duration = Duration::from_secs(5);
-/// Nothing tells of the end of a process group, so it has to be polled.
+/// There is no notification when a process group becomes empty, so it has to be polled.
 const POLL_PERIOD: Duration = Duration::from_millis(5);
 
-/// A running command, and all that it has started in its group. Dropping it kills the group.
+/// A running command and its process group. Dropping it kills the group.
 pub(super) struct Instance {
     child: Child,
-    /// `None` once the group is seen to be empty, since its number may then be given to another.
+    /// `None` once the group is known to be empty, because the kernel may then reuse its ID.
     group: Option<Pid>,
     container: Option<Container>,
     output: OutputTail,
@@ -31,11 +31,11 @@ pub(super) struct Instance {
 impl Instance {
     pub(super) fn start(
         mut command_line: Vec<String>,
-        offspring: Option<&Offspring>,
+        descendants: Option<&Descendants>,
     ) -> Result<Self, Step> {
         let mut container = None;
         if runs_container(&command_line) {
-            container = Some(Container::name_in(&mut command_line));
+            container = Some(Container::assign_name(&mut command_line));
         }
         let Some((program, args)) = command_line.split_first() else {
             return Err(Step::EmptyCommand);
@@ -43,9 +43,9 @@ impl Instance {
 
         let mut command = Command::new(program);
         command.args(args).stdin(Stdio::null()).process_group(0);
-        // Its last lines are shown with their control characters escaped.
+        // The report escapes control characters, so colour codes would make the output unreadable.
         command.env("NO_COLOR", "1");
-        if let Some(Offspring::Marked(mark)) = offspring {
+        if let Some(Descendants::Marked(mark)) = descendants {
             command.env(MARK_VARIABLE, mark);
         }
         let output = capture_output(&mut command).map_err(Step::System)?;
@@ -62,15 +62,16 @@ impl Instance {
         })
     }
 
-    /// The command's status, once its whole group has ended. A wrapper such as a shell may exit
-    /// and leave the plugin running.
+    /// Returns the command's exit status once its whole process group has ended. The group matters
+    /// because a wrapper such as a shell may exit and leave the plugin running.
     pub(super) fn exit_status(&mut self) -> Option<ExitStatus> {
         let Ok(Some(status)) = self.child.try_wait() else {
             return None;
         };
 
         if let Some(group) = self.group {
-            // The command's orphans may be our children, and stay in the group until we reap them.
+            // The command's orphans may have been reparented to us, and stay in the group until we
+            // reap them.
             while let Ok(Some(_)) = process::waitpgid(group, WaitOptions::NOHANG) {}
             if is_group_running(group) {
                 return None;
@@ -80,7 +81,8 @@ impl Instance {
         Some(status)
     }
 
-    /// Signals the container or the group, and says whether it has ended within [`EXIT_DEADLINE`].
+    /// Signals the container or the process group, and returns whether it ended within
+    /// [`EXIT_DEADLINE`].
     pub(super) async fn stop(&mut self, signal: Signal) -> bool {
         let has_reached_container = match &self.container {
             Some(container) => container.signal(signal).await,
@@ -98,7 +100,7 @@ impl Instance {
         timeout(EXIT_DEADLINE, ended).await.is_ok()
     }
 
-    /// Kills it, and has its container removed.
+    /// Kills the instance, and removes its container if it has one.
     pub(super) async fn kill(&mut self) {
         self.stop(Signal::KILL).await;
         if let Some(container) = &mut self.container {
@@ -112,7 +114,7 @@ impl Instance {
 
     fn signal(&self, signal: Signal) {
         if let Some(group) = self.group {
-            // The group may have ended by itself.
+            // The group may have exited already.
             let _ = process::kill_process_group(group, signal);
         }
     }
@@ -132,7 +134,7 @@ fn capture_output(command: &mut Command) -> io::Result<OutputTail> {
     Ok(OutputTail::read_from(reader))
 }
 
-/// A process group has the number of its first process.
+/// Returns the ID of the child's process group, which equals the PID of the group's leader.
 fn group_led_by(child: &Child) -> Option<Pid> {
     let id = i32::try_from(child.id()?).ok()?;
     Pid::from_raw(id)

@@ -1,4 +1,4 @@
-//! The plugin's processes and containers, none of which outlives the check.
+//! Starts and stops the plugin's processes and containers. None of them outlives the check.
 
 mod container;
 mod instance;
@@ -12,42 +12,43 @@ pub(super) use container::runs_container;
 pub(super) use instance::EXIT_DEADLINE;
 use instance::Instance;
 use rustix::process::Signal;
-pub(super) use table::{Offspring, is_running, program_of};
+pub(super) use table::{Descendants, is_running, program_of};
 
 use crate::error::Step;
 
 /// The instances of the plugin that have been started. There are two during a rolling update.
 pub(super) struct Instances {
     command: Vec<String>,
-    /// `None` for a container. What its engine leaves running may serve other containers.
-    offspring: Option<Offspring>,
+    /// How to find the processes to kill. `None` for a container, because processes that the engine
+    /// leaves running may serve other containers.
+    descendants: Option<Descendants>,
     oldest_first: VecDeque<Instance>,
 }
 
 impl Instances {
-    pub(super) fn new(command: Vec<String>, offspring: Offspring) -> Self {
+    pub(super) fn new(command: Vec<String>, descendants: Descendants) -> Self {
         Self {
-            offspring: (!runs_container(&command)).then_some(offspring),
+            descendants: (!runs_container(&command)).then_some(descendants),
             command,
             oldest_first: VecDeque::new(),
         }
     }
 
     pub(super) fn start(&mut self) -> Result<(), Step> {
-        if let Some(offspring) = &self.offspring {
-            offspring.prepare().map_err(Step::System)?;
+        if let Some(descendants) = &self.descendants {
+            descendants.prepare().map_err(Step::System)?;
         }
-        let instance = Instance::start(self.command.clone(), self.offspring.as_ref())?;
+        let instance = Instance::start(self.command.clone(), self.descendants.as_ref())?;
         self.oldest_first.push_back(instance);
         Ok(())
     }
 
-    /// `None` means that it still runs.
+    /// Returns the newest instance's exit status, or `None` if it is still running.
     pub(super) fn exit_status_of_newest(&mut self) -> Option<ExitStatus> {
         self.oldest_first.back_mut()?.exit_status()
     }
 
-    /// Its last lines, safe to print.
+    /// Returns the newest instance's last lines of output, escaped for printing.
     pub(super) fn output_of_newest(&self) -> Vec<String> {
         match self.oldest_first.back() {
             Some(instance) => instance.last_lines(),
@@ -61,7 +62,7 @@ impl Instances {
             .all(|instance| instance.exit_status().is_some())
     }
 
-    /// Ends the oldest instance as a pod is ended: SIGTERM, and SIGKILL if that does not do.
+    /// Stops the oldest instance as Kubernetes stops a pod: with SIGTERM, followed by SIGKILL.
     pub(super) async fn remove_oldest(&mut self) {
         if let Some(instance) = self.oldest_first.front_mut() {
             instance.stop(Signal::TERM).await;
@@ -69,7 +70,8 @@ impl Instances {
         self.kill_oldest().await;
     }
 
-    /// Sends SIGTERM to each instance, and says whether each ended within [`EXIT_DEADLINE`].
+    /// Sends SIGTERM to each instance, and returns whether each one exited within
+    /// [`EXIT_DEADLINE`].
     pub(super) async fn terminate_all(&mut self) -> bool {
         for instance in &mut self.oldest_first {
             if !instance.stop(Signal::TERM).await {
@@ -79,17 +81,18 @@ impl Instances {
         true
     }
 
-    /// Kills every instance, and whatever they have started outside their process groups.
+    /// Kills every instance, and any processes that they started outside their process groups.
     pub(super) async fn kill_all(&mut self) {
         while !self.oldest_first.is_empty() {
             self.kill_oldest().await;
         }
-        if let Some(offspring) = &self.offspring {
-            offspring.kill_all().await;
+        if let Some(descendants) = &self.descendants {
+            descendants.kill_all().await;
         }
     }
 
-    /// It stays listed until it has gone, so that an interrupt cannot lose it.
+    /// Kills the oldest instance. It stays in the list until it has exited, so that it is still
+    /// cleaned up if an interrupt drops this future.
     async fn kill_oldest(&mut self) {
         if let Some(instance) = self.oldest_first.front_mut() {
             instance.kill().await;

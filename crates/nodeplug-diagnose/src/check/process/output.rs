@@ -1,4 +1,4 @@
-//! Keeps the end of what a plugin writes.
+//! Captures the last lines of a plugin's output.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -9,11 +9,12 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio_util::task::AbortOnDropHandle;
 
-/// Enough for a usage error or the start of a panic, however much a plugin logs.
+/// How much output to keep. This is enough for a usage error or the start of a panic, and bounds
+/// memory however much the plugin logs.
 const KEPT_BYTES: usize = 8 << 10;
 const KEPT_LINES: usize = 10;
 
-/// Reads a pipe for as long as it lives, so that the plugin never blocks on a full one.
+/// Keeps reading a pipe until dropped, so that the plugin never blocks on a full pipe.
 pub(super) struct OutputTail {
     tail: Arc<Mutex<Tail>>,
     _reader: AbortOnDropHandle<()>,
@@ -29,7 +30,7 @@ impl OutputTail {
         }
     }
 
-    /// The last lines so far, safe to print.
+    /// Returns the last lines so far, escaped for printing.
     pub(super) fn last_lines(&self) -> Vec<String> {
         let tail = lock(&self.tail);
         tail.last_lines()
@@ -68,7 +69,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_last_lines_are_given() {
+    fn only_the_last_lines_are_returned() {
         let mut tail = Tail::default();
         for number in 1..=25 {
             tail.push(format!("{number}\n").as_bytes());
@@ -78,7 +79,7 @@ mod tests {
     }
 
     #[test]
-    fn a_line_without_end_takes_bounded_memory() {
+    fn an_unterminated_line_uses_bounded_memory() {
         let mut tail = Tail::default();
         tail.push(&vec![b'a'; 3 * KEPT_BYTES]);
         assert_eq!(tail.0.len(), KEPT_BYTES);

@@ -8,33 +8,38 @@ use std::time::Duration;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::time::sleep;
 
-/// A process that is stuck in the kernel does not die, so the killing ends after about 5 s.
+/// Limits the kill loop to about 5 s, because a process that is stuck in the kernel cannot be
+/// killed.
 const MAX_ROUNDS: usize = 1000;
 const ROUND_PERIOD: Duration = Duration::from_millis(5);
 
-/// The variable by which a check that shares its process knows the plugin's.
+/// The environment variable that marks the plugin's processes when the check shares its process
+/// with other code.
 pub(super) const MARK_VARIABLE: &str = "NODEPLUG_CHECK";
 
-/// How to tell the processes that the plugin's command has started.
+/// How to identify the processes that the plugin's command has started.
 #[derive(Debug, Clone)]
-pub(crate) enum Offspring {
-    /// Every child of ours is one, and so is every orphan of theirs.
+pub(crate) enum Descendants {
+    /// Every child of this process belongs to the plugin, including orphans that are reparented to
+    /// us.
     AllChildren,
-    /// They have this value of [`MARK_VARIABLE`], unless they have cleared their environment.
+    /// The plugin's processes have this value in [`MARK_VARIABLE`], unless they have cleared their
+    /// environment.
     Marked(String),
 }
 
-impl Offspring {
-    /// Call this before the first start.
+impl Descendants {
+    /// Sets this process up to track the descendants. Call this before the plugin is first started.
     pub(super) fn prepare(&self) -> io::Result<()> {
         if let Self::AllChildren = self {
-            // Whatever the plugin orphans becomes a child of ours, and not of init.
+            // The plugin's orphans are then reparented to us instead of to init.
             process::set_child_subreaper(Some(process::getpid()))?;
         }
         Ok(())
     }
 
-    /// One that dies may have just started another, so it goes round until none is left.
+    /// Kills all descendants. A process may start another just before it dies, so this repeats
+    /// until none is left.
     pub(super) async fn kill_all(&self) {
         for _ in 0..MAX_ROUNDS {
             let found: Vec<_> = all_pids().filter(|&pid| self.includes(pid)).collect();
@@ -64,7 +69,7 @@ impl Offspring {
     }
 }
 
-/// A process that has ended and waits to be reaped does not run.
+/// Returns whether a process is running. A zombie does not count as running.
 pub(crate) fn is_running(pid: Pid) -> bool {
     Stat::of(pid).is_some_and(|stat| !stat.has_ended)
 }
@@ -74,7 +79,7 @@ pub(super) fn is_group_running(group: Pid) -> bool {
     stats.any(|stat| stat.group == Some(group) && !stat.has_ended)
 }
 
-/// The file name of the program that a process runs.
+/// Returns the file name of the program that a process runs.
 pub(crate) fn program_of(pid: Pid) -> Option<String> {
     let arguments = read(pid, "cmdline")?;
     let path = arguments.split('\0').next()?;
@@ -103,12 +108,13 @@ impl Stat {
         Self::parse(&read(pid, "stat")?)
     }
 
-    /// It starts `PID (NAME) STATE PARENT GROUP`, and its 20th field counts the threads.
+    /// Parses `/proc/PID/stat`. The line starts with `PID (NAME) STATE PARENT GROUP`, and its 20th
+    /// field is the number of threads.
     fn parse(stat: &str) -> Option<Self> {
-        // The name may itself hold spaces and parentheses.
+        // The name may itself contain spaces and parentheses.
         let (_, after_name) = stat.rsplit_once(") ")?;
         let fields: Vec<_> = after_name.split(' ').collect();
-        // The first thread may end before the others, which still have the sockets open.
+        // The main thread may exit before the other threads, which keep the sockets open.
         let has_other_threads = fields.get(17).is_some_and(|&count| count != "1");
         Some(Self {
             has_ended: matches!(*fields.first()?, "Z" | "X") && !has_other_threads,
@@ -128,7 +134,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_that_looks_like_fields_does_not_hide_them() {
+    fn a_name_with_spaces_and_parentheses_is_parsed() {
         let expected = Stat {
             has_ended: true,
             parent: Pid::from_raw(34),

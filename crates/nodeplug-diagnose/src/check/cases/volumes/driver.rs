@@ -1,4 +1,4 @@
-//! A way to call the driver that is being checked, with the requests of a real host.
+//! A client for the CSI driver under test, which sends the same requests as a real host.
 
 use std::future::pending;
 use std::path::Path;
@@ -12,11 +12,11 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
-/// A host of our own, which has this one driver. It does not outlast a restart of the driver.
+/// A private [`Host`] with only the driver under test. Create a new one after the driver restarts.
 pub(super) struct Driver {
     pub(super) client: csi::Client,
     pub(super) node_id: String,
-    pub(super) can: csi::Capabilities,
+    pub(super) capabilities: csi::Capabilities,
     _host: AbortOnDropHandle<()>,
 }
 
@@ -33,8 +33,8 @@ impl Driver {
             .build()
             .map_err(|error| with_causes(&error))?;
         let registry = host.registry();
-        // Its log would read as if the plugin had registered. If it fails, it has no driver, which
-        // is reported below.
+        // Silence the host's log, which would suggest that the plugin had registered. If the host
+        // fails, it has no driver, and that is reported below.
         let running = host.run(pending()).with_subscriber(NoSubscriber::new());
         let host = AbortOnDropHandle::new(tokio::spawn(running.map(drop)));
 
@@ -47,7 +47,7 @@ impl Driver {
         };
         let client = drivers.client(name);
         Ok(Self {
-            can: client
+            capabilities: client
                 .capabilities()
                 .await
                 .map_err(|error| error.to_string())?,

@@ -1,4 +1,4 @@
-//! The cases that take a real volume through a CSI driver. One [`Trial`] serves them all.
+//! The cases that test a CSI driver with a real volume. They all share one [`TestVolume`].
 
 mod driver;
 mod settings;
@@ -15,9 +15,9 @@ use nodeplug_wire::{disk, is_listening};
 use rustix::fs::StatVfsMountFlags;
 pub use settings::Volumes;
 use test_volume::Outcome;
-pub(crate) use test_volume::Trial;
+pub(crate) use test_volume::TestVolume;
 
-use super::disruption::{Stop, restore};
+use super::disruption::{Stop, ensure_registered};
 use crate::check::harness::Harness;
 use crate::check::kubelet::{Identity, Server};
 use crate::check::observation::{Definition, Observation};
@@ -26,8 +26,8 @@ use crate::error::Step;
 
 pub(super) const LIFECYCLE: Definition = Definition {
     name: "volume-lifecycle",
-    why: "Kubernetes makes each call that the driver's capabilities promise. If it lacks a \
-          setting, give --parameter, --attribute or --secrets-file.",
+    why: "Kubernetes makes each call that the driver's capabilities advertise. If the driver \
+          needs a setting, pass --parameter, --attribute or --secrets-file.",
 };
 
 pub(super) const REPEAT: Definition = Definition {
@@ -37,18 +37,19 @@ pub(super) const REPEAT: Definition = Definition {
 
 pub(super) const DATA: Definition = Definition {
     name: "volume-data",
-    why: "A pod that is made anew gets a new target, and expects its data there.",
+    why: "A recreated pod gets a new target path, and expects its data there.",
 };
 
 pub(super) const READ_ONLY: Definition = Definition {
     name: "volume-read-only",
-    why: "CSI requires it, and not every caller guards the target itself.",
+    why: "CSI requires the driver to enforce read-only, and not every caller enforces it \
+          separately.",
 };
 
 pub(super) const KILL: Definition = Definition {
     name: "volume-kill",
-    why: "A driver restarts under its mounts at each update, and a pod ends only once its volumes \
-          are unpublished.",
+    why: "Each update restarts the driver while volumes are mounted, and a pod cannot terminate \
+          until its volumes are unpublished.",
 };
 
 pub(super) const CLEANUP: Definition = Definition {
@@ -59,21 +60,22 @@ pub(super) const CLEANUP: Definition = Definition {
 const CASES: [Definition; 6] = [LIFECYCLE, REPEAT, DATA, READ_ONLY, KILL, CLEANUP];
 const DATA_TEXT: &[u8] = b"Written by nodeplug check. It may be deleted.\n";
 
-/// What has been seen for each of [`CASES`], by its name.
-type Seen = Vec<(&'static str, Observation)>;
+/// Observations paired with the name of their case, which is one of [`CASES`].
+type CaseObservations = Vec<(&'static str, Observation)>;
 
-/// Tries a volume on each CSI driver. `slot` holds the trial for as long as there is one.
+/// Tests a volume on each CSI driver. The current test volume is stored in `slot`, so that it can
+/// be cleaned up after an interrupt.
 pub(super) async fn run(
     harness: &mut Harness,
     settings: &Volumes,
-    slot: &mut Option<Trial>,
+    slot: &mut Option<TestVolume>,
     report: &mut Report,
 ) -> Result<(), Step> {
     if !CASES.iter().any(|&case| report.includes(case)) {
         return Ok(());
     }
-    // A survivor is reported by the cases that it spoils.
-    if let Err(Stop::Error(step)) = restore(harness).await {
+    // Ignore a process that survived our signals here. The cases that it affects report it.
+    if let Err(Stop::Error(step)) = ensure_registered(harness).await {
         return Err(step);
     }
     harness.may_print_secrets = settings.secrets != Secrets::none();
@@ -86,15 +88,17 @@ pub(super) async fn run(
         .map(|(identity, plugin)| (identity.clone(), plugin.endpoint().to_owned()))
         .collect();
     if drivers.is_empty() {
-        let seen = "volumes were asked for, and no CSI driver is registered";
+        let seen = "volume tests were requested, but no CSI driver is registered";
         report.record_for_command(LIFECYCLE, Observation::fail(seen));
     }
 
     for (identity, endpoint) in drivers {
         let root = harness.kubelet.root().dir();
         let seen =
-            match Trial::begin(settings, &identity.name, &endpoint, root, harness.timeout).await {
-                Ok(trial) => judge(harness, slot.insert(trial), report).await?,
+            match TestVolume::begin(settings, &identity.name, &endpoint, root, harness.timeout)
+                .await
+            {
+                Ok(test_volume) => judge(harness, slot.insert(test_volume), report).await?,
                 Err(reason) => vec![(LIFECYCLE.name, Observation::fail(reason))],
             };
         *slot = None;
@@ -103,34 +107,40 @@ pub(super) async fn run(
     Ok(())
 }
 
-fn record(identity: &Identity, seen: Seen, report: &mut Report) {
+fn record(identity: &Identity, seen: CaseObservations, report: &mut Report) {
     for case in CASES {
-        let of_case = seen.iter().filter(|(name, _)| *name == case.name);
-        let worst = Observation::worst(of_case.map(|(_, observation)| observation.clone()));
-        let unreached = || Observation::skip("the volume did not get that far");
-        report.record(identity, case, worst.unwrap_or_else(unreached));
+        let for_case = seen.iter().filter(|(name, _)| *name == case.name);
+        let worst = Observation::worst(for_case.map(|(_, observation)| observation.clone()));
+        let not_reached = || Observation::skip("an earlier volume step failed");
+        report.record(identity, case, worst.unwrap_or_else(not_reached));
     }
 }
 
-async fn judge(harness: &mut Harness, trial: &mut Trial, report: &Report) -> Result<Seen, Step> {
-    if let Some(reason) = trial.reason_not_to_start() {
+async fn judge(
+    harness: &mut Harness,
+    test_volume: &mut TestVolume,
+    report: &Report,
+) -> Result<CaseObservations, Step> {
+    if let Some(reason) = test_volume.reason_not_to_start() {
         return Ok(vec![(LIFECYCLE.name, Observation::fail(reason))]);
     }
 
-    let mut seen = Seen::new();
-    let used = use_volume(trial, report, &mut seen).await;
+    let mut seen = CaseObservations::new();
+    let used = use_volume(test_volume, report, &mut seen).await;
     match &used {
-        Ok(()) if report.includes(KILL) => seen.push((KILL.name, kill(harness, trial).await?)),
+        Ok(()) if report.includes(KILL) => {
+            seen.push((KILL.name, kill(harness, test_volume).await?));
+        }
         Ok(()) => {}
         Err(reason) => seen.push((LIFECYCLE.name, Observation::fail(reason))),
     }
 
-    // A driver that has crashed is needed to undo what it has done.
-    let undone = match revive(harness, trial).await? {
-        Ok(()) => trial.undo().await,
+    // If the driver has crashed, restart it, because the cleanup needs it.
+    let undone = match restart_if_down(harness, test_volume).await? {
+        Ok(()) => test_volume.undo().await,
         Err(reason) => Err(reason),
     };
-    let calls = trial.calls.join(", ");
+    let calls = test_volume.calls.join(", ");
     seen.push((
         LIFECYCLE.name,
         match &undone {
@@ -139,24 +149,24 @@ async fn judge(harness: &mut Harness, trial: &mut Trial, report: &Report) -> Res
         },
     ));
 
-    let repeats = trial.failed_repeats.iter();
+    let repeats = test_volume.failed_repeats.iter();
     seen.extend(repeats.map(|reason| {
         (
             REPEAT.name,
-            Observation::fail(format!("on a repeat, {reason}")),
+            Observation::fail(format!("when the call was repeated, {reason}")),
         )
     }));
-    if let Some(remains) = trial.remains() {
-        // Most drivers that refuse to create a volume have created nothing.
-        let verdict = if trial.has_volume() {
+    if let Some(remaining_state) = test_volume.remaining_state() {
+        // Only warn if `CreateVolume` failed, because most drivers have then created nothing.
+        let verdict = if test_volume.has_volume() {
             Verdict::Fail
         } else {
             Verdict::Warn
         };
-        seen.push((CLEANUP.name, Observation::new(verdict, remains)));
+        seen.push((CLEANUP.name, Observation::new(verdict, remaining_state)));
     }
     seen.extend(
-        trial
+        test_volume
             .leftovers
             .iter()
             .map(|leftover| (CLEANUP.name, leftover.clone())),
@@ -168,72 +178,86 @@ async fn judge(harness: &mut Harness, trial: &mut Trial, report: &Report) -> Res
     Ok(seen)
 }
 
-/// Publishes the volume at one target after another. An error is one of the lifecycle.
-async fn use_volume(trial: &mut Trial, report: &Report, seen: &mut Seen) -> Outcome {
-    trial.set_up().await?;
-    let (first, content) = trial.publish(false).await?;
-    trial.use_capabilities(&first).await?;
+/// Publishes the volume at several targets in turn, and tests its data. An error counts against
+/// `volume-lifecycle`.
+async fn use_volume(
+    test_volume: &mut TestVolume,
+    report: &Report,
+    seen: &mut CaseObservations,
+) -> Outcome {
+    test_volume.set_up().await?;
+    let (first, content) = test_volume.publish(false).await?;
+    test_volume.call_optional_methods(&first).await?;
 
-    let problem = write_first(trial, &first, content).await;
-    trial.unpublish().await?;
+    let problem = write_test_file(test_volume, &first, content).await;
+    test_volume.unpublish().await?;
     if let Some(problem) = problem {
         seen.push((DATA.name, problem));
-        let reason = "where no write succeeds, one that fails shows nothing";
+        let reason = "the first write did not succeed, so a failed write would prove nothing";
         seen.push((READ_ONLY.name, Observation::skip(reason)));
         return Ok(());
     }
 
-    let (second, _) = trial.publish(false).await?;
+    let (second, _) = test_volume.publish(false).await?;
     seen.push((
         DATA.name,
-        match read(trial.file_in(&second)).await {
-            Ok(()) => Observation::pass("a file is there at a second target"),
+        match read(test_volume.file_in(&second)).await {
+            Ok(()) => Observation::pass("the test file is readable at a second target"),
             Err(error) => Observation::fail(format!(
-                "at a second target, the file that was written gives: {error}"
+                "cannot read the test file at a second target: {error}"
             )),
         },
     ));
-    trial.unpublish().await?;
+    test_volume.unpublish().await?;
 
     if report.includes(READ_ONLY) {
-        seen.push((READ_ONLY.name, read_only(trial).await));
-        trial.unpublish().await?;
+        seen.push((READ_ONLY.name, read_only(test_volume).await));
+        test_volume.unpublish().await?;
     }
     Ok(())
 }
 
-/// Says what has kept the file from being written.
-async fn write_first(trial: &mut Trial, target: &Path, content: Content) -> Option<Observation> {
+/// Writes the test file. Returns an observation if the file could not be written.
+async fn write_test_file(
+    test_volume: &mut TestVolume,
+    target: &Path,
+    content: Content,
+) -> Option<Observation> {
     if content == Content::Files {
-        let seen = "the driver writes files to the target, and mounts nothing that could keep data";
+        let seen =
+            "the driver writes files to the target, but mounts nothing that could store data";
         return Some(Observation::warn(seen));
     }
-    trial.may_have_file = true;
-    let error = write(trial.file_in(target)).await.err()?;
+    test_volume.may_have_file = true;
+    let error = write(test_volume.file_in(target)).await.err()?;
     let is_root = rustix::process::geteuid().is_root();
     Some(if error.kind() == ErrorKind::PermissionDenied && !is_root {
-        Observation::skip(format!("cannot write to it: {error}; run as root"))
+        Observation::skip(format!("cannot write to the volume: {error}; run as root"))
     } else {
-        Observation::fail(format!("cannot write to it: {error}"))
+        Observation::fail(format!("cannot write to the volume: {error}"))
     })
 }
 
-async fn read_only(trial: &mut Trial) -> Observation {
-    let target = match trial.publish(true).await {
+async fn read_only(test_volume: &mut TestVolume) -> Observation {
+    let target = match test_volume.publish(true).await {
         Ok((target, _)) => target,
         Err(reason) => return Observation::fail(reason),
     };
-    match write(trial.file_in(&target)).await {
-        Ok(()) if is_read_only_for_driver(&trial.endpoint, &target).await => Observation::pass(
-            "it is read-only in the driver's container, and the kubelet does the same for a pod",
-        ),
+    match write(test_volume.file_in(&target)).await {
+        Ok(()) if is_read_only_for_driver(&test_volume.endpoint, &target).await => {
+            Observation::pass(
+                "the mount is read-only in the driver's container, and the kubelet makes it \
+                 read-only for a pod",
+            )
+        }
         Ok(()) => Observation::fail("a read-only target can be written to"),
         Err(error) if disk::is_hang(&error) => Observation::fail(error),
-        Err(error) => Observation::pass(format!("a write gives: {error}")),
+        Err(error) => Observation::pass(format!("a write fails: {error}")),
     }
 }
 
-/// A mount is mostly made read-only by a remount, which does not propagate out of a container.
+/// Returns whether `target` is read-only in the driver's mount namespace. Drivers usually make a
+/// mount read-only by remounting it, and a remount does not propagate out of a container.
 async fn is_read_only_for_driver(endpoint: &Path, target: &Path) -> bool {
     let Some(pid) = Server::at(endpoint).await.and_then(|server| server.pid) else {
         return false;
@@ -243,51 +267,57 @@ async fn is_read_only_for_driver(endpoint: &Path, target: &Path) -> bool {
     matches!(stats, Ok(Ok(stats)) if stats.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
-async fn kill(harness: &mut Harness, trial: &mut Trial) -> Result<Observation, Step> {
-    let target = match trial.publish(false).await {
+async fn kill(harness: &mut Harness, test_volume: &mut TestVolume) -> Result<Observation, Step> {
+    let target = match test_volume.publish(false).await {
         Ok((target, _)) => target,
         Err(reason) => return Ok(Observation::fail(reason)),
     };
-    let was_readable = read(trial.file_in(&target)).await.is_ok();
+    let was_readable = read(test_volume.file_in(&target)).await.is_ok();
 
     if let Err(survivor) = harness.kill_plugin().await {
         return Ok(Observation::skip(survivor));
     }
-    if let Err(reason) = revive(harness, trial).await? {
+    if let Err(reason) = restart_if_down(harness, test_volume).await? {
         return Ok(Observation::fail(format!("after kill -9, {reason}")));
     }
 
-    let still_readable = read(trial.file_in(&target)).await;
-    Ok(match (trial.unpublish().await, still_readable) {
+    let still_readable = read(test_volume.file_in(&target)).await;
+    Ok(match (test_volume.unpublish().await, still_readable) {
         (Err(reason), _) => Observation::fail(format!("after kill -9, {reason}")),
-        (Ok(()), Err(error)) if was_readable => {
-            Observation::warn(format!("the mount dies with the driver: {error}"))
-        }
+        (Ok(()), Err(error)) if was_readable => Observation::warn(format!(
+            "the mount stops working when the driver dies: {error}"
+        )),
         (Ok(()), _) => Observation::pass("a new process unpublishes the volume"),
     })
 }
 
-/// Starts the driver again if it is down, and connects the trial to it.
-async fn revive(harness: &mut Harness, trial: &mut Trial) -> Result<Outcome, Step> {
-    Ok(match restore(harness).await {
-        Ok(()) => trial.reconnect(harness.timeout).await,
-        Err(Stop::OutOfReach(_)) if is_listening(&trial.endpoint) => Ok(()),
-        Err(Stop::OutOfReach(survivor)) => Err(survivor.to_string()),
+/// Restarts the driver if it is down, and reconnects the test volume to it.
+async fn restart_if_down(
+    harness: &mut Harness,
+    test_volume: &mut TestVolume,
+) -> Result<Outcome, Step> {
+    Ok(match ensure_registered(harness).await {
+        Ok(()) => test_volume.reconnect(harness.timeout).await,
+        Err(Stop::SurvivingProcess(_)) if is_listening(&test_volume.endpoint) => Ok(()),
+        Err(Stop::SurvivingProcess(survivor)) => Err(survivor.to_string()),
         Err(Stop::Error(step)) => return Err(step),
     })
 }
 
-impl Trial {
-    /// Undoes a trial that was interrupted, and says what is left.
-    pub(crate) async fn abandon(mut self, harness: &mut Harness) -> Option<String> {
-        // The interrupt may have come while the driver was down.
-        let revived = revive(harness, &mut self).await;
-        let mut result = revived.unwrap_or_else(|error| Err(error.to_string()));
+impl TestVolume {
+    /// Cleans up after an interrupt. Returns a description of anything that is left.
+    pub(crate) async fn clean_up_after_interrupt(
+        mut self,
+        harness: &mut Harness,
+    ) -> Option<String> {
+        // The interrupt may have arrived while the driver was down.
+        let restarted = restart_if_down(harness, &mut self).await;
+        let mut result = restarted.unwrap_or_else(|error| Err(error.to_string()));
         if result.is_ok() {
             result = self.undo().await;
         }
-        let (remains, reason) = (self.remains()?, result.err().unwrap_or_default());
-        Some(format!("{remains}: {reason}"))
+        let (remaining_state, reason) = (self.remaining_state()?, result.err().unwrap_or_default());
+        Some(format!("{remaining_state}: {reason}"))
     }
 }
 
@@ -303,7 +333,9 @@ async fn write(file: PathBuf) -> io::Result<()> {
 async fn read(file: PathBuf) -> io::Result<()> {
     on_volume(&file.clone(), move || {
         if fs::read(file)? != DATA_TEXT {
-            return Err(io::Error::other("other data"));
+            return Err(io::Error::other(
+                "the contents differ from what was written",
+            ));
         }
         Ok(())
     })
@@ -314,7 +346,8 @@ async fn on_volume(
     file: &Path,
     call: impl FnOnce() -> io::Result<()> + Send + 'static,
 ) -> io::Result<()> {
-    /// A volume on a network may be slow, but one that hangs must not hold the check.
+    /// Long enough for a slow network volume, while still keeping a hung mount from blocking the
+    /// check.
     const DEADLINE: std::time::Duration = std::time::Duration::from_secs(30);
     disk::run_within(DEADLINE, file, call).await?
 }

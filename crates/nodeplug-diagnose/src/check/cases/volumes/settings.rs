@@ -1,8 +1,8 @@
-//! What the author says of the volume to try.
+//! The user's settings for the test volume.
 
 use nodeplug::csi::{Access, NewVolume, Secrets, Volume};
 
-/// Asks for the cases that make and mount a real volume. See [`Check::volumes`].
+/// Settings for the cases that create and mount a real volume. See [`Check::volumes`].
 ///
 /// [`Check::volumes`]: crate::check::Check::volumes
 ///
@@ -25,29 +25,30 @@ pub struct Volumes {
     pub(super) secrets: Secrets,
 }
 
-/// Every PersistentVolumeClaim names a size.
+/// A size is always requested, because every PersistentVolumeClaim has one.
 const DEFAULT_SIZE: u64 = 1 << 30;
 
 impl Volumes {
-    /// Has the driver make a file system, and delete it in the end.
+    /// Returns the default settings: the driver creates a file system volume, and the check deletes
+    /// it at the end.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Adds a parameter for `CreateVolume`, as a StorageClass has them.
+    /// Adds a `CreateVolume` parameter, like those in a StorageClass.
     pub fn parameter(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.parameters.push((key.into(), value.into()));
         self
     }
 
-    /// How many bytes to ask for. The default is 1 GiB.
+    /// Sets the size to request, in bytes. The default is 1 GiB.
     pub fn size(mut self, bytes: u64) -> Self {
         self.size = Some(bytes);
         self
     }
 
-    /// Uses a volume that exists. One file is written to it and removed again, and the volume is
-    /// neither expanded nor deleted.
+    /// Uses an existing volume. The check writes one file to it and removes that file again. The
+    /// volume is neither expanded nor deleted.
     ///
     /// With a driver that attaches or stages volumes, this also needs
     /// [`assume_unused`](Self::assume_unused).
@@ -56,32 +57,32 @@ impl Volumes {
         self
     }
 
-    /// Confirms that no pod and no node uses the volume that [`handle`](Self::handle) names. The
-    /// check unstages and detaches it in the end, which would take it away from any other user.
+    /// Confirms that no pod or node is using the volume set with [`handle`](Self::handle). The
+    /// check unstages and detaches the volume at the end, which would break any other user of it.
     pub fn assume_unused(mut self, is_unused: bool) -> Self {
         self.is_assumed_unused = is_unused;
         self
     }
 
-    /// Adds an attribute of the volume that [`handle`](Self::handle) names.
+    /// Adds a volume attribute for the volume set with [`handle`](Self::handle).
     pub fn attribute(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.attributes.push((key.into(), value.into()));
         self
     }
 
-    /// The type of its file system. By default the driver chooses.
+    /// Sets the file system type. By default the driver chooses.
     pub fn fs_type(mut self, name: impl Into<String>) -> Self {
         self.fs_type = name.into();
         self
     }
 
-    /// Adds an option for its mount.
+    /// Adds a mount option.
     pub fn mount_flag(mut self, flag: impl Into<String>) -> Self {
         self.mount_flags.push(flag.into());
         self
     }
 
-    /// The secrets for each call that takes any. They reach no report.
+    /// Sets the secrets for every call that accepts secrets. They never appear in the report.
     pub fn secrets(mut self, secrets: Secrets) -> Self {
         self.secrets = secrets;
         self

@@ -1,7 +1,8 @@
-//! One volume on its way through a driver's calls, and back.
+//! Takes one volume through a CSI driver's setup calls, and then through its teardown calls.
 //!
-//! Each call is made twice. What a call may do is noted before it, so that [`Trial::undo`] knows
-//! what to undo whenever the trial has stopped.
+//! Each call is made twice, to test that it is idempotent. The possible effect of a call is
+//! recorded before the call, so that [`TestVolume::undo`] knows what to clean up wherever the test
+//! stops.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -19,39 +20,41 @@ use crate::check::observation::Observation;
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 const RETRY_DEADLINE: Duration = Duration::from_secs(30);
 
-/// The failure of a call, or of a step around it, in words for the report.
+/// The result of a call or a related step. The error is a message for the report.
 pub(super) type Outcome<T = ()> = Result<T, String>;
 
-pub(crate) struct Trial {
+pub(crate) struct TestVolume {
     pub(super) settings: Volumes,
     pub(super) driver_name: String,
     pub(super) endpoint: PathBuf,
     pub(super) driver: Driver,
-    /// It has the staging directory and each target, and names the volume and its one file.
+    /// The directory that contains the staging directory and the targets. Its last component is
+    /// `name`, which is also the name of the volume and of the test file.
     dir: PathBuf,
     name: String,
 
     volume: Option<Volume>,
     may_be_created: bool,
-    /// The further volumes of a driver whose `CreateVolume` is not idempotent.
+    /// Extra volumes created by a driver whose `CreateVolume` is not idempotent.
     duplicates: Vec<Volume>,
     needs_node_expansion: bool,
     attachment: Option<Attachment>,
     may_be_staged: bool,
-    /// The target that may be published.
+    /// The target path at which the volume may currently be published.
     target: Option<PathBuf>,
-    targets_made: usize,
+    target_count: usize,
     pub(super) may_have_file: bool,
 
-    /// The calls that have succeeded, and of those, the ones whose repeat has not.
+    /// The methods that have succeeded. `failed_repeats` has the errors of those that then failed
+    /// when repeated.
     pub(super) calls: Vec<&'static str>,
     pub(super) failed_repeats: Vec<String>,
-    /// What the calls that undo have left behind.
+    /// Files and directories that the teardown calls left behind.
     pub(super) leftovers: Vec<Observation>,
 }
 
-impl Trial {
-    /// Makes no volume yet.
+impl TestVolume {
+    /// Connects to the driver. No volume is created yet.
     pub(super) async fn begin(
         settings: &Volumes,
         name: &str,
@@ -59,9 +62,9 @@ impl Trial {
         root: &Path,
         wait: Duration,
     ) -> Outcome<Self> {
-        let own_name = format!("nodeplug-check-{:08x}", fastrand::u32(..));
-        // A driver's container sees mounts only below the kubelet's own directories.
-        let dir = root.join("pods").join(&own_name);
+        let volume_name = format!("nodeplug-check-{:08x}", fastrand::u32(..));
+        // A driver's container only sees mounts under the kubelet's standard directories.
+        let dir = root.join("pods").join(&volume_name);
         let driver = Driver::connect(name, endpoint, wait).await?;
         Ok(Self {
             settings: settings.clone(),
@@ -69,7 +72,7 @@ impl Trial {
             endpoint: endpoint.to_owned(),
             driver,
             dir,
-            name: own_name,
+            name: volume_name,
             volume: settings.existing_volume(),
             may_be_created: false,
             duplicates: Vec::new(),
@@ -77,7 +80,7 @@ impl Trial {
             attachment: None,
             may_be_staged: false,
             target: None,
-            targets_made: 0,
+            target_count: 0,
             may_have_file: false,
             calls: Vec::new(),
             failed_repeats: Vec::new(),
@@ -85,27 +88,28 @@ impl Trial {
         })
     }
 
-    /// For when the driver has restarted.
+    /// Connects to the driver again after it has restarted.
     pub(super) async fn reconnect(&mut self, wait: Duration) -> Outcome {
         self.driver = Driver::connect(&self.driver_name, &self.endpoint, wait).await?;
         Ok(())
     }
 
-    /// Why no call may be made at all.
+    /// Returns the reason why the test must not make any call, if there is one.
     pub(super) fn reason_not_to_start(&self) -> Option<String> {
-        let can = self.driver.can;
+        let capabilities = self.driver.capabilities;
         match &self.volume {
-            None if !can.creates() => {
-                Some("the driver makes no volumes; name one that exists with --handle".into())
-            }
-            // An attachment is shared by all users on a node, and so is often the connection
-            // behind a staging mount. CSI has no call that every driver answers with those users.
+            None if !capabilities.creates() => Some(
+                "the driver cannot create volumes; pass an existing volume with --handle".into(),
+            ),
+            // All users on a node share an attachment, and often also the connection behind a
+            // staging mount. CSI has no call that lists those users on every driver.
             Some(volume)
-                if (can.attaches() || can.stages()) && !self.settings.is_assumed_unused =>
+                if (capabilities.attaches() || capabilities.stages())
+                    && !self.settings.is_assumed_unused =>
             {
                 Some(format!(
                     "the check would unstage or detach the volume {}, and cannot tell whether it \
-                     is in use. Stop whatever uses it, and add --assume-unused",
+                     is in use. Stop everything that uses it, and add --assume-unused",
                     volume.handle()
                 ))
             }
@@ -117,12 +121,12 @@ impl Trial {
         self.volume.is_some()
     }
 
-    /// The file that the trial writes, as seen through a target.
+    /// Returns the path of the test file under `target`.
     pub(super) fn file_in(&self, target: &Path) -> PathBuf {
         target.join(&self.name)
     }
 
-    /// Takes the volume as far as its staging directory.
+    /// Creates, expands, attaches and stages the volume, as far as the driver supports each step.
     pub(super) async fn set_up(&mut self) -> Outcome {
         let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
         if self.volume.is_none() {
@@ -131,24 +135,24 @@ impl Trial {
         let volume = self.volume()?;
 
         // Some drivers expand only a volume that is not in use.
-        if self.may_be_created && self.driver.can.expands() {
+        if self.may_be_created && self.driver.capabilities.expands() {
             let size = self.larger_size(&volume);
             let expand = || client.expand(&volume, size, &secrets);
             self.needs_node_expansion = self
-                .twice("ControllerExpandVolume", expand)
+                .call_twice("ControllerExpandVolume", expand)
                 .await?
                 .needs_node();
         }
-        if self.driver.can.attaches() {
+        if self.driver.capabilities.attaches() {
             self.attachment = Some(Attachment::new(&self.driver.node_id, Default::default()));
             let attach = || client.attach(&volume, &secrets);
-            self.attachment = Some(self.twice("ControllerPublishVolume", attach).await?);
+            self.attachment = Some(self.call_twice("ControllerPublishVolume", attach).await?);
         }
-        if self.driver.can.stages() {
+        if self.driver.capabilities.stages() {
             make_dir(&self.staging()).await?;
             self.may_be_staged = true;
-            let target = self.way_to(Path::new(""));
-            self.twice("NodeStageVolume", || {
+            let target = self.target_at(Path::new(""));
+            self.call_twice("NodeStageVolume", || {
                 client.stage(&volume, &target, &secrets)
             })
             .await?;
@@ -160,10 +164,11 @@ impl Trial {
         let (client, new) = (&self.driver.client, self.settings.new_volume());
         let create = || client.create(&self.name, &new, &self.settings.secrets);
 
-        // A driver may fail after it has created the volume, so every call that reached it counts.
+        // A driver may fail after it has created the volume, so assume that any call which reached
+        // the driver created one.
         let is_repeat = std::mem::replace(&mut self.may_be_created, true);
         let result = if is_repeat {
-            until_certain(&create).await
+            retry_while_uncertain(&create).await
         } else {
             create().await
         };
@@ -179,7 +184,7 @@ impl Trial {
             Ok(second) => {
                 let (first, other) = (volume.handle(), second.handle());
                 self.failed_repeats
-                    .push(format!("CreateVolume makes {first}, and then {other}"));
+                    .push(format!("CreateVolume returned {first}, and then {other}"));
                 self.duplicates.push(second);
             }
             Err(error) => self.failed_repeats.push(error.to_string()),
@@ -187,24 +192,28 @@ impl Trial {
         Ok(())
     }
 
-    /// Publishes at a new target, and says what is there. No other target may be published.
+    /// Publishes the volume at a new target, and returns the path and what it contains. The
+    /// previous target must have been unpublished.
     pub(super) async fn publish(&mut self, is_read_only: bool) -> Outcome<(PathBuf, Content)> {
-        self.targets_made += 1;
-        let parent = self.dir.join(format!("target-{}", self.targets_made));
+        self.target_count += 1;
+        let parent = self.dir.join(format!("target-{}", self.target_count));
         make_dir(&parent).await?;
         let path = parent.join("mount");
         self.target = Some(path.clone());
 
         let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
-        let (volume, target) = (self.volume()?, self.way_to(&path).read_only(is_read_only));
-        self.twice("NodePublishVolume", || {
+        let (volume, target) = (
+            self.volume()?,
+            self.target_at(&path).read_only(is_read_only),
+        );
+        self.call_twice("NodePublishVolume", || {
             client.publish(&volume, &target, &secrets)
         })
         .await?;
 
-        match look(&path).await? {
+        match inspect(&path).await? {
             Content::Missing | Content::Empty => Err(format!(
-                "NodePublishVolume succeeds, and nothing is mounted at {}. A driver in a \
+                "NodePublishVolume succeeded, but nothing is mounted at {}. A driver in a \
                  container needs bidirectional mount propagation",
                 path.display()
             )),
@@ -212,46 +221,51 @@ impl Trial {
         }
     }
 
-    /// Makes the other calls that the driver promises for a volume that is published at `path`.
-    pub(super) async fn use_capabilities(&mut self, path: &Path) -> Outcome {
+    /// Makes the remaining calls that the driver advertises, for the volume published at `path`.
+    pub(super) async fn call_optional_methods(&mut self, path: &Path) -> Outcome {
         let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
-        let (volume, target) = (self.volume()?, self.way_to(path));
-        if self.driver.can.has_stats() {
-            self.twice("NodeGetVolumeStats", || client.stats(&volume, &target))
+        let (volume, target) = (self.volume()?, self.target_at(path));
+        if self.driver.capabilities.has_stats() {
+            self.call_twice("NodeGetVolumeStats", || client.stats(&volume, &target))
                 .await?;
         }
-        if self.may_be_created && self.needs_node_expansion && self.driver.can.expands_on_node() {
+        if self.may_be_created
+            && self.needs_node_expansion
+            && self.driver.capabilities.expands_on_node()
+        {
             let size = self.larger_size(&volume);
             let expand = || client.expand_on_node(&volume, &target, size, &secrets);
-            self.twice("NodeExpandVolume", expand).await?;
+            self.call_twice("NodeExpandVolume", expand).await?;
         }
         Ok(())
     }
 
-    /// The target counts as published for as long as it is mounted, whatever the driver says.
+    /// Unpublishes the current target. The target counts as published while it is still mounted,
+    /// regardless of the driver's response.
     pub(super) async fn unpublish(&mut self) -> Outcome {
         let Some(path) = self.target.clone() else {
             return Ok(());
         };
         let client = self.driver.client.clone();
-        let (volume, target) = (self.volume()?, self.way_to(&path));
+        let (volume, target) = (self.volume()?, self.target_at(&path));
         let result = self
-            .twice("NodeUnpublishVolume", || client.unpublish(&volume, &target))
+            .call_twice("NodeUnpublishVolume", || client.unpublish(&volume, &target))
             .await;
 
-        let content = look(&path).await?;
+        let content = inspect(&path).await?;
         if !content.is_mounted() {
             self.target = None;
         }
         result?;
-        self.note_leftover("NodeUnpublishVolume", &path, content)
+        self.record_leftover("NodeUnpublishVolume", &path, content)
     }
 
-    /// Undoes all that may have been done, and gives the first failure. A driver may refuse to undo
-    /// what it has failed to do, so only a mount that is still there stops it.
+    /// Undoes every step that may have taken effect, and returns the first error. A driver may
+    /// reject the undo of a step that failed, so an error does not stop the cleanup. Only a
+    /// remaining mount does.
     pub(crate) async fn undo(&mut self) -> Outcome {
         if self.may_be_created && self.volume.is_none() {
-            // Only a repeat reveals the handle.
+            // Repeating `CreateVolume` is the only way to learn the volume's handle.
             self.create().await?;
         }
 
@@ -274,29 +288,29 @@ impl Trial {
             return Ok(());
         }
         let (client, staging) = (self.driver.client.clone(), self.staging());
-        let (volume, target) = (self.volume()?, self.way_to(Path::new("")));
+        let (volume, target) = (self.volume()?, self.target_at(Path::new("")));
         let result = self
-            .twice("NodeUnstageVolume", || client.unstage(&volume, &target))
+            .call_twice("NodeUnstageVolume", || client.unstage(&volume, &target))
             .await;
 
-        let content = look(&staging).await?;
+        let content = inspect(&staging).await?;
         self.may_be_staged = content.is_mounted();
         result?;
         match content {
-            // The directory is the caller's.
+            // In CSI, the caller owns the staging directory, so an empty one is not a leftover.
             Content::Empty => Ok(()),
-            content => self.note_leftover("NodeUnstageVolume", &staging, content),
+            content => self.record_leftover("NodeUnstageVolume", &staging, content),
         }
     }
 
     async fn detach(&mut self) -> Outcome {
-        // The driver may report another node ID after its restart.
+        // Use the node ID of the attachment. The driver may report a different ID after a restart.
         let Some(node_id) = self.attachment.as_ref().map(|one| one.node_id().to_owned()) else {
             return Ok(());
         };
         let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
         let volume = self.volume()?;
-        self.twice("ControllerUnpublishVolume", || {
+        self.call_twice("ControllerUnpublishVolume", || {
             client.detach(&volume, &node_id, &secrets)
         })
         .await?;
@@ -310,7 +324,7 @@ impl Trial {
         }
         let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
         let volume = self.volume()?;
-        self.twice("DeleteVolume", || client.delete(&volume, &secrets))
+        self.call_twice("DeleteVolume", || client.delete(&volume, &secrets))
             .await?;
         self.may_be_created = false;
         self.may_have_file = false;
@@ -321,7 +335,7 @@ impl Trial {
     async fn delete_duplicates(&mut self) -> Outcome {
         while let Some(volume) = self.duplicates.last() {
             let delete = || self.driver.client.delete(volume, &self.settings.secrets);
-            until_certain(delete)
+            retry_while_uncertain(delete)
                 .await
                 .map_err(|error| error.to_string())?;
             self.duplicates.pop();
@@ -329,7 +343,7 @@ impl Trial {
         Ok(())
     }
 
-    /// A volume that is the user's keeps nothing of ours.
+    /// Removes the test file from an existing volume that the user supplied.
     async fn remove_file(&mut self) -> Outcome {
         if !self.may_have_file || self.may_be_created {
             return Ok(());
@@ -339,9 +353,9 @@ impl Trial {
         let file = self.file_in(&target);
         let owned = file.clone();
         let removed = disk::run(&target, move || fs::remove_file(owned)).await;
-        // It is not there if the write has failed, as it does on a volume that is read-only.
+        // The file does not exist if the write failed, for example on a read-only volume.
         if let Err(error) = removed.flatten()
-            && look(&file).await? != Content::Missing
+            && inspect(&file).await? != Content::Missing
         {
             return Err(format!("cannot remove {}: {error}", file.display()));
         }
@@ -349,60 +363,66 @@ impl Trial {
         Ok(())
     }
 
-    /// What somebody has to undo by hand, if anything.
-    pub(crate) fn remains(&self) -> Option<String> {
+    /// Describes what the user has to clean up manually, if anything.
+    pub(crate) fn remaining_state(&self) -> Option<String> {
         let Some(handle) = self.volume.as_ref().map(Volume::handle) else {
             let name = &self.name;
             return self.may_be_created.then(|| {
                 format!("CreateVolume did not succeed, but may have left a volume named {name}")
             });
         };
-        let mut remains = Vec::new();
-        remains.extend(
+        let mut remaining_state = Vec::new();
+        remaining_state.extend(
             self.target
                 .iter()
                 .map(|path| format!("published at {}", path.display())),
         );
         if self.may_be_staged {
-            remains.push(format!("staged at {}", self.staging().display()));
+            remaining_state.push(format!("staged at {}", self.staging().display()));
         }
         if self.attachment.is_some() {
-            remains.push("attached".into());
+            remaining_state.push("attached".into());
         }
         if self.may_be_created {
-            remains.push("not deleted".into());
+            remaining_state.push("not deleted".into());
         } else if self.may_have_file && self.settings.existing_volume().is_some() {
-            remains.push(format!("left with the file {}", self.name));
+            remaining_state.push(format!("left with the file {}", self.name));
         }
         for duplicate in &self.duplicates {
-            remains.push(format!("duplicated as {}", duplicate.handle()));
+            remaining_state.push(format!("duplicated as {}", duplicate.handle()));
         }
-        (!remains.is_empty())
-            .then(|| format!("the volume {handle} may be {}", remains.join(", and ")))
+        (!remaining_state.is_empty()).then(|| {
+            format!(
+                "the volume {handle} may be {}",
+                remaining_state.join(", and ")
+            )
+        })
     }
 
-    async fn twice<T, F>(&mut self, method: &'static str, call: impl Fn() -> F) -> Outcome<T>
+    async fn call_twice<T, F>(&mut self, method: &'static str, call: impl Fn() -> F) -> Outcome<T>
     where
         F: Future<Output = Result<T, csi::Error>>,
     {
-        let answer = until_certain(&call)
+        let answer = retry_while_uncertain(&call)
             .await
             .map_err(|error| error.to_string())?;
         if !self.calls.contains(&method) {
             self.calls.push(method);
         }
-        if let Err(error) = until_certain(&call).await {
+        if let Err(error) = retry_while_uncertain(&call).await {
             self.failed_repeats.push(error.to_string());
         }
         Ok(answer)
     }
 
-    fn note_leftover(&mut self, method: &str, path: &Path, content: Content) -> Outcome {
+    fn record_leftover(&mut self, method: &str, path: &Path, content: Content) -> Outcome {
         let path = path.display();
         match content {
             Content::Missing => {}
             Content::Empty => {
-                let seen = format!("{method} leaves the directory {path}, which CSI has it remove");
+                let seen = format!(
+                    "{method} leaves the directory {path}, which CSI requires it to remove"
+                );
                 self.leftovers.push(Observation::warn(seen));
             }
             Content::Files => {
@@ -411,7 +431,7 @@ impl Trial {
                 )));
             }
             Content::MountPoint | Content::Symlink => {
-                return Err(format!("{method} succeeds, and leaves {path} mounted"));
+                return Err(format!("{method} succeeded, but {path} is still mounted"));
             }
         }
         Ok(())
@@ -432,20 +452,21 @@ impl Trial {
         self.dir.join("globalmount")
     }
 
-    fn way_to(&self, path: &Path) -> Target {
+    fn target_at(&self, path: &Path) -> Target {
         let mut target = Target::at(path);
         if let Some(attachment) = &self.attachment {
             target = target.attached(attachment.clone());
         }
-        if self.driver.can.stages() {
+        if self.driver.capabilities.stages() {
             return target.staged_at(self.staging());
         }
         target
     }
 }
 
-/// Repeats a call that may still be under way in the driver, as Kubernetes does.
-async fn until_certain<T, F>(call: impl Fn() -> F) -> Result<T, csi::Error>
+/// Retries a call while its outcome is uncertain, as Kubernetes does, since the operation may still
+/// be running in the driver.
+async fn retry_while_uncertain<T, F>(call: impl Fn() -> F) -> Result<T, csi::Error>
 where
     F: Future<Output = Result<T, csi::Error>>,
 {
@@ -458,7 +479,7 @@ where
     {
         sleep(RETRY_DELAY).await;
         match call().await {
-            // The earlier error tells of the call in which the driver has died.
+            // Keep the earlier error, which describes the call during which the driver died.
             Err(error) if error.kind() == csi::ErrorKind::Absent => break,
             next => result = next,
         }
@@ -466,7 +487,7 @@ where
     result
 }
 
-async fn look(path: &Path) -> Outcome<Content> {
+async fn inspect(path: &Path) -> Outcome<Content> {
     places::look(path).await.map_err(|error| error.to_string())
 }
 
@@ -476,7 +497,8 @@ async fn make_dir(dir: &Path) -> Outcome {
         .map_err(|error| error.to_string())
 }
 
-/// What a driver has left stays for its author to see.
+/// Removes `dir` and its subdirectories if they are empty. Anything that the driver left behind is
+/// kept for its author to inspect.
 fn remove_empty_dirs(dir: &Path) {
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         let _ = fs::remove_dir(entry.path());
