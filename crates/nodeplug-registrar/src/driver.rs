@@ -1,4 +1,4 @@
-//! Finds the CSI driver, asks who it is, and notices when it stops.
+//! Connects to the CSI driver, asks for its name, and detects when it stops.
 
 use std::path::Path;
 use std::time::Duration;
@@ -11,15 +11,18 @@ use nodeplug_wire::client::{self, Client};
 use nodeplug_wire::text::with_causes;
 use tokio::time::{Instant, sleep};
 
-/// The delays between tries to connect. They are short, since pods wait for the registration.
+/// The back-off between connection attempts. The delays are short, because pods are waiting for the
+/// registration.
 pub(crate) const CONNECT_BACKOFF: Backoff =
     Backoff::new(Duration::from_millis(5), Duration::from_millis(50));
-/// The delays between tries of `NodeGetInfo`. They grow long, since it may call a cloud's API.
+/// The back-off between `NodeGetInfo` attempts. The delays grow long, because the driver may call a
+/// cloud API.
 const NODE_INFO_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(120));
 
-/// How often the same reason for waiting is logged.
+/// How often an unchanged reason for waiting is logged again.
 const SAME_REASON_INTERVAL: Duration = Duration::from_secs(10);
-/// How soon another reason is logged. A driver that keeps crashing changes it at every try.
+/// The minimum interval before a different reason is logged. With a crash-looping driver, the
+/// reason changes on every attempt.
 const NEW_REASON_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A connection to one process of the driver.
@@ -30,9 +33,9 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    /// Tries to [`connect`](Self::connect) until that succeeds, and logs why it has to wait.
+    /// Retries [`connect`](Self::connect) until it succeeds, and logs the reason for waiting.
     pub(crate) async fn wait_for(socket: &Path, first_deadline: Duration) -> Self {
-        // A slow driver gets twice as long after each time-out, up to what the kubelet gives it.
+        // Double the deadline after each timeout, up to the deadline that the kubelet uses.
         let mut deadline = first_deadline;
         let mut longer_deadlines = Backoff::new(first_deadline.saturating_mul(2), CSI_DEADLINE);
 
@@ -51,10 +54,10 @@ impl Driver {
         }
     }
 
-    /// Connects, and gives the driver `deadline` to tell its name.
+    /// Connects to the driver, and calls `GetPluginInfo` with `deadline`.
     pub(crate) async fn connect(socket: &Path, deadline: Duration) -> Result<Self, String> {
-        // The file comes first: if it is replaced before we connect, that is seen as a restart.
-        // Its error comes second, since that of connecting says more.
+        // Identify the socket file before connecting. If it is replaced in between, we then treat
+        // that as a restart. Report a connection error first, because it is more informative.
         let file = SocketFile::at_async(socket).await;
         let client = Client::connect(socket).await.map_err(describe)?;
         let file = file.map_err(|error| format!("{}: {error}", socket.display()))?;
@@ -68,7 +71,7 @@ impl Driver {
         })
     }
 
-    /// Calls `NodeGetInfo` until it is answered.
+    /// Retries `NodeGetInfo` until it succeeds.
     pub(crate) async fn node_info(&self) -> NodeGetInfoResponse {
         let mut backoff = NODE_INFO_BACKOFF;
         loop {
@@ -89,17 +92,17 @@ impl Driver {
     }
 }
 
-/// Asks the driver whether it is ready, on a connection of its own.
+/// Calls the driver's `Probe` on a new connection.
 pub(crate) async fn probe(socket: &Path, deadline: Duration) -> Result<(), String> {
     let client = Client::connect(socket).await.map_err(describe)?;
     readiness(client.with_deadline(deadline).probe().await)
 }
 
-/// What the result of `Probe` means for a health check.
+/// Converts the result of `Probe` to the result of a health check.
 pub(crate) fn readiness(answer: Result<bool, client::Error>) -> Result<(), String> {
     match answer {
         Ok(true) => Ok(()),
-        Ok(false) => Err("the driver says that it is not ready".into()),
+        Ok(false) => Err("the driver reports that it is not ready".into()),
         Err(error) => Err(describe(error)),
     }
 }
@@ -108,7 +111,7 @@ pub(crate) fn describe(error: client::Error) -> String {
     with_causes(&error)
 }
 
-/// Logs why the driver is waited for, far less often than it is tried.
+/// Logs the reason for waiting for the driver, at a much lower rate than the connection attempts.
 #[derive(Default)]
 pub(crate) struct WaitLog {
     last_reason: String,

@@ -1,6 +1,6 @@
-//! Log lines on standard error, as text or with the JSON keys of Kubernetes.
+//! Writes log lines to standard error, as text or in Kubernetes' JSON log format.
 //!
-//! This stands in for tracing-subscriber, to keep the program small.
+//! This replaces tracing-subscriber, to keep the binary small.
 
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
@@ -14,7 +14,8 @@ use tracing::{Event, Level, Metadata, Subscriber};
 
 use crate::command_line::{DEBUG_VERBOSITY, LogFormat};
 
-/// Logs the events of nodeplug's own crates from here on, through the queue that it returns.
+/// Installs the global subscriber, which logs events from nodeplug's own crates. Returns the queue
+/// that the lines pass through.
 pub(crate) fn install(format: LogFormat, verbosity: i64) -> io::Result<LogQueue> {
     let queue = LogQueue::start(|count| {
         tracing::warn!("{count} log lines were dropped, since standard error was not read");
@@ -36,7 +37,7 @@ pub(crate) fn install(format: LogFormat, verbosity: i64) -> io::Result<LogQueue>
 /// Prints to standard error in one write, so that lines are never torn.
 pub(crate) fn print_line(mut line: String) {
     line.push('\n');
-    // With standard error closed there is nobody left to tell.
+    // If standard error is closed, there is nowhere to report the error.
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
@@ -63,7 +64,7 @@ impl Subscriber for Log {
         self.queue.push(format!("{line}\n").as_bytes());
     }
 
-    // Nothing here makes spans.
+    // This program creates no spans.
     fn new_span(&self, _: &Attributes<'_>) -> Id {
         Id::from_u64(1)
     }
@@ -83,7 +84,8 @@ fn json_line(metadata: &Metadata<'_>, message: &str) -> String {
     let milliseconds = since_epoch.as_secs_f64() * 1e3;
     let mut line = json!({"ts": milliseconds, "caller": metadata.target(), "msg": message});
 
-    // Kubernetes' format has no level: an error has `err`, and every other line a verbosity.
+    // Kubernetes' format has no level field. An error has `err`, and every other line has a
+    // verbosity.
     match *metadata.level() {
         Level::ERROR => line["err"] = message.into(),
         Level::DEBUG => line["v"] = DEBUG_VERBOSITY.into(),
@@ -92,7 +94,7 @@ fn json_line(metadata: &Metadata<'_>, message: &str) -> String {
     line.to_string()
 }
 
-/// Collects an event's text. Our events have no field but their message.
+/// Collects an event's text. Our events have only a message field.
 #[derive(Default)]
 struct Message {
     text: String,

@@ -1,7 +1,7 @@
-//! The two sidecars of a CSI driver's node pod, in one program: the [`registrar`], and under the
-//! name `livenessprobe` the [`liveness`] sidecar.
+//! The two sidecars of a CSI driver's node pod, in one binary. It runs as the [`liveness`] sidecar
+//! when it is started under the name `livenessprobe`, and as the [`registrar`] otherwise.
 //!
-//! An error here is a sentence for the operator, since nothing acts on it.
+//! Errors in this crate are plain strings for the operator, because no code needs to inspect them.
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 mod command_line;
@@ -46,7 +46,7 @@ fn main() -> ExitCode {
     }
 }
 
-/// Starts the log, runs `serve` until a signal or an error, and gives the exit status.
+/// Sets up logging, runs `serve` until a signal or an error, and returns the exit status.
 fn run<F>(logging: &Logging, serve: impl FnOnce(CancellationToken) -> F) -> ExitCode
 where
     F: Future<Output = Result<(), String>>,
@@ -54,7 +54,7 @@ where
     let log = match log::install(logging.format, logging.verbosity) {
         Ok(log) => log,
         Err(error) => {
-            log::print_line(format!("cannot start the log's thread: {error}"));
+            log::print_line(format!("cannot start the logging thread: {error}"));
             return ExitCode::FAILURE;
         }
     };
@@ -116,13 +116,13 @@ where
 
 #[expect(clippy::disallowed_methods, reason = "the runtime has ended")]
 fn write_termination_log(reason: &str) {
-    // Outside a pod there is no such file, and none is made.
+    // Outside a pod the file does not exist, and it is not created.
     let file = OpenOptions::new()
         .write(true)
         .truncate(true)
         .open(TERMINATION_LOG);
     if let Ok(mut file) = file {
-        // The reason is in the log too.
+        // Ignore a failed write, because the reason has also been logged.
         let _ = file.write_all(reason.as_bytes());
     }
 }

@@ -1,11 +1,11 @@
-//! The exit status for each kind of command line, which has to be upstream's.
+//! Tests that each kind of command line has the same exit status as in upstream.
 //!
-//! What the registrar does beside a host is tested with the `nodeplug` program.
+//! The registrar's behaviour with a host is tested in the `nodeplug-cli` crate.
 #![allow(clippy::unwrap_used, reason = "tests")]
 
 use std::process::Command;
 
-/// With these, the program exits 0 as soon as it has checked its other flags.
+/// With these flags, the program exits 0 as soon as it has validated its other flags.
 const PROBE: &str = "--kubelet-registration-path=/csi.sock --mode=kubelet-registration-probe";
 
 /// Runs the registrar with `args`, which are split at spaces.
@@ -78,7 +78,7 @@ fn log_settings_that_upstream_refuses_are_refused() {
 }
 
 #[test]
-fn the_two_ways_to_serve_probes_exclude_each_other() {
+fn health_port_and_http_endpoint_are_mutually_exclusive() {
     let args = "--kubelet-registration-path=/x --health-port=1 --http-endpoint=:2";
     expect_exit(args, 1, "only one");
 }

@@ -1,4 +1,4 @@
-//! A whole device plugin, which shares `/dev/null` out as four devices: `device_plugin [DIR]`.
+//! A complete device plugin that offers `/dev/null` as four devices. Usage: `device_plugin [DIR]`.
 
 use nodeplug_sdk::device::{Allocation, Device, Plugin, Service};
 use nodeplug_sdk::{DeviceRegistration, Failure};

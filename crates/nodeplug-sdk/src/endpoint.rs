@@ -19,14 +19,16 @@ use crate::socket::{self, SocketServer};
 /// Serves a tonic service, or several as `Routes`, at `path` until `shutdown` completes, and then
 /// removes the socket.
 ///
-/// Go clients can call it. It is bound again if it is removed, or after a replacement has come and
-/// gone. Calls in flight are cut off when the socket goes: an [`Endpoint`] lets them finish.
-/// Dropping the future leaves the file behind, as a crash does.
+/// Unlike a stock tonic server, this accepts calls from Go clients. The socket is bound again if it
+/// is removed, or if another instance replaces it and then exits. Calls in flight are cancelled
+/// when the socket is removed or replaced; use an [`Endpoint`] to let them finish. Dropping the
+/// future leaves the socket file behind, as a crash does.
 ///
 /// # Errors
 ///
-/// - [`Error::Bind`] if the first bind fails, or a file that is not a socket takes the path later.
-///   The directory has to exist. In a pod it is a mount, and one that we made would hide its lack.
+/// - [`Error::Bind`] if the first bind fails, or a file that is not a socket later appears at the
+///   path. The directory must exist. In a pod it is a mount, and creating it here would hide that
+///   the mount is missing.
 /// - [`Error::Remove`] if the socket cannot be removed at shutdown.
 ///
 /// # Examples
@@ -55,15 +57,16 @@ where
     endpoint.run(shutdown).await
 }
 
-/// Under the 30 s after which Kubernetes kills a pod that it has asked to stop.
+/// Shorter than the 30 s that Kubernetes gives a terminating pod before it kills the pod.
 pub(crate) const DEFAULT_DRAIN_DEADLINE: Duration = Duration::from_secs(25);
 
-/// The socket on which a plugin does its work, with its registration if it needs no registrar.
+/// The socket on which a plugin serves its calls. It can also register the plugin, so that no
+/// registrar sidecar is needed.
 ///
-/// It serves as [`serve`] does, but lets the calls in flight finish: at shutdown, and when a new
-/// instance takes the path. A rolling update then breaks no mount that is half done.
+/// It works like [`serve`], but lets calls in flight finish, both at shutdown and when a new
+/// instance takes over the path. A rolling update therefore does not interrupt a mount in progress.
 ///
-/// The directories of the endpoint and of the registration have to exist.
+/// The directories of the endpoint and of the registration socket must exist.
 ///
 /// ```no_run
 /// use nodeplug_sdk::{Endpoint, Registration, csi};
@@ -94,7 +97,8 @@ where
         + 'static,
     S::Future: Send,
 {
-    /// Will serve a [`csi::Service`](crate::csi::Service), or any tonic service, at `path`.
+    /// Creates an endpoint that will serve a [`csi::Service`](crate::csi::Service), or any tonic
+    /// service, at `path`.
     pub fn new(path: impl Into<PathBuf>, service: S) -> Self {
         Self {
             path: path.into(),
@@ -104,8 +108,8 @@ where
         }
     }
 
-    /// How long calls in flight may go on once the socket has gone. The default is 25 s. A stream
-    /// that never ends uses up the whole time.
+    /// Sets how long calls in flight may continue after the socket is removed or replaced. The
+    /// default is 25 s. A stream that never ends uses up the whole time.
     pub fn drain_within(mut self, deadline: Duration) -> Self {
         self.drain_deadline = deadline;
         self
@@ -126,11 +130,11 @@ where
 
     /// Serves until `shutdown` completes, removes the sockets, and waits for the calls in flight.
     ///
-    /// Dropping the future cuts the calls off and leaves the files behind, as a crash does.
+    /// Dropping the future cancels the calls and leaves the socket files behind, as a crash does.
     ///
     /// # Errors
     ///
-    /// Those of [`serve`] and of [`Registration::run`].
+    /// The same as for [`serve`] and [`Registration::run`].
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let bound = SetOnce::new();
         let unbound = SetOnce::new();
@@ -141,7 +145,7 @@ where
             drain: Drain::within(self.drain_deadline),
             bound: &bound,
         };
-        // Whichever of the two ends first ends the other, so that each removes its socket.
+        // When either future ends, it stops the other one, so that both remove their sockets.
         let serving = async {
             let result = socket::keep_bound(&self.path, &mut server, async {
                 deregistered.wait().await;
@@ -168,7 +172,8 @@ where
     }
 }
 
-/// Returns after `shutdown`, or with the registration's error.
+/// Runs the registration, if any, once the endpoint is bound. Returns after `shutdown`, or when the
+/// registration fails.
 async fn register_once_bound(
     registration: Option<(Registration, PathBuf)>,
     bound: &SetOnce<()>,
@@ -202,7 +207,7 @@ struct EndpointServer<'a, S> {
 
 impl<S: GrpcService> SocketServer for EndpointServer<'_, S> {
     async fn serve(&mut self, listener: Listener) {
-        // This fails for every socket but the first, and changes nothing then.
+        // Only the first socket sets this. The error for later sockets is harmless.
         let _ = self.bound.set(());
         self.drain.serve(listener, self.service.clone()).await;
     }

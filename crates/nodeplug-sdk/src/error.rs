@@ -1,13 +1,14 @@
-//! Why a plugin cannot go on serving.
+//! The errors that stop a plugin from serving.
 
 use std::io;
 use std::path::PathBuf;
 
 use nodeplug_wire::BindError;
 
-/// Why a plugin cannot go on serving.
+/// An error that stops a plugin from serving.
 ///
-/// A host that is missing or that refuses is no error: see [`Status`](crate::Status).
+/// A host that is not running, or that rejects the plugin, does not cause an error.
+/// [`Status`](crate::Status) reports those states.
 ///
 /// ```no_run
 /// use nodeplug_sdk::{Error, Registration};
@@ -23,9 +24,11 @@ use nodeplug_wire::BindError;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The socket's name would lead out of its directory, or hide the socket from the host.
+    /// The socket name is invalid: it would escape the directory, or the host would not find the
+    /// socket.
     #[error(
-        "{0:?} cannot name a socket: it may not be empty, start with '.', contain '/' or be kubelet.sock"
+        "{0:?} is not a valid socket name: it must not be empty, start with '.', contain '/' or \
+         be kubelet.sock"
     )]
     SocketName(String),
     /// The socket could not be bound.

@@ -1,15 +1,15 @@
-//! How a plugin says that a call has failed.
+//! The error that a plugin returns from a call.
 
 use std::fmt::Display;
 use std::io;
 
 use tonic::{Code, Status};
 
-/// A call that has failed. Users read its message in the events of their pod.
+/// The error that a plugin returns from a call. Users see its message in their pod's events.
 ///
-/// The constructor chooses the gRPC code. A caller takes [`unavailable`](Self::unavailable),
-/// [`aborted`](Self::aborted) and [`resource_exhausted`](Self::resource_exhausted) to mean that the
-/// call may still be under way, and the others to mean that it is over.
+/// The constructor determines the gRPC status code. Callers assume that the operation may still be
+/// in progress after [`unavailable`](Self::unavailable), [`aborted`](Self::aborted) and
+/// [`resource_exhausted`](Self::resource_exhausted), and that it has finished after any other code.
 ///
 /// ```
 /// use nodeplug_sdk::Failure;
@@ -31,7 +31,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// The request is wrong, whatever the state of things.
+    /// The request is invalid, regardless of the system's state.
     pub fn invalid_argument(message: impl Display) -> Self {
         Self::new(Code::InvalidArgument, message)
     }
@@ -41,42 +41,42 @@ impl Failure {
         Self::new(Code::NotFound, message)
     }
 
-    /// It has been done before, but in a way that does not fit this request.
+    /// The volume or mount already exists, but is incompatible with this request.
     pub fn already_exists(message: impl Display) -> Self {
         Self::new(Code::AlreadyExists, message)
     }
 
-    /// Something else has to happen first, as when the volume is still in use.
+    /// The system is not in the required state, for example because the volume is still in use.
     pub fn failed_precondition(message: impl Display) -> Self {
         Self::new(Code::FailedPrecondition, message)
     }
 
-    /// The plugin or its credentials may not do it.
+    /// The plugin or its credentials lack the required permission.
     pub fn permission_denied(message: impl Display) -> Self {
         Self::new(Code::PermissionDenied, message)
     }
 
-    /// The size that is asked for is not offered.
+    /// The requested size is not supported.
     pub fn out_of_range(message: impl Display) -> Self {
         Self::new(Code::OutOfRange, message)
     }
 
-    /// Space, a quota or a limit is used up.
+    /// Storage space, a quota or a limit is exhausted.
     pub fn resource_exhausted(message: impl Display) -> Self {
         Self::new(Code::ResourceExhausted, message)
     }
 
-    /// Another call for the same volume is under way.
+    /// Another operation on the same volume is in progress.
     pub fn aborted(message: impl Display) -> Self {
         Self::new(Code::Aborted, message)
     }
 
-    /// Something that the plugin depends on does not answer.
+    /// A service that the plugin depends on is not responding.
     pub fn unavailable(message: impl Display) -> Self {
         Self::new(Code::Unavailable, message)
     }
 
-    /// Anything else.
+    /// Any other error.
     pub fn internal(message: impl Display) -> Self {
         Self::new(Code::Internal, message)
     }
@@ -98,8 +98,9 @@ impl Failure {
     }
 }
 
-/// Every error of the system is [`internal`](Failure::internal). A missing file is seldom a missing
-/// volume, and a caller that hears "not found" may give the volume up.
+/// Converts every I/O error to [`internal`](Failure::internal), including `NotFound`. A missing
+/// file rarely means that the volume is missing, and a caller that receives `NOT_FOUND` may give up
+/// on the volume.
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Self::internal(error)

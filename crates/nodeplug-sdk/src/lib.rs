@@ -1,4 +1,5 @@
-//! The plugin's side of the kubelet's protocols, for the kubelet or any host that behaves like it.
+//! The plugin side of the kubelet's plugin protocols. It works with the kubelet and with any host
+//! that behaves like it.
 //!
 //! | To write | Implement | Serve it with |
 //! | --- | --- | --- |
@@ -6,8 +7,9 @@
 //! | A CSI driver | [`csi::Driver`] | [`Endpoint`] |
 //! | Anything else | Your own tonic services | [`Endpoint`], [`serve`] or a [`Listener`] |
 //!
-//! The kubelet cannot call a stock tonic server, so serve through one of these. A [`Registration`]
-//! keeps any type of plugin registered:
+//! The kubelet cannot call a stock tonic server, because tonic rejects the `:authority` that the
+//! kubelet sends. Serve through one of the types above instead. A [`Registration`] keeps any type
+//! of plugin registered:
 //!
 //! ```no_run
 //! use nodeplug_sdk::Registration;

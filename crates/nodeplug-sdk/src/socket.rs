@@ -1,7 +1,9 @@
-//! Keeps a socket at its path: binds again when it is removed, and gives way to a live replacement.
+//! Keeps a socket bound at its path. The socket is bound again when it is removed, unless another
+//! running instance has replaced it.
 //!
-//! A starting process always takes the path, since in a rolling update it is the new instance. The
-//! process that loses the path stands by, and binds again only once nothing listens there.
+//! A starting process always takes over the path, because in a rolling update it is the new
+//! instance. The process that loses the path stands by, and binds again only once nothing listens
+//! there.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -15,25 +17,26 @@ use tokio::time::sleep;
 
 use crate::error::Error;
 
-/// How long to leave the path alone after our own socket has gone. A replacement that is not built
-/// on this crate removes our socket, binds, and only then listens.
+/// How long to wait before binding again after our socket is removed. A new instance that is not
+/// built on this crate removes our socket, binds, and only then listens, so it needs time to
+/// finish.
 const OWNER_GRACE: Duration = Duration::from_millis(100);
-/// The same for an instance that stands by. It is longer, so that the last owner of a socket that
-/// was merely deleted is the one that binds again.
+/// Like [`OWNER_GRACE`], for an instance on standby. It is longer, so that when a socket is merely
+/// deleted, its most recent owner is the one that binds again.
 const STANDBY_GRACE: Duration = Duration::from_millis(500);
-/// How often to try a bind that fails, as it does while the directory is missing.
+/// How often to retry a failed bind, for example while the directory is missing.
 const BIND_RETRY: Duration = Duration::from_secs(1);
 
-/// What serves on each of the sockets that [`keep_bound`] binds.
+/// A server that runs on each socket that [`keep_bound`] binds.
 pub(crate) trait SocketServer {
-    /// Serves until the future is dropped, or returns to ask for a fresh socket.
+    /// Serves until the future is dropped. Returning requests a new socket.
     fn serve(&mut self, listener: Listener) -> impl Future<Output = ()> + Send;
 
-    /// Is told that another live process has the path.
+    /// Called when another running process has taken over the path.
     fn stand_by(&mut self) {}
 }
 
-/// The path of the socket `name` in `dir`, unless a host would not find it there.
+/// Returns the path of the socket `name` in `dir`, or an error if a host would not find it there.
 pub(crate) fn path_in(dir: &Path, name: &str) -> Result<PathBuf, Error> {
     // Hosts ignore a name that starts with a dot.
     if name.is_empty() || name.starts_with('.') || name.contains('/') {
@@ -88,7 +91,7 @@ async fn bind_again(old: &SocketFile, server: &mut impl SocketServer) -> Result<
             Ok(listener) => return Ok(listener),
             Err(error) => error,
         };
-        // A file that is not a socket is in the way, and is not ours to remove.
+        // A file that is not a socket is at the path. It is not ours, so do not remove it.
         if error.io_error().kind() == ErrorKind::AlreadyExists {
             return Err(error.into());
         }
@@ -105,28 +108,27 @@ async fn wait_until_vacant(path: &Path, server: &mut impl SocketServer) {
     sleep(OWNER_GRACE).await;
     while is_taken(path).await {
         server.stand_by();
-        wait_for_replacement_to_leave(path).await;
+        wait_for_replacement_to_exit(path).await;
         sleep(STANDBY_GRACE).await;
     }
 }
 
-/// A path that hangs counts as vacant, since binding it then says what is wrong.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+/// Returns whether a process listens at `path`. A path on a hung mount counts as vacant, because
+/// the following bind then reports the problem.
+#[expect(clippy::disallowed_methods, reason = "the call runs on a disk thread")]
 async fn is_taken(path: &Path) -> bool {
     let owned = path.to_owned();
-    let answer = disk::run(path, move || is_listening(&owned)).await;
-    answer.unwrap_or(false)
+    let result = disk::run(path, move || is_listening(&owned)).await;
+    result.unwrap_or(false)
 }
 
-/// Returns when the process that listens at `path` may have left, or at once if it is out of reach.
-async fn wait_for_replacement_to_leave(path: &Path) {
+/// Waits until the process that listens at `path` may have exited. Returns immediately if it is
+/// unreachable.
+async fn wait_for_replacement_to_exit(path: &Path) {
     let Ok(file) = SocketFile::at_async(path).await else {
         return;
     };
-    // A replacement that is killed leaves its file, and only the end of a connection tells.
+    // A killed process leaves its socket file behind, so only a closed connection reveals its exit.
     let Ok(replacement) = Client::connect(path).await else {
         return;
     };

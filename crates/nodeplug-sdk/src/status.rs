@@ -1,4 +1,4 @@
-//! Whether a plugin is registered, and how its author follows that.
+//! A plugin's registration status, and the stream that reports it.
 
 use std::fmt;
 use std::pin::Pin;
@@ -9,13 +9,13 @@ use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use nodeplug_wire::backoff::Backoff;
 use tokio::sync::watch;
 
-/// The delays between tries while the status is [`Status::Refused`].
+/// The back-off between retries while the status is [`Status::Refused`].
 pub(crate) const REFUSAL_BACKOFF: Backoff =
     Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 
 /// Whether a plugin is registered with its host, and if not, why.
 ///
-/// It prints as a phrase for a log, or for the body of a readiness probe.
+/// `Display` prints a short phrase that suits a log line or the body of a readiness probe.
 ///
 /// ```
 /// use nodeplug_sdk::Status;
@@ -32,13 +32,15 @@ pub(crate) const REFUSAL_BACKOFF: Backoff =
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {
-    /// No host has accepted or refused the present socket.
+    /// No host has accepted or refused the current socket yet.
     Waiting,
     /// The host has confirmed the registration.
     Registered,
-    /// The host refused it, for this reason. This lasts through the retries, until one succeeds.
+    /// The host refused the plugin, for this reason. The status stays the same during retries,
+    /// until one succeeds.
     Refused(String),
-    /// Another live instance has taken the socket's path. This one takes it back if that one leaves.
+    /// Another running instance has taken over the socket's path. This instance takes the path back
+    /// if the other one exits.
     StandingBy,
 }
 
@@ -53,9 +55,9 @@ impl fmt::Display for Status {
     }
 }
 
-/// The present [`Status`], then each new one, until the plugin stops.
+/// Yields the current [`Status`] and then each change, until the plugin stops.
 ///
-/// A slow reader skips to the latest.
+/// A slow reader skips to the latest status.
 ///
 /// ```no_run
 /// # async fn example(registration: nodeplug_sdk::Registration) {
@@ -70,7 +72,7 @@ pub struct StatusStream(BoxStream<'static, Status>);
 
 impl StatusStream {
     fn new(mut receiver: watch::Receiver<Status>) -> Self {
-        // This makes the present status the first item.
+        // Make the current status the first item.
         receiver.mark_changed();
         let changes = stream::unfold(receiver, async |mut receiver| {
             if receiver.changed().await.is_err() {
@@ -104,7 +106,8 @@ impl fmt::Debug for StatusStream {
     }
 }
 
-/// The writing side of a plugin's [`StatusStream`]s, which end when the last clone is dropped.
+/// The sending side of a plugin's [`StatusStream`]s. The streams end when the last clone is
+/// dropped.
 #[derive(Debug, Clone)]
 pub(crate) struct StatusSender(watch::Sender<Status>);
 
@@ -113,7 +116,7 @@ impl StatusSender {
         Self(watch::Sender::new(Status::Waiting))
     }
 
-    /// Sets the status, and says whether it differs from the last one. Only then are readers woken.
+    /// Sets the status, and returns whether it changed. Readers are woken only on a change.
     pub(crate) fn set(&self, status: Status) -> bool {
         self.0.send_if_modified(|current| {
             let differs = *current != status;

@@ -1,5 +1,5 @@
-//! Warns of what a kubelet cannot take. The kubelet says so only in its own log, which the author
-//! of a plugin seldom sees.
+//! Logs warnings about socket paths and device lists that the kubelet would reject. The kubelet
+//! reports these only in its own log, which a plugin's author rarely sees.
 
 use std::path::Path;
 
@@ -9,29 +9,31 @@ use nodeplug_wire::proto::device::{HEALTHY, ListAndWatchResponse};
 use prost::Message;
 use tracing::warn;
 
-/// Where most kubelets see the registry. A container often has it at a shorter path.
-pub(crate) const USUAL_REGISTRY_DIR: &str = "/var/lib/kubelet/plugins_registry";
-/// The same for the directory of `kubelet.sock`.
-pub(crate) const USUAL_DEVICE_PLUGIN_DIR: &str = "/var/lib/kubelet/device-plugins";
+/// The registry directory as most kubelets see it. A container often mounts it at a shorter path.
+pub(crate) const DEFAULT_REGISTRY_DIR: &str = "/var/lib/kubelet/plugins_registry";
+/// The directory of `kubelet.sock` as most kubelets see it.
+pub(crate) const DEFAULT_DEVICE_PLUGIN_DIR: &str = "/var/lib/kubelet/device-plugins";
 
-/// For a socket that we bind at `path`, and that the kubelet may see in `usual_dir`.
-pub(crate) fn warn_of_own_socket(path: &Path, usual_dir: &str) {
+/// Warns if the socket's path is too long, either at `path` where we bind it, or in `usual_dir`
+/// where the kubelet probably sees it.
+pub(crate) fn warn_if_socket_path_too_long(path: &Path, usual_dir: &str) {
     let usual_path = Path::new(usual_dir).join(path.file_name().unwrap_or_default());
     if is_too_long(path) {
-        warn_of_length(path);
+        warn_path_too_long(path);
     } else if is_too_long(&usual_path) {
-        warn_of_length(&usual_path);
+        warn_path_too_long(&usual_path);
     }
 }
 
-/// For the endpoint that a registration names. An empty one means the registration's own socket.
-pub(crate) fn warn_of_endpoint(endpoint: &str) {
+/// Warns if a registration's endpoint is too long or not absolute. An empty endpoint is valid, and
+/// means the registration socket itself.
+pub(crate) fn warn_if_endpoint_invalid(endpoint: &str) {
     let path = Path::new(endpoint);
     if is_too_long(path) {
-        warn_of_length(path);
+        warn_path_too_long(path);
     } else if !endpoint.is_empty() && !path.is_absolute() {
         warn!(
-            "the kubelet cannot dial {endpoint:?}; give the socket's absolute path on the host, \
+            "the kubelet cannot dial {endpoint:?}; use the socket's absolute path on the host, \
              with no unix://"
         );
     }
@@ -41,28 +43,28 @@ fn is_too_long(path: &Path) -> bool {
     path.as_os_str().len() > MAX_SOCKET_PATH
 }
 
-fn warn_of_length(path: &Path) {
+fn warn_path_too_long(path: &Path) {
     let length = path.as_os_str().len();
     warn!(
-        "the kubelet cannot dial {path:?}, which has {length} bytes; \
-         shorten it to {MAX_SOCKET_PATH}"
+        "the kubelet cannot dial {path:?}, which has {length} bytes; shorten it to at most \
+         {MAX_SOCKET_PATH}"
     );
 }
 
-pub(crate) fn warn_of_device_list(list: &ListAndWatchResponse) {
+pub(crate) fn warn_if_device_list_invalid(list: &ListAndWatchResponse) {
     let size = list.encoded_len();
     if size > KUBELET_MAX_MESSAGE {
         let count = list.devices.len();
         warn!(
             "the list of {count} devices has {size} bytes, and the kubelet drops a plugin whose \
-             list has over {KUBELET_MAX_MESSAGE}; offer fewer devices, or shorten their IDs"
+             list exceeds {KUBELET_MAX_MESSAGE} bytes; offer fewer devices, or shorten their IDs"
         );
     }
 
     for device in &list.devices {
         let health = &device.health;
         if health != HEALTHY && health.eq_ignore_ascii_case(HEALTHY) {
-            warn!("the kubelet takes the health {health:?} for unhealthy; write {HEALTHY:?}");
+            warn!("the kubelet treats the health {health:?} as unhealthy; write {HEALTHY:?}");
             return;
         }
     }

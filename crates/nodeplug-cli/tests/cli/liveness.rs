@@ -1,4 +1,4 @@
-//! The registrar's program under the name `livenessprobe`.
+//! Tests of the registrar binary when it runs under the name `livenessprobe`.
 
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
@@ -13,7 +13,7 @@ use crate::registrar::{expect_probe, registrar_program, serve_driver};
 
 const ON_LOOPBACK: &str = "--http-endpoint=127.0.0.1:0";
 
-/// The arguments are split at spaces.
+/// Builds the sidecar's command. `args` is split at spaces.
 fn command(root: &Root, args: &str) -> Command {
     let mut command = Command::new(registrar_program());
     command
@@ -45,7 +45,7 @@ fn it_listens_only_once_the_driver_has_answered() {
 }
 
 #[test]
-fn healthz_follows_the_driver_through_each_failure() {
+fn healthz_reports_each_driver_failure_and_the_recovery() {
     let (root, driver) = with_driver(Script::csi("a"));
     let args = format!("{ON_LOOPBACK} --probe-timeout=300ms");
     let sidecar = Process::spawn(&mut command(&root, &args));
@@ -65,7 +65,7 @@ fn healthz_follows_the_driver_through_each_failure() {
 }
 
 #[test]
-fn the_metrics_have_upstreams_names_and_labels() {
+fn metric_names_and_labels_match_upstream() {
     let (root, _driver) = with_driver(Script::csi("a\"b").failing("Probe", Status::cancelled("")));
     let args = format!("{ON_LOOPBACK} --metrics-path=/m");
     let sidecar = Process::spawn(&mut command(&root, &args));
@@ -85,7 +85,7 @@ fn the_metrics_have_upstreams_names_and_labels() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn without_an_endpoint_health_is_on_9808_and_the_metrics_apart() {
+fn without_http_endpoint_health_is_on_9808_and_metrics_are_separate() {
     in_lab(&[], || {
         let (root, _driver) = with_driver(Script::csi("a"));
 
@@ -99,7 +99,7 @@ fn without_an_endpoint_health_is_on_9808_and_the_metrics_apart() {
 }
 
 #[test]
-fn each_exit_status_is_upstreams() {
+fn exit_statuses_match_upstream() {
     let (root, _driver) = with_driver(Script::csi("a"));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let taken = listener.local_addr().unwrap();
@@ -145,7 +145,7 @@ fn each_exit_status_is_upstreams() {
 }
 
 #[test]
-fn a_driver_that_does_not_tell_its_name_ends_it() {
+fn the_sidecar_exits_if_the_driver_reports_no_name() {
     let refusing = Script::csi("a").failing("GetPluginInfo", Status::unavailable("no version"));
     for (script, message) in [(refusing, "no version"), (Script::csi(""), "empty name")] {
         let (root, _driver) = with_driver(script);

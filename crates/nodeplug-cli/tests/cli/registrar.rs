@@ -1,4 +1,4 @@
-//! `nodeplug-registrar` and the SDK, beside our own host.
+//! Tests of `nodeplug-registrar` and the SDK against nodeplug's own host.
 
 use std::fs;
 use std::io::Write;
@@ -28,7 +28,7 @@ pub(crate) fn registrar_program() -> PathBuf {
     program
 }
 
-/// For the driver at `csi.sock` in the root.
+/// Builds the registrar's command for the driver at `csi.sock` in the root.
 pub(crate) fn registrar_command(root: &Root) -> Command {
     fs::create_dir_all(root.path("plugins_registry")).unwrap();
 
@@ -48,13 +48,13 @@ pub(crate) fn registrar(root: &Root) -> Process {
     Process::spawn(&mut registrar_command(root))
 }
 
-/// Serves a driver where [`registrar`] looks for it, in place of any other.
+/// Serves a driver at the path that [`registrar`] connects to, replacing any existing driver.
 pub(crate) fn serve_driver(root: &Root, script: Script) -> Fake {
     fs::create_dir_all(root.path("plugins_registry")).unwrap();
     root.serve("../csi.sock", script)
 }
 
-/// How often a registrar or a mock has logged that its host has confirmed it.
+/// Counts how often a registrar or a mock has logged that the host confirmed its registration.
 pub(crate) fn confirmations(plugin: &Process) -> usize {
     plugin.log().matches("INFO registered").count()
 }
@@ -84,8 +84,9 @@ impl Registered {
         let driver = serve_driver(&root, Self::script());
 
         registrar.wait_for_log("INFO registered");
-        // The registrar can notice a change only once it has the first answer too.
-        eventually("the host and the registrar have asked", || {
+        // The registrar can only detect a change after it has received the first `NodeGetInfo`
+        // response.
+        eventually("the host and the registrar have called NodeGetInfo", || {
             driver.calls("NodeGetInfo") >= 2
         });
         Self {
@@ -102,7 +103,7 @@ impl Registered {
 }
 
 #[test]
-fn it_says_why_it_waits_for_the_driver() {
+fn the_registrar_logs_why_it_waits_for_the_driver() {
     let root = Root::new();
     let registrar = registrar(&root);
     registrar.wait_for_log("which is missing");
@@ -154,7 +155,7 @@ fn it_warns_when_no_kubelet_calls_although_probes_do() {
 }
 
 #[test]
-fn the_death_of_the_driver_fails_its_probes_but_not_the_registrars() {
+fn a_dead_driver_fails_readyz_and_driver_health_but_not_healthz() {
     let node = Registered::start();
 
     drop(node.driver);
@@ -183,7 +184,7 @@ fn each_wildcard_address_answers_over_ipv4_and_ipv6() {
     in_lab(&[], || {
         let root = Root::new();
         let _driver = serve_driver(&root, Script::csi("a"));
-        // The setting belongs to the lab's own network.
+        // This sysctl only affects the lab's own network namespace.
         for is_ipv6_only in ["0", "1"] {
             fs::write("/proc/sys/net/ipv6/bindv6only", is_ipv6_only).unwrap();
             for address in ["0.0.0.0:9809", "[::]:9809", ":9809"] {
@@ -214,7 +215,7 @@ fn a_flag_with_no_effect_gets_one_notice() {
     let root = Root::new();
     let registrar = Process::spawn(registrar_command(&root).arg("-enable-pprof"));
 
-    // It starts over for each driver, and that must not repeat the notice.
+    // The registrar starts over for each driver, which must not repeat the notice.
     let driver = serve_driver(&root, Script::csi("a"));
     expect_probe(&registrar, "/healthz", 200, "ok");
     drop(driver);
@@ -227,7 +228,7 @@ fn a_flag_with_no_effect_gets_one_notice() {
 }
 
 #[test]
-fn an_interrupt_ends_it_and_the_registration() {
+fn sigint_stops_the_registrar_and_deregisters_the_driver() {
     let mut node = Registered::start();
 
     node.registrar.signal(Signal::INT);
@@ -237,24 +238,27 @@ fn an_interrupt_ends_it_and_the_registration() {
 }
 
 #[test]
-fn each_change_of_node_id_limit_or_topology_keys_is_registered_afresh() {
+fn a_changed_node_id_limit_or_topology_key_registers_the_driver_again() {
     let node = Registered::start();
     let new_id = Registered::script().node_id("new");
     let new_limit = new_id.clone().max_volumes(3);
     let new_key = new_limit.clone().topology("rack", "1");
 
-    // The old drivers live on, so only the replaced socket tells of each new one.
+    // The old drivers keep running, so the replaced socket is the only sign of each new driver.
     let mut drivers = Vec::new();
     for script in [new_id, new_limit, new_key] {
         let before = confirmations(&node.registrar);
 
         let driver = serve_driver(&node.root, script);
 
-        eventually("it is registered afresh", || {
+        eventually("the driver is registered again", || {
             confirmations(&node.registrar) > before
         });
-        // The host asks once. The registrar asks to compare, and then for the next comparison.
-        eventually("all have asked", || driver.calls("NodeGetInfo") >= 3);
+        // The host calls once. The registrar calls once to detect the change, and once more as the
+        // baseline for the next comparison.
+        eventually("the host and the registrar have called NodeGetInfo", || {
+            driver.calls("NodeGetInfo") >= 3
+        });
         drivers.push(driver);
     }
 }
@@ -284,13 +288,13 @@ fn a_renamed_driver_is_registered_in_place_of_the_old_name() {
 #[test]
 fn a_bad_name_or_a_file_in_the_way_is_an_error_and_nothing_is_deleted() {
     for (name, message) in [
-        ("../a", "the driver's name will not do"),
+        ("../a", "the driver's name is invalid"),
         ("", "empty name"),
         ("a", "not a socket"),
     ] {
         let root = Root::new();
         let mut command = registrar_command(&root);
-        // These are where the sockets of `a` and of `../a` would go.
+        // These are the paths that the sockets of `a` and `../a` would have.
         let files = [root.path(SOCKET), root.path("a-reg.sock")];
         for file in &files {
             fs::write(file, "data").unwrap();
@@ -321,7 +325,7 @@ fn slow_and_malformed_clients_do_not_block_the_probes() {
     let mut clients = Vec::new();
     for request in [unfinished, garbage, nothing].repeat(100) {
         let mut client = TcpStream::connect(&address).unwrap();
-        // The server may hang up before it has read all of it.
+        // The server may close the connection before it has read the whole request.
         let _ = client.write_all(request);
         clients.push(client);
     }
@@ -347,7 +351,7 @@ fn a_device_plugin_registers_through_kubelet_sock_and_again_after_a_restart() {
 }
 
 #[test]
-fn a_device_plugin_hears_why_kubelet_sock_refuses_it() {
+fn a_device_plugin_logs_why_kubelet_sock_refuses_it() {
     let root = Root::new();
     let mock = root.spawn("mock device --kubelet-socket --name widget");
 
@@ -358,9 +362,10 @@ fn a_device_plugin_hears_why_kubelet_sock_refuses_it() {
 
 #[test]
 #[ignore = "needs namespaces, and takes 2 minutes: run scripts/cluster-tests"]
-fn a_lasting_refusal_ends_it_with_the_reason_in_the_termination_log() {
+fn a_persistent_refusal_exits_with_the_reason_in_the_termination_log() {
     in_namespaces(|| {
-        // A private /dev can hold the log. Starting a process needs a /dev/null there too.
+        // Mount a private /dev for the termination log. Spawning a process also needs a /dev/null
+        // there.
         let mount = Command::new("mount")
             .args(["-t", "tmpfs", "none", "/dev"])
             .status();

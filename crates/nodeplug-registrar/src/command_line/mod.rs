@@ -1,4 +1,4 @@
-//! What the command lines of both sidecars have in common.
+//! The command-line handling that both sidecars share.
 
 mod table;
 
@@ -9,10 +9,10 @@ pub(crate) use table::{Flag, Table};
 
 use crate::go_flags::{Flags, ParseError};
 
-/// The default is upstream's.
+/// The same default as upstream.
 const DEFAULT_CSI_ADDRESS: &str = "/run/csi/socket";
 
-/// The `-v` from which Kubernetes' programs log what is only for debugging.
+/// The `-v` level at which Kubernetes components start to log debug messages.
 pub(crate) const DEBUG_VERBOSITY: i64 = 4;
 
 #[derive(Debug, Clone)]
@@ -20,7 +20,8 @@ pub(crate) struct Logging {
     pub(crate) format: LogFormat,
     /// The value of `-v`.
     pub(crate) verbosity: i64,
-    /// What to log at the start about arguments that are accepted, but may not do what was meant.
+    /// Messages to log at startup, about arguments that are accepted but may not have the intended
+    /// effect.
     pub(crate) notices: Vec<String>,
 }
 
@@ -30,7 +31,7 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-/// Why the program ends without serving.
+/// The reason why the program exits without serving.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
     Version,
@@ -39,7 +40,7 @@ pub(crate) enum Exit {
     Help,
     /// The command line cannot be parsed. The exit status is 2.
     BadUsage(String),
-    /// The flags parse, but are missing or do not go together. The exit status is 1.
+    /// A required flag is missing, or flags conflict. The exit status is 1.
     Invalid(String),
 }
 
@@ -52,7 +53,8 @@ impl From<ParseError> for Exit {
     }
 }
 
-/// Parses the flags of `table`, and checks those for the log. Upstream checks them first too.
+/// Parses the flags in `table`, and validates the logging flags. Upstream also validates those
+/// first.
 pub(crate) fn parse(
     args: impl IntoIterator<Item = String>,
     table: &Table,
@@ -73,14 +75,15 @@ fn log_format(flags: &Flags) -> Result<LogFormat, Exit> {
     match flags.text("logging-format") {
         None | Some("text") => Ok(LogFormat::Text),
         Some("json") if flags.non_empty_text("vmodule").is_some() => {
-            Err(invalid("-vmodule does not go with -logging-format=json"))
+            Err(invalid("-vmodule cannot be used with -logging-format=json"))
         }
         Some("json") => Ok(LogFormat::Json),
         Some(_) => Err(invalid("-logging-format must be text or json")),
     }
 }
 
-/// Refuses what upstream refuses, although these flags have no effect here.
+/// Rejects the logging flag values that upstream rejects, even though these flags have no effect
+/// here.
 fn check_ignored_log_flags(flags: &Flags) -> Result<(), Exit> {
     for name in table::GATED {
         if flags.is_on(name) {
@@ -88,12 +91,12 @@ fn check_ignored_log_flags(flags: &Flags) -> Result<(), Exit> {
         }
     }
     if flags.duration("log-flush-frequency") == Some(Duration::ZERO) {
-        return Err(invalid("-log-flush-frequency must be over zero"));
+        return Err(invalid("-log-flush-frequency must be greater than zero"));
     }
     Ok(())
 }
 
-/// The driver's socket in this container.
+/// Returns the path of the driver's socket in this container, from `-csi-address`.
 pub(crate) fn driver_socket(flags: &Flags) -> Result<PathBuf, Exit> {
     let address = flags.text("csi-address").unwrap_or(DEFAULT_CSI_ADDRESS);
     let path = address
@@ -101,7 +104,8 @@ pub(crate) fn driver_socket(flags: &Flags) -> Result<PathBuf, Exit> {
         .or(address.strip_prefix("unix:"))
         .unwrap_or(address);
 
-    // Upstream takes any gRPC target, such as `localhost:9000` or `dns:///driver`.
+    // Upstream accepts any gRPC target, such as `localhost:9000` or `dns:///driver`. We only
+    // support Unix sockets.
     let is_other_target = path.contains(':') && !path.starts_with('/');
     if path.is_empty() || is_other_target {
         return Err(invalid("-csi-address must be the path of a Unix socket"));
@@ -109,7 +113,8 @@ pub(crate) fn driver_socket(flags: &Flags) -> Result<PathBuf, Exit> {
     Ok(path.into())
 }
 
-/// The value of a flag for a deadline. With zero, no call could succeed.
+/// Returns the value of a timeout flag. Zero is replaced with `default`, because no call could
+/// succeed with a zero timeout.
 pub(crate) fn timeout(flags: &Flags, name: &str, default: Duration) -> Duration {
     match flags.duration(name) {
         None | Some(Duration::ZERO) => default,
@@ -126,7 +131,7 @@ fn notices(flags: &Flags, table: &Table) -> Vec<String> {
     }
     if let Some(first) = flags.rest.first() {
         notices.push(format!(
-            "{first:?} is no flag, so it and all after it are ignored"
+            "{first:?} is not a flag, so it and all later arguments are ignored"
         ));
     }
     notices

@@ -1,4 +1,4 @@
-//! Which flags a sidecar takes, and its help text.
+//! Defines the flags that a sidecar accepts, and builds its help text.
 
 use crate::go_flags::Kind;
 
@@ -8,18 +8,18 @@ pub(crate) struct Flag {
     pub(crate) help: &'static str,
 }
 
-/// The flags of every v2 release of one upstream program, beside those that both have.
+/// The flags of all v2 releases of one upstream sidecar, excluding those that both sidecars share.
 pub(crate) struct Table {
     /// The first line of the help text.
     pub(crate) summary: &'static str,
     pub(crate) upstream_name: &'static str,
-    /// In the order of the help text.
-    pub(crate) with_effect: &'static [Flag],
+    /// The flags that have an effect, in the order of the help text.
+    pub(crate) supported: &'static [Flag],
     /// These are accepted only so that manifests written for upstream keep working.
     pub(crate) ignored: &'static [(&'static str, Kind)],
 }
 
-/// The flags that do something in both sidecars.
+/// The flags that have an effect in both sidecars.
 const COMMON: &[Flag] = &[
     Flag {
         name: "csi-address",
@@ -29,17 +29,17 @@ const COMMON: &[Flag] = &[
     Flag {
         name: "logging-format",
         kind: Kind::Text,
-        help: "text or json",
+        help: "The log format: text or json",
     },
     Flag {
         name: "v",
         kind: Kind::Level,
-        help: "From 4 on, log more",
+        help: "The log verbosity; 4 or higher enables debug messages",
     },
 ];
 
-/// Upstream refuses these unless they are off, since they need a feature gate that it has no flag
-/// for.
+/// Upstream rejects these flags unless they are off, because they require a feature gate that it
+/// offers no flag to enable.
 pub(super) const GATED: [&str; 4] = [
     "log-text-split-stream",
     "log-json-split-stream",
@@ -48,7 +48,7 @@ pub(super) const GATED: [&str; 4] = [
 ];
 
 impl Table {
-    /// What the flag `name` takes, or `None` if no release of upstream has it.
+    /// Returns the value type of the flag `name`, or `None` if no upstream release has that flag.
     pub(super) fn kind_of(&self, name: &str) -> Option<Kind> {
         match self.flags().find(|flag| flag.name == name) {
             Some(flag) => Some(flag.kind),
@@ -70,7 +70,7 @@ impl Table {
     }
 
     fn flags(&self) -> impl Iterator<Item = &Flag> {
-        self.with_effect.iter().chain(COMMON)
+        self.supported.iter().chain(COMMON)
     }
 
     fn kind_of_ignored(&self, name: &str) -> Option<Kind> {

@@ -1,7 +1,7 @@
-//! The syntax of Go's `flag` package, in which every manifest for upstream's registrar is written.
+//! Parses the syntax of Go's `flag` package, which all manifests for the upstream sidecars use.
 //!
-//! One dash and two mean the same. A value follows `=`, or is the next argument unless the flag is
-//! a boolean. The flags end at `--`, or at the first argument that is not one.
+//! One dash and two dashes are equivalent. A value follows `=`, or is the next argument unless the
+//! flag is a boolean. Parsing stops at `--`, or at the first argument that is not a flag.
 
 #[cfg(test)]
 mod tests;
@@ -13,7 +13,7 @@ use std::time::Duration;
 pub(crate) use value::Kind;
 use value::Value;
 
-/// Why a command line gives no flags.
+/// The reason why parsing did not produce flags.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum ParseError {
     /// `-h` or `-help` was given.
@@ -21,16 +21,16 @@ pub(crate) enum ParseError {
     BadUsage(String),
 }
 
-/// A parsed command line. Of a flag that is given twice, the last value counts.
+/// A parsed command line. If a flag is repeated, the last value wins.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Flags {
     values: BTreeMap<String, Value>,
-    /// What follows `--`, or starts at the first argument that is no flag.
+    /// The remaining arguments: those after `--`, or from the first argument that is not a flag.
     pub(crate) rest: Vec<String>,
 }
 
 impl Flags {
-    /// Parses `args`, with `kind_of` to say which flags exist and what each takes.
+    /// Parses `args`. `kind_of` returns a flag's value type, or `None` for an unknown flag.
     pub(crate) fn parse(
         args: impl IntoIterator<Item = String>,
         kind_of: impl Fn(&str) -> Option<Kind>,
@@ -68,7 +68,7 @@ impl Flags {
         Ok(flags)
     }
 
-    /// The names of the flags that were given, sorted.
+    /// Returns the names of the flags that were given, sorted.
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.values.keys().map(String::as_str)
     }
@@ -84,7 +84,7 @@ impl Flags {
         }
     }
 
-    /// The text of a flag for which an empty value means the same as none.
+    /// Returns a text flag's value, treating an empty value as unset.
     pub(crate) fn non_empty_text(&self, name: &str) -> Option<&str> {
         self.text(name).filter(|text| !text.is_empty())
     }
@@ -104,7 +104,7 @@ impl Flags {
     }
 }
 
-/// What follows the one or two dashes of a flag, or `None` if `arg` is no flag.
+/// Strips the one or two leading dashes. Returns `None` if `arg` is not a flag.
 fn without_dashes(arg: &str) -> Option<&str> {
     if arg == "-" {
         return None;

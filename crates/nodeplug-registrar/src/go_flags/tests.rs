@@ -1,11 +1,12 @@
-//! Command lines and values, against what Go makes of them.
+//! Tests that command lines and values are parsed as Go parses them.
 
 use std::time::Duration;
 
 use super::value::{duration, integer};
 use super::{Flags, Kind, ParseError};
 
-/// Parses for a program that has the level `-v`, the boolean `-b` and the text `-s`.
+/// Parses `line` for a program that has the level flag `-v`, the boolean `-b` and the text flag
+/// `-s`.
 fn parse(line: &str) -> Result<Flags, ParseError> {
     Flags::parse(line.split(' ').map(String::from), |name| match name {
         "v" => Some(Kind::Level),
@@ -28,7 +29,7 @@ fn a_value_may_look_like_a_flag() {
 }
 
 #[test]
-fn the_argument_after_a_boolean_is_no_value_and_ends_the_flags() {
+fn a_boolean_does_not_consume_the_next_argument_which_ends_the_flags() {
     let flags = parse("--b false --v=5").unwrap();
 
     assert_eq!(flags.names().count(), 1);
@@ -57,14 +58,14 @@ fn bad_usage_names_the_flag() {
         ("-=", "-="),
     ] {
         let Err(ParseError::BadUsage(message)) = parse(line) else {
-            panic!("{line} is not taken for bad usage");
+            panic!("{line} was not rejected as bad usage");
         };
         assert!(message.contains(name), "{line}: {message}");
     }
 }
 
 #[test]
-fn help_needs_no_definition() {
+fn help_is_recognized_without_being_defined() {
     assert_eq!(parse("--help"), Err(ParseError::Help));
 }
 

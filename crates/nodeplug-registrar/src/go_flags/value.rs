@@ -1,11 +1,11 @@
-//! The types of a flag's value, each read as Go or Kubernetes reads it.
+//! The types of flag values. Each is parsed as Go or Kubernetes parses it.
 
 use std::time::Duration;
 
 /// The letters of a Kubernetes quantity's unit, such as `k` or `Mi`.
 const QUANTITY_UNIT: [char; 9] = ['k', 'K', 'm', 'M', 'G', 'T', 'P', 'E', 'i'];
 
-/// What a flag takes.
+/// The type of a flag's value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Bool,
@@ -16,9 +16,9 @@ pub(crate) enum Kind {
     /// A verbosity, which is decimal and has no sign.
     Level,
     Duration,
-    /// `pattern=level`, joined by commas.
+    /// A comma-separated list of `pattern=level`.
     Levels,
-    /// A Kubernetes quantity, which reads as a `Bool` that says whether it is other than zero.
+    /// A Kubernetes quantity. It is parsed to a `Bool` that is true if the quantity is not zero.
     Quantity,
 }
 
@@ -27,17 +27,18 @@ pub(super) enum Value {
     Bool(bool),
     Text(String),
     Integer(i64),
-    /// A negative one reads as zero.
+    /// A negative duration is parsed as zero.
     Duration(Duration),
 }
 
 impl Kind {
-    /// Whether the flag means true when it has no value, and so never takes the next argument.
+    /// Returns whether the flag means true without a value. Such a flag never consumes the next
+    /// argument.
     pub(super) fn is_boolean(self) -> bool {
         matches!(self, Self::Bool | Self::BoolOrEmpty)
     }
 
-    /// Gives `None` if `text` is no value of this kind.
+    /// Parses `text`. Returns `None` if it is not a valid value of this type.
     pub(super) fn read(self, text: &str) -> Option<Value> {
         match self {
             Self::BoolOrEmpty if text.is_empty() => Some(Value::Bool(true)),
@@ -54,15 +55,15 @@ impl Kind {
         }
     }
 
-    /// What an error says was expected.
+    /// Describes the expected value, for an error message.
     pub(super) fn description(self) -> &'static str {
         match self {
             Self::Bool | Self::BoolOrEmpty => "true or false",
             Self::Text => "text",
             Self::Integer => "a whole number",
-            Self::Level => "a number from 0",
+            Self::Level => "a non-negative integer",
             Self::Duration => "a duration such as 1m30s",
-            Self::Levels => "pattern=N, joined by commas",
+            Self::Levels => "a comma-separated list of pattern=N",
             Self::Quantity => "a size such as 1Ki",
         }
     }
@@ -77,7 +78,7 @@ fn boolean(text: &str) -> Option<bool> {
 }
 
 fn level(text: &str) -> Option<i64> {
-    // Rust's `parse` would also take a sign.
+    // Rust's `parse` would also accept a sign.
     if !text.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
@@ -85,7 +86,7 @@ fn level(text: &str) -> Option<i64> {
     Some(level.into())
 }
 
-/// Checks a list of levels. The result is empty if the list has only commas.
+/// Validates a list of levels. The result is empty if the list has only commas.
 fn levels(text: &str) -> Option<String> {
     for item in text.split(',') {
         if item.is_empty() {
@@ -99,7 +100,8 @@ fn levels(text: &str) -> Option<String> {
     Some(text.trim_matches(',').into())
 }
 
-/// Reads an integer as Go's source spells it: a sign, a prefix for its base, and `_` among digits.
+/// Parses an integer in Go's literal syntax: an optional sign, an optional base prefix, and `_`
+/// between digits.
 pub(super) fn integer(text: &str) -> Option<i64> {
     let is_negative = text.starts_with('-');
     let text = without_sign(text);
@@ -114,7 +116,7 @@ pub(super) fn integer(text: &str) -> Option<i64> {
         _ if text.starts_with('0') => (8, text),
         _ => (10, text),
     };
-    // `from_str_radix` would take a second sign.
+    // `from_str_radix` would accept a second sign.
     if digits.contains(['+', '-']) {
         return None;
     }
@@ -125,7 +127,7 @@ pub(super) fn integer(text: &str) -> Option<i64> {
     i64::try_from(number).ok()
 }
 
-/// Reads a duration such as `1m30s`: a sign, then numbers that each have a unit.
+/// Parses a duration such as `1m30s`: an optional sign, followed by numbers that each have a unit.
 pub(super) fn duration(text: &str) -> Option<Duration> {
     let is_negative = text.starts_with('-');
     let mut rest = without_sign(text);
@@ -149,7 +151,7 @@ pub(super) fn duration(text: &str) -> Option<Duration> {
         }
     }
 
-    // Go keeps a duration as an `i64` of nanoseconds.
+    // Go stores a duration as an `i64` of nanoseconds.
     if nanoseconds >= i64::MAX as f64 {
         return None;
     }
@@ -162,7 +164,7 @@ pub(super) fn duration(text: &str) -> Option<Duration> {
 fn nanoseconds_in(unit: &str) -> Option<f64> {
     match unit {
         "ns" => Some(1.0),
-        // Go takes both the micro sign and the Greek letter mu.
+        // Go accepts both the micro sign and the Greek letter mu.
         "us" | "\u{b5}s" | "\u{3bc}s" => Some(1e3),
         "ms" => Some(1e6),
         "s" => Some(1e9),

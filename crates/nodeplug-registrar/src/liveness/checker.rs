@@ -13,7 +13,7 @@ use super::metrics::Metrics;
 use super::options::Options;
 use crate::driver::{self, CONNECT_BACKOFF, WaitLog};
 
-/// Upstream's label for the call that is made before the name is known.
+/// The `driver_name` label that upstream uses before the driver's name is known.
 const UNKNOWN_DRIVER: &str = "unknown-driver";
 
 pub(super) struct Checker {
@@ -21,12 +21,13 @@ pub(super) struct Checker {
     timeout: Duration,
     driver_name: String,
     pub(super) metrics: Metrics,
-    /// Why the last check failed. Only a change is logged.
+    /// The reason why the last check failed. It is kept so that only changes are logged.
     last_failure: Mutex<Option<String>>,
 }
 
 impl Checker {
-    /// Waits for the driver without end. Fails if it answers, and does not tell its name.
+    /// Waits indefinitely for the driver. Returns an error if the driver responds to
+    /// `GetPluginInfo` with an error or an empty name.
     pub(super) async fn for_driver(options: &Options) -> Result<Self, String> {
         let metrics = Metrics::new();
         let mut backoff = CONNECT_BACKOFF;
@@ -46,7 +47,7 @@ impl Checker {
         };
 
         if info.name.is_empty() {
-            return Err("the driver's GetPluginInfo gave an empty name".into());
+            return Err("the driver's GetPluginInfo returned an empty name".into());
         }
         let driver_name = printable(&info.name);
         tracing::info!("checking the driver {driver_name}");
@@ -59,7 +60,7 @@ impl Checker {
         })
     }
 
-    /// Asks the driver whether it is ready, on a connection of its own.
+    /// Calls the driver's `Probe` on a new connection, and logs the result if it has changed.
     pub(super) async fn check(&self) -> Result<(), String> {
         let result = self.probe().await;
         let failure = result.clone().err();
@@ -75,7 +76,7 @@ impl Checker {
     async fn probe(&self) -> Result<(), String> {
         let started = Instant::now();
         let mut backoff = CONNECT_BACKOFF;
-        // As with upstream, a driver that is back within the timeout passes.
+        // As in upstream, the check passes if the driver becomes reachable within the timeout.
         let client = loop {
             match Client::connect(&self.socket).await {
                 Ok(client) => break client,
@@ -86,7 +87,8 @@ impl Checker {
             }
         };
 
-        // In tenths of a second, since an error shows the deadline and the log compares errors.
+        // Round down to 100 ms. Error messages include the deadline, and without rounding each
+        // error would differ from the last and be logged.
         let waited = Duration::from_millis(started.elapsed().as_millis() as u64 / 100 * 100);
         let client = client.with_deadline(self.timeout.saturating_sub(waited));
         let call = client.probe();

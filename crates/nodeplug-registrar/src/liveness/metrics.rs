@@ -1,7 +1,7 @@
-//! The metrics of livenessprobe, under its names and labels, in Prometheus' text format.
+//! The metrics of livenessprobe, with upstream's names and labels, in the Prometheus text format.
 //!
-//! The format is written here because dashboards match on `le="1"`, which the OpenMetrics encoder
-//! of the `nodeplug` program spells `le="1.0"`.
+//! The encoding is written by hand because dashboards match on `le="1"`. The OpenMetrics encoder
+//! that the `nodeplug` program uses would write `le="1.0"`.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -20,9 +20,10 @@ const BOUNDS: [f64; 13] = [
 ];
 
 pub(super) struct Metrics {
-    /// Since the epoch.
+    /// The process's start time, since the Unix epoch.
     started: Duration,
-    /// By their labels. There is one driver, and a fixed set of methods and of status codes.
+    /// The histograms, keyed by their labels. The map is bounded, because there is one driver and a
+    /// fixed set of methods and status codes.
     operations: Mutex<BTreeMap<String, Histogram>>,
 }
 
@@ -42,7 +43,7 @@ impl Metrics {
         }
     }
 
-    /// Makes a call to the driver's Identity service, and records its time and its status code.
+    /// Awaits a call to the driver's Identity service, and records its duration and status code.
     pub(super) async fn measure<T>(
         &self,
         driver_name: &str,
@@ -105,7 +106,7 @@ impl Histogram {
     }
 }
 
-/// The status code with which gRPC-Go would have ended the call, in its spelling.
+/// Returns the status code that gRPC-Go would report for the call, spelt as in Go.
 fn code_name(error: Option<&client::Error>) -> String {
     let Some(error) = error else {
         return "OK".into();

@@ -1,4 +1,4 @@
-//! A drop-in for livenessprobe: `/healthz` says what the driver's `Probe` says.
+//! A drop-in replacement for livenessprobe: `/healthz` reports the result of the driver's `Probe`.
 
 mod checker;
 mod metrics;
@@ -20,12 +20,13 @@ const INTERNAL_ERROR: u16 = 500;
 
 /// Runs until `shutdown`. An error ends the program with status 1.
 pub(crate) async fn serve(options: Options, shutdown: CancellationToken) -> Result<(), String> {
-    let serving = shutdown.run_until_cancelled(serve_for_ever(options));
+    let serving = shutdown.run_until_cancelled(serve_forever(options));
     serving.await.unwrap_or(Ok(()))
 }
 
-async fn serve_for_ever(options: Options) -> Result<(), String> {
-    // Until the driver has answered, a probe fails because nothing listens.
+async fn serve_forever(options: Options) -> Result<(), String> {
+    // Bind only after the driver has responded. Until then, probes fail because nothing is
+    // listening.
     let checker = Arc::new(Checker::for_driver(&options).await?);
 
     let mut routes = Routes {
@@ -65,7 +66,7 @@ async fn bind(what: &str, address: &str) -> Result<TcpListener, String> {
     Ok(listener)
 }
 
-/// What one server answers.
+/// The routes of one HTTP server.
 #[derive(Clone)]
 struct Routes {
     checker: Arc<Checker>,
@@ -94,7 +95,7 @@ impl Routes {
 
     fn is_for_metrics(&self, path: &str) -> bool {
         match &self.metrics_path {
-            // In Go, a route that ends in a slash covers all that is below it.
+            // In Go, a route that ends in a slash matches every path under it.
             Some(route) if route.ends_with('/') => path.starts_with(route),
             Some(route) => path == route,
             None => false,

@@ -1,4 +1,4 @@
-//! What a command line for livenessprobe means here.
+//! Interprets livenessprobe's command line.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,13 +12,13 @@ const DEFAULT_METRICS_PATH: &str = "/metrics";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) const TABLE: Table = Table {
-    summary: "Answers /healthz with what a CSI driver's Probe says.",
+    summary: "Serves the result of a CSI driver's Probe call at /healthz.",
     upstream_name: "livenessprobe",
-    with_effect: &[
+    supported: &[
         Flag {
             name: "http-endpoint",
             kind: Kind::Text,
-            help: "Serve /healthz and the metrics here, such as :9808",
+            help: "Serve /healthz and the metrics on this address, such as :9808",
         },
         Flag {
             name: "health-port",
@@ -28,17 +28,17 @@ pub(crate) const TABLE: Table = Table {
         Flag {
             name: "metrics-address",
             kind: Kind::Text,
-            help: "Without -http-endpoint, serve the metrics here",
+            help: "Without -http-endpoint, serve the metrics on this address",
         },
         Flag {
             name: "metrics-path",
             kind: Kind::Text,
-            help: "The path of the metrics (default /metrics)",
+            help: "The HTTP path of the metrics (default /metrics)",
         },
         Flag {
             name: "probe-timeout",
             kind: Kind::Duration,
-            help: "How long the driver has to accept and to answer (default 3s)",
+            help: "The timeout for connecting to the driver and calling Probe (default 3s)",
         },
     ],
     ignored: &[],
@@ -50,7 +50,7 @@ pub(crate) struct Options {
     pub(crate) health_address: String,
     pub(crate) metrics_server: MetricsServer,
     pub(crate) metrics_path: String,
-    /// It is never zero.
+    /// The value of `-probe-timeout`. It is never zero.
     pub(crate) timeout: Duration,
     pub(crate) logging: Logging,
 }
@@ -59,7 +59,7 @@ pub(crate) struct Options {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum MetricsServer {
     None,
-    /// Beside `/healthz`.
+    /// On the same server as `/healthz`.
     Shared,
     Separate {
         address: String,
@@ -88,7 +88,8 @@ fn health_address(flags: &Flags) -> Result<String, Exit> {
     let port = flags.text("health-port").unwrap_or(DEFAULT_HEALTH_PORT);
     match flags.non_empty_text("http-endpoint") {
         None => Ok(format!(":{port}")),
-        // Upstream cannot tell the default from a flag that has the same value.
+        // Upstream cannot distinguish the default port from an explicit flag with the same value,
+        // so it accepts both.
         Some(address) if port == DEFAULT_HEALTH_PORT => Ok(address.into()),
         Some(_) => Err(invalid("give only one of -health-port and -http-endpoint")),
     }
@@ -108,7 +109,8 @@ fn metrics_server(flags: &Flags) -> Result<MetricsServer, Exit> {
     }
 }
 
-/// Upstream panics on a route that cannot be served, and so exits as for wrong usage.
+/// Validates `-metrics-path`. Upstream panics on an invalid route, which exits with status 2, so
+/// this reports a usage error.
 fn check_metrics_path(path: &str, server: &MetricsServer) -> Result<(), Exit> {
     let reason = match server {
         MetricsServer::None => return Ok(()),

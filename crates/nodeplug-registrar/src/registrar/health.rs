@@ -1,4 +1,4 @@
-//! The answers to Kubernetes' probes.
+//! The HTTP handlers for Kubernetes' probes.
 
 use std::io::ErrorKind;
 use std::os::unix::fs::FileTypeExt;
@@ -21,7 +21,7 @@ const NOT_FOUND: u16 = 404;
 const INTERNAL_ERROR: u16 = 500;
 const UNAVAILABLE: u16 = 503;
 
-/// Listens on `address`, and answers in a task that ends with the program.
+/// Listens on `address`, and serves the probes in a task that runs until the program exits.
 pub(crate) async fn start(
     address: &str,
     options: Arc<Options>,
@@ -42,17 +42,19 @@ pub(crate) async fn start(
 
 async fn answer(path: String, options: Arc<Options>, state: SharedState) -> Reply {
     match path.as_str() {
-        "/healthz" => own_health(&options, &state).await,
+        "/healthz" => registration_health(&options, &state).await,
         "/healthz/driver" => driver_health(&options).await,
         "/readyz" => readiness(&options, &state).await,
         _ => Reply::text(NOT_FOUND, "try /healthz, /healthz/driver or /readyz"),
     }
 }
 
-/// As upstream: whether the registration socket answers with the driver's name.
+/// Handles `/healthz`. As in upstream, it checks that the registration socket responds with the
+/// driver's name.
 ///
-/// It says nothing of the kubelet or the driver, since restarting this container mends neither.
-async fn own_health(options: &Options, state: &SharedState) -> Reply {
+/// It does not check the kubelet or the driver, because restarting this container would fix
+/// neither.
+async fn registration_health(options: &Options, state: &SharedState) -> Reply {
     let Some(name) = state.driver_name() else {
         let reason = "there is no registration socket until the driver answers";
         return Reply::text(NOT_FOUND, reason);
@@ -75,14 +77,14 @@ async fn own_health(options: &Options, state: &SharedState) -> Reply {
     }
 }
 
-/// The name with which a registration socket answers.
+/// Returns the plugin name that a registration socket reports.
 async fn name_at(socket: &Path, deadline: Duration) -> Result<String, client::Error> {
     let client = Client::connect(socket).await?.with_deadline(deadline);
     let info = client.get_info_as_probe().await?;
     Ok(info.name)
 }
 
-/// Whether the driver says that it is ready, which is what the livenessprobe sidecar asks.
+/// Handles `/healthz/driver`. It calls the driver's `Probe`, as the livenessprobe sidecar does.
 async fn driver_health(options: &Options) -> Reply {
     match driver::probe(&options.driver_socket, options.timeout).await {
         Ok(()) => Reply::text(OK, "ok"),
@@ -90,7 +92,8 @@ async fn driver_health(options: &Options) -> Reply {
     }
 }
 
-/// Whether the driver answers and the kubelet has confirmed it.
+/// Handles `/readyz`. It checks that the driver responds and that the kubelet has confirmed the
+/// registration.
 async fn readiness(options: &Options, state: &SharedState) -> Reply {
     let status = state.status();
 
@@ -100,8 +103,10 @@ async fn readiness(options: &Options, state: &SharedState) -> Reply {
     }
     match status {
         Some(Status::Registered) => {}
-        Some(status) => missing.push(format!("the kubelet has not confirmed: {status}")),
-        None => missing.push("the kubelet has not confirmed".into()),
+        Some(status) => missing.push(format!(
+            "the kubelet has not confirmed the registration: {status}"
+        )),
+        None => missing.push("the kubelet has not confirmed the registration".into()),
     }
 
     if missing.is_empty() {

@@ -1,4 +1,4 @@
-//! A drop-in for node-driver-registrar that stays registered.
+//! A drop-in replacement for node-driver-registrar that keeps the driver registered.
 //!
 //! [`supervisor`] keeps the driver registered and [`health`] answers Kubernetes' probes. They share
 //! only a [`SharedState`].

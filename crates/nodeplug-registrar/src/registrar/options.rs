@@ -1,4 +1,4 @@
-//! What a command line for node-driver-registrar means here.
+//! Interprets node-driver-registrar's command line.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,7 +13,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) const TABLE: Table = Table {
     summary: "Registers a CSI driver with the kubelet.",
     upstream_name: "node-driver-registrar",
-    with_effect: &[
+    supported: &[
         Flag {
             name: "kubelet-registration-path",
             kind: Kind::Text,
@@ -27,22 +27,22 @@ pub(crate) const TABLE: Table = Table {
         Flag {
             name: "http-endpoint",
             kind: Kind::Text,
-            help: "Serve /healthz, /healthz/driver and /readyz here, such as :9809",
+            help: "Serve /healthz, /healthz/driver and /readyz on this address, such as :9809",
         },
         Flag {
             name: "health-port",
             kind: Kind::Integer,
-            help: "The older form of -http-endpoint",
+            help: "Serve the same routes on this port; the older form of -http-endpoint",
         },
         Flag {
             name: "timeout",
             kind: Kind::Duration,
-            help: "The deadline of a health check's call (default 1s)",
+            help: "The timeout of each call made by a health check (default 1s)",
         },
         Flag {
             name: "mode",
             kind: Kind::Text,
-            help: "kubelet-registration-probe exits 0 at once; any other value runs normally",
+            help: "kubelet-registration-probe exits 0 immediately; any other value runs normally",
         },
         Flag {
             name: "version",
@@ -63,13 +63,15 @@ pub(crate) struct Options {
     pub(crate) registry: PathBuf,
     /// Where to serve the probes, if anywhere.
     pub(crate) http_address: Option<String>,
-    /// The deadline of a probe's call, and of the first call to the driver. It is never zero.
+    /// The deadline for a health check's call, and for the first call to the driver. It is never
+    /// zero.
     pub(crate) timeout: Duration,
     pub(crate) logging: Logging,
 }
 
 impl Options {
-    /// The checks come in upstream's order, since that decides the exit status.
+    /// Parses the command line. The checks run in the same order as upstream's, because the order
+    /// determines the exit status.
     pub(crate) fn parse(args: impl IntoIterator<Item = String>) -> Result<Self, Exit> {
         let (flags, mut logging) = command_line::parse(args, &TABLE)?;
         if flags.is_on("version") {
@@ -78,7 +80,8 @@ impl Options {
 
         let Some(endpoint) = flags.non_empty_text("kubelet-registration-path") else {
             return Err(invalid(
-                "-kubelet-registration-path is required: give the driver's socket as the host sees it",
+                "-kubelet-registration-path is required: set it to the driver's socket path as \
+                 the host sees it",
             ));
         };
         if flags.text("mode") == Some("kubelet-registration-probe") {
@@ -86,8 +89,8 @@ impl Options {
         }
 
         if !endpoint.starts_with('/') {
-            let notice = "the kubelet takes -kubelet-registration-path as an absolute path, \
-                          with no unix://";
+            let notice = "the kubelet requires -kubelet-registration-path to be an absolute \
+                          path, with no unix://";
             logging.notices.push(notice.into());
         }
 

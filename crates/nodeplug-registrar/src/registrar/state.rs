@@ -1,4 +1,4 @@
-//! What the supervisor has last heard of the registration, for itself and for the probes.
+//! The latest registration status, which the supervisor writes and shares with the probes.
 
 use nodeplug_sdk::Status;
 use tokio::sync::watch;

@@ -1,51 +1,54 @@
-//! What the author of a CSI driver writes.
+//! The trait that a CSI driver implements.
 #![expect(unused_variables, reason = "the names of arguments are documentation")]
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::responses::{Created, NodeInfo, Stats};
 use super::requests::{NewVolume, Size, Target, Volume};
+use super::responses::{Created, NodeInfo, Stats};
 use crate::failure::Failure;
 
-/// Something that a [`Driver`] can do beyond publishing.
+/// An optional feature of a [`Driver`], in addition to publishing volumes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Capability {
-    /// [`create`](Driver::create), [`delete`](Driver::delete) and [`validate`](Driver::validate).
+    /// The driver implements [`create`](Driver::create), [`delete`](Driver::delete) and
+    /// [`validate`](Driver::validate).
     Create,
-    /// [`attach`](Driver::attach) and [`detach`](Driver::detach).
+    /// The driver implements [`attach`](Driver::attach) and [`detach`](Driver::detach).
     Attach,
     /// `attach` can attach read-only.
     AttachReadOnly,
-    /// [`stage`](Driver::stage) and [`unstage`](Driver::unstage).
+    /// The driver implements [`stage`](Driver::stage) and [`unstage`](Driver::unstage).
     Stage,
-    /// [`stats`](Driver::stats).
+    /// The driver implements [`stats`](Driver::stats).
     Stats,
-    /// [`expand`](Driver::expand), also while the volume is in use.
+    /// The driver implements [`expand`](Driver::expand), including for volumes that are in use.
     Expand,
-    /// [`expand_on_node`](Driver::expand_on_node), which follows every `expand`.
+    /// The driver implements [`expand_on_node`](Driver::expand_on_node), which is called after
+    /// every `expand`.
     ExpandOnNode,
-    /// The driver gives a volume's files to the [group](super::Access::mount_group) itself.
+    /// The driver applies the pod's [`fsGroup`](super::Access::mount_group) to the volume itself.
     MountGroup,
-    /// The driver tells one writer from several on the same node.
+    /// The driver distinguishes a single writer from multiple writers on the same node.
     SingleNodeMultiWriter,
-    /// Not every volume can be reached from every node.
+    /// Some volumes are accessible only from some nodes.
     Topology,
 }
 
-/// The work of a CSI driver. Three methods are required, and [`capabilities`](Self::capabilities)
-/// says which others there are.
+/// A CSI driver. Three methods are required, and [`capabilities`](Self::capabilities) declares
+/// which of the optional methods are implemented.
 ///
-/// Write each method as an `async fn`. Every call may come again after it has succeeded, and must
-/// then succeed again. Calls run at the same time, also for one volume. A future is dropped if its
-/// caller gives up, which the kubelet does after 2 minutes.
+/// Write each method as an `async fn`. Every method must be idempotent: a call may be repeated
+/// after it has succeeded, and must then succeed again. Calls run concurrently, even for the same
+/// volume. A future is dropped if the caller cancels the call, which the kubelet does after 2
+/// minutes.
 pub trait Driver: Send + Sync + 'static {
-    /// Says which node this is. The kubelet asks once, when the driver registers.
+    /// Describes this node. The kubelet calls this once, when the driver registers.
     fn node_info(&self) -> impl Future<Output = Result<NodeInfo, Failure>> + Send;
 
-    /// Makes the volume appear at the target. The target's parent exists; the driver makes the
-    /// target itself, as a directory or, for a block volume, as a file.
+    /// Makes the volume available at the target path. The parent directory exists. The driver
+    /// creates the target itself, as a directory or, for a block volume, as a file.
     fn publish(
         &self,
         volume: Volume,
@@ -59,17 +62,18 @@ pub trait Driver: Send + Sync + 'static {
         target: PathBuf,
     ) -> impl Future<Output = Result<(), Failure>> + Send;
 
-    /// What else the driver does. Callers use only what is listed here.
+    /// Returns the driver's optional features. Callers use only the features listed here.
     fn capabilities(&self) -> &[Capability] {
         &[]
     }
 
-    /// Answers a liveness probe: `false` while the driver starts, and a failure if it is broken.
+    /// Answers a liveness probe. Return `false` while the driver is starting, and an error if it is
+    /// broken.
     fn is_ready(&self) -> impl Future<Output = Result<bool, Failure>> + Send {
         async { Ok(true) }
     }
 
-    /// Mounts the volume once for the whole node, in a directory that exists.
+    /// Mounts the volume once for the whole node, at the existing directory `staging`.
     fn stage(
         &self,
         volume: Volume,
@@ -78,7 +82,7 @@ pub trait Driver: Send + Sync + 'static {
         async { Err(Failure::unimplemented("NodeStageVolume")) }
     }
 
-    /// Undoes `stage`, and leaves the directory.
+    /// Undoes `stage`. Do not remove the staging directory.
     fn unstage(
         &self,
         volume: Volume,
@@ -87,7 +91,7 @@ pub trait Driver: Send + Sync + 'static {
         async { Err(Failure::unimplemented("NodeUnstageVolume")) }
     }
 
-    /// Says how full the volume is that is staged or published at `path`.
+    /// Returns the usage of the volume that is staged or published at `path`.
     fn stats(
         &self,
         volume: Volume,
@@ -96,7 +100,7 @@ pub trait Driver: Send + Sync + 'static {
         async { Err(Failure::unimplemented("NodeGetVolumeStats")) }
     }
 
-    /// Grows the file system at `path`, and gives its size in bytes.
+    /// Expands the file system at `path`, and returns its new size in bytes.
     fn expand_on_node(
         &self,
         volume: Volume,
@@ -106,25 +110,26 @@ pub trait Driver: Send + Sync + 'static {
         async { Err(Failure::unimplemented("NodeExpandVolume")) }
     }
 
-    /// Creates an empty volume, or returns the one that was created under the same name. A request
-    /// to restore a snapshot or to clone a volume is refused before it gets here.
+    /// Creates an empty volume, or returns the existing volume with the same name. The SDK rejects
+    /// requests to restore a snapshot or to clone a volume without calling this method.
     fn create(&self, volume: NewVolume) -> impl Future<Output = Result<Created, Failure>> + Send {
         async { Err(Failure::unimplemented("CreateVolume")) }
     }
 
-    /// Deletes a volume. One that does not exist is a success.
+    /// Deletes a volume. Return success if the volume does not exist.
     fn delete(&self, volume: Volume) -> impl Future<Output = Result<(), Failure>> + Send {
         async { Err(Failure::unimplemented("DeleteVolume")) }
     }
 
-    /// Says whether the volume can be used with its [access](Volume::access). One that does not
-    /// exist is [not found](Failure::not_found). By default the driver confirms nothing.
+    /// Returns whether the volume supports the requested [access](Volume::access). Return
+    /// [`Failure::not_found`] if the volume does not exist. The default implementation returns
+    /// `false`.
     fn validate(&self, volume: Volume) -> impl Future<Output = Result<bool, Failure>> + Send {
         async { Ok(false) }
     }
 
-    /// Connects the volume to a node, and gives what that node gets as its
-    /// [publish context](Volume::publish_context).
+    /// Attaches the volume to a node, and returns the [publish context](Volume::publish_context)
+    /// for the calls on that node.
     fn attach(
         &self,
         volume: Volume,
@@ -134,7 +139,7 @@ pub trait Driver: Send + Sync + 'static {
         async { Err(Failure::unimplemented("ControllerPublishVolume")) }
     }
 
-    /// Undoes `attach` for one node, or with `None` for every node.
+    /// Detaches the volume from one node, or from every node if `node_id` is `None`.
     fn detach(
         &self,
         volume: Volume,
@@ -143,7 +148,7 @@ pub trait Driver: Send + Sync + 'static {
         async { Err(Failure::unimplemented("ControllerUnpublishVolume")) }
     }
 
-    /// Grows the volume, and gives its size in bytes.
+    /// Expands the volume, and returns its new size in bytes.
     fn expand(
         &self,
         volume: Volume,

@@ -1,9 +1,9 @@
-//! A CSI driver: implement [`Driver`], and serve its [`Service`] on an
+//! Support for writing a CSI driver: implement [`Driver`], and serve its [`Service`] on an
 //! [`Endpoint`](crate::Endpoint).
 //!
-//! The service answers the calls about the driver itself, and refuses a request that lacks a field
-//! which CSI requires. It has no calls for snapshots, clones, listing or capacity. A driver with
-//! those generates its own tonic services from CSI's definition, and serves them on an `Endpoint`.
+//! The service answers the identity and capability calls, and rejects requests that lack a field
+//! required by CSI. It does not support snapshots, clones, listing or capacity. A driver that needs
+//! those generates its own tonic services from the CSI spec, and serves them on an `Endpoint`.
 //!
 //! ```no_run
 //! use std::fs;
@@ -44,12 +44,12 @@
 //! # }
 //! ```
 
-mod responses;
 mod driver;
 mod requests;
+mod responses;
 mod service;
 
-pub use responses::{Created, NodeInfo, Stats, Usage};
 pub use driver::{Capability, Driver};
 pub use requests::{Access, AccessMode, NewVolume, Size, Target, Volume};
+pub use responses::{Created, NodeInfo, Stats, Usage};
 pub use service::Service;

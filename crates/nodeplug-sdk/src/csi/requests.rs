@@ -1,4 +1,5 @@
-//! What a driver is told. `Debug` shows none of the maps and flags, which may hold secrets.
+//! The arguments that a CSI driver receives. `Debug` omits all maps and mount flags, because they
+//! may contain secrets.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 type Map = BTreeMap<String, String>;
 
-/// The volume that a call is about. What the call does not carry is empty.
+/// The volume that a call refers to. Fields that the call does not carry are empty.
 #[derive(Clone)]
 pub struct Volume {
     pub(super) id: String,
@@ -17,30 +18,30 @@ pub struct Volume {
 }
 
 impl Volume {
-    /// The ID that `create` gave, or the `volumeHandle` of a PersistentVolume. It is never empty,
-    /// but is anybody's text: check it before you use it in a path.
+    /// Returns the ID from `create`, or the `volumeHandle` of a PersistentVolume. It is never
+    /// empty, but it is untrusted input: validate it before you use it in a path.
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// Its attributes, in `attach`, `stage`, `publish` and `validate`. The kubelet adds what it
-    /// tells of the pod.
+    /// Returns the volume's attributes, which are set in `attach`, `stage`, `publish` and
+    /// `validate`. The kubelet adds information about the pod to them.
     pub fn context(&self) -> &BTreeMap<String, String> {
         &self.context
     }
 
-    /// What `attach` gave, in `stage` and `publish`.
+    /// Returns the publish context from `attach`, which is set in `stage` and `publish`.
     pub fn publish_context(&self) -> &BTreeMap<String, String> {
         &self.publish_context
     }
 
-    /// The secrets for this call. `unpublish`, `unstage` and `stats` get none.
+    /// Returns the secrets for this call. `unpublish`, `unstage` and `stats` never receive secrets.
     pub fn secrets(&self) -> &BTreeMap<String, String> {
         &self.secrets
     }
 
-    /// How it is to be used, in `attach`, `stage`, `publish` and `validate`, and mostly in the two
-    /// expansions.
+    /// Returns how the volume will be used. This is set in `attach`, `stage`, `publish` and
+    /// `validate`, and usually also in `expand` and `expand_on_node`.
     pub fn access(&self) -> &Access {
         &self.access
     }
@@ -55,7 +56,7 @@ impl fmt::Debug for Volume {
     }
 }
 
-/// One way in which a volume is used.
+/// How a volume is accessed. CSI calls this a volume capability.
 #[derive(Clone, Default)]
 pub struct Access {
     pub(super) mode: Option<AccessMode>,
@@ -66,28 +67,29 @@ pub struct Access {
 }
 
 impl Access {
-    /// `None` if the call names no mode, or one that this crate does not know.
+    /// Returns the access mode, or `None` if the request has no mode or one that this crate does
+    /// not know.
     pub fn mode(&self) -> Option<AccessMode> {
         self.mode
     }
 
-    /// Whether it is wanted as a device, and not as a file system.
+    /// Returns true if a raw block device is requested, and false for a file system.
     pub fn is_block(&self) -> bool {
         self.is_block
     }
 
-    /// The type of file system. Empty leaves the choice to the driver.
+    /// Returns the file system type. If it is empty, the driver chooses.
     pub fn fs_type(&self) -> &str {
         &self.fs_type
     }
 
-    /// The options of the mount. They may hold secrets.
+    /// Returns the mount options. They may contain secrets.
     pub fn mount_flags(&self) -> &[String] {
         &self.mount_flags
     }
 
-    /// The pod's `fsGroup`, for a driver with [`MountGroup`](super::Capability::MountGroup).
-    /// Otherwise it is empty.
+    /// Returns the pod's `fsGroup` if the driver has the
+    /// [`MountGroup`](super::Capability::MountGroup) capability. Otherwise it is empty.
     pub fn mount_group(&self) -> &str {
         &self.mount_group
     }
@@ -103,7 +105,7 @@ impl fmt::Debug for Access {
     }
 }
 
-/// Who may use a volume at the same time.
+/// Which nodes and pods may use a volume concurrently.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum AccessMode {
@@ -119,7 +121,8 @@ pub enum AccessMode {
     MultiNodeMultiWriter,
     /// One pod writes: `ReadWriteOncePod`.
     SingleNodeSingleWriter,
-    /// Several pods on one node write: `ReadWriteOnce`, for a driver that tells the two apart.
+    /// Several pods on one node write: `ReadWriteOnce`, for a driver that distinguishes it from
+    /// `ReadWriteOncePod`.
     SingleNodeMultiWriter,
 }
 
@@ -132,23 +135,23 @@ pub struct Target {
 }
 
 impl Target {
-    /// The absolute path at which the volume is to appear.
+    /// Returns the absolute path at which to publish the volume.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Where the volume is staged. The kubelet stages no inline volume.
+    /// Returns the staging directory, if any. The kubelet does not stage inline volumes.
     pub fn staging_path(&self) -> Option<&Path> {
         self.staging_path.as_deref()
     }
 
-    /// Whether writes through this target must fail.
+    /// Returns whether the volume must be published read-only.
     pub fn is_read_only(&self) -> bool {
         self.is_read_only
     }
 }
 
-/// The sizes that will do, in bytes.
+/// The acceptable range of sizes, in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Size {
     pub(super) at_least: Option<u64>,
@@ -156,18 +159,18 @@ pub struct Size {
 }
 
 impl Size {
-    /// `None` leaves the choice to the driver.
+    /// Returns the minimum size. With `None`, the driver chooses.
     pub fn at_least(&self) -> Option<u64> {
         self.at_least
     }
 
-    /// `None` sets no limit.
+    /// Returns the maximum size. `None` means no limit.
     pub fn at_most(&self) -> Option<u64> {
         self.at_most
     }
 }
 
-/// A volume that is to be made.
+/// A request to create a volume.
 #[derive(Clone)]
 pub struct NewVolume {
     pub(super) name: String,
@@ -180,37 +183,38 @@ pub struct NewVolume {
 }
 
 impl NewVolume {
-    /// The name by which a repeated call is known. It is never empty.
+    /// Returns the volume's name, which identifies a repeated request. It is never empty.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// How large it has to be.
+    /// Returns the acceptable range of sizes.
     pub fn size(&self) -> Size {
         self.size
     }
 
-    /// Each way in which it must be usable. There is at least one.
+    /// Returns the kinds of access that the volume must support. There is at least one.
     pub fn accesses(&self) -> &[Access] {
         &self.accesses
     }
 
-    /// The parameters of its StorageClass.
+    /// Returns the StorageClass parameters.
     pub fn parameters(&self) -> &BTreeMap<String, String> {
         &self.parameters
     }
 
-    /// The secrets for this call.
+    /// Returns the secrets for this call.
     pub fn secrets(&self) -> &BTreeMap<String, String> {
         &self.secrets
     }
 
-    /// The places from at least one of which it must be reached, each as its segments.
+    /// Returns the requisite topologies, each as a map of segments. The volume must be accessible
+    /// from at least one of them.
     pub fn requisite_topology(&self) -> &[BTreeMap<String, String>] {
         &self.requisite_topology
     }
 
-    /// The places to try first, in order.
+    /// Returns the topologies to try first, in order of preference.
     pub fn preferred_topology(&self) -> &[BTreeMap<String, String>] {
         &self.preferred_topology
     }

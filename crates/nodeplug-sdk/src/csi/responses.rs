@@ -1,22 +1,23 @@
-//! What a driver answers.
+//! The values that a CSI driver returns.
 
 use std::collections::BTreeMap;
 
 use nodeplug_wire::proto::csi_volumes::volume_usage::Unit;
 use nodeplug_wire::proto::csi_volumes::{self as proto, Topology};
 
-/// CSI's counts are signed.
+/// Converts a count to the signed integer that CSI uses, saturating at `i64::MAX`.
 pub(super) fn signed(count: u64) -> i64 {
     i64::try_from(count).unwrap_or(i64::MAX)
 }
 
-/// The node as the driver knows it.
+/// The driver's description of this node, returned from `NodeGetInfo`.
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
 pub struct NodeInfo(pub(super) proto::NodeGetInfoResponse);
 
 impl NodeInfo {
-    /// `node_id` has 1 to 256 bytes, and comes back in `attach` and `detach`.
+    /// Creates the node's description. `node_id` must be 1 to 256 bytes long. Callers pass it back
+    /// to the driver in `attach` and `detach`.
     pub fn new(node_id: impl Into<String>) -> Self {
         Self(proto::NodeGetInfoResponse {
             node_id: node_id.into(),
@@ -24,13 +25,14 @@ impl NodeInfo {
         })
     }
 
-    /// How many of the driver's volumes the node can have. The default, 0, sets no limit.
+    /// Sets the maximum number of this driver's volumes on the node. The default, 0, means no
+    /// limit.
     pub fn max_volumes(mut self, count: i64) -> Self {
         self.0.max_volumes_per_node = count;
         self
     }
 
-    /// Adds a segment of the node's topology, which becomes a label of the Node.
+    /// Adds a topology segment, which becomes a label on the Node.
     pub fn topology(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         let topology = self.0.accessible_topology.get_or_insert_default();
         topology.segments.insert(key.into(), value.into());
@@ -38,13 +40,13 @@ impl NodeInfo {
     }
 }
 
-/// A volume that has been made.
+/// A volume that the driver has created.
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
 pub struct Created(pub(super) proto::Volume);
 
 impl Created {
-    /// Every later call names the volume by `id`.
+    /// Describes a created volume. Every later call refers to the volume by `id`.
     pub fn new(id: impl Into<String>) -> Self {
         Self(proto::Volume {
             volume_id: id.into(),
@@ -52,33 +54,34 @@ impl Created {
         })
     }
 
-    /// Its size in bytes. The default, 0, means that it is not known.
+    /// Sets the volume's size in bytes. The default, 0, means unknown.
     pub fn size(mut self, bytes: u64) -> Self {
         self.0.capacity_bytes = signed(bytes);
         self
     }
 
-    /// What later calls get as its [context](super::Volume::context). Anybody who may read
-    /// PersistentVolumes can read this.
+    /// Sets the [volume context](super::Volume::context) that later calls receive. Anyone who can
+    /// read PersistentVolumes can read it.
     pub fn context(mut self, context: BTreeMap<String, String>) -> Self {
         self.0.volume_context = context;
         self
     }
 
-    /// Adds a place from which it can be reached. By default that is everywhere.
+    /// Adds a topology from which the volume is accessible. By default it is accessible from every
+    /// node.
     pub fn topology(mut self, segments: BTreeMap<String, String>) -> Self {
         self.0.accessible_topology.push(Topology { segments });
         self
     }
 }
 
-/// How full a volume is.
+/// A volume's usage statistics.
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
 pub struct Stats(pub(super) proto::NodeGetVolumeStatsResponse);
 
 impl Stats {
-    /// Gives the use of its bytes.
+    /// Creates statistics from the volume's usage in bytes.
     pub fn new(bytes: Usage) -> Self {
         Self(proto::NodeGetVolumeStatsResponse {
             usage: vec![bytes.of(Unit::Bytes)],
@@ -86,7 +89,7 @@ impl Stats {
         })
     }
 
-    /// Adds the use of its inodes.
+    /// Adds the volume's inode usage.
     pub fn inodes(mut self, inodes: Usage) -> Self {
         self.0.usage.push(inodes.of(Unit::Inodes));
         self
@@ -102,7 +105,8 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// `available` is less than what is not `used` where some is kept back for root.
+    /// Creates a usage value. `available` can be less than `total - used`, for example when space
+    /// is reserved for root.
     pub fn new(total: u64, used: u64, available: u64) -> Self {
         Self {
             total,

@@ -1,6 +1,7 @@
-//! A device plugin: a [`Plugin`] that says what a container gets, and a channel of [`Device`]s.
+//! Support for writing a device plugin: implement [`Plugin`] to define what a container receives,
+//! and send the list of [`Device`]s through a channel.
 //!
-//! A [`Service`] joins the two, and a [`DeviceRegistration`](crate::DeviceRegistration) serves that
+//! A [`Service`] combines the two. A [`DeviceRegistration`](crate::DeviceRegistration) serves it
 //! and keeps it registered.
 //!
 //! ```no_run

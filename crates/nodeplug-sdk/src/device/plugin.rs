@@ -1,4 +1,4 @@
-//! What the author of a device plugin writes, and the values that it deals in.
+//! The trait that a device plugin implements, and its argument and result types.
 
 use std::path::Path;
 
@@ -6,17 +6,18 @@ use nodeplug_wire::proto::device as proto;
 
 use crate::failure::Failure;
 
-/// Says what a container needs in order to use its devices.
+/// A device plugin, which tells the kubelet what a container needs in order to use its devices.
 ///
-/// Write each method as an `async fn`. Its future is dropped if the kubelet gives the call up.
+/// Write each method as an `async fn`. The future is dropped if the kubelet cancels the call.
 pub trait Plugin: Send + Sync + 'static {
-    /// Set this to have [`pre_start`](Self::pre_start) called. A container with these devices can
-    /// then start only while the plugin runs.
+    /// Set this to have the kubelet call [`pre_start`](Self::pre_start). A container with these
+    /// devices can then start only while the plugin is running.
     const NEEDS_PRE_START: bool = false;
 
-    /// Gives one container the devices with these IDs. A failure fails its pod for good.
+    /// Allocates the devices with these IDs to one container. An error fails the pod permanently.
     ///
-    /// No call follows when the container ends, so the same devices may simply be asked for again.
+    /// The kubelet makes no call when the container exits, so it may allocate the same devices
+    /// again without releasing them first.
     fn allocate(
         &self,
         ids: Vec<String>,
@@ -31,26 +32,27 @@ pub trait Plugin: Send + Sync + 'static {
         async { Ok(Vec::new()) }
     }
 
-    /// Makes the devices ready before each start of their container, within 30 s. It is called only
-    /// if [`NEEDS_PRE_START`](Self::NEEDS_PRE_START) is set.
+    /// Prepares the devices before each start of their container, and must finish within 30 s. It
+    /// is called only if [`NEEDS_PRE_START`](Self::NEEDS_PRE_START) is set.
     fn pre_start(&self, ids: Vec<String>) -> impl Future<Output = Result<(), Failure>> + Send {
         drop(ids);
         async { Ok(()) }
     }
 }
 
-/// One unit of the resource, which at most one container has at a time.
+/// One unit of the resource. It is allocated to at most one container at a time.
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
 pub struct Device(pub(super) proto::Device);
 
 impl Device {
-    /// A device that containers may be given.
+    /// Creates a device that can be allocated to containers.
     pub fn healthy(id: impl Into<String>) -> Self {
         Self::new(id.into(), proto::HEALTHY)
     }
 
-    /// A device that counts for the node's capacity, but is given to no new container.
+    /// Creates a device that counts towards the node's capacity, but is not allocated to new
+    /// containers.
     pub fn unhealthy(id: impl Into<String>) -> Self {
         Self::new(id.into(), proto::UNHEALTHY)
     }
@@ -63,31 +65,32 @@ impl Device {
         })
     }
 
-    /// Adds a NUMA node that it is near to.
+    /// Adds a NUMA node that the device is local to.
     pub fn numa_node(mut self, id: i64) -> Self {
         let topology = self.0.topology.get_or_insert_default();
         topology.nodes.push(proto::NumaNode { id });
         self
     }
 
-    /// The ID by which the kubelet asks for it.
+    /// Returns the ID by which the kubelet requests the device.
     pub fn id(&self) -> &str {
         &self.0.id
     }
 }
 
-/// What a container gets with its devices. It is empty at first.
+/// The device files, mounts, environment variables and other settings that a container receives
+/// with its devices.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[must_use]
 pub struct Allocation(pub(super) proto::ContainerAllocateResponse);
 
 impl Allocation {
-    /// Nothing, so far.
+    /// Creates an empty allocation.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Adds a device file of the host. `permissions` has letters from `rwm`.
+    /// Adds a device file from the host. `permissions` is a combination of `r`, `w` and `m`.
     pub fn device_file(
         mut self,
         host_path: impl AsRef<Path>,
@@ -95,25 +98,33 @@ impl Allocation {
         permissions: &str,
     ) -> Self {
         self.0.devices.push(proto::DeviceSpec {
-            container_path: text_of(container_path),
-            host_path: text_of(host_path),
+            container_path: path_to_string(container_path),
+            host_path: path_to_string(host_path),
             permissions: permissions.into(),
         });
         self
     }
 
-    /// Adds a file or a directory of the host, which the container may write to.
+    /// Mounts a host file or directory read-write.
     pub fn mount(self, host_path: impl AsRef<Path>, container_path: impl AsRef<Path>) -> Self {
-        self.with_mount(text_of(host_path), text_of(container_path), false)
+        self.with_mount(
+            path_to_string(host_path),
+            path_to_string(container_path),
+            false,
+        )
     }
 
-    /// Adds a file or a directory of the host, such as a library, which the container only reads.
+    /// Mounts a host file or directory read-only, for example a library.
     pub fn read_only_mount(
         self,
         host_path: impl AsRef<Path>,
         container_path: impl AsRef<Path>,
     ) -> Self {
-        self.with_mount(text_of(host_path), text_of(container_path), true)
+        self.with_mount(
+            path_to_string(host_path),
+            path_to_string(container_path),
+            true,
+        )
     }
 
     fn with_mount(mut self, host_path: String, container_path: String, read_only: bool) -> Self {
@@ -146,26 +157,26 @@ impl Allocation {
     }
 }
 
-fn text_of(path: impl AsRef<Path>) -> String {
+fn path_to_string(path: impl AsRef<Path>) -> String {
     path.as_ref().to_string_lossy().into_owned()
 }
 
-/// The kubelet's question of which devices one container should get.
+/// The kubelet's request for the preferred devices of one container.
 #[derive(Debug, Clone)]
 pub struct Preference(pub(super) proto::ContainerPreferredAllocationRequest);
 
 impl Preference {
-    /// The IDs to choose from.
+    /// Returns the device IDs to choose from.
     pub fn available(&self) -> &[String] {
         &self.0.available_device_ids
     }
 
-    /// Those of them that are chosen already, and belong in the answer.
+    /// Returns the IDs that are already chosen and must be in the response.
     pub fn must_include(&self) -> &[String] {
         &self.0.must_include_device_ids
     }
 
-    /// How many IDs the answer should have in all.
+    /// Returns the total number of IDs that the response should have.
     pub fn count(&self) -> usize {
         usize::try_from(self.0.allocation_size).unwrap_or(0)
     }

@@ -1,4 +1,4 @@
-//! Speaks the device plugin protocol for a [`Plugin`].
+//! Implements the device plugin gRPC service on top of a [`Plugin`].
 
 use std::fmt;
 
@@ -15,15 +15,16 @@ use tonic::{Request, Response, Result};
 use super::plugin::{Device, Plugin, Preference};
 use crate::failure::Failure;
 
-/// A [`Plugin`] with its devices, ready for a [`DeviceRegistration`](crate::DeviceRegistration).
+/// A [`Plugin`] and its device list, for use with a
+/// [`DeviceRegistration`](crate::DeviceRegistration).
 pub struct Service<P> {
     plugin: P,
     devices: watch::Receiver<Vec<Device>>,
 }
 
 impl<P: Plugin> Service<P> {
-    /// The kubelet gets the channel's list, and each one that is sent later. If the sender is
-    /// dropped, the last list stands.
+    /// Creates the service. The kubelet receives the channel's current list and every later one. If
+    /// the sender is dropped, the last list remains in effect.
     pub fn new(plugin: P, devices: watch::Receiver<Vec<Device>>) -> Self {
         Self { plugin, devices }
     }
@@ -52,7 +53,8 @@ impl<P: Plugin> DevicePlugin for Service<P> {
     ) -> Result<Response<DevicePluginOptions>> {
         Ok(Response::new(DevicePluginOptions {
             pre_start_required: P::NEEDS_PRE_START,
-            // An empty answer leaves the choice to the kubelet, so the call can always be offered.
+            // An empty response leaves the choice to the kubelet, so the call can always be
+            // advertised.
             get_preferred_allocation_available: true,
         }))
     }
@@ -68,7 +70,7 @@ impl<P: Plugin> DevicePlugin for Service<P> {
             Some((take_list(&mut devices), devices))
         });
 
-        // The stream stays open: to the kubelet, its end means that the devices are gone.
+        // Keep the stream open. If it ended, the kubelet would take the devices offline.
         let lists = stream::iter([first_list])
             .chain(later_lists)
             .chain(stream::pending());
@@ -81,8 +83,8 @@ impl<P: Plugin> DevicePlugin for Service<P> {
     ) -> Result<Response<PreferredAllocationResponse>> {
         let mut container_responses = Vec::new();
         for container in request.into_inner().container_requests {
-            let answer = self.plugin.prefer(Preference(container)).await;
-            let device_ids = answer.map_err(Failure::into_status)?;
+            let result = self.plugin.prefer(Preference(container)).await;
+            let device_ids = result.map_err(Failure::into_status)?;
             container_responses.push(ContainerPreferredAllocationResponse { device_ids });
         }
         Ok(Response::new(PreferredAllocationResponse {
@@ -96,8 +98,8 @@ impl<P: Plugin> DevicePlugin for Service<P> {
     ) -> Result<Response<AllocateResponse>> {
         let mut container_responses = Vec::new();
         for container in request.into_inner().container_requests {
-            let answer = self.plugin.allocate(container.device_ids).await;
-            container_responses.push(answer.map_err(Failure::into_status)?.0);
+            let result = self.plugin.allocate(container.device_ids).await;
+            container_responses.push(result.map_err(Failure::into_status)?.0);
         }
         Ok(Response::new(AllocateResponse {
             container_responses,
@@ -108,8 +110,8 @@ impl<P: Plugin> DevicePlugin for Service<P> {
         &self,
         request: Request<PreStartContainerRequest>,
     ) -> Result<Response<PreStartContainerResponse>> {
-        let answer = self.plugin.pre_start(request.into_inner().device_ids).await;
-        answer.map_err(Failure::into_status)?;
+        let result = self.plugin.pre_start(request.into_inner().device_ids).await;
+        result.map_err(Failure::into_status)?;
         Ok(Response::new(PreStartContainerResponse {}))
     }
 }

@@ -1,4 +1,4 @@
-//! Registration through `kubelet.sock`, which every kubelet takes from a device plugin.
+//! Registration through `kubelet.sock`, which every kubelet version supports for device plugins.
 
 mod server;
 mod streams;
@@ -17,14 +17,14 @@ use crate::endpoint::DEFAULT_DRAIN_DEADLINE;
 use crate::error::Error;
 use crate::socket;
 use crate::status::{StatusSender, StatusStream};
-use crate::warnings::{USUAL_DEVICE_PLUGIN_DIR, warn_of_own_socket};
+use crate::warnings::{DEFAULT_DEVICE_PLUGIN_DIR, warn_if_socket_path_too_long};
 use server::{Registrant, Server};
 
-/// A device plugin that registers through `kubelet.sock`, and again whenever the kubelet restarts
-/// or drops its stream.
+/// Registers a device plugin through `kubelet.sock`, and registers it again whenever the kubelet
+/// restarts or closes the `ListAndWatch` stream.
 ///
-/// It serves the plugin too: a [`device::Service`](crate::device::Service), or your own
-/// implementation of the protocol. It logs each change of its status through `tracing`.
+/// It also serves the plugin, which is a [`device::Service`](crate::device::Service) or your own
+/// implementation of the protocol. Each status change is logged through `tracing`.
 ///
 /// ```no_run
 /// use nodeplug_sdk::DeviceRegistration;
@@ -46,7 +46,7 @@ pub struct DeviceRegistration<P> {
 }
 
 impl<P: DevicePlugin> DeviceRegistration<P> {
-    /// Offers `resource`, such as `example.com/gpu`, through `plugin`.
+    /// Creates a registration that offers `resource`, such as `example.com/gpu`, through `plugin`.
     pub fn new(resource: &str, plugin: P) -> Self {
         Self {
             resource: resource.into(),
@@ -57,20 +57,21 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
         }
     }
 
-    /// Names the socket's file. The default is the resource's name with `_` for `/`, and `.sock`.
+    /// Sets the socket's file name. The default is the resource name with `/` replaced by `_`,
+    /// followed by `.sock`.
     pub fn socket_name(mut self, name: impl Into<String>) -> Self {
         self.socket_name = name.into();
         self
     }
 
-    /// Lets the calls in flight, such as an `Allocate`, go on for this long at shutdown and when a
-    /// new instance takes the socket. The default is 25 s. A call that is cut off fails its pod.
+    /// Sets how long calls in flight, such as `Allocate`, may continue at shutdown and when a new
+    /// instance takes over the socket. The default is 25 s. A cancelled call fails its pod.
     pub fn drain_within(mut self, deadline: Duration) -> Self {
         self.drain_deadline = deadline;
         self
     }
 
-    /// Follows whether the plugin is registered.
+    /// Returns a stream of the plugin's registration status.
     pub fn status(&self) -> StatusStream {
         self.status.subscribe()
     }
@@ -78,14 +79,14 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
     /// Serves in the directory of `kubelet.sock` until `shutdown` completes, then removes its own
     /// socket and waits for the calls in flight.
     ///
-    /// Dropping the future leaves the file behind, as a crash does.
+    /// Dropping the future leaves the socket file behind, as a crash does.
     ///
     /// # Errors
     ///
     /// - [`Error::SocketName`] if the socket's name is empty, starts with `.`, contains `/` or is
     ///   `kubelet.sock`.
-    /// - [`Error::Bind`] if the first bind fails, or a file that is not a socket takes the path
-    ///   later.
+    /// - [`Error::Bind`] if the first bind fails, or a file that is not a socket later appears at
+    ///   the path.
     /// - [`Error::Remove`] if the socket cannot be removed at shutdown.
     pub async fn run(
         self,
@@ -96,9 +97,9 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
             return Err(Error::SocketName(self.socket_name));
         }
         let path = socket::path_in(device_plugin_dir.as_ref(), &self.socket_name)?;
-        warn_of_own_socket(&path, USUAL_DEVICE_PLUGIN_DIR);
+        warn_if_socket_path_too_long(&path, DEFAULT_DEVICE_PLUGIN_DIR);
 
-        // An earlier instance can be reached only until our bind takes its path.
+        // Connect to any previous instance now. It becomes unreachable once we bind its path.
         let predecessor = Client::connect(&path).await.ok();
         let mut server = Server {
             drain: Drain::within(self.drain_deadline),

@@ -4,8 +4,9 @@
 //! ends, it takes the resource offline, even if a newer instance has registered since. So a plugin
 //! registers only after an old stream has had time to end, and again when its predecessor stops.
 //!
-//! Kubelets after 1.34 keep an entry for each socket, and refuse a `Register` for one whose stream
-//! is open. That stream is either ours, and all is well, or our predecessor's, which ends soon.
+//! Kubelets after 1.34 keep one entry per socket, and reject `Register` for a socket that has an
+//! open stream. If that stream is ours, we are already registered. Otherwise it belongs to our
+//! predecessor, and will end soon.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -27,32 +28,36 @@ use super::streams::{CountingPlugin, OpenStreams};
 use crate::socket::SocketServer;
 use crate::status::{REFUSAL_BACKOFF, Status, StatusSender};
 
-/// How often to try while no kubelet answers.
+/// How often to retry while no kubelet responds.
 const KUBELET_POLL: Duration = Duration::from_millis(200);
-/// How long an old stream gets to end, and the kubelet to finish with one that has ended.
+/// How long to wait for an old stream to end, or for the kubelet to finish handling the end of a
+/// stream.
 const OLD_STREAM_GRACE: Duration = Duration::from_millis(250);
-/// The delays between tries while the kubelet holds another stream for our path. It logs each one.
-const OCCUPIED_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+/// The back-off while the kubelet has another instance's stream open for our path. The kubelet logs
+/// every attempt, so the delays grow.
+const ALREADY_CONNECTED_BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
 
-/// What lasts from one of a device plugin's sockets to the next.
+/// The state of a device plugin that persists when its socket is bound again.
 pub(super) struct Server<P> {
     pub(super) drain: Drain,
     pub(super) registrant: Registrant<P>,
 }
 
-/// The half of a [`Server`] that calls `Register`.
+/// The part of a [`Server`] that calls `Register`.
 pub(super) struct Registrant<P> {
     pub(super) resource: String,
     pub(super) socket_name: String,
     pub(super) plugin: Arc<P>,
     pub(super) status: StatusSender,
     pub(super) kubelet_path: PathBuf,
-    /// A connection to the instance whose socket we took, until it stops.
+    /// A connection to the instance whose socket we replaced. It is cleared when that instance
+    /// stops.
     pub(super) predecessor: Option<Client>,
 }
 
-/// What came of one try to register.
-enum Answer {
+/// The outcome of one attempt to register.
+enum RegisterOutcome {
     /// The kubelet on this socket has accepted the plugin.
     Accepted {
         kubelet: SocketFile,
@@ -60,19 +65,20 @@ enum Answer {
     Refused {
         reason: String,
     },
-    /// The kubelet on this socket has a stream open for our path.
-    Occupied {
+    /// The kubelet on this socket already has an open stream for our path.
+    AlreadyConnected {
         kubelet: SocketFile,
     },
-    /// No kubelet was reached, or none decided in time.
-    Missing,
+    /// No kubelet was reachable, or it did not accept or reject the plugin in time.
+    NoKubelet,
 }
 
 impl<P: DevicePlugin> SocketServer for Server<P> {
     async fn serve(&mut self, listener: Listener) {
         let (plugin, streams) = CountingPlugin::new(self.registrant.plugin.clone());
 
-        // The kubelet calls the plugin before it answers `Register`, so both run at once.
+        // The kubelet calls the plugin before it responds to `Register`, so both must run
+        // concurrently.
         tokio::join!(
             self.drain.serve(listener, DevicePluginServer::new(plugin)),
             self.registrant.stay_registered(streams),
@@ -88,38 +94,39 @@ impl<P: DevicePlugin> Registrant<P> {
     async fn stay_registered(&mut self, mut streams: OpenStreams) -> Infallible {
         self.set_status(Status::Waiting);
         if let Some(predecessor) = &self.predecessor {
-            // One that is built on this crate closes its connections as soon as it loses the path.
+            // A predecessor built on this crate closes its connections as soon as it loses the
+            // path.
             let _ = timeout(OLD_STREAM_GRACE, predecessor.closed()).await;
             sleep(OLD_STREAM_GRACE).await;
         }
 
         let mut refusal_backoff = REFUSAL_BACKOFF;
-        let mut occupied_backoff = OCCUPIED_BACKOFF;
+        let mut already_connected_backoff = ALREADY_CONNECTED_BACKOFF;
         loop {
             if self.predecessor.as_ref().is_some_and(Client::is_closed) {
                 self.predecessor = None;
-                occupied_backoff.reset();
+                already_connected_backoff.reset();
             }
 
             match self.register().await {
-                Answer::Accepted { kubelet } => {
+                RegisterOutcome::Accepted { kubelet } => {
                     refusal_backoff.reset();
-                    occupied_backoff.reset();
+                    already_connected_backoff.reset();
                     self.while_registered(&kubelet, streams.ended()).await;
                 }
-                Answer::Occupied { kubelet } if streams.is_any_open() => {
+                RegisterOutcome::AlreadyConnected { kubelet } if streams.is_any_open() => {
                     self.while_registered(&kubelet, streams.none_open()).await;
                 }
-                Answer::Occupied { .. } => {
+                RegisterOutcome::AlreadyConnected { .. } => {
                     self.set_status(Status::Waiting);
-                    let delay = occupied_backoff.next_delay();
+                    let delay = already_connected_backoff.next_delay();
                     let _ = timeout(delay, self.predecessor_stopped()).await;
                 }
-                Answer::Refused { reason } => {
+                RegisterOutcome::Refused { reason } => {
                     self.set_status(Status::Refused(reason));
                     sleep(refusal_backoff.next_delay()).await;
                 }
-                Answer::Missing => {
+                RegisterOutcome::NoKubelet => {
                     self.set_status(Status::Waiting);
                     sleep(KUBELET_POLL).await;
                 }
@@ -127,13 +134,14 @@ impl<P: DevicePlugin> Registrant<P> {
         }
     }
 
-    /// Returns when it is time to register again.
+    /// Sets the status to registered, and waits until the plugin needs to register again.
     async fn while_registered(&self, kubelet: &SocketFile, stream_end: impl Future<Output = ()>) {
         self.set_status(Status::Registered);
         tokio::select! {
             () = kubelet.displaced() => self.set_status(Status::Waiting),
             () = stream_end => self.set_status(Status::Waiting),
-            // Only the answer to the next `Register` tells whether that has cost us anything.
+            // The predecessor's exit may have deregistered us. Only the next `Register` response
+            // shows whether it has, so leave the status unchanged.
             () = self.predecessor_stopped() => {}
         }
         sleep(OLD_STREAM_GRACE).await;
@@ -145,7 +153,7 @@ impl<P: DevicePlugin> Registrant<P> {
         }
     }
 
-    /// Never returns if there is no predecessor.
+    /// Waits until the predecessor stops. Never returns if there is no predecessor.
     async fn predecessor_stopped(&self) {
         match &self.predecessor {
             Some(predecessor) => predecessor.closed().await,
@@ -153,21 +161,22 @@ impl<P: DevicePlugin> Registrant<P> {
         }
     }
 
-    async fn register(&self) -> Answer {
-        // The file comes first: if it is replaced before we connect, that is seen as a restart.
+    async fn register(&self) -> RegisterOutcome {
+        // Identify the socket file before connecting. If it is replaced in between, we then treat
+        // that as a kubelet restart.
         let Ok(kubelet) = SocketFile::at_async(&self.kubelet_path).await else {
-            return Answer::Missing;
+            return RegisterOutcome::NoKubelet;
         };
         let Ok(client) = Client::connect(&self.kubelet_path).await else {
-            return Answer::Missing;
+            return RegisterOutcome::NoKubelet;
         };
 
-        // The deadline also covers the author's own code, which gives the options.
+        // The deadline also covers the plugin's own code, which provides the options.
         let call = async { client.register(self.register_request().await).await };
         match timeout(REGISTER_DEADLINE, call).await {
-            Ok(Ok(())) => Answer::Accepted { kubelet },
-            Ok(Err(error)) => Answer::from_error(&error, kubelet),
-            Err(_) => Answer::Missing,
+            Ok(Ok(())) => RegisterOutcome::Accepted { kubelet },
+            Ok(Err(error)) => RegisterOutcome::from_error(&error, kubelet),
+            Err(_) => RegisterOutcome::NoKubelet,
         }
     }
 
@@ -187,17 +196,18 @@ impl<P: DevicePlugin> Registrant<P> {
     }
 }
 
-impl Answer {
+impl RegisterOutcome {
     fn from_error(error: &client::Error, kubelet: SocketFile) -> Self {
         match error.status() {
             Some(status) if status.message().contains(ALREADY_CONNECTED) => {
-                Self::Occupied { kubelet }
+                Self::AlreadyConnected { kubelet }
             }
-            // With `Aborted`, a host says that it gave up on the call without deciding.
+            // `Aborted` means that the host abandoned the call without accepting or rejecting the
+            // plugin.
             Some(status) if status.code() != Code::Aborted => Self::Refused {
                 reason: printable(status.message()),
             },
-            _ => Self::Missing,
+            _ => Self::NoKubelet,
         }
     }
 }

@@ -1,8 +1,9 @@
-//! Counts a plugin's open `ListAndWatch` streams, and ends them when their socket has gone.
+//! Counts a plugin's open `ListAndWatch` streams, and ends them when their socket is removed or
+//! replaced.
 //!
-//! The kubelet does not open a stream again once it has ended, and does not say that it has dropped
-//! the plugin. The end of the stream is the only sign of that. It also closes its connection
-//! when the stream ends, so the stream has to outlast every other call.
+//! The kubelet never reopens a stream, and does not notify a plugin that it has dropped. The end of
+//! the stream is the only signal. The kubelet also closes its connection when the stream ends, so
+//! the stream must stay open until every other call has finished.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -20,12 +21,13 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tonic::{Request, Response, Result};
 
-use crate::warnings::warn_of_device_list;
+use crate::warnings::warn_if_device_list_invalid;
 
-/// How long a kubelet that has accepted the plugin gets to open a stream.
+/// How long to wait for the kubelet to open a stream after it has accepted the plugin.
 const OPEN_DEADLINE: Duration = Duration::from_secs(10);
 
-/// The author's plugin, with counts of what is in flight. Every call is passed on unchanged.
+/// Wraps the user's plugin to count the streams and calls in flight. Every call is forwarded
+/// unchanged.
 pub(super) struct CountingPlugin<P> {
     plugin: Arc<P>,
     streams: watch::Sender<usize>,
@@ -33,7 +35,8 @@ pub(super) struct CountingPlugin<P> {
 }
 
 impl<P> CountingPlugin<P> {
-    /// The streams end once the [`OpenStreams`] is dropped and no other call is in flight.
+    /// Wraps `plugin`. Its streams end once the returned [`OpenStreams`] is dropped and no other
+    /// call is in flight.
     pub(super) fn new(plugin: Arc<P>) -> (Self, OpenStreams) {
         let (streams, count) = watch::channel(0);
         let plugin = Self {
@@ -54,7 +57,7 @@ impl<P> CountingPlugin<P> {
     }
 }
 
-/// The reading side of the count of streams.
+/// Observes the number of open streams.
 pub(super) struct OpenStreams {
     count: watch::Receiver<usize>,
 }
@@ -62,7 +65,8 @@ pub(super) struct OpenStreams {
 impl OpenStreams {
     /// Waits for a stream to open, and then until none is open. Also returns if none opens in time.
     pub(super) async fn ended(&mut self) {
-        // If the deadline passes with no stream, the count is 0 and the second wait ends at once.
+        // If no stream opens before the deadline, the count is 0 and the second wait returns
+        // immediately.
         let _ = timeout(OPEN_DEADLINE, self.count.changed()).await;
         self.none_open().await;
     }
@@ -76,7 +80,7 @@ impl OpenStreams {
     }
 }
 
-/// Counts as one until it is dropped.
+/// Increments a count, and decrements it when dropped.
 struct CountGuard(watch::Sender<usize>);
 
 impl CountGuard {
@@ -92,7 +96,7 @@ impl Drop for CountGuard {
     }
 }
 
-/// The author's stream. tonic drops it when it ends, and when the kubelet cancels the call.
+/// Wraps the plugin's stream. tonic drops it when the stream ends or the kubelet cancels the call.
 pub(super) struct CountedStream {
     lists: BoxStream<'static, Result<ListAndWatchResponse>>,
     _guard: CountGuard,
@@ -111,12 +115,12 @@ impl<P: DevicePlugin> DevicePlugin for CountingPlugin<P> {
     type ListAndWatchStream = CountedStream;
 
     async fn list_and_watch(&self, request: Request<Empty>) -> Result<Response<CountedStream>> {
-        // The guard comes first, so that a call which fails counts as a stream that has ended.
+        // Create the guard first, so that a failed call counts as a stream that has ended.
         let guard = CountGuard::new(&self.streams);
         let response = self.plugin.list_and_watch(request).await?;
         Ok(response.map(|lists| CountedStream {
             lists: lists
-                .inspect_ok(warn_of_device_list)
+                .inspect_ok(warn_if_device_list_invalid)
                 .take_until(self.time_to_end_streams())
                 .boxed(),
             _guard: guard,

@@ -12,13 +12,15 @@ use tokio::sync::SetOnce;
 use crate::error::Error;
 use crate::socket;
 use crate::status::{StatusSender, StatusStream};
-use crate::warnings::{USUAL_REGISTRY_DIR, warn_of_endpoint, warn_of_own_socket};
+use crate::warnings::{
+    DEFAULT_REGISTRY_DIR, warn_if_endpoint_invalid, warn_if_socket_path_too_long,
+};
 use server::Server;
 
 /// A plugin's registration socket, which tells the host what the plugin is and where it serves.
 ///
-/// The host finds the socket in its registry directory, calls it, and says whether it accepts the
-/// plugin. The plugin stays registered for as long as the socket's file is there.
+/// The host discovers the socket in its registry directory, calls it, and reports whether it
+/// accepts the plugin. The plugin stays registered for as long as the socket file exists.
 ///
 /// ```no_run
 /// use nodeplug_sdk::Registration;
@@ -49,7 +51,8 @@ pub struct Registration {
 impl Registration {
     /// Describes a plugin of any type.
     ///
-    /// `endpoint` is the socket on which it serves, as the *host* sees the path.
+    /// `endpoint` is the path of the socket on which the plugin serves, as the *host* sees that
+    /// path.
     pub fn new(kind: &str, name: &str, endpoint: impl AsRef<Path>, versions: &[&str]) -> Self {
         let info = PluginInfo {
             r#type: kind.into(),
@@ -70,7 +73,7 @@ impl Registration {
         Self::new(CSI_PLUGIN, name, endpoint, &["1.0.0"])
     }
 
-    /// Describes a device plugin. In its socket's name, `_` stands for the resource's `/`.
+    /// Describes a device plugin. In the socket's name, the resource's `/` is replaced by `_`.
     pub fn device(resource: &str, endpoint: impl AsRef<Path>) -> Self {
         let socket_name = format!("{}-reg.sock", resource.replace('/', "_"));
         Self::new(DEVICE_PLUGIN, resource, endpoint, &[device::VERSION]).socket_name(socket_name)
@@ -82,18 +85,19 @@ impl Registration {
         Self::new(DRA_PLUGIN, name, endpoint, &versions)
     }
 
-    /// Names the socket's file. The default is `<name>-reg.sock`.
+    /// Sets the socket's file name. The default is `<name>-reg.sock`.
     pub fn socket_name(mut self, name: impl Into<String>) -> Self {
         self.socket_name = name.into();
         self
     }
 
-    /// Follows whether the plugin is registered.
+    /// Returns a stream of the plugin's registration status.
     pub fn status(&self) -> StatusStream {
         self.status.subscribe()
     }
 
-    /// Completes when a host first calls. If none does, the directory is probably not the host's.
+    /// Completes when a host first calls the socket. If no host calls, the directory is probably
+    /// not the host's registry directory.
     ///
     /// Dropping the future has no effect.
     pub fn called(&self) -> impl Future<Output = ()> + Send + use<> {
@@ -106,17 +110,18 @@ impl Registration {
     /// Serves the socket in the host's registry directory until `shutdown` completes, then removes
     /// it.
     ///
-    /// The socket is bound again when it is removed, and with back-off after a refusal, since the
-    /// kubelet never retries one. A live replacement is left alone. The endpoint must be serving
-    /// already.
+    /// The socket is bound again if it is removed. It is also bound again, with back-off, after the
+    /// host rejects the plugin, because the kubelet never retries a rejected socket. A socket that
+    /// another running instance has put at the path is left alone. The endpoint must already be
+    /// serving.
     ///
-    /// Dropping the future leaves the file behind, as a crash does.
+    /// Dropping the future leaves the socket file behind, as a crash does.
     ///
     /// # Errors
     ///
     /// - [`Error::SocketName`] if the socket's name is empty, starts with `.` or contains `/`.
-    /// - [`Error::Bind`] if the first bind fails, or a file that is not a socket takes the path
-    ///   later.
+    /// - [`Error::Bind`] if the first bind fails, or a file that is not a socket later appears at
+    ///   the path.
     /// - [`Error::Remove`] if the socket cannot be removed at shutdown.
     pub async fn run(
         self,
@@ -124,8 +129,8 @@ impl Registration {
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
         let path = socket::path_in(registry_dir.as_ref(), &self.socket_name)?;
-        warn_of_own_socket(&path, USUAL_REGISTRY_DIR);
-        warn_of_endpoint(&self.info.endpoint);
+        warn_if_socket_path_too_long(&path, DEFAULT_REGISTRY_DIR);
+        warn_if_endpoint_invalid(&self.info.endpoint);
 
         let mut server = Server::new(self.info, self.status, self.called);
         socket::keep_bound(&path, &mut server, shutdown).await

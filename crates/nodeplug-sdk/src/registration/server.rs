@@ -1,7 +1,7 @@
-//! Answers the host on a registration socket, and asks for a fresh socket after a refusal.
+//! Serves the registration API, and requests a new socket after the host rejects the plugin.
 //!
-//! The kubelet never retries a plugin that it has refused, but it takes a new socket for a new
-//! plugin. So binding again is the only way to retry.
+//! The kubelet never retries a rejected plugin, but it treats a new socket as a new plugin. Binding
+//! again is therefore the only way to retry.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use tonic::{Request, Response};
 use crate::socket::SocketServer;
 use crate::status::{REFUSAL_BACKOFF, Status, StatusSender};
 
-/// What lasts from one of a plugin's registration sockets to the next.
+/// The state of a registration that persists when its socket is bound again.
 pub(super) struct Server {
     info: PluginInfo,
     status: StatusSender,
@@ -29,7 +29,7 @@ pub(super) struct Server {
 
 /// The host's latest `NotifyRegistrationStatus` on one socket.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Notice {
+enum Notification {
     NoneYet,
     Accepted,
     Refused,
@@ -45,13 +45,15 @@ impl Server {
         }
     }
 
-    /// Returns once a refusal has stood for the back-off's delay.
-    async fn wait_until_retry_is_due(&mut self, mut notices: watch::Receiver<Notice>) {
-        while notices.changed().await.is_ok() {
-            let notice = *notices.borrow_and_update();
-            if notice == Notice::Refused {
-                // A host that retries by itself may accept the plugin during the delay.
-                let accepted = notices.wait_for(|&notice| notice == Notice::Accepted);
+    /// Returns once the host has rejected the plugin, and has not accepted it within the back-off
+    /// delay.
+    async fn wait_until_retry_is_due(&mut self, mut notifications: watch::Receiver<Notification>) {
+        while notifications.changed().await.is_ok() {
+            let notification = *notifications.borrow_and_update();
+            if notification == Notification::Refused {
+                // A host that retries automatically may accept the plugin during the delay.
+                let accepted =
+                    notifications.wait_for(|&notification| notification == Notification::Accepted);
                 if timeout(self.backoff.next_delay(), accepted).await.is_err() {
                     return;
                 }
@@ -63,21 +65,21 @@ impl Server {
 
 impl SocketServer for Server {
     async fn serve(&mut self, listener: Listener) {
-        // A refusal stays the status through the retries, so that its reason can be read.
+        // Keep the `Refused` status during retries, so that its reason stays readable.
         if !self.status.is_refused() {
             self.status.set(Status::Waiting);
         }
 
-        let (notice, notices) = watch::channel(Notice::NoneYet);
+        let (notification, notifications) = watch::channel(Notification::NoneYet);
         let service = RegistrationServer::new(Service {
             info: self.info.clone(),
             status: self.status.clone(),
             called: self.called.clone(),
-            notice,
+            notification,
         });
         tokio::select! {
             never = listener.serve(service) => match never {},
-            () = self.wait_until_retry_is_due(notices) => {}
+            () = self.wait_until_retry_is_due(notifications) => {}
         }
     }
 
@@ -91,14 +93,14 @@ struct Service {
     info: PluginInfo,
     status: StatusSender,
     called: Arc<SetOnce<()>>,
-    notice: watch::Sender<Notice>,
+    notification: watch::Sender<Notification>,
 }
 
 #[tonic::async_trait]
 impl registration_server::Registration for Service {
     async fn get_info(&self, request: Request<InfoRequest>) -> tonic::Result<Response<PluginInfo>> {
         if !is_probe(&request) {
-            // This fails for every call but the first, and changes nothing then.
+            // Only the first call sets this. The error for later calls is harmless.
             let _ = self.called.set(());
         }
         Ok(Response::new(self.info.clone()))
@@ -111,10 +113,10 @@ impl registration_server::Registration for Service {
         let request = request.into_inner();
         if request.plugin_registered {
             self.status.set(Status::Registered);
-            self.notice.send_replace(Notice::Accepted);
+            self.notification.send_replace(Notification::Accepted);
         } else {
             self.status.set(Status::Refused(printable(&request.error)));
-            self.notice.send_replace(Notice::Refused);
+            self.notification.send_replace(Notification::Refused);
         }
         Ok(Response::new(RegistrationStatusResponse {}))
     }

@@ -1,5 +1,5 @@
-//! `csi::Service`: what a driver is given, and what its callers are answered. csi-sanity tries the
-//! rest on the sample driver.
+//! Tests of `csi::Service`: the arguments that a driver receives, and the responses that callers
+//! get. csi-sanity covers the rest, using the sample driver.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::fixture::{Running, connect};
 
-/// It fails each publish with what it was given.
+/// A driver that fails each publish with an error that echoes its arguments.
 struct Echo(&'static [Capability]);
 
 impl Driver for Echo {
@@ -50,7 +50,7 @@ async fn serve(capabilities: &'static [Capability]) -> (Client, Running, TempDir
     (connect(&path).await, running, dir)
 }
 
-fn publication() -> NodePublishVolumeRequest {
+fn publish_request() -> NodePublishVolumeRequest {
     let map = |value: &str| BTreeMap::from([("key".into(), value.into())]);
     let mount = MountVolume {
         fs_type: "xfs".into(),
@@ -73,7 +73,7 @@ fn publication() -> NodePublishVolumeRequest {
 }
 
 #[tokio::test]
-async fn it_tells_of_the_driver_and_its_node() {
+async fn the_service_reports_the_driver_name_readiness_and_node_info() {
     let (client, _running, _dir) = serve(&[]).await;
 
     assert_eq!(
@@ -90,7 +90,7 @@ async fn it_tells_of_the_driver_and_its_node() {
 async fn a_driver_gets_the_whole_request_and_debug_shows_no_secret() {
     let (client, _running, _dir) = serve(&[]).await;
 
-    let error = client.call_for_volume(publication()).await.unwrap_err();
+    let error = client.call_for_volume(publish_request()).await.unwrap_err();
 
     let status = error.status().unwrap();
     assert_eq!(status.code(), Code::Aborted);
@@ -121,7 +121,7 @@ async fn a_request_that_lacks_a_field_does_not_reach_the_driver() {
     ];
 
     for edit in edits {
-        let mut request = publication();
+        let mut request = publish_request();
         edit(&mut request);
         let error = client.call_for_volume(request).await.unwrap_err();
         assert_eq!(
@@ -133,7 +133,7 @@ async fn a_request_that_lacks_a_field_does_not_reach_the_driver() {
 }
 
 #[tokio::test]
-async fn only_a_driver_with_a_controllers_call_names_a_controller() {
+async fn the_controller_service_is_advertised_only_with_a_controller_capability() {
     for (capabilities, count) in [(&[Capability::Stage], 0), (&[Capability::Attach], 1)] {
         let (client, _running, _dir) = serve(capabilities).await;
 
@@ -149,7 +149,7 @@ async fn assert_create_refuses(field: &str, edit: impl FnOnce(&mut CreateVolumeR
     let (client, _running, _dir) = serve(&[Capability::Create]).await;
     let mut request = CreateVolumeRequest {
         name: "v".into(),
-        volume_capabilities: Vec::from_iter(publication().volume_capability),
+        volume_capabilities: Vec::from_iter(publish_request().volume_capability),
         ..CreateVolumeRequest::default()
     };
     edit(&mut request);

@@ -1,4 +1,5 @@
-//! `DeviceRegistration`: when it calls `Register`, and what reaches the author's plugin.
+//! Tests of `DeviceRegistration`: when it calls `Register`, and which calls reach the user's
+//! plugin.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,7 @@ use nodeplug_wire::client::DeviceLists;
 use tempfile::TempDir;
 use tokio::time::timeout;
 
-use crate::fixture::{Running, connect, expect_status, in_time};
+use crate::fixture::{Running, connect, expect_in_time, expect_status};
 use crate::kubelet::Kubelet;
 use crate::widgets::{OPTIONS, Widgets};
 
@@ -43,7 +44,8 @@ impl Plugin {
 
     /// Accepts the plugin's next `Register` and opens its stream, as a kubelet does.
     ///
-    /// While the stream is held, the lack of one is no reason for the plugin to register again.
+    /// Keep the returned stream open. Otherwise the plugin registers again because it has no
+    /// stream.
     async fn register_with(&mut self, kubelet: &mut Kubelet) -> DeviceLists {
         kubelet.accept().await;
         self.expect(Status::Registered).await;
@@ -67,7 +69,7 @@ fn device(id: &str, health: &str) -> Device {
 }
 
 #[tokio::test]
-async fn it_registers_its_resource_socket_and_options() {
+async fn register_sends_the_resource_socket_and_options() {
     let dir = TempDir::new().unwrap();
     let mut kubelet = Kubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
@@ -124,13 +126,13 @@ async fn each_refusal_is_retried_after_a_longer_delay() {
 }
 
 #[tokio::test]
-async fn an_aborted_call_is_no_refusal() {
+async fn an_aborted_register_call_does_not_count_as_a_refusal() {
     let dir = TempDir::new().unwrap();
     let mut kubelet = Kubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
     assert_eq!(plugin.statuses.next().await, Some(Status::Waiting));
 
-    // The second call shows that the plugin has dealt with the answer to the first.
+    // The second call proves that the plugin has processed the response to the first.
     kubelet.fail(tonic::Status::aborted("stopping")).await;
     kubelet.fail(tonic::Status::aborted("stopping")).await;
 
@@ -151,13 +153,15 @@ async fn each_device_list_reaches_the_kubelet() {
     ] {
         plugin.widgets.set(&devices);
 
-        let list = in_time("a list comes", lists.next()).await.unwrap();
+        let list = expect_in_time("a device list arrives", lists.next())
+            .await
+            .unwrap();
         assert_eq!(list.unwrap().devices, devices);
     }
 }
 
 #[tokio::test]
-async fn every_other_call_is_answered_by_the_authors_plugin() {
+async fn other_calls_are_forwarded_to_the_plugin() {
     let dir = TempDir::new().unwrap();
     let plugin = Plugin::start(dir.path());
     let client = connect(&plugin.path).await;
@@ -178,7 +182,7 @@ async fn every_other_call_is_answered_by_the_authors_plugin() {
 }
 
 #[tokio::test]
-async fn it_registers_again_after_a_kubelets_restart() {
+async fn it_registers_again_after_a_kubelet_restart() {
     let dir = TempDir::new().unwrap();
     let mut kubelet = Kubelet::start(dir.path());
     let mut plugin = Plugin::start(dir.path());
@@ -262,7 +266,7 @@ async fn it_registers_again_when_its_socket_is_removed() {
 async fn it_registers_again_when_a_lingering_predecessor_stops() {
     let dir = TempDir::new().unwrap();
     let mut kubelet = Kubelet::start(dir.path());
-    // Like most plugins, this one serves on when its path is taken.
+    // Like most plugins, this one keeps serving after its path is taken over.
     let predecessor = Script::device(RESOURCE).serve(dir.path().join(SOCKET));
     let mut plugin = Plugin::start(dir.path());
     let _lists = plugin.register_with(&mut kubelet).await;
@@ -294,7 +298,7 @@ async fn it_waits_for_a_predecessor_whose_stream_the_kubelet_keeps() {
 }
 
 #[tokio::test]
-async fn a_refusal_for_its_own_stream_leaves_it_registered() {
+async fn already_connected_for_its_own_stream_keeps_the_plugin_registered() {
     let dir = TempDir::new().unwrap();
     let mut kubelet = Kubelet::start(dir.path());
     let predecessor = Script::device(RESOURCE).serve(dir.path().join(SOCKET));
@@ -320,7 +324,7 @@ async fn a_replaced_instance_ends_its_stream_and_stands_by() {
 
     let mut new = Plugin::start(dir.path());
 
-    in_time("the old stream ends", old_lists.client().closed()).await;
+    expect_in_time("the old stream ends", old_lists.client().closed()).await;
     old.expect(Status::StandingBy).await;
     new.register_with(&mut kubelet).await;
 }
@@ -339,7 +343,7 @@ async fn shutdown_removes_only_its_own_socket() {
 }
 
 #[tokio::test]
-async fn it_will_not_take_the_place_of_kubelet_sock() {
+async fn kubelet_sock_is_rejected_as_a_socket_name() {
     let dir = TempDir::new().unwrap();
     let _kubelet = Kubelet::start(dir.path());
     let kubelet_socket = SocketFile::at(dir.path().join(KUBELET_SOCKET)).unwrap();

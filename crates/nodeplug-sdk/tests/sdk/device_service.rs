@@ -1,4 +1,5 @@
-//! `device::Service`: what the kubelet sees of a small plugin and its channel.
+//! Tests of `device::Service`: what the kubelet receives from a small plugin and its device
+//! channel.
 
 use nodeplug_sdk::device::{Allocation, Device, Plugin, Preference, Service};
 use nodeplug_sdk::tonic::Code;
@@ -7,7 +8,7 @@ use nodeplug_wire::client::Client;
 use tempfile::TempDir;
 use tokio::sync::watch;
 
-use crate::fixture::{Running, connect, in_time};
+use crate::fixture::{Running, connect, expect_in_time};
 
 pub(crate) struct Cards;
 
@@ -40,7 +41,7 @@ pub(crate) async fn serve(devices: watch::Receiver<Vec<Device>>) -> (Client, Run
 }
 
 #[tokio::test]
-async fn each_list_of_the_channel_is_sent() {
+async fn each_device_list_from_the_channel_is_sent() {
     let (sender, devices) = watch::channel(vec![Device::healthy("a").numa_node(1)]);
     let (client, _running, _dir) = serve(devices).await;
     let (first, mut lists) = client.list_and_watch().await.unwrap();
@@ -49,7 +50,7 @@ async fn each_list_of_the_channel_is_sent() {
 
     sender.send(vec![Device::unhealthy("a")]).unwrap();
 
-    let second = in_time("a list comes", lists.next())
+    let second = expect_in_time("a device list arrives", lists.next())
         .await
         .unwrap()
         .unwrap();

@@ -1,4 +1,5 @@
-//! Calls in flight outlive their socket, under a deadline.
+//! Tests that calls in flight can finish, within a deadline, after their socket is removed or
+//! replaced.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,11 +15,11 @@ use tempfile::TempDir;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 
-use crate::fixture::{Running, connect, in_time};
+use crate::fixture::{Running, connect, expect_in_time};
 
 const LONG: Duration = Duration::from_secs(600);
 
-/// Its `Allocate` ends when the test says.
+/// A plugin whose `Allocate` blocks until the test releases it.
 #[derive(Clone, Default)]
 struct Slow {
     has_begun: Arc<Notify>,
@@ -45,7 +46,7 @@ impl Slow {
 
     async fn begin_call(&self, client: Client) -> JoinHandle<Result<(), Error>> {
         let call = tokio::spawn(async move { client.allocate(Vec::new()).await.map(drop) });
-        in_time("the call begins", self.has_begun.notified()).await;
+        expect_in_time("the call begins", self.has_begun.notified()).await;
         call
     }
 }
@@ -78,14 +79,14 @@ async fn a_call_is_answered_after_a_replacement_has_taken_the_path() {
     let call = plugin.begin_call(connect(&path).await).await;
 
     let _new = Slow::default().serve(&path, LONG);
-    in_time("an idle connection is closed", idle.closed()).await;
+    expect_in_time("an idle connection is closed", idle.closed()).await;
     plugin.may_end.notify_one();
 
     call.await.unwrap().unwrap();
 }
 
 #[tokio::test]
-async fn a_call_that_outlasts_the_deadline_is_cut_off() {
+async fn a_call_that_exceeds_the_drain_deadline_is_cancelled() {
     let ((_dir, path), plugin) = (socket(), Slow::default());
     let running = plugin.serve(&path, Duration::from_millis(50));
     let call = plugin.begin_call(connect(&path).await).await;
@@ -105,7 +106,7 @@ async fn by_default_a_device_plugin_answers_an_allocate_at_shutdown() {
     let call = plugin.begin_call(connect(&path).await).await;
 
     let stopping = tokio::spawn(running.shut_down());
-    in_time("an idle connection is closed", idle.closed()).await;
+    expect_in_time("an idle connection is closed", idle.closed()).await;
     plugin.may_end.notify_one();
 
     call.await.unwrap().unwrap();
@@ -135,7 +136,7 @@ async fn a_device_plugins_stream_ends_after_its_last_other_call() {
 }
 
 #[tokio::test]
-async fn a_registration_comes_after_its_endpoint_and_both_are_removed() {
+async fn the_endpoint_is_bound_before_the_registration_and_both_are_removed() {
     let (dir, path) = socket();
     let registration_path = dir.path().join("a-reg.sock");
     let endpoint = Endpoint::new(&path, DevicePluginServer::new(Slow::default().service()))

@@ -1,4 +1,4 @@
-//! `serve`: a plugin's own service on a socket that is kept at its path.
+//! Tests of `serve`, which keeps a plugin's own service bound at its socket path.
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use crate::fixture::{Running, connect};
 use crate::widgets::{OPTIONS, Widgets};
 
-/// Returns once the socket listens.
+/// Starts the service, and returns once the socket is listening.
 async fn serve(path: &Path) -> Running {
     let service = DevicePluginServer::new(Widgets::default());
     let running =
@@ -55,7 +55,7 @@ async fn shutdown_removes_the_socket() {
 }
 
 #[tokio::test]
-async fn an_endpoint_that_fails_takes_its_registration_with_it() {
+async fn a_failed_endpoint_removes_its_registration_socket() {
     let dir = TempDir::new().unwrap();
     let (path, registry) = (dir.path().join("e.sock"), dir.path().to_owned());
     let registration = nodeplug_sdk::Registration::dra("a", &path).socket_name("r.sock");

@@ -1,4 +1,4 @@
-//! Runs a plugin as a task, and waits for what it does under a deadline.
+//! Helpers that run a plugin as a task, and wait for its behaviour under a deadline.
 
 use std::fs;
 use std::path::Path;
@@ -15,20 +15,20 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tracing::subscriber::DefaultGuard;
 
-/// Generous, since tests share slow machines.
+/// The deadline is generous, because tests share slow machines.
 const DEADLINE: Duration = Duration::from_secs(60);
 
 /// Awaits `future`, and fails the test if `what` does not happen in time.
-pub(crate) async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
+pub(crate) async fn expect_in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
     match tokio::time::timeout(DEADLINE, future).await {
         Ok(output) => output,
         Err(_) => panic!("gave up waiting until {what}"),
     }
 }
 
-/// Reads statuses up to `wanted`.
+/// Reads statuses until `wanted` arrives.
 pub(crate) async fn expect_status(statuses: &mut StatusStream, wanted: Status) {
-    in_time(&format!("the status is {wanted:?}"), async {
+    expect_in_time(&format!("the status is {wanted:?}"), async {
         while statuses.next().await.unwrap() != wanted {}
     })
     .await;
@@ -48,7 +48,7 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    /// Spawns the future that `run` makes of a shutdown signal.
+    /// Passes a shutdown signal to `run`, and spawns the future that it returns.
     pub(crate) fn start<F>(run: impl FnOnce(BoxFuture<'static, ()>) -> F) -> Self
     where
         F: Future<Output = Result<(), Error>> + Send + 'static,
@@ -60,24 +60,24 @@ impl Running {
 
     pub(crate) async fn shut_down(self) {
         self.shutdown.send(()).unwrap();
-        let result = in_time("the plugin stops", self.task).await;
+        let result = expect_in_time("the plugin stops", self.task).await;
         result.unwrap().unwrap();
     }
 
-    /// Drops the future without its shutdown.
+    /// Simulates a crash by dropping the future without signalling shutdown.
     pub(crate) async fn crash(self) {
         self.task.abort();
         assert!(self.task.await.unwrap_err().is_cancelled());
     }
 
-    /// Waits for the error with which the plugin stops by itself.
+    /// Waits for the plugin to stop on its own, and returns its error.
     pub(crate) async fn error(self) -> Error {
-        let result = in_time("the plugin fails", self.task).await;
+        let result = expect_in_time("the plugin fails", self.task).await;
         result.unwrap().unwrap_err()
     }
 }
 
-/// What the SDK logs on this thread, which runs all of a test's tasks.
+/// Captures what the SDK logs on this thread, which runs all of a test's tasks.
 pub(crate) struct Log {
     file: NamedTempFile,
     _subscriber: DefaultGuard,

@@ -10,15 +10,15 @@ use nodeplug_sdk::tonic::{self, Request, Response, Result, Status};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
-use crate::fixture::in_time;
+use crate::fixture::expect_in_time;
 
-/// Dropping it is a crash: connections close and the socket's file stays.
+/// A fake kubelet. Dropping it simulates a crash: connections close and the socket file remains.
 pub(crate) struct Kubelet {
     calls: mpsc::Receiver<Call>,
     server: JoinHandle<Infallible>,
 }
 
-/// A `Register` that waits for its answer.
+/// A `Register` call that is waiting for its response.
 struct Call {
     request: RegisterRequest,
     answer: oneshot::Sender<Result<()>>,
@@ -37,13 +37,13 @@ impl Kubelet {
         self.answer(Ok(())).await
     }
 
-    /// Waits for the next `Register`, and ends it with `status`.
+    /// Waits for the next `Register`, and fails it with `status`.
     pub(crate) async fn fail(&mut self, status: Status) {
         self.answer(Err(status)).await;
     }
 
     async fn answer(&mut self, answer: Result<()>) -> RegisterRequest {
-        let call = in_time("a plugin registers", self.calls.recv()).await;
+        let call = expect_in_time("a plugin registers", self.calls.recv()).await;
         let call = call.unwrap();
         call.answer.send(answer).unwrap();
         call.request

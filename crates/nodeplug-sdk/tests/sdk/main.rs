@@ -1,4 +1,4 @@
-//! The SDK on real sockets, with each test in the part of the kubelet.
+//! Tests of the SDK on real sockets. Each test plays the role of the kubelet.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
 mod csi;

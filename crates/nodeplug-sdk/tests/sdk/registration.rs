@@ -1,4 +1,4 @@
-//! `Registration`: the handshake, refusals, and the life of its socket.
+//! Tests of `Registration`: the handshake, refusals, and the lifecycle of its socket.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -12,7 +12,7 @@ use nodeplug_wire::is_listening;
 use tempfile::TempDir;
 use tokio::time::timeout;
 
-use crate::fixture::{Log, Running, connect, expect_status, in_time};
+use crate::fixture::{Log, Running, connect, expect_in_time, expect_status};
 
 const SOCKET: &str = "a-reg.sock";
 /// The back-off's delay after a first refusal.
@@ -30,7 +30,7 @@ struct Driver {
 }
 
 impl Driver {
-    /// Returns once the instance has bound its socket, over any other.
+    /// Starts an instance, and returns once it has bound its socket in place of any existing one.
     async fn start(dir: &Path, endpoint: &str) -> Self {
         let path = dir.join(SOCKET);
         let earlier = SocketFile::at(&path);
@@ -40,7 +40,7 @@ impl Driver {
         let running = run(registration, dir);
 
         if let Ok(earlier) = earlier {
-            in_time("the path is taken over", earlier.displaced()).await;
+            expect_in_time("the path is taken over", earlier.displaced()).await;
         }
         connect(&path).await;
         Self {
@@ -54,7 +54,7 @@ impl Driver {
         SocketFile::at(&self.path).unwrap()
     }
 
-    /// The endpoint of whichever instance has the path.
+    /// Returns the endpoint reported by the instance that currently owns the path.
     async fn endpoint_at_path(&self) -> String {
         let client = connect(&self.path).await;
         client.get_info().await.unwrap().endpoint
@@ -77,12 +77,12 @@ impl Driver {
         .await;
     }
 
-    /// Refuses the present socket, and says how long the next one took to come.
+    /// Refuses the current socket, and returns how long the plugin took to bind a new one.
     async fn refuse_and_time_the_retry(&self) -> Duration {
         let refused_socket = self.file();
         let started = Instant::now();
         self.refuse("no").await;
-        in_time("it binds again", refused_socket.displaced()).await;
+        expect_in_time("it binds again", refused_socket.displaced()).await;
         started.elapsed()
     }
 
@@ -97,7 +97,7 @@ impl Driver {
 }
 
 #[tokio::test]
-async fn each_type_of_plugin_describes_itself_on_a_socket_of_its_name() {
+async fn each_plugin_type_serves_its_info_on_the_expected_socket() {
     let info = |kind: &str, name: &str, versions: &[&str]| PluginInfo {
         r#type: kind.into(),
         name: name.into(),
@@ -146,7 +146,7 @@ async fn it_waits_until_the_host_confirms() {
 }
 
 #[tokio::test]
-async fn a_probe_is_not_taken_for_the_hosts_call() {
+async fn a_probe_does_not_count_as_a_call_from_the_host() {
     let dir = TempDir::new().unwrap();
     let registration = Registration::csi("a", "/e.sock");
     let mut called = registration.called().boxed();
@@ -157,7 +157,7 @@ async fn a_probe_is_not_taken_for_the_hosts_call() {
     assert!((&mut called).now_or_never().is_none());
 
     client.get_info().await.unwrap();
-    in_time("the call is noticed", called).await;
+    expect_in_time("the call is noticed", called).await;
 }
 
 #[tokio::test]
@@ -171,7 +171,7 @@ async fn a_refusal_is_reported_with_its_reason_escaped() {
 }
 
 #[tokio::test]
-async fn each_refusal_brings_a_fresh_socket_after_a_longer_delay() {
+async fn each_refusal_rebinds_the_socket_after_a_longer_delay() {
     let dir = TempDir::new().unwrap();
     let driver = Driver::start(dir.path(), "/e.sock").await;
 
@@ -180,12 +180,12 @@ async fn each_refusal_brings_a_fresh_socket_after_a_longer_delay() {
 }
 
 #[tokio::test]
-async fn a_refusal_stays_the_status_until_a_retry_succeeds() {
+async fn the_status_stays_refused_until_a_retry_succeeds() {
     let dir = TempDir::new().unwrap();
     let mut driver = Driver::start(dir.path(), "/e.sock").await;
 
     driver.refuse_and_time_the_retry().await;
-    // An answer shows that the fresh socket is being served.
+    // A response proves that the new socket is being served.
     driver.endpoint_at_path().await;
 
     let status = driver.statuses.next().await;
@@ -218,7 +218,7 @@ async fn a_removed_socket_is_bound_again() {
 }
 
 #[tokio::test]
-async fn the_socket_is_bound_again_when_its_directory_comes_back() {
+async fn the_socket_is_bound_again_when_its_directory_is_recreated() {
     let root = TempDir::new().unwrap();
     let dir = root.path().join("registry");
     fs::create_dir(&dir).unwrap();
@@ -244,7 +244,7 @@ async fn a_replaced_instance_stands_by() {
 }
 
 #[tokio::test]
-async fn a_replaced_instance_leaves_the_new_socket_when_it_stops() {
+async fn a_replaced_instance_does_not_remove_the_new_socket_when_it_stops() {
     let dir = TempDir::new().unwrap();
     let mut old = Driver::start(dir.path(), "/old.sock").await;
     let new = Driver::start(dir.path(), "/new.sock").await;
@@ -300,7 +300,7 @@ async fn shutdown_ends_the_status_stream() {
 
     driver.running.shut_down().await;
 
-    let last = in_time("the stream ends", driver.statuses.next()).await;
+    let last = expect_in_time("the stream ends", driver.statuses.next()).await;
     assert_eq!(last, None);
 }
 

@@ -1,4 +1,4 @@
-//! The warnings of what a kubelet cannot take.
+//! Tests of the warnings about paths and device lists that the kubelet would reject.
 
 use nodeplug_sdk::Registration;
 use nodeplug_sdk::device::Device;
@@ -15,18 +15,18 @@ async fn expect_warning(registration: Registration, text: &str) {
 }
 
 #[tokio::test]
-async fn of_an_endpoint_that_is_too_long() {
+async fn warns_about_an_endpoint_that_is_too_long() {
     let registration = Registration::csi("a", format!("/{}", "e".repeat(107)));
     expect_warning(registration, "which has 108 bytes").await;
 }
 
 #[tokio::test]
-async fn of_an_endpoint_that_is_a_url() {
+async fn warns_about_an_endpoint_that_is_a_url() {
     expect_warning(Registration::csi("a", "unix:///e.sock"), "with no unix://").await;
 }
 
 #[tokio::test]
-async fn of_a_name_that_is_too_long_only_under_the_kubelets_root() {
+async fn warns_about_a_socket_name_that_is_too_long_only_under_the_kubelet_root() {
     let registration = Registration::csi("a", "/e.sock").socket_name("s".repeat(74));
     expect_warning(
         registration,
@@ -36,7 +36,7 @@ async fn of_a_name_that_is_too_long_only_under_the_kubelets_root() {
 }
 
 #[tokio::test]
-async fn of_a_device_list_that_is_too_large() {
+async fn warns_about_a_device_list_that_is_too_large() {
     let log = Log::capture();
     let list = (0..5000).map(|number| Device::healthy(format!("{number:01000}")));
     let (client, _running, _dir) = serve(watch::channel(list.collect()).1).await;

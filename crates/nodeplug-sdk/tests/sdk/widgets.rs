@@ -1,4 +1,4 @@
-//! A device plugin whose list the test sets, and whose answers repeat what it was asked.
+//! A device plugin whose device list is set by the test, and whose responses echo the request.
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use nodeplug_sdk::proto::device::device_plugin_server::DevicePlugin;

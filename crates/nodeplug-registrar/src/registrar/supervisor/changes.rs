@@ -1,7 +1,7 @@
-//! Decides whether a driver that has restarted has to be registered afresh.
+//! Decides whether a restarted driver must be registered again.
 //!
-//! The kubelet calls `NodeGetInfo` when it registers a driver, so the cluster learns of a different
-//! answer only through a new registration.
+//! The kubelet calls `NodeGetInfo` when it registers a driver, so a changed response only reaches
+//! the cluster through a new registration.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -17,21 +17,21 @@ use crate::driver::Driver;
 use crate::registrar::Options;
 use crate::registrar::state::SharedState;
 
-/// Keeps a driver that hangs up after every call from being called in a tight loop.
+/// Prevents a tight loop with a driver that closes the connection after every call.
 const RECONNECT_DELAY: Duration = Duration::from_millis(20);
-/// Keeps such a driver from filling the log.
-const RETURNS_LOGGED: Budget = Budget::new(10, Duration::from_secs(10));
+/// Limits how often reconnections are logged, so that such a driver cannot fill the log.
+const RECONNECT_LOG_BUDGET: Budget = Budget::new(10, Duration::from_secs(10));
 
-/// Follows the driver through its restarts, and returns it once it has to be registered afresh.
+/// Tracks the driver across restarts, and returns it when it must be registered again.
 pub(super) async fn next_change(
     mut driver: Driver,
     options: &Options,
     state: &SharedState,
 ) -> Driver {
     let name = driver.name.clone();
-    // The driver's first answer stands for the one that the kubelet got.
+    // Assume that the kubelet received the same response as our first call.
     let mut registered_info = None;
-    let mut returns_logged = RETURNS_LOGGED;
+    let mut reconnect_log_budget = RECONNECT_LOG_BUDGET;
     loop {
         let info = tokio::select! {
             info = driver.node_info() => Some(info),
@@ -45,7 +45,7 @@ pub(super) async fn next_change(
                     "the driver's topology has changed: {change}. The kubelet would refuse that, \
                      so the old registration stays. Correct the Node's label, then restart this pod"
                 ),
-                // The instance that has the socket registers the driver afresh.
+                // The instance that owns the socket will register the driver again.
                 Difference::Other if state.status() == Some(Status::StandingBy) => {
                     *registered_info = info;
                 }
@@ -59,12 +59,12 @@ pub(super) async fn next_change(
 
         sleep(RECONNECT_DELAY).await;
         driver = Driver::wait_for(&options.driver_socket, options.timeout).await;
-        if returns_logged.try_spend(Instant::now()) {
+        if reconnect_log_budget.try_spend(Instant::now()) {
             info!("the driver is back");
         }
 
-        // A refusal may have been for the driver's absence, so its back-off and its time limit
-        // start anew.
+        // The kubelet may have refused the driver only because it was down. Register again, which
+        // resets the back-off and the time limit.
         let was_refused = matches!(state.status(), Some(Status::Refused(_)));
         if driver.name != name || was_refused {
             return driver;
@@ -72,10 +72,11 @@ pub(super) async fn next_change(
     }
 }
 
-/// How one answer to `NodeGetInfo` differs from another.
+/// How two `NodeGetInfo` responses differ.
 enum Difference {
     None,
-    /// A topology key has another value, whatever else has changed. The text says which.
+    /// The value of a topology key has changed, possibly along with other fields. The text
+    /// describes the change.
     TopologyValue(String),
     /// The node ID, the volume limit or the set of topology keys has changed.
     Other,
@@ -103,7 +104,7 @@ fn compare(old: &NodeGetInfoResponse, new: &NodeGetInfoResponse) -> Difference {
     }
 }
 
-/// A topology that is left out means the same as an empty one.
+/// Returns the topology segments. A missing topology is the same as an empty one.
 fn topology(info: &NodeGetInfoResponse) -> BTreeMap<String, String> {
     match &info.accessible_topology {
         Some(topology) => topology.segments.clone(),

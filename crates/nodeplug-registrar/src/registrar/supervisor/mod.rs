@@ -1,8 +1,8 @@
-//! Keeps one driver registered through its restarts.
+//! Keeps one driver registered across its restarts.
 //!
-//! The SDK looks after the registration socket. This module decides when a registration ends: at
-//! shutdown, when the driver comes back changed ([`changes`]), or when the kubelet goes on refusing
-//! it ([`statuses`]). Only after a change does another one start.
+//! The SDK manages the registration socket. This module decides when a registration ends: at
+//! shutdown, when the driver restarts with different information ([`changes`]), or when the kubelet
+//! keeps refusing it ([`statuses`]). A new registration starts only in the second case.
 
 mod changes;
 mod statuses;
@@ -20,7 +20,7 @@ use crate::registrar::state::SharedState;
 enum End {
     Shutdown,
     DriverChanged(Driver),
-    LastingRefusal { reason: String },
+    PersistentRefusal { reason: String },
 }
 
 /// Runs until `shutdown`. An error ends the program with status 1.
@@ -37,14 +37,14 @@ pub(crate) async fn run(
     loop {
         let name = printable(&driver.name);
         if name.is_empty() {
-            return Err("the driver's GetPluginInfo gave an empty name".into());
+            return Err("the driver's GetPluginInfo returned an empty name".into());
         }
 
         info!("registering {name} in {}", options.registry.display());
         match register(driver, options, state, shutdown).await? {
             End::Shutdown => return Ok(()),
             End::DriverChanged(changed) => driver = changed,
-            End::LastingRefusal { reason } => {
+            End::PersistentRefusal { reason } => {
                 let minutes = statuses::REFUSAL_LIMIT.as_secs() / 60;
                 return Err(format!(
                     "the kubelet has refused {name} for {minutes} minutes: {reason}"
@@ -54,7 +54,8 @@ pub(crate) async fn run(
     }
 }
 
-/// Serves a registration socket for `driver` until there is a reason to end, then removes it.
+/// Serves a registration socket for `driver` until the registration ends, and then removes the
+/// socket.
 async fn register(
     driver: Driver,
     options: &Options,
@@ -66,14 +67,15 @@ async fn register(
     let status_stream = registration.status();
     let called = registration.called();
 
-    // `Registration::run` takes a future with no output, so the reason leaves through a variable.
+    // `Registration::run` takes a future with no output, so the reason is passed out through a
+    // variable.
     let mut end = End::Shutdown;
     let until_end = async {
         end = tokio::select! {
             () = shutdown.cancelled() => End::Shutdown,
             changed = changes::next_change(driver, options, state) => End::DriverChanged(changed),
-            reason = refusal_of_live_driver(status_stream, &name, options, state) => {
-                End::LastingRefusal { reason }
+            reason = wait_for_refusal_of_running_driver(status_stream, &name, options, state) => {
+                End::PersistentRefusal { reason }
             }
             never = statuses::warn_if_never_called(called, options, state) => match never {},
         };
@@ -85,8 +87,9 @@ async fn register(
     }
 }
 
-/// Returns the reason of a lasting refusal, unless the driver's absence accounts for it.
-async fn refusal_of_live_driver(
+/// Waits until the kubelet has kept refusing a running driver, and returns the reason. Refusals do
+/// not count while the driver is down.
+async fn wait_for_refusal_of_running_driver(
     mut status_stream: StatusStream,
     name: &str,
     options: &Options,
@@ -94,7 +97,7 @@ async fn refusal_of_live_driver(
 ) -> String {
     let mut refusal = None;
     loop {
-        let following = statuses::follow_until_lasting_refusal(
+        let following = statuses::watch_until_persistent_refusal(
             &mut status_stream,
             refusal,
             name,
@@ -102,7 +105,7 @@ async fn refusal_of_live_driver(
             state,
         );
         let reason = following.await;
-        // A driver that is away is waited for without end, and registered afresh when it is back.
+        // If the driver is down, wait for it indefinitely. It is registered again when it is back.
         match Driver::connect(&options.driver_socket, options.timeout).await {
             Ok(_) => return reason,
             Err(_) => refusal = Some(reason),
@@ -110,11 +113,11 @@ async fn refusal_of_live_driver(
     }
 }
 
-/// Adds to the SDK's error what the operator has to look at.
+/// Formats the SDK's error, with a hint about what the operator should check.
 fn explain(error: &nodeplug_sdk::Error) -> String {
     let reason = with_causes(error);
     match error {
-        nodeplug_sdk::Error::SocketName(_) => format!("the driver's name will not do: {reason}"),
+        nodeplug_sdk::Error::SocketName(_) => format!("the driver's name is invalid: {reason}"),
         _ => format!("{reason}; check -plugin-registration-path"),
     }
 }

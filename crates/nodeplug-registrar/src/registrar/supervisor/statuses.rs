@@ -1,4 +1,4 @@
-//! Follows what the kubelet says of a registration, and tells the operator.
+//! Tracks the registration status that the kubelet reports, and logs it for the operator.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -12,12 +12,14 @@ use tracing::{info, warn};
 use crate::registrar::Options;
 use crate::registrar::state::SharedState;
 
-/// How long refusals are retried. After that, an exit puts the reason in the pod's status.
+/// How long to retry while the kubelet refuses the driver. The program then exits, which puts the
+/// reason in the pod's status.
 pub(super) const REFUSAL_LIMIT: Duration = Duration::from_secs(120);
-/// How long a kubelet gets to call. One that runs needs about a second to notice a socket.
+/// How long to wait for the kubelet's first call. A running kubelet notices a socket in about a
+/// second.
 const FIRST_CALL_LIMIT: Duration = Duration::from_secs(10);
 
-/// A run of refusals with no other status between them.
+/// A series of consecutive refusals.
 struct Refusals {
     since: Instant,
     latest_reason: String,
@@ -25,8 +27,8 @@ struct Refusals {
 
 /// Logs and records each status. Returns the reason once refusals have lasted [`REFUSAL_LIMIT`].
 ///
-/// The stream does not repeat a status, so a `refusal` that it has given before is passed in.
-pub(super) async fn follow_until_lasting_refusal(
+/// The stream does not repeat a status, so pass in any `refusal` that it has already reported.
+pub(super) async fn watch_until_persistent_refusal(
     statuses: &mut StatusStream,
     refusal: Option<String>,
     driver_name: &str,
@@ -69,31 +71,34 @@ pub(super) async fn follow_until_lasting_refusal(
     }
 }
 
-/// What to add to a refusal. The kubelet's words name a path, and not the flag that it comes from.
+/// Returns a hint to append to a refusal. The kubelet's message names the endpoint's path, but not
+/// the flag that sets it.
 fn advice(reason: &str, endpoint: &str) -> String {
-    // A refusal may also quote the driver, which dials other things.
+    // A refusal may instead quote an error from the driver, such as a failure to dial something
+    // else.
     if !reason.contains(endpoint) {
         return String::new();
     }
     format!(
-        ". If the driver runs, then --kubelet-registration-path={} is wrong: it must be the \
+        ". If the driver is running, then --kubelet-registration-path={} is wrong: it must be the \
          driver's socket as the node sees it, in the hostPath that is mounted at --csi-address",
         printable(endpoint)
     )
 }
 
-/// Warns once if no kubelet calls, since a wrong mount has no other symptom.
+/// Warns once if no kubelet calls, because a wrongly mounted directory has no other symptom.
 pub(super) async fn warn_if_never_called(
     called: impl Future<Output = ()>,
     options: &Options,
     state: &SharedState,
 ) -> Infallible {
     let was_called = timeout(FIRST_CALL_LIMIT, called).await.is_ok();
-    // An instance that stands by has no socket to be called on.
+    // An instance on standby does not own the socket, so it receives no calls.
     if !was_called && state.status() == Some(Status::Waiting) {
         warn!(
             "no kubelet has called in {} s, so {} is probably not the kubelet's plugins_registry. \
-             Mount the one under the kubelet's --root-dir; `nodeplug doctor` on the node finds it",
+             Mount the plugins_registry under the kubelet's --root-dir; `nodeplug doctor` on the \
+             node finds it",
             FIRST_CALL_LIMIT.as_secs(),
             options.registry.display()
         );
@@ -106,7 +111,7 @@ mod tests {
     use super::advice;
 
     #[test]
-    fn only_a_refusal_that_names_the_endpoint_blames_its_flag() {
+    fn the_flag_hint_is_added_only_if_the_refusal_names_the_endpoint() {
         assert!(advice("dial unix /a.sock: no such file", "/a.sock").contains("-path=/a.sock"));
         assert_eq!(advice("dial tcp 192.0.2.1:443: i/o timeout", "/a.sock"), "");
     }

@@ -9,10 +9,10 @@ use nodeplug_wire::proto::csi_volumes::validate_volume_capabilities_response::Co
 use nodeplug_wire::proto::csi_volumes::*;
 use tonic::{Request, Response, Result};
 
-use super::{Served, fields};
-use crate::csi::responses::signed;
+use super::{Inner, fields};
 use crate::csi::driver::{Capability, Driver};
 use crate::csi::requests::{NewVolume, Volume};
+use crate::csi::responses::signed;
 use crate::failure::Failure;
 
 const CAPABILITIES: &[(Capability, Type)] = &[
@@ -26,12 +26,16 @@ const CAPABILITIES: &[(Capability, Type)] = &[
     ),
 ];
 
-fn segments_of(places: Vec<Topology>) -> Vec<BTreeMap<String, String>> {
-    places.into_iter().map(|place| place.segments).collect()
+fn segments_of(topologies: Vec<Topology>) -> Vec<BTreeMap<String, String>> {
+    topologies
+        .into_iter()
+        .map(|topology| topology.segments)
+        .collect()
 }
 
-/// A [`Driver`] never sees these fields. If they were ignored, the caller would take an empty
-/// volume for its restored data, or a default volume for the one that it has configured.
+/// Rejects a request that sets fields which a [`Driver`] never sees. If they were ignored, the
+/// caller would mistake an empty volume for its restored data, or a default volume for the one that
+/// it configured.
 fn refuse_unsupported_fields(request: &CreateVolumeRequest) -> Result<()> {
     let reason = if request.volume_content_source.is_some() {
         "volume_content_source is set, but this driver cannot restore a snapshot or clone a \
@@ -46,13 +50,13 @@ fn refuse_unsupported_fields(request: &CreateVolumeRequest) -> Result<()> {
 }
 
 #[tonic::async_trait]
-impl<D: Driver> Controller for Served<D> {
+impl<D: Driver> Controller for Inner<D> {
     async fn controller_get_capabilities(
         &self,
         _: Request<ControllerGetCapabilitiesRequest>,
     ) -> Result<Response<ControllerGetCapabilitiesResponse>> {
         let mut capabilities = Vec::new();
-        for name in self.offered(CAPABILITIES) {
+        for name in self.advertised(CAPABILITIES) {
             let rpc = Some(Rpc {
                 r#type: name.into(),
             });
@@ -80,9 +84,9 @@ impl<D: Driver> Controller for Served<D> {
             preferred_topology: segments_of(topology.preferred),
         };
 
-        let answer = self.driver.create(volume).await;
+        let result = self.driver.create(volume).await;
         Ok(Response::new(CreateVolumeResponse {
-            volume: Some(answer.map_err(Failure::into_status)?.0),
+            volume: Some(result.map_err(Failure::into_status)?.0),
         }))
     }
 
@@ -96,8 +100,8 @@ impl<D: Driver> Controller for Served<D> {
             ..fields::volume(request.volume_id)?
         };
 
-        let answer = self.driver.delete(volume).await;
-        answer.map_err(Failure::into_status)?;
+        let result = self.driver.delete(volume).await;
+        result.map_err(Failure::into_status)?;
         Ok(Response::new(DeleteVolumeResponse {}))
     }
 
@@ -117,11 +121,11 @@ impl<D: Driver> Controller for Served<D> {
                 access,
                 ..volume.clone()
             };
-            let answer = self.driver.validate(volume).await;
-            if !answer.map_err(Failure::into_status)? {
+            let result = self.driver.validate(volume).await;
+            if !result.map_err(Failure::into_status)? {
                 return Ok(Response::new(ValidateVolumeCapabilitiesResponse {
                     confirmed: None,
-                    message: "the driver does not confirm this access".into(),
+                    message: "the driver does not confirm these volume capabilities".into(),
                 }));
             }
         }
@@ -146,9 +150,9 @@ impl<D: Driver> Controller for Served<D> {
             ..fields::volume(request.volume_id)?
         };
 
-        let answer = self.driver.attach(volume, node_id, request.readonly).await;
+        let result = self.driver.attach(volume, node_id, request.readonly).await;
         Ok(Response::new(ControllerPublishVolumeResponse {
-            publish_context: answer.map_err(Failure::into_status)?,
+            publish_context: result.map_err(Failure::into_status)?,
         }))
     }
 
@@ -163,8 +167,8 @@ impl<D: Driver> Controller for Served<D> {
             ..fields::volume(request.volume_id)?
         };
 
-        let answer = self.driver.detach(volume, node_id).await;
-        answer.map_err(Failure::into_status)?;
+        let result = self.driver.detach(volume, node_id).await;
+        result.map_err(Failure::into_status)?;
         Ok(Response::new(ControllerUnpublishVolumeResponse {}))
     }
 
@@ -183,9 +187,9 @@ impl<D: Driver> Controller for Served<D> {
             ..fields::volume(request.volume_id)?
         };
 
-        let answer = self.driver.expand(volume, size).await;
+        let result = self.driver.expand(volume, size).await;
         Ok(Response::new(ControllerExpandVolumeResponse {
-            capacity_bytes: signed(answer.map_err(Failure::into_status)?),
+            capacity_bytes: signed(result.map_err(Failure::into_status)?),
             node_expansion_required: self.has(Capability::ExpandOnNode),
         }))
     }

@@ -1,4 +1,4 @@
-//! Reads the fields of a request, and refuses one that lacks what CSI requires.
+//! Converts the fields of a request, and rejects requests that lack a field required by CSI.
 
 use std::path::PathBuf;
 
@@ -28,7 +28,7 @@ pub(super) fn absolute(path: String, field: &str) -> Result<PathBuf> {
     Ok(path.into())
 }
 
-/// A volume of which only the ID is known.
+/// Returns a [`Volume`] with only its ID set.
 pub(super) fn volume(id: String) -> Result<Volume> {
     Ok(Volume {
         id: required(id, "volume_id")?,

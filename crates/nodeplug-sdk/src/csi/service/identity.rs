@@ -10,12 +10,12 @@ use nodeplug_wire::proto::csi_volumes::{
 };
 use tonic::{Request, Response, Result};
 
-use super::Served;
+use super::Inner;
 use crate::csi::driver::{Capability, Driver};
 use crate::failure::Failure;
 
 #[tonic::async_trait]
-impl<D: Driver> Identity for Served<D> {
+impl<D: Driver> Identity for Inner<D> {
     async fn get_plugin_info(
         &self,
         _: Request<GetPluginInfoRequest>,

@@ -1,4 +1,5 @@
-//! Speaks CSI for a [`Driver`]. Each of the three gRPC services has a file.
+//! Implements the CSI gRPC services on top of a [`Driver`]. Each of the three services has its own
+//! file.
 
 mod controller;
 mod fields;
@@ -18,21 +19,22 @@ use tonic::codegen::{self, BoxFuture, http};
 
 use super::driver::{Capability, Driver};
 
-/// A [`Driver`] as CSI's Identity, Node and Controller services, ready for an
+/// Exposes a [`Driver`] as CSI's Identity, Node and Controller services, for use with an
 /// [`Endpoint`](crate::Endpoint). Clones share the driver.
-pub struct Service<D>(Arc<Served<D>>);
+pub struct Service<D>(Arc<Inner<D>>);
 
-/// What implements the three services.
-struct Served<D> {
+/// The shared state that implements the three gRPC services.
+struct Inner<D> {
     name: String,
     version: String,
     driver: D,
 }
 
 impl<D: Driver> Service<D> {
-    /// `name` is the driver's, such as `disk.example.com`, and `version` is any text.
+    /// Creates the service. `name` is the driver's name, such as `disk.example.com`. `version` is
+    /// the vendor version, in any format.
     pub fn new(name: impl Into<String>, version: impl Into<String>, driver: D) -> Self {
-        Self(Arc::new(Served {
+        Self(Arc::new(Inner {
             name: name.into(),
             version: version.into(),
             driver,
@@ -40,15 +42,15 @@ impl<D: Driver> Service<D> {
     }
 }
 
-impl<D: Driver> Served<D> {
+impl<D: Driver> Inner<D> {
     fn has(&self, capability: Capability) -> bool {
         self.driver.capabilities().contains(&capability)
     }
 
-    /// Those of the protocol's `names` whose capability the driver has.
-    fn offered<T: Copy>(&self, names: &[(Capability, T)]) -> Vec<T> {
-        let offered = names.iter().filter(|(capability, _)| self.has(*capability));
-        offered.map(|&(_, name)| name).collect()
+    /// Returns the protocol values in `names` for the capabilities that the driver has.
+    fn advertised<T: Copy>(&self, names: &[(Capability, T)]) -> Vec<T> {
+        let advertised = names.iter().filter(|(capability, _)| self.has(*capability));
+        advertised.map(|&(_, name)| name).collect()
     }
 }
 
@@ -62,15 +64,15 @@ impl<D: Driver> codegen::Service<http::Request<Body>> for Service<D> {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let served = Arc::clone(&self.0);
+        let inner = Arc::clone(&self.0);
         let path = request.uri().path();
         if path.starts_with("/csi.v1.Node/") {
-            NodeServer::from_arc(served).call(request)
+            NodeServer::from_arc(inner).call(request)
         } else if path.starts_with("/csi.v1.Controller/") {
-            ControllerServer::from_arc(served).call(request)
+            ControllerServer::from_arc(inner).call(request)
         } else {
-            // It answers `UNIMPLEMENTED` to a path that it does not know.
-            IdentityServer::from_arc(served).call(request)
+            // The Identity server returns `UNIMPLEMENTED` for any unknown path.
+            IdentityServer::from_arc(inner).call(request)
         }
     }
 }

@@ -6,10 +6,10 @@ use nodeplug_wire::proto::csi_volumes::node_service_capability::rpc::Type;
 use nodeplug_wire::proto::csi_volumes::*;
 use tonic::{Request, Response, Result};
 
-use super::{Served, fields};
-use crate::csi::responses::signed;
+use super::{Inner, fields};
 use crate::csi::driver::{Capability, Driver};
 use crate::csi::requests::{Target, Volume};
+use crate::csi::responses::signed;
 use crate::failure::Failure;
 
 const CAPABILITIES: &[(Capability, Type)] = &[
@@ -24,13 +24,13 @@ const CAPABILITIES: &[(Capability, Type)] = &[
 ];
 
 #[tonic::async_trait]
-impl<D: Driver> Node for Served<D> {
+impl<D: Driver> Node for Inner<D> {
     async fn node_get_info(
         &self,
         _: Request<NodeGetInfoRequest>,
     ) -> Result<Response<NodeGetInfoResponse>> {
-        let answer = self.driver.node_info().await;
-        Ok(Response::new(answer.map_err(Failure::into_status)?.0))
+        let result = self.driver.node_info().await;
+        Ok(Response::new(result.map_err(Failure::into_status)?.0))
     }
 
     async fn node_get_capabilities(
@@ -38,7 +38,7 @@ impl<D: Driver> Node for Served<D> {
         _: Request<NodeGetCapabilitiesRequest>,
     ) -> Result<Response<NodeGetCapabilitiesResponse>> {
         let mut capabilities = Vec::new();
-        for name in self.offered(CAPABILITIES) {
+        for name in self.advertised(CAPABILITIES) {
             let rpc = Some(Rpc {
                 r#type: name.into(),
             });
@@ -61,8 +61,8 @@ impl<D: Driver> Node for Served<D> {
             ..fields::volume(request.volume_id)?
         };
 
-        let answer = self.driver.stage(volume, staging).await;
-        answer.map_err(Failure::into_status)?;
+        let result = self.driver.stage(volume, staging).await;
+        result.map_err(Failure::into_status)?;
         Ok(Response::new(NodeStageVolumeResponse {}))
     }
 
@@ -74,8 +74,8 @@ impl<D: Driver> Node for Served<D> {
         let staging = fields::absolute(request.staging_target_path, "staging_target_path")?;
         let volume = fields::volume(request.volume_id)?;
 
-        let answer = self.driver.unstage(volume, staging).await;
-        answer.map_err(Failure::into_status)?;
+        let result = self.driver.unstage(volume, staging).await;
+        result.map_err(Failure::into_status)?;
         Ok(Response::new(NodeUnstageVolumeResponse {}))
     }
 
@@ -101,8 +101,8 @@ impl<D: Driver> Node for Served<D> {
             ..fields::volume(request.volume_id)?
         };
 
-        let answer = self.driver.publish(volume, target).await;
-        answer.map_err(Failure::into_status)?;
+        let result = self.driver.publish(volume, target).await;
+        result.map_err(Failure::into_status)?;
         Ok(Response::new(NodePublishVolumeResponse {}))
     }
 
@@ -114,8 +114,8 @@ impl<D: Driver> Node for Served<D> {
         let target = fields::absolute(request.target_path, "target_path")?;
         let volume = fields::volume(request.volume_id)?;
 
-        let answer = self.driver.unpublish(volume, target).await;
-        answer.map_err(Failure::into_status)?;
+        let result = self.driver.unpublish(volume, target).await;
+        result.map_err(Failure::into_status)?;
         Ok(Response::new(NodeUnpublishVolumeResponse {}))
     }
 
@@ -127,8 +127,8 @@ impl<D: Driver> Node for Served<D> {
         let path = fields::required(request.volume_path, "volume_path")?;
         let volume = fields::volume(request.volume_id)?;
 
-        let answer = self.driver.stats(volume, path.into()).await;
-        Ok(Response::new(answer.map_err(Failure::into_status)?.0))
+        let result = self.driver.stats(volume, path.into()).await;
+        Ok(Response::new(result.map_err(Failure::into_status)?.0))
     }
 
     async fn node_expand_volume(
@@ -144,9 +144,9 @@ impl<D: Driver> Node for Served<D> {
             ..fields::volume(request.volume_id)?
         };
 
-        let answer = self.driver.expand_on_node(volume, path.into(), size).await;
+        let result = self.driver.expand_on_node(volume, path.into(), size).await;
         Ok(Response::new(NodeExpandVolumeResponse {
-            capacity_bytes: signed(answer.map_err(Failure::into_status)?),
+            capacity_bytes: signed(result.map_err(Failure::into_status)?),
         }))
     }
 }
