@@ -1,17 +1,18 @@
-//! Hosts plugins of a type of its own: `cargo run -p nodeplug --example custom_handler -- DIR`.
+//! Hosts plugins of a custom type: `cargo run -p nodeplug --example custom_handler -- DIR`.
 
 use nodeplug::{Change, Handler, HandlerError, Host, Plugin, Reason};
 
-/// Handles the plugins whose `GetInfo` gives the type `LoggerPlugin`.
+/// Handles the plugins whose `GetInfo` returns the type `LoggerPlugin`.
 struct Loggers;
 
 impl Handler for Loggers {
-    /// What the host keeps for each registered plugin, and hands back when it leaves: its name.
+    /// The host stores this for each registered plugin and passes it to `deregister`. Here it is
+    /// the plugin's name.
     type Instance = String;
 
     async fn register(&self, plugin: &Plugin) -> Result<String, HandlerError> {
         if !plugin.versions().iter().any(|version| version == "v1") {
-            // The plugin is told this reason.
+            // The host sends this message to the plugin.
             return Err(HandlerError::refused("a logger must support v1"));
         }
         Ok(plugin.name().to_owned())

@@ -1,4 +1,4 @@
-//! Prints the CSI drivers that are in `demo/plugins_registry`, and ends. The README shows it.
+//! Prints the CSI drivers in `demo/plugins_registry`, and exits. The README shows this program.
 
 use nodeplug::{Host, csi};
 

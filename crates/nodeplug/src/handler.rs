@@ -1,39 +1,42 @@
-//! The trait that a type of plugin implements.
+//! The trait that adds support for one type of plugin.
 
 use crate::model::{HandlerError, Reason};
 use crate::plugin::Plugin;
 
-/// Takes care of the plugins of one type.
+/// Handles the registration and deregistration of the plugins of one type.
 ///
 /// To add a type, implement this trait and pass it to
-/// [`HostBuilder::handler`](crate::HostBuilder::handler), with the string that such plugins give as
-/// their `type` in `GetInfo`.
+/// [`HostBuilder::handler`](crate::HostBuilder::handler), together with the string that such
+/// plugins return as their `type` in `GetInfo`.
 ///
 /// # The order of calls
 ///
-/// Each socket that is registered is an *instance*. A name can have several at once, as in a
-/// rolling update. The newest live one is *active*, and the others stand by.
+/// Each registered socket is an *instance*. One plugin name can have several instances at the same
+/// time, for example during a rolling update. The newest reachable instance is *active*, and the
+/// others are on standby.
 ///
-/// | What happens                           | The handler's calls                                 |
-/// | -------------------------------------- | --------------------------------------------------- |
-/// | A plugin appears                       | `register(a)`, `activate(a)`                        |
-/// | It crashes, and its socket stays       | `suspend(a)`                                        |
-/// | It answers again                       | `activate(a)`                                       |
-/// | Another socket takes its endpoint      | `activate(a)`                                       |
-/// | A newer one of its name appears        | `register(b)`, `activate(b)`, and none for `a`      |
-/// | The newer one's socket is removed      | `activate(a)`, `deregister(b)`                      |
-/// | A new socket takes the path of `a`     | `register(c)`, `activate(c)`, `deregister(a)`       |
-/// | The last socket of the name is removed | `deregister(c)`                                     |
+/// | Event                                       | Calls to the handler                           |
+/// | ------------------------------------------- | ---------------------------------------------- |
+/// | Plugin `a` appears                          | `register(a)`, `activate(a)`                   |
+/// | `a` crashes, and its socket file remains    | `suspend(a)`                                   |
+/// | `a` responds again                          | `activate(a)`                                  |
+/// | The endpoint socket of `a` is replaced      | `activate(a)`                                  |
+/// | A newer instance `b` of the name appears    | `register(b)`, `activate(b)`, and none for `a` |
+/// | The socket of `b` is removed                | `activate(a)`, `deregister(b)`                 |
+/// | A new socket `c` replaces the socket of `a` | `register(c)`, `activate(c)`, `deregister(a)`  |
+/// | The last socket of the name is removed      | `deregister(c)`                                |
 ///
-/// Calls for one name never overlap; calls for different names do. They run on the host's Tokio
-/// runtime, and must not block it.
+/// Calls for one name never overlap, but calls for different names run concurrently. All calls run
+/// on the host's Tokio runtime, and must not block it.
 ///
-/// A call that panics, or takes over 150 s, fails that plugin alone, and its future is dropped.
-/// When the host stops, calls in flight and all instances are dropped, and nothing is deregistered.
+/// If a call panics or takes longer than 150 s, its future is dropped and only that plugin fails.
+/// When the host stops, it drops the calls in flight and all instances without calling
+/// `deregister`.
 ///
 /// # Example
 ///
-/// A table of the endpoint that serves each name. The program keeps a clone, to read it.
+/// This handler keeps a map from each name to its active plugin. The program keeps a clone of the
+/// handler to read the map.
 ///
 /// ```no_run
 /// use std::collections::HashMap;
@@ -84,32 +87,36 @@ use crate::plugin::Plugin;
 /// # }
 /// ```
 pub trait Handler: Send + Sync + 'static {
-    /// What the handler keeps for one registered socket, such as a client for its endpoint.
+    /// The state that the handler keeps for one registered socket, such as a client for its
+    /// endpoint.
     type Instance: Send + Sync + 'static;
 
-    /// Checks a plugin and gets ready to serve it, without yet displacing another instance of its
-    /// name.
+    /// Validates a plugin and prepares to use it. This must not yet displace another instance of
+    /// the same name.
     ///
-    /// The future is dropped if the plugin's socket goes meanwhile. That of a retry is also dropped
-    /// when another instance of the name needs a call, and the retry is then made again.
+    /// The future is dropped if the plugin's socket is removed during the call. If the call is a
+    /// retry, its future is also dropped when another instance of the name needs a call, and the
+    /// host repeats the retry afterwards.
     ///
     /// # Errors
     ///
-    /// The constructor of the [`HandlerError`] decides what the plugin is told. Whichever it is,
-    /// the host tries again, and does not call `deregister` for the attempt that failed.
+    /// The constructor of the [`HandlerError`] determines what the host reports to the plugin. The
+    /// host retries after every kind of error, and does not call `deregister` for a failed attempt.
     fn register(
         &self,
         plugin: &Plugin,
     ) -> impl Future<Output = Result<Self::Instance, HandlerError>> + Send;
 
-    /// Lets this instance serve its name: it is the first, a newer one, a fallback, back after
-    /// [`suspend`](Self::suspend), or has a new process behind its endpoint. The default does
-    /// nothing.
+    /// Makes this instance the active one for its name. The default implementation does nothing.
+    ///
+    /// The host calls this for the first instance of a name, for a newer instance, and for a
+    /// standby that takes over. It calls this again when an instance recovers after
+    /// [`suspend`](Self::suspend), or when a new process serves the instance's endpoint.
     ///
     /// # Errors
     ///
-    /// An error must leave the instance that served before in place. After a refusal this instance
-    /// is deregistered; after any other error the call is repeated.
+    /// On error, the handler must leave the previously active instance in place. After a refusal,
+    /// the host deregisters this instance. After any other error, it retries the call.
     fn activate(
         &self,
         instance: &Self::Instance,
@@ -118,27 +125,27 @@ pub trait Handler: Send + Sync + 'static {
         async { Ok(()) }
     }
 
-    /// Says that the active instance has become unreachable, and that no other can take over. The
-    /// default does nothing.
+    /// Called when the active instance has become unreachable and no other instance can take over.
+    /// The default implementation does nothing.
     fn suspend(&self, instance: &Self::Instance) -> impl Future<Output = ()> + Send {
         let _ = instance;
         async {}
     }
 
-    /// Lets an instance go, once for each successful `register`.
+    /// Releases an instance. The host calls this once for each successful `register`.
     ///
-    /// If another instance can serve the name, it has been activated by then.
+    /// If another instance can serve the name, it has already been activated.
     fn deregister(
         &self,
         instance: Self::Instance,
         reason: Reason,
     ) -> impl Future<Output = ()> + Send;
 
-    /// Whether endpoints of this type are gRPC sockets, which the host then monitors to notice a
-    /// crash. The default is `true`.
+    /// Returns whether the endpoints of this type serve gRPC. If they do, the host monitors them to
+    /// detect a crash. The default is `true`.
     ///
-    /// Return `false` if they speak anything else, or such plugins count as unreachable. The
-    /// registration socket is monitored either way.
+    /// Return `false` if the endpoints use another protocol, or the host will consider the plugins
+    /// unreachable. The registration socket is monitored in both cases.
     fn has_grpc_endpoint(&self) -> bool {
         true
     }

@@ -1,8 +1,9 @@
 //! The kubelet's plugin system as a library.
 //!
-//! A plugin puts a Unix socket into a directory. A [`Host`] finds the socket, asks the plugin for
-//! its type and name, and gives it to the [`Handler`] for that type. When the socket is removed,
-//! the handler lets the plugin go. The [`Registry`] shows what is there, and what changes.
+//! A plugin creates a Unix socket in a directory. A [`Host`] finds the socket, asks the plugin for
+//! its type and name, and registers it with the [`Handler`] for that type. When the socket is
+//! removed, the host deregisters the plugin. The [`Registry`] lists the current plugins and reports
+//! changes.
 //!
 //! ```no_run
 //! use nodeplug::{Host, csi};
@@ -29,16 +30,16 @@
 //! | Device plugins                      | `DevicePlugin`    | [`device::Manager`] |
 //! | Dynamic Resource Allocation drivers | `DRAPlugin`       | [`dra::Drivers`]    |
 //!
-//! A host takes only the types that it is given a handler for. Flexvolume drivers are executables
-//! and have no socket, so a [`flex::Prober`] finds them, on its own or beside a host.
+//! A host accepts only the types for which it has a handler. Flexvolume drivers are executables
+//! without a socket, so a [`flex::Prober`] finds them instead, either alone or alongside a host.
 //!
-//! A [`volume::Manager`] mounts the volumes of CSI drivers, and keeps them right through a crash.
+//! A [`volume::Manager`] mounts the volumes of CSI drivers, and recovers their state after a crash.
 //!
 //! # Adding a type of plugin
 //!
-//! 1. Choose the string that such plugins give as their `type` in `GetInfo`.
-//! 2. Implement [`Handler`]: `register` checks a plugin, and `deregister` lets it go.
-//! 3. Pass both to [`HostBuilder::handler`].
+//! 1. Choose the string that such plugins return as their `type` in `GetInfo`.
+//! 2. Implement [`Handler`]: `register` validates a plugin, and `deregister` releases it.
+//! 3. Pass the string and the handler to [`HostBuilder::handler`].
 //!
 //! ```no_run
 //! use nodeplug::{Handler, HandlerError, Host, Plugin, Reason};
@@ -67,27 +68,28 @@
 //! # Ok::<(), nodeplug::BuildError>(())
 //! ```
 //!
-//! The host does the rest for every type alike: it finds the sockets, retries, notices crashes,
-//! tells each plugin how its registration went, and lists it in the registry. [`Handler`] shows how
-//! to keep a table of plugins that stays right through a rolling update.
+//! The host does the rest in the same way for every type: it finds the sockets, retries failures,
+//! detects crashes, notifies each plugin of its registration status, and lists it in the registry.
+//! The [`Handler`] example shows how to keep a map of plugins correct during a rolling update.
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 // Each module imports only from the rows below its own:
 //
 //   volume                    mounts, through the calls of `csi`
 //   flex, csi, device, dra    the types of plugin
-//   host                      the event loop, which joins all that is below
+//   host                      the event loop, which connects the modules below
 //   registry, handler         what a program reads, and what it implements
 //   discovery, lifecycle      which sockets exist, and what to do about each
 //   plugin                    the connections to one plugin
 //   model, runtime            shared types and helpers
 //
-// A new built-in type is a module beside `dra`, which is the one to read first. It exports a
-// `PLUGIN_TYPE` and a `Handler`, has a row in the table above, and calls its plugins through the
-// crate-private `Plugin::connect_endpoint`. No other module of this crate changes. Elsewhere:
+// To add a built-in type, create a module next to `dra`, which is the best example to read first.
+// The module exports a `PLUGIN_TYPE` and a `Handler`, gets a row in the table above, and calls its
+// plugins through the crate-private `Plugin::connect_endpoint`. No other module of this crate has
+// to change. The other crates need these additions:
 //
 //   nodeplug-wire        its `.proto` file, its calls in `client/`, its versions in `rules.rs`
-//   nodeplug-kube        its handler in `node/builder.rs`, its look-up in `node/handle.rs`
+//   nodeplug-kube        its handler in `node/builder.rs`, its lookup in `node/handle.rs`
 //   nodeplug-cli         its label in `daemon/metrics.rs`
 //   nodeplug-diagnose    its type in `handshake/validate.rs`, for `doctor` and `check`
 
@@ -109,7 +111,7 @@ mod registry;
 mod runtime;
 pub mod volume;
 
-// For nodeplug-diagnose, which depends on this exact version. Not a stable API.
+// Exported for nodeplug-diagnose, which depends on this exact version. Not a stable API.
 #[doc(hidden)]
 pub use discovery::{Gap, Walk, WalkEvent};
 pub use handler::Handler;

@@ -1,22 +1,22 @@
-//! What discovery looks for, where, and within which limits.
+//! The settings of discovery: which kind of file to find, in which directories, and the limits.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::walk::Walk;
 
-/// The watches of a user are shared by all its processes, and may be as few as 8,192.
+/// All processes of a user share one inotify watch limit, which may be as low as 8,192.
 const DEFAULT_MAX_WATCHES: usize = 256;
-/// Far more than a node has plugins, and few enough to bound the memory that stale sockets take.
+/// Far more than the plugins of any node, but low enough to bound the memory used by stale sockets.
 const DEFAULT_MAX_FOUND: usize = 10_000;
-/// Events report nearly every change, so scans can be rare.
+/// inotify reports nearly every change, so periodic scans can be rare.
 const DEFAULT_SCAN_PERIOD: Duration = Duration::from_secs(30);
 
-/// The kind of file that is looked for.
+/// The kind of file that discovery reports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Target {
     Sockets,
-    /// Regular files, which are found again whenever they change, and directories.
+    /// Regular files and directories. A regular file is reported again whenever it changes.
     Files,
 }
 
@@ -24,14 +24,14 @@ pub(crate) enum Target {
 #[derive(Debug, Clone)]
 pub(crate) struct Config {
     pub(crate) target: Target,
-    /// The directories to look in. One that is missing is made.
+    /// The directories to search. A missing directory is created.
     pub(crate) roots: Vec<PathBuf>,
     pub(crate) walk: Walk,
-    /// How many inotify watches to hold. The directories that get none are scanned more often.
+    /// The maximum number of inotify watches. Directories without a watch are scanned more often.
     pub(crate) max_watches: usize,
-    /// How many files to report. Further ones wait until others have gone.
+    /// The maximum number of files to report. Further files are reported once others are removed.
     pub(crate) max_found: usize,
-    /// The longest time between two scans.
+    /// The longest interval between two scans.
     pub(crate) scan_period: Duration,
 }
 

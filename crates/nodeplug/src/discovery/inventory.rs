@@ -1,4 +1,4 @@
-//! What was last seen on disk, and how a fresh look at a path differs from it.
+//! Remembers the files last seen on disk, and compares each new `stat` result with them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{File, Metadata};
@@ -8,31 +8,31 @@ use std::path::{Path, PathBuf};
 use nodeplug_wire::disk;
 
 use super::config::Target;
-use super::listing::{Listing, exposure_warning};
-use super::stat::Look;
+use super::listing::{Listing, permissions_warning};
+use super::pending_stats::{FinishedStat, PendingStats, Trigger};
 use super::pins::Pins;
-use super::report::{Change, Stamp};
-use super::pending_stats::{Looked, Occasion, SlowLooks};
+use super::report::{Change, FileStamp};
+use super::stat::PathStat;
 use super::walk::means_absent;
 
-/// The files that have been found, and the changes that are still to be reported.
+/// The files that discovery has found, and the changes that it has not reported yet.
 #[derive(Debug)]
 pub(super) struct Inventory {
     target: Target,
-    /// The limit on `known`, and on `polled`.
+    /// The maximum size of `known`, and also of `polled`.
     capacity: usize,
-    known: HashMap<PathBuf, Stamp>,
-    /// Paths whose changes raise no event: those that hang, and symlinks that lead to what is
-    /// looked for or may come to.
+    known: HashMap<PathBuf, FileStamp>,
+    /// Paths that must be polled because inotify does not report their changes. These are paths
+    /// whose `stat` hangs, and symlinks that point to a wanted file or cannot be resolved yet.
     polled: HashSet<PathBuf>,
-    /// The paths that hang, each with its error.
+    /// The paths whose `stat` hangs, each with its error message.
     hung: BTreeMap<PathBuf, String>,
-    /// The regular files that others can write to, each with who that is.
-    exposed: BTreeMap<PathBuf, String>,
-    pub(super) slow_looks: SlowLooks,
+    /// The regular files that other users can write to, each with a description of those users.
+    writable_by_others: BTreeMap<PathBuf, String>,
+    pub(super) pending_stats: PendingStats,
     pins: Pins,
     changes: Vec<Change>,
-    /// A file has been left out for lack of room, in the last scan or since.
+    /// Whether a file was skipped because `known` was full, during or since the last scan.
     over_capacity: bool,
 }
 
@@ -44,8 +44,8 @@ impl Inventory {
             known: HashMap::new(),
             polled: HashSet::new(),
             hung: BTreeMap::new(),
-            exposed: BTreeMap::new(),
-            slow_looks: SlowLooks::default(),
+            writable_by_others: BTreeMap::new(),
+            pending_stats: PendingStats::default(),
             pins: Pins::new(),
             changes: Vec::new(),
             over_capacity: false,
@@ -68,7 +68,7 @@ impl Inventory {
         !self.polled.is_empty()
     }
 
-    /// One warning for each kind of trouble, however many files have it.
+    /// Returns one warning for each kind of problem, however many files are affected.
     pub(super) fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.over_capacity {
@@ -78,7 +78,7 @@ impl Inventory {
                 Target::Files => "files",
             };
             warnings.push(format!(
-                "there are over {limit} {what}, and further ones wait; remove stale ones"
+                "found over {limit} {what}, and further ones are skipped; remove stale {what}"
             ));
         }
         if let Some((path, error)) = self.hung.first_key_value() {
@@ -87,24 +87,21 @@ impl Inventory {
             } else {
                 ""
             };
-            warnings.push(format!(
-                "cannot look at {}{others}: {error}",
-                path.display()
-            ));
+            warnings.push(format!("cannot stat {}{others}: {error}", path.display()));
         }
-        if let Some((path, who)) = self.exposed.first_key_value() {
-            warnings.push(exposure_warning(path, who, self.target));
+        if let Some((path, who)) = self.writable_by_others.first_key_value() {
+            warnings.push(permissions_warning(path, who, self.target));
         }
         warnings
     }
 
-    /// Compares what is known with what a scan has listed.
+    /// Compares the known files with the listing of a scan, and records the differences.
     pub(super) fn reconcile(&mut self, listing: &Listing) {
         self.pins.release_old();
         self.polled.clear();
         self.over_capacity = false;
 
-        // What is gone comes first, which makes room for what is new.
+        // Handle removed files first, which frees capacity for new files.
         let listed: HashSet<_> = listing.candidates.iter().collect();
         let remembered = self.known.keys().chain(self.hung.keys());
         let unlisted: Vec<_> = remembered
@@ -113,71 +110,73 @@ impl Inventory {
             .collect();
         for path in &unlisted {
             if listing.is_complete() {
-                self.slow_looks.cancel(path);
+                self.pending_stats.cancel(path);
                 self.hung.remove(path);
                 self.forget(path);
             } else {
-                // The walk may have stopped before it came to this file.
-                self.examine(path, Occasion::Poll);
+                // The listing is incomplete, so the file may still exist.
+                self.examine(path, Trigger::Poll);
             }
         }
 
         for path in &listing.candidates {
-            // A path that is known to hang must not hold up every scan.
+            // Treat a path that is known to hang as a poll, so that it does not delay every scan.
             if self.hung.contains_key(path) {
-                self.examine(path, Occasion::Poll);
+                self.examine(path, Trigger::Poll);
             } else {
-                self.examine(path, Occasion::Scan);
+                self.examine(path, Trigger::Scan);
             }
         }
     }
 
     pub(super) fn poll(&mut self) {
         for path in std::mem::take(&mut self.polled) {
-            self.examine(&path, Occasion::Poll);
+            self.examine(&path, Trigger::Poll);
         }
     }
 
-    /// Looks at a path: at once if that cannot block, and otherwise through `slow_looks`.
-    pub(super) fn examine(&mut self, path: &Path, occasion: Occasion) {
-        let Some(look) = Look::cached(path) else {
-            self.slow_looks.start(path, occasion);
+    /// Stats a path and records any change. If the `stat` could block, it runs in the background
+    /// through `pending_stats`.
+    pub(super) fn examine(&mut self, path: &Path, trigger: Trigger) {
+        let Some(stat) = PathStat::cached(path) else {
+            self.pending_stats.start(path, trigger);
             return;
         };
-        self.slow_looks.cancel(path);
-        self.on_looked(Looked {
+        self.pending_stats.cancel(path);
+        self.on_stat_finished(FinishedStat {
             path: path.to_owned(),
-            look,
-            occasion,
+            stat,
+            trigger,
         });
     }
 
-    pub(super) fn on_looked(&mut self, looked: Looked) {
+    pub(super) fn on_stat_finished(&mut self, finished: FinishedStat) {
         let changes_before = self.changes.len();
-        self.compare(&looked.path, looked.look);
+        self.compare(&finished.path, finished.stat);
 
-        // Two writes within one tick of the clock leave the same stamp, so an event is believed.
-        let looks_unchanged = self.changes.len() == changes_before;
+        // Two writes within one clock tick leave the same stamp. So after an inotify event, report
+        // the file even if its stamp is unchanged.
+        let seems_unchanged = self.changes.len() == changes_before;
         if self.target == Target::Files
-            && looked.occasion == Occasion::Event
-            && looks_unchanged
-            && let Some(&stamp) = self.known.get(&looked.path)
+            && finished.trigger == Trigger::Event
+            && seems_unchanged
+            && let Some(&stamp) = self.known.get(&finished.path)
         {
-            self.changes.push(Change::Found(looked.path, stamp));
+            self.changes.push(Change::Found(finished.path, stamp));
         }
     }
 
-    fn compare(&mut self, path: &Path, look: Look) {
-        let is_wanted = match (&look.target, self.target) {
+    fn compare(&mut self, path: &Path, stat: PathStat) {
+        let is_wanted = match (&stat.target, self.target) {
             (Ok(file), Target::Sockets) => file.file_type().is_socket(),
             // The walk does not follow a symlink to a directory.
-            (Ok(file), Target::Files) => file.is_file() || (file.is_dir() && !look.is_symlink),
+            (Ok(file), Target::Files) => file.is_file() || (file.is_dir() && !stat.is_symlink),
             (Err(_), _) => false,
         };
 
-        // A symlink that leads nowhere is followed up too, since its target may yet appear.
-        let mut needs_polling = look.is_symlink && (is_wanted || look.target.is_err());
-        match &look.target {
+        // Poll a dangling symlink too, because its target may appear later.
+        let mut needs_polling = stat.is_symlink && (is_wanted || stat.target.is_err());
+        match &stat.target {
             Err(error) if disk::is_hang(error) => {
                 needs_polling = true;
                 self.hung.insert(path.to_owned(), error.to_string());
@@ -192,20 +191,20 @@ impl Inventory {
             self.polled.remove(path);
         }
 
-        match look.target {
-            Ok(file) if is_wanted => self.record(path, &file, look.handle),
+        match stat.target {
+            Ok(file) if is_wanted => self.record(path, &file, stat.handle),
             Ok(_) => self.forget(path),
             Err(error) if means_absent(&error) => self.forget(path),
-            // The file may well be there still, so what is known of it stays.
+            // Any other error does not prove that the file was removed, so keep its entry.
             Err(_) => {}
         }
     }
 
     fn record(&mut self, path: &Path, metadata: &Metadata, handle: Option<File>) {
-        let stamp = Stamp::of(metadata);
+        let stamp = FileStamp::of(metadata);
         if let Some(known) = self.known.get(path) {
-            // A new ctime can mean new content in a regular file. A socket gets one from `chmod`,
-            // and is the same socket still.
+            // For a regular file, a new ctime can mean new content. For a socket it does not
+            // matter: `chmod` changes the ctime, but the socket is still the same.
             let is_rewritten = metadata.is_file() && known.ctime != stamp.ctime;
             if known.file == stamp.file && !is_rewritten {
                 return;
@@ -218,18 +217,18 @@ impl Inventory {
         if self.target == Target::Sockets
             && let Some(socket) = handle
         {
-            self.pins.pin_if_young(socket, stamp.ctime);
+            self.pins.pin_if_recent(socket, stamp.ctime);
         }
         match disk::who_else_can_write(metadata) {
-            Some(who) if metadata.is_file() => self.exposed.insert(path.to_owned(), who),
-            _ => self.exposed.remove(path),
+            Some(who) if metadata.is_file() => self.writable_by_others.insert(path.to_owned(), who),
+            _ => self.writable_by_others.remove(path),
         };
         self.known.insert(path.to_owned(), stamp);
         self.changes.push(Change::Found(path.to_owned(), stamp));
     }
 
     fn forget(&mut self, path: &Path) {
-        self.exposed.remove(path);
+        self.writable_by_others.remove(path);
         if let Some((path, _)) = self.known.remove_entry(path) {
             self.changes.push(Change::Lost(path));
         }

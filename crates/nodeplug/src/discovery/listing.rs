@@ -1,8 +1,6 @@
-//! The walk of one scan: it watches each directory that it enters, and says what it left out.
-#![expect(
-    clippy::disallowed_methods,
-    reason = "a scan runs on a thread for the disk"
-)]
+//! The directory walk of one scan. It adds a watch to each directory that it enters, and produces
+//! warnings about anything that it skips.
+#![expect(clippy::disallowed_methods, reason = "a scan runs on a disk thread")]
 
 use std::io;
 use std::os::unix::fs::FileTypeExt;
@@ -15,22 +13,22 @@ use super::config::{Config, Target};
 use super::walk::{Gap, WalkEvent};
 use super::watches::{Role, Watches};
 
-/// What one walk has found. Of each kind of gap it keeps one, for the warning.
+/// The result of one walk. Only one gap of each kind is kept, as the example in the warning.
 #[derive(Debug, Default)]
 pub(super) struct Listing {
-    /// Paths that may hold what is looked for.
+    /// Paths that may be files of the wanted kind.
     pub(super) candidates: Vec<PathBuf>,
     pub(super) missing_roots: Vec<PathBuf>,
     too_many_entries: bool,
     unreadable: Option<Unreadable>,
     too_deep: Option<PathBuf>,
     mount: Option<PathBuf>,
-    exposed: Option<Exposed>,
+    writable_by_others: Option<WritableByOthers>,
 }
 
-/// A directory that others can write to.
+/// A directory that other users can write to.
 #[derive(Debug)]
-struct Exposed {
+struct WritableByOthers {
     path: PathBuf,
     who: String,
 }
@@ -42,17 +40,18 @@ struct Unreadable {
 }
 
 impl Listing {
-    /// Walks the tree, which blocks on the disk.
-    pub(super) fn take(config: &Config, watches: &mut Watches) -> Self {
+    /// Walks the tree and adds the watches. This blocks on disk I/O.
+    pub(super) fn collect(config: &Config, watches: &mut Watches) -> Self {
         for root in &config.roots {
             if let Some(parent) = root.parent() {
-                watches.add(parent, Role::AboveRoot, config);
+                watches.add(parent, Role::ParentOfRoot, config);
             }
         }
 
         let mut listing = Self::default();
         config.walk.run(&config.roots, |event| match event {
-            // The watch comes before the listing, so a new file is in one or the other.
+            // Add the watch before reading the directory, so that a new file either is listed or
+            // raises an event.
             WalkEvent::Entering(dir) => {
                 watches.add(dir, Role::Content, config);
                 listing.check_mode(dir);
@@ -60,7 +59,7 @@ impl Listing {
             WalkEvent::Entry(path, file_type) => {
                 let may_be_socket = file_type.is_socket() || file_type.is_symlink();
                 if may_be_socket || config.target == Target::Files {
-                    bring_into_cache(&path);
+                    warm_dentry_cache(&path);
                     listing.candidates.push(path);
                 }
             }
@@ -70,12 +69,12 @@ impl Listing {
     }
 
     fn check_mode(&mut self, dir: &Path) {
-        if self.exposed.is_none()
+        if self.writable_by_others.is_none()
             && let Ok(metadata) = dir.metadata()
             && let Some(who) = disk::who_else_can_write(&metadata)
         {
             let path = dir.to_owned();
-            self.exposed = Some(Exposed { path, who });
+            self.writable_by_others = Some(WritableByOthers { path, who });
         }
     }
 
@@ -93,7 +92,8 @@ impl Listing {
         }
     }
 
-    /// Whether a path that is not among the candidates is known to be gone.
+    /// Returns whether the whole tree was listed, so that a path missing from `candidates` is known
+    /// to be removed.
     pub(super) fn is_complete(&self) -> bool {
         !self.too_many_entries && self.unreadable.is_none()
     }
@@ -103,42 +103,43 @@ impl Listing {
         if self.too_many_entries {
             let limit = config.walk.max_entries;
             warnings.push(format!(
-                "the scan stopped at {limit} entries and may miss plugins; move other files away"
+                "the scan stopped at {limit} entries and may miss plugins; remove unrelated files"
             ));
         }
         if let Some(Unreadable { path, error }) = &self.unreadable {
             let path = path.display();
             warnings.push(format!(
-                "cannot list {path}, so plugins in it are missed: {error}"
+                "cannot list {path}, so its plugins are not discovered: {error}"
             ));
         }
         if let Some(path) = &self.too_deep {
             let path = path.display();
             let limit = config.walk.max_depth;
             warnings.push(format!(
-                "not entering {path}, which is over {limit} levels deep"
+                "skipping {path}, which is over {limit} levels deep"
             ));
         }
         if let Some(path) = &self.mount {
             warnings.push(format!(
-                "not entering {}, which is a mount point",
+                "skipping {}, which is a mount point",
                 path.display()
             ));
         }
-        if let Some(Exposed { path, who }) = &self.exposed {
-            warnings.push(exposure_warning(path, who, config.target));
+        if let Some(WritableByOthers { path, who }) = &self.writable_by_others {
+            warnings.push(permissions_warning(path, who, config.target));
         }
         warnings
     }
 }
 
-/// Lets the look that follows do without a thread. This asks no file system that is mounted there.
-fn bring_into_cache(path: &Path) {
+/// Loads the path into the kernel's dentry cache, so that the `stat` that follows needs no thread.
+/// The flags avoid querying a file system that is mounted at the path.
+fn warm_dentry_cache(path: &Path) {
     let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
     let _ = rustix::fs::statx(CWD, path, flags, StatxFlags::empty());
 }
 
-pub(super) fn exposure_warning(path: &Path, who: &str, target: Target) -> String {
+pub(super) fn permissions_warning(path: &Path, who: &str, target: Target) -> String {
     let danger = match target {
         Target::Sockets => "register any plugin",
         Target::Files => "replace a Flexvolume driver",

@@ -1,34 +1,34 @@
-//! Finds which sockets, or files, exist below some directories. It knows nothing of plugins.
+//! Finds the sockets, or files, below a set of directories. It knows nothing about plugins.
 //!
-//! An inotify event can be late or lost, so it is only ever a reason to look at the disk. An event
-//! about a file leads to a look at that file. Any other event, an overflow included, leads to a
-//! scan, whose result is compared with what was known.
+//! An inotify event can be late or lost, so discovery treats it only as a hint to check the disk.
+//! An event about a file triggers a `stat` of that file. Any other event, including a queue
+//! overflow, triggers a full scan, whose result is compared with the known files.
 //!
-//! | File               | Holds                                                     |
-//! | ------------------ | --------------------------------------------------------- |
-//! | `config`, `report` | what goes into [`watch`], and what comes out              |
-//! | `watcher`          | the loop, which decides when to scan                      |
-//! | `watches`          | the inotify instance, and what its events call for        |
-//! | `walk`, `listing`  | the bounded walk, and the use that a scan makes of it     |
-//! | `inventory`        | what was last seen, and how a fresh look differs from it  |
-//! | `look`             | one look at a path, at once or on another thread          |
-//! | `slow_looks`       | those on another thread, while they are under way         |
-//! | `pins`             | what keeps a new socket from being taken for the last one |
-//! | `roots`            | making a watched directory again after it was removed     |
+//! | File               | Contents                                                         |
+//! | ------------------ | ---------------------------------------------------------------- |
+//! | `config`, `report` | the input and the output of [`watch`]                            |
+//! | `watcher`          | the main loop, which decides when to scan                        |
+//! | `watches`          | the inotify instance, and the interpretation of its events       |
+//! | `walk`, `listing`  | the bounded directory walk, and how a scan uses it               |
+//! | `inventory`        | the known files, and the detection of changes to them            |
+//! | `stat`             | one `stat` of a path, from the cache or on a disk thread         |
+//! | `pending_stats`    | the `stat` calls that are running on disk threads                |
+//! | `pins`             | open handles that keep a socket's inode number from being reused |
+//! | `roots`            | re-creation of a watched directory after it was removed          |
 
 mod config;
 mod inventory;
 mod listing;
-mod stat;
+mod pending_stats;
 mod pins;
 mod report;
 mod roots;
-mod pending_stats;
+mod stat;
 mod walk;
 mod watcher;
 mod watches;
 
 pub(crate) use config::{Config, Target};
-pub(crate) use report::{Change, Report, Scan, Stamp};
+pub(crate) use report::{Change, FileStamp, Report, Scan};
 pub use walk::{Gap, Walk, WalkEvent};
 pub(crate) use watcher::watch;

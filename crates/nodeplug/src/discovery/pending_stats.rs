@@ -1,59 +1,59 @@
-//! The looks that need a thread, so that a path which hangs holds up no other.
+//! Runs `stat` calls that may block in the background, so that a hung path delays no other path.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::stat::Look;
+use super::stat::PathStat;
 
-/// Why a path is looked at.
+/// The reason for a `stat`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Occasion {
-    /// A scan has listed it, and is not reported until this look has ended.
+pub(super) enum Trigger {
+    /// A scan listed the path. The scan is not reported until this `stat` has finished.
     Scan,
-    /// An event has named it, so any look that is under way may be too early.
+    /// An inotify event named the path, so a `stat` that is already running may be out of date.
     Event,
-    /// No event can be expected for it.
+    /// The path is polled, because inotify cannot be relied on for it.
     Poll,
 }
 
-/// A look that has ended.
-pub(super) struct Looked {
+/// A `stat` that has finished.
+pub(super) struct FinishedStat {
     pub(super) path: PathBuf,
-    pub(super) look: Look,
-    pub(super) occasion: Occasion,
+    pub(super) stat: PathStat,
+    pub(super) trigger: Trigger,
 }
 
-/// At most one look for each path.
+/// The running `stat` calls, at most one for each path.
 #[derive(Debug, Default)]
-pub(super) struct SlowLooks {
-    tasks: JoinSet<(PathBuf, Look)>,
+pub(super) struct PendingStats {
+    tasks: JoinSet<(PathBuf, PathStat)>,
     by_path: HashMap<PathBuf, Running>,
-    /// How many of them a scan waits for.
+    /// The number of running calls that a scan is waiting for.
     for_scan: usize,
 }
 
 #[derive(Debug)]
 struct Running {
     task: AbortHandle,
-    occasion: Occasion,
+    trigger: Trigger,
     is_for_scan: bool,
 }
 
-impl SlowLooks {
+impl PendingStats {
     pub(super) fn len(&self) -> usize {
         self.by_path.len()
     }
 
-    pub(super) fn hold_up_a_scan(&self) -> bool {
+    pub(super) fn is_scan_waiting(&self) -> bool {
         self.for_scan > 0
     }
 
-    pub(super) fn start(&mut self, path: &Path, occasion: Occasion) {
-        let mut is_for_scan = occasion == Occasion::Scan;
+    pub(super) fn start(&mut self, path: &Path, trigger: Trigger) {
+        let mut is_for_scan = trigger == Trigger::Scan;
         if let Some(running) = self.by_path.get(path) {
-            if occasion != Occasion::Event {
+            if trigger != Trigger::Event {
                 return;
             }
             is_for_scan = running.is_for_scan;
@@ -62,19 +62,19 @@ impl SlowLooks {
 
         let owned = path.to_owned();
         let task = self.tasks.spawn(async move {
-            let look = Look::on_disk(&owned).await;
-            (owned, look)
+            let stat = PathStat::on_disk(&owned).await;
+            (owned, stat)
         });
         self.for_scan += usize::from(is_for_scan);
         let running = Running {
             task,
-            occasion,
+            trigger,
             is_for_scan,
         };
         self.by_path.insert(path.to_owned(), running);
     }
 
-    /// Gives up on a look, since something newer is known of its path.
+    /// Cancels the running `stat` of a path, because newer information has superseded it.
     pub(super) fn cancel(&mut self, path: &Path) {
         if let Some(running) = self.by_path.remove(path) {
             running.task.abort();
@@ -82,22 +82,23 @@ impl SlowLooks {
         }
     }
 
-    /// Waits for a look to end, or gives `None` if there is none. Dropping the future loses none.
-    pub(super) async fn next(&mut self) -> Option<Looked> {
+    /// Waits for a `stat` to finish, or returns `None` if none is running. This is cancel safe:
+    /// dropping the future loses no result.
+    pub(super) async fn next(&mut self) -> Option<FinishedStat> {
         loop {
-            let Ok((id, (path, look))) = self.tasks.join_next_with_id().await? else {
+            let Ok((id, (path, stat))) = self.tasks.join_next_with_id().await? else {
                 continue;
             };
-            // A look can end just before it is cancelled.
+            // A `stat` can finish just before it is cancelled. Ignore such a stale result.
             if let Some(running) = self.by_path.get(&path)
                 && running.task.id() == id
             {
-                let occasion = running.occasion;
+                let trigger = running.trigger;
                 self.cancel(&path);
-                return Some(Looked {
+                return Some(FinishedStat {
                     path,
-                    look,
-                    occasion,
+                    stat,
+                    trigger,
                 });
             }
         }

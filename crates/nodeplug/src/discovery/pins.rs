@@ -1,8 +1,8 @@
-//! Keeps a new socket from looking like the one that it replaced.
+//! Prevents a new socket from being mistaken for the socket that it replaced.
 //!
 //! A socket that is bound again within one tick of the file system's clock can get the same inode
-//! number and birth time as the old one. A young socket's file is therefore *pinned*: held open,
-//! so that its number stays taken.
+//! number and birth time as the old socket. Discovery therefore *pins* each recently created
+//! socket: it holds the file open, so that the inode number cannot be reused.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -12,9 +12,9 @@ use crate::runtime::descriptor_limit;
 
 /// Longer than one tick of the coarsest file system clock.
 const PIN_TIME: Duration = Duration::from_secs(2);
-/// Each pin takes a file descriptor, so only the newest sockets have one.
+/// Each pin uses a file descriptor, so only the newest sockets are pinned.
 const MAX_PINS: usize = 64;
-/// Under a low limit on descriptors, pins take one in this many at most.
+/// If the file descriptor limit is low, pins use at most one descriptor out of this many.
 const DESCRIPTORS_PER_PIN: usize = 16;
 
 /// The files that are held open, oldest first.
@@ -38,9 +38,9 @@ impl Pins {
         }
     }
 
-    pub(super) fn pin_if_young(&mut self, socket: File, ctime: SystemTime) {
-        let is_young = ctime.elapsed().is_ok_and(|age| age < PIN_TIME);
-        if !is_young {
+    pub(super) fn pin_if_recent(&mut self, socket: File, ctime: SystemTime) {
+        let is_recent = ctime.elapsed().is_ok_and(|age| age < PIN_TIME);
+        if !is_recent {
             return;
         }
 

@@ -1,4 +1,4 @@
-//! What discovery tells its caller.
+//! The reports that discovery sends to its caller.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -7,45 +7,47 @@ use std::time::{Duration, SystemTime};
 
 use nodeplug_wire::FileId;
 
-/// What has changed since the last report.
+/// The changes since the last report.
 #[derive(Debug)]
 pub(crate) struct Report {
     pub(crate) changes: Vec<Change>,
-    /// Set when a whole scan has ended, and these or earlier changes have all that it found.
+    /// Set when a full scan has finished. Everything that the scan found is in `changes` or in an
+    /// earlier report.
     pub(crate) scan: Option<Scan>,
 }
 
-/// What has happened at one path.
+/// A change at one path.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Change {
-    /// The path is new, or holds another file than before.
-    Found(PathBuf, Stamp),
-    /// The path has ceased to hold what is looked for.
+    /// The path is new, or refers to a different file than before.
+    Found(PathBuf, FileStamp),
+    /// The path no longer refers to a file of the wanted kind.
     Lost(PathBuf),
 }
 
-/// How a whole scan went.
+/// The summary of a full scan.
 #[derive(Debug, Default)]
 pub(crate) struct Scan {
-    /// What keeps discovery from seeing everything at once. They are safe to print.
+    /// Problems that keep discovery from seeing every change immediately. They are safe to print.
     pub(crate) warnings: Vec<String>,
-    /// How many inotify watches are held.
+    /// The number of inotify watches in use.
     pub(crate) watches: usize,
-    /// The scan has not ended, but is stuck on the disk. Another report follows when it ends.
+    /// Whether the scan is blocked on disk I/O and has not finished. Another report follows when it
+    /// finishes.
     pub(crate) is_stalled: bool,
 }
 
-/// What tells one version of a file from the next.
+/// The metadata that distinguishes one version of a file from the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Stamp {
+pub(crate) struct FileStamp {
     pub(crate) file: FileId,
     pub(crate) ctime: SystemTime,
     pub(crate) is_dir: bool,
 }
 
-impl Stamp {
+impl FileStamp {
     pub(crate) fn of(metadata: &Metadata) -> Self {
-        // A file system can report any time. One that is out of range counts as the oldest.
+        // A file system can report any time. Treat an out-of-range time as the oldest possible.
         let seconds = u64::try_from(metadata.ctime()).unwrap_or(0);
         let since_epoch = Duration::new(seconds, metadata.ctime_nsec() as u32);
         let ctime = SystemTime::UNIX_EPOCH

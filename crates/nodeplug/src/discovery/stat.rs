@@ -1,4 +1,5 @@
-//! One look at a path. A symlink or a mount point may lead into a file system that hangs.
+//! Stats one path without blocking the runtime. A symlink or a mount point may lead into a file
+//! system that hangs.
 
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -6,18 +7,18 @@ use std::path::{Path, PathBuf};
 
 use nodeplug_wire::disk::{self, Symlink};
 
-/// What is at a path.
+/// The result of a `stat` on a path.
 #[derive(Debug)]
-pub(super) struct Look {
+pub(super) struct PathStat {
     pub(super) is_symlink: bool,
-    /// The file itself, or the one that the symlink leads to.
+    /// The metadata of the file, or of the target if the path is a symlink.
     pub(super) target: io::Result<Metadata>,
-    /// A handle on that file, if one could be had.
+    /// A handle to the same file, if it could be opened.
     pub(super) handle: Option<File>,
 }
 
-impl Look {
-    /// Looks at once, or gives `None` if that might block.
+impl PathStat {
+    /// Stats the path from the kernel's cache. Returns `None` if the `stat` might block.
     #[expect(clippy::disallowed_methods, reason = "the file is cached")]
     pub(super) fn cached(path: &Path) -> Option<Self> {
         let mut opened = disk::open_cached(path, Symlink::Keep)?;
@@ -43,11 +44,11 @@ impl Look {
         })
     }
 
-    /// Looks on another thread, under a deadline.
+    /// Stats the path on a disk thread, with a deadline.
     pub(super) async fn on_disk(path: &Path) -> Self {
         let owned = path.to_owned();
         match disk::run(path, || Self::blocking(owned)).await {
-            Ok(look) => look,
+            Ok(stat) => stat,
             Err(error) => Self {
                 is_symlink: false,
                 target: Err(error),
@@ -56,10 +57,7 @@ impl Look {
         }
     }
 
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "it runs on a thread for the disk"
-    )]
+    #[expect(clippy::disallowed_methods, reason = "it runs on a disk thread")]
     fn blocking(path: PathBuf) -> Self {
         Self {
             is_symlink: path.is_symlink(),

@@ -1,6 +1,6 @@
-//! One bounded walk below some directories.
+//! A directory walk with limits on its depth and on its number of entries.
 //!
-//! The host's scans, `doctor` and `check` all list files through it.
+//! The host's scans, `doctor` and `check` all use it to list files.
 #![expect(clippy::disallowed_methods, reason = "the lint bans `Walk::run`")]
 
 use std::collections::VecDeque;
@@ -12,15 +12,15 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 use rustix::io::Errno;
 
-/// Plugins put their sockets one or two levels down, so anything much deeper is something else.
+/// Plugins put their sockets one or two levels down, so a much deeper tree is not a plugin's.
 const DEFAULT_MAX_DEPTH: usize = 8;
-/// Bounds the time and memory of a walk through a directory that has been filled with other files.
+/// Bounds the time and memory of a walk through a directory that is full of unrelated files.
 const DEFAULT_MAX_ENTRIES: usize = 100_000;
 
-/// The limits of a walk.
+/// A directory walk and its limits.
 ///
-/// A walk lists the shallowest directories first. It follows no symlink below a root, enters no
-/// mount, and passes over every name that starts with a dot, as the kubelet does.
+/// The walk is breadth-first. It does not follow symlinks below a root or enter mount points. Like
+/// the kubelet, it skips every name that starts with a dot.
 ///
 /// ```no_run
 /// use nodeplug::{Walk, WalkEvent};
@@ -34,11 +34,11 @@ const DEFAULT_MAX_ENTRIES: usize = 100_000;
 /// ```
 #[derive(Debug, Clone)]
 pub struct Walk {
-    /// How many levels of subdirectories to enter.
+    /// The maximum number of subdirectory levels to enter.
     pub max_depth: usize,
-    /// How many entries to read, below all roots together.
+    /// The maximum number of entries to read, in total across all roots.
     pub max_entries: usize,
-    /// Directories that are not entered. They are not reported as gaps.
+    /// Directories not to enter. They are not reported as gaps.
     pub skipped: Vec<PathBuf>,
 }
 
@@ -52,48 +52,48 @@ impl Default for Walk {
     }
 }
 
-/// What a walk tells its caller.
+/// An event that a walk reports to its caller.
 #[derive(Debug)]
 pub enum WalkEvent<'a> {
-    /// This directory is about to be listed. A watch that is added now misses nothing.
+    /// The walk is about to list this directory. A watch that is added now misses no change.
     Entering(&'a Path),
-    /// An entry of any type. A symlink has its own type, and not that of its target.
+    /// A directory entry of any type. For a symlink, the type is that of the link, not its target.
     Entry(PathBuf, FileType),
-    /// Something has not been listed.
+    /// A part of the tree was not listed.
     Gap(Gap),
 }
 
-/// A directory that a walk has not listed, or not to its end.
+/// A directory that a walk did not list, or listed only in part.
 #[derive(Debug)]
 pub enum Gap {
-    /// A root that is not there. A subdirectory that vanishes during the walk is no gap.
+    /// A root does not exist. A subdirectory that is removed during the walk is not a gap.
     MissingRoot(PathBuf),
-    /// A mount point. A volume may hold millions of files, or hang.
+    /// The directory is a mount point. A volume may contain millions of files, or hang.
     Mount(PathBuf),
-    /// It lies below [`Walk::max_depth`].
+    /// The directory is deeper than [`Walk::max_depth`].
     TooDeep(PathBuf),
-    /// It could not be read.
+    /// The directory could not be read.
     Unreadable(PathBuf, io::Error),
     /// The walk reached [`Walk::max_entries`] in this directory, and stopped.
     TooManyEntries(PathBuf),
 }
 
-/// A directory that waits to be listed.
+/// A directory that is queued to be listed.
 struct Directory {
     path: PathBuf,
     depth: usize,
-    /// `None` for a root, which may be a mount point itself.
+    /// The mount of the parent directory. `None` for a root, which is allowed to be a mount point.
     parent_mount: Option<Mount>,
 }
 
-/// How far a walk has come.
+/// The state of a running walk.
 struct Progress {
     queue: VecDeque<Directory>,
     entries: usize,
 }
 
 impl Walk {
-    /// Walks below `roots`, and passes on each event. This blocks on the disk.
+    /// Walks the trees below `roots`, and calls `on_event` for each event. This blocks on disk I/O.
     pub fn run(&self, roots: &[PathBuf], mut on_event: impl FnMut(WalkEvent<'_>)) {
         let mut progress = Progress {
             queue: VecDeque::new(),
@@ -169,10 +169,11 @@ impl Walk {
     }
 }
 
-/// Tells one mount from another.
+/// The identity of a mount.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct Mount {
-    /// Kernels before 5.8 leave this 0, and a bind mount of the same device then goes unseen.
+    /// The mount ID. Kernels before 5.8 leave it 0, so they cannot detect a bind mount of the same
+    /// device.
     id: u64,
     device: rustix::fs::Dev,
 }
@@ -196,7 +197,8 @@ impl Mount {
     }
 }
 
-/// Whether an error proves that a file is not there. A lack of memory or of permission does not.
+/// Returns whether an error proves that a file does not exist. Errors such as `ENOMEM` and `EACCES`
+/// do not.
 pub(super) fn means_absent(error: &io::Error) -> bool {
     matches!(
         Errno::from_io_error(error),
@@ -212,7 +214,7 @@ mod tests {
 
     use super::*;
 
-    /// A directory with these files in it, and the directories that they need.
+    /// Creates a temporary directory that contains these files and their parent directories.
     fn tree(files: &[&str]) -> TempDir {
         let root = TempDir::new().unwrap();
         for file in files {
@@ -226,7 +228,7 @@ mod tests {
     /// The events of one walk, with paths relative to the tree.
     #[derive(Debug, Default)]
     struct Seen {
-        /// In the order of the walk.
+        /// The directories entered, in the order of the walk.
         entered: Vec<String>,
         /// Sorted, since a directory lists its entries in any order.
         entries: Vec<String>,
@@ -265,7 +267,7 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_appears_on_entering_is_listed() {
+    fn a_file_created_during_the_entering_event_is_listed() {
         let tree = tree(&[]);
         let mut entries = Vec::new();
         Walk::default().run(&[tree.path().to_owned()], |event| match event {
@@ -277,7 +279,7 @@ mod tests {
     }
 
     #[test]
-    fn names_that_start_with_a_dot_are_passed_over() {
+    fn names_that_start_with_a_dot_are_skipped() {
         let tree = tree(&["a/.file", "a/.dir/1", "a/not.hidden"]);
         let seen = run(&Walk::default(), &tree, &["a"]);
         assert_eq!(seen.entries, ["a/not.hidden"]);
@@ -300,7 +302,7 @@ mod tests {
     }
 
     #[test]
-    fn a_skipped_directory_is_not_entered_and_is_no_gap() {
+    fn a_skipped_directory_is_neither_entered_nor_reported_as_a_gap() {
         let tree = tree(&["a/volumes/1", "a/volumes-x/2"]);
         let walk = Walk {
             skipped: vec![tree.path().join("a/volumes")],
@@ -366,7 +368,7 @@ mod tests {
     }
 
     #[test]
-    fn a_directory_that_vanishes_during_the_walk_is_no_gap() {
+    fn a_directory_removed_during_the_walk_is_not_a_gap() {
         let tree = tree(&["d/1"]);
         Walk::default().run(&[tree.path().to_owned()], |event| match event {
             WalkEvent::Entering(_) => {}
@@ -377,8 +379,8 @@ mod tests {
     }
 
     #[test]
-    fn an_error_that_proves_no_absence_is_an_unreadable_directory() {
-        // A name over 255 bytes fails for root too, which a lack of permission would not.
+    fn an_error_other_than_not_found_is_reported_as_unreadable() {
+        // A name over 255 bytes fails even for the root user, unlike a missing permission.
         let seen = run(&Walk::default(), &tree(&[]), &[&"x".repeat(256)]);
         assert!(matches!(seen.gaps[..], [Gap::Unreadable(..)]), "{seen:?}");
     }

@@ -14,32 +14,36 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::config::Config;
 use super::inventory::Inventory;
 use super::listing::Listing;
+use super::pending_stats::Trigger;
 use super::report::{Report, Scan};
 use super::roots::MissingRoots;
-use super::pending_stats::Occasion;
 use super::watches::{Hints, Watches};
 
-/// How often to look where no event can be expected.
+/// How often to poll the paths and directories that inotify does not cover.
 const POLL_PERIOD: Duration = Duration::from_secs(1);
-/// Polling pauses at least this many times as long as a scan took, so a huge tree costs little.
+/// The pause between polling scans is at least this multiple of the last scan's duration, so that
+/// polling a huge tree uses little CPU.
 const POLL_PAUSE_FACTOR: u32 = 20;
-/// The same for the scans that events call for, so a stream of events cannot take all the time.
+/// The same factor for scans that events trigger, so that a stream of events cannot cause
+/// continuous scanning.
 const EVENT_PAUSE_FACTOR: u32 = 3;
-/// A scan that takes this long is reported as stalled. The largest takes about a second.
+/// A scan that takes this long is reported as stalled. The largest scan takes about a second.
 const STALL_TIME: Duration = Duration::from_secs(5);
-/// With this many looks under way, events wait in the kernel's queue.
-const MAX_SLOW_LOOKS: usize = 16_384;
+/// While this many `stat` calls are running, further events stay in the kernel's queue.
+const MAX_PENDING_STATS: usize = 16_384;
 
-/// Reports what is there, and then what changes. It ends only if a scan cannot be run.
+/// Returns a stream that reports the existing files, and then every change. The stream ends only if
+/// a scan cannot be run.
 pub(crate) fn watch(config: Config) -> BoxStream<'static, Report> {
     let watcher = Box::new(Watcher::new(config));
     stream::unfold(Stage::Watching(watcher), next_report).boxed()
 }
 
-/// Where the watcher is between two reports.
+/// The state of the watcher between two reports.
 enum Stage {
     Watching(Box<Watcher>),
-    /// A scan has it, and is stuck on the disk. No other starts, so it takes one thread.
+    /// A scan owns the watcher and is blocked on disk I/O. No other scan starts, so a hang uses
+    /// only one thread.
     Stalled(BoxFuture<'static, io::Result<Box<Watcher>>>),
 }
 
@@ -80,21 +84,21 @@ struct Watcher {
     watches: Watches,
     inventory: Inventory,
     missing_roots: MissingRoots,
-    /// The last scan, until its slow looks have ended and it has been reported.
-    unreported: Option<Walked>,
-    /// The inventory's warnings as the last scan reported them.
+    /// The last scan, kept until its pending `stat` calls have finished and it has been reported.
+    unreported: Option<WalkSummary>,
+    /// The inventory's warnings that were included in the last scan report.
     reported_warnings: Vec<String>,
     next_scan: Instant,
-    /// An event can bring `next_scan` forward to this time, and no further.
+    /// An event can move `next_scan` forward to this time, but no earlier.
     earliest_scan: Instant,
     next_poll: Instant,
 }
 
-/// How the walk of a scan went.
+/// The outcome of a scan's directory walk.
 #[derive(Debug)]
-struct Walked {
-    took: Duration,
-    /// Whether every directory was listed, and has a watch.
+struct WalkSummary {
+    duration: Duration,
+    /// Whether every directory was listed and has an inotify watch.
     is_fully_watched: bool,
     warnings: Vec<String>,
 }
@@ -120,22 +124,25 @@ impl Watcher {
     }
 
     async fn handle_next_input(&mut self) {
-        let has_room = self.inventory.slow_looks.len() < MAX_SLOW_LOOKS;
+        let has_room = self.inventory.pending_stats.len() < MAX_PENDING_STATS;
         let needs_polling = self.inventory.needs_polling();
         let may_scan = self.unreported.is_none();
         tokio::select! {
             hints = self.watches.hints(&self.config), if has_room => self.on_hints(hints),
-            Some(looked) = self.inventory.slow_looks.next() => self.inventory.on_looked(looked),
+            Some(finished) = self.inventory.pending_stats.next() => {
+                self.inventory.on_stat_finished(finished);
+            }
             () = sleep_until(self.next_poll), if needs_polling => {
                 self.inventory.poll();
                 self.next_poll = Instant::now() + POLL_PERIOD;
             }
             () = sleep_until(self.next_scan), if may_scan => {}
-            // Every look has ended, so there is a scan to report.
+            // Every pending `stat` has finished, so the scan is ready to be reported.
             else => {}
         }
 
-        // Only a scan reports warnings, and starts the polling for room.
+        // The warnings have changed, so request a scan. Only a scan reports warnings, and starts
+        // polling when the inventory is full.
         if may_scan && self.inventory.warnings() != self.reported_warnings {
             self.scan_soon();
         }
@@ -143,7 +150,7 @@ impl Watcher {
 
     fn on_hints(&mut self, hints: Hints) {
         for path in &hints.paths {
-            self.inventory.examine(path, Occasion::Event);
+            self.inventory.examine(path, Trigger::Event);
         }
         if hints.needs_scan {
             self.scan_soon();
@@ -154,36 +161,38 @@ impl Watcher {
         self.next_scan = self.next_scan.min(self.earliest_scan);
     }
 
-    /// Walks the whole tree, which blocks on the disk.
+    /// Walks the whole tree. This blocks on disk I/O.
     fn scan(&mut self) {
         let started = Instant::now();
-        self.missing_roots.make_if_due(&self.config.roots, started);
+        self.missing_roots
+            .create_if_due(&self.config.roots, started);
 
         self.watches.begin_walk();
-        let listing = Listing::take(&self.config, &mut self.watches);
-        let why_unwatched = self.watches.end_walk();
+        let listing = Listing::collect(&self.config, &mut self.watches);
+        let unwatched_reason = self.watches.end_walk();
         self.inventory.reconcile(&listing);
 
         let now = Instant::now();
-        // The time for which a scan was stuck says nothing of the next one's cost.
-        let took = (now - started).min(STALL_TIME);
+        // Cap the duration, because the time that a scan was stalled does not predict the cost of
+        // the next scan.
+        let duration = (now - started).min(STALL_TIME);
         self.missing_roots.on_scanned(&listing.missing_roots, now);
-        self.earliest_scan = now + took * EVENT_PAUSE_FACTOR;
+        self.earliest_scan = now + duration * EVENT_PAUSE_FACTOR;
         self.next_scan = now + self.config.scan_period;
         if let Some(deadline) = self.missing_roots.deadline() {
             self.next_scan = self.next_scan.min(deadline);
         }
 
-        let is_fully_watched = why_unwatched.is_none() && listing.is_complete();
+        let is_fully_watched = unwatched_reason.is_none() && listing.is_complete();
         let mut warnings = listing.warnings(&self.config);
-        if let Some(why) = why_unwatched {
+        if let Some(why) = unwatched_reason {
             warnings.push(format!(
                 "some directories are scanned instead of watched, because {why}"
             ));
         }
         warnings.extend(self.missing_roots.warning());
-        self.unreported = Some(Walked {
-            took,
+        self.unreported = Some(WalkSummary {
+            duration,
             is_fully_watched,
             warnings,
         });
@@ -198,21 +207,21 @@ impl Watcher {
         Some(Report { changes, scan })
     }
 
-    /// Gives the last scan, once all that it has listed has been looked at.
+    /// Returns the summary of the last scan, once every path that it listed has been checked.
     fn finish_scan(&mut self) -> Option<Scan> {
-        if self.inventory.slow_looks.hold_up_a_scan() {
+        if self.inventory.pending_stats.is_scan_waiting() {
             return None;
         }
-        let walked = self.unreported.take()?;
+        let summary = self.unreported.take()?;
 
-        if !walked.is_fully_watched || self.inventory.is_over_capacity() {
-            let pause = POLL_PERIOD.max(walked.took * POLL_PAUSE_FACTOR);
+        if !summary.is_fully_watched || self.inventory.is_over_capacity() {
+            let pause = POLL_PERIOD.max(summary.duration * POLL_PAUSE_FACTOR);
             self.next_scan = self.next_scan.min(Instant::now() + pause);
         }
 
         self.reported_warnings = self.inventory.warnings();
-        // They hold paths, which whoever can write to the directory has chosen.
-        let warnings = walked.warnings.iter().chain(&self.reported_warnings);
+        // Escape the warnings. They contain paths chosen by anyone who can write to the directory.
+        let warnings = summary.warnings.iter().chain(&self.reported_warnings);
         Some(Scan {
             warnings: warnings.map(|warning| printable(warning)).collect(),
             watches: self.watches.len(),
@@ -228,7 +237,7 @@ impl Watcher {
             .map(|root| root.to_string_lossy())
             .collect();
         let warning = format!(
-            "the scan of {} is stuck, so no change there is noticed; look for a mount that hangs",
+            "the scan of {} is stuck, so no change is detected; look for a mount that hangs",
             roots.join(" and ")
         );
         Report {

@@ -1,4 +1,4 @@
-//! The inotify instance, its budget of watches, and what its events call for.
+//! Owns the inotify instance, limits its watches, and translates its events into work.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -15,12 +15,12 @@ use tokio::net::unix::pipe;
 use super::config::{Config, Target};
 use crate::runtime::open_inotify;
 
-/// A flood of events is taken in portions, so that handshakes go on meanwhile.
-const MAX_EVENTS_AT_ONCE: usize = 1024;
+/// A flood of events is read in batches, so that handshakes can make progress in between.
+const MAX_EVENTS_PER_BATCH: usize = 1024;
 /// The kernel needs room for one event with the longest name, which is under 300 bytes.
 const BUFFER_SIZE: usize = 4096;
 
-/// A name has come or gone in a directory, or the directory itself has.
+/// An entry was added to or removed from a directory, or the directory was deleted or moved.
 const NAME_EVENTS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MOVE)
@@ -35,22 +35,22 @@ const WRITE_EVENTS: WatchFlags = WatchFlags::MODIFY
 /// Why a directory is watched.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
-    /// It may hold what is looked for.
+    /// The directory may contain wanted files.
     Content,
-    /// It is the parent of a root. A bound socket keeps its deleted directory from raising an event
-    /// of its own, so the removal of a root is seen from above.
-    AboveRoot,
+    /// The directory is the parent of a root. A deleted directory raises no event of its own while
+    /// a socket is still bound in it, so the removal of a root is detected through its parent.
+    ParentOfRoot,
 }
 
-/// What some events call for.
+/// The work that a batch of events requires.
 #[derive(Debug, Default)]
 pub(super) struct Hints {
-    /// The files to look at.
+    /// The paths to `stat`.
     pub(super) paths: Vec<PathBuf>,
     pub(super) needs_scan: bool,
 }
 
-/// The kernel's number for a watch.
+/// The kernel's identifier for a watch.
 type WatchDescriptor = i32;
 
 #[derive(Debug)]
@@ -59,16 +59,16 @@ struct Watch {
     role: Role,
 }
 
-/// The watches of one tree. Each scan decides anew which directories have one.
+/// The watches of one tree. Each scan decides again which directories are watched.
 #[derive(Debug, Default)]
 pub(super) struct Watches {
-    /// `None` while no instance can be had.
+    /// `None` while no inotify instance can be created.
     inotify: Option<pipe::Receiver>,
     current: HashMap<WatchDescriptor, Watch>,
-    /// During a walk, the watches from before it.
+    /// During a walk, the watches that existed before the walk began.
     previous: HashMap<WatchDescriptor, Watch>,
-    /// The first reason for which this walk has left a directory unwatched.
-    why_unwatched: Option<String>,
+    /// The first reason why the current walk could not watch a directory.
+    unwatched_reason: Option<String>,
 }
 
 impl Watches {
@@ -76,7 +76,7 @@ impl Watches {
         self.current.len()
     }
 
-    /// Starts a walk, which adds again every watch that it wants to keep.
+    /// Starts a walk. The walk must add again every watch that it wants to keep.
     pub(super) fn begin_walk(&mut self) {
         self.previous = std::mem::take(&mut self.current);
         if self.inotify.is_none() {
@@ -87,17 +87,14 @@ impl Watches {
         }
     }
 
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "a scan runs on a thread for the disk"
-    )]
+    #[expect(clippy::disallowed_methods, reason = "a scan runs on a disk thread")]
     pub(super) fn add(&mut self, dir: &Path, role: Role, config: &Config) {
         let Some(inotify) = &self.inotify else {
             return;
         };
         let budget = config.max_watches;
         if self.current.len() >= budget {
-            self.leave_unwatched(format!("the budget of {budget} watches is used up"));
+            self.leave_unwatched(format!("the limit of {budget} watches has been reached"));
             return;
         }
 
@@ -111,34 +108,37 @@ impl Watches {
                 let dir = dir.to_owned();
                 self.current.insert(descriptor, Watch { dir, role });
             }
-            // The directory has gone since it was listed.
+            // The directory was removed after it was listed.
             Err(Errno::NOENT | Errno::NOTDIR) => {}
-            // The host may have no right to read the parent of a root, and can do without.
-            Err(Errno::ACCESS) if role == Role::AboveRoot => {}
+            // The host may lack permission to read the parent of a root, and works without that
+            // watch.
+            Err(Errno::ACCESS) if role == Role::ParentOfRoot => {}
             Err(error) => self.leave_unwatched(explain(&error.into())),
         }
     }
 
-    /// Ends a walk, and says why directories were left unwatched, if any were.
+    /// Ends a walk, and removes the watches that it did not add again. Returns the reason if any
+    /// directory was left unwatched.
     pub(super) fn end_walk(&mut self) -> Option<String> {
         for (descriptor, _) in self.previous.drain() {
             if !self.current.contains_key(&descriptor)
                 && let Some(inotify) = &self.inotify
             {
-                // This fails if the directory is gone, since the kernel has then dropped the watch.
+                // This fails if the directory was deleted, as the kernel then removes the watch.
                 let _ = inotify::remove_watch(inotify, descriptor);
             }
         }
-        self.why_unwatched.take()
+        self.unwatched_reason.take()
     }
 
     fn leave_unwatched(&mut self, why: String) {
-        if self.why_unwatched.is_none() {
-            self.why_unwatched = Some(why);
+        if self.unwatched_reason.is_none() {
+            self.unwatched_reason = Some(why);
         }
     }
 
-    /// Waits for events, or for ever if inotify does not work. Dropping the future loses none.
+    /// Waits for a batch of events. Never returns if inotify is unavailable. This is cancel safe:
+    /// dropping the future loses no event.
     pub(super) async fn hints(&self, config: &Config) -> Hints {
         let Some(inotify) = &self.inotify else {
             return pending().await;
@@ -151,9 +151,10 @@ impl Watches {
         let mut reader = inotify::Reader::new(inotify, &mut buffer);
         let mut hints = Hints::default();
         let mut count = 0;
-        // The events in the buffer have left the kernel's queue, so all of them must be taken.
-        while count < MAX_EVENTS_AT_ONCE || !reader.is_buffer_empty() {
-            // Through `try_io`, Tokio learns when the queue is empty.
+        // Events in the buffer have left the kernel's queue, so process all of them before
+        // stopping.
+        while count < MAX_EVENTS_PER_BATCH || !reader.is_buffer_empty() {
+            // Reading through `try_io` lets Tokio clear the readiness flag when the queue is empty.
             let read = inotify.try_io(|| {
                 let event = reader.next()?;
                 self.interpret(&event, config, &mut hints);
@@ -172,7 +173,7 @@ impl Watches {
         if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
             hints.needs_scan = true;
         }
-        // An event can still be queued for a watch that has been given up.
+        // An event can still be queued for a watch that has been removed.
         let Some(watch) = self.current.get(&event.wd()) else {
             return;
         };
@@ -188,8 +189,8 @@ impl Watches {
             hints.needs_scan = true;
             return;
         }
-        // The siblings of a root are of no interest, and the walk passes over hidden names.
-        if watch.role == Role::AboveRoot || name.starts_with(b".") {
+        // Ignore the siblings of a root, and hidden names, which the walk skips too.
+        if watch.role == Role::ParentOfRoot || name.starts_with(b".") {
             return;
         }
 
@@ -201,7 +202,8 @@ impl Watches {
     }
 }
 
-/// Names the limit that was hit. The kernel's own words for these point at disks and files.
+/// Describes an inotify error by naming the limit that was reached. The standard messages for these
+/// errors are misleading, because they refer to disk space and open files.
 fn explain(error: &io::Error) -> String {
     match Errno::from_io_error(error) {
         Some(Errno::NOSPC) => "this user is out of inotify watches; \

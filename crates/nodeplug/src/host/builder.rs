@@ -11,15 +11,15 @@ use crate::discovery::{Config, Target};
 use crate::handler::Handler;
 use crate::registry::Writer;
 
-/// With less, the host would do little but scan.
+/// With a shorter period, the host would spend most of its time scanning.
 const MIN_SCAN_PERIOD: Duration = Duration::from_millis(10);
 /// Keeps the time of the next scan from overflowing.
 const MAX_SCAN_PERIOD: Duration = Duration::from_secs(24 * 60 * 60);
-/// The folder of the legacy directory in which the kubelet mounts volumes.
+/// The subdirectory of the legacy directory in which the kubelet mounts volumes.
 const LEGACY_VOLUMES: &str = "kubernetes.io";
 
 impl Host {
-    /// Starts to set up a host for a registry directory, such as
+    /// Returns a builder for a host that watches a registry directory, such as
     /// `/var/lib/kubelet/plugins_registry`.
     pub fn builder(dir: impl Into<PathBuf>) -> HostBuilder {
         HostBuilder {
@@ -32,8 +32,8 @@ impl Host {
         }
     }
 
-    /// Starts to set up a host that has no registry directory, and serves only its
-    /// [CSI endpoints](HostBuilder::csi_endpoint). This is not a stable API.
+    /// Returns a builder for a host that has no registry directory, and uses only its [CSI
+    /// endpoints](HostBuilder::csi_endpoint). This is not a stable API.
     #[doc(hidden)]
     pub fn builder_without_registry() -> HostBuilder {
         let mut builder = Self::builder("");
@@ -42,7 +42,7 @@ impl Host {
     }
 }
 
-/// The settings of a [`Host`], from [`Host::builder`].
+/// Configures a [`Host`]. Create a builder with [`Host::builder`].
 ///
 /// ```no_run
 /// use std::time::Duration;
@@ -67,91 +67,95 @@ pub struct HostBuilder {
 }
 
 impl HostBuilder {
-    /// Gives the plugins of one type to a handler, in place of any earlier one for that type.
+    /// Sets the handler for one plugin type, replacing any earlier handler for that type.
     ///
-    /// A plugin whose type has no handler is refused.
+    /// The host refuses a plugin whose type has no handler.
     pub fn handler(mut self, plugin_type: impl Into<String>, handler: impl Handler) -> Self {
         self.handlers.insert(plugin_type.into(), handler);
         self
     }
 
-    /// Also looks in the `plugins` directory that kubelets watched before 1.17, but not in its
-    /// `kubernetes.io` tree, where volumes are mounted.
+    /// Also watches the `plugins` directory, which kubelets watched before 1.17. Its
+    /// `kubernetes.io` subdirectory is skipped, because volumes are mounted there.
     pub fn legacy_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.legacy_dir = Some(dir.into());
         self
     }
 
-    /// Also serves `kubelet.sock` in this directory, through which most device plugins register.
+    /// Also serves `kubelet.sock` in this directory. Most device plugins register through that
+    /// socket.
     ///
-    /// Running clears the sockets there, and no other file: that is how those plugins learn to
-    /// register again. [`build`](Self::build) fails, and touches nothing, if a `kubelet.sock` there
-    /// answers.
+    /// When the host starts running, it deletes every socket in the directory, which tells those
+    /// plugins to register again. It deletes no other files. If another process is listening on
+    /// `kubelet.sock` there, [`build`](Self::build) fails without changing anything.
     pub fn device_plugin_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.device_plugin_dir = Some(dir.into());
         self
     }
 
-    /// Names a directory in which the program keeps allocations or volume records, so that
-    /// [`build`](Self::build) fails if every user can write to it. Call it once for each.
+    /// Declares a directory in which the program stores allocations or volume records, so that
+    /// [`build`](Self::build) fails if the directory is world-writable. Call this once for each
+    /// such directory.
     pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.state_dirs.push(dir.into());
         self
     }
 
-    /// Also takes the CSI driver that serves on this socket, and has no registrar. Call it once for
-    /// each such driver.
+    /// Also registers the CSI driver that serves on this socket without a registrar. Call this once
+    /// for each such driver.
     ///
-    /// The socket need not be there yet. The driver is registered whenever it is, under the name
-    /// that `GetPluginInfo` gives.
+    /// The socket does not have to exist yet. Whenever it exists, the driver is registered under
+    /// the name that `GetPluginInfo` returns.
     pub fn csi_endpoint(mut self, socket: impl Into<PathBuf>) -> Self {
         self.csi_endpoints.push(socket.into());
         self
     }
 
-    /// How many levels of subdirectories to enter. The default is 8.
+    /// Sets how many levels of subdirectories the host searches. The default is 8.
     pub fn max_depth(mut self, levels: usize) -> Self {
         self.discovery.walk.max_depth = levels;
         self
     }
 
-    /// How many inotify watches to take from the user's share. The default is 256.
+    /// Sets how many of the user's inotify watches the host may use. The default is 256.
     ///
-    /// The shallowest directories get them, and the others are scanned about once a second.
+    /// The shallowest directories get the watches, and the others are scanned about once a second.
     pub fn max_watches(mut self, watches: usize) -> Self {
         self.discovery.max_watches = watches;
         self
     }
 
-    /// How many sockets to serve; further ones wait, with a warning. The default is 10,000.
+    /// Sets the maximum number of plugin sockets. The default is 10,000. Beyond the limit, the host
+    /// warns, and further sockets wait until others are removed.
     ///
-    /// Each takes one file descriptor, or two if its endpoint is another socket.
+    /// Each plugin uses one file descriptor, or two if its endpoint is a separate socket.
     pub fn max_sockets(mut self, sockets: usize) -> Self {
         self.discovery.max_found = sockets;
         self
     }
 
-    /// How often to scan for what events have missed, from 10 ms to a day. The default is 30 s.
+    /// Sets how often the host scans for changes that inotify missed. The period is clamped to
+    /// between 10 ms and one day. The default is 30 s.
     ///
-    /// An idle host wakes for nothing else.
+    /// This scan is the only thing that wakes an idle host.
     pub fn scan_period(mut self, period: Duration) -> Self {
         self.discovery.scan_period = period.clamp(MIN_SCAN_PERIOD, MAX_SCAN_PERIOD);
         self
     }
 
-    /// Makes the directories that are missing, with mode 0755, and so blocks on the disk. Nothing
-    /// is watched until [`Host::run`].
+    /// Builds the host, and creates missing directories with mode 0755. This blocks on disk I/O.
+    /// The host does not watch anything until [`Host::run`] is called.
     ///
     /// # Errors
     ///
-    /// - A directory cannot be made.
-    /// - Every user can write to the registry, legacy, device plugin or state directory, or to a
-    ///   directory above it that lacks the sticky bit.
-    /// - A `kubelet.sock` in the device plugin directory answers.
+    /// - A directory cannot be created.
+    /// - The registry, legacy, device plugin or state directory is world-writable, or has a
+    ///   world-writable ancestor without the sticky bit.
+    /// - Another process is listening on `kubelet.sock` in the device plugin directory.
     /// - The device plugin directory is, contains or lies inside the registry or legacy directory.
     /// - A CSI endpoint is in the device plugin directory.
     pub fn build(self) -> Result<Host, BuildError> {
-        // This comes first, so that nothing is made on a node that has a kubelet.
+        // Check this first, so that nothing is created on a node where a kubelet is running.
         if let Some(dir) = &self.device_plugin_dir {
             directories::check_not_in_use(dir)?;
         }
@@ -161,23 +165,23 @@ impl HostBuilder {
 
         let mut discovery = self.discovery;
         for root in &mut discovery.roots {
-            *root = directories::make_protected(root)?;
+            *root = directories::create_protected(root)?;
         }
         if let Some(dir) = &self.legacy_dir {
-            let dir = directories::make_protected(dir)?;
+            let dir = directories::create_protected(dir)?;
             discovery.walk.skipped.push(dir.join(LEGACY_VOLUMES));
             discovery.roots.push(dir);
         }
 
         let mut device_plugin_dir = self.device_plugin_dir;
         if let Some(dir) = &mut device_plugin_dir {
-            *dir = directories::make_protected(dir)?;
-            directories::check_apart(dir, &discovery.roots)?;
+            *dir = directories::create_protected(dir)?;
+            directories::check_no_overlap(dir, &discovery.roots)?;
         }
 
         let mut csi_endpoints = Vec::new();
         for socket in &self.csi_endpoints {
-            let socket = directories::make_for_socket(socket)?;
+            let socket = directories::create_for_socket(socket)?;
             if let Some(dir) = &device_plugin_dir {
                 directories::check_not_cleared(&socket, dir)?;
             }

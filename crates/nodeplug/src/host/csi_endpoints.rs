@@ -1,7 +1,7 @@
-//! The sockets of CSI drivers that have no registrar.
+//! Registers CSI drivers that have no registrar.
 //!
-//! The host does a registrar's work for them: it asks each for its name. From there on, the
-//! endpoint goes through the lifecycle like any socket in the registry.
+//! The host does the registrar's work by asking each driver for its name. After that, the endpoint
+//! goes through the same lifecycle as a socket in the registry directory.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -16,12 +16,12 @@ use crate::discovery::{self, Change, Config, Report};
 use crate::model::{HandlerError, Info};
 use crate::plugin::SharedClient;
 
-/// What every registrar says for its driver.
+/// The version that every registrar reports for its driver.
 const VERSION: &str = "1.0.0";
-/// For `GetPluginInfo`. The first scan waits for it.
+/// The deadline for `GetPluginInfo`. The first scan waits for this call.
 const DEADLINE: Duration = Duration::from_secs(5);
 
-/// Reports on just these sockets, within the limits of the host's own `config`.
+/// Returns discovery reports for only these sockets, using the limits in the host's `config`.
 pub(super) fn watch(sockets: Vec<PathBuf>, config: &Config) -> BoxStream<'static, Report> {
     if sockets.is_empty() {
         return stream::empty().boxed();
@@ -42,18 +42,18 @@ pub(super) fn watch(sockets: Vec<PathBuf>, config: &Config) -> BoxStream<'static
     discovery::watch(config).map(keep_own).boxed()
 }
 
-/// What a registrar would answer to `GetInfo`.
+/// Calls `GetPluginInfo`, and builds the reply that a registrar would send to `GetInfo`.
 pub(super) async fn get_info(socket: &SharedClient) -> Result<Info, HandlerError> {
     let client = socket.connect().await.map_err(HandlerError::call)?;
     let driver = match client.with_deadline(DEADLINE).get_plugin_info().await {
         Ok(driver) => driver,
         Err(error) if error.kind() == ErrorKind::Unimplemented => {
             return Err(HandlerError::refused(
-                "the socket serves no CSI; give the driver's own endpoint",
+                "the socket does not serve CSI; specify the driver's own endpoint",
             ));
         }
         Err(error) => {
-            // The next try starts on a fresh connection, in case this one is stuck.
+            // Use a new connection for the next attempt, in case this connection is stuck.
             socket.disconnect();
             return Err(HandlerError::client(error));
         }

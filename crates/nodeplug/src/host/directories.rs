@@ -1,4 +1,4 @@
-//! Makes and checks the directories of a host before it runs.
+//! Creates and validates the directories of a host before it runs.
 #![expect(
     clippy::disallowed_methods,
     reason = "the lint bans `HostBuilder::build`"
@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use nodeplug_wire::{disk, is_listening};
 
-/// A [`Host`](crate::Host) could not be set up.
+/// The error returned when a [`Host`](crate::Host) cannot be built.
 ///
-/// The message names the directory, and `source()` is an [`io::Error`] that says why.
+/// The message names the directory, and `source()` is an [`io::Error`] with the cause.
 ///
 /// ```
 /// use std::error::Error;
@@ -28,8 +28,8 @@ pub struct BuildError {
     source: io::Error,
 }
 
-/// Makes a directory if it is missing, and returns its absolute path.
-pub(super) fn make(dir: &Path) -> Result<PathBuf, BuildError> {
+/// Creates a directory if it is missing, and returns its absolute path.
+pub(super) fn create(dir: &Path) -> Result<PathBuf, BuildError> {
     let failed = |source| BuildError {
         path: dir.to_owned(),
         source,
@@ -38,13 +38,14 @@ pub(super) fn make(dir: &Path) -> Result<PathBuf, BuildError> {
     std::path::absolute(dir).map_err(failed)
 }
 
-/// Like [`make`], for a directory in which a socket is enough to register a plugin.
-pub(super) fn make_protected(dir: &Path) -> Result<PathBuf, BuildError> {
+/// Like [`create`], but first checks the permissions. Use this for a directory in which anyone who
+/// can create a socket can register a plugin.
+pub(super) fn create_protected(dir: &Path) -> Result<PathBuf, BuildError> {
     check_protected(dir)?;
-    make(dir)
+    create(dir)
 }
 
-/// Fails if every user can write to the directory, or can replace it.
+/// Returns an error if every user can write to the directory or replace it.
 pub(super) fn check_protected(dir: &Path) -> Result<(), BuildError> {
     disk::check_not_world_writable(dir).map_err(|error| BuildError {
         path: dir.to_owned(),
@@ -52,40 +53,45 @@ pub(super) fn check_protected(dir: &Path) -> Result<(), BuildError> {
     })
 }
 
-/// Makes the directory of a socket, and returns the socket's absolute path.
-pub(super) fn make_for_socket(socket: &Path) -> Result<PathBuf, BuildError> {
+/// Creates the parent directory of a socket, and returns the socket's absolute path.
+pub(super) fn create_for_socket(socket: &Path) -> Result<PathBuf, BuildError> {
     match (socket.parent(), socket.file_name()) {
         (Some(dir), Some(name)) if !socket.is_dir() => {
-            Ok(make(&Path::new(".").join(dir))?.join(name))
+            Ok(create(&Path::new(".").join(dir))?.join(name))
         }
         _ => Err(BuildError {
             path: socket.to_owned(),
-            source: io::Error::other("an endpoint has to be the path of the socket itself"),
+            source: io::Error::other(
+                "a CSI endpoint must be the path of the socket itself, not a directory",
+            ),
         }),
     }
 }
 
-/// Fails if another process serves device plugins from this directory.
+/// Returns an error if another process is listening on `kubelet.sock` in this directory.
 pub(super) fn check_not_in_use(device_plugin_dir: &Path) -> Result<(), BuildError> {
     if !is_listening(&device_plugin_dir.join(KUBELET_SOCKET)) {
         return Ok(());
     }
-    let reason = "its kubelet.sock answers, so a kubelet or another host owns it; \
-                  stop that, or choose another";
+    let reason = "its kubelet.sock is in use by a kubelet or another host; \
+                  stop that process, or choose another directory";
     Err(BuildError {
         path: device_plugin_dir.to_owned(),
         source: io::Error::new(io::ErrorKind::AddrInUse, reason),
     })
 }
 
-/// Fails if the device plugin directory overlaps one in which sockets are discovered.
-pub(super) fn check_apart(device_plugin_dir: &Path, roots: &[PathBuf]) -> Result<(), BuildError> {
-    let cleared = real(device_plugin_dir);
+/// Returns an error if the device plugin directory overlaps a directory that discovery watches.
+pub(super) fn check_no_overlap(
+    device_plugin_dir: &Path,
+    roots: &[PathBuf],
+) -> Result<(), BuildError> {
+    let cleared = canonical(device_plugin_dir);
     for root in roots {
-        let root = real(root);
+        let root = canonical(root);
         if root.starts_with(&cleared) || cleared.starts_with(&root) {
-            let reason = "the sockets in a device plugin directory are cleared, \
-                          so keep it apart from the registry";
+            let reason = "sockets in the device plugin directory are deleted at startup, \
+                          so it must not overlap the registry directory";
             return Err(BuildError {
                 path: device_plugin_dir.to_owned(),
                 source: io::Error::new(io::ErrorKind::InvalidInput, reason),
@@ -95,12 +101,13 @@ pub(super) fn check_apart(device_plugin_dir: &Path, roots: &[PathBuf]) -> Result
     Ok(())
 }
 
-/// Fails if the host would remove a driver's socket at its start.
+/// Returns an error if a CSI driver's socket is in the device plugin directory, where the host
+/// would delete it at startup.
 pub(super) fn check_not_cleared(socket: &Path, device_plugin_dir: &Path) -> Result<(), BuildError> {
-    if socket.parent().map(real) != Some(real(device_plugin_dir)) {
+    if socket.parent().map(canonical) != Some(canonical(device_plugin_dir)) {
         return Ok(());
     }
-    let reason = "the sockets in a device plugin directory are cleared, \
+    let reason = "sockets in the device plugin directory are deleted at startup, \
                   so put the CSI endpoint elsewhere";
     Err(BuildError {
         path: device_plugin_dir.to_owned(),
@@ -108,7 +115,7 @@ pub(super) fn check_not_cleared(socket: &Path, device_plugin_dir: &Path) -> Resu
     })
 }
 
-/// A symlink or `..` can give one directory two paths.
-fn real(dir: &Path) -> PathBuf {
+/// Resolves symlinks and `..`, so that two paths to the same directory compare equal.
+fn canonical(dir: &Path) -> PathBuf {
     dir.canonicalize().unwrap_or_else(|_| dir.to_owned())
 }

@@ -1,7 +1,8 @@
-//! Notices that another socket has taken the path of a plugin's endpoint.
+//! Detects that a plugin's endpoint socket has been replaced.
 //!
-//! A driver behind a separate registrar can be replaced while its registration socket stays, and
-//! while the old process keeps our connection open. Only the endpoint's file shows that.
+//! A driver with a separate registrar can be replaced while its registration socket remains, and
+//! while the old process keeps our connection open. The only sign of that is a new file at the
+//! endpoint's path.
 
 use std::collections::HashMap;
 use std::io;
@@ -18,11 +19,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::runtime::{lock, open_inotify};
 
-/// Further endpoints are polled. A node has a few drivers, and watches are a scarce resource.
+/// Endpoints beyond this limit are polled. A node has few drivers, and inotify watches are scarce.
 const MAX_WATCHES: usize = 256;
-/// How often to look at an endpoint that is missing, or has no watch.
+/// How often to poll an endpoint that is missing or has no watch.
 const POLL_PERIOD: Duration = Duration::from_secs(1);
-/// Removing a file, or renaming another over it, changes its link count, which is an attribute.
+/// Removing a file, or renaming another file over it, changes its link count and raises `ATTRIB`.
 const EVENTS: WatchFlags = WatchFlags::ATTRIB
     .union(WatchFlags::MOVE_SELF)
     .union(WatchFlags::DELETE_SELF);
@@ -30,35 +31,36 @@ const EVENTS: WatchFlags = WatchFlags::ATTRIB
 /// The watches on all endpoints of a host, which share one inotify instance.
 #[derive(Clone, Default)]
 pub(super) struct EndpointWatches {
-    /// `None` until the first watch.
+    /// `None` until the first watch is added.
     inotify: Arc<Mutex<Option<Inotify>>>,
-    /// Events are rare, so each of them makes every endpoint's watcher look.
+    /// Events are rare, so every event simply wakes the watchers of all endpoints.
     wakeups: watch::Sender<()>,
 }
 
 struct Inotify {
     descriptor: Arc<pipe::Receiver>,
-    /// How many users each watch has. Instances of one name may share their endpoint.
+    /// The reference count of each watch. Instances of one name may share an endpoint.
     users: HashMap<i32, usize>,
     _reader: AbortOnDropHandle<()>,
 }
 
-/// Dropping it gives the watch back.
+/// A reference to an inotify watch. Dropping the last reference removes the watch.
 struct Watch {
     watches: EndpointWatches,
     number: i32,
 }
 
 impl EndpointWatches {
-    /// Looks at every endpoint, for what raises no event: a new target of a symlink, or a mount.
-    pub(super) fn look_again(&self) {
+    /// Checks every endpoint again. This catches changes that raise no event, such as a retargeted
+    /// symlink or a new mount.
+    pub(super) fn recheck_all(&self) {
         self.wakeups.send_replace(());
     }
 
-    /// Returns once `path` holds another file than `file`.
+    /// Waits until `path` refers to a file other than `file`.
     pub(super) async fn replaced(&self, path: &Path, file: FileId) {
         let mut wakeups = self.wakeups.subscribe();
-        // The watch comes before the first look, so that no change falls between the two.
+        // Add the watch before the first `stat`, so that no change is missed in between.
         let (watches, owned) = (self.clone(), path.to_owned());
         let watch = disk::run(path, move || watches.add(&owned)).await;
         let is_watched = matches!(watch, Ok(Ok(_)));
@@ -67,7 +69,7 @@ impl EndpointWatches {
             match disk::metadata(path).await {
                 Ok(metadata) if FileId::of(&metadata) != file => return,
                 Ok(_) if is_watched => {
-                    // This fails only when every sender is gone, and `self` has one.
+                    // This fails only when every sender is dropped, and `self` owns a sender.
                     let _ = wakeups.changed().await;
                 }
                 _ => sleep(POLL_PERIOD).await,
@@ -75,14 +77,11 @@ impl EndpointWatches {
         }
     }
 
-    /// This blocks on the disk, and holds no lock meanwhile.
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "it runs on a thread for the disk"
-    )]
+    /// Adds a watch on `path`. This blocks on disk I/O, but holds no lock while it does.
+    #[expect(clippy::disallowed_methods, reason = "it runs on a disk thread")]
     fn add(&self, path: &Path) -> io::Result<Watch> {
         let file = disk::open_path(path)?;
-        let descriptor = self.instance_with_room()?;
+        let descriptor = self.inotify_with_capacity()?;
         let number = inotify::add_watch(descriptor, disk::alias(&file), EVENTS)?;
         if let Some(inotify) = &mut *lock(&self.inotify) {
             *inotify.users.entry(number).or_default() += 1;
@@ -93,7 +92,7 @@ impl EndpointWatches {
         })
     }
 
-    fn instance_with_room(&self) -> io::Result<Arc<pipe::Receiver>> {
+    fn inotify_with_capacity(&self) -> io::Result<Arc<pipe::Receiver>> {
         let mut slot = lock(&self.inotify);
         let inotify = match &mut *slot {
             Some(inotify) => inotify,
@@ -137,7 +136,7 @@ impl Drop for Watch {
         *users -= 1;
         if *users == 0 {
             inotify.users.remove(&self.number);
-            // This fails if the file is gone, since the kernel has then dropped the watch.
+            // This fails if the file was deleted, as the kernel then removes the watch.
             let _ = inotify::remove_watch(&inotify.descriptor, self.number);
         }
     }

@@ -1,7 +1,8 @@
-//! Puts handlers and their instances, whatever their types, behind two trait objects.
+//! Type erasure for handlers and their instances.
 //!
-//! [`Handler`] has an associated type and `async` methods, so it cannot be one itself. Every call
-//! made here is [`guarded`], and so can fail even where the handler's own method cannot.
+//! [`Handler`] has an associated type and `async` methods, so it cannot be a trait object. The two
+//! traits here can. Every call through them is [`guarded`], so it can fail even if the handler's
+//! own method is infallible.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::handler::Handler;
 use crate::model::{HandlerError, Reason};
 use crate::plugin::Plugin;
 
-/// A call to a handler.
+/// The future of a call to a handler.
 pub(super) type Call<'a, T> = BoxFuture<'a, Result<T, HandlerError>>;
 
 /// A [`Handler`] of any type.
@@ -22,7 +23,7 @@ pub(super) trait AnyHandler: Send + Sync {
 
 /// A handler's instance of any type, together with that handler.
 pub(super) trait AnyInstance: Send + Sync {
-    /// The plugin, if its endpoint is to be monitored.
+    /// Returns the plugin if the host should monitor its endpoint.
     fn monitored_endpoint(&self) -> Option<Plugin>;
     fn activate(&self) -> Call<'_, ()>;
     fn suspend(&self) -> Call<'_, ()>;
@@ -38,7 +39,7 @@ struct Instance<H: Handler> {
 impl<H: Handler> AnyHandler for H {
     fn register(self: Arc<Self>, plugin: Plugin) -> Call<'static, Box<dyn AnyInstance>> {
         Box::pin(guarded(async move {
-            // This is asked first, since a panic after `register` would lose the instance.
+            // Call this first, because a panic after `register` would lose the instance.
             let has_grpc_endpoint = self.has_grpc_endpoint();
             let instance = Handler::register(&*self, &plugin).await?;
             let erased: Box<dyn AnyInstance> = Box::new(Instance {
@@ -57,7 +58,8 @@ impl<H: Handler> AnyInstance for Instance<H> {
     }
 
     fn activate(&self) -> Call<'_, ()> {
-        // The handler's method is called inside the block, so that the guard covers all of it.
+        // Call the method inside the async block, so that the guard also catches a panic that
+        // occurs before the method returns its future.
         Box::pin(guarded(async {
             self.handler.activate(&self.instance).await
         }))

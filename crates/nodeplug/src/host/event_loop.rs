@@ -1,6 +1,7 @@
-//! Moves inputs into the lifecycle, and its outputs to the registry and the tasks.
+//! Feeds inputs to the lifecycle state machine, and forwards its outputs to the registry and the
+//! tasks.
 //!
-//! It decides nothing, and waits for nothing but its next input.
+//! The loop makes no decisions, and waits only for its next input.
 
 use std::future::pending;
 use std::path::PathBuf;
@@ -14,7 +15,7 @@ use super::kubelet_socket::{DeviceChange, KubeletSocket};
 use super::resources::Origin;
 use super::status::plugin_status;
 use super::tasks::Tasks;
-use crate::discovery::{self, Change, Config, Report, Stamp};
+use crate::discovery::{self, Change, Config, FileStamp, Report};
 use crate::lifecycle::{Event, Lifecycle};
 use crate::model::Generation;
 use crate::plugin::SharedClient;
@@ -26,7 +27,8 @@ pub(super) struct EventLoop {
     lifecycle: Lifecycle,
     writer: Writer,
     tasks: Tasks,
-    /// Each has a watch of its own, and may lie in a directory that is watched too.
+    /// The configured CSI endpoints. They have their own discovery stream, but may also be inside a
+    /// watched directory.
     csi_endpoints: Vec<PathBuf>,
 }
 
@@ -47,7 +49,8 @@ impl EventLoop {
         mut kubelet_socket: Option<KubeletSocket>,
         csi_endpoints: BoxStream<'static, Report>,
     ) {
-        // The registry is not to be synced without the endpoints that are there at the start.
+        // Handle the first scan of the CSI endpoints before anything else. Otherwise the registry
+        // could become synced without the endpoints that exist at startup.
         let mut csi_endpoints = csi_endpoints.fuse();
         while let Some(report) = csi_endpoints.next().await {
             self.on_endpoint_changes(report.changes);
@@ -80,10 +83,10 @@ impl EventLoop {
             }
         }
         if let Some(scan) = report.scan {
-            // The registry must list what the scan found first, or it would be synced too early.
+            // Write the scan's sockets to the registry first, or it would become synced too early.
             self.flush();
             self.writer.scanned(scan);
-            self.tasks.look_at_endpoints();
+            self.tasks.recheck_endpoints();
         }
     }
 
@@ -111,7 +114,7 @@ impl EventLoop {
         }
     }
 
-    fn on_found(&mut self, path: PathBuf, stamp: Stamp, origin: Origin) {
+    fn on_found(&mut self, path: PathBuf, stamp: FileStamp, origin: Origin) {
         let id = self.writer.next_generation();
         let socket = SharedClient::new(path.clone(), Some(stamp.file));
         self.tasks.add(id, socket, origin);
@@ -130,9 +133,10 @@ impl EventLoop {
         self.lifecycle.handle_event(id, event, now());
     }
 
-    /// Passes on all that the lifecycle has decided.
+    /// Applies the lifecycle's pending outputs: registry updates and new actions.
     fn flush(&mut self) {
-        // The registry comes first, so that a plugin which hears of its success is listed already.
+        // Update the registry first, so that a plugin is already listed when it is notified of
+        // success.
         for id in self.lifecycle.take_changed() {
             match self.lifecycle.view(id) {
                 Some(view) => self.writer.put(plugin_status(id, &view)),
@@ -152,7 +156,7 @@ async fn next_device_change(kubelet_socket: &mut Option<KubeletSocket>) -> Devic
     }
 }
 
-/// The time on Tokio's clock, which the timers run on and a test can pause.
+/// Returns the time on Tokio's clock, which drives the timers and which a test can pause.
 fn now() -> Instant {
     tokio::time::Instant::now().into_std()
 }

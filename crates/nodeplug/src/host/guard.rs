@@ -1,4 +1,4 @@
-//! Keeps a handler's panic or hang from reaching more than the plugin that it was called for.
+//! Contains a handler's panic or hang, so that it affects only the plugin that the call was for.
 
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
@@ -13,7 +13,7 @@ use crate::model::HandlerError;
 /// Leaves room for one call with the kubelet's longest deadline, which is 2 minutes.
 const DEADLINE: Duration = Duration::from_secs(150);
 
-/// Runs a call to a handler. A panic or a hang becomes a failure that may pass.
+/// Runs a call to a handler, and converts a panic or a timeout into a transient failure.
 pub(super) async fn guarded<T>(
     call: impl Future<Output = Result<T, HandlerError>>,
 ) -> Result<T, HandlerError> {
@@ -25,7 +25,8 @@ pub(super) async fn guarded<T>(
     Err(HandlerError::passing(reason))
 }
 
-/// Runs a handler's `register`, and drops it if it is cancelled, which counts as a failure.
+/// Runs a handler's `register` until it finishes or is cancelled. Cancellation drops the future and
+/// returns a transient failure.
 pub(super) async fn until_cancelled<T>(
     cancel: CancellationToken,
     registration: impl Future<Output = Result<T, HandlerError>>,

@@ -18,7 +18,8 @@ impl Handlers {
         self.0.insert(plugin_type, Arc::new(handler));
     }
 
-    /// Gives a plugin to the handler for its type, or refuses it if there is none.
+    /// Registers a plugin with the handler for its type, or refuses the plugin if there is no
+    /// handler.
     pub(super) fn register(&self, plugin: Plugin) -> Call<'static, Box<dyn AnyInstance>> {
         if let Some(handler) = self.0.get(plugin.kind()) {
             return Arc::clone(handler).register(plugin);
@@ -26,7 +27,7 @@ impl Handlers {
 
         let known: Vec<_> = self.0.keys().map(String::as_str).collect();
         let reason = format!(
-            "unknown plugin type {:?}; this host takes {}",
+            "unknown plugin type {:?}; this host supports {}",
             plugin.kind(),
             known.join(", ")
         );

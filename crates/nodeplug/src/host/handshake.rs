@@ -6,18 +6,18 @@ use nodeplug_wire::proto::registration::{self, PluginInfo};
 use crate::model::{FailureKind, HandlerError, Info, RegistrationStatus};
 use crate::plugin::{CallError, SharedClient};
 
-/// Asks a socket what it is.
+/// Calls `GetInfo` on a registration socket.
 pub(super) async fn get_info(socket: &SharedClient) -> Result<Info, HandlerError> {
     let info = match call_get_info(socket).await {
         Ok(info) => info,
         Err(error) => {
-            // The next try starts on a fresh connection, in case this one is stuck.
+            // Use a new connection for the next attempt, in case this connection is stuck.
             socket.disconnect();
             return Err(classify_get_info_error(error));
         }
     };
 
-    // As with the kubelet, a plugin that names no endpoint serves on its registration socket.
+    // As in the kubelet, an empty endpoint means that the plugin serves on its registration socket.
     let endpoint = if info.endpoint.is_empty() {
         socket.path().to_owned()
     } else {
@@ -36,19 +36,20 @@ async fn call_get_info(socket: &SharedClient) -> Result<PluginInfo, CallError> {
     client.get_info().await.map_err(CallError::client)
 }
 
-/// Tells a socket that is no plugin, such as a driver's own endpoint, from a plugin that failed.
+/// Distinguishes a plugin that failed from a socket that is not a registration socket at all, such
+/// as a driver's own endpoint.
 fn classify_get_info_error(error: CallError) -> HandlerError {
     match error.client_kind() {
         ErrorKind::WrongSocketType => HandlerError::new(FailureKind::NotAPlugin, error),
         ErrorKind::Unimplemented => HandlerError::new(
             FailureKind::NotAPlugin,
-            "the socket serves no registration API",
+            "the socket does not serve the registration API",
         ),
         _ => HandlerError::call(error),
     }
 }
 
-/// Tells a plugin how its registration went.
+/// Calls `NotifyRegistrationStatus` to report the result of registration to a plugin.
 pub(super) async fn notify(
     socket: &SharedClient,
     status: RegistrationStatus,

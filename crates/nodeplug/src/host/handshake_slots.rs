@@ -1,4 +1,4 @@
-//! Bounds the handshakes in flight, each of which holds up to two file descriptors.
+//! Limits the number of concurrent handshakes, each of which uses up to two file descriptors.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,24 +7,25 @@ use nodeplug_wire::connection_share;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-/// How many handshakes start at once. More would finish no sooner, and the heap would keep the
-/// holes of their buffers.
+/// The maximum number of handshakes that start concurrently. A higher limit would not finish them
+/// sooner, and their buffers would leave the heap fragmented.
 const MAX_STARTING: usize = 64;
-/// After this long a socket that has not answered lets the next one start.
+/// A socket that has not replied within this time stops counting against `MAX_STARTING`.
 const START_TIME: Duration = Duration::from_millis(50);
 
-/// The right to one handshake, from `GetInfo` to the end of the handler's `register`.
+/// A permit for one handshake, held from `GetInfo` until the handler's `register` finishes.
 pub(super) struct Slot {
     _permit: Option<OwnedSemaphorePermit>,
 }
 
-/// Retries have slots of their own, so that plugins which hang cannot keep a new one waiting.
+/// The slots of a host. Retries have a separate queue, so that hung plugins cannot delay a new
+/// plugin.
 pub(super) struct HandshakeSlots {
-    first_tries: Queue,
+    first_attempts: Queue,
     retries: Queue,
 }
 
-/// Clones share the slots.
+/// A queue for handshake slots. Clones share the same slots.
 #[derive(Clone)]
 pub(super) struct Queue {
     slots: Arc<Semaphore>,
@@ -38,7 +39,7 @@ impl HandshakeSlots {
             starting: Arc::new(Semaphore::new(MAX_STARTING)),
         };
         Self {
-            first_tries: queue(),
+            first_attempts: queue(),
             retries: queue(),
         }
     }
@@ -47,12 +48,12 @@ impl HandshakeSlots {
         if is_retry {
             self.retries.clone()
         } else {
-            self.first_tries.clone()
+            self.first_attempts.clone()
         }
     }
 }
 
-// Acquiring fails only on a semaphore that has been closed, which these never are.
+// Acquiring fails only on a closed semaphore, and these semaphores are never closed.
 impl Queue {
     /// Waits for a slot. Dropping the future gives up the place in the queue.
     pub(super) async fn acquire(&self) -> Slot {
@@ -65,7 +66,8 @@ impl Queue {
     pub(super) async fn start<F: Future>(&self, call: impl FnOnce() -> F) -> (F::Output, Slot) {
         let slot = self.acquire().await;
         let place = self.starting.acquire().await;
-        // The box keeps the call's state out of the thousands of tasks that may be waiting.
+        // Box the call, so that its state does not enlarge the thousands of tasks that may be
+        // waiting.
         let mut call = Box::pin(call());
         if let Ok(answer) = timeout(START_TIME, &mut call).await {
             return (answer, slot);
@@ -84,7 +86,7 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn sockets_that_do_not_answer_delay_the_next_only_briefly() {
+    async fn unresponsive_sockets_delay_the_next_handshake_only_briefly() {
         let queue = Queue {
             slots: Arc::new(Semaphore::new(1000)),
             starting: Arc::new(Semaphore::new(MAX_STARTING)),

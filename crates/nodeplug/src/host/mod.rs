@@ -1,4 +1,4 @@
-//! The [`Host`], which joins discovery, the lifecycle, the handlers and the registry.
+//! The [`Host`], which connects discovery, the lifecycle, the handlers and the registry.
 //!
 //! ```text
 //!   discovery ────────┐                 ┌──► registry
@@ -7,18 +7,18 @@
 //!                              └── events ─────┘
 //! ```
 //!
-//! | File                          | Holds                                                  |
-//! | ----------------------------- | ------------------------------------------------------ |
-//! | `run`                         | [`Host`]                                               |
-//! | `builder`, `directories`      | its settings, and the checks of its directories        |
-//! | `event_loop`, `status`        | the arrows above, and the registry's entry of a socket |
-//! | `tasks`                       | a task for each action of the lifecycle                |
-//! | `handshake`, `monitor`        | the host's own calls on a plugin                       |
-//! | `handshake_slots`             | the limit on handshakes in flight                      |
-//! | `endpoint_watch`              | what shows that an endpoint has been replaced          |
-//! | `handlers`, `erased`, `guard` | the calls to a handler                                 |
-//! | `kubelet_socket`              | the way in for device plugins that call `Register`     |
-//! | `csi_endpoints`               | the way in for CSI drivers that have no registrar      |
+//! | File                          | Contents                                            |
+//! | ----------------------------- | --------------------------------------------------- |
+//! | `run`                         | [`Host`]                                            |
+//! | `builder`, `directories`      | its settings, and the validation of its directories |
+//! | `event_loop`, `status`        | the arrows above, and a socket's registry entry     |
+//! | `tasks`, `resources`          | a task for each lifecycle action, and its state     |
+//! | `handshake`, `monitor`        | the host's own calls to a plugin                    |
+//! | `handshake_slots`             | the limit on concurrent handshakes                  |
+//! | `endpoint_watch`              | detection of a replaced endpoint                    |
+//! | `handlers`, `erased`, `guard` | the calls to a handler                              |
+//! | `kubelet_socket`              | registration of device plugins that call `Register` |
+//! | `csi_endpoints`               | registration of CSI drivers that have no registrar  |
 
 mod builder;
 mod csi_endpoints;

@@ -1,8 +1,8 @@
-//! Notices that a registered plugin may have crashed, and finds out whether it has.
+//! Detects that a registered plugin may have crashed, and probes it to find out.
 //!
-//! A crash leaves the socket's file in place, so it raises no event in the directory. The host
-//! holds an idle connection instead, which costs no wake-up and closes when the process dies. Only
-//! where it has no file descriptor to spare does it poll.
+//! A crash leaves the socket file in place, so it raises no inotify event. Instead, the host holds
+//! an idle connection, which causes no wake-ups and closes when the process dies. The host polls
+//! only when it has no file descriptor to spare.
 
 use std::future::pending;
 use std::sync::{Arc, Mutex};
@@ -13,24 +13,25 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
 
 use super::endpoint_watch::EndpointWatches;
-use crate::lifecycle::Reached;
+use crate::lifecycle::ProbeOutcome;
 use crate::model::HandlerError;
 use crate::plugin::{Plugin, SharedClient};
 use crate::runtime::{descriptor_limit, lock};
 
-/// How often a plugin is probed when no connection to it can be held.
+/// How often a plugin is probed when the host cannot keep a connection to it open.
 const POLL_PERIOD: Duration = Duration::from_secs(2);
-/// How long such a plugin's connection stays open first, so that its notice can go over it.
-const TIME_FOR_NOTICE: Duration = Duration::from_millis(40);
-/// The descriptors that are left for handshakes, and for the program around the host.
+/// How long a polled plugin's connection stays open before it is closed, so that
+/// `NotifyRegistrationStatus` can reuse it.
+const NOTIFY_GRACE: Duration = Duration::from_millis(40);
+/// The number of file descriptors reserved for handshakes and for the embedding program.
 const RESERVED_DESCRIPTORS: usize = 512;
 
-/// How many instances keep the connections of their handshake, which cost 30 KiB each. A call on one
-/// needs no connect, and reaches its instance even while a successor has taken the path. Any other
-/// instance gets such a connection with its first call.
+/// The number of instances that keep their handshake connections, which cost 30 KiB each. A call on
+/// a kept connection does not need to connect, and reaches its instance even after a successor has
+/// replaced the socket. Other instances get such a connection on their first call.
 const MAX_KEPT_CONNECTIONS: usize = 32;
 
-/// What the connections to registered plugins may take. Clones share it.
+/// The limits on connections to registered plugins. Clones share the same budget.
 #[derive(Clone)]
 pub(super) struct ConnectionBudget {
     descriptors: Arc<Semaphore>,
@@ -40,7 +41,7 @@ pub(super) struct ConnectionBudget {
 impl ConnectionBudget {
     pub(super) fn for_this_process() -> Self {
         let limit = descriptor_limit();
-        // Under a low limit, idle connections still get a quarter.
+        // If the descriptor limit is low, idle connections still get a quarter of it.
         let reserved = RESERVED_DESCRIPTORS.min(limit / 4 * 3);
         Self {
             descriptors: Arc::new(Semaphore::new(limit - reserved)),
@@ -48,46 +49,47 @@ impl ConnectionBudget {
         }
     }
 
-    /// The right to keep an instance's connections while no call is on them.
+    /// Tries to get a permit to keep an instance's connections open between calls.
     pub(super) fn try_keep(&self) -> Option<OwnedSemaphorePermit> {
         self.kept.clone().try_acquire_owned().ok()
     }
 }
 
-/// The sockets that must answer for an instance to be reachable.
+/// Monitors the sockets that must respond for an instance to count as reachable.
 #[derive(Clone)]
 pub(super) struct Monitor {
     pub(super) socket: Arc<SharedClient>,
     /// The plugin, if its endpoint is monitored too.
     pub(super) endpoint: Option<Plugin>,
-    /// The endpoint's file as the lifecycle last heard of it.
+    /// The endpoint's file that was last reported to the lifecycle.
     pub(super) known_file: Arc<Mutex<Option<FileId>>>,
 }
 
 impl Monitor {
-    /// Checks that each socket speaks gRPC, and connects where no connection is open.
-    pub(super) async fn probe(&self) -> Result<Reached, HandlerError> {
+    /// Checks that each socket speaks gRPC, connecting first if no connection is open.
+    pub(super) async fn probe(&self) -> Result<ProbeOutcome, HandlerError> {
         if let Err(error) = self.connect().await {
-            // A connection to a process that hangs would hide the one that replaces it.
+            // Disconnect, because a connection to a hung process would hide its replacement.
             self.disconnect();
             return Err(error);
         }
 
         let Some(plugin) = &self.endpoint else {
-            return Ok(Reached::SameEndpoint);
+            return Ok(ProbeOutcome::SameEndpoint);
         };
         let connected = plugin
             .separate_endpoint()
             .and_then(SharedClient::connected_file);
         let known = std::mem::replace(&mut *lock(&self.known_file), connected);
         if known.is_none() || known == connected {
-            return Ok(Reached::SameEndpoint);
+            return Ok(ProbeOutcome::SameEndpoint);
         }
         plugin.mark_outdated();
-        Ok(Reached::NewEndpoint)
+        Ok(ProbeOutcome::NewEndpoint)
     }
 
-    /// Returns when it is time to probe, or with the refusal if the handler revokes the instance.
+    /// Waits until the instance should be probed. Returns an error if the handler revokes the
+    /// instance first.
     pub(super) async fn watch(
         &self,
         budget: &ConnectionBudget,
@@ -98,7 +100,7 @@ impl Monitor {
             .descriptors
             .try_acquire_many(self.descriptors_needed());
         tokio::select! {
-            // A plugin that is revoked has often hung up too, and the refusal says more.
+            // A revoked plugin has often disconnected too, and the refusal is more informative.
             biased;
             refusal = self.revoked() => Err(refusal),
             () = self.disconnected(watches), if permits.is_ok() => Ok(()),
@@ -120,12 +122,12 @@ impl Monitor {
         }
     }
 
-    /// Returns when a connection closes, cannot be opened, or is to an endpoint that is outdated.
+    /// Waits until a connection closes or cannot be opened, or until the endpoint is replaced.
     async fn disconnected(&self, watches: &EndpointWatches) {
         let Some(endpoint) = self.separate_endpoint() else {
             return self.socket.hung_up().await;
         };
-        // A handler that has not called the endpoint leaves it to a probe to connect first.
+        // If the handler has never connected to the endpoint, return so that a probe connects.
         let Some(connected) = endpoint.connected_file() else {
             return;
         };
@@ -134,7 +136,7 @@ impl Monitor {
         tokio::select! {
             () = self.socket.hung_up() => {}
             () = endpoint.hung_up() => {}
-            // The old process may live on, and keep its connection open.
+            // The old process may keep running, and keep its connection open.
             () = Box::pin(watches.replaced(endpoint.path(), known)) => endpoint.disconnect(),
         }
     }
@@ -143,7 +145,8 @@ impl Monitor {
         self.endpoint.as_ref().and_then(Plugin::separate_endpoint)
     }
 
-    /// Has idle connections take the place of those on which the host has finished its calls.
+    /// Closes the gRPC connections that no call is using. Monitoring replaces them with cheaper
+    /// idle connections.
     pub(super) fn disconnect_if_unused(&self) {
         self.socket.disconnect_if_unused();
         if let Some(endpoint) = self.separate_endpoint() {
@@ -152,7 +155,7 @@ impl Monitor {
     }
 
     async fn disconnect_until_next_poll(&self) {
-        sleep(TIME_FOR_NOTICE).await;
+        sleep(NOTIFY_GRACE).await;
         self.disconnect();
         sleep(POLL_PERIOD).await;
     }

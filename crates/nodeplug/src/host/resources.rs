@@ -1,4 +1,4 @@
-//! What the host holds for one generation, and the work of each action on it.
+//! The host's state for one generation, and the task that implements each lifecycle action.
 
 use std::future::ready;
 use std::path::Path;
@@ -21,30 +21,31 @@ use crate::model::{Generation, HandlerError, Info, Reason, RegistrationStatus};
 use crate::plugin::{Plugin, SharedClient};
 use crate::runtime::may_log;
 
-/// How the host has learnt of a socket. Only one in the registry serves the registration API.
+/// How the host learned about a socket. Only a socket in the registry directory serves the
+/// registration API.
 pub(super) enum Origin {
     Registry,
     KubeletSocket(Announcement),
     CsiEndpoint,
 }
 
-/// The work of one action.
-pub(super) type Task = BoxFuture<'static, Ended>;
+/// The future that carries out one action.
+pub(super) type Task = BoxFuture<'static, Outcome>;
 
-/// How a task has ended.
-pub(super) enum Ended {
+/// The result of a task.
+pub(super) enum Outcome {
     With(Event),
     /// `GetInfo` has succeeded, and the handshake keeps its slot for `register`.
     WithSlot(Event, Slot),
-    /// The task made or borrowed the handler's instance, which is to be kept for the next call.
+    /// The task created or borrowed the handler's instance, which must be kept for the next call.
     WithInstance(Event, Box<dyn AnyInstance>),
-    /// It was cancelled, and the lifecycle expects no event.
+    /// The task was cancelled, and the lifecycle expects no event.
     Cancelled,
-    /// It needed the handler's instance and found none, which is a bug.
-    WithoutInstance,
+    /// The task needed the handler's instance but found none, which is a bug.
+    MissingInstance,
 }
 
-/// What the tasks of one generation work with.
+/// The connections, permits and handler state that the tasks of one generation use.
 pub(super) struct Resources {
     socket: Arc<SharedClient>,
     origin: Origin,
@@ -52,12 +53,13 @@ pub(super) struct Resources {
     has_tried: bool,
     slot: Option<Slot>,
     /// See [`ConnectionBudget::try_keep`].
-    right_to_keep: Option<OwnedSemaphorePermit>,
-    /// What the handler was last given.
+    keep_permit: Option<OwnedSemaphorePermit>,
+    /// The plugin that was last passed to the handler's `register`.
     plugin: Option<Plugin>,
-    /// The handler's instance. A task takes it for the length of each call to the handler.
+    /// The handler's instance. A task takes ownership of it during each call to the handler.
     instance: Option<Box<dyn AnyInstance>>,
-    /// Kept apart from `instance`, since monitoring goes on during a call to the handler.
+    /// Stored separately from `instance`, because monitoring continues during a call to the
+    /// handler.
     monitored_endpoint: Option<Plugin>,
     /// See [`Monitor::known_file`].
     endpoint_file: Arc<Mutex<Option<FileId>>>,
@@ -71,7 +73,7 @@ impl Resources {
             origin,
             has_tried: false,
             slot: None,
-            right_to_keep: None,
+            keep_permit: None,
             plugin: None,
             instance: None,
             monitored_endpoint: None,
@@ -99,13 +101,13 @@ impl Resources {
 
         self.cancellable(async move {
             match queue.start(ask).await {
-                (Ok(info), slot) => Ended::WithSlot(Event::GotInfo(Ok(info)), slot),
-                (Err(error), _) => Ended::With(Event::GotInfo(Err(failure(error)))),
+                (Ok(info), slot) => Outcome::WithSlot(Event::GotInfo(Ok(info)), slot),
+                (Err(error), _) => Outcome::With(Event::GotInfo(Err(failure(error)))),
             }
         })
     }
 
-    /// Keeps the slot of `GetInfo` for `register`.
+    /// Keeps the handshake slot that `GetInfo` acquired, for use by `register`.
     pub(super) fn keep_slot(&mut self, slot: Slot) {
         self.slot = Some(slot);
     }
@@ -116,7 +118,7 @@ impl Resources {
         }
     }
 
-    /// What the handler is to be given.
+    /// Creates the [`Plugin`] to pass to the handler's `register`, and keeps a clone.
     pub(super) fn new_plugin(&mut self, id: Generation, attempt: u32, info: Arc<Info>) -> Plugin {
         let plugin = Plugin::new(id, attempt, info, self.socket.clone());
         self.plugin = Some(plugin.clone());
@@ -141,8 +143,8 @@ impl Resources {
         });
         Box::pin(async move {
             match guard::until_cancelled(cancel, registration).await {
-                Ok(instance) => Ended::WithInstance(Event::Registered(Ok(())), instance),
-                Err(error) => Ended::With(Event::Registered(Err(failure(error)))),
+                Ok(instance) => Outcome::WithInstance(Event::Registered(Ok(())), instance),
+                Err(error) => Outcome::With(Event::Registered(Err(failure(error)))),
             }
         })
     }
@@ -157,50 +159,51 @@ impl Resources {
         self.instance = Some(instance);
     }
 
-    /// Lets go of the connections that are no longer needed.
-    pub(super) fn tidy_after(&mut self, event: &Event, budget: &ConnectionBudget) {
+    /// Closes the connections that are no longer needed after `event`.
+    pub(super) fn release_connections_after(&mut self, event: &Event, budget: &ConnectionBudget) {
         match event {
             Event::Registered(Err(_)) | Event::Deregistered => self.drop_connections(),
             Event::Notified(_) | Event::Probed(Ok(_)) => self.keep_or_close_connections(budget),
-            Event::Probed(Err(_)) => self.right_to_keep = None,
+            Event::Probed(Err(_)) => self.keep_permit = None,
             _ => {}
         }
     }
 
-    /// A plugin that waits for its retry takes no descriptor.
+    /// Drops the connections, so that a plugin uses no file descriptor while it waits for a retry.
     fn drop_connections(&mut self) {
         self.plugin = None;
-        self.right_to_keep = None;
+        self.keep_permit = None;
         self.socket.disconnect();
     }
 
-    /// The host has finished its own calls to the plugin.
+    /// Called when the host has finished its own calls to the plugin. Keeps the gRPC connections if
+    /// the budget allows, and otherwise closes those that are unused.
     fn keep_or_close_connections(&mut self, budget: &ConnectionBudget) {
-        if self.plugin.is_none() || self.right_to_keep.is_some() {
+        if self.plugin.is_none() || self.keep_permit.is_some() {
             return;
         }
-        self.right_to_keep = budget.try_keep();
-        if self.right_to_keep.is_none() {
+        self.keep_permit = budget.try_keep();
+        if self.keep_permit.is_none() {
             self.monitor().disconnect_if_unused();
         }
     }
 
     pub(super) fn activate(&mut self) -> Task {
         let Some(instance) = self.instance.take() else {
-            return Box::pin(ready(Ended::WithoutInstance));
+            return Box::pin(ready(Outcome::MissingInstance));
         };
         if let Some(plugin) = &self.plugin {
-            plugin.set_in_the_way(false);
+            plugin.set_yield_requested(false);
         }
         Box::pin(async move {
             let result = instance.activate().await;
-            Ended::WithInstance(Event::Activated(result.map_err(failure)), instance)
+            Outcome::WithInstance(Event::Activated(result.map_err(failure)), instance)
         })
     }
 
-    pub(super) fn give_way(&self) {
+    pub(super) fn request_yield(&self) {
         if let Some(plugin) = &self.plugin {
-            plugin.set_in_the_way(true);
+            plugin.set_yield_requested(true);
         }
     }
 
@@ -212,20 +215,20 @@ impl Resources {
 
     pub(super) fn suspend(&mut self) -> Task {
         let Some(instance) = self.instance.take() else {
-            return Box::pin(ready(Ended::WithoutInstance));
+            return Box::pin(ready(Outcome::MissingInstance));
         };
         let socket = self.socket.clone();
         Box::pin(async move {
             if let Err(error) = instance.suspend().await {
                 log_failure("suspend", socket.path(), &error);
             }
-            Ended::WithInstance(Event::Suspended, instance)
+            Outcome::WithInstance(Event::Suspended, instance)
         })
     }
 
     pub(super) fn deregister(&mut self, reason: Reason) -> Task {
         let Some(instance) = self.instance.take() else {
-            return Box::pin(ready(Ended::WithoutInstance));
+            return Box::pin(ready(Outcome::MissingInstance));
         };
         self.monitored_endpoint = None;
         let socket = self.socket.clone();
@@ -233,12 +236,12 @@ impl Resources {
             if let Err(error) = instance.deregister(reason).await {
                 log_failure("deregister", socket.path(), &error);
             }
-            Ended::With(Event::Deregistered)
+            Outcome::With(Event::Deregistered)
         })
     }
 
     pub(super) fn notify(&mut self, status: RegistrationStatus) -> Task {
-        let done = Ended::With(Event::Notified(Ok(())));
+        let done = Outcome::With(Event::Notified(Ok(())));
         match &mut self.origin {
             Origin::Registry => {}
             Origin::KubeletSocket(announcement) => {
@@ -255,7 +258,7 @@ impl Resources {
             if is_failure {
                 socket.disconnect();
             }
-            Ended::With(Event::Notified(result.map_err(failure)))
+            Outcome::With(Event::Notified(result.map_err(failure)))
         })
     }
 
@@ -263,8 +266,8 @@ impl Resources {
         let monitor = self.monitor();
         self.cancellable(async move {
             match monitor.watch(&budget, &watches).await {
-                Ok(()) => Ended::With(Event::Disconnected),
-                Err(refusal) => Ended::With(Event::Revoked(failure(refusal))),
+                Ok(()) => Outcome::With(Event::Disconnected),
+                Err(refusal) => Outcome::With(Event::Revoked(failure(refusal))),
             }
         })
     }
@@ -273,11 +276,11 @@ impl Resources {
         let monitor = self.monitor();
         self.cancellable(async move {
             let result = monitor.probe().await;
-            Ended::With(Event::Probed(result.map_err(failure)))
+            Outcome::With(Event::Probed(result.map_err(failure)))
         })
     }
 
-    /// Cancels the tasks that are running. Later ones get a fresh token.
+    /// Cancels the running tasks. Later tasks get a new token.
     pub(super) fn cancel(&mut self) {
         self.cancel.cancel();
         self.cancel = CancellationToken::new();
@@ -291,14 +294,15 @@ impl Resources {
         }
     }
 
-    fn cancellable(&self, work: impl Future<Output = Ended> + Send + 'static) -> Task {
+    fn cancellable(&self, work: impl Future<Output = Outcome> + Send + 'static) -> Task {
         let cancel = self.cancel.clone();
-        // Unboxed, it would take its room three times over, and a monitor lasts as long as its plugin.
+        // Without the box, the future would be stored three times over. That matters because a
+        // monitoring task lives as long as its plugin.
         let work = Box::pin(work);
         Box::pin(async move {
             match cancel.run_until_cancelled(work).await {
-                Some(ended) => ended,
-                None => Ended::Cancelled,
+                Some(outcome) => outcome,
+                None => Outcome::Cancelled,
             }
         })
     }
@@ -311,7 +315,8 @@ fn failure(error: HandlerError) -> Failure {
     }
 }
 
-/// Logs a panic or a hang in a call that is not repeated, and so does not show in the registry.
+/// Logs a panic or a timeout in a handler call that is not retried, and so does not appear in the
+/// registry.
 fn log_failure(call: &str, socket: &Path, error: &HandlerError) {
     if may_log("handlers") {
         tracing::warn!(path = ?socket, error = with_causes(error), "{call} failed");

@@ -1,4 +1,4 @@
-//! A host that has been set up, and how it runs and stops.
+//! The [`Host`] type, and how it runs and stops.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -10,8 +10,8 @@ use super::kubelet_socket::KubeletSocket;
 use crate::discovery::Config;
 use crate::registry::{Registry, Writer};
 
-/// Finds plugin sockets in a directory, registers them with handlers, and lets them go when they
-/// leave.
+/// Finds plugin sockets in a directory, registers the plugins with their handlers, and deregisters
+/// them when their sockets are removed.
 ///
 /// ```no_run
 /// use nodeplug::{Host, csi};
@@ -21,7 +21,7 @@ use crate::registry::{Registry, Writer};
 ///     .handler(csi::PLUGIN_TYPE, csi::Drivers::new())
 ///     .build()?;
 ///
-/// // `run` consumes the host, so take the registry first.
+/// // `run` consumes the host, so get the registry first.
 /// let registry = host.registry();
 /// let shutdown = async {
 ///     let _ = tokio::signal::ctrl_c().await;
@@ -40,23 +40,24 @@ pub struct Host {
 }
 
 impl Host {
-    /// A view of this host's plugins.
+    /// Returns a read-only view of this host's plugins.
     pub fn registry(&self) -> Registry {
         self.writer.registry().clone()
     }
 
-    /// Hosts plugins until `shutdown` completes. No fault of a plugin or of the directory ends it.
+    /// Runs the host until `shutdown` completes. A failing plugin or a problem with the directory
+    /// never stops the host.
     ///
-    /// When it stops, no plugin is deregistered or told, and their sockets stay for the next host
-    /// to find. Dropping the future stops it in the same way.
+    /// Stopping does not deregister or notify any plugin, and leaves the plugins' sockets for the
+    /// next host to find. Dropping the future stops the host in the same way.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         tokio::select! {
-            () = self.run_for_ever() => {}
+            () = self.run_forever() => {}
             () = shutdown => {}
         }
     }
 
-    async fn run_for_ever(self) {
+    async fn run_forever(self) {
         let mut kubelet_socket = None;
         if let Some(dir) = &self.device_plugin_dir {
             kubelet_socket = Some(KubeletSocket::start(dir, &self.discovery, self.registry()));

@@ -1,4 +1,4 @@
-//! Turns the lifecycle's view of a socket into its entry in the registry.
+//! Converts the lifecycle's view of a socket into its registry entry.
 
 use std::time::SystemTime;
 
@@ -11,7 +11,7 @@ use crate::registry::PluginStatus;
 /// A plugin can list thousands of versions, and every snapshot would copy them.
 const MAX_VERSIONS_SHOWN: usize = 32;
 
-/// Escapes every string that came from the plugin.
+/// Builds the registry entry, escaping every string that came from the plugin.
 pub(super) fn plugin_status(generation: Generation, view: &View<'_>) -> PluginStatus {
     let mut status = PluginStatus {
         generation,

@@ -1,6 +1,6 @@
-//! Carries out each action of the lifecycle as a task, and gives back the event in which it ends.
+//! Runs each lifecycle action as a task, and returns its result as an event.
 //!
-//! So a plugin or a handler that hangs holds up neither the event loop nor another plugin.
+//! This way, a hung plugin or handler blocks neither the event loop nor other plugins.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,22 +11,22 @@ use super::endpoint_watch::EndpointWatches;
 use super::handlers::Handlers;
 use super::handshake_slots::HandshakeSlots;
 use super::monitor::ConnectionBudget;
-use super::resources::{Ended, Origin, Resources};
+use super::resources::{Origin, Outcome, Resources};
 use crate::lifecycle::{Action, Event};
 use crate::model::Generation;
 use crate::plugin::SharedClient;
 
-/// The actions in flight, and all that they need. Dropping it aborts them.
+/// The running actions and the state that they need. Dropping this value aborts the actions.
 pub(super) struct Tasks {
     handlers: Handlers,
     budget: ConnectionBudget,
     slots: HandshakeSlots,
     endpoint_watches: EndpointWatches,
-    /// A map keeps its room when entries leave, so they are boxed.
+    /// The values are boxed, because a `HashMap` keeps its capacity when entries are removed.
     resources: HashMap<Generation, Box<Resources>>,
-    /// The generation that answered `GetInfo` in the last event.
+    /// Set if the last event was a successful `GetInfo`, to the generation that replied.
     last_answered: Option<Generation>,
-    running: JoinSet<(Generation, Ended)>,
+    running: JoinSet<(Generation, Outcome)>,
 }
 
 impl Tasks {
@@ -42,12 +42,12 @@ impl Tasks {
         }
     }
 
-    /// Checks that no endpoint has been replaced unnoticed.
-    pub(super) fn look_at_endpoints(&self) {
-        self.endpoint_watches.look_again();
+    /// Checks whether any endpoint was replaced without raising an inotify event.
+    pub(super) fn recheck_endpoints(&self) {
+        self.endpoint_watches.recheck_all();
     }
 
-    /// Gets ready for the actions of a new generation.
+    /// Creates the state for a new generation.
     pub(super) fn add(&mut self, id: Generation, socket: Arc<SharedClient>, origin: Origin) {
         self.resources
             .insert(id, Box::new(Resources::new(socket, origin)));
@@ -55,7 +55,7 @@ impl Tasks {
 
     pub(super) fn start(&mut self, id: Generation, action: Action) {
         let Some(resources) = self.resources.get_mut(&id) else {
-            tracing::error!(generation = id, "a bug in the host: no such socket");
+            tracing::error!(generation = id, "internal error: no such socket");
             return;
         };
         let task = match action {
@@ -70,8 +70,8 @@ impl Tasks {
             Action::Notify(status) => resources.notify(status),
             Action::Monitor => resources.watch(self.budget.clone(), self.endpoint_watches.clone()),
             Action::Probe => resources.probe(),
-            Action::GiveWay => {
-                resources.give_way();
+            Action::RequestYield => {
+                resources.request_yield();
                 return;
             }
             Action::StandBy => {
@@ -90,47 +90,48 @@ impl Tasks {
         self.running.spawn(async move { (id, task.await) });
     }
 
-    /// Waits for an action to end, or returns `None` if none is in flight.
+    /// Waits for an action to finish, or returns `None` if no action is running.
     ///
-    /// Dropping the future loses no event.
+    /// This is cancel safe: dropping the future loses no event.
     pub(super) async fn next_event(&mut self) -> Option<(Generation, Event)> {
         self.free_slot_of_queued();
         loop {
-            let (id, ended) = match self.running.join_next().await? {
+            let (id, outcome) = match self.running.join_next().await? {
                 Ok(output) => output,
                 Err(error) => {
                     tracing::error!("a task of the host failed: {error}");
                     continue;
                 }
             };
-            // A call to a plugin can end after its generation has been forgotten.
+            // A call to a plugin can finish after its generation has been forgotten.
             let Some(resources) = self.resources.get_mut(&id) else {
                 continue;
             };
-            match ended {
-                Ended::With(event) => {
-                    resources.tidy_after(&event, &self.budget);
+            match outcome {
+                Outcome::With(event) => {
+                    resources.release_connections_after(&event, &self.budget);
                     return Some((id, event));
                 }
-                Ended::WithSlot(event, slot) => {
+                Outcome::WithSlot(event, slot) => {
                     resources.keep_slot(slot);
                     self.last_answered = Some(id);
                     return Some((id, event));
                 }
-                Ended::WithInstance(event, instance) => {
+                Outcome::WithInstance(event, instance) => {
                     resources.keep_instance(instance);
                     return Some((id, event));
                 }
-                Ended::Cancelled => {}
-                Ended::WithoutInstance => {
-                    tracing::error!(generation = id, "a bug in the host: no instance to call");
+                Outcome::Cancelled => {}
+                Outcome::MissingInstance => {
+                    tracing::error!(generation = id, "internal error: no instance to call");
                 }
             }
         }
     }
 
-    /// A socket whose `register` has not started at once waits for others of its name, perhaps for
-    /// long. It then holds neither a slot nor a descriptor.
+    /// Frees the handshake slot of a socket whose `register` did not start right after `GetInfo`.
+    /// That socket is queued behind other instances of its name, possibly for a long time, and
+    /// should hold neither a slot nor a file descriptor meanwhile.
     fn free_slot_of_queued(&mut self) {
         if let Some(id) = self.last_answered.take()
             && let Some(resources) = self.resources.get_mut(&id)

@@ -1,4 +1,4 @@
-//! The transitions from a new socket to an accepted instance, with a retry after every failure.
+//! The transitions from a new socket to an accepted instance. Every failed step is retried.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -21,13 +21,13 @@ impl Lifecycle {
             return;
         };
         if !matches!(socket.phase, Phase::GettingInfo) {
-            broken_invariant(id, "a GetInfo ended that was never started");
+            broken_invariant(id, "got a GetInfo result without a call in flight");
             return;
         }
         match result {
             Ok(info) => {
                 let info = Arc::new(info);
-                socket.phase = Phase::Queued { gave_way: false };
+                socket.phase = Phase::Queued { yielded: false };
                 socket.info = Some(info.clone());
                 self.names.join(id, info);
             }
@@ -61,7 +61,8 @@ impl Lifecycle {
         self.names.end_call(socket);
         let was_interrupted = matches!(socket.phase, Phase::Registering { interrupted: true });
         match result {
-            // If the socket went during the call, the instance is held until it is deregistered.
+            // If the socket was removed during the call, the instance is still held until it is
+            // deregistered.
             Ok(()) => {
                 socket.phase = Phase::Held(Instance {
                     acceptance: Acceptance::Candidate,
@@ -73,7 +74,7 @@ impl Lifecycle {
                 }
             }
             Err(_) if !socket.is_present() => self.forget(id),
-            Err(_) if was_interrupted => socket.phase = Phase::Queued { gave_way: true },
+            Err(_) if was_interrupted => socket.phase = Phase::Queued { yielded: true },
             Err(failure) => {
                 socket.phase = Phase::BackingOff;
                 self.names.leave(socket);
@@ -115,7 +116,7 @@ impl Lifecycle {
             self.forget(id);
             return;
         }
-        // It was refused, and starts over at its retry timer.
+        // The handler refused the instance. Registration starts over when the retry timer fires.
         socket.phase = Phase::BackingOff;
         if socket.retry_overdue {
             socket.retry_overdue = false;
@@ -123,13 +124,13 @@ impl Lifecycle {
         }
     }
 
-    /// Completes the registration of an instance that has become active, or a standby.
+    /// Completes the registration of an instance that has become active or a standby.
     pub(super) fn accept(&mut self, id: Generation) {
         let Some(socket) = self.sockets.known_mut(id) else {
             return;
         };
         let Phase::Held(instance) = &mut socket.phase else {
-            broken_invariant(id, "it was accepted with no instance");
+            broken_invariant(id, "accepted a socket that has no instance");
             return;
         };
         // The handler can revoke an instance while its activation is in flight.
@@ -138,17 +139,17 @@ impl Lifecycle {
         }
         instance.acceptance = Acceptance::Accepted;
         socket.clear_failure();
-        socket.notice.tell(Ok(()), &mut self.outputs);
+        socket.notifier.send(Ok(()), &mut self.outputs);
         self.outputs.mark_changed(id);
         self.release_predecessors(id);
     }
 
-    /// Keeps an instance from serving, after a failed activation or a revocation.
+    /// Prevents an instance from serving, after a failed activation or a revocation.
     pub(super) fn take_out_of_service(&mut self, id: Generation, failure: Failure, now: Instant) {
         let Some(socket) = self.sockets.known_mut(id) else {
             return;
         };
-        // A revocation can cross the start of deregistration, or another refusal.
+        // A revocation can race with the start of deregistration, or with another refusal.
         let Phase::Held(instance) = &mut socket.phase else {
             return;
         };
@@ -162,7 +163,7 @@ impl Lifecycle {
         self.fail(id, failure, now);
     }
 
-    /// Starts the next attempt, now that the retry timer has fired.
+    /// Starts the next attempt after the retry timer has fired.
     pub(super) fn retry(&mut self, id: Generation) {
         let Some(socket) = self.sockets.known_mut(id) else {
             return;
@@ -180,15 +181,16 @@ impl Lifecycle {
         }
     }
 
-    /// Records a failed step, and tells the plugin if it is a refusal or has gone on for too long.
+    /// Records a failed step. Notifies the plugin if the failure is a refusal or has lasted too
+    /// long.
     fn fail(&mut self, id: Generation, failure: Failure, now: Instant) {
         let Some(socket) = self.sockets.known_mut(id) else {
             return;
         };
         socket.record_failure(failure, now, &mut self.outputs);
-        if let Some(message) = socket.failure_to_tell(now) {
-            socket.notice.tell(Err(message), &mut self.outputs);
-            // It will not take over soon, so there is nothing to linger for.
+        if let Some(message) = socket.failure_to_report(now) {
+            socket.notifier.send(Err(message), &mut self.outputs);
+            // This socket will not take over soon, so its predecessors should stop waiting for it.
             self.release_predecessors(id);
         }
     }

@@ -1,12 +1,13 @@
-//! What the state machine does when it finds itself in a state that should be impossible.
+//! Reports a state that the state machine should never reach.
 
 use crate::model::Generation;
 
-/// Reports a bug in the state machine. The host logs it and carries on, and a test fails.
+/// Reports a bug in the state machine. In production this logs an error and continues. In a test it
+/// panics.
 #[track_caller]
 pub(super) fn broken_invariant(id: Generation, what: &str) {
     let location = std::panic::Location::caller();
-    tracing::error!(generation = id, %location, "a bug in the lifecycle: {what}");
+    tracing::error!(generation = id, %location, "internal error in the lifecycle: {what}");
     #[cfg(test)]
     fail_the_test(id, what);
 }

@@ -1,7 +1,7 @@
-//! Tells whether an instance is reachable.
+//! Tracks whether an instance is reachable.
 //!
-//! A closed connection proves nothing, since a healthy server may close an idle one. It is only a
-//! reason to probe, and probes go on until one succeeds.
+//! A closed connection does not prove a crash, because a healthy server may close an idle
+//! connection. It only triggers a probe, and probes are repeated until one succeeds.
 
 use std::time::{Duration, Instant};
 
@@ -12,25 +12,26 @@ use super::outputs::Outputs;
 use super::timers::Timer;
 use crate::model::{FailureKind, Generation};
 
-/// Stays shorter than other back-offs, since a restarted endpoint raises no event and its users
-/// are waiting.
+/// The back-off between probes. Its maximum is lower than that of other back-offs, because a
+/// restarted endpoint raises no event and its users are waiting.
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_secs(2));
-/// The longest wait for the first probe, so that each crash of a crash loop shows within a second.
+/// The longest delay before the first probe, so that each crash in a crash loop is detected within
+/// a second.
 const MAX_FIRST_PROBE_DELAY: Duration = Duration::from_millis(250);
-/// A connection that has lasted this long resets the back-off. One that is accepted and dropped
-/// does not, or such a server would be probed without a pause.
+/// A connection that lasted this long resets the back-off. Shorter connections do not, or a server
+/// that accepts and immediately closes connections would be probed in a tight loop.
 const STABLE_CONNECTION: Duration = Duration::from_secs(1);
-/// A plugin that is uninstalled closes its connections just as its socket goes. Discovery gets
-/// this long to report the removal, before the missing socket counts as a crash.
+/// An uninstalled plugin closes its connections at about the time that its socket is removed.
+/// Discovery has this long to report the removal before the missing socket counts as a crash.
 const REMOVAL_GRACE: Duration = Duration::from_millis(50);
 
 /// The reachability of one instance.
 #[derive(Debug)]
 pub(super) struct Liveness {
     id: Generation,
-    /// Set from a failed probe until one succeeds.
+    /// The error of the last failed probe, until a probe succeeds.
     failure: Option<Failure>,
-    /// When the connection opened, while it is open.
+    /// When the current connection opened. `None` while disconnected.
     connected_at: Option<Instant>,
     /// When a connection last closed.
     disconnected_at: Option<Instant>,
@@ -38,7 +39,7 @@ pub(super) struct Liveness {
 }
 
 impl Liveness {
-    /// For an instance that has been registered just now, and so is reachable.
+    /// Creates the state for an instance that has just been registered, and is therefore reachable.
     pub(super) fn new(id: Generation, now: Instant) -> Self {
         Self {
             id,
@@ -49,7 +50,7 @@ impl Liveness {
         }
     }
 
-    /// Why the instance is unreachable, if it is.
+    /// Returns why the instance is unreachable, or `None` if it is reachable.
     pub(super) fn failure(&self) -> Option<&Failure> {
         self.failure.as_ref()
     }
@@ -90,7 +91,7 @@ impl Liveness {
 
     fn proves_unreachable(&self, failure: &Failure, now: Instant) -> bool {
         match (failure.kind, self.disconnected_at) {
-            // The host has run out of descriptors, which says nothing of the plugin.
+            // The host is out of file descriptors, which does not mean that the plugin is down.
             (FailureKind::Waiting, _) => false,
             (FailureKind::Missing, Some(disconnected_at)) => now >= disconnected_at + REMOVAL_GRACE,
             _ => true,

@@ -1,14 +1,14 @@
-//! What passes between the state machine and the event loop.
+//! The messages between the state machine and the event loop.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::model::{FailureKind, Info, Reason, RegistrationStatus, State};
 
-/// Work for the event loop, on one generation.
+/// Work that the event loop must do for one generation.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Action {
-    /// Ask the plugin what it is. Ends in [`Event::GotInfo`].
+    /// Call the plugin's `GetInfo`. Ends in [`Event::GotInfo`].
     GetInfo,
     /// Call the handler's `register`. Ends in [`Event::Registered`].
     Register {
@@ -18,9 +18,10 @@ pub(crate) enum Action {
     },
     /// Call the handler's `activate`. Ends in [`Event::Activated`].
     Activate,
-    /// Ask a running `Activate` to end soon, since another call waits. It may not heed that.
-    GiveWay,
-    /// Note that the instance has become a standby. Ends in no event.
+    /// Ask a running `Activate` to finish early, because another call is waiting. The handler may
+    /// ignore the request.
+    RequestYield,
+    /// Record that the instance has become a standby. Produces no event.
     StandBy,
     /// Call the handler's `suspend`. Ends in [`Event::Suspended`].
     Suspend,
@@ -28,19 +29,20 @@ pub(crate) enum Action {
     Deregister(Reason),
     /// Call the plugin's `NotifyRegistrationStatus`. Ends in [`Event::Notified`].
     Notify(RegistrationStatus),
-    /// Watch an instance while all is well. Ends in [`Event::Disconnected`] or [`Event::Revoked`].
+    /// Monitor an instance while it is healthy. Ends in [`Event::Disconnected`] or
+    /// [`Event::Revoked`].
     Monitor,
-    /// See whether the socket and the endpoint can be reached. Ends in [`Event::Probed`].
+    /// Check whether the socket and the endpoint are reachable. Ends in [`Event::Probed`].
     Probe,
-    /// Stop a running `GetInfo`, `Monitor` or `Probe`, which then ends in no event, and a running
-    /// `Register`, which ends in a failure. Any of them may have finished already, and its event
-    /// then still arrives.
+    /// Cancel the running actions. A cancelled `GetInfo`, `Monitor` or `Probe` produces no event,
+    /// and a cancelled `Register` ends in a failure. If an action has already finished, its event
+    /// still arrives.
     Cancel,
-    /// Free all that is kept for this generation. No further action follows.
+    /// Free all state of this generation. No further action follows.
     Forget,
 }
 
-/// How an [`Action`] has ended.
+/// The result of an [`Action`].
 #[derive(Debug, Clone)]
 pub(crate) enum Event {
     GotInfo(Result<Info, Failure>),
@@ -49,18 +51,18 @@ pub(crate) enum Event {
     Suspended,
     Deregistered,
     Notified(Result<(), Failure>),
-    /// A connection has closed, or another socket has taken the path of the endpoint.
+    /// A connection has closed, or the endpoint socket has been replaced.
     Disconnected,
-    /// The handler has refused an instance that it had taken.
+    /// The handler has refused an instance that it had already registered.
     Revoked(Failure),
-    Probed(Result<Reached, Failure>),
+    Probed(Result<ProbeOutcome, Failure>),
 }
 
-/// What a probe has reached.
+/// Which endpoint a successful probe reached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reached {
+pub(crate) enum ProbeOutcome {
     SameEndpoint,
-    /// Another socket has taken the endpoint's path, so another process may serve there.
+    /// The endpoint socket has been replaced, so a different process may be serving it.
     NewEndpoint,
 }
 
@@ -68,11 +70,11 @@ pub(crate) enum Reached {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Failure {
     pub(crate) kind: FailureKind,
-    /// Names the step that failed, and why. The registry shows it, and the plugin may be told it.
+    /// The failed step and its cause. The registry shows this, and it may be sent to the plugin.
     pub(crate) message: String,
 }
 
-/// What the registry shows of a generation.
+/// The state of a generation as the registry shows it.
 #[derive(Debug)]
 pub(crate) struct View<'a> {
     pub(crate) path: &'a Path,

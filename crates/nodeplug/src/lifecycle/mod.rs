@@ -1,25 +1,26 @@
-//! What to do about each socket, as a state machine with no I/O and no clock.
+//! The registration lifecycle of every socket, as a state machine with no I/O and no clock.
 //!
-//! The host's event loop tells the [`Lifecycle`] what has happened, and carries out the actions
-//! that come back. All else is decided here, so the tests can play hours of history in an instant.
+//! The host's event loop reports inputs to the [`Lifecycle`], and carries out the actions that it
+//! returns. All decisions are made here, so tests can simulate hours of history instantly.
 //!
 //! # Inputs and outputs
 //!
-//! | Input                       | Says that                                  |
-//! | --------------------------- | ------------------------------------------ |
-//! | [`Lifecycle::handle_found`] | a socket has appeared at a path            |
-//! | [`Lifecycle::handle_lost`]  | a path holds no socket any more            |
-//! | [`Lifecycle::handle_event`] | an [`Action`] has ended, in this [`Event`] |
-//! | [`Lifecycle::handle_time`]  | the next deadline has come                 |
+//! | Input                       | Meaning                                        |
+//! | --------------------------- | ---------------------------------------------- |
+//! | [`Lifecycle::handle_found`] | a socket has appeared at a path                |
+//! | [`Lifecycle::handle_lost`]  | the socket at a path has been removed          |
+//! | [`Lifecycle::handle_event`] | an [`Action`] has finished with this [`Event`] |
+//! | [`Lifecycle::handle_time`]  | the next deadline has been reached             |
 //!
-//! | Output, to be read after each input | Gives                                      |
-//! | ----------------------------------- | ------------------------------------------ |
-//! | [`Lifecycle::take_changed`]         | the sockets whose [`View`] may be new      |
-//! | [`Lifecycle::poll_action`]          | the calls to make, to plugins and handlers |
-//! | [`Lifecycle::next_deadline`]        | when to call `handle_time`                 |
+//! | Output, to be read after each input | Returns                                     |
+//! | ----------------------------------- | ------------------------------------------- |
+//! | [`Lifecycle::take_changed`]         | the sockets whose [`View`] may have changed |
+//! | [`Lifecycle::poll_action`]          | the calls to make to plugins and handlers   |
+//! | [`Lifecycle::next_deadline`]        | when to call `handle_time`                  |
 //!
-//! A path is not an identity. Each socket that appears is a new *generation*, with its own number
-//! and its own back-off, and each action and event belongs to one generation.
+//! A path does not identify a plugin, because a new socket can replace an old one. Each socket that
+//! appears is a new *generation*, with its own number and its own back-off. Every action and event
+//! belongs to one generation.
 //!
 //! # The phases of a socket
 //!
@@ -30,7 +31,7 @@
 //!              │   └─────── failed ─────► BackingOff
 //!              ▼                           ▲     ▲
 //!            Queued ◄───────┐              │     │
-//!              │ its turn   │ interrupted  │     │
+//!              │ scheduled  │ interrupted  │     │
 //!              ▼            │              │     │
 //!            Registering ───┴── failed ────┘     │
 //!              │                                 │
@@ -44,76 +45,80 @@
 //!           forgotten
 //! ```
 //!
-//! | [`Phase`]       | Waits for                  | When the socket's file goes, it is |
-//! | --------------- | -------------------------- | ---------------------------------- |
-//! | `GettingInfo`   | the answer to `GetInfo`    | forgotten                          |
-//! | `BackingOff`    | its retry timer            | forgotten                          |
-//! | `Ignored`       | nothing                    | forgotten                          |
-//! | `Queued`        | its name's turn            | forgotten                          |
-//! | `Registering`   | the handler's `register`   | cancelled, or else deregistered    |
-//! | `Held`          | see below                  | deregistered in its turn           |
-//! | `Deregistering` | the handler's `deregister` | forgotten afterwards               |
+//! | [`Phase`]       | Waits for                        | If the socket file is removed, it is |
+//! | --------------- | -------------------------------- | ------------------------------------ |
+//! | `GettingInfo`   | the reply to `GetInfo`           | forgotten                            |
+//! | `BackingOff`    | its retry timer                  | forgotten                            |
+//! | `Ignored`       | nothing                          | forgotten                            |
+//! | `Queued`        | other handler calls for its name | forgotten                            |
+//! | `Registering`   | the handler's `register`         | cancelled, or else deregistered      |
+//! | `Held`          | see below                        | queued for deregistration            |
+//! | `Deregistering` | the handler's `deregister`       | forgotten afterwards                 |
 //!
-//! Two things are tracked of an instance that is `Held`, each apart from the other:
+//! An instance in the `Held` phase has two independent properties:
 //!
-//! - Its [`Acceptance`]. It starts as a `Candidate`, and is `Accepted` once it has been activated
-//!   or has become a standby. If `activate` fails it is `Deferred` until its retry timer. If the
-//!   handler refuses it, then or later, it is `Refused`: it is deregistered and starts over.
-//! - Whether it is reachable. The host holds an idle connection to it, and probes when that
-//!   closes. A crash deregisters nothing, since the socket's file is the registration.
+//! - Its [`Acceptance`]. The instance starts as a `Candidate`, and is `Accepted` once it has been
+//!   activated or has become a standby. If `activate` fails, it is `Deferred` until its retry timer
+//!   fires. If the handler refuses it, during `activate` or later, it is `Refused`: it is
+//!   deregistered and registration starts over.
+//! - Whether it is reachable. The host holds an idle connection to the instance, and probes it when
+//!   that connection closes. A crash does not deregister a plugin. Only removing the socket file
+//!   does.
 //!
-//! The registry shows less: [`Socket::state`] sums all this up in a public `State`.
+//! The registry shows less detail: [`Socket::state`] reduces all of this to the public `State`.
 //!
-//! # How the instances of one name take turns
+//! # Scheduling the instances of one name
 //!
-//! In a rolling update several sockets have the same type and name. The newest instance that can
-//! serve is *active*, and the others stand by. A name has one call to the handler in flight at
-//! most, and never waits for another name. Its next call is the first of these that applies:
+//! During a rolling update, several sockets have the same type and name. The newest instance that
+//! can serve is *active*, and the others are on standby. Each name has at most one handler call in
+//! flight, and never waits for another name. Its next call is the first of these that applies:
 //!
-//! 1. `Activate` the newest instance that can serve, unless it serves already and its endpoint is
-//!    the one that it was activated with.
-//! 2. `Deregister` an instance that is gone or refused.
+//! 1. `Activate` the newest instance that can serve, unless it is already serving and its endpoint
+//!    has not been replaced since it was activated.
+//! 2. `Deregister` an instance that was removed or refused.
 //! 3. `Suspend` the active instance if it cannot serve.
 //! 4. `Register` the queued socket that has had the fewest attempts.
 //!
-//! A call that may hang gives way to those that wait: a retry of `Register` is cancelled, and an
-//! `Activate` is asked to end.
+//! A call that may hang yields to waiting calls: a retry of `Register` is cancelled, and an
+//! `Activate` is asked to finish early.
 //!
-//! A successor or a fallback takes over before its predecessor is let go, so there is no gap.
-//! For the same reason an instance whose socket is replaced *lingers*: it serves on for up to 2 s,
-//! while the new socket at its path registers. Only a connection that is open can reach it then.
+//! A successor or a standby takes over before its predecessor is deregistered, so the name is
+//! always served. For the same reason, an instance whose socket is replaced *lingers*: it keeps
+//! serving for up to 2 s while the new socket at its path registers. During that time it is
+//! reachable only through a connection that is already open.
 //!
-//! # What a plugin is told, and when
+//! # When a plugin is notified
 //!
-//! | What happened                             | The plugin is told               |
-//! | ----------------------------------------- | -------------------------------- |
-//! | It was accepted, as active or as standby  | success, until it has answered   |
-//! | The handler refused it                    | the reason, at once              |
-//! | It fails in a way that may pass           | the reason, once 2 min have gone |
-//! | It waits for something other than itself  | nothing                          |
-//! | It has never answered `GetInfo`           | nothing                          |
-//! | It crashed, was displaced, or was removed | nothing                          |
+//! | Situation                                  | `NotifyRegistrationStatus` reports         |
+//! | ------------------------------------------ | ------------------------------------------ |
+//! | It was accepted, as active or as a standby | success, repeated until the plugin replies |
+//! | The handler refused it                     | the error, immediately                     |
+//! | It has a transient failure                 | the error, after 2 minutes of failures     |
+//! | It is waiting for an external dependency   | nothing                                    |
+//! | It has never replied to `GetInfo`          | nothing                                    |
+//! | It crashed, was displaced, or was removed  | nothing                                    |
 //!
-//! Once a generation has replied to a failure it is sent no other, and once it has replied to
-//! success it is sent nothing more. Whatever it is told, every failure is retried.
+//! After a generation has acknowledged a failure, no further failure is sent to it. After it has
+//! acknowledged success, nothing more is sent. The host retries every failure, whether or not it
+//! has notified the plugin.
 //!
-//! # Where things are
+//! # Files
 //!
-//! The three files of transitions hold the private methods of [`Lifecycle`].
+//! The three files of transitions contain the private methods of [`Lifecycle`].
 //!
-//! | File         | Holds                                                          |
-//! | ------------ | -------------------------------------------------------------- |
-//! | `messages`   | [`Action`], [`Event`] and [`View`], which the event loop sees  |
-//! | `socket`     | one generation: its phase, its failures and its retries        |
-//! | `liveness`   | whether an instance is reachable                               |
-//! | `notice`     | what one generation has been told                              |
-//! | `names`      | the instances of one name, and which call is next              |
-//! | `handshake`  | the transitions that follow `GetInfo` and each handler call    |
-//! | `turns`      | the transitions that start a name's next call                  |
-//! | `removal`    | the transitions of a socket that is removed or replaced        |
-//! | `outputs`    | what waits for the event loop, with the deadlines in `timers`  |
-//! | `invariant`  | how a bug in all this is reported                              |
-//! | `simulation` | the tests' stand-in for the event loop, plugins and the clock  |
+//! | File         | Contents                                                      |
+//! | ------------ | ------------------------------------------------------------- |
+//! | `messages`   | [`Action`], [`Event`] and [`View`], which the event loop uses |
+//! | `socket`     | one generation: its phase, its failures and its retries       |
+//! | `liveness`   | whether an instance is reachable                              |
+//! | `notifier`   | the registration statuses sent to one generation              |
+//! | `names`      | the instances of one name, and which call is next             |
+//! | `handshake`  | the transitions that follow `GetInfo` and each handler call   |
+//! | `scheduling` | the transitions that start a name's next call                 |
+//! | `removal`    | the transitions of a socket that is removed or replaced       |
+//! | `outputs`    | outputs queued for the event loop, with deadlines in `timers` |
+//! | `invariant`  | reporting of bugs in the state machine                        |
+//! | `simulation` | a fake event loop, plugins and clock for the tests            |
 //!
 //! [`Phase`]: socket::Phase
 //! [`Acceptance`]: socket::Acceptance
@@ -126,19 +131,19 @@ mod names;
 mod notifier;
 mod outputs;
 mod removal;
+mod scheduling;
 #[cfg(test)]
 mod simulation;
 mod socket;
 #[cfg(test)]
 mod tests;
 mod timers;
-mod scheduling;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
-pub(crate) use messages::{Action, Event, Failure, Reached, View};
+pub(crate) use messages::{Action, Event, Failure, ProbeOutcome, View};
 use names::{Key, Names};
 use outputs::Outputs;
 use socket::{Socket, Sockets};
@@ -149,16 +154,16 @@ use crate::model::Generation;
 /// The state of every socket that the host knows.
 #[derive(Debug)]
 pub(crate) struct Lifecycle {
-    /// Every generation that has not been forgotten, whether or not its file is still there.
+    /// Every generation that has not been forgotten, whether or not its file still exists.
     sockets: Sockets,
-    /// The generation that is at each path now.
+    /// The current generation at each path.
     by_path: HashMap<PathBuf, Generation>,
     names: Names,
     outputs: Outputs,
 }
 
 impl Lifecycle {
-    /// A machine that knows no socket. It takes the jitter of its retries from `rng`.
+    /// Creates a state machine with no sockets. `rng` provides the jitter for retries.
     pub(crate) fn new(rng: fastrand::Rng) -> Self {
         Self {
             sockets: Sockets::default(),
@@ -168,9 +173,9 @@ impl Lifecycle {
         }
     }
 
-    /// A socket has appeared, perhaps in place of another.
+    /// Handles a new socket, which may have replaced another socket at the same path.
     ///
-    /// The caller numbers generations in rising order.
+    /// The caller must assign generation numbers in increasing order.
     pub(crate) fn handle_found(
         &mut self,
         id: Generation,
@@ -187,16 +192,16 @@ impl Lifecycle {
         self.outputs.mark_changed(id);
     }
 
-    /// The socket at `path` is gone.
+    /// Handles the removal of the socket at `path`.
     pub(crate) fn handle_lost(&mut self, path: &Path) {
         if let Some(id) = self.by_path.remove(path) {
             self.on_removed(id);
         }
     }
 
-    /// An action has ended.
+    /// Handles the result of an action.
     pub(crate) fn handle_event(&mut self, id: Generation, event: Event, now: Instant) {
-        // A call to a plugin can end after its generation has been forgotten.
+        // A call to a plugin can finish after its generation has been forgotten.
         let Some(socket) = self.sockets.get_mut(id) else {
             return;
         };
@@ -208,13 +213,13 @@ impl Lifecycle {
             Event::Suspended => self.names.end_call(socket),
             Event::Deregistered => self.on_deregistered(id),
             Event::Revoked(failure) => self.take_out_of_service(id, failure, now),
-            Event::Notified(result) => socket.notice.on_notified(result, now, &mut self.outputs),
+            Event::Notified(result) => socket.notifier.on_notified(result, now, &mut self.outputs),
             Event::Disconnected => socket.on_disconnected(now, &mut self.outputs),
             Event::Probed(result) => socket.on_probed(result, now, &mut self.outputs),
         }
         self.outputs.mark_changed(id);
 
-        // The event may have taken the socket out of its name, or have given it one.
+        // The event may have removed the socket from its name, or added it to a name.
         match key_before {
             Some(key) => self.advance(&key),
             None => self.advance_name_of(id),
@@ -230,13 +235,14 @@ impl Lifecycle {
             match timer {
                 Timer::Retry => self.retry(id),
                 Timer::Probe => self.outputs.push_action(id, Action::Probe),
-                Timer::Notify => socket.notice.send_if_due(&mut self.outputs),
+                Timer::Notify => socket.notifier.send_if_due(&mut self.outputs),
                 Timer::Linger => self.stop_lingering(id),
             }
         }
     }
 
-    /// When [`handle_time`](Self::handle_time) next has work. Healthy plugins need no timer.
+    /// Returns when [`handle_time`](Self::handle_time) must next be called. Healthy plugins need no
+    /// timer.
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         self.outputs.timers.next_deadline()
     }
@@ -248,13 +254,13 @@ impl Lifecycle {
 
     /// Takes the generations whose view may have changed.
     ///
-    /// One that became active comes before the one that it displaced, so that a reader who follows
-    /// the changes never sees the name without an instance.
+    /// A newly active generation is listed before the generation that it displaced, so that a
+    /// subscriber never sees the name without an active instance.
     pub(crate) fn take_changed(&mut self) -> Vec<Generation> {
         self.outputs.take_changed()
     }
 
-    /// How a generation looks now, or `None` once it has been forgotten.
+    /// Returns the current view of a generation, or `None` once it has been forgotten.
     pub(crate) fn view(&self, id: Generation) -> Option<View<'_>> {
         let socket = self.sockets.get(id)?;
         Some(socket.view(self.names.is_active(socket)))

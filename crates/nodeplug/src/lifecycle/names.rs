@@ -1,4 +1,4 @@
-//! The instances of one name: which of them should serve, and which call to the handler is next.
+//! Tracks the instances of each name: which instance should serve, and which handler call is next.
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
@@ -9,12 +9,13 @@ use super::messages::Action;
 use super::socket::{Acceptance, Phase, Socket, Sockets};
 use crate::model::{Generation, Info};
 
-/// A plugin's type and name. It shares the whole [`Info`], so that a look-up copies no string.
+/// A plugin's type and name. It shares the whole [`Info`], so that a lookup copies no strings.
 #[derive(Debug, Clone)]
 pub(super) struct Key(Arc<Info>);
 
 impl Key {
-    /// What a socket last called itself. `None` during `GetInfo`, whose answer may be another.
+    /// Returns the type and name that a socket last reported. Returns `None` during `GetInfo`,
+    /// because the reply may differ.
     pub(super) fn of(socket: &Socket) -> Option<Self> {
         match socket.phase {
             Phase::GettingInfo => None,
@@ -41,7 +42,7 @@ impl Hash for Key {
     }
 }
 
-/// Every name that has a member.
+/// Every name that has at least one member socket.
 #[derive(Debug, Default)]
 pub(super) struct Names(HashMap<Key, Name>);
 
@@ -50,12 +51,12 @@ impl Names {
         self.0.get_mut(key)
     }
 
-    /// Makes a socket that has answered `GetInfo` a member of its name.
+    /// Adds a socket that has replied to `GetInfo` to the members of its name.
     pub(super) fn join(&mut self, id: Generation, info: Arc<Info>) {
         self.0.entry(Key(info)).or_default().members.push(id);
     }
 
-    /// Takes a socket out of its name, if it is a member of one.
+    /// Removes a socket from the members of its name, if it has a name.
     pub(super) fn leave(&mut self, socket: &Socket) {
         let Some(key) = Key::of(socket) else {
             return;
@@ -77,7 +78,8 @@ impl Names {
         name.is_some_and(|name| name.active == Some(socket.id))
     }
 
-    /// Records that the handler's call for a member has ended, so that the name's next can start.
+    /// Records that a handler call for a member has finished, so that the name's next call can
+    /// start.
     pub(super) fn end_call(&mut self, member: &Socket) {
         if let Some(name) = self.name_of(member) {
             name.call_in_flight = false;
@@ -85,18 +87,19 @@ impl Names {
         }
     }
 
-    /// Records that a member has been activated, and returns the one that was active before.
+    /// Records that a member has been activated, and returns the previously active member.
     pub(super) fn set_active(&mut self, member: &Socket) -> Option<Generation> {
         let name = self.name_of(member)?;
         name.suspended = false;
         name.active.replace(member.id)
     }
 
-    /// The name of a socket that must be a member. `None` is a bug, and has been reported.
+    /// Returns the name of a socket that must be a member. `None` indicates a bug, which this
+    /// function reports.
     fn name_of(&mut self, member: &Socket) -> Option<&mut Name> {
         let name = Key::of(member).and_then(|key| self.0.get_mut(&key));
         if name.is_none() {
-            broken_invariant(member.id, "it left its name during a call to the handler");
+            broken_invariant(member.id, "socket left its name during a handler call");
         }
         name
     }
@@ -112,19 +115,20 @@ impl Names {
 pub(super) struct Name {
     /// A socket is a member from `Queued` to the end of `Deregistering`.
     members: Vec<Generation>,
-    /// The member that was activated last. It keeps the name until another takes over.
+    /// The member that was activated last. It stays active until another member takes over.
     active: Option<Generation>,
-    /// The handler has been told that the active member cannot serve.
+    /// Whether the handler's `suspend` has been called for the active member.
     pub(super) suspended: bool,
     pub(super) call_in_flight: bool,
-    /// The member whose `activate` is in flight, until it has been asked to give way.
+    /// The member whose `activate` is in flight. Cleared once that call has been asked to yield.
     pub(super) activating: Option<Generation>,
 }
 
 impl Name {
-    /// The call that the handler should get next, and for which member.
+    /// Returns the next handler call for this name, and the member that it is for.
     ///
-    /// The order leaves no gap: a successor takes over before its predecessor is let go.
+    /// The order keeps the name served: a successor takes over before its predecessor is
+    /// deregistered.
     pub(super) fn next_call(&self, sockets: &Sockets) -> Option<(Generation, Action)> {
         if let Some(newest) = self.newest_able_to_serve(sockets)
             && (self.serving() != Some(newest) || sockets.get(newest)?.has_new_endpoint())
@@ -152,9 +156,10 @@ impl Name {
         Some((next.id, register))
     }
 
-    /// A candidate that needs no activation, because the member that should serve does serve.
+    /// Returns a candidate that can be accepted as a standby without activation, because the member
+    /// that should serve is already serving.
     pub(super) fn next_standby(&self, sockets: &Sockets) -> Option<Generation> {
-        // The call in flight may be about to change who serves.
+        // The call in flight may be about to change the active member.
         if self.call_in_flight {
             return None;
         }
@@ -167,7 +172,8 @@ impl Name {
             .map(|member| member.id)
     }
 
-    /// The member whose `register` is in flight, if this is not its first and it runs undisturbed.
+    /// Returns the member whose `register` is in flight, if that call is a retry and has not been
+    /// interrupted.
     pub(super) fn retry_in_flight(&self, sockets: &Sockets) -> Option<Generation> {
         self.members(sockets)
             .filter(|member| matches!(member.phase, Phase::Registering { interrupted: false }))
@@ -175,25 +181,26 @@ impl Name {
             .map(|member| member.id)
     }
 
-    /// Whether some other call waits for the activation of this member to end.
-    pub(super) fn is_held_up_by(&self, activating: Generation, sockets: &Sockets) -> bool {
+    /// Returns whether another call is waiting for this member's activation to finish.
+    pub(super) fn is_blocked_by(&self, activating: Generation, sockets: &Sockets) -> bool {
         if self.newest_able_to_serve(sockets) != Some(activating) {
             return true;
         }
-        // The call may be stuck on the process that had the endpoint before.
+        // The call may be stuck on the process that previously served the endpoint.
         if sockets
             .get(activating)
             .is_some_and(Socket::has_new_endpoint)
         {
             return true;
         }
-        // One that has given way itself does not count, or the two would interrupt each other. Nor
-        // does one that is to be deregistered: it serves until its fallback has taken over.
+        // A member that has already yielded does not count, or the two would keep interrupting each
+        // other. A member that is due for deregistration does not count either, because it serves
+        // until its standby has taken over.
         self.members(sockets)
-            .any(|member| matches!(member.phase, Phase::Queued { gave_way: false }))
+            .any(|member| matches!(member.phase, Phase::Queued { yielded: false }))
     }
 
-    /// The member that the handler takes to be serving.
+    /// Returns the member that is serving from the handler's point of view.
     fn serving(&self) -> Option<Generation> {
         if self.suspended { None } else { self.active }
     }

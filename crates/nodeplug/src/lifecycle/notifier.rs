@@ -1,4 +1,4 @@
-//! Tells a plugin how its registration went, through `NotifyRegistrationStatus`.
+//! Decides when to send a plugin its registration status through `NotifyRegistrationStatus`.
 
 use std::time::{Duration, Instant};
 
@@ -12,31 +12,31 @@ use crate::model::{Generation, RegistrationStatus};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
 
-/// What one generation has been told, and is still to be told.
+/// The statuses that have been sent to one generation, and the status still to be sent.
 ///
-/// One call is in flight at most, so that statuses cannot overtake each other.
+/// At most one call is in flight, so that statuses cannot arrive out of order.
 #[derive(Debug)]
-pub(super) struct Notice {
+pub(super) struct Notifier {
     id: Generation,
-    /// The status to send next. A newer one takes its place.
+    /// The status to send next. A newer status replaces it.
     due: Option<RegistrationStatus>,
     in_flight: Option<RegistrationStatus>,
     /// The last status to which the plugin replied.
-    heard: Option<RegistrationStatus>,
-    /// Why the plugin has not heard of its success yet.
+    acknowledged: Option<RegistrationStatus>,
+    /// The error of the last failed attempt to report success.
     failure: Option<Failure>,
     backoff: Backoff,
-    /// The socket is gone, so nothing more is sent.
+    /// Set when the socket has been removed. Nothing is sent after that.
     closed: bool,
 }
 
-impl Notice {
+impl Notifier {
     pub(super) fn new(id: Generation) -> Self {
         Self {
             id,
             due: None,
             in_flight: None,
-            heard: None,
+            acknowledged: None,
             failure: None,
             backoff: BACKOFF,
             closed: false,
@@ -47,8 +47,10 @@ impl Notice {
         self.failure.as_ref()
     }
 
-    /// Sends a status as soon as no other is in flight, unless it is no news to the plugin.
-    pub(super) fn tell(&mut self, status: RegistrationStatus, outputs: &mut Outputs) {
+    /// Sends a status as soon as no other is in flight. A failure is skipped if the plugin has
+    /// already acknowledged a failure, and every status is skipped once it has acknowledged
+    /// success.
+    pub(super) fn send(&mut self, status: RegistrationStatus, outputs: &mut Outputs) {
         if self.closed {
             return;
         }
@@ -56,7 +58,7 @@ impl Notice {
         self.send_if_due(outputs);
     }
 
-    /// Sends nothing from now on.
+    /// Stops sending statuses.
     pub(super) fn close(&mut self) {
         self.closed = true;
         self.due = None;
@@ -69,12 +71,12 @@ impl Notice {
         let Some(status) = self.due.take() else {
             return;
         };
-        let is_news = match &self.heard {
+        let should_send = match &self.acknowledged {
             None => true,
             Some(Err(_)) => status.is_ok(),
             Some(Ok(())) => false,
         };
-        if is_news {
+        if should_send {
             self.in_flight = Some(status.clone());
             outputs.push_action(self.id, Action::Notify(status));
         }
@@ -87,24 +89,24 @@ impl Notice {
         outputs: &mut Outputs,
     ) {
         let Some(status) = self.in_flight.take() else {
-            broken_invariant(self.id, "a notice ended that was never sent");
+            broken_invariant(self.id, "got a Notify result without a call in flight");
             return;
         };
         match result {
             Ok(()) => {
-                self.heard = Some(status);
+                self.acknowledged = Some(status);
                 self.failure = None;
                 self.send_if_due(outputs);
             }
-            // Success is repeated until the plugin replies, unless a newer status is waiting.
+            // Resend success until the plugin replies, unless a newer status is waiting.
             Err(failure) if status.is_ok() && self.due.is_none() && !self.closed => {
                 self.due = Some(status);
                 self.failure = Some(failure);
                 let delay = outputs.jitter(self.backoff.next_delay());
                 outputs.timers.set(self.id, Timer::Notify, now + delay);
             }
-            // A failure is not, since node-driver-registrar exits on hearing of one and never
-            // replies. The next failed attempt sends it again.
+            // Do not resend a failure, because node-driver-registrar exits when it receives one and
+            // never replies. The next failed attempt sends the failure again.
             Err(_) => self.send_if_due(outputs),
         }
     }

@@ -1,4 +1,4 @@
-//! What the state machine has decided, until the event loop collects it.
+//! Queues the outputs of the state machine until the event loop collects them.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,12 +9,12 @@ use super::messages::Action;
 use super::timers::Timers;
 use crate::model::Generation;
 
-/// All that a transition can cause outside the state machine.
+/// Every effect that a transition can have outside the state machine.
 #[derive(Debug)]
 pub(super) struct Outputs {
     pub(super) timers: Timers,
     actions: VecDeque<(Generation, Action)>,
-    /// The generations whose view may have changed, in order and perhaps more than once.
+    /// The generations whose view may have changed, in order and possibly with duplicates.
     changed: Vec<Generation>,
     rng: fastrand::Rng,
 }
@@ -45,7 +45,7 @@ impl Outputs {
         std::mem::take(&mut self.changed)
     }
 
-    /// Shortens a timer's delay by a random part.
+    /// Shortens a timer's delay by a random amount.
     pub(super) fn jitter(&mut self, delay: Duration) -> Duration {
         jitter(delay, &mut self.rng)
     }

@@ -9,7 +9,7 @@ use super::socket::{Phase, Presence};
 use super::timers::Timer;
 use crate::model::{Generation, Reason};
 
-/// The longest that a replaced instance serves on while its successor has yet to register.
+/// The longest time that a replaced instance keeps serving while its successor registers.
 const MAX_LINGER: Duration = Duration::from_secs(2);
 
 impl Lifecycle {
@@ -18,12 +18,13 @@ impl Lifecycle {
         self.retire(id, Presence::Gone(Reason::Removed));
     }
 
-    /// Another socket has taken this one's path. Returns the generations that linger for it.
+    /// Handles the replacement of this socket by a new one. Returns the generations that linger
+    /// until the new socket has registered.
     pub(super) fn on_replaced(&mut self, id: Generation, now: Instant) -> Vec<Generation> {
         let Some(socket) = self.sockets.known_mut(id) else {
             return Vec::new();
         };
-        // Those that were lingering for this socket now linger for its successor.
+        // Generations that were waiting for this socket now wait for its successor.
         let mut lingering = std::mem::take(&mut socket.predecessors);
         if matches!(socket.phase, Phase::Held(_)) {
             self.retire(id, Presence::Lingering);
@@ -32,12 +33,13 @@ impl Lifecycle {
         } else {
             self.retire(id, Presence::Gone(Reason::Replaced));
         }
-        // The list would grow without end at a path that is replaced again and again.
+        // Drop forgotten generations, or the list would grow without bound at a path that is
+        // replaced repeatedly.
         lingering.retain(|&earlier| self.sockets.get(earlier).is_some());
         lingering
     }
 
-    /// Lets go the instances that linger for this socket.
+    /// Ends the lingering of this socket's predecessors, so that they are deregistered.
     pub(super) fn release_predecessors(&mut self, id: Generation) {
         let Some(socket) = self.sockets.known_mut(id) else {
             return;
@@ -48,7 +50,7 @@ impl Lifecycle {
     }
 
     pub(super) fn stop_lingering(&mut self, id: Generation) {
-        // Its time may have run out already.
+        // The linger timer may already have expired, and the generation been forgotten.
         let Some(socket) = self.sockets.get_mut(id) else {
             return;
         };
@@ -57,21 +59,21 @@ impl Lifecycle {
         self.advance_name_of(id);
     }
 
-    /// Stops all work on a socket whose file has left its path.
+    /// Stops all work on a socket whose file has been removed or replaced.
     fn retire(&mut self, id: Generation, presence: Presence) {
         let Some(socket) = self.sockets.known_mut(id) else {
             return;
         };
         let key = Key::of(socket);
         socket.presence = presence;
-        socket.notice.close();
+        socket.notifier.close();
         self.outputs.timers.clear_all(id);
         self.outputs.push_action(id, Action::Cancel);
         match socket.phase {
             Phase::GettingInfo | Phase::BackingOff | Phase::Ignored | Phase::Queued { .. } => {
                 self.forget(id);
             }
-            // The handler has an instance, or may yet return one, and must be done with it first.
+            // The handler has an instance, or may still return one, and must deregister it first.
             Phase::Registering { .. } | Phase::Held(_) | Phase::Deregistering { .. } => {}
         }
         if let Some(key) = key {
@@ -79,7 +81,7 @@ impl Lifecycle {
         }
     }
 
-    /// Drops a generation whose file is gone, and of which the handler holds nothing.
+    /// Drops a generation whose file is removed and for which the handler has no instance.
     pub(super) fn forget(&mut self, id: Generation) {
         if let Some(socket) = self.sockets.remove(id) {
             self.names.leave(&socket);

@@ -1,4 +1,4 @@
-//! The transitions that give each member of a name its turn with the handler.
+//! The transitions that schedule handler calls, one at a time for each name.
 
 use super::Lifecycle;
 use super::messages::Action;
@@ -8,9 +8,9 @@ use super::timers::Timer;
 use crate::model::Generation;
 
 impl Lifecycle {
-    /// Accepts a name's new standbys, and starts its next call to the handler.
+    /// Accepts a name's new standbys, and starts its next handler call.
     ///
-    /// This follows every change to a member. It does nothing if nothing is due.
+    /// Call this after every change to a member. It does nothing if no call is due.
     pub(super) fn advance(&mut self, key: &Key) {
         while let Some(name) = self.names.get_mut(key)
             && let Some(standby) = name.next_standby(&self.sockets)
@@ -19,7 +19,7 @@ impl Lifecycle {
             self.accept(standby);
         }
 
-        // The name is gone if its last member has just left.
+        // The name no longer exists if its last member has just been removed.
         let Some(name) = self.names.get_mut(key) else {
             return;
         };
@@ -35,35 +35,37 @@ impl Lifecycle {
                 _ => {}
             }
             self.start_call(id, call);
-            // Others may be waiting for this call already.
-            self.ask_to_give_way(key);
+            // Other members may already be waiting for this call.
+            self.request_yield_if_blocking(key);
             return;
         }
 
-        // A socket that has failed to register before may hang again, for minutes. So its retry
-        // gives way to any call but another retry.
+        // A socket that failed to register before may hang again, for minutes. So its retry is
+        // cancelled in favour of any call except another retry.
         if let Some((_, call)) = next_call
             && !matches!(call, Action::Register { attempt: 1.., .. })
             && let Some(retrying) = name.retry_in_flight(&self.sockets)
         {
             self.interrupt_registration(retrying);
         }
-        self.ask_to_give_way(key);
+        self.request_yield_if_blocking(key);
     }
 
-    /// An activation may call a plugin that hangs. It is not cancelled, since a handler that is
-    /// dropped half way could leave either instance serving.
-    fn ask_to_give_way(&mut self, key: &Key) {
+    /// Asks a running activation to finish early if another call is waiting for it.
+    ///
+    /// An activation may call a plugin that hangs. It is not cancelled, because dropping the
+    /// handler's future halfway could leave either instance serving.
+    fn request_yield_if_blocking(&mut self, key: &Key) {
         if let Some(name) = self.names.get_mut(key)
             && let Some(activating) = name.activating
-            && name.is_held_up_by(activating, &self.sockets)
+            && name.is_blocked_by(activating, &self.sockets)
         {
             name.activating = None;
-            self.outputs.push_action(activating, Action::GiveWay);
+            self.outputs.push_action(activating, Action::RequestYield);
         }
     }
 
-    /// Advances the name of a socket, if it has one and has not been forgotten.
+    /// Advances the name of a socket, if the socket has a name and has not been forgotten.
     pub(super) fn advance_name_of(&mut self, id: Generation) {
         if let Some(key) = self.sockets.get(id).and_then(Key::of) {
             self.advance(&key);
@@ -85,7 +87,7 @@ impl Lifecycle {
                     last_state,
                     last_failure: last_failure.cloned(),
                 };
-                // There is no instance to monitor or probe from here on.
+                // From here on there is no instance to monitor or probe.
                 self.outputs.timers.clear(id, Timer::Probe);
                 self.outputs.push_action(id, Action::Cancel);
             }

@@ -1,28 +1,28 @@
-//! Plays the event loop, the plugins, the handler and the clock for the tests.
+//! Simulates the event loop, the plugins, the handler and the clock for the tests.
 //!
-//! A test decides when each action ends. The rules of a [`Handler`](crate::handler::Handler) are
-//! checked at every step: calls for one name never overlap, and each registered instance is
-//! deregistered exactly once.
+//! A test decides when each action finishes. The guarantees made to a
+//! [`Handler`](crate::handler::Handler) are checked at every step: calls for one name never
+//! overlap, and each registered instance is deregistered exactly once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::Lifecycle;
-use super::messages::{Action, Event, Failure, Reached};
+use super::messages::{Action, Event, Failure, ProbeOutcome};
 use crate::model::{FailureKind, Generation, Info, State};
 
 /// How one plugin behaves, and how the handler treats it. A test may change it at any time.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Script {
     pub(super) name: &'static str,
-    /// Nothing listens on its socket.
+    /// Whether nothing is listening on the plugin's socket.
     pub(super) dead: bool,
     pub(super) register_fails: Option<FailureKind>,
     /// A refusal here also revokes an instance that is being monitored.
     pub(super) activate_fails: Option<FailureKind>,
     pub(super) notify_fails: bool,
-    /// Another socket has taken its endpoint, and no probe has found that yet.
+    /// Whether the endpoint has been replaced and no probe has detected that yet.
     pub(super) has_new_endpoint: bool,
 }
 
@@ -79,13 +79,13 @@ impl Script {
     fn notify(&self) -> Result<(), Failure> {
         self.connect()?;
         if self.notify_fails {
-            return Err(failure(FailureKind::Passing));
+            return Err(failure(FailureKind::Transient));
         }
         Ok(())
     }
 }
 
-/// An action that the state machine has asked for.
+/// An action that the state machine has requested.
 #[derive(Debug)]
 pub(super) struct Logged {
     /// The time since the simulation began.
@@ -94,7 +94,7 @@ pub(super) struct Logged {
     pub(super) action: Action,
 }
 
-/// A state machine and the world around it.
+/// A state machine and its simulated environment.
 pub(super) struct Simulation {
     pub(super) machine: Lifecycle,
     start: Instant,
@@ -102,7 +102,7 @@ pub(super) struct Simulation {
     /// Every plugin that was ever created.
     pub(super) scripts: BTreeMap<Generation, Script>,
     pub(super) on_disk: BTreeMap<PathBuf, Generation>,
-    /// Actions that have not ended yet.
+    /// Actions that have not finished yet.
     pub(super) running: Vec<(Generation, Action)>,
     pub(super) log: Vec<Logged>,
     /// The instances that the handler holds.
@@ -110,7 +110,7 @@ pub(super) struct Simulation {
     /// The instance of each name that the handler last activated, and still holds.
     pub(super) serving: BTreeMap<&'static str, Generation>,
     /// The statuses to which each plugin has replied, with `true` for success.
-    pub(super) heard: BTreeMap<Generation, Vec<bool>>,
+    pub(super) acknowledged: BTreeMap<Generation, Vec<bool>>,
 }
 
 impl Simulation {
@@ -126,11 +126,12 @@ impl Simulation {
             log: Vec::new(),
             registered: BTreeSet::new(),
             serving: BTreeMap::new(),
-            heard: BTreeMap::new(),
+            acknowledged: BTreeMap::new(),
         }
     }
 
-    /// Puts a socket at `path`, in place of any that is there. It is newer than all before it.
+    /// Creates a socket at `path`, replacing any existing one. It is newer than all earlier
+    /// sockets.
     pub(super) fn create(&mut self, path: &str, script: Script) -> Generation {
         let id = self.scripts.len() as Generation + 1;
         let ctime = SystemTime::UNIX_EPOCH + Duration::from_secs(id);
@@ -162,14 +163,14 @@ impl Simulation {
         self.machine.view(id).unwrap().state
     }
 
-    /// Lets time pass while every running action stays in flight.
+    /// Advances the clock without finishing any running action.
     pub(super) fn stall_for(&mut self, time: Duration) {
         self.now += time;
         self.machine.handle_time(self.now);
         self.start_actions();
     }
 
-    /// Lets time pass while every action ends at once.
+    /// Advances the clock, finishing every action immediately.
     pub(super) fn run_for(&mut self, time: Duration) {
         let end = self.now + time;
         self.settle();
@@ -182,14 +183,15 @@ impl Simulation {
         self.now = end;
     }
 
-    /// Ends actions, oldest first, until none is left that can end. No time passes.
+    /// Finishes actions, oldest first, until no more can finish. The clock does not advance.
     pub(super) fn settle(&mut self) {
         while let Some(index) = (0..self.running.len()).find(|&index| self.can_end(index)) {
             self.end(index);
         }
     }
 
-    /// Whether `running[index]` can end. The monitoring of an instance lasts while all is well.
+    /// Returns whether `running[index]` can finish. `Monitor` keeps running while its instance is
+    /// healthy.
     pub(super) fn can_end(&self, index: usize) -> bool {
         let (id, action) = &self.running[index];
         let script = &self.scripts[id];
@@ -199,7 +201,7 @@ impl Simulation {
             || script.activate_fails == Some(FailureKind::Refused)
     }
 
-    /// Ends `running[index]` as its plugin's script says.
+    /// Finishes `running[index]` with the result that the plugin's script specifies.
     pub(super) fn end(&mut self, index: usize) {
         let (id, action) = self.running.remove(index);
         let event = self.perform(id, action);
@@ -233,9 +235,9 @@ impl Simulation {
             }
             Action::Notify(status) => {
                 let result = script.notify();
-                let heard = self.heard.entry(id).or_default();
+                let acknowledged = self.acknowledged.entry(id).or_default();
                 if result.is_ok() {
-                    heard.push(status.is_ok());
+                    acknowledged.push(status.is_ok());
                 }
                 Event::Notified(result)
             }
@@ -245,10 +247,10 @@ impl Simulation {
             Action::Monitor => Event::Disconnected,
             Action::Probe if script.has_new_endpoint && !script.dead => {
                 self.script(id).has_new_endpoint = false;
-                Event::Probed(Ok(Reached::NewEndpoint))
+                Event::Probed(Ok(ProbeOutcome::NewEndpoint))
             }
-            Action::Probe => Event::Probed(script.connect().map(|()| Reached::SameEndpoint)),
-            Action::Cancel | Action::Forget | Action::GiveWay | Action::StandBy => {
+            Action::Probe => Event::Probed(script.connect().map(|()| ProbeOutcome::SameEndpoint)),
+            Action::Cancel | Action::Forget | Action::RequestYield | Action::StandBy => {
                 unreachable!("{action:?} is never left running")
             }
         }
@@ -268,12 +270,12 @@ impl Simulation {
             match action {
                 Action::Cancel => self
                     .running
-                    .retain(|(owner, running)| *owner != id || !vanishes_on_cancel(running)),
+                    .retain(|(owner, running)| *owner != id || !ends_silently_on_cancel(running)),
                 Action::Forget => {
                     let is_registered = self.registered.contains(&id);
                     assert!(!is_registered, "{id} was never deregistered");
                 }
-                Action::GiveWay | Action::StandBy => {}
+                Action::RequestYield | Action::StandBy => {}
                 _ => self.running.push((id, action)),
             }
         }
@@ -283,7 +285,7 @@ impl Simulation {
         let name = self.scripts[&id].name;
         for (other, running) in &self.running {
             let overlaps = self.scripts[other].name == name && calls_handler(running);
-            assert!(!overlaps, "two calls at once for {name}");
+            assert!(!overlaps, "two concurrent calls for {name}");
         }
         let needs_instance = !matches!(call, Action::Register { .. });
         let has_instance = self.registered.contains(&id);
@@ -291,7 +293,7 @@ impl Simulation {
     }
 }
 
-/// A failure whose message is the name of its kind.
+/// Returns a failure whose message is the name of its kind.
 fn failure(kind: FailureKind) -> Failure {
     Failure {
         kind,
@@ -306,6 +308,6 @@ fn calls_handler(action: &Action) -> bool {
     )
 }
 
-fn vanishes_on_cancel(action: &Action) -> bool {
+fn ends_silently_on_cancel(action: &Action) -> bool {
     matches!(action, Action::GetInfo | Action::Monitor | Action::Probe)
 }

@@ -9,74 +9,78 @@ use nodeplug_wire::backoff::Backoff;
 
 use super::invariant::broken_invariant;
 use super::liveness::Liveness;
-use super::messages::{Failure, Reached, View};
-use super::notifier::Notice;
+use super::messages::{Failure, ProbeOutcome, View};
+use super::notifier::Notifier;
 use super::outputs::Outputs;
 use super::timers::Timer;
 use crate::model::{FailureKind, Generation, Info, Reason, State};
 
-/// After a failed connection. It starts at once, since most such sockets are about to listen.
+/// The back-off after a failed connection. It starts very short, because most such sockets are
+/// about to listen.
 const CONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_secs(30));
-/// After any other failure.
+/// The back-off after any other failure.
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
-/// The longest delay for a plugin that waits for something other than itself.
+/// The longest retry delay for a plugin that is waiting for an external dependency.
 const MAX_WAITING_DELAY: Duration = Duration::from_secs(1);
-/// A socket's file appears at `bind`, before `listen`. So a socket that is younger than this and
-/// refuses connections is not yet shown as unreachable.
+/// A socket file appears at `bind`, before `listen`. So a socket that refuses connections is not
+/// shown as unreachable until it is this old.
 const LISTEN_GRACE: Duration = Duration::from_millis(250);
-/// How long failures that may pass go on before the plugin is told. node-driver-registrar exits
-/// when it is told.
+/// How long transient failures continue before the plugin is notified. The delay is long because
+/// node-driver-registrar exits when it is notified of a failure.
 const FAILURE_GRACE: Duration = Duration::from_secs(120);
 
-/// What is known about one generation.
+/// The state of one generation.
 #[derive(Debug)]
 pub(super) struct Socket {
     pub(super) id: Generation,
     path: PathBuf,
-    /// Decides which instance of a name is the newest, also among those found by the first scan.
+    /// Determines the newest instance of a name, even among sockets found by the first scan.
     pub(super) ctime: SystemTime,
     found_at: Instant,
     pub(super) phase: Phase,
     pub(super) presence: Presence,
-    /// The last answer to `GetInfo`. It is kept through retries, so the registry shows the name.
+    /// The last reply to `GetInfo`. It is kept across retries, so that the registry shows the name.
     pub(super) info: Option<Arc<Info>>,
-    /// Earlier generations at this path that linger until this one is accepted or given up.
+    /// Earlier generations at this path, which linger until this generation is accepted or
+    /// abandoned.
     pub(super) predecessors: Vec<Generation>,
-    pub(super) notice: Notice,
+    pub(super) notifier: Notifier,
     /// How many times the handler's `register` has been called.
     pub(super) attempts: u32,
-    /// The retry timer fired before a refused instance had been deregistered.
+    /// Whether the retry timer fired before a refused instance had been deregistered.
     pub(super) retry_overdue: bool,
-    /// What has kept it from being accepted.
+    /// The last failure that kept the socket from being accepted.
     pub(super) failure: Option<Failure>,
-    /// The start of the present run of failures, which [`FAILURE_GRACE`] counts from.
+    /// The start of the current series of failures, from which [`FAILURE_GRACE`] is measured.
     failing_since: Option<Instant>,
     connect_backoff: Backoff,
     backoff: Backoff,
 }
 
-/// How far a socket has come. The [parent module](super) has the transitions.
+/// The registration phase of a socket. The [parent module](super) describes the transitions.
 #[derive(Debug)]
 pub(super) enum Phase {
     /// `GetInfo` is in flight.
     GettingInfo,
-    /// An attempt has failed. The retry timer starts the next, from `GetInfo`.
+    /// An attempt has failed. The retry timer starts the next attempt, beginning with `GetInfo`.
     BackingOff,
-    /// The socket serves no registration API, and is not tried again.
+    /// The socket does not serve the registration API, and is not retried.
     Ignored,
-    /// It has said what it is, and waits for its name's turn with the handler.
+    /// `GetInfo` has succeeded, and the socket is waiting for other handler calls of its name.
     Queued {
-        /// Its last `register` was cancelled to let another call go first.
-        gave_way: bool,
+        /// Whether its last `register` was cancelled to let another call go first.
+        yielded: bool,
     },
     /// The handler's `register` is in flight.
     Registering {
-        /// The call has been cancelled to let another go first, so its failure does not count.
+        /// Whether the call was cancelled to let another go first, so that its failure does not
+        /// count.
         interrupted: bool,
     },
-    /// The handler holds an instance of it.
+    /// The handler holds an instance for this socket.
     Held(Instance),
-    /// The handler's `deregister` is in flight. Until it ends, the registry shows what it did.
+    /// The handler's `deregister` is in flight. Until it finishes, the registry keeps showing the
+    /// previous state.
     Deregistering {
         last_state: State,
         last_failure: Option<Failure>,
@@ -88,20 +92,20 @@ pub(super) enum Phase {
 pub(super) struct Instance {
     pub(super) acceptance: Acceptance,
     pub(super) liveness: Liveness,
-    /// Its endpoint has been replaced since its last `activate` began.
+    /// Whether the endpoint has been replaced since the last `activate` began.
     pub(super) has_new_endpoint: bool,
 }
 
 /// Whether an instance's registration has succeeded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Acceptance {
-    /// It is to be activated, or else accepted as a standby.
+    /// The instance is waiting to be activated, or to be accepted as a standby.
     Candidate,
-    /// It is active or a standby.
+    /// The instance is active or a standby.
     Accepted,
-    /// Its activation failed. The retry timer makes it a candidate again.
+    /// Activation failed. The retry timer makes the instance a candidate again.
     Deferred,
-    /// The handler has refused it, and it is to be deregistered.
+    /// The handler has refused the instance, which must now be deregistered.
     Refused,
 }
 
@@ -109,7 +113,8 @@ pub(super) enum Acceptance {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Presence {
     Present,
-    /// Another socket has taken the path, and this instance serves on while that one registers.
+    /// A new socket has replaced the file, and this instance keeps serving while the new socket
+    /// registers.
     Lingering,
     Gone(Reason),
 }
@@ -125,7 +130,7 @@ impl Socket {
             presence: Presence::Present,
             info: None,
             predecessors: Vec::new(),
-            notice: Notice::new(id),
+            notifier: Notifier::new(id),
             attempts: 0,
             retry_overdue: false,
             failure: None,
@@ -139,7 +144,7 @@ impl Socket {
         self.presence == Presence::Present
     }
 
-    /// `None` unless the handler holds an instance.
+    /// Returns the instance's acceptance, or `None` if the handler holds no instance.
     pub(super) fn acceptance(&self) -> Option<Acceptance> {
         match &self.phase {
             Phase::Held(instance) => Some(instance.acceptance),
@@ -147,7 +152,7 @@ impl Socket {
         }
     }
 
-    /// Whether it is an instance that may be the active one of its name.
+    /// Returns whether the socket is eligible to be the active instance of its name.
     pub(super) fn can_serve(&self) -> bool {
         let Phase::Held(instance) = &self.phase else {
             return false;
@@ -164,7 +169,7 @@ impl Socket {
         matches!(&self.phase, Phase::Held(instance) if instance.has_new_endpoint)
     }
 
-    /// Why its instance has to be deregistered, if it has one that does.
+    /// Returns why the socket's instance must be deregistered, or `None` if it need not be.
     pub(super) fn reason_to_deregister(&self) -> Option<Reason> {
         match (self.presence, self.acceptance()?) {
             (Presence::Gone(reason), _) => Some(reason),
@@ -173,7 +178,7 @@ impl Socket {
         }
     }
 
-    /// The state that the registry shows, and the failure that goes with it.
+    /// Returns the state that the registry shows, and the associated failure.
     pub(super) fn state(&self) -> (State, Option<&Failure>) {
         if let Phase::Deregistering {
             last_state,
@@ -187,7 +192,7 @@ impl Socket {
                 return (State::Unreachable, Some(failure));
             }
             if instance.acceptance == Acceptance::Accepted {
-                return (State::Registered, self.notice.failure());
+                return (State::Registered, self.notifier.failure());
             }
         }
         let Some(failure) = &self.failure else {
@@ -196,7 +201,7 @@ impl Socket {
         let state = match failure.kind {
             FailureKind::Waiting => State::Pending,
             FailureKind::NoListener | FailureKind::Missing => State::Unreachable,
-            FailureKind::Refused | FailureKind::Passing => State::Failed,
+            FailureKind::Refused | FailureKind::Transient => State::Failed,
             FailureKind::NotAPlugin => State::Ignored,
         };
         (state, Some(failure))
@@ -221,11 +226,11 @@ impl Socket {
 
     pub(super) fn on_probed(
         &mut self,
-        result: Result<Reached, Failure>,
+        result: Result<ProbeOutcome, Failure>,
         now: Instant,
         outputs: &mut Outputs,
     ) {
-        if result == Ok(Reached::NewEndpoint)
+        if result == Ok(ProbeOutcome::NewEndpoint)
             && let Phase::Held(instance) = &mut self.phase
         {
             instance.has_new_endpoint = true;
@@ -235,7 +240,8 @@ impl Socket {
         }
     }
 
-    /// `None` once monitoring has been cancelled. An event that was on its way by then is stale.
+    /// Returns `None` once monitoring has been cancelled, so that late monitoring events are
+    /// ignored.
     fn monitored_liveness(&mut self) -> Option<&mut Liveness> {
         match (&mut self.phase, self.presence) {
             (Phase::Held(instance), Presence::Present) => Some(&mut instance.liveness),
@@ -243,14 +249,15 @@ impl Socket {
         }
     }
 
-    /// Records that `GetInfo` found nobody to talk to, and sets the retry timer.
+    /// Records that `GetInfo` could not connect, and sets the retry timer.
     pub(super) fn record_failed_connect(
         &mut self,
         failure: Failure,
         now: Instant,
         outputs: &mut Outputs,
     ) {
-        // node-driver-registrar exits when it is refused. The refusal is then still what to show.
+        // node-driver-registrar exits when it is refused. Keep showing the refusal in that case,
+        // and not the connection error that follows from it.
         let was_refused = matches!(&self.failure, Some(last) if last.kind == FailureKind::Refused);
         if !was_refused && now >= self.found_at + LISTEN_GRACE {
             self.failure = Some(failure);
@@ -278,11 +285,11 @@ impl Socket {
         }
     }
 
-    /// The message of the recorded failure, if the plugin should hear of it by now.
-    pub(super) fn failure_to_tell(&self, now: Instant) -> Option<String> {
+    /// Returns the message of the recorded failure, if it is time to send it to the plugin.
+    pub(super) fn failure_to_report(&self, now: Instant) -> Option<String> {
         let failure = self.failure.as_ref()?;
         let lasted = now - self.failing_since?;
-        // A socket that has never said what it is may be no plugin at all.
+        // A socket that has never replied to `GetInfo` may not be a plugin at all.
         let is_plugin = self.info.is_some();
         if is_plugin && (failure.kind == FailureKind::Refused || lasted >= FAILURE_GRACE) {
             return Some(failure.message.clone());
@@ -290,7 +297,7 @@ impl Socket {
         None
     }
 
-    /// Ends a run of failures.
+    /// Clears the recorded failure and resets the back-off.
     pub(super) fn clear_failure(&mut self) {
         self.failure = None;
         self.failing_since = None;
@@ -300,7 +307,7 @@ impl Socket {
 
 /// Sockets by their generation.
 #[derive(Debug, Default)]
-// A map keeps its room when entries leave, so they are boxed.
+// The values are boxed, because a `HashMap` keeps its capacity when entries are removed.
 pub(super) struct Sockets(HashMap<Generation, Box<Socket>>);
 
 impl Sockets {
@@ -322,12 +329,12 @@ impl Sockets {
         self.0.get_mut(&id).map(Box::as_mut)
     }
 
-    /// Looks up a generation that must be known. `None` is a bug, and has been reported.
+    /// Looks up a generation that must exist. `None` indicates a bug, which this function reports.
     #[track_caller]
     pub(super) fn known_mut(&mut self, id: Generation) -> Option<&mut Socket> {
         let socket = self.get_mut(id);
         if socket.is_none() {
-            broken_invariant(id, "it was forgotten while still in use");
+            broken_invariant(id, "the generation was forgotten while still in use");
         }
         socket
     }

@@ -1,4 +1,4 @@
-//! The state machine on a simulated clock: one test for each rule, and then random histories.
+//! Tests of the state machine on a simulated clock: one for each rule, and then random histories.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,7 +14,8 @@ use crate::model::{FailureKind, Generation, Reason, State};
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 
-/// The logged calls to the handler that decide who serves, which is all but `Register`.
+/// Returns the logged handler calls that affect which instance serves, which is all except
+/// `Register`.
 fn serving_calls(sim: &Simulation) -> Vec<(Generation, Action)> {
     let mut calls = Vec::new();
     for logged in &sim.log {
@@ -25,7 +26,7 @@ fn serving_calls(sim: &Simulation) -> Vec<(Generation, Action)> {
     calls
 }
 
-/// When a generation was asked for an action.
+/// Returns the times at which an action was requested for a generation.
 fn times_of(sim: &Simulation, id: Generation, action: Action) -> Vec<Duration> {
     sim.log
         .iter()
@@ -40,7 +41,7 @@ fn a_healthy_plugin_needs_no_timer() {
     let id = sim.create("a", Script::healthy("x"));
     sim.settle();
     assert_eq!(sim.state(id), State::Registered);
-    assert_eq!(sim.heard[&id], [true]);
+    assert_eq!(sim.acknowledged[&id], [true]);
     assert_eq!(sim.machine.next_deadline(), None);
 }
 
@@ -77,55 +78,55 @@ fn a_new_socket_at_the_same_path_has_a_fresh_back_off() {
 }
 
 #[test]
-fn a_refusal_is_told_at_once_and_only_once() {
+fn a_refusal_is_reported_immediately_and_only_once() {
     let mut sim = Simulation::new();
     let id = sim.create("a", Script::failing_register("x", FailureKind::Refused));
     sim.settle();
-    assert_eq!(sim.heard[&id], [false]);
+    assert_eq!(sim.acknowledged[&id], [false]);
     sim.run_for(720 * SECOND);
-    assert_eq!(sim.heard[&id], [false]);
+    assert_eq!(sim.acknowledged[&id], [false]);
     assert_eq!(sim.state(id), State::Failed);
 }
 
 #[test]
-fn a_failure_that_may_pass_is_told_only_after_two_minutes() {
+fn a_transient_failure_is_reported_only_after_two_minutes() {
     let mut sim = Simulation::new();
-    let id = sim.create("a", Script::failing_register("x", FailureKind::Passing));
+    let id = sim.create("a", Script::failing_register("x", FailureKind::Transient));
     sim.run_for(119 * SECOND);
-    assert!(sim.heard.is_empty());
+    assert!(sim.acknowledged.is_empty());
     sim.run_for(600 * SECOND);
-    assert_eq!(sim.heard[&id], [false]);
+    assert_eq!(sim.acknowledged[&id], [false]);
     assert_eq!(sim.state(id), State::Failed);
 }
 
 #[test]
-fn a_plugin_that_waits_stays_pending_and_is_not_told() {
+fn a_waiting_plugin_stays_pending_and_is_not_notified() {
     let mut sim = Simulation::new();
     let id = sim.create("a", Script::failing_register("x", FailureKind::Waiting));
     sim.run_for(720 * SECOND);
-    assert!(sim.heard.is_empty());
+    assert!(sim.acknowledged.is_empty());
     assert_eq!(sim.state(id), State::Pending);
 }
 
 #[test]
-fn a_plugin_that_waits_registers_within_a_second_of_the_end_of_the_wait() {
+fn a_waiting_plugin_registers_within_a_second_after_its_dependency_is_ready() {
     let mut sim = Simulation::new();
     let id = sim.create("a", Script::failing_register("x", FailureKind::Waiting));
     sim.run_for(720 * SECOND);
     sim.repair_all();
     sim.run_for(SECOND);
-    assert_eq!(sim.heard[&id], [true]);
+    assert_eq!(sim.acknowledged[&id], [true]);
 }
 
 #[test]
-fn a_plugin_that_was_told_of_a_failure_is_told_of_its_later_success() {
-    for kind in [FailureKind::Refused, FailureKind::Passing] {
+fn a_plugin_notified_of_a_failure_is_notified_of_its_later_success() {
+    for kind in [FailureKind::Refused, FailureKind::Transient] {
         let mut sim = Simulation::new();
         let id = sim.create("a", Script::failing_register("x", kind));
         sim.run_for(720 * SECOND);
         sim.repair_all();
         sim.run_for(30 * SECOND);
-        assert_eq!(sim.heard[&id], [false, true], "{kind:?}");
+        assert_eq!(sim.acknowledged[&id], [false, true], "{kind:?}");
     }
 }
 
@@ -159,11 +160,11 @@ fn a_crash_suspends_and_a_recovery_activates() {
     ];
     assert_eq!(serving_calls(&sim), expected);
     assert_eq!(sim.state(id), State::Registered);
-    assert_eq!(sim.heard[&id], [true]);
+    assert_eq!(sim.acknowledged[&id], [true]);
 }
 
 #[test]
-fn a_fallback_takes_over_before_the_newer_instance_is_let_go() {
+fn a_standby_takes_over_before_the_newer_instance_is_deregistered() {
     let mut sim = Simulation::new();
     let old = sim.create("a", Script::healthy("x"));
     let new = sim.create("b", Script::healthy("x"));
@@ -210,10 +211,10 @@ fn a_replaced_instance_waits_two_seconds_for_a_successor_that_never_answers() {
 }
 
 #[test]
-fn a_newcomer_that_fails_displaces_nobody() {
+fn a_failing_new_instance_does_not_displace_the_active_one() {
     for kind in [
         FailureKind::Refused,
-        FailureKind::Passing,
+        FailureKind::Transient,
         FailureKind::Waiting,
     ] {
         let mut sim = Simulation::new();
@@ -230,13 +231,13 @@ fn a_newcomer_that_fails_displaces_nobody() {
 }
 
 #[test]
-fn a_hanging_retry_gives_way_to_the_other_instances() {
+fn a_hung_retry_is_cancelled_when_another_instance_needs_a_call() {
     let mut sim = Simulation::new();
     sim.create("a", Script::healthy("x"));
-    let hung = sim.create("b", Script::failing_register("x", FailureKind::Passing));
+    let hung = sim.create("b", Script::failing_register("x", FailureKind::Transient));
     sim.settle();
 
-    // Its retry gets through `GetInfo`, and then `register` stays in flight.
+    // The retry completes `GetInfo`, and then `register` stays in flight.
     sim.stall_for(SECOND);
     let get_info = (hung, Action::GetInfo);
     let index = sim.running.iter().position(|action| *action == get_info);
@@ -275,18 +276,18 @@ fn a_standby_with_a_new_endpoint_stays_a_standby() {
 }
 
 #[test]
-fn an_activation_is_asked_to_give_way_once_a_newcomer_waits() {
+fn an_activation_is_asked_to_yield_when_a_new_instance_is_waiting() {
     let mut sim = Simulation::new();
     let hung = sim.create("a", Script::healthy("x"));
     while !sim.running.contains(&(hung, Action::Activate)) {
         sim.end(0);
     }
-    assert_eq!(times_of(&sim, hung, Action::GiveWay).len(), 0);
+    assert_eq!(times_of(&sim, hung, Action::RequestYield).len(), 0);
 
     sim.create("b", Script::healthy("x"));
     sim.end(sim.running.len() - 1);
 
-    assert_eq!(times_of(&sim, hung, Action::GiveWay).len(), 1);
+    assert_eq!(times_of(&sim, hung, Action::RequestYield).len(), 1);
 }
 
 const PATHS: &[&str] = &["a", "b", "c", "d"];
@@ -302,12 +303,12 @@ enum Step {
     Remove {
         path: &'static str,
     },
-    /// Gives a plugin a new script under its old name. The newest plugin has the `age` 0.
+    /// Changes a plugin's script but keeps its name. The newest plugin has `age` 0.
     Rescript {
         age: usize,
         script: Script,
     },
-    /// Ends a running action, which this number picks.
+    /// Finishes the running action that this number selects.
     End(usize),
     Stall(Duration),
 }
@@ -341,7 +342,7 @@ fn any_failure() -> impl Strategy<Value = Option<FailureKind>> {
     let causes = select(
         &[
             FailureKind::Refused,
-            FailureKind::Passing,
+            FailureKind::Transient,
             FailureKind::Waiting,
         ][..],
     );
@@ -361,7 +362,7 @@ prop_compose! {
 }
 
 fn any_step() -> impl Strategy<Value = Step> {
-    // Each is longer than some of the state machine's delays, and the last is longer than all.
+    // Each value exceeds some of the state machine's delays, and the last exceeds all of them.
     let millis = select(&[1, 100, 3000, 130_000][..]);
     prop_oneof![
         2 => (select(PATHS), select(NAMES)).prop_map(|(path, name)| Step::Create { path, name }),
@@ -376,7 +377,7 @@ fn any_history() -> impl Strategy<Value = Vec<Step>> {
     prop::collection::vec(any_step(), 0..200)
 }
 
-/// Plays a history, and then gives every plugin good health and time to register.
+/// Runs a history, then makes every plugin healthy and allows time for it to register.
 fn play_and_repair(history: Vec<Step>) -> Simulation {
     let mut sim = Simulation::new();
     for step in history {
@@ -405,8 +406,8 @@ proptest! {
         let mut newest = BTreeMap::new();
         for &id in &live {
             prop_assert_eq!(sim.state(id), State::Registered);
-            let heard = &sim.heard[&id];
-            prop_assert!(matches!(heard[..], [true] | [false, true]), "{:?}", heard);
+            let acknowledged = &sim.acknowledged[&id];
+            prop_assert!(matches!(acknowledged[..], [true] | [false, true]), "{:?}", acknowledged);
             newest.insert(sim.scripts[&id].name, id);
         }
         prop_assert_eq!(&sim.serving, &newest);

@@ -1,18 +1,18 @@
-//! The state machine's deadlines, in order of time.
+//! The state machine's deadlines, ordered by time.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
 use crate::model::Generation;
 
-/// What a deadline is for.
+/// The purpose of a deadline.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Timer {
     /// Try again after a failed `GetInfo`, registration or activation.
     Retry,
     /// Probe an instance whose connection has closed.
     Probe,
-    /// Send again a notice of success that failed.
+    /// Resend a success notification that failed.
     Notify,
     /// Stop waiting for the successor of a replaced instance.
     Linger,
@@ -22,12 +22,12 @@ pub(super) enum Timer {
 #[derive(Debug, Default)]
 pub(super) struct Timers {
     by_time: BTreeSet<(Instant, Generation, Timer)>,
-    /// The same deadlines, so that one can be found and cleared.
+    /// The same deadlines, indexed so that a timer can be found and cleared.
     by_owner: HashMap<(Generation, Timer), Instant>,
 }
 
 impl Timers {
-    /// Sets a timer, or moves it if it is set already.
+    /// Sets a timer, replacing its deadline if it is already set.
     pub(super) fn set(&mut self, id: Generation, timer: Timer, deadline: Instant) {
         self.clear(id, timer);
         self.by_owner.insert((id, timer), deadline);

@@ -1,13 +1,14 @@
-//! What the registry shows of a Flexvolume driver.
+//! The capabilities of a Flexvolume driver, which the registry shows.
 //!
-//! It is here so that the registry need not import `flex`.
+//! They are defined here so that the registry does not have to import `flex`.
 
 use serde::Serialize;
 
 /// The type under which the registry lists Flexvolume drivers.
 pub(crate) const FLEX_PLUGIN_TYPE: &str = "FlexVolume";
 
-/// What a Flexvolume driver can do, from its `init`. It serialises under the protocol's keys.
+/// The capabilities that a Flexvolume driver reports from `init`. They serialise with the
+/// protocol's key names.
 ///
 /// ```
 /// fn must_attach_first(driver: &nodeplug::flex::Driver) -> bool {
@@ -26,29 +27,27 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// Whether it takes the attach and device calls. True unless the driver says otherwise.
+    /// Whether the driver supports the attach and device calls. Defaults to true.
     pub fn attach(self) -> bool {
         self.attach
     }
 
-    /// Whether its volumes may be relabelled for SELinux. True unless the driver says otherwise.
+    /// Whether the driver's volumes may be relabelled for SELinux. Defaults to true.
     pub fn selinux_relabel(self) -> bool {
         self.selinux_relabel
     }
 
-    /// Whether the caller should apply the pod's `fsGroup` after `mount`. True unless the driver
-    /// says otherwise.
+    /// Whether the caller should apply the pod's `fsGroup` after `mount`. Defaults to true.
     pub fn fs_group(self) -> bool {
         self.fs_group
     }
 
-    /// Whether `statfs` on the mount gives the volume's usage. False unless the driver says
-    /// otherwise.
+    /// Whether `statfs` on the mount returns the volume's usage. Defaults to false.
     pub fn supports_metrics(self) -> bool {
         self.supports_metrics
     }
 
-    /// Whether expansion needs a step on the node. True unless the driver says otherwise.
+    /// Whether expanding a volume needs a step on the node. Defaults to true.
     pub fn requires_fs_resize(self) -> bool {
         self.requires_fs_resize
     }

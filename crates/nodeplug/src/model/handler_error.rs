@@ -1,13 +1,13 @@
-//! How a handler says that it did not take a plugin.
+//! The error that a handler returns when it does not accept a plugin.
 
 use std::error::Error;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
-/// Why a handler did not take a plugin. Whatever the reason, the host tries again.
+/// The reason why a handler did not accept a plugin. The host retries after every kind of error.
 ///
-/// The constructor decides what the plugin is told. The message and `source()` are those of the
-/// error inside.
+/// The constructor determines whether and when the plugin is notified. The message and `source()`
+/// are those of the wrapped error.
 ///
 /// ```
 /// use nodeplug::{HandlerError, Plugin};
@@ -25,43 +25,43 @@ pub struct HandlerError {
     error: BoxError,
 }
 
-/// What kind of failure a step of registration met. It decides the plugin's state, its retry and
-/// what it is told.
+/// The kind of failure in a registration step. It determines the plugin's state, the retry delay,
+/// and when the plugin is notified.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FailureKind {
-    /// A socket is there, but its process is dead or has not called `listen` yet.
+    /// The socket file exists, but its process is dead or has not called `listen` yet.
     NoListener,
-    /// A socket is not there.
+    /// The socket file does not exist.
     Missing,
-    /// The socket serves no registration API.
+    /// The socket does not serve the registration API.
     NotAPlugin,
     /// See [`HandlerError::refused`].
     Refused,
     /// See [`HandlerError::passing`].
-    Passing,
+    Transient,
     /// See [`HandlerError::waiting`].
     Waiting,
 }
 
 impl HandlerError {
-    /// The plugin or its configuration is at fault. The plugin is told at once.
+    /// Creates an error for an invalid or misconfigured plugin. The plugin is notified immediately.
     pub fn refused(error: impl Into<BoxError>) -> Self {
         Self::new(FailureKind::Refused, error)
     }
 
-    /// The plugin failed in a way that may pass. It is told only after 2 minutes, since
-    /// node-driver-registrar exits on hearing of a failure.
+    /// Creates an error for a transient failure. The plugin is notified only after 2 minutes of
+    /// failures, because node-driver-registrar exits when it is notified of a failure.
     pub fn passing(error: impl Into<BoxError>) -> Self {
-        Self::new(FailureKind::Passing, error)
+        Self::new(FailureKind::Transient, error)
     }
 
-    /// Something other than the plugin is not ready, such as the cluster. The plugin stays pending,
-    /// is never told, and is tried again within a second.
+    /// Creates an error for an external dependency that is not ready, such as the cluster. The
+    /// plugin stays pending and is not notified, and the host retries within a second.
     pub fn waiting(error: impl Into<BoxError>) -> Self {
         Self::new(FailureKind::Waiting, error)
     }
 
-    /// The error inside. Where a built-in handler's call to the plugin failed, it is a
+    /// Returns the wrapped error. If a built-in handler's call to the plugin failed, this is a
     /// [`CallError`](crate::CallError).
     ///
     /// ```
@@ -93,8 +93,8 @@ impl std::fmt::Display for HandlerError {
 
 impl Error for HandlerError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        // The error inside is this one's message, so a chain would print it twice if it were the
-        // source too.
+        // `Display` already prints the wrapped error. Returning it as the source too would print it
+        // twice in an error chain.
         self.error.source()
     }
 }

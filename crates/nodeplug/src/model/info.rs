@@ -1,11 +1,12 @@
-//! What a plugin says of itself in the handshake, and what it is told in return.
+//! The data exchanged in the handshake: the plugin's description and its registration status.
 
 use std::path::PathBuf;
 
-/// The number of one socket, from its appearance to its removal. No number is used twice.
+/// The number that identifies one socket from its creation to its removal. Numbers are never
+/// reused.
 pub(crate) type Generation = u64;
 
-/// A plugin's answer to `GetInfo`, with the endpoint filled in.
+/// A plugin's reply to `GetInfo`, with the default endpoint filled in.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Info {
     pub(crate) kind: String,
@@ -14,5 +15,5 @@ pub(crate) struct Info {
     pub(crate) versions: Vec<String>,
 }
 
-/// What a plugin is told: success, or the reason for a failure.
+/// The status sent to a plugin: success, or an error message.
 pub(crate) type RegistrationStatus = Result<(), String>;

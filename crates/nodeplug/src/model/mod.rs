@@ -1,4 +1,4 @@
-//! The types that the other modules share. It imports nothing else of this project.
+//! The types that the other modules share. This module imports nothing else from this project.
 
 mod capabilities;
 mod handler_error;

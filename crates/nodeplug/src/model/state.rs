@@ -1,8 +1,8 @@
-//! The public names for where a plugin stands, and for why it leaves.
+//! The public enums for a plugin's state and for the reason that it is deregistered.
 
 use std::fmt;
 
-/// How far a plugin's registration has come, as the [`Registry`](crate::Registry) shows it.
+/// The registration state of a plugin, as the [`Registry`](crate::Registry) shows it.
 ///
 /// ```
 /// use nodeplug::{PluginStatus, State};
@@ -15,20 +15,21 @@ use std::fmt;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum State {
-    /// It is being registered, or waits for something other than itself.
+    /// The plugin is being registered, or is waiting for an external dependency.
     Pending,
-    /// It is usable, as the active instance of its name or as a standby.
+    /// The plugin is usable, as the active instance of its name or as a standby.
     Registered,
-    /// Its socket is there, but that socket or its endpoint is dead. It is not deregistered.
+    /// The socket file exists, but the socket or the endpoint does not respond. The plugin is not
+    /// deregistered.
     Unreachable,
-    /// A step of its registration failed, and will be tried again.
+    /// A registration step failed, and will be retried.
     Failed,
-    /// The socket serves no registration API.
+    /// The socket does not serve the registration API.
     Ignored,
 }
 
 impl State {
-    /// The state in lower case.
+    /// Returns the name of the state in lower case.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Pending => "pending",
@@ -46,7 +47,8 @@ impl fmt::Display for State {
     }
 }
 
-/// Why an instance is deregistered. [`Handler::deregister`](crate::Handler::deregister) gets one.
+/// Why an instance is deregistered. The host passes this to
+/// [`Handler::deregister`](crate::Handler::deregister).
 ///
 /// ```
 /// use nodeplug::Reason;
@@ -55,17 +57,17 @@ impl fmt::Display for State {
 ///     match reason {
 ///         Reason::Removed => "was uninstalled",
 ///         Reason::Replaced => "has restarted",
-///         _ => "was let go",
+///         _ => "was deregistered",
 ///     }
 /// }
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
-    /// Its socket was removed.
+    /// The instance's socket was removed.
     Removed,
-    /// Another socket took its path.
+    /// A new socket replaced the instance's socket at the same path.
     Replaced,
-    /// The handler refused it, in `activate` or later. The host will register it again.
+    /// The handler refused the instance, in `activate` or later. The host will retry registration.
     Refused,
 }

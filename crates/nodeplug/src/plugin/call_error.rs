@@ -1,4 +1,4 @@
-//! Why a call to a plugin failed, in terms that show no gRPC type.
+//! The error of a call to a plugin. It exposes no gRPC types.
 
 use std::path::PathBuf;
 
@@ -6,9 +6,9 @@ use nodeplug_wire::client::{self, ErrorKind};
 
 use crate::model::{FailureKind, HandlerError};
 
-/// A call to a plugin failed.
+/// The error returned when a call to a plugin fails.
 ///
-/// The message names the call, and [`kind`](Self::kind) says what to make of it.
+/// The message names the call, and [`kind`](Self::kind) classifies the failure.
 ///
 /// ```
 /// use nodeplug::{CallError, CallErrorKind};
@@ -29,15 +29,15 @@ pub struct CallError(Step);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CallErrorKind {
-    /// The plugin is not there, so it has not seen the call.
+    /// The plugin is not running, so it did not receive the call.
     Absent,
-    /// The plugin did not answer in time. The call may have taken effect.
+    /// The plugin did not reply in time. The call may have taken effect.
     TimedOut,
-    /// The plugin answered with an error, or does not have the call.
+    /// The plugin replied with an error, or does not implement the call.
     Refused,
-    /// The plugin hung up, or its answer was of no use. The call may have taken effect.
+    /// The plugin closed the connection, or its reply was unusable. The call may have taken effect.
     Broken,
-    /// Something on the host's side was in the way, such as a lack of permission or of file
+    /// The call failed on the host's side, for example for lack of permission or of file
     /// descriptors.
     Local,
 }
@@ -59,7 +59,7 @@ impl CallError {
         Self(Step::Client(error))
     }
 
-    /// Another socket has taken the path of the one that was to be called.
+    /// Creates the error for a socket that was replaced before it could be called.
     pub(crate) fn replaced(path: PathBuf) -> Self {
         Self(Step::Replaced(path))
     }
@@ -68,7 +68,7 @@ impl CallError {
         Self(Step::RelativeEndpoint(path))
     }
 
-    /// What went wrong, for a caller that acts on it.
+    /// Returns the kind of failure, so that a caller can act on it.
     pub fn kind(&self) -> CallErrorKind {
         match self.client_kind() {
             ErrorKind::Missing | ErrorKind::NoListener | ErrorKind::WrongSocketType => {
@@ -81,38 +81,38 @@ impl CallError {
         }
     }
 
-    /// The finer kind, which the host's own decisions need.
+    /// Returns the client's more detailed kind, which the host needs for its own decisions.
     pub(crate) fn client_kind(&self) -> ErrorKind {
         match &self.0 {
             Step::Client(error) => error.kind(),
             Step::Replaced(_) => ErrorKind::Missing,
-            // Like a socket of another type, it can never be called, however long the host waits.
+            // Like a socket of the wrong type, a relative endpoint can never become callable.
             Step::RelativeEndpoint(_) => ErrorKind::WrongSocketType,
         }
     }
 }
 
-// These are here so that `model` need not know the client.
+// These constructors are defined here so that `model` does not depend on the client.
 impl HandlerError {
-    /// Sorts a failed connection or call by whether it can pass.
+    /// Converts a failed connection or call into a handler error of the matching kind.
     pub(crate) fn call(error: CallError) -> Self {
         let kind = match error.client_kind() {
             ErrorKind::NoListener => FailureKind::NoListener,
             ErrorKind::Missing => FailureKind::Missing,
             ErrorKind::WrongSocketType | ErrorKind::Unimplemented => FailureKind::Refused,
-            // Our own lack of descriptors is not the plugin's fault.
+            // It is not the plugin's fault that the host is out of file descriptors.
             ErrorKind::OutOfDescriptors => FailureKind::Waiting,
             ErrorKind::Inaccessible
             | ErrorKind::TimedOut
             | ErrorKind::Broken
             | ErrorKind::TooLarge
-            | ErrorKind::Refused => FailureKind::Passing,
+            | ErrorKind::Refused => FailureKind::Transient,
         };
         Self::new(kind, error)
     }
 
-    /// [`call`](Self::call) for an error straight from the client. A `From` would put its type
-    /// into our API.
+    /// Like [`call`](Self::call), for an error straight from the client. A `From` implementation
+    /// would expose the client's error type in our public API.
     pub(crate) fn client(error: client::Error) -> Self {
         Self::call(CallError::client(error))
     }

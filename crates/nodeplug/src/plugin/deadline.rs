@@ -1,7 +1,7 @@
-//! How long a handler's call to a plugin may take during registration.
+//! The deadline for a handler's call to a plugin during registration.
 //!
-//! The deadline starts short, so that a hang is soon reported. It grows with each failure, so that
-//! a slow plugin still gets through.
+//! The deadline starts short, so that a hang is reported quickly. It grows with each failure, so
+//! that a slow plugin eventually succeeds.
 
 use std::time::Duration;
 
@@ -9,10 +9,10 @@ use nodeplug_wire::backoff::Backoff;
 
 const FIRST: Duration = Duration::from_secs(5);
 const GROWTH: u32 = 3;
-/// What the kubelet allows from the first attempt on.
+/// The deadline that the kubelet uses for every attempt.
 const LONGEST: Duration = Duration::from_secs(120);
 
-/// The deadline for a plugin that has failed this many times.
+/// Returns the deadline for a plugin that has failed this many times.
 pub(super) fn after_failures(failures: u32) -> Duration {
     Backoff::new(FIRST, LONGEST)
         .factor(GROWTH)

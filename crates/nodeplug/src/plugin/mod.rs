@@ -1,4 +1,4 @@
-//! The [`Plugin`] that a handler is given, the connections behind it, and how a call fails.
+//! The [`Plugin`] that is passed to a handler, its connections, and the errors of calls to it.
 
 mod call_error;
 mod deadline;
@@ -20,9 +20,10 @@ use tokio::sync::watch;
 
 use crate::model::{Generation, HandlerError, Info};
 
-/// A plugin as it described itself, for a [`Handler`](crate::Handler) to check and to keep.
+/// A plugin as described by its `GetInfo` reply. A [`Handler`](crate::Handler) validates it, and
+/// may keep it.
 ///
-/// Clones are cheap. Its strings come straight from the plugin, so check them before use, and
+/// Clones are cheap. The strings come straight from the plugin, so validate them before use and
 /// escape them before printing.
 ///
 /// ```
@@ -45,52 +46,55 @@ pub struct Plugin {
     attempt: u32,
     info: Arc<Info>,
     socket: Arc<SharedClient>,
-    /// The same as `socket`, unless the plugin named another endpoint.
+    /// The same client as `socket`, unless the plugin reported a separate endpoint.
     endpoint: Arc<SharedClient>,
     revocation: Revocation,
-    /// What it told the handler's `register` may no longer hold.
+    /// Whether the plugin's replies during the handler's `register` may be out of date.
     is_outdated: Arc<AtomicBool>,
-    /// Whether another instance of its name waits for its `activate` to end.
-    is_in_the_way: watch::Sender<bool>,
+    /// Whether another instance of the name is waiting for this instance's `activate` to finish.
+    is_yield_requested: watch::Sender<bool>,
 }
 
 impl Plugin {
-    /// Its type, such as `CSIPlugin`.
+    /// Returns the plugin's type, such as `CSIPlugin`.
     pub fn kind(&self) -> &str {
         &self.info.kind
     }
 
-    /// Its name within that type.
+    /// Returns the plugin's name within its type.
     pub fn name(&self) -> &str {
         &self.info.name
     }
 
-    /// The path of its registration socket.
+    /// Returns the path of the plugin's registration socket.
     pub fn path(&self) -> &Path {
         self.socket.path()
     }
 
-    /// Where it serves. This is the registration socket unless the plugin named another.
+    /// Returns the path of the socket on which the plugin serves its API. This is the registration
+    /// socket unless the plugin reported a separate endpoint.
     pub fn endpoint(&self) -> &Path {
         &self.info.endpoint
     }
 
-    /// The versions that it supports, in its own order.
+    /// Returns the versions that the plugin supports, in the order that it listed them.
     pub fn versions(&self) -> &[String] {
         &self.info.versions
     }
 
-    /// A number that tells this socket from every other, also from an earlier one at the same path.
+    /// Returns a number that distinguishes this socket from every other, including earlier sockets
+    /// at the same path.
     ///
-    /// The registry lists it under the same number.
+    /// The registry lists the plugin under the same number.
     pub fn generation(&self) -> u64 {
         self.generation
     }
 
-    /// Opens a new connection to its [`endpoint`](Self::endpoint), for a protocol of your own.
+    /// Opens a new connection to the plugin's [`endpoint`](Self::endpoint), for use with your own
+    /// protocol.
     ///
-    /// Unlike a plain `connect`, this takes a path of any length, and a mount that hangs cannot
-    /// stall it. For gRPC, call it from the connector that you give tonic's
+    /// Unlike a plain `connect`, this accepts a path of any length, and a hung mount cannot stall
+    /// it. For gRPC, call it from the connector that you pass to tonic's
     /// `Endpoint::connect_with_connector`. Dropping the future abandons the attempt.
     ///
     /// ```
@@ -105,8 +109,9 @@ impl Plugin {
     ///
     /// # Errors
     ///
-    /// Fails if the endpoint is not absolute, or cannot be connected to. Return the error from
-    /// [`register`](crate::Handler::register), and the host retries as for a built-in type.
+    /// Returns an error if the endpoint is not an absolute path, or if the connection fails. If you
+    /// return that error from [`register`](crate::Handler::register), the host retries as it does
+    /// for a built-in type.
     pub async fn connect(&self) -> Result<UnixStream, HandlerError> {
         let path = self.endpoint();
         if !path.is_absolute() {
@@ -118,7 +123,7 @@ impl Plugin {
     }
 }
 
-// What only the host and the built-in handlers use.
+// These methods are used only by the host and the built-in handlers.
 impl Plugin {
     pub(crate) fn new(
         generation: Generation,
@@ -129,7 +134,8 @@ impl Plugin {
         let endpoint = if info.endpoint == socket.path() {
             socket.clone()
         } else {
-            // A driver may restart behind its registrar, so any socket at this path will do.
+            // A driver may restart while its registrar keeps running, so accept any socket at this
+            // path.
             SharedClient::new(info.endpoint.clone(), None)
         };
         Self {
@@ -140,23 +146,24 @@ impl Plugin {
             endpoint,
             revocation: Revocation::default(),
             is_outdated: Arc::default(),
-            is_in_the_way: watch::Sender::new(false),
+            is_yield_requested: watch::Sender::new(false),
         }
     }
 
-    /// Whether the handler's `register` has been called for this socket before.
+    /// Returns whether the handler's `register` has been called for this socket before.
     pub(crate) fn is_retry(&self) -> bool {
         self.attempt > 0
     }
 
-    /// The deadline of a call during registration, which grows with each failure.
+    /// Returns the deadline for a call during registration, which grows with each failure.
     ///
-    /// `later_failures` counts the handler's own failed calls since its `register` began.
+    /// `later_failures` is the number of the handler's own calls that have failed since its
+    /// `register` began.
     pub(crate) fn call_deadline(&self, later_failures: u32) -> Duration {
         deadline::after_failures(self.attempt.saturating_add(later_failures))
     }
 
-    /// Gives the connection to the plugin's endpoint, which is opened if need be.
+    /// Returns the connection to the plugin's endpoint, opening it if necessary.
     pub(crate) async fn connect_endpoint(&self) -> Result<Client, CallError> {
         if !self.endpoint().is_absolute() {
             return Err(CallError::relative_endpoint(self.endpoint().to_owned()));
@@ -164,12 +171,12 @@ impl Plugin {
         self.endpoint.connect().await
     }
 
-    /// Lets the connection to the endpoint close once the calls that use it have ended.
+    /// Closes the connection to the endpoint once the calls that use it have finished.
     pub(crate) fn disconnect_endpoint(&self) {
         self.endpoint.disconnect();
     }
 
-    /// The connection to the endpoint, if that is another socket than the one that was found.
+    /// Returns the client for the endpoint, or `None` if the endpoint is the registration socket.
     pub(crate) fn separate_endpoint(&self) -> Option<&SharedClient> {
         if Arc::ptr_eq(&self.endpoint, &self.socket) {
             return None;
@@ -177,7 +184,8 @@ impl Plugin {
         Some(&self.endpoint)
     }
 
-    /// Notes that it has stood by, or that another process has taken over its endpoint.
+    /// Marks the plugin's earlier replies as out of date, because it has been on standby or another
+    /// process has taken over its endpoint.
     pub(crate) fn mark_outdated(&self) {
         self.is_outdated.store(true, Ordering::Relaxed);
     }
@@ -186,17 +194,17 @@ impl Plugin {
         self.is_outdated.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn set_in_the_way(&self, is_in_the_way: bool) {
-        self.is_in_the_way.send_replace(is_in_the_way);
+    pub(crate) fn set_yield_requested(&self, is_yield_requested: bool) {
+        self.is_yield_requested.send_replace(is_yield_requested);
     }
 
-    /// Returns when another instance of the name waits for this one's `activate`.
-    pub(crate) async fn in_the_way(&self) {
-        // This fails only when every sender is gone, and `self` has one.
-        let _ = self.is_in_the_way.subscribe().wait_for(|&is| is).await;
+    /// Waits until another instance of the name is blocked by this instance's `activate`.
+    pub(crate) async fn yield_requested(&self) {
+        // This fails only when every sender is dropped, and `self` owns a sender.
+        let _ = self.is_yield_requested.subscribe().wait_for(|&is| is).await;
     }
 
-    /// Refuses an instance that is registered already. It is deregistered, and later tried again.
+    /// Refuses an instance that is already registered. The host deregisters it, and retries later.
     pub(crate) fn revoke(&self, reason: String) {
         self.revocation.revoke(reason);
     }

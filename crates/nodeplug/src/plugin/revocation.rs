@@ -1,4 +1,4 @@
-//! How a handler refuses an instance after it has registered it.
+//! Lets a handler refuse an instance that it has already registered.
 
 use std::sync::Arc;
 
@@ -6,13 +6,13 @@ use tokio::sync::SetOnce;
 
 use crate::model::HandlerError;
 
-/// A signal from a handler to the host, about one instance. Clones share it.
+/// A signal from a handler to the host about one instance. Clones share the signal.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Revocation(Arc<SetOnce<String>>);
 
 impl Revocation {
     pub(super) fn revoke(&self, reason: String) {
-        // This fails if the instance is revoked already, and the first reason is then kept.
+        // This fails if the instance is already revoked, in which case the first reason is kept.
         let _ = self.0.set(reason);
     }
 

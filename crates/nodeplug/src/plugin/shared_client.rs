@@ -9,15 +9,16 @@ use tokio::sync::watch;
 
 use super::call_error::CallError;
 
-/// The one connection to a socket, shared by the handshake, the handler and the host's monitoring.
+/// The single connection to a socket, shared by the handshake, the handler and monitoring.
 #[derive(Debug)]
 pub(crate) struct SharedClient {
     path: PathBuf,
-    /// If set, a socket that has replaced this file is not talked to: it is another generation.
+    /// If set, connections to any other file are rejected. A socket that has replaced this file
+    /// belongs to another generation.
     only_file: Option<FileId>,
     client: watch::Sender<Option<Client>>,
     failed_connects: watch::Sender<()>,
-    /// The socket that the latest connection was made to.
+    /// The socket file of the most recent connection.
     connected_file: watch::Sender<Option<FileId>>,
 }
 
@@ -36,7 +37,7 @@ impl SharedClient {
         &self.path
     }
 
-    /// Gives the connection that is open, or else opens one.
+    /// Returns the open connection, or opens a new one.
     pub(crate) async fn connect(&self) -> Result<Client, CallError> {
         if let Some(client) = self.open_client() {
             return Ok(client);
@@ -52,7 +53,7 @@ impl SharedClient {
         if self.is_other_generation(client.file()) {
             return Err(CallError::replaced(self.path.clone()));
         }
-        // Calls that began together share the connection of the first.
+        // Concurrent callers share whichever connection was established first.
         if let Some(first) = self.open_client() {
             return Ok(first);
         }
@@ -67,13 +68,13 @@ impl SharedClient {
         client.filter(|client| !client.is_closed())
     }
 
-    /// Lets the connection close once the calls that use it have ended.
+    /// Closes the connection once the calls that use it have finished.
     pub(crate) fn disconnect(&self) {
         self.client.send_replace(None);
     }
 
-    /// Closes the connection unless a call or a stream is on it. Its buffers are most of what a
-    /// plugin costs.
+    /// Closes the connection unless a call or a stream is using it. The connection's buffers are
+    /// most of the memory that a plugin costs.
     pub(crate) fn disconnect_if_unused(&self) {
         self.client.send_if_modified(|slot| {
             let closed = slot.take_if(|client| !client.is_shared());
@@ -81,17 +82,17 @@ impl SharedClient {
         });
     }
 
-    /// Returns when the server closes a connection, or takes none.
+    /// Waits until the server closes a connection or a connection attempt fails.
     ///
-    /// While no connection is open for calls, it holds an idle one in its place. So a socket takes
-    /// one descriptor either way.
+    /// While no gRPC connection is open, this holds an idle connection instead. A socket therefore
+    /// uses one file descriptor in either case.
     pub(crate) async fn hung_up(&self) {
         let mut clients = self.client.subscribe();
         loop {
             let closed = clients.borrow().as_ref().map(Client::closed);
             if let Some(closed) = closed {
                 tokio::select! {
-                    // It also closes when we disconnect, which says nothing of the server.
+                    // The connection also closes when we disconnect, which is not a server failure.
                     biased;
                     _ = clients.wait_for(Option::is_none) => {}
                     () = closed => return,
@@ -101,7 +102,8 @@ impl SharedClient {
                 tokio::select! {
                     biased;
                     () = self.hold_idle_connection() => return,
-                    // A server may live on after its file has gone, and no call can reach it then.
+                    // A server may keep running after its socket file is removed, but no call can
+                    // reach it then.
                     _ = failed_connects.changed() => return,
                     _ = clients.wait_for(Option::is_some) => {}
                 }
@@ -110,7 +112,7 @@ impl SharedClient {
     }
 
     async fn hold_idle_connection(&self) {
-        // The box keeps the room for connecting from being taken for as long as the plugin lives.
+        // Box the dial future, so that its memory is freed once the connection is established.
         if let Ok(connection) = Box::pin(IdleConnection::dial(&self.path)).await
             && !self.is_other_generation(connection.file())
         {
@@ -126,10 +128,10 @@ impl SharedClient {
         *self.connected_file.borrow()
     }
 
-    /// Returns once the latest connection is to another socket than `file`.
+    /// Waits until the most recent connection is to a socket other than `file`.
     pub(crate) async fn moved_from(&self, file: Option<FileId>) {
         let mut files = self.connected_file.subscribe();
-        // This fails only when the sender is gone, and `self` has it.
+        // This fails only when the sender is dropped, and `self` owns the sender.
         let _ = files.wait_for(|&connected| connected != file).await;
     }
 }

@@ -1,22 +1,23 @@
 //! Tracks when the registry becomes synced.
 //!
-//! That is when every writer has scanned once, and each plugin that those scans found has had its
-//! first try. Plugins that appear later do not hold it up, and it is never undone.
+//! The registry is synced when every writer has scanned once, and every plugin found by those scans
+//! has had its first registration attempt. Plugins that appear later do not delay this, and a
+//! synced registry stays synced.
 
 use std::collections::HashSet;
 
 use crate::model::Generation;
 
-/// Tells one writer of a registry from another.
+/// Identifies one writer of a registry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct WriterId(pub(super) u64);
 
-/// What is still to happen before the registry is synced.
+/// The work that must finish before the registry is synced.
 #[derive(Debug, Default)]
 pub(super) struct FirstScan {
     /// The writers that have not reported a scan yet.
     scanning: HashSet<WriterId>,
-    /// The plugins from a first scan that have not had their first try.
+    /// The plugins from a first scan whose first registration attempt has not finished.
     untried: HashSet<Generation>,
     synced: bool,
 }
@@ -34,19 +35,20 @@ impl FirstScan {
         self.scanning.remove(&writer);
     }
 
-    /// A writer has listed a new plugin, which has not had its first try.
+    /// Records that a writer has listed a new plugin whose first attempt has not finished.
     pub(super) fn on_found(&mut self, writer: WriterId, plugin: Generation) {
         if self.scanning.contains(&writer) {
             self.untried.insert(plugin);
         }
     }
 
-    /// A plugin has had its first try, or is gone.
+    /// Records that a plugin has finished its first attempt or has been removed.
     pub(super) fn stop_waiting_for(&mut self, plugin: Generation) {
         self.untried.remove(&plugin);
     }
 
-    /// Becomes synced if nothing is left to wait for. Returns `true` the one time that it does.
+    /// Marks the registry as synced if nothing is left to wait for. Returns `true` only for the
+    /// call that does so.
     pub(super) fn try_finish(&mut self) -> bool {
         if self.synced || !self.scanning.is_empty() || !self.untried.is_empty() {
             return false;

@@ -1,7 +1,7 @@
-//! The log line for each change of the registry.
+//! Logs each change to the registry.
 //!
-//! A broken plugin is retried for ever. Logging changes, and not attempts, keeps it from filling
-//! the log. One that keeps changing is bounded by [`may_log`].
+//! A broken plugin is retried indefinitely. Logging changes rather than attempts keeps it from
+//! filling the log. A plugin that keeps changing is rate-limited by [`may_log`].
 
 use std::collections::HashMap;
 
@@ -12,19 +12,21 @@ use super::status::PluginStatus;
 use crate::model::{Generation, State};
 use crate::runtime::may_log;
 
-/// The most errors that are logged for a plugin in one state. An error that holds a time or a
-/// counter is new every time.
+/// The maximum number of distinct errors logged for a plugin in one state. An error that contains a
+/// time or a counter is different on every attempt.
 const MAX_ERRORS: usize = 8;
 
 /// Remembers what has been logged, so that it is not logged again.
 #[derive(Debug, Default)]
 pub(super) struct Log {
-    /// The errors of each plugin in its present state. A broken one can alternate between several.
+    /// The errors logged for each plugin in its current state. A broken plugin can alternate
+    /// between several errors.
     errors: HashMap<Generation, Vec<String>>,
 }
 
 impl Log {
-    /// Logs a plugin that is new, has another state or role than `before`, or has a new error.
+    /// Logs a plugin if it is new, if its state or active flag differs from `before`, or if it has
+    /// a new error.
     pub(super) fn updated(&mut self, before: Option<&PluginStatus>, plugin: &PluginStatus) {
         let is_new_state = match before {
             Some(before) => before.state != plugin.state || before.active != plugin.active,
@@ -58,7 +60,7 @@ impl Log {
         }
     }
 
-    /// Logs those warnings that were not there before.
+    /// Logs the warnings that are not in `before`.
     pub(super) fn warnings(&self, before: &[String], warnings: &[String]) {
         for warning in warnings {
             if !before.contains(warning) && may_log("discovery") {
@@ -67,7 +69,7 @@ impl Log {
         }
     }
 
-    /// Returns whether the plugin has an error that is still to be logged.
+    /// Records the plugin's error, and returns whether the error should be logged.
     fn remember_error(&mut self, plugin: &PluginStatus) -> bool {
         let Some(error) = &plugin.error else {
             return false;

@@ -1,16 +1,16 @@
-//! What is known about each plugin, for the program around the host to read.
+//! The state of each plugin, for the embedding program to read.
 //!
-//! The host and a Flexvolume prober each have a [`Writer`]. Any number of readers have a
-//! [`Registry`]. The registry decides nothing, and never makes a writer wait for a reader.
+//! The host and a Flexvolume prober each have a [`Writer`]. Any number of readers can have a
+//! [`Registry`]. The registry makes no decisions, and a writer never waits for a reader.
 //!
-//! | File                               | Holds                                              |
-//! | ---------------------------------- | -------------------------------------------------- |
-//! | `reader`, `writer`                 | the two sides                                      |
-//! | `status`, `snapshot`, `statistics` | the values that a reader gets                      |
-//! | `shared`                           | the lock and the channel between the two sides     |
-//! | `table`                            | the plugins, and which one holds each name         |
-//! | `first_scan`                       | whether all that was there at the start was tried  |
-//! | `log`                              | the log line for each change                       |
+//! | File                               | Contents                                          |
+//! | ---------------------------------- | ------------------------------------------------- |
+//! | `reader`, `writer`                 | the read side and the write side                  |
+//! | `status`, `snapshot`, `statistics` | the values returned to a reader                   |
+//! | `shared`                           | the lock and the channel between the two sides    |
+//! | `table`                            | the plugins, and the active instance of each name |
+//! | `first_scan`                       | whether the registry is synced                    |
+//! | `log`                              | the log line for each change                      |
 
 mod first_scan;
 mod log;

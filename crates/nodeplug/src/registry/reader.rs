@@ -1,4 +1,4 @@
-//! The reading side of the registry: look-ups, waits and the stream of changes.
+//! The read side of the registry: lookups, waits and the stream of changes.
 
 use std::sync::Arc;
 
@@ -11,14 +11,15 @@ use super::statistics::Statistics;
 use super::status::PluginStatus;
 use crate::model::State;
 
-/// A view of a host's plugins, from [`Host::registry`](crate::Host::registry). Clones are cheap.
+/// A read-only view of a host's plugins, from [`Host::registry`](crate::Host::registry). Clones are
+/// cheap.
 ///
-/// After the host stops, the view stays as it was, and its [`changes`](Self::changes) end. Any
-/// other wait for a change lasts for ever.
+/// After the host stops, the view keeps its last contents and the [`changes`](Self::changes) stream
+/// ends. Any other method that waits for a change never returns.
 ///
 /// ```
 /// # async fn example(registry: nodeplug::Registry) {
-/// // Until then, a plugin that is not listed may just not have been found yet.
+/// // Before the registry is synced, an unlisted plugin may simply not have been found yet.
 /// registry.synced().await;
 ///
 /// for plugin in registry.snapshot().plugins() {
@@ -38,19 +39,19 @@ impl Registry {
         &self.0
     }
 
-    /// A copy of all that is listed at this moment.
+    /// Returns a copy of the registry's current contents.
     pub fn snapshot(&self) -> Snapshot {
         self.0.lock().snapshot()
     }
 
-    /// Counts for monitoring.
+    /// Returns counters for monitoring.
     pub fn statistics(&self) -> Statistics {
         self.0.lock().statistics()
     }
 
-    /// Follows the registry: a snapshot comes first, and then every change. The stream ends once
-    /// the host has stopped, or has been dropped. A slow reader is treated as a slow
-    /// [`Subscription`] is.
+    /// Returns a stream that yields a snapshot, and then every change. The stream ends once the
+    /// host has stopped or been dropped. As with a [`Subscription`], a reader that falls behind
+    /// gets a new snapshot.
     ///
     /// ```
     /// use futures_util::StreamExt;
@@ -66,7 +67,7 @@ impl Registry {
         let changes = stream::unfold(self.subscribe(), async |mut subscription| {
             let stopped = subscription.registry.shared().stopped.clone();
             tokio::select! {
-                // The changes from before the stop come first.
+                // Deliver the changes from before the stop first.
                 biased;
                 change = tokio::task::coop::unconstrained(subscription.next()) => {
                     Some((change, subscription))
@@ -77,7 +78,7 @@ impl Registry {
         Box::pin(changes.fuse())
     }
 
-    /// Like [`changes`](Self::changes), with no end.
+    /// Like [`changes`](Self::changes), but the subscription does not end when the host stops.
     pub fn subscribe(&self) -> Subscription {
         Subscription {
             registry: self.clone(),
@@ -85,16 +86,16 @@ impl Registry {
         }
     }
 
-    /// How many sockets are in their first handshake.
+    /// Returns the number of sockets that are in their first handshake.
     ///
-    /// This is for a handler that wants to do the work of several plugins at once.
+    /// A handler can use this to batch the work for several plugins.
     pub fn handshakes(&self) -> usize {
         self.0.lock().table.handshakes()
     }
 
     /// Waits until [`handshakes`](Self::handshakes) is at most `count`.
     ///
-    /// It looks again after each change, so it can miss a dip that is over at once. Dropping the
+    /// The number is checked after each change, so a very brief dip can be missed. Dropping the
     /// future has no effect.
     #[doc(hidden)]
     pub async fn handshakes_at_most(&self, count: usize) {
@@ -104,7 +105,7 @@ impl Registry {
         }
     }
 
-    /// Whether each plugin that was there at the start has had its first try.
+    /// Returns whether every plugin that existed at startup has had its first registration attempt.
     pub fn is_synced(&self) -> bool {
         self.0.lock().first_scan.is_synced()
     }
@@ -117,14 +118,14 @@ impl Registry {
         }
     }
 
-    /// The instance that holds a name, which may be unreachable.
+    /// Returns the active instance of a name, which may be unreachable.
     ///
-    /// It returns `None` only once the registry is synced, and waits for that if need be. Dropping
-    /// the future has no effect.
+    /// If the name has no active instance, this waits until the registry is synced before it
+    /// returns `None`. Dropping the future has no effect.
     pub async fn active(&self, kind: &str, name: &str) -> Option<PluginStatus> {
         let mut wakeups = self.wakeups();
         loop {
-            // Both are read under one lock, or the plugin could register between the two.
+            // Read both values under one lock, or the plugin could register between the two reads.
             {
                 let contents = self.0.lock();
                 let active = contents.table.active(kind, name);
@@ -136,7 +137,7 @@ impl Registry {
         }
     }
 
-    /// Waits until a plugin is registered and active, however long that takes.
+    /// Waits until a plugin is registered and active. There is no timeout.
     ///
     /// Dropping the future has no effect.
     pub async fn wait_for(&self, kind: &str, name: &str) -> PluginStatus {
@@ -151,7 +152,8 @@ impl Registry {
         }
     }
 
-    /// Call this before the first look at the contents, so that no change falls in between.
+    /// Subscribes to changes. Call this before first reading the contents, so that no change is
+    /// missed.
     fn wakeups(&self) -> Wakeups {
         Wakeups(self.0.subscribe())
     }
@@ -162,15 +164,16 @@ struct Wakeups(Receiver<Arc<Change>>);
 
 impl Wakeups {
     async fn next(&mut self) {
-        // An error means that changes were missed, which is also a reason to look again.
+        // An error means that changes were missed, so the caller should check again in that case
+        // too.
         let _ = self.0.recv().await;
     }
 }
 
-/// The changes of a [`Registry`], in order. A slow subscriber never holds the host back.
+/// The changes to a [`Registry`], in order. A slow subscriber never delays the host.
 ///
-/// One that falls 1,024 changes behind gets a new snapshot instead. [`Change`] shows how to keep a
-/// copy of the registry.
+/// A subscriber that falls 1,024 changes behind gets a new snapshot instead. [`Change`] shows how
+/// to maintain a copy of the registry.
 ///
 /// ```
 /// use nodeplug::Change;
@@ -192,7 +195,7 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// Waits for the next change. Dropping the future loses none.
+    /// Waits for the next change. This is cancel safe: dropping the future loses no change.
     pub async fn next(&mut self) -> Change {
         if let Some(changes) = &mut self.changes
             && let Ok(change) = changes.recv().await
@@ -200,8 +203,8 @@ impl Subscription {
             return Arc::unwrap_or_clone(change);
         }
 
-        // This is the first call, or the subscriber has fallen behind. Writers send under the
-        // lock, so no change falls between the snapshot and the stream.
+        // This is the first call, or the subscriber has fallen behind. Writers send while they hold
+        // the lock, so no change is lost between the snapshot and the stream.
         let shared = self.registry.shared();
         let contents = shared.lock();
         self.changes = Some(shared.subscribe());

@@ -1,4 +1,4 @@
-//! What the readers and the writers of one registry share.
+//! The state shared by the readers and the writers of one registry.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -17,15 +17,15 @@ use crate::runtime::lock;
 /// A subscriber that is further behind than this gets a snapshot instead.
 const BACKLOG: usize = 1024;
 
-/// The registry's contents, and the channel that tells of their changes.
+/// The registry's contents, and the channel that broadcasts changes to them.
 ///
-/// A writer sends a change while it holds the lock. So changes arrive in order, and a reader who
-/// subscribes under the lock gets exactly those that its snapshot lacks.
+/// A writer sends each change while it holds the lock. So changes arrive in order, and a reader
+/// that subscribes under the lock receives exactly the changes that came after its snapshot.
 #[derive(Debug)]
 pub(super) struct Shared {
     contents: Mutex<Contents>,
     changes: broadcast::Sender<Arc<Change>>,
-    /// Is cancelled when the writer that the registry belongs to has been dropped.
+    /// Cancelled when the writer that owns the registry is dropped.
     pub(super) stopped: CancellationToken,
 }
 
@@ -46,16 +46,16 @@ impl Shared {
         self.changes.subscribe()
     }
 
-    /// Sends a change, which is made only if there is a subscriber.
+    /// Sends a change. The change is built only if there is a subscriber.
     pub(super) fn send(&self, make_change: impl FnOnce() -> Change) {
         if self.changes.receiver_count() > 0 {
-            // This fails if the last subscriber has left just now.
+            // This fails if the last subscriber has just been dropped.
             let _ = self.changes.send(Arc::new(make_change()));
         }
     }
 }
 
-/// All that the registry's lock guards.
+/// Everything that the registry's lock protects.
 #[derive(Debug, Default)]
 pub(super) struct Contents {
     pub(super) table: Table,
@@ -63,19 +63,20 @@ pub(super) struct Contents {
     pub(super) log: Log,
     pub(super) last_scans: BTreeMap<WriterId, Scan>,
     pub(super) kubelet_socket_warnings: Vec<String>,
-    /// What `last_scans` shows is not kept here as well.
+    /// The counters. Values that are derived from `last_scans` are not stored here.
     pub(super) counts: Statistics,
     last_number: u64,
 }
 
 impl Contents {
-    /// A number for a generation or a writer, higher than any before.
+    /// Returns a new number for a generation or a writer, higher than all earlier numbers.
     pub(super) fn next_number(&mut self) -> u64 {
         self.last_number += 1;
         self.last_number
     }
 
-    /// The warnings of every writer, each once. Several can meet the same limit of the system.
+    /// Returns the warnings of all writers without duplicates. Several writers can hit the same
+    /// system limit.
     pub(super) fn warnings(&self) -> Vec<String> {
         let of_scans = self.last_scans.values().flat_map(|scan| &scan.warnings);
         let mut warnings = Vec::new();

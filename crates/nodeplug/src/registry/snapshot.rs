@@ -1,4 +1,4 @@
-//! What a subscriber gets: the whole registry, and each change to it.
+//! The values that a subscriber receives: a snapshot of the registry, and each change to it.
 
 use super::status::PluginStatus;
 
@@ -18,19 +18,19 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Every plugin, ordered by path.
+    /// Returns every plugin, ordered by path.
     pub fn plugins(&self) -> &[PluginStatus] {
         &self.plugins
     }
 
-    /// What keeps the host from working fully.
+    /// Returns the problems that keep the host from working fully.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 
-    /// Whether each plugin that was there at the start has had its first try.
+    /// Returns whether every plugin that existed at startup has had its first registration attempt.
     ///
-    /// Until then, one that is not listed is not known yet, rather than absent.
+    /// Until then, a plugin that is not listed may still exist.
     pub fn is_synced(&self) -> bool {
         self.synced
     }
@@ -38,7 +38,7 @@ impl Snapshot {
 
 /// One item of a [`Subscription`](crate::Subscription).
 ///
-/// This keeps a copy of the registry's plugins:
+/// This example maintains a copy of the registry's plugins:
 ///
 /// ```
 /// use std::collections::HashMap;
@@ -66,17 +66,17 @@ impl Snapshot {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Change {
-    /// The whole state, which replaces what the subscriber knew. It comes first, and again after
-    /// falling behind.
+    /// The whole state, which replaces everything that the subscriber knew. It is the first item,
+    /// and is sent again if the subscriber falls behind.
     Snapshot(Snapshot),
     /// A plugin appeared or changed.
     Updated(PluginStatus),
-    /// A Flexvolume driver that was loaded has changed on disk, and has been loaded again.
+    /// A loaded Flexvolume driver has changed on disk, and has been reloaded.
     Upgraded(PluginStatus),
-    /// A plugin is gone. This is how it was last seen.
+    /// A plugin was removed. The value is its last known status.
     Removed(PluginStatus),
-    /// The warnings have changed. These replace all earlier ones.
+    /// The warnings have changed. This list replaces all earlier warnings.
     Warnings(Vec<String>),
-    /// Each plugin that was there at the start has had its first try.
+    /// Every plugin that existed at startup has had its first registration attempt.
     Synced,
 }

@@ -1,6 +1,6 @@
 //! The counts that a program can export as metrics.
 
-/// Figures for monitoring. Every count but [`watches`](Self::watches) only ever rises.
+/// Values for monitoring. All counts except [`watches`](Self::watches) only increase.
 ///
 /// ```
 /// fn print_metrics(registry: &nodeplug::Registry) {
@@ -20,33 +20,33 @@ pub struct Statistics {
 }
 
 impl Statistics {
-    /// How many instances handlers have taken.
+    /// Returns how many instances handlers have registered.
     pub fn registrations(&self) -> u64 {
         self.registrations
     }
 
-    /// How many instances handlers have let go.
+    /// Returns how many instances handlers have deregistered.
     pub fn deregistrations(&self) -> u64 {
         self.deregistrations
     }
 
-    /// How many attempts to register or activate a plugin have failed.
+    /// Returns how many attempts to register or activate a plugin have failed.
     pub fn failures(&self) -> u64 {
         self.failures
     }
 
-    /// How many whole scans of a directory tree have run.
+    /// Returns how many full scans of a directory tree have run.
     pub fn scans(&self) -> u64 {
         self.scans
     }
 
-    /// How many inotify watches are held now.
+    /// Returns how many inotify watches are currently in use.
     pub fn watches(&self) -> usize {
         self.watches
     }
 
-    /// Whether the host's scan is stuck in a file system that hangs. Until it ends, no socket that
-    /// comes or goes is noticed.
+    /// Returns whether the host's scan is blocked on a hung file system. Until the scan finishes,
+    /// the host does not detect new or removed sockets.
     pub fn is_stalled(&self) -> bool {
         self.is_stalled
     }

@@ -5,7 +5,8 @@ use std::time::SystemTime;
 
 use crate::model::{Capabilities, FLEX_PLUGIN_TYPE, Generation, State};
 
-/// One plugin at one moment. Its strings are safe to print: control characters are escaped.
+/// The status of one plugin at one moment. Its strings are safe to print, because control
+/// characters are escaped.
 ///
 /// ```
 /// fn describe(plugin: &nodeplug::PluginStatus) -> String {
@@ -32,71 +33,72 @@ pub struct PluginStatus {
 }
 
 impl PluginStatus {
-    /// Whether its first attempt to register has ended, in success or not.
+    /// Returns whether the first registration attempt has finished, successfully or not.
     pub(super) fn has_been_tried(&self) -> bool {
         self.state != State::Pending || self.error.is_some()
     }
 
-    /// Whether it is a socket that has not been tried. A Flexvolume driver has no handshake.
+    /// Returns whether this is a socket whose first attempt has not finished. A Flexvolume driver
+    /// has no handshake.
     pub(super) fn is_in_first_handshake(&self) -> bool {
         !self.has_been_tried() && self.kind() != Some(FLEX_PLUGIN_TYPE)
     }
 
-    /// The number that identifies it for as long as it is listed. No number is used twice.
+    /// Returns the number that identifies the plugin while it is listed. Numbers are never reused.
     ///
-    /// Key what you keep by this and not by the path, since a replaced socket is listed beside its
-    /// successor for a moment.
+    /// Use this number rather than the path as a key, because a replaced socket is briefly listed
+    /// together with its successor.
     pub fn generation(&self) -> u64 {
         self.generation
     }
 
-    /// The file by which it was found, as it is on disk and so not escaped.
+    /// Returns the path at which the plugin was found. The path is not escaped.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Its type, once known.
+    /// Returns the plugin's type, once it is known.
     pub fn kind(&self) -> Option<&str> {
         self.kind.as_deref()
     }
 
-    /// Its name, once known.
+    /// Returns the plugin's name, once it is known.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
     }
 
-    /// Where it serves, once known.
+    /// Returns the plugin's endpoint, once it is known.
     pub fn endpoint(&self) -> Option<&str> {
         self.endpoint.as_deref()
     }
 
-    /// The first 32 versions that it supports.
+    /// Returns the first 32 versions that the plugin supports.
     pub fn versions(&self) -> &[String] {
         &self.versions
     }
 
-    /// How far its registration has come.
+    /// Returns the plugin's registration state.
     pub fn state(&self) -> State {
         self.state
     }
 
-    /// Whether it holds its name. An unreachable instance keeps the name until another takes
-    /// over.
+    /// Returns whether this is the active instance of its name. An unreachable instance stays
+    /// active until another instance takes over.
     pub fn is_active(&self) -> bool {
         self.active
     }
 
-    /// When it entered its state.
+    /// Returns when the plugin entered its current state.
     pub fn since(&self) -> SystemTime {
         self.since
     }
 
-    /// The step that failed, and why.
+    /// Returns the step that failed and its cause, if there is an error.
     pub fn error(&self) -> Option<&str> {
         self.error.as_deref()
     }
 
-    /// What it can do, if it is a Flexvolume driver that is loaded.
+    /// Returns the capabilities of a loaded Flexvolume driver, or `None` for any other plugin.
     pub fn capabilities(&self) -> Option<Capabilities> {
         self.capabilities
     }

@@ -1,4 +1,4 @@
-//! The registry's plugins, with the indexes that spare readers a search.
+//! The registry's plugins, with indexes so that readers do not have to search.
 
 use std::collections::HashMap;
 
@@ -8,9 +8,9 @@ use crate::model::Generation;
 /// Every plugin that is listed.
 #[derive(Debug, Default)]
 pub(super) struct Table {
-    /// A map keeps its room when entries leave, so they are boxed.
+    /// The values are boxed, because a `HashMap` keeps its capacity when entries are removed.
     plugins: HashMap<Generation, Box<PluginStatus>>,
-    /// The generation that holds each name.
+    /// The active generation of each name.
     active: HashMap<Key, Generation>,
     /// How many of `plugins` are in their first handshake.
     handshakes: usize,
@@ -24,7 +24,7 @@ struct Key {
 }
 
 impl Key {
-    /// `None` until the plugin has said what it is.
+    /// Returns `None` until the plugin's type and name are known.
     fn of(plugin: &PluginStatus) -> Option<Self> {
         Some(Self {
             kind: plugin.kind.clone()?,
@@ -38,7 +38,7 @@ impl Table {
         self.plugins.get(&generation).map(Box::as_ref)
     }
 
-    /// The instance that holds a name.
+    /// Returns the active instance of a name.
     pub(super) fn active(&self, kind: &str, name: &str) -> Option<&PluginStatus> {
         let key = Key {
             kind: kind.to_owned(),
@@ -52,7 +52,7 @@ impl Table {
         self.handshakes
     }
 
-    /// A copy of every plugin, ordered by path. At one path the older comes first.
+    /// Returns a copy of every plugin, ordered by path and then from oldest to newest.
     pub(super) fn sorted(&self) -> Vec<PluginStatus> {
         let mut plugins: Vec<_> = self.plugins.values().map(Box::as_ref).cloned().collect();
         plugins.sort_by(|a, b| {
@@ -62,7 +62,7 @@ impl Table {
         plugins
     }
 
-    /// Adds a plugin, or replaces what was known of it.
+    /// Adds a plugin, or replaces its entry.
     pub(super) fn insert(&mut self, plugin: PluginStatus) {
         self.remove(plugin.generation);
 
@@ -83,7 +83,8 @@ impl Table {
         if plugin.is_in_first_handshake() {
             self.handshakes -= 1;
         }
-        // A successor is listed as active first, so the name may be another's already.
+        // A successor is listed as active first, so the name may already belong to another
+        // instance.
         if plugin.active
             && let Some(key) = Key::of(&plugin)
             && self.active.get(&key) == Some(&generation)

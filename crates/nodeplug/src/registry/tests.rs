@@ -1,4 +1,4 @@
-//! What readers of the registry see of a writer's changes.
+//! Tests of how a writer's changes appear to readers of the registry.
 
 use std::time::{Duration, SystemTime};
 
@@ -49,7 +49,7 @@ fn a_handshake_counts_until_it_succeeds_fails_or_is_removed() {
 }
 
 #[test]
-fn loading_a_flexvolume_driver_is_no_handshake() {
+fn loading_a_flexvolume_driver_does_not_count_as_a_handshake() {
     let registry = Registry::new();
     Writer::new(registry.clone()).put(PluginStatus {
         kind: Some(FLEX_PLUGIN_TYPE.into()),
@@ -59,7 +59,7 @@ fn loading_a_flexvolume_driver_is_no_handshake() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_wait_for_fewer_handshakes_is_woken_by_the_change_that_ends_it() {
+async fn handshakes_at_most_returns_when_the_count_drops_to_the_limit() {
     let registry = Registry::new();
     let writer = Writer::new(registry.clone());
     for generation in 1..=3 {
@@ -91,7 +91,7 @@ fn the_registry_is_synced_once_every_writer_has_scanned() {
 }
 
 #[test]
-fn only_the_plugins_of_the_first_scan_hold_up_the_sync() {
+fn only_the_plugins_of_the_first_scan_delay_the_sync() {
     let registry = Registry::new();
     let writer = Writer::new(registry.clone());
     writer.put(plugin(1, State::Pending));
@@ -106,7 +106,7 @@ fn only_the_plugins_of_the_first_scan_hold_up_the_sync() {
 }
 
 #[test]
-fn a_name_stays_with_its_successor_when_the_predecessor_leaves() {
+fn the_successor_stays_active_when_its_predecessor_is_removed() {
     let registry = Registry::new();
     let writer = Writer::new(registry.clone());
     for generation in [1, 2] {

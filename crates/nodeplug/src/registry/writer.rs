@@ -1,4 +1,4 @@
-//! The writing side of the registry. Each change is stored, logged and sent to subscribers.
+//! The write side of the registry. Each change is stored, logged and sent to subscribers.
 
 use tokio_util::sync::DropGuard;
 
@@ -16,12 +16,13 @@ use crate::model::Generation;
 pub(crate) struct Writer {
     registry: Registry,
     id: WriterId,
-    /// Only the writer that the registry belongs to has one.
+    /// Set only for the writer that owns the registry.
     _stop_on_drop: Option<DropGuard>,
 }
 
 impl Writer {
-    /// Adds a writer to a registry, which then waits for its first scan before it is synced.
+    /// Adds a writer to a registry. The registry is not synced until this writer reports its first
+    /// scan.
     pub(crate) fn new(registry: Registry) -> Self {
         let mut contents = registry.shared().lock();
         let id = WriterId(contents.next_number());
@@ -35,7 +36,8 @@ impl Writer {
         }
     }
 
-    /// The first writer of a new registry, whose streams of changes end when this is dropped.
+    /// Creates a registry and returns the writer that owns it. The registry's change streams end
+    /// when this writer is dropped.
     pub(crate) fn of_new_registry() -> Self {
         let registry = Registry::new();
         let stopped = registry.shared().stopped.clone();
@@ -49,17 +51,18 @@ impl Writer {
         &self.registry
     }
 
-    /// A number for a new plugin, which no writer of this registry has had before.
+    /// Returns a generation number that no writer of this registry has used before.
     pub(crate) fn next_generation(&self) -> Generation {
         self.shared().lock().next_number()
     }
 
-    /// Adds to the counts for monitoring.
+    /// Updates the counters for monitoring.
     pub(crate) fn count(&self, update: impl FnOnce(&mut Statistics)) {
         update(&mut self.shared().lock().counts);
     }
 
-    /// Records a scan. Put what it found first, or the registry is synced too early.
+    /// Records a scan. Call `put` for the scan's plugins first, or the registry becomes synced too
+    /// early.
     pub(crate) fn scanned(&self, scan: Scan) {
         let contents = &mut *self.shared().lock();
         if !scan.is_stalled {
@@ -89,7 +92,7 @@ impl Writer {
         }
     }
 
-    /// Adds a plugin, or updates it. Nothing happens if it is listed just so already.
+    /// Adds or updates a plugin. Does nothing if the entry is unchanged.
     pub(crate) fn put(&self, mut plugin: PluginStatus) {
         let contents = &mut *self.shared().lock();
         let before = contents.table.get(plugin.generation);
@@ -114,7 +117,7 @@ impl Writer {
         self.check_synced(contents);
     }
 
-    /// Replaces a plugin that is registered already, and stays so.
+    /// Replaces the entry of a registered plugin that has been upgraded and remains registered.
     pub(crate) fn upgrade(&self, plugin: PluginStatus) {
         let contents = &mut *self.shared().lock();
         contents.log.upgraded(&plugin);
@@ -122,7 +125,7 @@ impl Writer {
         contents.table.insert(plugin);
     }
 
-    /// Takes a plugin off the list, if it is on it.
+    /// Removes a plugin, if it is listed.
     pub(crate) fn remove(&self, generation: Generation) {
         let contents = &mut *self.shared().lock();
         let Some(plugin) = contents.table.remove(generation) else {

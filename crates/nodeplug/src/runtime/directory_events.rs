@@ -1,4 +1,4 @@
-//! Tells when somebody has changed a file in one directory.
+//! Reports changes to the files in one directory, using inotify.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -18,7 +18,8 @@ const EVENTS: WatchFlags = WatchFlags::CLOSE_WRITE
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MOVE_SELF);
 
-/// An inotify instance is no pipe, but this is Tokio's safe way to wait until it can be read.
+/// Opens an inotify instance. It is not a pipe, but `pipe::Receiver` is how Tokio can wait for it
+/// to become readable without unsafe code.
 pub(crate) fn open_inotify() -> io::Result<pipe::Receiver> {
     let instance = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
     pipe::Receiver::from_owned_fd_unchecked(instance)
@@ -27,10 +28,10 @@ pub(crate) fn open_inotify() -> io::Result<pipe::Receiver> {
 /// An inotify instance for one directory.
 pub(crate) struct DirectoryEvents(Arc<pipe::Receiver>);
 
-/// What is worth a look.
+/// The files that may have changed, and should be checked.
 pub(crate) enum Changed {
     Files(BTreeSet<OsString>),
-    /// The directory itself has gone, or events were lost.
+    /// Any file may have changed, because the directory was moved or deleted, or events were lost.
     Anything,
 }
 
@@ -39,11 +40,8 @@ impl DirectoryEvents {
         Ok(Self(Arc::new(open_inotify()?)))
     }
 
-    /// Says whether `dir` is watched.
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "it runs on a thread for the disk"
-    )]
+    /// Adds a watch on `dir`, and returns whether that succeeded.
+    #[expect(clippy::disallowed_methods, reason = "it runs on a disk thread")]
     pub(crate) async fn watch(&self, dir: &Path) -> bool {
         let (instance, owned) = (self.0.clone(), dir.to_owned());
         let added = disk::run(dir, move || inotify::add_watch(instance, owned, EVENTS)).await;
@@ -51,11 +49,11 @@ impl DirectoryEvents {
     }
 
     pub(crate) async fn wait(&self) {
-        // An error is a reason to look, too.
+        // After an error, the caller should check the directory too.
         let _ = self.0.readable().await;
     }
 
-    /// Takes the events so far.
+    /// Reads the queued events without waiting.
     pub(crate) fn take(&self) -> Changed {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(&*self.0, &mut buffer);

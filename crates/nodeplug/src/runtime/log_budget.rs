@@ -1,4 +1,4 @@
-//! Bounds the log lines that plugins can cause, as one does that comes and goes without end.
+//! Rate-limits the log lines that plugins can cause, for example in a crash loop.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
@@ -8,28 +8,30 @@ use std::time::{Duration, Instant};
 use nodeplug_wire::budget::Budget;
 use nodeplug_wire::lock;
 
-/// Enough for a few updates of one plugin in a row.
-const FOR_EACH: Budget = Budget::new(30, Duration::from_secs(10));
-/// For plugins that take a new name each time. The burst lets a full registry in.
-const FOR_ALL: Budget = Budget::new(10_000, Duration::from_millis(100));
+/// The budget for each plugin, which is enough for a few consecutive updates.
+const PER_SUBJECT: Budget = Budget::new(30, Duration::from_secs(10));
+/// The total budget, for plugins that use a new name each time. The burst is large enough for a
+/// full registry.
+const TOTAL: Budget = Budget::new(10_000, Duration::from_millis(100));
 
 /// There is one log for the process, so there is one budget.
 static BUDGET: LazyLock<Mutex<LogBudget>> = LazyLock::new(|| Mutex::new(LogBudget::new()));
 
-/// Whether to log a line about `subject`, which is a plugin's printable name or path.
+/// Returns whether a line about `subject` may be logged. `subject` is a plugin's escaped name or
+/// path.
 pub(crate) fn may_log(subject: &str) -> bool {
     let decision = lock(&BUDGET).decide(subject, Instant::now());
     match decision {
-        Decision::Log { left_out: 0 } => true,
-        Decision::Log { left_out } => {
-            tracing::warn!(name = subject, "{left_out} lines were left out of the log");
+        Decision::Log { suppressed: 0 } => true,
+        Decision::Log { suppressed } => {
+            tracing::warn!(name = subject, "{suppressed} log lines were suppressed");
             true
         }
-        Decision::LeaveOut { is_first } => {
+        Decision::Suppress { is_first } => {
             if is_first {
                 tracing::warn!(
                     name = subject,
-                    "too many changes; most are not logged for now"
+                    "too many changes; suppressing most log lines for now"
                 );
             }
             false
@@ -39,22 +41,23 @@ pub(crate) fn may_log(subject: &str) -> bool {
 
 #[derive(Debug, PartialEq, Eq)]
 enum Decision {
-    Log { left_out: u64 },
-    LeaveOut { is_first: bool },
+    Log { suppressed: u64 },
+    Suppress { is_first: bool },
 }
 
 struct LogBudget {
-    /// By a hash of the subject. Its text would outlive its plugin, and pin a page of the heap.
+    /// Keyed by a hash of the subject. A stored string would outlive its plugin and pin a page of
+    /// the heap.
     subjects: HashMap<u64, Account>,
-    /// The size of `subjects` at which the quiet ones are cleared out.
-    clear_at: usize,
+    /// The size of `subjects` above which the entries with a full budget are removed.
+    prune_at: usize,
     all: Account,
 }
 
 struct Account {
     budget: Budget,
-    left_out: u64,
-    /// Whether the log has said that lines are left out, since the budget was last full.
+    suppressed: u64,
+    /// Whether the warning about suppressed lines has been logged since the budget was last full.
     has_warned: bool,
 }
 
@@ -62,25 +65,25 @@ impl Account {
     fn new(budget: Budget) -> Self {
         Self {
             budget,
-            left_out: 0,
+            suppressed: 0,
             has_warned: false,
         }
     }
 
-    fn leave_out(&mut self) -> Decision {
-        self.left_out += 1;
+    fn suppress(&mut self) -> Decision {
+        self.suppressed += 1;
         let is_first = !self.has_warned;
         self.has_warned = true;
-        Decision::LeaveOut { is_first }
+        Decision::Suppress { is_first }
     }
 
-    /// Pays for a line, and gives the count of those that were left out before it.
+    /// Spends the budget for one line, and returns the number of lines suppressed before it.
     fn spend(&mut self, now: Instant) -> u64 {
         if self.budget.is_full(now) {
             self.has_warned = false;
         }
         self.budget.spend(1, now);
-        std::mem::take(&mut self.left_out)
+        std::mem::take(&mut self.suppressed)
     }
 }
 
@@ -88,29 +91,29 @@ impl LogBudget {
     fn new() -> Self {
         Self {
             subjects: HashMap::new(),
-            clear_at: 0,
-            all: Account::new(FOR_ALL),
+            prune_at: 0,
+            all: Account::new(TOTAL),
         }
     }
 
     fn decide(&mut self, subject: &str, now: Instant) -> Decision {
         if self.all.budget.available_at(now) > now {
-            return self.all.leave_out();
+            return self.all.suppress();
         }
-        if self.subjects.len() > self.clear_at {
+        if self.subjects.len() > self.prune_at {
             self.subjects
                 .retain(|_, account| !account.budget.is_full(now));
-            self.clear_at = 2 * self.subjects.len();
+            self.prune_at = 2 * self.subjects.len();
         }
 
         let key = self.subjects.hasher().hash_one(subject);
         let account = self.subjects.entry(key);
-        let account = account.or_insert_with(|| Account::new(FOR_EACH));
+        let account = account.or_insert_with(|| Account::new(PER_SUBJECT));
         if account.budget.available_at(now) > now {
-            return account.leave_out();
+            return account.suppress();
         }
         Decision::Log {
-            left_out: account.spend(now) + self.all.spend(now),
+            suppressed: account.spend(now) + self.all.spend(now),
         }
     }
 }
@@ -127,28 +130,28 @@ mod tests {
     }
 
     #[test]
-    fn a_plugin_that_flaps_silences_no_other() {
+    fn a_flapping_plugin_does_not_suppress_the_lines_of_others() {
         let now = Instant::now();
         let mut budget = LogBudget::new();
 
         assert_eq!(count_logged(&mut budget, vec!["a".into(); 20_000], now), 30);
 
-        assert_eq!(budget.decide("b", now), Decision::Log { left_out: 0 });
+        assert_eq!(budget.decide("b", now), Decision::Log { suppressed: 0 });
     }
 
     #[test]
-    fn the_next_line_says_how_many_were_left_out() {
+    fn the_next_line_reports_how_many_were_suppressed() {
         let now = Instant::now();
         let mut budget = LogBudget::new();
         count_logged(&mut budget, vec!["a".into(); 100], now);
 
         let later = now + Duration::from_secs(10);
 
-        assert_eq!(budget.decide("a", later), Decision::Log { left_out: 70 });
+        assert_eq!(budget.decide("a", later), Decision::Log { suppressed: 70 });
     }
 
     #[test]
-    fn ever_new_names_are_bounded_too() {
+    fn constantly_changing_names_are_limited_by_the_total_budget() {
         let names = (0..20_000).map(|n| n.to_string()).collect();
 
         assert_eq!(

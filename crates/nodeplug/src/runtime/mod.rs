@@ -1,4 +1,4 @@
-//! What the modules that do I/O share: locks, sleeps, state files, and the limits of the log.
+//! Helpers for the modules that do I/O: locks, sleeps, state files, redaction and log rate limits.
 
 mod directory_events;
 mod log_budget;

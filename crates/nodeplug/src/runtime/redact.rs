@@ -1,24 +1,25 @@
-//! Keeps secrets out of whatever a driver says back.
+//! Removes secrets from the messages that a driver returns.
 
 use std::ops::Range;
 
 use super::unescape::Unescaped;
 
-/// A shorter part of a secret is not looked for, since it would match ordinary text.
+/// Shorter parts of a secret are not redacted, because they would match ordinary text.
 const MIN_PART_LENGTH: usize = 4;
 
-/// The secrets of one call. It has no `Debug`, so that it cannot end up in a log.
+/// Redacts the secrets of one call. It does not implement `Debug`, so that it cannot end up in a
+/// log.
 #[derive(Default)]
 pub(crate) struct Redactor {
-    /// Every form in which one of them is likely to be echoed. None is empty.
+    /// Every form in which a driver is likely to echo one of the secrets. No form is empty.
     forms: Vec<String>,
-    /// Forms that count only where they are no part of a longer word.
+    /// Values that are redacted only where they are not part of a longer word.
     words: Vec<String>,
 }
 
 impl Redactor {
-    /// Hides a secret as it is, and as a shell's trace or an HTML form would have it. Escapes of
-    /// JSON, Go and URLs need no form of their own, since [`redact`](Self::redact) undoes them.
+    /// Adds a secret, both verbatim and as it would appear in a shell trace or an HTML form. JSON,
+    /// Go and URL escapes need no separate forms, because [`redact`](Self::redact) decodes them.
     pub(crate) fn hide(&mut self, secret: &[u8]) {
         let text = String::from_utf8_lossy(secret);
         self.hide_exactly(text.trim());
@@ -27,7 +28,8 @@ impl Redactor {
 
         let in_octal = escape_in_octal(secret);
         let lines = text.lines().chain(in_octal.lines());
-        // Both of those leave whole what lies between the characters that they escape.
+        // Shell traces and form encoding leave the text between escaped characters intact, so hide
+        // each such run too.
         let plain_runs = text.split(may_be_escaped);
         for part in lines.chain(plain_runs) {
             if part.len() >= MIN_PART_LENGTH {
@@ -42,7 +44,8 @@ impl Redactor {
         }
     }
 
-    /// For a value that is short enough to occur inside ordinary words.
+    /// Adds a value to redact only as a whole word. Use this for a value that is short enough to
+    /// occur inside ordinary words.
     pub(crate) fn hide_word(&mut self, word: &str) {
         if !word.is_empty() {
             self.words.push(word.to_owned());
@@ -50,11 +53,12 @@ impl Redactor {
     }
 
     pub(crate) fn redact(&self, text: &str) -> String {
-        // All matches are marked first, since replacing one form could expose the rest of another.
+        // Mark all matches before replacing any, because replacing one form could expose the rest
+        // of another.
         let mut is_secret = vec![false; text.len()];
         let plain = Unescaped::none(text);
         let without_backslashes = plain.without_backslashes();
-        let readings = [
+        let decodings = [
             plain.without_percents(),
             without_backslashes.without_percents(),
             // JSON inside JSON, or inside a quoted string.
@@ -62,9 +66,9 @@ impl Redactor {
             without_backslashes,
             plain,
         ];
-        for reading in &readings {
-            for found in self.find_in(reading.text()) {
-                is_secret[reading.source_of(found)].fill(true);
+        for decoding in &decodings {
+            for found in self.find_in(decoding.text()) {
+                is_secret[decoding.source_of(found)].fill(true);
             }
         }
 
@@ -80,16 +84,20 @@ impl Redactor {
     }
 
     fn find_in(&self, text: &str) -> Vec<Range<usize>> {
-        let places_of = |part: &String| -> Vec<Range<usize>> {
+        let matches_of = |part: &String| -> Vec<Range<usize>> {
             let starts = text.match_indices(part.as_str());
             starts.map(|(start, _)| start..start + part.len()).collect()
         };
-        let is_whole_word = |place: &Range<usize>| {
-            !text[..place.start].ends_with(char::is_alphanumeric)
-                && !text[place.end..].starts_with(char::is_alphanumeric)
+        let is_whole_word = |range: &Range<usize>| {
+            !text[..range.start].ends_with(char::is_alphanumeric)
+                && !text[range.end..].starts_with(char::is_alphanumeric)
         };
-        let words = self.words.iter().flat_map(places_of).filter(is_whole_word);
-        self.forms.iter().flat_map(places_of).chain(words).collect()
+        let words = self.words.iter().flat_map(matches_of).filter(is_whole_word);
+        self.forms
+            .iter()
+            .flat_map(matches_of)
+            .chain(words)
+            .collect()
     }
 }
 
@@ -101,7 +109,7 @@ fn escape_for_single_quotes(text: &str) -> String {
     text.replace('\'', r"'\''")
 }
 
-/// In the C locale, bash traces the bytes that are not ASCII in octal.
+/// Escapes non-ASCII bytes in octal, as bash does in a trace in the C locale.
 fn escape_in_octal(bytes: &[u8]) -> String {
     let mut escaped = String::new();
     for &byte in bytes {

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-/// Sleeps until the deadline, or for ever if there is none.
+/// Sleeps until the deadline. Never returns if there is no deadline.
 pub(crate) async fn sleep_until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => tokio::time::sleep_until(deadline).await,

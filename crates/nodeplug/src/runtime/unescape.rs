@@ -1,22 +1,22 @@
-//! Undoes the escapes in a driver's message, and remembers where each part came from.
+//! Decodes the escapes in a driver's message, and maps each decoded byte back to its source.
 //!
 //! Encoders differ in which characters they escape, so a secret has too many escaped forms to list.
-//! The libraries that decode them do not tell which input produced which output.
+//! Existing decoding libraries do not report which input produced which output.
 
 use std::ops::Range;
 
-/// A text in which escapes have been replaced by what they stand for.
+/// A text whose escapes have been decoded.
 pub(super) struct Unescaped {
     text: String,
     /// For each byte of `text`, and for its end, the offset in the original text.
     offsets: Vec<usize>,
 }
 
-/// Returns the character that a text starts with, and the length of its escape.
+/// Decodes the escape at the start of a text. Returns the character and the length of the escape.
 type Decoder = fn(&str) -> Option<(char, usize)>;
 
 impl Unescaped {
-    /// The original text, with its escapes in place.
+    /// Wraps the original text without decoding anything.
     pub(super) fn none(text: &str) -> Self {
         Self {
             text: text.to_owned(),
@@ -28,17 +28,17 @@ impl Unescaped {
         &self.text
     }
 
-    /// The part of the original text that a part of this one came from.
+    /// Returns the range of the original text that a range of the decoded text came from.
     pub(super) fn source_of(&self, part: Range<usize>) -> Range<usize> {
         self.offsets[part.start]..self.offsets[part.end]
     }
 
-    /// Undoes the escapes of URLs.
+    /// Decodes URL percent-encoding.
     pub(super) fn without_percents(&self) -> Self {
         self.decode(|text| escaped_utf8(text, "%"))
     }
 
-    /// Undoes the escapes of JSON and of Go's quoted strings.
+    /// Decodes the backslash escapes of JSON and of Go's quoted strings.
     pub(super) fn without_backslashes(&self) -> Self {
         self.decode(backslash_escape)
     }

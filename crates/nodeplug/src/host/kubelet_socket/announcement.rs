@@ -1,16 +1,17 @@
-//! A `Register` call on its way through the lifecycle.
+//! A device plugin's `Register` call that is waiting for the lifecycle's result.
 
 use tokio::sync::oneshot;
 
-use crate::discovery::Stamp;
+use crate::discovery::FileStamp;
 use crate::model::{Info, RegistrationStatus};
 
-/// A plugin that has said what `GetInfo` would say, and waits for its status.
+/// A pending `Register` call. It carries the same information as a `GetInfo` reply, and the plugin
+/// is waiting for its registration status.
 #[derive(Debug)]
 pub(in crate::host) struct Announcement {
     info: Info,
-    /// Its endpoint's file at the time of the call.
-    stamp: Stamp,
+    /// The endpoint's file at the time of the call.
+    stamp: FileStamp,
     /// `None` once the call has been answered.
     caller: Option<oneshot::Sender<RegistrationStatus>>,
 }
@@ -18,7 +19,7 @@ pub(in crate::host) struct Announcement {
 impl Announcement {
     pub(super) fn new(
         info: Info,
-        stamp: Stamp,
+        stamp: FileStamp,
         caller: oneshot::Sender<RegistrationStatus>,
     ) -> Self {
         Self {
@@ -28,19 +29,21 @@ impl Announcement {
         }
     }
 
-    /// What the plugin has said. Its endpoint stands in for its registration socket.
+    /// Returns the information that the plugin sent. Its endpoint is treated as its registration
+    /// socket.
     pub(in crate::host) fn info(&self) -> &Info {
         &self.info
     }
 
-    pub(in crate::host) fn stamp(&self) -> Stamp {
+    pub(in crate::host) fn stamp(&self) -> FileStamp {
         self.stamp
     }
 
-    /// Ends the plugin's call. It has no way to hear a later status.
+    /// Replies to the `Register` call. Only the first status is sent, because the protocol has no
+    /// way to deliver another.
     pub(in crate::host) fn answer(&mut self, status: RegistrationStatus) {
         if let Some(caller) = self.caller.take() {
-            // This fails if the plugin has hung up, or its call has timed out.
+            // This fails if the plugin has disconnected or its call has timed out.
             let _ = caller.send(status);
         }
     }

@@ -1,8 +1,8 @@
-//! `kubelet.sock`, on which most device plugins announce themselves.
+//! Serves `kubelet.sock`, through which most device plugins register.
 //!
-//! Such a plugin serves no registration API. It calls `Register` with what `GetInfo` would have
-//! said, and the answer to that call is its status. In between, its endpoint goes through the
-//! lifecycle like any socket that discovery has found.
+//! Such a plugin does not serve the registration API. It calls `Register` with the information that
+//! `GetInfo` would return, and receives its registration status as the reply. While the call is
+//! pending, the plugin's endpoint goes through the same lifecycle as a socket found by discovery.
 
 mod announcement;
 mod server;
@@ -28,17 +28,17 @@ use crate::registry::Registry;
 /// Few inotify watches are needed, since the device plugin directory is flat in practice.
 const MAX_WATCHES: usize = 16;
 
-/// What has happened to the plugins that announce themselves.
+/// A change to the device plugins that register through `kubelet.sock`.
 pub(super) enum DeviceChange {
     /// A plugin has called `Register`.
     Announced(Announcement),
     /// This endpoint has been removed or replaced.
     Lost(PathBuf),
-    /// These are now the warnings about the directory.
+    /// The current warnings about the device plugin directory.
     Warnings(Vec<String>),
 }
 
-/// Serves `kubelet.sock` until it is dropped, and follows the endpoints announced on it.
+/// Serves `kubelet.sock` until dropped, and tracks the endpoints that plugins announce on it.
 pub(super) struct KubeletSocket {
     announcements: mpsc::Receiver<Announcement>,
     reports: Fuse<BoxStream<'static, Report>>,
@@ -46,19 +46,19 @@ pub(super) struct KubeletSocket {
     endpoints: HashMap<PathBuf, FileId>,
     /// The sockets that discovery last saw in the directory.
     reported: HashMap<PathBuf, FileId>,
-    /// Looks at endpoints. Each gives the endpoint if it has left.
-    looks: JoinSet<Option<Departed>>,
+    /// Running checks of endpoints. Each returns its endpoint if that was removed or replaced.
+    checks: JoinSet<Option<RemovedEndpoint>>,
     _server: AbortOnDropHandle<Infallible>,
 }
 
-/// A file that is no longer at its path.
-struct Departed {
+/// An endpoint's file that is no longer at its path.
+struct RemovedEndpoint {
     path: PathBuf,
     file: FileId,
 }
 
 impl KubeletSocket {
-    /// Starts to serve in `dir`, which is watched within the limits of the host's own `config`.
+    /// Starts serving in `dir`, and watches that directory using the limits in the host's `config`.
     pub(super) fn start(dir: &Path, config: &Config, registry: Registry) -> Self {
         let (sender, announcements) = mpsc::channel(1);
         let service = Service::new(dir.to_owned(), sender, registry);
@@ -74,12 +74,12 @@ impl KubeletSocket {
             reports: reports.fuse(),
             endpoints: HashMap::new(),
             reported: HashMap::new(),
-            looks: JoinSet::new(),
+            checks: JoinSet::new(),
             _server: AbortOnDropHandle::new(server),
         }
     }
 
-    /// Waits for the next change. Dropping the future loses none.
+    /// Waits for the next change. This is cancel safe: dropping the future loses no change.
     pub(super) async fn next_change(&mut self) -> DeviceChange {
         loop {
             let change = tokio::select! {
@@ -87,11 +87,11 @@ impl KubeletSocket {
                     Some(self.on_announced(announcement))
                 }
                 Some(report) = self.reports.next() => self.on_report(report),
-                Some(looked) = self.looks.join_next() => match looked {
-                    Ok(Some(departed)) => self.on_departed(departed),
+                Some(checked) = self.checks.join_next() => match checked {
+                    Ok(Some(removed)) => self.on_removed(removed),
                     _ => None,
                 },
-                // The first two end only when the runtime is shutting down.
+                // The first two branches end only when the runtime is shutting down.
                 else => pending().await,
             };
             if let Some(change) = change {
@@ -104,12 +104,13 @@ impl KubeletSocket {
         let path = announcement.info().endpoint.clone();
         let file = announcement.stamp().file;
         self.endpoints.insert(path.clone(), file);
-        // The report of its removal may have come first.
-        self.looks.spawn(look(path, file));
+        // Check the endpoint, because discovery may already have reported its removal.
+        self.checks.spawn(check_endpoint(path, file));
         DeviceChange::Announced(announcement)
     }
 
-    /// A report may be older than an announcement, so it is only a reason to look.
+    /// Handles a discovery report. The report may be older than an announcement, so a mismatch only
+    /// triggers a check of the endpoint.
     fn on_report(&mut self, report: Report) -> Option<DeviceChange> {
         for change in report.changes {
             match change {
@@ -119,26 +120,26 @@ impl KubeletSocket {
         }
         for (path, file) in &self.endpoints {
             if self.reported.get(path) != Some(file) {
-                self.looks.spawn(look(path.clone(), *file));
+                self.checks.spawn(check_endpoint(path.clone(), *file));
             }
         }
         Some(DeviceChange::Warnings(report.scan?.warnings))
     }
 
-    fn on_departed(&mut self, departed: Departed) -> Option<DeviceChange> {
-        // A new socket at the path may have been announced during the look.
-        if self.endpoints.get(&departed.path) != Some(&departed.file) {
+    fn on_removed(&mut self, removed: RemovedEndpoint) -> Option<DeviceChange> {
+        // A new socket at the same path may have been announced during the check.
+        if self.endpoints.get(&removed.path) != Some(&removed.file) {
             return None;
         }
-        self.endpoints.remove(&departed.path);
-        Some(DeviceChange::Lost(departed.path))
+        self.endpoints.remove(&removed.path);
+        Some(DeviceChange::Lost(removed.path))
     }
 }
 
-async fn look(path: PathBuf, file: FileId) -> Option<Departed> {
+async fn check_endpoint(path: PathBuf, file: FileId) -> Option<RemovedEndpoint> {
     match disk::metadata(&path).await {
         Ok(metadata) if FileId::of(&metadata) == file => None,
         Err(error) if disk::is_hang(&error) => None,
-        _ => Some(Departed { path, file }),
+        _ => Some(RemovedEndpoint { path, file }),
     }
 }

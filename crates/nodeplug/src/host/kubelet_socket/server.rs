@@ -1,4 +1,5 @@
-//! Keeps `kubelet.sock` bound, and makes the plugins beside it register again when it is new.
+//! Keeps `kubelet.sock` bound. Each time it binds the socket, it makes the device plugins in the
+//! directory register again.
 
 use std::convert::Infallible;
 use std::os::unix::fs::FileTypeExt;
@@ -14,13 +15,14 @@ use nodeplug_wire::{Listener, SocketFile, disk, is_listening};
 
 use super::service::Service;
 
-/// Whoever removed the socket may be about to bind its own, or still be clearing the directory.
+/// The process that removed the socket may be about to bind its own, or may still be clearing the
+/// directory.
 const REBIND_DELAY: Duration = Duration::from_secs(1);
 
-/// Serves the socket, and starts afresh whenever it is removed.
+/// Serves the socket, and binds it again whenever it is removed.
 pub(super) async fn serve(dir: PathBuf, service: Service) -> Infallible {
     let server = RegistrationServer::new(service).max_decoding_message_size(MAX_MESSAGE);
-    // A run of failures is logged once.
+    // Log only the first of several consecutive failures.
     let mut has_warned = false;
     loop {
         let owned = dir.clone();
@@ -48,15 +50,15 @@ pub(super) async fn serve(dir: PathBuf, service: Service) -> Infallible {
     }
 }
 
-/// Clears the directory's sockets and binds `kubelet.sock`, or says why that cannot be done.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+/// Deletes the directory's sockets and binds `kubelet.sock`. The error is a message for the log.
+#[expect(clippy::disallowed_methods, reason = "it runs on a disk thread")]
 fn take_over(dir: &Path) -> Result<Listener, String> {
     let socket = dir.join(KUBELET_SOCKET);
     if is_listening(&socket) {
-        return Err(format!("another process has taken {}", socket.display()));
+        return Err(format!(
+            "another process is listening on {}",
+            socket.display()
+        ));
     }
     if let Err(error) = clear_sockets(dir) {
         return Err(format!("{}: {error}", dir.display()));
@@ -64,12 +66,9 @@ fn take_over(dir: &Path) -> Result<Listener, String> {
     Listener::bind(socket).map_err(|error| with_causes(&error))
 }
 
-/// Removes every socket in the directory, as a kubelet does when it starts. A plugin takes the loss
-/// of its socket as the sign to register again.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+/// Removes every socket in the directory, as the kubelet does at startup. A device plugin registers
+/// again when it sees that its socket was removed.
+#[expect(clippy::disallowed_methods, reason = "it runs on a disk thread")]
 fn clear_sockets(dir: &Path) -> io::Result<()> {
     disk::create_dir_all(dir)?;
     for entry in fs::read_dir(dir)?.flatten() {
@@ -87,12 +86,12 @@ fn clear_sockets(dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Removes `kubelet.sock` when the host stops, unless another socket has taken its path.
+/// Removes `kubelet.sock` when the host stops, unless another socket has replaced it.
 struct RemoveOnDrop(SocketFile);
 
 impl Drop for RemoveOnDrop {
     fn drop(&mut self) {
-        // If this fails, the next host clears the file.
+        // If this fails, the next host removes the file at startup.
         self.0.remove_on_drop();
     }
 }

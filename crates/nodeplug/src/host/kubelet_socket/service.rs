@@ -1,4 +1,4 @@
-//! Answers a device plugin's `Register` call.
+//! Handles a device plugin's `Register` call.
 
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -14,16 +14,17 @@ use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status};
 
 use super::announcement::Announcement;
-use crate::discovery::Stamp;
+use crate::discovery::FileStamp;
 use crate::model::{Info, State};
 use crate::registry::Registry;
 use crate::runtime::may_log;
 
-/// How long a call waits for its registration status. The kubelet waits as long for the endpoint.
+/// How long a call waits for its registration status. The kubelet waits equally long for the
+/// endpoint.
 const DEADLINE: Duration = Duration::from_secs(10);
-/// How often a call looks whether its endpoint has appeared.
+/// How often a call checks whether its endpoint has appeared.
 const ENDPOINT_POLL_PERIOD: Duration = Duration::from_millis(10);
-/// How many calls may wait at once. One connection can carry hundreds.
+/// The maximum number of concurrent calls. A single connection can carry hundreds.
 const MAX_CALLS: usize = 256;
 
 /// The `Registration` service of the device plugin API.
@@ -55,9 +56,9 @@ impl Registration for Service {
             versions: vec![request.version],
         };
 
-        // A bad request is normally left for the handler to refuse, so that it shows in the
-        // registry. It is refused here if it has no socket to be listed under, or if it would
-        // displace the good plugin at that socket.
+        // Normally the handler refuses an invalid request, so that the failure shows in the
+        // registry. Refuse it here instead if it has no socket to be listed under, or if it would
+        // displace a plugin that is registered at that socket.
         let must_check_here = !exists || self.is_registered(&endpoint);
         if must_check_here
             && let Err(reason) = rules::check_device_plugin(&info.name, &info.versions)
@@ -87,26 +88,28 @@ impl Service {
         }
     }
 
-    /// Says whether the endpoint exists, or why it cannot be a plugin's socket.
+    /// Returns whether the endpoint exists. The error explains why the path is not a valid
+    /// endpoint.
     async fn check_endpoint(&self, sent: &str, endpoint: &Path) -> Result<bool, String> {
         // Unlike the kubelet, we follow neither `..` nor a symlink out of the directory.
-        let outside = format!("is no plugin's socket inside {}", self.dir.display());
+        let outside = format!("is not a plugin socket inside {}", self.dir.display());
         let is_inside = endpoint.starts_with(&self.dir) && endpoint != self.dir;
         if !is_inside || endpoint == self.dir.join(KUBELET_SOCKET) {
             return Err(outside);
         }
 
         let (dir, path) = (self.dir.clone(), endpoint.to_owned());
-        match disk::run(endpoint, move || leads_inside(&dir, &path)).await {
+        match disk::run(endpoint, move || resolves_inside(&dir, &path)).await {
             Ok(Some(true)) => Ok(true),
             Ok(Some(false)) => Err(outside),
-            // The kubelet would wait 10 s for it, and give no hint.
+            // The plugin sent the full path. The kubelet would wait 10 s for the joined path, and
+            // not explain the mistake.
             Ok(None) if Path::new(sent).starts_with(&self.dir) => Err(format!(
-                "is joined to the directory as the kubelet does it, which gives {}",
+                "is appended to the plugin directory, as in the kubelet, and so becomes {}",
                 endpoint.display()
             )),
             Ok(None) => Ok(false),
-            Err(error) => Err(format!("cannot be looked at: {error}")),
+            Err(error) => Err(format!("cannot be checked: {error}")),
         }
     }
 
@@ -116,12 +119,12 @@ impl Service {
         plugins.any(|plugin| plugin.path() == endpoint && plugin.state() == State::Registered)
     }
 
-    /// Hands the plugin to the event loop, and waits for its registration status.
+    /// Sends the plugin to the event loop, and waits for its registration status.
     async fn announce(&self, info: Info) -> tonic::Result<()> {
-        // A plugin may call while it is still starting its server.
+        // A plugin may call `Register` while it is still starting its server.
         let stamp = loop {
             match disk::metadata(&info.endpoint).await {
-                Ok(metadata) if metadata.file_type().is_socket() => break Stamp::of(&metadata),
+                Ok(metadata) if metadata.file_type().is_socket() => break FileStamp::of(&metadata),
                 _ => sleep(ENDPOINT_POLL_PERIOD).await,
             }
         };
@@ -139,7 +142,7 @@ impl Service {
         }
     }
 
-    /// Why a plugin has had no answer in time.
+    /// Returns the error message for a `Register` call that timed out.
     fn explain_timeout(&self, endpoint: &Path) -> String {
         for plugin in self.registry.snapshot().plugins() {
             if plugin.path() == endpoint
@@ -149,18 +152,16 @@ impl Service {
             }
         }
         printable(&format!(
-            "nothing answers at {}; serve before calling Register",
+            "no response from {}; start serving before calling Register",
             endpoint.display()
         ))
     }
 }
 
-/// Whether `path` is inside `dir` once symlinks are followed, or `None` if it leads nowhere yet.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
-fn leads_inside(dir: &Path, path: &Path) -> Option<bool> {
+/// Returns whether `path` is inside `dir` after resolving symlinks, or `None` if it cannot be
+/// resolved yet.
+#[expect(clippy::disallowed_methods, reason = "it runs on a disk thread")]
+fn resolves_inside(dir: &Path, path: &Path) -> Option<bool> {
     Some(
         path.canonicalize()
             .ok()?
@@ -168,7 +169,8 @@ fn leads_inside(dir: &Path, path: &Path) -> Option<bool> {
     )
 }
 
-/// Logs the refusal too, since a plugin without a socket cannot show in the registry.
+/// Builds the error for an invalid endpoint. It also logs the refusal, because a plugin without a
+/// socket cannot appear in the registry.
 fn refuse_endpoint(request: &RegisterRequest, problem: &str) -> Status {
     let reason = printable(&format!(
         "the endpoint {:?} {problem}; send just the socket's file name",
