@@ -1,4 +1,4 @@
-//! Real file systems that die or fill up. They belong in a private mount namespace.
+//! Real file systems that a test can shut down or fill. Use them in a private mount namespace.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
@@ -11,14 +11,15 @@ use tempfile::NamedTempFile;
 /// The smallest size that `mkfs.xfs` accepts. The file is sparse.
 const IMAGE_BYTES: u64 = 300 << 20;
 
-/// A file system on a loop device, which the kernel frees with its last mount. It needs real root.
+/// A file system on a loop device. The kernel frees the device when its last mount is removed. This
+/// requires the real root user.
 pub struct LoopDisk {
     dir: PathBuf,
     _image: NamedTempFile,
 }
 
 impl LoopDisk {
-    /// Formats a new disk as `xfs` or `ext4`, and mounts it on a directory that exists.
+    /// Formats a new disk as `xfs` or `ext4`, and mounts it on an existing directory.
     pub fn mount(fs_type: &str, dir: impl Into<PathBuf>) -> Self {
         let (dir, image) = (dir.into(), NamedTempFile::new().unwrap());
         image.as_file().set_len(IMAGE_BYTES).unwrap();
@@ -32,8 +33,8 @@ impl LoopDisk {
         Self { dir, _image: image }
     }
 
-    /// Shuts the file system down, as the kernel does after an I/O error, and takes this one mount
-    /// of it away. Every bind mount of it stays, and fails with EIO.
+    /// Shuts the file system down, as the kernel does after an I/O error, and unmounts this mount.
+    /// Its bind mounts remain, and calls on them fail with EIO.
     pub fn kill(self) {
         run(Command::new("xfs_io")
             .args(["-x", "-c", "shutdown"])
@@ -55,7 +56,7 @@ pub fn mount_small_disk(dir: &Path) {
     .unwrap();
 }
 
-/// Takes all the free space of the small disk that has `dir`, until the result is dropped.
+/// Fills the small disk that contains `dir`. Dropping the returned file frees the space.
 pub fn fill_disk(dir: &Path) -> File {
     let mut filler = tempfile::tempfile_in(dir).unwrap();
     for _ in 0..1024 {

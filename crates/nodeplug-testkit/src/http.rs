@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 use std::net::TcpStream;
 
-/// The status and the body of `path`, on a server that the test started.
+/// Sends a GET request to a server that the test started, and returns the status and the body.
 ///
-/// The status is 0 if nothing answers, so a test can wait for a server that is still starting.
+/// The status is 0 if the server does not respond, so a test can wait for a server that is still
+/// starting.
 pub fn http_get(address: &str, path: &str) -> (u16, String) {
     let response = exchange(address, path).unwrap_or_default();
     parse(&response).unwrap_or_default()

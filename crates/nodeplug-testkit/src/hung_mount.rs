@@ -1,4 +1,4 @@
-//! A file system that never answers.
+//! A file system that never responds.
 
 use std::ffi::CString;
 use std::fs::{self, File, OpenOptions};
@@ -7,17 +7,17 @@ use std::path::{Path, PathBuf};
 
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 
-/// A FUSE mount whose server reads no request, so that every call on it blocks.
+/// A FUSE mount whose server never reads a request, so that every call on it blocks.
 ///
-/// It needs [`in_namespaces`](crate::isolation::in_namespaces). Dropping it makes the blocked calls
-/// fail, and shows the directory below again.
+/// It requires [`in_namespaces`](crate::isolation::in_namespaces). Dropping it makes the blocked
+/// calls fail, and uncovers the underlying directory.
 pub struct HungMount {
     path: PathBuf,
     _server: File,
 }
 
 impl HungMount {
-    /// Mounts over `path`, which is made if it is missing.
+    /// Mounts over `path`, which is created if it is missing.
     pub fn at(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
         fs::create_dir_all(&path).unwrap();
@@ -34,13 +34,13 @@ impl HungMount {
         }
     }
 
-    /// Ends the server and leaves the mount behind, so that every call on it fails with ENOTCONN.
+    /// Closes the FUSE server but leaves the mount, so that every call on it fails with ENOTCONN.
     pub fn kill_server(mut self) {
         self._server = File::open("/dev/null").unwrap();
         std::mem::forget(self);
     }
 
-    /// A path inside it.
+    /// Returns a path inside the mount.
     pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
         self.path.join(name)
     }

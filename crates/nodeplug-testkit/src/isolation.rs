@@ -1,36 +1,37 @@
-//! Where a test runs: inside private namespaces, in which it may mount or use a real Kubernetes,
-//! and beside which programs.
+//! Runs a test inside private namespaces, where it can mount file systems or use a real Kubernetes
+//! cluster. Also locates the programs that tests run.
 //!
-//! A process with several threads cannot enter a user namespace. So the test program starts itself
-//! again under a wrapper, for the one test, and the body runs only in that second process.
+//! A multi-threaded process cannot enter a user namespace. So the test binary re-executes itself
+//! under a wrapper for the one test, and the body runs only in that child process.
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// This variable is set in the second process.
+/// This environment variable is set in the child process.
 const INSIDE: &str = "NODEPLUG_TEST_INSIDE";
 
-/// Runs `body` beside a fresh cluster. The options are those of `scripts/kube-lab`.
+/// Runs `body` with a fresh cluster. `options` are passed to `scripts/kube-lab`.
 pub fn in_lab(options: &[&str], body: impl FnOnce()) {
     in_lab_with(options, &[], body);
 }
 
-/// Like [`in_lab`], with settings for the script's environment.
+/// Like [`in_lab`], with environment variables for the script.
 pub fn in_lab_with(options: &[&str], settings: &[(&str, &str)], body: impl FnOnce()) {
     let mut lab = Command::new(repository().join("scripts/kube-lab"));
     lab.args(options).envs(settings.iter().copied());
     rerun_under(lab, body);
 }
 
-/// Runs `body` with mounts and per-user limits of its own.
+/// Runs `body` in new user and mount namespaces, so that its mounts and per-user limits are
+/// private.
 pub fn in_namespaces(body: impl FnOnce()) {
     let mut unshare = Command::new("unshare");
     unshare.args(["--user", "--map-root-user", "--mount"]);
     rerun_under(unshare, body);
 }
 
-/// Runs `body` with mounts of its own, as the real root user, who may mount disks.
+/// Runs `body` in a new mount namespace as the real root user, who may mount block devices.
 pub fn in_mount_namespace(body: impl FnOnce()) {
     let mut unshare = Command::new("unshare");
     unshare.arg("--mount");
@@ -45,7 +46,7 @@ fn rerun_under(mut wrapper: Command, body: impl FnOnce()) {
 
     let thread = std::thread::current();
     let test = match thread.name() {
-        None | Some("main") => panic!("a test runs on a thread of its name"),
+        None | Some("main") => panic!("call this from the thread that is named after the test"),
         Some(name) => name,
     };
     let output = wrapper
@@ -61,20 +62,21 @@ fn rerun_under(mut wrapper: Command, body: impl FnOnce()) {
     assert!(text.contains("1 passed"), "{text}");
 }
 
-/// The top directory of the source tree.
+/// Returns the root directory of the source tree.
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
-/// One of this project's programs, from the build that an example belongs to.
-pub fn own_program(name: &str) -> PathBuf {
+/// Returns the path of one of this project's binaries, from the same build as the running
+/// executable.
+pub fn workspace_program(name: &str) -> PathBuf {
     let example = env::current_exe().unwrap();
     let examples_dir = example.parent().unwrap();
     examples_dir.with_file_name(name)
 }
 
-/// A program that this project neither builds nor ships.
-pub fn outside_program(name: &str) -> Command {
+/// Returns a command for a third-party program in the `NODEPLUG_TEST_PROGRAMS` directory.
+pub fn external_program(name: &str) -> Command {
     let dir = env::var_os("NODEPLUG_TEST_PROGRAMS")
         .expect("set NODEPLUG_TEST_PROGRAMS; see docs/testing.md");
     Command::new(Path::new(&dir).join(name))

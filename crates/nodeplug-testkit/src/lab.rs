@@ -1,4 +1,4 @@
-//! The cluster around a test that runs [`in_lab`](crate::isolation::in_lab).
+//! Helpers for the cluster of a test that runs [`in_lab`](crate::isolation::in_lab).
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -10,10 +10,10 @@ use crate::wait::eventually;
 
 /// The name of the lab's one node.
 pub const NODE: &str = "lab-node";
-/// The root of the lab's kubelet. The lab has a `/var/lib` of its own.
+/// The root directory of the lab's kubelet. The lab has a private `/var/lib`.
 pub const KUBELET_ROOT: &str = "/var/lib/kubelet";
 
-/// Runs kubectl as the administrator, with `input` on its standard input, and gives its output.
+/// Runs kubectl as the administrator, with `input` on its standard input, and returns its output.
 ///
 /// The arguments are split at spaces.
 ///
@@ -52,7 +52,7 @@ pub fn create(object: &Value) {
     try_kubectl("create -f -", &object.to_string()).unwrap();
 }
 
-/// An object such as `node/lab-node`, or null if it cannot be had.
+/// Returns an object such as `node/lab-node`, or JSON null if `kubectl get` fails.
 pub fn get(object: &str) -> Value {
     match try_kubectl(&format!("get -o json {object}"), "") {
         Ok(json) => serde_json::from_str(&json).unwrap(),
@@ -60,17 +60,17 @@ pub fn get(object: &str) -> Value {
     }
 }
 
-/// The lab's Node, or null.
+/// Returns the lab's Node, or JSON null.
 pub fn node() -> Value {
     get(&format!("node/{NODE}"))
 }
 
-/// The lab's CSINode, or null.
+/// Returns the lab's CSINode, or JSON null.
 pub fn csinode() -> Value {
     get(&format!("csinode/{NODE}"))
 }
 
-/// The names in the CSINode, sorted.
+/// Returns the sorted driver names in the CSINode.
 pub fn csi_drivers() -> Vec<String> {
     let csinode = csinode();
     let Some(entries) = csinode["spec"]["drivers"].as_array() else {
@@ -84,7 +84,7 @@ pub fn csi_drivers() -> Vec<String> {
     names
 }
 
-/// Waits until the CSINode lists just these drivers, which are given sorted.
+/// Waits until the CSINode lists exactly these drivers. `names` must be sorted.
 #[track_caller]
 pub fn expect_csi_drivers(names: &[&str]) {
     eventually(&format!("the CSINode lists {names:?}"), || {
@@ -92,7 +92,7 @@ pub fn expect_csi_drivers(names: &[&str]) {
     });
 }
 
-/// Waits until the Node has `count` of a resource allocatable.
+/// Waits until the Node's `status.allocatable` shows `count` for a resource.
 #[track_caller]
 pub fn expect_allocatable(resource: &str, count: &str) {
     eventually(&format!("the Node has {count} of {resource}"), || {
@@ -109,38 +109,38 @@ pub fn control(command: &str) {
     assert!(status.success(), "{command}");
 }
 
-/// The path of a file of the lab, such as `kubelet.log`.
+/// Returns the path of a file in the lab's directory, such as `kubelet.log`.
 pub fn path(name: &str) -> String {
     format!("{}/{name}", env::var("LAB").unwrap())
 }
 
-/// The content of such a file.
+/// Returns the content of a file in the lab's directory.
 pub fn file(name: &str) -> String {
     fs::read_to_string(path(name)).unwrap()
 }
 
-/// The path of a kubeconfig with the node's own identity, which NodeRestriction applies to.
+/// Returns the path of a kubeconfig with the node's own identity, to which NodeRestriction applies.
 pub fn node_kubeconfig() -> String {
     env::var("NODE_KUBECONFIG").unwrap()
 }
 
 /// Creates the Node, in a lab that has no kubelet to do so.
 pub fn create_node() {
-    // The API server records who wrote which field only for an object that starts with some.
+    // The API server records `managedFields` only for an object that is created with some fields.
     let spec = json!({"providerID": "lab://node"});
     create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}, "spec": spec}));
 }
 
-/// How many writes to Nodes and CSINodes the API server has answered, by its own count.
+/// Returns the number of writes to Nodes and CSINodes, from the API server's own metrics.
 pub fn writes() -> u64 {
     count_requests(&["nodes", "csinodes"], &["POST", "PUT", "PATCH"])
 }
 
-/// The same for the reads too, with those of Leases.
+/// Like [`writes`], but also counts reads of Nodes, CSINodes and Leases.
 pub fn requests() -> u64 {
     let reads_and_writes = ["GET", "POST", "PUT", "PATCH"];
     let objects = count_requests(&["nodes", "csinodes"], &reads_and_writes);
-    // The API server writes a Lease of its own.
+    // Count only reads of Leases, because the API server writes its own Lease.
     objects + count_requests(&["leases"], &["GET"])
 }
 
@@ -158,7 +158,8 @@ fn count_requests(resources: &[&str], verbs: &[&str]) -> u64 {
     total
 }
 
-/// Whether a series' labels, such as `code="200",verb="PUT"`, give `name` one of `values`.
+/// Returns whether the label `name` has one of `values` in a label list such as
+/// `code="200",verb="PUT"`.
 fn has_label(labels: &str, name: &str, values: &[&str]) -> bool {
     for label in labels.split(',') {
         if let Some((key, value)) = label.split_once('=')

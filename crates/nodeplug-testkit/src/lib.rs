@@ -1,14 +1,14 @@
 //! Scriptable plugins, child processes and a real cluster, for nodeplug's own tests.
 //!
-//! | To | Use |
-//! | --- | --- |
-//! | Serve a plugin that behaves or misbehaves as told | [`Script`], [`Fake`] |
-//! | Run a program and read its log | [`Process`], [`http_get`] |
-//! | Wait for a condition | [`eventually`], [`within`] |
-//! | Mount, or use a real Kubernetes | [`isolation`], [`HungMount`], [`disks`], [`lab`] |
-//! | See what a process costs | [`usage`] |
+//! | To                                     | Use                                              |
+//! | -------------------------------------- | ------------------------------------------------ |
+//! | Serve a plugin with scripted behaviour | [`Script`], [`Fake`]                             |
+//! | Run a program and read its log         | [`Process`], [`http_get`]                        |
+//! | Wait for a condition                   | [`eventually`], [`within`]                       |
+//! | Mount, or use a real Kubernetes        | [`isolation`], [`HungMount`], [`disks`], [`lab`] |
+//! | Measure a process's resource usage     | [`usage`]                                        |
 //!
-//! Whatever fails here panics, and so fails the test.
+//! These helpers panic on failure, which fails the test.
 #![allow(
     clippy::unwrap_used,
     clippy::expect_used,

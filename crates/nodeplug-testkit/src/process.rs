@@ -8,12 +8,13 @@ use tempfile::NamedTempFile;
 
 use crate::wait::eventually;
 
-/// How much of its log a process shows when its test fails.
+/// The number of log lines that are printed when the test fails.
 const LINES_SHOWN: usize = 40;
 
-/// A running program, whose output goes to a file.
+/// A running program whose output is written to a file.
 ///
-/// Dropping it kills the program. If the test is failing, the end of the log is printed too.
+/// Dropping this value kills the program. If the test is failing, the end of the log is printed
+/// too.
 ///
 /// ```
 /// use std::process::Command;
@@ -32,7 +33,7 @@ pub struct Process {
 impl Process {
     /// Starts the command, with nothing on its standard input.
     pub fn spawn(command: &mut Command) -> Self {
-        // A pipe that nobody reads would fill up, and block the program.
+        // Use a file, because a pipe that nobody reads would fill up and block the program.
         let log = NamedTempFile::new().unwrap();
         command
             .stdin(Stdio::null())
@@ -44,12 +45,12 @@ impl Process {
         }
     }
 
-    /// Its process ID.
+    /// Returns the process ID.
     pub fn id(&self) -> u32 {
         self.child.id()
     }
 
-    /// Standard output and standard error so far.
+    /// Returns the standard output and standard error so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into()
     }
@@ -67,26 +68,26 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// Whether it has not ended yet.
+    /// Returns whether the process is still running.
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
 
-    /// Waits for its end, and gives the exit code, or `None` after a fatal signal.
+    /// Waits for the process to exit. Returns the exit code, or `None` if a signal killed it.
     #[track_caller]
     pub fn wait(&mut self) -> Option<i32> {
         eventually("the process ends", || !self.is_running());
         self.child.wait().unwrap().code()
     }
 
-    /// Sends SIGTERM, and then does as [`Self::wait`].
+    /// Sends SIGTERM, and then waits as [`Self::wait`] does.
     #[track_caller]
     pub fn terminate(&mut self) -> Option<i32> {
         self.signal(Signal::TERM);
         self.wait()
     }
 
-    /// Sends SIGKILL, and waits for its end.
+    /// Sends SIGKILL, and waits for the process to exit.
     pub fn kill(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();

@@ -1,4 +1,4 @@
-//! What a process uses, from `/proc`.
+//! Reads the resource usage of a process from `/proc`.
 
 use std::collections::HashMap;
 use std::fs;
@@ -15,15 +15,15 @@ use std::time::Duration;
 /// ```
 #[derive(Debug, Clone, Copy)]
 pub struct Memory {
-    /// All that is in RAM, with the program's own code.
+    /// The resident set size, including the program's code.
     pub resident: f64,
-    /// The most that has ever been resident.
+    /// The peak resident set size.
     pub peak: f64,
-    /// The resident part that no file backs, which is mostly the heap.
+    /// The resident anonymous memory, which is mostly the heap.
     pub heap: f64,
 }
 
-/// Every figure is 0 once the process has ended.
+/// Returns the memory usage of a process. Every value is 0 once the process has exited.
 pub fn memory(pid: u32) -> Memory {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let mebibytes = |name| field(&status, name).unwrap_or(0) as f64 / 1024.0;
@@ -34,14 +34,15 @@ pub fn memory(pid: u32) -> Memory {
     }
 }
 
-/// The CPU time of the threads that are alive.
+/// Returns the total CPU time of the threads that are still alive.
 pub fn cpu_time(pid: u32) -> Duration {
     // Unlike `stat`, which counts in ticks, `schedstat` starts with nanoseconds.
     let stats = thread_files(pid, "schedstat");
     Duration::from_nanos(stats.iter().filter_map(|stat| first_number(stat)).sum())
 }
 
-/// The context switches of each thread, by its ID. A total would fall when a thread ends.
+/// Returns the context switches of each thread, by thread ID. A total would decrease when a thread
+/// exits.
 pub fn context_switches(pid: u32) -> HashMap<u64, u64> {
     let mut switches = HashMap::new();
     for status in thread_files(pid, "status") {
@@ -55,7 +56,7 @@ pub fn context_switches(pid: u32) -> HashMap<u64, u64> {
     switches
 }
 
-/// How many there have been since `before`, in the threads that are still alive.
+/// Returns the number of context switches since `before`, in the threads that are still alive.
 pub fn context_switches_since(pid: u32, before: &HashMap<u64, u64>) -> u64 {
     let mut total = 0;
     for (thread, count) in context_switches(pid) {
@@ -64,17 +65,17 @@ pub fn context_switches_since(pid: u32, before: &HashMap<u64, u64>) -> u64 {
     total
 }
 
-/// How many file descriptors are open.
+/// Returns the number of open file descriptors.
 pub fn descriptors(pid: u32) -> usize {
     entries(pid, "fd").len()
 }
 
-/// How many threads are alive.
+/// Returns the number of threads.
 pub fn threads(pid: u32) -> usize {
     entries(pid, "task").len()
 }
 
-/// The device of each inotify watch, as `stat` gives it.
+/// Returns the device number of each inotify watch, in the encoding that `stat` uses.
 pub fn watches(pid: u32) -> Vec<u64> {
     let mut devices = Vec::new();
     for file in entries(pid, "fdinfo") {
@@ -85,7 +86,7 @@ pub fn watches(pid: u32) -> Vec<u64> {
     devices
 }
 
-/// The device in a line such as `inotify wd:1 ino:2 sdev:800001 mask:100`.
+/// Parses the device number from a line such as `inotify wd:1 ino:2 sdev:800001 mask:100`.
 fn watched_device(line: &str) -> Option<u64> {
     /// `fdinfo` has the kernel's own encoding, in which the minor number takes this many bits.
     const MINOR_BITS: u32 = 20;
@@ -103,7 +104,7 @@ fn entries(pid: u32, dir: &str) -> Vec<PathBuf> {
     entries.flatten().map(|entry| entry.path()).collect()
 }
 
-/// One file of each thread, except of those that end meanwhile.
+/// Reads the named `/proc` file of each thread, skipping threads that exit meanwhile.
 fn thread_files(pid: u32, name: &str) -> Vec<String> {
     entries(pid, "task")
         .iter()
@@ -111,7 +112,7 @@ fn thread_files(pid: u32, name: &str) -> Vec<String> {
         .collect()
 }
 
-/// The number on the line that starts with `name`.
+/// Returns the number on the line that starts with `name`.
 fn field(status: &str, name: &str) -> Option<u64> {
     let rest = status.lines().find_map(|line| line.strip_prefix(name))?;
     first_number(rest)

@@ -2,17 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-/// It is long, since tests share slow machines, and is meant only to end a test that hangs.
+/// This deadline only exists to end a hung test. It is long because tests share slow machines.
 const DEADLINE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(5);
 
-/// Blocks until `condition` holds. `what` completes the panic's "waiting until".
+/// Blocks until `condition` is true. On timeout, panics with "waiting until" followed by `what`.
 #[track_caller]
 pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
     within(DEADLINE, what, condition);
 }
 
-/// Like [`eventually`], for a test that checks how soon something happens, or that needs longer.
+/// Like [`eventually`] with a custom deadline, for a test that checks timing or needs longer.
 #[track_caller]
 pub fn within(deadline: Duration, what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();

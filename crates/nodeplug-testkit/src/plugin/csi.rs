@@ -1,4 +1,4 @@
-//! How a scripted CSI driver answers each call.
+//! The CSI services of a scripted plugin.
 
 use std::fmt::Debug;
 
@@ -13,7 +13,8 @@ use super::services::Service;
 use super::storage::Effect;
 
 impl Service {
-    /// A call that hangs has had its effect, and one that fails usually has not.
+    /// Records a volume request, applies its effect, and replies. A call that hangs has already had
+    /// its effect. A call that fails has none, unless `acts_before_failing` is set.
     async fn serve<T>(
         &self,
         method: &'static str,
@@ -138,7 +139,7 @@ impl Controller for Service {
         .await
     }
 
-    /// Each page has one volume, and its token is the index of the next.
+    /// Returns one volume per page. The token is the index of the next volume.
     async fn list_volumes(
         &self,
         request: Request<ListVolumesRequest>,

@@ -1,4 +1,4 @@
-//! A scripted plugin while it serves.
+//! A running scripted plugin.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,9 +12,9 @@ use tonic::service::Routes;
 use super::script::Script;
 use super::services;
 
-/// A plugin that serves a [`Script`], which can be read and changed meanwhile.
+/// A plugin that serves a [`Script`]. The test can read and change the script while it runs.
 ///
-/// Dropping it is like a crash: its connections close, and the socket's file stays.
+/// Dropping the plugin simulates a crash: its connections close, and the socket file remains.
 ///
 /// ```no_run
 /// use nodeplug_testkit::Script;
@@ -35,9 +35,9 @@ pub struct Fake {
 }
 
 impl Script {
-    /// Serves every protocol on one socket, which listens by the time that this returns.
+    /// Serves every protocol on one socket. The socket is listening when this returns.
     ///
-    /// It must be called inside a Tokio runtime.
+    /// Call this inside a Tokio runtime.
     pub fn serve(self, path: impl AsRef<Path>) -> Fake {
         let stock_tonic = self.stock_tonic;
         let script = watch::Sender::new(self);
@@ -73,7 +73,7 @@ async fn serve_as_stock_tonic(listener: Listener, routes: Routes) {
 }
 
 impl Fake {
-    /// The path of its socket.
+    /// Returns the path of the plugin's socket.
     pub fn path(&self) -> PathBuf {
         self.file.path().to_owned()
     }
@@ -83,12 +83,12 @@ impl Fake {
         self.script.send_modify(change);
     }
 
-    /// A copy of the script, with the record of the calls so far.
+    /// Returns a copy of the script, including the calls recorded so far.
     pub fn script(&self) -> Script {
         self.script.borrow().clone()
     }
 
-    /// For each `NotifyRegistrationStatus` so far, whether it told of success.
+    /// Returns the `plugin_registered` flag of each `NotifyRegistrationStatus` received so far.
     pub fn verdicts(&self) -> Vec<bool> {
         let script = self.script.borrow();
         script
@@ -98,25 +98,25 @@ impl Fake {
             .collect()
     }
 
-    /// How often a method has been called.
+    /// Returns how many times a method has been called.
     pub fn calls(&self, method: &str) -> usize {
         let script = self.script.borrow();
         script.calls.iter().filter(|&&call| call == method).count()
     }
 
-    /// Returns as soon as the script meets a condition.
+    /// Waits until the script meets a condition.
     ///
-    /// It has no deadline of its own. Dropping the future has no effect.
+    /// There is no timeout. Dropping the future has no effect.
     pub async fn until(&self, condition: impl FnMut(&Script) -> bool) {
         self.script.subscribe().wait_for(condition).await.unwrap();
     }
 
-    /// Removes the socket's file, and goes on serving the connections that are open.
+    /// Removes the socket file, but keeps serving the open connections.
     pub fn unlink(&self) {
         self.file.remove().unwrap();
     }
 
-    /// Removes the socket's file and stops, as a plugin does that shuts down cleanly.
+    /// Removes the socket file and stops serving, like a plugin that shuts down cleanly.
     pub fn uninstall(self) {
         self.unlink();
     }

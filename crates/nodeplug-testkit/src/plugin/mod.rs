@@ -1,6 +1,6 @@
-//! A plugin that does as its script says, and records what it is told.
+//! A fake plugin that follows a script and records the calls that it receives.
 //!
-//! It does not use the SDK, so that it can break the rules which the SDK keeps.
+//! It does not use the SDK, so that it can break the protocol rules that the SDK enforces.
 
 mod csi;
 mod fake;

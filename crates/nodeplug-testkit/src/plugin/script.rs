@@ -1,4 +1,4 @@
-//! What a scripted plugin answers, and what it has been told.
+//! The replies of a scripted plugin, and the calls that it has received.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -9,9 +9,9 @@ use tonic::Status;
 
 use super::storage::Storage;
 
-/// The answers of a [`Fake`](crate::Fake), and its record of the calls.
+/// The replies of a [`Fake`](crate::Fake), and its record of the calls received.
 ///
-/// Methods go by their names in the protocol, such as `GetInfo`.
+/// Methods are identified by their protocol names, such as `GetInfo`.
 ///
 /// ```
 /// use nodeplug_testkit::Script;
@@ -28,40 +28,42 @@ pub struct Script {
     pub info: registration::PluginInfo,
     /// The answer to `NodeGetInfo`.
     pub node: csi::NodeGetInfoResponse,
-    /// What a CSI driver does with volumes.
+    /// The volume capabilities and the volume state of a CSI driver.
     pub storage: Storage,
-    /// What `ListAndWatch` sends, at once and after each change.
+    /// The devices that `ListAndWatch` sends, initially and after each change.
     pub devices: Vec<device::Device>,
     /// The answer to `GetDevicePluginOptions`.
     pub options: device::DevicePluginOptions,
     /// The IDs in the answer to `GetPreferredAllocation`.
     pub preferred: Vec<String>,
-    /// What each `GetPreferredAllocation` has asked.
+    /// The requests of each `GetPreferredAllocation` so far.
     pub preference_requests: Vec<device::ContainerPreferredAllocationRequest>,
-    /// The answer to `Allocate`. Its variables are replaced by `IDS`, which lists the devices.
+    /// The reply to `Allocate`. Its environment variables are replaced by `IDS`, which lists the
+    /// allocated devices.
     pub allocation: device::ContainerAllocateResponse,
-    /// A DRA driver gives each claim a device for each of these requests.
+    /// The request names for which a DRA driver returns a device in each claim.
     pub claim_requests: Vec<&'static str>,
-    /// Whether to serve as a stock tonic server does, which Go clients cannot call.
+    /// Whether to serve like an unmodified tonic server, which Go clients cannot call.
     pub stock_tonic: bool,
     /// How long every call takes.
     pub delay: Duration,
     /// Changing this number ends the open streams of `ListAndWatch`.
     pub stream: u32,
-    /// Methods that do not answer while they are listed here.
+    /// Methods that hang for as long as they are listed here.
     pub hanging: BTreeSet<&'static str>,
-    /// Methods that answer with an error.
+    /// Methods that return an error.
     pub failing: BTreeMap<&'static str, Status>,
-    /// The methods called so far, in order, with those that have not answered yet.
+    /// The methods called so far, in order, including calls that have not returned yet.
     pub calls: Vec<&'static str>,
     /// When the first `NotifyRegistrationStatus` arrived.
-    pub first_notice_at: Option<Instant>,
-    /// What each `NotifyRegistrationStatus` said.
+    pub first_notification_at: Option<Instant>,
+    /// The request of each `NotifyRegistrationStatus` so far.
     pub notices: Vec<registration::RegistrationStatus>,
 }
 
 impl Script {
-    /// A plugin of any type that supports one version. Its socket is its endpoint too.
+    /// Creates a plugin of any type that supports one version. Its registration socket is also its
+    /// endpoint.
     pub fn new(kind: &str, name: &str, version: &str) -> Self {
         let info = registration::PluginInfo {
             r#type: kind.into(),
@@ -80,47 +82,47 @@ impl Script {
         }
     }
 
-    /// A CSI driver that calls its node `node-1`.
+    /// Creates a CSI driver with the node ID `node-1`.
     pub fn csi(name: &str) -> Self {
         Self::new("CSIPlugin", name, "1.0.0")
     }
 
-    /// A device plugin that has no devices.
+    /// Creates a device plugin with no devices.
     pub fn device(name: &str) -> Self {
         Self::new("DevicePlugin", name, "v1beta1")
     }
 
-    /// A DRA driver. It fails to prepare a claim named `bad`, and leaves one named `forgotten` out
-    /// of its answer.
+    /// Creates a DRA driver. It returns an error for a claim named `bad`, and omits a claim named
+    /// `forgotten` from its reply.
     pub fn dra(name: &str) -> Self {
         Self::new("DRAPlugin", name, "v1beta1.DRAPlugin")
     }
 
-    /// Makes any change for which there is no method.
+    /// Applies an arbitrary change, for fields that have no setter.
     pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
         change(&mut self);
         self
     }
 
-    /// Keeps a method from answering.
+    /// Makes a method hang.
     pub fn hanging(mut self, method: &'static str) -> Self {
         self.hanging.insert(method);
         self
     }
 
-    /// Makes a method answer with an error.
+    /// Makes a method return an error.
     pub fn failing(mut self, method: &'static str, status: Status) -> Self {
         self.failing.insert(method, status);
         self
     }
 
-    /// Names an endpoint in `GetInfo`. This does not serve it.
+    /// Sets the endpoint that `GetInfo` reports. This does not serve that endpoint.
     pub fn endpoint(mut self, path: impl AsRef<Path>) -> Self {
         self.info.endpoint = path.as_ref().to_str().unwrap().into();
         self
     }
 
-    /// Sets what a CSI driver calls its node.
+    /// Sets a CSI driver's node ID.
     pub fn node_id(mut self, id: &str) -> Self {
         self.node.node_id = id.into();
         self
@@ -133,13 +135,13 @@ impl Script {
         self
     }
 
-    /// Sets what a CSI driver does with volumes.
+    /// Sets a CSI driver's volume capabilities and volume state.
     pub fn storage(mut self, storage: Storage) -> Self {
         self.storage = storage;
         self
     }
 
-    /// Sets how many volumes a CSI driver's node can hold.
+    /// Sets the `max_volumes_per_node` that a CSI driver reports.
     pub fn max_volumes(mut self, count: i64) -> Self {
         self.node.max_volumes_per_node = count;
         self

@@ -1,4 +1,5 @@
-//! How a scripted plugin answers each call. Those of CSI are in [`csi`](super::csi).
+//! The registration, device plugin and DRA services of a scripted plugin. The CSI services are in
+//! [`csi`](super::csi).
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
@@ -17,7 +18,7 @@ use tonic::{Request, Response, Result};
 
 use super::script::Script;
 
-/// The services of every protocol, whichever type of plugin the script names.
+/// Returns the services of every protocol, regardless of the plugin type in the script.
 pub(super) fn routes(script: watch::Sender<Script>) -> Routes {
     let service = Service { script };
     Routes::new(RegistrationServer::new(service.clone()))
@@ -34,7 +35,8 @@ pub(super) struct Service {
 }
 
 impl Service {
-    /// Records a call. Then it waits, hangs and fails as the script says, or else gives `reply`.
+    /// Records a call, and then delays, hangs or fails as the script specifies. Otherwise returns
+    /// `reply`.
     pub(super) async fn answer<T>(
         &self,
         method: &'static str,
@@ -42,7 +44,8 @@ impl Service {
     ) -> Result<Response<T>> {
         self.script.send_modify(|script| script.calls.push(method));
 
-        // Even a sleep of zero may last until the timer's next millisecond, which benchmarks see.
+        // Skip a zero delay. Even a zero sleep may last until the timer's next millisecond tick,
+        // which would show in benchmarks.
         let delay = self.script.borrow().delay;
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
@@ -74,8 +77,8 @@ impl Registration for Service {
         request: Request<registration::RegistrationStatus>,
     ) -> Result<Response<registration::RegistrationStatusResponse>> {
         self.script.send_modify(|script| {
-            if script.first_notice_at.is_none() {
-                script.first_notice_at = Some(std::time::Instant::now());
+            if script.first_notification_at.is_none() {
+                script.first_notification_at = Some(std::time::Instant::now());
             }
             script.notices.push(request.into_inner());
         });
@@ -153,18 +156,19 @@ impl DevicePlugin for Service {
 /// One open stream of `ListAndWatch`.
 struct DeviceLists {
     changes: watch::Receiver<Script>,
-    /// What [`Script::stream`] was when it opened.
+    /// The value of [`Script::stream`] when this stream was opened.
     stream: u32,
     last_sent: Option<Vec<Device>>,
 }
 
 impl DeviceLists {
-    /// Waits for a list that differs from the last, or gives `None` once the stream is to end.
+    /// Waits for a device list that differs from the last one sent. Returns `None` once the stream
+    /// should end.
     async fn next(&mut self) -> Option<Vec<Device>> {
-        let has_news = |script: &Script| {
+        let has_changed = |script: &Script| {
             script.stream != self.stream || self.last_sent.as_ref() != Some(&script.devices)
         };
-        let script = self.changes.wait_for(has_news).await.ok()?;
+        let script = self.changes.wait_for(has_changed).await.ok()?;
         if script.stream != self.stream {
             return None;
         }
@@ -210,7 +214,7 @@ impl DraPlugin for Service {
         self.answer("NodePrepareResources", |_| reply).await
     }
 
-    /// The answer names no claim.
+    /// As in `node_prepare_resources`, the claim `bad` fails and the claim `forgotten` is omitted.
     async fn node_unprepare_resources(
         &self,
         request: Request<v1::NodeUnprepareResourcesRequest>,

@@ -1,6 +1,6 @@
-//! The volumes of a scripted CSI driver, which notes each call that comes out of order.
+//! The volumes of a scripted CSI driver, which records each call that arrives out of order.
 //!
-//! It mounts nothing, so any user can run it.
+//! The driver mounts nothing, so it needs no privileges.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -11,51 +11,53 @@ use nodeplug_wire::proto::csi_volumes::{
     CapacityRange, VolumeStatus, controller_service_capability, node_service_capability,
 };
 
-/// What a [`Script`](crate::Script)'s driver can do with volumes, and what it has done.
+/// The volume capabilities of a [`Script`](crate::Script)'s driver, and the state of its volumes.
 #[derive(Debug, Clone, Default)]
 pub struct Storage {
-    /// The answer to `ControllerGetCapabilities`. With none, it has no controller.
+    /// The reply to `ControllerGetCapabilities`. If empty, the driver has no controller service.
     pub controller: Vec<ControllerCall>,
     /// The answer to `NodeGetCapabilities`.
     pub node: Vec<NodeCall>,
-    /// If set, a target is a symlink to the volume's directory in here. Otherwise it is a plain
-    /// directory with a file in it.
+    /// If set, each target is a symlink to the volume's subdirectory of this directory. Otherwise a
+    /// target is a plain directory that contains one file.
     pub dir: Option<PathBuf>,
-    /// Whether a target is left empty, as by a driver whose mounts do not propagate.
-    pub is_out_of_sight: bool,
-    /// Whether a call that fails has its effect all the same.
+    /// Whether a published target stays empty, as with a driver whose mounts do not propagate to
+    /// the host.
+    pub mounts_do_not_propagate: bool,
+    /// Whether a call that fails still has its effect.
     pub acts_before_failing: bool,
-    /// The size at which volumes are cut off, whatever is asked for.
+    /// The maximum size of a volume. Larger requests are capped at this size.
     pub max_capacity: Option<i64>,
-    /// Whether the driver says that it expands only volumes which are not in use.
+    /// Whether the driver reports that it supports only offline expansion.
     pub expands_only_offline: bool,
     /// The nodes that every volume is reported as published on.
     pub published_nodes: Vec<String>,
-    /// By handle. One that was not created appears with its first call.
+    /// The volumes by handle. A volume that was never created is added by the first call that names
+    /// it.
     pub volumes: BTreeMap<String, Volume>,
-    /// Each request about a volume so far, after its method, as `Debug` shows it.
+    /// Each volume request so far, as the method name and the request's `Debug` output.
     pub requests: Vec<(&'static str, String)>,
-    /// What the caller has done wrong.
+    /// The calls that arrived out of order, such as a publish before the stage.
     pub violations: Vec<String>,
 }
 
-/// An optional call of a controller.
+/// A capability of the controller service.
 pub type ControllerCall = controller_service_capability::rpc::Type;
-/// An optional call of a node.
+/// A capability of the node service.
 pub type NodeCall = node_service_capability::rpc::Type;
 
-/// How far one volume has come. See [`Storage`].
+/// The state of one volume. See [`Storage`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Volume {
-    /// Whether it is attached to the node.
+    /// Whether the volume is attached to the node.
     pub is_attached: bool,
-    /// Whether it is staged.
+    /// Whether the volume is staged.
     pub is_staged: bool,
-    /// Where it is published.
+    /// The paths at which the volume is published.
     pub targets: BTreeSet<PathBuf>,
 }
 
-/// What a call does to its volume.
+/// The effect of a call on its volume.
 pub(super) enum Effect<'a> {
     Create,
     Attach,
@@ -69,7 +71,8 @@ pub(super) enum Effect<'a> {
 }
 
 impl Storage {
-    /// One that has every optional call, and keeps its volumes in `dir`.
+    /// Creates storage that supports provisioning, attaching, staging, statistics and expansion,
+    /// and keeps its volumes in `dir`.
     pub fn full(dir: impl Into<PathBuf>) -> Self {
         Self {
             controller: vec![
@@ -87,12 +90,12 @@ impl Storage {
         }
     }
 
-    /// The methods of the requests so far.
+    /// Returns the method names of the requests so far.
     pub fn methods(&self) -> Vec<&'static str> {
         self.requests.iter().map(|(method, _)| *method).collect()
     }
 
-    /// The latest request of a method.
+    /// Returns the latest request to a method.
     #[track_caller]
     pub fn request(&self, method: &str) -> &str {
         let mut requests = self.requests.iter();
@@ -102,7 +105,7 @@ impl Storage {
             .1
     }
 
-    /// Whether no volume is attached, staged or published.
+    /// Returns whether no volume is attached, staged or published.
     pub fn is_idle(&self) -> bool {
         self.volumes.values().all(|one| *one == Volume::default())
     }
@@ -124,7 +127,7 @@ impl Storage {
             .contains(&ControllerCall::PublishUnpublishVolume)
             && !volume.is_attached;
         let lacks_staging = self.node.contains(&NodeCall::StageUnstageVolume) && !volume.is_staged;
-        // The kubelet neither attaches nor stages an inline volume, whose handle it makes up.
+        // The kubelet neither attaches nor stages an inline volume, and generates its handle.
         let is_inline = handle.starts_with("csi-");
 
         let is_out_of_order = match effect {
@@ -145,15 +148,16 @@ impl Storage {
             Effect::Stage => volume.is_staged = true,
             Effect::Publish(target) => {
                 volume.targets.insert(target.to_owned());
-                if self.is_out_of_sight {
+                if self.mounts_do_not_propagate {
                     fs::create_dir_all(target).unwrap();
                 } else {
-                    make_target(target, self.dir.as_ref().map(|dir| dir.join(handle)));
+                    create_target(target, self.dir.as_ref().map(|dir| dir.join(handle)));
                 }
             }
             Effect::Unpublish(target) => {
                 volume.targets.remove(target);
-                // As the hostpath driver does. This follows no symlink.
+                // Delete the target recursively, as the hostpath driver does. This does not follow
+                // symlinks.
                 let _ = fs::remove_dir_all(target);
             }
             Effect::Unstage => volume.is_staged = false,
@@ -166,13 +170,13 @@ impl Storage {
     }
 }
 
-fn make_target(target: &Path, linked: Option<PathBuf>) {
+fn create_target(target: &Path, linked: Option<PathBuf>) {
     let Some(linked) = linked else {
         fs::create_dir_all(target).unwrap();
         fs::write(target.join("file"), "").unwrap();
         return;
     };
-    // A test may have put a dead mount there.
+    // This may fail, because a test may have put a dead mount there.
     let _ = fs::create_dir_all(&linked);
     if !target.is_symlink() {
         let _ = fs::remove_dir(target);

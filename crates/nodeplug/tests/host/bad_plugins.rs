@@ -1,4 +1,4 @@
-//! Plugins that are misconfigured or misbehave, and sockets that are no plugins.
+//! Plugins that are misconfigured or misbehave, and sockets that are not plugins.
 
 use std::path::Path;
 
@@ -11,7 +11,8 @@ use tonic::Status;
 use crate::fixture::{Node, plugin, verdicts_up_to_success};
 use crate::recorder::{HANGING_VERSION, PANICKING_NAME, PLUGIN_TYPE};
 
-/// Checks that the registry shows the reason, safe to print, and that the plugin is told it.
+/// Checks that the registry shows the reason in escaped form, and that the plugin is notified of
+/// it.
 async fn assert_refused(script: Script, reason: &str) {
     let node = Node::running().await;
     let fake = script.serve(node.path("registry/s"));
@@ -20,7 +21,7 @@ async fn assert_refused(script: Script, reason: &str) {
     assert!(status.error().unwrap().contains(reason), "{status:?}");
     assert!(!status.name().unwrap().contains('\x1b'), "{status:?}");
 
-    eventually_async("it is told", || fake.verdicts() == [false]).await;
+    eventually_async("the plugin is notified", || fake.verdicts() == [false]).await;
     let notice = &fake.script().notices[0];
     assert!(notice.error.contains(reason), "{notice:?}");
 }
@@ -70,9 +71,9 @@ async fn an_endpoint_with_a_scheme_is_refused() {
     assert_refused(Script::csi("a").endpoint("unix:///csi.sock"), "no unix://").await;
 }
 
-/// Checks that a plugin fails for this reason while another registers, that it is not told of the
-/// failure, and that it registers once it has been repaired.
-async fn assert_fails_alone(
+/// Checks that a plugin fails with this reason while another plugin registers, that it is not
+/// notified of the failure, and that it registers once it has been repaired.
+async fn assert_failure_is_isolated(
     node: &Node,
     script: Script,
     reason: &str,
@@ -84,57 +85,57 @@ async fn assert_fails_alone(
     let status = node.expect_state("registry/bad", State::Failed).await;
     assert!(status.error().unwrap().contains(reason), "{status:?}");
 
-    // The registry shows a failure before a notice of it is sent. Only the later notice of success
-    // proves that there was none.
+    // The registry shows a failure before any notification is sent. Only the later success
+    // notification proves that no failure was sent.
     bad.edit(repair);
     let verdicts = verdicts_up_to_success(&bad).await;
-    assert_eq!(verdicts, [true], "a failure that may pass is not told");
+    assert_eq!(verdicts, [true], "a transient failure is not reported");
     node.expect_state("registry/bad", State::Registered).await;
 }
 
 #[tokio::test]
-async fn a_plugin_that_hangs_in_get_info_fails_alone() {
+async fn a_plugin_that_hangs_in_get_info_fails_without_affecting_others() {
     let node = Node::running().await;
     let script = plugin("a").hanging("GetInfo");
     let reason = "GetInfo gave no answer within 2s";
-    assert_fails_alone(&node, script, reason, |script| script.hanging.clear()).await;
+    assert_failure_is_isolated(&node, script, reason, |script| script.hanging.clear()).await;
 }
 
 #[tokio::test]
-async fn a_driver_that_hangs_in_node_get_info_fails_alone() {
+async fn a_driver_that_hangs_in_node_get_info_fails_without_affecting_others() {
     let node = Node::running().await;
     let script = Script::csi("a").hanging("NodeGetInfo");
     let reason = "NodeGetInfo gave no answer";
-    assert_fails_alone(&node, script, reason, |script| script.hanging.clear()).await;
+    assert_failure_is_isolated(&node, script, reason, |script| script.hanging.clear()).await;
 }
 
 #[tokio::test]
-async fn a_plugin_with_a_huge_reply_fails_alone() {
+async fn a_plugin_with_a_huge_reply_fails_without_affecting_others() {
     let node = Node::running().await;
     let script = plugin(&"x".repeat(1 << 20));
     let reason = "the limit is: 65536 bytes";
-    assert_fails_alone(&node, script, reason, |script| script.info.name.truncate(1)).await;
+    assert_failure_is_isolated(&node, script, reason, |script| script.info.name.truncate(1)).await;
 }
 
 #[tokio::test]
-async fn a_plugin_that_makes_its_handler_panic_fails_alone() {
+async fn a_handler_panic_fails_only_that_plugin() {
     let node = Node::running().await;
     let rename = |script: &mut Script| script.info.name = "a".into();
     let reason = "the handler panicked: as the test asked";
-    assert_fails_alone(&node, plugin(PANICKING_NAME), reason, rename).await;
+    assert_failure_is_isolated(&node, plugin(PANICKING_NAME), reason, rename).await;
 }
 
 #[tokio::test]
-async fn a_plugin_whose_endpoint_does_not_speak_grpc_fails_alone() {
+async fn a_plugin_with_a_non_grpc_endpoint_fails_without_affecting_others() {
     let node = Node::running().await;
     serve_http1(&node.path("http"));
     let script = Script::dra("a").endpoint(node.path("http"));
     let reason = "does not speak gRPC";
-    assert_fails_alone(&node, script, reason, |script| script.info.endpoint.clear()).await;
+    assert_failure_is_isolated(&node, script, reason, |script| script.info.endpoint.clear()).await;
 }
 
 #[tokio::test]
-async fn a_socket_that_does_not_speak_grpc_fails_alone() {
+async fn a_non_grpc_socket_fails_without_affecting_others() {
     let node = Node::running().await;
     serve_http1(&node.path("registry/http"));
     let _good = plugin("good").serve(node.path("registry/good"));
@@ -150,19 +151,19 @@ fn serve_http1(path: &Path) {
     let listener = UnixListener::bind(path).unwrap();
     tokio::spawn(async move {
         while let Ok((mut stream, _)) = listener.accept().await {
-            // The host may have hung up already.
+            // The host may already have disconnected.
             let _ = stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").await;
         }
     });
 }
 
 #[tokio::test]
-async fn a_hung_plugin_that_leaves_frees_its_name() {
+async fn replacing_a_hung_plugin_frees_its_name() {
     let node = Node::running().await;
     let hung = Script::csi("a")
         .hanging("NodeGetInfo")
         .serve(node.path("registry/s"));
-    eventually_async("it is asked", || hung.calls("NodeGetInfo") == 1).await;
+    eventually_async("NodeGetInfo is called", || hung.calls("NodeGetInfo") == 1).await;
 
     let _fixed = Script::csi("a").serve(node.path("registry/s"));
     node.expect(&["a"]).await;
@@ -174,7 +175,8 @@ async fn a_hung_handler_call_is_dropped_when_its_socket_is_replaced() {
     let _hung = Script::new(PLUGIN_TYPE, "a", HANGING_VERSION).serve(node.path("registry/s"));
     eventually_async("the handler hangs", || node.recorder.calls().hung == 1).await;
 
-    // The wait gives up long before the handler's deadline would free the name.
+    // This wait times out long before the handler's deadline would free the name, so it succeeds
+    // only if the hung call is dropped.
     let _fixed = plugin("a").serve(node.path("registry/s"));
     node.expect(&["a"]).await;
 }

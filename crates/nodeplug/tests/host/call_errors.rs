@@ -1,4 +1,4 @@
-//! A caller of each built-in handler can tell a time-out, a refusal and an absent plugin apart.
+//! Callers of each built-in handler can distinguish a timeout, a refusal and an absent plugin.
 
 use std::error::Error;
 use std::time::Duration;
@@ -26,7 +26,8 @@ fn refuse(fake: &Fake, method: &'static str) {
     });
 }
 
-/// Has `method` hang, runs `call`, and moves the clock past the deadline once the plugin has it.
+/// Makes `method` hang and runs `call`. Once the plugin has received the call, advances the clock
+/// past the deadline.
 async fn time_out<T>(
     fake: &Fake,
     method: &'static str,
@@ -61,7 +62,7 @@ mod csi_refresh_limit {
     }
 
     #[tokio::test]
-    async fn a_hang_is_a_time_out() {
+    async fn a_hang_is_a_timeout() {
         let (node, fake) = node_with(Script::csi(DRIVER)).await;
         let call = node.csi.refresh_limit(DRIVER);
         let result = time_out(&fake, "NodeGetInfo", Duration::from_secs(120), call).await;
@@ -85,7 +86,7 @@ mod csi_refresh_limit {
     }
 
     #[tokio::test]
-    async fn an_invalid_answer_is_no_call_error() {
+    async fn an_invalid_reply_is_not_a_call_error() {
         let (node, fake) = node_with(Script::csi(DRIVER)).await;
         fake.edit(|script| script.node.node_id.clear());
         let error = node.csi.refresh_limit(DRIVER).await.unwrap_err();
@@ -101,7 +102,7 @@ mod dra_driver {
     }
 
     #[tokio::test]
-    async fn a_hang_is_a_time_out() {
+    async fn a_hang_is_a_timeout() {
         let (node, fake) = node_with(Script::dra(DRIVER)).await;
         let driver = node.dra.get(DRIVER).unwrap();
         let call = async { driver.prepare(&claims()).await };
@@ -119,7 +120,7 @@ mod dra_driver {
     }
 
     #[tokio::test]
-    async fn a_driver_that_has_crashed_since_the_look_up_is_absent() {
+    async fn a_driver_that_crashed_after_the_lookup_is_absent() {
         let (node, fake) = node_with(Script::dra(DRIVER)).await;
         let driver = node.dra.get(DRIVER).unwrap();
         crash(&node, fake).await;
@@ -128,7 +129,7 @@ mod dra_driver {
     }
 
     #[tokio::test]
-    async fn a_call_by_name_gives_the_released_variant() {
+    async fn a_call_by_name_returns_the_backward_compatible_error_variant() {
         let (node, fake) = node_with(Script::dra(DRIVER)).await;
         refuse(&fake, "NodePrepareResources");
         refuse(&fake, "NodeUnprepareResources");
@@ -171,7 +172,7 @@ mod device_allocation {
     }
 
     #[tokio::test]
-    async fn a_hang_is_a_time_out() {
+    async fn a_hang_is_a_timeout() {
         let (node, fake) = node_with_a_device().await;
         let call = node
             .devices
@@ -206,7 +207,7 @@ mod device_allocation {
     }
 
     #[tokio::test]
-    async fn the_chain_has_the_cause_once() {
+    async fn the_error_chain_contains_the_cause_once() {
         let (node, fake) = node_with_a_device().await;
         refuse(&fake, "Allocate");
         let result = node
@@ -226,7 +227,7 @@ mod device_allocation {
     }
 
     #[tokio::test]
-    async fn allocate_gives_the_released_variant() {
+    async fn allocate_returns_the_backward_compatible_error_variant() {
         let (node, fake) = node_with_a_device().await;
         refuse(&fake, "Allocate");
 

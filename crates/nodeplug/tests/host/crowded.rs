@@ -5,7 +5,7 @@ use nodeplug_testkit::{Fake, Script};
 
 use crate::fixture::{Node, verdicts_up_to_success};
 
-/// More than keep the connections of their handshake.
+/// More than the 32 instances that keep their handshake connections.
 const CROWD: usize = 40;
 const LATE: &str = "registry/late";
 
@@ -77,7 +77,7 @@ async fn a_late_driver_whose_endpoint_is_removed_is_unreachable_after_a_failed_c
         .endpoint(&endpoint)
         .serve(node.path(LATE));
     verdicts_up_to_success(&registrar).await;
-    // The host has finished with a plugin by the time that it has registered the next.
+    // The host has finished its calls to one plugin by the time that the next is registered.
     let next = Script::dra("next").serve(node.path("registry/next"));
     verdicts_up_to_success(&next).await;
 

@@ -1,4 +1,4 @@
-//! Which sockets the host finds, as files and directories come, go and move.
+//! Which sockets the host finds as files and directories are created, removed and renamed.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -24,7 +24,7 @@ async fn the_first_scan_finds_a_socket_by_its_type() {
 }
 
 #[tokio::test]
-async fn the_first_scan_passes_over_a_hidden_directory() {
+async fn the_first_scan_skips_a_hidden_directory() {
     let node = Node::stopped();
     let _hidden = plugin("hidden").serve(node.mkdir("registry/.dir").join("x.sock"));
     let node = node.start(|builder| builder).await;
@@ -32,7 +32,7 @@ async fn the_first_scan_passes_over_a_hidden_directory() {
 }
 
 #[tokio::test]
-async fn a_socket_in_a_new_directory_comes_and_goes_beside_another() {
+async fn a_socket_in_a_new_directory_registers_and_deregisters_independently() {
     let node = Node::stopped();
     let _early = plugin("early").serve(node.path("registry/s"));
     let node = node.start(|builder| builder).await;
@@ -54,7 +54,7 @@ async fn other_files_cause_no_scan() {
     node.rename("registry/file.sock", "registry/other");
     fs::remove_file(fifo).unwrap();
 
-    // Events come in order, so those above have been read once this plugin is registered.
+    // Events arrive in order, so the events above have been read once this plugin is registered.
     let _marker = plugin("marker").serve(node.path("registry/marker"));
     node.expect(&["marker"]).await;
     assert_eq!(node.registry().statistics().scans(), 1);
@@ -80,7 +80,7 @@ async fn a_directory_is_renamed_in_and_out() {
 
     node.rename("registry/d", "d");
     node.expect(&[]).await;
-    eventually_async("the watches are given back", || {
+    eventually_async("the watches are removed", || {
         node.registry().statistics().watches() == WATCHES_OF_A_FLAT_REGISTRY
     })
     .await;
@@ -99,19 +99,19 @@ async fn a_symlink_follows_its_target() {
 }
 
 #[tokio::test]
-async fn a_symlink_to_a_directory_or_to_itself_leads_to_no_plugin() {
+async fn a_symlink_to_a_directory_or_to_itself_is_ignored() {
     let node = Node::running().await;
     let _unseen = plugin("unseen").serve(node.mkdir("dir").join("s"));
     symlink(node.path("dir"), node.path("registry/dir")).unwrap();
     symlink("loop", node.path("registry/loop")).unwrap();
 
-    // The new directory leads to a scan, so both an event and a scan have seen the symlinks.
+    // The new directory triggers a scan, so both an event and a scan have seen the symlinks.
     let _marker = plugin("marker").serve(node.mkdir("registry/new").join("s"));
     node.expect(&["marker"]).await;
 }
 
 #[tokio::test]
-async fn a_registry_that_is_deleted_is_made_again() {
+async fn a_deleted_registry_directory_is_recreated() {
     let node = Node::running().await;
     let registry = node.path("registry");
     let _old = plugin("old").serve(registry.join("s"));
@@ -119,14 +119,14 @@ async fn a_registry_that_is_deleted_is_made_again() {
 
     fs::remove_dir_all(&registry).unwrap();
     node.expect(&[]).await;
-    eventually_async("the registry is made again", || registry.is_dir()).await;
+    eventually_async("the registry is re-created", || registry.is_dir()).await;
 
     let _new = plugin("new").serve(registry.join("s"));
     node.expect(&["new"]).await;
 }
 
 #[tokio::test]
-async fn another_directory_may_take_the_place_of_the_registry() {
+async fn the_registry_directory_can_be_replaced_by_a_rename() {
     let node = Node::running().await;
     let _old = plugin("old").serve(node.path("registry/s"));
     node.expect(&["old"]).await;
@@ -138,13 +138,13 @@ async fn another_directory_may_take_the_place_of_the_registry() {
 }
 
 #[tokio::test]
-async fn an_overflow_loses_nothing() {
+async fn an_inotify_overflow_loses_no_change() {
     let node = Node::running().await;
     let leaving = plugin("leaving").serve(node.path("registry/leaving"));
     node.expect(&["leaving"]).await;
 
     // The test's runtime has one thread, so the host reads no event until the test awaits. Each
-    // rename queues two.
+    // rename queues two events.
     let queue_size = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
     let queue_size: usize = queue_size.trim().parse().unwrap();
     fs::write(node.path("registry/a"), "").unwrap();
@@ -159,7 +159,7 @@ async fn an_overflow_loses_nothing() {
     assert!(node.registry().statistics().scans() > 1);
 }
 
-/// A socket's address holds 107 bytes at most.
+/// A Unix socket address is limited to 107 bytes.
 #[tokio::test]
 async fn a_path_over_107_bytes_registers() {
     let node = Node::running().await;
@@ -179,7 +179,7 @@ async fn the_walk_is_bounded_in_depth() {
 }
 
 #[tokio::test]
-async fn past_the_budget_of_watches_directories_are_scanned() {
+async fn directories_beyond_the_watch_limit_are_polled() {
     let node = Node::stopped();
     for index in 0..400 {
         node.mkdir(format!("registry/wide{index}"));
@@ -195,7 +195,7 @@ async fn past_the_budget_of_watches_directories_are_scanned() {
 }
 
 #[tokio::test]
-async fn past_the_socket_limit_newcomers_wait() {
+async fn sockets_beyond_the_limit_wait_until_another_is_removed() {
     let node = Node::stopped()
         .start(|builder| builder.max_sockets(2))
         .await;
@@ -217,7 +217,8 @@ async fn a_scan_that_is_cut_short_keeps_its_plugins() {
     let _deep = plugin("deep").serve(node.mkdir("registry/a/b").join("s"));
     node.expect(&["deep"]).await;
 
-    // The crowd is shallower than the plugin, so the walk stops before it comes to the plugin.
+    // The extra files are shallower than the plugin, so the walk stops before it reaches the
+    // plugin.
     fill(&node.mkdir("crowd"), 100_001);
     node.rename("crowd", "registry/crowd");
     node.expect_warning("100000 entries").await;
@@ -225,9 +226,9 @@ async fn a_scan_that_is_cut_short_keeps_its_plugins() {
     assert_eq!(node.recorder.calls().reasons, []);
 }
 
-/// Fills a directory with hard links, which are quicker to make than files.
+/// Fills a directory with hard links, which are faster to create than files.
 fn fill(dir: &Path, entries: usize) {
-    /// ext4 allows 65,000.
+    /// ext4 allows 65,000 links to one file.
     const LINKS_PER_FILE: usize = 50_000;
 
     let mut original = dir.to_owned();
@@ -243,7 +244,7 @@ fn fill(dir: &Path, entries: usize) {
 }
 
 #[tokio::test]
-async fn the_legacy_directory_is_watched_but_for_its_volumes() {
+async fn the_legacy_directory_is_watched_except_for_its_volumes() {
     let node = Node::stopped();
     let _volume = plugin("volume").serve(node.mkdir("plugins/kubernetes.io/csi").join("s"));
     let _similar = plugin("similar").serve(node.mkdir("plugins/kubernetes.io-x").join("s"));
@@ -288,7 +289,7 @@ fn mount(arguments: &[&str], target: &Path) {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn without_inotify_it_scans_and_names_the_limit() {
+fn without_inotify_the_host_polls_and_names_the_sysctl() {
     #[tokio::main]
     async fn body() {
         for limit in ["watches", "instances"] {

@@ -1,4 +1,4 @@
-//! What a plugin said of itself is asked again, once another process may be behind it.
+//! The host queries a plugin again when a different process may be serving its endpoint.
 
 use std::fs;
 use std::os::unix::net::UnixListener;
@@ -13,7 +13,7 @@ const ENDPOINT: &str = "driver.sock";
 const REGISTRAR: &str = "registry/registrar";
 const GPU: &str = "example.com/gpu";
 
-/// A registered plugin and its registrar, which has a socket of its own.
+/// Starts a node with a registered plugin whose registrar has a separate socket.
 async fn behind_a_registrar(script: Script) -> (Node, Fake, Fake) {
     let node = Node::running().await;
     let name = script.info.name.clone();
@@ -34,7 +34,7 @@ async fn expect_node_id(node: &Node, id: &str) -> csi::Driver {
 }
 
 #[tokio::test]
-async fn a_driver_that_takes_the_endpoint_of_a_live_one_is_asked() {
+async fn a_driver_that_replaces_a_live_endpoint_is_queried() {
     let (node, _old, registrar) = behind_a_registrar(Script::csi("a").max_volumes(1)).await;
 
     let script = Script::csi("a").node_id("new").max_volumes(2);
@@ -45,7 +45,7 @@ async fn a_driver_that_takes_the_endpoint_of_a_live_one_is_asked() {
 }
 
 #[tokio::test]
-async fn a_driver_that_takes_the_endpoint_just_before_the_old_one_ends_is_asked() {
+async fn a_driver_that_replaces_the_endpoint_just_before_the_old_one_exits_is_queried() {
     let (node, old, _registrar) = behind_a_registrar(Script::csi("a")).await;
 
     let _new = Script::csi("a").node_id("new").serve(node.path(ENDPOINT));
@@ -55,7 +55,7 @@ async fn a_driver_that_takes_the_endpoint_just_before_the_old_one_ends_is_asked(
 }
 
 #[tokio::test]
-async fn a_device_plugin_that_takes_the_endpoint_of_a_live_one_is_listed() {
+async fn a_device_plugin_that_replaces_a_live_endpoint_has_its_devices_listed() {
     let (node, old, _registrar) = behind_a_registrar(Script::device(GPU).devices(1)).await;
 
     let new = Script::device(GPU).devices(3).serve(node.path(ENDPOINT));
@@ -69,13 +69,13 @@ async fn a_device_plugin_that_takes_the_endpoint_of_a_live_one_is_listed() {
 }
 
 #[tokio::test]
-async fn a_standby_is_asked_again_when_it_takes_over() {
+async fn a_standby_is_queried_again_when_it_takes_over() {
     let node = Node::running().await;
-    // It answers only once the newer one serves, and so has never been active.
+    // The older instance replies only after the newer one is active, so it has never been active.
     let older = Script::csi("a")
         .hanging("GetInfo")
         .serve(node.path("registry/1"));
-    eventually_async("it is called", || older.calls("GetInfo") > 0).await;
+    eventually_async("GetInfo is called", || older.calls("GetInfo") > 0).await;
     let newer = Script::csi("a").serve(node.path("registry/2"));
     node.expect_state("registry/2", State::Registered).await;
     older.edit(|script| script.hanging.clear());
@@ -87,8 +87,9 @@ async fn a_standby_is_asked_again_when_it_takes_over() {
     expect_node_id(&node, "changed").await;
 }
 
-/// Replaces `old` by a driver whose call has a deadline longer than any test waits.
-async fn come_back_and_hang(node: &Node, old: Fake) -> Fake {
+/// Replaces `old` with a driver that hangs in `NodeGetInfo`, and advances the clock until the
+/// call's deadline is longer than any test waits.
+async fn restart_and_hang(node: &Node, old: Fake) -> Fake {
     drop(old);
     node.expect_state(REGISTRAR, State::Unreachable).await;
     let hung = Script::csi("a")
@@ -96,7 +97,7 @@ async fn come_back_and_hang(node: &Node, old: Fake) -> Fake {
         .serve(node.path(ENDPOINT));
 
     // The deadline triples with each call.
-    eventually_async("it is asked", || hung.calls("NodeGetInfo") > 0).await;
+    eventually_async("NodeGetInfo is called", || hung.calls("NodeGetInfo") > 0).await;
     while hung.calls("NodeGetInfo") < 4 {
         tokio::time::pause();
         tokio::time::advance(Duration::from_secs(1)).await;
@@ -107,9 +108,9 @@ async fn come_back_and_hang(node: &Node, old: Fake) -> Fake {
 }
 
 #[tokio::test]
-async fn a_driver_that_came_back_and_hangs_gives_way_to_a_newcomer() {
+async fn a_driver_that_hangs_after_a_restart_yields_to_a_new_instance() {
     let (node, old, _registrar) = behind_a_registrar(Script::csi("a")).await;
-    let _hung = come_back_and_hang(&node, old).await;
+    let _hung = restart_and_hang(&node, old).await;
 
     let _newcomer = Script::csi("a")
         .node_id("new")
@@ -119,9 +120,9 @@ async fn a_driver_that_came_back_and_hangs_gives_way_to_a_newcomer() {
 }
 
 #[tokio::test]
-async fn a_driver_that_hangs_in_node_get_info_gives_way_to_one_that_takes_its_endpoint() {
+async fn a_driver_that_hangs_in_node_get_info_yields_to_one_that_replaces_its_endpoint() {
     let (node, old, _registrar) = behind_a_registrar(Script::csi("a")).await;
-    let _hung = come_back_and_hang(&node, old).await;
+    let _hung = restart_and_hang(&node, old).await;
 
     let _new = Script::csi("a").node_id("new").serve(node.path(ENDPOINT));
 
@@ -189,7 +190,7 @@ async fn a_custom_handler_dials_its_plugin_once_that_listens() {
 
     let listener = tokio::net::UnixListener::bind(node.path("endpoint")).unwrap();
 
-    let (mut stream, _) = crate::fixture::in_time("it is dialled", listener.accept())
+    let (mut stream, _) = crate::fixture::in_time("the host connects", listener.accept())
         .await
         .unwrap();
     let mut greeting = String::new();
@@ -200,7 +201,7 @@ async fn a_custom_handler_dials_its_plugin_once_that_listens() {
 }
 
 #[tokio::test]
-async fn a_named_endpoint_is_registered_also_inside_a_watched_directory() {
+async fn a_configured_csi_endpoint_registers_even_inside_a_watched_directory() {
     let node = Node::stopped();
     let (plugins, socket) = (node.mkdir("plugins"), node.path("plugins/csi.sock"));
     let unimplemented = nodeplug_wire::tonic::Status::unimplemented("");
@@ -216,7 +217,7 @@ async fn a_named_endpoint_is_registered_also_inside_a_watched_directory() {
 }
 
 #[test]
-fn an_endpoint_among_the_sockets_that_are_cleared_is_refused() {
+fn a_csi_endpoint_in_the_device_plugin_directory_is_refused() {
     let dir = tempfile::tempdir().unwrap();
     let devices = dir.path().join("device-plugins");
     let builder = nodeplug::Host::builder(dir.path().join("registry"))

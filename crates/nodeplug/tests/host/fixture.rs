@@ -1,4 +1,4 @@
-//! A host in a temporary directory, and ways to wait for what its registry shows.
+//! A host in a temporary directory, and helpers that wait for its registry to reach a state.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,7 +16,7 @@ const SCAN_PERIOD: Duration = Duration::from_secs(3600);
 /// Generous, since tests share slow machines.
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// A healthy plugin of the type that the node's [`Recorder`] handles.
+/// Returns the script of a healthy plugin of the type that the node's [`Recorder`] handles.
 pub(crate) fn plugin(name: &str) -> Script {
     Script::new(recorder::PLUGIN_TYPE, name, "v1")
 }
@@ -29,18 +29,20 @@ pub(crate) async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T
     }
 }
 
-/// Waits until a plugin has been told of its success, and returns all its verdicts.
+/// Waits until a plugin has been notified of success, and returns the success flag of every
+/// notification.
 ///
-/// A plugin's notices are sent one at a time, so none from before that success is still on its way.
+/// Notifications are sent one at a time, so no earlier notification can still be in flight.
 pub(crate) async fn verdicts_up_to_success(fake: &Fake) -> Vec<bool> {
-    eventually_async("it is told of success", || fake.verdicts().contains(&true)).await;
+    eventually_async("success is reported", || fake.verdicts().contains(&true)).await;
     fake.verdicts()
 }
 
-/// A host with every handler. Paths are relative to a directory, in which it watches `registry`.
+/// A host with every handler, in a temporary directory. Paths are relative to that directory, and
+/// the host watches its `registry` subdirectory.
 pub(crate) struct Node {
     host: Option<RunningHost>,
-    /// That of the host that was started last. It stays after that has stopped.
+    /// The registry of the most recently started host. It remains readable after that host stops.
     registry: Option<Registry>,
     pub(crate) recorder: Recorder,
     pub(crate) csi: csi::Drivers,
@@ -55,7 +57,7 @@ struct RunningHost {
 }
 
 impl Node {
-    /// A node whose host has not started, so that a test can put files there first.
+    /// Creates a node whose host has not started, so that a test can create files first.
     pub(crate) fn stopped() -> Self {
         let root = TempDir::new().unwrap();
         let node = Self {

@@ -12,12 +12,12 @@ use tokio::net::{UnixSocket, UnixStream};
 use crate::fixture::{Node, in_time, plugin, verdicts_up_to_success};
 
 #[tokio::test]
-async fn success_is_told_once_whatever_else_touches_the_socket() {
+async fn success_is_reported_once_even_after_chmod_and_a_scan() {
     let node = Node::running().await;
     let fake = plugin("a").serve(node.path("registry/s"));
     assert_eq!(verdicts_up_to_success(&fake).await, [true]);
 
-    // This gives the socket a new ctime, and the new directory leads to a scan that sees it.
+    // `chmod` gives the socket a new ctime, and the new directory triggers a scan that sees it.
     fs::set_permissions(fake.path(), Permissions::from_mode(0o600)).unwrap();
     let after_a_scan = plugin("b").serve(node.mkdir("registry/d").join("s"));
     verdicts_up_to_success(&after_a_scan).await;
@@ -28,7 +28,7 @@ async fn success_is_told_once_whatever_else_touches_the_socket() {
 }
 
 #[tokio::test]
-async fn a_crash_is_not_an_uninstall() {
+async fn a_crash_does_not_deregister_the_plugin() {
     let node = Node::running().await;
     let fake = plugin("a").serve(node.path("registry/s"));
     node.expect(&["a"]).await;
@@ -38,7 +38,7 @@ async fn a_crash_is_not_an_uninstall() {
     assert!(status.error().unwrap().contains("no process listens"));
     assert_eq!(node.recorder.calls().reasons, []);
 
-    // The crashed instance is let go only when a new socket takes its path.
+    // The crashed instance is deregistered only when a new socket replaces its socket.
     let _restarted = plugin("a").serve(node.path("registry/s"));
     node.expect(&["a"]).await;
     assert_eq!(node.recorder.calls().deregistered, [status.generation()]);
@@ -84,7 +84,7 @@ async fn a_socket_may_be_bound_long_before_it_listens() {
     socket.bind(node.path("registry/s")).unwrap();
     node.expect_state("registry/s", State::Unreachable).await;
 
-    // A fake cannot serve on a socket that is bound already, so the connection is relayed to one.
+    // A fake cannot serve on an already bound socket, so relay the connection to a fake.
     let fake = plugin("a").serve(node.path("fake"));
     let listener = socket.listen(1).unwrap();
     let accepted = in_time("the host connects", listener.accept()).await;
@@ -104,7 +104,8 @@ async fn a_successor_at_another_path_takes_over_with_no_gap() {
 #[tokio::test]
 async fn a_successor_at_the_same_path_takes_over_with_no_gap() {
     let update = Update::begin("registry/s", "registry/s").await;
-    // The old instance cleans up as it exits, and finds that the socket is its successor's.
+    // The old instance cleans up as it exits, and finds that the socket now belongs to its
+    // successor.
     update.old.unlink();
     update.expect_end_with("new").await;
 }
@@ -121,7 +122,7 @@ struct Update {
     node: Node,
     old: Fake,
     new: Fake,
-    /// The changes since the old instance was alone.
+    /// The registry's changes since the old instance was the only one.
     changes: Subscription,
     /// Whether each generation was active before those changes.
     active: HashMap<u64, bool>,

@@ -42,7 +42,7 @@ struct History {
     seed: u64,
     rng: fastrand::Rng,
     node: Node,
-    /// The plugins that have not crashed, wherever their sockets have gone.
+    /// The plugins that have not crashed, even if their sockets were moved or removed.
     running: Vec<RunningPlugin>,
 }
 
@@ -61,8 +61,8 @@ impl History {
         }
     }
 
-    /// Does one random thing. Many fail, such as the move of a directory into itself, and the host
-    /// has to cope with whatever they leave.
+    /// Performs one random operation. Many operations fail, such as moving a directory into itself,
+    /// and the host has to cope with the resulting state.
     async fn step(&mut self) {
         let dir = self.any_dir();
         let other_dir = self.any_dir();

@@ -1,17 +1,17 @@
-//! A handler that takes every plugin and records its calls.
+//! A handler that accepts every plugin and records its calls.
 
 use std::sync::{Arc, Mutex};
 
 use nodeplug::{Handler, HandlerError, Plugin, Reason};
 
-/// The type of the plugins that the fixture gives to a [`Recorder`].
+/// The plugin type that the fixture assigns to a [`Recorder`].
 pub(crate) const PLUGIN_TYPE: &str = "Test";
 /// `register` panics for a plugin of this name.
 pub(crate) const PANICKING_NAME: &str = "panic";
-/// `register` never ends for a plugin with this version.
+/// `register` never returns for a plugin with this version.
 pub(crate) const HANGING_VERSION: &str = "hang";
 
-/// Clones share the record.
+/// A handler that records its calls. Clones share the record.
 #[derive(Clone, Default)]
 pub(crate) struct Recorder(Arc<Mutex<Calls>>);
 
@@ -33,7 +33,7 @@ impl Recorder {
         self.0.lock().unwrap().clone()
     }
 
-    /// Whether every other clone has been dropped, so that no further call can come.
+    /// Returns whether every other clone has been dropped, so that no further call can arrive.
     pub(crate) fn is_last_clone(&self) -> bool {
         Arc::strong_count(&self.0) == 1
     }

@@ -1,4 +1,4 @@
-//! What a reader of a running host's registry sees.
+//! Tests of reading the registry of a running host.
 
 use futures_util::{FutureExt, StreamExt};
 use nodeplug::{Change, Host, State};
@@ -12,14 +12,14 @@ async fn a_subscriber_that_falls_behind_gets_a_snapshot() {
     let mut changes = node.registry().subscribe();
     changes.next().await;
 
-    // Each replacement makes at least four changes, and the backlog holds 1,024.
+    // Each replacement causes at least four changes, and the backlog holds 1,024.
     for _ in 0..300 {
         let fake = plugin("a").serve(node.path("registry/s"));
-        let told = fake.until(|script| !script.notices.is_empty());
-        in_time("it is told", told).await;
+        let notified = fake.until(|script| !script.notices.is_empty());
+        in_time("the plugin is notified", notified).await;
     }
 
-    let change = in_time("a change comes", changes.next()).await;
+    let change = in_time("a change arrives", changes.next()).await;
     let Change::Snapshot(snapshot) = change else {
         panic!("{change:?}");
     };
@@ -27,7 +27,7 @@ async fn a_subscriber_that_falls_behind_gets_a_snapshot() {
 }
 
 #[tokio::test]
-async fn a_look_up_waits_for_the_first_scan() {
+async fn a_lookup_waits_for_the_first_scan() {
     let node = Node::stopped();
     let _fake = plugin("a").serve(node.path("registry/s"));
     let host = Host::builder(node.path("registry"))
@@ -37,11 +37,11 @@ async fn a_look_up_waits_for_the_first_scan() {
     let registry = host.registry();
     assert!(registry.active(PLUGIN_TYPE, "a").now_or_never().is_none());
 
-    let look_ups = async {
+    let lookups = async {
         assert!(registry.active(PLUGIN_TYPE, "a").await.is_some());
         assert!(registry.active(PLUGIN_TYPE, "other").await.is_none());
     };
-    in_time("both look-ups have ended", host.run(look_ups)).await;
+    in_time("both lookups have returned", host.run(lookups)).await;
 }
 
 #[tokio::test]
@@ -65,7 +65,7 @@ async fn the_stream_has_every_change_and_ends_with_the_host() {
 
     node.stop().await;
 
-    let rest: Vec<_> = in_time("it ends", changes.collect()).await;
+    let rest: Vec<_> = in_time("the stream ends", changes.collect()).await;
     let is_registered = |change: &Change| matches!(change, Change::Updated(plugin) if plugin.state() == State::Registered);
     assert!(rest.iter().any(is_registered), "{rest:?}");
 }

@@ -5,7 +5,7 @@ use nodeplug_testkit::{Fake, eventually_async};
 use crate::fixture::{Node, plugin, verdicts_up_to_success};
 
 #[tokio::test]
-async fn shutdown_is_not_removal() {
+async fn shutdown_does_not_deregister_plugins() {
     let mut node = Node::running().await;
     let fake = plugin("a").serve(node.path("registry/s"));
     verdicts_up_to_success(&fake).await;
@@ -15,7 +15,7 @@ async fn shutdown_is_not_removal() {
 }
 
 #[tokio::test]
-async fn dropping_the_host_is_not_removal() {
+async fn dropping_the_host_does_not_deregister_plugins() {
     let mut node = Node::running().await;
     let fake = plugin("a").serve(node.path("registry/s"));
     verdicts_up_to_success(&fake).await;
@@ -25,7 +25,7 @@ async fn dropping_the_host_is_not_removal() {
 }
 
 async fn assert_left_alone(node: Node, fake: &Fake) {
-    // Until then, a task of the host could still call `deregister`.
+    // Until the handler is dropped, a task of the host could still call `deregister`.
     eventually_async("the host has dropped its handler", || {
         node.recorder.is_last_clone()
     })
@@ -35,8 +35,13 @@ async fn assert_left_alone(node: Node, fake: &Fake) {
     assert!(fake.path().exists(), "its socket was removed");
     node.expect(&["a"]).await;
 
-    // A parting notice could still be on its way, and would arrive before that of the next host.
+    // A notification sent at shutdown could still be in flight. It would arrive before the next
+    // host's notification.
     let _node = node.start(|builder| builder).await;
-    eventually_async("it is told again", || fake.verdicts().len() > 1).await;
-    assert_eq!(fake.verdicts(), [true, true], "it was told of the shutdown");
+    eventually_async("the plugin is notified again", || fake.verdicts().len() > 1).await;
+    assert_eq!(
+        fake.verdicts(),
+        [true, true],
+        "the plugin was notified of the shutdown"
+    );
 }
