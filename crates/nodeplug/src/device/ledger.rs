@@ -3,7 +3,6 @@
 //! An operator or another program may delete the file, damage it, or restore a backup over it. That
 //! must not lose any allocation, either in memory (*ours*) or in the file (*theirs*), because its
 //! devices may be in use.
-//! side is lost by that, since its devices may be in use.
 //!
 //! | State of the file | Action |
 //! | --- | --- |
