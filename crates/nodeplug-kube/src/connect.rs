@@ -1,4 +1,4 @@
-//! The default way for an agent to reach its cluster.
+//! The default way for an agent to connect to its cluster.
 
 use crate::cluster;
 
@@ -6,9 +6,9 @@ use crate::cluster;
 /// `~/.kube/config`, or the pod's service account.
 ///
 /// Unlike `kube::Client::try_default`, this client reloads a certificate or a token that has been
-/// renewed, and never retries a request behind the back of nodeplug's budget.
+/// renewed. It also never retries a request itself, which would bypass nodeplug's rate limits.
 ///
-/// If the future is dropped, a credential helper that has started runs to its end.
+/// If the future is dropped, a credential helper that has already started runs to completion.
 ///
 /// ```no_run
 /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
@@ -19,18 +19,18 @@ use crate::cluster;
 ///
 /// # Errors
 ///
-/// Fails if there is no usable configuration. It makes no request, so a cluster that is down is no
-/// error.
+/// Fails if there is no usable configuration. It sends no request, so it succeeds even if the
+/// cluster is down.
 pub async fn connect() -> Result<kube::Client, ConnectError> {
     let client = cluster::connect_for_controller(None, None).await;
     client.map_err(|error| match error {
-        // Its own message names a flag of the `nodeplug` program.
+        // Skip this error's own message, which names a flag of the `nodeplug` program.
         cluster::Error::NoCluster(cause) => ConnectError(cause.into()),
         error => ConnectError(error.into()),
     })
 }
 
-/// Why [`connect`] found no usable configuration. The cause is its `source()`.
+/// The error when [`connect`] finds no usable configuration. Its `source()` is the cause.
 ///
 /// ```no_run
 /// # async fn example() {

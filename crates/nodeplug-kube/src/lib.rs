@@ -1,18 +1,19 @@
-//! The kubelet's plugin system for a node agent: plugins, their place in the cluster, and pods.
+//! The kubelet's plugin system for a node agent. This crate hosts plugins, publishes them to the
+//! cluster, and prepares the volumes and devices of pods.
 //!
 //! | To | Start at |
 //! | --- | --- |
 //! | Run every type of plugin as one future | [`Node`] |
-//! | Ready and release a pod's volumes and devices | [`pods`] |
-//! | Show a host's CSI drivers and devices in its Node and its CSINode | [`Publisher`] |
-//! | Send an in-tree volume through its CSI driver | [`migration`] |
+//! | Prepare and release a pod's volumes and devices | [`pods`] |
+//! | Publish a host's CSI drivers and devices in its Node and CSINode | [`Publisher`] |
+//! | Route an in-tree volume to its CSI driver | [`migration`] |
 //!
 //! # The feature `kube`
 //!
-//! It is on by default, and brings kube 5: its client, and the parts of [`migration`] that take
-//! typed objects. Your program then chooses the Kubernetes version, by depending on `k8s-openapi`
-//! with a feature such as `latest`. With `default-features = false` neither crate is compiled, and
-//! you bring an [`ApiClient`].
+//! This feature is enabled by default. It adds kube 5, with its client and the parts of
+//! [`migration`] that take typed objects. Your program then chooses the Kubernetes version by
+//! depending on `k8s-openapi` with a feature such as `latest`. With `default-features = false`
+//! neither crate is compiled, and you provide an [`ApiClient`].
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 #[cfg(doctest)]

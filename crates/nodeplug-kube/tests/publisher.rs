@@ -1,4 +1,4 @@
-//! A host whose publisher does not run.
+//! Tests a host whose publisher is not running.
 #![allow(clippy::unwrap_used, reason = "tests")]
 
 use std::convert::Infallible;
@@ -11,7 +11,7 @@ use nodeplug::{Host, State, csi};
 use nodeplug_kube::Publisher;
 use nodeplug_testkit::{Script, eventually_async};
 
-/// A client whose server never answers.
+/// Returns a client whose server never responds.
 fn silent_client() -> kube::Client {
     let service =
         tower::service_fn(|_: Request<Body>| pending::<Result<Response<Body>, Infallible>>());
@@ -19,7 +19,7 @@ fn silent_client() -> kube::Client {
 }
 
 #[tokio::test]
-async fn a_driver_that_comes_after_the_publisher_has_ended_stays_pending() {
+async fn a_driver_that_starts_after_the_publisher_has_stopped_stays_pending() {
     let dir = tempfile::tempdir().unwrap();
     let publisher = Publisher::new(silent_client(), "a").unwrap();
     let builder = Host::builder(dir.path()).handler(csi::PLUGIN_TYPE, publisher.csi_handler());
@@ -30,13 +30,16 @@ async fn a_driver_that_comes_after_the_publisher_has_ended_stays_pending() {
 
     let driver = Script::csi("a").serve(dir.path().join("a"));
 
-    // Each round lets a minute pass, and waits for the attempt that follows.
+    // Each round advances the clock by a minute, and waits for the next registration attempt.
     for _ in 0..10 {
         let calls = driver.calls("NodeGetInfo");
         tokio::time::pause();
         tokio::time::advance(Duration::from_secs(60)).await;
         tokio::time::resume();
-        eventually_async("it is asked", || driver.calls("NodeGetInfo") > calls).await;
+        eventually_async("NodeGetInfo is called again", || {
+            driver.calls("NodeGetInfo") > calls
+        })
+        .await;
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     let snapshot = registry.snapshot();

@@ -1,4 +1,4 @@
-//! `nodeplug untaint`: lifts start-up taints until it is told to stop.
+//! `nodeplug untaint`: removes start-up taints from nodes until it receives a termination signal.
 
 use std::process::ExitCode;
 
@@ -12,17 +12,18 @@ use crate::monitoring::{self, Monitored};
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "With no rule, <driver>/agent-not-ready goes once that CSI driver is registered."
+    after_help = "The taint <driver>/agent-not-ready needs no rule. It is removed once that CSI \
+                  driver is registered on the node."
 )]
 pub(crate) struct Args {
-    /// Lift the taint KEY once all these CSI drivers are registered and device resources are
-    /// allocatable, such as example.com/no-gpu=nvidia.com/gpu; repeat it for more
+    /// Remove the taint KEY once every named CSI driver is registered and every named device
+    /// resource is allocatable, such as example.com/no-gpu=nvidia.com/gpu; can be repeated
     #[arg(long, value_name = "KEY=NAME[,NAME...]")]
     rule: Vec<Rule>,
-    /// Log what would be removed, and write nothing
+    /// Log the taints that would be removed, without changing anything
     #[arg(long)]
     dry_run: bool,
-    /// Serve /metrics, /healthz and /readyz here, such as :9811 [default: off]
+    /// Serve /metrics, /healthz and /readyz on this address, such as :9811 [default: off]
     #[arg(long, value_name = "HOST:PORT")]
     metrics_address: Option<String>,
     #[command(flatten)]
@@ -31,14 +32,14 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let shutdown = nodeplug_wire::signals::termination()?;
-    match shutdown.run_until_cancelled(lift_taints(args)).await {
+    match shutdown.run_until_cancelled(remove_taints(args)).await {
         Some(result) => result,
         None => Ok(ExitCode::SUCCESS),
     }
 }
 
-/// This ends only if it cannot start.
-async fn lift_taints(args: Args) -> anyhow::Result<ExitCode> {
+/// Runs the controller. Returns only if it fails to start.
+async fn remove_taints(args: Args) -> anyhow::Result<ExitCode> {
     let client = args.cluster.lasting_client().await?;
     let untainter = Untainter::new(client, args.rule).dry_run(args.dry_run);
     if let Some(address) = &args.metrics_address {
@@ -79,7 +80,7 @@ impl Monitored for Status {
         );
         metrics.register(
             "failures",
-            "Tries that the API server refused or did not answer",
+            "Removal attempts that the API server rejected or did not respond to",
             ConstCounter::new(counts.failures),
         );
         metrics

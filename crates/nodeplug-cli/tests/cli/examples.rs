@@ -1,4 +1,4 @@
-//! The examples of the library crates, each run as its own documentation says.
+//! Runs each example of the library crates as its documentation describes.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,14 +12,14 @@ use serde_json::{Value, json};
 use crate::fixture::{Ran, Root};
 use crate::pod_volumes::objects;
 
-/// Builds the example `name` from the present source, and gives the path of its program.
+/// Builds the example `name` from the current source, and returns the path of its executable.
 ///
-/// Cargo builds no examples for a test run that chooses its targets, so a program that is merely
-/// found in the target directory may be an old one. An example that is up to date is not rebuilt.
+/// Cargo does not build examples for a test run that selects specific targets, so an executable
+/// that is already in the target directory may be stale. An up-to-date example is not rebuilt.
 pub(crate) fn build_example(name: &str) -> PathBuf {
     let target_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
-    // With `--workspace`, the dependencies have the features with which the tests were built.
+    // With `--workspace`, the dependencies get the same features as in the build of the tests.
     cargo
         .current_dir(repository())
         .args(["build", "--workspace", "--locked", "--example", name])
@@ -27,8 +27,9 @@ pub(crate) fn build_example(name: &str) -> PathBuf {
         .arg("--target-dir")
         .arg(target_dir);
 
-    // Cargo describes this package to its tests in variables that some build scripts watch. If they
-    // were passed on, those dependencies would be rebuilt here, and again by the next build.
+    // Cargo sets variables for the tests that describe this package, and some build scripts rerun
+    // when those variables change. Passing them on would rebuild those dependencies here, and again
+    // in the next build.
     for (variable, _) in env::vars_os() {
         let text = variable.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
@@ -48,9 +49,10 @@ pub(crate) fn build_example(name: &str) -> PathBuf {
     panic!("cargo built no program for {name}: {}", ran.stderr);
 }
 
-/// Runs `body` in a lab, with the path of an example's program.
+/// Runs `body` in a lab, passing it the path of an example's executable.
 pub(crate) fn in_lab_with_example(options: &[&str], name: &str, body: impl FnOnce(&str)) {
-    // The test runs again inside the lab, which has no network to build with.
+    // Build outside the lab and pass the path in. The test is run again inside the lab, which has
+    // no network access for a build.
     const PROGRAM: &str = "NODEPLUG_TEST_EXAMPLE";
     let program = match env::var(PROGRAM) {
         Ok(program) if env::var_os("LAB").is_some() => program,
@@ -59,7 +61,7 @@ pub(crate) fn in_lab_with_example(options: &[&str], name: &str, body: impl FnOnc
     in_lab_with(options, &[(PROGRAM, &program)], || body(&program));
 }
 
-/// Makes the root's registry directory, and gives its path.
+/// Creates the root's registry directory, and returns its path.
 fn registry(root: &Root) -> PathBuf {
     let dir = root.path("plugins_registry");
     fs::create_dir_all(&dir).unwrap();
@@ -71,13 +73,13 @@ fn custom_handler(root: &Root) -> Process {
 }
 
 #[test]
-fn custom_handler_follows_a_logger_until_it_is_interrupted() {
+fn custom_handler_registers_and_deregisters_a_logger() {
     let root = Root::new();
     let mut example = custom_handler(&root);
 
     let logger = root.serve("a.sock", Script::new("LoggerPlugin", "a", "v1"));
     example.wait_for_log("a.sock\" is registered");
-    eventually("the logger is told", || logger.verdicts() == [true]);
+    eventually("the logger is notified", || logger.verdicts() == [true]);
 
     logger.uninstall();
     example.wait_for_log("\"a\" left: Removed");
@@ -94,13 +96,13 @@ fn custom_handler_refuses_a_logger_without_v1() {
     let logger = root.serve("a.sock", Script::new("LoggerPlugin", "a", "v2"));
 
     example.wait_for_log("a.sock\" is failed");
-    eventually("the logger is told", || logger.verdicts() == [false]);
+    eventually("the logger is notified", || logger.verdicts() == [false]);
     let reason = &logger.script().notices[0].error;
     assert!(reason.contains("a logger must support v1"), "{reason}");
 }
 
 #[test]
-fn device_plugin_gives_dev_null_as_dev_void() {
+fn device_plugin_exposes_dev_null_as_dev_void() {
     let root = Root::new();
     let _host = root.host("");
     let mut command = Command::new(build_example("device_plugin"));
@@ -137,7 +139,7 @@ fn device_plugin_passes_every_case_of_check() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn node_agent_keeps_the_csinode_true_until_it_is_interrupted() {
+fn node_agent_keeps_the_csinode_in_sync_until_it_is_interrupted() {
     in_lab_with_example(&[], "node_agent", |program| {
         lab::create_node();
         let root = Root::new();
@@ -150,7 +152,7 @@ fn node_agent_keeps_the_csinode_true_until_it_is_interrupted() {
 
         let driver = root.serve("a.sock", Script::csi("a"));
         lab::expect_csi_drivers(&["a"]);
-        eventually("the driver is told", || driver.verdicts() == [true]);
+        eventually("the driver is notified", || driver.verdicts() == [true]);
 
         driver.uninstall();
         lab::expect_csi_drivers(&[]);
@@ -160,7 +162,7 @@ fn node_agent_keeps_the_csinode_true_until_it_is_interrupted() {
     });
 }
 
-/// Does the scheduler's part for a ResourceClaim of a pod's own name.
+/// Allocates and reserves the ResourceClaim `name` for the pod `name`, as the scheduler would.
 fn allocate_claim(name: &str) {
     let result = json!({"request": "first", "driver": "dra", "pool": "p", "device": name});
     let uid = &lab::get(&format!("pod/{name}"))["metadata"]["uid"];
@@ -194,7 +196,7 @@ fn create_pod_with_everything(name: &str) {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn pod_agent_readies_pods_and_releases_them_also_after_a_restart() {
+fn pod_agent_prepares_pods_and_releases_them_even_after_a_restart() {
     in_lab_with_example(&[], "pod_agent", |program| {
         lab::create_node();
         objects::csidriver("csi", json!({"volumeLifecycleModes": ["Ephemeral"]}));

@@ -1,4 +1,4 @@
-//! Runs the `nodeplug` program in a root of its own, and checks what it printed.
+//! Helpers that run the `nodeplug` program in a separate root directory and check its output.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 
 pub(crate) const NODEPLUG: &str = env!("CARGO_BIN_EXE_nodeplug");
 
-/// The exit code and the output of a command that has ended.
+/// The exit code and the output of a finished command.
 #[derive(Debug)]
 pub(crate) struct Ran {
     pub(crate) code: i32,
@@ -23,7 +23,7 @@ pub(crate) struct Ran {
 }
 
 impl Ran {
-    /// Runs a command to its end.
+    /// Runs a command to completion.
     pub(crate) fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
@@ -34,14 +34,14 @@ impl Ran {
         }
     }
 
-    /// Asserts that it succeeded.
+    /// Asserts that the command succeeded.
     #[track_caller]
     pub(crate) fn ok(self) -> Self {
         assert_eq!(self.code, 0, "{self:?}");
         self
     }
 
-    /// Asserts that it ended with `code`, and that `message` is in its standard error.
+    /// Asserts that the command exited with `code`, and that its standard error contains `message`.
     #[track_caller]
     pub(crate) fn fails(self, code: i32, message: &str) -> Self {
         assert!(
@@ -51,34 +51,34 @@ impl Ran {
         self
     }
 
-    /// Asserts that it succeeded, and that `message` is in its standard error.
+    /// Asserts that the command succeeded, and that its standard error contains `message`.
     #[track_caller]
     pub(crate) fn warns(self, message: &str) -> Self {
         self.fails(0, message)
     }
 
-    /// Asserts that `text` is in its standard output.
+    /// Asserts that the command's standard output contains `text`.
     #[track_caller]
     pub(crate) fn prints(self, text: &str) -> Self {
         assert!(self.stdout.contains(text), "wanted {text:?}: {self:?}");
         self
     }
 
-    /// Its standard output, parsed.
+    /// Parses the standard output as JSON.
     #[track_caller]
     pub(crate) fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
 }
 
-/// A root directory, and commands that use it. Arguments are split at spaces.
+/// A root directory, with helpers that run commands in it. Argument strings are split at spaces.
 pub(crate) struct Root {
     dir: PathBuf,
     _temporary: Option<TempDir>,
 }
 
 impl Root {
-    /// An empty root that is deleted with this value.
+    /// Creates an empty root, which is deleted when this value is dropped.
     pub(crate) fn new() -> Self {
         let temporary = TempDir::new().unwrap();
         Self {
@@ -87,7 +87,7 @@ impl Root {
         }
     }
 
-    /// A root that something else owns, such as the lab's kubelet.
+    /// Uses an existing root that something else owns, such as the lab's kubelet.
     pub(crate) fn at(dir: &str) -> Self {
         Self {
             dir: dir.into(),
@@ -99,14 +99,14 @@ impl Root {
         self.dir.join(relative)
     }
 
-    /// Writes a file in the root, and gives its path for use as an argument.
+    /// Writes a file in the root, and returns its path for use as an argument.
     pub(crate) fn write(&self, relative: &str, content: impl AsRef<[u8]>) -> String {
         let path = self.path(relative);
         fs::write(&path, content).unwrap();
         path.display().to_string()
     }
 
-    /// Writes a kubeconfig with one cluster and one user, and gives its path.
+    /// Writes a kubeconfig with one cluster and one user, and returns its path.
     pub(crate) fn kubeconfig(&self, cluster: Value, user: Value) -> String {
         let config = json!({
             "current-context": "a",
@@ -125,12 +125,12 @@ impl Root {
         command
     }
 
-    /// Runs `nodeplug` to its end.
+    /// Runs `nodeplug` to completion.
     pub(crate) fn run(&self, args: &str) -> Ran {
         Ran::of(&mut self.command(args))
     }
 
-    /// Starts `nodeplug`, and does not wait for anything.
+    /// Starts `nodeplug` in the background.
     pub(crate) fn spawn(&self, args: &str) -> Process {
         Process::spawn(&mut self.command(args))
     }
@@ -142,7 +142,7 @@ impl Root {
         host
     }
 
-    /// Starts a host that publishes under the lab node's own identity.
+    /// Starts a host that publishes with the lab node's own credentials.
     pub(crate) fn node_host(&self, flags: &str) -> Process {
         let kubeconfig = lab::node_kubeconfig();
         self.host(&format!(
@@ -150,7 +150,7 @@ impl Root {
         ))
     }
 
-    /// Starts a host that publishes as a pod would, under the service account that the docs give.
+    /// Starts a host that publishes as a pod would, with the service account of `deploy/rbac.yaml`.
     pub(crate) fn service_account_host(&self, flags: &str) -> Process {
         mount_service_account();
         let host = Process::spawn(
@@ -171,19 +171,19 @@ impl Root {
 
     /// Serves a scripted plugin in the registry.
     pub(crate) fn serve(&self, file: &str, script: Script) -> Fake {
-        // The tests block, so the plugins need threads of their own.
+        // The tests are synchronous, so the plugins need their own runtime threads.
         static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
         let _inside = RUNTIME.enter();
         script.serve(self.path("plugins_registry").join(file))
     }
 
-    /// The plugins that `status` lists.
+    /// Returns the plugins that `status` lists.
     pub(crate) fn plugins(&self) -> Vec<Value> {
         let status = self.run("status -o json").ok().json();
         status["plugins"].as_array().unwrap().clone()
     }
 
-    /// Waits until `status` lists a plugin in a state, and gives its entry.
+    /// Waits until `status` lists the plugin in the given state, and returns its entry.
     #[track_caller]
     pub(crate) fn expect(&self, name: &str, state: &str) -> Value {
         let mut found = None;
@@ -197,13 +197,13 @@ impl Root {
         found.unwrap()
     }
 
-    /// The warnings that `status` lists.
+    /// Returns the warnings that `status` lists.
     pub(crate) fn warnings(&self) -> Vec<String> {
         let mut status = self.run("status -o json").ok().json();
         serde_json::from_value(status["warnings"].take()).unwrap()
     }
 
-    /// Waits until a warning has `text`, and gives that warning.
+    /// Waits until a warning contains `text`, and returns that warning.
     #[track_caller]
     pub(crate) fn expect_warning(&self, text: &str) -> String {
         let mut found = None;
@@ -217,14 +217,14 @@ impl Root {
         found.unwrap()
     }
 
-    /// Waits until `status` lists nothing.
+    /// Waits until `status` lists no plugins.
     #[track_caller]
     pub(crate) fn expect_no_plugins(&self) {
         eventually("no plugin is listed", || self.plugins().is_empty());
     }
 }
 
-/// The address from a program's line about its HTTP server.
+/// Returns the address that a process has logged for its HTTP server.
 pub(crate) fn metrics_address(host: &Process) -> String {
     host.wait_for_log("address=");
     let log = host.log();
@@ -232,13 +232,14 @@ pub(crate) fn metrics_address(host: &Process) -> String {
     rest.lines().next().unwrap().to_owned()
 }
 
-/// Makes the service account of `deploy/rbac.yaml`, and puts its files where a pod has them.
+/// Creates the service account of `deploy/rbac.yaml`, and writes its files where a pod would find
+/// them.
 fn mount_service_account() {
     let rbac = repository().join("deploy/rbac.yaml");
     lab::kubectl(&format!("apply -f {}", rbac.display()));
     let token = lab::kubectl("create token nodeplug -n kube-system");
 
-    // The lab has a /run of its own.
+    // The lab has a private /run.
     let dir = Path::new("/run/secrets/kubernetes.io/serviceaccount");
     fs::create_dir_all(dir).unwrap();
     fs::write(dir.join("token"), token.trim()).unwrap();

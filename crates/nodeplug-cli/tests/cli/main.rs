@@ -1,4 +1,4 @@
-//! The `nodeplug` program, as a user runs it.
+//! End-to-end tests that run the `nodeplug` program as a user would.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
 mod cdi;

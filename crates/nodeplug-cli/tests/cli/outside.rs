@@ -1,4 +1,4 @@
-//! Real Go plugins, unmodified, against our host.
+//! Tests the host with real, unmodified Go plugins.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -43,7 +43,7 @@ pub(crate) fn registrar(root: &Root, socket: &Path) -> Process {
 
 #[test]
 #[ignore = "needs NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
-fn the_hostpath_driver_registers_crashes_recovers_and_leaves() {
+fn the_hostpath_driver_registers_crashes_recovers_and_deregisters() {
     let root = Root::new();
     let _host = root.host("");
     let socket = root.path("csi.sock");
@@ -56,7 +56,7 @@ fn the_hostpath_driver_registers_crashes_recovers_and_leaves() {
     let mut driver = hostpath(&root, &socket);
     root.expect(HOSTPATH, "registered");
 
-    // Its graceful stop would hang if we held our idle connection open.
+    // The driver's graceful shutdown would hang if the host kept its idle connection open.
     assert_eq!(driver.terminate(), Some(0));
     root.expect(HOSTPATH, "unreachable");
     assert_eq!(registrar.terminate(), Some(0));
@@ -85,7 +85,7 @@ pub(crate) fn generic_device_plugin(root: &Root) -> Process {
 
 #[test]
 #[ignore = "needs NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
-fn the_generic_device_plugin_is_allocated_from_and_comes_back() {
+fn generic_device_plugin_allocations_survive_a_host_restart() {
     let root = Root::new();
     let mut host = root.host("");
     let _plugin = generic_device_plugin(&root);
@@ -110,15 +110,16 @@ fn the_generic_device_plugins_counts_equal_the_kubelets() {
     crate::devices::counts_equal_the_kubelets(NULL_DEVICES, generic_device_plugin);
 }
 
-/// What `check` says of upstream's registrar, and then the same events against the real kubelet.
-mod the_verdicts_on_upstreams_registrar_hold_against_the_kubelet {
+/// Runs `check` on upstream's registrar, and then confirms its results by repeating the same
+/// scenarios against the real kubelet.
+mod check_matches_the_kubelet_for_upstreams_registrar {
     use super::*;
 
     const REGISTERED: &str = "plugin_registered:true";
 
-    /// Runs a test beside a kubelet and a driver. Each call of its argument starts a registrar, and
-    /// waits until that is registered.
-    fn beside_a_kubelet(test: impl FnOnce(&dyn Fn() -> Process)) {
+    /// Runs a test with a kubelet and a driver. The test gets a function that starts a registrar
+    /// and waits until it is registered.
+    fn with_kubelet(test: impl FnOnce(&dyn Fn() -> Process)) {
         in_lab(&["--kubelet"], || {
             let root = Root::at(KUBELET_ROOT);
             let socket = root.path("csi.sock");
@@ -150,7 +151,7 @@ mod the_verdicts_on_upstreams_registrar_hold_against_the_kubelet {
     #[test]
     #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn it_survives_a_restart_of_the_kubelet() {
-        beside_a_kubelet(|start_registrar| {
+        with_kubelet(|start_registrar| {
             let registrar = start_registrar();
             lab::control("stop-kubelet");
             lab::control("start-kubelet");
@@ -163,7 +164,7 @@ mod the_verdicts_on_upstreams_registrar_hold_against_the_kubelet {
     #[test]
     #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn it_registers_after_a_kill() {
-        beside_a_kubelet(|start_registrar| {
+        with_kubelet(|start_registrar| {
             start_registrar().kill();
             let _second = start_registrar();
             lab::expect_csi_drivers(&[HOSTPATH]);
@@ -173,7 +174,7 @@ mod the_verdicts_on_upstreams_registrar_hold_against_the_kubelet {
     #[test]
     #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn an_overlap_leaves_the_successor_running_with_its_socket_deleted() {
-        beside_a_kubelet(|start_registrar| {
+        with_kubelet(|start_registrar| {
             let mut old = start_registrar();
             let mut new = start_registrar();
             old.terminate();
@@ -183,12 +184,13 @@ mod the_verdicts_on_upstreams_registrar_hold_against_the_kubelet {
     }
 }
 
-/// What `check` says of the generic device plugin, and then the same events against the real kubelet.
-mod the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet {
+/// Runs `check` on the generic device plugin, and then confirms its results by repeating the same
+/// scenarios against the real kubelet.
+mod check_matches_the_kubelet_for_the_generic_device_plugin {
     use super::*;
 
     /// Runs a test with a plugin whose three devices the kubelet has made allocatable.
-    fn beside_a_kubelet(test: impl FnOnce(&Root, Process)) {
+    fn with_kubelet(test: impl FnOnce(&Root, Process)) {
         in_lab(&["--kubelet"], || {
             restart_kubelet();
             let root = Root::at(KUBELET_ROOT);
@@ -198,14 +200,16 @@ mod the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet {
         });
     }
 
-    /// At this verbosity it logs what [`registers_after`] looks for.
+    /// Restarts the kubelet at the verbosity at which it logs the line that [`registers_after`]
+    /// waits for.
     fn restart_kubelet() {
         lab::control("stop-kubelet");
         lab::control("start-kubelet -v=2");
     }
 
-    /// Waits until the kubelet has taken in one more first list of devices. Its line "Got
-    /// registration request" would not do: that comes before it has connected to the plugin.
+    /// Runs `event`, and waits until the kubelet has processed a new device list. The log line "Got
+    /// registration request" is too early, because the kubelet logs it before it connects to the
+    /// plugin.
     fn registers_after<T>(event: impl FnOnce() -> T) -> T {
         let lists = || {
             lab::file("kubelet.log")
@@ -228,7 +232,7 @@ mod the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet {
         sockets
     }
 
-    /// The plugin names its socket by the second in which it starts.
+    /// The plugin names its socket after its start time in seconds, so this ensures a new name.
     fn wait_for_the_next_second() {
         let second = || UNIX_EPOCH.elapsed().unwrap().as_secs();
         let start = second();
@@ -259,7 +263,7 @@ mod the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet {
     #[test]
     #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn it_survives_a_restart_of_the_kubelet() {
-        beside_a_kubelet(|_, _plugin| {
+        with_kubelet(|_, _plugin| {
             registers_after(restart_kubelet);
             lab::expect_allocatable(NULL_DEVICES, "3");
         });
@@ -268,7 +272,7 @@ mod the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet {
     #[test]
     #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn it_survives_a_deleted_socket() {
-        beside_a_kubelet(|root, _plugin| {
+        with_kubelet(|root, _plugin| {
             registers_after(|| fs::remove_file(&sockets(root)[0]).unwrap());
             lab::expect_allocatable(NULL_DEVICES, "3");
         });
@@ -277,7 +281,7 @@ mod the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet {
     #[test]
     #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn it_registers_after_a_kill() {
-        beside_a_kubelet(|root, mut plugin| {
+        with_kubelet(|root, mut plugin| {
             plugin.kill();
             lab::expect_allocatable(NULL_DEVICES, "0");
             wait_for_the_next_second();
@@ -286,12 +290,13 @@ mod the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet {
         });
     }
 
-    /// The order matters. If the old stream ends in the few milliseconds in which the kubelet
-    /// connects to the successor, the successor's list comes last and its devices stay online.
+    /// The test waits for the successor's list before it stops the old plugin. If the old stream
+    /// ended in the few milliseconds in which the kubelet connects to the successor, the
+    /// successor's list would arrive last and its devices would stay online.
     #[test]
     #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn an_overlap_takes_the_successors_devices_offline() {
-        beside_a_kubelet(|root, mut old| {
+        with_kubelet(|root, mut old| {
             wait_for_the_next_second();
             let mut successor = registers_after(|| generic_device_plugin(root));
             old.terminate();
@@ -303,7 +308,7 @@ mod the_verdicts_on_the_generic_device_plugin_hold_against_the_kubelet {
     #[test]
     #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn it_removes_its_socket_on_sigterm() {
-        beside_a_kubelet(|root, mut plugin| {
+        with_kubelet(|root, mut plugin| {
             assert_eq!(sockets(root).len(), 1);
             plugin.terminate();
             assert_eq!(sockets(root).len(), 0);

@@ -1,9 +1,9 @@
-//! What the program says about itself.
+//! Tests of `--version` and of shell completions.
 
 use crate::fixture::Root;
 
 #[test]
-fn the_version_is_the_packages() {
+fn version_prints_the_package_version() {
     let ran = Root::new().run("--version").ok();
     assert_eq!(
         ran.stdout,

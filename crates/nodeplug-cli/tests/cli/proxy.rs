@@ -1,4 +1,4 @@
-//! Reaching a real API server through a proxy, or past one.
+//! Tests of connecting to a real API server through a proxy, and of bypassing the proxy.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -13,11 +13,12 @@ use serde_json::{Value, json};
 use crate::fixture::{Ran, Root};
 
 const API_SERVER: &str = "127.0.0.1:6443";
-/// The lab's own address, for which the API server's certificate holds too. Loopback would never
-/// be proxied. Nothing listens here unless a test does.
+/// The lab's own address, which the API server's certificate also covers. A loopback address would
+/// never be proxied. Nothing listens here unless a test does.
 const SERVER: &str = "192.0.2.1:6443";
 
-/// Starts a proxy that leads every `CONNECT` to the API server. Gives its address and its requests.
+/// Starts a proxy that tunnels every `CONNECT` to the API server. Returns its address and the
+/// requests that it receives.
 fn start_proxy() -> (String, Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
@@ -45,7 +46,8 @@ fn relay_to_api_server(client: TcpStream) {
     }
 }
 
-/// The flag for the administrator's kubeconfig, with [`SERVER`] and the other settings of `cluster`.
+/// Writes an administrator's kubeconfig with [`SERVER`] and the settings in `cluster`, and returns
+/// the `--kubeconfig` flag for it.
 fn kubeconfig_flag(root: &Root, mut cluster: Value) -> String {
     cluster["server"] = json!(format!("https://{SERVER}"));
     cluster["certificate-authority"] = json!(lab::path("certs/apiserver.crt"));
@@ -64,7 +66,7 @@ fn read_cluster(cluster: Value, variables: &[(&str, &str)]) -> Ran {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn https_proxy_is_used_with_its_login() {
+fn https_proxy_is_used_with_its_credentials() {
     in_lab(&[], || {
         let (proxy, requests) = start_proxy();
 
@@ -100,7 +102,7 @@ fn no_proxy_exempts_the_server() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_kubeconfigs_proxy_url_goes_before_the_environment() {
+fn the_kubeconfigs_proxy_url_overrides_the_environment() {
     in_lab(&[], || {
         let (proxy, requests) = start_proxy();
         let (other, _) = start_proxy();
@@ -129,7 +131,7 @@ fn a_host_publishes_through_a_proxy() {
 }
 
 #[test]
-fn a_credential_helper_hears_of_no_proxy_where_there_is_none() {
+fn a_credential_helper_gets_no_proxy_url_if_none_is_set() {
     let root = Root::new();
     let record = root.path("exec-info");
     let helper = json!({
@@ -150,7 +152,7 @@ fn a_credential_helper_hears_of_no_proxy_where_there_is_none() {
 }
 
 #[test]
-fn a_proxy_that_hangs_up_is_named_without_its_login() {
+fn a_proxy_error_names_the_proxy_without_its_credentials() {
     let root = Root::new();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let proxy = listener.local_addr().unwrap();
@@ -161,6 +163,6 @@ fn a_proxy_that_hangs_up_is_named_without_its_login() {
 
     let ran = root.run(&format!("migration status --kubeconfig {kubeconfig}"));
 
-    let ran = ran.fails(2, &format!("cannot get through the proxy {proxy}"));
+    let ran = ran.fails(2, &format!("cannot connect through the proxy {proxy}"));
     assert!(!ran.stderr.contains("secret"), "{ran:?}");
 }

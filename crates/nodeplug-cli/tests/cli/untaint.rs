@@ -1,4 +1,4 @@
-//! `nodeplug untaint` against a real API server. The tests in `pods` run its manifest.
+//! Tests `nodeplug untaint` against a real API server. The tests in `pods` run its manifest.
 
 use std::net::TcpListener;
 use std::thread;
@@ -11,7 +11,7 @@ use crate::fixture::{Root, metrics_address};
 use crate::registrar::expect_probe;
 
 const A: &str = "a/agent-not-ready";
-/// The API server gives this to every new Node.
+/// The API server adds this taint to every new Node.
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
 fn untaint(flags: &str) -> Process {
@@ -35,7 +35,7 @@ fn create_node(name: &str, keys: &[&str]) {
     }));
 }
 
-/// Writes the CSINode as the kubelet of the present Node would.
+/// Writes the CSINode as the kubelet of the current Node would.
 fn register(name: &str, drivers: &[&str]) {
     let uid = lab::get(&format!("node/{name}"))["metadata"]["uid"].take();
     let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid});
@@ -76,7 +76,7 @@ pub(crate) fn removal_events() -> Vec<Value> {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_taint_of_any_effect_goes_with_an_event_and_again_if_it_is_added_late() {
+fn taints_of_any_effect_are_removed_with_an_event_even_if_added_later() {
     in_lab(&[], || {
         create_node("n", &[A, "b/agent-not-ready", "foreign"]);
         lab::kubectl(&format!("taint node n {A}=x:NoSchedule"));
@@ -130,7 +130,7 @@ fn a_rule_waits_for_all_its_drivers_and_resources() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_csinode_of_an_earlier_node_lifts_nothing() {
+fn the_csinode_of_an_earlier_node_removes_no_taint() {
     in_lab(&[], || {
         create_node("n", &[]);
         register("n", &["a"]);
@@ -165,12 +165,12 @@ fn a_dry_run_writes_nothing() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn two_copies_and_another_writer_lose_no_taint_and_remove_none_twice() {
+fn two_replicas_and_another_writer_lose_no_taint_and_remove_none_twice() {
     in_lab(&[], || {
         let drivers = ["a", "b", "c", "d", "e", "f"];
         let ours = drivers.map(|driver| format!("{driver}/agent-not-ready"));
         create_node("n", &ours.each_ref().map(String::as_str));
-        let _copies = [ready_untaint(""), ready_untaint("")];
+        let _replicas = [ready_untaint(""), ready_untaint("")];
 
         let foreign = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"];
         thread::scope(|scope| {
@@ -181,7 +181,7 @@ fn two_copies_and_another_writer_lose_no_taint_and_remove_none_twice() {
         });
 
         expect_keys("n", &foreign);
-        eventually("each has an Event", || {
+        eventually("each removal has an Event", || {
             removal_events().len() >= drivers.len()
         });
         assert_eq!(removal_events().len(), drivers.len());
@@ -201,10 +201,10 @@ fn start_apiserver() {
     });
 }
 
-/// A restarted API server has no history, so the watches expire too.
+/// A restarted API server has no event history, so the watches also expire.
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn it_goes_on_after_an_outage() {
+fn untaint_recovers_after_an_outage() {
     in_lab(&[], || {
         create_node("n", &[A]);
         let untaint = ready_untaint("");
@@ -222,7 +222,7 @@ fn it_goes_on_after_an_outage() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn it_goes_on_after_etcd_is_restored_from_a_backup() {
+fn untaint_recovers_after_etcd_is_restored_from_a_backup() {
     in_lab(&[], || {
         let (data, backup) = (lab::path("etcd"), lab::path("etcd-backup"));
         create_node("n", &[A]);
@@ -230,7 +230,8 @@ fn it_goes_on_after_etcd_is_restored_from_a_backup() {
         lab::control(&format!("kill -STOP {}", etcd.trim()));
         lab::control(&format!("cp -a {data} {backup}"));
         lab::control(&format!("kill -CONT {}", etcd.trim()));
-        // These writes take the watches to a version that the restored etcd will not reach soon.
+        // These writes advance the watches to a resource version that the restored etcd will not
+        // reach soon.
         let config_map = |index| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("c{index}")}});
         let items: Vec<_> = (0..100).map(config_map).collect();
         lab::create(&json!({"apiVersion": "v1", "kind": "List", "items": items}));
@@ -250,7 +251,7 @@ fn it_goes_on_after_etcd_is_restored_from_a_backup() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn an_identity_that_may_not_patch_is_not_ready_and_says_why() {
+fn without_permission_to_patch_readyz_fails_with_the_reason() {
     in_lab(&[], || {
         create_node("n", &[A]);
         register("n", &["a"]);
@@ -266,7 +267,7 @@ fn an_identity_that_may_not_patch_is_not_ready_and_says_why() {
 }
 
 #[test]
-fn without_a_cluster_it_is_alive_and_not_ready() {
+fn without_a_cluster_untaint_is_live_but_not_ready() {
     let root = Root::new();
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", server.local_addr().unwrap());
@@ -282,6 +283,6 @@ fn without_a_cluster_it_is_alive_and_not_ready() {
 }
 
 #[test]
-fn a_malformed_rule_is_wrong_usage() {
+fn a_malformed_rule_is_a_usage_error() {
     Root::new().run("untaint --rule a").fails(2, "KEY=NAME");
 }

@@ -1,13 +1,13 @@
-//! The way to the API server, which any HTTP client can give.
+//! The trait through which any HTTP client can send nodeplug's requests to the API server.
 
 use std::error::Error;
 
 use http::{Request, Response};
 
-/// Carries JSON over HTTP to the API server.
+/// Sends HTTP requests with JSON bodies to the API server.
 ///
-/// With the default feature `kube`, a `kube::Client` is one. Implement it for another version of
-/// kube, or for any HTTP client, and turn that feature off.
+/// With the default `kube` feature, `kube::Client` implements this trait. To use another version of
+/// kube or any other HTTP client, implement the trait yourself and disable that feature.
 ///
 /// ```
 /// use std::error::Error;
@@ -33,19 +33,20 @@ use http::{Request, Response};
 /// }
 /// ```
 pub trait ApiClient: Send + Sync + 'static {
-    /// The body of an answer. That of a watch lasts for minutes, so pass it on as it comes.
+    /// The response body. A watch response lasts for minutes, so stream it instead of buffering it.
     type Body: http_body::Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>>
         + Send
         + 'static;
 
-    /// Sends one request, whose URI is a path and a query. Add the server and the credentials.
+    /// Sends one request. Its URI has only a path and a query, so the implementation must add the
+    /// server's address and the credentials.
     ///
-    /// Send it once, and return the answer whatever its status: the caller has the deadlines, the
-    /// retries and the budget of requests. It drops the future to give a request up.
+    /// Send the request once, and return the response whatever its status code. The caller handles
+    /// deadlines, retries and rate limiting, and cancels a request by dropping the future.
     ///
     /// # Errors
     ///
-    /// Fail only if there is no answer.
+    /// Return an error only if no response was received.
     fn send(
         &self,
         request: Request<Vec<u8>>,
@@ -60,7 +61,18 @@ impl ApiClient for kube::Client {
         &self,
         request: Request<Vec<u8>>,
     ) -> Result<Response<Self::Body>, Box<dyn Error + Send + Sync>> {
-        // kube's `request` would drop the headers of an error, and with them `Retry-After`.
-        Ok(kube::Client::send(self, request.map(Into::into)).await?)
+        // kube's `request` method drops the headers of an error response, including `Retry-After`.
+        let result = kube::Client::send(self, request.map(Into::into)).await;
+        result.map_err(unwrap_service_error)
+    }
+}
+
+/// Removes kube's wrapper from a connection error. The wrapper only adds "ServiceError: " to the
+/// message, which means nothing to an operator.
+#[cfg(feature = "kube")]
+pub(crate) fn unwrap_service_error(error: kube::Error) -> Box<dyn Error + Send + Sync> {
+    match error {
+        kube::Error::Service(cause) => cause,
+        other => Box::new(other),
     }
 }

@@ -1,4 +1,4 @@
-//! Tokio's clock, in the standard type that the state machines take.
+//! Tokio's clock as a `std::time::Instant`, which is the type that the state machines take.
 
 use std::time::Instant;
 
@@ -6,7 +6,7 @@ pub(crate) fn now() -> Instant {
     tokio::time::Instant::now().into_std()
 }
 
-/// With no deadline, this never completes.
+/// Sleeps until `deadline`, or forever if it is `None`.
 pub(crate) async fn sleep_until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => tokio::time::sleep_until(deadline.into()).await,

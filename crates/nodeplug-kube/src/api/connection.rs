@@ -1,4 +1,4 @@
-//! An [`ApiClient`] of any type, and what its answers mean.
+//! A type-erased [`ApiClient`], and helpers for reading its responses.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -14,33 +14,33 @@ use serde_json::Value;
 
 use super::client::ApiClient;
 
-/// Room for a page of a list. The API server stores no object over 1.5 MiB.
-pub(super) const MAX_ANSWER: usize = 64 << 20;
+/// Large enough for one page of a list. The API server stores no object over 1.5 MiB.
+pub(super) const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 pub(super) type Body = UnsyncBoxBody<Bytes, BoxError>;
-type Answer = BoxFuture<'static, Result<Response<Body>, BoxError>>;
+type ResponseFuture = BoxFuture<'static, Result<Response<Body>, BoxError>>;
 
-/// Its errors are text that is safe to print.
+/// A type-erased [`ApiClient`]. Its errors are strings that are safe to print.
 #[derive(Clone)]
-pub(super) struct Connection(Arc<dyn Fn(Request<Vec<u8>>) -> Answer + Send + Sync>);
+pub(super) struct Connection(Arc<dyn Fn(Request<Vec<u8>>) -> ResponseFuture + Send + Sync>);
 
 impl Connection {
     pub(super) fn new(client: impl ApiClient) -> Self {
         let client = Arc::new(client);
         Self(Arc::new(move |request| {
             let client = client.clone();
-            async move { Ok(client.send(request).await?.map(erase)) }.boxed()
+            async move { Ok(client.send(request).await?.map(box_body)) }.boxed()
         }))
     }
 
-    /// Returns with the head of the answer.
+    /// Sends a request, and returns as soon as the response headers have arrived.
     pub(super) async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>, String> {
         self.0(request).await.map_err(describe)
     }
 }
 
-fn erase<B>(body: B) -> Body
+fn box_body<B>(body: B) -> Body
 where
     B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
 {
@@ -49,23 +49,24 @@ where
         .boxed_unsync()
 }
 
-pub(super) async fn read_whole(response: Response<Body>) -> Result<Response<Bytes>, String> {
+pub(super) async fn read_body(response: Response<Body>) -> Result<Response<Bytes>, String> {
     let (head, body) = response.into_parts();
-    let limited: Body = Limited::new(body, MAX_ANSWER).boxed_unsync();
+    let limited: Body = Limited::new(body, MAX_RESPONSE_BYTES).boxed_unsync();
     let body = limited.collect().await.map_err(describe)?;
     Ok(Response::from_parts(head, body.to_bytes()))
 }
 
+/// Formats an error and its causes as one printable line.
 pub(super) fn describe(error: BoxError) -> String {
     printable(&with_causes(&*error))
 }
 
-/// The reason that an answer gives for a failure.
-pub(super) fn refusal(status: StatusCode, body: &[u8]) -> String {
+/// Returns the error message of a failed response.
+pub(super) fn error_message(status: StatusCode, body: &[u8]) -> String {
     let object: Value = serde_json::from_slice(body).unwrap_or_default();
     match object["message"].as_str() {
         Some(message) => printable(message),
-        // A proxy answers in plain text.
+        // The body is not a Kubernetes Status. A proxy, for example, responds in plain text.
         None => printable(&format!(
             "{status} {}",
             String::from_utf8_lossy(body).trim()

@@ -1,4 +1,4 @@
-//! Requests and watches in raw JSON, through any [`ApiClient`]. None of this needs kube.
+//! Requests and watches in raw JSON, through any [`ApiClient`]. This module does not need kube.
 
 mod client;
 pub(crate) mod clock;
@@ -11,3 +11,5 @@ pub(crate) mod throttle;
 pub(crate) mod watch;
 
 pub use client::ApiClient;
+#[cfg(feature = "kube")]
+pub(crate) use client::unwrap_service_error;

@@ -1,4 +1,4 @@
-//! A queue that keeps any number of concurrent callers to one budget of requests.
+//! A rate limiter that queues any number of concurrent callers for one request budget.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +11,10 @@ use super::clock;
 use super::error::ApiError;
 use super::throttle::Throttle;
 
-/// How many seconds' worth of requests may be sent at once.
+/// The size of a burst, in seconds' worth of requests.
 const BURST_SECONDS: u32 = 2;
 
-/// Callers are served in order. Clones share the queue and the budget.
+/// A first-in, first-out rate limiter. Clones share the queue and the budget.
 #[derive(Debug, Clone)]
 pub(super) struct RateLimit {
     /// The caller at the head of the queue holds this lock while it waits.
@@ -31,7 +31,8 @@ impl RateLimit {
         }
     }
 
-    /// Waits until one request may be sent. Dropping the future leaves the queue at no cost.
+    /// Waits until one request may be sent. Dropping the future leaves the queue without spending
+    /// any of the budget.
     ///
     /// Returns an error if the API server has asked for a pause that ends after `deadline`.
     pub(super) async fn acquire(
@@ -56,7 +57,7 @@ impl RateLimit {
         Ok(())
     }
 
-    /// Whether no request is waiting, and the budget has recovered from all earlier ones.
+    /// Returns whether no request is waiting and the budget is full.
     pub(super) fn is_idle(&self) -> bool {
         let budget = self.budget.try_lock();
         budget.is_ok_and(|budget| budget.is_full(clock::now()))
@@ -66,7 +67,7 @@ impl RateLimit {
 async fn sleep_until_available(budget: &Budget) {
     let now = clock::now();
     let available_at = budget.available_at(now);
-    // A timer takes a millisecond, even for a time that has passed.
+    // A Tokio timer takes a millisecond even if its deadline is in the past.
     if available_at > now {
         sleep_until(available_at.into()).await;
     }
@@ -78,7 +79,7 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    /// How long it takes until `count` more requests may have been sent.
+    /// Returns how long it takes to acquire permission for `count` more requests.
     async fn time_for(count: usize, limit: &RateLimit, throttle: &Throttle) -> Duration {
         let started = Instant::now();
         for _ in 0..count {
@@ -89,7 +90,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn after_the_burst_requests_keep_to_the_rate() {
+    async fn requests_are_limited_to_the_rate_after_the_burst() {
         let (limit, throttle) = (RateLimit::per_second(10), Throttle::default());
 
         assert_eq!(time_for(20, &limit, &throttle).await, Duration::ZERO);
@@ -99,15 +100,15 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn after_a_429_there_is_a_pause_and_then_no_burst() {
         let (limit, throttle) = (RateLimit::per_second(10), Throttle::default());
-        throttle.hold_for(Some(5 * SECOND));
+        throttle.pause_for(Some(5 * SECOND));
 
         assert_eq!(time_for(10, &limit, &throttle).await, 6 * SECOND);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_pause_that_outlasts_the_deadline_is_an_error_at_once() {
+    async fn a_pause_beyond_the_deadline_fails_immediately() {
         let (limit, throttle) = (RateLimit::per_second(10), Throttle::default());
-        throttle.hold_for(Some(5 * SECOND));
+        throttle.pause_for(Some(5 * SECOND));
 
         let result = limit.acquire(&throttle, Instant::now() + SECOND).await;
 

@@ -1,6 +1,6 @@
-//! Which release of Kubernetes a version is of.
+//! Parses the minor release out of a Kubernetes version string.
 
-/// The minor release in a version such as `1.25`, `v1.25.3` or `v1.30.4-eks-1`.
+/// Returns the minor release of a version such as `1.25`, `v1.25.3` or `v1.30.4-eks-1`.
 #[cfg_attr(not(feature = "kube"), expect(unreachable_pub))]
 pub fn minor_release(version: &str) -> Option<u32> {
     let rest = version.trim_start_matches('v').strip_prefix("1.")?;

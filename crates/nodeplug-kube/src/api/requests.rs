@@ -1,4 +1,4 @@
-//! Requests in raw JSON, for a program that runs for long and decides its own retries.
+//! Raw JSON requests to the API server, for long-running callers that handle their own retries.
 
 use std::fmt;
 use std::time::Duration;
@@ -11,25 +11,25 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::client::ApiClient;
-use super::connection::{Connection, read_whole, refusal};
+use super::connection::{Connection, error_message, read_body};
 use super::error::ApiError;
 use super::rate_limit::RateLimit;
 use super::release::minor_release;
 use super::throttle::{Throttle, retry_after};
 use super::watch::{Selection, Watch};
 
-/// For each request.
+/// The deadline of each request.
 const DEADLINE: Duration = Duration::from_secs(10);
-/// How long a rate-limited request waits out 429s before it fails.
+/// How long a rate-limited request is retried after 429 responses before it fails.
 const THROTTLE_DEADLINE: Duration = Duration::from_secs(120);
 
 pub(crate) const NODES: &str = "/api/v1/nodes";
 pub(crate) const CSINODES: &str = "/apis/storage.k8s.io/v1/csinodes";
 pub(crate) const CSIDRIVERS: &str = "/apis/storage.k8s.io/v1/csidrivers";
-/// The versions of the API for DRA, newest first.
+/// The versions of the `resource.k8s.io` API, which DRA uses, newest first.
 pub(crate) const RESOURCE_API_VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"];
 
-/// A client whose requests and watches all keep to the pause that a 429 asks for.
+/// An API client. After a 429, all of its requests and watches honour the `Retry-After` delay.
 #[derive(Clone)]
 pub(crate) struct Requests {
     connection: Connection,
@@ -46,14 +46,14 @@ impl Requests {
         }
     }
 
-    /// For callers that have no state machine to pace them. Their requests queue for one budget,
-    /// and a request that gets a 429 is sent again after the pause.
+    /// Adds a rate limit, for callers that have no state machine to pace them. Their requests queue
+    /// for one shared budget, and a request that gets a 429 is sent again after the delay.
     pub(crate) fn rate_limited(mut self, per_second: u32) -> Self {
         self.rate_limit = Some(RateLimit::per_second(per_second));
         self
     }
 
-    /// Whether a request now would delay no other request.
+    /// Returns whether a request could be sent now without delaying any other request.
     pub(crate) fn has_spare_budget(&self) -> bool {
         self.throttle.remaining().is_none()
             && self.rate_limit.as_ref().is_none_or(RateLimit::is_idle)
@@ -66,50 +66,53 @@ impl Requests {
         Watch::new(self.connection.clone(), self.throttle.clone(), selection)
     }
 
-    /// The minor release of the API server: 34 for 1.34.
+    /// Returns the minor release of the API server, such as 34 for 1.34.
     pub(crate) async fn server_release(&self) -> Result<u32, ApiError> {
-        let answer = self.exchange(Method::GET, "/version", None).await?;
+        let answer = self.request_json(Method::GET, "/version", None).await?;
         let answer = answer.unwrap_or_default();
         let version = answer["gitVersion"].as_str().unwrap_or_default();
-        minor_release(version).ok_or_else(|| unavailable(format!("its version is {version:?}")))
+        minor_release(version)
+            .ok_or_else(|| unavailable(format!("cannot parse its version {version:?}")))
     }
 
-    /// `None` stands for "404 Not Found". A patch is a JSON patch if it is a list, and else a merge
-    /// patch.
+    /// Sends a request and returns the object in the response, or `None` for "404 Not Found".
+    ///
+    /// The body of a PATCH is sent as a JSON patch if it is an array, and as a merge patch
+    /// otherwise.
     pub(crate) async fn send(
         &self,
         method: Method,
         uri: &str,
         body: Option<&Value>,
     ) -> Result<Option<Value>, ApiError> {
-        match self.exchange(method, uri, body).await? {
+        match self.request_json(method, uri, body).await? {
             Some(object) if !is_kubernetes_object(&object) => {
-                Err(unavailable("its answer is no Kubernetes object"))
+                Err(unavailable("its response is not a Kubernetes object"))
             }
             answer => Ok(answer),
         }
     }
 
-    async fn exchange(
+    async fn request_json(
         &self,
         method: Method,
         uri: &str,
         body: Option<&Value>,
     ) -> Result<Option<Value>, ApiError> {
         let Some(rate_limit) = &self.rate_limit else {
-            return self.exchange_once(method, uri, body).await;
+            return self.request_json_once(method, uri, body).await;
         };
         let deadline = Instant::now() + THROTTLE_DEADLINE;
         loop {
             rate_limit.acquire(&self.throttle, deadline).await?;
-            match self.exchange_once(method.clone(), uri, body).await {
+            match self.request_json_once(method.clone(), uri, body).await {
                 Err(ApiError::Throttled(_)) if Instant::now() < deadline => {}
                 result => return result,
             }
         }
     }
 
-    async fn exchange_once(
+    async fn request_json_once(
         &self,
         method: Method,
         uri: &str,
@@ -130,9 +133,9 @@ impl Requests {
         if let Some(remaining) = self.throttle.remaining() {
             return Err(ApiError::Throttled(remaining));
         }
-        let answering = async { read_whole(self.connection.open(request).await?).await };
-        let Ok(response) = tokio::time::timeout(DEADLINE, answering).await else {
-            return Err(unavailable(format!("no answer within {DEADLINE:?}")));
+        let receiving = async { read_body(self.connection.open(request).await?).await };
+        let Ok(response) = tokio::time::timeout(DEADLINE, receiving).await else {
+            return Err(unavailable(format!("no response within {DEADLINE:?}")));
         };
         self.interpret(&response.map_err(unavailable)?)
     }
@@ -144,16 +147,16 @@ impl Requests {
             return Ok(Some(object.unwrap_or_default()));
         }
 
-        let message = refusal(status, response.body());
+        let message = error_message(status, response.body());
         match status {
             StatusCode::NOT_FOUND => Ok(None),
             StatusCode::CONFLICT => Err(ApiError::Conflict),
             StatusCode::TOO_MANY_REQUESTS => {
-                let delay = self.throttle.hold_for(retry_after(response.headers()));
+                let delay = self.throttle.pause_for(retry_after(response.headers()));
                 Err(ApiError::Throttled(delay))
             }
             StatusCode::UNAUTHORIZED => Err(ApiError::Unavailable(format!(
-                "the API server does not take our credentials ({message}); renew them"
+                "the API server rejected the credentials ({message}); renew them"
             ))),
             StatusCode::BAD_REQUEST
             | StatusCode::FORBIDDEN
@@ -168,7 +171,8 @@ fn unavailable(reason: impl fmt::Display) -> ApiError {
     ApiError::Unavailable(format!("the API server is not available: {reason}"))
 }
 
-/// The publisher's plan assigns into these maps, which would panic with JSON of any other shape.
+/// Checks the shape of a response. The publisher's plan assigns into these maps by index, which
+/// would panic on JSON of any other shape.
 fn is_kubernetes_object(object: &Value) -> bool {
     let is_map_or_absent = |value: &Value| value.is_object() || value.is_null();
     object["metadata"].is_object()

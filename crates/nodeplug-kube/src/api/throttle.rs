@@ -1,4 +1,4 @@
-//! The time before which the API server has asked us to make no request.
+//! Tracks the pause that the API server asks for with "429 Too Many Requests".
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,25 +10,26 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use nodeplug_wire::lock;
 use tokio::time::{Instant, sleep};
 
-/// For a 429 that names no time. It is what the API server asks for at the least.
+/// The delay after a 429 without a `Retry-After`. It is the shortest that the API server asks for.
 const DEFAULT_DELAY: Duration = Duration::from_secs(1);
-/// A year is as good as never, and cannot overflow when it is added to the time.
+/// One year is effectively forever, and cannot overflow when it is added to an `Instant`.
 const LONGEST_DELAY: Duration = Duration::from_secs(365 * 86_400);
 
-/// Clones share it, so that all requests of one program keep to it.
+/// The time until which no request may be sent. Clones share it, so that all requests of a program
+/// honour the same pause.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Throttle(Arc<Mutex<Option<Instant>>>);
 
 impl Throttle {
-    /// Notes a 429, and gives the delay that it asks for.
-    pub(crate) fn hold_for(&self, delay: Option<Duration>) -> Duration {
+    /// Records a 429 with its `Retry-After` value, and returns the delay that applies.
+    pub(crate) fn pause_for(&self, delay: Option<Duration>) -> Duration {
         let delay = delay.unwrap_or(DEFAULT_DELAY).min(LONGEST_DELAY);
         let mut until = lock(&self.0);
         *until = (*until).max(Some(Instant::now() + delay));
         delay
     }
 
-    /// How much longer requests are to wait, if at all.
+    /// Returns how much longer requests must wait, or `None` if they may be sent now.
     pub(crate) fn remaining(&self) -> Option<Duration> {
         let remaining = (*lock(&self.0))?.saturating_duration_since(Instant::now());
         if remaining.is_zero() {
@@ -45,7 +46,8 @@ impl Throttle {
     }
 }
 
-/// The API server sends seconds. A proxy in front of it may send a date.
+/// Parses the `Retry-After` header. The API server sends a number of seconds, but a proxy in front
+/// of it may send a date.
 pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     if let Ok(seconds) = value.parse() {

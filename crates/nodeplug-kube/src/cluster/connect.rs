@@ -1,4 +1,4 @@
-//! From a kubeconfig or a service account to a client.
+//! Builds a client from a kubeconfig or from a pod's service account.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,23 +13,24 @@ use super::{proxy, transport};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
-/// Makes a client for the cluster in `kubeconfig`. Without one it tries `$KUBECONFIG`,
+/// Creates a client for the cluster in `kubeconfig`. If that is `None`, it tries `$KUBECONFIG`,
 /// `~/.kube/config` and then the pod's service account, as kubectl does.
 ///
-/// If the future is dropped, a credential helper that has started runs to its end.
+/// If the future is dropped, a credential helper that has already started runs to completion.
 ///
 /// # Errors
 ///
-/// Fails if there is no usable configuration. It makes no request, so a cluster that is down is no
-/// error yet.
+/// Fails if there is no usable configuration. It sends no request, so it succeeds even if the
+/// cluster is down.
 pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Client, Error> {
     let source = Source::like_kubectl(kubeconfig);
     let context = context.map(String::from);
-    on_a_thread(move || client(source.read(context)?)).await
+    run_blocking(move || client(source.read(context)?)).await
 }
 
-/// Like [`connect`], for a kubeconfig of another root, such as a node's that is mounted in a pod.
-/// `resolve` turns its path, and each path in it, into ours.
+/// Like [`connect`], for a kubeconfig that belongs to another root file system, such as a node's
+/// root that is mounted in a pod. `resolve` maps the kubeconfig's path, and each path inside the
+/// file, to a path that this process can open.
 ///
 /// # Errors
 ///
@@ -39,8 +40,9 @@ pub async fn connect_in_root(
     context: Option<String>,
     resolve: impl Fn(&Path) -> PathBuf + Send + 'static,
 ) -> Result<Client, Error> {
-    on_a_thread(move || {
-        let config = read_in_root(&kubeconfig, &resolve).and_then(|file| select(file, context));
+    run_blocking(move || {
+        let config =
+            read_in_root(&kubeconfig, &resolve).and_then(|file| config_for_context(file, context));
         let path = kubeconfig;
         client(config.map_err(|source| Error::Kubeconfig { path, source })?)
     })
@@ -49,7 +51,7 @@ pub async fn connect_in_root(
 
 #[expect(
     clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
+    reason = "runs on a thread for blocking file I/O"
 )]
 fn read_in_root(
     path: &Path,
@@ -75,12 +77,12 @@ fn read_in_root(
         paths.extend(&mut user.client_certificate);
         paths.extend(&mut user.client_key);
         paths.extend(&mut user.token_file);
-        // A helper with a bare name is looked for on the PATH.
+        // A credential helper whose command has no slash is looked up on the PATH.
         let helper = user.exec.iter_mut().flat_map(|helper| &mut helper.command);
         paths.extend(helper.filter(|command| command.contains('/')));
     }
 
-    // A relative path starts at the kubeconfig.
+    // Relative paths are relative to the kubeconfig's directory.
     let dir = path.parent().unwrap_or(path);
     for path in paths {
         *path = resolve(&dir.join(&path)).to_string_lossy().into_owned();
@@ -88,8 +90,9 @@ fn read_in_root(
     Ok(file)
 }
 
-/// Runs `work`, which reads files and may run a credential helper, and so may take any time.
-pub(super) async fn on_a_thread<T: Send + 'static>(
+/// Runs `work` on its own thread. It reads files and may run a credential helper, so it can block
+/// for any length of time.
+pub(super) async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     disk::spawn(work).await.map_err(Error::CredentialsTask)?
@@ -99,8 +102,9 @@ pub(super) async fn on_a_thread<T: Send + 'static>(
 #[derive(Debug, Clone)]
 pub(super) enum Source {
     File(PathBuf),
-    /// The places that kubectl tries.
+    /// The default locations that kubectl tries.
     Default,
+    /// The pod's service account.
     Pod,
 }
 
@@ -112,22 +116,24 @@ impl Source {
         }
     }
 
-    /// The context that is used if none is named. This blocks on the disk.
+    /// Returns the kubeconfig's `current-context`. This does blocking file I/O.
     pub(super) fn current_context(&self) -> Option<String> {
         let file = match self {
             Self::File(path) => Kubeconfig::read_from(path),
             Self::Default => Kubeconfig::read(),
             Self::Pod => return None,
         };
-        // Whatever is wrong with the file, `read` reports it.
+        // Errors are ignored here, because `read` reports them.
         file.ok()?.current_context
     }
 
-    /// This blocks on the disk. The result's proxy is the one that the kubeconfig names, if any.
+    /// Loads the configuration. This does blocking file I/O. The result has a proxy only if the
+    /// kubeconfig sets one.
     pub(super) fn read(&self, context: Option<String>) -> Result<Config, Error> {
         match self {
             Self::File(path) => {
-                let config = Kubeconfig::read_from(path).and_then(|file| select(file, context));
+                let config =
+                    Kubeconfig::read_from(path).and_then(|file| config_for_context(file, context));
                 config.map_err(|source| Error::Kubeconfig {
                     path: path.clone(),
                     source,
@@ -141,19 +147,23 @@ impl Source {
 
 fn default_config(context: Option<String>) -> Result<Config, Error> {
     let names_a_context = context.is_some();
-    let error = match Kubeconfig::read().and_then(|file| select(file, context)) {
+    let error = match Kubeconfig::read().and_then(|file| config_for_context(file, context)) {
         Ok(config) => return Ok(config),
         Err(error) => error,
     };
-    // A service account has no contexts, so it cannot be what a user who named one meant.
+    // A service account has no contexts, so do not fall back to it if the user named a context.
     if !names_a_context && let Ok(config) = Config::incluster() {
         return Ok(config);
     }
     Err(Error::NoCluster(error))
 }
 
-fn select(mut file: Kubeconfig, context: Option<String>) -> Result<Config, KubeconfigError> {
-    // kube fills a missing `proxy-url` from the environment, by rules that are not kubectl's.
+fn config_for_context(
+    mut file: Kubeconfig,
+    context: Option<String>,
+) -> Result<Config, KubeconfigError> {
+    // kube fills in a missing `proxy-url` from the environment, by rules that differ from
+    // kubectl's. A placeholder prevents that, and is removed again below.
     const NO_PROXY_URL: &str = "unset://proxy/";
     for cluster in file
         .clusters
@@ -169,11 +179,11 @@ fn select(mut file: Kubeconfig, context: Option<String>) -> Result<Config, Kubec
         context,
         ..KubeConfigOptions::default()
     };
-    // The function is `async`, but reads its files in place and waits for nothing.
+    // kube's function is `async`, but it reads its files synchronously and never yields.
     let loading = Config::from_custom_kubeconfig(file, &options).now_or_never();
     let mut config = loading.unwrap_or(Err(KubeconfigError::MissingClusterUrl))?;
     config.proxy_url.take_if(|url| *url == NO_PROXY_URL);
-    // A credential helper may be told of the cluster too.
+    // The cluster information that is passed to a credential helper contains the placeholder too.
     if let Some(helper) = &mut config.auth_info.exec
         && let Some(cluster) = &mut helper.cluster
     {
@@ -182,7 +192,7 @@ fn select(mut file: Kubeconfig, context: Option<String>) -> Result<Config, Kubec
     Ok(config)
 }
 
-/// This reads the credentials, and so blocks.
+/// Builds a client from a configuration. This blocks, because it reads the credentials.
 pub(super) fn client(mut config: Config) -> Result<Client, Error> {
     config.connect_timeout = Some(CONNECT_DEADLINE);
     // As with kubectl, `NO_PROXY` does not apply to the kubeconfig's own setting.

@@ -1,4 +1,4 @@
-//! Finding a cluster as kubectl does, and reading from it under a deadline.
+//! Connects to a cluster as kubectl does, and sends requests to it with a deadline.
 //!
 //! This is for nodeplug's own crates, and is not a stable API.
 

@@ -1,6 +1,7 @@
-//! Which proxy the environment names for a server, by the rules of Go and so of kubectl.
+//! Chooses a proxy from the environment variables by Go's rules, which kubectl follows.
 //!
-//! kube's own rules differ: it fails on a trailing comma, and takes a domain for itself alone.
+//! kube's own rules differ. It fails on a trailing comma in `NO_PROXY`, and does not match the
+//! subdomains of a listed domain.
 
 use std::net::IpAddr;
 
@@ -9,7 +10,7 @@ use ipnet::IpNet;
 
 use super::error::Error;
 
-/// The proxy for `server`, given a way to read variables.
+/// Returns the proxy to use for `server`, if any. `variable` looks up an environment variable.
 pub(super) fn from_environment(
     server: &Uri,
     variable: impl Fn(&str) -> Option<String>,
@@ -39,7 +40,7 @@ pub(super) fn from_environment(
     parse(&proxy, name).map(Some)
 }
 
-/// The host and the port as they were written, without the login.
+/// Returns the URL's host and port as written, without the user name and password.
 pub(super) fn address_of(url: &Uri) -> &str {
     let authority = url.authority().map_or("", |authority| authority.as_str());
     authority
@@ -47,7 +48,8 @@ pub(super) fn address_of(url: &Uri) -> &str {
         .map_or(authority, |(_, address)| address)
 }
 
-/// `setting` is where the text comes from. The text itself may hold a password.
+/// Parses a proxy URL. Errors name the `setting` that the URL came from and never quote the URL,
+/// which may contain a password.
 pub(super) fn parse(text: &str, setting: &'static str) -> Result<Uri, Error> {
     let url = if text.contains("://") {
         text.parse::<Uri>()
@@ -55,12 +57,12 @@ pub(super) fn parse(text: &str, setting: &'static str) -> Result<Uri, Error> {
         format!("http://{text}").parse()
     };
     let url = url.map_err(|_| Error::Proxy { setting })?;
-    // A port that is out of range reads as none.
+    // `Uri` reports an out-of-range port as no port at all.
     if url.port().is_none() && Some(address_of(&url)) != url.host() {
         return Err(Error::Proxy { setting });
     }
     match (url.scheme_str(), url.authority()) {
-        // The connector would take HTTP's port.
+        // Add the default SOCKS port, because the connector would use HTTP's.
         (Some("socks5" | "socks5h"), Some(authority)) if url.port().is_none() => {
             let with_port = format!("socks5://{authority}:1080").parse();
             with_port.map_err(|_| Error::Proxy { setting })
@@ -77,7 +79,7 @@ fn is_loopback(host: &str) -> bool {
             .is_ok_and(|address| address.is_loopback())
 }
 
-/// Whether one entry of `NO_PROXY` covers a server. One that makes no sense covers none.
+/// Returns whether one entry of `NO_PROXY` matches the server. A malformed entry matches nothing.
 fn is_exempt(entry: &str, host: &str, port: u16) -> bool {
     let address = host.parse::<IpAddr>().ok();
     if entry == "*" {
@@ -101,7 +103,7 @@ fn is_exempt(entry: &str, host: &str, port: u16) -> bool {
     if address.is_some() || name.is_empty() {
         return false;
     }
-    // A name covers itself and its subdomains. With a dot in front it covers only those.
+    // A domain matches itself and its subdomains. With a leading dot it matches only subdomains.
     match name.strip_prefix("*.").or(name.strip_prefix('.')) {
         Some(domain) => host.ends_with(&format!(".{domain}")),
         None => host == name || host.ends_with(&format!(".{name}")),
@@ -137,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn the_variable_goes_by_the_servers_scheme_in_either_case() {
+    fn the_servers_scheme_selects_the_variable_in_upper_or_lower_case() {
         let variables = [("https_proxy", "p:1"), ("HTTP_PROXY", "socks5://q:2")];
         assert_eq!(proxy("https://a", &variables).unwrap(), "http://p:1/");
         assert_eq!(proxy("http://a", &variables).unwrap(), "socks5://q:2/");
@@ -155,7 +157,7 @@ mod tests {
     }
 
     #[test]
-    fn no_proxy_takes_names_addresses_networks_and_ports() {
+    fn no_proxy_matches_names_addresses_networks_and_ports() {
         for (server, no_proxy, expected) in [
             ("https://api.example.com", "example.com", true),
             ("https://example.com", ".example.com", false),
@@ -175,10 +177,10 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_proxy_is_named_by_its_setting_and_not_by_its_text() {
+    fn the_error_for_a_bad_proxy_names_the_setting_instead_of_the_url() {
         let error = parse("ftp://user:secret@p", "HTTPS_PROXY").unwrap_err();
         assert!(
-            error.to_string().starts_with("HTTPS_PROXY is no"),
+            error.to_string().starts_with("HTTPS_PROXY is not"),
             "{error}"
         );
     }

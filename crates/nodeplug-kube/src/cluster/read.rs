@@ -1,4 +1,4 @@
-//! Single requests to the API server, each under a deadline.
+//! Single requests to the API server, each with a deadline.
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -8,16 +8,17 @@ use serde::de::DeserializeOwned;
 
 use super::error::Error;
 use crate::api::release::minor_release;
+use crate::api::unwrap_service_error;
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(60);
 
-/// Reads an object that is in no namespace. `None` means that it does not exist.
+/// Reads a cluster-scoped object. Returns `None` if it does not exist.
 ///
 /// Dropping the future cancels the request.
 ///
 /// # Errors
 ///
-/// Fails if the API server cannot be reached, refuses, or does not answer within a minute.
+/// Fails if the API server is unreachable, returns an error, or does not respond within a minute.
 pub async fn get<K>(client: &Client, name: &str) -> Result<Option<K>, Error>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
@@ -27,19 +28,19 @@ where
     request(&purpose, api.get_opt(name)).await
 }
 
-/// Reads the minor release of the API server: 34 for 1.34.
+/// Reads the minor release of the API server, such as 34 for 1.34.
 ///
 /// Dropping the future cancels the request.
 ///
 /// # Errors
 ///
-/// Fails as [`get`] does, and for a version that [`minor_release`] cannot read.
+/// Fails as [`get`] does, and also if [`minor_release`] cannot parse the version.
 pub async fn server_release(client: &Client) -> Result<u32, Error> {
     let version = request("read the server's version", client.apiserver_version()).await?;
     minor_release(&version.git_version).ok_or(Error::UnknownVersion(version.git_version))
 }
 
-/// Waits for the answer to a request, which errors name by its `purpose`.
+/// Awaits a request with a deadline. Errors read "cannot `purpose`".
 pub async fn request<T>(
     purpose: &str,
     answer: impl Future<Output = kube::Result<T>>,
@@ -52,7 +53,7 @@ pub async fn request<T>(
         }),
         Ok(Err(source)) => Err(Error::Request {
             purpose: purpose.into(),
-            source: Box::new(source),
+            source: unwrap_service_error(source),
         }),
         Err(_) => Err(Error::TimedOut {
             purpose: purpose.into(),

@@ -1,7 +1,7 @@
-//! A client that outlives its credentials.
+//! A client that reloads its credentials when they are renewed.
 //!
-//! kube reads a client certificate once, and a node's is renewed on disk long before the node
-//! stops. This client starts afresh when its files change, and when it gets a 401.
+//! kube reads a client certificate only once, but a node's certificate is rotated on disk long
+//! before the node stops. This client is rebuilt when its files change, and when it gets a 401.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,17 +16,17 @@ use nodeplug_wire::text::with_causes;
 use nodeplug_wire::{FileId, disk, lock};
 use tokio::sync::Mutex as AsyncMutex;
 
-use super::connect::{Source, client, on_a_thread};
+use super::connect::{Source, client, run_blocking};
 use super::error::Error;
 
-/// Each try may run a credential helper.
-const RELOADS: Budget = Budget::new(3, Duration::from_secs(5));
+/// Limits how often the credentials are reloaded, because each reload may run a credential helper.
+const RELOAD_BUDGET: Budget = Budget::new(3, Duration::from_secs(5));
 
-/// Makes a client for a publisher, from a kubeconfig or else from the pod's service account.
+/// Creates a client for a publisher, from `kubeconfig` or else from the pod's service account.
 ///
-/// It takes up renewed credentials, and leaves every retry to its caller.
+/// The client reloads renewed credentials, and leaves all retries to its caller.
 ///
-/// If the future is dropped, a credential helper that has started runs to its end.
+/// If the future is dropped, a credential helper that has already started runs to completion.
 ///
 /// # Errors
 ///
@@ -36,7 +36,7 @@ pub async fn connect_for_publishing(kubeconfig: Option<&Path>) -> Result<Client,
         Some(path) => Source::File(path.to_owned()),
         None => Source::Pod,
     };
-    renewing_client(source, None).await
+    reloading_client(source, None).await
 }
 
 /// Like [`connect_for_publishing`], but finds the cluster as [`connect`](super::connect()) does.
@@ -48,44 +48,46 @@ pub async fn connect_for_controller(
     kubeconfig: Option<&Path>,
     context: Option<&str>,
 ) -> Result<Client, Error> {
-    renewing_client(Source::like_kubectl(kubeconfig), context.map(String::from)).await
+    reloading_client(Source::like_kubectl(kubeconfig), context.map(String::from)).await
 }
 
-async fn renewing_client(source: Source, context: Option<String>) -> Result<Client, Error> {
-    // Whoever switches the file's context later does not mean to give us another identity.
+async fn reloading_client(source: Source, context: Option<String>) -> Result<Client, Error> {
+    // Pin the context. If someone later changes the file's `current-context`, a reload must not
+    // switch this client to another identity.
     let context = match context {
         Some(context) => Some(context),
         None => {
             let source = source.clone();
-            on_a_thread(move || Ok(source.current_context())).await?
+            run_blocking(move || Ok(source.current_context())).await?
         }
     };
-    let loaded = Loaded::read(source.clone(), context.clone()).await?;
+    let loaded = LoadedClient::read(source.clone(), context.clone()).await?;
     let namespace = loaded.client.default_namespace().to_owned();
 
-    let renewing = Arc::new(Renewing {
+    let reloading = Arc::new(ReloadingClient {
         source,
         context,
         last_failure: Mutex::default(),
         current: Mutex::new(Arc::new(loaded)),
-        reloads: AsyncMutex::new(RELOADS),
+        reloads: AsyncMutex::new(RELOAD_BUDGET),
     });
-    let service = tower::service_fn(move |request| renewing.clone().send(request));
+    let service = tower::service_fn(move |request| reloading.clone().send(request));
     Ok(Client::new(service, namespace))
 }
 
-struct Renewing {
+struct ReloadingClient {
     source: Source,
     context: Option<String>,
-    /// Why the last reload failed, so that each reason is logged once.
+    /// The error of the last reload, kept so that a repeated error is logged only once.
     last_failure: Mutex<Option<String>>,
-    current: Mutex<Arc<Loaded>>,
-    /// Locked for the length of a reload, so that a helper which hangs is started once.
+    current: Mutex<Arc<LoadedClient>>,
+    /// Locked for the duration of a reload, so that a credential helper that hangs is started only
+    /// once.
     reloads: AsyncMutex<Budget>,
 }
 
-/// A client, and the files that it was made from.
-struct Loaded {
+/// A client, and the files that it was built from.
+struct LoadedClient {
     client: Client,
     files: Vec<WatchedFile>,
 }
@@ -95,32 +97,35 @@ struct WatchedFile {
     version: Option<FileVersion>,
 }
 
-/// kubeadm's symlink gets a new target, and other tools write the file in place.
+/// Identifies one version of a file. Both fields are needed, because kubeadm points a symlink at a
+/// new file, while other tools rewrite the file in place.
 #[derive(PartialEq)]
 struct FileVersion {
     id: FileId,
     modified: Option<SystemTime>,
 }
 
-impl Renewing {
+impl ReloadingClient {
     async fn send(self: Arc<Self>, request: Request<Body>) -> kube::Result<Response<Body>> {
         if self.current().has_changed().await {
-            // In a task it runs to its end, even if this request meets its deadline first.
+            // Spawn the reload, so that it completes even if this request times out first.
             let _ = tokio::spawn(self.clone().reload()).await;
         }
         let response = self.current().client.send(request).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
-            // A certificate from a credential helper has no file to show its renewal.
+            // A certificate from a credential helper has no file to watch, so a 401 is the only
+            // sign that it needs reloading.
             tokio::spawn(self.reload());
         }
         Ok(response)
     }
 
-    fn current(&self) -> Arc<Loaded> {
+    fn current(&self) -> Arc<LoadedClient> {
         lock(&self.current).clone()
     }
 
-    /// After a failure the old client stays. A key may be written just after its certificate.
+    /// Rebuilds the client. If that fails, the old client stays in use. A failure can be transient,
+    /// as when a new certificate has been written and its key has not been yet.
     async fn reload(self: Arc<Self>) {
         let Ok(mut budget) = self.reloads.try_lock() else {
             return;
@@ -128,30 +133,30 @@ impl Renewing {
         if !budget.try_spend(Instant::now()) {
             return;
         }
-        match Loaded::read(self.source.clone(), self.context.clone()).await {
+        match LoadedClient::read(self.source.clone(), self.context.clone()).await {
             Ok(loaded) => {
-                tracing::debug!("the cluster's credentials have been read again");
+                tracing::debug!("reloaded the cluster's credentials");
                 *lock(&self.current) = Arc::new(loaded);
                 *lock(&self.last_failure) = None;
             }
             Err(error) => {
                 let reason = with_causes(&error);
                 if lock(&self.last_failure).replace(reason.clone()).as_ref() != Some(&reason) {
-                    tracing::warn!("the old credentials stay in use: {reason}");
+                    tracing::warn!("cannot reload the credentials, keeping the old ones: {reason}");
                 }
             }
         }
     }
 }
 
-impl Loaded {
+impl LoadedClient {
     async fn read(source: Source, context: Option<String>) -> Result<Self, Error> {
-        // Each version is taken before its file is read, so that no change is missed.
+        // Record each file's version before reading the file, so that no change is missed.
         let mut files = Vec::new();
         if let Source::File(path) = &source {
             files.push(WatchedFile::at(path.clone()).await);
         }
-        let mut config = on_a_thread(move || source.read(context)).await?;
+        let mut config = run_blocking(move || source.read(context)).await?;
         let identity = &config.auth_info;
         let paths = [
             &identity.client_certificate,
@@ -162,9 +167,9 @@ impl Loaded {
             files.push(WatchedFile::at(path.into()).await);
         }
 
-        // kube would repeat a request 15 times, unseen by the caller and its budget.
+        // kube would retry a request 15 times, hidden from the caller and outside its rate limit.
         config.default_retry = false;
-        let client = on_a_thread(|| client(with_token_read(config)?)).await?;
+        let client = run_blocking(|| client(inline_token_file(config)?)).await?;
         Ok(Self { client, files })
     }
 
@@ -179,12 +184,13 @@ impl Loaded {
     }
 }
 
-/// kube would read a token's file again each minute, on the runtime's own thread.
+/// Reads the token file into the configuration. Otherwise kube would read the file again every
+/// minute, blocking a thread of the runtime.
 #[expect(
     clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
+    reason = "runs on a thread for blocking file I/O"
 )]
-fn with_token_read(mut config: Config) -> Result<Config, Error> {
+fn inline_token_file(mut config: Config) -> Result<Config, Error> {
     if let Some(path) = config.auth_info.token_file.take() {
         let token = fs::read_to_string(&path).map_err(|source| Error::Token { path, source })?;
         config.auth_info.token = Some(token.trim().into());

@@ -20,47 +20,47 @@ use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
 
 use super::proxy::address_of;
 
-/// Like `Client::try_from`, which takes a proxy only together with kube's rules for `NO_PROXY`, and
-/// leaves Nagle's algorithm on.
+/// Builds a client. This replaces `Client::try_from`, which supports a proxy only together with
+/// kube's `NO_PROXY` rules, and leaves Nagle's algorithm enabled.
 ///
 /// This reads files and runs the credential helper, so it blocks.
 pub(super) fn client(config: &Config, proxy: Option<&Uri>) -> kube::Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
-    // Otherwise the first request waits 40 ms, until the end of TLS's handshake is acknowledged.
+    // With Nagle's algorithm, the first request waits 40 ms for the ACK of the TLS handshake's end.
     tcp.set_nodelay(true);
     let Some(proxy) = proxy else {
-        return over(config, tcp);
+        return client_with_connector(config, tcp);
     };
 
-    let login = Login::of(proxy);
+    let credentials = ProxyCredentials::of(proxy);
     match proxy.scheme_str() {
-        Some("http") => through(config, proxy, http_tunnel(proxy, tcp, login)),
-        // As with kubectl, such a proxy is verified like the API server.
+        Some("http") => client_through_proxy(config, proxy, http_tunnel(proxy, tcp, credentials)),
+        // As in kubectl, an HTTPS proxy is verified with the API server's TLS settings.
         Some("https") => {
             let tls = config.rustls_https_connector_with_connector(tcp)?;
-            through(config, proxy, http_tunnel(proxy, tls, login))
+            client_through_proxy(config, proxy, http_tunnel(proxy, tls, credentials))
         }
         _ => {
             let mut socks = SocksV5::new(proxy.clone(), tcp);
-            if let Some(Login { user, password }) = login {
+            if let Some(ProxyCredentials { user, password }) = credentials {
                 socks = socks.with_auth(user, password);
             }
-            through(config, proxy, socks)
+            client_through_proxy(config, proxy, socks)
         }
     }
 }
 
 /// The `user:password@` in a proxy's URL.
-struct Login {
+struct ProxyCredentials {
     user: String,
     password: String,
 }
 
-impl Login {
+impl ProxyCredentials {
     fn of(proxy: &Uri) -> Option<Self> {
-        let (login, _) = proxy.authority()?.as_str().rsplit_once('@')?;
-        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        let (credentials, _) = proxy.authority()?.as_str().rsplit_once('@')?;
+        let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         Some(Self {
             user: decode(user),
@@ -69,28 +69,28 @@ impl Login {
     }
 }
 
-fn http_tunnel<C>(proxy: &Uri, connector: C, login: Option<Login>) -> Tunnel<C> {
+fn http_tunnel<C>(proxy: &Uri, connector: C, credentials: Option<ProxyCredentials>) -> Tunnel<C> {
     let tunnel = Tunnel::new(proxy.clone(), connector);
-    let Some(Login { user, password }) = login else {
+    let Some(ProxyCredentials { user, password }) = credentials else {
         return tunnel;
     };
     let encoded = BASE64.encode(format!("{user}:{password}"));
     match HeaderValue::try_from(format!("Basic {encoded}")) {
         Ok(header) => tunnel.with_auth(header),
-        // Base64 has no character that a header may not have.
+        // Unreachable, because all Base64 characters are valid in a header.
         Err(_) => tunnel,
     }
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot get through the proxy {address}, which proxy-url or HTTPS_PROXY names")]
+#[error("cannot connect through the proxy {address} (set by proxy-url or HTTPS_PROXY)")]
 struct ProxyError {
-    /// Without the login.
+    /// The proxy's host and port, without the credentials.
     address: String,
     source: BoxError,
 }
 
-fn through<C>(config: &Config, proxy: &Uri, connector: C) -> kube::Result<Client>
+fn client_through_proxy<C>(config: &Config, proxy: &Uri, connector: C) -> kube::Result<Client>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin + 'static,
@@ -102,10 +102,10 @@ where
         address: address.clone(),
         source: error.into(),
     });
-    over(config, connector)
+    client_with_connector(config, connector)
 }
 
-fn over<C>(config: &Config, connector: C) -> kube::Result<Client>
+fn client_with_connector<C>(config: &Config, connector: C) -> kube::Result<Client>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin + 'static,
@@ -113,7 +113,7 @@ where
     C::Error: StdError + Send + Sync + 'static,
 {
     let tls = config.rustls_https_connector_with_connector(connector)?;
-    // The deadline covers a proxy's answer and TLS too.
+    // The connect timeout also covers the proxy's response and the TLS handshake.
     let mut connector = TimeoutConnector::new(tls);
     connector.set_connect_timeout(config.connect_timeout);
     connector.set_read_timeout(config.read_timeout);

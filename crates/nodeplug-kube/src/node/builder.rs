@@ -1,4 +1,4 @@
-//! The settings of a node, and how its parts are joined.
+//! The builder that configures a node and connects its components.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -17,26 +17,29 @@ use crate::publish::Publisher;
 
 /// How long the kubelet waits for a pod's volumes, before it reports them and waits again.
 const DEFAULT_ATTACH_DEADLINE: Duration = Duration::from_secs(120);
-/// The kubelet publishes again whenever it syncs the pod, which is about this often.
+/// The kubelet republishes a volume whenever it syncs the pod, which is about this often.
 const DEFAULT_REPUBLISH_PERIOD: Duration = Duration::from_secs(60);
 const SHORTEST_REPUBLISH_PERIOD: Duration = Duration::from_millis(100);
-/// Keeps the time of the next publish from overflowing.
+/// An upper limit, so that computing the time of the next republish cannot overflow.
 const LONGEST_REPUBLISH_PERIOD: Duration = Duration::from_secs(24 * 60 * 60);
-/// Twice the kubelet's, which answers some of these reads from its caches.
+/// Twice the kubelet's rate, because the kubelet serves some of the same reads from its caches.
 const DEFAULT_POD_API_RATE: u32 = 100;
 const ALLOCATION_FILE: &str = "device-allocations.json";
-/// Whoever can write to one of these directories of the root decides what is mounted where.
+/// Subdirectories of the root that must be protected. Anyone who can write to one of them controls
+/// what is mounted where.
 const STATE_DIRS: [&str; 5] = ["volumes", "pod-records", "target-links", "mounts", "pods"];
 
 type Adjustment = Box<dyn FnOnce(HostBuilder) -> HostBuilder + Send>;
 
 impl Node {
-    /// Starts to set up a node in a root directory, which no other node or kubelet may use.
+    /// Returns a builder for a node in the directory `root`, which no other node or kubelet may
+    /// use.
     ///
-    /// The layout is the kubelet's, so with `/var/lib/kubelet` plugins need no change.
+    /// The directory layout is the same as the kubelet's, so plugins work unchanged if the root is
+    /// `/var/lib/kubelet`.
     pub fn builder(root: impl Into<PathBuf>) -> NodeBuilder {
         let root = root.into();
-        // This fails only for an empty path, or with no working directory.
+        // This fails only if the path is empty or the working directory is unavailable.
         let root = std::path::absolute(&root).unwrap_or(root);
         NodeBuilder {
             device_plugin_dir: root.join("device-plugins"),
@@ -55,7 +58,7 @@ impl Node {
     }
 }
 
-/// The settings of a [`Node`], from [`Node::builder`].
+/// Configures a [`Node`]. Create it with [`Node::builder`].
 ///
 /// ```no_run
 /// let node = nodeplug_kube::Node::builder("/var/lib/agent")
@@ -76,28 +79,29 @@ pub struct NodeBuilder {
 }
 
 impl NodeBuilder {
-    /// Puts the node in a cluster. It publishes its CSI drivers and devices, and reads pods' claims
-    /// and secrets through the same client. The node's devices replace any that the publisher has
-    /// been given.
+    /// Connects the node to a cluster. The node publishes its CSI drivers and devices, and reads
+    /// pods' claims and secrets through the publisher's client. The node's device manager replaces
+    /// any that was set with [`Publisher::devices`].
     pub fn publisher(mut self, publisher: Publisher) -> Self {
         self.publisher = Some(publisher);
         self
     }
 
-    /// Where `kubelet.sock` is served. The default is `device-plugins` in the root.
+    /// Sets the directory in which `kubelet.sock` is served. The default is `device-plugins` in the
+    /// root.
     pub fn device_plugin_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.device_plugin_dir = dir.into();
         self
     }
 
-    /// Where Flexvolume drivers are. The default is `volumeplugins` in the root.
+    /// Sets the directory of Flexvolume drivers. The default is `volumeplugins` in the root.
     pub fn volume_plugin_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.volume_plugin_dir = dir.into();
         self
     }
 
-    /// Changes the settings of the host, as to add a handler of your own. One for a built-in type
-    /// would take that type's plugins away from the node.
+    /// Adjusts the host's settings, for example to add your own handler. A handler for a built-in
+    /// plugin type replaces the node's handler, so the node no longer sees plugins of that type.
     pub fn host(
         mut self,
         adjust: impl FnOnce(HostBuilder) -> HostBuilder + Send + 'static,
@@ -106,15 +110,17 @@ impl NodeBuilder {
         self
     }
 
-    /// How long one request for a pod's volumes waits for each to be attached. The default is
-    /// 2 minutes. With zero it looks once, which suits an agent that has its own retries.
+    /// Sets how long a request for a pod's volumes waits for each volume to be attached. The
+    /// default is 2 minutes. With zero it checks once without waiting, which suits an agent that
+    /// does its own retries.
     pub fn attach_deadline(mut self, deadline: Duration) -> Self {
         self.pods.attach_deadline = deadline;
         self
     }
 
-    /// How often to publish a volume again whose CSIDriver has `requiresRepublish`, from 100 ms to
-    /// a day. Each time may come up to 20 % sooner. The default is 60 s.
+    /// Sets how often to republish a volume whose CSIDriver has `requiresRepublish`. The period is
+    /// clamped to between 100 ms and one day, and each interval is up to 20 % shorter. The default
+    /// is 60 s.
     pub fn republish_period(mut self, period: Duration) -> Self {
         self.pods.republish_period =
             period.clamp(SHORTEST_REPUBLISH_PERIOD, LONGEST_REPUBLISH_PERIOD);
@@ -123,9 +129,9 @@ impl NodeBuilder {
 
     /// Declares extended resources that the agent counts itself, with no device plugin.
     ///
-    /// [`Pods::allocate_devices`] lists these in [`Allocations::others`]. For any other resource
-    /// that no plugin offers it returns an error, so that no pod starts without its devices. There
-    /// are none by default.
+    /// [`Pods::allocate_devices`] lists these in [`Allocations::others`]. It returns an error for
+    /// any other resource that no plugin offers, so that no pod starts without its devices. By
+    /// default no resource is declared.
     ///
     /// [`Allocations::others`]: crate::pods::Allocations::others
     pub fn agent_resources(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -134,30 +140,31 @@ impl NodeBuilder {
         self
     }
 
-    /// How many requests a second all pods together may make to the API server, at least 1. Twice
-    /// as many may be sent at once. The default is 100.
+    /// Sets how many requests per second all pods together may send to the API server. The minimum
+    /// is 1 and the default is 100. A burst may be twice as large.
     ///
-    /// A pod's volume takes three or four requests. A lower rate spares the API server, and makes
-    /// many pods that arrive together wait longer.
+    /// Each volume of a pod takes three or four requests. A lower rate reduces the load on the API
+    /// server, but pods wait longer when many start together.
     pub fn pod_api_rate(mut self, requests_per_second: u32) -> Self {
         self.pod_api_rate = requests_per_second;
         self
     }
 
-    /// How far the cluster's controller has migrated each in-tree plugin. The default is that of
-    /// the API server's release, with its default feature gates.
+    /// Sets the CSI migration state of each in-tree plugin in the cluster's controller manager. The
+    /// default is the state of the API server's release with its default feature gates.
     pub fn migration(mut self, controller: Controller) -> Self {
         self.controller = Some(controller);
         self
     }
 
-    /// Makes the directories that are missing and reads what was stored, and so blocks on the disk.
+    /// Builds the node. This does blocking file I/O, because it creates missing directories and
+    /// reads the stored state.
     ///
     /// # Errors
     ///
-    /// Fails as [`HostBuilder::build`] does. A stored file that cannot be used is no error, and
-    /// shows in [`NodeHandle::warnings`].
-    #[expect(clippy::disallowed_methods, reason = "it says that it blocks")]
+    /// Fails as [`HostBuilder::build`] does. An unusable state file is not an error. It is reported
+    /// in [`NodeHandle::warnings`].
+    #[expect(clippy::disallowed_methods, reason = "documented as blocking")]
     pub fn build(self) -> Result<Node, BuildError> {
         let root = &self.pods.root;
         disk::remove_stale_temporaries(root, |name| name.starts_with(ALLOCATION_FILE));

@@ -1,4 +1,4 @@
-//! The way to a running node's plugins.
+//! The handle through which a program uses a running node's plugins.
 
 use std::time::Duration;
 
@@ -9,27 +9,28 @@ use tokio_util::sync::CancellationToken;
 use crate::pods::{Parts, Pods};
 use crate::publish::Health;
 
-/// A node that is not running after this time has likely been forgotten.
+/// If the node is not running after this time, the program has probably forgotten to run it.
 const START_DEADLINE: Duration = Duration::from_secs(5);
 
-/// The plugins of a [`Node`](super::Node), which has an example. Clones are cheap.
+/// A handle to the plugins of a [`Node`](super::Node). See `Node` for an example. Clones are cheap.
 ///
-/// Its look-ups wait for the first scan, so `None` means that there is no such plugin. Dropping the
-/// future of one has no effect.
+/// The look-up methods wait for the first scan of the plugin directories, so `None` means that
+/// there is no such plugin. Dropping the future of a look-up has no effect.
 ///
 /// # Errors
 ///
-/// Each wait fails with [`Stopped`] once the node has stopped, or has been dropped.
+/// Every async method fails with [`Stopped`] once the node has stopped or has been dropped.
 #[derive(Debug, Clone)]
 pub struct NodeHandle {
     parts: Parts,
     pods: Pods,
     health: Option<Health>,
-    /// Is cancelled when the node starts to run.
+    /// Cancelled when the node starts to run.
     started: CancellationToken,
 }
 
-/// The node has stopped, or was dropped before it ran. If it failed, its `run` has the reason.
+/// The error when the node has stopped, or was dropped before it ran. If the node failed, its `run`
+/// method returns the reason.
 ///
 /// ```
 /// # async fn example(plugins: nodeplug_kube::NodeHandle) {
@@ -53,12 +54,12 @@ impl NodeHandle {
         }
     }
 
-    pub(super) fn note_started(&self) {
+    pub(super) fn mark_started(&self) {
         self.started.cancel();
     }
 
-    /// Waits until each plugin that was there at the start has had its first try and, in a cluster,
-    /// the CSINode is written. Report the Node as ready only then.
+    /// Waits until the node has attempted to register each plugin that was present at startup and,
+    /// in a cluster, until the CSINode is written. Do not report the Node as ready before this.
     pub async fn ready(&self) -> Result<(), Stopped> {
         self.while_running(async {
             self.parts.registry.synced().await;
@@ -69,7 +70,8 @@ impl NodeHandle {
         .await
     }
 
-    /// What [`ready`](Self::ready) is still waiting for, or what has stopped the node's work since.
+    /// Returns what [`ready`](Self::ready) is still waiting for, or why the node has since stopped
+    /// working. Returns `None` if the node is ready.
     pub fn why_not_ready(&self) -> Option<String> {
         if self.parts.stopped.is_cancelled() {
             return Some(Stopped.to_string());
@@ -84,13 +86,14 @@ impl NodeHandle {
             return Some(format!("the CSINode has not been written yet. {warnings}"));
         }
         if !self.parts.registry.is_synced() {
-            return Some("the first scan is not done".into());
+            return Some("the first scan for plugins has not finished".into());
         }
         None
     }
 
-    /// What is wrong with the node's stored files and its cluster, as text that is safe to print.
-    /// Those about its directories are in each [`Snapshot`](nodeplug::Snapshot) of the registry.
+    /// Returns the current problems with the node's state files and its cluster, as text that is
+    /// safe to print. Warnings about the plugin directories are in each
+    /// [`Snapshot`](nodeplug::Snapshot) of the registry instead.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.parts.devices.warning());
         warnings.extend(self.parts.volumes.warnings());
@@ -101,68 +104,68 @@ impl NodeHandle {
         warnings
     }
 
-    /// The CSI driver of this name.
+    /// Returns the CSI driver with this name.
     pub async fn csi_driver(&self, name: &str) -> Result<Option<csi::Driver>, Stopped> {
-        self.look_for(csi::PLUGIN_TYPE, name).await?;
+        self.wait_for_lookup(csi::PLUGIN_TYPE, name).await?;
         Ok(self.parts.csi.get(name))
     }
 
-    /// The DRA driver of this name, if it is reachable.
+    /// Returns the DRA driver with this name, if it is reachable.
     pub async fn dra_driver(&self, name: &str) -> Result<Option<dra::Driver>, Stopped> {
-        self.look_for(dra::PLUGIN_TYPE, name).await?;
+        self.wait_for_lookup(dra::PLUGIN_TYPE, name).await?;
         Ok(self.parts.dra.get(name))
     }
 
-    /// The Flexvolume driver of this name.
+    /// Returns the Flexvolume driver with this name.
     pub async fn flex_driver(&self, name: &str) -> Result<Option<flex::Driver>, Stopped> {
         self.while_running(self.parts.flex.get(name)).await
     }
 
-    /// The device plugin resource of this name. One that is known from before a restart is
-    /// [awaited](device::Availability::Awaited) until its plugin has listed its devices.
+    /// Returns the device plugin resource with this name. A resource that is known from before a
+    /// restart is [awaited](device::Availability::Awaited) until its plugin has listed its devices.
     pub async fn resource(&self, name: &str) -> Result<Option<device::Resource>, Stopped> {
-        self.look_for(device::PLUGIN_TYPE, name).await?;
+        self.wait_for_lookup(device::PLUGIN_TYPE, name).await?;
         Ok(self.parts.devices.resource(name))
     }
 
-    /// Readies and releases pods' volumes and devices.
+    /// Returns the API that prepares and releases pods' volumes and devices.
     pub fn pods(&self) -> &Pods {
         &self.pods
     }
 
-    /// Every plugin with its state, and their changes.
+    /// Returns the registry, which lists every plugin with its state and reports changes.
     pub fn registry(&self) -> &Registry {
         &self.parts.registry
     }
 
-    /// The CSI drivers, and single calls to them.
+    /// Returns the CSI drivers, for making individual CSI calls.
     pub fn csi(&self) -> &csi::Drivers {
         &self.parts.csi
     }
 
-    /// CSI volumes for owners that are no pods.
+    /// Returns the manager of CSI volumes whose owners are not pods.
     pub fn volumes(&self) -> &volume::Manager {
         &self.parts.volumes
     }
 
-    /// The devices of device plugins.
+    /// Returns the manager of the devices that device plugins offer.
     pub fn devices(&self) -> &device::Manager {
         &self.parts.devices
     }
 
-    /// The DRA drivers.
+    /// Returns the DRA drivers.
     pub fn dra(&self) -> &dra::Drivers {
         &self.parts.dra
     }
 
-    /// The Flexvolume drivers.
+    /// Returns the Flexvolume drivers.
     pub fn flex(&self) -> &flex::Drivers {
         &self.parts.flex
     }
 
-    async fn look_for(&self, kind: &str, name: &str) -> Result<(), Stopped> {
-        let looking = self.parts.registry.active(kind, name);
-        self.while_running(looking).await.map(drop)
+    async fn wait_for_lookup(&self, kind: &str, name: &str) -> Result<(), Stopped> {
+        let lookup = self.parts.registry.active(kind, name);
+        self.while_running(lookup).await.map(drop)
     }
 
     async fn while_running<T>(&self, wait: impl Future<Output = T>) -> Result<T, Stopped> {
@@ -171,7 +174,7 @@ impl NodeHandle {
                 .await
                 .is_err()
             {
-                tracing::warn!("waiting for a node that does not run; spawn or await Node::run");
+                tracing::warn!("waiting for a node that is not running; spawn or await Node::run");
             }
             wait.await
         };

@@ -17,13 +17,14 @@ use crate::publish::{Error, Publisher};
 pub use builder::NodeBuilder;
 pub use handle::{NodeHandle, Stopped};
 
-/// How long the end waits for the allocation file.
+/// How long shutdown waits for the allocation file to be saved.
 const LAST_SYNC_DEADLINE: Duration = Duration::from_secs(3);
 
 /// The kubelet's whole plugin system on one root directory, ready to run.
 ///
-/// It hosts CSI drivers, device plugins, DRA drivers and Flexvolume drivers, keeps volumes and
-/// allocations right through a crash, and publishes to a cluster if it is given a [`Publisher`].
+/// A node hosts CSI drivers, device plugins, DRA drivers and Flexvolume drivers. It keeps volumes
+/// and device allocations consistent across a crash, and publishes to a cluster if it has a
+/// [`Publisher`].
 ///
 /// ```no_run
 /// use nodeplug_kube::{Node, Publisher};
@@ -45,32 +46,36 @@ pub struct Node {
     prober: flex::Prober,
     publisher: Option<Publisher>,
     handle: NodeHandle,
-    /// Ends the waits of the handles, also if the node is dropped and never run.
+    /// Makes the handles' async methods fail with `Stopped`, even if the node is dropped without
+    /// having run.
     stop_on_drop: DropGuard,
 }
 
 impl Node {
-    /// The way to the node's plugins, while it runs.
+    /// Returns a handle for using the node's plugins while it runs.
     pub fn handle(&self) -> NodeHandle {
         self.handle.clone()
     }
 
-    /// Runs every part until `shutdown` completes. No fault of a plugin or of the cluster ends it.
+    /// Runs the node until `shutdown` completes. Failures of plugins or of the cluster do not stop
+    /// it.
     ///
-    /// Stopping deregisters, unmounts and releases nothing, and removes nothing from the cluster.
-    /// Dropping the future stops it too, with no last look at the allocation file.
+    /// Stopping does not deregister plugins, unmount volumes, release devices or remove anything
+    /// from the cluster. Dropping the future also stops the node, but skips the final check of the
+    /// allocation file.
     ///
     /// # Errors
     ///
     /// Fails as [`Publisher::run`] does.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let handle = self.handle;
-        handle.note_started();
+        handle.mark_started();
 
         // These have nothing to clean up, so they run until they are aborted.
         let mut services = JoinSet::new();
         let devices = handle.devices().clone();
-        // From this call on, the allocation file is looked after. A failure shows in the warnings.
+        // The first `sync` starts the monitoring of the allocation file. A failure is reported in
+        // the warnings.
         services.spawn(async move { drop(devices.sync().await) });
         services.spawn(self.prober.run(pending()));
         services.spawn(handle.volumes().clone().run(pending()));
@@ -95,12 +100,13 @@ impl Node {
     }
 }
 
-/// Somebody may have changed the file a moment ago, or may do so before the next start.
+/// Saves the allocations at shutdown. Another process may have changed the file a moment ago, or
+/// may change it before the next start.
 async fn save_allocations(devices: &device::Manager) {
     match timeout(LAST_SYNC_DEADLINE, devices.checkpoint()).await {
         Ok(Ok(())) => {}
         Ok(Err(error)) => tracing::warn!("{}", with_causes(&error)),
-        Err(_) => tracing::warn!("the allocation file gives no answer, and is left as it is"),
+        Err(_) => tracing::warn!("timed out saving the allocation file; leaving it as it is"),
     }
 }
 

@@ -1,4 +1,4 @@
-//! A Node.
+//! The fields of a Node that nodeplug reads.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -11,7 +11,8 @@ use serde::Deserialize;
 
 type Labels = BTreeMap<String, String>;
 
-/// A node has to meet every requirement of any one term.
+/// A Kubernetes `NodeSelector`. It matches a node that meets every requirement of at least one
+/// term.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSelector {
@@ -22,7 +23,7 @@ pub struct NodeSelector {
 #[serde(default, rename_all = "camelCase")]
 struct Term {
     match_expressions: Vec<Requirement>,
-    /// The only field that there is to match is the node's name.
+    /// Kubernetes supports only one field here, which is the node's name.
     match_fields: Vec<Requirement>,
 }
 
@@ -36,15 +37,15 @@ pub struct Requirement {
 }
 
 impl NodeSelector {
-    /// A requirement that a node fails, of the term that it comes nearest to. `None` means that it
-    /// is selected.
+    /// Returns `None` if the selector matches the node. Otherwise returns the first unmet
+    /// requirement of the term that has the fewest unmet requirements.
     pub fn unmet_by(&self, name: &str, labels: &Labels) -> Option<&Requirement> {
         let unmet = self.terms().map(|term| term.unmet_by(Some(name), labels));
         unmet.min_by_key(Vec::len)?.first().copied()
     }
 
-    /// Checks a node's labels as the kubelet does before a mount, which ignores `matchFields`. The
-    /// error says what the selector requires.
+    /// Checks a node's labels as the kubelet does before a mount. Like the kubelet, this ignores
+    /// `matchFields`. The error describes what the selector requires.
     pub(crate) fn check_labels(&self, labels: &Labels) -> Result<(), String> {
         let unmet = self.terms().map(|term| term.unmet_by(None, labels));
         match unmet.min_by_key(Vec::len).as_deref() {
@@ -54,13 +55,13 @@ impl NodeSelector {
         }
     }
 
-    /// A term with no requirement selects nothing, and is left out.
+    /// Returns the non-empty terms. A term without requirements matches no node.
     fn terms(&self) -> impl Iterator<Item = &Term> {
         let terms = self.node_selector_terms.iter();
         terms.filter(|term| term.match_expressions.len() + term.match_fields.len() > 0)
     }
 
-    /// The node that a DaemonSet's controller has pinned a pod to.
+    /// Returns the node that the DaemonSet controller has pinned a pod to, if any.
     pub fn only_node(&self) -> Option<&str> {
         let name = self.node_selector_terms.first()?.match_fields.first()?;
         match &name.values[..] {
@@ -71,16 +72,17 @@ impl NodeSelector {
 }
 
 impl Term {
-    /// Without a name, `matchFields` is ignored.
+    /// Returns the requirements that the node does not meet. If `name` is `None`, `matchFields` is
+    /// ignored.
     fn unmet_by(&self, name: Option<&str>, labels: &Labels) -> Vec<&Requirement> {
         let mut unmet = Vec::new();
         for requirement in &self.match_expressions {
-            if !requirement.holds_for(labels.get(&requirement.key).map(String::as_str)) {
+            if !requirement.is_met_by(labels.get(&requirement.key).map(String::as_str)) {
                 unmet.push(requirement);
             }
         }
         for requirement in &self.match_fields {
-            if name.is_some() && !requirement.holds_for(name) {
+            if name.is_some() && !requirement.is_met_by(name) {
                 unmet.push(requirement);
             }
         }
@@ -89,12 +91,12 @@ impl Term {
 }
 
 impl Requirement {
-    /// The label or the field that it is about.
+    /// Returns the label key or the field name that the requirement tests.
     pub fn key(&self) -> &str {
         &self.key
     }
 
-    fn holds_for(&self, value: Option<&str>) -> bool {
+    fn is_met_by(&self, value: Option<&str>) -> bool {
         let is_listed = value.is_some_and(|value| self.values.iter().any(|one| one == value));
         let number = |text: Option<&str>| text?.parse::<i64>().ok();
         match (
@@ -129,7 +131,7 @@ mod tests {
 
     use super::*;
 
-    /// What the node `n`, with the label `size=5`, fails of these terms.
+    /// Returns the requirement of these terms that the node `n`, labelled `size=5`, does not meet.
     fn unmet(terms: Value) -> Option<String> {
         let labels = Labels::from([("size".into(), "5".into())]);
         let selector = selector(terms);
@@ -145,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn each_operator_holds_and_fails() {
+    fn each_operator_matches_and_rejects() {
         for (operator, holds, fails) in [
             ("In", ("size", "5"), ("size", "6")),
             ("NotIn", ("other", "5"), ("size", "5")),
@@ -173,7 +175,7 @@ mod tests {
     }
 
     #[test]
-    fn the_term_that_comes_nearest_is_named() {
+    fn the_unmet_requirement_is_from_the_closest_term() {
         let far =
             json!({"matchExpressions": [requirement("a", "In", "1"), requirement("b", "In", "1")]});
         let near = json!({"matchFields": [requirement("metadata.name", "In", "m")]});

@@ -9,12 +9,13 @@ use tokio::time::timeout;
 use super::apply::{Input, Inputs};
 use super::plan::{Answer, Entry};
 
-/// The host gives up on a handler after 150 s, and then blames the driver. A publisher that has not
-/// been started is not the driver's fault.
+/// How long to wait for the publisher's answer. This is well below the host's own deadline of 150 s
+/// for a handler, after which the host would blame the driver. It is not the driver's fault if the
+/// publisher has not been started.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(25);
 
-/// Handles CSI drivers like [`csi::Drivers`], and publishes each before it is registered. So a
-/// driver that is told of its registration can be found in the CSINode.
+/// A handler for CSI drivers that works like [`csi::Drivers`], but publishes each driver before
+/// registering it. When a driver is notified of its registration, it is already in the CSINode.
 ///
 /// ```
 /// use nodeplug::{Host, csi};
@@ -80,7 +81,7 @@ impl Handler for CsiHandler {
     async fn deregister(&self, instance: csi::Instance, reason: Reason) {
         let name = instance.name().to_owned();
         self.drivers.deregister(instance, reason).await;
-        // During an update another instance has the name, and its entry must stay.
+        // During an upgrade, another instance has the same name, and its entry must stay.
         if self.drivers.get(&name).is_none() {
             self.inputs.send(Input::Withdrawal { name }).await;
         }

@@ -1,6 +1,7 @@
-//! The errors that end a publisher. Those of the cluster do not: see [`Health`](crate::Health).
+//! The errors that stop a publisher. Cluster errors do not stop it, and are reported through
+//! [`Health`](crate::Health) instead.
 
-/// Why a [`Publisher`](crate::Publisher) will not publish.
+/// An error that keeps a [`Publisher`](crate::Publisher) from starting, or stops it.
 ///
 /// ```
 /// use nodeplug_kube::Error;
@@ -13,7 +14,7 @@
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// No Node can have this name. The text says which rule it breaks.
+    /// The node name is invalid. The text says which rule it breaks.
     #[error("{0}")]
     NodeName(String),
     /// The node's Lease is held; see [`yield_to_kubelet`](crate::Publisher::yield_to_kubelet).
@@ -24,7 +25,7 @@ pub enum Error {
     LiveKubelet {
         /// The node's name.
         node: String,
-        /// How long the Lease lasts if nobody renews it.
+        /// The number of seconds until the Lease expires, unless it is renewed.
         seconds_left: i64,
     },
 }

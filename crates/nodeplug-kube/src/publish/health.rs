@@ -1,12 +1,12 @@
-//! How publishing goes, for the program and for its log.
+//! The publisher's status, for the embedding program and for the log.
 
 use tokio::sync::watch;
 
 use super::plan::{ApiError, Status};
 use crate::api::throttle::Throttle;
 
-/// Tells a program whether the cluster knows of the node's plugins, and what is in the way if not.
-/// It comes from [`Publisher::health`](crate::Publisher::health), and clones are cheap.
+/// Reports whether the node's plugins are published in the cluster, and if not, why. Get it from
+/// [`Publisher::health`](crate::Publisher::health). Clones are cheap.
 ///
 /// ```
 /// async fn report(health: nodeplug_kube::Health) {
@@ -31,14 +31,14 @@ impl Health {
         }
     }
 
-    /// Whether the CSINode has been brought up to date at least once.
+    /// Returns whether the CSINode has been brought up to date at least once.
     pub fn is_ready(&self) -> bool {
         self.status.borrow().ready
     }
 
-    /// Waits until [`is_ready`](Self::is_ready). Dropping the future has no effect.
+    /// Waits until [`is_ready`](Self::is_ready) is true. Dropping the future has no effect.
     pub async fn ready(&self) {
-        // This fails only when every sender is gone, and `self` is one.
+        // This fails only when every sender has been dropped, and `self` holds one.
         let _ = self
             .status
             .subscribe()
@@ -46,10 +46,10 @@ impl Health {
             .await;
     }
 
-    /// What keeps the cluster from being up to date now, as text for a person.
+    /// Returns human-readable reasons why the cluster is currently not up to date.
     pub fn warnings(&self) -> Vec<String> {
         let status = self.status.borrow();
-        // The plan does not hear of a 429 that only a watch has met.
+        // The plan is not told about a 429 that only a watch received, so check for one here.
         let pause = self
             .throttle
             .remaining()
@@ -58,7 +58,7 @@ impl Health {
         outage.into_iter().chain(status.warnings.clone()).collect()
     }
 
-    /// Takes the plan's status, and logs what is new in it.
+    /// Stores the plan's status, and logs new warnings and the start and end of an outage.
     pub(super) fn update(&self, new: &Status) {
         if *self.status.borrow() == *new {
             return;

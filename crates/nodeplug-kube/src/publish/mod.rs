@@ -1,7 +1,7 @@
-//! Keeps the Node and the CSINode true to the host's plugins.
+//! Keeps the Node and the CSINode in sync with the host's plugins.
 //!
-//! [`plan`] decides, and has no I/O. [`apply`] does the I/O, and decides nothing. The other files
-//! are what a program sees.
+//! [`plan`] makes the decisions and does no I/O. [`apply`] does the I/O and makes no decisions. The
+//! other files are the public API.
 
 mod apply;
 mod csi_handler;
@@ -29,16 +29,18 @@ use plan::Settings;
 const DEFAULT_RESYNC_PERIOD: Duration = Duration::from_secs(60);
 const DEFAULT_ORPHAN_GRACE: Duration = Duration::from_secs(120);
 const SHORTEST_RESYNC_PERIOD: Duration = Duration::from_millis(100);
-/// A year is as good as never, and cannot overflow when it is added to the time.
+/// One year is effectively forever, and cannot overflow when it is added to an `Instant`.
 const LONGEST_PERIOD: Duration = Duration::from_secs(365 * 86_400);
 
-/// Keeps one node's Node and CSINode true to the plugins of its host.
+/// Keeps one node's Node and CSINode objects in sync with the plugins of its host.
 ///
-/// Give it to a [`Node`](crate::Node). With a host of your own, give that the
-/// [`csi_handler`](Self::csi_handler), then [`run`](Self::run) both. The Node object
-/// is somebody else's to create. Labels, annotations and fields that are not about plugins are left
-/// alone. The node's ResourceSlices of a DRA driver are deleted 30 s after its last instance is
-/// gone.
+/// Pass the publisher to a [`Node`](crate::Node). If you build your own host instead, add the
+/// [`csi_handler`](Self::csi_handler) to it, then run the host and [`run`](Self::run) the
+/// publisher.
+///
+/// The publisher does not create the Node object, and does not touch labels, annotations or fields
+/// that are unrelated to plugins. It deletes a DRA driver's ResourceSlices on this node 30 s after
+/// the driver's last instance is gone.
 ///
 /// ```no_run
 /// use std::future::pending;
@@ -65,25 +67,26 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    /// A publisher for the node of this name. It makes no request until it runs.
+    /// Creates a publisher for the node with this name. It sends no request until it runs.
     ///
-    /// [`connect`](crate::connect) returns a suitable client. If you build your own, turn the
-    /// `default_retry` of its `Config` off. Otherwise kube repeats a request by itself, which hides
-    /// a 429 and escapes the publisher's budget of requests.
+    /// [`connect`](crate::connect) returns a suitable client. If you build your own, disable
+    /// `default_retry` in its `Config`. Otherwise kube retries requests automatically, which hides
+    /// 429 responses and bypasses the publisher's rate limit.
     ///
     /// # Errors
     ///
-    /// [`Error::NodeName`] if no Node can have this name.
+    /// Returns [`Error::NodeName`] if the name is not a valid node name.
     #[cfg(feature = "kube")]
     pub fn new(client: kube::Client, node_name: &str) -> Result<Self, Error> {
         Self::with_client(client, node_name)
     }
 
-    /// A publisher for the node of this name, with any client. It makes no request until it runs.
+    /// Creates a publisher for the node with this name, using any [`ApiClient`]. It sends no
+    /// request until it runs.
     ///
     /// # Errors
     ///
-    /// [`Error::NodeName`] if no Node can have this name.
+    /// Returns [`Error::NodeName`] if the name is not a valid node name.
     pub fn with_client(client: impl ApiClient, node_name: &str) -> Result<Self, Error> {
         check_node_name(node_name).map_err(|error| Error::NodeName(error.to_string()))?;
         let (inputs, receiver) = Inputs::new();
@@ -106,58 +109,61 @@ impl Publisher {
         Ok(Self { parts })
     }
 
-    /// How often to read both objects again, give or take 20 %; at least 100 ms. The default is
-    /// 60 s. Resyncs, repairs and changes of health share a budget of under 5 requests a second.
+    /// Sets how often to read the Node and the CSINode again, with 20 % of jitter either way. The
+    /// minimum is 100 ms and the default is 60 s. Resyncs, repairs and device health changes share
+    /// a budget of under 5 requests per second.
     ///
-    /// A node's own identity may not watch its CSINode, so this bounds how long a damaged one stays
-    /// damaged.
+    /// A node's own credentials are not allowed to watch its CSINode. With them, this period limits
+    /// how long an incorrect CSINode goes unrepaired.
     pub fn resync_period(mut self, period: Duration) -> Self {
         self.parts.settings.resync_period = period.clamp(SHORTEST_RESYNC_PERIOD, LONGEST_PERIOD);
         self
     }
 
-    /// How long after the start to keep entries of drivers that have not come back. The default is
-    /// 2 minutes, so that a reboot does not blank the node's volume limits.
+    /// Sets how long after startup to keep the entries of drivers that have not registered again.
+    /// The default is 2 minutes, so that a reboot does not erase the node's volume limits.
     pub fn orphan_grace(mut self, grace: Duration) -> Self {
         self.parts.settings.orphan_grace = grace.min(LONGEST_PERIOD);
         self
     }
 
-    /// The in-tree plugins that the CSINode lists as migrated, whether or not their drivers are
-    /// installed. The default is all of them, as with kubelet 1.34.
+    /// Sets the in-tree plugins that the CSINode lists as migrated, whether or not their drivers
+    /// are installed. The default is all of them, as with kubelet 1.34.
     pub fn migrated_plugins(mut self, plugins: impl IntoIterator<Item = InTreePlugin>) -> Self {
         self.parts.settings.migrated_plugins = migration_annotation(plugins);
         self
     }
 
-    /// Whether to fail if the node's Lease is held, at the start or at any later pass. This is off
-    /// by default, since an agent that embeds the publisher usually holds that Lease itself.
+    /// Sets whether to stop with an error if the node's Lease is held, at startup or later. This is
+    /// off by default, because an agent that embeds the publisher usually holds the Lease itself.
     pub fn yield_to_kubelet(mut self, enabled: bool) -> Self {
         self.parts.settings.yield_to_kubelet = enabled;
         self
     }
 
-    /// Also keeps the capacity and allocatable of these devices in the Node's status.
+    /// Also publishes the capacity and allocatable counts of this manager's devices in the Node's
+    /// status.
     ///
-    /// After the [`orphan_grace`](Self::orphan_grace), a count that a publisher or a kubelet wrote
-    /// for any other resource goes to zero.
+    /// After the [`orphan_grace`](Self::orphan_grace), the counts of any other device resource are
+    /// set to zero, if a publisher or a kubelet wrote them.
     pub fn devices(mut self, manager: device::Manager) -> Self {
         self.parts.devices = Some(manager);
         self
     }
 
-    /// The host's handler for [`csi::PLUGIN_TYPE`]. A driver is registered only once the cluster
-    /// knows of it.
+    /// Returns the host's handler for [`csi::PLUGIN_TYPE`]. It registers a driver only after the
+    /// driver has been published.
     pub fn csi_handler(&self) -> CsiHandler {
         CsiHandler::new(self.parts.drivers.clone(), self.parts.inputs.clone())
     }
 
-    /// The table of the drivers that have been published.
+    /// Returns the table of published CSI drivers.
     pub fn csi_drivers(&self) -> csi::Drivers {
         self.parts.drivers.clone()
     }
 
-    /// The same cluster, for pods, which may make this many requests a second.
+    /// Returns a client of the same cluster for the `pods` module, limited to `api_rate` requests
+    /// per second.
     pub(crate) fn cluster(&self, api_rate: u32) -> Cluster {
         let Settings {
             node_name,
@@ -174,7 +180,7 @@ impl Publisher {
         )
     }
 
-    /// A view of how publishing goes, which stays usable while the publisher runs.
+    /// Returns a handle to the publisher's status, which stays usable while the publisher runs.
     pub fn health(&self) -> Health {
         self.parts.health.clone()
     }
@@ -185,8 +191,9 @@ impl Publisher {
     ///
     /// # Errors
     ///
-    /// [`Error::LiveKubelet`], and only with [`yield_to_kubelet`](Self::yield_to_kubelet). A failed
-    /// request is tried again for ever, and shows in [`Health::warnings`] meanwhile.
+    /// Returns [`Error::LiveKubelet`], but only with [`yield_to_kubelet`](Self::yield_to_kubelet).
+    /// Failed requests are retried indefinitely, and are reported in [`Health::warnings`]
+    /// meanwhile.
     pub async fn run(
         self,
         registry: Registry,
@@ -199,7 +206,7 @@ impl Publisher {
     }
 }
 
-/// The plugins' names, sorted and joined by commas, as the kubelet writes them.
+/// Returns the plugins' names, sorted and joined by commas, as the kubelet writes them.
 fn migration_annotation(plugins: impl IntoIterator<Item = InTreePlugin>) -> String {
     let names: BTreeSet<_> = plugins.into_iter().map(InTreePlugin::name).collect();
     Vec::from_iter(names).join(",")

@@ -1,19 +1,20 @@
-//! All objects of one kind, as a watch has shown them.
+//! A cache of all objects of one kind, kept up to date by watch events.
 
 use std::collections::{HashMap, HashSet};
 
-use super::objects::Trimmed;
+use super::objects::PartialObject;
 use crate::api::watch::Event;
 
 #[derive(Debug)]
-pub(super) struct Listing<T> {
+pub(super) struct ObjectCache<T> {
     objects: HashMap<String, T>,
-    /// Those that the list under way has not had yet. At its end they have gone between watches.
+    /// Cached objects that the current list has not returned yet. Those that remain when the list
+    /// ends were deleted between two watch requests.
     unlisted: HashSet<String>,
     has_been_listed: bool,
 }
 
-impl<T: PartialEq> Listing<T> {
+impl<T: PartialEq> ObjectCache<T> {
     pub(super) fn new() -> Self {
         Self {
             objects: HashMap::new(),
@@ -34,11 +35,12 @@ impl<T: PartialEq> Listing<T> {
         self.has_been_listed
     }
 
-    /// Takes an event, and gives the names of which something that matters has changed.
+    /// Applies an event, and returns the names of the objects that were added, deleted, or changed
+    /// in a field that the cache keeps.
     pub(super) fn apply(
         &mut self,
-        event: Event<Trimmed>,
-        convert: impl Fn(Trimmed) -> T,
+        event: Event<PartialObject>,
+        convert: impl Fn(PartialObject) -> T,
     ) -> Vec<String> {
         match event {
             Event::ListStarted => {

@@ -1,17 +1,19 @@
-//! Lifts each node's start-up taints once its drivers are registered.
+//! Removes each node's start-up taints once its drivers are registered.
 //!
 //! This is for nodeplug's own crates, and is not a stable API.
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `objects` | The few fields of a Node and of a CSINode that matter |
-//! | `rules` | Which taint waits for what, and whether that is there |
-//! | `removal` | The patch and the Events for one node |
-//! | `plan` | Which node to try next. It has no I/O and no clock |
-//! | `task` | Feeds the plan from two watches, and makes its requests |
+//! | `objects` | The few fields of a Node and of a CSINode that are needed |
+//! | `listing` | Caches the objects that a watch reports |
+//! | `rules` | Maps each taint to its requirements, and checks them |
+//! | `removal` | Builds the patch and the Events for one node |
+//! | `plan` | Decides which node to process next, without I/O or a clock |
+//! | `task` | Feeds the plan from two watches, and sends its requests |
 //!
-//! What the watches show may be old, so it decides only when to try. A try reads the CSINode
-//! afresh, and its patch has the API server test all that was assumed of the Node.
+//! The watch caches may be stale, so they only determine when to attempt a removal. Each attempt
+//! reads the CSINode again, and its patch makes the API server test every assumption about the
+//! Node.
 
 mod listing;
 mod objects;

@@ -1,6 +1,6 @@
-//! The few fields of a Node and of a CSINode that matter here.
+//! The few fields of a Node and of a CSINode that taint removal needs.
 //!
-//! A whole Node takes tens of kilobytes, so the rest is skipped while it is parsed.
+//! A full Node takes tens of kilobytes, so all other fields are skipped during parsing.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,9 +12,9 @@ use serde::Deserialize;
 pub(super) struct Node {
     pub(super) name: String,
     pub(super) uid: String,
-    /// All of them, in the order of the list.
+    /// All of the node's taints, in the order of `spec.taints`.
     pub(super) taints: Vec<Taint>,
-    /// The quantity of each device resource.
+    /// The allocatable quantity of each device resource.
     pub(super) allocatable: BTreeMap<String, String>,
 }
 
@@ -38,9 +38,9 @@ pub(super) struct CsiNode {
     pub(super) drivers: Vec<String>,
 }
 
-/// A Node or a CSINode, as it comes from the API server.
+/// A Node or a CSINode from the API server, parsed with only the needed fields.
 #[derive(Debug, Clone, Deserialize)]
-pub(super) struct Trimmed {
+pub(super) struct PartialObject {
     metadata: Metadata,
     spec: Option<Spec>,
     status: Option<Status>,
@@ -75,7 +75,7 @@ struct Status {
     allocatable: Option<BTreeMap<String, String>>,
 }
 
-impl Trimmed {
+impl PartialObject {
     pub(super) fn name(&self) -> String {
         self.metadata.name.clone().unwrap_or_default()
     }
@@ -84,7 +84,7 @@ impl Trimmed {
         let allocatable = self.status.and_then(|status| status.allocatable);
         let mut allocatable = allocatable.unwrap_or_default();
         allocatable.retain(|name, _| name.contains('/'));
-        // An empty map may still hold the memory of its entries.
+        // Rebuild the map, because `retain` may keep the memory of the removed entries.
         let allocatable = allocatable.into_iter().collect();
         Node {
             name: self.metadata.name.unwrap_or_default(),

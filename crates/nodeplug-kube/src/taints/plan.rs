@@ -1,15 +1,16 @@
-//! Decides which node to try next. It has no I/O and no clock.
+//! The state machine that decides which node to process next. It does no I/O and reads no clock.
 //!
-//! A node is *due* while the watches show a taint that can go. It is tried at once whenever it or
-//! its CSINode changes, and again with a back-off for as long as it stays due. That holds after a
-//! success too: normally the watch shows the removal first, but if the taint is put back while the
-//! watch is down, nothing else would ever tell.
+//! A node is *due* while the watch caches show a removable taint on it. A removal is attempted
+//! immediately whenever the Node or its CSINode changes, and is retried with a back-off for as long
+//! as the node stays due. That applies even after a successful attempt. Normally the watch reports
+//! the removal before the retry, but if the taint is added again while the watch is down, no event
+//! would ever report it.
 //!
 //! | Limit | Guards against |
 //! | --- | --- |
-//! | [`REQUESTS`], [`MAX_IN_FLIGHT`] | Thousands of nodes that are due at once |
-//! | [`TRIES_OF_ONE_NODE`] | Another program that keeps putting a taint back |
-//! | [`RETRY_BACKOFF`], for each node apart | An API server that is down, or that refuses one node |
+//! | [`REQUESTS`], [`MAX_IN_FLIGHT`] | Thousands of nodes that are due at the same time |
+//! | [`ATTEMPTS_PER_NODE`] | Another program that keeps adding a taint again |
+//! | [`RETRY_BACKOFF`], per node | An API server that is down, or that rejects one node's patch |
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -19,32 +20,33 @@ use nodeplug_wire::backoff::Backoff;
 use nodeplug_wire::budget::Budget;
 use nodeplug_wire::text::printable;
 
-use super::listing::Listing;
-use super::objects::{CsiNode, Node, Trimmed};
+use super::listing::ObjectCache;
+use super::objects::{CsiNode, Node, PartialObject};
 use super::removal::Removal;
 use super::rules::Rules;
 use super::status::Counts;
 use crate::api::error::ApiError;
 use crate::api::watch::Event;
 
-/// 50 a second, which a kubelet allows itself too.
+/// 50 requests per second, the same as the kubelet's default limit.
 const REQUESTS: Budget = Budget::new(100, Duration::from_millis(20));
 const MAX_IN_FLIGHT: usize = 8;
-/// The burst is for a new node whose drivers come one after another.
-const TRIES_OF_ONE_NODE: Budget = Budget::new(10, Duration::from_secs(10));
+/// The burst allows for a new node whose drivers register one after another.
+const ATTEMPTS_PER_NODE: Budget = Budget::new(10, Duration::from_secs(10));
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
-/// The lines about single nodes, but for removals, which the budget of requests bounds.
+/// Limits the log lines about individual nodes. Lines about removals are exempt, because the
+/// request budget already limits them.
 const LOG_LINES: Budget = Budget::new(1000, Duration::from_secs(1));
 
 #[derive(Debug)]
 pub(super) enum Action {
-    /// Remove what can go from this node, and answer with [`Plan::handle_outcome`].
-    Try(Node),
-    Inform(String),
+    /// Remove this node's removable taints, and report the result to [`Plan::handle_outcome`].
+    Attempt(Node),
+    Info(String),
     Warn(String),
 }
 
-/// How a try has ended.
+/// The result of an attempt.
 #[derive(Debug)]
 pub(super) enum Outcome {
     Removed {
@@ -52,27 +54,28 @@ pub(super) enum Outcome {
     },
     /// A dry run has logged what it would remove.
     Logged,
-    /// The Node or the CSINode is not as the watches showed it.
+    /// The Node or the CSINode no longer matches the watch caches.
     Outdated,
     Failed(ApiError),
 }
 
-/// The state machine. Call a `handle_` method, then [`poll_action`](Self::poll_action) until it
-/// gives `None`, and poll again at [`next_deadline`](Self::next_deadline).
+/// The state machine. After each call of a `handle_` method, call
+/// [`poll_action`](Self::poll_action) until it returns `None`. Poll again at
+/// [`next_deadline`](Self::next_deadline).
 #[derive(Debug)]
 pub(super) struct Plan {
     rules: Arc<Rules>,
-    nodes: Listing<Node>,
-    csinodes: Listing<CsiNode>,
-    /// For each node that has had a taint of ours.
+    nodes: ObjectCache<Node>,
+    csinodes: ObjectCache<CsiNode>,
+    /// The retry state of each node that has had a start-up taint.
     progress: HashMap<String, Progress>,
-    /// The nodes that have one now.
+    /// The nodes that currently have a start-up taint.
     tainted: HashSet<String>,
-    /// The time of each node's next try, which its [`Progress`] has too.
+    /// The time of each node's next attempt. The node's [`Progress`] stores the same time.
     schedule: BTreeSet<(Instant, String)>,
     in_flight: HashSet<String>,
-    /// Why the tries of each of these nodes keep failing.
-    lasting_failures: BTreeMap<String, String>,
+    /// The error message of each node whose attempts keep failing.
+    persistent_failures: BTreeMap<String, String>,
     /// The end of the pause that a 429 has asked for.
     paused_until: Option<Instant>,
     requests: Budget,
@@ -83,12 +86,12 @@ pub(super) struct Plan {
 
 #[derive(Debug)]
 struct Progress {
-    next_try: Option<Instant>,
-    /// Since the node or its CSINode last changed.
-    tries: u32,
+    next_attempt: Option<Instant>,
+    /// The number of attempts since the Node or its CSINode last changed.
+    attempts: u32,
     has_failed: bool,
     budget: Budget,
-    /// What the log last said that its taints wait for.
+    /// The last logged message about what the node's taints are waiting for.
     logged_wait: String,
 }
 
@@ -96,13 +99,13 @@ impl Plan {
     pub(super) fn new(rules: Arc<Rules>) -> Self {
         Self {
             rules,
-            nodes: Listing::new(),
-            csinodes: Listing::new(),
+            nodes: ObjectCache::new(),
+            csinodes: ObjectCache::new(),
             progress: HashMap::new(),
             tainted: HashSet::new(),
             schedule: BTreeSet::new(),
             in_flight: HashSet::new(),
-            lasting_failures: BTreeMap::new(),
+            persistent_failures: BTreeMap::new(),
             paused_until: None,
             requests: REQUESTS,
             log_budget: LOG_LINES,
@@ -111,17 +114,17 @@ impl Plan {
         }
     }
 
-    pub(super) fn handle_node(&mut self, event: Event<Trimmed>, now: Instant) {
-        for name in self.nodes.apply(event, Trimmed::into_node) {
+    pub(super) fn handle_node(&mut self, event: Event<PartialObject>, now: Instant) {
+        for name in self.nodes.apply(event, PartialObject::into_node) {
             self.on_change(&name, now);
         }
     }
 
-    pub(super) fn handle_csinode(&mut self, event: Event<Trimmed>, now: Instant) {
+    pub(super) fn handle_csinode(&mut self, event: Event<PartialObject>, now: Instant) {
         let had_been_listed = self.csinodes.has_been_listed();
-        let mut changed = self.csinodes.apply(event, Trimmed::into_csinode);
+        let mut changed = self.csinodes.apply(event, PartialObject::into_csinode);
         if !had_been_listed && self.csinodes.has_been_listed() {
-            // Only now is it known what each of these waits for.
+            // Before the first list, it was unknown which drivers these nodes were waiting for.
             changed.extend(self.tainted.iter().cloned());
         }
         for name in changed {
@@ -136,7 +139,7 @@ impl Plan {
             Outcome::Failed(error) => self.on_failure(name, &error, now),
             Outcome::Removed { taints } => {
                 self.counts.removals += taints as u64;
-                self.lasting_failures.remove(name);
+                self.persistent_failures.remove(name);
             }
             Outcome::Logged | Outcome::Outdated => {}
         }
@@ -144,10 +147,10 @@ impl Plan {
         let Some(progress) = self.progress.get(name) else {
             return;
         };
-        let delay = match progress.tries.checked_sub(1) {
+        let delay = match progress.attempts.checked_sub(1) {
             None => Duration::ZERO,
             Some(_) if is_logged => return,
-            Some(earlier_tries) => RETRY_BACKOFF.after_failures(earlier_tries),
+            Some(earlier_attempts) => RETRY_BACKOFF.after_failures(earlier_attempts),
         };
         self.reschedule(name, now + delay, now);
     }
@@ -162,8 +165,8 @@ impl Plan {
 
         let (_, name) = self.schedule.pop_first()?;
         let progress = self.progress.get_mut(&name)?;
-        progress.next_try = None;
-        progress.tries = progress.tries.saturating_add(1);
+        progress.next_attempt = None;
+        progress.attempts = progress.attempts.saturating_add(1);
         progress.budget.spend(1, now);
 
         // One read, one patch, and an Event for each taint.
@@ -171,7 +174,7 @@ impl Plan {
         self.requests.spend(2 + taints as u32, now);
         let node = self.nodes.get(&name)?.clone();
         self.in_flight.insert(name);
-        Some(Action::Try(node))
+        Some(Action::Attempt(node))
     }
 
     pub(super) fn next_deadline(&self, now: Instant) -> Option<Instant> {
@@ -200,12 +203,12 @@ impl Plan {
         self.nodes.has_been_listed() && self.csinodes.has_been_listed()
     }
 
-    /// Why a taint that is due might stay.
+    /// Returns the reason why a removable taint might not be removed, if there is one.
     pub(super) fn problem(&self) -> Option<String> {
         if !self.has_listed() {
             return Some("the Nodes and the CSINodes have not been listed yet".into());
         }
-        self.lasting_failures.values().next().cloned()
+        self.persistent_failures.values().next().cloned()
     }
 
     fn removal(&self, name: &str) -> Option<Removal<'_>> {
@@ -213,7 +216,7 @@ impl Plan {
     }
 
     fn on_change(&mut self, name: &str, now: Instant) {
-        self.lasting_failures.remove(name);
+        self.persistent_failures.remove(name);
         self.tainted.remove(name);
         let Some(node) = self.nodes.get(name) else {
             self.unschedule(name);
@@ -222,7 +225,7 @@ impl Plan {
         };
 
         let mut keys = node.taints.iter().map(|taint| &taint.key);
-        if keys.any(|key| self.rules.needs_of(key).is_some()) {
+        if keys.any(|key| self.rules.requirements_of(key).is_some()) {
             self.tainted.insert(name.into());
             self.progress
                 .entry(name.into())
@@ -235,25 +238,27 @@ impl Plan {
         let Some(progress) = self.progress.get_mut(name) else {
             return;
         };
-        progress.tries = 0;
+        progress.attempts = 0;
         progress.has_failed = false;
         if self.csinodes.has_been_listed() && progress.logged_wait != wait {
             progress.logged_wait.clone_from(&wait);
             if !wait.is_empty() {
                 self.log(
-                    Action::Inform(format!("node {}: {wait}", printable(name))),
+                    Action::Info(format!("node {}: {wait}", printable(name))),
                     now,
                 );
             }
         }
-        // A try that is in flight is followed by the next when it ends.
+        // If an attempt is in flight, `handle_outcome` schedules the next one.
         if !self.in_flight.contains(name) {
             self.reschedule(name, now, now);
         }
     }
 
-    /// A patch whose test has failed gets the same status as one that is denied. But then the Node
-    /// has changed, which the watch shows before the next try. So only a second failure is logged.
+    /// Records a failed attempt. Only the second failure in a row is logged.
+    ///
+    /// A patch whose `test` operation fails gets the same HTTP status as a patch that is denied. In
+    /// the first case the Node has changed, and the watch reports that before the next attempt.
     fn on_failure(&mut self, name: &str, error: &ApiError, now: Instant) {
         self.counts.failures += 1;
         if let ApiError::Throttled(pause) = error {
@@ -263,7 +268,7 @@ impl Plan {
         let Some(progress) = self.progress.get_mut(name) else {
             return;
         };
-        let has_changed_since = progress.tries == 0;
+        let has_changed_since = progress.attempts == 0;
         if has_changed_since || !std::mem::replace(&mut progress.has_failed, true) {
             return;
         }
@@ -272,7 +277,7 @@ impl Plan {
             printable(name)
         );
         if self
-            .lasting_failures
+            .persistent_failures
             .insert(name.into(), failure.clone())
             .is_none()
         {
@@ -280,7 +285,7 @@ impl Plan {
         }
     }
 
-    /// Sets a node's next try, if it is due.
+    /// Schedules the node's next attempt, if the node is due.
     fn reschedule(&mut self, name: &str, earliest: Instant, now: Instant) {
         self.unschedule(name);
         if self.removal(name).is_none() {
@@ -289,14 +294,14 @@ impl Plan {
         let Some(progress) = self.progress.get_mut(name) else {
             return;
         };
-        let next_try = progress.budget.available_at(now).max(earliest);
-        progress.next_try = Some(next_try);
-        self.schedule.insert((next_try, name.into()));
+        let next_attempt = progress.budget.available_at(now).max(earliest);
+        progress.next_attempt = Some(next_attempt);
+        self.schedule.insert((next_attempt, name.into()));
 
-        if progress.tries == 0 && next_try > earliest {
+        if progress.attempts == 0 && next_attempt > earliest {
             let warning = format!(
-                "node {}: its taints keep changing, so it is tried less often; \
-                 look for another program that puts them back",
+                "node {}: its taints keep changing, so removal is rate limited; \
+                 look for another program that adds them again",
                 printable(name)
             );
             self.log(Action::Warn(warning), now);
@@ -305,9 +310,9 @@ impl Plan {
 
     fn unschedule(&mut self, name: &str) {
         if let Some(progress) = self.progress.get_mut(name)
-            && let Some(next_try) = progress.next_try.take()
+            && let Some(next_attempt) = progress.next_attempt.take()
         {
-            self.schedule.remove(&(next_try, name.into()));
+            self.schedule.remove(&(next_attempt, name.into()));
         }
     }
 
@@ -321,10 +326,10 @@ impl Plan {
 impl Progress {
     fn new() -> Self {
         Self {
-            next_try: None,
-            tries: 0,
+            next_attempt: None,
+            attempts: 0,
             has_failed: false,
-            budget: TRIES_OF_ONE_NODE,
+            budget: ATTEMPTS_PER_NODE,
             logged_wait: String::new(),
         }
     }

@@ -1,4 +1,4 @@
-//! The taints that can go from one node, as a patch and as Events.
+//! Builds the patch and the Events that remove taints from one node.
 
 use std::collections::BTreeSet;
 
@@ -6,12 +6,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use super::objects::{CsiNode, Node, Taint};
-use super::rules::{Need, Rules};
+use super::rules::{Requirement, Rules};
 
-/// The name under which the cluster shows our writes and our Events.
+/// The field manager of the patches, and the source component of the Events.
 pub(super) const COMPONENT: &str = "nodeplug-untaint";
 
-/// It has at least one taint.
+/// The removable taints of one node. There is always at least one.
 #[derive(Debug)]
 pub(super) struct Removal<'a> {
     node: &'a Node,
@@ -20,24 +20,26 @@ pub(super) struct Removal<'a> {
 
 #[derive(Debug)]
 pub(super) struct Removable<'a> {
-    /// Its place in the Node's list.
+    /// The taint's index in the Node's `spec.taints`.
     index: usize,
     taint: &'a Taint,
-    needs: BTreeSet<Need>,
+    requirements: BTreeSet<Requirement>,
 }
 
 impl<'a> Removal<'a> {
-    /// `None` if no taint can go.
+    /// Returns the node's removable taints, or `None` if there are none.
     pub(super) fn of(node: &'a Node, csinode: Option<&CsiNode>, rules: &Rules) -> Option<Self> {
         let mut taints = Vec::new();
         for (index, taint) in node.taints.iter().enumerate() {
-            if let Some(needs) = rules.needs_of(&taint.key)
-                && needs.iter().all(|need| need.lack(node, csinode).is_none())
+            if let Some(requirements) = rules.requirements_of(&taint.key)
+                && requirements
+                    .iter()
+                    .all(|requirement| requirement.unmet_reason(node, csinode).is_none())
             {
                 taints.push(Removable {
                     index,
                     taint,
-                    needs,
+                    requirements,
                 });
             }
         }
@@ -47,18 +49,18 @@ impl<'a> Removal<'a> {
         Some(Self { node, taints })
     }
 
-    /// A JSON patch, which the API server applies to the present Node as a whole or not at all.
+    /// Returns a JSON patch, which the API server applies atomically to the current Node.
     ///
-    /// It names no other taint and no resource version. So it can undo no other writer's change,
-    /// and is not refused for one that does not matter.
+    /// The patch mentions neither other taints nor the resource version. It therefore cannot undo
+    /// another writer's change, and is not rejected because of an unrelated change.
     pub(super) fn patch(&self) -> Value {
         let test = |path: &str, value: &str| json!({"op": "test", "path": path, "value": value});
         let mut steps = vec![test("/metadata/uid", &self.node.uid)];
 
-        // From the end, since removing a taint moves those after it.
+        // Remove from the end, because removing a taint shifts the indexes of those after it.
         for removable in self.taints.iter().rev() {
-            for need in &removable.needs {
-                if let Need::Resource(name) = need
+            for requirement in &removable.requirements {
+                if let Requirement::Resource(name) = requirement
                     && let Some(quantity) = self.node.allocatable.get(name)
                 {
                     let path = format!("/status/allocatable/{}", name.replace('/', "~1"));
@@ -72,7 +74,7 @@ impl<'a> Removal<'a> {
         steps.into()
     }
 
-    /// What `kubectl describe node` shows of one removal.
+    /// Returns the Event for one removed taint, which `kubectl describe node` shows.
     pub(super) fn event(&self, removed: &Removable<'_>, time: &Time) -> Value {
         let Node { name, uid, .. } = self.node;
         json!({
@@ -92,9 +94,13 @@ impl<'a> Removal<'a> {
 }
 
 impl Removable<'_> {
-    /// The taint, and why it can go.
+    /// Describes the taint and the reason why it can be removed.
     pub(super) fn describe(&self) -> String {
-        let reasons: Vec<_> = self.needs.iter().map(Need::to_string).collect();
+        let reasons: Vec<_> = self
+            .requirements
+            .iter()
+            .map(Requirement::to_string)
+            .collect();
         format!("{}, since {}", self.taint, reasons.join(" and "))
     }
 }

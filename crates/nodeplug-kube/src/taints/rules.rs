@@ -1,4 +1,4 @@
-//! Which taint waits for what, and whether that is there.
+//! The rules that say what each taint waits for, and the checks of those requirements.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -10,33 +10,35 @@ use nodeplug_wire::names::{
 
 use super::objects::{CsiNode, Node};
 
-/// What follows a driver's name in the key that needs no rule.
-const USUAL_SUFFIX: &str = "/agent-not-ready";
-/// Kubernetes sets and lifts these by a node's conditions, and would put one back at once.
+/// A taint key that is a driver's name followed by this suffix needs no rule.
+const DEFAULT_KEY_SUFFIX: &str = "/agent-not-ready";
+/// Kubernetes manages taints with this prefix from the node's conditions, and would immediately add
+/// a removed one again.
 const KUBERNETES_PREFIX: &str = "node.kubernetes.io/";
 
-/// Ties a taint's key to drivers and resources. It is written `KEY=NAME[,NAME...]`.
+/// Ties a taint key to the CSI drivers and device resources that it waits for. The syntax is
+/// `KEY=NAME[,NAME...]`.
 #[derive(Debug, Clone)]
 pub struct Rule {
     key: String,
-    needs: BTreeSet<Need>,
+    requirements: BTreeSet<Requirement>,
 }
 
-/// A text is no [`Rule`].
+/// The error when a string cannot be parsed as a [`Rule`].
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum InvalidRule {
-    /// It has no `=`, or has an effect as with `kubectl taint`.
+    /// The string has no `=`, or includes an effect as in `kubectl taint`.
     #[error(
         "write it as KEY=NAME[,NAME...]: the taint's key with no value and no effect, and then the \
          names of CSI drivers or device resources"
     )]
-    Form,
-    /// The key, or one of the names, cannot exist.
+    Syntax,
+    /// The key or one of the names is invalid.
     #[error(transparent)]
     Name(#[from] InvalidName),
-    /// The key is that of a node's condition.
-    #[error("Kubernetes itself lifts the taints under {KUBERNETES_PREFIX}; choose your own key")]
+    /// The key has the prefix that Kubernetes uses for node conditions.
+    #[error("Kubernetes manages the taints under {KUBERNETES_PREFIX}; choose your own key")]
     KubernetesKey,
 }
 
@@ -44,53 +46,53 @@ impl FromStr for Rule {
     type Err = InvalidRule;
 
     fn from_str(text: &str) -> Result<Self, InvalidRule> {
-        let (key, names) = text.split_once('=').ok_or(InvalidRule::Form)?;
+        let (key, names) = text.split_once('=').ok_or(InvalidRule::Syntax)?;
         if text.contains(':') {
-            return Err(InvalidRule::Form);
+            return Err(InvalidRule::Syntax);
         }
         check_qualified_name(key, "key of a taint")?;
         if key.starts_with(KUBERNETES_PREFIX) {
             return Err(InvalidRule::KubernetesKey);
         }
 
-        let mut needs = BTreeSet::new();
+        let mut requirements = BTreeSet::new();
         for name in names.split(',').map(str::trim) {
-            // A resource's name always has a slash, and a driver's never.
+            // A resource name always contains a slash, and a driver name never does.
             if name.contains('/') {
                 check_resource_name(name)?;
-                needs.insert(Need::Resource(name.into()));
+                requirements.insert(Requirement::Resource(name.into()));
             } else {
                 check_driver_name(name)?;
-                needs.insert(Need::Driver(name.into()));
+                requirements.insert(Requirement::Driver(name.into()));
             }
         }
         Ok(Self {
             key: key.into(),
-            needs,
+            requirements,
         })
     }
 }
 
-/// What a taint waits for.
+/// A condition that must hold before a taint is removed.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Need {
+pub(super) enum Requirement {
     /// The node's CSINode lists this driver.
     Driver(String),
-    /// The node has at least one of this resource allocatable.
+    /// The node's allocatable quantity of this resource is at least one.
     Resource(String),
 }
 
-impl Need {
-    /// Why it does not hold, if it does not.
-    pub(super) fn lack(&self, node: &Node, csinode: Option<&CsiNode>) -> Option<String> {
+impl Requirement {
+    /// Returns the reason why the requirement is not met, or `None` if it is met.
+    pub(super) fn unmet_reason(&self, node: &Node, csinode: Option<&CsiNode>) -> Option<String> {
         match self {
             Self::Resource(name) => match node.allocatable.get(name) {
                 Some(quantity) if quantity != "0" => None,
                 _ => Some(format!("no {name} is allocatable")),
             },
             Self::Driver(name) => match csinode {
-                // A CSINode outlives its Node until it is collected. The kubelet, too, takes one
-                // for its own only by this reference.
+                // A CSINode outlives its Node until it is garbage collected. The kubelet also
+                // relies on the owner reference to decide whether a CSINode is its own.
                 Some(csinode) if csinode.drivers.contains(name) => {
                     if csinode.owners.contains(&node.uid) {
                         return None;
@@ -105,7 +107,7 @@ impl Need {
     }
 }
 
-impl fmt::Display for Need {
+impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Driver(name) => write!(f, "{name} is registered"),
@@ -114,36 +116,40 @@ impl fmt::Display for Need {
     }
 }
 
-/// The needs of each key. Rules for one key add up.
+/// The requirements of each taint key. Several rules for the same key are combined.
 #[derive(Debug, Default)]
-pub(super) struct Rules(BTreeMap<String, BTreeSet<Need>>);
+pub(super) struct Rules(BTreeMap<String, BTreeSet<Requirement>>);
 
 impl Rules {
     pub(super) fn new(rules: impl IntoIterator<Item = Rule>) -> Self {
-        let mut by_key = BTreeMap::<String, BTreeSet<Need>>::new();
+        let mut by_key = BTreeMap::<String, BTreeSet<Requirement>>::new();
         for rule in rules {
-            by_key.entry(rule.key).or_default().extend(rule.needs);
+            by_key
+                .entry(rule.key)
+                .or_default()
+                .extend(rule.requirements);
         }
         Self(by_key)
     }
 
-    /// `None` for a taint that is not ours to lift. A rule goes before the usual meaning of a key.
-    pub(super) fn needs_of(&self, key: &str) -> Option<BTreeSet<Need>> {
-        if let Some(needs) = self.0.get(key) {
-            return Some(needs.clone());
+    /// Returns the requirements of a taint key, or `None` if it is not a start-up taint. An
+    /// explicit rule overrides the default meaning of `<driver>/agent-not-ready`.
+    pub(super) fn requirements_of(&self, key: &str) -> Option<BTreeSet<Requirement>> {
+        if let Some(requirements) = self.0.get(key) {
+            return Some(requirements.clone());
         }
-        let driver = key.strip_suffix(USUAL_SUFFIX)?;
+        let driver = key.strip_suffix(DEFAULT_KEY_SUFFIX)?;
         check_driver_name(driver).ok()?;
-        Some(BTreeSet::from([Need::Driver(driver.into())]))
+        Some(BTreeSet::from([Requirement::Driver(driver.into())]))
     }
 
-    /// Why each taint that is ours to lift has to stay for now.
+    /// Returns a message for each unmet requirement of the node's start-up taints.
     pub(super) fn reasons_to_wait(&self, node: &Node, csinode: Option<&CsiNode>) -> Vec<String> {
         let mut reasons = Vec::new();
         for taint in &node.taints {
-            for need in self.needs_of(&taint.key).unwrap_or_default() {
-                if let Some(lack) = need.lack(node, csinode) {
-                    reasons.push(format!("{taint} stays, since {lack}"));
+            for requirement in self.requirements_of(&taint.key).unwrap_or_default() {
+                if let Some(unmet_reason) = requirement.unmet_reason(node, csinode) {
+                    reasons.push(format!("{taint} stays, since {unmet_reason}"));
                 }
             }
         }

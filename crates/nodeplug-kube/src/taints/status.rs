@@ -1,10 +1,10 @@
-//! How lifting goes, for probes and metrics.
+//! The status of taint removal, for probes and metrics.
 
 use std::sync::{Arc, Mutex};
 
 use nodeplug_wire::lock;
 
-/// A view of an [`Untainter`](super::Untainter) while it runs. Clones share it.
+/// A handle to the status of a running [`Untainter`](super::Untainter). Clones share the status.
 #[derive(Debug, Clone)]
 pub struct Status(Arc<Mutex<Snapshot>>);
 
@@ -14,17 +14,17 @@ struct Snapshot {
     problem: Option<String>,
 }
 
-/// What has been seen and done.
+/// The counters behind the metrics.
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct Counts {
-    /// The nodes of the cluster.
+    /// The number of nodes in the cluster.
     pub nodes: usize,
-    /// The nodes that have a taint which is ours to lift.
+    /// The number of nodes that have a start-up taint.
     pub tainted_nodes: usize,
-    /// The taints that have been removed. A dry run counts none.
+    /// The number of taints removed. A dry run counts none.
     pub removals: u64,
-    /// The tries that the API server refused or did not answer.
+    /// The number of attempts that the API server rejected or did not respond to.
     pub failures: u64,
 }
 
@@ -32,16 +32,17 @@ impl Status {
     pub(super) fn new() -> Self {
         Self(Arc::new(Mutex::new(Snapshot {
             counts: Counts::default(),
-            problem: Some("it has not started".into()),
+            problem: Some("the controller has not started".into()),
         })))
     }
 
-    /// The figures at this moment.
+    /// Returns the current counts.
     pub fn counts(&self) -> Counts {
         lock(&self.0).counts
     }
 
-    /// Why a taint that is due might stay. `None` means that it is ready.
+    /// Returns the reason why a removable taint might not be removed, or `None` if the controller
+    /// is ready.
     pub fn problem(&self) -> Option<String> {
         lock(&self.0).problem.clone()
     }

@@ -1,4 +1,5 @@
-//! The task around the plan. It moves inputs and outputs, and makes the requests of each try.
+//! The task that drives the plan. It feeds the plan with watch events, and sends the requests of
+//! each attempt.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use k8s_openapi::jiff::Timestamp;
 use nodeplug_wire::text::printable;
 use tokio::task::JoinSet;
 
-use super::objects::{CsiNode, Node, Trimmed};
+use super::objects::{CsiNode, Node, PartialObject};
 use super::plan::{Action, Outcome, Plan};
 use super::removal::{COMPONENT, Removal};
 use super::rules::{Rule, Rules};
@@ -22,14 +23,15 @@ use crate::api::requests::{CSINODES, NODES, Requests};
 use crate::api::throttle::Throttle;
 use crate::api::watch::Selection;
 
-/// A page is in memory as a whole, and a Node may take 50 kB.
+/// Each page is held in memory in full, and one Node can take 50 kB.
 const PAGE_SIZE: u32 = 100;
-/// A watch whose connection has died in silence is noticed after this time.
+/// A watch whose connection has died silently is detected after this time.
 const WATCH_DURATION: Duration = Duration::from_secs(60);
-/// The Events of objects that are in no namespace go here.
+/// Events about cluster-scoped objects are created in the `default` namespace.
 const EVENTS: &str = "/api/v1/namespaces/default/events";
 
-/// Lifts the start-up taints of every node. Several may run at once. Clones share the status.
+/// A controller that removes the start-up taints of every node. Several replicas may run
+/// concurrently. Clones share the status.
 #[derive(Clone)]
 pub struct Untainter {
     requests: Requests,
@@ -39,7 +41,7 @@ pub struct Untainter {
 }
 
 impl Untainter {
-    /// With no rule, it lifts each `<driver>/agent-not-ready`.
+    /// Creates the controller. `<driver>/agent-not-ready` taints are removed even without a rule.
     pub fn new(client: kube::Client, rules: impl IntoIterator<Item = Rule>) -> Self {
         Self {
             requests: Requests::new(client, Throttle::default()),
@@ -49,42 +51,42 @@ impl Untainter {
         }
     }
 
-    /// Whether to only log what would be removed. That takes no right to write.
+    /// Sets whether to only log what would be removed. A dry run needs no write permission.
     #[must_use]
     pub fn dry_run(mut self, enabled: bool) -> Self {
         self.is_dry_run = enabled;
         self
     }
 
-    /// For probes and metrics.
+    /// Returns a handle to the status, for probes and metrics.
     pub fn status(&self) -> Status {
         self.status.clone()
     }
 
-    /// Runs until the future is dropped. A removal that is under way may then lack its Event.
+    /// Runs until the future is dropped. A removal that is in progress then may not get its Event.
     pub async fn run(self) -> Infallible {
         let all = |collection| Selection {
             page_size: PAGE_SIZE,
             duration: WATCH_DURATION,
             ..Selection::all(collection)
         };
-        let nodes = self.requests.watch::<Trimmed>(all(NODES));
-        let csinodes = self.requests.watch::<Trimmed>(all(CSINODES));
+        let nodes = self.requests.watch::<PartialObject>(all(NODES));
+        let csinodes = self.requests.watch::<PartialObject>(all(CSINODES));
         let mut node_failure = nodes.failure().subscribe();
         let mut csinode_failure = csinodes.failure().subscribe();
         let mut nodes = nodes.into_stream();
         let mut csinodes = csinodes.into_stream();
 
         let mut plan = Plan::new(self.rules.clone());
-        let mut tries = JoinSet::new();
+        let mut attempts = JoinSet::new();
         let mut log = WatchLog::default();
         loop {
             while let Some(action) = plan.poll_action(now()) {
                 match action {
-                    Action::Try(node) => {
-                        tries.spawn(self.clone().try_node(node));
+                    Action::Attempt(node) => {
+                        attempts.spawn(self.clone().attempt_removal(node));
                     }
-                    Action::Inform(text) => tracing::info!("{text}"),
+                    Action::Info(text) => tracing::info!("{text}"),
                     Action::Warn(text) => tracing::warn!("{text}"),
                 }
             }
@@ -97,7 +99,7 @@ impl Untainter {
             tokio::select! {
                 Some(event) = nodes.next() => plan.handle_node(event, now()),
                 Some(event) = csinodes.next() => plan.handle_csinode(event, now()),
-                Some(Ok((name, outcome))) = tries.join_next() => {
+                Some(Ok((name, outcome))) = attempts.join_next() => {
                     plan.handle_outcome(&name, outcome, now());
                 }
                 Ok(()) = node_failure.changed() => {}
@@ -107,7 +109,7 @@ impl Untainter {
         }
     }
 
-    async fn try_node(self, node: Node) -> (String, Outcome) {
+    async fn attempt_removal(self, node: Node) -> (String, Outcome) {
         let outcome = self.remove_taints(&node).await;
         (node.name, outcome.unwrap_or_else(Outcome::Failed))
     }
@@ -139,7 +141,7 @@ impl Untainter {
             tracing::info!("node {name}: removed {}", taint.describe());
             let event = removal.event(taint, &Time(Timestamp::now()));
             if let Err(error) = self.requests.send(Method::POST, EVENTS, Some(&event)).await {
-                tracing::warn!("node {name}: the removal has no Event: {error}");
+                tracing::warn!("node {name}: cannot create the TaintRemoved Event: {error}");
             }
         }
         let taints = removal.taints.len();
@@ -151,7 +153,7 @@ impl Untainter {
         let Some(object) = self.requests.send(Method::GET, &uri, None).await? else {
             return Ok(None);
         };
-        match serde_json::from_value::<Trimmed>(object) {
+        match serde_json::from_value::<PartialObject>(object) {
             Ok(csinode) => Ok(Some(csinode.into_csinode())),
             Err(error) => Err(ApiError::Unavailable(printable(&format!(
                 "the CSINode {name} is malformed: {error}"
@@ -160,7 +162,7 @@ impl Untainter {
     }
 }
 
-/// Logs when the watches start to work, and when they stop.
+/// The last logged state of the watches, so that only changes of state are logged.
 #[derive(Default, PartialEq, Eq)]
 enum WatchLog {
     #[default]
@@ -173,7 +175,7 @@ impl WatchLog {
     fn report(&mut self, failure: Option<&str>, plan: &Plan) {
         match failure {
             Some(failure) if *self != Self::Failing => {
-                tracing::warn!("{failure}; trying again");
+                tracing::warn!("{failure}; retrying");
                 *self = Self::Failing;
             }
             None if *self != Self::Watching && plan.has_listed() => {

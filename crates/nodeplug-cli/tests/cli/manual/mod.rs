@@ -1,4 +1,4 @@
-//! The manual's commands, as they are written, print what it shows.
+//! Runs the commands in the docs exactly as written, and checks that they print the output shown.
 
 mod page;
 mod shell;
@@ -23,52 +23,53 @@ const OPERATOR: &str = "docs/guides/operator.md";
 const PLUGIN: &str = "docs/guides/plugin.md";
 const PODMAN: &str = "docs/guides/podman.md";
 
-/// The pages use root's own directories, of which the lab has private ones.
-fn follow_with_no_cluster(page: &str) {
-    in_lab(&["--podman"], || Page::read(page).follow(&[]));
+/// Runs a page's commands in a lab. The pages use system directories that belong to root, and the
+/// lab has private copies of those.
+fn run_page_without_cluster(page: &str) {
+    in_lab(&["--podman"], || Page::read(page).run_commands(&[]));
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_readme() {
-    follow_with_no_cluster(README);
+fn the_readme_output_matches() {
+    run_page_without_cluster(README);
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_page_on_devices() {
-    follow_with_no_cluster(DEVICES);
+fn the_devices_page_output_matches() {
+    run_page_without_cluster(DEVICES);
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_page_on_volumes() {
-    follow_with_no_cluster(VOLUMES);
+fn the_volumes_page_output_matches() {
+    run_page_without_cluster(VOLUMES);
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_guide_for_podman() {
-    follow_with_no_cluster(PODMAN);
+fn the_podman_guide_output_matches() {
+    run_page_without_cluster(PODMAN);
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_guide_for_agents() {
+fn the_agent_guide_output_matches() {
     in_lab_with_example(&["--controller-manager"], "pod_agent", |program| {
-        Page::read(AGENT).follow(&[Path::new(program)]);
+        Page::read(AGENT).run_commands(&[Path::new(program)]);
     });
 }
 
 #[test]
 #[ignore = "needs the images: run scripts/cluster-tests"]
-fn the_guide_for_operators() {
-    with_images(|| Page::read(OPERATOR).follow(&[]));
+fn the_operator_guide_output_matches() {
+    with_images(|| Page::read(OPERATOR).run_commands(&[]));
 }
 
 #[test]
-fn the_guide_for_plugins() {
-    Page::read(PLUGIN).follow(&[&build_example("device_plugin")]);
+fn the_plugin_guide_output_matches() {
+    Page::read(PLUGIN).run_commands(&[&build_example("device_plugin")]);
 }
 
 #[test]
@@ -92,7 +93,7 @@ fn the_readme_quotes_doctor_from_the_guide_for_operators() {
 }
 
 #[test]
-fn the_readmes_program_prints_what_it_says_and_ends() {
+fn the_readme_example_prints_the_documented_output_and_exits() {
     let readme = Page::read(README);
     let example = Page::read("crates/nodeplug/examples/list_drivers.rs");
     assert!(example.text().ends_with(readme.blocks("rust,no_run")[0]));

@@ -1,4 +1,4 @@
-//! The code blocks of one page of the manual, and whether its commands print what it shows.
+//! Extracts the code blocks of a docs page, and checks that its commands print the output shown.
 
 use std::fs;
 use std::path::Path;
@@ -9,8 +9,8 @@ use regex::Regex;
 
 use super::shell::Shell;
 
-/// A reader would run these again if the answer was not there yet.
-const READING: [&str; 7] = [
+/// Read-only commands, which a reader would run again if the expected output had not appeared yet.
+const READ_ONLY_COMMANDS: [&str; 7] = [
     "nodeplug status",
     "nodeplug doctor",
     "kubectl get pod ",
@@ -19,19 +19,19 @@ const READING: [&str; 7] = [
     "ls ",
     "tail ",
 ];
-/// It covers the kubelet's back-offs.
+/// Long enough to cover the kubelet's back-offs.
 const DEADLINE: Duration = Duration::from_secs(180);
 const PAUSE: Duration = Duration::from_millis(250);
 
-/// What differs from run to run.
+/// Patterns for output that differs between runs.
 const VARYING: [&str; 6] = [
-    // A time in a log.
+    // A log timestamp.
     r"\d{4}-\d\d-\d\dT[\d:.]+Z",
     // A pod's UID.
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
-    // The end of a volume's handle, or of a CDI device's name.
+    // The suffix of a volume handle or of a CDI device name.
     r"-[0-9a-f]{12}\b",
-    // A DaemonSet's pod.
+    // The name of a DaemonSet's pod.
     r"csi-example-[a-z0-9]{5}\b",
     // The temporary root of `check`.
     r"\S*/check\w{6}/",
@@ -44,7 +44,7 @@ pub(super) struct Page {
     text: String,
 }
 
-/// One command of a `console` block, and the lines below it.
+/// One command of a `console` block, and its expected output.
 #[derive(Debug, Default, PartialEq)]
 struct Step {
     command: String,
@@ -63,7 +63,7 @@ impl Page {
         &self.text
     }
 
-    /// The content of each block that opens with this language.
+    /// Returns the content of each fenced code block in this language.
     pub(super) fn blocks(&self, language: &str) -> Vec<&str> {
         let opening = format!("```{language}\n");
         let rests = self.text.split(&opening).skip(1);
@@ -72,8 +72,8 @@ impl Page {
             .collect()
     }
 
-    /// Types its commands into one shell, which has the `programs` beside `nodeplug`.
-    pub(super) fn follow(&self, programs: &[&Path]) {
+    /// Runs the page's commands in one shell, with `nodeplug` and `programs` on its `PATH`.
+    pub(super) fn run_commands(&self, programs: &[&Path]) {
         let steps = steps_in(&self.blocks("console").concat());
         assert!(!steps.is_empty(), "{} has no command", self.name);
 
@@ -88,11 +88,13 @@ impl Page {
 
     fn run_until_it_matches(&self, shell: &mut Shell, step: &Step) -> i32 {
         let Step { command, output } = step;
-        let may_repeat = READING.iter().any(|start| command.starts_with(start));
+        let may_repeat = READ_ONLY_COMMANDS
+            .iter()
+            .any(|start| command.starts_with(start));
         let started = Instant::now();
         loop {
             let (status, printed) = shell.run(command);
-            // The manual leaves out the log of what runs in the background.
+            // The docs do not show the output of background commands.
             if command.ends_with('&') || masked(&printed) == masked(output) {
                 return status;
             }
@@ -110,7 +112,9 @@ fn steps_in(console: &str) -> Vec<Step> {
     let mut steps: Vec<Step> = Vec::new();
     for line in console.lines() {
         match (line.strip_prefix("$ "), steps.last_mut()) {
-            (_, Some(step)) if goes_on(&step.command) => step.command += &format!("\n{line}"),
+            (_, Some(step)) if continues_on_next_line(&step.command) => {
+                step.command += &format!("\n{line}")
+            }
             (Some(command), _) => steps.push(Step {
                 command: command.into(),
                 output: String::new(),
@@ -121,7 +125,7 @@ fn steps_in(console: &str) -> Vec<Step> {
     steps
 }
 
-fn goes_on(command: &str) -> bool {
+fn continues_on_next_line(command: &str) -> bool {
     command.ends_with('\\') || (command.contains("<<EOF") && !command.ends_with("\nEOF"))
 }
 

@@ -1,4 +1,4 @@
-//! A shell into which a test types, as a reader of the manual would.
+//! A shell that a test types commands into, as a reader of the docs would.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
@@ -14,21 +14,21 @@ use tempfile::TempDir;
 
 use crate::fixture::NODEPLUG;
 
-/// Longer than any command of the manual says that it waits.
+/// Longer than the longest timeout of any command in the docs.
 const DEADLINE: Duration = Duration::from_secs(240);
 
-/// It starts in the repository. Dropping it kills all that it has started.
+/// A bash process that starts in the repository. Dropping it kills every process that it started.
 pub(super) struct Shell {
     bash: Child,
-    /// Has a line with the exit status of each command.
+    /// Receives one line with the exit status of each command.
     statuses: mpsc::Receiver<String>,
-    /// Has a file with the output of each command.
+    /// Contains one file with the output of each command.
     outputs: TempDir,
     commands: usize,
 }
 
 impl Shell {
-    /// `nodeplug` and the `programs` are on its `PATH`.
+    /// Starts a shell with `nodeplug` and `programs` on its `PATH`.
     pub(super) fn open(programs: &[&Path]) -> Self {
         let programs = programs.iter().copied().chain([Path::new(NODEPLUG)]);
         let mut dirs: Vec<PathBuf> = programs.map(|path| path.parent().unwrap().into()).collect();
@@ -59,11 +59,11 @@ impl Shell {
         }
     }
 
-    /// Gives the command's exit status, and all that it has printed.
+    /// Runs a command, and returns its exit status and its combined output.
     pub(super) fn run(&mut self, command: &str) -> (i32, String) {
         self.commands += 1;
         let output = self.outputs.path().join(self.commands.to_string());
-        // The subshell puts `$?` back to what the last command has left.
+        // The subshell restores `$?` to the exit status of the previous command.
         let script = format!(
             "(exit ${{status:-0}}); {{ {command}\n}} >{output:?} 2>&1 </dev/null; \
              status=$?; echo $status\n"
@@ -72,7 +72,7 @@ impl Shell {
         input.write_all(script.as_bytes()).unwrap();
 
         let Ok(status) = self.statuses.recv_timeout(DEADLINE) else {
-            panic!("this has not ended: {command}");
+            panic!("the command timed out: {command}");
         };
         let printed = fs::read_to_string(output).unwrap();
         (status.parse().unwrap(), printed)

@@ -1,4 +1,4 @@
-//! `csi-daemonset.yaml` and `csi-workload.yaml`.
+//! Tests of `csi-daemonset.yaml` and `csi-workload.yaml`.
 
 use std::fs;
 use std::process::Command;
@@ -26,7 +26,7 @@ fn restarts(container: &str) -> u64 {
     status["restartCount"].as_u64().unwrap()
 }
 
-/// Runs the sample workload, which adds a line to its file, and gives the number of lines.
+/// Runs the sample workload, which appends a line to its file, and returns the number of lines.
 fn write_a_line() -> usize {
     deploy("csi-workload.yaml");
     let log = log_after_success("csi-example");
@@ -59,7 +59,7 @@ fn it_serves_a_volume_through_a_kubelet_restart_and_a_rolling_update() {
     });
 }
 
-/// A loop device on a file of the lab. It is detached when this is dropped.
+/// A loop device that is backed by a file in the lab. It is detached on drop.
 struct Disk(String);
 
 impl Disk {
@@ -121,14 +121,14 @@ fn it_serves_a_block_device_that_appears_after_its_start() {
         deploy("csi-daemonset.yaml");
         wait_for_rollout(DAEMONSET);
         let disk = Disk::with_content("on the disk\n");
-        // The lab has a /dev of its own.
+        // The lab has a private /dev.
         fs::hard_link(&disk.0, "/dev/attached").unwrap();
 
         lab::create(&block_workload("/dev/attached"));
 
         assert_eq!(log_after_success("block"), "on the disk\n");
         lab::kubectl("delete pod block");
-        wait_until("the kubelet has let go of the device", || {
+        wait_until("the kubelet has released the device", || {
             !fs::read_to_string("/proc/mounts")
                 .unwrap()
                 .contains("volumeDevices")

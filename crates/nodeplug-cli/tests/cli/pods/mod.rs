@@ -1,4 +1,4 @@
-//! The images of `scripts/package` and the manifests of `deploy/`, in real pods.
+//! Runs the images from `scripts/package` and the manifests in `deploy/` as real pods.
 
 mod daemonset;
 mod doctor;
@@ -25,7 +25,7 @@ fn artifacts() -> String {
         .unwrap_or_else(|_| panic!("run scripts/cluster-tests, which builds the images"))
 }
 
-/// Runs `body` in a lab whose kubelet has our three images.
+/// Runs `body` in a lab whose kubelet has the three nodeplug images.
 pub(crate) fn with_images(body: impl FnOnce()) {
     in_lab(&["--pods"], || {
         for name in ["nodeplug", "nodeplug-registrar", "nodeplug-livenessprobe"] {
@@ -49,7 +49,7 @@ impl Drop for ReportOnFailure {
     }
 }
 
-/// Applies a file of `deploy/`, with the lab's name for the node.
+/// Applies a manifest from `deploy/`, substituting the lab's node name.
 #[track_caller]
 fn deploy(file: &str) {
     let manifest = fs::read_to_string(repository().join("deploy").join(file)).unwrap();
@@ -60,7 +60,7 @@ fn deploy(file: &str) {
 #[track_caller]
 fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     within(POD_DEADLINE, what, || {
-        // Each look starts a kubectl, and the cluster needs the CPU.
+        // Poll slowly, because each check starts kubectl and the cluster needs the CPU.
         std::thread::sleep(Duration::from_millis(200));
         condition()
     });
@@ -73,7 +73,7 @@ fn wait_for_rollout(object: &str) {
     ));
 }
 
-/// Waits for a pod of the namespace `default` to succeed, and gives its log.
+/// Waits for a pod in the `default` namespace to succeed, and returns its log.
 #[track_caller]
 fn log_after_success(pod: &str) -> String {
     let mut phase = Value::Null;
@@ -88,7 +88,7 @@ fn log_after_success(pod: &str) -> String {
 
 #[test]
 #[ignore = "needs the images: run scripts/cluster-tests"]
-fn the_archives_match_their_checksums_and_hold_programs_that_need_no_library() {
+fn the_archives_match_their_checksums_and_contain_static_executables() {
     let dir = tempfile::tempdir().unwrap();
     let script = r#"
         sha256sum --check SHA256SUMS

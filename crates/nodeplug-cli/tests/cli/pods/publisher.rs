@@ -1,4 +1,5 @@
-//! `rbac.yaml`. The lab's API server has `OwnerReferencesPermissionEnforcement`.
+//! Tests that the permissions in `rbac.yaml` are sufficient for publishing. The lab's API server
+//! enables `OwnerReferencesPermissionEnforcement`.
 
 use nodeplug_testkit::lab;
 use serde_json::json;
@@ -7,10 +8,11 @@ use super::{deploy, wait_until, with_images};
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_pod_publishes_under_it_and_takes_over_the_csinode_of_an_earlier_node() {
+fn a_pod_with_this_role_publishes_and_takes_over_a_stale_csinode() {
     with_images(|| {
         deploy("rbac.yaml");
-        // The garbage collector leaves an object whose owner is of a kind that it cannot look up.
+        // The garbage collector does not delete an object whose owner has a kind that it cannot
+        // look up.
         let earlier =
             json!({"apiVersion": "lab.invalid/v1", "kind": "Node", "name": "virtual", "uid": "0"});
         lab::create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "virtual"}}));

@@ -1,4 +1,4 @@
-//! `untaint.yaml`.
+//! Tests of `untaint.yaml`.
 
 use nodeplug_testkit::lab::{self, NODE};
 
@@ -15,7 +15,7 @@ fn a_workload_on_a_tainted_node_starts_only_after_its_driver_is_registered() {
         deploy("untaint.yaml");
         deploy("csi-workload.yaml");
         wait_for_rollout("deployment/nodeplug-untaint");
-        wait_until("the taint alone holds the workload up", || {
+        wait_until("the taint blocks the workload", || {
             let status = &lab::get("pod/csi-example")["status"];
             status["conditions"][0]["message"]
                 .to_string()

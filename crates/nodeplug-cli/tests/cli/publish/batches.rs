@@ -1,4 +1,4 @@
-//! Many drivers at once, and others who write at the same time.
+//! Tests with many drivers at the same time, and with concurrent writers.
 
 use std::fs;
 use std::process::Command;
@@ -17,7 +17,7 @@ fn a_hundred_drivers_share_their_writes(start: Start) {
     lab::expect_csi_drivers(&[]);
     let before = lab::writes();
 
-    // One rename makes them all appear at the same moment.
+    // A single rename makes all sockets appear at the same moment.
     let staged = root.path("staged");
     fs::create_dir(&staged).unwrap();
     let mut drivers = Vec::new();
@@ -53,12 +53,14 @@ fn conflicts_with_another_writer_lose_nothing(start: Start) {
     let script = format!("for i in $(seq 15); do {annotate} theirs$i=1; done");
     let mut writer = Process::spawn(Command::new("sh").args(["-ec", &script]));
     while writer.is_running() {
-        let passing = root.serve("passing", Script::csi("passing"));
-        expect_registered(&passing);
-        passing.uninstall();
+        let transient = root.serve("transient", Script::csi("transient"));
+        expect_registered(&transient);
+        transient.uninstall();
     }
 
-    eventually("the last has left", || lab::csi_drivers() == names);
+    eventually("the transient driver is removed", || {
+        lab::csi_drivers() == names
+    });
     for object in [lab::node(), lab::csinode()] {
         let annotations = object["metadata"]["annotations"].as_object().unwrap();
         assert_eq!(

@@ -1,4 +1,4 @@
-//! How many requests reach a real API server, by its own count.
+//! Tests of the request rate, as counted by a real API server.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -10,12 +10,12 @@ use nodeplug_wire::proto::device::{HEALTHY, UNHEALTHY};
 use super::expect_registered;
 use crate::fixture::Root;
 
-/// Long enough for a burst not to count. A slow machine only makes a rate lower.
+/// Long enough to average out the initial burst. A slow machine can only lower the rate.
 const WINDOW: Duration = Duration::from_secs(10);
 const GPU: &str = "example.com/gpu";
 
-/// The requests a second, while `disturb` is called a hundred times a second.
-fn rate_under(mut disturb: impl FnMut(usize)) -> f64 {
+/// Calls `disturb` 100 times per second, and returns the number of requests per second.
+fn request_rate_under(mut disturb: impl FnMut(usize)) -> f64 {
     let started = Instant::now();
     let before = lab::requests();
     let mut round = 0;
@@ -29,7 +29,7 @@ fn rate_under(mut disturb: impl FnMut(usize)) -> f64 {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn two_hosts_with_one_node_name_are_told_of_their_fight_and_slow_down() {
+fn two_hosts_with_the_same_node_name_warn_and_slow_down() {
     in_lab(&[], || {
         lab::create_node();
         let roots = [Root::new(), Root::new()];
@@ -44,7 +44,7 @@ fn two_hosts_with_one_node_name_are_told_of_their_fight_and_slow_down() {
             root.expect_warning("another writer keeps undoing");
         }
 
-        let rate = rate_under(|_| {});
+        let rate = request_rate_under(|_| {});
         assert!(rate <= 5.0, "{rate}");
     });
 }
@@ -59,7 +59,7 @@ fn a_device_whose_health_flaps_makes_at_most_five_requests_a_second() {
         let plugin = root.serve("gpu", Script::device(GPU).devices(2));
         lab::expect_allocatable(GPU, "2");
 
-        let rate = rate_under(|round| {
+        let rate = request_rate_under(|round| {
             let health = [UNHEALTHY, HEALTHY][round % 2];
             plugin.edit(|script| script.devices[0].health = health.into());
         });
@@ -80,7 +80,7 @@ fn a_resync_period_of_zero_makes_at_most_five_requests_a_second() {
         let driver = root.serve("a", Script::csi("a"));
         expect_registered(&driver);
 
-        let rate = rate_under(|_| {});
+        let rate = request_rate_under(|_| {});
 
         assert!(0.0 < rate && rate <= 5.0, "{rate}");
     });

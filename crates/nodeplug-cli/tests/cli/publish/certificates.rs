@@ -1,4 +1,4 @@
-//! A node's identity as kubeadm lays it out: a client certificate behind a symlink.
+//! Tests with node credentials in kubeadm's layout, which is a client certificate behind a symlink.
 
 use nodeplug_testkit::isolation::in_lab;
 use nodeplug_testkit::lab::{self, NODE};
@@ -14,7 +14,7 @@ fn host(root: &Root) -> Process {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_certificate_that_is_renewed_in_time_is_taken_up() {
+fn a_certificate_that_is_renewed_before_it_expires_is_reloaded() {
     in_lab(&[], || {
         lab::create_node();
         lab::control("lab-certificate 10");
@@ -39,14 +39,14 @@ fn a_certificate_that_is_renewed_in_time_is_taken_up() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn an_expired_certificate_is_named_and_its_renewal_ends_the_outage() {
+fn an_expired_certificate_is_reported_and_its_renewal_ends_the_outage() {
     in_lab(&[], || {
         lab::create_node();
         lab::control("lab-certificate 0");
         let root = Root::new();
         let _host = host(&root);
         let driver = root.serve("a", Script::csi("a"));
-        root.expect_warning("does not take our credentials");
+        root.expect_warning("rejected the credentials");
 
         lab::control("lab-certificate");
 

@@ -1,4 +1,4 @@
-//! Beside a kubelet, and in its place.
+//! Compares the publisher with a kubelet, and checks that it yields to a running kubelet.
 
 use std::time::SystemTime;
 
@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use super::{expect_registered, published};
 use crate::fixture::Root;
 
-/// What the cluster shows with two awkward drivers, then with one, then with none.
+/// Registers two drivers that report edge-case values, and removes them one at a time. Returns the
+/// published state with both drivers, with one, and with none.
 fn register_and_remove(root: &Root) -> Vec<Value> {
     let plain = Script::csi("Plain.example.com")
         .node_id("<a&b>")
@@ -27,7 +28,7 @@ fn register_and_remove(root: &Root) -> Vec<Value> {
     let mut states = vec![published()];
     for (fake, name) in [(zoned, "zoned"), (plain, "Plain")] {
         fake.uninstall();
-        eventually("it has left both objects", || {
+        eventually("the driver is removed from both objects", || {
             !published().to_string().contains(name)
         });
         states.push(published());
@@ -37,7 +38,7 @@ fn register_and_remove(root: &Root) -> Vec<Value> {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_result_equals_the_kubelets() {
+fn the_published_objects_match_the_kubelets() {
     in_lab(&["--kubelet"], || {
         let by_kubelet = register_and_remove(&Root::at(KUBELET_ROOT));
 
@@ -66,7 +67,7 @@ fn a_host_does_not_start_on_a_live_kubelets_node() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_kubelet_that_comes_later_is_given_way() {
+fn the_host_exits_when_a_kubelet_starts_later() {
     in_lab(&[], || {
         lab::create_node();
         let root = Root::new();

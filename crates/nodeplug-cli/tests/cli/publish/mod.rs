@@ -1,4 +1,4 @@
-//! CSI drivers, published to a real API server.
+//! Tests of publishing CSI drivers to a real API server.
 
 mod batches;
 mod budget;
@@ -18,10 +18,11 @@ use crate::fixture::Root;
 
 const NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
 
-/// Starts a host with these flags, under one of the two identities.
+/// A function that starts a host with the given flags, as the node or as a service account.
 type Start = fn(&Root, &str) -> Process;
 
-/// Runs a test as the node, which may not watch, and as a service account, which may.
+/// Runs a test twice: with the node's credentials, which may not watch the CSINode, and with a
+/// service account, which may.
 macro_rules! under_both_identities {
     ($test:ident) => {
         mod $test {
@@ -48,12 +49,12 @@ pub(crate) use under_both_identities;
 
 #[track_caller]
 fn expect_registered(fake: &Fake) {
-    eventually("it is told of success", || {
+    eventually("the driver is notified of its registration", || {
         fake.verdicts().last() == Some(&true)
     });
 }
 
-/// A driver's entry in the CSINode, or null.
+/// Returns a driver's entry in the CSINode, or null.
 fn entry(name: &str) -> Value {
     let csinode = lab::csinode();
     let mut entries = csinode["spec"]["drivers"].as_array().into_iter().flatten();
@@ -63,7 +64,7 @@ fn entry(name: &str) -> Value {
         .unwrap_or_default()
 }
 
-/// All that registration may touch, without what differs between any two runs.
+/// Returns everything that registration may change, without the fields that differ between runs.
 fn published() -> Value {
     let node = lab::node();
     let mut csinode = lab::csinode();

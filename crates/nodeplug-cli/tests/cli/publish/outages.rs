@@ -1,4 +1,4 @@
-//! A cluster that cannot take a driver yet.
+//! Tests with a cluster that is temporarily unable to accept a driver.
 
 use nodeplug_testkit::{Script, eventually, lab};
 
@@ -25,8 +25,8 @@ fn a_driver_is_pending_until_the_node_exists(start: Start) {
     expect_registered(&driver);
 }
 
-under_both_identities!(what_happens_in_an_outage_is_published_after_it);
-fn what_happens_in_an_outage_is_published_after_it(start: Start) {
+under_both_identities!(changes_during_an_outage_are_published_afterwards);
+fn changes_during_an_outage_are_published_afterwards(start: Start) {
     lab::create_node();
     let root = Root::new();
     let _host = start(&root, "--resync-period 1h");

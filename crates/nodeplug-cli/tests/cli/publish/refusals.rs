@@ -1,4 +1,4 @@
-//! Drivers that the cluster will not take.
+//! Tests of drivers that the cluster rejects.
 
 use nodeplug_testkit::isolation::in_lab;
 use nodeplug_testkit::lab::{self, NODE};
@@ -8,10 +8,10 @@ use serde_json::json;
 use super::{NODE_IDS, entry, expect_registered, published};
 use crate::fixture::Root;
 
-/// A label that a node's own identity may not set.
+/// A label that a node's own credentials are not allowed to set.
 const RACK: &str = "topology.kubernetes.io/rack";
 
-/// Has admission reject every CSINode with the node ID `banned`.
+/// Installs an admission policy that rejects every CSINode with the node ID `banned`.
 fn ban_a_node_id() {
     let rule = json!({
         "apiGroups": ["storage.k8s.io"],
@@ -44,27 +44,27 @@ fn ban_a_node_id() {
         "metadata": {"name": "x"},
         "spec": {"drivers": [{"name": "x", "nodeID": "banned"}]},
     });
-    eventually("the policy holds", || {
+    eventually("the policy is enforced", || {
         lab::try_kubectl("create --dry-run=server -f -", &trial.to_string()).is_err()
     });
 }
 
 #[track_caller]
 fn expect_refused(fake: &Fake, reason: &str) {
-    eventually("it is refused", || fake.verdicts() == [false]);
+    eventually("the driver is refused", || fake.verdicts() == [false]);
     let notices = fake.script().notices.clone();
     assert!(notices[0].error.contains(reason), "{notices:?}");
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn bad_drivers_fail_alone_and_leave_nothing() {
+fn rejected_drivers_affect_no_others_and_are_rolled_back() {
     in_lab(&[], || {
         lab::create_node();
         lab::kubectl(&format!("label node {NODE} zone=east"));
         ban_a_node_id();
 
-        // They are there before the host, so that they share its first writes.
+        // Start the drivers before the host, so that they share its first writes.
         let root = Root::new();
         std::fs::create_dir(root.path("plugins_registry")).unwrap();
         let driver = |name| Script::csi(name).topology("extra", "1");
@@ -106,7 +106,7 @@ fn a_rejected_update_leaves_the_old_entry() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn refused_drivers_get_in_once_the_labels_are_set() {
+fn refused_drivers_are_published_once_the_labels_are_set() {
     in_lab(&[], || {
         lab::create_node();
         lab::kubectl(&format!("label node {NODE} zone=east"));
@@ -124,7 +124,7 @@ fn refused_drivers_get_in_once_the_labels_are_set() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_label_that_we_may_not_put_back_holds_up_nothing_else() {
+fn a_label_that_cannot_be_restored_does_not_block_other_drivers() {
     in_lab(&[], || {
         lab::create_node();
         lab::kubectl(&format!("label node {NODE} {RACK}=1"));
@@ -134,14 +134,14 @@ fn a_label_that_we_may_not_put_back_holds_up_nothing_else() {
         let _zoned = root.serve("b", Script::csi("zoned").topology("zone", "west"));
         lab::expect_csi_drivers(&["racked", "zoned"]);
 
-        // The Node goes first, or the CSINode could be made again for the old one.
+        // Delete the Node first. Otherwise the CSINode could be created again for the old Node.
         lab::kubectl(&format!("delete node/{NODE} csinode/{NODE}"));
         lab::create_node();
         lab::expect_csi_drivers(&["racked", "zoned"]);
-        eventually("it warns", || {
+        eventually("the host warns about the label", || {
             root.run("status")
                 .stdout
-                .contains("may not put back the label")
+                .contains("may not restore the label")
         });
     });
 }

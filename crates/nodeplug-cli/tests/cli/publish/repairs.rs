@@ -1,4 +1,5 @@
-//! What others break is put right: by the resync as the node, and by a watch as a service account.
+//! Tests that changes by other writers are repaired. With the node's credentials the resync detects
+//! them, and with a service account a watch does.
 
 use nodeplug_testkit::isolation::in_lab;
 use nodeplug_testkit::lab::{self, NODE};
@@ -22,11 +23,11 @@ fn publish_a_driver(root: &Root) -> Fake {
     driver
 }
 
-fn damage_is_undone(start: fn(&Root) -> Process) {
+fn changes_are_repaired(start: fn(&Root) -> Process) {
     let root = Root::new();
     let host = start(&root);
     let _driver = publish_a_driver(&root);
-    let sound = published();
+    let expected = published();
 
     let emptied = r#"{"metadata":{"annotations":null},"spec":{"drivers":[]}}"#;
     for damage in [
@@ -36,7 +37,7 @@ fn damage_is_undone(start: fn(&Root) -> Process) {
         format!("annotate node {NODE} --overwrite {NODE_IDS}=junk"),
     ] {
         lab::kubectl(&damage);
-        eventually(&format!("`{damage}` is undone"), || published() == sound);
+        eventually(&format!("`{damage}` is undone"), || published() == expected);
     }
     host.wait_for_log("not valid JSON");
 }
@@ -45,7 +46,7 @@ fn a_new_node_takes_over(start: fn(&Root) -> Process) {
     let root = Root::new();
     let _host = start(&root);
     let _driver = publish_a_driver(&root);
-    let sound = published();
+    let expected = published();
     lab::kubectl(&format!("annotate csinode {NODE} theirs=1"));
 
     lab::kubectl(&format!("delete node {NODE}"));
@@ -54,21 +55,21 @@ fn a_new_node_takes_over(start: fn(&Root) -> Process) {
     eventually("the new Node owns the CSINode", || {
         lab::csinode()["metadata"]["ownerReferences"][0]["uid"] == uid
     });
-    assert_eq!(published()["labels"], sound["labels"]);
-    assert_eq!(published()["annotations"], sound["annotations"]);
+    assert_eq!(published()["labels"], expected["labels"]);
+    assert_eq!(published()["annotations"], expected["annotations"]);
     assert_eq!(lab::csinode()["metadata"]["annotations"]["theirs"], "1");
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn damage_is_undone_by_the_resync() {
-    in_lab(&[], || damage_is_undone(by_resync));
+fn changes_are_repaired_by_the_resync() {
+    in_lab(&[], || changes_are_repaired(by_resync));
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn damage_is_undone_by_a_watch() {
-    in_lab(&[], || damage_is_undone(by_watch));
+fn changes_are_repaired_by_a_watch() {
+    in_lab(&[], || changes_are_repaired(by_watch));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A host that finds the entries of its last run.
+//! Tests of a host that finds the entries of its previous run.
 
 use nodeplug_testkit::{Script, eventually, lab};
 
@@ -22,8 +22,8 @@ fn a_restart_writes_nothing(start: Start) {
     assert_eq!(lab::writes(), writes);
 }
 
-under_both_identities!(after_the_grace_only_drivers_with_no_socket_are_removed);
-fn after_the_grace_only_drivers_with_no_socket_are_removed(start: Start) {
+under_both_identities!(after_the_grace_period_only_drivers_without_a_socket_are_removed);
+fn after_the_grace_period_only_drivers_without_a_socket_are_removed(start: Start) {
     lab::create_node();
     let root = Root::new();
     let mut host = start(&root, "--resync-period 1h");
@@ -45,7 +45,7 @@ fn after_the_grace_only_drivers_with_no_socket_are_removed(start: Start) {
 
     let _host = start(&root, "--orphan-grace 1s");
     lab::expect_csi_drivers(&["crashed", "stays"]);
-    eventually("its node ID is gone", || {
+    eventually("the driver's node ID is removed", || {
         !published().to_string().contains("gone")
     });
 }

@@ -1,4 +1,4 @@
-//! An API server that answers every request with "429 Too Many Requests".
+//! Tests with an API server that responds to every request with "429 Too Many Requests".
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -11,10 +11,10 @@ use serde_json::json;
 
 use crate::fixture::Root;
 
-/// Longer than the publisher's own back-off ever is.
+/// Longer than the publisher's longest back-off.
 const RETRY_AFTER: Duration = Duration::from_secs(4);
 
-/// Starts a host against such a server, and gives the times at which it asks for the Lease.
+/// Starts a host with such a server. Returns the host, and the times of its requests for the Lease.
 fn throttled_host(root: &Root) -> (Process, Receiver<Instant>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let server = format!("http://{}", listener.local_addr().unwrap());
@@ -22,7 +22,7 @@ fn throttled_host(root: &Root) -> (Process, Receiver<Instant>) {
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let arrived = Instant::now();
-            if refuse(&stream).contains("/leases/") {
+            if respond_with_429(&stream).contains("/leases/") {
                 let _ = sender.send(arrived);
             }
         }
@@ -33,8 +33,8 @@ fn throttled_host(root: &Root) -> (Process, Receiver<Instant>) {
     (host, times)
 }
 
-/// Answers one request, and gives its first line.
-fn refuse(mut stream: &TcpStream) -> String {
+/// Responds to one request with a 429, and returns its request line.
+fn respond_with_429(mut stream: &TcpStream) -> String {
     let lines = BufReader::new(stream).lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
     let _ = write!(
@@ -46,7 +46,7 @@ fn refuse(mut stream: &TcpStream) -> String {
 }
 
 #[test]
-fn a_429_is_reported_as_one() {
+fn a_429_is_reported_in_the_warnings() {
     let root = Root::new();
     let (_host, _) = throttled_host(&root);
 
@@ -54,7 +54,7 @@ fn a_429_is_reported_as_one() {
 }
 
 #[test]
-fn retry_after_is_kept_in_full() {
+fn the_host_waits_for_the_full_retry_after() {
     let root = Root::new();
     let (_host, times) = throttled_host(&root);
 

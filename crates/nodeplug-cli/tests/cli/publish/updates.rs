@@ -1,4 +1,4 @@
-//! A published driver that is replaced, or reports something new.
+//! Tests of a published driver that is replaced, or that reports new values.
 
 use nodeplug_testkit::isolation::in_lab_with;
 use nodeplug_testkit::{Script, eventually, lab};
@@ -7,8 +7,8 @@ use serde_json::json;
 use super::{Start, entry, expect_registered, under_both_identities};
 use crate::fixture::Root;
 
-under_both_identities!(an_update_that_reports_the_same_leaves_no_gap);
-fn an_update_that_reports_the_same_leaves_no_gap(start: Start) {
+under_both_identities!(an_update_with_an_unchanged_entry_does_not_modify_the_csinode);
+fn an_update_with_an_unchanged_entry_does_not_modify_the_csinode(start: Start) {
     lab::create_node();
     let root = Root::new();
     let _host = start(&root, "--resync-period 1h");
@@ -67,7 +67,7 @@ fn a_mutable_count_is_refreshed_in_one_write() {
 
         let before = lab::writes();
         driver.edit(|script| script.node.max_volumes_per_node = 3);
-        eventually("the count is new", || {
+        eventually("the volume limit is updated", || {
             entry("a")["allocatable"]["count"] == 3
         });
         assert_eq!(lab::writes() - before, 1);

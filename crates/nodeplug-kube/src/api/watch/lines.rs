@@ -1,14 +1,14 @@
-//! Reads the answer to a watch, which has one event on each line.
+//! Splits the body of a watch response into lines. Each line is one event.
 
 use bytes::BytesMut;
 use http_body_util::BodyExt;
 
-use crate::api::connection::{Body, MAX_ANSWER, describe};
+use crate::api::connection::{Body, MAX_RESPONSE_BYTES, describe};
 
 pub(super) struct Lines {
     body: Body,
     buffer: BytesMut,
-    /// How much of the buffer is known to have no line's end.
+    /// How many bytes at the start of the buffer are known to contain no newline.
     searched: usize,
 }
 
@@ -21,7 +21,7 @@ impl Lines {
         }
     }
 
-    /// `None` once the server has ended the watch. Dropping the future loses nothing.
+    /// Returns the next line, or `None` once the server has ended the watch. This is cancel safe.
     pub(super) async fn next(&mut self) -> Result<Option<BytesMut>, String> {
         loop {
             let unsearched = &self.buffer[self.searched..];
@@ -29,8 +29,10 @@ impl Lines {
                 return Ok(Some(self.take(self.searched + end + 1)));
             }
             self.searched = self.buffer.len();
-            if self.searched > MAX_ANSWER {
-                return Err(format!("an event has over {MAX_ANSWER} bytes"));
+            if self.searched > MAX_RESPONSE_BYTES {
+                return Err(format!(
+                    "a watch event is larger than {MAX_RESPONSE_BYTES} bytes"
+                ));
             }
 
             match self.body.frame().await {
@@ -38,7 +40,7 @@ impl Lines {
                 Some(Err(error)) => return Err(describe(error)),
                 None if self.buffer.is_empty() => return Ok(None),
                 None => {
-                    // A body must not be read past its end.
+                    // A body must not be polled again after it has ended.
                     self.body = Body::default();
                     return Ok(Some(self.take(self.searched)));
                 }

@@ -1,9 +1,10 @@
-//! A watch that starts again whenever it ends, within a budget.
+//! A list-and-watch loop that restarts whenever it ends, at a limited rate.
 //!
-//! When etcd is restored from a backup, the cluster goes back to an older resource version. The API
-//! server accepts a watch from the newer version and sends nothing on it, not even an error. So a
-//! watch lists again after the server has been unavailable. A load balancer can hide such an
-//! outage, so a watch that broke or stayed silent also checks the server's version first.
+//! When etcd is restored from a backup, the cluster returns to an older resource version. The API
+//! server accepts a watch from the newer version, but sends nothing on it, not even an error. A
+//! watch therefore lists again after the server has been unavailable. A load balancer can hide such
+//! an outage, so a watch that failed or received no event also checks the server's current resource
+//! version before it resumes.
 
 mod lines;
 mod source;
@@ -24,36 +25,39 @@ use super::connection::Connection;
 use super::throttle::Throttle;
 use lines::Lines;
 pub(crate) use source::Selection;
-use source::{Interruption, Position, Source, parse};
+use source::{ListMeta, Source, WatchError, parse};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
-/// How long after its duration the server has to have ended a watch.
+/// How long to wait past a watch's `timeoutSeconds` before treating the connection as dead.
 const END_MARGIN: Duration = Duration::from_secs(5);
 
-/// What a watch shows. An object that a list lacks has been deleted between two watches.
+/// An event of a watch. A known object that is missing from a new list was deleted between two
+/// watch requests.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Event<K> {
     ListStarted,
     Listed(K),
     ListEnded,
-    /// It is new, or has been changed.
+    /// The object was added or modified.
     Changed(K),
     Deleted(K),
 }
 
-/// Why a watch does not run. It is `None` at first, and again once a request has been granted.
+/// The error that currently keeps a watch from running. It is `None` at first, and again after each
+/// successful list page or watch request.
 pub(crate) type Failure = tokio::sync::watch::Sender<Option<String>>;
 
 pub(crate) struct Watch<K> {
     source: Source,
     stage: Stage,
-    /// The version that the events so far have led to.
+    /// The resource version of the latest list or event, from which the watch resumes.
     version: String,
-    unread: VecDeque<Event<K>>,
+    pending_events: VecDeque<Event<K>>,
     failure: Failure,
     backoff: Backoff,
-    /// Counted apart, so that one refusal after a long outage does not cost its longest delay.
+    /// A separate back-off for 403 responses, so that a single 403 after a long outage does not
+    /// start at the longest delay.
     backoff_if_forbidden: Backoff,
 }
 
@@ -62,16 +66,16 @@ enum Stage {
     Listing {
         next_page: String,
     },
-    /// Our version may be ahead of the server's.
+    /// Our resource version may be ahead of the server's, and must be checked before resuming.
     Unverified,
     Listed,
-    Following {
+    Watching {
         lines: Lines,
         is_silent: bool,
     },
 }
 
-/// One line of a watch.
+/// One line of a watch response.
 #[derive(Deserialize)]
 struct Line<T> {
     #[serde(rename = "type")]
@@ -79,11 +83,12 @@ struct Line<T> {
     object: T,
 }
 
-/// What is read first of a line's object, which is a Status if the line is an error.
+/// The fields of an event's object that are parsed first. In an `ERROR` event the object is a
+/// Status, which has `code` and `message`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Outline {
-    metadata: Position,
+struct ObjectHeader {
+    metadata: ListMeta,
     code: u16,
     message: String,
 }
@@ -94,7 +99,7 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
             source: Source::new(connection, throttle, selection),
             stage: Stage::Unlisted,
             version: String::new(),
-            unread: VecDeque::new(),
+            pending_events: VecDeque::new(),
             failure: Failure::default(),
             backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
             backoff_if_forbidden: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
@@ -111,30 +116,31 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
         self.failure.clone()
     }
 
-    /// Unlike [`next`](Self::next), a stream may be polled beside others with no delay cut short.
+    /// Converts the watch into a stream. Unlike [`next`](Self::next), the stream can be polled in a
+    /// `select!` without cutting a retry delay short.
     #[cfg(feature = "kube")]
     pub(crate) fn into_stream(self) -> futures_util::stream::BoxStream<'static, Event<K>> {
         let next = async |mut watch: Self| Some((watch.next().await, watch));
         Box::pin(futures_util::stream::unfold(self, next))
     }
 
-    /// Dropping the future loses no event, but cuts the delay after a failure short.
+    /// Returns the next event. Dropping the future loses no event, but cuts a retry delay short.
     pub(crate) async fn next(&mut self) -> Event<K> {
         loop {
-            if let Some(event) = self.unread.pop_front() {
+            if let Some(event) = self.pending_events.pop_front() {
                 return event;
             }
-            if let Err(interruption) = self.advance().await {
-                let delay = self.on_interruption(&interruption);
+            if let Err(error) = self.advance().await {
+                let delay = self.on_error(&error);
                 sleep(jitter(delay, &mut fastrand::Rng::new())).await;
             }
         }
     }
 
-    async fn advance(&mut self) -> Result<(), Interruption> {
+    async fn advance(&mut self) -> Result<(), WatchError> {
         match &mut self.stage {
             Stage::Unlisted => {
-                self.unread.push_back(Event::ListStarted);
+                self.pending_events.push_back(Event::ListStarted);
                 let next_page = String::new();
                 self.stage = Stage::Listing { next_page };
             }
@@ -147,7 +153,7 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
                 self.stage = if is_older(&current, &self.version) {
                     tracing::warn!(
                         collection = self.source.selection.collection,
-                        "the API server has gone back to an older resource version, as it does \
+                        "the API server has returned to an older resource version, as happens \
                          when etcd is restored; listing again"
                     );
                     Stage::Unlisted
@@ -157,13 +163,13 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
             }
             Stage::Listed => {
                 let lines = self.source.changes_since(&self.version).await?;
-                self.stage = Stage::Following {
+                self.stage = Stage::Watching {
                     lines,
                     is_silent: true,
                 };
                 self.failure.send_replace(None);
             }
-            Stage::Following { lines, is_silent } => {
+            Stage::Watching { lines, is_silent } => {
                 let deadline = self.source.selection.duration + END_MARGIN;
                 match timeout(deadline, lines.next()).await {
                     Ok(Ok(Some(line))) => {
@@ -179,29 +185,30 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
         Ok(())
     }
 
-    fn on_page(&mut self, position: Position, items: Vec<K>) {
-        self.unread.extend(items.into_iter().map(Event::Listed));
-        if position.next_page.is_empty() {
-            self.unread.push_back(Event::ListEnded);
-            self.version = position.resource_version;
+    fn on_page(&mut self, metadata: ListMeta, items: Vec<K>) {
+        self.pending_events
+            .extend(items.into_iter().map(Event::Listed));
+        if metadata.next_page.is_empty() {
+            self.pending_events.push_back(Event::ListEnded);
+            self.version = metadata.resource_version;
             self.stage = Stage::Listed;
         } else {
-            let next_page = position.next_page;
+            let next_page = metadata.next_page;
             self.stage = Stage::Listing { next_page };
         }
         self.failure.send_replace(None);
         self.reset_backoff();
     }
 
-    fn on_line(&mut self, line: &[u8]) -> Result<(), Interruption> {
-        let Line { kind, object } = parse::<Line<Outline>>(line)?;
+    fn on_line(&mut self, line: &[u8]) -> Result<(), WatchError> {
+        let Line { kind, object } = parse::<Line<ObjectHeader>>(line)?;
         if kind == "ERROR" {
-            return Err(Interruption {
+            return Err(WatchError {
                 status: StatusCode::from_u16(object.code).ok(),
                 reason: printable(&object.message),
             });
         }
-        // This comes first, so that an object which cannot be read is not asked for again.
+        // Advance the version first, so that an object which cannot be parsed is not fetched again.
         self.version = object.metadata.resource_version;
 
         let event = match kind.as_str() {
@@ -209,7 +216,8 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
             "DELETED" => Event::Deleted,
             _ => return Ok(()),
         };
-        self.unread.push_back(event(parse::<Line<K>>(line)?.object));
+        self.pending_events
+            .push_back(event(parse::<Line<K>>(line)?.object));
         self.reset_backoff();
         Ok(())
     }
@@ -219,14 +227,15 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
         self.backoff_if_forbidden.reset();
     }
 
-    /// Gives the delay before the next request.
-    fn on_interruption(&mut self, interruption: &Interruption) -> Duration {
-        // A version that has expired leads to a new list, as a matter of course.
-        let has_expired = interruption.status == Some(StatusCode::GONE);
-        let is_server_error = interruption.status.is_some_and(|one| one.is_server_error());
-        self.stage = match (&self.stage, interruption.status) {
+    /// Chooses the stage to resume from, and returns the delay before the next request.
+    fn on_error(&mut self, error: &WatchError) -> Duration {
+        // An expired resource version (410 Gone) is routine. It causes a new list and is not
+        // reported.
+        let has_expired = error.status == Some(StatusCode::GONE);
+        let is_server_error = error.status.is_some_and(|one| one.is_server_error());
+        self.stage = match (&self.stage, error.status) {
             _ if has_expired || is_server_error => Stage::Unlisted,
-            (Stage::Following { .. }, _) | (Stage::Unverified, Some(_)) => Stage::Unverified,
+            (Stage::Watching { .. }, _) | (Stage::Unverified, Some(_)) => Stage::Unverified,
             (Stage::Listed, Some(_)) => Stage::Listed,
             // A list has failed, or the server could not be reached.
             _ => Stage::Unlisted,
@@ -234,19 +243,20 @@ impl<K: DeserializeOwned + Send + 'static> Watch<K> {
 
         if !has_expired {
             let kind = self.source.selection.collection.rsplit('/').next();
-            let (kind, reason) = (kind.unwrap_or_default(), &interruption.reason);
+            let (kind, reason) = (kind.unwrap_or_default(), &error.reason);
             let failure = format!("cannot watch {kind}: {reason}");
             tracing::debug!("{failure}");
             self.failure.send_replace(Some(failure));
         }
-        match interruption.status {
+        match error.status {
             Some(StatusCode::FORBIDDEN) => self.backoff_if_forbidden.next_delay(),
             _ => self.backoff.next_delay(),
         }
     }
 }
 
-/// Kubernetes' resource versions are decimal numbers. Other servers' may not be comparable.
+/// Compares two resource versions. Kubernetes uses decimal numbers. Other servers may use versions
+/// that cannot be compared, in which case this returns `false`.
 fn is_older(version: &str, other: &str) -> bool {
     match (version.parse::<u128>(), other.parse::<u128>()) {
         (Ok(version), Ok(other)) => version < other,

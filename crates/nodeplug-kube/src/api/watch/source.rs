@@ -1,4 +1,4 @@
-//! The requests of a watch: the pages of a list, and then its changes.
+//! The HTTP requests behind a watch: the pages of a list, and then the watch request itself.
 
 use std::time::Duration;
 
@@ -11,24 +11,24 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::lines::Lines;
-use crate::api::connection::{Body, Connection, read_whole, refusal};
+use crate::api::connection::{Body, Connection, error_message, read_body};
 use crate::api::throttle::{Throttle, retry_after};
 
-/// The API server ends a request after this time itself, if it is still there.
+/// Matches the API server's own request timeout, so it matters only if the server is unresponsive.
 pub(super) const PAGE_DEADLINE: Duration = Duration::from_secs(60);
-/// How often a list or a watch may start. A proxy may end each one at once.
-const STARTS: Budget = Budget::new(5, Duration::from_secs(5));
+/// Limits how often a list or a watch may start, because a proxy may close each one immediately.
+const START_BUDGET: Budget = Budget::new(5, Duration::from_secs(5));
 
-/// What to watch.
+/// Selects the objects to watch.
 #[derive(Debug, Clone)]
 pub(crate) struct Selection {
     /// The path of the collection.
     pub(crate) collection: &'static str,
-    /// The one object to watch, if not all of them.
+    /// The name of a single object to watch, or `None` for the whole collection.
     pub(crate) name: Option<String>,
-    /// A page is in memory as a whole.
+    /// The number of objects in one page of a list. Each page is held in memory in full.
     pub(crate) page_size: u32,
-    /// How long one request for changes lasts. A connection that has died in silence is noticed
+    /// The `timeoutSeconds` of each watch request. A connection that has died silently is detected
     /// after this time.
     pub(crate) duration: Duration,
 }
@@ -45,14 +45,14 @@ impl Selection {
     }
 }
 
-/// Why a list or a watch has failed.
-pub(super) struct Interruption {
-    /// `None` if the server has given no usable answer.
+/// The failure of a list or a watch.
+pub(super) struct WatchError {
+    /// The HTTP status, or `None` if there was no usable response.
     pub(super) status: Option<StatusCode>,
     pub(super) reason: String,
 }
 
-impl From<String> for Interruption {
+impl From<String> for WatchError {
     fn from(reason: String) -> Self {
         let status = None;
         Self { status, reason }
@@ -61,16 +61,16 @@ impl From<String> for Interruption {
 
 #[derive(Deserialize)]
 pub(super) struct Page<K> {
-    pub(super) metadata: Position,
+    pub(super) metadata: ListMeta,
     pub(super) items: Option<Vec<K>>,
 }
 
-/// Where a list or a watch goes on.
+/// The metadata that says where a list or a watch continues.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Position {
+pub(super) struct ListMeta {
     pub(super) resource_version: String,
-    /// It is empty on the last page.
+    /// The continue token, which is empty on the last page.
     #[serde(rename = "continue")]
     pub(super) next_page: String,
 }
@@ -88,15 +88,15 @@ impl Source {
             connection,
             throttle,
             selection,
-            starts: STARTS,
+            starts: START_BUDGET,
         }
     }
 
-    /// An empty `token` asks for the first page.
+    /// Fetches one page of the list. An empty `token` requests the first page.
     pub(super) async fn page<K: DeserializeOwned>(
         &mut self,
         token: &str,
-    ) -> Result<Page<K>, Interruption> {
+    ) -> Result<Page<K>, WatchError> {
         let mut query = format!("limit={}", self.selection.page_size);
         if token.is_empty() {
             self.wait_to_start().await;
@@ -106,21 +106,21 @@ impl Source {
         self.list(&query).await
     }
 
-    /// The resource version that the server is at now.
-    pub(super) async fn current_version(&mut self) -> Result<String, Interruption> {
+    /// Returns the server's current resource version.
+    pub(super) async fn current_version(&mut self) -> Result<String, WatchError> {
         self.wait_to_start().await;
         let page: Page<IgnoredAny> = self.list("limit=1").await?;
         Ok(page.metadata.resource_version)
     }
 
-    async fn list<K: DeserializeOwned>(&self, query: &str) -> Result<Page<K>, Interruption> {
+    async fn list<K: DeserializeOwned>(&self, query: &str) -> Result<Page<K>, WatchError> {
         self.throttle.wait().await;
-        let reading = async { Ok(read_whole(self.get(query).await?).await?) };
+        let reading = async { Ok(read_body(self.get(query).await?).await?) };
         let page = within_deadline(reading).await?;
         parse(page.body())
     }
 
-    pub(super) async fn changes_since(&mut self, version: &str) -> Result<Lines, Interruption> {
+    pub(super) async fn changes_since(&mut self, version: &str) -> Result<Lines, WatchError> {
         let query = format!(
             "watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
             self.selection.duration.as_secs(),
@@ -139,7 +139,7 @@ impl Source {
         sleep_until(allowed_at.into()).await;
     }
 
-    async fn get(&self, query: &str) -> Result<Response<Body>, Interruption> {
+    async fn get(&self, query: &str) -> Result<Response<Body>, WatchError> {
         let mut uri = format!("{}?{query}", self.selection.collection);
         if let Some(name) = &self.selection.name {
             uri += &format!("&fieldSelector=metadata.name%3D{}", encode(name));
@@ -153,27 +153,27 @@ impl Source {
             return Ok(response);
         }
         if status == StatusCode::TOO_MANY_REQUESTS {
-            self.throttle.hold_for(retry_after(response.headers()));
+            self.throttle.pause_for(retry_after(response.headers()));
         }
-        Err(Interruption {
+        Err(WatchError {
             status: Some(status),
-            reason: refusal(status, read_whole(response).await?.body()),
+            reason: error_message(status, read_body(response).await?.body()),
         })
     }
 }
 
 async fn within_deadline<T>(
-    request: impl Future<Output = Result<T, Interruption>>,
-) -> Result<T, Interruption> {
+    request: impl Future<Output = Result<T, WatchError>>,
+) -> Result<T, WatchError> {
     match timeout(PAGE_DEADLINE, request).await {
         Ok(result) => result,
-        Err(_) => Err(format!("no answer within the deadline of {PAGE_DEADLINE:?}").into()),
+        Err(_) => Err(format!("no response within the deadline of {PAGE_DEADLINE:?}").into()),
     }
 }
 
-pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Interruption> {
+pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, WatchError> {
     serde_json::from_slice(json)
-        .map_err(|error| printable(&format!("the answer is malformed: {error}")).into())
+        .map_err(|error| printable(&format!("the response is malformed: {error}")).into())
 }
 
 fn encode(text: &str) -> impl std::fmt::Display {

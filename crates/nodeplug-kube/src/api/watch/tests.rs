@@ -1,4 +1,4 @@
-//! Watches against servers that give set answers, on a paused clock.
+//! Tests of watches against scripted servers, on a paused clock.
 
 use std::error::Error;
 use std::sync::{Arc, Mutex};
@@ -16,7 +16,8 @@ use crate::api::ApiClient;
 
 const EMPTY_LIST: &str = r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#;
 
-/// Answers by a request's query. With `None` it never does.
+/// A server that computes each response from the request's query. If the function returns `None`,
+/// the server never responds.
 struct Server<F>(F);
 
 impl<F> ApiClient for Server<F>
@@ -46,16 +47,16 @@ fn watch_of(
 
 async fn events_within(time: Duration, watch: &mut Watch<Value>) -> Vec<Event<Value>> {
     let mut events = Vec::new();
-    let following = async {
+    let collecting = async {
         loop {
             events.push(watch.next().await);
         }
     };
-    timeout(time, following).await.unwrap_err();
+    timeout(time, collecting).await.unwrap_err();
     events
 }
 
-/// The times of the requests in a minute, against a server that gives each watch this answer.
+/// Returns the times of all requests in one minute, if every watch request gets this response.
 async fn requests_if_watches_get(status: u16, body: &'static str) -> Vec<Duration> {
     let start = Instant::now();
     let times = Arc::new(Mutex::new(Vec::new()));
@@ -74,18 +75,18 @@ async fn requests_if_watches_get(status: u16, body: &'static str) -> Vec<Duratio
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_watch_that_is_closed_at_once_starts_again_within_the_budget() {
+async fn restarts_of_an_immediately_closed_watch_are_rate_limited() {
     assert_eq!(requests_if_watches_get(200, "").await.len(), 5 + 11);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_watch_that_expires_at_once_lists_again_within_the_budget() {
+async fn relists_of_an_immediately_expired_watch_are_rate_limited() {
     let expired = r#"{"type": "ERROR", "object": {"code": 410, "message": "too old"}}"#;
     assert_eq!(requests_if_watches_get(200, expired).await.len(), 5 + 11);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_list_that_gets_no_answer_fails_at_its_deadline() {
+async fn a_list_without_a_response_times_out() {
     let mut watch = watch_of(|_| None);
 
     events_within(2 * PAGE_DEADLINE, &mut watch).await;
@@ -101,14 +102,14 @@ async fn a_list_that_gets_no_answer_fails_at_its_deadline() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_watch_keeps_retry_after_in_full() {
+async fn a_watch_waits_for_the_full_retry_after() {
     let times = requests_if_watches_get(429, "slow down").await;
     let seconds: Vec<_> = times.iter().map(Duration::as_secs).collect();
     assert_eq!(seconds, [0, 0, 30]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn pages_and_changes_go_on_where_the_last_ended() {
+async fn lists_and_watches_resume_from_the_last_position() {
     let at = |version: &str| json!({"metadata": {"resourceVersion": version}});
     let line = move |kind: &str, version| json!({"type": kind, "object": at(version)});
     let mut watch = watch_of(move |query| {
@@ -140,8 +141,8 @@ async fn pages_and_changes_go_on_where_the_last_ended() {
     assert_eq!(events, expected);
 }
 
-/// How often a watch lists in a minute. The first list is at version 100. Every later list is at
-/// `later_version`, and every request for changes gets `watch_status` with no event.
+/// Counts the lists that a watch completes in one minute. The first list is at version 100. Every
+/// later list is at `later_version`, and every watch request gets `watch_status` and no event.
 async fn lists_in_a_minute(later_version: u32, watch_status: u16) -> usize {
     let version = Mutex::new(100);
     let mut watch = watch_of(move |query| {
@@ -166,7 +167,7 @@ async fn a_silent_watch_lists_again_if_the_server_is_behind_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_silent_watch_goes_on_if_the_server_is_not_behind_it() {
+async fn a_silent_watch_resumes_if_the_server_is_not_behind_it() {
     assert_eq!(lists_in_a_minute(100, 200).await, 1);
 }
 

@@ -1,5 +1,5 @@
-//! Requests to the API server about one node. Objects stay raw JSON, so that fields which we do
-//! not know survive a write.
+//! The publisher's requests about one node. Objects are kept as raw JSON, so that a write preserves
+//! fields that nodeplug does not know.
 
 use std::fmt;
 use std::time::Duration;
@@ -11,8 +11,8 @@ use crate::api::requests::{CSINODES, NODES, RESOURCE_API_VERSIONS, Requests};
 use crate::api::watch::{Selection, Watch};
 use crate::publish::plan::{ApiError, FIELD_MANAGER, Mode, Objects};
 
-/// A node's own identity may be refused a watch for good, and thousands of nodes should not keep
-/// asking.
+/// The longest retry delay for a watch that gets a 403. A node's own credentials may never be
+/// allowed to watch, and thousands of nodes should not keep retrying quickly.
 const LONGEST_RETRY_IF_FORBIDDEN: Duration = Duration::from_secs(600);
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
@@ -51,7 +51,7 @@ impl Api {
 
     pub(super) async fn get_objects(&self) -> Result<Objects, ApiError> {
         let (node, csinode) = tokio::join!(self.get(NODES), self.get(CSINODES));
-        // If only one of the two was throttled, that is what decides when to try again.
+        // If either request was throttled, report that, because it determines when to retry.
         if let Err(throttled @ ApiError::Throttled(_)) = csinode {
             return Err(throttled);
         }
@@ -65,13 +65,14 @@ impl Api {
         })
     }
 
-    /// As with the kubelet, this goes through `status`, which takes labels and annotations too.
+    /// Patches the Node. Like the kubelet, this uses the `status` subresource, which also accepts
+    /// labels and annotations.
     pub(super) async fn patch_node(&self, patch: &Value, mode: Mode) -> Result<Value, ApiError> {
         let path = format!("{NODES}/{}/status", self.node_name);
         self.write(Method::PATCH, &path, patch, mode).await
     }
 
-    /// Creates the CSINode if it has no resource version.
+    /// Replaces the CSINode, or creates it if `csinode` has no resource version.
     pub(super) async fn put_csinode(&self, csinode: &Value, mode: Mode) -> Result<Value, ApiError> {
         if csinode["metadata"]["resourceVersion"].is_null() {
             return self.write(Method::POST, CSINODES, csinode, mode).await;
@@ -80,7 +81,7 @@ impl Api {
         self.write(Method::PUT, &path, csinode, mode).await
     }
 
-    /// The node's ResourceSlices.
+    /// Lists the node's ResourceSlices.
     pub(super) async fn list_slices(&self) -> Result<Vec<Value>, ApiError> {
         let selector = format!("spec.nodeName%3D{}", self.node_name);
         let list = self
@@ -90,14 +91,16 @@ impl Api {
         Ok(list["items"].as_array().cloned().unwrap_or_default())
     }
 
-    /// `driver` must be a valid name, since it goes into the URL as it is.
+    /// Deletes a driver's ResourceSlices on this node. `driver` must be a valid driver name,
+    /// because it is put into the URL unescaped.
     pub(super) async fn delete_slices(&self, driver: &str) -> Result<(), ApiError> {
         let selector = format!("spec.nodeName%3D{},spec.driver%3D{driver}", self.node_name);
         self.send_to_slices(Method::DELETE, &selector).await?;
         Ok(())
     }
 
-    /// Uses the newest version of the API that the server has. `None` if it has none.
+    /// Sends a request for ResourceSlices to the newest API version that the server supports.
+    /// Returns `None` if it supports none.
     async fn send_to_slices(
         &self,
         method: Method,
@@ -113,7 +116,7 @@ impl Api {
         Ok(None)
     }
 
-    /// The object of the node's name in a collection.
+    /// Reads the object in `collection` that has the node's name.
     async fn get(&self, collection: &str) -> Result<Option<Value>, ApiError> {
         let path = format!("{collection}/{}", self.node_name);
         self.requests.send(Method::GET, &path, None).await
@@ -131,7 +134,7 @@ impl Api {
             Mode::DryRun => format!("{path}?dryRun=All"),
         };
         let written = self.requests.send(method, &uri, Some(body)).await?;
-        // If it is not found, it has been deleted since it was read.
+        // A 404 means that the object was deleted after it was read.
         written.ok_or(ApiError::Conflict)
     }
 }

@@ -1,4 +1,4 @@
-//! Tells the plan how many devices there are.
+//! Reports the device counts to the plan.
 
 use std::convert::Infallible;
 
@@ -7,7 +7,7 @@ use nodeplug::device::Manager;
 use super::input::{Input, Inputs};
 use crate::publish::plan::{DeviceCount, DeviceCounts};
 
-/// Reports all counts after each change.
+/// Sends the counts of all resources to the plan after each change.
 pub(super) async fn report_counts(manager: Option<Manager>, inputs: &Inputs) -> Infallible {
     let Some(manager) = manager else {
         return std::future::pending().await;

@@ -1,13 +1,13 @@
-//! The queue through which news reaches the task that owns the plan.
+//! The channel that carries inputs to the task that owns the plan.
 
 use tokio::sync::{mpsc, oneshot};
 
 use crate::publish::plan::{Answer, DeviceCounts, Entry, ObjectKind};
 
-/// The task empties the queue even while a request is in flight, so senders seldom wait.
+/// The task drains the channel even while a request is in flight, so senders seldom wait.
 const CAPACITY: usize = 256;
 
-/// News for the plan, which has a `handle_` method for each.
+/// An input for the plan. The plan has a `handle_` method for each variant.
 #[derive(Debug)]
 pub(in crate::publish) enum Input {
     Proposal {
@@ -29,7 +29,7 @@ pub(in crate::publish) enum Input {
     },
 }
 
-/// The sending end.
+/// The sending half of the channel.
 #[derive(Debug, Clone)]
 pub(in crate::publish) struct Inputs(mpsc::Sender<Input>);
 
@@ -39,7 +39,7 @@ impl Inputs {
         (Self(sender), receiver)
     }
 
-    /// Drops the input if the publisher has stopped, since nothing is left to act on it.
+    /// Sends an input, or drops it if the publisher has stopped.
     pub(in crate::publish) async fn send(&self, input: Input) {
         let _ = self.0.send(input).await;
     }

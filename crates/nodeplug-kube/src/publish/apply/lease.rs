@@ -1,4 +1,4 @@
-//! Tells from the node's Lease whether a kubelet runs the node.
+//! Reads the node's Lease to determine whether a kubelet is running the node.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::api::Api;
 use crate::publish::plan::ApiError;
 
-/// How long the Lease is still held, or `None` if it is not.
+/// Returns the number of seconds until the Lease expires, or `None` if it is not held.
 pub(super) async fn seconds_left(api: &Api) -> Result<Option<i64>, ApiError> {
     let Some(lease) = api.get_lease().await? else {
         return Ok(None);

@@ -1,4 +1,5 @@
-//! Asks CSI drivers for their volume limit again, as often as their CSIDriver says.
+//! Periodically asks CSI drivers for their volume limit, at the interval that each CSIDriver sets
+//! in `nodeAllocatableUpdatePeriodSeconds`.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -14,17 +15,17 @@ use super::input::{Input, Inputs};
 use crate::api::requests::CSIDRIVERS;
 use crate::api::watch::{Event, Selection};
 
-/// The task that asks one driver. Dropping this stops it.
+/// The task that polls one driver. Dropping the timer aborts the task.
 struct Timer {
     period: Duration,
     _task: AbortOnDropHandle<()>,
 }
 
-/// Keeps a timer running for each CSIDriver that has a period.
+/// Keeps a timer running for each CSIDriver that sets an update period.
 pub(super) async fn refresh(api: &Api, inputs: &Inputs, drivers: &csi::Drivers) -> Infallible {
     let mut watch = api.watch(Selection::all(CSIDRIVERS));
     let mut timers = HashMap::new();
-    // What the list at the start of a watch has found. All others have gone between watches.
+    // The names in the current list. Any other CSIDriver was deleted between two watch requests.
     let mut listed = HashSet::new();
     loop {
         match watch.next().await {
@@ -61,14 +62,14 @@ fn update_timer(
         return;
     };
     let period = Duration::from_secs(seconds.max(1).unsigned_abs());
-    // A new timer would start its period afresh.
+    // Keep an unchanged timer, because replacing it would restart its period.
     if timers
         .get(&name)
         .is_some_and(|timer| timer.period == period)
     {
         return;
     }
-    let task = tokio::spawn(ask_every(
+    let task = tokio::spawn(refresh_periodically(
         period,
         name.clone(),
         inputs.clone(),
@@ -83,7 +84,12 @@ fn update_timer(
     );
 }
 
-async fn ask_every(period: Duration, name: String, inputs: Inputs, drivers: csi::Drivers) {
+async fn refresh_periodically(
+    period: Duration,
+    name: String,
+    inputs: Inputs,
+    drivers: csi::Drivers,
+) {
     let mut was_failing = false;
     loop {
         tokio::time::sleep(period).await;

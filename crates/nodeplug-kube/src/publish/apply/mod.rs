@@ -1,8 +1,9 @@
-//! The publisher's I/O: it brings news to the [`plan`](super::plan), and does what that decides.
+//! The publisher's I/O. It feeds inputs to the [`plan`](super::plan) and performs the plan's
+//! actions.
 //!
-//! `task` owns the plan. `watch`, `limits`, `devices` and the CSI handler each send it one kind of
-//! [`Input`]. `api` and `lease` make its requests. `slices` runs beside it, for DRA drivers.
-//! The only timing that is decided here is when `limits` asks a driver again.
+//! `task` owns the plan. `watch`, `limits`, `devices` and the CSI handler send it [`Input`]s, and
+//! `api` and `lease` send its requests. `slices` runs alongside it and deletes the ResourceSlices
+//! of DRA drivers. The only timing decision in this module is when `limits` polls a driver.
 
 mod api;
 mod devices;
@@ -23,7 +24,7 @@ pub(super) use api::Api;
 pub(super) use input::{Input, Inputs};
 use task::Task;
 
-/// All that publishing needs.
+/// The components that the publisher runs with.
 #[derive(Debug)]
 pub(super) struct Parts {
     pub(super) api: Api,
@@ -35,7 +36,7 @@ pub(super) struct Parts {
     pub(super) devices: Option<device::Manager>,
 }
 
-/// Publishes until a kubelet turns out to run the node.
+/// Runs the publisher. Returns only if it detects that a kubelet is running the node.
 pub(super) async fn run(parts: Parts, registry: Registry) -> Error {
     let Parts {
         api,
@@ -49,9 +50,10 @@ pub(super) async fn run(parts: Parts, registry: Registry) -> Error {
     let orphan_grace = settings.orphan_grace;
     let task = Task::new(settings, api.clone(), registry.clone(), health.clone());
 
-    let follow_cluster = async {
-        // An API server that is still starting refuses everybody, which a watch would take for a
-        // lack of rights. Waiting also keeps the watches away from a kubelet's node.
+    let watch_cluster = async {
+        // Start the watches only after the first successful pass. An API server that is still
+        // starting rejects all requests, which a watch would mistake for missing permissions. This
+        // also avoids watching a node that turns out to belong to a kubelet.
         health.ready().await;
         tokio::select! {
             never = watch::report_changes(&api, &inputs) => never,
@@ -60,7 +62,7 @@ pub(super) async fn run(parts: Parts, registry: Registry) -> Error {
     };
     tokio::select! {
         error = task.run(receiver) => error,
-        never = follow_cluster => match never {},
+        never = watch_cluster => match never {},
         never = devices::report_counts(devices, &inputs) => match never {},
         never = slices::clean_up(&api, &health, &registry, orphan_grace) => match never {},
     }

@@ -1,4 +1,5 @@
-//! The task around [`SliceCleanup`]: it reports the DRA drivers, and makes the requests.
+//! The task that drives [`SliceCleanup`]. It reports the state of DRA drivers, and sends the
+//! requests.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -24,7 +25,7 @@ pub(super) async fn clean_up(
 
     loop {
         tokio::select! {
-            // Changes go first, so that a driver which has come back keeps its slices.
+            // Handle changes first, so that a driver that has registered again keeps its slices.
             biased;
             change = changes.next() => report_change(&mut cleanup, &change),
             () = health.ready(), if !publisher_ready => {
@@ -89,7 +90,7 @@ fn report_instance(cleanup: &mut SliceCleanup, plugin: &PluginStatus, state: Opt
     let Some(name) = plugin.name() else {
         return;
     };
-    // A name that is not valid must not go into a field selector.
+    // An invalid name must not be put into a field selector.
     if plugin.kind() == Some(dra::PLUGIN_TYPE) && check_driver_name(name).is_ok() {
         cleanup.handle_instance(name, plugin.generation(), state, now());
     }

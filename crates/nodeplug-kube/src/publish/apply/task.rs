@@ -1,4 +1,4 @@
-//! The task around the plan. It moves inputs and outputs, and decides nothing.
+//! The task that drives the plan. It passes inputs in and performs actions, and makes no decisions.
 
 use std::collections::{BTreeSet, HashMap};
 use std::future::pending;
@@ -23,9 +23,9 @@ pub(super) struct Task {
     api: Api,
     registry: Registry,
     health: Health,
-    /// The request in flight. With none, it never completes.
+    /// The request in flight. If there is none, this future never completes.
     request: Fuse<BoxFuture<'static, Result<Reply, ApiError>>>,
-    /// Where the answer to each open proposal goes.
+    /// The reply channel of each unanswered proposal.
     answers: HashMap<ProposalId, oneshot::Sender<Answer>>,
     next_id: ProposalId,
 }
@@ -46,7 +46,8 @@ impl Task {
     pub(super) async fn run(mut self, mut inputs: mpsc::Receiver<Input>) -> Error {
         let mut host_synced = false;
         loop {
-            // The status goes first, so whoever sees a driver registered sees the publisher ready.
+            // Update the status before answering proposals, so that the publisher is already ready
+            // when a driver is reported as registered.
             self.health.update(self.plan.status());
             while let Some(action) = self.plan.poll_action() {
                 if let Err(error) = self.perform(action) {
@@ -72,7 +73,7 @@ impl Task {
     fn handle_input(&mut self, input: Input) {
         let now = now();
         match input {
-            // The host gave up on this one, perhaps before the publisher was started.
+            // The host has stopped waiting for this proposal, perhaps before the publisher started.
             Input::Proposal { answer, .. } if answer.is_closed() => {}
             Input::Proposal {
                 name,
@@ -93,7 +94,7 @@ impl Task {
         }
     }
 
-    /// An error ends the publisher.
+    /// Performs one action. An error stops the publisher.
     fn perform(&mut self, action: Action) -> Result<(), Error> {
         match action {
             Action::Send(request) => {
@@ -102,7 +103,7 @@ impl Task {
             }
             Action::Answer(id, answer) => {
                 if let Some(sender) = self.answers.remove(&id) {
-                    // Nobody listens if the host has stopped, or has given up waiting.
+                    // The receiver is gone if the host has stopped, or has stopped waiting.
                     let _ = sender.send(answer);
                 }
             }
@@ -133,7 +134,7 @@ async fn send(request: Request, api: Api, registry: Registry) -> Result<Reply, A
     Ok(reply)
 }
 
-/// The CSI drivers that have a socket, and may yet be registered.
+/// Returns the CSI drivers that have a socket and may still register.
 fn expected_drivers(registry: &Registry) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
     for plugin in registry.snapshot().plugins() {
@@ -147,8 +148,10 @@ fn expected_drivers(registry: &Registry) -> BTreeSet<String> {
     names
 }
 
-/// A driver that waits for its answer is in its handshake. So if there are no more handshakes than
-/// that, nobody else is about to propose.
+/// Waits until every handshake in progress has joined the batch.
+///
+/// A driver that is waiting for the answer to its proposal is still in its handshake. So once there
+/// are no more handshakes than waiting proposals, no other driver is about to propose.
 async fn batch_complete(registry: &Registry, batch_size: Option<usize>) {
     match batch_size {
         Some(size) => registry.handshakes_at_most(size).await,

@@ -1,4 +1,4 @@
-//! Watches the cluster, as far as our identity may.
+//! Watches the Node and the CSINode, to the extent that the credentials allow it.
 
 use std::convert::Infallible;
 
@@ -10,7 +10,7 @@ use crate::api::requests::{CSINODES, NODES};
 use crate::api::watch::{Event, Selection};
 use crate::publish::plan::ObjectKind;
 
-/// Tells the plan of each version of the Node and of the CSINode.
+/// Reports each new resource version of the Node and of the CSINode to the plan.
 pub(super) async fn report_changes(api: &Api, inputs: &Inputs) -> Infallible {
     tokio::select! {
         never = report_versions(api, inputs, ObjectKind::Node) => never,
@@ -27,7 +27,8 @@ async fn report_versions(api: &Api, inputs: &Inputs, object: ObjectKind) -> Infa
         name: Some(api.node_name().to_owned()),
         ..Selection::all(collection)
     });
-    // What the list at the start of a watch has found. The object may have gone between watches.
+    // The version in the current list. It stays `None` if the object was deleted between two watch
+    // requests.
     let mut listed = None;
     loop {
         let version = match watch.next().await {

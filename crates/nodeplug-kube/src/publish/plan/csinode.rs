@@ -1,4 +1,5 @@
-//! What has to change on the CSINode: its entries, its owner and the migrated-plugins annotation.
+//! Computes the changes to the CSINode: its driver entries, its owner reference and its
+//! migrated-plugins annotation.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,8 +8,9 @@ use serde_json::{Value, json};
 use super::target::{Entry, Target};
 use crate::migration::MIGRATED_PLUGINS;
 
-/// Whether the API server lets an entry's volume limit change in place. That takes the feature gate
-/// `MutableCSINodeAllocatableCount`. The rest of an entry is always immutable.
+/// Whether the API server allows an entry's volume limit to be updated in place, which requires the
+/// feature gate `MutableCSINodeAllocatableCount`. The other fields of an entry are always
+/// immutable.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum VolumeLimits {
     Mutable,
@@ -26,7 +28,7 @@ pub(super) fn name_of(entry: &Value) -> &str {
     entry["name"].as_str().unwrap_or_default()
 }
 
-/// Each listed driver's node ID, by its name.
+/// Returns the node ID of each listed driver, by driver name.
 pub(super) fn node_ids(csinode: Option<&Value>) -> BTreeMap<String, String> {
     let mut ids = BTreeMap::new();
     for entry in entries(csinode) {
@@ -37,7 +39,7 @@ pub(super) fn node_ids(csinode: Option<&Value>) -> BTreeMap<String, String> {
     ids
 }
 
-/// The whole object as it should be, or `None` if it is so.
+/// Returns the desired CSINode, or `None` if `present` already equals it.
 pub(super) fn update(node: &Value, present: Option<&Value>, target: &Target) -> Option<Value> {
     let mut csinode = match present {
         Some(present) => present.clone(),
@@ -50,7 +52,7 @@ pub(super) fn update(node: &Value, present: Option<&Value>, target: &Target) -> 
     };
     set_owner(&mut csinode, node);
     set_migrated_plugins(&mut csinode, &target.migrated_plugins);
-    // The API server gives an empty list back as null, which must not count as a difference.
+    // The API server returns an empty list as null, which must not count as a difference.
     let wanted = wanted_entries(entries(present), target);
     if wanted != entries(present) {
         csinode["spec"]["drivers"] = wanted.into();
@@ -61,8 +63,8 @@ pub(super) fn update(node: &Value, present: Option<&Value>, target: &Target) -> 
     Some(csinode)
 }
 
-/// `present` without the entries that cannot change in place into those of `update`, or `None` if
-/// there are none such.
+/// Returns `present` without the entries that cannot be updated in place to match `update`. Returns
+/// `None` if there is no such entry.
 pub(super) fn without_changed_entries(
     present: Option<&Value>,
     update: &Value,
@@ -85,8 +87,9 @@ pub(super) fn without_changed_entries(
     Some(csinode)
 }
 
-/// `csinode` with the resource version of `present`. With none, sending it is a create.
-pub(super) fn replacing(present: Option<&Value>, csinode: &Value) -> Value {
+/// Returns `csinode` with the resource version of `present`. If `present` is `None`, the result has
+/// no resource version, so sending it creates the object.
+pub(super) fn with_version_of(present: Option<&Value>, csinode: &Value) -> Value {
     let mut csinode = csinode.clone();
     csinode["metadata"]["resourceVersion"] = match present {
         Some(present) => present["metadata"]["resourceVersion"].clone(),
@@ -104,7 +107,8 @@ fn can_change_in_place(old: &Value, new: &Value, limits: VolumeLimits) -> bool {
     }
 }
 
-/// Entries that are right keep their place, and any fields that we do not know.
+/// Returns the desired driver entries. An entry that is already correct keeps its position, and any
+/// fields that nodeplug does not know.
 fn wanted_entries(present: &[Value], target: &Target) -> Vec<Value> {
     let mut wanted = Vec::new();
     let mut kept = BTreeSet::new();
@@ -137,7 +141,7 @@ fn is_entry_of(entry: &Value, driver: &Entry) -> bool {
 }
 
 fn new_entry(name: &str, driver: &Entry) -> Value {
-    // With no topology the kubelet writes null, and not an empty list.
+    // For a driver without topology, the kubelet writes null instead of an empty list.
     let mut entry = json!({"name": name, "nodeID": driver.node_id, "topologyKeys": null});
     if !driver.topology.is_empty() {
         entry["topologyKeys"] = driver.topology.keys().cloned().collect();
@@ -148,7 +152,8 @@ fn new_entry(name: &str, driver: &Entry) -> Value {
     entry
 }
 
-/// With the UID of an earlier Node as its owner, the CSINode would be collected as garbage.
+/// Makes `node` the CSINode's only Node owner. A CSINode that is still owned by an earlier Node
+/// with the same name would be garbage collected.
 fn set_owner(csinode: &mut Value, node: &Value) {
     let name = &node["metadata"]["name"];
     let uid = &node["metadata"]["uid"];
@@ -174,7 +179,7 @@ fn set_migrated_plugins(csinode: &mut Value, wanted: &str) {
     }
 }
 
-/// The order of the annotation's list means nothing.
+/// Parses the annotation as a set, because the order of its list is irrelevant.
 fn plugin_set(list: &str) -> BTreeSet<&str> {
     list.split(',').collect()
 }

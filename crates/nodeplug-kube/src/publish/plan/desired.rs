@@ -1,4 +1,5 @@
-//! What the host wants the cluster to show, and which of the things there are ours to remove.
+//! The desired state of the Node and the CSINode, and a record of which existing entries and labels
+//! the publisher may remove.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -8,42 +9,43 @@ use super::messages::{Proposal, ProposalId};
 use super::objects::Objects;
 use super::target::{DeviceCounts, DriverLabel, Entry, Target};
 
-/// The time for which *orphans* are kept: entries from before our start, whose drivers have not
-/// come back. Without it, a reboot would blank the node's volume limits.
+/// The grace period for *orphans*, which are entries from before the publisher started whose
+/// drivers have not registered again. Without it, a reboot would erase the node's volume limits.
 #[derive(Debug, Clone, Copy)]
-enum Grace {
-    /// It starts with the first read, so that an outage does not use it up.
+enum GracePeriod {
+    /// The period starts at the first successful read, so that an outage does not use it up.
     NotStarted(Duration),
     Until(Instant),
     Over,
 }
 
-/// All that a pass needs to know beside the two objects. It lasts from pass to pass.
+/// Everything that a pass needs besides the Node and the CSINode. It is kept between passes.
 #[derive(Debug)]
 pub(super) struct Desired {
     published: BTreeMap<String, Entry>,
     /// Proposals that wait for the next pass, oldest first.
     queued: Vec<Proposal>,
-    /// The proposals of the pass that is under way.
+    /// The proposals of the current pass.
     batch: Vec<Proposal>,
     devices: Devices,
     migrated_plugins: String,
-    /// Whether any of the above has changed since the last pass took its batch.
+    /// Whether any of the fields above has changed since the last pass began.
     changed: bool,
 
-    /// Drivers whose entries we have published, or may have written. They are no orphans, so they
-    /// go as soon as they are not wanted.
+    /// Drivers whose entries this publisher has published or may have written. They are not
+    /// orphans, so their entries are removed as soon as they are no longer wanted.
     own_drivers: BTreeSet<String>,
     /// See [`Target::unconfirmed_labels`].
     unconfirmed_labels: BTreeMap<String, String>,
     /// See [`Target::forbidden_labels`].
     forbidden_labels: BTreeSet<DriverLabel>,
-    grace: Grace,
-    /// Until the host has tried what is on disk, no driver is known to be gone.
+    grace: GracePeriod,
+    /// Whether the host has attempted to register every plugin that it found at startup. Until
+    /// then, no driver is known to be gone.
     host_synced: bool,
 }
 
-/// What the host says.
+/// Inputs from the host.
 impl Desired {
     pub(super) fn new(orphan_grace: Duration, migrated_plugins: String) -> Self {
         Self {
@@ -56,13 +58,13 @@ impl Desired {
             own_drivers: BTreeSet::new(),
             unconfirmed_labels: BTreeMap::new(),
             forbidden_labels: BTreeSet::new(),
-            grace: Grace::NotStarted(orphan_grace),
+            grace: GracePeriod::NotStarted(orphan_grace),
             host_synced: false,
         }
     }
 
-    /// Queues a proposal, and gives the same driver's earlier one that it replaces. There is such
-    /// a one only if the host gave up waiting for it.
+    /// Queues a proposal, and returns the earlier proposal of the same driver that it replaces. An
+    /// earlier proposal exists only if the host stopped waiting for it.
     pub(super) fn propose(&mut self, proposal: Proposal) -> Option<Proposal> {
         let mut replaced = None;
         let is_earlier = |queued: &Proposal| queued.name == proposal.name;
@@ -74,14 +76,14 @@ impl Desired {
         replaced
     }
 
-    /// Forgets a driver, and gives those of its proposals that have had no answer. It has such
-    /// proposals only if the host gave up waiting for them.
+    /// Removes a driver, and returns its unanswered proposals. Such proposals exist only if the
+    /// host stopped waiting for them.
     pub(super) fn withdraw(&mut self, name: &str) -> Vec<Proposal> {
         self.published.remove(name);
         self.changed = true;
-        let is_its = |proposal: &mut Proposal| proposal.name == name;
-        let mut unanswered: Vec<_> = self.batch.extract_if(.., is_its).collect();
-        unanswered.extend(self.queued.extract_if(.., is_its));
+        let is_from_driver = |proposal: &mut Proposal| proposal.name == name;
+        let mut unanswered: Vec<_> = self.batch.extract_if(.., is_from_driver).collect();
+        unanswered.extend(self.queued.extract_if(.., is_from_driver));
         unanswered
     }
 
@@ -105,7 +107,7 @@ impl Desired {
     }
 }
 
-/// What decides when a pass is due.
+/// Queries that determine when a pass is due.
 impl Desired {
     pub(super) fn has_changed(&self) -> bool {
         self.changed
@@ -119,24 +121,25 @@ impl Desired {
         self.queued.len()
     }
 
-    /// Whether a proposal asks for what is published already.
+    /// Returns whether the proposal's entry is already published.
     pub(super) fn is_published(&self, proposal: &Proposal) -> bool {
         self.published.get(&proposal.name) == Some(&proposal.entry)
     }
 
-    /// When the orphans are due to go, if that is still to come.
+    /// Returns when the grace period for orphans ends. Returns `None` if it has not started, if it
+    /// is over, or if the host has not synced yet.
     pub(super) fn end_of_grace(&self) -> Option<Instant> {
         match self.grace {
-            Grace::Until(end) if self.host_synced => Some(end),
+            GracePeriod::Until(end) if self.host_synced => Some(end),
             _ => None,
         }
     }
 }
 
-/// The course of a pass.
+/// The steps of a pass.
 impl Desired {
-    /// Makes the queued proposals the batch. Later ones wait for the next pass, so that a stream
-    /// of bad drivers cannot keep this one from ending.
+    /// Moves the queued proposals into the batch. Later proposals wait for the next pass, so that a
+    /// stream of rejected drivers cannot keep this pass from ending.
     pub(super) fn begin_pass(&mut self) {
         self.batch.append(&mut self.queued);
         self.changed = false;
@@ -146,7 +149,7 @@ impl Desired {
         &self.batch
     }
 
-    /// The target for objects that have just been read, without the batch.
+    /// Returns the target for freshly read objects, not including the proposals of the batch.
     pub(super) fn base_target(
         &mut self,
         objects: &Objects,
@@ -166,7 +169,8 @@ impl Desired {
 
         let mut kept_orphans = &listed - &self.own_drivers;
         if objects.has_stale_csinode() {
-            // Once we have made this Node the owner, others would take those entries for its own.
+            // The entries belong to an earlier Node. Once this Node becomes the CSINode's owner,
+            // other components would mistake them for this Node's drivers.
             kept_orphans.clear();
         }
         let is_grace_over = self.is_grace_over(now);
@@ -174,7 +178,7 @@ impl Desired {
             // A driver that has crashed, or is slow to start, still has its volumes on the node.
             kept_orphans.retain(|name| expected_drivers.contains(name));
         }
-        // An orphan's entry does not become ours through a proposal that may yet be refused.
+        // A proposal may still be refused, so it does not make an orphan's entry ours yet.
         for proposal in &self.batch {
             if !kept_orphans.contains(&proposal.name) {
                 self.own_drivers.insert(proposal.name.clone());
@@ -191,33 +195,33 @@ impl Desired {
     }
 
     fn is_grace_over(&mut self, now: Instant) -> bool {
-        if let Grace::NotStarted(length) = self.grace {
-            self.grace = Grace::Until(now + length);
+        if let GracePeriod::NotStarted(length) = self.grace {
+            self.grace = GracePeriod::Until(now + length);
         }
         if self.end_of_grace().is_some_and(|end| end <= now) {
-            self.grace = Grace::Over;
+            self.grace = GracePeriod::Over;
         }
-        matches!(self.grace, Grace::Over)
+        matches!(self.grace, GracePeriod::Over)
     }
 
-    /// Notes labels that a write has added, so that they can be taken back.
+    /// Records labels that a write has added, so that they can be rolled back.
     pub(super) fn add_unconfirmed_labels(&mut self, labels: BTreeMap<String, String>) {
         self.unconfirmed_labels.extend(labels);
     }
 
-    /// Leaves these labels out from now on, until somebody else puts them on the Node.
+    /// Omits these labels from later writes, until another writer sets them on the Node.
     pub(super) fn add_forbidden_labels(&mut self, labels: Vec<DriverLabel>) {
         self.forbidden_labels.extend(labels);
     }
 
-    /// Takes a proposal out of the batch, and says whether it was still there.
+    /// Removes a proposal from the batch, and returns whether it was still in the batch.
     pub(super) fn remove_from_batch(&mut self, id: ProposalId) -> bool {
         let before = self.batch.len();
         self.batch.retain(|proposal| proposal.id != id);
         self.batch.len() < before
     }
 
-    /// Ends a pass that has written its target. Gives the proposals that are now published.
+    /// Ends a successful pass. Returns the proposals that are now published.
     pub(super) fn commit_pass(&mut self) -> Vec<ProposalId> {
         self.unconfirmed_labels.clear();
         let mut accepted = Vec::new();
@@ -229,7 +233,7 @@ impl Desired {
         accepted
     }
 
-    /// Ends a pass that has failed. Gives every proposal that waits, queued ones too.
+    /// Ends a failed pass. Returns all waiting proposals, including the queued ones.
     pub(super) fn abort_pass(&mut self) -> Vec<ProposalId> {
         let waiting = self.batch.drain(..).chain(self.queued.drain(..));
         waiting.map(|proposal| proposal.id).collect()

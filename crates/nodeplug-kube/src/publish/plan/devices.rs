@@ -1,7 +1,8 @@
-//! The device counts that the Node should show, with zero for those that nothing stands behind.
+//! Computes the device counts for the Node's status, with zero for resources whose plugin is gone.
 //!
-//! An administrator can advertise a resource by a patch of the Node's status, and such a count must
-//! stay. The Node's `managedFields` tell it from one that we or a kubelet wrote for a plugin.
+//! An administrator can advertise an extended resource by patching the Node's status, and that
+//! count must be kept. The Node's `managedFields` distinguish it from a count that nodeplug or a
+//! kubelet wrote for a device plugin.
 
 use std::collections::BTreeSet;
 
@@ -10,28 +11,29 @@ use serde_json::Value;
 
 use super::target::{DeviceCount, DeviceCounts};
 
-/// The name under which the API server records our writes.
+/// The field manager name under which the API server records the publisher's writes.
 pub(in crate::publish) const FIELD_MANAGER: &str = "nodeplug";
 const KUBELETS_FIELD_MANAGER: &str = "kubelet";
 
-/// As with the kubelet, a resource that has gone keeps its key.
+/// The count of a removed resource. Like the kubelet, the publisher keeps its key in the status.
 const NONE: DeviceCount = DeviceCount {
     capacity: 0,
     allocatable: 0,
 };
 
-/// What the host says of its devices.
+/// The device counts that the host has reported.
 #[derive(Debug, Default)]
 pub(super) struct Devices {
-    /// `None` if the publisher has no device manager, and so no say about any count.
+    /// `None` if the publisher has no device manager, in which case it changes no count.
     counts: Option<DeviceCounts>,
-    /// Resources that the host has forgotten, until the Node has none of them.
-    departed: BTreeSet<String>,
+    /// Resources that the host no longer has. Each is kept here until its capacity on the Node is
+    /// zero or absent.
+    removed: BTreeSet<String>,
 }
 
 impl Devices {
-    /// The resources in `counts` that have had no capacity so far.
-    pub(super) fn newcomers<'a>(&self, counts: &'a DeviceCounts) -> Vec<&'a str> {
+    /// Returns the resources in `counts` whose capacity was zero or unknown and is now positive.
+    pub(super) fn newly_available<'a>(&self, counts: &'a DeviceCounts) -> Vec<&'a str> {
         let mut names = Vec::new();
         for (name, count) in counts {
             let before = self.counts.as_ref().and_then(|counts| counts.get(name));
@@ -42,25 +44,25 @@ impl Devices {
         names
     }
 
-    /// Takes new counts, and says whether any differs.
+    /// Stores new counts, and returns whether any has changed.
     pub(super) fn set(&mut self, counts: DeviceCounts) -> bool {
         let before = self.counts.take().unwrap_or_default();
         let has_changed = before != counts;
-        self.departed.extend(before.into_keys());
-        self.departed.retain(|name| !counts.contains_key(name));
+        self.removed.extend(before.into_keys());
+        self.removed.retain(|name| !counts.contains_key(name));
         self.counts = Some(counts);
         has_changed
     }
 
-    /// The counts to write to this Node. Those from before our start stay during the grace, in
-    /// which their plugins may come back.
+    /// Returns the counts to write to the Node. Counts from before the publisher started are left
+    /// alone during the grace period, because their plugins may register again.
     pub(super) fn wanted(&mut self, node: &Value, is_grace_over: bool) -> DeviceCounts {
         let Some(mut wanted) = self.counts.clone() else {
             return DeviceCounts::new();
         };
 
-        self.departed.retain(|name| is_advertised(node, name));
-        for name in &self.departed {
+        self.removed.retain(|name| is_advertised(node, name));
+        for name in &self.removed {
             wanted.insert(name.clone(), NONE);
         }
         if is_grace_over {
@@ -77,7 +79,10 @@ fn is_advertised(node: &Value, name: &str) -> bool {
     !capacity.is_null() && capacity != "0"
 }
 
-/// Only the capacity tells, since a kubelet copies everybody's into `allocatable`.
+/// Returns the advertised resources that nodeplug or a kubelet wrote for a device plugin.
+///
+/// Only the manager of `capacity` is meaningful, because a kubelet copies every resource into
+/// `allocatable`, no matter who advertised it.
 fn written_for_plugins(node: &Value) -> Vec<&str> {
     let mut ours = Vec::new();
     let mut others = BTreeSet::new();
@@ -96,7 +101,7 @@ fn written_for_plugins(node: &Value) -> Vec<&str> {
             others.extend(names);
         }
     }
-    // The kubelet's own resources, such as `cpu`, have names that no device plugin may have.
+    // Skip the kubelet's own resources, such as `cpu`. Their names are invalid for a device plugin.
     ours.retain(|name| {
         check_resource_name(name).is_ok() && !others.contains(name) && is_advertised(node, name)
     });

@@ -1,5 +1,5 @@
-//! Finds by dry runs why the API server rejected a write that several drivers share, so that only
-//! those at fault fail.
+//! Uses dry runs to find out why the API server rejected a write that several drivers share, so
+//! that only the drivers at fault are refused.
 
 use std::collections::VecDeque;
 
@@ -12,44 +12,46 @@ use super::objects::Objects;
 use super::target::{DriverLabel, Target};
 use super::writes::Writes;
 
-/// What one dry run, or a few, are to find out. They are asked in this order.
+/// One test, which takes one or a few dry runs. Probes run in the order of these variants.
 #[derive(Debug)]
-enum Question {
-    /// May we write at all? If not, the rejection is no driver's fault.
+enum Probe {
+    /// Tests whether the publisher may write at all. If not, no driver is at fault.
     Access,
-    /// May we put back this label of a published driver? A node's own identity may set only some.
+    /// Tests whether the publisher may restore this label of a published driver. A node's own
+    /// credentials may set only certain labels.
     PublishedLabel(DriverLabel),
-    /// Are the published drivers taken without any proposal?
+    /// Tests whether the published drivers are accepted without any proposal.
     Base,
-    /// Are these proposals taken? A group that is not is halved, so one bad driver among a hundred
-    /// costs about a dozen questions.
+    /// Tests whether these proposals are accepted. A rejected group is bisected, so finding one bad
+    /// driver among a hundred takes about a dozen probes.
     Group(Vec<Proposal>),
-    /// May we set this label of a rejected proposal? The answer decides what its driver is advised.
-    CulpritLabel(ProposalId, DriverLabel),
+    /// Tests whether the publisher may set this label of a rejected proposal. The result determines
+    /// the advice in the driver's error message.
+    ProposalLabel(ProposalId, DriverLabel),
 }
 
-/// What the API server will not take.
+/// The labels and proposals that the API server rejects.
 #[derive(Debug, Default)]
 pub(super) struct Findings {
     pub(super) forbidden_labels: Vec<DriverLabel>,
-    pub(super) culprits: Vec<Culprit>,
+    pub(super) rejected_proposals: Vec<RejectedProposal>,
 }
 
-/// A proposal that is rejected even alone.
+/// A proposal that the API server rejects even on its own.
 #[derive(Debug)]
-pub(super) struct Culprit {
+pub(super) struct RejectedProposal {
     pub(super) id: ProposalId,
     reason: String,
-    /// The first of its labels that we may not set.
+    /// The first of its labels that the publisher is not allowed to set.
     forbidden_label: Option<DriverLabel>,
 }
 
-impl Culprit {
-    /// What the driver is told.
+impl RejectedProposal {
+    /// Returns the error message for the driver.
     pub(super) fn explain(&self, node_name: &str) -> String {
         let remedy = match &self.forbidden_label {
             Some(label) => node::forbidden_label_remedy(node_name, label),
-            None => "Change what the driver reports".into(),
+            None => "Change what the driver returns from NodeGetInfo".into(),
         };
         format!(
             "the API server refused the driver: {}. {remedy}",
@@ -58,14 +60,14 @@ impl Culprit {
     }
 }
 
-/// A search that is under way.
+/// A search in progress.
 #[derive(Debug)]
 pub(super) struct Isolation {
-    /// What the API server said of the shared write.
+    /// The API server's error message for the shared write.
     rejection: String,
     base: Target,
-    /// The first is the one that `dry_runs` asks.
-    questions: VecDeque<Question>,
+    /// The remaining probes. `dry_runs` belongs to the first one.
+    probes: VecDeque<Probe>,
     dry_runs: Writes,
     findings: Findings,
 }
@@ -77,20 +79,20 @@ impl Isolation {
         batch: &[Proposal],
         objects: &Objects,
     ) -> Self {
-        let mut questions = VecDeque::from([Question::Access]);
+        let mut probes = VecDeque::from([Probe::Access]);
         for label in base.labels() {
             if !objects.has_label(&label.key) {
-                questions.push_back(Question::PublishedLabel(label));
+                probes.push_back(Probe::PublishedLabel(label));
             }
         }
-        questions.push_back(Question::Base);
+        probes.push_back(Probe::Base);
         if !batch.is_empty() {
-            questions.push_back(Question::Group(batch.to_vec()));
+            probes.push_back(Probe::Group(batch.to_vec()));
         }
         Self {
             rejection,
             base: base.clone(),
-            questions,
+            probes,
             dry_runs: Writes::try_access(objects),
             findings: Findings::default(),
         }
@@ -100,7 +102,7 @@ impl Isolation {
         self.dry_runs.request(objects)
     }
 
-    /// Takes the reply to [`request`](Self::request). An error ends the search.
+    /// Handles the reply to [`request`](Self::request). An error ends the search.
     pub(super) fn handle_reply(
         &mut self,
         reply: Result<Value, ApiError>,
@@ -109,26 +111,27 @@ impl Isolation {
         match self.dry_runs.handle_reply(reply, objects) {
             Ok(()) if !self.dry_runs.is_done() => return Ok(()),
             Ok(()) => {
-                self.questions.pop_front();
+                self.probes.pop_front();
             }
             Err(ApiError::Rejected(reason)) => {
-                if let Some(question) = self.questions.pop_front() {
-                    self.handle_rejection(question, reason, objects)?;
+                if let Some(probe) = self.probes.pop_front() {
+                    self.handle_rejection(probe, reason, objects)?;
                 }
             }
             Err(error) => return Err(error),
         }
-        self.ask_next(objects);
+        self.start_next_probe(objects);
         Ok(())
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.questions.is_empty()
+        self.probes.is_empty()
     }
 
-    /// What to leave out of the next attempt. With nothing found, the rejection stands.
+    /// Returns what to omit from the next attempt, or the original rejection if no cause was found.
     pub(super) fn into_findings(self) -> Result<Findings, ApiError> {
-        if self.findings.forbidden_labels.is_empty() && self.findings.culprits.is_empty() {
+        if self.findings.forbidden_labels.is_empty() && self.findings.rejected_proposals.is_empty()
+        {
             return Err(ApiError::Rejected(self.rejection));
         }
         Ok(self.findings)
@@ -136,68 +139,74 @@ impl Isolation {
 
     fn handle_rejection(
         &mut self,
-        question: Question,
+        probe: Probe,
         reason: String,
         objects: &Objects,
     ) -> Result<(), ApiError> {
-        match question {
-            Question::Access | Question::Base => return Err(ApiError::Rejected(reason)),
-            Question::PublishedLabel(label) => {
+        match probe {
+            Probe::Access | Probe::Base => return Err(ApiError::Rejected(reason)),
+            Probe::PublishedLabel(label) => {
                 self.findings.forbidden_labels.push(label);
-                // Every later write has this label in it, and would be blamed for it.
-                self.questions
-                    .retain(|later| matches!(later, Question::PublishedLabel(_)));
+                // Every other probe would include this label, and would be rejected because of it.
+                self.probes
+                    .retain(|later| matches!(later, Probe::PublishedLabel(_)));
             }
-            Question::Group(group) => match &group[..] {
-                [proposal] => self.add_culprit(proposal, reason, objects),
+            Probe::Group(group) => match &group[..] {
+                [proposal] => self.add_rejected_proposal(proposal, reason, objects),
                 _ => {
                     let (first, second) = group.split_at(group.len() / 2);
-                    self.questions.push_back(Question::Group(first.to_vec()));
-                    self.questions.push_back(Question::Group(second.to_vec()));
+                    self.probes.push_back(Probe::Group(first.to_vec()));
+                    self.probes.push_back(Probe::Group(second.to_vec()));
                 }
             },
-            Question::CulpritLabel(id, label) => {
-                if let Some(culprit) = self.findings.culprits.iter_mut().find(|c| c.id == id) {
-                    culprit.forbidden_label.get_or_insert(label);
+            Probe::ProposalLabel(id, label) => {
+                if let Some(rejected) = self
+                    .findings
+                    .rejected_proposals
+                    .iter_mut()
+                    .find(|c| c.id == id)
+                {
+                    rejected.forbidden_label.get_or_insert(label);
                 }
             }
         }
         Ok(())
     }
 
-    fn add_culprit(&mut self, proposal: &Proposal, reason: String, objects: &Objects) {
-        self.findings.culprits.push(Culprit {
+    fn add_rejected_proposal(&mut self, proposal: &Proposal, reason: String, objects: &Objects) {
+        self.findings.rejected_proposals.push(RejectedProposal {
             id: proposal.id,
             reason,
             forbidden_label: None,
         });
         for label in proposal.entry.labels(&proposal.name) {
             if !objects.has_label(&label.key) {
-                self.questions
-                    .push_back(Question::CulpritLabel(proposal.id, label));
+                self.probes
+                    .push_back(Probe::ProposalLabel(proposal.id, label));
             }
         }
     }
 
-    /// Moves on to the first question that takes a request. What needs no write cannot be rejected.
-    fn ask_next(&mut self, objects: &Objects) {
-        while let Some(question) = self.questions.front() {
-            self.dry_runs = self.dry_runs_for(question, objects);
+    /// Advances to the next probe that needs a request. A probe with nothing to write cannot be
+    /// rejected, so it is skipped.
+    fn start_next_probe(&mut self, objects: &Objects) {
+        while let Some(probe) = self.probes.front() {
+            self.dry_runs = self.dry_runs_for(probe, objects);
             if !self.dry_runs.is_done() {
                 return;
             }
-            self.questions.pop_front();
+            self.probes.pop_front();
         }
     }
 
-    fn dry_runs_for(&self, question: &Question, objects: &Objects) -> Writes {
-        match question {
-            Question::Access => Writes::try_access(objects),
-            Question::PublishedLabel(label) | Question::CulpritLabel(_, label) => {
+    fn dry_runs_for(&self, probe: &Probe, objects: &Objects) -> Writes {
+        match probe {
+            Probe::Access => Writes::try_access(objects),
+            Probe::PublishedLabel(label) | Probe::ProposalLabel(_, label) => {
                 Writes::try_label(label)
             }
-            Question::Base => Writes::towards(&self.base, objects, Mode::DryRun),
-            Question::Group(group) => {
+            Probe::Base => Writes::towards(&self.base, objects, Mode::DryRun),
+            Probe::Group(group) => {
                 let mut target = self.base.clone();
                 for proposal in group {
                     target

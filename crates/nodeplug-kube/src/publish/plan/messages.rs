@@ -1,4 +1,4 @@
-//! What goes into the state machine, and what comes out.
+//! The inputs and outputs of the state machine.
 
 use std::collections::BTreeSet;
 
@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::objects::Objects;
 use super::target::Entry;
 
-/// Tells a proposal from every other. The caller chooses it.
+/// A unique ID of a proposal, chosen by the caller.
 pub(in crate::publish) type ProposalId = u64;
 
-/// A driver's wish for an entry.
+/// A driver's request to be published with this entry.
 #[derive(Debug, Clone)]
 pub(in crate::publish) struct Proposal {
     pub(in crate::publish) id: ProposalId,
@@ -18,46 +18,46 @@ pub(in crate::publish) struct Proposal {
     pub(in crate::publish) entry: Entry,
 }
 
-/// What became of a proposal.
+/// The result of a proposal.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(in crate::publish) enum Answer {
-    /// Both objects show the driver.
+    /// The driver is in both the Node and the CSINode.
     Published,
-    /// The driver is at fault, for this reason.
+    /// The driver cannot be published because of what it reports. The text is the reason.
     Refused(String),
-    /// Something else is, and the driver may propose again.
+    /// The driver is not at fault, and may propose again. The text is the reason for the delay.
     Waiting(String),
 }
 
-/// Work for the task around the machine.
+/// An action for the task that drives the state machine.
 #[derive(Debug)]
 pub(in crate::publish) enum Action {
-    /// Send this, and pass on the [`Reply`] or the [`ApiError`](super::ApiError).
+    /// Send this request, and pass the [`Reply`] or the [`ApiError`](super::ApiError) to the plan.
     Send(Request),
-    /// Tell a driver what became of its proposal.
+    /// Tell a driver the result of its proposal.
     Answer(ProposalId, Answer),
-    /// Log this. What lasts is in [`Status`] instead.
+    /// Log this one-time warning. Persistent problems are in [`Status`] instead.
     Warn(String),
-    /// Stop for good, since a kubelet holds the node's Lease for this much longer.
+    /// Stop permanently, because a kubelet holds the node's Lease for `seconds_left` more seconds.
     YieldToKubelet { seconds_left: i64 },
 }
 
 /// A request to the API server.
 #[derive(Debug, Clone)]
 pub(in crate::publish) enum Request {
-    /// Ends in [`Reply::Lease`].
+    /// Reads the node's Lease. The reply is [`Reply::Lease`].
     ReadLease,
-    /// Ends in [`Reply::Objects`]. A missing Node is an error.
+    /// Reads the Node and the CSINode. The reply is [`Reply::Objects`]. A missing Node is an error.
     ReadObjects,
-    /// A JSON merge patch. Ends in [`Reply::Written`].
+    /// Applies a JSON merge patch to the Node. The reply is [`Reply::Written`].
     PatchNode(Value, Mode),
-    /// Replaces the CSINode, or creates it if this has no resource version. Ends in
+    /// Replaces the CSINode, or creates it if the value has no resource version. The reply is
     /// [`Reply::Written`].
     PutCsiNode(Value, Mode),
 }
 
 impl Request {
-    /// How many requests it takes in HTTP.
+    /// Returns the number of HTTP requests that this takes.
     pub(super) fn cost(&self) -> u32 {
         match self {
             Self::ReadObjects => 2,
@@ -66,11 +66,11 @@ impl Request {
     }
 }
 
-/// Whether a write is to be stored.
+/// Whether a write is real or a dry run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::publish) enum Mode {
     Write,
-    /// The API server checks it as it would a write, and stores nothing.
+    /// The API server validates the request like a real write, but stores nothing.
     DryRun,
 }
 
@@ -78,25 +78,25 @@ pub(in crate::publish) enum Mode {
 #[derive(Debug)]
 pub(in crate::publish) enum Reply {
     Lease {
-        /// `None` if nobody holds it.
+        /// The number of seconds until the Lease expires, or `None` if it is not held.
         seconds_left: Option<i64>,
     },
     Objects {
         objects: Objects,
-        /// The CSI drivers whose sockets the host now has as pending or unreachable.
+        /// The CSI drivers that the host currently lists as pending or unreachable.
         expected_drivers: BTreeSet<String>,
     },
-    /// The object as the API server has it after the write.
+    /// The object that the API server returned for the write.
     Written(Value),
 }
 
-/// How publishing goes.
+/// The publisher's current status.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(in crate::publish) struct Status {
     /// Whether a pass has ever succeeded.
     pub(in crate::publish) ready: bool,
     /// Why the last pass failed, if it did.
     pub(in crate::publish) outage: Option<String>,
-    /// What the last successful pass could not put right.
+    /// The problems that the last successful pass could not fix.
     pub(in crate::publish) warnings: Vec<String>,
 }

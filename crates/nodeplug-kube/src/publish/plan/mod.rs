@@ -1,8 +1,9 @@
-//! What to ask of the API server, and what to answer each driver: a state machine with no I/O and
-//! no clock.
+//! The publisher's state machine. It decides which requests to send to the API server and how to
+//! answer each driver. It does no I/O and reads no clock.
 //!
-//! A *pass* reads the Node and the CSINode, compares them with what the host wants, and writes the
-//! difference under the resource versions that it read. One request is in flight at a time.
+//! A *pass* is one round of reconciliation. It reads the Node and the CSINode, compares them with
+//! the desired state, and writes the difference, conditional on the resource versions that it read.
+//! Only one request is in flight at a time.
 //!
 //! ```text
 //!   Idle ──▶ (Pacing) ──▶ (Batching) ──▶ (CheckingLease) ──▶ Reading ──▶ Writing ──▶ Idle
@@ -13,21 +14,21 @@
 //!               └── any other failure, or an eighth conflict
 //! ```
 //!
-//! A state in brackets is passed over when there is nothing to wait for.
+//! A state in parentheses is skipped when there is nothing to wait for.
 //!
 //! | State | Waits for | Then |
 //! | --- | --- | --- |
-//! | `Idle` | A change on the host or in the cluster, the resync, or the end of the grace | A pass |
-//! | `Pacing` | The budget of requests, or the back-off of a fight | The pass starts |
-//! | `Batching` | Handshakes that are under way, for 50 ms at most | They share the writes |
+//! | `Idle` | A change on the host or in the cluster, the resync, or the end of the orphan grace period | Starts a pass |
+//! | `Pacing` | The request budget, or the back-off against a competing writer | Starts the pass |
+//! | `Batching` | Other handshakes in progress, for at most 50 ms | Starts one pass for all of them |
 //! | `CheckingLease` | The node's Lease | Stops if a kubelet holds it |
-//! | `Reading` | Both objects | Works out the writes |
-//! | `Writing` | Each write in turn | Accepts the drivers that waited |
-//! | `Isolating` | Dry runs that find what the API server rejects | Reads again, without that |
-//! | `BackingOff` | A delay of up to 2 s, or all of a `Retry-After` | Another pass |
+//! | `Reading` | The Node and the CSINode | Computes the writes |
+//! | `Writing` | Each write in order | Accepts the waiting drivers |
+//! | `Isolating` | Dry runs that find what the API server rejects | Omits that, and reads again |
+//! | `BackingOff` | A delay of up to 2 s, or a full `Retry-After` | Starts another pass |
 //!
-//! The Lease is checked only with `yield_to_kubelet`. A pass for a change on the host leaves that
-//! out if the last check is under 10 s old.
+//! The Lease is checked only with `yield_to_kubelet`. A pass that is caused by a change on the host
+//! skips the check if the last one was less than 10 s ago.
 //!
 //! | Inputs | From |
 //! | --- | --- |
@@ -37,14 +38,14 @@
 //! | `handle_reply`, `handle_watch_event` | The API server |
 //! | `handle_time` | The clock |
 //!
-//! A new driver is a [`Proposal`], and becomes *published* only once both objects show it. Every
-//! proposal gets exactly one [`Answer`]. If it is refused, what was written for it is taken back.
+//! A new driver starts as a [`Proposal`], and becomes *published* only once it is in both objects.
+//! Every proposal gets exactly one [`Answer`]. If a proposal is refused, whatever was written for
+//! it is rolled back.
 //!
-//! This file has the inputs, and decides with `pace` when a pass is due. `pass` has `start_pass`
-//! and `handle_reply`, and takes a pass from reply to reply with the help of `writes` and
-//! `isolation`. `desired` and `devices` remember what is wanted and what is ours, and `node` and
-//! `csinode` compare one object each with a `target`. `slices` is a small machine of its own, for
-//! DRA drivers.
+//! This file handles the inputs, and uses `pace` to decide when a pass is due. `pass` contains
+//! `start_pass` and `handle_reply`, which advance a pass using `writes` and `isolation`. `desired`
+//! and `devices` track the desired state and what the publisher owns. `node` and `csinode` each
+//! compare one object with a `target`. `slices` is a separate small state machine for DRA drivers.
 
 mod csinode;
 mod desired;
@@ -74,7 +75,7 @@ pub(super) use devices::FIELD_MANAGER;
 use isolation::Isolation;
 pub(super) use messages::{Action, Answer, Mode, Proposal, ProposalId, Reply, Request, Status};
 pub(super) use objects::{ObjectKind, Objects};
-use pace::{Pace, Purpose};
+use pace::{Pacer, Purpose};
 use pass::Pass;
 pub(super) use slices::{SliceCleanup, SliceRequest};
 use target::Target;
@@ -86,28 +87,28 @@ const BATCH_WINDOW: Duration = Duration::from_millis(50);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
-/// The publisher's settings. Its builder methods say what each means.
+/// The publisher's settings, which are documented on the builder methods of `Publisher`.
 #[derive(Debug, Clone)]
 pub(super) struct Settings {
     pub(super) node_name: String,
     pub(super) resync_period: Duration,
     pub(super) orphan_grace: Duration,
     pub(super) yield_to_kubelet: bool,
-    /// The value of the CSINode's annotation.
+    /// The value of the CSINode's migrated-plugins annotation.
     pub(super) migrated_plugins: String,
 }
 
 #[derive(Debug)]
 enum State {
-    /// Both objects were right at the end of the last pass.
+    /// Both objects were up to date at the end of the last pass.
     Idle { resync_at: Instant },
-    /// A pass is due, and may not start yet.
+    /// A pass is due, but is not allowed to start yet.
     Pacing { until: Instant },
-    /// A driver waits, and others may be about to.
+    /// A proposal is waiting, and other drivers may be about to propose.
     Batching { until: Instant },
-    /// The Lease has been asked for.
+    /// The request for the Lease is in flight.
     CheckingLease,
-    /// Both objects have been asked for. `attempt` counts the reads of this pass.
+    /// The requests for both objects are in flight. `attempt` counts the reads of this pass.
     Reading { attempt: u32 },
     /// The first of `writes` has been sent.
     Writing { pass: Box<Pass>, writes: Writes },
@@ -118,50 +119,52 @@ enum State {
     },
     /// The last pass failed.
     BackingOff { until: Instant },
-    /// A kubelet runs the node. Nothing follows.
+    /// A kubelet is running the node. This state is final.
     Stopped,
 }
 
-/// The state machine. Call a `handle_` method, then [`poll_action`](Self::poll_action) until it
-/// gives `None`, and wake it again at [`next_deadline`](Self::next_deadline).
+/// The state machine. After each call of a `handle_` method, call
+/// [`poll_action`](Self::poll_action) until it returns `None`. Call `handle_time` at
+/// [`next_deadline`](Self::next_deadline).
 #[derive(Debug)]
 pub(super) struct Plan {
     settings: Settings,
     state: State,
     desired: Desired,
     status: Status,
-    /// The resource versions with which the last pass ended.
+    /// The objects' resource versions at the end of the last pass.
     known_versions: BTreeMap<ObjectKind, Option<String>>,
-    /// What the watches have reported since they were last compared with those.
+    /// The versions that the watches have reported since the last comparison with `known_versions`.
     watched_versions: BTreeMap<ObjectKind, Option<String>>,
-    /// What the last pass left the objects showing. `None` once a later pass has read them.
+    /// The target that the last pass reached. It is reset to `None` when a later pass reads the
+    /// objects.
     last_written: Option<Target>,
-    /// That of the pass which is under way, or was last.
+    /// The purpose of the current pass, or else of the last one.
     purpose: Purpose,
-    pace: Pace,
+    pace: Pacer,
     lease_checked_at: Option<Instant>,
-    warned_of_lease: bool,
+    has_warned_about_lease: bool,
     backoff: Backoff,
     rng: fastrand::Rng,
     actions: VecDeque<Action>,
 }
 
 impl Plan {
-    /// A machine whose first pass has started.
+    /// Creates the state machine and starts its first pass.
     pub(super) fn new(settings: Settings, rng: fastrand::Rng, now: Instant) -> Self {
         let mut plan = Self {
             desired: Desired::new(settings.orphan_grace, settings.migrated_plugins.clone()),
             settings,
-            // `start_pass` below gives it its first real state.
+            // A placeholder, which `start_pass` below replaces.
             state: State::Stopped,
             status: Status::default(),
             known_versions: BTreeMap::new(),
             watched_versions: BTreeMap::new(),
             last_written: None,
             purpose: Purpose::Urgent,
-            pace: Pace::new(),
+            pace: Pacer::new(),
             lease_checked_at: None,
-            warned_of_lease: false,
+            has_warned_about_lease: false,
             backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
             rng,
             actions: VecDeque::new(),
@@ -170,10 +173,10 @@ impl Plan {
         plan
     }
 
-    /// A driver wants to be published, or to change its entry.
+    /// Handles a driver's request to be published, or to change its entry.
     pub(super) fn handle_proposal(&mut self, proposal: Proposal, now: Instant) {
-        // The host retries a waiting driver every second. That must not add to the load on a sick
-        // API server, which this machine keeps trying at its own pace.
+        // The host retries a waiting driver every second. Those retries must not add load to a
+        // failing API server, so answer them immediately. The plan retries on its own schedule.
         if let Some(outage) = &self.status.outage {
             let answer = if self.desired.is_published(&proposal) {
                 Answer::Published
@@ -183,46 +186,50 @@ impl Plan {
             self.answer(proposal.id, answer);
             return;
         }
-        self.pace.note_plugin(&proposal.name, now);
+        self.pace.record_plugin_change(&proposal.name, now);
         if let Some(replaced) = self.desired.propose(proposal) {
             self.answer(
                 replaced.id,
-                Answer::Waiting("the driver has proposed again".into()),
+                Answer::Waiting("a newer registration of the driver replaced this one".into()),
             );
         }
         self.wake(now);
     }
 
-    /// The last instance of a driver has left.
+    /// Handles the deregistration of a driver's last instance.
     pub(super) fn handle_withdrawal(&mut self, name: &str, now: Instant) {
-        self.pace.note_plugin(name, now);
+        self.pace.record_plugin_change(name, now);
         for proposal in self.desired.withdraw(name) {
-            self.answer(proposal.id, Answer::Waiting("the driver has left".into()));
+            self.answer(
+                proposal.id,
+                Answer::Waiting("the driver has deregistered".into()),
+            );
         }
         self.wake(now);
     }
 
-    /// A published driver has reported its volume limit again.
+    /// Handles a refreshed volume limit of a published driver.
     pub(super) fn handle_volume_limit(&mut self, name: &str, limit: Option<i32>, now: Instant) {
         self.desired.set_volume_limit(name, limit);
         self.wake(now);
     }
 
-    /// These are now the counts of all device resources.
+    /// Handles new device counts. `counts` contains all resources, not only the changed ones.
     pub(super) fn handle_device_counts(&mut self, counts: DeviceCounts, now: Instant) {
-        for name in self.desired.devices().newcomers(&counts) {
-            self.pace.note_plugin(name, now);
+        for name in self.desired.devices().newly_available(&counts) {
+            self.pace.record_plugin_change(name, now);
         }
         self.desired.set_device_counts(counts);
         self.wake(now);
     }
 
-    /// The host has tried each plugin that was on disk at its start.
+    /// Records that the host has attempted to register every plugin that it found at startup.
     pub(super) fn handle_host_synced(&mut self) {
         self.desired.set_host_synced();
     }
 
-    /// A watch has seen an object at this resource version, or with `None` has seen it gone.
+    /// Handles a watch event with an object's resource version, which is `None` if the object does
+    /// not exist.
     pub(super) fn handle_watch_event(
         &mut self,
         object: ObjectKind,
@@ -233,15 +240,16 @@ impl Plan {
         self.wake(now);
     }
 
-    /// No more handshakes are under way than [`batch_size`](Self::batch_size), so every driver
-    /// that could join the batch has.
+    /// Starts the pass without waiting for the rest of the batch window. Call this when no more
+    /// than [`batch_size`](Self::batch_size) handshakes are in progress, which means that every
+    /// driver that could join the batch has joined it.
     pub(super) fn handle_batch_complete(&mut self, now: Instant) {
         if matches!(self.state, State::Batching { .. }) {
             self.start_pass(now);
         }
     }
 
-    /// The time has reached `now`.
+    /// Advances the state machine if its deadline has passed.
     pub(super) fn handle_time(&mut self, now: Instant) {
         if self.next_deadline().is_none_or(|deadline| now < deadline) {
             return;
@@ -252,12 +260,13 @@ impl Plan {
         }
     }
 
-    /// The next thing to do.
+    /// Returns the next action to perform.
     pub(super) fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
     }
 
-    /// When the next pass starts, unless an input starts it sooner. `None` during a pass.
+    /// Returns when the next pass starts, unless an input starts it sooner. Returns `None` during a
+    /// pass.
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         match self.state {
             State::Idle { resync_at } => match self.desired.end_of_grace() {
@@ -271,7 +280,8 @@ impl Plan {
         }
     }
 
-    /// How many drivers wait for the pass, while it is held back for others to join.
+    /// Returns the number of waiting proposals, while the pass is delayed for other drivers to join
+    /// it.
     pub(super) fn batch_size(&self) -> Option<usize> {
         match self.state {
             State::Batching { .. } => Some(self.desired.queued()),
@@ -279,12 +289,13 @@ impl Plan {
         }
     }
 
-    /// How publishing goes.
+    /// Returns the publisher's current status.
     pub(super) fn status(&self) -> &Status {
         &self.status
     }
 
-    /// Looks for work. During a pass or a back-off, work waits until `Idle` is reached.
+    /// Starts a pass if one is due. Work that arrives during a pass or a back-off waits until the
+    /// state is `Idle` again.
     fn wake(&mut self, now: Instant) {
         let is_due = match self.state {
             State::Idle { .. } => self.take_cluster_change() || self.desired.has_changed(),
@@ -323,7 +334,8 @@ impl Plan {
         }
     }
 
-    /// Whether a watch has seen anything but the result of our own last pass.
+    /// Clears the watched versions, and returns whether any of them differs from the result of the
+    /// last pass.
     fn take_cluster_change(&mut self) -> bool {
         let watched = std::mem::take(&mut self.watched_versions);
         watched

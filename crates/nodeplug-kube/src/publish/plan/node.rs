@@ -1,4 +1,4 @@
-//! What has to change on the Node: topology labels, the node ID annotation and device counts.
+//! Computes the changes to the Node: topology labels, the node ID annotation and device counts.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::target::{DeviceCounts, DriverLabel, Entry, Target};
 /// The annotation that maps each driver's name to its node ID, as JSON.
 pub(super) const NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
 
-/// The content of [`NODE_IDS`], or `None` if that is not a JSON object of strings.
+/// Parses the [`NODE_IDS`] annotation. Returns `None` if it is not a JSON object of strings.
 pub(super) fn node_ids(node: &Value) -> Option<BTreeMap<String, String>> {
     match node["metadata"]["annotations"][NODE_IDS].as_str() {
         None | Some("") => Some(BTreeMap::new()),
@@ -27,7 +27,7 @@ fn name_of(node: &Value) -> &str {
     node["metadata"]["name"].as_str().unwrap_or_default()
 }
 
-/// A merge patch that takes the Node to `target`, or `None` if nothing differs.
+/// Returns a merge patch that makes the Node match `target`, or `None` if it already does.
 pub(super) fn patch(node: &Value, csinode: Option<&Value>, target: &Target) -> Option<Value> {
     let mut metadata = Map::new();
     let labels = label_changes(node, target);
@@ -41,13 +41,14 @@ pub(super) fn patch(node: &Value, csinode: Option<&Value>, target: &Target) -> O
     if metadata.is_empty() && status.is_empty() {
         return None;
     }
-    // With this, the API server answers "conflict" if the Node has changed since it was read.
+    // The resource version makes the patch fail with a conflict if the Node has changed since it
+    // was read.
     let version = node["metadata"]["resourceVersion"].clone();
     metadata.insert("resourceVersion".into(), version);
     Some(json!({"metadata": metadata, "status": status}))
 }
 
-/// Whether the patch changes a label or gives a driver its node ID.
+/// Returns whether the patch changes a label or sets a driver's node ID.
 pub(super) fn gains_driver_data(node: &Value, target: &Target) -> bool {
     let ids = node_ids(node).unwrap_or_default();
     let mut drivers = target.drivers.iter();
@@ -55,7 +56,7 @@ pub(super) fn gains_driver_data(node: &Value, target: &Target) -> bool {
         || !label_changes(node, target).is_empty()
 }
 
-/// The labels to which a [`patch`] gives a value.
+/// Returns the labels that a [`patch`] sets to a value.
 pub(super) fn labels_set_by(patch: &Value) -> BTreeMap<String, String> {
     let mut labels = BTreeMap::new();
     for (key, value) in patch["metadata"]["labels"]
@@ -70,10 +71,11 @@ pub(super) fn labels_set_by(patch: &Value) -> BTreeMap<String, String> {
     labels
 }
 
-/// The patch's labels, in which null removes one.
+/// Returns the `labels` of the patch, in which null removes a label.
 ///
-/// Volumes may be bound by a label. So none is overwritten, and as with the kubelet none goes with
-/// its driver. The exception is one that we added for a driver which was then not published.
+/// Volumes may be bound to the node by a label. An existing label is therefore never overwritten,
+/// and like the kubelet, the publisher keeps a driver's labels after the driver is removed. The
+/// exception is a label that was added for a driver that then failed to be published.
 fn label_changes(node: &Value, target: &Target) -> Map<String, Value> {
     let mut changes = Map::new();
     for key in target.unconfirmed_labels.keys() {
@@ -92,18 +94,19 @@ fn label_changes(node: &Value, target: &Target) -> Map<String, Value> {
     changes
 }
 
-/// Whether the Node has this label just as a failed pass of ours left it.
+/// Returns whether the Node's label still has the value that a failed pass wrote.
 fn is_unconfirmed(node: &Value, target: &Target, key: &str) -> bool {
     let ours = target.unconfirmed_labels.get(key);
     ours.is_some_and(|value| label(node, key) == Some(value))
 }
 
-/// The new value of [`NODE_IDS`], which is null for no annotation, or `None` if it is right.
+/// Returns the new value of the [`NODE_IDS`] annotation, where null removes the annotation. Returns
+/// `None` if the current value is correct.
 fn annotation_change(node: &Value, csinode: Option<&Value>, target: &Target) -> Option<Value> {
     let present = node_ids(node);
     let mut wanted = present.clone().unwrap_or_default();
-    // For an orphan the CSINode has the last word. The annotation may be damaged, or have the ID
-    // of a driver that was then rejected.
+    // For an orphan, the node ID in the CSINode takes precedence. The annotation may be corrupt, or
+    // may contain the ID from a proposal that was later rejected.
     wanted.extend(csinode::node_ids(csinode));
     wanted.retain(|name, _| target.kept_orphans.contains(name));
     for (name, entry) in &target.drivers {
@@ -118,7 +121,7 @@ fn annotation_change(node: &Value, csinode: Option<&Value>, target: &Target) -> 
     }
 }
 
-/// The patch's `status`.
+/// Returns the `status` of the patch.
 fn status_changes(node: &Value, counts: &DeviceCounts) -> Map<String, Value> {
     let mut changes = Map::new();
     for (name, count) in counts {
@@ -135,7 +138,7 @@ fn status_changes(node: &Value, counts: &DeviceCounts) -> Map<String, Value> {
     changes
 }
 
-/// A count as the API server writes it back, so that equal counts compare equal.
+/// Formats a count in the API server's canonical form, so that equal counts compare as equal.
 fn quantity(count: usize) -> String {
     match count {
         1.. if count.is_multiple_of(1_000_000) => format!("{}M", count / 1_000_000),
@@ -144,7 +147,8 @@ fn quantity(count: usize) -> String {
     }
 }
 
-/// Why a driver's topology cannot become labels, beside the drivers in `target`.
+/// Returns an error message if a driver's topology conflicts with another driver in `target`, or
+/// with an existing label of the Node.
 pub(super) fn collision(
     node: &Value,
     target: &Target,
@@ -177,8 +181,8 @@ pub(super) fn collision(
     None
 }
 
-/// The labels of published drivers that are wrong or missing, and that we cannot put right. Those
-/// drivers stay, since they have volumes to serve.
+/// Returns a warning for each wrong or missing label of a published driver that the publisher
+/// cannot fix. Those drivers stay published, because they have volumes to serve.
 pub(super) fn label_warnings(node: &Value, target: &Target) -> Vec<String> {
     let mut warnings = Vec::new();
     for (name, entry) in &target.drivers {
@@ -193,7 +197,7 @@ pub(super) fn label_warnings(node: &Value, target: &Target) -> Vec<String> {
         let DriverLabel { driver, key, .. } = &label;
         let remedy = forbidden_label_remedy(name_of(node), &label);
         warnings.push(format!(
-            "{driver}: this identity may not put back the label {key}. {remedy}"
+            "{driver}: the host's credentials may not restore the label {key}. {remedy}"
         ));
     }
     warnings

@@ -6,23 +6,24 @@ use serde_json::Value;
 
 use super::{csinode, node};
 
-/// One of the two objects.
+/// Identifies the Node or the CSINode.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::publish) enum ObjectKind {
     Node,
     CsiNode,
 }
 
-/// Both stay raw JSON, so that fields which we do not know survive a write.
+/// The Node and the CSINode. Both are kept as raw JSON, so that a write preserves fields that
+/// nodeplug does not know.
 #[derive(Debug, Clone)]
 pub(in crate::publish) struct Objects {
     pub(in crate::publish) node: Value,
-    /// `None` if it does not exist. Unlike the Node, it is ours to create.
+    /// `None` if the CSINode does not exist. The publisher creates it, unlike the Node.
     pub(in crate::publish) csinode: Option<Value>,
 }
 
 impl Objects {
-    /// Every driver that either object names.
+    /// Returns the drivers that are listed in the Node's annotation or in the CSINode.
     pub(super) fn listed_drivers(&self) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
         names.extend(node::node_ids(&self.node).unwrap_or_default().into_keys());
@@ -32,7 +33,7 @@ impl Objects {
         names
     }
 
-    /// Whether the CSINode is left from an earlier Node of this name.
+    /// Returns whether the CSINode is left over from an earlier Node with the same name.
     pub(super) fn has_stale_csinode(&self) -> bool {
         let Some(csinode) = &self.csinode else {
             return false;

@@ -1,5 +1,5 @@
-//! How soon a pass may start, so that nothing on the host or in the cluster can flood the API
-//! server.
+//! Limits how soon a pass may start, so that no activity on the host or in the cluster can flood
+//! the API server.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -7,23 +7,28 @@ use std::time::{Duration, Instant};
 use nodeplug_wire::backoff::Backoff;
 use nodeplug_wire::budget::Budget;
 
-/// The requests for plugins that come and go: 50 a second, which a kubelet allows itself too.
+/// The budget for plugins that register or deregister: 50 requests per second, the same as the
+/// kubelet's default limit.
 const URGENT_REQUESTS: Budget = Budget::new(100, Duration::from_millis(20));
-/// All other requests: 4 a second, which with the burst averages under 5.
+/// The budget for all other requests: 4 per second, which averages under 5 including the burst.
 const ROUTINE_REQUESTS: Budget = Budget::new(4, Duration::from_millis(250));
-/// How often one name counts as urgent. Beyond that it flaps, or is refused again and again.
+/// How often changes of one plugin name count as urgent. A plugin that exceeds this is flapping, or
+/// is being refused repeatedly.
 const URGENT_CHANGES: Budget = Budget::new(4, Duration::from_secs(60));
 
-/// This many repairs, each within [`PEACE`] of the last, are a fight.
-const REPAIRS_IN_A_FIGHT: u32 = 5;
-const FIGHT_BACKOFF: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
-/// Repairs further apart than this are not related. It covers the back-off of both sides.
-const PEACE: Duration = Duration::from_secs(180);
+/// This many repairs, each within [`REPAIR_WINDOW`] of the previous one, indicate a competing
+/// writer that keeps undoing the publisher's changes.
+const COMPETING_WRITER_THRESHOLD: u32 = 5;
+const COMPETING_WRITER_BACKOFF: Backoff =
+    Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
+/// Repairs that are further apart than this are unrelated. It is long enough to cover the back-off
+/// of both writers.
+const REPAIR_WINDOW: Duration = Duration::from_secs(180);
 
-/// What a pass is for.
+/// The reason for a pass, which determines the budget that it uses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
-    /// A plugin has come or gone.
+    /// A plugin has registered or deregistered.
     Urgent,
     /// Something else has changed on the host, such as a device's health, or a pass has failed.
     Update,
@@ -32,23 +37,23 @@ pub(super) enum Purpose {
 }
 
 #[derive(Debug)]
-pub(super) struct Pace {
+pub(super) struct Pacer {
     urgent_requests: Budget,
     routine_requests: Budget,
-    /// The names that have changed lately.
+    /// A budget of urgent changes for each plugin name that has changed recently.
     changes: BTreeMap<String, Budget>,
     has_urgent_change: bool,
     repairs: Option<Repairs>,
 }
 
-/// The latest run of passes that found our last write undone.
+/// The latest series of passes that found the previous write undone.
 #[derive(Debug, Clone, Copy)]
 struct Repairs {
     count: u32,
     last_at: Instant,
 }
 
-impl Pace {
+impl Pacer {
     pub(super) fn new() -> Self {
         Self {
             urgent_requests: URGENT_REQUESTS,
@@ -59,8 +64,8 @@ impl Pace {
         }
     }
 
-    /// The plugin of this name has come or gone.
-    pub(super) fn note_plugin(&mut self, name: &str, now: Instant) {
+    /// Records that the plugin with this name has registered or deregistered.
+    pub(super) fn record_plugin_change(&mut self, name: &str, now: Instant) {
         let budget = self.changes.entry(name.into()).or_insert(URGENT_CHANGES);
         if budget.try_spend(now) {
             self.has_urgent_change = true;
@@ -71,37 +76,38 @@ impl Pace {
         self.has_urgent_change
     }
 
-    /// A pass has taken all changes so far.
-    pub(super) fn note_changes_taken(&mut self, now: Instant) {
+    /// Records that a pass has started, which covers all changes so far.
+    pub(super) fn record_pass_started(&mut self, now: Instant) {
         self.has_urgent_change = false;
         self.changes.retain(|_, budget| !budget.is_full(now));
     }
 
-    /// The earliest start of a pass.
+    /// Returns the earliest time at which a pass with this purpose may start.
     pub(super) fn allowed_at(&self, purpose: Purpose, now: Instant) -> Instant {
         match purpose {
             Purpose::Urgent => self.urgent_requests.available_at(now),
             Purpose::Update => self.routine_requests.available_at(now),
             Purpose::Check => {
                 let allowed_at = self.routine_requests.available_at(now);
-                allowed_at.max(self.end_of_fight_backoff().unwrap_or(now))
+                allowed_at.max(self.end_of_repair_backoff().unwrap_or(now))
             }
         }
     }
 
-    /// A pass goes on when its budget runs out, and the next one waits the longer for it.
-    pub(super) fn note_requests(&mut self, purpose: Purpose, count: u32, now: Instant) {
+    /// Charges requests to a budget. A pass continues even if its budget runs out, and the next
+    /// pass waits correspondingly longer.
+    pub(super) fn record_requests(&mut self, purpose: Purpose, count: u32, now: Instant) {
         match purpose {
             Purpose::Urgent => self.urgent_requests.spend(count, now),
             Purpose::Update | Purpose::Check => self.routine_requests.spend(count, now),
         }
     }
 
-    /// A pass has read the objects, and found them as the last one left them, or not.
-    pub(super) fn note_read(&mut self, needs_repair: bool, now: Instant) {
+    /// Records whether a pass found that the previous pass's writes had been undone.
+    pub(super) fn record_read(&mut self, needs_repair: bool, now: Instant) {
         if self
             .repairs
-            .is_some_and(|repairs| now >= repairs.last_at + PEACE)
+            .is_some_and(|repairs| now >= repairs.last_at + REPAIR_WINDOW)
         {
             self.repairs = None;
         }
@@ -114,14 +120,14 @@ impl Pace {
         }
     }
 
-    /// Whether another writer keeps undoing what we write.
-    pub(super) fn is_in_a_fight(&self) -> bool {
-        self.end_of_fight_backoff().is_some()
+    /// Returns whether another writer keeps undoing the publisher's changes.
+    pub(super) fn has_competing_writer(&self) -> bool {
+        self.end_of_repair_backoff().is_some()
     }
 
-    fn end_of_fight_backoff(&self) -> Option<Instant> {
+    fn end_of_repair_backoff(&self) -> Option<Instant> {
         let repairs = self.repairs?;
-        let rounds = repairs.count.checked_sub(REPAIRS_IN_A_FIGHT)?;
-        Some(repairs.last_at + FIGHT_BACKOFF.after_failures(rounds))
+        let rounds = repairs.count.checked_sub(COMPETING_WRITER_THRESHOLD)?;
+        Some(repairs.last_at + COMPETING_WRITER_BACKOFF.after_failures(rounds))
     }
 }

@@ -1,4 +1,4 @@
-//! One pass, from reply to reply. Each step gives the next state.
+//! The steps of one pass. Each step handles a reply and returns the next state.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -15,43 +15,43 @@ use super::target::Target;
 use super::writes::Writes;
 use super::{Plan, State, node};
 
-/// How often one pass may read the objects before it counts as failed.
+/// How many times one pass may read the objects before it fails.
 const MAX_ATTEMPTS: u32 = 8;
-/// How old the last check of the Lease may be, for a pass to go without one.
+/// A pass may skip the Lease check if the last check is more recent than this.
 const LEASE_CHECK_PERIOD: Duration = Duration::from_secs(10);
 
-/// What a pass knows once it has read the objects.
+/// The state of a pass after it has read the objects.
 #[derive(Debug)]
 pub(super) struct Pass {
     attempt: u32,
-    /// As read, and then as each write has left them.
+    /// The objects as read, and then as updated by each write.
     objects: Objects,
-    /// The published drivers alone.
+    /// The target with only the drivers that are already published.
     base: Target,
-    /// Those and the `admitted`.
+    /// `base` plus the `admitted` proposals.
     target: Target,
-    /// The proposals of the batch whose labels collide with nothing.
+    /// The proposals of the batch whose labels have no collision.
     admitted: Vec<Proposal>,
-    /// The others, each with the reason. They are refused only when the pass succeeds, since what
-    /// they collide with may itself be rejected.
+    /// The other proposals, each with its error message. They are refused only when the pass
+    /// succeeds, because the proposal that they collide with may itself be rejected.
     collisions: Vec<(ProposalId, String)>,
 }
 
 impl Plan {
-    /// The API server has answered the request that was in flight, or has failed to.
+    /// Handles the result of the request that was in flight.
     pub(in crate::publish) fn handle_reply(
         &mut self,
         reply: Result<Reply, ApiError>,
         now: Instant,
     ) {
-        // A step owns the old state's data. `Stopped` only fills the gap until `enter`.
+        // `step` takes ownership of the old state. `Stopped` is only a placeholder until `enter`.
         let state = std::mem::replace(&mut self.state, State::Stopped);
         let next = match self.step(state, reply, now) {
             Ok(next) => next,
             Err(error) => self.fail_pass(&error, now),
         };
         self.enter(next, now);
-        // Work that came up during the pass has had to wait for its end.
+        // Start any work that arrived during the pass.
         self.wake(now);
     }
 
@@ -64,7 +64,8 @@ impl Plan {
         self.enter(first, now);
     }
 
-    /// A kubelet can start at any time.
+    /// Returns whether this pass must check the Lease. The check repeats, because a kubelet can
+    /// start at any time.
     fn is_lease_check_due(&self, now: Instant) -> bool {
         let is_recent = self
             .lease_checked_at
@@ -87,13 +88,13 @@ impl Plan {
             | State::Stopped => None,
         };
         if let Some(request) = request {
-            self.pace.note_requests(self.purpose, request.cost(), now);
+            self.pace.record_requests(self.purpose, request.cost(), now);
             self.actions.push_back(Action::Send(request));
         }
         self.state = state;
     }
 
-    /// The transitions of a pass. An error ends the pass.
+    /// Returns the state that follows a reply. An error ends the pass.
     fn step(
         &mut self,
         state: State,
@@ -104,9 +105,10 @@ impl Plan {
             (State::CheckingLease, Ok(Reply::Lease { seconds_left })) => {
                 Ok(self.after_lease(seconds_left, now))
             }
-            // The check is a safeguard, and no reason to demand a right that publishing lacks.
+            // The check is only a safeguard. Publishing needs no permission to read Leases, so a
+            // rejection does not fail the pass.
             (State::CheckingLease, Err(ApiError::Rejected(reason))) => {
-                self.warn_of_lease(&reason);
+                self.warn_lease_unreadable(&reason);
                 Ok(self.after_lease(None, now))
             }
             (
@@ -129,9 +131,9 @@ impl Plan {
                 self.after_dry_run(pass, isolation, Err(error))
             }
             (_, Err(error)) => Err(error),
-            // This would be a bug in the caller. Failing the pass shows it, and starts afresh.
+            // This would be a bug in the caller. Failing the pass reports it and starts over.
             (_, Ok(_)) => Err(ApiError::Unavailable(
-                "a reply did not fit its request".into(),
+                "internal error: a reply does not match its request".into(),
             )),
         }
     }
@@ -147,12 +149,12 @@ impl Plan {
     }
 
     fn first_read(&mut self, now: Instant) -> State {
-        self.pace.note_changes_taken(now);
+        self.pace.record_pass_started(now);
         self.desired.begin_pass();
         State::Reading { attempt: 1 }
     }
 
-    /// Sets aside the proposals whose labels collide, and plans the writes for all else.
+    /// Sets aside the proposals whose labels collide, and plans the writes for the rest.
     fn after_read(
         &mut self,
         attempt: u32,
@@ -161,11 +163,11 @@ impl Plan {
         now: Instant,
     ) -> State {
         let base = self.desired.base_target(&objects, expected_drivers, now);
-        self.look_for_damage(&objects, &base, now);
+        self.detect_reverted_writes(&objects, &base, now);
         let mut target = base.clone();
         let mut admitted = Vec::new();
         let mut collisions = Vec::new();
-        // The batch is oldest first, so of two newcomers that collide, the earlier wins.
+        // The batch is ordered oldest first, so if two new drivers collide, the earlier one wins.
         for proposal in self.desired.batch() {
             let Proposal { id, name, entry } = proposal;
             if let Some(reason) = node::collision(&objects.node, &target, name, entry) {
@@ -188,15 +190,15 @@ impl Plan {
         self.write_or_finish(pass, writes, now)
     }
 
-    /// Tells `pace` whether somebody has undone the last pass.
-    fn look_for_damage(&mut self, objects: &Objects, base: &Target, now: Instant) {
+    /// Tells `pace` whether another writer has undone the last pass.
+    fn detect_reverted_writes(&mut self, objects: &Objects, base: &Target, now: Instant) {
         let Some(mut last) = self.last_written.take() else {
             return;
         };
-        // An entry that is kept as an orphan is no damage, whoever has added it since.
+        // An entry that is kept as an orphan needs no repair, even if another writer has added it.
         last.kept_orphans.extend(base.kept_orphans.iter().cloned());
         let needs_repair = !Writes::towards(&last, objects, Mode::Write).is_done();
-        self.pace.note_read(needs_repair, now);
+        self.pace.record_read(needs_repair, now);
     }
 
     fn after_write(
@@ -206,18 +208,18 @@ impl Plan {
         reply: Result<Value, ApiError>,
         now: Instant,
     ) -> Result<State, ApiError> {
-        let was_damaged = node::node_ids(&pass.objects.node).is_none();
+        let was_corrupt = node::node_ids(&pass.objects.node).is_none();
         let result = writes.handle_reply(reply, &mut pass.objects);
         self.desired
             .add_unconfirmed_labels(writes.take_added_labels());
-        if was_damaged && node::node_ids(&pass.objects.node).is_some() {
+        if was_corrupt && node::node_ids(&pass.objects.node).is_some() {
             let text = "the Node's node ID annotation was not valid JSON, and has been rebuilt";
             self.actions.push_back(Action::Warn(text.into()));
         }
         match result {
             Ok(()) => Ok(self.write_or_finish(pass, writes, now)),
             Err(ApiError::Conflict) => pass.read_again(),
-            // The writes are shared, so the rejection does not say whose fault it is.
+            // The write is shared, so the rejection does not identify the driver at fault.
             Err(ApiError::Rejected(reason)) => {
                 let isolation = Isolation::new(reason, &pass.base, &pass.admitted, &pass.objects);
                 let isolation = Box::new(isolation);
@@ -243,8 +245,8 @@ impl Plan {
         }
         let findings = isolation.into_findings()?;
         self.desired.add_forbidden_labels(findings.forbidden_labels);
-        for culprit in findings.culprits {
-            self.refuse(culprit.id, culprit.explain(&self.settings.node_name));
+        for rejected in findings.rejected_proposals {
+            self.refuse(rejected.id, rejected.explain(&self.settings.node_name));
         }
         pass.read_again()
     }
@@ -263,7 +265,7 @@ impl Plan {
         self.status.ready = true;
         self.status.outage = None;
         self.status.warnings = node::label_warnings(&pass.objects.node, &pass.target);
-        if self.pace.is_in_a_fight() {
+        if self.pace.has_competing_writer() {
             self.status.warnings.push(format!(
                 "another writer keeps undoing what is published for node {}, so repairs are \
                  slowed down; look for a second nodeplug or a kubelet with this node name",
@@ -291,21 +293,22 @@ impl Plan {
     }
 
     fn refuse(&mut self, id: ProposalId, reason: String) {
-        // A driver that left during the pass has had its answer.
+        // A driver that was withdrawn during the pass has already been answered.
         if self.desired.remove_from_batch(id) {
             self.answer(id, Answer::Refused(reason));
         }
     }
 
-    fn warn_of_lease(&mut self, reason: &str) {
-        if !self.warned_of_lease {
-            self.warned_of_lease = true;
-            let text = format!("cannot tell whether a kubelet runs this node: {reason}");
+    fn warn_lease_unreadable(&mut self, reason: &str) {
+        if !self.has_warned_about_lease {
+            self.has_warned_about_lease = true;
+            let text = format!("cannot read the Lease to check for a running kubelet: {reason}");
             self.actions.push_back(Action::Warn(text));
         }
     }
 
-    /// The period, give or take 20 %, so that nodes which started together do not ask together.
+    /// Returns the resync period with 20 % of jitter either way, so that nodes that started
+    /// together do not resync together.
     fn resync_delay(&mut self) -> Duration {
         self.settings
             .resync_period

@@ -1,9 +1,9 @@
-//! When to delete the ResourceSlices of a DRA driver that has left, so that no more pods are
+//! Decides when to delete the ResourceSlices of a DRA driver that is gone, so that no more pods are
 //! scheduled onto its devices.
 //!
-//! A driver's slices go 30 s after its last instance. A driver may also have left while the host
-//! was down, and then no change tells of it. So the node's slices are listed once, after the
-//! orphan grace.
+//! A driver's slices are deleted 30 s after its last instance is gone. A driver may also have been
+//! removed while the host was down, in which case no registry change reports it. The node's slices
+//! are therefore listed once, after the orphan grace period.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -12,32 +12,34 @@ use nodeplug::State;
 
 use super::ApiError;
 
-/// Long enough for a driver's pod to be replaced, as with the kubelet.
+/// The delay before deletion. As in the kubelet, it is long enough for a driver's pod to be
+/// replaced.
 const DELAY: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(10);
 
-/// A request to the API server. Its result is to be passed on before the next is polled for.
+/// A request to the API server. Report its result before polling for the next request.
 #[derive(Debug, PartialEq, Eq)]
 pub(in crate::publish) enum SliceRequest {
-    /// Ends in [`SliceCleanup::handle_listed`].
+    /// Lists the node's slices. Pass the result to [`SliceCleanup::handle_listed`].
     List,
-    /// Ends in [`SliceCleanup::handle_deleted`].
+    /// Deletes a driver's slices. Pass the result to [`SliceCleanup::handle_deleted`].
     Delete { driver: String },
 }
 
 #[derive(Debug, Clone, Copy)]
 enum Listing {
-    /// The publisher is not ready yet, or the host has not tried what is on disk.
+    /// The publisher is not ready yet, or the host has not synced.
     Waiting,
     Due(Instant),
     Done,
 }
 
-/// Which DRA drivers are there, and when the slices of the others are due to go.
+/// Tracks the live DRA drivers, and when the slices of the other drivers are due for deletion.
 #[derive(Debug)]
 pub(in crate::publish) struct SliceCleanup {
     orphan_grace: Duration,
-    /// Until the first pass has succeeded, the node may turn out to be a kubelet's.
+    /// Nothing is deleted until the first pass has succeeded, because the node may turn out to
+    /// belong to a kubelet.
     publisher_ready: bool,
     listing: Listing,
     /// The generations of each driver's live instances. No set is empty.
@@ -58,17 +60,18 @@ impl SliceCleanup {
         }
     }
 
-    /// The publisher's first pass has succeeded.
+    /// Records that the publisher's first pass has succeeded.
     pub(in crate::publish) fn handle_publisher_ready(&mut self) {
         self.publisher_ready = true;
     }
 
-    /// The publisher is ready, and the host has tried each plugin that was on disk at its start.
+    /// Schedules the one-time listing. Call this once the publisher is ready and the host has
+    /// attempted to register every plugin that it found at startup.
     pub(in crate::publish) fn handle_host_synced(&mut self, now: Instant) {
         self.listing = Listing::Due(now + self.orphan_grace.max(DELAY));
     }
 
-    /// An instance is in this state, or with `None` has been removed.
+    /// Records the state of a driver instance, which is `None` if the instance has been removed.
     pub(in crate::publish) fn handle_instance(
         &mut self,
         driver: &str,
@@ -83,7 +86,7 @@ impl SliceCleanup {
             return;
         }
 
-        // As with the kubelet, an instance that was killed is gone too.
+        // As in the kubelet, an instance that was killed counts as gone too.
         let Some(instances) = self.instances.get_mut(driver) else {
             return;
         };
@@ -94,14 +97,16 @@ impl SliceCleanup {
         }
     }
 
-    /// Changes have been missed, so every instance counts as gone until it is reported live again.
+    /// Handles missed registry changes. Every instance counts as gone until it is reported live
+    /// again.
     pub(in crate::publish) fn handle_reset(&mut self, now: Instant) {
         for (driver, _) in self.instances.drain() {
             self.due.insert(driver, now + DELAY);
         }
     }
 
-    /// The result of [`SliceRequest::List`]: the drivers that have slices on this node.
+    /// Handles the result of [`SliceRequest::List`], which is the drivers that have slices on this
+    /// node.
     pub(in crate::publish) fn handle_listed(
         &mut self,
         result: Result<Vec<String>, ApiError>,
@@ -115,13 +120,14 @@ impl SliceCleanup {
                     }
                 }
             }
-            // An identity that may not list them could not delete them either.
+            // Do not retry. Credentials that may not list slices could not delete them either.
             Err(ApiError::Rejected(_)) => {}
             Err(_) => self.listing = Listing::Due(now + RETRY),
         }
     }
 
-    /// The result of [`SliceRequest::Delete`]. Gives a warning to log, for the first rejection.
+    /// Handles the result of [`SliceRequest::Delete`]. Returns a warning to log for the first
+    /// rejection.
     pub(in crate::publish) fn handle_deleted(
         &mut self,
         driver: String,
@@ -142,7 +148,7 @@ impl SliceCleanup {
         }
     }
 
-    /// When [`poll_request`](Self::poll_request) has something next.
+    /// Returns when [`poll_request`](Self::poll_request) will next return a request.
     pub(in crate::publish) fn next_deadline(&self) -> Option<Instant> {
         if !self.publisher_ready {
             return None;
@@ -154,7 +160,7 @@ impl SliceCleanup {
         self.due.values().copied().chain(listing).min()
     }
 
-    /// The request that is due, if any.
+    /// Returns the request that is due, if any.
     pub(in crate::publish) fn poll_request(&mut self, now: Instant) -> Option<SliceRequest> {
         if !self.publisher_ready {
             return None;

@@ -1,4 +1,4 @@
-//! The writes that take both objects to a target, in the order in which they must be made.
+//! Plans the ordered sequence of writes that makes the Node and the CSINode match a target.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -13,27 +13,29 @@ use super::target::{DriverLabel, Target};
 
 #[derive(Debug)]
 enum Write {
-    /// A merge patch.
+    /// A merge patch for the Node.
     Node(Value),
-    /// The whole object.
+    /// The complete new CSINode.
     CsiNode(Value),
-    /// Asks whether this CSINode would be valid. While an old entry is in the way, only a create
-    /// can ask that: the API server validates it before it finds that the object exists.
+    /// A dry run that checks whether this CSINode is valid. An update would be rejected because of
+    /// the old, immutable entry, so this is sent as a create. The API server validates a create
+    /// before it notices that the object already exists.
     ValidateCsiNode(Value),
 }
 
-/// A sequence of writes, or of dry runs. The first in the queue is the one in flight.
+/// A sequence of writes or of dry runs. The first one in the queue is in flight.
 #[derive(Debug)]
 pub(super) struct Writes {
     mode: Mode,
     queue: VecDeque<Write>,
-    /// The target, for as long as the writes may have to be planned again for immutable limits.
+    /// The target, kept in case the writes must be planned again because volume limits turn out to
+    /// be immutable.
     target: Option<Box<Target>>,
     added_labels: BTreeMap<String, String>,
 }
 
 impl Writes {
-    /// What it takes to reach `target`. That is nothing if the objects show it already.
+    /// Plans the writes that reach `target`. There are none if the objects already match it.
     pub(super) fn towards(target: &Target, objects: &Objects, mode: Mode) -> Self {
         Self {
             mode,
@@ -43,7 +45,7 @@ impl Writes {
         }
     }
 
-    /// Dry runs that change nothing, and so show whether we may write at all.
+    /// Plans dry runs that change nothing, to test whether the publisher may write at all.
     pub(super) fn try_access(objects: &Objects) -> Self {
         let mut queue = VecDeque::from([Write::Node(json!({}))]);
         if let Some(csinode) = &objects.csinode {
@@ -52,7 +54,7 @@ impl Writes {
         Self::dry_runs(queue)
     }
 
-    /// A dry run that shows whether we may set one label.
+    /// Plans a dry run that tests whether the publisher may set one label.
     pub(super) fn try_label(label: &DriverLabel) -> Self {
         let patch = json!({"metadata": {"labels": {&label.key: label.value}}});
         Self::dry_runs(VecDeque::from([Write::Node(patch)]))
@@ -71,23 +73,23 @@ impl Writes {
         self.queue.is_empty()
     }
 
-    /// The request for the next write.
+    /// Returns the request for the next write.
     pub(super) fn request(&self, objects: &Objects) -> Option<Request> {
         let request = match self.queue.front()? {
             Write::Node(patch) => Request::PatchNode(patch.clone(), self.mode),
             // An earlier write of this sequence may have changed the resource version.
             Write::CsiNode(csinode) => Request::PutCsiNode(
-                csinode::replacing(objects.csinode.as_ref(), csinode),
+                csinode::with_version_of(objects.csinode.as_ref(), csinode),
                 self.mode,
             ),
             Write::ValidateCsiNode(csinode) => {
-                Request::PutCsiNode(csinode::replacing(None, csinode), Mode::DryRun)
+                Request::PutCsiNode(csinode::with_version_of(None, csinode), Mode::DryRun)
             }
         };
         Some(request)
     }
 
-    /// Takes the reply to [`request`](Self::request), and keeps `objects` in step with it.
+    /// Handles the reply to [`request`](Self::request), and updates `objects` with the result.
     pub(super) fn handle_reply(
         &mut self,
         reply: Result<Value, ApiError>,
@@ -97,12 +99,12 @@ impl Writes {
             return Ok(());
         };
         match (write, reply) {
-            // "It exists already" means that it is valid.
+            // An "already exists" conflict means that the object passed validation.
             (Write::ValidateCsiNode(_), Ok(_) | Err(ApiError::Conflict)) => {}
             (Write::CsiNode(_), Err(ApiError::Rejected(reason)))
                 if reason.contains("immutable") =>
             {
-                // Nothing but this rejection tells whether the API server lets limits change.
+                // This rejection is the only way to learn that volume limits are immutable.
                 let Some(target) = self.target.take() else {
                     return Err(ApiError::Rejected(reason));
                 };
@@ -119,14 +121,15 @@ impl Writes {
         Ok(())
     }
 
-    /// The labels that the writes have added since the last call.
+    /// Returns the labels that the writes have added since the last call.
     pub(super) fn take_added_labels(&mut self) -> BTreeMap<String, String> {
         std::mem::take(&mut self.added_labels)
     }
 }
 
-/// As with the kubelet, a driver reaches the Node first and leaves the CSINode first. So whoever
-/// finds it in the CSINode finds its labels and its node ID too.
+/// Orders the writes as the kubelet does: a driver is added to the Node first, and removed from the
+/// CSINode first. A reader that finds a driver in the CSINode therefore also finds its labels and
+/// its node ID on the Node.
 fn plan_writes(
     target: &Target,
     objects: &Objects,
@@ -157,8 +160,9 @@ fn plan_csinode_writes(
     let Some(without_changed) = csinode::without_changed_entries(present, &wanted, limits) else {
         return VecDeque::from([Write::CsiNode(wanted)]);
     };
-    // An entry is immutable, so it is removed and then added. The old one is not given up for one
-    // that would be rejected. A dry run can go no further than that check.
+    // An entry is immutable, so it must be removed and then added again. Validate the new entry
+    // first, so that the old one is not removed for a replacement that would be rejected. A dry run
+    // stops after the validation.
     let mut queue = VecDeque::from([Write::ValidateCsiNode(wanted.clone())]);
     if mode == Mode::Write {
         queue.push_back(Write::CsiNode(without_changed));

@@ -1,4 +1,5 @@
-//! Any history: two copies, watches that lag and expire, other writers, and outages.
+//! A property test over random histories, with two replicas, watches that lag and expire, other
+//! writers, and outages.
 
 use std::time::Duration;
 
@@ -41,8 +42,8 @@ fn step() -> impl Strategy<Value = Step> {
         3 => (node(), key).prop_map(|(node, key)| Step::ToggleTaint(node, key)),
         2 => (node(), drivers).prop_map(|(node, drivers)| Step::Register(node, drivers)),
         2 => (node(), 0..2_u32).prop_map(|(node, count)| Step::SetGpus(node, count)),
-        20 => watch().prop_map(|(copy, kind)| Step::Deliver(copy, kind)),
-        1 => watch().prop_map(|(copy, kind)| Step::Expire(copy, kind)),
+        20 => watch().prop_map(|(replica, kind)| Step::Deliver(replica, kind)),
+        1 => watch().prop_map(|(replica, kind)| Step::Expire(replica, kind)),
         10 => (0..2_usize).prop_map(Step::Answer),
         1 => prop::bool::weighted(0.2).prop_map(Step::SetDown),
         2 => (0..5000_u64).prop_map(Step::Wait),
@@ -59,12 +60,12 @@ fn perform(cluster: &mut Simulation, step: Step) {
         Step::ToggleTaint(node, key) => cluster.toggle_taint(node, key),
         Step::Register(node, drivers) => cluster.register(node, drivers),
         Step::SetGpus(node, count) => cluster.set_gpus(node, count),
-        Step::Deliver(copy, kind) => {
-            cluster.deliver(copy, kind);
+        Step::Deliver(replica, kind) => {
+            cluster.deliver(replica, kind);
         }
-        Step::Expire(copy, kind) => cluster.expire(copy, kind),
-        Step::Answer(copy) => {
-            cluster.answer(copy);
+        Step::Expire(replica, kind) => cluster.expire(replica, kind),
+        Step::Answer(replica) => {
+            cluster.answer(replica);
         }
         Step::SetDown(true) => cluster.failure = Some(ApiError::Unavailable("down".into())),
         Step::SetDown(false) => cluster.failure = None,
@@ -80,9 +81,9 @@ proptest! {
         ..ProptestConfig::default()
     })]
 
-    /// The simulation itself checks that no taint goes early, and none that is not ours.
+    /// The simulation itself checks that no taint is removed early, and no unrelated taint at all.
     #[test]
-    fn every_taint_that_is_due_goes_and_no_other(steps in prop::collection::vec(step(), 0..300)) {
+    fn exactly_the_due_taints_are_removed(steps in prop::collection::vec(step(), 0..300)) {
         let mut cluster = Simulation::new(2);
         for node in NODES {
             cluster.create_node(node, &KEYS);
@@ -98,9 +99,9 @@ proptest! {
         for node in NODES {
             prop_assert_eq!(cluster.overdue(node), Vec::<String>::new());
         }
-        for copy in &cluster.copies {
-            prop_assert_eq!(copy.plan.problem(), None);
-            prop_assert_eq!(copy.plan.next_deadline(cluster.now), None);
+        for replica in &cluster.replicas {
+            prop_assert_eq!(replica.plan.problem(), None);
+            prop_assert_eq!(replica.plan.next_deadline(cluster.now), None);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The plan and its patches, in the [`simulation`].
+//! Tests of the plan and its patches, which run in the [`simulation`].
 
 mod histories;
 mod simulation;
@@ -13,7 +13,7 @@ use simulation::{KEYS, Kind, Simulation};
 const A: &str = KEYS[0];
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// A cluster in which the node `n` waits for the driver `a`.
+/// Returns a cluster in which the node `n` waits for the driver `a`.
 fn with_tainted_node() -> Simulation {
     let mut cluster = Simulation::new(1);
     cluster.create_node("n", &[A]);
@@ -22,7 +22,7 @@ fn with_tainted_node() -> Simulation {
 }
 
 #[test]
-fn each_taint_goes_at_once_when_its_need_is_met() {
+fn each_taint_is_removed_as_soon_as_its_requirement_is_met() {
     let mut cluster = Simulation::new(1);
     cluster.create_node("n", &KEYS);
     cluster.set_gpus("n", 0);
@@ -53,7 +53,7 @@ fn the_csinode_of_an_earlier_node_is_not_trusted() {
 }
 
 #[test]
-fn a_taint_that_is_put_back_while_the_watch_is_down_goes_again() {
+fn a_taint_that_is_re_added_while_the_watch_is_down_is_removed_again() {
     let mut cluster = with_tainted_node();
     cluster.register("n", &["a"]);
     cluster.deliver(0, Kind::CsiNode);
@@ -67,8 +67,8 @@ fn a_taint_that_is_put_back_while_the_watch_is_down_goes_again() {
 }
 
 #[test]
-fn no_driver_is_called_missing_before_the_csinodes_are_listed() {
-    let mut cluster = with_nodes_due(1);
+fn no_driver_is_reported_missing_before_the_csinodes_are_listed() {
+    let mut cluster = with_removable_taints(1);
     cluster.create_node("n", &[A]);
     cluster.expire(0, Kind::CsiNode);
 
@@ -79,7 +79,7 @@ fn no_driver_is_called_missing_before_the_csinodes_are_listed() {
 }
 
 #[test]
-fn a_fight_over_a_taint_is_named_and_slowed() {
+fn a_taint_that_keeps_returning_causes_a_warning_and_is_rate_limited() {
     let mut cluster = with_tainted_node();
     cluster.register("n", &["a"]);
 
@@ -91,10 +91,10 @@ fn a_fight_over_a_taint_is_named_and_slowed() {
     }
 
     assert!(cluster.requests <= 3 * (10 + 6), "{}", cluster.requests);
-    assert!(cluster.warnings[0].contains("puts them back"));
+    assert!(cluster.warnings[0].contains("adds them again"));
 }
 
-fn with_nodes_due(count: usize) -> Simulation {
+fn with_removable_taints(count: usize) -> Simulation {
     let mut cluster = Simulation::new(1);
     for index in 0..count {
         cluster.create_node(&index.to_string(), &[A]);
@@ -104,8 +104,8 @@ fn with_nodes_due(count: usize) -> Simulation {
 }
 
 #[test]
-fn a_thousand_nodes_at_once_take_50_requests_a_second() {
-    let mut cluster = with_nodes_due(1000);
+fn a_thousand_nodes_are_processed_at_50_requests_a_second() {
+    let mut cluster = with_removable_taints(1000);
 
     cluster.run(MINUTE / 6);
     assert!(
@@ -115,29 +115,35 @@ fn a_thousand_nodes_at_once_take_50_requests_a_second() {
     );
 
     cluster.run(MINUTE);
-    assert_eq!(cluster.copies[0].plan.counts().removals, 1000);
-    assert_eq!(cluster.copies[0].plan.counts().tainted_nodes, 0);
+    assert_eq!(cluster.replicas[0].plan.counts().removals, 1000);
+    assert_eq!(cluster.replicas[0].plan.counts().tainted_nodes, 0);
 }
 
 #[test]
 fn in_an_outage_each_node_backs_off_and_is_logged_once() {
-    let mut cluster = with_nodes_due(100);
+    let mut cluster = with_removable_taints(100);
     cluster.failure = Some(ApiError::Unavailable("down".into()));
 
     cluster.run(10 * MINUTE);
 
     assert!(cluster.requests <= 100 * (5 + 20), "{}", cluster.requests);
     assert_eq!(cluster.warnings.len(), 100);
-    assert!(cluster.copies[0].plan.problem().unwrap().ends_with("down"));
+    assert!(
+        cluster.replicas[0]
+            .plan
+            .problem()
+            .unwrap()
+            .ends_with("down")
+    );
 
     cluster.failure = None;
     cluster.run(MINUTE);
-    assert_eq!(cluster.copies[0].plan.counts().removals, 100);
+    assert_eq!(cluster.replicas[0].plan.counts().removals, 100);
 }
 
 #[test]
-fn a_node_that_keeps_failing_holds_up_no_other() {
-    let mut cluster = with_nodes_due(1);
+fn a_node_that_keeps_failing_does_not_delay_other_nodes() {
+    let mut cluster = with_removable_taints(1);
     cluster.failure = Some(ApiError::Unavailable("its webhook is down".into()));
     cluster.run(MINUTE);
     cluster.failure = None;
@@ -150,9 +156,9 @@ fn a_node_that_keeps_failing_holds_up_no_other() {
 }
 
 #[test]
-fn a_deleted_node_is_forgotten_also_if_it_goes_between_watches() {
+fn a_deleted_node_is_forgotten_even_if_the_watch_missed_the_deletion() {
     for is_watch_down in [false, true] {
-        let mut cluster = with_nodes_due(1);
+        let mut cluster = with_removable_taints(1);
         cluster.failure = Some(ApiError::Rejected("forbidden".into()));
         cluster.run(MINUTE);
 
@@ -162,7 +168,7 @@ fn a_deleted_node_is_forgotten_also_if_it_goes_between_watches() {
         }
         cluster.run(Duration::ZERO);
 
-        let plan = &cluster.copies[0].plan;
+        let plan = &cluster.replicas[0].plan;
         assert_eq!((plan.counts().nodes, plan.counts().tainted_nodes), (0, 0));
         assert_eq!(
             (plan.problem(), plan.next_deadline(cluster.now)),
@@ -172,8 +178,8 @@ fn a_deleted_node_is_forgotten_also_if_it_goes_between_watches() {
 }
 
 #[test]
-fn the_pause_of_a_429_is_kept_in_full() {
-    let mut cluster = with_nodes_due(1);
+fn no_request_is_sent_during_the_pause_after_a_429() {
+    let mut cluster = with_removable_taints(1);
     cluster.failure = Some(ApiError::Throttled(2 * MINUTE));
 
     cluster.run(2 * MINUTE - Duration::from_secs(1));
@@ -182,13 +188,13 @@ fn the_pause_of_a_429_is_kept_in_full() {
 }
 
 #[test]
-fn a_lasting_refusal_is_a_problem_until_it_ends() {
-    let mut cluster = with_nodes_due(1);
+fn a_persistent_rejection_is_reported_until_it_ends() {
+    let mut cluster = with_removable_taints(1);
     cluster.failure = Some(ApiError::Rejected("forbidden".into()));
     cluster.run(10 * MINUTE);
     assert_eq!(cluster.warnings.len(), 1);
     assert!(
-        cluster.copies[0]
+        cluster.replicas[0]
             .plan
             .problem()
             .unwrap()
@@ -198,28 +204,28 @@ fn a_lasting_refusal_is_a_problem_until_it_ends() {
     cluster.failure = None;
     cluster.run(MINUTE / 2);
 
-    assert_eq!(cluster.copies[0].plan.problem(), None);
+    assert_eq!(cluster.replicas[0].plan.problem(), None);
 }
 
 #[test]
-fn a_race_that_is_lost_to_another_copy_gives_no_warning() {
+fn losing_a_race_to_another_replica_causes_no_warning() {
     let mut cluster = Simulation::new(2);
     cluster.create_node("n", &[A]);
     cluster.run(MINUTE);
     cluster.register("n", &["a"]);
 
-    for copy in 0..2 {
-        cluster.deliver(copy, Kind::CsiNode);
-        while cluster.answer(copy) {}
+    for replica in 0..2 {
+        cluster.deliver(replica, Kind::CsiNode);
+        while cluster.answer(replica) {}
     }
     cluster.run(MINUTE);
 
-    assert_eq!(cluster.copies[1].plan.counts().failures, 1);
+    assert_eq!(cluster.replicas[1].plan.counts().failures, 1);
     assert!(cluster.warnings.is_empty());
 }
 
 #[test]
-fn a_rule_that_could_never_hold_is_refused() {
+fn an_invalid_rule_is_rejected() {
     for (text, message) in [
         ("a", "KEY=NAME"),
         ("a=", "driver"),

@@ -1,7 +1,8 @@
-//! A cluster with copies of the plan, on a simulated clock.
+//! A simulated cluster with several replicas of the plan, on a simulated clock.
 //!
-//! Each watch lags until it is told to deliver, and the read and the patch of a try are separate
-//! steps. The patches are applied as JSON patches, and each is checked against the cluster's truth.
+//! Each watch holds its events back until the test delivers them, and the read and the patch of an
+//! attempt are separate steps. The patches are applied as real JSON patches, and each removal is
+//! checked against the actual state of the cluster.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -11,13 +12,13 @@ use serde_json::{Value, json};
 
 use crate::api::error::ApiError;
 use crate::api::watch::Event;
-use crate::taints::objects::{CsiNode, Node, Trimmed};
+use crate::taints::objects::{CsiNode, Node, PartialObject};
 use crate::taints::plan::{Action, Outcome, Plan};
 use crate::taints::removal::Removal;
 use crate::taints::rules::Rules;
 
 pub(super) const GPU: &str = "example.com/gpu";
-/// The keys that wait for the drivers `a` and `b`, for a GPU, and for nothing of ours.
+/// Taint keys that wait for the driver `a`, for the driver `b` and for a GPU, and an unrelated key.
 pub(super) const KEYS: [&str; 4] = ["a/agent-not-ready", "b/agent-not-ready", "gpu", "foreign"];
 
 #[derive(Debug, Clone, Copy)]
@@ -29,11 +30,11 @@ pub(super) enum Kind {
 pub(super) struct Simulation {
     pub(super) now: Instant,
     rules: Arc<Rules>,
-    /// By [`Kind`], and then by name.
+    /// Indexed by [`Kind`], and then by name.
     objects: [BTreeMap<String, Value>; 2],
-    pub(super) copies: Vec<Replica>,
+    pub(super) replicas: Vec<Replica>,
     next_uid: u32,
-    /// How every request ends, if it fails.
+    /// If set, every request fails with this error.
     pub(super) failure: Option<ApiError>,
     pub(super) requests: usize,
     pub(super) warnings: Vec<String>,
@@ -42,31 +43,31 @@ pub(super) struct Simulation {
 
 pub(super) struct Replica {
     pub(super) plan: Plan,
-    /// By [`Kind`].
-    undelivered: [VecDeque<Event<Trimmed>>; 2],
-    tries: VecDeque<Try>,
+    /// Indexed by [`Kind`].
+    undelivered: [VecDeque<Event<PartialObject>>; 2],
+    attempts: VecDeque<Attempt>,
 }
 
-enum Try {
+enum Attempt {
     Started(Node),
     HasRead(Node, Value),
 }
 
-fn trimmed(object: &Value) -> Trimmed {
+fn partial_object(object: &Value) -> PartialObject {
     serde_json::from_value(object.clone()).unwrap()
 }
 
 impl Simulation {
-    pub(super) fn new(copies: usize) -> Self {
+    pub(super) fn new(replicas: usize) -> Self {
         let rules = Arc::new(Rules::new([format!("gpu={GPU}").parse().unwrap()]));
-        let copy = |_| Replica {
+        let replica = |_| Replica {
             plan: Plan::new(rules.clone()),
             undelivered: [(); 2].map(|()| [Event::ListStarted, Event::ListEnded].into()),
-            tries: VecDeque::new(),
+            attempts: VecDeque::new(),
         };
         Self {
             now: Instant::now(),
-            copies: (0..copies).map(copy).collect(),
+            replicas: (0..replicas).map(replica).collect(),
             rules,
             objects: Default::default(),
             next_uid: 0,
@@ -85,21 +86,22 @@ impl Simulation {
     }
 
     fn store(&mut self, kind: Kind, name: &str, object: Value) {
-        for copy in &mut self.copies {
-            copy.undelivered[kind as usize].push_back(Event::Changed(trimmed(&object)));
+        for replica in &mut self.replicas {
+            replica.undelivered[kind as usize].push_back(Event::Changed(partial_object(&object)));
         }
         self.objects[kind as usize].insert(name.into(), object);
     }
 
     pub(super) fn delete(&mut self, kind: Kind, name: &str) {
         if let Some(object) = self.objects[kind as usize].remove(name) {
-            for copy in &mut self.copies {
-                copy.undelivered[kind as usize].push_back(Event::Deleted(trimmed(&object)));
+            for replica in &mut self.replicas {
+                replica.undelivered[kind as usize]
+                    .push_back(Event::Deleted(partial_object(&object)));
             }
         }
     }
 
-    /// Makes a Node in place of any other of this name, whose CSINode stays.
+    /// Creates a Node, replacing any Node with the same name. The old Node's CSINode is kept.
     pub(super) fn create_node(&mut self, name: &str, keys: &[&str]) {
         self.next_uid += 1;
         let taints: Vec<_> = keys.iter().map(|key| json!({"key": key})).collect();
@@ -110,7 +112,8 @@ impl Simulation {
         self.store(Kind::Node, name, node);
     }
 
-    /// Adds a taint at the front, which moves the others, or removes it if it is there.
+    /// Removes the taint if the node has it. Otherwise inserts it at the front, which shifts the
+    /// other taints.
     pub(super) fn toggle_taint(&mut self, name: &str, key: &str) {
         let mut node = self.get(Kind::Node, name);
         let taints = node["spec"]["taints"].as_array_mut().unwrap();
@@ -127,7 +130,7 @@ impl Simulation {
         self.store(Kind::Node, name, node);
     }
 
-    /// Writes the CSINode as the kubelet of the present Node would.
+    /// Writes the CSINode as the kubelet of the current Node would.
     pub(super) fn register(&mut self, name: &str, drivers: &[&str]) {
         let uid = self.get(Kind::Node, name)["metadata"]["uid"].take();
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid});
@@ -143,28 +146,28 @@ impl Simulation {
         keys_of(&self.get(Kind::Node, name))
     }
 
-    /// The keys of the taints that should have gone by now.
+    /// Returns the keys of the taints that should have been removed by now.
     pub(super) fn overdue(&self, name: &str) -> Vec<String> {
         let node = self.get(Kind::Node, name);
         let mut keys = keys_of(&node);
-        keys.retain(|key| may_go(key, &node, &self.get(Kind::CsiNode, name)));
+        keys.retain(|key| is_removable(key, &node, &self.get(Kind::CsiNode, name)));
         keys
     }
 
-    /// The watch loses what it has not delivered, and lists afresh.
-    pub(super) fn expire(&mut self, copy: usize, kind: Kind) {
-        let events = &mut self.copies[copy].undelivered[kind as usize];
+    /// Expires a watch, which drops its undelivered events and lists again.
+    pub(super) fn expire(&mut self, replica: usize, kind: Kind) {
+        let events = &mut self.replicas[replica].undelivered[kind as usize];
         *events = [Event::ListStarted].into();
         let objects = self.objects[kind as usize].values();
-        events.extend(objects.map(|object| Event::Listed(trimmed(object))));
+        events.extend(objects.map(|object| Event::Listed(partial_object(object))));
         events.push_back(Event::ListEnded);
     }
 
-    /// Delivers one event, and says whether there was one.
-    pub(super) fn deliver(&mut self, copy: usize, kind: Kind) -> bool {
+    /// Delivers one watch event, and returns whether there was one.
+    pub(super) fn deliver(&mut self, replica: usize, kind: Kind) -> bool {
         let Replica {
             plan, undelivered, ..
-        } = &mut self.copies[copy];
+        } = &mut self.replicas[replica];
         let Some(event) = undelivered[kind as usize].pop_front() else {
             return false;
         };
@@ -172,52 +175,54 @@ impl Simulation {
             Kind::Node => plan.handle_node(event, self.now),
             Kind::CsiNode => plan.handle_csinode(event, self.now),
         }
-        self.poll(copy);
+        self.poll(replica);
         true
     }
 
-    fn poll(&mut self, copy: usize) {
-        let copy = &mut self.copies[copy];
-        while let Some(action) = copy.plan.poll_action(self.now) {
+    fn poll(&mut self, replica: usize) {
+        let replica = &mut self.replicas[replica];
+        while let Some(action) = replica.plan.poll_action(self.now) {
             match action {
-                Action::Try(node) => copy.tries.push_back(Try::Started(node)),
+                Action::Attempt(node) => replica.attempts.push_back(Attempt::Started(node)),
                 Action::Warn(text) => self.warnings.push(text),
-                Action::Inform(text) => self.notices.push(text),
+                Action::Info(text) => self.notices.push(text),
             }
         }
     }
 
-    /// Answers one request, and says whether there was one.
-    pub(super) fn answer(&mut self, copy: usize) -> bool {
-        let Some(step) = self.copies[copy].tries.pop_front() else {
+    /// Responds to one request, and returns whether there was one.
+    pub(super) fn answer(&mut self, replica: usize) -> bool {
+        let Some(step) = self.replicas[replica].attempts.pop_front() else {
             return false;
         };
         self.requests += 1;
         let (node, outcome) = match (step, self.failure.clone()) {
-            (Try::Started(node) | Try::HasRead(node, _), Some(error)) => {
+            (Attempt::Started(node) | Attempt::HasRead(node, _), Some(error)) => {
                 (node, Outcome::Failed(error))
             }
-            (Try::Started(node), None) => {
+            (Attempt::Started(node), None) => {
                 let csinode = self.get(Kind::CsiNode, &node.name);
-                self.copies[copy]
-                    .tries
-                    .push_back(Try::HasRead(node, csinode));
+                self.replicas[replica]
+                    .attempts
+                    .push_back(Attempt::HasRead(node, csinode));
                 return true;
             }
-            (Try::HasRead(node, csinode), None) => {
+            (Attempt::HasRead(node, csinode), None) => {
                 let outcome = self.patch(&node, &csinode);
                 (node, outcome)
             }
         };
-        self.copies[copy]
+        self.replicas[replica]
             .plan
             .handle_outcome(&node.name, outcome, self.now);
-        self.poll(copy);
+        self.poll(replica);
         true
     }
 
     fn patch(&mut self, node: &Node, csinode: &Value) -> Outcome {
-        let read: Option<CsiNode> = csinode.as_object().map(|_| trimmed(csinode).into_csinode());
+        let read: Option<CsiNode> = csinode
+            .as_object()
+            .map(|_| partial_object(csinode).into_csinode());
         let Some(removal) = Removal::of(node, read.as_ref(), &self.rules) else {
             return Outcome::Outdated;
         };
@@ -231,8 +236,8 @@ impl Simulation {
         let kept = keys_of(&after);
         for key in keys_of(&before) {
             assert!(
-                kept.contains(&key) || may_go(&key, &before, csinode),
-                "{key} went from {before}"
+                kept.contains(&key) || is_removable(&key, &before, csinode),
+                "{key} was wrongly removed from {before}"
             );
         }
         self.store(Kind::Node, &node.name, after);
@@ -241,32 +246,34 @@ impl Simulation {
         Outcome::Removed { taints }
     }
 
-    /// Lets time pass, in which nothing is delivered or answered.
+    /// Advances the clock without delivering events or responding to requests.
     pub(super) fn wait(&mut self, time: Duration) {
         self.now += time;
-        for copy in 0..self.copies.len() {
-            self.poll(copy);
+        for replica in 0..self.replicas.len() {
+            self.poll(replica);
         }
     }
 
-    /// Lets time pass, in which all is delivered and answered at once.
+    /// Advances the clock, delivering every event and responding to every request immediately.
     pub(super) fn run(&mut self, time: Duration) {
         let end = self.now + time;
         loop {
-            while (0..self.copies.len()).any(|copy| self.step(copy)) {}
+            while (0..self.replicas.len()).any(|replica| self.step(replica)) {}
             if self.now == end {
                 return;
             }
             let deadlines = self
-                .copies
+                .replicas
                 .iter()
-                .filter_map(|copy| copy.plan.next_deadline(self.now));
+                .filter_map(|replica| replica.plan.next_deadline(self.now));
             self.wait(deadlines.fold(end, Instant::min) - self.now);
         }
     }
 
-    fn step(&mut self, copy: usize) -> bool {
-        self.deliver(copy, Kind::Node) || self.deliver(copy, Kind::CsiNode) || self.answer(copy)
+    fn step(&mut self, replica: usize) -> bool {
+        self.deliver(replica, Kind::Node)
+            || self.deliver(replica, Kind::CsiNode)
+            || self.answer(replica)
     }
 }
 
@@ -278,8 +285,8 @@ fn keys_of(node: &Value) -> Vec<String> {
         .collect()
 }
 
-/// The referee's own reading of the rules.
-fn may_go(key: &str, node: &Value, csinode: &Value) -> bool {
+/// An independent implementation of the rules, against which the plan's removals are checked.
+fn is_removable(key: &str, node: &Value, csinode: &Value) -> bool {
     if key == "gpu" {
         let gpus = &node["status"]["allocatable"][GPU];
         return gpus.is_string() && gpus != "0";

@@ -1,4 +1,4 @@
-//! The task, against an API server whose lists are older than its single objects.
+//! Tests the task against an API server whose lists are stale compared with a direct read.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
@@ -21,7 +21,8 @@ fn csinode(driver: &str) -> Value {
     })
 }
 
-/// Whether the Node is patched, if the list has the driver `a` and a fresh read has `present`.
+/// Returns whether the Node is patched when the listed CSINode has the driver `a`, and a direct
+/// read of the CSINode returns the driver `present`.
 async fn is_patched(present: &'static str) -> bool {
     let methods = Arc::new(Mutex::new(Vec::new()));
     let recorded = methods.clone();
@@ -55,7 +56,7 @@ async fn is_patched(present: &'static str) -> bool {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_fresh_read_decides_and_not_the_watch() {
+async fn removal_depends_on_a_direct_read_instead_of_the_watch_cache() {
     assert!(is_patched("a").await);
     assert!(!is_patched("b").await);
 }

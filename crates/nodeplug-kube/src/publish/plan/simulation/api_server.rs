@@ -9,18 +9,18 @@ use crate::publish::plan::{ApiError, Mode, ObjectKind, Objects};
 pub(in crate::publish::plan) const NODE_NAME: &str = "node-1";
 /// An admission policy rejects a CSINode that has this node ID.
 pub(in crate::publish::plan) const BANNED_ID: &str = "banned";
-/// The publisher's identity may not change this label.
+/// The publisher's credentials are not allowed to change this label.
 pub(in crate::publish::plan) const RESTRICTED_LABEL: &str = "topology.kubernetes.io/rack";
 
 /// How the server treats the publisher's requests.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::publish::plan) enum Condition {
     Healthy,
-    /// No request arrives.
+    /// No request reaches the server.
     Down,
     /// Requests are carried out, but the replies to writes are lost.
     LosingReplies,
-    /// The identity may read the two objects, and nothing else.
+    /// The publisher may read the Node and the CSINode, and all its other requests are forbidden.
     Forbidding,
     /// Every request gets a 429 with this `Retry-After`.
     Throttling(Duration),
@@ -39,9 +39,9 @@ pub(in crate::publish::plan) struct ApiServer {
     events: Vec<(ObjectKind, Option<String>)>,
 }
 
-/// What anybody may do. The tests use it as other writers would.
+/// Unrestricted access, which tests use to act as other writers.
 impl ApiServer {
-    /// A healthy server that has the Node.
+    /// Creates a healthy server on which the Node exists.
     pub(super) fn new() -> Self {
         let mut server = Self {
             condition: Condition::Healthy,
@@ -56,7 +56,7 @@ impl ApiServer {
         server
     }
 
-    /// Null if the object does not exist.
+    /// Returns the object, or null if it does not exist.
     pub(in crate::publish::plan) fn get(&self, kind: ObjectKind) -> &Value {
         let object = match kind {
             ObjectKind::Node => &self.node,
@@ -65,7 +65,7 @@ impl ApiServer {
         object.as_ref().unwrap_or(&Value::Null)
     }
 
-    /// Each Node gets a UID of its own.
+    /// Creates the Node with a new UID, unless it exists.
     pub(in crate::publish::plan) fn create_node(&mut self) {
         if self.node.is_none() {
             let uid = format!("uid-{}", self.last_version);
@@ -134,7 +134,7 @@ impl ApiServer {
         let old = self.node.as_ref().ok_or(ApiError::Conflict)?;
         let mut new = old.clone();
         merge(&mut new, patch);
-        // A patch with no resource version applies to whatever is there.
+        // A patch without a resource version applies unconditionally.
         if new["metadata"]["resourceVersion"] != old["metadata"]["resourceVersion"] {
             return Err(ApiError::Conflict);
         }
@@ -151,7 +151,7 @@ impl ApiServer {
         let version = &new["metadata"]["resourceVersion"];
         let old = self.get(ObjectKind::CsiNode);
         if version.is_null() {
-            // A create is validated before the object is found to exist.
+            // The API server validates a create before it notices that the object exists.
             admit(new)?;
             if !old.is_null() {
                 return Err(ApiError::Conflict);

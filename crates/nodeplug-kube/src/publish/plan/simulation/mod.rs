@@ -1,8 +1,9 @@
 //! Runs the plan between a model host and a model API server, on a simulated clock.
 //!
-//! A request takes two steps, so that a test can put anything between them: the server carries it
-//! out, and then the reply arrives. Every test checks, whatever else it asserts, that no proposal
-//! is answered twice, that "published" is true, and that no write takes what is not ours.
+//! A request takes two steps, so that a test can interleave other events. First the server executes
+//! it, and then the reply arrives. In every test the simulation also checks that no proposal is
+//! answered twice, that a driver which is told "published" really is, and that no write removes
+//! anything that the publisher does not own.
 
 mod api_server;
 mod referee;
@@ -16,24 +17,24 @@ use super::{
     ProposalId, Reply, Request, Settings,
 };
 pub(super) use api_server::{ApiServer, BANNED_ID, Condition, NODE_NAME, RESTRICTED_LABEL};
-use referee::Referee;
+use referee::OwnershipChecker;
 pub(super) use view::{NODE_IDS, RESOURCE, View};
 
 pub(super) const RESYNC_PERIOD: Duration = Duration::from_secs(60);
 pub(super) const ORPHAN_GRACE: Duration = Duration::from_secs(120);
 /// How soon the model host proposes again for a driver that waits or was refused.
 const HOST_RETRY: Duration = Duration::from_secs(10);
-/// More steps than this with no time passing are taken for a loop.
+/// More steps than this without the clock advancing are treated as an infinite loop.
 const MAX_STEPS: usize = 10_000;
 
 /// A CSI driver on the model host.
 #[derive(Debug)]
 pub(super) struct Driver {
-    /// What its newest instance reports.
+    /// The entry that its newest instance reports.
     pub(super) wanted: Entry,
-    /// What it was last told is published.
+    /// The entry that it was last told is published.
     pub(super) published: Option<Entry>,
-    /// To its newest proposal. `None` while it waits for that.
+    /// The answer to its newest proposal, or `None` while it is waiting for the answer.
     pub(super) answer: Option<Answer>,
     proposal: ProposalId,
     retry_at: Option<Instant>,
@@ -51,26 +52,26 @@ pub(super) struct Simulation {
     pub(super) drivers: BTreeMap<String, Driver>,
     /// Drivers that have a socket but do not answer.
     pub(super) unreachable: BTreeSet<String>,
-    /// Whether the identity may watch.
+    /// Whether the publisher is allowed to watch.
     pub(super) watching: bool,
     /// Every request that was sent.
     pub(super) requests: Vec<Request>,
-    /// What was logged.
+    /// The warnings that the plan has logged.
     pub(super) warnings: Vec<String>,
-    /// The seconds left of a kubelet's Lease, once the plan has stopped for it.
+    /// The seconds left on a kubelet's Lease, once the plan has stopped because of it.
     pub(super) yielded: Option<i64>,
-    /// The proposals that have had no answer.
+    /// The unanswered proposals.
     pub(super) open: BTreeMap<ProposalId, Proposal>,
     pub(super) devices: Option<DeviceCount>,
 
     now: Instant,
     next_id: ProposalId,
     in_flight: Option<InFlight>,
-    /// The objects as the replies have shown them to the plan.
+    /// The objects as the plan has seen them in replies.
     seen: View,
     first_read: Option<Instant>,
     host_synced: bool,
-    referee: Referee,
+    referee: OwnershipChecker,
 }
 
 fn new_plan(now: Instant) -> Plan {
@@ -84,9 +85,9 @@ fn new_plan(now: Instant) -> Plan {
     Plan::new(settings, fastrand::Rng::with_seed(1), now)
 }
 
-/// What happens on the host.
+/// Events on the host.
 impl Simulation {
-    /// A publisher that has just been started, on a Node with no CSINode.
+    /// Creates a publisher that has just started, on a Node without a CSINode.
     pub(super) fn new() -> Self {
         Self::started_at(Instant::now())
     }
@@ -109,19 +110,19 @@ impl Simulation {
             seen: View::default(),
             first_read: None,
             host_synced: false,
-            referee: Referee::default(),
+            referee: OwnershipChecker::default(),
         };
         simulation.take_actions();
         simulation
     }
 
-    /// The process is killed and started again. No driver has come back yet.
+    /// Simulates killing and restarting the process. No driver has registered again yet.
     pub(super) fn restart(&mut self) {
         let old = std::mem::replace(self, Self::started_at(self.now));
         self.server = old.server;
         self.unreachable = old.unreachable;
         self.watching = old.watching;
-        self.referee = Referee::new(&self.view());
+        self.referee = OwnershipChecker::new(&self.view());
     }
 
     pub(super) fn sync_host(&mut self) {
@@ -129,7 +130,7 @@ impl Simulation {
         self.plan.handle_host_synced();
     }
 
-    /// A driver is installed, or is updated to report this entry.
+    /// Simulates installing a driver, or upgrading it to report this entry.
     pub(super) fn propose(&mut self, name: &str, entry: Entry) {
         self.next_id += 1;
         let published = self.drivers.remove(name).and_then(|old| old.published);
@@ -142,7 +143,7 @@ impl Simulation {
         };
         self.drivers.insert(name.into(), driver);
         if entry.node_id != BANNED_ID {
-            self.referee.note_valid_proposal(name);
+            self.referee.record_valid_proposal(name);
         }
 
         let proposal = Proposal {
@@ -187,7 +188,7 @@ impl Simulation {
     }
 }
 
-/// What a test looks at.
+/// Accessors for assertions.
 impl Simulation {
     pub(super) fn view(&self) -> View {
         View {
@@ -196,7 +197,7 @@ impl Simulation {
         }
     }
 
-    /// How many of the requests were writes, dry runs apart.
+    /// Returns the number of write requests, not counting dry runs.
     pub(super) fn writes(&self) -> usize {
         self.requests
             .iter()
@@ -213,9 +214,9 @@ impl Simulation {
     }
 }
 
-/// The passing of time, and of requests.
+/// Advancing the clock and the requests.
 impl Simulation {
-    /// Runs with a server that answers at once, and jumps from deadline to deadline.
+    /// Runs with a server that responds immediately, jumping from one deadline to the next.
     pub(super) fn run_for(&mut self, duration: Duration) {
         let end = self.now + duration;
         loop {
@@ -229,7 +230,7 @@ impl Simulation {
         self.now = end;
     }
 
-    /// Lets time pass with no request making progress.
+    /// Advances the clock while no request makes progress.
     pub(super) fn delay(&mut self, duration: Duration) {
         self.now += duration;
         self.plan.handle_time(self.now);
@@ -246,7 +247,7 @@ impl Simulation {
         }
     }
 
-    /// Runs until only the passing of time can change anything.
+    /// Runs until nothing more can happen without advancing the clock.
     pub(super) fn settle(&mut self) {
         for _ in 0..MAX_STEPS {
             self.deliver_watch_events();
@@ -271,7 +272,7 @@ impl Simulation {
         }
     }
 
-    /// Takes the request in flight one step further.
+    /// Advances the request in flight by one step.
     pub(super) fn step(&mut self) {
         match self.in_flight.take() {
             None => {}
@@ -285,7 +286,7 @@ impl Simulation {
             }
             Some(InFlight::Reply(request, reply)) => {
                 if let Ok(reply) = &reply {
-                    self.note_reply(&request, reply);
+                    self.record_reply(&request, reply);
                 }
                 self.plan.handle_reply(reply, self.now);
                 self.take_actions();
@@ -312,7 +313,7 @@ impl Simulation {
         Ok(reply)
     }
 
-    fn note_reply(&mut self, request: &Request, reply: &Reply) {
+    fn record_reply(&mut self, request: &Request, reply: &Reply) {
         match (reply, written_kind(request)) {
             (
                 Reply::Objects {
@@ -323,7 +324,7 @@ impl Simulation {
             ) => {
                 self.seen.node = objects.node.clone();
                 self.seen.csinode = objects.csinode.clone().unwrap_or_default();
-                self.note_read(expected_drivers);
+                self.record_read(expected_drivers);
             }
             (Reply::Written(node), Some(ObjectKind::Node)) => self.seen.node = node.clone(),
             (Reply::Written(csinode), Some(ObjectKind::CsiNode)) => {
@@ -333,7 +334,7 @@ impl Simulation {
         }
     }
 
-    fn note_read(&mut self, expected_drivers: &BTreeSet<String>) {
+    fn record_read(&mut self, expected_drivers: &BTreeSet<String>) {
         let first_read = *self.first_read.get_or_insert(self.now);
         let is_in_grace = !self.host_synced || self.now < first_read + ORPHAN_GRACE;
 
@@ -343,7 +344,8 @@ impl Simulation {
                 settled.insert(name.clone(), published.clone());
             }
         }
-        // An entry that changes has to be removed first. It must not be for one that is rejected.
+        // An entry that changes has to be removed first, so it is not protected. The exception is a
+        // change that will be rejected, which must leave the old entry in place.
         for proposal in self.open.values() {
             if proposal.entry.node_id != BANNED_ID
                 && settled.get(&proposal.name) != Some(&proposal.entry)
@@ -352,7 +354,8 @@ impl Simulation {
             }
         }
         let is_orphan_kept = |name: &str| is_in_grace || expected_drivers.contains(name);
-        self.referee.note_read(&self.seen, &settled, is_orphan_kept);
+        self.referee
+            .record_read(&self.seen, &settled, is_orphan_kept);
     }
 
     fn take_actions(&mut self) {
@@ -373,14 +376,14 @@ impl Simulation {
     fn take_answer(&mut self, id: ProposalId, answer: Answer) {
         let Proposal { name, entry, .. } =
             self.open.remove(&id).expect("one answer for each proposal");
-        // During an outage "published" repeats an earlier answer, and rests on no new reply.
+        // During an outage, "published" repeats an earlier answer and is not based on a new reply.
         if answer == Answer::Published && self.plan.status().outage.is_none() {
             assert!(
                 self.seen.shows(&name, &entry),
                 "{name} is not in {:#?}",
                 self.seen
             );
-            self.referee.note_published(&entry);
+            self.referee.record_published(&entry);
         }
         let Some(driver) = self.drivers.get_mut(&name) else {
             assert_ne!(answer, Answer::Published, "{name} has left");
@@ -398,7 +401,7 @@ impl Simulation {
     }
 }
 
-/// The object that a request changes, if it does.
+/// Returns the object that a request modifies, if any.
 fn written_kind(request: &Request) -> Option<ObjectKind> {
     match request {
         Request::PatchNode(_, Mode::Write) => Some(ObjectKind::Node),

@@ -1,22 +1,22 @@
-//! Checks at each write of the publisher that it takes away nothing that is not its own.
+//! Checks that no write of the publisher removes anything that the publisher does not own.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::view::View;
 use crate::publish::plan::Entry;
 
-/// What one run of the publisher has a right to. A restart begins with a new one.
+/// Tracks what one run of the publisher may remove. A restart creates a new checker.
 #[derive(Debug, Default)]
-pub(super) struct Referee {
-    /// Drivers that were listed at the start, and have not asked for a valid entry since.
+pub(super) struct OwnershipChecker {
+    /// Drivers that were listed at startup, and have not proposed a valid entry since.
     orphans: BTreeSet<String>,
-    /// The drivers that the writes which follow from the last read must leave in place.
+    /// The drivers that must not be removed by the writes that follow the last read.
     protected: BTreeSet<String>,
     /// Labels that this run added, and that no driver has been published with since.
     provisional_labels: BTreeSet<(String, String)>,
 }
 
-impl Referee {
+impl OwnershipChecker {
     pub(super) fn new(at_start: &View) -> Self {
         Self {
             orphans: at_start.all_names(),
@@ -24,17 +24,17 @@ impl Referee {
         }
     }
 
-    pub(super) fn note_valid_proposal(&mut self, name: &str) {
+    pub(super) fn record_valid_proposal(&mut self, name: &str) {
         self.orphans.remove(name);
     }
 
-    pub(super) fn note_published(&mut self, entry: &Entry) {
+    pub(super) fn record_published(&mut self, entry: &Entry) {
         self.provisional_labels
             .retain(|(key, value)| entry.topology.get(key) != Some(value));
     }
 
-    /// `settled` has the published drivers that want no change.
-    pub(super) fn note_read(
+    /// Records a read. `settled` contains the published drivers that have no pending change.
+    pub(super) fn record_read(
         &mut self,
         read: &View,
         settled: &BTreeMap<String, Entry>,

@@ -1,4 +1,5 @@
-//! Reads the two objects as the scheduler would. It shares no code with the plan that it judges.
+//! Reads the Node and the CSINode as the scheduler would. It shares no code with the plan, so that
+//! it can check the plan independently.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +13,7 @@ pub(in crate::publish::plan) const NODE_IDS: &str = "csi.volume.kubernetes.io/no
 /// The one device resource of the simulated host.
 pub(in crate::publish::plan) const RESOURCE: &str = "example.com/gpu";
 
-/// Both objects at one moment. One that does not exist is null.
+/// A snapshot of the Node and the CSINode. An object that does not exist is null.
 #[derive(Debug, Clone, Default)]
 pub(in crate::publish::plan) struct View {
     pub(in crate::publish::plan) node: Value,
@@ -33,13 +34,13 @@ impl View {
         serde_json::from_value(self.node["metadata"]["labels"].clone()).unwrap_or_default()
     }
 
-    /// From the Node's annotation.
+    /// Returns the node IDs in the Node's annotation.
     pub(in crate::publish::plan) fn node_ids(&self) -> BTreeMap<String, String> {
         let text = self.node["metadata"]["annotations"][NODE_IDS].as_str();
         serde_json::from_str(text.unwrap_or_default()).unwrap_or_default()
     }
 
-    /// The names in the CSINode, sorted.
+    /// Returns the sorted driver names in the CSINode.
     pub(in crate::publish::plan) fn drivers(&self) -> Vec<&str> {
         let entries = entries(&self.csinode).iter();
         let mut names: Vec<_> = entries
@@ -49,14 +50,14 @@ impl View {
         names
     }
 
-    /// The names in either object.
+    /// Returns the driver names in either object.
     pub(super) fn all_names(&self) -> BTreeSet<String> {
         let mut names: BTreeSet<_> = self.node_ids().into_keys().collect();
         names.extend(self.drivers().into_iter().map(String::from));
         names
     }
 
-    /// Whether the CSINode has this entry, and the Node its ID.
+    /// Returns whether the CSINode has this entry and the Node has its node ID.
     pub(in crate::publish::plan) fn shows(&self, name: &str, entry: &Entry) -> bool {
         let Some(stored) = entries(&self.csinode)
             .iter()
@@ -72,8 +73,8 @@ impl View {
             && self.node_ids().get(name) == Some(&entry.node_id)
     }
 
-    /// Every field that is none of the publisher's business, by its path. Labels are left out,
-    /// since whose one is depends on who wrote it.
+    /// Returns every field that the publisher must not change, by path. Labels are excluded,
+    /// because their ownership depends on who wrote them.
     pub(super) fn foreign_fields(&self) -> BTreeMap<String, Value> {
         let mut fields = BTreeMap::new();
         flatten("node".into(), &self.node, &mut fields);

@@ -1,4 +1,4 @@
-//! How many requests are made, whatever goes on.
+//! Tests that the request rate stays limited under every kind of load.
 
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use crate::publish::plan::{Answer, DeviceCount, ObjectKind};
 
 const TICK: Duration = Duration::from_millis(10);
 
-/// Calls `disturb` a hundred times a second, and gives the requests a second.
-fn rate_under(
+/// Calls `disturb` 100 times per second, and returns the number of requests per second.
+fn request_rate_under(
     sim: &mut Simulation,
     seconds: usize,
     mut disturb: impl FnMut(&mut Simulation, usize),
@@ -40,14 +40,14 @@ fn clear_entries(sim: &mut Simulation, _tick: usize) {
 
 #[test]
 fn a_device_whose_health_flaps_makes_at_most_five_requests_a_second() {
-    let rate = rate_under(&mut ready(), 20, flap_health);
+    let rate = request_rate_under(&mut ready(), 20, flap_health);
     assert!((1.0..=5.0).contains(&rate), "{rate}");
 }
 
 #[test]
 fn the_last_health_of_a_flapping_device_is_published() {
     let mut sim = ready();
-    rate_under(&mut sim, 5, flap_health);
+    request_rate_under(&mut sim, 5, flap_health);
 
     sim.run_for(2 * SECOND);
 
@@ -55,9 +55,9 @@ fn the_last_health_of_a_flapping_device_is_published() {
 }
 
 #[test]
-fn a_new_driver_is_published_at_once_while_the_budget_is_used_up() {
+fn a_new_driver_is_published_immediately_despite_an_exhausted_budget() {
     let mut sim = ready();
-    rate_under(&mut sim, 5, flap_health);
+    request_rate_under(&mut sim, 5, flap_health);
 
     sim.propose("a", entry("id", &[]));
     sim.complete_batch();
@@ -67,9 +67,9 @@ fn a_new_driver_is_published_at_once_while_the_budget_is_used_up() {
 }
 
 #[test]
-fn a_new_device_plugin_is_published_at_once_while_the_budget_is_used_up() {
+fn a_new_device_plugin_is_published_immediately_despite_an_exhausted_budget() {
     let mut sim = with_a_driver();
-    rate_under(&mut sim, 3, clear_entries);
+    request_rate_under(&mut sim, 3, clear_entries);
 
     flap_health(&mut sim, 7);
     sim.settle();
@@ -78,8 +78,8 @@ fn a_new_device_plugin_is_published_at_once_while_the_budget_is_used_up() {
 }
 
 #[test]
-fn a_driver_that_comes_and_goes_makes_at_most_five_requests_a_second() {
-    let rate = rate_under(&mut ready(), 60, |sim, tick| match tick % 20 {
+fn a_flapping_driver_makes_at_most_five_requests_a_second() {
+    let rate = request_rate_under(&mut ready(), 60, |sim, tick| match tick % 20 {
         0 => sim.propose("a", entry("id", &[])),
         10 => sim.withdraw("a"),
         _ => {}
@@ -89,7 +89,7 @@ fn a_driver_that_comes_and_goes_makes_at_most_five_requests_a_second() {
 
 #[test]
 fn a_rejected_driver_that_keeps_trying_makes_about_five_requests_a_second() {
-    let rate = rate_under(&mut ready(), 120, |sim, tick| {
+    let rate = request_rate_under(&mut ready(), 120, |sim, tick| {
         if tick % 10 == 0 {
             sim.propose("a", entry(BANNED_ID, &[]));
         }
@@ -103,7 +103,7 @@ fn a_short_resync_period_makes_at_most_five_requests_a_second() {
     sim.plan.settings.resync_period = TICK;
     sim.run_for(120 * SECOND);
 
-    let rate = rate_under(&mut sim, 20, |_, _| {});
+    let rate = request_rate_under(&mut sim, 20, |_, _| {});
 
     assert!((1.0..=5.0).contains(&rate), "{rate}");
 }
@@ -113,17 +113,17 @@ fn a_registry_that_never_syncs_causes_no_requests() {
     let mut sim = Simulation::new();
     sim.run_for(2 * ORPHAN_GRACE);
 
-    let rate = rate_under(&mut sim, 60, |_, _| {});
+    let rate = request_rate_under(&mut sim, 60, |_, _| {});
 
     assert!(rate < 0.2, "{rate}");
 }
 
 #[test]
-fn a_fight_is_named_and_backs_off() {
+fn a_competing_writer_causes_a_warning_and_a_back_off() {
     let mut sim = with_a_driver();
-    rate_under(&mut sim, 120, clear_entries);
+    request_rate_under(&mut sim, 120, clear_entries);
 
-    let rate = rate_under(&mut sim, 120, clear_entries);
+    let rate = request_rate_under(&mut sim, 120, clear_entries);
 
     assert!((0.01..0.2).contains(&rate), "{rate}");
     let warnings = &sim.plan.status().warnings;
@@ -134,9 +134,9 @@ fn a_fight_is_named_and_backs_off() {
 }
 
 #[test]
-fn the_warning_of_a_fight_ends_after_the_fight() {
+fn the_warning_clears_after_the_competing_writer_stops() {
     let mut sim = with_a_driver();
-    rate_under(&mut sim, 30, clear_entries);
+    request_rate_under(&mut sim, 30, clear_entries);
     assert_eq!(sim.plan.status().warnings.len(), 1);
 
     sim.run_for(400 * SECOND);
@@ -146,10 +146,10 @@ fn the_warning_of_a_fight_ends_after_the_fight() {
 }
 
 #[test]
-fn a_writer_that_leaves_our_fields_alone_is_no_fight() {
+fn a_writer_of_unrelated_fields_causes_no_warning() {
     let mut sim = with_a_driver();
 
-    rate_under(&mut sim, 30, |sim, tick| {
+    request_rate_under(&mut sim, 30, |sim, tick| {
         let patch = json!({"metadata": {"annotations": {"theirs": tick.to_string()}}});
         sim.server.edit(ObjectKind::Node, &patch);
     });
@@ -158,11 +158,11 @@ fn a_writer_that_leaves_our_fields_alone_is_no_fight() {
 }
 
 #[test]
-fn no_stream_of_changes_keeps_a_kubelet_from_being_noticed() {
+fn a_kubelet_is_detected_during_a_constant_stream_of_changes() {
     let mut sim = ready();
     sim.server.lease_seconds_left = Some(30);
 
-    rate_under(&mut sim, 12, |sim, tick| {
+    request_rate_under(&mut sim, 12, |sim, tick| {
         if sim.yielded.is_none() && tick % 20 == 0 {
             sim.propose(&format!("d{tick}"), entry("id", &[]));
         }
@@ -172,7 +172,7 @@ fn no_stream_of_changes_keeps_a_kubelet_from_being_noticed() {
 }
 
 #[test]
-fn retry_after_is_kept_in_full() {
+fn the_publisher_waits_for_the_full_retry_after() {
     let mut sim = ready();
     sim.server.condition = Condition::Throttling(300 * SECOND);
     sim.propose("a", entry("id", &[]));

@@ -1,4 +1,4 @@
-//! Device counts on the Node that no plugin stands behind.
+//! Tests of device counts on the Node that have no plugin.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,8 @@ use super::{SECOND, ready};
 use crate::publish::plan::simulation::{ORPHAN_GRACE, RESOURCE, Simulation};
 use crate::publish::plan::{DeviceCount, ObjectKind};
 
-/// A host with no device plugin, on a Node to which `manager` has given 4 of `resource`.
-fn left_by(manager: &str, resource: &str) -> Simulation {
+/// Returns a host without device plugins, on a Node where `manager` has advertised 4 of `resource`.
+fn with_counts_from(manager: &str, resource: &str) -> Simulation {
     let mut sim = Simulation::new();
     let fields = json!({"f:status": {"f:capacity": {format!("f:{resource}"): {}}}});
     let patch = json!({
@@ -30,9 +30,9 @@ fn counts(sim: &Simulation, resource: &str) -> [Value; 2] {
 }
 
 #[test]
-fn counts_that_we_or_a_kubelet_left_go_to_zero_after_the_grace() {
+fn stale_counts_from_nodeplug_or_a_kubelet_are_zeroed_after_the_grace_period() {
     for manager in ["nodeplug", "kubelet"] {
-        let mut sim = left_by(manager, RESOURCE);
+        let mut sim = with_counts_from(manager, RESOURCE);
         report_no_devices(&mut sim);
 
         sim.run_for(ORPHAN_GRACE - SECOND);
@@ -44,9 +44,9 @@ fn counts_that_we_or_a_kubelet_left_go_to_zero_after_the_grace() {
 }
 
 #[test]
-fn counts_that_others_advertise_and_the_kubelets_own_resources_stay() {
+fn manually_advertised_and_built_in_resources_are_kept() {
     for (manager, resource) in [("kubectl-patch", RESOURCE), ("kubelet", "pods")] {
-        let mut sim = left_by(manager, resource);
+        let mut sim = with_counts_from(manager, resource);
         report_no_devices(&mut sim);
 
         sim.run_for(2 * ORPHAN_GRACE);
@@ -56,8 +56,8 @@ fn counts_that_others_advertise_and_the_kubelets_own_resources_stay() {
 }
 
 #[test]
-fn a_publisher_with_no_device_manager_leaves_all_counts() {
-    let mut sim = left_by("kubelet", RESOURCE);
+fn a_publisher_without_a_device_manager_changes_no_count() {
+    let mut sim = with_counts_from("kubelet", RESOURCE);
 
     sim.run_for(2 * ORPHAN_GRACE);
 
@@ -65,7 +65,7 @@ fn a_publisher_with_no_device_manager_leaves_all_counts() {
 }
 
 #[test]
-fn a_resource_that_the_host_has_forgotten_goes_to_zero() {
+fn a_resource_that_the_host_has_removed_is_zeroed() {
     let mut sim = ready();
     sim.count_devices(DeviceCount {
         capacity: 4,

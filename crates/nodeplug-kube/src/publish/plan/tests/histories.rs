@@ -1,6 +1,7 @@
-//! A seeded property test: whatever happens, in whatever order, the cluster ends up right.
+//! A seeded property test that the cluster converges to the host's state after any sequence of
+//! events.
 //!
-//! On the way the simulation checks each answer and each write.
+//! Along the way, the simulation checks each answer and each write.
 
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use crate::publish::plan::simulation::{
 };
 use crate::publish::plan::{Answer, DeviceCount, Entry, ObjectKind};
 
-// The sets are small, so that drivers and other writers often meet.
+// The sets are small, so that drivers and other writers often conflict.
 const NAMES: &[&str] = &["a", "b", "c", "d"];
 const NODE_ID_CHOICES: &[&str] = &["1", "1", "1", "2", BANNED_ID];
 const LABEL_KEYS: &[&str] = &["zone", "region", RESTRICTED_LABEL];
@@ -36,7 +37,7 @@ const CONDITIONS: &[Condition] = &[
 
 #[derive(Debug, Clone)]
 enum Event {
-    // On the host.
+    // Events on the host.
     Propose(&'static str, Entry),
     Withdraw(&'static str),
     ChangeLimit(&'static str, Option<i32>),
@@ -45,9 +46,9 @@ enum Event {
     SyncHost,
     CompleteBatch,
     Restart,
-    // By other writers.
+    // Changes by other writers.
     SetLabel(&'static str, Option<&'static str>),
-    /// Takes the labels of a new driver, just after the objects have been read for it.
+    /// Sets a new driver's labels just after the objects have been read for its proposal.
     RaceForLabels(&'static str, Entry),
     AddFields(ObjectKind, u8),
     AddOwner,
@@ -55,7 +56,7 @@ enum Event {
     ClearEntries,
     Delete(ObjectKind),
     CreateNode,
-    // Between the two.
+    // The connection to the API server, and the clock.
     SetCondition(Condition),
     Steps(usize),
     DeliverWatchEvents,
@@ -164,7 +165,7 @@ fn apply(sim: &mut Simulation, event: Event) {
     }
 }
 
-/// Ends every outage, and waits out the grace.
+/// Ends every outage, and waits until the orphan grace period is over.
 fn heal(sim: &mut Simulation) {
     sim.server.condition = Condition::Healthy;
     sim.server.create_node();
@@ -176,7 +177,7 @@ fn heal(sim: &mut Simulation) {
     sim.settle();
 }
 
-/// Whether the driver is itself the reason that it cannot be published.
+/// Returns whether the driver's own entry is the reason that it cannot be published.
 fn is_at_fault(sim: &Simulation, name: &str, entry: &Entry) -> bool {
     if entry.node_id == BANNED_ID {
         return true;
@@ -211,7 +212,7 @@ fn assert_each_driver_has_the_right_answer(sim: &Simulation) {
             Some(Answer::Refused(reason)) => {
                 assert!(
                     is_at_fault(sim, name, &driver.wanted),
-                    "{name} is blameless: {reason}"
+                    "{name} was refused but is not at fault: {reason}"
                 );
             }
             other => panic!("{name} is still waiting: {other:?}"),
@@ -219,7 +220,7 @@ fn assert_each_driver_has_the_right_answer(sim: &Simulation) {
     }
 }
 
-fn assert_the_cluster_shows_the_host(sim: &Simulation) {
+fn assert_the_cluster_matches_the_host(sim: &Simulation) {
     let view = sim.view();
     let mut published = Vec::new();
     for (name, driver) in &sim.drivers {
@@ -229,10 +230,10 @@ fn assert_the_cluster_shows_the_host(sim: &Simulation) {
         published.push(name.as_str());
         assert!(view.shows(name, entry), "{name} is not in {view:#?}");
         for (key, value) in &entry.topology {
-            let is_warned_of = |warning: &String| warning.starts_with(&format!("{name}: "));
+            let is_about_driver = |warning: &String| warning.starts_with(&format!("{name}: "));
             let is_set = view.labels().get(key) == Some(value);
             assert!(
-                is_set || sim.plan.status().warnings.iter().any(is_warned_of),
+                is_set || sim.plan.status().warnings.iter().any(is_about_driver),
                 "{name} lacks {key}"
             );
         }
@@ -259,8 +260,9 @@ fn assert_the_cluster_shows_the_host(sim: &Simulation) {
     }
 }
 
-/// Refused drivers keep trying, which takes writes. Without them there are none.
-fn assert_the_writes_end(sim: &mut Simulation) {
+/// Asserts that the publisher stops writing. Refused drivers are withdrawn first, because their
+/// retries cause writes.
+fn assert_the_writes_stop(sim: &mut Simulation) {
     let mut refused = Vec::new();
     for (name, driver) in &sim.drivers {
         if driver.answer != Some(Answer::Published) {
@@ -282,7 +284,7 @@ proptest! {
     })]
 
     #[test]
-    fn any_history_ends_with_the_cluster_showing_the_host(
+    fn the_cluster_converges_to_the_hosts_state_after_any_history(
         watching: bool,
         mutable_limits: bool,
         events in vec(any_event(), 0..120),
@@ -297,7 +299,7 @@ proptest! {
         heal(&mut sim);
         prop_assert_eq!(&sim.plan.status().outage, &None);
         assert_each_driver_has_the_right_answer(&sim);
-        assert_the_cluster_shows_the_host(&sim);
-        assert_the_writes_end(&mut sim);
+        assert_the_cluster_matches_the_host(&sim);
+        assert_the_writes_stop(&mut sim);
     }
 }

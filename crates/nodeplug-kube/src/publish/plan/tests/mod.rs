@@ -1,4 +1,4 @@
-//! Tests of the plan, all in the simulation.
+//! Tests of the plan, which run in the simulation.
 
 mod budget;
 mod devices;
@@ -30,7 +30,7 @@ fn entry(node_id: &str, topology: &[(&str, &str)]) -> Entry {
     }
 }
 
-/// A publisher whose first pass is over.
+/// Returns a publisher that has completed its first pass.
 fn ready() -> Simulation {
     let mut sim = Simulation::new();
     sim.sync_host();
@@ -40,7 +40,8 @@ fn ready() -> Simulation {
     sim
 }
 
-/// One that has published the driver `a`, with the node ID `id` and the label `zone=east`.
+/// Returns a publisher that has published the driver `a`, with the node ID `id` and the label
+/// `zone=east`.
 fn with_a_driver() -> Simulation {
     let mut sim = ready();
     sim.propose("a", entry("id", &[("zone", "east")]));
@@ -50,7 +51,7 @@ fn with_a_driver() -> Simulation {
     sim
 }
 
-/// Somebody else sets a label, or with `None` removes it.
+/// Sets a label as another writer would, or removes it if `value` is `None`.
 fn set_label(sim: &mut Simulation, key: &str, value: Option<&str>) {
     sim.server.edit(
         ObjectKind::Node,

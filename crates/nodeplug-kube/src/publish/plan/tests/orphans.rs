@@ -1,10 +1,10 @@
-//! Entries from before a restart.
+//! Tests of entries that are left over from before a restart.
 
 use super::{SECOND, entry, refusal, with_a_driver};
 use crate::publish::plan::Answer;
 use crate::publish::plan::simulation::{BANNED_ID, Condition, ORPHAN_GRACE, Simulation};
 
-/// A publisher that has just been started, and will find the entry of the driver `a`.
+/// Returns a publisher that has just restarted, and will find the entry of the driver `a`.
 fn restarted() -> Simulation {
     let mut sim = with_a_driver();
     sim.restart();
@@ -23,7 +23,7 @@ fn a_restart_writes_nothing() {
 }
 
 #[test]
-fn an_orphan_goes_at_the_end_of_the_grace() {
+fn an_orphan_is_removed_at_the_end_of_the_grace_period() {
     let mut sim = restarted();
     sim.sync_host();
     sim.run_for(ORPHAN_GRACE - SECOND);
@@ -34,7 +34,7 @@ fn an_orphan_goes_at_the_end_of_the_grace() {
 }
 
 #[test]
-fn an_orphan_stays_until_the_host_has_tried_what_is_on_disk() {
+fn an_orphan_is_kept_until_the_host_has_synced() {
     let mut sim = restarted();
     sim.run_for(2 * ORPHAN_GRACE);
     assert_eq!(sim.view().drivers(), ["a"]);
@@ -44,7 +44,7 @@ fn an_orphan_stays_until_the_host_has_tried_what_is_on_disk() {
 }
 
 #[test]
-fn an_outage_does_not_use_up_the_grace() {
+fn an_outage_does_not_use_up_the_grace_period() {
     let mut sim = restarted();
     sim.sync_host();
     sim.server.condition = Condition::Down;
@@ -65,7 +65,7 @@ fn a_driver_that_has_crashed_keeps_its_entry() {
 }
 
 #[test]
-fn a_rejected_driver_leaves_the_orphan_of_its_name_as_it_was() {
+fn a_rejected_driver_does_not_change_the_orphan_with_its_name() {
     let mut sim = restarted();
     sim.propose("a", entry(BANNED_ID, &[]));
     sim.run_for(SECOND);

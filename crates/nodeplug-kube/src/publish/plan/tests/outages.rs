@@ -1,4 +1,4 @@
-//! An API server that is down or refuses us, and a kubelet that has the node.
+//! Tests with an API server that is down or denies access, and with a kubelet that runs the node.
 
 use super::{SECOND, entry, ready, set_label, with_a_driver};
 use crate::publish::plan::simulation::{Condition, RESYNC_PERIOD, Simulation};
@@ -46,7 +46,7 @@ fn a_driver_that_restarts_unchanged_needs_no_api_server() {
 }
 
 #[test]
-fn missing_rights_are_no_drivers_fault() {
+fn missing_permissions_make_a_driver_wait_instead_of_refusing_it() {
     let mut sim = ready();
     sim.server.condition = Condition::Forbidding;
     sim.propose("a", entry("id", &[]));
@@ -79,7 +79,7 @@ fn nothing_is_written_on_a_kubelets_node() {
 }
 
 #[test]
-fn a_kubelet_that_comes_later_is_noticed_at_the_resync() {
+fn a_kubelet_that_starts_later_is_detected_at_the_resync() {
     let mut sim = with_a_driver();
     sim.server.lease_seconds_left = Some(30);
     sim.run_for(2 * RESYNC_PERIOD);
@@ -87,13 +87,13 @@ fn a_kubelet_that_comes_later_is_noticed_at_the_resync() {
 }
 
 #[test]
-fn a_lease_that_may_not_be_read_is_warned_of_once() {
+fn an_unreadable_lease_causes_one_warning() {
     let mut sim = with_a_driver();
     sim.server.condition = Condition::Forbidding;
     sim.run_for(5 * RESYNC_PERIOD);
     assert_eq!(
         sim.warnings,
-        ["cannot tell whether a kubelet runs this node: forbidden"]
+        ["cannot read the Lease to check for a running kubelet: forbidden"]
     );
     assert_eq!(sim.plan.status().outage, None);
 }

@@ -1,11 +1,11 @@
-//! Drivers that cannot be published.
+//! Tests of drivers that cannot be published.
 
 use super::{SECOND, entry, ready, refusal, set_label, with_a_driver};
 use crate::publish::plan::Answer;
 use crate::publish::plan::simulation::{BANNED_ID, RESTRICTED_LABEL};
 
 #[test]
-fn of_two_drivers_whose_labels_collide_the_earlier_wins() {
+fn the_earlier_driver_wins_a_label_collision() {
     let mut sim = ready();
     sim.propose("b", entry("id", &[("zone", "east")]));
     sim.propose("a", entry("id", &[("zone", "west")]));
@@ -25,7 +25,7 @@ fn no_driver_is_refused_for_colliding_with_one_that_is_rejected() {
 }
 
 #[test]
-fn one_rejected_driver_among_a_hundred_fails_alone_and_cheaply() {
+fn one_rejected_driver_among_a_hundred_is_isolated_in_few_requests() {
     let mut sim = ready();
     for n in 0..99 {
         sim.propose(&format!("d{n}"), entry("id", &[]));
@@ -38,7 +38,7 @@ fn one_rejected_driver_among_a_hundred_fails_alone_and_cheaply() {
 }
 
 #[test]
-fn what_was_written_for_a_rejected_driver_is_taken_back() {
+fn the_writes_for_a_rejected_driver_are_rolled_back() {
     let mut sim = ready();
     sim.propose("bad", entry(BANNED_ID, &[("zone", "east")]));
     sim.run_for(SECOND);
@@ -66,7 +66,7 @@ fn a_driver_with_a_forbidden_label_is_told_the_command_that_sets_it() {
 }
 
 #[test]
-fn a_label_that_we_may_not_put_back_holds_up_nothing_else() {
+fn a_label_that_cannot_be_restored_does_not_block_other_drivers() {
     let mut sim = ready();
     set_label(&mut sim, RESTRICTED_LABEL, Some("1"));
     sim.propose("a", entry("id", &[(RESTRICTED_LABEL, "1")]));
@@ -76,11 +76,11 @@ fn a_label_that_we_may_not_put_back_holds_up_nothing_else() {
     sim.propose("b", entry("id", &[]));
     sim.run_for(SECOND);
     assert_eq!(sim.answer("b"), Some(&Answer::Published));
-    assert!(sim.plan.status().warnings[0].contains("may not put back the label"));
+    assert!(sim.plan.status().warnings[0].contains("may not restore the label"));
 }
 
 #[test]
-fn the_warning_of_a_forbidden_label_ends_when_the_driver_drops_that_label() {
+fn the_forbidden_label_warning_clears_when_the_driver_drops_that_label() {
     let mut sim = ready();
     set_label(&mut sim, RESTRICTED_LABEL, Some("1"));
     sim.propose("a", entry("id", &[(RESTRICTED_LABEL, "1")]));
@@ -96,7 +96,7 @@ fn the_warning_of_a_forbidden_label_ends_when_the_driver_drops_that_label() {
 }
 
 #[test]
-fn a_label_that_changes_under_a_driver_is_reported_and_left() {
+fn a_label_changed_by_another_writer_is_reported_and_not_overwritten() {
     let mut sim = with_a_driver();
     set_label(&mut sim, "zone", Some("west"));
     sim.run_for(SECOND);

@@ -1,4 +1,4 @@
-//! When the ResourceSlices of DRA drivers go.
+//! Tests of when the ResourceSlices of DRA drivers are deleted.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use crate::publish::plan::{ApiError, SliceCleanup, SliceRequest};
 const SECOND: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_secs(120);
 
-/// A ready publisher, and driver `a` with the instances 1 and 2.
+/// Returns the state for a ready publisher, and a driver `a` with the instances 1 and 2.
 fn two_instances() -> (SliceCleanup, Instant) {
     let now = Instant::now();
     let mut cleanup = SliceCleanup::new(GRACE);
@@ -34,7 +34,7 @@ fn unavailable<T>() -> Result<T, ApiError> {
 }
 
 #[test]
-fn slices_go_thirty_seconds_after_the_last_instance() {
+fn slices_are_deleted_thirty_seconds_after_the_last_instance_is_gone() {
     let (mut cleanup, now) = two_instances();
     cleanup.handle_instance("a", 1, None, now);
     assert_eq!(cleanup.next_deadline(), None);
@@ -71,7 +71,7 @@ fn nothing_is_deleted_before_the_publisher_is_ready() {
 }
 
 #[test]
-fn slices_are_listed_once_after_the_grace() {
+fn slices_are_listed_once_after_the_grace_period() {
     let (mut cleanup, now) = two_instances();
 
     cleanup.handle_host_synced(now);
@@ -82,7 +82,7 @@ fn slices_are_listed_once_after_the_grace() {
 }
 
 #[test]
-fn of_the_listed_drivers_only_those_with_no_instance_are_due() {
+fn listed_slices_are_deleted_only_for_drivers_without_an_instance() {
     let (mut cleanup, now) = two_instances();
 
     cleanup.handle_listed(Ok(vec!["a".into(), "b".into()]), now);
@@ -92,7 +92,7 @@ fn of_the_listed_drivers_only_those_with_no_instance_are_due() {
 }
 
 #[test]
-fn a_list_is_tried_again_unless_it_was_rejected() {
+fn a_list_is_retried_unless_it_was_rejected() {
     let (mut cleanup, now) = two_instances();
 
     cleanup.handle_listed(rejected(), now);
@@ -103,7 +103,7 @@ fn a_list_is_tried_again_unless_it_was_rejected() {
 }
 
 #[test]
-fn a_failed_deletion_is_tried_again() {
+fn a_failed_deletion_is_retried() {
     let (mut cleanup, now) = two_instances();
 
     cleanup.handle_deleted("b".into(), unavailable(), now);
@@ -113,7 +113,7 @@ fn a_failed_deletion_is_tried_again() {
 }
 
 #[test]
-fn only_the_first_rejected_deletion_is_warned_of() {
+fn only_the_first_rejected_deletion_causes_a_warning() {
     let (mut cleanup, now) = two_instances();
 
     let first = cleanup.handle_deleted("b".into(), rejected(), now);

@@ -1,4 +1,4 @@
-//! What is written to a healthy API server, and when.
+//! Tests of what the publisher writes to a healthy API server, and in which order.
 
 use serde_json::json;
 
@@ -7,7 +7,7 @@ use crate::publish::plan::simulation::{NODE_IDS, RESOURCE, RESYNC_PERIOD};
 use crate::publish::plan::{Answer, DeviceCount, ObjectKind, Request};
 
 #[test]
-fn a_driver_reaches_the_node_before_the_csinode() {
+fn a_driver_is_added_to_the_node_before_the_csinode() {
     let mut sim = ready();
     sim.propose("a", entry("id", &[]));
     sim.run_for(SECOND);
@@ -22,7 +22,7 @@ fn a_driver_reaches_the_node_before_the_csinode() {
 }
 
 #[test]
-fn a_driver_leaves_the_csinode_before_the_node() {
+fn a_driver_is_removed_from_the_csinode_before_the_node() {
     let mut sim = with_a_driver();
     sim.withdraw("a");
     sim.run_for(SECOND);
@@ -37,7 +37,7 @@ fn a_driver_leaves_the_csinode_before_the_node() {
 }
 
 #[test]
-fn a_drivers_labels_stay_when_it_leaves() {
+fn a_drivers_labels_are_kept_when_it_is_removed() {
     let mut sim = with_a_driver();
     sim.withdraw("a");
     sim.run_for(SECOND);
@@ -46,7 +46,7 @@ fn a_drivers_labels_stay_when_it_leaves() {
 }
 
 #[test]
-fn drivers_that_come_together_share_two_writes() {
+fn drivers_that_register_together_share_two_writes() {
     let mut sim = ready();
     for n in 0..100 {
         sim.propose(&format!("d{n}"), entry("id", &[]));
@@ -68,7 +68,7 @@ fn a_complete_batch_does_not_wait_for_the_window() {
 }
 
 #[test]
-fn an_update_that_reports_the_same_writes_nothing() {
+fn an_update_with_an_unchanged_entry_writes_nothing() {
     let mut sim = with_a_driver();
     sim.propose("a", entry("id", &[("zone", "east")]));
     sim.run_for(SECOND);
@@ -77,7 +77,7 @@ fn an_update_that_reports_the_same_writes_nothing() {
 }
 
 #[test]
-fn a_new_node_id_gets_past_the_immutable_entry() {
+fn a_new_node_id_replaces_the_immutable_entry() {
     let mut sim = with_a_driver();
     sim.propose("a", entry("new", &[]));
     sim.run_for(SECOND);
@@ -109,7 +109,7 @@ fn an_immutable_limit_changes_too() {
 }
 
 #[test]
-fn device_counts_are_written_as_the_api_server_gives_them_back() {
+fn device_counts_are_written_in_canonical_form() {
     let mut sim = ready();
     sim.count_devices(DeviceCount {
         capacity: 2000,
@@ -122,11 +122,11 @@ fn device_counts_are_written_as_the_api_server_gives_them_back() {
 }
 
 #[test]
-fn a_write_that_meets_a_conflict_is_planned_again() {
+fn a_write_is_planned_again_after_a_conflict() {
     let mut sim = ready();
     sim.propose("a", entry("id", &[("zone", "east")]));
     sim.complete_batch();
-    // The objects are read, and then somebody takes the label that the driver wants.
+    // The objects are read, and then another writer sets the label that the driver wants.
     sim.step();
     set_label(&mut sim, "zone", Some("west"));
     sim.run_for(SECOND);
@@ -135,7 +135,7 @@ fn a_write_that_meets_a_conflict_is_planned_again() {
 }
 
 #[test]
-fn damage_that_a_watch_reports_is_repaired_at_once() {
+fn a_deletion_that_a_watch_reports_is_repaired_immediately() {
     let mut sim = with_a_driver();
     sim.server.delete(ObjectKind::CsiNode);
     sim.settle();
@@ -143,7 +143,7 @@ fn damage_that_a_watch_reports_is_repaired_at_once() {
 }
 
 #[test]
-fn with_no_watch_damage_is_repaired_by_the_resync() {
+fn without_a_watch_a_deletion_is_repaired_by_the_resync() {
     let mut sim = with_a_driver();
     sim.watching = false;
     sim.server.delete(ObjectKind::CsiNode);
@@ -154,7 +154,7 @@ fn with_no_watch_damage_is_repaired_by_the_resync() {
 }
 
 #[test]
-fn a_damaged_annotation_is_rebuilt_with_a_warning() {
+fn a_corrupt_annotation_is_rebuilt_with_a_warning() {
     let mut sim = with_a_driver();
     sim.server.edit(
         ObjectKind::Node,
