@@ -1,4 +1,4 @@
-//! What one allocation costs the host, with few and with many held.
+//! Measures the host's CPU time per device allocation, with few and with many existing allocations.
 
 use std::fs;
 use std::path::Path;
@@ -25,13 +25,18 @@ struct Costs {
 pub(crate) fn measure(table: &Table) {
     let (few, many) = (costs_with(FEW), costs_with(MANY));
     for (held, costs) in [(FEW, &few), (MANY, &many)] {
-        let label = |kind| format!("A {kind} allocation, {} held: CPU time", with_comma(held));
+        let label = |kind| {
+            format!(
+                "A {kind} allocation, {} existing: CPU time",
+                with_comma(held)
+            )
+        };
         table.add(&Figure::time(label("new"), costs.new));
         table.add(&Figure::time(label("repeated"), costs.repeated));
     }
     let ratio = many.new.div_duration_f64(few.new);
     table.add(&Figure::new(
-        "A new allocation: many held to few held",
+        "A new allocation: ratio of 10,000 existing to 100",
         ratio,
         "",
     ));
@@ -57,7 +62,7 @@ fn costs_with(held: usize) -> Costs {
     }
 }
 
-/// What the mock's device of this number is stored as.
+/// Returns the stored record of an allocation of the mock's device number `index`.
 fn record(index: usize) -> Value {
     let id = format!("widget-{index}");
     json!({
@@ -72,7 +77,8 @@ fn record(index: usize) -> Value {
     })
 }
 
-/// Each call asks for the same owners.
+/// Returns the mean CPU time per request. Every call uses the same owners, so a second call
+/// measures repeated allocations.
 fn cost_of_one_request(host: &Process, root: &Path) -> Duration {
     let before = usage::cpu_time(host.id());
     for owner in 0..ROUNDS {

@@ -1,6 +1,7 @@
-//! An SVG chart of times, with a row for each and a dot for each side, on a logarithmic axis.
+//! Draws an SVG chart of times on a logarithmic axis. Each measurement is a row, with one dot for
+//! nodeplug and one for upstream.
 
-/// The marks of the axis. Each is ten times the one before.
+/// The tick labels of the axis. Each is ten times the previous one.
 const TICKS: [&str; 7] = ["0.1 ms", "1 ms", "10 ms", "100 ms", "1 s", "10 s", "100 s"];
 const FIRST_TICK_MILLIS: f64 = 0.1;
 
@@ -14,7 +15,7 @@ const ROW_HEIGHT: usize = 26;
 const OUR_COLOUR: &str = "#0a66c2";
 const UPSTREAM_COLOUR: &str = "#666";
 
-/// A time that was measured on both sides.
+/// A time that was measured for both nodeplug and upstream.
 pub(crate) struct Comparison {
     pub(crate) label: String,
     pub(crate) upstream_millis: f64,
@@ -43,7 +44,7 @@ fn legend_entry(x: f64, colour: &str, name: &str) -> String {
     format!(r#"<text x="{x}" y="20" fill="{colour}">● {name}</text>"#)
 }
 
-/// A vertical line through all rows, with its label below them.
+/// Draws a vertical line through all rows, with its label below them.
 fn tick(x: f64, bottom: usize, label: &str) -> String {
     let line = format!(r##"<path d="M{x:.0} 30V{bottom}" stroke="#ddd"/>"##);
     line + &text(x, bottom + 16, "middle", label)
@@ -53,7 +54,7 @@ fn row(y: usize, comparison: &Comparison) -> String {
     let ours = x_of(comparison.our_millis);
     let upstream = x_of(comparison.upstream_millis);
 
-    // A label is Markdown.
+    // Labels are written in Markdown.
     let label = comparison.label.replace('`', "");
     let mut svg = text(AXIS_LEFT - 12.0, y + 4, "end", &label);
     svg += &format!(r##"<path d="M{ours:.0} {y}H{upstream:.0}" stroke="#999"/>"##);

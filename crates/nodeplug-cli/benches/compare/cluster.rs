@@ -9,14 +9,14 @@ pub(crate) const NODES_PATH: &str = "/api/v1/nodes";
 pub(crate) const CSINODES_PATH: &str = "/apis/storage.k8s.io/v1/csinodes";
 const CONCURRENT_WRITES: usize = 32;
 
-/// Gives the object's metadata.
+/// Creates an object, and returns its metadata.
 pub(crate) async fn create(client: &Client, path: &str, object: Value) -> Value {
     let request = Request::new(path).create(&Default::default(), object.to_string().into());
     let mut created: Value = client.request(request.unwrap()).await.unwrap();
     created["metadata"].take()
 }
 
-/// kubectl would create them one at a time. Gives their metadata, in order.
+/// Creates objects concurrently, which kubectl cannot do. Returns their metadata in the same order.
 pub(crate) async fn create_all(path: &str, objects: impl Iterator<Item = Value>) -> Vec<Value> {
     let client = Client::try_default().await.unwrap();
     let requests = stream::iter(objects).map(|object| create(&client, path, object));

@@ -1,11 +1,11 @@
-//! One measured value, and the arithmetic that leads to it.
+//! A measured value, and the statistics that are used to compute it.
 
 use std::time::Duration;
 
 /// A measured value, with the label of its row in the table.
 pub(crate) struct Figure {
     pub(crate) label: String,
-    /// It is empty for a count.
+    /// The unit, which is empty for a count.
     pub(crate) unit: &'static str,
     pub(crate) value: f64,
 }
@@ -32,7 +32,7 @@ impl Figure {
     }
 }
 
-/// The sample at that rank, or the nearest below it.
+/// Returns the sample at this percentile, rounding the rank down.
 pub(crate) fn percentile<T: Copy + PartialOrd>(samples: &[T], percent: usize) -> T {
     let mut sorted = samples.to_vec();
     sorted.sort_by(|a, b| a.partial_cmp(b).unwrap());
@@ -43,7 +43,7 @@ pub(crate) fn median<T: Copy + PartialOrd>(samples: &[T]) -> T {
     percentile(samples, 50)
 }
 
-/// A count below a million as a label has it, such as `10,000`.
+/// Formats a count below one million with a thousands separator, such as `10,000`.
 pub(crate) fn with_comma(count: usize) -> String {
     if count < 1000 {
         return count.to_string();

@@ -1,4 +1,4 @@
-//! Figures of the library that have no counterpart in the kubelet.
+//! Measurements of the library that have no counterpart in the kubelet.
 
 use std::future::pending;
 use std::path::Path;
@@ -14,7 +14,7 @@ use crate::table::Table;
 
 const ROUNDS: usize = 20;
 const FLEX_DRIVER: &[u8] = b"#!/bin/sh\necho '{\"status\":\"Success\"}'";
-/// Lets the host finish with one change of health before the next.
+/// The time for the host to finish processing one health change before the next.
 const GAP: Duration = Duration::from_millis(10);
 
 pub(crate) async fn measure(table: &Table) {
@@ -60,7 +60,7 @@ async fn flex_install(registry: &Registry, dir: &Path) -> Figure {
     Figure::time(label, median(&times))
 }
 
-/// One of `count` devices fails and recovers in turn.
+/// Measures health changes, with one of `count` devices alternating between unhealthy and healthy.
 async fn health_change(devices: &device::Manager, registry_dir: &Path, count: usize) -> Figure {
     let name = format!("example.com/d{count}");
     let socket = registry_dir.join(count.to_string());
@@ -89,7 +89,8 @@ async fn health_change(devices: &device::Manager, registry_dir: &Path, count: us
     Figure::time(label, median(&times))
 }
 
-/// The host is a fresh process, which has no freed memory to reuse, and the plugin is another.
+/// Measures the cost of loading `count` devices. The host is a fresh process, so it has no freed
+/// memory to reuse. The plugin runs in a separate process.
 fn cost_of_devices(count: usize) -> [Figure; 2] {
     let root = tempfile::tempdir().unwrap();
     let host = spawn_in(&root, "run --with-samples");
@@ -105,7 +106,7 @@ fn cost_of_devices(count: usize) -> [Figure; 2] {
     let peak = usage::memory(host.id()).peak - peak_before;
     let cpu_time = usage::cpu_time(host.id()).saturating_sub(cpu_time_before);
 
-    let subject = format!("Taking in {} devices", with_comma(count));
+    let subject = format!("Loading {} devices", with_comma(count));
     [
         Figure::new(format!("{subject}: the host's peak memory"), peak, "MiB"),
         Figure::time(format!("{subject}: the host's CPU time"), cpu_time),

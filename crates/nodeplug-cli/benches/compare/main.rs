@@ -27,10 +27,10 @@ struct Args {
     /// Upstream's livenessprobe
     #[arg(long, requires = "registrar")]
     livenessprobe: Option<PathBuf>,
-    /// Where to write a chart of the times that have a ratio
+    /// Write an SVG chart of the times that are compared with upstream to this file
     #[arg(long)]
     chart: Option<PathBuf>,
-    /// Serve a thousand plugins with this path as their prefix, as a child of the benchmark
+    /// Run as a child of the benchmark, and serve 1,000 plugins whose paths have this prefix
     #[arg(long, hide = true)]
     crowd: Option<String>,
     /// The parts to run
@@ -54,7 +54,7 @@ async fn main() {
     if wanted("hosts") {
         hosts::compare(&mut table).await;
     } else {
-        // The hosts' part stops it too, so that it takes no CPU time from the other parts.
+        // The `hosts` part also stops the kubelet, so that it takes no CPU time from later parts.
         nodeplug_testkit::lab::control("stop-kubelet");
     }
     if wanted("library") {

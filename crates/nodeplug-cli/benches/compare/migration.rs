@@ -1,4 +1,4 @@
-//! The commands that read many objects, beside kubectl.
+//! Compares the commands that read many objects with kubectl.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use crate::table::Table;
 
 const NODES: usize = 5000;
 const VOLUMES: usize = 20_000;
-/// The lab has a `/run` of its own.
+/// The lab has a private `/run`.
 const MANIFESTS: &str = "/run/volumes.yaml";
 /// A process's peak memory can be read only while it runs.
 const SAMPLING_PERIOD: Duration = Duration::from_millis(2);
@@ -83,7 +83,7 @@ async fn fill_cluster() {
     create_all("/api/v1/persistentvolumes", (0..VOLUMES).map(volume)).await;
 }
 
-/// What one run of a command took.
+/// The time and the memory of one run of a command.
 struct Cost {
     time: Duration,
     /// In MiB.

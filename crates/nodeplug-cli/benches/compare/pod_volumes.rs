@@ -1,7 +1,8 @@
-//! From a pod's creation until its volume is published: the kubelet, and then an agent on the library.
+//! Measures the time from a pod's creation until its volume is published, first with the kubelet
+//! and then with an agent that is built on the library.
 //!
-//! Each pod has a claim of its own, of a driver that stages and needs no attachment. Both sides have
-//! the node's own identity.
+//! Each pod has its own claim, on a driver that stages volumes and needs no attachment. Both the
+//! kubelet and the agent use the node's own credentials.
 
 use std::future::pending;
 use std::path::Path;
@@ -28,7 +29,7 @@ const AGENT_ROOT: &str = "/var/lib/agent";
 const NAMESPACE: &str = "/api/v1/namespaces/default";
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// It needs the kubelet running, and leaves it stopped.
+/// Requires a running kubelet, and leaves it stopped.
 pub(crate) async fn compare(table: &mut Table) {
     let admin = Client::try_default().await.unwrap();
     let csidriver = json!({"metadata": {"name": DRIVER}, "spec": {"attachRequired": false}});
@@ -59,7 +60,7 @@ async fn mount_new_pods(client: Client, pods: Pods) {
     let objects = watcher(Api::<core::Pod>::all(client), config).applied_objects();
     let mount = async |object: watcher::Result<core::Pod>| {
         let object = object.unwrap();
-        // The watch shows a deleted pod once more, when its driver may be gone already.
+        // The watch also reports a pod that is being deleted, when its driver may be gone already.
         if object.metadata.deletion_timestamp.is_some() {
             return;
         }
@@ -82,7 +83,7 @@ async fn measure(admin: &Client, side: &str, root: &str) -> Figure {
     for round in 0..ROUNDS {
         let name = format!("{side}-{round}");
         bind_claim(admin, &name).await;
-        // The kubelet's loops have a period of 100 ms, so the pods come at any point in it.
+        // The kubelet's loops have a period of 100 ms. Spread the pods over that period.
         sleep(Duration::from_millis(fastrand::u64(500..600))).await;
 
         let is_published = |script: &Script| {
@@ -105,13 +106,10 @@ async fn measure(admin: &Client, side: &str, root: &str) -> Figure {
     while !lab::csi_drivers().is_empty() {
         sleep(Duration::from_millis(100)).await;
     }
-    Figure::time(
-        "A pod is created until its volume is published, p50",
-        median(&times),
-    )
+    Figure::time("Pod created to volume published, p50", median(&times))
 }
 
-/// Does the controller's part too, since the lab runs none.
+/// Creates a claim and a PersistentVolume, and binds them, because this lab runs no controller.
 async fn bind_claim(admin: &Client, name: &str) {
     let (modes, size) = (["ReadWriteOnce"], json!({"storage": "1Gi"}));
     let spec = json!({"accessModes": modes, "resources": {"requests": size}, "volumeName": name});

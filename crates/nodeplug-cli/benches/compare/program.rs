@@ -1,4 +1,4 @@
-//! Starts the `nodeplug` program of the benchmark's own build.
+//! Starts the `nodeplug` executable that was built with the benchmark.
 
 use std::path::Path;
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::process::Command;
 use nodeplug_testkit::Process;
 use nodeplug_testkit::isolation::own_program;
 
-/// The arguments are split at spaces.
+/// Returns a `nodeplug` command. `args` is split at spaces.
 pub(crate) fn nodeplug(args: &str) -> Command {
     let mut command = Command::new(own_program("nodeplug"));
     command.args(args.split(' '));

@@ -1,4 +1,4 @@
-//! Our sidecars beside upstream's.
+//! Compares nodeplug's sidecars with upstream's.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -13,7 +13,7 @@ use crate::figure::{Figure, median};
 use crate::program::spawn_in;
 use crate::table::Table;
 
-// The lab has a `/var/lib` and a network of its own.
+// The lab has a private `/var/lib` and a private network.
 const ROOT: &str = "/var/lib/registrar";
 const SOCKET: &str = "/var/lib/registrar/plugins_registry/a-reg.sock";
 const PROBE_ADDRESS: &str = "127.0.0.1:9809";
@@ -50,7 +50,8 @@ pub(crate) fn compare(
     }
 }
 
-/// The sum, after each has answered 100 probes. Pages that the two share count twice.
+/// Measures the summed resident memory of both sidecars, after each has answered 100 probes. Shared
+/// pages count twice.
 fn both_resident(registrar: &Path, liveness: &Path) -> Figure {
     let mut registrar = start(registrar);
     let liveness = Process::spawn(
@@ -108,13 +109,13 @@ fn footprint(program: &Path) -> [Figure; 3] {
     [
         Figure::new("Registrar: size", megabytes, "MB"),
         Figure::new("Registrar: resident", median(&resident), "MiB"),
-        Figure::time("Registrar: start until listening, p50", median(&times)),
+        Figure::time("Registrar: start to listening, p50", median(&times)),
     ]
 }
 
 fn heap_growth(program: &Path) -> Figure {
     let registrar = start(program);
-    // What it allocates once is no growth.
+    // Warm up first, so that one-time allocations do not count as growth.
     for _ in 0..10 {
         probe_and_register_again(&registrar);
     }
@@ -129,7 +130,8 @@ fn heap_growth(program: &Path) -> Figure {
     Figure::new(label, growth * 1024.0, "KiB")
 }
 
-/// Sends 100 probes, and then removes the registrar's socket, which it makes again.
+/// Sends 100 probes, removes the registrar's socket, and waits until the registrar has registered
+/// again.
 fn probe_and_register_again(registrar: &Process) {
     eventually("it is ready", || passes("/readyz"));
     for probe in PROBES.iter().cycle().take(100) {

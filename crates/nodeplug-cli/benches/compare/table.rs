@@ -4,7 +4,7 @@ use crate::chart::Comparison;
 use crate::figure::Figure;
 
 pub(crate) struct Table {
-    /// The times that were measured on both sides, for the chart.
+    /// The times that were measured for both nodeplug and upstream, for the chart.
     times: Vec<Comparison>,
 }
 
@@ -21,11 +21,11 @@ impl Table {
         println!("| {} |  | {} |  |", ours.label, cell(ours));
     }
 
-    /// Prints the least that a figure could be, and how many times that the figure is.
+    /// Prints a figure's floor, and the ratio of the figure to that floor.
     pub(crate) fn add_floor(&self, ours: &Figure, floor: &Figure) {
         self.add(floor);
         let ratio = ours.value / floor.value;
-        self.add(&Figure::new("nodeplug to that floor", ratio, ""));
+        self.add(&Figure::new("Ratio of nodeplug to that floor", ratio, ""));
     }
 
     /// Prints a figure beside upstream's, with their ratio.
@@ -62,7 +62,7 @@ fn cell(figure: &Figure) -> String {
     text.trim_end().into()
 }
 
-/// A whole number as it is, and any other with about three digits.
+/// Formats a whole number without decimals, and any other with about three significant digits.
 fn number(value: f64) -> String {
     let decimals = if value.fract() == 0.0 || value >= 100.0 {
         0

@@ -1,4 +1,4 @@
-//! `nodeplug untaint` in a cluster of 5,000 nodes.
+//! Measures `nodeplug untaint` in a cluster of 5,000 nodes.
 
 use std::time::{Duration, Instant};
 
@@ -37,11 +37,11 @@ pub(crate) async fn measure(table: &Table) {
     let mut times = Vec::new();
     let mut floors = Vec::new();
     for index in (NODES..).step_by(2).take(NEW_NODES) {
-        times.push(time_to_lift(&client, index).await);
+        times.push(time_to_remove_taint(&client, index).await);
         floors.push(time_of_one_patch(&client, index + 1).await);
     }
 
-    let label = "`untaint`: a CSINode's write until the taint is gone";
+    let label = "`untaint`: CSINode write to taint removed";
     table.add(&Figure::time(format!("{label}, p50"), median(&times)));
     table.add(&Figure::time(
         format!("{label}, p99"),
@@ -64,8 +64,8 @@ pub(crate) async fn measure(table: &Table) {
     }
 }
 
-/// From the start of the CSINode's write until a watch shows the Node without the taint.
-async fn time_to_lift(client: &Client, index: usize) -> Duration {
+/// Measures from the start of the CSINode's write until a watch shows the Node without the taint.
+async fn time_to_remove_taint(client: &Client, index: usize) -> Duration {
     let (uid, changes) = watch_new_node(client, index, TAINT).await;
 
     let started = Instant::now();
@@ -74,7 +74,7 @@ async fn time_to_lift(client: &Client, index: usize) -> Duration {
     started.elapsed()
 }
 
-/// The same for a client that is told when to remove a taint, and checks nothing.
+/// Measures the floor, which is a client that removes a taint with one patch and checks nothing.
 async fn time_of_one_patch(client: &Client, index: usize) -> Duration {
     let (_, changes) = watch_new_node(client, index, FOREIGN_TAINT).await;
     let patch = json!([{"op": "remove", "path": "/spec/taints/0"}]);
@@ -90,12 +90,13 @@ async fn time_of_one_patch(client: &Client, index: usize) -> Duration {
 
 type Changes = BoxStream<'static, kube::Result<WatchEvent<Node>>>;
 
-/// Makes a Node, and gives its UID and its changes.
+/// Creates a Node, and returns its UID and a watch on it.
 async fn watch_new_node(client: &Client, index: usize, taint: &str) -> (Value, Changes) {
     let created = create(client, NODES_PATH, node(index, taint)).await;
     let only_this = WatchParams::default().fields(&format!("metadata.name=u{index}"));
     let version = created["resourceVersion"].as_str().unwrap();
-    // A watch would take the client's connection, and a timed request would then make a new one.
+    // Use a separate client. The watch would occupy the shared client's connection, and a timed
+    // request would then have to open a new one.
     let nodes = Api::<Node>::all(Client::try_default().await.unwrap());
     let changes = nodes.watch(&only_this, version).await.unwrap().boxed();
     tokio::time::sleep(PAUSE).await;
@@ -112,7 +113,8 @@ async fn until_gone(mut changes: Changes, key: &str) {
     }
 }
 
-/// About 13 kB, as a real one: it lists the 50 images that a kubelet reports at most.
+/// Returns a Node of about 13 kB, like a real one. It lists 50 images, which is the most that a
+/// kubelet reports.
 fn node(index: usize, taint: &str) -> Value {
     let image = |number: usize| {
         let name = format!("registry.example.com/some-team/some-service-{number}");

@@ -1,6 +1,7 @@
-//! What a mount costs beyond the driver's own calls, with few and with many volumes mounted.
+//! Measures the overhead of a mount beyond the driver's own calls, with few and with many volumes
+//! mounted.
 //!
-//! The driver is the sample, in a process of its own, and makes real bind mounts.
+//! The driver is the sample driver, which runs in its own process and creates real bind mounts.
 
 use std::fs::{self, File};
 use std::future::pending;
@@ -22,9 +23,10 @@ const OWNER: &str = "bench";
 const ROUNDS: usize = 100;
 const FEW: usize = 100;
 const MANY: usize = 1000;
-/// About the size of a record.
+/// About the size of a volume record.
 const RECORD: [u8; 800] = [b' '; 800];
-/// It falls between two of the scans that run every 30 s, and after idle threads have ended.
+/// The idle period starts after idle threads have exited, and falls between two of the scans that
+/// run every 30 s.
 const IDLE_START: Duration = Duration::from_secs(14);
 const IDLE_TIME: Duration = Duration::from_secs(14);
 
@@ -35,7 +37,8 @@ struct Times {
 }
 
 pub(crate) async fn measure(table: &Table) {
-    // Both sides have the root on the lab's disk, and its mounts end with the lab.
+    // The mounts and the floor both use this root on the lab's disk. Its mounts disappear with the
+    // lab.
     let root = Path::new("/var/lib/volumes");
     let drivers = csi::Drivers::new();
     let host = Host::builder(root.join("plugins_registry"))
@@ -66,7 +69,7 @@ pub(crate) async fn measure(table: &Table) {
     }
     let ratio = series[1].div_duration_f64(series[0]);
     table.add(&Figure::new(
-        "A mount: many mounted to few mounted",
+        "A mount: ratio of 1,000 mounted to 100",
         ratio,
         "",
     ));
@@ -76,7 +79,8 @@ pub(crate) async fn measure(table: &Table) {
     table.add(&idle_switches(root).await);
 }
 
-/// The two sides take turns, so that a slow spell of the disk falls on both.
+/// Alternates between mounts and floor measurements, so that a slow period of the disk affects
+/// both.
 async fn times_of(volumes: &volume::Manager, driver: &csi::Client, root: &Path) -> Times {
     let (mut mounts, mut floors) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
@@ -91,7 +95,7 @@ async fn times_of(volumes: &volume::Manager, driver: &csi::Client, root: &Path) 
     }
 }
 
-/// Creates a volume, and gives the time of its first mount.
+/// Creates a volume, and returns the duration of its first mount.
 async fn mount(volumes: &volume::Manager, name: &str) -> Duration {
     let definition = Definition::create(DRIVER, csi::NewVolume::new());
     volumes.add(name, definition).await.unwrap();
@@ -101,7 +105,7 @@ async fn mount(volumes: &volume::Manager, name: &str) -> Duration {
     started.elapsed()
 }
 
-/// The driver's own calls, and one synced write.
+/// Measures the driver's own stage and publish calls, plus one synced write.
 async fn floor(driver: &csi::Client, root: &Path) -> Duration {
     let secrets = csi::Secrets::none();
     let new = csi::NewVolume::new();
@@ -122,7 +126,7 @@ async fn floor(driver: &csi::Client, root: &Path) -> Duration {
     time
 }
 
-/// The least that keeps a file whole through a power failure.
+/// The minimum work that replaces a file safely across a power failure.
 fn replace_and_sync(dir: &Path) {
     let mut file = File::create(dir.join("new")).unwrap();
     file.write_all(&RECORD).unwrap();
@@ -131,7 +135,7 @@ fn replace_and_sync(dir: &Path) {
     File::open(dir).unwrap().sync_all().unwrap();
 }
 
-/// Of a `nodeplug run` that takes over the mounted volumes.
+/// Counts the context switches of an idle `nodeplug run` that has taken over the mounted volumes.
 async fn idle_switches(root: &Path) -> Figure {
     let host = spawn_in(root, "run");
     sleep(IDLE_START).await;

@@ -1,4 +1,4 @@
-//! The sample CSI driver and device plugin, each a process that can be killed.
+//! The sample CSI driver and device plugin, each in its own process so that it can be killed.
 
 use std::collections::BTreeMap;
 
@@ -9,10 +9,10 @@ use crate::host::{check_has_not_crashed, nodeplug, registry};
 pub(crate) const CSI_DRIVER: &str = "csi.example.com";
 pub(crate) const RESOURCE: &str = "example.com/widget";
 
-/// Fewer than the users ask for together, so that they compete.
+/// Fewer devices than the users request in total, so that they compete for them.
 pub(crate) const DEVICES: usize = 10;
 
-/// Each is the name of a mock, and of its socket.
+/// The names of the mocks, which are also the names of their sockets.
 const MOCKS: [&str; 2] = ["csi", "device"];
 
 pub(crate) struct Drivers {
@@ -27,7 +27,7 @@ impl Drivers {
         }
     }
 
-    /// Kills one, and starts it again.
+    /// Kills a random driver, and starts it again.
     pub(crate) fn restart_one(&mut self, rng: &mut fastrand::Rng) {
         let index = rng.usize(..MOCKS.len());
         check_has_not_crashed(&mut self.processes[index]);
@@ -35,7 +35,7 @@ impl Drivers {
         self.processes[index] = start_mock(MOCKS[index]);
     }
 
-    /// Stops them cleanly, so that their sockets go.
+    /// Stops the drivers cleanly, so that they remove their sockets.
     pub(crate) fn stop(&mut self) {
         for mut process in self.processes.drain(..) {
             assert_eq!(process.terminate(), Some(0));

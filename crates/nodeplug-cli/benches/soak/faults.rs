@@ -1,5 +1,5 @@
-//! Faults of disks, records and drivers. Each is played on a volume of its own, and the random
-//! events go on between the fault and the check of its outcome.
+//! Injects faults into disks, volume records and drivers. Each fault uses a dedicated volume, and
+//! random events continue between the fault and the check of its outcome.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,14 +12,15 @@ use serde_json::Value;
 use crate::Soak;
 use crate::drivers::CSI_DRIVER;
 use crate::host::{ROOT, records_dir, registry};
-use crate::user::ask_host;
+use crate::user::request_host;
 
 const VOLUME: &str = "faulty";
 const CHANGING_DRIVER: &str = "changing.example.com";
 
 impl Soak {
-    /// Plays each kind of fault once, with `events` random events in all. The API server has to be up.
-    pub(crate) fn play_faults(&mut self, events: usize) {
+    /// Injects each kind of fault once, with `events` random events in total. The API server must
+    /// be running.
+    pub(crate) fn inject_faults(&mut self, events: usize) {
         let faults = [
             Self::dead_disk,
             Self::full_disk,
@@ -55,9 +56,9 @@ impl Soak {
 
         self.churn(events);
 
-        // Another volume's record may have been removed meanwhile.
+        // Fill the disk again, because another volume's record may have been removed meanwhile.
         let _rest = fill_disk(&records_dir());
-        until_done(&format!("volume unmount {VOLUME} --owner a"));
+        retry_until_success(&format!("volume unmount {VOLUME} --owner a"));
         assert!(!target.exists());
     }
 
@@ -83,13 +84,13 @@ impl Soak {
         self.churn(events);
 
         eventually("the removal is refused", || {
-            let error = ask_host(&format!("volume remove {VOLUME}")).unwrap_err();
+            let error = request_host(&format!("volume remove {VOLUME}")).unwrap_err();
             error.contains("it is mounted for")
         });
         assert!(source.join("thesis").exists());
     }
 
-    /// The mount is lost, and the driver comes back with another node ID and starts to stage.
+    /// The mount is lost, and the driver restarts with another node ID and with staging enabled.
     fn changing_driver(&mut self, events: usize) {
         let socket = format!("{}/changing", registry());
         let storage = Storage::full(format!("{ROOT}/changing"));
@@ -98,7 +99,7 @@ impl Soak {
         let old = script
             .with(|script| script.storage.node.clear())
             .serve(&socket);
-        until_done(&format!(
+        retry_until_success(&format!(
             "volume create {VOLUME} --driver {CHANGING_DRIVER}"
         ));
         fs::remove_file(mount()).unwrap();
@@ -133,35 +134,35 @@ impl Soak {
 }
 
 /// Repeats a request until it succeeds, since the host or a driver may be restarting.
-fn until_done(args: &str) -> Value {
+fn retry_until_success(args: &str) -> Value {
     let mut answer = Err(String::new());
     eventually(&format!("`{args}` succeeds"), || {
-        answer = ask_host(args);
+        answer = request_host(args);
         answer.is_ok()
     });
     answer.unwrap()
 }
 
-/// Returns the directory that has the volume's data.
+/// Creates the volume on the sample driver, and returns the directory that contains its data.
 fn create_on_sample_driver() -> PathBuf {
-    let volume = until_done(&format!("volume create {VOLUME} --driver {CSI_DRIVER}"));
+    let volume = retry_until_success(&format!("volume create {VOLUME} --driver {CSI_DRIVER}"));
     Path::new(ROOT)
         .join("sample-volumes")
         .join(volume["handle"].as_str().unwrap())
 }
 
 fn mount() -> PathBuf {
-    let mount = until_done(&format!("volume mount {VOLUME} --owner a"));
+    let mount = retry_until_success(&format!("volume mount {VOLUME} --owner a"));
     mount["path"].as_str().unwrap().into()
 }
 
 fn unmount_and_remove() {
-    until_done(&format!("volume unmount {VOLUME} --owner a"));
-    until_done(&format!("volume remove {VOLUME}"));
+    retry_until_success(&format!("volume unmount {VOLUME} --owner a"));
+    retry_until_success(&format!("volume remove {VOLUME}"));
 }
 
 fn listed() -> Value {
-    let list = until_done("volume list");
+    let list = retry_until_success("volume list");
     let mut volumes = list["volumes"].as_array().unwrap().iter();
     volumes
         .find(|volume| volume["name"] == VOLUME)

@@ -1,4 +1,4 @@
-//! The `nodeplug run` under test, and what it shows of itself.
+//! The `nodeplug run` process under test, with access to its status and metrics.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,20 +9,21 @@ use nodeplug_testkit::isolation::own_program;
 use nodeplug_testkit::{Process, eventually, http_get, lab, usage};
 use serde_json::Value;
 
-// The lab has a `/var/lib` and a network of its own.
+// The lab has a private `/var/lib` and a private network.
 pub(crate) const ROOT: &str = "/var/lib/nodeplug";
 const METRICS_ADDRESS: &str = "127.0.0.1:9810";
 
-/// A host that has no plugins, and no call under way, has fewer tasks than this.
+/// A host with no plugins and no call in progress has fewer tasks than this.
 const TASKS_AT_REST: u64 = 25;
-/// The host does that every 30 s.
-const UNTIL_MEMORY_IS_GIVEN_BACK: Duration = Duration::from_secs(31);
+/// The host returns freed memory to the operating system every 30 s.
+const MEMORY_RELEASE_WAIT: Duration = Duration::from_secs(31);
 
 pub(crate) fn registry() -> String {
     format!("{ROOT}/plugins_registry")
 }
 
-/// It is a small file system of its own, so that it can be filled.
+/// Returns the directory of the volume records. It is a small separate file system, so that the
+/// test can fill it.
 pub(crate) fn records_dir() -> PathBuf {
     Path::new(ROOT).join("volumes")
 }
@@ -31,7 +32,7 @@ pub(crate) struct Host {
     process: Process,
 }
 
-/// What a leak would show in.
+/// The resource usage in which a leak would show.
 pub(crate) struct Usage {
     /// In MiB.
     pub(crate) heap: f64,
@@ -53,12 +54,12 @@ impl Host {
         Self { process }
     }
 
-    /// Kills it, and starts another.
+    /// Kills the host, and starts a new one.
     pub(crate) fn restart(&mut self) {
         self.restart_after(|| {});
     }
 
-    /// Like `restart`, with something done while no host runs.
+    /// Like `restart`, but calls `meanwhile` while no host is running.
     pub(crate) fn restart_after(&mut self, meanwhile: impl FnOnce()) {
         check_has_not_crashed(&mut self.process);
         self.process.kill();
@@ -66,10 +67,10 @@ impl Host {
         *self = Self::start();
     }
 
-    /// Whether it lists just these sockets, each as registered under the name that is given for it.
-    pub(crate) fn has_registered_just(&self, names_by_path: &BTreeMap<String, String>) -> bool {
+    /// Returns whether the host lists exactly these sockets, each registered under the given name.
+    pub(crate) fn has_registered_exactly(&self, names_by_path: &BTreeMap<String, String>) -> bool {
         let output = nodeplug().args(["status", "-o", "json"]).output().unwrap();
-        // A host that is still starting gives no answer.
+        // A host that is still starting does not respond.
         let Ok(status) = serde_json::from_slice::<Value>(&output.stdout) else {
             return false;
         };
@@ -89,12 +90,12 @@ impl Host {
         value.unwrap().parse().unwrap()
     }
 
-    /// Waits until its last calls have ended, and gives what it uses then.
+    /// Waits until the host's last calls have finished, and returns its resource usage.
     pub(crate) fn usage_at_rest(&mut self) -> Usage {
         eventually("the last calls have ended", || {
             self.metric("nodeplug_tasks") < TASKS_AT_REST
         });
-        std::thread::sleep(UNTIL_MEMORY_IS_GIVEN_BACK);
+        std::thread::sleep(MEMORY_RELEASE_WAIT);
         check_has_not_crashed(&mut self.process);
         Usage {
             heap: usage::memory(self.process.id()).heap,
@@ -104,10 +105,14 @@ impl Host {
     }
 }
 
-/// A task that panics does not end its process.
+/// Asserts that a process is running and has not panicked. The log is checked because a panic in a
+/// task does not end the process.
 pub(crate) fn check_has_not_crashed(process: &mut Process) {
-    assert!(process.is_running(), "it has ended by itself");
-    assert!(!process.log().contains("panicked"), "it has panicked");
+    assert!(process.is_running(), "the process has exited unexpectedly");
+    assert!(
+        !process.log().contains("panicked"),
+        "the process has panicked"
+    );
 }
 
 pub(crate) fn nodeplug() -> Command {

@@ -1,9 +1,9 @@
 //! The soak test, which `scripts/soak` runs inside the lab.
 //!
-//! Plugins arrive, hang, die and leave at random, and users mount, unmount, allocate and release.
-//! Among all that, the host, the users' drivers and the API server are killed, disks die or fill
-//! up, a mount hangs, a record is restored and a driver changes. It panics if the host
-//! ends up wrong, or has grown.
+//! Plugins start, hang, crash and exit at random, while users mount, unmount, allocate and release.
+//! Meanwhile the host, the users' drivers and the API server are killed, disks fail or fill up, a
+//! mount hangs, a record is restored from a backup, and a driver changes. The test panics if the
+//! host ends in a wrong state, or if its resource usage has grown.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a test")]
 
 mod drivers;
@@ -25,19 +25,19 @@ use users::Users;
 
 /// Long enough for a call that hangs to time out, and for the back-off after it.
 const SETTLE_DEADLINE: Duration = Duration::from_secs(120);
-/// The pauses between events are around the time of a handshake, so that they cut into some.
+/// The pauses between events are about as long as a handshake, so that some events interrupt one.
 const MAX_PAUSE_MICROS: u64 = 1500;
 
-// One event in this many is of each of these kinds. All others are those of the plugins.
+// On average, one event in this many is of the given kind. All other events are plugin events.
 const EVENTS_PER_REQUEST: u32 = 25;
 const EVENTS_PER_DRIVER_KILL: u32 = 2000;
 const EVENTS_PER_HOST_KILL: u32 = 5000;
 
 #[derive(Parser)]
 struct Args {
-    /// How many random events there are in all
+    /// The total number of random events
     events: usize,
-    /// The same seed gives the same events
+    /// The random seed; the same seed produces the same events
     seed: u64,
 }
 
@@ -63,17 +63,17 @@ fn main() {
     let mut soak = Soak::start(seed);
     let tenth = events / 10;
 
-    // However short the run, the host is killed twice, once while the API server is down.
+    // Even in a short run the host is killed twice, once while the API server is down.
     soak.churn(tenth);
     soak.kill_host();
-    soak.play_faults(tenth);
+    soak.inject_faults(tenth);
     lab::control("stop-apiserver");
     soak.churn(tenth);
     soak.kill_host();
     lab::control("start-apiserver");
     soak.churn(tenth);
 
-    // From here on one host lives long enough to show a leak.
+    // From here on, a single host process runs long enough to reveal a leak.
     soak.may_kill_host = false;
     soak.churn(tenth);
     let early = soak.check(events / 2);
@@ -87,7 +87,10 @@ fn main() {
     soak.churn(3 * tenth);
     let late = soak.check(events);
 
-    assert!(!has_grown(&early, &late), "it has grown");
+    assert!(
+        !has_grown(&early, &late),
+        "the host's resource usage has grown"
+    );
 }
 
 impl Soak {
@@ -105,7 +108,7 @@ impl Soak {
         }
     }
 
-    /// Has random events happen, with a pause after every second one.
+    /// Generates random events, with a pause after every second one.
     fn churn(&mut self, events: usize) {
         for event in 0..events {
             if self.one_in(EVENTS_PER_HOST_KILL) && self.may_kill_host {
@@ -113,7 +116,7 @@ impl Soak {
             } else if self.one_in(EVENTS_PER_DRIVER_KILL) {
                 self.kill_driver();
             } else if self.one_in(EVENTS_PER_REQUEST) {
-                self.users.make_a_request(&mut self.rng);
+                self.users.send_random_request(&mut self.rng);
             } else {
                 self.plugins.random_event();
             }
@@ -137,23 +140,23 @@ impl Soak {
         self.driver_kills += 1;
     }
 
-    /// Checks that the host has followed all that has happened, and gives what it uses once the
-    /// users, the drivers and the plugins are all gone.
+    /// Checks that the host's state reflects all events so far. Then removes the users' volumes and
+    /// allocations, the drivers and the plugins, and returns the host's resource usage.
     fn check(&mut self, events_so_far: usize) -> Usage {
         self.plugins.heal();
-        self.wait_until_followed();
-        self.users.check_and_give_everything_back();
+        self.wait_until_converged();
+        self.users.check_and_release_everything();
 
         self.drivers.stop();
         self.plugins.remove_all();
-        self.wait_until_followed();
+        self.wait_until_converged();
 
         let usage = self.host.usage_at_rest();
         let registrations = self.host.metric("nodeplug_registrations_total");
         let deregistrations = self.host.metric("nodeplug_deregistrations_total");
         assert_eq!(registrations, deregistrations);
 
-        println!("After {events_so_far} events the host equals the disk, and no mount is left.");
+        println!("After {events_so_far} events the host matches the disk, and no mount is left.");
         println!(
             "  It has {:.1} MiB of heap, {} descriptors and {} tasks, after {registrations} \
              registrations.",
@@ -167,19 +170,20 @@ impl Soak {
         usage
     }
 
-    fn wait_until_followed(&self) {
+    fn wait_until_converged(&self) {
         let mut names = self.plugins.names_by_path();
         names.extend(self.drivers.names_by_path());
         let mut drivers = [self.plugins.csi_drivers(), self.drivers.csi_drivers()].concat();
         drivers.sort();
-        let what = "the registry and the CSINode equal the disk";
+        let what = "the registry and the CSINode match the sockets on disk";
         within(SETTLE_DEADLINE, what, || {
-            self.host.has_registered_just(&names) && lab::csi_drivers() == drivers
+            self.host.has_registered_exactly(&names) && lab::csi_drivers() == drivers
         });
     }
 }
 
-/// The slack is for the allocator, and for connections to the API server.
+/// Returns whether resource usage has grown. The margins allow for the allocator, and for
+/// connections to the API server.
 fn has_grown(early: &Usage, late: &Usage) -> bool {
     late.heap >= early.heap * 1.25 + 2.0
         || late.descriptors > early.descriptors + 8

@@ -5,11 +5,11 @@ use std::fs;
 
 use nodeplug_testkit::{Fake, Script};
 
-// There are few of both, so that sockets are often replaced, and names have several instances.
+// Both numbers are small, so that sockets are often replaced and names have several instances.
 const PATHS: usize = 60;
 const NAMES: u8 = 12;
 
-/// The calls of a handshake, any of which a plugin may leave unanswered.
+/// The calls of a handshake. A plugin may hang in any of them.
 const METHODS: [&str; 4] = [
     "GetInfo",
     "NodeGetInfo",
@@ -19,14 +19,14 @@ const METHODS: [&str; 4] = [
 
 enum Socket {
     Served(Fake),
-    /// Its plugin was killed, and the file is still there.
+    /// The plugin was killed, and its socket file remains.
     Dead,
 }
 
 pub(crate) struct Plugins {
     registry: String,
     rng: fastrand::Rng,
-    /// By path.
+    /// The sockets by path.
     sockets: BTreeMap<String, Socket>,
 }
 
@@ -76,7 +76,7 @@ impl Plugins {
         }
     }
 
-    /// Removes the file first and stops the plugin after, as in a clean shutdown.
+    /// Removes the socket file and then stops the plugin, as in a clean shutdown.
     fn remove(&mut self, path: &str) {
         if self.sockets.contains_key(path) {
             fs::remove_file(path).unwrap();
@@ -84,7 +84,7 @@ impl Plugins {
         }
     }
 
-    /// Ends the hangs and removes the dead sockets, so that all that is left can be registered.
+    /// Ends the hangs and removes the dead sockets, so that every remaining plugin can register.
     pub(crate) fn heal(&mut self) {
         for path in self.paths() {
             match &self.sockets[&path] {
@@ -102,7 +102,7 @@ impl Plugins {
         }
     }
 
-    /// The plugins that are served.
+    /// Returns the name of each running plugin, by socket path.
     pub(crate) fn names_by_path(&self) -> BTreeMap<String, String> {
         let mut names = BTreeMap::new();
         for (path, socket) in &self.sockets {
@@ -117,7 +117,7 @@ impl Plugins {
         self.sockets.keys().cloned().collect()
     }
 
-    /// The names of the CSI drivers that are served, sorted and without repeats.
+    /// Returns the names of the running CSI drivers, sorted and deduplicated.
     pub(crate) fn csi_drivers(&self) -> Vec<String> {
         let mut names = BTreeSet::new();
         for socket in self.sockets.values() {

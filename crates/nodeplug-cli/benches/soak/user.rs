@@ -1,7 +1,8 @@
-//! One user of volumes and devices, who checks that the host keeps what it has promised.
+//! One simulated user of volumes and devices, which checks that the host honours every request that
+//! succeeded.
 //!
-//! Any request may fail, since the host and the drivers are killed. A success is a promise, which
-//! holds until the user asks for the reverse.
+//! Any request may fail, because the host and the drivers are killed. But once a mount or an
+//! allocation has succeeded, it must last until the user asks to unmount or release it.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,7 +14,8 @@ use serde_json::Value;
 use crate::drivers::{CSI_DRIVER, RESOURCE};
 use crate::host::nodeplug;
 
-/// All users share these, so a volume is staged and unstaged under each other's requests.
+/// All users share these volumes, so one user's requests stage and unstage a volume while others
+/// use it.
 pub(crate) const VOLUMES: [&str; 3] = ["a", "b", "c"];
 
 #[derive(Debug, Clone, Copy)]
@@ -24,29 +26,29 @@ pub(crate) enum Request {
     Release,
 }
 
-/// The owner to whom each device has been promised, for all users.
-pub(crate) type Promised = Arc<Mutex<BTreeMap<String, String>>>;
+/// The owner of each allocated device, shared by all users.
+pub(crate) type DeviceOwners = Arc<Mutex<BTreeMap<String, String>>>;
 
 pub(crate) struct User {
     owner: String,
     device_count: usize,
-    /// Each mount that has been promised, by its volume.
+    /// The path of each successful mount, by volume name.
     mounts: BTreeMap<&'static str, PathBuf>,
-    promised: Promised,
+    device_owners: DeviceOwners,
 }
 
 impl User {
-    pub(crate) fn new(number: usize, promised: Promised) -> Self {
+    pub(crate) fn new(number: usize, device_owners: DeviceOwners) -> Self {
         Self {
             owner: format!("user-{number}"),
             device_count: 2 + number % 3,
             mounts: BTreeMap::new(),
-            promised,
+            device_owners,
         }
     }
 
-    /// Gives the host's error, if it fails.
-    pub(crate) fn ask(&mut self, request: Request) -> Result<(), String> {
+    /// Sends a request. Returns the host's error message if it fails.
+    pub(crate) fn request(&mut self, request: Request) -> Result<(), String> {
         self.check_mounts();
         match request {
             Request::Mount(volume) => self.mount(volume),
@@ -56,14 +58,15 @@ impl User {
         }
     }
 
-    /// The file that was written at each mount can be read only while that volume is there.
+    /// Checks that every mount still exists. The file that was written to a mount is readable only
+    /// while its volume is mounted there.
     fn check_mounts(&self) {
         for (volume, path) in &self.mounts {
             let content = fs::read_to_string(path.join(&self.owner));
             assert_eq!(content.ok().as_deref(), Some(*volume), "lost: {path:?}");
         }
 
-        // A bind mount would outlive its staging, so that has to be looked at too.
+        // A bind mount would outlive its staging mount, so check the staging mount too.
         let table = fs::read_to_string("/proc/self/mountinfo").unwrap();
         for volume in self.mounts.keys() {
             let source = format!("/sample-volumes/{volume}-");
@@ -73,8 +76,8 @@ impl User {
     }
 
     fn mount(&mut self, volume: &'static str) -> Result<(), String> {
-        ask_host(&format!("volume create {volume} --driver {CSI_DRIVER}"))?;
-        let mount = ask_host(&format!("volume mount {volume} --owner {}", self.owner))?;
+        request_host(&format!("volume create {volume} --driver {CSI_DRIVER}"))?;
+        let mount = request_host(&format!("volume mount {volume} --owner {}", self.owner))?;
         assert_eq!(mount["warning"], Value::Null);
 
         let path = PathBuf::from(mount["path"].as_str().unwrap());
@@ -85,7 +88,7 @@ impl User {
 
     fn unmount(&mut self, volume: &str) -> Result<(), String> {
         let path = self.mounts.remove(volume);
-        ask_host(&format!("volume unmount {volume} --owner {}", self.owner))?;
+        request_host(&format!("volume unmount {volume} --owner {}", self.owner))?;
         if let Some(path) = path {
             assert!(!path.exists(), "still there: {path:?}");
         }
@@ -95,29 +98,36 @@ impl User {
     fn allocate(&self) -> Result<(), String> {
         let (owner, count) = (&self.owner, self.device_count);
         let args = format!("device allocate {RESOURCE} --owner {owner} --count {count}");
-        let allocation = ask_host(&args)?;
+        let allocation = request_host(&args)?;
 
-        let mut promised = self.promised.lock().unwrap();
+        let mut device_owners = self.device_owners.lock().unwrap();
         for id in allocation["deviceIds"].as_array().unwrap() {
             let id = id.as_str().unwrap().to_owned();
-            let first_owner = promised.entry(id).or_insert(owner.clone());
+            let first_owner = device_owners.entry(id).or_insert(owner.clone());
             assert_eq!(first_owner, owner, "a device has two owners");
         }
-        let held = promised.values().filter(|other| *other == owner).count();
-        assert_eq!(held, count, "{owner} has got other devices than before");
+        let held = device_owners
+            .values()
+            .filter(|other| *other == owner)
+            .count();
+        assert_eq!(
+            held, count,
+            "{owner} was allocated different devices than before"
+        );
         Ok(())
     }
 
     fn release(&self) -> Result<(), String> {
-        // From here on the host may give them to another, even if we never hear of it.
-        let is_of_another = |_: &String, owner: &mut String| *owner != self.owner;
-        self.promised.lock().unwrap().retain(is_of_another);
-        ask_host(&format!("device release --owner {}", self.owner))?;
+        // Forget the devices first. The host may allocate them to another owner even if the reply
+        // to this request is lost.
+        let has_other_owner = |_: &String, owner: &mut String| *owner != self.owner;
+        self.device_owners.lock().unwrap().retain(has_other_owner);
+        request_host(&format!("device release --owner {}", self.owner))?;
         Ok(())
     }
 }
 
-pub(crate) fn ask_host(args: &str) -> Result<Value, String> {
+pub(crate) fn request_host(args: &str) -> Result<Value, String> {
     let mut command = nodeplug();
     command.args(args.split(' ')).args(["-o", "json"]);
     let output = command.output().unwrap();

@@ -1,4 +1,5 @@
-//! Several users, each on a thread, so that their requests overlap with all other events.
+//! Runs several users, each on its own thread, so that their requests overlap with all other
+//! events.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,122 +10,129 @@ use serde_json::json;
 
 use crate::drivers::{CSI_DRIVER, DEVICES, RESOURCE};
 use crate::host::ROOT;
-use crate::user::{Promised, Request, User, VOLUMES, ask_host};
+use crate::user::{DeviceOwners, Request, User, VOLUMES, request_host};
 
 const USERS: usize = 4;
-/// How many requests one user may fall behind, before the events wait for it.
+/// How many requests can queue for one user before the event loop waits for that user.
 const BACKLOG: usize = 4;
-/// In a short run, fewer may all fall into a time when their driver is away.
+/// The number of requests of one kind from which at least one must succeed. Fewer may all happen
+/// while their driver is down.
 const MANY_REQUESTS: usize = 100;
 
-enum Order {
+enum Instruction {
     Try(Request),
-    /// Make every request until it succeeds, end with nothing, and say so.
-    GiveBack(mpsc::Sender<()>),
+    /// Mount and unmount every volume and release all devices, retrying each request until it
+    /// succeeds. Then signal the sender.
+    ReleaseAll(mpsc::Sender<()>),
 }
 
 #[derive(Default)]
 struct Count {
-    made: usize,
+    sent: usize,
     succeeded: usize,
 }
 
-/// The random requests of each kind.
+/// Counts the random requests of each kind.
 type Tally = Arc<Mutex<BTreeMap<&'static str, Count>>>;
 
 pub(crate) struct Users {
     /// Sending fails once a user has panicked.
-    orders: Vec<mpsc::SyncSender<Order>>,
+    instructions: Vec<mpsc::SyncSender<Instruction>>,
     tally: Tally,
 }
 
 impl Users {
     pub(crate) fn start() -> Self {
-        let (promised, tally) = (Promised::default(), Tally::default());
-        let mut orders = Vec::new();
+        let (device_owners, tally) = (DeviceOwners::default(), Tally::default());
+        let mut instructions = Vec::new();
         for number in 0..USERS {
             let (sender, receiver) = mpsc::sync_channel(BACKLOG);
-            let (user, tally) = (User::new(number, promised.clone()), tally.clone());
-            std::thread::spawn(move || follow(user, receiver, &tally));
-            orders.push(sender);
+            let (user, tally) = (User::new(number, device_owners.clone()), tally.clone());
+            std::thread::spawn(move || run_user(user, receiver, &tally));
+            instructions.push(sender);
         }
-        Self { orders, tally }
+        Self {
+            instructions,
+            tally,
+        }
     }
 
-    pub(crate) fn make_a_request(&self, rng: &mut fastrand::Rng) {
+    pub(crate) fn send_random_request(&self, rng: &mut fastrand::Rng) {
         let volume = rng.choice(VOLUMES).unwrap();
-        // With more unmounts than mounts, a volume often has no user, and is unstaged.
+        // With more unmounts than mounts, a volume often has no user and is unstaged.
         let request = match rng.u8(..8) {
             0..2 => Request::Mount(volume),
             2..5 => Request::Unmount(volume),
             5..7 => Request::Allocate,
             _ => Request::Release,
         };
-        let user = &self.orders[rng.usize(..USERS)];
-        user.send(Order::Try(request)).unwrap();
+        let user = &self.instructions[rng.usize(..USERS)];
+        user.send(Instruction::Try(request)).unwrap();
     }
 
-    /// The host and the drivers have to be running.
-    pub(crate) fn check_and_give_everything_back(&self) {
-        // The users may never have got as far as making a volume.
+    /// Checks that every user can still mount, and then that removing everything leaves nothing
+    /// behind. The host and the drivers must be running.
+    pub(crate) fn check_and_release_everything(&self) {
+        // The users may never have succeeded in creating a volume.
         for volume in VOLUMES {
             let args = format!("volume create {volume} --driver {CSI_DRIVER} --wait 1m");
-            ask_host(&args).unwrap();
+            request_host(&args).unwrap();
         }
         self.check_that_each_can_mount();
         for volume in VOLUMES {
-            ask_host(&format!("volume remove {volume} --wait 1m")).unwrap();
+            request_host(&format!("volume remove {volume} --wait 1m")).unwrap();
         }
         check_that_nothing_is_left();
     }
 
-    /// Has each user mount every volume, and then end with nothing.
+    /// Makes each user mount every volume, and then release everything.
     pub(crate) fn check_that_each_can_mount(&self) {
-        for user in &self.orders {
+        for user in &self.instructions {
             let (done, is_done) = mpsc::channel();
-            user.send(Order::GiveBack(done)).unwrap();
+            user.send(Instruction::ReleaseAll(done)).unwrap();
             is_done.recv().unwrap();
         }
     }
 
-    /// Fails if a kind of request has never succeeded.
+    /// Summarises the requests. Panics if none of many requests of one kind has succeeded.
     pub(crate) fn tally(&self) -> String {
         let mut parts = Vec::new();
-        for (kind, Count { made, succeeded }) in self.tally.lock().unwrap().iter() {
-            let is_unchecked = *succeeded == 0 && *made >= MANY_REQUESTS;
+        for (kind, Count { sent, succeeded }) in self.tally.lock().unwrap().iter() {
+            let is_unchecked = *succeeded == 0 && *sent >= MANY_REQUESTS;
             assert!(!is_unchecked, "none of the {kind} has succeeded");
-            parts.push(format!("{succeeded} of {made} {kind} succeeded"));
+            parts.push(format!("{succeeded} of {sent} {kind} succeeded"));
         }
         parts.join(", ")
     }
 }
 
-fn follow(mut user: User, orders: mpsc::Receiver<Order>, tally: &Tally) {
-    for order in orders {
-        match order {
-            Order::Try(request) => {
-                let result = user.ask(request);
+fn run_user(mut user: User, instructions: mpsc::Receiver<Instruction>, tally: &Tally) {
+    for instruction in instructions {
+        match instruction {
+            Instruction::Try(request) => {
+                let result = user.request(request);
                 let mut tally = tally.lock().unwrap();
                 let count = tally.entry(kind_of(request)).or_default();
-                count.made += 1;
+                count.sent += 1;
                 count.succeeded += usize::from(result.is_ok());
             }
-            Order::GiveBack(done) => {
-                give_back(&mut user);
+            Instruction::ReleaseAll(done) => {
+                release_all(&mut user);
                 done.send(()).unwrap();
             }
         }
     }
 }
 
-/// The mounts come first, to show that the kills have left no volume unusable.
-fn give_back(user: &mut User) {
+/// Releases all of a user's mounts and devices. It mounts every volume first, to show that the
+/// kills have left no volume unusable.
+fn release_all(user: &mut User) {
     let mut requests = Vec::from(VOLUMES.map(Request::Mount));
     requests.extend(VOLUMES.map(Request::Unmount));
     requests.push(Request::Release);
     for request in requests {
         eventually(&format!("{request:?} succeeds"), || {
-            user.ask(request).is_ok()
+            user.request(request).is_ok()
         });
     }
 }
@@ -151,12 +159,12 @@ fn check_that_nothing_is_left() {
         assert!(left.is_empty(), "{left:?}");
     }
 
-    // One owner can have them all only if no other has any.
-    ask_host(&format!(
+    // One owner can allocate all devices only if no other owner holds any.
+    request_host(&format!(
         "device allocate {RESOURCE} --owner last --count {DEVICES}"
     ))
     .unwrap();
-    ask_host("device release --owner last").unwrap();
+    request_host("device release --owner last").unwrap();
     let file = fs::read(format!("{ROOT}/device-allocations.json")).unwrap();
     let file: serde_json::Value = serde_json::from_slice(&file).unwrap();
     assert_eq!(file["allocations"], json!([]));

@@ -1,7 +1,7 @@
-//! The CPU time and the memory that a host takes for thousands of plugins at once.
+//! Measures a host's CPU time and memory when thousands of plugins register at the same time.
 //!
-//! One process could not hold the descriptors of ten thousand plugins. So the benchmark starts
-//! itself again with `--crowd` for each thousand.
+//! One process could not hold the file descriptors of ten thousand plugins, so the benchmark starts
+//! a copy of itself with `--crowd` for each thousand.
 
 use std::fs;
 use std::process::Command;
@@ -15,12 +15,12 @@ use super::host::Host;
 use crate::figure::{Figure, median};
 
 const RUNS: usize = 3;
-/// The host gives freed memory back every 30 s.
-const UNTIL_GIVEN_BACK: Duration = Duration::from_secs(35);
-/// What a child prints once its plugins are registered.
+/// The host returns freed memory to the operating system every 30 s.
+const MEMORY_RELEASE_WAIT: Duration = Duration::from_secs(35);
+/// The line that a child prints once its plugins are registered.
 const DONE: &str = "all notified";
 
-/// The median of a few runs. It leaves the host stopped.
+/// Returns the median CPU time of a few runs. Leaves the host stopped.
 pub(super) async fn cpu_time(host: &mut Host, thousands: usize) -> Duration {
     let mut samples = Vec::new();
     for _ in 0..RUNS {
@@ -38,40 +38,48 @@ async fn run_once(host: &mut Host, thousands: usize) -> Duration {
     used
 }
 
-/// It leaves the host stopped.
+/// Measures the memory per plugin, and how much of it is released later. Leaves the host stopped.
 pub(super) async fn memory(host: &mut Host) -> [Figure; 3] {
     const THOUSANDS: usize = 9;
     host.restart_empty().await;
     let empty = usage::memory(host.pid()).resident;
 
     let children = register(host, THOUSANDS);
-    sleep(UNTIL_GIVEN_BACK).await;
+    sleep(MEMORY_RELEASE_WAIT).await;
     let full = usage::memory(host.pid());
-    // Under a low limit it would hold no connections, and cost less.
+    // With a low descriptor limit, the host would hold no connections and would use less memory.
     assert!(usage::descriptors(host.pid()) > THOUSANDS * 1000);
 
     for entry in fs::read_dir(host.registry()).unwrap() {
         fs::remove_file(entry.unwrap().path()).unwrap();
     }
     drop(children);
-    sleep(UNTIL_GIVEN_BACK).await;
+    sleep(MEMORY_RELEASE_WAIT).await;
     let left = usage::memory(host.pid()).resident;
     host.stop();
 
     let each = |mebibytes: f64| (mebibytes - empty) * 1024.0 / (THOUSANDS * 1000) as f64;
-    let given_back = 100.0 * (full.resident - left) / (full.resident - empty);
+    let released = 100.0 * (full.resident - left) / (full.resident - empty);
     [
         Figure::new(
-            "9,000 plugins: resident for each",
+            "9,000 plugins: resident memory per plugin",
             each(full.resident),
             "KiB",
         ),
-        Figure::new("9,000 plugins: the peak for each", each(full.peak), "KiB"),
-        Figure::new("9,000 plugins: given back when they leave", given_back, "%"),
+        Figure::new(
+            "9,000 plugins: peak memory per plugin",
+            each(full.peak),
+            "KiB",
+        ),
+        Figure::new(
+            "9,000 plugins: memory released after they deregister",
+            released,
+            "%",
+        ),
     ]
 }
 
-/// Gives the children once all their plugins are registered.
+/// Starts the child processes, and returns them once all their plugins are registered.
 fn register(host: &Host, thousands: usize) -> Vec<Process> {
     let mut children = Vec::new();
     for index in 0..thousands {
@@ -85,7 +93,8 @@ fn register(host: &Host, thousands: usize) -> Vec<Process> {
     children
 }
 
-/// The child's side: serves a thousand plugins whose paths start with `prefix`, until it is killed.
+/// Runs in a child process. Serves 1,000 plugins whose paths start with `prefix`, until it is
+/// killed.
 pub(crate) async fn serve(prefix: &str) {
     let name = prefix.rsplit('/').next().unwrap();
     let fakes: Vec<_> = (0..1000)

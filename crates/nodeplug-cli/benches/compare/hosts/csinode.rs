@@ -1,4 +1,5 @@
-//! How soon CSI drivers get into the CSINode and out of it, and how many writes that takes.
+//! Measures how soon CSI drivers are added to the CSINode and removed from it, and how many writes
+//! that takes.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -12,7 +13,7 @@ use super::csinode_floor::BareHost;
 use super::host::{Host, Mode};
 use crate::figure::{Figure, median};
 
-pub(super) const UNTIL_LISTED: &str = "Listening until in the CSINode, p50";
+pub(super) const UNTIL_LISTED: &str = "Socket listening to driver in the CSINode, p50";
 
 const DRIVERS: usize = 40;
 const MEAN_GAP: Duration = Duration::from_millis(200);
@@ -25,7 +26,7 @@ pub(super) async fn measure(host: &mut Host) -> Vec<Figure> {
     figures
 }
 
-/// Removes what a host has published, so that the next does not find its work done.
+/// Removes what a host has published, so that the next host has to do the same work.
 pub(super) fn clear() {
     let node = lab::NODE;
     lab::kubectl(&format!("delete csinode {node} --ignore-not-found"));
@@ -34,7 +35,8 @@ pub(super) fn clear() {
     ));
 }
 
-/// The least that any host could take. The `stopped` one lends its directory.
+/// Measures the minimum time that any host could take. The `stopped` host only provides its
+/// registry directory.
 pub(super) async fn floor(stopped: &mut Host) -> Figure {
     stopped.stop();
     clear();
@@ -51,12 +53,13 @@ pub(super) async fn floor(stopped: &mut Host) -> Figure {
     Figure::time("The floor: the handshake and two API writes, p50", time)
 }
 
-/// With the `x`, no name is a part of another.
+/// Returns the driver names. The trailing `x` ensures that no name is a substring of another.
 fn names() -> Vec<String> {
     (0..DRIVERS).map(|index| format!("csi{index}x")).collect()
 }
 
-/// Has `serve` start the drivers one after another. Gives them, and the median of their delays.
+/// Starts the drivers one after another with `serve`. Returns them, and the median time until a
+/// driver is in the CSINode.
 async fn arrive(watch: &Watch, serve: impl Fn(Script) -> Fake) -> (Vec<Fake>, Duration) {
     let mut fakes = Vec::new();
     let mut arrivals = Vec::new();
@@ -89,7 +92,10 @@ async fn one_by_one(host: &Host) -> [Figure; 2] {
 
     [
         Figure::time(UNTIL_LISTED, until_listed),
-        Figure::time("Removed until out of the CSINode, p50", median(&until_gone)),
+        Figure::time(
+            "Socket removed to driver out of the CSINode, p50",
+            median(&until_gone),
+        ),
     ]
 }
 
@@ -138,12 +144,13 @@ impl Watch {
             }
         });
 
-        // A watch from version 0 starts with the object as it is.
+        // A watch from version 0 starts with an event for the current object.
         eventually_async("the watch is open", || !events.lock().unwrap().is_empty()).await;
         Self { kubectl, events }
     }
 
-    /// Waits for the first event after `since` whose JSON `matches`, and gives its delay.
+    /// Waits for the first event after `since` whose JSON satisfies `matches`, and returns its
+    /// delay.
     async fn delay(&self, since: Instant, matches: impl Fn(&str) -> bool) -> Duration {
         let first_match = || {
             let events = self.events.lock().unwrap();
@@ -152,7 +159,7 @@ impl Watch {
                 .find(|event| event.at > since && matches(&event.json))?;
             Some(event.at)
         };
-        eventually_async("the CSINode has followed", || first_match().is_some()).await;
+        eventually_async("the CSINode is updated", || first_match().is_some()).await;
         first_match().unwrap() - since
     }
 }

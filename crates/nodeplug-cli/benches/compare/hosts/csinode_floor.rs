@@ -1,5 +1,5 @@
-//! A host that does the least for a CSI driver: it is told of each socket, reads no object, and
-//! checks nothing.
+//! A minimal host for CSI drivers, which is the baseline for the CSINode figures. It is given each
+//! socket's path, reads no object, and validates nothing.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use crate::cluster::{CSINODES_PATH, NODES_PATH};
 
-/// It runs on a thread of its own, until this is dropped.
+/// Runs on its own thread until it is dropped.
 pub(super) struct BareHost {
     sockets: mpsc::UnboundedSender<PathBuf>,
 }

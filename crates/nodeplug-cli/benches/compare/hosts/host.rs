@@ -1,4 +1,4 @@
-//! Starts and stops either host.
+//! Starts and stops the host under test, which is either the kubelet or nodeplug.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,23 +9,23 @@ use nodeplug_testkit::{Fake, Process, Script, lab};
 use super::arrivals::notified;
 use crate::program::spawn_in;
 
-/// The lab has a `/var/lib` of its own.
+/// The lab has a private `/var/lib`.
 pub(super) const NODEPLUG_ROOT: &str = "/var/lib/nodeplug";
-/// The plugin that shows that a host has started.
+/// The name of the plugin whose registration shows that a host has started.
 const WARM_UP: &str = "warm-up";
-/// Lets a host finish its own work before it is measured.
+/// The time for a host to finish its background work before it is measured.
 pub(super) const SETTLE_TIME: Duration = Duration::from_secs(1);
 
 pub(super) enum Host {
     Kubelet,
-    /// It has a process while it runs.
+    /// Contains the process while nodeplug is running.
     Nodeplug(Option<Process>),
 }
 
 /// Whether nodeplug publishes to the cluster. The kubelet always does.
 #[derive(Clone, Copy)]
 pub(super) enum Mode {
-    Alone,
+    Standalone,
     InCluster,
 }
 
@@ -45,7 +45,7 @@ impl Host {
         }
     }
 
-    /// Stops it, and empties its registry.
+    /// Stops the host, and empties its registry.
     pub(super) fn stop(&mut self) {
         match self {
             Self::Kubelet => lab::control("stop-kubelet"),
@@ -63,9 +63,9 @@ impl Host {
         }
     }
 
-    /// Starts it afresh, and waits until it registers plugins.
+    /// Restarts the host, and waits until it has registered a warm-up plugin.
     ///
-    /// The socket of the plugin that showed this stays, with nobody listening.
+    /// The warm-up plugin's socket file remains, with nothing listening on it.
     pub(super) async fn restart(&mut self, mode: Mode) {
         self.stop();
         self.start(mode);
@@ -75,11 +75,11 @@ impl Host {
 
     /// Like [`Self::restart`], but leaves no dead socket that the host would spend work on.
     pub(super) async fn restart_empty(&mut self) {
-        self.restart(Mode::Alone).await;
+        self.restart(Mode::Standalone).await;
         fs::remove_file(self.registry().join(WARM_UP)).unwrap();
     }
 
-    /// Serves a plugin in the registry, on a socket of its own name.
+    /// Serves a plugin in the registry, on a socket that is named after the plugin.
     pub(super) fn serve(&self, script: Script) -> Fake {
         let path = self.registry().join(&script.info.name);
         script.serve(path)
@@ -95,8 +95,8 @@ impl Host {
 
 fn start_nodeplug(mode: Mode) -> Process {
     let args = match mode {
-        Mode::Alone => "run".into(),
-        // The kubelet's Lease outlasts it, hence `--force`.
+        Mode::Standalone => "run".into(),
+        // `--force` is needed because the stopped kubelet's Lease has not expired yet.
         Mode::InCluster => format!(
             "run --force --node-name {} --kubeconfig {}",
             lab::NODE,

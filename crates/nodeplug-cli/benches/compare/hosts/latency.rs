@@ -1,4 +1,4 @@
-//! How soon a plugin hears that it is registered.
+//! Measures how soon a plugin is notified of its registration.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -12,36 +12,40 @@ use super::arrivals::{last_notified, notified, pause};
 use super::host::{Host, Mode};
 use crate::figure::{Figure, median, percentile};
 
-pub(super) const UNTIL_NOTIFIED: &str = "Listening until notified, p50";
+pub(super) const UNTIL_NOTIFIED: &str = "Socket listening to plugin notified, p50";
 
 const ARRIVALS: usize = 200;
 const MEAN_GAP: Duration = Duration::from_millis(25);
 const STARTS: usize = 5;
 
-/// From when a plugin listens, on a host that is running.
+/// Measures from the moment that a plugin starts to listen, with the host already running.
 pub(super) async fn until_notified(host: &mut Host) -> [Figure; 2] {
-    host.restart(Mode::Alone).await;
+    host.restart(Mode::Standalone).await;
     let times = latencies(|index| host.serve(Script::dra(&format!("d{index}")))).await;
     [
         Figure::time(UNTIL_NOTIFIED, median(&times)),
-        Figure::time("Listening until notified, p99", percentile(&times, 99)),
+        Figure::time(
+            "Socket listening to plugin notified, p99",
+            percentile(&times, 99),
+        ),
     ]
 }
 
-/// From when the host is started, with the plugins already there.
+/// Measures from the start of the host, with the plugins already listening.
 pub(super) async fn start_up(host: &mut Host) -> Figure {
     let mut times = Vec::new();
     for _ in 0..STARTS {
         host.stop();
         let fakes = host.serve_many(10);
         let started = Instant::now();
-        host.start(Mode::Alone);
+        host.start(Mode::Standalone);
         times.push(last_notified(&fakes).await - started);
     }
-    Figure::time("Start until 10 sockets are registered", median(&times))
+    Figure::time("Host start to 10 sockets registered", median(&times))
 }
 
-/// The least that any host could take: a client on a thread of its own is told of each socket.
+/// Measures the minimum time that any host could take, using a client on its own thread that is
+/// given each socket's path.
 pub(super) async fn floor() -> Figure {
     let (sender, sockets) = mpsc::unbounded_channel();
     std::thread::spawn(|| register_each(sockets));
@@ -68,7 +72,8 @@ async fn register_each(mut sockets: mpsc::UnboundedReceiver<PathBuf>) {
     }
 }
 
-/// Has `serve` start plugins one after another, and gives how long each waited for its notice.
+/// Starts plugins one after another with `serve`, and returns how long each waited for its
+/// notification.
 async fn latencies(serve: impl Fn(usize) -> Fake) -> Vec<Duration> {
     let mut fakes = Vec::new();
     let mut listening_since = Vec::new();
@@ -78,7 +83,7 @@ async fn latencies(serve: impl Fn(usize) -> Fake) -> Vec<Duration> {
         pause(MEAN_GAP).await;
     }
 
-    // Each plugin has recorded its own time, so it does not matter when they are asked.
+    // Each plugin records the time of its own notification, so reading it later adds no error.
     let mut times = Vec::new();
     for (fake, since) in fakes.iter().zip(listening_since) {
         times.push(notified(fake).await - since);

@@ -1,4 +1,4 @@
-//! The same plugins against the kubelet, and then against `nodeplug run`.
+//! Runs the same plugins against the kubelet, and then against `nodeplug run`.
 //!
 //! Most of the plugins are DRA drivers, whose registration needs no write to the API server.
 
@@ -18,7 +18,8 @@ pub(crate) async fn compare(table: &mut Table) {
     fastrand::seed(1);
     let mut nodeplug = Host::Nodeplug(None);
     let upstream = measure(&mut Host::Kubelet).await;
-    // The floors come right before the figures that they are for, since the machine's speed drifts.
+    // Measure the floors right before the figures that they belong to, because the machine's speed
+    // drifts.
     let csinode_floor = csinode::floor(&mut nodeplug).await;
     let notice_floor = latency::floor().await;
     let ours = measure(&mut nodeplug).await;
@@ -42,7 +43,7 @@ pub(crate) async fn compare(table: &mut Table) {
     }
 }
 
-/// Each step restarts the host, and the last leaves it stopped.
+/// Runs all measurements on one host. Each step restarts the host, and the last leaves it stopped.
 async fn measure(host: &mut Host) -> Vec<Figure> {
     let mut figures = Vec::new();
     figures.extend(latency::until_notified(host).await);

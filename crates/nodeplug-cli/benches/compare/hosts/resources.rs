@@ -1,4 +1,4 @@
-//! What a host takes from its machine: wake-ups, memory and inotify watches.
+//! Measures a host's resource usage: context switches, memory and inotify watches.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -14,7 +14,7 @@ use crate::figure::Figure;
 use crate::program::{nodeplug, spawn_in};
 
 const IDLE_TIME: Duration = Duration::from_secs(20);
-/// An idle time that starts then includes the host's first periodic scan, at 30 s.
+/// An idle period that starts after this delay includes the host's first periodic scan, at 30 s.
 const BEFORE_A_SCAN: Duration = Duration::from_secs(15);
 
 pub(super) async fn when_idle(host: &mut Host) -> [Figure; 2] {
@@ -26,7 +26,7 @@ pub(super) async fn when_idle(host: &mut Host) -> [Figure; 2] {
     idle_figures(host, "100 plugins").await
 }
 
-/// For nodeplug alone. One of the plugins is the sample driver. It leaves the host stopped.
+/// Measures nodeplug only. One of the plugins is the sample driver. Leaves the host stopped.
 pub(super) async fn when_idle_with_volumes(host: &mut Host) -> [Figure; 2] {
     host.restart_empty().await;
     let started = Instant::now();
@@ -69,18 +69,19 @@ async fn idle_figures(host: &Host, load: &str) -> [Figure; 2] {
     ]
 }
 
-/// The watches on a registry that is full of directories and has a mount. It stops the host.
+/// Counts the inotify watches on a registry that contains many directories and a mount. Leaves the
+/// host stopped.
 pub(super) async fn watches(host: &mut Host) -> [Figure; 2] {
     host.stop();
     let mount = host.registry().join("a-volume");
     fs::create_dir(&mount).unwrap();
     lab::control(&format!("mount -t tmpfs none {}", mount.display()));
-    make_directories(&host.registry(), 5000);
-    make_directories(&mount, 100);
+    create_directories(&host.registry(), 5000);
+    create_directories(&mount, 100);
 
-    // The kubelet walks in order of name, so it finds this last.
+    // The kubelet walks the directory in name order, so it finds this socket last.
     let last = host.serve(Script::dra("z"));
-    host.start(Mode::Alone);
+    host.start(Mode::Standalone);
     notified(&last).await;
 
     let devices = usage::watches(host.pid());
@@ -95,7 +96,7 @@ pub(super) async fn watches(host: &mut Host) -> [Figure; 2] {
     ]
 }
 
-fn make_directories(parent: &Path, count: usize) {
+fn create_directories(parent: &Path, count: usize) {
     for index in 0..count {
         fs::create_dir(parent.join(format!("d{index}"))).unwrap();
     }
