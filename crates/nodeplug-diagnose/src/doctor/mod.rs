@@ -46,7 +46,7 @@ use nodeplug_wire::disk;
 use tokio::time::timeout;
 
 use examine::remote::Target;
-use examine::visit::{DEFAULT_NAMESPACE, Visit};
+use examine::debug_pod::{DEFAULT_NAMESPACE, Visit};
 use facts::access::Access;
 use facts::node::{Node, Overrides};
 pub use report::{Finding, Healthy, Link, LinkState, Report, Severity, Skipped, Unconfirmed};

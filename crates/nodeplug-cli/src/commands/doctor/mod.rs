@@ -1,6 +1,6 @@
 //! `nodeplug doctor`: its flags and its exit status. The checks are in `nodeplug_diagnose::doctor`.
 
-mod fold;
+mod wrap;
 mod render;
 
 use std::path::PathBuf;

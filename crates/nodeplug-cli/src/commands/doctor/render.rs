@@ -2,7 +2,7 @@
 
 use nodeplug_diagnose::doctor::{Finding, Link, LinkState, Report, Severity, Skipped};
 
-use super::fold;
+use super::wrap;
 use crate::terminal::output::{BAD, GOOD, QUIET, WARN, counted, paint};
 
 /// How many findings of one code to show, and how many skipped checks. JSON has them all.
@@ -17,7 +17,7 @@ struct Entry<'a> {
 }
 
 pub(super) fn render(report: &Report) -> String {
-    let mut text = fold::prose("", &heading(report));
+    let mut text = wrap::prose("", &heading(report));
     for links in report.chain().chunk_by(|a, b| a.of() == b.of()) {
         text += &chain(links, report);
     }
@@ -53,7 +53,7 @@ fn heading(report: &Report) -> String {
 
 fn chain(links: &[Link], report: &Report) -> String {
     let mut text = String::from("\n");
-    text += &fold::prose("", links.first().map_or("", Link::of));
+    text += &wrap::prose("", links.first().map_or("", Link::of));
     for link in links {
         let is_error = |finding: &Finding| {
             finding.code() == link.text() && finding.severity() == Severity::Error
@@ -66,7 +66,7 @@ fn chain(links: &[Link], report: &Report) -> String {
             LinkState::Broken => paint(WARN, "warn"),
             _ => paint(WARN, "?   "),
         };
-        text += &fold::prose(&format!("  {state} {:<15} ", link.name()), link.text());
+        text += &wrap::prose(&format!("  {state} {:<15} ", link.name()), link.text());
     }
     text
 }
@@ -90,7 +90,7 @@ fn plugins(report: &Report) -> String {
     let label = paint(WARN, UNCONFIRMED);
     for plugin in report.unconfirmed() {
         text += &format!("{label} {:<13} {}\n", plugin.plugin_type(), plugin.name());
-        text += &fold::prose(&" ".repeat(width + 1), plugin.reason());
+        text += &wrap::prose(&" ".repeat(width + 1), plugin.reason());
     }
 
     if text.is_empty() {
@@ -153,21 +153,21 @@ fn one_entry(Entry { finding, nodes }: &Entry<'_>) -> String {
 
     let mut text = format!("\n{title}\n");
     if nodes.first() != Some(&finding.subject()) {
-        text += &fold::prose(&paint(QUIET, "  what: "), finding.subject());
+        text += &wrap::prose(&paint(QUIET, "  what: "), finding.subject());
     }
     if !nodes.is_empty() {
-        text += &fold::prose(&paint(QUIET, " where: "), &node_list(nodes));
+        text += &wrap::prose(&paint(QUIET, " where: "), &node_list(nodes));
     }
-    text += &fold::prose(&paint(QUIET, "   why: "), finding.message());
+    text += &wrap::prose(&paint(QUIET, "   why: "), finding.message());
 
     let mut label = "  seen: ";
     for line in finding.evidence() {
-        text += &fold::quotation(&paint(QUIET, label), line);
+        text += &wrap::quotation(&paint(QUIET, label), line);
         label = "        ";
     }
-    text += &fold::prose(&paint(QUIET, "   fix: "), finding.advice());
+    text += &wrap::prose(&paint(QUIET, "   fix: "), finding.advice());
     if let Some(command) = finding.command() {
-        text += &fold::command(label.len(), command);
+        text += &wrap::command(label.len(), command);
     }
     text
 }
@@ -185,7 +185,7 @@ fn skipped_checks(checks: &[Skipped]) -> String {
     let mut text = String::new();
     for check in checks.iter().take(SHOWN_OF_A_KIND) {
         let line = format!("{}: {}", check.subject(), check.reason());
-        text += &fold::prose(&paint(QUIET, "skipped: "), &line);
+        text += &wrap::prose(&paint(QUIET, "skipped: "), &line);
     }
 
     if checks.len() > SHOWN_OF_A_KIND {

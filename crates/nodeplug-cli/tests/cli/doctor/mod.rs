@@ -5,7 +5,7 @@ mod hangs;
 mod kubelet;
 mod limits;
 mod mounted_node;
-mod own_host;
+mod nodeplug_host;
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -17,7 +17,7 @@ use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN};
 use super::advice::RESTART_PLUGIN;
 use crate::doctor::facts::activity::{Activity, Presence};
 use crate::doctor::facts::cluster::{NodeObjects, listed_driver};
-use crate::doctor::facts::own_host::HostedPlugin;
+use crate::doctor::facts::nodeplug_host::HostedPlugin;
 use crate::doctor::facts::plugin::Plugin;
 use crate::doctor::report::{Finding, Report};
 

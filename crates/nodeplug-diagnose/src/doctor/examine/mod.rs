@@ -5,4 +5,4 @@ pub(super) mod cluster;
 pub(super) mod node;
 pub(super) mod remote;
 mod sockets;
-pub(super) mod visit;
+pub(super) mod debug_pod;

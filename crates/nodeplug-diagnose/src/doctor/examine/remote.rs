@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 
-use super::visit::Visit;
+use super::debug_pod::Visit;
 use crate::doctor::chain::{self, candidate};
 use crate::doctor::facts::access::Access;
 use crate::doctor::facts::objects::{Node, Pod};

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::connections::{Connections, UnixSockets};
 use super::kubelet::POD_RESOURCES;
 use super::node::Node;
-use super::own_host::{self, HostedPlugin};
+use super::nodeplug_host::{self, HostedPlugin};
 use super::plugin::Plugin;
 use super::process::Process;
 use crate::handshake::{CallFailureKind, Caller};
@@ -70,7 +70,7 @@ impl Activity {
         let (own_socket, device_socket, hosted, devices, registry_inode, seen) = tokio::join!(
             call(node, node.root.join(POD_RESOURCES).join(KUBELET_SOCKET)),
             call(node, node.device_plugins.join(KUBELET_SOCKET)),
-            own_host::plugins(node),
+            nodeplug_host::plugins(node),
             read_checkpoint(node),
             inode(node, node.registry()),
             look_into(node.kubelet_process().cloned()),
@@ -134,7 +134,7 @@ async fn traces(node: &Node) -> Presence {
     if inode(node, node.root.join(POD_RESOURCES)).await.is_some() {
         return Presence::KubeletStopped;
     }
-    if inode(node, node.root.join(LOCK_FILE)).await.is_some() && own_host::is_absent(node).await {
+    if inode(node, node.root.join(LOCK_FILE)).await.is_some() && nodeplug_host::is_absent(node).await {
         return Presence::OwnHostStopped;
     }
     Presence::Unknown

@@ -10,7 +10,7 @@ pub(super) mod kubelet;
 mod mounts;
 pub(super) mod node;
 pub(super) mod objects;
-pub(super) mod own_host;
+pub(super) mod nodeplug_host;
 pub(super) mod plugin;
 pub(super) mod process;
 pub(super) mod reader;

@@ -2,7 +2,7 @@
 
 mod entries;
 mod finding;
-mod from_afar;
+mod remote;
 mod from_node;
 mod link;
 

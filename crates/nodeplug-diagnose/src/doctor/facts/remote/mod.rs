@@ -13,7 +13,7 @@ mod log;
 mod node;
 mod plugin_spec;
 mod pod;
-mod scene;
+mod context;
 mod volume;
 
 pub(crate) use installed::Installed;
@@ -21,7 +21,7 @@ pub(crate) use log::{Log, Verdict};
 pub(crate) use node::NodeFacts;
 pub(crate) use plugin_spec::{Kind, Location, PluginSpec, REGISTRATION_PATH, Role};
 pub(crate) use pod::{DraClaim, PodFacts};
-pub(crate) use scene::{Scene, Workload, has_name};
+pub(crate) use context::{Scene, Workload, has_name};
 pub(crate) use volume::{Backend, ClaimFacts, CsiVolume, VolumeFacts};
 
 use super::objects::{Event, Metadata};
