@@ -1,4 +1,4 @@
-//! What a CSI driver says about itself and about this node.
+//! The information that a CSI driver reports about itself and this node.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,8 @@ use nodeplug_wire::{names, rules};
 use crate::model::HandlerError;
 use crate::plugin::Plugin;
 
-/// A CSI driver, and its answer to `NodeGetInfo`. This is a copy, which does not follow the driver.
+/// A CSI driver and its response to `NodeGetInfo`. This is a snapshot, which is not updated when
+/// the driver changes.
 ///
 /// See [`Drivers`](super::Drivers) for an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,7 +25,7 @@ pub struct Driver {
 impl Driver {
     /// Checks the plugin's name and versions, and calls `NodeGetInfo`.
     ///
-    /// `failures` counts the queries that have failed in a row. Each lengthens the deadline.
+    /// `failures` is the number of consecutive failed queries. Each failure lengthens the deadline.
     pub(super) async fn query(plugin: &Plugin, failures: u32) -> Result<Self, HandlerError> {
         names::check_driver_name(plugin.name()).map_err(HandlerError::refused)?;
         let version = rules::csi_version(plugin.versions()).map_err(HandlerError::refused)?;
@@ -49,32 +50,32 @@ impl Driver {
         })
     }
 
-    /// The driver's name.
+    /// Returns the driver's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The socket on which it serves CSI.
+    /// Returns the socket on which the driver serves CSI.
     pub fn endpoint(&self) -> &Path {
         &self.endpoint
     }
 
-    /// The highest 1.x version that it supports.
+    /// Returns the highest CSI 1.x version that the driver supports.
     pub fn version(&self) -> &str {
         &self.version
     }
 
-    /// What the storage system calls this node.
+    /// Returns the storage system's ID for this node.
     pub fn node_id(&self) -> &str {
         &self.node_id
     }
 
-    /// How many of its volumes the node can hold, if it sets a limit.
+    /// Returns the maximum number of the driver's volumes on this node, if the driver sets a limit.
     pub fn max_volumes(&self) -> Option<i32> {
         self.max_volumes
     }
 
-    /// Where the node is, as valid labels.
+    /// Returns the node's topology segments. They have been validated as Kubernetes labels.
     pub fn topology(&self) -> &BTreeMap<String, String> {
         &self.topology
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
-use super::calls::{Client, Reach};
+use super::calls::{Client, SharedState};
 use super::driver::Driver;
 use super::instance::Instance;
 use crate::handler::Handler;
@@ -14,9 +14,9 @@ use crate::model::{HandlerError, Reason};
 use crate::plugin::Plugin;
 use crate::runtime::lock;
 
-/// The handler for CSI drivers, and the table of those that are active. Clones share the table.
+/// The handler for CSI drivers, and the table of active drivers. Clones share the table.
 ///
-/// A driver that is unreachable stays in the table, since its volumes are still there.
+/// An unreachable driver stays in the table, because its volumes still exist.
 ///
 /// ```no_run
 /// use nodeplug::{Host, csi};
@@ -38,57 +38,60 @@ use crate::runtime::lock;
 /// ```
 #[derive(Debug, Clone, Default)]
 pub struct Drivers {
-    reach: Reach,
-    /// By the driver's name, for as long as somebody waits for that driver.
+    shared: SharedState,
+    /// One channel for each driver name, kept as long as a task waits for that driver.
     activations: Arc<Mutex<HashMap<String, watch::Sender<()>>>>,
 }
 
 impl Drivers {
-    /// An empty table.
+    /// Creates a handler with an empty table.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The driver of this name.
+    /// Returns the driver with this name.
     ///
-    /// Until [`Registry::synced`](crate::Registry::synced), `None` means "not known yet".
+    /// Before [`Registry::synced`](crate::Registry::synced) completes, `None` means "not known
+    /// yet".
     pub fn get(&self, name: &str) -> Option<Driver> {
-        let table = lock(&self.reach.table);
+        let table = lock(&self.shared.table);
         table.get(name).map(|entry| entry.driver.clone())
     }
 
-    /// Every driver, ordered by name.
+    /// Returns every driver, ordered by name.
     pub fn list(&self) -> Vec<Driver> {
-        let table = lock(&self.reach.table);
+        let table = lock(&self.shared.table);
         table.list().map(|entry| entry.driver.clone()).collect()
     }
 
-    /// The way to call the driver of this name, which need not be registered yet.
+    /// Returns a client for the driver with this name. The driver does not have to be registered
+    /// yet.
     pub fn client(&self, name: impl Into<String>) -> Client {
-        Client::new(name.into(), self.reach.clone())
+        Client::new(name.into(), self.shared.clone())
     }
 
-    /// Sends a driver's controller calls to this socket, for a controller that is a process of its
-    /// own. Without this they go to the driver's endpoint.
+    /// Sends a driver's controller calls to this socket. Use it when the controller is a separate
+    /// process. By default, controller calls go to the driver's endpoint.
     pub fn set_controller(&self, name: impl Into<String>, socket: impl Into<PathBuf>) {
-        lock(&self.reach.connections).set_controller(name.into(), socket.into());
+        lock(&self.shared.connections).set_controller(name.into(), socket.into());
     }
 
-    /// Changes each time that the driver of this name has registered, or has come back.
+    /// Returns a channel that is notified each time the driver with this name registers or becomes
+    /// active again.
     pub(crate) fn activations(&self, name: &str) -> watch::Receiver<()> {
         let mut activations = lock(&self.activations);
         activations.retain(|_, sender| !sender.is_closed());
         activations.entry(name.to_owned()).or_default().subscribe()
     }
 
-    /// Asks a driver for its volume limit again, and returns the driver with that limit.
+    /// Queries a driver's volume limit again, and returns the driver with the new limit.
     ///
-    /// It returns `None` if there is no such driver. Dropping the future changes nothing.
+    /// Returns `None` if there is no such driver. Dropping the future changes nothing.
     ///
     /// # Errors
     ///
-    /// Fails if `NodeGetInfo` fails or its answer is invalid, and the old limit then stays. For a
-    /// failed call, [`HandlerError::get_ref`] gives a [`CallError`](crate::CallError).
+    /// Fails if `NodeGetInfo` fails or its response is invalid. The old limit is then kept. For a
+    /// failed call, [`HandlerError::get_ref`] returns a [`CallError`](crate::CallError).
     ///
     /// ```no_run
     /// use nodeplug::{CallError, csi};
@@ -97,26 +100,26 @@ impl Drivers {
     /// if let Err(error) = drivers.refresh_limit("disk.example.com").await {
     ///     match error.get_ref().downcast_ref::<CallError>() {
     ///         Some(call) => println!("the call failed: {:?}", call.kind()),
-    ///         None => println!("the answer is invalid: {error}"),
+    ///         None => println!("the response is invalid: {error}"),
     ///     }
     /// }
     /// # }
     /// ```
     pub async fn refresh_limit(&self, name: &str) -> Result<Option<Driver>, HandlerError> {
-        let plugin = match lock(&self.reach.table).get(name) {
+        let plugin = match lock(&self.shared.table).get(name) {
             Some(entry) => entry.plugin.clone(),
             None => return Ok(None),
         };
-        // No registration waits for this call, so it gets the longest deadline at once.
+        // No registration waits for this call, so it can use the longest deadline from the start.
         let answer = Driver::query(&plugin, u32::MAX).await?;
-        lock(&self.reach.table).set_max_volumes(&plugin, answer.max_volumes);
+        lock(&self.shared.table).set_max_volumes(&plugin, answer.max_volumes);
         Ok(self.get(name))
     }
 
-    /// [`Handler::activate`] for a handler that wraps this one. The driver becomes active only if
-    /// `publish` succeeds.
+    /// Implements [`Handler::activate`] for a handler that wraps this one. The driver becomes
+    /// active only if `publish` succeeds.
     ///
-    /// Dropping the future leaves the table as it was.
+    /// Dropping the future leaves the table unchanged.
     ///
     /// ```
     /// use nodeplug::{HandlerError, csi};
@@ -135,8 +138,8 @@ impl Drivers {
     ///
     /// # Errors
     ///
-    /// Passes on the error of `publish`. Unless it follows `register` at once, this calls
-    /// `NodeGetInfo` again, which can fail as in [`refresh_limit`](Self::refresh_limit).
+    /// Returns the error of `publish`. Unless the activation directly follows `register`, this
+    /// calls `NodeGetInfo` again, which can fail as in [`refresh_limit`](Self::refresh_limit).
     pub async fn activate_after<F>(
         &self,
         instance: &Instance,
@@ -147,7 +150,7 @@ impl Drivers {
     {
         let driver = instance.describe().await?;
         publish(driver.clone()).await?;
-        lock(&self.reach.table).activate(instance.plugin(), driver);
+        lock(&self.shared.table).activate(instance.plugin(), driver);
         if let Some(sender) = lock(&self.activations).get(instance.name()) {
             sender.send_replace(());
         }
@@ -160,7 +163,7 @@ impl Handler for Drivers {
 
     async fn register(&self, plugin: &Plugin) -> Result<Instance, HandlerError> {
         let driver = Driver::query(plugin, 0).await?;
-        lock(&self.reach.table).insert(plugin, driver.clone());
+        lock(&self.shared.table).insert(plugin, driver.clone());
         Ok(Instance::new(plugin.clone(), driver))
     }
 
@@ -169,7 +172,7 @@ impl Handler for Drivers {
     }
 
     async fn deregister(&self, instance: Instance, _: Reason) {
-        lock(&self.reach.table).remove(instance.plugin());
-        lock(&self.reach.connections).forget(instance.name());
+        lock(&self.shared.table).remove(instance.plugin());
+        lock(&self.shared.connections).forget(instance.name());
     }
 }

@@ -1,4 +1,4 @@
-//! One registered socket of a CSI driver, which knows when to ask the driver again.
+//! One registered socket of a CSI driver, and the rule for when to repeat `NodeGetInfo`.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -11,32 +11,33 @@ use crate::model::HandlerError;
 use crate::plugin::Plugin;
 use crate::runtime::lock;
 
-/// How long a driver may still take to answer, once another instance of its name waits for it.
-const TIME_TO_GIVE_WAY: Duration = Duration::from_secs(1);
+/// How much longer a driver may take to respond once another instance with the same name is
+/// waiting.
+const PREEMPTION_GRACE: Duration = Duration::from_secs(1);
 
 /// One registered socket of a CSI driver.
 ///
-/// Only a handler that wraps [`Drivers`](super::Drivers) meets it. See
+/// Only a handler that wraps [`Drivers`](super::Drivers) needs this type. See
 /// [`activate_after`](super::Drivers::activate_after) for an example.
 #[derive(Debug)]
 pub struct Instance {
     plugin: Plugin,
-    /// What the driver said when it registered, until the first activation takes it.
-    first_answer: Mutex<Option<Driver>>,
-    /// How many queries have failed in a row.
+    /// The `NodeGetInfo` response from the registration. The first activation consumes it.
+    first_response: Mutex<Option<Driver>>,
+    /// The number of consecutive failed queries.
     failed_queries: AtomicU32,
 }
 
 impl Instance {
-    pub(super) fn new(plugin: Plugin, first_answer: Driver) -> Self {
+    pub(super) fn new(plugin: Plugin, first_response: Driver) -> Self {
         Self {
             plugin,
-            first_answer: Mutex::new(Some(first_answer)),
+            first_response: Mutex::new(Some(first_response)),
             failed_queries: AtomicU32::new(0),
         }
     }
 
-    /// The driver's name.
+    /// Returns the driver's name.
     pub fn name(&self) -> &str {
         self.plugin.name()
     }
@@ -45,11 +46,11 @@ impl Instance {
         &self.plugin
     }
 
-    /// Gives the driver to activate. Only an activation that follows `register` at once does not
-    /// ask again, since the driver may have restarted with other settings behind the same
-    /// registration socket.
+    /// Returns the driver to activate. This calls `NodeGetInfo` again, unless the activation
+    /// directly follows `register`, because the driver may have restarted with different settings
+    /// behind the same registration socket.
     pub(super) async fn describe(&self) -> Result<Driver, HandlerError> {
-        if let Some(driver) = lock(&self.first_answer).take()
+        if let Some(driver) = lock(&self.first_response).take()
             && !self.plugin.is_outdated()
         {
             return Ok(driver);
@@ -59,15 +60,15 @@ impl Instance {
         let failures = self.failed_queries.fetch_add(1, Ordering::Relaxed);
         let driver = tokio::select! {
             answer = Driver::query(&self.plugin, failures) => answer?,
-            error = self.give_way() => return Err(error),
+            error = self.wait_until_preempted() => return Err(error),
         };
         self.failed_queries.store(0, Ordering::Relaxed);
         Ok(driver)
     }
 
-    async fn give_way(&self) -> HandlerError {
+    async fn wait_until_preempted(&self) -> HandlerError {
         self.plugin.in_the_way().await;
-        sleep(TIME_TO_GIVE_WAY).await;
-        HandlerError::passing("NodeGetInfo gave no answer while another instance was waiting")
+        sleep(PREEMPTION_GRACE).await;
+        HandlerError::passing("NodeGetInfo did not respond while another instance was waiting")
     }
 }

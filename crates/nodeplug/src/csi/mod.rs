@@ -1,8 +1,8 @@
-//! CSI drivers: which of them are registered, and what each says about this node.
+//! CSI drivers: which ones are registered, and what each reports about this node.
 //!
-//! Give [`Drivers`] to a host as the handler for [`PLUGIN_TYPE`], and look drivers up in it.
-//! A [`Client`] makes single calls on their volumes. To have those made in order, and remembered
-//! through a crash, use [`volume`](crate::volume).
+//! Pass [`Drivers`] to a host as the handler for [`PLUGIN_TYPE`], and use it to look up drivers. A
+//! [`Client`] makes individual calls for a driver's volumes. To have the calls made in the right
+//! order and recovered after a crash, use [`volume`](crate::volume).
 
 mod calls;
 mod driver;

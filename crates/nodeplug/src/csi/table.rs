@@ -1,4 +1,4 @@
-//! The registered instances of every CSI driver, and which of them stands for each name.
+//! The registered instances of every CSI driver, and the current instance for each name.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ pub(super) struct Table {
     by_name: BTreeMap<String, Instances>,
 }
 
-/// The instances of one name. There are several during a rolling update.
+/// The instances of one driver name. There are several during a rolling update.
 #[derive(Debug, Default)]
 struct Instances {
     by_generation: BTreeMap<u64, Entry>,
@@ -18,7 +18,7 @@ struct Instances {
     last_activated: Option<u64>,
 }
 
-/// One instance, and what it last said.
+/// One instance, and its latest `NodeGetInfo` response.
 #[derive(Debug)]
 pub(super) struct Entry {
     pub(super) plugin: Plugin,
@@ -26,36 +26,38 @@ pub(super) struct Entry {
 }
 
 impl Instances {
-    /// The instance that stands for the name. There is none before the first activation.
+    /// Returns the current instance. There is none before the first activation.
     fn current(&self) -> Option<&Entry> {
         let last_activated = self.last_activated?;
         if let Some(entry) = self.by_generation.get(&last_activated) {
             return Some(entry);
         }
-        // The active instance has left, and none of the others could be activated in its place.
+        // The active instance was deregistered, and no other instance could be activated in its
+        // place.
         self.by_generation.values().next_back()
     }
 }
 
 impl Table {
-    /// The instance that stands for a name.
+    /// Returns the current instance of a driver.
     pub(super) fn get(&self, name: &str) -> Option<&Entry> {
         self.by_name.get(name)?.current()
     }
 
-    /// Like [`get`](Self::get), but also an instance that still waits for its first activation.
+    /// Like [`get`](Self::get), but falls back to an instance that is waiting for its first
+    /// activation.
     pub(super) fn get_or_pending(&self, name: &str) -> Option<&Entry> {
         let instances = self.by_name.get(name)?;
         let newest = || instances.by_generation.values().next_back();
         instances.current().or_else(newest)
     }
 
-    /// The instance that stands for each name, ordered by name.
+    /// Returns the current instance of each driver, ordered by name.
     pub(super) fn list(&self) -> impl Iterator<Item = &Entry> {
         self.by_name.values().filter_map(Instances::current)
     }
 
-    /// Adds an instance, or replaces what it said before.
+    /// Adds an instance, or replaces its node information.
     pub(super) fn insert(&mut self, plugin: &Plugin, driver: Driver) {
         let entry = Entry {
             plugin: plugin.clone(),
@@ -65,13 +67,13 @@ impl Table {
         instances.by_generation.insert(plugin.generation(), entry);
     }
 
-    /// Inserts an instance, and lets it stand for its name.
+    /// Inserts an instance, and makes it the current one for its name.
     pub(super) fn activate(&mut self, plugin: &Plugin, driver: Driver) {
         self.insert(plugin, driver);
         self.instances_of(plugin).last_activated = Some(plugin.generation());
     }
 
-    /// Does nothing for an instance that has been removed.
+    /// Updates an instance's volume limit. Does nothing if the instance has been removed.
     pub(super) fn set_max_volumes(&mut self, plugin: &Plugin, max_volumes: Option<i32>) {
         if let Some(instances) = self.by_name.get_mut(plugin.name())
             && let Some(entry) = instances.by_generation.get_mut(&plugin.generation())
@@ -80,7 +82,7 @@ impl Table {
         }
     }
 
-    /// Removes an instance. The name goes with its last one.
+    /// Removes an instance. The name is removed with its last instance.
     pub(super) fn remove(&mut self, plugin: &Plugin) {
         let Some(instances) = self.by_name.get_mut(plugin.name()) else {
             return;

@@ -1,4 +1,4 @@
-//! Creates or imports a volume. Its future must be run to completion.
+//! Creates or imports a volume. The futures in this module must be run to completion.
 
 use std::sync::Arc;
 
@@ -15,8 +15,11 @@ use super::status::Status;
 use super::{reconcile, secrets_file};
 use crate::csi;
 
-/// The random part of a name has to lie within its first 24 characters, as in Kubernetes' `pvc-UID`.
-/// Some drivers keep no more than those, and answer with an existing volume if they match.
+/// How many characters of a volume's name are used in the name for `CreateVolume`.
+///
+/// The random suffix has to be within the first 24 characters, as it is in Kubernetes' `pvc-UID`.
+/// Some drivers truncate names to that length, and return an existing volume if the truncated names
+/// match.
 const MAX_NAME_IN_REQUEST: usize = 11;
 
 pub(super) async fn add(locked: NameGuard, definition: Definition) -> Result<Status, Error> {
@@ -45,22 +48,23 @@ pub(super) async fn add(locked: NameGuard, definition: Definition) -> Result<Sta
     if let (Err(error), Some(earlier)) = (&result, failed_before)
         && error.is_rejection
     {
-        // Only the earlier settings can reveal the handle of a volume that they have left behind.
+        // Restore the earlier settings. They may have left a volume behind, and only a request with
+        // the same settings returns its handle.
         guard.entry.volume = earlier;
-        guard.entry.volume.note(Unsaved::Intent);
-        // If this fails, the retries save it.
+        guard.entry.volume.mark_unsaved(Unsaved::Intent);
+        // If this save fails, the background retries save the record.
         let _ = guard.save().await;
     }
     result.map(|()| guard.entry.status())
 }
 
-/// Returns an error unless the volume exists with the size that was asked for.
+/// Creates the volume if necessary. Returns an error unless it exists with the requested size.
 pub(super) async fn finish_creation(guard: &mut VolumeGuard) -> Result<(), Error> {
     if let Err(error) = guard.drive(&Goal::Create).await {
         if guard.volume().creation != Progress::Refused {
             return Err(note_background_retry(error, guard));
         }
-        return Err(error.with_remark(format!(
+        return Err(error.with_hint(format!(
             "fix the cause and create it again, or remove it with `nodeplug volume remove {}`",
             guard.volume().name
         )));
@@ -69,7 +73,7 @@ pub(super) async fn finish_creation(guard: &mut VolumeGuard) -> Result<(), Error
     let volume = guard.volume();
     if volume.removal.is_some() && volume.is_too_small() {
         let reason = format!(
-            "{} created a volume of only {} bytes, which the host deletes again; ask for a size \
+            "{} created a volume of only {} bytes, so the host is deleting it; request a size \
              that the driver supports",
             volume.driver,
             volume.csi.capacity.unwrap_or_default()
@@ -88,7 +92,7 @@ fn volume_of(name: &str, definition: Definition) -> Result<Volume, Error> {
             check_text("handle", &volume.handle)?;
             if volume.attributes.contains_key(csi::TOKENS_KEY) {
                 return Err(Error::invalid(format!(
-                    "the attribute {} has tokens, which no record may keep; leave it out",
+                    "the attribute {} contains tokens, which must not be stored on disk; omit it",
                     csi::TOKENS_KEY
                 )));
             }
@@ -96,7 +100,8 @@ fn volume_of(name: &str, definition: Definition) -> Result<Volume, Error> {
         }
         Source::New(mut new) => {
             apply_reserved_parameters(&mut new)?;
-            // Under a plain name, another host's volume would be taken for ours, and be deleted.
+            // Without a random suffix, the driver could return another host's volume of the same
+            // name, and this host would later delete it.
             let start = &name[..name.len().min(MAX_NAME_IN_REQUEST)];
             let origin = Origin::Created {
                 request_name: format!("{start}-{:012x}", fastrand::u64(..1 << 48)),
@@ -118,93 +123,95 @@ fn volume_of(name: &str, definition: Definition) -> Result<Volume, Error> {
     Ok(volume)
 }
 
-/// Asking again for the same volume is safe, and may name another secrets file.
-fn repeat(known: &mut Volume, asked: Volume) -> Result<(), Error> {
+/// Handles a repeated request for an existing volume. The request may name a different secrets
+/// file.
+fn repeat(known: &mut Volume, requested: Volume) -> Result<(), Error> {
     if known.removal.is_some() {
         return Err(Error::refusal(Refusal::BeingRemoved));
     }
     if known.creation == Progress::Refused {
-        return correct_failed_creation(known, asked);
+        return correct_failed_creation(known, requested);
     }
-    if let Some(setting) = differing_setting(known, &asked) {
+    if let Some(setting) = differing_setting(known, &requested) {
         return Err(Error::conflict(format!(
-            "a volume of this name exists, with another {setting}; repeat the settings that it was \
-             made with, or choose another name"
+            "a volume of this name exists with a different {setting}; repeat the settings that it \
+             was created with, or choose another name"
         )));
     }
 
-    // A caller with no name of its own now relies on the volume too, so its creator may no longer
+    // An anonymous caller now relies on the volume too, so the original creator may no longer
     // remove it.
-    if asked.creator.is_none() && known.creator.take().is_some() {
-        known.note(Unsaved::Intent);
+    if requested.creator.is_none() && known.creator.take().is_some() {
+        known.mark_unsaved(Unsaved::Intent);
     }
-    if asked.secrets_file.is_some() && asked.secrets_file != known.secrets_file {
-        known.secrets_file = asked.secrets_file;
-        known.note(Unsaved::Intent);
+    if requested.secrets_file.is_some() && requested.secrets_file != known.secrets_file {
+        known.secrets_file = requested.secrets_file;
+        known.mark_unsaved(Unsaved::Intent);
     }
     Ok(())
 }
 
-/// The user may have corrected a setting. The driver is asked under the same name as before, so
-/// that a failed try which did create a volume leaves no second one behind.
-fn correct_failed_creation(known: &mut Volume, mut asked: Volume) -> Result<(), Error> {
-    match (&known.origin, &mut asked.origin) {
+/// Applies the new settings to a volume whose creation failed, since the user may have corrected
+/// one. The name for `CreateVolume` stays the same, so that no second volume is created if the
+/// failed attempt did create one.
+fn correct_failed_creation(known: &mut Volume, mut requested: Volume) -> Result<(), Error> {
+    match (&known.origin, &mut requested.origin) {
         (
             Origin::Created {
                 request_name: earlier,
                 ..
             },
             Origin::Created { request_name, .. },
-        ) if known.driver == asked.driver => {
+        ) if known.driver == requested.driver => {
             request_name.clone_from(earlier);
         }
         _ => {
             return Err(Error::conflict(format!(
-                "{} has failed to create a volume of this name, and may have left one behind; \
+                "{} failed to create a volume of this name, and may have left one behind; \
                  run `nodeplug volume remove {}` first",
                 known.driver, known.name
             )));
         }
     }
-    asked.creation = Progress::Refused;
-    *known = asked;
+    requested.creation = Progress::Refused;
+    *known = requested;
     Ok(())
 }
 
-fn differing_setting(known: &Volume, asked: &Volume) -> Option<&'static str> {
-    let (access, asked_access) = (&known.csi.access, &asked.csi.access);
+fn differing_setting(known: &Volume, requested: &Volume) -> Option<&'static str> {
+    let (access, requested_access) = (&known.csi.access, &requested.csi.access);
     let mut settings = vec![
-        ("driver", known.driver == asked.driver),
+        ("driver", known.driver == requested.driver),
         (
             "choice of block or file system",
-            access.is_block == asked_access.is_block,
+            access.is_block == requested_access.is_block,
         ),
         (
-            "type of file system",
-            access.fs_type == asked_access.fs_type,
+            "file system type",
+            access.fs_type == requested_access.fs_type,
         ),
-        ("access mode", access.mode == asked_access.mode),
-        ("set of mount flags", access == asked_access),
+        ("access mode", access.mode == requested_access.mode),
+        ("set of mount flags", access == requested_access),
     ];
-    match (&known.origin, &asked.origin) {
+    match (&known.origin, &requested.origin) {
         (
             Origin::Created {
                 size, parameters, ..
             },
             Origin::Created {
-                size: asked_size,
-                parameters: asked_parameters,
+                size: requested_size,
+                parameters: requested_parameters,
                 ..
             },
         ) => settings.extend([
-            ("size (only expand changes that)", size == asked_size),
-            ("set of parameters", parameters == asked_parameters),
+            ("size (only expand changes that)", size == requested_size),
+            ("set of parameters", parameters == requested_parameters),
         ]),
         (Origin::Imported, Origin::Imported) => settings.extend([
-            ("handle", known.csi.handle == asked.csi.handle),
+            ("handle", known.csi.handle == requested.csi.handle),
             (
                 "set of attributes",
-                known.csi.attributes == asked.csi.attributes,
+                known.csi.attributes == requested.csi.attributes,
             ),
         ]),
         _ => return Some("origin (created or imported)"),
@@ -213,15 +220,16 @@ fn differing_setting(known: &Volume, asked: &Volume) -> Option<&'static str> {
     Some(setting)
 }
 
-/// Finds a mistyped name, or a driver that cannot do it, before anything is written.
+/// Detects a mistyped driver name, or a driver that cannot create volumes, before anything is
+/// written.
 async fn check_driver(shared: &Shared, volume: &Volume) -> Result<(), Error> {
     let client = shared.client(&volume.driver).await;
     if let Err(error) = client.driver() {
         let drivers = shared.drivers.list();
         let names = Vec::from_iter(drivers.iter().map(csi::Driver::name));
-        return Err(Error::call(error).with_remark(match names[..] {
+        return Err(Error::call(error).with_hint(match names[..] {
             [] => "start it, with a registrar or as a CSI endpoint of the host".into(),
-            _ => format!("these are: {}", names.join(", ")),
+            _ => format!("the registered drivers are: {}", names.join(", ")),
         }));
     }
 
@@ -230,13 +238,14 @@ async fn check_driver(shared: &Shared, volume: &Volume) -> Result<(), Error> {
     {
         return Err(unsupported(
             volume,
-            "creates no volumes; import one that exists, or name the socket of its controller",
+            "cannot create volumes; import one that exists, or specify its controller's socket",
         ));
     }
     Ok(())
 }
 
-/// The mounts of an earlier volume whose record has been deleted would be taken for the new one's.
+/// Returns an error if an earlier volume of this name, whose record was deleted, is still mounted.
+/// Its mounts would be mistaken for those of the new volume.
 async fn check_no_mounts_left(shared: &Shared, name: &str) -> Result<(), Error> {
     match reconcile::unrecorded_targets(shared, name).await?.first() {
         Some((_, target)) => Err(Error::conflict(format!(

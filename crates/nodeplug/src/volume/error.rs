@@ -1,4 +1,4 @@
-//! Why a request for a volume has failed.
+//! The error type for volume requests.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -11,12 +11,12 @@ use crate::csi;
 
 /// A request for a volume failed.
 ///
-/// The message says what failed and how to go on. It has no secret, and is safe to print.
+/// The message says what failed and what to do next. It contains no secrets, and is safe to print.
 ///
 /// ```
 /// use nodeplug::volume::{Error, ErrorKind};
 ///
-/// fn is_worth_repeating(error: &Error) -> bool {
+/// fn should_retry(error: &Error) -> bool {
 ///     matches!(error.kind(), ErrorKind::DriverAbsent | ErrorKind::Uncertain)
 /// }
 /// ```
@@ -25,34 +25,36 @@ use crate::csi;
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    /// Whether the driver lacks the call, so that no retry will help.
+    /// Whether the driver does not implement the call, in which case retrying does not help.
     pub(super) is_unimplemented: bool,
-    /// Whether the driver has rejected the request before it started on it.
+    /// Whether the driver rejected the request before it started any work.
     pub(super) is_rejection: bool,
 }
 
-/// The ways in which a request for a volume fails. See [`Error`] for an example.
+/// The kinds of failure of a volume request. See [`Error`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A name, a path or a secrets file cannot be used.
+    /// A name, a path or a secrets file is invalid.
     Invalid,
     /// There is no volume of this name.
     NotFound,
-    /// The request does not fit what is there, as the removal of a mounted volume does not.
+    /// The request conflicts with the current state, for example the removal of a mounted volume.
     Conflict,
-    /// The driver has refused, or does not have the call.
+    /// The driver refused the call, or does not implement it.
     Refused,
-    /// The driver may have done it. The manager goes on with it, and asking again is safe.
+    /// The call may have taken effect. The manager keeps retrying it, and the request is safe to
+    /// repeat.
     Uncertain,
-    /// The driver is not there. A teardown goes on when it is back.
+    /// The driver is not registered or is unreachable. A teardown continues when the driver is
+    /// back.
     DriverAbsent,
     /// A record or a directory cannot be read or written.
     Disk,
 }
 
 impl Error {
-    /// What went wrong, for a caller that acts on it.
+    /// Returns the kind of failure, for callers that handle kinds differently.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -82,8 +84,8 @@ impl Error {
         Self::conflict(refusal)
     }
 
-    /// For a mount that cannot be used as it is.
-    pub(super) fn of_health(health: Health, target: &Path) -> Self {
+    /// Returns the error for a mount that is unusable in its current state.
+    pub(super) fn from_health(health: Health, target: &Path) -> Self {
         let kind = match health {
             Health::Unresponsive | Health::Failing(_) => ErrorKind::Uncertain,
             _ => ErrorKind::Conflict,
@@ -105,14 +107,14 @@ impl Error {
         }
     }
 
-    /// Says which request has failed, as in "cannot mount data".
-    pub(super) fn of_request(mut self, verb: &str, volume: &str) -> Self {
+    /// Prefixes the message with the request that failed, as in "cannot mount data".
+    pub(super) fn in_request(mut self, verb: &str, volume: &str) -> Self {
         self.message = format!("cannot {verb} {}: {}", printable(volume), self.message);
         self
     }
 
-    pub(super) fn with_remark(mut self, remark: impl Display) -> Self {
-        self.message = format!("{}; {remark}", self.message);
+    pub(super) fn with_hint(mut self, hint: impl Display) -> Self {
+        self.message = format!("{}; {hint}", self.message);
         self
     }
 }

@@ -1,4 +1,4 @@
-//! Finds out whether a mount is still there, still the driver's, and still working.
+//! Checks whether a mount still exists, is still the driver's, and still works.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -17,10 +17,10 @@ use super::machine::Mount;
 use super::places;
 use crate::runtime::lock;
 
-/// How long a listing waits for a mount's server.
+/// How long a volume listing waits for a mount's server.
 const DEADLINE: Duration = Duration::from_secs(2);
-/// How a mount fails once its disk, its FUSE server or its export is gone for good. ENOENT means that
-/// a symlink leads nowhere, or that the directory which was mounted has been deleted.
+/// The errors of a mount whose disk, FUSE server or export is permanently unavailable. ENOENT means
+/// that a symlink is dangling, or that the mounted directory has been deleted.
 const DEAD_MOUNT_ERRORS: [Errno; 8] = [
     Errno::CONNABORTED,
     Errno::NODEV,
@@ -31,7 +31,8 @@ const DEAD_MOUNT_ERRORS: [Errno; 8] = [
     Errno::STALE,
     Errno::UCLEAN,
 ];
-/// These are final on a local disk. A server may recover from them, as SMB and soft NFS do.
+/// These errors are permanent on a local disk. A server may recover from them, as with SMB and soft
+/// NFS mounts.
 const SERVER_ERRORS: [Errno; 4] = [
     Errno::CONNRESET,
     Errno::HOSTDOWN,
@@ -41,52 +42,54 @@ const SERVER_ERRORS: [Errno; 4] = [
 const EXT4_ROOT_INODE: u64 = 2;
 const INODE_IDENTITY: &str = "inode";
 
-/// What a check of a mount has found.
+/// The result of checking a mount.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Health {
     Working,
-    /// Nothing is mounted there.
-    Gone,
-    /// Every call on it fails with this error.
+    /// Nothing is mounted at the path.
+    NotMounted,
+    /// Every system call on the mount fails with this error.
     Dead(Errno),
-    /// Its server fails with this error for now. A repair would break it for good for its users.
+    /// The mount's server currently fails with this error. Remounting would permanently break the
+    /// mount for the programs that use it.
     Failing(Errno),
-    /// What is mounted there is not what the driver has mounted.
+    /// The mount at the path is not the one that the driver created.
     Foreign,
-    /// It has not answered in time.
+    /// The mount did not respond in time.
     Unresponsive,
 }
 
 impl Health {
-    /// Whether the mount is there, and works or may recover by itself.
-    pub(super) fn is_in_place(self) -> bool {
+    /// Returns whether the mount exists, and either works or may recover on its own.
+    pub(super) fn is_present(self) -> bool {
         matches!(self, Self::Working | Self::Unresponsive | Self::Failing(_))
     }
 
-    /// What is wrong with the mount at `target`, and what to do, unless its state says it all.
+    /// Describes the problem with the mount at `target` and how to fix it. Returns `None` if the
+    /// mount's state needs no explanation.
     pub(super) fn describe(self, target: &Path) -> Option<String> {
         match self {
-            Self::Working | Self::Gone => None,
+            Self::Working | Self::NotMounted => None,
             Self::Dead(error) => Some(format!(
                 "the mount at {target:?} is dead: {error}. Mount the volume again to repair it, \
                  and then restart whatever uses it"
             )),
             Self::Failing(error) => Some(format!(
-                "the mount at {target:?} fails: {error}. Check its server or its disk; if the mount does not \
-                 recover, stop whatever uses it, unmount it and mount it again"
+                "the mount at {target:?} is failing: {error}. Check its server or its disk; if it \
+                 does not recover, stop whatever uses it, unmount it and mount it again"
             )),
             Self::Foreign => Some(format!(
                 "something other than this volume is mounted at {target:?}; unmount that first"
             )),
             Self::Unresponsive => Some(format!(
-                "the mount at {target:?} does not answer; check its server or its disk"
+                "the mount at {target:?} is not responding; check its server or its disk"
             )),
         }
     }
 }
 
-/// Checks any number of mounts at one moment. It reads the mount table at most once, and probes
-/// each local disk once.
+/// Checks any number of mounts at one point in time. It reads the mount table at most once, and
+/// probes each local disk once.
 pub(super) struct Checker {
     deadline: Duration,
     table: OnceCell<MountTable>,
@@ -108,30 +111,32 @@ impl Checker {
         }
     }
 
-    /// The health of an owner's mount. A dead mount cannot be identified, and counts as ours.
+    /// Returns the health of an owner's mount. A dead mount cannot be identified, so it is assumed
+    /// to be the driver's.
     pub(super) async fn check(&self, mount: &Mount) -> Result<Health, Error> {
         match self.check_path(&mount.target).await? {
-            health if health.is_in_place() && self.differs(mount).await => Ok(Health::Foreign),
-            Health::Working if self.has_turned_read_only(mount).await => {
+            health if health.is_present() && self.differs(mount).await => Ok(Health::Foreign),
+            Health::Working if self.has_become_read_only(mount).await => {
                 Ok(Health::Failing(Errno::ROFS))
             }
             health => Ok(health),
         }
     }
 
-    /// Like [`check`](Self::check), but it waits for no server if the mount is the driver's.
+    /// Returns whether the mount at the target is not the driver's. Unlike [`check`](Self::check),
+    /// this does not wait for a server if the mount is the driver's.
     pub(super) async fn is_foreign(&self, mount: &Mount) -> bool {
         self.differs(mount).await && matches!(self.check(mount).await, Ok(Health::Foreign))
     }
 
-    /// The health of whatever is mounted at `path`.
+    /// Returns the health of whatever is mounted at `path`.
     pub(super) async fn check_path(&self, path: &Path) -> Result<Health, Error> {
-        if !places::look(path).await?.is_mounted() {
-            return Ok(Health::Gone);
+        if !places::inspect(path).await?.is_mounted() {
+            return Ok(Health::NotMounted);
         }
         let owned = path.to_owned();
         let Some(Ok(file)) = disk::stat_cached(path, Symlink::Follow) else {
-            // A local file system that has been shut down fails even that.
+            // On a local file system that has been shut down, even a cached `stat` fails.
             let probing = disk::run_within(self.deadline, path, move || probe_local(&owned));
             return Ok(health_after(probing.await.ok(), Health::Dead));
         };
@@ -154,11 +159,11 @@ impl Checker {
         Ok(health)
     }
 
-    /// Returns a text that tells the mount at `path` from any other that may be there later. It
-    /// is the same in every mount namespace, so it outlasts a restart of the host.
+    /// Returns a string that distinguishes the mount at `path` from any later mount at that path.
+    /// The string is the same in every mount namespace, so it stays valid when the host restarts.
     ///
-    /// A local mount is known by the inode at its root. A mount with a server is known by its
-    /// source, since its device number is reused, and changes when a driver mounts it anew.
+    /// A local mount is identified by its root inode. A mount with a server is identified by its
+    /// source, because its device number is reused, and changes when a driver mounts it again.
     pub(super) async fn identify(&self, path: &Path) -> Option<String> {
         let file = places::stat_without_server(path).await.ok()?;
         if may_have_server(path, &file).await
@@ -185,8 +190,9 @@ impl Checker {
         }
     }
 
-    /// ext4 and Btrfs make a file system read-only after an error, and leave its mounts writable.
-    pub(super) async fn has_turned_read_only(&self, mount: &Mount) -> bool {
+    /// Returns whether a writable mount's file system has become read-only. After an error, ext4
+    /// and Btrfs make the file system read-only but leave the `rw` flag on its mounts.
+    pub(super) async fn has_become_read_only(&self, mount: &Mount) -> bool {
         if mount.is_read_only {
             return false;
         }
@@ -199,17 +205,18 @@ impl Checker {
         let Ok(Some(entry)) = self.entry_of(&file).await else {
             return false;
         };
-        // A pod's volume, which has no identity, may be read-only by settings that its record lacks.
-        let is_named = mount.identity.is_some();
+        // A pod's volume, which has no identity, may be read-only because of settings that are not
+        // in its record.
+        let has_identity = mount.identity.is_some();
         let mut options = entry.fs_options.split(',');
         ["btrfs", "ext2", "ext3", "ext4"].contains(&entry.fs_type.as_str())
             && !entry.has_option("ro")
-            && options.any(|option| option == "emergency_ro" || (option == "ro" && is_named))
+            && options.any(|option| option == "emergency_ro" || (option == "ro" && has_identity))
     }
 
-    /// The line of the mount table for the mount that has this file.
+    /// Returns the mount table entry of the mount that contains `file`.
     pub(super) async fn entry_of(&self, file: &Statx) -> Result<Option<&MountEntry>, Error> {
-        // Reads on one path run one at a time, so a burst of mounts takes one thread for them.
+        // Reads of one path are serialized, so a burst of mounts uses only one thread for them.
         let read = || {
             places::on_disk("read", Path::new("/proc/self/mountinfo"), |_| {
                 MountTable::own()
@@ -218,7 +225,7 @@ impl Checker {
         Ok(self.table.get_or_try_init(read).await?.get(file.stx_mnt_id))
     }
 
-    /// The identity of a mount that has a server, or `None` for a local one.
+    /// Returns the identity of a mount that has a server, or `None` for a local mount.
     async fn source_of(&self, file: &Statx) -> Result<Option<String>, Error> {
         let mount = self.entry_of(file).await?;
         let served = mount.filter(|mount| !disk::is_local_type(&mount.fs_type));
@@ -230,13 +237,14 @@ impl Checker {
     }
 }
 
-/// `result` is `None` if the probe has not returned in time.
+/// Classifies the result of a probe. `result` is `None` if the probe timed out.
 fn health_after(result: Option<Result<(), Errno>>, on_server_error: fn(Errno) -> Health) -> Health {
     match result {
         None => Health::Unresponsive,
         Some(Err(error)) if DEAD_MOUNT_ERRORS.contains(&error) => Health::Dead(error),
         Some(Err(error)) if SERVER_ERRORS.contains(&error) => on_server_error(error),
-        // Any other error is an answer, such as a server's refusal to let the host in.
+        // Any other error, such as a server denying access to the host, shows that the mount
+        // responds.
         Some(_) => Health::Working,
     }
 }
@@ -245,7 +253,8 @@ fn device_of(file: &Statx) -> (u32, u32) {
     (file.stx_dev_major, file.stx_dev_minor)
 }
 
-/// Rules out the usual local mounts without reading the mount table, which is slow when it is long.
+/// Returns false for the common kinds of local mount. This avoids reading the mount table, which is
+/// slow when there are many mounts.
 pub(super) async fn may_have_server(path: &Path, file: &Statx) -> bool {
     let has_block_device = file.stx_dev_major != 0;
     !has_block_device && !is_on_parents_device(path, file).await
@@ -257,13 +266,14 @@ async fn is_on_parents_device(path: &Path, file: &Statx) -> bool {
 }
 
 async fn inode_identity(path: &Path, file: &Statx) -> Option<String> {
-    let (major, minor, born) = (file.stx_dev_major, file.stx_dev_minor, file.stx_btime);
+    let (major, minor, birth_time) = (file.stx_dev_major, file.stx_dev_minor, file.stx_btime);
     let mut identity = format!(
         "{INODE_IDENTITY} {major}:{minor} {} {}.{:09}",
-        file.stx_ino, born.tv_sec, born.tv_nsec
+        file.stx_ino, birth_time.tv_sec, birth_time.tv_nsec
     );
-    // The root of every ext4 has one inode number and a time in whole seconds, and another disk may
-    // get the same device number. Its file system ID comes from its UUID.
+    // The root of every ext4 file system has the same inode number and a birth time in whole
+    // seconds, and another disk may get the same device number. So add the file system ID, which is
+    // derived from the UUID.
     if major != 0 && file.stx_ino == EXT4_ROOT_INODE {
         let owned = path.to_owned();
         let asking = disk::run_on_file(DEADLINE, file, move || rustix::fs::statvfs(&owned));
@@ -272,11 +282,8 @@ async fn inode_identity(path: &Path, file: &Statx) -> Option<String> {
     Some(identity)
 }
 
-/// Makes the cheapest calls that a dead disk fails. This blocks on the mount.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+/// Makes the cheapest system calls that fail on a dead disk. This blocks on the mount.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn probe_local(path: &Path) -> Result<(), Errno> {
     rustix::fs::statx(
         CWD,
@@ -284,18 +291,15 @@ fn probe_local(path: &Path) -> Result<(), Errno> {
         AtFlags::STATX_FORCE_SYNC,
         StatxFlags::BASIC_STATS,
     )?;
-    // An ext4 that has been shut down still answers `stat`.
+    // `stat` still succeeds on an ext4 file system that has been shut down.
     rustix::fs::getxattr(path, "user.nodeplug", &mut [0_u8; 0]).map(drop)
 }
 
-/// Asks the server about the mount's root, past the kernel's cache. This blocks on the server.
+/// Calls `statx` on the mount's root, bypassing the kernel's cache. This blocks on the server.
 ///
-/// A call that hangs keeps its mount busy, so that nobody could unmount it. So this asks through a
-/// private copy of the mount. Only a host that may mount can make one.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+/// A call that hangs keeps its mount busy, and nobody could unmount it. So the call goes through a
+/// private clone of the mount. Only a host with the privilege to mount can create such a clone.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn probe_server(path: &Path) -> Result<(), Errno> {
     let (flags, wanted) = (AtFlags::STATX_FORCE_SYNC, StatxFlags::BASIC_STATS);
     let copying = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;

@@ -1,7 +1,7 @@
-//! Keeps a volume on the node while a bind mount or a container still uses it.
+//! Blocks the teardown of a volume while a bind mount or a container still uses it.
 //!
-//! An unmount succeeds although the same files are mounted elsewhere. The driver would then
-//! disconnect, detach or delete the disk under whoever has that other mount.
+//! The kernel allows an unmount even if the same files are mounted elsewhere. The driver would then
+//! disconnect, detach or delete the disk underneath that other mount.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -22,16 +22,17 @@ use super::mount_search::{Scope, Search, Subject};
 use super::places::{self, Content};
 use crate::runtime::{lock, may_log};
 
-/// Every staging directory has this in its path.
+/// The path of every staging directory contains this.
 const STAGING_DIRS: &str = "/plugins/kubernetes.io/";
 
-/// Returns an error if unmounting the owner would take the volume away from something that uses it.
+/// Returns an error if the owner's unmount would take the volume away from something that uses it.
 pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
     let volume = guard.volume();
     let Some(mount) = volume.mounts.get(owner) else {
         return Ok(());
     };
-    // A pod's target is not checked, since another pod's subPath would look like a user of it.
+    // A pod's target is not checked, because another pod's subPath mount would look like a user of
+    // it.
     let is_checked = guard.is_forced || guard.unused_owner.as_deref() == Some(owner);
     if is_checked || volume.origin == Origin::Pod || mount.kind != MountKind::MountPoint {
         return Ok(());
@@ -42,7 +43,10 @@ pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Resul
         .count();
     let stays_staged = match &volume.staging {
         Some(staging) if published_others > 0 => {
-            matches!(places::look(&staging.path).await, Ok(Content::MountPoint))
+            matches!(
+                places::inspect(&staging.path).await,
+                Ok(Content::MountPoint)
+            )
         }
         _ => false,
     };
@@ -56,14 +60,14 @@ pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Resul
     };
 
     let target = mount.target.clone();
-    let content = places::look(&target).await;
+    let content = places::inspect(&target).await;
     if content.is_ok_and(|content| content.is_mounted()) {
         check(guard, &target, scope).await?;
         guard.unused_owner = Some(owner.to_owned());
     } else if scope == Scope::CountedContainers {
         return Err(Error::conflict(
-            "an engine has containers on it, and they cannot be searched for, since its mount is \
-             lost; stop them first. If they have ended, add --force",
+            "its mount is lost, so the host cannot check whether the engine's containers still \
+             use it; stop them first. If they have already exited, add --force",
         ));
     }
     Ok(())
@@ -85,7 +89,8 @@ pub(super) async fn check_call(guard: &mut VolumeGuard, call: &Call) -> Result<(
     }
 }
 
-/// What cannot be found out does not block a teardown, and neither does a user of a dead mount.
+/// Returns an error if another mount uses the files at `path`. A search that fails does not block
+/// the teardown, and neither does a user of a dead mount.
 async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Error> {
     if guard.is_forced {
         return Ok(());
@@ -103,10 +108,10 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
             staging: staging.and_then(|dir| disk::resolve_parents(&dir).ok()),
             unordered_mounts: &shared.unordered_mounts,
         };
-        let is_of_a_volume = |point: &Path| {
+        let belongs_to_volume = |point: &Path| {
             point.to_string_lossy().contains(STAGING_DIRS) || lock(&shared.table).has_target(point)
         };
-        let search = Search::new(&MountTable::own()?, &subject, is_of_a_volume);
+        let search = Search::new(&MountTable::own()?, &subject, belongs_to_volume);
         let user = search.first_user(scope, MountTable::of_other_namespaces, find_open_file)?;
         Ok(user.map(|user| (user, search.mount_points)))
     });
@@ -117,7 +122,7 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
             if may_log(&volume.name) {
                 tracing::warn!(
                     volume = volume.name,
-                    "{error}; the teardown goes on without that check"
+                    "{error}; continuing the teardown without that check"
                 );
             }
             return Ok(());
@@ -131,19 +136,16 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
 
     let advice = match volume.origin {
         Origin::Pod => "stop or unmount that first",
-        _ => "stop or unmount that first. To take the volume away from it, unmount with --force",
+        _ => "stop or unmount that first. To unmount the volume anyway, add --force",
     };
     Err(Error::conflict(format!(
         "the volume is still in use: {user}; {advice}"
     )))
 }
 
-/// The kernel refuses to open a block device exclusively while a file system or a device mapper
-/// has it, in whatever namespace.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+/// Returns an error if the block device is in use. The kernel refuses an exclusive open while a
+/// file system or the device mapper holds the device, in any namespace.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 async fn check_device_is_free(target: &Path) -> Result<(), Error> {
     let opening = places::on_disk("open", target, |target| {
         let flags = OFlags::RDONLY | OFlags::EXCL | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -151,20 +153,17 @@ async fn check_device_is_free(target: &Path) -> Result<(), Error> {
     });
     if matches!(opening.await, Ok(Some(Errno::BUSY))) {
         return Err(Error::conflict(format!(
-            "the volume is still in use: a file system or another device is built on {}; unmount or \
-             remove that first. To take the volume away from it, unmount with --force",
+            "the volume is still in use: a file system or another device is built on {}; unmount \
+             or remove that first. To unmount the volume anyway, add --force",
             target.display()
         )));
     }
     Ok(())
 }
 
-/// Returns a process in the mount namespace of `member` that has a file open, or its working
-/// directory, below `dir`. This reads only links in `/proc`, and so waits for no file system.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+/// Returns a process in the mount namespace of `member` that has an open file or its working
+/// directory below `dir`. This only reads links in `/proc`, so it cannot hang on a file system.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn find_open_file(member: u32, dir: &Path) -> Option<u32> {
     let namespace = namespace_of(member)?;
     let processes = fs::read_dir("/proc").ok()?.flatten();
@@ -184,19 +183,18 @@ fn find_open_file(member: u32, dir: &Path) -> Option<u32> {
     })
 }
 
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn namespace_of(pid: u32) -> Option<PathBuf> {
     fs::read_link(format!("/proc/{pid}/ns/mnt")).ok()
 }
 
-/// The IDs of the mounts whose order in the host's table says nothing about their age. Call this at
-/// the start, with the time by which the volumes on the node had been mounted. It blocks on `/proc`.
+/// Returns the IDs of the mounts whose position in the host's mount table does not reflect their
+/// age. Call this at startup. `mounted_by` is the time by which the volumes on the node had been
+/// mounted. This blocks on `/proc`.
 ///
-/// A mount namespace that is created later, as when the host's container restarts, gets copies of the
-/// mounts in the order of their tree. A namespace is at least as old as each process in it.
+/// A mount namespace that was created after that time, for example when the host's container
+/// restarted, received copies of the mounts in tree order. A namespace is at least as old as every
+/// process in it.
 pub(super) fn unordered_mounts(mounted_by: SystemTime) -> HashSet<u64> {
     let own = namespace_of(std::process::id());
     let shows_an_older_namespace = |pid: u32| {
@@ -215,7 +213,7 @@ pub(super) fn unordered_mounts(mounted_by: SystemTime) -> HashSet<u64> {
 #[expect(clippy::disallowed_methods, reason = "its caller may block")]
 fn start_time_of(pid: u32) -> Option<SystemTime> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // The 20th field after the name, in hundredths of a second since the boot.
+    // `starttime` is the 20th field after the name, in hundredths of a second since boot.
     let ticks: u64 = stat
         .rsplit_once(')')?
         .1
@@ -227,11 +225,9 @@ fn start_time_of(pid: u32) -> Option<SystemTime> {
     SystemTime::now().checked_sub(uptime.saturating_sub(Duration::from_millis(10 * (ticks + 1))))
 }
 
-/// Some drivers link to a volume where they cannot mount it.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+/// Resolves the symlinks in `path`. The last component can be one too, because some drivers create
+/// a symlink to the volume when they cannot mount it.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn resolve(path: &Path) -> io::Result<PathBuf> {
     if path.read_link().is_ok() {
         path.canonicalize()
@@ -240,8 +236,8 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
-/// Returns a mount namespace other than the host's, if one has a mount at `target` that the host's
-/// own table lacks. The result is the ID of a process in it.
+/// Searches the other mount namespaces for a mount at `target` that has not propagated to the
+/// host's namespace. Returns the ID of a process in the namespace that has the mount.
 pub(super) async fn find_unpropagated_mount(target: &Path) -> Option<u32> {
     let searching = places::on_disk("search for mounts at", target, |target| {
         let target = disk::resolve_parents(target)?;

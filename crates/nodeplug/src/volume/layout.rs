@@ -1,4 +1,5 @@
-//! Where a volume's record and its mounts are. No name or owner can lead outside the root.
+//! The paths of a volume's record and mounts. No volume name or owner can escape the root
+//! directory.
 
 use std::path::{Path, PathBuf};
 
@@ -8,12 +9,12 @@ use sha2::{Digest, Sha256};
 use super::error::Error;
 use super::places;
 
-/// What CSI allows for a name.
+/// The CSI spec's limit for the length of a name.
 const MAX_NAME: usize = 128;
-/// How much of an owner's name is kept in that of its directory.
+/// How many characters of an owner's name are kept in the name of its directory.
 const MAX_PLAIN_OWNER: usize = 64;
 const TARGET_LINKS: &str = "target-links";
-/// The directories in the root that a host reads or clears.
+/// The directories under the root that a host reads or cleans up. No target may overlap them.
 const RESERVED: [&str; 7] = [
     "volumes",
     TARGET_LINKS,
@@ -27,15 +28,15 @@ const RESERVED: [&str; 7] = [
 #[derive(Debug, Clone)]
 pub(super) struct Layout {
     root: PathBuf,
-    /// These two have no symlink in them.
+    /// This path and the next contain no symlinks.
     resolved_root: PathBuf,
-    resolved_own_targets: PathBuf,
+    resolved_default_targets: PathBuf,
 }
 
 impl Layout {
-    /// This blocks on the disk.
+    /// Resolves the symlinks in the root's path. This blocks on the disk.
     pub(super) fn new(root: &Path) -> Self {
-        // This fails only for an empty path, or with no working directory.
+        // This fails only for an empty path, or if there is no working directory.
         let root = std::path::absolute(root).unwrap_or_else(|_| root.to_owned());
         let resolve = |dir: &Path| match disk::resolve_parents(&dir.join("file")) {
             Ok(file) => places::parent_of(&file).to_owned(),
@@ -43,7 +44,7 @@ impl Layout {
         };
         Self {
             resolved_root: resolve(&root),
-            resolved_own_targets: resolve(&root.join("mounts")),
+            resolved_default_targets: resolve(&root.join("mounts")),
             root,
         }
     }
@@ -52,7 +53,8 @@ impl Layout {
         self.root.join("volumes")
     }
 
-    /// The kubelet's path, so that a driver's container needs no other mount than in a pod.
+    /// Returns the staging directory. It is the path that the kubelet uses, so a driver's container
+    /// needs the same mounts as in a pod.
     pub(super) fn staging(&self, driver: &str, handle: &str) -> PathBuf {
         let drivers = self.root.join("plugins/kubernetes.io/csi");
         drivers
@@ -61,16 +63,17 @@ impl Layout {
             .join("globalmount")
     }
 
-    /// The target of an owner who has chosen none.
+    /// Returns the default target, for an owner that has not chosen one.
     pub(super) fn target(&self, volume: &str, owner: &str) -> PathBuf {
         self.targets_of(volume).join(directory_of(owner))
     }
 
     pub(super) fn targets_of(&self, volume: &str) -> PathBuf {
-        self.own_targets().join(volume)
+        self.default_targets().join(volume)
     }
 
-    /// The symlink to a target that the owner has chosen. `None` for a target in the usual place.
+    /// Returns the path of the symlink that points to a target that the owner has chosen, or `None`
+    /// for a default target.
     pub(super) fn link_to(&self, target: &Path, volume: &str, owner: &str) -> Option<PathBuf> {
         let is_chosen = places::parent_of(target) != self.targets_of(volume);
         is_chosen.then(|| self.links_of(volume).join(directory_of(owner)))
@@ -82,25 +85,27 @@ impl Layout {
 
     /// Resolves the symlinks among a target's parents, such as `/var/run`.
     pub(super) async fn resolve(&self, target: &Path) -> Result<PathBuf, Error> {
-        match target.strip_prefix(self.own_targets()) {
-            Ok(rest) if rest.components().count() == 2 => Ok(self.resolved_own_targets.join(rest)),
+        match target.strip_prefix(self.default_targets()) {
+            Ok(rest) if rest.components().count() == 2 => {
+                Ok(self.resolved_default_targets.join(rest))
+            }
             _ => places::resolve_parents(target).await,
         }
     }
 
-    /// The host's own directory that a target would lie in, or would hide.
-    pub(super) fn reserved_dir_around(&self, target: &Path) -> Option<PathBuf> {
+    /// Returns the reserved directory that would contain the target, or that the target would hide.
+    pub(super) fn overlapping_reserved_dir(&self, target: &Path) -> Option<PathBuf> {
         let in_both_roots = |name| [self.root.join(name), self.resolved_root.join(name)];
         let mut dirs = RESERVED.iter().flat_map(in_both_roots);
         dirs.find(|dir| target.starts_with(dir) || dir.starts_with(target))
     }
 
-    pub(super) fn own_targets(&self) -> PathBuf {
+    pub(super) fn default_targets(&self) -> PathBuf {
         self.root.join("mounts")
     }
 }
 
-/// Docker's rule, under which a name is also a file's name.
+/// Checks Docker's rule for volume names, which also makes every valid name a valid file name.
 pub(super) fn is_valid_name(name: &str) -> bool {
     name.len() <= MAX_NAME
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -111,7 +116,8 @@ fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_.-".contains(c)
 }
 
-/// No plain name has a `+`, so two owners never get one directory.
+/// Returns the name of an owner's directory. A hashed name contains a `+` and a plain name never
+/// does, so two owners never share a directory.
 fn directory_of(owner: &str) -> String {
     if is_valid_name(owner) && owner.len() <= MAX_PLAIN_OWNER {
         return owner.to_owned();
@@ -121,7 +127,7 @@ fn directory_of(owner: &str) -> String {
     format!("{}+{}", String::from_iter(start), &sha256(owner)[..16])
 }
 
-/// In hexadecimal.
+/// Returns the SHA-256 hash of `text` in hexadecimal.
 pub(super) fn sha256(text: &str) -> String {
     format!("{:x}", Sha256::digest(text))
 }
@@ -133,7 +139,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_owner_gets_a_directory_of_its_own_inside_the_volumes() {
+    fn each_owner_gets_its_own_directory_inside_the_volume_directory() {
         let long = "é".repeat(500);
         let owners = [
             "web", "..", ".", "../../x", "/etc", "a/b", "a_b", "a\0b", &long,
@@ -150,7 +156,7 @@ mod tests {
     }
 
     #[test]
-    fn a_name_that_is_no_plain_file_name_is_invalid() {
+    fn a_name_that_is_not_a_plain_file_name_is_invalid() {
         for name in ["", ".", "..", "a/b", "-a", "a b", &"a".repeat(129)] {
             assert!(!is_valid_name(name), "{name}");
         }

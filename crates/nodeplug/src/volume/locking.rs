@@ -1,4 +1,4 @@
-//! The sole right to work on one volume, and the loop that takes the machine's steps.
+//! The lock on one volume, and the loop that performs the state machine's steps while it is held.
 
 use std::sync::Arc;
 
@@ -13,34 +13,37 @@ use super::table::Entry;
 use super::{calls, in_use, reconcile};
 use crate::runtime::{Revision, lock, may_log};
 
-/// The lock on a name, whether or not a volume has it.
+/// The lock on a volume name, whether or not a volume of that name exists.
 pub(super) struct NameGuard {
     shared: Arc<Shared>,
     name: String,
     _lock: OwnedMutexGuard<()>,
 }
 
-/// A volume that nobody else works on. What is left unfinished when this is dropped is retried.
+/// Exclusive access to an existing volume. Work that is unfinished when the guard is dropped is
+/// retried in the background.
 pub(super) struct VolumeGuard {
     name: NameGuard,
     pub(super) entry: Entry,
-    /// What the request at hand has brought, if it is a pod's.
+    /// The settings and secrets of the current request, if it is for a pod.
     pub(super) publication: Option<Publication>,
-    /// Whether the request at hand overrides the checks that guard a teardown.
+    /// Whether the current request overrides the safety checks of a teardown.
     pub(super) is_forced: bool,
-    /// The owner whose mount no container uses, as the request at hand has found.
+    /// The owner whose mount the current request has already found to be unused by containers.
     pub(super) unused_owner: Option<String>,
-    /// Whether the request at hand is an unmount, and has found the driver's own mount at the target.
+    /// Whether the current request is an unmount that has verified that the mount at the target is
+    /// the driver's.
     pub(super) has_identified_target: bool,
 }
 
 impl NameGuard {
-    /// Waits for the work that is under way on this name. Dropping the future has no effect.
+    /// Waits for any work in progress on this name, and takes the lock. Dropping the future has no
+    /// effect.
     pub(super) async fn lock(shared: &Arc<Shared>, name: &str) -> Result<Self, Error> {
         if !is_valid_name(name) {
             return Err(Error::invalid(
-                "a volume's name has up to 128 letters, digits and _.-, and starts with one of \
-                 the first two",
+                "a volume name consists of up to 128 letters, digits and _.-, and starts with a \
+                 letter or a digit",
             ));
         }
         let guard = shared.locks.lock(name.to_owned()).await;
@@ -81,7 +84,7 @@ impl NameGuard {
         Ok(VolumeGuard::new(self, entry))
     }
 
-    /// Gives the name to a new volume, and saves that.
+    /// Adds a new volume under this name, and saves its record.
     pub(super) async fn insert(self, volume: Volume) -> Result<VolumeGuard, Error> {
         let entry = Entry::new(volume, Revision::Missing);
         let mut guard = VolumeGuard::new(self, entry);
@@ -117,7 +120,7 @@ impl VolumeGuard {
         &self.entry.volume
     }
 
-    /// Changes what is wanted, and saves that. If either fails, nothing has changed.
+    /// Changes the desired state and saves it. If either step fails, the change is rolled back.
     pub(super) async fn begin(
         &mut self,
         change: impl FnOnce(&mut Volume) -> Result<(), Error>,
@@ -136,7 +139,8 @@ impl VolumeGuard {
 
     async fn claim_and_save(&mut self) -> Result<(), Error> {
         {
-            // The check and the claim are one step, since other volumes do not wait for this one.
+            // Check and claim the handle and the targets under one table lock, because requests for
+            // other volumes run concurrently.
             let mut table = lock(&self.name.shared.table);
             table.check(self.volume())?;
             table.put(self.entry.clone());
@@ -144,7 +148,7 @@ impl VolumeGuard {
         self.save().await
     }
 
-    /// What the driver, as it is now, needs before it publishes the volume.
+    /// Returns the steps that the driver currently requires before it publishes the volume.
     pub(super) async fn required_steps(&self) -> Result<RequiredSteps, Error> {
         let volume = self.volume();
         if let (Origin::Pod, Some(publication)) = (&volume.origin, &self.publication) {
@@ -164,11 +168,11 @@ impl VolumeGuard {
         Ok(required)
     }
 
-    /// Takes steps until the goal is reached, or one fails.
+    /// Performs steps until the goal is reached or a step fails.
     pub(super) async fn drive(&mut self, goal: &Goal) -> Result<(), Error> {
-        let result = self.take_steps(goal).await;
+        let result = self.run_steps(goal).await;
         if let Err(error) = &result {
-            // If this fails too, the retries save it.
+            // If this save fails too, the background retries save the record.
             let _ = self.save().await;
             self.entry.error = Some(error.clone());
         }
@@ -176,10 +180,10 @@ impl VolumeGuard {
         result
     }
 
-    async fn take_steps(&mut self, goal: &Goal) -> Result<(), Error> {
+    async fn run_steps(&mut self, goal: &Goal) -> Result<(), Error> {
         loop {
             if let Goal::Mount(owner) = goal {
-                self.follow_driver(owner).await?;
+                self.refresh_required_steps(owner).await?;
             }
             match self.volume().next_step(goal) {
                 None => return Ok(()),
@@ -192,8 +196,9 @@ impl VolumeGuard {
         }
     }
 
-    /// Tells the machine what the driver requires at this moment, if the owner has a call ahead.
-    async fn follow_driver(&mut self, owner: &str) -> Result<(), Error> {
+    /// Passes the driver's current requirements to the state machine, if the owner's mount is still
+    /// being published.
+    async fn refresh_required_steps(&mut self, owner: &str) -> Result<(), Error> {
         if !self
             .volume()
             .mounts
@@ -216,7 +221,7 @@ impl VolumeGuard {
         if may_log(name) {
             tracing::warn!(
                 volume = name,
-                "{error}; the teardown goes on without the record"
+                "{error}; continuing the teardown without saving the record"
             );
         }
         self.entry.volume.on_save_failed();
@@ -226,7 +231,7 @@ impl VolumeGuard {
     async fn call(&mut self, call: &Call) -> Result<(), Error> {
         in_use::check_call(self, call).await?;
         if *call == Call::Delete {
-            // The order to delete may come from a restored record.
+            // The pending deletion may come from a restored record, so check for mounts first.
             reconcile::adopt_unrecorded_mounts(self).await?;
             if self.volume().removal.is_none() {
                 return Err(Error::conflict("it is still mounted; unmount it first"));
@@ -235,7 +240,7 @@ impl VolumeGuard {
 
         self.entry.call = Some(call.method());
         self.update_table();
-        let result = calls::make(self, call).await;
+        let result = calls::send(self, call).await;
         self.entry.call = None;
 
         match result {
@@ -254,7 +259,7 @@ impl VolumeGuard {
         }
     }
 
-    /// Writes what the record lacks, if anything.
+    /// Writes the record, if it has unsaved changes.
     pub(super) async fn save(&mut self) -> Result<(), Error> {
         if self.volume().unsaved == Unsaved::Nothing {
             return Ok(());
@@ -278,10 +283,10 @@ impl VolumeGuard {
         Ok(())
     }
 
-    /// Lets others see how the volume is.
+    /// Copies the volume's state to the table, where other tasks can read it.
     pub(super) fn update_table(&self) {
         let mut table = lock(&self.shared().table);
-        if self.volume().is_gone() && self.volume().unsaved == Unsaved::Nothing {
+        if self.volume().is_removed() && self.volume().unsaved == Unsaved::Nothing {
             table.remove(&self.name.name);
         } else {
             table.put(self.entry.clone());
@@ -292,7 +297,7 @@ impl VolumeGuard {
 impl Drop for VolumeGuard {
     fn drop(&mut self) {
         if self.entry.has_work_left() || !self.entry.is_reconciled {
-            self.shared().note_unfinished(&self.name.name);
+            self.shared().schedule_retry(&self.name.name);
         }
     }
 }

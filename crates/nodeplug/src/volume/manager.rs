@@ -1,4 +1,4 @@
-//! What a program can ask about volumes, and how it gets one mounted.
+//! [`Manager`], the public API for querying, mounting and removing volumes.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,11 +19,11 @@ use crate::csi;
 use crate::registry::Registry;
 use crate::runtime::lock;
 
-/// Keeps the volumes of a node, and their mounts. Clones share everything.
+/// Manages the volumes of a node and their mounts. Clones share all state.
 ///
-/// Requests for one volume run one at a time, and volumes never wait for each other. Every request
-/// may be repeated. Dropping its future cancels a request that still waits for an earlier one. Work
-/// that has begun goes on.
+/// Requests for one volume run one at a time, and requests for different volumes never wait for
+/// each other. Every request is safe to repeat. Dropping a request's future cancels the request if
+/// it is still waiting for an earlier one. Work that has already started continues.
 ///
 /// ```no_run
 /// use nodeplug::volume::{self, Definition, MountRequest};
@@ -41,7 +41,7 @@ use crate::runtime::lock;
 /// let disk = csi::NewVolume::new().size(1 << 30);
 /// volumes.add("data", Definition::create("disk.example.com", disk)).await?;
 /// let mount = volumes.mount("data", MountRequest::new("job-1")).await?;
-/// println!("it is at {}", mount.path().display());
+/// println!("mounted at {}", mount.path().display());
 /// volumes.unmount("data", "job-1").await?;
 /// # Ok(())
 /// # }
@@ -52,11 +52,12 @@ pub struct Manager {
 }
 
 impl Manager {
-    /// A manager that keeps its records and its mounts under `root`, which no other may use. This
-    /// reads the records, and so blocks on the disk.
+    /// Opens a manager that stores its records and mounts under `root`. No other manager may use
+    /// the same directory. This reads the records, so it blocks on the disk.
     ///
-    /// `drivers` is the CSI handler of the host that has this `registry`. A record that is damaged
-    /// or of a newer format is left as it is, and [`warnings`](Self::warnings) says what to do.
+    /// `drivers` must be the CSI handler of the host that `registry` belongs to. A record that is
+    /// damaged or has a newer format is left untouched, and [`warnings`](Self::warnings) says how
+    /// to fix it.
     pub fn open(root: impl AsRef<Path>, drivers: csi::Drivers, registry: Registry) -> Self {
         let shared = Shared::open(root.as_ref(), drivers, registry);
         Self {
@@ -64,11 +65,12 @@ impl Manager {
         }
     }
 
-    /// Finishes what a crash or an absent driver has left, checks every mount each 30 s, and
-    /// writes a record again that somebody has deleted, until `shutdown` completes. Without this, only requests do any work.
+    /// Runs the background work until `shutdown` completes. It finishes operations that a crash or
+    /// an absent driver has interrupted, checks every mount every 30 s, and rewrites records that
+    /// somebody has deleted. Without this future, the manager works only during requests.
     ///
-    /// Stopping unmounts nothing, and steps that are under way go on. Dropping the future stops it
-    /// in the same way.
+    /// Stopping unmounts nothing, and steps that are in progress continue. Dropping the future has
+    /// the same effect as `shutdown`.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         tokio::select! {
             _ = retries::run(&self.shared) => {}
@@ -78,50 +80,52 @@ impl Manager {
         }
     }
 
-    /// Every volume, ordered by name.
+    /// Returns every volume, ordered by name.
     pub fn list(&self) -> Vec<Status> {
         let table = lock(&self.shared.table);
         table.entries().map(Entry::status).collect()
     }
 
-    /// Like [`list`](Self::list), after a check of each mount. One that has died, or that somebody
-    /// has unmounted or replaced, shows as [lost](super::State::Lost). Dropping the future has no
-    /// effect.
+    /// Like [`list`](Self::list), but checks each mount first. A mount that is dead, or that
+    /// somebody has unmounted or replaced, is reported as [lost](super::State::Lost). Dropping the
+    /// future has no effect.
     pub async fn inspect(&self) -> Vec<Status> {
         monitor::check_all(&self.shared).await;
         self.list()
     }
 
-    /// The volume of this name.
+    /// Returns the volume with this name.
     pub fn get(&self, name: &str) -> Option<Status> {
         lock(&self.shared.table).get(name).map(Entry::status)
     }
 
-    /// The records that cannot be used, and what to do about each. They are safe to print.
+    /// Returns a message for each record that cannot be used, which says how to fix it. The
+    /// messages are safe to print.
     pub fn warnings(&self) -> Vec<String> {
         let table = lock(&self.shared.table);
-        let warnings = table.unlisted.iter().chain(table.unusable.values());
+        let warnings = table.listing_error.iter().chain(table.unusable.values());
         warnings.cloned().collect()
     }
 
-    /// The names whose records are damaged or of a newer format, each with what to do about it.
-    /// Those volumes exist, but cannot be used.
+    /// Returns the volumes whose records are damaged or have a newer format, each with a message
+    /// that says how to fix the record. These volumes exist, but cannot be used.
     pub fn unreadable(&self) -> BTreeMap<String, String> {
         lock(&self.shared.table).unusable.clone()
     }
 
-    /// Why the directory of records cannot be listed, if so. Any volume may then be missing from
-    /// [`list`](Self::list).
+    /// Returns the error if the directory of records cannot be listed. In that case any volume may
+    /// be missing from [`list`](Self::list).
     pub fn listing_error(&self) -> Option<String> {
-        lock(&self.shared.table).unlisted.clone()
+        lock(&self.shared.table).listing_error.clone()
     }
 
-    /// Creates or imports a volume under `name`, which has letters, digits and `_.-`.
+    /// Creates or imports a volume under `name`, which consists of letters, digits and `_.-`.
     ///
     /// # Errors
     ///
-    /// [`Conflict`](ErrorKind::Conflict) if a volume with other settings has the name, or another
-    /// has the handle. The driver has to be registered.
+    /// Returns [`Conflict`](ErrorKind::Conflict) if the name belongs to a volume with different
+    /// settings, or if another volume has the same handle. Also fails if the driver is not
+    /// registered.
     pub async fn add(&self, name: &str, definition: Definition) -> Result<Status, Error> {
         let verb = match definition.source {
             Source::New(_) => "create",
@@ -131,17 +135,19 @@ impl Manager {
             .await
     }
 
-    /// Attaches and stages a volume unless that is done, and publishes it for an owner.
+    /// Attaches and stages a volume if necessary, and publishes it for an owner.
     ///
-    /// An owner whose mount is in place gets it without a call to the driver. One whose mount has
-    /// gone or died gets it repaired, from the staging directory up if need be.
+    /// If the owner already has a working mount, it is returned without a call to the driver. If
+    /// the owner's mount is missing or dead, it is repaired, and the volume is staged again if
+    /// necessary.
     ///
     /// # Errors
     ///
-    /// Any [`ErrorKind`]. After [`Uncertain`](ErrorKind::Uncertain) the manager goes on, so mount
-    /// again or unmount. After any other, what was done for a new owner is undone.
+    /// Can return any [`ErrorKind`]. After [`Uncertain`](ErrorKind::Uncertain) the manager keeps
+    /// retrying, so call `mount` again or unmount the volume. After any other kind, the steps that
+    /// were performed for a new owner are undone.
     pub async fn mount(&self, name: &str, request: MountRequest) -> Result<MountStatus, Error> {
-        // The work sees from this whether the future has been dropped.
+        // The task uses this channel to detect that the caller has dropped the future.
         let (caller, _waiting) = oneshot::channel::<()>();
         self.request("mount", name, async move |locked| {
             mounting::mount(locked.into_volume()?, request, || !caller.is_closed()).await
@@ -149,25 +155,26 @@ impl Manager {
         .await
     }
 
-    /// Unpublishes a volume for an owner. After the last, it also unstages and detaches it. This
-    /// needs no free disk space and no working mount.
+    /// Unpublishes a volume for an owner. After the last owner, this also unstages and detaches the
+    /// volume. It needs neither free disk space nor a working mount.
     ///
     /// # Errors
     ///
-    /// [`Conflict`](ErrorKind::Conflict), with nothing changed, if a container or a bind mount still
-    /// uses the volume, or if the target has somebody else's mount. After a failure of the driver,
-    /// the manager goes on until the volume is unmounted. An owner that has no mount is no error.
+    /// Returns [`Conflict`](ErrorKind::Conflict) and changes nothing if a container or a bind mount
+    /// still uses the volume, or if something else is mounted at the target. If the driver fails,
+    /// the manager keeps retrying until the volume is unmounted. It is not an error if the owner
+    /// has no mount.
     pub async fn unmount(&self, name: &str, owner: &str) -> Result<(), Error> {
         self.unmount_with(name, owner, false).await
     }
 
-    /// Like [`unmount`](Self::unmount), whoever uses the volume and whatever is mounted at the
-    /// target. A detach that the driver refuses counts as done, and so does a refused unpublish or
-    /// unstage that has left nothing mounted.
+    /// Like [`unmount`](Self::unmount), even if the volume is in use or something else is mounted
+    /// at the target. A detach that the driver refuses counts as done. So does a refused unpublish
+    /// or unstage, if nothing is left mounted.
     ///
     /// # Errors
     ///
-    /// Any other failure of the driver.
+    /// Returns an error for any other failure of the driver.
     pub async fn force_unmount(&self, name: &str, owner: &str) -> Result<(), Error> {
         self.unmount_with(name, owner, true).await
     }
@@ -182,8 +189,8 @@ impl Manager {
         .await
     }
 
-    /// Like [`unmount`](Self::unmount), if this was the last [`User`](super::User) of the mount.
-    /// It fails only if the user has not been counted out.
+    /// Removes one [`User`](super::User) from a shared mount, and [unmounts](Self::unmount) the
+    /// volume if that was the last user. Returns an error only if the user was not removed.
     #[doc(hidden)]
     pub async fn unmount_for_user(&self, name: &str, owner: &str, user: &str) -> Result<(), Error> {
         let (owner, user) = (owner.to_owned(), user.to_owned());
@@ -194,12 +201,13 @@ impl Manager {
         .await
     }
 
-    /// Grows a volume to at least `size` bytes. If it is not mounted, the driver's part on the node
-    /// follows the next mount.
+    /// Expands a volume to at least `size` bytes. If the volume is not mounted, `NodeExpandVolume`
+    /// is called after the next mount.
     ///
     /// # Errors
     ///
-    /// [`Conflict`](ErrorKind::Conflict) if it is larger already, or a failure of the driver.
+    /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is already larger, or the driver's
+    /// error.
     pub async fn expand(&self, name: &str, size: u64) -> Result<Status, Error> {
         self.request("expand", name, async move |locked| {
             operations::expand(locked.into_volume()?, size).await
@@ -207,45 +215,47 @@ impl Manager {
         .await
     }
 
-    /// Asks the driver how full a volume is. This waits for no other request, and dropping the
-    /// future cancels it.
+    /// Returns a volume's usage, as reported by the driver. This does not wait for other requests,
+    /// and dropping the future cancels it.
     ///
     /// # Errors
     ///
-    /// [`Conflict`](ErrorKind::Conflict) if it is not mounted, or a failure of the driver.
+    /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is not mounted, or the driver's
+    /// error.
     pub async fn stats(&self, name: &str) -> Result<csi::Stats, Error> {
         let result = operations::stats(&self.shared, name).await;
-        result.map_err(|error| error.of_request("measure", name))
+        result.map_err(|error| error.in_request("measure", name))
     }
 
-    /// Deletes a volume with its data, or forgets one that was imported. This needs no free disk
-    /// space.
+    /// Deletes a volume and its data. For an imported volume, only the record is deleted. This
+    /// needs no free disk space.
     ///
     /// # Errors
     ///
-    /// [`Conflict`](ErrorKind::Conflict) while it is mounted here or the driver reports it on
-    /// another node, or a failure of the driver.
+    /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is mounted on this node or the
+    /// driver reports it on another node, or the driver's error.
     pub async fn remove(&self, name: &str) -> Result<(), Error> {
         self.remove_with(name, false, None).await
     }
 
     /// Like [`remove`](Self::remove), even if the driver reports the volume on another node. If the
     /// driver keeps failing to create the volume, its record is dropped. A volume that is mounted
-    /// for an owner is still refused.
+    /// for an owner is still not removed.
     ///
     /// # Errors
     ///
-    /// [`Conflict`](ErrorKind::Conflict) while it is mounted, or a failure of the driver.
+    /// Returns [`Conflict`](ErrorKind::Conflict) if the volume is mounted, or the driver's error.
     pub async fn force_remove(&self, name: &str) -> Result<(), Error> {
         self.remove_with(name, true, None).await
     }
 
-    /// Like [`remove`](Self::remove), only for a volume that has this
+    /// Like [`remove`](Self::remove), but only if the volume has this
     /// [`creator`](Definition::creator).
     ///
     /// # Errors
     ///
-    /// [`Conflict`](ErrorKind::Conflict) if it has another creator or none, or as for `remove`.
+    /// Returns [`Conflict`](ErrorKind::Conflict) if the volume has a different creator or none, and
+    /// otherwise the same errors as `remove`.
     pub async fn remove_if_created_by(&self, name: &str, creator: &str) -> Result<(), Error> {
         self.remove_with(name, false, Some(creator.to_owned()))
             .await
@@ -268,7 +278,8 @@ impl Manager {
         .await
     }
 
-    /// Waits for the name's lock in the caller's future, and then does the work in a task.
+    /// Waits for the name's lock in the caller's future, which can be cancelled, and then runs
+    /// `work` in a task, which cannot.
     async fn request<T, F>(
         &self,
         verb: &str,
@@ -283,6 +294,6 @@ impl Manager {
             Ok(locked) => operations::run_to_completion(work(locked)).await,
             Err(error) => Err(error),
         };
-        result.map_err(|error| error.of_request(verb, name))
+        result.map_err(|error| error.in_request(verb, name))
     }
 }

@@ -1,17 +1,17 @@
-//! CSI volumes that stay right through a crash: create, mount for an owner, unmount, remove.
+//! Crash-safe management of CSI volumes: create, mount for an owner, unmount and remove.
 //!
-//! A [`Manager`] makes a driver's calls in their order. It attaches and stages a volume once,
-//! publishes it for each owner, and undoes all that after the last. Before each call it writes its
-//! intent down, so that it can finish after `kill -9` what it had begun.
+//! A [`Manager`] calls a driver in the order that CSI requires. It attaches and stages a volume
+//! once, publishes it for each owner, and undoes these steps after the last owner has unmounted. It
+//! records its intent on disk before each call, so it can finish an operation even after `kill -9`.
 
-// A request goes from the `manager`, which locks the volume, to `add`, `mounting`, `teardown` or
-// `operations`. The guard in `locking` asks the `machine` for each step, and has `calls` make it or
-// `records` save it. Unfinished work goes to `retries`, and `record_watch` notices when somebody
-// else changes a record.
+// `manager` locks the volume and passes the request to `add`, `mounting`, `teardown` or
+// `operations`. The guard in `locking` asks the state machine in `machine` for each step, and
+// performs the step through `calls` (a CSI call) or `records` (a save). `retries` finishes
+// interrupted work, and `record_watch` detects external changes to the records.
 //
-// A record is only a claim, so four modules ask the kernel: `reconcile` for mounts that a record
-// lacks, `health` for the state of one mount, `monitor` for that of all, and `in_use` for other
-// mounts of the same files.
+// A record can be out of date, so four modules check with the kernel: `reconcile` finds mounts that
+// are missing from a record, `health` checks one mount, `monitor` checks all mounts periodically,
+// and `in_use` finds other mounts of the same files.
 mod add;
 mod calls;
 mod error;

@@ -1,7 +1,7 @@
-//! Notices mounts that have died, hang, or were unmounted or replaced by somebody else.
+//! Detects mounts that are dead, that hang, or that somebody else has unmounted or replaced.
 //!
-//! The kernel sends no event when a disk or a FUSE server dies, so the mounts are polled. What a
-//! check finds is only shown. A server may come back, and only a request repairs a mount.
+//! The kernel sends no event when a disk or a FUSE server dies, so the mounts are polled. Problems
+//! are only reported. A server may recover, so a mount is repaired only on request.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -17,11 +17,11 @@ use super::shared::Shared;
 use crate::runtime::{Revision, lock, may_log};
 
 const PERIOD: Duration = Duration::from_secs(30);
-/// If the checks at hand take longer than this, twice as many run at once. So healthy mounts take
-/// one thread, and thousands that hang take hardly longer than one does.
+/// If the running checks take longer than this, the concurrency is doubled. Healthy mounts
+/// therefore need only one thread, and thousands of hung mounts take hardly longer than one.
 const WIDEN_AFTER: Duration = Duration::from_millis(20);
 
-/// The published mounts of one volume, and the record that they belong to.
+/// The published mounts of one volume, and the revision of the record that lists them.
 struct Snapshot {
     name: String,
     revision: Revision,
@@ -35,8 +35,8 @@ pub(super) async fn run(shared: &Shared) -> Infallible {
     }
 }
 
-/// Checks every published mount, and puts the faults into the table. Dropping the future leaves
-/// some of them as they were.
+/// Checks every published mount, and stores the faults in the table. If the future is dropped, some
+/// volumes keep their earlier faults.
 pub(super) async fn check_all(shared: &Shared) {
     let names: Vec<String> = lock(&shared.table)
         .entries()
@@ -57,7 +57,7 @@ pub(super) async fn check_all(shared: &Shared) {
         match timeout_at(widen_at, checks.next()).await {
             Ok(Some(())) => {
                 finished += 1;
-                // Most checks never wait, and thousands in a row would hold up the runtime.
+                // Most checks never yield, and thousands in a row would block the runtime.
                 tokio::task::coop::consume_budget().await;
             }
             Ok(None) => return,

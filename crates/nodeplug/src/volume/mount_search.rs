@@ -1,7 +1,7 @@
-//! Finds, in mount tables, the mounts that others have made of a volume's files.
+//! Searches mount tables for mounts of a volume's files that somebody else has created.
 //!
-//! Three kinds of mount show the same files and do not use the volume: the copies that propagation
-//! makes of its own mounts, the driver's source, and another volume on the same share.
+//! Three kinds of mount show the same files without being users of the volume: propagated copies of
+//! the volume's own mounts, the driver's source mount, and another volume on the same share.
 
 use std::collections::HashSet;
 use std::io;
@@ -12,23 +12,25 @@ use nodeplug_wire::disk::{Location, MountEntry, MountTable};
 /// Where to search for other mounts of a volume's files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
-    /// The request at hand has searched the other namespaces already.
+    /// Only the host's namespace, because the current request has already searched the others.
     OwnNamespace,
-    /// The staging stays, so every bind mount keeps working. Only a container that has a parent of
-    /// the target loses its mount, when the target's directory is removed.
+    /// Only open files. The volume stays staged, so every bind mount keeps working. Only a
+    /// container that mounts a parent of the target loses its mount, when the target directory is
+    /// removed.
     OpenFiles,
-    /// In containers too, unless their mounts may as well come from another mount of the same share.
+    /// Containers too, unless their mounts could also come from another mount of the same share.
     AllNamespaces,
-    /// The engines have told us of containers, so any mount that may be theirs counts.
+    /// A container engine has reported containers, so every mount that could be theirs counts.
     CountedContainers,
 }
 
-/// The mount that is about to be undone, and the rest of its volume. No path has a symlink in it.
+/// The mount that is about to be removed, and the other paths of its volume. No path contains a
+/// symlink.
 pub(super) struct Subject<'a> {
     pub(super) path: PathBuf,
     pub(super) targets: Vec<PathBuf>,
     pub(super) staging: Option<PathBuf>,
-    /// The IDs of the mounts whose order in the host's table says nothing about their age.
+    /// The IDs of the mounts whose position in the host's mount table does not reflect their age.
     pub(super) unordered_mounts: &'a HashSet<u64>,
 }
 
@@ -36,16 +38,17 @@ pub(super) struct Subject<'a> {
 pub(super) struct Search {
     /// The subject's own mounts. Some drivers mount inside the staging directory.
     pub(super) mount_points: Vec<PathBuf>,
-    /// Their files.
+    /// The files that the subject's mounts show.
     sources: Vec<Location>,
-    /// The directories that all these mounts cover. A mount over one of them is a propagated copy.
+    /// The directories that all these mounts are mounted over. Another mount over one of these
+    /// directories is a propagated copy.
     covered: HashSet<Location>,
-    /// Those that the subject's own mounts cover.
+    /// The directories that the subject's own mounts are mounted over.
     covered_by_subject: HashSet<Location>,
-    /// Whether one of them is older than the subject, or is another owner's or another volume's.
-    /// Then a container can have the files without the subject.
+    /// Whether one of the mounts is older than the subject, or belongs to another owner or volume.
+    /// A container can then have the same files without using the subject.
     is_shared: bool,
-    /// The mount point of one that somebody has made from the subject.
+    /// The mount point of a bind mount that somebody has created from the subject.
     bind_mount: Option<PathBuf>,
 }
 
@@ -53,7 +56,7 @@ impl Search {
     pub(super) fn new(
         table: &MountTable,
         subject: &Subject<'_>,
-        is_of_a_volume: impl Fn(&Path) -> bool,
+        belongs_to_volume: impl Fn(&Path) -> bool,
     ) -> Self {
         let (mounts, path) = (table.entries(), &subject.path);
         let is_subject = |mount: &MountEntry| mount.point.starts_with(path);
@@ -97,7 +100,7 @@ impl Search {
             };
         let of_subject = covered_by_any(&|mount| is_subject(mount) || is_staging(mount));
         let of_owners = covered_by_any(&|mount| subject.targets.contains(&mount.point));
-        let of_volumes = covered_by_any(&|mount| is_of_a_volume(&mount.point));
+        let of_volumes = covered_by_any(&|mount| belongs_to_volume(&mount.point));
         let has_other_volume = of_volumes
             .iter()
             .any(|covered| !of_subject.contains(covered) && !of_owners.contains(covered));
@@ -132,8 +135,8 @@ impl Search {
         sources.any(|source| mount.device == source.device && mount.root.starts_with(&source.path))
     }
 
-    /// Describes the first mount that uses the volume. `find_open_file` gets the ID of a process, and
-    /// returns one in the same namespace that has a file open below a path.
+    /// Describes the first mount that uses the volume. `find_open_file` takes a process ID and a
+    /// path, and returns a process in the same namespace that has a file open below that path.
     pub(super) fn first_user<Tables: Iterator<Item = (u32, MountTable)>>(
         &self,
         scope: Scope,
@@ -170,8 +173,9 @@ impl Search {
         }))
     }
 
-    /// A container that is given a parent directory gets such a copy. Most never look at it, and the
-    /// kernel lets the original be unmounted even if they do.
+    /// Returns the private copies of the subject in `table`. A container that mounts a parent
+    /// directory gets such a copy. Most containers never access it, and the kernel allows the
+    /// original to be unmounted even if they do.
     fn private_copies_in<'a>(
         &'a self,
         table: &'a MountTable,
@@ -220,9 +224,9 @@ mod tests {
             staging: Some("/r/staging".into()),
             unordered_mounts: &HashSet::new(),
         };
-        let is_of_a_volume = |point: &Path| point.starts_with("/r");
+        let belongs_to_volume = |point: &Path| point.starts_with("/r");
         let others = || Ok([(7, MountTable::parse(other.as_bytes()))].into_iter());
-        let search = Search::new(&table, &subject, is_of_a_volume);
+        let search = Search::new(&table, &subject, belongs_to_volume);
         search.first_user(scope, others, |_, _| None).unwrap()
     }
 
@@ -244,7 +248,7 @@ mod tests {
     }
 
     #[test]
-    fn propagated_copies_and_the_drivers_own_source_are_no_users() {
+    fn propagated_copies_and_the_drivers_own_source_are_not_users() {
         let second_path = "2 1 8:1 /r /elsewhere rw\n";
         let own = [
             ROOT,
@@ -259,7 +263,7 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_of_the_staging_at_a_second_path_of_the_root_hides_no_user() {
+    fn a_staging_copy_under_a_second_path_to_the_root_does_not_hide_a_user() {
         let own = [
             ROOT,
             "2 1 8:1 /r /r/again rw\n",

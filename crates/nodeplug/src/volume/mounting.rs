@@ -10,19 +10,21 @@ use super::error::{Error, ErrorKind};
 use super::health::{Checker, Health};
 use super::locking::VolumeGuard;
 use super::machine::{Goal, Mount, MountKind, Phase, Refusal, Unsaved, Volume};
-use super::operations::{check_not_of_pods, note_background_retry};
+use super::operations::{check_not_pod_volume, note_background_retry};
 use super::places::{self, Content};
 use super::reconcile;
 use super::request::{MountRequest, check_text, checked_path};
 use super::status::MountStatus;
 use crate::csi::AccessMode;
 
-/// Podman gives up after 5 s. If the mount is kept, its next try finds it done.
+/// How long a mount is kept after its user has stopped waiting for it. Podman times out after 5 s,
+/// and its next attempt then finds the volume mounted.
 const KEEP_UNUSED: Duration = Duration::from_secs(60);
-/// How long a mount that is in place has to answer, before it is handed out again.
-const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
+/// How long an existing mount may take to respond before it is returned to its owner again.
+const RESPONSE_DEADLINE: Duration = Duration::from_secs(10);
 
-/// `is_awaited` tells whether the caller is still there for the answer.
+/// Mounts the volume as requested. `is_awaited` returns whether the caller is still waiting for the
+/// result.
 pub(super) async fn mount(
     mut guard: VolumeGuard,
     request: MountRequest,
@@ -31,13 +33,13 @@ pub(super) async fn mount(
     let owner = &request.owner;
     check_text("owner", owner)?;
     if let Some(user) = &request.user {
-        check_text("mount's ID", &user.id)?;
+        check_text("mount ID", &user.id)?;
     }
-    check_not_of_pods(guard.volume())?;
+    check_not_pod_volume(guard.volume())?;
     if request.user.is_some() && guard.volume().csi.access.mode == AccessMode::ReadWriteOncePod {
         return Err(Error::conflict(
             "its access mode allows one user, and containers share their mount; mount it for an \
-             owner, and give that path to the container",
+             owner, and pass that path to the container",
         ));
     }
     super::add::finish_creation(&mut guard).await?;
@@ -45,11 +47,12 @@ pub(super) async fn mount(
 
     let result = ensure_mounted(&mut guard, &request).await;
     if result.is_ok() {
-        // The mount is good without it, and the failure shows in the volume's status.
+        // The mount works even if the expansion fails, and the volume's status shows the error.
         let _ = guard.drive(&Goal::Expand).await;
     }
 
-    // This comes last, since no engine unmounts after a mount that it has not seen succeed.
+    // Count the user last, because an engine sends no unmount for a mount that it has not seen
+    // succeed.
     if let Some(user) = &request.user {
         if result.is_ok() && is_awaited() {
             let count = |volume: &mut Volume| {
@@ -80,26 +83,29 @@ async fn ensure_mounted(guard: &mut VolumeGuard, request: &MountRequest) -> Resu
         mount.resolved_target == wanted.resolved_target && mount.is_read_only == wanted.is_read_only
     };
 
-    let mut health = Health::Gone;
+    let mut health = Health::NotMounted;
     if let Some(mount) = guard.volume().mounts.get(owner) {
-        health = Checker::with_deadline(ANSWER_DEADLINE).check(mount).await?;
+        health = Checker::with_deadline(RESPONSE_DEADLINE)
+            .check(mount)
+            .await?;
         if matches!(
             health,
             Health::Foreign | Health::Unresponsive | Health::Failing(_)
         ) {
-            return Err(Error::of_health(health, &mount.target));
+            return Err(Error::from_health(health, &mount.target));
         }
     }
 
     match guard.volume().mounts.get(owner) {
-        None => check_vacant(guard.volume(), &wanted.target).await?,
-        // A driver that has the target in its own records would not mount it again.
+        None => check_target_is_free(guard.volume(), &wanted.target).await?,
+        // Finish the unmount first. A driver that has the target in its own records would not mount
+        // it again.
         Some(mount)
             if mount.phase == Phase::Unpublishing
                 && !(is_wanted(mount) && health == Health::Working) =>
         {
             guard.drive(&Goal::Unmount(owner.clone())).await?;
-            check_vacant(guard.volume(), &wanted.target).await?;
+            check_target_is_free(guard.volume(), &wanted.target).await?;
         }
         Some(mount) if is_wanted(mount) => {
             if mount.phase == Phase::Published && health == Health::Working {
@@ -107,7 +113,7 @@ async fn ensure_mounted(guard: &mut VolumeGuard, request: &MountRequest) -> Resu
                 guard.update_table();
                 return guard.save().await;
             }
-            // Files that the driver has written are not gone, and the owner may be reading them.
+            // Files that the driver has written are still there, and the owner may be reading them.
             if mount.kind != MountKind::Files {
                 clear_lost(guard, owner).await?;
             }
@@ -119,7 +125,8 @@ async fn ensure_mounted(guard: &mut VolumeGuard, request: &MountRequest) -> Resu
                 "writable"
             };
             return Err(Error::conflict(format!(
-                "{owner:?} has it at {}, {mode}; unmount that first, or use another owner",
+                "it is already mounted for {owner:?} at {}, {mode}; unmount that first, or use \
+                 another owner",
                 mount.target.display()
             )));
         }
@@ -127,7 +134,8 @@ async fn ensure_mounted(guard: &mut VolumeGuard, request: &MountRequest) -> Resu
 
     check_staging(guard, matches!(health, Health::Dead(_))).await?;
     publish(guard, owner, wanted).await?;
-    // This repair, or an earlier try of it, has had to unpublish them. One that fails stays lost.
+    // Publish the other owners' mounts again if this repair, or an earlier attempt, had to
+    // unpublish them. A mount whose publish fails stays lost.
     for (other, mount) in guard.volume().mounts.clone() {
         if mount.phase == (Phase::Lost { is_cleared: true }) && !mount.has_no_user_left() {
             let _ = publish(guard, &other, mount).await;
@@ -151,29 +159,30 @@ async fn publish(guard: &mut VolumeGuard, owner: &str, wanted: Mount) -> Result<
 pub(super) async fn finish_or_undo(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
     let result = guard.drive(&Goal::Mount(owner.to_owned())).await;
     if result.is_err() {
-        // If the machine has given the mount up, this undoes it. If that fails, it is retried.
+        // If the state machine has abandoned the mount, this undoes it. A failure is retried in the
+        // background.
         let _ = guard.drive(&Goal::Unmount(owner.to_owned())).await;
     }
     result
 }
 
-/// Goes on with a mount that an earlier request or host has begun.
+/// Resumes a mount that an earlier request or an earlier host has started.
 pub(super) async fn resume(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
     if let Some(mount) = guard.entry.volume.mounts.get_mut(owner)
         && mount.identity.is_some()
     {
         if Checker::default().is_foreign(mount).await {
-            return Err(Error::of_health(Health::Foreign, &mount.target));
+            return Err(Error::from_health(Health::Foreign, &mount.target));
         }
         mount.identity = None;
-        guard.entry.volume.note(Unsaved::Intent);
+        guard.entry.volume.mark_unsaved(Unsaved::Intent);
     }
     check_staging(guard, false).await?;
     guard.drive(&Goal::Mount(owner.to_owned())).await
 }
 
-/// Has the volume staged again if its staging has gone or died. A publish from an empty staging
-/// directory would give the owner the node's own disk.
+/// Schedules a new stage if the staged mount is missing or dead. A publish from an empty staging
+/// directory would give the owner a directory on the node's own disk.
 pub(super) async fn check_staging(
     guard: &mut VolumeGuard,
     has_dead_target: bool,
@@ -184,10 +193,11 @@ pub(super) async fn check_staging(
     let checker = Checker::default();
     match checker.check_path(&staging.path).await? {
         Health::Dead(_) => {}
-        // What the driver has staged cannot be seen, so it is judged by the target.
-        Health::Gone if has_dead_target && !staging.is_mount_point => {}
-        Health::Gone => {
-            if staging.is_mount_point || places::look(&staging.path).await? == Content::Missing {
+        // The driver mounts nothing at the staging path, so only the target shows whether the
+        // staged volume works.
+        Health::NotMounted if has_dead_target && !staging.is_mount_point => {}
+        Health::NotMounted => {
+            if staging.is_mount_point || places::inspect(&staging.path).await? == Content::Missing {
                 guard.entry.volume.mark_shared_steps_uncertain();
             }
             return Ok(());
@@ -199,8 +209,8 @@ pub(super) async fn check_staging(
         if mount.phase != Phase::Published || mount.kind != MountKind::MountPoint {
             continue;
         }
-        if !checker.check(&mount).await?.is_in_place() {
-            guard.entry.volume.on_mount_gone(&owner);
+        if !checker.check(&mount).await?.is_present() {
+            guard.entry.volume.on_mount_lost(&owner);
         }
     }
     guard.entry.volume.on_staging_dead();
@@ -208,9 +218,10 @@ pub(super) async fn check_staging(
 }
 
 pub(super) async fn clear_lost(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
-    guard.entry.volume.on_mount_gone(owner);
+    guard.entry.volume.on_mount_lost(owner);
     match guard.drive(&Goal::Clear(owner.to_owned())).await {
-        // The driver may have removed the dead mount before it failed. The publish is checked.
+        // The driver may have removed the dead mount before it failed. Continuing is safe, because
+        // the result of the publish is verified.
         Err(error) if error.kind() == ErrorKind::Refused => Ok(()),
         result => result,
     }
@@ -226,7 +237,7 @@ async fn mount_of(guard: &VolumeGuard, request: &MountRequest) -> Result<Mount, 
 
     let layout = &guard.shared().layout;
     let resolved = layout.resolve(&target).await?;
-    if let Some(dir) = layout.reserved_dir_around(&resolved) {
+    if let Some(dir) = layout.overlapping_reserved_dir(&resolved) {
         let dir = dir.display();
         return Err(Error::invalid(format!(
             "{dir} is the host's own directory; choose a target outside it"
@@ -242,14 +253,14 @@ async fn mount_of(guard: &VolumeGuard, request: &MountRequest) -> Result<Mount, 
     Ok(mount)
 }
 
-async fn check_vacant(volume: &Volume, target: &Path) -> Result<(), Error> {
-    let reason = match places::look(target).await? {
+async fn check_target_is_free(volume: &Volume, target: &Path) -> Result<(), Error> {
+    let reason = match places::inspect(target).await? {
         Content::Empty if volume.csi.access.is_block => {
             "exists, and a block volume needs a new path"
         }
         Content::Missing | Content::Empty => return Ok(()),
-        Content::Files => "is not empty, and the driver might delete what is in it",
-        Content::MountPoint => "is a mount point already",
+        Content::Files => "is not empty, and the driver might delete its contents",
+        Content::MountPoint => "is already a mount point",
         Content::Symlink => "is a symlink",
     };
     let target = target.display();

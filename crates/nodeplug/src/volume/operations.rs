@@ -1,4 +1,4 @@
-//! Expands and measures a volume, and has what all requests share.
+//! The expand and stats operations, and helpers that all operations share.
 
 use super::calls::target_of;
 use super::error::{Error, ErrorKind};
@@ -11,8 +11,8 @@ use super::status::Status;
 use crate::csi;
 use crate::runtime::lock;
 
-/// Runs `work` as a task. If it could be dropped half way, a call would be in flight with no lock
-/// held.
+/// Runs `work` as a task, so that the caller cannot cancel it. If it were dropped halfway, a call
+/// would still be in flight after the volume's lock was released.
 pub(super) async fn run_to_completion<T: Send + 'static>(
     work: impl Future<Output = Result<T, Error>> + Send + 'static,
 ) -> Result<T, Error> {
@@ -22,7 +22,7 @@ pub(super) async fn run_to_completion<T: Send + 'static>(
 
 pub(super) async fn expand(mut guard: VolumeGuard, size: u64) -> Result<Status, Error> {
     reconcile::reconcile_once(&mut guard).await?;
-    check_not_of_pods(guard.volume())?;
+    check_not_pod_volume(guard.volume())?;
     let client = guard.shared().client(&guard.volume().driver).await;
     let capabilities = client.capabilities().await.map_err(Error::call)?;
     let side = if capabilities.expands() {
@@ -43,14 +43,14 @@ pub(super) async fn expand(mut guard: VolumeGuard, size: u64) -> Result<Status, 
     Ok(guard.entry.status())
 }
 
-/// This changes nothing, so it takes no lock: a driver that hangs in it holds up no unmount.
-/// Dropping the future cancels the call.
+/// Calls `NodeGetVolumeStats`. This changes nothing and takes no lock, so a driver that hangs in
+/// the call does not block an unmount. Dropping the future cancels the call.
 pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Error> {
     let volume = lock(&shared.table).find(name)?.volume;
     let volume = &volume;
     let Some(owner) = volume.any_published() else {
         return Err(Error::conflict(
-            "a driver measures only what is mounted; mount it first",
+            "usage is available only for a mounted volume; mount it first",
         ));
     };
     let client = shared.client(&volume.driver).await;
@@ -60,20 +60,20 @@ pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Err
         .map_err(Error::call)?
         .has_stats
     {
-        return Err(unsupported(volume, "does not measure volumes; try df"));
+        return Err(unsupported(volume, "does not report volume usage; try df"));
     }
 
     let target = target_of(volume, Some(owner));
     let mount = &volume.mounts[owner];
     if mount.kind == MountKind::MountPoint {
         match Checker::default().check(mount).await? {
-            health if health.is_in_place() => {}
-            Health::Gone => {
+            health if health.is_present() => {}
+            Health::NotMounted => {
                 return Err(Error::conflict(format!(
                     "its mount for {owner:?} is lost; mount it again"
                 )));
             }
-            health => return Err(Error::of_health(health, &mount.target)),
+            health => return Err(Error::from_health(health, &mount.target)),
         }
     }
     client
@@ -82,18 +82,18 @@ pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Err
         .map_err(Error::call)
 }
 
-/// Says that the host has not given up, where that is so.
+/// Adds a note to the error if the host keeps retrying in the background.
 pub(super) fn note_background_retry(error: Error, guard: &VolumeGuard) -> Error {
     if error.is_unimplemented || guard.volume().unfinished().is_empty() {
         return error;
     }
-    error.with_remark("the host keeps trying, and asking again is safe")
+    error.with_hint("the host keeps trying, and the request is safe to repeat")
 }
 
-pub(super) fn check_not_of_pods(volume: &Volume) -> Result<(), Error> {
+pub(super) fn check_not_pod_volume(volume: &Volume) -> Result<(), Error> {
     if volume.origin == Origin::Pod {
         return Err(Error::conflict(
-            "it is a pod's, and only the cluster has its settings; do that through Kubernetes",
+            "it belongs to a pod, and only the cluster has its settings; use Kubernetes instead",
         ));
     }
     Ok(())

@@ -1,19 +1,21 @@
-//! The StorageClass parameters that Kubernetes' provisioner handles itself.
+//! The StorageClass parameters that Kubernetes' external-provisioner handles itself.
 //!
-//! A driver's documentation lists them beside its own, but the driver ignores them.
+//! A driver's documentation lists them next to the driver's own parameters, but the driver ignores
+//! them.
 
 use super::error::Error;
 use crate::csi::NewVolume;
 
 const PREFIX: &str = "csi.storage.k8s.io/";
 const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
-/// The provisioner adds these itself, and some drivers name a volume's directory after them.
+/// The provisioner adds these parameters, and some drivers name a volume's directory after them.
 const METADATA: [&str; 3] = ["pv/name", "pvc/name", "pvc/namespace"];
 
-/// Gives the file system type its effect, and refuses the parameters that would have none.
+/// Applies the file system type parameter, and rejects reserved parameters that would have no
+/// effect.
 pub(super) fn apply_reserved_parameters(volume: &mut NewVolume) -> Result<(), Error> {
     for (key, value) in &volume.parameters {
-        // The spelling with no prefix reaches the driver too.
+        // The spelling without a prefix is also passed on to the driver.
         if key == FS_TYPE || key.eq_ignore_ascii_case("fstype") {
             let fs_type = &mut volume.access.fs_type;
             if !fs_type.is_empty() && fs_type != value {
@@ -29,9 +31,9 @@ pub(super) fn apply_reserved_parameters(volume: &mut NewVolume) -> Result<(), Er
             && !METADATA.contains(&name)
         {
             let advice = if name.contains("secret") {
-                "save that Secret in a file, and name it as the volume's secrets file"
+                "save that Secret in a file, and pass it as the volume's secrets file"
             } else {
-                "check its spelling, or leave it out"
+                "check its spelling, or omit it"
             };
             return Err(Error::invalid(format!(
                 "the parameter {key} would have no effect; {advice}"

@@ -1,14 +1,11 @@
-//! Looks at targets and staging directories, makes them and tidies them.
+//! Inspects, creates and removes targets and staging directories.
 //!
-//! It serves nodeplug-kube too, and is not a stable API.
+//! nodeplug-kube uses this module too. It is not a stable API.
 //!
-//! Nothing here removes more than an empty directory, a symlink, or a file that it wrote. The calls
-//! that need a thread take turns by a path's parent, since finding out what a new mount is would take
-//! a pass over the table of all mounts.
-#![expect(
-    clippy::disallowed_methods,
-    reason = "these run on a thread for the disk"
-)]
+//! This module removes only empty directories, symlinks, and files that it wrote. Calls that need a
+//! blocking thread are serialized by the path's parent directory, because identifying a new mount
+//! would require a pass over the whole mount table.
+#![expect(clippy::disallowed_methods, reason = "these run on a blocking thread")]
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder};
@@ -23,50 +20,54 @@ use rustix::fs::{AtFlags, CWD, FileType, Statx, StatxAttributes, StatxFlags};
 use super::error::Error;
 use super::health::Checker;
 
-/// The kubelet's.
+/// The mode that the kubelet uses.
 const DIRECTORY_MODE: u32 = 0o750;
-/// The kubelet's file beside a pod's mount. Some drivers read it, and a kubelet unmounts by it.
-const DESCRIPTION: &str = "vol_data.json";
-/// A journal that is busy with other volumes' records can hold up a `mkdir` for seconds.
+/// The file that the kubelet writes next to a pod's mount. Some drivers read it, and a kubelet
+/// needs it to unmount the volume.
+const VOL_DATA_FILE: &str = "vol_data.json";
+/// A file system journal that is busy with other volumes' records can delay a `mkdir` for seconds.
 const DEADLINE: Duration = Duration::from_secs(20);
 
-/// What is at a path.
+/// What exists at a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content {
     Missing,
-    /// A directory or a file that has nothing in it.
+    /// An empty directory or an empty file.
     Empty,
     Files,
     MountPoint,
-    /// Some drivers link to a volume where they cannot mount it.
+    /// Some drivers create a symlink to the volume when they cannot mount it.
     Symlink,
 }
 
 impl Content {
-    /// Whether it leads to a volume.
+    /// Returns whether the path leads to a volume, through a mount or a symlink.
     pub fn is_mounted(self) -> bool {
         matches!(self, Self::MountPoint | Self::Symlink)
     }
 }
 
-pub async fn look(path: &Path) -> Result<Content, Error> {
-    // Most of a mount's looks find one of these two, and a thread costs more than they do.
+/// Returns what exists at `path`, without contacting the server of a mount.
+pub async fn inspect(path: &Path) -> Result<Content, Error> {
+    // Most checks during a mount find a mount point or nothing. The kernel's cache answers both,
+    // which is cheaper than using a thread.
     match disk::stat_cached(path, Symlink::Keep) {
         Some(Ok(file)) if file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) => {
             Ok(Content::MountPoint)
         }
         Some(Err(error)) if error.kind() == ErrorKind::NotFound => Ok(Content::Missing),
-        _ => on_disk("look at", path, content_of).await,
+        _ => on_disk("inspect", path, content_of).await,
     }
 }
 
-/// Whether a mount is at `target` and is not dead. One whose server hangs or fails may yet recover.
+/// Returns whether `target` has a mount that is not dead. A mount whose server hangs or fails
+/// counts as mounted, because the server may recover.
 pub async fn is_still_mounted(target: &Path) -> Result<bool, Error> {
     let health = Checker::default().check_path(target).await?;
-    Ok(health.is_in_place())
+    Ok(health.is_present())
 }
 
-/// What the kernel remembers of the file at `path`. The server of a mount is not asked.
+/// Returns the kernel's cached attributes of `path`, without contacting the server of a mount.
 pub(super) async fn stat_without_server(path: &Path) -> Result<Statx, Error> {
     match disk::stat_cached(path, Symlink::Keep) {
         Some(Ok(file)) => Ok(file),
@@ -87,9 +88,10 @@ pub(super) async fn set_aside(dir: &Path) -> Result<PathBuf, Error> {
     .await
 }
 
-pub async fn make_dir(dir: &Path) -> Result<(), Error> {
-    on_disk("make", dir, |dir| {
-        // A mount whose server has gone cannot be told to be a directory.
+pub async fn create_dir(dir: &Path) -> Result<(), Error> {
+    on_disk("create", dir, |dir| {
+        // A mount whose server is down cannot be recognized as a directory, so accept anything that
+        // exists.
         if content_of(dir)? != Content::Missing {
             return Ok(());
         }
@@ -101,14 +103,14 @@ pub async fn make_dir(dir: &Path) -> Result<(), Error> {
     .await
 }
 
-/// Removes a directory of ours and its parent, where they are empty.
-pub(super) async fn tidy(dir: &Path) {
+/// Removes a directory that the host created, and its parent, if they are empty.
+pub(super) async fn remove_with_parent(dir: &Path) {
     let removing = on_disk("remove", dir, |dir| {
-        // The driver may have removed the first.
+        // The driver may already have removed the directory itself.
         let _ = fs::remove_dir(dir);
         fs::remove_dir(parent_of(dir))
     });
-    // Another owner's target keeps the parent, and so does a file that the driver has left.
+    // The parent stays if it contains another owner's target, or a file that the driver left.
     let _ = removing.await;
 }
 
@@ -117,21 +119,24 @@ pub async fn remove_if_empty(dir: &Path) {
     let _ = on_disk("remove", dir, |dir| fs::remove_dir(dir)).await;
 }
 
-/// Removes a symlink, and never what it leads to.
+/// Removes `path` if it is a symlink. The symlink's target is never removed.
 pub async fn remove_if_symlink(path: &Path) -> Result<(), Error> {
-    if look(path).await? != Content::Symlink {
+    if inspect(path).await? != Content::Symlink {
         return Ok(());
     }
     on_disk("remove", path, |path| fs::remove_file(path)).await
 }
 
-/// Writes the description of a pod's mount at `dir`, whose parent has to exist.
-pub(super) async fn describe(dir: &Path, keys: &BTreeMap<String, String>) -> Result<(), Error> {
+/// Writes `vol_data.json` next to the pod's mount at `dir`. The parent directory must exist.
+pub(super) async fn write_vol_data(
+    dir: &Path,
+    keys: &BTreeMap<String, String>,
+) -> Result<(), Error> {
     let json = serde_json::json!(keys).to_string();
-    let file = dir.with_file_name(DESCRIPTION);
+    let file = dir.with_file_name(VOL_DATA_FILE);
     on_disk("write", &file, |file| {
         let content = json + "\n";
-        // Writing it again on a full disk would leave it empty.
+        // Do not rewrite an unchanged file, because a full disk would leave it empty.
         if fs::read(file).is_ok_and(|found| found == content.as_bytes()) {
             return Ok(());
         }
@@ -140,16 +145,16 @@ pub(super) async fn describe(dir: &Path, keys: &BTreeMap<String, String>) -> Res
     .await
 }
 
-/// Like [`tidy`], for a directory that has a description.
-pub(super) async fn tidy_described(dir: &Path) {
+/// Like [`remove_with_parent`], but also removes the `vol_data.json` next to the directory.
+pub(super) async fn remove_with_vol_data(dir: &Path) {
     let removing = on_disk("remove", dir, |dir| {
         match fs::remove_dir(dir) {
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-            _ => drop(fs::remove_file(dir.with_file_name(DESCRIPTION))),
+            _ => drop(fs::remove_file(dir.with_file_name(VOL_DATA_FILE))),
         }
         fs::remove_dir(parent_of(dir))
     });
-    // A file that the driver has left keeps all three.
+    // If the driver left a file in the directory, `vol_data.json` and both directories stay.
     let _ = removing.await;
 }
 
@@ -173,7 +178,7 @@ fn content_of(path: &Path) -> io::Result<Content> {
     let file = match stat(path) {
         Ok(file) => file,
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Content::Missing),
-        // A mount whose disk or server has died fails with one of many errors.
+        // On a mount whose disk or server has died, `statx` can fail with many different errors.
         Err(_) if disk::is_in_mount_table(path)? => return Ok(Content::MountPoint),
         Err(error) => return Err(error),
     };
@@ -194,7 +199,7 @@ fn content_of(path: &Path) -> io::Result<Content> {
     })
 }
 
-/// This does not ask the server of a mount, which may hang.
+/// Calls `statx` without contacting the server of a mount, which may hang.
 fn stat(path: &Path) -> io::Result<Statx> {
     let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC;
     let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
@@ -208,7 +213,8 @@ fn is_mount_point(path: &Path, file: &Statx) -> io::Result<bool> {
     {
         return Ok(file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
     }
-    // Before Linux 5.8 there is only this, which misses a bind mount within one file system.
+    // Before Linux 5.8, only the device numbers can be compared. That misses a bind mount within
+    // one file system.
     let device = |file: &Statx| (file.stx_dev_major, file.stx_dev_minor);
     Ok(device(file) != device(&stat(&parent_of(path).join("."))?))
 }

@@ -1,8 +1,8 @@
-//! The mounts of pods, for nodeplug-kube. This is not a stable API.
+//! Mounts of pod volumes, for nodeplug-kube. This is not a stable API.
 //!
-//! The cluster attaches such a volume, and has its secrets and its attributes. So those come with
-//! each request and reach no record, and only a request carries a mount forward. The volume is
-//! known from its first mount until its last is undone.
+//! The cluster attaches a pod's volume, and stores its secrets and attributes. Those are passed
+//! with each request and never recorded, so a mount makes progress only during a request. The
+//! manager tracks the volume from its first mount until its last mount is undone.
 
 use std::sync::Arc;
 
@@ -26,20 +26,21 @@ use crate::runtime::lock;
 #[derive(Debug)]
 pub struct Published {
     pub mount: MountStatus,
-    /// Whether the driver has given the files to the group, if one was named.
+    /// Whether the driver has applied the mount group to the files, if the request had one.
     pub sets_mount_group: bool,
 }
 
 impl Manager {
-    /// Stages and publishes a volume. One that is in place is only published again, and stays if
-    /// that fails. Dropping the future cancels the request only while it waits for the volume.
+    /// Stages and publishes a volume. A volume that is already mounted is only republished, and
+    /// stays mounted if that fails. Dropping the future cancels the request only while it waits for
+    /// the volume's lock.
     #[doc(hidden)]
     pub async fn mount_for_pod(&self, publication: Publication) -> Result<Published, Error> {
         let locked = NameGuard::lock(&self.shared, &publication.name).await?;
         operations::run_to_completion(mount(locked, publication)).await
     }
 
-    /// A volume that is not known is no error.
+    /// Unmounts a pod's volume. An unknown volume is not an error.
     #[doc(hidden)]
     pub async fn unmount_for_pod(&self, name: &str, owner: &str) -> Result<(), Error> {
         let (shared, name, owner) = (self.shared.clone(), name.to_owned(), owner.to_owned());
@@ -52,7 +53,8 @@ impl Manager {
         }
     }
 
-    /// Whether an owner's mount needs no repair. This makes no call, and waits for none.
+    /// Returns whether an owner's mount exists and needs no repair. This neither calls the driver
+    /// nor waits for a call in progress.
     #[doc(hidden)]
     pub async fn is_mounted_for_pod(&self, name: &str, owner: &str) -> bool {
         let mount = lock(&self.shared.table)
@@ -71,7 +73,8 @@ impl Manager {
 }
 
 impl Publication {
-    /// The cluster attaches a pod's volume, so the driver's controller is not asked.
+    /// Returns the steps that the driver requires. The cluster attaches a pod's volume, so the
+    /// driver's controller is not queried.
     pub(super) async fn required_steps(&self, shared: &Shared) -> Result<RequiredSteps, Error> {
         let client = shared.client(&self.driver).await;
         let capabilities = client.node_capabilities().await.map_err(Error::call)?;
@@ -82,7 +85,8 @@ impl Publication {
     }
 }
 
-/// A driver that only writes files has no mount to lose.
+/// Returns the health of a pod's mount. A driver that only writes files has no mount that could
+/// fail.
 async fn health_of(mount: &Mount) -> Result<Health, Error> {
     if mount.phase == Phase::Published && mount.kind != MountKind::MountPoint {
         return Ok(Health::Working);
@@ -119,7 +123,7 @@ async fn mount(locked: NameGuard, publication: Publication) -> Result<Published,
     })
 }
 
-/// Writes the intent down, unless the mount is in place.
+/// Records the intent to mount, unless the volume is already mounted.
 async fn begin(
     locked: NameGuard,
     publication: &Publication,
@@ -127,8 +131,8 @@ async fn begin(
 ) -> Result<VolumeGuard, Error> {
     let owner = &publication.owner;
     let mut wanted = Mount::new(publication.target.clone(), publication.is_read_only);
-    // What another host has mounted there may be in use, so a failed call must not undo it.
-    wanted.was_published = places::look(&wanted.target).await?.is_mounted();
+    // An existing mount that another host created may be in use, so a failed call must not undo it.
+    wanted.was_published = places::inspect(&wanted.target).await?.is_mounted();
     let begin_mount = |volume: &mut Volume| {
         volume.csi = recorded(&publication.volume);
         volume
@@ -144,34 +148,36 @@ async fn begin(
     }
 
     let mut guard = locked.into_volume()?;
-    check_fits(guard.volume(), publication)?;
+    check_compatible(guard.volume(), publication)?;
     reconcile::reconcile_once(&mut guard).await?;
     let mut has_dead_target = false;
     if let Some(mount) = guard.volume().mounts.get(owner) {
         match health_of(mount).await? {
-            health @ Health::Failing(_) => return Err(Error::of_health(health, &mount.target)),
-            health if health.is_in_place() && mount.phase == Phase::Published => return Ok(guard),
+            health @ Health::Failing(_) => return Err(Error::from_health(health, &mount.target)),
+            health if health.is_present() && mount.phase == Phase::Published => return Ok(guard),
             health => has_dead_target = matches!(health, Health::Dead(_)),
         }
         if needs_clearing(mount, publication).await? {
             mounting::clear_lost(&mut guard, owner).await?;
         }
     }
-    // Other pods' mounts need their own secrets, so each is repaired by its own request.
+    // Other pods' mounts need their own secrets, so each is repaired by its own pod's request.
     mounting::check_staging(&mut guard, has_dead_target).await?;
     guard.begin(begin_mount).await?;
     Ok(guard)
 }
 
-/// A driver that finds a dead mount, or the target in its own records, would not mount again. But
-/// unpublishing deletes an inline volume, so that is done only where its mount is dead.
+/// Returns whether the target has to be unpublished before it is published again. A driver that
+/// finds a dead mount, or finds the target in its own records, would not mount again. But
+/// unpublishing deletes an inline volume, so an inline volume is unpublished only if its mount is
+/// dead.
 async fn needs_clearing(mount: &Mount, publication: &Publication) -> Result<bool, Error> {
     let is_inline = publication.staging.is_none();
     Ok(mount.kind == MountKind::MountPoint
-        && (!is_inline || places::look(&mount.target).await?.is_mounted()))
+        && (!is_inline || places::inspect(&mount.target).await?.is_mounted()))
 }
 
-/// What the calls that undo a mount need.
+/// Returns the part of `volume` that is recorded: only what the teardown calls need.
 fn recorded(volume: &csi::Volume) -> csi::Volume {
     let access = csi::Access {
         is_block: volume.access.is_block,
@@ -181,25 +187,26 @@ fn recorded(volume: &csi::Volume) -> csi::Volume {
     csi::Volume::new(volume.handle.clone(), access)
 }
 
-fn check_fits(known: &Volume, publication: &Publication) -> Result<(), Error> {
+fn check_compatible(known: &Volume, publication: &Publication) -> Result<(), Error> {
     if known.origin != Origin::Pod {
         let name = &known.name;
         return Err(Error::conflict(format!(
-            "the volume {name} has the name that this one needs; remove it"
+            "the volume {name} already uses the name that this pod's volume needs; remove it"
         )));
     }
     if known.csi.access.is_block != publication.volume.access.is_block {
         return Err(Error::conflict(
-            "its handle is in use here with the other volumeMode; unmount that first",
+            "its handle is in use on this node with a different volumeMode; unmount that first",
         ));
     }
     Ok(())
 }
 
-/// The machine is not told, so nothing is written, and a failure changes nothing.
+/// Repeats `NodePublishVolume` outside the state machine, so nothing is recorded and a failure
+/// changes nothing.
 async fn republish(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
     let call = Call::Publish(owner.to_owned());
-    let result = calls::make(guard, &call).await;
+    let result = calls::send(guard, &call).await;
     let result = result.map(drop).map_err(|failed| failed.error);
     guard.entry.error = result.clone().err();
     guard.update_table();

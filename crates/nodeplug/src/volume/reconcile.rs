@@ -1,7 +1,7 @@
 //! Compares a volume's record with the kernel's mounts, and corrects the record.
 //!
-//! A record may have been restored from a backup, or be older than a teardown that could not be
-//! saved. The kernel is right in either case.
+//! A record may have been restored from a backup, or may predate a teardown that could not be
+//! saved. In both cases the kernel is the source of truth.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -18,7 +18,7 @@ use super::places::{self, Content};
 use super::shared::Shared;
 use crate::runtime::lock;
 
-/// Does nothing if the record has been checked since it was loaded.
+/// Reconciles the record, unless that has been done since the record was loaded.
 pub(super) async fn reconcile_once(guard: &mut VolumeGuard) -> Result<(), Error> {
     if !guard.entry.is_reconciled {
         check_recorded_mounts(guard).await;
@@ -30,29 +30,29 @@ pub(super) async fn reconcile_once(guard: &mut VolumeGuard) -> Result<(), Error>
 }
 
 async fn check_recorded_mounts(guard: &mut VolumeGuard) {
-    let is_of_pods = guard.volume().origin == Origin::Pod;
+    let is_pod_volume = guard.volume().origin == Origin::Pod;
     for (owner, mut mount) in guard.volume().mounts.clone() {
         let was_mounted = mount.phase == Phase::Published && mount.kind == MountKind::MountPoint;
         let is_gone = was_mounted
-            && places::look(&mount.target)
+            && places::inspect(&mount.target)
                 .await
                 .is_ok_and(|content| !content.is_mounted());
 
-        // Version 1 of the record has neither of these.
-        if !is_of_pods
+        // A version 1 record has neither the resolved target nor the identity.
+        if !is_pod_volume
             && mount.resolved_target == mount.target
             && let Ok(resolved) = guard.shared().layout.resolve(&mount.target).await
         {
             mount.resolved_target = resolved;
         }
-        if !is_of_pods && was_mounted && mount.identity.is_none() {
+        if !is_pod_volume && was_mounted && mount.identity.is_none() {
             mount.identity = Some(Mount::NO_IDENTITY.to_owned());
             if !is_gone {
                 mount.identity = Checker::default().identify(&mount.target).await;
             }
         }
 
-        // The record is of an earlier boot, and the volume has been mounted again since.
+        // The record is from an earlier boot, but the volume has been mounted again since then.
         if matches!(mount.phase, Phase::Lost { .. })
             && mount.identity.is_some()
             && matches!(Checker::default().check(&mount).await, Ok(Health::Working))
@@ -61,28 +61,29 @@ async fn check_recorded_mounts(guard: &mut VolumeGuard) {
         }
 
         if guard.volume().mounts.get(&owner) != Some(&mount) {
-            guard.entry.volume.note(Unsaved::Results);
+            guard.entry.volume.mark_unsaved(Unsaved::Results);
         }
         guard.entry.volume.mounts.insert(owner.clone(), mount);
         if is_gone {
-            guard.entry.volume.on_mount_gone(&owner);
+            guard.entry.volume.on_mount_lost(&owner);
         }
     }
     guard.entry.volume.on_record_checked();
     guard.update_table();
 }
 
-/// Adds the mounts that the record lacks, which also cancels a removal. If there are any, this
-/// needs the driver, to learn whether the volume is attached as well.
+/// Adds the mounts that are missing from the record, which also cancels a pending removal. If there
+/// are any, the driver must be available, to determine whether the volume is also attached.
 pub(super) async fn adopt_unrecorded_mounts(guard: &mut VolumeGuard) -> Result<(), Error> {
     let (shared, volume) = (guard.shared(), guard.volume());
-    if volume.origin == Origin::Pod || volume.creation != Progress::Done || volume.is_gone() {
+    if volume.origin == Origin::Pod || volume.creation != Progress::Done || volume.is_removed() {
         return Ok(());
     }
     let mut found = Vec::new();
     for (owner, target) in unrecorded_targets(shared, &volume.name).await? {
-        let mount = describe(shared, target).await?;
-        // A directory has the name of its owner, which a restored record may have for another one.
+        let mount = mount_found_at(shared, target).await?;
+        // The directory is named after its owner, but a restored record may already use that owner
+        // for a different mount.
         let is_taken = volume.mounts.contains_key(&owner);
         found.push((
             if is_taken {
@@ -95,14 +96,15 @@ pub(super) async fn adopt_unrecorded_mounts(guard: &mut VolumeGuard) -> Result<(
     }
     let staging = shared.layout.staging(&volume.driver, &volume.csi.handle);
     let is_staged =
-        volume.staging.is_none() && places::look(&staging).await? == Content::MountPoint;
+        volume.staging.is_none() && places::inspect(&staging).await? == Content::MountPoint;
     if found.is_empty() && !is_staged {
         return Ok(());
     }
 
     let mut required = guard.required_steps().await.map_err(|error| {
-        error.with_remark(
-            "the volume has mounts that its record lacks, and they stay until the driver is back",
+        error.with_hint(
+            "the volume has mounts that are not in its record, and they stay until the driver \
+             is back",
         )
     })?;
     if is_staged {
@@ -110,16 +112,17 @@ pub(super) async fn adopt_unrecorded_mounts(guard: &mut VolumeGuard) -> Result<(
     }
     tracing::warn!(
         volume = volume.name,
-        "the volume has mounts that its record lacks, and they are added to it"
+        "found mounts that are not in the volume's record; adding them"
     );
     guard.entry.volume.on_found_on_node(found, &required);
     guard.update_table();
-    // If this fails, the retries save it.
+    // If this save fails, the background retries save the record.
     let _ = guard.save().await;
     Ok(())
 }
 
-/// The mounts under a volume's name that belong to no record, each with its owner's directory name.
+/// Returns the mounts under a volume's name that are in no record, each with the name of its
+/// owner's directory.
 pub(super) async fn unrecorded_targets(
     shared: &Shared,
     name: &str,
@@ -129,8 +132,8 @@ pub(super) async fn unrecorded_targets(
         (layout.targets_of(name), false),
         (layout.links_of(name), true),
     ] {
-        // Somebody may have chosen this very directory as a target.
-        if places::look(&dir).await? != Content::Files {
+        // Somebody may have chosen this directory itself as a target.
+        if places::inspect(&dir).await? != Content::Files {
             continue;
         }
         for (owner, target) in
@@ -140,7 +143,7 @@ pub(super) async fn unrecorded_targets(
             if lock(&shared.table).overlaps_a_target(&resolved) {
                 continue;
             }
-            if places::look(&target).await?.is_mounted() {
+            if places::inspect(&target).await?.is_mounted() {
                 found.push((owner, target));
             } else if has_links {
                 remove_link(&dir.join(owner)).await;
@@ -150,10 +153,7 @@ pub(super) async fn unrecorded_targets(
     Ok(found)
 }
 
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn list(dir: &Path, has_links: bool) -> io::Result<Vec<(String, PathBuf)>> {
     let mut targets = Vec::new();
     for entry in fs::read_dir(dir)? {
@@ -168,7 +168,7 @@ fn list(dir: &Path, has_links: bool) -> io::Result<Vec<(String, PathBuf)>> {
     Ok(targets)
 }
 
-async fn describe(shared: &Shared, target: PathBuf) -> Result<Mount, Error> {
+async fn mount_found_at(shared: &Shared, target: PathBuf) -> Result<Mount, Error> {
     let resolved = shared.layout.resolve(&target).await?;
     let table = places::on_disk("inspect", &target, |_| MountTable::own()).await?;
     let is_read_only = table
@@ -181,11 +181,9 @@ async fn describe(shared: &Shared, target: PathBuf) -> Result<Mount, Error> {
     Ok(mount)
 }
 
-/// Leaves a trace of a target that the owner has chosen, since only the record knows it otherwise.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+/// Creates a symlink to a target that the owner has chosen. Without the link, such a target could
+/// be found only through the record.
+#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 pub(super) async fn create_link(link: &Path, target: &Path) -> Result<(), Error> {
     let target = target.to_owned();
     places::on_disk("create", link, move |link| {
@@ -202,7 +200,7 @@ pub(super) async fn create_link(link: &Path, target: &Path) -> Result<(), Error>
 }
 
 pub(super) async fn remove_link(link: &Path) {
-    // A link that stays leads to no mount, and is removed by the next search.
+    // A leftover link points to no mount, and the next search removes it.
     let _ = places::remove_if_symlink(link).await;
     places::remove_if_empty(places::parent_of(link)).await;
 }

@@ -1,10 +1,11 @@
-//! A volume's record, as JSON. Any change to these types is a new version.
+//! The JSON format of a volume's record. Any change to these types requires a new version.
 //!
 //! Version 2 adds `creator`, `createdAs.refused`, and a mount's `resolvedTarget` and `identity`.
 //! Version 1 is read as if each of them were null.
 //!
-//! They repeat the fields of the machine's [`Volume`], so that it can change while the file does
-//! not. An unknown key is an error, since writing the file again would lose it.
+//! These types duplicate the fields of the state machine's [`Volume`], so that `Volume` can change
+//! without changing the file format. An unknown key is an error, because rewriting the file would
+//! lose it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -16,15 +17,16 @@ use super::machine::{
 };
 use crate::csi::{self, AccessMode};
 
-/// The version that is written. Every earlier one is read.
+/// The version that is written. All earlier versions can be read.
 const VERSION: u64 = 2;
 
 type Map = BTreeMap<String, String>;
 
-/// What is wrong with a file. It quotes nothing, since the file has the mount flags.
+/// The reason why a record is invalid. The messages quote nothing from the file, because it
+/// contains the mount flags.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(super) enum Invalid {
-    #[error("is of version {0}, and this nodeplug reads only up to {VERSION}. Upgrade nodeplug")]
+    #[error("has version {0}, but this nodeplug reads only up to {VERSION}. Upgrade nodeplug")]
     Version(u64),
     #[error("is damaged at line {0}. Repair it")]
     Syntax(usize),
@@ -32,7 +34,7 @@ pub(super) enum Invalid {
     Content(&'static str),
 }
 
-/// The part that every version has, which is read first.
+/// The field that all versions have. It is parsed first.
 #[derive(Deserialize)]
 struct Header {
     version: u64,
@@ -44,14 +46,14 @@ struct Record {
     version: u64,
     name: String,
     driver: String,
-    /// The kernel's ID of the boot in which this was written.
+    /// The kernel's boot ID at the time that the record was written.
     boot_id: String,
     creator: Option<String>,
-    /// `None` for an imported volume, and for a pod's.
+    /// `None` for an imported volume and for a pod's volume.
     created_as: Option<CreationRecord>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     for_pods: bool,
-    /// `None` until `CreateVolume` has answered.
+    /// `None` until `CreateVolume` has succeeded.
     handle: Option<String>,
     attributes: Map,
     capacity: Option<u64>,
@@ -146,7 +148,8 @@ pub(super) fn write(volume: &Volume, boot_id: &str) -> serde_json::Result<Vec<u8
     Ok(bytes)
 }
 
-/// A record of another boot gives the volume as the reboot has left it.
+/// Parses a record. If it is from an earlier boot, the effects of the reboot are applied to the
+/// volume.
 pub(super) fn read(bytes: &[u8], boot_id: &str) -> Result<Volume, Invalid> {
     let syntax = |error: serde_json::Error| Invalid::Syntax(error.line());
     let Header { version } = serde_json::from_slice(bytes).map_err(syntax)?;
@@ -233,7 +236,7 @@ impl Record {
         }
     }
 
-    /// Finds what no host writes, and what would lead to a harmful call.
+    /// Rejects content that no host writes and that would lead to a harmful call.
     fn check(&self) -> Result<(), &'static str> {
         let is_on_node =
             self.attachment.is_some() || self.staging.is_some() || !self.mounts.is_empty();
@@ -382,7 +385,8 @@ mod tests {
 
     use super::*;
 
-    /// Every later release has to read these files whole. Never edit them.
+    /// Every later release must be able to read these files without losing a field. Never edit
+    /// them.
     const VERSION_2: &str = include_str!("../../tests/fixtures/volume-record-v2.json");
     const VERSION_1: &str = include_str!("../../tests/fixtures/volume-record-v1.json");
     const BOOT_ID: &str = "5f1d7c1e-0b52-4a8e-9d0c-3a6f4e2b7c90";
@@ -392,8 +396,8 @@ mod tests {
         read(VERSION_1.replace(from, to).as_bytes(), BOOT_ID)
     }
 
-    /// Reads a record of version 1 and writes it again. Returns the result without what version 2
-    /// has added, and checks that the additions are empty.
+    /// Reads a version 1 record and writes it again. Checks that the fields that version 2 adds are
+    /// empty, and returns the result without them.
     fn migrate_and_strip(json: &str) -> Value {
         let written = write(&read(json.as_bytes(), BOOT_ID).unwrap(), BOOT_ID).unwrap();
         let mut record: Value = serde_json::from_slice(&written).unwrap();
@@ -414,7 +418,7 @@ mod tests {
     }
 
     #[test]
-    fn version_1_is_migrated_whole() {
+    fn version_1_is_migrated_without_loss() {
         let for_pods = include_str!("../../tests/fixtures/volume-record-v1-for-pods.json");
 
         for json in [VERSION_1, for_pods] {
@@ -424,7 +428,7 @@ mod tests {
     }
 
     #[test]
-    fn version_2_is_read_whole_and_written_as_it_was() {
+    fn version_2_round_trips_unchanged() {
         let volume = read(VERSION_2.as_bytes(), BOOT_ID).unwrap();
 
         assert_eq!(volume.csi.handle, "vol-0123");

@@ -1,4 +1,4 @@
-//! Puts the records right when somebody else has deleted, replaced or restored one.
+//! Repairs the records after somebody else has deleted, replaced or restored one.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -17,14 +17,15 @@ use super::records::Records;
 use super::shared::Shared;
 use crate::runtime::{Changed, DirectoryEvents, lock};
 
-/// Whoever changed a file may be half way through a copy, or through removing the directory.
+/// How long to wait after an event. The program that caused it may still be copying a file or
+/// removing the directory.
 const SETTLE_TIME: Duration = Duration::from_millis(200);
-/// How often to look while the directory has no watch.
+/// How often to poll while the directory cannot be watched.
 const POLL_PERIOD: Duration = Duration::from_secs(5);
 
 pub(super) async fn run(shared: &Arc<Shared>) -> Infallible {
     let events = DirectoryEvents::open().ok();
-    // A check waits for its volume's lock, and must not hold up the others.
+    // A check waits for its volume's lock, and must not block the other checks.
     let mut checks = FuturesUnordered::new();
     let mut changed = Changed::Anything;
     let mut watched = None;
@@ -35,7 +36,8 @@ pub(super) async fn run(shared: &Arc<Shared>) -> Infallible {
                 names.map(String::from).collect()
             }
             Changed::Anything => {
-                // The first listing makes the directory. The second sees what came before the watch.
+                // The first listing creates the directory. The second finds changes from before the
+                // watch was added.
                 all_names(shared).await;
                 watched = watch(events.as_ref(), shared).await;
                 all_names(shared).await
@@ -74,7 +76,7 @@ async fn next_change(watched: Option<&DirectoryEvents>) -> Changed {
     events.take()
 }
 
-/// Those that have a record, and those that should have one.
+/// Returns the names of the volumes that have a record or should have one.
 async fn all_names(shared: &Arc<Shared>) -> BTreeSet<String> {
     let owned = shared.clone();
     let listed = disk::spawn(move || owned.list_records()).await;
@@ -86,18 +88,19 @@ async fn all_names(shared: &Arc<Shared>) -> BTreeSet<String> {
     names
 }
 
-/// Locking the volume loads a record that is new. A failure shows in the warnings, or is retried.
+/// Rewrites a volume's record if the file has changed. Locking the volume also loads a new record.
+/// A failure is reported in the warnings, or is retried.
 async fn check(shared: &Arc<Shared>, name: String) {
     let Ok(mut guard) = VolumeGuard::lock(shared, &name).await else {
         return;
     };
-    // The future is large, and at the start there is one check for every volume at once.
+    // Box the future because it is large, and at startup all volumes are checked concurrently.
     let _ = Box::pin(reconcile::reconcile_once(&mut guard)).await;
     let revision = shared
         .with_records(move |records| records.revision(&name))
         .await;
     if revision.flatten().ok() != Some(guard.entry.revision) {
-        guard.entry.volume.note(Unsaved::Intent);
+        guard.entry.volume.mark_unsaved(Unsaved::Intent);
         guard.update_table();
         let _ = guard.save().await;
     }

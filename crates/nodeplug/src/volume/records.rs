@@ -1,7 +1,7 @@
-//! The directory that has a record for each volume. All of this blocks on the disk.
+//! The directory that contains one record for each volume. Everything here blocks on the disk.
 #![expect(
     clippy::disallowed_methods,
-    reason = "its callers run on a thread for the disk"
+    reason = "its callers run on a blocking thread"
 )]
 
 use std::ffi::OsStr;
@@ -19,10 +19,10 @@ use super::record;
 use crate::runtime::{Revision, StateFile, WriteError};
 
 const SUFFIX: &str = ".json";
-/// A record is about a kilobyte, and each further owner adds a fifth of that.
+/// A record is about a kilobyte, plus about 200 bytes for each additional owner.
 const MAX_BYTES: u64 = 16 << 20;
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
-/// How often a write starts again because somebody has replaced the file meanwhile.
+/// How many times a write is attempted when another program keeps replacing the file.
 const MAX_TRIES: usize = 3;
 
 #[derive(Debug, Clone)]
@@ -31,17 +31,17 @@ pub(super) struct Records {
     boot_id: String,
 }
 
-/// What is under one name.
+/// The result of reading one volume's record.
 pub(super) enum Found {
     Nothing,
     Volume(Box<Volume>, Revision),
-    /// The message names the file, and says what to do.
+    /// The message names the file, and says how to fix it.
     Unusable(String),
 }
 
 impl Records {
     pub(super) fn open(dir: PathBuf) -> Self {
-        // Without it, a reboot shows only in the mounts that are gone.
+        // Without a boot ID, a reboot is detected only through the missing mounts.
         let boot_id = fs::read_to_string(BOOT_ID).unwrap_or_default();
         let boot_id = boot_id.trim().to_owned();
         disk::remove_stale_temporaries(&dir, |file| Self::name_of(file.as_ref()).is_some());
@@ -52,13 +52,13 @@ impl Records {
         &self.dir
     }
 
-    /// The volume whose record has this file name.
+    /// Returns the name of the volume whose record has this file name.
     pub(super) fn name_of(file: &OsStr) -> Option<&str> {
         let name = file.to_str()?.strip_suffix(SUFFIX)?;
         is_valid_name(name).then_some(name)
     }
 
-    /// Makes the directory if it is missing, and lists the volumes in it.
+    /// Creates the directory if it is missing, and lists the volumes in it.
     pub(super) fn names(&self) -> io::Result<Vec<String>> {
         disk::create_dir_all(&self.dir)?;
         let mut names = Vec::new();
@@ -77,7 +77,7 @@ impl Records {
         let unusable = |problem: String| {
             Found::Unusable(printable(&format!(
                 "{} {problem}, or move it away once its volume is not mounted; \
-                 until then, that volume is left as it is",
+                 until then, that volume is left untouched",
                 file.path().display()
             )))
         };
@@ -89,7 +89,7 @@ impl Records {
         };
         match record::read(&bytes, &self.boot_id) {
             Ok(volume) if volume.name != name => {
-                unusable("is the record of a volume with another name. Rename it".into())
+                unusable("is the record of a volume with a different name. Rename it".into())
             }
             Ok(volume) if check_driver_name(&volume.driver).is_err() => {
                 unusable("is damaged: its driver's name is not valid. Repair it".into())
@@ -99,22 +99,24 @@ impl Records {
         }
     }
 
-    /// Writes a volume's record, or removes it if the volume is gone. Gives the new revision.
+    /// Writes a volume's record, or deletes it if the volume has been removed. Returns the new
+    /// revision.
     ///
-    /// The host knows better than any file what it has done. So one that is not the `known`
-    /// revision gives way, but is kept under another name.
+    /// The running host's state takes precedence over the file. A file that is not the `known`
+    /// revision is therefore replaced, but is kept under another name.
     pub(super) fn save(&self, volume: &Volume, known: Revision) -> io::Result<Revision> {
         let file = self.file(&volume.name);
         let bytes = record::write(volume, &self.boot_id)?;
         for _ in 0..MAX_TRIES {
             let revision = file.set_aside_if_foreign(known, &bytes)?;
-            if volume.is_gone() {
+            if volume.is_removed() {
                 file.remove()?;
                 return Ok(Revision::Missing);
             }
 
             match file.replace(revision, |mut new| new.write_all(&bytes)) {
-                // If a power failure takes back mere results, the record before still covers them.
+                // Results need no directory sync. If a power failure loses them, the previous
+                // record still covers those calls.
                 Ok(revision) if volume.unsaved == Unsaved::Results => return Ok(revision),
                 Ok(revision) => return file.sync_dir().map(|()| revision),
                 Err(WriteError::Io(error)) => return Err(error),

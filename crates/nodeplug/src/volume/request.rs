@@ -1,4 +1,4 @@
-//! What a caller asks for.
+//! The request types, and their validation.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -23,12 +23,12 @@ pub(super) enum Source {
 }
 
 impl Definition {
-    /// One that this driver is to make. Removing it deletes its data.
+    /// Defines a volume that `driver` will create. Removing the volume deletes its data.
     pub fn create(driver: impl Into<String>, volume: csi::NewVolume) -> Self {
         Self::of(driver.into(), Source::New(volume))
     }
 
-    /// One that this driver has already. Removing it only forgets it.
+    /// Defines a volume that already exists in `driver`. Removing the volume leaves its data.
     pub fn import(driver: impl Into<String>, volume: csi::Volume) -> Self {
         Self::of(driver.into(), Source::Existing(volume))
     }
@@ -42,25 +42,26 @@ impl Definition {
         }
     }
 
-    /// The file that has the driver's secrets: a map in YAML or JSON, or a Kubernetes Secret.
+    /// Sets the file that contains the driver's secrets: a map in YAML or JSON, or a Kubernetes
+    /// Secret.
     ///
-    /// Only its path is recorded. It is read for each call that takes secrets, so it has to stay
-    /// until the volume is removed.
+    /// Only the path is recorded. The file is read for each call that takes secrets, so it must
+    /// exist until the volume is removed.
     pub fn secrets_file(mut self, file: impl Into<PathBuf>) -> Self {
         self.secrets_file = Some(file.into());
         self
     }
 
-    /// Records who has added it, where several programs share one manager. See
-    /// [`Manager::remove_if_created_by`](super::Manager::remove_if_created_by). Adding the volume again with no
-    /// creator erases the name.
+    /// Records who added the volume, for programs that share one manager. See
+    /// [`Manager::remove_if_created_by`](super::Manager::remove_if_created_by). Adding the volume
+    /// again without a creator clears the name.
     pub fn creator(mut self, name: impl Into<String>) -> Self {
         self.creator = Some(name.into());
         self
     }
 }
 
-/// Who is to have a volume, and where. See [`Manager`](super::Manager) for an example.
+/// The owner and the target of a mount. See [`Manager`](super::Manager) for an example.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct MountRequest {
@@ -70,17 +71,17 @@ pub struct MountRequest {
     pub(super) user: Option<User>,
 }
 
-/// One of several that share an owner's mount, as the containers of an engine do.
+/// One of several users that share an owner's mount, such as a container of an engine.
 #[derive(Debug, Clone)]
 pub struct User {
-    /// What the engine calls it.
+    /// The engine's ID for the user.
     pub id: String,
-    /// Whether it has to unmount as often as it has mounted.
+    /// Whether the user has to unmount as many times as it has mounted.
     pub counts_each: bool,
 }
 
 impl MountRequest {
-    /// For `owner`, a name of your choice, at a target under the root.
+    /// Requests a mount for `owner`, which is a name of your choice, at a target under the root.
     pub fn new(owner: impl Into<String>) -> Self {
         Self {
             owner: owner.into(),
@@ -90,20 +91,20 @@ impl MountRequest {
         }
     }
 
-    /// At this absolute path. Nothing but an empty directory may be there, since some drivers
-    /// delete all that is in a target when they unpublish it.
+    /// Mounts the volume at this absolute path. The path must not exist or must be an empty
+    /// directory, because some drivers delete everything in a target when they unpublish it.
     pub fn target(mut self, path: impl Into<PathBuf>) -> Self {
         self.target = Some(path.into());
         self
     }
 
-    /// Whether the owner can only read it.
+    /// Sets whether the mount is read-only.
     pub fn read_only(mut self, is_read_only: bool) -> Self {
         self.is_read_only = is_read_only;
         self
     }
 
-    /// The mount then lasts until its last user has unmounted.
+    /// Adds a user to the mount. The mount then lasts until its last user has unmounted.
     #[doc(hidden)]
     pub fn for_user(mut self, user: User) -> Self {
         self.user = Some(user);
@@ -111,44 +112,49 @@ impl MountRequest {
     }
 }
 
-/// All that the calls for one pod's volume need. It has no `Debug`, since it may have tokens.
+/// Everything that the calls for one pod's volume need. It does not implement `Debug`, because it
+/// may contain tokens.
 #[doc(hidden)]
 pub struct Publication {
-    /// The same for each pod that has this handle of this driver.
+    /// The volume's name, which is the same for all pods that use this driver and handle.
     pub name: String,
     pub owner: String,
     pub driver: String,
     pub volume: csi::Volume,
     pub target: PathBuf,
     pub is_read_only: bool,
-    /// Where to stage it, if the driver stages. An inline volume is never staged.
+    /// The staging directory, if the driver stages volumes. An inline volume is never staged.
     pub staging: Option<PathBuf>,
-    /// What the driver's controller has said of the attachment.
+    /// The publish context that `ControllerPublishVolume` returned.
     pub publish_context: BTreeMap<String, String>,
-    /// What `NodePublishVolume` gets beside the volume's attributes.
+    /// The keys that `NodePublishVolume` receives in addition to the volume's attributes.
     pub pod_context: BTreeMap<String, String>,
     pub stage_secrets: csi::Secrets,
     pub publish_secrets: csi::Secrets,
-    /// The content of `vol_data.json` beside the target. A block volume gets no such file.
+    /// The content of `vol_data.json` next to the target. A block volume has no such file.
     pub description: BTreeMap<String, String>,
 }
 
-/// For an owner, a user and a handle. The record has each of them.
+/// The maximum length of an owner, a user ID or a handle. All of them are stored in the record.
 const MAX_TEXT: usize = 1024;
 
 pub(super) fn check_text(what: &str, text: &str) -> Result<(), Error> {
     if text.is_empty() || text.len() > MAX_TEXT {
         return Err(Error::invalid(format!(
-            "the {what} must have 1 to {MAX_TEXT} bytes"
+            "the {what} must be 1 to {MAX_TEXT} bytes long"
         )));
     }
     Ok(())
 }
 
-/// Gives the path in one spelling, so that two can be compared.
+/// Validates a path, and normalizes it so that two paths can be compared.
 pub(super) fn checked_path(what: &str, path: &Path) -> Result<PathBuf, Error> {
-    let goes_up = path.components().any(|part| part == Component::ParentDir);
-    if !path.is_absolute() || goes_up || path.to_str().is_none() || path.file_name().is_none() {
+    let has_parent_dir = path.components().any(|part| part == Component::ParentDir);
+    if !path.is_absolute()
+        || has_parent_dir
+        || path.to_str().is_none()
+        || path.file_name().is_none()
+    {
         return Err(Error::invalid(format!(
             "the {what} {path:?} must be an absolute path in UTF-8, with no .. in it"
         )));

@@ -1,6 +1,7 @@
-//! Finishes what a crash, an absent driver or a failed call has left, with a task for each volume.
+//! Finishes work that a crash, an absent driver or a failed call has interrupted, with one task for
+//! each volume.
 //!
-//! A volume that has no work left has no task, and so causes no wake-up.
+//! A volume with no pending work has no task, and so causes no wake-ups.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -18,15 +19,15 @@ use super::shared::Shared;
 use super::{mounting, reconcile};
 use crate::runtime::{lock, may_log};
 
-/// The kubelet's delays.
+/// The same delays as the kubelet's.
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), LONGEST_DELAY);
 const LONGEST_DELAY: Duration = Duration::from_secs(122);
 
-/// How one round has ended.
+/// The outcome of one round of retries.
 enum Round {
     Finished,
     Unfinished,
-    /// The driver lacks a call, which only another version of it can change.
+    /// The driver does not implement a call. Only a different version of the driver can fix that.
     Unimplemented,
 }
 
@@ -34,7 +35,8 @@ pub(super) async fn run(shared: &Arc<Shared>) -> Infallible {
     let mut tasks = JoinSet::new();
     let mut names = HashMap::new();
     loop {
-        // One that has a task stays noted, since that task may be about to end.
+        // A volume that already has a task stays in the set, because that task may be about to
+        // exit.
         let busy: HashSet<&String> = names.values().collect();
         let idle =
             Vec::from_iter(lock(&shared.unfinished).extract_if(.., |name| !busy.contains(name)));
@@ -65,15 +67,16 @@ async fn finish(shared: Arc<Shared>, name: String) {
     let mut activations = shared.drivers.activations(&driver);
     let mut round = Round::Unfinished;
     loop {
-        // The volume's own driver is tried at once when it has come back.
-        // The sender lives as long as `shared`.
+        // Retry immediately when the volume's own driver is activated again. `changed` cannot fail,
+        // because the sender lives as long as `shared`.
         match round {
             Round::Finished => return,
             Round::Unfinished => {
                 let delay = jitter(backoff.next_delay(), &mut random);
                 let _ = timeout(delay, activations.changed()).await;
             }
-            // A later request may leave other work, which no other task would take up.
+            // Keep retrying slowly, because a later request may leave other work, and no other task
+            // would pick it up.
             Round::Unimplemented => {
                 let _ = timeout(LONGEST_DELAY, activations.changed()).await;
             }
@@ -81,7 +84,8 @@ async fn finish(shared: Arc<Shared>, name: String) {
         let Ok(guard) = VolumeGuard::lock(&shared, &name).await else {
             return;
         };
-        // This outlives a stop, which would otherwise free the volume with a call in flight.
+        // The spawned task survives a shutdown, which would otherwise release the volume's lock
+        // while a call is in flight.
         let trying = tokio::spawn(try_once(guard));
         round = trying.await.unwrap_or(Round::Unfinished);
     }

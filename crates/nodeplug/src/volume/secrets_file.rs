@@ -1,6 +1,6 @@
 //! Reads a driver's secrets from a file: a map in YAML or JSON, or a Kubernetes Secret.
 //!
-//! No error quotes the file, and a parser's own message would.
+//! No error message quotes the file. The parser's own messages would, so they are never shown.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,7 +15,7 @@ use super::error::Error;
 use crate::csi::Secrets;
 use crate::runtime::StateFile;
 
-/// What Kubernetes allows for a Secret, with room for base64.
+/// Kubernetes' size limit for a Secret, with room for the base64 encoding.
 const MAX_BYTES: u64 = 2 << 20;
 
 const SECRET_FIELDS: [&str; 7] = [
@@ -35,19 +35,19 @@ type Map = BTreeMap<String, String>;
 struct Secret {
     kind: String,
     metadata: Option<BTreeMap<String, IgnoredAny>>,
-    /// In base64.
+    /// The values are base64-encoded.
     data: Option<Map>,
     string_data: Option<Map>,
 }
 
-/// The `nodeplug` program uses this too. It is not a stable API.
+/// Reads and parses a secrets file. The `nodeplug` program uses this too. It is not a stable API.
 pub async fn read(path: &Path) -> Result<Secrets, Error> {
     let file = StateFile::new(path.to_owned());
     let read = disk::run(path, move || file.read(MAX_BYTES)).await;
     let secrets = match read.flatten() {
         Ok(bytes) => parse(&bytes),
         Err(error) => Err(format!(
-            "cannot be read: {error}; put it there, or name another"
+            "cannot be read: {error}; restore it, or specify another file"
         )),
     };
     secrets
@@ -67,19 +67,19 @@ fn parse(bytes: &[u8]) -> Result<Secrets, String> {
     };
 
     if map.is_empty() {
-        return Err("has no secret in it".into());
+        return Err("contains no secrets".into());
     }
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     if map
         .keys()
         .any(|key| key.is_empty() || !key.chars().all(is_allowed))
     {
-        return Err("has a key with other characters than letters, digits and -_.".into());
+        return Err("has a key with characters other than letters, digits and -_.".into());
     }
     Ok(Secrets(map))
 }
 
-/// The secrets under a mistyped field would be left out without a word.
+/// Rejects unknown fields, because the secrets under a mistyped field would be silently ignored.
 fn check_fields(fields: &BTreeMap<String, IgnoredAny>) -> Result<(), String> {
     let Some(unknown) = fields
         .keys()
@@ -87,7 +87,7 @@ fn check_fields(fields: &BTreeMap<String, IgnoredAny>) -> Result<(), String> {
     else {
         return Ok(());
     };
-    // The unknown field is not quoted, since it may be a part of a secret.
+    // The unknown field is not quoted, because it may be part of a secret.
     let letters = unknown.replace(['_', '-'], "");
     match SECRET_FIELDS
         .iter()
@@ -102,7 +102,7 @@ fn check_fields(fields: &BTreeMap<String, IgnoredAny>) -> Result<(), String> {
     }
 }
 
-/// This takes UTF-16 too, if it has a byte order mark.
+/// Parses exactly one YAML or JSON document. UTF-16 is accepted if it has a byte order mark.
 fn deserialize<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     // An unquoted password that starts with `!` would lose its first word as a tag.
     let options = serde_saphyr::options! { reject_unsupported_tags: true };
@@ -115,20 +115,21 @@ fn deserialize<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
             None => String::new(),
         };
         format!(
-            "is not valid{place}; write one Secret, or a line `KEY: VALUE` for each secret, with each \
-             key once, no tabs, and quotes around a value that is empty or starts with a symbol"
+            "is not valid{place}; write one Secret, or a line `KEY: VALUE` for each secret, with \
+             each key once, no tabs, and quotes around a value that is empty or starts with a \
+             symbol"
         )
     })?;
     match (documents.pop(), documents.is_empty()) {
         (Some(document), true) => Ok(document),
-        (Some(_), false) => Err("has several documents; write one Secret, or one map".into()),
-        (None, _) => Err("has no secret in it".into()),
+        (Some(_), false) => Err("contains several documents; write one Secret, or one map".into()),
+        (None, _) => Err("contains no secrets".into()),
     }
 }
 
 fn values_of(secret: Secret) -> Result<Map, String> {
     if secret.kind != "Secret" {
-        return Err("has a Kubernetes object that is no Secret".into());
+        return Err("contains a Kubernetes object that is not a Secret".into());
     }
 
     let metadata = secret.metadata.unwrap_or_default();
@@ -143,21 +144,22 @@ fn values_of(secret: Secret) -> Result<Map, String> {
 
     let mut values = Map::new();
     for (key, mut encoded) in secret.data.unwrap_or_default() {
-        // The `base64` program folds its lines.
+        // The `base64` program wraps its output lines.
         encoded.retain(|c| !c.is_ascii_whitespace());
         let Ok(bytes) = STANDARD.decode(encoded) else {
             return Err(format!(
-                "has no base64 in data.{key}; use stringData for plain text"
+                "has invalid base64 in data.{key}; use stringData for plain text"
             ));
         };
         let Ok(text) = String::from_utf8(bytes) else {
             return Err(format!(
-                "has no text in data.{key} once its base64 is decoded; use stringData for plain text"
+                "has a value in data.{key} that does not decode to UTF-8; use stringData for \
+                 plain text"
             ));
         };
         values.insert(key, text);
     }
-    // As in Kubernetes, these win.
+    // As in Kubernetes, `stringData` overrides `data`.
     values.extend(secret.string_data.unwrap_or_default());
     Ok(values)
 }
@@ -169,7 +171,7 @@ mod tests {
     const SECRET: &str = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\n";
 
     #[test]
-    fn every_form_gives_the_same_secrets() {
+    fn every_format_yields_the_same_secrets() {
         let expected = Secrets::from_iter([("pin", "0123"), ("user", "no")]);
         let plain = "pin: 0123\nuser: no\n";
         let utf16 = format!("\u{feff}{plain}");
@@ -187,14 +189,14 @@ mod tests {
     }
 
     #[test]
-    fn a_mistake_is_named_and_not_quoted() {
+    fn an_error_describes_the_mistake_without_quoting_the_file() {
         for (text, reason) in [
             ("password=hunter2".to_owned(), "KEY: VALUE"),
             ("a: b\npassword: [hunter2".into(), "line 2"),
             ("password: {a: hunter2}".into(), "line 1"),
             ("password: hunter2\npassword: b".into(), "line 2"),
             ("password: hunter2\n---\na: b".into(), "one Secret"),
-            ("password=hunter2: x".into(), "a key with other characters"),
+            ("password=hunter2: x".into(), "a key with characters other"),
             (
                 format!("{SECRET}data: {{password: hunter2!}}"),
                 "use stringData",
@@ -207,7 +209,7 @@ mod tests {
                 format!("{SECRET}stringData:\n  user: a\npassword: hunter2"),
                 "the indentation",
             ),
-            (SECRET.replace("Secret", "ConfigMap"), "no Secret"),
+            (SECRET.replace("Secret", "ConfigMap"), "not a Secret"),
             ("password: !hunter2 horse".into(), "starts with a symbol"),
             (
                 "apiVersion: v1\nkind: Secret\nmetadata:\n  stringData: {a: hunter2}".into(),

@@ -1,4 +1,4 @@
-//! What all the work on volumes shares.
+//! The state that all operations on volumes share.
 
 use std::collections::{BTreeSet, HashSet};
 use std::io;
@@ -17,7 +17,7 @@ use crate::csi;
 use crate::registry::Registry;
 use crate::runtime::{KeyedLock, Revision, lock};
 
-/// All records are in one directory, so a call that waits for a thread would hang too if it had one.
+/// All records are in one directory. If this many calls hang, more threads would only hang too.
 const MAX_RECORD_THREADS: usize = 64;
 
 #[derive(Debug)]
@@ -27,9 +27,9 @@ pub(super) struct Shared {
     pub(super) drivers: csi::Drivers,
     pub(super) registry: Registry,
     pub(super) table: Mutex<Table>,
-    /// Only the holder of a name's lock changes its entry or its record.
+    /// Only the holder of a name's lock may change that volume's entry or record.
     pub(super) locks: KeyedLock<String>,
-    /// The volumes that have work left, until the retries take them.
+    /// The volumes with pending work that `retries` has not picked up yet.
     pub(super) unfinished: Mutex<BTreeSet<String>>,
     pub(super) has_unfinished: Notify,
     /// See [`in_use::unordered_mounts`].
@@ -38,7 +38,7 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    /// Reads every record, and so blocks on the disk.
+    /// Reads every record, so this blocks on the disk.
     pub(super) fn open(root: &Path, drivers: csi::Drivers, registry: Registry) -> Self {
         let layout = Layout::new(root);
         let mut shared = Self {
@@ -68,7 +68,7 @@ impl Shared {
         shared
     }
 
-    /// Reads or writes records on a thread for the disk. That goes on if the future is dropped.
+    /// Reads or writes records on a blocking thread. The work continues if the future is dropped.
     pub(super) async fn with_records<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Records) -> T + Send + 'static,
@@ -82,17 +82,17 @@ impl Shared {
         .await
     }
 
-    /// The names that have a record. This blocks on the disk.
+    /// Returns the names of the volumes that have a record. This blocks on the disk.
     pub(super) fn list_records(&self) -> Vec<String> {
         let names = self.records.names();
-        lock(&self.table).unlisted = names.as_ref().err().map(|error| {
+        lock(&self.table).listing_error = names.as_ref().err().map(|error| {
             let dir = self.records.dir().display();
             printable(&format!("cannot list the volumes in {dir}: {error}"))
         });
         names.unwrap_or_default()
     }
 
-    /// Takes what was found under a name that the table does not have.
+    /// Adds the result of reading a record to the table, which must not contain the name yet.
     pub(super) fn load(&self, name: &str, found: Found) {
         let mut table = lock(&self.table);
         let before = table.unusable.remove(name);
@@ -103,14 +103,14 @@ impl Shared {
                 Ok(()) => {
                     let entry = Entry::new(*volume, revision);
                     if entry.has_work_left() {
-                        self.note_unfinished(name);
+                        self.schedule_retry(name);
                     }
                     table.put(entry);
                     return;
                 }
                 Err(conflict) => {
                     let path = self.records.path(name);
-                    format!("{} is not used, since {conflict}", path.display())
+                    format!("{} is ignored, because {conflict}", path.display())
                 }
             },
         };
@@ -121,12 +121,13 @@ impl Shared {
         table.unusable.insert(name.to_owned(), problem);
     }
 
-    pub(super) fn note_unfinished(&self, name: &str) {
+    pub(super) fn schedule_retry(&self, name: &str) {
         lock(&self.unfinished).insert(name.to_owned());
         self.has_unfinished.notify_one();
     }
 
-    /// A host that has just started must not call a driver absent, so this waits for its first scan.
+    /// Returns the client for a driver. This waits for the host's first scan, so that a host that
+    /// has just started does not report the driver as absent.
     pub(super) async fn client(&self, driver: &str) -> csi::Client {
         if !self.registry.is_synced() {
             self.registry.active(csi::PLUGIN_TYPE, driver).await;

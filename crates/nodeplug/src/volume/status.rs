@@ -1,4 +1,4 @@
-//! What a program can see of a volume.
+//! The public view of a volume's state.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -9,16 +9,16 @@ use super::health::Health;
 use super::machine::{Mount, MountKind, Origin, Phase, Progress, Volume};
 use super::table::Faults;
 
-/// A copy of what is known of one volume. It has no secret, mount flag or attribute.
+/// A snapshot of one volume's state. It contains no secrets, mount flags or attributes.
 ///
-/// Its handle comes from the driver, so escape that before printing. The serialised form may gain
+/// The handle comes from the driver, so escape it before printing it. The serialised form may gain
 /// keys.
 ///
 /// ```
 /// fn show(volume: &nodeplug::volume::Status) {
 ///     println!("{} is {}", volume.name(), volume.state());
 ///     for mount in volume.mounts() {
-///         println!("  {:?} has it at {:?}", mount.owner(), mount.path());
+///         println!("  mounted for {:?} at {:?}", mount.owner(), mount.path());
 ///     }
 /// }
 /// ```
@@ -55,21 +55,23 @@ pub struct MountStatus {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum State {
-    /// The driver has not given its handle yet.
+    /// The driver has not returned the volume's handle yet.
     Creating,
-    /// The driver has refused to create it. Adding it again repeats the call under the same name.
+    /// The driver refused to create the volume. Adding the volume again repeats `CreateVolume` with
+    /// the same name.
     Failed,
-    /// It exists, and is not on this node.
+    /// The volume exists, and is not attached or mounted on this node.
     Ready,
-    /// It is being attached, staged or published.
+    /// The volume is being attached, staged or published.
     Mounting,
-    /// It is published.
+    /// The volume is published.
     Mounted,
-    /// It was published, and has gone or died, as with a reboot or a failed disk. Mounting it again repairs it.
+    /// The volume was published, but its mount is missing or dead, for example after a reboot or a
+    /// disk failure. Mounting the volume again repairs it.
     Lost,
-    /// It is being unpublished, unstaged or detached.
+    /// The volume is being unpublished, unstaged or detached.
     Unmounting,
-    /// It is being deleted.
+    /// The volume is being deleted.
     Removing,
 }
 
@@ -116,62 +118,64 @@ impl Status {
         }
     }
 
-    /// The name that it was given here.
+    /// Returns the volume's name on this host.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its driver's name.
+    /// Returns the name of the volume's driver.
     pub fn driver(&self) -> &str {
         &self.driver
     }
 
-    /// The driver's ID for it, once it is created.
+    /// Returns the driver's ID for the volume, once the volume has been created.
     pub fn handle(&self) -> Option<&str> {
         self.handle.as_deref()
     }
 
-    /// With several mounts, this is the state of the one that most needs attention.
+    /// Returns the volume's state. With several mounts, this is the state of the mount that most
+    /// needs attention.
     pub fn state(&self) -> State {
         self.state
     }
 
-    /// Why its last step failed, until one succeeds. It is safe to print.
+    /// Returns the error of the last step, until a step succeeds. It is safe to print.
     pub fn error(&self) -> Option<&str> {
         self.error.as_deref()
     }
 
-    /// The call that is in flight, such as `NodeStageVolume`.
+    /// Returns the call that is in flight, such as `NodeStageVolume`.
     pub fn call(&self) -> Option<&str> {
         self.call.as_deref()
     }
 
-    /// Its size in bytes, if the driver has said.
+    /// Returns the volume's size in bytes, if the driver has reported it.
     pub fn capacity(&self) -> Option<u64> {
         self.capacity
     }
 
-    /// The name from [`Definition::creator`](super::Definition::creator), if it was given one.
+    /// Returns the name from [`Definition::creator`](super::Definition::creator), if one was set.
     pub fn creator(&self) -> Option<&str> {
         self.creator.as_deref()
     }
 
-    /// Whether removing it leaves its data.
+    /// Returns whether the volume was created elsewhere, so that removing it leaves its data.
     pub fn is_imported(&self) -> bool {
         self.imported
     }
 
-    /// Whether it belongs to Kubernetes, and is listed only while a pod has it.
+    /// Returns whether the volume belongs to Kubernetes. Such a volume is listed only while a pod
+    /// uses it.
     pub fn is_for_pods(&self) -> bool {
         self.for_pods
     }
 
-    /// Whether it is a block device.
+    /// Returns whether the volume is a block device.
     pub fn is_block(&self) -> bool {
         self.block
     }
 
-    /// Its mounts, ordered by owner.
+    /// Returns the volume's mounts, ordered by owner.
     pub fn mounts(&self) -> &[MountStatus] {
         &self.mounts
     }
@@ -207,15 +211,15 @@ impl MountStatus {
         let fault = fault.filter(|_| mount.phase == Phase::Published);
         let state = match (mount.phase, fault) {
             (Phase::Publishing { .. }, _) => State::Mounting,
-            (Phase::Published, _) if fault.is_none_or(Health::is_in_place) => State::Mounted,
+            (Phase::Published, _) if fault.is_none_or(Health::is_present) => State::Mounted,
             (Phase::Published | Phase::Lost { .. }, _) => State::Lost,
             (Phase::Unpublishing, _) => State::Unmounting,
         };
         let mut warning = fault.and_then(|fault| fault.describe(&mount.target));
         if state == State::Mounted && mount.kind != MountKind::MountPoint {
             warning = Some(format!(
-                "{:?} is a plain directory and no mount point, so what is written there stays on \
-                 this node's own disk",
+                "{:?} is a plain directory and not a mount point, so data that is written there \
+                 stays on this node's own disk",
                 mount.target
             ));
         }
@@ -229,28 +233,28 @@ impl MountStatus {
         }
     }
 
-    /// Who has it.
+    /// Returns the owner of the mount.
     pub fn owner(&self) -> &str {
         &self.owner
     }
 
-    /// Its target: a directory, or a device file for a block volume.
+    /// Returns the target: a directory, or a device file for a block volume.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// How far it has come.
+    /// Returns the state of the mount.
     pub fn state(&self) -> State {
         self.state
     }
 
-    /// Whether the owner can only read it.
+    /// Returns whether the mount is read-only.
     pub fn is_read_only(&self) -> bool {
         self.read_only
     }
 
-    /// What is wrong with it, or why what is written there may not reach the volume.
-    /// It is safe to print.
+    /// Returns a description of a problem with the mount, or of the reason why data that is written
+    /// to it may not reach the volume. It is safe to print.
     pub fn warning(&self) -> Option<&str> {
         self.warning.as_deref()
     }

@@ -1,4 +1,4 @@
-//! Every volume as it is at this moment, and which of them has each handle and each target.
+//! The current state of every volume, with indexes by handle and by target.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
@@ -17,29 +17,30 @@ pub(super) type Faults = BTreeMap<String, Health>;
 #[derive(Debug, Default)]
 pub(super) struct Table {
     entries: BTreeMap<String, Entry>,
-    /// Why some names cannot be used, by name.
+    /// The volumes whose records cannot be used, each with the reason.
     pub(super) unusable: BTreeMap<String, String>,
-    /// Why the directory of records cannot be listed.
-    pub(super) unlisted: Option<String>,
-    /// The volume's name, by its driver and its handle.
+    /// The error from listing the directory of records, if that failed.
+    pub(super) listing_error: Option<String>,
+    /// The volume names, keyed by driver and handle.
     handles: HashMap<(String, String), String>,
-    /// The volume's name and the owner, by resolved target. In this order, a path is followed by those inside it.
+    /// The volume name and the owner, keyed by resolved target. In this ordering, a path is
+    /// directly followed by the paths inside it.
     targets: BTreeMap<PathBuf, (String, String)>,
 }
 
 #[derive(Debug, Clone)]
 pub(super) struct Entry {
     pub(super) volume: Volume,
-    /// What its record was when the host last wrote or read it.
+    /// The revision of the record when the host last wrote or read it.
     pub(super) revision: Revision,
     pub(super) error: Option<Error>,
-    /// The method that is in flight.
+    /// The CSI method that is in flight.
     pub(super) call: Option<&'static str>,
-    /// Until then, a mount is kept for a user who has given up waiting, and may ask again.
+    /// A mount without users is kept until this time, because a user that timed out may try again.
     pub(super) keep_unused_until: Option<Instant>,
     /// Whether the record has been compared with the kernel's mounts since it was loaded.
     pub(super) is_reconciled: bool,
-    /// What the last check has found wrong with published mounts, by owner.
+    /// The problems that the last check found in published mounts, keyed by owner.
     pub(super) faults: Faults,
 }
 
@@ -72,7 +73,7 @@ impl Table {
         self.entries.get(name)
     }
 
-    /// A copy of the entry, or the reason why there is none.
+    /// Returns a copy of the entry, or an error that explains why there is none.
     pub(super) fn find(&self, name: &str) -> Result<Entry, Error> {
         match (self.entries.get(name), self.unusable.get(name)) {
             (Some(entry), _) => Ok(entry.clone()),
@@ -85,14 +86,15 @@ impl Table {
         self.entries.values()
     }
 
-    /// Fails if another volume has this one's handle, or another mount has one of its targets.
+    /// Returns an error if another volume has the same handle, or if one of the volume's targets
+    /// overlaps another mount's target.
     pub(super) fn check(&self, volume: &Volume) -> Result<(), Error> {
         if let Some(other) = self.handles.get(&handle_of(volume))
             && *other != volume.name
         {
             let advice = match self.entries.get(other) {
                 Some(entry) if entry.volume.origin == Origin::Pod => "unmount its pods first",
-                _ => "mount that one, for any number of owners",
+                _ => "mount that volume instead, for any number of owners",
             };
             return Err(Error::conflict(format!(
                 "the volume {other} has that handle; {advice}"
@@ -106,7 +108,8 @@ impl Table {
             }
             if let Some((path, (other, others_owner))) = self.overlapping(&mount.resolved_target) {
                 return Err(Error::conflict(format!(
-                    "{} is the target of {other} for {others_owner:?}; choose one apart from it",
+                    "{} is the target of {other} for {others_owner:?}; choose a target that does \
+                     not overlap it",
                     path.display()
                 )));
             }
@@ -122,8 +125,8 @@ impl Table {
         self.overlapping(resolved).is_some()
     }
 
-    /// Returns the faults before, or `None` if the volume has changed since its record had this
-    /// `revision`. The new faults may then be out of date, and are dropped.
+    /// Stores new faults and returns the previous ones. Returns `None` if the record no longer has
+    /// this `revision`. The new faults may then be out of date, so they are discarded.
     pub(super) fn replace_faults(
         &mut self,
         name: &str,
@@ -134,8 +137,8 @@ impl Table {
         (entry.revision == revision).then(|| std::mem::replace(&mut entry.faults, faults))
     }
 
-    /// A target at, around or inside `path`. The outer of two hides the inner, or is kept from
-    /// unmounting by it.
+    /// Returns a target that equals `path`, contains it or is inside it. Of two nested mounts, the
+    /// outer one either hides the inner one or cannot be unmounted because of it.
     fn overlapping(&self, path: &Path) -> Option<(&PathBuf, &(String, String))> {
         for outer in path.ancestors() {
             if let Some(found) = self.targets.get_key_value(outer) {
@@ -148,7 +151,7 @@ impl Table {
         following.next().filter(|(next, _)| next.starts_with(path))
     }
 
-    /// Adds an entry, or replaces the one of its name.
+    /// Adds an entry, or replaces the entry with the same name.
     pub(super) fn put(&mut self, entry: Entry) {
         let volume = &entry.volume;
         self.remove(&volume.name);

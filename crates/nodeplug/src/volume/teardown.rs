@@ -1,6 +1,7 @@
 //! Unmounts and removes a volume. These futures must be run to completion.
 //!
-//! Neither waits for the record to be saved: see the rules of the [`machine`](super::machine).
+//! Both operations continue if the record cannot be saved. See the rules in
+//! [`machine`](super::machine).
 
 use super::error::{Error, ErrorKind};
 use super::health::{Checker, Health};
@@ -12,10 +13,10 @@ use super::{in_use, reconcile};
 pub(super) async fn unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), Error> {
     let reconciled = reconcile::reconcile_once(guard).await;
     match guard.volume().mounts.get(owner) {
-        // Without a look at the kernel's mounts, we cannot say that the owner has none.
+        // If the kernel's mounts could not be checked, the owner may have an unrecorded mount.
         None => reconciled?,
         Some(mount) if !guard.is_forced && Checker::default().is_foreign(mount).await => {
-            return Err(Error::of_health(Health::Foreign, &mount.target));
+            return Err(Error::from_health(Health::Foreign, &mount.target));
         }
         Some(_) => {
             in_use::check_unmount(guard, owner).await?;
@@ -27,8 +28,8 @@ pub(super) async fn unmount(guard: &mut VolumeGuard, owner: &str) -> Result<(), 
     result.map_err(|error| note_background_retry(error, guard))
 }
 
-/// Counts one user of an owner's mount out, and unmounts it after the last. If the driver fails,
-/// the volume's status shows that, and the unmount is retried in the background.
+/// Removes one user from an owner's mount, and unmounts the volume after the last user. If the
+/// driver fails, the volume's status shows the error, and the unmount is retried in the background.
 pub(super) async fn unmount_for_user(guard: &mut VolumeGuard, owner: &str, user: &str) {
     let _ = reconcile::reconcile_once(guard).await;
     guard.entry.volume.remove_user(owner, user);
@@ -70,19 +71,21 @@ pub(super) async fn remove(guard: &mut VolumeGuard) -> Result<(), Error> {
         {
             tracing::warn!(
                 volume = volume.name,
-                "gave up on the creation; the storage system may have a volume named {request_name}"
+                "abandoned the creation; the storage system may have a volume named {request_name}"
             );
         }
         guard.entry.volume.abandon_creation();
     }
-    if guard.volume().is_gone() {
-        // The driver's refusal has shown that it never created the volume, or we have given up.
+    if guard.volume().is_removed() {
+        // Either the driver's error proves that it never created the volume, or the creation was
+        // abandoned.
         return guard.drive(&Goal::Remove).await;
     }
     Err(note_background_retry(error, guard))
 }
 
-/// Another host may have imported the volume. Not every driver refuses to delete it then.
+/// Returns an error if the driver reports the volume on another node. Another host may have
+/// imported the volume, and not every driver refuses to delete a volume that is in use.
 async fn check_attached_nowhere(guard: &mut VolumeGuard) -> Result<(), Error> {
     let volume = guard.volume();
     let would_delete = matches!(volume.origin, Origin::Created { .. })
@@ -98,7 +101,7 @@ async fn check_attached_nowhere(guard: &mut VolumeGuard) -> Result<(), Error> {
         let error = Error::call(error);
         match error.kind() {
             ErrorKind::DriverAbsent => error,
-            _ => error.with_remark("to delete it although it may be in use, add --force"),
+            _ => error.with_hint("to delete it although it may be in use, add --force"),
         }
     })?;
     if nodes.is_empty() {
@@ -109,11 +112,11 @@ async fn check_attached_nowhere(guard: &mut VolumeGuard) -> Result<(), Error> {
     if let Some(other) = nodes.iter().find(|id| **id != own_id) {
         return Err(Error::conflict(format!(
             "{} reports it as published on the node {other:?}; unmount it there first. If that \
-             node is gone, add --force",
+             node no longer exists, add --force",
             volume.driver
         )));
     }
-    // The record lacks an attachment to this node, so it is older than that attachment.
+    // The volume is attached to this node, but the record predates that attachment.
     let attachment = RequiredSteps {
         staging: None,
         ..guard.required_steps().await?

@@ -1,4 +1,4 @@
-//! How a volume is used, which CSI calls its capability.
+//! How a volume is accessed. CSI calls this the volume capability.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,9 +10,9 @@ use nodeplug_wire::proto::csi_volumes::volume_capability::{
 };
 use serde::{Deserialize, Serialize};
 
-/// Who may use a volume at once, in Kubernetes' terms. See [`Access`] for an example.
+/// Who may use a volume concurrently, in Kubernetes' terms. See [`Access`] for an example.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-// A volume's record has these names, so a new variant makes a new version of that format.
+// Volume records store these names, so a new variant requires a new version of the record format.
 #[non_exhaustive]
 pub enum AccessMode {
     /// Any number of owners on one node.
@@ -26,16 +26,16 @@ pub enum AccessMode {
     ReadWriteMany,
 }
 
-/// A text is not the name of an [`AccessMode`].
+/// The error for a string that is not the name of an [`AccessMode`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("give ReadWriteOnce, ReadWriteOncePod, ReadOnlyMany or ReadWriteMany")]
+#[error("expected ReadWriteOnce, ReadWriteOncePod, ReadOnlyMany or ReadWriteMany")]
 #[non_exhaustive]
 pub struct UnknownAccessMode;
 
 impl FromStr for AccessMode {
     type Err = UnknownAccessMode;
 
-    /// Takes a mode's name, or kubectl's short form of it, in any case.
+    /// Parses a mode's name or kubectl's abbreviation for it, ignoring case.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.to_ascii_lowercase().as_str() {
             "readwriteonce" | "rwo" => Ok(Self::ReadWriteOnce),
@@ -49,8 +49,8 @@ impl FromStr for AccessMode {
 
 /// Whether a volume is a file system or a block device, and who may use it.
 ///
-/// The default is a file system of the driver's choice, for one node. Its `Debug` leaves out the
-/// mount flags, which may hold secrets.
+/// The default is a file system of the driver's choice, on one node. The `Debug` output omits the
+/// mount flags, which may contain secrets.
 ///
 /// ```
 /// use nodeplug::csi::{Access, AccessMode};
@@ -71,12 +71,13 @@ pub struct Access {
 }
 
 impl Access {
-    /// A volume that appears as a directory.
+    /// Returns the access for a volume that is mounted as a directory.
     pub fn file_system() -> Self {
         Self::default()
     }
 
-    /// A volume that appears as a device file. It takes no type, flags or group.
+    /// Returns the access for a volume that is published as a device file. The file system type,
+    /// the mount flags and the mount group do not apply to it.
     pub fn block() -> Self {
         Self {
             is_block: true,
@@ -84,40 +85,45 @@ impl Access {
         }
     }
 
-    /// The type of the file system, such as `ext4`.
+    /// Sets the file system type, such as `ext4`.
     pub fn fs_type(mut self, name: impl Into<String>) -> Self {
         self.fs_type = name.into();
         self
     }
 
-    /// The options for `mount`.
+    /// Sets the options for `mount`.
     pub fn mount_flags(mut self, flags: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.mount_flags = flags.into_iter().map(Into::into).collect();
         self
     }
 
-    /// The group that is to own the files. Only a driver that
-    /// [sets it](super::Capabilities::sets_mount_group) is told.
+    /// Sets the group that should own the files. It is sent only to a driver that [supports
+    /// it](super::Capabilities::sets_mount_group).
     pub fn mount_group(mut self, id: i64) -> Self {
         self.mount_group = Some(id);
         self
     }
 
-    /// Who may use it at once.
+    /// Sets the access mode.
     pub fn mode(mut self, mode: AccessMode) -> Self {
         self.mode = mode;
         self
     }
 
-    /// A service with the capability SINGLE_NODE_MULTI_WRITER `tells_writers_apart`.
+    /// Converts to the CSI message. `has_single_node_multi_writer` is whether the service has the
+    /// capability SINGLE_NODE_MULTI_WRITER.
     pub(super) fn to_capability(
         &self,
-        tells_writers_apart: bool,
+        has_single_node_multi_writer: bool,
         sets_mount_group: bool,
     ) -> VolumeCapability {
         let mode = match self.mode {
-            AccessMode::ReadWriteOnce if tells_writers_apart => Mode::SingleNodeMultiWriter,
-            AccessMode::ReadWriteOncePod if tells_writers_apart => Mode::SingleNodeSingleWriter,
+            AccessMode::ReadWriteOnce if has_single_node_multi_writer => {
+                Mode::SingleNodeMultiWriter
+            }
+            AccessMode::ReadWriteOncePod if has_single_node_multi_writer => {
+                Mode::SingleNodeSingleWriter
+            }
             AccessMode::ReadWriteOnce | AccessMode::ReadWriteOncePod => Mode::SingleNodeWriter,
             AccessMode::ReadOnlyMany => Mode::MultiNodeReaderOnly,
             AccessMode::ReadWriteMany => Mode::MultiNodeMultiWriter,

@@ -1,4 +1,4 @@
-//! What a driver says that it can do.
+//! The capabilities that a driver reports.
 
 use nodeplug_wire::proto::csi_volumes::controller_service_capability::rpc::Type as ControllerCall;
 use nodeplug_wire::proto::csi_volumes::node_service_capability::rpc::Type as NodeCall;
@@ -7,27 +7,27 @@ use nodeplug_wire::proto::csi_volumes::{
     ControllerGetCapabilitiesResponse, GetPluginCapabilitiesResponse, NodeGetCapabilitiesResponse,
 };
 
-/// The optional calls that a driver has. See [`Client`](super::Client) for an example.
+/// The optional calls that a driver implements. See [`Client`](super::Client) for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Capabilities {
     pub(crate) controller: ControllerCapabilities,
     pub(crate) node: NodeCapabilities,
 }
 
-/// The default is that of a driver with no controller.
+/// The default value describes a driver without a controller service.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct ControllerCapabilities {
     pub(crate) creates: bool,
     pub(crate) attaches: bool,
     pub(crate) expands: bool,
-    /// Whether a volume has to be off every node while the controller expands it.
+    /// Whether a volume must not be in use on any node while the controller expands it.
     pub(crate) expands_only_offline: bool,
-    /// Whether `ControllerGetVolume` says which nodes a volume is attached to.
+    /// Whether `ControllerGetVolume` reports the nodes that a volume is attached to.
     pub(super) gets_published_nodes: bool,
-    /// Whether `ListVolumes` says that.
+    /// Whether `ListVolumes` reports those nodes.
     pub(super) lists_published_nodes: bool,
     pub(super) attaches_read_only: bool,
-    pub(super) tells_writers_apart: bool,
+    pub(super) has_single_node_multi_writer: bool,
     pub(super) has_topology: bool,
 }
 
@@ -37,41 +37,42 @@ pub(crate) struct NodeCapabilities {
     pub(crate) expands: bool,
     pub(crate) has_stats: bool,
     pub(crate) sets_mount_group: bool,
-    pub(super) tells_writers_apart: bool,
+    pub(super) has_single_node_multi_writer: bool,
 }
 
 impl Capabilities {
-    /// Whether it creates and deletes volumes.
+    /// Returns whether the driver creates and deletes volumes.
     pub fn creates(&self) -> bool {
         self.controller.creates
     }
 
-    /// Whether a volume has to be attached before it is staged or published.
+    /// Returns whether a volume has to be attached before it is staged or published.
     pub fn attaches(&self) -> bool {
         self.controller.attaches
     }
 
-    /// Whether a volume has to be staged before it is published.
+    /// Returns whether a volume has to be staged before it is published.
     pub fn stages(&self) -> bool {
         self.node.stages
     }
 
-    /// Whether its controller grows volumes.
+    /// Returns whether the driver implements `ControllerExpandVolume`.
     pub fn expands(&self) -> bool {
         self.controller.expands
     }
 
-    /// Whether it grows what is on a volume, on the node.
+    /// Returns whether the driver implements `NodeExpandVolume`.
     pub fn expands_on_node(&self) -> bool {
         self.node.expands
     }
 
-    /// Whether it says how full a volume is.
+    /// Returns whether the driver reports volume usage through `NodeGetVolumeStats`.
     pub fn has_stats(&self) -> bool {
         self.node.has_stats
     }
 
-    /// Whether it gives a volume's files to the group that [`Access`](super::Access) names.
+    /// Returns whether the driver applies the mount group from [`Access`](super::Access) to a
+    /// volume's files.
     pub fn sets_mount_group(&self) -> bool {
         self.node.sets_mount_group
     }
@@ -105,7 +106,7 @@ impl ControllerCapabilities {
             attaches: has(ControllerCall::PublishUnpublishVolume),
             expands: has(ControllerCall::ExpandVolume),
             attaches_read_only: has(ControllerCall::PublishReadonly),
-            tells_writers_apart: has(ControllerCall::SingleNodeMultiWriter),
+            has_single_node_multi_writer: has(ControllerCall::SingleNodeMultiWriter),
             has_topology: has_service(plugin, service::Type::VolumeAccessibilityConstraints),
         }
     }
@@ -122,7 +123,7 @@ impl NodeCapabilities {
             expands: has(NodeCall::ExpandVolume),
             has_stats: has(NodeCall::GetVolumeStats),
             sets_mount_group: has(NodeCall::VolumeMountGroup),
-            tells_writers_apart: has(NodeCall::SingleNodeMultiWriter),
+            has_single_node_multi_writer: has(NodeCall::SingleNodeMultiWriter),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the socket for each call, and what the process behind it can do.
+//! Finds the socket for each call, and caches the capabilities of the process that serves it.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -21,18 +21,19 @@ use crate::csi::table::{Entry, Table};
 use crate::plugin::{CallError, SharedClient};
 use crate::runtime::lock;
 
-/// Makes the calls for volumes on one driver. Get it from
+/// A client for the volume calls of one driver. Get it from
 /// [`Drivers::client`](crate::csi::Drivers::client).
 ///
-/// Each call goes to the instance that is active at that moment, and has 2 minutes. It is sent
-/// once: the caller keeps the order of calls, has one in flight for each volume, and remembers what
-/// it has done. [`volume::Manager`](crate::volume::Manager) does all of that.
+/// Each call goes to the instance that is active at that moment, has a deadline of 2 minutes, and
+/// is sent only once. The caller is responsible for ordering the calls, for having at most one in
+/// flight for each volume, and for remembering what it has done.
+/// [`volume::Manager`](crate::volume::Manager) does all of that.
 ///
-/// Dropping the future of a call leaves its result [uncertain](ErrorKind::Uncertain).
+/// If the future of a call is dropped, the call's result is [uncertain](ErrorKind::Uncertain).
 ///
 /// # Errors
 ///
-/// Every call fails with an [`Error`], whose kind says what the driver may have done.
+/// Every call can fail with an [`Error`], whose kind says whether the call may have taken effect.
 ///
 /// # Examples
 ///
@@ -60,23 +61,23 @@ use crate::runtime::lock;
 #[derive(Debug, Clone)]
 pub struct Client {
     pub(super) name: String,
-    reach: Reach,
+    shared: SharedState,
 }
 
-/// What it takes to reach any driver. Clones share it.
+/// The table of drivers and the connections to them. Clones share both.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Reach {
+pub(crate) struct SharedState {
     pub(in crate::csi) table: Arc<Mutex<Table>>,
     pub(crate) connections: Arc<Mutex<Connections>>,
 }
 
-/// What is kept between calls, by the driver's name.
+/// The state that is kept between calls, keyed by driver name.
 #[derive(Debug, Default)]
 pub(crate) struct Connections {
     separate_controllers: HashMap<String, Arc<SharedClient>>,
     nodes: HashMap<String, Service<NodeCapabilities>>,
     controllers: HashMap<String, Service<ControllerCapabilities>>,
-    /// These outlive an instance, since its successor takes over its mounts.
+    /// These outlive a driver instance, because its successor takes over its mounts.
     sent_secrets: HashMap<String, SentSecrets>,
 }
 
@@ -86,23 +87,23 @@ impl Connections {
         self.separate_controllers.insert(driver, client);
     }
 
-    /// Lets go of the connections to an instance that has left.
+    /// Drops the connections to an instance that has been deregistered.
     pub(crate) fn forget(&mut self, driver: &str) {
         self.nodes.remove(driver);
         self.controllers.remove(driver);
     }
 }
 
-/// A connection, with the capabilities of the process at its other end. An upgrade may change
-/// them, and always takes a new connection.
+/// A connection, and the capabilities of the process that serves it. An upgrade may change the
+/// capabilities, but always requires a new connection.
 #[derive(Debug, Clone)]
 pub(super) struct Service<C> {
     connection: wire::Client,
-    pub(super) can: C,
+    pub(super) capabilities: C,
 }
 
 impl<C: Clone> Service<C> {
-    fn if_still_on(&self, connection: &wire::Client) -> Option<Self> {
+    fn if_same_connection(&self, connection: &wire::Client) -> Option<Self> {
         if self.connection.is_closed() || self.connection.file() != connection.file() {
             return None;
         }
@@ -111,26 +112,26 @@ impl<C: Clone> Service<C> {
 }
 
 impl Client {
-    pub(crate) fn new(name: String, reach: Reach) -> Self {
-        Self { name, reach }
+    pub(crate) fn new(name: String, shared: SharedState) -> Self {
+        Self { name, shared }
     }
 
-    /// The optional calls that the driver has. They are asked for once on each connection.
+    /// Returns the driver's capabilities. They are queried once for each connection.
     pub async fn capabilities(&self) -> Result<Capabilities, Error> {
         Ok(Capabilities {
-            node: self.node().await?.can,
-            controller: self.controller().await?.can,
+            node: self.node().await?.capabilities,
+            controller: self.controller().await?.capabilities,
         })
     }
 
-    /// Does not need the controller to be there.
+    /// Returns the node service's capabilities. This works even if the controller is unavailable.
     pub(crate) async fn node_capabilities(&self) -> Result<NodeCapabilities, Error> {
-        Ok(self.node().await?.can)
+        Ok(self.node().await?.capabilities)
     }
 
-    /// What the active instance has said of this node.
+    /// Returns the node information that the active instance has reported.
     pub(crate) fn driver(&self) -> Result<Driver, Error> {
-        match lock(&self.reach.table).get(&self.name) {
+        match lock(&self.shared.table).get(&self.name) {
             Some(entry) => Ok(entry.driver.clone()),
             None => Err(self.not_registered()),
         }
@@ -140,46 +141,58 @@ impl Client {
         self.node_on(self.connect_node(Table::get).await?).await
     }
 
-    /// For a call that undoes a mount. A driver becomes active only once the cluster knows of it,
-    /// and an unmount must not depend on the API server.
-    pub(super) async fn node_for_undoing(&self) -> Result<Service<NodeCapabilities>, Error> {
+    /// Returns the node service for an unpublish or an unstage, even if the driver is not active
+    /// yet. A driver becomes active only after it has been published to the cluster, and an unmount
+    /// must not depend on the API server.
+    pub(super) async fn node_for_teardown(&self) -> Result<Service<NodeCapabilities>, Error> {
         self.node_on(self.connect_node(Table::get_or_pending).await?)
             .await
     }
 
     async fn node_on(&self, connection: wire::Client) -> Result<Service<NodeCapabilities>, Error> {
-        if let Some(known) = lock(&self.reach.connections).nodes.get(&self.name)
-            && let Some(service) = known.if_still_on(&connection)
+        if let Some(known) = lock(&self.shared.connections).nodes.get(&self.name)
+            && let Some(service) = known.if_same_connection(&connection)
         {
             return Ok(service);
         }
 
-        let reply = self.ask(&connection, NodeGetCapabilitiesRequest {}).await?;
-        let can = NodeCapabilities::of(&reply);
-        let service = Service { connection, can };
-        let nodes = &mut lock(&self.reach.connections).nodes;
+        let reply = self
+            .query_capabilities(&connection, NodeGetCapabilitiesRequest {})
+            .await?;
+        let capabilities = NodeCapabilities::of(&reply);
+        let service = Service {
+            connection,
+            capabilities,
+        };
+        let nodes = &mut lock(&self.shared.connections).nodes;
         nodes.insert(self.name.clone(), service.clone());
         Ok(service)
     }
 
     pub(super) async fn controller(&self) -> Result<Service<ControllerCapabilities>, Error> {
         let connection = self.connect_controller().await?;
-        if let Some(known) = lock(&self.reach.connections).controllers.get(&self.name)
-            && let Some(service) = known.if_still_on(&connection)
+        if let Some(known) = lock(&self.shared.connections).controllers.get(&self.name)
+            && let Some(service) = known.if_same_connection(&connection)
         {
             return Ok(service);
         }
 
         let plugin = self
-            .ask(&connection, GetPluginCapabilitiesRequest {})
+            .query_capabilities(&connection, GetPluginCapabilitiesRequest {})
             .await?;
-        let mut can = ControllerCapabilities::default();
+        let mut capabilities = ControllerCapabilities::default();
         if capabilities::has_service(&plugin, service::Type::ControllerService) {
             let request = ControllerGetCapabilitiesRequest {};
-            can = ControllerCapabilities::of(&plugin, &self.ask(&connection, request).await?);
+            capabilities = ControllerCapabilities::of(
+                &plugin,
+                &self.query_capabilities(&connection, request).await?,
+            );
         }
-        let service = Service { connection, can };
-        let controllers = &mut lock(&self.reach.connections).controllers;
+        let service = Service {
+            connection,
+            capabilities,
+        };
+        let controllers = &mut lock(&self.shared.connections).controllers;
         controllers.insert(self.name.clone(), service.clone());
         Ok(service)
     }
@@ -188,14 +201,14 @@ impl Client {
         &self,
         find: for<'a> fn(&'a Table, &str) -> Option<&'a Entry>,
     ) -> Result<wire::Client, Error> {
-        let entry = find(&lock(&self.reach.table), &self.name).map(|entry| entry.plugin.clone());
+        let entry = find(&lock(&self.shared.table), &self.name).map(|entry| entry.plugin.clone());
         let plugin = entry.ok_or_else(|| self.not_registered())?;
         let connected = plugin.connect_endpoint().await;
         connected.map_err(|error| self.unreachable("the driver", &error))
     }
 
     async fn connect_controller(&self) -> Result<wire::Client, Error> {
-        let separate = lock(&self.reach.connections)
+        let separate = lock(&self.shared.connections)
             .separate_controllers
             .get(&self.name)
             .cloned();
@@ -206,9 +219,9 @@ impl Client {
         connected.map_err(|error| self.unreachable("its controller", &error))
     }
 
-    /// Asks for capabilities. A process that serves only the node may name a controller all the
-    /// same, so a call that is missing means that there are none.
-    async fn ask<R: VolumeCall>(
+    /// Sends a capability request. A process that serves only the node service may still advertise
+    /// a controller service, so UNIMPLEMENTED is treated as having no capabilities.
+    async fn query_capabilities<R: VolumeCall>(
         &self,
         connection: &wire::Client,
         request: R,
@@ -223,7 +236,7 @@ impl Client {
         }
     }
 
-    /// Sends a request about `volume` that carries `secrets`.
+    /// Sends a request for `volume`, and redacts `secrets` from any error.
     pub(super) async fn send<C, R: VolumeCall>(
         &self,
         service: &Service<C>,
@@ -237,21 +250,22 @@ impl Client {
         result.map_err(|error| Error::of_call(&self.name, R::METHOD, &error, redact))
     }
 
-    /// Keeps these secrets out of all later errors of the driver.
+    /// Redacts these secrets from all later errors of this driver.
     pub(crate) fn hide_from_errors(&self, secrets: &Secrets) {
         if !secrets.0.is_empty() {
-            let sent = &mut lock(&self.reach.connections).sent_secrets;
+            let sent = &mut lock(&self.shared.connections).sent_secrets;
             sent.entry(self.name.clone()).or_default().remember(secrets);
         }
     }
 
     pub(super) fn redact(&self, message: &str, volume: &Volume, secrets: &Secrets) -> String {
-        let sent = &mut lock(&self.reach.connections).sent_secrets;
+        let sent = &mut lock(&self.shared.connections).sent_secrets;
         let sent = sent.entry(self.name.clone()).or_default();
         sent.redact(message, volume, secrets)
     }
 
-    /// CSI has paths as text, and a driver has another working directory.
+    /// Converts a path for a request. CSI paths are strings, and they must be absolute because the
+    /// driver has a different working directory.
     pub(super) fn path(&self, path: &Path) -> Result<String, Error> {
         match path.to_str() {
             Some(text) if path.is_absolute() => Ok(text.to_owned()),
@@ -269,7 +283,7 @@ impl Client {
     }
 
     fn unreachable(&self, who: &str, error: &CallError) -> Error {
-        let reason = format!("{who} is not there: {}", with_causes(error));
+        let reason = format!("{who} is unreachable: {}", with_causes(error));
         Error::new(ErrorKind::Absent, &self.name, reason)
     }
 }

@@ -1,4 +1,4 @@
-//! The calls to a driver's controller: create, delete, attach, detach and expand.
+//! The calls to a driver's controller service: create, delete, attach, detach and expand.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use super::error::{Error, ErrorKind};
 use super::secrets::Secrets;
 use super::volume::{Volume, known_size};
 
-/// The volume that a driver is to make. See [`Client`] for an example.
+/// The settings of a volume to create. See [`Client`] for an example.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[must_use]
 pub struct NewVolume {
@@ -25,31 +25,31 @@ pub struct NewVolume {
 }
 
 impl NewVolume {
-    /// A file system of the driver's usual size.
+    /// Returns the settings for a file system volume of the driver's default size.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// How many bytes it is to have at least.
+    /// Sets the minimum size in bytes.
     pub fn size(mut self, bytes: u64) -> Self {
         self.size = Some(bytes);
         self
     }
 
-    /// Adds a setting of the driver's own, as a StorageClass's `parameters` has them.
+    /// Adds a driver-specific setting, like an entry in a StorageClass's `parameters`.
     pub fn parameter(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.parameters.insert(key.into(), value.into());
         self
     }
 
-    /// How it will be used.
+    /// Sets how the volume will be accessed.
     pub fn access(mut self, access: Access) -> Self {
         self.access = access;
         self
     }
 }
 
-/// That a volume is attached to a node. See [`Client`] for an example.
+/// The attachment of a volume to a node. See [`Client`] for an example.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Attachment {
     pub(crate) node_id: String,
@@ -57,24 +57,25 @@ pub struct Attachment {
 }
 
 impl Attachment {
-    /// One that was made earlier, or by somebody else.
+    /// Describes an attachment that was made earlier, or by another component.
     pub fn new(node_id: impl Into<String>, context: BTreeMap<String, String>) -> Self {
         let node_id = node_id.into();
         Self { node_id, context }
     }
 
-    /// What the driver calls the node.
+    /// Returns the driver's ID for the node.
     pub fn node_id(&self) -> &str {
         &self.node_id
     }
 
-    /// What the node needs to find the volume, such as the path of its device.
+    /// Returns the publish context, which the node needs to find the volume. It may contain the
+    /// device path, for example.
     pub fn context(&self) -> &BTreeMap<String, String> {
         &self.context
     }
 }
 
-/// A controller's answer to [`Client::expand`].
+/// The controller's response to [`Client::expand`].
 ///
 /// ```no_run
 /// use nodeplug::csi::{self, Secrets};
@@ -94,20 +95,21 @@ pub struct Expansion {
 }
 
 impl Expansion {
-    /// The new size in bytes, if the driver has said.
+    /// Returns the new size in bytes, if the driver reported it.
     pub fn capacity(&self) -> Option<u64> {
         self.capacity
     }
 
-    /// Whether [`Client::expand_on_node`] has to follow.
+    /// Returns whether [`Client::expand_on_node`] has to be called next.
     pub fn needs_node(&self) -> bool {
         self.needs_node
     }
 }
 
 impl Client {
-    /// `CreateVolume`, within reach of this node. A repeat with one `name` gives the same volume,
-    /// and after an uncertain result only that reveals its handle.
+    /// Calls `CreateVolume`, with this node's topology as the requirement. Repeating the call with
+    /// the same `name` returns the same volume. After an uncertain result, that is the only way to
+    /// learn the handle.
     pub async fn create(
         &self,
         name: &str,
@@ -116,13 +118,13 @@ impl Client {
     ) -> Result<Volume, Error> {
         let controller = self.controller().await?;
         let mut requirements = None;
-        if controller.can.has_topology {
-            requirements = within_reach(self.driver()?.topology());
+        if controller.capabilities.has_topology {
+            requirements = topology_requirement(self.driver()?.topology());
         }
         let request = CreateVolumeRequest {
             name: name.to_owned(),
             capacity_range: new.size.map(at_least),
-            volume_capabilities: vec![capability(&new.access, controller.can)],
+            volume_capabilities: vec![capability(&new.access, controller.capabilities)],
             parameters: new.parameters.clone(),
             secrets: secrets.0.clone(),
             accessibility_requirements: requirements,
@@ -130,26 +132,27 @@ impl Client {
         };
 
         let unnamed = Volume::new("", new.access.clone());
-        let made = match self.send(&controller, request, &unnamed, secrets).await {
+        let created = match self.send(&controller, request, &unnamed, secrets).await {
             Ok(reply) => reply.volume.unwrap_or_default(),
-            // In this one call, the code means that there is no room.
+            // For `CreateVolume`, RESOURCE_EXHAUSTED means that there is no capacity left.
             Err(error) if error.is_exhausted() => return Err(error.into_final()),
             Err(error) => return Err(error),
         };
-        if made.volume_id.is_empty() {
-            let reason = "CreateVolume gave no volume ID";
+        if created.volume_id.is_empty() {
+            let reason = "CreateVolume returned no volume ID";
             return Err(Error::new(ErrorKind::Uncertain, &self.name, reason));
         }
 
         Ok(Volume {
-            handle: made.volume_id,
-            attributes: made.volume_context,
+            handle: created.volume_id,
+            attributes: created.volume_context,
             access: new.access.clone(),
-            capacity: known_size(made.capacity_bytes),
+            capacity: known_size(created.capacity_bytes),
         })
     }
 
-    /// `DeleteVolume`, which destroys its data. It has to be detached from every node.
+    /// Calls `DeleteVolume`, which destroys the volume's data. The volume must be detached from
+    /// every node.
     pub async fn delete(&self, volume: &Volume, secrets: &Secrets) -> Result<(), Error> {
         let controller = self.controller().await?;
         let request = DeleteVolumeRequest {
@@ -160,13 +163,14 @@ impl Client {
         Ok(())
     }
 
-    /// `ControllerPublishVolume`, to this node.
+    /// Calls `ControllerPublishVolume` to attach the volume to this node.
     pub async fn attach(&self, volume: &Volume, secrets: &Secrets) -> Result<Attachment, Error> {
         let driver = self.driver()?;
         self.attach_to(driver.node_id(), volume, secrets).await
     }
 
-    /// A repeat has to name the same node, even if the driver has another ID for it by now.
+    /// Attaches the volume to `node_id`. A retry must use the original node ID, even if the driver
+    /// now reports a different one.
     pub(crate) async fn attach_to(
         &self,
         node_id: &str,
@@ -178,8 +182,8 @@ impl Client {
         let request = ControllerPublishVolumeRequest {
             volume_id: volume.handle.clone(),
             node_id: node_id.to_owned(),
-            volume_capability: Some(capability(&volume.access, controller.can)),
-            readonly: is_read_only && controller.can.attaches_read_only,
+            volume_capability: Some(capability(&volume.access, controller.capabilities)),
+            readonly: is_read_only && controller.capabilities.attaches_read_only,
             secrets: secrets.0.clone(),
             volume_context: volume.attributes.clone(),
         };
@@ -187,8 +191,8 @@ impl Client {
         Ok(Attachment::new(node_id, reply.publish_context))
     }
 
-    /// `ControllerUnpublishVolume`. An empty `node_id` is refused, since a driver would then detach
-    /// the volume from every node.
+    /// Calls `ControllerUnpublishVolume`. An empty `node_id` is rejected, because the driver would
+    /// then detach the volume from every node.
     pub async fn detach(
         &self,
         volume: &Volume,
@@ -196,7 +200,7 @@ impl Client {
         secrets: &Secrets,
     ) -> Result<(), Error> {
         if node_id.is_empty() {
-            return Err(self.invalid("a volume is not detached without a node's ID"));
+            return Err(self.invalid("cannot detach a volume without a node ID"));
         }
 
         let controller = self.controller().await?;
@@ -209,7 +213,7 @@ impl Client {
         Ok(())
     }
 
-    /// `ControllerExpandVolume`, to at least this many bytes.
+    /// Calls `ControllerExpandVolume` to expand the volume to at least `size` bytes.
     pub async fn expand(
         &self,
         volume: &Volume,
@@ -221,7 +225,7 @@ impl Client {
             volume_id: volume.handle.clone(),
             capacity_range: Some(at_least(size)),
             secrets: secrets.0.clone(),
-            volume_capability: Some(capability(&volume.access, controller.can)),
+            volume_capability: Some(capability(&volume.access, controller.capabilities)),
         };
         let reply = self.send(&controller, request, volume, secrets).await?;
         Ok(Expansion {
@@ -232,7 +236,7 @@ impl Client {
 }
 
 fn capability(access: &Access, controller: ControllerCapabilities) -> VolumeCapability {
-    access.to_capability(controller.tells_writers_apart, false)
+    access.to_capability(controller.has_single_node_multi_writer, false)
 }
 
 pub(super) fn at_least(bytes: u64) -> CapacityRange {
@@ -242,7 +246,7 @@ pub(super) fn at_least(bytes: u64) -> CapacityRange {
     }
 }
 
-fn within_reach(segments: &BTreeMap<String, String>) -> Option<TopologyRequirement> {
+fn topology_requirement(segments: &BTreeMap<String, String>) -> Option<TopologyRequirement> {
     if segments.is_empty() {
         return None;
     }

@@ -1,4 +1,4 @@
-//! How a call on a volume has failed, sorted by what the driver may have done.
+//! The errors of volume calls, classified by whether the call may have taken effect.
 
 use std::fmt::Display;
 
@@ -8,8 +8,8 @@ use tonic::Code;
 
 /// A call to a CSI driver failed.
 ///
-/// The message has the call's name and the driver's own words, without secrets, tokens and
-/// the values of sensitive mount flags. It is safe to print.
+/// The message contains the name of the call and the driver's error message, with secrets, tokens
+/// and the values of sensitive mount flags redacted. It is safe to print.
 ///
 /// ```
 /// use nodeplug::csi::{Error, ErrorKind};
@@ -30,36 +30,38 @@ pub struct Error {
     message: String,
 }
 
-/// What a driver may have done in a call that failed. See [`Error`] for an example.
+/// Whether a failed call may have taken effect. See [`Error`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// It has refused, and is not working on the call. It may have done a part of it.
+    /// The driver returned a final error, and is no longer working on the call. The call may have
+    /// had a partial effect.
     Final,
-    /// It may have done it, or may still be at it.
+    /// The call may have taken effect, or may still be in progress.
     Uncertain,
-    /// It is not there, and has not seen the call.
+    /// The driver is not registered or is unreachable, and did not receive the call.
     Absent,
 }
 
 impl Error {
-    /// What the driver may have done.
+    /// Returns whether the call may have taken effect.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
-    /// Whether the driver has answered that it has no such volume.
+    /// Returns whether the driver responded that the volume does not exist.
     pub fn is_not_found(&self) -> bool {
         self.code == Some(Code::NotFound)
     }
 
-    /// Whether the driver does not have the call, so that no retry will help.
+    /// Returns whether the driver does not implement the call, in which case retrying does not
+    /// help.
     pub fn is_unimplemented(&self) -> bool {
         self.code == Some(Code::Unimplemented)
     }
 
-    /// Whether the driver has found fault with the request or its credentials, which it does before
-    /// it starts on the work.
+    /// Returns whether the driver rejected the request or its credentials. A driver does that
+    /// before it starts any work.
     pub(crate) fn is_rejection(&self) -> bool {
         matches!(
             self.code,
@@ -74,7 +76,7 @@ impl Error {
         )
     }
 
-    /// Whether the driver has answered that it can make no such volume.
+    /// Returns whether the driver responded that it cannot create such a volume.
     pub(crate) fn rules_out_creation(&self) -> bool {
         matches!(
             self.code,
@@ -95,7 +97,8 @@ impl Error {
         }
     }
 
-    /// Keeps no `source()`, since that would have the driver's words with the secrets in them.
+    /// Converts the error of a call. The result has no `source()`, because the source would contain
+    /// the driver's unredacted message.
     pub(super) fn of_call(
         driver: &str,
         method: &str,
@@ -107,9 +110,9 @@ impl Error {
         };
         let code = status.code();
         let kind = match code {
-            // The driver has done its work, and only its answer is lost.
+            // The driver has done the work, and only its response was lost.
             _ if error.kind() == client::ErrorKind::TooLarge => ErrorKind::Uncertain,
-            // These are the kubelet's too.
+            // The kubelet treats the same codes as uncertain.
             Code::Cancelled
             | Code::DeadlineExceeded
             | Code::Unavailable
@@ -120,7 +123,7 @@ impl Error {
 
         let reason = match redact(status.message()).trim() {
             "" => format!("{method} failed: {code:?}"),
-            words => format!("{method} failed: {code:?}: {words}"),
+            message => format!("{method} failed: {code:?}: {message}"),
         };
         Self {
             code: Some(code),
@@ -128,7 +131,7 @@ impl Error {
         }
     }
 
-    /// For a failure before the call itself was sent.
+    /// Reclassifies an error that occurred before the actual call was sent.
     pub(super) fn before_call(mut self) -> Self {
         if self.kind == ErrorKind::Uncertain {
             self.kind = ErrorKind::Absent;
@@ -137,7 +140,7 @@ impl Error {
         self
     }
 
-    /// Whether the driver has answered that it lacks the room or the quota.
+    /// Returns whether the driver responded that it is out of capacity or quota.
     pub(super) fn is_exhausted(&self) -> bool {
         self.code == Some(Code::ResourceExhausted)
     }

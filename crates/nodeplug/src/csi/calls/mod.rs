@@ -1,4 +1,5 @@
-//! Typed calls on a driver's volumes. They keep no state: [`volume`](crate::volume) does that.
+//! Typed CSI calls for a driver's volumes. They do not track the state of a volume, which is the
+//! job of [`volume`](crate::volume).
 
 mod access;
 mod capabilities;
@@ -15,7 +16,7 @@ mod volume;
 pub use access::{Access, AccessMode, UnknownAccessMode};
 pub use capabilities::Capabilities;
 pub use client::Client;
-pub(super) use client::Reach;
+pub(super) use client::SharedState;
 pub use controller::{Attachment, Expansion, NewVolume};
 pub use error::{Error, ErrorKind};
 pub use node::Target;

@@ -1,4 +1,4 @@
-//! The calls to a driver on this node: stage, publish, their reverses, expand and stats.
+//! The calls to a driver's node service: stage, unstage, publish, unpublish, expand and stats.
 
 use std::path::PathBuf;
 
@@ -15,9 +15,10 @@ use super::secrets::Secrets;
 use super::stats::Stats;
 use super::volume::{Volume, known_size};
 
-/// Where a volume is to appear, and its way there. See [`Client`] for an example.
+/// The path at which a volume is published, with its staging directory and its attachment. See
+/// [`Client`] for an example.
 ///
-/// The caller makes the staging directory and the parent of the target. The driver makes the
+/// The caller creates the staging directory and the parent of the target. The driver creates the
 /// target itself: a directory, or a file for a block volume.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
@@ -29,7 +30,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// For a volume that is neither attached nor staged, and is written to.
+    /// Returns a writable target for a volume that is neither attached nor staged.
     pub fn at(path: impl Into<PathBuf>) -> Self {
         Self {
             path: path.into(),
@@ -39,19 +40,19 @@ impl Target {
         }
     }
 
-    /// The directory in which the volume is staged. All its targets have the same one.
+    /// Sets the staging directory. All targets of a volume share the same one.
     pub fn staged_at(mut self, dir: impl Into<PathBuf>) -> Self {
         self.staging = Some(dir.into());
         self
     }
 
-    /// How the volume is attached to this node.
+    /// Sets the volume's attachment to this node.
     pub fn attached(mut self, attachment: Attachment) -> Self {
         self.attachment = attachment;
         self
     }
 
-    /// Whether it can only be read there.
+    /// Sets whether the volume is published read-only.
     pub fn read_only(mut self, is_read_only: bool) -> Self {
         self.is_read_only = is_read_only;
         self
@@ -59,7 +60,7 @@ impl Target {
 }
 
 impl Client {
-    /// `NodeStageVolume`, into the target's staging directory.
+    /// Calls `NodeStageVolume` with the target's staging directory.
     pub async fn stage(
         &self,
         volume: &Volume,
@@ -71,7 +72,7 @@ impl Client {
             volume_id: volume.handle.clone(),
             publish_context: target.attachment.context.clone(),
             staging_target_path: self.staging_path(target)?,
-            volume_capability: Some(capability(volume, node.can)),
+            volume_capability: Some(capability(volume, node.capabilities)),
             secrets: secrets.0.clone(),
             volume_context: volume.attributes.clone(),
         };
@@ -79,9 +80,9 @@ impl Client {
         Ok(())
     }
 
-    /// `NodeUnstageVolume`, once the volume is published nowhere.
+    /// Calls `NodeUnstageVolume`. Every target of the volume must have been unpublished.
     pub async fn unstage(&self, volume: &Volume, target: &Target) -> Result<(), Error> {
-        let node = self.node_for_undoing().await?;
+        let node = self.node_for_teardown().await?;
         let request = NodeUnstageVolumeRequest {
             volume_id: volume.handle.clone(),
             staging_target_path: self.staging_path(target)?,
@@ -90,7 +91,7 @@ impl Client {
         Ok(())
     }
 
-    /// `NodePublishVolume`.
+    /// Calls `NodePublishVolume`.
     pub async fn publish(
         &self,
         volume: &Volume,
@@ -103,7 +104,7 @@ impl Client {
             publish_context: target.attachment.context.clone(),
             staging_target_path: self.staging_path(target)?,
             target_path: self.path(&target.path)?,
-            volume_capability: Some(capability(volume, node.can)),
+            volume_capability: Some(capability(volume, node.capabilities)),
             readonly: target.is_read_only,
             secrets: secrets.0.clone(),
             volume_context: volume.attributes.clone(),
@@ -112,9 +113,10 @@ impl Client {
         Ok(())
     }
 
-    /// `NodeUnpublishVolume`. The driver removes the target, and some do so with all that is in it.
+    /// Calls `NodeUnpublishVolume`. The driver removes the target, and some drivers also delete
+    /// everything in it.
     pub async fn unpublish(&self, volume: &Volume, target: &Target) -> Result<(), Error> {
-        let node = self.node_for_undoing().await?;
+        let node = self.node_for_teardown().await?;
         let request = NodeUnpublishVolumeRequest {
             volume_id: volume.handle.clone(),
             target_path: self.path(&target.path)?,
@@ -123,7 +125,8 @@ impl Client {
         Ok(())
     }
 
-    /// `NodeExpandVolume`, where it is published. Gives the new size, if the driver says.
+    /// Calls `NodeExpandVolume` on a published target. Returns the new size, if the driver reports
+    /// it.
     pub async fn expand_on_node(
         &self,
         volume: &Volume,
@@ -137,14 +140,14 @@ impl Client {
             volume_path: self.path(&target.path)?,
             capacity_range: Some(at_least(size)),
             staging_target_path: self.staging_path(target)?,
-            volume_capability: Some(capability(volume, node.can)),
+            volume_capability: Some(capability(volume, node.capabilities)),
             secrets: secrets.0.clone(),
         };
         let reply = self.send(&node, request, volume, secrets).await?;
         Ok(known_size(reply.capacity_bytes))
     }
 
-    /// `NodeGetVolumeStats`, where it is published.
+    /// Calls `NodeGetVolumeStats` on a published target.
     pub async fn stats(&self, volume: &Volume, target: &Target) -> Result<Stats, Error> {
         let node = self.node().await?;
         let request = NodeGetVolumeStatsRequest {
@@ -167,5 +170,5 @@ impl Client {
 
 fn capability(volume: &Volume, node: NodeCapabilities) -> VolumeCapability {
     let access = &volume.access;
-    access.to_capability(node.tells_writers_apart, node.sets_mount_group)
+    access.to_capability(node.has_single_node_multi_writer, node.sets_mount_group)
 }

@@ -11,22 +11,22 @@ use super::secrets::Secrets;
 use super::volume::Volume;
 
 const PAGE_SIZE: i32 = 500;
-/// A driver whose tokens never end must not keep the volume locked for ever.
+/// A driver that never stops returning page tokens must not keep the volume locked forever.
 const MAX_PAGES: usize = 2000;
 
 impl Client {
-    /// The IDs of the nodes that the driver says the volume is published on. The list is empty if
-    /// the driver does not report that, or does not know the volume.
+    /// Returns the IDs of the nodes on which the driver reports the volume as published. The list
+    /// is empty if the driver does not report nodes, or does not know the volume.
     pub(crate) async fn published_nodes(&self, volume: &Volume) -> Result<Vec<String>, Error> {
         let controller = self.controller().await?;
-        let status = if controller.can.gets_published_nodes {
+        let status = if controller.capabilities.gets_published_nodes {
             let volume_id = volume.handle.clone();
             let request = ControllerGetVolumeRequest { volume_id };
             let reply = self
                 .send(&controller, request, volume, &Secrets::none())
                 .await;
             reply.map(|reply| reply.status)
-        } else if controller.can.lists_published_nodes {
+        } else if controller.capabilities.lists_published_nodes {
             self.find_in_list(&controller, volume).await
         } else {
             Ok(None)

@@ -1,7 +1,8 @@
-//! Keeps secrets out of a CSI driver's messages.
+//! Redacts secrets from a CSI driver's messages.
 //!
-//! A driver may quote a secret long after the call that carried it. `NodeUnpublishVolume` takes no
-//! secrets, for example, but its error often has the command line that mounted the volume.
+//! A driver may quote a secret long after the call that carried it. For example,
+//! `NodeUnpublishVolume` takes no secrets, but its error often includes the command line that
+//! mounted the volume.
 
 use std::collections::VecDeque;
 
@@ -14,7 +15,7 @@ use crate::runtime::Redactor;
 
 /// How many secret values are remembered for one driver.
 const MAX_REMEMBERED: usize = 1024;
-/// A shorter value is hidden only as a whole word, since it would match inside ordinary ones.
+/// A shorter value is redacted only as a whole word, because it would match inside ordinary words.
 const MIN_LENGTH_INSIDE_WORDS: usize = 4;
 /// Mount options that are never secret, and that a reader needs to understand a failed mount.
 const HARMLESS_OPTIONS: &str = "\
@@ -24,7 +25,7 @@ const HARMLESS_OPTIONS: &str = "\
     nconnect nfsvers noacl noatime nobrl nodev nodiratime noexec nolock noperm noresvport \
     noserverino nosharesock nosuid nouuid port proto relatime retrans ro rsize rw sec size soft \
     subvol sync tcp timeo uid umask vers wsize";
-/// The endings of the keys whose values are hidden even if the host has never seen them.
+/// The key suffixes whose values are redacted even if the host has never seen those values.
 const SECRET_KEYS: [&str; 7] = [
     "password",
     "passwd",
@@ -35,7 +36,8 @@ const SECRET_KEYS: [&str; 7] = [
     "token",
 ];
 
-/// The secret values that one driver has been sent, the most recent last. They stay in memory.
+/// The secret values that have been sent to one driver, with the most recent last. They are kept
+/// only in memory.
 #[derive(Default)]
 pub(super) struct SentSecrets(VecDeque<String>);
 
@@ -46,7 +48,8 @@ impl std::fmt::Debug for SentSecrets {
 }
 
 impl SentSecrets {
-    /// Tokens are left out. They change so often that they would push the passwords out.
+    /// Remembers the values of `secrets`. Tokens are skipped, because they change so often that
+    /// they would evict the passwords.
     pub(super) fn remember(&mut self, secrets: &Secrets) {
         let lasting = secrets.0.iter().filter(|(key, _)| *key != TOKENS_KEY);
         for (_, value) in lasting {
@@ -58,7 +61,8 @@ impl SentSecrets {
         }
     }
 
-    /// Hides these secrets, those of the call at hand, and the tokens and mount flags of its volume.
+    /// Redacts the remembered secrets, the secrets of the current call, and the volume's tokens and
+    /// mount flags.
     pub(super) fn redact(&self, message: &str, volume: &Volume, secrets: &Secrets) -> String {
         let mut redactor = Redactor::default();
         let earlier = self.0.iter();
@@ -84,8 +88,9 @@ impl SentSecrets {
     }
 }
 
-/// How a secret shows inside a longer text in base64, such as the `user:password` of HTTP. That
-/// depends on its offset, and the characters at each end also depend on its neighbours.
+/// Returns the forms that a secret can take inside a longer base64 string, such as HTTP's
+/// `user:password`. The encoding depends on the secret's offset. The characters at each end also
+/// depend on the neighbouring bytes, so they are left out.
 fn parts_inside_base64(secret: &str) -> impl Iterator<Item = String> {
     let parts = (0..3).map(move |offset: usize| {
         let encoded = STANDARD_NO_PAD.encode(" ".repeat(offset) + secret);
@@ -95,8 +100,9 @@ fn parts_inside_base64(secret: &str) -> impl Iterator<Item = String> {
     parts.filter(|part| part.len() > MIN_LENGTH_INSIDE_WORDS)
 }
 
-/// The value of any option that is not known to be harmless. An unknown option with no value counts
-/// only after such a value, where it may be the rest of a password that contains a comma.
+/// Returns the value of every mount option that is not known to be harmless. An unknown option
+/// without a value is included only if it follows such a value, because it may be the rest of a
+/// password that contains a comma.
 fn sensitive_parts_of(mount_flags: &[String]) -> Vec<&str> {
     let is_harmless = |name: &str| HARMLESS_OPTIONS.split(' ').any(|known| known == name);
     let mut parts = Vec::new();
@@ -112,8 +118,9 @@ fn sensitive_parts_of(mount_flags: &[String]) -> Vec<&str> {
     parts
 }
 
-/// Finds what the message itself labels as a secret: `password=VALUE`, `"password": "VALUE"`, the
-/// password in a URL, and a JSON Web Token. After a restart the host knows no pod's secrets.
+/// Returns the values that the message itself labels as secret: `password=VALUE`, `"password":
+/// "VALUE"`, the password in a URL, and JSON Web Tokens. This matters after a restart, when the
+/// host does not know any pod's secrets.
 fn labelled_secrets_in(message: &str) -> Vec<&str> {
     let ends_value = |c: char| c.is_whitespace() || ",;&\"'\\".contains(c);
     let word_at = |start: usize| {

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-/// The key under which a volume's context may have tokens.
+/// The key in a volume's context that may contain service account tokens.
 pub(crate) const TOKENS_KEY: &str = "csi.storage.k8s.io/serviceAccount.tokens";
 
-/// What a driver needs to log in to its storage. Its `Debug` shows only the keys.
+/// The credentials that a driver needs for its storage system. The `Debug` output shows only the
+/// keys.
 ///
 /// ```
 /// let secrets = nodeplug::csi::Secrets::from_iter([("password", "open sesame")]);
@@ -16,12 +17,12 @@ pub(crate) const TOKENS_KEY: &str = "csi.storage.k8s.io/serviceAccount.tokens";
 pub struct Secrets(pub(crate) BTreeMap<String, String>);
 
 impl Secrets {
-    /// No secrets.
+    /// Returns an empty set of secrets.
     pub fn none() -> Self {
         Self::default()
     }
 
-    /// Each key with its value.
+    /// Returns an iterator over the keys and values.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (&**key, &**value))
     }

@@ -1,11 +1,11 @@
-//! How full a volume is.
+//! The usage statistics of a volume.
 
 use nodeplug_wire::proto::csi_volumes::NodeGetVolumeStatsResponse;
 use nodeplug_wire::proto::csi_volumes::volume_usage::Unit;
 use nodeplug_wire::text::printable;
 use serde::{Deserialize, Serialize};
 
-/// A driver's answer to `NodeGetVolumeStats`. The serialised form may gain keys.
+/// A driver's response to `NodeGetVolumeStats`. The serialised form may gain keys.
 ///
 /// ```
 /// fn is_nearly_full(stats: &nodeplug::csi::Stats) -> bool {
@@ -19,7 +19,7 @@ pub struct Stats {
     problem: Option<String>,
 }
 
-/// How much there is of bytes or of inodes. See [`Stats`] for an example.
+/// The total, used and available amount of bytes or inodes. See [`Stats`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     total: u64,
@@ -53,34 +53,35 @@ impl Stats {
         }
     }
 
-    /// Its space. A block volume has only a total.
+    /// Returns the usage in bytes. A block volume has only a total.
     pub fn bytes(&self) -> Option<Usage> {
         self.bytes
     }
 
-    /// Its inodes.
+    /// Returns the usage in inodes.
     pub fn inodes(&self) -> Option<Usage> {
         self.inodes
     }
 
-    /// What the driver says is wrong with the volume. It is safe to print.
+    /// Returns the driver's message if it reports an abnormal volume condition. It is safe to
+    /// print.
     pub fn problem(&self) -> Option<&str> {
         self.problem.as_deref()
     }
 }
 
 impl Usage {
-    /// How much there is in all.
+    /// Returns the total amount.
     pub fn total(&self) -> u64 {
         self.total
     }
 
-    /// How much is taken.
+    /// Returns the amount in use.
     pub fn used(&self) -> u64 {
         self.used
     }
 
-    /// How much can still be taken.
+    /// Returns the amount that is still available.
     pub fn available(&self) -> u64 {
         self.available
     }

@@ -1,11 +1,12 @@
-//! A volume that a driver has.
+//! An existing volume of a driver.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use super::access::Access;
 
-/// What every call needs to know of a volume. See [`Client`](super::Client) for an example.
+/// The handle, attributes and access of a volume, which the calls need. See
+/// [`Client`](super::Client) for an example.
 #[derive(Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Volume {
@@ -16,7 +17,7 @@ pub struct Volume {
 }
 
 impl Volume {
-    /// A volume that exists already. `handle` is the driver's ID for it.
+    /// Describes an existing volume. `handle` is the driver's ID for the volume.
     pub fn new(handle: impl Into<String>, access: Access) -> Self {
         Self {
             handle: handle.into(),
@@ -26,29 +27,31 @@ impl Volume {
         }
     }
 
-    /// Adds to what CSI calls its context, and a PersistentVolume its `volumeAttributes`.
+    /// Adds an attribute. CSI calls the attributes the volume context, and a PersistentVolume calls
+    /// them `volumeAttributes`.
     pub fn attribute(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.attributes.insert(key.into(), value.into());
         self
     }
 
-    /// The driver's ID for it.
+    /// Returns the driver's ID for the volume.
     pub fn handle(&self) -> &str {
         &self.handle
     }
 
-    /// Its context. Keep that with the handle, since the driver needs it in later calls.
+    /// Returns the volume context. Store it with the handle, because the driver needs it in later
+    /// calls.
     pub fn attributes(&self) -> &BTreeMap<String, String> {
         &self.attributes
     }
 
-    /// Its size in bytes, if the driver has said.
+    /// Returns the size in bytes, if the driver reported it.
     pub fn capacity(&self) -> Option<u64> {
         self.capacity
     }
 }
 
-/// The attributes are left out, since they may hold tokens.
+/// Omits the attributes, because they may contain tokens.
 impl fmt::Debug for Volume {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Volume")
@@ -58,7 +61,7 @@ impl fmt::Debug for Volume {
     }
 }
 
-/// CSI has signed sizes, in which zero stands for none.
+/// Converts a CSI size, which is signed and uses zero for "unknown".
 pub(super) fn known_size(bytes: i64) -> Option<u64> {
     u64::try_from(bytes).ok().filter(|&bytes| bytes > 0)
 }

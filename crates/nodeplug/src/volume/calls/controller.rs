@@ -1,6 +1,6 @@
-//! The calls to the driver's controller.
+//! The calls to the driver's controller service.
 
-use super::{Calls, Failed, target_of, unless_unknown};
+use super::{Calls, Failed, ignore_not_found, target_of};
 use crate::csi;
 use crate::volume::error::{Error, ErrorKind};
 use crate::volume::machine::{Failure, Origin, Progress, Reply};
@@ -22,7 +22,7 @@ impl Calls<'_> {
         };
         let secrets = self.secrets().await?;
         let error = match self.driver.create(&request_name, &new, &secrets).await {
-            Ok(made) => return Ok(Reply::Created(made)),
+            Ok(created) => return Ok(Reply::Created(created)),
             Err(error) => error,
         };
 
@@ -31,9 +31,9 @@ impl Calls<'_> {
         if is_impossible {
             failed.failure = Failure::Impossible;
         } else if failed.error.kind() == ErrorKind::Refused && self.volume.removal.is_some() {
-            failed.error = failed.error.with_remark(format!(
-                "an earlier try may have created a volume named {request_name}, and only this call \
-                 returns its handle. To give up on it, remove it with --force"
+            failed.error = failed.error.with_hint(format!(
+                "an earlier attempt may have created a volume named {request_name}, and only this \
+                 call returns its handle. To abandon that volume, remove it with --force"
             ));
         }
         Err(failed)
@@ -41,13 +41,14 @@ impl Calls<'_> {
 
     pub(super) async fn delete(&self) -> Result<Reply, Failed> {
         let secrets = self.secrets().await?;
-        unless_unknown(self.driver.delete(&self.volume.csi, &secrets).await)?;
+        ignore_not_found(self.driver.delete(&self.volume.csi, &secrets).await)?;
         Ok(Reply::Deleted)
     }
 
     pub(super) async fn attach(&self) -> Result<Reply, Failed> {
         let attachment = target_of(self.volume, None).attachment;
-        // Another owner's mount can keep an attachment that an upgraded driver no longer makes.
+        // An upgraded driver may no longer attach volumes, while the attachment stays in the record
+        // because another owner's mount still works.
         if !self.driver.capabilities().await?.attaches() {
             return Ok(Reply::Attached(attachment));
         }
@@ -72,15 +73,16 @@ impl Calls<'_> {
             return Err(error.into());
         }
 
-        // CSI has a driver answer OK where a missing volume or node means that it is detached. So
-        // even NOT_FOUND settles it only if the attach was rejected too, as for a mistyped handle.
+        // The CSI spec requires a driver to return OK if a missing volume or node means that the
+        // volume is detached. So even NOT_FOUND counts as detached only if the driver rejected the
+        // attach too, as it does for a mistyped handle.
         let attachment = self.volume.attachment.as_ref();
         let was_rejected = attachment.is_some_and(|step| step.progress == Progress::Refused);
         if self.is_forced || (was_rejected && error.is_rejection()) {
             return Ok(Reply::Detached);
         }
         let mut failed = Failed::from(error);
-        failed.error = failed.error.with_remark(format!(
+        failed.error = failed.error.with_hint(format!(
             "the volume may still be attached to the node {node_id:?}. If the storage system shows \
              that it is not, unmount it with --force"
         ));
@@ -102,8 +104,8 @@ impl Calls<'_> {
         let mut expansion = self.driver.expand(&self.volume.csi, size, &secrets).await?;
         if let Some(capacity) = expansion.capacity.filter(|&capacity| capacity < size) {
             let reason = format!(
-                "{} reports only {capacity} of the {size} bytes after ControllerExpandVolume; ask \
-                 for a size that the driver supports",
+                "{} reports only {capacity} of the {size} bytes after ControllerExpandVolume; \
+                 request a size that the driver supports",
                 self.volume.driver
             );
             return Err(Failed {

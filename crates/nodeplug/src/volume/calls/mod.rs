@@ -1,4 +1,5 @@
-//! Makes one of the machine's calls, and tells the machine how it went.
+//! Sends the CSI call that the state machine has chosen, and converts the result into a `Reply` or
+//! a `Failure` for the state machine.
 
 mod controller;
 mod node;
@@ -17,7 +18,7 @@ pub(super) struct Failed {
     pub(super) error: Error,
 }
 
-/// Something on our side has failed before the call.
+/// An error in the host itself occurred before the call was sent.
 impl From<Error> for Failed {
     fn from(error: Error) -> Self {
         let failure = Failure::NotSent;
@@ -38,18 +39,18 @@ impl From<csi::Error> for Failed {
     }
 }
 
-/// The calls for one volume.
+/// The context that every call for one volume needs.
 struct Calls<'a> {
     shared: &'a Shared,
     driver: csi::Client,
     volume: &'a Volume,
     publication: Option<&'a Publication>,
     is_forced: bool,
-    /// Whether the request has just found that the mount to unpublish is the driver's.
+    /// Whether this request has already verified that the mount to unpublish is the driver's.
     is_checked: bool,
 }
 
-pub(super) async fn make(guard: &VolumeGuard, call: &Call) -> Result<Reply, Failed> {
+pub(super) async fn send(guard: &VolumeGuard, call: &Call) -> Result<Reply, Failed> {
     let (shared, volume) = (guard.shared(), guard.volume());
     let calls = Calls {
         shared,
@@ -73,7 +74,8 @@ pub(super) async fn make(guard: &VolumeGuard, call: &Call) -> Result<Reply, Fail
     }
 }
 
-/// The way to an owner's target. With no owner, it ends at the staging directory.
+/// Builds the `csi::Target` for an owner's mount. Without an owner, only the attachment and the
+/// staging directory are filled in.
 pub(super) fn target_of(volume: &Volume, owner: Option<&str>) -> csi::Target {
     let mut target = csi::Target::at("");
     if let Some(step) = &volume.attachment {
@@ -97,8 +99,9 @@ impl Calls<'_> {
         }
     }
 
-    /// For a call that takes no secrets. Its error may quote them all the same, and a host that has
-    /// restarted since the mount has not seen them yet.
+    /// Registers the volume's secrets for redaction before a call that takes no secrets. The error
+    /// of such a call may still quote them, and a host that has restarted since the mount has not
+    /// read them yet.
     async fn hide_secrets_from_errors(&self) {
         if let Ok(secrets) = self.secrets().await {
             self.driver.hide_from_errors(&secrets);
@@ -110,9 +113,9 @@ impl Calls<'_> {
     }
 }
 
-/// A driver that does not know a volume has nothing to delete or unmount. This does not hold for a
-/// detach.
-fn unless_unknown(result: Result<(), csi::Error>) -> Result<(), csi::Error> {
+/// Treats NOT_FOUND as success, because a driver that does not know a volume has nothing to delete
+/// or unmount. This does not apply to a detach.
+fn ignore_not_found(result: Result<(), csi::Error>) -> Result<(), csi::Error> {
     match result {
         Err(error) if error.is_not_found() => Ok(()),
         result => result,

@@ -1,12 +1,12 @@
-//! The calls to the driver on this node, with the directories that they need.
+//! The calls to the driver's node service, and the directories that those calls need.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
-use super::published::{check_not_bare_staging, check_published, ensure_read_only, mount_kind_at};
-use super::{Calls, Failed, target_of, unless_unknown};
+use super::published::{check_not_empty_staging, check_published, ensure_read_only, mount_kind_at};
+use super::{Calls, Failed, ignore_not_found, target_of};
 use crate::csi;
 use crate::volume::error::{Error, ErrorKind};
 use crate::volume::health::{Checker, Health};
@@ -16,7 +16,8 @@ use crate::volume::reconcile;
 
 impl Calls<'_> {
     pub(super) async fn stage(&self) -> Result<Reply, Failed> {
-        // Another owner's mount can keep a staging that an upgraded driver no longer makes.
+        // An upgraded driver may no longer stage volumes, while the staging stays in the record
+        // because another owner's mount still works.
         if !self.driver.node_capabilities().await?.stages {
             let is_mount_point = false;
             return Ok(Reply::Staged { is_mount_point });
@@ -27,18 +28,18 @@ impl Calls<'_> {
             Some(pod) => (&pod.volume, pod.stage_secrets.clone()),
             None => (&self.volume.csi, self.secrets().await?),
         };
-        places::make_dir(&dir).await?;
+        places::create_dir(&dir).await?;
         if let Some(pod) = self.publication {
             target.attachment.context = pod.publish_context.clone();
             let mut description = pod.description.clone();
             description.retain(|key, _| key == "driverName" || key == "volumeHandle");
-            self.describe(&dir, &description).await?;
+            self.write_vol_data(&dir, &description).await?;
         }
 
         let result = self.driver.stage(volume, &target, &secrets).await;
         let outcome = mount_kind_after(result, &dir).await;
         if self.is_staging(Progress::Planned) && was_not_sent(&outcome) {
-            self.tidy_staging(&dir).await;
+            self.clean_up_staging(&dir).await;
         }
         Ok(Reply::Staged {
             is_mount_point: outcome? == MountKind::MountPoint,
@@ -52,15 +53,15 @@ impl Calls<'_> {
         match self.driver.unstage(&self.volume.csi, &target).await {
             // An upgraded driver may have stopped staging.
             Err(error) if error.is_unimplemented() => {}
-            // Some drivers refuse to undo what they have refused to do.
+            // Some drivers refuse to unstage a volume that they refused to stage.
             Err(error)
                 if is_refusal(&error) && (self.is_forced || self.is_staging(Progress::Refused)) => {
             }
-            result => unless_unknown(result)?,
+            result => ignore_not_found(result)?,
         }
 
         check_unmounted("NodeUnstageVolume", &dir).await?;
-        self.tidy_staging(&dir).await;
+        self.clean_up_staging(&dir).await;
         Ok(Reply::Unstaged)
     }
 
@@ -71,21 +72,21 @@ impl Calls<'_> {
             None => (self.volume.csi.clone(), self.secrets().await?),
         };
         self.check_no_stray_files(owner).await?;
-        places::make_dir(places::parent_of(&target.path)).await?;
+        places::create_dir(places::parent_of(&target.path)).await?;
         if let Some(link) = self.link_to(&target.path, owner) {
             reconcile::create_link(&link, &target.path).await?;
         }
         if let Some(pod) = self.publication {
             target.attachment.context = pod.publish_context.clone();
             volume.attributes.extend(pod.pod_context.clone());
-            self.describe(&target.path, &pod.description).await?;
+            self.write_vol_data(&target.path, &pod.description).await?;
         }
 
         let result = self.driver.publish(&volume, &target, &secrets).await;
         let outcome = mount_kind_after(result, &target.path).await;
         let mount = self.volume.mounts.get(owner);
         if mount.is_some_and(|mount| !mount.needs_unpublishing()) && was_not_sent(&outcome) {
-            self.tidy_target(&target.path, owner).await;
+            self.clean_up_target(&target.path, owner).await;
         }
         let checking = self.check_target(&target, mount, outcome?);
         let kind = checking.await.map_err(|error| Failed {
@@ -93,7 +94,8 @@ impl Calls<'_> {
             error,
         })?;
 
-        // Nobody else mounts in a pod's directory, and a pod has no way to override a wrong guess.
+        // A pod's mount gets no identity. Nobody else mounts in a pod's directory, and a pod has no
+        // `--force` to override a mount that is wrongly classified as foreign.
         let mut identity = None;
         if kind == MountKind::MountPoint && self.volume.origin != Origin::Pod {
             identity = Checker::default().identify(&target.path).await;
@@ -115,19 +117,20 @@ impl Calls<'_> {
         let is_fresh = volume.mounts.len() == 1 && mount.is_some_and(|mount| !mount.was_published);
         let kind = check_published(&target.path, kind, is_fresh).await?;
         if let Some(staging) = &target.staging {
-            check_not_bare_staging(&target.path, staging).await?;
+            check_not_empty_staging(&target.path, staging).await?;
         }
         if target.is_read_only && volume.origin != Origin::Pod && !volume.csi.access.is_block {
             ensure_read_only(&target.path).await?;
         }
-        // The new mount is a bind of the same file system as the other owners'.
+        // The new mount is a bind mount of the same file system as the other owners' mounts, so it
+        // is read-only if theirs have become read-only.
         let mut others = volume.mounts.values();
         if let Some(other) =
             others.find(|other| other.phase == Phase::Published && !other.is_read_only)
             && !target.is_read_only
-            && Checker::default().has_turned_read_only(other).await
+            && Checker::default().has_become_read_only(other).await
         {
-            return Err(Error::of_health(
+            return Err(Error::from_health(
                 Health::Failing(Errno::ROFS),
                 &other.target,
             ));
@@ -142,30 +145,31 @@ impl Calls<'_> {
             && !self.is_checked
             && Checker::default().is_foreign(mount).await
         {
-            return Err(Error::of_health(Health::Foreign, &mount.target).into());
+            return Err(Error::from_health(Health::Foreign, &mount.target).into());
         }
         self.check_no_stray_files(owner).await?;
         self.hide_secrets_from_errors().await;
         match self.driver.unpublish(&self.volume.csi, &target).await {
             Err(error) if is_refusal(&error) && self.has_nothing_to_unpublish(owner).await => {}
-            result => unless_unknown(result)?,
+            result => ignore_not_found(result)?,
         }
 
         check_unmounted("NodeUnpublishVolume", &target.path).await?;
-        self.tidy_target(&target.path, owner).await;
+        self.clean_up_target(&target.path, owner).await;
         Ok(Reply::Unpublished {
             owner: owner.to_owned(),
         })
     }
 
-    /// Some drivers refuse to unpublish what is not mounted. That must not keep a lost mount from
-    /// being repaired, or a refused publish from being forgotten.
+    /// Returns whether a refused `NodeUnpublishVolume` can be ignored. Some drivers refuse to
+    /// unpublish a target that is not mounted. That must not block the repair of a lost mount, or
+    /// the cleanup after a refused publish.
     async fn has_nothing_to_unpublish(&self, owner: &str) -> bool {
         let Some(mount) = self.volume.mounts.get(owner) else {
             return true;
         };
         (self.is_forced || mount.was_refused || mount.phase != Phase::Unpublishing)
-            && places::look(&mount.target)
+            && places::inspect(&mount.target)
                 .await
                 .is_ok_and(|content| !content.is_mounted())
     }
@@ -175,33 +179,33 @@ impl Calls<'_> {
         staging.is_some_and(|step| step.progress == progress)
     }
 
-    /// A program may have written to a target while its mount was gone. Some drivers delete all that
-    /// is in a target when they unpublish it.
+    /// Protects files that a program wrote to the target while the volume was not mounted there.
+    /// Some drivers delete everything in a target when they unpublish it.
     async fn check_no_stray_files(&self, owner: &str) -> Result<(), Error> {
         let Some(mount) = self.volume.mounts.get(owner) else {
             return Ok(());
         };
         // A target that cannot be read, as on a dead disk, must not block a teardown.
-        let content = places::look(&mount.target).await.ok();
+        let content = places::inspect(&mount.target).await.ok();
         if mount.kind == MountKind::Files || content != Some(Content::Files) {
             return Ok(());
         }
         if mount.was_published || mount.kind == MountKind::MountPoint {
             return Err(Error::conflict(format!(
-                "{} has files that are not on the volume, and the driver might delete them; \
+                "{} contains files that are not on the volume, and the driver might delete them; \
                  move them away",
                 mount.target.display()
             )));
         }
 
-        // The owner has never been given this target, so a publish that was cut short has written
-        // the files. Only an owner who has chosen the path could have written some too.
+        // The owner has never been given this target, so the files come from an interrupted
+        // publish. The owner can have written some of them only if the owner chose the path.
         if self.link_to(&mount.target, owner).is_some() {
             let aside = places::set_aside(&mount.target).await?;
             tracing::warn!(
                 volume = self.volume.name,
                 path = ?aside,
-                "the target of an unfinished mount had files in it, which have been moved aside"
+                "the target of an unfinished mount contained files, so it was moved aside"
             );
         }
         Ok(())
@@ -212,32 +216,37 @@ impl Calls<'_> {
         link.filter(|_| self.volume.origin != Origin::Pod)
     }
 
-    async fn describe(&self, dir: &Path, keys: &BTreeMap<String, String>) -> Result<(), Error> {
+    async fn write_vol_data(
+        &self,
+        dir: &Path,
+        keys: &BTreeMap<String, String>,
+    ) -> Result<(), Error> {
         if self.volume.csi.access.is_block {
             return Ok(());
         }
-        places::describe(dir, keys).await
+        places::write_vol_data(dir, keys).await
     }
 
-    async fn tidy_staging(&self, dir: &Path) {
+    async fn clean_up_staging(&self, dir: &Path) {
         match self.volume.origin {
             // The staging directories of all block volumes have one parent.
             Origin::Pod if self.volume.csi.access.is_block => places::remove_if_empty(dir).await,
-            Origin::Pod => places::tidy_described(dir).await,
-            _ => places::tidy(dir).await,
+            Origin::Pod => places::remove_with_vol_data(dir).await,
+            _ => places::remove_with_parent(dir).await,
         }
     }
 
-    /// The directories around a caller's own target are the caller's.
-    async fn tidy_target(&self, target: &Path, owner: &str) {
+    /// Removes the directories that the host created for a target. The directories around a target
+    /// that the caller chose belong to the caller, and are left alone.
+    async fn clean_up_target(&self, target: &Path, owner: &str) {
         if let Some(link) = self.link_to(target, owner) {
             reconcile::remove_link(&link).await;
         }
         let grandparent = places::parent_of(places::parent_of(target));
         if self.volume.origin == Origin::Pod {
-            places::tidy_described(target).await;
-        } else if grandparent == self.shared.layout.own_targets() {
-            places::tidy(target).await;
+            places::remove_with_vol_data(target).await;
+        } else if grandparent == self.shared.layout.default_targets() {
+            places::remove_with_parent(target).await;
         }
     }
 
@@ -259,12 +268,13 @@ fn is_refusal(error: &csi::Error) -> bool {
     error.kind() == csi::ErrorKind::Final
 }
 
-/// Any other failure is undone by a call, which removes the directories.
+/// Returns whether the call never reached the driver. After any other failure the reverse call is
+/// sent, and that call removes the directories.
 fn was_not_sent<T>(outcome: &Result<T, Failed>) -> bool {
     matches!(outcome, Err(failed) if failed.failure == Failure::NotSent)
 }
 
-/// Tells what a call that has succeeded has made of `path`.
+/// Returns the kind of mount that a successful call has left at `path`, or the call's failure.
 async fn mount_kind_after(
     result: Result<(), csi::Error>,
     path: &Path,
@@ -274,7 +284,7 @@ async fn mount_kind_after(
         return Ok(kind);
     };
 
-    // A driver that fails half way may leave its mount, whatever its code says.
+    // A driver that fails halfway may leave its mount behind, whatever status code it returns.
     let mut failed = Failed::from(error);
     if kind == MountKind::MountPoint && failed.error.kind() == ErrorKind::Refused {
         failed.failure = Failure::Partial;
@@ -282,11 +292,12 @@ async fn mount_kind_after(
     Err(failed)
 }
 
-/// The next step would take the volume away from under a mount that is still there.
+/// Returns an error if `path` is still a mount point. The next teardown step would otherwise
+/// unstage or detach the volume underneath that mount.
 async fn check_unmounted(method: &str, path: &Path) -> Result<(), Error> {
-    if places::look(path).await.ok() == Some(Content::MountPoint) {
+    if places::inspect(path).await.ok() == Some(Content::MountPoint) {
         let path = path.display();
-        let reason = format!("{path} is still a mount point after {method}; unmount it by hand");
+        let reason = format!("{path} is still a mount point after {method}; unmount it manually");
         return Err(Error::new(ErrorKind::Refused, reason));
     }
     Ok(())

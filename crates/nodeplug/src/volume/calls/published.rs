@@ -1,4 +1,4 @@
-//! Checks what a driver has really put at a target, after it has reported success.
+//! Verifies what is really at a target after the driver has reported a successful publish.
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,20 +12,20 @@ use crate::volume::in_use;
 use crate::volume::machine::MountKind;
 use crate::volume::places::{self, Content};
 
-/// Some FUSE drivers answer a moment before their mount appears.
+/// Some FUSE drivers return success shortly before their mount appears.
 const LATE_MOUNT_WAIT: Duration = Duration::from_secs(1);
 const LATE_MOUNT_POLL: Duration = Duration::from_millis(50);
 
 pub(super) async fn mount_kind_at(path: &Path) -> MountKind {
-    match places::look(path).await {
+    match places::inspect(path).await {
         Ok(content) if content.is_mounted() => MountKind::MountPoint,
         Ok(Content::Files) => MountKind::Files,
         _ => MountKind::Unseen,
     }
 }
 
-/// Returns an error unless the target of a successful publish leads to the volume. The owner would
-/// otherwise write to the node's own disk, or to a mount that fails every call.
+/// Returns an error unless the volume is really available at the target. The owner would otherwise
+/// write to the node's own disk, or to a mount on which every system call fails.
 pub(super) async fn check_published(
     target: &Path,
     mut kind: MountKind,
@@ -57,7 +57,8 @@ pub(super) async fn check_published(
     Err(Error::new(ErrorKind::Refused, message))
 }
 
-/// A local file system that has just been mounted for the first time needs no probe.
+/// Returns the error with which the mount at `target` fails, if any. A local file system that has
+/// just been mounted for the first time (`is_fresh`) is not probed.
 async fn dead_mount_error(target: &Path, is_fresh: bool) -> Option<rustix::io::Errno> {
     if is_fresh
         && let Ok(file) = places::stat_without_server(target).await
@@ -71,30 +72,36 @@ async fn dead_mount_error(target: &Path, is_fresh: bool) -> Option<rustix::io::E
     }
 }
 
-/// A stage can succeed although its mount ends at once, as when a FUSE daemon forks and then fails.
-/// The driver then publishes the bare staging directory, which is on the node's own disk.
-pub(super) async fn check_not_bare_staging(target: &Path, staging: &Path) -> Result<(), Error> {
+/// Returns an error if the target is a bind mount of the empty staging directory.
+///
+/// `NodeStageVolume` can succeed although its mount disappears immediately, for example when a FUSE
+/// daemon forks and then fails. The driver then publishes the empty staging directory, which is on
+/// the node's own disk.
+pub(super) async fn check_not_empty_staging(target: &Path, staging: &Path) -> Result<(), Error> {
     let inode_at = async |path| {
         let file = places::stat_without_server(path).await.ok()?;
         Some((file.stx_dev_major, file.stx_dev_minor, file.stx_ino))
     };
-    if matches!(places::look(staging).await, Ok(Content::Empty))
+    if matches!(places::inspect(staging).await, Ok(Content::Empty))
         && inode_at(target).await.is_some()
         && inode_at(target).await == inode_at(staging).await
     {
         return Err(Error::new(
             ErrorKind::Refused,
-            "NodeStageVolume succeeded, but nothing is mounted at the staging path, and the driver has \
-             published that empty directory; see the driver's log for why its mount has ended",
+            "NodeStageVolume succeeded, but nothing is mounted at the staging path, and the driver \
+             has published that empty directory; check the driver's log for why its mount failed",
         ));
     }
     Ok(())
 }
 
-/// Some drivers ignore the read-only flag, and the remount of one in a container does not propagate
-/// to the host. Under Kubernetes the container runtime makes up for that, and here the host does.
+/// Remounts the target read-only if it is still writable.
+///
+/// Some drivers ignore the read-only flag, and a remount inside a driver's container does not
+/// propagate to the host. Under Kubernetes the container runtime enforces the flag. Here the host
+/// has to enforce it.
 pub(super) async fn ensure_read_only(target: &Path) -> Result<(), Error> {
-    if places::look(target).await? != Content::MountPoint {
+    if places::inspect(target).await? != Content::MountPoint {
         return Ok(());
     }
     let (checker, file) = (
@@ -106,7 +113,7 @@ pub(super) async fn ensure_read_only(target: &Path) -> Result<(), Error> {
         return Ok(());
     };
 
-    // A remount drops the restrictions that it does not repeat.
+    // A remount clears every restriction that is not passed again.
     let mut flags = MountFlags::BIND | MountFlags::RDONLY;
     flags.set(MountFlags::NODEV, entry.has_option("nodev"));
     flags.set(MountFlags::NOEXEC, entry.has_option("noexec"));

@@ -1,10 +1,10 @@
-//! What follows from the end of a step.
+//! Updates a volume's state with the result of a step: a save, a reply or a failed call.
 
 use super::state::{Expanding, MountKind, Phase, Progress, Side, Unsaved, Volume};
 use super::steps::Call;
 use crate::csi;
 
-/// What a call that has succeeded has brought.
+/// The result of a successful call.
 #[derive(Debug, Clone)]
 pub(crate) enum Reply {
     Created(csi::Volume),
@@ -28,16 +28,16 @@ pub(crate) enum Reply {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Failure {
-    /// The driver has refused.
+    /// The driver returned a final error.
     Final,
-    /// The driver has refused the request itself, as for a mistyped handle or wrong credentials.
+    /// The driver rejected the request itself, for example a mistyped handle or wrong credentials.
     Rejected,
-    /// The driver can make no such volume, so no earlier try has made one.
+    /// The driver cannot create such a volume, so no earlier attempt can have created one.
     Impossible,
-    /// The call has failed for good, and is known to have had an effect.
+    /// The call failed with a final error, and is known to have had an effect.
     Partial,
     Uncertain,
-    /// The driver has not seen the call.
+    /// The call never reached the driver.
     NotSent,
 }
 
@@ -65,11 +65,13 @@ impl Volume {
                 self.csi = volume;
                 self.creation = Progress::Done;
                 if self.is_too_small() {
-                    // Nobody has been given it, so it stays wanted gone even if that is refused.
+                    // No caller has received this volume, so the removal stays pending even if the
+                    // driver refuses `DeleteVolume`.
                     self.removal = Some(Progress::Uncertain);
                 }
-                // A repeat after its deletion would make another volume.
-                self.note(Unsaved::Intent);
+                // Save the handle now. Repeating `CreateVolume` after the volume has been deleted
+                // would create a second volume.
+                self.mark_unsaved(Unsaved::Intent);
             }
             Reply::Attached(attachment) => {
                 if let Some(step) = &mut self.attachment {
@@ -98,17 +100,17 @@ impl Volume {
             Reply::Unpublished { owner } => self.on_unpublished(&owner),
             Reply::Unstaged => {
                 self.staging = None;
-                self.end_if_unused_by_pods();
-                self.note(Unsaved::Intent);
+                self.remove_if_unused_by_pods();
+                self.mark_unsaved(Unsaved::Intent);
             }
             Reply::Detached => {
                 self.attachment = None;
-                self.note(Unsaved::Intent);
+                self.mark_unsaved(Unsaved::Intent);
             }
             Reply::Expanded(reply) => self.on_expanded(reply),
-            Reply::Deleted => self.end(),
+            Reply::Deleted => self.mark_removed(),
         }
-        self.note(Unsaved::Results);
+        self.mark_unsaved(Unsaved::Results);
     }
 
     fn on_unpublished(&mut self, owner: &str) {
@@ -130,9 +132,9 @@ impl Volume {
             .or(self.csi.capacity.max(Some(expansion.size)));
         self.expanded_to = Some(expansion.size);
 
-        let is_owed = reply.needs_node || expansion.earlier_size.is_some();
-        if expansion.side == Side::Controller && is_owed {
-            self.expansion = Some(Expanding::owed_on_node(expansion.size));
+        let needs_node_expansion = reply.needs_node || expansion.earlier_size.is_some();
+        if expansion.side == Side::Controller && needs_node_expansion {
+            self.expansion = Some(Expanding::pending_on_node(expansion.size));
         }
     }
 
@@ -142,7 +144,7 @@ impl Volume {
             Call::Attach(owner) | Call::Stage(owner) | Call::Publish(owner) => {
                 self.on_mount_failed(call, owner, failure);
             }
-            // These stay wanted, whatever has happened.
+            // A teardown stays pending after any kind of failure.
             Call::Unpublish(_) | Call::Unstage | Call::Detach => {}
             Call::ExpandController | Call::ExpandNode(_) => self.on_expand_failed(failure),
             Call::Delete if failure == Failure::Uncertain => {
@@ -150,7 +152,7 @@ impl Volume {
             }
             Call::Delete if self.removal == Some(Progress::Planned) => {
                 self.removal = None;
-                self.note(Unsaved::Intent);
+                self.mark_unsaved(Unsaved::Intent);
             }
             Call::Delete => {}
         }
@@ -159,13 +161,14 @@ impl Volume {
     fn on_create_failed(&mut self, failure: Failure) {
         match failure {
             Failure::Uncertain => self.creation = Progress::Uncertain,
-            Failure::NotSent if self.creation == Progress::Planned => self.end(),
+            Failure::NotSent if self.creation == Progress::Planned => self.mark_removed(),
             Failure::NotSent => {}
-            Failure::Impossible if self.removal.is_some() => self.end(),
-            // It may exist, and its record is the only trace of the name that it was asked for under.
+            Failure::Impossible if self.removal.is_some() => self.mark_removed(),
+            // The volume may exist, and its record is the only place that stores the name under
+            // which it was requested.
             _ if self.creation != Progress::Refused => {
                 self.creation = Progress::Refused;
-                self.note(Unsaved::Results);
+                self.mark_unsaved(Unsaved::Results);
             }
             _ => {}
         }
@@ -186,7 +189,7 @@ impl Volume {
         let is_refusal = matches!(failure, Failure::Final | Failure::Rejected);
         match (call, &mut self.attachment, &mut self.staging) {
             _ if failure == Failure::NotSent => {}
-            // An attach that has failed in any other way may well have attached the disk.
+            // After any failure other than a rejection, the disk may be attached.
             (Call::Attach(_), Some(step), _) => {
                 step.progress = step.progress.after_failure(failure == Failure::Rejected);
             }
@@ -202,10 +205,10 @@ impl Volume {
         match failure {
             Failure::Uncertain => *is_retry = true,
             Failure::NotSent if *is_retry => {}
-            // A repeat that fails removes nothing, since the owner may be using what is there.
+            // A failed republish removes nothing, because the owner may be using the target.
             _ if mount.was_published => {
                 mount.phase = Phase::Lost { is_cleared: false };
-                self.note(Unsaved::Results);
+                self.mark_unsaved(Unsaved::Results);
             }
             _ => self.begin_unmount(owner),
         }
@@ -218,17 +221,17 @@ impl Volume {
         match failure {
             Failure::Uncertain => expansion.progress = Progress::Uncertain,
             Failure::NotSent if expansion.progress == Progress::Uncertain => {}
-            // The volume is larger already, so the node's part is still owed.
+            // The controller has already expanded the volume, so the node expansion stays pending.
             _ if expansion.side == Side::Node => expansion.progress = Progress::Planned,
             _ => {
-                self.expansion = expansion.earlier_size.map(Expanding::owed_on_node);
-                self.note(Unsaved::Intent);
+                self.expansion = expansion.earlier_size.map(Expanding::pending_on_node);
+                self.mark_unsaved(Unsaved::Intent);
             }
         }
     }
 
-    pub(super) fn end(&mut self) {
+    pub(super) fn mark_removed(&mut self) {
         self.removal = Some(Progress::Done);
-        self.note(Unsaved::Intent);
+        self.mark_unsaved(Unsaved::Intent);
     }
 }

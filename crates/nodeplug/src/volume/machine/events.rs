@@ -1,25 +1,26 @@
-//! What follows when the node or the driver turns out to have changed.
+//! Updates a volume's state after the host has observed a change in the node or the driver.
 
 use std::path::PathBuf;
 
 use super::state::{Attached, Mount, Origin, Phase, Progress, Reset, Staged, Unsaved, Volume};
 use crate::csi;
 
-/// What a driver needs before it publishes.
+/// The steps that a driver requires before `NodePublishVolume`.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct RequiredSteps {
-    /// The node to attach to, if it attaches.
+    /// The ID of the node to attach to, if the driver attaches volumes.
     pub(crate) node_id: Option<String>,
-    /// The directory to stage in, if it stages.
+    /// The staging directory, if the driver stages volumes.
     pub(crate) staging: Option<PathBuf>,
 }
 
 impl Volume {
-    /// Fits the shared steps to the driver as it is now. An upgrade or a reboot can change its
-    /// capabilities and its node ID between any two calls, so this comes before each step of a mount.
+    /// Adapts the shared steps (attach and stage) to the driver's current requirements. An upgrade
+    /// or a reboot can change the driver's capabilities and its node ID between any two calls, so
+    /// this runs before each step of a mount.
     ///
-    /// A step that no longer fits is undone first. If another owner's mount works, the step has
-    /// served its purpose and stays.
+    /// A step that no longer matches is undone first, unless another owner's mount works. In that
+    /// case the step has served its purpose and is kept.
     pub(crate) fn require(&mut self, required: &RequiredSteps) {
         let is_outdated =
             |step: &Attached| Some(&step.attachment.node_id) != required.node_id.as_ref();
@@ -45,7 +46,7 @@ impl Volume {
                 progress: Progress::Planned,
                 attachment: csi::Attachment::new(node_id, Default::default()),
             });
-            self.note(Unsaved::Intent);
+            self.mark_unsaved(Unsaved::Intent);
         }
         if let (None, Some(path)) = (&self.staging, &required.staging) {
             self.staging = Some(Staged {
@@ -53,12 +54,13 @@ impl Volume {
                 path: path.clone(),
                 is_mount_point: false,
             });
-            self.note(Unsaved::Intent);
+            self.mark_unsaved(Unsaved::Intent);
         }
     }
 
-    /// The staged mount fails every call. A driver that finds it there would not stage again, so it
-    /// is unstaged first. Report the owners' dead mounts before this.
+    /// Records that every system call on the staged mount fails. A driver that finds the dead mount
+    /// would not stage again, so the volume is unstaged first. Report the owners' dead mounts
+    /// before calling this.
     pub(crate) fn on_staging_dead(&mut self) {
         self.mark_shared_steps_uncertain();
         self.begin_reset(Reset::Staging);
@@ -68,18 +70,19 @@ impl Volume {
         if self.any_published().is_none() && self.reset < Some(reset) {
             self.reset = Some(reset);
             self.mark_shared_steps_uncertain();
-            self.note(Unsaved::Intent);
+            self.mark_unsaved(Unsaved::Intent);
         }
     }
 
-    /// The machine has been restarted, which has ended every mount and every container.
+    /// Records a reboot of the node, which has removed every mount and stopped every container.
     pub(crate) fn on_reboot(&mut self) {
         self.mark_shared_steps_uncertain();
         for mount in self.mounts.values_mut() {
             if mount.phase == Phase::Published {
                 mount.phase = Phase::Lost { is_cleared: false };
             }
-            // Whatever is mounted at the target now has not come from a call of the last boot.
+            // Anything that is mounted at the target now was not mounted by a call from the
+            // previous boot.
             if self.origin != Origin::Pod {
                 mount
                     .identity
@@ -91,26 +94,28 @@ impl Volume {
         }
     }
 
-    /// The owner's target no longer leads to the volume.
-    pub(crate) fn on_mount_gone(&mut self, owner: &str) {
+    /// Records that the volume is no longer available at the owner's target.
+    pub(crate) fn on_mount_lost(&mut self, owner: &str) {
         if let Some(mount) = self.mounts.get_mut(owner)
             && mount.phase == Phase::Published
         {
             mount.phase = Phase::Lost { is_cleared: false };
-            self.note(Unsaved::Intent);
+            self.mark_unsaved(Unsaved::Intent);
         }
     }
 
-    /// The record has been loaded, and its lost mounts have been reported. With no mount left to
-    /// vouch for them, the shared steps may have been undone by a teardown that was not saved.
+    /// Call this after the record has been loaded and its lost mounts have been reported. If no
+    /// mount is left to prove that the shared steps are still in effect, a teardown that could not
+    /// be saved may have undone them.
     pub(crate) fn on_record_checked(&mut self) {
         if self.any_published().is_none() {
             self.mark_shared_steps_uncertain();
         }
     }
 
-    /// The volume is on the node in ways that its record lacks, as after an older record was
-    /// restored. It may have all the `required` steps behind it, and it must not be deleted.
+    /// Adds mounts or an attachment that exist on the node but are missing from the record, for
+    /// example after an older record was restored. All the `required` steps may have been
+    /// performed, and the volume must not be deleted.
     pub(crate) fn on_found_on_node(
         &mut self,
         mounts: impl IntoIterator<Item = (String, Mount)>,
@@ -120,10 +125,10 @@ impl Volume {
         self.mounts.extend(mounts);
         self.plan_missing_steps(required);
         self.set_shared_steps(Progress::Planned, Progress::Uncertain);
-        self.note(Unsaved::Intent);
+        self.mark_unsaved(Unsaved::Intent);
     }
 
-    /// Has the attachment and the staging repeated before the next publish.
+    /// Makes the next publish repeat the attach and the stage first.
     pub(crate) fn mark_shared_steps_uncertain(&mut self) {
         self.set_shared_steps(Progress::Done, Progress::Uncertain);
     }

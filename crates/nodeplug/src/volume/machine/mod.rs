@@ -1,4 +1,4 @@
-//! The steps of one volume, as a state machine with no I/O and no clock.
+//! The lifecycle of one volume, as a state machine with no I/O and no clock.
 //!
 //! ```text
 //!          Create          Attach           Stage           Publish (for each owner)
@@ -7,18 +7,21 @@
 //!          Delete          Detach           Unstage         Unpublish
 //! ```
 //!
-//! A request changes what is wanted (`requests`), and `events` change what is known. The caller then asks for the next [`Step`] to a
-//! [`Goal`] (`steps`), takes it, and reports how it went (`answers`), until there is none.
+//! A request changes the desired state (`requests`), and an observation changes the known state
+//! (`events`). The caller then asks for the next [`Step`] towards a [`Goal`] (`steps`), performs
+//! it, and reports the result (`results`), until no step is left. Attach and stage are the *shared
+//! steps*, because all owners of a volume share them.
 //!
 //! These rules make a crash or a failed call harmless:
 //!
-//! 1. No call is made until the saved record allows that it has happened. A mount saves all three
-//!    of its calls at once, and so waits for the disk only once before them. A teardown goes on
-//!    if the record cannot be saved, since it may be what frees the disk. The record then claims
-//!    more than is there, which the next host finds out from the kernel.
-//! 2. Every call that was sent may have had its effect, whatever its answer. It is repeated on the
-//!    way up, and undone on the way down. CSI makes both safe.
-//! 3. Nothing counts as done again once its reverse may have been sent.
+//! 1. A call is sent only after the saved record says that the call may have happened. A mount
+//!    records all three of its calls in one write, so it waits for the disk only once before them.
+//!    A teardown continues if the record cannot be saved, because the teardown may be what frees
+//!    disk space. The record then lists more than exists, and the next host corrects it from the
+//!    kernel's mounts.
+//! 2. Every call that was sent may have taken effect, whatever it returned. It is repeated during
+//!    setup and undone during teardown. CSI calls are idempotent, so both are safe.
+//! 3. A step no longer counts as done once its reverse call may have been sent.
 
 mod answers;
 mod events;

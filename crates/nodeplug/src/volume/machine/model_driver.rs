@@ -1,5 +1,5 @@
-//! The driver of the simulation, and the mounts that it has made. It panics at a call that is out
-//! of order.
+//! A model of a CSI driver and its mounts, for the simulation. It panics if a call arrives out of
+//! order.
 
 use std::collections::BTreeSet;
 
@@ -12,17 +12,17 @@ pub(super) struct Driver {
     pub(super) attaches: bool,
     pub(super) stages: bool,
     pub(super) is_imported: bool,
-    /// The number in the node's ID.
+    /// The numeric suffix of the node ID.
     pub(super) node: u32,
     pub(super) has_changed: bool,
 
-    /// The names under which volumes have been created, and not deleted.
+    /// The names of the volumes that have been created and not deleted.
     pub(super) volumes: BTreeSet<String>,
     /// The IDs of the nodes that the volume is attached to.
     pub(super) attached_to: BTreeSet<String>,
     pub(super) is_staged: bool,
     pub(super) targets: BTreeSet<String>,
-    /// Whether the staged mount fails every call. Staging it again changes nothing.
+    /// Whether every system call on the staged mount fails. Staging again does not repair it.
     pub(super) is_staging_dead: bool,
     pub(super) dead_targets: BTreeSet<String>,
     pub(super) calls: Vec<&'static str>,
@@ -68,7 +68,8 @@ impl Driver {
         self.kill_disk();
     }
 
-    /// A working mount shows that the disk is on this machine, under whatever ID it was attached.
+    /// Returns whether the disk is attached to this machine. A working mount proves that it is,
+    /// whichever node ID it was attached under.
     fn is_reachable(&self) -> bool {
         !self.attaches
             || self.attached_to.contains(&self.node_id())
@@ -80,7 +81,7 @@ impl Driver {
         let handle = &volume.csi.handle;
         let attachment = volume.attachment.as_ref().map(|step| &step.attachment);
         let has_context = !self.attaches || attachment.is_some_and(|it| !it.context.is_empty());
-        // A record that could not be saved, or was restored, can outlive its volume.
+        // A record that could not be saved, or that was restored, can outlive its volume.
         let needs_volume = !matches!(
             call,
             Call::Create | Call::Unpublish(_) | Call::Unstage | Call::Detach | Call::Delete
@@ -92,16 +93,20 @@ impl Driver {
         Ok(match call {
             Call::Create => {
                 let Origin::Created { request_name, .. } = &volume.origin else {
-                    panic!("an imported volume is created");
+                    panic!("CreateVolume was called for an imported volume");
                 };
                 self.volumes.insert(request_name.clone());
-                assert_eq!(self.volumes.len(), 1, "a second volume is created");
+                assert_eq!(self.volumes.len(), 1, "a second volume was created");
                 Reply::Created(csi::Volume::new(request_name, csi::Access::default()))
             }
             Call::Attach(_) => {
                 let node_id = &attachment.unwrap().node_id;
                 self.attached_to.insert(node_id.clone());
-                assert_eq!(self.attached_to.len(), 1, "it is attached to two nodes");
+                assert_eq!(
+                    self.attached_to.len(),
+                    1,
+                    "the volume is attached to two nodes"
+                );
                 let context = [("a".into(), "b".into())].into();
                 Reply::Attached(csi::Attachment::new(node_id, context))
             }

@@ -1,10 +1,10 @@
-//! The requests that change what is wanted of a volume.
+//! The requests that change the desired state of a volume.
 
 use super::events::RequiredSteps;
 use super::state::{Expanding, Mount, Origin, Phase, Progress, Side, Unsaved, Volume};
 use crate::csi::AccessMode;
 
-/// Why a request does not fit the state of the volume.
+/// The reason why a request is not allowed in the volume's current state.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Refusal {
     #[error("it is being removed")]
@@ -17,7 +17,7 @@ pub(crate) enum Refusal {
     BeingUnmounted,
     #[error("its access mode allows one owner, and it is mounted for {0:?}")]
     OneOwnerOnly(String),
-    #[error("it has {0} bytes, and a volume cannot shrink")]
+    #[error("its size is {0} bytes, and a volume cannot shrink")]
     Larger(u64),
 }
 
@@ -26,7 +26,8 @@ fn quoted(owners: &[String]) -> String {
 }
 
 impl Volume {
-    /// An owner that has a mount keeps its target, and has every call repeated.
+    /// Starts a mount for `owner`. An owner that already has a mount keeps its target, and every
+    /// call is repeated for it.
     pub(crate) fn begin_mount(
         &mut self,
         owner: &str,
@@ -59,11 +60,11 @@ impl Volume {
         }
 
         self.require(required);
-        self.note(Unsaved::Intent);
+        self.mark_unsaved(Unsaved::Intent);
         Ok(())
     }
 
-    /// An owner that has no mount changes nothing.
+    /// Starts an unmount for `owner`. Does nothing if the owner has no mount.
     pub(crate) fn begin_unmount(&mut self, owner: &str) {
         let Some(mount) = self.mounts.get_mut(owner) else {
             return;
@@ -76,12 +77,13 @@ impl Volume {
             } => self.forget_mount(owner),
             _ => {
                 mount.phase = Phase::Unpublishing;
-                self.note(Unsaved::Intent);
+                self.mark_unsaved(Unsaved::Intent);
             }
         }
     }
 
-    /// A user that `counts_each` mount has to let go as often as it has asked.
+    /// Adds a user to the owner's mount. If `counts_each` is set, the user has to unmount as many
+    /// times as it has mounted.
     pub(crate) fn add_user(&mut self, owner: &str, user: &str, counts_each: bool) {
         let Some(mount) = self.mounts.get_mut(owner) else {
             return;
@@ -90,11 +92,11 @@ impl Volume {
         let count = users.entry(user.to_owned()).or_default();
         if counts_each || *count == 0 {
             *count = count.saturating_add(1);
-            self.note(Unsaved::Intent);
+            self.mark_unsaved(Unsaved::Intent);
         }
     }
 
-    /// The mount goes with its last user.
+    /// Removes one reference of `user`, and starts the unmount when no user is left.
     pub(crate) fn remove_user(&mut self, owner: &str, user: &str) {
         let Some(Mount {
             users: Some(users), ..
@@ -111,10 +113,11 @@ impl Volume {
         if users.is_empty() {
             self.begin_unmount(owner);
         }
-        self.note(Unsaved::Intent);
+        self.mark_unsaved(Unsaved::Intent);
     }
 
-    /// Unmounts what was made for a user who never got it, or who has ended with a reboot.
+    /// Starts to unmount the shared mounts that have no user, either because the user never
+    /// received the mount or because a reboot stopped the user.
     pub(crate) fn drop_unused_mounts(&mut self) {
         let mut unused = self.mounts.clone();
         unused.retain(|_, mount| mount.has_no_user_left());
@@ -123,22 +126,23 @@ impl Volume {
         }
     }
 
-    /// `side` is the first of the driver's services that expands.
+    /// Starts an expansion. `side` is the driver's service that expands the volume first.
     pub(crate) fn begin_expand(&mut self, size: u64, side: Side) -> Result<(), Refusal> {
         self.check_usable()?;
         if self.expansion.is_some_and(|step| step.size == size) {
             return Ok(());
         }
 
-        // A driver may round a size up, and asking for it again has to be safe.
-        let asked_size = self.expanded_to.or(match self.origin {
+        // A driver may round a size up, and repeating the original request must not count as
+        // shrinking.
+        let requested_size = self.expanded_to.or(match self.origin {
             Origin::Created { size, .. } => size,
             Origin::Imported | Origin::Pod => None,
         });
-        if let Some(capacity) = self.csi.capacity.max(asked_size)
+        if let Some(capacity) = self.csi.capacity.max(requested_size)
             && size <= capacity
         {
-            if size < asked_size.unwrap_or(capacity) {
+            if size < requested_size.unwrap_or(capacity) {
                 return Err(Refusal::Larger(capacity));
             }
             return Ok(());
@@ -155,7 +159,7 @@ impl Volume {
             progress: Progress::Planned,
             earlier_size,
         });
-        self.note(Unsaved::Intent);
+        self.mark_unsaved(Unsaved::Intent);
         Ok(())
     }
 
@@ -173,18 +177,18 @@ impl Volume {
             Origin::Imported | Origin::Pod => self.removal = Some(Progress::Done),
             Origin::Created { .. } => drop(self.removal.get_or_insert(Progress::Planned)),
         }
-        self.note(Unsaved::Intent);
+        self.mark_unsaved(Unsaved::Intent);
         Ok(())
     }
 
-    /// Drops the record of a volume whose handle the driver does not reveal.
+    /// Drops the record of a volume whose handle the driver has never returned.
     pub(crate) fn abandon_creation(&mut self) {
         if self.creation != Progress::Done {
-            self.end();
+            self.mark_removed();
         }
     }
 
-    /// For a mount that is known not to be published.
+    /// Removes a mount that is known not to be published.
     pub(super) fn forget_mount(&mut self, owner: &str) {
         self.mounts.remove(owner);
         if self.mounts.is_empty() {
@@ -192,15 +196,15 @@ impl Volume {
                 .take_if(|step| step.progress == Progress::Planned);
             self.staging
                 .take_if(|step| step.progress == Progress::Planned);
-            // Their reverses come next.
+            // Unstage and detach are the next calls.
             self.reset = None;
             self.mark_shared_steps_uncertain();
         }
-        self.end_if_unused_by_pods();
-        self.note(Unsaved::Intent);
+        self.remove_if_unused_by_pods();
+        self.mark_unsaved(Unsaved::Intent);
     }
 
-    pub(super) fn end_if_unused_by_pods(&mut self) {
+    pub(super) fn remove_if_unused_by_pods(&mut self) {
         if self.origin == Origin::Pod && self.mounts.is_empty() && self.staging.is_none() {
             self.removal = Some(Progress::Done);
         }

@@ -1,4 +1,5 @@
-//! Runs the machine against a strict model of a driver, with a host that may crash at any step.
+//! Runs the state machine against a strict model of a driver, with a host that may crash at any
+//! step.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -8,19 +9,19 @@ use super::*;
 use crate::csi;
 use crate::volume::record;
 
-/// How a call goes.
+/// The simulated outcome of one call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(super) enum Outcome {
     Succeeds,
     Refused,
-    /// It is refused with a final code, after it has had its effect.
+    /// The call takes effect, and then returns a final error.
     RefusedAfterEffect,
     DriverAbsent,
-    /// It hangs until it times out, and has had no effect.
+    /// The call times out without taking effect.
     RequestLost,
-    /// It hangs until it times out, and has had its effect.
+    /// The call takes effect, and then times out.
     ReplyLost,
-    /// It succeeds, and the driver changes right after it.
+    /// The call succeeds, and the driver changes immediately afterwards.
     SucceedsThen(Change),
 }
 
@@ -37,21 +38,21 @@ pub(super) enum Request {
     Create,
     Mount(&'static str),
     Unmount(&'static str),
-    /// The owner's mount breaks, and the owner asks for it again.
+    /// The owner's mount breaks, and the owner requests it again.
     Repair(&'static str),
     Expand,
     Remove,
-    /// The host finishes what is left.
+    /// The host retries its unfinished work.
     Retry,
     Reboot,
     ChangeDriver(Change),
     /// The volume's disk or FUSE server dies, and every mount of it fails from then on.
     KillDisk,
-    /// The file system of the records fills up, or gets space again.
+    /// The file system that stores the records fills up, or has free space again.
     SetDiskFull(bool),
-    /// Somebody copies the record.
+    /// An operator backs up the record.
     BackUp,
-    /// Somebody puts that copy back while the host is stopped.
+    /// An operator restores the backup while the host is stopped.
     Restore,
 }
 
@@ -70,13 +71,13 @@ pub(super) struct Simulation {
     is_disk_full: bool,
     boots: u32,
     creations: u32,
-    /// The owners that have been given a mount, and have not asked for its end.
+    /// The owners that have received a mount and have not requested an unmount.
     pub(super) promised: BTreeSet<&'static str>,
 
-    /// The fates of the coming calls, the next one last. Any further call succeeds.
-    pub(super) fates: Vec<Fate>,
-    /// The moments that have passed at which the host could have crashed.
-    pub(super) moments: usize,
+    /// The outcomes of the upcoming calls, in reverse order. Once the list is empty, calls succeed.
+    pub(super) outcomes: Vec<Outcome>,
+    /// The number of points so far at which the host could have crashed.
+    pub(super) crash_points: usize,
     pub(super) crash_at: BTreeSet<usize>,
     pub(super) saves: usize,
 }
@@ -90,7 +91,7 @@ impl Simulation {
     }
 
     pub(super) fn handle(&mut self, request: Request) {
-        if self.carry_out(request).is_err() {
+        if self.execute(request).is_err() {
             self.restart();
         }
         for owner in &self.promised {
@@ -98,7 +99,7 @@ impl Simulation {
         }
     }
 
-    fn carry_out(&mut self, request: Request) -> Result<(), Crash> {
+    fn execute(&mut self, request: Request) -> Result<(), Crash> {
         match (request, &mut self.volume) {
             (Request::Reboot, _) => self.reboot(),
             (Request::ChangeDriver(change), _) => self.driver.change(change),
@@ -118,13 +119,13 @@ impl Simulation {
             (Request::Mount(owner), Some(_)) => self.mount(owner)?,
             (Request::Repair(owner), Some(volume)) => {
                 self.promised.remove(owner);
-                volume.on_mount_gone(owner);
+                volume.on_mount_lost(owner);
                 self.mount(owner)?;
             }
             (Request::Unmount(owner), Some(volume)) => {
                 self.promised.remove(owner);
                 volume.begin_unmount(owner);
-                let is_certain = self.fates.is_empty();
+                let is_certain = self.outcomes.is_empty();
                 let is_done = self.drive(&Goal::Unmount(owner.into()))?;
                 assert!(
                     is_done || !is_certain,
@@ -174,7 +175,7 @@ impl Simulation {
     }
 
     fn mount(&mut self, owner: &'static str) -> Result<(), Crash> {
-        self.notice_lost_mounts();
+        self.detect_lost_mounts();
         let mount = self.volume.as_ref().unwrap().mounts.get(owner);
         if mount.is_some_and(|mount| mount.phase == Phase::Published) {
             self.promised.insert(owner);
@@ -211,18 +212,18 @@ impl Simulation {
         Ok(())
     }
 
-    /// What the host learns from the kernel about the mounts in its record.
-    fn notice_lost_mounts(&mut self) {
+    /// Compares the recorded mounts with the simulated kernel's, and reports the lost ones.
+    fn detect_lost_mounts(&mut self) {
         let volume = self.volume.as_mut().unwrap();
         for owner in volume.mounts.clone().keys() {
             if !self.driver.is_working(owner) {
-                volume.on_mount_gone(owner);
+                volume.on_mount_lost(owner);
             }
         }
     }
 
     fn check_staging(&mut self) {
-        self.notice_lost_mounts();
+        self.detect_lost_mounts();
         let volume = self.volume.as_mut().unwrap();
         if self.driver.is_staging_dead {
             volume.on_staging_dead();
@@ -231,7 +232,7 @@ impl Simulation {
         }
     }
 
-    /// Tells whether the goal was reached.
+    /// Runs the steps towards `goal`, and returns whether the goal was reached.
     fn drive(&mut self, goal: &Goal) -> Result<bool, Crash> {
         while let Some(volume) = &mut self.volume {
             if let Goal::Mount(owner) = goal
@@ -256,57 +257,57 @@ impl Simulation {
         Ok(true)
     }
 
-    /// Tells whether the record was saved. Deleting it needs no space.
+    /// Returns whether the record was saved. Deleting a record needs no free space.
     fn save(&mut self) -> Result<bool, Crash> {
-        self.pass_moment()?;
+        self.crash_point()?;
         let boot_id = self.boots.to_string();
         let volume = self.volume.as_mut().unwrap();
         let unsaved = volume.unsaved;
         if unsaved == Unsaved::Nothing {
             return Ok(true);
         }
-        if self.is_disk_full && !volume.is_gone() {
+        if self.is_disk_full && !volume.is_removed() {
             return Ok(false);
         }
         volume.on_saved();
 
         self.saves += 1;
         self.record = Some(record::write(volume, &boot_id).unwrap());
-        if volume.is_gone() {
+        if volume.is_removed() {
             self.record = None;
             self.volume = None;
         }
         if unsaved == Unsaved::Intent {
             self.synced_record = self.record.clone();
         }
-        self.pass_moment()?;
+        self.crash_point()?;
         Ok(true)
     }
 
-    /// Tells whether the call succeeded.
+    /// Returns whether the call succeeded.
     fn call(&mut self, call: &Call) -> Result<bool, Crash> {
-        self.pass_moment()?;
+        self.crash_point()?;
         let volume = self.volume.as_ref().unwrap();
-        let fate = self.fates.pop().unwrap_or(Fate::Succeeds);
+        let outcome = self.outcomes.pop().unwrap_or(Outcome::Succeeds);
 
         self.driver.calls.push(call.method());
-        let result = match fate {
-            Fate::Succeeds => self.driver.serve(call, volume),
-            Fate::SucceedsThen(change) => {
+        let result = match outcome {
+            Outcome::Succeeds => self.driver.serve(call, volume),
+            Outcome::SucceedsThen(change) => {
                 let result = self.driver.serve(call, volume);
                 self.driver.change(change);
                 result
             }
-            Fate::RefusedAfterEffect => self.driver.serve(call, volume).and(Err(Failure::Final)),
-            Fate::Refused if *call == Call::Create && self.driver.volumes.is_empty() => {
+            Outcome::RefusedAfterEffect => self.driver.serve(call, volume).and(Err(Failure::Final)),
+            Outcome::Refused if *call == Call::Create && self.driver.volumes.is_empty() => {
                 Err(Failure::Impossible)
             }
-            Fate::Refused => Err(Failure::Final),
-            Fate::DriverAbsent => Err(Failure::NotSent),
-            Fate::RequestLost => Err(Failure::Uncertain),
-            Fate::ReplyLost => self.driver.serve(call, volume).and(Err(Failure::Uncertain)),
+            Outcome::Refused => Err(Failure::Final),
+            Outcome::DriverAbsent => Err(Failure::NotSent),
+            Outcome::RequestLost => Err(Failure::Uncertain),
+            Outcome::ReplyLost => self.driver.serve(call, volume).and(Err(Failure::Uncertain)),
         };
-        self.pass_moment()?;
+        self.crash_point()?;
 
         let volume = self.volume.as_mut().unwrap();
         let has_succeeded = result.is_ok();
@@ -317,15 +318,15 @@ impl Simulation {
         Ok(has_succeeded)
     }
 
-    fn pass_moment(&mut self) -> Result<(), Crash> {
-        self.moments += 1;
-        if self.crash_at.contains(&self.moments) {
+    fn crash_point(&mut self) -> Result<(), Crash> {
+        self.crash_points += 1;
+        if self.crash_at.contains(&self.crash_points) {
             return Err(Crash);
         }
         Ok(())
     }
 
-    /// A new host reads the record, and compares it with the kernel's mounts.
+    /// Simulates a new host, which reads the record and compares it with the kernel's mounts.
     fn restart(&mut self) {
         let boot_id = self.boots.to_string();
         let read = |bytes: &Vec<u8>| record::read(bytes, &boot_id).unwrap();
@@ -334,7 +335,7 @@ impl Simulation {
             return;
         }
 
-        self.notice_lost_mounts();
+        self.detect_lost_mounts();
         let volume = self.volume.as_mut().unwrap();
         volume.on_record_checked();
         let mut found = Vec::new();
@@ -352,14 +353,15 @@ impl Simulation {
         }
     }
 
-    /// The kernel shows mounts, and nothing shows an attachment. So a restored record can be made
-    /// whole only while any attachment has a mount to vouch for it, and has the node's current ID.
+    /// Restores the backup, if the host could recover from that. The kernel shows mounts, but
+    /// nothing shows an attachment. So a restored record can be corrected only if every attachment
+    /// has a mount that proves it, and uses the node's current ID.
     fn restore(&mut self) {
         let driver = &self.driver;
         let is_mounted = driver.is_staged || !driver.targets.is_empty();
         let is_visible = driver.attached_to.is_empty() || (is_mounted && !driver.has_changed);
         if self.backup.is_some() && is_visible && !self.is_disk_full {
-            // A backup with an unmount under way is an order to finish that unmount.
+            // If the backup has an unmount in progress, the host finishes that unmount.
             let backup = self
                 .backup
                 .as_ref()
@@ -375,7 +377,7 @@ impl Simulation {
         }
     }
 
-    /// The power fails. A disk stays attached through that.
+    /// Simulates a power failure. Disks stay attached.
     fn reboot(&mut self) {
         self.boots += 1;
         self.record = self.synced_record.clone();

@@ -1,18 +1,19 @@
-//! All that is known of one volume.
+//! The complete state of one volume.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crate::csi;
 
-/// How far one call has come.
+/// The progress of one call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Progress {
-    /// It has had no effect. Only the running host knows that, so a record says `Uncertain`.
+    /// The call has had no effect yet. Only the running host knows that, so the record stores
+    /// `Uncertain`.
     Planned,
     Uncertain,
-    /// The driver has refused every try. The call is undone all the same, since it may have had a
-    /// part of its effect, but the driver may refuse that too.
+    /// The driver has refused every attempt. The call is still undone, because it may have had a
+    /// partial effect, but the driver may refuse the reverse call too.
     Refused,
     Done,
 }
@@ -22,33 +23,33 @@ pub(crate) struct Volume {
     pub(crate) name: String,
     pub(crate) driver: String,
     pub(crate) origin: Origin,
-    /// Its handle is empty until `creation` is done.
+    /// The handle is empty until `creation` is done.
     pub(crate) csi: csi::Volume,
     pub(crate) secrets_file: Option<PathBuf>,
-    /// Who has added it, if they have given a name.
+    /// The name of the caller that added the volume, if the caller gave one.
     pub(crate) creator: Option<String>,
 
     pub(crate) creation: Progress,
     pub(crate) attachment: Option<Attached>,
     pub(crate) staging: Option<Staged>,
-    /// By owner.
+    /// The mounts, keyed by owner.
     pub(crate) mounts: BTreeMap<String, Mount>,
     pub(crate) expansion: Option<Expanding>,
-    /// The size that the last expansion asked for. The driver may have rounded it up.
+    /// The size that the last expansion requested. The driver may have rounded it up.
     pub(crate) expanded_to: Option<u64>,
-    /// Once this is done, only its record is left to remove.
+    /// Once the removal is done, only the record is left to delete.
     pub(crate) removal: Option<Progress>,
 
-    /// The shared steps that have to be undone before the next publish. After a restart the host
-    /// finds the reason again, so no record has this.
+    /// The shared steps that have to be undone before the next publish. This is not recorded,
+    /// because a restarted host detects the cause again.
     pub(crate) reset: Option<Reset>,
 
     pub(crate) unsaved: Unsaved,
-    /// Whether saving has failed since the last change. A teardown goes on without it.
+    /// Whether a save has failed since the last change. A teardown continues without saving.
     pub(crate) is_save_deferred: bool,
 }
 
-/// How far a volume has to be taken off the node before it is set up again.
+/// How far a volume has to be torn down before it is set up again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reset {
     /// The staged mount is dead, or the driver no longer stages.
@@ -59,15 +60,16 @@ pub(crate) enum Reset {
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Origin {
-    /// These are the arguments of `CreateVolume`, which a repeat needs.
+    /// The host creates the volume. The arguments of `CreateVolume` are kept for retries.
     Created {
         request_name: String,
         size: Option<u64>,
         parameters: BTreeMap<String, String>,
     },
-    /// It is somebody else's, and is never deleted.
+    /// The volume was created elsewhere, and the host never deletes it.
     Imported,
-    /// It is the cluster's. It is known only for as long as something of it is on the node.
+    /// The volume belongs to the cluster. The host tracks it only while it is staged or published
+    /// on this node.
     Pod,
 }
 
@@ -81,39 +83,40 @@ pub(crate) struct Attached {
 pub(crate) struct Staged {
     pub(crate) progress: Progress,
     pub(crate) path: PathBuf,
-    /// Whether the driver has mounted something there. Not all do.
+    /// Whether the driver has mounted something at `path`. Not every driver does.
     pub(crate) is_mount_point: bool,
 }
 
-/// The volume at one owner's target.
+/// One owner's mount of the volume.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Mount {
-    /// As the owner has spelled it, which is how the driver gets it.
+    /// The path as the owner wrote it. The driver receives it in this form.
     pub(crate) target: PathBuf,
-    /// The target with the symlinks in its parents resolved, by which targets are compared.
+    /// The target with the symlinks in its parents resolved. Targets are compared in this form.
     pub(crate) resolved_target: PathBuf,
     pub(crate) is_read_only: bool,
     pub(crate) phase: Phase,
-    /// Whether the owner has ever been given it. If so, only the owner takes it away.
+    /// Whether the owner has ever received this mount. If so, only the owner's request removes it.
     pub(crate) was_published: bool,
-    /// Whether the driver has refused the only `NodePublishVolume` so far. No record has this.
+    /// Whether the driver has refused the only `NodePublishVolume` so far. This is not recorded.
     pub(crate) was_refused: bool,
-    /// What the target was right after it was last published.
+    /// What the host found at the target immediately after the last publish.
     pub(crate) kind: MountKind,
-    /// Tells the mount that the driver has made from any other at the target. It is `None` while a
-    /// publish may be under way, and then any mount there is the driver's.
+    /// Distinguishes the driver's mount from any other mount at the target. It is `None` while a
+    /// publish may be in progress, and any mount at the target then counts as the driver's.
     pub(crate) identity: Option<String>,
-    /// How often each user has it, if the owner shares it out. It goes with the last of them.
+    /// The reference count of each user, if the owner shares the mount among users. The volume is
+    /// unmounted when the last user is removed.
     pub(crate) users: Option<BTreeMap<String, u32>>,
 }
 
-/// What a driver has made of a target, as the host sees it.
+/// What the driver has put at a target, as seen from the host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum MountKind {
-    /// Nothing yet, or a mount that does not reach the host's mount namespace.
+    /// Nothing yet, or a mount that does not propagate to the host's mount namespace.
     Unseen,
     MountPoint,
-    /// A plain directory, which the driver has filled.
+    /// A plain directory into which the driver has written files.
     Files,
 }
 
@@ -122,13 +125,15 @@ pub(crate) enum Phase {
     Publishing {
         /// Whether `NodePublishVolume` may have had an effect.
         may_be_published: bool,
-        /// Whether an earlier try has been left open, so that it waits for an absent driver.
+        /// Whether an earlier attempt had an uncertain result. If so, the mount waits for an absent
+        /// driver instead of failing.
         is_retry: bool,
     },
     Published,
-    /// It was published, and has gone, as with a reboot. The owner has to ask for it again.
+    /// The mount was published and has disappeared, for example in a reboot. The owner has to
+    /// request it again.
     Lost {
-        /// Whether the driver has unpublished what was left of it.
+        /// Whether the driver has unpublished the remains of the mount.
         is_cleared: bool,
     },
     Unpublishing,
@@ -139,29 +144,29 @@ pub(crate) struct Expanding {
     pub(crate) size: u64,
     pub(crate) side: Side,
     pub(crate) progress: Progress,
-    /// The size of an expansion before this one, whose part on the node is still owed.
+    /// The size of an earlier expansion whose `NodeExpandVolume` is still pending.
     pub(crate) earlier_size: Option<u64>,
 }
 
-/// Which of a driver's services is to make a volume larger next.
+/// The driver's service that has to expand the volume next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Side {
     Controller,
     Node,
 }
 
-/// What the record lacks.
+/// The kind of change that has not been written to the record yet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Unsaved {
     Nothing,
-    /// If these are lost, some calls are repeated.
+    /// The results of calls. If they are lost, some calls are repeated.
     Results,
-    /// This has to be on disk before the next call, and before any answer.
+    /// A change that has to be on disk before the next call, and before the caller gets a response.
     Intent,
 }
 
 impl Volume {
-    /// One that has to be created first, unless it is imported.
+    /// Returns a new volume. It still has to be created, unless it is imported or belongs to a pod.
     pub(crate) fn new(name: String, driver: String, origin: Origin, csi: csi::Volume) -> Self {
         let creation = match origin {
             Origin::Created { .. } => Progress::Planned,
@@ -187,16 +192,16 @@ impl Volume {
         }
     }
 
-    pub(crate) fn is_gone(&self) -> bool {
+    pub(crate) fn is_removed(&self) -> bool {
         self.removal == Some(Progress::Done)
     }
 
-    /// Whether it may be attached, staged or published here.
+    /// Returns whether the volume may be attached, staged or published on this node.
     pub(crate) fn is_on_node(&self) -> bool {
         self.attachment.is_some() || self.staging.is_some() || !self.mounts.is_empty()
     }
 
-    /// Whether the driver has created it with less capacity than was asked for.
+    /// Returns whether the driver created the volume with less capacity than was requested.
     pub(crate) fn is_too_small(&self) -> bool {
         match (&self.origin, self.csi.capacity) {
             (Origin::Created { size, .. }, Some(capacity)) => Some(capacity) < *size,
@@ -204,22 +209,22 @@ impl Volume {
         }
     }
 
-    /// An owner for whom it is published.
+    /// Returns an owner for which the volume is published, if there is one.
     pub(crate) fn any_published(&self) -> Option<&str> {
         let mut mounts = self.mounts.iter();
         let (owner, _) = mounts.find(|(_, mount)| mount.phase == Phase::Published)?;
         Some(owner)
     }
 
-    pub(crate) fn note(&mut self, change: Unsaved) {
+    pub(crate) fn mark_unsaved(&mut self, change: Unsaved) {
         self.is_save_deferred = false;
         self.unsaved = self.unsaved.max(change);
     }
 }
 
 impl Expanding {
-    /// The node's part, after the controller's is done.
-    pub(super) fn owed_on_node(size: u64) -> Self {
+    /// Returns the node expansion that follows a completed controller expansion.
+    pub(super) fn pending_on_node(size: u64) -> Self {
         Self {
             size,
             side: Side::Node,
@@ -230,7 +235,7 @@ impl Expanding {
 }
 
 impl Mount {
-    /// The identity of a mount that is known to be gone. No other mount has it.
+    /// The identity of a mount that is known to have disappeared. It matches no real mount.
     pub(crate) const NO_IDENTITY: &str = "none";
 
     pub(crate) fn new(target: PathBuf, is_read_only: bool) -> Self {
@@ -250,7 +255,8 @@ impl Mount {
         }
     }
 
-    /// For a mount that the kernel has, and the record lacks.
+    /// Marks the mount as published. This is for a mount that exists in the kernel but is missing
+    /// from the record.
     pub(crate) fn found_published(self, identity: Option<String>) -> Self {
         Self {
             phase: Phase::Published,
@@ -265,7 +271,7 @@ impl Mount {
         matches!(self.phase, Phase::Publishing { .. })
     }
 
-    /// Whether the driver may count the target as published.
+    /// Returns whether the driver may consider the target published.
     pub(crate) fn needs_unpublishing(&self) -> bool {
         match self.phase {
             Phase::Publishing {

@@ -1,28 +1,29 @@
-//! What to do next.
+//! Chooses the next step towards a goal.
 
 use super::state::{Expanding, Origin, Phase, Progress, Reset, Side, Unsaved, Volume};
 
-/// What one request is after. A goal never waits for another owner's.
+/// The state that one request wants to reach. A goal never waits for another owner's goal.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Goal {
     Create,
-    /// For this owner.
+    /// Mount the volume for this owner.
     Mount(String),
-    /// Unpublish this owner's lost mount, ahead of its repair. A driver that finds a dead mount
-    /// at a target, or the target in its own records, would answer a publish without mounting.
+    /// Unpublish this owner's lost mount before it is repaired. A driver that finds a dead mount at
+    /// the target, or finds the target in its own records, would report a successful publish
+    /// without mounting anything.
     Clear(String),
-    /// For this owner, and then as for `Release`.
+    /// Unpublish the volume for this owner, and then continue as for `Release`.
     Unmount(String),
     /// Unstage and detach, if no mount is left.
     Release,
     Expand,
     Remove,
-    /// Only write what the record lacks.
+    /// Only write the unsaved changes to the record.
     Save,
 }
 
 impl Goal {
-    /// Whether it goes on when the record cannot be saved.
+    /// Returns whether this is a teardown, which continues even if the record cannot be saved.
     pub(crate) fn is_teardown(&self) -> bool {
         matches!(self, Self::Unmount(_) | Self::Release | Self::Remove)
     }
@@ -30,12 +31,12 @@ impl Goal {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Step {
-    /// Write the record, or remove it if the volume is gone.
+    /// Write the record, or delete it if the volume has been removed.
     Save,
     Call(Call),
 }
 
-/// A call to the driver. Those that have a name are made for that owner.
+/// A call to the driver. The string in a variant is the owner for which the call is made.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Call {
     Create,
@@ -51,7 +52,7 @@ pub(crate) enum Call {
 }
 
 impl Call {
-    /// Its name in CSI.
+    /// Returns the name of the CSI method.
     pub(crate) fn method(&self) -> &'static str {
         match self {
             Self::Create => "CreateVolume",
@@ -69,7 +70,7 @@ impl Call {
 }
 
 impl Volume {
-    /// `None` means that the goal is reached, or is no longer wanted.
+    /// Returns the next step, or `None` if the goal has been reached or is no longer wanted.
     pub(crate) fn next_step(&self, goal: &Goal) -> Option<Step> {
         match (self.unsaved, self.next_call(goal)) {
             (_, call) if self.is_save_deferred && goal.is_teardown() => call.map(Step::Call),
@@ -78,20 +79,20 @@ impl Volume {
         }
     }
 
-    /// What has been begun and is not done, the teardowns first.
+    /// Returns the goals that have been started and not reached, teardowns first.
     pub(crate) fn unfinished(&self) -> Vec<Goal> {
         let owners = || self.mounts.keys().cloned();
         let mut goals = vec![Goal::Remove, Goal::Release];
-        // A creation that the driver has refused waits until it is asked for again.
+        // A creation that the driver has refused is retried only when it is requested again.
         if self.creation != Progress::Refused {
             goals.push(Goal::Create);
         }
         goals.extend(owners().map(Goal::Unmount));
-        // Only a request brings the secrets that a pod's mount needs.
+        // A pod's mount needs secrets that only a request provides, so it is not retried here.
         if self.origin != Origin::Pod {
             goals.extend(owners().map(Goal::Mount));
         }
-        // One that the node has refused waits for the next mount, or to be asked for again.
+        // An expansion that the node service has refused waits for the next mount or request.
         if self
             .expansion
             .is_some_and(|step| step.progress == Progress::Uncertain)
@@ -107,7 +108,7 @@ impl Volume {
     }
 
     fn next_call(&self, goal: &Goal) -> Option<Call> {
-        if self.is_gone() {
+        if self.is_removed() {
             return None;
         }
         let is_created = self.creation == Progress::Done;
@@ -128,7 +129,8 @@ impl Volume {
             Goal::Release => self.next_to_release(),
             Goal::Expand => self.next_to_expand(self.expansion?),
             Goal::Remove if self.removal.is_none() => None,
-            // Only a repeat reveals the handle of a volume that may have been made.
+            // The volume may have been created, and only repeating `CreateVolume` returns its
+            // handle.
             Goal::Remove if !is_created => Some(Call::Create),
             Goal::Remove => Some(Call::Delete),
             Goal::Save => None,
@@ -157,7 +159,8 @@ impl Volume {
         Some(Call::Publish(owner))
     }
 
-    /// CSI allows no unstage while any target is published, so every owner's goes first.
+    /// Returns the next call of a reset. CSI forbids an unstage while any target is published, so
+    /// every owner's target is unpublished first.
     pub(super) fn next_to_reset(&self) -> Option<Call> {
         let reset = self.reset?;
         let mut mounts = self.mounts.iter();

@@ -1,4 +1,4 @@
-//! The machine's rules, and that no crash breaks them.
+//! Tests of the state machine's rules, and a property test that no crash breaks them.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -6,7 +6,7 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::model_driver::Driver;
-use super::simulation::{Change, Fate, Request, Simulation};
+use super::simulation::{Change, Outcome, Request, Simulation};
 use super::*;
 
 const OWNERS: [&str; 2] = ["a", "b"];
@@ -18,7 +18,7 @@ const UNSTAGE: &str = "NodeUnstageVolume";
 const PUBLISH: &str = "NodePublishVolume";
 const UNPUBLISH: &str = "NodeUnpublishVolume";
 
-/// A volume that has been created by a driver which attaches and stages.
+/// Returns a simulation with a volume that a driver has created. The driver attaches and stages.
 fn created() -> Simulation {
     let mut simulation = Simulation::new(Driver {
         attaches: true,
@@ -30,10 +30,10 @@ fn created() -> Simulation {
 }
 
 impl Simulation {
-    /// The calls that a request leads to, when the first of them have these fates.
-    fn calls_of(&mut self, request: Request, fates: &[Fate]) -> Vec<&'static str> {
+    /// Handles a request and returns the calls that it causes. The first calls have these outcomes.
+    fn calls_of(&mut self, request: Request, outcomes: &[Outcome]) -> Vec<&'static str> {
         self.driver.calls.clear();
-        self.fates = fates.iter().rev().copied().collect();
+        self.outcomes = outcomes.iter().rev().copied().collect();
         self.handle(request);
         self.driver.calls.clone()
     }
@@ -70,14 +70,14 @@ fn a_mount_is_saved_once_before_its_calls_and_once_after() {
 }
 
 #[test]
-fn a_refusal_undoes_every_call_that_was_sent_and_no_other() {
-    let calls = created().calls_of(Request::Mount("a"), &[Fate::Succeeds, Fate::Refused]);
+fn a_refused_mount_undoes_only_the_calls_that_were_sent() {
+    let calls = created().calls_of(Request::Mount("a"), &[Outcome::Succeeds, Outcome::Refused]);
 
     assert_eq!(calls, [ATTACH, STAGE, UNSTAGE, DETACH]);
 }
 
 #[test]
-fn a_dead_staging_is_repaired_from_the_bottom_up() {
+fn a_dead_staged_mount_is_unstaged_and_set_up_again() {
     let mut host = created();
     host.handle(Request::Mount("a"));
     host.handle(Request::Mount("b"));
@@ -90,11 +90,14 @@ fn a_dead_staging_is_repaired_from_the_bottom_up() {
 }
 
 #[test]
-fn a_driver_that_starts_to_stage_in_the_middle_of_a_mount_gets_that_call() {
+fn a_driver_that_starts_to_stage_during_a_mount_receives_the_stage_call() {
     let mut host = created();
     host.driver.stages = false;
 
-    let calls = host.calls_of(Request::Mount("a"), &[Fate::SucceedsThen(Change::Staging)]);
+    let calls = host.calls_of(
+        Request::Mount("a"),
+        &[Outcome::SucceedsThen(Change::Staging)],
+    );
 
     assert_eq!(calls, [ATTACH, STAGE, PUBLISH]);
 }
@@ -117,10 +120,13 @@ fn a_teardown_that_could_not_be_saved_is_saved_once_there_is_space() {
 #[test]
 fn an_uncertain_call_is_repeated_and_waits_for_its_driver() {
     let mut host = created();
-    host.calls_of(Request::Mount("a"), &[Fate::Succeeds, Fate::ReplyLost]);
+    host.calls_of(
+        Request::Mount("a"),
+        &[Outcome::Succeeds, Outcome::ReplyLost],
+    );
 
     assert_eq!(
-        host.calls_of(Request::Retry, &[Fate::DriverAbsent]),
+        host.calls_of(Request::Retry, &[Outcome::DriverAbsent]),
         [STAGE]
     );
     assert_eq!(host.calls_of(Request::Retry, &[]), [STAGE, PUBLISH]);
@@ -132,14 +138,14 @@ fn a_repair_that_fails_removes_nothing() {
     host.handle(Request::Mount("a"));
 
     assert_eq!(
-        host.calls_of(Request::Repair("a"), &[Fate::Succeeds, Fate::Refused]),
+        host.calls_of(Request::Repair("a"), &[Outcome::Succeeds, Outcome::Refused]),
         [UNPUBLISH, ATTACH]
     );
     assert_eq!(host.calls_of(Request::Retry, &[]), [""; 0]);
 }
 
 #[test]
-fn after_a_reboot_a_new_owner_has_the_volume_staged_again() {
+fn after_a_reboot_the_volume_is_staged_again_for_a_new_owner() {
     let mut host = created();
     host.handle(Request::Mount("a"));
     host.handle(Request::Reboot);
@@ -153,7 +159,7 @@ fn after_a_reboot_a_new_owner_has_the_volume_staged_again() {
 #[test]
 fn a_volume_whose_deletion_is_refused_can_be_used_again() {
     let mut host = created();
-    host.calls_of(Request::Remove, &[Fate::Refused]);
+    host.calls_of(Request::Remove, &[Outcome::Refused]);
 
     host.handle(Request::Mount("a"));
 
@@ -161,17 +167,20 @@ fn a_volume_whose_deletion_is_refused_can_be_used_again() {
 }
 
 #[test]
-fn an_expansion_that_is_refused_leaves_the_nodes_part_of_the_one_before() {
+fn a_refused_expansion_keeps_the_pending_node_expansion() {
     let mut host = created();
     host.handle(Request::Expand);
 
-    host.calls_of(Request::Expand, &[Fate::Refused]);
+    host.calls_of(Request::Expand, &[Outcome::Refused]);
 
-    assert_eq!(host.machine().expansion, Some(Expanding::owed_on_node(1)));
+    assert_eq!(
+        host.machine().expansion,
+        Some(Expanding::pending_on_node(1))
+    );
 }
 
 #[test]
-fn a_size_that_the_driver_has_rounded_up_may_be_asked_for_again() {
+fn a_size_that_the_driver_has_rounded_up_can_be_requested_again() {
     let mut host = created();
     let volume = host.machine();
     volume.begin_expand(1500, Side::Controller).unwrap();
@@ -189,7 +198,7 @@ fn a_size_that_the_driver_has_rounded_up_may_be_asked_for_again() {
 }
 
 #[test]
-fn a_shared_mount_goes_with_the_last_use_of_its_last_user() {
+fn a_shared_mount_is_unmounted_when_its_last_reference_is_removed() {
     let mut host = created();
     host.handle(Request::Mount("a"));
     let volume = host.machine();
@@ -212,7 +221,7 @@ fn a_shared_mount_goes_with_the_last_use_of_its_last_user() {
 }
 
 #[test]
-fn a_reboot_ends_every_user() {
+fn a_reboot_removes_every_user() {
     let mut host = created();
     host.handle(Request::Mount("a"));
     let volume = host.machine();
@@ -230,8 +239,8 @@ struct History {
     stages: bool,
     is_imported: bool,
     requests: Vec<Request>,
-    fates: Vec<Fate>,
-    /// How long after the first crash a second one comes.
+    outcomes: Vec<Outcome>,
+    /// The number of crash points between the first crash and the second.
     second_crash: usize,
 }
 
@@ -248,34 +257,37 @@ fn histories() -> impl Strategy<Value = History> {
         4 => select(&[Request::KillDisk, Request::BackUp, Request::Restore][..]),
     ];
     let failures = [
-        Fate::Refused,
-        Fate::RefusedAfterEffect,
-        Fate::DriverAbsent,
-        Fate::RequestLost,
-        Fate::ReplyLost,
+        Outcome::Refused,
+        Outcome::RefusedAfterEffect,
+        Outcome::DriverAbsent,
+        Outcome::RequestLost,
+        Outcome::ReplyLost,
     ];
-    let fate = prop_oneof![
-9 => Just(Fate::Succeeds), 3 => select(failures.to_vec()), 1 => select(&CHANGES[..]).prop_map(Fate::SucceedsThen)];
+    let outcome = prop_oneof![
+        9 => Just(Outcome::Succeeds),
+        3 => select(failures.to_vec()),
+        1 => select(&CHANGES[..]).prop_map(Outcome::SucceedsThen),
+    ];
 
     let parts = (
         any::<[bool; 3]>(),
         vec(request, 1..16),
-        vec(fate, 0..24),
+        vec(outcome, 0..24),
         1..30_usize,
     );
     parts.prop_map(
-        |([attaches, stages, is_imported], requests, fates, second_crash)| History {
+        |([attaches, stages, is_imported], requests, outcomes, second_crash)| History {
             attaches,
             stages,
             is_imported,
             requests,
-            fates,
+            outcomes,
             second_crash,
         },
     )
 }
 
-/// Gives the number of moments at which the host could have crashed.
+/// Plays a history, and returns the number of points at which the host could have crashed.
 fn play(history: &History, crash_at: Option<usize>) -> usize {
     let mut host = Simulation::new(Driver {
         attaches: history.attaches,
@@ -283,22 +295,22 @@ fn play(history: &History, crash_at: Option<usize>) -> usize {
         is_imported: history.is_imported,
         ..Driver::default()
     });
-    host.fates = history.fates.clone();
-    if let Some(moment) = crash_at {
-        host.crash_at = [moment, moment + history.second_crash].into();
+    host.outcomes = history.outcomes.clone();
+    if let Some(point) = crash_at {
+        host.crash_at = [point, point + history.second_crash].into();
     }
     host.handle(Request::Create);
     host.handle(Request::BackUp);
     for &request in &history.requests {
         host.handle(request);
     }
-    let moments = host.moments;
+    let crash_points = host.crash_points;
 
-    // From here on all goes well, and the host is left to itself.
-    host.fates.clear();
+    // From here on nothing fails, and the host only runs its own retries.
+    host.outcomes.clear();
     host.crash_at.clear();
     host.handle(Request::SetDiskFull(false));
-    // The node's part of an expansion may have to wait for a mount of the first round.
+    // A node expansion may have to wait for a mount that the first round completes.
     host.handle(Request::Retry);
     host.handle(Request::Retry);
     if let Some(volume) = &host.volume {
@@ -320,7 +332,7 @@ fn play(history: &History, crash_at: Option<usize>) -> usize {
     assert_eq!(host.record, None);
     assert!(driver.is_idle());
     assert_eq!(driver.volumes.len(), usize::from(history.is_imported));
-    moments
+    crash_points
 }
 
 proptest! {
@@ -333,8 +345,8 @@ proptest! {
 
     #[test]
     fn a_crash_at_any_step_leaks_nothing_and_puts_no_call_out_of_order(history in histories()) {
-        for moment in 1..=play(&history, None) {
-            play(&history, Some(moment));
+        for point in 1..=play(&history, None) {
+            play(&history, Some(point));
         }
     }
 }
