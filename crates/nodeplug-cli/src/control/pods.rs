@@ -1,4 +1,4 @@
-//! The requests and answers of `volume mount-pod` and `volume unmount-pod`.
+//! The requests and responses of `volume mount-pod` and `volume unmount-pod`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,20 +6,20 @@ use std::time::Duration;
 use nodeplug_kube::pods;
 use serde::{Deserialize, Serialize};
 
-/// Something to do with the volumes of one pod.
+/// A request for the volumes of one pod.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Request {
     pub(crate) namespace: String,
     pub(crate) name: String,
-    /// Which of the pods that have had this name to unmount, if not all of them.
+    /// The UID of the pod to unmount. Without it, every pod that has had this name is unmounted.
     #[serde(default)]
     pub(crate) uid: Option<String>,
-    /// How long to keep trying while a failure can pass.
+    /// How long to retry after a transient failure.
     #[serde(default)]
     pub(crate) wait: Duration,
 }
 
-/// Each volume of a pod, in one of three lists.
+/// The volumes of a pod. Each is in exactly one of the three lists.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Volumes {
     #[serde(rename = "volumes")]
@@ -71,8 +71,8 @@ impl Volumes {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Unmounted {
-    /// `NAMESPACE/NAME`.
+    /// The pod, as `NAMESPACE/NAME`.
     pub(crate) pod: String,
-    /// The pods of that name that had volumes.
+    /// The UIDs of the pods with that name that had volumes.
     pub(crate) uids: Vec<String>,
 }

@@ -1,6 +1,6 @@
-//! The requests and answers of the `volume` commands.
+//! The requests and responses of the `volume` commands.
 //!
-//! No request has a `Debug`, since mount flags may hold secrets.
+//! No request implements `Debug`, because mount flags may contain secrets.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,25 +10,25 @@ use nodeplug::csi::{self, AccessMode};
 use nodeplug::volume::{Definition, MountStatus, Status};
 use serde::{Deserialize, Serialize};
 
-/// Every volume that a host has.
+/// All volumes of a host.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Volumes {
     pub(crate) volumes: Vec<Status>,
     pub(crate) warnings: Vec<String>,
 }
 
-/// Something to do with one volume.
+/// A request for one volume.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Request<T> {
     pub(crate) name: String,
-    /// How long to keep trying while its driver is absent or gives no sure answer.
+    /// How long to retry while the driver is absent or the result of a call is uncertain.
     #[serde(default)]
     pub(crate) wait: Duration,
     #[serde(flatten)]
     pub(crate) arguments: T,
 }
 
-/// For a request that the volume's name is enough for.
+/// The arguments of a request that needs only the volume's name.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct NoArguments {}
 
@@ -126,7 +126,7 @@ pub(crate) struct Unmounted {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Measured {
+pub(crate) struct VolumeStats {
     pub(crate) name: String,
     #[serde(flatten)]
     pub(crate) stats: csi::Stats,
@@ -135,6 +135,6 @@ pub(crate) struct Measured {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Removed {
     pub(crate) name: String,
-    /// An imported volume is only forgotten.
+    /// False if only the record was removed, as for an imported volume.
     pub(crate) deleted: bool,
 }

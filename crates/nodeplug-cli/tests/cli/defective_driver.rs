@@ -1,5 +1,5 @@
-//! A CSI driver with one defect, for the tests of `nodeplug check --volumes`:
-//! `defective-driver ROOT DEFECT`. It serves `ROOT/csi.sock`, and links where others mount.
+//! A CSI driver with one defect, for the tests of `nodeplug check --volumes`: `defective-driver
+//! ROOT DEFECT`. It serves `ROOT/csi.sock`, and creates symlinks instead of mounts.
 #![allow(clippy::unwrap_used, reason = "tests")]
 
 use std::collections::{BTreeMap, HashSet};
@@ -23,32 +23,32 @@ struct Args {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Defect {
     None,
-    /// Its publish succeeds, and does nothing.
+    /// Publish succeeds without doing anything.
     MountsNothing,
-    /// It promises stats, and has none.
+    /// The driver advertises the stats capability, but does not implement the call.
     LacksStats,
-    /// A publish that is repeated fails.
+    /// A repeated publish fails.
     PublishesOnce,
     /// Each target gets an empty directory.
     LosesData,
     IgnoresReadOnly,
-    /// It unpublishes only what this process has published.
+    /// The driver unpublishes only the targets that this process has published.
     ForgetsMounts,
-    /// It leaves a directory with a file in place of the target.
+    /// Unpublish leaves a directory with a file at the target.
     LeavesFile,
-    /// Its first publish does its work, and then never answers.
+    /// The first publish takes effect, and then never returns.
     Hangs,
     /// Each target is read-only.
     NeverWritable,
-    /// It fails to publish, and then to unpublish what it has not published.
+    /// Publish fails, and so does the unpublish that follows.
     RefusesBoth,
-    /// It exits in its first publish.
+    /// The driver exits during its first publish.
     Crashes,
-    /// It quotes the secrets with which it fails.
+    /// The driver quotes the secrets in its error message.
     QuotesSecrets,
-    /// Its first create makes the volume, and then fails.
+    /// The first create call creates the volume, and then fails.
     FailsAfterCreating,
-    /// It attaches volumes, and has another node ID after each restart.
+    /// The driver attaches volumes, and reports a different node ID after each restart.
     ChangesNodeId,
 }
 
@@ -69,7 +69,7 @@ impl Links {
     fn source(&self, volume: &Volume, target: &Target) -> PathBuf {
         let is_read_only = target.is_read_only() && !self.has(Defect::IgnoresReadOnly);
         if is_read_only || self.has(Defect::NeverWritable) {
-            // Not even root can make a file there.
+            // Not even root can create a file there.
             return "/proc".into();
         }
         let dir = self.dir_of(volume.id());
@@ -165,7 +165,7 @@ impl Driver for Links {
             && self.has(Defect::ForgetsMounts)
             && !self.args.root.join("has-refused").exists()
         {
-            // It gives in at the second try, so that the check can clean up.
+            // The second attempt succeeds, so that the check can clean up.
             fs::write(self.args.root.join("has-refused"), "")?;
             return Err(Failure::internal("no such mount"));
         }

@@ -4,7 +4,7 @@ use crate::fixture::Root;
 use crate::registrar::registrar;
 
 #[test]
-fn with_an_endpoint_it_leaves_the_registration_to_a_registrar() {
+fn with_an_endpoint_the_driver_is_registered_by_a_registrar() {
     let root = Root::new();
     let _host = root.host("");
     let endpoint = root.path("csi.sock");
@@ -23,7 +23,7 @@ fn with_an_endpoint_it_leaves_the_registration_to_a_registrar() {
 }
 
 #[test]
-fn an_endpoint_that_is_no_unix_socket_is_refused() {
+fn an_endpoint_that_is_not_a_unix_socket_is_refused() {
     Root::new()
         .run("mock csi --endpoint tcp://a:1")
         .fails(2, "Unix socket");

@@ -1,4 +1,4 @@
-//! Sends a request for a volume, and says which step a long wait is in.
+//! Sends a volume request to the running host, and prints the current step while the request waits.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -12,13 +12,13 @@ use crate::control::{Client, pods, routes};
 use crate::root::Root;
 use crate::terminal::output;
 
-/// A shorter wait is over before anybody wonders.
+/// How often to check for progress. A request that finishes sooner prints no progress.
 const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
 
 pub(super) struct Host {
     root: Root,
     client: Client,
-    /// What is left of `--wait` for the driver.
+    /// The part of `--wait` that is left for the driver after connecting to the host.
     wait: Duration,
 }
 
@@ -34,7 +34,7 @@ impl Host {
         self.client.volumes().await
     }
 
-    pub(super) async fn ask<T: DeserializeOwned>(
+    pub(super) async fn request<T: DeserializeOwned>(
         self,
         route: &str,
         name: &str,
@@ -46,7 +46,7 @@ impl Host {
             arguments,
         };
         tokio::select! {
-            answer = self.client.ask_for_volume(route, &request) => answer,
+            response = self.client.ask_for_volume(route, &request) => response,
             never = show_progress(|| steps_of_volume(&self.root, name)) => match never {},
         }
     }
@@ -64,13 +64,14 @@ impl Host {
             wait: self.wait,
         };
         tokio::select! {
-            answer = self.client.ask_for_pod(route, &request) => answer,
+            response = self.client.ask_for_pod(route, &request) => response,
             never = show_progress(|| steps_of_pod(&self.root, &request)) => match never {},
         }
     }
 }
 
-/// If the host gives no answer for the steps, the request itself says so.
+/// Prints each new step. A failure to fetch the steps is ignored, because the request itself
+/// reports an unreachable host.
 async fn show_progress<F>(steps: impl Fn() -> F) -> Infallible
 where
     F: Future<Output = Option<Vec<String>>>,
@@ -93,7 +94,7 @@ async fn steps_of_volume(root: &Root, name: &str) -> Option<Vec<String>> {
     let volume = client.volume(name).await.ok()??;
     let step = match (volume.call(), volume.error()) {
         (Some(call), _) => format!("waiting for {call} of {}", volume.driver()),
-        (None, error) => format!("trying again after: {}", error?),
+        (None, error) => format!("retrying after an error: {}", error?),
     };
     Some(vec![step])
 }

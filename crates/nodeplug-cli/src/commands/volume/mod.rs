@@ -22,7 +22,7 @@ use host::Host;
 pub(crate) struct Args {
     #[command(subcommand)]
     command: Command,
-    /// How long to wait for the host to start, and for the driver
+    /// How long to wait for the host to start and for the driver to become available
     #[arg(long, global = true, value_name = "DURATION", default_value = "0s")]
     wait: humantime::Duration,
     #[command(flatten)]
@@ -31,71 +31,72 @@ pub(crate) struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// Have a driver make a volume
+    /// Create a volume through a CSI driver
     Create(settings::Create),
-    /// Give a name to a volume that exists
+    /// Import an existing volume under a name
     Import(settings::Import),
-    /// Mount a volume for an owner, and print where. Asking again is safe, and repairs it
+    /// Mount a volume for an owner and print the path. Repeat it to repair a lost mount
     Mount {
-        /// The volume
+        /// The volume's name
         name: String,
-        /// Who gets it: any name
+        /// Who the mount is for: any name, such as a job's
         #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
         owner: String,
-        /// Where it is to appear: a new path, or an empty directory [default: under the root]
+        /// Where to mount it: a new path or an empty directory [default: under the root]
         #[arg(long, value_name = "PATH", value_parser = flags::absolute_path)]
         target: Option<PathBuf>,
-        /// Let the owner only read it
+        /// Mount the volume read-only
         #[arg(long)]
         read_only: bool,
     },
-    /// Take a volume from an owner. It leaves the node with its last one
+    /// Unmount a volume for an owner. The last unmount also unstages and detaches it
     Unmount {
-        /// The volume
+        /// The volume's name
         name: String,
-        /// Whose mount to end
+        /// The owner whose mount to remove
         #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
         owner: String,
-        /// Unmount even if a container uses it, the target has another mount, or the driver
-        /// refuses to detach it
+        /// Unmount even if a container uses the volume, something else is mounted at the target, or
+        /// the driver refuses to detach the volume
         #[arg(long)]
         force: bool,
     },
-    /// Mount a pod's CSI and Flexvolume volumes, through a host that is in its cluster
+    /// Mount a pod's CSI and Flexvolume volumes. The host must be connected to the pod's cluster
     MountPod {
         /// The pod
         #[arg(value_name = "NAMESPACE/NAME")]
         pod: crate::flags::NamespacedName,
     },
-    /// Unmount a pod's volumes. This needs neither the pod nor the API server
+    /// Unmount a pod's volumes. This works without the Pod object and the API server
     UnmountPod {
         /// The pod
         #[arg(value_name = "NAMESPACE/NAME")]
         pod: crate::flags::NamespacedName,
-        /// Only the pod with this UID [default: each that has had the name]
+        /// Unmount only the pod with this UID [default: every pod that has had this name]
         #[arg(long)]
         uid: Option<String>,
     },
     /// List the volumes and their mounts
     List,
-    /// Show how full a mounted volume is
+    /// Show the space and inode usage of a mounted volume
     Stats {
-        /// The volume
+        /// The volume's name
         name: String,
     },
-    /// Make a volume larger
+    /// Increase a volume's size
     Expand {
-        /// The volume
+        /// The volume's name
         name: String,
-        /// Its new size, such as 20Gi
+        /// The new size, such as 20Gi
         #[arg(long, value_parser = flags::size)]
         size: u64,
     },
-    /// Delete a volume with its data, or forget one that was imported
+    /// Delete a volume and its data. An imported volume keeps its data
     Remove {
-        /// The volume
+        /// The volume's name
         name: String,
-        /// Delete it even if the driver reports it on another node, or give up on a failed creation
+        /// Delete the volume even if the driver reports it on another node, or abandon a failed
+        /// creation
         #[arg(long)]
         force: bool,
     },
@@ -107,12 +108,12 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
     match args.command {
         Command::Create(create) => {
             let (name, settings) = create.into_request();
-            let volume: Status = host.ask(routes::ADD_VOLUME, &name, settings).await?;
+            let volume: Status = host.request(routes::ADD_VOLUME, &name, settings).await?;
             output.print(&volume, render::added)?;
         }
         Command::Import(import) => {
             let (name, settings) = import.into_request();
-            let volume: Status = host.ask(routes::ADD_VOLUME, &name, settings).await?;
+            let volume: Status = host.request(routes::ADD_VOLUME, &name, settings).await?;
             output.print(&volume, render::added)?;
         }
         Command::Mount {
@@ -126,34 +127,34 @@ pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
                 target,
                 read_only,
             };
-            let mounted: Mounted = host.ask(routes::MOUNT, &name, mount).await?;
+            let mounted: Mounted = host.request(routes::MOUNT, &name, mount).await?;
             if let Some(warning) = mounted.mount.warning() {
                 output::warn(warning);
             }
             output.print(&mounted, render::mounted)?;
         }
         Command::Unmount { name, owner, force } => {
-            let answer = host
-                .ask(routes::UNMOUNT, &name, Unmount { owner, force })
+            let response = host
+                .request(routes::UNMOUNT, &name, Unmount { owner, force })
                 .await?;
-            output.print(&answer, render::unmounted)?;
+            output.print(&response, render::unmounted)?;
         }
         Command::MountPod { pod } => return pod::mount(host, pod, output).await,
         Command::UnmountPod { pod, uid } => pod::unmount(host, pod, uid, output).await?,
         Command::List => output.print(&host.list().await?, render::list)?,
         Command::Stats { name } => {
-            let answer = host.ask(routes::STATS, &name, NoArguments {}).await?;
-            output.print(&answer, render::stats)?;
+            let response = host.request(routes::STATS, &name, NoArguments {}).await?;
+            output.print(&response, render::stats)?;
         }
         Command::Expand { name, size } => {
-            let volume = host.ask(routes::EXPAND, &name, Expand { size }).await?;
+            let volume = host.request(routes::EXPAND, &name, Expand { size }).await?;
             output.print(&volume, render::expanded)?;
         }
         Command::Remove { name, force } => {
-            let answer = host
-                .ask(routes::REMOVE_VOLUME, &name, Remove { force })
+            let response = host
+                .request(routes::REMOVE_VOLUME, &name, Remove { force })
                 .await?;
-            output.print(&answer, render::removed)?;
+            output.print(&response, render::removed)?;
         }
     }
     Ok(ExitCode::SUCCESS)

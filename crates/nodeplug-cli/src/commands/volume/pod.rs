@@ -1,4 +1,4 @@
-//! `volume mount-pod` and `volume unmount-pod`.
+//! The commands `volume mount-pod` and `volume unmount-pod`.
 
 use std::process::ExitCode;
 
@@ -57,9 +57,9 @@ fn describe(volumes: &Volumes) -> String {
     let mut text = table(["VOLUME", "STATE", "DRIVER", "PATH"], rows);
     for volume in &volumes.failed {
         let advice = if volume.retry {
-            "Asking again may help."
+            "Retrying may help."
         } else {
-            "Asking again will not help until that is changed."
+            "Retrying will not help until that is fixed."
         };
         let label = paint(BAD, &format!("{}: ", printable(&volume.name)));
         text += "\n";
@@ -78,11 +78,11 @@ pub(super) async fn unmount(
     uid: Option<String>,
     output: Output,
 ) -> anyhow::Result<()> {
-    let answer: Unmounted = host.ask_for_pod(routes::UNMOUNT_POD, pod, uid).await?;
-    output.print(&answer, |answer| {
-        let pod = printable(&answer.pod);
-        if answer.uids.is_empty() {
-            format!("{pod} had no volume here\n")
+    let response: Unmounted = host.ask_for_pod(routes::UNMOUNT_POD, pod, uid).await?;
+    output.print(&response, |response| {
+        let pod = printable(&response.pod);
+        if response.uids.is_empty() {
+            format!("{pod} had no volumes on this node\n")
         } else {
             format!("unmounted the volumes of {pod}\n")
         }

@@ -1,11 +1,11 @@
-//! The answers of the `volume` commands as text for people.
+//! Renders the responses of the `volume` commands as human-readable text.
 
 use bytesize::ByteSize;
 use nodeplug::csi::Usage;
 use nodeplug::volume::{State, Status};
 use nodeplug_wire::text::printable;
 
-use crate::control::volumes::{Measured, Mounted, Removed, Unmounted, Volumes};
+use crate::control::volumes::{Mounted, Removed, Unmounted, VolumeStats, Volumes};
 use crate::terminal::output::{BAD, GOOD, WARN, paint, paragraph, table, warning_paragraphs};
 
 pub(super) fn added(volume: &Status) -> String {
@@ -20,70 +20,76 @@ pub(super) fn added(volume: &Status) -> String {
     }
 }
 
-/// Only the path, so that a script can take it.
-pub(super) fn mounted(answer: &Mounted) -> String {
-    printable(&answer.mount.path().to_string_lossy()) + "\n"
+/// Prints only the path, so that a script can capture it.
+pub(super) fn mounted(response: &Mounted) -> String {
+    printable(&response.mount.path().to_string_lossy()) + "\n"
 }
 
-pub(super) fn unmounted(answer: &Unmounted) -> String {
-    let (name, owner) = (&answer.name, printable(&answer.owner));
-    if answer.was_mounted {
+pub(super) fn unmounted(response: &Unmounted) -> String {
+    let (name, owner) = (&response.name, printable(&response.owner));
+    if response.was_mounted {
         format!("unmounted {name} for {owner}\n")
-    } else if answer.other_owners.is_empty() {
+    } else if response.other_owners.is_empty() {
         format!("{name} was not mounted for {owner}\n")
     } else {
-        let others = printable(&answer.other_owners.join(", "));
-        format!("{name} was not mounted for {owner}; it is for {others}\n")
+        let others = printable(&response.other_owners.join(", "));
+        format!("{name} was not mounted for {owner}; it is mounted for {others}\n")
     }
 }
 
 pub(super) fn expanded(volume: &Status) -> String {
     match volume.capacity() {
         Some(bytes) => format!("{} has {}\n", volume.name(), size(bytes)),
-        None => format!("{} grows when it is next mounted\n", volume.name()),
+        None => format!(
+            "{} will be expanded when it is next mounted\n",
+            volume.name()
+        ),
     }
 }
 
-pub(super) fn removed(answer: &Removed) -> String {
-    if answer.deleted {
-        format!("deleted {}\n", answer.name)
+pub(super) fn removed(response: &Removed) -> String {
+    if response.deleted {
+        format!("deleted {}\n", response.name)
     } else {
         format!(
             "forgot {}; any data that it has stays with the driver\n",
-            answer.name
+            response.name
         )
     }
 }
 
-pub(super) fn stats(answer: &Measured) -> String {
+pub(super) fn stats(response: &VolumeStats) -> String {
     let row = |unit: &str, usage: Usage, show: fn(u64) -> String| {
         let [total, used, available] = [usage.total(), usage.used(), usage.available()].map(show);
         [unit.to_owned(), total, used, available]
     };
-    let bytes = answer.stats.bytes().map(|usage| row("space", usage, size));
-    let inodes = answer.stats.inodes();
+    let bytes = response
+        .stats
+        .bytes()
+        .map(|usage| row("space", usage, size));
+    let inodes = response.stats.inodes();
     let inodes = inodes.map(|usage| row("inodes", usage, |count| count.to_string()));
 
     let text = table(
         ["", "TOTAL", "USED", "AVAILABLE"],
         bytes.into_iter().chain(inodes),
     );
-    let problem = answer.stats.problem();
-    let problem = problem.map(|words| format!("the driver says: {words}"));
+    let problem = response.stats.problem();
+    let problem = problem.map(|message| format!("the driver reports: {message}"));
     text + &warning_paragraphs(&Vec::from_iter(problem))
 }
 
-pub(super) fn list(answer: &Volumes) -> String {
-    let mut text = if answer.volumes.is_empty() {
-        "There is no volume. Try `nodeplug volume create NAME --driver DRIVER`.\n".into()
+pub(super) fn list(response: &Volumes) -> String {
+    let mut text = if response.volumes.is_empty() {
+        "There are no volumes. Try `nodeplug volume create NAME --driver DRIVER`.\n".into()
     } else {
         let header = ["NAME", "STATE", "SIZE", "DRIVER", "HANDLE"];
-        table(header, answer.volumes.iter().map(volume_cells))
+        table(header, response.volumes.iter().map(volume_cells))
     };
 
     let mut mounts = Vec::new();
-    let mut warnings = answer.warnings.clone();
-    for volume in &answer.volumes {
+    let mut warnings = response.warnings.clone();
+    for volume in &response.volumes {
         for mount in volume.mounts() {
             mounts.push([
                 volume.name().to_owned(),
@@ -99,7 +105,7 @@ pub(super) fn list(answer: &Volumes) -> String {
         text += &table(["VOLUME", "STATE", "OWNER", "PATH"], mounts);
     }
 
-    for volume in &answer.volumes {
+    for volume in &response.volumes {
         if let Some(error) = volume.error() {
             text += "\n";
             text += &paragraph(&paint(BAD, &format!("{}: ", volume.name())), error);

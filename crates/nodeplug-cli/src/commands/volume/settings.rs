@@ -12,10 +12,10 @@ use crate::flags;
 pub(super) struct Create {
     #[command(flatten)]
     common: Common,
-    /// How large it is to be, such as 10Gi [default: the driver's]
+    /// The volume's size, such as 10Gi [default: chosen by the driver]
     #[arg(long, value_parser = flags::size)]
     size: Option<u64>,
-    /// A setting of the driver's, as in a StorageClass; repeat it for more
+    /// A driver parameter, as in a StorageClass; can be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_value)]
     parameter: Vec<(String, String)>,
 }
@@ -24,45 +24,47 @@ pub(super) struct Create {
 pub(super) struct Import {
     #[command(flatten)]
     common: Common,
-    /// The driver's ID for it, which is a PersistentVolume's volumeHandle
+    /// The driver's ID for the volume, like a PersistentVolume's volumeHandle
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     handle: String,
-    /// One of its volumeAttributes; repeat it for more
+    /// An entry of the volume's volumeAttributes; can be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = flags::key_value)]
     attribute: Vec<(String, String)>,
 }
 
 #[derive(Debug, clap::Args)]
 struct Common {
-    /// What to call it: letters, digits and _.-
+    /// The volume's name: letters, digits and _.-
     name: String,
-    /// Its CSI driver, as `nodeplug status` lists it
+    /// The CSI driver, as listed by `nodeplug status`
     #[arg(long, value_name = "NAME")]
     driver: String,
-    /// The type of its file system [default: the driver's]
+    /// The file system type [default: chosen by the driver]
     #[arg(long, value_name = "TYPE")]
     fs_type: Option<String>,
-    /// An option for mount; repeat it for more
+    /// A mount option; can be repeated
     #[arg(long, value_name = "FLAG")]
     mount_flag: Vec<String>,
     /// ReadWriteOnce, ReadWriteOncePod, ReadOnlyMany or ReadWriteMany
     #[arg(long, value_name = "MODE", default_value = "ReadWriteOnce")]
     access_mode: AccessMode,
-    /// Use it as a block device, with no file system
+    /// Use the volume as a raw block device, without a file system
     #[arg(long, conflicts_with_all = ["fs_type", "mount_flag"])]
     block: bool,
-    /// The driver's secrets: a map in YAML or JSON, or a Secret. Keep it while the volume exists
-    #[arg(long, value_name = "FILE", value_parser = lasting_file)]
+    /// A file with the driver's secrets: a map in YAML or JSON, or a Secret. Keep the file as long
+    /// as the volume exists
+    #[arg(long, value_name = "FILE", value_parser = persistent_file)]
     secrets_file: Option<PathBuf>,
 }
 
-/// The host reads the file, and not this process.
-fn lasting_file(text: &str) -> Result<PathBuf, String> {
+/// Rejects stdin and other paths that are specific to this process, because the host reads the
+/// file.
+fn persistent_file(text: &str) -> Result<PathBuf, String> {
     let is_own = ["/dev/stdin", "/dev/fd/", "/proc/self/"]
         .iter()
         .any(|start| text.starts_with(start));
     if text == "-" || is_own {
-        return Err("give a regular file, since the host reads it again for each call".into());
+        return Err("specify a regular file, because the host reads it again for each call".into());
     }
     flags::absolute_path(text)
 }

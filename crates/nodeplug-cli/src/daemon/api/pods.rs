@@ -1,4 +1,4 @@
-//! Answers `volume mount-pod` and `volume unmount-pod`.
+//! The control API's handlers for `volume mount-pod` and `volume unmount-pod`.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,7 @@ pub(super) async fn mount(
     let volumes = repeat_while(request.wait, || mount.try_once(), is_transient).await?;
     if mount.is_cancelled() {
         let reason =
-            "the mount was cancelled, since the pod is being unmounted or the host is stopping";
+            "the mount was cancelled because the pod is being unmounted or the host is stopping";
         return Err(Refusal(reason.into()));
     }
     Ok(Json(Volumes::of(&volumes)))
@@ -43,8 +43,9 @@ pub(super) async fn unmount(
         uids_to_unmount(pods, &request, cancelled).map_err(|reason| Refusal(printable(&reason)))?;
 
     let results = uids.iter().map(|uid| {
-        let can_pass = |result: &Result<(), Error>| result.as_ref().is_err_and(Error::should_retry);
-        repeat_while(request.wait, || pods.unmount_volumes(uid), can_pass)
+        let is_transient =
+            |result: &Result<(), Error>| result.as_ref().is_err_and(Error::should_retry);
+        repeat_while(request.wait, || pods.unmount_volumes(uid), is_transient)
     });
     for result in futures_util::future::join_all(results).await {
         result.map_err(|error| Refusal(format!("cannot unmount {}: {error}", printable(&pod))))?;
@@ -52,8 +53,8 @@ pub(super) async fn unmount(
     Ok(Json(Unmounted { pod, uids }))
 }
 
-/// Finds none only if it is sure that the pod has nothing. A pod whose mount was `cancelled` may
-/// have no record yet.
+/// Returns the UIDs of the pods to unmount. The list is empty only if the pod certainly has no
+/// volumes. A pod whose mount was `cancelled` may not have a record yet.
 fn uids_to_unmount(
     pods: &Pods,
     request: &Request,
@@ -68,12 +69,12 @@ fn uids_to_unmount(
     match &request.uid {
         Some(uid) if named.contains(uid) || nameless.contains(uid) => Ok(vec![uid.clone()]),
         Some(uid) if !named.is_empty() => Err(format!(
-            "{pod} has volumes here under the UID {}, and none under {uid}",
+            "{pod} has volumes on this node under the UID {}, and none under {uid}",
             named.join(" and ")
         )),
         None if named.is_empty() && !nameless.is_empty() => Err(format!(
-            "no record names {pod}, but that of {} is damaged or lost; if that is the pod, give \
-             it as --uid",
+            "no record names {pod}, but the record of {} is damaged or lost; if that is this \
+             pod's UID, pass it with --uid",
             nameless.join(" and of ")
         )),
         Some(_) => Ok(Vec::new()),

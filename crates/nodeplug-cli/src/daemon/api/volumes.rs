@@ -1,4 +1,4 @@
-//! Answers the `volume` commands.
+//! The control API's handlers for the `volume` commands.
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use nodeplug::volume::{self, Error, ErrorKind, MountRequest, Status};
 use super::refusal::Refusal;
 use super::retry::repeat_while;
 use crate::control::volumes::{
-    Expand, Measured, Mount, Mounted, NoArguments, Remove, Removed, Request, Settings, Unmount,
-    Unmounted, Volumes,
+    Expand, Mount, Mounted, NoArguments, Remove, Removed, Request, Settings, Unmount, Unmounted,
+    VolumeStats, Volumes,
 };
 use crate::daemon::agent::Agent;
 
@@ -36,7 +36,7 @@ pub(super) async fn add(
 ) -> Answer<Status> {
     let definition = request.arguments.into_definition();
     let add = || agent.node.volumes().add(&request.name, definition.clone());
-    Ok(Json(keep_trying(request.wait, add).await?))
+    Ok(Json(retry_transient(request.wait, add).await?))
 }
 
 pub(super) async fn mount(
@@ -53,7 +53,7 @@ pub(super) async fn mount(
         wanted = wanted.target(path);
     }
 
-    let mount = keep_trying(wait, || agent.node.volumes().mount(&name, wanted.clone())).await?;
+    let mount = retry_transient(wait, || agent.node.volumes().mount(&name, wanted.clone())).await?;
     Ok(Json(Mounted { name, mount }))
 }
 
@@ -68,15 +68,15 @@ pub(super) async fn unmount(
         is_unmounting = volume.state() == volume::State::Unmounting;
         other_owners.extend(volume.mounts().iter().map(|mount| mount.owner().to_owned()));
     }
-    // An earlier try may have got as far as the unstage or the detach, which have no owner.
+    // An earlier attempt may have reached the unstage or the detach, which belong to no owner.
     let was_mounted = other_owners.contains(&owner) || (is_unmounting && other_owners.is_empty());
     other_owners.retain(|other| *other != owner);
 
     let volumes = agent.node.volumes();
     if force {
-        keep_trying(request.wait, || volumes.force_unmount(&name, &owner)).await?;
+        retry_transient(request.wait, || volumes.force_unmount(&name, &owner)).await?;
     } else {
-        keep_trying(request.wait, || volumes.unmount(&name, &owner)).await?;
+        retry_transient(request.wait, || volumes.unmount(&name, &owner)).await?;
     }
     Ok(Json(Unmounted {
         name,
@@ -96,16 +96,16 @@ pub(super) async fn expand(
             .volumes()
             .expand(&request.name, request.arguments.size)
     };
-    Ok(Json(keep_trying(request.wait, expand).await?))
+    Ok(Json(retry_transient(request.wait, expand).await?))
 }
 
 pub(super) async fn stats(
     State(agent): State<Agent>,
     Json(request): Json<Request<NoArguments>>,
-) -> Answer<Measured> {
+) -> Answer<VolumeStats> {
     let name = request.name;
-    let stats = keep_trying(request.wait, || agent.node.volumes().stats(&name)).await?;
-    Ok(Json(Measured { name, stats }))
+    let stats = retry_transient(request.wait, || agent.node.volumes().stats(&name)).await?;
+    Ok(Json(VolumeStats { name, stats }))
 }
 
 pub(super) async fn remove(
@@ -116,27 +116,30 @@ pub(super) async fn remove(
     let volumes = agent.node.volumes();
     let before = volumes.get(&name);
     let result = if force {
-        keep_trying(request.wait, || volumes.force_remove(&name)).await
+        retry_transient(request.wait, || volumes.force_remove(&name)).await
     } else {
-        keep_trying(request.wait, || volumes.remove(&name)).await
+        retry_transient(request.wait, || volumes.remove(&name)).await
     };
     match result {
-        // The host's own retry may have come between two of ours.
+        // The host's background retry may have removed the volume between two of our attempts.
         Err(error) if error.kind() == ErrorKind::NotFound && before.is_some() => {}
         result => result?,
     }
-    // With force, a volume that never got a handle may only have been given up on.
+    // With force, a volume that never got a handle may have been abandoned and not deleted.
     let deleted =
         before.is_some_and(|volume| !volume.is_imported() && (volume.handle().is_some() || !force));
     Ok(Json(Removed { name, deleted }))
 }
 
-/// Repeats a request for as long as `wait`, while its failure can pass.
-async fn keep_trying<T, F>(wait: Duration, request: impl Fn() -> F) -> Result<T, Error>
+/// Retries a request after transient failures, for at most `wait`.
+async fn retry_transient<T, F>(wait: Duration, request: impl Fn() -> F) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {
-    let can_pass =
+    let is_transient =
         |error: &Error| matches!(error.kind(), ErrorKind::DriverAbsent | ErrorKind::Uncertain);
-    repeat_while(wait, request, |result| result.as_ref().is_err_and(can_pass)).await
+    repeat_while(wait, request, |result| {
+        result.as_ref().is_err_and(is_transient)
+    })
+    .await
 }

@@ -1,4 +1,4 @@
-//! The socket on which Podman and Docker find the host as a volume plugin.
+//! The socket on which the host serves Podman and Docker as a volume plugin.
 
 mod options;
 mod protocol;
@@ -16,29 +16,28 @@ use tokio_util::sync::CancellationToken;
 use super::agent::Agent;
 use super::http;
 
-/// Lets whoever is deleting the socket's directory finish, and spaces out failed tries.
+/// The delay before binding again. It lets a program that is deleting the socket's directory
+/// finish, and spaces out failed attempts.
 const REBIND_DELAY: Duration = Duration::from_secs(1);
 
-/// Makes the socket, which only this user can open, and its directory.
+/// Creates the socket and its directory. Only the host's user can open the socket.
 pub(super) async fn bind(socket: &Path) -> anyhow::Result<Listener> {
     if let Some(dir) = socket.parent() {
         crate::root::make_dir(dir).await?;
     }
     let owned = socket.to_owned();
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "it runs on a thread for the disk"
-    )]
+    #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
     let is_taken = disk::run(socket, move || is_listening(&owned)).await?;
     ensure!(
         !is_taken,
-        "another process serves {}; stop it, or give --serve-volumes another socket",
+        "another process serves {}; stop it, or pass a different socket to --serve-volumes",
         socket.display()
     );
     Ok(Listener::bind_async(socket).await?)
 }
 
-/// Serves until `shutdown`, and then removes the socket. One that is deleted is made again.
+/// Serves until `shutdown`, and then removes the socket. A socket that somebody deletes is
+/// recreated.
 pub(super) async fn serve(mut listener: Listener, agent: Agent, shutdown: CancellationToken) {
     loop {
         let file = listener.file();
@@ -47,7 +46,7 @@ pub(super) async fn serve(mut listener: Listener, agent: Agent, shutdown: Cancel
             () = file.displaced() => {}
             () = shutdown.cancelled() => {
                 if let Err(error) = file.remove_async().await {
-                    tracing::warn!("cannot remove the socket for volumes: {error}");
+                    tracing::warn!("cannot remove the volume plugin socket: {error}");
                 }
                 return;
             }
@@ -69,7 +68,7 @@ async fn bind_again(socket: &Path) -> Listener {
             Err(_) if has_warned => {}
             Err(error) => {
                 let reason = with_causes(error.as_ref());
-                tracing::warn!("the socket for volumes has gone, and is tried again: {reason}");
+                tracing::warn!("cannot recreate the volume plugin socket; retrying: {reason}");
                 has_warned = true;
             }
         }

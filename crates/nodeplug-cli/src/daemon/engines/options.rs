@@ -9,10 +9,10 @@ use crate::flags;
 
 const KNOWN: &str = "driver, size, parameter.KEY, fs-type, mount-flags, access-mode, \
                      secrets-file, handle and attribute.KEY";
-/// Podman makes these of its own option `o`, which it passes on too.
-const MADE_BY_PODMAN: [&str; 6] = ["UID", "GID", "SIZE", "INODES", "NOQUOTA", "TIMEOUT"];
+/// Podman derives these options from its own option `o`, which it also passes on.
+const ADDED_BY_PODMAN: [&str; 6] = ["UID", "GID", "SIZE", "INODES", "NOQUOTA", "TIMEOUT"];
 
-/// The error names the option, and never has the value of one that may be secret.
+/// Parses the options. An error names the option, but never includes a value that may be secret.
 pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, String> {
     let mut settings = Settings::default();
     for (key, value) in options {
@@ -38,34 +38,35 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
             _ if let Some(key) = key.strip_prefix("attribute.") => {
                 settings.attributes.insert(key.to_owned(), value);
             }
-            "o" if value.split(',').all(is_for_podman_alone) => {}
+            "o" if value.split(',').all(is_handled_by_podman) => {}
             "o" => {
                 return Err(invalid(
                     "it takes only timeout=SECONDS; use size and mount-flags",
                 ));
             }
-            _ if MADE_BY_PODMAN.contains(&key.as_str()) => {}
-            _ => return Err(format!("there is no option {key:?}; these are: {KNOWN}")),
+            _ if ADDED_BY_PODMAN.contains(&key.as_str()) => {}
+            _ => return Err(format!("unknown option {key:?}; the options are: {KNOWN}")),
         }
     }
 
     if settings.access_mode == AccessMode::ReadWriteOncePod {
         return Err(
-            "containers share one mount, so ReadWriteOncePod cannot be kept; use ReadWriteOnce"
+            "containers share one mount, so ReadWriteOncePod cannot be enforced; use ReadWriteOnce"
                 .into(),
         );
     }
     let is_for_creating = settings.size.is_some() || !settings.parameters.is_empty();
     if settings.handle.is_some() && is_for_creating {
-        return Err("a volume with a handle exists, and takes no size or parameter".into());
+        return Err("handle imports an existing volume, so omit size and parameter.KEY".into());
     }
     if settings.handle.is_none() && !settings.attributes.is_empty() {
-        return Err("attributes go with a handle; a new volume takes parameter.KEY".into());
+        return Err("attribute.KEY requires handle; a new volume takes parameter.KEY".into());
     }
     Ok(settings)
 }
 
-/// Any other part of `o`, such as `ro` or `size=1G`, would have no effect.
-fn is_for_podman_alone(part: &str) -> bool {
+/// Returns whether Podman itself handles this part of `o`. Any other part, such as `ro` or
+/// `size=1G`, would have no effect.
+fn is_handled_by_podman(part: &str) -> bool {
     part.is_empty() || part.starts_with("timeout=")
 }

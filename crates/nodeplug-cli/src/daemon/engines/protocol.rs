@@ -1,12 +1,13 @@
-//! Docker's protocol for volume plugins, which Podman speaks too.
+//! Docker's volume plugin protocol, which Podman also uses.
 //!
-//! All containers share one mount of a volume, whose users the manager counts:
+//! All containers share one mount of a volume, and the manager counts the mount's users. The two
+//! engines have to be counted differently:
 //!
 //! | | Docker | Podman |
 //! | --- | --- | --- |
-//! | The ID of a mount | One for each container | Always the same |
-//! | It is repeated | By `docker cp`, with an unmount of its own | After a time-out, with none |
-//! | So it counts | Each time | Once |
+//! | Mount ID | One for each container | Always the same |
+//! | Repeats a mount | For `docker cp`, with its own unmount | After a timeout, with no unmount |
+//! | So an ID is counted | For each mount | Once |
 
 use std::time::Duration;
 
@@ -26,12 +27,14 @@ use super::request::{Malformed, Request};
 use crate::daemon::agent::Agent;
 use crate::daemon::http::{Api, Class};
 
-/// The owner of the containers' mount, and the creator of the volumes that an engine asks for.
+/// The owner of the containers' shared mount, and the creator of the volumes that an engine
+/// creates.
 const OWNER: &str = "container-engines";
-/// The SHA-256 of "placeholder\n".
+/// The mount ID that Podman always sends: the SHA-256 of "placeholder\n".
 const PODMANS_ID: &str = "2f73349cfc4630255319c6c8dfc1b46a8996ace9d14d8e07563b165915918ec2";
 
-/// Podman waits 5 s by default. After that it would go on counting the container as a user.
+/// How long an unmount may take before the engine gets its response. Podman waits 5 s by default,
+/// and after a timeout it would keep counting the container as a user.
 const UNMOUNT_DEADLINE: Duration = Duration::from_secs(2);
 
 pub(super) fn api(agent: Agent) -> Api {
@@ -50,7 +53,7 @@ pub(super) fn api(agent: Agent) -> Api {
         .with_state(agent);
     Api {
         router,
-        // Docker takes any error in answer to Get as "no such volume", a busy host's too.
+        // Docker treats any error from Get as "no such volume", even the error of a busy host.
         classify: |request| match request.uri().path() {
             "/VolumeDriver.Create" | "/VolumeDriver.Mount" => Class::Slow,
             "/VolumeDriver.Remove" => Class::Teardown,
@@ -77,7 +80,8 @@ impl From<Malformed> for Failure {
 }
 
 impl IntoResponse for Failure {
-    /// Podman takes any 200 as success, whatever is in it.
+    /// Uses the status 500, because Podman treats any 200 response as success, whatever its body
+    /// says.
     fn into_response(self) -> Response {
         let body = Json(json!({"Err": self.0}));
         (StatusCode::INTERNAL_SERVER_ERROR, body).into_response()
@@ -112,7 +116,7 @@ async fn only_driver(agent: &Agent) -> Result<String, Failure> {
             "no CSI driver is registered; see `nodeplug status`".into(),
         )),
         ref names => Err(Failure(format!(
-            "choose a CSI driver with -o driver=NAME; these are: {}",
+            "choose a CSI driver with -o driver=NAME; the registered drivers are: {}",
             names.join(", ")
         ))),
     }
@@ -124,12 +128,12 @@ async fn remove(State(agent): State<Agent>, body: Bytes) -> Answer {
     let is_counted =
         |volume: Status| volume.creator() == Some(OWNER) && mount_point(&volume).is_some();
     match volumes.remove_if_created_by(&name, OWNER).await {
-        // The engine has to be able to forget a volume that `nodeplug volume` has removed.
+        // The engine must be able to drop a volume that `nodeplug volume` has already removed.
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         // An engine that has crashed never sends its unmounts.
         Err(error) if volumes.get(&name).is_some_and(is_counted) => {
             return Err(Failure(format!(
-                "{error}. If no container uses it, remove it again after: \
+                "{error}. If no container uses it, run this and then remove it again: \
                  nodeplug volume unmount {name} --owner {OWNER}"
             )));
         }
@@ -142,7 +146,7 @@ async fn mount(State(agent): State<Agent>, body: Bytes) -> Answer {
     let Request { name, id, .. } = Request::parse(&body)?;
     if matches!(find(&agent, &name)?, Found::Volume(volume) if volume.is_block()) {
         return Err(Failure(format!(
-            "{name} is a block volume; give the path from `nodeplug volume mount` to --device"
+            "{name} is a block volume; pass the path from `nodeplug volume mount` to --device"
         )));
     }
 
@@ -152,7 +156,7 @@ async fn mount(State(agent): State<Agent>, body: Bytes) -> Answer {
     };
     let request = MountRequest::new(OWNER).for_user(user);
     let mount = agent.node.volumes().mount(&name, request).await?;
-    // An engine shows no warning, and its container would write to the node's own disk.
+    // An engine cannot show a warning, and its container would write to the node's own disk.
     if let Some(warning) = mount.warning() {
         agent
             .node
@@ -166,8 +170,9 @@ async fn mount(State(agent): State<Agent>, body: Bytes) -> Answer {
 
 async fn unmount(State(agent): State<Agent>, body: Bytes) -> Answer {
     let Request { name, id, .. } = Request::parse(&body)?;
-    // The engine is always told of success, and in time. After an error Docker would keep the volume
-    // as in use, and Podman its container. The task ends by itself, when the driver's calls do.
+    // Always report success to the engine, and do so before it times out. After an error, Docker
+    // would consider the volume still in use, and Podman would keep counting its container. The
+    // task exits on its own when the driver's calls finish.
     let unmounting = tokio::spawn(async move {
         match agent
             .node
@@ -198,7 +203,7 @@ async fn list(State(agent): State<Agent>) -> Answer {
     if let Some(error) = volumes.listing_error() {
         return Err(Failure(error));
     }
-    let usable = volumes.list().into_iter().filter(is_offered);
+    let usable = volumes.list().into_iter().filter(is_visible_to_engines);
     let unreadable = volumes.unreadable().into_iter();
     let found = usable
         .map(|volume| Found::Volume(Box::new(volume)))
@@ -207,19 +212,21 @@ async fn list(State(agent): State<Agent>) -> Answer {
     Ok(Json(json!({"Volumes": volumes})))
 }
 
-/// A volume that exists for the engines.
+/// A volume that is visible to the engines.
 enum Found {
     Volume(Box<Status>),
-    /// Its record cannot be read, so it cannot be mounted. If the engine were told that there is no
-    /// such volume, the next container would get an empty local one of that name.
+    /// The volume's record cannot be read, so the volume cannot be mounted. If the engine were told
+    /// that there is no such volume, the next container would get an empty local volume of that
+    /// name.
     Unreadable {
         name: String,
         error: String,
     },
 }
 
-/// An engine skips Create for a volume that exists, so one whose creation has failed is left out.
-fn is_offered(volume: &Status) -> bool {
+/// Returns whether the engines can see a volume. An engine skips Create for a volume that exists,
+/// so a volume whose creation has failed is hidden.
+fn is_visible_to_engines(volume: &Status) -> bool {
     !matches!(
         volume.state(),
         volume::State::Removing | volume::State::Failed
@@ -229,7 +236,7 @@ fn is_offered(volume: &Status) -> bool {
 fn find(agent: &Agent, name: &str) -> Result<Found, Failure> {
     let volumes = agent.node.volumes();
     let found = match volumes.get(name) {
-        Some(volume) => is_offered(&volume).then(|| Found::Volume(Box::new(volume))),
+        Some(volume) => is_visible_to_engines(&volume).then(|| Found::Volume(Box::new(volume))),
         None => {
             let error = volumes
                 .unreadable()
@@ -239,7 +246,7 @@ fn find(agent: &Agent, name: &str) -> Result<Found, Failure> {
             error.map(|error| Found::Unreadable { name, error })
         }
     };
-    // Podman looks for these words.
+    // Podman matches on the text "no such volume".
     found.ok_or_else(|| Failure(format!("no such volume: {name:?}")))
 }
 

@@ -14,13 +14,15 @@ pub(super) struct Request {
     pub(super) options: Option<BTreeMap<String, String>>,
 }
 
-/// It leaves out the parser's message, which could quote a mount flag.
+/// The error for a malformed request. It omits the parser's message, which could quote a mount
+/// flag.
 #[derive(Debug, thiserror::Error)]
-#[error("the request is no JSON object with a Name")]
+#[error("the request is not a JSON object with a Name")]
 pub(super) struct Malformed;
 
 impl Request {
-    /// Each engine names another content type, so none is required.
+    /// Parses the body as JSON. The content type is not checked, because each engine sends a
+    /// different one.
     pub(super) fn parse(body: &[u8]) -> Result<Self, Malformed> {
         serde_json::from_slice(body).map_err(|_| Malformed)
     }

@@ -1,5 +1,5 @@
-//! The mock's answers to CSI's calls. A directory is on its node from the start, so it attaches
-//! nothing.
+//! The mock's implementation of the CSI calls. Its volumes are local directories, so it does not
+//! implement attaching.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -41,14 +41,15 @@ impl Driver for DirectoryDriver {
         let is_block = volume.accesses().iter().any(|access| access.is_block());
         if is_block && !volume.parameters().contains_key(DEVICE_ATTRIBUTE) {
             return Err(Failure::invalid_argument(format!(
-                "the sample driver makes no devices; name one in the parameter {DEVICE_ATTRIBUTE:?}"
+                "the sample driver cannot create devices; name one in the parameter \
+                 {DEVICE_ATTRIBUTE:?}"
             )));
         }
 
         let size = volume.size().at_least().unwrap_or(0);
         on_disk("create", move || {
             if stored.size().is_some_and(|before| before != size) {
-                let reason = "one of this name has another size";
+                let reason = "a volume of this name exists with a different size";
                 return Err(io::Error::new(ErrorKind::AlreadyExists, reason));
             }
             stored.create()?;
@@ -133,7 +134,7 @@ impl DirectoryDriver {
     }
 }
 
-/// A directory has no size, so these are of the file system that it is in.
+/// A directory has no size limit, so this returns the usage of the file system that contains it.
 fn stats_of(path: &Path) -> io::Result<Stats> {
     let stats = rustix::fs::statvfs(path).map_err(|error| at(path, error))?;
     let usage = |[total, free, available]: [u64; 3]| {

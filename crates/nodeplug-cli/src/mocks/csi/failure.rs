@@ -1,4 +1,4 @@
-//! Turns what goes wrong in the mock into the failure of a call.
+//! Converts the mock's I/O errors into failures of a CSI call.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use nodeplug_sdk::Failure;
 use nodeplug_wire::disk;
 
-/// Runs the part of a call that blocks, and gives its answer.
+/// Runs the blocking part of a call on a blocking thread, and converts its error.
 pub(super) async fn on_disk<T: Send + 'static>(
     verb: &str,
     step: impl FnOnce() -> io::Result<T> + Send + 'static,

@@ -1,4 +1,4 @@
-//! A mock CSI driver. A volume is a directory, or a device that is there already.
+//! A mock CSI driver. A volume is a directory, or an existing device.
 
 mod driver;
 mod failure;
@@ -19,19 +19,19 @@ pub(crate) struct Args {
     /// The driver's name
     #[arg(long, default_value = "csi.example.com")]
     pub(super) name: String,
-    /// What the driver calls this node
+    /// The node ID that the driver reports
     #[arg(long, value_name = "ID", default_value = "mock-node")]
     node_id: String,
-    /// How many volumes the node can hold; 0 sets no limit
+    /// The maximum number of volumes on the node; 0 means no limit
     #[arg(long, value_name = "N", default_value_t = 0)]
     max_volumes: i64,
-    /// A topology segment; repeat it for more
+    /// A topology segment; can be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = crate::flags::key_value)]
     topology: Vec<(String, String)>,
     /// Serve only this socket, and leave the registration to a registrar
     #[arg(long, value_name = "SOCKET", value_parser = socket_path)]
     pub(super) endpoint: Option<PathBuf>,
-    /// Where the volumes' directories go [default: sample-volumes in the root]
+    /// Where to store the volumes' directories [default: sample-volumes in the root]
     #[arg(long, value_name = "DIR")]
     volume_dir: Option<PathBuf>,
 }
@@ -45,7 +45,8 @@ impl Args {
         let default_dir = || root.path().join("sample-volumes");
         let store = Store::in_dir(self.volume_dir.unwrap_or_else(default_dir));
 
-        // Root behind a registrar is in a container, where a symlink would hide a lack of privilege.
+        // A driver that runs as root behind a registrar is in a container. Falling back to a
+        // symlink there would hide that the container lacks privileges.
         let is_in_pod = self.endpoint.is_some() && rustix::process::geteuid().is_root();
         let mounter = Mounter {
             scratch_dir: store.scratch_dir(),

@@ -1,7 +1,7 @@
-//! The mock's mounts. Each step may be repeated, and blocks on the disk.
+//! The mock's mount operations. Each one is idempotent, and blocks on the disk.
 #![expect(
     clippy::disallowed_methods,
-    reason = "the callers run on a thread for the disk"
+    reason = "the callers run on a blocking thread"
 )]
 
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -15,22 +15,22 @@ use rustix::mount::{self, MountFlags, UnmountFlags};
 
 use super::failure::at;
 
-/// What a volume is on the node.
+/// The directory or device that backs a volume.
 pub(super) enum Source {
     Directory(PathBuf),
     Device(PathBuf),
 }
 
-/// Makes volumes appear.
+/// Stages and publishes volumes.
 #[derive(Clone)]
 pub(super) struct Mounter {
     pub(super) scratch_dir: PathBuf,
-    /// Whether a symlink may stand in for a mount that is not permitted.
+    /// Whether to fall back to a symlink when mounting is not permitted.
     pub(super) may_link: bool,
 }
 
 impl Mounter {
-    /// A volume's directory is made when it is first used. A device needs no staging.
+    /// Stages a volume, and creates its directory on first use. A device needs no staging.
     pub(super) fn stage(&self, source: &Source, staging: &Path) -> io::Result<()> {
         let Source::Directory(dir) = source else {
             return Ok(());
@@ -54,7 +54,7 @@ impl Mounter {
         }
         let mounted = match source {
             Source::Directory(_) if is_mount_point(staging)? => {
-                unless_it_exists(DirBuilder::new().mode(0o755).create(target), target)?;
+                ignore_already_exists(DirBuilder::new().mode(0o755).create(target), target)?;
                 staging
             }
             Source::Directory(dir) if self.may_link => {
@@ -64,12 +64,12 @@ impl Mounter {
             Source::Device(device) => {
                 let mut options = File::options();
                 options.write(true).create_new(true).mode(0o644);
-                unless_it_exists(options.open(target), target)?;
+                ignore_already_exists(options.open(target), target)?;
                 device
             }
         };
 
-        // The flag means nothing to a device file.
+        // The read-only flag has no effect on a device file.
         if is_read_only && matches!(source, Source::Directory(_)) {
             self.bind_read_only(mounted, target)
         } else {
@@ -81,10 +81,12 @@ impl Mounter {
         self.may_link && error.kind() == ErrorKind::PermissionDenied
     }
 
-    /// A remount does not propagate out of a container, but a new mount takes its flags along.
+    /// Creates a read-only bind mount by way of a scratch mount. A remount does not propagate out
+    /// of a container, but a new mount propagates with its flags.
     fn bind_read_only(&self, source: &Path, target: &Path) -> io::Result<()> {
         disk::create_dir_all(&self.scratch_dir).map_err(|error| at(&self.scratch_dir, error))?;
-        // It must not be removed with all that is in it, since that would be the volume.
+        // Keep the directory, because `TempDir` would delete it recursively, including the volume's
+        // files.
         let mut builder = tempfile::Builder::new();
         builder.permissions(Permissions::from_mode(0o700));
         let scratch = builder.tempdir_in(&self.scratch_dir)?.keep();
@@ -99,14 +101,14 @@ impl Mounter {
     }
 }
 
-/// Publishes for a user who may not mount, and for whom nothing was staged.
+/// Publishes a symlink, for a user that is not allowed to mount and so could not stage the volume.
 fn link_if_unprivileged(
     dir: &Path,
     staging: &Path,
     target: &Path,
     is_read_only: bool,
 ) -> io::Result<()> {
-    // The kernel asks for the privilege before it finds that nothing is mounted there.
+    // This tests for the privilege: the kernel checks it before it notices that nothing is mounted.
     if mount::unmount(staging, UnmountFlags::NOFOLLOW) != Err(rustix::io::Errno::PERM) {
         return Err(nothing_staged(staging));
     }
@@ -130,7 +132,8 @@ pub(super) fn unstage(staging: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// This removes only a symlink or what is empty, which is all that publishing makes.
+/// Unmounts and removes a target. Only a symlink, an empty file or an empty directory is removed,
+/// because publishing creates nothing else.
 pub(super) fn unpublish(target: &Path) -> io::Result<()> {
     unstage(target)?;
     let removed = match fs::symlink_metadata(target) {
@@ -151,7 +154,7 @@ fn bind(source: &Path, target: &Path) -> io::Result<()> {
     mount::mount_bind(source, target).map_err(|error| at(target, error))
 }
 
-/// A bind mount may have the device of its parent, so only the kernel can tell.
+/// Uses `statx`, because a bind mount may have the same device number as its parent.
 fn is_mount_point(path: &Path) -> io::Result<bool> {
     match rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty()) {
         Ok(file)
@@ -165,14 +168,14 @@ fn is_mount_point(path: &Path) -> io::Result<bool> {
         }
         Ok(file) => Ok(file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)),
         Err(rustix::io::Errno::NOENT) => Ok(false),
-        // A mount whose disk or server has died fails every call.
+        // On a mount whose disk or server has died, every system call fails.
         Err(_) if disk::is_in_mount_table(path)? => Ok(true),
         Err(error) => Err(at(path, error)),
     }
 }
 
-fn unless_it_exists<T>(made: io::Result<T>, path: &Path) -> io::Result<()> {
-    match made {
+fn ignore_already_exists<T>(result: io::Result<T>, path: &Path) -> io::Result<()> {
+    match result {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(at(path, error)),
         _ => Ok(()),
     }

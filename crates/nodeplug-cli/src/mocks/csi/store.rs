@@ -1,7 +1,8 @@
-//! The mock's volumes: a directory for each, and a file that has its size. This blocks on the disk.
+//! The mock's storage: a directory for each volume, and a file that stores the volume's size.
+//! Everything here blocks on the disk.
 #![expect(
     clippy::disallowed_methods,
-    reason = "the callers run on a thread for the disk"
+    reason = "the callers run on a blocking thread"
 )]
 
 use std::fs;
@@ -13,16 +14,17 @@ use nodeplug_wire::disk;
 
 use super::failure::at;
 
-/// No volume has this ID, since none starts with a dot.
+/// The directory for the mock's own files. It cannot collide with a volume, because no volume ID
+/// starts with a dot.
 const OWN_FILES: &str = ".own";
 
-/// The directory that has all the volumes.
+/// The directory that contains all volumes.
 #[derive(Clone)]
 pub(super) struct Store {
     dir: PathBuf,
 }
 
-/// The place of one volume, whether or not it exists.
+/// The paths of one volume, whether or not the volume exists.
 pub(super) struct StoredVolume {
     pub(super) dir: PathBuf,
     size_file: PathBuf,
@@ -33,12 +35,12 @@ impl Store {
         Self { dir }
     }
 
-    /// Refuses an ID that would lead elsewhere.
+    /// Returns a volume's paths. Rejects an ID that would escape the store's directory.
     pub(super) fn volume(&self, id: &str) -> Result<StoredVolume, Failure> {
         let is_one_name = Path::new(id).file_name().is_some_and(|name| name == id);
         if !is_one_name || id.starts_with('.') {
             return Err(Failure::invalid_argument(
-                "the volume's ID must be the name of a directory, with no dot in front",
+                "the volume's ID must be the name of a directory, without a leading dot",
             ));
         }
         Ok(StoredVolume {
@@ -47,7 +49,7 @@ impl Store {
         })
     }
 
-    /// Where the mock may mount for a moment.
+    /// Returns the directory for the mock's temporary mounts.
     pub(super) fn scratch_dir(&self) -> PathBuf {
         self.dir.join(OWN_FILES).join("scratch")
     }
@@ -63,7 +65,7 @@ impl StoredVolume {
         disk::create_dir_all(&self.dir).map_err(|error| at(&self.dir, error))
     }
 
-    /// What it was given. Nothing holds a directory to that.
+    /// Returns the recorded size. The size is not enforced.
     pub(super) fn size(&self) -> Option<u64> {
         fs::read_to_string(&self.size_file).ok()?.parse().ok()
     }
@@ -76,12 +78,12 @@ impl StoredVolume {
     }
 
     pub(super) fn delete(&self) -> io::Result<()> {
-        unless_it_is_gone(fs::remove_dir_all(&self.dir), &self.dir)?;
-        unless_it_is_gone(fs::remove_file(&self.size_file), &self.size_file)
+        ignore_not_found(fs::remove_dir_all(&self.dir), &self.dir)?;
+        ignore_not_found(fs::remove_file(&self.size_file), &self.size_file)
     }
 }
 
-fn unless_it_is_gone(removed: io::Result<()>, path: &Path) -> io::Result<()> {
+fn ignore_not_found(removed: io::Result<()>, path: &Path) -> io::Result<()> {
     match removed {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(at(path, error)),
         _ => Ok(()),

@@ -1,4 +1,4 @@
-//! Each command, when all goes well or the driver refuses.
+//! Tests of each command, both when it succeeds and when the driver refuses a call.
 
 use serde_json::json;
 use tonic::Status;
@@ -26,7 +26,7 @@ fn a_volume_is_attached_and_staged_once_and_released_after_its_last_owner() {
 }
 
 #[test]
-fn asking_again_makes_no_call() {
+fn repeated_requests_make_no_driver_calls() {
     let node = Node::with_volume();
     let path = node.mount("a");
     node.take_calls();
@@ -39,7 +39,7 @@ fn asking_again_makes_no_call() {
 }
 
 #[test]
-fn the_json_has_the_volume_and_its_mounts() {
+fn the_json_output_contains_the_volume_and_its_mounts() {
     let node = Node::with_volume();
     let target = node.root.path("here");
 
@@ -63,7 +63,7 @@ fn the_json_has_the_volume_and_its_mounts() {
 }
 
 #[test]
-fn the_flags_and_the_attachments_context_reach_the_driver() {
+fn the_flags_and_the_publish_context_reach_the_driver() {
     let node = Node::new();
     node.create(
         "data",
@@ -89,7 +89,7 @@ fn the_flags_and_the_attachments_context_reach_the_driver() {
 }
 
 #[test]
-fn an_imported_volume_is_only_forgotten() {
+fn removing_an_imported_volume_keeps_its_data() {
     let node = Node::new();
     node.volume(&format!(
         "import data --driver {DRIVER} --handle theirs --block"
@@ -118,7 +118,7 @@ fn an_expansion_reaches_the_node_with_the_next_mount() {
 }
 
 #[test]
-fn only_a_mounted_volume_is_measured() {
+fn stats_require_a_mounted_volume() {
     let node = Node::with_volume();
     node.volume("stats data").fails(1, "mount it first");
 
@@ -131,7 +131,7 @@ fn only_a_mounted_volume_is_measured() {
 }
 
 #[test]
-fn a_refusal_is_shown_with_its_call_and_what_was_done_is_undone() {
+fn a_refused_call_is_named_in_the_error_and_the_earlier_steps_are_undone() {
     let node = Node::with_volume();
     node.fail(STAGE, Status::internal("bad \x1b[2J superblock"));
 
@@ -146,7 +146,7 @@ fn a_refusal_is_shown_with_its_call_and_what_was_done_is_undone() {
 }
 
 #[test]
-fn a_long_wait_shows_its_step_and_holds_up_no_other_volume() {
+fn a_long_wait_shows_its_step_and_blocks_no_other_volume() {
     let node = Node::with_volume();
     node.hang(STAGE);
 
@@ -154,12 +154,12 @@ fn a_long_wait_shows_its_step_and_holds_up_no_other_volume() {
 
     mount.wait_for_log("waiting for NodeStageVolume");
     node.create("other", "");
-    node.mend();
+    node.clear_faults();
     assert_eq!(mount.wait(), Some(0));
 }
 
 #[test]
-fn requests_for_one_volume_take_turns() {
+fn requests_for_one_volume_run_one_at_a_time() {
     let node = Node::with_volume();
     node.hang(STAGE);
     let mut first = node.root.spawn("volume mount data --owner a");
@@ -168,7 +168,7 @@ fn requests_for_one_volume_take_turns() {
     second.wait_for_log("waiting for NodeStageVolume");
     assert_eq!(node.take_calls(), [ATTACH, STAGE]);
 
-    node.mend();
+    node.clear_faults();
 
     assert_eq!([first.wait(), second.wait()], [Some(0); 2]);
     assert_eq!(node.take_calls(), [PUBLISH, PUBLISH]);
@@ -186,7 +186,7 @@ fn a_mount_that_the_host_cannot_see_fails_and_is_undone() {
 }
 
 #[test]
-fn a_mistyped_driver_is_refused_with_those_that_are_there() {
+fn the_error_for_an_unknown_driver_lists_the_registered_drivers() {
     let node = Node::new();
 
     node.volume("create data --driver disk").fails(1, DRIVER);

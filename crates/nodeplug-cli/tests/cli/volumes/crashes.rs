@@ -1,16 +1,16 @@
-//! The host is killed in the middle of a call, or the machine is restarted.
+//! Tests in which the host is killed during a call, or the machine reboots.
 
 use tonic::Status;
 
 use super::*;
 
-/// Kills the host while a command's call has had its effect, and is not answered.
+/// Kills the host after a command's call has taken effect, and before the driver has responded.
 fn kill_during(node: &mut Node, command: &str, method: &'static str) {
     node.hang(method);
     let _command = node.root.spawn(&format!("volume {command}"));
     node.expect_call(method);
     node.host.kill();
-    node.mend();
+    node.clear_faults();
     node.restart_host();
 }
 
@@ -28,7 +28,7 @@ fn a_mount_is_finished_after_a_kill_in_any_of_its_calls() {
 }
 
 #[test]
-fn a_teardown_ends_by_itself_after_a_kill_in_any_of_its_calls() {
+fn a_teardown_finishes_automatically_after_a_kill_in_any_of_its_calls() {
     for method in [UNPUBLISH, UNSTAGE, DETACH] {
         let mut node = Node::with_volume();
         node.mount("a");
@@ -41,7 +41,7 @@ fn a_teardown_ends_by_itself_after_a_kill_in_any_of_its_calls() {
 }
 
 #[test]
-fn a_creation_and_a_deletion_that_were_cut_short_leave_no_volume_behind() {
+fn an_interrupted_creation_and_deletion_leave_no_volume_behind() {
     let mut node = Node::new();
 
     kill_during(&mut node, &format!("create data --driver {DRIVER}"), CREATE);
@@ -49,12 +49,12 @@ fn a_creation_and_a_deletion_that_were_cut_short_leave_no_volume_behind() {
     assert_eq!(node.storage().volumes.len(), 1);
 
     kill_during(&mut node, "remove data", DELETE);
-    eventually("it is gone", || node.listed().is_null());
+    eventually("the volume is removed", || node.listed().is_null());
     assert!(node.storage().volumes.is_empty());
 }
 
 #[test]
-fn a_volume_that_may_have_been_made_is_forgotten_only_if_the_driver_rules_that_out() {
+fn a_volume_that_may_have_been_created_is_forgotten_only_if_the_driver_rules_that_out() {
     let node = Node::new();
     node.fail(CREATE, Status::aborted("busy"));
     node.volume(&format!("create data --driver {DRIVER}"))
@@ -65,30 +65,30 @@ fn a_volume_that_may_have_been_made_is_forgotten_only_if_the_driver_rules_that_o
     assert_eq!(node.listed()["state"], "removing");
 
     node.fail(CREATE, Status::invalid_argument("no such pool"));
-    eventually("it is gone", || node.listed().is_null());
+    eventually("the volume is removed", || node.listed().is_null());
 }
 
 #[test]
-fn an_uncertain_call_is_repeated_without_being_asked() {
+fn an_uncertain_call_is_retried_automatically() {
     let node = Node::with_volume();
     node.fail(STAGE, Status::aborted("busy"));
     node.volume("mount data --owner a")
         .fails(1, "the host keeps trying");
 
-    node.mend();
+    node.clear_faults();
 
     node.expect_state("mounted");
 }
 
 #[test]
-fn a_publish_is_not_repeated_from_a_staging_that_has_gone() {
+fn a_publish_is_not_repeated_from_a_missing_staging_directory() {
     let mut node = Node::with_volume();
     node.mount("a");
     node.fail(PUBLISH, Status::aborted("busy"));
     node.volume("mount data --owner b").fails(1, "busy");
     node.host.kill();
     std::fs::remove_dir_all(node.root.path("plugins/kubernetes.io")).unwrap();
-    node.mend();
+    node.clear_faults();
     node.take_calls();
 
     node.restart_host();
@@ -98,7 +98,7 @@ fn a_publish_is_not_repeated_from_a_staging_that_has_gone() {
 }
 
 #[test]
-fn asking_again_repairs_a_mount_after_a_reboot() {
+fn mounting_again_repairs_a_mount_after_a_reboot() {
     let mut node = Node::with_volume();
     let path = node.mount("a");
     node.reboot();
@@ -112,7 +112,7 @@ fn asking_again_repairs_a_mount_after_a_reboot() {
 }
 
 #[test]
-fn a_repair_goes_on_when_the_driver_refuses_to_unpublish_what_has_gone() {
+fn a_repair_continues_when_the_driver_refuses_to_unpublish_a_missing_mount() {
     let node = Node::with_volume();
     let path = node.mount("a");
     std::fs::remove_file(&path).unwrap();
@@ -148,7 +148,7 @@ fn a_kill_while_the_driver_writes_plain_files_blocks_neither_mount_nor_unmount()
 }
 
 #[test]
-fn files_in_a_chosen_target_whose_mount_was_cut_short_are_moved_aside() {
+fn files_in_a_chosen_target_whose_mount_was_interrupted_are_moved_aside() {
     let node = Node::with_volume();
     let (parent, target) = (node.root.path("srv"), node.root.path("srv/web"));
     node.fail(PUBLISH, Status::aborted("busy"));
@@ -168,7 +168,7 @@ fn files_in_a_chosen_target_whose_mount_was_cut_short_are_moved_aside() {
 }
 
 #[test]
-fn a_second_try_of_a_repair_publishes_the_other_owners_again() {
+fn a_retried_repair_publishes_the_other_owners_again() {
     let mut node = Node::with_volume();
     let targets = [node.mount("a"), node.mount("b")];
     node.driver
@@ -177,7 +177,7 @@ fn a_second_try_of_a_repair_publishes_the_other_owners_again() {
     node.fail(STAGE, Status::internal("the server is down"));
     node.volume("mount data --owner a")
         .fails(1, "the server is down");
-    node.mend();
+    node.clear_faults();
 
     node.mount("a");
 

@@ -1,11 +1,12 @@
-//! Drivers that are away, are upgraded, have no registrar, or have their controller elsewhere.
+//! Tests with drivers that are absent, are upgraded, have no registrar, or have a separate
+//! controller.
 
 use nodeplug_testkit::storage::ControllerCall;
 
 use super::*;
 
-/// Serves a script outside the registry.
-fn serve_apart(root: &Root, file: &str, script: Script) -> Fake {
+/// Serves a scripted driver outside the registry directory.
+fn serve_outside_registry(root: &Root, file: &str, script: Script) -> Fake {
     root.serve(&format!("../{file}"), script)
 }
 
@@ -33,7 +34,7 @@ fn calls_go_to_the_newest_instance() {
     node.take_calls();
     let script = node.driver.script().with(|script| script.notices.clear());
     let old = std::mem::replace(&mut node.driver, node.root.serve("new.sock", script));
-    eventually("the new one is registered", || {
+    eventually("the new instance is registered", || {
         node.driver.verdicts() == [true]
     });
 
@@ -44,7 +45,7 @@ fn calls_go_to_the_newest_instance() {
 }
 
 #[test]
-fn wait_covers_a_driver_that_is_late() {
+fn the_wait_flag_waits_for_a_driver_that_starts_late() {
     let root = Root::new();
     let _host = root.host("");
     let mut create = root.spawn(&format!("volume create data --driver {DRIVER} --wait 60s"));
@@ -55,7 +56,7 @@ fn wait_covers_a_driver_that_is_late() {
 }
 
 #[test]
-fn a_driver_with_no_registrar_is_taken_by_its_socket() {
+fn a_driver_with_no_registrar_is_registered_through_csi_endpoint() {
     let root = Root::new();
     let _host = root.host(&format!(
         "--csi-endpoint {}",
@@ -63,7 +64,7 @@ fn a_driver_with_no_registrar_is_taken_by_its_socket() {
     ));
     root.expect_warning("correct --csi-endpoint");
 
-    let driver = serve_apart(&root, "csi.sock", full_driver(&root));
+    let driver = serve_outside_registry(&root, "csi.sock", full_driver(&root));
 
     root.expect(DRIVER, "registered");
     root.run(&format!("volume create data --driver {DRIVER}"))
@@ -83,7 +84,7 @@ fn a_controller_on_another_socket_gets_the_controllers_calls() {
         &format!("--csi-controller {DRIVER}={}", socket.display()),
     );
     node.driver.edit(|script| script.storage.controller.clear());
-    let controller = serve_apart(&node.root, "controller.sock", full_driver(&node.root));
+    let controller = serve_outside_registry(&node.root, "controller.sock", full_driver(&node.root));
 
     node.create("data", "");
     node.mount("a");
@@ -93,7 +94,7 @@ fn a_controller_on_another_socket_gets_the_controllers_calls() {
 }
 
 #[test]
-fn a_driver_with_no_controller_only_publishes_what_is_imported() {
+fn a_driver_with_no_controller_supports_only_imported_volumes() {
     let root = Root::new();
     let _host = root.host("");
     let driver = root.serve("disk.sock", Script::csi(DRIVER));
@@ -129,7 +130,7 @@ fn after_a_reboot_with_a_new_node_id_the_volume_is_moved_to_the_new_node() {
 }
 
 #[test]
-fn a_mount_that_is_resumed_follows_a_driver_that_has_started_to_stage() {
+fn a_resumed_mount_is_staged_if_the_upgraded_driver_requires_it() {
     let mut node = Node::with_volume();
     let stages = node.storage().node;
     node.upgrade_driver(|script| script.storage.node.clear());

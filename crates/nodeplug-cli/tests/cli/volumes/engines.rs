@@ -1,4 +1,5 @@
-//! The engines' socket, with the patterns of calls that Docker and Podman are known to make.
+//! Tests of the volume plugin socket, with the call sequences that Docker and Podman are known to
+//! send.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -9,7 +10,7 @@ use super::*;
 
 const PODMANS_ID: &str = "2f73349cfc4630255319c6c8dfc1b46a8996ace9d14d8e07563b165915918ec2";
 
-/// A node that serves the engines, and has the volume `data`.
+/// Returns a node that serves the volume plugin socket and has the volume `data`.
 fn serving() -> Node {
     let root = Root::new();
     let flags = format!("--serve-volumes {}", root.path("engines.sock").display());
@@ -30,7 +31,8 @@ impl Node {
         )
     }
 
-    /// The error is the `Err` of an answer with the status 500.
+    /// Sends a request and waits for the response. For the status 500, returns the `Err` field as
+    /// the error.
     fn call(&self, method: &str, body: &Value) -> Result<Value, String> {
         let answer = std::io::read_to_string(self.send(method, body)).unwrap();
         let (head, body) = answer.split_once("\r\n\r\n").unwrap();
@@ -42,7 +44,7 @@ impl Node {
         }
     }
 
-    /// `Mount` or `Unmount` of `data`, which has to succeed.
+    /// Sends `Mount` or `Unmount` for `data`, and asserts that it succeeds.
     #[track_caller]
     fn engine(&self, method: &str, id: &str) {
         self.call(method, &json!({"Name": "data", "ID": id}))
@@ -79,7 +81,7 @@ fn dockers_containers_share_a_mount_across_a_restart_of_the_host() {
 }
 
 #[test]
-fn docker_cp_unmounts_nothing_under_its_container() {
+fn docker_cp_does_not_unmount_the_volume_of_its_container() {
     let node = serving();
     node.engine("Mount", "container");
 
@@ -92,13 +94,13 @@ fn docker_cp_unmounts_nothing_under_its_container() {
 }
 
 #[test]
-fn podmans_repeat_after_a_time_out_leaks_nothing() {
+fn podmans_retry_after_a_timeout_leaks_nothing() {
     let node = serving();
     node.hang(STAGE);
     let abandoned = node.send("Mount", &json!({"Name": "data", "ID": PODMANS_ID}));
     node.expect_call(STAGE);
     drop(abandoned);
-    node.mend();
+    node.clear_faults();
 
     node.engine("Mount", PODMANS_ID);
     node.engine("Mount", PODMANS_ID);
@@ -113,7 +115,7 @@ fn a_mount_that_failed_is_not_counted() {
     node.fail(STAGE, Status::internal("bad superblock"));
     let error = node.call("Mount", &json!({"Name": "data", "ID": "first"}));
     assert!(error.unwrap_err().contains("bad superblock"));
-    node.mend();
+    node.clear_faults();
 
     node.engine("Mount", "second");
     node.engine("Unmount", "second");
@@ -122,7 +124,7 @@ fn a_mount_that_failed_is_not_counted() {
 }
 
 #[test]
-fn no_container_gets_a_target_that_is_no_mount_point() {
+fn no_container_gets_a_target_that_is_not_a_mount_point() {
     let node = serving();
     node.stop_propagation();
 
@@ -133,19 +135,19 @@ fn no_container_gets_a_target_that_is_no_mount_point() {
 }
 
 #[test]
-fn an_unmount_that_the_driver_fails_is_success_and_ends_later() {
+fn a_failed_unmount_is_reported_as_success_and_finishes_later() {
     let node = serving();
     node.engine("Mount", "first");
     node.fail(UNSTAGE, Status::internal("busy"));
 
     node.engine("Unmount", "first");
 
-    node.mend();
+    node.clear_faults();
     node.expect_state("ready");
 }
 
 #[test]
-fn a_volume_for_one_pod_is_not_shared_out_to_containers() {
+fn a_read_write_once_pod_volume_is_refused_for_containers() {
     let node = serving();
     node.create("alone", "--access-mode RWOP");
 
@@ -160,7 +162,7 @@ fn a_volume_for_one_pod_is_not_shared_out_to_containers() {
 }
 
 #[test]
-fn a_reboot_ends_the_containers_whose_unmounts_were_lost() {
+fn a_reboot_releases_the_containers_whose_unmounts_were_lost() {
     let mut node = serving();
     node.engine("Mount", "container");
 
@@ -170,7 +172,7 @@ fn a_reboot_ends_the_containers_whose_unmounts_were_lost() {
 }
 
 #[test]
-fn an_unmount_that_was_lost_has_a_way_out() {
+fn the_error_after_a_lost_unmount_names_a_command_that_fixes_it() {
     let node = serving();
     node.engine("Mount", "crashed");
 
@@ -203,7 +205,7 @@ fn get_path_and_list_show_the_mount() {
 }
 
 #[test]
-fn a_mistyped_option_is_refused_with_those_that_there_are() {
+fn the_error_for_an_unknown_option_lists_the_valid_options() {
     let node = serving();
 
     let error = node.call("Create", &json!({"Name": "b", "Opts": {"sise": "1Gi"}}));
@@ -296,7 +298,7 @@ fn a_volume_whose_creation_has_failed_does_not_exist_for_the_engine() {
 }
 
 #[test]
-fn an_unmount_that_hangs_is_answered_and_ends_in_the_background() {
+fn an_unmount_that_hangs_is_answered_and_finishes_in_the_background() {
     let node = serving();
     node.engine("Mount", PODMANS_ID);
     node.hang(UNPUBLISH);
@@ -304,12 +306,12 @@ fn an_unmount_that_hangs_is_answered_and_ends_in_the_background() {
     node.engine("Unmount", PODMANS_ID);
 
     assert_eq!(node.listed()["call"], UNPUBLISH);
-    node.mend();
+    node.clear_faults();
     node.expect_state("ready");
 }
 
 #[test]
-fn get_is_answered_while_the_host_turns_mounts_away() {
+fn get_is_answered_while_the_host_is_too_busy_for_mounts() {
     let node = serving();
     let limit = rustix::process::Rlimit {
         current: Some(256),
@@ -317,7 +319,7 @@ fn get_is_answered_while_the_host_turns_mounts_away() {
     };
     let pid = rustix::process::Pid::from_raw(node.host.id() as i32);
     rustix::process::prlimit(pid, rustix::process::Resource::Nofile, limit).unwrap();
-    // The host takes the new limit into account when it creates the socket again.
+    // The host reads the new limit when it recreates the socket.
     std::fs::remove_file(node.root.path("engines.sock")).unwrap();
     eventually("the socket is back", || {
         nodeplug_wire::is_listening(&node.root.path("engines.sock"))
@@ -334,7 +336,7 @@ fn get_is_answered_while_the_host_turns_mounts_away() {
 }
 
 #[test]
-fn a_lost_mount_that_containers_are_counted_on_is_unmounted_only_by_force() {
+fn a_lost_mount_with_counted_containers_is_unmounted_only_by_force() {
     let node = serving();
     node.engine("Mount", "container");
     std::fs::remove_file(node.root.path("mounts/data/container-engines")).unwrap();

@@ -1,4 +1,4 @@
-//! A call that has failed may have had its effect, and is undone or repeated under the same name.
+//! A failed call may have taken effect, so it is undone or repeated under the same name.
 
 use nodeplug_testkit::storage::ControllerCall;
 use tonic::Status;
@@ -48,7 +48,7 @@ fn retries_of_a_failed_creation_leave_one_volume() {
     node.restart_host();
     assert_eq!(node.listed()["state"], "failed");
 
-    node.mend();
+    node.clear_faults();
     node.create("data", "--parameter pool=c");
 
     assert_eq!(node.storage().volumes.len(), 1);
@@ -62,7 +62,7 @@ fn removing_a_failed_creation_deletes_what_the_driver_has_left() {
     node.fail(CREATE, Status::internal("the array is busy"));
     node.volume(&format!("create data --driver {DRIVER}"))
         .fails(1, "or remove it");
-    node.mend();
+    node.clear_faults();
 
     node.volume("remove data").ok();
 
@@ -70,7 +70,7 @@ fn removing_a_failed_creation_deletes_what_the_driver_has_left() {
 }
 
 #[test]
-fn a_creation_that_keeps_failing_is_given_up_only_by_force() {
+fn a_creation_that_keeps_failing_is_abandoned_only_by_force() {
     let node = Node::new();
     node.fail(CREATE, Status::internal("no such pool"));
     node.volume(&format!("create data --driver {DRIVER}"))
@@ -95,7 +95,7 @@ fn a_reply_of_70_kilobytes_is_accepted() {
 }
 
 #[test]
-fn a_size_that_the_driver_calls_too_large_is_not_retried() {
+fn a_size_that_the_driver_rejects_as_too_large_is_not_retried() {
     let node = Node::new();
     node.fail(CREATE, Status::out_of_range("the size is too large"));
 
@@ -139,7 +139,7 @@ fn a_mistyped_handle_leaves_no_attachment_to_undo() {
 }
 
 #[test]
-fn force_ends_a_teardown_whose_detach_the_driver_keeps_refusing() {
+fn force_finishes_a_teardown_whose_detach_the_driver_keeps_refusing() {
     let node = Node::with_volume();
     node.fail(ATTACH, Status::internal("no such disk"));
     node.fail(DETACH, Status::internal("no such disk"));
@@ -165,7 +165,7 @@ fn a_correction_that_the_driver_rejects_keeps_the_settings_that_may_have_left_a_
     create("first").fails(1, "half way");
     node.fail(CREATE, Status::invalid_argument("no such pool"));
     create("typo").fails(1, "no such pool");
-    node.mend();
+    node.clear_faults();
 
     node.volume("remove data").ok();
 
@@ -176,7 +176,7 @@ fn a_correction_that_the_driver_rejects_keeps_the_settings_that_may_have_left_a_
 fn a_volume_that_the_driver_reports_on_another_node_is_deleted_only_by_force() {
     for call in [ControllerCall::GetVolume, ControllerCall::ListVolumes] {
         let mut node = Node::with_volume();
-        // The list has this one first.
+        // This volume comes first in the driver's list.
         node.create("another", "");
         node.upgrade_driver(|script| {
             let calls = [call, ControllerCall::ListVolumesPublishedNodes];
@@ -195,7 +195,7 @@ fn a_volume_that_the_driver_reports_on_another_node_is_deleted_only_by_force() {
 }
 
 #[test]
-fn an_attachment_to_this_node_that_the_record_lacks_is_undone_before_the_deletion() {
+fn an_unrecorded_attachment_to_this_node_is_undone_before_the_deletion() {
     let mut node = Node::with_volume();
     node.upgrade_driver(|script| {
         let calls = [

@@ -1,4 +1,4 @@
-//! Real mounts of the sample driver, on disks that die or are full.
+//! Tests with real mounts of the sample driver, on disks that fail or are full.
 
 use std::fs;
 
@@ -14,7 +14,7 @@ fn listed(root: &Root) -> Value {
     root.run("volume list -o json").ok().json()["volumes"][0].take()
 }
 
-/// The directory in which the sample driver keeps `data`.
+/// Returns the directory in which the sample driver stores `data`.
 pub(super) fn source_dir(root: &Root) -> PathBuf {
     root.path("sample-volumes")
         .join(listed(root)["handle"].as_str().unwrap())
@@ -47,7 +47,7 @@ fn a_volume_whose_disk_has_died_is_listed_as_lost_and_can_be_unmounted() {
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
-fn a_dead_staging_is_repaired_for_every_owner() {
+fn a_dead_staged_mount_is_repaired_for_every_owner() {
     in_mount_namespace(|| {
         let root = Root::new();
         let _host = sample_host(&root);
@@ -65,7 +65,7 @@ fn a_dead_staging_is_repaired_for_every_owner() {
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
-fn a_dead_fuse_mount_reaches_the_log_with_nobody_asking() {
+fn a_dead_fuse_mount_is_logged_without_a_request() {
     in_namespaces(|| {
         let root = Root::new();
         let host = sample_host(&root);
@@ -117,7 +117,7 @@ fn a_check_that_hangs_does_not_keep_its_mount_from_being_unmounted() {
         let hung = HungMount::at(&target);
         root.run("volume list").ok();
 
-        // A detached unmount would succeed whatever keeps the mount busy.
+        // Do not use a lazy unmount, which would succeed even if the mount were busy.
         rustix::mount::unmount(&target, rustix::mount::UnmountFlags::NOFOLLOW).unwrap();
 
         hung.kill_server();
@@ -141,7 +141,7 @@ fn a_mount_whose_source_has_been_deleted_is_listed_as_lost() {
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
-fn a_file_system_that_has_turned_read_only_is_not_handed_out_as_writable() {
+fn a_file_system_that_has_become_read_only_is_not_mounted_as_writable() {
     in_mount_namespace(|| {
         let root = Root::new();
         let _host = sample_host(&root);
@@ -159,7 +159,8 @@ fn a_file_system_that_has_turned_read_only_is_not_handed_out_as_writable() {
 }
 
 impl Node {
-    /// Mounts `data` for the owner `a`, with a bind mount of `source` as the driver's work.
+    /// Mounts `data` for the owner `a`, and bind-mounts `source` at the target on the driver's
+    /// behalf.
     fn mount_with_bind(&self, flags: &str, source: impl FnOnce() -> PathBuf) -> Process {
         self.stop_propagation();
         self.hang(PUBLISH);
@@ -168,7 +169,7 @@ impl Node {
             .spawn(format!("volume mount data --owner a {flags}").trim_end());
         self.expect_call(PUBLISH);
         mount_bind(source(), self.root.path("mounts/data/a")).unwrap();
-        self.mend();
+        self.clear_faults();
         mount
     }
 }

@@ -1,4 +1,4 @@
-//! A driver's call or a mount that hangs costs only what depends on it.
+//! A hung driver call or mount blocks only the requests that depend on it.
 
 use std::os::unix::net::UnixStream;
 
@@ -14,7 +14,7 @@ const HANGS: usize = 1000;
 const STATS: &str = "NodeGetVolumeStats";
 
 impl Node {
-    /// Sends a request of a `volume` command, with no process for it.
+    /// Sends the request of a `volume` command directly, without starting a process.
     fn post(&self, verb: &str, body: &Value) -> UnixStream {
         send_post(
             &self.root.path("nodeplug.sock"),
@@ -25,7 +25,7 @@ impl Node {
 }
 
 #[test]
-fn stats_that_hang_hold_up_no_unmount() {
+fn hung_stats_calls_do_not_block_an_unmount() {
     raise_descriptor_limit();
     let node = Node::with_volume();
     node.mount("a");
@@ -41,7 +41,7 @@ fn stats_that_hang_hold_up_no_unmount() {
 }
 
 #[test]
-fn requests_whose_callers_have_left_are_dropped_before_they_start() {
+fn requests_whose_callers_have_disconnected_are_dropped_before_they_start() {
     raise_descriptor_limit();
     let node = Node::with_volume();
     node.hang(STAGE);
@@ -55,21 +55,23 @@ fn requests_whose_callers_have_left_are_dropped_before_they_start() {
         )
     };
     let callers = Vec::from_iter((0..HANGS).map(mount));
-    eventually("the host has accepted them", || open_files() > HANGS);
+    eventually("the host has accepted the connections", || {
+        open_files() > HANGS
+    });
     node.volume("list").ok();
     drop(callers);
-    eventually("the host has closed them", || open_files() < 50);
+    eventually("the host has closed the connections", || open_files() < 50);
 
-    node.mend();
+    node.clear_faults();
 
     assert_eq!(first.wait(), Some(0));
-    // This waits behind any that are still queued.
+    // This request waits behind any that are still queued.
     node.mount("last");
     assert_eq!(node.driver.calls(PUBLISH), 2);
 }
 
 #[test]
-fn another_drivers_registration_does_not_cut_a_back_off_short() {
+fn another_drivers_registration_does_not_shorten_a_backoff() {
     const REGISTRATIONS: usize = 100;
     let node = Node::with_volume();
     node.fail(ATTACH, Status::unavailable("busy"));
@@ -79,17 +81,17 @@ fn another_drivers_registration_does_not_cut_a_back_off_short() {
         let other = node
             .root
             .serve("other.sock", Script::csi(&format!("other-{number}")));
-        eventually("it is registered", || other.verdicts() == [true]);
+        eventually("the driver is registered", || other.verdicts() == [true]);
         other.uninstall();
     }
 
-    // The back-off alone takes over an hour for this many.
+    // With the back-off alone, this many attempts would take over an hour.
     assert!(node.driver.calls(ATTACH) < REGISTRATIONS / 2);
 }
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
-fn mounts_that_hang_are_listed_as_such_and_hold_up_no_other_volume() {
+fn hung_mounts_are_listed_with_a_warning_and_block_no_other_volume() {
     in_namespaces(|| {
         raise_descriptor_limit();
         let node = Node::with_volume();
@@ -109,14 +111,14 @@ fn mounts_that_hang_are_listed_as_such_and_hold_up_no_other_volume() {
 
         let list = node.volume("list -o json").ok().stdout;
 
-        assert_eq!(list.matches("does not answer").count(), HANGS);
+        assert_eq!(list.matches("is not responding").count(), HANGS);
         node.mount("a");
         node.volume("unmount data --owner a").ok();
         node.volume("remove data").ok();
     });
 }
 
-/// The host inherits it.
+/// Raises this process's limit on open files, which the host inherits.
 fn raise_descriptor_limit() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;

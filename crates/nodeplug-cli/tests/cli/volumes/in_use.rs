@@ -1,4 +1,5 @@
-//! Real mounts that are not the host's: a user's own, a container's, and a driver's private one.
+//! Tests with real mounts that the host did not create: a user's, a container's, and a driver's
+//! private mount.
 
 use std::fs;
 use std::process::Command;
@@ -11,7 +12,8 @@ use super::faults::source_dir;
 use super::samples::{mount, sample_host};
 use super::*;
 
-/// Runs a shell script in a mount namespace of its own, which then stays until the result is dropped.
+/// Runs a shell script in a new mount namespace, which exists until the returned process is
+/// dropped.
 fn in_other_namespace(script: &str) -> Process {
     let script = format!("{script}; echo ready; exec sleep infinity");
     let process = Process::spawn(Command::new("unshare").args(["--mount", "sh", "-ec", &script]));
@@ -19,7 +21,8 @@ fn in_other_namespace(script: &str) -> Process {
     process
 }
 
-/// Starts a host below an init process, as a container runtime may. Later mounts propagate to it.
+/// Starts a host in a new mount namespace below an init process, as a container runtime may. Later
+/// mounts propagate to that namespace.
 fn host_in_new_namespace(root: &Root) -> Process {
     let mut command = Command::new("unshare");
     command.args(["--mount", "--propagation=unchanged", "sh", "-c"]);
@@ -84,7 +87,7 @@ fn a_volume_is_not_unstaged_while_its_staging_path_has_another_mount() {
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
-fn a_users_own_mount_at_a_lost_target_is_neither_handed_out_nor_unmounted() {
+fn a_users_own_mount_at_a_lost_target_is_neither_reused_nor_unmounted() {
     in_namespaces(|| {
         let root = Root::new();
         let _host = sample_host(&root);
@@ -115,7 +118,7 @@ fn a_mount_that_stays_in_the_drivers_namespace_fails_although_the_host_sees_file
         let target = node.root.path("mounts/data/a");
         let _driver = in_other_namespace(&format!("mount -t tmpfs volume {}", target.display()));
 
-        node.mend();
+        node.clear_faults();
 
         assert_eq!(mount.wait(), Some(1));
         assert!(mount.log().contains("mount propagation"), "{}", mount.log());
@@ -138,10 +141,11 @@ fn without_staging_a_bind_mount_blocks_its_owners_unmount_although_another_owner
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
-fn a_host_that_restarts_in_a_new_namespace_does_not_take_the_drivers_source_for_a_user() {
+fn a_host_that_restarts_in_a_new_namespace_does_not_mistake_the_drivers_source_for_a_user() {
     in_namespaces(|| {
         let root = Root::new();
-        // The copy of the namespace lists this mount's children first, and so before the source.
+        // The copied namespace lists this mount's children first, and therefore before the driver's
+        // source.
         let early = new_dir(&root, "early");
         mount_bind(&early, &early).unwrap();
         let mut host = sample_host(&root);
@@ -215,7 +219,7 @@ fn a_host_that_restarts_in_a_new_namespace_sees_a_later_bind_mount() {
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
-fn a_staging_that_somebody_has_unmounted_does_not_stand_in_for_the_check_of_a_target() {
+fn a_target_is_checked_for_users_if_the_staging_path_has_been_unmounted() {
     in_namespaces(|| {
         let root = Root::new();
         let _host = sample_host(&root);

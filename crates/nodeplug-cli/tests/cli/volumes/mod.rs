@@ -1,4 +1,4 @@
-//! The `volume` commands, with a scripted driver that notes each call out of order.
+//! Tests of the `volume` commands, with a scripted driver that records every out-of-order call.
 
 mod commands;
 mod crashes;
@@ -36,7 +36,7 @@ const UNSTAGE: &str = "NodeUnstageVolume";
 const DETACH: &str = "ControllerUnpublishVolume";
 const DELETE: &str = "DeleteVolume";
 
-/// A host with a driver that has every optional call.
+/// A host with a driver that implements every optional call.
 struct Node {
     host: Process,
     flags: String,
@@ -48,7 +48,7 @@ fn full_driver(root: &Root) -> Script {
     Script::csi(DRIVER).storage(Storage::full(root.path("disks")))
 }
 
-/// Sends a request and does not wait. The connection closes after the answer.
+/// Sends a request without waiting for the response. The connection closes after the response.
 fn send_post(socket: &Path, route: &str, body: &Value) -> UnixStream {
     let mut stream = UnixStream::connect(socket).unwrap();
     let body = body.to_string();
@@ -79,7 +79,7 @@ impl Node {
         }
     }
 
-    /// One that has the volume `data`, whose creation is forgotten.
+    /// Returns a node that has the volume `data`, with an empty call log.
     fn with_volume() -> Self {
         let node = Self::new();
         node.create("data", "--size 1Gi");
@@ -97,7 +97,7 @@ impl Node {
             .ok();
     }
 
-    /// Mounts `data`, and gives the path.
+    /// Mounts `data`, and returns the path.
     #[track_caller]
     fn mount(&self, owner: &str) -> PathBuf {
         let ran = self.volume(&format!("mount data --owner {owner}")).ok();
@@ -108,7 +108,7 @@ impl Node {
         self.driver.script().storage
     }
 
-    /// The calls for volumes since this was last asked.
+    /// Returns the volume calls since the last time, and clears the call log.
     fn take_calls(&self) -> Vec<&'static str> {
         let calls = self.storage().methods();
         self.driver.edit(|script| script.storage.requests.clear());
@@ -127,13 +127,14 @@ impl Node {
         });
     }
 
-    /// From here on, the host sees an empty directory where the driver publishes.
+    /// Simulates missing mount propagation: the host sees an empty directory where the driver
+    /// publishes.
     fn stop_propagation(&self) {
         self.driver
             .edit(|script| script.storage.is_out_of_sight = true);
     }
 
-    /// Replaces the driver by a new instance that keeps its volumes.
+    /// Replaces the driver with a new instance that keeps the same volumes.
     fn upgrade_driver(&mut self, change: impl FnOnce(&mut Script)) {
         let script = self.driver.script().with(|script| script.notices.clear());
         self.driver.unlink();
@@ -142,7 +143,7 @@ impl Node {
         self.root.expect(DRIVER, "registered");
     }
 
-    /// Puts an earlier copy of the record of `data` back while the host is stopped.
+    /// Restores an earlier copy of the record of `data` while the host is stopped.
     fn restore_record(&mut self, backup: &[u8]) {
         self.host.kill();
         self.root.write(RECORD, backup);
@@ -154,7 +155,7 @@ impl Node {
     }
 
     /// Lets every call succeed again.
-    fn mend(&self) {
+    fn clear_faults(&self) {
         self.driver.edit(|script| {
             script.hanging.clear();
             script.failing.clear();
@@ -173,7 +174,7 @@ impl Node {
         self.host = self.root.host(&self.flags);
     }
 
-    /// What `volume list` has of `data`, or null.
+    /// Returns the entry for `data` from `volume list`, or null.
     fn listed(&self) -> Value {
         let mut list = self.volume("list -o json").ok().json();
         let mut volumes = list["volumes"].as_array_mut().unwrap().drain(..);
@@ -189,7 +190,7 @@ impl Node {
         });
     }
 
-    /// Makes the record of `data` one of an earlier boot, and takes its mounts away.
+    /// Simulates a reboot: changes the boot ID in the record of `data`, and removes its mounts.
     fn reboot(&mut self) {
         self.host.kill();
         let mut record: Value = serde_json::from_slice(&self.record()).unwrap();

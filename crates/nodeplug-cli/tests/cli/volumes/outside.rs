@@ -1,4 +1,5 @@
-//! Real Go programs: the hostpath driver under our host, and csi-sanity against our sample driver.
+//! Tests with real Go programs: the hostpath driver with our host, and csi-sanity with our sample
+//! driver.
 
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
@@ -9,7 +10,7 @@ use nodeplug_testkit::isolation::{in_lab, outside_program};
 use super::*;
 use crate::outside::HOSTPATH;
 
-/// Runs `test` beside a host and the hostpath driver, which refuses calls out of order.
+/// Runs `test` with a host and the hostpath driver, which rejects out-of-order calls.
 fn with_hostpath(test: impl FnOnce(&dyn Fn(&str) -> Ran)) {
     in_lab(&["--podman"], || {
         let root = Root::at("/var/lib/nodeplug");
@@ -32,7 +33,7 @@ fn with_hostpath(test: impl FnOnce(&dyn Fn(&str) -> Ran)) {
 
 #[test]
 #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
-fn the_hostpath_driver_goes_through_every_command() {
+fn the_hostpath_driver_works_with_every_command() {
     with_hostpath(|volume| {
         let created = volume(&format!(
             "create data --driver {HOSTPATH} --size 1Mi -o json"
@@ -57,7 +58,7 @@ fn the_hostpath_driver_goes_through_every_command() {
         assert_eq!(fs::read_to_string("/run/b/note").unwrap(), "hello");
         volume("unmount data --owner b").ok();
 
-        // Another host has only its handle.
+        // A second host knows only the volume's handle.
         let other = Root::at("/var/lib/other");
         let _host = other.host("--csi-endpoint /run/hostpath.sock");
         other.run(&format!("volume {import}")).ok();
@@ -74,7 +75,7 @@ fn the_hostpath_driver_goes_through_every_command() {
 
 #[test]
 #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
-fn a_mount_of_the_hostpath_driver_that_has_gone_is_repaired() {
+fn a_lost_mount_of_the_hostpath_driver_is_repaired() {
     with_hostpath(|volume| {
         volume(&format!("create data --driver {HOSTPATH} --size 1Mi")).ok();
         volume("mount data --owner a --target /run/a").ok();
@@ -91,7 +92,7 @@ fn a_mount_of_the_hostpath_driver_that_has_gone_is_repaired() {
 
 #[test]
 #[ignore = "needs the lab and NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
-fn the_hostpath_driver_gives_a_block_device() {
+fn the_hostpath_driver_provides_a_block_device() {
     with_hostpath(|volume| {
         volume(&format!(
             "create disk --driver {HOSTPATH} --size 1Mi --block"
@@ -102,7 +103,7 @@ fn the_hostpath_driver_gives_a_block_device() {
         let is_device = fs::metadata(mounted.stdout.trim_end())
             .is_ok_and(|file| file.file_type().is_block_device());
 
-        // A loop device belongs to the machine, so it is let go before any assertion.
+        // A loop device is global to the machine, so release it before any assertion can fail.
         volume("unmount disk --owner a").ok();
         volume("remove disk").ok();
         assert!(is_device && mounted.stderr.is_empty(), "{mounted:?}");
@@ -115,7 +116,9 @@ fn the_sample_driver_passes_csi_sanity() {
     in_lab(&["--podman"], || {
         let root = Root::at("/var/lib/nodeplug");
         let _driver = root.spawn("mock csi --endpoint /run/csi.sock");
-        eventually("it listens", || fs::exists("/run/csi.sock").unwrap());
+        eventually("the driver listens", || {
+            fs::exists("/run/csi.sock").unwrap()
+        });
 
         let ran = Ran::of(outside_program("csi-sanity").args([
             "--csi.endpoint=/run/csi.sock",

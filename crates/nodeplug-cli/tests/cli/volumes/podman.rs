@@ -1,4 +1,4 @@
-//! Real containers of Podman, with a volume and with a device.
+//! Tests with real Podman containers that use a volume or a device.
 
 use std::process::Command;
 
@@ -8,7 +8,7 @@ use nodeplug_wire::proto::device::{DeviceSpec, Mount};
 use super::*;
 use crate::cdi::{VENDOR_SPEC, allocate_gpu, name_a_cdi_device};
 
-/// The lab's Podman looks for its volume plugin here.
+/// The lab's Podman expects its volume plugin at this socket.
 const FLAGS: &str = "--with-samples --serve-volumes /run/nodeplug/volumes.sock --cdi-dir /run/cdi";
 
 fn podman(args: &str) -> Ran {

@@ -1,4 +1,4 @@
-//! Somebody else deletes, replaces or damages a volume's record.
+//! Tests in which another program deletes, replaces or damages a volume's record.
 
 use std::fs;
 
@@ -12,7 +12,7 @@ fn a_deleted_record_is_written_again() {
 
     fs::remove_dir_all(node.root.path("volumes")).unwrap();
 
-    eventually("it is back", || {
+    eventually("the record is rewritten", || {
         fs::read(node.root.path(RECORD)).is_ok_and(|now| now == before)
     });
 }
@@ -28,26 +28,28 @@ fn a_record_that_is_replaced_under_the_host_is_kept_aside() {
     node.host.wait_for_log("kept aside");
     let files = || fs::read_dir(node.root.path("volumes")).unwrap().flatten();
     assert!(files().any(|file| fs::read(file.path()).is_ok_and(|found| found == backup)));
-    eventually("the host's own is back", || node.root.path(RECORD).exists());
+    eventually("the host's record is rewritten", || {
+        node.root.path(RECORD).exists()
+    });
     node.restart_host();
     assert_eq!(node.listed()["state"], "mounted");
 }
 
 #[test]
-fn a_damaged_record_costs_only_its_volume_until_it_is_mended() {
+fn a_damaged_record_affects_only_its_volume_until_it_is_repaired() {
     let mut node = Node::with_volume();
-    let sound = fs::read(node.root.path(RECORD)).unwrap();
+    let valid = fs::read(node.root.path(RECORD)).unwrap();
     node.host.kill();
-    node.root.write(RECORD, &sound[..40]);
+    node.root.write(RECORD, &valid[..40]);
     node.restart_host();
 
     node.root.expect_warning("data.json is damaged");
     node.volume(&format!("create data --driver {DRIVER}"))
         .fails(1, "is damaged");
     node.create("other", "");
-    assert_eq!(fs::read(node.root.path(RECORD)).unwrap(), sound[..40]);
+    assert_eq!(fs::read(node.root.path(RECORD)).unwrap(), valid[..40]);
 
-    node.root.write(RECORD, &sound);
+    node.root.write(RECORD, &valid);
     node.expect_state("ready");
 }
 
@@ -71,7 +73,7 @@ fn a_record_from_before_a_mount_does_not_let_the_volume_be_deleted() {
 }
 
 #[test]
-fn a_restored_order_to_delete_is_not_carried_out_on_a_mounted_volume() {
+fn a_restored_pending_removal_does_not_delete_a_mounted_volume() {
     let mut node = Node::with_volume();
     let mut backup: Value = serde_json::from_slice(&node.record()).unwrap();
     backup["removing"] = true.into();
@@ -84,7 +86,7 @@ fn a_restored_order_to_delete_is_not_carried_out_on_a_mounted_volume() {
 }
 
 #[test]
-fn a_record_from_before_an_unmount_has_the_volume_attached_again() {
+fn the_volume_is_attached_again_after_restoring_a_record_from_before_an_unmount() {
     let mut node = Node::with_volume();
     node.upgrade_driver(|script| script.storage.node.clear());
     node.mount("a");
@@ -122,7 +124,7 @@ fn the_temporary_file_of_a_killed_host_is_removed_at_the_next_start() {
 }
 
 #[test]
-fn a_record_of_an_earlier_boot_is_corrected_if_its_mount_is_in_place() {
+fn a_record_from_an_earlier_boot_is_corrected_if_its_mount_exists() {
     let mut node = Node::with_volume();
     node.mount("a");
     let mut backup: Value = serde_json::from_slice(&node.record()).unwrap();

@@ -1,4 +1,4 @@
-//! Nothing of a user's is deleted, no secret gets out, and no name leads outside the root.
+//! No user data is deleted, no secret leaks, and no name escapes the root directory.
 
 use std::fs;
 
@@ -33,7 +33,7 @@ fn a_target_that_has_files_is_refused_since_a_driver_may_delete_them() {
 }
 
 #[test]
-fn files_that_were_written_while_a_mount_was_gone_are_kept_from_the_driver() {
+fn files_that_were_written_while_a_mount_was_lost_are_protected_from_the_driver() {
     let mut node = Node::with_volume();
     let target = node.mount("a");
     node.reboot();
@@ -62,7 +62,7 @@ fn files_that_were_written_to_a_lost_target_are_not_hidden_by_a_repair() {
 }
 
 #[test]
-fn files_that_the_driver_has_put_in_a_target_are_its_to_delete() {
+fn the_driver_may_delete_the_files_that_it_wrote_to_a_target() {
     let node = Node::with_volume();
     node.driver.edit(|script| script.storage.dir = None);
     let target = node.mount("a");
@@ -94,7 +94,7 @@ fn a_target_around_or_inside_another_is_refused_even_while_that_is_lost() {
 }
 
 #[test]
-fn no_name_or_owner_leads_outside_the_root() {
+fn no_name_or_owner_escapes_the_root() {
     let node = Node::with_volume();
 
     node.volume(&format!("create ../x --driver {DRIVER}"))
@@ -120,7 +120,7 @@ fn secrets_are_read_for_each_call() {
 }
 
 #[test]
-fn a_driver_that_repeats_a_secret_or_a_flag_gets_it_into_no_output() {
+fn secrets_and_flags_that_the_driver_quotes_are_redacted_from_all_output() {
     let node = Node::in_root(Root::new(), "--log-level trace");
     let file = node.root.write("secrets", "password: hunter2");
     node.create(
@@ -154,7 +154,7 @@ fn tokens_are_refused_as_an_attribute_since_they_would_be_recorded() {
     node.volume(&format!(
         "import data --driver {DRIVER} --handle h {attribute}"
     ))
-    .fails(1, "no record may keep");
+    .fails(1, "must not be stored on disk");
 }
 
 #[test]
@@ -172,7 +172,7 @@ fn a_target_in_one_of_the_hosts_own_directories_is_refused() {
 }
 
 #[test]
-fn a_mount_that_somebody_has_unmounted_is_listed_as_lost_and_not_measured() {
+fn a_mount_that_somebody_has_unmounted_is_listed_as_lost_and_has_no_stats() {
     let node = Node::with_volume();
 
     fs::remove_file(node.mount("a")).unwrap();
@@ -183,7 +183,7 @@ fn a_mount_that_somebody_has_unmounted_is_listed_as_lost_and_not_measured() {
 }
 
 #[test]
-fn an_unmount_of_what_has_gone_is_finished_before_the_next_mount() {
+fn an_unmount_of_a_lost_mount_is_finished_before_the_next_mount() {
     let node = Node::with_volume();
     fs::remove_file(node.mount("a")).unwrap();
     node.fail(UNPUBLISH, Status::internal("not now"));
@@ -196,15 +196,15 @@ fn an_unmount_of_what_has_gone_is_finished_before_the_next_mount() {
 }
 
 #[test]
-fn a_volume_that_exists_with_other_settings_is_refused_by_the_setting() {
+fn creating_an_existing_volume_with_other_settings_names_the_difference() {
     let node = Node::with_volume();
 
     for (flags, setting) in [
         ("--size 2Gi", "size"),
-        ("--size 1Gi --fs-type xfs", "type of"),
+        ("--size 1Gi --fs-type xfs", "file system type"),
     ] {
         node.volume(&format!("create data --driver {DRIVER} {flags}"))
-            .fails(1, &format!("with another {setting}"));
+            .fails(1, &format!("with a different {setting}"));
     }
 }
 
@@ -215,7 +215,7 @@ fn an_unmount_for_a_mistyped_owner_names_the_real_one() {
 
     node.volume("unmount data --owner job1")
         .ok()
-        .prints("it is for job-1");
+        .prints("it is mounted for job-1");
 }
 
 #[test]

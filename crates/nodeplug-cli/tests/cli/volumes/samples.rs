@@ -1,4 +1,4 @@
-//! The sample driver's volumes, as the README has a user try them.
+//! Tests of the sample driver's volumes, used as the README describes.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -26,7 +26,7 @@ pub(super) fn mount(root: &Root, flags: &str) -> PathBuf {
 #[test]
 fn a_user_who_may_not_mount_gets_a_volume_too() {
     let root = Root::new();
-    // Root tries it as nobody, since it must not mount outside a namespace.
+    // As root, run the host as the user nobody, because a test must not mount outside a namespace.
     let mut command = root.command("run --with-samples");
     if rustix::process::geteuid().is_root() {
         const NOBODY: u32 = 65534;
@@ -82,7 +82,7 @@ fn root_gets_bind_mounts_that_outlast_the_host() {
 
 #[test]
 #[ignore = "mounts: run scripts/cluster-tests"]
-fn a_mount_that_somebody_has_taken_away_is_repaired() {
+fn a_mount_that_somebody_has_unmounted_is_repaired() {
     in_namespaces(|| {
         let root = Root::new();
         let _host = sample_host(&root);

@@ -1,4 +1,4 @@
-//! A volume gets the name, the size and the settings that were asked for, or the request fails.
+//! A volume gets the requested name, size and settings, or the request fails.
 
 use super::*;
 
@@ -27,7 +27,7 @@ fn a_volume_that_is_smaller_than_requested_is_deleted_again() {
 }
 
 #[test]
-fn an_expansion_that_falls_short_fails() {
+fn an_expansion_below_the_requested_size_fails() {
     let node = Node::with_volume();
     node.driver
         .edit(|script| script.storage.max_capacity = Some(1 << 30));
