@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 use super::error::Error;
 use super::layout::sha256;
 use super::machine::Mount;
-use super::places;
+use super::paths;
 use crate::runtime::lock;
 
 /// How long a volume listing waits for a mount's server.
@@ -131,7 +131,7 @@ impl Checker {
 
     /// Returns the health of whatever is mounted at `path`.
     pub(super) async fn check_path(&self, path: &Path) -> Result<Health, Error> {
-        if !places::inspect(path).await?.is_mounted() {
+        if !paths::inspect(path).await?.is_mounted() {
             return Ok(Health::NotMounted);
         }
         let owned = path.to_owned();
@@ -165,7 +165,7 @@ impl Checker {
     /// A local mount is identified by its root inode. A mount with a server is identified by its
     /// source, because its device number is reused, and changes when a driver mounts it again.
     pub(super) async fn identify(&self, path: &Path) -> Option<String> {
-        let file = places::stat_without_server(path).await.ok()?;
+        let file = paths::stat_without_server(path).await.ok()?;
         if may_have_server(path, &file).await
             && let Some(source) = self.source_of(&file).await.ok()?
         {
@@ -178,7 +178,7 @@ impl Checker {
         let Some(identity) = &mount.identity else {
             return false;
         };
-        let Ok(file) = places::stat_without_server(&mount.target).await else {
+        let Ok(file) = paths::stat_without_server(&mount.target).await else {
             return false;
         };
         if identity.starts_with(INODE_IDENTITY) {
@@ -196,7 +196,7 @@ impl Checker {
         if mount.is_read_only {
             return false;
         }
-        let Ok(file) = places::stat_without_server(&mount.target).await else {
+        let Ok(file) = paths::stat_without_server(&mount.target).await else {
             return false;
         };
         if is_on_parents_device(&mount.target, &file).await {
@@ -218,7 +218,7 @@ impl Checker {
     pub(super) async fn entry_of(&self, file: &Statx) -> Result<Option<&MountEntry>, Error> {
         // Reads of one path are serialized, so a burst of mounts uses only one thread for them.
         let read = || {
-            places::on_disk("read", Path::new("/proc/self/mountinfo"), |_| {
+            paths::on_disk("read", Path::new("/proc/self/mountinfo"), |_| {
                 MountTable::own()
             })
         };
@@ -261,7 +261,7 @@ pub(super) async fn may_have_server(path: &Path, file: &Statx) -> bool {
 }
 
 async fn is_on_parents_device(path: &Path, file: &Statx) -> bool {
-    let parent = places::stat_without_server(places::parent_of(path)).await;
+    let parent = paths::stat_without_server(paths::parent_of(path)).await;
     parent.is_ok_and(|parent| device_of(&parent) == device_of(file))
 }
 

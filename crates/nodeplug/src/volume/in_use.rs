@@ -19,7 +19,7 @@ use super::health::{Checker, Health};
 use super::locking::VolumeGuard;
 use super::machine::{Call, MountKind, Origin, Phase};
 use super::mount_search::{Scope, Search, Subject};
-use super::places::{self, Content};
+use super::paths::{self, Content};
 use crate::runtime::{lock, may_log};
 
 /// The path of every staging directory contains this.
@@ -43,10 +43,7 @@ pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Resul
         .count();
     let stays_staged = match &volume.staging {
         Some(staging) if published_others > 0 => {
-            matches!(
-                places::inspect(&staging.path).await,
-                Ok(Content::MountPoint)
-            )
+            matches!(paths::inspect(&staging.path).await, Ok(Content::MountPoint))
         }
         _ => false,
     };
@@ -60,7 +57,7 @@ pub(super) async fn check_unmount(guard: &mut VolumeGuard, owner: &str) -> Resul
     };
 
     let target = mount.target.clone();
-    let content = places::inspect(&target).await;
+    let content = paths::inspect(&target).await;
     if content.is_ok_and(|content| content.is_mounted()) {
         check(guard, &target, scope).await?;
         guard.unused_owner = Some(owner.to_owned());
@@ -101,7 +98,7 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
     let staging = volume.staging.as_ref().map(|step| step.path.clone());
     let shared = Arc::clone(guard.shared());
 
-    let searching = places::on_disk("search for other mounts of", path, move |path| {
+    let searching = paths::on_disk("search for other mounts of", path, move |path| {
         let subject = Subject {
             path: resolve(path)?,
             targets,
@@ -147,7 +144,7 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
 /// file system or the device mapper holds the device, in any namespace.
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 async fn check_device_is_free(target: &Path) -> Result<(), Error> {
-    let opening = places::on_disk("open", target, |target| {
+    let opening = paths::on_disk("open", target, |target| {
         let flags = OFlags::RDONLY | OFlags::EXCL | OFlags::NONBLOCK | OFlags::CLOEXEC;
         Ok(rustix::fs::open(target, flags, Mode::empty()).err())
     });
@@ -239,7 +236,7 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
 /// Searches the other mount namespaces for a mount at `target` that has not propagated to the
 /// host's namespace. Returns the ID of a process in the namespace that has the mount.
 pub(super) async fn find_unpropagated_mount(target: &Path) -> Option<u32> {
-    let searching = places::on_disk("search for mounts at", target, |target| {
+    let searching = paths::on_disk("search for mounts at", target, |target| {
         let target = disk::resolve_parents(target)?;
         let own_table = MountTable::own()?;
         let location = own_table

@@ -7,7 +7,7 @@ use nodeplug_wire::disk;
 use sha2::{Digest, Sha256};
 
 use super::error::Error;
-use super::places;
+use super::paths;
 
 /// The CSI spec's limit for the length of a name.
 const MAX_NAME: usize = 128;
@@ -39,7 +39,7 @@ impl Layout {
         // This fails only for an empty path, or if there is no working directory.
         let root = std::path::absolute(root).unwrap_or_else(|_| root.to_owned());
         let resolve = |dir: &Path| match disk::resolve_parents(&dir.join("file")) {
-            Ok(file) => places::parent_of(&file).to_owned(),
+            Ok(file) => paths::parent_of(&file).to_owned(),
             Err(_) => dir.to_owned(),
         };
         Self {
@@ -75,7 +75,7 @@ impl Layout {
     /// Returns the path of the symlink that points to a target that the owner has chosen, or `None`
     /// for a default target.
     pub(super) fn link_to(&self, target: &Path, volume: &str, owner: &str) -> Option<PathBuf> {
-        let is_chosen = places::parent_of(target) != self.targets_of(volume);
+        let is_chosen = paths::parent_of(target) != self.targets_of(volume);
         is_chosen.then(|| self.links_of(volume).join(directory_of(owner)))
     }
 
@@ -89,7 +89,7 @@ impl Layout {
             Ok(rest) if rest.components().count() == 2 => {
                 Ok(self.resolved_default_targets.join(rest))
             }
-            _ => places::resolve_parents(target).await,
+            _ => paths::resolve_parents(target).await,
         }
     }
 

@@ -27,7 +27,7 @@ mod mounting;
 mod operations;
 mod parameters;
 #[doc(hidden)]
-pub mod places;
+pub mod paths;
 #[doc(hidden)]
 pub mod pod;
 mod reconcile;

@@ -11,7 +11,7 @@ use super::health::{Checker, Health};
 use super::locking::VolumeGuard;
 use super::machine::{Goal, Mount, MountKind, Phase, Refusal, Unsaved, Volume};
 use super::operations::{check_not_pod_volume, note_background_retry};
-use super::places::{self, Content};
+use super::paths::{self, Content};
 use super::reconcile;
 use super::request::{MountRequest, check_text, checked_path};
 use super::status::MountStatus;
@@ -197,7 +197,7 @@ pub(super) async fn check_staging(
         // staged volume works.
         Health::NotMounted if has_dead_target && !staging.is_mount_point => {}
         Health::NotMounted => {
-            if staging.is_mount_point || places::inspect(&staging.path).await? == Content::Missing {
+            if staging.is_mount_point || paths::inspect(&staging.path).await? == Content::Missing {
                 guard.entry.volume.mark_shared_steps_uncertain();
             }
             return Ok(());
@@ -254,7 +254,7 @@ async fn mount_of(guard: &VolumeGuard, request: &MountRequest) -> Result<Mount, 
 }
 
 async fn check_target_is_free(volume: &Volume, target: &Path) -> Result<(), Error> {
-    let reason = match places::inspect(target).await? {
+    let reason = match paths::inspect(target).await? {
         Content::Empty if volume.csi.access.is_block => {
             "exists, and a block volume needs a new path"
         }

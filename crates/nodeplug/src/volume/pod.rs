@@ -14,7 +14,7 @@ use super::health::{Checker, Health};
 use super::locking::{NameGuard, VolumeGuard};
 use super::machine::{Call, Goal, Mount, MountKind, Origin, Phase, RequiredSteps, Volume};
 use super::manager::Manager;
-use super::places;
+use super::paths;
 pub use super::request::Publication;
 use super::shared::Shared;
 use super::status::MountStatus;
@@ -132,7 +132,7 @@ async fn begin(
     let owner = &publication.owner;
     let mut wanted = Mount::new(publication.target.clone(), publication.is_read_only);
     // An existing mount that another host created may be in use, so a failed call must not undo it.
-    wanted.was_published = places::inspect(&wanted.target).await?.is_mounted();
+    wanted.was_published = paths::inspect(&wanted.target).await?.is_mounted();
     let begin_mount = |volume: &mut Volume| {
         volume.csi = recorded(&publication.volume);
         volume
@@ -174,7 +174,7 @@ async fn begin(
 async fn needs_clearing(mount: &Mount, publication: &Publication) -> Result<bool, Error> {
     let is_inline = publication.staging.is_none();
     Ok(mount.kind == MountKind::MountPoint
-        && (!is_inline || places::inspect(&mount.target).await?.is_mounted()))
+        && (!is_inline || paths::inspect(&mount.target).await?.is_mounted()))
 }
 
 /// Returns the part of `volume` that is recorded: only what the teardown calls need.

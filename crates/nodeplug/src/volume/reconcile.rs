@@ -14,7 +14,7 @@ use super::error::Error;
 use super::health::{Checker, Health};
 use super::locking::VolumeGuard;
 use super::machine::{Mount, MountKind, Origin, Phase, Progress, Unsaved};
-use super::places::{self, Content};
+use super::paths::{self, Content};
 use super::shared::Shared;
 use crate::runtime::lock;
 
@@ -34,7 +34,7 @@ async fn check_recorded_mounts(guard: &mut VolumeGuard) {
     for (owner, mut mount) in guard.volume().mounts.clone() {
         let was_mounted = mount.phase == Phase::Published && mount.kind == MountKind::MountPoint;
         let is_gone = was_mounted
-            && places::inspect(&mount.target)
+            && paths::inspect(&mount.target)
                 .await
                 .is_ok_and(|content| !content.is_mounted());
 
@@ -96,7 +96,7 @@ pub(super) async fn adopt_unrecorded_mounts(guard: &mut VolumeGuard) -> Result<(
     }
     let staging = shared.layout.staging(&volume.driver, &volume.csi.handle);
     let is_staged =
-        volume.staging.is_none() && places::inspect(&staging).await? == Content::MountPoint;
+        volume.staging.is_none() && paths::inspect(&staging).await? == Content::MountPoint;
     if found.is_empty() && !is_staged {
         return Ok(());
     }
@@ -133,17 +133,16 @@ pub(super) async fn unrecorded_targets(
         (layout.links_of(name), true),
     ] {
         // Somebody may have chosen this directory itself as a target.
-        if places::inspect(&dir).await? != Content::Files {
+        if paths::inspect(&dir).await? != Content::Files {
             continue;
         }
-        for (owner, target) in
-            places::on_disk("list", &dir, move |dir| list(dir, has_links)).await?
+        for (owner, target) in paths::on_disk("list", &dir, move |dir| list(dir, has_links)).await?
         {
             let resolved = layout.resolve(&target).await?;
             if lock(&shared.table).overlaps_a_target(&resolved) {
                 continue;
             }
-            if places::inspect(&target).await?.is_mounted() {
+            if paths::inspect(&target).await?.is_mounted() {
                 found.push((owner, target));
             } else if has_links {
                 remove_link(&dir.join(owner)).await;
@@ -170,7 +169,7 @@ fn list(dir: &Path, has_links: bool) -> io::Result<Vec<(String, PathBuf)>> {
 
 async fn mount_found_at(shared: &Shared, target: PathBuf) -> Result<Mount, Error> {
     let resolved = shared.layout.resolve(&target).await?;
-    let table = places::on_disk("inspect", &target, |_| MountTable::own()).await?;
+    let table = paths::on_disk("inspect", &target, |_| MountTable::own()).await?;
     let is_read_only = table
         .containing(&resolved)
         .is_some_and(|mount| mount.has_option("ro"));
@@ -186,11 +185,11 @@ async fn mount_found_at(shared: &Shared, target: PathBuf) -> Result<Mount, Error
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 pub(super) async fn create_link(link: &Path, target: &Path) -> Result<(), Error> {
     let target = target.to_owned();
-    places::on_disk("create", link, move |link| {
+    paths::on_disk("create", link, move |link| {
         if fs::read_link(link).is_ok_and(|found| found == target) {
             return Ok(());
         }
-        disk::create_dir_all(places::parent_of(link))?;
+        disk::create_dir_all(paths::parent_of(link))?;
         match fs::remove_file(link) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             _ => symlink(target, link),
@@ -201,6 +200,6 @@ pub(super) async fn create_link(link: &Path, target: &Path) -> Result<(), Error>
 
 pub(super) async fn remove_link(link: &Path) {
     // A leftover link points to no mount, and the next search removes it.
-    let _ = places::remove_if_symlink(link).await;
-    places::remove_if_empty(places::parent_of(link)).await;
+    let _ = paths::remove_if_symlink(link).await;
+    paths::remove_if_empty(paths::parent_of(link)).await;
 }

@@ -11,7 +11,7 @@ use crate::csi;
 use crate::volume::error::{Error, ErrorKind};
 use crate::volume::health::{Checker, Health};
 use crate::volume::machine::{Failure, Mount, MountKind, Origin, Phase, Progress, Reply};
-use crate::volume::places::{self, Content};
+use crate::volume::paths::{self, Content};
 use crate::volume::reconcile;
 
 impl Calls<'_> {
@@ -28,7 +28,7 @@ impl Calls<'_> {
             Some(pod) => (&pod.volume, pod.stage_secrets.clone()),
             None => (&self.volume.csi, self.secrets().await?),
         };
-        places::create_dir(&dir).await?;
+        paths::create_dir(&dir).await?;
         if let Some(pod) = self.publication {
             target.attachment.context = pod.publish_context.clone();
             let mut description = pod.description.clone();
@@ -72,7 +72,7 @@ impl Calls<'_> {
             None => (self.volume.csi.clone(), self.secrets().await?),
         };
         self.check_no_stray_files(owner).await?;
-        places::create_dir(places::parent_of(&target.path)).await?;
+        paths::create_dir(paths::parent_of(&target.path)).await?;
         if let Some(link) = self.link_to(&target.path, owner) {
             reconcile::create_link(&link, &target.path).await?;
         }
@@ -169,7 +169,7 @@ impl Calls<'_> {
             return true;
         };
         (self.is_forced || mount.was_refused || mount.phase != Phase::Unpublishing)
-            && places::inspect(&mount.target)
+            && paths::inspect(&mount.target)
                 .await
                 .is_ok_and(|content| !content.is_mounted())
     }
@@ -186,7 +186,7 @@ impl Calls<'_> {
             return Ok(());
         };
         // A target that cannot be read, as on a dead disk, must not block a teardown.
-        let content = places::inspect(&mount.target).await.ok();
+        let content = paths::inspect(&mount.target).await.ok();
         if mount.kind == MountKind::Files || content != Some(Content::Files) {
             return Ok(());
         }
@@ -201,7 +201,7 @@ impl Calls<'_> {
         // The owner has never been given this target, so the files come from an interrupted
         // publish. The owner can have written some of them only if the owner chose the path.
         if self.link_to(&mount.target, owner).is_some() {
-            let aside = places::set_aside(&mount.target).await?;
+            let aside = paths::set_aside(&mount.target).await?;
             tracing::warn!(
                 volume = self.volume.name,
                 path = ?aside,
@@ -224,15 +224,15 @@ impl Calls<'_> {
         if self.volume.csi.access.is_block {
             return Ok(());
         }
-        places::write_vol_data(dir, keys).await
+        paths::write_vol_data(dir, keys).await
     }
 
     async fn clean_up_staging(&self, dir: &Path) {
         match self.volume.origin {
             // The staging directories of all block volumes have one parent.
-            Origin::Pod if self.volume.csi.access.is_block => places::remove_if_empty(dir).await,
-            Origin::Pod => places::remove_with_vol_data(dir).await,
-            _ => places::remove_with_parent(dir).await,
+            Origin::Pod if self.volume.csi.access.is_block => paths::remove_if_empty(dir).await,
+            Origin::Pod => paths::remove_with_vol_data(dir).await,
+            _ => paths::remove_with_parent(dir).await,
         }
     }
 
@@ -242,11 +242,11 @@ impl Calls<'_> {
         if let Some(link) = self.link_to(target, owner) {
             reconcile::remove_link(&link).await;
         }
-        let grandparent = places::parent_of(places::parent_of(target));
+        let grandparent = paths::parent_of(paths::parent_of(target));
         if self.volume.origin == Origin::Pod {
-            places::remove_with_vol_data(target).await;
+            paths::remove_with_vol_data(target).await;
         } else if grandparent == self.shared.layout.default_targets() {
-            places::remove_with_parent(target).await;
+            paths::remove_with_parent(target).await;
         }
     }
 
@@ -295,7 +295,7 @@ async fn mount_kind_after(
 /// Returns an error if `path` is still a mount point. The next teardown step would otherwise
 /// unstage or detach the volume underneath that mount.
 async fn check_unmounted(method: &str, path: &Path) -> Result<(), Error> {
-    if places::inspect(path).await.ok() == Some(Content::MountPoint) {
+    if paths::inspect(path).await.ok() == Some(Content::MountPoint) {
         let path = path.display();
         let reason = format!("{path} is still a mount point after {method}; unmount it manually");
         return Err(Error::new(ErrorKind::Refused, reason));

@@ -10,14 +10,14 @@ use crate::volume::error::{Error, ErrorKind};
 use crate::volume::health::{self, Checker, Health};
 use crate::volume::in_use;
 use crate::volume::machine::MountKind;
-use crate::volume::places::{self, Content};
+use crate::volume::paths::{self, Content};
 
 /// Some FUSE drivers return success shortly before their mount appears.
 const LATE_MOUNT_WAIT: Duration = Duration::from_secs(1);
 const LATE_MOUNT_POLL: Duration = Duration::from_millis(50);
 
 pub(super) async fn mount_kind_at(path: &Path) -> MountKind {
-    match places::inspect(path).await {
+    match paths::inspect(path).await {
         Ok(content) if content.is_mounted() => MountKind::MountPoint,
         Ok(Content::Files) => MountKind::Files,
         _ => MountKind::Unseen,
@@ -61,7 +61,7 @@ pub(super) async fn check_published(
 /// just been mounted for the first time (`is_fresh`) is not probed.
 async fn dead_mount_error(target: &Path, is_fresh: bool) -> Option<rustix::io::Errno> {
     if is_fresh
-        && let Ok(file) = places::stat_without_server(target).await
+        && let Ok(file) = paths::stat_without_server(target).await
         && !health::may_have_server(target, &file).await
     {
         return None;
@@ -79,10 +79,10 @@ async fn dead_mount_error(target: &Path, is_fresh: bool) -> Option<rustix::io::E
 /// the node's own disk.
 pub(super) async fn check_not_empty_staging(target: &Path, staging: &Path) -> Result<(), Error> {
     let inode_at = async |path| {
-        let file = places::stat_without_server(path).await.ok()?;
+        let file = paths::stat_without_server(path).await.ok()?;
         Some((file.stx_dev_major, file.stx_dev_minor, file.stx_ino))
     };
-    if matches!(places::inspect(staging).await, Ok(Content::Empty))
+    if matches!(paths::inspect(staging).await, Ok(Content::Empty))
         && inode_at(target).await.is_some()
         && inode_at(target).await == inode_at(staging).await
     {
@@ -101,12 +101,12 @@ pub(super) async fn check_not_empty_staging(target: &Path, staging: &Path) -> Re
 /// propagate to the host. Under Kubernetes the container runtime enforces the flag. Here the host
 /// has to enforce it.
 pub(super) async fn ensure_read_only(target: &Path) -> Result<(), Error> {
-    if places::inspect(target).await? != Content::MountPoint {
+    if paths::inspect(target).await? != Content::MountPoint {
         return Ok(());
     }
     let (checker, file) = (
         Checker::default(),
-        places::stat_without_server(target).await?,
+        paths::stat_without_server(target).await?,
     );
     let entry = checker.entry_of(&file).await?;
     let Some(entry) = entry.filter(|entry| !entry.has_option("ro")) else {
@@ -119,7 +119,7 @@ pub(super) async fn ensure_read_only(target: &Path) -> Result<(), Error> {
     flags.set(MountFlags::NOEXEC, entry.has_option("noexec"));
     flags.set(MountFlags::NOSUID, entry.has_option("nosuid"));
     let verb = "set the read-only flag, which the driver has ignored, on";
-    places::on_disk(verb, target, move |target| {
+    paths::on_disk(verb, target, move |target| {
         Ok(mount_remount(target, flags, "")?)
     })
     .await

@@ -23,11 +23,11 @@
 //!    setup and undone during teardown. CSI calls are idempotent, so both are safe.
 //! 3. A step no longer counts as done once its reverse call may have been sent.
 
-mod answers;
 mod events;
 #[cfg(test)]
 mod model_driver;
 mod requests;
+mod results;
 #[cfg(test)]
 mod simulation;
 mod state;
@@ -35,9 +35,9 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
-pub(super) use answers::{Failure, Reply};
 pub(super) use events::RequiredSteps;
 pub(super) use requests::Refusal;
+pub(super) use results::{Failure, Reply};
 pub(super) use state::{
     Attached, Expanding, Mount, MountKind, Origin, Phase, Progress, Side, Staged, Unsaved, Volume,
 };
