@@ -15,11 +15,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         "dra_v1beta1.proto",
     ];
     generate(&files, &out_dir, false)?;
-    // It has the package of csi.proto, and so would get the same file.
+    // csi_volumes.proto has the same package name as csi.proto, so it needs a separate output
+    // directory. Otherwise both would be generated into the same file.
     generate(&["csi_volumes.proto"], &out_dir.join("volumes"), true)
 }
 
-/// With `has_optional_calls`, a method that a server leaves out answers UNIMPLEMENTED.
+/// Generates code for `files`. With `has_optional_calls`, each server method has a default
+/// implementation that returns UNIMPLEMENTED.
 fn generate(
     files: &[&str],
     out_dir: &Path,

@@ -1,7 +1,8 @@
-//! Fuzzes our own parsers. `FUZZ_TARGET` picks one, and `scripts/fuzz` sets it.
+//! Fuzzes nodeplug's own parsers. The `FUZZ_TARGET` environment variable selects a parser, and
+//! `scripts/fuzz` sets it.
 //!
-//! The parsers are private, so their files are compiled in here, each under the name by which the
-//! others import it.
+//! The parsers are private to their crates, so their source files are included here with `#[path]`.
+//! Each module has the name under which the other included files import it.
 #![no_main]
 #![allow(
     dead_code,
@@ -83,9 +84,10 @@ static TARGET: LazyLock<fn(&[u8])> =
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| TARGET(data));
 
-/// How reads are split makes no difference, and rewriting twice is the same as once.
+/// Checks that the output does not depend on how the input is split into reads, and that rewriting
+/// is idempotent.
 fn authority(data: &[u8]) {
-    // The rewriter passes HTTP/2's preface through, whatever its 24 bytes are.
+    // The rewriter passes the 24-byte HTTP/2 preface through without checking its content.
     let input = [&[0; 24], data].concat();
     let whole = rewrite(&input, usize::MAX);
     assert_eq!(whole, rewrite(&input, 1 + data.len() % 13));
@@ -94,7 +96,8 @@ fn authority(data: &[u8]) {
     }
 }
 
-/// What a server reads if `input` comes in reads of `read_size`, unless it is malformed.
+/// Returns what a server reads when `input` arrives in chunks of `read_size`, or `None` if the
+/// input is malformed.
 fn rewrite(input: &[u8], read_size: usize) -> Option<Vec<u8>> {
     let mut rewriter = frames::Rewriter::new("localhost");
     for chunk in input.chunks(read_size) {
@@ -114,8 +117,8 @@ fn sidecar_flags(data: &[u8]) {
     }
 }
 
-/// Whatever is shown is safe to print. The input is standard output, standard error and the
-/// call's argument, with tabs between them.
+/// Checks that all the text reported from a Flexvolume driver's output is safe to print. The input
+/// is the driver's standard output, its standard error and the call's argument, separated by tabs.
 fn reply(data: &[u8]) {
     let mut parts = data.split(|&byte| byte == b'\t').map(<[u8]>::to_vec);
     let stdout = parts.next().unwrap_or_default();
@@ -136,7 +139,7 @@ fn reply(data: &[u8]) {
     assert!(!shown.contains(char::is_control), "{shown:?}");
 }
 
-/// What is accepted survives being written again.
+/// Checks that an allocation file that parses is unchanged after it is written and parsed again.
 fn allocations(data: &[u8]) {
     if let Ok(content) = FileContent::parse(data) {
         let mut json = Vec::new();
@@ -146,7 +149,8 @@ fn allocations(data: &[u8]) {
     }
 }
 
-/// A request is taken or refused, and no refusal quotes a mount flag.
+/// Checks that a container engine's request is either accepted or rejected, and that no error
+/// message quotes a mount flag, which may contain a secret.
 fn engine(data: &[u8]) {
     const SECRET: &str = "password=a-text-that-no-input-has";
 

@@ -1,4 +1,4 @@
-//! A volume's record, read as a host reads it at its start.
+//! Fuzzes the loading of a volume record, which a host does at startup.
 
 use std::fs;
 use std::sync::LazyLock;
@@ -7,14 +7,15 @@ use nodeplug::{Host, Registry, csi, volume};
 use tempfile::TempDir;
 
 static ROOT: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
-/// Its host never runs, so no record can lead to a call or a mount.
+/// The registry of a host that is never run, so that no record can cause a driver call or a mount.
 static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     fs::create_dir(ROOT.path().join("volumes")).unwrap();
     let host = Host::builder(ROOT.path().join("plugins_registry"));
     host.build().unwrap().registry()
 });
 
-/// The volume is listed or has a warning that is safe to print, and the file stays as it is.
+/// Checks that the record produces either a listed volume or a warning that is safe to print, and
+/// that the file is not modified.
 pub(crate) fn open(data: &[u8]) {
     let registry = REGISTRY.clone();
     let file = ROOT.path().join("volumes/data.json");

@@ -1,13 +1,14 @@
-//! Delays between retries.
+//! Exponential backoff between retries.
 
 use std::time::Duration;
 
-/// The largest share of a delay that [`jitter`] takes off.
+/// The largest fraction of a delay that [`jitter`] subtracts.
 const MAX_JITTER: f64 = 0.2;
 
-/// Delays that grow with each failure, up to a limit.
+/// An exponential backoff: the delay grows with each failure, up to a maximum.
 ///
-/// It reads no clock and has no randomness of its own, so a state machine can use it.
+/// This type uses neither a clock nor a random number generator, so a pure state machine can use
+/// it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Backoff {
     first: Duration,
@@ -17,7 +18,8 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// Delays that start at `first`, double, and never exceed `longest`.
+    /// Creates a backoff that starts at `first`, doubles after each failure, and never exceeds
+    /// `longest`.
     pub const fn new(first: Duration, longest: Duration) -> Self {
         Self {
             first,
@@ -27,32 +29,34 @@ impl Backoff {
         }
     }
 
-    /// Makes each delay this many times as long as the last.
+    /// Sets the factor by which the delay is multiplied after each failure.
     pub const fn factor(mut self, factor: u32) -> Self {
         self.factor = factor;
         self
     }
 
-    /// The delay that follows this many earlier failures, for a caller that keeps its own count.
+    /// Returns the delay to use after `failures` earlier failures. This is for callers that count
+    /// the failures themselves.
     pub fn after_failures(&self, failures: u32) -> Duration {
         let growth = self.factor.saturating_pow(failures);
         self.first.saturating_mul(growth).min(self.longest)
     }
 
-    /// Counts a failure, and gives the delay before the next try.
+    /// Records a failure, and returns the delay before the next attempt.
     pub fn next_delay(&mut self) -> Duration {
         let delay = self.after_failures(self.failures);
         self.failures = self.failures.saturating_add(1);
         delay
     }
 
-    /// Starts again from the first delay, after a success.
+    /// Resets the backoff to its first delay. Call this after a success.
     pub fn reset(&mut self) {
         self.failures = 0;
     }
 }
 
-/// Takes up to 20 % off a delay, so that those who failed together do not retry together.
+/// Shortens a delay by a random amount of up to 20%, so that operations that failed at the same
+/// time do not all retry at the same time.
 pub fn jitter(delay: Duration, rng: &mut fastrand::Rng) -> Duration {
     delay.saturating_sub(delay.mul_f64(MAX_JITTER * rng.f64()))
 }
@@ -80,7 +84,7 @@ mod tests {
     }
 
     #[test]
-    fn jitter_takes_off_a_varying_fifth_at_most() {
+    fn jitter_shortens_a_delay_by_up_to_20_percent() {
         let mut rng = fastrand::Rng::with_seed(1);
         let delays: Vec<_> = (0..100).map(|_| jitter(10 * SECOND, &mut rng)).collect();
         for delay in &delays {

@@ -1,20 +1,21 @@
-//! A limit on how often something may happen.
+//! A token bucket for rate limiting.
 
 use std::time::{Duration, Instant};
 
-/// A token bucket. It reads no clock, so a state machine can use it.
+/// A token bucket. The caller supplies the current time, so a pure state machine can use it.
 ///
-/// It may be overdrawn, for work whose cost shows only afterwards. The debt is then paid off first.
+/// The bucket can be overdrawn, for work whose cost is known only afterwards. No token is then
+/// available until the deficit has been refilled.
 #[derive(Debug, Clone, Copy)]
 pub struct Budget {
     interval: Duration,
     burst: u32,
-    /// When the bucket is full again. `None` until something has been spent.
+    /// The time at which the bucket will be full again, or `None` if no token has been spent yet.
     full_at: Option<Instant>,
 }
 
 impl Budget {
-    /// A full bucket of `burst` tokens, which gains one in each `interval`.
+    /// Creates a full bucket of `burst` tokens, which refills at one token per `interval`.
     pub const fn new(burst: u32, interval: Duration) -> Self {
         Self {
             interval,
@@ -23,33 +24,34 @@ impl Budget {
         }
     }
 
-    /// When the bucket next holds a token, which is `now` if it holds one.
+    /// Returns the earliest time at which a token is available. That is `now` if the bucket is not
+    /// empty.
     pub fn available_at(&self, now: Instant) -> Instant {
         let Some(full_at) = self.full_at else {
             return now;
         };
-        let refill_of_the_rest = self.interval * self.burst.saturating_sub(1);
+        let time_to_refill_other_tokens = self.interval * self.burst.saturating_sub(1);
         let until_full = full_at.saturating_duration_since(now);
-        now + until_full.saturating_sub(refill_of_the_rest)
+        now + until_full.saturating_sub(time_to_refill_other_tokens)
     }
 
-    /// Whether it is as if nothing had been spent.
+    /// Returns whether the bucket has refilled completely.
     pub fn is_full(&self, now: Instant) -> bool {
         self.full_at.is_none_or(|full_at| full_at <= now)
     }
 
-    /// Takes tokens, whether or not they are there.
+    /// Spends `tokens`, and overdraws the bucket if fewer are available.
     pub fn spend(&mut self, tokens: u32, now: Instant) {
         let start = self.full_at.unwrap_or(now).max(now);
         self.full_at = Some(start + self.interval * tokens);
     }
 
-    /// Takes all tokens that are left.
+    /// Spends all the remaining tokens.
     pub fn drain(&mut self, now: Instant) {
         self.full_at = self.full_at.max(Some(now + self.interval * self.burst));
     }
 
-    /// Takes one token if there is one, and says whether there was.
+    /// Spends one token and returns `true`, or returns `false` if the bucket is empty.
     pub fn try_spend(&mut self, now: Instant) -> bool {
         if self.available_at(now) > now {
             return false;
@@ -66,7 +68,7 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     #[test]
-    fn after_the_burst_there_is_one_token_in_each_interval() {
+    fn after_the_burst_one_token_is_available_per_interval() {
         let now = Instant::now();
         let mut budget = Budget::new(2, SECOND);
 
@@ -77,7 +79,7 @@ mod tests {
     }
 
     #[test]
-    fn a_debt_is_paid_off_first() {
+    fn an_overdrawn_bucket_has_no_token_until_the_deficit_is_refilled() {
         let now = Instant::now();
         let mut budget = Budget::new(2, SECOND);
 
@@ -87,7 +89,7 @@ mod tests {
     }
 
     #[test]
-    fn a_long_rest_saves_no_more_than_the_burst() {
+    fn an_idle_bucket_accumulates_no_more_than_the_burst() {
         let now = Instant::now();
         let mut budget = Budget::new(2, SECOND);
         budget.spend(1, now);

@@ -1,20 +1,23 @@
-//! The process's limit on open files.
+//! The process's limit on open file descriptors, and the connection limits derived from it.
 
 use rustix::process::{Resource, getrlimit};
 
-/// Stands in for no limit, or a huge one. It fits a `usize` and a semaphore on every platform.
+/// The value to use if `RLIMIT_NOFILE` is unlimited or very large. It fits in a `usize` and in a
+/// semaphore's permit count on every platform.
 const MAX_LIMIT: u64 = 1 << 24;
-/// The kinds of connection take under half of the limit together.
+/// The descriptor limit is divided into this many shares. All kinds of connection together use less
+/// than half of the shares.
 const SHARES: usize = 16;
-const SMALLEST_SHARE: usize = 4;
+const MIN_SHARE: usize = 4;
 
-/// How many files the process may have open.
+/// Returns the maximum number of file descriptors that the process may have open.
 pub fn descriptor_limit() -> usize {
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(MAX_LIMIT);
     limit.min(MAX_LIMIT) as usize
 }
 
-/// How many connections of one kind a peer may make us hold, so that no kind can starve the others.
+/// Returns the maximum number of connections of one kind that peers can make this process keep
+/// open. The limit prevents one kind of connection from using the descriptors that others need.
 pub fn connection_share() -> usize {
-    (descriptor_limit() / SHARES).max(SMALLEST_SHARE)
+    (descriptor_limit() / SHARES).max(MIN_SHARE)
 }

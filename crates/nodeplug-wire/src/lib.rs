@@ -1,8 +1,10 @@
-//! The kubelet's plugin protocols, and gRPC over Unix sockets that Go clients can call.
+//! The kubelet's plugin protocols, and a gRPC transport over Unix sockets that works with Go
+//! clients.
 //!
-//! Hosts use the `nodeplug` crate and plugins use `nodeplug-sdk`. This crate holds what the two
-//! share: the messages and services in [`proto`], and a [`Listener`] to serve them on. What its
-//! documentation does not show serves nodeplug's own crates, and may change in any release.
+//! To write a host, use the `nodeplug` crate. To write a plugin, use `nodeplug-sdk`. This crate
+//! contains the code that those two share: the messages and services in [`proto`], and a
+//! [`Listener`] to serve them on. Items that are hidden from this documentation are internal to
+//! nodeplug's crates, and may change in any release.
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 #[doc(hidden)]

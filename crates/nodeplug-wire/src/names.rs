@@ -1,13 +1,15 @@
-//! The rules of Kubernetes for the names that plugins choose.
+//! Validates the names that plugins choose, using the rules of Kubernetes.
 
-/// The longest driver name, label value, or part of a qualified name after its `/`.
+/// The maximum length of a driver name, a label value, or the part of a qualified name after the
+/// `/`.
 const MAX_SHORT_NAME: usize = 63;
-/// The longest DNS name.
+/// The maximum length of a DNS subdomain name.
 const MAX_SUBDOMAIN: usize = 253;
-/// How much of a bad name its error repeats. The longest valid name has 317 characters.
+/// The maximum number of characters of an invalid name that an error quotes. The longest valid name
+/// has 317 characters.
 const MAX_QUOTED_CHARS: usize = 320;
 
-/// A name that breaks a rule. The message states the rule.
+/// The error for an invalid name. The message states the rule that the name violates.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{name:?} is not a valid {what}: {rule}")]
 pub struct InvalidName {
@@ -30,7 +32,8 @@ impl InvalidName {
 ///
 /// # Errors
 ///
-/// Fails unless it is a DNS name of up to 63 characters, in either case.
+/// Returns an error unless `name` is a DNS subdomain name of at most 63 characters. Upper-case
+/// letters are allowed.
 pub fn check_driver_name(name: &str) -> Result<(), InvalidName> {
     if name.len() <= MAX_SHORT_NAME && is_subdomain(&name.to_ascii_lowercase()) {
         return Ok(());
@@ -43,20 +46,22 @@ pub fn check_driver_name(name: &str) -> Result<(), InvalidName> {
 ///
 /// # Errors
 ///
-/// Fails unless it has the form `domain/name`, with a domain that Kubernetes does not reserve.
+/// Returns an error unless `name` has the form `domain/name`, with a domain that Kubernetes does
+/// not reserve.
 pub fn check_resource_name(name: &str) -> Result<(), InvalidName> {
-    let broken = |rule| Err(InvalidName::new(name, "resource name", rule));
+    let invalid = |rule| Err(InvalidName::new(name, "resource name", rule));
     if name.contains("kubernetes.io/") {
-        return broken("kubernetes.io is reserved; use a domain of your own");
+        return invalid("kubernetes.io is reserved; use a domain of your own");
     }
     if name.starts_with("requests.") {
-        return broken("it may not start with \"requests.\"");
+        return invalid("it must not start with \"requests.\"");
     }
 
-    // Quotas put this prefix in front, and the result has to be valid too.
+    // A ResourceQuota refers to the resource with this prefix, so the prefixed name must be valid
+    // too.
     let name_in_quota = format!("requests.{name}");
     if !name.contains('/') || !is_qualified(&name_in_quota) {
-        return broken(
+        return invalid(
             "use a lower-case domain, a '/' and a name of up to 63 characters, like example.com/gpu",
         );
     }
@@ -67,7 +72,7 @@ pub fn check_resource_name(name: &str) -> Result<(), InvalidName> {
 ///
 /// # Errors
 ///
-/// Fails unless it is a DNS name in lower case.
+/// Returns an error unless `name` is a lower-case DNS subdomain name.
 pub fn check_node_name(name: &str) -> Result<(), InvalidName> {
     if is_subdomain(name) {
         return Ok(());
@@ -76,11 +81,12 @@ pub fn check_node_name(name: &str) -> Result<(), InvalidName> {
     Err(InvalidName::new(name, "node name", rule))
 }
 
-/// Checks a label key, or any other qualified name. `what` says what the name is for.
+/// Checks a label key, or any other qualified name. `what` describes the name in the error message,
+/// for example "topology key".
 ///
 /// # Errors
 ///
-/// Fails unless it has the form `name` or `domain/name`.
+/// Returns an error unless `name` has the form `name` or `domain/name`.
 pub fn check_qualified_name(name: &str, what: &'static str) -> Result<(), InvalidName> {
     if is_qualified(name) {
         return Ok(());
@@ -94,7 +100,7 @@ pub fn check_qualified_name(name: &str, what: &'static str) -> Result<(), Invali
 ///
 /// # Errors
 ///
-/// Fails unless it is empty, or could follow the `/` in a label's key.
+/// Returns an error unless `value` is empty, or is valid as the part of a label key after the `/`.
 pub fn check_label_value(value: &str) -> Result<(), InvalidName> {
     if value.is_empty() || is_short_name(value) {
         return Ok(());
@@ -121,7 +127,8 @@ fn is_subdomain(name: &str) -> bool {
         && name.split('.').all(|label| is_word(label, "-"))
 }
 
-/// Whether `word` is letters and digits, with those of `allowed_inside` anywhere but at its ends.
+/// Returns whether `word` starts and ends with a letter or digit, and contains only letters, digits
+/// and the characters in `allowed_inside`.
 fn is_word(word: &str, allowed_inside: &str) -> bool {
     let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
     let is_allowed = |c: char| is_alphanumeric(c) || allowed_inside.contains(c);
@@ -135,7 +142,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_driver_name_is_a_short_dns_name_in_either_case() {
+    fn a_driver_name_is_a_case_insensitive_dns_name_of_up_to_63_characters() {
         for name in ["a", "Disk.Example.com", "a-b.c", &"a".repeat(63)] {
             assert_eq!(check_driver_name(name), Ok(()));
         }

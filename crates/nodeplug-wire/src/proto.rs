@@ -1,7 +1,7 @@
 //! Messages, clients and servers, generated from this crate's `.proto` files.
 #![allow(missing_docs, reason = "generated code")]
 
-/// The handshake that every type of plugin goes through.
+/// The registration handshake, which is the same for every type of plugin.
 pub mod registration {
     tonic::include_proto!("pluginregistration");
 
@@ -12,11 +12,11 @@ pub mod registration {
     /// The `type` of a DRA driver.
     pub const DRA_PLUGIN: &str = "DRAPlugin";
 
-    /// Marks a request as a probe. Servers that do not know the header ignore it.
+    /// The gRPC header that marks a request as a probe. Servers that do not know it ignore it.
     const PROBE_HEADER: &str = "nodeplug-probe";
 
-    /// A `GetInfo` from a health check or a diagnosis, which a plugin should not take for a call
-    /// from its host.
+    /// Creates a `GetInfo` request for a health check or a diagnostic tool. The request is marked
+    /// so that the plugin does not mistake it for a call from its host.
     #[doc(hidden)]
     pub fn probe_request() -> tonic::Request<InfoRequest> {
         let mut request = tonic::Request::new(InfoRequest {});
@@ -24,25 +24,25 @@ pub mod registration {
         request
     }
 
-    /// Whether a request came from [`probe_request`].
+    /// Returns whether a request was created by [`probe_request`].
     #[doc(hidden)]
     pub fn is_probe(request: &tonic::Request<InfoRequest>) -> bool {
         request.metadata().contains_key(PROBE_HEADER)
     }
 }
 
-/// The calls of the Container Storage Interface that registration needs.
+/// The subset of the Container Storage Interface (CSI) that registration needs.
 pub mod csi {
     tonic::include_proto!("csi.v1");
 }
 
-/// CSI's services with the calls for volumes. This is for nodeplug's own crates.
+/// The CSI services, including the volume RPCs. This module is internal to nodeplug's crates.
 #[doc(hidden)]
 pub mod csi_volumes {
     tonic::include_proto!("volumes/csi.v1");
 }
 
-/// Device plugins.
+/// The device plugin API.
 pub mod device {
     tonic::include_proto!("v1beta1");
 
@@ -50,27 +50,28 @@ pub mod device {
     pub const VERSION: &str = "v1beta1";
     /// The `health` of a usable device.
     pub const HEALTHY: &str = "Healthy";
-    /// The usual `health` of any other device.
+    /// The conventional `health` of an unusable device.
     pub const UNHEALTHY: &str = "Unhealthy";
     /// The name of the host's socket in the device plugin directory.
     pub const KUBELET_SOCKET: &str = "kubelet.sock";
 }
 
-/// Dynamic resource allocation.
+/// The kubelet's API for Dynamic Resource Allocation (DRA) drivers.
 pub mod dra {
-    /// The service of Kubernetes 1.34 and later, and the messages of both services.
+    /// The `v1` service, for Kubernetes 1.34 and later. The `v1beta1` service uses these messages
+    /// too.
     pub mod v1 {
         tonic::include_proto!("k8s.io.kubelet.pkg.apis.dra.v1");
 
-        /// How a plugin lists this service among its versions.
+        /// The entry for this service in a plugin's `supported_versions`.
         pub const VERSION: &str = "v1.DRAPlugin";
     }
 
-    /// The service of Kubernetes 1.32 and later.
+    /// The `v1beta1` service, for Kubernetes 1.32 and later.
     pub mod v1beta1 {
         tonic::include_proto!("k8s.io.kubelet.pkg.apis.dra.v1beta1");
 
-        /// How a plugin lists this service among its versions.
+        /// The entry for this service in a plugin's `supported_versions`.
         pub const VERSION: &str = "v1beta1.DRAPlugin";
     }
 }

@@ -1,6 +1,7 @@
-//! What a host requires of each type of plugin. The host, `doctor` and `check` share it.
+//! The validation rules that a host applies to each type of plugin. The host, `doctor` and `check`
+//! all use these rules.
 //!
-//! Each error is a sentence for the plugin's author, which says what to change.
+//! Each error is a message for the plugin's author that explains what to change.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -9,20 +10,21 @@ use crate::proto::csi::NodeGetInfoResponse;
 use crate::proto::device;
 use crate::proto::dra::{v1, v1beta1};
 
-/// How kubelets after 1.34 refuse a `Register` for a socket whose stream is open. The socket's path
-/// follows.
+/// The start of the error with which kubelets newer than 1.34 reject a `Register` call for a socket
+/// whose `ListAndWatch` stream is still open. The socket's path follows this text.
 pub const ALREADY_CONNECTED: &str = "device plugin already connected";
 
-/// The longest node ID, in bytes, that the API server takes in a CSINode.
+/// The maximum length in bytes of a node ID that the API server accepts in a CSINode.
 const MAX_NODE_ID: usize = 256;
 
-/// Checks a CSI driver's answer to `NodeGetInfo`.
+/// Checks a CSI driver's `NodeGetInfo` response.
 ///
-/// The API server would refuse the same things, later and less clearly.
+/// The API server would reject the same values, but later and with a less clear error.
 ///
 /// # Errors
 ///
-/// Fails if the node ID is empty or too long, or a topology segment makes no valid label.
+/// Returns an error if the node ID is empty or too long, or if a topology segment is not a valid
+/// label.
 pub fn check_node_info(info: &NodeGetInfoResponse) -> Result<(), String> {
     let length = info.node_id.len();
     if length == 0 {
@@ -30,7 +32,7 @@ pub fn check_node_info(info: &NodeGetInfoResponse) -> Result<(), String> {
     }
     if length > MAX_NODE_ID {
         return Err(format!(
-            "the node ID has {length} bytes, and Kubernetes takes {MAX_NODE_ID}; use a shorter one"
+            "the node ID has {length} bytes, but the limit is {MAX_NODE_ID}; use a shorter ID"
         ));
     }
 
@@ -44,9 +46,10 @@ pub fn check_node_info(info: &NodeGetInfoResponse) -> Result<(), String> {
     Ok(())
 }
 
-/// The volume limit to publish for the one that a CSI driver reports.
+/// Converts the volume limit that a CSI driver reports to the limit to publish in the CSINode.
 ///
-/// Like the kubelet, this takes zero or less as no limit, and clamps a huge one.
+/// Like the kubelet, this treats zero or a negative value as no limit, and clamps the value to
+/// `i32::MAX`.
 pub fn volume_limit(reported: i64) -> Option<i32> {
     if reported <= 0 {
         return None;
@@ -54,10 +57,10 @@ pub fn volume_limit(reported: i64) -> Option<i32> {
     Some(i32::try_from(reported).unwrap_or(i32::MAX))
 }
 
-/// The path of the `endpoint` in a `Register` call.
+/// Resolves the `endpoint` of a `Register` call against the device plugin directory.
 ///
-/// The kubelet joins it to its directory as Go does: a leading slash counts for nothing, and `..`
-/// is resolved without a look at the disk.
+/// This matches the kubelet, which joins the paths as Go does: a leading slash is ignored, and `..`
+/// is resolved lexically, without accessing the file system.
 pub fn device_endpoint(dir: &Path, endpoint: &str) -> PathBuf {
     let mut path = dir.to_owned();
     for component in Path::new(endpoint).components() {
@@ -72,50 +75,54 @@ pub fn device_endpoint(dir: &Path, endpoint: &str) -> PathBuf {
     path
 }
 
-/// Checks a device plugin's resource name and versions, whichever way it registers.
+/// Checks a device plugin's resource name and versions. The rules are the same whether the plugin
+/// registers through `kubelet.sock` or through the registry directory.
 ///
 /// # Errors
 ///
-/// Fails if the name is not valid, or [`device_version`] finds none.
+/// Returns an error if the name is invalid, or if [`device_version`] finds no supported version.
 pub fn check_device_plugin(name: &str, versions: &[String]) -> Result<(), String> {
     names::check_resource_name(name).map_err(|error| error.to_string())?;
     device_version(versions)?;
     Ok(())
 }
 
-/// Chooses among a device plugin's versions. The protocol has only one.
+/// Selects the API version to use with a device plugin. The protocol has only one version.
 ///
 /// # Errors
 ///
-/// Fails if the plugin does not list it.
+/// Returns an error if the plugin does not list that version.
 pub fn device_version(versions: &[String]) -> Result<&str, String> {
-    first_known(versions, &[device::VERSION])
+    first_supported(versions, &[device::VERSION])
 }
 
-/// Chooses among a DRA driver's services: like the kubelet, the first in the driver's own order.
+/// Selects the service to use with a DRA driver. Like the kubelet, this selects the first supported
+/// service in the driver's list.
 ///
 /// # Errors
 ///
-/// Fails if the driver lists none that we know.
+/// Returns an error if the driver lists no supported service.
 pub fn dra_version(versions: &[String]) -> Result<&str, String> {
-    first_known(versions, &[v1::VERSION, v1beta1::VERSION])
+    first_supported(versions, &[v1::VERSION, v1beta1::VERSION])
 }
 
-fn first_known<'a>(versions: &'a [String], known: &[&str]) -> Result<&'a str, String> {
+fn first_supported<'a>(versions: &'a [String], known: &[&str]) -> Result<&'a str, String> {
     for version in versions {
         if known.contains(&version.as_str()) {
             return Ok(version);
         }
     }
     let known = known.join(" or ");
-    Err(format!("unsupported versions {versions:?}; list {known}"))
+    Err(format!(
+        "unsupported versions {versions:?}; the plugin must list {known}"
+    ))
 }
 
-/// Chooses among a CSI driver's versions: the highest 1.x.
+/// Selects the version to use with a CSI driver, which is the highest 1.x version that it lists.
 ///
 /// # Errors
 ///
-/// Fails if the driver lists no 1.x.
+/// Returns an error if the driver lists no 1.x version.
 pub fn csi_version(versions: &[String]) -> Result<&str, String> {
     let mut highest = None;
     let mut highest_numbers = Vec::new();
@@ -128,10 +135,13 @@ pub fn csi_version(versions: &[String]) -> Result<&str, String> {
             highest_numbers = numbers;
         }
     }
-    highest.ok_or_else(|| format!("unsupported versions {versions:?}; list a 1.x, like \"1.0.0\""))
+    highest.ok_or_else(|| {
+        format!("unsupported versions {versions:?}; the driver must list 1.x, like \"1.0.0\"")
+    })
 }
 
-/// Reads a version as the kubelet does: an optional `v`, two or more numbers, then anything.
+/// Parses a version as the kubelet does: an optional `v`, two or more numbers separated by dots,
+/// and then any suffix.
 fn version_numbers(version: &str) -> Option<Vec<u64>> {
     let version = version.trim_start();
     let version = version.strip_prefix('v').unwrap_or(version);
@@ -167,7 +177,7 @@ mod tests {
     }
 
     #[test]
-    fn the_highest_csi_version_of_major_one_is_chosen() {
+    fn the_highest_1_x_csi_version_is_chosen() {
         let chosen = chosen_for_csi(&["0.3.0", "1.2", "v1.10.0-rc1", "2.0.0", "junk"]);
         assert_eq!(chosen.unwrap(), "v1.10.0-rc1");
     }
@@ -178,7 +188,7 @@ mod tests {
     }
 
     #[test]
-    fn a_csi_driver_with_no_valid_version_of_major_one_is_refused() {
+    fn a_csi_driver_without_a_valid_1_x_version_is_rejected() {
         for versions in [
             &[][..],
             &["1"],

@@ -1,14 +1,15 @@
-//! Text from a peer, made safe for terminals and logs.
+//! Escapes untrusted text for terminals, logs, JSON and shell commands.
 
 use std::error::Error;
 
-/// Where [`printable`] cuts, so that a peer cannot fill a log with one message.
+/// The length at which [`printable`] truncates, so that a peer cannot fill a log with one message.
 const MAX_BYTES: usize = 2048;
 
 /// The characters that Go's JSON encoder escapes although JSON does not require it.
 const ESCAPED_BY_GO: [char; 5] = ['<', '>', '&', '\u{2028}', '\u{2029}'];
 
-/// Escapes control and direction characters, and cuts the result at about 2 KiB.
+/// Escapes control characters and bidirectional formatting characters, and truncates the result to
+/// about 2 KiB.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len().min(MAX_BYTES));
     for c in text.chars() {
@@ -25,12 +26,13 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// Whether `c` is one of Unicode's line breaks, or changes the direction in which text is shown.
+/// Returns whether `c` is a Unicode line or paragraph separator, or changes the text direction.
 fn changes_layout(c: char) -> bool {
     matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Escapes JSON as Go's encoder does, for programs that compare or cut the text without parsing it.
+/// Escapes JSON as Go's encoder does. This is for programs that compare or slice the JSON text
+/// without parsing it.
 pub fn escape_like_go(mut json: String) -> String {
     for c in ESCAPED_BY_GO {
         let escaped = format!("\\u{:04x}", u32::from(c));
@@ -39,12 +41,12 @@ pub fn escape_like_go(mut json: String) -> String {
     json
 }
 
-/// An error and its causes on one printable line.
+/// Formats an error and its chain of sources as one line, escaped by [`printable`].
 pub fn with_causes(error: &(dyn Error + 'static)) -> String {
     let mut line = error.to_string();
     let mut next = error.source();
     while let Some(cause) = next {
-        // Some errors of other crates repeat their source in their own message.
+        // Some errors from other crates already include their source in their own message.
         let message = cause.to_string();
         if !line.contains(&message) {
             line.push_str(": ");
@@ -55,7 +57,7 @@ pub fn with_causes(error: &(dyn Error + 'static)) -> String {
     printable(&line)
 }
 
-/// `text` as one word of a shell command, whatever is in it.
+/// Quotes `text`, if necessary, so that a shell reads it as a single literal word.
 pub fn shell_quote(text: impl std::fmt::Display) -> String {
     let text = text.to_string();
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,@".contains(c);
@@ -75,10 +77,10 @@ mod tests {
     }
 
     #[test]
-    fn long_text_is_cut() {
-        let cut = printable(&"é".repeat(1 << 20));
-        assert!(cut.len() < MAX_BYTES + 8);
-        assert!(cut.ends_with('…'));
+    fn long_text_is_truncated() {
+        let truncated = printable(&"é".repeat(1 << 20));
+        assert!(truncated.len() < MAX_BYTES + 8);
+        assert!(truncated.ends_with('…'));
     }
 }
 
@@ -94,7 +96,7 @@ mod shell_tests {
     }
 
     #[test]
-    fn a_shell_reads_any_text_back_as_it_was() {
+    fn quoted_text_passes_through_a_shell_unchanged() {
         for text in ["", "a b", "it's", "$(id)`id`", "a;b|c", "~", "*", "\\\"!"] {
             let script = format!("printf '[%s]' {}", quote(text));
             let output = Command::new("sh").args(["-c", &script]).output().unwrap();

@@ -1,4 +1,4 @@
-//! The typed client on real sockets: what each kind of failure looks like to a caller.
+//! Tests the typed client on real sockets, and how it reports each kind of failure to its caller.
 #![allow(clippy::unwrap_used, reason = "tests")]
 
 use std::error::Error as _;
@@ -13,12 +13,12 @@ use nodeplug_wire::tonic::{Code, Status};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
-/// For a call that is meant to time out.
+/// The deadline for a call that is expected to time out.
 const SHORT: Duration = Duration::from_millis(50);
-/// For everything else, so that a slow machine fails no test.
+/// The deadline for all other calls. It is long so that the tests pass on a slow machine.
 const LONG: Duration = Duration::from_secs(60);
 
-/// A path for a socket, in a directory of its own.
+/// A socket path in its own temporary directory.
 struct Socket {
     path: PathBuf,
     _dir: TempDir,
@@ -44,7 +44,7 @@ impl Socket {
 }
 
 #[tokio::test]
-async fn a_call_gives_the_plugins_reply() {
+async fn a_call_returns_the_plugins_reply() {
     let socket = Socket::new();
     let _plugin = socket.serve(Script::csi("a"));
 
@@ -54,7 +54,7 @@ async fn a_call_gives_the_plugins_reply() {
 }
 
 #[tokio::test]
-async fn a_missing_socket_is_named_with_its_cause_once() {
+async fn the_error_for_a_missing_socket_has_the_path_and_does_not_repeat_the_cause() {
     let socket = Socket::new();
 
     let error = Client::connect(&socket.path).await.unwrap_err();
@@ -88,7 +88,7 @@ async fn a_datagram_socket_is_of_the_wrong_type() {
 }
 
 #[tokio::test]
-async fn a_call_times_out_at_its_own_deadline() {
+async fn a_call_times_out_at_its_default_deadline() {
     let socket = Socket::new();
     let _plugin = socket.serve(Script::csi("a").hanging("GetInfo"));
     let client = Client::connect(&socket.path).await.unwrap();
@@ -96,11 +96,11 @@ async fn a_call_times_out_at_its_own_deadline() {
     let error = timeout(LONG, client.get_info()).await.unwrap().unwrap_err();
 
     assert_eq!(error.kind(), ErrorKind::TimedOut);
-    assert_eq!(error.to_string(), "GetInfo gave no answer within 2s");
+    assert_eq!(error.to_string(), "GetInfo timed out after 2s");
 }
 
 #[tokio::test]
-async fn a_callers_deadline_replaces_that_of_the_call() {
+async fn with_deadline_overrides_the_default_deadline() {
     let socket = Socket::new();
     let _plugin = socket.serve(Script::csi("a").hanging("NodeGetInfo"));
     let client = socket.client().await.with_deadline(SHORT);
@@ -108,11 +108,11 @@ async fn a_callers_deadline_replaces_that_of_the_call() {
     let error = client.node_get_info().await.unwrap_err();
 
     assert_eq!(error.kind(), ErrorKind::TimedOut);
-    assert_eq!(error.to_string(), "NodeGetInfo gave no answer within 50ms");
+    assert_eq!(error.to_string(), "NodeGetInfo timed out after 50ms");
 }
 
 #[tokio::test]
-async fn a_callers_deadline_covers_the_first_device_list() {
+async fn with_deadline_applies_to_the_first_device_list() {
     let socket = Socket::new();
     let _plugin = socket.serve(Script::device("a/b").hanging("ListAndWatch"));
     let client = socket.client().await.with_deadline(SHORT);
@@ -123,10 +123,10 @@ async fn a_callers_deadline_covers_the_first_device_list() {
 }
 
 #[tokio::test]
-async fn a_refusal_keeps_the_plugins_status() {
+async fn an_error_status_from_the_plugin_is_preserved() {
     let socket = Socket::new();
-    let refusal = Status::failed_precondition("no disk");
-    let _plugin = socket.serve(Script::csi("a").failing("NodeGetInfo", refusal));
+    let status = Status::failed_precondition("no disk");
+    let _plugin = socket.serve(Script::csi("a").failing("NodeGetInfo", status));
 
     let error = socket.client().await.node_get_info().await.unwrap_err();
 
@@ -139,10 +139,10 @@ async fn a_refusal_keeps_the_plugins_status() {
 }
 
 #[tokio::test]
-async fn the_text_of_a_refusal_is_escaped() {
+async fn the_message_of_an_error_status_is_escaped() {
     let socket = Socket::new();
-    let refusal = Status::internal("two\nlines");
-    let _plugin = socket.serve(Script::csi("a").failing("GetInfo", refusal));
+    let status = Status::internal("two\nlines");
+    let _plugin = socket.serve(Script::csi("a").failing("GetInfo", status));
 
     let error = socket.client().await.get_info().await.unwrap_err();
 
@@ -172,7 +172,7 @@ async fn a_reply_over_the_limit_is_too_large() {
 }
 
 #[tokio::test]
-async fn a_callers_size_limit_replaces_that_of_the_call() {
+async fn with_size_limit_overrides_the_default_size_limit() {
     let socket = Socket::new();
     let _plugin = socket.serve(Script::csi(&"a".repeat(limits::MAX_MESSAGE)));
     let client = socket.client().await;
@@ -198,7 +198,7 @@ async fn a_later_device_list_over_the_limit_is_too_large() {
 }
 
 #[tokio::test]
-async fn a_plugin_that_dies_in_a_call_breaks_it() {
+async fn a_call_fails_as_broken_if_the_plugin_exits_during_it() {
     let socket = Socket::new();
     let plugin = socket.serve(Script::csi("a").hanging("GetInfo"));
     let client = socket.client().await;
@@ -214,7 +214,7 @@ async fn a_plugin_that_dies_in_a_call_breaks_it() {
 }
 
 #[tokio::test]
-async fn an_idle_client_sees_the_plugin_die() {
+async fn an_idle_client_detects_that_the_plugin_has_exited() {
     let socket = Socket::new();
     let plugin = socket.serve(Script::csi("a"));
     let client = socket.client().await;
@@ -228,7 +228,7 @@ async fn an_idle_client_sees_the_plugin_die() {
 }
 
 #[tokio::test]
-async fn a_server_that_says_nothing_times_out() {
+async fn a_server_that_sends_nothing_times_out() {
     let socket = Socket::new();
     let _server = UnixListener::bind(&socket.path).unwrap();
     let client = socket.client().await.with_deadline(SHORT);
@@ -239,7 +239,7 @@ async fn a_server_that_says_nothing_times_out() {
 }
 
 #[tokio::test]
-async fn a_server_that_hangs_up_without_a_frame_is_broken() {
+async fn a_server_that_disconnects_without_sending_a_frame_is_broken() {
     let socket = Socket::new();
     let server = UnixListener::bind(&socket.path).unwrap();
     let client = socket.client().await;
@@ -251,7 +251,7 @@ async fn a_server_that_hangs_up_without_a_frame_is_broken() {
 }
 
 #[tokio::test]
-async fn a_path_as_authority_reaches_our_listener() {
+async fn our_listener_accepts_a_path_as_the_authority() {
     let socket = Socket::new();
     let _plugin = socket.serve(Script::csi("a"));
     let authority = socket.path.to_str().unwrap();
@@ -263,7 +263,7 @@ async fn a_path_as_authority_reaches_our_listener() {
 }
 
 #[tokio::test]
-async fn a_path_as_authority_breaks_a_call_to_a_stock_tonic_server() {
+async fn a_stock_tonic_server_resets_a_call_with_a_path_as_the_authority() {
     let socket = Socket::new();
     let _plugin = socket.serve(Script::csi("a").with(|script| script.stock_tonic = true));
     let authority = socket.path.to_str().unwrap();
@@ -274,25 +274,26 @@ async fn a_path_as_authority_breaks_a_call_to_a_stock_tonic_server() {
     assert_eq!(error.kind(), ErrorKind::Broken);
 }
 
-/// Asks for a CSI driver's node, and expects a number where the reply has a text.
+/// A `NodeGetInfo` request with the wrong reply type, which expects a number in a field that
+/// contains a string.
 #[derive(Clone, prost::Message)]
-struct Misread {}
+struct WrongReplyType {}
 
-impl VolumeCall for Misread {
+impl VolumeCall for WrongReplyType {
     type Reply = nodeplug_wire::proto::csi_volumes::CapacityRange;
     const METHOD: &'static str = "NodeGetInfo";
     const PATH: &'static str = "/csi.v1.Node/NodeGetInfo";
 }
 
 #[tokio::test]
-async fn a_reply_that_does_not_decode_is_no_refusal() {
+async fn an_undecodable_reply_is_reported_as_broken_and_not_as_refused() {
     let socket = Socket::new();
     let _plugin = socket.serve(Script::csi("a"));
 
     let error = socket
         .client()
         .await
-        .call_for_volume(Misread {})
+        .call_for_volume(WrongReplyType {})
         .await
         .unwrap_err();
 

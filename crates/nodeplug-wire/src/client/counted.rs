@@ -1,7 +1,7 @@
-//! Refuses a reply with too many entries before it is decoded.
+//! A codec that rejects a reply with too many entries before decoding it.
 //!
-//! A size limit alone does not bound memory: an empty entry takes two bytes on the wire, and about
-//! a hundred once decoded.
+//! A limit on the message size is not enough to bound memory use. An empty entry takes two bytes on
+//! the wire, but about a hundred bytes once it is decoded.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -13,19 +13,20 @@ use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder};
 use tonic_prost::{ProstCodec, ProstEncoder};
 
-use super::error::ENTRY_LIMIT;
+use super::error::ENTRY_LIMIT_PREFIX;
 
-/// A limit on the entries of a message and of those nested in it.
+/// A limit on the total number of entries (encoded fields) in a message and in its nested messages.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct EntryLimit {
-    /// The field numbers that lead to the innermost message whose entries count too.
+    /// The path of field numbers to the innermost nested message whose entries are counted. The
+    /// entries of every message on that path are counted too.
     pub(super) nested: &'static [u32],
     pub(super) max: usize,
-    /// What an error calls the entries.
+    /// The word for the entries in the error message, such as "devices".
     pub(super) noun: &'static str,
 }
 
-/// A codec that checks each reply against some limits.
+/// A protobuf codec that checks each reply against a list of [`EntryLimit`]s.
 pub(super) struct Counted<Request, Reply> {
     limits: &'static [EntryLimit],
     types: PhantomData<fn(Request) -> Reply>,
@@ -67,13 +68,14 @@ impl<Request, Reply: Message + Default> Decoder for Counted<Request, Reply> {
         let bytes = buffer.copy_to_bytes(buffer.remaining());
         for EntryLimit { nested, max, noun } in self.limits {
             if count_entries(&bytes, nested) > *max {
-                // The code is that of tonic's own size limit.
-                let reason = format!("{ENTRY_LIMIT} {max} {noun}");
+                // tonic uses the same status code for its own message size limit.
+                let reason = format!("{ENTRY_LIMIT_PREFIX} {max} {noun}");
                 return Err(Status::out_of_range(reason));
             }
         }
         Reply::decode(bytes).map(Some).map_err(|error| {
-            // The source marks the status as ours. The server has answered OK, and has done its work.
+            // Setting a source marks the status as a local error, not a rejection by the server.
+            // The server returned OK, so the call has taken effect.
             let mut status = Status::internal(error.to_string());
             status.set_source(Arc::new(error));
             status
@@ -81,7 +83,8 @@ impl<Request, Reply: Message + Default> Decoder for Counted<Request, Reply> {
     }
 }
 
-/// Counts up to the first malformed entry, at which decoding fails too.
+/// Counts the entries in an encoded message. Counting stops at the first malformed entry, since
+/// decoding will fail there too.
 fn count_entries(mut message: &[u8], nested: &[u32]) -> usize {
     let mut count = 0;
     while let Ok((number, wire_type)) = decode_key(&mut message) {
@@ -90,13 +93,13 @@ fn count_entries(mut message: &[u8], nested: &[u32]) -> usize {
         if skip_field(wire_type, number, &mut message, DecodeContext::default()).is_err() {
             break;
         }
-        if let Some((&wanted, further)) = nested.split_first()
+        if let Some((&wanted, deeper)) = nested.split_first()
             && number == wanted
             && wire_type == WireType::LengthDelimited
             && let Ok(length) = decode_length_delimiter(&mut value)
             && let Some(inner) = value.get(..length)
         {
-            count += count_entries(inner, further);
+            count += count_entries(inner, deeper);
         }
         if message.is_empty() {
             break;
@@ -111,7 +114,7 @@ mod tests {
     use crate::proto::device::{Device, ListAndWatchResponse, NumaNode, TopologyInfo};
 
     #[test]
-    fn entries_are_counted_at_each_level_that_is_named() {
+    fn entries_are_counted_at_each_level_of_the_nested_path() {
         let nodes = vec![NumaNode::default(); 5];
         let device = Device {
             topology: Some(TopologyInfo { nodes }),

@@ -1,4 +1,4 @@
-//! The calls to a CSI driver.
+//! The CSI calls that identify a driver and its node, and check its readiness.
 
 use super::{Client, Error, limits};
 use crate::proto::csi::identity_client::IdentityClient;
@@ -10,7 +10,7 @@ use crate::proto::csi::{
 use crate::transport::Connection;
 
 impl Client {
-    /// `GetPluginInfo`.
+    /// Calls `GetPluginInfo`.
     pub async fn get_plugin_info(&self) -> Result<GetPluginInfoResponse, Error> {
         let mut service = self.csi_identity();
         let reply = service.get_plugin_info(GetPluginInfoRequest {});
@@ -18,16 +18,16 @@ impl Client {
             .await
     }
 
-    /// `Probe`, which says whether the driver is ready.
+    /// Calls `Probe`, and returns whether the driver is ready.
     pub async fn probe(&self) -> Result<bool, Error> {
         let mut service = self.csi_identity();
         let reply = service.probe(ProbeRequest {});
         let response = self.call("Probe", limits::CSI_DEADLINE, reply).await?;
-        // CSI takes a driver that leaves the field out as ready.
+        // The CSI spec treats a driver that omits the field as ready.
         Ok(response.ready.is_none_or(|ready| ready.value))
     }
 
-    /// `NodeGetInfo`.
+    /// Calls `NodeGetInfo`.
     pub async fn node_get_info(&self) -> Result<NodeGetInfoResponse, Error> {
         let limit = self.size_limit_or(limits::MAX_MESSAGE);
         let mut service = NodeClient::new(self.connection.clone()).max_decoding_message_size(limit);

@@ -1,4 +1,5 @@
-//! The calls to a CSI driver that concern volumes. They differ only in their messages.
+//! The CSI volume calls. They differ only in their message types, so one generic method sends them
+//! all.
 
 use prost::Message;
 
@@ -6,20 +7,20 @@ use super::counted::EntryLimit;
 use super::{Client, Error, limits};
 use crate::proto::csi_volumes::*;
 
-/// The first field of a reply holds its volume, its list of volumes or its context.
+/// Field 1 of a reply contains its volume, its list of volumes or its context.
 const ENTRY_LIMITS: [EntryLimit; 1] = [EntryLimit {
     nested: &[1, 1],
     max: limits::MAX_VOLUME_ENTRIES,
     noun: "entries",
 }];
 
-/// A request, which determines its method and its reply.
+/// A CSI request type, with its gRPC method and its reply type.
 pub trait VolumeCall: Message + 'static {
-    /// What the driver answers.
+    /// The type of the driver's reply.
     type Reply: Message + Default + 'static;
     /// The method's name, such as `NodeStageVolume`.
     const METHOD: &'static str;
-    /// The method's path in gRPC.
+    /// The method's gRPC path, such as `/csi.v1.Node/NodeStageVolume`.
     const PATH: &'static str;
 }
 

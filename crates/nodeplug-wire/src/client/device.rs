@@ -1,4 +1,4 @@
-//! The calls to a device plugin, and its own call to `kubelet.sock`.
+//! The calls to a device plugin, and the `Register` call that the plugin makes on `kubelet.sock`.
 
 use http::uri::PathAndQuery;
 use tokio::time::timeout;
@@ -25,14 +25,16 @@ const LIST_LIMITS: &[EntryLimit] = &[
         max: limits::MAX_DEVICES,
         noun: "devices",
     },
-    // A device is one entry and has three, which leaves room for four NUMA nodes each.
+    // A device counts as one entry and its fields as three more. A limit of eight entries per
+    // device leaves room for four NUMA nodes each.
     EntryLimit {
         nested: &[1, 3],
         max: 8 * limits::MAX_DEVICES,
-        noun: "entries, NUMA nodes included",
+        noun: "entries, including NUMA nodes",
     },
 ];
-/// For what a plugin answers of a container: IDs, or variables, mounts and device files.
+/// The limits on a plugin's response for one container, which lists either device IDs, or
+/// environment variables, mounts and device files.
 const CONTAINER_LIMITS: &[EntryLimit] = &[EntryLimit {
     nested: &[1],
     max: limits::MAX_DEVICES,
@@ -40,7 +42,7 @@ const CONTAINER_LIMITS: &[EntryLimit] = &[EntryLimit {
 }];
 
 impl Client {
-    /// `Register`, which a plugin calls on `kubelet.sock`.
+    /// Calls `Register`. A plugin makes this call on `kubelet.sock`.
     pub async fn register(&self, request: RegisterRequest) -> Result<(), Error> {
         let limit = self.size_limit_or(limits::MAX_MESSAGE);
         let mut service =
@@ -54,7 +56,7 @@ impl Client {
         Ok(())
     }
 
-    /// `GetDevicePluginOptions`.
+    /// Calls `GetDevicePluginOptions`.
     pub async fn get_device_plugin_options(&self) -> Result<DevicePluginOptions, Error> {
         let mut service = self.device_plugin();
         let reply = service.get_device_plugin_options(Empty {});
@@ -62,14 +64,15 @@ impl Client {
             .await
     }
 
-    /// `ListAndWatch`. Gives the first list and the stream of later ones.
+    /// Calls `ListAndWatch`, and returns the first device list and the stream of later lists.
     ///
-    /// Some plugins send nothing while they have no device, so the first list has a deadline only
-    /// if [`with_deadline`](Self::with_deadline) has set one.
+    /// Some plugins send nothing while they have no devices. The wait for the first list therefore
+    /// has no deadline, unless [`with_deadline`](Self::with_deadline) has set one.
     ///
     /// # Errors
     ///
-    /// Fails as every call does, and if the stream ends with no list.
+    /// In addition to the errors of every [`Client`] call, returns an error if the stream ends
+    /// before the first list.
     pub async fn list_and_watch(&self) -> Result<(ListAndWatchResponse, DeviceLists), Error> {
         let Some(deadline) = self.deadline else {
             return self.open_device_lists().await;
@@ -98,12 +101,13 @@ impl Client {
         match lists.next().await? {
             Some(first) => Ok((first, lists)),
             None => Err(stream_error(Status::unknown(
-                "the stream ended with no list",
+                "the stream ended before the first device list",
             ))),
         }
     }
 
-    /// `GetPreferredAllocation` for one container. The plugin may name any devices, or none.
+    /// Calls `GetPreferredAllocation` for one container. The result is not validated: the plugin
+    /// may return any device IDs, or none.
     pub async fn get_preferred_allocation(
         &self,
         available: Vec<String>,
@@ -130,11 +134,12 @@ impl Client {
         Ok(preference.unwrap_or_default().device_ids)
     }
 
-    /// `Allocate` for one container.
+    /// Calls `Allocate` for one container.
     ///
     /// # Errors
     ///
-    /// Fails as every call does, and if the reply has no answer for that container.
+    /// In addition to the errors of every [`Client`] call, returns an error if the reply contains
+    /// no response for the container.
     pub async fn allocate(
         &self,
         device_ids: Vec<String>,
@@ -155,12 +160,12 @@ impl Client {
             Some(answer) => Ok(answer),
             None => Err(Error::from_status(
                 "Allocate",
-                Status::unknown("the plugin answered for no container"),
+                Status::unknown("the reply contains no container response"),
             )),
         }
     }
 
-    /// `PreStartContainer`.
+    /// Calls `PreStartContainer`.
     pub async fn pre_start_container(&self, device_ids: Vec<String>) -> Result<(), Error> {
         let mut service = self.device_plugin();
         let reply = service.pre_start_container(PreStartContainerRequest { device_ids });
@@ -175,7 +180,7 @@ impl Client {
     }
 }
 
-/// An open `ListAndWatch`, which keeps its connection open. Dropping it ends the stream.
+/// An open `ListAndWatch` stream. It keeps its connection open, and dropping it cancels the stream.
 #[derive(Debug)]
 pub struct DeviceLists {
     stream: Streaming<ListAndWatchResponse>,
@@ -183,19 +188,20 @@ pub struct DeviceLists {
 }
 
 impl DeviceLists {
-    /// Waits for the next list, without a deadline. `None` means that the plugin has ended the
-    /// stream without an error.
+    /// Waits for the next device list, without a deadline. Returns `None` if the plugin has ended
+    /// the stream without an error.
     ///
-    /// Dropping the future loses no list.
+    /// This method is cancel safe: dropping the future does not lose a list.
     ///
     /// # Errors
     ///
-    /// Fails if the connection breaks, the plugin sends an error, or a list is over the size limit.
+    /// Returns an error if the connection breaks, the plugin sends an error, or a list exceeds the
+    /// size limit.
     pub async fn next(&mut self) -> Result<Option<ListAndWatchResponse>, Error> {
         self.stream.message().await.map_err(stream_error)
     }
 
-    /// The client on whose connection the stream runs.
+    /// Returns the client whose connection carries the stream.
     pub fn client(&self) -> &Client {
         &self.client
     }

@@ -7,24 +7,25 @@ use crate::proto::dra::v1::{
     NodeUnprepareResourcesRequest, NodeUnprepareResourcesResponse,
 };
 
-/// The claims, their devices and each device's lists.
+/// The limit counts the claims, their devices, and the items in each device's lists.
 const LIMITS: &[EntryLimit] = &[EntryLimit {
     nested: &[1, 2, 1],
     max: limits::MAX_DEVICES,
     noun: "entries",
 }];
 
-/// Which service a driver is called through. The two differ only in name.
+/// The version of the gRPC service through which a driver is called. The two versions differ only
+/// in the service name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DraService {
-    /// From Kubernetes 1.34.
+    /// The service of Kubernetes 1.34 and later.
     V1,
-    /// From Kubernetes 1.32.
+    /// The service of Kubernetes 1.32 and later.
     V1beta1,
 }
 
 impl Client {
-    /// `NodePrepareResources`.
+    /// Calls `NodePrepareResources`.
     pub async fn node_prepare_resources(
         &self,
         service: DraService,
@@ -42,7 +43,7 @@ impl Client {
             .await
     }
 
-    /// `NodeUnprepareResources`.
+    /// Calls `NodeUnprepareResources`.
     pub async fn node_unprepare_resources(
         &self,
         service: DraService,

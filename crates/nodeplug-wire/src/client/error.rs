@@ -1,4 +1,4 @@
-//! Why a connection or a call failed.
+//! The error type for connections and calls to a plugin.
 
 use std::error::Error as StdError;
 use std::path::Path;
@@ -13,40 +13,42 @@ use crate::disk;
 use crate::text::printable;
 use crate::transport::DialError;
 
-/// How tonic's error for a reply over the size limit starts.
-const TONIC_SIZE_LIMIT: &str = "Error, decoded message length too large";
-/// How our own error for a reply with too many entries starts.
-pub(super) const ENTRY_LIMIT: &str = "the reply is too large: it has over";
+/// The start of tonic's error message for a reply that exceeds the size limit.
+const TONIC_SIZE_LIMIT_PREFIX: &str = "Error, decoded message length too large";
+/// The start of this crate's error message for a reply with too many entries.
+pub(super) const ENTRY_LIMIT_PREFIX: &str = "the reply is too large: it has more than";
 
 /// A connection or a call failed.
 ///
-/// The message names the step and is safe to print. A cause on our side is in `source()` only, so
-/// print it through [`with_causes`](crate::text::with_causes).
+/// The message names the failed step, and is escaped so that it is safe to print. A local cause,
+/// such as an I/O error, is available only through `source()`. Use
+/// [`with_causes`](crate::text::with_causes) to print the message together with that cause.
 #[derive(Debug)]
 pub struct Error(Step);
 
-/// What a caller can conclude from an [`Error`].
+/// The category of an [`Error`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ErrorKind {
     /// There is no file at the path.
     Missing,
-    /// The socket is there, but its process is dead or has not called `listen` yet.
+    /// The socket file exists, but its process has exited or has not called `listen` yet.
     NoListener,
-    /// The socket is not of the stream type.
+    /// The socket is not a stream socket.
     WrongSocketType,
-    /// Our own process or the system has run out of file descriptors.
+    /// This process or the whole system has run out of file descriptors.
     OutOfDescriptors,
-    /// Something else on our side is in the way, such as a lack of permission.
+    /// Another local error, such as a lack of permission, prevents the connection.
     Inaccessible,
-    /// The server did not answer in time, has stopped accepting, or is in a mount that hangs.
+    /// The server did not respond in time, it has stopped accepting connections, or its socket is
+    /// on a hung mount.
     TimedOut,
-    /// The server hung up, reset the call, or does not speak gRPC.
+    /// The server closed the connection, reset the call, or does not speak gRPC.
     Broken,
-    /// The server does not have the method.
+    /// The server does not implement the method.
     Unimplemented,
-    /// The reply is over the limit on its size or on its entries.
+    /// The reply exceeds the limit on its size or on its number of entries.
     TooLarge,
-    /// The server answered with an error.
+    /// The server returned an error status.
     Refused,
 }
 
@@ -54,10 +56,10 @@ pub enum ErrorKind {
 #[derive(Debug)]
 pub(super) enum Step {
     Connect(DialError),
-    /// The server closed the connection without a frame of HTTP/2.
-    HungUp(Arc<Path>),
-    /// The server sent no frame of HTTP/2 in time.
-    Silent(Arc<Path>),
+    /// The server closed the connection without sending an HTTP/2 frame.
+    ClosedBeforeHandshake(Arc<Path>),
+    /// The server sent no HTTP/2 frame before the deadline.
+    HandshakeTimedOut(Arc<Path>),
     TimedOut {
         method: &'static str,
         deadline: Duration,
@@ -76,7 +78,8 @@ pub(super) enum Step {
 
 impl Error {
     pub(super) fn from_status(method: &'static str, status: Status) -> Self {
-        // Only a status that tonic made on our side has a source, and its code then says nothing.
+        // A status has a source only if it was created locally and not sent by the server. The code
+        // of such a status is meaningless.
         let is_local = status.source().is_some();
         let status = Box::new(status);
         if is_local {
@@ -86,17 +89,18 @@ impl Error {
         }
     }
 
-    /// What went wrong, for a caller that acts on it.
+    /// Returns the category of the error, for callers that handle some failures differently.
     pub fn kind(&self) -> ErrorKind {
         match &self.0 {
             Step::Connect(error) => kind_of_connect(error.io_error()),
-            Step::HungUp(_) | Step::Broken { .. } => ErrorKind::Broken,
-            Step::Silent(_) | Step::TimedOut { .. } => ErrorKind::TimedOut,
+            Step::ClosedBeforeHandshake(_) | Step::Broken { .. } => ErrorKind::Broken,
+            Step::HandshakeTimedOut(_) | Step::TimedOut { .. } => ErrorKind::TimedOut,
             Step::Failed { status, .. } => kind_of_status(status),
         }
     }
 
-    /// The status with which the call ended, if it got that far. Its message is not escaped.
+    /// Returns the gRPC status with which the call ended, or `None` if the call failed without one.
+    /// The status's message is not escaped.
     pub fn status(&self) -> Option<&Status> {
         match &self.0 {
             Step::Failed { status, .. } => Some(status),
@@ -115,7 +119,7 @@ fn kind_of_connect(error: &io::Error) -> ErrorKind {
         Some(Errno::AGAIN) => ErrorKind::TimedOut,
         Some(_) => ErrorKind::Inaccessible,
         None if disk::is_hang(error) => ErrorKind::TimedOut,
-        // The error is not the kernel's, so it comes from starting HTTP/2.
+        // The error has no errno, so it comes from the HTTP/2 handshake.
         None => ErrorKind::Broken,
     }
 }
@@ -123,12 +127,12 @@ fn kind_of_connect(error: &io::Error) -> ErrorKind {
 fn kind_of_status(status: &Status) -> ErrorKind {
     match status.code() {
         Code::Unimplemented => ErrorKind::Unimplemented,
-        // Only the exact words tell a decoder's error from a server's. A CSI driver answers with
-        // the same code when a volume would be too large.
+        // Only the message distinguishes a local decoder's error from a server's error. A CSI
+        // driver returns the same code when a requested volume is too large.
         Code::OutOfRange
-            if [TONIC_SIZE_LIMIT, ENTRY_LIMIT]
+            if [TONIC_SIZE_LIMIT_PREFIX, ENTRY_LIMIT_PREFIX]
                 .iter()
-                .any(|words| status.message().starts_with(words)) =>
+                .any(|prefix| status.message().starts_with(prefix)) =>
         {
             ErrorKind::TooLarge
         }
@@ -152,12 +156,18 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let message = match &self.0 {
             Step::Connect(error) => error.to_string(),
-            Step::HungUp(path) => format!("{} hung up, or does not speak gRPC", path.display()),
-            Step::Silent(path) => {
-                format!("{} accepts connections but does not answer", path.display())
+            Step::ClosedBeforeHandshake(path) => format!(
+                "{} closed the connection, or does not speak gRPC",
+                path.display()
+            ),
+            Step::HandshakeTimedOut(path) => {
+                format!(
+                    "{} accepts connections but does not respond",
+                    path.display()
+                )
             }
             Step::TimedOut { method, deadline } => {
-                format!("{method} gave no answer within {deadline:?}")
+                format!("{method} timed out after {deadline:?}")
             }
             Step::Broken { method, .. } => {
                 format!("{method} failed: the connection broke, or the peer does not speak gRPC")
@@ -167,7 +177,8 @@ impl fmt::Display for Error {
                 message => format!("{method} failed: {:?}: {message}", status.code()),
             },
         };
-        // A plugin chooses its endpoint's path, and the message of a status.
+        // The endpoint's path and the status's message come from the plugin, so they must be
+        // escaped.
         f.write_str(&printable(&message))
     }
 }

@@ -2,38 +2,41 @@
 
 use std::time::Duration;
 
-/// For a server's first HTTP/2 frame.
+/// The deadline for a server's first HTTP/2 frame.
 pub const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(2);
 
-/// What the kubelet gives `GetInfo`.
+/// The kubelet's deadline for `GetInfo`.
 pub const KUBELET_GET_INFO_DEADLINE: Duration = Duration::from_secs(1);
-/// Twice the kubelet's, since thousands of handshakes may share one core.
+/// The deadline for `GetInfo`. It is twice the kubelet's, since thousands of concurrent handshakes
+/// may share one core.
 pub const GET_INFO_DEADLINE: Duration = Duration::from_secs(2);
-/// For `NotifyRegistrationStatus`, as with the kubelet.
+/// The deadline for `NotifyRegistrationStatus`. It is the same as the kubelet's.
 pub const NOTIFY_DEADLINE: Duration = Duration::from_secs(5);
 
-/// For every CSI call, as with the kubelet.
+/// The deadline for every CSI call. It is the same as the kubelet's.
 pub const CSI_DEADLINE: Duration = Duration::from_secs(120);
 
-/// For `Register` on `kubelet.sock`, inside which the kubelet waits up to 10 s for the endpoint.
+/// The deadline for `Register` on `kubelet.sock`. While it handles that call, the kubelet waits up
+/// to 10 s to connect to the plugin's endpoint.
 pub const REGISTER_DEADLINE: Duration = Duration::from_secs(15);
-/// For `GetPreferredAllocation`. The kubelet sets no deadline, but other allocations of the
-/// resource wait for this.
+/// The deadline for `GetPreferredAllocation`. The kubelet sets none, but a deadline is needed
+/// because other allocations of the same resource wait for this call.
 pub const PREFERENCE_DEADLINE: Duration = Duration::from_secs(10);
-/// For a device plugin's other calls. The kubelet gives this to `PreStartContainer`, and sets none
-/// for the rest.
+/// The deadline for the other device plugin calls. The kubelet uses this value for
+/// `PreStartContainer`, and sets no deadline for the rest.
 pub const DEVICE_DEADLINE: Duration = Duration::from_secs(30);
 
-/// For every DRA call, as with the kubelet.
+/// The deadline for every DRA call. It is the same as the kubelet's.
 pub const DRA_DEADLINE: Duration = Duration::from_secs(45);
 
-/// For every message that is not about volumes and does not list devices.
+/// The size limit in bytes for messages that neither concern volumes nor list devices.
 pub const MAX_MESSAGE: usize = 64 << 10;
-/// gRPC's default, which the kubelet keeps for every message. Replies about volumes have it too.
+/// gRPC's default size limit, which the kubelet uses for every message. This client uses it for the
+/// replies to CSI volume calls and DRA calls.
 pub const KUBELET_MAX_MESSAGE: usize = 4 << 20;
-/// For a device plugin's messages that list devices.
+/// The size limit in bytes for device plugin messages that list devices.
 pub const MAX_DEVICE_MESSAGE: usize = 16 << 20;
-/// For the devices in one list. That is about what fits into the kubelet's 4 MiB.
+/// The maximum number of devices in one list. About this many fit in the kubelet's 4 MiB limit.
 pub const MAX_DEVICES: usize = 250_000;
-/// For the volumes, attributes and other entries in one reply about volumes.
+/// The maximum number of volumes, attributes and other entries in the reply to a CSI volume call.
 pub const MAX_VOLUME_ENTRIES: usize = 100_000;

@@ -1,7 +1,7 @@
-//! Typed calls to a plugin, each under a deadline and with a size limit on its reply.
+//! A typed client for plugins. Every call has a deadline, and every reply has a size limit.
 //!
-//! The host, `doctor`, `check`, the registrar and the SDK all call through [`Client`], so they
-//! agree on what a failure is and how it reads. Each protocol's calls are in a file of their own.
+//! The host, `doctor`, `check`, the registrar and the SDK all use [`Client`], so they classify and
+//! report failures in the same way. Each protocol's calls are in a separate file.
 
 mod counted;
 mod csi;
@@ -31,15 +31,16 @@ pub use error::{Error, ErrorKind};
 
 use crate::transport::{Connection, FileId};
 
-/// One connection to a socket. Clones share it, and it closes with the last of them.
+/// A gRPC connection to a Unix socket. Clones share the connection, which closes when the last
+/// clone is dropped.
 ///
-/// It never connects again by itself, so the end of the server shows in [`closed`](Self::closed).
-/// Dropping the future of a call cancels that call.
+/// The client never reconnects, so [`closed`](Self::closed) can be used to detect that the server
+/// has exited. Dropping the future of a call cancels that call.
 ///
 /// # Errors
 ///
-/// Every call fails if its deadline passes, the connection breaks, the server answers with an error
-/// or the reply is over its size limit. [`Error::kind`] says which it was.
+/// Every call returns an error if its deadline expires, the connection breaks, the server returns
+/// an error status, or the reply exceeds its size limit. [`Error::kind`] distinguishes these cases.
 ///
 /// # Examples
 ///
@@ -51,8 +52,8 @@ use crate::transport::{Connection, FileId};
 /// # async fn example(socket: &Path) -> Result<(), Error> {
 /// let client = Client::connect(socket).await?;
 /// match client.get_info().await {
-///     Ok(info) => println!("{:?} is there", info.name),
-///     Err(error) if error.kind() == ErrorKind::Unimplemented => println!("no plugin is there"),
+///     Ok(info) => println!("found plugin {:?}", info.name),
+///     Err(error) if error.kind() == ErrorKind::Unimplemented => println!("the server is not a plugin"),
 ///     Err(error) => return Err(error),
 /// }
 /// # Ok(())
@@ -67,25 +68,27 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects to the socket at `path`. This does not wait for the server to say anything.
+    /// Connects to the socket at `path`. This does not wait for the server to send anything.
     ///
-    /// Dropping the future abandons the attempt.
+    /// Dropping the future cancels the connection attempt.
     ///
     /// # Errors
     ///
-    /// Fails if the socket is missing, no process listens, or something on our side is in the way.
+    /// Returns an error if the socket is missing, no process is listening on it, or a local error
+    /// such as a lack of permission prevents the connection.
     pub async fn connect(path: &Path) -> Result<Self, Error> {
         let connection = Connection::dial(path).await?;
         Ok(Self::new(path, connection))
     }
 
-    /// Connects with any `:authority`, to see whether the server takes what a Go client sends.
+    /// Connects like [`connect`](Self::connect), but sends `authority` as the `:authority` header.
+    /// Use this to test whether a server accepts the values that Go clients send.
     ///
-    /// Dropping the future abandons the attempt.
+    /// Dropping the future cancels the connection attempt.
     ///
     /// # Errors
     ///
-    /// Fails as [`connect`](Self::connect) does.
+    /// Returns the same errors as [`connect`](Self::connect).
     pub async fn connect_as(path: &Path, authority: &str) -> Result<Self, Error> {
         let connection = Connection::dial_as(path, authority).await?;
         Ok(Self::new(path, connection))
@@ -100,53 +103,56 @@ impl Client {
         }
     }
 
-    /// Gives every call this deadline, in place of its own from [`limits`].
+    /// Sets the deadline of every call, overriding the defaults in [`limits`].
     #[must_use]
     pub fn with_deadline(mut self, deadline: Duration) -> Self {
         self.deadline = Some(deadline);
         self
     }
 
-    /// Gives every reply this size limit in bytes, in place of its own from [`limits`].
+    /// Sets the size limit in bytes of every reply, overriding the defaults in [`limits`].
     #[must_use]
     pub fn with_size_limit(mut self, bytes: usize) -> Self {
         self.size_limit = Some(bytes);
         self
     }
 
-    /// Waits until the server shows that it speaks HTTP/2, where no harmless call would show it.
+    /// Waits for the server's first HTTP/2 frame. Use this to check a server that has no method
+    /// that can be called without side effects.
     ///
     /// Dropping the future has no effect.
     ///
     /// # Errors
     ///
-    /// Fails if the server hangs up, or sends no HTTP/2 before the deadline.
+    /// Returns an error if the server closes the connection, or sends no HTTP/2 frame before the
+    /// deadline.
     pub async fn expect_grpc(&self) -> Result<(), Error> {
         let deadline = self.deadline.unwrap_or(limits::HANDSHAKE_DEADLINE);
         match timeout(deadline, self.connection.speaks_http2()).await {
             Ok(true) => Ok(()),
-            Ok(false) => Err(Step::HungUp(self.path.clone()).into()),
-            Err(_) => Err(Step::Silent(self.path.clone()).into()),
+            Ok(false) => Err(Step::ClosedBeforeHandshake(self.path.clone()).into()),
+            Err(_) => Err(Step::HandshakeTimedOut(self.path.clone()).into()),
         }
     }
 
-    /// The socket that it is connected to, which may have left its path since.
+    /// Returns the ID of the socket file that the client connected to. That file may since have
+    /// been removed or replaced.
     pub fn file(&self) -> FileId {
         self.connection.file()
     }
 
-    /// Whether the connection has ended.
+    /// Returns whether the connection has closed.
     pub fn is_closed(&self) -> bool {
         self.connection.is_closed()
     }
 
-    /// Returns once the connection has ended. The future does not keep it open, and dropping the
-    /// future has no effect.
+    /// Waits until the connection has closed. The future does not keep the connection open, and
+    /// dropping the future has no effect.
     pub fn closed(&self) -> impl Future<Output = ()> + use<> {
         self.connection.closed()
     }
 
-    /// Whether another clone keeps the connection open, as one does during each call.
+    /// Returns whether another clone shares the connection. Each call in flight has such a clone.
     pub fn is_shared(&self) -> bool {
         self.connection.is_shared()
     }
@@ -155,7 +161,8 @@ impl Client {
         self.size_limit.unwrap_or(default)
     }
 
-    /// Sends a request whose reply holds lists, which the generated clients would not bound.
+    /// Sends a request whose reply contains lists, and limits the number of entries in the reply.
+    /// The generated clients have no such limit.
     async fn send_counted<Reply: Message + Default + 'static>(
         &self,
         path: &'static str,
@@ -174,7 +181,7 @@ impl Client {
         Grpc::new(self.connection.clone()).max_decoding_message_size(limit)
     }
 
-    /// Waits for the reply to `method`, which errors name.
+    /// Waits for `reply` until the deadline. `method` is the name to use in error messages.
     async fn call<T>(
         &self,
         method: &'static str,

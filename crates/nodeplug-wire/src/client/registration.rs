@@ -6,23 +6,24 @@ use crate::proto::registration::{InfoRequest, PluginInfo, RegistrationStatus, pr
 use crate::transport::Connection;
 
 impl Client {
-    /// `GetInfo`, as the plugin's host.
+    /// Calls `GetInfo` as the plugin's host.
     pub async fn get_info(&self) -> Result<PluginInfo, Error> {
         let mut service = self.registration();
         let reply = service.get_info(InfoRequest {});
         self.call("GetInfo", limits::GET_INFO_DEADLINE, reply).await
     }
 
-    /// `GetInfo` from a health check or a diagnosis. Our SDK does not take it for its host's call.
+    /// Calls `GetInfo` for a health check or a diagnostic tool. The request is marked so that a
+    /// plugin built on `nodeplug-sdk` does not mistake it for a call from its host.
     pub async fn get_info_as_probe(&self) -> Result<PluginInfo, Error> {
         let mut service = self.registration();
         let reply = service.get_info(probe_request());
         self.call("GetInfo", limits::GET_INFO_DEADLINE, reply).await
     }
 
-    /// `NotifyRegistrationStatus`.
+    /// Calls `NotifyRegistrationStatus`.
     ///
-    /// Upstream's registrar exits when it hears of a failure, and sends no reply.
+    /// The upstream node-driver-registrar exits without replying when it is notified of a failure.
     pub async fn notify_registration_status(
         &self,
         status: RegistrationStatus,

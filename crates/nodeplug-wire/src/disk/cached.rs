@@ -1,7 +1,8 @@
-//! What can be learnt of a path from the kernel's cache, without asking any file system.
+//! Looks up paths in the kernel's dentry cache only, so that a hung file system cannot block the
+//! caller.
 #![expect(
     clippy::disallowed_methods,
-    reason = "these calls are answered from memory, but for `open_path`"
+    reason = "except in `open_path`, these calls use only the kernel's caches"
 )]
 
 use std::fs::File;
@@ -15,20 +16,20 @@ use rustix::io::Errno;
 
 use super::mounts::Mount;
 
-/// How many symlinks to follow in one path, as with Linux.
+/// The maximum number of symlinks to follow in one path. Linux has the same limit.
 const MAX_SYMLINKS: usize = 40;
 
-/// What to do about a symlink at the end of a path.
+/// Whether to follow a symlink in the last component of a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Symlink {
-    /// Open what it leads to.
+    /// Open the symlink's target.
     Follow,
     /// Open the symlink itself.
     Keep,
 }
 
 impl Symlink {
-    /// `O_PATH` opens any type of file, a socket too, and does nothing to it.
+    /// `O_PATH` can open any type of file, including a socket, and has no side effects on the file.
     fn flags(self) -> OFlags {
         match self {
             Self::Follow => OFlags::PATH | OFlags::CLOEXEC,
@@ -37,11 +38,12 @@ impl Symlink {
     }
 }
 
-/// Opens a handle on a file, or finds it missing, if that can be done with no risk of blocking.
+/// Opens an `O_PATH` handle to a file without blocking. Returns `Some(Err(_))` if the file is known
+/// to be missing, and `None` if the lookup could block.
 ///
-/// That takes Linux 5.12, a path that is in the cache, and a local file system. The path of a
-/// socket that is bound is always in the cache. `metadata` and `connect` on the result do not
-/// block either.
+/// A lookup without blocking requires Linux 5.12, a path that is in the dentry cache, and a local
+/// file system. The path of a bound socket is always in the cache. Calling `metadata` or `connect`
+/// on the handle does not block either.
 pub fn open_cached(path: &Path, symlink: Symlink) -> Option<io::Result<File>> {
     match open_from_cache(CWD, path, symlink) {
         Ok(file) if Mount::of(&file).is_some_and(Mount::is_local) => Some(Ok(file)),
@@ -50,7 +52,9 @@ pub fn open_cached(path: &Path, symlink: Symlink) -> Option<io::Result<File>> {
     }
 }
 
-/// What the kernel remembers of the file at `path`, on any file system, or that there is none.
+/// Returns the kernel's cached attributes of the file at `path`, on any type of file system.
+/// Returns `Some(Err(_))` if the file is known to be missing, and `None` if the cache cannot
+/// answer.
 pub fn stat_cached(path: &Path, symlink: Symlink) -> Option<io::Result<Statx>> {
     let file = match open_from_cache(CWD, path, symlink) {
         Ok(file) => file,
@@ -63,16 +67,16 @@ pub fn stat_cached(path: &Path, symlink: Symlink) -> Option<io::Result<Statx>> {
     Some(Ok(stat))
 }
 
-/// Opens such a handle whatever it takes. This blocks on the disk.
+/// Opens an `O_PATH` handle to a file, whether or not its path is cached. This does blocking I/O.
 ///
 /// # Errors
 ///
-/// Gives the system's error.
+/// Returns the operating system's error.
 pub fn open_path(path: &Path) -> io::Result<File> {
     Ok(rustix::fs::open(path, Symlink::Follow.flags(), Mode::empty())?.into())
 }
 
-/// A short path under `/proc` that leads to this very file, for as long as it is open.
+/// Returns a short path under `/proc/self/fd` that refers to `file` for as long as it is open.
 pub fn alias(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
@@ -82,20 +86,23 @@ fn open_from_cache(dir: BorrowedFd<'_>, path: &Path, symlink: Symlink) -> Result
     Ok(rustix::fs::openat2(dir, path, flags, Mode::empty(), ResolveFlags::CACHED)?.into())
 }
 
-/// What a call on some path may be held up by.
+/// The resource on which a file system call may block. Calls with the same key are serialized, so
+/// that a hung resource blocks only one thread.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) enum Obstacle {
-    /// The server of this mount, into which the path leads.
+pub(super) enum BlockingKey {
+    /// The path is on this remote mount, whose server may hang.
     Mount(Mount),
-    /// Nothing that is known to be shared. This is the path with its cached symlinks resolved, so
-    /// that a link which is replaced by a good file is not taken for the link that hung.
+    /// The path is not known to be on a remote mount. The key is the path with its cached symlinks
+    /// resolved. If a symlink into a hung mount is replaced by a healthy file, the key therefore
+    /// changes, and new calls do not wait behind the hung one.
     Path(PathBuf),
-    /// The file with this device and inode, whatever path leads to it.
+    /// The file with this device and inode number, regardless of the path used to reach it.
     File((u32, u32), u64),
 }
 
-/// Follows a path one name at a time, as far as the cache goes.
-pub(super) fn obstacle(path: &Path) -> Obstacle {
+/// Returns the key for calls on `path`. This resolves the path one component at a time, for as long
+/// as the components are in the dentry cache.
+pub(super) fn blocking_key(path: &Path) -> BlockingKey {
     let mut reached: Option<File> = None;
     let mut resolved = PathBuf::new();
     let mut remaining = path.to_owned();
@@ -121,8 +128,8 @@ pub(super) fn obstacle(path: &Path) -> Obstacle {
     }
 
     match reached.as_ref().and_then(Mount::of) {
-        Some(mount) if mount.has_server() => Obstacle::Mount(mount),
-        _ => Obstacle::Path(resolved.join(remaining)),
+        Some(mount) if mount.is_remote() => BlockingKey::Mount(mount),
+        _ => BlockingKey::Path(resolved.join(remaining)),
     }
 }
 
@@ -130,7 +137,7 @@ fn local_symlink_target(file: &File) -> Option<PathBuf> {
     if !Mount::of(file)?.is_local() {
         return None;
     }
-    // This fails for any other type of file.
+    // `readlinkat` fails if the file is not a symlink.
     let target = rustix::fs::readlinkat(file, "", Vec::new()).ok()?;
     Some(std::ffi::OsString::from_vec(target.into_bytes()).into())
 }

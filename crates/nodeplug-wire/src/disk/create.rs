@@ -1,4 +1,4 @@
-//! Creates files and directories that other users cannot write to, whatever the umask.
+//! Creates files and directories that other users cannot write to, regardless of the umask.
 #![expect(
     clippy::disallowed_methods,
     reason = "the lint bans these functions too"
@@ -9,15 +9,16 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
-/// A umask can take more away from these modes, and none can add to them.
+/// A umask can remove permissions from these modes, but cannot add any.
 const DIRECTORY_MODE: u32 = 0o755;
 const FILE_MODE: u32 = 0o644;
 
-/// Makes a directory and those above it, for only this user to write to. This blocks on the disk.
+/// Creates a directory and its missing parents, writable only by the current user. This does
+/// blocking I/O.
 ///
 /// # Errors
 ///
-/// Gives the system's error.
+/// Returns the operating system's error.
 pub fn create_dir_all(path: &Path) -> io::Result<()> {
     DirBuilder::new()
         .recursive(true)
@@ -25,11 +26,12 @@ pub fn create_dir_all(path: &Path) -> io::Result<()> {
         .create(path)
 }
 
-/// Like [`File::create`], but only this user can write to a new file. This blocks on the disk.
+/// Like [`File::create`], but a new file is writable only by the current user. This does blocking
+/// I/O.
 ///
 /// # Errors
 ///
-/// Returns the system's error.
+/// Returns the operating system's error.
 pub fn create_file(path: &Path) -> io::Result<File> {
     File::options()
         .write(true)

@@ -1,14 +1,14 @@
-//! File calls that cannot stall the runtime.
+//! File system calls that cannot stall the async runtime.
 //!
-//! Any call on a path can block for ever, as it does in a FUSE or NFS mount whose server hangs. No
-//! deadline ends such a call, so it has to be made on a thread that can be left behind. A lint bans
-//! file calls everywhere but in code that runs through this module.
+//! Any system call on a path can block forever, for example on a FUSE or NFS mount whose server is
+//! hung. Such a call cannot be cancelled, so it must run on a thread that can be abandoned. A lint
+//! in `clippy.toml` bans file system calls except in code that runs through this module.
 //!
-//! | For | Use |
+//! | Situation | Function |
 //! | --- | --- |
-//! | A path that the kernel knows by heart | [`open_cached`], which needs no thread |
+//! | A path that is in the kernel's dentry cache | [`open_cached`], which needs no thread |
 //! | A short call on any path | [`run`], or [`metadata`] |
-//! | Long work, of which the caller runs at most one for each object | [`spawn`] |
+//! | A long job, of which the caller runs at most one per object | [`spawn`] |
 
 mod cached;
 mod create;
@@ -31,11 +31,11 @@ pub use permissions::{WorldWritable, check_not_world_writable, who_else_can_writ
 pub use state_file::{Revision, StateFile, WriteError, remove_stale_temporaries};
 pub use threads::{is_hang, run, run_on_file, run_within, spawn, within};
 
-/// Like [`fs::metadata`]. Dropping the future has no effect.
+/// Like [`fs::metadata`], but never blocks the runtime. Dropping the future has no effect.
 ///
 /// # Errors
 ///
-/// Gives the system's error, or fails as [`run`] does.
+/// Returns the operating system's error, or a timeout error from [`run`].
 #[expect(
     clippy::disallowed_methods,
     reason = "neither call can stall the runtime"

@@ -1,8 +1,8 @@
-//! Reads the kernel's tables of mounts. No file system is asked, so a dead or hung mount is listed
-//! like any other.
+//! Reads the kernel's mount tables from `/proc`. This does not access the mounted file systems, so
+//! a dead or hung mount is listed like any other.
 #![expect(
     clippy::disallowed_methods,
-    reason = "the kernel answers these from memory"
+    reason = "the kernel serves these calls from memory"
 )]
 
 use std::collections::{HashMap, HashSet};
@@ -19,42 +19,44 @@ pub(super) const OWN_TABLE: &str = "/proc/self/mountinfo";
 pub struct MountEntry {
     /// The kernel's ID for the mount. It is reused after an unmount.
     pub id: u64,
-    /// The ID of the mount that contains its mount point.
+    /// The ID of the parent mount, which contains this mount's mount point.
     pub parent_id: u64,
-    /// The major and minor number of the file system.
+    /// The major and minor device numbers of the file system.
     pub device: (u32, u32),
-    /// The directory of that file system which is mounted. It is `/` except for a bind mount.
+    /// The directory within the file system that is mounted. It is `/` except for a bind mount.
     pub root: PathBuf,
-    /// Where it is mounted.
+    /// The mount point.
     pub point: PathBuf,
-    /// The options of this one mount, such as `ro,nosuid`.
+    /// The per-mount options, such as `ro,nosuid`.
     pub options: String,
-    /// Whether no mount or unmount propagates to it from another mount.
+    /// Whether the mount is private, so that no mount or unmount events propagate to it.
     pub is_private: bool,
     /// The type of the file system, such as `ext4` or `fuse.sshfs`.
     pub fs_type: String,
-    /// What was mounted, such as `/dev/sda1` or `server:/export`. It may contain a password.
+    /// The mount source, such as `/dev/sda1` or `server:/export`. It may contain a password.
     pub source: String,
-    /// The options that all mounts of the file system share.
+    /// The superblock options, which all mounts of the file system share.
     pub fs_options: String,
 }
 
-/// Where a file is within its file system, which is the same in every mount namespace.
+/// The location of a file within its file system. Unlike a path, it is the same in every mount
+/// namespace.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Location {
-    /// The major and minor number of the file system.
+    /// The major and minor device numbers of the file system.
     pub device: (u32, u32),
     /// The path from the root of that file system.
     pub path: PathBuf,
 }
 
 impl MountEntry {
-    /// Whether this one mount has an option, such as `ro`.
+    /// Returns whether the per-mount options include `name`, such as `ro`.
     pub fn has_option(&self, name: &str) -> bool {
         self.options.split(',').any(|option| option == name)
     }
 
-    /// The location of a `path` that is at or below this mount's mount point.
+    /// Returns the location of `path`, or `None` if `path` is not at or below this mount's mount
+    /// point.
     pub fn locate(&self, path: &Path) -> Option<Location> {
         Some(Location {
             device: self.device,
@@ -83,31 +85,33 @@ impl FromIterator<MountEntry> for MountTable {
 }
 
 impl MountTable {
-    /// Reads this process's table. With thousands of mounts that takes milliseconds.
+    /// Reads this process's mount table. With thousands of mounts, this takes milliseconds.
     ///
     /// # Errors
     ///
-    /// Fails if `/proc` is not mounted.
+    /// Returns an error if `/proc` is not mounted.
     pub fn own() -> io::Result<Self> {
         Self::read(Path::new(OWN_TABLE))
     }
 
-    /// Reads the table of every other mount namespace that has a process visible to this one. Each
-    /// table comes with the ID of one such process.
+    /// Reads the mount table of every other mount namespace that has a process visible in `/proc`.
+    /// Each table is returned with the PID of one process in that namespace.
     ///
     /// # Errors
     ///
-    /// Fails if `/proc` cannot be listed.
+    /// Returns an error if `/proc` cannot be listed.
     pub fn of_other_namespaces() -> io::Result<impl Iterator<Item = (u32, Self)>> {
         let mut seen: HashSet<PathBuf> = fs::read_link("/proc/self/ns/mnt").into_iter().collect();
         let tables = fs::read_dir("/proc")?.flatten().filter_map(move |process| {
             let pid: u32 = process.file_name().to_str()?.parse().ok()?;
-            // The link of another user's process cannot be read, but its table can.
+            // For another user's process, the namespace link is unreadable but the mount table is
+            // readable.
             let namespace = fs::read_link(process.path().join("ns/mnt")).ok();
             if namespace.as_ref().is_some_and(|id| seen.contains(id)) {
                 return None;
             }
-            // The process may have exited, and another one may still be in its namespace.
+            // The process may have exited. Do not mark its namespace as seen in that case, since
+            // another process may still be in it.
             let table = Self::read(&process.path().join("mountinfo")).ok()?;
             seen.extend(namespace);
             Some((pid, table))
@@ -124,40 +128,40 @@ impl MountTable {
         read_entries(mountinfo).flatten().collect()
     }
 
-    /// Every mount, the oldest first. Those that the namespace was created with come in the order
-    /// of their tree instead.
+    /// Returns all the mounts, oldest first. The exception is the mounts that were copied when the
+    /// namespace was created, which are in mount tree order.
     pub fn entries(&self) -> &[MountEntry] {
         &self.entries
     }
 
-    /// The mount that has this ID.
+    /// Returns the mount with this ID.
     pub fn get(&self, id: u64) -> Option<&MountEntry> {
         self.entries.get(*self.index_by_id.get(&id)?)
     }
 
-    /// The mount that serves `path`, which must contain no symlink. Of several mounts on one mount
-    /// point, this is the top one.
+    /// Returns the mount that contains `path`, which must not contain symlinks. If several mounts
+    /// are stacked on one mount point, this returns the topmost.
     pub fn containing(&self, path: &Path) -> Option<&MountEntry> {
-        let around = self
+        let ancestors = self
             .entries
             .iter()
             .filter(|mount| path.starts_with(&mount.point));
-        around.max_by_key(|mount| mount.point.components().count())
+        ancestors.max_by_key(|mount| mount.point.components().count())
     }
 
-    /// The directory that a mount covers. The copies that propagation makes of a mount all cover
-    /// the same one, whatever path leads to it.
+    /// Returns the location of the directory that `mount` is mounted over. All propagated copies of
+    /// a mount cover the same location, even if their mount points have different paths.
     pub fn covered_by(&self, mount: &MountEntry) -> Option<Location> {
         self.get(mount.parent_id)?.locate(&mount.point)
     }
 }
 
-/// Resolves the symlinks among the parents of an absolute path, as far as those exist. The path
-/// itself is not touched, since it may be a dead mount. This blocks on the disk.
+/// Resolves the symlinks in the existing parent directories of an absolute path. The last component
+/// is not accessed, since it may be a dead mount. This does blocking I/O.
 ///
 /// # Errors
 ///
-/// Returns the system's error, unless that says only that a parent is missing.
+/// Returns the operating system's error. A missing parent is not an error.
 pub fn resolve_parents(path: &Path) -> io::Result<PathBuf> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
         return Ok(path.to_owned());
@@ -170,12 +174,12 @@ pub fn resolve_parents(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
-/// Whether the mount table has a mount at `path`. Use this when `stat` fails, as it does on a mount
-/// whose disk or server has died. This blocks on the disk that has the parent.
+/// Returns whether the mount table has a mount at `path`. Use this when `stat` fails, as it does on
+/// a mount whose disk or server has failed. This does blocking I/O on the parent directory.
 ///
 /// # Errors
 ///
-/// Fails if the parent cannot be resolved, or the table cannot be read.
+/// Returns an error if the parent cannot be resolved, or if the mount table cannot be read.
 pub fn is_in_mount_table(path: &Path) -> io::Result<bool> {
     let path = resolve_parents(path)?;
     Ok(MountTable::own()?
@@ -184,7 +188,8 @@ pub fn is_in_mount_table(path: &Path) -> io::Result<bool> {
         .any(|mount| mount.point == path))
 }
 
-/// Reads lazily, so that a caller can stop at the mount that it wants.
+/// Parses the table lazily, so that a caller can stop reading when it finds the mount that it
+/// needs.
 pub(super) fn read_entries(table: impl BufRead) -> impl Iterator<Item = io::Result<MountEntry>> {
     let lines = table.split(b'\n');
     lines.filter_map(|line| line.map(|line| parse_line(&line)).transpose())
@@ -202,7 +207,8 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
     let mut rest = fields;
     let mut text = || String::from_utf8_lossy(rest.next().unwrap_or_default()).into_owned();
     let (fs_type, source, fs_options) = (text(), text(), text());
-    // NFS gives `/` as the root of every mount, and puts the directory into the source.
+    // NFS reports `/` as the root of every mount, and includes the exported directory in the
+    // source.
     let root = match source.find(":/") {
         Some(colon) if fs_type.starts_with("nfs") => unescape(&source.as_bytes()[colon + 1..]),
         _ => root,
@@ -221,7 +227,8 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
     })
 }
 
-/// The kernel writes a space, tab, newline or backslash as a backslash and three octal digits.
+/// Decodes a path field. The kernel escapes a space, tab, newline or backslash as a backslash and
+/// three octal digits.
 fn unescape(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::with_capacity(field.len());
     while let Some((&first, rest)) = field.split_first() {
@@ -244,7 +251,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_line_is_parsed_with_its_escapes_undone_once() {
+    fn a_line_is_parsed_and_unescaped_exactly_once() {
         let line = br"7 1 8:2 /sub /a\040b\134040 ro,noatime shared:1 master:2 - xfs /dev/sdb rw";
 
         let expected = MountEntry {
@@ -270,7 +277,7 @@ mod tests {
     }
 
     #[test]
-    fn the_top_mount_of_the_deepest_mount_point_contains_a_path() {
+    fn containing_returns_the_topmost_mount_at_the_deepest_mount_point() {
         let table = b"1 0 8:1 / / rw\n2 1 8:2 / /data rw\n3 2 8:3 / /data rw\n4 1 8:4 / /dat rw\n";
 
         let table = MountTable::parse(table);

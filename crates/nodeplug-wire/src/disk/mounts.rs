@@ -1,7 +1,8 @@
-//! Tells a local file system from one that waits for a server, without a call to either.
+//! Classifies a mount as local or remote without accessing its file system. A remote mount is one
+//! that depends on a server, which includes FUSE mounts.
 #![expect(
     clippy::disallowed_methods,
-    reason = "the kernel answers these from memory"
+    reason = "the kernel serves these calls from memory"
 )]
 
 use std::collections::HashMap;
@@ -15,20 +16,21 @@ use rustix::fs::{AtFlags, StatxFlags};
 use super::mount_table::{OWN_TABLE, read_entries};
 use crate::lock::lock;
 
-/// The types that describe a cached file from memory. Any other is taken to have a server.
+/// The file system types that can `stat` a cached file from memory. All other types are treated as
+/// remote.
 const LOCAL_TYPES: [&str; 13] = [
     "bcachefs", "btrfs", "devtmpfs", "erofs", "ext2", "ext3", "ext4", "f2fs", "overlay", "rootfs",
     "tmpfs", "xfs", "zfs",
 ];
-/// `STATX_MNT_ID_UNIQUE`, from Linux 6.8.
+/// `STATX_MNT_ID_UNIQUE`, which is available since Linux 6.8.
 const UNIQUE_MOUNT_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
-/// Before Linux 6.8, all the numbers of a mount are used again after an unmount. So what is known of
-/// them expires.
-const LIFETIME: Duration = Duration::from_secs(10);
+/// How long a mount's classification is cached. Entries must expire, because before Linux 6.8 all
+/// the IDs of a mount can be reused after it is unmounted.
+const CACHE_TTL: Duration = Duration::from_secs(10);
 
-static KNOWN: LazyLock<Mutex<HashMap<Mount, Known>>> = LazyLock::new(Mutex::default);
+static CACHE: LazyLock<Mutex<HashMap<Mount, CacheEntry>>> = LazyLock::new(Mutex::default);
 
-/// One mount.
+/// The identity of a mount.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Mount {
     /// The ID in the mount table.
@@ -40,19 +42,19 @@ pub(super) struct Mount {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Local,
-    Served,
-    /// The mount table lacks it, `/proc` is not mounted, or it is `/proc`.
+    Remote,
+    /// The mount is not in the mount table, `/proc` is not mounted, or the mount is `/proc` itself.
     Unknown,
 }
 
-struct Known {
+struct CacheEntry {
     kind: Kind,
     since: Instant,
 }
 
 impl Mount {
     pub(super) fn of(file: &File) -> Option<Self> {
-        // `fstat` and `fstatfs` would ask the server.
+        // Use `statx` with `DONT_SYNC`, since `fstat` and `fstatfs` would contact the server.
         let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
         let stat = rustix::fs::statx(file, "", flags, StatxFlags::MNT_ID).ok()?;
         let unique = rustix::fs::statx(file, "", flags, UNIQUE_MOUNT_ID).ok()?;
@@ -67,14 +69,14 @@ impl Mount {
         self.kind() == Kind::Local
     }
 
-    pub(super) fn has_server(self) -> bool {
-        self.kind() == Kind::Served
+    pub(super) fn is_remote(self) -> bool {
+        self.kind() == Kind::Remote
     }
 
     fn kind(self) -> Kind {
-        let mut known = lock(&KNOWN);
-        if let Some(entry) = known.get(&self)
-            && entry.since.elapsed() < LIFETIME
+        let mut cache = lock(&CACHE);
+        if let Some(entry) = cache.get(&self)
+            && entry.since.elapsed() < CACHE_TTL
         {
             return entry.kind;
         }
@@ -83,31 +85,34 @@ impl Mount {
         let Ok(kind) = table.and_then(|table| kind_in(table, self.id)) else {
             return Kind::Unknown;
         };
-        known.retain(|_, entry| entry.since.elapsed() < LIFETIME);
+        cache.retain(|_, entry| entry.since.elapsed() < CACHE_TTL);
         let since = Instant::now();
-        known.insert(self, Known { kind, since });
+        cache.insert(self, CacheEntry { kind, since });
         kind
     }
 }
 
-/// This reads no further than the mount's line. The kernel is slow to write out a table of thousands of
-/// mounts, and those that we ask about are usually older than the node's volumes.
+/// Classifies the mount with this ID, and stops reading at its line. The kernel is slow to produce
+/// a table with thousands of mounts, and the mounts looked up here usually come before the node's
+/// volumes in the table.
 fn kind_in(mountinfo: impl BufRead, id: u64) -> io::Result<Kind> {
     for entry in read_entries(mountinfo) {
         let entry = entry?;
         if entry.id == id {
             return Ok(match entry.fs_type.as_str() {
                 name if is_local_type(name) => Kind::Local,
-                // Its links lead into other processes' roots, and so into any mount.
+                // Links in `/proc` point into other processes' root directories, and so into any
+                // mount.
                 "proc" | "" => Kind::Unknown,
-                _ => Kind::Served,
+                _ => Kind::Remote,
             });
         }
     }
     Ok(Kind::Unknown)
 }
 
-/// Whether a type of file system keeps its files on this machine, and so has no server.
+/// Returns whether a file system type stores its files on this machine, and so does not depend on a
+/// server.
 pub fn is_local_type(fs_type: &str) -> bool {
     LOCAL_TYPES.contains(&fs_type)
 }
@@ -122,7 +127,7 @@ mod tests {
     #[test]
     fn a_mount_is_local_only_if_its_type_is_known_to_be() {
         assert_eq!(kind_in(TABLE, 21).unwrap(), Kind::Local);
-        assert_eq!(kind_in(TABLE, 2).unwrap(), Kind::Served);
+        assert_eq!(kind_in(TABLE, 2).unwrap(), Kind::Remote);
         assert_eq!(kind_in(TABLE, 1).unwrap(), Kind::Unknown);
     }
 

@@ -1,4 +1,4 @@
-//! Finds out whether other users can change a file or a directory.
+//! Checks whether other users can modify a file or a directory.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -12,7 +12,7 @@ const OTHERS_WRITE: u32 = 0o002;
 const OTHERS_SEARCH: u32 = 0o001;
 const ROOT: u32 = 0;
 
-/// Every user can write to this path.
+/// The error for a world-writable path.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "every user can write to {path}; check that nobody has changed its content, and run: chmod o-w {quoted}",
@@ -21,15 +21,17 @@ const ROOT: u32 = 0;
 )]
 pub struct WorldWritable(String);
 
-/// Checks that not every user can change or replace `path`. This blocks on the disk.
+/// Checks that `path` is not world-writable, and cannot be replaced through a world-writable parent
+/// directory. This does blocking I/O.
 ///
-/// A parent directory with the sticky bit, such as `/tmp`, is accepted, since other users cannot
-/// rename or remove our entries in it. The bit does not excuse `path` itself, to which they could
-/// still add entries. A path that is missing or unreadable is accepted, and its use will fail.
+/// A world-writable parent with the sticky bit, such as `/tmp`, is accepted, since other users
+/// cannot rename or remove our entries in it. The sticky bit is not enough for `path` itself,
+/// because other users could still add entries to it. A missing or unreadable path is accepted
+/// here, and fails later when it is used.
 ///
 /// # Errors
 ///
-/// Names `path`, or the parent directory, that every user can write to.
+/// Returns an error that names the world-writable path, which is `path` or one of its parents.
 #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
 pub fn check_not_world_writable(path: &Path) -> Result<(), WorldWritable> {
     let path: PathBuf = std::path::absolute(path)
@@ -43,7 +45,8 @@ pub fn check_not_world_writable(path: &Path) -> Result<(), WorldWritable> {
         return Err(refusal(&path));
     }
 
-    // With a symlink on the way, both the link and its target could be replaced.
+    // If the path contains a symlink, either the link or its target could be replaced. So check the
+    // parents of both the original path and the resolved path.
     let resolved = path.ancestors().find_map(|ancestor| {
         let rest = path.strip_prefix(ancestor).ok()?;
         Some(ancestor.canonicalize().ok()?.join(rest))
@@ -64,7 +67,8 @@ pub fn check_not_world_writable(path: &Path) -> Result<(), WorldWritable> {
     Ok(())
 }
 
-/// Names who can write to a file or a directory, beside root and ourselves.
+/// Describes who can write to a file or a directory other than root and the current user, for
+/// example "group 100". Returns `None` if nobody else can.
 pub fn who_else_can_write(file: &Metadata) -> Option<String> {
     if file.mode() & OTHERS_WRITE != 0 {
         return Some("every user".into());
@@ -72,7 +76,8 @@ pub fn who_else_can_write(file: &Metadata) -> Option<String> {
     if ![ROOT, geteuid().as_raw()].contains(&file.uid()) {
         return Some(format!("user {}", file.uid()));
     }
-    // Many systems give each user a group of their own, and a umask that lets it write.
+    // The current user's primary group is trusted, since many systems give each user a private
+    // group and a umask that makes files group-writable.
     if file.mode() & GROUP_WRITE != 0 && ![ROOT, getegid().as_raw()].contains(&file.gid()) {
         return Some(format!("group {}", file.gid()));
     }
@@ -88,8 +93,9 @@ mod tests {
 
     use super::*;
 
-    /// A temporary directory of this mode, with a world-writable directory `open` in it.
-    fn dir_with_open_child(mode: u32) -> TempDir {
+    /// Creates a temporary directory with this mode that contains a world-writable directory named
+    /// `open`.
+    fn dir_with_world_writable_child(mode: u32) -> TempDir {
         let dir = TempDir::new().unwrap();
         let open = dir.path().join("open");
         fs::create_dir(&open).unwrap();
@@ -101,7 +107,7 @@ mod tests {
 
     #[test]
     fn a_symlink_into_a_world_writable_directory_is_refused() {
-        let dir = dir_with_open_child(0o755);
+        let dir = dir_with_world_writable_child(0o755);
         symlink("open/target", dir.path().join("link")).unwrap();
 
         let error = check_not_world_writable(&dir.path().join("link/missing")).unwrap_err();
@@ -117,7 +123,7 @@ mod tests {
 
     #[test]
     fn a_parent_that_other_users_cannot_reach_is_accepted() {
-        let dir = dir_with_open_child(0o700);
+        let dir = dir_with_world_writable_child(0o700);
         check_not_world_writable(&dir.path().join("open/target")).unwrap();
     }
 }

@@ -1,7 +1,8 @@
-//! Reads and replaces a file that has to survive a crash. All of this blocks on the disk.
+//! Reads and atomically replaces files that must survive a crash. Everything in this module does
+//! blocking I/O.
 #![expect(
     clippy::disallowed_methods,
-    reason = "its callers run on a thread for the disk"
+    reason = "the callers run on a blocking thread"
 )]
 
 use std::fs::{self, File, Metadata, OpenOptions};
@@ -13,16 +14,16 @@ use std::time::SystemTime;
 use super::create::create_dir_all;
 use crate::FileId;
 
-/// A file's new content is written under its name with this extension added, and then renamed.
+/// The new content is written to a temporary file with this extra extension, which is then renamed.
 const TEMPORARY_EXTENSION: &str = "new";
 
-/// The place of a file, whether or not one is there.
+/// The path of a state file. The file does not have to exist.
 #[derive(Debug, Clone)]
 pub struct StateFile {
     path: PathBuf,
 }
 
-/// Tells what a file holds now from what it held before, without reading it.
+/// A fingerprint of a file's metadata, used to detect that the file has changed without reading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Revision {
     Missing,
@@ -30,7 +31,7 @@ pub enum Revision {
         file: FileId,
         size: u64,
         modified: Option<SystemTime>,
-        /// `cp -p` sets the time of modification back, and cannot do that to this one.
+        /// The ctime. `cp -p` can restore an old mtime, but not an old ctime.
         changed: (i64, i64),
     },
 }
@@ -46,10 +47,11 @@ impl Revision {
     }
 }
 
-/// Why a file was not replaced.
+/// The reason why a file was not replaced.
 #[derive(Debug)]
 pub enum WriteError {
-    /// It is not the revision that was expected, so it holds what has not been taken in.
+    /// The file is not at the expected revision, so it contains changes that the caller has not
+    /// read.
     Changed,
     Io(io::Error),
 }
@@ -81,13 +83,15 @@ impl StateFile {
         }
     }
 
-    /// Like [`read`](Self::read), with the revision to replace it by.
+    /// Like [`read`](Self::read), but also returns the revision to pass to
+    /// [`replace`](Self::replace).
     pub fn read_with_revision(&self, limit: u64) -> io::Result<(Revision, Vec<u8>)> {
-        // The revision comes first, so that a change during the read shows later.
+        // Get the revision first, so that a change during the read is detected later.
         Ok((self.revision()?, self.read(limit)?))
     }
 
-    /// Reads it whole, if it has at most `limit` bytes.
+    /// Reads the whole file. Returns an error if it is not a regular file, or is larger than
+    /// `limit` bytes.
     pub fn read(&self, limit: u64) -> io::Result<Vec<u8>> {
         let metadata = fs::metadata(&self.path)?;
         // Opening a FIFO would hang.
@@ -95,17 +99,17 @@ impl StateFile {
             return Err(io::Error::other("it is not a regular file"));
         }
         if metadata.len() > limit {
-            return Err(io::Error::other(format!("it is over {limit} bytes")));
+            return Err(io::Error::other(format!("it is larger than {limit} bytes")));
         }
         let mut bytes = Vec::new();
         File::open(&self.path)?.read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
-    /// Replaces the file if it is still the `expected` revision, and gives the new one.
+    /// Replaces the file if it is still at the `expected` revision, and returns the new revision.
     ///
-    /// A power failure leaves the old content or the new one. After [`sync_dir`](Self::sync_dir),
-    /// it leaves the new one.
+    /// After a power failure, the file has either the old content or the new content. Once
+    /// [`sync_dir`](Self::sync_dir) has returned, it is guaranteed to have the new content.
     pub fn replace(
         &self,
         expected: Revision,
@@ -114,7 +118,7 @@ impl StateFile {
         let temporary = self.path.with_added_extension(TEMPORARY_EXTENSION);
         let result = self.replace_through(&temporary, expected, write);
         if result.is_err() {
-            // The failure may have come before it was made.
+            // Ignore errors, since the temporary file may not have been created.
             let _ = fs::remove_file(&temporary);
         }
         result
@@ -131,34 +135,46 @@ impl StateFile {
         write(&file)?;
         file.sync_all()?;
 
-        // The sync takes long enough for somebody to put a backup in place.
+        // Check the revision after the sync, which takes long enough for someone to restore a
+        // backup in the meantime.
         if self.revision()? != expected {
             return Err(WriteError::Changed);
         }
         super::swap::swap_in(temporary, &self.path, expected)?;
-        // This is now the old file. If it stays, the next write removes it.
+        // The temporary path now refers to the old file. If this removal fails, the next write
+        // removes the file.
         let _ = fs::remove_file(temporary);
         Ok(Revision::of(&file.metadata()?))
     }
 
-    /// Gives the revision to replace. A file that is neither the `known` one nor has `our` content
-    /// is somebody else's, and is kept under another name.
-    pub fn set_aside_if_foreign(&self, known: Revision, our: &[u8]) -> io::Result<Revision> {
+    /// Moves the file aside if someone else has written it, and returns the revision to pass to
+    /// [`replace`](Self::replace).
+    ///
+    /// The file counts as someone else's if it is not at the `known` revision and does not contain
+    /// `our_content`. It is then renamed with a `found-…` extension, so that it is not overwritten.
+    pub fn set_aside_if_foreign(
+        &self,
+        known: Revision,
+        our_content: &[u8],
+    ) -> io::Result<Revision> {
         let revision = self.revision()?;
         if revision == known || revision == Revision::Missing {
             return Ok(revision);
         }
-        // Only its times or its mode may have changed.
-        if self.read(our.len() as u64).is_ok_and(|found| found == our) {
+        // The content is unchanged if only the file's timestamps or mode were modified.
+        if self
+            .read(our_content.len() as u64)
+            .is_ok_and(|found| found == our_content)
+        {
             return Ok(revision);
         }
 
-        let ending = format!("found-{:08x}", fastrand::u32(..));
-        let aside = self.path.with_added_extension(ending);
+        let extension = format!("found-{:08x}", fastrand::u32(..));
+        let aside = self.path.with_added_extension(extension);
         fs::rename(&self.path, &aside)?;
         tracing::warn!(
             path = ?aside,
-            "somebody has changed a record under the host, and their file is kept aside"
+            "another process changed a record while the host was running; the changed file was moved aside"
         );
         Ok(Revision::Missing)
     }
@@ -171,17 +187,18 @@ impl StateFile {
         }
     }
 
-    /// A rename or a removal is on disk only once its directory is synced.
+    /// Syncs the parent directory. A rename or a removal is durable only after this.
     pub fn sync_dir(&self) -> io::Result<()> {
         File::open(self.dir())?.sync_all()
     }
 }
 
-/// Removes the temporary files that killed writers have left in `dir`. Call it before the first
-/// write there.
+/// Removes the temporary files left in `dir` by processes that were killed during a write. Call
+/// this before the first write to that directory.
 ///
-/// `is_state_file` gets the name of the file that each was to replace, so that other programs'
-/// files in the same directory stay. Errors are ignored, since such a file only wastes space.
+/// `is_state_file` receives the name of the file that each temporary file was meant to replace.
+/// This keeps other programs' files in the same directory from being removed. Errors are ignored,
+/// since a leftover file only wastes space.
 pub fn remove_stale_temporaries(dir: &Path, is_state_file: impl Fn(&str) -> bool) {
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         if let Some(name) = entry.file_name().to_str()
@@ -193,7 +210,8 @@ pub fn remove_stale_temporaries(dir: &Path, is_state_file: impl Fn(&str) -> bool
     }
 }
 
-/// What a crash has left at the path is not opened, since it may be a symlink or another's file.
+/// Creates a new file at `path`. An existing file is removed and not opened, since it may be a
+/// symlink or belong to another user.
 fn create(path: &Path) -> io::Result<File> {
     let _ = fs::remove_file(path);
     OpenOptions::new()

@@ -1,7 +1,7 @@
-//! Puts one file in the place of another, without losing a change that somebody makes meanwhile.
+//! Replaces a file atomically, without losing a concurrent change by another process.
 #![expect(
     clippy::disallowed_methods,
-    reason = "its callers run on a thread for the disk"
+    reason = "the callers run on a blocking thread"
 )]
 
 use std::path::Path;
@@ -13,15 +13,17 @@ use rustix::io::Errno;
 use super::state_file::{Revision, WriteError};
 use crate::FileId;
 
-/// Moves `new` to `path`, if `path` still holds the `expected` revision. The old file is then at
-/// `new`, unless the file system cannot exchange files. This blocks on the disk.
+/// Moves `new` to `path` if `path` is still at the `expected` revision. Afterwards the old file is
+/// at `new`, unless the file system does not support `RENAME_EXCHANGE`. This does blocking I/O.
 ///
-/// A plain rename would destroy a backup that was restored just after the caller's last check. So
-/// this exchanges the two files, checks the one that came out, and puts it back if it has changed.
+/// A plain rename would overwrite a backup that was restored just after the caller's last check.
+/// This function instead exchanges the two files and checks the old one. If the old file has
+/// changed, it exchanges them back.
 ///
 /// # Errors
 ///
-/// [`WriteError::Changed`] means that both files are where they were.
+/// Returns [`WriteError::Changed`] if `path` is at another revision. Both files are then at their
+/// original paths.
 pub(super) fn swap_in(new: &Path, path: &Path, expected: Revision) -> Result<(), WriteError> {
     let rename = |flags| renameat_with(CWD, new, CWD, path, flags);
     let flags = match expected {
@@ -45,7 +47,7 @@ pub(super) fn swap_in(new: &Path, path: &Path, expected: Revision) -> Result<(),
     Ok(())
 }
 
-/// Checks that the file which an exchange has moved to `path` is the `expected` one.
+/// Checks that the old file, which the exchange has moved to `path`, is at the `expected` revision.
 fn check_displaced(path: &Path, expected: Revision) -> Result<(), WriteError> {
     // The exchange itself changes the ctime, so that is not compared.
     if let Revision::Present {

@@ -1,4 +1,4 @@
-//! The threads on which file calls are made, and how few of them a hang can take.
+//! The thread pool for file system calls. It limits how many threads a hung mount can block.
 
 use std::io;
 use std::path::Path;
@@ -11,23 +11,26 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::cached::{Obstacle, obstacle};
+use super::cached::{BlockingKey, blocking_key};
 use crate::keyed_lock::KeyedLock;
 
-/// A call that takes this long counts as hung. A healthy one takes microseconds.
+/// A call that takes this long is considered hung. A normal call takes microseconds.
 const DEADLINE: Duration = Duration::from_secs(2);
-/// In effect there is no limit. With one, that many hung calls would hold up every other call.
+/// The pool is effectively unlimited. If it had a limit, that many hung calls would block all other
+/// calls.
 ///
-/// What bounds the threads is that [`run`] uses one for each mount or path, and that each caller of
-/// [`spawn`] uses one for each object that it works on. An idle thread exits after 10 s.
+/// The number of threads is bounded by the callers instead: [`run`] uses one thread per mount or
+/// path, and each caller of [`spawn`] uses one per object that it works on. An idle thread exits
+/// after 10 s.
 const MAX_THREADS: usize = usize::MAX / 2;
 
-/// Only its pool of blocking threads is used. It is not the program's runtime, since that would
-/// wait for a stuck thread when it is dropped.
+/// A runtime that is used only for its pool of blocking threads. The program's own runtime is
+/// unsuitable, since dropping a runtime waits for all its blocking threads, including hung ones.
 static POOL: LazyLock<io::Result<Runtime>> = LazyLock::new(pool);
 
-/// Calls that may meet the same obstacle take turns, so a mount that hangs holds one thread.
-static TURNS: LazyLock<KeyedLock<Obstacle>> = LazyLock::new(KeyedLock::default);
+/// Serializes the calls that may block on the same resource, so that a hung mount blocks only one
+/// thread.
+static LOCKS: LazyLock<KeyedLock<BlockingKey>> = LazyLock::new(KeyedLock::default);
 
 fn pool() -> io::Result<Runtime> {
     Builder::new_current_thread()
@@ -37,21 +40,22 @@ fn pool() -> io::Result<Runtime> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("its file system gave no answer within {0:?}; look for a mount that hangs")]
+#[error("its file system did not respond within {0:?}; look for a mount that hangs")]
 struct Hang(Duration);
 
-/// Whether an error is that of a call which passed its deadline.
+/// Returns whether `error` means that a file system call timed out.
 pub fn is_hang(error: &io::Error) -> bool {
     error.get_ref().is_some_and(|inner| inner.is::<Hang>())
 }
 
-/// Makes a short call on `path`, on another thread.
+/// Runs a short file system call for `path` on another thread.
 ///
-/// After an error, or if the future is dropped, the call may still take effect.
+/// The call may still take effect after a timeout, or after the future is dropped.
 ///
 /// # Errors
 ///
-/// Fails if the call has not returned after 2 s. [`is_hang`] tells that error.
+/// Returns an error if the call has not returned after 2 s. Use [`is_hang`] to recognize that
+/// error.
 pub async fn run<T: Send + 'static>(
     path: &Path,
     call: impl FnOnce() -> T + Send + 'static,
@@ -59,57 +63,59 @@ pub async fn run<T: Send + 'static>(
     run_within(DEADLINE, path, call).await
 }
 
-/// Like [`run`], with another deadline.
+/// Like [`run`], but with a custom deadline.
 ///
 /// # Errors
 ///
-/// Fails as [`run`] does.
+/// Returns the same errors as [`run`].
 pub async fn run_within<T: Send + 'static>(
     deadline: Duration,
     path: &Path,
     call: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
-    run_behind(obstacle(path), deadline, call).await
+    run_serialized(blocking_key(path), deadline, call).await
 }
 
-/// Like [`run_within`], for a call on a file that [`stat_cached`](super::stat_cached) has described.
-/// This does not need the mount table, so it stays quick for thousands of different mounts.
+/// Like [`run_within`], for a call on a file whose attributes came from
+/// [`stat_cached`](super::stat_cached). This does not read the mount table, so it stays fast with
+/// thousands of different mounts.
 ///
 /// # Errors
 ///
-/// Fails as [`run`] does.
+/// Returns the same errors as [`run`].
 pub async fn run_on_file<T: Send + 'static>(
     deadline: Duration,
     file: &Statx,
     call: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
     let device = (file.stx_dev_major, file.stx_dev_minor);
-    run_behind(Obstacle::File(device, file.stx_ino), deadline, call).await
+    run_serialized(BlockingKey::File(device, file.stx_ino), deadline, call).await
 }
 
-async fn run_behind<T: Send + 'static>(
-    obstacle: Obstacle,
+async fn run_serialized<T: Send + 'static>(
+    key: BlockingKey,
     deadline: Duration,
     call: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
-    let in_turn = async {
-        let turn = TURNS.lock(obstacle).await;
+    let locked_call = async {
+        let guard = LOCKS.lock(key).await;
         let thread = start(move || {
-            // The thread keeps the turn for as long as it is stuck.
-            let _turn = turn;
+            // The thread holds the lock until the call returns, even after a timeout.
+            let _guard = guard;
             call()
         });
         thread?.await.map_err(io::Error::other)
     };
-    match within(deadline, in_turn).await {
+    match within(deadline, locked_call).await {
         Some(result) => result,
         None => Err(io::Error::new(io::ErrorKind::TimedOut, Hang(deadline))),
     }
 }
 
-/// Waits for work that another thread does, or gives `None` after `deadline` of real time.
+/// Waits for work on another thread. Returns `None` after `deadline` of wall-clock time.
 ///
-/// A user's test may have paused Tokio's clock, which then jumps ahead while that thread works.
+/// `tokio::time::timeout` alone is not enough. A user's test may have paused Tokio's clock, which
+/// then advances automatically while the other thread is still working.
 pub async fn within<T>(deadline: Duration, work: impl Future<Output = T>) -> Option<T> {
     let started = Instant::now();
     let mut work = pin!(work);
@@ -121,12 +127,14 @@ pub async fn within<T>(deadline: Duration, work: impl Future<Output = T>) -> Opt
     }
 }
 
-/// Starts `work` on another thread at once, and gives a future of its result that has no deadline.
+/// Starts `work` on another thread immediately, and returns a future for its result. There is no
+/// deadline.
 ///
-/// Work that hangs keeps its thread. So hold a lock on the object that it is about, and move the
-/// guard into `work` if the future can be dropped. Otherwise each retry would add a stuck thread.
+/// Work that hangs blocks its thread. Callers must therefore hold a lock on the object that the
+/// work concerns, and move the guard into `work` if the future can be dropped. Otherwise each retry
+/// would add another hung thread.
 ///
-/// The work goes on if the future is dropped. The future fails if the work panics.
+/// The work continues if the future is dropped. The future returns an error if the work panics.
 pub fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = io::Result<T>> + Send + 'static {
@@ -141,7 +149,8 @@ fn start<T: Send + 'static>(
         Ok(pool) => pool,
         Err(error) => return Err(io::Error::new(error.kind(), error.to_string())),
     };
-    // A socket or a child process that the work makes belongs to the caller's runtime.
+    // Enter the caller's runtime, so that any socket or child process that the work creates is
+    // registered with that runtime.
     let callers_runtime = Handle::try_current().ok();
     Ok(pool.spawn_blocking(move || {
         let _entered = callers_runtime.as_ref().map(Handle::enter);
@@ -160,7 +169,7 @@ mod tests {
     const SHORT: Duration = Duration::from_millis(20);
     const LONG: Duration = Duration::from_secs(60);
 
-    /// Leaves a call on `path` stuck until the result is dropped.
+    /// Starts a call on `path` that hangs until the returned sender is dropped.
     async fn hang(path: &Path) -> mpsc::Sender<()> {
         let (release, released) = mpsc::channel();
         let error = run_within(SHORT, path, move || released.recv()).await;
@@ -169,7 +178,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_path_that_hangs_takes_no_second_thread() {
+    async fn a_hung_path_blocks_only_one_thread() {
         let dir = tempfile::tempdir().unwrap();
         let release = hang(dir.path()).await;
 
@@ -182,7 +191,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_thousand_paths_that_hang_hold_up_no_other_path() {
+    async fn a_thousand_hung_paths_do_not_block_other_paths() {
         let dir = tempfile::tempdir().unwrap();
         let mut hangs = JoinSet::new();
         for index in 0..1000 {
@@ -195,7 +204,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_thousand_jobs_that_hang_hold_up_no_other_job() {
+    async fn a_thousand_hung_jobs_do_not_block_other_jobs() {
         let mut releases = Vec::new();
         for _ in 0..1000 {
             let (release, released) = mpsc::channel::<()>();

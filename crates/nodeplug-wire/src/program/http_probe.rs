@@ -18,23 +18,26 @@ use tokio::time::{sleep, timeout};
 pub use super::tcp::bind;
 use crate::transport::{ACCEPT_RETRY, Activity, Connections};
 
-/// Past this the oldest idle connection is closed, so that idle clients can neither grow memory nor
-/// lock a probe out. A connection whose request is being answered is never closed.
+/// The maximum number of open connections. At the limit, the oldest idle connection is closed, so
+/// that idle clients can neither increase memory use nor lock out a probe. A connection with a
+/// request in flight is never closed.
 const MAX_CONNECTIONS: usize = 64;
-/// How long a new connection is safe from that. A full backlog of idle clients then delays a probe
-/// by about 0.2 s, and the kubelet gives a probe 1 s by default.
+/// How long a new connection is protected from being closed as idle. With this value, a full
+/// backlog of idle clients delays a probe by about 0.2 s. The kubelet's default probe timeout is 1
+/// s.
 const IDLE_GRACE: Duration = Duration::from_millis(10);
-/// Bounds the memory of one connection. A probe's request has a few hundred bytes.
+/// Limits the memory that one connection can use. A probe's request is a few hundred bytes long.
 const MAX_REQUEST_BYTES: usize = 16 << 10;
-/// How long a client has to send its request. The answer has deadlines of its own.
+/// How long a client has to send its request. The handler applies its own deadlines to the
+/// response.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(45);
 
-/// An answer to a request.
+/// An HTTP response.
 #[derive(Debug)]
 pub struct Reply(Response<Full<Bytes>>);
 
 impl Reply {
-    /// A plain text answer.
+    /// Creates a plain text response.
     pub fn text(status: u16, body: impl Into<String>) -> Self {
         let mut response = Response::new(Full::from(body.into()));
         *response.status_mut() =
@@ -42,7 +45,7 @@ impl Reply {
         Self(response).content_type("text/plain; charset=utf-8")
     }
 
-    /// Sets another content type.
+    /// Overrides the content type.
     #[must_use]
     pub fn content_type(mut self, value: &'static str) -> Self {
         self.0
@@ -52,12 +55,13 @@ impl Reply {
     }
 }
 
-/// Answers each request by its path, whatever its method.
+/// Serves HTTP on `listener`. `handler` receives the path of each request, and the request's method
+/// is ignored.
 ///
 /// Dropping the future closes every connection.
 pub async fn serve<F>(
     listener: TcpListener,
-    answer: impl Fn(String) -> F + Clone + Send + 'static,
+    handler: impl Fn(String) -> F + Clone + Send + 'static,
 ) -> Infallible
 where
     F: Future<Output = Reply> + Send + 'static,
@@ -70,12 +74,12 @@ where
         };
 
         let activity = Activity::default();
-        let connection = answer_one_request(stream, activity.clone(), answer.clone());
+        let connection = serve_one_request(stream, activity.clone(), handler.clone());
         connections.add(activity, connection).await;
     }
 }
 
-async fn answer_one_request<F>(stream: TcpStream, activity: Activity, answer: impl Fn(String) -> F)
+async fn serve_one_request<F>(stream: TcpStream, activity: Activity, handler: impl Fn(String) -> F)
 where
     F: Future<Output = Reply>,
 {
@@ -83,7 +87,7 @@ where
     let service = service_fn(move |request| {
         has_request.store(true, Ordering::Relaxed);
         let in_flight = activity.begin_request();
-        let reply = answer(request.uri().path().to_owned());
+        let reply = handler(request.uri().path().to_owned());
         async {
             let Reply(response) = reply.await;
             drop(in_flight);
@@ -92,15 +96,16 @@ where
     });
     let connection = http1::Builder::new()
         .keep_alive(false)
-        // A client such as `nc` closes its side as soon as it has sent the request.
+        // A client such as `nc` shuts down its write side as soon as it has sent the request.
         .half_close(true)
         .max_buf_size(MAX_REQUEST_BYTES)
         .serve_connection(TokioIo::new(stream), service);
 
-    // A client that is slow or malformed only loses its connection.
+    // Errors are ignored, since a slow client or a malformed request affects only its own
+    // connection.
     let mut connection = pin!(connection);
-    let is_late = timeout(REQUEST_DEADLINE, &mut connection).await.is_err();
-    if is_late && has_request.load(Ordering::Relaxed) {
+    let timed_out = timeout(REQUEST_DEADLINE, &mut connection).await.is_err();
+    if timed_out && has_request.load(Ordering::Relaxed) {
         let _ = connection.await;
     }
 }
@@ -115,10 +120,11 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn idle_connections_do_not_cut_off_a_request_in_flight() {
+    async fn idle_connections_do_not_evict_a_request_in_flight() {
         let listener = bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        // The handler meets the test here twice: when it has the request, and before it answers.
+        // The handler and the test wait on this barrier twice: once when the handler has received
+        // the request, and once before it responds.
         let barrier = Arc::new(Barrier::new(2));
         let handlers_barrier = barrier.clone();
         tokio::spawn(serve(listener, move |_| {
@@ -141,8 +147,8 @@ mod tests {
         oldest_is_closed.unwrap().unwrap_err();
         barrier.wait().await;
 
-        let mut answer = String::new();
-        probe.read_to_string(&mut answer).await.unwrap();
-        assert!(answer.starts_with("HTTP/1.0 200"), "{answer:?}");
+        let mut response = String::new();
+        probe.read_to_string(&mut response).await.unwrap();
+        assert!(response.starts_with("HTTP/1.0 200"), "{response:?}");
     }
 }

@@ -1,6 +1,8 @@
-//! Standard error for a program that must go on while nobody reads it.
+//! A non-blocking writer to standard error, for programs that must keep running when nothing reads
+//! their output.
 //!
-//! A thread of its own writes the lines. When it falls behind, lines are dropped and counted.
+//! A dedicated thread writes the lines. If the thread falls behind, new lines are dropped and
+//! counted.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,12 +13,13 @@ use std::time::Duration;
 
 use crate::lock::lock;
 
-/// Room for a burst in which thousands of plugins register. A line has a few KiB at most.
+/// The queue's capacity in lines, which is enough for a burst of thousands of plugin registrations.
+/// A line is at most a few KiB long.
 const CAPACITY: usize = 4096;
-/// How long the end of a program waits for its last lines.
+/// How long an exiting program waits for its remaining lines to be written.
 const FLUSH_DEADLINE: Duration = Duration::from_secs(1);
 
-/// A queue of lines. Clones share it.
+/// A queue of log lines. Clones share the queue.
 #[derive(Debug, Clone)]
 pub struct LogQueue {
     lines: SyncSender<Vec<u8>>,
@@ -31,12 +34,12 @@ struct Shared {
 }
 
 impl LogQueue {
-    /// Starts the thread. It tells `report_dropped` how many lines were lost, once lines get
-    /// through again.
+    /// Starts the writer thread. If lines are dropped, the thread calls `report_dropped` with their
+    /// number once it has emptied the queue.
     ///
     /// # Errors
     ///
-    /// Fails if the system refuses a thread.
+    /// Returns an error if the thread cannot be spawned.
     pub fn start(report_dropped: fn(u64)) -> io::Result<Self> {
         let (lines, receiver) = mpsc::sync_channel(CAPACITY);
         let shared = Arc::<Shared>::default();
@@ -47,7 +50,8 @@ impl LogQueue {
         Ok(Self { lines, shared })
     }
 
-    /// Queues a line with its line end, or drops it. This never waits.
+    /// Queues a line, which must include its newline, or drops the line if the queue is full. This
+    /// never waits for the writer.
     pub fn push(&self, line: &[u8]) {
         let mut unwritten = lock(&self.shared.unwritten);
         if self.lines.try_send(line.to_vec()).is_ok() {
@@ -57,16 +61,16 @@ impl LogQueue {
         }
     }
 
-    /// How many lines have been dropped since the start.
+    /// Returns the total number of lines that have been dropped.
     pub fn dropped(&self) -> u64 {
         self.shared.dropped.load(Ordering::Relaxed)
     }
 
-    /// Blocks until every line is written, for a second at most.
+    /// Blocks until every queued line has been written, for at most one second.
     pub fn flush(&self) {
         let unwritten = lock(&self.shared.unwritten);
         let all_written = &self.shared.all_written;
-        // What is left after the deadline is lost.
+        // Lines that are still queued after the deadline are lost.
         let _ = all_written.wait_timeout_while(unwritten, FLUSH_DEADLINE, |count| *count > 0);
     }
 }
@@ -74,7 +78,7 @@ impl LogQueue {
 fn write_lines(lines: &Receiver<Vec<u8>>, shared: &Shared, report_dropped: fn(u64)) {
     let mut reported = 0;
     for line in lines {
-        // With standard error closed there is nobody left to tell.
+        // If standard error is closed, there is nowhere to report the failure.
         let _ = io::stderr().write_all(&line);
 
         let mut unwritten = lock(&shared.unwritten);
@@ -93,7 +97,7 @@ fn write_lines(lines: &Receiver<Vec<u8>>, shared: &Shared, report_dropped: fn(u6
     }
 }
 
-/// Each write is one line, as it is with tracing-subscriber.
+/// Each `write` call is treated as one line, which is how tracing-subscriber writes.
 impl Write for LogQueue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         self.push(line);

@@ -1,4 +1,5 @@
-//! What only nodeplug's own programs need. No user of the libraries compiles it.
+//! Code that only nodeplug's own programs need. It is behind the `program` feature, so users of the
+//! libraries do not compile it.
 
 pub mod http_probe;
 pub mod log_queue;

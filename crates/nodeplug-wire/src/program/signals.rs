@@ -1,13 +1,13 @@
-//! Turns the signals that ask a program to stop into a token.
+//! Converts termination signals into a cancellation token.
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-/// A token that SIGTERM and SIGINT cancel. They are caught from this call on.
+/// Installs handlers for SIGTERM and SIGINT, and returns a token that either signal cancels.
 ///
 /// # Errors
 ///
-/// Fails if the system refuses to install a signal handler.
+/// Returns an error if a signal handler cannot be installed.
 pub fn termination() -> std::io::Result<CancellationToken> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;

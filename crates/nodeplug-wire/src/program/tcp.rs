@@ -1,4 +1,5 @@
-//! Listening on a TCP address as Go does, since manifests are written for programs in Go.
+//! Listens on a TCP address, which is interpreted as Go interprets it. Existing manifests are
+//! written for Go programs.
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -6,30 +7,31 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use rustix::net::sockopt::set_ipv6_v6only;
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 
-/// The same as Tokio's.
+/// The listen backlog. This is the value that Tokio uses.
 const BACKLOG: u32 = 1024;
 
 /// Listens on `host:port`.
 ///
-/// A host that is empty, `0.0.0.0` or `[::]` means every interface, over both IPv4 and IPv6: the
-/// kubelet probes a pod at whichever address it has. Of a name's addresses, one of IPv4 goes first.
+/// An empty host, `0.0.0.0` and `[::]` all mean every interface, over both IPv4 and IPv6, because
+/// the kubelet may probe a pod over either. If a host name resolves to several addresses, an IPv4
+/// address is preferred.
 ///
-/// Dropping the future abandons the attempt.
+/// Dropping the future cancels the attempt.
 ///
 /// # Errors
 ///
-/// Fails if the address is malformed, is not this machine's, or is in use.
+/// Returns an error if the address is malformed, does not belong to this machine, or is in use.
 pub async fn bind(address: &str) -> io::Result<TcpListener> {
     let (host, port) = split(address).map_err(invalid)?;
     if host.is_empty() {
-        return bind_every_interface(port).await;
+        return bind_all_interfaces(port).await;
     }
 
-    let found = lookup_host((host, port)).await?.map(without_mapping);
+    let found = lookup_host((host, port)).await?.map(unmap_ipv4);
     match found.min_by_key(SocketAddr::is_ipv6) {
-        Some(address) if address.ip().is_unspecified() => bind_every_interface(port).await,
+        Some(address) if address.ip().is_unspecified() => bind_all_interfaces(port).await,
         Some(address) => TcpListener::bind(address).await,
-        None => Err(invalid("the host has no address")),
+        None => Err(invalid("the host name resolves to no address")),
     }
 }
 
@@ -58,18 +60,19 @@ fn split(address: &str) -> Result<(&str, u16), &'static str> {
     Ok((host, port))
 }
 
-/// `::ffff:127.0.0.1` is an address of IPv4.
-fn without_mapping(mut address: SocketAddr) -> SocketAddr {
+/// Converts an IPv4-mapped address, such as `::ffff:127.0.0.1`, to the IPv4 address.
+fn unmap_ipv4(mut address: SocketAddr) -> SocketAddr {
     address.set_ip(address.ip().to_canonical());
     address
 }
 
-async fn bind_every_interface(port: u16) -> io::Result<TcpListener> {
+async fn bind_all_interfaces(port: u16) -> io::Result<TcpListener> {
     // A node may have no IPv6 at all.
     let Ok(socket) = TcpSocket::new_v6() else {
         return TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await;
     };
-    // Whether such a socket takes IPv4 clients too is otherwise a setting of the node.
+    // Without this option, a sysctl on the node determines whether the socket also accepts IPv4
+    // clients.
     set_ipv6_v6only(&socket, false)?;
     socket.set_reuseaddr(true)?;
     socket.bind((Ipv6Addr::UNSPECIFIED, port).into())?;
@@ -85,7 +88,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_form_of_go_is_split() {
+    fn every_address_form_that_go_accepts_is_parsed() {
         assert_eq!(split(":9809"), Ok(("", 9809)));
         assert_eq!(split("localhost:"), Ok(("localhost", 0)));
         assert_eq!(split("[::]:http"), Ok(("::", 80)));
@@ -93,7 +96,7 @@ mod tests {
     }
 
     #[test]
-    fn what_go_refuses_is_refused() {
+    fn addresses_that_go_rejects_are_rejected() {
         for address in ["9809", "::1:1", "[::1]", "http://a:1", ":65536", ":-1"] {
             assert!(split(address).is_err(), "{address}");
         }

@@ -1,4 +1,5 @@
-//! The client's side: one HTTP/2 connection that never redials, so that its end can be seen.
+//! The client side of the transport: an HTTP/2 connection that never reconnects, so that callers
+//! can detect when it closes.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -23,49 +24,53 @@ use super::frame_header::{FrameHeader, SETTINGS};
 use super::socket_file::FileId;
 use super::socket_path::connect_and_identify;
 
-/// Bounds the memory that a server's headers can take, error messages included.
+/// Limits the memory that a server's response headers can use. gRPC error messages are sent in
+/// headers, so they count too.
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 
 /// A gRPC connection to a Unix socket, for any client in [`proto`](crate::proto).
 ///
-/// Clones share the connection, which closes with the last of them. It sends no pings, and it
-/// closes itself when the server says GOAWAY, since a Go server's graceful stop waits for that.
+/// Clones share the connection, which closes when the last clone is dropped. The connection sends
+/// no pings. It closes when the server sends GOAWAY, since a Go server's graceful stop waits for
+/// its clients to disconnect.
 #[derive(Debug, Clone)]
 pub struct Connection {
     file: FileId,
     sender: http2::SendRequest<Body>,
-    /// Is cancelled when the server's first frame turns out to be SETTINGS.
+    /// Cancelled when the server's first frame arrives, if that frame is SETTINGS.
     got_settings: CancellationToken,
-    /// Is cancelled when the connection ends.
+    /// Cancelled when the connection closes.
     closed: CancellationToken,
-    /// The task that moves the connection's bytes.
+    /// The task that drives the connection's I/O.
     task: Arc<AbortOnDropHandle<()>>,
 }
 
 impl Connection {
-    /// Connects to `path`. Dropping the future abandons the attempt.
+    /// Connects to `path`. Dropping the future cancels the attempt.
     ///
     /// # Errors
     ///
-    /// Fails if the socket cannot be connected to, or the server hangs up at once.
+    /// Returns an error if connecting to the socket fails, or if the server closes the connection
+    /// immediately.
     pub async fn dial(path: &Path) -> Result<Self, DialError> {
         let failed = |source| DialError::new(path, source);
         let (server, file) = connect_and_identify(path).await.map_err(failed)?;
         Self::start_http2(server, file).await.map_err(failed)
     }
 
-    /// Connects with any `:authority`, even a path, as Go clients do. This is for testing a server.
+    /// Connects to `path`, and sends `authority` as the `:authority` header. The value can be
+    /// anything, including a socket path as Go clients send. This is for testing servers.
     ///
-    /// Dropping the future abandons the attempt.
+    /// Dropping the future cancels the attempt.
     ///
     /// # Errors
     ///
-    /// Fails as [`dial`](Self::dial) does.
+    /// Returns the same errors as [`dial`](Self::dial).
     pub async fn dial_as(path: &Path, authority: &str) -> Result<Self, DialError> {
         let failed = |source| DialError::new(path, source);
         let (server, file) = connect_and_identify(path).await.map_err(failed)?;
 
-        // hyper sends only a valid authority, so a relay rewrites the header on its way out.
+        // hyper refuses to send an invalid authority, so a relay rewrites the outgoing header.
         let (our_end, relay_end) = UnixStream::pair().map_err(failed)?;
         let rewritten = Accepted::with_authority(relay_end, authority);
         tokio::spawn(relay(rewritten, server));
@@ -77,7 +82,8 @@ impl Connection {
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         file: FileId,
     ) -> io::Result<Self> {
-        // hyper's handshake does not wait for the server, and does not tell when it has spoken.
+        // hyper's handshake does not wait for the server's SETTINGS frame or report its arrival, so
+        // inspect the incoming bytes for that frame.
         let got_settings = CancellationToken::new();
         let mut first_frame = FirstFrame {
             bytes_read: 0,
@@ -92,11 +98,11 @@ impl Connection {
             .map_err(io::Error::other)?;
 
         let closed = CancellationToken::new();
-        let announce_close = closed.clone().drop_guard();
+        let cancel_on_close = closed.clone().drop_guard();
         let task = tokio::spawn(async move {
-            // The calls in flight report the cause of a failure.
+            // The error can be ignored, since the calls in flight report it.
             let _ = connection.await;
-            drop(announce_close);
+            drop(cancel_on_close);
         });
 
         Ok(Self {
@@ -108,7 +114,8 @@ impl Connection {
         })
     }
 
-    /// Waits until the server has shown that it speaks HTTP/2, or the connection has ended.
+    /// Waits for the server's initial SETTINGS frame. Returns `false` if the connection closes
+    /// first.
     ///
     /// Dropping the future has no effect.
     pub async fn speaks_http2(&self) -> bool {
@@ -116,23 +123,24 @@ impl Connection {
         self.closed.run_until_cancelled(settings).await.is_some()
     }
 
-    /// The socket that it was made to, which may have left its path since.
+    /// Returns the ID of the socket file that was connected to. That file may since have been
+    /// removed or replaced.
     pub fn file(&self) -> FileId {
         self.file
     }
 
-    /// Whether the connection has ended.
+    /// Returns whether the connection has closed.
     pub fn is_closed(&self) -> bool {
         self.closed.is_cancelled() || self.sender.is_closed()
     }
 
-    /// Returns once the connection has ended. The future does not keep it open, and dropping the
-    /// future has no effect.
+    /// Waits until the connection has closed. The future does not keep the connection open, and
+    /// dropping the future has no effect.
     pub fn closed(&self) -> impl Future<Output = ()> + use<> {
         self.closed.clone().cancelled_owned()
     }
 
-    /// Whether another clone keeps it open, as one does during each call.
+    /// Returns whether another clone shares the connection. Each call in flight has such a clone.
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.task) > 1
     }
@@ -150,7 +158,8 @@ impl tower_service::Service<Request<Body>> for Connection {
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         let mut sender = self.sender.clone();
         Box::pin(async move {
-            // tonic gives only the method's path, and HTTP/2 also needs a scheme and an authority.
+            // tonic sets only the method's path, but HTTP/2 also requires a scheme and an
+            // authority.
             let mut uri = std::mem::take(request.uri_mut()).into_parts();
             uri.scheme = Some(Scheme::HTTP);
             uri.authority = Some(Authority::from_static("localhost"));
@@ -161,7 +170,7 @@ impl tower_service::Service<Request<Body>> for Connection {
     }
 }
 
-/// Looks for the type of the server's first frame, in reads of any size.
+/// Checks whether the server's first frame is SETTINGS, however its bytes are split across reads.
 struct FirstFrame {
     bytes_read: usize,
     got_settings: CancellationToken,
@@ -178,7 +187,8 @@ impl FirstFrame {
     }
 }
 
-/// Copies in both directions until either side closes, so it ends with the [`Connection`].
+/// Copies bytes in both directions until either side closes. The task therefore ends when the
+/// [`Connection`] is dropped.
 async fn relay(client: Accepted, mut server: UnixStream) {
     let (mut from_client, mut to_client) = tokio::io::split(client);
     let (mut from_server, mut to_server) = server.split();
@@ -188,7 +198,7 @@ async fn relay(client: Accepted, mut server: UnixStream) {
     }
 }
 
-/// A socket could not be connected to.
+/// The error for a failed connection to a socket.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot connect to {}{}", path.display(), hint(source))]
 pub struct DialError {
@@ -197,7 +207,7 @@ pub struct DialError {
 }
 
 impl DialError {
-    /// For a failed [`connect`](crate::connect) to `path`.
+    /// Creates the error for a failed [`connect`](crate::connect) to `path`.
     pub fn new(path: &Path, source: io::Error) -> Self {
         Self {
             path: path.to_owned(),
@@ -205,22 +215,23 @@ impl DialError {
         }
     }
 
-    /// The system's reason.
+    /// Returns the underlying I/O error.
     pub fn io_error(&self) -> &io::Error {
         &self.source
     }
 }
 
-/// What the system's error means for a Unix socket, as a clause to follow its path.
+/// Explains what an I/O error means for a Unix socket. The result is a clause that follows the
+/// socket's path in the error message.
 fn hint(error: &io::Error) -> &'static str {
     match error.kind() {
         ErrorKind::NotFound => ", which is missing",
         ErrorKind::ConnectionRefused => ", where no process listens",
-        ErrorKind::PermissionDenied => ", which this user is forbidden to open",
+        ErrorKind::PermissionDenied => ", which this user has no permission to open",
         // The listener's backlog is full.
-        ErrorKind::WouldBlock => ", whose server has stopped accepting",
-        // The error is hyper's, from `start_http2`.
-        ErrorKind::Other => ", which hung up, or does not speak gRPC",
+        ErrorKind::WouldBlock => ", whose server has stopped accepting connections",
+        // This is an error from hyper, which `start_http2` has wrapped.
+        ErrorKind::Other => ", which closed the connection, or does not speak gRPC",
         _ => "",
     }
 }

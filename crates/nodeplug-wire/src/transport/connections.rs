@@ -1,4 +1,4 @@
-//! A bounded set of connections, in which idle ones make room for new ones.
+//! A bounded set of server connections that evicts idle connections to make room for new ones.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,26 +8,27 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::lock::lock;
 
-/// How long a client has for its request, before a newer client can take its place.
+/// How long a connection may be idle before it can be evicted for a new one. This gives a client
+/// time to send its request.
 const GRACE: Duration = Duration::from_millis(100);
 
-/// The connections of one server. Dropping it closes them.
+/// The open connections of one server. Dropping the set closes them.
 #[derive(Debug)]
 pub struct Connections {
     limit: usize,
     grace: Duration,
-    /// Oldest first.
-    open: Vec<Open>,
+    /// The open connections, oldest first.
+    open: Vec<OpenConnection>,
 }
 
 #[derive(Debug)]
-struct Open {
+struct OpenConnection {
     task: AbortOnDropHandle<()>,
     activity: Activity,
 }
 
 impl Connections {
-    /// An empty set, with room for `limit`.
+    /// Creates an empty set that allows up to `limit` connections.
     pub fn new(limit: usize) -> Self {
         Self {
             limit,
@@ -36,37 +37,39 @@ impl Connections {
         }
     }
 
-    /// Sets how long a connection must be idle before a newer one may take its place. A flood of
-    /// idle clients delays a new client by this time for every `limit` of them.
+    /// Sets how long a connection must be idle before it can be evicted. A flood of idle clients
+    /// delays a new client by this duration for every `limit` idle clients.
     #[must_use]
     pub fn grace(mut self, grace: Duration) -> Self {
         self.grace = grace;
         self
     }
 
-    /// Serves a connection in a task, once there is room. Meanwhile further clients wait in the
-    /// kernel's backlog, where they take none of our descriptors.
+    /// Waits until there is room, and then spawns `serve` as the task for a new connection. During
+    /// the wait, further clients stay in the kernel's listen backlog, where they use none of this
+    /// process's file descriptors.
     ///
-    /// Dropping the future closes that connection.
+    /// Dropping the future closes the new connection.
     pub async fn add(&mut self, activity: Activity, serve: impl Future + Send + 'static) {
         while !self.make_room() {
             sleep(self.grace / 4).await;
         }
         lock(&activity.0).idle_since = Instant::now();
         let task = AbortOnDropHandle::new(tokio::spawn(async {
-            // A connection that fails only ends.
+            // The result is ignored, since a failure affects only this connection.
             serve.await;
         }));
-        self.open.push(Open { task, activity });
+        self.open.push(OpenConnection { task, activity });
     }
 
-    /// Closes the oldest idle connection if need be, and says whether there is room.
+    /// Evicts the oldest idle connection if the set is full. Returns whether there is room for a
+    /// new connection.
     fn make_room(&mut self) -> bool {
         self.open.retain(|open| !open.task.is_finished());
         if self.open.len() < self.limit {
             return true;
         }
-        let is_idle = |open: &Open| open.activity.is_idle_for(self.grace);
+        let is_idle = |open: &OpenConnection| open.activity.is_idle_for(self.grace);
         let Some(index) = self.open.iter().position(is_idle) else {
             return false;
         };
@@ -75,7 +78,7 @@ impl Connections {
     }
 }
 
-/// Whether a connection has a request in flight. Clones share it.
+/// Tracks whether a connection has requests in flight. Clones share the state.
 #[derive(Debug, Clone)]
 pub struct Activity(Arc<Mutex<Requests>>);
 
@@ -95,7 +98,7 @@ impl Default for Activity {
 }
 
 impl Activity {
-    /// Keeps the connection from being closed for a newer one, until the result is dropped.
+    /// Protects the connection from eviction until the returned guard is dropped.
     pub fn begin_request(&self) -> InFlight {
         lock(&self.0).in_flight += 1;
         InFlight(self.clone())
@@ -107,7 +110,7 @@ impl Activity {
     }
 }
 
-/// A request that has not been answered.
+/// A guard for a request that is in flight.
 #[derive(Debug)]
 pub struct InFlight(Activity);
 

@@ -1,4 +1,4 @@
-//! Serves so that the calls in flight outlive their socket.
+//! A server with graceful shutdown: calls in flight can finish after the listener has been dropped.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -10,7 +10,8 @@ use super::connections::Activity;
 use super::listener::Listener;
 use super::serve::{GrpcService, serve_connection};
 
-/// The connections of one socket after another. Dropping it closes them all at once.
+/// Owns the connections accepted from a series of listeners. Dropping it closes them all
+/// immediately.
 #[derive(Debug)]
 pub struct Drain {
     deadline: Duration,
@@ -18,7 +19,8 @@ pub struct Drain {
 }
 
 impl Drain {
-    /// `deadline` is how long a connection may outlive the [`serve`](Self::serve) that took it.
+    /// Creates an empty `Drain`. `deadline` is how long a connection may stay open after the
+    /// [`serve`](Self::serve) future that accepted it has been dropped.
     pub fn within(deadline: Duration) -> Self {
         Self {
             deadline,
@@ -28,7 +30,8 @@ impl Drain {
 
     /// Serves `service` on `listener`.
     ///
-    /// When the future is dropped, each connection takes no new call, and closes after its last.
+    /// When the future is dropped, each connection stops accepting new calls, and closes once its
+    /// calls in flight have finished.
     pub async fn serve(&mut self, listener: Listener, service: impl GrpcService) -> Infallible {
         let dropped = CancellationToken::new();
         let _cancel_on_drop = dropped.clone().drop_guard();
@@ -51,7 +54,7 @@ impl Drain {
         }
     }
 
-    /// Returns once every connection has closed. Dropping the future has no effect.
+    /// Waits until every connection has closed. Dropping the future has no effect.
     pub async fn finished(&mut self) {
         while self.connections.join_next().await.is_some() {}
     }

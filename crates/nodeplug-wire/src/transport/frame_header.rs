@@ -1,11 +1,12 @@
-//! The nine bytes with which each HTTP/2 frame starts (RFC 9113, section 4.1).
+//! The nine-byte header of an HTTP/2 frame (RFC 9113, section 4.1).
 
-// The types of frame that are about the connection itself. Every server sends SETTINGS first.
+// The frame types that apply to the whole connection. A server's first frame is always SETTINGS.
 pub(crate) const SETTINGS: u8 = 0x04;
 pub(crate) const PING: u8 = 0x06;
 pub(crate) const GOAWAY: u8 = 0x07;
 
-/// On the wire it is three bytes of length, one each of type and flags, and four of stream.
+/// A parsed frame header. The wire format is a three-byte length, a one-byte type, one byte of
+/// flags, and a four-byte stream ID.
 #[derive(Debug)]
 pub(crate) struct FrameHeader {
     pub(crate) payload_length: usize,

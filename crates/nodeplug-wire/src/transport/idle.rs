@@ -1,7 +1,9 @@
-//! A connection on which no call is made, and which only shows that its server is still there.
+//! A minimal HTTP/2 connection that makes no calls. It is used only to detect that the server has
+//! exited.
 //!
-//! A whole HTTP/2 client keeps about 30 KiB of buffers. This keeps none, and says only what a server
-//! needs to hear to leave the connection open (RFC 9113, sections 3.4, 6.5 and 6.7).
+//! A full HTTP/2 client keeps about 30 KiB of buffers. This connection keeps none, and sends only
+//! the frames that a server requires to keep the connection open (RFC 9113, sections 3.4, 6.5 and
+//! 6.7).
 
 use std::io;
 use std::path::Path;
@@ -15,11 +17,11 @@ use super::socket_path::connect_and_identify;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
-/// A flag of SETTINGS and PING: this frame answers one of the other side.
+/// The flag that marks a SETTINGS or PING frame as an acknowledgement.
 const ACK: u8 = 0x01;
 const PING_LENGTH: usize = 8;
 
-/// A connection to a gRPC server, for seeing its end and nothing else.
+/// A connection to a gRPC server that only detects when the server closes it.
 #[derive(Debug)]
 pub struct IdleConnection {
     stream: UnixStream,
@@ -27,30 +29,31 @@ pub struct IdleConnection {
 }
 
 impl IdleConnection {
-    /// Connects to `path`. Dropping the future abandons the attempt.
+    /// Connects to `path`. Dropping the future cancels the attempt.
     ///
     /// # Errors
     ///
-    /// Fails as [`connect`](crate::connect) does.
+    /// Returns the same errors as [`connect`](crate::connect).
     pub async fn dial(path: &Path) -> io::Result<Self> {
         let (stream, file) = connect_and_identify(path).await?;
         Ok(Self { stream, file })
     }
 
-    /// The socket that it was made to.
+    /// Returns the ID of the socket file that was connected to.
     pub fn file(&self) -> FileId {
         self.file
     }
 
-    /// Keeps the connection open until the server closes it, or asks for that with GOAWAY.
+    /// Keeps the connection open until the server closes it or sends GOAWAY.
     ///
-    /// Dropping the future closes it.
+    /// Dropping the future closes the connection.
     pub async fn hold(mut self) {
-        // However it has ended, only a probe can tell whether the server is gone.
-        let _ = self.answer_until_goaway().await;
+        // The reason for the disconnect is ignored. In every case, the caller must probe the server
+        // to find out whether it has exited.
+        let _ = self.acknowledge_until_goaway().await;
     }
 
-    async fn answer_until_goaway(&mut self) -> io::Result<()> {
+    async fn acknowledge_until_goaway(&mut self) -> io::Result<()> {
         let opening = [PREFACE, &frame(SETTINGS, 0, &[])].concat();
         self.stream.write_all(&opening).await?;
 
@@ -86,7 +89,7 @@ impl IdleConnection {
     }
 }
 
-/// A frame about the connection itself.
+/// Encodes a frame for stream 0, which applies to the whole connection.
 fn frame(kind: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
     let header = FrameHeader {
         payload_length: payload.len(),
@@ -109,8 +112,9 @@ mod tests {
     use super::*;
     use crate::Listener;
 
-    /// Has a server send `frames`, and gives all that it reads until the client closes.
-    async fn answers_to(frames: &[Vec<u8>]) -> Vec<u8> {
+    /// Sends `frames` from a server, and returns everything that the server receives until the
+    /// client closes the connection.
+    async fn responses_to(frames: &[Vec<u8>]) -> Vec<u8> {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.sock");
         let listener = Listener::bind(&path).unwrap();
@@ -125,10 +129,10 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn settings_and_pings_are_acknowledged_and_goaway_closes_it() {
+    async fn settings_and_pings_are_acknowledged_and_goaway_closes_the_connection() {
         const WINDOW_UPDATE: u8 = 0x08;
 
-        let answers = answers_to(&[
+        let responses = responses_to(&[
             frame(SETTINGS, 0, &[0; 6 * 20]),
             frame(SETTINGS, ACK, &[]),
             frame(WINDOW_UPDATE, 0, &[0, 0, 0, 1]),
@@ -143,6 +147,6 @@ mod tests {
             &frame(SETTINGS, ACK, &[]),
             &frame(PING, ACK, b"12345678"),
         ];
-        assert_eq!(answers, expected.concat());
+        assert_eq!(responses, expected.concat());
     }
 }

@@ -1,4 +1,4 @@
-//! The server's side: binding a socket atomically, and serving gRPC on it.
+//! The server side of the transport: binds a socket atomically, and serves gRPC on it.
 
 use std::convert::Infallible;
 use std::fs::{self, Permissions};
@@ -23,17 +23,20 @@ use super::socket_path::is_too_long;
 use crate::descriptors::connection_share;
 use crate::disk;
 
-/// How long to wait after a failed `accept`, whose usual cause is a lack of descriptors.
+/// How long to wait before retrying a failed `accept`. The usual cause of a failure is that the
+/// process has run out of file descriptors.
 pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
-/// How many connections may wait to be accepted. Beyond that, a client's `connect` fails.
+/// The listen backlog. When this many connections are waiting to be accepted, a client's `connect`
+/// fails.
 const BACKLOG: u32 = 1024;
 /// Only the socket's owner, and root, may connect.
 const SOCKET_MODE: u32 = 0o700;
 
 /// A listening Unix socket that the kubelet and other Go clients can call.
 ///
-/// They send the socket's path as `:authority`, for which a stock tonic server resets the call.
+/// Go clients send the socket's path as the `:authority` header, and an unmodified tonic server
+/// resets such calls. This listener rewrites the header before the server reads it.
 ///
 /// ```no_run
 /// use nodeplug_wire::Listener;
@@ -52,16 +55,19 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Listens at `path` with mode 0700, inside a Tokio runtime. This blocks on the disk.
+    /// Listens at `path` with mode 0700. This must be called inside a Tokio runtime, and does
+    /// blocking I/O.
     ///
-    /// The socket is made under a dot name and renamed into place, so the path never holds a socket
-    /// that does not listen yet. It replaces another socket, but no other type of file. Dropping
-    /// the listener leaves the file: see [`Listener::file`].
+    /// The socket is created under a temporary name that starts with a dot, and is renamed to
+    /// `path` once it is listening. A client therefore never finds a socket at `path` that is not
+    /// listening yet. An existing socket at `path` is replaced, but any other type of file is not.
+    ///
+    /// Dropping the listener does not remove the socket file. Use [`Listener::file`] to remove it.
     ///
     /// # Errors
     ///
-    /// Fails if the directory is missing or cannot be written to. If a file that is not a socket is
-    /// at `path`, the [reason](BindError::io_error) is [`io::ErrorKind::AlreadyExists`].
+    /// Returns an error if the directory is missing or not writable. If `path` exists and is not a
+    /// socket, [`BindError::io_error`] has the kind [`io::ErrorKind::AlreadyExists`].
     pub fn bind(path: impl AsRef<Path>) -> Result<Self, BindError> {
         let path = path.as_ref();
         bind_atomically(path).map_err(|source| BindError {
@@ -70,13 +76,14 @@ impl Listener {
         })
     }
 
-    /// [`bind`](Self::bind) on another thread, so that a directory that hangs is an error.
+    /// Runs [`bind`](Self::bind) on another thread, so that a hung file system causes an error and
+    /// does not block the runtime.
     ///
-    /// If the future is dropped, a dead socket may be left at `path`.
+    /// If the future is dropped, a stale socket may be left at `path`.
     #[doc(hidden)]
     #[expect(
         clippy::disallowed_methods,
-        reason = "it runs on a thread for the disk"
+        reason = "the call runs on a blocking thread"
     )]
     pub async fn bind_async(path: &Path) -> Result<Self, BindError> {
         let owned = path.to_owned();
@@ -89,28 +96,29 @@ impl Listener {
         }
     }
 
-    /// The socket's file, with which to remove it later.
+    /// Returns a handle to the socket file, which can be used to watch it or to remove it.
     pub fn file(&self) -> SocketFile {
         self.file.clone()
     }
 
-    /// Accepts a connection as it is, for protocols other than gRPC.
+    /// Accepts a connection without rewriting its headers. This is for protocols other than gRPC.
     ///
-    /// Dropping the future loses no connection.
+    /// This method is cancel safe: dropping the future does not lose a connection.
     #[doc(hidden)]
     pub async fn accept_raw(&self) -> UnixStream {
         loop {
             match self.socket.accept().await {
                 Ok((stream, _)) => return stream,
-                // No error of `accept` is permanent on a socket that listens.
+                // On a listening socket, every `accept` error is transient.
                 Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
             }
         }
     }
 
-    /// The connections, for a tonic server with settings or layers of its own.
+    /// Returns the stream of incoming connections. Use this to run a tonic server with custom
+    /// settings or layers.
     ///
-    /// The stream never ends, and gives no error.
+    /// The stream never ends, and never yields an error.
     ///
     /// ```no_run
     /// use nodeplug_wire::Listener;
@@ -133,7 +141,8 @@ impl Listener {
         })
     }
 
-    /// Serves a tonic service, or several as `Routes`. Dropping the future closes every connection.
+    /// Serves a tonic service, or several services combined as `Routes`. Dropping the future closes
+    /// every connection.
     pub async fn serve<S>(self, service: S) -> Infallible
     where
         S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
@@ -142,12 +151,13 @@ impl Listener {
             + 'static,
         S::Future: Send,
     {
-        // The future owns the connections, so they are dropped with it and none is drained.
+        // The future owns the connections, so dropping it closes them without a graceful shutdown.
         Drain::within(Duration::ZERO).serve(self, service).await
     }
 
-    /// Like [`serve`](Self::serve), for a service that has no streams and whose clients connect for
-    /// each call. Idle connections cannot use up the process's descriptors.
+    /// Like [`serve`](Self::serve), but evicts idle connections so that they cannot exhaust the
+    /// process's file descriptors. Use this only for a service that has no streaming calls, and
+    /// whose clients open a new connection for each call.
     #[doc(hidden)]
     pub async fn serve_bounded(self, service: impl GrpcService) -> Infallible {
         let mut connections = Connections::new(connection_share());
@@ -166,9 +176,9 @@ fn bind_atomically(path: &Path) -> io::Result<Listener> {
         && !existing.file_type().is_socket()
     {
         let reason = if existing.is_dir() {
-            "it is a directory, and not a socket; name a socket inside it"
+            "it is a directory, not a socket; specify a socket path inside it"
         } else {
-            "a file that is not a socket is there; move it away"
+            "the file exists and is not a socket; move it away"
         };
         return Err(io::Error::new(io::ErrorKind::AlreadyExists, reason));
     }
@@ -177,7 +187,7 @@ fn bind_atomically(path: &Path) -> io::Result<Listener> {
         Some(dir) if !dir.as_os_str().is_empty() => dir,
         _ => Path::new("."),
     };
-    // Hosts ignore a name that starts with a dot.
+    // Hosts ignore files whose names start with a dot.
     let temporary_name = format!(".{:08x}", fastrand::u32(..));
     let temporary = dir.join(&temporary_name);
 
@@ -191,7 +201,7 @@ fn bind_atomically(path: &Path) -> io::Result<Listener> {
 
     let result = listen_and_rename(socket, &temporary, path);
     if result.is_err() {
-        // The first error is the one to report.
+        // Ignore a failure to clean up, and report the original error.
         let _ = fs::remove_file(&temporary);
     }
     result
@@ -199,11 +209,13 @@ fn bind_atomically(path: &Path) -> io::Result<Listener> {
 
 #[expect(clippy::disallowed_methods, reason = "the lint bans `Listener::bind`")]
 fn listen_and_rename(socket: UnixSocket, temporary: &Path, path: &Path) -> io::Result<Listener> {
-    // The mode comes before `listen`, so that nobody connects under the umask's wider one.
+    // Set the mode before `listen`, so that no client can connect while the socket has the more
+    // permissive mode from the umask.
     fs::set_permissions(temporary, Permissions::from_mode(SOCKET_MODE))?;
     let socket = socket.listen(BACKLOG)?;
 
-    // Once the file is at `path`, another process may replace it before we have identified it.
+    // Get the file's ID before the rename. Once the file is at `path`, another process could
+    // replace it.
     let id = FileId::at(temporary)?;
     fs::rename(temporary, path)?;
 
@@ -213,7 +225,8 @@ fn listen_and_rename(socket: UnixSocket, temporary: &Path, path: &Path) -> io::R
     })
 }
 
-/// A socket could not be bound. The message names the path, and `source()` gives the reason.
+/// The error for a socket that could not be bound. The message names the path, and `source()`
+/// returns the cause.
 ///
 /// ```no_run
 /// use std::io::ErrorKind;
@@ -234,7 +247,7 @@ pub struct BindError {
 }
 
 impl BindError {
-    /// The system's reason.
+    /// Returns the underlying I/O error.
     pub fn io_error(&self) -> &io::Error {
         &self.source
     }
@@ -257,7 +270,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_path_too_long_for_an_address_is_bound_like_any_other() {
+    async fn a_path_longer_than_a_socket_address_can_be_bound() {
         let root = tempfile::tempdir().unwrap();
         let dir = root.path().join("d".repeat(150));
         fs::create_dir(&dir).unwrap();
@@ -272,7 +285,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_replacement_is_removed_only_by_its_own_listener() {
+    async fn an_old_listener_does_not_remove_the_socket_that_replaced_it() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.sock");
         let old = Listener::bind(&path).unwrap();

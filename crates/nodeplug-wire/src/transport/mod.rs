@@ -1,4 +1,4 @@
-//! gRPC over Unix sockets, in both directions, and sockets as files.
+//! The client and server sides of gRPC over Unix sockets, and the handling of socket files.
 
 mod authority;
 mod connection;

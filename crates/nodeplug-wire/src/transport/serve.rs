@@ -18,7 +18,8 @@ use tower_service::Service;
 use super::authority::Accepted;
 use super::connections::Activity;
 
-/// A tonic service, or several as `Routes`. Public signatures spell this out, for their readers.
+/// A tonic service, or several services combined as `Routes`. Public signatures list these bounds
+/// in full, so that users can see them in the documentation.
 pub trait GrpcService:
     Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
     + Clone
@@ -35,11 +36,12 @@ impl<S> GrpcService for S where
 {
 }
 
-/// How long a request keeps its connection from being closed for a newer one. A client may send
-/// its headers and never its body.
-const PROTECTED_TIME: Duration = Duration::from_secs(15);
+/// How long a request protects its connection from eviction. The time is limited because a client
+/// could send a request's headers and never send its body.
+const MAX_EVICTION_PROTECTION: Duration = Duration::from_secs(15);
 
-/// Serves until the client leaves, or `closing` gives the time in which its calls have to finish.
+/// Serves the connection until the client disconnects or `closing` completes. The output of
+/// `closing` is the time that the calls in flight have to finish.
 pub(super) fn serve_connection(
     stream: UnixStream,
     service: impl GrpcService,
@@ -52,7 +54,7 @@ pub(super) fn serve_connection(
         let response = tonic_service.call(request.map(Body::new));
         async move {
             let mut response = pin!(response);
-            if let Ok(response) = timeout(PROTECTED_TIME, &mut response).await {
+            if let Ok(response) = timeout(MAX_EVICTION_PROTECTION, &mut response).await {
                 return response;
             }
             drop(in_flight);

@@ -1,4 +1,5 @@
-//! Tells a socket's file from another that takes its path, and notices when that happens.
+//! Identifies a socket file, and detects when it is removed or replaced by another file at the same
+//! path.
 
 use std::fs::{self, Metadata};
 use std::io;
@@ -12,25 +13,29 @@ use tokio::time::{sleep, timeout};
 
 use crate::disk::{self, Symlink};
 
-/// How often to look at a watched file anyway. No event tells of a mount over the file, or of a
-/// directory further up that moves.
+/// How often to check a file that inotify is watching. Polling is still needed, because inotify
+/// reports neither a mount over the file nor the move of a directory above its parent.
 const WATCHED_POLL: Duration = Duration::from_secs(30);
-/// How often to look at a file that cannot be watched, as when inotify's limits are used up.
+/// How often to check a file that cannot be watched, for example because the inotify limits have
+/// been reached.
 const UNWATCHED_POLL: Duration = Duration::from_secs(1);
 
-/// Tells a file from another that takes its path. A rename or a `chmod` does not change it.
+/// The identity of a file, which distinguishes it from a later file at the same path. A rename or a
+/// `chmod` does not change the ID.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FileId {
     device: u64,
     inode: u64,
-    /// A new file often gets the inode number of one that was just removed.
+    /// The creation time. It is needed because a new file often reuses the inode number of a file
+    /// that was just removed.
     created: Option<SystemTime>,
 }
 
 impl FileId {
-    /// Identifies the file that `metadata` describes.
+    /// Returns the ID of the file that `metadata` describes.
     pub fn of(metadata: &Metadata) -> Self {
-        // Not every file system keeps a time of creation. Traffic does not change a socket's mtime.
+        // Not every file system records a creation time. The mtime is a valid fallback, since
+        // traffic does not change a socket's mtime.
         let created = metadata.created().or_else(|_| metadata.modified());
         Self {
             device: metadata.dev(),
@@ -39,21 +44,21 @@ impl FileId {
         }
     }
 
-    /// Identifies the file at `path`, following symlinks. This blocks on the disk.
+    /// Returns the ID of the file at `path`, following symlinks. This does blocking I/O.
     ///
     /// # Errors
     ///
-    /// Fails if there is no such file, or its directory may not be searched.
+    /// Returns an error if the file does not exist, or if its directory is not searchable.
     #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
     pub fn at(path: &Path) -> io::Result<Self> {
         Ok(Self::of(&fs::metadata(path)?))
     }
 }
 
-/// One particular socket file, as against whatever takes its path later.
+/// A handle to one specific socket file, as opposed to any file that later has the same path.
 ///
-/// In a rolling update, the new process binds the same path before the old one stops. With this,
-/// the old one notices, and does not remove the new one's socket.
+/// In a rolling update, the new process binds the same path before the old process stops. This type
+/// lets the old process detect that, and prevents it from removing the new process's socket.
 ///
 /// ```no_run
 /// use nodeplug_wire::Listener;
@@ -79,11 +84,11 @@ impl SocketFile {
         Self { path, id }
     }
 
-    /// The file that is at `path` at the time of the call. This blocks on the disk.
+    /// Returns a handle to the file that is currently at `path`. This does blocking I/O.
     ///
     /// # Errors
     ///
-    /// Fails as [`FileId::at`] does.
+    /// Returns the same errors as [`FileId::at`].
     #[doc(hidden)]
     #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
     pub fn at(path: impl Into<PathBuf>) -> io::Result<Self> {
@@ -92,23 +97,23 @@ impl SocketFile {
         Ok(Self::new(path, id))
     }
 
-    /// [`at`](Self::at) with no risk of blocking. Dropping the future has no effect.
+    /// Like [`at`](Self::at), but never blocks the runtime. Dropping the future has no effect.
     ///
     /// # Errors
     ///
-    /// Fails as [`disk::metadata`] does.
+    /// Returns the same errors as [`disk::metadata`].
     #[doc(hidden)]
     pub async fn at_async(path: &Path) -> io::Result<Self> {
         let id = FileId::of(&disk::metadata(path).await?);
         Ok(Self::new(path.to_owned(), id))
     }
 
-    /// Where it was bound.
+    /// Returns the path at which the socket was bound.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Whether the path still holds this very socket. This blocks on the disk.
+    /// Returns whether the file at the path is still this socket. This does blocking I/O.
     #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
     pub fn is_in_place(&self) -> bool {
         match FileId::at(&self.path) {
@@ -117,58 +122,64 @@ impl SocketFile {
         }
     }
 
-    /// Returns once the file has been removed, renamed or replaced.
+    /// Waits until the file has been removed, renamed or replaced.
     ///
     /// Dropping the future has no effect.
     pub async fn displaced(&self) {
-        // The watch comes before the first look, so that no change falls between the two.
+        // Add the watch before the first check, so that no change between the two is missed.
         let path = self.path.clone();
         let watch = disk::run(&self.path, move || FileWatch::new(&path)).await;
         loop {
             match (self.presence().await, &watch) {
                 (Presence::Gone, _) => return,
                 (Presence::InPlace, Ok(Ok(watch))) => watch.wait().await,
-                // After a `stat` that timed out, the event that caused it will not come again.
+                // Poll if there is no watch. Also poll after a `stat` has timed out, since the
+                // event that prompted it will not be repeated.
                 _ => sleep(UNWATCHED_POLL).await,
             }
         }
     }
 
-    /// Whether the file is known to have left its path, which one that hangs does not show.
+    /// Returns whether the file is known to have been removed, renamed or replaced. Returns `false`
+    /// if its file system is hung.
     ///
     /// Dropping the future has no effect.
     #[doc(hidden)]
-    pub async fn has_left(&self) -> bool {
+    pub async fn is_displaced(&self) -> bool {
         self.presence().await == Presence::Gone
     }
 
     async fn presence(&self) -> Presence {
         match disk::metadata(&self.path).await {
-            // `unlink` sends its only event before it removes the name from the dentry cache, so
-            // a prompt `stat` can still find the file. The link count is already zero by then.
+            // `unlink` sends its only inotify event before it removes the name from the dentry
+            // cache, so an immediate `stat` can still find the file. The link count is already zero
+            // by then.
             Ok(file) if FileId::of(&file) == self.id && file.nlink() > 0 => Presence::InPlace,
             Err(error) if disk::is_hang(&error) => Presence::Unknown,
             _ => Presence::Gone,
         }
     }
 
-    /// [`remove`](Self::remove) on another thread, where it goes on if the future is dropped.
+    /// Runs [`remove`](Self::remove) on another thread. The removal continues if the future is
+    /// dropped.
     ///
     /// # Errors
     ///
-    /// Fails as that does, and if the path hangs.
+    /// Returns the same errors as [`remove`](Self::remove), or a timeout error if the file system
+    /// is hung.
     #[doc(hidden)]
     #[expect(
         clippy::disallowed_methods,
-        reason = "it runs on a thread for the disk"
+        reason = "the call runs on a blocking thread"
     )]
     pub async fn remove_async(&self) -> io::Result<()> {
         let file = self.clone();
         disk::run(&self.path, move || file.remove()).await?
     }
 
-    /// [`remove`](Self::remove) for a destructor: at once if the path is sure to answer, and
-    /// otherwise on another thread. A failure leaves the file.
+    /// A version of [`remove`](Self::remove) for destructors. It removes the file immediately if
+    /// the path is cached on a local file system, and otherwise on another thread. Errors are
+    /// ignored, and leave the file in place.
     #[doc(hidden)]
     #[expect(
         clippy::disallowed_methods,
@@ -183,50 +194,52 @@ impl SocketFile {
         }
     }
 
-    /// Removes the file, unless it is gone or a replacement has taken its path. This blocks on the
-    /// disk.
+    /// Removes the file, unless it has already been removed or replaced. This does blocking I/O.
     ///
     /// # Errors
     ///
-    /// Fails if the file is there and cannot be removed, as in a directory that is read-only.
+    /// Returns an error if the file exists and cannot be removed, for example because its directory
+    /// is read-only.
     #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
     pub fn remove(&self) -> io::Result<()> {
         if !self.is_in_place() {
             return Ok(());
         }
         match fs::remove_file(&self.path) {
-            // Someone else has removed it since the look above.
+            // Another process has removed the file since the check above.
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             result => result,
         }
     }
 }
 
-/// What a `stat` of its path says about a socket file.
+/// Whether a socket file is still at its path, according to `stat`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Presence {
     InPlace,
     Gone,
-    /// The file system did not answer in time.
+    /// The file system did not respond in time.
     Unknown,
 }
 
-/// An inotify instance that has an event whenever one file may have left its path.
+/// An inotify instance that reports an event whenever one file may have been removed, renamed or
+/// replaced.
 struct FileWatch {
-    /// It is no pipe, but this type is Tokio's safe way to wait until a descriptor can be read.
+    /// The inotify descriptor. It is not a pipe, but this type is Tokio's safe API for waiting
+    /// until a descriptor is readable.
     events: pipe::Receiver,
 }
 
 impl FileWatch {
     #[expect(
         clippy::disallowed_methods,
-        reason = "it runs on a thread for the disk"
+        reason = "the call runs on a blocking thread"
     )]
     fn new(path: &Path) -> io::Result<Self> {
         let instance = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
 
-        // Removing a file changes its link count, which is an attribute. DELETE_SELF alone would
-        // not do, since it comes only when the last process has closed the socket.
+        // Removing a file changes its link count, which causes an ATTRIB event. DELETE_SELF alone
+        // is not enough, since it is sent only after the last process has closed the socket.
         let flags = WatchFlags::ATTRIB | WatchFlags::MOVE_SELF | WatchFlags::DELETE_SELF;
         inotify::add_watch(&instance, path, flags)?;
         if let Some(dir) = path.parent()
@@ -239,11 +252,13 @@ impl FileWatch {
         Ok(Self { events })
     }
 
-    /// Returns when it is time to look at the file again.
+    /// Waits for an event, or for the poll interval to elapse. The caller should then check the
+    /// file again.
     async fn wait(&self) {
         let _ = timeout(WATCHED_POLL, self.events.readable()).await;
 
-        // What the events say does not matter, since the caller looks at the file itself.
+        // Discard the events. Their content does not matter, since the caller checks the file
+        // itself.
         let mut discarded = [0; 512];
         while let Ok(1..) = self.events.try_read(&mut discarded) {}
     }
@@ -255,10 +270,11 @@ mod tests {
 
     use super::*;
 
-    /// A path under `/proc/self/fd` still leads to a file after its removal. That is the state in
-    /// which `unlink` leaves an ordinary path for a moment after it has sent its only event.
+    /// A path under `/proc/self/fd` still resolves after the file has been removed. This simulates
+    /// the short window in which an ordinary path still resolves after `unlink` has sent its only
+    /// event.
     #[tokio::test]
-    async fn a_removal_is_noticed_while_the_path_still_leads_to_the_socket() {
+    async fn a_removal_is_detected_while_the_path_still_resolves() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.sock");
         let _listener = UnixListener::bind(&path).unwrap();

@@ -1,4 +1,5 @@
-//! Connects to a socket by its path, even one that hangs or is too long for a socket's address.
+//! Connects to a Unix socket by path. The path may be on a hung mount, or too long for a socket
+//! address.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -11,23 +12,23 @@ use tokio::net::UnixStream;
 use super::socket_file::FileId;
 use crate::disk::{self, Symlink};
 
-/// The longest path, in bytes, that Linux takes as a socket's address.
+/// The maximum length in bytes of a path in a Unix socket address on Linux.
 pub const MAX_SOCKET_PATH: usize = 107;
 
-/// Connects to the Unix socket at `path`, however long that is.
+/// Connects to the Unix socket at `path`, which may be longer than [`MAX_SOCKET_PATH`].
 ///
-/// Dropping the future abandons the attempt.
+/// Dropping the future cancels the attempt.
 ///
 /// # Errors
 ///
-/// Gives the system's error, as when the file is missing or no process listens, or that of a
-/// [path that hangs](disk::is_hang).
+/// Returns the operating system's error, for example if the file is missing or no process is
+/// listening. Returns a [timeout error](disk::is_hang) if the file system is hung.
 pub async fn connect(path: &Path) -> io::Result<UnixStream> {
     let (stream, _) = connect_and_identify(path).await?;
     Ok(stream)
 }
 
-/// Like [`connect`], and also tells which file it was.
+/// Like [`connect`], but also returns the ID of the socket file.
 pub(super) async fn connect_and_identify(path: &Path) -> io::Result<(UnixStream, FileId)> {
     let (stream, id) = match disk::open_cached(path, Symlink::Follow) {
         Some(file) => {
@@ -42,9 +43,10 @@ pub(super) async fn connect_and_identify(path: &Path) -> io::Result<(UnixStream,
     Ok((UnixStream::from_std(stream)?, id))
 }
 
-/// Whether a process may be listening at `path`. This blocks on the disk, and never on that process.
+/// Returns whether a process may be listening at `path`. This does blocking file I/O, but never
+/// waits for the listening process.
 ///
-/// A socket that we may not open counts as live.
+/// Returns `true` for a socket that this process has no permission to open.
 pub fn is_listening(path: &Path) -> bool {
     match connect_blocking(path) {
         Ok(_) => true,
@@ -56,11 +58,15 @@ pub fn is_listening(path: &Path) -> bool {
     }
 }
 
-#[expect(clippy::disallowed_methods, reason = "its callers may block")]
+#[expect(
+    clippy::disallowed_methods,
+    reason = "the callers are allowed to block"
+)]
 fn connect_blocking(path: &Path) -> io::Result<(StdStream, FileId)> {
-    // The file comes first: if it is replaced before we connect, that is seen as a replacement.
+    // Open the file before connecting. If the socket is replaced between the two steps, the
+    // returned ID is the old file's, so the caller later detects the replacement.
     let file = disk::open_path(path)?;
-    // An alias needs `/proc`, which a container may lack.
+    // Use an alias only when necessary. It requires `/proc`, which a container may not have.
     let stream = if is_too_long(path) {
         connect_at(&disk::alias(&file))?
     } else {
@@ -71,13 +77,14 @@ fn connect_blocking(path: &Path) -> io::Result<(StdStream, FileId)> {
 
 #[expect(
     clippy::disallowed_methods,
-    reason = "the file is cached, or its caller may block"
+    reason = "the file is cached, or the caller is allowed to block"
 )]
 fn identify(file: &File) -> io::Result<FileId> {
     Ok(FileId::of(&file.metadata()?))
 }
 
-/// The standard library's `connect` would block for as long as the listener's backlog is full.
+/// Connects without blocking. The standard library's `connect` blocks for as long as the listener's
+/// backlog is full.
 fn connect_at(address: &Path) -> io::Result<StdStream> {
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
@@ -85,7 +92,7 @@ fn connect_at(address: &Path) -> io::Result<StdStream> {
     Ok(socket.into())
 }
 
-/// Whether `path` needs an [alias](disk::alias) to serve as a socket's address.
+/// Returns whether `path` is too long for a socket address, and so needs an [alias](disk::alias).
 pub(super) fn is_too_long(path: &Path) -> bool {
     path.as_os_str().len() > MAX_SOCKET_PATH
 }

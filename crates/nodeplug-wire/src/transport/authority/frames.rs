@@ -1,8 +1,10 @@
-//! Picks the header blocks out of a client's HTTP/2 stream, and passes all else through (RFC 9113).
+//! Extracts the header blocks from a client's HTTP/2 byte stream, and passes all other bytes
+//! through unchanged (RFC 9113).
 //!
-//! A client sends a fixed preface, and then frames. A header block starts in a HEADERS frame and
-//! goes on in CONTINUATION frames, with no other frame between them, up to the one that has the
-//! flag END_HEADERS. A block is held back until it is whole, then transcoded and framed anew.
+//! A client sends a fixed preface, followed by frames. A header block starts in a HEADERS frame,
+//! may continue in CONTINUATION frames, and ends in the frame that has the END_HEADERS flag. No
+//! other frame may come between them. The rewriter buffers a block until it is complete, then
+//! transcodes it and splits it into new frames.
 
 use std::vec::Drain;
 
@@ -10,12 +12,12 @@ use super::hpack::{MAX_BLOCK, Transcoder};
 use super::malformed::Malformed;
 use crate::transport::frame_header::FrameHeader;
 
-/// The length of the text that opens every connection (section 3.4). The server checks the text.
+/// The length of the connection preface (section 3.4). The server validates its content.
 const PREFACE_LENGTH: usize = 24;
-/// The largest payload that every server must take (section 4.2).
+/// The largest frame payload that every server must accept (section 4.2).
 const MAX_PAYLOAD: usize = 16_384;
 
-// The types of frame that carry a header block (sections 6.2 and 6.10).
+// The frame types that carry a header block (sections 6.2 and 6.10).
 const HEADERS: u8 = 0x01;
 const CONTINUATION: u8 = 0x09;
 
@@ -23,26 +25,26 @@ const CONTINUATION: u8 = 0x09;
 const END_STREAM: u8 = 0x01;
 /// A flag of HEADERS and CONTINUATION: the block ends with this frame.
 const END_HEADERS: u8 = 0x04;
-/// A flag of HEADERS: the payload's first byte says how many bytes of padding are at its end.
+/// A flag of HEADERS: the payload's first byte is the number of padding bytes at its end.
 const PADDED: u8 = 0x08;
 /// A flag of HEADERS: the stream's priority comes before the block.
 const PRIORITY: u8 = 0x20;
 const PRIORITY_LENGTH: usize = 5;
 
-/// Takes a client's bytes in pieces of any size, and gives the bytes that the server is to read.
+/// Receives a client's bytes in chunks of any size, and produces the bytes for the server to read.
 #[derive(Debug)]
 pub(super) struct Rewriter {
-    /// The start of a frame that cannot be handled until more of it has come.
+    /// The start of a frame that cannot be processed until more bytes arrive.
     input: Vec<u8>,
     output: Vec<u8>,
-    /// How many of the next bytes are copied as they are.
+    /// The number of upcoming bytes to copy to the output unchanged.
     bytes_to_pass: usize,
-    /// The header block whose last frame has not come yet.
+    /// The header block whose last frame has not arrived yet.
     open_block: Option<Block>,
     transcoder: Transcoder,
 }
 
-/// A header block, gathered from one frame or several.
+/// A header block, assembled from one or more frames.
 #[derive(Debug)]
 struct Block {
     stream: u32,
@@ -61,7 +63,7 @@ impl Rewriter {
         }
     }
 
-    /// Takes the client's next bytes. After an error, the connection cannot go on.
+    /// Processes the client's next bytes. After an error, the connection must be closed.
     pub(super) fn feed(&mut self, bytes: &[u8]) -> Result<(), Malformed> {
         let mut input = std::mem::take(&mut self.input);
         input.extend_from_slice(bytes);
@@ -87,7 +89,8 @@ impl Rewriter {
         self.output.drain(..count)
     }
 
-    /// Handles at most one frame, and says how many bytes it has used: 0 if it needs more.
+    /// Processes at most one frame. Returns the number of bytes consumed, which is 0 if more input
+    /// is needed.
     fn consume(&mut self, input: &[u8]) -> Result<usize, Malformed> {
         if self.bytes_to_pass > 0 {
             return Ok(self.pass_through(input));
@@ -102,22 +105,23 @@ impl Rewriter {
             return Ok(self.pass_through(input));
         }
 
-        // This comes before the wait for the payload, so that the input cannot grow past the limit.
-        let gathered = match &self.open_block {
+        // Check the size before waiting for the payload, so that the input buffer cannot grow
+        // beyond the limit.
+        let buffered = match &self.open_block {
             Some(block) => block.fields.len(),
             None => 0,
         };
-        if gathered + header.payload_length > MAX_BLOCK {
+        if buffered + header.payload_length > MAX_BLOCK {
             return Err(Malformed::BlockTooLarge);
         }
         let Some(payload) = rest.get(..header.payload_length) else {
             return Ok(0);
         };
-        self.gather(&header, payload)?;
+        self.append_to_block(&header, payload)?;
         Ok(frame_length)
     }
 
-    /// Copies as many of the bytes to pass as have come, and says how many that is.
+    /// Copies up to `bytes_to_pass` bytes of `input` to the output, and returns the number copied.
     fn pass_through(&mut self, input: &[u8]) -> usize {
         let count = self.bytes_to_pass.min(input.len());
         self.output.extend_from_slice(&input[..count]);
@@ -125,8 +129,8 @@ impl Rewriter {
         count
     }
 
-    /// Adds a frame to the header block, and writes the block if it is whole.
-    fn gather(&mut self, header: &FrameHeader, payload: &[u8]) -> Result<(), Malformed> {
+    /// Adds a frame to the header block, and writes the block if it is complete.
+    fn append_to_block(&mut self, header: &FrameHeader, payload: &[u8]) -> Result<(), Malformed> {
         let block = match self.open_block.take() {
             None => Block {
                 stream: header.stream,
@@ -147,7 +151,8 @@ impl Rewriter {
         Ok(())
     }
 
-    /// Transcodes a block, and writes it in as many frames as it now needs. An empty one needs one.
+    /// Transcodes a block, and writes it in as many frames as the result needs. An empty block is
+    /// written as one frame.
     fn write_block(&mut self, block: &Block) -> Result<(), Malformed> {
         let fields = self.transcoder.transcode(&block.fields)?;
         let mut unwritten = fields.as_slice();
@@ -177,7 +182,8 @@ impl Rewriter {
     }
 }
 
-/// The payload of a HEADERS frame without its padding and its priority, which servers ignore.
+/// Returns the payload of a HEADERS frame without its padding and its priority fields, which
+/// servers ignore.
 fn block_fragment<'a>(header: &FrameHeader, mut payload: &'a [u8]) -> Result<&'a [u8], Malformed> {
     let mut padding = 0;
     if header.has(PADDED) {

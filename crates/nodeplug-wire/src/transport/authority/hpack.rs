@@ -1,42 +1,44 @@
-//! Writes a header block again with another `:authority` (HPACK, RFC 7541).
+//! Re-encodes a header block with a different `:authority` (HPACK, RFC 7541).
 //!
-//! A block is a list of fields. Each is either spelled out, as a *literal*, or is an index into two
-//! tables: a static one that the RFC fixes, and after it a dynamic one of literals that the client
-//! has asked the server to remember. Both sides drop the oldest of those when the table is full, so
-//! they have to agree on the size of each.
+//! A block is a list of fields. Each field is either a *literal*, which contains its text, or an
+//! index into one of two tables. The static table is defined by the RFC. The dynamic table follows
+//! it, and contains the literals that the client has asked the server to store. Both sides evict
+//! the oldest entries when the dynamic table is full, so they must agree on the size of each entry.
 //!
-//! Another authority has another size. So the dynamic table is kept here, and the output spells out
-//! every field that came from it: the server's own table stays empty, and cannot fall out of step.
-//! Strings are copied still encoded, since only their decoded lengths matter.
+//! Replacing the authority changes the size of its entry, so the server's table would diverge from
+//! the client's. To avoid that, the transcoder maintains the dynamic table itself, and writes every
+//! field from that table as a literal. The server's own dynamic table stays empty. Strings are
+//! copied without being decoded, since only their decoded lengths matter.
 
 use std::collections::VecDeque;
 
 use super::malformed::Malformed;
 use super::primitives::{read_integer, read_string, write_integer, write_string};
 
-/// Our limit on the bytes of a header block, both before and after it is rewritten.
+/// The maximum size in bytes of a header block, both before and after it is rewritten.
 pub(super) const MAX_BLOCK: usize = 64 << 10;
 
 /// The capacity of the dynamic table until the client changes it (RFC 9113, section 6.5.2).
 const DEFAULT_TABLE_CAPACITY: usize = 4096;
-/// Our limit on the capacity that a client may choose.
+/// The maximum dynamic table capacity that a client may set.
 const MAX_TABLE_CAPACITY: usize = 64 << 10;
-/// What an entry of the dynamic table counts for, besides its name and its value (section 4.1).
+/// The overhead that each dynamic table entry counts in addition to its name and value (section
+/// 4.1).
 const ENTRY_OVERHEAD: usize = 32;
 
-/// In a literal, the index which says that the name is spelled out too.
+/// The name index of a literal whose name follows as a string.
 const NEW_NAME: usize = 0;
 const AUTHORITY_INDEX: usize = 1;
 const LAST_STATIC_INDEX: usize = STATIC_NAMES.len();
 const FIRST_DYNAMIC_INDEX: usize = LAST_STATIC_INDEX + 1;
 
-/// The name `:authority` as a plain string, and as a Huffman-coded one.
+/// The name `:authority` as a plain string and as a Huffman-coded string.
 const AUTHORITY_NAMES: [&[u8]; 2] = [b"\x0a:authority", b"\x88\xb8\x3b\x53\x39\xec\x32\x7d\x7f"];
 
-/// Rewrites the header blocks of one connection, which it must be given in order.
+/// Rewrites the header blocks of one connection. The blocks must be transcoded in order.
 #[derive(Debug)]
 pub(super) struct Transcoder {
-    /// The encoded field that takes the place of every `:authority`.
+    /// The encoded field that replaces every `:authority` field.
     authority: Vec<u8>,
     table: DynamicTable,
 }
@@ -51,7 +53,8 @@ impl Transcoder {
         }
     }
 
-    /// Gives a block with the same fields, but our authority and no use of the dynamic table.
+    /// Returns an equivalent block that has the replacement authority and does not use the dynamic
+    /// table.
     pub(super) fn transcode(&mut self, mut block: &[u8]) -> Result<Vec<u8>, Malformed> {
         let mut output = Vec::with_capacity(256);
         while let Some(&first) = block.first() {
@@ -60,7 +63,7 @@ impl Transcoder {
             match representation {
                 Representation::Indexed => match number {
                     AUTHORITY_INDEX => output.extend_from_slice(&self.authority),
-                    // The server has the same static table, and the whole index is in this byte.
+                    // The server has the same static table, and the index fits in this one byte.
                     2..=LAST_STATIC_INDEX => output.push(first),
                     index => self.write(self.table.get(index)?, &mut output),
                 },
@@ -75,7 +78,8 @@ impl Transcoder {
                 }
                 Representation::TableSizeUpdate => self.table.set_capacity(number)?,
             }
-            // One byte of input can stand for a whole entry of the table.
+            // Check the size after each field, since one byte of input can expand to a whole table
+            // entry.
             if output.len() > MAX_BLOCK {
                 return Err(Malformed::BlockTooLarge);
             }
@@ -83,7 +87,7 @@ impl Transcoder {
         Ok(output)
     }
 
-    /// Reads what follows the index of a literal's name.
+    /// Reads the rest of a literal, after its name index.
     fn read_literal(&self, name_index: usize, block: &mut &[u8]) -> Result<Field, Malformed> {
         let name = match name_index {
             NEW_NAME => Name::read(block)?,
@@ -108,18 +112,20 @@ impl Transcoder {
     }
 }
 
-/// The forms that an item of a block can have (section 6).
+/// The representations of an item in a header block (section 6).
 ///
-/// The high bits of the first byte tell them apart, and an integer starts in the others.
+/// The high bits of the first byte identify the representation. The remaining bits are the start of
+/// an integer.
 #[derive(Clone, Copy)]
 enum Representation {
     /// `1xxxxxxx`: the index of a whole field.
     Indexed,
-    /// `01xxxxxx`: the index of a name, then a value. The field enters the dynamic table.
+    /// `01xxxxxx`: the index of a name, then a value. The field is added to the dynamic table.
     LiteralWithIndexing,
     /// `001xxxxx`: a new capacity for the dynamic table.
     TableSizeUpdate,
-    /// `0000xxxx` or `0001xxxx`: the index of a name, then a value. The field enters no table.
+    /// `0000xxxx` or `0001xxxx`: the index of a name, then a value. The field is not added to the
+    /// dynamic table.
     Literal,
 }
 
@@ -133,7 +139,7 @@ impl Representation {
         }
     }
 
-    /// How many bits of the first byte belong to the integer.
+    /// Returns how many bits of the first byte belong to the integer.
     fn prefix_bits(self) -> u8 {
         match self {
             Self::Indexed => 7,
@@ -144,7 +150,8 @@ impl Representation {
     }
 }
 
-/// The first bytes of a [`Representation::Literal`], the only form of literal in the output.
+/// Encodes the start of a [`Representation::Literal`], which is the only kind of literal in the
+/// output.
 fn start_literal(name_index: usize) -> Vec<u8> {
     let mut start = Vec::new();
     write_integer(
@@ -155,26 +162,26 @@ fn start_literal(name_index: usize) -> Vec<u8> {
     start
 }
 
-/// A header, ready to be written as a literal.
+/// A header field, ready to be written as a literal.
 #[derive(Debug)]
 struct Field {
     name: Name,
-    /// The string as the client sent it.
+    /// The encoded string, as the client sent it.
     value: Vec<u8>,
-    /// How much of the dynamic table's capacity it takes.
+    /// The field's size as an entry of the dynamic table.
     size: usize,
 }
 
 #[derive(Debug, Clone)]
 struct Name {
-    /// All of the literal that comes before the value.
+    /// The encoded bytes of the literal that come before the value.
     encoded: Vec<u8>,
     decoded_length: usize,
     is_authority: bool,
 }
 
 impl Name {
-    /// Reads a name that is spelled out.
+    /// Reads a name that is sent as a string and not as an index.
     fn read(block: &mut &[u8]) -> Result<Self, Malformed> {
         let name = read_string(block)?;
         let mut encoded = start_literal(NEW_NAME);
@@ -196,10 +203,10 @@ impl Name {
     }
 }
 
-/// The fields that the client takes the server to remember (section 4).
+/// The dynamic table, as the client expects the server to have it (section 4).
 #[derive(Debug)]
 struct DynamicTable {
-    /// The newest comes first, and has [`FIRST_DYNAMIC_INDEX`].
+    /// The entries, newest first. The newest has the index [`FIRST_DYNAMIC_INDEX`].
     entries: VecDeque<Field>,
     /// The sum of the entries' sizes.
     size: usize,
@@ -237,7 +244,8 @@ impl DynamicTable {
         Ok(())
     }
 
-    /// Drops the oldest entries until the rest fit. One that is too large by itself leaves none.
+    /// Evicts the oldest entries until the rest fit. An entry that is larger than the capacity
+    /// empties the table.
     fn evict(&mut self) {
         while self.size > self.capacity
             && let Some(oldest) = self.entries.pop_back()
@@ -247,8 +255,8 @@ impl DynamicTable {
     }
 }
 
-/// The names in the static table, from index 1 on (appendix A). A name that comes several times
-/// has another value each time.
+/// The names in the static table, starting at index 1 (appendix A). A name that appears several
+/// times has a different value in each entry.
 const STATIC_NAMES: [&str; 61] = [
     ":authority",
     ":method",

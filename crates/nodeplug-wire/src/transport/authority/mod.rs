@@ -1,8 +1,9 @@
 //! Lets Go clients call a tonic server.
 //!
-//! gRPC-Go sends a socket's path as `:authority`, raw or percent-encoded. The h2 crate resets such
-//! a call before any service sees it, so the header is replaced in the byte stream, ahead of h2.
-//! [`frames`] finds the header blocks in that stream, and [`hpack`] rewrites each of them.
+//! gRPC-Go sends a Unix socket's path as the `:authority` header, either raw or percent-encoded.
+//! The h2 crate resets such a call before any service sees it, so this module replaces the header
+//! in the byte stream before h2 reads it. [`frames`] finds the header blocks in the stream, and
+//! [`hpack`] rewrites each block.
 
 mod frames;
 mod hpack;
@@ -24,11 +25,11 @@ use frames::Rewriter;
 /// How many bytes are read from the socket at a time.
 const READ_SIZE: usize = 4096;
 
-/// A client's HTTP/2 connection, on which every `:authority` reads as `localhost`.
+/// An accepted HTTP/2 connection on which every `:authority` header is rewritten to `localhost`.
 ///
-/// [`Listener::incoming`](crate::Listener::incoming) gives these, and its example hands them to a
-/// tonic server. A read fails with [`io::ErrorKind::InvalidData`] if the client's headers are
-/// malformed or over 64 KiB. Writes pass unchanged.
+/// [`Listener::incoming`](crate::Listener::incoming) yields these connections, and its example
+/// shows how to pass them to a tonic server. A read fails with [`io::ErrorKind::InvalidData`] if
+/// the client's headers are malformed or larger than 64 KiB. Writes are passed through unchanged.
 #[derive(Debug)]
 pub struct Accepted {
     stream: UnixStream,
@@ -40,7 +41,7 @@ impl Accepted {
         Self::with_authority(stream, "localhost")
     }
 
-    /// A connection on which every `:authority` reads as `authority`.
+    /// Wraps a connection so that every `:authority` header is rewritten to `authority`.
     pub(super) fn with_authority(stream: UnixStream, authority: &str) -> Self {
         Self {
             stream,
@@ -55,7 +56,8 @@ impl AsyncRead for Accepted {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // A part of a header block gives no output, and to return none would mean the stream's end.
+        // An incomplete header block produces no output. Keep reading in that case, since returning
+        // zero bytes would signal the end of the stream.
         while !self.rewriter.has_output() {
             let mut storage = [0; READ_SIZE];
             let mut chunk = ReadBuf::new(&mut storage);

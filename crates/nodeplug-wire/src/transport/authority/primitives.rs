@@ -1,20 +1,21 @@
 //! HPACK's integers and strings (RFC 7541, section 5).
 //!
-//! An integer starts in the low bits of a byte, its *prefix*, and leaves the high bits to the
-//! caller. If it does not fit, the prefix is all ones and the rest follows in groups of seven bits,
-//! lowest first. A string is one bit that says whether it is Huffman-coded, its length in bytes as
-//! an integer, and those bytes.
+//! An integer starts in the low bits of a byte, which are called its *prefix*. The caller uses the
+//! high bits. If the value does not fit, the prefix is all ones and the remainder follows in groups
+//! of seven bits, least significant first. A string consists of one bit that indicates Huffman
+//! coding, the length in bytes as an integer, and then the bytes.
 //!
-//! Each `read_` function takes what it has read off the front of its input.
+//! Each `read_` function advances its input past the bytes that it has read.
 
 use super::malformed::Malformed;
 
 /// How many bits of an integer each byte after the first one carries.
 const GROUP_BITS: usize = 7;
 const GROUP_MASK: u8 = 0b0111_1111;
-/// Set in each group but the last.
+/// The continuation bit, which is set in every group except the last.
 const MORE_GROUPS: u8 = 0b1000_0000;
-/// The RFC leaves this limit to us. Four groups hold more than any length or index that we take.
+/// The RFC lets implementations choose this limit. Four groups are enough for any length or index
+/// that the transcoder accepts.
 const MAX_GROUPS: usize = 4;
 
 /// Set in the first byte of a string that is Huffman-coded.
@@ -27,9 +28,9 @@ const CODES_BY_LENGTH: [u8; 30] = [
     0, 4,
 ];
 
-/// A string that has been measured, but not decoded.
+/// An encoded string and its decoded length.
 pub(super) struct EncodedString<'a> {
-    /// As the client sent it, with the length in front.
+    /// The bytes as the client sent them, including the length prefix.
     pub(super) bytes: &'a [u8],
     pub(super) decoded_length: usize,
 }
@@ -93,22 +94,22 @@ fn read_byte(input: &mut &[u8]) -> Result<u8, Malformed> {
     Ok(*byte)
 }
 
-/// How many bytes a Huffman-coded string has once it is decoded.
+/// Returns the decoded length in bytes of a Huffman-coded string.
 ///
-/// The code is canonical: at each depth of its tree, the nodes that end a symbol come first, and
-/// those that branch further come after them. So the number of codes of each length is enough to
-/// find where a symbol ends. The bits that pad the last byte end no symbol.
+/// The Huffman code is canonical: at each depth of its tree, the leaves come before the inner
+/// nodes. The number of codes of each length is therefore enough to find where each symbol ends.
+/// The padding bits in the last byte do not complete a symbol.
 fn count_huffman_symbols(bytes: &[u8]) -> usize {
     let mut symbols = 0;
-    // Where the bits of the present symbol have led: how deep into the tree, and to which of the
-    // branching nodes at that depth, counted from the left.
+    // The current position in the code tree: the depth, and the index of the inner node at that
+    // depth, counted from the left.
     let mut depth = 0;
     let mut branch = 0;
     for byte in bytes {
         for shift in (0..8).rev() {
             let bit = u32::from((byte >> shift) & 1);
             let child = branch * 2 + bit;
-            // Every node at the last depth ends a symbol, so `depth` stays within the table.
+            // Every node at the last depth is a leaf, so `depth` stays within the table.
             let leaves = u32::from(CODES_BY_LENGTH[depth]);
             if child < leaves {
                 symbols += 1;

@@ -1,15 +1,15 @@
-//! The rewriting of header blocks, on literal bytes.
+//! Tests the rewriting of header blocks, using byte string literals.
 //!
-//! The bytes that start a field are:
+//! The fields in these tests start with the following bytes:
 //!
 //! | Byte | Meaning |
 //! | --- | --- |
 //! | `81`, `83` | The static entries `:authority` and `:method: POST` |
 //! | `be`, `bf` | The newest dynamic entry, and the one before it |
-//! | `41`, `5f` | A value for `:authority` or `content-type`, which enters the dynamic table |
-//! | `40` | A name and a value, which enter the dynamic table |
-//! | `01`, `11` | A value for `:authority`, which enters no table |
-//! | `0f n` | A value for the name at index 15 + n, which enters no table |
+//! | `41`, `5f` | A value for `:authority` or `content-type`, added to the dynamic table |
+//! | `40` | A name and a value, added to the dynamic table |
+//! | `01`, `11` | A value for `:authority`, not added to the table |
+//! | `0f n` | A value for the name at index 15 + n, not added to the table |
 //! | `3f n` | The dynamic table's capacity becomes 31 + n |
 
 use proptest::prelude::*;
@@ -33,16 +33,17 @@ const PRIORITY: u8 = 0x20;
 
 /// The field `:authority: localhost`, as the transcoder writes it.
 const LOCALHOST: &[u8] = b"\x01\x09localhost";
-/// `www.example.com` in Huffman code, which has 15 bytes once it is decoded.
+/// The Huffman-coded string `www.example.com`, whose decoded length is 15 bytes.
 const HUFFMAN_HOST: &[u8] = b"\x8c\xf1\xe3\xc2\xe5\xf2\x3a\x6b\xa0\xab\x90\xf4\xff";
 
-/// A frame on stream 1.
+/// Encodes a frame on stream 1.
 fn frame(kind: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
     let [_, high, middle, low] = (payload.len() as u32).to_be_bytes();
     [&[high, middle, low, kind, flags, 0, 0, 0, 1], payload].concat()
 }
 
-/// What a server reads after the preface, if the client's bytes come in reads of `read_size`.
+/// Returns what a server reads after the preface, when the client's bytes arrive in chunks of
+/// `read_size`.
 fn rewrite(frames: &[u8], read_size: usize) -> Result<Vec<u8>, Malformed> {
     let mut rewriter = Rewriter::new("localhost");
     for chunk in [PREFACE, frames].concat().chunks(read_size) {
@@ -57,7 +58,8 @@ fn transcode(block: &[u8]) -> Result<Vec<u8>, Malformed> {
     Transcoder::new("localhost").transcode(block)
 }
 
-/// A transcoder whose table has `:authority: /a`, and after that `content-type: grpc`.
+/// Returns a transcoder whose dynamic table contains `:authority: /a` and a newer entry,
+/// `content-type: grpc`.
 fn transcoder_with_two_entries() -> Transcoder {
     let mut transcoder = Transcoder::new("localhost");
     transcoder.transcode(b"\x41\x02/a\x5f\x04grpc").unwrap();
@@ -72,7 +74,7 @@ fn every_form_of_authority_becomes_localhost() {
         b"\x11\x00",
         b"\x81",
         b"\x40\x0a:authority\x02/a",
-        // The name is Huffman-coded, and then the value is.
+        // In the next form the name is Huffman-coded. In the last form the value is.
         b"\x40\x88\xb8\x3b\x53\x39\xec\x32\x7d\x7f\x02/a",
         &[b"\x41", HUFFMAN_HOST].concat(),
     ];
@@ -96,7 +98,7 @@ fn the_length_of_a_long_authority_takes_several_bytes() {
 }
 
 #[test]
-fn a_field_from_an_earlier_block_is_spelled_out() {
+fn a_field_from_an_earlier_block_is_written_as_a_literal() {
     let output = transcoder_with_two_entries().transcode(b"\xbe\xbf");
     assert_eq!(output.unwrap(), [b"\x0f\x10\x04grpc", LOCALHOST].concat());
 }
@@ -116,7 +118,7 @@ fn eviction_counts_decoded_lengths() {
 }
 
 #[test]
-fn padding_priority_and_continuation_survive_any_split() {
+fn padding_priority_and_continuation_are_handled_at_any_read_size() {
     let data = frame(DATA, END_STREAM, b"\x41\x02/a");
     let flags = END_STREAM | PADDED | PRIORITY;
     let input = [
