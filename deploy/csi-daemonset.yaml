@@ -1,10 +1,11 @@
-# A CSI driver with both sidecars. As it is, it runs nodeplug's sample driver, whose volumes are directories on the
-# node. For your own, put in its image and its arguments, and its name wherever csi.example.com stands.
+# A CSI driver with the registrar and liveness probe sidecars. Unmodified, it runs nodeplug's sample driver, whose
+# volumes are directories on the node. To run your own driver, replace the image and the arguments, and replace every
+# occurrence of csi.example.com with your driver's name.
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata: {name: csi.example.com}
 spec:
-  # With true, a pod waits until a controller has attached its volume.
+  # If this is true, a pod waits until a controller has attached its volume.
   attachRequired: false
   fsGroupPolicy: File
 ---
@@ -27,7 +28,8 @@ spec:
       serviceAccountName: csi-example
       priorityClassName: system-node-critical
       nodeSelector: {kubernetes.io/os: linux}
-      # It has to run wherever a pod may, and on a node whose taint waits for this very driver.
+      # The driver must run on every node that can run a pod, including a node with a startup taint that is removed only
+      # after this driver has registered.
       tolerations: [{operator: Exists}]
       containers:
         - name: driver
@@ -43,8 +45,8 @@ spec:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           securityContext: {privileged: true}
-          # The liveness sidecar answers these. The registrar exits when the kubelet keeps refusing the driver,
-          # and that must not restart a driver whose volumes are in use.
+          # These probes go to the liveness sidecar and not to the registrar. The registrar exits if the kubelet keeps
+          # rejecting the driver, and that must not restart a driver whose volumes are in use.
           startupProbe:
             httpGet: {path: /healthz, port: 9808}
             timeoutSeconds: 5
@@ -56,10 +58,11 @@ spec:
           volumeMounts:
             - {name: endpoint, mountPath: /csi}
             - {name: volumes, mountPath: /volumes}
-            # The kubelet passes paths as it sees them, so these two have the same path as on the node.
+            # The kubelet sends the driver paths on the node, so these two directories must have the same paths in the
+            # container.
             - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
             - {name: staging, mountPath: /var/lib/kubelet/plugins/kubernetes.io/csi, mountPropagation: Bidirectional}
-            # A container's own /dev lacks every device that is attached after its start.
+            # A container's own /dev does not show devices that are attached after the container has started.
             - {name: devices, mountPath: /dev}
         - name: registrar
           image: localhost/nodeplug-registrar:0.1.0
@@ -95,7 +98,7 @@ spec:
           hostPath: {path: /var/lib/kubelet/plugins_registry, type: Directory}
         - name: pods
           hostPath: {path: /var/lib/kubelet/pods, type: Directory}
-        # Volumes are staged here, and block volumes published too.
+        # The kubelet stages volumes in this directory, and also publishes block volumes there.
         - name: staging
           hostPath: {path: /var/lib/kubelet/plugins/kubernetes.io/csi, type: DirectoryOrCreate}
         - name: devices

@@ -1,4 +1,5 @@
-# A pod that writes to a volume of the sample driver in csi-daemonset.yaml. `kubectl logs csi-example` shows the file.
+# A pod that writes a file to a volume of the sample driver in csi-daemonset.yaml. `kubectl logs csi-example` shows the
+# file's content.
 apiVersion: v1
 kind: PersistentVolume
 metadata: {name: csi-example}

@@ -1,5 +1,7 @@
-# Runs `nodeplug doctor` once on a node. Put in the node's name, then read `kubectl logs nodeplug-doctor`.
-# It reads the cluster with the kubelet's kubeconfig. `nodeplug doctor --node NAME --image IMAGE` needs no manifest.
+# Runs `nodeplug doctor` once on a node. The pod uses the kubelet's kubeconfig to read from the API server. Set nodeName
+# below, apply this file, and read the report with `kubectl logs nodeplug-doctor`.
+#
+# `nodeplug doctor --node NAME --image IMAGE` is an alternative that needs no manifest.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: nodeplug-doctor}
@@ -11,7 +13,7 @@ metadata: {name: nodeplug-doctor}
 spec:
   nodeName: my-node
   restartPolicy: Never
-  # These give it the kubelet's command line and the node's host name.
+  # hostPID lets doctor read the kubelet's command line, and hostNetwork gives it the node's host name.
   hostPID: true
   hostNetwork: true
   serviceAccountName: nodeplug-doctor

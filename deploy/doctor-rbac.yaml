@@ -1,8 +1,10 @@
-# All that `nodeplug doctor` reads from afar. It writes nothing with these rights. Give them to a user with:
+# The permissions that `nodeplug doctor` needs to diagnose a node through the API server. All of them are read-only. To
+# grant them to a user, run:
 #
 #   kubectl create clusterrolebinding nodeplug-doctor --clusterrole=nodeplug-doctor --user=NAME
 #
-# Pods and their logs may hold secrets. To show only the drivers' logs, move pods/log to a Role in their namespaces.
+# Pods and their logs may contain secrets. To allow access to the drivers' logs only, move the pods/log rule to a Role
+# in the drivers' namespaces.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: nodeplug-doctor}

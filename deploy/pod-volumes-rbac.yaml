@@ -1,5 +1,6 @@
-# What `nodeplug volume mount-pod` and a pod's DRA claims need under the service account of rbac.yaml.
-# Prefer the node's own identity, which can read only what its own pods refer to, and needs none of this.
+# The additional permissions that the service account in rbac.yaml needs for `nodeplug volume mount-pod` and for a pod's
+# DRA claims. Prefer the node's own credentials if you can: they do not need this file, and can read only the objects
+# that the node's pods refer to.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: nodeplug-pod-volumes}
@@ -14,7 +15,8 @@ metadata: {name: nodeplug-pod-volumes}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplug-pod-volumes}
 subjects: [{kind: ServiceAccount, name: nodeplug, namespace: kube-system}]
 ---
-# Secrets and service account tokens are granted by namespace. This role grants nothing until a RoleBinding names it.
+# Access to Secrets and service account tokens is granted per namespace. This ClusterRole grants nothing until a
+# RoleBinding refers to it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: nodeplug-pod-secrets}
@@ -22,7 +24,8 @@ rules:
   - {apiGroups: [""], resources: [secrets], verbs: [get]}
   - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
 ---
-# Add a binding like this one in each namespace that has a volume's Secret, or pods whose driver requests tokens.
+# Add a RoleBinding like this one to each namespace that contains a Secret for a volume, or pods whose CSI driver
+# requests service account tokens.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: nodeplug-pod-secrets, namespace: default}

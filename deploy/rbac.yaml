@@ -1,4 +1,5 @@
-# What `nodeplug run` needs when it publishes under a service account. A node's own identity needs none of this.
+# The service account and permissions that `nodeplug run` needs to publish to the API server. This file is not needed if
+# nodeplug uses the node's own credentials.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: nodeplug, namespace: kube-system}
@@ -9,8 +10,8 @@ metadata: {name: nodeplug}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  # It deletes none. But OwnerReferencesPermissionEnforcement asks for that right of whoever changes an owner, as it
-  # must when the Node has been made again.
+  # nodeplug never deletes a CSINode. However, the OwnerReferencesPermissionEnforcement admission plugin requires the
+  # delete permission to change an owner reference, which nodeplug must do when the Node has been recreated.
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, deletecollection]}

@@ -1,4 +1,4 @@
-# Lifts each node's start-up taints once its drivers are registered. See docs/taints.md.
+# Removes each node's startup taints once its drivers have registered. See docs/taints.md.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: nodeplug-untaint, namespace: kube-system}
@@ -16,7 +16,7 @@ metadata: {name: nodeplug-untaint}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeplug-untaint}
 subjects: [{kind: ServiceAccount, name: nodeplug-untaint, namespace: kube-system}]
 ---
-# A Node's Events are in the namespace default.
+# Events about a Node are created in the default namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: nodeplug-untaint, namespace: default}
@@ -33,7 +33,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: nodeplug-untaint, namespace: kube-system}
 spec:
-  # No new node takes a pod while none runs. The two need no leader.
+  # While no replica is running, new nodes stay tainted and cannot run pods. The two replicas need no leader election.
   replicas: 2
   selector:
     matchLabels: {app: nodeplug-untaint}
@@ -44,15 +44,16 @@ spec:
       serviceAccountName: nodeplug-untaint
       priorityClassName: system-cluster-critical
       nodeSelector: {kubernetes.io/os: linux}
-      # It has to start where every node is still tainted, and yet leave a node that has died: the first match counts.
-      # To tolerate every NoSchedule taint would let it be scheduled to that node again.
+      # The pod must be able to start while every node is still tainted, but must be evicted from a node that has
+      # failed. The order matters, since the first matching toleration applies. Tolerating every NoSchedule taint would
+      # allow the pod to be scheduled to the failed node again.
       tolerations:
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
         - {operator: Exists, effect: NoExecute}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
         - {key: CriticalAddonsOnly, operator: Exists}
-        # If every node can have a start-up taint with the effect NoSchedule, add its key:
+        # If all nodes can have a NoSchedule startup taint at the same time, add a toleration for its key:
         # - {key: csi.example.com/agent-not-ready, operator: Exists}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
