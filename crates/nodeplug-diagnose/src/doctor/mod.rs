@@ -1,9 +1,11 @@
-//! Finds why a pod is stuck, or a plugin is not registered with a real kubelet. Start at [`Doctor`].
+//! Finds out why a pod is stuck, or why a plugin is not registered with a real kubelet. Start at
+//! [`Doctor`].
 //!
-//! It changes nothing, but for the pod that [`Doctor::image`] asks for, and what a driver does under
-//! [`Doctor::run_flex_init`]. It never sends `NotifyRegistrationStatus`, since a refusal ends
-//! upstream's registrar, and never opens
-//! `ListAndWatch`, which can take updates away from the kubelet.
+//! An examination is read-only, with two exceptions: [`Doctor::image`] creates a pod, and
+//! [`Doctor::run_flex_init`] runs each Flexvolume driver's own code. It never sends
+//! `NotifyRegistrationStatus`, because upstream's registrar exits when it is told that registration
+//! failed. It never opens `ListAndWatch`, because a second stream can take device updates away from
+//! the kubelet.
 //!
 //! # Adding a check
 //!
@@ -11,24 +13,25 @@
 //!
 //! | Folder | Job |
 //! | --- | --- |
-//! | `examine/` | One file for each kind of examination. Gathers facts under deadlines, and runs the checks |
-//! | `chain/` | The checks from afar, one file for each link between a pod and its plugin |
-//! | `checks/` | The checks on a node, one file for each subject |
-//! | `facts/` | Reads the node and the API server. Judges nothing |
+//! | `examine/` | Collects facts under deadlines and runs checks. One file per examination |
+//! | `chain/` | Remote checks, through the API server. One file per link from pod to plugin |
+//! | `checks/` | Checks that run on a node. One file per subject |
+//! | `facts/` | Reads the node and the API server. Creates no findings |
 //!
-//! There are two kinds of check. Most only judge facts, and are tested with made-up ones:
-//! `checks/duplicates.rs` is the one to copy. A few call a plugin or run a driver, since each call
-//! depends on how the last one went: `checks/device_socket.rs` is the shortest of those.
+//! There are two kinds of check. Most only evaluate facts that were already collected, and are
+//! tested with made-up facts. `checks/duplicates.rs` is a good one to copy. A few checks call a
+//! plugin or run a driver themselves, because each call depends on the result of the previous one.
+//! `checks/device_socket.rs` is the shortest of those.
 //!
-//! 1. If the check needs something that is not read yet, read it in `facts/`.
-//! 2. Write a function in `checks/` that takes facts and adds findings to the [`Report`]. If it
-//!    cannot look, it adds the reason as skipped.
+//! 1. If the check needs data that is not collected yet, read it in `facts/`.
+//! 2. Write a function in `checks/` that takes facts and adds findings to the [`Report`]. If the
+//!    facts are unavailable, the function reports the check as skipped, with the reason.
 //! 3. Call it from the examination that it belongs to: `examine/node.rs`, `examine/sockets.rs` or
 //!    `examine/cluster.rs`.
 //! 4. Give its code a heading in `docs/doctor.md`, and a test in the CLI's `tests/cli/doctor/`.
 //!
-//! A check from afar is a function in `chain/`, called where its link comes in the chain. Its test
-//! breaks one thing in real pods, in the CLI's `tests/cli/pods/stuck/`.
+//! A remote check is a function in `chain/`, which is called at its link's position in the chain.
+//! Its test goes in the CLI's `tests/cli/pods/stuck/`, and breaks one thing in real pods.
 //!
 //! A new kind of examination is a new file in `examine/`, and a new method of [`Doctor`].
 
@@ -45,20 +48,21 @@ use std::time::Duration;
 use nodeplug_wire::disk;
 use tokio::time::timeout;
 
+use examine::debug_pod::{DEFAULT_NAMESPACE, DebugPodConfig};
 use examine::remote::Target;
-use examine::debug_pod::{DEFAULT_NAMESPACE, Visit};
 use facts::access::Access;
 use facts::node::{Node, Overrides};
 pub use report::{Finding, Healthy, Link, LinkState, Report, Severity, Skipped, Unconfirmed};
 
 use crate::error::{Error, Step};
 
-/// For finding the kubelet and its root, which reads the command line of every process.
+/// The time limit for finding the kubelet and its root directory. That step reads the command line
+/// of every process.
 const LOCATE_DEADLINE: Duration = Duration::from_secs(5);
 
-/// Examines a pod, a node or a cluster, and reports what keeps plugins from working.
+/// Examines a pod, a node or a cluster, and reports what prevents plugins from working.
 ///
-/// With no settings it finds the kubelet among this machine's processes, and the cluster as
+/// By default it finds the kubelet among this machine's processes, and finds the cluster the way
 /// kubectl does.
 ///
 /// ```no_run
@@ -84,86 +88,94 @@ pub struct Doctor {
 }
 
 impl Doctor {
-    /// Starts with the default of every setting.
+    /// Creates a `Doctor` with the default settings.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Where the node's file system is mounted, such as `/host` in a debug container. The default
-    /// is `/`. The other directories, and those in the report, are as the node sees them.
+    /// Sets where the node's file system is mounted, such as `/host` in a debug container. The
+    /// default is `/`. All other directories, in the settings and in the report, are paths as the
+    /// node sees them.
     pub fn host_root(mut self, dir: impl Into<PathBuf>) -> Self {
         self.node.host_root = Some(dir.into());
         self
     }
 
-    /// The directory that holds `plugins_registry`. The default is the running kubelet's, or else
-    /// that of a common distribution.
+    /// Sets the kubelet's root directory, which contains `plugins_registry`. The default is the
+    /// root of the running kubelet. If none is running, the roots of common distributions are
+    /// tried.
     pub fn root_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.node.root = Some(dir.into());
         self
     }
 
-    /// The directory of `kubelet.sock`. The default is `/var/lib/kubelet/device-plugins`, unless
-    /// [`root_dir`](Self::root_dir) is no kubelet's and has a `device-plugins` of its own.
+    /// Sets the directory that contains `kubelet.sock`. The default is
+    /// `/var/lib/kubelet/device-plugins`. If no kubelet runs in [`root_dir`](Self::root_dir) and it
+    /// has a `device-plugins` subdirectory, that subdirectory is the default.
     pub fn device_plugin_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.node.device_plugins = Some(dir.into());
         self
     }
 
-    /// The directory of Flexvolume drivers. The default is the kubelet's, unless
-    /// [`root_dir`](Self::root_dir) is no kubelet's and has a `volumeplugins` of its own.
+    /// Sets the directory of Flexvolume drivers. The default is the directory that the kubelet
+    /// uses. If no kubelet runs in [`root_dir`](Self::root_dir) and it has a `volumeplugins`
+    /// subdirectory, that subdirectory is the default.
     pub fn volume_plugin_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.node.volume_plugins = Some(dir.into());
         self
     }
 
-    /// The node's name in the cluster. The default is the running kubelet's. With neither, the
-    /// checks against the cluster are skipped.
+    /// Sets the node's name in the cluster. The default is the name that the running kubelet uses.
+    /// If the name is unknown, the checks against the cluster are skipped.
     pub fn node_name(mut self, name: impl Into<String>) -> Self {
         self.node.name = Some(name.into());
         self
     }
 
-    /// Whether to run each Flexvolume driver's `init`. That runs the driver's own code, so it is
-    /// off by default. It has no effect under a [`host_root`](Self::host_root).
+    /// Sets whether to run each Flexvolume driver's `init`. This runs the driver's own code, so it
+    /// is off by default. It has no effect when a [`host_root`](Self::host_root) is set.
     pub fn run_flex_init(mut self, run: bool) -> Self {
         self.run_flex_init = run;
         self
     }
 
-    /// The kubeconfig to use. The default is `$KUBECONFIG`, `~/.kube/config`, or else the pod's
-    /// service account. On a node, the kubelet's own is tried too.
+    /// Sets the kubeconfig file. The default is `$KUBECONFIG`, then `~/.kube/config`, then the
+    /// pod's service account. On a node, the kubelet's kubeconfig is tried too.
     pub fn kubeconfig(mut self, file: impl Into<PathBuf>) -> Self {
         self.cluster.kubeconfig = Some(file.into());
         self
     }
 
-    /// The context to use, in place of the kubeconfig's current one.
+    /// Sets the kubeconfig context to use instead of the current context.
     pub fn context(mut self, name: impl Into<String>) -> Self {
         self.cluster.context = Some(name.into());
         self
     }
 
-    /// The namespace of the pod to examine. The default is that of the kubeconfig's context.
+    /// Sets the namespace of the pod to examine. The default is the namespace of the kubeconfig
+    /// context.
     pub fn namespace(mut self, name: impl Into<String>) -> Self {
         self.namespace = Some(name.into());
         self
     }
 
-    /// Adds the checks on the node to an examination from afar. They run in a privileged pod of
-    /// this image, whose entry point has to be `nodeplug`. That pod is deleted afterwards.
+    /// Adds the node-local checks to an examination through the API server. The checks run on the
+    /// node, in a privileged debug pod that uses this image. The image's entry point must be
+    /// `nodeplug`. The pod is deleted afterwards.
     pub fn image(mut self, image: impl Into<String>) -> Self {
         self.image = Some(image.into());
         self
     }
 
-    /// The namespace for the pod of [`image`](Self::image). The default is `kube-system`.
+    /// Sets the namespace of the debug pod that [`image`](Self::image) creates. The default is
+    /// `kube-system`.
     pub fn image_namespace(mut self, name: impl Into<String>) -> Self {
         self.image_namespace = Some(name.into());
         self
     }
 
-    /// For the program inside that pod, which is given the objects in place of credentials.
+    /// Supplies the Node and the CSINode as JSON. The debug pod has no credentials, so it receives
+    /// these objects from the `doctor` that created it.
     #[doc(hidden)]
     pub fn given_objects(mut self, json: String) -> Self {
         self.cluster.given_objects = Some(json);
@@ -176,19 +188,20 @@ impl Doctor {
         self
     }
 
-    /// Examines this node's plugins, and compares them with what the cluster says of the node.
+    /// Examines the plugins on this node, and compares them with the node's objects in the cluster.
     ///
-    /// Finding the kubelet has 5 s. After that it takes under 5 s, and what it could
-    /// not look at by then is in [`Report::skipped`]. It calls all sockets at once, so thousands
-    /// of plugins need a high limit on open files.
+    /// Finding the kubelet may take up to 5 s, and the rest takes less than 5 s more. Checks that
+    /// did not finish in time are listed in [`Report::skipped`]. All sockets are called
+    /// concurrently, so a node with thousands of plugins needs a high limit on open files.
     ///
     /// Dropping the future cancels its calls, and kills any Flexvolume driver that it is running.
     ///
     /// # Errors
     ///
-    /// Fails with [`NoRegistry`](crate::ErrorKind::NoRegistry) if there is no `plugins_registry`
-    /// that it may read and that answers, and with [`System`](crate::ErrorKind::System) if a directory cannot be
-    /// made absolute. A cluster that cannot be read is skipped, and is no error.
+    /// Fails with [`NoRegistry`](crate::ErrorKind::NoRegistry) if `plugins_registry` is missing,
+    /// unreadable or on a hung mount. Fails with [`System`](crate::ErrorKind::System) if a
+    /// directory cannot be converted to an absolute path. An unreadable cluster is not an error:
+    /// the checks that need it are skipped.
     pub async fn examine_node(self) -> Result<Report, Error> {
         let root = self.node.root.clone();
         let locating = disk::spawn(move || Node::locate(self.node));
@@ -196,24 +209,26 @@ impl Doctor {
             return Err(Step::RootHangs { root }.into());
         };
         let node = located.map_err(Step::System)??;
-        // In a debug pod, the flags name what only that pod has.
+        // In a debug pod the flags would name a kubeconfig or a context that only that pod has.
         let kubectl_flags = if node.host.is_ours() {
             self.cluster.kubectl_flags()
         } else {
             String::new()
         };
         let mut report = examine::node::run(node, &self.cluster, self.run_flex_init).await;
-        report.aim_kubectl(&kubectl_flags);
+        report.add_kubectl_flags(&kubectl_flags);
         Ok(report)
     }
 
-    /// Follows what a pod depends on through the API server, as far as the first broken link.
+    /// Follows each of a pod's dependencies through the API server, up to the first broken link.
     ///
-    /// Once it has credentials it takes under 5 s, and with an [`image`](Self::image) up to
-    /// 150 s more. What it may not read is in [`Report::skipped`].
+    /// Once credentials are loaded this takes less than 5 s. With an [`image`](Self::image) it
+    /// takes up to 150 s more. Objects that the user may not read are listed in
+    /// [`Report::skipped`].
     ///
-    /// To stop early, complete `interrupt`: the image's pod is then gone when this returns. If the
-    /// future is dropped, a task deletes that pod, provided that the runtime lives on.
+    /// To stop early, complete `interrupt`. The debug pod is then deleted before this returns. If
+    /// the future is dropped instead, a background task deletes the pod, provided that the runtime
+    /// keeps running.
     ///
     /// ```no_run
     /// # async fn example() -> Result<(), nodeplug_diagnose::Error> {
@@ -237,29 +252,30 @@ impl Doctor {
         interrupt: impl Future<Output = ()>,
     ) -> Result<Report, Error> {
         let namespace = self.namespace.as_deref();
-        self.examine_from_afar(Target::Pod { namespace, name }, interrupt)
+        self.examine_remote(Target::Pod { namespace, name }, interrupt)
             .await
     }
 
-    /// Like [`examine_pod`](Self::examine_pod), for every plugin that a node has or should have.
+    /// Like [`examine_pod`](Self::examine_pod), but examines every plugin that a node has or should
+    /// have.
     ///
     /// # Errors
     ///
-    /// Fails in the same ways, for the node.
+    /// Fails in the same ways as `examine_pod`, with the node in place of the pod.
     pub async fn examine_remote_node(
         self,
         name: &str,
         interrupt: impl Future<Output = ()>,
     ) -> Result<Report, Error> {
-        self.examine_from_afar(Target::Node(name), interrupt).await
+        self.examine_remote(Target::Node(name), interrupt).await
     }
 
-    async fn examine_from_afar(
+    async fn examine_remote(
         &self,
         target: Target<'_>,
         interrupt: impl Future<Output = ()>,
     ) -> Result<Report, Error> {
-        let visit = self.image.clone().map(|image| Visit {
+        let debug_pod = self.image.clone().map(|image| DebugPodConfig {
             image,
             namespace: self
                 .image_namespace
@@ -269,13 +285,13 @@ impl Doctor {
             kubectl_flags: self.cluster.kubectl_flags(),
         });
         let mut report =
-            examine::remote::run(&self.cluster, target, visit.as_ref(), interrupt).await?;
-        report.aim_kubectl(&self.cluster.kubectl_flags());
+            examine::remote::run(&self.cluster, target, debug_pod.as_ref(), interrupt).await?;
+        report.add_kubectl_flags(&self.cluster.kubectl_flags());
         Ok(report)
     }
 
-    /// Finds the nodes that lack a driver, and groups them by the cause, through the API server
-    /// alone. The settings that describe a node have no effect.
+    /// Finds the nodes that are missing a driver, and groups them by cause. This uses only the API
+    /// server, so the settings that describe a node have no effect.
     ///
     /// Dropping the future cancels its requests.
     ///
@@ -285,7 +301,7 @@ impl Doctor {
     /// CSINodes, PersistentVolumes or Pods cannot be listed.
     pub async fn examine_cluster(self) -> Result<Report, Error> {
         let mut report = examine::cluster::run(&self.cluster).await?;
-        report.aim_kubectl(&self.cluster.kubectl_flags());
+        report.add_kubectl_flags(&self.cluster.kubectl_flags());
         Ok(report)
     }
 }

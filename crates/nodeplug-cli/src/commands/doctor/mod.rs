@@ -1,7 +1,7 @@
 //! `nodeplug doctor`: its flags and its exit status. The checks are in `nodeplug_diagnose::doctor`.
 
-mod wrap;
 mod render;
+mod wrap;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -23,29 +23,29 @@ use crate::terminal::spinner;
 const ON_NODE: [&str; 3] = ["host_root", "node_name", "run_flex_init"];
 
 #[derive(Debug, clap::Args)]
-#[command(group = ArgGroup::new("from_afar").conflicts_with("cluster").conflicts_with_all(ON_NODE))]
+#[command(group = ArgGroup::new("remote").conflicts_with("cluster").conflicts_with_all(ON_NODE))]
 #[command(group = ArgGroup::new("through_api").args(["pod", "node", "cluster"]))]
 #[command(
-    after_help = "With none of --pod, --node and --cluster, it looks at the node that it runs \
-on. There --root-dir is the running kubelet's root by default."
+    after_help = "Without --pod, --node or --cluster, doctor examines the node that it runs on. \
+In that case --root-dir defaults to the root directory of the running kubelet."
 )]
 pub(crate) struct Args {
-    /// Find why this pod is stuck, through the API server
-    #[arg(long, value_name = "[NAMESPACE/]NAME", group = "from_afar", value_parser = PodName::parse)]
+    /// Find out why this pod is stuck, using the API server
+    #[arg(long, value_name = "[NAMESPACE/]NAME", group = "remote", value_parser = PodName::parse)]
     pod: Option<PodName>,
-    /// The pod's namespace [default: the context's]
+    /// The pod's namespace [default: the namespace of the kubeconfig context]
     #[arg(short, long, value_name = "NAME", requires = "through_api", value_parser = NonEmptyStringValueParser::new())]
     namespace: Option<String>,
-    /// Look at this node's plugins, through the API server
-    #[arg(long, value_name = "NAME", group = "from_afar", value_parser = node_name)]
+    /// Examine the plugins of this node, using the API server
+    #[arg(long, value_name = "NAME", group = "remote", value_parser = node_name)]
     node: Option<String>,
-    /// With --pod or --node, also run the checks on the node, in a privileged pod of this image
-    #[arg(long, value_name = "IMAGE", requires = "from_afar", value_parser = NonEmptyStringValueParser::new())]
+    /// With --pod or --node, also run checks on the node, in a privileged pod of this image
+    #[arg(long, value_name = "IMAGE", requires = "remote", value_parser = NonEmptyStringValueParser::new())]
     image: Option<String>,
-    /// The namespace for that pod [default: kube-system]
+    /// The namespace of the --image pod [default: kube-system]
     #[arg(long, value_name = "NAME", requires = "image", value_parser = NonEmptyStringValueParser::new())]
     image_namespace: Option<String>,
-    /// Look at every node through the API server, and group them by what is wrong
+    /// Examine every node using the API server, and group the nodes by problem
     #[arg(long, conflicts_with_all = ON_NODE)]
     cluster: bool,
     /// Where the node's file system is mounted, such as /host under `kubectl debug node`
@@ -56,13 +56,14 @@ pub(crate) struct Args {
         hide_default_value = true
     )]
     host_root: PathBuf,
-    /// This node's name in the cluster [default: the kubelet's]
+    /// This node's name in the cluster [default: the name that the kubelet uses]
     #[arg(long, value_name = "NAME")]
     node_name: Option<String>,
     /// Also run each Flexvolume driver's init
     #[arg(long)]
     run_flex_init: bool,
-    /// What --image passes to its pod. An older image ignores a variable, and would refuse a flag
+    /// The Node and the CSINode that --image passes to its pod. This is a variable because an older
+    /// image ignores an unknown variable, but rejects an unknown flag
     #[arg(long, env = "NODEPLUG_DOCTOR_OBJECTS", hide = true)]
     given_objects: Option<String>,
     #[command(flatten)]
@@ -92,7 +93,7 @@ impl PodName {
             .chain([name])
             .any(|part| check_node_name(part).is_err())
         {
-            return Err("write it as NAMESPACE/NAME or NAME, in lower case");
+            return Err("expected NAMESPACE/NAME or NAME, in lower case");
         }
         Ok(Self {
             namespace: namespace.map(String::from),
@@ -123,7 +124,7 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
     } else if args.cluster {
         doctor.examine_cluster().await
     } else {
-        // Every socket on the node is called at once.
+        // Every socket on the node is called concurrently, which needs many file descriptors.
         descriptors::raise_limit();
         doctor.examine_node().await
     };
@@ -143,7 +144,7 @@ fn namespace_of<'a>(
 ) -> Result<Option<&'a String>, CouldNotLook> {
     match (&pod.namespace, flag) {
         (Some(own), Some(flag)) if own != flag => Err(CouldNotLook(format!(
-            "--pod has the namespace {own}, and -n has {flag}; give only one"
+            "--pod names the namespace {own}, but -n names {flag}; pass only one of them"
         ))),
         (own, _) => Ok(own.as_ref().or(flag)),
     }

@@ -1,16 +1,18 @@
-//! The report of `doctor` as text for people.
+//! Renders the report of `doctor` as human-readable text.
 
 use nodeplug_diagnose::doctor::{Finding, Link, LinkState, Report, Severity, Skipped};
 
 use super::wrap;
 use crate::terminal::output::{BAD, GOOD, QUIET, WARN, counted, paint};
 
-/// How many findings of one code to show, and how many skipped checks. JSON has them all.
+/// The maximum number of findings to show for each code, and of skipped checks. The JSON output has
+/// all of them.
 const SHOWN_OF_A_KIND: usize = 10;
 const SHOWN_NODES: usize = 5;
 const UNCONFIRMED: &str = "unconfirmed";
 
-/// A finding as it is shown. In a cluster it may stand for the same on other nodes.
+/// A finding as it is displayed. In a cluster report, it may represent the same finding on several
+/// nodes.
 struct Entry<'a> {
     finding: &'a Finding,
     nodes: Vec<&'a str>,
@@ -37,7 +39,7 @@ pub(super) fn render(report: &Report) -> String {
 fn heading(report: &Report) -> String {
     let subject = match (report.pod(), report.node(), report.root()) {
         (Some(pod), Some(node), _) => format!("Pod {pod} on node {node}"),
-        (Some(pod), None, _) => format!("Pod {pod}, which has no node"),
+        (Some(pod), None, _) => format!("Pod {pod}, which is not scheduled"),
         (None, Some(node), _) => format!("Node {node}"),
         (None, None, Some(root)) => return format!("Kubelet root {root}"),
         (None, None, None) => format!(
@@ -79,7 +81,8 @@ fn plugins(report: &Report) -> String {
         UNCONFIRMED.len()
     };
 
-    // A chain has said as much already, unless the node itself has been seen.
+    // The chains already show which plugins are healthy, so list them only if the node-local checks
+    // ran.
     if report.root().is_some() {
         let label = paint(GOOD, &format!("{:<width$}", "healthy"));
         for plugin in report.healthy() {
@@ -100,7 +103,8 @@ fn plugins(report: &Report) -> String {
     }
 }
 
-/// Leaves out the findings whose cause is shown, and joins those that many nodes have.
+/// Returns the entries to display. Findings that another finding explains are omitted, and findings
+/// that several nodes share are merged.
 fn entries(report: &Report) -> Vec<Entry<'_>> {
     let mut entries = Vec::<Entry<'_>>::new();
     for finding in report
@@ -139,7 +143,7 @@ fn entries_of_one_code(entries: &[Entry<'_>]) -> String {
     if let Some(first_hidden) = entries.get(SHOWN_OF_A_KIND) {
         let hidden = entries.len() - SHOWN_OF_A_KIND;
         let code = first_hidden.finding.code();
-        text += &format!("\nand {hidden} more {code}, which -o json lists\n");
+        text += &format!("\nand {hidden} more {code}; use -o json to list them\n");
     }
     text
 }
@@ -176,8 +180,8 @@ fn node_list(nodes: &[&str]) -> String {
     let shown = nodes[..nodes.len().min(SHOWN_NODES)].join(", ");
     match nodes.len() {
         1 => shown,
-        count @ ..=SHOWN_NODES => format!("{count} nodes: {shown}. On the first:"),
-        count => format!("{count} nodes: {shown} and more. On the first:"),
+        count @ ..=SHOWN_NODES => format!("{count} nodes: {shown}. On the first node:"),
+        count => format!("{count} nodes: {shown} and more. On the first node:"),
     }
 }
 
@@ -190,12 +194,12 @@ fn skipped_checks(checks: &[Skipped]) -> String {
 
     if checks.len() > SHOWN_OF_A_KIND {
         let hidden = checks.len() - SHOWN_OF_A_KIND;
-        text += &format!("and {hidden} more skipped, which -o json lists\n");
+        text += &format!("and {hidden} more skipped; use -o json to list them\n");
     }
     text
 }
 
-/// Gives an all-clear only if everything was seen.
+/// Returns the last line. It says "No problem found" only if nothing was skipped or unconfirmed.
 fn summary(report: &Report, entries: &[Entry<'_>]) -> String {
     let mut gaps = Vec::new();
     if !report.unconfirmed().is_empty() {
@@ -223,10 +227,7 @@ fn summary(report: &Report, entries: &[Entry<'_>]) -> String {
     );
     match (entries.is_empty(), gaps.is_empty()) {
         (true, true) => format!("{}.\n", paint(GOOD, "No problem found")),
-        (true, false) => format!(
-            "{}: no finding, but {gaps}.\n",
-            paint(WARN, "Not all was seen")
-        ),
+        (true, false) => format!("{}: no findings, but {gaps}.\n", paint(WARN, "Incomplete")),
         (false, true) => format!("{counts}.\n"),
         (false, false) => format!("{counts}; {gaps}.\n"),
     }

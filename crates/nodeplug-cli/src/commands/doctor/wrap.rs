@@ -1,24 +1,26 @@
-//! Folds a report's text to the width of the screen.
+//! Wraps the text of a report to the width of the terminal.
 
 use crate::terminal::output::{paragraph_within, terminal_width};
 
-/// For output that goes to a file or a pod's log, from where it is pasted into a ticket.
+/// The width when the output is not a terminal, such as a file or a pod's log that is later pasted
+/// into a ticket.
 const DEFAULT_WIDTH: usize = 80;
 /// Longer lines are hard to read, however wide the terminal.
 const MAX_WIDTH: usize = 100;
-/// What ends a line of a command that goes on.
+/// The end of a line when the command continues on the next line.
 const CONTINUATION: &str = " \\";
 
 fn width() -> usize {
     terminal_width().unwrap_or(DEFAULT_WIDTH).min(MAX_WIDTH)
 }
 
-/// Our own words after a label. Paths stay whole.
+/// Wraps `doctor`'s own text after a label. Long words such as paths are not broken.
 pub(super) fn prose(label: &str, text: &str) -> String {
     paragraph_within(width(), label, text)
 }
 
-/// Others' words after a label. They may be one long word, so that is broken too.
+/// Wraps text from a log or an event after a label. Such text may be one very long word, so words
+/// are broken too.
 pub(super) fn quotation(label: &str, text: &str) -> String {
     let indent = " ".repeat(textwrap::core::display_width(label) + 2);
     let options = textwrap::Options::new(width())
@@ -28,7 +30,7 @@ pub(super) fn quotation(label: &str, text: &str) -> String {
     textwrap::fill(text, options) + "\n"
 }
 
-/// A shell command, on lines that still make that command when they are pasted.
+/// Wraps a shell command so that it is still the same command when it is pasted.
 pub(super) fn command(indent: usize, command: &str) -> String {
     command_within(width(), indent, command)
 }
@@ -49,7 +51,7 @@ fn command_within(width: usize, indent: usize, command: &str) -> String {
 
         let room = width.saturating_sub(line.len() + CONTINUATION.len());
         match piece.cut_to_fit(room) {
-            // An indent would become a part of the word.
+            // Do not indent the next line, because the indent would split the word.
             Some(Cut { offset, quote }) => {
                 let (head, tail) = piece.text.split_at(offset);
                 text += &format!("{line}{head}{quote}\\\n");
@@ -65,9 +67,10 @@ fn command_within(width: usize, indent: usize, command: &str) -> String {
 /// A part of a command, up to a space at which a line may end.
 struct Piece<'a> {
     text: &'a str,
-    /// Inside quotes a backslash would be text, and JSON takes a bare line break as a space.
+    /// Whether the piece ends inside quoted JSON. A backslash would be literal there, and none is
+    /// needed, because JSON treats a line break as white space.
     ends_in_json: bool,
-    /// One before each slash.
+    /// The places where the piece can be broken, which are before each slash.
     cuts: Vec<Cut>,
 }
 
@@ -75,12 +78,12 @@ struct Piece<'a> {
 #[derive(Clone, Copy)]
 struct Cut {
     offset: usize,
-    /// What has to be closed before the break, and opened after it.
+    /// The quote that must be closed before the break and reopened after it, if any.
     quote: &'static str,
 }
 
 impl Piece<'_> {
-    /// `None` if it fits whole, or cannot be cut.
+    /// Returns the last cut that fits in `room`, or `None` if the whole piece fits or no cut does.
     fn cut_to_fit(&self, room: usize) -> Option<Cut> {
         if self.text.len() <= room {
             return None;
@@ -89,12 +92,12 @@ impl Piece<'_> {
     }
 }
 
-/// Where in a command a character is.
+/// The quoting context of a character in a command.
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
     Unquoted,
     Quoted,
-    /// In quotes that hold JSON, as a patch does.
+    /// Inside quotes that contain JSON, such as a patch.
     Json,
     JsonString,
 }
@@ -148,10 +151,11 @@ mod tests {
 
     use super::command_within;
 
-    /// The arguments that a shell finds in `arguments`, once they are folded to a narrow screen.
+    /// Wraps `arguments` to a narrow width, and returns the arguments that a shell parses from the
+    /// result.
     fn pasted(arguments: &str) -> Vec<String> {
-        let folded = command_within(16, 4, &format!(r"printf '%s\0' {arguments}"));
-        let output = Command::new("sh").args(["-c", &folded]).output().unwrap();
+        let wrapped = command_within(16, 4, &format!(r"printf '%s\0' {arguments}"));
+        let output = Command::new("sh").args(["-c", &wrapped]).output().unwrap();
         let printed = String::from_utf8(output.stdout).unwrap();
         printed.split_terminator('\0').map(String::from).collect()
     }
@@ -162,12 +166,12 @@ mod tests {
     }
 
     #[test]
-    fn a_folded_command_has_the_same_arguments() {
+    fn a_wrapped_command_has_the_same_arguments() {
         assert_eq!(pasted(r"a 'b c' 'd'\''s e' f"), ["a", "b c", "d's e", "f"]);
     }
 
     #[test]
-    fn a_folded_patch_is_the_same_json() {
+    fn a_wrapped_patch_is_the_same_json() {
         let arguments = pasted(r#"-p '{"a": "b \" c", "d": [1, 2]}' e"#);
 
         assert!(arguments[1].contains('\n'));
@@ -182,7 +186,7 @@ mod tests {
         let arguments = format!("{path} '{path}'");
         assert_eq!(pasted(&arguments), [path, path]);
 
-        let folded = command_within(16, 4, &arguments);
-        assert!(folded.lines().all(|line| line.len() <= 16), "{folded}");
+        let wrapped = command_within(16, 4, &arguments);
+        assert!(wrapped.lines().all(|line| line.len() <= 16), "{wrapped}");
     }
 }

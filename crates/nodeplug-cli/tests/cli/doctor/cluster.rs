@@ -1,4 +1,4 @@
-//! What `doctor` finds with the help of a real API server, and beside a real kubelet.
+//! Tests of `doctor` with a real API server and a real kubelet.
 
 use std::fs;
 
@@ -49,7 +49,7 @@ fn move_the_kubelet() -> Root {
     root
 }
 
-/// Expects these findings, with an administrator's rights and with the kubelet's own.
+/// Asserts these findings, once with an administrator's credentials and once with the kubelet's.
 fn assert_errors(expected: &[&str]) {
     assert_findings(&doctor("").fails(1, ""), expected);
 
@@ -80,7 +80,7 @@ fn a_healthy_node_is_found_through_its_kubelet_and_nothing_is_skipped() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn plugins_that_went_wrong_after_their_registration_are_found() {
+fn plugins_that_broke_after_registering_are_found() {
     in_lab(&["--kubelet"], || {
         let root = Root::at(KUBELET_ROOT);
         let changes = root.serve("changes", Script::csi("changes"));
@@ -109,12 +109,12 @@ fn plugins_that_the_kubelet_has_not_registered_are_found() {
     in_lab(&["--kubelet"], || {
         let root = move_the_kubelet();
 
-        // The kubelet never hears from these two.
+        // These two never reach the kubelet.
         let unwatched = Root::at(KUBELET_ROOT).serve("unwatched", Script::csi("unwatched"));
         let stock_tonic = Script::csi("tonic").with(|script| script.stock_tonic = true);
         let tonic = root.serve("tonic", stock_tonic);
 
-        // It refuses these two, and does not try again when the second has recovered.
+        // The kubelet rejects these two, and does not retry after the second one has recovered.
         lab::kubectl(&format!("label node {NODE} zone=east"));
         let collides = root.serve("collides", Script::csi("collides").topology("zone", "west"));
         let failing = Script::csi("once").failing("NodeGetInfo", Status::internal(""));
@@ -144,7 +144,8 @@ fn plugins_that_the_kubelet_has_not_registered_are_found() {
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn drivers_that_are_missing_from_a_node_are_found() {
     in_lab(&["--kubelet"], || {
-        // A Flexvolume driver lacks its file, and a pod lacks the driver of its migrated volume.
+        // A Flexvolume driver has no executable, and the CSI driver of a pod's migrated volume is
+        // missing.
         fs::create_dir_all("/var/lib/kubelet/volumeplugins/acme~flex").unwrap();
         let in_tree = json!({"name": "v", "awsElasticBlockStore": {"volumeID": "vol-1"}});
         create_pod("p", NODE, in_tree);
@@ -180,19 +181,19 @@ fn a_volume_that_is_attached_under_its_in_tree_name_needs_a_drain() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_cluster_view_shows_nodes_that_lack_a_driver() {
+fn the_cluster_report_lists_nodes_that_are_missing_a_driver() {
     in_lab(&[], || {
         create_node("a", &["d"]);
         create_node("b", &["d"]);
         create_node("needs", &[]);
         create_node("unlike", &[]);
-        // This one has no peers, so nothing is expected of it.
+        // This node has no peers, so no driver is expected on it.
         lab::create(&json!({
             "apiVersion": "v1", "kind": "Node",
             "metadata": {"name": "windows", "labels": {"kubernetes.io/os": "windows"}},
         }));
 
-        // While no pod needs the driver, a node that lacks it is only unlike its peers.
+        // While no pod needs the driver, a node without it only gets a warning.
         let expected = [
             "warning missing-unlike-peers needs",
             "warning missing-unlike-peers unlike",

@@ -1,4 +1,4 @@
-//! Paths that lead into a mount that hangs.
+//! Tests of paths that lead into a hung mount.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -39,7 +39,7 @@ fn each_path_that_hangs_is_found_and_other_plugins_are_examined() {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn a_root_that_hangs_cannot_be_looked_at() {
+fn a_hung_root_directory_exits_with_status_2() {
     in_namespaces(|| {
         let root = Root::new();
         let _hung = HungMount::at(root.path(""));

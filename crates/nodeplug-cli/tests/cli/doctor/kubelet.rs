@@ -1,4 +1,4 @@
-//! The kubelet's half: how `doctor` finds a real one, and what it takes as evidence from it.
+//! Tests of how `doctor` finds a real kubelet, and which evidence of registration it gets from it.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -21,14 +21,15 @@ fn wait_for_kubelet_in(root: &str) {
     });
 }
 
-/// A root as a chart with `DirectoryOrCreate` leaves it.
+/// Returns a root with an empty registry, as a chart with `DirectoryOrCreate` creates it.
 fn with_registry(dir: &str) -> Root {
     let root = Root::at(dir);
     fs::create_dir_all(root.path("plugins_registry")).unwrap();
     root
 }
 
-/// Replaces the lab's kubelet by one that `script` starts. That gets its command line as `"$@"`.
+/// Replaces the lab's kubelet with one that `script` starts. The script gets the original command
+/// line as `"$@"`.
 fn replace_kubelet(script: &str) -> Process {
     let pid = lab::file("kubelet.pid");
     let command_line = fs::read_to_string(format!("/proc/{}/cmdline", pid.trim())).unwrap();
@@ -54,7 +55,7 @@ fn each_type_is_healthy_until_the_kubelet_hangs_or_stops() {
         });
         let names = ["csi.example.com", "dra.example.com", "example.com/widget"];
 
-        // The Node does not have the devices yet, and that is no fault.
+        // The Node may not list the devices yet, which must not be reported as a problem.
         eventually("all are healthy", || {
             let ran = doctor("");
             assert_eq!(ran.json()["skipped"], json!([]));
@@ -78,7 +79,7 @@ fn each_type_is_healthy_until_the_kubelet_hangs_or_stops() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_kubelet_that_has_lost_its_directories_is_found_out() {
+fn a_recreated_registry_and_a_deleted_kubelet_socket_are_reported() {
     in_lab(&["--kubelet"], || {
         wait_for_kubelet_in(KUBELET_ROOT);
         let root = Root::at(KUBELET_ROOT);
@@ -103,7 +104,7 @@ fn a_kubelet_that_has_lost_its_directories_is_found_out() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_type_that_a_deep_drop_in_turns_off_is_found() {
+fn a_plugin_type_disabled_by_a_nested_drop_in_is_reported() {
     in_lab(&["--kubelet"], || {
         fs::create_dir_all("/run/drop-ins/a/b").unwrap();
         let drop_in = json!({
@@ -127,7 +128,7 @@ fn a_type_that_a_deep_drop_in_turns_off_is_found() {
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn a_kubelet_with_another_name_and_no_arguments_is_found_in_its_moved_root() {
     in_lab(&["--kubelet"], || {
-        // Like k3s, it then shows nothing but its title.
+        // Like k3s, the process then shows only a title as its command line.
         let _kubelet = replace_kubelet(&format!(
             r#"printf 'k3s server' >/run/title
                nsenter --mount=/proc/1/ns/mnt mount --bind /run/title /proc/$$/cmdline
@@ -149,9 +150,10 @@ fn a_kubelet_with_another_name_and_no_arguments_is_found_in_its_moved_root() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_kubelet_in_a_container_is_seen_with_its_own_mounts() {
+fn a_containerized_kubelets_paths_are_resolved_in_its_mount_namespace() {
     in_lab(&["--kubelet"], || {
-        // It has the default root, which on the node is elsewhere, and it lacks `/run/hidden`.
+        // The kubelet uses the default root, which has another path on the node, and it cannot see
+        // `/run/hidden`.
         let _kubelet = replace_kubelet(&format!(
             r#"mkdir -p {MOVED_ROOT} {KUBELET_ROOT} /run/hidden
                mount --bind {MOVED_ROOT} {KUBELET_ROOT}
@@ -196,7 +198,7 @@ fn in_container(mounted: &str, mock: &str) -> Process {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn plugins_are_found_wherever_they_wait() {
+fn plugins_in_unwatched_directories_are_found_through_their_processes() {
     in_lab(&["--kubelet"], || {
         wait_for_kubelet_in(KUBELET_ROOT);
         fs::create_dir(MOVED_ROOT).unwrap();
@@ -206,7 +208,7 @@ fn plugins_are_found_wherever_they_wait() {
             in_container(&volume, "device --kubelet-socket --socket device"),
             in_container("-t tmpfs none", "dra --socket dra"),
         ];
-        // This one is where it belongs.
+        // These plugins belong to another host, so they must not be reported.
         let other_root = Root::new();
         let _other_host = other_root.host("--with-samples");
 
@@ -225,7 +227,7 @@ fn plugins_are_found_wherever_they_wait() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn with_no_kubeconfig_the_kubelets_own_is_used_and_its_paths_are_the_nodes() {
+fn the_kubelets_kubeconfig_is_the_fallback_and_its_paths_resolve_on_the_node() {
     in_lab(&["--kubelet"], || {
         // As with kubeadm, the kubeconfig names a symlink, whose target is absolute.
         fs::create_dir("/run/pki").unwrap();
@@ -264,7 +266,7 @@ fn with_no_kubeconfig_the_kubelets_own_is_used_and_its_paths_are_the_nodes() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn another_machines_node_is_no_evidence() {
+fn the_node_object_of_another_machine_does_not_confirm_a_plugin() {
     in_lab(&["--kubelet"], || {
         let _driver = Root::at(KUBELET_ROOT).serve("a", Script::csi("a"));
         lab::expect_csi_drivers(&["a"]);

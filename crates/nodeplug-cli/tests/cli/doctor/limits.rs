@@ -1,4 +1,4 @@
-//! What uses up a node's inotify watches. These tests need mounts and limits of their own.
+//! Tests of the inotify findings. They need their own mount namespace and limits.
 
 use std::fs;
 use std::process::Command;

@@ -1,4 +1,5 @@
-//! `nodeplug doctor`: each fault is set up, and must be found under its code.
+//! Tests of `nodeplug doctor`. Each test sets up a problem, and expects a finding with the right
+//! code.
 
 mod cluster;
 mod hangs;
@@ -15,7 +16,7 @@ use nodeplug_testkit::isolation::repository;
 
 use crate::fixture::{NODEPLUG, Ran};
 
-/// Runs `doctor` for its JSON, with no root but what `flags` give.
+/// Runs `doctor -o json`. No root directory is set unless `flags` sets one.
 fn doctor(flags: &str) -> Ran {
     Ran::of(
         Command::new(NODEPLUG)
@@ -25,8 +26,8 @@ fn doctor(flags: &str) -> Ran {
     )
 }
 
-/// Asserts the findings, each written as `severity code subject` with only the last part of a
-/// path. Each must also have a fix, and a heading in the manual.
+/// Asserts the findings. Each is written as `severity code subject`, where a path is shortened to
+/// its last component. Each finding must also have a fix, and a heading in `docs/doctor.md`.
 #[track_caller]
 fn assert_findings(ran: &Ran, expected: &[&str]) {
     let mut found = BTreeSet::new();
@@ -50,12 +51,12 @@ pub(crate) fn assert_in_manual(code: &str) {
     assert!(manual.contains(&heading), "{code} is not in the manual");
 }
 
-/// The names of the healthy plugins.
+/// Returns the names of the healthy plugins.
 fn healthy(ran: &Ran) -> Vec<String> {
     names(ran, "healthy")
 }
 
-/// The names of the plugins that answer, with no evidence that they are registered.
+/// Returns the names of the plugins that respond, but have no evidence of being registered.
 fn unconfirmed(ran: &Ran) -> Vec<String> {
     names(ran, "unconfirmed")
 }

@@ -1,4 +1,4 @@
-//! What `doctor` finds in a node's file system under `--host-root`, with no kubelet and no cluster.
+//! Tests of `doctor` on a node's file system under `--host-root`, with no kubelet and no cluster.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -13,7 +13,7 @@ use crate::fixture::{NODEPLUG, Ran, Root};
 
 const GOOD_PLUGIN: &str = "example.com/good";
 
-/// A node with one plugin that answers. Its kubelet's root is k0s's, behind an absolute symlink.
+/// A node with one working plugin. The kubelet's root is the k0s path, behind an absolute symlink.
 struct Node {
     plugins: Vec<Fake>,
     root: Root,
@@ -48,7 +48,8 @@ impl Node {
         self
     }
 
-    /// Runs `doctor`, and asserts that it has told no plugin anything, and opened no stream.
+    /// Runs `doctor`, and asserts that it called neither `NotifyRegistrationStatus` nor
+    /// `ListAndWatch` on any plugin.
     #[track_caller]
     fn examine(&self) -> Ran {
         let host_root = self.host.path("");
@@ -64,7 +65,8 @@ impl Node {
         ran
     }
 
-    /// Asserts the findings and the exit status, and that only the good plugin has no fault.
+    /// Asserts the findings and the exit status, and that the good plugin is the only one without a
+    /// finding.
     #[track_caller]
     fn assert_finds(&self, expected: &[&str]) {
         let ran = self.examine();
@@ -85,12 +87,12 @@ fn empty_host() -> Root {
 }
 
 #[test]
-fn with_no_kubelet_a_plugin_that_answers_is_unconfirmed() {
+fn with_no_kubelet_a_responding_plugin_is_unconfirmed() {
     Node::new().assert_finds(&[]);
 }
 
 #[test]
-fn with_no_kubelet_there_is_no_all_clear() {
+fn with_no_kubelet_the_report_is_incomplete() {
     let node = Node::new();
     let flags = format!(
         "--host-root {} --kubeconfig /no/cluster",
@@ -102,19 +104,19 @@ fn with_no_kubelet_there_is_no_all_clear() {
     let ran = ran
         .ok()
         .prints("found no kubelet")
-        .prints("Not all was seen");
+        .prints("Incomplete: no findings");
     assert!(!ran.stdout.contains("No problem"), "{ran:?}");
 }
 
 #[test]
-fn a_root_that_a_kubelet_has_left_is_an_error() {
+fn a_root_whose_kubelet_has_stopped_is_an_error() {
     let node = Node::new();
     fs::create_dir(node.root.path("pod-resources")).unwrap();
     node.assert_finds(&["error kubelet-down the kubelet"]);
 }
 
 #[test]
-fn microk8s_has_its_root_in_a_variable_and_dials_the_long_path() {
+fn the_microk8s_root_is_expanded_and_its_full_path_counts_towards_the_length_limit() {
     let host = empty_host();
     let root = "var/snap/microk8s/common/var/lib/kubelet";
     fs::create_dir_all(host.path("proc/20")).unwrap();
@@ -144,7 +146,7 @@ fn microk8s_has_its_root_in_a_variable_and_dials_the_long_path() {
 }
 
 #[test]
-fn a_directory_of_the_registry_that_is_not_listed_leaves_the_question_open() {
+fn an_unlisted_registry_directory_makes_the_report_inconclusive() {
     let node = Node::new();
     fs::create_dir_all(node.root.path("plugins_registry/1/2/3/4/5/6/7/8/9")).unwrap();
     assert_eq!(node.examine().code, 2);
@@ -173,13 +175,13 @@ fn a_cluster_that_cannot_be_reached_is_skipped() {
 }
 
 #[test]
-fn with_no_root_to_be_found_it_could_not_look() {
+fn exits_with_status_2_if_no_root_is_found() {
     let host = empty_host();
     doctor(&format!("--host-root {}", host.path("").display())).fails(2, "--root-dir");
 }
 
 #[test]
-fn in_a_root_with_no_registry_it_could_not_look() {
+fn exits_with_status_2_if_the_root_has_no_registry() {
     let root = Root::new();
     doctor(&format!("--root-dir {}", root.path("").display())).fails(2, "cannot read");
 }
@@ -192,7 +194,7 @@ fn a_plugin_in_the_old_directory_is_unwatched() {
 }
 
 #[test]
-fn a_device_plugin_that_followed_the_root_is_unwatched() {
+fn a_device_plugin_under_a_moved_root_is_unwatched() {
     Node::new()
         .with_plugin(
             "../device-plugins/misplaced",
@@ -304,7 +306,7 @@ fn a_flexvolume_driver_that_is_not_executable_is_broken() {
 }
 
 #[test]
-fn plugins_that_hang_hide_no_other_fault() {
+fn hanging_plugins_do_not_hide_other_findings() {
     // One after another, the three that hang would take longer than doctor's whole deadline.
     Node::new()
         .with_plugin("a", Script::csi("a").hanging("GetInfo"))

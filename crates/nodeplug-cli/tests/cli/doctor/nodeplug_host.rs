@@ -1,4 +1,5 @@
-//! `doctor` on a root of `nodeplug run`, which says itself what it has registered.
+//! Tests of `doctor` on the root of `nodeplug run`, which reports its registered plugins through
+//! its control API.
 
 use nodeplug_testkit::eventually;
 
@@ -8,7 +9,7 @@ use crate::fixture::Root;
 const DOCTOR: &str = "doctor -o json --kubeconfig /no/cluster --run-flex-init";
 
 #[test]
-fn what_the_host_has_registered_is_healthy() {
+fn plugins_that_the_host_has_registered_are_healthy() {
     let root = Root::new();
     let _host = root.host("--with-samples");
     let _mock = root.spawn("mock device --kubelet-socket --name a.com/b --socket x.sock");

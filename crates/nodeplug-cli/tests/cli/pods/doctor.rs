@@ -1,4 +1,4 @@
-//! `doctor` on a node, in the two ways that its page gives.
+//! Tests of the two ways to run `doctor` in a pod that `docs/doctor.md` describes.
 
 use std::fs;
 
@@ -8,9 +8,10 @@ use nodeplug_testkit::lab::{self, KUBELET_ROOT};
 use super::{deploy, log_after_success, with_images};
 use crate::fixture::Root;
 
-/// That takes the checks against the cluster too, which need the kubelet's kubeconfig.
+/// Asserts a complete report. That includes the checks against the cluster, which need the
+/// kubelet's kubeconfig.
 #[track_caller]
-fn assert_all_was_seen(log: &str) {
+fn assert_report_is_complete(log: &str) {
     assert!(log.contains("on-the-node"), "{log}");
     assert!(log.contains("No problem found"), "{log}");
 }
@@ -24,7 +25,7 @@ fn its_manifest_and_its_kubectl_debug_command_find_the_nodes_driver() {
 
         deploy("doctor-pod.yaml");
         let log = log_after_success("nodeplug-doctor");
-        assert_all_was_seen(&log);
+        assert_report_is_complete(&log);
 
         let page = fs::read_to_string(repository().join("docs/doctor.md")).unwrap();
         let command = page
@@ -40,13 +41,13 @@ fn its_manifest_and_its_kubectl_debug_command_find_the_nodes_driver() {
             .find(|pod| pod.contains("node-debugger"))
             .unwrap();
         let log = log_after_success(debugger.trim_start_matches("pod/"));
-        assert_all_was_seen(&log);
+        assert_report_is_complete(&log);
     });
 }
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn in_an_unprivileged_pod_it_says_what_it_cannot_count() {
+fn an_unprivileged_pod_reports_the_inotify_check_as_skipped() {
     with_images(|| {
         let manifest = fs::read_to_string(repository().join("deploy/doctor-pod.yaml")).unwrap();
         let manifest = manifest

@@ -1,4 +1,4 @@
-//! The link of the VolumeAttachment, and the node's limit on those.
+//! Checks the volume's VolumeAttachment, and the node's limit on attached volumes.
 //!
 //! Codes: `volume-limit-reached`, `attachment-not-served`, `attach-fails`.
 
@@ -9,36 +9,38 @@ use nodeplug_kube::survey::Source;
 use super::csidriver::{self, Attaching};
 use super::{Chain, Outcome, age, broken, kubectl, mount};
 use crate::doctor::facts::objects::{VolumeAttachment, seconds};
-use crate::doctor::facts::remote::{CsiVolume, PodFacts, Scene, VolumeFacts};
+use crate::doctor::facts::remote::{CsiVolume, NodeContext, PodFacts, VolumeFacts};
 use crate::doctor::report::Finding;
 use crate::doctor::shell::quote;
 
 const LINK: &str = "attachment";
-/// How many seconds a controller gets to take a step, and a cloud to attach a disk.
-const REACTS_WITHIN: i64 = 5;
-const ATTACHES_WITHIN: i64 = 120;
+/// The seconds allowed for the controller manager to create a VolumeAttachment, and for a cloud to
+/// attach a disk.
+const CONTROLLER_DELAY_SECONDS: i64 = 5;
+const ATTACH_SECONDS: i64 = 120;
 
-/// Finds a pod whose volumes of `driver` would take the node over its limit.
+/// Finds a pod whose volumes of `driver` would exceed the node's volume limit.
 pub(super) fn check_limit(
     chain: &mut Chain<'_>,
-    scene: &Scene<'_>,
+    context: &NodeContext<'_>,
     pod: &PodFacts,
     driver: &str,
 ) -> Outcome {
-    let entry = scene.node.listed_driver(driver);
+    let entry = context.node.listed_driver(driver);
     let Some(limit) = entry.and_then(|entry| entry.allocatable.as_ref()?.count) else {
         return Ok(());
     };
 
     let pod_name = pod.pod.metadata.full_name();
     let mut of_others = BTreeSet::new();
-    for used in chain.need("volume limit", &scene.node.uses)? {
+    for used in chain.require("volume limit", &context.node.uses)? {
         let used_driver = match &used.source {
             Source::Csi(name) => name,
             Source::InTree(plugin) | Source::Untranslatable(plugin) => plugin.driver(),
             Source::Removed(_) => continue,
         };
-        // An inline CSI volume does not count. Its name has its pod's in it.
+        // An inline CSI volume does not count towards the limit. Its name includes its pod's name,
+        // with a colon.
         let is_inline_csi = used.source.plugin().is_none() && used.volume.contains(':');
         if used_driver == driver && used.pod != pod_name && !is_inline_csi {
             of_others.insert(used.volume.as_str());
@@ -49,11 +51,11 @@ pub(super) fn check_limit(
         .iter()
         .filter_map(VolumeFacts::csi)
         .filter(|volume| volume.driver == driver && volume.handle.is_some());
-    // A claim that waits for its node has no volume yet.
+    // A claim that waits for the pod to be scheduled has no volume yet, but will need one.
     let unbound = pod
         .volumes
         .iter()
-        .filter(|volume| volume.backend.is_none() && volume.is_to_be_made_by(driver))
+        .filter(|volume| volume.backend.is_none() && volume.will_be_provisioned_by(driver))
         .count();
     let added = own
         .filter(|volume| !of_others.contains(volume.name.as_str()))
@@ -63,9 +65,10 @@ pub(super) fn check_limit(
         return Ok(());
     }
 
-    let node = &scene.node.name;
+    let node = &context.node.name;
     let message = format!(
-        "{node} takes {limit} of its volumes at most. Other pods there have {}, and this one needs {added}",
+        "the driver's volume limit on {node} is {limit}. Other pods there use {}, and this pod \
+         needs {added} more",
         of_others.len()
     );
     let advice = "Add a node, raise the driver's limit, or move one of the node's pods:";
@@ -77,14 +80,14 @@ pub(super) fn check_limit(
         "volume limit",
         Finding::error("volume-limit-reached", driver, message, advice)
             .with_command(command)
-            .about(driver),
+            .with_plugin(driver),
     )
 }
 
-/// For a pod that waits for its volumes.
+/// Checks the attachment of one volume, for a pod that is waiting for its volumes.
 pub(super) fn check(
     chain: &mut Chain<'_>,
-    scene: &Scene<'_>,
+    context: &NodeContext<'_>,
     pod: &PodFacts,
     facts: &VolumeFacts,
     volume: &CsiVolume,
@@ -93,12 +96,12 @@ pub(super) fn check(
     if attaching == Attaching::NotNeeded || volume.handle.is_none() {
         return Ok(());
     }
-    let attachment = chain.need(LINK, &facts.attachment)?;
+    let attachment = chain.require(LINK, &facts.attachment)?;
     match attachment {
         Some(attachment) if attachment.status.attached => {
-            chain.sound(
+            chain.ok(
                 LINK,
-                format!("the volume is attached to {}", scene.node.name),
+                format!("the volume is attached to {}", context.node.name),
             );
             return Ok(());
         }
@@ -106,17 +109,17 @@ pub(super) fn check(
         _ => {}
     }
 
-    // A pod that was given its node by hand has passed no scheduler.
-    check_limit(chain, scene, pod, &volume.driver)?;
+    // A pod that sets `nodeName` bypasses the scheduler, so nothing has enforced the limit.
+    check_limit(chain, context, pod, &volume.driver)?;
     match attachment {
-        Some(attachment) => not_attached(chain, scene, attachment, &volume.driver, attaching),
-        None => no_attachment(chain, scene, pod, volume),
+        Some(attachment) => not_attached(chain, context, attachment, &volume.driver, attaching),
+        None => no_attachment(chain, context, pod, volume),
     }
 }
 
 fn not_attached(
     chain: &mut Chain<'_>,
-    scene: &Scene<'_>,
+    context: &NodeContext<'_>,
     attachment: &VolumeAttachment,
     driver: &str,
     attaching: Attaching,
@@ -129,20 +132,26 @@ fn not_attached(
         let finding = Finding::error(
             "attach-fails",
             driver,
-            "its controller cannot attach the volume",
-            "Mend what it names. It tries again by itself.",
+            "the driver's controller failed to attach the volume",
+            "Fix the error that the attacher reports above. The attacher retries on its own.",
         );
-        return broken(LINK, finding.quoting([&error.message]).about(driver));
+        return broken(
+            LINK,
+            finding.with_evidence([&error.message]).with_plugin(driver),
+        );
     }
 
     // An attacher adds its finalizer before it calls the driver.
-    let is_taken_up = !attachment.metadata.finalizers.is_empty();
+    let has_attacher = !attachment.metadata.finalizers.is_empty();
     let waited = seconds(
-        attachment.metadata.creation_timestamp.unwrap_or(scene.now),
-        scene.now,
+        attachment
+            .metadata
+            .creation_timestamp
+            .unwrap_or(context.now),
+        context.now,
     );
-    if is_taken_up && waited < ATTACHES_WITHIN {
-        return chain.open(
+    if has_attacher && waited < ATTACH_SECONDS {
+        return chain.inconclusive(
             LINK,
             format!(
                 "the driver has been attaching the volume for {}",
@@ -150,79 +159,87 @@ fn not_attached(
             ),
         );
     }
-    if attaching == Attaching::Assumed && !is_taken_up {
-        let consequence = "so the pod waits for an attachment that nobody serves";
+    if attaching == Attaching::Assumed && !has_attacher {
+        let consequence =
+            "the pod is therefore waiting for a VolumeAttachment that no attacher handles";
         return broken(
             csidriver::LINK,
             csidriver::missing(
                 driver,
                 consequence,
-                "it attaches nothing",
+                "the driver does not attach volumes",
                 &["attachRequired: false"],
             ),
         );
     }
 
-    let state = if is_taken_up {
-        "its controller has not finished"
+    let state = if has_attacher {
+        "the driver's controller has not completed"
     } else {
-        "no attacher has taken up"
+        "no attacher has picked up"
     };
-    let message = format!("{state} the volume's VolumeAttachment in {}", age(waited));
-    let advice = "See that the driver's controller runs, with its csi-attacher. A driver that attaches nothing needs attachRequired: false in its CSIDriver.";
+    let message = format!(
+        "{state} the volume's VolumeAttachment after {}",
+        age(waited)
+    );
+    let advice = "Check that the driver's controller is running with its csi-attacher sidecar. If \
+                  the driver does not attach volumes, its CSIDriver needs attachRequired: false.";
     broken(
         LINK,
         Finding::error("attachment-not-served", driver, message, advice)
             .with_command(show)
-            .about(driver),
+            .with_plugin(driver),
     )
 }
 
 fn no_attachment(
     chain: &mut Chain<'_>,
-    scene: &Scene<'_>,
+    context: &NodeContext<'_>,
     pod: &PodFacts,
     volume: &CsiVolume,
 ) -> Outcome {
     let driver = &volume.driver;
     if let Some(event) = mount::failure(chain, pod, &volume.name, &["FailedAttachVolume"]) {
-        let advice = "If another node has the volume, stop the pod that uses it there:";
+        let advice = "If the volume is attached to another node, stop the pod that uses it there:";
         let finding = Finding::error(
             "attach-fails",
             driver,
-            "Kubernetes does not ask for the volume to be attached",
+            "Kubernetes has not created a VolumeAttachment for the volume",
             advice,
         );
         return broken(
             LINK,
             finding
                 .with_command("kubectl get volumeattachments".into())
-                .quoting([&event.message])
-                .about(driver),
+                .with_evidence([&event.message])
+                .with_plugin(driver),
         );
     }
 
     let waited = seconds(
-        pod.pod.metadata.creation_timestamp.unwrap_or(scene.now),
-        scene.now,
+        pod.pod.metadata.creation_timestamp.unwrap_or(context.now),
+        context.now,
     );
-    if waited < REACTS_WITHIN {
-        return chain.open(
+    if waited < CONTROLLER_DELAY_SECONDS {
+        return chain.inconclusive(
             LINK,
             "the pod is new, and its volume has no VolumeAttachment yet",
         );
     }
-    let message = format!("the volume has had no VolumeAttachment for {}", age(waited));
+    let message = format!(
+        "the volume still has no VolumeAttachment after {}",
+        age(waited)
+    );
     let finding = Finding::error(
         "attachment-not-served",
         driver,
         message,
-        "See that the controller manager runs, and what it says of the pod:",
+        "Check that kube-controller-manager is running, and check the pod's events:",
     );
     broken(
         LINK,
         finding
             .with_command(kubectl::on("describe", "pod", &pod.pod.metadata))
-            .about(driver),
+            .with_plugin(driver),
     )
 }

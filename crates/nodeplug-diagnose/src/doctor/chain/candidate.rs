@@ -1,24 +1,27 @@
-//! Chooses the node to look at for a pod that has none.
+//! Chooses which node to examine for an unscheduled pod.
 
 use k8s_openapi::jiff::Timestamp;
 
 use super::placement::Obstacle;
 use crate::doctor::facts::objects::Node;
-use crate::doctor::facts::remote::{Installed, NodeFacts, PodFacts, Scene, VolumeFacts};
+use crate::doctor::facts::remote::{Installed, NodeContext, NodeFacts, PodFacts, VolumeFacts};
 
-/// How far a node is from taking the pod. The fields are in the order of their weight.
+/// How poorly a node matches the pod. The smallest value wins, and the fields are compared in
+/// order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Distance {
-    /// A taint that is meant to stay.
+    /// The node has a permanent taint that the pod does not tolerate.
     is_reserved: bool,
-    is_out_of_volumes_reach: bool,
+    violates_volume_affinity: bool,
     devices: Option<Devices>,
     is_not_ready: bool,
-    /// A node that waits behind a start-up taint is the one that was added for this pod.
+    /// A node that still has a start-up taint is preferred, because it was probably added for this
+    /// pod.
     has_started: bool,
 }
 
-/// What a node has of a resource, from the likeliest to hold the cause.
+/// The state of a resource on a node. Earlier variants are more likely to explain why the pod is
+/// unscheduled.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Devices {
     Lost,
@@ -27,7 +30,8 @@ enum Devices {
     Foreign,
 }
 
-/// The node that would take the pod if its plugins worked. `None` if the pod selects none.
+/// Returns the node that would run the pod if its plugins worked. Returns `None` if no node matches
+/// the pod's selector and affinity.
 pub(crate) fn nearest<'n>(
     pod: &PodFacts,
     installed: &Installed,
@@ -35,12 +39,12 @@ pub(crate) fn nearest<'n>(
 ) -> Option<&'n Node> {
     let spec = &pod.pod.spec;
     let affinities = Vec::from_iter(pod.volumes.iter().filter_map(VolumeFacts::affinity));
-    let nowhere = NodeFacts::empty("");
-    let scene = Scene::new(installed, &nowhere, Timestamp::UNIX_EPOCH, []);
+    let no_node = NodeFacts::empty("");
+    let context = NodeContext::new(installed, &no_node, Timestamp::UNIX_EPOCH, []);
     let plugins = Vec::from_iter(
         spec.devices()
             .into_keys()
-            .map(|resource| (resource, scene.serving(resource))),
+            .map(|resource| (resource, context.serving(resource))),
     );
 
     let distance = |node: &Node| {
@@ -51,8 +55,9 @@ pub(crate) fn nearest<'n>(
                 .filter(|taint| !spec.tolerates(taint)),
         );
         let devices = plugins.iter().map(|(resource, workloads)| {
-            let mut sets = workloads.iter().filter_map(|workload| workload.set);
-            let has_plugin = sets.any(|set| Obstacle::in_labels(set.template(), node).is_none());
+            let mut daemonsets = workloads.iter().filter_map(|workload| workload.daemonset);
+            let has_plugin = daemonsets
+                .any(|daemonset| Obstacle::in_labels(daemonset.template(), node).is_none());
             match (
                 node.allocatable(resource),
                 node.has_resource(resource),
@@ -68,7 +73,7 @@ pub(crate) fn nearest<'n>(
             is_reserved: taints
                 .iter()
                 .any(|taint| !taint.is_for_start_up() && !taint.is_for_condition()),
-            is_out_of_volumes_reach: affinities.iter().any(|affinity| {
+            violates_volume_affinity: affinities.iter().any(|affinity| {
                 affinity
                     .unmet_by(&node.metadata.name, &node.metadata.labels)
                     .is_some()

@@ -1,21 +1,22 @@
-//! The link of a PersistentVolumeClaim: whether it has a volume, and if not, who should give it one.
+//! Checks a PersistentVolumeClaim: whether it is bound, and if not, what should have provided its
+//! volume.
 //!
 //! Code: `claim-not-bound`.
 
 use super::{Chain, Outcome, broken, kubectl, spelling};
 use crate::doctor::facts::objects::{Claim, Event, Pod, StorageClass, seconds};
-use crate::doctor::facts::remote::{ClaimFacts, Scene};
+use crate::doctor::facts::remote::{ClaimFacts, NodeContext};
 use crate::doctor::report::Finding;
 use crate::doctor::shell::quote;
 
 const LINK: &str = "claim";
-/// The controller looks at every claim once in 15 seconds, and may need two rounds.
-const BOUND_WITHIN: i64 = 30;
+/// The PersistentVolume controller resyncs every claim every 15 seconds, and may need two rounds.
+const BIND_SECONDS: i64 = 30;
 
-/// The states in which a claim is not at fault.
+/// The states in which a claim is not the problem.
 pub(super) enum State<'a> {
     Bound,
-    /// It gets its volume from this provisioner once the pod has a node.
+    /// This provisioner creates the volume once the pod is scheduled.
     WaitsForNode {
         provisioner: &'a str,
     },
@@ -23,18 +24,18 @@ pub(super) enum State<'a> {
 
 pub(super) fn check<'f>(
     chain: &mut Chain<'_>,
-    scene: &Scene<'_>,
+    context: &NodeContext<'_>,
     pod: &Pod,
     facts: &'f ClaimFacts,
 ) -> Outcome<State<'f>> {
     let name = &facts.name;
     let namespace = &pod.metadata.namespace;
-    let Some(claim) = chain.need(LINK, &facts.claim)? else {
+    let Some(claim) = chain.require(LINK, &facts.claim)? else {
         let finding = Finding::error(
             "claim-not-bound",
             format!("{namespace}/{name}"),
-            "there is no such claim",
-            "Create it, or name one of these in the pod:",
+            "the PersistentVolumeClaim does not exist",
+            "Create the claim, or change the pod to use an existing one:",
         );
         return broken(
             LINK,
@@ -44,20 +45,20 @@ pub(super) fn check<'f>(
 
     let volume = &claim.spec.volume_name;
     if claim.status.phase == "Bound" {
-        chain.sound(LINK, format!("{name} is bound to {volume}"));
+        chain.ok(LINK, format!("{name} is bound to {volume}"));
         return Ok(State::Bound);
     }
 
     let events = chain
-        .want(&facts.events)
+        .optional(&facts.events)
         .map(Vec::as_slice)
         .unwrap_or_default();
     if !volume.is_empty() {
         let mismatch = Event::latest(events, Event::is_warning).map(|event| &event.message);
         let created = claim.metadata.creation_timestamp;
-        let is_new = created.is_some_and(|time| seconds(time, scene.now) < BOUND_WITHIN);
+        let is_new = created.is_some_and(|time| seconds(time, context.now) < BIND_SECONDS);
         if is_new && mismatch.is_none() && matches!(facts.volume, Ok(Some(_))) {
-            return chain.open(
+            return chain.inconclusive(
                 LINK,
                 format!("{name} is new, and is not bound to {volume} yet"),
             );
@@ -65,18 +66,18 @@ pub(super) fn check<'f>(
 
         let why = match &facts.volume {
             Ok(None) => "does not exist",
-            _ => "does not fit it, or is another claim's",
+            _ => "does not match the claim, or is bound to another claim",
         };
         let finding = not_bound(
             claim,
-            format!("it names the PersistentVolume {volume}, which {why}"),
-            "Create or correct that volume:",
+            format!("the claim refers to the PersistentVolume {volume}, which {why}"),
+            "Create or correct that PersistentVolume:",
         );
         return broken(
             LINK,
             finding
                 .with_command(format!("kubectl describe pv {}", quote(volume)))
-                .quoting(mismatch),
+                .with_evidence(mismatch),
         );
     }
 
@@ -85,18 +86,18 @@ pub(super) fn check<'f>(
         .iter()
         .any(|event| event.reason.contains("Provisioning"));
     let has_no_volume_to_bind = pod
-        .schedulers_words()
-        .is_some_and(|words| words.contains("available persistent volumes"));
+        .scheduler_message()
+        .is_some_and(|message| message.contains("available persistent volumes"));
     if class.waits_for_pod() && !is_provisioning && !pod.is_scheduled() && !has_no_volume_to_bind {
-        chain.sound(
+        chain.ok(
             LINK,
-            format!("{name} gets its volume once the pod has a node"),
+            format!("{name} will be bound once the pod is scheduled"),
         );
         return Ok(State::WaitsForNode {
             provisioner: &class.provisioner,
         });
     }
-    broken(LINK, not_provisioned(scene, pod, claim, class, events))
+    broken(LINK, not_provisioned(context, pod, claim, class, events))
 }
 
 fn find_class<'f>(
@@ -105,19 +106,23 @@ fn find_class<'f>(
     facts: &'f ClaimFacts,
 ) -> Outcome<&'f StorageClass> {
     let name = &claim.spec.storage_class_name;
-    let lack = |message: String| {
-        let advice =
-            "Create a PersistentVolume for it, or make the claim again with one of these classes:";
+    let no_class = |message: String| {
+        let advice = "Create a matching PersistentVolume, or recreate the claim with an existing \
+                      StorageClass:";
         broken(
             LINK,
             not_bound(claim, message, advice).with_command("kubectl get storageclasses".into()),
         )
     };
     if name.is_empty() {
-        return lack("it has no StorageClass, and no PersistentVolume fits it".into());
+        return no_class(
+            "the claim has no StorageClass, and no PersistentVolume matches it".into(),
+        );
     }
-    let Some(classes) = chain.want(&facts.classes) else {
-        return lack(format!("its StorageClass {name} has given it no volume"));
+    let Some(classes) = chain.optional(&facts.classes) else {
+        return no_class(format!(
+            "the StorageClass {name} has not provided a volume for the claim"
+        ));
     };
 
     match classes.iter().find(|class| class.metadata.name == *name) {
@@ -127,8 +132,9 @@ fn find_class<'f>(
                 name,
                 classes.iter().map(|class| class.metadata.name.as_str()),
             );
-            lack(format!(
-                "there is no StorageClass {name}, and no PersistentVolume fits it{}",
+            no_class(format!(
+                "the StorageClass {name} does not exist, and no PersistentVolume matches the \
+                 claim{}",
                 spelling::suggestion(nearest)
             ))
         }
@@ -136,7 +142,7 @@ fn find_class<'f>(
 }
 
 fn not_provisioned(
-    scene: &Scene<'_>,
+    context: &NodeContext<'_>,
     pod: &Pod,
     claim: &Claim,
     class: &StorageClass,
@@ -148,49 +154,62 @@ fn not_provisioned(
     if let Some(failure) = Event::latest(events, Event::is_warning) {
         let finding = not_bound(
             claim,
-            format!("{provisioner} cannot make its volume"),
-            "Mend what it names. It tries again by itself.",
+            format!("{provisioner} failed to provision the claim's volume"),
+            "Fix the error that the provisioner reports above. The provisioner retries on its own.",
         );
-        return finding.quoting([&failure.message]);
+        return finding.with_evidence([&failure.message]);
     }
     if class.waits_for_pod() && pod.is_scheduled() {
         let message = format!(
-            "the StorageClass {class_name} waits for the scheduler, and a pod with a nodeName never comes to that"
+            "the StorageClass {class_name} uses WaitForFirstConsumer, which needs the scheduler, \
+             but the pod sets nodeName and bypasses it"
         );
         return not_bound(
             claim,
             message,
-            "Make the pod again with a nodeSelector in place of its nodeName.",
+            "Recreate the pod with a nodeSelector instead of nodeName.",
         );
     }
     if provisioner == "kubernetes.io/no-provisioner" {
-        let message =
-            format!("the StorageClass {class_name} makes no volumes, and no PersistentVolume fits");
+        let message = format!(
+            "the StorageClass {class_name} has no provisioner, and no PersistentVolume matches \
+             the claim"
+        );
         return not_bound(
             claim,
             message,
-            "Create one of that class, size and access mode:",
+            "Create a PersistentVolume with the claim's class, size and access mode. To list the \
+             existing ones:",
         )
         .with_command("kubectl get pv".into());
     }
     if events.iter().any(|event| event.reason == "Provisioning") {
-        let message = format!("{provisioner} has started to make its volume, and has not finished");
+        let message = format!(
+            "{provisioner} has started to provision the claim's volume, but has not finished"
+        );
         return not_bound(
             claim,
             message,
-            "If it stays so, read the log of the driver's controller.",
+            "If the claim stays Pending, check the log of the driver's controller.",
         )
         .with_command(describe);
     }
 
-    let known = scene.csi_drivers();
+    let known = context.csi_drivers();
     let nearest = spelling::nearest(provisioner, known.iter().copied())
         .filter(|_| !known.contains(provisioner.as_str()));
     let message = format!(
-        "the StorageClass {class_name} has the provisioner {provisioner}, and none of that name has answered{}",
+        "the StorageClass {class_name} uses the provisioner {provisioner}, but no provisioner of \
+         that name has picked up the claim{}",
         spelling::suggestion(nearest)
     );
-    not_bound(claim, message, "See that the name is right, and that the driver's controller runs with its csi-provisioner:").with_command(describe)
+    not_bound(
+        claim,
+        message,
+        "Check the provisioner's name, and that the driver's controller is running with its \
+         csi-provisioner sidecar:",
+    )
+    .with_command(describe)
 }
 
 fn not_bound(claim: &Claim, message: String, advice: &str) -> Finding {

@@ -1,4 +1,4 @@
-//! The links of a CSI driver: that it is installed, runs on the node, and is registered there.
+//! Checks a CSI driver: that it is installed, is running on the node, and is registered there.
 //!
 //! Codes: `driver-not-installed`, `migrated-without-driver`, `missing-from-csinode`.
 
@@ -8,32 +8,33 @@ use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use super::driver_pod::{self, DriverPod};
 use super::{Chain, Outcome, age, broken, mount, paths, placement, registration, spelling};
 use crate::doctor::checks::advice::why_not_listed;
-use crate::doctor::facts::remote::{Log, Role, Scene, Verdict};
+use crate::doctor::facts::remote::{Log, NodeContext, RegistrationState, Role};
 use crate::doctor::report::{Finding, LinkState};
 
 const CSINODE: &str = "CSINode";
 const LIST_DRIVERS: &str = "kubectl get csidrivers";
 
-/// Finds a driver that neither a DaemonSet nor the node has.
+/// Finds a driver that has neither a DaemonSet nor an entry in the node's CSINode.
 pub(super) fn check_installed(
     chain: &mut Chain<'_>,
-    scene: &Scene<'_>,
+    context: &NodeContext<'_>,
     driver: &str,
     migrated_from: Option<InTreePlugin>,
 ) -> Outcome {
-    let has_object = scene.installed.csidriver(driver).is_some();
-    let may_be_there = !scene.serving_csi(driver).is_empty()
-        || scene.node.listed_driver(driver).is_some()
-        || scene.node.csinode.is_err()
-        || (has_object && !scene.has_node());
+    let has_object = context.installed.csidriver(driver).is_some();
+    let may_be_there = !context.serving_csi(driver).is_empty()
+        || context.node.listed_driver(driver).is_some()
+        || context.node.csinode.is_err()
+        || (has_object && !context.has_node());
     if may_be_there {
         return Ok(());
     }
 
     if let Some(plugin) = migrated_from {
-        let message = format!("{plugin} is migrated, and its driver {driver} is not installed");
-        let subject = if scene.has_node() {
-            &scene.node.name
+        let message =
+            format!("{plugin} is migrated to CSI, but its driver {driver} is not installed");
+        let subject = if context.has_node() {
+            &context.node.name
         } else {
             driver
         };
@@ -43,28 +44,28 @@ pub(super) fn check_installed(
             message,
             format!("Install {driver}."),
         );
-        return broken("driver", finding.about(driver));
+        return broken("driver", finding.with_plugin(driver));
     }
 
-    let nearest = spelling::nearest(driver, scene.csi_drivers()).filter(|_| !has_object);
-    let is_unsure = scene.installed.daemonsets.is_err()
-        || scene
+    let nearest = spelling::nearest(driver, context.csi_drivers()).filter(|_| !has_object);
+    let is_unsure = context.installed.daemonsets.is_err()
+        || context
             .workloads
             .iter()
             .any(|workload| workload.is_unnamed_csi_driver());
     if is_unsure && nearest.is_none() {
         return Ok(());
     }
-    chain.want(&scene.installed.daemonsets);
+    chain.optional(&context.installed.daemonsets);
 
     let (message, advice) = match nearest {
         _ if has_object => (
-            "it has a CSIDriver, but no DaemonSet runs it",
-            "Install the driver's part for nodes.",
+            "the driver has a CSIDriver object, but no DaemonSet runs it",
+            "Install the driver's node plugin.",
         ),
         Some(_) => (
             "no driver of this name is installed",
-            "Correct the name in the volume, which takes making that again; or install the driver.",
+            "Recreate the volume with the correct driver name, or install the driver.",
         ),
         None => ("no driver of this name is installed", "Install the driver."),
     };
@@ -73,43 +74,46 @@ pub(super) fn check_installed(
         "driver-not-installed",
         driver,
         message,
-        format!("{advice} These are known:"),
+        format!("{advice} To list the installed drivers:"),
     );
     broken(
         "driver",
-        finding.with_command(LIST_DRIVERS.into()).about(driver),
+        finding
+            .with_command(LIST_DRIVERS.into())
+            .with_plugin(driver),
     )
 }
 
-/// Follows a driver to its registration on the scene's node. Gives its pod, if that is known.
+/// Checks a driver's links up to its registration on the node. Returns the driver's pod, if it is
+/// known.
 pub(super) fn follow<'s, 'a>(
     chain: &mut Chain<'_>,
-    scene: &'s Scene<'a>,
+    context: &'s NodeContext<'a>,
     driver: &'s str,
 ) -> Outcome<Option<DriverPod<'s, 'a>>> {
-    let is_listed = scene.node.listed_driver(driver).is_some();
-    let workload = placement::nearest(scene, scene.serving_csi(driver));
-    // With no right to list pods, the CSINode still tells something.
-    let Some(workload) = workload.filter(|_| scene.node.pods.is_ok()) else {
-        follow_without_pod(chain, scene, driver)?;
+    let is_listed = context.node.listed_driver(driver).is_some();
+    let workload = placement::nearest(context, context.serving_csi(driver));
+    // Without permission to list pods, the CSINode can still be checked.
+    let Some(workload) = workload.filter(|_| context.node.pods.is_ok()) else {
+        follow_without_pod(chain, context, driver)?;
         return Ok(None);
     };
 
-    let pod = DriverPod::follow(chain, scene, workload, driver)?;
-    let may_be_listed = is_listed || scene.node.csinode.is_err();
+    let pod = DriverPod::follow(chain, context, workload, driver)?;
+    let may_be_listed = is_listed || context.node.csinode.is_err();
     paths::check_registry(&pod, may_be_listed)?;
     paths::check_endpoint(&pod, may_be_listed)?;
     if !is_listed {
         registration::check_not_refused(&pod)?;
     }
     registration::check_reaches_driver(&pod)?;
-    pod.check_stays_up(Role::Registrar)?;
-    pod.runs(chain);
+    pod.check_not_crashing(Role::Registrar)?;
+    pod.report_running(chain);
     mount::check_propagation(chain, &pod);
 
-    chain.need(CSINODE, &scene.node.csinode)?;
+    chain.require(CSINODE, &context.node.csinode)?;
     if !is_listed && pod.has_just_started() {
-        return chain.open(
+        return chain.inconclusive(
             CSINODE,
             "the driver has just started, and is not listed yet",
         );
@@ -117,11 +121,12 @@ pub(super) fn follow<'s, 'a>(
     if !is_listed {
         return broken(CSINODE, not_listed(&pod));
     }
-    chain.sound(CSINODE, format!("it lists {driver}"));
+    chain.ok(CSINODE, format!("lists {driver}"));
 
     let path = workload.spec.registration_path().unwrap_or_default();
-    if workload.log().and_then(Log::verdict) == Some(Verdict::Awaited) {
-        let reason = "the CSINode lists it, but its registrar's log shows no call from the kubelet";
+    if workload.log().and_then(Log::registration_state) == Some(RegistrationState::Waiting) {
+        let reason =
+            "the CSINode lists the driver, but the registrar's log shows no call from the kubelet";
         chain
             .report
             .add_unconfirmed_once(CSI_PLUGIN, driver, path, reason);
@@ -133,71 +138,79 @@ pub(super) fn follow<'s, 'a>(
 
 fn not_listed(pod: &DriverPod<'_, '_>) -> Finding {
     let why = match (
-        pod.workload.log().and_then(Log::verdict),
-        pod.scene.node.object(),
+        pod.workload.log().and_then(Log::registration_state),
+        pod.context.node.object(),
     ) {
-        (Some(Verdict::Registered), _) => {
-            return registration::lost(pod, "the CSINode does not list it");
+        (Some(RegistrationState::Registered), _) => {
+            return registration::lost(pod, "the CSINode no longer lists the driver");
         }
-        (Some(Verdict::Awaited), _) if pod.workload.log().is_some_and(Log::was_ever_called) => {
-            "Its registrar has made its socket again, which a kubelet notices within seconds"
+        (Some(RegistrationState::Waiting), _)
+            if pod.workload.log().is_some_and(Log::was_ever_called) =>
+        {
+            "The registrar has recreated its socket, which the kubelet normally notices within \
+             seconds"
         }
-        (Some(Verdict::Awaited), _) if pod.has_overlapped() => {
-            return registration::lost(pod, "the CSINode does not list it");
+        (Some(RegistrationState::Waiting), _) if pod.has_overlapped() => {
+            return registration::lost(pod, "the CSINode no longer lists the driver");
         }
-        (Some(Verdict::Awaited), _) => {
-            "The kubelet has not called its registrar, and --image finds out why"
+        (Some(RegistrationState::Waiting), _) => {
+            "The kubelet has not called the registrar. Run doctor with --image to find out why"
         }
         (_, Some(node)) => why_not_listed(node),
-        (_, None) => "Its log does not say why",
+        (_, None) => "The registrar's log does not show why",
     };
     let message = format!(
-        "its pod {} has run for {}, but the CSINode does not list it. {why}",
+        "the driver's pod {} has been running for {}, but the CSINode does not list the driver. \
+         {why}",
         pod.name(),
         age(pod.uptime())
     );
     pod.error(
         "missing-from-csinode",
         message,
-        "If it stays so, have it register again:",
+        "If this persists, restart the pod so that the driver registers again:",
     )
-    .with_command(pod.restart())
+    .with_command(pod.restart_command())
 }
 
-/// For a driver that runs outside Kubernetes, or whose pod we cannot see or recognise.
-fn follow_without_pod(chain: &mut Chain<'_>, scene: &Scene<'_>, driver: &str) -> Outcome {
+/// Checks a driver that runs outside Kubernetes, or whose pod we cannot read or identify.
+fn follow_without_pod(chain: &mut Chain<'_>, context: &NodeContext<'_>, driver: &str) -> Outcome {
     let could_look = chain
-        .need(driver_pod::LINK, &scene.node.pods)
-        .and_then(|_| chain.need(driver_pod::LINK, &scene.installed.daemonsets));
+        .require(driver_pod::LINK, &context.node.pods)
+        .and_then(|_| chain.require(driver_pod::LINK, &context.installed.daemonsets));
     if could_look.is_ok() {
         chain.add(
             driver_pod::LINK,
             LinkState::Unknown,
-            "found none that names this driver",
+            "no pod was found for this driver",
         );
     }
 
-    chain.need(CSINODE, &scene.node.csinode)?;
-    if scene.node.listed_driver(driver).is_none() {
+    chain.require(CSINODE, &context.node.csinode)?;
+    if context.node.listed_driver(driver).is_none() {
         let message = format!(
-            "the CSINode of {} does not list it, and its pod was not found",
-            scene.node.name
+            "the CSINode of {} does not list the driver, and the driver's pod was not found",
+            context.node.name
         );
         let finding = Finding::error(
             "missing-from-csinode",
             driver,
             message,
-            "See that the driver is installed, and has a pod on that node. These are known:",
+            "Check that the driver is installed and has a pod on that node. To list the installed \
+             drivers:",
         );
         return broken(
             CSINODE,
-            finding.with_command(LIST_DRIVERS.into()).about(driver),
+            finding
+                .with_command(LIST_DRIVERS.into())
+                .with_plugin(driver),
         );
     }
 
-    chain.sound(CSINODE, format!("it lists {driver}"));
+    chain.ok(CSINODE, format!("lists {driver}"));
     // The kubelet keeps the entry of a driver that was killed.
-    let reason = "the CSINode lists it, but no pod was found that would show that it still runs";
+    let reason =
+        "the CSINode lists the driver, but no pod was found to confirm that it is still running";
     chain
         .report
         .add_unconfirmed_once(CSI_PLUGIN, driver, "", reason);

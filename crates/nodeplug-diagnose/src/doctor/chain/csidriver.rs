@@ -1,15 +1,15 @@
-//! The link of the CSIDriver object, which tells Kubernetes how to treat a driver's volumes.
+//! Checks the CSIDriver object, which tells Kubernetes how to treat a driver's volumes.
 //!
 //! Codes: `csidriver-missing`, `volume-mode-not-allowed`.
 
 use super::{Chain, Outcome, broken};
-use crate::doctor::facts::remote::{CsiVolume, Scene};
+use crate::doctor::facts::remote::{CsiVolume, NodeContext};
 use crate::doctor::report::Finding;
 use crate::doctor::shell::quote;
 
 pub(super) const LINK: &str = "CSIDriver";
 
-/// What the CSIDriver says of attaching a volume.
+/// Whether a volume must be attached, according to the CSIDriver.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Attaching {
     NotNeeded,
@@ -21,16 +21,16 @@ pub(super) enum Attaching {
 
 pub(super) fn check(
     chain: &mut Chain<'_>,
-    scene: &Scene<'_>,
+    context: &NodeContext<'_>,
     volume: &CsiVolume,
 ) -> Outcome<Attaching> {
-    if chain.need(LINK, &scene.installed.csidrivers).is_err() {
+    if chain.require(LINK, &context.installed.csidrivers).is_err() {
         return Ok(Attaching::Unknown);
     }
     let driver = &volume.driver;
     let is_inline = volume.handle.is_none();
 
-    let Some(object) = scene.installed.csidriver(driver) else {
+    let Some(object) = context.installed.csidriver(driver) else {
         if is_inline {
             let spec = [
                 "attachRequired: false",
@@ -40,13 +40,13 @@ pub(super) fn check(
                 LINK,
                 missing(
                     driver,
-                    "an inline volume needs one that allows it",
-                    "it takes inline volumes and attaches nothing",
+                    "inline volumes need one that allows them",
+                    "the driver supports inline volumes and does not attach volumes",
                     &spec,
                 ),
             );
         }
-        chain.sound(LINK, "there is none, so volumes have to be attached");
+        chain.ok(LINK, "does not exist, so volumes must be attached");
         return Ok(Attaching::Assumed);
     };
 
@@ -56,12 +56,15 @@ pub(super) fn check(
         ("Persistent", "PersistentVolumes")
     };
     if !object.allows(mode) {
-        let message =
-            format!("its CSIDriver does not allow {kind}: volumeLifecycleModes lacks {mode}");
-        let advice = format!(
-            "Use the other kind of volume. Or, if the driver is made for {kind}, turn them on in its chart, or run:"
+        let message = format!(
+            "the driver's CSIDriver does not allow {kind}: volumeLifecycleModes does not include \
+             {mode}"
         );
-        // The field cannot be changed in place.
+        let advice = format!(
+            "Use the other kind of volume. Or, if the driver supports {kind}, enable them in its \
+             chart, or replace the CSIDriver:"
+        );
+        // The field is immutable, so the object has to be replaced.
         let patch = r#"'{"spec": {"volumeLifecycleModes": ["Persistent", "Ephemeral"]}}'"#;
         let command = format!(
             "kubectl patch csidriver {} --dry-run=client -o json -p {patch} \
@@ -72,23 +75,26 @@ pub(super) fn check(
             LINK,
             Finding::error("volume-mode-not-allowed", driver, message, advice)
                 .with_command(command)
-                .about(driver),
+                .with_plugin(driver),
         );
     }
 
     if is_inline || !object.requires_attachment() {
-        chain.sound(LINK, format!("it allows {kind}, and needs no attachment"));
+        chain.ok(LINK, format!("allows {kind}, and needs no attachment"));
         return Ok(Attaching::NotNeeded);
     }
-    chain.sound(LINK, format!("it allows {kind}, and needs an attachment"));
+    chain.ok(LINK, format!("allows {kind}, and needs an attachment"));
     Ok(Attaching::Required)
 }
 
-/// `condition` says of which driver a CSIDriver with this `spec` is right.
+/// Returns the finding for a missing CSIDriver. The fix creates one with this `spec`, and
+/// `condition` describes the drivers for which that spec is right.
 pub(super) fn missing(driver: &str, consequence: &str, condition: &str, spec: &[&str]) -> Finding {
-    let message = format!("it has no CSIDriver object, and {consequence}");
-    let advice =
-        format!("Apply the CSIDriver of the driver's manifests. If {condition}, this will do:");
+    let message = format!("the driver has no CSIDriver object, and {consequence}");
+    let advice = format!(
+        "Apply the CSIDriver from the driver's manifests. If {condition}, you can create it like \
+         this:"
+    );
     let lines = [
         "apiVersion: storage.k8s.io/v1".to_owned(),
         "kind: CSIDriver".to_owned(),
@@ -100,5 +106,5 @@ pub(super) fn missing(driver: &str, consequence: &str, condition: &str, spec: &[
     let command = format!(r"printf '%s\n' {lines} | kubectl create -f -");
     Finding::error("csidriver-missing", driver, message, advice)
         .with_command(command)
-        .about(driver)
+        .with_plugin(driver)
 }

@@ -1,4 +1,4 @@
-//! The chain of a DRA claim: its allocation, its drivers on the node, and its preparation.
+//! Checks a DRA claim: its allocation, its drivers on the node, and the preparation of its devices.
 //!
 //! Codes: `claim-not-allocated`, `not-registered`, `prepare-fails`.
 
@@ -7,7 +7,9 @@ use nodeplug_wire::proto::registration::DRA_PLUGIN;
 use super::driver_pod::{self, DriverPod};
 use super::{Chain, Outcome, broken, kubectl, mount, paths, placement, registration, spelling};
 use crate::doctor::facts::objects::{Event, ResourceClaim};
-use crate::doctor::facts::remote::{DraClaim, Log, PodFacts, Scene, Verdict, has_name};
+use crate::doctor::facts::remote::{
+    DraClaim, Log, NodeContext, PodFacts, RegistrationState, has_name,
+};
 use crate::doctor::report::{Finding, LinkState};
 use crate::doctor::shell::quote;
 
@@ -15,16 +17,16 @@ const LINK: &str = "claim";
 
 pub(super) fn follow_claim(
     chain: &mut Chain<'_>,
-    scene: &Scene<'_>,
+    context: &NodeContext<'_>,
     pod: &PodFacts,
     facts: &DraClaim,
 ) -> Outcome {
     let namespace = &pod.pod.metadata.namespace;
     let name = facts.name.as_ref().unwrap_or(&facts.reference);
     let subject = format!("{namespace}/{name}");
-    let Some(claim) = chain.need(LINK, &facts.claim)? else {
+    let Some(claim) = chain.require(LINK, &facts.claim)? else {
         let events = chain
-            .want(&pod.events)
+            .optional(&pod.events)
             .map(Vec::as_slice)
             .unwrap_or_default();
         let failure = Event::latest(events, |event| {
@@ -33,8 +35,8 @@ pub(super) fn follow_claim(
         let finding = Finding::error(
             "claim-not-allocated",
             subject,
-            "there is no such ResourceClaim",
-            "Create it or its template, or name one of these in the pod:",
+            "the ResourceClaim does not exist",
+            "Create the claim or its template, or change the pod to use an existing one:",
         );
         let command = format!(
             "kubectl get resourceclaims,resourceclaimtemplates -n {}",
@@ -44,24 +46,24 @@ pub(super) fn follow_claim(
             LINK,
             finding
                 .with_command(command)
-                .quoting(failure.map(|event| &event.message)),
+                .with_evidence(failure.map(|event| &event.message)),
         );
     };
 
     let Some(drivers) = claim.allocated_drivers() else {
-        return not_allocated(chain, scene, pod, facts, claim, &subject);
+        return not_allocated(chain, context, pod, facts, claim, &subject);
     };
-    chain.sound(
+    chain.ok(
         LINK,
         format!(
-            "{name} has devices of {}",
+            "{name} is allocated devices from {}",
             Vec::from_iter(drivers.iter().copied()).join(", ")
         ),
     );
-    for driver in drivers.into_iter().filter(|_| scene.has_node()) {
-        // A pod that is past this step shows that the kubelet has had the driver.
+    for driver in drivers.into_iter().filter(|_| context.has_node()) {
+        // If the pod is past preparation, the driver must have been registered with the kubelet.
         let has_served = pod.pod.is_scheduled() && !pod.pod.is_being_prepared();
-        let driver_pod = follow_driver(chain, scene, driver, has_served)?;
+        let driver_pod = follow_driver(chain, context, driver, has_served)?;
         if pod.pod.is_being_prepared() {
             check_prepared(chain, pod, driver, driver_pod.as_ref())?;
         }
@@ -71,13 +73,13 @@ pub(super) fn follow_claim(
 
 fn not_allocated(
     chain: &mut Chain<'_>,
-    scene: &Scene<'_>,
+    context: &NodeContext<'_>,
     pod: &PodFacts,
     facts: &DraClaim,
     claim: &ResourceClaim,
     subject: &str,
 ) -> Outcome {
-    let fault = |message: String, advice: &str, command: &str| {
+    let unallocated = |message: String, advice: &str, command: &str| {
         broken(
             LINK,
             Finding::error("claim-not-allocated", subject, message, advice)
@@ -86,15 +88,15 @@ fn not_allocated(
     };
     if pod.pod.is_scheduled() {
         let message =
-            "only the scheduler allocates a claim, and a pod with a nodeName never comes to that";
-        return fault(
+            "only the scheduler allocates claims, but the pod sets nodeName and bypasses it";
+        return unallocated(
             message.into(),
-            "Make the pod again with a nodeSelector in place of its nodeName:",
+            "Recreate the pod with a nodeSelector instead of nodeName. To get its manifest:",
             &kubectl::on("get -o yaml", "pod", &pod.pod.metadata),
         );
     }
 
-    let classes = chain.need(LINK, &facts.classes)?;
+    let classes = chain.require(LINK, &facts.classes)?;
     for name in claim.classes() {
         let Some(class) = classes.iter().find(|class| class.metadata.name == name) else {
             let nearest = spelling::nearest(
@@ -102,63 +104,69 @@ fn not_allocated(
                 classes.iter().map(|class| class.metadata.name.as_str()),
             );
             let message = format!(
-                "there is no DeviceClass {name}{}",
+                "the DeviceClass {name} does not exist{}",
                 spelling::suggestion(nearest)
             );
-            return fault(
+            return unallocated(
                 message,
-                "Install the driver that brings it, or name one of these:",
+                "Install the driver that provides the class, or change the claim to use an \
+                 existing one:",
                 "kubectl get deviceclasses",
             );
         };
-        let Some(driver) = class.driver().filter(|_| scene.has_node()) else {
+        let Some(driver) = class.driver().filter(|_| context.has_node()) else {
             continue;
         };
         if !chain
-            .need(LINK, &scene.node.slices)?
+            .require(LINK, &context.node.slices)?
             .iter()
             .any(|slice| slice.spec.driver == driver)
         {
-            follow_driver(chain, scene, driver, false)?;
-            let message = format!("{driver} has published no devices for {}", scene.node.name);
-            return fault(
+            follow_driver(chain, context, driver, false)?;
+            let message = format!(
+                "{driver} has published no devices for {}",
+                context.node.name
+            );
+            return unallocated(
                 message,
-                "See that the driver is installed, and read its log. These are published:",
+                "Check that the driver is installed, and check its log. To list the published \
+                 devices:",
                 "kubectl get resourceslices",
             );
         }
     }
 
-    // The scheduler allocates a claim last, so anything else that it lacks leaves this undone too.
+    // The scheduler allocates a claim last, so the claim also stays unallocated when the pod is
+    // unschedulable for any other reason.
     if !pod
         .pod
-        .schedulers_words()
-        .is_some_and(|words| words.contains("cannot allocate"))
+        .scheduler_message()
+        .is_some_and(|message| message.contains("cannot allocate"))
     {
-        chain.sound(LINK, "it gets its devices once the pod has a node");
+        chain.ok(LINK, "will be allocated once the pod is scheduled");
         return Ok(());
     }
-    fault(
-        "no node has free devices that fit it".into(),
-        "Compare the claim with what there is:",
+    unallocated(
+        "no node has free devices that match the claim".into(),
+        "Compare the claim with the published devices and the other claims:",
         "kubectl get resourceslices,resourceclaims -A",
     )
 }
 
-/// Follows a driver on the scene's node. Gives its pod, if that is known.
+/// Checks a DRA driver on the node. Returns the driver's pod, if it is known.
 pub(super) fn follow_driver<'s, 'a>(
     chain: &mut Chain<'_>,
-    scene: &'s Scene<'a>,
+    context: &'s NodeContext<'a>,
     driver: &'s str,
     has_served: bool,
 ) -> Outcome<Option<DriverPod<'s, 'a>>> {
-    let Some(workload) = placement::nearest(scene, scene.serving(driver)) else {
-        chain.want(&scene.installed.daemonsets);
-        chain.want(&scene.node.pods);
+    let Some(workload) = placement::nearest(context, context.serving(driver)) else {
+        chain.optional(&context.installed.daemonsets);
+        chain.optional(&context.node.pods);
         chain.add(
             driver_pod::LINK,
             LinkState::Unknown,
-            format!("found none that names {driver}"),
+            format!("no pod was found for {driver}"),
         );
         chain
             .report
@@ -166,17 +174,20 @@ pub(super) fn follow_driver<'s, 'a>(
         return Ok(None);
     };
 
-    let pod = DriverPod::follow(chain, scene, workload, driver)?;
-    // No object shows a DRA driver's registration, so only its log can speak against its paths.
+    let pod = DriverPod::follow(chain, context, workload, driver)?;
+    // No object records a DRA driver's registration, so only its log can show that its paths are
+    // wrong.
     paths::check_registry(&pod, true)?;
     registration::check_not_refused(&pod)?;
-    pod.runs(chain);
+    pod.report_running(chain);
 
-    if has_served || workload.log().and_then(Log::verdict) == Some(Verdict::Registered) {
+    if has_served
+        || workload.log().and_then(Log::registration_state) == Some(RegistrationState::Registered)
+    {
         chain.report.add_healthy_once(DRA_PLUGIN, driver, "");
     } else {
-        let reason =
-            "its pod runs, but its registration can be seen only on the node, with --image";
+        let reason = "its pod is running, but its registration can only be checked on the node, \
+                      with --image";
         chain
             .report
             .add_unconfirmed_once(DRA_PLUGIN, driver, "", reason);
@@ -192,7 +203,7 @@ fn check_prepared(
 ) -> Outcome {
     const LINK: &str = "preparation";
     let events = chain
-        .want(&pod.events)
+        .optional(&pod.events)
         .map(Vec::as_slice)
         .unwrap_or_default();
     let Some(event) = Event::latest(events, |event| {
@@ -207,19 +218,22 @@ fn check_prepared(
         let finding = Finding::error(
             "prepare-fails",
             driver,
-            "the kubelet cannot prepare the claim's devices",
-            "Mend what the driver names. The kubelet tries again by itself.",
+            "the kubelet failed to prepare the claim's devices",
+            "Fix the error that the driver reports above. The kubelet retries on its own.",
         );
-        return broken(LINK, finding.quoting([&event.message]).about(driver));
+        return broken(
+            LINK,
+            finding.with_evidence([&event.message]).with_plugin(driver),
+        );
     }
     if !has_name(&event.message, driver) {
         return Ok(());
     }
     if mount::is_older_than(event, driver_pod) {
-        return chain.open(LINK, mount::NOT_TRIED_AGAIN);
+        return chain.inconclusive(LINK, mount::NOT_RETRIED_YET);
     }
 
-    let message = "the kubelet does not know this DRA driver";
+    let message = "this DRA driver is not registered with the kubelet";
     let finding = match driver_pod {
         Some(driver_pod) => {
             paths::check_registry(driver_pod, false)?;
@@ -227,16 +241,20 @@ fn check_prepared(
                 "not-registered",
                 driver,
                 message,
-                "--image finds out why. To have it register again:",
+                "Run doctor with --image to find out why, or restart the driver's pod so that it \
+                 registers again:",
             )
-            .with_command(driver_pod.restart())
+            .with_command(driver_pod.restart_command())
         }
         None => Finding::error(
             "not-registered",
             driver,
             message,
-            "Install or start it on this node.",
+            "Install or start the driver on this node.",
         ),
     };
-    broken(LINK, finding.quoting([&event.message]).about(driver))
+    broken(
+        LINK,
+        finding.with_evidence([&event.message]).with_plugin(driver),
+    )
 }

@@ -1,4 +1,4 @@
-//! The link of a plugin's pod: whether it has started, and stays up.
+//! Checks a plugin's pod: whether it has started, and whether it keeps running.
 //!
 //! Codes: `driver-host-path-missing`, `driver-config-missing`, `driver-image-missing`,
 //! `driver-crashes`, `driver-not-running`, `driver-not-ready`.
@@ -9,19 +9,19 @@ use super::{Chain, Outcome, age, broken, kubectl, paths, placement};
 use crate::doctor::facts::objects::{
     Container, ContainerStatus, DaemonSet, Event, Pod, Terminated, seconds,
 };
-use crate::doctor::facts::remote::{Role, Scene, Workload};
+use crate::doctor::facts::remote::{NodeContext, Role, Workload};
 use crate::doctor::report::Finding;
 use crate::doctor::shell::quote;
 
 pub(super) const LINK: &str = "plugin's pod";
 /// How many seconds a container may run before it has to be ready.
-const READY_WITHIN: i64 = 60;
-/// A kubelet calls a new socket within a second. This many leave room for a busy one.
-const CALLED_WITHIN: i64 = 5;
+const READINESS_SECONDS: i64 = 60;
+/// A kubelet normally calls a new socket within a second. This many seconds allow for a busy one.
+const KUBELET_CALL_SECONDS: i64 = 5;
 
 /// A plugin's pod on the node.
 pub(super) struct DriverPod<'s, 'a> {
-    pub(super) scene: &'s Scene<'a>,
+    pub(super) context: &'s NodeContext<'a>,
     pub(super) workload: &'s Workload<'a>,
     pub(super) pod: &'a Pod,
     /// The name of the driver or the resource.
@@ -29,17 +29,17 @@ pub(super) struct DriverPod<'s, 'a> {
 }
 
 impl<'s, 'a> DriverPod<'s, 'a> {
-    /// Follows a workload as far as a plugin that runs. Its registrar may still be crashing, which
-    /// is how upstream's answers a refusal.
+    /// Checks a workload up to the point where the plugin's container is running. The registrar may
+    /// still be crashing, because upstream's registrar exits when the kubelet rejects the driver.
     pub(super) fn follow(
         chain: &mut Chain<'_>,
-        scene: &'s Scene<'a>,
+        context: &'s NodeContext<'a>,
         workload: &'s Workload<'a>,
         plugin: &'s str,
     ) -> Outcome<Self> {
-        let pod = placement::check(chain, scene, workload, plugin)?;
+        let pod = placement::check(chain, context, workload, plugin)?;
         let this = Self {
-            scene,
+            context,
             workload,
             pod,
             plugin,
@@ -48,26 +48,26 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         this.check_admitted()?;
         for (container, status) in this.containers(&[Role::Driver, Role::Registrar]) {
             this.check_created(container, status)?;
-            if let Some(log) = scene.node.log_of(pod, &container.name) {
-                chain.want(log);
+            if let Some(log) = context.node.log_of(pod, &container.name) {
+                chain.optional(log);
             }
         }
         this.check_volumes(chain)?;
-        this.check_stays_up(Role::Driver)?;
+        this.check_not_crashing(Role::Driver)?;
         this.check_started(chain)?;
         Ok(this)
     }
 
     pub(super) fn error(&self, code: &'static str, message: String, advice: &str) -> Finding {
-        Finding::error(code, self.plugin, message, advice).about(self.plugin)
+        Finding::error(code, self.plugin, message, advice).with_plugin(self.plugin)
     }
 
     pub(super) fn name(&self) -> String {
         self.pod.metadata.full_name()
     }
 
-    pub(super) fn restart(&self) -> String {
-        // Nothing would make a pod again that has no owner.
+    pub(super) fn restart_command(&self) -> String {
+        // A pod without an owner would not be recreated, so do not suggest deleting it.
         let verb = if self.pod.metadata.owner_references.is_empty() {
             "describe"
         } else {
@@ -76,26 +76,26 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         kubectl::on(verb, "pod", &self.pod.metadata)
     }
 
-    /// Whether it may have run beside the pod that it has replaced.
+    /// Whether this pod may have run at the same time as the pod that it replaced.
     pub(super) fn has_overlapped(&self) -> bool {
         let generation = self.pod.metadata.labels.get("pod-template-generation");
         let is_update = generation.is_some_and(|generation| generation != "1");
-        is_update && self.workload.set.is_some_and(DaemonSet::surges)
+        is_update && self.workload.daemonset.is_some_and(DaemonSet::surges)
     }
 
-    /// Whether the kubelet has yet to have its time to call the plugin.
+    /// Whether the plugin started so recently that the kubelet may not have called it yet.
     pub(super) fn has_just_started(&self) -> bool {
-        self.uptime() < CALLED_WITHIN
+        self.uptime() < KUBELET_CALL_SECONDS
     }
 
-    /// For how many seconds the plugin and its registrar have both been running.
+    /// Returns the number of seconds for which the plugin and its registrar have both been running.
     pub(super) fn uptime(&self) -> i64 {
         let starts = self
             .containers(&[Role::Driver, Role::Registrar])
             .filter_map(|(_, status)| status.running_since());
         starts
             .max()
-            .map_or(0, |start| seconds(start, self.scene.now))
+            .map_or(0, |start| seconds(start, self.context.now))
     }
 
     fn containers(
@@ -111,30 +111,30 @@ impl<'s, 'a> DriverPod<'s, 'a> {
     }
 
     fn check_admitted(&self) -> Outcome {
-        let (why, words) = if self.pod.is_being_deleted() {
-            ("is being deleted, and has no successor yet", None)
-        } else if self.pod.has_ended() {
-            ("has ended", Some(self.pod.status.message.as_str()))
+        let (why, evidence) = if self.pod.is_being_deleted() {
+            ("is Terminating, and has not been replaced yet", None)
+        } else if self.pod.has_terminated() {
+            ("has terminated", Some(self.pod.status.message.as_str()))
         } else if !self.pod.is_scheduled() {
-            ("cannot be scheduled", self.pod.schedulers_words())
+            ("cannot be scheduled", self.pod.scheduler_message())
         } else {
             return Ok(());
         };
-        broken(LINK, self.not_running(why).quoting(words))
+        broken(LINK, self.not_running(why).with_evidence(evidence))
     }
 
     fn not_running(&self, why: &str) -> Finding {
-        let message = format!("its pod {} {why}", self.name());
+        let message = format!("the plugin's pod {} {why}", self.name());
         self.error(
             "driver-not-running",
             message,
-            "Mend what keeps it from running:",
+            "Check the pod's status and events, and fix the cause:",
         )
         .with_command(kubectl::on("describe", "pod", &self.pod.metadata))
         .variant(why)
     }
 
-    /// Finds a container that the kubelet has tried to make, and cannot.
+    /// Finds a container that the kubelet has failed to create.
     fn check_created(&self, container: &Container, status: &ContainerStatus) -> Outcome {
         let Some(waiting) = &status.state.waiting else {
             return Ok(());
@@ -144,19 +144,21 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             "ContainerCreating" | "PodInitializing" | "CrashLoopBackOff" => return Ok(()),
             reason if reason.contains("Image") || reason == "RegistryUnavailable" => {
                 let message = format!(
-                    "its pod {} cannot get the image {} for the container {name}",
+                    "the plugin's pod {} cannot pull the image {} for the container {name}",
                     self.name(),
                     container.image
                 );
-                let command = match self.workload.set {
-                    Some(set) => format!(
+                let command = match self.workload.daemonset {
+                    Some(daemonset) => format!(
                         "{} {}=IMAGE",
-                        kubectl::on("set image", "daemonset", &set.metadata),
+                        kubectl::on("set image", "daemonset", &daemonset.metadata),
                         quote(name)
                     ),
                     None => kubectl::edit(self.workload),
                 };
-                let advice = "Check the node's way to the registry, and the pull secret. If the name is wrong, put the right one in place of IMAGE:";
+                let advice = "Check that the node can reach the image registry, and check the \
+                              pull secret. If the image name is wrong, run this with the right \
+                              name in place of IMAGE:";
                 self.error("driver-image-missing", message, advice)
                     .with_command(command)
             }
@@ -166,31 +168,36 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         broken(
             LINK,
             finding
-                .quoting([format!("{}: {}", waiting.reason, waiting.message)])
+                .with_evidence([format!("{}: {}", waiting.reason, waiting.message)])
                 .variant(name),
         )
     }
 
     fn config_missing(&self) -> Finding {
-        let message = format!("its pod {} cannot get its configuration", self.name());
+        let message = format!(
+            "the plugin's pod {} cannot load its configuration",
+            self.name()
+        );
         let advice = format!(
-            "Create what is missing in the namespace {}, or correct its name:",
+            "Create the missing ConfigMap, Secret or key in the namespace {}, or correct its name:",
             self.pod.metadata.namespace
         );
         self.error("driver-config-missing", message, &advice)
             .with_command(kubectl::edit(self.workload))
     }
 
-    /// Finds a container of this role that keeps ending.
-    pub(super) fn check_stays_up(&self, role: Role) -> Outcome {
+    /// Finds a container of this role that has exited or is in a crash loop.
+    pub(super) fn check_not_crashing(&self, role: Role) -> Outcome {
         for (container, status) in self.containers(&[role]) {
             let Some(exit) = status.last_exit() else {
                 continue;
             };
-            let has_done_its_work = self.pod.spec.runs_once(container) && exit.exit_code == 0;
-            // A registrar may exit a few times while its driver starts, so its past is no sign.
-            let is_in_loop = role == Role::Driver && status.is_between_crashes(self.scene.now);
-            if !has_done_its_work && (status.running_since().is_none() || is_in_loop) {
+            let has_completed = self.pod.spec.runs_once(container) && exit.exit_code == 0;
+            // A registrar may exit a few times while its driver starts, so its past restarts do not
+            // indicate a problem.
+            let is_crash_looping =
+                role == Role::Driver && status.is_crash_looping(self.context.now);
+            if !has_completed && (status.running_since().is_none() || is_crash_looping) {
                 return broken(LINK, self.crashes(container, status, exit));
             }
         }
@@ -204,24 +211,24 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         exit: &Terminated,
     ) -> Finding {
         let how = match exit.reason.as_str() {
-            "OOMKilled" => "is killed for lack of memory".to_owned(),
-            _ => format!("exits with status {}", exit.exit_code),
+            "OOMKilled" => "ran out of memory and was OOMKilled".to_owned(),
+            _ => format!("exited with status {}", exit.exit_code),
         };
         let message = format!(
-            "the container {} of its pod {} {how} (restarts: {})",
+            "the container {} of the plugin's pod {} {how} (restarts: {})",
             container.name,
             self.name(),
             status.restart_count
         );
 
         let log = self
-            .scene
+            .context
             .node
             .log_of(self.pod, &container.name)
             .and_then(|log| log.as_ref().ok());
-        let mut last_words = log.map(|log| log.last_words()).unwrap_or_default();
-        if last_words.is_empty() {
-            last_words.extend(exit.message.lines());
+        let mut error_lines = log.map(|log| log.error_lines()).unwrap_or_default();
+        if error_lines.is_empty() {
+            error_lines.extend(exit.message.lines());
         }
 
         let previous = if status.running_since().is_some() {
@@ -237,14 +244,14 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         self.error(
             "driver-crashes",
             message,
-            "Mend what it complains of. Its whole log:",
+            "Fix the error that made the container exit. To read its full log:",
         )
         .with_command(command)
-        .quoting(last_words)
+        .with_evidence(error_lines)
         .variant(&format!("{} {how}", container.name))
     }
 
-    /// Finds a pod that has not got as far as its containers.
+    /// Finds a pod whose containers have not been created yet.
     fn check_started(&self, chain: &mut Chain<'_>) -> Outcome {
         let mut containers = self.containers(&[Role::Driver, Role::Registrar]);
         if self.pod.container_statuses().next().is_some()
@@ -253,8 +260,8 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             return Ok(());
         }
 
-        let events = self.scene.node.events_of(&self.pod.metadata);
-        let events = chain.want(&events).copied().unwrap_or_default();
+        let events = self.context.node.events_of(&self.pod.metadata);
+        let events = chain.optional(&events).copied().unwrap_or_default();
         let is_current = |event: &Event| {
             event.is_warning() && event.reason != "FailedScheduling" && self.pod.is_being_prepared()
         };
@@ -263,28 +270,30 @@ impl<'s, 'a> DriverPod<'s, 'a> {
                 .pod
                 .metadata
                 .creation_timestamp
-                .unwrap_or(self.scene.now);
+                .unwrap_or(self.context.now);
             let why = format!(
-                "has not started in {}",
-                age(seconds(created, self.scene.now))
+                "has not started after {}",
+                age(seconds(created, self.context.now))
             );
             return broken(LINK, self.not_running(&why).variant("starting"));
         };
 
         broken(
             LINK,
-            self.not_running("cannot start").quoting([&event.message]),
+            self.not_running("cannot start")
+                .with_evidence([&event.message]),
         )
     }
 
-    /// Finds a pod that waits for one of its own volumes: at its first start, or after a reboot.
+    /// Finds a plugin pod that is waiting for one of its own volumes, at its first start or after a
+    /// reboot.
     fn check_volumes(&self, chain: &mut Chain<'_>) -> Outcome {
-        if !self.pod.runs_nothing() {
+        if !self.pod.has_no_running_container() {
             return Ok(());
         }
-        let events = self.scene.node.events_of(&self.pod.metadata);
-        let events = chain.want(&events).copied().unwrap_or_default();
-        // The kubelet's notice that it has given up waiting names no volume, and no cause.
+        let events = self.context.node.events_of(&self.pod.metadata);
+        let events = chain.optional(&events).copied().unwrap_or_default();
+        // Ignore the kubelet's generic timeout event, which names neither a volume nor a cause.
         let Some(event) = Event::latest(events, |event| {
             event.reason == "FailedMount" && event.message.contains("for volume \"")
         }) else {
@@ -305,7 +314,7 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         } else {
             self.not_running("cannot start")
         };
-        broken(LINK, finding.quoting([&event.message]))
+        broken(LINK, finding.with_evidence([&event.message]))
     }
 
     fn host_path_missing(&self, event: &Event) -> Option<Finding> {
@@ -318,7 +327,7 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         let host_path = volume.host_path.as_ref()?;
 
         let message = format!(
-            "its pod {} mounts the hostPath {}, which is not on the node",
+            "the plugin's pod {} mounts the hostPath {}, which does not exist on the node",
             self.name(),
             host_path.path
         );
@@ -328,28 +337,36 @@ impl<'s, 'a> DriverPod<'s, 'a> {
         }
         if host_path.kind != "Directory" {
             return Some(
-                error("Install on the node what provides it, or correct the path:")
-                    .with_command(kubectl::edit(self.workload)),
+                error(
+                    "Install the software that provides this path on the node, or correct the \
+                     path:",
+                )
+                .with_command(kubectl::edit(self.workload)),
             );
         }
         let patch =
             json!({"volumes": [{"name": volume.name, "hostPath": {"type": "DirectoryOrCreate"}}]});
-        let advice = "Install on the node what provides it. If an empty directory will do:";
+        let advice = "Install the software that provides this path on the node. If an empty \
+                      directory is enough, have the kubelet create it:";
         Some(error(advice).with_command(kubectl::patch(self.workload, patch)))
     }
 
-    /// Writes the link, for a pod that has passed the rest.
-    pub(super) fn runs(&self, chain: &mut Chain<'_>) {
+    /// Adds the OK link for a pod that has passed the other checks, and warns if the pod is not
+    /// ready.
+    pub(super) fn report_running(&self, chain: &mut Chain<'_>) {
         let mut containers = self.containers(&[Role::Driver, Role::Registrar]);
         let unready = containers.find(|(_, status)| !status.ready);
-        let Some((container, _)) = unready.filter(|_| self.uptime() > READY_WITHIN) else {
-            chain.sound(LINK, format!("{} runs", self.name()));
+        let Some((container, _)) = unready.filter(|_| self.uptime() > READINESS_SECONDS) else {
+            chain.ok(LINK, format!("{} is running", self.name()));
             return;
         };
 
-        chain.sound(LINK, format!("{} runs, but is not ready", self.name()));
+        chain.ok(
+            LINK,
+            format!("{} is running, but is not ready", self.name()),
+        );
         let message = format!(
-            "the container {} of its pod {} fails its probe",
+            "the container {} of the plugin's pod {} is failing its readiness probe",
             container.name,
             self.name()
         );
@@ -357,11 +374,11 @@ impl<'s, 'a> DriverPod<'s, 'a> {
             "driver-not-ready",
             self.plugin,
             message,
-            "See what the probe says:",
+            "Check the pod's events for the probe's error:",
         );
         let command = kubectl::on("describe", "pod", &self.pod.metadata);
         chain
             .report
-            .add_once(finding.with_command(command).about(self.plugin));
+            .add_once(finding.with_command(command).with_plugin(self.plugin));
     }
 }

@@ -1,4 +1,4 @@
-//! The kubectl commands that fixes give.
+//! Builds the kubectl commands that fixes suggest.
 
 use serde_json::Value;
 
@@ -6,34 +6,36 @@ use crate::doctor::facts::objects::Metadata;
 use crate::doctor::facts::remote::Workload;
 use crate::doctor::shell::quote;
 
-/// Such as `kubectl delete -n shop pod/web`.
+/// Returns a command on one object, such as `kubectl delete -n shop pod/web`.
 pub(super) fn on(verb: &str, kind: &str, object: &Metadata) -> String {
     let name = quote(format!("{kind}/{}", object.name));
     format!("kubectl {verb} -n {} {name}", quote(&object.namespace))
 }
 
-/// Opens the DaemonSet or the StatefulSet in an editor. Any other pod is only shown.
+/// Returns a command that edits the workload's DaemonSet or StatefulSet. For any other pod, the
+/// command only describes the pod.
 pub(super) fn edit(workload: &Workload<'_>) -> String {
-    if let Some(set) = workload.set {
-        return on("edit", "daemonset", &set.metadata);
+    if let Some(daemonset) = workload.daemonset {
+        return on("edit", "daemonset", &daemonset.metadata);
     }
     let mut owners = workload.metadata.owner_references.iter();
     let Some(owner) = owners.find(|owner| owner.kind == "StatefulSet") else {
         return on("describe", "pod", workload.metadata);
     };
-    let set = Metadata {
+    let statefulset = Metadata {
         name: owner.name.clone(),
         ..workload.metadata.clone()
     };
-    on("edit", "statefulset", &set)
+    on("edit", "statefulset", &statefulset)
 }
 
-/// A list is a JSON patch. Anything else is merged into the pod template's spec.
+/// Returns a command that patches the workload's DaemonSet. An array is applied as a JSON patch.
+/// Any other value is merged into the spec of the pod template.
 pub(super) fn patch(workload: &Workload<'_>, patch: Value) -> String {
-    let Some(set) = workload.set else {
+    let Some(daemonset) = workload.daemonset else {
         return edit(workload);
     };
-    let command = on("patch", "daemonset", &set.metadata);
+    let command = on("patch", "daemonset", &daemonset.metadata);
     if patch.is_array() {
         return format!("{command} --type=json -p {}", quote(spaced(&patch)));
     }
@@ -41,7 +43,7 @@ pub(super) fn patch(workload: &Workload<'_>, patch: Value) -> String {
     format!("{command} -p {}", quote(spaced(&patch)))
 }
 
-/// JSON on one line, with the spaces at which a terminal's lines may end.
+/// Formats JSON on one line, with spaces at which the command can be wrapped.
 fn spaced(value: &Value) -> String {
     match value {
         Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(spaced)).join(", ")),

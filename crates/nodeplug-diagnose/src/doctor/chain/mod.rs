@@ -1,8 +1,8 @@
-//! Follows what a pod or a node depends on, link by link, as far as the first that is broken.
+//! Follows the dependencies of a pod or a node, link by link, up to the first broken link.
 //!
-//! These are the checks from afar. They judge a [`Scene`](super::facts::remote::Scene), and do no
-//! I/O. Each function checks some links, writes those that are sound into the [`Chain`], and ends
-//! with a [`Stop`] at one that is not, so that `?` goes no further.
+//! These are the remote checks. They evaluate a [`NodeContext`](super::facts::remote::NodeContext),
+//! and do no I/O. Each function checks some links and adds those that are OK to the [`Chain`]. At a
+//! link that is broken or unknown it returns a [`Stop`], so that `?` ends the chain.
 //!
 //! ```text
 //! pod ─┬─ readiness, taints
@@ -11,7 +11,7 @@
 //!      └─ dra ──────────────────────────────┘
 //! ```
 //!
-//! `node` asks the same of every plugin that a node has or should have.
+//! `node` runs the same checks for every plugin that a node has or should have.
 
 mod attachment;
 pub(super) mod candidate;
@@ -46,13 +46,13 @@ struct Chain<'r> {
     of: String,
 }
 
-/// Why a chain is not followed to its end.
+/// The reason why a chain ended early.
 enum Stop {
     Broken {
         link: &'static str,
         finding: Box<Finding>,
     },
-    /// A link cannot be judged, and the report says so.
+    /// The state of a link could not be determined. This is already recorded in the report.
     Unknown,
 }
 
@@ -63,7 +63,7 @@ fn broken<T>(link: &'static str, finding: Finding) -> Outcome<T> {
     Err(Stop::Broken { link, finding })
 }
 
-/// Follows the chain of the dependency `of`. Tells whether a link was broken.
+/// Runs `links` as the chain of the dependency `of`. Returns whether a link was broken.
 fn follow(
     report: &mut Report,
     of: impl Display,
@@ -84,28 +84,31 @@ impl Chain<'_> {
         self.report.add_link(&self.of, link, state, text);
     }
 
-    fn sound(&mut self, link: &str, text: impl Display) {
+    fn ok(&mut self, link: &str, text: impl Display) {
         self.add(link, LinkState::Sound, text);
     }
 
-    /// Ends the chain at a link that may yet turn out either way.
-    fn open<T>(&mut self, link: &str, text: impl Display) -> Outcome<T> {
+    /// Ends the chain at a link whose outcome is not known yet, and marks the report as
+    /// inconclusive.
+    fn inconclusive<T>(&mut self, link: &str, text: impl Display) -> Outcome<T> {
         self.add(link, LinkState::Unknown, &text);
-        self.report.leave_open(&self.of, text);
+        self.report.skip_required(&self.of, text);
         Err(Stop::Unknown)
     }
 
-    /// Gives what a link cannot be judged without.
-    fn need<'a, T>(&mut self, link: &str, read: &'a Read<T>) -> Outcome<&'a T> {
+    /// Returns a fact that is required to check `link`. If the fact could not be read, ends the
+    /// chain as inconclusive.
+    fn require<'a, T>(&mut self, link: &str, read: &'a Read<T>) -> Outcome<&'a T> {
         read.as_ref().map_err(|Unread { what, reason }| {
             self.add(link, LinkState::Unknown, format!("cannot read {what}"));
-            self.report.leave_open(what, reason);
+            self.report.skip_required(what, reason);
             Stop::Unknown
         })
     }
 
-    /// Gives what adds to the evidence, if it could be read.
-    fn want<'a, T>(&mut self, read: &'a Read<T>) -> Option<&'a T> {
+    /// Returns a fact that only adds evidence. If the fact could not be read, records it as skipped
+    /// and returns `None`.
+    fn optional<'a, T>(&mut self, read: &'a Read<T>) -> Option<&'a T> {
         if let Err(Unread { what, reason }) = read {
             self.report.skip_once(what, reason);
         }
@@ -113,7 +116,7 @@ impl Chain<'_> {
     }
 }
 
-/// A span of seconds, as kubectl prints an age.
+/// Formats a number of seconds as a rounded age, much as kubectl does.
 fn age(seconds: i64) -> String {
     match seconds.max(0) {
         seconds @ ..120 => format!("{seconds} s"),

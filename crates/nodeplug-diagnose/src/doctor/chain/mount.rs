@@ -1,4 +1,4 @@
-//! The last link of a volume: what the kubelet got when it asked the driver to mount it.
+//! Checks the last link of a volume: the result of the kubelet's attempt to mount it.
 //!
 //! Codes: `mount-fails`, `mounts-not-shared`, `registration-lost`.
 
@@ -11,10 +11,10 @@ use crate::doctor::report::Finding;
 const LINK: &str = "mount";
 const NOT_REGISTERED: &str = "not found in the list of registered CSI drivers";
 const NO_CONNECTION: &str = "dial unix";
-pub(super) const NOT_TRIED_AGAIN: &str =
-    "the kubelet has not tried since the plugin's start, and does within 2 minutes";
+pub(super) const NOT_RETRIED_YET: &str =
+    "the kubelet has not retried since the plugin started, and will retry within 2 minutes";
 
-/// The pod's latest event with one of these `reasons` that names `volume`.
+/// Returns the pod's latest event that has one of these `reasons` and names `volume`.
 pub(super) fn failure<'p>(
     chain: &mut Chain<'_>,
     pod: &'p PodFacts,
@@ -22,26 +22,27 @@ pub(super) fn failure<'p>(
     reasons: &[&str],
 ) -> Option<&'p Event> {
     let named = format!("for volume \"{volume}\"");
-    let events = chain.want(&pod.events)?;
+    let events = chain.optional(&pod.events)?;
     let failure = Event::latest(events, |event| {
         reasons.contains(&event.reason.as_str()) && event.message.contains(&named)
     });
     failure.filter(|event| !event.is_before_sandbox(events))
 }
 
-/// Whether the plugin's pod was not there yet when `event` last happened.
+/// Whether `event` last occurred before the plugin could have registered.
 pub(super) fn is_older_than(event: &Event, plugin: Option<&DriverPod<'_, '_>>) -> bool {
     /// How many seconds a plugin takes from its start until it is registered.
-    const REGISTERS_WITHIN: i64 = 3;
+    const REGISTRATION_SECONDS: i64 = 3;
     match (event.time(), plugin) {
         (Some(time), Some(plugin)) => {
-            seconds(time, plugin.scene.now) + REGISTERS_WITHIN > plugin.uptime()
+            seconds(time, plugin.context.now) + REGISTRATION_SECONDS > plugin.uptime()
         }
         _ => false,
     }
 }
 
-/// For a pod that waits for its volumes. `volume` is the name that events have for it.
+/// Checks the mount of one volume, for a pod that is waiting for its volumes. `volume` is the name
+/// that events use for it.
 pub(super) fn check(
     chain: &mut Chain<'_>,
     pod: &PodFacts,
@@ -53,20 +54,25 @@ pub(super) fn check(
         return Ok(());
     };
 
-    // Only these failures end with a driver's start. Its own refusal stands until it is mended.
+    // Starting the driver resolves only these two failures. An error that the driver itself
+    // returned still applies after a restart.
     let is_unknown_to_kubelet = event.message.contains(NOT_REGISTERED);
     let found_no_driver = is_unknown_to_kubelet || event.message.contains(NO_CONNECTION);
     if found_no_driver && is_older_than(event, driver_pod) {
-        return chain.open(LINK, NOT_TRIED_AGAIN);
+        return chain.inconclusive(LINK, NOT_RETRIED_YET);
     }
 
     let finding = match driver_pod {
-        Some(driver_pod) if is_unknown_to_kubelet => {
-            registration::lost(driver_pod, "the kubelet does not know it")
-        }
+        Some(driver_pod) if is_unknown_to_kubelet => registration::lost(
+            driver_pod,
+            "the driver is no longer registered with the kubelet",
+        ),
         _ => mount_fails(event, volume, driver, driver_pod),
     };
-    broken(LINK, finding.quoting([&event.message]).about(driver))
+    broken(
+        LINK,
+        finding.with_evidence([&event.message]).with_plugin(driver),
+    )
 }
 
 fn mount_fails(
@@ -79,42 +85,42 @@ fn mount_fails(
         let message = format!("the kubelet cannot mount the volume {volume}{why}");
         Finding::error("mount-fails", driver, message, advice)
     };
-    let mend = "Mend what is named. The kubelet tries again within 2 minutes.";
+    let fix_event_error = "Fix the error in the event above. The kubelet retries within 2 minutes.";
 
     match driver_pod {
         Some(pod) if event.message.contains(NO_CONNECTION) => error(
-            ", since nothing answers at the driver's socket",
+            ", because nothing responds on the driver's socket",
             "Restart the driver:",
         )
-        .with_command(pod.restart()),
+        .with_command(pod.restart_command()),
         Some(pod) if event.message.contains("rpc error") => {
-            error(", since its call to the driver fails", mend).with_command(kubectl::on(
-                "logs --all-containers",
-                "pod",
-                &pod.pod.metadata,
-            ))
+            error(", because its call to the driver fails", fix_event_error).with_command(
+                kubectl::on("logs --all-containers", "pod", &pod.pod.metadata),
+            )
         }
-        _ => error("", mend),
+        _ => error("", fix_event_error),
     }
 }
 
-/// Finds a driver whose mounts stay inside its container. Its pods start, with empty directories.
+/// Finds a driver whose mounts do not propagate out of its container. Pods that use it start, but
+/// with empty directories.
 pub(super) fn check_propagation(chain: &mut Chain<'_>, driver: &DriverPod<'_, '_>) {
-    let node = driver.scene.node.object();
+    let node = driver.context.node.object();
     let system = node.and_then(|node| node.metadata.labels.get("kubernetes.io/os"));
     if driver.workload.spec.shares_mounts() || system.is_some_and(|name| name == "windows") {
         return;
     }
 
     let message = format!(
-        "its pod {} has no mount with mountPropagation Bidirectional. What it mounts cannot reach \
-         a pod, which then writes to the node's own disk",
+        "the driver's pod {} has no volumeMount with mountPropagation: Bidirectional. The \
+         driver's mounts cannot reach other pods, which then write to the node's own disk",
         driver.name()
     );
-    let advice = "Set that on its mount of the kubelet's directory, unless it only writes files:";
+    let advice = "Unless the driver only writes files, set mountPropagation: Bidirectional on its \
+                  mount of the kubelet's directory:";
     let finding = Finding::warning("mounts-not-shared", driver.plugin, message, advice);
     let command = kubectl::edit(driver.workload);
     chain
         .report
-        .add_once(finding.with_command(command).about(driver.plugin));
+        .add_once(finding.with_command(command).with_plugin(driver.plugin));
 }

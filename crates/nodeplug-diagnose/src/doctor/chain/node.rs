@@ -1,4 +1,5 @@
-//! All the chains of one node: those of each plugin that it has, should have, or has pods for.
+//! Runs all the chains of one node: one for each plugin that the node has, should have, or that its
+//! pods need.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -13,23 +14,23 @@ use super::{
 };
 use crate::doctor::checks::volumes;
 use crate::doctor::facts::objects::{DaemonSet, Node, Pod};
-use crate::doctor::facts::remote::{Kind, PodFacts, Role, Scene, Workload};
+use crate::doctor::facts::remote::{Kind, NodeContext, PodFacts, Role, Workload};
 use crate::doctor::report::{LinkState, Report, UNKNOWN_TYPE};
 
-/// One thing to ask of a node.
+/// One check of a node, which produces one chain.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Question {
+pub(crate) enum NodeCheck {
     Readiness,
-    /// By its key.
+    /// A start-up taint, identified by its key.
     StartUpTaint(String),
     CsiDriver(String),
     Resource(String),
     DraDriver(String),
-    /// A plugin whose name is not known, by the `namespace/name` of its DaemonSet or its pod.
+    /// A plugin whose name is unknown, identified by the `namespace/name` of its DaemonSet or pod.
     Workload(String),
 }
 
-impl fmt::Display for Question {
+impl fmt::Display for NodeCheck {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Readiness | Self::StartUpTaint(_) => f.write_str("node"),
@@ -41,99 +42,100 @@ impl fmt::Display for Question {
     }
 }
 
-impl Question {
-    /// Follows its chain into `report`. Tells whether that is broken.
-    pub(crate) fn ask(&self, scene: &Scene<'_>, report: &mut Report) -> bool {
+impl NodeCheck {
+    /// Runs the check and adds its chain to `report`. Returns whether the chain is broken.
+    pub(crate) fn run(&self, context: &NodeContext<'_>, report: &mut Report) -> bool {
         follow(report, self, |chain| match self {
-            Self::Readiness => readiness::check(chain, scene),
+            Self::Readiness => readiness::check(chain, context),
             Self::StartUpTaint(key) => {
-                match taints::for_start_up(scene).find(|taint| taint.key == *key) {
-                    Some(taint) => taints::report(scene, taint),
+                match taints::for_start_up(context).find(|taint| taint.key == *key) {
+                    Some(taint) => taints::report(context, taint),
                     None => Ok(()),
                 }
             }
             Self::CsiDriver(driver) => {
-                csi::check_installed(chain, scene, driver, migrated_to(scene, driver))?;
-                csi::follow(chain, scene, driver).map(drop)
+                csi::check_installed(chain, context, driver, migrated_to(context, driver))?;
+                csi::follow(chain, context, driver).map(drop)
             }
-            Self::Resource(resource) => device::follow(chain, scene, resource).map(drop),
-            Self::DraDriver(driver) => dra::follow_driver(chain, scene, driver, false).map(drop),
-            Self::Workload(name) => match scene
+            Self::Resource(resource) => device::follow(chain, context, resource).map(drop),
+            Self::DraDriver(driver) => dra::follow_driver(chain, context, driver, false).map(drop),
+            Self::Workload(name) => match context
                 .workloads
                 .iter()
                 .find(|one| one.metadata.full_name() == *name)
             {
-                Some(workload) => follow_unnamed(chain, scene, workload, name),
+                Some(workload) => follow_unnamed(chain, context, workload, name),
                 None => Ok(()),
             },
         })
     }
 }
 
-/// `waiting` has pods that have not started on the node.
-pub(crate) fn check(scene: &Scene<'_>, waiting: &[PodFacts], report: &mut Report) {
-    if Question::Readiness.ask(scene, report) {
+/// Runs every check of the node. `waiting` lists the pods on the node that have not started.
+pub(crate) fn check(context: &NodeContext<'_>, waiting: &[PodFacts], report: &mut Report) {
+    if NodeCheck::Readiness.run(context, report) {
         return;
     }
-    follow(report, Question::Readiness, |chain| {
-        let node = scene.node;
-        chain.need("plugins", &scene.installed.daemonsets)?;
-        chain.need("plugins", &node.pods)?;
-        chain.need("plugins", &node.csinode)?;
-        chain.need("plugins", &node.uses)?;
-        chain.want(&node.slices);
+    follow(report, NodeCheck::Readiness, |chain| {
+        let node = context.node;
+        chain.require("plugins", &context.installed.daemonsets)?;
+        chain.require("plugins", &node.pods)?;
+        chain.require("plugins", &node.csinode)?;
+        chain.require("plugins", &node.uses)?;
+        chain.optional(&node.slices);
         Ok(())
     });
 
-    for question in questions(scene) {
-        if is_optional(scene, &question) {
+    for node_check in node_checks(context) {
+        if is_optional(context, &node_check) {
             let mut part = Report::empty();
-            question.ask(scene, &mut part);
+            node_check.run(context, &mut part);
             part.lower_to_warnings();
             report.merge(part);
         } else {
-            question.ask(scene, report);
+            node_check.run(context, report);
         }
     }
-    if let (Some(node), Ok(controller)) = (scene.node.object(), scene.installed.controller()) {
-        volumes::check_drained(node, scene.node.known_csinode(), &controller, report);
-        let uses = scene.node.uses.as_deref().unwrap_or_default();
+    if let (Some(node), Ok(controller)) = (context.node.object(), context.installed.controller()) {
+        volumes::check_drained(node, context.node.known_csinode(), &controller, report);
+        let uses = context.node.uses.as_deref().unwrap_or_default();
         volumes::check_removed(node.name(), uses, &controller, report);
     }
 
     for facts in waiting {
         let mut part = Report::empty();
-        pod::check_waiting(scene, facts, &mut part);
-        report.take_faults(&format!("pod {}", facts.pod.metadata.full_name()), part);
+        pod::check_waiting(context, facts, &mut part);
+        report.merge_failures(&format!("pod {}", facts.pod.metadata.full_name()), part);
     }
 }
 
-/// What there is to ask of a node that is ready.
-pub(crate) fn questions(scene: &Scene<'_>) -> Vec<Question> {
-    let mut questions = Vec::from_iter(
-        taints::for_start_up(scene).map(|taint| Question::StartUpTaint(taint.key.clone())),
+/// Returns the checks that apply to a Ready node.
+pub(crate) fn node_checks(context: &NodeContext<'_>) -> Vec<NodeCheck> {
+    let mut node_checks = Vec::from_iter(
+        taints::for_start_up(context).map(|taint| NodeCheck::StartUpTaint(taint.key.clone())),
     );
 
-    let mut drivers = needed_drivers(scene);
-    for driver in scene.csi_drivers() {
-        let workload = nearest_csi(scene, driver);
+    let mut drivers = needed_drivers(context);
+    for driver in context.csi_drivers() {
+        let workload = nearest_csi(context, driver);
         let is_meant_for_node = workload.is_some_and(|workload| {
             workload.pod.is_some()
-                || !placement::obstacle(scene, workload).is_some_and(|obstacle| obstacle.is_usual())
+                || !placement::obstacle(context, workload)
+                    .is_some_and(|obstacle| obstacle.is_usual())
         });
-        if is_meant_for_node || scene.node.listed_driver(driver).is_some() {
+        if is_meant_for_node || context.node.listed_driver(driver).is_some() {
             drivers.insert(driver);
         }
     }
-    questions.extend(
+    node_checks.extend(
         drivers
             .into_iter()
-            .map(|driver| Question::CsiDriver(driver.into())),
+            .map(|driver| NodeCheck::CsiDriver(driver.into())),
     );
 
-    let resources = resources(scene);
+    let resources = resources(context);
     let dra_drivers = BTreeSet::from_iter(
-        scene
+        context
             .node
             .slices
             .iter()
@@ -143,72 +145,77 @@ pub(crate) fn questions(scene: &Scene<'_>) -> Vec<Question> {
     let mut accounted_for = Vec::new();
     for name in resources.iter().chain(&dra_drivers) {
         accounted_for.extend(
-            placement::nearest(scene, scene.serving(name)).map(|workload| &workload.metadata.uid),
+            placement::nearest(context, context.serving(name))
+                .map(|workload| &workload.metadata.uid),
         );
     }
-    questions.extend(
+    node_checks.extend(
         resources
             .iter()
-            .map(|&name| Question::Resource(name.into())),
+            .map(|&name| NodeCheck::Resource(name.into())),
     );
-    questions.extend(
+    node_checks.extend(
         dra_drivers
             .iter()
-            .map(|&name| Question::DraDriver(name.into())),
+            .map(|&name| NodeCheck::DraDriver(name.into())),
     );
 
-    for workload in &scene.workloads {
+    for workload in &context.workloads {
         let is_plugin = workload.spec.kind() != Some(Kind::Unclear);
         let is_known =
             workload.csi_driver.is_some() || accounted_for.contains(&&workload.metadata.uid);
-        if is_plugin && !is_known && is_on_node(scene, workload) {
-            questions.push(Question::Workload(workload.metadata.full_name()));
+        if is_plugin && !is_known && is_on_node(context, workload) {
+            node_checks.push(NodeCheck::Workload(workload.metadata.full_name()));
         }
     }
-    questions
+    node_checks
 }
 
-/// Whether the question is about a driver that is kept off the node, and that nothing there needs.
-pub(crate) fn is_optional(scene: &Scene<'_>, question: &Question) -> bool {
-    let Question::CsiDriver(driver) = question else {
+/// Whether the check is about a driver that is excluded from the node, and that nothing on the node
+/// needs.
+pub(crate) fn is_optional(context: &NodeContext<'_>, node_check: &NodeCheck) -> bool {
+    let NodeCheck::CsiDriver(driver) = node_check else {
         return false;
     };
-    let is_on_node = scene
+    let is_on_node = context
         .serving_csi(driver)
         .iter()
-        .any(|workload| is_on_node(scene, workload));
+        .any(|workload| is_on_node(context, workload));
     !is_on_node
-        && scene.node.listed_driver(driver).is_none()
-        && !needed_drivers(scene).contains(driver.as_str())
+        && context.node.listed_driver(driver).is_none()
+        && !needed_drivers(context).contains(driver.as_str())
 }
 
-/// Of a CSI driver's workloads, the one that is meant for the node.
-pub(crate) fn nearest_csi<'s, 'a>(scene: &'s Scene<'a>, driver: &str) -> Option<&'s Workload<'a>> {
-    placement::nearest(scene, scene.serving_csi(driver))
+/// Returns the workload of a CSI driver that is meant for this node.
+pub(crate) fn nearest_csi<'s, 'a>(
+    context: &'s NodeContext<'a>,
+    driver: &str,
+) -> Option<&'s Workload<'a>> {
+    placement::nearest(context, context.serving_csi(driver))
 }
 
 /// Whether a DaemonSet should have a pod on a node.
-pub(crate) fn fits(set: &DaemonSet, node: &Node) -> bool {
-    placement::Obstacle::to(set, node).is_none()
+pub(crate) fn fits(daemonset: &DaemonSet, node: &Node) -> bool {
+    placement::Obstacle::to(daemonset, node).is_none()
 }
 
-/// Whether it has a pod on the node, or should have.
-fn is_on_node(scene: &Scene<'_>, workload: &Workload<'_>) -> bool {
-    workload.pod.is_some() || placement::obstacle(scene, workload).is_none()
+/// Whether the workload has a pod on the node, or should have one.
+fn is_on_node(context: &NodeContext<'_>, workload: &Workload<'_>) -> bool {
+    workload.pod.is_some() || placement::obstacle(context, workload).is_none()
 }
 
-/// The CSI drivers that the node's pods or its start-up taints wait for.
-fn needed_drivers<'a>(scene: &Scene<'a>) -> BTreeSet<&'a str> {
+/// Returns the CSI drivers that the node's pods or its start-up taints are waiting for.
+fn needed_drivers<'a>(context: &NodeContext<'a>) -> BTreeSet<&'a str> {
     let mut drivers = BTreeSet::from_iter(
-        taints::for_start_up(scene).filter_map(|taint| taints::awaited_driver(scene, taint)),
+        taints::for_start_up(context).filter_map(|taint| taints::awaited_driver(context, taint)),
     );
-    for used in scene.node.uses.iter().flatten() {
+    for used in context.node.uses.iter().flatten() {
         match &used.source {
             Source::Csi(driver) => drivers.extend([driver.as_str()]),
             source => drivers.extend(
                 source
                     .plugin()
-                    .filter(|&plugin| is_migrated(scene, plugin))
+                    .filter(|&plugin| is_migrated(context, plugin))
                     .map(InTreePlugin::driver),
             ),
         }
@@ -216,17 +223,17 @@ fn needed_drivers<'a>(scene: &Scene<'a>) -> BTreeSet<&'a str> {
     drivers
 }
 
-fn is_migrated(scene: &Scene<'_>, plugin: InTreePlugin) -> bool {
-    let standing = scene
+fn is_migrated(context: &NodeContext<'_>, plugin: InTreePlugin) -> bool {
+    let standing = context
         .installed
         .controller()
-        .map(|controller| controller.standing(plugin, scene.node.known_csinode()));
+        .map(|controller| controller.standing(plugin, context.node.known_csinode()));
     matches!(standing, Ok(Standing::Migrated | Standing::DriverMissing))
 }
 
-/// The in-tree plugin through which the node's pods need `driver`, if they do so.
-fn migrated_to(scene: &Scene<'_>, driver: &str) -> Option<InTreePlugin> {
-    let mut plugins = scene
+/// Returns the in-tree plugin that is migrated to `driver`, if the node's pods use that plugin.
+fn migrated_to(context: &NodeContext<'_>, driver: &str) -> Option<InTreePlugin> {
+    let mut plugins = context
         .node
         .uses
         .iter()
@@ -235,9 +242,10 @@ fn migrated_to(scene: &Scene<'_>, driver: &str) -> Option<InTreePlugin> {
     plugins.find(|plugin| plugin.driver() == driver)
 }
 
-/// The resources that the node has, or has had from a plugin that is still meant to run there.
-fn resources<'a>(scene: &Scene<'a>) -> BTreeSet<&'a str> {
-    let Some(node) = scene.node.object() else {
+/// Returns the resources that the node has, and those that it has lost although their plugin should
+/// still run there.
+fn resources<'a>(context: &NodeContext<'a>) -> BTreeSet<&'a str> {
+    let Some(node) = context.node.object() else {
         return BTreeSet::new();
     };
 
@@ -245,40 +253,45 @@ fn resources<'a>(scene: &Scene<'a>) -> BTreeSet<&'a str> {
     let mut working = BTreeSet::new();
     for resource in node.extended_resources() {
         if node.allocatable(resource) > 0 {
-            working.extend(scene.serving(resource).iter().map(|one| &one.metadata.uid));
+            working.extend(
+                context
+                    .serving(resource)
+                    .iter()
+                    .map(|one| &one.metadata.uid),
+            );
         }
     }
     let is_missed = |workload: &&Workload<'_>| {
-        is_on_node(scene, workload) && !working.contains(&workload.metadata.uid)
+        is_on_node(context, workload) && !working.contains(&workload.metadata.uid)
     };
 
     node.extended_resources()
         .filter(|resource| {
-            node.capacity(resource) > 0 || scene.serving(resource).iter().any(is_missed)
+            node.capacity(resource) > 0 || context.serving(resource).iter().any(is_missed)
         })
         .collect()
 }
 
-/// What to ask about a pod that is itself a plugin's.
-pub(super) fn question_about(scene: &Scene<'_>, pod: &Pod) -> Option<Question> {
-    let workload = scene.workloads.iter().find(|workload| {
+/// Returns the check for the plugin that `pod` runs, if it is a plugin's pod.
+pub(super) fn check_for_plugin_pod(context: &NodeContext<'_>, pod: &Pod) -> Option<NodeCheck> {
+    let workload = context.workloads.iter().find(|workload| {
         let uid = workload.pod.map(|own| &own.metadata.uid);
         uid == Some(&pod.metadata.uid) && workload.spec.kind() != Some(Kind::Unclear)
     })?;
     if let Some(driver) = &workload.csi_driver {
-        return Some(Question::CsiDriver(driver.clone()));
+        return Some(NodeCheck::CsiDriver(driver.clone()));
     }
-    Some(Question::Workload(workload.metadata.full_name()))
+    Some(NodeCheck::Workload(workload.metadata.full_name()))
 }
 
 fn follow_unnamed(
     chain: &mut Chain<'_>,
-    scene: &Scene<'_>,
+    context: &NodeContext<'_>,
     workload: &Workload<'_>,
     name: &str,
 ) -> Outcome {
-    let pod = DriverPod::follow(chain, scene, workload, name)?;
-    let has_devices = scene.node.object().is_some_and(|node| {
+    let pod = DriverPod::follow(chain, context, workload, name)?;
+    let has_devices = context.node.object().is_some_and(|node| {
         node.extended_resources()
             .any(|resource| node.allocatable(resource) > 0)
     });
@@ -287,15 +300,16 @@ fn follow_unnamed(
         _ => paths::check_registry(&pod, true)?,
     }
     registration::check_not_refused(&pod)?;
-    pod.check_stays_up(Role::Registrar)?;
-    pod.runs(chain);
+    pod.check_not_crashing(Role::Registrar)?;
+    pod.report_running(chain);
 
     chain.add(
         "registration",
         LinkState::Unknown,
-        "its manifest and its log do not say what it serves",
+        "its spec and its log do not show its driver or resource name",
     );
-    let reason = "its pod runs, but its registration can be seen only on the node, with --image";
+    let reason =
+        "its pod is running, but its registration can only be checked on the node, with --image";
     chain
         .report
         .add_unconfirmed_once(UNKNOWN_TYPE, name, "", reason);

@@ -1,7 +1,7 @@
-//! The link of a plugin's paths: whether the kubelet looks where its sockets are.
+//! Checks a plugin's paths: whether its sockets are where the kubelet looks for them.
 //!
-//! Distributions join directories by symlinks, which cannot be seen from afar. So two paths that
-//! differ are blamed only for a plugin that is not registered.
+//! Distributions link directories with symlinks, which are not visible through the API server. So a
+//! mismatch between two paths is reported only for a plugin that is not registered.
 //!
 //! Codes: `unwatched-directory`, `endpoint-unreachable`, `wrong-endpoint`.
 
@@ -15,21 +15,21 @@ use crate::doctor::facts::kubelet::DEFAULT_ROOT;
 use crate::doctor::facts::node::{KUBELET_DEVICE_PLUGINS, REGISTRY};
 use crate::doctor::facts::objects::DaemonSet;
 use crate::doctor::facts::remote::{
-    Location, Log, PluginSpec, REGISTRATION_PATH, Verdict, Workload,
+    Location, Log, PluginSpec, REGISTRATION_PATH, RegistrationState, Workload,
 };
 use crate::doctor::report::Finding;
 use crate::doctor::shell::quote;
 
 const LINK: &str = "paths";
 
-/// Advice, and the command for it if there is one.
+/// The advice of a fix, and its command if it has one.
 pub(super) struct Fix {
     advice: String,
     command: Option<String>,
 }
 
 impl Fix {
-    /// `finding` takes the advice.
+    /// Builds a finding with this fix. `finding` is called with the advice.
     pub(super) fn apply(self, finding: impl FnOnce(&str) -> Finding) -> Finding {
         match self.command {
             Some(command) => finding(&self.advice).with_command(command),
@@ -41,23 +41,24 @@ impl Fix {
 /// The kubelet's root, where there is evidence of it.
 struct KnownRoot {
     path: PathBuf,
-    /// Ends the words "the kubelet's root is PATH, as …".
+    /// The evidence, which completes the sentence "The kubelet's root is PATH, because …".
     source: String,
 }
 
 fn known_root(driver: &DriverPod<'_, '_>) -> Option<KnownRoot> {
-    let scene = driver.scene;
-    if let Some(path) = scene.node.root.clone() {
-        let source = "seen on the node".to_owned();
+    let context = driver.context;
+    if let Some(path) = context.node.root.clone() {
+        let source = "doctor found it there on the node".to_owned();
         return Some(KnownRoot { path, source });
     }
-    scene.workloads.iter().find_map(|other| {
+    context.workloads.iter().find_map(|other| {
         let name = other
             .csi_driver
             .as_deref()
             .filter(|name| *name != driver.plugin)?;
-        let is_registered = other.log().and_then(Log::verdict) == Some(Verdict::Registered);
-        if !is_registered || scene.node.listed_driver(name).is_none() {
+        let is_registered =
+            other.log().and_then(Log::registration_state) == Some(RegistrationState::Registered);
+        if !is_registered || context.node.listed_driver(name).is_none() {
             return None;
         }
         Some(KnownRoot {
@@ -67,12 +68,13 @@ fn known_root(driver: &DriverPod<'_, '_>) -> Option<KnownRoot> {
     })
 }
 
-/// What a plugin takes for the kubelet's root.
+/// Returns the directory that a plugin assumes to be the kubelet's root.
 fn root_of(spec: PluginSpec<'_>) -> Option<PathBuf> {
     Some(spec.registry()?.on_node()?.parent()?.to_owned())
 }
 
-/// The fix for a `missing` host path, if that is missing since the chart has the wrong root.
+/// Returns the fix for a `missing` host path, if the cause is that the chart has the wrong kubelet
+/// root.
 pub(super) fn other_root_for(driver: &DriverPod<'_, '_>, missing: &str) -> Option<Fix> {
     let root = root_of(driver.workload.spec)?;
     let is_kubelets_own = [REGISTRY, "pods", "plugins", ""]
@@ -85,22 +87,27 @@ pub(super) fn other_root_for(driver: &DriverPod<'_, '_>, missing: &str) -> Optio
 }
 
 fn move_root(driver: &DriverPod<'_, '_>, wrong: &Path) -> Fix {
-    // The command changes every node, so a guess must not break those on which the path is right.
-    let set = driver.workload.set;
-    let may_work_elsewhere = set.is_some_and(DaemonSet::may_work_on_other_nodes);
+    // The command changes the DaemonSet on every node, so a guess must not break the nodes on which
+    // the path is right.
+    let daemonset = driver.workload.daemonset;
+    let may_work_elsewhere = daemonset.is_some_and(DaemonSet::may_work_on_other_nodes);
     let (right, advice) = match known_root(driver) {
         Some(KnownRoot { path, source }) => {
-            let advice = format!("The kubelet's root is {}, as {source}.", path.display());
+            let advice = format!(
+                "The kubelet's root is {}, because {source}.",
+                path.display()
+            );
             (path, advice)
         }
         None if wrong != Path::new(DEFAULT_ROOT) && !may_work_elsewhere => {
             let advice = format!(
-                "The kubelet's root is {DEFAULT_ROOT} unless it was moved, which --image finds out."
+                "The kubelet's root is {DEFAULT_ROOT} by default, and --image can confirm that."
             );
             (DEFAULT_ROOT.into(), advice)
         }
         None => {
-            let advice = "Run this again with --image, which finds the kubelet's root. Set that as the chart's kubelet directory.";
+            let advice = "Run doctor again with --image to find the kubelet's root. Set that path \
+                          as the chart's kubelet directory.";
             return Fix {
                 advice: advice.into(),
                 command: None,
@@ -109,7 +116,8 @@ fn move_root(driver: &DriverPod<'_, '_>, wrong: &Path) -> Fix {
     };
     Fix {
         advice: format!(
-            "{advice} Set that as the chart's kubelet directory, or run this for all its nodes:"
+            "{advice} Set that path as the chart's kubelet directory, or update the DaemonSet on \
+             all its nodes:"
         ),
         command: Some(
             replace_root(driver.workload, wrong, &right)
@@ -118,7 +126,8 @@ fn move_root(driver: &DriverPod<'_, '_>, wrong: &Path) -> Fix {
     }
 }
 
-/// A chart has its root in many paths, and all of them have to move.
+/// Returns a command that replaces the root throughout the DaemonSet, because a chart uses it in
+/// many paths. Returns `None` if a plain text replacement is not safe.
 fn replace_root(workload: &Workload<'_>, wrong: &Path, right: &Path) -> Option<String> {
     let (wrong, right) = (wrong.to_str()?, right.to_str()?);
     let is_plain = |path: &str| {
@@ -139,7 +148,7 @@ fn replace_root(workload: &Workload<'_>, wrong: &Path, right: &Path) -> Option<S
         return None;
     }
 
-    let get = kubectl::on("get", "daemonset", &workload.set?.metadata);
+    let get = kubectl::on("get", "daemonset", &workload.daemonset?.metadata);
     let script = quote(format!(r#"s#(["=]){wrong}(["/])#\1{right}\2#g"#));
     Some(format!(
         "{get} -o json | sed -E {script} | kubectl replace -f -"
@@ -148,10 +157,11 @@ fn replace_root(workload: &Workload<'_>, wrong: &Path, right: &Path) -> Option<S
 
 /// Finds a registration socket in a directory that the kubelet does not watch.
 pub(super) fn check_registry(driver: &DriverPod<'_, '_>, is_registered: bool) -> Outcome {
-    let verdict = driver.workload.log().and_then(Log::verdict);
-    let was_never_called = verdict == Some(Verdict::Awaited) && !driver.has_just_started();
+    let registration_state = driver.workload.log().and_then(Log::registration_state);
+    let was_never_called =
+        registration_state == Some(RegistrationState::Waiting) && !driver.has_just_started();
     let was_called = driver.workload.log().is_some_and(Log::was_ever_called);
-    // The CSINode keeps an entry through a move of the kubelet's root.
+    // A CSINode entry is not proof on its own, because it survives a move of the kubelet's root.
     if was_called || (is_registered && !was_never_called) {
         return Ok(());
     }
@@ -160,7 +170,8 @@ pub(super) fn check_registry(driver: &DriverPod<'_, '_>, is_registered: bool) ->
         Some(Location::OnNode { volume, path }) => (volume, path),
         Some(Location::InPod(dir)) => {
             let message = format!(
-                "its pod {} has no hostPath at {}, so its registration socket stays inside the pod",
+                "the plugin's pod {} has no hostPath mounted at {}, so its registration socket is \
+                 only visible inside the pod",
                 driver.name(),
                 dir.display()
             );
@@ -175,13 +186,21 @@ pub(super) fn check_registry(driver: &DriverPod<'_, '_>, is_registered: bool) ->
     };
     let root = dir.parent().unwrap_or(&dir);
     let known = known_root(driver).map(|known| known.path);
-    let waits = format!("its pod {} waits in {}", driver.name(), dir.display());
+    let waits = format!(
+        "the plugin's pod {} puts its registration socket in {}",
+        driver.name(),
+        dir.display()
+    );
 
     if !dir.ends_with(REGISTRY) {
         let registry = known.unwrap_or_else(|| root.to_owned()).join(REGISTRY);
         let message = format!("{waits}, but the kubelet watches only its {REGISTRY}");
         let patch = json!({"volumes": [{"name": volume, "hostPath": {"path": registry.to_string_lossy()}}]});
-        let finding = driver.error("unwatched-directory", message, "Mount that in its place:");
+        let finding = driver.error(
+            "unwatched-directory",
+            message,
+            "Change the hostPath to that directory:",
+        );
         return broken(
             LINK,
             finding.with_command(kubectl::patch(driver.workload, patch)),
@@ -190,17 +209,22 @@ pub(super) fn check_registry(driver: &DriverPod<'_, '_>, is_registered: bool) ->
 
     let message = match known {
         Some(known) if known == root => return Ok(()),
-        Some(_) => format!("{waits}, but the kubelet has another root"),
-        // The old registrar has deleted the socket before the kubelet came to call it.
+        Some(_) => format!("{waits}, but the kubelet has a different root directory"),
+        // The old registrar deleted the socket before the kubelet could call it, so the path is not
+        // the cause.
         None if driver.has_overlapped() && root == Path::new(DEFAULT_ROOT) => return Ok(()),
         None if was_never_called => format!(
-            "{waits}, and no kubelet has called it there. That is probably not the kubelet's directory"
+            "{waits}, but the kubelet has never called it. The kubelet probably does not watch \
+             that directory"
         ),
-        None if verdict.is_none()
+        None if registration_state.is_none()
             && root != Path::new(DEFAULT_ROOT)
             && !driver.has_just_started() =>
         {
-            format!("{waits} and is not registered. That is probably not the kubelet's directory")
+            format!(
+                "{waits}, and is not registered. The kubelet probably does not watch that \
+                 directory"
+            )
         }
         None => return Ok(()),
     };
@@ -221,7 +245,8 @@ pub(super) fn check_device_plugins(driver: &DriverPod<'_, '_>) -> Outcome {
     }
 
     let message = format!(
-        "its pod {} looks for the kubelet in {}, but that listens in {KUBELET_DEVICE_PLUGINS} whatever its root",
+        "the plugin's pod {} looks for kubelet.sock in {}, but the kubelet listens in \
+         {KUBELET_DEVICE_PLUGINS}, regardless of its root directory",
         driver.name(),
         path.display()
     );
@@ -243,7 +268,11 @@ pub(super) fn check_device_plugins(driver: &DriverPod<'_, '_>) -> Outcome {
     broken(
         LINK,
         driver
-            .error("unwatched-directory", message, "Mount that in its place:")
+            .error(
+                "unwatched-directory",
+                message,
+                "Change the hostPath to that directory:",
+            )
             .with_command(command),
     )
 }
@@ -254,7 +283,7 @@ pub(super) fn check_endpoint(driver: &DriverPod<'_, '_>, is_registered: bool) ->
     let (Some(declared), Some(actual)) = (spec.registration_path(), spec.endpoint()) else {
         return Ok(());
     };
-    let flag = format!("its registrar's --{REGISTRATION_PATH} is {declared}");
+    let flag = format!("the registrar's --{REGISTRATION_PATH} is {declared}");
     let is_own = actual.on_node() == Some(Path::new(&declared));
 
     let finding = match (
@@ -263,19 +292,21 @@ pub(super) fn check_endpoint(driver: &DriverPod<'_, '_>, is_registered: bool) ->
     ) {
         (Some(other), _) if is_own => {
             let message = format!(
-                "it shares the socket {declared} with {other}, so the one that started last gets the volumes of both"
+                "the driver shares the socket {declared} with {other}, so whichever started last \
+                 receives the volume requests of both"
             );
             driver
                 .error(
                     "wrong-endpoint",
                     message,
-                    "Give each a directory of its own:",
+                    "Give each driver its own socket directory:",
                 )
                 .with_command(kubectl::edit(driver.workload))
         }
         (Some(other), socket) => {
             let message = format!(
-                "{flag}, which is the socket of {other}. The kubelet sends the volumes to that driver"
+                "{flag}, which is the socket of {other}. The kubelet sends volume requests to \
+                 that driver"
             );
             set_registration_path(driver, socket)
                 .apply(|advice| driver.error("wrong-endpoint", message, advice))
@@ -287,7 +318,7 @@ pub(super) fn check_endpoint(driver: &DriverPod<'_, '_>, is_registered: bool) ->
                     "{flag}, but the driver's socket on the node is {}",
                     socket.display()
                 ),
-                None => format!("{flag}, but the driver's socket is in no hostPath"),
+                None => format!("{flag}, but the driver's socket is not in a hostPath volume"),
             };
             set_registration_path(driver, socket)
                 .apply(|advice| driver.error("endpoint-unreachable", message, advice))
@@ -297,8 +328,8 @@ pub(super) fn check_endpoint(driver: &DriverPod<'_, '_>, is_registered: bool) ->
 }
 
 fn other_driver_at<'s>(driver: &DriverPod<'s, '_>, socket: &Path, is_own: bool) -> Option<&'s str> {
-    let scene = driver.scene;
-    for other in scene.workloads.iter().filter(|other| other.pod.is_some()) {
+    let context = driver.context;
+    for other in context.workloads.iter().filter(|other| other.pod.is_some()) {
         if let Some(name) = other.csi_driver.as_deref()
             && name != driver.plugin
             && other
@@ -310,15 +341,17 @@ fn other_driver_at<'s>(driver: &DriverPod<'s, '_>, socket: &Path, is_own: bool) 
         }
     }
 
-    // A driver that runs in no pod is known only by the name of its directory.
-    let mut names = scene.csi_drivers().into_iter();
+    // A driver that runs outside a pod can only be recognized by the name of its socket's
+    // directory.
+    let mut names = context.csi_drivers().into_iter();
     names.find(|name| !is_own && *name != driver.plugin && socket.iter().any(|part| part == *name))
 }
 
 fn set_registration_path(driver: &DriverPod<'_, '_>, socket: Option<&Path>) -> Fix {
     let patch = socket.and_then(|socket| {
-        // The patch counts in the template, to which a webhook may have added in the pod.
-        let template = driver.workload.set?.template();
+        // Take the indices from the template, because a webhook may have added containers or
+        // arguments to the pod.
+        let template = driver.workload.daemonset?.template();
         let registrar = PluginSpec(template).registrar()?;
         let container = template
             .containers
@@ -338,7 +371,7 @@ fn set_registration_path(driver: &DriverPod<'_, '_>, socket: Option<&Path>) -> F
     });
 
     Fix {
-        advice: "Set the flag to its own driver's socket, as the node sees that:".into(),
+        advice: "Set the flag to the host path of the driver's own socket:".into(),
         command: Some(match patch {
             Some(patch) => kubectl::patch(driver.workload, patch),
             None => kubectl::edit(driver.workload),

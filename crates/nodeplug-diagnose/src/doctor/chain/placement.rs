@@ -1,4 +1,4 @@
-//! The link of the DaemonSet: why it has no pod on the node.
+//! Checks that the plugin's DaemonSet has a pod on the node, and finds the reason if it has none.
 //!
 //! Code: `driver-not-on-node`.
 
@@ -7,20 +7,20 @@ use serde_json::json;
 use super::{Chain, Outcome, broken, kubectl};
 use crate::doctor::checks::topology;
 use crate::doctor::facts::objects::{DaemonSet, Event, Node, Pod, PodSpec, Taint};
-use crate::doctor::facts::remote::{Scene, Workload};
+use crate::doctor::facts::remote::{NodeContext, Workload};
 use crate::doctor::report::Finding;
 use crate::doctor::shell::quote;
 
 const LINK: &str = "DaemonSet";
 const CODE: &str = "driver-not-on-node";
 
-/// What keeps a pod off a node.
+/// The reason why a pod cannot be scheduled on a node.
 pub(super) enum Obstacle<'a> {
     Selector {
         key: &'a str,
         value: &'a str,
     },
-    /// The requirement in words, and its key.
+    /// The unmet requirement as text, and its label key.
     Affinity {
         requirement: String,
         key: &'a str,
@@ -29,7 +29,7 @@ pub(super) enum Obstacle<'a> {
 }
 
 impl<'a> Obstacle<'a> {
-    /// Looks at the node's labels alone.
+    /// Finds an unmet node selector or node affinity. Taints are ignored.
     pub(super) fn in_labels(spec: &'a PodSpec, node: &Node) -> Option<Self> {
         for (key, value) in &spec.node_selector {
             if node.metadata.labels.get(key) != Some(value) {
@@ -45,9 +45,9 @@ impl<'a> Obstacle<'a> {
         })
     }
 
-    pub(super) fn to(set: &'a DaemonSet, node: &'a Node) -> Option<Self> {
-        let spec = set.template();
-        // The controller adds tolerations for the node's conditions.
+    pub(super) fn to(daemonset: &'a DaemonSet, node: &'a Node) -> Option<Self> {
+        let spec = daemonset.template();
+        // The DaemonSet controller adds tolerations for the taints that reflect node conditions.
         let is_waived = |taint: &Taint| {
             let needs_network = taint.key.ends_with("/network-unavailable") && !spec.host_network;
             taint.is_for_condition() && !needs_network
@@ -60,7 +60,8 @@ impl<'a> Obstacle<'a> {
         Self::in_labels(spec, node).or(taint.map(Self::Taint))
     }
 
-    /// Whether it is one by which charts leave out whole kinds of node on purpose.
+    /// Whether charts commonly use this obstacle on purpose, to exclude an operating system or a
+    /// node role.
     pub(super) fn is_usual(&self) -> bool {
         match self {
             Self::Selector { key, .. } | Self::Affinity { key, .. } => {
@@ -71,76 +72,83 @@ impl<'a> Obstacle<'a> {
     }
 }
 
-/// What keeps a workload's DaemonSet off the scene's node.
-pub(super) fn obstacle<'a>(scene: &Scene<'a>, workload: &Workload<'a>) -> Option<Obstacle<'a>> {
-    Obstacle::to(workload.set?, scene.node.object()?)
+/// Returns what prevents a workload's DaemonSet from running on the node.
+pub(super) fn obstacle<'a>(
+    context: &NodeContext<'a>,
+    workload: &Workload<'a>,
+) -> Option<Obstacle<'a>> {
+    Obstacle::to(workload.daemonset?, context.node.object()?)
 }
 
-/// Of the workloads of one plugin, the one that is meant for this node.
+/// Chooses, among the workloads of one plugin, the one that is meant for this node.
 pub(super) fn nearest<'w, 'a>(
-    scene: &Scene<'a>,
+    context: &NodeContext<'a>,
     workloads: Vec<&'w Workload<'a>>,
 ) -> Option<&'w Workload<'a>> {
     workloads.into_iter().min_by_key(|workload| {
-        let is_for_other_kind = obstacle(scene, workload).map(|obstacle| obstacle.is_usual());
+        let is_for_other_kind = obstacle(context, workload).map(|obstacle| obstacle.is_usual());
         (workload.pod.is_none(), is_for_other_kind)
     })
 }
 
-/// Gives the workload's pod on the node.
+/// Returns the workload's pod on the node, or ends the chain with the reason why there is none.
 pub(super) fn check<'a>(
     chain: &mut Chain<'_>,
-    scene: &Scene<'a>,
+    context: &NodeContext<'a>,
     workload: &Workload<'a>,
     plugin: &str,
 ) -> Outcome<&'a Pod> {
     let name = workload.metadata.full_name();
     if let Some(pod) = workload.pod {
-        if workload.set.is_some() {
-            chain.sound(LINK, format!("{name} has a pod here"));
+        if workload.daemonset.is_some() {
+            chain.ok(LINK, format!("{name} has a pod on this node"));
         }
         return Ok(pod);
     }
 
-    chain.need(LINK, &scene.node.pods)?;
-    let lack = format!("the DaemonSet {name} has no pod on {}", scene.node.name);
+    chain.require(LINK, &context.node.pods)?;
+    let no_pod = format!("the DaemonSet {name} has no pod on {}", context.node.name);
     let finding = match (
-        chain.need(LINK, &scene.node.node)?,
-        obstacle(scene, workload),
+        chain.require(LINK, &context.node.node)?,
+        obstacle(context, workload),
     ) {
-        (Some(node), Some(obstacle)) => kept_off(scene, workload, node, &obstacle, plugin, &lack),
+        (Some(node), Some(obstacle)) => {
+            excluded_from_node(context, workload, node, &obstacle, plugin, &no_pod)
+        }
         _ => {
-            let events = scene.node.events_of(workload.metadata);
-            let events = chain.want(&events).copied().unwrap_or_default();
+            let events = context.node.events_of(workload.metadata);
+            let events = chain.optional(&events).copied().unwrap_or_default();
             let failure = Event::latest(events, Event::is_warning);
             let message = match failure {
-                Some(_) => format!("{lack}, since its controller cannot make one"),
-                None => format!("{lack}, although nothing keeps it off"),
+                Some(_) => format!("{no_pod}, because its controller failed to create one"),
+                None => {
+                    format!("{no_pod}, although no selector, affinity or taint excludes the node")
+                }
             };
-            let advice =
-                "Mend what its events name. With none, see that the controller manager runs:";
+            let advice = "Fix the error in the DaemonSet's events. If there is none, check that \
+                          kube-controller-manager is running:";
             Finding::error(CODE, plugin, message, advice)
                 .with_command(kubectl::on("describe", "daemonset", workload.metadata))
-                .quoting(failure.map(|event| &event.message))
+                .with_evidence(failure.map(|event| &event.message))
         }
     };
-    broken(LINK, finding.about(plugin))
+    broken(LINK, finding.with_plugin(plugin))
 }
 
-fn kept_off(
-    scene: &Scene<'_>,
+fn excluded_from_node(
+    context: &NodeContext<'_>,
     workload: &Workload<'_>,
     node: &Node,
     obstacle: &Obstacle<'_>,
     plugin: &str,
-    lack: &str,
+    no_pod: &str,
 ) -> Finding {
     let node_has = |key: &str| match node.metadata.labels.get(key) {
         Some(value) => format!("the node has {key}={value}"),
         None => "the node has no such label".to_owned(),
     };
     let finding = |why: String, advice: &str, command| {
-        Finding::error(CODE, plugin, format!("{lack}: {why}"), advice)
+        Finding::error(CODE, plugin, format!("{no_pod}: {why}"), advice)
             .with_command(command)
             .variant(&why)
     };
@@ -148,16 +156,18 @@ fn kept_off(
     match *obstacle {
         Obstacle::Selector { key, value } => {
             let why = format!(
-                "its nodeSelector wants {key}={value}, and {}",
+                "its nodeSelector requires {key}={value}, and {}",
                 node_has(key)
             );
             if obstacle.is_usual() {
-                let advice = "Install the plugin for this system, or run the pod on another node:";
+                let advice = "Install the plugin for this operating system, or run the pod on \
+                              another node:";
                 finding(why, advice, "kubectl get nodes -L kubernetes.io/os".into())
             } else if node.metadata.labels.contains_key(key)
-                || label_needed_by(scene, key, value, plugin).is_some()
+                || label_needed_by(context, key, value, plugin).is_some()
             {
-                let advice = "Others may depend on the node's labels. If the plugin belongs here, drop the selector:";
+                let advice = "Other workloads may depend on the node's labels. If the plugin \
+                              should run on this node, remove the selector:";
                 finding(
                     why,
                     advice,
@@ -171,7 +181,7 @@ fn kept_off(
                 );
                 finding(
                     why,
-                    "If the plugin belongs on this node, label it:",
+                    "If the plugin should run on this node, label the node:",
                     command,
                 )
             }
@@ -181,18 +191,19 @@ fn kept_off(
             key,
         } => {
             let why = format!(
-                "its node affinity wants {requirement}, and {}",
+                "its node affinity requires {requirement}, and {}",
                 node_has(key)
             );
             finding(
                 why,
-                "If the plugin belongs on this node, widen the affinity:",
+                "If the plugin should run on this node, widen the affinity:",
                 kubectl::edit(workload),
             )
         }
         Obstacle::Taint(taint) => {
             let toleration = json!({"key": taint.key, "operator": "Exists"});
-            // A merge would replace the whole list.
+            // A merge patch would replace the whole list, so append to an existing list with a JSON
+            // patch.
             let patch = if workload.spec.0.tolerations.is_empty() {
                 json!({"tolerations": [toleration]})
             } else {
@@ -201,34 +212,34 @@ fn kept_off(
             let why = format!("it does not tolerate the taint {taint}");
             finding(
                 why,
-                "If the plugin belongs on this node, let it:",
+                "If the plugin should run on this node, add a toleration:",
                 kubectl::patch(workload, patch),
             )
         }
     }
 }
 
-/// Another plugin than `plugin` that would break if the node got the label `key=value`.
+/// Returns a plugin, other than `plugin`, that would break if the node got the label `key=value`.
 pub(super) fn label_needed_by(
-    scene: &Scene<'_>,
+    context: &NodeContext<'_>,
     key: &str,
     value: &str,
     plugin: &str,
 ) -> Option<String> {
-    if let Some(driver) = topology::other_user(key, plugin, scene.node.known_csinode()) {
+    if let Some(driver) = topology::other_user(key, plugin, context.node.known_csinode()) {
         return Some(driver.to_owned());
     }
 
-    let node = scene.node.object()?;
+    let node = context.node.object()?;
     let mut labelled = node.clone();
     labelled
         .metadata
         .labels
         .insert(key.to_owned(), value.to_owned());
-    let mut sets = scene.installed.daemonsets.iter().flatten();
-    let driven_off = sets.find(|set| {
-        Obstacle::in_labels(set.template(), node).is_none()
-            && Obstacle::in_labels(set.template(), &labelled).is_some()
+    let mut daemonsets = context.installed.daemonsets.iter().flatten();
+    let excluded = daemonsets.find(|daemonset| {
+        Obstacle::in_labels(daemonset.template(), node).is_none()
+            && Obstacle::in_labels(daemonset.template(), &labelled).is_some()
     })?;
-    Some(format!("the DaemonSet {}", driven_off.metadata.full_name()))
+    Some(format!("the DaemonSet {}", excluded.metadata.full_name()))
 }

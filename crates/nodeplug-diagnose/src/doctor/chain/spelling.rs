@@ -1,6 +1,6 @@
-//! Finds the name that a mistyped one was meant to be.
+//! Suggests the intended name for a misspelled one.
 
-/// The nearest of `known` to `name`, if any is near enough for a slip of the keys.
+/// Returns the name in `known` that is closest to `name`, if it is close enough to be a typo.
 pub(super) fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let lower_case = name.to_lowercase();
     let distance = |other: &str| strsim::damerau_levenshtein(&lower_case, &other.to_lowercase());
@@ -12,7 +12,7 @@ pub(super) fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) 
         .filter(|other| distance(other) <= limit)
 }
 
-/// A sentence to go after a message, or nothing.
+/// Returns a "Did you mean" sentence to append to a message, or an empty string.
 pub(super) fn suggestion(nearest: Option<&str>) -> String {
     nearest
         .map(|name| format!(". Did you mean {name}?"))
@@ -24,7 +24,7 @@ mod tests {
     use super::nearest;
 
     #[test]
-    fn only_a_near_name_is_offered() {
+    fn only_a_similar_name_is_suggested() {
         let known = ["nfs.csi.k8s.io", "csi.example.com"];
         assert_eq!(nearest("csi.exmaple.com", known), Some("csi.example.com"));
         assert_eq!(nearest("CSI.EXAMPLE.COM", known), Some("csi.example.com"));

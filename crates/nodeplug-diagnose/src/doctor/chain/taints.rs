@@ -1,58 +1,63 @@
-//! The link of a start-up taint, which keeps pods off a node until its driver is there.
+//! Checks for start-up taints, which keep pods off a node until its driver is registered.
 //!
 //! Code: `startup-taint-remains`.
 
 use super::{Outcome, broken};
 use crate::doctor::facts::objects::Taint;
-use crate::doctor::facts::remote::Scene;
+use crate::doctor::facts::remote::NodeContext;
 use crate::doctor::report::Finding;
 use crate::doctor::shell::quote;
 
-pub(super) fn for_start_up<'a>(scene: &Scene<'a>) -> impl Iterator<Item = &'a Taint> {
-    let node = scene.node.object();
+pub(super) fn for_start_up<'a>(context: &NodeContext<'a>) -> impl Iterator<Item = &'a Taint> {
+    let node = context.node.object();
     let taints = node.into_iter().flat_map(|node| &node.spec.taints);
     taints.filter(|taint| taint.is_for_start_up())
 }
 
-/// The CSI driver that the taint waits for. Other programs have such taints too.
-pub(super) fn awaited_driver<'t>(scene: &Scene<'_>, taint: &'t Taint) -> Option<&'t str> {
+/// Returns the CSI driver that the taint waits for. Other programs use taints of the same form, so
+/// the name must be that of a known driver.
+pub(super) fn awaited_driver<'t>(context: &NodeContext<'_>, taint: &'t Taint) -> Option<&'t str> {
     taint
         .awaited_driver()
-        .filter(|driver| scene.csi_drivers().contains(driver))
+        .filter(|driver| context.csi_drivers().contains(driver))
 }
 
-pub(super) fn report(scene: &Scene<'_>, taint: &Taint) -> Outcome {
-    let node = &scene.node.name;
-    let lift = format!(
+pub(super) fn report(context: &NodeContext<'_>, taint: &Taint) -> Outcome {
+    let node = &context.node.name;
+    let remove_taint = format!(
         "kubectl taint node {} {}",
         quote(node),
         quote(format!("{}-", taint.key))
     );
     let finding = |why: String, advice: &str| {
-        let message =
-            format!("{node} still has this start-up taint, which keeps pods off it. {why}");
+        let message = format!(
+            "{node} still has this start-up taint, which prevents pods from being scheduled on \
+             it. {why}"
+        );
         Finding::error("startup-taint-remains", &taint.key, message, advice)
     };
 
-    let finding = match awaited_driver(scene, taint) {
-        Some(driver) if scene.node.listed_driver(driver).is_some() => {
-            let advice = "Run `nodeplug untaint` in the cluster, or see why the driver's own remover fails. For this node:";
+    let finding = match awaited_driver(context, taint) {
+        Some(driver) if context.node.listed_driver(driver).is_some() => {
+            let advice = "Run `nodeplug untaint` in the cluster, or check why the driver does not \
+                          remove the taint itself. To remove it from this node:";
             finding(
-                format!("{driver} is registered, but nothing has lifted it"),
+                format!("{driver} is registered, but nothing has removed the taint"),
                 advice,
             )
-            .with_command(lift)
+            .with_command(remove_taint)
             .variant("registered")
         }
         Some(driver) => finding(
-            format!("It waits for {driver}, which is not registered"),
-            "Mend the driver first.",
+            format!("The taint waits for {driver}, which is not registered"),
+            "Fix the driver first.",
         ),
         None => finding(
-            "Whatever it waits for has not lifted it".into(),
-            "Check the program that it is named after. Once that works on this node:",
+            "The program that should remove the taint has not done so".into(),
+            "Check the program that the taint is named after. Once it works on this node, remove \
+             the taint:",
         )
-        .with_command(lift),
+        .with_command(remove_taint),
     };
     broken("start-up taint", finding)
 }

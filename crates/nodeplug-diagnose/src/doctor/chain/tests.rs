@@ -1,11 +1,12 @@
-//! The chains of a made-up node, in states that are hard to hold still in real pods.
+//! Tests of the chains on a made-up node, in states that are hard to reproduce reliably with real
+//! pods.
 
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::doctor::facts::reader::Unread;
-use crate::doctor::facts::remote::{ClaimFacts, Installed, Log, NodeFacts, PodFacts, Scene};
+use crate::doctor::facts::remote::{ClaimFacts, Installed, Log, NodeContext, NodeFacts, PodFacts};
 use crate::doctor::report::{Report, Severity};
 
 const DRIVER: &str = "a.example.com";
@@ -58,7 +59,7 @@ fn daemonset(name: &str, spec: &Value) -> Value {
 }
 
 impl Cluster {
-    fn sound() -> Self {
+    fn healthy() -> Self {
         let state = json!({"running": {"startedAt": "2026-01-01T11:00:00Z"}});
         let statuses = ["driver", "registrar", "metrics"]
             .map(|name| json!({"name": name, "ready": true, "state": state}));
@@ -88,7 +89,7 @@ impl Cluster {
         &mut self.pod["status"]["containerStatuses"][container]
     }
 
-    fn keep_driver_off(&mut self, selector: Value) {
+    fn exclude_driver(&mut self, selector: Value) {
         self.daemonsets[0]["spec"]["template"]["spec"]["nodeSelector"] = selector;
         self.pod = Value::Null;
         self.is_listed = false;
@@ -120,7 +121,7 @@ impl Cluster {
         let now: Timestamp = NOW.parse().unwrap();
         let mut report = Report::empty();
         super::node::check(
-            &Scene::new(&installed, &node, now, []),
+            &NodeContext::new(&installed, &node, now, []),
             &self.waiting,
             &mut report,
         );
@@ -142,8 +143,8 @@ fn ended(reason: &str, finished_at: &str) -> Value {
 }
 
 #[test]
-fn a_sound_driver_is_healthy() {
-    let report = Cluster::sound().examine();
+fn a_running_and_registered_driver_is_healthy() {
+    let report = Cluster::healthy().examine();
 
     assert_eq!(codes(&report), [""; 0]);
     assert_eq!(report.healthy()[0].name(), DRIVER);
@@ -151,7 +152,7 @@ fn a_sound_driver_is_healthy() {
 
 #[test]
 fn a_kubelet_that_has_missed_two_renewals_is_down() {
-    let mut cluster = Cluster::sound();
+    let mut cluster = Cluster::healthy();
     cluster.lease["spec"]["renewTime"] = "2026-01-01T11:59:45Z".into();
     assert_eq!(codes(&cluster.examine()), [""; 0]);
 
@@ -160,19 +161,19 @@ fn a_kubelet_that_has_missed_two_renewals_is_down() {
 }
 
 #[test]
-fn a_listed_driver_that_was_killed_for_its_memory_is_said_to_be() {
-    let mut cluster = Cluster::sound();
+fn an_oom_killed_driver_is_reported_although_the_csinode_lists_it() {
+    let mut cluster = Cluster::healthy();
     cluster.status_of(0)["state"] = ended("OOMKilled", NOW);
 
     let report = cluster.examine();
 
     assert_eq!(codes(&report), ["driver-crashes"]);
-    assert!(report.findings()[0].message().contains("lack of memory"));
+    assert!(report.findings()[0].message().contains("OOMKilled"));
 }
 
 #[test]
-fn a_driver_crashes_until_it_has_outlasted_its_run_before() {
-    let mut cluster = Cluster::sound();
+fn a_driver_counts_as_crashing_until_it_outlasts_its_previous_run() {
+    let mut cluster = Cluster::healthy();
     cluster.status_of(0)["restartCount"] = 5.into();
     cluster.status_of(0)["lastState"] = ended("Error", "2026-01-01T10:59:30Z");
     assert_eq!(codes(&cluster.examine()), [""; 0]);
@@ -182,8 +183,8 @@ fn a_driver_crashes_until_it_has_outlasted_its_run_before() {
 }
 
 #[test]
-fn a_sidecar_that_the_driver_works_without_is_not_blamed() {
-    let mut cluster = Cluster::sound();
+fn a_crashed_optional_sidecar_is_not_reported() {
+    let mut cluster = Cluster::healthy();
     cluster.status_of(2)["state"] = ended("Error", NOW);
 
     assert_eq!(codes(&cluster.examine()), [""; 0]);
@@ -191,24 +192,24 @@ fn a_sidecar_that_the_driver_works_without_is_not_blamed() {
 
 #[test]
 fn a_listed_driver_that_the_kubelet_has_never_called_is_not_healthy() {
-    let mut cluster = Cluster::sound();
+    let mut cluster = Cluster::healthy();
     cluster.registrar_log = "Registration Server started";
 
     assert_eq!(codes(&cluster.examine()), ["unwatched-directory"]);
 }
 
 #[test]
-fn a_driver_for_another_operating_system_is_not_missed() {
-    let mut cluster = Cluster::sound();
-    cluster.keep_driver_off(json!({"kubernetes.io/os": "windows"}));
+fn a_driver_for_another_operating_system_is_not_reported() {
+    let mut cluster = Cluster::healthy();
+    cluster.exclude_driver(json!({"kubernetes.io/os": "windows"}));
 
     assert_eq!(codes(&cluster.examine()), [""; 0]);
 }
 
 #[test]
-fn a_driver_that_is_kept_off_and_not_needed_is_a_warning() {
-    let mut cluster = Cluster::sound();
-    cluster.keep_driver_off(json!({"disk": "ssd"}));
+fn an_excluded_driver_that_no_pod_needs_is_a_warning() {
+    let mut cluster = Cluster::healthy();
+    cluster.exclude_driver(json!({"disk": "ssd"}));
 
     let report = cluster.examine();
 
@@ -218,9 +219,9 @@ fn a_driver_that_is_kept_off_and_not_needed_is_a_warning() {
 }
 
 #[test]
-fn no_label_is_advised_that_would_drive_another_plugin_off() {
-    let mut cluster = Cluster::sound();
-    cluster.keep_driver_off(json!({"disk": "ssd"}));
+fn no_label_is_suggested_that_would_exclude_another_plugin() {
+    let mut cluster = Cluster::healthy();
+    cluster.exclude_driver(json!({"disk": "ssd"}));
     let mut other = pod_spec();
     other["containers"][0]["args"] = json!(["--drivername=b.example.com"]);
     let terms = json!([{"matchExpressions": [{"key": "disk", "operator": "DoesNotExist"}]}]);
@@ -237,7 +238,7 @@ fn no_label_is_advised_that_would_drive_another_plugin_off() {
 
 #[test]
 fn a_driver_whose_pod_cannot_be_read_is_not_healthy() {
-    let report = Cluster::sound().examine_with(|node| {
+    let report = Cluster::healthy().examine_with(|node| {
         node.pods = Err(Unread {
             what: "the node's pods".into(),
             reason: "forbidden".into(),
@@ -251,7 +252,7 @@ fn a_driver_whose_pod_cannot_be_read_is_not_healthy() {
 
 #[test]
 fn a_registrar_that_was_never_called_after_a_surge_has_lost_its_socket() {
-    let mut cluster = Cluster::sound();
+    let mut cluster = Cluster::healthy();
     cluster.is_listed = false;
     cluster.registrar_log = "Registration Server started";
     cluster.daemonsets[0]["spec"]["updateStrategy"] = json!({"rollingUpdate": {"maxSurge": 1}});
@@ -262,8 +263,8 @@ fn a_registrar_that_was_never_called_after_a_surge_has_lost_its_socket() {
 }
 
 #[test]
-fn a_registrar_that_has_made_its_socket_again_is_in_the_right_directory() {
-    let mut cluster = Cluster::sound();
+fn a_recreated_socket_is_not_reported_as_an_unwatched_directory() {
+    let mut cluster = Cluster::healthy();
     cluster.is_listed = false;
     cluster.registrar_log = "INFO registered\nINFO waiting for the kubelet";
 
@@ -273,13 +274,13 @@ fn a_registrar_that_has_made_its_socket_again_is_in_the_right_directory() {
     assert!(
         report.findings()[0]
             .message()
-            .contains("made its socket again")
+            .contains("recreated its socket")
     );
 }
 
 #[test]
-fn a_driver_that_has_just_started_is_neither_blamed_nor_cleared() {
-    let mut cluster = Cluster::sound();
+fn a_driver_that_has_just_started_is_inconclusive() {
+    let mut cluster = Cluster::healthy();
     cluster.is_listed = false;
     cluster.status_of(1)["state"]["running"]["startedAt"] = NOW.into();
 
@@ -290,8 +291,8 @@ fn a_driver_that_has_just_started_is_neither_blamed_nor_cleared() {
 }
 
 #[test]
-fn a_collision_that_the_node_does_not_bear_out_changes_no_label() {
-    let mut cluster = Cluster::sound();
+fn a_collision_is_reported_only_if_the_nodes_label_confirms_it() {
+    let mut cluster = Cluster::healthy();
     cluster.is_listed = false;
     cluster.registrar_log =
         r#"RegisterPlugin error: topology value collision: "a":"1" but "a":"2""#;
@@ -302,8 +303,8 @@ fn a_collision_that_the_node_does_not_bear_out_changes_no_label() {
 }
 
 #[test]
-fn an_old_entry_does_not_vouch_for_a_registrar_that_was_never_called() {
-    let mut cluster = Cluster::sound();
+fn an_old_csinode_entry_does_not_confirm_a_registrar_that_was_never_called() {
+    let mut cluster = Cluster::healthy();
     cluster.registrar_log = "Registration Server started";
 
     let report = cluster.examine_with(|node| node.root = Some("/var/lib/kubelet".into()));
@@ -313,8 +314,8 @@ fn an_old_entry_does_not_vouch_for_a_registrar_that_was_never_called() {
 }
 
 #[test]
-fn a_driver_that_is_called_like_a_sidecar_is_still_judged() {
-    let mut cluster = Cluster::sound();
+fn a_driver_that_is_named_like_a_sidecar_is_still_checked() {
+    let mut cluster = Cluster::healthy();
     cluster.pod["spec"]["containers"][0]["image"] = "hostpath-provisioner".into();
     cluster.status_of(0)["state"] = ended("Error", NOW);
 
@@ -322,8 +323,8 @@ fn a_driver_that_is_called_like_a_sidecar_is_still_judged() {
 }
 
 #[test]
-fn a_guess_at_the_root_is_not_applied_to_nodes_that_may_work() {
-    let mut cluster = Cluster::sound();
+fn no_command_is_suggested_for_a_guessed_root_if_other_nodes_may_work() {
+    let mut cluster = Cluster::healthy();
     cluster.is_listed = false;
     cluster.registrar_log = "Registration Server started";
     cluster.pod["spec"]["volumes"][1]["hostPath"]["path"] = "/k0s/plugins_registry".into();
@@ -334,8 +335,8 @@ fn a_guess_at_the_root_is_not_applied_to_nodes_that_may_work() {
 }
 
 #[test]
-fn a_host_path_that_is_missing_after_a_reboot_is_no_crash() {
-    let mut cluster = Cluster::sound();
+fn a_host_path_missing_after_a_reboot_is_not_reported_as_a_crash() {
+    let mut cluster = Cluster::healthy();
     for container in 0..3 {
         cluster.status_of(container)["state"] = ended("Unknown", NOW);
     }
@@ -350,8 +351,8 @@ fn a_host_path_that_is_missing_after_a_reboot_is_no_crash() {
 }
 
 #[test]
-fn a_driver_whose_mounts_stay_in_its_container_is_a_warning() {
-    let mut cluster = Cluster::sound();
+fn a_driver_without_bidirectional_mount_propagation_is_a_warning() {
+    let mut cluster = Cluster::healthy();
     for container in 0..2 {
         cluster.pod["spec"]["containers"][container]["volumeMounts"][0]["mountPropagation"] =
             "HostToContainer".into();
@@ -377,18 +378,18 @@ fn with_device_plugin(cluster: &mut Cluster, serial: &str, video: &str) {
 }
 
 #[test]
-fn a_plugin_that_has_devices_of_one_kind_is_not_blamed_for_another() {
-    let mut cluster = Cluster::sound();
+fn an_empty_resource_is_not_reported_if_its_plugin_has_other_devices() {
+    let mut cluster = Cluster::healthy();
     with_device_plugin(&mut cluster, "2", "0");
     assert_eq!(codes(&cluster.examine()), [""; 0]);
 
-    let mut cluster = Cluster::sound();
+    let mut cluster = Cluster::healthy();
     with_device_plugin(&mut cluster, "0", "0");
     assert!(cluster.examine().has_errors());
 }
 
 #[test]
-fn a_daemonset_is_paired_with_the_driver_that_it_is_called_after() {
+fn a_daemonset_is_matched_to_the_driver_that_it_is_named_after() {
     let mut spec = pod_spec();
     spec["containers"][1]["args"] = json!(["--kubelet-registration-path=/k/plugin/csi.sock"]);
     spec["volumes"][0]["hostPath"]["path"] = "/k/plugin".into();
@@ -402,12 +403,12 @@ fn a_daemonset_is_paired_with_the_driver_that_it_is_called_after() {
     };
     let node = NodeFacts::empty("n");
 
-    let scene = Scene::new(&installed, &node, Timestamp::UNIX_EPOCH, []);
+    let context = NodeContext::new(&installed, &node, Timestamp::UNIX_EPOCH, []);
 
-    assert_eq!(scene.workloads[0].csi_driver.as_deref(), Some(drivers[0]));
+    assert_eq!(context.workloads[0].csi_driver.as_deref(), Some(drivers[0]));
 }
 
-/// A pod that has waited for an hour, with these events. Each is a reason and a time.
+/// Returns a pod that has been Pending for an hour. Each of the `events` is a reason and a time.
 fn waiting_pod(events: &[(&str, &str)]) -> PodFacts {
     let events = events.iter().map(|(reason, time)| {
         parse(&json!({"type": "Warning", "reason": reason, "lastTimestamp": time}))
@@ -425,15 +426,15 @@ fn waiting_pod(events: &[(&str, &str)]) -> PodFacts {
 }
 
 #[test]
-fn a_node_with_a_pod_that_is_stuck_for_no_known_cause_gets_no_all_clear() {
-    let mut cluster = Cluster::sound();
+fn a_stuck_pod_with_no_known_cause_is_reported_for_its_node() {
+    let mut cluster = Cluster::healthy();
     cluster.waiting.push(waiting_pod(&[("FailedMount", NOW)]));
 
     assert_eq!(codes(&cluster.examine()), ["pod-stuck"]);
 }
 
 #[test]
-fn a_failed_mount_is_history_once_the_sandbox_has_been_tried() {
+fn a_failed_mount_is_obsolete_after_a_later_sandbox_event() {
     let earlier = "2026-01-01T11:30:00Z";
     let pod = waiting_pod(&[("FailedMount", earlier), ("FailedCreatePodSandBox", NOW)]);
     let events = pod.events.unwrap();
@@ -442,7 +443,7 @@ fn a_failed_mount_is_history_once_the_sandbox_has_been_tried() {
     assert!(!events[0].is_before_sandbox(&events[..1]));
 }
 
-/// Judges a claim of this age that names a volume and is not bound to it.
+/// Checks a claim that was created at this time, and that names a volume but is not bound to it.
 fn examine_unbound_claim(created: &str) -> Report {
     let facts = ClaimFacts {
         name: "data".into(),
@@ -460,17 +461,17 @@ fn examine_unbound_claim(created: &str) -> Report {
         release: Ok(34),
     };
     let node = NodeFacts::empty("n");
-    let scene = Scene::new(&installed, &node, NOW.parse().unwrap(), []);
+    let context = NodeContext::new(&installed, &node, NOW.parse().unwrap(), []);
 
     let mut report = Report::empty();
     super::follow(&mut report, "volume", |chain| {
-        super::claim::check(chain, &scene, &waiting_pod(&[]).pod, &facts).map(drop)
+        super::claim::check(chain, &context, &waiting_pod(&[]).pod, &facts).map(drop)
     });
     report
 }
 
 #[test]
-fn a_claim_is_not_blamed_until_the_controller_has_had_time_to_bind_it() {
+fn an_unbound_claim_is_not_reported_until_the_controller_has_had_time_to_bind_it() {
     let new = examine_unbound_claim("2026-01-01T11:59:50Z");
     assert_eq!(codes(&new), [""; 0]);
     assert!(new.is_inconclusive());

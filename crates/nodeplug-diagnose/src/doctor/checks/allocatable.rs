@@ -1,4 +1,4 @@
-//! Finds resources of device plugins of which the Node has none to give to a pod.
+//! Finds device plugin resources for which the Node has no allocatable devices.
 //!
 //! Code: `no-allocatable-devices`.
 
@@ -25,11 +25,11 @@ pub(crate) fn check(plugins: &[Plugin], activity: &Activity, node: &Node, report
             && node.has_resource(&plugin.name)
             && node.capacity(&plugin.name) == 0
             && activity.is_connected_to(plugin) == Some(true);
-        if has_found_none || is_only_late(plugin, activity) {
+        if has_found_none || is_node_status_behind(plugin, activity) {
             expected.remove(plugin.name.as_str());
         } else if !plugin.is_known_by_socket() || !has_devices {
-            // A plugin that is known by its socket's name may be behind any resource, so it is at
-            // fault for certain only if the Node has no resource at all.
+            // A plugin whose resource name is unknown may provide any resource. So it has certainly
+            // failed only if the Node has no devices at all.
             expected.insert(&plugin.name);
         }
     }
@@ -38,15 +38,17 @@ pub(crate) fn check(plugins: &[Plugin], activity: &Activity, node: &Node, report
         if node.allocatable(name) > 0 {
             continue;
         }
-        let message = "the Node has none allocatable: the devices are unhealthy, there are none, \
-                       or the kubelet has lost the plugin's stream";
-        let fix = "Read the device plugin's log, and restart its pod.";
-        report.add(Finding::error("no-allocatable-devices", name, message, fix).about(name));
+        let message = "the Node has no allocatable devices of this resource: the devices are \
+                       unhealthy, the plugin found none, or the kubelet has lost the plugin's \
+                       ListAndWatch stream";
+        let fix = "Check the device plugin's log, and restart its pod.";
+        report.add(Finding::error("no-allocatable-devices", name, message, fix).with_plugin(name));
     }
 }
 
-/// Whether the kubelet has healthy devices from the plugin. It tells the Node only every 10 s.
-fn is_only_late(plugin: &Plugin, activity: &Activity) -> bool {
+/// Whether the kubelet has healthy devices from the plugin, so that the Node's status is merely
+/// behind. The kubelet updates that status only every 10 s.
+fn is_node_status_behind(plugin: &Plugin, activity: &Activity) -> bool {
     let has_healthy_devices = match activity.devices.get(&plugin.name) {
         Some(devices) => !devices.is_empty(),
         None => {

@@ -1,4 +1,4 @@
-//! Compares the CSI drivers that answer on a node with its CSINode and its labels.
+//! Compares the CSI drivers that respond on a node with the node's CSINode and labels.
 //!
 //! Codes: `missing-from-csinode`, `csinode-out-of-date`, `orphaned-csinode-entry`.
 
@@ -20,7 +20,7 @@ use crate::doctor::shell::quote;
 const REGISTER_AGAIN: &str =
     "Restart the driver's registrar container, so that it registers again.";
 
-/// Checks that the CSINode says of each working driver what the driver says of itself.
+/// Checks that each working driver's CSINode entry matches its `NodeGetInfo` response.
 pub(crate) fn check_drivers(
     plugins: &[Plugin],
     node: &Node,
@@ -44,17 +44,18 @@ pub(crate) fn check_drivers(
             check_entry(info, entry, report);
         } else {
             let message = format!(
-                "it answers well, but the CSINode does not list it. {}",
+                "the driver responds correctly, but the CSINode does not list it. {}",
                 why_not_listed(node)
             );
             report.add(
-                Finding::error("missing-from-csinode", name, message, REGISTER_AGAIN).about(name),
+                Finding::error("missing-from-csinode", name, message, REGISTER_AGAIN)
+                    .with_plugin(name),
             );
         }
     }
 }
 
-/// Finds entries whose driver is not among `plugins`, which must be all that the node has.
+/// Finds CSINode entries whose driver is not in `plugins`, which must be the node's complete list.
 pub(crate) fn check_orphans(
     plugins: &[Plugin],
     node: &Node,
@@ -69,12 +70,12 @@ pub(crate) fn check_orphans(
             continue;
         }
 
-        let message = "the CSINode lists it, but no such driver answers here, so pods that need \
-                       it are scheduled and then stuck";
-        let advice = "Start the driver, or remove its entry:";
+        let message = "the CSINode lists this driver, but the driver does not respond on this \
+                       node. Pods that need it will be scheduled here and then get stuck";
+        let advice = "Start the driver, or remove its entry from the CSINode:";
         let command = format!("kubectl edit csinode {}", quote(node.name()));
         let finding = Finding::warning("orphaned-csinode-entry", &entry.name, message, advice);
-        report.add(finding.with_command(command).about(&entry.name));
+        report.add(finding.with_command(command).with_plugin(&entry.name));
     }
 }
 
@@ -93,7 +94,8 @@ fn find_collision(info: &NodeGetInfoResponse, node: &Node) -> Option<Collision> 
     None
 }
 
-/// The kubelet writes an entry at registration, and a driver may answer otherwise later.
+/// Compares an entry with the driver's current response. The kubelet writes the entry at
+/// registration, and the driver's response may change later.
 fn check_entry(info: &NodeGetInfoResponse, entry: &CSINodeDriver, report: &mut Report) {
     let mut compare = |part: &str, listed: &str, reported: &str| {
         if listed != reported {
@@ -102,7 +104,7 @@ fn check_entry(info: &NodeGetInfoResponse, entry: &CSINodeDriver, report: &mut R
             );
             report.add(
                 Finding::error("csinode-out-of-date", &entry.name, message, REGISTER_AGAIN)
-                    .about(&entry.name),
+                    .with_plugin(&entry.name),
             );
         }
     };
@@ -130,7 +132,7 @@ fn describe_limit(limit: Option<i32>) -> String {
     }
 }
 
-/// The same keys give the same text, in whatever order they come.
+/// Formats the keys in sorted order, so that equal sets produce equal text.
 fn describe_keys<'a>(keys: impl Iterator<Item = &'a String>) -> String {
     let sorted = BTreeSet::from_iter(keys);
     format!("{:?}", Vec::from_iter(sorted))
@@ -141,7 +143,7 @@ mod tests {
     use super::*;
     use crate::doctor::facts::cluster::csinode_with;
 
-    /// A working driver `d`, which `csinode_with(&["d"])` describes unless `change` changes it.
+    /// Returns a working driver `d`. It matches `csinode_with(&["d"])` unless `change` modifies it.
     fn driver(change: impl FnOnce(&mut NodeGetInfoResponse)) -> Plugin {
         let mut info = NodeGetInfoResponse {
             node_id: "id".into(),
@@ -196,7 +198,7 @@ mod tests {
     }
 
     #[test]
-    fn a_label_is_advised_only_if_no_other_driver_has_its_key() {
+    fn relabeling_is_suggested_only_if_no_other_driver_uses_the_key() {
         let mut node = Node::default();
         node.metadata.labels.insert("zone".into(), "east".into());
         let fix_beside = |key: &str| {
@@ -213,7 +215,7 @@ mod tests {
         };
 
         assert!(fix_beside("rack").ends_with("zone=west --overwrite"));
-        assert!(fix_beside("zone").starts_with("Leave the label as it is, since other"));
+        assert!(fix_beside("zone").starts_with("Do not change the label, because other"));
     }
 
     #[test]
@@ -235,7 +237,7 @@ mod tests {
     }
 
     #[test]
-    fn an_entry_whose_driver_does_not_answer_is_orphaned() {
+    fn an_entry_whose_driver_does_not_respond_is_orphaned() {
         let csinode = csinode_with(&["d", "gone"]);
         let node = Node::default();
 

@@ -1,6 +1,6 @@
 //! Calls a socket in the device plugin directory, whose plugin registers through `kubelet.sock`.
 //!
-//! Its codes are those of [`super::socket`].
+//! The finding codes are listed in [`super::socket`].
 
 use std::path::Path;
 
@@ -13,12 +13,13 @@ use crate::doctor::facts::plugin::{Plugin, SocketFile};
 use crate::doctor::report::Report;
 use crate::handshake::CallFailureKind;
 
-/// Gives the plugin if nothing is wrong with it. `report` must be for this socket alone.
+/// Returns the plugin if it passes all checks. `report` must be a separate report for this socket.
 pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Option<Plugin> {
     let resolved = hung::reach(&node.view, socket, report).await?;
     if let Err(failure) = CALLER.probe_endpoint(DEVICE_PLUGIN, &resolved).await {
         match failure.kind {
-            // Other programs keep sockets here too, and the kubelet calls none unasked.
+            // Other programs keep sockets here too, and the kubelet only calls a socket whose
+            // plugin has registered.
             CallFailureKind::Unimplemented | CallFailureKind::NotGrpc => {}
             _ => report_no_answer(socket, &failure, report),
         }

@@ -22,11 +22,12 @@ pub(crate) fn check(plugins: &[Plugin], report: &mut Report) {
         }
         sockets.sort();
         let message = format!(
-            "{} all claim this name. Unless it is a DRA driver, the kubelet may drop it when any \
-             of them leaves",
+            "several sockets use this plugin name: {}. Unless the plugin is a DRA driver, the \
+             kubelet may deregister it when any one of them is removed",
             sockets.join(", ")
         );
-        let fix = "Unless an update is under way, stop all but one, then restart that one.";
+        let fix = "Unless an update is in progress, stop all instances but one, and then restart \
+                   that one.";
         report.warning("duplicate-name", name, message, fix);
     }
 }

@@ -16,11 +16,11 @@ use crate::doctor::facts::plugin::SocketFile;
 use crate::doctor::report::Report;
 use crate::handshake::{self, CallFailure, CallFailureKind};
 
-/// What was found at a plugin's endpoint.
+/// The result of calling a plugin's endpoint.
 #[derive(Default)]
 pub(super) struct Endpoint {
     pub(super) file: Option<SocketFile>,
-    /// A CSI driver's answer to `NodeGetInfo`, if it is valid.
+    /// A CSI driver's response to `NodeGetInfo`, if it is valid.
     pub(super) node_info: Option<NodeGetInfoResponse>,
 }
 
@@ -32,7 +32,7 @@ pub(super) async fn check(
 ) -> Endpoint {
     let endpoint = handshake::endpoint(info, socket);
     if !endpoint.is_absolute() {
-        let message = format!("its endpoint {endpoint:?} is not a plain absolute path");
+        let message = format!("the plugin's endpoint {endpoint:?} is not a plain absolute path");
         report_unreachable(node, socket, info, &message, report);
         return Endpoint::default();
     }
@@ -63,12 +63,12 @@ pub(super) async fn check(
     Endpoint { file, node_info }
 }
 
-/// The name of the CSI driver at `endpoint`, if it is not the one that `info` registers.
+/// Returns the name of the CSI driver at `endpoint`, if it differs from the name in `info`.
 async fn other_driver_at(endpoint: &Path, info: &PluginInfo) -> Option<String> {
     if info.r#type != CSI_PLUGIN {
         return None;
     }
-    // The kubelet never makes this call, so its failure is no fault.
+    // The kubelet never makes this call, so a failure is not a problem.
     let name = CALLER.driver_name(endpoint).await.ok()?;
     if name == info.name {
         return None;
@@ -78,12 +78,12 @@ async fn other_driver_at(endpoint: &Path, info: &PluginInfo) -> Option<String> {
 
 fn report_other_driver(socket: &Path, info: &PluginInfo, other_driver: &str, report: &mut Report) {
     let message = format!(
-        "it registers {}, but its endpoint {} is the socket of {other_driver}. The kubelet does \
-         not check that, and sends the volumes to the wrong driver",
+        "this socket registers {}, but its endpoint {} is the socket of {other_driver}. The \
+         kubelet does not check this, and sends volume requests to the wrong driver",
         info.name, info.endpoint
     );
-    let fix = "Set the registrar's --kubelet-registration-path to its own driver's socket on the \
-               host, and give each driver a directory of its own.";
+    let fix = "Set the registrar's --kubelet-registration-path to the host path of its own \
+               driver's socket, and give each driver its own directory.";
     report.error("wrong-endpoint", socket.display(), message, fix);
 }
 
@@ -116,7 +116,10 @@ fn report_failure(
         }
         _ => {
             let name = &info.name;
-            let message = format!("{name} registers, but its endpoint is of no use: {failure}");
+            let message = format!(
+                "the registration socket of {name} responds, but the call to its endpoint failed: \
+                 {failure}"
+            );
             report_unreachable(node, socket, info, &message, report);
         }
     }
@@ -131,13 +134,14 @@ fn report_unreachable(
 ) {
     let fix = if info.r#type == CSI_PLUGIN {
         format!(
-            "Start the driver. If it runs, set the registrar's --kubelet-registration-path to its \
-             socket on the host, usually under {}/plugins.",
+            "Start the driver. If it is already running, set the registrar's \
+             --kubelet-registration-path to the host path of the driver's socket, usually under \
+             {}/plugins.",
             node.root.display()
         )
     } else {
-        "Start the plugin's service. If it runs, have the plugin report that socket's path on the \
-         host."
+        "Start the plugin's service. If it is already running, make the plugin report the host \
+         path of its socket as the endpoint."
             .to_owned()
     };
     report.error("endpoint-unreachable", socket.display(), message, fix);

@@ -1,12 +1,13 @@
-//! Decides which of the plugins that answer are healthy: those that this kubelet has taken.
+//! Determines which of the responding plugins are healthy, which means that this kubelet has
+//! registered them.
 //!
 //! | Plugin | Evidence |
 //! | --- | --- |
 //! | CSI driver | The CSINode lists it, and the kubelet watches the registry |
 //! | Device plugin | The kubelet is connected to it, or else the Node has its resource allocatable |
-//! | DRA driver | The kubelet is connected to it, as it is from 1.34 |
+//! | DRA driver | The kubelet is connected to it. Kubelets keep that connection open since 1.34 |
 //! | Flexvolume driver | Its `init` works, and the kubelet watches its directory |
-//! | Any, under `nodeplug run` | The host says so |
+//! | Any, under `nodeplug run` | The host reports it as registered |
 //!
 //! Code: `not-registered`.
 
@@ -15,77 +16,83 @@ use std::collections::HashSet;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, DRA_PLUGIN};
 
 use super::advice::RESTART_PLUGIN;
-use crate::doctor::facts::activity::{Activity, Presence};
+use crate::doctor::facts::activity::{Activity, HostState};
 use crate::doctor::facts::cluster::{NodeObjects, listed_driver};
 use crate::doctor::facts::nodeplug_host::HostedPlugin;
 use crate::doctor::facts::plugin::Plugin;
 use crate::doctor::report::{Finding, Report};
 
-/// From this release the kubelet keeps a connection to each DRA driver.
+/// Since this minor version, the kubelet keeps a connection open to each DRA driver.
 const DRA_CONNECTION_FROM: u32 = 34;
 
 #[derive(Debug, PartialEq)]
-enum Verdict {
-    Taken,
-    NotTaken(String),
+enum RegistrationState {
+    Registered,
+    NotRegistered(String),
     Unconfirmed(String),
 }
 
-/// Sorts the plugins that no other check has found fault with. It follows the checks of plugins.
+/// Classifies each plugin that has no finding yet as healthy, unconfirmed or not registered. Call
+/// this after the other plugin checks.
 pub(crate) fn check(
     plugins: &[Plugin],
     activity: &Activity,
     cluster: Option<&NodeObjects>,
     report: &mut Report,
 ) {
-    let mut blamed = HashSet::new();
+    let mut with_findings = HashSet::new();
     for finding in report.findings() {
-        blamed.insert(finding.subject().to_owned());
+        with_findings.insert(finding.subject().to_owned());
     }
 
     for plugin in plugins {
-        if !plugin.passed_handshake || blamed.contains(&plugin.name) {
+        if !plugin.passed_handshake || with_findings.contains(&plugin.name) {
             continue;
         }
         let (name, socket) = (&plugin.name, plugin.socket.display());
-        match verdict(plugin, activity, cluster) {
-            Verdict::Taken => report.add_healthy(&plugin.plugin_type, name, socket),
-            Verdict::Unconfirmed(reason) => report.add_unconfirmed(
+        match registration_state(plugin, activity, cluster) {
+            RegistrationState::Registered => report.add_healthy(&plugin.plugin_type, name, socket),
+            RegistrationState::Unconfirmed(reason) => report.add_unconfirmed(
                 &plugin.plugin_type,
                 name,
                 socket,
-                format!("it answers, but {reason}"),
+                format!("the plugin responds, but {reason}"),
             ),
-            Verdict::NotTaken(reason) => {
-                let message = format!("it answers at {socket}, but {reason}");
+            RegistrationState::NotRegistered(reason) => {
+                let message = format!("the plugin responds at {socket}, but {reason}");
                 report.add(
-                    Finding::error("not-registered", name, message, RESTART_PLUGIN).about(name),
+                    Finding::error("not-registered", name, message, RESTART_PLUGIN)
+                        .with_plugin(name),
                 );
             }
         }
     }
 }
 
-fn verdict(plugin: &Plugin, activity: &Activity, cluster: Option<&NodeObjects>) -> Verdict {
+fn registration_state(
+    plugin: &Plugin,
+    activity: &Activity,
+    cluster: Option<&NodeObjects>,
+) -> RegistrationState {
     if let Some(hosted) = &activity.hosted {
-        return verdict_of_own_host(plugin, hosted);
+        return status_from_nodeplug_host(plugin, hosted);
     }
-    match activity.presence {
-        Presence::Running => {}
-        Presence::Unknown => return unconfirmed("no kubelet was found"),
+    match activity.host_state {
+        HostState::Running => {}
+        HostState::Unknown => return unconfirmed("no kubelet was found"),
         _ => return unconfirmed("the kubelet is down"),
     }
 
     let is_connected = activity.is_connected_to(plugin);
     match plugin.plugin_type.as_str() {
-        CSI_PLUGIN => csi_verdict(plugin, activity, cluster),
-        DEVICE_PLUGIN => device_verdict(plugin, is_connected, cluster),
-        DRA_PLUGIN => dra_verdict(is_connected, cluster),
-        _ => flex_verdict(plugin, activity),
+        CSI_PLUGIN => csi_state(plugin, activity, cluster),
+        DEVICE_PLUGIN => device_state(plugin, is_connected, cluster),
+        DRA_PLUGIN => dra_state(is_connected, cluster),
+        _ => flex_state(plugin, activity),
     }
 }
 
-fn verdict_of_own_host(plugin: &Plugin, hosted: &[HostedPlugin]) -> Verdict {
+fn status_from_nodeplug_host(plugin: &Plugin, hosted: &[HostedPlugin]) -> RegistrationState {
     let row = hosted.iter().find(|row| {
         // The host may know its root by another path.
         let is_same_file = row.path.file_name() == plugin.socket.file_name();
@@ -96,67 +103,77 @@ fn verdict_of_own_host(plugin: &Plugin, hosted: &[HostedPlugin]) -> Verdict {
         return unconfirmed("`nodeplug status` does not list it");
     };
     match (row.state.as_str(), &row.error) {
-        ("registered", _) => Verdict::Taken,
-        ("failed", Some(error)) => Verdict::NotTaken(format!("the host has refused it: {error}")),
-        (state, _) => Verdict::Unconfirmed(format!("`nodeplug status` has it as {state}")),
+        ("registered", _) => RegistrationState::Registered,
+        ("failed", Some(error)) => {
+            RegistrationState::NotRegistered(format!("the host rejected it: {error}"))
+        }
+        (state, _) => {
+            RegistrationState::Unconfirmed(format!("`nodeplug status` shows it as {state}"))
+        }
     }
 }
 
-fn csi_verdict(plugin: &Plugin, activity: &Activity, cluster: Option<&NodeObjects>) -> Verdict {
+fn csi_state(
+    plugin: &Plugin,
+    activity: &Activity,
+    cluster: Option<&NodeObjects>,
+) -> RegistrationState {
     let Some(cluster) = cluster else {
         return unconfirmed("the CSINode could not be read");
     };
     if listed_driver(cluster.csinode.as_ref(), &plugin.name).is_none() {
         return unconfirmed("the CSINode does not list it");
     }
-    // Such a kubelet does not see a socket go either.
+    // A kubelet that does not watch the registry does not notice a removed socket either.
     if activity.watches_registry() == Some(false) {
-        return unconfirmed("the CSINode's entry may be that of an earlier socket");
+        return unconfirmed("the CSINode entry may be left over from an earlier socket");
     }
-    Verdict::Taken
+    RegistrationState::Registered
 }
 
-fn device_verdict(
+fn device_state(
     plugin: &Plugin,
     is_connected: Option<bool>,
     cluster: Option<&NodeObjects>,
-) -> Verdict {
+) -> RegistrationState {
     match is_connected {
-        Some(true) => Verdict::Taken,
-        Some(false) => Verdict::NotTaken(
-            "the kubelet has no connection to it: it was refused, has not registered, or its \
-             stream of devices has ended"
+        Some(true) => RegistrationState::Registered,
+        Some(false) => RegistrationState::NotRegistered(
+            "the kubelet has no connection to it: the plugin was rejected, has not registered, or \
+             its ListAndWatch stream has ended"
                 .into(),
         ),
         None if cluster.is_some_and(|cluster| cluster.node.allocatable(&plugin.name) > 0) => {
-            Verdict::Taken
+            RegistrationState::Registered
         }
         None => unconfirmed("the kubelet's connections cannot be seen from here"),
     }
 }
 
-fn dra_verdict(is_connected: Option<bool>, cluster: Option<&NodeObjects>) -> Verdict {
+fn dra_state(is_connected: Option<bool>, cluster: Option<&NodeObjects>) -> RegistrationState {
     let release = cluster.and_then(|cluster| cluster.node.kubelet_release());
     match is_connected {
-        Some(true) => Verdict::Taken,
+        Some(true) => RegistrationState::Registered,
         Some(false) if release >= Some(DRA_CONNECTION_FROM) => {
-            Verdict::NotTaken("the kubelet has no connection to it".into())
+            RegistrationState::NotRegistered("the kubelet has no connection to it".into())
         }
-        Some(false) => unconfirmed("the kubelet has no connection to it, as is normal before 1.34"),
+        Some(false) => {
+            unconfirmed("the kubelet has no connection to it, which is normal before 1.34")
+        }
         None => unconfirmed("the kubelet's connections cannot be seen from here"),
     }
 }
 
-fn flex_verdict(plugin: &Plugin, activity: &Activity) -> Verdict {
+fn flex_state(plugin: &Plugin, activity: &Activity) -> RegistrationState {
     match (&activity.watched, plugin.endpoint) {
-        (Some(watched), Some(dir)) if watched.contains(&dir.inode) => Verdict::Taken,
+        (Some(watched), Some(dir)) if watched.contains(&dir.inode) => RegistrationState::Registered,
         (Some(_), _) => unconfirmed("the kubelet does not watch its directory"),
         (None, _) => unconfirmed("the kubelet's watches cannot be seen from here"),
     }
 }
 
-fn unconfirmed(reason: &str) -> Verdict {
-    Verdict::Unconfirmed(reason.into())
+fn unconfirmed(reason: &str) -> RegistrationState {
+    RegistrationState::Unconfirmed(reason.into())
 }
 
 #[cfg(test)]
@@ -172,13 +189,13 @@ mod tests {
 
     fn running(connected_to: Option<&[u32]>) -> Activity {
         Activity {
-            presence: Presence::Running,
+            host_state: HostState::Running,
             connections: connected_to.map(Connections::to),
             ..Activity::default()
         }
     }
 
-    /// A cluster that lists the plugin in every way.
+    /// Returns objects that list the plugin both as a CSI driver and as an allocatable resource.
     fn cluster(version: &str) -> NodeObjects {
         let status = json!({"nodeInfo": {"kubeletVersion": version}, "allocatable": {NAME: "1"}});
         NodeObjects {
@@ -198,28 +215,31 @@ mod tests {
             endpoint: Some(SocketFile::with_inode(7)),
             ..Plugin::default()
         };
-        match verdict(&plugin, activity, cluster) {
-            Verdict::Taken => "taken",
-            Verdict::NotTaken(_) => "not taken",
-            Verdict::Unconfirmed(_) => "unconfirmed",
+        match registration_state(&plugin, activity, cluster) {
+            RegistrationState::Registered => "registered",
+            RegistrationState::NotRegistered(_) => "not registered",
+            RegistrationState::Unconfirmed(_) => "unconfirmed",
         }
     }
 
     #[test]
-    fn the_cluster_proves_nothing_while_the_kubelet_is_down() {
+    fn plugins_are_unconfirmed_while_the_kubelet_is_down() {
         let stopped = Activity {
-            presence: Presence::KubeletStopped,
+            host_state: HostState::KubeletStopped,
             ..Activity::default()
         };
         for plugin_type in [CSI_PLUGIN, DEVICE_PLUGIN] {
             let cluster = cluster("v1.34.0");
-            assert_eq!(judged(plugin_type, &running(None), Some(&cluster)), "taken");
+            assert_eq!(
+                judged(plugin_type, &running(None), Some(&cluster)),
+                "registered"
+            );
             assert_eq!(judged(plugin_type, &stopped, Some(&cluster)), "unconfirmed");
         }
     }
 
     #[test]
-    fn a_csi_driver_needs_its_csinode() {
+    fn a_csi_driver_is_unconfirmed_without_a_csinode() {
         assert_eq!(
             judged(CSI_PLUGIN, &running(Some(&[7])), None),
             "unconfirmed"
@@ -227,11 +247,11 @@ mod tests {
     }
 
     #[test]
-    fn a_device_plugin_with_no_connection_is_not_taken_whatever_the_node_says() {
+    fn a_device_plugin_with_no_connection_is_not_registered_even_if_allocatable() {
         let cluster = cluster("v1.34.0");
         assert_eq!(
             judged(DEVICE_PLUGIN, &running(Some(&[8])), Some(&cluster)),
-            "not taken"
+            "not registered"
         );
     }
 
@@ -240,7 +260,7 @@ mod tests {
         let idle = running(Some(&[]));
         assert_eq!(
             judged(DRA_PLUGIN, &idle, Some(&cluster("v1.34.0"))),
-            "not taken"
+            "not registered"
         );
         assert_eq!(
             judged(DRA_PLUGIN, &idle, Some(&cluster("v1.33.0"))),

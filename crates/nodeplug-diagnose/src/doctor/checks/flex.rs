@@ -31,12 +31,12 @@ enum Defect {
     Hangs { path: PathBuf, error: io::Error },
     #[error("init answered Not supported")]
     InitNotSupported,
-    #[error("init writes to standard error, and the kubelet reads that as a part of the reply")]
+    #[error("init writes to standard error, which the kubelet reads as part of the reply")]
     InitWritesToStderr,
 }
 
-/// Looks at each driver's file, and also runs its `init` if `run_init` is set. Gives the drivers
-/// whose `init` has worked.
+/// Checks each driver's executable, and also runs its `init` if `run_init` is set. Returns the
+/// drivers whose `init` succeeded.
 pub(crate) async fn check(node: &Node, run_init: bool, report: &mut Report) -> Vec<Plugin> {
     // In a debug container a driver would run against the wrong root, and prove nothing.
     let run_init = run_init && node.host.is_ours();
@@ -81,7 +81,8 @@ pub(crate) async fn check(node: &Node, run_init: bool, report: &mut Report) -> V
                 });
             }
             Ok(()) => {
-                let reason = "its file looks sound; --run-flex-init on the node itself runs it";
+                let reason = "the executable looks valid; to run init, pass --run-flex-init on \
+                              the node itself";
                 report.skip(format!("init of {name}"), reason);
             }
             Err(Defect::Hangs { path, error }) => hung::report_hang(&path, &error, report),
@@ -92,20 +93,22 @@ pub(crate) async fn check(node: &Node, run_init: bool, report: &mut Report) -> V
                     quote(node.volume_plugins.display())
                 );
                 let message = with_causes(&defect);
-                let finding =
-                    Finding::error("flex-driver-broken", name, message, "Mend the file, then:");
-                report.add(finding.with_command(command).about(name));
+                let finding = Finding::error(
+                    "flex-driver-broken",
+                    name,
+                    message,
+                    "Fix the driver's executable, then run this with its path as FILE:",
+                );
+                report.add(finding.with_command(command).with_plugin(name));
             }
         }
     }
     working
 }
 
-/// Each directory is a driver, and `vendor~driver` is the directory of `vendor/driver`.
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+/// Lists the drivers. Each subdirectory is one driver, and `vendor~driver` contains
+/// `vendor/driver`.
+#[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
 fn driver_names(on_node: &Path, dir: PathBuf, report: &mut Report) -> Vec<String> {
     let subject = on_node.display();
     let top_level = Walk {
@@ -119,21 +122,20 @@ fn driver_names(on_node: &Path, dir: PathBuf, report: &mut Report) -> Vec<String
             let dir_name = path.file_name().unwrap_or_default().to_string_lossy();
             names.push(dir_name.replace('~', "/"));
         }
-        // Most nodes have no such directory, but something else in its place is worth a word.
+        // Most nodes have no such directory, so report this only if another kind of file is there.
         WalkEvent::Gap(Gap::MissingRoot(path)) if path.exists() => {
             report.skip(&subject, io::Error::from(Errno::NOTDIR));
         }
         WalkEvent::Gap(Gap::Unreadable(_, error)) => report.skip(&subject, error),
-        WalkEvent::Gap(Gap::TooManyEntries(_)) => report.skip(&subject, "it has too many entries"),
+        WalkEvent::Gap(Gap::TooManyEntries(_)) => {
+            report.skip(&subject, "the directory has too many entries")
+        }
         _ => {}
     });
     names
 }
 
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+#[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
 async fn try_driver(node: &Node, dir: &Path, name: &str, run_init: bool) -> Result<(), Defect> {
     let driver = Executable::new(dir, name)?.deadline(INIT_DEADLINE);
     let (checked, view) = (driver.clone(), node.view.clone());

@@ -1,4 +1,4 @@
-//! Finds paths that lead into a mount whose server does not answer.
+//! Finds paths that lead into a hung mount, whose server does not respond.
 //!
 //! Code: `path-hangs`.
 
@@ -9,7 +9,8 @@ use std::sync::Arc;
 use crate::doctor::facts::host_root::HostRoot;
 use crate::doctor::report::Report;
 
-/// The path by which we reach one of `view`'s, or `None` with a finding.
+/// Resolves a path of `view` to a path that we can open. If that hangs, adds a finding and returns
+/// `None`.
 pub(crate) async fn reach(
     view: &Arc<HostRoot>,
     path: &Path,
@@ -25,7 +26,7 @@ pub(crate) async fn reach(
 }
 
 pub(crate) fn report_hang(path: &Path, error: &io::Error, report: &mut Report) {
-    let fix = "Restart the server of that mount, or remove what leads into it. \
-               `grep -E ' (fuse|nfs)' /proc/mounts` lists the likely ones.";
+    let fix = "Restart the server of the hung mount, or remove the link or path that leads into \
+               it. `grep -E ' (fuse|nfs)' /proc/mounts` lists the likely mounts.";
     report.error("path-hangs", path.display(), error, fix);
 }

@@ -2,13 +2,13 @@
 //!
 //! Code: `inotify-limit`.
 
-use super::advice::CLOSED_PROCESSES;
+use super::advice::INACCESSIBLE_PROCESSES;
 use crate::doctor::facts::inotify::{self, Usage};
 use crate::doctor::facts::node::Node;
 use crate::doctor::facts::process::Process;
 use crate::doctor::report::{Finding, Report, Severity};
 
-/// The subject under which the whole check is skipped.
+/// The subject that is reported when the whole check is skipped.
 pub(crate) const SUBJECT: &str = "inotify limits";
 
 const WARN_FROM_PERCENT: usize = 90;
@@ -16,7 +16,7 @@ const WARN_FROM_PERCENT: usize = 90;
 const RAISE_FACTOR: usize = 4;
 const LOWEST_ADVISED_LIMIT: usize = 1024;
 
-/// This blocks while it counts.
+/// Counts the inotify usage of the kubelet's user, and compares it with the limits. This blocks.
 pub(crate) fn check(node: &Node) -> Report {
     let mut report = Report::empty();
 
@@ -29,11 +29,11 @@ pub(crate) fn check(node: &Node) -> Report {
     }
 
     let usage = Usage::of_user(&node.host, kubelet_uid);
-    // What could be counted may still be over a limit.
-    if usage.closed_processes > 0 || !node.shows_all_processes() {
+    // Continue anyway, because even a partial count may exceed a limit.
+    if usage.inaccessible_processes > 0 || !node.shows_all_processes() {
         report.skip(
             SUBJECT,
-            format!("the count is too low, since {CLOSED_PROCESSES}"),
+            format!("the count is too low, because {INACCESSIBLE_PROCESSES}"),
         );
     }
     for (resource, used) in [("watches", usage.watches), ("instances", usage.instances)] {
@@ -45,7 +45,7 @@ pub(crate) fn check(node: &Node) -> Report {
 fn compare(resource: &str, used: usize, limit: Option<usize>, report: &mut Report) {
     let setting = format!("fs.inotify.max_user_{resource}");
     let Some(limit) = limit else {
-        report.skip(setting, "it cannot be read");
+        report.skip(setting, "the limit cannot be read");
         return;
     };
 
@@ -58,12 +58,12 @@ fn compare(resource: &str, used: usize, limit: Option<usize>, report: &mut Repor
     };
 
     let message = format!(
-        "the kubelet's user holds {used} of {limit} inotify {resource}. With none left, a kubelet \
-         cannot watch for plugins, and reports \"no space left on device\" or \"too many open \
-         files\""
+        "the kubelet's user is using {used} of {limit} inotify {resource}. At the limit, the \
+         kubelet cannot watch for plugins, and logs \"no space left on device\" or \"too many \
+         open files\""
     );
     let advised = limit.saturating_mul(RAISE_FACTOR).max(LOWEST_ADVISED_LIMIT);
-    let advice = "Run this on the node, and keep the setting in /etc/sysctl.d:";
+    let advice = "Raise the limit on the node, and persist the setting in /etc/sysctl.d:";
     let finding = Finding::new(severity, "inotify-limit", &setting, message, advice);
     report.add(finding.with_command(format!("sysctl -w {setting}={advised}")));
 }

@@ -1,12 +1,13 @@
-//! Checks the kubelet's half: that it runs, serves what plugins need, and takes their type.
+//! Checks the kubelet itself: that it is running, watches the registry, listens on `kubelet.sock`,
+//! and has each plugin's type enabled.
 //!
 //! Codes: `kubelet-down`, `registry-not-watched`, `kubelet-socket-missing`, `plugin-type-disabled`.
 
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use nodeplug_wire::proto::registration::{DEVICE_PLUGIN, DRA_PLUGIN};
 
-use super::advice::CLOSED_PROCESSES;
-use crate::doctor::facts::activity::{Activity, Answer, Presence};
+use super::advice::INACCESSIBLE_PROCESSES;
+use crate::doctor::facts::activity::{Activity, HostState, SocketState};
 use crate::doctor::facts::kubelet::Settings;
 use crate::doctor::facts::node::Node;
 use crate::doctor::facts::plugin::Plugin;
@@ -17,7 +18,7 @@ const SUBJECT: &str = "the kubelet";
 const DRA_GATE: &str = "DynamicResourceAllocation";
 const DRA_ON_BY_DEFAULT_FROM: u32 = 34;
 const DRA_BETA_FROM: u32 = 32;
-const RESTART: &str = "Restart the kubelet, or the service that has it built in:";
+const RESTART: &str = "Restart the kubelet, or the service that embeds it:";
 const RESTART_COMMAND: &str = "systemctl restart kubelet";
 
 pub(crate) fn check(node: &Node, activity: &Activity, plugins: &[Plugin], report: &mut Report) {
@@ -25,29 +26,33 @@ pub(crate) fn check(node: &Node, activity: &Activity, plugins: &[Plugin], report
     let down = |message: String, advice, command: String| {
         Finding::error("kubelet-down", SUBJECT, message, advice).with_command(command)
     };
-    match activity.presence {
-        Presence::Running => check_running(node, activity, plugins, report),
-        Presence::Hangs => report.add(down(
-            format!("the kubelet has its socket in {root}, but does not answer there"),
+    match activity.host_state {
+        HostState::Running => check_running(node, activity, plugins, report),
+        HostState::Hangs => report.add(down(
+            format!("the kubelet has a socket in {root}, but does not respond on it"),
             RESTART,
             RESTART_COMMAND.into(),
         )),
-        Presence::KubeletStopped => report.add(down(
-            format!("a kubelet has run in {root}, but none runs now, so no plugin is registered"),
-            "Read why the kubelet has stopped, and start it:",
+        HostState::KubeletStopped => report.add(down(
+            format!("the kubelet that used {root} is not running, so no plugin is registered"),
+            "Check why the kubelet stopped, and start it:",
             "journalctl -u kubelet -n 50".into(),
         )),
-        Presence::OwnHostStopped => report.add(down(
-            format!("{root} is a root of nodeplug, and neither that nor a kubelet runs in it"),
+        HostState::NodeplugStopped => report.add(down(
+            format!(
+                "{root} is a nodeplug root directory, but neither nodeplug nor a kubelet is \
+                 running in it"
+            ),
             "Start the host:",
             format!("nodeplug run --root-dir {}", quote(&root)),
         )),
-        Presence::Unknown => report.skip(SUBJECT, format!("found no kubelet that runs in {root}")),
+        HostState::Unknown => report.skip(SUBJECT, format!("found no kubelet running in {root}")),
     }
 }
 
 fn check_running(node: &Node, activity: &Activity, plugins: &[Plugin], report: &mut Report) {
-    // Other hosts watch the registry again by themselves, and need not serve device plugins.
+    // Other hosts restore their watch on the registry automatically, and need not serve device
+    // plugins.
     let Some(kubelet) = &node.kubelet else {
         return;
     };
@@ -55,9 +60,10 @@ fn check_running(node: &Node, activity: &Activity, plugins: &[Plugin], report: &
     match activity.watches_registry() {
         Some(true) => {}
         Some(false) => {
-            let message = "the kubelet does not watch this directory, so it sees no new plugin. \
-                           The directory was made again after its start, it had no inotify watch \
-                           left, or it still waits for its container runtime";
+            let message = "the kubelet is not watching this directory, so it cannot discover new \
+                           plugins. The directory was recreated after the kubelet started, the \
+                           kubelet ran out of inotify watches, or it is still waiting for its \
+                           container runtime";
             let finding = Finding::error(
                 "registry-not-watched",
                 node.registry().display(),
@@ -66,10 +72,10 @@ fn check_running(node: &Node, activity: &Activity, plugins: &[Plugin], report: &
             );
             report.add(finding.with_command(RESTART_COMMAND.into()));
         }
-        None => report.skip("the kubelet's watches", CLOSED_PROCESSES),
+        None => report.skip("the kubelet's watches", INACCESSIBLE_PROCESSES),
     }
 
-    if activity.device_socket == Answer::Absent {
+    if activity.device_socket == SocketState::Absent {
         let is_needed = plugins
             .iter()
             .any(|plugin| plugin.socket.starts_with(&node.device_plugins));
@@ -79,8 +85,8 @@ fn check_running(node: &Node, activity: &Activity, plugins: &[Plugin], report: &
             Severity::Warning
         };
         let socket = node.device_plugins.join(KUBELET_SOCKET);
-        let message = "the kubelet runs, but does not listen here, so no device plugin can \
-                       register. It makes this socket only at its start";
+        let message = "the kubelet is running but not listening on this socket, so no device \
+                       plugin can register. The kubelet creates the socket only at startup";
         let finding = Finding::new(
             severity,
             "kubelet-socket-missing",
@@ -92,8 +98,8 @@ fn check_running(node: &Node, activity: &Activity, plugins: &[Plugin], report: &
     }
 
     let Some(settings) = &kubelet.settings else {
-        let reason = "its arguments are erased or hidden, so the Flexvolume directory and the \
-                      node's name are taken to be the defaults";
+        let reason = "the kubelet's arguments are erased or hidden, so the default Flexvolume \
+                      directory and node name are assumed";
         report.skip("the kubelet's configuration", reason);
         return;
     };
@@ -105,7 +111,8 @@ fn check_running(node: &Node, activity: &Activity, plugins: &[Plugin], report: &
     }
 }
 
-/// Finds the plugins of a type that a kubelet of this minor `release` has turned off.
+/// Finds the plugins whose type is disabled by a feature gate. `release` is the kubelet's minor
+/// version.
 pub(crate) fn check_types(
     settings: &Settings,
     release: Option<u32>,
@@ -113,23 +120,26 @@ pub(crate) fn check_types(
     report: &mut Report,
 ) {
     for plugin in plugins {
-        let Some(gate) = closed_gate(&plugin.plugin_type, settings, release) else {
+        let Some(gate) = disabled_gate(&plugin.plugin_type, settings, release) else {
             continue;
         };
         let message = format!(
-            "the kubelet takes no {}, since its feature gate {gate} is off",
+            "the kubelet does not accept plugins of type {}, because its feature gate {gate} is \
+             off",
             plugin.plugin_type
         );
         let fix = format!(
-            "Set {gate}: true under featureGates in the kubelet's configuration, and restart it."
+            "Set {gate}: true under featureGates in the kubelet's configuration, and restart the \
+             kubelet."
         );
         report.add(
-            Finding::error("plugin-type-disabled", &plugin.name, message, fix).about(&plugin.name),
+            Finding::error("plugin-type-disabled", &plugin.name, message, fix)
+                .with_plugin(&plugin.name),
         );
     }
 }
 
-fn closed_gate(
+fn disabled_gate(
     plugin_type: &str,
     settings: &Settings,
     release: Option<u32>,
@@ -139,7 +149,7 @@ fn closed_gate(
         DEVICE_PLUGIN => "DevicePlugins",
         _ => return None,
     };
-    // A file that we could not read may set it either way.
+    // A configuration file that we could not read may set the gate either way.
     if !settings.unread.is_empty() {
         return None;
     }
@@ -167,7 +177,7 @@ mod tests {
     fn dra_is_off(gates: &[(&str, bool)], release: Option<u32>) -> bool {
         let mut settings = Settings::default();
         settings.feature_gates = gates.iter().map(|&(gate, on)| (gate.into(), on)).collect();
-        closed_gate(DRA_PLUGIN, &settings, release).is_some()
+        disabled_gate(DRA_PLUGIN, &settings, release).is_some()
     }
 
     #[test]
@@ -184,7 +194,7 @@ mod tests {
     }
 
     #[test]
-    fn a_whole_stage_may_be_turned_on() {
+    fn all_beta_enables_dra_only_where_it_is_beta() {
         assert!(!dra_is_off(&[("AllBeta", true)], Some(33)));
         assert!(dra_is_off(&[("AllBeta", true)], Some(31)));
     }

@@ -1,4 +1,4 @@
-//! The checks, each of which turns facts into findings. Each file starts by naming its codes.
+//! The checks that turn facts into findings. Each file lists its finding codes at the top.
 
 pub(super) mod advice;
 pub(super) mod allocatable;

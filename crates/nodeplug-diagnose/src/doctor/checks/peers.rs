@@ -1,10 +1,10 @@
-//! Finds nodes that lack a driver which the nodes like them have.
+//! Finds nodes that are missing a driver which similar nodes have.
 //!
 //! Code: `missing-unlike-peers`.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::advice::{LOOK_CLOSER, examine_that_node};
+use super::advice::{EXAMINE_NODE, examine_node_command};
 use crate::doctor::facts::cluster::listed_drivers;
 use crate::doctor::facts::remote::NodeFacts;
 use crate::doctor::report::{Finding, Report};
@@ -49,7 +49,7 @@ impl<'a> DriverCounts<'a> {
     }
 }
 
-/// Warns of each driver that the node lacks, although at least half of its group has it.
+/// Warns about each driver that the node is missing although at least half of its group has it.
 pub(crate) fn check<'a>(
     node: &'a NodeFacts,
     counts: &DriverCounts<'a>,
@@ -68,12 +68,13 @@ pub(crate) fn check<'a>(
 
         let peers = group.nodes - 1;
         let noun = if peers == 1 { "peer" } else { "peers" };
-        let message = format!("it lacks {driver}, unlike {having} of its {peers} {noun}");
-        let finding = Finding::warning("missing-unlike-peers", &node.name, message, LOOK_CLOSER);
+        let message =
+            format!("the node is missing {driver}, unlike {having} of its {peers} {noun}");
+        let finding = Finding::warning("missing-unlike-peers", &node.name, message, EXAMINE_NODE);
         report.add(
             finding
-                .with_command(examine_that_node(&node.name))
-                .about(driver),
+                .with_command(examine_node_command(&node.name))
+                .with_plugin(driver),
         );
     }
 }
@@ -90,7 +91,7 @@ mod tests {
         }
     }
 
-    /// The messages about the first of `nodes`.
+    /// Returns the messages about the first of `nodes`.
     fn messages(nodes: &[NodeFacts], already_reported: &[&str]) -> Vec<String> {
         let counts = DriverCounts::of(nodes);
         let already_reported = already_reported.iter().copied().collect();
@@ -104,7 +105,10 @@ mod tests {
     #[test]
     fn a_driver_is_expected_once_half_of_the_group_has_it() {
         let half = [node(&[]), node(&["d"])];
-        assert_eq!(messages(&half, &[]), ["it lacks d, unlike 1 of its 1 peer"]);
+        assert_eq!(
+            messages(&half, &[]),
+            ["the node is missing d, unlike 1 of its 1 peer"]
+        );
 
         let a_third = [node(&[]), node(&["d"]), node(&[])];
         assert_eq!(messages(&a_third, &[]), [""; 0]);
@@ -119,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn a_driver_that_is_already_reported_gets_no_warning_too() {
+    fn a_driver_that_is_already_reported_gets_no_extra_warning() {
         assert_eq!(messages(&[node(&[]), node(&["d"])], &["d"]), [""; 0]);
     }
 }

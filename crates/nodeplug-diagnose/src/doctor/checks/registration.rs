@@ -1,4 +1,5 @@
-//! Goes through the kubelet's handshake with a socket in the registry, short of the verdict.
+//! Performs the kubelet's handshake with a socket in the registry, except for the final
+//! `NotifyRegistrationStatus`.
 //!
 //! Codes: `unknown-type`, `invalid-name`, `unsupported-version`, `authority-rejected`.
 
@@ -15,9 +16,10 @@ use crate::doctor::facts::plugin::Plugin;
 use crate::doctor::report::Report;
 use crate::handshake::{self, CallFailure, CallFailureKind, Caller};
 
-const CORRECT_PLUGIN: &str = "Correct what the plugin reports, or upgrade it.";
+const CORRECT_PLUGIN: &str = "Fix the plugin's GetInfo response, or upgrade the plugin.";
 
-/// Gives the plugin if it answers `GetInfo`. `report` must be for this socket alone.
+/// Returns the plugin if it responds to `GetInfo`. `report` must be a separate report for this
+/// socket.
 pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Option<Plugin> {
     let resolved = hung::reach(&node.view, socket, report).await?;
     let caller = Caller::within(KUBELET_GET_INFO_DEADLINE);
@@ -45,7 +47,7 @@ pub(crate) async fn check(node: &Node, socket: &Path, report: &mut Report) -> Op
     }
     check_name_and_version(socket, &info, report);
 
-    // These two run side by side, so that a slow plugin costs one deadline and not two.
+    // These two calls run concurrently, so that a slow plugin costs one deadline and not two.
     let authority = handshake::kubelet_authority(socket);
     let (answer_to_kubelet, endpoint) = tokio::join!(
         CALLER.with_authority(&authority).get_info(&resolved),
@@ -72,7 +74,8 @@ fn check_name_and_version(socket: &Path, info: &PluginInfo, report: &mut Report)
     }
 }
 
-/// Reports a socket that has answered `GetInfo`, but not with the kubelet's `:authority`.
+/// Reports a socket that responded to `GetInfo`, but not when the call used the kubelet's
+/// `:authority`.
 fn report_no_answer_to_kubelet(socket: &Path, failure: &CallFailure, report: &mut Report) {
     match failure.kind {
         CallFailureKind::Inaccessible => report.miss_sockets(socket.display(), failure),
@@ -81,10 +84,10 @@ fn report_no_answer_to_kubelet(socket: &Path, failure: &CallFailure, report: &mu
             report_no_answer(socket, failure, report)
         }
         CallFailureKind::NotGrpc | CallFailureKind::Unimplemented | CallFailureKind::BadAnswer => {
-            let message = "it answers us, but rejects the kubelet, which sends the socket's path \
-                           as :authority";
-            let fix = "In Rust, serve through nodeplug-sdk. For a CSI driver, register through a \
-                       registrar sidecar.";
+            let message = "the plugin responds to doctor, but rejects calls from the kubelet, \
+                           which sends the socket's path as the :authority header";
+            let fix = "For a plugin in Rust, serve it with nodeplug-sdk. For a CSI driver, \
+                       register it through a registrar sidecar.";
             report.error("authority-rejected", socket.display(), message, fix);
         }
     }

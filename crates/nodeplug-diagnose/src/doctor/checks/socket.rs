@@ -1,4 +1,4 @@
-//! What can be wrong with any socket that the kubelet calls.
+//! The checks that apply to any socket that the kubelet calls.
 //!
 //! Codes: `stale-socket`, `plugin-hangs`, `not-a-registration-socket`, `socket-path-too-long`.
 
@@ -12,18 +12,20 @@ use crate::doctor::report::{Finding, Report};
 use crate::doctor::shell::quote;
 use crate::handshake::{CallFailure, CallFailureKind, Caller};
 
-/// For each call to a plugin. No plugin gets more than two calls in a row.
+/// The deadline for each call to a plugin. No plugin gets more than two consecutive calls.
 const CALL_DEADLINE: Duration = Duration::from_secs(2);
 pub(super) const CALLER: Caller<'_> = Caller::within(CALL_DEADLINE);
 
-/// Reports a socket that did not answer the first call that the kubelet makes on it.
+/// Reports a socket that failed the first call that the kubelet would make.
 pub(super) fn report_no_answer(socket: &Path, failure: &CallFailure, report: &mut Report) {
     let subject = socket.display();
     match failure.kind {
         CallFailureKind::Inaccessible => report.miss_sockets(subject, failure),
         CallFailureKind::Absent => {
-            let message = "no process listens here: the plugin died and left its socket";
-            let advice = "Restart the plugin's pod. If it was uninstalled, run on the node:";
+            let message =
+                "no process is listening on this socket: the plugin exited without removing it";
+            let advice = "Restart the plugin's pod. If the plugin was uninstalled, remove the \
+                          socket on the node:";
             let command = format!("rm {}", quote(&subject));
             report.add(
                 Finding::error("stale-socket", subject, message, advice).with_command(command),
@@ -33,19 +35,24 @@ pub(super) fn report_no_answer(socket: &Path, failure: &CallFailure, report: &mu
             report.error("plugin-hangs", subject, failure, RESTART_PLUGIN);
         }
         CallFailureKind::Unimplemented | CallFailureKind::NotGrpc => {
-            let message = "it serves no registration API, and the kubelet will keep trying it";
-            let fix = "Move it out of the registry. A driver's own socket belongs under plugins/.";
+            let message = "this socket does not serve the registration API, and the kubelet will \
+                           keep retrying it";
+            let fix = "Move the socket out of the registry. A driver's own socket belongs under \
+                       plugins/.";
             report.warning("not-a-registration-socket", subject, message, fix);
         }
     }
 }
 
-/// We reach a socket at a path of any length, but the kubelet does not.
+/// Reports a path that is too long for the kubelet. `doctor` can connect to a path of any length,
+/// but the kubelet cannot.
 pub(super) fn check_path_length(socket: &Path, report: &mut Report) {
     let length = socket.as_os_str().len();
     if length > MAX_SOCKET_PATH {
-        let message =
-            format!("its path has {length} bytes, and the kubelet can dial only {MAX_SOCKET_PATH}");
+        let message = format!(
+            "the socket's path is {length} bytes long, but the kubelet can dial at most \
+             {MAX_SOCKET_PATH}"
+        );
         let fix = "Shorten the socket's name, or the kubelet's --root-dir.";
         report.error("socket-path-too-long", socket.display(), message, fix);
     }
@@ -56,7 +63,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_socket_that_is_closed_to_us_is_missed_and_not_blamed() {
+    fn an_inaccessible_socket_is_skipped_and_has_no_finding() {
         let failure = CallFailure {
             kind: CallFailureKind::Inaccessible,
             message: "forbidden".into(),

@@ -1,4 +1,4 @@
-//! What to do about a driver whose topology differs from the Node's label.
+//! Builds the finding for a driver whose topology conflicts with a label of the Node.
 //!
 //! Code: `topology-collision`.
 
@@ -17,7 +17,8 @@ pub(crate) struct Collision {
 }
 
 impl Collision {
-    /// `label_needed_by` names whatever would break if the label changed.
+    /// Returns the finding. `label_needed_by` names a driver or DaemonSet that would break if the
+    /// label changed.
     pub(crate) fn finding(
         &self,
         driver: &str,
@@ -30,22 +31,22 @@ impl Collision {
             label,
         } = self;
         let message = format!(
-            "the driver reports {key}={reported}, but the Node has {key}={label}, so the kubelet \
-             refuses it"
+            "the driver reports the topology {key}={reported}, but the Node has the label \
+             {key}={label}, so the kubelet rejects the driver"
         );
         let finding = |advice: String| {
-            Finding::error("topology-collision", driver, &message, advice).about(driver)
+            Finding::error("topology-collision", driver, &message, advice).with_plugin(driver)
         };
 
         if let Some(other) = label_needed_by {
             return finding(format!(
-                "Leave the label as it is, since {other} depends on it. Make {driver} report \
-                 {label}, or another key, and restart its pod."
+                "Do not change the label, because {other} depends on it. Configure {driver} to \
+                 report {label} or to use another key, and restart its pod."
             ));
         }
         let advice = format!(
-            "If the label is right, make the driver report {label}. If the driver is right, run \
-             this and restart its registrar:"
+            "If the label is right, configure the driver to report {label}. If the driver is \
+             right, change the label and then restart the registrar:"
         );
         let label = quote(format!("{key}={reported}"));
         finding(advice).with_command(format!(
@@ -55,7 +56,7 @@ impl Collision {
     }
 }
 
-/// A registered driver, other than `driver`, that has the label `key` in its topology.
+/// Returns a registered driver, other than `driver`, that uses `key` as a topology key.
 pub(crate) fn other_user<'a>(
     key: &str,
     driver: &str,

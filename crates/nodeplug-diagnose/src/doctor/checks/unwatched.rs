@@ -1,4 +1,4 @@
-//! Finds plugins that wait in a directory which the kubelet does not use.
+//! Finds plugins whose socket is in a directory that the kubelet does not use.
 //!
 //! Code: `unwatched-directory`.
 
@@ -16,7 +16,7 @@ use crate::doctor::facts::sockets::{Place, Socket};
 use crate::doctor::report::{Finding, Report};
 use crate::handshake::CallFailureKind;
 
-/// A socket that serves a plugin's API where the kubelet does not look.
+/// A socket that serves a plugin API in a directory that the kubelet does not use.
 #[derive(Debug)]
 pub(crate) struct UnwatchedSocket {
     path: PathBuf,
@@ -27,12 +27,13 @@ pub(crate) struct UnwatchedSocket {
 #[derive(Debug)]
 enum Api {
     Registration(PluginInfo),
-    /// That of a device plugin alone, at this file.
+    /// Only the device plugin API, served at this file.
     DevicePlugin(Option<SocketFile>),
 }
 
-/// Asks a socket outside the kubelet's directories what it serves. Most are CSI endpoints.
-pub(crate) async fn ask(socket: Socket, report: &mut Report) -> Option<UnwatchedSocket> {
+/// Finds out which API a socket outside the kubelet's directories serves. Most such sockets are CSI
+/// endpoints, for which this returns `None`.
+pub(crate) async fn probe(socket: Socket, report: &mut Report) -> Option<UnwatchedSocket> {
     let resolved = hung::reach(&socket.view, &socket.path, report).await?;
     let (info, device_options) = tokio::join!(
         CALLER.get_info(&resolved),
@@ -75,7 +76,8 @@ async fn has_another_host(socket: &Path) -> bool {
     false
 }
 
-/// Reports the `sockets` that are no part of a plugin which is accounted for.
+/// Reports each of the `sockets`, unless it belongs to a plugin that is in a watched directory or
+/// is reported through another socket.
 pub(crate) fn check(
     node: &Node,
     sockets: &[UnwatchedSocket],
@@ -116,30 +118,31 @@ fn misplaced_registration(node: &Node, socket: &UnwatchedSocket, name: &str) -> 
     let registry = node.root_on_host.join(REGISTRY);
     let registry = registry.display();
     let message = format!(
-        "{name} waits {}, but the kubelet watches only {registry}",
+        "{name} has its registration socket {}, but the kubelet watches only {registry}",
         here(socket)
     );
     let fix = format!(
-        "Mount {registry} as the plugin's registration directory, by the hostPath or the kubelet \
-         directory setting of its chart."
+        "Mount {registry} as the plugin's registration directory. Change the hostPath, or the \
+         kubelet directory setting of the plugin's chart."
     );
-    Finding::error("unwatched-directory", socket.path.display(), message, fix).about(name)
+    Finding::error("unwatched-directory", socket.path.display(), message, fix).with_plugin(name)
 }
 
 fn misplaced_device_plugin(node: &Node, socket: &UnwatchedSocket) -> Finding {
     let dir = node.device_plugins_on_host.display();
     let message = format!(
-        "a device plugin waits {}, but the kubelet listens in {dir} whatever its root",
+        "a device plugin has its socket {}, but the kubelet listens in {dir}, regardless of its \
+         root directory",
         here(socket)
     );
-    let fix = format!("Mount {dir} into the plugin.");
+    let fix = format!("Mount {dir} into the plugin's container.");
     Finding::error("unwatched-directory", socket.path.display(), message, fix)
 }
 
 fn here(socket: &UnwatchedSocket) -> &'static str {
     match socket.place {
         Place::InContainer => "at this path inside its container, where no hostPath is mounted",
-        _ => "here",
+        _ => "at this path",
     }
 }
 
@@ -175,7 +178,7 @@ mod tests {
     }
 
     #[test]
-    fn a_misplaced_plugins_endpoint_is_not_reported_too() {
+    fn a_misplaced_plugins_endpoint_is_not_reported_separately() {
         let all = [registration("a", "/a")];
         let device_plugin = |path| socket(path, Api::DevicePlugin(None));
         assert!(is_accounted_for(&device_plugin("/a"), &all, &[]));

@@ -1,4 +1,4 @@
-//! Finds pods whose volumes need a driver that their node lacks.
+//! Finds pods whose volumes need a driver that their node does not have.
 //!
 //! Codes: `migrated-without-driver`, `migrated-without-drain`, `missing-from-csinode`,
 //! `volume-type-removed`.
@@ -9,7 +9,7 @@ use k8s_openapi::api::storage::v1::CSINode;
 use nodeplug_kube::migration::{Controller, InTreePlugin, RemovedPlugin, Standing};
 use nodeplug_kube::survey::{Source, VolumeUse};
 
-use super::advice::{LOOK_CLOSER, examine_that_node};
+use super::advice::{EXAMINE_NODE, examine_node_command};
 use crate::doctor::facts::cluster::listed_driver;
 use crate::doctor::facts::objects::Node;
 use crate::doctor::report::{Finding, Report};
@@ -18,7 +18,7 @@ use crate::doctor::shell::quote;
 /// Pods, as `namespace/name`.
 type Pods<'a> = BTreeSet<&'a str>;
 
-/// Checks the in-tree volumes among `uses`, which are those on `node`.
+/// Checks the in-tree volumes in `uses`, which lists the volumes of the pods on `node`.
 pub(crate) fn check_migrated(
     node: &str,
     csinode: Option<&CSINode>,
@@ -39,16 +39,18 @@ pub(crate) fn check_migrated(
         }
         let driver = plugin.driver();
         let message = format!(
-            "{plugin} is migrated here, but the node lacks {driver}, which {}",
+            "{plugin} is migrated to CSI on this node, but the node is missing {driver}, which {}",
             who_needs_it(&pods)
         );
         let fix = format!("Install {driver} on this node.");
-        report.add(Finding::error("migrated-without-driver", node, message, fix).about(driver));
+        report
+            .add(Finding::error("migrated-without-driver", node, message, fix).with_plugin(driver));
     }
     check_removed(node, uses, controller, report);
 }
 
-/// Finds the volumes among `uses`, which are those on `node`, that the release cannot mount.
+/// Finds the volumes whose type this Kubernetes version has removed. `uses` lists the volumes of
+/// the pods on `node`.
 pub(crate) fn check_removed(
     node: &str,
     uses: &[VolumeUse],
@@ -70,14 +72,17 @@ pub(crate) fn check_removed(
     }
 }
 
-/// `remark` ends the message.
+/// Returns the finding for a removed volume type. `remark` is appended to the message.
 pub(crate) fn removed(plugin: RemovedPlugin, subject: &str, remark: &str) -> Finding {
     let message = format!(
-        "Kubernetes 1.{} has dropped {plugin}{remark}",
+        "Kubernetes 1.{} removed {plugin}{remark}",
         plugin.removed_in()
     );
-    let fix = format!("Nothing mounts it any more, so {}.", plugin.way_out());
-    Finding::error("volume-type-removed", subject, message, fix).about(plugin.name())
+    let fix = format!(
+        "Volumes of this type can no longer be mounted, so {}.",
+        plugin.way_out()
+    );
+    Finding::error("volume-type-removed", subject, message, fix).with_plugin(plugin.name())
 }
 
 /// Finds volumes that were attached before their plugin was migrated on `node`.
@@ -97,23 +102,25 @@ pub(crate) fn check_drained(
         }
 
         let message = format!(
-            "{plugin} was migrated without a drain. The Node still has {} under its in-tree name, \
-             which CSI can neither unmount nor detach",
+            "{plugin} was migrated to CSI without draining the node. The Node still lists {} \
+             under its in-tree name, so CSI can neither unmount nor detach the volume",
             in_tree[0]
         );
-        let advice = "Drain the node, and if the volume stays, restart the machine:";
+        let advice =
+            "Drain the node. If the volume is still listed afterwards, reboot the machine:";
         let command = format!("kubectl drain {} --ignore-daemonsets", quote(node.name()));
         let finding = Finding::warning("migrated-without-drain", node.name(), message, advice);
         report.add(
             finding
                 .with_command(command)
-                .quoting(&in_tree[1..])
-                .about(plugin.driver()),
+                .with_evidence(&in_tree[1..])
+                .with_plugin(plugin.driver()),
         );
     }
 }
 
-/// Checks the CSI volumes among `uses`, which are those on `node`. Gives the missing drivers.
+/// Checks the CSI volumes in `uses`, which lists the volumes of the pods on `node`. Returns the
+/// missing drivers.
 pub(crate) fn check_csi<'a>(
     node: &str,
     csinode: Option<&CSINode>,
@@ -131,11 +138,11 @@ pub(crate) fn check_csi<'a>(
     }
 
     for (driver, pods) in &pods_by_missing_driver {
-        let message = format!("it lacks {driver}, which {}", who_needs_it(pods));
+        let message = format!("the node is missing {driver}, which {}", who_needs_it(pods));
         report.add(
-            Finding::error("missing-from-csinode", node, message, LOOK_CLOSER)
-                .with_command(examine_that_node(node))
-                .about(driver),
+            Finding::error("missing-from-csinode", node, message, EXAMINE_NODE)
+                .with_command(examine_node_command(node))
+                .with_plugin(driver),
         );
     }
     pods_by_missing_driver.into_keys().collect()
@@ -235,6 +242,9 @@ mod tests {
         assert_eq!(missing, BTreeSet::from(["d"]));
         assert_eq!(report.summary(), ["missing-from-csinode n"]);
         let message = report.findings()[0].message();
-        assert_eq!(message, "it lacks d, which 2 pods need, such as a");
+        assert_eq!(
+            message,
+            "the node is missing d, which 2 pods need, such as a"
+        );
     }
 }

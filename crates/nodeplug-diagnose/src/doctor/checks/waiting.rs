@@ -1,4 +1,4 @@
-//! Finds a cluster's pods that wait for their volumes on nodes which seem sound.
+//! Finds the pods in a cluster that are waiting for their volumes on nodes that seem healthy.
 //!
 //! Code: `pod-stuck`.
 
@@ -6,12 +6,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::advice::examine_that_pod;
-use crate::doctor::facts::objects::{STARTS_WITHIN, seconds};
+use super::advice::examine_pod_command;
+use crate::doctor::facts::objects::{POD_START_SECONDS, seconds};
 use crate::doctor::facts::remote::NodeFacts;
 use crate::doctor::report::{Finding, Report};
 
-/// `waiting` says since when each pod has been waiting. Call it after the checks of the nodes.
+/// `waiting` maps each pod to the time when it started waiting. Call this after the node checks,
+/// because it ignores the nodes that already have an error.
 pub(crate) fn check(
     nodes: &[NodeFacts],
     waiting: &HashMap<String, Timestamp>,
@@ -20,7 +21,7 @@ pub(crate) fn check(
 ) {
     let is_late = |pod: &str| {
         let since = waiting.get(pod);
-        since.is_some_and(|&since| seconds(since, now) > STARTS_WITHIN)
+        since.is_some_and(|&since| seconds(since, now) > POD_START_SECONDS)
     };
 
     let mut explained = HashSet::new();
@@ -40,14 +41,21 @@ pub(crate) fn check(
     };
     let others = match late_pods.len() - 1 {
         0 => String::new(),
-        count => format!(", as have {count} more"),
+        count => format!(". The same is true of {count} more"),
     };
-    let message = format!("it has a plugin's volume, and has waited for over a minute{others}");
-    let finding = Finding::warning("pod-stuck", first, message, "Follow it to the cause:");
+    let message = format!(
+        "the pod uses a plugin's volume, and has been waiting to start for over a minute{others}"
+    );
+    let finding = Finding::warning(
+        "pod-stuck",
+        first,
+        message,
+        "Examine the pod to find the cause:",
+    );
     report.add(
         finding
-            .with_command(examine_that_pod(first))
-            .quoting(late_pods.iter().skip(1)),
+            .with_command(examine_pod_command(first))
+            .with_evidence(late_pods.iter().skip(1)),
     );
 }
 

@@ -1,42 +1,42 @@
-//! Groups a cluster's nodes by what is wrong with them, with the checks that `--node` makes.
+//! Groups a cluster's nodes by their problem, using the same checks as `--node`.
 //!
-//! A healthy cluster costs no request here. Pods are listed only for a DaemonSet that shows
-//! trouble, and logs and events are read only on a few nodes of each group.
+//! For a healthy cluster this module makes no requests. It lists pods only for a DaemonSet that
+//! shows signs of a problem, and reads logs and events on only a few nodes of each group.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use futures_util::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 
-use crate::doctor::chain::node::{self, Question};
+use crate::doctor::chain::node::{self, NodeCheck};
 use crate::doctor::facts::cluster::listed_drivers;
 use crate::doctor::facts::objects::{DaemonSet, Node, Pod, Taint};
 use crate::doctor::facts::reader::{Read, Reader, encode};
-use crate::doctor::facts::remote::{Installed, NodeFacts, Scene, Workload};
+use crate::doctor::facts::remote::{Installed, NodeContext, NodeFacts, Workload};
 use crate::doctor::report::{Finding, Report, Severity};
 
-/// On how many nodes of a group, and in all, the logs and events are read.
+/// The number of nodes whose logs and events are read, for each group and in total.
 const SAMPLES_OF_GROUP: usize = 3;
 const MAX_SAMPLES: usize = 30;
 
-/// The drivers that the report says a node lacks, by the node's name.
-type Lacks = HashMap<String, Vec<String>>;
-/// The nodes that answer one question with the same fault.
-type Groups = BTreeMap<(Question, String), Group>;
+/// The drivers that the report lists as missing, by node name.
+type MissingDrivers = HashMap<String, Vec<String>>;
+/// The nodes that fail the same check for the same reason.
+type Groups = BTreeMap<(NodeCheck, String), Group>;
 
 struct Group {
-    /// That of its first node.
+    /// The finding of the group's first node.
     finding: Finding,
-    /// As indices into the cluster's nodes.
+    /// Indices into the list of the cluster's nodes.
     nodes: Vec<usize>,
 }
 
-/// What is the same for every node.
-struct Inquiry<'a> {
+/// The data that the checks of all nodes share.
+struct Analysis<'a> {
     installed: &'a Installed,
     now: Timestamp,
     known_drivers: BTreeSet<String>,
-    lacks: Lacks,
+    missing_drivers: MissingDrivers,
     /// The DaemonSets whose pods have been listed, by UID.
     listed: HashSet<String>,
 }
@@ -56,13 +56,13 @@ pub(super) async fn find(
     {
         report.skip(&unread.what, &unread.reason);
     }
-    let mut inquiry = Inquiry::new(installed, reader.now(), nodes, report);
-    let suspects = inquiry.list_pods(reader, nodes, report).await;
+    let mut analysis = Analysis::new(installed, reader.now(), nodes, report);
+    let suspects = analysis.list_pods(reader, nodes, report).await;
 
     let mut groups = Groups::new();
     for index in suspects {
-        for (question, finding) in inquiry.faults(&nodes[index]) {
-            join_group(&mut groups, question, finding, &[index]);
+        for (node_check, finding) in analysis.failed_checks(&nodes[index]) {
+            join_group(&mut groups, node_check, finding, &[index]);
         }
     }
 
@@ -79,10 +79,10 @@ pub(super) async fn find(
     join_all(sampled.map(|(_, node)| node.read_details(reader, installed))).await;
 
     let mut refined = Groups::new();
-    for ((question, _), group) in groups {
-        inquiry.refine(&question, group, nodes, &mut refined);
+    for ((node_check, _), group) in groups {
+        analysis.refine(&node_check, group, nodes, &mut refined);
     }
-    inquiry.write(refined, nodes, report);
+    analysis.write(refined, nodes, report);
 }
 
 impl Group {
@@ -91,23 +91,23 @@ impl Group {
     }
 }
 
-fn join_group(groups: &mut Groups, question: Question, finding: Finding, nodes: &[usize]) {
-    let group = groups.entry((question, finding.kind())).or_insert(Group {
+fn join_group(groups: &mut Groups, node_check: NodeCheck, finding: Finding, nodes: &[usize]) {
+    let group = groups.entry((node_check, finding.kind())).or_insert(Group {
         finding,
         nodes: Vec::new(),
     });
     group.nodes.extend(nodes);
 }
 
-impl<'a> Inquiry<'a> {
+impl<'a> Analysis<'a> {
     fn new(installed: &'a Installed, now: Timestamp, nodes: &[NodeFacts], report: &Report) -> Self {
-        let mut lacks = Lacks::new();
+        let mut missing_drivers = MissingDrivers::new();
         for finding in report
             .findings()
             .iter()
-            .filter(|finding| finding.is_lack_of_driver())
+            .filter(|finding| finding.is_missing_driver())
         {
-            lacks
+            missing_drivers
                 .entry(finding.subject().into())
                 .or_default()
                 .extend(finding.plugin().map(String::from));
@@ -118,19 +118,19 @@ impl<'a> Inquiry<'a> {
             .flat_map(|node| listed_drivers(node.known_csinode()));
         let known: BTreeSet<&String> = entries
             .map(|entry| &entry.name)
-            .chain(lacks.values().flatten())
+            .chain(missing_drivers.values().flatten())
             .collect();
         Self {
             installed,
             now,
             known_drivers: known.into_iter().cloned().collect(),
-            lacks,
+            missing_drivers,
             listed: HashSet::new(),
         }
     }
 
-    fn scene<'s>(&'s self, node: &'s NodeFacts) -> Scene<'s> {
-        Scene::new(
+    fn context<'s>(&'s self, node: &'s NodeFacts) -> NodeContext<'s> {
+        NodeContext::new(
             self.installed,
             node,
             self.now,
@@ -138,13 +138,14 @@ impl<'a> Inquiry<'a> {
         )
     }
 
-    fn lacks(&self, node: &NodeFacts, driver: &str) -> bool {
-        self.lacks
+    fn is_missing(&self, node: &NodeFacts, driver: &str) -> bool {
+        self.missing_drivers
             .get(&node.name)
             .is_some_and(|drivers| drivers.iter().any(|name| name == driver))
     }
 
-    /// Gives the nodes the pods of each DaemonSet that shows trouble. Returns the nodes that do.
+    /// Lists the pods of each DaemonSet that shows signs of a problem, and adds them to their
+    /// nodes' facts. Returns the indices of the nodes that need a closer check.
     async fn list_pods(
         &mut self,
         reader: &Reader<'_>,
@@ -152,31 +153,37 @@ impl<'a> Inquiry<'a> {
         report: &mut Report,
     ) -> BTreeSet<usize> {
         let mut suspects =
-            BTreeSet::from_iter((0..nodes.len()).filter(|&index| shows_trouble(&nodes[index])));
-        let nowhere = NodeFacts::empty("");
+            BTreeSet::from_iter((0..nodes.len()).filter(|&index| looks_unhealthy(&nodes[index])));
+        let no_node = NodeFacts::empty("");
         let mut troubled = Vec::new();
-        for (workload, set) in self
-            .scene(&nowhere)
+        for (workload, daemonset) in self
+            .context(&no_node)
             .workloads
             .iter()
             .zip(self.installed.daemonsets.iter().flatten())
         {
             let missed_on = Vec::from_iter(
-                (0..nodes.len()).filter(|&index| self.misses(&nodes[index], workload, set)),
+                (0..nodes.len())
+                    .filter(|&index| self.is_missing_plugin(&nodes[index], workload, daemonset)),
             );
-            if !missed_on.is_empty() || !set.is_ready() {
-                troubled.push(set);
+            if !missed_on.is_empty() || !daemonset.is_ready() {
+                troubled.push(daemonset);
             }
             suspects.extend(missed_on);
         }
 
-        let lists = join_all(troubled.iter().map(|set| read_pods_of(reader, set))).await;
+        let lists = join_all(
+            troubled
+                .iter()
+                .map(|daemonset| read_pods_of(reader, daemonset)),
+        )
+        .await;
         let indices: HashMap<String, usize> = nodes
             .iter()
             .map(|node| node.name.clone())
             .zip(0..)
             .collect();
-        for (set, list) in troubled.into_iter().zip(lists) {
+        for (daemonset, list) in troubled.into_iter().zip(lists) {
             let pods = match list {
                 Ok(pods) => pods,
                 Err(unread) => {
@@ -184,7 +191,7 @@ impl<'a> Inquiry<'a> {
                     continue;
                 }
             };
-            self.listed.insert(set.metadata.uid.clone());
+            self.listed.insert(daemonset.metadata.uid.clone());
 
             for pod in pods {
                 if let Some(&index) = pod.node().and_then(|name| indices.get(name))
@@ -200,16 +207,21 @@ impl<'a> Inquiry<'a> {
         suspects
     }
 
-    /// Whether a node is without what this DaemonSet should give it.
-    fn misses(&self, facts: &NodeFacts, workload: &Workload<'_>, set: &DaemonSet) -> bool {
+    /// Whether the node is missing the driver or the devices that this DaemonSet should provide.
+    fn is_missing_plugin(
+        &self,
+        facts: &NodeFacts,
+        workload: &Workload<'_>,
+        daemonset: &DaemonSet,
+    ) -> bool {
         let Some(node) = facts.object() else {
             return false;
         };
         match &workload.csi_driver {
             Some(driver) if facts.listed_driver(driver).is_none() => {
                 let awaits_it = |taint: &Taint| taint.awaited_driver() == Some(driver);
-                self.lacks(facts, driver)
-                    || node::fits(set, node)
+                self.is_missing(facts, driver)
+                    || node::fits(daemonset, node)
                     || node.spec.taints.iter().any(awaits_it)
             }
             Some(_) => false,
@@ -217,35 +229,36 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    /// The questions that this node answers with a fault.
-    fn faults(&self, facts: &NodeFacts) -> Vec<(Question, Finding)> {
-        let scene = self.scene(facts);
-        if let Some(finding) = fault(&Question::Readiness, &scene) {
-            return vec![(Question::Readiness, finding)];
+    /// Returns the checks that this node fails, each with its finding.
+    fn failed_checks(&self, facts: &NodeFacts) -> Vec<(NodeCheck, Finding)> {
+        let context = self.context(facts);
+        if let Some(finding) = first_error(&NodeCheck::Readiness, &context) {
+            return vec![(NodeCheck::Readiness, finding)];
         }
 
-        let mut faults = Vec::new();
-        for question in node::questions(&scene) {
-            if self.can_answer(&question, &scene)
-                && let Some(finding) = fault(&question, &scene)
+        let mut failed_checks = Vec::new();
+        for node_check in node::node_checks(&context) {
+            if self.has_pods_for(&node_check, &context)
+                && let Some(finding) = first_error(&node_check, &context)
             {
-                faults.push((question, finding));
+                failed_checks.push((node_check, finding));
             }
         }
-        faults
+        failed_checks
     }
 
-    /// A DaemonSet whose pods were not listed would seem to have none.
-    fn can_answer(&self, question: &Question, scene: &Scene<'_>) -> bool {
+    /// Whether the pods that this check needs were listed. Without the list, a DaemonSet would
+    /// appear to have no pods.
+    fn has_pods_for(&self, node_check: &NodeCheck, context: &NodeContext<'_>) -> bool {
         let is_listed = |workload: &Workload<'_>| self.listed.contains(&workload.metadata.uid);
-        match question {
-            Question::CsiDriver(driver) => {
-                let is_of_interest =
-                    self.lacks(scene.node, driver) || !node::is_optional(scene, question);
-                is_of_interest && node::nearest_csi(scene, driver).is_some_and(is_listed)
+        match node_check {
+            NodeCheck::CsiDriver(driver) => {
+                let is_of_interest = self.is_missing(context.node, driver)
+                    || !node::is_optional(context, node_check);
+                is_of_interest && node::nearest_csi(context, driver).is_some_and(is_listed)
             }
-            Question::Resource(resource) => scene.serving(resource).into_iter().all(is_listed),
-            Question::Workload(name) => scene
+            NodeCheck::Resource(resource) => context.serving(resource).into_iter().all(is_listed),
+            NodeCheck::Workload(name) => context
                 .workloads
                 .iter()
                 .any(|one| one.metadata.full_name() == *name && is_listed(one)),
@@ -253,35 +266,43 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    /// Asks again on the nodes whose logs are read. If they agree, that stands for the whole group.
-    fn refine(&self, question: &Question, group: Group, nodes: &[NodeFacts], refined: &mut Groups) {
+    /// Repeats the check on the sampled nodes, whose logs and events have now been read. If all
+    /// samples have the same cause, it is applied to the whole group.
+    fn refine(
+        &self,
+        node_check: &NodeCheck,
+        group: Group,
+        nodes: &[NodeFacts],
+        refined: &mut Groups,
+    ) {
         let samples = group.samples();
         let answers = samples.iter().map(|&index| {
-            fault(question, &self.scene(&nodes[index])).unwrap_or_else(|| group.finding.clone())
+            first_error(node_check, &self.context(&nodes[index]))
+                .unwrap_or_else(|| group.finding.clone())
         });
         let answers = Vec::from_iter(answers);
-        let do_agree = answers
+        let samples_agree = answers
             .windows(2)
             .all(|pair| pair[0].kind() == pair[1].kind());
 
         let rest = &group.nodes[samples.len()..];
         let finding_of_rest = match (answers.first(), rest.first()) {
-            (Some(first), Some(_)) if do_agree => Some(first.clone()),
-            (_, Some(&index)) => fault(question, &self.scene(&nodes[index])),
+            (Some(first), Some(_)) if samples_agree => Some(first.clone()),
+            (_, Some(&index)) => first_error(node_check, &self.context(&nodes[index])),
             (_, None) => None,
         };
         for (&index, finding) in samples.iter().zip(answers) {
-            join_group(refined, question.clone(), finding, &[index]);
+            join_group(refined, node_check.clone(), finding, &[index]);
         }
         if let Some(finding) = finding_of_rest {
-            join_group(refined, question.clone(), finding, rest);
+            join_group(refined, node_check.clone(), finding, rest);
         }
     }
 
     fn write(&self, groups: Groups, nodes: &[NodeFacts], report: &mut Report) {
         let mut causes = HashMap::new();
         for (
-            (question, _),
+            (node_check, _),
             Group {
                 mut finding,
                 nodes: indices,
@@ -291,10 +312,10 @@ impl<'a> Inquiry<'a> {
             let mut is_needed = false;
             for facts in indices.iter().map(|&index| &nodes[index]) {
                 let mut explained =
-                    Vec::from_iter(self.lacks.get(&facts.name).into_iter().flatten());
-                match &question {
-                    Question::Readiness => {}
-                    Question::CsiDriver(driver) => {
+                    Vec::from_iter(self.missing_drivers.get(&facts.name).into_iter().flatten());
+                match &node_check {
+                    NodeCheck::Readiness => {}
+                    NodeCheck::CsiDriver(driver) => {
                         explained.retain(|name| *name == driver);
                         is_needed |= facts.needs(driver);
                     }
@@ -309,7 +330,8 @@ impl<'a> Inquiry<'a> {
                 }
             }
 
-            // A large cluster always has some node in trouble. It is an error once a pod is.
+            // A large cluster always has some node with a problem, so this is an error only if a
+            // pod needs the driver.
             if !is_needed {
                 finding.set_severity(Severity::Warning);
             }
@@ -319,17 +341,17 @@ impl<'a> Inquiry<'a> {
     }
 }
 
-fn fault(question: &Question, scene: &Scene<'_>) -> Option<Finding> {
+fn first_error(node_check: &NodeCheck, context: &NodeContext<'_>) -> Option<Finding> {
     let mut report = Report::empty();
-    question.ask(scene, &mut report);
+    node_check.run(context, &mut report);
     report.take_first_error()
 }
 
-fn shows_trouble(facts: &NodeFacts) -> bool {
-    // Only a Lease that is stale has been kept.
-    let is_silent = matches!(facts.lease, Ok(Some(_)));
+fn looks_unhealthy(facts: &NodeFacts) -> bool {
+    // Only stale Leases were kept when they were listed.
+    let has_stale_lease = matches!(facts.lease, Ok(Some(_)));
     facts.object().is_some_and(|node| {
-        is_silent
+        has_stale_lease
             || node.is_known_not_ready()
             || has_lost_devices(node)
             || node.spec.taints.iter().any(Taint::is_for_start_up)
@@ -341,20 +363,23 @@ fn has_lost_devices(node: &Node) -> bool {
         .any(|resource| node.allocatable(resource) == 0)
 }
 
-async fn read_pods_of(reader: &Reader<'_>, set: &DaemonSet) -> Read<Vec<Pod>> {
-    let labels = set
+async fn read_pods_of(reader: &Reader<'_>, daemonset: &DaemonSet) -> Read<Vec<Pod>> {
+    let labels = daemonset
         .template_labels()
         .iter()
         .map(|(key, value)| format!("{key}={value}"));
     let selector = encode(&Vec::from_iter(labels).join(","));
     let path = format!(
         "/api/v1/namespaces/{}/pods?labelSelector={selector}",
-        encode(&set.metadata.namespace)
+        encode(&daemonset.metadata.namespace)
     );
 
     let mut pods: Vec<Pod> = reader
-        .list(&format!("the pods of {}", set.metadata.full_name()), &path)
+        .list(
+            &format!("the pods of {}", daemonset.metadata.full_name()),
+            &path,
+        )
         .await?;
-    pods.retain(|pod| pod.is_owned_by(&set.metadata));
+    pods.retain(|pod| pod.is_owned_by(&daemonset.metadata));
     Ok(pods)
 }

@@ -1,6 +1,7 @@
-//! The examination of a whole cluster, through the API server alone.
+//! Examines a whole cluster, using only the API server.
 //!
-//! It finds the nodes that lack a driver from a few lists. [`causes`] then looks closer at those.
+//! A few list requests show which nodes are missing a driver. [`causes`] then examines those nodes
+//! more closely.
 
 use std::collections::HashMap;
 
@@ -18,7 +19,7 @@ use crate::doctor::facts::remote::{Installed, NodeFacts};
 use crate::doctor::report::Report;
 use crate::error::Step;
 
-/// What the lists of the whole cluster show.
+/// The result of the cluster-wide list requests.
 struct Cluster {
     controller: Controller,
     /// Every node with its CSINode and the volumes of its pods.
@@ -53,14 +54,14 @@ pub(crate) async fn run(access: &Access) -> Result<Report, Step> {
     Ok(report)
 }
 
-/// The Leases of the kubelets that have fallen silent, by their nodes' names.
+/// Returns the Leases that their kubelets have stopped renewing, by node name.
 async fn read_stale_leases(reader: &Reader<'_>) -> Read<HashMap<String, Lease>> {
     let path = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
-    // All pages show the moment of the first, however long the list takes.
+    // All pages are a snapshot from the time of the first page, however long the list takes.
     let mut listed_at = None;
     let keep_stale = |leases: &mut Vec<Lease>| {
         let now = *listed_at.get_or_insert_with(|| reader.now());
-        leases.retain(|lease| lease.silence(now).is_some());
+        leases.retain(|lease| lease.age_if_stale(now).is_some());
         true
     };
 

@@ -1,4 +1,5 @@
-//! Runs the checks of a node in a pod there. This pod is all that `doctor` ever creates.
+//! Runs the node-local checks in a debug pod on that node. This pod is the only object that
+//! `doctor` ever creates.
 
 use std::time::Duration;
 
@@ -17,36 +18,38 @@ use crate::doctor::report::{Finding, NodeReport, Report};
 use crate::doctor::shell::quote;
 use crate::error::Step;
 
-/// Pod security is lenient here, as it has to be for the drivers themselves.
+/// Pod security admission is lenient in this namespace, because the drivers themselves need that.
 pub(crate) const DEFAULT_NAMESPACE: &str = "kube-system";
-/// The pod gets the Node and the CSINode in this variable, and so needs no credentials.
+/// The pod receives the Node and the CSINode in this variable, so it needs no credentials.
 const OBJECTS_VARIABLE: &str = "NODEPLUG_DOCTOR_OBJECTS";
 const SUBJECT: &str = "the checks on the node";
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
-/// Time to pull the image and to run. The kubelet too ends the pod after this.
+/// The time allowed to pull the image and run. It is also the pod's `activeDeadlineSeconds`.
 const POD_DEADLINE: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(500);
 const MAX_REPORT_BYTES: i64 = 8 << 20;
 
 #[derive(Debug)]
-pub(crate) struct Visit {
+pub(crate) struct DebugPodConfig {
     pub(crate) image: String,
     pub(crate) namespace: String,
-    /// What takes kubectl to the same cluster.
+    /// The flags that point kubectl at the same cluster.
     pub(crate) kubectl_flags: String,
 }
 
-/// Our pod, from before it is created until it is known to be gone.
-struct OwnPod {
+/// The debug pod, from just before its creation until its deletion.
+struct DebugPod {
     api: Api<core::Pod>,
-    /// We choose it, so that we can delete a pod whose creation was never answered.
+    /// The name is chosen here and not by the API server, so that the pod can be deleted even if
+    /// the create request gets no response.
     name: String,
     may_exist: bool,
 }
 
-impl Visit {
-    /// Gives the node's report. If there is none, `report` says why.
+impl DebugPodConfig {
+    /// Runs the debug pod and returns its report. If there is none, the reason is added to
+    /// `report`.
     pub(super) async fn run(
         &self,
         client: &Client,
@@ -58,20 +61,21 @@ impl Visit {
             || matches!(node.node, Ok(None))
             || node.object().is_some_and(Node::is_known_not_ready)
         {
-            report.skip(SUBJECT, "there is no ready node to run them on");
+            report.skip(SUBJECT, "there is no Ready node to run them on");
             return Ok(None);
         }
 
         let suffix: String = std::iter::repeat_with(fastrand::lowercase)
             .take(8)
             .collect();
-        let mut pod = OwnPod {
+        let mut pod = DebugPod {
             api: Api::namespaced(client.clone(), &self.namespace),
             name: format!("nodeplug-doctor-{suffix}"),
             may_exist: true,
         };
 
-        // An interrupt waits for the creation, or the deletion could overtake that.
+        // An interrupt waits for the create request to finish. Otherwise the delete request could
+        // arrive first, and the pod would be left behind.
         let outcome = match pod.create(self.manifest(&pod.name, node)).await {
             Ok(()) => tokio::select! {
                 biased;
@@ -90,7 +94,8 @@ impl Visit {
                 return Err(Step::PodLeftBehind { reason, command });
             }
             (Some(_), Some(reason)) => {
-                let message = format!("the pod that ran the checks could not be deleted: {reason}");
+                let message =
+                    format!("the debug pod that ran the checks could not be deleted: {reason}");
                 report.add(
                     Finding::warning("pod-left-behind", &pod.name, message, "Delete it:")
                         .with_command(format!("kubectl {delete}")),
@@ -100,7 +105,7 @@ impl Visit {
         }
         Ok(outcome.and_then(|result| {
             result
-                .map_err(|reason| report.leave_open(SUBJECT, reason))
+                .map_err(|reason| report.skip_required(SUBJECT, reason))
                 .ok()
         }))
     }
@@ -123,7 +128,7 @@ impl Visit {
                 "activeDeadlineSeconds": POD_DEADLINE.as_secs(),
                 "automountServiceAccountToken": false,
                 "enableServiceLinks": false,
-                // These show it the kubelet's process and its connections.
+                // These let the pod see the kubelet's process and its connections.
                 "hostPID": true,
                 "hostNetwork": true,
                 "tolerations": [{"operator": "Exists"}],
@@ -141,8 +146,8 @@ impl Visit {
     }
 }
 
-/// Each error is worded for the report.
-impl OwnPod {
+/// Each error is a message that goes into the report as it is.
+impl DebugPod {
     async fn create(&mut self, manifest: Value) -> Result<(), String> {
         let pod = core::Pod::deserialize(manifest).map_err(|error| error.to_string())?;
         let result = timeout(
@@ -155,16 +160,19 @@ impl OwnPod {
         {
             self.may_exist = false;
             return Err(format!(
-                "cannot create their pod: {}; --image-namespace chooses another namespace",
+                "cannot create the debug pod: {}; use --image-namespace to choose another \
+                 namespace",
                 refusal.message
             ));
         }
-        explain("create their pod", result).map(drop)
+        explain("create the debug pod", result).map(drop)
     }
 
     async fn report(&self) -> Result<NodeReport, String> {
         let Ok(ended) = timeout(POD_DEADLINE, self.end()).await else {
-            return Err(format!("their pod has not ended within {POD_DEADLINE:?}"));
+            return Err(format!(
+                "the debug pod did not finish within {POD_DEADLINE:?}"
+            ));
         };
         ended?;
 
@@ -173,23 +181,26 @@ impl OwnPod {
             ..LogParams::default()
         };
         let log = explain(
-            "read their pod's log",
+            "read the debug pod's log",
             timeout(REQUEST_DEADLINE, self.api.logs(&self.name, &params)).await,
         )?;
         // Standard error is in the log too.
         let json = log.find('{').map_or("", |start| &log[start..]);
         match serde_json::Deserializer::from_str(json).into_iter().next() {
             Some(Ok(report)) => Ok(report),
-            _ => Err(format!("their pod gave no report. It said: {}", log.trim())),
+            _ => Err(format!(
+                "the debug pod printed no report. Its log is: {}",
+                log.trim()
+            )),
         }
     }
 
-    /// Waits until its container has ended.
+    /// Waits until the pod's container has terminated.
     async fn end(&self) -> Result<(), String> {
         loop {
             sleep(POLL_PERIOD).await;
             let pod = explain(
-                "read their pod",
+                "read the debug pod",
                 timeout(REQUEST_DEADLINE, self.api.get(&self.name)).await,
             )?;
             let pod = Pod::deserialize(json!(pod)).map_err(|error| error.to_string())?;
@@ -201,19 +212,19 @@ impl OwnPod {
             {
                 Some(state) if let Some(waiting) = &state.waiting => {
                     return Err(format!(
-                        "their pod cannot start: {}: {}",
+                        "the debug pod cannot start: {}: {}",
                         waiting.reason, waiting.message
                     ));
                 }
                 Some(state) if let Some(exit) = &state.terminated => {
                     if exit.reason == "StartError" {
-                        return Err(format!("their pod cannot start: {}", exit.message));
+                        return Err(format!("the debug pod cannot start: {}", exit.message));
                     }
                     return Ok(());
                 }
-                _ if pod.has_ended() => {
+                _ if pod.has_terminated() => {
                     return Err(format!(
-                        "the kubelet has not run their pod: {}",
+                        "the kubelet did not run the debug pod: {}",
                         pod.status.message
                     ));
                 }
@@ -232,8 +243,8 @@ impl OwnPod {
     }
 }
 
-impl Drop for OwnPod {
-    /// For a caller that drops the examination.
+impl Drop for DebugPod {
+    /// Deletes the pod in the background if the caller drops the examination's future.
     fn drop(&mut self) {
         if self.may_exist
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
@@ -245,7 +256,7 @@ impl Drop for OwnPod {
 }
 
 async fn delete(api: &Api<core::Pod>, name: &str) -> Result<(), String> {
-    // With a grace period it would stay listed for as long as the kubelet is down.
+    // With a grace period, the pod would stay Terminating for as long as the kubelet is down.
     let params = DeleteParams::default().grace_period(0);
     match timeout(REQUEST_DEADLINE, api.delete(name, &params)).await {
         Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(()),
@@ -262,7 +273,7 @@ fn explain<T>(
         Ok(Err(kube::Error::Api(status))) => Err(format!("cannot {purpose}: {}", status.message)),
         Ok(Err(error)) => Err(format!("cannot {purpose}: {}", with_causes(&error))),
         Err(_) => Err(format!(
-            "cannot {purpose}: no answer within {REQUEST_DEADLINE:?}"
+            "cannot {purpose}: no response within {REQUEST_DEADLINE:?}"
         )),
     }
 }

@@ -1,7 +1,8 @@
-//! The examination of the node that we run on.
+//! Examines the node that `doctor` runs on.
 //!
-//! Its parts run side by side, each under a deadline, so that the whole ends within 5 s whatever
-//! hangs. Then the plugins that were found are compared with what the cluster says.
+//! The parts of the examination run concurrently, each under a deadline, so that it finishes within
+//! 5 s even if something hangs. The plugins that were found are then compared with the node's
+//! objects in the cluster.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,14 +15,14 @@ use tokio::time::timeout;
 use super::sockets::{self, Plugins};
 use crate::doctor::checks::{allocatable, csinode, evidence, flex, inotify, kubelet, volumes};
 use crate::doctor::facts::access::Access;
-use crate::doctor::facts::activity::{Activity, Presence};
+use crate::doctor::facts::activity::{Activity, HostState};
 use crate::doctor::facts::cluster::{self, NodeObjects, NodeVolumes};
 use crate::doctor::facts::node::Node;
 use crate::doctor::facts::reader::Read;
 use crate::doctor::facts::resource_name;
 use crate::doctor::report::Report;
 
-/// For each part but the sockets, which have their own.
+/// The deadline for each part of the examination, except for the sockets, which have their own.
 const DEADLINE: Duration = Duration::from_secs(4);
 
 pub(crate) async fn run(node: Node, access: &Access, run_flex_init: bool) -> Report {
@@ -69,8 +70,9 @@ async fn check_inotify(node: Arc<Node>) -> Report {
     report
 }
 
-/// The error is the reason for which the cluster is skipped. Whoever gives us the objects looks at
-/// the volumes too.
+/// Reads the node's objects and its pods' volumes. The error is the reason for skipping the cluster
+/// checks. In a debug pod no volumes are returned, because the `doctor` that created the pod checks
+/// them.
 async fn read_cluster(
     node: &Node,
     access: &Access,
@@ -78,20 +80,22 @@ async fn read_cluster(
     if let Some(given) = &access.given_objects {
         let objects = serde_json::from_str(given);
         return Ok((
-            objects.map_err(|_| "its Node and CSINode were not passed on")?,
+            objects.map_err(|_| "the Node and the CSINode were not passed to the debug pod")?,
             None,
         ));
     }
-    // The requests end first, so that one slow answer does not take the others with it.
+    // The requests time out first, so that one slow response does not discard the other results.
     let requests_end = tokio::time::Instant::now() + DEADLINE - Duration::from_millis(100);
     match timeout(DEADLINE, cluster::read_for(node, access, requests_end)).await {
         Ok(Ok((objects, volumes))) => Ok((objects, Some(volumes))),
         Ok(Err(error)) => Err(with_causes(&error)),
-        Err(_) => Err(format!("the API server gave no answer within {DEADLINE:?}")),
+        Err(_) => Err(format!(
+            "the API server did not respond within {DEADLINE:?}"
+        )),
     }
 }
 
-/// Call it last, since it leaves out the drivers that have been blamed.
+/// Call this last, because it ignores the drivers that already have an error.
 fn check_volumes(objects: &NodeObjects, read: Read<NodeVolumes>, report: &mut Report) {
     let (node, csinode) = (&objects.node, objects.csinode.as_ref());
     match read {
@@ -103,7 +107,7 @@ fn check_volumes(objects: &NodeObjects, read: Read<NodeVolumes>, report: &mut Re
             volumes::check_drained(node, csinode, &controller, report);
 
             uses.retain(
-                |used| !matches!(&used.source, Source::Csi(driver) if report.blames(driver)),
+                |used| !matches!(&used.source, Source::Csi(driver) if report.has_error_for(driver)),
             );
             volumes::check_csi(node.name(), csinode, &uses, report);
         }
@@ -111,7 +115,7 @@ fn check_volumes(objects: &NodeObjects, read: Read<NodeVolumes>, report: &mut Re
     }
 }
 
-/// Compares the plugins that answer with what the kubelet and the cluster show of them.
+/// Compares the responding plugins with their state in the kubelet and in the cluster.
 fn check_registrations(
     node: &Node,
     activity: &Activity,
@@ -126,9 +130,9 @@ fn check_registrations(
         kubelet::check_types(settings, release, found, report);
     }
 
-    // A kubelet that is down is the cause of every difference.
+    // If the kubelet is down, that explains every difference, so the comparison is skipped.
     if let Some(NodeObjects { node, csinode }) = objects
-        && matches!(activity.presence, Presence::Running | Presence::Unknown)
+        && matches!(activity.host_state, HostState::Running | HostState::Unknown)
     {
         csinode::check_drivers(found, node, csinode.as_ref(), report);
         if plugins.is_complete {

@@ -1,4 +1,4 @@
-//! The examination of one pod or one node, through the API server.
+//! Examines one pod or one node through the API server.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -7,25 +7,25 @@ use futures_util::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 
-use super::debug_pod::Visit;
+use super::debug_pod::DebugPodConfig;
 use crate::doctor::chain::{self, candidate};
 use crate::doctor::facts::access::Access;
 use crate::doctor::facts::objects::{Node, Pod};
 use crate::doctor::facts::reader::{Reader, encode};
-use crate::doctor::facts::remote::{Installed, NodeFacts, PodFacts, Scene};
+use crate::doctor::facts::remote::{Installed, NodeContext, NodeFacts, PodFacts};
 use crate::doctor::report::Report;
 use crate::error::Step;
 
-/// For all that is read, so that the answer comes within 5 s.
+/// The deadline for all reads together, so that the report is ready within 5 s.
 const DEADLINE: Duration = Duration::from_millis(4500);
-/// How many of a node's pods that have not started are followed.
+/// The maximum number of a node's pending pods that are examined.
 const MAX_WAITING_PODS: usize = 20;
-/// Among how many nodes the one for an unscheduled pod is chosen.
+/// The maximum number of nodes that are compared to find the best match for an unscheduled pod.
 const MAX_CANDIDATES: usize = 1000;
 
-/// What is asked about.
+/// The object to examine.
 pub(crate) enum Target<'a> {
-    /// With no namespace it is in the kubeconfig's.
+    /// Without a namespace, the namespace of the kubeconfig context is used.
     Pod {
         namespace: Option<&'a str>,
         name: &'a str,
@@ -33,21 +33,21 @@ pub(crate) enum Target<'a> {
     Node(&'a str),
 }
 
-/// All that has been read.
+/// Everything that was read from the API server.
 struct Facts {
     installed: Installed,
     node: NodeFacts,
-    /// The one that is asked about, or else those that wait on the node.
+    /// The pod that is examined or, for a node, the pods that are waiting to start on it.
     pods: Vec<PodFacts>,
     now: Timestamp,
-    /// It has what was left out in the reading.
+    /// A report that so far only lists what was skipped while reading.
     report: Report,
 }
 
 pub(crate) async fn run(
     access: &Access,
     target: Target<'_>,
-    visit: Option<&Visit>,
+    debug_pod: Option<&DebugPodConfig>,
     interrupt: impl Future<Output = ()>,
 ) -> Result<Report, Step> {
     let mut interrupt = pin!(interrupt);
@@ -64,25 +64,27 @@ pub(crate) async fn run(
         mut report,
     } = facts;
 
-    // The visit comes first, since the fixes need the root that it finds.
+    // The debug pod runs first, because the fixes need the kubelet root that it finds.
     let mut from_node = None;
-    if let Some(visit) = visit {
-        from_node = visit.run(&client, &node, interrupt, &mut report).await?;
+    if let Some(debug_pod) = debug_pod {
+        from_node = debug_pod
+            .run(&client, &node, interrupt, &mut report)
+            .await?;
         node.root = from_node.as_ref().map(|other| other.root());
     }
 
     let mut wanted = Vec::from_iter(pods.iter().flat_map(PodFacts::csi_drivers));
     wanted.extend(node.used_csi_drivers());
-    let scene = Scene::new(&installed, &node, now, wanted);
+    let context = NodeContext::new(&installed, &node, now, wanted);
     match (target, &pods[..]) {
-        (Target::Pod { .. }, [pod]) => chain::pod::check(&scene, pod, &mut report),
-        _ => chain::node::check(&scene, &pods, &mut report),
+        (Target::Pod { .. }, [pod]) => chain::pod::check(&context, pod, &mut report),
+        _ => chain::node::check(&context, &pods, &mut report),
     }
 
     if let Some(other) = from_node {
         report.merge_from_node(other);
     }
-    report.settle_plugins();
+    report.remove_plugins_with_findings();
     report.sort();
     Ok(report)
 }
@@ -134,7 +136,7 @@ async fn read_pod(reader: &Reader<'_>, namespace: &str, name: &str) -> Result<Fa
     pod.place_on(reader, &installed, &node).await;
 
     let node_name = Some(node.name.as_str()).filter(|_| pod.pod.is_scheduled());
-    let mut report = Report::from_afar(Some(pod.pod.metadata.full_name()), node_name);
+    let mut report = Report::of_remote(Some(pod.pod.metadata.full_name()), node_name);
     report.merge(left_out);
     Ok(Facts {
         installed,
@@ -145,7 +147,7 @@ async fn read_pod(reader: &Reader<'_>, namespace: &str, name: &str) -> Result<Fa
     })
 }
 
-/// Reads the node that comes nearest to taking a pod which has none.
+/// Reads the node that best matches an unscheduled pod.
 async fn read_candidate(
     reader: &Reader<'_>,
     installed: &Installed,
@@ -168,14 +170,17 @@ async fn read_candidate(
     {
         Ok(nodes) => nodes,
         Err(unread) => {
-            report.leave_open(&unread.what, unread.reason);
+            report.skip_required(&unread.what, unread.reason);
             Vec::new()
         }
     };
     if nodes.len() >= MAX_CANDIDATES {
         report.skip(
             "the other nodes",
-            format!("only the first {MAX_CANDIDATES} were compared; --cluster looks at all"),
+            format!(
+                "only the first {MAX_CANDIDATES} nodes were compared; --cluster examines all of \
+                 them"
+            ),
         );
     }
 
@@ -194,7 +199,7 @@ async fn read_node(reader: &Reader<'_>, name: &str) -> Result<Facts, Step> {
         Err(unread) => return Err(Step::ReadObject(unread.clone())),
     }
 
-    let mut report = Report::from_afar(None, Some(name));
+    let mut report = Report::of_remote(None, Some(name));
     let pods = node.pods.iter().flatten();
     let mut waiting = Vec::from_iter(
         pods.filter(|pod| pod.is_being_prepared() && PodFacts::may_need_plugin(pod)),
@@ -204,7 +209,7 @@ async fn read_node(reader: &Reader<'_>, name: &str) -> Result<Facts, Step> {
             "{} more pods that have not started",
             waiting.len() - MAX_WAITING_PODS
         );
-        report.skip(subject, "--pod follows any one of them");
+        report.skip(subject, "use --pod to examine any one of them");
         waiting.truncate(MAX_WAITING_PODS);
     }
     let pods = join_all(waiting.into_iter().map(async |pod| {

@@ -1,4 +1,4 @@
-//! The part of a node's examination that calls every socket, all at once and under one deadline.
+//! The part of a node's examination that calls every socket, concurrently and under one deadline.
 
 use std::collections::HashSet;
 use std::os::unix::fs::FileTypeExt;
@@ -9,7 +9,7 @@ use nodeplug_wire::{FileId, disk};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::doctor::checks::advice::CLOSED_PROCESSES;
+use crate::doctor::checks::advice::INACCESSIBLE_PROCESSES;
 use crate::doctor::checks::unwatched::UnwatchedSocket;
 use crate::doctor::checks::{device_socket, duplicates, hung, mounts, registration, unwatched};
 use crate::doctor::facts::node::Node;
@@ -18,24 +18,24 @@ use crate::doctor::facts::sockets::{Listing, Place, Socket};
 use crate::doctor::facts::strays::Strays;
 use crate::doctor::report::Report;
 
-/// Time for the listing, and for two calls in a row that each take their whole deadline.
+/// Long enough for the listing, and for two consecutive calls that each use their whole deadline.
 const DEADLINE: Duration = Duration::from_millis(4500);
-/// For the search through all processes. One call follows it.
+/// The deadline for the search through all processes. It leaves time for one call afterwards.
 const SEARCH_DEADLINE: Duration = Duration::from_secs(2);
 const STRAYS: &str = "plugins in other directories";
 
-/// The plugins that answer where the kubelet looks for them.
+/// The plugins that respond in the directories that the kubelet uses.
 #[derive(Default)]
 pub(super) struct Plugins {
     pub(super) found: Vec<Plugin>,
-    /// Whether a plugin that is not in `found` is known not to be there.
+    /// Whether `found` is complete, so that a plugin which it does not list is known to be absent.
     pub(super) is_complete: bool,
 }
 
-/// What the calls to one socket have shown.
+/// The result of calling one socket.
 struct Probed {
     report: Report,
-    /// Whether its path hangs, so that it is not known what is there.
+    /// Whether the socket's path is on a hung mount, so that it is unknown what is there.
     hangs: bool,
     plugin: Option<Plugin>,
     unwatched: Option<UnwatchedSocket>,
@@ -94,7 +94,7 @@ pub(super) async fn run(node: &Arc<Node>, report: &mut Report) -> Plugins {
     }
     if !probes.is_empty() {
         let subject = format!("{} sockets", probes.len());
-        report.miss_sockets(subject, "there was no time left for them");
+        report.miss_sockets(subject, "the deadline expired before they were checked");
     }
 
     unwatched::check(node, &unwatched_sockets, &plugins, report);
@@ -111,7 +111,8 @@ async fn find_strays(
     walked: HashSet<FileId>,
     report: &mut Report,
 ) -> Vec<Socket> {
-    // A machine may have any number of other hosts, and each plugin may be meant for any of them.
+    // Without a kubelet the search proves nothing. A machine may run any number of other plugin
+    // hosts, and each plugin may belong to any of them.
     if node.kubelet.is_none() {
         return Vec::new();
     }
@@ -125,8 +126,8 @@ async fn find_strays(
         );
         return Vec::new();
     };
-    if strays.closed_processes > 0 || !node.shows_all_processes() {
-        report.skip(STRAYS, CLOSED_PROCESSES);
+    if strays.inaccessible_processes > 0 || !node.shows_all_processes() {
+        report.skip(STRAYS, INACCESSIBLE_PROCESSES);
     }
     strays.sockets
 }
@@ -151,7 +152,7 @@ async fn probe(node: Arc<Node>, socket: Socket) -> Probed {
         Place::Registry => probed.plugin = registration::check(&node, path, report).await,
         Place::DevicePlugins => probed.plugin = device_socket::check(&node, path, report).await,
         Place::Unwatched | Place::InContainer => {
-            probed.unwatched = unwatched::ask(socket, report).await
+            probed.unwatched = unwatched::probe(socket, report).await
         }
     }
     if let Some(plugin) = &probed.plugin {

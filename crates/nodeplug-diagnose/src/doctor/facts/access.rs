@@ -11,20 +11,22 @@ use super::host_root::HostRoot;
 use super::node::Node;
 use crate::doctor::shell::quote;
 
-/// What the user has said of the cluster, and whom to tell of the progress.
+/// The user's settings for the cluster, and the progress callback.
 pub(crate) struct Access {
     pub(crate) kubeconfig: Option<PathBuf>,
     pub(crate) context: Option<String>,
-    /// The Node and the CSINode as JSON, where `doctor` on another machine has read them for us.
+    /// The Node and the CSINode as JSON. This is set in a debug pod, by the `doctor` that created
+    /// it.
     pub(crate) given_objects: Option<String>,
     pub(crate) progress: Box<dyn Fn(usize) + Send + Sync>,
 }
 
-/// One way into the cluster.
+/// A source of credentials for the cluster.
 pub(crate) enum Credentials<'a> {
-    /// Those that kubectl would use.
+    /// The credentials that kubectl would use.
     Users,
-    /// A kubeconfig of the node's. Its own path and those in it are as this file system has them.
+    /// A kubeconfig on the node. Its own path, and the paths inside it, are resolved in the given
+    /// file system.
     InFileSystem(&'a Arc<HostRoot>, PathBuf),
 }
 
@@ -47,7 +49,7 @@ impl Access {
         }
     }
 
-    /// The flags that take kubectl to the same cluster, each after a space.
+    /// Returns the flags that point kubectl at the same cluster, each preceded by a space.
     pub(crate) fn kubectl_flags(&self) -> String {
         let mut flags = String::new();
         if let Some(file) = &self.kubeconfig {
@@ -59,7 +61,8 @@ impl Access {
         flags
     }
 
-    /// The ways to try on a node, in their order. What the user names is the only one.
+    /// Returns the credentials to try on a node, in order. If the user named a kubeconfig or a
+    /// context, only that is tried.
     pub(crate) fn credentials_on<'a>(&self, node: &'a Node) -> Vec<Credentials<'a>> {
         if let Some(file) = &self.kubeconfig
             && !node.host.is_ours()
@@ -80,7 +83,8 @@ impl Access {
                 if node.host.is_ours() {
                     vec![Credentials::Users, of_kubelet]
                 } else {
-                    // A debug pod's service account has no rights.
+                    // The service account of a `kubectl debug` pod has no permissions, so try it
+                    // last.
                     vec![of_kubelet, Credentials::Users]
                 }
             }

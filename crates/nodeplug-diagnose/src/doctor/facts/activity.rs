@@ -1,6 +1,8 @@
-//! What the kubelet is doing: whether it answers, what it watches, and whom it is connected to.
+//! The kubelet's current activity: whether it responds, which directories it watches, and which
+//! sockets it is connected to.
 //!
-//! The host of a root may also be `nodeplug run`, or a program that has our library built in.
+//! The plugin host in a root directory may also be `nodeplug run`, or a program that embeds the
+//! nodeplug library.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::os::unix::fs::MetadataExt;
@@ -26,40 +28,40 @@ const CHECKPOINT: &str = "kubelet_internal_checkpoint";
 
 #[derive(Debug, Default)]
 pub(crate) struct Activity {
-    pub(crate) presence: Presence,
-    /// That of `kubelet.sock` in the device plugin directory.
-    pub(crate) device_socket: Answer,
-    /// The inodes that it watches, if we may see that.
+    pub(crate) host_state: HostState,
+    /// The state of `kubelet.sock` in the device plugin directory.
+    pub(crate) device_socket: SocketState,
+    /// The inodes that the kubelet watches with inotify. `None` if we lack permission to see them.
     pub(crate) watched: Option<HashSet<u64>>,
     pub(crate) registry_inode: Option<u64>,
-    /// `None` if we may not see them.
+    /// The kubelet's socket connections. `None` if we cannot see them.
     pub(crate) connections: Option<Connections>,
-    /// The healthy devices of each resource, as the kubelet last wrote them down.
+    /// The healthy devices of each resource, according to the kubelet's checkpoint file.
     pub(crate) devices: BTreeMap<String, BTreeSet<String>>,
-    /// What `nodeplug run` says of its plugins, if that is the host.
+    /// The plugins that `nodeplug run` reports, if it is the host.
     pub(crate) hosted: Option<Vec<HostedPlugin>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Presence {
+pub(crate) enum HostState {
     Running,
-    /// It has its socket, and does not answer there.
+    /// The kubelet's socket exists, but the kubelet does not respond on it.
     Hangs,
-    /// A kubelet has run in this root, and none does now.
+    /// A kubelet has run in this root, but none is running now.
     KubeletStopped,
-    /// The same for `nodeplug run`.
-    OwnHostStopped,
-    /// The root shows no sign of a host, or none that we may see.
+    /// `nodeplug run` has run in this root, but is not running now.
+    NodeplugStopped,
+    /// The root has no sign of a host, or we lack permission to see it.
     #[default]
     Unknown,
 }
 
-/// How a host's socket takes a connection.
+/// How a host's socket responds to a connection.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Answer {
-    Answers,
-    Silent,
-    /// It is missing, or nobody listens.
+pub(crate) enum SocketState {
+    Responsive,
+    Unresponsive,
+    /// The socket is missing, or no process listens on it.
     Absent,
     #[default]
     Unknown,
@@ -73,23 +75,23 @@ impl Activity {
             nodeplug_host::plugins(node),
             read_checkpoint(node),
             inode(node, node.registry()),
-            look_into(node.kubelet_process().cloned()),
+            inspect_process(node.kubelet_process().cloned()),
         );
 
         // The default directory for device plugins may be that of another root's kubelet.
         let serves_devices =
-            device_socket == Answer::Answers && node.device_plugins.starts_with(&node.root);
-        let presence = match own_socket {
-            Answer::Answers => Presence::Running,
-            Answer::Silent => Presence::Hangs,
+            device_socket == SocketState::Responsive && node.device_plugins.starts_with(&node.root);
+        let host_state = match own_socket {
+            SocketState::Responsive => HostState::Running,
+            SocketState::Unresponsive => HostState::Hangs,
             _ if node.kubelet_process().is_some() || hosted.is_some() || serves_devices => {
-                Presence::Running
+                HostState::Running
             }
-            Answer::Absent => traces(node).await,
-            Answer::Unknown => Presence::Unknown,
+            SocketState::Absent => state_from_files(node).await,
+            SocketState::Unknown => HostState::Unknown,
         };
         Self {
-            presence,
+            host_state,
             device_socket,
             watched: seen.watched,
             registry_inode,
@@ -99,60 +101,62 @@ impl Activity {
         }
     }
 
-    /// `None` if we may not see its connections.
+    /// Whether the kubelet is connected to the plugin. `None` if we cannot see its connections.
     pub(crate) fn is_connected_to(&self, plugin: &Plugin) -> Option<bool> {
         Some(self.connections.as_ref()?.include(plugin.endpoint?.inode))
     }
 
-    /// `None` if we may not see what it watches.
+    /// Whether the kubelet watches the registry. `None` if we cannot see its watches.
     pub(crate) fn watches_registry(&self) -> Option<bool> {
         Some(self.watched.as_ref()?.contains(&self.registry_inode?))
     }
 }
 
-async fn call(node: &Node, socket: impl AsRef<Path>) -> Answer {
+async fn call(node: &Node, socket: impl AsRef<Path>) -> SocketState {
     let Ok(socket) = node.view.reach(socket.as_ref()).await else {
-        return Answer::Unknown;
+        return SocketState::Unknown;
     };
     match CALLER.greet(&socket).await.map_err(|failure| failure.kind) {
-        Ok(()) => Answer::Answers,
-        Err(CallFailureKind::TimedOut) => Answer::Silent,
-        // A kubelet that is exiting takes the connection, and hangs up.
-        Err(CallFailureKind::Absent | CallFailureKind::NotGrpc) => Answer::Absent,
-        Err(_) => Answer::Unknown,
+        Ok(()) => SocketState::Responsive,
+        Err(CallFailureKind::TimedOut) => SocketState::Unresponsive,
+        // A kubelet that is exiting accepts the connection and then closes it.
+        Err(CallFailureKind::Absent | CallFailureKind::NotGrpc) => SocketState::Absent,
+        Err(_) => SocketState::Unknown,
     }
 }
 
-/// The inode of one of the kubelet's files, if that is there.
+/// Returns the inode of a path in the kubelet's file system, if the path exists.
 async fn inode(node: &Node, path: impl AsRef<Path>) -> Option<u64> {
     let path = node.view.reach(path.as_ref()).await.ok()?;
     Some(disk::metadata(&path).await.ok()?.ino())
 }
 
-/// For a root in which no host answers.
-async fn traces(node: &Node) -> Presence {
+/// Infers the state from the files that are left in a root where no host responds.
+async fn state_from_files(node: &Node) -> HostState {
     if inode(node, node.root.join(POD_RESOURCES)).await.is_some() {
-        return Presence::KubeletStopped;
+        return HostState::KubeletStopped;
     }
-    if inode(node, node.root.join(LOCK_FILE)).await.is_some() && nodeplug_host::is_absent(node).await {
-        return Presence::OwnHostStopped;
+    if inode(node, node.root.join(LOCK_FILE)).await.is_some()
+        && nodeplug_host::is_absent(node).await
+    {
+        return HostState::NodeplugStopped;
     }
-    Presence::Unknown
+    HostState::Unknown
 }
 
-/// What the kubelet's descriptors show.
+/// The watches and connections that the kubelet's file descriptors reveal.
 #[derive(Default)]
-struct Seen {
+struct ProcessInfo {
     watched: Option<HashSet<u64>>,
     connections: Option<Connections>,
 }
 
-async fn look_into(kubelet: Option<Process>) -> Seen {
+async fn inspect_process(kubelet: Option<Process>) -> ProcessInfo {
     let look = move || {
         let kubelet = kubelet?;
         let descriptors = kubelet.descriptors().ok()?;
         let sockets = UnixSockets::list().ok();
-        Some(Seen {
+        Some(ProcessInfo {
             watched: Some(kubelet.watched_inodes(&descriptors).into_iter().collect()),
             connections: sockets.and_then(|all| all.connections_of(&descriptors.sockets)),
         })
@@ -160,10 +164,7 @@ async fn look_into(kubelet: Option<Process>) -> Seen {
     disk::spawn(look).await.ok().flatten().unwrap_or_default()
 }
 
-#[expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+#[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
 async fn read_checkpoint(node: &Node) -> BTreeMap<String, BTreeSet<String>> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]

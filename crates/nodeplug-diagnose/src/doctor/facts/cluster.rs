@@ -1,4 +1,4 @@
-//! What the API server says of one node.
+//! Reads one node's objects from the API server.
 
 use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
 use nodeplug_kube::cluster::{self, minor_release};
@@ -24,7 +24,7 @@ pub(crate) struct NodeObjects {
 impl NodeObjects {
     pub(crate) fn new(node: objects::Node, mut csinode: Option<CSINode>) -> Self {
         if let Some(csinode) = &mut csinode {
-            // These can be larger than the rest of the object, and are of no use here.
+            // The managed fields can be larger than the rest of the object, and are not needed.
             csinode.metadata.managed_fields = None;
         }
         Self { node, csinode }
@@ -37,15 +37,16 @@ pub(crate) struct NodeVolumes {
     pub(crate) uses: Vec<VolumeUse>,
 }
 
-/// Why there are no [`NodeObjects`].
+/// Why the [`NodeObjects`] could not be read.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ReadError {
-    #[error("no kubelet was found to ask for the node's name; pass --node-name")]
+    #[error("the node's name is unknown, because no kubelet was found; pass --node-name")]
     NoNodeName,
     #[error("there is no Node {0}; check the context, or pass --node-name")]
     NoSuchNode(String),
     #[error(
-        "the Node {0} has not reported since this machine started, or is another machine; check the context and --node-name"
+        "the Node {0} is another machine, or has not reported its status since this machine \
+         booted; check the context and --node-name"
     )]
     AnotherMachine(String),
     #[error(transparent)]
@@ -54,8 +55,9 @@ pub(crate) enum ReadError {
     Request(#[from] Unread),
 }
 
-/// For the node that we run on. It tries each of the credentials that there are. Reading the volumes
-/// takes more rights and more time than the rest, and the other checks can do without them.
+/// Reads the objects of the node that `doctor` runs on, trying each source of credentials in turn.
+/// The volumes have a result of their own, because reading them takes more permissions and more
+/// time, and the other checks do not need them.
 pub(crate) async fn read_for(
     node: &Node,
     access: &Access,
@@ -70,7 +72,8 @@ pub(crate) async fn read_for(
         };
         match (read.await, &first_error) {
             (Ok(read), _) => return Ok(read),
-            // That the user has no kubeconfig says less than why the kubelet's did not work.
+            // The reason why the kubelet's kubeconfig failed is more useful than "the user has no
+            // kubeconfig".
             (Err(error), None | Some(ReadError::Connect(cluster::Error::NoCluster(_)))) => {
                 first_error = Some(error)
             }
@@ -93,7 +96,7 @@ async fn read_with(
     let Some(node) = node? else {
         return Err(ReadError::NoSuchNode(name.into()));
     };
-    // Another node's objects would be no evidence for this one.
+    // The objects of another machine say nothing about this one, so compare the boot IDs.
     let our_boot = boot_id();
     let its_boot = node.status.node_info.boot_id.as_str();
     if !our_boot.is_empty() && !its_boot.is_empty() && its_boot != our_boot.trim() {
@@ -119,7 +122,7 @@ async fn read_with(
 
 #[expect(
     clippy::disallowed_methods,
-    reason = "the kernel answers this from memory"
+    reason = "procfs is served from memory and cannot block"
 )]
 fn boot_id() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
@@ -136,7 +139,7 @@ pub(crate) async fn read_csinode(reader: &Reader<'_>, name: &str) -> Read<Option
     reader.get("the CSINode", &path).await
 }
 
-/// The minor release of the API server.
+/// Returns the API server's minor version: 34 for 1.34.
 pub(crate) async fn read_release(reader: &Reader<'_>) -> Read<u32> {
     let what = "the server's version";
     let version: Value = reader.get(what, "/version").await?.unwrap_or_default();
@@ -145,7 +148,7 @@ pub(crate) async fn read_release(reader: &Reader<'_>) -> Read<u32> {
         .and_then(minor_release)
         .ok_or_else(|| Unread {
             what: what.into(),
-            reason: "it is not of the form 1.x".into(),
+            reason: "the version is not of the form 1.x".into(),
         })
 }
 
@@ -154,10 +157,12 @@ pub(crate) async fn read_uses(reader: &Reader<'_>, node: &str) -> Read<Vec<Volum
         let uses = survey::uses_on(&reader.client, node, reader.progress).await;
         uses.map_err(|error| with_causes(&error))
     };
-    reader.in_time("the volumes of the node's pods", uses).await
+    reader
+        .with_deadline("the volumes of the node's pods", uses)
+        .await
 }
 
-/// The drivers that a node has, according to its CSINode. With no CSINode it has none.
+/// Returns the drivers that a node's CSINode lists. A node without a CSINode has none.
 pub(crate) fn listed_drivers(csinode: Option<&CSINode>) -> &[CSINodeDriver] {
     match csinode {
         Some(csinode) => &csinode.spec.drivers,
@@ -165,7 +170,7 @@ pub(crate) fn listed_drivers(csinode: Option<&CSINode>) -> &[CSINodeDriver] {
     }
 }
 
-/// The entry for the driver `name` in a node's CSINode.
+/// Returns the entry for the driver `name` in a node's CSINode.
 pub(crate) fn listed_driver<'a>(
     csinode: Option<&'a CSINode>,
     name: &str,
@@ -175,7 +180,7 @@ pub(crate) fn listed_driver<'a>(
         .find(|entry| entry.name == name)
 }
 
-/// A CSINode that lists these drivers, for tests.
+/// Returns a CSINode that lists these drivers, for tests.
 #[cfg(test)]
 pub(crate) fn csinode_with(drivers: &[&str]) -> CSINode {
     let mut csinode = CSINode::default();

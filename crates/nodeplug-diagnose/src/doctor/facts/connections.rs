@@ -1,7 +1,7 @@
-//! Which sockets a process is connected to, as `ss -x` finds out.
+//! Finds the Unix sockets that a process is connected to, the same way as `ss -x`.
 //!
-//! The kubelet keeps a connection to each device plugin that it has taken, and from 1.34 to each
-//! DRA driver. `proc` shows no socket's peer, so this asks the kernel's `sock_diag` interface.
+//! The kubelet keeps a connection open to each registered device plugin, and since 1.34 to each DRA
+//! driver. `/proc` does not show a socket's peer, so this uses the kernel's `sock_diag` interface.
 
 use std::collections::HashSet;
 use std::io;
@@ -17,7 +17,7 @@ const UNIX_DIAG_VFS: u16 = 1;
 const UNIX_DIAG_PEER: u16 = 2;
 const HEADER_SIZE: usize = 16;
 const REQUEST_SIZE: u32 = 40;
-/// That of `unix_diag_msg`, which has the socket's inode at offset 4.
+/// The size of `unix_diag_msg`, which has the socket's inode at offset 4.
 const SOCKET_SIZE: usize = 16;
 /// The kernel sends at most 32 KiB at a time.
 const BUFFER_SIZE: usize = 64 << 10;
@@ -29,7 +29,7 @@ pub(crate) struct UnixSockets(Vec<UnixSocket>);
 struct UnixSocket {
     inode: u32,
     peer: Option<u32>,
-    /// The inode of its file. An accepted connection has that of its listener.
+    /// The inode of the socket's file. An accepted connection has the same file as its listener.
     file: Option<u32>,
 }
 
@@ -39,7 +39,7 @@ pub(crate) struct Connections(HashSet<u32>);
 
 impl Connections {
     pub(crate) fn include(&self, file_inode: u64) -> bool {
-        // The kernel gives only the low half.
+        // The kernel reports only the low 32 bits of the inode.
         self.0.contains(&(file_inode as u32))
     }
 
@@ -71,8 +71,8 @@ impl UnixSockets {
         }
     }
 
-    /// The connections of the process that has these sockets. `None` means that it is in another
-    /// network namespace.
+    /// Returns the connections of the process that owns the sockets `own`. Returns `None` if the
+    /// process is in another network namespace.
     pub(crate) fn connections_of(&self, own: &HashSet<u64>) -> Option<Connections> {
         if !self
             .0
@@ -82,7 +82,7 @@ impl UnixSockets {
             return None;
         }
 
-        // Both ends of a connection are in the namespace of the process that made it.
+        // Both ends of a connection are in the network namespace of the process that connected.
         let mut files = HashSet::new();
         for socket in &self.0 {
             if let (Some(peer), Some(file)) = (socket.peer, socket.file)
@@ -95,7 +95,7 @@ impl UnixSockets {
     }
 }
 
-/// A `nlmsghdr`, and a `unix_diag_req` for all sockets.
+/// Builds the request: an `nlmsghdr`, followed by a `unix_diag_req` for all sockets.
 fn request() -> Vec<u8> {
     let (sequence_and_port, protocol_and_padding, inode, cookie) = ([0; 8], [0; 3], [0; 4], [0; 8]);
     let all_states = u32::MAX.to_ne_bytes();
@@ -119,7 +119,8 @@ enum Batch {
     Last,
 }
 
-/// `None` stands for an error, and for anything else that is not a list.
+/// Appends the sockets of one netlink datagram. Returns `None` for an error message, and for
+/// anything else that is not a list of sockets.
 fn parse_batch(mut batch: &[u8], sockets: &mut Vec<UnixSocket>) -> Option<Batch> {
     while !batch.is_empty() {
         let length = u32_at(batch, 0)? as usize;
@@ -140,7 +141,7 @@ fn parse_socket(body: &[u8]) -> Option<UnixSocket> {
         ..UnixSocket::default()
     };
 
-    // An attribute is its length, its type, and its value.
+    // An attribute consists of its length, its type and its value.
     let mut attributes = body.get(SOCKET_SIZE..)?;
     while !attributes.is_empty() {
         let length = usize::from(u16_at(attributes, 0)?);
@@ -155,7 +156,7 @@ fn parse_socket(body: &[u8]) -> Option<UnixSocket> {
     Some(socket)
 }
 
-/// What follows a message or an attribute, each of which is padded to 4 bytes.
+/// Returns the bytes that follow a message or an attribute. Both are padded to 4 bytes.
 fn after(bytes: &[u8], length: usize) -> &[u8] {
     bytes.get(length.next_multiple_of(4)..).unwrap_or_default()
 }
@@ -177,7 +178,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_connection_counts_and_a_listener_alone_does_not() {
+    fn only_connected_sockets_count_as_connections() {
         let dir = tempfile::tempdir().unwrap();
         let [called, idle] = ["called", "idle"].map(|name| dir.path().join(name));
         let listeners = [&called, &idle].map(|path| UnixListener::bind(path).unwrap());
@@ -192,7 +193,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_is_known_of_a_process_whose_sockets_are_not_listed() {
+    fn connections_are_unknown_for_a_process_whose_sockets_are_not_listed() {
         let sockets = UnixSockets::list().unwrap();
         assert!(sockets.connections_of(&HashSet::from([u64::MAX])).is_none());
     }

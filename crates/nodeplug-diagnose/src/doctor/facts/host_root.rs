@@ -1,9 +1,6 @@
-//! A file system as the node, or one of its processes, sees it. In a debug container the node's is
-//! mounted below ours.
-#![expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+//! Resolves paths as the node, or one of its processes, sees them. In a debug container, the node's
+//! file system is mounted in a subdirectory of ours.
+#![expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
 
 use std::fs;
 use std::io;
@@ -15,15 +12,16 @@ use nodeplug_wire::disk;
 use super::mounts::MountTable;
 use super::process::Process;
 
-/// How many symlinks to follow in one path, as with Linux.
+/// The maximum number of symlinks to follow in one path. Linux has the same limit.
 const MAX_LINKS: usize = 40;
 const OUR_PROCESS: &str = "/proc/self";
 
-/// The directory in which we see the `/` of the node, or of a process with mounts of its own.
+/// The directory through which we access the `/` of the node, or of a process that has its own
+/// mount namespace.
 #[derive(Debug)]
 pub(crate) struct HostRoot {
     dir: PathBuf,
-    /// The process whose root it is, unless it is the node's.
+    /// The process that has this root. `None` for the node's root.
     process: Option<Process>,
 }
 
@@ -35,8 +33,8 @@ impl HostRoot {
         })
     }
 
-    /// The file system of one of the node's processes. That is this one, unless the process is
-    /// known to have another mount namespace.
+    /// Returns the file system as one of the node's processes sees it. This is `self`, unless the
+    /// process is known to have another mount namespace.
     pub(crate) fn as_seen_by(self: &Arc<Self>, process: &Process) -> Arc<Self> {
         match (
             process.namespace("mnt"),
@@ -59,12 +57,12 @@ impl HostRoot {
         self.dir == Path::new("/")
     }
 
-    /// Like [`resolve`](Self::resolve), but it fails if the path leads into a mount that hangs.
+    /// Like [`resolve`](Self::resolve), but fails if the path leads into a hung mount.
     pub(crate) async fn reach(self: &Arc<Self>, path: &Path) -> io::Result<PathBuf> {
         let (root, owned) = (Arc::clone(self), path.to_owned());
         disk::run(&self.below_root(path), move || {
             let resolved = root.resolve(owned);
-            // Resolving does not look into a mount at the very end of the path.
+            // `resolve` does not access a mount at the very end of the path, so `stat` it here.
             let _ = resolved.metadata();
             resolved
         })
@@ -75,13 +73,14 @@ impl HostRoot {
         self.dir.join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    /// One of its paths with no symlink left in it, as it sees that. This blocks on the disk.
+    /// Resolves all symlinks in a path of this file system, and returns the result as a path of
+    /// this file system too. This does blocking I/O.
     pub(crate) fn real_path(&self, path: &Path) -> PathBuf {
         let resolved = self.resolve(path);
         Path::new("/").join(resolved.strip_prefix(&self.dir).unwrap_or(path))
     }
 
-    /// Our paths to its mount points.
+    /// Returns the mount points of this file system, as paths that we can open.
     pub(crate) fn mount_points(&self) -> Vec<PathBuf> {
         match &self.process {
             Some(process) => {
@@ -95,10 +94,10 @@ impl HostRoot {
         }
     }
 
-    /// Turns a path as the node sees it into the path by which we reach the same file.
+    /// Converts a path as the node sees it into the path by which we can open the same file.
     ///
-    /// It follows symlinks itself, since the kernel would follow an absolute one into our own root.
-    /// This blocks on the disk.
+    /// Symlinks are followed here and not by the kernel, which would resolve an absolute target
+    /// against our own root. This does blocking I/O.
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         let mut resolved = self.dir.clone();
         let mut remaining = path.as_ref().to_owned();
@@ -130,7 +129,7 @@ impl HostRoot {
         }
     }
 
-    /// The node's processes, or those of them that we see.
+    /// Returns the node's processes, as far as they are visible to us.
     pub(crate) fn processes(&self) -> Vec<Process> {
         let Ok(entries) = fs::read_dir(self.proc()) else {
             return Vec::new();
@@ -142,7 +141,7 @@ impl HostRoot {
             .collect()
     }
 
-    /// A process that has the node's own mounts and network.
+    /// Returns a process that is in the node's own mount and network namespaces.
     pub(crate) fn own_process(&self) -> Process {
         if self.is_ours() {
             Process::at(OUR_PROCESS)
@@ -151,7 +150,7 @@ impl HostRoot {
         }
     }
 
-    /// Whether the node's `proc` is mounted in it.
+    /// Whether the node's `/proc` is mounted under this root.
     pub(crate) fn has_proc(&self) -> bool {
         self.dir.join("proc/1").exists()
     }
@@ -177,7 +176,7 @@ pub(crate) mod fake {
 
     use super::HostRoot;
 
-    /// Its methods take absolute paths as the node sees them.
+    /// All methods take absolute paths as the node sees them.
     pub(crate) struct FakeHost(TempDir);
 
     impl FakeHost {
@@ -192,7 +191,7 @@ pub(crate) mod fake {
             HostRoot::open(self.0.path()).unwrap()
         }
 
-        /// Our path to `path`, whose parent it makes.
+        /// Returns the real location of `path`, after creating its parent directory.
         pub(crate) fn path(&self, path: &str) -> PathBuf {
             let path = self.root().path().join(path.trim_start_matches('/'));
             fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -240,13 +239,13 @@ mod tests {
     }
 
     #[test]
-    fn dots_do_not_lead_out_of_the_host_root() {
+    fn parent_components_do_not_escape_the_host_root() {
         let host = FakeHost::new();
         assert_eq!(host.root().resolve("/../../a"), host.path("/a"));
     }
 
     #[test]
-    fn a_loop_of_symlinks_ends() {
+    fn resolving_a_symlink_loop_terminates() {
         let host = FakeHost::new();
         host.link("/a", "/a");
         assert_eq!(host.root().resolve("/a"), host.path("/a"));

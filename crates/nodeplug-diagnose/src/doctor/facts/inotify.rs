@@ -1,26 +1,23 @@
-//! How many inotify instances and watches a user holds, and may hold.
-#![expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+//! Counts a user's inotify instances and watches, and reads the limits on them.
+#![expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
 
 use std::{fs, io};
 
 use super::host_root::HostRoot;
 use super::process::Process;
 
-/// What the processes of one user hold.
+/// The inotify usage of all processes of one user.
 #[derive(Debug, Default)]
 pub(crate) struct Usage {
     pub(crate) instances: usize,
     pub(crate) watches: usize,
-    /// How many of the processes we may not look into.
-    pub(crate) closed_processes: usize,
+    /// The number of processes whose file descriptors we may not read.
+    pub(crate) inaccessible_processes: usize,
 }
 
 impl Usage {
-    /// Goes through every descriptor of the user's processes, since the kernel shows no total.
-    /// This blocks, and on a busy node for long.
+    /// Counts by reading every file descriptor of the user's processes, because the kernel exposes
+    /// no total. This blocks, and can take a long time on a busy node.
     pub(crate) fn of_user(host: &HostRoot, uid: u32) -> Self {
         let mut usage = Self::default();
         for process in host.processes() {
@@ -38,15 +35,15 @@ impl Usage {
                 self.watches += process.watched_inodes(&descriptors).len();
             }
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                self.closed_processes += 1;
+                self.inaccessible_processes += 1;
             }
-            // It has ended.
+            // The process has exited.
             Err(_) => {}
         }
     }
 }
 
-/// A user's limit on `resource`, which is `watches` or `instances`.
+/// Returns the per-user limit on `resource`, which is `watches` or `instances`.
 pub(crate) fn limit(resource: &str) -> Option<usize> {
     let of_system = read_number(&format!("/proc/sys/fs/inotify/max_user_{resource}"));
     let of_user_namespace = read_number(&format!("/proc/sys/user/max_inotify_{resource}"));

@@ -1,4 +1,4 @@
-//! What `doctor` reads from the node and from the API server. Nothing here makes a finding.
+//! Collects facts from the node and from the API server. Nothing here creates a finding.
 
 pub(super) mod access;
 pub(super) mod activity;
@@ -9,8 +9,8 @@ pub(super) mod inotify;
 pub(super) mod kubelet;
 mod mounts;
 pub(super) mod node;
-pub(super) mod objects;
 pub(super) mod nodeplug_host;
+pub(super) mod objects;
 pub(super) mod plugin;
 pub(super) mod process;
 pub(super) mod reader;

@@ -1,4 +1,4 @@
-//! The mounts that a process sees, and what another process calls one of its paths.
+//! Reads a process's mount table, and translates paths between mount namespaces.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,8 @@ use super::process::Process;
 pub(crate) struct MountTable(disk::MountTable);
 
 impl MountTable {
-    /// A table that cannot be read counts as empty. A walk notices most mounts by itself.
+    /// Reads the process's mount table. An unreadable table counts as empty, because a directory
+    /// walk detects most mounts on its own.
     pub(crate) fn of(process: &Process) -> Self {
         Self::parse(&process.read("mountinfo"))
     }
@@ -23,14 +24,16 @@ impl MountTable {
         self.0.entries().iter().map(|mount| mount.point.as_path())
     }
 
-    /// Whether `path` is in the root file system, as it is in a container with no volume there.
+    /// Whether `path` is on the root mount. In a container, this means that no volume is mounted
+    /// there.
     pub(crate) fn is_in_root_mount(&self, path: &Path) -> bool {
         self.0
             .containing(path)
             .is_some_and(|mount| mount.point == Path::new("/"))
     }
 
-    /// The path by which a process with the `other` table reaches `path`, which has no symlinks.
+    /// Returns the path by which a process with the `other` table can reach `path`. `path` must not
+    /// contain symlinks.
     pub(crate) fn translate(&self, path: &Path, other: &Self) -> Option<PathBuf> {
         let location = self.locate(path)?;
         let leads_there = |candidate: &Path| other.locate(candidate).as_ref() == Some(&location);
@@ -46,7 +49,8 @@ impl MountTable {
                 candidates.push(mount.point.iter().chain(rest).collect::<PathBuf>());
             }
         }
-        // Another mount may cover one. Of the rest, the long ones are a container runtime's.
+        // Drop the candidates that another mount hides. Of the rest, prefer the shortest, because
+        // the long paths belong to the container runtime.
         candidates.retain(|candidate| leads_there(candidate));
         candidates
             .into_iter()
@@ -69,14 +73,14 @@ mod tests {
     }
 
     #[test]
-    fn a_containers_volume_is_found_on_its_disk() {
+    fn a_container_path_is_translated_to_the_path_on_the_node() {
         let node = "1 0 8:1 / / rw\n2 1 8:2 / /data rw\n";
         let expected = "/data/kubelet/registry/a";
         assert_eq!(on_node(node, "/registration/a"), Some(expected.into()));
     }
 
     #[test]
-    fn a_path_that_another_mount_covers_is_no_way_there() {
+    fn a_path_hidden_by_another_mount_has_no_translation() {
         let node = "1 0 8:2 / / rw\n2 1 8:3 / /kubelet rw\n";
         assert_eq!(on_node(node, "/registration/a"), None);
     }

@@ -1,8 +1,5 @@
-//! Finds the directories in which a node's plugins belong, and the node's name.
-#![expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+//! Finds the node's plugin directories and the node's name.
+#![expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,8 +14,9 @@ use super::mounts::MountTable;
 use super::process::Process;
 use crate::error::Step;
 
-/// The kubelet's root in the common distributions, the most common first. They serve where no
-/// process shows the way: when the kubelet is down, or the plugins' processes are closed to us.
+/// The kubelet's root directory in common distributions, most common first. These are used when no
+/// process reveals the path: when the kubelet is down, or when we may not inspect the plugins'
+/// processes.
 pub(crate) const USUAL_ROOTS: [&str; 7] = [
     DEFAULT_ROOT,
     "/var/lib/k0s/kubelet",
@@ -38,7 +36,7 @@ pub(crate) const CONTROL_SOCKET: &str = "nodeplug.sock";
 pub(crate) const KUBELET_DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
 const DEFAULT_VOLUME_PLUGINS: &str = "/usr/libexec/kubernetes/kubelet-plugins/volume/exec";
 
-/// What the user has said of the node. Whatever is `None` is looked for.
+/// The user's settings for the node. Each one that is `None` is detected automatically.
 #[derive(Debug, Default)]
 pub(crate) struct Overrides {
     pub(crate) host_root: Option<PathBuf>,
@@ -50,15 +48,15 @@ pub(crate) struct Overrides {
 
 /// The node that is examined.
 ///
-/// Its paths are as its kubelet sees them. To open one, pass it through `view`.
+/// Its paths are as the kubelet sees them. Resolve a path through `view` before opening it.
 #[derive(Debug)]
 pub(crate) struct Node {
-    /// The node's own file system, from which a hostPath is taken.
+    /// The node's own file system, against which hostPath volumes are resolved.
     pub(crate) host: Arc<HostRoot>,
     /// The kubelet's file system. It is `host`, unless the kubelet runs in a container.
     pub(crate) view: Arc<HostRoot>,
     pub(crate) root: PathBuf,
-    /// The same directory as a hostPath has to name it.
+    /// The same directory as `root`, as a hostPath must name it.
     pub(crate) root_on_host: PathBuf,
     pub(crate) device_plugins: PathBuf,
     pub(crate) device_plugins_on_host: PathBuf,
@@ -70,7 +68,8 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// Fails unless the node has a registry that we may read. This blocks on the disk.
+    /// Finds the kubelet and its directories. Fails unless the node has a readable registry. This
+    /// does blocking I/O.
     pub(crate) fn locate(overrides: Overrides) -> Result<Self, Step> {
         let path = overrides.host_root.unwrap_or_else(|| "/".into());
         let host = HostRoot::open(&path).map_err(|source| Step::OpenHostRoot { path, source })?;
@@ -136,7 +135,7 @@ impl Node {
     }
 }
 
-/// The directories that a kubelet keeps apart from its root.
+/// The plugin directories that are configured separately from the kubelet's root.
 struct PluginDirs {
     device_plugins: PathBuf,
     volume_plugins: PathBuf,
@@ -162,11 +161,12 @@ impl PluginDirs {
         dirs
     }
 
-    /// For a root in which no kubelet runs. It may be that of `nodeplug run`, which has both inside.
+    /// Returns the directories for a root in which no kubelet runs. It may be the root of
+    /// `nodeplug run`, which keeps both directories inside its root.
     fn inside(root: &Path, host: &HostRoot) -> Self {
         let mut dirs = Self::default();
 
-        // The root is only listed, since either may be a mount that hangs.
+        // List the root and do not `stat` the two directories, because either may be a hung mount.
         let Ok(entries) = fs::read_dir(host.resolve(root)) else {
             return dirs;
         };
@@ -185,7 +185,8 @@ fn absolute(path: PathBuf) -> Result<PathBuf, Step> {
     std::path::absolute(path).map_err(Step::System)
 }
 
-/// The first kubelet whose root has a registry, and is `wanted_root` if that is given.
+/// Returns the first kubelet whose root has a registry. If `wanted_root` is given, the root must
+/// also match it.
 fn find_kubelet(host: &Arc<HostRoot>, wanted_root: Option<&Path>) -> Option<Kubelet> {
     for kubelet in Kubelet::find_all(host) {
         let Ok(registry) = FileId::at(&kubelet.view.resolve(kubelet.root.join(REGISTRY))) else {
@@ -207,7 +208,7 @@ fn find_kubelet(host: &Arc<HostRoot>, wanted_root: Option<&Path>) -> Option<Kube
     None
 }
 
-/// What the node calls one of the kubelet's directories.
+/// Translates one of the kubelet's directories to its path on the node.
 fn on_host(dir: &Path, kubelet: Option<&Kubelet>, host: &Arc<HostRoot>) -> PathBuf {
     if let Some(Kubelet {
         process: Some(process),
@@ -223,11 +224,12 @@ fn on_host(dir: &Path, kubelet: Option<&Kubelet>, host: &Arc<HostRoot>) -> PathB
     dir.to_owned()
 }
 
-/// Of the usual roots with a registry: the first in which a kubelet answers, or else the first in
-/// which one has run, or else the first. A chart with the wrong root makes a registry too.
+/// Chooses among the usual roots that have a registry. A registry alone proves little, because a
+/// chart with the wrong root creates one too. So this prefers a root in which a kubelet is
+/// listening, then one in which a kubelet has run, then the first in the list.
 fn find_usual_root(host: &HostRoot) -> Option<PathBuf> {
     let mut roots = Vec::from(USUAL_ROOTS.map(PathBuf::from));
-    // A root that is closed to us counts as there, so that the user is told to run as root.
+    // A root that we may not read counts as existing, so that the user is told to run as root.
     roots.retain(|root| {
         host.resolve(root.join(REGISTRY))
             .try_exists()
@@ -257,7 +259,7 @@ mod tests {
     }
 
     #[test]
-    fn a_running_kubelet_gives_the_root_and_the_name() {
+    fn the_root_and_node_name_come_from_the_running_kubelet() {
         let host = FakeHost::new();
         host.dir("/var/lib/kubelet/plugins_registry");
         host.dir("/data/plugins_registry");
@@ -280,7 +282,7 @@ mod tests {
     }
 
     #[test]
-    fn a_root_that_is_no_kubelets_has_its_own_device_plugins() {
+    fn a_root_without_a_kubelet_uses_its_own_device_plugin_directory() {
         let host = FakeHost::new();
         host.dir("/var/lib/kubelet/plugins_registry");
         host.process("kubelet");
@@ -293,7 +295,7 @@ mod tests {
     }
 
     #[test]
-    fn of_the_usual_roots_one_in_which_a_kubelet_answers_is_preferred() {
+    fn a_usual_root_with_a_listening_kubelet_is_preferred() {
         let host = FakeHost::new();
         host.dir("/var/lib/kubelet/plugins_registry");
         host.dir("/var/data/kubelet/plugins_registry");

@@ -1,4 +1,5 @@
-//! Asks `nodeplug run` about its plugins, where that is the host of the root.
+//! Queries the control API of `nodeplug run` for its plugins, when it is the host in the root
+//! directory.
 
 use std::io;
 use std::path::PathBuf;
@@ -17,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::node::{CONTROL_SOCKET, Node};
 
 const DEADLINE: Duration = Duration::from_secs(2);
-const MAX_ANSWER: usize = 64 << 20;
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 /// A row of `nodeplug status`.
 #[derive(Debug, Default, Deserialize)]
@@ -33,13 +34,13 @@ struct Status {
     plugins: Vec<HostedPlugin>,
 }
 
-/// `None` if there is no such host, or it gives no answer.
+/// Returns the host's plugins, or `None` if there is no such host or it does not respond.
 pub(super) async fn plugins(node: &Node) -> Option<Vec<HostedPlugin>> {
     let status = timeout(DEADLINE, status(node)).await.ok()??;
     Some(status.plugins)
 }
 
-/// Whether it is certain that no such host listens in the root.
+/// Whether it is certain that no `nodeplug run` is listening in the root.
 pub(super) async fn is_absent(node: &Node) -> bool {
     use io::ErrorKind::{ConnectionRefused, NotFound};
     let result = connect(node).await;
@@ -58,7 +59,7 @@ async fn status(node: &Node) -> Option<Status> {
 
     let request = Request::get("/status").body(Empty::<Bytes>::new()).ok()?;
     let response = sender.send_request(request).await.ok()?;
-    let body = Limited::new(response.into_body(), MAX_ANSWER)
+    let body = Limited::new(response.into_body(), MAX_RESPONSE_BYTES)
         .collect()
         .await
         .ok()?;

@@ -1,4 +1,4 @@
-//! What the handshake has shown of a plugin, for the checks that come after it.
+//! The result of the handshake with a plugin, which later checks use.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -7,30 +7,30 @@ use nodeplug_wire::disk;
 use nodeplug_wire::proto::csi::NodeGetInfoResponse;
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 
-/// A plugin that answers where the kubelet looks for it.
+/// A plugin that responds in a directory that the kubelet uses.
 #[derive(Debug, Default)]
 pub(crate) struct Plugin {
     pub(crate) socket: PathBuf,
     pub(crate) plugin_type: String,
-    /// A plugin in the device plugin directory has the name of its socket, until its resource is
-    /// [worked out](super::resource_name).
+    /// A plugin in the device plugin directory is named after its socket, until its resource name
+    /// is [determined](super::resource_name).
     pub(crate) name: String,
-    /// The socket at which the kubelet calls it, or a Flexvolume driver's directory.
+    /// The socket on which the kubelet calls the plugin, or a Flexvolume driver's directory.
     pub(crate) endpoint: Option<SocketFile>,
-    /// A CSI driver's answer to `NodeGetInfo`, if it is valid.
+    /// A CSI driver's response to `NodeGetInfo`, if it is valid.
     pub(crate) node_info: Option<NodeGetInfoResponse>,
-    /// Whether it went through the whole handshake with no finding.
+    /// Whether the plugin completed the handshake without a finding.
     pub(crate) passed_handshake: bool,
 }
 
 impl Plugin {
-    /// Whether it is a device plugin whose resource is not known.
+    /// Whether this is a device plugin whose resource name is unknown.
     pub(crate) fn is_known_by_socket(&self) -> bool {
         self.plugin_type == DEVICE_PLUGIN && self.socket.file_name() == Some(self.name.as_ref())
     }
 }
 
-/// Which file a socket's path leads to.
+/// The identity of the file that a socket's path resolves to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct SocketFile {
     device: u64,
@@ -38,7 +38,7 @@ pub(crate) struct SocketFile {
 }
 
 impl SocketFile {
-    /// `path` is ours.
+    /// `path` must already be resolved to our own file system.
     pub(crate) async fn at(path: &Path) -> Option<Self> {
         let metadata = disk::metadata(path).await.ok()?;
         Some(Self {

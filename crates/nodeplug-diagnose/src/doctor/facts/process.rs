@@ -1,8 +1,6 @@
-//! What `proc` shows of one process. It may end at any time, and then shows nothing.
-#![expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+//! Reads one process's files in `/proc`. The process may exit at any time, and its files then read
+//! as empty.
+#![expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
@@ -12,16 +10,16 @@ use std::{fs, io};
 /// The flag in `net/unix` of a socket that accepts connections.
 const LISTENING: &str = "00010000";
 
-/// A process, by its directory in `proc`. Every method blocks on the disk.
+/// A process, identified by its directory in `/proc`. Every method does blocking I/O.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Process(PathBuf);
 
-/// Those of a process's open files that matter here.
+/// A process's open sockets and inotify instances.
 #[derive(Debug, Default)]
 pub(crate) struct Descriptors {
-    /// The inode of each socket. It is not that of the socket's file.
+    /// The inode of each socket, which differs from the inode of the socket's file.
     pub(crate) sockets: HashSet<u64>,
-    /// The numbers of its inotify instances.
+    /// The file descriptor number of each inotify instance.
     pub(crate) inotify: Vec<String>,
 }
 
@@ -29,8 +27,8 @@ pub(crate) struct Descriptors {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Listener {
     pub(crate) inode: u64,
-    /// The path at which it was bound, as its process saw that. The kubelet and our SDK rename
-    /// the file afterwards, so only the directory can be relied on.
+    /// The path that the socket was bound to, as its process sees it. The kubelet and our SDK
+    /// rename the file afterwards, so only the directory is reliable.
     pub(crate) bound_at: PathBuf,
 }
 
@@ -60,26 +58,27 @@ impl Process {
             .collect()
     }
 
-    /// Makes a path of its own absolute.
+    /// Resolves a relative path against the process's working directory.
     pub(crate) fn absolute(&self, path: &Path) -> PathBuf {
         let directory = self.file("cwd").read_link().unwrap_or_else(|_| "/".into());
         directory.join(path).components().collect()
     }
 
-    /// Identifies its namespace of this kind, such as `mnt`, if we may see that.
+    /// Returns the identity of the process's namespace of this kind, such as `mnt`. Returns `None`
+    /// if we may not read it.
     pub(crate) fn namespace(&self, kind: &str) -> Option<PathBuf> {
         self.file("ns").join(kind).read_link().ok()
     }
 
-    /// Fails with `PermissionDenied` unless we may trace it. In a container that is not
-    /// privileged, even root may not.
+    /// Fails with `PermissionDenied` unless we may ptrace the process. In an unprivileged
+    /// container, even root may not.
     pub(crate) fn descriptors(&self) -> io::Result<Descriptors> {
         let mut descriptors = Descriptors::default();
         for entry in fs::read_dir(self.file("fd"))?.flatten() {
             let target = match entry.path().read_link() {
                 Ok(target) => target.to_string_lossy().into_owned(),
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
-                // It has been closed since it was listed.
+                // The descriptor was closed after it was listed.
                 Err(_) => continue,
             };
 
@@ -93,7 +92,7 @@ impl Process {
         Ok(descriptors)
     }
 
-    /// The inode of each file that its inotify instances watch, once for each watch.
+    /// Returns the inode of each file that the process watches with inotify, once for each watch.
     pub(crate) fn watched_inodes(&self, descriptors: &Descriptors) -> Vec<u64> {
         let mut inodes = Vec::new();
         for number in &descriptors.inotify {
@@ -103,7 +102,8 @@ impl Process {
         inodes
     }
 
-    /// The listeners of every process in its network namespace. Anybody may read these.
+    /// Returns the listening sockets of all processes in this process's network namespace. Any user
+    /// may read this list.
     pub(crate) fn listeners_in_namespace(&self) -> Vec<Listener> {
         self.read("net/unix").lines().filter_map(listener).collect()
     }
@@ -114,26 +114,26 @@ impl Process {
     }
 }
 
-/// Reads a link's target such as `socket:[17078]`.
+/// Parses a symlink target such as `socket:[17078]`.
 fn socket_inode(target: &str) -> Option<u64> {
     let inode = target.strip_prefix("socket:[")?.strip_suffix(']')?;
     inode.parse().ok()
 }
 
-/// Reads a line such as `inotify wd:1 ino:98c1ef sdev:fe00000 mask:fc6`.
+/// Parses a line such as `inotify wd:1 ino:98c1ef sdev:fe00000 mask:fc6`.
 fn watched_inode(line: &str) -> Option<u64> {
     let mut fields = line.strip_prefix("inotify ")?.split(' ');
     let inode = fields.find_map(|field| field.strip_prefix("ino:"))?;
     u64::from_str_radix(inode, 16).ok()
 }
 
-/// Reads a line of `net/unix`: address, references, protocol, flags, type, state, inode and path.
+/// Parses a line of `net/unix`: address, references, protocol, flags, type, state, inode and path.
 fn listener(line: &str) -> Option<Listener> {
     let fields: Vec<&str> = line.splitn(7, ' ').collect();
     let [_, _, _, flags, _, _, rest] = fields[..] else {
         return None;
     };
-    // The inode is padded with spaces, and the path may have some.
+    // The inode is padded with spaces, and the path may contain spaces.
     let (inode, path) = rest.trim_start().split_once(' ')?;
 
     let is_abstract = path.starts_with('@');
@@ -168,7 +168,7 @@ mod tests {
     }
 
     #[test]
-    fn a_connection_and_an_abstract_socket_are_no_listeners() {
+    fn connections_and_abstract_sockets_are_not_listeners() {
         assert!(listener("0: 00000002 00000000 00010000 0001 01   152 /a").is_some());
         assert!(listener("0: 00000003 00000000 00000000 0001 03   152 /a").is_none());
         assert!(listener("0: 00000002 00000000 00010000 0001 01   152 @a").is_none());

@@ -1,5 +1,5 @@
-//! Reads objects and logs from the API server. Whatever cannot be read is a value, not an error,
-//! since a user with few rights still gets the rest of the answer.
+//! Reads objects and logs from the API server. A failed read is stored as a value and does not
+//! abort the examination, so that a user with few permissions still gets the rest of the report.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -23,17 +23,17 @@ pub(crate) use crate::error::Unread;
 
 /// Each request in flight takes a connection of its own.
 const MAX_IN_FLIGHT: usize = 16;
-const MAX_ANSWER: usize = 64 << 20;
-/// The same as kubectl's.
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
+/// The page size that kubectl uses.
 const PAGE_SIZE: usize = 500;
-/// For one request, where the whole has no deadline.
+/// The deadline for one request, when the reader has no overall deadline.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(60);
 
 const ESCAPED_IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 pub(crate) type Read<T> = Result<T, Unread>;
 
-/// A name or a selector as a part of a URL.
+/// Percent-encodes a name or a selector for use in a URL.
 pub(crate) fn encode(text: &str) -> String {
     utf8_percent_encode(text, ESCAPED_IN_URL).to_string()
 }
@@ -43,7 +43,7 @@ pub(crate) struct Reader<'a> {
     pub(crate) progress: Progress<'a>,
     deadline: Option<Instant>,
     in_flight: Semaphore,
-    /// What the server's clock showed, and when. Ours may be wrong.
+    /// The time that the server reported, and when we received it. The local clock may be wrong.
     server_time: OnceLock<(Timestamp, Instant)>,
 }
 
@@ -64,13 +64,13 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Gives all that is read from here on one deadline.
+    /// Sets one overall deadline for all later reads.
     pub(crate) fn within(mut self, time: Duration) -> Self {
         self.deadline = Some(Instant::now() + time);
         self
     }
 
-    /// The time by the API server's clock, to within a second.
+    /// Returns the current time by the API server's clock, to within a second.
     pub(crate) fn now(&self) -> Timestamp {
         match self.server_time.get() {
             Some(&(then, at)) => then.checked_add(at.elapsed()).unwrap_or(then),
@@ -78,7 +78,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// `None` means that the object does not exist. `what` names it for the user.
+    /// Reads an object, or returns `None` if it does not exist. `what` describes it in messages.
     pub(crate) async fn get<T: DeserializeOwned>(&self, what: &str, path: &str) -> Read<Option<T>> {
         let Some(body) = self.bytes(what, path).await? else {
             return Ok(None);
@@ -86,17 +86,18 @@ impl<'a> Reader<'a> {
         serde_json::from_slice(&body).map_err(|error| unread(what, error))
     }
 
-    /// `path` may have a query.
+    /// Reads all pages of a list. `path` may include a query.
     pub(crate) async fn list<T: DeserializeOwned>(&self, what: &str, path: &str) -> Read<Vec<T>> {
         self.list_while(what, path, |_| true).await
     }
 
-    /// Like [`list`](Self::list), but `go_on` sees the list after each page, and may thin it out.
+    /// Like [`list`](Self::list), but calls `should_continue` with the objects so far after each
+    /// page. The callback may remove objects, and stops the listing by returning `false`.
     pub(crate) async fn list_while<T: DeserializeOwned>(
         &self,
         what: &str,
         path: &str,
-        mut go_on: impl FnMut(&mut Vec<T>) -> bool,
+        mut should_continue: impl FnMut(&mut Vec<T>) -> bool,
     ) -> Read<Vec<T>> {
         let separator = if path.contains('?') { '&' } else { '?' };
         let first_page = format!("{path}{separator}limit={PAGE_SIZE}");
@@ -104,23 +105,23 @@ impl<'a> Reader<'a> {
         let mut objects = Vec::new();
         loop {
             let Some(page) = self.get::<Page<T>>(what, &next_page).await? else {
-                return Err(unread(what, "the API server does not serve these"));
+                return Err(unread(what, "the API server does not serve this resource"));
             };
             let items = page.items.unwrap_or_default();
             (self.progress)(items.len());
             objects.extend(items);
 
             let token = page.metadata.continue_.unwrap_or_default();
-            if !go_on(&mut objects) || token.is_empty() {
+            if !should_continue(&mut objects) || token.is_empty() {
                 return Ok(objects);
             }
             next_page = format!("{first_page}&continue={}", encode(&token));
         }
     }
 
-    /// Any answer, such as a log. `None` stands for "404 Not Found".
+    /// Reads a raw response body, such as a log. Returns `None` for "404 Not Found".
     pub(crate) async fn bytes(&self, what: &str, path: &str) -> Read<Option<Bytes>> {
-        self.in_time(what, async {
+        self.with_deadline(what, async {
             // The semaphore is never closed.
             let _slot = self.in_flight.acquire().await;
             self.exchange(path).await
@@ -128,8 +129,8 @@ impl<'a> Reader<'a> {
         .await
     }
 
-    /// Waits for any work that reads `what`, for as long as there is time.
-    pub(crate) async fn in_time<T>(
+    /// Runs `work`, which reads `what`, under the reader's deadline.
+    pub(crate) async fn with_deadline<T>(
         &self,
         what: &str,
         work: impl Future<Output = Result<T, String>>,
@@ -137,7 +138,7 @@ impl<'a> Reader<'a> {
         let deadline = self.deadline.unwrap_or(Instant::now() + REQUEST_DEADLINE);
         match timeout_at(deadline, work).await {
             Ok(result) => result.map_err(|reason| unread(what, reason)),
-            Err(_) => Err(unread(what, "the API server gave no answer in time")),
+            Err(_) => Err(unread(what, "the API server did not respond in time")),
         }
     }
 
@@ -148,13 +149,13 @@ impl<'a> Reader<'a> {
         let (head, body) = response.map_err(|error| with_causes(&error))?.into_parts();
         self.note_time(&head.headers);
 
-        let body = Limited::new(body, MAX_ANSWER).collect().await;
+        let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await;
         let body = body.map_err(|error| with_causes(&*error))?.to_bytes();
         match head.status {
             status if status.is_success() => Ok(Some(body)),
             StatusCode::NOT_FOUND => Ok(None),
             status => {
-                // A proxy answers in plain text.
+                // An error from a proxy is plain text, and not a Status object.
                 let refusal: Value = serde_json::from_slice(&body).unwrap_or_default();
                 Err(refusal["message"]
                     .as_str()

@@ -1,7 +1,7 @@
-//! Works out the resource of a device plugin that registers through `kubelet.sock`.
+//! Determines the resource name of a device plugin that registers through `kubelet.sock`.
 //!
-//! It tells that to the kubelet alone. But the kubelet writes down the resources that it knows, and
-//! most plugins name their socket after theirs.
+//! Such a plugin sends its resource name only to the kubelet. However, the kubelet's checkpoint
+//! lists the resources that it knows, and most plugins name their socket after their resource.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,8 @@ use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 use super::activity::Activity;
 use super::plugin::Plugin;
 
-/// Gives each device plugin that is known by its socket the name of its resource, where it can.
+/// Renames each device plugin that is still named after its socket, if its resource can be
+/// determined.
 pub(crate) fn fill_in(plugins: &mut [Plugin], activity: &Activity) {
     let mut resources: BTreeSet<&str> = activity.devices.keys().map(String::as_str).collect();
     for plugin in plugins
@@ -30,8 +31,8 @@ pub(crate) fn fill_in(plugins: &mut [Plugin], activity: &Activity) {
         }
     }
 
-    // The kubelet has a resource for each plugin that it is connected to. If one of each is left,
-    // they belong together.
+    // The kubelet has a resource for each plugin that it is connected to. If exactly one plugin and
+    // one resource are unmatched, they belong together.
     for plugin in plugins
         .iter()
         .filter(|plugin| plugin.plugin_type == DEVICE_PLUGIN)
@@ -48,17 +49,17 @@ pub(crate) fn fill_in(plugins: &mut [Plugin], activity: &Activity) {
     }
 }
 
-/// The one resource that a socket's name spells out.
+/// Returns the resource that a socket is named after, if exactly one matches.
 fn named_in<'a>(socket: &str, resources: &BTreeSet<&'a str>) -> Option<&'a str> {
     let stem = socket.strip_suffix(".sock").unwrap_or(socket);
     let socket_words = words(stem);
 
     let in_full = |resource: &&str| {
-        // The second is generic-device-plugin's way.
+        // generic-device-plugin puts the resource name into the socket's name in base64.
         socket_words.ends_with(&words(resource))
             || stem.contains(&format!("-{}-", STANDARD.encode(resource)))
     };
-    // As with `nvidia-gpu.sock` for `nvidia.com/gpu`.
+    // Matches `nvidia-gpu.sock` to `nvidia.com/gpu`, for example.
     let by_vendor = |resource: &&str| {
         let (domain, name) = resource.split_once('/').unwrap_or_default();
         let Some(before_name) = socket_words.strip_suffix(&words(name)[..]) else {
@@ -85,7 +86,8 @@ mod tests {
     use super::super::plugin::SocketFile;
     use super::*;
 
-    /// The names of plugins with these sockets, when the kubelet is connected to all of them.
+    /// Returns the names of the plugins with these sockets, when the kubelet is connected to all of
+    /// them.
     fn names(sockets: &[&str], resources: &[&str]) -> Vec<String> {
         let plugin = |socket: &&str| Plugin {
             plugin_type: DEVICE_PLUGIN.into(),
@@ -125,13 +127,13 @@ mod tests {
     }
 
     #[test]
-    fn the_last_plugin_has_the_last_resource() {
+    fn the_only_unmatched_plugin_gets_the_only_unmatched_resource() {
         let resources = ["a.com/x", "b.com/y"];
         assert_eq!(names(&["a-x.sock", "p.sock"], &resources), resources);
     }
 
     #[test]
-    fn a_plugin_that_may_have_either_resource_keeps_the_name_of_its_socket() {
+    fn a_plugin_with_an_ambiguous_resource_keeps_its_socket_name() {
         assert_eq!(
             names(&["gpu.sock"], &["a.com/gpu", "b.com/gpu"]),
             ["gpu.sock"]

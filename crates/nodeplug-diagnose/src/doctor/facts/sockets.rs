@@ -1,4 +1,5 @@
-//! Lists a node's sockets, in the right places and in the wrong ones.
+//! Lists the sockets in the kubelet's plugin directories, and in directories that plugins use by
+//! mistake.
 
 use std::collections::HashSet;
 use std::fs::FileType;
@@ -16,19 +17,19 @@ use rustix::io::Errno;
 use super::host_root::HostRoot;
 use super::node::{Node, REGISTRY, USUAL_ROOTS};
 
-/// The reason for which a mount is not listed.
-pub(crate) const MOUNT_NOT_ENTERED: &str = "a mount is never entered";
+/// The reason that is reported when a mount is skipped.
+pub(crate) const MOUNT_NOT_ENTERED: &str = "doctor does not search inside mounts";
 
-/// What a socket's directory is to the kubelet.
+/// The kind of directory that a socket is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Place {
-    /// The registry that it watches.
+    /// The registry that the kubelet watches.
     Registry,
-    /// The directory of its `kubelet.sock`.
+    /// The directory of `kubelet.sock`.
     DevicePlugins,
     /// Any other directory of the node.
     Unwatched,
-    /// A directory that only one container has.
+    /// A directory that exists only inside one container.
     InContainer,
 }
 
@@ -38,19 +39,19 @@ pub(crate) struct Socket {
     pub(crate) view: Arc<HostRoot>,
     pub(crate) path: PathBuf,
     pub(crate) place: Place,
-    /// The kubelet takes a symlink to a socket as it takes the socket. The walk does not follow one,
-    /// since it may lead into a mount that hangs.
+    /// The kubelet treats a symlink to a socket like the socket itself. The walk does not follow
+    /// symlinks, because they may lead into a hung mount.
     pub(crate) is_symlink: bool,
 }
 
-/// A path that leads into a mount that hangs.
+/// A path that leads into a hung mount.
 #[derive(Debug)]
 pub(crate) struct Hung {
     pub(crate) path: PathBuf,
     pub(crate) error: io::Error,
 }
 
-/// A directory that was not listed, or not to its end.
+/// A directory that was not listed, or only partly.
 #[derive(Debug)]
 pub(crate) struct Unlisted {
     pub(crate) dir: PathBuf,
@@ -66,7 +67,7 @@ pub(crate) struct Listing {
     pub(crate) unlisted: Vec<Unlisted>,
     pub(crate) hung: Vec<Hung>,
     pub(crate) mounts_in_registry: Vec<PathBuf>,
-    /// Whether a mount, or what looks like one, may hide sockets of the registry.
+    /// Whether a mount, or a directory that looks like one, may hide sockets in the registry.
     pub(crate) registry_is_partly_hidden: bool,
     pub(crate) walked: HashSet<FileId>,
 }
@@ -92,10 +93,7 @@ impl Listing {
         disk::spawn(move || listing.walk_all(&dirs)).await
     }
 
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "it runs on a thread for the disk"
-    )]
+    #[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
     fn walk_all(mut self, dirs: &[Directory]) -> Self {
         for registry in dirs.iter().filter(|dir| dir.place == Place::Registry) {
             for mount in registry.mounts_below() {
@@ -104,8 +102,8 @@ impl Listing {
             }
         }
 
-        // Distributions join their roots by symlinks and bind mounts, so one directory may have
-        // several paths. The first decides its place.
+        // Distributions link their roots with symlinks and bind mounts, so one directory may have
+        // several paths. The first path determines its `Place`.
         for dir in dirs {
             let Ok(id) = FileId::at(&dir.resolved) else {
                 continue;
@@ -117,10 +115,7 @@ impl Listing {
         self
     }
 
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "it runs on a thread for the disk"
-    )]
+    #[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
     fn walk(&mut self, dir: &Directory) {
         // Before Linux 5.8 only the mount table shows a bind mount of the same file system.
         let mut walk = Walk {
@@ -160,14 +155,16 @@ impl Listing {
         let may_hide_plugins = is_used && !matches!(gap, Gap::MissingRoot(_) | Gap::Mount(_));
 
         let (path, reason) = match gap {
-            // It was there just before the walk, so it is some other type of file.
+            // The path existed just before the walk, so it must be something other than a
+            // directory.
             Gap::MissingRoot(path) => (path, io::Error::from(Errno::NOTDIR).to_string()),
-            // The mount table does not list it, as with a Btrfs subvolume.
+            // The mount table does not list this boundary. It may be a Btrfs subvolume, for
+            // example.
             Gap::Mount(path) => {
                 self.registry_is_partly_hidden |= dir.place == Place::Registry;
                 (path, MOUNT_NOT_ENTERED.to_owned())
             }
-            Gap::TooDeep(path) => (path, "it lies too deep".to_owned()),
+            Gap::TooDeep(path) => (path, "the directory is nested too deeply".to_owned()),
             Gap::Unreadable(path, error) => (path, error.to_string()),
             Gap::TooManyEntries(path) => {
                 let reason = format!("the walk stopped at {} entries", walk.max_entries);
@@ -186,9 +183,9 @@ impl Listing {
 /// A directory to walk.
 struct Directory {
     view: Arc<HostRoot>,
-    /// As `view` has it.
+    /// The path within `view`.
     path: PathBuf,
-    /// As we see it.
+    /// The path by which we open the directory.
     resolved: PathBuf,
     place: Place,
 }
@@ -206,7 +203,7 @@ impl Directory {
         }
     }
 
-    /// Our paths to the mount points at any depth below it.
+    /// Returns the mount points at any depth below the directory, as paths that we can open.
     fn mounts_below(&self) -> Vec<PathBuf> {
         let mut points = self.view.mount_points();
         points.retain(|point| point.starts_with(&self.resolved) && *point != self.resolved);
@@ -215,7 +212,7 @@ impl Directory {
         points
     }
 
-    /// Turns our path to something in this directory into the node's.
+    /// Converts our path to an entry of this directory into the path that the node sees.
     fn on_node(&self, ours: &Path) -> PathBuf {
         let mut path = self.path.clone();
         path.extend(ours.strip_prefix(&self.resolved).unwrap_or(ours));
@@ -223,7 +220,8 @@ impl Directory {
     }
 }
 
-/// The two directories that the kubelet uses, and then those that a plugin may mistake for them.
+/// Returns the two directories that the kubelet uses, followed by those that a plugin may use by
+/// mistake.
 fn directories(node: &Node) -> Vec<(&Arc<HostRoot>, PathBuf, Place)> {
     let mut dirs = vec![
         (&node.view, node.registry(), Place::Registry),
@@ -281,7 +279,7 @@ mod tests {
     }
 
     #[test]
-    fn each_socket_has_the_place_of_its_directory() {
+    fn each_socket_is_classified_by_its_directory() {
         let host = host_with(&[
             "/k/plugins_registry/a",
             "/k/device-plugins/b",
@@ -321,7 +319,7 @@ mod tests {
     }
 
     #[test]
-    fn a_directory_that_lies_too_deep_is_named() {
+    fn a_directory_nested_too_deeply_is_reported_as_unlisted() {
         let host = host_with(&[]);
         let deep = "/k/plugins_registry/1/2/3/4/5/6/7/8/9";
         host.dir(deep);

@@ -1,11 +1,9 @@
-//! Finds the sockets of plugins outside every directory that is known, through their processes.
+//! Finds plugin sockets outside all known directories, by searching the node's processes.
 //!
-//! A call can start a service or take a console, so not every socket on a node is fair to call.
-//! These are the ones whose path, or whose program's command line, speaks of the kubelet's plugins.
-#![expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+//! Connecting to a socket can start a service or take over a console, so it is not safe to call
+//! every socket on a node. This returns only the sockets whose path, or whose process's command
+//! line, suggests a kubelet plugin.
+#![expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::FileTypeExt;
@@ -33,8 +31,8 @@ const WORDS_IN_COMMAND: [&str; 3] = ["kubelet", "registrar", "device-plugin"];
 #[derive(Debug, Default)]
 pub(crate) struct Strays {
     pub(crate) sockets: Vec<Socket>,
-    /// How many processes we may not look into.
-    pub(crate) closed_processes: usize,
+    /// The number of processes whose file descriptors we may not read.
+    pub(crate) inaccessible_processes: usize,
 }
 
 /// One search through the node's processes.
@@ -48,7 +46,7 @@ struct Search<'a> {
 }
 
 impl Strays {
-    /// This blocks, and on a busy node for long.
+    /// Searches all processes. This blocks, and can take a long time on a busy node.
     pub(crate) fn of(node: &Node, walked: &HashSet<FileId>) -> Self {
         let mut search = Search {
             node,
@@ -73,13 +71,13 @@ impl Strays {
 }
 
 impl Search<'_> {
-    /// `listeners` are those of its whole network namespace.
+    /// `listeners` contains the listening sockets of the process's whole network namespace.
     fn add_process(&mut self, process: &Process, listeners: &[Listener]) {
         let own = match process.descriptors() {
             Ok(descriptors) => descriptors.sockets,
             Err(error) => {
                 if error.kind() == io::ErrorKind::PermissionDenied {
-                    self.found.closed_processes += 1;
+                    self.found.inaccessible_processes += 1;
                 }
                 return;
             }
@@ -101,7 +99,7 @@ impl Search<'_> {
         let is_plugins_path =
             |name: &Path| has_word(&own_dir.join(name)) || has_word(&dir.join(name));
 
-        // Our SDK binds under a dot name, and renames the file.
+        // Our SDK binds to a name that starts with a dot, and then renames the file.
         let was_renamed = bound_name.as_encoded_bytes().starts_with(b".");
         if !is_plugins_program && !is_plugins_path(bound_name.as_ref()) && !was_renamed {
             return;
@@ -124,7 +122,8 @@ impl Search<'_> {
         }
     }
 
-    /// Where one of a process's directories is: on the node, if it can be reached from there.
+    /// Translates a process's directory to its path on the node. If the node cannot reach the
+    /// directory, returns the path inside the container.
     fn locate(&self, process: &Process, dir: &Path) -> (Arc<HostRoot>, PathBuf, Place) {
         let host = &self.node.host;
         let view = host.as_seen_by(process);
@@ -153,7 +152,7 @@ fn has_word(path: &Path) -> bool {
     WORDS_IN_PATH.iter().any(|word| path.contains(word))
 }
 
-/// The name and the identity of each socket in `dir`.
+/// Returns the name and the identity of each socket in `dir`.
 fn sockets_in(dir: &Path) -> Vec<(PathBuf, FileId)> {
     let mut sockets = Vec::new();
     for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
@@ -174,7 +173,8 @@ mod tests {
     use super::super::node::Overrides;
     use super::*;
 
-    /// The sockets that are found when `command` has bound `bound_at`, and `files` are there.
+    /// Returns the sockets that are found when `command` has bound `bound_at` and the socket
+    /// `files` exist.
     fn found(command: &str, bound_at: &str, files: &[&str]) -> Vec<String> {
         let host = FakeHost::new();
         host.dir("/k/plugins_registry");
@@ -207,7 +207,7 @@ mod tests {
     }
 
     #[test]
-    fn a_plugins_program_gives_its_own_socket_and_no_neighbour() {
+    fn only_the_socket_that_a_plugin_process_bound_is_found() {
         let files = ["/run/a", "/run/db"];
         assert_eq!(found("gpu-device-plugin", "/run/a", &files), ["/run/a"]);
     }
@@ -219,7 +219,7 @@ mod tests {
     }
 
     #[test]
-    fn a_socket_below_the_registry_is_no_stray() {
+    fn a_socket_below_the_registry_is_not_a_stray() {
         let socket = "/k/plugins_registry/a/b";
         assert_eq!(found("registrar", socket, &[socket]), [""; 0]);
     }

@@ -1,4 +1,4 @@
-//! What a report lists beside its findings.
+//! The entries of a report other than findings: skipped checks, and healthy or unconfirmed plugins.
 
 use std::fmt::Display;
 
@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::finding::escaped;
 
-/// Something that could not be looked at.
+/// Something that could not be checked, and the reason.
 ///
 /// ```
 /// use nodeplug_diagnose::doctor::Skipped;
@@ -22,18 +22,18 @@ pub struct Skipped {
 }
 
 impl Skipped {
-    /// What was not looked at: a path, or words such as "the cluster".
+    /// Returns what was not checked: a path, or a description such as "the cluster".
     pub fn subject(&self) -> &str {
         &self.subject
     }
 
-    /// What was in the way.
+    /// Returns why the check was skipped.
     pub fn reason(&self) -> &str {
         &self.reason
     }
 }
 
-/// A plugin that has passed every check that was run on it, and that the kubelet has taken.
+/// A plugin that passed every check that was run on it, and that the kubelet has registered.
 ///
 /// ```
 /// use nodeplug_diagnose::doctor::Healthy;
@@ -59,24 +59,27 @@ impl Healthy {
         }
     }
 
-    /// Its type, such as `CSIPlugin`.
+    /// Returns the plugin's type, such as `CSIPlugin`.
     pub fn plugin_type(&self) -> &str {
         &self.plugin_type
     }
 
-    /// Its name. A device plugin has that of its resource, or if that is not known, of its socket.
+    /// Returns the plugin's name. For a device plugin this is its resource name, or the file name
+    /// of its socket if the resource is unknown.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its socket, or a Flexvolume driver's directory, as the node sees it. From afar it is a CSI
-    /// driver's endpoint, and empty for any other plugin.
+    /// Returns the plugin's socket, or a Flexvolume driver's directory, as the node sees it. In an
+    /// examination through the API server, this is the endpoint of a CSI driver, and empty for any
+    /// other plugin.
     pub fn path(&self) -> &str {
         &self.path
     }
 }
 
-/// A plugin in which nothing was found wrong, but with no evidence that the kubelet has taken it.
+/// A plugin that passed its checks, but for which there is no evidence that the kubelet has
+/// registered it.
 ///
 /// ```
 /// use nodeplug_diagnose::doctor::Unconfirmed;
@@ -93,22 +96,22 @@ pub struct Unconfirmed {
 }
 
 impl Unconfirmed {
-    /// Its type, such as `CSIPlugin`.
+    /// Returns the plugin's type, such as `CSIPlugin`.
     pub fn plugin_type(&self) -> &str {
         self.plugin.plugin_type()
     }
 
-    /// Its name, as with [`Healthy::name`].
+    /// Returns the plugin's name. See [`Healthy::name`].
     pub fn name(&self) -> &str {
         self.plugin.name()
     }
 
-    /// Its socket, as with [`Healthy::path`].
+    /// Returns the plugin's socket. See [`Healthy::path`].
     pub fn path(&self) -> &str {
         self.plugin.path()
     }
 
-    /// Why there is no evidence.
+    /// Returns why the registration could not be confirmed.
     pub fn reason(&self) -> &str {
         &self.reason
     }

@@ -1,4 +1,4 @@
-//! One thing that is wrong.
+//! A finding: one problem that `doctor` reports.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -6,11 +6,11 @@ use std::fmt::Display;
 use nodeplug_wire::text::printable;
 use serde::Serialize;
 
-/// Bounds on what one finding quotes, so that a plugin's log cannot bury the report.
+/// Limits on the evidence of one finding, so that a plugin's log cannot flood the report.
 const MAX_QUOTED_LINES: usize = 8;
 const MAX_QUOTED_CHARS: usize = 400;
 
-/// How much a [`Finding`] matters.
+/// How serious a [`Finding`] is.
 ///
 /// ```
 /// use nodeplug_diagnose::doctor::{Finding, Severity};
@@ -25,11 +25,11 @@ const MAX_QUOTED_CHARS: usize = 400;
 pub enum Severity {
     /// A plugin, or a pod that needs one, does not work.
     Error,
-    /// It may be intended, or do no harm yet.
+    /// The condition may be intentional, or may not cause harm yet.
     Warning,
 }
 
-/// One thing that is wrong, and what to do about it.
+/// One problem, and how to fix it.
 ///
 /// ```
 /// use nodeplug_diagnose::doctor::Finding;
@@ -56,71 +56,74 @@ pub struct Finding {
     nodes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cause: Option<String>,
-    /// Tells causes apart that have one code.
+    /// Distinguishes different causes that share a code, when nodes are grouped by cause.
     #[serde(skip)]
     variant: String,
 }
 
 impl Finding {
-    /// The stable name of this kind of finding, such as `stale-socket`.
+    /// Returns the stable name of this kind of finding, such as `stale-socket`.
     pub fn code(&self) -> &str {
         &self.code
     }
 
-    /// How much it matters.
+    /// Returns how serious the finding is.
     pub fn severity(&self) -> Severity {
         self.severity
     }
 
-    /// What it is about: a path, or the name of a plugin, a node or a setting.
+    /// Returns what the finding is about: a path, or the name of a plugin, a node or a setting.
     pub fn subject(&self) -> &str {
         &self.subject
     }
 
-    /// What was seen. The wording is for people, and may change.
+    /// Returns a description of the problem. The wording is for people, and may change.
     pub fn message(&self) -> &str {
         &self.message
     }
 
-    /// What to do about it: the [advice](Self::advice), and then the [command](Self::command).
+    /// Returns how to fix the problem: the [advice](Self::advice), followed by the
+    /// [command](Self::command).
     pub fn fix(&self) -> &str {
         &self.fix
     }
 
-    /// The fix without its command.
+    /// Returns the fix without its command.
     pub fn advice(&self) -> &str {
         let command = self.command().unwrap_or_default();
         let advice = self.fix.strip_suffix(command).unwrap_or(&self.fix);
         advice.trim_end()
     }
 
-    /// A shell command that carries out the advice. Every name in it is quoted.
+    /// Returns a shell command that carries out the advice. Every name in it is quoted.
     pub fn command(&self) -> Option<&str> {
         self.command.as_deref()
     }
 
-    /// Lines of a log or of events that show it. They are others' words, escaped and cut short.
+    /// Returns the log lines or event messages that show the problem. They come from other
+    /// programs, so they are escaped and truncated.
     pub fn evidence(&self) -> &[String] {
         &self.evidence
     }
 
-    /// The name of the driver or the resource that it is about, where that is known.
+    /// Returns the name of the affected driver or resource, if it is known.
     pub fn plugin(&self) -> Option<&str> {
         self.plugin.as_deref()
     }
 
-    /// In a report on a cluster, the nodes that have this cause. The message is that of the first.
+    /// In a cluster report, returns the nodes that share this cause. The message describes the
+    /// first of them.
     pub fn nodes(&self) -> &[String] {
         &self.nodes
     }
 
-    /// In a report on a cluster, the code of the finding that explains this one.
+    /// In a cluster report, returns the code of another finding that explains this one.
     pub fn cause(&self) -> Option<&str> {
         self.cause.as_deref()
     }
 }
 
-/// The methods with which checks write a finding. Each escapes what it is given.
+/// The methods that checks use to build a finding. Each method escapes its input.
 impl Finding {
     pub(crate) fn new(
         severity: Severity,
@@ -163,7 +166,7 @@ impl Finding {
     }
 
     pub(crate) fn with_command(mut self, command: String) -> Self {
-        // Once escaped or cut, it would be another command than the one that was meant.
+        // Escaping or truncating a command would change its meaning, so such a command is omitted.
         if printable(&command) == command {
             self.fix = format!("{} {command}", self.advice());
             self.command = Some(command);
@@ -171,7 +174,10 @@ impl Finding {
         self
     }
 
-    pub(crate) fn quoting(mut self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+    pub(crate) fn with_evidence(
+        mut self,
+        lines: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
         for line in lines {
             self.add_evidence(line);
         }
@@ -181,7 +187,7 @@ impl Finding {
     pub(super) fn add_evidence(&mut self, line: impl AsRef<str>) {
         let line = line.as_ref().trim().replace('\t', " ");
         let line = printable(&shortened(&line, MAX_QUOTED_CHARS));
-        // Escapes make it longer again.
+        // Escaping can make the line too long again.
         let line = shortened(&line, MAX_QUOTED_CHARS);
         if !line.is_empty() && self.evidence.len() < MAX_QUOTED_LINES {
             self.evidence.push(line);
@@ -193,7 +199,7 @@ impl Finding {
         self
     }
 
-    /// It is the same for the nodes that have the same fault.
+    /// Returns a key that is equal for all nodes that have the same problem.
     pub(crate) fn kind(&self) -> String {
         format!("{} {}", self.code, self.variant)
     }
@@ -215,8 +221,8 @@ impl Finding {
         self.cause = Some(code.to_owned());
     }
 
-    /// Whether it says of one of a cluster's nodes that it lacks a driver.
-    pub(crate) fn is_lack_of_driver(&self) -> bool {
+    /// Whether this finding reports that a single node of a cluster is missing a driver.
+    pub(crate) fn is_missing_driver(&self) -> bool {
         let codes = [
             "missing-from-csinode",
             "missing-unlike-peers",
@@ -225,8 +231,8 @@ impl Finding {
         self.nodes.is_empty() && codes.contains(&self.code())
     }
 
-    /// Adds `flags` to each kubectl or `doctor` in its command.
-    pub(super) fn aim_kubectl(&mut self, flags: &str) {
+    /// Adds `flags` to each call of `kubectl` or `nodeplug doctor` in the finding's command.
+    pub(super) fn add_kubectl_flags(&mut self, flags: &str) {
         let Some(command) = self.command() else {
             return;
         };
@@ -243,13 +249,13 @@ impl Finding {
         *self = self.clone().with_command(command);
     }
 
-    pub(crate) fn about(mut self, plugin: &str) -> Self {
+    pub(crate) fn with_plugin(mut self, plugin: &str) -> Self {
         self.plugin = Some(escaped(plugin));
         self
     }
 }
 
-/// Cuts out the middle of a long line, since a chain of errors has its cause at the end.
+/// Removes the middle of a long line. The end is kept, because an error chain ends with its cause.
 fn shortened(line: &str, max_chars: usize) -> String {
     let head_end = line.char_indices().nth(max_chars / 2);
     let tail_start = line.char_indices().nth_back(max_chars / 2 - 1);
@@ -281,14 +287,14 @@ mod tests {
     }
 
     #[test]
-    fn a_command_that_cannot_be_printed_as_it_is_is_left_out() {
+    fn an_unprintable_command_is_omitted() {
         assert_eq!(finding().with_command("rm 'a\nb'".into()).command(), None);
     }
 
     #[test]
-    fn every_kubectl_of_a_command_goes_to_the_same_cluster() {
+    fn flags_are_added_to_every_kubectl_in_a_pipeline() {
         let mut finding = finding().with_command("kubectl get a | sed b | kubectl replace".into());
-        finding.aim_kubectl(" --context c");
+        finding.add_kubectl_flags(" --context c");
         assert_eq!(
             finding.fix(),
             "Run: kubectl --context c get a | sed b | kubectl --context c replace"
@@ -298,7 +304,7 @@ mod tests {
     #[test]
     fn evidence_is_escaped_and_bounded() {
         let line = format!("\x1b[2J{}: the cause", "é".repeat(5000));
-        let finding = finding().quoting(vec![line; 100]);
+        let finding = finding().with_evidence(vec![line; 100]);
 
         assert_eq!(finding.evidence().len(), MAX_QUOTED_LINES);
         let quoted = &finding.evidence()[0];

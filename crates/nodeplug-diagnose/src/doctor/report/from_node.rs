@@ -1,5 +1,5 @@
-//! Takes in the report that our pod has printed on a node. Its image may be of another version, or
-//! no nodeplug at all, so its text is escaped and bounded again.
+//! Merges the report that the debug pod printed on a node. The pod's image may be another version
+//! of nodeplug, or another program altogether, so its text is escaped and truncated again.
 
 use std::path::PathBuf;
 
@@ -54,12 +54,12 @@ struct Skipped {
 }
 
 impl NodeReport {
-    /// The kubelet's root, as a hostPath has to name it.
+    /// Returns the kubelet's root directory, as a hostPath must name it.
     pub(crate) fn root(&self) -> PathBuf {
         self.root_on_host.as_ref().unwrap_or(&self.root).clone()
     }
 
-    /// Drops what a pod that depends on these plugins does not depend on.
+    /// Removes the entries that are irrelevant to a pod which depends only on `plugins`.
     fn keep_only(&mut self, plugins: &[String]) {
         let is_named_in = |text: &str| plugins.iter().any(|name| has_name(text, name));
         self.healthy.retain(|plugin| plugins.contains(&plugin.name));
@@ -74,7 +74,7 @@ impl NodeReport {
                 ("registry-not-watched" | "inotify-limit", _) => !plugins.is_empty(),
                 ("kubelet-socket-missing", _) => plugins.iter().any(|name| name.contains('/')),
                 (_, Some(plugin)) => plugins.contains(plugin),
-                // A socket that does not answer has only its path to go by.
+                // An unresponsive socket can only be matched to a plugin by its path.
                 (_, None) => is_named_in(&finding.subject),
             });
     }
@@ -100,9 +100,9 @@ impl NodeFinding {
             finding = finding.with_command(command);
         }
         if let Some(plugin) = self.plugin {
-            finding = finding.about(&plugin);
+            finding = finding.with_plugin(&plugin);
         }
-        finding.quoting(self.evidence)
+        finding.with_evidence(self.evidence)
     }
 }
 
@@ -114,7 +114,7 @@ impl Report {
             other.keep_only(&self.plugin_names());
         }
 
-        // What the node shows of a plugin replaces what could be guessed from afar.
+        // The node-local result for a plugin replaces what was inferred through the API server.
         let is_seen = |name: &str| {
             other
                 .healthy
@@ -142,10 +142,10 @@ impl Report {
             );
         }
 
-        let from_afar = self.findings.len();
+        let remote_findings = self.findings.len();
         for finding in other.findings.into_iter().map(NodeFinding::escape) {
-            // The finding from afar has the better fix, since it knows the DaemonSet.
-            let mut known = self.findings[..from_afar].iter_mut();
+            // The remote finding has the better fix, because it knows the plugin's DaemonSet.
+            let mut known = self.findings[..remote_findings].iter_mut();
             match known
                 .find(|known| known.code() == finding.code() && known.plugin() == finding.plugin())
             {
@@ -162,8 +162,9 @@ impl Report {
         }
     }
 
-    /// Some plugins' pods do not say what they serve. The node has this many `sockets` that may be
-    /// theirs.
+    /// Handles the plugin pods whose driver or resource name is unknown. `sockets` is the number of
+    /// sockets on the node that may belong to them. The pods stay unconfirmed only if they
+    /// outnumber those sockets.
     fn account_for_unnamed(&mut self, sockets: usize) {
         let (unnamed, named): (Vec<_>, Vec<_>) = std::mem::take(&mut self.unconfirmed)
             .into_iter()
@@ -173,19 +174,19 @@ impl Report {
             return;
         }
         for plugin in unnamed {
-            let reason = "its pod runs, but no socket on the node is known to be its";
+            let reason = "its pod is running, but no socket on the node could be matched to it";
             self.add_unconfirmed(UNKNOWN_TYPE, plugin.name(), "", reason);
         }
     }
 
-    /// Every plugin that a chain has come to.
+    /// Returns the name of every plugin that a chain has reached.
     fn plugin_names(&self) -> Vec<String> {
         let healthy = self.healthy.iter().map(|plugin| plugin.name());
         let unconfirmed = self.unconfirmed.iter().map(|plugin| plugin.name());
-        let blamed = self.findings.iter().filter_map(Finding::plugin);
+        let with_findings = self.findings.iter().filter_map(Finding::plugin);
         healthy
             .chain(unconfirmed)
-            .chain(blamed)
+            .chain(with_findings)
             .map(String::from)
             .collect()
     }
@@ -201,9 +202,10 @@ mod tests {
         json!({"code": code, "severity": "error", "subject": subject, "message": "m", "fix": "f"})
     }
 
-    /// The report on a pod that has the driver `a.com`, with these findings from its node.
+    /// Returns the report for a pod that uses the driver `a.com`, merged with these findings from
+    /// its node.
     fn merged(findings: &[Value]) -> Report {
-        let mut report = Report::from_afar(Some("n/p".into()), None);
+        let mut report = Report::of_remote(Some("n/p".into()), None);
         report.add_healthy("CSIPlugin", "a.com", "");
         let other = json!({"root": "/k", "healthy": [], "skipped": [], "findings": findings});
         report.merge_from_node(NodeReport::deserialize(other).unwrap());
@@ -211,7 +213,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_is_not_blamed_for_another_plugin() {
+    fn findings_about_other_plugins_are_dropped_from_a_pod_report() {
         let report = merged(&[
             finding("stale-socket", "/r/a.com-reg.sock"),
             finding("stale-socket", "/r/b.com-reg.sock"),
@@ -225,8 +227,8 @@ mod tests {
     }
 
     #[test]
-    fn a_doubt_from_either_side_is_kept() {
-        let mut report = Report::from_afar(None, Some("n"));
+    fn a_plugin_that_is_unconfirmed_in_either_report_stays_unconfirmed() {
+        let mut report = Report::of_remote(None, Some("n"));
         report.add_healthy("CSIPlugin", "a.com", "");
         report.add_unconfirmed(UNKNOWN_TYPE, "ns/gpu", "", "");
         let doubted = json!({"type": "CSIPlugin", "name": "a.com", "path": ""});
@@ -235,14 +237,14 @@ mod tests {
         });
 
         report.merge_from_node(NodeReport::deserialize(other).unwrap());
-        report.settle_plugins();
+        report.remove_plugins_with_findings();
 
         assert!(report.healthy().is_empty());
         assert_eq!(report.unconfirmed().len(), 2);
     }
 
     #[test]
-    fn the_pods_text_is_escaped() {
+    fn text_from_the_debug_pod_is_escaped() {
         let report = merged(&[finding("\x1b[2J", "a.com \x07")]);
         assert_eq!(report.summary(), [r"\u{1b}[2J a.com \u{7}"]);
     }

@@ -1,13 +1,13 @@
-//! One step of the way from a pod or a node to a plugin.
+//! A link: one step in the chain of dependencies from a pod or a node to a plugin.
 
 use serde::Serialize;
 
-/// One thing that a pod or a node depends on, and how it stands.
+/// One thing that a pod or a node depends on, and its state.
 ///
 /// ```
 /// use nodeplug_diagnose::doctor::{Link, LinkState};
 ///
-/// fn print_if_sound(link: &Link) {
+/// fn print_if_ok(link: &Link) {
 ///     if link.state() == LinkState::Sound {
 ///         println!("{}, {}: {}", link.of(), link.name(), link.text());
 ///     }
@@ -21,36 +21,36 @@ pub struct Link {
     pub(super) text: String,
 }
 
-/// How a [`Link`] stands. See [`Link`] for an example.
+/// The state of a [`Link`]. See [`Link`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum LinkState {
-    /// It was seen to hold.
+    /// The link was checked and is OK.
     Sound,
-    /// It has a finding, and the links after it were not looked at.
+    /// The link has a finding, and the links after it were not checked.
     Broken,
-    /// It could not be read, or may yet turn out either way.
+    /// The link could not be read, or is still in progress.
     Unknown,
 }
 
 impl Link {
-    /// The chain that it is a part of, such as `volume data`.
+    /// Returns the name of the chain that contains this link, such as `volume data`.
     pub fn of(&self) -> &str {
         &self.of
     }
 
-    /// What it is, such as `claim`. The wording is for people, and may change.
+    /// Returns the link's name, such as `claim`. The wording is for people, and may change.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Whether it holds.
+    /// Returns whether the link is OK, broken or unknown.
     pub fn state(&self) -> LinkState {
         self.state
     }
 
-    /// What was seen. For a broken link, that is the code of its finding.
+    /// Returns what was observed. For a broken link, this is the code of its finding.
     pub fn text(&self) -> &str {
         &self.text
     }

@@ -1,10 +1,10 @@
-//! What `doctor` has found. Codes and JSON keys may be added, but never removed.
+//! The report of `doctor`. Finding codes and JSON keys may be added, but never removed.
 
 mod entries;
 mod finding;
-mod remote;
 mod from_node;
 mod link;
+mod remote;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -17,10 +17,10 @@ pub use finding::{Finding, Severity};
 pub(crate) use from_node::NodeReport;
 pub use link::{Link, LinkState};
 
-/// The type of a plugin of which only its pod is known.
+/// The type that is reported for a plugin when only its pod is known.
 pub(crate) const UNKNOWN_TYPE: &str = "unknown";
 
-/// What an examination found, and what it could not look at.
+/// What an examination found, and what it could not check.
 ///
 /// It serializes to the JSON of `nodeplug doctor`. Text that came from a plugin is escaped, so it
 /// is safe to print.
@@ -51,52 +51,53 @@ pub struct Report {
     #[serde(rename = "missedSockets", skip_serializing_if = "std::ops::Not::not")]
     missed_sockets: bool,
     #[serde(skip)]
-    is_left_open: bool,
+    skipped_required: bool,
 }
 
 impl Report {
-    /// The kubelet's root, if a node was examined.
+    /// Returns the kubelet's root directory, if a node was examined.
     pub fn root(&self) -> Option<&str> {
         self.root.as_deref()
     }
 
-    /// The node's name, if a node was examined and its name is known.
+    /// Returns the node's name, if a node was examined and its name is known.
     pub fn node(&self) -> Option<&str> {
         self.node.as_deref()
     }
 
-    /// The pod as `namespace/name`, if one was examined.
+    /// Returns the pod as `namespace/name`, if a pod was examined.
     pub fn pod(&self) -> Option<&str> {
         self.pod.as_deref()
     }
 
-    /// What a pod or a node depends on, if it was examined through the API server. The links of
-    /// each chain are together and in their order.
+    /// Returns the dependencies of a pod or a node that was examined through the API server. The
+    /// links of each chain are adjacent and in order.
     pub fn chain(&self) -> &[Link] {
         &self.chain
     }
 
-    /// The number of nodes, if a cluster was examined.
+    /// Returns the number of nodes, if a cluster was examined.
     pub fn node_count(&self) -> Option<usize> {
         self.node_count
     }
 
-    /// The plugins that work and that the kubelet has taken, by type and name.
+    /// Returns the plugins that work and that the kubelet has registered, sorted by type and name.
     pub fn healthy(&self) -> &[Healthy] {
         &self.healthy
     }
 
-    /// The plugins that seem to work, but whose registration could not be confirmed.
+    /// Returns the plugins that seem to work, but whose registration could not be confirmed.
     pub fn unconfirmed(&self) -> &[Unconfirmed] {
         &self.unconfirmed
     }
 
-    /// What is wrong: errors first, and then by code and subject.
+    /// Returns the problems that were found. Errors come before warnings, and each group is sorted
+    /// by code and subject.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
     }
 
-    /// What could not be looked at.
+    /// Returns the checks that could not be run.
     pub fn skipped(&self) -> &[Skipped] {
         &self.skipped
     }
@@ -106,20 +107,20 @@ impl Report {
         self.findings.iter().any(Finding::is_error)
     }
 
-    /// Whether sockets went unexamined, for lack of permission or of time. A report with no
-    /// findings then does not show that the plugins are well.
+    /// Whether some sockets were not examined, for lack of permission or time. In that case a
+    /// report with no findings does not prove that the plugins are healthy.
     pub(super) fn missed_sockets(&self) -> bool {
         self.missed_sockets
     }
 
-    /// Whether something that the answer depends on went unseen: sockets,
-    /// an object that may not be read, or a step that is still under way.
+    /// Whether the diagnosis is incomplete: sockets were not examined, a required object could not
+    /// be read, or a step is still in progress.
     pub fn is_inconclusive(&self) -> bool {
-        self.missed_sockets || self.is_left_open
+        self.missed_sockets || self.skipped_required
     }
 }
 
-/// The methods with which checks write a report.
+/// The methods that checks use to write a report.
 impl Report {
     pub(super) fn empty() -> Self {
         Self {
@@ -134,7 +135,7 @@ impl Report {
             findings: Vec::new(),
             skipped: Vec::new(),
             missed_sockets: false,
-            is_left_open: false,
+            skipped_required: false,
         }
     }
 
@@ -185,7 +186,8 @@ impl Report {
         });
     }
 
-    /// Skips sockets behind which there may be plugins that the report does not know of.
+    /// Records that sockets were skipped, so the node may have plugins that the report does not
+    /// list.
     pub(super) fn miss_sockets(&mut self, subject: impl Display, reason: impl Display) {
         self.skip(subject, reason);
         self.missed_sockets = true;
@@ -208,15 +210,15 @@ impl Report {
         });
     }
 
-    /// Marks every finding so far as one about this plugin.
+    /// Attributes every finding so far to this plugin.
     pub(super) fn attribute_to(&mut self, plugin: &str) {
         for finding in std::mem::take(&mut self.findings) {
-            self.add(finding.about(plugin));
+            self.add(finding.with_plugin(plugin));
         }
     }
 
-    /// Whether an error is about this plugin.
-    pub(super) fn blames(&self, plugin: &str) -> bool {
+    /// Whether the report has an error about this plugin.
+    pub(super) fn has_error_for(&self, plugin: &str) -> bool {
         let mut findings = self.findings.iter();
         findings.any(|finding| finding.is_error() && finding.plugin() == Some(plugin))
     }
@@ -226,7 +228,7 @@ impl Report {
         self.findings.is_empty() && self.skipped.is_empty()
     }
 
-    /// Takes in what a check that ran on its own has written.
+    /// Merges a report that was written by a separately run check.
     pub(super) fn merge(&mut self, other: Self) {
         self.chain.extend(other.chain);
         self.healthy.extend(other.healthy);
@@ -234,7 +236,7 @@ impl Report {
         self.findings.extend(other.findings);
         self.skipped.extend(other.skipped);
         self.missed_sockets |= other.missed_sockets;
-        self.is_left_open |= other.is_left_open;
+        self.skipped_required |= other.skipped_required;
     }
 
     pub(super) fn sort(&mut self) {
@@ -249,7 +251,7 @@ impl Report {
         });
     }
 
-    /// Each finding as `code subject`.
+    /// Returns each finding as `code subject`.
     #[cfg(test)]
     pub(super) fn summary(&self) -> Vec<String> {
         self.findings

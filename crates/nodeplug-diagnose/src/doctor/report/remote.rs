@@ -1,5 +1,5 @@
-//! The methods with which the checks from afar write a report. Several chains may come to the same
-//! plugin, so these say each thing once.
+//! The methods that the remote checks use to write a report. Several chains may lead to the same
+//! plugin, so these methods ignore duplicates.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -8,7 +8,7 @@ use super::finding::escaped;
 use super::{Finding, Link, LinkState, Report, Severity};
 
 impl Report {
-    pub(crate) fn from_afar(pod: Option<String>, node: Option<&str>) -> Self {
+    pub(crate) fn of_remote(pod: Option<String>, node: Option<&str>) -> Self {
         Self {
             pod: pod.map(escaped),
             node: node.map(escaped),
@@ -44,10 +44,10 @@ impl Report {
         }
     }
 
-    /// Skips something without which the question cannot be answered.
-    pub(crate) fn leave_open(&mut self, subject: &str, reason: impl Display) {
+    /// Records a skipped check that the diagnosis depends on, which makes the report inconclusive.
+    pub(crate) fn skip_required(&mut self, subject: &str, reason: impl Display) {
         self.skip_once(subject, reason);
-        self.is_left_open = true;
+        self.skipped_required = true;
     }
 
     pub(crate) fn add_healthy_once(&mut self, plugin_type: &str, name: &str, path: impl Display) {
@@ -72,8 +72,9 @@ impl Report {
         }
     }
 
-    /// Takes the links of `part` that are not sound, as those of `of`, with its findings.
-    pub(crate) fn take_faults(&mut self, of: &str, part: Self) {
+    /// Copies the broken and unknown links of `part` into the chain named `of`, together with the
+    /// findings and skipped checks of `part`.
+    pub(crate) fn merge_failures(&mut self, of: &str, part: Self) {
         for link in part
             .chain
             .iter()
@@ -87,7 +88,7 @@ impl Report {
         for skipped in part.skipped {
             self.skip_once(&skipped.subject, skipped.reason);
         }
-        self.is_left_open |= part.is_left_open;
+        self.skipped_required |= part.skipped_required;
     }
 
     pub(crate) fn lower_to_warnings(&mut self) {
@@ -100,13 +101,13 @@ impl Report {
         self.findings.into_iter().find(Finding::is_error)
     }
 
-    /// Gives each finding that a node lacks a driver the code of its cause. `causes` has those by
-    /// the node and the driver.
+    /// Sets the cause of each finding that reports a missing driver. `causes` maps a node name and
+    /// a driver name to the code of the cause.
     pub(crate) fn set_causes(&mut self, causes: &HashMap<(String, String), String>) {
         for finding in self
             .findings
             .iter_mut()
-            .filter(|finding| finding.is_lack_of_driver())
+            .filter(|finding| finding.is_missing_driver())
         {
             let key = (
                 finding.subject().to_owned(),
@@ -118,29 +119,31 @@ impl Report {
         }
     }
 
-    /// A chain may find fault with a plugin after it has passed its registration.
-    pub(crate) fn settle_plugins(&mut self) {
+    /// Removes the plugins that have a finding from the healthy and unconfirmed lists. A chain may
+    /// find a problem with a plugin after the plugin has passed its registration link.
+    pub(crate) fn remove_plugins_with_findings(&mut self) {
         let Self {
             findings,
             healthy,
             unconfirmed,
             ..
         } = self;
-        let is_blamed = |name: &str| {
+        let has_finding = |name: &str| {
             findings
                 .iter()
                 .any(|finding| finding.plugin() == Some(name))
         };
-        healthy.retain(|plugin| !is_blamed(&plugin.name));
+        healthy.retain(|plugin| !has_finding(&plugin.name));
         unconfirmed.retain(|plugin| {
-            !is_blamed(plugin.name()) && !healthy.iter().any(|one| one.name == plugin.name())
+            !has_finding(plugin.name()) && !healthy.iter().any(|one| one.name == plugin.name())
         });
     }
 
-    /// Makes each kubectl command of the fixes go to the cluster that was examined.
-    pub(crate) fn aim_kubectl(&mut self, flags: &str) {
+    /// Adds `flags` to the kubectl commands of all fixes, so that they use the cluster that was
+    /// examined.
+    pub(crate) fn add_kubectl_flags(&mut self, flags: &str) {
         for finding in &mut self.findings {
-            finding.aim_kubectl(flags);
+            finding.add_kubectl_flags(flags);
         }
     }
 }

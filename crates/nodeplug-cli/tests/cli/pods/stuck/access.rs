@@ -1,4 +1,4 @@
-//! `doctor` as kubectl's plugin, and with the rights that users have.
+//! Tests of `doctor` as a kubectl plugin, and with restricted RBAC permissions.
 
 use std::process::Command;
 use std::{env, fs};
@@ -11,7 +11,7 @@ use super::{doctor, wait_until_running};
 use crate::fixture::{NODEPLUG, Ran};
 use crate::pods::{deploy, with_images};
 
-/// Gives the flag for a kubeconfig whose user has just this ClusterRole.
+/// Returns the `--kubeconfig` flag for a user who has only this ClusterRole.
 fn as_user_with(role: &str) -> String {
     lab::kubectl(&format!("create serviceaccount {role}"));
     lab::kubectl(&format!(
@@ -37,9 +37,9 @@ fn kubectl_nodeplug(args: &str) -> Ran {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_shipped_role_is_enough_and_with_less_it_says_what_it_could_not_read() {
+fn the_shipped_role_is_sufficient_and_missing_permissions_are_reported() {
     with_images(|| {
-        Driver::new("sound").install_with_pod();
+        Driver::new("healthy").install_with_pod();
         Driver::new("attach")
             .with(|driver| driver.csidriver["attachRequired"] = true.into())
             .install_with_pod();
@@ -49,7 +49,7 @@ fn the_shipped_role_is_enough_and_with_less_it_says_what_it_could_not_read() {
         lab::kubectl("create clusterrole few --verb=get --resource=pods,persistentvolumeclaims");
         let few = as_user_with("few");
 
-        all_clear(&format!("{shipped} --pod sound"));
+        all_clear(&format!("{shipped} --pod healthy"));
         all_clear(&format!("{shipped} --cluster"));
         for (flags, code) in [
             ("--pod unbound", "claim-not-bound"),
@@ -63,13 +63,13 @@ fn the_shipped_role_is_enough_and_with_less_it_says_what_it_could_not_read() {
         Ran::of(&mut doctor(&format!("{few} --pod attach")))
             .fails(2, "")
             .prints("cannot read the PersistentVolume attach")
-            .prints("Not all was seen");
+            .prints("Incomplete: no findings");
         Ran::of(&mut doctor(&format!("{few} --node {NODE}"))).fails(2, "forbidden");
         Ran::of(&mut doctor(&format!(
-            "{shipped} --pod sound --image {IMAGE}"
+            "{shipped} --pod healthy --image {IMAGE}"
         )))
         .fails(2, "")
-        .prints("cannot create their pod");
+        .prints("cannot create the debug pod");
     });
 }
 

@@ -1,4 +1,4 @@
-//! `--cluster`, with one real node and several that are only objects.
+//! Tests of `--cluster`, with one real node and several Node objects that have no kubelet.
 
 use nodeplug_testkit::lab::{self, NODE};
 use serde_json::json;
@@ -28,7 +28,8 @@ fn nodes_are_grouped_by_their_cause() {
                     json!(["sh", "-c", "echo no zone; exit 1"]);
             })
             .install_with_pod();
-        // The controller takes them for lost after most of a minute, which is time enough.
+        // The node controller marks these nodes as unreachable after almost a minute, which is long
+        // enough for the test.
         for name in ["new-1", "new-2"] {
             create_ready_node(name, "disk.example.com/agent-not-ready");
         }

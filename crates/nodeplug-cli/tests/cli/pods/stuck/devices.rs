@@ -1,4 +1,4 @@
-//! A pod asks for a device plugin's resource, and gets none.
+//! Tests in which a pod requests a device plugin's resource, and gets no device.
 
 use nodeplug_testkit::lab;
 use serde_json::json;
@@ -10,7 +10,8 @@ use crate::pods::{wait_until, with_images};
 
 const DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
 
-/// Installs a plugin for `example.com/NAME` that takes `dir` for the kubelet's.
+/// Installs a plugin for `example.com/NAME` that mounts `dir` as the kubelet's device plugin
+/// directory.
 fn install(name: &str, dir: &str, flag: &str) {
     let container = json!({
         "name": "plugin",
@@ -54,7 +55,7 @@ fn a_resource_with_nothing_allocatable_is_followed_to_its_plugin() {
         cause_of("sick", "no-allocatable-devices").says("all 4 devices are unhealthy");
         cause_of("crash", "driver-crashes").says("--no-such-flag");
         cause_of("typo", "no-allocatable-devices").says("Did you mean example.com/widget?");
-        cause_of("greedy", "not-enough-devices").says("other pods hold 1");
+        cause_of("greedy", "not-enough-devices").says("other pods use 1");
         cause_of("moved", "unwatched-directory").paste();
         wait_until_running("moved");
     });

@@ -1,4 +1,5 @@
-//! Asks `doctor` until it gives the expected answer, and looks at that as an operator would.
+//! Runs `doctor` repeatedly until it prints the expected report, and checks the report as an
+//! operator would read it.
 
 use std::process::Command;
 
@@ -11,19 +12,19 @@ use crate::pods::wait_until;
 
 const COLUMNS: usize = 80;
 
-/// One answer of `doctor`, in both of its forms.
+/// One report of `doctor`, as JSON and as text.
 pub(super) struct Diagnosis {
     pub(super) report: Value,
     pub(super) text: String,
 }
 
-/// Waits until `code` is the one finding for a pod.
+/// Waits until `code` is the only finding for a pod.
 #[track_caller]
 pub(super) fn cause_of(pod: &str, code: &str) -> Diagnosis {
     findings(&format!("--pod default/{pod}"), &[code])
 }
 
-/// Waits until `doctor` has seen everything, and has no finding.
+/// Waits until `doctor` reports no findings, no skipped checks and no unconfirmed plugins.
 #[track_caller]
 pub(super) fn all_clear(flags: &str) -> Diagnosis {
     let diagnosis = wait_for(flags, |ran| {
@@ -34,13 +35,13 @@ pub(super) fn all_clear(flags: &str) -> Diagnosis {
     diagnosis.says("No problem found")
 }
 
-/// Waits until the findings have just these codes, which are given sorted.
+/// Waits until the findings have exactly the `expected` codes, which must be sorted.
 #[track_caller]
 pub(super) fn findings(flags: &str, expected: &[&str]) -> Diagnosis {
     wait_for(flags, |ran| codes(&ran.json()) == expected)
 }
 
-/// The codes of a report's findings, sorted.
+/// Returns the codes of a report's findings, sorted.
 pub(super) fn codes(report: &Value) -> Vec<&str> {
     let findings = report["findings"].as_array().unwrap().iter();
     let mut codes = Vec::from_iter(findings.map(|finding| finding["code"].as_str().unwrap()));
@@ -52,23 +53,26 @@ pub(super) fn codes(report: &Value) -> Vec<&str> {
 fn wait_for(flags: &str, is_expected: impl Fn(&Ran) -> bool) -> Diagnosis {
     let mut last_text = String::new();
     let mut report = Value::Null;
-    wait_until(&format!("doctor {flags} gives the expected answer"), || {
-        let ran = Ran::of(doctor(flags).args(["-o", "json"]));
-        report = ran.json();
-        let text = Ran::of(&mut doctor(flags)).stdout;
-        // The cluster may have changed between the two runs.
-        let mut findings = report["findings"].as_array().unwrap().iter();
-        let is_steady = findings.all(|finding| {
-            finding["cause"].is_string() || text.contains(finding["code"].as_str().unwrap())
-        });
+    wait_until(
+        &format!("doctor {flags} prints the expected report"),
+        || {
+            let ran = Ran::of(doctor(flags).args(["-o", "json"]));
+            report = ran.json();
+            let text = Ran::of(&mut doctor(flags)).stdout;
+            // The cluster may have changed between the two runs.
+            let mut findings = report["findings"].as_array().unwrap().iter();
+            let is_steady = findings.all(|finding| {
+                finding["cause"].is_string() || text.contains(finding["code"].as_str().unwrap())
+            });
 
-        // The harness shows these if the test fails.
-        if without_numbers(&text) != without_numbers(&last_text) {
-            eprintln!("{text}");
-        }
-        last_text = text;
-        is_expected(&ran) && is_steady
-    });
+            // The harness shows these if the test fails.
+            if without_numbers(&text) != without_numbers(&last_text) {
+                eprintln!("{text}");
+            }
+            last_text = text;
+            is_expected(&ran) && is_steady
+        },
+    );
 
     codes(&report).into_iter().for_each(assert_in_manual);
     for line in last_text.lines() {
@@ -86,7 +90,7 @@ fn without_numbers(text: &str) -> String {
 }
 
 impl Diagnosis {
-    /// Asserts that `words` are in the text, wherever its lines end.
+    /// Asserts that the text contains `words`, ignoring line wrapping.
     #[track_caller]
     pub(super) fn says(self, words: &str) -> Self {
         let on_one_line = Vec::from_iter(self.text.split_whitespace()).join(" ");
@@ -94,7 +98,7 @@ impl Diagnosis {
         self
     }
 
-    /// Gives the fix's command to a shell, just as it is on the screen.
+    /// Runs the first finding's command in a shell, exactly as it is wrapped on the screen.
     #[track_caller]
     pub(super) fn paste(&self) {
         let command = self.report["findings"][0]["command"].as_str().unwrap();

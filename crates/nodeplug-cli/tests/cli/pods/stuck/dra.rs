@@ -1,4 +1,4 @@
-//! A pod has a DRA claim that is not allocated, or not prepared.
+//! Tests in which a pod has a DRA claim that is not allocated, or not prepared.
 
 use nodeplug_testkit::lab::{KUBELET_ROOT, NODE};
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! The driver's pod does not start, or does not stay up.
+//! Tests in which the driver's pod does not start, or keeps crashing.
 
 use std::fs;
 
@@ -22,9 +22,9 @@ fn with_volume(name: &str, mut volume: serde_json::Value) -> Driver {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn each_pod_is_told_what_keeps_its_own_driver_from_starting() {
+fn each_pod_reports_why_its_own_driver_cannot_start() {
     with_images(|| {
-        Driver::new("sound").install_with_pod();
+        Driver::new("healthy").install_with_pod();
         Driver::new("image")
             .with(|driver| driver.pod["containers"][0]["image"] = "lab.invalid/none:1".into())
             .install_with_pod();
@@ -40,7 +40,7 @@ fn each_pod_is_told_what_keeps_its_own_driver_from_starting() {
         cause_of("map", "driver-config-missing").says(r#"configmap "settings" not found"#);
         cause_of("secret", "driver-config-missing").says(r#"secret "password" not found"#);
         let path = cause_of("path", "driver-host-path-missing").says("/var/lib/iscsi");
-        all_clear("--pod sound");
+        all_clear("--pod healthy");
         findings(
             &format!("--node {NODE}"),
             &[
@@ -58,7 +58,7 @@ fn each_pod_is_told_what_keeps_its_own_driver_from_starting() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_crashing_drivers_last_words_are_quoted_as_text() {
+fn a_crashing_drivers_last_log_lines_are_quoted_and_escaped() {
     with_images(|| {
         let script = r"seq 500; printf '\033[2Jno zone%05000d\n' 0; exit 3";
         Driver::new("crash")
@@ -69,7 +69,7 @@ fn a_crashing_drivers_last_words_are_quoted_as_text() {
             .install_with_pod();
 
         let diagnosis = cause_of("crash", "driver-crashes")
-            .says("exits with status 3")
+            .says("exited with status 3")
             .says("[2Jno zone");
 
         assert!(diagnosis.text.lines().count() < 40);

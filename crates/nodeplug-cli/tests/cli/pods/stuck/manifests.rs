@@ -1,4 +1,4 @@
-//! Sound plugins and pods, for a test to break.
+//! Working plugins and pods, which each test then breaks.
 
 use nodeplug_testkit::lab::{self, KUBELET_ROOT, NODE};
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ pub(super) fn create(api_version: &str, kind: &str, name: &str, spec: &Value) {
 }
 
 pub(super) fn create_daemonset(name: &str, mut spec: Value) {
-    // The lab's network is slow to give out addresses, and no plugin needs one.
+    // The lab's network is slow to assign addresses, and no plugin needs one.
     spec["hostNetwork"] = true.into();
     spec["automountServiceAccountToken"] = false.into();
     spec["terminationGracePeriodSeconds"] = 1.into();
@@ -47,9 +47,9 @@ pub(super) fn create_daemonset(name: &str, mut spec: Value) {
 /// The sample CSI driver with a registrar, as a chart would install it.
 pub(super) struct Driver {
     short_name: String,
-    /// The spec of its pod. The driver is the first container, and the registrar the second.
+    /// The pod spec. The driver is the first container, and the registrar is the second.
     pub(super) pod: Value,
-    /// The spec of its CSIDriver, or null for none.
+    /// The spec of the CSIDriver, or null to create none.
     pub(super) csidriver: Value,
 }
 
@@ -123,7 +123,7 @@ impl Driver {
     }
 }
 
-/// A pod of the namespace `default` that runs until it is deleted.
+/// A pod in the namespace `default` that runs until it is deleted.
 pub(super) struct Pod {
     name: String,
     pub(super) spec: Value,
@@ -149,7 +149,7 @@ impl Pod {
         pod
     }
 
-    /// Creates a PersistentVolume of the driver and its claim, both of the pod's name.
+    /// Creates a PersistentVolume of the driver and a claim for it, both named after the pod.
     pub(super) fn with_claim(name: &str, driver: &str) -> Self {
         let volume = json!({
             "capacity": {"storage": "1Gi"},
@@ -171,7 +171,7 @@ impl Pod {
         Self::with_volume(name, json!({"persistentVolumeClaim": {"claimName": name}}))
     }
 
-    /// Passes the scheduler by.
+    /// Sets `nodeName`, which bypasses the scheduler.
     pub(super) fn on_node(mut self) -> Self {
         self.spec["nodeName"] = NODE.into();
         self

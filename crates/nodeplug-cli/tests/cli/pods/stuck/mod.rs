@@ -1,7 +1,8 @@
-//! `doctor` from afar. Each test breaks plugins in real pods, and asks for the cause.
+//! Tests of `doctor` through the API server. Each test breaks plugins in real pods, and checks the
+//! reported cause.
 //!
-//! A lab is slow to start, so each test has several drivers, with one fault each. That also shows
-//! that a pod is not blamed on another pod's driver.
+//! A lab is slow to start, so each test has several drivers, with one problem each. This also shows
+//! that a pod's report does not include the problems of another pod's driver.
 
 mod access;
 mod cluster;
@@ -24,7 +25,7 @@ use nodeplug_testkit::lab;
 use super::wait_until;
 use crate::fixture::NODEPLUG;
 
-/// `nodeplug doctor` with these flags, as on a laptop.
+/// Returns the command `nodeplug doctor` with these flags, as a user would run it on a laptop.
 fn doctor(flags: &str) -> Command {
     let mut command = Command::new(NODEPLUG);
     command.arg("doctor").args(flags.split_whitespace());

@@ -1,4 +1,4 @@
-//! The node itself is at fault, or nothing of a plugin's is.
+//! Tests in which the problem is the node itself, or is unrelated to plugins.
 
 use std::fs;
 
@@ -12,7 +12,7 @@ use crate::pods::{deploy, log_after_success, wait_for_rollout, with_images};
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_sample_manifests_give_no_finding_until_the_kubelet_stops() {
+fn the_sample_manifests_have_no_findings_until_the_kubelet_stops() {
     with_images(|| {
         deploy("csi-daemonset.yaml");
         wait_for_rollout("daemonset/csi-example");
@@ -25,7 +25,7 @@ fn the_sample_manifests_give_no_finding_until_the_kubelet_stops() {
 
         lab::control("stop-kubelet");
 
-        // The Node is marked ready for most of a minute more.
+        // The Node stays Ready for almost another minute.
         Ran::of(&mut doctor(&format!("--node {NODE}")))
             .fails(1, "")
             .prints("error: kubelet-down");
@@ -35,12 +35,12 @@ fn the_sample_manifests_give_no_finding_until_the_kubelet_stops() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_node_that_is_not_ready_is_blamed_and_an_ordinary_fault_is_not() {
+fn an_unrelated_failure_is_pod_stuck_and_a_not_ready_node_is_reported() {
     with_images(|| {
         let mut pod = Pod::new("own-fault");
         pod.spec["containers"][0]["image"] = "lab.invalid/none:1".into();
         pod.create();
-        cause_of("own-fault", "pod-stuck").says("no fault of a plugin");
+        cause_of("own-fault", "pod-stuck").says("no plugin problem was found");
 
         fs::remove_file(lab::path("cni/lab.conflist")).unwrap();
         findings(&format!("--node {NODE}"), &["node-not-ready"]).says("NetworkPluginNotReady");

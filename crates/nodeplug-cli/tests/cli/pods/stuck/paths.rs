@@ -1,4 +1,5 @@
-//! The chart has the wrong directory for the kubelet, or the wrong path for its own socket.
+//! Tests in which the chart has the wrong kubelet directory, or the wrong path for the driver's
+//! socket.
 
 use super::diagnosis::{all_clear, cause_of};
 use super::manifests::Driver;
@@ -14,21 +15,21 @@ fn with_registration_path(name: &str, path: &str) -> Driver {
 #[ignore = "needs the lab: run scripts/cluster-tests"]
 fn a_wrong_path_is_named_and_its_fix_registers_the_driver() {
     with_images(|| {
-        Driver::new("sound").install();
+        Driver::new("healthy").install();
         Driver::with_root("silent", "/var/lib/k0s/kubelet").install_with_pod();
         Driver::with_root("strict", "/var/lib/snap/kubelet")
             .with(|driver| driver.pod["volumes"][1]["hostPath"]["type"] = "Directory".into())
             .install_with_pod();
         with_registration_path("inside", "/csi/csi.sock").install_with_pod();
-        wait_until_registered("sound");
-        let others = "/var/lib/kubelet/plugins/sound.example.com/csi.sock";
+        wait_until_registered("healthy");
+        let others = "/var/lib/kubelet/plugins/healthy.example.com/csi.sock";
         with_registration_path("copied", others).install_with_pod();
 
         let fixes = [
             cause_of("silent", "unwatched-directory").says("root is /var/lib/kubelet"),
             cause_of("strict", "driver-host-path-missing").says("root is /var/lib/kubelet"),
             cause_of("inside", "endpoint-unreachable").says("path is /csi/csi.sock"),
-            cause_of("copied", "wrong-endpoint").says("the socket of sound.example.com"),
+            cause_of("copied", "wrong-endpoint").says("the socket of healthy.example.com"),
         ];
         for fix in fixes {
             fix.paste();

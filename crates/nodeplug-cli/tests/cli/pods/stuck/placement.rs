@@ -1,4 +1,5 @@
-//! The driver's DaemonSet has no pod on the node, or the node takes no pod.
+//! Tests in which the driver's DaemonSet has no pod on the node, or a taint keeps all pods off the
+//! node.
 
 use nodeplug_testkit::lab::{self, NODE};
 use serde_json::json;
@@ -10,7 +11,7 @@ use crate::pods::with_images;
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_selector_the_affinity_or_the_taint_that_keeps_a_driver_off_is_named() {
+fn the_selector_affinity_or_taint_that_excludes_a_driver_is_reported() {
     with_images(|| {
         lab::kubectl(&format!("taint node {NODE} team=data:NoSchedule"));
         let tolerant = |name| {
@@ -29,7 +30,7 @@ fn the_selector_the_affinity_or_the_taint_that_keeps_a_driver_off_is_named() {
         Driver::new("taint").install_with_pod();
 
         let code = "driver-not-on-node";
-        cause_of("affinity", code).says("its node affinity wants zone");
+        cause_of("affinity", code).says("its node affinity requires zone");
         cause_of("selector", code).says("disk=ssd").paste();
         cause_of("taint", code).says("team=data:NoSchedule").paste();
 
@@ -40,18 +41,19 @@ fn the_selector_the_affinity_or_the_taint_that_keeps_a_driver_off_is_named() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_start_up_taint_that_never_went_is_named() {
+fn a_start_up_taint_that_was_never_removed_is_reported() {
     with_images(|| {
         let taint = "late.example.com/agent-not-ready";
         lab::kubectl(&format!("taint node {NODE} {taint}:NoSchedule"));
         Driver::new("late").install();
         Pod::new("plain").create();
 
-        // First the driver itself is kept off by the taint that waits for it.
+        // At first, the taint that waits for the driver also keeps the driver's own pod off the
+        // node.
         let both = ["driver-not-on-node", "startup-taint-remains"];
         findings("--pod plain", &both).paste();
         cause_of("plain", "startup-taint-remains")
-            .says("late.example.com is registered, but nothing has lifted it")
+            .says("late.example.com is registered, but nothing has removed the taint")
             .paste();
 
         wait_until_running("plain");

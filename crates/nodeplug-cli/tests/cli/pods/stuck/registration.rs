@@ -1,4 +1,4 @@
-//! All of the driver's containers run, and the kubelet does not have it.
+//! Tests in which all of the driver's containers are running, but the driver is not registered.
 
 use std::fs;
 use std::process::Command;
@@ -15,7 +15,7 @@ use crate::pods::{wait_for_rollout, with_images};
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_collision_is_named_with_no_label_that_would_break_another_driver() {
+fn a_collision_fix_does_not_change_a_label_that_another_driver_needs() {
     with_images(|| {
         lab::kubectl(&format!("label node {NODE} rack=1"));
         Driver::new("first")
@@ -45,7 +45,8 @@ fn a_registration_that_was_lost_is_named_and_its_fix_restores_it() {
         wait_for_rollout("daemonset/lost");
         wait_until_registered("lost");
 
-        // An old registrar that stops last deletes the socket. Ours would make it again.
+        // Simulate an old registrar that exits last and deletes the socket. Our registrar would
+        // recreate the socket, so it is paused first.
         let pids = Ran::of(Command::new("busybox").args(["pidof", "csi-node-driver-registrar"]));
         lab::control(&format!("busybox kill -STOP {}", pids.ok().stdout.trim()));
         let socket = format!("{KUBELET_ROOT}/plugins_registry/lost.example.com-reg.sock");
@@ -59,7 +60,7 @@ fn a_registration_that_was_lost_is_named_and_its_fix_restores_it() {
     });
 }
 
-/// With upstream's registrar, which is what most drivers have.
+/// Tests with upstream's registrar, which most drivers use.
 mod outside {
     use super::*;
 
@@ -71,7 +72,7 @@ mod outside {
 
     #[test]
     #[ignore = "needs the lab and Go programs: see docs/testing.md"]
-    fn its_log_tells_a_refusal_a_wrong_root_and_a_rolling_update_apart() {
+    fn upstreams_log_distinguishes_a_rejection_a_wrong_root_and_a_rolling_update() {
         with_images(|| {
             let registrar = outside_program("csi-node-driver-registrar");
             let program = registrar.get_program().display();

@@ -1,4 +1,5 @@
-//! The driver runs, and the fault is in the objects between it and the pod.
+//! Tests in which the driver is running, and the problem is in the objects between the driver and
+//! the pod.
 
 use nodeplug_testkit::lab;
 use serde_json::{Value, json};
@@ -19,7 +20,7 @@ fn without_object(name: &str) -> Driver {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_volume_that_names_no_driver_or_one_that_may_not_serve_it_is_explained() {
+fn a_missing_driver_or_a_disallowed_volume_mode_is_reported() {
     with_images(|| {
         Driver::new("storage").install();
         without_object("bare").install();
@@ -36,7 +37,7 @@ fn a_volume_that_names_no_driver_or_one_that_may_not_serve_it_is_explained() {
         cause_of("migrated", "migrated-without-driver").says("ebs.csi.aws.com");
         Ran::of(&mut doctor(""))
             .fails(1, "")
-            .prints("it lacks stroage.example.com");
+            .prints("the node is missing stroage.example.com");
         cause_of("inline", "volume-mode-not-allowed").paste();
         cause_of("no-object", "csidriver-missing").paste();
 
@@ -72,12 +73,12 @@ fn an_unbound_claim_an_unserved_attachment_and_a_full_node_are_explained() {
         wait_until_registered("full");
         Pod::with_claim("one-more", "full").create();
 
-        cause_of("no-claim", "claim-not-bound").says("there is no such claim");
+        cause_of("no-claim", "claim-not-bound").says("the PersistentVolumeClaim does not exist");
         cause_of("no-class", "claim-not-bound").says("Did you mean fast?");
         cause_of("no-provisioner", "claim-not-bound").says("csi-provisioner");
         cause_of("attach", "attachment-not-served").says("csi-attacher");
-        cause_of("one-more", "volume-limit-reached").says("takes 1 of its volumes at most");
-        cause_of("bare", "csidriver-missing").says("an attachment that nobody serves");
+        cause_of("one-more", "volume-limit-reached").says("volume limit on lab-node is 1.");
+        cause_of("bare", "csidriver-missing").says("a VolumeAttachment that no attacher handles");
         wait_until_running("full");
         all_clear("--pod full");
     });

@@ -1,8 +1,9 @@
-//! Finds the node's kubelets, by what they serve and by what they are called.
+//! Finds the node's kubelets, by their listening sockets and by their program names.
 //!
-//! Every kubelet listens in `pod-resources/` under its root, and the kernel lists that socket with
-//! its path. So the root is known even where k3s has erased the arguments, and where we may not
-//! look into the process. The name finds a kubelet that has not got so far.
+//! Every kubelet listens on a socket in `pod-resources/` under its root, and the kernel lists that
+//! socket with its path. So the root can be found even when k3s has erased the arguments, or when
+//! we may not inspect the process. The program name finds a kubelet that has not created its socket
+//! yet.
 
 mod settings;
 
@@ -14,30 +15,33 @@ pub(crate) use settings::{DEFAULT_ROOT, Settings};
 use super::host_root::HostRoot;
 use super::process::{Listener, Process};
 
-/// The directory in a root that has the socket of the kubelet's own API.
+/// The subdirectory of the kubelet's root that contains the socket of the PodResources API.
 pub(crate) const POD_RESOURCES: &str = "pod-resources";
 
 /// A running kubelet, or a program that has one built in.
 #[derive(Debug)]
 pub(crate) struct Kubelet {
-    /// `None` if we see its socket, but may not see whose that is.
+    /// `None` if we can see the kubelet's socket, but not which process owns it.
     pub(crate) process: Option<Process>,
-    /// As it sees that.
+    /// The root directory, as the kubelet sees it.
     pub(crate) root: PathBuf,
-    /// The file system as it sees it. That is the node's, unless it runs in a container.
+    /// The file system as the kubelet sees it. This is the node's file system, unless the kubelet
+    /// runs in a container.
     pub(crate) view: Arc<HostRoot>,
     /// `None` if its arguments are erased or hidden.
     pub(crate) settings: Option<Settings>,
 }
 
 impl Kubelet {
-    /// Those of the node's own network come first. This blocks on the disk.
+    /// Returns all kubelets, starting with those that listen in the node's own network namespace.
+    /// This does blocking I/O.
     pub(crate) fn find_all(host: &Arc<HostRoot>) -> Vec<Self> {
         let processes = host.processes();
         let mut sockets = host.own_process().listeners_in_namespace();
         sockets.retain(|socket| root_of(socket).is_some());
 
-        // A kubelet by name is tried first, which spares a look at every process's descriptors.
+        // Try the processes named like a kubelet first. That usually avoids reading the file
+        // descriptors of every other process.
         let (named, others): (Vec<_>, Vec<_>) = processes
             .into_iter()
             .partition(|process| settings::is_named_kubelet(&process.args()));
@@ -67,7 +71,7 @@ impl Kubelet {
         serving
     }
 
-    /// `None` if neither its socket nor its flags give its root.
+    /// Returns `None` if the root is known neither from the socket nor from the flags.
     fn of(process: Process, root: Option<PathBuf>, host: &Arc<HostRoot>) -> Option<Self> {
         let view = host.as_seen_by(&process);
         let settings = Settings::of(&process, &view);
@@ -92,17 +96,19 @@ impl Kubelet {
         }
     }
 
-    /// The name of its Node. Without its settings, that is the name which it has by default.
+    /// Returns the name of the kubelet's Node. If the settings are unknown, this is the default
+    /// name, which is the hostname.
     pub(crate) fn node_name(&self) -> String {
         let system = rustix::system::uname();
         let hostname = system.nodename().to_string_lossy();
         let chosen = self.settings.as_ref().and_then(Settings::hostname_override);
-        // The kubelet does the same to either name.
+        // The kubelet normalizes both names in the same way.
         chosen.unwrap_or(&hostname).trim().to_lowercase()
     }
 }
 
-/// The root of the kubelet that listens on `socket`, if it is a kubelet's.
+/// Returns the root of the kubelet that listens on `socket`, or `None` if it is not a kubelet's
+/// socket.
 fn root_of(socket: &Listener) -> Option<&Path> {
     let dir = socket.bound_at.parent()?;
     if !dir.ends_with(POD_RESOURCES) {
@@ -111,7 +117,8 @@ fn root_of(socket: &Listener) -> Option<&Path> {
     dir.parent()
 }
 
-/// If `process` has one of the kubelets' `sockets`, removes it from them and gives its root.
+/// If `process` owns one of the kubelet `sockets`, removes that socket from the list and returns
+/// its root directory.
 fn take_root(process: &Process, sockets: &mut Vec<Listener>) -> Option<PathBuf> {
     if sockets.is_empty() {
         return None;
@@ -155,7 +162,7 @@ mod tests {
     }
 
     #[test]
-    fn a_socket_gives_the_root_even_if_its_process_is_hidden() {
+    fn the_root_is_found_from_the_socket_even_if_the_process_is_hidden() {
         let [kubelet] = &find(&host_with_socket())[..] else {
             panic!()
         };
@@ -177,7 +184,7 @@ mod tests {
     }
 
     #[test]
-    fn another_program_is_no_kubelet() {
+    fn another_program_is_not_mistaken_for_a_kubelet() {
         let host = FakeHost::new();
         host.process("/bin/less kubelet --kubeconfig=a");
         assert!(find(&host).is_empty());

@@ -1,8 +1,5 @@
 //! A running kubelet's settings, from its command line and its configuration files.
-#![expect(
-    clippy::disallowed_methods,
-    reason = "it runs on a thread for the disk"
-)]
+#![expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -20,15 +17,15 @@ pub(crate) const DEFAULT_ROOT: &str = "/var/lib/kubelet";
 pub(crate) struct Settings {
     args: Vec<String>,
     pub(crate) kubeconfig: Option<PathBuf>,
-    /// The directory of Flexvolume drivers, if it sets one.
+    /// The directory of Flexvolume drivers, if it is configured.
     pub(crate) volume_plugin_dir: Option<PathBuf>,
-    /// The gates that it sets.
+    /// The feature gates that are set explicitly.
     pub(crate) feature_gates: BTreeMap<String, bool>,
-    /// The files and directories of its configuration that could not be read, each with the cause.
+    /// The configuration files and directories that could not be read, each with its error.
     pub(crate) unread: Vec<(PathBuf, String)>,
 }
 
-/// What matters here of a `KubeletConfiguration`.
+/// The fields of a `KubeletConfiguration` that `doctor` needs.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ConfigFile {
@@ -45,8 +42,8 @@ fn program(args: &[String]) -> Option<&str> {
 }
 
 impl Settings {
-    /// Reads the settings of a process that is known to have a kubelet in it. `None` means that
-    /// its arguments are not the kubelet's.
+    /// Reads the settings of a process that is known to contain a kubelet. Returns `None` if the
+    /// process's arguments are not kubelet flags.
     pub(super) fn of(process: &Process, view: &HostRoot) -> Option<Self> {
         let args = kubelet_args(process, view)?;
         let path_of = |name| Some(process.absolute(Path::new(flag(&args, name)?)));
@@ -75,7 +72,7 @@ impl Settings {
         Some(settings)
     }
 
-    /// Its root. `None` means that it has a `--root-dir` whose value cannot be read.
+    /// Returns the root directory, or `None` if the value of `--root-dir` cannot be determined.
     pub(super) fn root(&self) -> Option<&Path> {
         if flag_values(&self.args, "root-dir").is_empty() {
             return Some(Path::new(DEFAULT_ROOT));
@@ -87,7 +84,8 @@ impl Settings {
         flag(&self.args, "hostname-override")
     }
 
-    /// Reads as the kubelet does: at any depth, in the order of names, and into no symlink.
+    /// Reads the drop-in files as the kubelet does: recursively, sorted by name, and without
+    /// following symlinks to directories.
     fn read_drop_ins(&mut self, dir: &Path, view: &HostRoot) {
         let mut entries = match fs::read_dir(view.resolve(dir)) {
             Ok(entries) => Vec::from_iter(entries.flatten()),
@@ -117,7 +115,7 @@ impl Settings {
             }
         };
         if let Some(dir) = config.volume_plugin_dir {
-            // A relative path starts at the file that has it.
+            // A relative path is relative to the directory of the file that sets it.
             self.volume_plugin_dir = Some(file.parent().unwrap_or(file).join(dir));
         }
         self.feature_gates
@@ -129,7 +127,7 @@ fn parse_file(file: &Path) -> io::Result<ConfigFile> {
     let text = fs::read_to_string(file)?;
     // The parser's own message would quote the file, which may hold credentials.
     let config: Option<ConfigFile> = serde_saphyr::from_str(&text)
-        .map_err(|_| io::Error::other("it is no KubeletConfiguration in YAML or JSON"))?;
+        .map_err(|_| io::Error::other("the file is not a KubeletConfiguration in YAML or JSON"))?;
     Ok(config.unwrap_or_default())
 }
 
@@ -158,7 +156,7 @@ fn kubelet_args(process: &Process, view: &HostRoot) -> Option<Vec<String>> {
     None
 }
 
-/// Replaces `${NAME}` and `$NAME`, and leaves those that are not set.
+/// Expands `${NAME}` and `$NAME`. Variables that are not set are left as they are.
 fn expand(word: &str, environment: &HashMap<String, String>) -> String {
     let mut parts = word.split('$');
     let mut expanded = parts.next().unwrap_or_default().to_owned();
@@ -178,14 +176,15 @@ fn expand(word: &str, environment: &HashMap<String, String>) -> String {
     expanded
 }
 
-/// Reads `Name=true` as Go does.
+/// Parses `Name=true`, accepting the same spellings of true as Go.
 fn gate(setting: &str) -> Option<(String, bool)> {
     let (name, value) = setting.split_once('=')?;
     let is_on = matches!(value.trim(), "1" | "t" | "T" | "true" | "True" | "TRUE");
     Some((name.trim().to_owned(), is_on))
 }
 
-/// The value of the last `--name VALUE` or `--name=VALUE`, unless it has a variable left in it.
+/// Returns the value of the last `--name VALUE` or `--name=VALUE`. Returns `None` if the value is
+/// empty or contains an unexpanded variable.
 fn flag<'a>(args: &'a [String], name: &str) -> Option<&'a str> {
     let value = flag_values(args, name).pop()?;
     if value.is_empty() || value.contains('$') {
@@ -202,7 +201,7 @@ fn flag_values<'a>(args: &'a [String], name: &str) -> Vec<&'a str> {
         };
         let next = args.get(index + 1).map_or("", String::as_str);
         let (key, value) = arg.split_once('=').unwrap_or((arg, next));
-        // The kubelet takes underscores in a flag's name for hyphens.
+        // The kubelet treats underscores in a flag's name as hyphens.
         if key.replace('_', "-") == name {
             values.push(value);
         }
@@ -279,7 +278,7 @@ mod tests {
     }
 
     #[test]
-    fn gates_add_up_over_files_and_flags() {
+    fn feature_gates_from_files_and_flags_are_merged() {
         let host = FakeHost::new();
         host.file("/config", "featureGates: {A: true, B: true, C: true}");
         host.file("/elsewhere", r#"{"featureGates": {"B": false}}"#);
@@ -295,7 +294,7 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_cannot_be_read_is_named() {
+    fn an_unreadable_config_file_is_recorded() {
         let settings = running(&FakeHost::new(), "kubelet --config=/gone");
         assert_eq!(settings.unread[0].0, Path::new("/gone"));
     }

@@ -53,7 +53,7 @@ impl DaemonSet {
         self.status.desired_number_scheduled > 1 && self.status.number_ready > 0
     }
 
-    /// Whether every node that should have a pod of it has one that is ready.
+    /// Whether the DaemonSet has a ready pod on every node that should have one.
     pub(crate) fn is_ready(&self) -> bool {
         self.status.number_ready >= self.status.desired_number_scheduled
     }

@@ -34,7 +34,7 @@ pub(crate) struct SliceSpec {
 }
 
 impl ResourceClaim {
-    /// The drivers of its devices. `None` means that it is not allocated.
+    /// Returns the drivers of the allocated devices, or `None` if the claim is not allocated.
     pub(crate) fn allocated_drivers(&self) -> Option<BTreeSet<&str>> {
         let allocation = self.status.get("allocation")?;
         let results = items(&allocation["devices"]["results"]);
@@ -45,7 +45,8 @@ impl ResourceClaim {
         )
     }
 
-    /// The classes that it cannot do without. A request that has alternatives names none.
+    /// Returns the DeviceClasses that the claim requires. A request with alternatives requires no
+    /// particular class.
     pub(crate) fn classes(&self) -> BTreeSet<&str> {
         let mut classes = BTreeSet::new();
         for request in items(&self.spec["devices"]["requests"]) {
@@ -58,7 +59,8 @@ impl ResourceClaim {
 }
 
 impl DeviceClass {
-    /// The driver that it selects, if it says so in the usual way: `device.driver == "NAME"`.
+    /// Returns the driver that the class selects, if a selector has the usual form
+    /// `device.driver == "NAME"`.
     pub(crate) fn driver(&self) -> Option<&str> {
         items(&self.spec["selectors"]).find_map(|selector| {
             let (_, rest) = selector["cel"]["expression"]

@@ -21,20 +21,20 @@ impl Event {
         self.kind == "Warning"
     }
 
-    /// When it last happened.
+    /// Returns when the event last occurred.
     pub(crate) fn time(&self) -> Option<Timestamp> {
         self.last_timestamp.or(self.metadata.creation_timestamp)
     }
 
-    /// Whether the kubelet has gone on to the pod's sandbox or its images since. It does that only
-    /// once the volumes and the claims are ready.
+    /// Whether the kubelet has moved on to the pod's sandbox or images since this event. It does so
+    /// only once the volumes and resource claims are ready, so the event is then obsolete.
     pub(crate) fn is_before_sandbox(&self, events: &[Self]) -> bool {
         const LATER_STEPS: [&str; 3] = ["FailedCreatePodSandBox", "Pulling", "Pulled"];
         let later = Self::latest(events, |event| LATER_STEPS.contains(&event.reason.as_str()));
         later.is_some_and(|later| later.time() > self.time())
     }
 
-    /// The latest of the `events` that are `wanted`.
+    /// Returns the latest of the `events` that match `wanted`.
     pub(crate) fn latest(events: &[Self], wanted: impl Fn(&Self) -> bool) -> Option<&Self> {
         events
             .iter()

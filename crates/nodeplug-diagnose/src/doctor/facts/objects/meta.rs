@@ -1,4 +1,4 @@
-//! What all kinds of object have.
+//! The metadata and conditions that all kinds of object share.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +38,7 @@ pub(crate) struct Condition {
 }
 
 impl Metadata {
-    /// As `namespace/name`.
+    /// Returns `namespace/name`.
     pub(crate) fn full_name(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
     }
@@ -54,7 +54,7 @@ impl Condition {
     }
 }
 
-/// The time from `start` to `end`.
+/// Returns the number of seconds from `start` to `end`.
 pub(crate) fn seconds(start: Timestamp, end: Timestamp) -> i64 {
     end.duration_since(start).as_secs()
 }

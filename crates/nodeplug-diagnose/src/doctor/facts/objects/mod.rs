@@ -1,7 +1,8 @@
 //! The fields of Kubernetes' objects that `doctor` reads.
 //!
-//! These are not k8s-openapi's types, whose fields depend on the version that a program chooses,
-//! and which would keep every field of 5,000 Nodes. A field that is absent is empty here.
+//! These are not k8s-openapi's types, for two reasons. Their fields depend on the Kubernetes
+//! version that the final program selects, and they would keep every field of 5,000 Nodes in
+//! memory. An absent field gets its default value here.
 
 mod daemonset;
 mod dra;
@@ -18,6 +19,6 @@ pub(crate) use event::Event;
 pub(crate) use meta::{Metadata, seconds};
 pub(crate) use node::{Lease, Node, Taint};
 pub(crate) use nodeplug_kube::survey::NodeSelector;
-pub(crate) use pod::{ContainerStatus, Pod, STARTS_WITHIN, Terminated};
+pub(crate) use pod::{ContainerStatus, POD_START_SECONDS, Pod, Terminated};
 pub(crate) use pod_spec::{Container, PodSpec, Volume};
 pub(crate) use storage::{Claim, CsiDriver, StorageClass, VolumeAttachment};

@@ -73,11 +73,11 @@ struct LeaseSpec {
 }
 
 impl Lease {
-    /// How many seconds ago it was renewed, if the kubelet has missed two renewals since.
-    pub(crate) fn silence(&self, now: Timestamp) -> Option<i64> {
-        let silence = seconds(self.spec.renew_time?, now);
+    /// Returns the seconds since the last renewal, if the kubelet has missed two renewals.
+    pub(crate) fn age_if_stale(&self, now: Timestamp) -> Option<i64> {
+        let age = seconds(self.spec.renew_time?, now);
         // A renewal is due after a quarter of the duration.
-        (silence > self.spec.lease_duration_seconds / 8 * 5).then_some(silence)
+        (age > self.spec.lease_duration_seconds / 8 * 5).then_some(age)
     }
 }
 
@@ -86,12 +86,12 @@ impl Node {
         &self.metadata.name
     }
 
-    /// The minor release of its kubelet: 34 for 1.34.
+    /// Returns the kubelet's minor version: 34 for 1.34.
     pub(crate) fn kubelet_release(&self) -> Option<u32> {
         minor_release(&self.status.node_info.kubelet_version)
     }
 
-    /// `None` if no kubelet has ever reported.
+    /// Returns the `Ready` condition, or `None` if no kubelet has ever reported the node's status.
     pub(crate) fn readiness(&self) -> Option<&Condition> {
         Condition::find(&self.status.conditions, "Ready")
     }
@@ -104,7 +104,8 @@ impl Node {
         self.status.capacity.contains_key(resource)
     }
 
-    /// The resources that a device plugin may be behind. One that has gone stays, with a zero.
+    /// Returns the resources that a device plugin may provide. The resource of a plugin that has
+    /// exited stays in the list, with a count of zero.
     pub(crate) fn extended_resources(&self) -> impl Iterator<Item = &str> {
         let resources = self.status.capacity.keys().map(String::as_str);
         resources.filter(|name| names::check_resource_name(name).is_ok())
@@ -124,7 +125,7 @@ impl Node {
             .map_or(0, |text| count(text))
     }
 
-    /// The volumes that are attached to it or in use, each as `plugin/volume`.
+    /// Returns the volumes that are attached to the node or in use on it, each as `plugin/volume`.
     pub(crate) fn volumes(&self) -> BTreeSet<&str> {
         let attached = self
             .status
@@ -139,7 +140,7 @@ impl Node {
 }
 
 impl Taint {
-    /// Whether its key follows one of the conventions for a taint that a node starts with.
+    /// Whether the key follows one of the naming conventions for start-up taints.
     pub(crate) fn is_for_start_up(&self) -> bool {
         const PREFIXES: [&str; 3] = [
             "startup-taint.cluster-autoscaler.kubernetes.io/",
@@ -151,12 +152,13 @@ impl Taint {
         self.effect != "PreferNoSchedule" && (has_prefix || is_named_so)
     }
 
-    /// Whether Kubernetes sets and lifts it by the node's conditions.
+    /// Whether Kubernetes adds and removes this taint according to the node's conditions.
     pub(crate) fn is_for_condition(&self) -> bool {
         self.key.starts_with("node.kubernetes.io/")
     }
 
-    /// The driver that it waits for, if it has the usual key for that.
+    /// Returns the driver that the taint waits for, if the key has the form
+    /// `DRIVER/agent-not-ready`.
     pub(crate) fn awaited_driver(&self) -> Option<&str> {
         self.key.strip_suffix("/agent-not-ready")
     }
@@ -171,7 +173,7 @@ impl fmt::Display for Taint {
     }
 }
 
-/// Reads a quantity that is a whole number. The API server writes 1,000 devices as `1k`.
+/// Parses a quantity that is a whole number. The API server writes 1,000 devices as `1k`.
 pub(super) fn count(quantity: &str) -> u64 {
     let end = quantity.find(|c: char| !c.is_ascii_digit());
     let (digits, suffix) = quantity.split_at(end.unwrap_or(quantity.len()));
@@ -185,7 +187,7 @@ pub(super) fn count(quantity: &str) -> u64 {
         "Gi" => 1 << 30,
         _ => match suffix.strip_prefix('e').map(str::parse) {
             Some(Ok(exponent)) => 10_u64.saturating_pow(exponent),
-            // What is left is larger than any count of devices.
+            // Every other suffix is larger than any real count of devices.
             _ => u64::MAX,
         },
     };

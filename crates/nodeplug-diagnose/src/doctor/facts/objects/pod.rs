@@ -1,4 +1,4 @@
-//! A Pod, and how far it has come.
+//! A Pod and its status.
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
@@ -6,11 +6,12 @@ use serde::Deserialize;
 use super::meta::{Condition, Metadata, seconds};
 use super::pod_spec::PodSpec;
 
-/// A busy node always has some pod that is starting. After this many seconds, one is late.
-pub(crate) const STARTS_WITHIN: i64 = 60;
-/// After a run of this many seconds, the kubelet too forgets a container's earlier crashes.
+/// A busy node always has some pod that is starting. A pod counts as stuck only after this many
+/// seconds.
+pub(crate) const POD_START_SECONDS: i64 = 60;
+/// The kubelet resets a container's crash back-off after it has run for this many seconds.
 const LONGEST_CRASH_LOOP_RUN: i64 = 600;
-/// How many seconds the kubelet may take to show that a container has ended.
+/// How many seconds the kubelet may take to report that a container has terminated.
 const STATUS_DELAY: i64 = 5;
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -30,7 +31,7 @@ pub(crate) struct PodStatus {
     pub(crate) init_container_statuses: Vec<ContainerStatus>,
     pub(crate) container_statuses: Vec<ContainerStatus>,
     pub(crate) resource_claim_statuses: Vec<ClaimStatus>,
-    /// It has this if DRA serves its requests for extended resources.
+    /// Set if DRA serves the pod's requests for extended resources.
     pub(crate) extended_resource_claim_status: Option<ClaimStatus>,
 }
 
@@ -84,7 +85,8 @@ pub(crate) struct Terminated {
 }
 
 impl Pod {
-    /// The node that it is on. A DaemonSet's pod names its node before it is scheduled too.
+    /// Returns the pod's node. A DaemonSet's pod names its node in its affinity even before it is
+    /// scheduled.
     pub(crate) fn node(&self) -> Option<&str> {
         if self.is_scheduled() {
             return Some(&self.spec.node_name);
@@ -96,8 +98,8 @@ impl Pod {
         !self.spec.node_name.is_empty()
     }
 
-    /// What the scheduler has said of a pod that it cannot place.
-    pub(crate) fn schedulers_words(&self) -> Option<&str> {
+    /// Returns the scheduler's message, if the pod cannot be scheduled.
+    pub(crate) fn scheduler_message(&self) -> Option<&str> {
         let condition = Condition::find(&self.status.conditions, "PodScheduled")?;
         if condition.is_true() {
             return None;
@@ -109,13 +111,14 @@ impl Pod {
         self.status.phase == "Pending"
     }
 
-    /// After a reboot a pod is still `Running` while it waits for its volumes again.
-    pub(crate) fn runs_nothing(&self) -> bool {
+    /// Whether none of the pod's containers is running. The phase does not show this: after a
+    /// reboot, a pod stays `Running` while it waits for its volumes again.
+    pub(crate) fn has_no_running_container(&self) -> bool {
         let mut statuses = self.container_statuses();
         statuses.all(|status| status.running_since().is_none())
     }
 
-    pub(crate) fn has_ended(&self) -> bool {
+    pub(crate) fn has_terminated(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
 
@@ -123,8 +126,8 @@ impl Pod {
         self.metadata.deletion_timestamp.is_some()
     }
 
-    /// Whether the kubelet has yet to get past its volumes and claims. Once it has, the events
-    /// about those are history.
+    /// Whether the kubelet is still setting up the pod's volumes and resource claims. Once it has
+    /// finished, the events about them are obsolete.
     pub(crate) fn is_being_prepared(&self) -> bool {
         let has_sandbox = Condition::find(&self.status.conditions, "PodReadyToStartContainers")
             .is_some_and(Condition::is_true);
@@ -134,7 +137,7 @@ impl Pod {
         self.is_scheduled() && self.is_pending() && !has_sandbox && is_untouched
     }
 
-    /// Those of its init containers come first.
+    /// Returns the statuses of all containers, starting with the init containers.
     pub(crate) fn container_statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
         let init = self.status.init_container_statuses.iter();
         init.chain(&self.status.container_statuses)
@@ -168,8 +171,9 @@ impl ContainerStatus {
         self.state.running.as_ref()?.started_at
     }
 
-    /// Whether it runs, but has ended again and again, and has yet to outlast its run before.
-    pub(crate) fn is_between_crashes(&self, now: Timestamp) -> bool {
+    /// Whether the container is running but appears to be in a crash loop: it has restarted
+    /// repeatedly, and has not yet run longer than it did last time.
+    pub(crate) fn is_crash_looping(&self, now: Timestamp) -> bool {
         let last_run = self
             .last_state
             .terminated
@@ -183,7 +187,7 @@ impl ContainerStatus {
             && seconds(since, now) <= last_run + STATUS_DELAY
     }
 
-    /// How its latest run that has ended did so.
+    /// Returns the container's most recent termination.
     pub(crate) fn last_exit(&self) -> Option<&Terminated> {
         self.state
             .terminated

@@ -56,11 +56,11 @@ pub(crate) struct Container {
     pub(crate) env: Vec<Variable>,
     pub(crate) volume_mounts: Vec<VolumeMount>,
     resources: Resources,
-    /// An init container that has `Always` runs beside the others.
+    /// An init container with `Always` is a sidecar, which runs alongside the other containers.
     restart_policy: String,
 }
 
-/// One that comes from a Secret or a field has an empty value.
+/// An environment variable. Its value is empty if it comes from a Secret or a field reference.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Variable {
@@ -88,7 +88,7 @@ struct Resources {
 pub(crate) struct Volume {
     pub(crate) name: String,
     pub(crate) host_path: Option<HostPath>,
-    /// Any other source, under the name of its type.
+    /// Any other volume source, keyed by its field name.
     #[serde(flatten)]
     pub(crate) source: Map<String, Value>,
 }
@@ -105,7 +105,7 @@ pub(crate) struct HostPath {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ClaimReference {
     pub(crate) name: String,
-    /// It has none if the claim is made from a template.
+    /// `None` if the claim is created from a template.
     pub(crate) resource_claim_name: Option<String>,
 }
 
@@ -114,7 +114,7 @@ impl PodSpec {
         self.affinity.node_affinity.required.as_ref()
     }
 
-    /// Whether the taint lets the pod be scheduled.
+    /// Whether the pod can be scheduled despite the taint.
     pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
         let matches = |toleration: &Toleration| {
             (toleration.effect.is_empty() || toleration.effect == taint.effect)
@@ -124,12 +124,12 @@ impl PodSpec {
         taint.effect == "PreferNoSchedule" || self.tolerations.iter().any(matches)
     }
 
-    /// The init containers come first.
+    /// Returns all containers, starting with the init containers.
     pub(crate) fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.init_containers.iter().chain(&self.containers)
     }
 
-    /// Whether this container has to end before the others start.
+    /// Whether this is an init container that must finish before the other containers start.
     pub(crate) fn runs_once(&self, container: &Container) -> bool {
         let is_init = self
             .init_containers
@@ -138,7 +138,7 @@ impl PodSpec {
         is_init && container.restart_policy != "Always"
     }
 
-    /// How many devices of each resource it holds at most.
+    /// Returns the number of devices of each resource that the pod needs at its peak.
     pub(crate) fn devices(&self) -> BTreeMap<&str, u64> {
         let mut together = BTreeMap::<&str, u64>::new();
         let mut alone = Vec::new();
@@ -157,7 +157,7 @@ impl PodSpec {
             }
         }
 
-        // Later containers take over the devices of one that has ended.
+        // Later containers reuse the devices of an init container that has finished.
         for (resource, wanted) in alone {
             let total = together.entry(resource).or_default();
             *total = wanted.max(*total);
@@ -173,7 +173,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_init_containers_devices_are_used_again() {
+    fn an_init_containers_devices_are_reused() {
         let container = |name: &str, gpus: &str| json!({"name": name, "resources": {"limits": {"cpu": "1", "a.com/gpu": gpus}}});
         let needed = |init: &str| {
             let spec = json!({

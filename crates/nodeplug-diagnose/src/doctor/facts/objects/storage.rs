@@ -69,7 +69,7 @@ pub(crate) struct AttachError {
 }
 
 impl StorageClass {
-    /// Whether its claims are bound only once the scheduler has chosen a node for a pod.
+    /// Whether the class's claims are bound only after the scheduler has chosen a node for a pod.
     pub(crate) fn waits_for_pod(&self) -> bool {
         self.volume_binding_mode == "WaitForFirstConsumer"
     }
@@ -80,7 +80,7 @@ impl CsiDriver {
         self.spec.attach_required.unwrap_or(true)
     }
 
-    /// `mode` is `Persistent` or `Ephemeral`.
+    /// Whether `volumeLifecycleModes` allows `mode`, which is `Persistent` or `Ephemeral`.
     pub(crate) fn allows(&self, mode: &str) -> bool {
         match &self.spec.volume_lifecycle_modes[..] {
             [] => mode == "Persistent",

@@ -1,15 +1,16 @@
-//! Works out which DaemonSet, and which of a node's pods, is behind which plugin.
+//! Determines which DaemonSet, and which of a node's pods, runs each plugin.
 //!
-//! No object says so. A CSI driver's name is taken from the first of these that has it:
+//! No Kubernetes object records this. A workload's CSI driver name comes from the first of these
+//! sources that has one:
 //!
-//! 1. its registrar's log;
-//! 2. a flag or a variable for the driver's name;
-//! 3. `--name`, or a part of its socket's path, that is the name of a known driver;
-//! 4. a CSIDriver whose first word the DaemonSet has in its name, as `csi-nfs-node` has;
-//! 5. the one CSIDriver that is left, for the one DaemonSet that is left.
+//! 1. The registrar's log.
+//! 2. A flag or an environment variable that sets the driver's name.
+//! 3. `--name`, or a component of the socket's path, if it is the name of a known driver.
+//! 4. A CSIDriver whose first label appears in the DaemonSet's name, as `nfs` in `csi-nfs-node`.
+//! 5. The only unmatched CSIDriver, if there is also only one unmatched DaemonSet.
 //!
-//! A device plugin or a DRA driver is the one whose settings or log have the name, or else the one
-//! that is called after its vendor.
+//! A device resource or a DRA driver is matched to the workload whose settings or log contain its
+//! name, or else to the workload that is named after its vendor.
 
 use std::collections::BTreeSet;
 
@@ -23,8 +24,9 @@ use super::plugin_spec::{Kind, PluginSpec};
 use crate::doctor::facts::cluster::listed_drivers;
 use crate::doctor::facts::objects::{DaemonSet, Metadata, Pod};
 
-/// One node with the plugins that it has or should have.
-pub(crate) struct Scene<'a> {
+/// One node, together with the plugins that it has or should have. The remote checks take this as
+/// their input.
+pub(crate) struct NodeContext<'a> {
     pub(crate) installed: &'a Installed,
     pub(crate) node: &'a NodeFacts,
     pub(crate) now: Timestamp,
@@ -33,43 +35,47 @@ pub(crate) struct Scene<'a> {
 
 /// A plugin's DaemonSet, or its pod on the node, or both.
 pub(crate) struct Workload<'a> {
-    pub(crate) set: Option<&'a DaemonSet>,
+    pub(crate) daemonset: Option<&'a DaemonSet>,
     pub(crate) pod: Option<&'a Pod>,
-    /// The DaemonSet's, or else the pod's.
+    /// The DaemonSet's metadata, or the pod's if there is no DaemonSet.
     pub(crate) metadata: &'a Metadata,
-    /// The pod's, or else the DaemonSet's.
+    /// The pod's spec, or the DaemonSet's template if there is no pod.
     pub(crate) spec: PluginSpec<'a>,
     pub(crate) csi_driver: Option<String>,
     logs: Vec<&'a Log>,
 }
 
-impl<'a> Scene<'a> {
-    /// `wanted` has the CSI drivers that are asked about.
+impl<'a> NodeContext<'a> {
+    /// Matches workloads to CSI drivers. `wanted` lists the drivers that the examined pods need,
+    /// which count as known names.
     pub(crate) fn new<'w>(
         installed: &'a Installed,
         node: &'a NodeFacts,
         now: Timestamp,
         wanted: impl IntoIterator<Item = &'w str>,
     ) -> Self {
-        let mut scene = Self {
+        let mut context = Self {
             installed,
             node,
             now,
             workloads: workloads(installed, node),
         };
 
-        let mut known: BTreeSet<String> =
-            scene.csi_drivers().into_iter().map(String::from).collect();
+        let mut known: BTreeSet<String> = context
+            .csi_drivers()
+            .into_iter()
+            .map(String::from)
+            .collect();
         known.extend(wanted.into_iter().map(String::from));
-        for workload in &mut scene.workloads {
+        for workload in &mut context.workloads {
             workload.csi_driver = workload.find_csi_driver(&known);
         }
-        scene.pair_by_first_word();
-        scene.pair_the_last_driver();
-        scene
+        context.pair_by_first_word();
+        context.pair_remaining_driver();
+        context
     }
 
-    /// The names of the CSIDrivers that no workload is known to serve.
+    /// Returns the names of the CSIDrivers that are not matched to a workload.
     fn unserved_drivers(&self) -> Vec<&'a str> {
         let objects = self.installed.csidrivers.iter().flatten();
         objects
@@ -94,7 +100,7 @@ impl<'a> Scene<'a> {
         }
     }
 
-    fn pair_the_last_driver(&mut self) {
+    fn pair_remaining_driver(&mut self) {
         let [driver] = self.unserved_drivers()[..] else {
             return;
         };
@@ -111,7 +117,7 @@ impl<'a> Scene<'a> {
         !self.node.name.is_empty()
     }
 
-    /// The CSI drivers of which there is any sign.
+    /// Returns every CSI driver that has a CSIDriver, a CSINode entry or a workload.
     pub(crate) fn csi_drivers(&self) -> BTreeSet<&str> {
         let mut names = BTreeSet::new();
         names.extend(
@@ -134,7 +140,8 @@ impl<'a> Scene<'a> {
         names
     }
 
-    /// A driver may have several DaemonSets, such as one for each operating system.
+    /// Returns the workloads that run a CSI driver. A driver may have several DaemonSets, such as
+    /// one for each operating system.
     pub(crate) fn serving_csi(&self, driver: &str) -> Vec<&Workload<'a>> {
         let workloads = self.workloads.iter();
         workloads
@@ -142,7 +149,7 @@ impl<'a> Scene<'a> {
             .collect()
     }
 
-    /// Those that may be behind a device resource, or a DRA driver.
+    /// Returns the workloads that may provide the device resource or DRA driver `name`.
     pub(crate) fn serving(&self, name: &str) -> Vec<&Workload<'a>> {
         let is_resource = name.contains('/');
         let mut candidates =
@@ -160,7 +167,8 @@ impl<'a> Scene<'a> {
             return candidates;
         }
 
-        // One that names something else which the node has is that thing's plugin.
+        // A workload that mentions another of the node's resources or DRA drivers belongs to that
+        // one.
         let mut others = Vec::from_iter(
             self.node
                 .slices
@@ -177,9 +185,9 @@ impl<'a> Scene<'a> {
         candidates.retain(|workload| {
             let is_of_its_type =
                 is_resource != (workload.spec.kind() == Some(Kind::SelfRegistering));
-            let is_anothers = workload.csi_driver.is_some()
+            let belongs_to_other = workload.csi_driver.is_some()
                 || others.iter().any(|other| workload.mentions(other));
-            is_of_its_type && !is_anothers && workload.is_called_after(name)
+            is_of_its_type && !belongs_to_other && workload.is_named_after(name)
         });
         candidates
     }
@@ -187,33 +195,34 @@ impl<'a> Scene<'a> {
 
 fn workloads<'a>(installed: &'a Installed, node: &'a NodeFacts) -> Vec<Workload<'a>> {
     let mut pods = Vec::from_iter(node.plugin_pods());
-    // In an update a DaemonSet has two pods. The one that stays comes first.
+    // During an update a DaemonSet can have two pods on the node. Sort the pod that will stay
+    // first.
     pods.sort_by_key(|pod| {
         (
-            pod.is_being_deleted() || pod.has_ended(),
+            pod.is_being_deleted() || pod.has_terminated(),
             std::cmp::Reverse(pod.metadata.creation_timestamp),
         )
     });
 
     let mut workloads = Vec::new();
-    for set in installed.daemonsets.iter().flatten() {
+    for daemonset in installed.daemonsets.iter().flatten() {
         let pod = pods
             .iter()
             .copied()
-            .find(|pod| pod.is_owned_by(&set.metadata));
-        pods.retain(|pod| !pod.is_owned_by(&set.metadata));
-        let spec = pod.map_or(set.template(), |pod| &pod.spec);
+            .find(|pod| pod.is_owned_by(&daemonset.metadata));
+        pods.retain(|pod| !pod.is_owned_by(&daemonset.metadata));
+        let spec = pod.map_or(daemonset.template(), |pod| &pod.spec);
         workloads.push(Workload::new(
-            Some(set),
+            Some(daemonset),
             pod,
-            &set.metadata,
+            &daemonset.metadata,
             PluginSpec(spec),
             node,
         ));
     }
     for pod in pods
         .into_iter()
-        .filter(|pod| !pod.has_ended() && !pod.is_being_deleted())
+        .filter(|pod| !pod.has_terminated() && !pod.is_being_deleted())
     {
         workloads.push(Workload::new(
             None,
@@ -228,14 +237,14 @@ fn workloads<'a>(installed: &'a Installed, node: &'a NodeFacts) -> Vec<Workload<
 
 impl<'a> Workload<'a> {
     fn new(
-        set: Option<&'a DaemonSet>,
+        daemonset: Option<&'a DaemonSet>,
         pod: Option<&'a Pod>,
         metadata: &'a Metadata,
         spec: PluginSpec<'a>,
         node: &'a NodeFacts,
     ) -> Self {
         let log_of = |name: &str| node.log_of(pod?, name)?.as_ref().ok();
-        // A registrar speaks for its driver.
+        // If the pod has a registrar, only the registrar's log is relevant.
         let logs = match spec.registrar() {
             Some(registrar) => Vec::from_iter(log_of(&registrar.name)),
             None => spec
@@ -246,7 +255,7 @@ impl<'a> Workload<'a> {
                 .collect(),
         };
         Self {
-            set,
+            daemonset,
             pod,
             metadata,
             spec,
@@ -255,10 +264,13 @@ impl<'a> Workload<'a> {
         }
     }
 
-    /// The log that tells of its registration.
+    /// Returns the log that reports the plugin's registration, or else the first log.
     pub(crate) fn log(&self) -> Option<&'a Log> {
-        let with_verdict = self.logs.iter().find(|log| log.verdict().is_some());
-        with_verdict.or(self.logs.first()).copied()
+        let with_state = self
+            .logs
+            .iter()
+            .find(|log| log.registration_state().is_some());
+        with_state.or(self.logs.first()).copied()
     }
 
     pub(crate) fn is_unnamed_csi_driver(&self) -> bool {
@@ -294,9 +306,10 @@ impl<'a> Workload<'a> {
         self.is_set_up_with(name) || self.logs.iter().any(|log| has_name(log.text(), name))
     }
 
-    /// Whether its name or its images have a word of `name`, as `nvidia-device-plugin` has of
-    /// `nvidia.com/gpu`; or its settings have a resource's last part.
-    fn is_called_after(&self, name: &str) -> bool {
+    /// Whether the workload appears to be named after `name`. That is so if its name or an image
+    /// contains the vendor, as `nvidia-device-plugin` does for `nvidia.com/gpu`, or if its name or
+    /// settings contain the part of the resource name after the slash.
+    fn is_named_after(&self, name: &str) -> bool {
         let (domain, resource) = name.split_once('/').unwrap_or((name, ""));
         let vendor = domain.rsplit('.').nth(1).unwrap_or(domain);
 
@@ -308,7 +321,7 @@ impl<'a> Workload<'a> {
             .map(|container| container.image.as_str());
         let titles = images.chain([self.metadata.name.as_str()]);
         let mut words = titles.flat_map(|title| title.split(|c: char| !c.is_ascii_alphanumeric()));
-        // `amdgpu` is one word.
+        // Also match the vendor and the resource written as one word, such as `amdgpu`.
         let is_in_title = words.any(|word| {
             word.strip_prefix(vendor)
                 .is_some_and(|rest| rest.is_empty() || rest == resource)
@@ -321,7 +334,7 @@ impl<'a> Workload<'a> {
     }
 }
 
-/// Whether `text` has `name`, and not just a longer name that it is a part of.
+/// Whether `text` contains `name` as a whole name, and not just as part of a longer one.
 pub(crate) fn has_name(text: &str, name: &str) -> bool {
     let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
     text.match_indices(name).any(|(start, _)| {
@@ -339,7 +352,7 @@ mod tests {
     use super::has_name;
 
     #[test]
-    fn a_part_of_a_longer_name_is_not_that_name() {
+    fn part_of_a_longer_name_does_not_match() {
         assert!(has_name("--name=a.com", "a.com"));
         assert!(has_name("/registry/a.com-reg.sock", "a.com"));
         assert!(!has_name("--name=csi.a.com", "a.com"));

@@ -1,4 +1,4 @@
-//! The plugins that a cluster has, whatever the node.
+//! The cluster-wide objects that show which plugins are installed.
 
 use nodeplug_kube::migration::Controller;
 
@@ -8,17 +8,17 @@ use crate::doctor::facts::objects::{CsiDriver, DaemonSet};
 use crate::doctor::facts::reader::{Read, Reader};
 
 pub(crate) struct Installed {
-    /// Those that may be a plugin's.
+    /// Only the DaemonSets that may run a plugin.
     pub(crate) daemonsets: Read<Vec<DaemonSet>>,
     pub(crate) csidrivers: Read<Vec<CsiDriver>>,
-    /// The minor release of the API server.
+    /// The API server's minor version.
     pub(crate) release: Read<u32>,
 }
 
 impl Installed {
     pub(crate) async fn read(reader: &Reader<'_>) -> Self {
-        let keep_plugins = |sets: &mut Vec<DaemonSet>| {
-            sets.retain(|set| PluginSpec(set.template()).kind().is_some());
+        let keep_plugins = |daemonsets: &mut Vec<DaemonSet>| {
+            daemonsets.retain(|daemonset| PluginSpec(daemonset.template()).kind().is_some());
             true
         };
         let (daemonsets, csidrivers, release) = tokio::join!(
@@ -42,7 +42,7 @@ impl Installed {
         self.release.clone().map(Controller::of_release)
     }
 
-    /// The path of DRA's API, in the newest version that the server can have.
+    /// Returns the path of the DRA API, in the newest version that the server can serve.
     pub(super) fn dra_api(&self) -> &'static str {
         match self.release {
             Ok(..=33) => "/apis/resource.k8s.io/v1beta1",

@@ -1,24 +1,25 @@
-//! The end of a container's log, and what a registrar says in it.
+//! Interprets the tail of a container's log, especially a registrar's.
 
-/// A line that starts a crash. What follows is a stack trace or the usage, and says less.
+/// The prefixes of a line that reports a crash. The lines after it are a stack trace or a usage
+/// text, which are less useful.
 const FATAL_STARTS: [&str; 4] = [
     "panic: ",
     "fatal error: ",
     "flag provided but not defined",
     "error: unexpected argument",
 ];
-const LAST_WORDS: usize = 5;
+const MAX_ERROR_LINES: usize = 5;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Log(String);
 
-/// The latest that a registrar has heard from the kubelet.
+/// The state of a registration, according to the registrar's log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verdict<'a> {
-    /// It has its socket, and has heard nothing.
-    Awaited,
+pub(crate) enum RegistrationState<'a> {
+    /// The registrar has created its socket, and the kubelet has not reported a result yet.
+    Waiting,
     Registered,
-    /// The kubelet's words, with whatever the registrar has added.
+    /// Contains the kubelet's error message, and anything that the registrar appended to the line.
     Refused(&'a str),
 }
 
@@ -39,30 +40,33 @@ impl Log {
         self.0.lines().filter(|line| !line.trim().is_empty())
     }
 
-    /// The few lines that are likeliest to say why it has ended.
-    pub(crate) fn last_words(&self) -> Vec<&str> {
+    /// Returns the few lines that are most likely to explain why the container exited.
+    pub(crate) fn error_lines(&self) -> Vec<&str> {
         let lines = Vec::from_iter(self.lines());
         let is_fatal = |line: &&str| {
             FATAL_STARTS.iter().any(|start| line.starts_with(start)) || is_klog_fatal(line)
         };
         match lines.iter().rposition(is_fatal) {
             Some(index) => vec![lines[index]],
-            None => lines[lines.len().saturating_sub(LAST_WORDS)..].to_vec(),
+            None => lines[lines.len().saturating_sub(MAX_ERROR_LINES)..].to_vec(),
         }
     }
 
-    /// It knows the words of upstream's registrar, of ours, and of a plugin on our SDK.
-    pub(crate) fn verdict(&self) -> Option<Verdict<'_>> {
-        self.lines().rev().find_map(verdict_in)
+    /// Returns the latest state of the registration. This recognizes the messages of upstream's
+    /// registrar, of our registrar, and of plugins that use our SDK.
+    pub(crate) fn registration_state(&self) -> Option<RegistrationState<'_>> {
+        self.lines().rev().find_map(state_in_line)
     }
 
-    /// Whether the kubelet has ever called. A registrar that makes its socket again waits anew.
+    /// Whether the kubelet has ever reported a result. The latest state does not show this, because
+    /// a registrar that recreates its socket starts waiting again.
     pub(crate) fn was_ever_called(&self) -> bool {
-        let mut verdicts = self.lines().filter_map(verdict_in);
-        verdicts.any(|verdict| verdict != Verdict::Awaited)
+        let mut states = self.lines().filter_map(state_in_line);
+        states.any(|registration_state| registration_state != RegistrationState::Waiting)
     }
 
-    /// The line in which a registrar says that it cannot reach its driver, if that is still so.
+    /// Returns the line in which a registrar logs that it cannot reach its driver, unless it has
+    /// reached the driver since.
     pub(crate) fn waits_for_driver(&self) -> Option<&str> {
         const WAITS: [&str; 3] = [
             "waiting for the driver at",
@@ -73,14 +77,16 @@ impl Log {
             if WAITS.iter().any(|words| line.contains(words)) {
                 return Some(line);
             }
-            if line.contains("the driver is back") || verdict_in(line) == Some(Verdict::Awaited) {
+            if line.contains("the driver is back")
+                || state_in_line(line) == Some(RegistrationState::Waiting)
+            {
                 break;
             }
         }
         None
     }
 
-    /// The name that a registrar got from its driver.
+    /// Returns the name that a registrar got from its driver.
     pub(super) fn driver_name(&self) -> Option<&str> {
         self.lines().rev().find_map(|line| {
             if let Some((before, _)) = line.split_once("-reg.sock") {
@@ -92,30 +98,30 @@ impl Log {
     }
 }
 
-/// Such a line starts like `F1225 19:44:53`.
+/// Whether this is a fatal klog line, which starts like `F1225 19:44:53`.
 fn is_klog_fatal(line: &str) -> bool {
     let date = line.strip_prefix('F').and_then(|rest| rest.get(..4));
     date.is_some_and(|date| date.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
-fn verdict_in(line: &str) -> Option<Verdict<'_>> {
+fn state_in_line(line: &str) -> Option<RegistrationState<'_>> {
     if let Some(start) = line.find("RegisterPlugin error") {
-        return Some(Verdict::Refused(&line[start..]));
+        return Some(RegistrationState::Refused(&line[start..]));
     }
 
-    // Upstream prints the message as Go does, and that has changed with its versions.
+    // Upstream logs the status in Go's formatting, which differs between its versions.
     if line.contains("NotifyRegistrationStatus") {
         let letters: String = line.chars().filter(char::is_ascii_alphabetic).collect();
         if letters.to_lowercase().contains("pluginregisteredtrue") {
-            return Some(Verdict::Registered);
+            return Some(RegistrationState::Registered);
         }
     }
     if line.ends_with("INFO registered") || line.contains(r#":"registered""#) {
-        return Some(Verdict::Registered);
+        return Some(RegistrationState::Registered);
     }
 
     if line.contains("Registration Server started") || line.contains("waiting for the kubelet") {
-        return Some(Verdict::Awaited);
+        return Some(RegistrationState::Waiting);
     }
     None
 }
@@ -132,7 +138,7 @@ mod tests {
     }
 
     #[test]
-    fn each_registrar_has_words_for_its_success() {
+    fn the_success_message_of_each_registrar_is_recognized() {
         for line in [
             "Received NotifyRegistrationStatus call: &RegistrationStatus{PluginRegistered:true,Error:,}",
             r#""Received NotifyRegistrationStatus call" status="plugin_registered:true""#,
@@ -140,34 +146,37 @@ mod tests {
             r#"{"msg":"registered","v":0}"#,
         ] {
             assert_eq!(
-                log(&[STARTED, line]).verdict(),
-                Some(Verdict::Registered),
+                log(&[STARTED, line]).registration_state(),
+                Some(RegistrationState::Registered),
                 "{line}"
             );
         }
     }
 
     #[test]
-    fn the_last_verdict_counts() {
+    fn the_last_registration_status_wins() {
         let refusal = "WARN refused: RegisterPlugin error -- no";
-        let refused = Verdict::Refused("RegisterPlugin error -- no");
+        let refused = RegistrationState::Refused("RegisterPlugin error -- no");
         assert_eq!(
-            log(&["INFO registered", refusal, "noise"]).verdict(),
+            log(&["INFO registered", refusal, "noise"]).registration_state(),
             Some(refused)
         );
-        assert_eq!(log(&[refusal, STARTED]).verdict(), Some(Verdict::Awaited));
-        assert_eq!(log(&["noise"]).verdict(), None);
+        assert_eq!(
+            log(&[refusal, STARTED]).registration_state(),
+            Some(RegistrationState::Waiting)
+        );
+        assert_eq!(log(&["noise"]).registration_state(), None);
     }
 
     #[test]
-    fn a_registrar_that_waits_anew_has_been_called() {
+    fn a_registrar_that_is_waiting_again_still_counts_as_called() {
         let waiting = "INFO waiting for the kubelet";
         assert!(log(&[waiting, "INFO registered", waiting]).was_ever_called());
         assert!(!log(&[waiting]).was_ever_called());
     }
 
     #[test]
-    fn each_registrar_names_its_driver() {
+    fn the_driver_name_is_parsed_from_each_registrars_log() {
         assert_eq!(log(&[STARTED]).driver_name(), Some("a.b"));
         assert_eq!(
             log(&["INFO registering a.b in /registration"]).driver_name(),
@@ -176,7 +185,7 @@ mod tests {
     }
 
     #[test]
-    fn a_wait_for_the_driver_ends_when_it_is_back() {
+    fn waiting_for_the_driver_ends_when_the_registrar_reconnects() {
         let waits = "WARN waiting for the driver at -csi-address: refused";
         assert_eq!(log(&[STARTED, waits]).waits_for_driver(), Some(waits));
         assert_eq!(
@@ -187,9 +196,9 @@ mod tests {
     }
 
     #[test]
-    fn the_last_words_are_the_cause_and_not_its_stack_trace() {
+    fn the_error_lines_are_the_panic_and_not_its_stack_trace() {
         let lines = ["starting", "panic: no zone", "a", "b", "c", "d", "e", "f"];
-        assert_eq!(log(&lines).last_words(), ["panic: no zone"]);
-        assert_eq!(log(&lines[2..]).last_words(), ["b", "c", "d", "e", "f"]);
+        assert_eq!(log(&lines).error_lines(), ["panic: no zone"]);
+        assert_eq!(log(&lines[2..]).error_lines(), ["b", "c", "d", "e", "f"]);
     }
 }

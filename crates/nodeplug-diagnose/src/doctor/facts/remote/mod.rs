@@ -1,27 +1,27 @@
-//! What the API server shows of a pod, of a node, and of the plugins that they depend on.
+//! Reads a pod, a node, and the plugins that they depend on from the API server.
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `pod`, `volume` | Read a pod, and the claims and volumes that it names |
-//! | `node` | Reads a node, its pods, and the events and logs of the plugins among those |
+//! | `pod`, `volume` | Read a pod, and the claims and volumes that it references |
+//! | `node` | Reads a node, its pods, and the events and logs of its plugin pods |
 //! | `installed` | Reads the DaemonSets and the CSIDrivers |
-//! | `plugin_spec`, `log` | Understand a plugin's manifest, and its log |
-//! | `scene` | Works out which DaemonSet and which pod are behind which plugin |
+//! | `plugin_spec`, `log` | Interpret a plugin's pod spec and its log |
+//! | `context` | Determines which DaemonSet and which pod run each plugin |
 
+mod context;
 mod installed;
 mod log;
 mod node;
 mod plugin_spec;
 mod pod;
-mod context;
 mod volume;
 
+pub(crate) use context::{NodeContext, Workload, has_name};
 pub(crate) use installed::Installed;
-pub(crate) use log::{Log, Verdict};
+pub(crate) use log::{Log, RegistrationState};
 pub(crate) use node::NodeFacts;
 pub(crate) use plugin_spec::{Kind, Location, PluginSpec, REGISTRATION_PATH, Role};
 pub(crate) use pod::{DraClaim, PodFacts};
-pub(crate) use context::{Scene, Workload, has_name};
 pub(crate) use volume::{Backend, ClaimFacts, CsiVolume, VolumeFacts};
 
 use super::objects::{Event, Metadata};

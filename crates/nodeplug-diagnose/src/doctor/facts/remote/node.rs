@@ -1,4 +1,5 @@
-//! One node from afar: its objects, its pods, and what the plugins among those have to say.
+//! Reads one node through the API server: its objects, its pods, and the events and logs of its
+//! plugin pods.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -17,31 +18,32 @@ use crate::doctor::facts::cluster::{listed_driver, read_csinode, read_node, read
 use crate::doctor::facts::objects::{Container, Event, Lease, Metadata, Node, Pod, ResourceSlice};
 use crate::doctor::facts::reader::{Read, Reader, Unread, encode};
 
-/// A log comes through the kubelet, and the API server waits long for one that has gone.
+/// The API server fetches logs from the kubelet, and waits a long time if the kubelet is
+/// unreachable.
 const LOG_DEADLINE: Duration = Duration::from_secs(2);
 const LOG_LINES: usize = 300;
 const LOG_BYTES: usize = 512 << 10;
 
 pub(crate) struct NodeFacts {
-    /// It is empty for a pod that no node fits.
+    /// Empty if no node matches the pod.
     pub(crate) name: String,
     pub(crate) node: Read<Option<Node>>,
     pub(crate) csinode: Read<Option<CSINode>>,
     pub(crate) lease: Read<Option<Lease>>,
-    /// Those that are on it, and those of DaemonSets that wait to be.
+    /// The pods on the node, and the unscheduled DaemonSet pods that are meant for it.
     pub(crate) pods: Read<Vec<Pod>>,
     pub(crate) uses: Read<Vec<VolumeUse>>,
     pub(crate) slices: Read<Vec<ResourceSlice>>,
-    /// The kubelet's root, if it has been looked up on the node.
+    /// The kubelet's root directory, if the debug pod has found it.
     pub(crate) root: Option<PathBuf>,
-    /// By the UID of a plugin's pod or DaemonSet.
+    /// Keyed by the UID of a plugin's pod or DaemonSet.
     pub(crate) events: HashMap<String, Read<Vec<Event>>>,
-    /// By the UID of a plugin's pod, and its container's name.
+    /// Keyed by the UID of a plugin's pod and the container's name.
     pub(crate) logs: HashMap<(String, String), Read<Log>>,
 }
 
 impl NodeFacts {
-    /// A node of which nothing is known to exist.
+    /// Returns the facts of a node that has no objects and no pods.
     pub(crate) fn empty(name: &str) -> Self {
         Self {
             name: name.to_owned(),
@@ -94,18 +96,21 @@ impl NodeFacts {
         let mut wanted_events = Vec::new();
         let mut wanted_logs = Vec::new();
         for pod in self.plugin_pods() {
-            if pod.is_pending() || pod.runs_nothing() {
+            if pod.is_pending() || pod.has_no_running_container() {
                 wanted_events.push(&pod.metadata);
             }
             let containers = pod
                 .spec
                 .all_containers()
-                .filter(|container| has_log_of_use(pod, container));
+                .filter(|container| has_useful_log(pod, container));
             wanted_logs.extend(containers.map(|container| (pod, container)));
         }
-        for set in installed.daemonsets.iter().flatten() {
-            if !self.plugin_pods().any(|pod| pod.is_owned_by(&set.metadata)) {
-                wanted_events.push(&set.metadata);
+        for daemonset in installed.daemonsets.iter().flatten() {
+            if !self
+                .plugin_pods()
+                .any(|pod| pod.is_owned_by(&daemonset.metadata))
+            {
+                wanted_events.push(&daemonset.metadata);
             }
         }
 
@@ -133,7 +138,7 @@ impl NodeFacts {
         listed_driver(self.known_csinode(), name)
     }
 
-    /// The CSI drivers that its pods' volumes name.
+    /// Returns the CSI drivers that the volumes of the node's pods use.
     pub(crate) fn used_csi_drivers(&self) -> impl Iterator<Item = &str> {
         self.uses
             .iter()
@@ -144,7 +149,8 @@ impl NodeFacts {
             })
     }
 
-    /// Whether one of its pods has a volume of this driver, or of the plugin that it replaces.
+    /// Whether a pod on the node has a volume of this driver, or of the in-tree plugin that the
+    /// driver replaces.
     pub(crate) fn needs(&self, driver: &str) -> bool {
         let mut in_tree = self
             .uses
@@ -160,7 +166,7 @@ impl NodeFacts {
         pods.filter(|pod| PluginSpec(&pod.spec).kind().is_some())
     }
 
-    /// Where they were not asked for, there are none.
+    /// Returns an object's events. The list is empty if they were not requested.
     pub(crate) fn events_of(&self, object: &Metadata) -> Read<&[Event]> {
         match self.events.get(&object.uid) {
             Some(events) => events.as_deref().map_err(Unread::clone),
@@ -175,7 +181,7 @@ impl NodeFacts {
 }
 
 async fn read_pods(reader: &Reader<'_>, node: &str) -> Read<Vec<Pod>> {
-    // With this version the server answers from its cache, which has an index by node.
+    // With `resourceVersion=0` the server responds from its cache, which is indexed by node.
     let path = |fields: &str| {
         format!(
             "/api/v1/pods?resourceVersion=0&fieldSelector={}",
@@ -192,7 +198,7 @@ async fn read_pods(reader: &Reader<'_>, node: &str) -> Read<Vec<Pod>> {
         reader.list(what, &unscheduled)
     );
     let mut pods = on_node?;
-    // A node's own identity may list only the first kind.
+    // A kubelet's credentials may list only the pods on its node, so ignore an error here.
     pods.extend(unscheduled.unwrap_or_default());
     pods.retain(|pod| pod.node() == Some(node));
     Ok(pods)
@@ -211,7 +217,7 @@ async fn read_slices(
     reader.list("the node's ResourceSlices", &path).await
 }
 
-fn has_log_of_use(pod: &Pod, container: &Container) -> bool {
+fn has_useful_log(pod: &Pod, container: &Container) -> bool {
     let Some(status) = pod.container_status(&container.name) else {
         return false;
     };
@@ -221,10 +227,10 @@ fn has_log_of_use(pod: &Pod, container: &Container) -> bool {
 }
 
 async fn read_log(reader: &Reader<'_>, pod: &Pod, container: &Container) -> Read<Log> {
-    // The last words of a driver that has been started again are in the log of its run before.
+    // If the driver has been restarted, its error is in the log of the previous run.
     let status = pod.container_status(&container.name);
     let previous = PluginSpec(&pod.spec).role(container) == Role::Driver
-        && status.is_some_and(|status| status.is_between_crashes(reader.now()));
+        && status.is_some_and(|status| status.is_crash_looping(reader.now()));
     let path = format!(
         "/api/v1/namespaces/{}/pods/{}/log?container={}&previous={previous}&tailLines={LOG_LINES}&limitBytes={LOG_BYTES}",
         encode(&pod.metadata.namespace),
@@ -234,12 +240,12 @@ async fn read_log(reader: &Reader<'_>, pod: &Pod, container: &Container) -> Read
 
     let what = format!("the log of {}", pod.metadata.full_name());
     let Ok(answer) = timeout(LOG_DEADLINE, reader.bytes(&what, &path)).await else {
-        let reason = format!("the node's kubelet gave no answer within {LOG_DEADLINE:?}");
+        let reason = format!("the node's kubelet did not respond within {LOG_DEADLINE:?}");
         return Err(Unread { what, reason });
     };
     let bytes = answer?.unwrap_or_default();
     if bytes.len() >= LOG_BYTES {
-        // The limit cuts off the end, which is the part that counts.
+        // The byte limit cuts off the end of the log, which is the part that matters.
         let reason = "its lines are too long".to_owned();
         return Err(Unread { what, reason });
     }

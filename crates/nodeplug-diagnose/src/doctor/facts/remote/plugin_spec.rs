@@ -1,4 +1,4 @@
-//! Reads a pod's spec as that of a plugin: what each container is for, and where its sockets are.
+//! Interprets a plugin's pod spec: the role of each container, and the location of its sockets.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use crate::doctor::facts::objects::{Container, PodSpec};
 /// The registrar's flag for the driver's socket on the node.
 pub(crate) const REGISTRATION_PATH: &str = "kubelet-registration-path";
 const DEVICE_PLUGINS: &str = "device-plugins";
-/// In the names or the images of the containers that stand beside a CSI driver.
+/// Words in a container's name or image that identify a CSI sidecar.
 const SIDECARS: [&str; 6] = [
     "liveness",
     "provisioner",
@@ -21,16 +21,16 @@ const SIDECARS: [&str; 6] = [
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct PluginSpec<'a>(pub(crate) &'a PodSpec);
 
-/// What a spec shows of the type of its plugin.
+/// The type of plugin that a pod spec suggests.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// It has a registrar.
+    /// The pod has a registrar container.
     Csi,
-    /// It mounts the directory of `kubelet.sock`.
+    /// The pod mounts the directory of `kubelet.sock`.
     Device,
-    /// It mounts the registry and has no registrar, as a DRA driver does.
+    /// The pod mounts the registry and has no registrar, as is usual for a DRA driver.
     SelfRegistering,
-    /// It mounts the kubelet's whole root, as many programs do that are no plugin.
+    /// The pod mounts the kubelet's whole root. Many programs that are not plugins do that too.
     Unclear,
 }
 
@@ -39,11 +39,11 @@ pub(crate) enum Role {
     Registrar,
     /// The plugin itself, or an init container that it waits for.
     Driver,
-    /// The plugin works without it.
+    /// A container that the plugin does not need in order to work.
     Other,
 }
 
-/// Where one of a container's paths leads.
+/// Where a path in a container is stored.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Location {
     OnNode {
@@ -64,9 +64,10 @@ impl Location {
 }
 
 impl<'a> PluginSpec<'a> {
-    /// `None` means that it is no plugin.
+    /// Returns the type of plugin, or `None` if the pod is not a plugin.
     pub(crate) fn kind(self) -> Option<Kind> {
-        // Without this, any user's pod could pass for a driver, and write its own fix.
+        // Require a hostPath. Otherwise any user's pod could pose as a driver, and control the fix
+        // that `doctor` suggests.
         let mut volumes = self.0.volumes.iter();
         if !volumes.any(|volume| volume.host_path.is_some()) {
             return None;
@@ -102,7 +103,7 @@ impl<'a> PluginSpec<'a> {
             return Role::Other;
         }
 
-        // A driver may itself be called like a sidecar, as hostpath-provisioner is.
+        // A driver's own name may look like a sidecar's, as hostpath-provisioner does.
         let has_plain_driver = self.0.containers.iter().any(|other| {
             !is_named_as_sidecar(other) && !self.is_registrar(other) && self.mounts_a_socket(other)
         });
@@ -131,26 +132,26 @@ impl<'a> PluginSpec<'a> {
         })
     }
 
-    /// Whether a mount that it makes can reach the node.
+    /// Whether mounts that are created in the pod can propagate to the node.
     pub(crate) fn shares_mounts(self) -> bool {
         let containers = self.0.all_containers();
         let mut mounts = containers.flat_map(|container| &container.volume_mounts);
         mounts.any(|mount| mount.mount_propagation == "Bidirectional")
     }
 
-    /// Where the registrar finds its driver.
+    /// Returns the socket on which the registrar connects to its driver.
     pub(crate) fn endpoint(self) -> Option<Location> {
         let registrar = self.registrar()?;
         let address = flag(registrar, "csi-address").unwrap_or_else(|| "/run/csi/socket".into());
         self.locate(registrar, address.trim_start_matches("unix://"))
     }
 
-    /// Where the registrar tells the kubelet that the driver is.
+    /// Returns the driver's socket path that the registrar reports to the kubelet.
     pub(crate) fn registration_path(self) -> Option<String> {
         flag(self.registrar()?, REGISTRATION_PATH).filter(|path| !path.contains('$'))
     }
 
-    /// What it takes for the kubelet's registry.
+    /// Returns the directory that the plugin uses as the kubelet's registry.
     pub(crate) fn registry(self) -> Option<Location> {
         let Some(registrar) = self.registrar() else {
             return self.mounted(REGISTRY).or_else(|| self.in_root(REGISTRY));
@@ -160,7 +161,7 @@ impl<'a> PluginSpec<'a> {
         self.locate(registrar, &dir)
     }
 
-    /// What it takes for the directory of `kubelet.sock`.
+    /// Returns the directory in which the plugin expects `kubelet.sock`.
     pub(crate) fn device_plugins(self) -> Option<Location> {
         let mounted = self
             .mounted(DEVICE_PLUGINS)
@@ -168,7 +169,7 @@ impl<'a> PluginSpec<'a> {
         mounted.or_else(|| self.in_root(DEVICE_PLUGINS))
     }
 
-    /// The values of the flags and variables that usually give a driver its name.
+    /// Returns the driver's name, if one of the usual flags or environment variables sets it.
     pub(super) fn stated_name(self) -> Option<String> {
         self.0.containers.iter().find_map(|container| {
             let mut variables = container
@@ -183,8 +184,8 @@ impl<'a> PluginSpec<'a> {
         })
     }
 
-    /// The words that may be its driver's name, the likeliest first. The registration path comes
-    /// last, since it is often copied from another driver's manifest.
+    /// Returns candidates for the driver's name, most likely first. The registration path comes
+    /// last, because it is often copied from another driver's manifest.
     pub(super) fn possible_names(self) -> Vec<String> {
         let mut names = Vec::new();
         for container in &self.0.containers {
@@ -200,7 +201,7 @@ impl<'a> PluginSpec<'a> {
         names
     }
 
-    /// Its arguments, its variables' values and its host paths.
+    /// Returns the pod's arguments, environment variable values and host paths.
     pub(super) fn settings(self) -> Vec<String> {
         let mut settings = Vec::new();
         for container in self.0.all_containers() {
@@ -211,7 +212,8 @@ impl<'a> PluginSpec<'a> {
         settings
     }
 
-    /// `None` if the path has a variable whose value the spec does not show.
+    /// Maps a container's path to its location. Returns `None` if the path contains a variable
+    /// whose value is not in the spec.
     fn locate(self, container: &Container, path: &str) -> Option<Location> {
         if path.contains('$') {
             return None;
@@ -237,7 +239,7 @@ impl<'a> PluginSpec<'a> {
         Some(Location::InPod(path.to_owned()))
     }
 
-    /// The hostPath that has this last name, on the node or in a container.
+    /// Finds a hostPath mount whose last path component is `name`, on the node or in the container.
     fn mounted(self, name: &str) -> Option<Location> {
         for container in &self.0.containers {
             for mount in &container.volume_mounts {
@@ -252,7 +254,7 @@ impl<'a> PluginSpec<'a> {
         None
     }
 
-    /// A directory in the kubelet's root, if it mounts all of that.
+    /// Returns a subdirectory of the kubelet's root, if the pod mounts the whole root.
     fn in_root(self, name: &str) -> Option<Location> {
         let Location::OnNode { volume, path } = self.mounted("kubelet")? else {
             return None;
@@ -279,12 +281,13 @@ fn is_named_as_sidecar(container: &Container) -> bool {
     SIDECARS.iter().any(has)
 }
 
-/// A container's command line, with its variables filled in. A shell's script is split too.
+/// Returns a container's command line as words, with its variables expanded. An inline shell script
+/// is split into words too.
 fn words(container: &Container) -> Vec<String> {
     let mut line = [container.command.join(" "), container.args.join(" ")].join(" ");
-    // A variable may use those before it.
+    // Expand in reverse order, because a variable may refer to earlier ones.
     for variable in container.env.iter().rev() {
-        // The limit keeps variables that double each other from filling the memory.
+        // The limit prevents exponential expansion from using up all memory.
         if !variable.value.is_empty() && line.len() < 1 << 16 {
             line = line.replacen(&format!("$({})", variable.name), &variable.value, 16);
         }
@@ -294,7 +297,8 @@ fn words(container: &Container) -> Vec<String> {
         .collect()
 }
 
-/// The value of a flag as Go reads it: after one dash or two, and the last one wins.
+/// Returns a flag's value as Go parses it: the flag has one or two dashes, and the last occurrence
+/// wins.
 fn flag(container: &Container, name: &str) -> Option<String> {
     let words = words(container);
     let mut found = None;
@@ -318,7 +322,7 @@ mod tests {
 
     use super::*;
 
-    /// In the manner of the cloud providers' charts.
+    /// Returns a pod spec in the style of the cloud providers' charts.
     fn chart() -> PodSpec {
         let endpoint = json!({"name": "plugin", "mountPath": "/csi/"});
         let spec = json!({

@@ -1,4 +1,4 @@
-//! One pod from afar, with the objects that it names.
+//! Reads one pod through the API server, with the objects that it references.
 
 use futures_util::future::join_all;
 
@@ -12,15 +12,15 @@ use crate::doctor::facts::reader::{Read, Reader, encode};
 pub(crate) struct PodFacts {
     pub(crate) pod: Pod,
     pub(crate) events: Read<Vec<Event>>,
-    /// Those that a plugin may be behind.
+    /// Only the volumes that may need a plugin.
     pub(crate) volumes: Vec<VolumeFacts>,
     pub(crate) claims: Vec<DraClaim>,
 }
 
 pub(crate) struct DraClaim {
-    /// Its name in the pod.
+    /// The claim's name in the pod spec.
     pub(crate) reference: String,
-    /// `None` until it has been made from its template.
+    /// The name of the ResourceClaim. `None` until it has been created from its template.
     pub(crate) name: Option<String>,
     pub(crate) claim: Read<Option<ResourceClaim>>,
     /// These are read only for a claim that is not allocated.
@@ -28,7 +28,8 @@ pub(crate) struct DraClaim {
 }
 
 impl PodFacts {
-    /// Reads what does not depend on the pod's node. [`place_on`](Self::place_on) does the rest.
+    /// Reads the facts that do not depend on the pod's node. [`place_on`](Self::place_on) reads the
+    /// rest.
     pub(crate) async fn read(reader: &Reader<'_>, installed: &Installed, pod: Pod) -> Self {
         let volumes = pod
             .spec
@@ -85,7 +86,7 @@ impl PodFacts {
             || !spec.resource_claims.is_empty()
     }
 
-    /// The names of the drivers that it is known to need.
+    /// Returns the CSI drivers that the pod is known to need.
     pub(crate) fn csi_drivers(&self) -> impl Iterator<Item = &str> {
         self.volumes
             .iter()

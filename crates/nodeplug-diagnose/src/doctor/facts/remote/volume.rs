@@ -1,4 +1,4 @@
-//! One volume of a pod: its claim, its PersistentVolume, what serves it, and its attachment.
+//! Reads one volume of a pod: its claim, its PersistentVolume, its backend and its attachment.
 
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume};
 use k8s_openapi::api::storage::v1::CSINode;
@@ -13,7 +13,7 @@ use crate::doctor::facts::objects::{
 use crate::doctor::facts::reader::{Read, Reader, encode};
 
 pub(crate) struct VolumeFacts {
-    /// Its name in the pod.
+    /// The volume's name in the pod spec.
     pub(crate) name: String,
     /// `None` for an inline volume.
     pub(crate) claim: Option<ClaimFacts>,
@@ -27,25 +27,25 @@ pub(crate) struct ClaimFacts {
     pub(crate) name: String,
     pub(crate) claim: Read<Option<Claim>>,
     pub(crate) volume: Read<Option<PersistentVolume>>,
-    /// These two are read only for a claim that is not bound.
+    /// The events and the classes are read only for a claim that is not bound.
     pub(crate) events: Read<Vec<Event>>,
     pub(crate) classes: Read<Vec<StorageClass>>,
 }
 
-/// What serves a volume on one node.
+/// The driver or plugin that mounts a volume on one node.
 pub(crate) enum Backend {
     Csi(CsiVolume),
     Flex {
         driver: String,
     },
-    /// It is migrated, but has a field that cannot be translated.
+    /// The volume is migrated to CSI, but has a field that cannot be translated.
     Untranslatable {
         plugin: InTreePlugin,
         reason: String,
     },
-    /// Nothing, since the release no longer has its plugin.
+    /// Nothing can mount the volume, because this Kubernetes version has removed its plugin.
     Removed(RemovedPlugin),
-    /// The kubelet itself, with a plugin of this name.
+    /// The kubelet mounts the volume itself, with the in-tree plugin of this name.
     InTree(String),
 }
 
@@ -53,13 +53,13 @@ pub(crate) struct CsiVolume {
     pub(crate) driver: String,
     /// `None` for an inline CSI volume, which is never attached.
     pub(crate) handle: Option<String>,
-    /// What events call it.
+    /// The name that events use for the volume.
     pub(crate) name: String,
     pub(crate) migrated_from: Option<InTreePlugin>,
 }
 
 impl VolumeFacts {
-    /// `None` for a volume that no plugin can be behind, such as a ConfigMap.
+    /// Returns `None` for a volume that never needs a plugin, such as a ConfigMap.
     pub(super) async fn read(reader: &Reader<'_>, pod: &Pod, volume: &Volume) -> Option<Self> {
         let mut facts = Self::new(volume)?;
         let claim = match &facts.inline.persistent_volume_claim {
@@ -74,8 +74,8 @@ impl VolumeFacts {
         Some(facts)
     }
 
-    /// Whether the class of its claim, which is not bound yet, has this driver make its volumes.
-    pub(crate) fn is_to_be_made_by(&self, driver: &str) -> bool {
+    /// Whether the volume's claim is unbound, and its StorageClass has `driver` provision it.
+    pub(crate) fn will_be_provisioned_by(&self, driver: &str) -> bool {
         let Some(ClaimFacts {
             claim: Ok(Some(claim)),
             classes: Ok(classes),
@@ -126,7 +126,7 @@ impl VolumeFacts {
         self.claim.as_ref()?.volume.as_ref().ok()?.as_ref()
     }
 
-    /// The nodes from which its PersistentVolume can be reached.
+    /// Returns the node affinity of the PersistentVolume.
     pub(crate) fn affinity(&self) -> Option<NodeSelector> {
         let required = &self
             .persistent()?
@@ -145,7 +145,7 @@ impl VolumeFacts {
         }
     }
 
-    /// Decides what serves it on the node with this CSINode.
+    /// Determines the volume's backend on the node that has this CSINode.
     pub(super) fn route(
         &mut self,
         namespace: &str,
@@ -194,7 +194,7 @@ impl VolumeFacts {
         else {
             return;
         };
-        // No field selector would find it.
+        // No field selector can find a VolumeAttachment, so compute its name.
         let name = nodeplug_kube::pods::attachment_name(handle, driver, node);
         let path = format!("/apis/storage.k8s.io/v1/volumeattachments/{name}");
         self.attachment = reader.get("the VolumeAttachments", &path).await;
