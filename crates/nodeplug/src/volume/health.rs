@@ -196,22 +196,34 @@ impl Checker {
         if mount.is_read_only {
             return false;
         }
-        let Ok(file) = paths::stat_without_server(&mount.target).await else {
-            return false;
-        };
-        if is_on_parents_device(&mount.target, &file).await {
-            return false;
-        }
-        let Ok(Some(entry)) = self.entry_of(&file).await else {
+        let Some(entry) = self.entry_of_disk(&mount.target).await else {
             return false;
         };
         // A pod's volume, which has no identity, may be read-only because of settings that are not
         // in its record.
         let has_identity = mount.identity.is_some();
         let mut options = entry.fs_options.split(',');
-        ["btrfs", "ext2", "ext3", "ext4"].contains(&entry.fs_type.as_str())
-            && !entry.has_option("ro")
+        !entry.has_option("ro")
             && options.any(|option| option == "emergency_ro" || (option == "ro" && has_identity))
+    }
+
+    /// Returns whether `path` is on an ext4 or Btrfs file system that is read-only in every mount.
+    pub(super) async fn is_on_read_only_disk(&self, path: &Path) -> bool {
+        self.entry_of_disk(path).await.is_some_and(|entry| {
+            let mut options = entry.fs_options.split(',');
+            options.any(|option| option == "emergency_ro" || option == "ro")
+        })
+    }
+
+    /// Returns the mount table entry of the mount at `path`, if that is a file system of its own
+    /// and of a type that becomes read-only after an error.
+    async fn entry_of_disk(&self, path: &Path) -> Option<&MountEntry> {
+        let file = paths::stat_without_server(path).await.ok()?;
+        if is_on_parents_device(path, &file).await {
+            return None;
+        }
+        let entry = self.entry_of(&file).await.ok()?;
+        entry.filter(|entry| ["btrfs", "ext2", "ext3", "ext4"].contains(&entry.fs_type.as_str()))
     }
 
     /// Returns the mount table entry of the mount that contains `file`.

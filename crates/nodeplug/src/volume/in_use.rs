@@ -96,6 +96,7 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
     let targets = volume.mounts.values().map(|mount| &mount.resolved_target);
     let targets: Vec<PathBuf> = targets.cloned().collect();
     let staging = volume.staging.as_ref().map(|step| step.path.clone());
+    let staging_was_mounted = volume.staging.iter().any(|step| step.is_mount_point);
     let shared = Arc::clone(guard.shared());
 
     let searching = paths::on_disk("search for other mounts of", path, move |path| {
@@ -103,6 +104,7 @@ async fn check(guard: &VolumeGuard, path: &Path, scope: Scope) -> Result<(), Err
             path: resolve(path)?,
             targets,
             staging: staging.and_then(|dir| disk::resolve_parents(&dir).ok()),
+            staging_was_mounted,
             unordered_mounts: &shared.unordered_mounts,
         };
         let belongs_to_volume = |point: &Path| {

@@ -30,6 +30,8 @@ pub(super) struct Subject<'a> {
     pub(super) path: PathBuf,
     pub(super) targets: Vec<PathBuf>,
     pub(super) staging: Option<PathBuf>,
+    /// Whether the driver has mounted something at the staging path.
+    pub(super) staging_was_mounted: bool,
     /// The IDs of the mounts whose position in the host's mount table does not reflect their age.
     pub(super) unordered_mounts: &'a HashSet<u64>,
 }
@@ -109,6 +111,11 @@ impl Search {
             .iter()
             .enumerate()
             .find(|(_, mount)| is_subject(mount));
+        // A mount that is older than a target can still be a bind mount of an earlier owner's
+        // target. The search before the unstage finds those, but only while the staging is mounted.
+        // Without the staging, age proves nothing.
+        let has_lost_staging = subject.staging_was_mounted && !mounts.iter().any(is_staging);
+        let first = first.filter(|_| !has_lost_staging);
         let may_be_older = |index: usize, mount: &MountEntry| {
             first.is_some_and(|(first_index, first)| {
                 let unordered = subject.unordered_mounts;
@@ -222,6 +229,7 @@ mod tests {
             path: "/r/target".into(),
             targets: vec!["/r/target".into()],
             staging: Some("/r/staging".into()),
+            staging_was_mounted: true,
             unordered_mounts: &HashSet::new(),
         };
         let belongs_to_volume = |point: &Path| point.starts_with("/r");

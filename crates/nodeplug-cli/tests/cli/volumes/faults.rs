@@ -158,6 +158,23 @@ fn a_file_system_that_has_become_read_only_is_not_mounted_as_writable() {
     });
 }
 
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_read_only_file_system_is_refused_to_a_writer_although_its_other_owners_only_read() {
+    in_mount_namespace(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        let _disk = LoopDisk::mount("ext4", source_dir(&root));
+        mount(&root, "--owner reader --read-only");
+
+        mount_remount(source_dir(&root), MountFlags::RDONLY, "").unwrap();
+
+        root.run("volume mount data --owner writer")
+            .fails(1, "Read-only");
+        mount(&root, "--owner another-reader --read-only");
+    });
+}
+
 impl Node {
     /// Mounts `data` for the owner `a`, and bind-mounts `source` at the target on the driver's
     /// behalf.

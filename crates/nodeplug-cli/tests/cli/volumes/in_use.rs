@@ -225,14 +225,34 @@ fn a_target_is_checked_for_users_if_the_staging_path_has_been_unmounted() {
         let _host = sample_host(&root);
         mount_bind(mount(&root, "--owner a"), new_dir(&root, "copy")).unwrap();
         mount(&root, "--owner b");
-        let record: Value = serde_json::from_slice(&fs::read(root.path(RECORD)).unwrap()).unwrap();
-        unmount(
-            record["staging"]["path"].as_str().unwrap(),
-            UnmountFlags::empty(),
-        )
-        .unwrap();
+        unmount_staging(&root);
 
         root.run("volume unmount data --owner a")
             .fails(1, "also mounted at");
     });
+}
+
+#[test]
+#[ignore = "mounts: run scripts/cluster-tests"]
+fn a_former_owners_bind_mount_blocks_the_last_unmount_after_the_staging_path_is_unmounted() {
+    in_namespaces(|| {
+        let root = Root::new();
+        let _host = sample_host(&root);
+        mount_bind(mount(&root, "--owner a"), new_dir(&root, "copy")).unwrap();
+        mount(&root, "--owner b");
+        root.run("volume unmount data --owner a").ok();
+        unmount_staging(&root);
+
+        root.run("volume unmount data --owner b")
+            .fails(1, "also mounted at");
+    });
+}
+
+fn unmount_staging(root: &Root) {
+    let record: Value = serde_json::from_slice(&fs::read(root.path(RECORD)).unwrap()).unwrap();
+    unmount(
+        record["staging"]["path"].as_str().unwrap(),
+        UnmountFlags::empty(),
+    )
+    .unwrap();
 }

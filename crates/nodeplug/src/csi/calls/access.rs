@@ -71,6 +71,12 @@ pub struct Access {
 }
 
 impl Access {
+    /// Returns whether the access mode and the mount flags allow an owner to write.
+    pub(crate) fn allows_writes(&self) -> bool {
+        let mut flags = self.mount_flags.iter().flat_map(|flag| flag.split(','));
+        self.mode != AccessMode::ReadOnlyMany && !flags.any(|flag| flag == "ro")
+    }
+
     /// Returns the access for a volume that is mounted as a directory.
     pub fn file_system() -> Self {
         Self::default()

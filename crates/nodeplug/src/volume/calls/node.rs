@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
-use super::published::{check_not_empty_staging, check_published, ensure_read_only, mount_kind_at};
+use super::published::{
+    check_not_empty_staging, check_published, check_writable, ensure_read_only, mount_kind_at,
+};
 use super::{Calls, Failed, ignore_not_found, target_of};
 use crate::csi;
 use crate::volume::error::{Error, ErrorKind};
@@ -134,6 +136,14 @@ impl Calls<'_> {
                 Health::Failing(Errno::ROFS),
                 &other.target,
             ));
+        }
+        // If the other owners only read, their mounts do not show that.
+        if !is_fresh
+            && !target.is_read_only
+            && volume.origin != Origin::Pod
+            && volume.csi.access.allows_writes()
+        {
+            check_writable(&target.path).await?;
         }
         Ok(kind)
     }

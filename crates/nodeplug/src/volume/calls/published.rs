@@ -95,6 +95,18 @@ pub(super) async fn check_not_empty_staging(target: &Path, staging: &Path) -> Re
     Ok(())
 }
 
+/// Returns an error if the target is on a local file system that is read-only as a whole.
+pub(super) async fn check_writable(target: &Path) -> Result<(), Error> {
+    if !Checker::default().is_on_read_only_disk(target).await {
+        return Ok(());
+    }
+    let message = format!(
+        "Read-only file system at {target:?}. Add --read-only, or unmount every owner and check \
+         the volume's disk"
+    );
+    Err(Error::new(ErrorKind::Refused, message))
+}
+
 /// Remounts the target read-only if it is still writable.
 ///
 /// Some drivers ignore the read-only flag, and a remount inside a driver's container does not
