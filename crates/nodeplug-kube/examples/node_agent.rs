@@ -1,5 +1,6 @@
-//! A node agent that hosts CSI drivers and publishes them: `node_agent NODE_NAME REGISTRY_DIR`.
-//! It finds the cluster as kubectl does.
+//! A node agent that hosts CSI drivers and publishes them to the cluster.
+//!
+//! Usage: `node_agent NODE_NAME REGISTRY_DIR`. It finds its kubeconfig the same way as kubectl.
 
 use nodeplug::{Host, csi};
 use nodeplug_kube::Publisher;
@@ -11,11 +12,12 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("usage: node_agent NODE_NAME REGISTRY_DIR".into());
     };
 
-    // A kubelet on the same node would undo what is published, so the agent stops if it finds one.
+    // A kubelet on the same node would overwrite what the agent publishes, so the agent stops if it
+    // detects one.
     let client = nodeplug_kube::connect().await?;
     let publisher = Publisher::new(client, &node)?.yield_to_kubelet(true);
 
-    // With the publisher's handler, a driver is registered only once the cluster knows of it.
+    // With the publisher's handler, a driver counts as registered only after it has been published.
     let host = Host::builder(dir)
         .handler(csi::PLUGIN_TYPE, publisher.csi_handler())
         .build()?;

@@ -1,7 +1,8 @@
-//! A node agent that readies and releases its pods' volumes and devices: `pod_agent NODE_NAME ROOT`.
+//! A node agent that sets up and releases the volumes and devices of its pods.
 //!
-//! It finds the cluster as kubectl does, and keeps its Node Ready. Where a kubelet would start a
-//! container, it prints what that container would get.
+//! Usage: `pod_agent NODE_NAME ROOT`. It finds its kubeconfig the same way as kubectl, and keeps
+//! its Node Ready. It does not start containers. Instead, it prints the volumes and devices that
+//! each container would get.
 
 use std::collections::{BTreeSet, HashMap};
 use std::error::Error;
@@ -19,7 +20,7 @@ use nodeplug_kube::{Node, NodeHandle, Publisher};
 use tokio_util::task::AbortOnDropHandle;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-/// The control plane takes a Node for dead after 40 or 50 s with no heartbeat.
+/// The control plane considers a Node unreachable after 40 or 50 s without a heartbeat.
 const HEARTBEAT_PERIOD: Duration = Duration::from_secs(10);
 
 #[tokio::main]
@@ -36,18 +37,20 @@ async fn main() -> Result<(), Box<dyn Error>> {
     tokio::select! {
         result = node.run(pending()) => Ok(result?),
         result = keep_node_ready(client.clone(), &node_name, &plugins) => result,
-        () = follow_pods(client, &node_name, plugins.pods()) => Ok(()),
+        () = watch_pods(client, &node_name, plugins.pods()) => Ok(()),
     }
 }
 
-/// Once a Node has not been Ready for 6 minutes, the attach/detach controller detaches the disks of
-/// its deleted pods, even those that are still mounted.
+/// Sends heartbeats that keep the Node Ready.
+///
+/// If a Node is not Ready, the attach/detach controller force-detaches the disks of its deleted
+/// pods after 6 minutes, even if they are still mounted.
 async fn keep_node_ready(
     client: kube::Client,
     node_name: &str,
     plugins: &NodeHandle,
 ) -> Result<(), Box<dyn Error>> {
-    // By then the publisher has checked that no kubelet runs this Node.
+    // Once the node is ready, the publisher has checked that no kubelet manages this Node.
     plugins.ready().await?;
     let nodes = kube::Api::<core::Node>::all(client);
     loop {
@@ -59,7 +62,7 @@ async fn keep_node_ready(
         });
         // The controller attaches disks only to a Node that has this annotation.
         let annotations = json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
-        // This kind of patch keeps the Node's other conditions, and its `volumesInUse`.
+        // A strategic merge patch preserves the Node's other conditions and its `volumesInUse`.
         let patch = Patch::Strategic(json!({
             "metadata": {"annotations": annotations},
             "status": {"conditions": [ready]},
@@ -76,18 +79,19 @@ async fn keep_node_ready(
     }
 }
 
-async fn follow_pods(client: kube::Client, node_name: &str, pods: &Pods) {
+async fn watch_pods(client: kube::Client, node_name: &str, pods: &Pods) {
     let config = watcher::Config::default().fields(&format!("spec.nodeName={node_name}"));
     let (cache, writer) = reflector::store();
     let events = watcher(kube::Api::<core::Pod>::all(client), config);
     let mut events = events.default_backoff().reflect(writer).boxed();
 
-    // Each pod has one task, by its UID. Dropping a task stops it.
+    // Each pod has one task, keyed by its UID. Dropping a task's handle aborts the task.
     let mut starting = HashMap::new();
-    let mut ending: HashMap<String, AbortOnDropHandle<()>> = HashMap::new();
+    let mut releasing: HashMap<String, AbortOnDropHandle<()>> = HashMap::new();
     while let Some(event) = events.next().await {
         match event {
-            // Until a list has ended, a pod that the cache lacks may still be running.
+            // Until the list is complete, a pod that is missing from the cache may still be
+            // running.
             Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => continue,
             Ok(_) => {}
             Err(error) => {
@@ -97,7 +101,11 @@ async fn follow_pods(client: kube::Client, node_name: &str, pods: &Pods) {
         }
 
         let mut running = BTreeSet::new();
-        for object in cache.state().iter().filter(|object| !is_to_end(object)) {
+        for object in cache
+            .state()
+            .iter()
+            .filter(|object| !should_release(object))
+        {
             let Ok(pod) = Pod::new(&**object) else {
                 continue;
             };
@@ -107,20 +115,20 @@ async fn follow_pods(client: kube::Client, node_name: &str, pods: &Pods) {
                 .or_insert_with(|| spawn(start(pods.clone(), pod)));
         }
 
-        // The library also knows the pods that have ended while this agent was down.
+        // `uids` also includes the pods that terminated while this agent was down.
         let mut known = pods.uids();
         known.extend(starting.keys().cloned());
         starting.retain(|uid, _| running.contains(uid));
-        ending.retain(|_, task| !task.is_finished());
+        releasing.retain(|_, task| !task.is_finished());
         for uid in known.difference(&running) {
-            ending
+            releasing
                 .entry(uid.clone())
-                .or_insert_with(|| spawn(end(pods.clone(), uid.clone())));
+                .or_insert_with(|| spawn(release(pods.clone(), uid.clone())));
         }
     }
 }
 
-fn is_to_end(pod: &core::Pod) -> bool {
+fn should_release(pod: &core::Pod) -> bool {
     let phase = pod
         .status
         .as_ref()
@@ -134,16 +142,16 @@ fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<(
 
 async fn start(pods: Pods, pod: Pod) {
     loop {
-        match make_ready(&pods, &pod).await {
+        match set_up(&pods, &pod).await {
             Ok(()) => return println!("{pod} is ready"),
             Err(error) if error.should_retry() => eprintln!("{pod}: {error}"),
-            Err(error) => return eprintln!("{pod} cannot run, and is given up: {error}"),
+            Err(error) => return eprintln!("{pod} cannot run, giving up: {error}"),
         }
         tokio::time::sleep(RETRY_DELAY).await;
     }
 }
 
-async fn make_ready(pods: &Pods, pod: &Pod) -> Result<(), pods::Error> {
+async fn set_up(pods: &Pods, pod: &Pod) -> Result<(), pods::Error> {
     let volumes = pods.mount_volumes(pod).await?.complete()?;
     let devices = pods.allocate_devices(pod).await?;
     let claims = pods.prepare_claims(pod).await?;
@@ -152,7 +160,7 @@ async fn make_ready(pods: &Pods, pod: &Pod) -> Result<(), pods::Error> {
         println!("{pod}: {} is at {}", volume.name(), volume.path().display());
     }
     for name in volumes.others() {
-        println!("{pod}: {name} is the agent's to make");
+        println!("{pod}: {name} must be set up by the agent");
     }
     for container in pod.container_names() {
         pods.pre_start(pod, container).await?;
@@ -166,9 +174,10 @@ async fn make_ready(pods: &Pods, pod: &Pod) -> Result<(), pods::Error> {
     Ok(())
 }
 
-async fn end(pods: Pods, uid: String) {
-    // This agent has started no container. One that has must stop them here, and wait until they
-    // have exited: they use their volumes and devices all through the pod's grace period.
+async fn release(pods: Pods, uid: String) {
+    // This example starts no containers. A real agent must stop the pod's containers here and wait
+    // until they have exited, because they use their volumes and devices throughout the pod's grace
+    // period.
     loop {
         let released = pods.release_devices(&uid).await;
         match pods.unmount_volumes(&uid).await.and(released) {

@@ -1,4 +1,4 @@
-//! Pods by their names, as the users of the `nodeplug` program know them.
+//! Looks up pods by namespace and name, which is how users of the `nodeplug` program refer to them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,8 +13,10 @@ use super::pending::{PendingRequest, Purpose};
 use super::pod::Pod;
 use super::volumes::{self, Volumes};
 
-/// The tries of one request to mount a pod by its name. An unmount cancels all of them, also before
-/// the pod has been read. This is not a stable API.
+/// A request to mount a pod's volumes by the pod's name. It can be attempted several times.
+///
+/// An unmount cancels all attempts, even before the pod has been read from the API server. This is
+/// not a stable API.
 #[derive(Debug)]
 pub struct NamedMount {
     pods: Pods,
@@ -28,7 +30,8 @@ impl NamedMount {
     ///
     /// # Errors
     ///
-    /// Fails as that does, if the pod is not on this node, or if the request has been cancelled.
+    /// Returns an error if the pod is not on this node, if the request has been cancelled, or if
+    /// [`Pods::mount_volumes`] would return one.
     pub async fn try_once(&self) -> Result<Volumes, Error> {
         let fetching = self.pods.fetch(&self.namespace, &self.name);
         let pod = self.request.cancellable(fetching).await?;
@@ -37,7 +40,8 @@ impl NamedMount {
         self.pods.mount_for(&pod, self.request.clone()).await
     }
 
-    /// Whether the pod has been unmounted or the node has stopped, so that no try can succeed.
+    /// Returns whether the pod has been unmounted or the node has stopped. No further attempt can
+    /// succeed then.
     pub fn is_cancelled(&self) -> bool {
         self.request.cancellation.is_cancelled()
     }
@@ -46,7 +50,7 @@ impl NamedMount {
 /// This is not a stable API.
 #[doc(hidden)]
 impl Pods {
-    /// Registers a request to mount the pod of this name.
+    /// Registers a request to mount the volumes of the named pod.
     pub fn mount_named(&self, namespace: &str, name: &str) -> NamedMount {
         let pod = format!("{namespace}/{name}");
         NamedMount {
@@ -57,19 +61,23 @@ impl Pods {
         }
     }
 
-    /// Cancels the mounts of the pods of this name, or of the one that has `uid`. Returns the UIDs
-    /// to unmount, since a cancelled mount may have had some of its effect.
+    /// Cancels the pending mounts of all pods with this name, or only of the pod with `uid` if it
+    /// is given.
+    ///
+    /// Returns the UIDs that the caller should unmount, since a cancelled mount may have partly
+    /// taken effect.
     pub fn cancel_mounts(&self, namespace: &str, name: &str, uid: Option<&str>) -> Vec<String> {
         let pod = format!("{namespace}/{name}");
         self.shared.pending.cancel_mounts_named(&pod, uid)
     }
 
-    /// Reads a pod that runs on this node.
+    /// Reads a pod from the API server, and checks that it is scheduled to this node.
     async fn fetch(&self, namespace: &str, name: &str) -> Result<Pod, Error> {
         let cluster = self.shared.cluster()?;
         let object = match cluster.find(Object::Pod(namespace, name)).await {
             Ok(Some(object)) => object,
-            // These are the words with which a node's own identity is refused every other pod.
+            // The Node authorizer rejects a request for any pod that is not on this node with this
+            // message.
             Err(error) if !error.to_string().contains("no relationship found") => {
                 return Err(error);
             }
@@ -86,13 +94,14 @@ impl Pods {
             node if node == cluster.node_name => Ok(pod),
             "" => Err(Error::retryable(format!("{pod} is not scheduled yet"))),
             node => Err(Error::permanent(format!(
-                "{pod} is on the node {node}, and this is {}; mount it there",
+                "{pod} is on the node {node}, but this node is {}; mount it on its own node",
                 cluster.node_name
             ))),
         }
     }
 
-    /// The pods of this name that have volumes. An earlier one may still have its own.
+    /// Returns the UIDs of the pods with this name that have volumes. There can be several, since
+    /// an earlier pod with the same name may not have been unmounted yet.
     pub fn uids_named(&self, namespace: &str, name: &str) -> Vec<String> {
         let mut uids = Vec::new();
         self.shared.records.for_each(|record| {
@@ -103,14 +112,15 @@ impl Pods {
         uids
     }
 
-    /// The pods that may have volumes, and whose records are damaged or lost.
+    /// Returns the UIDs of the pods that may have volumes, but whose names are unknown because
+    /// their records are damaged or missing.
     pub fn nameless_uids(&self) -> BTreeSet<String> {
         let records = &self.shared.records;
         let lost = volumes::uids(&self.shared).filter(|uid| records.get(uid).is_none());
         lost.chain(records.unusable_uids()).collect()
     }
 
-    /// What each volume of a pod is waiting for.
+    /// Returns a description of the step that each of the pod's volumes is waiting for.
     pub fn steps(&self, namespace: &str, name: &str) -> Vec<String> {
         let wanted = format!("{namespace}/{name}");
         let mut steps = Vec::new();

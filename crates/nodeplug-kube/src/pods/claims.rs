@@ -1,4 +1,4 @@
-//! A pod's ResourceClaims, which DRA drivers prepare.
+//! Prepares and unprepares a pod's ResourceClaims through their DRA drivers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ use super::json::{items, text};
 use super::pending::PendingRequest;
 use super::pod::Pod;
 use super::record::{ClaimRecord, Record};
-use super::shared::{Shared, Subject};
+use super::shared::{LockKey, Shared};
 
 /// The devices of a pod's ResourceClaims. See [`Pods`](super::Pods) for an example.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub struct PreparedClaims {
 }
 
 impl PreparedClaims {
-    /// The devices that a container asks for. Give the runtime their CDI IDs.
+    /// Returns the devices that a container requested. Pass their CDI IDs to the container runtime.
     pub fn of(&self, container: &str) -> &[dra::Device] {
         self.by_container.get(container).map_or(&[], Vec::as_slice)
     }
@@ -31,13 +31,13 @@ impl PreparedClaims {
 
 /// A claim that is allocated, and reserved for the pod.
 struct Claim {
-    /// What the pod's containers call it.
+    /// The claim's name in the pod's `spec.resourceClaims`, by which containers refer to it.
     alias: String,
     record: ClaimRecord,
     drivers: BTreeSet<String>,
 }
 
-/// The devices of each claim, by its UID.
+/// The prepared devices, keyed by the UID of their claim.
 type Prepared = BTreeMap<String, Vec<dra::Device>>;
 
 pub(super) async fn prepare(
@@ -45,7 +45,7 @@ pub(super) async fn prepare(
     pod: &Pod,
     request: &PendingRequest,
 ) -> Result<PreparedClaims, Error> {
-    // A release must not wait for the API server.
+    // The reads are cancellable, so that releasing the pod never waits for the API server.
     let claims = request.cancellable(read_all(shared, pod)).await?;
     if claims.is_empty() {
         return Ok(PreparedClaims::default());
@@ -73,7 +73,7 @@ pub(super) async fn prepare(
         }));
     }
     Error::join(failures)?;
-    Ok(share_out(pod, &claims, &prepared))
+    Ok(assign_to_containers(pod, &claims, &prepared))
 }
 
 async fn read_all(shared: &Shared, pod: &Pod) -> Result<Vec<Claim>, Error> {
@@ -87,8 +87,8 @@ async fn read_all(shared: &Shared, pod: &Pod) -> Result<Vec<Claim>, Error> {
     Error::join(failures).map(|()| claims)
 }
 
-/// The pod's status names the claims that are made from templates. The caller's copy may be from
-/// before that.
+/// Returns a copy of the pod whose status names the claims that were created from templates. The
+/// caller's copy may predate those claims, in which case the pod is read again.
 async fn with_claim_names(shared: &Shared, pod: &Pod) -> Result<Pod, Error> {
     let references = items(&pod.spec()["resourceClaims"]).iter();
     let templates = references.filter(|reference| reference["resourceClaimName"].is_null());
@@ -102,7 +102,8 @@ async fn with_claim_names(shared: &Shared, pod: &Pod) -> Result<Pod, Error> {
     }
 }
 
-/// `None` for a template from which no claim was needed.
+/// Reads and checks one of the pod's claims. Returns `None` for a template for which no claim had
+/// to be created.
 async fn read(shared: &Shared, pod: &Pod, reference: &Value) -> Result<Option<Claim>, Error> {
     let alias = text(&reference["name"]);
     let is_from_template = reference["resourceClaimName"].is_null();
@@ -112,7 +113,7 @@ async fn read(shared: &Shared, pod: &Pod, reference: &Value) -> Result<Option<Cl
         source = statuses
             .find(|status| status["name"] == alias)
             .ok_or_else(|| {
-                Error::retryable(format!("no ResourceClaim has been made for {alias} yet"))
+                Error::retryable(format!("no ResourceClaim has been created for {alias} yet"))
             })?;
     }
     let Some(name) = source["resourceClaimName"].as_str() else {
@@ -124,7 +125,7 @@ async fn read(shared: &Shared, pod: &Pod, reference: &Value) -> Result<Option<Cl
     let status = &object["status"];
     let is_reserved = |consumer: &Value| consumer["uid"] == pod.uid();
     let problem = if is_from_template && !pod.controls(&object) {
-        Some("was not made for this pod; delete it")
+        Some("was not created for this pod; delete it")
     } else if status["allocation"].is_null() {
         Some("is not allocated yet")
     } else if !items(&status["reservedFor"]).iter().any(is_reserved) {
@@ -147,19 +148,24 @@ async fn read(shared: &Shared, pod: &Pod, reference: &Value) -> Result<Option<Cl
     }))
 }
 
-fn for_call(namespace: &str, claims: &BTreeSet<ClaimRecord>) -> Vec<dra::Claim> {
+fn to_dra_claims(namespace: &str, claims: &BTreeSet<ClaimRecord>) -> Vec<dra::Claim> {
     let claims = claims.iter();
     claims
         .map(|claim| dra::Claim::new(namespace, &claim.name, &claim.uid))
         .collect()
 }
 
-fn failed(namespace: &str, claim: &ClaimRecord, driver: &str, error: &dra::ClaimError) -> Error {
+fn claim_failed(
+    namespace: &str,
+    claim: &ClaimRecord,
+    driver: &str,
+    error: &dra::ClaimError,
+) -> Error {
     let name = Object::ResourceClaim(namespace, &claim.name);
-    Error::retryable(format!("{driver} has failed {name}: {error}"))
+    Error::retryable(format!("{driver} returned an error for {name}: {error}"))
 }
 
-/// Locks each claim. All callers do so in the order of the UIDs, so that they cannot deadlock.
+/// Locks each claim. All callers take the locks in UID order, so they cannot deadlock.
 async fn lock_claims<'a>(
     shared: &Shared,
     driver: &str,
@@ -167,23 +173,23 @@ async fn lock_claims<'a>(
 ) -> BTreeMap<&'a str, OwnedMutexGuard<()>> {
     let mut guards = BTreeMap::new();
     for uid in BTreeSet::from_iter(claims.iter().map(|claim| claim.uid.as_str())) {
-        let subject = Subject::Claim(driver.to_owned(), uid.to_owned());
-        guards.insert(uid, shared.lock(subject).await);
+        let lock_key = LockKey::Claim(driver.to_owned(), uid.to_owned());
+        guards.insert(uid, shared.lock(lock_key).await);
     }
     guards
 }
 
-/// Those of `claims` that are in no record that `counts`.
+/// Returns the `claims` that no pod record lists. Only records that match `filter` are considered.
 fn unrecorded(
     shared: &Shared,
     driver: &str,
     claims: &BTreeSet<ClaimRecord>,
-    counts: impl Fn(&Record) -> bool,
+    filter: impl Fn(&Record) -> bool,
 ) -> BTreeSet<ClaimRecord> {
     let mut unrecorded = claims.clone();
     shared.records.for_each(|record| {
         if let Some(recorded) = record.claims.get(driver)
-            && counts(record)
+            && filter(record)
         {
             unrecorded.retain(|claim| !recorded.contains(claim));
         }
@@ -191,7 +197,12 @@ fn unrecorded(
     unrecorded
 }
 
-async fn forget(shared: &Shared, uid: &str, driver: &str, claims: &BTreeSet<ClaimRecord>) {
+async fn remove_from_record(
+    shared: &Shared,
+    uid: &str,
+    driver: &str,
+    claims: &BTreeSet<ClaimRecord>,
+) {
     let remove = |record: &mut Record| {
         if let Some(recorded) = record.claims.get_mut(driver) {
             recorded.retain(|claim| !claims.contains(claim));
@@ -202,7 +213,7 @@ async fn forget(shared: &Shared, uid: &str, driver: &str, claims: &BTreeSet<Clai
 }
 
 async fn find_driver(shared: &Shared, name: &str) -> Result<dra::Driver, Error> {
-    shared.look_for(dra::PLUGIN_TYPE, name).await?;
+    shared.wait_for_discovery(dra::PLUGIN_TYPE, name).await?;
     shared.parts.dra.get(name).ok_or_else(|| {
         Error::retryable(format!(
             "the DRA driver {name} is not registered on this node, or is unreachable; start it"
@@ -211,11 +222,13 @@ async fn find_driver(shared: &Shared, name: &str) -> Result<dra::Driver, Error> 
 }
 
 fn call_failed(driver: &str, error: &nodeplug::CallError) -> Error {
-    Error::retryable(with_causes(error)).about(driver)
+    Error::retryable(with_causes(error)).context(driver)
 }
 
-/// A claim stays in the pod's record only if its driver may have prepared it. Otherwise the pod
-/// could not be released without that driver.
+/// Prepares the pod's claims that belong to one driver.
+///
+/// A claim stays in the pod's record only if the driver may have prepared it. Otherwise a pod whose
+/// driver was never reached could not be released until that driver appeared.
 async fn prepare_on(
     shared: &Shared,
     pod: &Pod,
@@ -223,7 +236,7 @@ async fn prepare_on(
     driver: &str,
     claims: &BTreeSet<ClaimRecord>,
 ) -> Result<Prepared, Error> {
-    // An unprepare of one of these claims for another pod has to end first.
+    // If one of these claims is being unprepared for another pod, wait for that call to finish.
     let locking = async {
         let guards = lock_claims(shared, driver, claims).await;
         Ok((guards, find_driver(shared, driver).await?))
@@ -231,23 +244,24 @@ async fn prepare_on(
     let (mut guards, client) = request.cancellable(locking).await?;
 
     let new_claims = unrecorded(shared, driver, claims, |_| true);
-    let note = |record: &mut Record| {
+    let add_claims = |record: &mut Record| {
         let recorded = record.claims.entry(driver.to_owned()).or_default();
         recorded.extend(claims.iter().cloned());
     };
-    if let Err(error) = shared.records.add(pod, note).await {
-        forget(shared, pod.uid(), driver, &new_claims).await;
+    if let Err(error) = shared.records.add(pod, add_claims).await {
+        remove_from_record(shared, pod.uid(), driver, &new_claims).await;
         return Err(error);
     }
 
-    // A new claim stays locked, so that no other pod relies on an entry that may be taken back.
+    // Keep new claims locked during the call. Their entries may be rolled back, so no other pod may
+    // rely on them yet.
     guards.retain(|uid, _| new_claims.iter().any(|claim| claim.uid == *uid));
     let namespace = pod.namespace();
-    let results = match client.prepare(&for_call(namespace, claims)).await {
+    let results = match client.prepare(&to_dra_claims(namespace, claims)).await {
         Ok(results) => results,
         Err(error) => {
             if matches!(error.kind(), CallErrorKind::Absent | CallErrorKind::Local) {
-                forget(shared, pod.uid(), driver, &new_claims).await;
+                remove_from_record(shared, pod.uid(), driver, &new_claims).await;
             }
             return Err(call_failed(driver, &error));
         }
@@ -258,14 +272,15 @@ async fn prepare_on(
     for (claim, result) in claims.iter().zip(results) {
         match result {
             Ok(devices) => drop(prepared.insert(claim.uid.clone(), devices)),
-            Err(error) => failures.push(Err(failed(namespace, claim, driver, &error))),
+            Err(error) => failures.push(Err(claim_failed(namespace, claim, driver, &error))),
         }
     }
     Error::join(failures).map(|()| prepared)
 }
 
-/// A container names a claim, or one request of it.
-fn share_out(pod: &Pod, claims: &[Claim], prepared: &Prepared) -> PreparedClaims {
+/// Assigns the prepared devices to containers. A container refers either to a whole claim or to one
+/// request in it.
+fn assign_to_containers(pod: &Pod, claims: &[Claim], prepared: &Prepared) -> PreparedClaims {
     let mut by_container = BTreeMap::new();
     for container in pod.containers() {
         let mut devices = Vec::new();
@@ -274,7 +289,7 @@ fn share_out(pod: &Pod, claims: &[Claim], prepared: &Prepared) -> PreparedClaims
                 continue;
             };
             for device in prepared.get(&claim.record.uid).into_iter().flatten() {
-                if serves(device, text(&wanted["request"])) && !devices.contains(device) {
+                if serves_request(device, text(&wanted["request"])) && !devices.contains(device) {
                     devices.push(device.clone());
                 }
             }
@@ -284,11 +299,11 @@ fn share_out(pod: &Pod, claims: &[Claim], prepared: &Prepared) -> PreparedClaims
     PreparedClaims { by_container }
 }
 
-fn serves(device: &dra::Device, request: &str) -> bool {
+fn serves_request(device: &dra::Device, request: &str) -> bool {
     let names = device.request_names();
     // A subrequest is named `REQUEST/SUBREQUEST`.
-    let is_it = |name: &String| name.split('/').next() == Some(request);
-    request.is_empty() || names.is_empty() || names.iter().any(is_it)
+    let is_match = |name: &String| name.split('/').next() == Some(request);
+    request.is_empty() || names.is_empty() || names.iter().any(is_match)
 }
 
 pub(super) async fn unprepare(shared: &Shared, uid: &str) -> Result<(), Error> {
@@ -307,8 +322,8 @@ async fn unprepare_on(
     driver: &str,
     claims: &BTreeSet<ClaimRecord>,
 ) -> Result<(), Error> {
-    // Hold the locks until the record is updated. Otherwise two pods that end at once each see the
-    // other's entry, and neither unprepares the claim that they share.
+    // Hold the locks until the record is updated. Otherwise two pods that terminate concurrently
+    // each see the other's entry, and neither unprepares the claim that they share.
     let _guards = lock_claims(shared, driver, claims).await;
     shared.records.check_all().await?;
     let last_used = unrecorded(shared, driver, claims, |other| other.uid != pod.uid);
@@ -318,16 +333,16 @@ async fn unprepare_on(
     if !last_used.is_empty() {
         let client = find_driver(shared, driver).await?;
         let results = client
-            .unprepare(&for_call(&pod.namespace, &last_used))
+            .unprepare(&to_dra_claims(&pod.namespace, &last_used))
             .await;
         let results = results.map_err(|error| call_failed(driver, &error))?;
         for (claim, result) in last_used.iter().zip(results) {
             if let Err(error) = result {
                 released.remove(claim);
-                failures.push(Err(failed(&pod.namespace, claim, driver, &error)));
+                failures.push(Err(claim_failed(&pod.namespace, claim, driver, &error)));
             }
         }
     }
-    forget(shared, &pod.uid, driver, &released).await;
+    remove_from_record(shared, &pod.uid, driver, &released).await;
     Error::join(failures)
 }

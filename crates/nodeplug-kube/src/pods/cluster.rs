@@ -1,4 +1,7 @@
-//! Reads what a pod refers to. A node's own identity may read each such object, and list none.
+//! Reads the objects that a pod refers to from the API server.
+//!
+//! Objects are read one by one, because a node's credentials allow it to get them but not to list
+//! them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,24 +25,26 @@ use crate::api::requests::{RESOURCE_API_VERSIONS, Requests};
 use crate::migration::{Controller, InTreePlugin, Stage};
 use crate::objects::node::Node;
 
-/// The API server lets a node read a pod's objects only once its own cache has that pod. That
-/// takes milliseconds, and these tries cover a second.
-const REFUSAL_BACKOFF: Backoff = Backoff::new(Duration::from_millis(4), Duration::from_secs(1));
-const REFUSAL_RETRIES: usize = 8;
+/// The API server lets a node read a pod's objects only after the Node authorizer's cache has seen
+/// the pod. That usually takes milliseconds, and these retries cover about a second.
+const REJECTION_BACKOFF: Backoff = Backoff::new(Duration::from_millis(4), Duration::from_secs(1));
+const REJECTION_RETRIES: usize = 8;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 const CORE: &str = "/api/v1";
 const STORAGE: &str = "/apis/storage.k8s.io/v1";
 
-/// The cluster of a node that is in one.
+/// The connection to the cluster that this node belongs to.
 pub(crate) struct Cluster {
     pub(super) requests: Requests,
     pub(super) node_name: String,
-    /// Those that the node's CSINode lists.
+    /// The in-tree plugins that the node's CSINode lists as migrated.
     migrated_plugins: BTreeSet<InTreePlugin>,
-    /// Unless it is given, it follows from the server's version when it is first needed.
+    /// The attach/detach controller's migration settings. Unless they are set explicitly, they are
+    /// derived from the API server's version on first use.
     controller: OnceCell<Controller>,
-    /// Locked during a read, so that the callers that queue up behind it share the next one.
+    /// The latest read of the Node. The mutex is held during a read, so that all callers that queue
+    /// behind it can share the following read.
     last_node_read: Mutex<Option<NodeRead>>,
 }
 
@@ -48,7 +53,7 @@ struct NodeRead {
     result: Result<Arc<Node>, Error>,
 }
 
-/// The name of an object, which errors show as "the Secret shop/login".
+/// A reference to an API object. Errors display it as, for example, "the Secret shop/login".
 #[derive(Clone, Copy)]
 pub(super) enum Object<'a> {
     Node(&'a str),
@@ -62,14 +67,14 @@ pub(super) enum Object<'a> {
     ResourceClaim(&'a str, &'a str),
 }
 
-/// It has no `Debug`.
+/// A decoded Secret. It does not implement `Debug`, so that it cannot be logged by accident.
 pub(super) struct Secret {
     pub(super) kind: String,
     pub(super) data: BTreeMap<String, Vec<u8>>,
 }
 
 impl Object<'_> {
-    /// Its kind, its namespace if it has one, and its name.
+    /// Returns the object's kind, its namespace if it has one, and its name.
     fn parts(&self) -> (&'static str, Option<&str>, &str) {
         match *self {
             Self::Node(name) => ("Node", None, name),
@@ -84,7 +89,7 @@ impl Object<'_> {
         }
     }
 
-    /// Its path in the API group at `group`.
+    /// Returns the object's URL path below the API group prefix `group`.
     fn path(&self, group: &str) -> Result<String, Error> {
         let (kind, namespace, name) = self.parts();
         let segment = |part| match part {
@@ -100,7 +105,7 @@ impl Object<'_> {
         })
     }
 
-    /// The API groups that may have it, the newest first.
+    /// Returns the API group prefixes that may serve the object, newest version first.
     fn groups(&self) -> Vec<String> {
         match self {
             Self::CsiDriver(_) | Self::VolumeAttachment(_) => vec![STORAGE.into()],
@@ -140,9 +145,10 @@ impl Cluster {
         self.controller = OnceCell::new_with(controller);
     }
 
-    /// Returns this node's Node, from a read that started after `time`.
+    /// Returns this node's Node object, from a read that started after `time`.
     ///
-    /// Callers share reads, so hundreds of volumes that poll the Node cost as much as one does.
+    /// Callers share reads, so hundreds of volumes that poll the Node cause no more requests than a
+    /// single volume does.
     pub(super) async fn node_after(&self, time: Instant) -> Result<Arc<Node>, Error> {
         let mut last_read = self.last_node_read.lock().await;
         if let Some(read) = &*last_read
@@ -162,7 +168,7 @@ impl Cluster {
             .clone()
     }
 
-    /// Fails if the object does not exist.
+    /// Reads an object, and returns an error if it does not exist.
     pub(super) async fn require(&self, object: Object<'_>) -> Result<Value, Error> {
         let found = self.find(object).await?;
         found.ok_or_else(|| Error::retryable(format!("{object} does not exist; create it")))
@@ -171,7 +177,10 @@ impl Cluster {
     pub(super) async fn find(&self, object: Object<'_>) -> Result<Option<Value>, Error> {
         for group in object.groups() {
             let path = object.path(&group)?;
-            match self.send_until_allowed(Method::GET, &path, None).await {
+            match self
+                .send_retrying_rejections(Method::GET, &path, None)
+                .await
+            {
                 Ok(None) => {}
                 Ok(found) => return Ok(found),
                 Err(error) => {
@@ -182,14 +191,14 @@ impl Cluster {
         Ok(None)
     }
 
-    async fn send_until_allowed(
+    async fn send_retrying_rejections(
         &self,
         method: Method,
         path: &str,
         body: Option<&Value>,
     ) -> Result<Option<Value>, ApiError> {
-        let mut backoff = REFUSAL_BACKOFF;
-        for _ in 0..REFUSAL_RETRIES {
+        let mut backoff = REJECTION_BACKOFF;
+        for _ in 0..REJECTION_RETRIES {
             match self.requests.send(method.clone(), path, body).await {
                 Err(ApiError::Rejected(_)) => sleep(backoff.next_delay()).await,
                 result => return result,
@@ -198,7 +207,7 @@ impl Cluster {
         self.requests.send(method, path, body).await
     }
 
-    /// Reads the Secret that `reference` names, which is in the pod's namespace unless it says.
+    /// Reads the Secret that `reference` names. The namespace defaults to the pod's.
     pub(super) async fn secret(&self, reference: &Value, pod: &Pod) -> Result<Secret, Error> {
         let namespace = match text(&reference["namespace"]) {
             "" => pod.namespace(),
@@ -211,7 +220,7 @@ impl Cluster {
         for (key, encoded) in json::map(&object["data"]) {
             let Ok(value) = STANDARD.decode(encoded) else {
                 return Err(Error::retryable(format!(
-                    "{key} of {name} is not in base64"
+                    "the key {key} of {name} is not valid base64"
                 )));
             };
             data.insert(key, value);
@@ -220,12 +229,13 @@ impl Cluster {
         Ok(Secret { kind, data })
     }
 
-    /// The `status` of a TokenRequest for one of a CSIDriver's `tokenRequests`. The token ends with
-    /// the pod.
+    /// Requests a service account token for one of a CSIDriver's `tokenRequests`, and returns the
+    /// TokenRequest's `status`. The token is bound to the pod, so it becomes invalid when the pod
+    /// is deleted.
     pub(super) async fn token(&self, pod: &Pod, wanted: &Value) -> Result<Value, Error> {
         let account = Object::ServiceAccount(pod.namespace(), pod.service_account());
         let audiences = match text(&wanted["audience"]) {
-            // This stands for the API server's own.
+            // An empty audience means the API server's default audience.
             "" => Vec::new(),
             audience => vec![audience],
         };
@@ -243,29 +253,34 @@ impl Cluster {
 
         let path = account.path(CORE)? + "/token";
         let reason = match self
-            .send_until_allowed(Method::POST, &path, Some(&request))
+            .send_retrying_rejections(Method::POST, &path, Some(&request))
             .await
         {
-            Ok(Some(mut answer)) => return Ok(answer["status"].take()),
-            Ok(None) | Err(ApiError::Conflict) => "it or the pod no longer exists".to_owned(),
+            Ok(Some(mut response)) => return Ok(response["status"].take()),
+            Ok(None) | Err(ApiError::Conflict) => {
+                "the ServiceAccount or the pod no longer exists".to_owned()
+            }
             Err(error) => error.to_string(),
         };
         Err(Error::retryable(format!(
-            "cannot get a token of {account}: {reason}"
+            "cannot get a token for {account}: {reason}"
         )))
     }
 
-    /// Whether a plugin's volumes go through CSI here, by the attach/detach controller's rules.
+    /// Returns whether an in-tree plugin's volumes use CSI on this node, according to the rules of
+    /// the attach/detach controller.
     pub(super) async fn is_migrated(&self, plugin: InTreePlugin) -> Result<bool, Error> {
-        let of_server = async || {
+        let from_server = async || {
             self.requests
                 .server_release()
                 .await
                 .map(Controller::of_release)
         };
-        let controller = self.controller.get_or_try_init(of_server).await;
+        let controller = self.controller.get_or_try_init(from_server).await;
         let controller = controller.map_err(|error| {
-            Error::retryable(format!("cannot tell whether {plugin} is migrated: {error}"))
+            Error::retryable(format!(
+                "cannot determine whether {plugin} is migrated: {error}"
+            ))
         })?;
         Ok(match controller.stage(plugin) {
             Stage::Off => false,

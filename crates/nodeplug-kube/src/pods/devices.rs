@@ -1,4 +1,6 @@
-//! A pod's devices from device plugins. The device manager's own file remembers them.
+//! Allocates and releases a pod's devices from device plugins.
+//!
+//! The allocations are stored in the device manager's own state file, not in the pod's record.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,11 +15,11 @@ use super::json::text;
 use super::pod::Pod;
 use super::shared::Shared;
 
-/// A container's owner name is this, the pod's UID, `/` and the container's name.
+/// The owner name of a container's allocation is this prefix followed by `POD_UID/CONTAINER`.
 const OWNER_PREFIX: &str = "pod:";
-/// How long a plugin that has just registered may take to list its devices.
+/// How long to wait for the first device list of a plugin that has just registered.
 const FIRST_LIST_DEADLINE: Duration = Duration::from_secs(5);
-/// Kubernetes writes 1000 as `1k`.
+/// Quantity suffixes and their multipliers. Kubernetes writes 1000 as `1k`, for example.
 const SUFFIXES: [(&str, usize); 5] = [
     ("Ki", 1 << 10),
     ("Mi", 1 << 20),
@@ -34,13 +36,13 @@ pub struct Allocations {
 }
 
 impl Allocations {
-    /// What a container has, with one allocation for each resource.
+    /// Returns a container's allocations, one for each resource.
     pub fn of(&self, container: &str) -> &[Allocation] {
         self.by_container.get(container).map_or(&[], Vec::as_slice)
     }
 
-    /// Those of the [`agent_resources`](crate::NodeBuilder::agent_resources) that the pod asks for.
-    /// No device plugin offers them, so the agent has to count them.
+    /// Returns the [`agent_resources`](crate::NodeBuilder::agent_resources) that the pod requests.
+    /// No device plugin offers them, so the agent has to account for them itself.
     pub fn others(&self) -> impl Iterator<Item = &str> {
         self.others.iter().map(String::as_str)
     }
@@ -61,20 +63,20 @@ fn uid_of(owner: &str) -> Option<&str> {
     Some(uid)
 }
 
-/// In the order in which the containers start.
+/// Returns the device requests of the pod's containers, in the order in which the containers start.
 pub(super) fn requests_of(
     pod: &Pod,
     mut adjust: impl FnMut(&str, Request) -> Request,
 ) -> Result<Vec<ContainerRequest>, Error> {
     let mut requests = Vec::new();
-    let mut ended_owners = Vec::new();
+    let mut finished_owners = Vec::new();
     for (index, container) in pod.containers().enumerate() {
         let name = text(&container["name"]);
         let owner = owner_of(pod.uid(), name);
-        for (resource, count) in counts_of(container).map_err(|error| error.about(name))? {
+        for (resource, count) in counts_of(container).map_err(|error| error.context(name))? {
             let mut request = Request::new(resource, &owner, count).defer_pre_start();
-            for ended in &ended_owners {
-                request = request.reuse(ended);
+            for finished in &finished_owners {
+                request = request.reuse(finished);
             }
             requests.push(ContainerRequest {
                 container: name.to_owned(),
@@ -83,15 +85,16 @@ pub(super) fn requests_of(
             });
         }
 
-        // A sidecar is an init container that keeps running.
+        // An init container's devices can be reused after it exits. That does not apply to a
+        // sidecar, which is an init container that keeps running.
         if index < pod.init_containers().len() && container["restartPolicy"] != "Always" {
-            ended_owners.push(owner);
+            finished_owners.push(owner);
         }
     }
     Ok(requests)
 }
 
-/// How many of each extended resource a container's limits ask for.
+/// Returns the quantity of each extended resource in a container's limits.
 fn counts_of(container: &Value) -> Result<BTreeMap<&str, usize>, Error> {
     let limits = container["resources"]["limits"].as_object();
     let mut counts = BTreeMap::new();
@@ -103,7 +106,7 @@ fn counts_of(container: &Value) -> Result<BTreeMap<&str, usize>, Error> {
             Some(0) => {}
             Some(count) => drop(counts.insert(resource.as_str(), count)),
             None => {
-                let reason = format!("its limit of {resource} is {limit}, and no whole number");
+                let reason = format!("the limit of {resource} is {limit}, not an integer");
                 return Err(Error::permanent(reason));
             }
         }
@@ -135,9 +138,9 @@ pub(super) async fn allocate(
 
     let result = allocate_each(shared, requests).await;
     if result.is_err() {
-        // Pods that each held a part of what they need would wait for each other for ever.
+        // Roll back. Otherwise pods that each hold some of the devices they need could deadlock.
         for owner in new_owners {
-            // What cannot be given back goes with the pod.
+            // If this fails, the devices are freed later, when the pod is released.
             let _ = manager.release(&owner).await;
         }
     }
@@ -160,22 +163,22 @@ async fn allocate_each(
                 of_container.or_default().push(allocation);
             }
             Ok(None) => drop(allocations.others.insert(resource)),
-            Err(error) => return Err(error.about(format!("container {container}"))),
+            Err(error) => return Err(error.context(format!("container {container}"))),
         }
     }
     Ok(allocations)
 }
 
-/// `None` if the resource is the agent's own.
+/// Allocates the devices for one request. Returns `None` if the agent manages the resource itself.
 async fn allocate_one(shared: &Shared, request: Request) -> Result<Option<Allocation>, Error> {
     let manager = &shared.parts.devices;
     shared
-        .look_for(device::PLUGIN_TYPE, request.resource())
+        .wait_for_discovery(device::PLUGIN_TYPE, request.resource())
         .await?;
 
     let mut result = manager.allocate_with(request.clone()).await;
     if let Err(device::Error::Awaited(resource)) = &result {
-        // If the list does not come, the second try says so.
+        // If the device list does not arrive in time, the second attempt returns the error.
         let _ = timeout(FIRST_LIST_DEADLINE, manager.wait_for(resource)).await;
         result = manager.allocate_with(request).await;
     }
@@ -190,14 +193,14 @@ async fn allocate_one(shared: &Shared, request: Request) -> Result<Option<Alloca
                  or declare it with NodeBuilder::agent_resources"
             )))
         }
-        Err(error) => Err(Error::of_device(error)),
+        Err(error) => Err(Error::from_device(error)),
     }
 }
 
 pub(super) async fn pre_start(shared: &Shared, pod: &Pod, container: &str) -> Result<(), Error> {
     let owner = owner_of(pod.uid(), container);
     let result = shared.parts.devices.pre_start(&owner).await;
-    result.map_err(|error| Error::of_device(error).about(format!("container {container}")))
+    result.map_err(|error| Error::from_device(error).context(format!("container {container}")))
 }
 
 pub(super) async fn release(shared: &Shared, uid: &str) -> Result<(), Error> {
@@ -205,7 +208,7 @@ pub(super) async fn release(shared: &Shared, uid: &str) -> Result<(), Error> {
     for allocation in manager.allocations() {
         if uid_of(allocation.owner()) == Some(uid) {
             let released = manager.release(allocation.owner()).await;
-            released.map_err(Error::of_device)?;
+            released.map_err(Error::from_device)?;
         }
     }
     Ok(())
@@ -224,7 +227,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_count_is_read_in_each_form_that_kubernetes_gives_it() {
+    fn counts_are_parsed_from_each_kubernetes_quantity_format() {
         let counts = [
             json!("2"),
             json!(2),

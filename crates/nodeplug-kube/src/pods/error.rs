@@ -1,18 +1,18 @@
-//! Why something of a pod's is not ready, or has not been released.
+//! The error type of pod operations.
 
 use std::fmt::Display;
 
 use nodeplug::{device, volume};
 use nodeplug_wire::text::{printable, with_causes};
 
-/// Something of a pod's is not ready, or has not been released.
+/// A pod's volume, device or claim could not be set up or released.
 ///
-/// The message names the object and the cause. It has no secret, and is safe to print.
+/// The message names the object and the cause. It contains no secrets and is safe to print.
 ///
 /// ```
 /// fn report(error: &nodeplug_kube::pods::Error) {
 ///     if error.should_retry() {
-///         println!("the pod waits: {error}");
+///         println!("the pod is waiting: {error}");
 ///     } else {
 ///         println!("the pod cannot run here: {error}");
 ///     }
@@ -26,8 +26,8 @@ pub struct Error {
 }
 
 impl Error {
-    /// Whether asking again may succeed, as it does once a claim is bound or a driver has come.
-    /// If not, the pod or its volume has to be made anew, or the node set up in another way.
+    /// Returns whether a retry may succeed, for example after a claim is bound or a driver has
+    /// registered. If not, the pod or its volume has to be recreated, or the node reconfigured.
     pub fn should_retry(&self) -> bool {
         self.retry
     }
@@ -46,14 +46,14 @@ impl Error {
         }
     }
 
-    pub(super) fn of_volume(error: volume::Error) -> Self {
+    pub(super) fn from_volume(error: volume::Error) -> Self {
         match error.kind() {
             volume::ErrorKind::Invalid => Self::permanent(error),
             _ => Self::retryable(error),
         }
     }
 
-    pub(super) fn of_device(error: device::Error) -> Self {
+    pub(super) fn from_device(error: device::Error) -> Self {
         match error {
             device::Error::InvalidRequest(_) | device::Error::CountDiffers { .. } => {
                 Self::permanent(error)
@@ -62,13 +62,14 @@ impl Error {
         }
     }
 
-    /// Says which part of the pod has failed.
-    pub(super) fn about(mut self, part: impl Display) -> Self {
+    /// Prefixes the message with the part of the pod or the step that failed.
+    pub(super) fn context(mut self, part: impl Display) -> Self {
         self.message = printable(&format!("{part}: {}", self.message));
         self
     }
 
-    /// Makes one error of the failures of several parts, if there are any.
+    /// Combines the errors in `results`, if any, into one. The combined error is retryable only if
+    /// all of them are.
     pub(super) fn join(results: impl IntoIterator<Item = Result<(), Self>>) -> Result<(), Self> {
         let mut errors = results.into_iter().filter_map(Result::err);
         let Some(mut joined) = errors.next() else {

@@ -1,4 +1,5 @@
-//! Reads fields of Kubernetes objects. As in Go, one that is absent has its type's empty value.
+//! Helpers that read fields of Kubernetes objects in JSON form. As in Go, a missing field reads as
+//! the zero value of its type.
 
 use std::collections::BTreeMap;
 

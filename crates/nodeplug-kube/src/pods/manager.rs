@@ -1,4 +1,4 @@
-//! What a program asks for its pods.
+//! The public API for setting up and releasing pods.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -13,15 +13,15 @@ use super::devices::{self, Allocations};
 use super::error::Error;
 use super::pending::{PendingRequest, Purpose};
 use super::pod::{Pod, check_uid};
-use super::shared::{Parts, Settings, Shared, Subject, stopped};
+use super::shared::{LockKey, Parts, Settings, Shared, stopped};
 use super::volumes::{self, Volumes};
 
-/// Readies and releases the volumes and devices of a node's pods. Clones share everything.
+/// Sets up and releases the volumes and devices of a node's pods. Clones share the same state.
 ///
-/// Every request may be repeated, also after a crash. Requests for one pod's volumes run one at a
-/// time, and so do those for its devices. Dropping a request's future drops the request if it is
-/// still queued, and otherwise does not stop it. Pods wait for each other only where they share a
-/// volume or a ResourceClaim, and for the budget of requests to the API server.
+/// Every request is idempotent, even across a crash. Requests for one pod's volumes run one at a
+/// time, and so do requests for its devices. Dropping a request's future cancels the request if it
+/// is still queued, but does not stop a request that has started. Pods wait for each other only if
+/// they share a volume or a ResourceClaim, or when they reach the API request rate limit.
 ///
 /// ```no_run
 /// use nodeplug_kube::pods::{Error, Pod, Pods};
@@ -36,7 +36,7 @@ use super::volumes::{self, Volumes};
 ///     Ok(())
 /// }
 ///
-/// async fn end(pods: &Pods, uid: &str) -> Result<(), Error> {
+/// async fn release(pods: &Pods, uid: &str) -> Result<(), Error> {
 ///     pods.release_devices(uid).await?;
 ///     pods.unmount_volumes(uid).await
 /// }
@@ -47,7 +47,7 @@ pub struct Pods {
 }
 
 impl Pods {
-    /// Reads the records, and so blocks on the disk.
+    /// Loads the pod records. This does blocking I/O.
     pub(crate) fn open(parts: Parts, settings: Settings, cluster: Option<Cluster>) -> Self {
         volumes::remove_stale_directories(&settings.root);
         let shared = Arc::new(Shared::open(parts, settings, cluster));
@@ -55,56 +55,59 @@ impl Pods {
     }
 
     pub(crate) async fn run(self) -> Infallible {
-        volumes::look_after(&self.shared).await
+        volumes::run_background_tasks(&self.shared).await
     }
 
-    /// Mounts each of the pod's volumes that a CSI or Flexvolume driver serves, all at once.
+    /// Mounts all of the pod's CSI and Flexvolume volumes concurrently.
     ///
-    /// A volume that is a mount point takes no request and no call, and one that has gone, as with a
-    /// reboot, is repaired. One that has to be attached waits for that, for 2 minutes by default.
+    /// A volume that is already mounted causes no API request and no driver call. A volume whose
+    /// mount has disappeared, for example after a reboot, is mounted again. A volume that requires
+    /// attachment waits for it, for up to 2 minutes by default.
     ///
     /// # Errors
     ///
-    /// Fails only if no volume could be tried, as for a pod that has ended. Each has its own result in [`Volumes`].
+    /// Returns an error only if no volume could be attempted, for example because the pod has
+    /// terminated. Otherwise each volume has its own result in [`Volumes`].
     pub async fn mount_volumes(&self, pod: &Pod) -> Result<Volumes, Error> {
         let request = self.add_pending(Purpose::Volumes, pod);
         self.mount_for(pod, request).await
     }
 
-    /// Unmounts all that was mounted for a pod, and cancels the pod's mounts that are still
-    /// waiting. This needs neither the pod, nor the API server, nor free disk space.
+    /// Unmounts all of a pod's volumes, and cancels the pod's pending mounts. This works without
+    /// the Pod object, the API server or free disk space.
     ///
     /// # Errors
     ///
-    /// Names each volume that is left. The node goes on with those by itself, also after a restart.
-    /// A pod that has nothing is no error.
+    /// The error names each volume that could not be unmounted. The node keeps retrying those
+    /// volumes in the background, even after a restart. It is not an error if the pod has no
+    /// volumes.
     pub async fn unmount_volumes(&self, uid: &str) -> Result<(), Error> {
         check_uid(uid)?;
         let (shared, uid) = (self.shared.clone(), uid.to_owned());
         shared.pending.cancel(Purpose::Volumes, &uid);
-        let subject = Subject::VolumesOfPod(uid.clone());
+        let lock_key = LockKey::VolumesOfPod(uid.clone());
         let unmounting = async move { volumes::unmount(&shared, &uid).await };
-        self.run_locked(subject, unmounting).await
+        self.run_locked(lock_key, unmounting).await
     }
 
-    /// Gives each container the devices that its limits ask of device plugins. As with the kubelet,
-    /// later containers reuse those of init containers.
+    /// Allocates the device plugin resources that each container requests in its limits. As with
+    /// the kubelet, later containers reuse the devices of init containers.
     ///
     /// # Errors
     ///
-    /// Names the container and the resource. A container that had no device before this call has
-    /// none after it. A resource that no plugin offers is a retryable error, unless it is one of
-    /// the [`agent_resources`](crate::NodeBuilder::agent_resources).
+    /// The error names the container and the resource. On error, every container that had no
+    /// devices before this call is left with none. A resource that no plugin offers is a retryable
+    /// error, unless it is one of the [`agent_resources`](crate::NodeBuilder::agent_resources).
     pub async fn allocate_devices(&self, pod: &Pod) -> Result<Allocations, Error> {
         self.allocate_devices_with(pod, |_, request| request).await
     }
 
-    /// Like [`allocate_devices`](Self::allocate_devices), but `adjust` gets each container's name
-    /// and request, to prefer NUMA nodes or limit the candidates.
+    /// Like [`allocate_devices`](Self::allocate_devices), but first passes each container's name
+    /// and request to `adjust`, which can prefer NUMA nodes or restrict the candidate devices.
     ///
     /// # Errors
     ///
-    /// Fails as [`allocate_devices`](Self::allocate_devices) does.
+    /// Returns the same errors as [`allocate_devices`](Self::allocate_devices).
     pub async fn allocate_devices_with(
         &self,
         pod: &Pod,
@@ -112,59 +115,62 @@ impl Pods {
     ) -> Result<Allocations, Error> {
         let requests = devices::requests_of(pod, adjust)?;
         let shared = self.shared.clone();
-        let subject = Subject::DevicesOfPod(pod.uid().into());
+        let lock_key = LockKey::DevicesOfPod(pod.uid().into());
         let allocating = async move { devices::allocate(&shared, requests).await };
-        self.run_locked(subject, allocating).await
+        self.run_locked(lock_key, allocating).await
     }
 
-    /// Has device plugins ready a container's devices. Call it before each start of the container.
-    /// Dropping the future cancels the call.
+    /// Calls `PreStartContainer` on the device plugins that require it. Call this before each start
+    /// of the container. Dropping the future cancels the call.
     ///
     /// # Errors
     ///
-    /// Fails if a plugin does, or is away. Do not start the container then.
+    /// Returns an error if a plugin fails the call or is unavailable. Do not start the container in
+    /// that case.
     pub async fn pre_start(&self, pod: &Pod, container: &str) -> Result<(), Error> {
         devices::pre_start(&self.shared, pod, container).await
     }
 
-    /// Has DRA drivers prepare the pod's ResourceClaims, with one call to each driver.
+    /// Prepares the pod's ResourceClaims, with one call to each DRA driver.
     ///
     /// # Errors
     ///
-    /// Names each claim that is missing, not allocated, not reserved for the pod, or failed by its
-    /// driver. What has been prepared stays until [`release_devices`](Self::release_devices).
+    /// The error names each claim that is missing, not allocated or not reserved for the pod, and
+    /// each claim that its driver could not prepare. Claims that were prepared stay prepared until
+    /// [`release_devices`](Self::release_devices) is called.
     pub async fn prepare_claims(&self, pod: &Pod) -> Result<PreparedClaims, Error> {
         let (shared, pod) = (self.shared.clone(), pod.clone());
         let request = self.add_pending(Purpose::Devices, &pod);
-        let subject = Subject::DevicesOfPod(pod.uid().into());
+        let lock_key = LockKey::DevicesOfPod(pod.uid().into());
         let preparing = async move { claims::prepare(&shared, &pod, &request).await };
-        self.run_locked(subject, preparing).await
+        self.run_locked(lock_key, preparing).await
     }
 
-    /// Frees a pod's devices, and unprepares those of its claims that no other pod here has. This
-    /// needs neither the pod, nor the API server, nor free disk space.
+    /// Frees a pod's devices, and unprepares its claims unless another pod on this node uses them.
+    /// This works without the Pod object, the API server or free disk space.
     ///
     /// # Errors
     ///
-    /// Names what is left, so ask again. A pod that has nothing is no error.
+    /// The error names what could not be released, and the caller should retry. It is not an error
+    /// if the pod has no devices or claims.
     pub async fn release_devices(&self, uid: &str) -> Result<(), Error> {
         check_uid(uid)?;
         let (shared, uid) = (self.shared.clone(), uid.to_owned());
         shared.pending.cancel(Purpose::Devices, &uid);
-        self.run_locked(Subject::DevicesOfPod(uid.clone()), async move {
+        self.run_locked(LockKey::DevicesOfPod(uid.clone()), async move {
             let released = devices::release(&shared, &uid).await;
             Error::join([released, claims::unprepare(&shared, &uid).await])
         })
         .await
     }
 
-    /// The pods that have a volume, a device or a claim. Release those that have ended while your
-    /// agent was down.
+    /// Returns the UIDs of the pods that have a volume, a device or a claim. Use it after a restart
+    /// to release the pods that terminated while your agent was down.
     pub fn uids(&self) -> BTreeSet<String> {
         let mut uids = devices::uids(&self.shared);
         uids.extend(volumes::uids(&self.shared));
         self.shared.records.for_each(|record| {
-            if record.holds_anything() {
+            if record.has_volumes_or_claims() {
                 uids.insert(record.uid.clone());
             }
         });
@@ -181,9 +187,9 @@ impl Pods {
         request: Arc<PendingRequest>,
     ) -> Result<Volumes, Error> {
         let (shared, pod) = (self.shared.clone(), pod.clone());
-        let subject = Subject::VolumesOfPod(pod.uid().into());
+        let lock_key = LockKey::VolumesOfPod(pod.uid().into());
         let mounting = async move { volumes::mount(&shared, &pod, &request).await };
-        self.run_locked(subject, mounting).await
+        self.run_locked(lock_key, mounting).await
     }
 
     fn add_pending(&self, purpose: Purpose, pod: &Pod) -> Arc<PendingRequest> {
@@ -191,17 +197,17 @@ impl Pods {
         pending.add(purpose, pod.to_string(), Some(pod.uid()))
     }
 
-    /// Waits for a lock, and then runs `work` as a task that holds it.
+    /// Waits for a lock, and then runs `work` in a task that holds the lock.
     ///
-    /// The wait is part of the caller's future, so a request whose caller has left never starts.
-    /// The work is not: if it were dropped half way, a call or a write would be in flight with no
-    /// lock held.
+    /// The wait is part of the caller's future, so a request never starts if its future is dropped
+    /// while it is queued. The work runs in its own task because it must not be dropped midway:
+    /// that would leave a call or a write in flight with no lock held.
     async fn run_locked<T: Send + 'static>(
         &self,
-        subject: Subject,
+        lock_key: LockKey,
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> Result<T, Error> {
-        let guard = self.shared.lock(subject).await;
+        let guard = self.shared.lock(lock_key).await;
         let task = tokio::spawn(async move {
             let _guard = guard;
             work.await

@@ -1,9 +1,10 @@
-//! A pod's volumes and devices: all that its plugins do for it, from its spec to its end.
+//! Sets up a pod's plugin volumes and devices from its spec, and releases them when the pod
+//! terminates.
 //!
 //! Get [`Pods`] from a [`Node`](crate::Node).
 
-// `manager` is what a program calls. `volumes`, `devices` and `claims` do the work, and read what
-// they need through `cluster`. What has to be undone later goes into the pod's `record` first.
+// `manager` is the public API. `volumes`, `devices` and `claims` do the work, and read API objects
+// through `cluster`. Anything that has to be undone later is first written to the pod's `record`.
 mod by_name;
 mod claims;
 mod cluster;

@@ -1,4 +1,4 @@
-//! The requests that are queued or running, so that a pod's teardown can cancel them.
+//! Tracks the requests that are queued or running, so that a pod's teardown can cancel them.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, Weak};
@@ -8,18 +8,18 @@ use tokio_util::sync::CancellationToken;
 
 use super::error::Error;
 
-/// What a request sets up. Each has its own teardown.
+/// What a request sets up. Volumes and devices are torn down separately.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Volumes,
     Devices,
 }
 
-/// A request that a teardown can cancel, until the last reference to it is dropped.
+/// A request that a teardown can cancel. It is tracked until the last reference to it is dropped.
 #[derive(Debug)]
 pub(super) struct PendingRequest {
     purpose: Purpose,
-    /// `NAMESPACE/NAME`.
+    /// The pod's `NAMESPACE/NAME`.
     pod: String,
     uids: Mutex<Uids>,
     pub(super) cancellation: CancellationToken,
@@ -27,10 +27,11 @@ pub(super) struct PendingRequest {
 
 #[derive(Debug)]
 struct Uids {
-    /// `None` until a request by name has read its pod.
+    /// The UID of the request's pod. For a request by name, it is `None` until the pod has been
+    /// read.
     own: Option<String>,
-    /// The other pods of this name that have been unmounted since the request began. A read that
-    /// is in flight may yet return one of them.
+    /// The UIDs of other pods with this name that have been unmounted since the request began. A
+    /// read that is still in flight may return one of those pods.
     unmounted: BTreeSet<String>,
 }
 
@@ -42,7 +43,7 @@ pub(super) struct PendingRequests {
 }
 
 impl PendingRequest {
-    /// Cancels the request if the pod of this UID has been unmounted meanwhile.
+    /// Sets the pod's UID, and cancels the request if that pod has been unmounted in the meantime.
     pub(super) fn set_uid(&self, uid: &str) {
         let mut uids = lock(&self.uids);
         uids.own = Some(uid.to_owned());
@@ -59,7 +60,7 @@ impl PendingRequest {
         Ok(())
     }
 
-    /// Runs work that is safe to drop at any point, and drops it if the request is cancelled.
+    /// Runs `work`, and drops it if the request is cancelled. `work` must be cancel-safe.
     pub(super) async fn cancellable<T>(
         &self,
         work: impl Future<Output = Result<T, Error>>,
@@ -89,7 +90,7 @@ impl PendingRequests {
         }
     }
 
-    /// `pod` is `NAMESPACE/NAME`.
+    /// Registers a new request. `pod` is the pod's `NAMESPACE/NAME`.
     pub(super) fn add(
         &self,
         purpose: Purpose,
@@ -119,9 +120,10 @@ impl PendingRequests {
         }
     }
 
-    /// Cancels the mounts of the pods that have this `NAMESPACE/NAME`, and returns their UIDs.
+    /// Cancels the mounts of the pods with this `NAMESPACE/NAME`, and returns their UIDs.
     ///
-    /// With `only_uid`, a mount that has not read its pod yet is cancelled once it reads that UID.
+    /// If `only_uid` is given, only the mounts of that pod are cancelled. A mount that has not read
+    /// its pod yet is cancelled later, if the pod turns out to have that UID.
     pub(super) fn cancel_mounts_named(&self, pod: &str, only_uid: Option<&str>) -> Vec<String> {
         let mut uids = Vec::new();
         for request in self.of_purpose(Purpose::Volumes) {

@@ -1,4 +1,4 @@
-//! A pod, as JSON.
+//! A wrapper around a Pod object in JSON form.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,10 +9,10 @@ use serde_json::Value;
 use super::error::Error;
 use super::json::{items, text};
 
-/// More than any UID has, and short enough for a file's name.
+/// Longer than any real UID, and short enough for a file name.
 const MAX_UID: usize = 128;
 
-/// A pod as the API server has it. Clones are cheap.
+/// A Pod object, as returned by the API server. Clones are cheap.
 ///
 /// ```
 /// use nodeplug_kube::pods::Pod;
@@ -27,41 +27,42 @@ const MAX_UID: usize = 128;
 pub struct Pod(Arc<Value>);
 
 impl Pod {
-    /// Takes a pod in any form that serialises as Kubernetes has it: the `Pod` of any version of
-    /// k8s-openapi, or plain JSON.
+    /// Creates a pod from any value that serializes to a Kubernetes Pod, such as the `Pod` type of
+    /// any k8s-openapi version, or plain JSON.
     ///
     /// # Errors
     ///
-    /// Fails if it has no namespace, name, spec or valid UID.
+    /// Returns an error if the namespace, the name or the spec is missing, or if the UID is
+    /// invalid.
     pub fn new(pod: &impl Serialize) -> Result<Self, Error> {
         let object = serde_json::to_value(pod)
-            .map_err(|error| Error::permanent(format!("the pod is no JSON: {error}")))?;
+            .map_err(|error| Error::permanent(format!("cannot serialize the pod: {error}")))?;
         let pod = Self(Arc::new(object));
         if pod.namespace().is_empty() || pod.name().is_empty() || !pod.spec().is_object() {
             return Err(Error::permanent(
-                "the pod lacks its namespace, name or spec; give it as the API server has it",
+                "the pod's namespace, name or spec is missing; pass the complete Pod object",
             ));
         }
-        check_uid(pod.uid()).map_err(|error| error.about(&pod))?;
+        check_uid(pod.uid()).map_err(|error| error.context(&pod))?;
         Ok(pod)
     }
 
-    /// Its namespace.
+    /// Returns the pod's namespace.
     pub fn namespace(&self) -> &str {
         text(&self.0["metadata"]["namespace"])
     }
 
-    /// Its name.
+    /// Returns the pod's name.
     pub fn name(&self) -> &str {
         text(&self.0["metadata"]["name"])
     }
 
-    /// What tells it from an earlier pod of the same name.
+    /// Returns the pod's UID, which distinguishes it from earlier pods with the same name.
     pub fn uid(&self) -> &str {
         text(&self.0["metadata"]["uid"])
     }
 
-    /// The names of its containers in the order in which they start, the init containers first.
+    /// Returns the names of the pod's containers in start order, init containers first.
     pub fn container_names(&self) -> impl Iterator<Item = &str> {
         self.containers().map(|container| text(&container["name"]))
     }
@@ -74,7 +75,7 @@ impl Pod {
         &self.0["status"]
     }
 
-    /// Its phase, if that says that no container of it will run again.
+    /// Returns the pod's phase if it is terminal, meaning that no container will run again.
     pub(super) fn terminal_phase(&self) -> Option<&str> {
         let phase = text(&self.status()["phase"]);
         matches!(phase, "Succeeded" | "Failed").then_some(phase)
@@ -92,20 +93,20 @@ impl Pod {
         items(&self.spec()["initContainers"])
     }
 
-    /// In the order in which they start.
+    /// Returns the pod's containers in start order.
     pub(super) fn containers(&self) -> impl Iterator<Item = &Value> {
         let regular = items(&self.spec()["containers"]);
         self.init_containers().iter().chain(regular)
     }
 
-    /// Whether a controller has made `object` for this very pod.
+    /// Returns whether this pod, identified by its UID, is the controlling owner of `object`.
     pub(super) fn controls(&self, object: &Value) -> bool {
         let mut owners = items(&object["metadata"]["ownerReferences"]).iter();
         owners.any(|owner| owner["uid"] == self.uid() && owner["controller"] == true)
     }
 }
 
-/// A UID is part of paths, and of owners' names.
+/// Validates a pod UID, which is used in paths and in owner names.
 pub(super) fn check_uid(uid: &str) -> Result<(), Error> {
     let is_plain = uid.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     if uid.is_empty() || uid.len() > MAX_UID || !is_plain {
@@ -116,14 +117,14 @@ pub(super) fn check_uid(uid: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// `NAMESPACE/NAME`.
+/// Formats the pod as `NAMESPACE/NAME`.
 impl fmt::Display for Pod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace(), self.name())
     }
 }
 
-/// The spec is left out, since it may have secrets.
+/// Omits the spec, since it may contain secrets.
 impl fmt::Debug for Pod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pod")

@@ -1,9 +1,10 @@
-//! Version 2 of a pod's record, as JSON. Any change to these types is a new version.
+//! The JSON format of a pod's record, version 2. Any change to these types requires a new version.
 //!
-//! Version 1 lacks `fsGroupPending`. It is read as if that were false, and written as version 2.
+//! Version 1 has no `fsGroupPending` field. It is read as if the field were false, and written back
+//! as version 2.
 //!
-//! It has all that it takes to release the pod with no API server, and no secret. An unknown key is
-//! an error, since writing the file again would lose it.
+//! A record contains everything that is needed to release the pod without the API server, and it
+//! contains no secrets. An unknown key is an error, since rewriting the file would lose it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -19,13 +20,14 @@ pub(super) struct Record {
     pub(super) uid: String,
     pub(super) namespace: String,
     pub(super) name: String,
-    /// By their names in the pod. Each is here from before its first call until after its last.
+    /// The pod's volumes, keyed by their names in the pod spec. An entry is added before the first
+    /// driver call for the volume, and removed after the last.
     pub(super) volumes: BTreeMap<String, VolumeRecord>,
-    /// Whether the volumes are to be unmounted.
+    /// Whether an unmount of the pod's volumes has been requested and has not finished.
     pub(super) unmounting: bool,
-    /// What is still to be taken out of the Node's `volumesInUse`.
+    /// The entries that still have to be removed from the Node's `volumesInUse`.
     pub(super) no_longer_in_use: BTreeSet<String>,
-    /// The claims that may be prepared, by driver.
+    /// The claims that may have been prepared, keyed by driver name.
     pub(super) claims: BTreeMap<String, BTreeSet<ClaimRecord>>,
 }
 
@@ -35,12 +37,12 @@ pub(super) struct VolumeRecord {
     pub(super) driver: String,
     pub(super) path: PathBuf,
     pub(super) plugin: Plugin,
-    /// Its name in the Node's `volumesInUse`, if it is attached.
+    /// The volume's name in the Node's `volumesInUse`, if the volume requires attachment.
     pub(super) in_use_as: Option<String>,
-    /// Whether the pod has been given it.
+    /// Whether the volume has been reported to the caller as mounted.
     pub(super) ready: bool,
-    /// Whether it is being mounted again after its mount was lost, and the pod's `fsGroup` has not
-    /// been applied to the new mount yet.
+    /// Whether the volume is being remounted after its mount was lost, and the pod's `fsGroup` has
+    /// not been applied to the new mount yet.
     #[serde(default)]
     pub(super) fs_group_pending: bool,
 }
@@ -53,14 +55,15 @@ pub(super) struct VolumeRecord {
 )]
 pub(super) enum Plugin {
     Csi {
-        /// With `owner`, what the volume manager knows the mount by.
+        /// The volume's name in the volume manager. Together with `owner`, it identifies the mount.
         volume: String,
         owner: String,
         block: bool,
         republish: bool,
     },
     Flex {
-        /// Where its device is mounted for all pods, if the driver attaches.
+        /// The global mount point of the device, which all pods share. It is set only if the driver
+        /// supports attach.
         device_dir: Option<PathBuf>,
     },
 }
@@ -72,16 +75,16 @@ pub(super) struct ClaimRecord {
     pub(super) uid: String,
 }
 
-/// What is wrong with a file. The message follows its path.
+/// The reason why a record file is invalid. The message is displayed after the file's path.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(super) enum Invalid {
-    #[error("is of version {0}, and this nodeplug knows only up to {VERSION}. Upgrade nodeplug")]
+    #[error("has version {0}, but this nodeplug supports only up to {VERSION}. Upgrade nodeplug")]
     Version(u64),
-    #[error("is damaged at line {0}. Mend it")]
+    #[error("is damaged at line {0}. Repair it")]
     Syntax(usize),
 }
 
-/// The part that every version has, which is read first.
+/// The fields that all versions have in common. They are parsed first.
 #[derive(Deserialize)]
 struct Header {
     version: u64,
@@ -120,13 +123,13 @@ impl Record {
         Ok(bytes)
     }
 
-    /// Whether the pod may still have something of a plugin.
-    pub(super) fn holds_anything(&self) -> bool {
+    /// Returns whether the pod may still have a mounted volume or a prepared claim.
+    pub(super) fn has_volumes_or_claims(&self) -> bool {
         !self.volumes.is_empty() || !self.claims.is_empty()
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        !self.holds_anything() && self.no_longer_in_use.is_empty()
+        !self.has_volumes_or_claims() && self.no_longer_in_use.is_empty()
     }
 
     pub(super) fn in_use(&self) -> impl Iterator<Item = &String> {
@@ -136,7 +139,7 @@ impl Record {
 }
 
 impl VolumeRecord {
-    /// Whether undoing one would undo the other.
+    /// Returns whether both records describe the same mount, so that undoing one undoes the other.
     pub(super) fn is_same_mount(&self, other: &Self) -> bool {
         let is_same_volume = match (&self.plugin, &other.plugin) {
             (Plugin::Csi { volume: ours, .. }, Plugin::Csi { volume: theirs, .. }) => {
@@ -163,12 +166,12 @@ impl VolumeRecord {
 mod tests {
     use super::*;
 
-    /// Every later release has to read these files whole. Never edit them.
+    /// Every later release must be able to read these files without losing data. Never edit them.
     const VERSION_1: &str = include_str!("../../tests/fixtures/pod-record-v1.json");
     const VERSION_2: &str = include_str!("../../tests/fixtures/pod-record-v2.json");
 
     #[test]
-    fn version_1_is_read_whole_with_no_fs_group_pending() {
+    fn version_1_is_read_with_fs_group_pending_false() {
         let record = Record::parse(VERSION_1.as_bytes()).unwrap();
 
         let expected = VERSION_2.replace(r#"Pending": true"#, r#"Pending": false"#);
@@ -176,7 +179,7 @@ mod tests {
     }
 
     #[test]
-    fn version_2_is_read_whole_and_written_as_it_was() {
+    fn version_2_round_trips_unchanged() {
         let record = Record::parse(VERSION_2.as_bytes()).unwrap();
 
         assert_eq!(record.in_use().count(), 2);
@@ -184,7 +187,7 @@ mod tests {
     }
 
     #[test]
-    fn a_newer_version_or_an_unknown_key_is_refused() {
+    fn a_newer_version_or_an_unknown_key_is_rejected() {
         let parse = |to| Record::parse(VERSION_2.replace(r#""version": 2"#, to).as_bytes());
 
         assert_eq!(parse(r#""version": 3"#), Err(Invalid::Version(3)));

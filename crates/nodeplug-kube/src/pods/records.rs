@@ -1,4 +1,4 @@
-//! The records of all pods: in memory, and each in a file of its own.
+//! The store for pod records. It keeps all records in memory, and each one in its own file.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -19,11 +19,13 @@ use super::pod::{Pod, check_uid};
 use super::record::Record;
 
 const SUFFIX: &str = ".json";
-/// A volume takes half a kilobyte.
+/// The size limit for a record file. Each volume takes about half a kilobyte.
 const MAX_BYTES: u64 = 16 << 20;
 const SAVE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
 
-/// The futures that change a record must be run to completion.
+/// The records of all pods.
+///
+/// The methods that change a record are not cancel-safe, so their futures must run to completion.
 #[derive(Debug)]
 pub(super) struct Records {
     dir: PathBuf,
@@ -35,41 +37,41 @@ pub(super) struct Records {
     save_failed: Notify,
 }
 
-/// Each map is by the pod's UID.
+/// All maps are keyed by pod UID.
 #[derive(Debug, Default)]
 struct Table {
     entries: BTreeMap<String, Entry>,
-    /// Why some files cannot be used.
+    /// The error for each file that cannot be loaded.
     unusable: BTreeMap<String, String>,
-    /// Why some files are older than their records in memory.
+    /// The write error for each file that is older than its record in memory.
     outdated: BTreeMap<String, String>,
-    /// Why the directory cannot be listed.
-    unlisted: Option<String>,
+    /// The error from listing the directory, if that failed.
+    list_error: Option<String>,
 }
 
 #[derive(Debug, Clone)]
 struct Entry {
     record: Record,
-    /// What the file holds.
+    /// The record as it was last read from or written to the file.
     saved: Option<Record>,
     revision: Revision,
 }
 
 impl Records {
-    /// Reads every record, and so blocks on the disk.
+    /// Loads every record. This does blocking I/O.
     pub(super) fn open(dir: PathBuf) -> Self {
         remove_stale_temporaries(&dir);
         let mut table = Table::default();
         match uids_in(&dir) {
             Ok(uids) => {
                 for uid in uids {
-                    table.take_in(&uid, read(&file_of(&dir, &uid), &uid));
+                    table.load(&uid, read(&file_of(&dir, &uid), &uid));
                 }
             }
             Err(error) => {
                 let dir = dir.display();
-                table.unlisted = Some(printable(&format!(
-                    "cannot list the pods in {dir}: {error}; mend that, and restart"
+                table.list_error = Some(printable(&format!(
+                    "cannot list the pods in {dir}: {error}; fix the problem and restart"
                 )));
             }
         }
@@ -87,31 +89,32 @@ impl Records {
         table.entries.get(uid).map(|entry| entry.record.clone())
     }
 
-    /// Shows every record to `look`, which must not wait.
-    pub(super) fn for_each(&self, mut look: impl FnMut(&Record)) {
+    /// Calls `visit` on every record. The table is locked meanwhile, so `visit` must not block.
+    pub(super) fn for_each(&self, mut visit: impl FnMut(&Record)) {
         for entry in lock(&self.table).entries.values() {
-            look(&entry.record);
+            visit(&entry.record);
         }
     }
 
-    /// Whether a record meets a condition.
+    /// Returns whether any record satisfies `condition`.
     pub(super) fn any(&self, condition: impl Fn(&Record) -> bool) -> bool {
         let table = lock(&self.table);
         table.entries.values().any(|entry| condition(&entry.record))
     }
 
-    /// Wakes after each change of a record.
+    /// Returns a receiver that is notified after each change to a record.
     pub(super) fn subscribe(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
         let table = lock(&self.table);
-        let warnings = table.unlisted.iter().chain(table.unusable.values());
+        let warnings = table.list_error.iter().chain(table.unusable.values());
         warnings.chain(table.outdated.values()).cloned().collect()
     }
 
-    /// Takes in a file that has been mended or restored, and fails while it cannot be used.
+    /// Loads the pod's file if its record is not in memory, which picks up a file that has been
+    /// repaired or restored. Returns an error if the file is unusable.
     pub(super) async fn check(&self, uid: &str) -> Result<(), Error> {
         let _file_lock = self.file_locks.lock(uid.to_owned()).await;
         if lock(&self.table).entries.contains_key(uid) {
@@ -121,7 +124,7 @@ impl Records {
         let (file, owned) = (file_of(&self.dir, uid), uid.to_owned());
         let found = disk::spawn(move || read(&file, &owned)).await;
         let mut table = lock(&self.table);
-        table.take_in(uid, found.map_err(Error::retryable)?);
+        table.load(uid, found.map_err(Error::retryable)?);
         self.changes.send_replace(());
         match table.unusable.get(uid) {
             Some(problem) => Err(Error::retryable(problem)),
@@ -129,14 +132,15 @@ impl Records {
         }
     }
 
-    /// Fails while any record cannot be used. Its pod may share what another is about to give up.
+    /// Returns an error if any record is unusable. The pod of such a record may share the claim or
+    /// the device that the caller is about to release.
     pub(super) async fn check_all(&self) -> Result<(), Error> {
-        if let Some(problem) = &lock(&self.table).unlisted {
+        if let Some(problem) = &lock(&self.table).list_error {
             return Err(Error::retryable(problem));
         }
         for uid in self.unusable_uids() {
             let result = self.check(&uid).await;
-            result.map_err(|error| error.about("another pod may share it"))?;
+            result.map_err(|error| error.context("another pod may share it"))?;
         }
         Ok(())
     }
@@ -145,7 +149,7 @@ impl Records {
         lock(&self.table).unusable.keys().cloned().collect()
     }
 
-    /// Changes a pod's record, which is made if there is none, and saves it.
+    /// Changes a pod's record and saves it. The record is created if it does not exist.
     pub(super) async fn add(
         &self,
         pod: &Pod,
@@ -153,7 +157,7 @@ impl Records {
     ) -> Result<(), Error> {
         let blank = Record::new(pod.uid(), pod.namespace(), pod.name());
         let name_and_change = |record: &mut Record| {
-            // `add_for_teardown` may have created it with no name.
+            // `add_for_teardown` may have created the record without a name.
             record.namespace = pod.namespace().to_owned();
             record.name = pod.name().to_owned();
             change(record);
@@ -162,7 +166,8 @@ impl Records {
         self.save(pod.uid()).await
     }
 
-    /// Like [`edit_for_teardown`](Self::edit_for_teardown), but creates the record if it is lost.
+    /// Like [`edit_for_teardown`](Self::edit_for_teardown), but creates the record if it is
+    /// missing.
     pub(super) async fn add_for_teardown(&self, uid: &str, change: impl FnOnce(&mut Record)) {
         self.insert_and_change(Record::new(uid, "", ""), change);
         self.edit_for_teardown(uid, |_| {}).await;
@@ -178,10 +183,11 @@ impl Records {
         change(&mut entry.record);
     }
 
-    /// Like [`edit`](Self::edit), but a failed write is retried in the background and is no error.
+    /// Like [`edit`](Self::edit), but a failed write is retried in the background instead of
+    /// returning an error.
     ///
-    /// A teardown must work on a full disk. Its changes only remove things, so a file that lacks
-    /// them lists too much, and at worst the teardown is repeated after a crash.
+    /// Teardown must work on a full disk. Its changes only remove entries, so an outdated file
+    /// lists too much rather than too little. At worst, the teardown is repeated after a crash.
     pub(super) async fn edit_for_teardown(&self, uid: &str, change: impl FnOnce(&mut Record)) {
         let Err(error) = self.edit(uid, change).await else {
             return;
@@ -196,7 +202,7 @@ impl Records {
         self.save_failed.notify_one();
     }
 
-    /// Writes the records that a teardown could not write.
+    /// Keeps retrying the writes that failed during a teardown.
     pub(super) async fn retry_failed_saves(&self) -> Infallible {
         let mut backoff = SAVE_BACKOFF;
         loop {
@@ -208,13 +214,13 @@ impl Records {
             }
             sleep(backoff.next_delay()).await;
             for uid in uids {
-                // After another failure the record is still listed as outdated.
+                // If the write fails again, the record stays in `outdated` and is retried.
                 let _ = self.save(&uid).await;
             }
         }
     }
 
-    /// Changes a pod's record, if there is one, and saves it. An empty one is removed.
+    /// Changes a pod's record, if it exists, and saves it. A record that becomes empty is deleted.
     pub(super) async fn edit(
         &self,
         uid: &str,
@@ -226,7 +232,8 @@ impl Records {
         self.save(uid).await
     }
 
-    /// The changes that are made during one write share the next.
+    /// Writes a pod's record to its file. All changes that are made while a write is in progress
+    /// are batched into the next write.
     async fn save(&self, uid: &str) -> Result<(), Error> {
         let _file_lock = self.file_locks.lock(uid.to_owned()).await;
         let entry = lock(&self.table).entries.get(uid).cloned();
@@ -258,7 +265,7 @@ impl Records {
 }
 
 impl Table {
-    fn take_in(&mut self, uid: &str, found: Result<Option<Entry>, String>) {
+    fn load(&mut self, uid: &str, found: Result<Option<Entry>, String>) {
         let before = self.unusable.remove(uid);
         match found {
             Ok(None) => {}
@@ -279,12 +286,12 @@ fn file_of(dir: &Path, uid: &str) -> StateFile {
     StateFile::new(dir.join(format!("{uid}{SUFFIX}")))
 }
 
-#[expect(clippy::disallowed_methods, reason = "its caller says that it blocks")]
+#[expect(clippy::disallowed_methods, reason = "documented as blocking")]
 fn remove_stale_temporaries(dir: &Path) {
     disk::remove_stale_temporaries(dir, |name| name.ends_with(SUFFIX));
 }
 
-#[expect(clippy::disallowed_methods, reason = "its caller says that it blocks")]
+#[expect(clippy::disallowed_methods, reason = "documented as blocking")]
 fn uids_in(dir: &Path) -> io::Result<Vec<String>> {
     let entries = match dir.read_dir() {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
@@ -302,19 +309,19 @@ fn uids_in(dir: &Path) -> io::Result<Vec<String>> {
     Ok(uids)
 }
 
-/// This blocks on the disk. The error names the file, and says what to do.
+/// Reads a record file. This does blocking I/O. The error names the file and how to fix it.
 fn read(file: &StateFile, uid: &str) -> Result<Option<Entry>, String> {
     let unusable = |problem: &dyn std::fmt::Display| {
         printable(&format!(
             "{} {problem}, or move it away once its pod has nothing mounted or prepared; \
-             until then, that pod is left as it is",
+             until then, that pod is left untouched",
             file.path().display()
         ))
     };
     let (revision, bytes) = match file.read_with_revision(MAX_BYTES) {
         Ok(read) => read,
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        Err(error) => return Err(unusable(&format!("cannot be read ({error}). Mend that"))),
+        Err(error) => return Err(unusable(&format!("cannot be read ({error}). Fix that"))),
     };
 
     let record = Record::parse(&bytes).map_err(|invalid| unusable(&invalid))?;
@@ -328,10 +335,13 @@ fn read(file: &StateFile, uid: &str) -> Result<Option<Entry>, String> {
     }))
 }
 
-/// After an unmount on a full disk, the file may still say that a volume is ready. Republishing
-/// would mount it again. An unmount removes the directory that holds the target, which a lost mount
-/// or a reboot does not. This blocks on the disk.
-#[expect(clippy::disallowed_methods, reason = "its caller says that it blocks")]
+/// Marks a republished volume as not ready if it has already been unmounted. This does blocking
+/// I/O.
+///
+/// After an unmount on a full disk, the file may still list the volume as ready, and republishing
+/// would then mount it again. The target's parent directory shows which case applies: an unmount
+/// removes it, while a lost mount or a reboot does not.
+#[expect(clippy::disallowed_methods, reason = "documented as blocking")]
 fn without_stale_republishing(mut record: Record) -> Record {
     for volume in record.volumes.values_mut() {
         if volume.needs_republishing() && !volume.path.parent().is_some_and(Path::exists) {
@@ -341,7 +351,7 @@ fn without_stale_republishing(mut record: Record) -> Record {
     record
 }
 
-/// This blocks on the disk.
+/// Writes a record file, or deletes it if the record is empty. This does blocking I/O.
 fn write(file: &StateFile, record: &Record, known: Revision) -> io::Result<Revision> {
     let bytes = record.to_json()?;
     let revision = file.set_aside_if_foreign(known, &bytes)?;

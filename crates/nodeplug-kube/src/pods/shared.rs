@@ -1,4 +1,4 @@
-//! What all the work on pods shares.
+//! The state that all pod operations share.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ use super::pending::PendingRequests;
 use super::records::Records;
 use super::volumes::InUseState;
 
-/// The parts of a node that pods use.
+/// The components of a node that pod operations use.
 #[derive(Debug, Clone)]
 pub(crate) struct Parts {
     pub(crate) registry: Registry,
@@ -25,11 +25,11 @@ pub(crate) struct Parts {
     pub(crate) flex: flex::Drivers,
     pub(crate) devices: device::Manager,
     pub(crate) dra: dra::Drivers,
-    /// Is cancelled when the node has stopped.
+    /// Cancelled when the node stops.
     pub(crate) stopped: CancellationToken,
 }
 
-/// See [`NodeBuilder`](crate::NodeBuilder) for what each means.
+/// See [`NodeBuilder`](crate::NodeBuilder) for the meaning of each setting.
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
     pub(crate) root: PathBuf,
@@ -38,18 +38,19 @@ pub(crate) struct Settings {
     pub(crate) agent_resources: BTreeSet<String>,
 }
 
-/// What one piece of work at a time may change. Locks are taken in this order.
+/// Identifies a resource that only one operation at a time may change. Locks are taken in the order
+/// of the variants.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) enum Subject {
-    /// By the pod's UID.
+pub(super) enum LockKey {
+    /// A pod's volumes, by pod UID.
     VolumesOfPod(String),
-    /// By the pod's UID.
+    /// A pod's devices and claims, by pod UID.
     DevicesOfPod(String),
-    /// By its directory.
+    /// A Flexvolume device, by its global mount point.
     FlexDevice(PathBuf),
-    /// By its driver's name and its own UID. Several are locked in the order of their UIDs.
+    /// A ResourceClaim, by driver name and claim UID. Multiple claims are locked in UID order.
     Claim(String, String),
-    /// The files that an `fsGroup` walk changes, by the device and the inode of their root.
+    /// The file tree that an `fsGroup` walk changes, by the device and inode numbers of its root.
     FileTree((u32, u32), u64),
 }
 
@@ -58,16 +59,17 @@ pub(super) struct Shared {
     pub(super) settings: Settings,
     pub(super) records: Records,
     cluster: Option<Cluster>,
-    locks: KeyedLock<Subject>,
+    locks: KeyedLock<LockKey>,
     pub(super) pending: PendingRequests,
     /// Locked while the Node's `volumesInUse` is read and patched.
     pub(super) in_use: AsyncMutex<InUseState>,
-    /// What each volume waits for, by `NAMESPACE/NAME` of its pod and its own name.
+    /// The step that each volume is waiting for, keyed by the pod's `NAMESPACE/NAME` and the
+    /// volume's name.
     pub(super) steps: Mutex<BTreeMap<(String, String), String>>,
 }
 
 impl Shared {
-    /// Reads the records, and so blocks on the disk.
+    /// Loads the pod records. This does blocking I/O.
     pub(super) fn open(parts: Parts, settings: Settings, cluster: Option<Cluster>) -> Self {
         Self {
             records: Records::open(settings.root.join("pod-records")),
@@ -83,19 +85,23 @@ impl Shared {
 
     pub(super) fn cluster(&self) -> Result<&Cluster, Error> {
         self.cluster.as_ref().ok_or_else(|| {
-            Error::permanent("this node is in no cluster; start the host with --kubeconfig, or in Rust give the node a publisher")
+            Error::permanent(
+                "this node is not connected to a cluster; start the host with --kubeconfig, or in \
+                 Rust set NodeBuilder::publisher",
+            )
         })
     }
 
-    pub(super) async fn lock(&self, subject: Subject) -> OwnedMutexGuard<()> {
-        self.locks.lock(subject).await
+    pub(super) async fn lock(&self, lock_key: LockKey) -> OwnedMutexGuard<()> {
+        self.locks.lock(lock_key).await
     }
 
-    /// Waits until it is known whether a plugin is there. A node that has just started must not
-    /// call one absent.
-    pub(super) async fn look_for(&self, kind: &str, name: &str) -> Result<(), Error> {
-        let looking = self.parts.registry.active(kind, name);
-        match self.parts.stopped.run_until_cancelled(looking).await {
+    /// Waits until the registry knows whether a plugin is present. Without this wait, a node that
+    /// has just started would report a plugin as missing only because it has not been discovered
+    /// yet.
+    pub(super) async fn wait_for_discovery(&self, kind: &str, name: &str) -> Result<(), Error> {
+        let lookup = self.parts.registry.active(kind, name);
+        match self.parts.stopped.run_until_cancelled(lookup).await {
             Some(_) => Ok(()),
             None => Err(stopped()),
         }
@@ -103,5 +109,5 @@ impl Shared {
 }
 
 pub(super) fn stopped() -> Error {
-    Error::retryable("the node has stopped; ask again once it is back")
+    Error::retryable("the node has stopped; retry after it restarts")
 }

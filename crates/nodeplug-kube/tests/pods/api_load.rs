@@ -12,7 +12,8 @@ use tokio::time::{advance, pause, sleep};
 use crate::attachment::world_that_attaches;
 use crate::fixture::*;
 
-/// No plugin serves their volume, so each pod costs two reads and nothing else.
+/// Creates pods with an NFS claim. No plugin handles it, so each pod causes two reads and nothing
+/// else.
 fn pods_with_nfs_claim(world: &World, count: usize) -> Vec<Pod> {
     world.bind("share", json!({"nfs": {"server": "nfs.example.com"}}));
     let pod = |index| world.pod_with_claims(&format!("p{index}"), &["share"]);
@@ -20,7 +21,7 @@ fn pods_with_nfs_claim(world: &World, count: usize) -> Vec<Pod> {
 }
 
 #[tokio::test]
-async fn five_hundred_pods_wait_out_a_429() {
+async fn five_hundred_pods_retry_after_a_429() {
     let mut world = World::new().await;
     world.restart_with(|node| node.pod_api_rate(5000)).await;
     let pods = pods_with_nfs_claim(&world, 500);
@@ -31,7 +32,7 @@ async fn five_hundred_pods_wait_out_a_429() {
     assert_eq!(world.api.state().throttles_once, None);
 }
 
-/// The mounts end when the result is dropped.
+/// Starts mounting each pod. The mounts are aborted when the result is dropped.
 fn start_mounts(world: &World, pods: &[Pod]) -> JoinSet<()> {
     let mut mounts = JoinSet::new();
     for pod in pods {
@@ -41,8 +42,8 @@ fn start_mounts(world: &World, pods: &[Pod]) -> JoinSet<()> {
     mounts
 }
 
-/// Checks that the reads of claims and volumes reach `count`, and stop there. It never sleeps, so a
-/// paused clock stands still.
+/// Checks that the number of claim and volume reads reaches `count` and stays there. It never
+/// sleeps, so a paused clock does not advance.
 async fn expect_reads(world: &World, count: usize) {
     let reads = || world.api.requests_for("persistentvolume");
     let started = Instant::now();
@@ -56,7 +57,7 @@ async fn expect_reads(world: &World, count: usize) {
 }
 
 #[tokio::test]
-async fn reads_keep_to_a_burst_of_200_and_then_100_a_second() {
+async fn reads_are_limited_to_a_burst_of_200_and_then_100_per_second() {
     let world = World::new().await;
     let pods = pods_with_nfs_claim(&world, 300);
     pause();
@@ -85,7 +86,7 @@ async fn volumes_that_wait_for_an_attachment_share_their_reads_of_the_node() {
 
     sleep(Duration::from_secs(10)).await;
 
-    // If each volume polled by itself, it would make ten requests or more in that time.
+    // If each volume polled separately, each would make at least ten requests in that time.
     let made = world.api.requests_for(NODE);
     assert!((1..3 * PODS).contains(&made), "{made} requests");
     assert!(pods.iter().all(is_waiting));

@@ -1,4 +1,4 @@
-//! As much of an API server as a node needs: objects by their paths, and merge patches.
+//! A minimal in-memory API server. It stores objects by their paths, and applies merge patches.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -18,9 +18,9 @@ pub(crate) struct ApiServer(Arc<Mutex<State>>);
 pub(crate) struct State {
     pub(crate) objects: BTreeMap<String, Value>,
     pub(crate) is_down: bool,
-    /// Requests for paths that contain this text never get an answer.
+    /// Requests for paths that contain this text never get a response.
     pub(crate) hangs_on: Option<&'static str>,
-    /// The next request for a path that contains this text is answered with a 429.
+    /// The next request for a path that contains this text gets a 429 response.
     pub(crate) throttles_once: Option<&'static str>,
     /// The path of each request so far.
     pub(crate) requested: Vec<String>,
@@ -32,12 +32,12 @@ impl ApiServer {
         self.0.lock().unwrap()
     }
 
-    /// Makes an object, or merges `patch` into it.
+    /// Creates an object, or merges `patch` into an existing one.
     pub(crate) fn put(&self, path: &str, patch: Value) {
         self.state().merge(path, &patch);
     }
 
-    /// How many requests there have been for paths that contain `text`.
+    /// Returns the number of requests so far for paths that contain `text`.
     pub(crate) fn requests_for(&self, text: &str) -> usize {
         let requested = &self.state().requested;
         requested.iter().filter(|path| path.contains(text)).count()

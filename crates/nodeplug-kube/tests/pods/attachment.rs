@@ -1,4 +1,4 @@
-//! The Node's `volumesInUse`, and the wait for the controller.
+//! Tests for the Node's `volumesInUse`, and for waiting until a volume is attached.
 
 use std::fs;
 use std::time::Duration;
@@ -62,7 +62,7 @@ async fn no_call_is_made_until_the_volume_is_in_use_and_attached() {
 }
 
 #[tokio::test]
-async fn an_unmount_ends_the_wait_for_an_attachment() {
+async fn an_unmount_cancels_the_wait_for_an_attachment() {
     let (world, pod) = world_that_attaches().await;
     let unmounting = async {
         expect_in_use(&world, &[IN_USE]).await;
@@ -71,18 +71,18 @@ async fn an_unmount_ends_the_wait_for_an_attachment() {
 
     let (error, ()) = tokio::join!(world.failure(&pod), unmounting);
 
-    assert_says(&error, "the pod is being unmounted", true);
+    assert_error(&error, "the pod is being unmounted", true);
     expect_in_use(&world, &[]).await;
 }
 
 #[tokio::test]
-async fn with_no_time_to_wait_a_volume_that_is_not_attached_is_worth_another_try() {
+async fn an_attach_timeout_is_a_retryable_error() {
     let (mut world, pod) = world_that_attaches().await;
     world
         .restart_with(|node| node.attach_deadline(Duration::ZERO))
         .await;
 
-    assert_says(&world.failure(&pod).await, "not attached after 0ns", true);
+    assert_error(&world.failure(&pod).await, "not attached after 0ns", true);
 
     attach(&world);
     let _ = world.mount(&pod).await;
@@ -107,7 +107,8 @@ async fn a_disk_stays_in_use_while_a_named_volume_has_it_mounted() {
     };
     tokio::join!(world.failure(&pod), unmounting);
 
-    // Another disk comes and goes. The write that takes it off the list must leave the first.
+    // Add and remove another disk. The write that removes it from the list must keep the first
+    // disk.
     world.bind_disk("other");
     let other = world.pod_with_claims("b", &["other"]);
     let other_name = "kubernetes.io/csi/disk.example.com^vol-other";
@@ -135,12 +136,12 @@ async fn a_volume_is_in_use_until_its_last_pod_has_unstaged_it() {
     eventually_async("the first pod is forgotten", || !record.exists()).await;
     assert_eq!(world.volumes_in_use(), json!([IN_USE]));
 
-    world.mend();
+    world.clear_failures();
     expect_in_use(&world, &[]).await;
 }
 
 #[tokio::test]
-async fn an_unmount_needs_no_api_server_and_reaches_the_node_after_a_restart() {
+async fn an_unmount_needs_no_api_server_and_updates_the_node_after_a_restart() {
     let (mut world, pod) = world_that_attaches().await;
     world.api.put(
         NODE,
@@ -159,7 +160,7 @@ async fn an_unmount_needs_no_api_server_and_reaches_the_node_after_a_restart() {
 }
 
 #[tokio::test]
-async fn a_start_puts_back_what_somebody_has_removed() {
+async fn startup_restores_an_entry_that_was_removed_from_volumes_in_use() {
     let (mut world, pod) = world_that_attaches().await;
     attach(&world);
     let _ = world.mount(&pod).await;
@@ -172,7 +173,7 @@ async fn a_start_puts_back_what_somebody_has_removed() {
 }
 
 #[tokio::test]
-async fn a_mount_whose_volume_record_is_lost_stays_in_use_until_it_is_taken_over() {
+async fn a_mount_whose_volume_record_is_lost_stays_in_use_until_it_is_adopted() {
     let (mut world, pod) = world_that_attaches().await;
     attach(&world);
     let _ = world.mount(&pod).await;
@@ -189,7 +190,7 @@ async fn a_mount_whose_volume_record_is_lost_stays_in_use_until_it_is_taken_over
     world.start();
 
     let error = world.pods().unmount_volumes(pod.uid()).await.unwrap_err();
-    assert_says(&error, "the node has no record of that", true);
+    assert_error(&error, "the node has no record of that", true);
     assert_eq!(world.volumes_in_use(), json!([IN_USE]));
 
     let _ = world.mount(&pod).await;
@@ -198,7 +199,7 @@ async fn a_mount_whose_volume_record_is_lost_stays_in_use_until_it_is_taken_over
 }
 
 #[tokio::test]
-async fn a_volume_leaves_the_list_also_when_its_pods_record_is_lost() {
+async fn a_volume_is_removed_from_volumes_in_use_even_if_its_pods_record_is_lost() {
     let (mut world, pod) = world_that_attaches().await;
     attach(&world);
     let _ = world.mount(&pod).await;
@@ -211,7 +212,7 @@ async fn a_volume_leaves_the_list_also_when_its_pods_record_is_lost() {
 }
 
 #[tokio::test]
-async fn a_disk_whose_record_is_lost_leaves_the_node_after_an_unmount_that_fails_at_first() {
+async fn a_volume_with_a_lost_record_is_removed_from_volumes_in_use_after_an_unmount_retry() {
     let (mut world, pod) = world_that_attaches().await;
     attach(&world);
     let _ = world.mount(&pod).await;
@@ -221,7 +222,7 @@ async fn a_disk_whose_record_is_lost_leaves_the_node_after_an_unmount_that_fails
 
     world.pods().unmount_volumes(pod.uid()).await.unwrap_err();
     assert_eq!(world.volumes_in_use(), json!([IN_USE]));
-    world.mend();
+    world.clear_failures();
 
     expect_in_use(&world, &[]).await;
 }

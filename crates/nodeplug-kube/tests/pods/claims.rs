@@ -1,4 +1,4 @@
-//! A pod's ResourceClaims.
+//! Tests for preparing and releasing a pod's ResourceClaims.
 
 use nodeplug_kube::pods::Pod;
 use nodeplug_testkit::{Fake, Script, eventually_async};
@@ -96,7 +96,7 @@ async fn a_shared_claim_is_unprepared_after_its_last_pod_with_no_api_server() {
 }
 
 #[tokio::test]
-async fn a_claim_that_is_not_ready_for_the_pod_is_named() {
+async fn the_error_names_each_claim_that_is_not_ready_for_the_pod() {
     let (world, driver) = world_with_driver().await;
     put_claim(&world, "new", json!({}));
     allocate(&world, "others");
@@ -109,13 +109,13 @@ async fn a_claim_that_is_not_ready_for_the_pod_is_named() {
         "new is not allocated",
         "others is not reserved",
     ] {
-        assert_says(&error, text, true);
+        assert_error(&error, text, true);
     }
     assert_eq!(driver.calls(PREPARE), 0);
 }
 
 #[tokio::test]
-async fn a_claim_that_its_driver_fails_is_remembered() {
+async fn a_claim_stays_recorded_if_its_driver_returns_an_error() {
     let (world, _driver) = world_with_driver().await;
     allocate(&world, "bad");
 
@@ -124,7 +124,7 @@ async fn a_claim_that_its_driver_fails_is_remembered() {
         .prepare_claims(&pod_with(&world, "a", &["bad"]))
         .await
         .unwrap_err();
-    assert_says(&error, "shop/bad: no such device", true);
+    assert_error(&error, "shop/bad: no such device", true);
     world.pods().release_devices("uid-a").await.unwrap_err();
 
     assert!(world.pods().uids().contains("uid-a"));
@@ -144,7 +144,7 @@ async fn a_claim_stays_prepared_while_another_pods_record_is_damaged() {
 
     let error = world.pods().release_devices("uid-a").await.unwrap_err();
 
-    assert_says(&error, "another pod may share it", true);
+    assert_error(&error, "another pod may share it", true);
     assert_eq!(driver.calls(UNPREPARE), 0);
 }
 
@@ -167,11 +167,11 @@ async fn a_pod_whose_driver_vanished_just_before_the_call_can_be_released() {
         allocate(&world, "gpu");
         let pod = pod_with(&world, "a", &["gpu"]);
 
-        // The node has not noticed yet when the request looks the driver up.
+        // The node has not noticed the removal yet when the request looks up the driver.
         driver.uninstall();
         let error = world.pods().prepare_claims(&pod).await.unwrap_err();
 
-        // A call that went out on a connection which was still open may have had its effect.
+        // A call that was sent on a still-open connection may have taken effect, so try again.
         if !error.to_string().contains("the connection broke") {
             let released = world.pods().release_devices(pod.uid()).await;
             assert!(released.is_ok(), "after {error}: {released:?}");
@@ -182,7 +182,7 @@ async fn a_pod_whose_driver_vanished_just_before_the_call_can_be_released() {
 }
 
 #[tokio::test]
-async fn a_prepared_claim_is_remembered_when_a_repeated_request_finds_no_driver() {
+async fn a_prepared_claim_stays_recorded_when_a_repeated_request_finds_no_driver() {
     let (world, driver) = world_with_driver().await;
     allocate(&world, "gpu");
     let pod = pod_with(&world, "a", &["gpu"]);
@@ -207,11 +207,11 @@ async fn a_release_does_not_wait_for_an_api_server_that_hangs() {
 
     let (prepared, ()) = tokio::join!(world.pods().prepare_claims(&pod), releasing);
 
-    assert_says(&prepared.unwrap_err(), "cancelled", true);
+    assert_error(&prepared.unwrap_err(), "cancelled", true);
 }
 
 #[tokio::test]
-async fn a_hung_unprepare_does_not_hold_up_another_claim_of_its_driver() {
+async fn a_hung_unprepare_does_not_block_another_claim_of_its_driver() {
     let (world, driver) = world_with_driver().await;
     allocate(&world, "first");
     allocate(&world, "second");

@@ -1,4 +1,4 @@
-//! A pod's devices from device plugins.
+//! Tests for allocating and releasing a pod's devices from device plugins.
 
 use nodeplug_kube::pods::Allocations;
 use nodeplug_testkit::{Fake, Script};
@@ -46,7 +46,7 @@ async fn containers_reuse_the_devices_of_init_containers_but_not_of_a_sidecar() 
 }
 
 #[tokio::test]
-async fn a_plugin_readies_devices_before_each_start_and_not_before() {
+async fn pre_start_container_is_called_on_each_start_and_not_on_allocation() {
     let (world, plugin) = world_with_gpus(1).await;
     let pod = world.pod("p", json!({"containers": [container("a", 1)]}));
     world.pods().allocate_devices(&pod).await.unwrap();
@@ -60,7 +60,7 @@ async fn a_plugin_readies_devices_before_each_start_and_not_before() {
 }
 
 #[tokio::test]
-async fn an_agent_has_a_say_in_each_request() {
+async fn an_agent_can_adjust_each_request() {
     let (world, _plugin) = world_with_gpus(3).await;
     let pod = world.pod("p", json!({"containers": [container("a", 1)]}));
 
@@ -91,7 +91,7 @@ async fn a_resource_that_no_plugin_offers_is_a_retryable_error() {
 
     let error = world.pods().allocate_devices(&pod).await.unwrap_err();
 
-    assert_says(&error, "no device plugin offers example.com/gpu", true);
+    assert_error(&error, "no device plugin offers example.com/gpu", true);
 }
 
 #[tokio::test]
@@ -106,7 +106,7 @@ async fn a_resource_that_the_agent_has_declared_is_left_to_the_agent() {
 }
 
 #[tokio::test]
-async fn a_pod_that_cannot_have_all_its_devices_keeps_none() {
+async fn a_pod_that_cannot_get_all_its_devices_keeps_none() {
     let (world, _plugin) = world_with_gpus(1).await;
     let pod = world.pod(
         "p",
@@ -115,7 +115,7 @@ async fn a_pod_that_cannot_have_all_its_devices_keeps_none() {
 
     let error = world.pods().allocate_devices(&pod).await.unwrap_err();
 
-    assert_says(
+    assert_error(
         &error,
         "container b: example.com/gpu has 0 free devices",
         true,

@@ -1,4 +1,5 @@
-//! A running node in a temporary directory, with one CSI driver, and objects for its pods.
+//! The test fixture: a node that runs in a temporary directory with one CSI driver, and helpers
+//! that create API objects for its pods.
 
 use std::ffi::CStr;
 use std::future::pending;
@@ -48,7 +49,7 @@ fn builder(root: &TempDir, api: &ApiServer) -> NodeBuilder {
 }
 
 impl World {
-    /// Its driver stages, and needs no attachment.
+    /// Starts a node whose driver supports staging and does not require attachment.
     pub(crate) async fn new() -> Self {
         let (root, api) = (TempDir::new().unwrap(), ApiServer::default());
         api.put(NODE, json!({"status": {}}));
@@ -79,7 +80,7 @@ impl World {
         let running = self.running.take().unwrap();
         running.abort();
         running.await.unwrap_err();
-        // A node does not start while the socket of the one before still answers.
+        // A new node cannot start while the previous node's socket still accepts connections.
         let socket = self.path("device-plugins/kubelet.sock");
         let is_closed = || !nodeplug_wire::is_listening(&socket);
         nodeplug_testkit::eventually_async("its socket is closed", is_closed).await;
@@ -129,13 +130,13 @@ impl World {
         self.node.registry().wait_for(flex::PLUGIN_TYPE, FLEX).await;
     }
 
-    /// A pod with the volume `v` of the driver [`FLEX`].
+    /// Creates a pod with a volume `v` that uses the driver [`FLEX`].
     pub(crate) fn pod_with_flexvolume(&self, name: &str) -> Pod {
         let volume = json!({"name": "v", "flexVolume": {"driver": FLEX}});
         self.pod(name, json!({"volumes": [volume]}))
     }
 
-    /// A pod in the namespace `shop`, whose UID is `uid-` and its name.
+    /// Creates a pod in the namespace `shop`, with the UID `uid-NAME`.
     pub(crate) fn pod(&self, name: &str, spec: Value) -> Pod {
         let path = format!("/api/v1/namespaces/shop/pods/{name}");
         self.api.put(
@@ -147,7 +148,7 @@ impl World {
         Pod::new(&self.api.state().objects[&path]).unwrap()
     }
 
-    /// A pod with a volume for each of these claims, under the claim's name.
+    /// Creates a pod with one volume for each claim. Each volume is named after its claim.
     pub(crate) fn pod_with_claims(&self, name: &str, claims: &[&str]) -> Pod {
         let volume = |claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}});
         self.pod(
@@ -156,7 +157,7 @@ impl World {
         )
     }
 
-    /// A claim that is bound to `pv-NAME`, which has this spec.
+    /// Creates a claim that is bound to the PersistentVolume `pv-NAME`, which has this spec.
     pub(crate) fn bind(&self, name: &str, spec: Value) {
         let claim =
             json!({"spec": {"volumeName": format!("pv-{name}")}, "status": {"phase": "Bound"}});
@@ -169,7 +170,7 @@ impl World {
         self.api.put(&path, json!({"spec": spec}));
     }
 
-    /// A claim on the driver's volume `vol-NAME`.
+    /// Creates a claim that is bound to the driver's volume `vol-NAME`.
     pub(crate) fn bind_disk(&self, name: &str) {
         self.bind(
             name,
@@ -177,13 +178,14 @@ impl World {
         );
     }
 
-    /// Fails the test unless all volumes are mounted.
+    /// Mounts the pod's volumes, and fails the test unless all of them are mounted.
     pub(crate) async fn mount(&self, pod: &Pod) -> Volumes {
         let volumes = self.pods().mount_volumes(pod).await.unwrap();
         volumes.complete().unwrap()
     }
 
-    /// Fails the test unless just one volume fails.
+    /// Mounts the pod's volumes, and returns the error of the one that fails. Fails the test unless
+    /// exactly one does.
     pub(crate) async fn failure(&self, pod: &Pod) -> Error {
         let volumes = self.pods().mount_volumes(pod).await.unwrap();
         let [failed] = volumes.failed() else {
@@ -192,7 +194,7 @@ impl World {
         failed.error().clone()
     }
 
-    /// The driver's calls for volumes since this was last asked.
+    /// Returns the volume calls that the driver has received since the last call to this method.
     pub(crate) fn take_calls(&self) -> Vec<&'static str> {
         let calls = self.driver.script().storage.methods();
         self.driver.edit(|script| script.storage.requests.clear());
@@ -205,7 +207,7 @@ impl World {
             .edit(|script| drop(script.failing.insert(method, status)));
     }
 
-    pub(crate) fn mend(&self) {
+    pub(crate) fn clear_failures(&self) {
         self.driver.edit(|script| script.failing.clear());
     }
 
@@ -222,8 +224,8 @@ impl Drop for World {
     }
 }
 
-/// Runs a test in a process and a mount namespace of its own, with its temporary directories on a
-/// tmpfs of 32 MiB.
+/// Runs a test in its own process and mount namespace, with its temporary directories on a 32 MiB
+/// tmpfs.
 pub(crate) fn isolated(test: impl AsyncFnOnce()) {
     in_namespaces(|| {
         mount_tmpfs(&std::env::temp_dir(), c"size=32m,mode=755");
@@ -241,7 +243,7 @@ pub(crate) fn claim_path(name: &str) -> String {
 }
 
 #[track_caller]
-pub(crate) fn assert_says(error: &Error, text: &str, should_retry: bool) {
+pub(crate) fn assert_error(error: &Error, text: &str, should_retry: bool) {
     assert!(error.to_string().contains(text), "{error}");
     assert_eq!(error.should_retry(), should_retry, "{error}");
 }

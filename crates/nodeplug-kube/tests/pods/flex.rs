@@ -1,4 +1,5 @@
-//! A pod's Flexvolumes. Those that mount are tested beside a real kubelet.
+//! Tests for a pod's Flexvolumes. Drivers that really mount something are tested against a real
+//! kubelet elsewhere.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -47,14 +48,14 @@ async fn a_driver_mounts_with_its_secret_and_unmounts_after_a_restart() {
 }
 
 #[tokio::test]
-async fn a_secret_of_another_type_is_kept_from_the_driver() {
+async fn a_secret_of_another_type_is_not_passed_to_the_driver() {
     let world = world_with_driver().await;
 
     let error = world
         .failure(&world.pod("a", spec_with_secret(&world, "Opaque")))
         .await;
 
-    assert_says(&error, "make it anew with the type example.com/share", true);
+    assert_error(&error, "recreate it with the type example.com/share", true);
     assert!(
         !fs::read_to_string(world.path("calls"))
             .unwrap()
@@ -63,7 +64,7 @@ async fn a_secret_of_another_type_is_kept_from_the_driver() {
 }
 
 #[tokio::test]
-async fn an_unmount_waits_for_a_mount_that_has_outlived_its_host() {
+async fn an_unmount_fails_while_a_mount_call_from_a_killed_host_is_running() {
     let world = world_with_driver().await;
     let volumes = world
         .mount(&world.pod("a", spec_with_secret(&world, FLEX)))
@@ -79,15 +80,15 @@ async fn an_unmount_waits_for_a_mount_that_has_outlived_its_host() {
         .unwrap();
 
     let error = world.pods().unmount_volumes("uid-a").await.unwrap_err();
-    assert_says(&error, &format!("as the process {}", call.id()), true);
+    assert_error(&error, &format!("as process {}", call.id()), true);
 
-    // This closes its input.
+    // `wait` closes the process's standard input, which makes it exit.
     call.wait().unwrap();
     world.pods().unmount_volumes("uid-a").await.unwrap();
 }
 
 #[tokio::test]
-async fn a_link_that_the_driver_leaves_goes_and_its_target_stays() {
+async fn an_unmount_removes_a_leftover_symlink_but_not_its_target() {
     let world = world_with_driver().await;
     let volumes = world
         .mount(&world.pod("a", spec_with_secret(&world, FLEX)))
@@ -104,7 +105,7 @@ async fn a_link_that_the_driver_leaves_goes_and_its_target_stays() {
 }
 
 #[tokio::test]
-async fn an_unmount_says_why_its_driver_is_not_loaded() {
+async fn an_unmount_reports_why_its_driver_is_not_loaded() {
     let mut world = world_with_driver().await;
     let _ = world.mount(&world.pod_with_flexvolume("a")).await;
     let driver = world.path("volumeplugins/example.com~share/share");
@@ -113,7 +114,7 @@ async fn an_unmount_says_why_its_driver_is_not_loaded() {
 
     let error = world.pods().unmount_volumes("uid-a").await.unwrap_err();
 
-    assert_says(&error, "chmod o-w", true);
+    assert_error(&error, "chmod o-w", true);
 }
 
 #[tokio::test]
@@ -124,7 +125,7 @@ async fn an_unmount_fails_while_the_drivers_files_are_left() {
     fs::write(&file, "secret").unwrap();
 
     let error = world.pods().unmount_volumes("uid-a").await.unwrap_err();
-    assert_says(&error, "still has files", true);
+    assert_error(&error, "still has files", true);
 
     fs::remove_file(file).unwrap();
     world.pods().unmount_volumes("uid-a").await.unwrap();

@@ -1,4 +1,4 @@
-//! A pod's `fsGroup`, on real mounts.
+//! Tests for applying a pod's `fsGroup`, on real mounts.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::fixture::*;
 
-/// The group is 0, since the test's user namespace has no other.
+/// Creates a pod with `fsGroup: 0`, which is the only group in the test's user namespace.
 fn pod_with_fs_group(world: &World, name: &str, volume: Value) -> Pod {
     let spec = json!({"securityContext": {"fsGroup": 0}, "volumes": [volume]});
     world.pod(name, spec)
@@ -24,8 +24,8 @@ fn mode_of(path: &Path) -> u32 {
     fs::metadata(path).unwrap().mode() & 0o7777
 }
 
-/// Waits for a publish that hangs, and mounts on its target as a driver would. Returns the pod's
-/// record as it is during that call.
+/// Blocks the next publish call, mounts a tmpfs on its target as a driver would, and lets the call
+/// finish. Returns the pod's record as it was during the call.
 async fn answer_publish(world: &World, target: &Path) -> Vec<u8> {
     let before = world.driver.calls(PUBLISH);
     world
@@ -34,7 +34,7 @@ async fn answer_publish(world: &World, target: &Path) -> Vec<u8> {
     let is_publishing = || world.driver.calls(PUBLISH) > before;
     eventually_async("the publish hangs", is_publishing).await;
     let record = fs::read(world.path("pod-records/uid-a.json")).unwrap();
-    // The scripted driver has put a file there, which a driver that mounts would not.
+    // The scripted driver has created a file there, which a driver that mounts would not do.
     fs::remove_file(target.join("file")).unwrap();
     mount_tmpfs(target, c"mode=700");
     world.driver.edit(|script| script.hanging.clear());
@@ -43,7 +43,7 @@ async fn answer_publish(world: &World, target: &Path) -> Vec<u8> {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn a_crash_between_a_republishs_repair_and_the_fs_group_does_not_skip_the_fs_group() {
+fn the_fs_group_is_applied_after_a_crash_that_follows_a_remount_by_republishing() {
     isolated(async || {
         let mut world = World::new().await;
         let rarely = |node: nodeplug_kube::NodeBuilder| node.republish_period(Duration::MAX);
@@ -63,7 +63,7 @@ fn a_crash_between_a_republishs_repair_and_the_fs_group_does_not_skip_the_fs_gro
         eventually_async("the repair is done", || mode_of(&target) == 0o2770).await;
         let _ = world.mount(&pod).await;
 
-        // A crash just after that publish leaves this record and this mode.
+        // Recreate the record and the mode that a crash just after that publish would leave.
         world.restart_with(rarely).await;
         let _ = world.mount(&pod).await;
         world.stop().await;
@@ -79,7 +79,7 @@ fn a_crash_between_a_republishs_repair_and_the_fs_group_does_not_skip_the_fs_gro
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn a_thousand_walks_on_a_hung_share_hold_up_no_other_pod() {
+fn a_thousand_walks_on_a_hung_share_do_not_block_another_pod() {
     const PODS: usize = 1000;
     isolated(async || {
         let world = World::new().await;
@@ -122,7 +122,7 @@ fn disk_threads() -> usize {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn a_pod_that_is_restarted_a_thousand_times_on_a_hung_share_piles_up_no_threads() {
+fn a_pod_that_is_restarted_a_thousand_times_on_a_hung_share_leaks_no_threads() {
     isolated(async || {
         let world = World::new().await;
         world.install_flex_driver().await;
@@ -142,14 +142,14 @@ fn a_pod_that_is_restarted_a_thousand_times_on_a_hung_share_piles_up_no_threads(
             tokio::join!(world.failure(&pod), cancelling);
         }
 
-        // One is stuck, and a few are idle.
+        // One thread is stuck, and a few are idle.
         assert!(disk_threads() < 20, "{}", disk_threads());
     });
 }
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn an_unreadable_directory_of_a_flexvolume_gives_a_warning() {
+fn an_unreadable_directory_of_a_flexvolume_causes_a_warning() {
     isolated(async || {
         let world = World::new().await;
         world.install_flex_driver().await;

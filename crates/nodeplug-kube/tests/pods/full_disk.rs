@@ -1,4 +1,4 @@
-//! Teardown on a file system that has no free space.
+//! Tests for teardown on a file system that has no free space.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -13,7 +13,7 @@ use crate::claims::{UNPREPARE, allocate, pod_with, world_with_driver};
 use crate::devices::{container, world_with_gpus};
 use crate::fixture::*;
 
-/// Uses up all space of the file system that `dir` is on, and returns the file that has it.
+/// Fills the file system that `dir` is on, and returns the path of the filler file.
 fn fill(dir: &Path) -> PathBuf {
     let filler = dir.join("filler");
     let error = fs::write(&filler, vec![0; 33 << 20]).unwrap_err();
@@ -21,7 +21,8 @@ fn fill(dir: &Path) -> PathBuf {
     filler
 }
 
-/// A pod with a mounted and attached disk. The API server is down, and no pod record can be written.
+/// Sets up a pod with an attached and mounted disk. The API server is down, and no pod record can
+/// be written.
 async fn world_with_no_space_for_records() -> (World, Pod, PathBuf) {
     let (world, pod) = world_that_attaches().await;
     let records = world.path("pod-records");
@@ -69,7 +70,7 @@ fn a_record_is_written_once_there_is_space_again() {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn an_outdated_record_does_not_have_its_volume_republished_after_a_restart() {
+fn an_outdated_record_does_not_cause_a_republish_after_a_restart() {
     isolated(async || {
         let (mut world, pod, filler) = world_with_no_space_for_records().await;
         world.pods().unmount_volumes(pod.uid()).await.unwrap();
@@ -79,7 +80,7 @@ fn an_outdated_record_does_not_have_its_volume_republished_after_a_restart() {
         world.start();
         world.node.ready().await.unwrap();
 
-        // Another pod's republishes show that the first pod's would have been due.
+        // Once another pod has been republished several times, the first pod would have been too.
         let other = world.pod_with_claims("b", &["data"]);
         let _ = world.mount(&other).await;
         let before = world.driver.calls(PUBLISH);
@@ -112,7 +113,7 @@ fn claims_are_released_with_the_root_full() {
         let (world, driver) = world_with_driver().await;
         world.install_flex_driver().await;
         allocate(&world, "gpu");
-        // The volume keeps the record from being deleted, which would need no space.
+        // The volume keeps the record from being deleted. Deleting it would need no free space.
         let _ = world.mount(&world.pod_with_flexvolume("a")).await;
         let pod = pod_with(&world, "a", &["gpu"]);
         world.pods().prepare_claims(&pod).await.unwrap();

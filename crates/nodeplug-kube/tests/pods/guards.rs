@@ -1,4 +1,4 @@
-//! The kubelet's checks of a claim and its PersistentVolume before a mount.
+//! Tests for the checks that the kubelet makes on a claim and its PersistentVolume before a mount.
 
 use serde_json::{Value, json};
 
@@ -18,14 +18,14 @@ async fn world_in_zone(zone: &str) -> World {
 }
 
 #[tokio::test]
-async fn a_volume_whose_node_affinity_misses_the_node_is_not_mounted() {
+async fn a_volume_whose_node_affinity_does_not_match_the_node_is_not_mounted() {
     let world = world_in_zone("west").await;
     world.bind_disk("data");
     world.bind("data", affinity_for_zone("east"));
 
     let error = world.failure(&world.pod_with_claims("a", &["data"])).await;
 
-    assert_says(&error, "zone In (east)", true);
+    assert_error(&error, "zone In (east)", true);
     assert_eq!(world.take_calls(), [""; 0]);
 }
 
@@ -48,7 +48,7 @@ async fn a_local_volume_of_another_node_is_not_handed_to_the_agent() {
 
     let error = world.failure(&world.pod_with_claims("a", &["data"])).await;
 
-    assert_says(&error, "nodeAffinity", true);
+    assert_error(&error, "nodeAffinity", true);
 }
 
 async fn world_with_terminating_claim(finalizers: &[&str]) -> World {
@@ -76,7 +76,7 @@ async fn a_terminating_claim_without_that_finalizer_is_refused() {
 
     let error = world.failure(&world.pod_with_claims("a", &["data"])).await;
 
-    assert_says(&error, "is being deleted", true);
+    assert_error(&error, "is being deleted", true);
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_volume_stays_staged_while_a_container_has_it_mounted() {
 
         let error = world.pods().unmount_volumes(pod.uid()).await.unwrap_err();
 
-        assert_says(&error, "has it mounted at /mnt", true);
+        assert_error(&error, "has it mounted at /mnt", true);
         container.kill();
         world.pods().unmount_volumes(pod.uid()).await.unwrap();
         assert!(world.driver.script().storage.is_idle());

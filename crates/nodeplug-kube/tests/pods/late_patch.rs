@@ -1,4 +1,5 @@
-//! A patch of the Node's `volumesInUse` that reaches a real API server after it has timed out.
+//! Tests for a patch of the Node's `volumesInUse` that reaches a real API server after the client
+//! has timed out.
 
 use std::error::Error;
 use std::sync::{Arc, Mutex};
@@ -54,7 +55,7 @@ impl SlowNetwork {
         }
     }
 
-    /// Runs `work`, and returns the first patch that is sent from then on, undelivered.
+    /// Runs `work`, and returns the first patch that is sent from then on, without delivering it.
     async fn delay_patch_of(&self, work: impl Future) -> Request<Vec<u8>> {
         self.state.lock().unwrap().delays_patches = true;
         work.await;
@@ -65,7 +66,7 @@ impl SlowNetwork {
     }
 }
 
-/// Two pods on the lab's node that use one in-tree disk, which is migrated and has to be attached.
+/// Returns two pods that use the same in-tree disk, which is migrated and requires attachment.
 fn pods_of_one_disk() -> [Pod; 2] {
     let volume = json!({"name": "v", "awsElasticBlockStore": {"volumeID": "vol-1"}});
     ["a", "b"].map(|name| {
@@ -78,7 +79,7 @@ fn volumes_in_use() -> Value {
     lab::node()["status"]["volumesInUse"].take()
 }
 
-/// Runs `test` with the pods of a node that does not wait for attachments.
+/// Runs `test` against a node that does not wait for attachments.
 fn with_node(test: impl AsyncFnOnce(&nodeplug_kube::pods::Pods, &SlowNetwork)) {
     in_lab(&[], || {
         lab::create_node();

@@ -1,4 +1,5 @@
-//! The files and directories that pods leave in the root, also when the node is killed.
+//! Tests for the files and directories that pods leave in the root, including after the node is
+//! killed.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +12,7 @@ use crate::fixture::*;
 const VOLUME_DIR: &str = "pods/uid-a/volumes/kubernetes.io~csi/pv-data";
 
 #[tokio::test]
-async fn a_start_removes_the_temporary_files_of_interrupted_writes() {
+async fn startup_removes_the_temporary_files_of_interrupted_writes() {
     let mut world = World::new().await;
     world.stop().await;
     fs::create_dir_all(world.path("pod-records")).unwrap();
@@ -34,7 +35,7 @@ async fn a_start_removes_the_temporary_files_of_interrupted_writes() {
 }
 
 #[tokio::test]
-async fn a_start_removes_the_empty_directories_of_a_pod_that_is_gone() {
+async fn startup_removes_the_empty_directories_of_a_deleted_pod() {
     let mut world = World::new().await;
     world.stop().await;
     fs::create_dir_all(world.path(VOLUME_DIR)).unwrap();
@@ -45,7 +46,7 @@ async fn a_start_removes_the_empty_directories_of_a_pod_that_is_gone() {
 }
 
 #[tokio::test]
-async fn a_start_keeps_the_agents_own_empty_directories() {
+async fn startup_keeps_the_agents_own_empty_directories() {
     let mut world = World::new().await;
     world.stop().await;
     let empty_dir = world.path("pods/uid-a/volumes/kubernetes.io~empty-dir/scratch");
@@ -67,7 +68,7 @@ async fn an_unmount_that_was_killed_before_its_cleanup_leaves_no_directory() {
     let record = fs::read(world.path("pod-records/uid-a.json")).unwrap();
     world.pods().unmount_volumes("uid-a").await.unwrap();
     world.stop().await;
-    // This is the state after the volume's own record is deleted.
+    // Recreate the state just after the volume manager has deleted the volume's record.
     fs::write(world.path("pod-records/uid-a.json"), record).unwrap();
     fs::create_dir_all(world.path(VOLUME_DIR)).unwrap();
     fs::write(world.path(VOLUME_DIR).join("vol_data.json"), "{}").unwrap();
@@ -79,7 +80,7 @@ async fn an_unmount_that_was_killed_before_its_cleanup_leaves_no_directory() {
 }
 
 #[tokio::test]
-async fn an_unmount_that_takes_two_tries_leaves_no_directory() {
+async fn an_unmount_that_needs_a_retry_leaves_no_directory() {
     let world = World::new().await;
     world.install_flex_driver().await;
     world.bind_disk("data");
@@ -89,7 +90,7 @@ async fn an_unmount_that_takes_two_tries_leaves_no_directory() {
     world.fail(UNPUBLISH);
     world.pods().unmount_volumes(pod.uid()).await.unwrap_err();
 
-    world.mend();
+    world.clear_failures();
 
     eventually_async("the pod is released", || world.pods().uids().is_empty()).await;
     assert!(!world.path("pods/uid-a").exists());
@@ -97,7 +98,7 @@ async fn an_unmount_that_takes_two_tries_leaves_no_directory() {
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
-fn no_mode_depends_on_a_lax_umask() {
+fn file_modes_stay_restrictive_under_a_lax_umask() {
     isolated(async || {
         let world = World::new().await;
         world.install_flex_driver().await;

@@ -1,4 +1,4 @@
-//! A node and its pods, with real plugins' sockets and an API server in memory.
+//! Tests for a node and its pods, with plugins on real sockets and an in-memory API server.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests")]
 
 mod api_load;

@@ -1,4 +1,4 @@
-//! One future and one readiness for a whole node.
+//! Tests for running a whole node as one future, and for its readiness.
 
 use std::future::ready;
 
@@ -11,10 +11,10 @@ use nodeplug_testkit::Script;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::fixture::assert_says;
+use crate::fixture::assert_error;
 
 #[tokio::test]
-async fn a_look_up_of_each_type_waits_for_the_first_scan() {
+async fn a_lookup_of_each_plugin_type_waits_for_the_first_scan() {
     let root = TempDir::new().unwrap();
     let node = Node::builder(root.path()).build().unwrap();
     let socket = |name| root.path().join("plugins_registry").join(name);
@@ -31,7 +31,7 @@ async fn a_look_up_of_each_type_waits_for_the_first_scan() {
     let plugins = node.handle();
     assert!(plugins.csi_driver("csi").now_or_never().is_none());
 
-    let look_ups = async {
+    let lookups = async {
         let (csi, dra, resource, flex, absent) = tokio::try_join!(
             plugins.csi_driver("csi"),
             plugins.dra_driver("dra"),
@@ -43,11 +43,11 @@ async fn a_look_up_of_each_type_waits_for_the_first_scan() {
         assert!(csi.is_some() && dra.is_some() && resource.is_some() && flex.is_some());
         assert!(absent.is_none());
     };
-    node.run(look_ups).await.unwrap();
+    node.run(lookups).await.unwrap();
 }
 
 #[tokio::test]
-async fn a_node_that_is_dropped_ends_every_wait() {
+async fn dropping_a_node_fails_every_wait() {
     let root = TempDir::new().unwrap();
     let plugins = Node::builder(root.path()).build().unwrap().handle();
 
@@ -57,7 +57,7 @@ async fn a_node_that_is_dropped_ends_every_wait() {
 }
 
 #[tokio::test]
-async fn the_changes_end_when_the_node_does() {
+async fn the_change_stream_ends_when_the_node_stops() {
     let root = TempDir::new().unwrap();
     let node = Node::builder(root.path()).build().unwrap();
     let changes = node.handle().registry().changes();
@@ -83,9 +83,9 @@ async fn a_claim_needs_a_node_that_is_in_a_cluster() {
         .mount_volumes(&Pod::new(&pod).unwrap())
         .await;
 
-    assert_says(
+    assert_error(
         &volumes.unwrap().complete().unwrap_err(),
-        "is in no cluster",
+        "is not connected to a cluster",
         false,
     );
 }

@@ -1,4 +1,4 @@
-//! A client that is not kube, against a real API server.
+//! Tests an API client other than kube against a real API server.
 
 use std::error::Error;
 use std::process::Command;
@@ -16,7 +16,7 @@ use nodeplug_testkit::isolation::in_lab;
 use nodeplug_testkit::{Process, Script, lab};
 use serde_json::json;
 
-/// Plain hyper, through a `kubectl proxy` that has the node's own identity.
+/// A plain hyper client that connects through a `kubectl proxy` with the node's credentials.
 struct Proxy(Client<HttpConnector, Full<Bytes>>);
 
 impl ApiClient for Proxy {
@@ -51,7 +51,7 @@ fn create_pod_with_secret() -> Pod {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn hyper_alone_publishes_watches_and_mounts() {
+fn a_plain_hyper_client_publishes_watches_and_mounts() {
     in_lab(&[], || {
         lab::create_node();
         let mut proxy = Command::new("kubectl");
@@ -75,7 +75,7 @@ fn hyper_alone_publishes_watches_and_mounts() {
         let driver = script.serve("/var/lib/agent/plugins_registry/a.sock");
         lab::expect_csi_drivers(&["a"]);
 
-        // With no resync, only a watch shows this.
+        // Resync is effectively off, so only a watch can notice this change.
         lab::kubectl(&format!("label node {} example.com/zone-", lab::NODE));
         nodeplug_testkit::eventually("the label is back", || {
             lab::node()["metadata"]["labels"]["example.com/zone"] == "west"

@@ -1,4 +1,4 @@
-//! Requests that are dropped or cancelled before they start.
+//! Tests for requests that are dropped or cancelled before they start.
 
 use futures_util::FutureExt;
 use nodeplug_testkit::eventually_async;
@@ -8,7 +8,7 @@ use crate::claims::{allocate, pod_with, world_with_driver};
 use crate::fixture::*;
 
 #[tokio::test]
-async fn queued_requests_whose_callers_have_left_never_reach_the_driver() {
+async fn queued_requests_whose_futures_are_dropped_never_reach_the_driver() {
     const PREPARE: &str = "NodePrepareResources";
     let (world, driver) = world_with_driver().await;
     allocate(&world, "gpu");
@@ -32,7 +32,7 @@ async fn queued_requests_whose_callers_have_left_never_reach_the_driver() {
 }
 
 #[tokio::test]
-async fn an_unmount_cancels_a_mount_that_still_reads_its_claim() {
+async fn an_unmount_cancels_a_mount_that_is_still_reading_its_claim() {
     let world = World::new().await;
     world.api.state().hangs_on = Some("persistentvolumeclaims");
     let pod = world.pod_with_claims("a", &["data"]);
@@ -44,11 +44,11 @@ async fn an_unmount_cancels_a_mount_that_still_reads_its_claim() {
 
     let (error, ()) = tokio::join!(world.failure(&pod), unmounting);
 
-    assert_says(&error, "the pod is being unmounted", true);
+    assert_error(&error, "the pod is being unmounted", true);
 }
 
 #[tokio::test]
-async fn a_pod_that_has_ended_gets_no_mount() {
+async fn a_terminated_pod_is_not_mounted() {
     let world = World::new().await;
     world.bind_disk("data");
     let status = json!({"status": {"phase": "Succeeded"}});
@@ -57,7 +57,7 @@ async fn a_pod_that_has_ended_gets_no_mount() {
 
     let error = world.pods().mount_volumes(&pod).await.unwrap_err();
 
-    assert_says(&error, "its phase is Succeeded", false);
+    assert_error(&error, "its phase is Succeeded", false);
 }
 
 #[tokio::test]

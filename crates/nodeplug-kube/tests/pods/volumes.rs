@@ -1,4 +1,4 @@
-//! A pod's CSI volumes. That the requests are the kubelet's is tested beside a real one.
+//! Tests for a pod's CSI volumes. A separate test compares the requests with a real kubelet's.
 
 use std::fs;
 
@@ -35,7 +35,7 @@ async fn a_volume_is_staged_once_for_two_pods_and_leaves_nothing_behind() {
 }
 
 #[tokio::test]
-async fn one_failing_volume_leaves_the_others_results_known() {
+async fn the_other_volumes_are_reported_when_one_fails() {
     let world = World::new().await;
     world.bind_disk("data");
     world.bind("share", json!({"nfs": {"server": "nfs.example.com"}}));
@@ -49,7 +49,7 @@ async fn one_failing_volume_leaves_the_others_results_known() {
     let path = world.path("pods/uid-a/volumes/kubernetes.io~csi/pv-data/mount");
     assert_eq!(volumes.mounted()[0].path(), path);
     assert_eq!(volumes.others(), ["share"]);
-    assert_says(
+    assert_error(
         volumes.failed()[0].error(),
         "shop/late is not bound yet",
         true,
@@ -57,7 +57,7 @@ async fn one_failing_volume_leaves_the_others_results_known() {
 }
 
 #[tokio::test]
-async fn what_is_missing_is_named_and_may_come() {
+async fn a_missing_dependency_is_a_retryable_error_that_names_it() {
     let world = World::new().await;
     let secret = json!({"name": "login", "namespace": "vault"});
     world.bind_disk("secret");
@@ -79,18 +79,18 @@ async fn what_is_missing_is_named_and_may_come() {
         ("driver", "late.example.com is not registered"),
         (
             "ebs",
-            "kubernetes.io/aws-ebs is migrated to it and is never used instead",
+            "kubernetes.io/aws-ebs is migrated to it and there is no in-tree fallback",
         ),
         ("stolen", "pv-stolen is not bound to"),
     ] {
         let error = world.failure(&world.pod_with_claims(claim, &[claim])).await;
-        assert_says(&error, text, true);
+        assert_error(&error, text, true);
     }
     assert_eq!(world.take_calls(), [""; 0]);
 }
 
 #[tokio::test]
-async fn a_pod_that_cannot_work_is_not_worth_another_try() {
+async fn an_invalid_use_of_a_volume_is_a_permanent_error() {
     let world = World::new().await;
     world.bind_disk("data");
     world.api.put(
@@ -103,12 +103,12 @@ async fn a_pod_that_cannot_work_is_not_worth_another_try() {
         "containers": [{"name": "main", "volumeDevices": [{"name": "v"}]}],
     });
 
-    assert_says(
+    assert_error(
         &world.failure(&world.pod("a", inline)).await,
         "lacks Ephemeral",
         false,
     );
-    assert_says(
+    assert_error(
         &world.failure(&world.pod("b", as_device)).await,
         "move it to volumeMounts",
         false,
@@ -116,20 +116,20 @@ async fn a_pod_that_cannot_work_is_not_worth_another_try() {
 }
 
 #[tokio::test]
-async fn an_ephemeral_volume_takes_no_claim_of_somebody_else() {
+async fn an_ephemeral_volume_rejects_a_claim_that_the_pod_does_not_own() {
     let world = World::new().await;
     world.bind_disk("a-v");
     let pod = world.pod("a", json!({"volumes": [{"name": "v", "ephemeral": {}}]}));
 
-    assert_says(
+    assert_error(
         &world.failure(&pod).await,
-        "was not made for this pod",
+        "was not created for this pod",
         true,
     );
 }
 
 #[tokio::test]
-async fn a_plugin_that_is_not_migrated_is_the_callers() {
+async fn a_volume_of_an_unmigrated_plugin_is_left_to_the_caller() {
     let world = World::new().await;
     world.api.put("/version", json!({"gitVersion": "v1.25.3"}));
     world.bind("px", json!({"portworxVolume": {"volumeID": "1"}}));
@@ -140,11 +140,11 @@ async fn a_plugin_that_is_not_migrated_is_the_callers() {
 }
 
 #[tokio::test]
-async fn a_controller_that_is_given_outweighs_the_api_servers_release() {
+async fn explicit_controller_settings_override_the_api_servers_version() {
     let mut world = World::new().await;
     world.bind("px", json!({"portworxVolume": {"volumeID": "1"}}));
     let pod = world.pod_with_claims("a", &["px"]);
-    assert_says(&world.failure(&pod).await, "is migrated to it", true);
+    assert_error(&world.failure(&pod).await, "is migrated to it", true);
 
     world
         .restart_with(|node| node.migration(Controller::of_release(25)))
@@ -154,7 +154,7 @@ async fn a_controller_that_is_given_outweighs_the_api_servers_release() {
 }
 
 #[tokio::test]
-async fn two_volumes_of_one_claim_are_one_mount() {
+async fn two_volumes_of_one_claim_share_one_mount() {
     let world = World::new().await;
     world.bind_disk("data");
     let volume = |name, read_only| json!({"name": name, "persistentVolumeClaim": {"claimName": "data", "readOnly": read_only}});
@@ -179,7 +179,7 @@ async fn two_volumes_of_one_claim_are_one_mount() {
 }
 
 #[tokio::test]
-async fn asking_again_needs_neither_the_driver_nor_the_api_server() {
+async fn a_repeated_mount_needs_neither_the_driver_nor_the_api_server() {
     let mut world = World::new().await;
     world.bind_disk("data");
     let pod = world.pod_with_claims("a", &["data"]);
@@ -194,7 +194,7 @@ async fn asking_again_needs_neither_the_driver_nor_the_api_server() {
 }
 
 #[tokio::test]
-async fn a_mount_that_has_gone_is_repaired() {
+async fn a_lost_mount_is_repaired() {
     let world = World::new().await;
     world.bind_disk("data");
     let pod = world.pod_with_claims("a", &["data"]);
@@ -224,14 +224,14 @@ async fn an_inline_volume_is_repaired_without_being_deleted() {
 }
 
 #[tokio::test]
-async fn a_start_with_no_api_server_can_unmount() {
+async fn a_node_that_starts_without_an_api_server_can_unmount() {
     let mut world = World::new().await;
     world.bind_disk("data");
     let _ = world.mount(&world.pod_with_claims("a", &["data"])).await;
     world.api.state().is_down = true;
     world.restart().await;
 
-    // The driver may not have been found yet, and then the node goes on by itself.
+    // If the driver has not been discovered yet, this fails and is retried in the background.
     let _ = world.pods().unmount_volumes("uid-a").await;
 
     eventually_async("the pod is released", || world.pods().uids().is_empty()).await;
@@ -239,7 +239,7 @@ async fn a_start_with_no_api_server_can_unmount() {
 }
 
 #[tokio::test]
-async fn republishing_outlasts_a_csidriver_that_is_made_anew() {
+async fn republishing_continues_after_the_csidriver_is_recreated() {
     let world = World::new().await;
     world
         .api
@@ -250,36 +250,36 @@ async fn republishing_outlasts_a_csidriver_that_is_made_anew() {
 
     let object = world.api.state().objects.remove(CSIDRIVER).unwrap();
     fs::remove_file(volumes.mounted()[0].path()).unwrap();
-    assert_says(&world.failure(&pod).await, "no longer exists", true);
+    assert_error(&world.failure(&pod).await, "no longer exists", true);
     let before = world.driver.calls(PUBLISH);
     world.api.put(CSIDRIVER, object);
 
-    let has_gone_on = || world.driver.calls(PUBLISH) > before + 2;
-    eventually_async("it is published again", has_gone_on).await;
+    let has_resumed = || world.driver.calls(PUBLISH) > before + 2;
+    eventually_async("it is published again", has_resumed).await;
 }
 
 #[tokio::test]
-async fn an_unmount_that_has_failed_ends_by_itself_after_a_restart() {
+async fn a_failed_unmount_is_retried_automatically_after_a_restart() {
     let mut world = World::new().await;
     world.bind_disk("data");
     let _ = world.mount(&world.pod_with_claims("a", &["data"])).await;
     world.fail(UNSTAGE);
     let error = world.pods().unmount_volumes("uid-a").await.unwrap_err();
-    assert_says(
+    assert_error(
         &error,
         "volume data: disk.example.com: NodeUnstageVolume",
         true,
     );
 
     world.restart().await;
-    world.mend();
+    world.clear_failures();
 
     eventually_async("the pod is released", || world.pods().uids().is_empty()).await;
     assert!(world.driver.script().storage.is_idle());
 }
 
 #[tokio::test]
-async fn a_volume_is_published_again_with_a_new_token_and_stays_if_that_fails() {
+async fn a_volume_is_republished_with_a_new_token_and_stays_mounted_if_that_fails() {
     let world = World::new().await;
     let spec = json!({"requiresRepublish": true, "tokenRequests": [{"audience": "vault"}]});
     world.api.put(CSIDRIVER, json!({"spec": spec}));
@@ -357,21 +357,21 @@ async fn no_secret_or_token_reaches_a_record_or_an_error() {
 }
 
 #[tokio::test]
-async fn a_damaged_record_is_left_alone_until_it_is_mended() {
+async fn a_damaged_record_is_left_alone_until_it_is_repaired() {
     let mut world = World::new().await;
     world.bind_disk("data");
     let _ = world.mount(&world.pod_with_claims("a", &["data"])).await;
     world.stop().await;
     let file = world.path("pod-records/uid-a.json");
-    let sound = fs::read(&file).unwrap();
+    let valid = fs::read(&file).unwrap();
     fs::write(&file, "{").unwrap();
     world.start();
 
     let error = world.pods().unmount_volumes("uid-a").await.unwrap_err();
-    assert_says(&error, "uid-a.json is damaged", true);
+    assert_error(&error, "uid-a.json is damaged", true);
     assert!(world.node.warnings().contains(&error.to_string()));
 
-    fs::write(&file, sound).unwrap();
+    fs::write(&file, valid).unwrap();
     world.pods().unmount_volumes("uid-a").await.unwrap();
     assert!(world.driver.script().storage.is_idle());
 }
@@ -391,14 +391,18 @@ async fn a_pod_whose_record_was_deleted_is_still_unmounted() {
 }
 
 #[tokio::test]
-async fn no_name_leads_outside_the_root() {
+async fn names_cannot_escape_the_root_directory() {
     let world = World::new().await;
     let pod = world.pod(
         "a",
         json!({"volumes": [{"name": "..", "csi": {"driver": DRIVER}}]}),
     );
 
-    assert_says(&world.failure(&pod).await, "cannot name a directory", false);
+    assert_error(
+        &world.failure(&pod).await,
+        "is not a valid directory name",
+        false,
+    );
     let error = world.pods().unmount_volumes("../a").await.unwrap_err();
-    assert_says(&error, "letters, digits and hyphens", false);
+    assert_error(&error, "letters, digits and hyphens", false);
 }

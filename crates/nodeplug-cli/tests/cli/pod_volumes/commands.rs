@@ -1,4 +1,4 @@
-//! What the two commands say, and do when things go wrong.
+//! Tests the output of `mount-pod` and `unmount-pod`, and their behaviour on errors.
 
 use std::process::Command;
 
@@ -12,7 +12,8 @@ use crate::fixture::Ran;
 
 const DRIVER: &str = "disk.example.com";
 const APPLY_RBAC: &str = "apply -f ../../deploy/pod-volumes-rbac.yaml";
-/// It attaches the device that its options name, and leaves all else to the fallbacks.
+/// A driver that attaches the device named in its options, and leaves all other calls to the
+/// fallbacks.
 const BARE_DRIVER: &str = r#"#!/bin/sh
 case $1 in
   init) echo '{"status": "Success"}' ;;
@@ -22,7 +23,7 @@ esac
 "#;
 
 #[test]
-fn a_host_that_is_in_no_cluster_says_so() {
+fn mount_pod_reports_that_the_host_is_not_in_a_cluster() {
     let root = Root::new();
     let _host = root.host("");
 
@@ -35,7 +36,7 @@ fn a_host_that_is_in_no_cluster_says_so() {
 }
 
 #[test]
-fn a_pod_whose_record_is_damaged_is_not_said_to_have_no_volume() {
+fn a_pod_whose_record_is_damaged_is_not_reported_as_having_no_volumes() {
     let root = Root::new();
     std::fs::create_dir(root.path("pod-records")).unwrap();
     std::fs::write(root.path("pod-records/uid-a.json"), "{").unwrap();
@@ -98,14 +99,14 @@ fn each_volume_has_its_result_and_an_unmount_needs_no_api_server() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn an_unmount_ends_a_mount_that_waits_for_its_claim() {
+fn an_unmount_cancels_a_mount_that_waits_for_its_claim() {
     in_lab(&[], || {
         create_managed_node();
         let root = Root::new();
         let _host = root.node_host("");
         pod("a", json!({"volumes": [claim_volume("late")]}));
         let mut mounting = root.spawn("volume mount-pod default/a --wait 10m");
-        // The API server counts a request when it has answered it.
+        // The API server counts a request only after it has responded.
         eventually("the mount has found no claim", || {
             let metrics = lab::kubectl("get --raw /metrics");
             let mut lines = metrics.lines();

@@ -1,4 +1,5 @@
-//! The real attach/detach controller leaves a volume attached for as long as we have it.
+//! Tests that the real attach/detach controller leaves a volume attached for as long as nodeplug
+//! uses it.
 
 use nodeplug_testkit::eventually;
 use nodeplug_testkit::isolation::in_lab;
@@ -8,7 +9,7 @@ use super::*;
 
 const DRIVER: &str = "disk.example.com";
 
-/// The PersistentVolumes that have a VolumeAttachment.
+/// Returns the names of the PersistentVolumes that have a VolumeAttachment.
 fn attached() -> Vec<Value> {
     let volume_of = |mut one: Value| one["spec"]["source"]["persistentVolumeName"].take();
     attachments().into_iter().map(volume_of).collect()
@@ -23,7 +24,8 @@ fn a_deleted_pods_volume_stays_attached_until_our_last_call() {
         let mut host = root.node_host("");
         let driver = serve_driver(&root, DRIVER, &[NodeCall::StageUnstageVolume]);
         let _attacher = Attacher::start();
-        // The controller detaches the two that we never mount, which shows that it has had its say.
+        // Two of the volumes are never mounted. When the controller detaches one of them, that
+        // shows it has had the chance to detach the mounted one too.
         for name in ["ours", "first", "second"] {
             claim(
                 name,

@@ -1,4 +1,5 @@
-//! The same pods go to us and then to the real kubelet, in one root and with the same drivers.
+//! Runs the same pods first with nodeplug and then with a real kubelet, in the same root and with
+//! the same drivers, and compares the results.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -18,7 +19,7 @@ const EBS: &str = "ebs.csi.aws.com";
 const FLEX_LOG: &str = "/var/lib/flex-calls";
 const DEADLINE: Duration = Duration::from_secs(90);
 
-/// It does not attach, and mounts for itself.
+/// A driver that does not attach, and implements `mount` itself.
 const SHARE_DRIVER: &str = r#"#!/bin/sh
 echo "share $*" >>/var/lib/flex-calls
 case $1 in
@@ -27,7 +28,7 @@ case $1 in
 esac
 echo '{"status": "Success", "capabilities": {"attach": false}}'
 "#;
-/// It attaches, and leaves the pod's mount and both unmounts to the fallbacks.
+/// A driver that attaches, and leaves the pod's mount and both unmounts to the fallbacks.
 const DISK_DRIVER: &str = r#"#!/bin/sh
 echo "disk $*" >>/var/lib/flex-calls
 case $1 in
@@ -37,7 +38,7 @@ esac
 echo "{\"status\": \"Success\", \"attached\": true, \"device\": \"/dev/of-$1\"}"
 "#;
 
-/// All that can be seen of one node's work, as lines that can be compared.
+/// The observable results of a run, as lines that can be compared.
 type Seen = BTreeSet<String>;
 
 struct Drivers([Fake; 3]);
@@ -81,7 +82,8 @@ impl Drivers {
         ])
     }
 
-    /// A repeated request counts once, and the controller's own calls not at all.
+    /// Returns the requests that the drivers have received. A repeated request counts once, and the
+    /// controller's calls are ignored.
     fn requests(&self) -> Seen {
         let mut seen = Seen::new();
         for driver in &self.0 {
@@ -105,7 +107,8 @@ impl Drivers {
     }
 }
 
-/// Each token and its time are new. Its audience and what it is bound to have to be the same.
+/// Normalizes the tokens in a request. Tokens and their timestamps differ on each run, but the
+/// audience, the bound pod and the lifetime must be the same.
 fn without_tokens(request: &str) -> String {
     use base64::Engine;
     let parts = request
@@ -167,7 +170,7 @@ fn create_claims() {
     wait_until_bound();
 }
 
-/// Gives their names.
+/// Creates the pods, and returns their names.
 fn create_pods() -> [&'static str; 5] {
     let group = json!({"fsGroup": 2000});
     let read_only = json!({"name": "ro", "persistentVolumeClaim": {"claimName": "read-only", "readOnly": true}});
@@ -214,7 +217,8 @@ fn create_pods() -> [&'static str; 5] {
     ["claims", "inline", "block", "migrated", "flex"]
 }
 
-/// The owners and modes in the mounts at `paths`, their `vol_data.json`, and what is in use.
+/// Returns the groups and modes in the mounts at `paths`, their `vol_data.json` files, and the
+/// Node's `volumesInUse`.
 fn state_of(paths: &[String]) -> Seen {
     let mut seen = Seen::from([format!("in use: {}", volumes_in_use())]);
     for path in paths.iter().filter(|path| !path.contains("volumeDevices")) {
@@ -228,7 +232,8 @@ fn state_of(paths: &[String]) -> Seen {
     seen
 }
 
-/// Waits until the kubelet has done all that we did, and then says how the two differ.
+/// Waits until the kubelet's results equal nodeplug's. If they still differ at the deadline, fails
+/// with the differences.
 #[track_caller]
 fn expect_same(what: &str, ours: &Seen, kubelets: impl Fn() -> Seen) {
     let started = std::time::Instant::now();

@@ -1,4 +1,5 @@
-//! `volume mount-pod` and `volume unmount-pod`, beside a real cluster and as the node's identity.
+//! Tests `volume mount-pod` and `volume unmount-pod` against a real cluster, with the node's
+//! credentials.
 
 mod commands;
 mod controller;
@@ -16,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::fixture::Root;
 
-/// Stands in for a driver's external-attacher, until it is dropped.
+/// A fake external-attacher that runs until it is dropped.
 struct Attacher {
     _stop_on_drop: mpsc::Sender<()>,
 }
@@ -47,14 +48,14 @@ fn attach(attachment: &Value) {
     }
     let name = attachment["metadata"]["name"].as_str().unwrap();
     let patch = json!({"status": {"attached": true, "attachmentMetadata": {"lun": name}}});
-    // The controller may have deleted it meanwhile.
+    // The controller may have deleted the attachment in the meantime.
     let _ = lab::try_kubectl(
         &format!("patch volumeattachment {name} --subresource=status --type=merge -p {patch}"),
         "",
     );
 }
 
-/// Serves a driver with these optional calls, whose targets are plain directories.
+/// Serves a driver that supports these optional calls. Its targets are plain directories.
 fn serve_driver(root: &Root, name: &str, calls: &[NodeCall]) -> Fake {
     let storage = Storage {
         node: calls.to_vec(),

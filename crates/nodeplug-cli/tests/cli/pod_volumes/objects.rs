@@ -1,4 +1,4 @@
-//! Creates drivers' objects, claims and pods, in the namespace `default`.
+//! Helpers that create CSIDrivers, claims and pods in the namespace `default`.
 
 use nodeplug_testkit::lab;
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ pub(crate) fn csidriver(name: &str, spec: Value) {
     create("storage.k8s.io/v1", "CSIDriver", name, spec);
 }
 
-/// Sets the fields that `spec` lacks.
+/// Fills in the fields that are missing from `spec`.
 fn with_defaults(mut spec: Value, defaults: Value) -> Value {
     for (key, value) in defaults.as_object().unwrap() {
         if spec[key].is_null() {
@@ -23,7 +23,7 @@ fn with_defaults(mut spec: Value, defaults: Value) -> Value {
     spec
 }
 
-/// Creates `pv-NAME` for the claim of this name, and gives the spec that such a claim needs.
+/// Creates the PersistentVolume `pv-CLAIM`, and returns the spec that a matching claim needs.
 pub(super) fn persistent_volume(claim: &str, spec: Value) -> Value {
     let size = json!({"storage": "1Gi"});
     let defaults = json!({
@@ -46,7 +46,7 @@ pub(super) fn persistent_volume(claim: &str, spec: Value) -> Value {
     })
 }
 
-/// A claim on a new PersistentVolume with this spec. The controller binds the two.
+/// Creates a claim and a PersistentVolume with this spec. The controller binds them.
 pub(super) fn claim(name: &str, spec: Value) {
     create(
         "v1",
@@ -64,7 +64,8 @@ pub(super) fn claim_volume(name: &str) -> Value {
     json!({"name": name, "persistentVolumeClaim": {"claimName": name}})
 }
 
-/// A pod on the lab's node whose container uses every volume. One named `block` is a device.
+/// Creates a pod on the lab's node whose container uses every volume. A volume named `block` is
+/// used as a device.
 pub(crate) fn pod(name: &str, spec: Value) {
     let (mut mounts, mut devices) = (Vec::new(), Vec::new());
     for volume in spec["volumes"].as_array().into_iter().flatten() {

@@ -1,7 +1,8 @@
 //! Waits until the attach/detach controller has attached a volume to this node.
 //!
-//! This polls, since a node's own identity may not watch VolumeAttachments. All waiting volumes
-//! share their reads of the Node, so that they cannot use up the budget that other pods need.
+//! This module polls, because a node's credentials do not allow it to watch VolumeAttachments. All
+//! waiting volumes share their reads of the Node, so that they cannot use up the API request budget
+//! that other pods need.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,13 +22,16 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_
 const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
 
 pub(super) struct Attached {
-    /// What the Node's status gives as its device.
+    /// The volume's `devicePath` in the Node's `volumesAttached`.
     pub(super) device: String,
-    /// What a CSI driver's controller has said of it.
+    /// The publish context that a CSI driver's controller returned for the volume.
     pub(super) context: BTreeMap<String, String>,
 }
 
-/// `unique_name` is already in the Node's `volumesInUse`. A CSI volume has an `attachment` too.
+/// Waits until the volume is attached, or until the attach deadline expires.
+///
+/// `unique_name` must already be in the Node's `volumesInUse`. For a CSI volume, `attachment` is
+/// the name of its VolumeAttachment.
 pub(super) async fn wait(
     job: &Job<'_>,
     unique_name: &str,
@@ -50,18 +54,20 @@ pub(super) async fn wait(
 
         match result {
             Ok(attached) => return Ok(attached),
-            Err(obstacle) if is_last_try => {
-                return Err(obstacle.about(format!("it is not attached after {deadline:?}")));
+            Err(reason) if is_last_try => {
+                return Err(reason.context(format!("it is not attached after {deadline:?}")));
             }
-            Err(obstacle) => job.show(format!("waiting to be attached: {obstacle}")),
+            Err(reason) => job.set_step(format!("waiting to be attached: {reason}")),
         }
         let remaining = deadline.saturating_sub(started.elapsed());
         sleep(backoff.next_delay().min(remaining)).await;
     }
 }
 
-/// Until the Node lists the volume, its VolumeAttachment only explains the delay. So it is then
-/// read only if the caller `wants_details`.
+/// Checks once whether the volume is attached.
+///
+/// Until the Node lists the volume, the VolumeAttachment is useful only to explain the delay. In
+/// that state it is read only if `wants_details` is set.
 async fn check(
     cluster: &Cluster,
     node: &Node,
@@ -69,7 +75,7 @@ async fn check(
     attachment: Option<&str>,
     wants_details: bool,
 ) -> Result<Attached, Error> {
-    // The controller takes a volume out of this list before it starts to detach it.
+    // The controller removes a volume from this list before it starts to detach the volume.
     let mut attached = node.status.volumes_attached.iter();
     let listed = attached.find(|volume| volume.name == unique_name);
 
@@ -101,12 +107,12 @@ async fn attachment_context(
             return Ok(json::map(&object["status"]["attachmentMetadata"]));
         }
         Ok(Some(object)) => match text(&object["status"]["attachError"]["message"]) {
-            "" => "has no answer; check that the driver's attacher runs".to_owned(),
+            "" => "is not attached yet; check that the driver's attacher is running".to_owned(),
             message => format!("has failed: {message}"),
         },
-        // A node's own identity is refused one that does not exist.
+        // With a node's credentials, a request for a missing VolumeAttachment is rejected.
         Ok(None) | Err(ApiError::Rejected(_)) => {
-            "is not there, or not ours to read; see the pod's events".to_owned()
+            "does not exist, or this node may not read it; see the pod's events".to_owned()
         }
         Err(error) => format!("cannot be read: {error}"),
     };

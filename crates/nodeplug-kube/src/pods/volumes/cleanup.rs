@@ -1,9 +1,9 @@
-//! Removes the directories that a pod's volumes leave in the root.
+//! Removes the directories that a pod's volumes leave behind in the root directory.
 //!
 //! The agent may keep its own files in a pod's directory, so nothing is removed recursively.
 #![expect(
     clippy::disallowed_methods,
-    reason = "these calls run on a thread for the disk, or while the node is built"
+    reason = "these calls run on a blocking thread, or while the node is built"
 )]
 
 use std::fs;
@@ -15,13 +15,15 @@ use nodeplug_wire::disk;
 
 use super::paths;
 
-/// The kubelet's description of a CSI volume, beside the target.
+/// The file next to the target path in which the kubelet describes a CSI volume.
 const VOLUME_DATA: &str = "vol_data.json";
-/// A journal that is busy with other pods' records can delay an `rmdir` by seconds.
+/// A file system journal that is busy with other pods' records can delay an `rmdir` by seconds.
 const DEADLINE: Duration = Duration::from_secs(20);
 
-/// Removes the path of an unmounted volume, and each directory above it in the pod's directory that
-/// is then empty. Call this before the volume leaves the pod's record, so that a crash repeats it.
+/// Removes the path of an unmounted volume, and then its empty parents up to the pod's directory.
+///
+/// Call this before removing the volume from the pod's record, so that the cleanup is repeated
+/// after a crash.
 pub(super) async fn remove_directories(root: &Path, uid: &str, path: &Path) {
     let (pod_dir, path) = (paths::pod_dir(root, uid), path.to_owned());
     if !path.starts_with(&pod_dir) {
@@ -31,17 +33,18 @@ pub(super) async fn remove_directories(root: &Path, uid: &str, path: &Path) {
     let top = pod_dir.clone();
     let removing = disk::run_within(DEADLINE, &pod_dir, move || {
         if remove_if_empty(&path) && is_csi {
-            // The volume manager leaves this file if it is killed after it has deleted its record.
+            // This file remains if the process is killed after the volume manager deleted its
+            // record.
             let _ = fs::remove_file(path.with_file_name(VOLUME_DATA));
         }
         remove_empty_parents(&path, &top);
     });
-    // A directory that stays does no harm, and must not fail the unmount.
+    // A leftover directory is harmless, and must not fail the unmount.
     let _ = removing.await;
 }
 
-/// Removes the empty directories of CSI volumes that no record leads to any more. This blocks on
-/// the disk, and must be done before the first mount.
+/// Removes the empty CSI volume directories that no record refers to any more. This does blocking
+/// I/O, and must finish before the first mount.
 pub(in crate::pods) fn remove_stale_directories(root: &Path) {
     let entries_of = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten();
     for pod in entries_of(&paths::pods_dir(root)) {
@@ -49,14 +52,14 @@ pub(in crate::pods) fn remove_stale_directories(root: &Path) {
         for volume in entries_of(&csi_dir) {
             remove_if_empty(&volume.path());
         }
-        // A pod's directory that has no such directory in it may be the agent's own.
+        // A pod directory without a CSI volumes directory may belong to the agent, so keep it.
         if fs::remove_dir(&csi_dir).is_ok() {
             remove_empty_parents(&csi_dir, &pod.path());
         }
     }
 }
 
-/// Returns whether the directory is gone.
+/// Removes a directory if it is empty. Returns `true` if the directory no longer exists.
 fn remove_if_empty(dir: &Path) -> bool {
     match fs::remove_dir(dir) {
         Ok(()) => true,
@@ -64,7 +67,7 @@ fn remove_if_empty(dir: &Path) -> bool {
     }
 }
 
-/// Works upwards from `path`, as far as `top` itself.
+/// Removes the empty ancestors of `path`, up to and including `top`.
 fn remove_empty_parents(path: &Path, top: &Path) {
     for dir in path.ancestors().skip(1) {
         if !dir.starts_with(top) || !remove_if_empty(dir) {

@@ -1,4 +1,5 @@
-//! Gathers what the kubelet tells a CSI driver of a pod's volume, and has it published.
+//! Mounts a pod's CSI volume. It collects the same request parameters as the kubelet, and has the
+//! volume manager publish the volume.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -20,18 +21,19 @@ const KEY_PREFIX: &str = "csi.storage.k8s.io/";
 
 type Map = BTreeMap<String, String>;
 
-/// A volume, with what its driver's CSIDriver says.
+/// A CSI volume, together with the settings from its driver's CSIDriver object.
 struct Volume<'a> {
     job: &'a Job<'a>,
     spec: &'a Spec,
     source: &'a Value,
     driver: &'a str,
     handle: String,
-    /// The CSIDriver's spec, or null if there is none.
+    /// The CSIDriver's spec, or null if the driver has no CSIDriver object.
     settings: Value,
 }
 
-/// One value of the JSON that has a pod's tokens, with its keys in the kubelet's order.
+/// One entry in the JSON map of a pod's service account tokens. The fields are in the same order as
+/// the kubelet's.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Token {
@@ -40,18 +42,18 @@ struct Token {
 }
 
 pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> {
-    let volume = job.interruptibly(Volume::read(job, spec)).await?;
+    let volume = job.cancellable(Volume::read(job, spec)).await?;
     let record = volume.record()?;
-    job.note_intent(&record).await?;
-    let publication = job.interruptibly(volume.publication(&record)).await?;
+    job.record_intent(&record).await?;
+    let publication = job.cancellable(volume.publication(&record)).await?;
 
-    job.show(format!("waiting for {}", volume.driver));
-    job.note_if_repair(&record).await?;
+    job.set_step(format!("waiting for {}", volume.driver));
+    job.record_if_repair(&record).await?;
     let published = job.shared.parts.volumes.mount_for_pod(publication).await;
-    let published = published.map_err(Error::of_volume)?;
+    let published = published.map_err(Error::from_volume)?;
 
     let mut warnings = Vec::from_iter(published.mount.warning().map(String::from));
-    if !published.sets_mount_group && volume.takes_fs_group() {
+    if !published.sets_mount_group && volume.should_apply_fs_group() {
         warnings.extend(ownership::apply(job, &record.path, ownership::OnUnreadable::Fail).await?);
     }
     Ok(Mounted { record, warnings })
@@ -77,14 +79,14 @@ impl<'a> Volume<'a> {
             settings: object.unwrap_or_default()["spec"].clone(),
         };
         volume.check_registered().await?;
-        volume.check_still_described()?;
+        volume.check_csi_driver_not_deleted()?;
         volume.check_lifecycle()?;
         Ok(volume)
     }
 
     async fn check_registered(&self) -> Result<(), Error> {
         let (shared, driver) = (self.job.shared, self.driver);
-        shared.look_for(csi::PLUGIN_TYPE, driver).await?;
+        shared.wait_for_discovery(csi::PLUGIN_TYPE, driver).await?;
         if shared.parts.csi.get(driver).is_some() {
             return Ok(());
         }
@@ -92,14 +94,17 @@ impl<'a> Volume<'a> {
         let mut reason =
             format!("the CSI driver {driver} is not registered on this node; start it");
         if let Some(plugin) = self.spec.migrated_from {
-            reason += &format!(", since {plugin} is migrated to it and is never used instead");
+            reason +=
+                &format!(", since {plugin} is migrated to it and there is no in-tree fallback");
         }
         Err(Error::retryable(reason))
     }
 
-    /// A driver that is being installed anew has no CSIDriver for a moment. Its volumes must not
-    /// fall back to the defaults then, which would end their republishing.
-    fn check_still_described(&self) -> Result<(), Error> {
+    /// Returns an error if the CSIDriver of a republished volume has disappeared.
+    ///
+    /// The CSIDriver object is briefly missing while a driver is being reinstalled. Its volumes
+    /// must not fall back to the default settings then, because that would stop their republishing.
+    fn check_csi_driver_not_deleted(&self) -> Result<(), Error> {
         let pod = self.job.shared.records.get(self.job.pod.uid());
         let known = pod.as_ref().and_then(|pod| pod.volumes.get(self.job.name));
         if self.settings.is_null() && known.is_some_and(VolumeRecord::needs_republishing) {
@@ -111,15 +116,16 @@ impl<'a> Volume<'a> {
         Ok(())
     }
 
-    /// A driver with no CSIDriver counts as one that attaches, which is seldom what is meant.
-    fn explain_attachment(&self, error: Error) -> Error {
+    /// Adds a hint to an attachment error if the driver has no CSIDriver object. Such a driver is
+    /// assumed to require attachment, which is seldom intended.
+    fn add_attachment_hint(&self, error: Error) -> Error {
         if !self.settings.is_null() {
             return error;
         }
         let name = Object::CsiDriver(self.driver);
-        error.about(format!(
-            "{name} does not exist, so the volume has to be attached (if the driver attaches \
-             nothing, create that with attachRequired: false)"
+        error.context(format!(
+            "{name} does not exist, so the volume has to be attached (if the driver does not \
+             attach volumes, create a CSIDriver with attachRequired: false)"
         ))
     }
 
@@ -183,11 +189,11 @@ impl<'a> Volume<'a> {
             let waiting = attachment::wait(self.job, unique_name, Some(&attachment_name));
             let attached = waiting
                 .await
-                .map_err(|error| self.explain_attachment(error))?;
+                .map_err(|error| self.add_attachment_hint(error))?;
             publish_context = attached.context;
         }
 
-        // These come after the wait, so that no token has aged by it.
+        // Fetch these after the wait, so that the tokens do not age during it.
         let (stage_secrets, mut publish_secrets, tokens) = tokio::try_join!(
             self.secrets("nodeStageSecretRef"),
             self.secrets("nodePublishSecretRef"),
@@ -245,7 +251,7 @@ impl<'a> Volume<'a> {
                 access = access.mount_group(group);
             }
         }
-        // Only the first mode counts.
+        // Only the first access mode is used.
         let mode = self.access_modes().next().unwrap_or_default();
 
         let mut volume = csi::Volume::new(&self.handle, access.mode(mode));
@@ -271,7 +277,7 @@ impl<'a> Volume<'a> {
         for (key, value) in secret.data {
             let Ok(value) = String::from_utf8(value) else {
                 return Err(Error::retryable(format!(
-                    "{key} of the Secret {} is not text, and CSI carries nothing else",
+                    "the key {key} of the Secret {} is not valid UTF-8, which CSI requires",
                     text(&reference["name"])
                 )));
             };
@@ -296,7 +302,8 @@ impl<'a> Volume<'a> {
         to_map(information.map(|(key, value)| (format!("{KEY_PREFIX}{key}"), value)))
     }
 
-    /// One key, with the token of each audience as JSON. The kubelet gives a block volume none.
+    /// Returns a map with a single key, whose value is the JSON of each audience's token. As with
+    /// the kubelet, a block volume gets no tokens.
     async fn tokens(&self) -> Result<Map, Error> {
         let requests = items(&self.settings["tokenRequests"]);
         if requests.is_empty() || self.spec.is_block() {
@@ -319,8 +326,9 @@ impl<'a> Volume<'a> {
         )]))
     }
 
-    /// Whether the CSIDriver's `fsGroupPolicy` has us give the files to the pod's group.
-    fn takes_fs_group(&self) -> bool {
+    /// Returns whether nodeplug should apply the pod's `fsGroup` to the volume, according to the
+    /// CSIDriver's `fsGroupPolicy`.
+    fn should_apply_fs_group(&self) -> bool {
         if self.spec.is_read_only || self.spec.is_block() {
             return false;
         }

@@ -1,7 +1,7 @@
-//! The mounts that the kubelet makes itself when a Flexvolume driver answers `Not supported`.
+//! The mounts that the kubelet performs itself when a Flexvolume driver returns `Not supported`.
 //!
-//! The kubelet also formats a device that has no file system. We never do, since a device that
-//! only looks empty would lose its data.
+//! The kubelet also formats a device that has no file system. nodeplug never does, because that
+//! would destroy the data on a device that only appears to be empty.
 
 use std::ffi::CStr;
 use std::io;
@@ -14,7 +14,7 @@ use rustix::mount::{self, MountFlags, UnmountFlags};
 
 use crate::pods::error::Error;
 
-/// The kubelet's.
+/// The same default as the kubelet's.
 const DEFAULT_FS_TYPE: &str = "ext4";
 
 pub(super) async fn mount_device(
@@ -31,28 +31,29 @@ pub(super) async fn mount_device(
     flags.set(MountFlags::RDONLY, is_read_only);
 
     let (source, target, kind) = (device.to_owned(), dir.to_owned(), fs_type.to_owned());
-    let mounting = on_disk(move || mount::mount(source, target, kind, flags, None::<&CStr>));
+    let mounting = run_blocking(move || mount::mount(source, target, kind, flags, None::<&CStr>));
     match mounting.await {
         Ok(()) => Ok(()),
         Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {
             Err(Error::permanent(format!(
-                "the driver leaves mountdevice to us, and {device} has no {fs_type} file system. \
-                 The kubelet would format it, and nodeplug never does; run mkfs yourself, or \
-                 correct fsType"
+                "the driver does not support mountdevice, and {device} has no {fs_type} file \
+                 system. The kubelet would format it, but nodeplug never does; run mkfs yourself, \
+                 or correct fsType"
             )))
         }
         Err(error) => Err(Error::retryable(format!(
-            "the driver leaves mountdevice to us, and {device} cannot be mounted as {fs_type}: {error}"
+            "the driver does not support mountdevice, and {device} cannot be mounted as \
+             {fs_type}: {error}"
         ))),
     }
 }
 
 pub(super) async fn bind(source: &Path, dir: &Path, is_read_only: bool) -> Result<(), Error> {
     let (from, to) = (source.to_owned(), dir.to_owned());
-    let binding = on_disk(move || {
+    let binding = run_blocking(move || {
         mount::mount_bind(&from, &to)?;
         if is_read_only && let Err(error) = make_read_only(&to) {
-            // A later try would take the writable mount for a finished one.
+            // Otherwise a retry would mistake the writable mount for a completed one.
             mount::unmount(&to, UnmountFlags::NOFOLLOW)?;
             return Err(error);
         }
@@ -60,30 +61,34 @@ pub(super) async fn bind(source: &Path, dir: &Path, is_read_only: bool) -> Resul
     });
     binding.await.map_err(|error| {
         Error::retryable(format!(
-            "the driver leaves mount to us, and {} cannot be bind-mounted: {error}",
+            "the driver does not support mount, and {} cannot be bind-mounted: {error}",
             source.display()
         ))
     })
 }
 
-/// A bind mount takes no flag until it is remounted, and that drops the flags which it had.
+/// Remounts a bind mount read-only. A bind mount accepts flags only on a remount, and a remount
+/// clears the existing flags, so they are copied.
 fn make_read_only(dir: &Path) -> rustix::io::Result<()> {
-    let had = rustix::fs::statvfs(dir)?.f_flag;
+    let old = rustix::fs::statvfs(dir)?.f_flag;
     let mut flags = MountFlags::BIND | MountFlags::RDONLY;
-    flags.set(MountFlags::NOSUID, had.contains(StatVfsMountFlags::NOSUID));
-    flags.set(MountFlags::NODEV, had.contains(StatVfsMountFlags::NODEV));
-    flags.set(MountFlags::NOEXEC, had.contains(StatVfsMountFlags::NOEXEC));
+    flags.set(MountFlags::NOSUID, old.contains(StatVfsMountFlags::NOSUID));
+    flags.set(MountFlags::NODEV, old.contains(StatVfsMountFlags::NODEV));
+    flags.set(MountFlags::NOEXEC, old.contains(StatVfsMountFlags::NOEXEC));
     mount::mount_remount(dir, flags, "")
 }
 
 pub(super) async fn unmount(dir: &Path) -> Result<(), Error> {
     let target = dir.to_owned();
-    let unmounting = on_disk(move || mount::unmount(target, UnmountFlags::NOFOLLOW));
+    let unmounting = run_blocking(move || mount::unmount(target, UnmountFlags::NOFOLLOW));
     let result = unmounting.await;
     result.map_err(|error| Error::retryable(format!("cannot unmount {}: {error}", dir.display())))
 }
 
-/// This has no deadline, since until the call ends nobody can tell what is mounted.
-async fn on_disk(call: impl FnOnce() -> rustix::io::Result<()> + Send + 'static) -> io::Result<()> {
+/// Runs a mount call on a blocking thread. There is no deadline, because it is unknown what is
+/// mounted until the call returns.
+async fn run_blocking(
+    call: impl FnOnce() -> rustix::io::Result<()> + Send + 'static,
+) -> io::Result<()> {
     Ok(disk::spawn(call).await??)
 }

@@ -1,4 +1,5 @@
-//! A pod's Flexvolume: the kubelet's calls, in its order.
+//! Mounts and unmounts a pod's Flexvolume, with the same driver calls in the same order as the
+//! kubelet.
 
 use std::path::Path;
 
@@ -11,17 +12,17 @@ use super::{attachment, fallback, in_use, orphans, ownership, paths};
 use crate::pods::error::Error;
 use crate::pods::json::{self, items, text};
 use crate::pods::record::{Plugin, VolumeRecord};
-use crate::pods::shared::{Shared, Subject};
+use crate::pods::shared::{LockKey, Shared};
 
 pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> {
     if spec.is_block() || !items(&spec.fields["mountOptions"]).is_empty() {
         return Err(Error::permanent(
-            "a Flexvolume can be no block volume, and takes no mountOptions",
+            "a Flexvolume supports neither volumeMode: Block nor mountOptions",
         ));
     }
     let name = text(&spec.fields["flexVolume"]["driver"]);
-    let driver = job.interruptibly(driver(job.shared, name)).await?;
-    let options = job.interruptibly(options_of(job, spec)).await?;
+    let driver = job.cancellable(driver(job.shared, name)).await?;
+    let options = job.cancellable(options_of(job, spec)).await?;
 
     let root = &job.shared.settings.root;
     let (mut device_dir, mut in_use_as) = (None, None);
@@ -39,22 +40,22 @@ pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> 
         ready: false,
         fs_group_pending: false,
     };
-    job.note_intent(&record).await?;
+    job.record_intent(&record).await?;
 
     if let (Some(dir), Some(unique_name)) = (&device_dir, &record.in_use_as) {
         let attaching = async {
             in_use::add(job.shared, unique_name).await?;
             let attached = attachment::wait(job, unique_name, None).await?;
-            job.show(format!("waiting for {name}"));
+            job.set_step(format!("waiting for {name}"));
             wait_for_device(&driver, attached.device, &options).await
         };
-        let device = job.interruptibly(attaching).await?;
-        let _turn = job.shared.lock(Subject::FlexDevice(dir.clone())).await;
+        let device = job.cancellable(attaching).await?;
+        let _guard = job.shared.lock(LockKey::FlexDevice(dir.clone())).await;
         mount_device(&driver, dir, &device, spec, &options).await?;
     }
 
-    job.show(format!("waiting for {name}"));
-    job.note_if_repair(&record).await?;
+    job.set_step(format!("waiting for {name}"));
+    job.record_if_repair(&record).await?;
     mount_for_pod(&driver, &record.path, device_dir.as_deref(), spec, &options).await?;
     let mut warnings = Vec::new();
     if driver.capabilities().fs_group() && !spec.is_read_only {
@@ -64,7 +65,7 @@ pub(super) async fn mount(job: &Job<'_>, spec: &Spec) -> Result<Mounted, Error> 
 }
 
 async fn driver(shared: &Shared, name: &str) -> Result<Driver, Error> {
-    shared.look_for(flex::PLUGIN_TYPE, name).await?;
+    shared.wait_for_discovery(flex::PLUGIN_TYPE, name).await?;
     if let Some(driver) = shared.parts.flex.get(name).await {
         return Ok(driver);
     }
@@ -97,10 +98,10 @@ async fn options_of(job: &Job<'_>, spec: &Spec) -> Result<Options, Error> {
     let reference = &source["secretRef"];
     if !reference.is_null() {
         let secret = job.cluster()?.secret(reference, pod).await?;
-        // This keeps a pod from having the driver read a Secret that is not meant for it.
+        // The type check prevents a pod from passing the driver a Secret that is not meant for it.
         if source["driver"] != secret.kind {
             return Err(Error::retryable(format!(
-                "the Secret {} has the type {}; make it anew with the type {}",
+                "the Secret {} has the type {}; recreate it with the type {}",
                 text(&reference["name"]),
                 secret.kind,
                 text(&source["driver"]),
@@ -118,7 +119,7 @@ async fn wait_for_device(
     device: String,
     options: &Options,
 ) -> Result<String, Error> {
-    // The kubelet ignores the answer, but not a failure.
+    // Like the kubelet, ignore the returned name but fail if the call fails.
     let _ = driver
         .get_volume_name(options)
         .await
@@ -138,7 +139,7 @@ async fn mount_device(
     options: &Options,
 ) -> Result<(), Error> {
     orphans::check_none("mountdevice", dir).await?;
-    if !prepare(dir).await? {
+    if !prepare_mount_point(dir).await? {
         return Ok(());
     }
     let outcome = driver.mount_device(dir, device, options).await;
@@ -159,11 +160,11 @@ async fn mount_for_pod(
     orphans::check_none("mount", dir).await?;
     let is_alive = places::is_still_mounted(dir)
         .await
-        .map_err(Error::of_volume)?;
+        .map_err(Error::from_volume)?;
     if !is_alive && look(dir).await?.is_mounted() {
         finish_unmount(driver.unmount(dir).await, dir).await?;
     }
-    if !prepare(dir).await? {
+    if !prepare_mount_point(dir).await? {
         return Ok(());
     }
     let result = match (driver.mount(dir, options).await, device_dir) {
@@ -181,27 +182,28 @@ async fn mount_for_pod(
     result
 }
 
-/// Makes a directory to mount on, and tells whether that is still to be done.
-async fn prepare(dir: &Path) -> Result<bool, Error> {
+/// Creates the mount point directory. Returns `false` if something is already mounted on it.
+async fn prepare_mount_point(dir: &Path) -> Result<bool, Error> {
     if look(dir).await?.is_mounted() {
         return Ok(false);
     }
-    places::make_dir(dir).await.map_err(Error::of_volume)?;
+    places::make_dir(dir).await.map_err(Error::from_volume)?;
     Ok(true)
 }
 
 async fn look(dir: &Path) -> Result<Content, Error> {
-    places::look(dir).await.map_err(Error::of_volume)
+    places::look(dir).await.map_err(Error::from_volume)
 }
 
-/// The caller has the turn of the volume's device, if it has one.
+/// Unmounts the volume, and also its device if no other pod uses it. The caller must hold the
+/// device's lock if the volume has a device.
 pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<(), Error> {
     orphans::check_none("mount", &volume.path).await?;
     if look(&volume.path).await? != Content::Missing {
         let driver = driver(shared, &volume.driver).await?;
         finish_unmount(driver.unmount(&volume.path).await, &volume.path).await?;
     }
-    // The kubelet fails here too. The files may be secrets, or data that we must not delete.
+    // The kubelet fails here too. The files may be secrets, or data that must not be deleted.
     if look(&volume.path).await? == Content::Files {
         return Err(Error::retryable(format!(
             "{} still has files after the driver's unmount; move or delete them",
@@ -233,19 +235,19 @@ pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<()
     Ok(())
 }
 
-async fn finish_unmount(answer: Result<Outcome<()>, flex::Error>, dir: &Path) -> Result<(), Error> {
-    let outcome = answer.map_err(Error::retryable)?;
+async fn finish_unmount(result: Result<Outcome<()>, flex::Error>, dir: &Path) -> Result<(), Error> {
+    let outcome = result.map_err(Error::retryable)?;
     if outcome == Outcome::NotSupported && look(dir).await? == Content::MountPoint {
         fallback::unmount(dir).await?;
     }
-    // The next mount would take a link that is left for the volume.
+    // Otherwise the next mount would mistake a leftover symlink for the mounted volume.
     places::remove_if_symlink(dir)
         .await
-        .map_err(Error::of_volume)?;
-    // The next step would take the device away from under it.
+        .map_err(Error::from_volume)?;
+    // Stop here, because the next step would remove the device from under a live mount.
     if look(dir).await? == Content::MountPoint {
         return Err(Error::retryable(format!(
-            "{} is still a mount point after the driver's call; unmount it by hand",
+            "{} is still a mount point after the driver's call; unmount it manually",
             dir.display()
         )));
     }

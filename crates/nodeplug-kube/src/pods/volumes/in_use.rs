@@ -1,8 +1,8 @@
-//! The Node's `volumesInUse`, which keeps the controller from detaching a mounted disk while the
-//! Node is Ready.
+//! Maintains the Node's `volumesInUse`. While the Node is Ready, that list prevents the
+//! attach/detach controller from detaching a mounted disk.
 //!
-//! The pods' records say what belongs there, and what has to go. Any other entry is left alone,
-//! since the agent may have volumes of its own.
+//! The pod records determine which entries to add and which to remove. All other entries are left
+//! alone, since the agent may have volumes of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -20,48 +20,51 @@ use crate::pods::error::Error;
 use crate::pods::record::Record;
 use crate::pods::shared::Shared;
 
-/// Without this, the controller attaches nothing to a node.
+/// The controller attaches volumes only to a Node that has this annotation.
 const MANAGED_ANNOTATION: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
-/// Holds a `resourceVersion`. It is written only so that the Node changes: see [`InUseState`].
+/// An annotation that stores a `resourceVersion`. It is written only to force a change to the Node.
+/// See [`InUseState`].
 const FENCE_ANNOTATION: &str = "nodeplug/volumes-in-use-fence";
-/// How often to start again because somebody else has written the Node.
+/// The maximum number of attempts when other writers keep changing the Node.
 const MAX_CONFLICTS: usize = 8;
-/// How soon an entry is put back that somebody has removed.
+/// How often to check the list, in order to restore entries that another writer has removed.
 const RESYNC_PERIOD: Duration = Duration::from_secs(60);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 
 type Names = BTreeSet<String>;
 
-/// What is known of our earlier patches.
+/// What is known about this node's earlier patches to `volumesInUse`.
 #[derive(Debug, Default)]
 pub(in crate::pods) struct InUseState {
-    /// Whether none of them can still be applied. That is not known at the start.
+    /// Whether it is certain that no earlier patch can still be applied. This is false at startup.
     ///
-    /// A patch that got no answer may land at any later time, for as long as the Node keeps the
-    /// `resourceVersion` that the patch names. A list that looks right may then still be undone. So
-    /// until this is true, the Node is changed even if its list is right.
+    /// A patch that got no response may be applied at any later time, as long as the Node still has
+    /// the `resourceVersion` that the patch specifies. Such a patch could overwrite a list that
+    /// currently looks correct. So while this is false, the Node is patched even if its list is
+    /// correct.
     is_settled: bool,
-    /// When the last successful write started, and the names that it put in the list.
+    /// The start time of the last successful write, and the names that it put in the list.
     last_write: Option<(Instant, Names)>,
 }
 
-/// The name is in a record already.
+/// Adds a volume to the Node's `volumesInUse`. The name must already be in a pod record.
 pub(super) async fn add(shared: &Shared, name: &str) -> Result<(), Error> {
-    let asked_at = Instant::now();
+    let requested_at = Instant::now();
     let mut state = shared.in_use.lock().await;
-    // The volumes that queue up behind one write share the next.
+    // All volumes that queue behind one write are added together by the next write.
     if let Some((started, names)) = &state.last_write
-        && *started > asked_at
+        && *started > requested_at
         && names.contains(name)
     {
         return Ok(());
     }
     let result = write(shared, &mut state, &Names::new()).await;
-    result.map_err(|error| error.about(format!("cannot put {name} in the Node's volumesInUse")))
+    result.map_err(|error| error.context(format!("cannot add {name} to the Node's volumesInUse")))
 }
 
-/// Takes out what is no longer in use, and puts back what somebody has removed.
-pub(super) async fn keep(shared: &Shared) -> Infallible {
+/// Keeps `volumesInUse` in sync with the pod records. It removes volumes that are no longer in use,
+/// and restores entries that another writer has removed.
+pub(super) async fn keep_in_sync(shared: &Shared) -> Infallible {
     if shared.cluster().is_err() {
         return std::future::pending().await;
     }
@@ -72,7 +75,7 @@ pub(super) async fn keep(shared: &Shared) -> Infallible {
     loop {
         if let Err(error) = resync(shared).await {
             if !is_failing {
-                tracing::warn!("cannot bring the Node's volumesInUse up to date: {error}");
+                tracing::warn!("cannot update the Node's volumesInUse: {error}");
             }
             is_failing = true;
             sleep(jitter(backoff.next_delay(), &mut random)).await;
@@ -81,7 +84,7 @@ pub(super) async fn keep(shared: &Shared) -> Infallible {
         is_failing = false;
         backoff.reset();
 
-        // The sender lives as long as `shared`.
+        // `changed` cannot fail, because the sender lives as long as `shared`.
         let due_at = Instant::now() + jitter(RESYNC_PERIOD, &mut random);
         while !shared.records.any(|pod| !pod.no_longer_in_use.is_empty()) {
             if wanted(shared).is_empty() {
@@ -94,19 +97,20 @@ pub(super) async fn keep(shared: &Shared) -> Infallible {
 }
 
 async fn resync(shared: &Shared) -> Result<(), Error> {
-    let mut leaving = Vec::new();
+    let mut removals = Vec::new();
     shared.records.for_each(|pod| {
         if !pod.no_longer_in_use.is_empty() {
-            leaving.push((pod.uid.clone(), pod.no_longer_in_use.clone()));
+            removals.push((pod.uid.clone(), pod.no_longer_in_use.clone()));
         }
     });
-    if leaving.is_empty() && wanted(shared).is_empty() {
+    if removals.is_empty() && wanted(shared).is_empty() {
         return Ok(());
     }
 
-    let unwanted = leaving.iter().flat_map(|(_, names)| names.clone());
+    let unwanted = removals.iter().flat_map(|(_, names)| names.clone());
     let mut unwanted: Names = unwanted.collect();
-    // The volume manager still has a volume whose other pod's record is damaged or lost.
+    // Another pod whose record is damaged or missing may still use the volume. In that case the
+    // volume manager still has it, and it must stay in the list.
     let wanted = wanted(shared);
     let held = unwanted
         .iter()
@@ -115,14 +119,14 @@ async fn resync(shared: &Shared) -> Result<(), Error> {
     unwanted.retain(|name| !held.contains(name));
 
     write(shared, &mut *shared.in_use.lock().await, &unwanted).await?;
-    for (uid, mut names) in leaving {
+    for (uid, mut names) in removals {
         names.retain(|name| unwanted.contains(name));
         let forget = |pod: &mut Record| pod.no_longer_in_use.retain(|name| !names.contains(name));
         shared.records.edit_for_teardown(&uid, forget).await;
     }
     match held.first() {
         Some(name) => Err(Error::retryable(format!(
-            "{name} stays while it is mounted"
+            "{name} cannot be removed while it is still mounted"
         ))),
         None => Ok(()),
     }
@@ -136,7 +140,8 @@ fn wanted(shared: &Shared) -> Names {
     names
 }
 
-/// Adds all that is wanted, and removes those of `unwanted` that no other pod has.
+/// Adds all names that the pod records list, and removes the names in `unwanted` unless another pod
+/// uses them.
 async fn write(shared: &Shared, state: &mut InUseState, unwanted: &Names) -> Result<(), Error> {
     let started = Instant::now();
     for _ in 0..MAX_CONFLICTS {
@@ -159,14 +164,14 @@ async fn try_write(
     let (listed, wanted) = (&node.status.volumes_in_use, wanted(shared));
     let names = &(listed - unwanted) | &wanted;
 
-    // With the version, a patch cannot undo a later change, even if it arrives late.
+    // The patch specifies the version, so it cannot overwrite a later change even if it is delayed.
     let version = &node.metadata.resource_version;
     let mut annotations = BTreeMap::from([(MANAGED_ANNOTATION, "true")]);
     if names == *listed && node.metadata.annotations.contains_key(MANAGED_ANNOTATION) {
         if state.is_settled {
             return Ok(Some(wanted));
         }
-        // The API server keeps the version if a patch changes nothing.
+        // The API server does not bump the version for a no-op patch, so force a change.
         annotations.insert(FENCE_ANNOTATION, version);
     }
     let patch = json!({
@@ -178,7 +183,7 @@ async fn try_write(
         "{NODES}/{}/status?fieldManager=nodeplug-volumes",
         cluster.node_name
     );
-    // This is set first, since the future may be dropped during the request.
+    // Clear the flag first, since the future may be dropped during the request.
     state.is_settled = false;
     let written = match cluster
         .requests
@@ -189,12 +194,13 @@ async fn try_write(
         Ok(None) | Err(ApiError::Conflict) => None,
         Err(error) => return Err(Error::retryable(error)),
     };
-    // Either way the Node has left `version` behind, and no earlier patch names a newer one.
+    // In both cases the Node has moved past `version`, and no earlier patch specifies a newer one.
     state.is_settled = true;
     Ok(written)
 }
 
-/// Whether the volume manager has this volume for pods, or has it mounted under a name.
+/// Returns whether the volume manager has this volume as a pod volume, or as a named volume that is
+/// mounted.
 pub(super) fn is_held(shared: &Shared, unique_name: &str) -> bool {
     shared.parts.volumes.list().iter().any(|volume| {
         let handle = volume.handle().unwrap_or_default();

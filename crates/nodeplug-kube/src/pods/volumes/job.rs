@@ -1,4 +1,4 @@
-//! What the work on one volume of one pod shares.
+//! The context for mounting one volume of one pod.
 
 use std::fmt::Display;
 
@@ -32,21 +32,24 @@ impl Job<'_> {
         self.shared.cluster()
     }
 
-    /// Runs work that changes nothing on the node, unless the pod is unmounted meanwhile.
-    pub(super) async fn interruptibly<T>(
+    /// Runs `work`, and cancels it if the pod is unmounted in the meantime. `work` must not change
+    /// anything on the node.
+    pub(super) async fn cancellable<T>(
         &self,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
         self.request.cancellable(work).await
     }
 
-    /// Says what the volume is waiting for, until the next step or the job's end.
-    pub(super) fn show(&self, step: impl Display) {
+    /// Reports the step that the volume is waiting for. It is shown until the next step is set or
+    /// the job ends.
+    pub(super) fn set_step(&self, step: impl Display) {
         lock(&self.shared.steps).insert(self.key(), printable(&step.to_string()));
     }
 
-    /// Saves what it takes to undo the mount. This comes before the first call.
-    pub(super) async fn note_intent(&self, volume: &VolumeRecord) -> Result<(), Error> {
+    /// Saves the information that is needed to undo the mount. Call this before the first driver
+    /// call.
+    pub(super) async fn record_intent(&self, volume: &VolumeRecord) -> Result<(), Error> {
         let known = self.shared.records.get(self.pod.uid());
         let mut volume = volume.clone();
         if let Some(known) = known.as_ref().and_then(|pod| pod.volumes.get(self.name)) {
@@ -57,17 +60,20 @@ impl Job<'_> {
             }
             volume.ready = known.ready;
             volume.fs_group_pending = known.fs_group_pending;
-            // The driver's settings may have changed under a disk that is attached.
+            // Keep the `volumesInUse` entry even if the driver's settings changed while the disk
+            // was attached.
             volume.in_use_as = volume.in_use_as.or(known.in_use_as.clone());
         }
-        let note = |record: &mut Record| drop(record.volumes.insert(self.name.into(), volume));
-        self.shared.records.add(self.pod, note).await
+        let insert = |record: &mut Record| drop(record.volumes.insert(self.name.into(), volume));
+        self.shared.records.add(self.pod, insert).await
     }
 
-    /// Call this just before the driver mounts. If that repairs a lost mount, the record says so
-    /// until the `fsGroup` has been applied. Otherwise a crash between the two would leave a volume
-    /// that is mounted, counts as ready, and has the wrong group.
-    pub(super) async fn note_if_repair(&self, volume: &VolumeRecord) -> Result<(), Error> {
+    /// Sets `fs_group_pending` if the upcoming mount repairs a lost one. Call this just before the
+    /// driver mounts.
+    ///
+    /// The flag stays set until the `fsGroup` has been applied. Without it, a crash between the two
+    /// steps would leave a volume that is mounted and recorded as ready, but has the wrong group.
+    pub(super) async fn record_if_repair(&self, volume: &VolumeRecord) -> Result<(), Error> {
         if self.pod.fs_group().is_none() || self.is_mounted(volume).await {
             return Ok(());
         }
@@ -75,16 +81,16 @@ impl Job<'_> {
             .await
     }
 
-    /// Saves that the volume is mounted, and that its `fsGroup` is applied.
-    pub(super) async fn note_ready(&self) -> Result<(), Error> {
-        let note = |volume: &mut VolumeRecord| {
+    /// Records that the volume is mounted and that its `fsGroup` has been applied.
+    pub(super) async fn record_ready(&self) -> Result<(), Error> {
+        let mark_ready = |volume: &mut VolumeRecord| {
             volume.ready = true;
             volume.fs_group_pending = false;
         };
-        self.edit(note).await
+        self.edit(mark_ready).await
     }
 
-    /// Whether the kernel has a live mount for the volume. This makes no call to its driver.
+    /// Returns whether the kernel has a live mount for the volume. This does not call the driver.
     pub(super) async fn is_mounted(&self, record: &VolumeRecord) -> bool {
         match &record.plugin {
             Plugin::Csi { volume, owner, .. } => {

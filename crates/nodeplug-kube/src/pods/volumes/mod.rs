@@ -1,17 +1,17 @@
-//! A pod's volumes, with the kubelet's requests and paths.
+//! Mounts and unmounts a pod's volumes, with the same driver requests and paths as the kubelet.
 //!
-//! | File | Job |
+//! | Module | Purpose |
 //! | --- | --- |
-//! | `mount`, `unmount`, `results` | All volumes of one pod |
-//! | `job` | What the work on one of them shares |
-//! | `source` | From a volume in the pod to its PersistentVolume and its plugin |
-//! | `csi`, `flex`, `fallback` | The calls of each plugin, and what a Flexvolume driver leaves to us |
-//! | `orphans` | A Flexvolume call that has outlived a killed host |
-//! | `in_use`, `attachment` | The Node's `volumesInUse`, and the wait for the controller |
-//! | `ownership` | `fsGroup` |
+//! | `mount`, `unmount`, `results` | Mount or unmount all of a pod's volumes, and report results |
+//! | `job` | The context for mounting one volume |
+//! | `source` | Resolves a pod's volume to its PersistentVolume and its plugin |
+//! | `csi`, `flex`, `fallback` | The driver calls, and mounts for unsupported Flexvolume calls |
+//! | `orphans` | Finds Flexvolume calls that are still running after the host was killed |
+//! | `in_use`, `attachment` | The Node's `volumesInUse`, and the wait for attachment |
+//! | `ownership` | Applies the pod's `fsGroup` |
 //! | `cleanup` | Removes a pod's empty directories |
 //! | `paths` | The kubelet's directories and names |
-//! | `upkeep` | What goes on with no request |
+//! | `background` | Background tasks, such as republishing and unmount retries |
 
 mod attachment;
 mod cleanup;
@@ -35,4 +35,4 @@ pub(super) use mount::mount;
 pub use paths::attachment_name;
 pub use results::{FailedVolume, MountedVolume, Volumes};
 pub(super) use unmount::{uids, unmount};
-pub(super) use upkeep::look_after;
+pub(super) use upkeep::run_background_tasks;

@@ -1,4 +1,4 @@
-//! Mounts all volumes of a pod. The caller has the pod's turn.
+//! Mounts all volumes of a pod. The caller must hold the lock for the pod's volumes.
 
 use futures_util::future::join_all;
 use serde_json::Value;
@@ -14,7 +14,8 @@ use crate::pods::pod::Pod;
 use crate::pods::record::{Plugin, Record, VolumeRecord};
 use crate::pods::shared::Shared;
 
-/// Volumes of one pod that name one claim. They have one path, and so are one mount.
+/// The volumes of one pod that refer to the same claim. They have the same path, so they share a
+/// mount.
 type Group<'a> = Vec<&'a Value>;
 
 pub(in crate::pods) async fn mount(
@@ -23,20 +24,21 @@ pub(in crate::pods) async fn mount(
     request: &PendingRequest,
 ) -> Result<Volumes, Error> {
     request.check()?;
-    // The controller detaches the volumes of such a pod, and nobody may unmount it again.
+    // The controller detaches the volumes of a terminated pod, and the agent might never unmount
+    // the pod again.
     if let Some(phase) = pod.terminal_phase() {
         return Err(Error::permanent(format!(
-            "{pod} has ended: its phase is {phase}"
+            "{pod} has terminated: its phase is {phase}"
         )));
     }
     shared.records.check(pod.uid()).await?;
-    let keep = |record: &mut Record| record.unmounting = false;
-    shared.records.edit(pod.uid(), keep).await?;
+    let cancel_unmount = |record: &mut Record| record.unmounting = false;
+    shared.records.edit(pod.uid(), cancel_unmount).await?;
 
     let groups = groups_of(pod);
     let results = join_all(groups.iter().map(async |group| {
         let job = job_for(shared, pod, group, request);
-        match in_place(&job).await {
+        match existing_mount(&job).await {
             Some(mounted) => Ok(Some(mounted)),
             None => mount_group(&job, group).await,
         }
@@ -57,7 +59,7 @@ pub(in crate::pods) async fn mount(
     Ok(volumes)
 }
 
-/// Publishes those volumes again whose drivers require it.
+/// Republishes the pod's volumes whose drivers set `requiresRepublish`.
 pub(super) async fn republish(
     shared: &Shared,
     pod: &Pod,
@@ -70,7 +72,7 @@ pub(super) async fn republish(
         match record.volumes.get(job.name) {
             Some(volume) if volume.needs_republishing() => {
                 let result = mount_group(&job, group).await.map(drop);
-                result.map_err(|error| error.about(format!("volume {}", job.name)))
+                result.map_err(|error| error.context(format!("volume {}", job.name)))
             }
             _ => Ok(()),
         }
@@ -109,7 +111,7 @@ fn job_for<'a>(
     }
 }
 
-async fn in_place(job: &Job<'_>) -> Option<Mounted> {
+async fn existing_mount(job: &Job<'_>) -> Option<Mounted> {
     let mut pod = job.shared.records.get(job.pod.uid())?;
     let record = pod.volumes.remove(job.name)?;
     let is_ready = record.ready && !record.fs_group_pending && job.is_mounted(&record).await;
@@ -117,17 +119,17 @@ async fn in_place(job: &Job<'_>) -> Option<Mounted> {
     is_ready.then_some(Mounted { record, warnings })
 }
 
-/// `None` if no plugin serves it.
+/// Mounts one group of volumes. Returns `None` if no plugin handles the volume.
 async fn mount_group(job: &Job<'_>, group: &Group<'_>) -> Result<Option<Mounted>, Error> {
     let is_read_only = group.iter().all(|volume| source::is_read_only(volume));
     let resolving = source::resolve(job, group[0], is_read_only);
-    let mounted = match job.interruptibly(resolving).await? {
+    let mounted = match job.cancellable(resolving).await? {
         Source::Csi(spec) => csi::mount(job, &spec).await?,
         Source::Flex(spec) => flex::mount(job, &spec).await?,
         Source::Other => return Ok(None),
     };
 
-    job.note_ready().await?;
+    job.record_ready().await?;
     Ok(Some(mounted))
 }
 

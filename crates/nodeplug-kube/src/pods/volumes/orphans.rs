@@ -1,7 +1,8 @@
-//! Finds a Flexvolume call that has outlived a killed host, and may yet mount something.
+//! Finds a Flexvolume driver call that is still running after the host was killed. Such a call may
+//! yet mount something.
 #![expect(
     clippy::disallowed_methods,
-    reason = "the search runs on a thread for the disk"
+    reason = "the search runs on a blocking thread"
 )]
 
 use std::fs;
@@ -12,26 +13,27 @@ use nodeplug_wire::disk;
 
 use crate::pods::error::Error;
 
-/// Fails while a driver runs `call` on `dir`. The caller's turn rules out a call of our own.
+/// Returns an error if a driver process is running `call` on `dir`. The caller holds the volume's
+/// lock, so such a call cannot be from this host process.
 pub(super) async fn check_none(call: &'static str, dir: &Path) -> Result<(), Error> {
     let owned = dir.to_owned();
     let found = disk::spawn(move || find(call, &owned)).await;
     match found.map_err(Error::retryable)? {
         None => Ok(()),
         Some(pid) => Err(Error::retryable(format!(
-            "the driver's {call} from before the host's restart still runs, as the process {pid}; \
-             wait for it, or kill it"
+            "the driver's {call} call from before the host's restart is still running as process \
+             {pid}; wait for it to finish, or kill it"
         ))),
     }
 }
 
-/// Gives the ID of the process.
+/// Returns the PID of the process that is running `call` on `dir`.
 fn find(call: &str, dir: &Path) -> Option<String> {
     let wanted = [call.as_bytes(), dir.as_os_str().as_bytes()];
     for entry in fs::read_dir("/proc").ok()?.flatten() {
         let pid = entry.file_name().to_string_lossy().into_owned();
         let stat = fs::read(entry.path().join("stat")).unwrap_or_default();
-        if !is_started_as_a_call(&pid, &String::from_utf8_lossy(&stat)) {
+        if !is_driver_call(&pid, &String::from_utf8_lossy(&stat)) {
             continue;
         }
         let line = fs::read(entry.path().join("cmdline")).unwrap_or_default();
@@ -43,10 +45,12 @@ fn find(call: &str, dir: &Path) -> Option<String> {
     None
 }
 
-/// Each call leads a process group. What it forks to serve the mount has the same arguments, but
-/// leads no group, or a whole session.
-fn is_started_as_a_call(pid: &str, stat: &str) -> bool {
-    // It starts `PID (NAME) STATE PARENT GROUP SESSION`.
+/// Returns whether a process was started the way the host starts a driver call.
+///
+/// Each call is the leader of a process group. A daemon that the call forks to serve the mount has
+/// the same arguments, but it is either not a group leader or the leader of a whole session.
+fn is_driver_call(pid: &str, stat: &str) -> bool {
+    // The stat line starts with `PID (NAME) STATE PARENT GROUP SESSION`.
     let (_, after_name) = stat.rsplit_once(") ").unwrap_or_default();
     let mut fields = after_name.split(' ').skip(2);
     fields.next() == Some(pid) && fields.next() != Some(pid)

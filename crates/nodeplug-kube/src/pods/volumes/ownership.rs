@@ -1,11 +1,11 @@
-//! Gives a volume's files to the pod's `fsGroup`.
+//! Applies the pod's `fsGroup` to the files of a volume.
 //!
-//! Another pod may be writing to the volume, and may swap any file for a symlink to one of the
-//! node's. So each file is opened once, relative to its directory and without following, and is
-//! changed through that descriptor.
+//! Another pod may be writing to the volume, and could replace any file with a symlink to a file on
+//! the node. So each file is opened once, relative to its directory and without following symlinks,
+//! and is then changed through that file descriptor.
 #![expect(
     clippy::disallowed_methods,
-    reason = "the walk runs on a thread for the disk"
+    reason = "the walk runs on a blocking thread"
 )]
 
 use std::fmt::Display;
@@ -23,19 +23,20 @@ use tokio_util::sync::CancellationToken;
 
 use super::job::Job;
 use crate::pods::error::Error;
-use crate::pods::shared::Subject;
+use crate::pods::shared::LockKey;
 
-/// The owner and the group may read and write.
+/// Read and write permission for the owner and the group.
 const FILE_BITS: u32 = 0o660;
-/// They may also enter, and new files get the directory's group.
+/// Directories also get execute permission, and the setgid bit so that new files inherit the group.
 const DIRECTORY_BITS: u32 = FILE_BITS | 0o110 | 0o2000;
-/// Each level takes two descriptors, and a pod can make any number of levels.
+/// The depth is limited because each level uses two file descriptors, and a pod can create
+/// arbitrarily deep trees.
 const MAX_DEPTH: usize = 256;
-/// For a `stat` of the volume's root, which a busy node can delay by seconds.
+/// The deadline for a `stat` of the volume's root, which can take seconds on a busy node.
 const STAT_DEADLINE: Duration = Duration::from_secs(20);
 
-/// What to do about a file that cannot be examined, or a directory that cannot be listed. The
-/// kubelet fails the mount of a CSI volume for that, and not that of a Flexvolume.
+/// What to do when a file cannot be examined or a directory cannot be listed. The kubelet fails the
+/// mount in that case for a CSI volume, but not for a Flexvolume.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum OnUnreadable {
     Fail,
@@ -50,8 +51,10 @@ struct Walk {
     first_failure: Option<String>,
 }
 
-/// Gives a warning if some files could not be changed. As with the kubelet, that fails no mount:
-/// a server that maps root to another user refuses every change.
+/// Applies the pod's `fsGroup` to `dir`, and returns a warning if some files could not be changed.
+///
+/// As with the kubelet, such files do not fail the mount, because a file server with root squashing
+/// rejects every change.
 pub(super) async fn apply(
     job: &Job<'_>,
     dir: &Path,
@@ -64,41 +67,42 @@ pub(super) async fn apply(
         Ok(group) if group != u32::MAX => group,
         _ => {
             return Err(Error::permanent(format!(
-                "the fsGroup {group} is no group's ID"
+                "the fsGroup {group} is not a valid group ID"
             )));
         }
     };
     let policy = &job.pod.spec()["securityContext"]["fsGroupChangePolicy"];
-    let trusts_root = policy == "OnRootMismatch";
+    let only_on_root_mismatch = policy == "OnRootMismatch";
 
-    job.show(format!("giving its files to the group {group}"));
+    job.set_step(format!("changing the group of its files to {group}"));
     let mut walk = Walk::new(group, on_unreadable, job.request.cancellation.clone());
     let walking = async {
-        let tree = match tree_at(dir).await {
+        let tree = match lock_key_for(dir).await {
             Ok(tree) => tree,
             Err(error) if error.kind() == ErrorKind::TimedOut => {
                 return Err(unreadable(dir, &error));
             }
-            Err(error) => return walk.note_unreadable(dir, &error).map(|()| walk.warning()),
+            Err(error) => return walk.handle_unreadable(dir, &error).map(|()| walk.warning()),
         };
         let guard = job.shared.lock(tree).await;
         let dir = dir.to_owned();
         let thread = disk::spawn(move || {
-            // The thread holds the lock for as long as it is stuck. So a share that hangs takes one
-            // thread, however many pods mount it and however often they are recreated.
+            // The thread holds the lock for as long as it is blocked. A hung share therefore ties
+            // up only one thread, no matter how many pods mount it or how often they are recreated.
             let _guard = guard;
-            walk.run(&dir, trusts_root)
+            walk.run(&dir, only_on_root_mismatch)
         });
         thread.await.map_err(Error::retryable)?
     };
-    // A mount that hangs must not hold up its own unmount.
-    let warning = job.interruptibly(walking).await?;
-    // A walk that was cancelled has skipped files.
+    // The walk is cancellable, so that a hung mount cannot block its own unmount.
+    let warning = job.cancellable(walking).await?;
+    // A cancelled walk has skipped files, so it must not count as a success.
     job.request.check().map(|()| warning)
 }
 
-/// Identifies the files at `dir` without asking their server. All bind mounts of them are the same.
-async fn tree_at(dir: &Path) -> io::Result<Subject> {
+/// Returns the lock key for the file tree at `dir`, without contacting the file server. All bind
+/// mounts of the tree have the same key.
+async fn lock_key_for(dir: &Path) -> io::Result<LockKey> {
     let root = match disk::stat_cached(dir, disk::Symlink::Keep) {
         Some(root) => root,
         None => {
@@ -109,7 +113,7 @@ async fn tree_at(dir: &Path) -> io::Result<Subject> {
         }
     }?;
     let device = (root.stx_dev_major, root.stx_dev_minor);
-    Ok(Subject::FileTree(device, root.stx_ino))
+    Ok(LockKey::FileTree(device, root.stx_ino))
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> Error {
@@ -130,8 +134,10 @@ impl Walk {
         }
     }
 
-    fn run(mut self, root: &Path, trusts_root: bool) -> Result<Option<String>, Error> {
-        if trusts_root && fs::symlink_metadata(root).is_ok_and(|root| self.is_right(&root)) {
+    fn run(mut self, root: &Path, only_on_root_mismatch: bool) -> Result<Option<String>, Error> {
+        if only_on_root_mismatch
+            && fs::symlink_metadata(root).is_ok_and(|root| self.has_correct_ownership(&root))
+        {
             return Ok(None);
         }
         self.visit(CWD, root, root, 0)?;
@@ -141,50 +147,52 @@ impl Walk {
     fn warning(&self) -> Option<String> {
         self.first_failure.as_ref().map(|first| {
             printable(&format!(
-                "{} of its files could not be given to the group {}, such as {first}",
+                "{} of the volume's files could not be changed to group {}, for example {first}",
                 self.failures, self.group
             ))
         })
     }
 
-    /// `shown` is the file's whole path, for a message.
+    /// Changes one file, or a directory and its contents. `full_path` is used only in messages.
     fn visit(
         &mut self,
         parent: impl AsFd,
         name: &Path,
-        shown: &Path,
+        full_path: &Path,
         depth: usize,
     ) -> Result<(), Error> {
         let (file, metadata) = match open(parent, name) {
             Ok(opened) => opened,
-            // Another pod has deleted it meanwhile.
+            // Another pod has deleted the file in the meantime.
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            Err(error) => return self.note_unreadable(shown, &error),
+            Err(error) => return self.handle_unreadable(full_path, &error),
         };
 
         if metadata.is_dir() {
             if depth >= MAX_DEPTH {
-                self.note_failure(shown, format!("it is {depth} levels deep"));
+                self.record_failure(full_path, format!("it is {depth} levels deep"));
                 return Ok(());
             }
-            self.visit_entries(&file, shown, depth)?;
+            self.visit_entries(&file, full_path, depth)?;
         }
-        // A directory comes after all that is in it, so that a right root shows a finished walk.
-        if self.cancellation.is_cancelled() || self.is_right(&metadata) {
+        // Change a directory after its contents, so that a correct root implies a completed walk.
+        if self.cancellation.is_cancelled() || self.has_correct_ownership(&metadata) {
             return Ok(());
         }
         match self.change(&file, &metadata) {
-            Err(error) if error.kind() != ErrorKind::NotFound => self.note_failure(shown, error),
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                self.record_failure(full_path, error)
+            }
             _ => {}
         }
         Ok(())
     }
 
-    fn visit_entries(&mut self, dir: &File, shown: &Path, depth: usize) -> Result<(), Error> {
+    fn visit_entries(&mut self, dir: &File, full_path: &Path, depth: usize) -> Result<(), Error> {
         let entries = match fs::read_dir(disk::alias(dir)) {
             Ok(entries) => entries,
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            Err(error) => return self.note_unreadable(shown, &error),
+            Err(error) => return self.handle_unreadable(full_path, &error),
         };
         for entry in entries {
             if self.cancellation.is_cancelled() {
@@ -192,9 +200,14 @@ impl Walk {
             }
             let name = match entry {
                 Ok(entry) => entry.file_name(),
-                Err(error) => return self.note_unreadable(shown, &error),
+                Err(error) => return self.handle_unreadable(full_path, &error),
             };
-            self.visit(dir.as_fd(), name.as_ref(), &shown.join(&name), depth + 1)?;
+            self.visit(
+                dir.as_fd(),
+                name.as_ref(),
+                &full_path.join(&name),
+                depth + 1,
+            )?;
         }
         Ok(())
     }
@@ -209,21 +222,21 @@ impl Walk {
         fs::set_permissions(disk::alias(file), Permissions::from_mode(mode))
     }
 
-    fn note_unreadable(&mut self, path: &Path, error: &io::Error) -> Result<(), Error> {
+    fn handle_unreadable(&mut self, path: &Path, error: &io::Error) -> Result<(), Error> {
         if self.on_unreadable == OnUnreadable::Fail {
             return Err(unreadable(path, error));
         }
-        self.note_failure(path, error);
+        self.record_failure(path, error);
         Ok(())
     }
 
-    fn note_failure(&mut self, path: &Path, reason: impl Display) {
+    fn record_failure(&mut self, path: &Path, reason: impl Display) {
         self.failures += 1;
         let failure = || format!("{}: {reason}", path.display());
         self.first_failure.get_or_insert_with(failure);
     }
 
-    fn is_right(&self, file: &Metadata) -> bool {
+    fn has_correct_ownership(&self, file: &Metadata) -> bool {
         file.gid() == self.group && file.mode() & bits_for(file) == bits_for(file)
     }
 }
@@ -263,15 +276,15 @@ mod tests {
         path
     }
 
-    /// Any user may give files to the group that they have already.
-    fn walk(root: &Path, trusts_root: bool) -> Option<String> {
+    /// Walks `root` with its current group, since any user is allowed to set that group.
+    fn walk(root: &Path, only_on_root_mismatch: bool) -> Option<String> {
         let group = fs::metadata(root).unwrap().gid();
         let walk = Walk::new(group, OnUnreadable::Fail, CancellationToken::new());
-        walk.run(root, trusts_root).unwrap()
+        walk.run(root, only_on_root_mismatch).unwrap()
     }
 
     #[test]
-    fn files_and_directories_get_the_kubelets_bits() {
+    fn files_and_directories_get_the_same_mode_bits_as_with_the_kubelet() {
         let dir = TempDir::new().unwrap();
         let file = private_file(dir.path().join("inner/file"));
         fs::set_permissions(dir.path().join("inner"), Permissions::from_mode(0o700)).unwrap();
@@ -296,7 +309,7 @@ mod tests {
     }
 
     #[test]
-    fn on_root_mismatch_a_root_that_is_right_ends_the_walk() {
+    fn on_root_mismatch_skips_the_walk_if_the_root_is_correct() {
         let dir = TempDir::new().unwrap();
         let first = private_file(dir.path().join("first"));
         walk(dir.path(), true);
@@ -319,7 +332,7 @@ mod tests {
     }
 
     #[test]
-    fn a_tree_that_is_too_deep_gives_a_warning() {
+    fn a_tree_that_is_too_deep_causes_a_warning() {
         let dir = TempDir::new().unwrap();
         private_file(dir.path().join("d/".repeat(MAX_DEPTH)).join("file"));
 

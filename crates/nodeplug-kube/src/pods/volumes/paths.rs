@@ -1,4 +1,5 @@
-//! The kubelet's directories and names for volumes. No name can lead outside the root.
+//! The directories and names that the kubelet uses for volumes. Names are escaped, so no path can
+//! point outside the root directory.
 
 use std::path::{Path, PathBuf};
 
@@ -8,11 +9,11 @@ use crate::pods::error::Error;
 
 pub(super) const CSI_PLUGIN: &str = "kubernetes.io/csi";
 
-/// A name as one part of a path.
+/// Escapes a name for use as a single path component.
 pub(super) fn escape(name: &str) -> Result<String, Error> {
     if matches!(name, "" | "." | "..") || name.contains('\0') {
         return Err(Error::permanent(format!(
-            "{name:?} cannot name a directory"
+            "{name:?} is not a valid directory name"
         )));
     }
     Ok(name.replace('/', "~"))
@@ -26,12 +27,13 @@ pub(super) fn pod_dir(root: &Path, uid: &str) -> PathBuf {
     pods_dir(root).join(uid)
 }
 
-/// The directory that has a [`volume_dir`] for each CSI volume of a pod.
+/// Returns the directory that contains the [`volume_dir`] of each of a pod's CSI volumes.
 pub(super) fn csi_volumes_dir(pod_dir: &Path) -> PathBuf {
     pod_dir.join("volumes").join(CSI_PLUGIN.replace('/', "~"))
 }
 
-/// `name` is that of the PersistentVolume, or of the pod's volume if there is none.
+/// Returns the directory of one pod volume. `name` is the name of the PersistentVolume, or of the
+/// pod's volume if there is no PersistentVolume.
 pub(super) fn volume_dir(
     root: &Path,
     uid: &str,
@@ -62,7 +64,8 @@ pub(super) fn block_target(root: &Path, uid: &str, name: &str) -> Result<PathBuf
     Ok(dir.join(escape(name)?).join(uid))
 }
 
-/// `driver` is that of a loaded driver, and so a qualified name.
+/// Returns the global mount point of a Flexvolume device. `driver` is not escaped: it is the name
+/// of a loaded driver, and therefore a valid qualified name.
 pub(super) fn flex_device_dir(root: &Path, driver: &str, name: &str) -> Result<PathBuf, Error> {
     let dir = root.join("plugins/kubernetes.io/flexvolume").join(driver);
     Ok(dir.join("mounts").join(escape(name)?))
@@ -72,27 +75,27 @@ pub(super) fn inline_handle(uid: &str, name: &str) -> String {
     format!("csi-{}", sha256(&format!("{uid}{name}")))
 }
 
-/// What the controller calls a volume's VolumeAttachment.
+/// Returns the name that the attach/detach controller gives to a volume's VolumeAttachment.
 pub fn attachment_name(handle: &str, driver: &str, node: &str) -> String {
     format!("csi-{}", sha256(&format!("{handle}{driver}{node}")))
 }
 
-/// What the Node's status calls a CSI volume.
+/// Returns the name of a CSI volume in the Node's status.
 pub(super) fn csi_unique_name(driver: &str, handle: &str) -> String {
     format!("{CSI_PLUGIN}/{driver}^{handle}")
 }
 
-/// What the Node's status calls a Flexvolume.
+/// Returns the name of a Flexvolume in the Node's status.
 pub(super) fn flex_unique_name(driver: &str, name: &str) -> String {
     format!("{driver}/{name}")
 }
 
-/// What our own volume manager calls a CSI volume.
+/// Returns the name of a CSI volume in nodeplug's volume manager.
 pub(super) fn managed_name(unique_name: &str) -> String {
     format!("pod-{}", &sha256(unique_name)[..24])
 }
 
-/// In hexadecimal.
+/// Returns the SHA-256 digest in hexadecimal.
 fn sha256(text: &str) -> String {
     format!("{:x}", Sha256::digest(text))
 }

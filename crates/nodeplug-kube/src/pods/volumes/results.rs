@@ -1,10 +1,11 @@
-//! What has become of each of a pod's volumes.
+//! The result of mounting each of a pod's volumes.
 
 use std::path::{Path, PathBuf};
 
 use crate::pods::error::Error;
 
-/// Each volume of a pod, in one of three lists and in the pod's order.
+/// The result of mounting a pod's volumes. Each volume is in exactly one of three lists, and each
+/// list is in the order of the pod spec.
 ///
 /// ```
 /// fn show(volumes: &nodeplug_kube::pods::Volumes) {
@@ -14,7 +15,7 @@ use crate::pods::error::Error;
 ///     for volume in volumes.failed() {
 ///         println!("{} is not ready: {}", volume.name(), volume.error());
 ///     }
-///     println!("these are ours to make: {:?}", volumes.others());
+///     println!("the agent has to set up: {:?}", volumes.others());
 /// }
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,74 +45,77 @@ pub struct FailedVolume {
 }
 
 impl Volumes {
-    /// Those that are ready.
+    /// Returns the volumes that are mounted and ready.
     pub fn mounted(&self) -> &[MountedVolume] {
         &self.mounted
     }
 
-    /// Those that are not. Start no container while there are any.
+    /// Returns the volumes that failed to mount. Do not start any container unless this is empty.
     pub fn failed(&self) -> &[FailedVolume] {
         &self.failed
     }
 
-    /// The names of those that no plugin serves, such as an `emptyDir` or a claim on an `nfs`
-    /// volume. They are the caller's to handle.
+    /// Returns the names of the volumes that no plugin handles, such as an `emptyDir` or a claim
+    /// that is bound to an `nfs` volume. The caller has to set these up.
     pub fn others(&self) -> &[String] {
         &self.others
     }
 
-    /// For a caller that needs all of them.
+    /// Returns `self` if no volume has failed. Use it when all volumes are required.
     ///
     /// # Errors
     ///
-    /// Names each volume that has [failed](Self::failed).
+    /// The error names each volume that has [failed](Self::failed).
     pub fn complete(self) -> Result<Self, Error> {
         let failures = self.failed.iter().cloned();
-        Error::join(failures.map(|one| Err(one.error.about(format!("volume {}", one.name)))))?;
+        Error::join(failures.map(|one| Err(one.error.context(format!("volume {}", one.name)))))?;
         Ok(self)
     }
 }
 
 impl MountedVolume {
-    /// Its name in the pod.
+    /// Returns the volume's name in the pod spec.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The name of its CSI or Flexvolume driver.
+    /// Returns the name of the volume's CSI or Flexvolume driver.
     pub fn driver(&self) -> &str {
         &self.driver
     }
 
-    /// What to give the container: a directory, or a device file for a block volume.
+    /// Returns the host path to expose to the container. It is a directory, or a device file for a
+    /// block volume.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Whether containers have to get it read-only, whatever their `volumeMounts` say.
+    /// Returns whether containers must mount the volume read-only, regardless of their
+    /// `volumeMounts`.
     pub fn is_read_only(&self) -> bool {
         self.read_only
     }
 
-    /// Whether it is a block device.
+    /// Returns whether the volume is a raw block device.
     pub fn is_block(&self) -> bool {
         self.block
     }
 
-    /// What was amiss when this request mounted it, such as files that could not be given to the
-    /// pod's `fsGroup`. The kubelet starts the pod all the same. They are safe to print.
+    /// Returns the non-fatal problems that occurred while this request mounted the volume, such as
+    /// files that could not be changed to the pod's `fsGroup`. The kubelet starts the pod despite
+    /// such problems. The warnings are safe to print.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 }
 
 impl FailedVolume {
-    /// Its name in the pod.
+    /// Returns the volume's name in the pod spec.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Why, and whether to try again.
+    /// Returns the error, which also indicates whether to retry.
     pub fn error(&self) -> &Error {
         &self.error
     }

@@ -1,4 +1,4 @@
-//! From a volume in a pod to the plugin that serves it.
+//! Resolves a volume in a pod spec to its source and to the plugin that handles it.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -11,25 +11,26 @@ use crate::pods::cluster::Object;
 use crate::pods::error::Error;
 use crate::pods::json::{is_being_deleted, items, text};
 
-/// Keeps a deleted claim in existence for as long as a scheduled pod names it.
+/// The finalizer that keeps a deleted claim from being removed while a scheduled pod refers to it.
 const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
 
 pub(super) enum Source {
     Csi(Spec),
     Flex(Spec),
-    /// No plugin serves it.
+    /// No plugin handles the volume.
     Other,
 }
 
-/// A volume with its source, as the plugin is to see it.
+/// A resolved volume, in the form in which the plugin should see it.
 pub(super) struct Spec {
-    /// That of the PersistentVolume, or of the pod's volume if there is none.
+    /// The name of the PersistentVolume, or of the pod's volume if there is no PersistentVolume.
     pub(super) name: String,
-    /// The PersistentVolume's spec, or the pod's volume. Both have the source as a field.
+    /// The PersistentVolume's spec, or the volume from the pod spec. In both, the source is a
+    /// field.
     pub(super) fields: Value,
     pub(super) is_persistent: bool,
     pub(super) is_read_only: bool,
-    /// The in-tree plugin that it has been translated from.
+    /// The in-tree plugin from which the volume was translated, if any.
     pub(super) migrated_from: Option<InTreePlugin>,
 }
 
@@ -59,13 +60,14 @@ impl Spec {
     }
 }
 
-/// Whether the pod asks for a volume read-only. A PersistentVolume's own `readOnly` does not count.
+/// Returns whether the pod requests the volume as read-only. A PersistentVolume's own `readOnly` is
+/// ignored.
 pub(super) fn is_read_only(volume: &Value) -> bool {
     let mut sources = volume.as_object().into_iter().flatten();
     sources.any(|(_, source)| source["readOnly"] == true)
 }
 
-/// `volume` is the job's, as the pod has it.
+/// Resolves `volume`, which is the job's entry in the pod's `spec.volumes`.
 pub(super) async fn resolve(
     job: &Job<'_>,
     volume: &Value,
@@ -89,10 +91,10 @@ pub(super) async fn resolve(
         };
         let translated = translated.map_err(|error| {
             Error::permanent(format!(
-                "{plugin} is migrated, and this cannot be translated: {error}"
+                "{plugin} is migrated, but the volume cannot be translated: {error}"
             ))
         })?;
-        // The kubelet does not pass an inline volume's `readOnly` on as the call's.
+        // The kubelet does not copy a migrated inline volume's `readOnly` into the CSI call.
         let is_read_only = is_read_only && persistent.is_some();
         Spec {
             migrated_from: Some(plugin),
@@ -113,8 +115,11 @@ pub(super) async fn resolve(
     Ok(spec.into_source())
 }
 
-/// A pod that names its node bypasses the scheduler. A node-local volume would then be served from
-/// the wrong node's disk. As with the kubelet, a migrated volume is checked after its translation.
+/// Checks the PersistentVolume's `nodeAffinity` against the Node's labels.
+///
+/// A pod that sets `nodeName` bypasses the scheduler. Without this check, a node-local volume could
+/// be served from the wrong node's disk. As with the kubelet, a migrated volume is checked after
+/// translation.
 async fn check_node_affinity(job: &Job<'_>, spec: &Spec) -> Result<(), Error> {
     let required = &spec.fields["nodeAffinity"]["required"];
     if required.is_null() {
@@ -127,7 +132,7 @@ async fn check_node_affinity(job: &Job<'_>, spec: &Spec) -> Result<(), Error> {
 
     let cluster = job.cluster()?;
     let node = cluster.node_after(Instant::now()).await?;
-    // A driver's topology labels appear when it registers, so another try may succeed.
+    // A driver's topology labels are added when it registers, so a retry may succeed.
     selector
         .check_labels(&node.metadata.labels)
         .map_err(|reason| {
@@ -139,7 +144,8 @@ async fn check_node_affinity(job: &Job<'_>, spec: &Spec) -> Result<(), Error> {
         })
 }
 
-/// The PersistentVolume of a claim, after the kubelet's checks.
+/// Returns the PersistentVolume that a claim is bound to, after running the same checks as the
+/// kubelet.
 async fn bound_volume(job: &Job<'_>, claim_name: &str, volume: &Value) -> Result<Value, Error> {
     let cluster = job.cluster()?;
     let name = Object::Claim(job.pod.namespace(), claim_name);
@@ -147,11 +153,11 @@ async fn bound_volume(job: &Job<'_>, claim_name: &str, volume: &Value) -> Result
     let volume_name = text(&claim["spec"]["volumeName"]);
     let is_protected = items(&claim["metadata"]["finalizers"]).contains(&CLAIM_PROTECTION.into());
     let problem = if volume["ephemeral"].is_object() && !job.pod.controls(&claim) {
-        Some("was not made for this pod; delete it, or rename the volume")
+        Some("was not created for this pod; delete it, or rename the volume")
     } else if is_being_deleted(&claim) && !is_protected {
         Some("is being deleted")
     } else if claim["status"]["phase"] != "Bound" || volume_name.is_empty() {
-        Some("is not bound yet; `kubectl describe` it for the reason")
+        Some("is not bound yet; run `kubectl describe` on it to see why")
     } else {
         None
     };
@@ -180,7 +186,7 @@ fn check_volume_mode(job: &Job<'_>, persistent: &Value) -> Result<(), Error> {
         let mut uses = items(&container[wrong_field]).iter();
         if uses.any(|one| one["name"] == job.name) {
             return Err(Error::permanent(format!(
-                "its volumeMode is {mode}, and the container {} has it in {wrong_field}; \
+                "its volumeMode is {mode}, but the container {} lists it in {wrong_field}; \
                  move it to {right_field}",
                 text(&container["name"])
             )));

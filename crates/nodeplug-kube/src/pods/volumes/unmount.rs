@@ -1,4 +1,5 @@
-//! Unmounts all volumes of a pod, with no request to the API server. The caller has the pod's turn.
+//! Unmounts all volumes of a pod, without any request to the API server. The caller must hold the
+//! lock for the pod's volumes.
 
 use std::path::PathBuf;
 
@@ -8,46 +9,48 @@ use nodeplug::volume::places;
 use super::{cleanup, flex, in_use, paths};
 use crate::pods::error::Error;
 use crate::pods::record::{Plugin, Record, VolumeRecord};
-use crate::pods::shared::{Shared, Subject};
+use crate::pods::shared::{LockKey, Shared};
 
-/// One of a pod's mounts, as the volume manager knows it.
+/// One of a pod's mounts, as recorded by the volume manager.
 struct ManagedMount {
     uid: String,
     volume: String,
     owner: String,
     path: PathBuf,
-    /// Its name in the Node's `volumesInUse`, if it is there.
+    /// The name that the volume would have in the Node's `volumesInUse`.
     unique_name: String,
 }
 
 pub(in crate::pods) async fn unmount(shared: &Shared, uid: &str) -> Result<(), Error> {
     shared.records.check(uid).await?;
-    let note_intent = |record: &mut Record| {
+    let mark_unmounting = |record: &mut Record| {
         record.unmounting = !record.volumes.is_empty();
         for volume in record.volumes.values_mut() {
             volume.ready = false;
         }
     };
-    shared.records.edit_for_teardown(uid, note_intent).await;
+    shared.records.edit_for_teardown(uid, mark_unmounting).await;
 
     let volumes = shared.records.get(uid).map(|record| record.volumes);
     let volumes = volumes.unwrap_or_default();
     let results = volumes.iter().map(async |(name, volume)| {
         let result = unmount_one(shared, uid, name, volume).await;
-        result.map_err(|error| error.about(format!("volume {name}")))
+        result.map_err(|error| error.context(format!("volume {name}")))
     });
     Error::join(join_all(results).await)?;
 
-    // These are left only if somebody has deleted the pod's record.
+    // The volume manager has further mounts for this pod only if the pod's record was deleted.
     for mount in managed_mounts(shared) {
         if mount.uid == uid {
-            // This comes first, since the volume manager may finish a failed unmount by itself.
-            let note = |record: &mut Record| record.no_longer_in_use.extend([mount.unique_name]);
-            shared.records.add_for_teardown(uid, note).await;
+            // Record this first, since the volume manager may finish a failed unmount in the
+            // background.
+            let mark_unused =
+                |record: &mut Record| record.no_longer_in_use.extend([mount.unique_name]);
+            shared.records.add_for_teardown(uid, mark_unused).await;
 
             let manager = &shared.parts.volumes;
             let result = manager.unmount_for_pod(&mount.volume, &mount.owner).await;
-            result.map_err(Error::of_volume)?;
+            result.map_err(Error::from_volume)?;
             cleanup::remove_directories(&shared.settings.root, uid, &mount.path).await;
         }
     }
@@ -60,7 +63,7 @@ async fn unmount_one(
     name: &str,
     volume: &VolumeRecord,
 ) -> Result<(), Error> {
-    let mut _device_turn = None;
+    let mut _device_guard = None;
     match &volume.plugin {
         Plugin::Csi {
             volume: managed,
@@ -68,14 +71,14 @@ async fn unmount_one(
             ..
         } => {
             let result = shared.parts.volumes.unmount_for_pod(managed, owner).await;
-            result.map_err(Error::of_volume)?;
-            check_nothing_is_left(shared, volume).await?;
+            result.map_err(Error::from_volume)?;
+            check_not_mounted(shared, volume).await?;
         }
         Plugin::Flex { device_dir } => {
-            // Hold the lock until the record is updated. Otherwise two pods that unmount at once
-            // each see the other's mount, and neither unmounts the device.
+            // Hold the lock until the record is updated. Otherwise two pods that unmount
+            // concurrently each see the other's mount, and neither unmounts the device.
             if let Some(dir) = device_dir {
-                _device_turn = Some(shared.lock(Subject::FlexDevice(dir.clone())).await);
+                _device_guard = Some(shared.lock(LockKey::FlexDevice(dir.clone())).await);
             }
             flex::unmount(shared, volume).await?;
         }
@@ -91,9 +94,11 @@ async fn unmount_one(
     Ok(())
 }
 
-/// The volume manager undoes only what it has a record of. A mount whose record is lost, or that a
-/// kubelet has made, must keep its disk attached.
-async fn check_nothing_is_left(shared: &Shared, volume: &VolumeRecord) -> Result<(), Error> {
+/// Returns an error if the target or staging path is still mounted.
+///
+/// The volume manager undoes only the mounts that it has records of. If a mount's record is lost,
+/// or if a kubelet created the mount, its disk must stay attached.
+async fn check_not_mounted(shared: &Shared, volume: &VolumeRecord) -> Result<(), Error> {
     let mut dirs = vec![volume.path.clone()];
     let prefix = paths::csi_unique_name(&volume.driver, "");
     if let Some(unique_name) = &volume.in_use_as
@@ -108,11 +113,11 @@ async fn check_nothing_is_left(shared: &Shared, volume: &VolumeRecord) -> Result
     }
 
     for dir in dirs {
-        let content = places::look(&dir).await.map_err(Error::of_volume)?;
+        let content = places::look(&dir).await.map_err(Error::from_volume)?;
         if content.is_mounted() {
             return Err(Error::retryable(format!(
-                "{} is mounted, and the node has no record of that; mount the pod's volumes \
-                 again to take it over, or unmount it by hand",
+                "{} is mounted, but the node has no record of that mount; mount the pod's volumes \
+                 again to adopt it, or unmount it manually",
                 dir.display()
             )));
         }
@@ -120,7 +125,7 @@ async fn check_nothing_is_left(shared: &Shared, volume: &VolumeRecord) -> Result
     Ok(())
 }
 
-/// The pods that the volume manager has a mount for.
+/// Returns the UIDs of the pods for which the volume manager has a mount.
 pub(in crate::pods) fn uids(shared: &Shared) -> impl Iterator<Item = String> {
     managed_mounts(shared).into_iter().map(|mount| mount.uid)
 }

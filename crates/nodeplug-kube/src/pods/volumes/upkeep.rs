@@ -1,6 +1,6 @@
-//! What goes on with no request: unmounts that have failed, republishing, and `volumesInUse`.
+//! Background tasks that retry failed unmounts, republish volumes and maintain `volumesInUse`.
 //!
-//! A pod that needs none of it has no task, and so causes no wake-up.
+//! A pod that needs none of this has no task, so it causes no wake-ups.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -17,58 +17,59 @@ use crate::pods::error::Error;
 use crate::pods::pending::Purpose;
 use crate::pods::pod::Pod;
 use crate::pods::record::{Record, VolumeRecord};
-use crate::pods::shared::{Shared, Subject};
+use crate::pods::shared::{LockKey, Shared};
 
-/// The kubelet's first delay. A disk is detached only after this has ended, so the last is shorter.
+/// The initial delay is the same as the kubelet's. The maximum is shorter than the kubelet's,
+/// because a disk cannot be detached until its unmount has succeeded.
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Chore {
+enum Operation {
     Unmount,
     Republish,
 }
 
-fn chore_of(record: &Record) -> Option<Chore> {
+fn pending_operation(record: &Record) -> Option<Operation> {
     if record.unmounting {
-        Some(Chore::Unmount)
+        Some(Operation::Unmount)
     } else if record
         .volumes
         .values()
         .any(VolumeRecord::needs_republishing)
     {
-        Some(Chore::Republish)
+        Some(Operation::Republish)
     } else {
         None
     }
 }
 
-pub(in crate::pods) async fn look_after(shared: &Arc<Shared>) -> Infallible {
+pub(in crate::pods) async fn run_background_tasks(shared: &Arc<Shared>) -> Infallible {
     tokio::select! {
-        never = in_use::keep(shared) => never,
-        never = start_chores(shared) => never,
+        never = in_use::keep_in_sync(shared) => never,
+        never = spawn_pod_tasks(shared) => never,
         never = shared.records.retry_failed_saves() => never,
     }
 }
 
-async fn start_chores(shared: &Arc<Shared>) -> Infallible {
+async fn spawn_pod_tasks(shared: &Arc<Shared>) -> Infallible {
     let mut changes = shared.records.subscribe();
     let mut tasks = JoinSet::new();
     let mut running = HashMap::new();
     loop {
         shared.records.for_each(|record| {
-            if let Some(chore) = chore_of(record) {
+            if let Some(operation) = pending_operation(record) {
                 running
-                    .entry((record.uid.clone(), chore))
+                    .entry((record.uid.clone(), operation))
                     .or_insert_with(|| {
                         tasks
-                            .spawn(repeat(shared.clone(), record.uid.clone(), chore))
+                            .spawn(repeat(shared.clone(), record.uid.clone(), operation))
                             .id()
                     });
             }
         });
 
         tokio::select! {
-            // The sender lives as long as `shared`.
+            // `changed` cannot fail, because the sender lives as long as `shared`.
             _ = changes.changed() => {}
             Some(ended) = tasks.join_next_with_id() => {
                 let id = ended.map_or_else(|error| error.id(), |(id, ())| id);
@@ -78,21 +79,22 @@ async fn start_chores(shared: &Arc<Shared>) -> Infallible {
     }
 }
 
-/// Ends when the pod no longer has this chore.
-async fn repeat(shared: Arc<Shared>, uid: String, chore: Chore) {
+/// Repeats an operation with a delay between attempts, until the pod no longer needs it.
+async fn repeat(shared: Arc<Shared>, uid: String, operation: Operation) {
     let mut backoff = BACKOFF;
     let mut random = fastrand::Rng::new();
     let mut last_error = None;
-    while record_with(&shared, &uid, chore).is_some() {
-        let delay = match chore {
-            Chore::Unmount => backoff.next_delay(),
-            Chore::Republish => shared.settings.republish_period,
+    while record_needing(&shared, &uid, operation).is_some() {
+        let delay = match operation {
+            Operation::Unmount => backoff.next_delay(),
+            Operation::Republish => shared.settings.republish_period,
         };
         sleep(jitter(delay, &mut random)).await;
 
-        // This outlives a stop, which would otherwise free the pod with a call in flight.
-        let trying = tokio::spawn(try_once(shared.clone(), uid.clone(), chore));
-        let error = trying.await.ok().and_then(Result::err);
+        // The attempt runs in its own task, so that it survives a shutdown. Dropping it would
+        // release the pod's lock with a call still in flight.
+        let attempt = tokio::spawn(try_once(shared.clone(), uid.clone(), operation));
+        let error = attempt.await.ok().and_then(Result::err);
         if let Some(error) = &error
             && last_error.as_ref() != Some(error)
         {
@@ -102,22 +104,22 @@ async fn repeat(shared: Arc<Shared>, uid: String, chore: Chore) {
     }
 }
 
-async fn try_once(shared: Arc<Shared>, uid: String, chore: Chore) -> Result<(), Error> {
-    let (result, context) = match chore {
-        Chore::Unmount => (retry_unmount(&shared, &uid).await, "cannot unmount"),
-        Chore::Republish => (republish(&shared, &uid).await, "cannot publish again"),
+async fn try_once(shared: Arc<Shared>, uid: String, operation: Operation) -> Result<(), Error> {
+    let (result, context) = match operation {
+        Operation::Unmount => (retry_unmount(&shared, &uid).await, "cannot unmount"),
+        Operation::Republish => (republish(&shared, &uid).await, "cannot republish"),
     };
-    result.map_err(|error| error.about(context))
+    result.map_err(|error| error.context(context))
 }
 
-fn record_with(shared: &Shared, uid: &str, chore: Chore) -> Option<Record> {
+fn record_needing(shared: &Shared, uid: &str, operation: Operation) -> Option<Record> {
     let record = shared.records.get(uid)?;
-    (chore_of(&record) == Some(chore)).then_some(record)
+    (pending_operation(&record) == Some(operation)).then_some(record)
 }
 
 async fn retry_unmount(shared: &Shared, uid: &str) -> Result<(), Error> {
-    let _guard = shared.lock(Subject::VolumesOfPod(uid.to_owned())).await;
-    match record_with(shared, uid, Chore::Unmount) {
+    let _guard = shared.lock(LockKey::VolumesOfPod(uid.to_owned())).await;
+    match record_needing(shared, uid, Operation::Unmount) {
         Some(_) => unmount::unmount(shared, uid).await,
         None => Ok(()),
     }
@@ -126,14 +128,15 @@ async fn retry_unmount(shared: &Shared, uid: &str) -> Result<(), Error> {
 async fn republish(shared: &Shared, uid: &str) -> Result<(), Error> {
     let Some(Record {
         namespace, name, ..
-    }) = record_with(shared, uid, Chore::Republish)
+    }) = record_needing(shared, uid, Operation::Republish)
     else {
         return Ok(());
     };
     let pod = format!("{namespace}/{name}");
     let request = shared.pending.add(Purpose::Volumes, pod, Some(uid));
 
-    // The pod is read before it is locked, so that a slow API server delays no request for it.
+    // Read the pod before taking its lock, so that a slow API server does not delay other requests
+    // for the pod.
     let reading = shared.cluster()?.find(Object::Pod(&namespace, &name));
     let pod = match request.cancellation.run_until_cancelled(reading).await {
         Some(Ok(Some(pod))) if pod["metadata"]["uid"] == uid => Pod::new(&pod)?,
@@ -142,8 +145,8 @@ async fn republish(shared: &Shared, uid: &str) -> Result<(), Error> {
         _ => return Ok(()),
     };
 
-    let _guard = shared.lock(Subject::VolumesOfPod(uid.to_owned())).await;
-    match record_with(shared, uid, Chore::Republish) {
+    let _guard = shared.lock(LockKey::VolumesOfPod(uid.to_owned())).await;
+    match record_needing(shared, uid, Operation::Republish) {
         Some(record) => mount::republish(shared, &pod, &record, &request).await,
         None => Ok(()),
     }
