@@ -1,7 +1,7 @@
-//! Translation, held against Kubernetes' own.
+//! Compares nodeplug's translation with Kubernetes' own.
 //!
-//! `translation.jsonl` has generated manifests, each with the answer of csi-translation-lib
-//! v0.36.1. A vector with no `output` is one that the library refuses.
+//! `translation.jsonl` contains generated manifests, each with the output of csi-translation-lib
+//! v0.36.1. A vector with no `output` is one that the library rejects.
 #![allow(clippy::unwrap_used, reason = "tests")]
 
 use nodeplug_kube::migration::{
@@ -9,7 +9,7 @@ use nodeplug_kube::migration::{
 };
 use serde_json::{Map, Value, json};
 
-/// The maps that users fill. An empty value in them is not the same as none.
+/// The maps that users fill in. In these maps, an empty value is not the same as a missing one.
 const USER_MAPS: [&str; 4] = ["volumeAttributes", "parameters", "labels", "annotations"];
 
 fn vectors() -> Vec<Value> {
@@ -19,7 +19,8 @@ fn vectors() -> Vec<Value> {
         .collect()
 }
 
-/// Leaves out each field that has its zero value, since Go does not tell that from an absent one.
+/// Removes each field that has its zero value, since Go does not distinguish that from a missing
+/// field.
 fn normalize(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(normalize).collect(),
@@ -63,7 +64,8 @@ fn every_vector_agrees_with_upstream() {
     }
 }
 
-/// The JSON pointer of `value`, which is `pointer`, and those of everything inside it.
+/// Returns `pointer`, which is the JSON pointer of `value`, and the pointers of everything inside
+/// `value`.
 fn pointers(value: &Value, pointer: &str) -> Vec<String> {
     let mut found = vec![pointer.to_owned()];
     match value {
@@ -83,7 +85,7 @@ fn pointers(value: &Value, pointer: &str) -> Vec<String> {
     found
 }
 
-/// Translates in both directions, either of which may succeed.
+/// Translates in both directions, and asserts that any error names a field.
 fn assert_errors_name_a_field(input: &Value) {
     let mut results = manifest_to_csi(input);
     if let Some(result) = manifest_to_in_tree(input) {
@@ -95,7 +97,7 @@ fn assert_errors_name_a_field(input: &Value) {
 }
 
 #[test]
-fn a_wrong_value_anywhere_gives_a_result_or_names_a_field() {
+fn a_wrong_value_anywhere_is_translated_or_causes_an_error_that_names_a_field() {
     for vector in vectors() {
         for pointer in pointers(&vector["input"], "") {
             for wrong in [json!(null), json!(7), json!("é-é-é"), json!([1]), json!({})] {
@@ -136,7 +138,7 @@ fn a_regional_gce_handle_gets_the_region_of_the_node() {
 }
 
 #[test]
-fn a_gce_handle_keeps_a_zone_that_it_has() {
+fn a_gce_handle_keeps_its_existing_zone() {
     let repaired = repair_gce("projects/UNSPECIFIED/zones/z/disks/d");
     assert_eq!(repaired.unwrap(), "projects/p/zones/z/disks/d");
 }
@@ -148,7 +150,7 @@ fn a_gce_handle_that_has_a_project_is_not_repaired() {
 }
 
 #[test]
-fn a_malformed_gce_handle_is_refused() {
+fn a_malformed_gce_handle_is_rejected() {
     assert!(repair_gce("projects/UNSPECIFIED/planets/z/disks/d").is_err());
     assert!(repair_gce("d").is_err());
 }

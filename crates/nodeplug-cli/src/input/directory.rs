@@ -1,4 +1,4 @@
-//! The manifests in a directory.
+//! Finds the manifest files in a directory.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,8 +12,8 @@ use crate::terminal::output;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
-/// The file that an argument names, or those below it in the order of their names. Other files are
-/// named on standard error.
+/// Returns the file that an argument names or, for a directory, the manifest files below it in name
+/// order. Skipped files are reported on standard error.
 pub(crate) fn manifest_files(argument: &Path) -> Vec<anyhow::Result<PathBuf>> {
     if is_stdin(argument) || !argument.is_dir() {
         return vec![Ok(argument.to_owned())];
@@ -48,14 +48,14 @@ fn add_files_in(dir: &Path, files: &mut Vec<anyhow::Result<PathBuf>>) {
             .file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
 
-        // A link could lead in a circle, and `.git` has no manifests.
+        // A symlink could form a cycle, and hidden directories such as `.git` contain no manifests.
         if path.is_dir() && !path.is_symlink() && !is_hidden {
             add_files_in(&path, files);
         } else if is_manifest && path.is_file() {
             files.push(Ok(path));
         } else {
             output::note(&printable(&format!(
-                "skipped {}; name it to have it read",
+                "skipped {}; pass it as an argument to read it",
                 path.display()
             )));
         }

@@ -1,4 +1,4 @@
-//! A file argument, in which `-` stands for standard input.
+//! Opens a file argument, where `-` means standard input.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ pub(super) fn is_stdin(path: &Path) -> bool {
     path == "-"
 }
 
-/// What messages call the file.
+/// Returns the name of the file for use in messages.
 pub(crate) fn name_of(path: &Path) -> String {
     if is_stdin(path) {
         return "standard input".into();
@@ -20,7 +20,8 @@ pub(crate) fn name_of(path: &Path) -> String {
     path.display().to_string()
 }
 
-/// Opens the file, or fails with [`CouldNotLook`]. The caller adds its name to an error.
+/// Opens the file, or returns a [`CouldNotLook`] error. The caller adds the file's name to the
+/// error.
 pub(crate) fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
     if is_stdin(path) {
         return Ok(Box::new(io::stdin()));
@@ -30,7 +31,7 @@ pub(crate) fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
 }
 
 fn open_file(path: &Path) -> io::Result<File> {
-    // The kernel opens a directory for reading, and fails only at the first read.
+    // The kernel allows opening a directory for reading, and fails only on the first read.
     if path.is_dir() {
         return Err(io::ErrorKind::IsADirectory.into());
     }

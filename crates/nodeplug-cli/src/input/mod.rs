@@ -1,7 +1,7 @@
-//! The files that users give to a command.
+//! Reads the input files that users pass to a command.
 #![expect(
     clippy::disallowed_methods,
-    reason = "such a command has nothing else to do, and a signal ends it"
+    reason = "blocking is harmless: the command has nothing else to do, and a signal kills it"
 )]
 
 mod directory;

@@ -1,4 +1,4 @@
-//! Text from a file that any system's editor or shell may have written.
+//! Reads a text file that may have been written by any operating system's editor or shell.
 
 use std::io::Read;
 use std::path::Path;
@@ -8,16 +8,17 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use super::file::{is_stdin, open};
 
-/// The whole file is held in memory.
+/// The size is limited because the whole file is held in memory.
 const MAX_BYTES: u64 = 256 << 20;
 const TOO_LARGE: &str = "it is over 256 MiB; split it";
 
-/// Reads UTF-8 or UTF-16, and gives text that has no byte order mark and ends its lines with `\n`.
+/// Reads a UTF-8 or UTF-16 file. The returned text has no byte order mark, and uses `\n` line
+/// endings.
 pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
     let bytes = read_bytes(path)?;
 
     if let Some(tool) = unpacker_of(&bytes) {
-        bail!("it is an archive; unpack it with {tool}, and give what comes out");
+        bail!("it is an archive; unpack it with {tool}, and pass the extracted files");
     }
 
     let (encoding, mark_length) = Encoding::for_bom(&bytes).unwrap_or((guess_encoding(&bytes), 0));
@@ -25,10 +26,10 @@ pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
         .decode_without_bom_handling_and_without_replacement(&bytes[mark_length..])
         .context("it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
 
-    // Each step frees the copy before it, since the text may be large.
+    // Each step frees the previous copy, since the text may be large.
     let mut text = decoded.into_owned();
     drop(bytes);
-    // Files that were joined keep a byte order mark each.
+    // Concatenated files may each still have their own byte order mark.
     for other_line_end in ["\r\n", "\r", "\n\u{feff}"] {
         if text.contains(other_line_end) {
             text = text.replace(other_line_end, "\n");
@@ -37,7 +38,7 @@ pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
     Ok(text)
 }
 
-/// The tool for the archive that starts with these bytes, if one does.
+/// Returns the tool that unpacks these bytes, if they start with an archive signature.
 fn unpacker_of(bytes: &[u8]) -> Option<&'static str> {
     let signatures: [(usize, &[u8], &str); 6] = [
         (0, b"\x1f\x8b", "tar or gunzip"),
@@ -59,7 +60,8 @@ fn unpacker_of(bytes: &[u8]) -> Option<&'static str> {
 }
 
 fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
-    // A regular file is refused unread. The size of a pipe or a device shows only by reading.
+    // An oversized regular file is rejected without being read. The size of a pipe or a device is
+    // known only after reading.
     if !is_stdin(path)
         && let Ok(metadata) = path.metadata()
     {
@@ -73,7 +75,8 @@ fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A manifest starts with an ASCII character, one of whose two bytes is zero in UTF-16.
+/// Guesses the encoding of a file without a byte order mark. A manifest starts with an ASCII
+/// character, and in UTF-16 one of that character's two bytes is zero.
 fn guess_encoding(bytes: &[u8]) -> &'static Encoding {
     match bytes {
         [0, 1..=255, ..] => UTF_16BE,

@@ -1,57 +1,58 @@
-//! How the attach/detach controller chooses between an in-tree plugin and its CSI driver.
+//! The settings by which the attach/detach controller chooses between an in-tree plugin and its CSI
+//! driver.
 
 use std::collections::BTreeMap;
 
 use super::plugin::InTreePlugin;
 use super::removed::RemovedPlugin;
 
-/// The CSINode annotation that lists the plugins which are migrated on that node.
+/// The CSINode annotation that lists the plugins that are migrated on the node.
 pub const MIGRATED_PLUGINS: &str = "storage.alpha.kubernetes.io/migrated-plugins";
 
-/// How far the attach/detach controller has migrated a plugin.
+/// The stage of a plugin's migration in the attach/detach controller.
 ///
 /// See [`Controller`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stage {
-    /// In-tree, whatever a node says.
+    /// Migration is off. The in-tree plugin is used, regardless of any node's CSINode.
     Off,
-    /// Each node's CSINode decides.
+    /// Migration is on. Each node's CSINode determines whether that node uses CSI.
     On,
-    /// CSI on every node.
+    /// Migration is complete. CSI is used on every node.
     Complete,
 }
 
-/// Which way the volumes of one plugin go on one node.
+/// The migration state of one in-tree plugin on one node.
 ///
 /// See [`Controller`] for an example.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
-pub enum Standing {
-    /// Its volumes go through the in-tree plugin.
+pub enum MigrationState {
+    /// The plugin's volumes use the in-tree plugin.
     InTree,
-    /// Its volumes go through CSI, and the driver is there.
+    /// The plugin's volumes use CSI, and the driver is installed on the node.
     Migrated,
-    /// Its volumes go through CSI, but the driver is not there.
+    /// The plugin's volumes use CSI, but the driver is not installed on the node.
     DriverMissing,
-    /// The node decides, and has no CSINode yet.
+    /// The state depends on the node's CSINode, which does not exist yet.
     NotKnownYet,
 }
 
-/// The migration settings of the attach/detach controller: a [`Stage`] for each plugin.
+/// The migration settings of the attach/detach controller, with a [`Stage`] for each plugin.
 ///
-/// The API server does not show the controller's feature gates. Start from the defaults of its
-/// release, and add what the cluster's administrator has changed.
+/// The API server does not expose the controller's feature gates. Start from the defaults of the
+/// controller's release, and then apply the changes that the cluster's administrator has made.
 ///
 /// ```
-/// use nodeplug_kube::migration::{Controller, InTreePlugin, Stage, Standing};
+/// use nodeplug_kube::migration::{Controller, InTreePlugin, Stage, MigrationState};
 ///
 /// let controller = Controller::of_release(34).with(InTreePlugin::Portworx, Stage::Off);
 /// assert_eq!(controller.stage(InTreePlugin::AwsEbs), Stage::Complete);
 ///
 /// // On a node that has no CSINode:
-/// assert_eq!(controller.standing(InTreePlugin::Portworx, None), Standing::InTree);
-/// assert_eq!(controller.standing(InTreePlugin::AwsEbs, None), Standing::DriverMissing);
+/// assert_eq!(controller.standing(InTreePlugin::Portworx, None), MigrationState::InTree);
+/// assert_eq!(controller.standing(InTreePlugin::AwsEbs, None), MigrationState::DriverMissing);
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Controller {
@@ -60,7 +61,7 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// The settings of Kubernetes 1.`minor` with its default feature gates.
+    /// Returns the settings of Kubernetes 1.`minor` with its default feature gates.
     pub fn of_release(minor: u32) -> Self {
         let stages = InTreePlugin::ALL
             .iter()
@@ -72,13 +73,13 @@ impl Controller {
         }
     }
 
-    /// The minor release whose defaults these settings start from.
+    /// Returns the minor release whose defaults these settings are based on.
     #[doc(hidden)]
     pub fn release(&self) -> u32 {
         self.release
     }
 
-    /// Whether its release no longer has this plugin.
+    /// Returns whether this plugin has been removed from the controller's release.
     pub fn has_removed(&self, plugin: RemovedPlugin) -> bool {
         self.release >= plugin.removed_in()
     }
@@ -90,14 +91,15 @@ impl Controller {
         self
     }
 
-    /// The stage of one plugin.
+    /// Returns the stage of one plugin.
     pub fn stage(&self, plugin: InTreePlugin) -> Stage {
         self.stages.get(&plugin).copied().unwrap_or(Stage::Off)
     }
 }
 
 fn default_stage(plugin: InTreePlugin, minor: u32) -> Stage {
-    // Before these releases, a migration is complete only through a gate that is off by default.
+    // Before these releases, a migration is complete only if a feature gate that is off by default
+    // has been enabled.
     let complete_from = match plugin {
         InTreePlugin::Portworx => 36,
         _ => 31,

@@ -1,15 +1,15 @@
-//! CSI migration: whether an in-tree volume goes through its old plugin or through CSI, and how it
-//! looks there.
+//! CSI migration. This module determines whether an in-tree volume uses its in-tree plugin or CSI,
+//! and translates the volume to its CSI form.
 //!
-//! Three facts decide, and none implies another. A plugin is *migratable* where a translator
-//! exists, it is *migrated* where an administrator has turned that on, and its CSI driver may or
-//! may not be installed on a node.
+//! The result depends on three independent facts. A plugin is *migratable* if a translator exists
+//! for it. It is *migrated* where an administrator has turned migration on. And its CSI driver may
+//! or may not be installed on a node.
 //!
 //! | To | Use |
 //! | --- | --- |
 //! | Route a volume on a node whose CSINode you have | [`route()`] |
 //! | Route volumes on any node of a cluster | [`Router`] |
-//! | Ask about a plugin, with no volume | [`Controller::standing`] |
+//! | Get a plugin's state on a node, without a volume | [`Controller::standing`] |
 //! | Translate a manifest | [`manifest_to_csi`], [`manifest_to_in_tree`] |
 
 mod controller;
@@ -23,7 +23,7 @@ mod router;
 mod standing;
 mod translate;
 
-pub use controller::{Controller, MIGRATED_PLUGINS, Stage, Standing};
+pub use controller::{Controller, MIGRATED_PLUGINS, MigrationState, Stage};
 pub use plugin::{InTreePlugin, UnknownPlugin};
 pub use removed::RemovedPlugin;
 #[cfg(feature = "kube")]

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// An in-tree volume plugin that is migratable.
+/// An in-tree volume plugin that can be migrated to CSI.
 ///
-/// It parses from its full name, or from the part after `kubernetes.io/`.
+/// It can be parsed from its full name, or from the part after `kubernetes.io/`.
 ///
 /// ```
 /// use nodeplug_kube::migration::{InTreePlugin, UnknownPlugin};
@@ -34,7 +34,7 @@ pub enum InTreePlugin {
     Vsphere,
 }
 
-/// What Kubernetes defines for one plugin.
+/// The names and the release that Kubernetes defines for one plugin.
 struct Definition {
     name: &'static str,
     volume_field: &'static str,
@@ -43,7 +43,7 @@ struct Definition {
 }
 
 impl InTreePlugin {
-    /// Every one, ordered by name.
+    /// All migratable plugins, ordered by name.
     pub const ALL: &[Self] = &[
         Self::AwsEbs,
         Self::AzureDisk,
@@ -101,27 +101,28 @@ impl InTreePlugin {
         }
     }
 
-    /// Its full name, such as `kubernetes.io/aws-ebs`.
+    /// Returns the plugin's full name, such as `kubernetes.io/aws-ebs`.
     pub fn name(self) -> &'static str {
         self.definition().name
     }
 
-    /// The field of a volume that selects it, such as `awsElasticBlockStore`.
+    /// Returns the name of the plugin's volume source field, such as `awsElasticBlockStore`.
     pub fn volume_field(self) -> &'static str {
         self.definition().volume_field
     }
 
-    /// The CSI driver that takes its place.
+    /// Returns the name of the CSI driver that replaces the plugin.
     pub fn driver(self) -> &'static str {
         self.definition().driver
     }
 
-    /// The minor release of Kubernetes from which its migration is on by default.
+    /// Returns the first minor release of Kubernetes in which the plugin's migration is on by
+    /// default.
     pub(super) fn migrated_by_default_from(self) -> u32 {
         self.definition().migrated_by_default_from
     }
 
-    /// The first plugin, by name, that `matches`.
+    /// Returns the first plugin, in name order, for which `matches` is true.
     pub(super) fn find(matches: impl Fn(Self) -> bool) -> Option<Self> {
         Self::ALL.iter().copied().find(|&plugin| matches(plugin))
     }
@@ -138,7 +139,7 @@ impl FromStr for InTreePlugin {
 
     /// # Errors
     ///
-    /// Fails for any name that is not a migratable plugin's.
+    /// Returns an error if the name is not that of a migratable plugin.
     fn from_str(name: &str) -> Result<Self, UnknownPlugin> {
         let plugin = Self::find(|plugin| {
             plugin.name() == name || plugin.name().strip_prefix("kubernetes.io/") == Some(name)
@@ -147,7 +148,7 @@ impl FromStr for InTreePlugin {
     }
 }
 
-/// A name does not parse as an [`InTreePlugin`]. The message lists those that do.
+/// The error for a name that is not an [`InTreePlugin`]. The message lists the valid names.
 ///
 /// ```
 /// use nodeplug_kube::migration::{InTreePlugin, UnknownPlugin};

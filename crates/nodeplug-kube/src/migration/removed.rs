@@ -1,11 +1,11 @@
-//! The in-tree plugins that Kubernetes has dropped with no translation to CSI.
+//! The in-tree plugins that Kubernetes has removed without a translation to CSI.
 
 use std::fmt;
 
 use serde_json::Value;
 
-/// An in-tree volume plugin that newer releases do not have. The API server still stores such
-/// volumes, but nothing attaches or mounts them.
+/// An in-tree volume plugin that has been removed from newer releases. The API server still stores
+/// its volumes, but nothing attaches or mounts them.
 ///
 /// ```
 /// use nodeplug_kube::migration::{Controller, RemovedPlugin};
@@ -35,7 +35,7 @@ pub enum RemovedPlugin {
 }
 
 impl RemovedPlugin {
-    /// Every one, ordered by name.
+    /// All removed plugins, ordered by name.
     pub const ALL: &[Self] = &[
         Self::CephFs,
         Self::Flocker,
@@ -47,7 +47,7 @@ impl RemovedPlugin {
         Self::StorageOs,
     ];
 
-    /// Its full name, such as `kubernetes.io/rbd`.
+    /// Returns the plugin's full name, such as `kubernetes.io/rbd`.
     pub fn name(self) -> &'static str {
         match self {
             Self::CephFs => "kubernetes.io/cephfs",
@@ -61,7 +61,7 @@ impl RemovedPlugin {
         }
     }
 
-    /// The field of a volume that selects it, such as `rbd`.
+    /// Returns the name of the plugin's volume source field, such as `rbd`.
     pub fn volume_field(self) -> &'static str {
         match self {
             Self::CephFs => "cephfs",
@@ -75,7 +75,8 @@ impl RemovedPlugin {
         }
     }
 
-    /// The first minor release of Kubernetes that lacks it, as the API server's warnings give that.
+    /// Returns the first minor release of Kubernetes without the plugin, according to the API
+    /// server's warnings.
     pub fn removed_in(self) -> u32 {
         match self {
             Self::Photon => 16,
@@ -86,8 +87,8 @@ impl RemovedPlugin {
         }
     }
 
-    /// The usual CSI driver for the same storage, if there is one. It takes a volume only as a new
-    /// PersistentVolume.
+    /// Returns the usual CSI driver for the same storage, if there is one. That driver can use an
+    /// existing volume only through a new PersistentVolume.
     #[doc(hidden)]
     pub fn successor(self) -> Option<&'static str> {
         match self {
@@ -97,16 +98,16 @@ impl RemovedPlugin {
         }
     }
 
-    /// What to do about its volumes, as a phrase.
+    /// Returns advice on what to do about the plugin's volumes, as a phrase for use in messages.
     #[doc(hidden)]
-    pub fn way_out(self) -> String {
+    pub fn advice(self) -> String {
         match self.successor() {
-            Some(driver) => format!("install {driver}, and make each volume anew for it"),
+            Some(driver) => format!("install {driver}, and recreate each volume for that driver"),
             None => "move the data to a volume of a CSI driver".into(),
         }
     }
 
-    /// The plugin whose source is set in a PV's spec, or in a pod's volume.
+    /// Returns the removed plugin whose source is set in a PV's spec or in a pod's volume.
     #[doc(hidden)]
     pub fn of(sources: &Value) -> Option<Self> {
         let mut all = Self::ALL.iter().copied();

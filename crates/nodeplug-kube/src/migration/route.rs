@@ -1,10 +1,11 @@
-//! The way that one volume takes on one node, with its translation if that way is CSI.
+//! Determines whether a volume uses its in-tree plugin or CSI on a node, and translates the volume
+//! in the CSI case.
 
 use k8s_openapi::api::core::v1::{self as core, PersistentVolume};
 use k8s_openapi::api::storage::v1::CSINode;
 use serde_json::{Value, json};
 
-use super::controller::{Controller, Standing};
+use super::controller::{Controller, MigrationState};
 use super::plugin::InTreePlugin;
 use super::removed::RemovedPlugin;
 use super::translate::{TranslateError, inline_to_csi, plugin_of, volume_to_csi};
@@ -21,11 +22,11 @@ pub enum Volume<'a> {
     Inline(&'a core::Volume, &'a str),
 }
 
-/// Which way a volume goes on a node.
+/// How a volume is handled on a node.
 ///
-/// **In every case the volume is still wanted.** A controller that skips a volume detaches a disk
-/// that is in use. So this is neither a `Result` nor an `Option`, which `?`, `ok()` and
-/// `filter_map` would drop. Treat a variant that you do not know like
+/// **The volume is still needed in every case.** A controller that skips a volume will detach a
+/// disk that is in use. That is why this type is not a `Result` or an `Option`, which `?`, `ok()`
+/// and `filter_map` would silently drop. Treat any variant that you do not recognize like
 /// [`NotKnownYet`](Self::NotKnownYet).
 ///
 /// ```
@@ -38,47 +39,50 @@ pub enum Volume<'a> {
 ///         Route::NotMigratable | Route::InTree(_) => println!("attach {volume:?}"),
 ///         Route::Csi(_, translated) => println!("attach {translated:?}"),
 ///         Route::DriverMissing(plugin, _) => println!("wait for {}", plugin.driver()),
-///         Route::Untranslatable(_, error) => println!("leave it as it is: {error}"),
-///         _ => println!("leave it as it is, and ask again"),
+///         Route::Untranslatable(_, error) => println!("leave it unchanged: {error}"),
+///         _ => println!("leave it unchanged, and retry later"),
 ///     }
 /// }
 /// ```
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
-#[must_use = "every route means that the volume is still wanted"]
+#[must_use = "every route means that the volume is still needed"]
 pub enum Route {
-    /// No translator knows it. Use it as it is.
+    /// The volume's type has no translator. Use the volume unchanged.
     NotMigratable,
-    /// Use it as it is, through this plugin.
+    /// Use the volume unchanged, through this in-tree plugin.
     InTree(InTreePlugin),
-    /// Use this translation of it.
+    /// Use this CSI translation of the volume.
     Csi(InTreePlugin, Box<PersistentVolume>),
-    /// It belongs to CSI, as this translation, but the node lacks the driver. Keep it, and never
-    /// fall back to in-tree.
+    /// The volume must use this CSI translation, but the driver is not installed on the node. Keep
+    /// the volume, and never fall back to the in-tree plugin.
     DriverMissing(InTreePlugin, Box<PersistentVolume>),
-    /// Leave it as it stands, attached or not, and ask again.
+    /// The route is not known yet. Leave the volume in its current state, whether attached or not,
+    /// and retry later.
     NotKnownYet(InTreePlugin),
-    /// It belongs to CSI, but is malformed. Leave it as it stands, and report this.
+    /// The volume must use CSI, but it is malformed. Leave it in its current state, and report the
+    /// error.
     Untranslatable(InTreePlugin, TranslateError),
-    /// The controller's release no longer has its plugin, so nothing attaches or mounts it. Leave it
-    /// as it stands, and report this.
+    /// The volume's plugin has been removed from the controller's release, so nothing attaches or
+    /// mounts the volume. Leave it in its current state, and report the problem.
     Removed(RemovedPlugin),
 }
 
-/// Routes a volume on the node with this CSINode, or with none.
+/// Returns the route of a volume on a node. `csinode` is the node's CSINode, or `None` if it has
+/// none.
 ///
-/// [`Controller::standing`] makes the choice, and [`Route`] has an example.
+/// The decision is made by [`Controller::standing`]. See [`Route`] for an example.
 pub fn route(volume: Volume<'_>, controller: &Controller, csinode: Option<&CSINode>) -> Route {
     route_by(volume, controller, |plugin| {
         controller.standing(plugin, csinode)
     })
 }
 
-/// Routes a volume by the standing of its plugin.
+/// Returns the route of a volume, given a function that returns the migration state of its plugin.
 pub(super) fn route_by(
     volume: Volume<'_>,
     controller: &Controller,
-    standing_of: impl FnOnce(InTreePlugin) -> Standing,
+    state_of: impl FnOnce(InTreePlugin) -> MigrationState,
 ) -> Route {
     // In both forms the volume's source is a field of `spec`.
     let object = match volume {
@@ -91,11 +95,11 @@ pub(super) fn route_by(
             _ => Route::NotMigratable,
         };
     };
-    let has_driver = match standing_of(plugin) {
-        Standing::InTree => return Route::InTree(plugin),
-        Standing::NotKnownYet => return Route::NotKnownYet(plugin),
-        Standing::Migrated => true,
-        Standing::DriverMissing => false,
+    let has_driver = match state_of(plugin) {
+        MigrationState::InTree => return Route::InTree(plugin),
+        MigrationState::NotKnownYet => return Route::NotKnownYet(plugin),
+        MigrationState::Migrated => true,
+        MigrationState::DriverMissing => false,
     };
     match translate(plugin, volume, &object) {
         Ok(translated) if has_driver => Route::Csi(plugin, translated),
@@ -104,7 +108,7 @@ pub(super) fn route_by(
     }
 }
 
-/// Translates `object`, which is `volume` as JSON.
+/// Translates `object`, which is the JSON form of `volume`.
 fn translate(
     plugin: InTreePlugin,
     volume: Volume<'_>,
@@ -149,7 +153,7 @@ mod tests {
     }
 
     #[test]
-    fn where_migration_is_off_the_node_has_no_say() {
+    fn when_migration_is_off_the_csinode_is_ignored() {
         let off = Stage::Off;
         assert_route(off, Some(csinode(EBS.name(), EBS.driver())), "InTree");
         assert_route(off, Some(csinode(EBS.name(), "x")), "InTree");
@@ -159,7 +163,7 @@ mod tests {
     }
 
     #[test]
-    fn where_migration_is_on_the_annotation_decides() {
+    fn when_migration_is_on_the_annotation_decides() {
         let on = Stage::On;
         assert_route(on, Some(csinode(EBS.name(), EBS.driver())), "Csi");
         assert_route(on, Some(csinode(EBS.name(), "x")), "DriverMissing");
@@ -169,7 +173,7 @@ mod tests {
     }
 
     #[test]
-    fn where_migration_is_complete_only_the_driver_matters() {
+    fn when_migration_is_complete_only_the_driver_matters() {
         let complete = Stage::Complete;
         assert_route(complete, Some(csinode(EBS.name(), EBS.driver())), "Csi");
         assert_route(complete, Some(csinode(EBS.name(), "x")), "DriverMissing");
@@ -185,7 +189,7 @@ mod tests {
     }
 
     #[test]
-    fn a_removed_plugin_has_its_own_route_from_the_release_that_dropped_it() {
+    fn a_removed_plugin_is_routed_as_removed_from_the_release_that_removed_it() {
         let spec = json!({"rbd": {"image": "a", "monitors": []}});
         let volume = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
         let in_release = |minor| {
@@ -214,7 +218,7 @@ mod tests {
     }
 
     #[test]
-    fn an_inline_volume_comes_back_as_a_persistent_one() {
+    fn an_inline_volume_is_translated_to_a_persistent_volume() {
         let inline = json!({"name": "v", "azureFile": {"secretName": "s", "shareName": "f"}});
         let inline = serde_json::from_value(inline).unwrap();
         let controller = Controller::of_release(34);

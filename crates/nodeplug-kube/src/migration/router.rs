@@ -1,4 +1,4 @@
-//! Routing on any node of a cluster, from a cache of its CSINodes.
+//! Routes volumes on any node of a cluster, using a cache of the cluster's CSINodes.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,14 +11,14 @@ use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::controller::{Controller, Stage, Standing};
+use super::controller::{Controller, MigrationState, Stage};
 use super::plugin::InTreePlugin;
 use super::route::{Route, Volume, route_by};
 
-/// Routes volumes from a cache of every CSINode, which needs list and watch on `csinodes`.
+/// Routes volumes using a cache of all CSINodes. It needs permission to list and watch `csinodes`.
 ///
-/// It never reads past its cache, so its answers never go back in time. Clones share the cache,
-/// and the watch ends with the last of them.
+/// The router never bypasses its cache, so a result is never based on older data than an earlier
+/// result was. Clones share the cache, and the watch stops when the last clone is dropped.
 ///
 /// ```
 /// use nodeplug_kube::k8s_openapi::api::core::v1::PersistentVolume;
@@ -37,13 +37,14 @@ use super::route::{Route, Volume, route_by};
 pub struct Router {
     controller: Controller,
     csinodes: Store<CSINode>,
-    /// Whether the cache has been filled once.
+    /// Whether the initial list has been loaded into the cache.
     synced: watch::Receiver<bool>,
     _watch: Arc<AbortOnDropHandle<()>>,
 }
 
 impl Router {
-    /// Starts to fill the cache. A watch that fails is logged and retried.
+    /// Starts the watch that fills the cache. If the watch fails, the error is logged and the watch
+    /// is retried.
     ///
     /// # Panics
     ///
@@ -52,7 +53,7 @@ impl Router {
         let (csinodes, writer) = reflector::store();
         let events = watcher(Api::<CSINode>::all(client), watcher::Config::default())
             .default_backoff()
-            // Routing never reads these, so they would only take memory.
+            // Routing never reads the managed fields, so they would only waste memory.
             .modify(|node| node.managed_fields_mut().clear())
             .reflect(writer);
         let (synced_sender, synced) = watch::channel(false);
@@ -65,24 +66,25 @@ impl Router {
         }
     }
 
-    /// Waits until the cache has been filled once. Dropping the future has no effect.
+    /// Waits until the initial list has been loaded into the cache. Dropping the future has no
+    /// effect.
     pub async fn synced(&self) {
-        // The sender lives as long as `self`.
+        // This cannot fail, because the sender lives as long as `self`.
         let _ = self.synced.clone().wait_for(|synced| *synced).await;
     }
 
-    /// Routes a volume on a node. Whatever depends on the node is [`Route::NotKnownYet`] until the
-    /// cache is filled.
+    /// Returns the route of a volume on a node. Until the cache has synced, any route that depends
+    /// on the node is [`Route::NotKnownYet`].
     pub fn route(&self, volume: Volume<'_>, node: &str) -> Route {
         route_by(volume, &self.controller, |plugin| {
-            self.standing(plugin, node)
+            self.migration_state(plugin, node)
         })
     }
 
-    fn standing(&self, plugin: InTreePlugin, node: &str) -> Standing {
-        // A CSINode that is not in the cache yet must not pass for one that does not exist.
+    fn migration_state(&self, plugin: InTreePlugin, node: &str) -> MigrationState {
+        // A CSINode that is not in the cache yet must not be mistaken for one that does not exist.
         if !*self.synced.borrow() && self.controller.stage(plugin) != Stage::Off {
-            return Standing::NotKnownYet;
+            return MigrationState::NotKnownYet;
         }
         let csinode = self.csinodes.get(&ObjectRef::new(node));
         self.controller.standing(plugin, csinode.as_deref())
@@ -98,7 +100,7 @@ async fn drive_watch(
     let mut is_failing = false;
     while let Some(event) = events.next().await {
         match event {
-            // This comes before each attempt to list, so it does not show that an outage is over.
+            // `Init` precedes each attempt to list, so it does not mean that an outage is over.
             Ok(watcher::Event::Init) => {}
             Ok(watcher::Event::InitDone) => {
                 synced.send_replace(true);

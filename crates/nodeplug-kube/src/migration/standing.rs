@@ -1,29 +1,32 @@
-//! What a node's CSINode makes of a plugin's stage.
+//! Combines a plugin's stage with a node's CSINode to get the plugin's migration state on that
+//! node.
 
 use k8s_openapi::api::storage::v1::CSINode;
 use kube::ResourceExt;
 
-use super::controller::{Controller, MIGRATED_PLUGINS, Stage, Standing};
+use super::controller::{Controller, MIGRATED_PLUGINS, MigrationState, Stage};
 use super::plugin::InTreePlugin;
 
 impl Controller {
-    /// Which way a plugin's volumes go on the node with this CSINode, or with none.
+    /// Returns the migration state of a plugin on a node. `csinode` is the node's CSINode, or
+    /// `None` if it has none.
     ///
-    /// Where migration is complete the controller does not wait for a CSINode, so a node with none
-    /// lacks the driver.
-    pub fn standing(&self, plugin: InTreePlugin, csinode: Option<&CSINode>) -> Standing {
+    /// When migration is complete, the controller does not wait for a CSINode. A node without one
+    /// is then treated as not having the driver.
+    pub fn standing(&self, plugin: InTreePlugin, csinode: Option<&CSINode>) -> MigrationState {
         match (self.stage(plugin), csinode) {
-            (Stage::Off, _) => Standing::InTree,
-            (Stage::On, None) => Standing::NotKnownYet,
-            (Stage::On, Some(node)) if !lists_as_migrated(node, plugin) => Standing::InTree,
-            (_, Some(node)) if has_driver(node, plugin) => Standing::Migrated,
-            // Once CSI is chosen, no release falls back to in-tree for want of the driver.
-            _ => Standing::DriverMissing,
+            (Stage::Off, _) => MigrationState::InTree,
+            (Stage::On, None) => MigrationState::NotKnownYet,
+            (Stage::On, Some(node)) if !lists_as_migrated(node, plugin) => MigrationState::InTree,
+            (_, Some(node)) if has_driver(node, plugin) => MigrationState::Migrated,
+            // Once CSI is chosen, no release falls back to in-tree because the driver is missing.
+            _ => MigrationState::DriverMissing,
         }
     }
 
-    /// The plugin of a name in a Node's `volumesInUse` or `volumesAttached`, if that is an in-tree
-    /// name and the plugin is migrated on the node. CSI can neither unmount nor detach such a volume.
+    /// Checks whether an entry in a Node's `volumesInUse` or `volumesAttached` is an in-tree name
+    /// of a plugin that is migrated on the node, and if so returns that plugin. CSI can neither
+    /// unmount nor detach such a volume.
     #[doc(hidden)]
     pub fn stranded_by_migration(
         &self,
@@ -31,8 +34,12 @@ impl Controller {
         csinode: Option<&CSINode>,
     ) -> Option<InTreePlugin> {
         let plugin = InTreePlugin::find(|plugin| name.starts_with(&format!("{plugin}/")))?;
-        let standing = self.standing(plugin, csinode);
-        matches!(standing, Standing::Migrated | Standing::DriverMissing).then_some(plugin)
+        let state = self.standing(plugin, csinode);
+        matches!(
+            state,
+            MigrationState::Migrated | MigrationState::DriverMissing
+        )
+        .then_some(plugin)
     }
 }
 

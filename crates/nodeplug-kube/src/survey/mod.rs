@@ -1,10 +1,10 @@
-//! Which drivers a cluster's nodes have, and which volumes its pods use.
+//! Collects the drivers that a cluster's nodes have and the volumes that its pods use.
 //!
-//! [`Survey::take`] reads the whole cluster, and [`uses_on`] the pods of one node. A cluster may
-//! have a hundred thousand pods, so lists come in pages, and only a few fields of each object are
-//! kept.
+//! [`Survey::take`] reads the whole cluster, and [`uses_on`] reads the pods of one node. A cluster
+//! may have a hundred thousand pods, so lists are paginated and only a few fields of each object
+//! are kept.
 //!
-//! This is for nodeplug's own crates, and is not a stable API.
+//! This module is for nodeplug's own crates, and is not a stable API.
 
 mod objects;
 mod one_node;

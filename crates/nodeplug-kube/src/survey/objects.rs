@@ -1,6 +1,6 @@
-//! The few fields of Nodes, Pods and PersistentVolumes that the survey reads, and the volumes they name.
+//! Minimal Node, Pod and PersistentVolume types with only the fields that the survey reads.
 //!
-//! Volumes stay JSON, which is what the translation to CSI takes.
+//! Volumes are kept as JSON, because the translation to CSI works on JSON.
 
 use std::collections::BTreeSet;
 
@@ -48,7 +48,7 @@ impl Node {
     }
 }
 
-/// Names a PersistentVolumeClaim.
+/// The namespace and name of a PersistentVolumeClaim.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub(super) struct ClaimName {
@@ -56,7 +56,7 @@ pub(super) struct ClaimName {
     pub(super) name: String,
 }
 
-/// A volume that a CSI driver or a migratable plugin serves.
+/// A volume that is handled by a CSI driver, or by a migratable or removed in-tree plugin.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Volume {
     name: String,
@@ -78,7 +78,8 @@ struct VolumeStatus {
 }
 
 impl PersistentVolume {
-    /// `None` means that neither a CSI driver nor a migratable plugin serves it.
+    /// Returns `None` if the volume belongs to neither a CSI driver nor a migratable or removed
+    /// plugin.
     pub(super) fn volume(&self) -> Option<Volume> {
         let manifest = || {
             json!({
@@ -97,9 +98,9 @@ impl PersistentVolume {
         self.status.phase == "Bound"
     }
 
-    /// The claim that it is bound to.
+    /// Returns the claim that the volume is bound to.
     pub(super) fn claim(&self) -> Option<ClaimName> {
-        // A released volume still names its old claim, whose name may be in use again.
+        // A released volume still refers to its old claim, whose name may have been reused.
         if matches!(self.status.phase.as_str(), "Released" | "Failed") {
             return None;
         }
@@ -119,7 +120,7 @@ pub(super) struct Pod {
 #[serde(default, rename_all = "camelCase")]
 struct PodStatus {
     phase: String,
-    /// When the kubelet took the pod.
+    /// The time at which the kubelet accepted the pod.
     start_time: Option<Timestamp>,
     conditions: Vec<Condition>,
 }
@@ -153,7 +154,7 @@ pub(super) enum Reference {
 }
 
 impl PodVolume {
-    /// Completes it with the volume that its reference leads to.
+    /// Combines this with the volume that its reference resolves to.
     pub(super) fn into_use(self, volume: Volume) -> VolumeUse {
         VolumeUse {
             pod: self.pod,
@@ -165,7 +166,7 @@ impl PodVolume {
 }
 
 impl Pod {
-    /// Its volumes that may need a driver. Others, such as ConfigMaps, are left out.
+    /// Returns the pod's volumes that may need a driver. Others, such as ConfigMaps, are skipped.
     pub(super) fn volumes(&self) -> Vec<PodVolume> {
         let mut volumes = Vec::new();
         for volume in &self.spec.volumes {
@@ -180,8 +181,8 @@ impl Pod {
         volumes
     }
 
-    /// Since when its kubelet has had it without getting as far as its sandbox.
-    pub(super) fn waits_since(&self) -> Option<Timestamp> {
+    /// Returns the pod's start time if it is still pending and has no sandbox yet.
+    pub(super) fn waiting_since(&self) -> Option<Timestamp> {
         let mut conditions = self.status.conditions.iter();
         let has_sandbox =
             conditions.any(|one| one.r#type == "PodReadyToStartContainers" && one.status == "True");
@@ -207,7 +208,7 @@ impl Pod {
         let claim = if let Some(claim) = volume["persistentVolumeClaim"]["claimName"].as_str() {
             claim.to_owned()
         } else if volume["ephemeral"].is_object() {
-            // Kubernetes gives this name to the claim of a generic ephemeral volume.
+            // This is how Kubernetes names the claim of a generic ephemeral volume.
             format!("{}-{volume_name}", self.metadata.name)
         } else {
             return None;
@@ -224,7 +225,7 @@ mod tests {
     use super::*;
     use crate::migration::InTreePlugin;
 
-    /// How the pod `shop/web` refers to a volume, if the survey keeps it.
+    /// Returns how the pod `shop/web` refers to a volume, or `None` if the survey skips the volume.
     fn reference(volume: Value) -> Option<Reference> {
         let pod = json!({
             "metadata": {"namespace": "shop", "name": "web"},
@@ -276,12 +277,12 @@ mod tests {
     }
 
     #[test]
-    fn a_volume_that_needs_no_driver_is_left_out() {
+    fn a_volume_that_needs_no_driver_is_skipped() {
         assert_eq!(reference(json!({"name": "v", "emptyDir": {}})), None);
     }
 
     #[test]
-    fn an_in_tree_volume_says_whether_it_can_be_translated() {
+    fn an_in_tree_volume_is_classified_by_whether_it_can_be_translated() {
         let source = |id| ebs_volume(id, "Bound").volume().unwrap().source;
         let plugin = InTreePlugin::AwsEbs;
         assert_eq!(source("vol-1"), Source::InTree(plugin));
@@ -297,7 +298,7 @@ mod tests {
                 "conditions": [{"type": "PodReadyToStartContainers", "status": has_sandbox}],
             });
             let pod = Pod::deserialize(json!({"metadata": {}, "spec": {}, "status": status}));
-            pod.unwrap().waits_since().is_some()
+            pod.unwrap().waiting_since().is_some()
         };
         assert!(waits("Pending", "False"));
         assert!(!waits("Pending", "True"));

@@ -1,4 +1,4 @@
-//! The volumes of one node's pods, read with no more rights than the node's own.
+//! Reads the volumes of one node's pods, using only the permissions that the node itself has.
 
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1 as core;
@@ -11,13 +11,13 @@ use super::pages::{List, Progress};
 use super::volume::VolumeUse;
 use crate::cluster::{self, Error};
 
-/// Reads the volumes that the pods on `node` use. A claim that is not bound is left out.
+/// Reads the volumes that the pods on `node` use. Unbound claims are skipped.
 ///
 /// Dropping the future cancels its requests.
 ///
 /// # Errors
 ///
-/// Fails if the API server cannot be reached, refuses a request, or does not answer in time.
+/// Returns an error if the API server is unreachable, rejects a request, or times out.
 pub async fn uses_on(
     client: &Client,
     node: &str,
@@ -28,7 +28,8 @@ pub async fn uses_on(
         .for_each(client, progress, |pod: Pod| volumes.extend(pod.volumes()))
         .await?;
 
-    // A node may read the claims and volumes of its pods one by one, but may list neither.
+    // A node may get the claims and PersistentVolumes of its pods one by one, but may not list
+    // them.
     let lookups = volumes.into_iter().map(|volume| resolve(client, volume));
     let uses = try_join_all(lookups).await?;
     Ok(uses.into_iter().flatten().collect())

@@ -1,4 +1,4 @@
-//! Lists objects a page at a time, so that no list is ever in memory as a whole.
+//! Lists objects one page at a time, so that a whole list is never in memory.
 
 use kube::Client;
 use kube::api::ListParams;
@@ -8,13 +8,13 @@ use serde::de::DeserializeOwned;
 
 use crate::cluster::{Error, request};
 
-/// The same as kubectl's.
+/// The same page size as kubectl's.
 const PAGE_SIZE: u32 = 500;
 
-/// A function that is told the number of objects in each page.
+/// A callback that receives the number of objects in each page.
 pub type Progress<'a> = &'a (dyn Fn(usize) + Sync);
 
-/// One list, across all namespaces.
+/// A list request across all namespaces.
 pub(super) struct List {
     /// The path of the API group and version.
     api: &'static str,
@@ -47,12 +47,12 @@ impl List {
         Self::new("/api/v1", "persistentvolumes")
     }
 
-    /// The pods that are on any node and have not ended.
+    /// Lists the pods that are scheduled to a node and have not terminated.
     pub(super) fn scheduled_pods() -> Self {
         Self::live_pods("spec.nodeName!=")
     }
 
-    /// The pods that are on `node` and have not ended.
+    /// Lists the pods that are on `node` and have not terminated.
     pub(super) fn pods_on(node: &str) -> Self {
         Self::live_pods(&format!("spec.nodeName={node}"))
     }
@@ -65,12 +65,12 @@ impl List {
         }
     }
 
-    /// Reads the list to its end, and passes each object to `take`.
+    /// Reads all pages, and passes each object to `visit`.
     pub(super) async fn for_each<T: DeserializeOwned>(
         self,
         client: &Client,
         progress: Progress<'_>,
-        mut take: impl FnMut(T),
+        mut visit: impl FnMut(T),
     ) -> Result<(), Error> {
         let purpose = format!("list {}", self.resource);
         let mut params = ListParams::default().limit(PAGE_SIZE);
@@ -81,7 +81,7 @@ impl List {
             let objects = page.items.unwrap_or_default();
             progress(objects.len());
             for object in objects {
-                take(object);
+                visit(object);
             }
 
             match page.metadata.continue_ {

@@ -1,10 +1,10 @@
-//! What the survey says of a volume: who uses it, and which plugin or driver serves it.
+//! The survey's view of a volume: which pod uses it, and which plugin or driver handles it.
 
 use serde_json::Value;
 
 use crate::migration::{InTreePlugin, RemovedPlugin, manifest_to_csi};
 
-/// One volume of a pod that is on a node and has not ended.
+/// One volume of a pod that is scheduled to a node and has not terminated.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct VolumeUse {
     /// The pod, as `namespace/name`.
@@ -13,29 +13,29 @@ pub struct VolumeUse {
     pub node: String,
     /// The PersistentVolume's name, or `namespace/pod:volume` for an inline volume.
     pub volume: String,
-    /// What serves the volume.
+    /// The plugin or driver that handles the volume.
     pub source: Source,
 }
 
-/// What serves a volume.
+/// The plugin or driver that handles a volume.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Source {
     /// An in-tree plugin, and the volume can be translated to CSI.
     InTree(InTreePlugin),
     /// An in-tree plugin, but the volume cannot be translated to CSI.
     Untranslatable(InTreePlugin),
-    /// An in-tree plugin that this release or a later one does not have.
+    /// An in-tree plugin that is removed in this release or a later one.
     Removed(RemovedPlugin),
-    /// The CSI driver of this name.
+    /// The CSI driver with this name.
     Csi(String),
 }
 
 impl Source {
-    /// Reads the spec of a PersistentVolume, or a volume of a pod. `None` means that neither a CSI
-    /// driver nor a migratable or removed plugin serves it.
+    /// Classifies the spec of a PersistentVolume, or a volume of a pod. Returns `None` if the
+    /// volume belongs to neither a CSI driver nor a migratable or removed plugin.
     ///
-    /// `manifest` makes an object that holds the volume, on which to try the translation. It is
-    /// called only for an in-tree volume.
+    /// `manifest` builds an object that contains the volume, which is used to test the translation.
+    /// It is called only for an in-tree volume.
     pub(super) fn of(volume: &Value, manifest: impl FnOnce() -> Value) -> Option<Self> {
         let Some(plugin) = crate::migration::plugin_of(volume) else {
             if let Some(plugin) = RemovedPlugin::of(volume) {
@@ -52,7 +52,7 @@ impl Source {
         }
     }
 
-    /// The migratable plugin, whether or not the volume can be translated.
+    /// Returns the migratable plugin, whether or not the volume can be translated.
     pub fn plugin(&self) -> Option<InTreePlugin> {
         match self {
             Self::InTree(plugin) | Self::Untranslatable(plugin) => Some(*plugin),

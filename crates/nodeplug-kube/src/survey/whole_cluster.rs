@@ -1,4 +1,4 @@
-//! The survey of a whole cluster, from four lists that are read side by side.
+//! Surveys a whole cluster, with four list requests that run concurrently.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -15,24 +15,24 @@ use crate::migration::{InTreePlugin, RemovedPlugin};
 /// A cluster's nodes, and the volumes that its pods use.
 #[derive(Debug, Default)]
 pub struct Survey {
-    /// Every Node, by its name.
+    /// Every Node, keyed by name.
     pub nodes: BTreeMap<String, Node>,
     /// How many PersistentVolumes each in-tree plugin has, whether or not a pod uses them.
     pub in_tree_volumes: HashMap<InTreePlugin, usize>,
-    /// How many of those cannot be translated.
+    /// How many of each plugin's PersistentVolumes cannot be translated.
     pub untranslatable_volumes: HashMap<InTreePlugin, usize>,
-    /// The same count for each plugin that has no translation.
+    /// How many PersistentVolumes each removed plugin has.
     pub removed_volumes: HashMap<RemovedPlugin, usize>,
-    /// The volumes in use. A claim that is not bound is left out.
+    /// The volumes in use. Unbound claims are skipped.
     pub uses: Vec<VolumeUse>,
 }
 
-/// What the survey keeps of a Node.
+/// The information that the survey keeps about a Node.
 #[derive(Debug, Default)]
 pub struct Node {
     /// The CSINode of the same name.
     pub csinode: Option<CSINode>,
-    /// What it has attached or in use, under a name that is not CSI's.
+    /// The entries in the Node's `volumesAttached` and `volumesInUse` that are not CSI names.
     pub in_tree_volumes: BTreeSet<String>,
 }
 
@@ -40,9 +40,9 @@ pub struct Node {
 #[derive(Debug, Default)]
 pub struct Volumes {
     counts: Counts,
-    /// The volumes in use. A claim that is not bound is left out.
+    /// The volumes in use. Unbound claims are skipped.
     pub uses: Vec<VolumeUse>,
-    /// Since when each pod that has no sandbox yet has been on its node, by `namespace/name`.
+    /// The start time of each pod that has no sandbox yet, keyed by `namespace/name`.
     pub waiting_pods: HashMap<String, Timestamp>,
 }
 
@@ -53,7 +53,7 @@ impl Survey {
     ///
     /// # Errors
     ///
-    /// Fails if the API server cannot be reached, refuses a list, or does not answer in time.
+    /// Returns an error if the API server is unreachable, rejects a request, or times out.
     pub async fn take(client: &Client, progress: Progress<'_>) -> Result<Self, Error> {
         let (mut nodes, mut csinodes, volumes) = tokio::try_join!(
             list_nodes(client, progress),
@@ -73,7 +73,7 @@ impl Survey {
         })
     }
 
-    /// The CSINode of a node. `None` means that the Node or the CSINode does not exist.
+    /// Returns the CSINode of a node, or `None` if the Node or the CSINode does not exist.
     pub fn csinode(&self, node: &str) -> Option<&CSINode> {
         self.nodes.get(node)?.csinode.as_ref()
     }
@@ -95,11 +95,12 @@ async fn list_nodes(
     Ok(nodes)
 }
 
-/// The provisioner of each StorageClass, by its name. Dropping the future cancels its requests.
+/// Returns the provisioner of each StorageClass, keyed by class name. Dropping the future cancels
+/// its requests.
 ///
 /// # Errors
 ///
-/// Fails as [`Survey::take`] does.
+/// Returns the same errors as [`Survey::take`].
 pub async fn provisioners(client: &Client) -> Result<BTreeMap<String, String>, Error> {
     let mut provisioners = BTreeMap::new();
     let keep = |class: StorageClass| drop(provisioners.insert(class.name_any(), class.provisioner));
@@ -113,7 +114,7 @@ pub async fn provisioners(client: &Client) -> Result<BTreeMap<String, String>, E
 ///
 /// # Errors
 ///
-/// Fails as [`Survey::take`] does.
+/// Returns the same errors as [`Survey::take`].
 pub async fn volumes(client: &Client, progress: Progress<'_>) -> Result<Volumes, Error> {
     let (persistent, pods) = tokio::try_join!(
         list_persistent_volumes(client, progress),
@@ -137,18 +138,18 @@ pub async fn volumes(client: &Client, progress: Progress<'_>) -> Result<Volumes,
     })
 }
 
-/// Lists the CSINodes, by their names. Dropping the future cancels its requests.
+/// Lists the CSINodes, keyed by name. Dropping the future cancels its requests.
 ///
 /// # Errors
 ///
-/// Fails as [`Survey::take`] does.
+/// Returns the same errors as [`Survey::take`].
 pub async fn csinodes(
     client: &Client,
     progress: Progress<'_>,
 ) -> Result<HashMap<String, CSINode>, Error> {
     let mut csinodes = HashMap::new();
     let keep = |mut csinode: CSINode| {
-        // These can be larger than the rest of the object, and are of no use here.
+        // The managed fields can be larger than the rest of the object, and are not needed here.
         csinode.metadata.managed_fields = None;
         csinodes.insert(csinode.name_any(), csinode);
     };
@@ -156,7 +157,7 @@ pub async fn csinodes(
     Ok(csinodes)
 }
 
-/// What the survey keeps of the PersistentVolumes.
+/// The information that the survey keeps about PersistentVolumes.
 #[derive(Default)]
 struct PersistentVolumes {
     by_claim: HashMap<ClaimName, Volume>,
@@ -186,7 +187,8 @@ impl PersistentVolumes {
             Source::Removed(plugin) => *self.counts.removed.entry(plugin).or_default() += 1,
             Source::InTree(_) | Source::Csi(_) => {}
         }
-        // A volume may be set aside for a claim that is still bound to another.
+        // A volume may be reserved for a claim that is still bound to another volume. Prefer the
+        // bound one.
         if let Some(claim) = object.claim()
             && (object.is_bound() || !self.by_claim.contains_key(&claim))
         {
@@ -206,7 +208,7 @@ async fn list_persistent_volumes(
     Ok(volumes)
 }
 
-/// What the survey keeps of the Pods.
+/// The information that the survey keeps about Pods.
 #[derive(Default)]
 struct Pods {
     volumes: Vec<PodVolume>,
@@ -216,7 +218,7 @@ struct Pods {
 impl Pods {
     fn add(&mut self, pod: &Pod) {
         self.volumes.extend(pod.volumes());
-        if let Some(since) = pod.waits_since() {
+        if let Some(since) = pod.waiting_since() {
             self.waiting.insert(pod.full_name(), since);
         }
     }

@@ -1,4 +1,5 @@
-//! The flags that give the attach/detach controller's settings, which the API server does not show.
+//! The flags that specify the attach/detach controller's migration settings, which the API server
+//! does not expose.
 
 use std::collections::HashMap;
 
@@ -12,22 +13,22 @@ use crate::terminal::exit::CouldNotLook;
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Controller settings")]
 pub(super) struct ControllerArgs {
-    /// Take the defaults of this release, such as 1.25 [default: the API server's]
+    /// Use the defaults of this release, such as 1.25 [default: the API server's version]
     #[arg(long, value_name = "VERSION", value_parser = minor_release)]
     controller_version: Option<u32>,
     /// Plugins whose migration is off in the controller
     #[arg(long, value_name = "PLUGINS", value_delimiter = ',')]
     off: Vec<InTreePlugin>,
-    /// Plugins for which each node decides
+    /// Plugins whose migration is on, so that each node's CSINode decides
     #[arg(long, value_name = "PLUGINS", value_delimiter = ',')]
     on: Vec<InTreePlugin>,
-    /// Plugins that go through CSI on every node
+    /// Plugins whose migration is complete, so that every node uses CSI
     #[arg(long, value_name = "PLUGINS", value_delimiter = ',')]
     complete: Vec<InTreePlugin>,
 }
 
 impl ControllerArgs {
-    /// The defaults of the release, changed as the flags say.
+    /// Returns the defaults of the release, with the overrides from the flags applied.
     pub(super) async fn resolve(&self, client: &Client) -> anyhow::Result<Controller> {
         let minor = match self.controller_version {
             Some(minor) => minor,
@@ -46,7 +47,7 @@ impl ControllerArgs {
                 let earlier = given.insert(plugin, stage);
                 if earlier.is_some() && earlier != Some(stage) {
                     bail!(CouldNotLook(format!(
-                        "give {plugin} only one of --off, --on and --complete"
+                        "{plugin} can be in only one of --off, --on and --complete"
                     )));
                 }
                 controller = controller.with(plugin, stage);

@@ -1,4 +1,4 @@
-//! `nodeplug migration`: the commands about CSI migration.
+//! `nodeplug migration`: the subcommands for CSI migration.
 
 mod controller;
 mod route;
@@ -9,9 +9,9 @@ use std::process::ExitCode;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
-    /// Show how far each plugin is migrated, and which pods are at risk
+    /// Show the migration state of each plugin, and which pods are at risk
     Status(status::Args),
-    /// Say whether a volume goes in-tree or through CSI on a node
+    /// Show whether a volume uses its in-tree plugin or CSI on a node
     Route(route::Args),
     /// Translate manifests between in-tree and CSI
     Translate(translate::Args),

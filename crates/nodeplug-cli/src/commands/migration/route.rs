@@ -1,4 +1,5 @@
-//! `nodeplug migration route`: says which way one PersistentVolume goes on one node, and why.
+//! `nodeplug migration route`: shows whether a PersistentVolume uses its in-tree plugin or CSI on a
+//! node, and why.
 
 use std::process::ExitCode;
 
@@ -21,20 +22,20 @@ use crate::terminal::exit::CouldNotLook;
 use crate::terminal::output::{BAD, GOOD, Output, paint, paragraph};
 
 const NOT_MIGRATABLE: &str = "not-migratable";
-// The routes on which a pod cannot count on its volume.
+// The routes on which a pod's volume may be unusable.
 const DRIVER_MISSING: &str = "driver-missing";
 const REMOVED: &str = "removed";
 const UNKNOWN: &str = "unknown";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// The node on which the volume is to be used
+    /// The node on which the volume will be used
     #[arg(long, value_name = "NAME")]
     node: String,
-    /// The PersistentVolume
+    /// The PersistentVolume to check
     #[arg(long, value_name = "NAME", required_unless_present = "claim")]
     pv: Option<String>,
-    /// The claim, in place of its PersistentVolume
+    /// Check the PersistentVolume that this claim is bound to
     #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with = "pv")]
     claim: Option<NamespacedName>,
     #[command(flatten)]
@@ -45,15 +46,15 @@ pub(crate) struct Args {
     controller: ControllerArgs,
 }
 
-/// What the command prints. Keys may be added, never removed.
+/// The command's output. JSON keys may be added, but never removed.
 #[derive(Serialize)]
-struct Answer {
+struct RouteReport {
     route: &'static str,
     driver: Option<&'static str>,
     reason: String,
 }
 
-impl Answer {
+impl RouteReport {
     fn new(route: &'static str, plugin: Option<InTreePlugin>, reason: &str) -> Self {
         Self {
             route,
@@ -73,16 +74,16 @@ impl Answer {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let answer = decide(&args).await?;
-    args.output.print(&answer, Answer::render)?;
-    if answer.is_usable() {
+    let report = decide(&args).await?;
+    args.output.print(&report, RouteReport::render)?;
+    if report.is_usable() {
         Ok(ExitCode::SUCCESS)
     } else {
         Ok(ExitCode::FAILURE)
     }
 }
 
-async fn decide(args: &Args) -> anyhow::Result<Answer> {
+async fn decide(args: &Args) -> anyhow::Result<RouteReport> {
     let client = args.access.client().await?;
     let name = match &args.claim {
         Some(claim) => volume_of(&client, claim).await?,
@@ -98,27 +99,27 @@ async fn decide(args: &Args) -> anyhow::Result<Answer> {
     };
     let route = migration::route(Volume::Persistent(&volume), &controller, csinode.as_ref());
 
-    // A mistyped name has no CSINode either, and must not get the answer for a real node.
+    // A mistyped node name has no CSINode either, and must not be treated like a real node.
     if csinode.is_none()
         && let Some(plugin) = plugin_without_csinode(&route)
         && get::<Node>(&client, &args.node).await?.is_none()
     {
         let reason = format!("there is no Node {}", args.node);
-        return Ok(Answer::new(UNKNOWN, Some(plugin), &reason));
+        return Ok(RouteReport::new(UNKNOWN, Some(plugin), &reason));
     }
     if route == Route::NotMigratable
         && let Some(plugin) = RemovedPlugin::of(&json!(volume.spec))
     {
-        let (release, way_out) = (plugin.removed_in(), plugin.way_out());
+        let (release, advice) = (plugin.removed_in(), plugin.advice());
         let reason = format!(
-            "{plugin} is used as it is, until 1.{release} drops it; before that, {way_out}"
+            "{plugin} is used unchanged until 1.{release} removes it; before upgrading, {advice}"
         );
-        return Ok(Answer::new(NOT_MIGRATABLE, None, &reason));
+        return Ok(RouteReport::new(NOT_MIGRATABLE, None, &reason));
     }
     Ok(explain(route, &controller, &args.node))
 }
 
-/// The name of the PersistentVolume that a claim is bound to.
+/// Returns the name of the PersistentVolume that a claim is bound to.
 async fn volume_of(client: &Client, claim: &NamespacedName) -> anyhow::Result<String> {
     let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &claim.namespace);
     let found = cluster::request("read the claim", claims.get_opt(&claim.name)).await;
@@ -133,7 +134,7 @@ async fn volume_of(client: &Client, claim: &NamespacedName) -> anyhow::Result<St
     }
 }
 
-/// The plugin of a route, if a sound volume can take that route on a node that has no CSINode.
+/// Returns the route's plugin, if a valid volume can have this route on a node without a CSINode.
 fn plugin_without_csinode(route: &Route) -> Option<InTreePlugin> {
     match route {
         Route::InTree(plugin) | Route::DriverMissing(plugin, _) | Route::NotKnownYet(plugin) => {
@@ -143,8 +144,9 @@ fn plugin_without_csinode(route: &Route) -> Option<InTreePlugin> {
     }
 }
 
-fn explain(route: Route, controller: &Controller, node: &str) -> Answer {
-    // Who made the choice. `lists` is the verb for where that is the node's annotation.
+fn explain(route: Route, controller: &Controller, node: &str) -> RouteReport {
+    // Describes what determined the route. `lists` is the verb to use if that was the node's
+    // annotation.
     let cause = |plugin: InTreePlugin, lists: &str| match controller.stage(plugin) {
         Stage::Off => format!("migration of {plugin} is off in the controller"),
         Stage::Complete => format!("migration of {plugin} is complete in the controller"),
@@ -153,36 +155,40 @@ fn explain(route: Route, controller: &Controller, node: &str) -> Answer {
 
     match route {
         Route::NotMigratable => {
-            let reason = "no translator knows this type of volume; it is used as it is";
-            Answer::new(NOT_MIGRATABLE, None, reason)
+            let reason = "this volume type has no CSI translation; it is used unchanged";
+            RouteReport::new(NOT_MIGRATABLE, None, reason)
         }
         Route::Removed(plugin) => {
-            let (release, way_out) = (plugin.removed_in(), plugin.way_out());
+            let (release, advice) = (plugin.removed_in(), plugin.advice());
             let reason =
-                format!("{plugin} is gone from 1.{release}, and nothing mounts it; {way_out}");
-            Answer::new(REMOVED, None, &reason)
+                format!("{plugin} was removed in 1.{release}, so nothing mounts it; {advice}");
+            RouteReport::new(REMOVED, None, &reason)
         }
         Route::InTree(plugin) => {
-            Answer::new("in-tree", Some(plugin), &cause(plugin, "does not list"))
+            RouteReport::new("in-tree", Some(plugin), &cause(plugin, "does not list"))
         }
         Route::Csi(plugin, _) => {
             let cause = cause(plugin, "lists");
             let reason = format!("{cause}, and the node has {}", plugin.driver());
-            Answer::new("csi", Some(plugin), &reason)
+            RouteReport::new("csi", Some(plugin), &reason)
         }
         Route::DriverMissing(plugin, _) => {
             let cause = cause(plugin, "lists");
             let reason = format!("{cause}; install {} on {node} and retry", plugin.driver());
-            Answer::new(DRIVER_MISSING, Some(plugin), &reason)
+            RouteReport::new(DRIVER_MISSING, Some(plugin), &reason)
         }
         Route::NotKnownYet(plugin) => {
-            let reason = format!("{node} has no CSINode yet; retry once its kubelet runs");
-            Answer::new(UNKNOWN, Some(plugin), &reason)
+            let reason = format!("{node} has no CSINode yet; retry once its kubelet is running");
+            RouteReport::new(UNKNOWN, Some(plugin), &reason)
         }
         Route::Untranslatable(plugin, error) => {
             let reason = format!("the volume cannot be translated: {error}");
-            Answer::new(UNKNOWN, Some(plugin), &reason)
+            RouteReport::new(UNKNOWN, Some(plugin), &reason)
         }
-        _ => Answer::new(UNKNOWN, None, "this version cannot name the route"),
+        _ => RouteReport::new(
+            UNKNOWN,
+            None,
+            "this version of nodeplug does not recognize the route",
+        ),
     }
 }

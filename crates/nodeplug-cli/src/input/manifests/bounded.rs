@@ -1,20 +1,21 @@
-//! Builds a value from any parser, and stops once it is larger or deeper than any real object.
+//! Builds a JSON value from any parser, and stops if the value is larger or deeper than any real
+//! object.
 
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-/// What reads, translates and prints a value is recursive, so this bounds the stack.
+/// Reading, translating and printing a value are all recursive, so this limit bounds the stack.
 pub(super) const MAX_DEPTH: usize = 100;
-/// The API server stores objects of 1.5 MiB, which have about 100,000 values at most.
+/// The API server stores objects of up to 1.5 MiB, which have at most about 100,000 values.
 const MAX_VALUES: usize = 250_000;
 const MAX_TEXT_BYTES: usize = 16 << 20;
 
 pub(super) const TOO_DEEP: &str = "it is nested over 100 levels deep";
 pub(super) const TOO_LARGE: &str = "one object has over 250,000 values or 16 MiB of text; split it";
 
-/// What one object has used up.
+/// The number of values and bytes of text that have been read for one object.
 #[derive(Default, Clone, Copy)]
 pub(super) struct Size {
     values: usize,
@@ -44,7 +45,7 @@ impl Size {
     }
 }
 
-/// Reads one value that lies `depth` levels deep, and adds it to `size`.
+/// Reads one value at nesting level `depth`, and adds its size to `size`.
 pub(super) struct Bounded<'a> {
     pub(super) size: &'a mut Size,
     pub(super) depth: usize,
@@ -83,7 +84,7 @@ impl<'de> Visitor<'de> for Bounded<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a value that JSON can hold")
+        f.write_str("a JSON-compatible value")
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<Value, E> {

@@ -1,18 +1,18 @@
-//! Splits text at `---` before it is parsed, as kubectl does, so that an error in one document
-//! does not hide the next.
+//! Splits text into documents at `---` before parsing, as kubectl does, so that an error in one
+//! document does not hide the next.
 
-/// One document, with the `---` and the directives before it.
+/// One document, including the `---` and any directives before it.
 #[derive(Clone, Copy)]
 pub(super) struct Document<'a> {
     pub(super) text: &'a str,
-    /// Its place in the file, counted from 1.
+    /// The line number at which the document starts, counted from 1.
     pub(super) first_line: u64,
 }
 
-/// The documents of a text, in order.
+/// An iterator over the documents in a text.
 pub(super) struct Documents<'a> {
     rest: &'a str,
-    /// The number of the line with which `rest` starts.
+    /// The line number at which `rest` starts.
     line: u64,
 }
 
@@ -48,7 +48,7 @@ impl<'a> Iterator for Documents<'a> {
             }
             length += line.len();
             self.line += 1;
-            // This ends a document, and the next needs no marker.
+            // `...` ends a document, and the next document needs no start marker.
             if line.trim_end() == "..." {
                 break;
             }

@@ -1,31 +1,33 @@
-//! Takes arrays, `List`s and typed lists such as `PersistentVolumeList` apart into their objects.
+//! Flattens arrays, `List`s and typed lists such as `PersistentVolumeList` into their objects.
 
 use std::io;
 
 use anyhow::anyhow;
 use serde_json::Value;
 
-use super::Take;
+use super::Callback;
 use super::bounded::TOO_LARGE;
 use super::outermost::Outermost;
 
-/// A group's name and a version have no more. Each item of a typed list gets a copy.
+/// No API group and version is longer than this. The limit bounds memory, since each item of a
+/// typed list gets a copy.
 const MAX_TYPE_BYTES: usize = 320;
 
-/// Gives on each object of one document, and an error for whatever is no Kubernetes object.
+/// Passes each object of one document to a callback, or an error for any value that is not a
+/// Kubernetes object.
 pub(super) struct Flattener<'a, 'b> {
-    take: &'a mut Take<'b>,
+    callback: &'a mut Callback<'b>,
     count: usize,
 }
 
 impl<'a, 'b> Flattener<'a, 'b> {
-    pub(super) fn new(take: &'a mut Take<'b>) -> Self {
-        Self { take, count: 0 }
+    pub(super) fn new(callback: &'a mut Callback<'b>) -> Self {
+        Self { callback, count: 0 }
     }
 
     pub(super) fn add_outermost(&mut self, value: anyhow::Result<Outermost>) -> anyhow::Result<()> {
         let (mut rest, items) = match value {
-            Err(error) => return self.give(Err(error)),
+            Err(error) => return self.emit(Err(error)),
             Ok(Outermost { rest, items: None }) => return self.add(rest),
             Ok(Outermost {
                 rest,
@@ -36,13 +38,13 @@ impl<'a, 'b> Flattener<'a, 'b> {
             return self.add_items(&rest, items.read());
         }
 
-        // An object of another kind may have a field of this name.
+        // The object is not a list, but has a field named `items`. Put that field back.
         if items.size.is_too_large() {
-            return self.give(Err(anyhow!(TOO_LARGE)));
+            return self.emit(Err(anyhow!(TOO_LARGE)));
         }
         match items.read().collect() {
             Ok(items) => rest["items"] = items,
-            Err(error) => return self.give(Err(anyhow!(error))),
+            Err(error) => return self.emit(Err(anyhow!(error))),
         }
         self.add(rest)
     }
@@ -55,23 +57,24 @@ impl<'a, 'b> Flattener<'a, 'b> {
             };
         }
         match value {
-            // Such as a template that rendered to nothing but comments.
+            // A null document is, for example, a template that rendered to nothing but comments.
             Value::Null => Ok(()),
             Value::Array(items) => self.add_items(&Value::Null, items.into_iter().map(Ok)),
-            object if object["kind"].is_string() => self.give(Ok(object)),
+            object if object["kind"].is_string() => self.emit(Ok(object)),
             other => {
                 let name = match other["metadata"]["name"].as_str() {
                     Some(name) => name.to_owned(),
                     None => format!("item {}", self.count + 1),
                 };
-                self.give(Err(anyhow!(
+                self.emit(Err(anyhow!(
                     "{name} is not a Kubernetes object, since it has no kind"
                 )))
             }
         }
     }
 
-    /// The items of a typed list get its type, which the API server leaves off them.
+    /// Adds the items of a list. Items of a typed list get their `kind` and `apiVersion` from the
+    /// list, since the API server omits those fields from them.
     fn add_items(
         &mut self,
         list: &Value,
@@ -81,15 +84,15 @@ impl<'a, 'b> Flattener<'a, 'b> {
         let kind = list_kind.strip_suffix("List").unwrap_or_default();
         let api_version = list["apiVersion"].as_str();
         if kind.len().max(api_version.map_or(0, str::len)) > MAX_TYPE_BYTES {
-            return self.give(Err(anyhow!(
-                "the list's kind or apiVersion is too long to be one"
+            return self.emit(Err(anyhow!(
+                "the list's kind or apiVersion is too long to be valid"
             )));
         }
 
         for item in items {
             let mut item = match item {
                 Ok(item) => item,
-                Err(error) => return self.give(Err(anyhow!(error))),
+                Err(error) => return self.emit(Err(anyhow!(error))),
             };
             if !kind.is_empty()
                 && let Value::Object(fields) = &mut item
@@ -104,9 +107,9 @@ impl<'a, 'b> Flattener<'a, 'b> {
         Ok(())
     }
 
-    fn give(&mut self, object: anyhow::Result<Value>) -> anyhow::Result<()> {
+    fn emit(&mut self, object: anyhow::Result<Value>) -> anyhow::Result<()> {
         self.count += 1;
-        (self.take)(object)
+        (self.callback)(object)
     }
 }
 

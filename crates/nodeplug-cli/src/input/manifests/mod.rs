@@ -1,8 +1,8 @@
-//! Kubernetes objects from YAML or JSON, read as leniently as kubectl reads them.
+//! Reads Kubernetes objects from YAML or JSON, as leniently as kubectl does.
 //!
-//! The text is [split](documents) into documents, each is [parsed](parse), and [lists] are taken
-//! apart. A parsed value takes up to a hundred times the memory of its text, so only one object is
-//! in that form at a time, and its size is [bounded].
+//! The text is [split](documents) into documents, each document is [parsed](parse), and [lists] are
+//! flattened. A parsed value takes up to a hundred times as much memory as its text, so only one
+//! object at a time is held in parsed form, and its size is [bounded].
 
 mod bounded;
 mod documents;
@@ -15,16 +15,18 @@ use serde_json::Value;
 
 use documents::Documents;
 
-/// Takes an object, or the error that stands in its place. Its own error ends the reading.
-type Take<'a> = dyn FnMut(anyhow::Result<Value>) -> anyhow::Result<()> + 'a;
+/// A callback that receives each object, or the error that occurred in its place. If the callback
+/// returns an error, reading stops.
+type Callback<'a> = dyn FnMut(anyhow::Result<Value>) -> anyhow::Result<()> + 'a;
 
-/// Gives each object in `text` to `take`. A broken document or item is one error, and the others
-/// are still read.
-pub(crate) fn for_each(text: &str, take: &mut Take<'_>) -> anyhow::Result<()> {
+/// Passes each object in `text` to `callback`. An invalid document or item is passed as one error,
+/// and the remaining ones are still read.
+pub(crate) fn for_each(text: &str, callback: &mut Callback<'_>) -> anyhow::Result<()> {
     for document in Documents::new(text) {
-        let place = || format!("the document at line {}", document.first_line);
-        let mut take_in_place = |object: anyhow::Result<Value>| take(object.with_context(place));
-        let mut flattener = lists::Flattener::new(&mut take_in_place);
+        let location = || format!("the document at line {}", document.first_line);
+        let mut callback_with_location =
+            |object: anyhow::Result<Value>| callback(object.with_context(location));
+        let mut flattener = lists::Flattener::new(&mut callback_with_location);
         for value in parse::values(document) {
             flattener.add_outermost(value)?;
         }

@@ -1,6 +1,7 @@
-//! The outermost value of a document, whose items are put aside as text while it is parsed.
+//! Parses the outermost value of a document, and spools its items as text in the meantime.
 //!
-//! kubectl writes a list's `kind` after its `items`, so what they are is known only at the end.
+//! kubectl writes a list's `kind` after its `items`, so the type of the items is known only at the
+//! end.
 
 use std::fmt;
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
@@ -12,22 +13,22 @@ use tempfile::SpooledTempFile;
 
 use super::bounded::{Bounded, Size};
 
-/// Items beyond this go to a temporary file.
+/// Items beyond this size are spilled to a temporary file.
 const MAX_BYTES_IN_MEMORY: usize = 64 << 20;
-/// Only YAML's aliases can make the items larger than their input.
+/// The limit on the total size of the items. Only YAML aliases can make them larger than the input.
 const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Default)]
 pub(super) struct Outermost {
-    /// All but the items. It is null for an array.
+    /// Everything except the items. It is null if the outermost value is an array.
     pub(super) rest: Value,
     pub(super) items: Option<Items>,
 }
 
-/// One item on each line, as JSON.
+/// The spooled items, as one line of JSON each.
 pub(super) struct Items {
     lines: SpooledTempFile,
-    /// Of all items together.
+    /// The total size of all items.
     pub(super) size: Size,
 }
 
@@ -37,8 +38,8 @@ impl Items {
         lines.map(|line| Ok(serde_json::from_str(&line?)?))
     }
 
-    /// `depth` is that of each item.
-    fn put_aside<'de, A: SeqAccess<'de>>(mut items: A, depth: usize) -> Result<Self, A::Error> {
+    /// Reads and spools a sequence. `depth` is the nesting level of each item.
+    fn spool<'de, A: SeqAccess<'de>>(mut items: A, depth: usize) -> Result<Self, A::Error> {
         let failed = |error: io::Error| {
             <A::Error as de::Error>::custom(format!(
                 "cannot keep its items in a temporary file: {error}"
@@ -79,7 +80,7 @@ impl<'de> Deserialize<'de> for Outermost {
     }
 }
 
-/// Reads the outermost value at the depth 0, and its `items` at the depth 1.
+/// Reads the outermost value at depth 0, and its `items` at depth 1.
 struct Reader {
     depth: usize,
 }
@@ -140,7 +141,7 @@ impl<'de> Visitor<'de> for Reader {
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Outermost, A::Error> {
         Ok(Outermost {
             rest: Value::Null,
-            items: Some(Items::put_aside(items, self.depth + 1)?),
+            items: Some(Items::spool(items, self.depth + 1)?),
         })
     }
 

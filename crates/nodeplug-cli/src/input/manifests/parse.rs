@@ -1,4 +1,4 @@
-//! Parses one document as JSON or as YAML, within limits on its depth and its expansion.
+//! Parses one document as JSON or YAML, with limits on its depth and on alias expansion.
 
 use anyhow::anyhow;
 use serde::de::IgnoredAny;
@@ -9,14 +9,15 @@ use super::outermost::Outermost;
 
 /// Aliases may expand a document to this many times its size.
 const MAX_EXPANSION: usize = 32;
-/// Even an empty document takes the parser a few events.
+/// The parser needs a few events even for an empty document.
 const BASE_BUDGET: usize = 64;
-/// Aliases may repeat this many of the parser's events for each byte of a document.
+/// The number of parser events that aliases may replay for each byte of a document.
 const MAX_REPLAYS_PER_BYTE: usize = 2;
 
 type Values<'a> = Box<dyn Iterator<Item = anyhow::Result<Outermost>> + 'a>;
 
-/// The values in a document. There may be several, since JSON objects need no `---` between them.
+/// Returns the values in a document. There may be several, since JSON objects need no `---` between
+/// them.
 pub(super) fn values(document: Document<'_>) -> Values<'_> {
     let body = document.text.strip_prefix("---").unwrap_or(document.text);
     let mut good_json_values = 0;
@@ -31,19 +32,23 @@ pub(super) fn values(document: Document<'_>) -> Values<'_> {
         }
     }
 
-    // YAML can start like JSON.
+    // YAML can also start with `{` or `[`.
     match yaml(document) {
         Ok(values) => Box::new(values.into_iter().map(Ok)),
-        // Keep the values that are good JSON, and report JSON's error.
+        // Keep the values that are valid JSON, and report the JSON error.
         Err(_) if good_json_values > 0 => json(body),
         Err(error) => Box::new([Err(error)].into_iter()),
     }
 }
 
-/// The values up to the first error, and that error.
+/// Returns the JSON values up to the first error, followed by that error.
 fn json(text: &str) -> Values<'_> {
     let values = serde_json::Deserializer::from_str(text).into_iter();
-    Box::new(values.map(|value| value.map_err(|error| anyhow!("reading JSON stopped: {error}"))))
+    Box::new(
+        values.map(|value| {
+            value.map_err(|error| anyhow!("stopped reading at invalid JSON: {error}"))
+        }),
+    )
 }
 
 fn yaml(document: Document<'_>) -> anyhow::Result<Vec<Outermost>> {
@@ -56,15 +61,16 @@ fn yaml(document: Document<'_>) -> anyhow::Result<Vec<Outermost>> {
     let reason = reword(&error.to_string());
     match error.location() {
         // The parser counts lines from the start of the document.
-        Some(place) => Err(anyhow!(
+        Some(location) => Err(anyhow!(
             "line {}: {reason}",
-            document.first_line + place.line() - 1
+            document.first_line + location.line() - 1
         )),
         None => Err(anyhow!(reason)),
     }
 }
 
-/// The parser's own limits are fixed, and would refuse a large list. These grow with the document.
+/// Returns parser limits that grow with the document. The parser's default limits are fixed, and
+/// would reject a large list.
 fn yaml_options(document_bytes: usize) -> serde_saphyr::Options {
     let limit = document_bytes.saturating_mul(MAX_EXPANSION) + BASE_BUDGET;
     let mut options = serde_saphyr::options! {
@@ -89,7 +95,8 @@ fn yaml_options(document_bytes: usize) -> serde_saphyr::Options {
     options
 }
 
-/// The parser's message without its place, and in a user's words where it names a setting.
+/// Strips the location from the parser's message, and rewrites messages that refer to parser
+/// settings in terms that a user understands.
 fn reword(message: &str) -> String {
     if message.contains("Depth") || message.contains("recursion limit") {
         return TOO_DEEP.into();
@@ -98,7 +105,7 @@ fn reword(message: &str) -> String {
         return "its YAML aliases expand too far".into();
     }
     if message.contains("non-finite") {
-        return "a value reads as a number that is too large; put it in quotes".into();
+        return "a value is parsed as a number that is too large; put it in quotes".into();
     }
     match message.split_once(" at line ") {
         Some((reason, _place)) => reason.into(),

@@ -1,4 +1,4 @@
-//! The list of migrated plugins that a host keeps in its CSINode.
+//! Tests for the migrated-plugins annotation that a host maintains on its CSINode.
 
 use nodeplug_kube::migration::MIGRATED_PLUGINS;
 use nodeplug_testkit::isolation::in_lab;
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::fixture::{Root, metrics_address};
 
-/// The flag takes both forms of a name, in any order.
+/// The flag accepts both forms of a plugin name, in any order.
 const FLAG: &str = "--migrated-plugins gce-pd,kubernetes.io/aws-ebs";
 const ANNOTATION: &str = "kubernetes.io/aws-ebs,kubernetes.io/gce-pd";
 
@@ -18,7 +18,7 @@ fn annotation() -> Value {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn it_is_written_before_the_host_is_ready() {
+fn the_annotation_is_written_before_the_host_is_ready() {
     in_lab(&[], || {
         let root = Root::new();
         let flags = format!("{FLAG} --resync-period 200ms --metrics-address 127.0.0.1:0");
@@ -40,7 +40,7 @@ fn it_is_written_before_the_host_is_ready() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn it_is_kept_as_the_flag_says() {
+fn the_annotation_is_kept_in_sync_with_the_flag() {
     in_lab(&[], || {
         lab::create_node();
         let root = Root::new();
@@ -50,7 +50,7 @@ fn it_is_kept_as_the_flag_says() {
         lab::kubectl(&format!(
             "annotate csinode {NODE} --overwrite {MIGRATED_PLUGINS}=x"
         ));
-        eventually("it is put back", || annotation() == ANNOTATION);
+        eventually("it is restored", || annotation() == ANNOTATION);
 
         drop(host);
         let _host = root.node_host("--migrated-plugins=");

@@ -1,4 +1,4 @@
-//! Follows "Converting a volume" in the manual word for word, in a real cluster.
+//! Runs the commands of "Converting a volume" in docs/migration.md verbatim, in a real cluster.
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::fixture::{NODEPLUG, Ran, Root};
 
-/// The block of commands under a heading of the manual.
+/// Returns the block of commands under a heading of docs/migration.md.
 fn block_of(heading: &str) -> String {
     let manual = fs::read_to_string(repository().join("docs/migration.md")).unwrap();
     let (_, section) = manual.split_once(&format!("### {heading}\n")).unwrap();
@@ -39,7 +39,7 @@ fn run_step(dir: &Root, step: &str) {
     run_shell(dir, step).ok();
 }
 
-/// Stands in for kubectl, with a cluster whose only object is the file `object`.
+/// A fake kubectl for a cluster whose only object is stored in the file `object`.
 const FAKE_KUBECTL: &str = r#"kubectl() {
     echo "$1" >>calls
     case $1 in
@@ -51,8 +51,8 @@ const FAKE_KUBECTL: &str = r#"kubectl() {
 }
 "#;
 
-/// Pastes a whole block three times: with an object that is refused, with the corrected object, and
-/// once more by mistake.
+/// Runs a whole block three times: with an object that is rejected, with the corrected object, and
+/// once more as if pasted by mistake.
 #[track_caller]
 fn assert_safe_to_paste(heading: &str, refused: &Value, corrected: &Value) {
     let dir = Root::new();
@@ -117,7 +117,7 @@ fn in_shop(body: impl FnOnce()) {
     });
 }
 
-/// A volume as the in-tree provisioner made it.
+/// Creates a bound volume as the in-tree provisioner would have.
 fn create_bound_volume() {
     let annotations = json!({"pv.kubernetes.io/provisioned-by": "kubernetes.io/aws-ebs"});
     apply(&json!({
@@ -146,7 +146,7 @@ fn claim_phase(name: &str) -> Value {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn a_volume_is_bound_again_and_is_never_given_up_under_delete() {
+fn a_volume_is_rebound_and_is_never_deleted_while_its_policy_is_delete() {
     in_shop(|| {
         create_bound_volume();
         let columns = "jsonpath=[{.spec.persistentVolumeReclaimPolicy} {.status.phase} {.metadata.deletionTimestamp}]{\"\\n\"}";
@@ -162,7 +162,7 @@ fn a_volume_is_bound_again_and_is_never_given_up_under_delete() {
             if !has_changed_it {
                 continue;
             }
-            // Whatever happens to the claim if the operator stops here, the disk is kept.
+            // If the operator stops here, the disk is kept regardless of what happens to the claim.
             for volume in lab::get("pv")["items"].as_array().unwrap() {
                 assert_eq!(
                     volume["spec"]["persistentVolumeReclaimPolicy"], "Retain",
@@ -170,7 +170,7 @@ fn a_volume_is_bound_again_and_is_never_given_up_under_delete() {
                 );
             }
             if step.contains("finalizers") {
-                eventually("the controller has missed the volume", || {
+                eventually("the controller has marked the claim as lost", || {
                     claim_phase("data") == "Lost"
                 });
             }

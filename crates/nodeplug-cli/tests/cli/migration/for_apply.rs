@@ -1,4 +1,4 @@
-//! `migration translate --for-apply` prints an object only if it is safe to apply.
+//! Tests that `migration translate --for-apply` prints an object only if it is safe to apply.
 
 use serde_json::{Value, json};
 
@@ -157,7 +157,7 @@ fn a_region_is_refused_as_a_gce_zone() {
 }
 
 #[test]
-fn a_misspelt_field_of_the_source_is_refused() {
+fn a_misspelled_field_of_the_source_is_refused() {
     let mut pod = pod_with_read_only_volume();
     pod["spec"]["volumes"][0]["cinder"] = json!({"volumeID": "c", "readonly": true});
     assert_refused(&pod, "--claim v=c:1Gi", "cinder.readonly");

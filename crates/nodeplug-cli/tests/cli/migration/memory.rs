@@ -1,4 +1,4 @@
-//! `migration translate` under a cap of 1 GiB, with input at its limits.
+//! Tests `migration translate` under a memory limit of 1 GiB, with input at the size limits.
 
 use std::process::Command;
 
@@ -15,7 +15,8 @@ fn translate_under_cap(content: String) -> Ran {
     Ran::of(Command::new("sh").args(["-c", script, NODEPLUG, &input]))
 }
 
-/// It takes the parser little time for each byte, so that a test can have the largest file.
+/// Returns an object that is cheap to parse per byte, so that a test can use the largest allowed
+/// file.
 fn wide_object() -> String {
     let numbers = [r#"{"a":0}"#; 20].join(",");
     format!(
@@ -40,10 +41,10 @@ fn the_largest_list_is_read() {
 
     translate_under_cap(list)
         .ok()
-        .warns(&format!("left out {count} objects"));
+        .warns(&format!("skipped {count} objects"));
 }
 
-/// Parsed as a whole, these would take more than the cap.
+/// If the list were parsed as a whole, it would exceed the memory limit.
 #[test]
 fn a_list_of_small_objects_is_read_one_at_a_time() {
     let item = format!(
@@ -52,9 +53,7 @@ fn a_list_of_small_objects_is_read_one_at_a_time() {
     );
     let list = format!(r#"{{"items":[{}null],"kind":"List"}}"#, item.repeat(3000));
 
-    translate_under_cap(list)
-        .ok()
-        .warns("left out 3000 objects");
+    translate_under_cap(list).ok().warns("skipped 3000 objects");
 }
 
 #[test]
@@ -77,10 +76,10 @@ fn a_long_text_is_not_copied_for_each_volume_or_term() {
 
     let volumes = vec![json!({"azureFile": {"secretName": "s", "shareName": "f"}}); 10_000];
     let pod = json!({"kind": "Pod", "metadata": {"namespace": long}, "spec": {"volumes": volumes}});
-    translate_under_cap(pod.to_string()).fails(1, "metadata.namespace: it has over");
+    translate_under_cap(pod.to_string()).fails(1, "metadata.namespace: it is longer than");
 
     let affinity = json!({"required": {"nodeSelectorTerms": vec![json!({}); 100_000]}});
     let spec = json!({"cinder": {"volumeID": "a"}, "nodeAffinity": affinity});
     translate_under_cap(json!({"kind": "PersistentVolume", "spec": spec}).to_string())
-        .fails(1, "over 1000 terms");
+        .fails(1, "more than 1000 terms");
 }

@@ -1,4 +1,5 @@
-//! CSI migration: its commands, the annotation that a host publishes, and the library's router.
+//! Tests for CSI migration: the commands, the annotation that a host publishes, and the library's
+//! router.
 
 mod annotation;
 mod conversion;

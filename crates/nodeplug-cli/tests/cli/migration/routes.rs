@@ -1,4 +1,4 @@
-//! `migration route`, `migration status` and the router, in a real cluster.
+//! Tests `migration route`, `migration status` and the router in a real cluster.
 
 use std::collections::BTreeSet;
 
@@ -9,26 +9,27 @@ use serde_json::{Value, json};
 
 use crate::fixture::{Ran, Root};
 
-/// In the lab's release the migration of the first two is complete, and for Portworx nodes decide.
+/// In the lab's release, migration is complete for the first two plugins. For Portworx it is on, so
+/// each node decides.
 const PLUGINS: [InTreePlugin; 3] = [
     InTreePlugin::AwsEbs,
     InTreePlugin::GcePd,
     InTreePlugin::Portworx,
 ];
 
-/// What a node's CSINode says of a plugin.
+/// The contents of a node's CSINode with respect to a plugin.
 #[derive(Debug, Clone, Copy)]
 enum CsiNode {
-    /// The node has none.
+    /// The node has no CSINode.
     Absent,
     Empty,
     DriverOnly,
-    /// It lists the plugin as migrated, and lacks the driver.
+    /// The CSINode lists the plugin as migrated, but does not list the driver.
     ListedOnly,
     ListedWithDriver,
 }
 
-/// A node, and a volume that is used on it. All the objects of a case have its name.
+/// A node, and a volume that is used on it. All objects of a case are named after the case.
 #[derive(Clone, Copy)]
 struct Case {
     plugin: InTreePlugin,
@@ -131,7 +132,7 @@ impl Case {
         })
     }
 
-    /// Runs `migration route` for its volume on its node.
+    /// Runs `migration route` for the case's volume on the case's node.
     fn route(self, flags: &str) -> Ran {
         let name = self.name();
         let command = format!("migration route --node {name} --pv {name} -o json {flags}");
@@ -139,7 +140,7 @@ impl Case {
     }
 }
 
-/// Creates the objects of every case, except its pod.
+/// Creates the objects of every case, except for the pods.
 fn create_cases() {
     let mut objects = Vec::new();
     for case in Case::all() {
@@ -151,7 +152,7 @@ fn create_cases() {
     lab::create(&json!({"apiVersion": "v1", "kind": "List", "items": objects}));
 }
 
-/// The values that the objects of a resource have at a JSON pointer.
+/// Returns the values that all objects of a resource type have at a JSON pointer.
 fn values_at(resource: &str, pointer: &str) -> BTreeSet<String> {
     let mut values = BTreeSet::new();
     for item in lab::get(resource)["items"].as_array().unwrap() {
@@ -173,7 +174,7 @@ fn create_pods() {
     }
 }
 
-/// The names of the cases for which `migration route` gives one of `routes`.
+/// Returns the names of the cases for which `migration route` prints one of `routes`.
 fn cases_routed(routes: &[&str]) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
     for case in Case::all() {
@@ -196,7 +197,8 @@ fn routes_agree_with_the_real_controller() {
         let through_csi = cases_routed(&["csi", "driver-missing"]);
         assert_eq!(through_csi.len(), 12);
 
-        // The last case is one that is attached, so once it is, the controller has seen every pod.
+        // The last case is one that gets attached. Once that has happened, the controller has seen
+        // every pod.
         let attached = || values_at("volumeattachments", "/spec/nodeName");
         eventually("the controller has attached", || {
             attached().is_superset(&through_csi)
@@ -231,7 +233,7 @@ fn a_volume_is_at_risk_once_a_pod_uses_it_where_it_has_no_route() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_exit_status_says_whether_the_volume_can_be_used() {
+fn the_exit_status_shows_whether_the_volume_can_be_used() {
     in_lab(&[], || {
         create_cases();
         let code = |plugin, csinode| Case::new(plugin, csinode).route("").code;
@@ -278,7 +280,7 @@ fn on_a_node_that_does_not_exist_the_route_is_unknown() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn the_router_knows_nothing_until_it_has_synced_and_then_follows() {
+fn the_router_returns_not_known_yet_until_it_has_synced_and_then_tracks_changes() {
     #[tokio::main(flavor = "current_thread")]
     async fn body() {
         let case = Case::new(InTreePlugin::AwsEbs, CsiNode::ListedWithDriver);
@@ -297,7 +299,7 @@ fn the_router_knows_nothing_until_it_has_synced_and_then_follows() {
 
         csinode["spec"]["drivers"] = json!([]);
         lab::try_kubectl("replace -f -", &csinode.to_string()).unwrap();
-        eventually_async("the driver is missed", || {
+        eventually_async("the driver is reported as missing", || {
             matches!(route(), Route::DriverMissing(..))
         })
         .await;

@@ -1,10 +1,11 @@
-//! How `migration translate` reads files and reports errors. `nodeplug-kube` tests the rules.
+//! Tests how `migration translate` reads files and reports errors. The translation rules are tested
+//! in `nodeplug-kube`.
 
 use serde_json::{Value, json};
 
 use crate::fixture::{Ran, Root};
 
-/// Its translation loses `readOnly`.
+/// A volume whose translation loses `readOnly`.
 const VOLUME: &str = r#"apiVersion: v1
 kind: PersistentVolume
 metadata: {name: disk}
@@ -26,14 +27,14 @@ fn volume_as_json() -> Value {
     serde_saphyr::from_str(VOLUME).unwrap()
 }
 
-/// Translates a file named `input` to CSI, as JSON.
+/// Writes `content` to a file named `input`, and translates it to CSI with JSON output.
 fn translate(content: impl AsRef<[u8]>) -> Ran {
     let root = Root::new();
     let input = root.write("input", content);
     root.run(&format!("migration translate --to csi -o json {input}"))
 }
 
-/// Asserts that `content` gives just what [`VOLUME`] does.
+/// Asserts that `content` produces the same output as [`VOLUME`].
 #[track_caller]
 fn assert_reads_as_the_volume(content: impl AsRef<[u8]>) {
     assert_eq!(
@@ -52,7 +53,7 @@ fn the_source_is_replaced_and_unknown_fields_are_kept() {
 }
 
 #[test]
-fn what_is_lost_is_a_warning_that_names_the_object() {
+fn a_lost_setting_causes_a_warning_that_names_the_object() {
     translate(VOLUME).warns("PersistentVolume disk: readOnly is dropped");
 }
 
@@ -86,7 +87,7 @@ fn json_is_read() {
 }
 
 #[test]
-fn a_list_is_taken_apart() {
+fn a_list_is_flattened() {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [volume_as_json()]});
     assert_reads_as_the_volume(list.to_string());
 }
@@ -111,7 +112,7 @@ fn a_file_from_windows_is_read_in_each_encoding() {
 }
 
 #[test]
-fn of_two_equal_keys_the_last_counts_as_with_kubectl() {
+fn the_last_duplicate_key_wins_as_with_kubectl() {
     let translated = translate(format!("{VOLUME}x: {{a: 1, a: 2}}")).ok().json();
     assert_eq!(translated["x"], json!({"a": 2}));
 }
@@ -130,7 +131,7 @@ fn an_untranslatable_object_is_named_with_its_file_and_field() {
 
 #[test]
 fn objects_with_nothing_to_translate_are_counted() {
-    translate_good_and_bad().fails(1, "left out 1 object");
+    translate_good_and_bad().fails(1, "skipped 1 object");
 }
 
 #[test]
@@ -148,7 +149,7 @@ fn objects_after_bad_documents_are_translated() {
 }
 
 #[test]
-fn a_bad_item_of_a_list_costs_no_other() {
+fn a_bad_list_item_does_not_affect_the_other_items() {
     let list = json!({"kind": "List", "items": [{"metadata": {"name": "x"}}, volume_as_json()]});
 
     let ran = translate(list.to_string()).fails(1, "x is not a Kubernetes object");
@@ -157,7 +158,7 @@ fn a_bad_item_of_a_list_costs_no_other() {
 }
 
 #[test]
-fn broken_json_does_not_cost_the_object_before_it() {
+fn the_object_before_invalid_json_is_still_translated() {
     let ran = translate(format!("{}\n{{\"kind\":}}", volume_as_json())).fails(1, "line 2");
 
     assert_eq!(ran.json()["kind"], "PersistentVolume");
@@ -169,7 +170,7 @@ fn a_hash_that_reads_as_a_huge_number_is_explained() {
 }
 
 #[test]
-fn with_a_missing_file_it_could_not_look() {
+fn a_missing_file_exits_with_status_2() {
     let ran = Root::new().run("migration translate --to csi /no/such/file");
     ran.fails(2, "/no/such/file");
 }
@@ -206,7 +207,7 @@ fn a_file_that_never_ends_is_refused() {
 }
 
 #[test]
-fn a_volume_of_a_removed_type_is_named() {
+fn a_volume_of_a_removed_type_causes_a_warning() {
     let class = "kind: StorageClass\nmetadata: {name: ceph}\nprovisioner: kubernetes.io/rbd";
     translate(class)
         .ok()
@@ -221,7 +222,7 @@ fn a_volume_of_a_removed_type_is_named() {
 }
 
 #[test]
-fn a_volume_inside_another_object_is_named() {
+fn a_volume_inside_another_object_causes_a_warning() {
     let template = json!({"kind": "Template", "objects": [volume_as_json()]});
     translate(template.to_string())
         .ok()
@@ -234,7 +235,7 @@ fn a_volume_inside_another_object_is_named() {
 }
 
 #[test]
-fn a_field_that_only_has_a_plugins_name_is_no_volume() {
+fn a_field_that_only_has_a_plugins_name_is_not_treated_as_a_volume() {
     let ran = translate("kind: Config\nsettings: {rbd: {enabled: true}}").ok();
     assert!(!ran.stderr.contains("warning"), "{ran:?}");
 }
@@ -246,7 +247,7 @@ fn a_zone_with_a_space_is_kept_with_a_warning() {
 
     let ran = translate(class)
         .ok()
-        .warns("the zone \" b\" has white space");
+        .warns("the zone \" b\" contains whitespace");
 
     assert_eq!(
         ran.json()["allowedTopologies"][0]["matchLabelExpressions"][0]["values"],
@@ -255,7 +256,7 @@ fn a_zone_with_a_space_is_kept_with_a_warning() {
 }
 
 #[test]
-fn an_azure_id_is_read_in_any_case() {
+fn an_azure_id_is_matched_case_insensitively() {
     let root = Root::new();
     let handle = "/SUBSCRIPTIONS/0/resourcegroups/g/providers/microsoft.compute/disks/Disk-1";
     let csi = json!({"driver": "disk.csi.azure.com", "volumeHandle": handle});
@@ -284,18 +285,20 @@ fn a_directory_is_read_file_by_file() {
         root.path("all").display()
     ));
 
-    let ran = ran.ok().warns("notes.txt; name it to have it read");
+    let ran = ran
+        .ok()
+        .warns("notes.txt; pass it as an argument to read it");
     assert_eq!(ran.json()["items"].as_array().unwrap().len(), 2);
 }
 
 #[test]
-fn an_archive_is_called_one() {
+fn an_archive_is_reported_as_an_archive() {
     translate(b"\x1f\x8b\x08\x00").fails(1, "it is an archive");
     translate([&[0; 257][..], b"ustar"].concat()).fails(1, "unpack it with tar");
 }
 
 #[test]
-fn output_that_cannot_be_applied_is_said_to_be_so() {
+fn output_that_cannot_be_applied_comes_with_a_note() {
     translate(CRON_JOB).warns("Converting a volume");
     translate(VOLUME).warns("cannot be applied");
     assert!(
@@ -319,7 +322,7 @@ fn for_apply_fails_where_the_next_step_would_delete_with_no_replacement() {
 }
 
 #[test]
-fn for_apply_leaves_no_zone_twice() {
+fn for_apply_removes_duplicate_zones() {
     let root = Root::new();
     let class = "kind: StorageClass\nmetadata: {name: a}\nprovisioner: kubernetes.io/azure-disk\nparameters: {zones: '0,1'}";
     let input = root.write("input", class);
@@ -343,7 +346,7 @@ fn an_inline_volume_is_applied_only_with_its_own_claim() {
     let for_apply =
         |rest: &str| root.run(&format!("migration translate --to csi --for-apply {rest}"));
 
-    for_apply(&input).fails(1, "give --claim v=CLAIM:SIZE");
+    for_apply(&input).fails(1, "add --claim v=CLAIM:SIZE");
     for_apply(&format!("--claim w=c:1Gi {input}")).fails(1, "is named w");
     for_apply(&format!("--claim v=c:1Gi {input} {input}")).fails(1, "one workload at a time");
     for_apply(&format!("--claim v=c:1Gi --claim w=c:1Gi {input}")).fails(1, "for two volumes");

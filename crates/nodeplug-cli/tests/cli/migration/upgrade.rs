@@ -1,4 +1,4 @@
-//! The types that Kubernetes has dropped, and what an upgrade would break, in a real cluster.
+//! Tests for removed volume types and for what an upgrade would break, in a real cluster.
 
 use std::process::Command;
 
@@ -19,7 +19,7 @@ fn pod_with(name: &str, mut volume: Value) -> Value {
     })
 }
 
-/// A PersistentVolume, its claim and a pod, all with this name.
+/// Creates a PersistentVolume, its claim and a pod, all with this name.
 fn create_used_volume(name: &str, mut spec: Value) {
     spec["capacity"] = json!({"storage": "1Gi"});
     spec["accessModes"] = json!(["ReadWriteOnce"]);
@@ -46,7 +46,7 @@ fn rbd() -> Value {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn each_release_is_the_one_that_the_api_server_warns_of() {
+fn each_removal_release_matches_the_api_servers_warning() {
     in_lab(&[], || {
         let sources = json!({
             "cephfs": {"monitors": ["m"]},
@@ -82,7 +82,7 @@ fn a_pod_with_a_removed_type_is_at_risk_for_every_command() {
         lab::create_node();
         create_used_volume("ceph", rbd());
         lab::kubectl("wait pvc/ceph --for jsonpath={.status.phase}=Bound --timeout 2m");
-        // Its replacement is listed later, and waits for the same claim.
+        // A replacement PV that is listed after the bound one, and is reserved for the same claim.
         let spec = json!({
             "capacity": {"storage": "1Gi"},
             "accessModes": ["ReadWriteOnce"],
@@ -97,7 +97,7 @@ fn a_pod_with_a_removed_type_is_at_risk_for_every_command() {
 
         root.run(&route)
             .fails(1, "")
-            .prints("removed: kubernetes.io/rbd is gone from 1.31");
+            .prints("removed: kubernetes.io/rbd was removed in 1.31");
         root.run(&format!("{route} --controller-version 1.30"))
             .ok()
             .prints("until 1.31");
@@ -108,7 +108,7 @@ fn a_pod_with_a_removed_type_is_at_risk_for_every_command() {
             "default/ceph"
         );
 
-        // The Node has to be ready, or that would be the first cause.
+        // The Node has to be Ready, or `doctor` would report that as the first cause.
         let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
         lab::kubectl(&format!(
             "patch node {} --subresource status --patch {ready}",
@@ -130,7 +130,7 @@ fn a_pod_with_a_removed_type_is_at_risk_for_every_command() {
 
 #[test]
 #[ignore = "needs the lab: run scripts/cluster-tests"]
-fn an_upgrade_lists_what_is_sound_today_and_would_break() {
+fn an_upgrade_lists_what_works_today_but_would_break() {
     in_lab(&[], || {
         lab::create_node();
         lab::create(
@@ -153,7 +153,7 @@ fn an_upgrade_lists_what_is_sound_today_and_would_break() {
             today.stdout.contains("portworx") && !today.stdout.contains("aws-ebs"),
             "{today:?}"
         );
-        status("--upgrade-to 1.28").fails(2, "no upgrade");
+        status("--upgrade-to 1.28").fails(2, "not an upgrade");
 
         let breaks = &status("--upgrade-to 1.31 -o json").fails(1, "").json()["upgrade"]["breaks"];
         assert_eq!(breaks.as_array().unwrap().len(), 2, "{breaks}");

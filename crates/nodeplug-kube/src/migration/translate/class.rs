@@ -1,4 +1,4 @@
-//! A StorageClass while it is translated.
+//! The working copy of a StorageClass during translation.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -9,7 +9,7 @@ use super::fields::{Fields, MAX_SHORT_TEXT, StringMap, TOO_LONG};
 use super::topology::{BETA, Expression, GA};
 use super::translated::Translated;
 
-/// The parameter under which CSI's provisioner takes the type of file system.
+/// The parameter from which the CSI provisioner reads the file system type.
 pub(super) const CSI_FS_TYPE: &str = "csi.storage.k8s.io/fstype";
 
 /// One item of `allowedTopologies`.
@@ -24,9 +24,9 @@ struct Term {
     other_fields: Map<String, Value>,
 }
 
-/// A copy of a StorageClass, with the parts that translators change taken out.
+/// A copy of a StorageClass. The parts that translators change are held in separate fields.
 ///
-/// As upstream, its methods match the keys of parameters in any case.
+/// As in upstream, the methods match parameter keys case-insensitively.
 pub(super) struct Class {
     object: Value,
     pub(super) parameters: StringMap,
@@ -52,7 +52,8 @@ impl Class {
         names.any(|name| name.eq_ignore_ascii_case(key))
     }
 
-    /// Removes a parameter in all its spellings, and returns the value of the last.
+    /// Removes a parameter, however its key is capitalized, and returns the value of the last
+    /// match.
     pub(super) fn take_parameter(&mut self, key: &str) -> Option<String> {
         let spellings = self
             .parameters
@@ -72,14 +73,15 @@ impl Class {
         }
     }
 
-    /// The expressions of all allowed topologies.
+    /// Returns the expressions of all allowed topologies.
     pub(super) fn expressions_mut(&mut self) -> impl Iterator<Item = &mut Expression> {
         self.allowed_topologies
             .iter_mut()
             .flat_map(|term| term.expressions.iter_mut().flatten())
     }
 
-    /// Renames Kubernetes' zone keys in the allowed topologies. Upstream leaves the region keys.
+    /// Renames Kubernetes' zone keys in the allowed topologies. Upstream does not rename the region
+    /// keys.
     pub(super) fn rename_zone_keys(&mut self, driver_key: &str) {
         for expression in self.expressions_mut() {
             if expression.key == GA.zone || expression.key == BETA.zone {
@@ -88,8 +90,8 @@ impl Class {
         }
     }
 
-    /// Turns the parameter `zone` or `zones` into an allowed topology. With neither, it renames
-    /// the zone keys of the topologies that are there.
+    /// Converts the parameter `zone` or `zones` into an allowed topology. If neither is set,
+    /// renames the zone keys of the existing topologies.
     pub(super) fn zones_to_csi(&mut self, driver_key: &str) -> Result<()> {
         let is_too_long = |(key, value): (&String, &String)| {
             key.eq_ignore_ascii_case("zones") && value.len() > MAX_SHORT_TEXT
@@ -102,11 +104,11 @@ impl Class {
             return Ok(());
         };
         if !self.allowed_topologies.is_empty() {
-            let reason = "the parameter zone or zones is set too; keep only one";
+            let reason = "the parameter zone or zones is also set; keep only one";
             return Err(TranslateError::new("allowedTopologies", reason));
         }
         self.warnings
-            .extend(zones.iter().filter_map(|zone| doubts::of_zone(zone)));
+            .extend(zones.iter().filter_map(|zone| doubts::check_zone(zone)));
         self.allowed_topologies.push(Term {
             expressions: Some(vec![Expression::new(driver_key, zones)]),
             other_fields: Map::new(),
@@ -121,21 +123,22 @@ impl Class {
         };
         if zone.is_some() {
             self.warn(
-                "both zone and zones are set; this uses zones, and Kubernetes picks one at random",
+                "both zone and zones are set; nodeplug uses zones, but Kubernetes picks one at \
+                 random",
             );
         }
         // Upstream does not trim the zones.
         Some(zones.split(',').map(String::from).collect())
     }
 
-    /// Records something that the translation loses.
+    /// Adds a warning about something that the translation loses.
     pub(super) fn warn(&mut self, warning: impl Into<String>) {
         self.warnings.push(warning.into());
     }
 
-    /// Ends the translation.
+    /// Finishes the translation and returns the result.
     pub(super) fn finish(mut self, driver: &str) -> Translated {
-        // Upstream does this for Portworx alone, but a manifest is of no use without it.
+        // Upstream sets the provisioner only for Portworx, but the manifest is useless without it.
         self.object["provisioner"] = driver.into();
         if !self.parameters.is_empty() || !self.object["parameters"].is_null() {
             self.object["parameters"] = json!(self.parameters);

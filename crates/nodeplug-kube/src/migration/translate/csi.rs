@@ -14,7 +14,7 @@ pub(super) struct CsiSource {
     pub(super) fs_type: String,
     pub(super) read_only: bool,
     pub(super) attributes: StringMap,
-    /// Each with the name of its field, such as [`NODE_STAGE_SECRET`].
+    /// The Secret references, each with the name of its field, such as [`NODE_STAGE_SECRET`].
     secrets: Vec<(&'static str, SecretRef)>,
 }
 
@@ -32,7 +32,8 @@ impl CsiSource {
         }
     }
 
-    /// A source that has the `fsType` and the `readOnly` of a disk's source, in-tree or CSI.
+    /// Creates a source with the `fsType` and `readOnly` of `disk`, which is an in-tree or CSI
+    /// source.
     pub(super) fn for_disk(disk: &Fields<'_>, handle: String) -> Result<Self> {
         Ok(Self {
             fs_type: disk.text("fsType")?,
@@ -41,7 +42,8 @@ impl CsiSource {
         })
     }
 
-    /// Reads `spec.csi`. Of its secrets, only the one for staging has a way back to in-tree.
+    /// Reads `spec.csi`. Only the node-stage Secret is read, since the others have no in-tree
+    /// equivalent.
     pub(super) fn read(fields: &Fields<'_>) -> Result<Self> {
         let secret = fields.child(NODE_STAGE_SECRET)?;
         let secret = SecretRef {
@@ -61,7 +63,7 @@ impl CsiSource {
         self.attributes.get(key).map(String::as_str)
     }
 
-    pub(super) fn attribute_in_any_case(&self, key: &str) -> Option<&str> {
+    pub(super) fn attribute_ignore_case(&self, key: &str) -> Option<&str> {
         self.attributes
             .iter()
             .find(|(name, _)| name.eq_ignore_ascii_case(key))
@@ -81,7 +83,7 @@ impl CsiSource {
         self.secrets.push((field, secret));
     }
 
-    /// The in-tree source of a plain disk, whose ID goes into `id_field`.
+    /// Returns the in-tree source of a plain disk, with `id` in the field `id_field`.
     pub(super) fn to_in_tree_disk(
         &self,
         id_field: &str,
@@ -120,5 +122,5 @@ impl CsiSource {
 fn parse_partition(text: &str) -> Result<i32> {
     let field = "spec.csi.volumeAttributes.partition";
     text.parse()
-        .map_err(|_| TranslateError::new(field, "it must be a whole number"))
+        .map_err(|_| TranslateError::new(field, "it must be an integer"))
 }

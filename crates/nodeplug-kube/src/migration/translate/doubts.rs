@@ -1,22 +1,22 @@
-//! Warns of values that upstream passes on, though nobody can have meant them.
+//! Warns about values that upstream passes through unchanged, although they are clearly mistakes.
 
 use super::plugins::is_azure_disk_id;
 use crate::migration::plugin::InTreePlugin;
 
-/// For the handle that a volume gets.
-pub(super) fn of_handle(plugin: InTreePlugin, handle: &str) -> Option<String> {
-    // Only vSphere's paths have spaces in them.
+/// Returns a warning if a translated volume handle cannot be valid.
+pub(super) fn check_handle(plugin: InTreePlugin, handle: &str) -> Option<String> {
+    // Only vSphere handles, which are paths, may contain spaces.
     let has_stray_space = match plugin {
         InTreePlugin::Vsphere => handle.trim() != handle,
         _ => handle.contains(char::is_whitespace),
     };
 
     let problem = if handle.is_empty() || handle.ends_with('/') {
-        "names no volume"
+        "does not name a volume"
     } else if has_placeholder(handle) {
         "has a placeholder that was not filled in"
     } else if has_stray_space {
-        "has white space in it"
+        "contains whitespace"
     } else if plugin == InTreePlugin::AwsEbs && !handle.starts_with("vol-") {
         "does not start with vol-"
     } else if plugin == InTreePlugin::AzureDisk && !is_azure_disk_id(handle) {
@@ -29,16 +29,16 @@ pub(super) fn of_handle(plugin: InTreePlugin, handle: &str) -> Option<String> {
     ))
 }
 
-/// For a zone that the parameter `zone` or `zones` gives.
-pub(super) fn of_zone(zone: &str) -> Option<String> {
+/// Returns a warning if a zone from the parameter `zone` or `zones` cannot be valid.
+pub(super) fn check_zone(zone: &str) -> Option<String> {
     let problem = if zone.trim().is_empty() {
         "is empty"
     } else if has_placeholder(zone) {
         "has a placeholder that was not filled in"
     } else if zone.contains(',') {
-        "has a comma, and a list belongs in zones"
+        "contains a comma (use the parameter zones for a list)"
     } else if zone.contains(char::is_whitespace) {
-        "has white space in it"
+        "contains whitespace"
     } else {
         return None;
     };
@@ -56,10 +56,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_handle_that_can_name_a_volume_passes() {
+    fn only_invalid_handles_get_a_warning() {
         use InTreePlugin::*;
-        assert_eq!(of_handle(AwsEbs, "vol-1"), None);
-        assert_eq!(of_handle(Vsphere, "[store] a.vmdk"), None);
+        assert_eq!(check_handle(AwsEbs, "vol-1"), None);
+        assert_eq!(check_handle(Vsphere, "[store] a.vmdk"), None);
 
         for (plugin, handle) in [
             (Cinder, ""),
@@ -70,15 +70,15 @@ mod tests {
             (AwsEbs, "snap-1"),
             (AzureDisk, "disk-1"),
         ] {
-            assert!(of_handle(plugin, handle).is_some(), "{handle}");
+            assert!(check_handle(plugin, handle).is_some(), "{handle}");
         }
     }
 
     #[test]
-    fn only_a_zone_that_can_be_a_label_passes() {
-        assert_eq!(of_zone("us-east1-b"), None);
+    fn only_invalid_zones_get_a_warning() {
+        assert_eq!(check_zone("us-east1-b"), None);
         for zone in ["", " b", "a,b", "{{zone}}"] {
-            assert!(of_zone(zone).is_some(), "{zone}");
+            assert!(check_zone(zone).is_some(), "{zone}");
         }
     }
 }

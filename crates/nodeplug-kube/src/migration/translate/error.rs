@@ -1,8 +1,9 @@
-//! Why an object cannot be translated.
+//! The error type of translation.
 
 pub(super) type Result<T, E = TranslateError> = std::result::Result<T, E>;
 
-/// A field keeps an object from being translated. The message names the field and the reason.
+/// An object cannot be translated because of one of its fields. The message names the field and the
+/// reason.
 ///
 /// ```
 /// use nodeplug_kube::migration::{TranslateError, manifest_to_csi};
@@ -28,13 +29,13 @@ impl TranslateError {
         }
     }
 
-    /// A volume handle is not of the `expected` form.
+    /// Creates the error for a volume handle that is not of the `expected` form.
     pub(super) fn bad_handle(handle: &str, expected: &str) -> Self {
         let reason = format!("{handle:?} is not of the form {expected}");
         Self::new("spec.csi.volumeHandle", reason)
     }
 
-    /// The field's path, such as `spec.csi.volumeHandle`.
+    /// Returns the path of the field, such as `spec.csi.volumeHandle`.
     pub fn field(&self) -> &str {
         &self.field
     }

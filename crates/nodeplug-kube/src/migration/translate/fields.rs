@@ -1,4 +1,4 @@
-//! The fields of JSON objects as Go treats them, where an absent field equals its zero value.
+//! Reads and writes JSON fields the way Go does, where a missing field equals its zero value.
 
 use std::collections::BTreeMap;
 
@@ -8,18 +8,18 @@ use serde_json::Value;
 
 use super::error::{Result, TranslateError};
 
-/// Far more than any real namespace, label or list of zones has.
+/// A length limit that is far above that of any real namespace, label or list of zones.
 pub(super) const MAX_SHORT_TEXT: usize = 1024;
-pub(super) const TOO_LONG: &str = "it has over 1,024 bytes";
+pub(super) const TOO_LONG: &str = "it is longer than 1,024 bytes";
 
 pub(super) type StringMap = BTreeMap<String, String>;
 
-/// Reads an object that may be absent, with errors that name the field.
+/// Reads the fields of an object that may be missing, and returns errors that name the field.
 ///
-/// A field that is null counts as absent, and one of the wrong type is an error.
+/// A null field counts as missing. A field of the wrong type is an error.
 pub(super) struct Fields<'a> {
     object: &'a Value,
-    /// Where the object is, such as `spec.csi`. It is empty for the whole manifest.
+    /// The object's path in the manifest, such as `spec.csi`. It is empty for the manifest itself.
     path: String,
 }
 
@@ -34,12 +34,12 @@ impl<'a> Fields<'a> {
         })
     }
 
-    /// An error about the field `key`.
+    /// Creates an error about the field `key`.
     pub(super) fn error(&self, key: &str, reason: impl Into<String>) -> TranslateError {
         TranslateError::new(self.path_of(key), reason)
     }
 
-    /// An object inside this one.
+    /// Returns the nested object in the field `key`.
     pub(super) fn child(&self, key: &str) -> Result<Self> {
         Self::new(&self.object[key], &self.path_of(key))
     }
@@ -48,7 +48,8 @@ impl<'a> Fields<'a> {
         Option::deserialize(&self.object[key]).map_err(|error| self.error(key, error.to_string()))
     }
 
-    /// A string that translation splits or copies many times, and so may not be of any length.
+    /// Returns a string of limited length. Use it for strings that translation splits or copies
+    /// many times.
     pub(super) fn short_text(&self, key: &str) -> Result<Option<String>> {
         let text: Option<String> = self.optional(key)?;
         if text
@@ -60,23 +61,23 @@ impl<'a> Fields<'a> {
         Ok(text)
     }
 
-    /// A string that must be there, though it may be empty.
+    /// Returns a string that must be present, though it may be empty.
     pub(super) fn required(&self, key: &str) -> Result<String> {
         self.optional(key)?
             .ok_or_else(|| self.error(key, "it is missing"))
     }
 
-    /// A string, which is empty if absent.
+    /// Returns a string, or an empty one if the field is missing.
     pub(super) fn text(&self, key: &str) -> Result<String> {
         Ok(self.optional(key)?.unwrap_or_default())
     }
 
-    /// A boolean, which is false if absent.
+    /// Returns a boolean, or false if the field is missing.
     pub(super) fn flag(&self, key: &str) -> Result<bool> {
         Ok(self.optional(key)?.unwrap_or_default())
     }
 
-    /// A map of strings, which is empty if absent.
+    /// Returns a map of strings, or an empty one if the field is missing.
     pub(super) fn string_map(&self, key: &str) -> Result<StringMap> {
         let map = self.child(key)?;
         let mut strings = StringMap::new();
@@ -101,7 +102,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// Leaves out each field that has its zero value, as Go's `omitempty` does.
+/// Removes each field that has its zero value, as Go's `omitempty` does.
 pub(super) fn omit_empty(mut object: Value) -> Value {
     if let Value::Object(fields) = &mut object {
         fields.retain(|_, value| !is_empty(value));

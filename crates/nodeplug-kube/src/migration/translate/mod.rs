@@ -1,11 +1,12 @@
-//! In-tree volumes as CSI volumes, and back.
+//! Translates in-tree volumes to CSI volumes and back.
 //!
-//! The rules are those of Kubernetes' csi-translation-lib, which the comments here call
-//! *upstream*. Its oddities are kept, since a volume that gets another handle than Kubernetes
-//! gives it counts as another volume. Translation works on JSON, so that it keeps the fields that
-//! it does not know.
+//! The rules are those of Kubernetes' csi-translation-lib, which the comments here call *upstream*.
+//! Upstream's quirks are preserved, because a volume whose handle differs from the one that
+//! Kubernetes computes would count as a different volume. Translation works on JSON, so that
+//! unknown fields are preserved.
 //!
-//! This file finds what there is to translate in an object, and [`plugins`] has the rules.
+//! This file finds the parts of an object that need translation. The rules for each plugin are in
+//! [`plugins`].
 
 mod class;
 mod csi;
@@ -30,7 +31,7 @@ use volume::Volume;
 
 use super::plugin::InTreePlugin;
 
-/// Where Pods, workloads, CronJobs and PodTemplates keep a pod's volumes.
+/// The JSON pointers to the pod volumes in Pods, workloads, CronJobs and PodTemplates.
 pub const POD_VOLUMES: [&str; 4] = [
     "/spec/volumes",
     "/spec/template/spec/volumes",
@@ -38,15 +39,16 @@ pub const POD_VOLUMES: [&str; 4] = [
     "/template/spec/volumes",
 ];
 
-/// Translates a PersistentVolume, a StorageClass, or each inline volume of a Pod or a workload,
-/// which becomes a PersistentVolume. The result is empty if nothing in the object is migratable.
+/// Translates a PersistentVolume, a StorageClass, or the inline volumes of a Pod or a workload to
+/// CSI. Each inline volume becomes a PersistentVolume. The result is empty if nothing in the object
+/// is migratable.
 ///
-/// A typed object converts with `serde_json::to_value`. [`Translated`] has an example.
+/// Convert a typed object with `serde_json::to_value` first. See [`Translated`] for an example.
 ///
 /// # Errors
 ///
-/// An item is an error if a field is missing, is of the wrong type, or has a value that the driver
-/// cannot take, or if a volume has two sources. A pod's other volumes are still translated.
+/// An item is an error if a field is missing, has the wrong type, or has a value that the driver
+/// does not support, or if a volume has two sources. A pod's other volumes are still translated.
 pub fn manifest_to_csi(object: &Value) -> Vec<std::result::Result<Translated, TranslateError>> {
     match object["kind"].as_str() {
         Some("PersistentVolume") => match plugin_of(&object["spec"]) {
@@ -63,14 +65,16 @@ pub fn manifest_to_csi(object: &Value) -> Vec<std::result::Result<Translated, Tr
     }
 }
 
-/// Translates a PersistentVolume back to in-tree.
+/// Translates a CSI PersistentVolume back to in-tree.
 ///
-/// The result is `None` for any other object, and for a driver that replaces no plugin.
+/// Returns `None` for any other object, and for a volume whose driver does not replace an in-tree
+/// plugin.
 ///
 /// # Errors
 ///
-/// Fails if a field is missing or of the wrong type, if the handle is not of the driver's form, or
-/// if the node affinity's zones give no single region where the plugin needs one.
+/// Returns an error if a field is missing or has the wrong type, or if the handle is not in the
+/// driver's format. It is also an error if the plugin needs a region and the zones in the node
+/// affinity do not determine exactly one.
 pub fn manifest_to_in_tree(
     object: &Value,
 ) -> Option<std::result::Result<Translated, TranslateError>> {
@@ -81,8 +85,8 @@ pub fn manifest_to_in_tree(
     Some(volume_to_in_tree(plugin, object))
 }
 
-/// Fills in what a translated handle leaves unspecified, from the ID that the driver gives the
-/// node. Only GCE PD has such handles; any other is returned as it is.
+/// Fills in the unspecified parts of a translated handle from the driver's ID for the node. Only
+/// GCE PD has such handles. Any other handle is returned unchanged.
 ///
 /// ```
 /// use nodeplug_kube::migration::{InTreePlugin, TranslateError, repair_volume_handle};
@@ -96,7 +100,8 @@ pub fn manifest_to_in_tree(
 ///
 /// # Errors
 ///
-/// Fails for GCE PD if the handle is malformed, or if the node's ID is needed and is malformed.
+/// For GCE PD, returns an error if the handle is malformed, or if the node ID is needed and is
+/// malformed.
 pub fn repair_volume_handle(
     plugin: InTreePlugin,
     handle: &str,
@@ -105,7 +110,7 @@ pub fn repair_volume_handle(
     translator(plugin).repair_handle(handle, node_id)
 }
 
-/// The plugin whose source is set in a PV's spec, or in a pod's volume.
+/// Returns the migratable plugin whose source is set in a PV's spec or in a pod's volume.
 pub(crate) fn plugin_of(sources: &Value) -> Option<InTreePlugin> {
     InTreePlugin::find(|plugin| !sources[plugin.volume_field()].is_null())
 }
@@ -115,11 +120,12 @@ pub(crate) fn volume_to_csi(plugin: InTreePlugin, object: &Value) -> Result<Tran
     let mut volume = Volume::read(object)?;
     let source = only_source(plugin, &object["spec"], "spec")?;
     let csi = translator(plugin).to_csi(&source, &mut volume)?;
-    volume.warn_if(doubts::of_handle(plugin, &csi.handle));
+    volume.warn_if(doubts::check_handle(plugin, &csi.handle));
     Ok(volume.replace_source(plugin.volume_field(), "csi", csi.into_json(plugin.driver())))
 }
 
-/// Translates one volume of a pod in `namespace` into a PersistentVolume. Errors call it `path`.
+/// Translates an inline volume of a pod in `namespace` into a PersistentVolume. `path` is the
+/// volume's field path, for use in errors.
 pub(crate) fn inline_to_csi(
     plugin: InTreePlugin,
     inline: &Value,
@@ -135,7 +141,7 @@ pub(crate) fn inline_to_csi(
         }
         namespace => namespace,
     };
-    // The source follows the rules for a PV that has the volume's name and is claimed from the
+    // Translate the source as if it belonged to a PV that has the volume's name and a claim in the
     // pod's namespace.
     let mut volume = Volume::read(&json!({
         "metadata": {"name": name},
@@ -143,10 +149,10 @@ pub(crate) fn inline_to_csi(
     }))?;
     let translator = translator(plugin);
     let csi = translator.to_csi(&source, &mut volume)?;
-    volume.warn_if(doubts::of_handle(plugin, &csi.handle));
+    volume.warn_if(doubts::check_handle(plugin, &csi.handle));
     let inline = translator.inline_volume(plugin.driver(), &source, csi)?;
 
-    // As upstream's, the PV has no capacity and no node affinity.
+    // As in upstream, the PV has no capacity and no node affinity.
     let object = json!({
         "apiVersion": "v1",
         "kind": "PersistentVolume",
@@ -195,13 +201,14 @@ fn volume_to_in_tree(plugin: InTreePlugin, object: &Value) -> Result<Translated>
     Ok(volume.replace_source("csi", plugin.volume_field(), source))
 }
 
-/// The source of `plugin` in `sources`, provided that no CSI or other migratable source is set.
+/// Returns the source of `plugin` in `sources`, or an error if a CSI source or another migratable
+/// source is also set.
 fn only_source<'a>(plugin: InTreePlugin, sources: &'a Value, path: &str) -> Result<Fields<'a>> {
     let field = plugin.volume_field();
     let in_tree_fields = InTreePlugin::ALL.iter().map(|other| other.volume_field());
     for other in in_tree_fields.chain(["csi"]) {
         if other != field && !sources[other].is_null() {
-            let reason = format!("a volume has one source, and {field} is set too");
+            let reason = format!("a volume can have only one source, but {field} is also set");
             return Err(TranslateError::new(format!("{path}.{other}"), reason));
         }
     }

@@ -1,6 +1,6 @@
-//! Zones and regions, in a PV's labels and node affinity.
+//! Translates the zones and regions in a PV's labels and node affinity.
 //!
-//! An in-tree volume names them under Kubernetes' own keys, and a CSI volume under the keys of its
+//! An in-tree volume uses Kubernetes' own topology keys, and a CSI volume uses the keys of its
 //! driver.
 
 use std::collections::BTreeSet;
@@ -11,13 +11,13 @@ use serde_json::{Map, Value, json};
 use super::error::{Result, TranslateError};
 use super::fields::{Fields, StringMap};
 
-/// Joins the zones of a volume that spans several, in a label.
+/// Separates the zones in the label of a volume that spans several zones.
 pub(super) const ZONE_SEPARATOR: &str = "__";
 
-/// Each term may get a copy of every zone.
+/// The number of terms is limited because each term may get a copy of every zone.
 const MAX_TERMS: usize = 1000;
 
-/// The keys under which a zone and a region are named.
+/// The topology keys for a zone and a region.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Keys {
     pub(super) zone: &'static str,
@@ -35,7 +35,7 @@ pub(super) const BETA: Keys = Keys {
     region: "failure-domain.beta.kubernetes.io/region",
 };
 
-/// Gives the region of a zone, or `None` if the cloud has no zone of that form.
+/// Returns the region of a zone, or `None` if the zone name is not valid for the cloud.
 pub(super) type RegionRule = fn(&str) -> Option<String>;
 
 /// One condition on a node's labels, in a PV or in a StorageClass.
@@ -49,7 +49,7 @@ pub(super) struct Expression {
 }
 
 impl Expression {
-    /// An expression with no operator, as a StorageClass has them.
+    /// Creates an expression without an operator, which is the form that a StorageClass uses.
     pub(super) fn new(key: &str, values: Vec<String>) -> Self {
         Self {
             key: key.into(),
@@ -59,7 +59,7 @@ impl Expression {
     }
 }
 
-/// One term of a node affinity. A node must meet every expression of some term.
+/// One term of a node affinity. A node must match all expressions of at least one term.
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Term {
     #[serde(rename = "matchExpressions", skip_serializing_if = "Option::is_none")]
@@ -94,10 +94,10 @@ impl Term {
     }
 }
 
-/// Where a PV can be used.
+/// The labels and node affinity that determine where a PV can be used.
 #[derive(Debug)]
 pub(super) struct Topology {
-    /// Only those under the keys of [`GA`] and [`BETA`].
+    /// The PV's labels, limited to the keys in [`GA`] and [`BETA`].
     labels: StringMap,
     /// The terms of the required node affinity.
     terms: Vec<Term>,
@@ -110,7 +110,7 @@ impl Topology {
         if terms.len() > MAX_TERMS {
             return Err(affinity.error(
                 "nodeSelectorTerms",
-                format!("it has over {MAX_TERMS} terms"),
+                format!("it has more than {MAX_TERMS} terms"),
             ));
         }
         let all_labels = metadata.child("labels")?;
@@ -123,7 +123,7 @@ impl Topology {
         Ok(Self { labels, terms })
     }
 
-    /// Writes it into the PV that it was read from.
+    /// Writes the topology back into the PV that it was read from.
     pub(super) fn write(self, volume: &mut Value) {
         for (key, value) in self.labels {
             volume["metadata"]["labels"][key] = value.into();
@@ -133,7 +133,7 @@ impl Topology {
         }
     }
 
-    /// The value of a label, which is empty if absent.
+    /// Returns the value of a label, or an empty string if it is not set.
     pub(super) fn label(&self, key: &str) -> &str {
         self.labels.get(key).map_or("", String::as_str)
     }
@@ -144,10 +144,10 @@ impl Topology {
             .or_insert_with(|| value.into());
     }
 
-    /// Which of Kubernetes' keys this PV uses.
+    /// Returns the set of Kubernetes topology keys that this PV uses.
     ///
-    /// Upstream goes by the zone key alone, prefers the affinity to the labels, and in each prefers
-    /// GA to beta.
+    /// Upstream looks only at the zone key. It prefers the affinity to the labels, and within each
+    /// it prefers GA to beta.
     pub(super) fn keys_in_use(&self) -> Keys {
         for keys in [GA, BETA] {
             if self.terms.iter().any(|term| term.has_key(keys.zone)) {
@@ -162,7 +162,7 @@ impl Topology {
         GA
     }
 
-    /// What the affinity has under `key`, sorted and without repeats.
+    /// Returns the affinity's values for `key`, sorted and deduplicated.
     pub(super) fn values(&self, key: &str) -> Vec<String> {
         sorted_unique(self.terms.iter().flat_map(|term| term.values(key)))
     }
@@ -178,8 +178,8 @@ impl Topology {
         }
     }
 
-    /// Makes the affinity name under `driver_key` what it has under `key`. If it has nothing
-    /// there, the values come from the label `key`, through `split_label`. The label stays.
+    /// Renames `key` to `driver_key` in the affinity. If the affinity has no values for `key`, they
+    /// are taken from the label `key` and split with `split_label`. The label is kept.
     pub(super) fn key_to_csi(
         &mut self,
         key: &str,
@@ -209,14 +209,14 @@ impl Topology {
         self.key_to_csi(keys.zone, driver_key, |label| {
             label.split(ZONE_SEPARATOR).collect()
         });
-        // Upstream keeps the region in the affinity, and brings a beta key up to date.
+        // Upstream keeps the region in the affinity, and renames a beta key to the GA key.
         if !self.values(keys.region).is_empty() {
             self.rename(keys.region, GA.region);
         }
     }
 
-    /// The way back from [`Self::zones_to_csi`]. It also gives the PV the labels that an in-tree
-    /// plugin would have set. Regions are left alone if the plugin has no `region_rule`.
+    /// The inverse of [`Self::zones_to_csi`]. It also sets the labels that an in-tree plugin would
+    /// have set. Regions are left unchanged if the plugin has no `region_rule`.
     pub(super) fn zones_to_in_tree(
         &mut self,
         driver_key: &str,
@@ -234,7 +234,7 @@ impl Topology {
         Ok(())
     }
 
-    /// Gives each term that names no region the one that its zones lie in.
+    /// Adds the region of its zones to each term that does not specify a region.
     fn add_regions(&mut self, keys: Keys, rule: RegionRule) -> Result<()> {
         for term in &mut self.terms {
             if !term.has_key(keys.region) {
@@ -242,7 +242,7 @@ impl Topology {
                 term.require(keys.region, vec![region]);
             }
         }
-        // Terms may lie in different regions, and upstream then sets no label.
+        // If the terms are in different regions, upstream sets no label.
         if let [region] = self.values(keys.region).as_slice() {
             self.set_label_if_absent(keys.region, region);
         }
@@ -250,7 +250,8 @@ impl Topology {
     }
 }
 
-/// The one region that all `zones` lie in. Errors name `field`, which the zones come from.
+/// Returns the region that all `zones` are in. `field` is where the zones come from, for use in
+/// errors.
 pub(super) fn common_region<'a>(
     zones: impl Iterator<Item = &'a str>,
     rule: RegionRule,
@@ -265,12 +266,12 @@ pub(super) fn common_region<'a>(
         regions.insert(region);
     }
     if regions.len() > 1 {
-        let reason = format!("the zones lie in several regions: {regions:?}");
+        let reason = format!("the zones are in several regions: {regions:?}");
         return Err(TranslateError::new(field, reason));
     }
     regions
         .pop_first()
-        .ok_or_else(|| TranslateError::new(field, "a term names no zone, so its region is unknown"))
+        .ok_or_else(|| TranslateError::new(field, "a term has no zone, so its region is unknown"))
 }
 
 fn sorted_unique<'a>(values: impl Iterator<Item = &'a str>) -> Vec<String> {

@@ -6,7 +6,7 @@ use serde_json::Value;
 pub(super) const READ_ONLY_DROPPED: &str =
     "readOnly is dropped; set it on the pod's volume mount instead";
 
-/// A translated object, with warnings about what it lost on the way.
+/// A translated object, with warnings about anything that the translation lost.
 ///
 /// ```
 /// use nodeplug_kube::migration::{TranslateError, Translated, manifest_to_csi};
@@ -29,14 +29,15 @@ pub struct Translated {
 }
 
 impl Translated {
-    /// What was lost on the way, or was passed on though it cannot be meant. Kubernetes does the
-    /// same, silently.
+    /// Returns warnings about settings that were lost, and about values that were passed through
+    /// although they are clearly mistakes. Kubernetes translates the same way, but without
+    /// warnings.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 
-    /// Restores the `readOnly` that Kubernetes drops from a Portworx volume, and removes the warning
-    /// about it. Use this for an object that is to be created in place of the old one.
+    /// Restores the `readOnly` that Kubernetes drops from a Portworx volume, and removes the
+    /// warning about it. Use this for an object that will be created to replace the old one.
     #[must_use]
     pub fn keep_read_only(mut self) -> Self {
         if let Some(index) = self
@@ -50,13 +51,13 @@ impl Translated {
         self
     }
 
-    /// The volume's name in its pod, if it was an inline one.
+    /// Returns the volume's name in its pod, if it was an inline volume.
     #[doc(hidden)]
     pub fn inline_name(&self) -> Option<&str> {
         self.inline_name.as_deref()
     }
 
-    /// The PersistentVolume or StorageClass.
+    /// Returns the translated PersistentVolume or StorageClass.
     pub fn into_object(self) -> Value {
         self.object
     }

@@ -1,4 +1,4 @@
-//! A PersistentVolume while it is translated.
+//! The working copy of a PersistentVolume during translation.
 
 use serde_json::{Value, json};
 
@@ -11,18 +11,19 @@ pub(super) const READ_WRITE_ONCE: &str = "ReadWriteOnce";
 pub(super) const READ_ONLY_MANY: &str = "ReadOnlyMany";
 pub(super) const READ_WRITE_MANY: &str = "ReadWriteMany";
 
-/// A copy of a PersistentVolume, in which a translator changes what lies outside the source.
+/// A copy of a PersistentVolume, through which a translator changes the fields outside the volume
+/// source.
 pub(super) struct Volume {
     object: Value,
-    /// It goes back into the object at the end.
+    /// The topology is written back into the object when the translation finishes.
     pub(super) topology: Topology,
     warnings: Vec<String>,
 }
 
 impl Volume {
     pub(super) fn read(object: &Value) -> Result<Self> {
-        // serde_json panics on an assignment into anything but an object or null. So this and
-        // `Topology::read` check every part that is later assigned to.
+        // serde_json panics on an indexed assignment into anything but an object or null. So this
+        // function and `Topology::read` check the type of every part that is assigned to later.
         let root = Fields::new(object, "")?;
         let metadata = root.child("metadata")?;
         let spec = root.child("spec")?;
@@ -55,7 +56,7 @@ impl Volume {
         self.object["spec"]["accessModes"] = json!([mode]);
     }
 
-    /// Records something that the translation loses.
+    /// Adds a warning about something that the translation loses.
     pub(super) fn warn(&mut self, warning: impl Into<String>) {
         self.warnings.push(warning.into());
     }
@@ -68,7 +69,8 @@ impl Volume {
         self.warnings
     }
 
-    /// Ends the translation, with `source` under `new_field` of the spec in place of `old_field`.
+    /// Finishes the translation. In the spec, `old_field` is removed and `new_field` is set to
+    /// `source`.
     pub(super) fn replace_source(
         mut self,
         old_field: &str,

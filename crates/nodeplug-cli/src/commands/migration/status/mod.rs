@@ -1,4 +1,5 @@
-//! `nodeplug migration status`: how far each plugin is migrated, and which pods are at risk.
+//! `nodeplug migration status`: shows the migration state of each plugin, and which pods are at
+//! risk.
 
 mod render;
 mod report;
@@ -45,7 +46,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         ensure!(
             target >= current,
             CouldNotLook(format!(
-                "the cluster is at 1.{current}, so 1.{target} is no upgrade"
+                "the cluster is at 1.{current}, so 1.{target} is not an upgrade"
             ))
         );
         let classes = survey::provisioners(&client)

@@ -1,11 +1,11 @@
-//! The report of `migration status` as text.
+//! Renders the report of `migration status` as text.
 
 use super::report::{PluginReport, Report, Risk};
 use super::upgrade::{Break, Upgrade};
 use crate::terminal::output::{self, BAD, GOOD, WARN, counted, paint, paragraph};
 
-/// How many pods or nodes the text shows in one list. JSON has them all.
-const SHOWN: usize = 20;
+/// The maximum number of pods or nodes in one list of the text output. JSON output has no limit.
+const MAX_ROWS: usize = 20;
 
 pub(super) fn report(report: &Report<'_>) -> String {
     let mut sections = Vec::new();
@@ -17,7 +17,7 @@ pub(super) fn report(report: &Report<'_>) -> String {
     if !used.is_empty() {
         sections.push(counts(&used));
     } else if report.removed_plugins.is_empty() {
-        sections.push("No volume is of an in-tree plugin that is migrated or removed.\n".into());
+        sections.push("No volume uses a migratable or removed in-tree plugin.\n".into());
     }
 
     for plugin in report
@@ -27,13 +27,13 @@ pub(super) fn report(report: &Report<'_>) -> String {
     {
         let driver = plugin.driver;
         let text =
-            format!("These need {driver}, and `nodeplug migration route` says what is in the way:");
+            format!("These pods need {driver}. Run `nodeplug migration route` for the cause:");
         sections.push(labelled(BAD, "At risk.", &text) + &pods(&plugin.pods_at_risk));
     }
     for plugin in &report.removed_plugins {
         let (name, release, advice) = (plugin.plugin, &plugin.removed_in, &plugin.advice);
         let volumes = counted(plugin.volumes, "PV");
-        let text = format!("{name}, with {volumes} here, is gone from {release}; {advice}.");
+        let text = format!("{name} has {volumes} here, and is removed in {release}; {advice}.");
         sections.push(match &plugin.pods_at_risk[..] {
             [] => labelled(WARN, "Warning.", &text),
             risks => labelled(BAD, "At risk.", &text) + &pods(risks),
@@ -45,7 +45,7 @@ pub(super) fn report(report: &Report<'_>) -> String {
         let remark = if used.is_empty() {
             ""
         } else {
-            "The columns count nodes, and a driver that no pod needs may be missing."
+            "The columns count nodes. A driver may be missing where no pod needs it."
         };
         sections.push(labelled(GOOD, "No pod is at risk.", remark));
     }
@@ -83,13 +83,13 @@ fn counts(plugins: &[&PluginReport<'_>]) -> String {
 
 fn pods(risks: &[Risk<'_>]) -> String {
     let row = |risk: &Risk<'_>| [risk.pod, risk.node, risk.volume, risk.route].map(String::from);
-    let rows = risks.iter().take(SHOWN).map(row);
-    output::table(["POD", "NODE", "VOLUME", "ROUTE"], rows) + &the_rest(risks.len())
+    let rows = risks.iter().take(MAX_ROWS).map(row);
+    output::table(["POD", "NODE", "VOLUME", "ROUTE"], rows) + &truncation_note(risks.len())
 }
 
-fn the_rest(count: usize) -> String {
-    match count.checked_sub(SHOWN) {
-        Some(hidden @ 1..) => format!("and {hidden} more, which -o json lists\n"),
+fn truncation_note(count: usize) -> String {
+    match count.checked_sub(MAX_ROWS) {
+        Some(hidden @ 1..) => format!("and {hidden} more; use -o json to list them all\n"),
         _ => String::new(),
     }
 }
@@ -98,9 +98,9 @@ fn undrained(report: &Report<'_>) -> Option<String> {
     if report.undrained.is_empty() {
         return None;
     }
-    let text = "These were attached before their plugin was migrated, and CSI can neither unmount \
-                nor detach them. Drain each node:";
-    let rows = report.undrained.iter().take(SHOWN);
+    let text = "These volumes were attached before their plugin was migrated, so CSI can neither \
+                unmount nor detach them. Drain each node:";
+    let rows = report.undrained.iter().take(MAX_ROWS);
     let rows = rows.map(|one| {
         [
             one.node.to_owned(),
@@ -108,7 +108,7 @@ fn undrained(report: &Report<'_>) -> Option<String> {
         ]
     });
     let table = output::table(["NODE", "VOLUME"], rows);
-    Some(labelled(WARN, "Warning.", text) + &table + &the_rest(report.undrained.len()))
+    Some(labelled(WARN, "Warning.", text) + &table + &truncation_note(report.undrained.len()))
 }
 
 fn upgrade(upgrade: &Upgrade<'_>) -> Vec<String> {
@@ -122,14 +122,15 @@ fn upgrade(upgrade: &Upgrade<'_>) -> Vec<String> {
     for (driver, nodes) in &upgrade.nodes_without_driver {
         let (count, first) = (counted(nodes.len(), "node"), nodes.first().unwrap_or(&""));
         let text = format!(
-            "{driver} is missing on {count}, such as {first}. Install it wherever a drain may move \
-             the pods that need it."
+            "{driver} is missing on {count}, such as {first}. Install it on every node to which a \
+             drain may move the pods that need it."
         );
         sections.push(labelled(WARN, "Warning.", &text));
     }
     if !upgrade.breaks_anything() {
-        let verdict = format!("An upgrade to {release} breaks no in-tree volume that was seen.");
-        let remark = "That is each PV, each StorageClass, and the inline volumes of pods that are on a node.";
+        let verdict = format!("An upgrade to {release} breaks no in-tree volume that was checked.");
+        let remark = "The check covers all PVs, all StorageClasses, and the inline volumes of \
+                      scheduled pods.";
         sections.push(labelled(GOOD, &verdict, remark));
     }
     sections
@@ -149,7 +150,7 @@ fn breakage(release: &str, one: &Break<'_>) -> String {
         let names = one.storage_classes.join(", ");
         text += &paragraph(
             "",
-            &format!("These StorageClasses could make no volume: {names}"),
+            &format!("These StorageClasses could not provision volumes: {names}"),
         );
     }
     if !one.pods.is_empty() {

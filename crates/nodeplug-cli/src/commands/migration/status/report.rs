@@ -1,8 +1,8 @@
-//! What `migration status` has found. Its JSON keys may be added to, but never removed.
+//! The report of `migration status`. JSON keys may be added, but never removed.
 
 use std::collections::BTreeSet;
 
-use nodeplug_kube::migration::{Controller, InTreePlugin, RemovedPlugin, Stage, Standing};
+use nodeplug_kube::migration::{Controller, InTreePlugin, MigrationState, RemovedPlugin, Stage};
 use nodeplug_kube::survey::{Source, Survey, VolumeUse};
 use serde::Serialize;
 
@@ -12,7 +12,7 @@ use super::upgrade::Upgrade;
 #[serde(rename_all = "camelCase")]
 pub(super) struct Report<'a> {
     pub(super) plugins: Vec<PluginReport<'a>>,
-    /// Only those that a volume uses.
+    /// The removed plugins that at least one volume uses.
     pub(super) removed_plugins: Vec<RemovedReport<'a>>,
     pub(super) undrained: Vec<Undrained<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -29,12 +29,12 @@ pub(super) struct PluginReport<'a> {
     pub(super) volumes: usize,
     pub(super) volumes_at_risk: BTreeSet<&'a str>,
     pub(super) pods_at_risk: Vec<Risk<'a>>,
-    /// Whether a PersistentVolume or a pod has such a volume.
+    /// Whether any PersistentVolume or pod has a volume of this plugin.
     #[serde(skip)]
     pub(super) is_used: bool,
 }
 
-/// A plugin that this release or a later one does not have.
+/// The report for a plugin that is removed in this release or a later one.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct RemovedReport<'a> {
@@ -48,14 +48,15 @@ pub(super) struct RemovedReport<'a> {
     is_used: bool,
 }
 
-/// A volume that a node has under its in-tree name, though its plugin is migrated there.
+/// A volume that a Node's status lists under its in-tree name, although its plugin is migrated on
+/// that node.
 #[derive(Serialize)]
 pub(super) struct Undrained<'a> {
     pub(super) node: &'a str,
     pub(super) volume: &'a str,
 }
 
-/// The names of the nodes, by how one plugin's volumes are handled on them.
+/// Node names, grouped by the migration state of one plugin on each node.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Nodes<'a> {
@@ -65,7 +66,7 @@ pub(super) struct Nodes<'a> {
     pub(super) unknown: Vec<&'a str>,
 }
 
-/// A pod's volume that may not be attached or mounted on the pod's node.
+/// A pod's volume that might fail to attach or mount on the pod's node.
 #[derive(Serialize)]
 pub(super) struct Risk<'a> {
     pub(super) pod: &'a str,
@@ -143,7 +144,7 @@ impl<'a> RemovedReport<'a> {
             removed_in: format!("1.{}", plugin.removed_in()),
             volumes,
             pods_at_risk,
-            advice: plugin.way_out(),
+            advice: plugin.advice(),
             is_used,
         }
     }
@@ -154,9 +155,9 @@ impl<'a> PluginReport<'a> {
         let mut nodes = Nodes::default();
         for (name, node) in &survey.nodes {
             match controller.standing(plugin, node.csinode.as_ref()) {
-                Standing::InTree => nodes.in_tree.push(name),
-                Standing::Migrated => nodes.migrated.push(name),
-                Standing::DriverMissing => nodes.driver_missing.push(name),
+                MigrationState::InTree => nodes.in_tree.push(name),
+                MigrationState::Migrated => nodes.migrated.push(name),
+                MigrationState::DriverMissing => nodes.driver_missing.push(name),
                 _ => nodes.unknown.push(name),
             }
         }
@@ -169,8 +170,8 @@ impl<'a> PluginReport<'a> {
                 continue;
             }
             is_used = true;
-            let standing = controller.standing(plugin, survey.csinode(&used.node));
-            if let Some(route) = risky_route(standing, &used.source) {
+            let state = controller.standing(plugin, survey.csinode(&used.node));
+            if let Some(route) = risky_route(state, &used.source) {
                 pods_at_risk.push(Risk::new(used, route));
             }
         }
@@ -192,14 +193,14 @@ impl<'a> PluginReport<'a> {
     }
 }
 
-/// The route of an in-tree volume on a node, if that route puts its pod at risk.
-fn risky_route(standing: Standing, source: &Source) -> Option<&'static str> {
-    match (standing, source) {
+/// Returns the route of an in-tree volume on a node, if that route puts its pod at risk.
+fn risky_route(state: MigrationState, source: &Source) -> Option<&'static str> {
+    match (state, source) {
         // A volume that stays in-tree needs no translation.
-        (Standing::InTree, _) => None,
+        (MigrationState::InTree, _) => None,
         (_, Source::Untranslatable(_)) => Some("untranslatable"),
-        (Standing::Migrated, _) => None,
-        (Standing::DriverMissing, _) => Some("driver-missing"),
+        (MigrationState::Migrated, _) => None,
+        (MigrationState::DriverMissing, _) => Some("driver-missing"),
         _ => Some("unknown"),
     }
 }
@@ -209,19 +210,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sound_volume_is_at_risk_where_no_driver_is_known_to_serve_it() {
-        let route = |standing| risky_route(standing, &Source::InTree(InTreePlugin::AwsEbs));
-        assert_eq!(route(Standing::InTree), None);
-        assert_eq!(route(Standing::Migrated), None);
-        assert_eq!(route(Standing::DriverMissing), Some("driver-missing"));
-        assert_eq!(route(Standing::NotKnownYet), Some("unknown"));
+    fn a_valid_volume_is_at_risk_if_its_driver_is_missing_or_unknown() {
+        let route = |state| risky_route(state, &Source::InTree(InTreePlugin::AwsEbs));
+        assert_eq!(route(MigrationState::InTree), None);
+        assert_eq!(route(MigrationState::Migrated), None);
+        assert_eq!(route(MigrationState::DriverMissing), Some("driver-missing"));
+        assert_eq!(route(MigrationState::NotKnownYet), Some("unknown"));
     }
 
     #[test]
     fn an_untranslatable_volume_is_at_risk_unless_it_stays_in_tree() {
-        let route = |standing| risky_route(standing, &Source::Untranslatable(InTreePlugin::AwsEbs));
-        assert_eq!(route(Standing::InTree), None);
-        assert_eq!(route(Standing::Migrated), Some("untranslatable"));
-        assert_eq!(route(Standing::DriverMissing), Some("untranslatable"));
+        let route = |state| risky_route(state, &Source::Untranslatable(InTreePlugin::AwsEbs));
+        assert_eq!(route(MigrationState::InTree), None);
+        assert_eq!(route(MigrationState::Migrated), Some("untranslatable"));
+        assert_eq!(route(MigrationState::DriverMissing), Some("untranslatable"));
     }
 }

@@ -1,8 +1,8 @@
-//! What would break once the control plane and every kubelet run a later release.
+//! Determines what would break once the control plane and every kubelet run a later release.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeplug_kube::migration::{Controller, InTreePlugin, RemovedPlugin, Stage, Standing};
+use nodeplug_kube::migration::{Controller, InTreePlugin, MigrationState, RemovedPlugin, Stage};
 use nodeplug_kube::survey::Survey;
 use serde::Serialize;
 
@@ -13,30 +13,31 @@ use super::report::{PluginReport, RemovedReport, Risk};
 pub(super) struct Upgrade<'a> {
     pub(super) to: String,
     pub(super) breaks: Vec<Break<'a>>,
-    /// For each driver that a volume would need, the nodes that lack it. A drain may move a pod there.
+    /// For each driver that a volume would need, the nodes that do not have it. A drain may move a
+    /// pod to one of those nodes.
     pub(super) nodes_without_driver: BTreeMap<&'static str, Vec<&'a str>>,
 }
 
-/// What of one plugin would stop working.
+/// The objects of one plugin that would stop working.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Break<'a> {
     pub(super) plugin: &'static str,
-    /// `driver-missing`, `untranslatable` or `removed`.
+    /// One of `driver-missing`, `untranslatable` and `removed`.
     pub(super) route: &'static str,
     /// The driver to install first, if one would help.
     pub(super) install: Option<&'static str>,
-    /// The nodes whose pods need that driver, and that lack it.
+    /// The nodes that do not have that driver, although their pods need it.
     pub(super) nodes: BTreeSet<&'a str>,
     pub(super) pods: Vec<Risk<'a>>,
     /// How many PersistentVolumes no node could mount, whether or not a pod uses them.
     pub(super) volumes: usize,
-    /// The StorageClasses that could make no volume.
+    /// The StorageClasses that could no longer provision volumes.
     pub(super) storage_classes: Vec<String>,
     pub(super) advice: String,
 }
 
-/// The provisioner of each StorageClass, by the class's name.
+/// The provisioner of each StorageClass, keyed by class name.
 type Classes = BTreeMap<String, String>;
 
 impl<'a> Upgrade<'a> {
@@ -47,19 +48,26 @@ impl<'a> Upgrade<'a> {
 
         for &plugin in InTreePlugin::ALL {
             if controller.stage(plugin) != Stage::Off {
-                // A kubelet of that release lists the plugin as migrated, whatever today's does.
+                // A kubelet of that release lists the plugin as migrated, even if the current one
+                // does not.
                 controller = controller.with(plugin, Stage::Complete);
                 let report = PluginReport::new(plugin, &controller, survey);
                 if report.is_used && !report.nodes.driver_missing.is_empty() {
                     nodes_without_driver
                         .insert(plugin.driver(), report.nodes.driver_missing.clone());
                 }
-                breaks.extend(of_migrated(plugin, report, &controller, survey, classes));
+                breaks.extend(migrated_plugin_breaks(
+                    plugin,
+                    report,
+                    &controller,
+                    survey,
+                    classes,
+                ));
             }
         }
         for &plugin in RemovedPlugin::ALL {
             if controller.has_removed(plugin) {
-                breaks.push(of_removed(plugin, &controller, survey, classes));
+                breaks.push(removed_plugin_break(plugin, &controller, survey, classes));
             }
         }
 
@@ -78,7 +86,7 @@ impl<'a> Upgrade<'a> {
     }
 }
 
-fn of_migrated<'a>(
+fn migrated_plugin_breaks<'a>(
     plugin: InTreePlugin,
     report: PluginReport<'a>,
     controller: &Controller,
@@ -86,12 +94,12 @@ fn of_migrated<'a>(
     classes: &Classes,
 ) -> [Break<'a>; 2] {
     let is_untranslatable = |risk: &Risk<'_>| risk.route == "untranslatable";
-    let (malformed, sound): (Vec<_>, Vec<_>) =
+    let (malformed, valid): (Vec<_>, Vec<_>) =
         report.pods_at_risk.into_iter().partition(is_untranslatable);
 
     let lacks_driver =
-        |node: &&str| controller.standing(plugin, survey.csinode(node)) != Standing::Migrated;
-    let nodes = sound
+        |node: &&str| controller.standing(plugin, survey.csinode(node)) != MigrationState::Migrated;
+    let nodes = valid
         .iter()
         .chain(&malformed)
         .map(|risk| risk.node)
@@ -101,7 +109,7 @@ fn of_migrated<'a>(
         route: "driver-missing",
         install: Some(plugin.driver()),
         nodes: nodes.collect(),
-        pods: sound,
+        pods: valid,
         volumes: 0,
         storage_classes: Vec::new(),
         advice: format!("install {} first", plugin.driver()),
@@ -123,12 +131,12 @@ fn of_migrated<'a>(
             .copied()
             .unwrap_or(0),
         storage_classes: Vec::new(),
-        advice: "`nodeplug migration translate` names the field that has to be corrected".into(),
+        advice: "run `nodeplug migration translate` to see which field to correct".into(),
     };
     [missing, untranslatable]
 }
 
-fn of_removed<'a>(
+fn removed_plugin_break<'a>(
     plugin: RemovedPlugin,
     controller: &Controller,
     survey: &'a Survey,
@@ -144,9 +152,9 @@ fn of_removed<'a>(
         volumes: report.volumes,
         storage_classes: classes_of(plugin.name(), classes),
         advice: format!(
-            "it is gone from 1.{}, so {}",
+            "it is removed in 1.{}, so {}",
             plugin.removed_in(),
-            plugin.way_out()
+            plugin.advice()
         ),
     }
 }

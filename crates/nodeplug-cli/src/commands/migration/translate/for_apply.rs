@@ -1,6 +1,7 @@
-//! Turns a translation into objects that the API server takes as new ones.
+//! Converts a translation into objects that the API server accepts as new objects.
 //!
-//! The user deletes the old object next, so an object that is not safe to apply is refused.
+//! The user's next step is to delete the old object, so any object that is not safe to apply is
+//! rejected.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -15,21 +16,22 @@ use super::source_fields;
 use super::zone_affinity::ZoneAffinity;
 use crate::flags;
 
-/// What of an object's metadata is its author's. The rest is set by the server or by controllers.
+/// The metadata fields that an object's author sets. The others are set by the API server or by
+/// controllers.
 const KEPT_METADATA: [&str; 4] = ["name", "labels", "annotations", "ownerReferences"];
-/// These describe the old object.
+/// Annotations that describe the old object, and so are removed.
 const STALE_ANNOTATIONS: [&str; 2] = [
     "kubectl.kubernetes.io/last-applied-configuration",
     "pv.kubernetes.io/migrated-to",
 ];
-/// A volume is deleted by the provisioner that this names.
+/// This annotation names the provisioner that is responsible for deleting the volume.
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 const GCE_DRIVER: &str = "pd.csi.storage.gke.io";
 
-/// The flags that go with `--for-apply`.
+/// The flags that require `--for-apply`.
 #[derive(Debug, Clone, clap::Args)]
 pub(super) struct Flags {
-    /// The claim and the capacity for an inline volume, such as data=web-data:10Gi; repeat it for more
+    /// The claim name and size for an inline volume, such as data=web-data:10Gi; can be repeated
     #[arg(long, value_name = "VOLUME=CLAIM:SIZE", requires = "for_apply")]
     claim: Vec<ClaimFlag>,
     /// The project of GCE disks, which an in-tree volume does not record
@@ -43,19 +45,19 @@ pub(super) struct Flags {
 fn gce_name(text: &str) -> Result<String, &'static str> {
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.:".contains(c);
     if text.is_empty() || !text.chars().all(is_allowed) {
-        return Err("give the bare name in lower case, such as my-project or us-east1-b");
+        return Err("expected a plain lower-case name, such as my-project or us-east1-b");
     }
     Ok(text.into())
 }
 
 fn gce_zone(text: &str) -> Result<String, &'static str> {
     if text.split('-').filter(|part| !part.is_empty()).count() < 3 {
-        return Err("give a zone such as us-east1-b, and not a region such as us-east1");
+        return Err("expected a zone such as us-east1-b, not a region such as us-east1");
     }
     gce_name(text)
 }
 
-/// One `--claim`.
+/// The value of one `--claim` flag.
 #[derive(Debug, Clone)]
 struct ClaimFlag {
     volume: String,
@@ -67,15 +69,15 @@ impl FromStr for ClaimFlag {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let form = "write it as VOLUME=CLAIM:SIZE, such as data=web-data:10Gi";
+        let form = "expected VOLUME=CLAIM:SIZE, such as data=web-data:10Gi";
         let (volume, rest) = text.split_once('=').ok_or(form)?;
         let (claim, size) = rest.split_once(':').ok_or(form)?;
         if !is_object_name(claim) {
-            return Err("name the claim with lower-case letters, digits, - and .");
+            return Err("the claim name may contain only lower-case letters, digits, - and .");
         }
         let bytes = flags::size(size)?;
         if bytes < 1 << 20 {
-            return Err("give the size with its unit, such as 10Gi");
+            return Err("specify the size with its unit, such as 10Gi");
         }
         Ok(Self {
             volume: volume.into(),
@@ -85,12 +87,12 @@ impl FromStr for ClaimFlag {
     }
 }
 
-/// Claims and volumes are named by the same rule as nodes.
+/// Claim and volume names follow the same rule as node names.
 fn is_object_name(name: &str) -> bool {
     check_node_name(name).is_ok()
 }
 
-/// As Kubernetes writes a number of bytes.
+/// Formats a number of bytes as a Kubernetes quantity.
 fn quantity(bytes: u64) -> String {
     for (suffix, shift) in [("Ti", 40), ("Gi", 30), ("Mi", 20)] {
         if bytes.trailing_zeros() >= shift {
@@ -102,7 +104,7 @@ fn quantity(bytes: u64) -> String {
 
 pub(super) struct ForApply {
     flags: Flags,
-    /// The names of the inline volumes that have had their claim.
+    /// The names of the inline volumes that have been converted to a claim.
     converted: BTreeSet<String>,
 }
 
@@ -114,7 +116,7 @@ impl ForApply {
         }
     }
 
-    /// The volumes that a `--claim` names, and that have not come.
+    /// Returns the volume names from `--claim` flags that matched no volume in the input.
     pub(super) fn unused_claims(&self) -> impl Iterator<Item = &String> {
         let volumes = self.flags.claim.iter().map(|flag| &flag.volume);
         volumes.filter(|volume| !self.converted.contains(*volume))
@@ -126,12 +128,12 @@ impl ForApply {
         original: &Value,
     ) -> anyhow::Result<Vec<Value>> {
         if let Some(field) = source_fields::first_unknown(&original["spec"]) {
-            bail!("{field}: there is no such field, so it would be lost; correct or remove it");
+            bail!("{field}: unknown field, which would be lost; correct or remove it");
         }
         let translated = translated.keep_read_only();
         ensure!(
             translated.warnings().is_empty(),
-            "it cannot be converted as it is: {}. Save the object to a file, correct or remove \
+            "it cannot be converted unchanged: {}. Save the object to a file, correct or remove \
              that setting there, and translate the file",
             translated.warnings().join("; ")
         );
@@ -145,9 +147,9 @@ impl ForApply {
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
         ensure!(
             is_object_name(name),
-            "metadata.name: {name:?} cannot name an object; correct it"
+            "metadata.name: {name:?} is not a valid object name; correct it"
         );
-        make_new(&mut object);
+        strip_server_fields(&mut object);
         if object["kind"] == "StorageClass" {
             deduplicate_topologies(&mut object);
         } else {
@@ -156,8 +158,11 @@ impl ForApply {
         Ok(vec![object])
     }
 
-    /// Kubernetes fills these parts in from the node at each attach, but only for an in-tree
-    /// volume. The driver would have to guess them, and may find another disk of the same name.
+    /// Fills in the project and zone of a GCE volume handle.
+    ///
+    /// Kubernetes fills these in from the node on each attach, but only for an in-tree volume. For
+    /// a CSI volume the driver would have to guess them, and might find another disk with the same
+    /// name.
     fn complete_gce_handle(&self, volume: &mut Value) -> anyhow::Result<()> {
         if volume["spec"]["csi"]["driver"] != GCE_DRIVER {
             return Ok(());
@@ -176,7 +181,7 @@ impl ForApply {
                 continue;
             }
             let Some(value) = value else {
-                bail!("the volume does not record its disk's {part}; give it as --gce-{part}");
+                bail!("the volume does not record its disk's {part}; specify it with --gce-{part}");
             };
             *handle = handle.replacen(&unspecified, &format!("{part}s/{value}/"), 1);
         }
@@ -184,8 +189,8 @@ impl ForApply {
         if let ["projects", _, "zones", zone, ..] = Vec::from_iter(handle.split('/'))[..] {
             ensure!(
                 affinity.allows(zone),
-                "spec.nodeAffinity: it excludes the zone {zone}, which --gce-zone or the volume's \
-                 zone label gives for the disk; correct the one that is wrong"
+                "spec.nodeAffinity: it excludes the disk's zone {zone}, which comes from \
+                 --gce-zone or the volume's zone label; correct whichever is wrong"
             );
         }
         Ok(())
@@ -198,29 +203,29 @@ impl ForApply {
         owner: &Value,
     ) -> anyhow::Result<Vec<Value>> {
         let Some(flag) = self.flags.claim.iter().find(|flag| flag.volume == name) else {
-            bail!("the volume {name} needs a claim and a capacity; give --claim {name}=CLAIM:SIZE");
+            bail!("the volume {name} needs a claim and a capacity; add --claim {name}=CLAIM:SIZE");
         };
         ensure!(
             self.converted.insert(name.to_owned()),
-            "an earlier object has a volume named {name} too; convert one workload at a time"
+            "an earlier object also has a volume named {name}; convert one workload at a time"
         );
         let shares_claim = |other: &ClaimFlag| other.claim == flag.claim && other.volume != name;
         ensure!(
             !self.flags.claim.iter().any(shares_claim),
-            "the claim {} is given for two volumes; give each its own",
+            "the claim {} is specified for two volumes; use a separate claim for each",
             flag.claim
         );
         let namespace = owner["metadata"]["namespace"].as_str().unwrap_or_default();
         ensure!(
             !namespace.is_empty(),
-            "metadata.namespace: it is missing, so the disk could go to a claim in the wrong \
-             namespace; add it"
+            "metadata.namespace: it is missing, so the disk could be bound to a claim in the \
+             wrong namespace; add it"
         );
-        // A namespace has no dot, so no two claims give the same name.
+        // A namespace cannot contain a dot, so different claims always get different volume names.
         let volume_name = format!("{namespace}.{}", flag.claim);
         ensure!(
             is_object_name(&volume_name),
-            "{volume_name:?} cannot name a PersistentVolume"
+            "{volume_name:?} is not a valid PersistentVolume name"
         );
 
         volume["metadata"]["name"] = json!(volume_name);
@@ -228,7 +233,7 @@ impl ForApply {
         spec["capacity"] = json!({"storage": flag.size});
         spec["claimRef"] = json!({"namespace": namespace, "name": flag.claim});
         spec["persistentVolumeReclaimPolicy"] = json!("Retain");
-        // For a claim, the kubelet takes `readOnly` from the pod and ignores the volume's own.
+        // For a claim, the kubelet reads `readOnly` from the pod and ignores the PV's own setting.
         if spec["csi"]["readOnly"] == true {
             spec["mountOptions"] = json!(["ro"]);
         }
@@ -240,7 +245,7 @@ impl ForApply {
             "spec": {
                 "accessModes": spec["accessModes"],
                 "resources": {"requests": {"storage": flag.size}},
-                // With none, it would get the default class, and not match the volume.
+                // Without this, the claim would get the default class and not match the volume.
                 "storageClassName": "",
                 "volumeName": volume_name,
             },
@@ -253,7 +258,7 @@ fn fields_at<'a>(object: &'a mut Value, pointer: &str) -> Option<&'a mut Map<Str
     object.pointer_mut(pointer)?.as_object_mut()
 }
 
-fn make_new(object: &mut Value) {
+fn strip_server_fields(object: &mut Value) {
     if let Some(fields) = object.as_object_mut() {
         fields.remove("status");
     }
@@ -271,7 +276,7 @@ fn keep_binding_and_data(volume: &mut Value) -> anyhow::Result<()> {
         "spec.capacity.storage: it is missing"
     );
 
-    // The claim's UID stays, so that no other claim of that name can take the volume.
+    // Keep the claim's UID, so that no other claim with the same name can bind the volume.
     if let Some(claim) = fields_at(volume, "/spec/claimRef") {
         claim.remove("resourceVersion");
     }
@@ -302,8 +307,9 @@ fn items_at<'a>(object: &'a mut Value, key: &str) -> Option<&'a mut Vec<Value>> 
     object.get_mut(key)?.as_array_mut()
 }
 
-/// Returns `object` without the spaces in a StorageClass's list of zones. The in-tree plugins
-/// trimmed them, but upstream's translation keeps them, and no node would match such a zone.
+/// Returns `object` with the spaces removed from a StorageClass's list of zones. The in-tree
+/// plugins trimmed those spaces, but upstream's translation keeps them, and no node would match
+/// such a zone.
 pub(super) fn with_trimmed_zones(object: &Value) -> Cow<'_, Value> {
     if object["kind"] != "StorageClass" {
         return Cow::Borrowed(object);
@@ -319,7 +325,8 @@ pub(super) fn with_trimmed_zones(object: &Value) -> Cow<'_, Value> {
     Cow::Owned(class)
 }
 
-/// Upstream's translation never reaches the API server, which takes no repeated value or expression.
+/// Removes duplicate values and expressions, which the API server rejects. Upstream can leave them
+/// in, because its translation is never sent to the API server.
 fn deduplicate_topologies(class: &mut Value) {
     for term in items_at(class, "allowedTopologies").into_iter().flatten() {
         let Some(expressions) = items_at(term, "matchLabelExpressions") else {
@@ -329,13 +336,13 @@ fn deduplicate_topologies(class: &mut Value) {
             .iter_mut()
             .filter_map(|one| items_at(one, "values"))
         {
-            remove_repeats(values);
+            remove_duplicates(values);
         }
-        remove_repeats(expressions);
+        remove_duplicates(expressions);
     }
 }
 
-fn remove_repeats(values: &mut Vec<Value>) {
+fn remove_duplicates(values: &mut Vec<Value>) {
     let mut seen = BTreeSet::new();
     values.retain(|value| seen.insert(value.to_string()));
 }

@@ -1,4 +1,4 @@
-//! `nodeplug migration translate`: translates the manifests in files, with no cluster.
+//! `nodeplug migration translate`: translates manifests from files. It needs no cluster.
 
 mod for_apply;
 mod printer;
@@ -26,10 +26,10 @@ const PROCEDURE: &str = "\"Converting a volume\" in docs/migration.md";
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("format", |arg| arg.default_value("yaml")))]
 pub(crate) struct Args {
-    /// What to translate to
+    /// The form to translate to
     #[arg(long)]
     to: Direction,
-    /// Give objects that can be created in place of the old ones: see docs/migration.md
+    /// Print objects that can be created to replace the old ones; see docs/migration.md
     #[arg(long)]
     for_apply: bool,
     #[command(flatten)]
@@ -50,13 +50,13 @@ enum Direction {
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     ensure!(
         !args.for_apply || args.to == Direction::Csi,
-        CouldNotLook("--for-apply goes only with --to csi".into())
+        CouldNotLook("--for-apply requires --to csi".into())
     );
     let mut job = Job {
         direction: args.to,
         for_apply: args.for_apply.then(|| ForApply::new(&args.for_apply_flags)),
         printer: Printer::new(args.output.format),
-        left_out: 0,
+        skipped: 0,
         exit_status: 0,
     };
     for argument in &args.files {
@@ -70,14 +70,15 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     job.finish()
 }
 
-/// Objects, warnings and errors are printed as they come. A method fails only if printing does.
+/// The state of one run. Objects, warnings and errors are printed as they occur, so the methods
+/// return an error only if printing fails.
 struct Job {
     direction: Direction,
     for_apply: Option<ForApply>,
     printer: Printer,
     /// How many objects had no in-tree volume.
-    left_out: usize,
-    /// The highest of any error so far.
+    skipped: usize,
+    /// The highest exit status of any error so far.
     exit_status: u8,
 }
 
@@ -110,13 +111,13 @@ impl Job {
             Direction::InTree => (Vec::from_iter(manifest_to_in_tree(object)), Vec::new()),
         };
         if translations.is_empty() && untranslated.is_empty() {
-            self.left_out += 1;
+            self.skipped += 1;
             return Ok(());
         }
 
         let subject = format!("{file}: {}", name_of(object));
         if self.for_apply.is_some() {
-            // The next step of the procedure deletes the object, so it has to stop here.
+            // The next step of the procedure deletes the object, so this must be an error.
             for reason in untranslated {
                 self.report(anyhow!(reason), &subject);
             }
@@ -135,7 +136,7 @@ impl Job {
         Ok(())
     }
 
-    /// What to print for one translation of `original`.
+    /// Returns the objects to print for one translation of `original`.
     fn objects_for(
         &mut self,
         translated: Translated,
@@ -162,36 +163,39 @@ impl Job {
         }
         if for_apply.is_some() && self.printer.is_empty() && self.exit_status == 0 {
             let error = anyhow!(
-                "nothing here can be converted, so delete nothing; it may be converted already"
+                "the input has nothing to convert, so do not delete anything; it may already be \
+                 converted"
             );
             self.report(error, "--for-apply");
         }
-        // After nothing but errors, an empty list would pass for an answer.
+        // If there were only errors, do not print an empty list, which would look like a valid
+        // result.
         if !self.printer.is_empty() || self.exit_status == 0 {
             self.printer.finish()?;
         }
 
-        if self.left_out > 0 {
-            let objects = output::counted(self.left_out, "object");
-            output::note(&format!("left out {objects} with nothing to translate"));
+        if self.skipped > 0 {
+            let objects = output::counted(self.skipped, "object");
+            output::note(&format!("skipped {objects} with nothing to translate"));
         }
         if for_apply.is_none() && !self.printer.is_empty() {
             output::note(&format!(
-                "this shows how Kubernetes sees the volumes, and cannot be applied over their objects. \
-                 Do not force it: `kubectl replace --force` can delete a disk. Follow {PROCEDURE}"
+                "this output shows how Kubernetes sees the volumes, and cannot be applied over the \
+                 existing objects. Do not force it: `kubectl replace --force` can delete a disk. \
+                 Follow {PROCEDURE}"
             ));
         }
         Ok(self.exit_status.into())
     }
 }
 
-/// Such as `PersistentVolume disk`.
+/// Returns an object's kind and name for messages, such as `PersistentVolume disk`.
 fn name_of(object: &Value) -> String {
     let kind = object["kind"].as_str().unwrap_or_default();
     let name = object["metadata"]["name"]
         .as_str()
         .unwrap_or("with no name");
-    // No real one is longer, and it is repeated in each message.
+    // Truncate both, since they are repeated in each message. No real kind or name is longer.
     format!("{kind:.63} {name:.253}")
 }
 

@@ -1,4 +1,5 @@
-//! Prints objects as they come: one by itself, and several as a `List`.
+//! Prints objects as they are produced. A single object is printed on its own, and several are
+//! printed as a `List`.
 
 use serde_json::{Value, json};
 
@@ -11,7 +12,7 @@ pub(super) struct Printer {
 
 enum State {
     Empty,
-    /// It is held back until it is known to be the only one.
+    /// The first object is buffered until it is known whether more follow.
     First(Value),
     InList,
 }
@@ -19,7 +20,7 @@ enum State {
 impl Printer {
     pub(super) fn new(format: Format) -> Self {
         Self {
-            // A manifest has no form as a table, so that gives YAML too.
+            // A manifest cannot be shown as a table, so the table format prints YAML too.
             is_json: matches!(format, Format::Json),
             state: State::Empty,
         }
@@ -64,7 +65,7 @@ impl Printer {
             let item = textwrap::indent(&format!("{object:#}"), "    ");
             return print_data(&format!("{json_separator}{item}"));
         }
-        // Sequences of one item each, joined, are one sequence.
+        // Concatenated one-item YAML sequences form a single sequence.
         print_data(&output::yaml(&[object])?)
     }
 

@@ -1,9 +1,9 @@
-//! Finds misspelt fields in the in-tree sources of a manifest. A translation ignores them, so a
-//! volume with `readonly: true` would become writable.
+//! Finds misspelled fields in the in-tree volume sources of a manifest. Translation ignores such
+//! fields, so a volume with `readonly: true` would become writable.
 
 use serde_json::Value;
 
-/// The fields of each source, apart from `readOnly`, which all have.
+/// The fields of each volume source, except for `readOnly`, which all sources have.
 const SOURCES: [(&str, &[&str]); 7] = [
     ("awsElasticBlockStore", &["volumeID", "fsType", "partition"]),
     (
@@ -25,7 +25,7 @@ const SOURCES: [(&str, &[&str]); 7] = [
     ),
 ];
 
-/// The first unknown field of a source at any depth of `spec`, as `SOURCE.FIELD`.
+/// Returns the first unknown field of a volume source at any depth of `spec`, as `SOURCE.FIELD`.
 pub(super) fn first_unknown(spec: &Value) -> Option<String> {
     if let Value::Array(items) = spec {
         return items.iter().find_map(first_unknown);

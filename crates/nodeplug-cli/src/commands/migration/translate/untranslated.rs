@@ -1,14 +1,15 @@
-//! Finds the in-tree volumes in an object that get no translation, at any depth.
+//! Finds the in-tree volumes, at any depth of an object, that are not translated.
 
 use nodeplug_kube::migration::{InTreePlugin, POD_VOLUMES, RemovedPlugin};
 use serde_json::Value;
 
 use super::name_of;
 
-/// An object that has more is no real one, and each warning repeats its path.
+/// No real object has more volumes than this. The limit bounds memory, since each warning repeats
+/// its path.
 const MAX_WARNINGS: usize = 1000;
 
-/// A warning for each, with its place and the reason.
+/// Returns a warning for each untranslated volume, with its location and the reason.
 pub(super) fn find(object: &Value) -> Vec<String> {
     let mut search = Search {
         top: object,
@@ -21,7 +22,7 @@ pub(super) fn find(object: &Value) -> Vec<String> {
 
 struct Search<'a> {
     top: &'a Value,
-    /// From the top to the value that is being visited.
+    /// The path from the top-level object to the value that is being visited.
     path: Vec<Step<'a>>,
     warnings: Vec<String>,
 }
@@ -38,12 +39,13 @@ enum Plugin {
 }
 
 impl<'a> Search<'a> {
-    /// `wrapped` is the nearest object around `value` that is not the top one.
-    fn visit(&mut self, value: &'a Value, mut wrapped: Option<&'a Value>) {
+    /// `enclosing` is the nearest Kubernetes object that contains `value`, not counting the
+    /// top-level object.
+    fn visit(&mut self, value: &'a Value, mut enclosing: Option<&'a Value>) {
         match value {
             Value::Array(items) => {
                 for (index, item) in items.iter().enumerate() {
-                    self.descend(Step::Index(index), item, wrapped);
+                    self.descend(Step::Index(index), item, enclosing);
                 }
             }
             Value::Object(fields) => {
@@ -51,26 +53,27 @@ impl<'a> Search<'a> {
                     && value["kind"].is_string()
                     && value["metadata"].is_object()
                 {
-                    wrapped = Some(value);
+                    enclosing = Some(value);
                 }
                 if let Some(plugin) = self.plugin_in(value) {
-                    self.note(&plugin, wrapped);
+                    self.add_warning(&plugin, enclosing);
                 }
                 for (key, field) in fields {
-                    self.descend(Step::Key(key), field, wrapped);
+                    self.descend(Step::Key(key), field, enclosing);
                 }
             }
             _ => {}
         }
     }
 
-    fn descend(&mut self, step: Step<'a>, value: &'a Value, wrapped: Option<&'a Value>) {
+    fn descend(&mut self, step: Step<'a>, value: &'a Value, enclosing: Option<&'a Value>) {
         self.path.push(step);
-        self.visit(value, wrapped);
+        self.visit(value, enclosing);
         self.path.pop();
     }
 
-    /// Of a StorageClass, the spec of a PersistentVolume, or a pod's volume.
+    /// Returns the in-tree plugin of `value`, if it is a StorageClass, the spec of a
+    /// PersistentVolume, or a pod's volume.
     fn plugin_in(&self, value: &Value) -> Option<Plugin> {
         let is_volume = value["name"].is_string() || self.path.last() == Some(&Step::Key("spec"));
         let is_class = value["kind"] == "StorageClass";
@@ -90,20 +93,20 @@ impl<'a> Search<'a> {
             .map(Plugin::Removed)
     }
 
-    fn note(&mut self, plugin: &Plugin, wrapped: Option<&Value>) {
+    fn add_warning(&mut self, plugin: &Plugin, enclosing: Option<&Value>) {
         let reason = match plugin {
             Plugin::Removed(plugin) => format!(
-                "{plugin} has no translation, and is gone from 1.{}; {}",
+                "{plugin} has no translation, and is removed in 1.{}; {}",
                 plugin.removed_in(),
-                plugin.way_out()
+                plugin.advice()
             ),
             Plugin::Migratable if self.is_translated_here() => return,
-            Plugin::Migratable if wrapped.is_some() => {
-                "it is inside another object; render that first, or give this one by itself".into()
+            Plugin::Migratable if enclosing.is_some() => {
+                "it is inside another object; render that object first, or pass this one separately"
+                    .into()
             }
             Plugin::Migratable => {
-                "Kubernetes' own types keep no volume there; translate the pod that comes of it"
-                    .into()
+                "no built-in Kubernetes type has a volume there; translate the resulting pod".into()
             }
         };
 
@@ -114,13 +117,13 @@ impl<'a> Search<'a> {
             return;
         }
 
-        let mut place = self.path_text();
-        if let Some(object) = wrapped {
-            place = format!("{} at {place}", name_of(object));
+        let mut location = self.path_text();
+        if let Some(object) = enclosing {
+            location = format!("{} at {location}", name_of(object));
         }
-        let place = if place.is_empty() { "it" } else { &place };
+        let location = if location.is_empty() { "it" } else { &location };
         self.warnings
-            .push(format!("{place} is not translated: {reason}"));
+            .push(format!("{location} is not translated: {reason}"));
     }
 
     fn is_translated_here(&self) -> bool {

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-/// A node has the same value for all of these labels.
+/// The zone labels. A node has the same value for all of them.
 const ZONE_KEYS: [&str; 3] = [
     "topology.gke.io/zone",
     "topology.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/zone",
 ];
 
-/// The expressions on zones in each term. A node has to match all expressions of one term.
+/// The zone expressions of each affinity term. A node must match all expressions of at least one
+/// term.
 pub(super) struct ZoneAffinity(Vec<Vec<Value>>);
 
 impl ZoneAffinity {
@@ -37,7 +38,7 @@ impl ZoneAffinity {
         self.0.is_empty() || self.0.iter().any(|term| term.iter().all(matches))
     }
 
-    /// The zone, if the affinity allows exactly one.
+    /// Returns the zone if the affinity allows exactly one.
     pub(super) fn only_zone(&self) -> Option<&str> {
         let mut zones = BTreeSet::new();
         for term in &self.0 {

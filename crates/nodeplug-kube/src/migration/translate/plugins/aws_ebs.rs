@@ -19,7 +19,7 @@ impl Translator for AwsEbs {
         volume.topology.zones_to_csi(ZONE_KEY);
         let partition: i32 = source.optional("partition")?.unwrap_or(0);
         let mut csi = CsiSource::for_disk(source, handle)?;
-        // Upstream writes "0" for the whole disk here, and an empty value for GCE PD.
+        // For a whole disk, upstream writes "0" here but an empty value for GCE PD.
         csi.set_attribute("partition", partition.to_string());
         Ok(csi)
     }
@@ -28,14 +28,14 @@ impl Translator for AwsEbs {
         volume
             .topology
             .zones_to_in_tree(ZONE_KEY, Some(region_of))?;
-        // Upstream refuses an empty partition here, and takes one for GCE PD.
+        // Upstream rejects an empty partition here, although it accepts one for GCE PD.
         csi.to_in_tree_disk("volumeID", &csi.handle, csi.attribute("partition"))
     }
 
     fn class_to_csi(&self, class: &mut Class) -> Result<()> {
         class.rename_fs_type();
-        // The in-tree plugin raised too few IOPS to the least that AWS takes, and the driver does
-        // so only if asked.
+        // The in-tree plugin raised an IOPS value that was too low to the AWS minimum. The driver
+        // does that only if this parameter is set.
         if class.has_parameter("iopspergb") {
             class.set_parameter("allowautoiopspergbincrease", "true");
         }
@@ -43,10 +43,10 @@ impl Translator for AwsEbs {
     }
 }
 
-/// The `vol-ID` of `aws://ZONE/vol-ID`, where the zone may be empty.
+/// Extracts `vol-ID` from `aws://ZONE/vol-ID`, where the zone may be empty.
 fn handle_of(id: &str) -> Option<String> {
     let Some(url) = id.strip_prefix("aws://") else {
-        // Upstream takes any other ID unchecked.
+        // Upstream accepts any other ID without checking it.
         return Some(id.into());
     };
     let path = url_path(url)?;
@@ -57,10 +57,10 @@ fn handle_of(id: &str) -> Option<String> {
     Some(handle.into())
 }
 
-/// The decoded path of a URL whose scheme has been taken off.
+/// Returns the decoded path of a URL whose scheme has been stripped.
 ///
-/// Upstream uses Go's `url.Parse`, which leaves out a query and a fragment, and refuses a space in
-/// the host, a port that is no number and a broken escape.
+/// Upstream uses Go's `url.Parse`, which drops the query and the fragment. It rejects a space in
+/// the host, a non-numeric port and an invalid escape.
 fn url_path(url: &str) -> Option<String> {
     let without_query = url.split(['?', '#']).next()?;
     let (host, path) = without_query.split_once('/')?;
@@ -78,11 +78,12 @@ fn url_path(url: &str) -> Option<String> {
     Some(path.into_owned())
 }
 
-/// Upstream tells the types of zone apart by how many parts the name has.
+/// Returns the region of a zone. Upstream distinguishes the types of zone by the number of parts in
+/// the name.
 fn region_of(zone: &str) -> Option<String> {
     let parts: Vec<_> = zone.split('-').collect();
     match parts.len() {
-        // `us-east-1a` and `us-gov-west-1b` lose their letter.
+        // For `us-east-1a` and `us-gov-west-1b`, drop the final letter.
         3 | 4 if parts.last()?.len() == 2 => zone.get(..zone.len() - 1).map(String::from),
         // A local zone such as `us-west-2-lax-1a`, or a Wavelength zone, starts with its region.
         5 | 7 => Some(parts[..3].join("-")),

@@ -1,4 +1,4 @@
-//! Azure Disk. Upstream translates the topology of a StorageClass, and leaves that of a PV alone.
+//! Azure Disk. Upstream translates the topology of a StorageClass, but not that of a PV.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use crate::migration::translate::error::TranslateError;
 use crate::migration::translate::volume::READ_WRITE_ONCE;
 
 const ZONE_KEY: &str = "topology.disk.csi.azure.com/zone";
-/// The only kind of disk that the driver takes.
+/// The only kind of disk that the driver supports.
 const MANAGED: &str = "Managed";
 const CACHING_MODE_ATTRIBUTE: &str = "cachingmode";
 const FS_TYPE_ATTRIBUTE: &str = "fstype";
@@ -21,7 +21,8 @@ impl Translator for AzureDisk {
         if let Some(kind) = source.optional::<String>("kind")?
             && !kind.eq_ignore_ascii_case(MANAGED)
         {
-            let reason = format!("the driver takes no {kind:?} disk; convert it to a managed one");
+            let reason =
+                format!("the driver does not support {kind:?} disks; convert it to a managed disk");
             return Err(source.error("kind", reason));
         }
         let mut csi = CsiSource::for_disk(source, source.required("diskURI")?)?;
@@ -37,12 +38,12 @@ impl Translator for AzureDisk {
     }
 
     fn inline_volume(&self, _: &str, _: &Fields<'_>, mut csi: CsiSource) -> Result<InlineVolume> {
-        // Upstream leaves an empty caching mode out only here.
+        // Upstream omits an empty caching mode only for inline volumes.
         if csi.attribute(CACHING_MODE_ATTRIBUTE) == Some("") {
             csi.attributes.remove(CACHING_MODE_ATTRIBUTE);
         }
         Ok(InlineVolume {
-            // Upstream's name is the disk's URI itself, slashes and all.
+            // Upstream uses the disk's URI as the name, including its slashes.
             name: csi.handle.clone(),
             access_mode: READ_WRITE_ONCE,
             csi,
@@ -54,8 +55,8 @@ impl Translator for AzureDisk {
             return Err(TranslateError::bad_handle(&csi.handle, HANDLE_FORM));
         };
         let fs_type = non_empty_attribute(csi, FS_TYPE_ATTRIBUTE).unwrap_or(&csi.fs_type);
-        // `fsType` and `readOnly` are written even when empty, or the API server would put its
-        // defaults in.
+        // `fsType` and `readOnly` are written even when empty. Otherwise the API server would fill
+        // in its defaults.
         let mut source = json!({
             "diskName": name,
             "diskURI": csi.handle,
@@ -77,7 +78,8 @@ impl Translator for AzureDisk {
                 continue;
             }
             for zone in expression.values.iter_mut().flatten() {
-                // A number is a fault domain, and to the driver a node in one has no zone.
+                // A number is a fault domain. The driver treats a node in a fault domain as having
+                // no zone.
                 if zone.bytes().all(|byte| byte.is_ascii_digit()) {
                     zone.clear();
                 }
@@ -88,7 +90,7 @@ impl Translator for AzureDisk {
 }
 
 fn non_empty_attribute<'a>(csi: &'a CsiSource, key: &str) -> Option<&'a str> {
-    csi.attribute_in_any_case(key)
+    csi.attribute_ignore_case(key)
         .filter(|value| !value.is_empty())
 }
 
@@ -96,9 +98,10 @@ pub(in crate::migration::translate) fn is_azure_disk_id(uri: &str) -> bool {
     disk_name(uri).is_some()
 }
 
-/// The name at the end of the URI of a blob or of a managed disk.
+/// Returns the disk name at the end of the URI of a blob or a managed disk.
 ///
-/// As upstream, the match is greedy. Upstream also minds case, which Azure's IDs do not.
+/// As in upstream, the match is greedy. Unlike upstream, it is case-insensitive, as Azure's IDs
+/// are.
 fn disk_name(uri: &str) -> Option<&str> {
     let lower = uri.to_ascii_lowercase();
     let name = if lower.len() > 4 && lower.starts_with("http") {
@@ -109,11 +112,11 @@ fn disk_name(uri: &str) -> Option<&str> {
         let (_, rest) = rest.split_once("/resourcegroups/")?;
         after_last(rest, "/providers/microsoft.compute/disks/")?
     };
-    // The name keeps its own case.
+    // Take the name from the original URI to preserve its case.
     uri.get(uri.len() - name.len()..)
 }
 
-/// What follows the last `marker` that is followed by anything.
+/// Returns the text after the last occurrence of `marker` that is not at the very end.
 fn after_last<'a>(text: &'a str, marker: &str) -> Option<&'a str> {
     text.rmatch_indices(marker)
         .map(|(start, _)| &text[start + marker.len()..])

@@ -8,7 +8,8 @@ use crate::migration::translate::error::TranslateError;
 use crate::migration::translate::volume::READ_WRITE_MANY;
 
 const RESOURCE_GROUP_ANNOTATION: &str = "kubernetes.io/azure-file-resource-group";
-/// By convention, the name of a storage account's Secret is the account's between these two.
+/// By convention, a storage account's Secret is named with this prefix, the account name and this
+/// suffix.
 const SECRET_PREFIX: &str = "azure-storage-account-";
 const SECRET_SUFFIX: &str = "-secret";
 
@@ -23,7 +24,8 @@ impl Translator for AzureFile {
             .annotation(RESOURCE_GROUP_ANNOTATION)?
             .unwrap_or_default();
         let volume_name = volume.metadata()?.text("name")?;
-        // Upstream takes the whole name of any other Secret for the account's.
+        // If the Secret does not follow the convention, upstream uses its whole name as the
+        // account.
         let account = account_of(&secret_name).unwrap_or(&secret_name);
 
         let handle = format!("{group}#{account}#{share}#{volume_name}#{namespace}");
@@ -47,10 +49,10 @@ impl Translator for AzureFile {
     }
 
     fn to_in_tree(&self, csi: &CsiSource, volume: &mut Volume) -> Result<Value> {
-        let mut share = csi.attribute_in_any_case("sharename").unwrap_or_default();
+        let mut share = csi.attribute_ignore_case("sharename").unwrap_or_default();
         let mut secret = secret_of(csi);
-        // Upstream reads the handle only if one of these is missing, so only then does the
-        // resource group come back.
+        // Upstream parses the handle only if one of these is missing, so the resource group is
+        // restored only in that case.
         if share.is_empty() || secret.name.is_empty() {
             let parts: Vec<_> = csi.handle.split('#').collect();
             let [group, account, share_in_handle, ..] = parts[..] else {
@@ -80,40 +82,41 @@ impl Translator for AzureFile {
         Ok(source)
     }
 
-    /// Upstream leaves the parameters as they are.
+    /// Upstream leaves the parameters unchanged.
     fn class_to_csi(&self, _: &mut Class) -> Result<()> {
         Ok(())
     }
 }
 
-/// The namespace that the source names, or else that of the volume's claim.
+/// Returns the source's `secretNamespace`, or else the namespace of the volume's claim.
 fn secret_namespace(source: &Fields<'_>, volume: &Volume) -> Result<String> {
-    // As upstream, an empty value counts as set, and keeps the claim from being asked.
+    // As in upstream, an empty value counts as set, so it does not fall back to the claim.
     let namespace = match source.optional("secretNamespace")? {
         Some(namespace) => namespace,
         None => volume.spec()?.child("claimRef")?.text("namespace")?,
     };
     if namespace.is_empty() {
-        let reason = "the secret's namespace is unknown; set this, or bind the volume";
+        let reason = "the secret's namespace is unknown; set this field, or bind the volume";
         return Err(source.error("secretNamespace", reason));
     }
     Ok(namespace)
 }
 
-/// The Secret of a CSI source. Upstream prefers the reference to the attributes.
+/// Returns the Secret of a CSI source. Upstream prefers the Secret reference to the attributes.
 fn secret_of(csi: &CsiSource) -> SecretRef {
     if let Some(secret) = csi.secret(NODE_STAGE_SECRET) {
         return secret.clone();
     }
-    let name = csi.attribute_in_any_case("secretname");
-    let namespace = csi.attribute_in_any_case("secretnamespace");
+    let name = csi.attribute_ignore_case("secretname");
+    let namespace = csi.attribute_ignore_case("secretnamespace");
     SecretRef {
         name: name.unwrap_or_default().into(),
         namespace: namespace.unwrap_or("default").into(),
     }
 }
 
-/// The account in a conventional name. Upstream finds the pattern anywhere in the name.
+/// Extracts the account from a conventional Secret name. Upstream matches the pattern anywhere in
+/// the name.
 fn account_of(secret_name: &str) -> Option<&str> {
     let (_, rest) = secret_name.split_once(SECRET_PREFIX)?;
     let (account, _) = rest.rsplit_once(SECRET_SUFFIX)?;

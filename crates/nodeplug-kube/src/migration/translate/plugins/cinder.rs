@@ -18,12 +18,12 @@ impl Translator for Cinder {
     }
 
     fn to_in_tree(&self, csi: &CsiSource, volume: &mut Volume) -> Result<Value> {
-        // Upstream derives no region from the name of an OpenStack zone.
+        // Upstream does not derive a region from the name of an OpenStack zone.
         volume.topology.zones_to_in_tree(ZONE_KEY, None)?;
         csi.to_in_tree_disk("volumeID", &csi.handle, None)
     }
 
-    /// Unlike for AWS and GCE, upstream keeps a parameter `zone` as it is.
+    /// Unlike for AWS and GCE, upstream leaves a `zone` parameter unchanged.
     fn class_to_csi(&self, class: &mut Class) -> Result<()> {
         class.rename_fs_type();
         class.rename_zone_keys(ZONE_KEY);

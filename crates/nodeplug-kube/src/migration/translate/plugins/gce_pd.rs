@@ -1,8 +1,8 @@
 //! GCE Persistent Disk.
 //!
-//! A handle names the disk's project and its zone or region. An in-tree volume does not know the
-//! project, and may not know the zone, so upstream writes `UNSPECIFIED` and repairs the handle once
-//! the volume has a node.
+//! A handle contains the disk's project and its zone or region. An in-tree volume does not record
+//! the project, and may not record the zone. So upstream writes `UNSPECIFIED`, and repairs the
+//! handle once the volume's node is known.
 
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ impl Translator for GcePd {
         let handle = format!("projects/{UNSPECIFIED}/{location}/disks/{name}");
         volume.topology.zones_to_csi(ZONE_KEY);
         reduce_access_modes(volume)?;
-        // Upstream writes an empty value for the whole disk here, and "0" for AWS EBS.
+        // For a whole disk, upstream writes an empty value here but "0" for AWS EBS.
         let partition = match source.optional::<i32>("partition")? {
             None | Some(0) => String::new(),
             Some(number) => number.to_string(),
@@ -64,7 +64,7 @@ impl Translator for GcePd {
 
     fn repair_handle(&self, handle: &str, node_id: &str) -> Result<String> {
         let disk = ResourceId::parse(handle).ok_or_else(|| bad_handle(handle))?;
-        // Upstream goes by the project alone, even if the zone is still unspecified.
+        // Upstream checks only the project, even if the zone is still unspecified.
         if disk.project != UNSPECIFIED {
             return Ok(handle.into());
         }
@@ -94,7 +94,7 @@ struct ResourceId<'a> {
 }
 
 impl<'a> ResourceId<'a> {
-    /// Like upstream, this asks only for six parts or more, and checks none of them.
+    /// Like upstream, this only requires at least six parts, and does not validate any of them.
     fn parse(id: &'a str) -> Option<Self> {
         let parts: Vec<_> = id.split('/').collect();
         let [_, project, scope, location, _, name, ..] = parts[..] else {
@@ -109,7 +109,7 @@ impl<'a> ResourceId<'a> {
     }
 }
 
-/// The `zones/ZONE` of a handle, or the `regions/REGION` for a disk in several zones.
+/// Returns the `zones/ZONE` part of a handle, or `regions/REGION` for a disk in several zones.
 fn location_of(topology: &Topology) -> Result<String> {
     // Here upstream ignores the affinity, and prefers the beta label to the GA one.
     let key = if topology.label(BETA.zone).is_empty() {
@@ -129,8 +129,8 @@ fn location_of(topology: &Topology) -> Result<String> {
     Ok(format!("regions/{region}"))
 }
 
-/// Leaves a volume that has access modes with just one, as upstream does. It is never
-/// `ReadWriteMany`, which the in-tree plugin accepted though a disk has one writer at most.
+/// Reduces a volume's access modes to a single one, as upstream does. The result is never
+/// `ReadWriteMany`, which the in-tree plugin accepted even though a disk has at most one writer.
 fn reduce_access_modes(volume: &mut Volume) -> Result<()> {
     let Some(modes) = volume.spec()?.optional::<Vec<String>>("accessModes")? else {
         return Ok(());
@@ -142,12 +142,13 @@ fn reduce_access_modes(volume: &mut Volume) -> Result<()> {
     let kept = disk_access_mode(has_readers && !has_writers);
     volume.set_access_mode(kept);
     if modes.iter().any(|mode| mode != kept) {
-        volume.warn(format!("accessModes becomes {kept} alone"));
+        volume.warn(format!("accessModes is reduced to {kept}"));
     }
     Ok(())
 }
 
-/// A zone has exactly three parts, as in `us-east1-b`, and the first two are its region.
+/// Returns the region of a zone. A zone has exactly three parts, as in `us-east1-b`, and the first
+/// two are its region.
 fn region_of(zone: &str) -> Option<String> {
     let parts: Vec<_> = zone.split('-').collect();
     let [area, place, _] = parts[..] else {

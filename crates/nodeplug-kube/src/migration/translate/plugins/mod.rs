@@ -1,4 +1,4 @@
-//! The rules of each in-tree plugin, in a file that matches one of upstream's.
+//! The translation rules of each in-tree plugin. Each file corresponds to one of upstream's files.
 
 mod aws_ebs;
 mod azure_disk;
@@ -19,14 +19,14 @@ use super::fields::Fields;
 use super::volume::{READ_ONLY_MANY, READ_WRITE_ONCE, Volume};
 use crate::migration::plugin::InTreePlugin;
 
-/// The rules of one plugin.
+/// The translation rules of one plugin.
 pub(super) trait Translator {
     /// Returns the CSI form of an in-tree `source`, and changes the rest of the volume to match.
     fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<CsiSource>;
 
-    /// Makes the PV that stands for an inline `source`, from what [`Self::to_csi`] returned.
+    /// Builds the PV that represents an inline `source`, from the result of [`Self::to_csi`].
     ///
-    /// Unless a plugin says otherwise, upstream makes it `ReadWriteOnce` even if it is read-only.
+    /// Unless a plugin overrides this, upstream uses `ReadWriteOnce` even for a read-only volume.
     fn inline_volume(
         &self,
         driver: &str,
@@ -43,16 +43,16 @@ pub(super) trait Translator {
     /// Returns the in-tree form of a CSI source, and changes the rest of the volume to match.
     fn to_in_tree(&self, csi: &CsiSource, volume: &mut Volume) -> Result<Value>;
 
-    /// Changes the parameters and the allowed topologies of a StorageClass into the driver's.
+    /// Translates the parameters and the allowed topologies of a StorageClass for the driver.
     fn class_to_csi(&self, class: &mut Class) -> Result<()>;
 
-    /// Fills in what [`Self::to_csi`] could not know about a handle, from the ID of a node.
+    /// Fills in the parts of a handle that [`Self::to_csi`] could not know, using a node's ID.
     fn repair_handle(&self, handle: &str, _node_id: &str) -> Result<String> {
         Ok(handle.into())
     }
 }
 
-/// What the PV that stands for an inline volume is made of.
+/// The parts of the PV that represents an inline volume.
 pub(super) struct InlineVolume {
     pub(super) name: String,
     pub(super) access_mode: &'static str,
@@ -71,7 +71,7 @@ pub(super) fn translator(plugin: InTreePlugin) -> &'static dyn Translator {
     }
 }
 
-/// The access mode of a disk that many nodes can share only if none of them writes.
+/// Returns the access mode of a disk that several nodes can share only if none of them writes.
 fn disk_access_mode(read_only: bool) -> &'static str {
     if read_only {
         READ_ONLY_MANY

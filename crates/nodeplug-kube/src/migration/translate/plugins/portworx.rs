@@ -1,4 +1,4 @@
-//! Portworx. It has no topology, and the rules for its Secret are upstream's from 1.33 on.
+//! Portworx. It has no topology. The rules for its Secret are those of upstream 1.33 and later.
 
 use serde_json::Value;
 
@@ -6,10 +6,10 @@ use super::{Class, CsiSource, Fields, InlineVolume, Result, Translator, Volume, 
 use crate::migration::translate::csi::{NODE_STAGE_SECRET, SecretRef};
 use crate::migration::translate::translated::READ_ONLY_DROPPED;
 
-/// With `-name` and `-namespace`, the annotations of a PV and the parameters of a StorageClass
-/// that name the one Secret of the in-tree plugin.
+/// The prefix of the PV annotations and StorageClass parameters that identify the in-tree plugin's
+/// single Secret. The suffixes are `-name` and `-namespace`.
 const AUTH_SECRET: &str = "openstorage.io/auth-secret";
-/// CSI has a Secret for each operation. These are their fields in a PV.
+/// CSI has a separate Secret for each operation. These are the PV fields that refer to them.
 const SECRET_FIELDS: [&str; 5] = [
     "controllerPublishSecretRef",
     NODE_STAGE_SECRET,
@@ -17,7 +17,7 @@ const SECRET_FIELDS: [&str; 5] = [
     "controllerExpandSecretRef",
     "nodeExpandSecretRef",
 ];
-/// The operations that have a Secret, as the parameters of a StorageClass call them.
+/// The operations that have a Secret, as they are named in StorageClass parameters.
 const OPERATIONS: [&str; 6] = [
     "provisioner",
     "controller-publish",
@@ -32,7 +32,7 @@ pub(super) struct Portworx;
 impl Translator for Portworx {
     fn to_csi(&self, source: &Fields<'_>, volume: &mut Volume) -> Result<CsiSource> {
         let mut csi = CsiSource::for_disk(source, source.required("volumeID")?)?;
-        // Upstream drops it in this direction only.
+        // Upstream drops `readOnly`, but only when translating to CSI.
         if csi.read_only {
             csi.read_only = false;
             volume.warn(READ_ONLY_DROPPED);
@@ -65,7 +65,7 @@ impl Translator for Portworx {
         csi.to_in_tree_disk("volumeID", &csi.handle, None)
     }
 
-    /// Upstream keeps every other parameter as it is, `fstype` too.
+    /// Upstream leaves all other parameters unchanged, including `fstype`.
     fn class_to_csi(&self, class: &mut Class) -> Result<()> {
         for part in ["name", "namespace"] {
             let Some(value) = class.take_parameter(&format!("{AUTH_SECRET}-{part}")) else {

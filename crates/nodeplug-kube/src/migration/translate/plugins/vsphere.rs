@@ -9,9 +9,9 @@ use crate::migration::translate::topology::Topology;
 
 const ZONE_KEY: &str = "topology.csi.vmware.com/zone";
 const REGION_KEY: &str = "topology.csi.vmware.com/region";
-/// An attribute of a PV, and a parameter of a StorageClass.
+/// The name of both a PV attribute and a StorageClass parameter.
 const POLICY_NAME: &str = "storagepolicyname";
-/// The in-tree parameters that the driver takes with the suffix `-migrationparam`.
+/// The in-tree parameters that the driver accepts with the suffix `-migrationparam`.
 const MIGRATION_PARAMETERS: [&str; 8] = [
     "datastore",
     "diskformat",
@@ -39,8 +39,8 @@ impl Translator for Vsphere {
         }
         let mut csi = CsiSource::new(source.required("volumePath")?);
         csi.fs_type = source.text("fsType")?;
-        // For an inline volume with a policy, upstream's code dereferences a nil pointer. We
-        // follow its rule for a PV there too.
+        // For an inline volume with a policy, upstream dereferences a nil pointer. nodeplug applies
+        // upstream's rule for a PV in that case too.
         if !policy.is_empty() {
             csi.set_attribute(POLICY_NAME, policy);
         }
@@ -67,7 +67,7 @@ impl Translator for Vsphere {
         Ok(source)
     }
 
-    /// Only for vSphere does upstream drop the parameters that it does not know.
+    /// vSphere is the only plugin for which upstream drops unknown parameters.
     fn class_to_csi(&self, class: &mut Class) -> Result<()> {
         let mut kept = StringMap::new();
         for key in MIGRATION_PARAMETERS {
@@ -98,7 +98,7 @@ fn whole_label(label: &str) -> Vec<&str> {
 
 fn key_to_in_tree(topology: &mut Topology, driver_key: &str, key: &str) {
     topology.rename(driver_key, key);
-    // Upstream puts only the first value in the label, where for other plugins it joins them all.
+    // Upstream puts only the first value in the label, whereas for other plugins it joins them all.
     if let Some(first) = topology.values(key).first() {
         topology.set_label_if_absent(key, first);
     }
