@@ -13,14 +13,14 @@
 //! | Translate a manifest | [`manifest_to_csi`], [`manifest_to_in_tree`] |
 
 mod controller;
+#[cfg(feature = "kube")]
+mod node_state;
 mod plugin;
 mod removed;
 #[cfg(feature = "kube")]
 mod route;
 #[cfg(feature = "kube")]
 mod router;
-#[cfg(feature = "kube")]
-mod standing;
 mod translate;
 
 pub use controller::{Controller, MIGRATED_PLUGINS, MigrationState, Stage};

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::doubts;
 use super::error::{Result, TranslateError};
 use super::fields::{Fields, MAX_SHORT_TEXT, StringMap, TOO_LONG};
+use super::suspicious_values;
 use super::topology::{BETA, Expression, GA};
 use super::translated::Translated;
 
@@ -107,8 +107,11 @@ impl Class {
             let reason = "the parameter zone or zones is also set; keep only one";
             return Err(TranslateError::new("allowedTopologies", reason));
         }
-        self.warnings
-            .extend(zones.iter().filter_map(|zone| doubts::check_zone(zone)));
+        self.warnings.extend(
+            zones
+                .iter()
+                .filter_map(|zone| suspicious_values::check_zone(zone)),
+        );
         self.allowed_topologies.push(Term {
             expressions: Some(vec![Expression::new(driver_key, zones)]),
             other_fields: Map::new(),

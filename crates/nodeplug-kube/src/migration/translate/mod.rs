@@ -10,10 +10,10 @@
 
 mod class;
 mod csi;
-mod doubts;
 mod error;
 mod fields;
 mod plugins;
+mod suspicious_values;
 mod topology;
 mod translated;
 mod volume;
@@ -120,7 +120,7 @@ pub(crate) fn volume_to_csi(plugin: InTreePlugin, object: &Value) -> Result<Tran
     let mut volume = Volume::read(object)?;
     let source = only_source(plugin, &object["spec"], "spec")?;
     let csi = translator(plugin).to_csi(&source, &mut volume)?;
-    volume.warn_if(doubts::check_handle(plugin, &csi.handle));
+    volume.warn_if(suspicious_values::check_handle(plugin, &csi.handle));
     Ok(volume.replace_source(plugin.volume_field(), "csi", csi.into_json(plugin.driver())))
 }
 
@@ -149,7 +149,7 @@ pub(crate) fn inline_to_csi(
     }))?;
     let translator = translator(plugin);
     let csi = translator.to_csi(&source, &mut volume)?;
-    volume.warn_if(doubts::check_handle(plugin, &csi.handle));
+    volume.warn_if(suspicious_values::check_handle(plugin, &csi.handle));
     let inline = translator.inline_volume(plugin.driver(), &source, csi)?;
 
     // As in upstream, the PV has no capacity and no node affinity.

@@ -14,6 +14,7 @@
 //! | `background` | Background tasks, such as republishing and unmount retries |
 
 mod attachment;
+mod background;
 mod cleanup;
 mod csi;
 mod fallback;
@@ -27,12 +28,11 @@ mod paths;
 mod results;
 mod source;
 mod unmount;
-mod upkeep;
 
+pub(super) use background::run_background_tasks;
 pub(super) use cleanup::remove_stale_directories;
 pub(super) use in_use::InUseState;
 pub(super) use mount::mount;
 pub use paths::attachment_name;
 pub use results::{FailedVolume, MountedVolume, Volumes};
 pub(super) use unmount::{uids, unmount};
-pub(super) use upkeep::run_background_tasks;
