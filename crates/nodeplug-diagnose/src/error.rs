@@ -72,7 +72,7 @@ pub(crate) enum Step {
     #[error(transparent)]
     ReadCluster(cluster::Error),
     #[error(transparent)]
-    ReadObject(Unread),
+    ReadObject(ReadFailure),
     #[error(
         "there is no pod {name} in the namespace {namespace}; check its name, its namespace (as NAMESPACE/NAME) and the context"
     )]
@@ -114,7 +114,7 @@ pub(crate) enum Step {
 /// A failure to read something from the API server.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("cannot read {what}: {reason}")]
-pub(crate) struct Unread {
+pub(crate) struct ReadFailure {
     pub(crate) what: String,
     pub(crate) reason: String,
 }

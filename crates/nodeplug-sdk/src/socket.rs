@@ -83,7 +83,7 @@ async fn remove(file: &SocketFile) -> Result<(), Error> {
 async fn bind_again(old: &SocketFile, server: &mut impl SocketServer) -> Result<Listener, Error> {
     let mut has_warned = false;
     loop {
-        if old.has_left().await {
+        if old.is_displaced().await {
             wait_until_vacant(old.path(), server).await;
         }
 

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::process::Command;
 
 use nodeplug_testkit::Process;
-use nodeplug_testkit::isolation::own_program;
+use nodeplug_testkit::isolation::workspace_program;
 
 /// Returns a `nodeplug` command. `args` is split at spaces.
 pub(crate) fn nodeplug(args: &str) -> Command {
-    let mut command = Command::new(own_program("nodeplug"));
+    let mut command = Command::new(workspace_program("nodeplug"));
     command.args(args.split(' '));
     command
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use nodeplug_testkit::isolation::own_program;
+use nodeplug_testkit::isolation::workspace_program;
 use nodeplug_testkit::{Process, eventually, http_get, usage};
 use nodeplug_wire::is_listening;
 
@@ -33,7 +33,7 @@ pub(crate) fn compare(
     let driver = spawn_in(ROOT, "mock csi --name a --socket driver");
     driver.wait_for_log("registered");
 
-    let our_program = own_program("nodeplug-registrar");
+    let our_program = workspace_program("nodeplug-registrar");
     let upstream = upstream_program.map(footprint);
     for (index, ours) in footprint(&our_program).iter().enumerate() {
         match &upstream {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use nodeplug_testkit::isolation::own_program;
+use nodeplug_testkit::isolation::workspace_program;
 use nodeplug_testkit::{Process, eventually, http_get, lab, usage};
 use serde_json::Value;
 
@@ -116,7 +116,7 @@ pub(crate) fn check_has_not_crashed(process: &mut Process) {
 }
 
 pub(crate) fn nodeplug() -> Command {
-    let mut command = Command::new(own_program("nodeplug"));
+    let mut command = Command::new(workspace_program("nodeplug"));
     command.args(["--root-dir", ROOT]);
     command
 }

@@ -40,7 +40,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// Runs the controller. Returns only if it fails to start.
 async fn remove_taints(args: Args) -> anyhow::Result<ExitCode> {
-    let client = args.cluster.lasting_client().await?;
+    let client = args.cluster.long_running_client().await?;
     let untainter = Untainter::new(client, args.rule).dry_run(args.dry_run);
     if let Some(address) = &args.metrics_address {
         let listener = monitoring::bind(address).await?;

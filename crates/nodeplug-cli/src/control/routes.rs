@@ -30,7 +30,7 @@ pub(crate) const MOUNT: &str = "/volumes/mount";
 pub(crate) const UNMOUNT: &str = "/volumes/unmount";
 /// Takes [`Expand`](super::volumes::Expand), and returns the volume.
 pub(crate) const EXPAND: &str = "/volumes/expand";
-/// Returns [`Measured`](super::volumes::Measured).
+/// Returns [`VolumeStats`](super::volumes::VolumeStats).
 pub(crate) const STATS: &str = "/volumes/stats";
 /// Takes [`Remove`](super::volumes::Remove), and returns [`Removed`](super::volumes::Removed).
 pub(crate) const REMOVE_VOLUME: &str = "/volumes/remove";

@@ -7,7 +7,7 @@ use anyhow::Context;
 use nodeplug_wire::text::printable;
 
 use super::file::is_stdin;
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 use crate::terminal::output;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -21,7 +21,7 @@ pub(crate) fn manifest_files(argument: &Path) -> Vec<anyhow::Result<PathBuf>> {
     let mut files = Vec::new();
     add_files_in(argument, &mut files);
     if files.is_empty() {
-        files.push(Err(CouldNotLook(
+        files.push(Err(Inconclusive(
             "it has no .yaml, .yml or .json file".into(),
         )
         .into()));
@@ -33,7 +33,7 @@ fn add_files_in(dir: &Path, files: &mut Vec<anyhow::Result<PathBuf>>) {
     let entries =
         fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> =
-        match entries.with_context(|| CouldNotLook(format!("cannot list {}", dir.display()))) {
+        match entries.with_context(|| Inconclusive(format!("cannot list {}", dir.display()))) {
             Ok(paths) => paths,
             Err(error) => return files.push(Err(error)),
         };

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 
 pub(super) fn is_stdin(path: &Path) -> bool {
     path == "-"
@@ -20,13 +20,13 @@ pub(crate) fn name_of(path: &Path) -> String {
     path.display().to_string()
 }
 
-/// Opens the file, or returns a [`CouldNotLook`] error. The caller adds the file's name to the
+/// Opens the file, or returns a [`Inconclusive`] error. The caller adds the file's name to the
 /// error.
 pub(crate) fn open(path: &Path) -> anyhow::Result<Box<dyn Read>> {
     if is_stdin(path) {
         return Ok(Box::new(io::stdin()));
     }
-    let file = open_file(path).with_context(|| CouldNotLook("cannot read it".into()))?;
+    let file = open_file(path).with_context(|| Inconclusive("cannot read it".into()))?;
     Ok(Box::new(file))
 }
 

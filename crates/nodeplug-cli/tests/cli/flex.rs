@@ -85,7 +85,7 @@ fn a_deleted_plugin_directory_is_recreated() {
 
     fs::remove_dir_all(root.path("volumeplugins")).unwrap();
 
-    host.wait_for_log("has been made again");
+    host.wait_for_log("has been re-created");
 }
 
 #[test]
@@ -95,8 +95,8 @@ fn a_plugin_directory_that_cannot_be_created_does_not_affect_other_plugins() {
 
     root.run("wait csi.example.com").ok();
 
-    root.run("status").prints("cannot make /dev/null/plugins");
-    assert_eq!(host.log().matches("cannot make").count(), 1);
+    root.run("status").prints("cannot create /dev/null/plugins");
+    assert_eq!(host.log().matches("cannot create").count(), 1);
 }
 
 #[test]

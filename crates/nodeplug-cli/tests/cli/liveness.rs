@@ -55,7 +55,7 @@ fn healthz_reports_each_driver_failure_and_the_recovery() {
     expect_probe(&sidecar, "/healthz", 500, "sick");
 
     driver.edit(|script| *script = Script::csi("a").hanging("Probe"));
-    expect_probe(&sidecar, "/healthz", 500, "no answer");
+    expect_probe(&sidecar, "/healthz", 500, "Probe timed out");
 
     drop(driver);
     expect_probe(&sidecar, "/healthz", 500, "no process listens");

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use nodeplug_testkit::isolation::{in_lab, outside_program};
+use nodeplug_testkit::isolation::{external_program, in_lab};
 use nodeplug_testkit::lab::{self, KUBELET_ROOT};
 use nodeplug_testkit::{Process, eventually};
 
@@ -15,7 +15,7 @@ pub(crate) const HOSTPATH: &str = "hostpath.csi.k8s.io";
 
 pub(crate) fn hostpath(root: &Root, socket: &Path) -> Process {
     let endpoint = format!("unix://{}", socket.display());
-    let mut command = outside_program("hostpathplugin");
+    let mut command = external_program("hostpathplugin");
     command.args([
         "--nodeid",
         "node-1",
@@ -28,7 +28,7 @@ pub(crate) fn hostpath(root: &Root, socket: &Path) -> Process {
 }
 
 pub(crate) fn registrar(root: &Root, socket: &Path) -> Process {
-    let mut command = outside_program("csi-node-driver-registrar");
+    let mut command = external_program("csi-node-driver-registrar");
     command
         .arg("--csi-address")
         .arg(socket)
@@ -67,7 +67,7 @@ const DEVICES: &str = r#"{"name":"null","groups":[{"count":3,"paths":[{"path":"/
 const NULL_DEVICES: &str = "devic.es/null";
 
 pub(crate) fn generic_device_plugin(root: &Root) -> Process {
-    let mut command = outside_program("generic-device-plugin");
+    let mut command = external_program("generic-device-plugin");
     command.args([
         "--listen",
         "127.0.0.1:0",
@@ -242,7 +242,7 @@ mod check_matches_the_kubelet_for_the_generic_device_plugin {
     #[test]
     #[ignore = "needs NODEPLUG_TEST_PROGRAMS: see docs/testing.md"]
     fn check_warns_of_a_dropped_stream_and_of_an_overlap() {
-        let program = outside_program("generic-device-plugin");
+        let program = external_program("generic-device-plugin");
         let command = [
             program.get_program().to_str().unwrap(),
             "--listen",

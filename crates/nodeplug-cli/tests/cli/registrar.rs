@@ -112,7 +112,7 @@ fn the_registrar_logs_why_it_waits_for_the_driver() {
     registrar.wait_for_log("where no process listens");
 
     let driver = serve_driver(&root, Script::csi("a").hanging("GetPluginInfo"));
-    registrar.wait_for_log("GetPluginInfo gave no answer");
+    registrar.wait_for_log("GetPluginInfo timed out");
 
     driver.edit(|script| script.hanging.clear());
     expect_probe(&registrar, "/healthz", 200, "ok");

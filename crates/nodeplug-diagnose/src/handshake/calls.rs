@@ -79,7 +79,7 @@ impl<'a> Caller<'a> {
     }
 
     /// Checks that a gRPC server responds at `socket`, without calling any method.
-    pub(crate) async fn greet(self, socket: &Path) -> Result<(), CallFailure> {
+    pub(crate) async fn check_grpc_server(self, socket: &Path) -> Result<(), CallFailure> {
         self.expect_grpc(&self.connect(socket).await?).await
     }
 

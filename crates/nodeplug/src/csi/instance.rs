@@ -67,7 +67,7 @@ impl Instance {
     }
 
     async fn wait_until_preempted(&self) -> HandlerError {
-        self.plugin.in_the_way().await;
+        self.plugin.yield_requested().await;
         sleep(PREEMPTION_GRACE).await;
         HandlerError::passing("NodeGetInfo did not respond while another instance was waiting")
     }

@@ -97,7 +97,7 @@ async fn assert_failure_is_isolated(
 async fn a_plugin_that_hangs_in_get_info_fails_without_affecting_others() {
     let node = Node::running().await;
     let script = plugin("a").hanging("GetInfo");
-    let reason = "GetInfo gave no answer within 2s";
+    let reason = "GetInfo timed out after 2s";
     assert_failure_is_isolated(&node, script, reason, |script| script.hanging.clear()).await;
 }
 
@@ -105,7 +105,7 @@ async fn a_plugin_that_hangs_in_get_info_fails_without_affecting_others() {
 async fn a_driver_that_hangs_in_node_get_info_fails_without_affecting_others() {
     let node = Node::running().await;
     let script = Script::csi("a").hanging("NodeGetInfo");
-    let reason = "NodeGetInfo gave no answer";
+    let reason = "NodeGetInfo timed out";
     assert_failure_is_isolated(&node, script, reason, |script| script.hanging.clear()).await;
 }
 

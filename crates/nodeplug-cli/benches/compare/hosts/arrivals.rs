@@ -11,10 +11,10 @@ const DEADLINE: Duration = Duration::from_secs(120);
 
 /// Waits for a plugin's first notification, which must report success. Returns when it arrived.
 pub(super) async fn notified(fake: &Fake) -> Instant {
-    let notice = fake.until(|script| script.first_notice_at.is_some());
+    let notice = fake.until(|script| script.first_notification_at.is_some());
     timeout(DEADLINE, notice).await.unwrap();
     assert!(fake.verdicts()[0], "{:?}", fake.script().notices);
-    fake.script().first_notice_at.unwrap()
+    fake.script().first_notification_at.unwrap()
 }
 
 /// Waits until all plugins are notified, and returns the time of the last notification.

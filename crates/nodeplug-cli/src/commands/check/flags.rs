@@ -8,7 +8,7 @@ use nodeplug_diagnose::check::{Check, Image, Volumes};
 
 use crate::flags;
 use crate::root::Root;
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 use crate::terminal::output::Output;
 
 #[derive(Debug, clap::Args)]
@@ -202,7 +202,7 @@ impl VolumeArgs {
 
         if let Some(file) = &self.secrets_file {
             let secrets = nodeplug::volume::read_secrets_file(file).await;
-            volumes = volumes.secrets(secrets.map_err(|error| CouldNotLook(error.to_string()))?);
+            volumes = volumes.secrets(secrets.map_err(|error| Inconclusive(error.to_string()))?);
         }
         Ok(volumes)
     }

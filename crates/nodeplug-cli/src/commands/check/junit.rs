@@ -8,7 +8,7 @@ use nodeplug_wire::disk;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::render::seen;
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 
 pub(super) fn to_xml(report: &Report) -> anyhow::Result<String> {
     let mut junit = quick_junit::Report::new("nodeplug check");
@@ -53,6 +53,6 @@ pub(super) async fn write(file: &Path, xml: String) -> anyhow::Result<()> {
     let written = disk::run(file, write).await;
     written.flatten().map_err(|error| {
         let file = file.display();
-        CouldNotLook(format!("cannot write the JUnit report {file}: {error}")).into()
+        Inconclusive(format!("cannot write the JUnit report {file}: {error}")).into()
     })
 }

@@ -17,7 +17,7 @@ use nodeplug_wire::text::with_causes;
 
 use crate::flags::root::RootArgs;
 use crate::root::RootLock;
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 use crate::terminal::interrupts;
 
 /// How long to wait for the root directory's lock. If locking takes longer, the directory is on a
@@ -33,7 +33,7 @@ pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCo
     }
 
     let temporary =
-        TempRoot::new().context(CouldNotLook("cannot create a temporary directory".into()))?;
+        TempRoot::new().context(Inconclusive("cannot create a temporary directory".into()))?;
     if dirs.root_dir.is_none() {
         dirs.root_dir = Some(temporary.path().to_owned());
     }
@@ -42,7 +42,7 @@ pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCo
     let locking = disk::run_within(LOCK_DEADLINE, root.path(), move || {
         RootLock::acquire(&owned)
     });
-    let unusable = || CouldNotLook(format!("cannot use {}", root.path().display()));
+    let unusable = || Inconclusive(format!("cannot use {}", root.path().display()));
     let _lock = locking.await.with_context(unusable)??;
 
     let check = args.to_check(&root).await?;
@@ -62,7 +62,7 @@ pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCo
 
 fn with_exit_status(error: nodeplug_diagnose::Error) -> anyhow::Error {
     match error.kind() {
-        ErrorKind::CannotStart | ErrorKind::Interrupted => CouldNotLook(with_causes(&error)).into(),
+        ErrorKind::CannotStart | ErrorKind::Interrupted => Inconclusive(with_causes(&error)).into(),
         _ => error.into(),
     }
 }

@@ -16,7 +16,7 @@ use nodeplug_wire::text::with_causes;
 use crate::daemon::descriptors;
 use crate::flags::cluster::Access;
 use crate::flags::root::RootArgs;
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 use crate::terminal::output::Output;
 use crate::terminal::spinner;
 
@@ -132,7 +132,7 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
     let report = match result {
         Ok(report) => report,
         Err(error) if error.kind() == ErrorKind::System => return Err(error.into()),
-        Err(error) => return Err(CouldNotLook(with_causes(&error)).into()),
+        Err(error) => return Err(Inconclusive(with_causes(&error)).into()),
     };
     args.output.print(&report, render::render)?;
     Ok(exit_status(&report))
@@ -141,9 +141,9 @@ pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> 
 fn namespace_of<'a>(
     pod: &'a PodName,
     flag: Option<&'a String>,
-) -> Result<Option<&'a String>, CouldNotLook> {
+) -> Result<Option<&'a String>, Inconclusive> {
     match (&pod.namespace, flag) {
-        (Some(own), Some(flag)) if own != flag => Err(CouldNotLook(format!(
+        (Some(own), Some(flag)) if own != flag => Err(Inconclusive(format!(
             "--pod names the namespace {own}, but -n names {flag}; pass only one of them"
         ))),
         (own, _) => Ok(own.as_ref().or(flag)),

@@ -8,7 +8,7 @@ use kube::Client;
 use nodeplug_kube::migration::{Controller, InTreePlugin, Stage};
 
 use crate::flags::cluster::{minor_release, server_release};
-use crate::terminal::exit::CouldNotLook;
+use crate::terminal::exit::Inconclusive;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Controller settings")]
@@ -46,7 +46,7 @@ impl ControllerArgs {
             for &plugin in plugins {
                 let earlier = given.insert(plugin, stage);
                 if earlier.is_some() && earlier != Some(stage) {
-                    bail!(CouldNotLook(format!(
+                    bail!(Inconclusive(format!(
                         "{plugin} can be in only one of --off, --on and --complete"
                     )));
                 }

@@ -17,8 +17,8 @@ use serde_json::json;
 
 use super::controller::ControllerArgs;
 use crate::flags::NamespacedName;
-use crate::flags::cluster::{Access, could_not_look, get};
-use crate::terminal::exit::CouldNotLook;
+use crate::flags::cluster::{Access, get, inconclusive};
+use crate::terminal::exit::Inconclusive;
 use crate::terminal::output::{BAD, GOOD, Output, paint, paragraph};
 
 const NOT_MIGRATABLE: &str = "not-migratable";
@@ -95,7 +95,7 @@ async fn decide(args: &Args) -> anyhow::Result<RouteReport> {
         get::<CSINode>(&client, &args.node)
     )?;
     let Some(volume) = volume else {
-        bail!(CouldNotLook(format!("there is no PersistentVolume {name}")));
+        bail!(Inconclusive(format!("there is no PersistentVolume {name}")));
     };
     let route = migration::route(Volume::Persistent(&volume), &controller, csinode.as_ref());
 
@@ -123,12 +123,12 @@ async fn decide(args: &Args) -> anyhow::Result<RouteReport> {
 async fn volume_of(client: &Client, claim: &NamespacedName) -> anyhow::Result<String> {
     let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &claim.namespace);
     let found = cluster::request("read the claim", claims.get_opt(&claim.name)).await;
-    let Some(object) = found.map_err(could_not_look)? else {
-        bail!(CouldNotLook(format!("there is no claim {claim}")));
+    let Some(object) = found.map_err(inconclusive)? else {
+        bail!(Inconclusive(format!("there is no claim {claim}")));
     };
     match object.spec.and_then(|spec| spec.volume_name) {
         Some(name) if !name.is_empty() => Ok(name),
-        _ => bail!(CouldNotLook(format!(
+        _ => bail!(Inconclusive(format!(
             "the claim {claim} is not bound, so it has no route yet"
         ))),
     }

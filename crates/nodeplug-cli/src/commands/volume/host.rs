@@ -46,12 +46,12 @@ impl Host {
             arguments,
         };
         tokio::select! {
-            response = self.client.ask_for_volume(route, &request) => response,
+            response = self.client.post_volume_request(route, &request) => response,
             never = show_progress(|| steps_of_volume(&self.root, name)) => match never {},
         }
     }
 
-    pub(super) async fn ask_for_pod<T: DeserializeOwned>(
+    pub(super) async fn post_pod_request<T: DeserializeOwned>(
         self,
         route: &str,
         pod: crate::flags::NamespacedName,
@@ -64,7 +64,7 @@ impl Host {
             wait: self.wait,
         };
         tokio::select! {
-            response = self.client.ask_for_pod(route, &request) => response,
+            response = self.client.post_pod_request(route, &request) => response,
             never = show_progress(|| steps_of_pod(&self.root, &request)) => match never {},
         }
     }
@@ -101,5 +101,8 @@ async fn steps_of_volume(root: &Root, name: &str) -> Option<Vec<String>> {
 
 async fn steps_of_pod(root: &Root, request: &pods::Request) -> Option<Vec<String>> {
     let client = Client::connect(root).await.ok()?;
-    client.ask_for_pod(routes::POD_STEPS, request).await.ok()
+    client
+        .post_pod_request(routes::POD_STEPS, request)
+        .await
+        .ok()
 }

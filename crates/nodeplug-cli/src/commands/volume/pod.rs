@@ -15,7 +15,7 @@ pub(super) async fn mount(
     pod: NamespacedName,
     output: Output,
 ) -> anyhow::Result<ExitCode> {
-    let volumes: Volumes = host.ask_for_pod(routes::MOUNT_POD, pod, None).await?;
+    let volumes: Volumes = host.post_pod_request(routes::MOUNT_POD, pod, None).await?;
     for volume in &volumes.mounted {
         for warning in &volume.warnings {
             output::warn(&format!("{}: {warning}", printable(&volume.name)));
@@ -78,7 +78,7 @@ pub(super) async fn unmount(
     uid: Option<String>,
     output: Output,
 ) -> anyhow::Result<()> {
-    let response: Unmounted = host.ask_for_pod(routes::UNMOUNT_POD, pod, uid).await?;
+    let response: Unmounted = host.post_pod_request(routes::UNMOUNT_POD, pod, uid).await?;
     output.print(&response, |response| {
         let pod = printable(&response.pod);
         if response.uids.is_empty() {

@@ -8,7 +8,7 @@ use nodeplug_kube::pods::{self, Error, Pods};
 use nodeplug_wire::text::printable;
 
 use super::refusal::Refusal;
-use super::retry::repeat_while;
+use super::retry::retry_while;
 use crate::control::pods::{Request, Unmounted, Volumes};
 use crate::daemon::agent::Agent;
 
@@ -23,7 +23,7 @@ pub(super) async fn mount(
         complete.is_err_and(|error| error.should_retry()) && !mount.is_cancelled()
     };
 
-    let volumes = repeat_while(request.wait, || mount.try_once(), is_transient).await?;
+    let volumes = retry_while(request.wait, || mount.try_once(), is_transient).await?;
     if mount.is_cancelled() {
         let reason =
             "the mount was cancelled because the pod is being unmounted or the host is stopping";
@@ -45,7 +45,7 @@ pub(super) async fn unmount(
     let results = uids.iter().map(|uid| {
         let is_transient =
             |result: &Result<(), Error>| result.as_ref().is_err_and(Error::should_retry);
-        repeat_while(request.wait, || pods.unmount_volumes(uid), is_transient)
+        retry_while(request.wait, || pods.unmount_volumes(uid), is_transient)
     });
     for result in futures_util::future::join_all(results).await {
         result.map_err(|error| Refusal(format!("cannot unmount {}: {error}", printable(&pod))))?;

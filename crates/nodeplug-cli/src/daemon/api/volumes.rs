@@ -7,7 +7,7 @@ use axum::extract::{Path, State};
 use nodeplug::volume::{self, Error, ErrorKind, MountRequest, Status};
 
 use super::refusal::Refusal;
-use super::retry::repeat_while;
+use super::retry::retry_while;
 use crate::control::volumes::{
     Expand, Mount, Mounted, NoArguments, Remove, Removed, Request, Settings, Unmount, Unmounted,
     VolumeStats, Volumes,
@@ -138,7 +138,7 @@ where
 {
     let is_transient =
         |error: &Error| matches!(error.kind(), ErrorKind::DriverAbsent | ErrorKind::Uncertain);
-    repeat_while(wait, request, |result| {
+    retry_while(wait, request, |result| {
         result.as_ref().is_err_and(is_transient)
     })
     .await

@@ -1,6 +1,6 @@
 //! Tests of a command that starts several plugins, or several processes for one plugin.
 
-use nodeplug_testkit::isolation::own_program;
+use nodeplug_testkit::isolation::workspace_program;
 use serde_json::json;
 
 use super::{cases_not_passed, check, example, seen_in};
@@ -88,7 +88,7 @@ fn an_overlap_waits_for_a_driver_that_is_slower_than_its_registrar() {
          (sleep 1; exec {NODEPLUG} --root-dir {{root}} mock csi --endpoint $S) &
          exec {} -csi-address $S -kubelet-registration-path $S \
              -plugin-registration-path {{root}}/plugins_registry",
-        own_program("nodeplug-registrar").display()
+        workspace_program("nodeplug-registrar").display()
     );
 
     let ran = check_script("--only overlap", &script).ok();

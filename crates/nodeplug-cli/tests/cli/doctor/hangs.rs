@@ -44,6 +44,6 @@ fn a_hung_root_directory_exits_with_status_2() {
         let root = Root::new();
         let _hung = HungMount::at(root.path(""));
 
-        root.run(DOCTOR).fails(2, "look for a mount that hangs");
+        root.run(DOCTOR).fails(2, "check for a hung mount");
     });
 }

@@ -32,7 +32,7 @@ fn mount_pod_reports_that_the_host_is_not_in_a_cluster() {
     root.run("volume mount-pod a").fails(2, "NAMESPACE/NAME");
     root.run("volume unmount-pod default/a")
         .ok()
-        .prints("had no volume here");
+        .prints("had no volumes on this node");
 }
 
 #[test]

@@ -131,7 +131,7 @@ impl Node {
     /// publishes.
     fn stop_propagation(&self) {
         self.driver
-            .edit(|script| script.storage.is_out_of_sight = true);
+            .edit(|script| script.storage.mounts_do_not_propagate = true);
     }
 
     /// Replaces the driver with a new instance that keeps the same volumes.

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::process::Command;
 
-use nodeplug_testkit::isolation::{in_lab, outside_program};
+use nodeplug_testkit::isolation::{external_program, in_lab};
 
 use super::*;
 use crate::outside::HOSTPATH;
@@ -17,7 +17,7 @@ fn with_hostpath(test: impl FnOnce(&dyn Fn(&str) -> Ran)) {
         let socket = "/run/hostpath.sock";
         let _host = root.host(&format!("--csi-endpoint {socket}"));
         let _driver = Process::spawn(
-            outside_program("hostpathplugin")
+            external_program("hostpathplugin")
                 .args(["--nodeid=node-1", "--statedir=/var/lib/hostpath"])
                 .args(["--enable-attach", "--check-volume-lifecycle"])
                 .arg(format!("--endpoint=unix://{socket}")),
@@ -120,7 +120,7 @@ fn the_sample_driver_passes_csi_sanity() {
             fs::exists("/run/csi.sock").unwrap()
         });
 
-        let ran = Ran::of(outside_program("csi-sanity").args([
+        let ran = Ran::of(external_program("csi-sanity").args([
             "--csi.endpoint=/run/csi.sock",
             "--csi.mountdir=/run/target",
             "--csi.stagingdir=/run/staging",

@@ -25,7 +25,7 @@ fn a_record_that_is_replaced_under_the_host_is_kept_aside() {
 
     node.root.write(RECORD, &backup);
 
-    node.host.wait_for_log("kept aside");
+    node.host.wait_for_log("moved aside");
     let files = || fs::read_dir(node.root.path("volumes")).unwrap().flatten();
     assert!(files().any(|file| fs::read(file.path()).is_ok_and(|found| found == backup)));
     eventually("the host's record is rewritten", || {

@@ -37,7 +37,7 @@ mod volume;
 
 use std::fmt::Display;
 
-use super::facts::reader::{Read, Unread};
+use super::facts::reader::{Read, ReadFailure};
 use super::report::{Finding, LinkState, Report};
 
 /// The links of one dependency, such as one volume.
@@ -99,7 +99,7 @@ impl Chain<'_> {
     /// Returns a fact that is required to check `link`. If the fact could not be read, ends the
     /// chain as inconclusive.
     fn require<'a, T>(&mut self, link: &str, read: &'a Read<T>) -> Outcome<&'a T> {
-        read.as_ref().map_err(|Unread { what, reason }| {
+        read.as_ref().map_err(|ReadFailure { what, reason }| {
             self.add(link, LinkState::Unknown, format!("cannot read {what}"));
             self.report.skip_required(what, reason);
             Stop::Unknown
@@ -109,7 +109,7 @@ impl Chain<'_> {
     /// Returns a fact that only adds evidence. If the fact could not be read, records it as skipped
     /// and returns `None`.
     fn optional<'a, T>(&mut self, read: &'a Read<T>) -> Option<&'a T> {
-        if let Err(Unread { what, reason }) = read {
+        if let Err(ReadFailure { what, reason }) = read {
             self.report.skip_once(what, reason);
         }
         read.as_ref().ok()

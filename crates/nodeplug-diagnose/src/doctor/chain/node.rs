@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use nodeplug_kube::migration::{InTreePlugin, Standing};
+use nodeplug_kube::migration::{InTreePlugin, MigrationState};
 use nodeplug_kube::survey::Source;
 
 use super::driver_pod::DriverPod;
@@ -228,7 +228,10 @@ fn is_migrated(context: &NodeContext<'_>, plugin: InTreePlugin) -> bool {
         .installed
         .controller()
         .map(|controller| controller.standing(plugin, context.node.known_csinode()));
-    matches!(standing, Ok(Standing::Migrated | Standing::DriverMissing))
+    matches!(
+        standing,
+        Ok(MigrationState::Migrated | MigrationState::DriverMissing)
+    )
 }
 
 /// Returns the in-tree plugin that is migrated to `driver`, if the node's pods use that plugin.

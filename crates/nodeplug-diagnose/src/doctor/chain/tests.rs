@@ -5,7 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::doctor::facts::reader::Unread;
+use crate::doctor::facts::reader::ReadFailure;
 use crate::doctor::facts::remote::{ClaimFacts, Installed, Log, NodeContext, NodeFacts, PodFacts};
 use crate::doctor::report::{Report, Severity};
 
@@ -239,7 +239,7 @@ fn no_label_is_suggested_that_would_exclude_another_plugin() {
 #[test]
 fn a_driver_whose_pod_cannot_be_read_is_not_healthy() {
     let report = Cluster::healthy().examine_with(|node| {
-        node.pods = Err(Unread {
+        node.pods = Err(ReadFailure {
             what: "the node's pods".into(),
             reason: "forbidden".into(),
         });

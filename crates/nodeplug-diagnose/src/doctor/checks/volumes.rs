@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::storage::v1::CSINode;
-use nodeplug_kube::migration::{Controller, InTreePlugin, RemovedPlugin, Standing};
+use nodeplug_kube::migration::{Controller, InTreePlugin, MigrationState, RemovedPlugin};
 use nodeplug_kube::survey::{Source, VolumeUse};
 
 use super::advice::{EXAMINE_NODE, examine_node_command};
@@ -34,7 +34,7 @@ pub(crate) fn check_migrated(
     }
 
     for (plugin, pods) in pods_by_plugin {
-        if controller.standing(plugin, csinode) != Standing::DriverMissing {
+        if controller.standing(plugin, csinode) != MigrationState::DriverMissing {
             continue;
         }
         let driver = plugin.driver();
@@ -80,7 +80,7 @@ pub(crate) fn removed(plugin: RemovedPlugin, subject: &str, remark: &str) -> Fin
     );
     let fix = format!(
         "Volumes of this type can no longer be mounted, so {}.",
-        plugin.way_out()
+        plugin.advice()
     );
     Finding::error("volume-type-removed", subject, message, fix).with_plugin(plugin.name())
 }

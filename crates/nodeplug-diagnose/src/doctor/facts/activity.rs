@@ -116,7 +116,11 @@ async fn call(node: &Node, socket: impl AsRef<Path>) -> SocketState {
     let Ok(socket) = node.view.reach(socket.as_ref()).await else {
         return SocketState::Unknown;
     };
-    match CALLER.greet(&socket).await.map_err(|failure| failure.kind) {
+    match CALLER
+        .check_grpc_server(&socket)
+        .await
+        .map_err(|failure| failure.kind)
+    {
         Ok(()) => SocketState::Responsive,
         Err(CallFailureKind::TimedOut) => SocketState::Unresponsive,
         // A kubelet that is exiting accepts the connection and then closes it.

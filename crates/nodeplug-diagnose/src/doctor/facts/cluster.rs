@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::access::Access;
 use super::node::Node;
 use super::objects;
-use super::reader::{Read, Reader, Unread, encode};
+use super::reader::{Read, ReadFailure, Reader, encode};
 
 /// The objects to which a node's plugins are published.
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,7 +52,7 @@ pub(crate) enum ReadError {
     #[error(transparent)]
     Connect(#[from] cluster::Error),
     #[error(transparent)]
-    Request(#[from] Unread),
+    Request(#[from] ReadFailure),
 }
 
 /// Reads the objects of the node that `doctor` runs on, trying each source of credentials in turn.
@@ -146,7 +146,7 @@ pub(crate) async fn read_release(reader: &Reader<'_>) -> Read<u32> {
     version["gitVersion"]
         .as_str()
         .and_then(minor_release)
-        .ok_or_else(|| Unread {
+        .ok_or_else(|| ReadFailure {
             what: what.into(),
             reason: "the version is not of the form 1.x".into(),
         })

@@ -19,7 +19,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use crate::error::Unread;
+pub(crate) use crate::error::ReadFailure;
 
 /// Each request in flight takes a connection of its own.
 const MAX_IN_FLIGHT: usize = 16;
@@ -31,7 +31,7 @@ const REQUEST_DEADLINE: Duration = Duration::from_secs(60);
 
 const ESCAPED_IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
-pub(crate) type Read<T> = Result<T, Unread>;
+pub(crate) type Read<T> = Result<T, ReadFailure>;
 
 /// Percent-encodes a name or a selector for use in a URL.
 pub(crate) fn encode(text: &str) -> String {
@@ -173,8 +173,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn unread(what: &str, reason: impl ToString) -> Unread {
-    Unread {
+fn unread(what: &str, reason: impl ToString) -> ReadFailure {
+    ReadFailure {
         what: what.to_owned(),
         reason: reason.to_string(),
     }

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use nodeplug::flex::{self, Driver, Options, Outcome};
-use nodeplug::volume::places::{self, Content};
+use nodeplug::volume::paths::{self as volume_paths, Content};
 
 use super::job::{Job, Mounted};
 use super::source::Spec;
@@ -158,7 +158,7 @@ async fn mount_for_pod(
     options: &Options,
 ) -> Result<(), Error> {
     orphans::check_none("mount", dir).await?;
-    let is_alive = places::is_still_mounted(dir)
+    let is_alive = volume_paths::is_still_mounted(dir)
         .await
         .map_err(Error::from_volume)?;
     if !is_alive && look(dir).await?.is_mounted() {
@@ -177,7 +177,7 @@ async fn mount_for_pod(
         (Err(error), _) => Err(Error::retryable(error)),
     };
     if result.is_err() {
-        places::remove_if_empty(dir).await;
+        volume_paths::remove_if_empty(dir).await;
     }
     result
 }
@@ -187,12 +187,14 @@ async fn prepare_mount_point(dir: &Path) -> Result<bool, Error> {
     if look(dir).await?.is_mounted() {
         return Ok(false);
     }
-    places::make_dir(dir).await.map_err(Error::from_volume)?;
+    volume_paths::create_dir(dir)
+        .await
+        .map_err(Error::from_volume)?;
     Ok(true)
 }
 
 async fn look(dir: &Path) -> Result<Content, Error> {
-    places::look(dir).await.map_err(Error::from_volume)
+    volume_paths::inspect(dir).await.map_err(Error::from_volume)
 }
 
 /// Unmounts the volume, and also its device if no other pod uses it. The caller must hold the
@@ -231,7 +233,7 @@ pub(super) async fn unmount(shared: &Shared, volume: &VolumeRecord) -> Result<()
         let driver = driver(shared, &volume.driver).await?;
         finish_unmount(driver.unmount_device(dir).await, dir).await?;
     }
-    places::remove_if_empty(dir).await;
+    volume_paths::remove_if_empty(dir).await;
     Ok(())
 }
 
@@ -241,7 +243,7 @@ async fn finish_unmount(result: Result<Outcome<()>, flex::Error>, dir: &Path) ->
         fallback::unmount(dir).await?;
     }
     // Otherwise the next mount would mistake a leftover symlink for the mounted volume.
-    places::remove_if_symlink(dir)
+    volume_paths::remove_if_symlink(dir)
         .await
         .map_err(Error::from_volume)?;
     // Stop here, because the next step would remove the device from under a live mount.
@@ -251,6 +253,6 @@ async fn finish_unmount(result: Result<Outcome<()>, flex::Error>, dir: &Path) ->
             dir.display()
         )));
     }
-    places::remove_if_empty(dir).await;
+    volume_paths::remove_if_empty(dir).await;
     Ok(())
 }

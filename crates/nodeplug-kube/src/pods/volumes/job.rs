@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use nodeplug::volume::places;
+use nodeplug::volume::paths as volume_paths;
 use nodeplug_wire::lock;
 use nodeplug_wire::text::printable;
 
@@ -98,7 +98,7 @@ impl Job<'_> {
                 manager.is_mounted_for_pod(volume, owner).await
             }
             Plugin::Flex { .. } => {
-                let result = places::is_still_mounted(&record.path).await;
+                let result = volume_paths::is_still_mounted(&record.path).await;
                 result.unwrap_or(false)
             }
         }

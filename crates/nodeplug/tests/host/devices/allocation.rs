@@ -110,10 +110,7 @@ async fn a_hung_allocate_leaves_the_devices_free() {
     let (result, ()) = tokio::join!(node.devices.allocate(GPU, "a", 1), pass_deadline);
 
     let error = result.unwrap_err().to_string();
-    assert!(
-        error.contains("Allocate gave no answer within 30s"),
-        "{error}"
-    );
+    assert!(error.contains("Allocate timed out after 30s"), "{error}");
     expect_counts(&node, Counts::all_free(1)).await;
 }
 

@@ -84,14 +84,14 @@ async fn an_invalid_request_is_refused_with_the_reason() {
             "gpu",
             "not a valid resource name",
         ),
-        ("v1beta1", "../gpu.sock", GPU, "no plugin's socket inside"),
+        ("v1beta1", "../gpu.sock", GPU, "not a plugin socket inside"),
         (
             "v1beta1",
             full_path.to_str().unwrap(),
             GPU,
             "send just the socket's file name",
         ),
-        ("v1beta1", "link", GPU, "no plugin's socket inside"),
+        ("v1beta1", "link", GPU, "not a plugin socket inside"),
     ] {
         let error = register(&node, version, endpoint, resource)
             .await
@@ -153,7 +153,7 @@ fn a_directory_with_a_live_kubelet_socket_is_refused_and_left_untouched() {
 
     let builder = Host::builder(node.path("new")).device_plugin_dir(&dir);
     let message = with_causes(&builder.build().unwrap_err());
-    assert!(message.contains("kubelet.sock answers"), "{message}");
+    assert!(message.contains("kubelet.sock is in use"), "{message}");
     assert!(dir.join("gpu.sock").exists());
     assert!(!node.path("new").exists());
 }

@@ -11,8 +11,8 @@ use anyhow::ensure;
 use nodeplug_kube::survey::{self, Survey};
 
 use super::controller::ControllerArgs;
-use crate::flags::cluster::{Access, could_not_look, minor_release};
-use crate::terminal::exit::CouldNotLook;
+use crate::flags::cluster::{Access, inconclusive, minor_release};
+use crate::terminal::exit::Inconclusive;
 use crate::terminal::output::Output;
 use crate::terminal::spinner;
 use report::Report;
@@ -36,7 +36,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let survey = async {
         let progress = spinner::objects_read();
         let survey = Survey::take(&client, &progress).await;
-        survey.map_err(could_not_look)
+        survey.map_err(inconclusive)
     };
     let (controller, survey) = tokio::try_join!(args.controller.resolve(&client), survey)?;
 
@@ -45,13 +45,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         let current = controller.release();
         ensure!(
             target >= current,
-            CouldNotLook(format!(
+            Inconclusive(format!(
                 "the cluster is at 1.{current}, so 1.{target} is not an upgrade"
             ))
         );
-        let classes = survey::provisioners(&client)
-            .await
-            .map_err(could_not_look)?;
+        let classes = survey::provisioners(&client).await.map_err(inconclusive)?;
         report.upgrade = Some(Upgrade::new(target, &survey, &classes));
     }
     args.output.print(&report, render::report)?;

@@ -16,7 +16,7 @@ use nodeplug_wire::text::printable;
 use serde_json::Value;
 
 use crate::input::{self, manifests};
-use crate::terminal::exit::{self, CouldNotLook};
+use crate::terminal::exit::{self, Inconclusive};
 use crate::terminal::output::{self, Output};
 use for_apply::ForApply;
 use printer::Printer;
@@ -50,7 +50,7 @@ enum Direction {
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     ensure!(
         !args.for_apply || args.to == Direction::Csi,
-        CouldNotLook("--for-apply requires --to csi".into())
+        Inconclusive("--for-apply requires --to csi".into())
     );
     let mut job = Job {
         direction: args.to,

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use nodeplug_testkit::isolation::outside_program;
+use nodeplug_testkit::isolation::external_program;
 use nodeplug_testkit::lab::{self, KUBELET_ROOT, NODE};
 use serde_json::json;
 
@@ -74,7 +74,7 @@ mod outside {
     #[ignore = "needs the lab and Go programs: see docs/testing.md"]
     fn upstreams_log_distinguishes_a_rejection_a_wrong_root_and_a_rolling_update() {
         with_images(|| {
-            let registrar = outside_program("csi-node-driver-registrar");
+            let registrar = external_program("csi-node-driver-registrar");
             let program = registrar.get_program().display();
             lab::control(&format!("lab-image lab.invalid/registrar:1 {program}"));
             lab::kubectl(&format!("label node {NODE} zone=east"));

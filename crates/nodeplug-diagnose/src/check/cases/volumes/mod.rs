@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use nodeplug::csi::Secrets;
-use nodeplug::volume::places::Content;
+use nodeplug::volume::paths::Content;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
 use nodeplug_wire::{disk, is_listening};
 use rustix::fs::StatVfsMountFlags;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nodeplug::csi::{self, Attachment, Target, Volume};
-use nodeplug::volume::places::{self, Content};
+use nodeplug::volume::paths::{self, Content};
 use nodeplug_wire::disk;
 use tokio::time::{Instant, sleep};
 
@@ -488,11 +488,13 @@ where
 }
 
 async fn inspect(path: &Path) -> Outcome<Content> {
-    places::look(path).await.map_err(|error| error.to_string())
+    paths::inspect(path)
+        .await
+        .map_err(|error| error.to_string())
 }
 
 async fn make_dir(dir: &Path) -> Outcome {
-    places::make_dir(dir)
+    paths::create_dir(dir)
         .await
         .map_err(|error| error.to_string())
 }

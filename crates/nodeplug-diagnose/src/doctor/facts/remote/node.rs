@@ -16,7 +16,7 @@ use super::plugin_spec::{PluginSpec, Role};
 use super::read_events;
 use crate::doctor::facts::cluster::{listed_driver, read_csinode, read_node, read_uses};
 use crate::doctor::facts::objects::{Container, Event, Lease, Metadata, Node, Pod, ResourceSlice};
-use crate::doctor::facts::reader::{Read, Reader, Unread, encode};
+use crate::doctor::facts::reader::{Read, ReadFailure, Reader, encode};
 
 /// The API server fetches logs from the kubelet, and waits a long time if the kubelet is
 /// unreachable.
@@ -169,7 +169,7 @@ impl NodeFacts {
     /// Returns an object's events. The list is empty if they were not requested.
     pub(crate) fn events_of(&self, object: &Metadata) -> Read<&[Event]> {
         match self.events.get(&object.uid) {
-            Some(events) => events.as_deref().map_err(Unread::clone),
+            Some(events) => events.as_deref().map_err(ReadFailure::clone),
             None => Ok(&[]),
         }
     }
@@ -241,13 +241,13 @@ async fn read_log(reader: &Reader<'_>, pod: &Pod, container: &Container) -> Read
     let what = format!("the log of {}", pod.metadata.full_name());
     let Ok(answer) = timeout(LOG_DEADLINE, reader.bytes(&what, &path)).await else {
         let reason = format!("the node's kubelet did not respond within {LOG_DEADLINE:?}");
-        return Err(Unread { what, reason });
+        return Err(ReadFailure { what, reason });
     };
     let bytes = answer?.unwrap_or_default();
     if bytes.len() >= LOG_BYTES {
         // The byte limit cuts off the end of the log, which is the part that matters.
         let reason = "its lines are too long".to_owned();
-        return Err(Unread { what, reason });
+        return Err(ReadFailure { what, reason });
     }
     Ok(Log::new(String::from_utf8_lossy(&bytes).into_owned()))
 }
