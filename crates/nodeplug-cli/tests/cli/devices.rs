@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nodeplug_testkit::isolation::{in_lab, in_namespaces};
@@ -128,7 +129,7 @@ fn device_ids(allocation: &Value) -> Vec<String> {
 
 /// Allocates two devices to one new owner after another, and releases every third owner, until a
 /// command fails. Returns what the host confirmed, with no IDs for an owner that was released.
-fn allocate_until_failure(root: &Root, client: &str) -> Owners {
+fn allocate_until_failure(root: &Root, client: &str, is_busy: &AtomicBool) -> Owners {
     let mut confirmed = Owners::new();
     for attempt in 0.. {
         let owner = format!("{client}-{attempt}");
@@ -146,21 +147,26 @@ fn allocate_until_failure(root: &Root, client: &str) -> Owners {
             ids.clear();
         }
         confirmed.insert(owner, ids);
+        is_busy.store(true, Ordering::Relaxed);
     }
     confirmed
 }
 
-/// Starts a host, and kills it after `lifetime`, while three clients keep it busy.
+/// Starts a host that three clients keep busy, and kills it `lifetime` after its first allocation.
 fn kill_a_busy_host(root: &Root, round: u32, lifetime: Duration) -> Owners {
     let mut host = root.host("");
     root.run(&format!("wait {WIDGET}")).ok();
+    let is_busy = &AtomicBool::new(false);
 
-    std::thread::scope(|scope| {
+    std::thread::scope(move |scope| {
         let mut clients = Vec::new();
         for index in 0..3 {
             let name = format!("{round}-{index}");
-            clients.push(scope.spawn(move || allocate_until_failure(root, &name)));
+            clients.push(scope.spawn(move || allocate_until_failure(root, &name, is_busy)));
         }
+        eventually("the host has confirmed an allocation", || {
+            is_busy.load(Ordering::Relaxed)
+        });
         std::thread::sleep(lifetime);
         host.kill();
 
@@ -184,7 +190,7 @@ fn killing_the_host_never_loses_or_double_allocates_a_device() {
         let lifetime = Duration::from_micros(rng.u64(..200_000));
         confirmed.extend(kill_a_busy_host(&root, round, lifetime));
     }
-    assert!(!confirmed.is_empty());
+    assert!(confirmed.len() >= 15);
 
     let _host = root.host("");
     root.run(&format!("wait {WIDGET}")).ok();
