@@ -3,7 +3,7 @@
 use std::future;
 
 use anyhow::Context;
-use nodeplug_wire::http_probe::{self, Reply};
+use nodeplug_util::http_probe::{self, Reply};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use nodeplug_sdk::proto::csi::NodeGetInfoResponse;
+use nodeplug_util::backoff::Backoff;
+use nodeplug_util::text::with_causes;
 use nodeplug_wire::SocketFile;
-use nodeplug_wire::backoff::Backoff;
 use nodeplug_wire::client::limits::CSI_DEADLINE;
 use nodeplug_wire::client::{self, Client};
-use nodeplug_wire::text::with_causes;
 use tokio::time::{Instant, sleep};
 
 /// The back-off between connection attempts. The delays are short, because pods are waiting for the

@@ -6,7 +6,7 @@ use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 use std::time::SystemTime;
 
-use nodeplug_wire::log_queue::LogQueue;
+use nodeplug_util::log_queue::LogQueue;
 use serde_json::json;
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};

@@ -16,8 +16,8 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use nodeplug_wire::signals;
-use nodeplug_wire::text::printable;
+use nodeplug_util::signals;
+use nodeplug_util::text::printable;
 use tokio_util::sync::CancellationToken;
 
 use command_line::{Exit, Logging, Table};

@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
 
+use nodeplug_util::disk;
+use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::Client;
-use nodeplug_wire::text::with_causes;
-use nodeplug_wire::{Listener, SocketFile, disk, is_listening};
+use nodeplug_wire::{Listener, SocketFile, is_listening};
 use tokio::time::sleep;
 
 use crate::error::Error;

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
-use nodeplug_wire::backoff::Backoff;
+use nodeplug_util::backoff::Backoff;
 use tokio::sync::watch;
 
 /// The back-off between retries while the status is [`Status::Refused`].

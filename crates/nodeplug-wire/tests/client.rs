@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nodeplug_testkit::{Fake, Script, eventually_async};
+use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::{Client, DraService, ErrorKind, VolumeCall, limits};
-use nodeplug_wire::text::with_causes;
 use nodeplug_wire::tonic::{Code, Status};
 use tempfile::TempDir;
 use tokio::time::timeout;

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 
 use crate::control::Client;
 use crate::control::devices::{AllocateRequest, Allocated, Inventory, Released, ResourceRow};

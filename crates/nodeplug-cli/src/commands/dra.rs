@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 
 use crate::control::Client;
 use crate::control::dra::{ClaimRow, Claims, PreparedDevice};

@@ -16,7 +16,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
-    let shutdown = nodeplug_wire::signals::termination()?;
+    let shutdown = nodeplug_util::signals::termination()?;
     let mock = args.mock.prepare(&root, args.socket, shutdown).await?;
 
     if let Some(mut statuses) = mock.statuses {

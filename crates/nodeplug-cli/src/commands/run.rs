@@ -54,7 +54,7 @@ fn controller(text: &str) -> Result<(String, PathBuf), String> {
 }
 
 pub(crate) async fn run(args: Args, root: Root) -> anyhow::Result<ExitCode> {
-    let shutdown = nodeplug_wire::signals::termination()?;
+    let shutdown = nodeplug_util::signals::termination()?;
     // A credential helper can block indefinitely, so let a signal interrupt it.
     let Some(publisher) = shutdown.run_until_cancelled(args.cluster.publisher()).await else {
         return Ok(ExitCode::SUCCESS);

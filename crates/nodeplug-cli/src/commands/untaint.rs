@@ -31,7 +31,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let shutdown = nodeplug_wire::signals::termination()?;
+    let shutdown = nodeplug_util::signals::termination()?;
     match shutdown.run_until_cancelled(remove_taints(args)).await {
         Some(result) => result,
         None => Ok(ExitCode::SUCCESS),

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 
 use crate::root::Root;
 use crate::terminal::exit::Inconclusive;

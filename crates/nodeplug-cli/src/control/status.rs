@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use nodeplug::{PluginStatus, csi};
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 use serde::{Deserialize, Serialize};
 
 /// All plugins that a host knows about.

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use nodeplug_wire::{Listener, SocketFile, disk};
+use nodeplug_util::disk;
+use nodeplug_wire::{Listener, SocketFile};
 use tokio_util::sync::CancellationToken;
 
 use super::agent::Agent;

@@ -13,7 +13,8 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use nodeplug_wire::{Activity, Connections, Listener, connection_share};
+use nodeplug_util::{Activity, Connections, connection_share};
+use nodeplug_wire::Listener;
 use tokio::sync::Semaphore;
 
 const TOO_BUSY: &str = "the host is busy: too many other requests are in progress. \

@@ -1,7 +1,7 @@
 //! The host's metrics.
 
 use nodeplug::Snapshot;
-use nodeplug_wire::log_queue::LogQueue;
+use nodeplug_util::log_queue::LogQueue;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use nodeplug::HostBuilder;
 use nodeplug_kube::{Node, Publisher};
-use nodeplug_wire::disk;
-use nodeplug_wire::text::printable;
+use nodeplug_util::disk;
+use nodeplug_util::text::printable;
 use tokio::time::timeout;
 
 use super::Settings;

@@ -11,7 +11,7 @@ use anyhow::Context;
 use kube::{Client, Resource};
 use nodeplug_kube::migration::{InTreePlugin, UnknownPlugin};
 use nodeplug_kube::{Publisher, cluster};
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 use serde::de::DeserializeOwned;
 
 use crate::terminal::exit::Inconclusive;

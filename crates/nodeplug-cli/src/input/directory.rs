@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 
 use super::file::is_stdin;
 use crate::terminal::exit::Inconclusive;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use nodeplug::flex::{Error, Executable};
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use tokio_util::sync::CancellationToken;
 
 const NAME: &str = "example.com/bind";

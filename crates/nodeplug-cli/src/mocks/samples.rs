@@ -1,7 +1,7 @@
 //! The plugins of `run --with-samples`.
 
 use clap::Parser;
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 

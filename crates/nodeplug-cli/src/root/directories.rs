@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Context;
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 
 #[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 pub(crate) async fn make_dir(dir: &Path) -> anyhow::Result<()> {

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use nodeplug_wire::{disk, is_listening};
+use nodeplug_util::disk;
+use nodeplug_wire::is_listening;
 use rustix::fs::OFlags;
 
 use super::layout::Root;

@@ -1,6 +1,6 @@
 //! Prints an error, and chooses the exit status for it.
 
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 
 use super::output::{self, BAD, StdoutClosed, paint};
 

@@ -6,7 +6,7 @@ use tokio::signal::unix::{SignalKind, signal};
 /// running, such as SIGHUP from a terminal that closes. The future completes at the first such
 /// signal.
 pub(crate) fn listen() -> std::io::Result<impl Future<Output = ()>> {
-    let termination = nodeplug_wire::signals::termination()?;
+    let termination = nodeplug_util::signals::termination()?;
     let mut hangup = signal(SignalKind::hangup())?;
     let mut quit = signal(SignalKind::quit())?;
 

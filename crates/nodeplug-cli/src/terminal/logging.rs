@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use anstream::{AutoStream, ColorChoice};
 use clap::ValueEnum;
-use nodeplug_wire::log_queue::LogQueue;
+use nodeplug_util::log_queue::LogQueue;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;

@@ -181,7 +181,7 @@ impl Driver for Links {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let args = Args::parse();
-    let stop = nodeplug_wire::signals::termination().unwrap();
+    let stop = nodeplug_util::signals::termination().unwrap();
     let path = args.root.join("csi.sock");
     let driver = Links {
         args,

@@ -138,7 +138,7 @@ impl Defect {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let Args { root, defect } = Args::parse();
-    let stop = nodeplug_wire::signals::termination().unwrap();
+    let stop = nodeplug_util::signals::termination().unwrap();
     let socket = defect.socket(&root);
 
     if defect == Defect::TripsOverStaleSocket {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Stdio;
 
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 use tokio::process::Command;
 
 use super::kubelet::DEFAULT_KUBELET_ROOT;

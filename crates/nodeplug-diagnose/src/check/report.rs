@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 use serde::Serialize;
 
 use super::kubelet::Identity;

@@ -45,7 +45,7 @@ mod shell;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use tokio::time::timeout;
 
 use examine::debug_pod::{DEFAULT_NAMESPACE, DebugPodConfig};

@@ -1,7 +1,7 @@
 //! Classifies a failed call by what it reveals about the plugin.
 
+use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::{self, ErrorKind};
-use nodeplug_wire::text::with_causes;
 
 /// A failed call. The message is written into a report, so it includes the error's causes.
 #[derive(Debug, thiserror::Error)]

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use http::{Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Limited};
-use nodeplug_wire::text::{printable, with_causes};
+use nodeplug_util::text::{printable, with_causes};
 use serde_json::Value;
 
 use super::client::ApiClient;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_wire::budget::Budget;
+use nodeplug_util::budget::Budget;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 

@@ -7,7 +7,7 @@ use http::HeaderMap;
 use http::header::RETRY_AFTER;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use nodeplug_wire::lock;
+use nodeplug_util::lock;
 use tokio::time::{Instant, sleep};
 
 /// The delay after a 429 without a `Retry-After`. It is the shortest that the API server asks for.

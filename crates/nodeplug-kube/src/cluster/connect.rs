@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 
 use super::error::Error;
 use super::{proxy, transport};

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant, SystemTime};
 use http::{Request, Response, StatusCode};
 use kube::client::Body;
 use kube::{Client, Config};
-use nodeplug_wire::budget::Budget;
-use nodeplug_wire::text::with_causes;
-use nodeplug_wire::{FileId, disk, lock};
+use nodeplug_util::budget::Budget;
+use nodeplug_util::text::with_causes;
+use nodeplug_util::{FileId, disk, lock};
 use tokio::sync::Mutex as AsyncMutex;
 
 use super::connect::{Source, client, run_blocking};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nodeplug::{BuildError, Host, HostBuilder, csi, device, dra, flex, volume};
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use tokio_util::sync::CancellationToken;
 
 use super::Node;

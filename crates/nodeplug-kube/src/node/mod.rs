@@ -8,7 +8,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use nodeplug::{Host, device, flex};
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::DropGuard;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use nodeplug_wire::lock;
+use nodeplug_util::lock;
 
 use super::cluster::Object;
 use super::error::Error;

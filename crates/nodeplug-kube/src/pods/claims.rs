@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use nodeplug::{CallErrorKind, dra};
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use nodeplug::{device, volume};
-use nodeplug_wire::text::{printable, with_causes};
+use nodeplug_util::text::{printable, with_causes};
 
 /// A pod's volume, device or claim could not be set up or released.
 ///

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, Weak};
 
-use nodeplug_wire::lock;
+use nodeplug_util::lock;
 use tokio_util::sync::CancellationToken;
 
 use super::error::Error;

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use nodeplug_wire::backoff::Backoff;
-use nodeplug_wire::disk::{self, Revision, StateFile, WriteError};
-use nodeplug_wire::text::printable;
-use nodeplug_wire::{KeyedLock, lock};
+use nodeplug_util::backoff::Backoff;
+use nodeplug_util::disk::{self, Revision, StateFile, WriteError};
+use nodeplug_util::text::printable;
+use nodeplug_util::{KeyedLock, lock};
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 

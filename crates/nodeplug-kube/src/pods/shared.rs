@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use nodeplug::{Registry, csi, device, dra, flex, volume};
-use nodeplug_wire::KeyedLock;
+use nodeplug_util::KeyedLock;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 

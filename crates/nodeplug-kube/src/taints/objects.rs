@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 use serde::Deserialize;
 
 #[derive(Debug, Clone, PartialEq, Eq)]

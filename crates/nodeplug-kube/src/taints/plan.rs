@@ -16,9 +16,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nodeplug_wire::backoff::Backoff;
-use nodeplug_wire::budget::Budget;
-use nodeplug_wire::text::printable;
+use nodeplug_util::backoff::Backoff;
+use nodeplug_util::budget::Budget;
+use nodeplug_util::text::printable;
 
 use super::listing::ObjectCache;
 use super::objects::{CsiNode, Node, PartialObject};

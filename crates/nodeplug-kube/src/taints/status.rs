@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use nodeplug_wire::lock;
+use nodeplug_util::lock;
 
 /// A handle to the status of a running [`Untainter`](super::Untainter). Clones share the status.
 #[derive(Debug, Clone)]

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 use tokio::task::JoinSet;
 
 use super::objects::{CsiNode, Node, PartialObject};

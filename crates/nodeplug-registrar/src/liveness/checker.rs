@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use nodeplug_util::lock;
+use nodeplug_util::text::printable;
 use nodeplug_wire::client::Client;
-use nodeplug_wire::lock;
-use nodeplug_wire::text::printable;
 use tokio::time::{Instant, sleep};
 
 use super::metrics::Metrics;

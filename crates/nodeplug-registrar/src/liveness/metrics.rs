@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
+use nodeplug_util::lock;
 use nodeplug_wire::client::{self, ErrorKind};
-use nodeplug_wire::lock;
 use nodeplug_wire::tonic::Code;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";

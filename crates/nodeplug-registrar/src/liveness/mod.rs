@@ -6,7 +6,7 @@ mod options;
 
 use std::sync::Arc;
 
-use nodeplug_wire::http_probe::{self, Reply};
+use nodeplug_util::http_probe::{self, Reply};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 

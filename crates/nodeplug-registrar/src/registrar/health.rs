@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nodeplug_sdk::Status;
+use nodeplug_util::disk;
+use nodeplug_util::http_probe::{self, Reply};
+use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::{self, Client};
-use nodeplug_wire::disk;
-use nodeplug_wire::http_probe::{self, Reply};
-use nodeplug_wire::text::with_causes;
 
 use crate::driver::{self, Driver};
 use crate::registrar::Options;

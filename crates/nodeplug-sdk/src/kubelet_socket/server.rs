@@ -13,13 +13,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_wire::backoff::Backoff;
+use nodeplug_util::backoff::Backoff;
+use nodeplug_util::text::printable;
 use nodeplug_wire::client::limits::REGISTER_DEADLINE;
 use nodeplug_wire::client::{self, Client};
 use nodeplug_wire::proto::device::device_plugin_server::{DevicePlugin, DevicePluginServer};
 use nodeplug_wire::proto::device::{Empty, RegisterRequest, VERSION};
 use nodeplug_wire::rules::ALREADY_CONNECTED;
-use nodeplug_wire::text::printable;
 use nodeplug_wire::{Drain, Listener, SocketFile};
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Request};

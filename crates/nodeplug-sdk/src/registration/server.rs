@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
+use nodeplug_util::backoff::Backoff;
+use nodeplug_util::text::printable;
 use nodeplug_wire::Listener;
-use nodeplug_wire::backoff::Backoff;
 use nodeplug_wire::proto::registration::registration_server::{self, RegistrationServer};
 use nodeplug_wire::proto::registration::{
     InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse, is_probe,
 };
-use nodeplug_wire::text::printable;
 use tokio::sync::{SetOnce, watch};
 use tokio::time::timeout;
 use tonic::{Request, Response};

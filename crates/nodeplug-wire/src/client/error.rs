@@ -9,9 +9,9 @@ use std::{fmt, io};
 use rustix::io::Errno;
 use tonic::{Code, Status};
 
-use crate::disk;
-use crate::text::printable;
 use crate::transport::DialError;
+use nodeplug_util::disk;
+use nodeplug_util::text::printable;
 
 /// The start of tonic's error message for a reply that exceeds the size limit.
 const TONIC_SIZE_LIMIT_PREFIX: &str = "Error, decoded message length too large";
@@ -22,7 +22,7 @@ pub(super) const ENTRY_LIMIT_PREFIX: &str = "the reply is too large: it has more
 ///
 /// The message names the failed step, and is escaped so that it is safe to print. A local cause,
 /// such as an I/O error, is available only through `source()`. Use
-/// [`with_causes`](crate::text::with_causes) to print the message together with that cause.
+/// [`with_causes`](nodeplug_util::text::with_causes) to print the message together with that cause.
 #[derive(Debug)]
 pub struct Error(Step);
 

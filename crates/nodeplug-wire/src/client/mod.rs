@@ -29,7 +29,8 @@ pub use dra::DraService;
 use error::Step;
 pub use error::{Error, ErrorKind};
 
-use crate::transport::{Connection, FileId};
+use crate::transport::Connection;
+use nodeplug_util::FileId;
 
 /// A gRPC connection to a Unix socket. Clones share the connection, which closes when the last
 /// clone is dropped.

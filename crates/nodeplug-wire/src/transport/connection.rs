@@ -21,8 +21,8 @@ use tonic::body::Body;
 
 use super::authority::Accepted;
 use super::frame_header::{FrameHeader, SETTINGS};
-use super::socket_file::FileId;
 use super::socket_path::connect_and_identify;
+use nodeplug_util::FileId;
 
 /// Limits the memory that a server's response headers can use. gRPC error messages are sent in
 /// headers, so they count too.

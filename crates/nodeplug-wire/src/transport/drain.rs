@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::connections::Activity;
 use super::listener::Listener;
 use super::serve::{GrpcService, serve_connection};
+use nodeplug_util::Activity;
 
 /// Owns the connections accepted from a series of listeners. Dropping it closes them all
 /// immediately.

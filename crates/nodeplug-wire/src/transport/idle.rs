@@ -12,8 +12,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
 use super::frame_header::{FrameHeader, GOAWAY, PING, SETTINGS};
-use super::socket_file::FileId;
 use super::socket_path::connect_and_identify;
+use nodeplug_util::FileId;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 

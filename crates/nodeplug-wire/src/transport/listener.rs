@@ -10,22 +10,20 @@ use std::time::Duration;
 
 use futures_util::Stream;
 use http::{Request, Response};
+use nodeplug_util::ACCEPT_RETRY;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 use tonic::body::Body;
 use tower_service::Service;
 
 use super::authority::Accepted;
-use super::connections::{Activity, Connections};
 use super::drain::Drain;
 use super::serve::{GrpcService, serve_connection};
-use super::socket_file::{FileId, SocketFile};
+use super::socket_file::SocketFile;
 use super::socket_path::is_too_long;
-use crate::descriptors::connection_share;
-use crate::disk;
-
-/// How long to wait before retrying a failed `accept`. The usual cause of a failure is that the
-/// process has run out of file descriptors.
-pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+use nodeplug_util::FileId;
+use nodeplug_util::connection_share;
+use nodeplug_util::disk;
+use nodeplug_util::{Activity, Connections};
 
 /// The listen backlog. When this many connections are waiting to be accepted, a client's `connect`
 /// fails.

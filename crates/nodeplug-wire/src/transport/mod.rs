@@ -2,7 +2,6 @@
 
 mod authority;
 mod connection;
-mod connections;
 mod drain;
 mod frame_header;
 mod idle;
@@ -13,12 +12,9 @@ mod socket_path;
 
 pub use authority::Accepted;
 pub use connection::{Connection, DialError};
-pub use connections::{Activity, Connections};
 pub use drain::Drain;
 pub use idle::IdleConnection;
-#[cfg(feature = "program")]
-pub(crate) use listener::ACCEPT_RETRY;
 pub use listener::{BindError, Listener};
 pub use serve::GrpcService;
-pub use socket_file::{FileId, SocketFile};
+pub use socket_file::SocketFile;
 pub use socket_path::{MAX_SOCKET_PATH, connect, is_listening};

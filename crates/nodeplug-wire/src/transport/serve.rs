@@ -16,7 +16,7 @@ use tonic::body::Body;
 use tower_service::Service;
 
 use super::authority::Accepted;
-use super::connections::Activity;
+use nodeplug_util::Activity;
 
 /// A tonic service, or several services combined as `Routes`. Public signatures list these bounds
 /// in full, so that users can see them in the documentation.

@@ -1,17 +1,18 @@
 //! Identifies a socket file, and detects when it is removed or replaced by another file at the same
 //! path.
 
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 
-use crate::disk::{self, Symlink};
+use nodeplug_util::FileId;
+use nodeplug_util::disk::{self, Symlink};
 
 /// How often to check a file that inotify is watching. Polling is still needed, because inotify
 /// reports neither a mount over the file nor the move of a directory above its parent.
@@ -19,41 +20,6 @@ const WATCHED_POLL: Duration = Duration::from_secs(30);
 /// How often to check a file that cannot be watched, for example because the inotify limits have
 /// been reached.
 const UNWATCHED_POLL: Duration = Duration::from_secs(1);
-
-/// The identity of a file, which distinguishes it from a later file at the same path. A rename or a
-/// `chmod` does not change the ID.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct FileId {
-    device: u64,
-    inode: u64,
-    /// The creation time. It is needed because a new file often reuses the inode number of a file
-    /// that was just removed.
-    created: Option<SystemTime>,
-}
-
-impl FileId {
-    /// Returns the ID of the file that `metadata` describes.
-    pub fn of(metadata: &Metadata) -> Self {
-        // Not every file system records a creation time. The mtime is a valid fallback, since
-        // traffic does not change a socket's mtime.
-        let created = metadata.created().or_else(|_| metadata.modified());
-        Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-            created: created.ok(),
-        }
-    }
-
-    /// Returns the ID of the file at `path`, following symlinks. This does blocking I/O.
-    ///
-    /// # Errors
-    ///
-    /// Returns an error if the file does not exist, or if its directory is not searchable.
-    #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
-    pub fn at(path: &Path) -> io::Result<Self> {
-        Ok(Self::of(&fs::metadata(path)?))
-    }
-}
 
 /// A handle to one specific socket file, as opposed to any file that later has the same path.
 ///

@@ -9,8 +9,8 @@ use std::path::Path;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::net::UnixStream;
 
-use super::socket_file::FileId;
-use crate::disk::{self, Symlink};
+use nodeplug_util::FileId;
+use nodeplug_util::disk::{self, Symlink};
 
 /// The maximum length in bytes of a path in a Unix socket address on Linux.
 pub const MAX_SOCKET_PATH: usize = 107;

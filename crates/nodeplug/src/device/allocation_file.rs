@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 
 use super::file_content::FileContent;
 use crate::runtime::{Revision, StateFile, WriteError};

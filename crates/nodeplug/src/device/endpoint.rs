@@ -1,6 +1,6 @@
 //! Makes the gRPC calls to one instance of a device plugin.
 
-use nodeplug_wire::FileId;
+use nodeplug_util::FileId;
 use nodeplug_wire::client::{Client, DeviceLists};
 use nodeplug_wire::proto::device::{DevicePluginOptions, ListAndWatchResponse};
 

@@ -9,8 +9,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use nodeplug_wire::disk;
-use nodeplug_wire::text::printable;
+use nodeplug_util::disk;
+use nodeplug_util::text::printable;
 
 use super::allocation_file::AllocationFile;
 use crate::runtime::may_log;

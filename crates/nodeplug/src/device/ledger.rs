@@ -26,7 +26,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 use tokio::time::Instant;
 
 use super::allocation::Allocation;

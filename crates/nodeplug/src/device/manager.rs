@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 use tokio::time::Instant;
 
 use super::allocate::Allocator;

@@ -9,8 +9,8 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use nodeplug_wire::disk::{self, Symlink};
-use nodeplug_wire::text::{printable, with_causes};
+use nodeplug_util::disk::{self, Symlink};
+use nodeplug_util::text::{printable, with_causes};
 use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard, oneshot};
 
 use super::error::Error;

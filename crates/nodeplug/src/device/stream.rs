@@ -9,12 +9,12 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_wire::FileId;
-use nodeplug_wire::backoff::{Backoff, jitter};
+use nodeplug_util::FileId;
+use nodeplug_util::backoff::{Backoff, jitter};
+use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::ErrorKind;
 use nodeplug_wire::client::limits::MAX_DEVICES;
 use nodeplug_wire::proto::device::ListAndWatchResponse;
-use nodeplug_wire::text::with_causes;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;

@@ -5,7 +5,7 @@ use std::fs::{File, Metadata};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 
 use super::config::Target;
 use super::listing::{Listing, permissions_warning};

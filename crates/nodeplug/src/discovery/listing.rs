@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
 use super::config::{Config, Target};

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use nodeplug_wire::FileId;
+use nodeplug_util::FileId;
 
 /// The changes since the last report.
 #[derive(Debug)]

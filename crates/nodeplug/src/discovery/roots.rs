@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use tokio::time::Instant;
 
 /// The process that removed a root may be about to put another directory in its place.

@@ -5,7 +5,7 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::disk::{self, Symlink};
+use nodeplug_util::disk::{self, Symlink};
 
 /// The result of a `stat` on a path.
 #[derive(Debug)]

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
-use nodeplug_wire::disk;
-use nodeplug_wire::text::printable;
+use nodeplug_util::disk;
+use nodeplug_util::text::printable;
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until, timeout};
 

@@ -1,7 +1,7 @@
 //! The reference to a ResourceClaim that is sent to a driver, and the error for a single claim.
 
+use nodeplug_util::text::printable;
 use nodeplug_wire::proto::dra::v1;
-use nodeplug_wire::text::printable;
 
 /// Identifies a ResourceClaim in a call. The driver reads the claim itself from the API server.
 ///

@@ -1,6 +1,6 @@
 //! The errors of calling a DRA driver by name.
 
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 
 use crate::plugin::CallError;
 

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::process::Stdio;
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use nodeplug_wire::names::InvalidName;
 use rustix::io::Errno;
 

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use nodeplug_wire::names::check_qualified_name;
 
 use super::error::{Error, Problem};

@@ -9,7 +9,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 
 use super::error::Problem;
 use super::runnable;

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_wire::budget::Budget;
-use nodeplug_wire::disk;
+use nodeplug_util::budget::Budget;
+use nodeplug_util::disk;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::driver::Driver;

@@ -108,7 +108,7 @@ impl Options {
             all.extend(self.mount.clone());
         }
         all.extend(self.own.clone());
-        nodeplug_wire::text::escape_like_go(Value::from_iter(all).to_string())
+        nodeplug_util::text::escape_like_go(Value::from_iter(all).to_string())
     }
 
     fn set(mut self, key: &str, value: &str) -> Self {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 use serde_json::{Map, Value};
 
 use super::options::SECRET_PREFIX;

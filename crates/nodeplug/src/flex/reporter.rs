@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 
 use super::driver::Driver;
 use super::drivers::Drivers;

@@ -9,8 +9,8 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use nodeplug_wire::disk;
-use nodeplug_wire::text::printable;
+use nodeplug_util::disk;
+use nodeplug_util::text::printable;
 
 use super::error::{NotRunnable, Problem};
 

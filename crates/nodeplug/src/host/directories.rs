@@ -7,8 +7,9 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use nodeplug_util::disk;
+use nodeplug_wire::is_listening;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
-use nodeplug_wire::{disk, is_listening};
 
 /// The error returned when a [`Host`](crate::Host) cannot be built.
 ///

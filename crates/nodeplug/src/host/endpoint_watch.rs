@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use nodeplug_wire::{FileId, disk};
+use nodeplug_util::{FileId, disk};
 use rustix::fs::inotify::{self, WatchFlags};
 use tokio::net::unix::pipe;
 use tokio::sync::watch;

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
-use nodeplug_wire::FileId;
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::FileId;
+use nodeplug_util::text::with_causes;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 
 use crate::lifecycle::View;
 use crate::model::Generation;

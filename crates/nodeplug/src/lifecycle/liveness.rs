@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use nodeplug_wire::backoff::Backoff;
+use nodeplug_util::backoff::Backoff;
 
 use super::messages::{Action, Failure};
 use super::outputs::Outputs;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use nodeplug_wire::backoff::Backoff;
+use nodeplug_util::backoff::Backoff;
 
 use super::invariant::broken_invariant;
 use super::messages::{Action, Failure};

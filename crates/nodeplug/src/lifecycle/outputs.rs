@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use nodeplug_wire::backoff::jitter;
+use nodeplug_util::backoff::jitter;
 
 use super::messages::Action;
 use super::timers::Timers;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use nodeplug_wire::backoff::Backoff;
+use nodeplug_util::backoff::Backoff;
 
 use super::invariant::broken_invariant;
 use super::liveness::Liveness;

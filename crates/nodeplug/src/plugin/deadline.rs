@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use nodeplug_wire::backoff::Backoff;
+use nodeplug_util::backoff::Backoff;
 
 const FIRST: Duration = Duration::from_secs(5);
 const GROWTH: u32 = 3;

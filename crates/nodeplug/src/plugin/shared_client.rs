@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nodeplug_util::FileId;
+use nodeplug_wire::IdleConnection;
 use nodeplug_wire::client::Client;
-use nodeplug_wire::{FileId, IdleConnection};
 use tokio::sync::watch;
 
 use super::call_error::CallError;

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 use tracing::{debug, info, warn};
 
 use super::status::PluginStatus;

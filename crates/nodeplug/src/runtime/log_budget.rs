@@ -5,8 +5,8 @@ use std::hash::BuildHasher;
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use nodeplug_wire::budget::Budget;
-use nodeplug_wire::lock;
+use nodeplug_util::budget::Budget;
+use nodeplug_util::lock;
 
 /// The budget for each plugin, which is enough for a few consecutive updates.
 const PER_SUBJECT: Budget = Budget::new(30, Duration::from_secs(10));

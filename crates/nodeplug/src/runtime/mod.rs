@@ -8,7 +8,7 @@ mod unescape;
 
 pub(crate) use directory_events::{Changed, DirectoryEvents, open_inotify};
 pub(crate) use log_budget::may_log;
-pub(crate) use nodeplug_wire::disk::{Revision, StateFile, WriteError};
-pub(crate) use nodeplug_wire::{KeyedLock, descriptor_limit, lock};
+pub(crate) use nodeplug_util::disk::{Revision, StateFile, WriteError};
+pub(crate) use nodeplug_util::{KeyedLock, descriptor_limit, lock};
 pub(crate) use redact::Redactor;
 pub(crate) use sleep::sleep_until;

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 
 use super::health::Health;
 use super::machine::Refusal;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use nodeplug_wire::disk::{self, MountEntry, MountTable, Symlink};
+use nodeplug_util::disk::{self, MountEntry, MountTable, Symlink};
 use rustix::fs::{AtFlags, CWD, Statx, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::{OpenTreeFlags, open_tree};

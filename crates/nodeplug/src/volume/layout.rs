@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use sha2::{Digest, Sha256};
 
 use super::error::Error;

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::disk::{Location, MountEntry, MountTable};
+use nodeplug_util::disk::{Location, MountEntry, MountTable};
 
 /// Where to search for other mounts of a volume's files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

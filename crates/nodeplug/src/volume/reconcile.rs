@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::disk::{self, MountTable};
+use nodeplug_util::disk::{self, MountTable};
 
 use super::error::Error;
 use super::health::{Checker, Health};

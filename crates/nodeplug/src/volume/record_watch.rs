@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use tokio::time::sleep;
 
 use super::locking::VolumeGuard;

@@ -9,9 +9,9 @@ use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
+use nodeplug_util::text::printable;
 use nodeplug_wire::names::check_driver_name;
-use nodeplug_wire::text::printable;
 
 use super::layout::is_valid_name;
 use super::machine::{Unsaved, Volume};

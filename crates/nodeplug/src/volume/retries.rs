@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_wire::backoff::{Backoff, jitter};
+use nodeplug_util::backoff::{Backoff, jitter};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 

@@ -5,8 +5,8 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use nodeplug_wire::disk;
-use nodeplug_wire::text::printable;
+use nodeplug_util::disk;
+use nodeplug_util::text::printable;
 use tokio::sync::{Notify, Semaphore};
 
 use super::in_use;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nodeplug::State;
 use nodeplug_testkit::{Fake, eventually_async};
-use nodeplug_wire::FileId;
+use nodeplug_util::FileId;
 use tonic::Status;
 
 use crate::fixture::{Node, plugin};

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use nodeplug_diagnose::check::{Case, Report, Verdict};
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::render::seen;

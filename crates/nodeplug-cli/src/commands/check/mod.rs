@@ -12,8 +12,8 @@ use anyhow::Context;
 pub(crate) use flags::Args;
 use nodeplug_diagnose::ErrorKind;
 use nodeplug_diagnose::check::TempRoot;
-use nodeplug_wire::disk;
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::disk;
+use nodeplug_util::text::with_causes;
 
 use crate::flags::root::RootArgs;
 use crate::root::RootLock;

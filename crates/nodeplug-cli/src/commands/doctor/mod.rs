@@ -10,8 +10,8 @@ use clap::ArgGroup;
 use clap::builder::NonEmptyStringValueParser;
 use nodeplug_diagnose::ErrorKind;
 use nodeplug_diagnose::doctor::{Doctor, Report};
+use nodeplug_util::text::with_causes;
 use nodeplug_wire::names::{InvalidName, check_node_name};
-use nodeplug_wire::text::with_causes;
 
 use crate::daemon::descriptors;
 use crate::flags::cluster::Access;

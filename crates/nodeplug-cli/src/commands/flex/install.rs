@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use nodeplug_wire::disk;
-use nodeplug_wire::text::printable;
+use nodeplug_util::disk;
+use nodeplug_util::text::printable;
 
 use super::driver::DriverName;
 use crate::input;

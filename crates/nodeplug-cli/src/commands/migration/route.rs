@@ -11,7 +11,7 @@ use nodeplug_kube::cluster;
 use nodeplug_kube::migration::{
     self, Controller, InTreePlugin, RemovedPlugin, Route, Stage, Volume,
 };
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 use serde::Serialize;
 use serde_json::json;
 

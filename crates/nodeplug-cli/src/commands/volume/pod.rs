@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 
 use super::host::Host;
 use crate::control::pods::{Unmounted, Volumes};

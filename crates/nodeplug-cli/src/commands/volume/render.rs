@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use nodeplug::csi::Usage;
 use nodeplug::volume::{State, Status};
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 
 use crate::control::volumes::{Mounted, Removed, Unmounted, VolumeStats, Volumes};
 use crate::terminal::output::{BAD, GOOD, WARN, paint, paragraph, table, warning_paragraphs};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::State;
 use nodeplug::device::{Allocation, Error};
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 
 use super::refusal::Refusal;
 use crate::control::devices::{AllocateRequest, Allocated, Inventory, Released, ResourceRow};

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use axum::Json;
 use axum::extract::State;
 use nodeplug_kube::pods::{self, Error, Pods};
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 
 use super::refusal::Refusal;
 use super::retry::retry_while;

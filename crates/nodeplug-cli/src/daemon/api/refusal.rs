@@ -2,7 +2,7 @@
 
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 
 /// An error and its causes, formatted as the line that the client prints.
 pub(super) struct Refusal(pub(super) String);

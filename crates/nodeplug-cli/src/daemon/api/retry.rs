@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nodeplug_wire::backoff::Backoff;
+use nodeplug_util::backoff::Backoff;
 use tokio::time::{Instant, sleep};
 
 /// The delays are short, so that a script continues soon after its driver has registered.

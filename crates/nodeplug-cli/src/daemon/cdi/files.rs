@@ -11,7 +11,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nodeplug::device::{self, Allocation};
-use nodeplug_wire::disk::{self, Revision, StateFile};
+use nodeplug_util::disk::{self, Revision, StateFile};
 
 use super::spec::Names;
 use super::vendor::{self, VendorSpecs};

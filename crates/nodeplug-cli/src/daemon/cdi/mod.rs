@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use nodeplug::device::{self, Allocation};
-use nodeplug_wire::text::{printable, with_causes};
-use nodeplug_wire::{disk, lock};
+use nodeplug_util::text::{printable, with_causes};
+use nodeplug_util::{disk, lock};
 use tokio::time::{sleep, timeout};
 
 use files::{Files, UpdateOptions, WriteFailures};

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::disk::{self, StateFile, WriteError};
+use nodeplug_util::disk::{self, StateFile, WriteError};
 
 use super::spec::Names;
 use super::{DEADLINE, files};

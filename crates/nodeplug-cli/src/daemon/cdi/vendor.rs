@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use nodeplug::device::Allocation;
-use nodeplug_wire::disk::StateFile;
+use nodeplug_util::disk::StateFile;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 

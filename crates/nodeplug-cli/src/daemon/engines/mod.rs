@@ -8,8 +8,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::ensure;
-use nodeplug_wire::text::with_causes;
-use nodeplug_wire::{Listener, disk, is_listening};
+use nodeplug_util::disk;
+use nodeplug_util::text::with_causes;
+use nodeplug_wire::{Listener, is_listening};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 

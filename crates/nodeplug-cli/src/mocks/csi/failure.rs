@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use nodeplug_sdk::Failure;
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 
 /// Runs the blocking part of a call on a blocking thread, and converts its error.
 pub(super) async fn on_disk<T: Send + 'static>(

@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use nodeplug_sdk::Failure;
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 
 use super::failure::at;
 

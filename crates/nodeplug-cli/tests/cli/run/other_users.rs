@@ -158,7 +158,7 @@ fn a_driver_that_anyone_can_change_is_not_run() {
 
         let ran = root.run("flex call acme/disk init");
 
-        let quoted = nodeplug_wire::text::shell_quote(root.path(path).display());
+        let quoted = nodeplug_util::text::shell_quote(root.path(path).display());
         ran.fails(1, &format!("chmod o-w {quoted}"));
         assert!(!root.path("ran").exists());
     }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use nodeplug_util::text::{printable, with_causes};
 use nodeplug_wire::client::limits::DRA_DEADLINE;
 use nodeplug_wire::client::{self, Client, DraService, ErrorKind};
 use nodeplug_wire::proto::dra::v1::{self, Claim};
 use nodeplug_wire::proto::dra::v1beta1;
-use nodeplug_wire::text::{printable, with_causes};
 
 use crate::check::kubelet::Plugin;
 use crate::check::observation::{Definition, Observation};

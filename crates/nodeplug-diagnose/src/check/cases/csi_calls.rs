@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::{self, Client, ErrorKind, VolumeCall};
 use nodeplug_wire::proto::csi_volumes::node_service_capability::rpc::Type;
 use nodeplug_wire::proto::csi_volumes::volume_capability::access_mode::Mode;
@@ -11,7 +12,6 @@ use nodeplug_wire::proto::csi_volumes::{
     NodeGetCapabilitiesRequest, NodePublishVolumeRequest, NodeStageVolumeRequest,
     NodeUnpublishVolumeRequest, NodeUnstageVolumeRequest, VolumeCapability,
 };
-use nodeplug_wire::text::with_causes;
 
 use crate::check::kubelet::Plugin;
 use crate::check::observation::{Definition, Observation};

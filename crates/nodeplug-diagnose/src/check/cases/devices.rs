@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
+use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::{self, Client};
 use nodeplug_wire::proto::device::{ContainerAllocateResponse, DevicePluginOptions};
-use nodeplug_wire::text::with_causes;
 
 use crate::check::kubelet::Plugin;
 use crate::check::observation::{Definition, Observation};

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nodeplug_wire::FileId;
+use nodeplug_util::FileId;
 use nodeplug_wire::proto::registration::{CSI_PLUGIN, PluginInfo};
 pub(super) use plugin::{Identity, Mechanism, Plugin, Server};
 use register::KubeletSocket;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use nodeplug_wire::FileId;
-use nodeplug_wire::backoff::Backoff;
+use nodeplug_util::FileId;
+use nodeplug_util::backoff::Backoff;
 use nodeplug_wire::client::limits::KUBELET_MAX_MESSAGE;
 use nodeplug_wire::client::{self, Client};
 use nodeplug_wire::proto::csi::NodeGetInfoResponse;

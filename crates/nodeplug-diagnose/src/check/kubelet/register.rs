@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use nodeplug_util::lock;
 use nodeplug_wire::proto::device::registration_server::{Registration, RegistrationServer};
 use nodeplug_wire::proto::device::{Empty, RegisterRequest};
 use nodeplug_wire::proto::registration::{DEVICE_PLUGIN, PluginInfo};
-use nodeplug_wire::{Listener, lock, rules};
+use nodeplug_wire::{Listener, rules};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};

@@ -73,7 +73,7 @@ impl Root {
 
     pub(super) fn create(&self) -> Result<(), Step> {
         for dir in self.dirs() {
-            nodeplug_wire::disk::create_dir_all(dir).map_err(|source| Step::CreateDirectory {
+            nodeplug_util::disk::create_dir_all(dir).map_err(|source| Step::CreateDirectory {
                 path: dir.to_owned(),
                 source,
             })?;

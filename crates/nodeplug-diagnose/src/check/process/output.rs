@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use nodeplug_wire::lock;
-use nodeplug_wire::text::printable;
+use nodeplug_util::lock;
+use nodeplug_util::text::printable;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio_util::task::AbortOnDropHandle;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{DeleteParams, LogParams, PostParams};
 use kube::{Api, Client};
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};

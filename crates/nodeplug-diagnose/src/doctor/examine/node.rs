@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nodeplug_kube::survey::Source;
-use nodeplug_wire::disk;
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::disk;
+use nodeplug_util::text::with_causes;
 use tokio::time::timeout;
 
 use super::sockets::{self, Plugins};

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_wire::{FileId, disk};
+use nodeplug_util::{FileId, disk};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 

@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use serde::Deserialize;
 

@@ -4,7 +4,7 @@ use k8s_openapi::api::storage::v1::{CSINode, CSINodeDriver};
 use nodeplug_kube::cluster::{self, minor_release};
 use nodeplug_kube::migration::Controller;
 use nodeplug_kube::survey::{self, VolumeUse};
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::Instant;

@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 
 use super::mounts::MountTable;
 use super::process::Process;

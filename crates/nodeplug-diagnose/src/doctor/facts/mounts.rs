@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::disk::{self, Location};
+use nodeplug_util::disk::{self, Location};
 
 use super::process::Process;
 

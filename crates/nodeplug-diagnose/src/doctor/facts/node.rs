@@ -5,8 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nodeplug_util::FileId;
+use nodeplug_wire::is_listening;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
-use nodeplug_wire::{FileId, is_listening};
 
 use super::host_root::HostRoot;
 use super::kubelet::{DEFAULT_ROOT, Kubelet, POD_RESOURCES, Settings};

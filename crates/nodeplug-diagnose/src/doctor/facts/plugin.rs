@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use nodeplug_wire::proto::csi::NodeGetInfoResponse;
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
 

@@ -11,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::jiff::fmt::rfc2822;
 use kube::Client;
 use nodeplug_kube::survey::Progress;
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use nodeplug::{Gap, Walk, WalkEvent};
+use nodeplug_util::{FileId, disk};
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
-use nodeplug_wire::{FileId, disk};
 use rustix::io::Errno;
 
 use super::host_root::HostRoot;

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use nodeplug_wire::FileId;
+use nodeplug_util::FileId;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 
 use super::host_root::HostRoot;

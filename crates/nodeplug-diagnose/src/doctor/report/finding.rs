@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 use serde::Serialize;
 
 /// Limits on the evidence of one finding, so that a plugin's log cannot flood the report.

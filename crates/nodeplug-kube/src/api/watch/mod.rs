@@ -15,8 +15,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use http::StatusCode;
-use nodeplug_wire::backoff::{Backoff, jitter};
-use nodeplug_wire::text::printable;
+use nodeplug_util::backoff::{Backoff, jitter};
+use nodeplug_util::text::printable;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};

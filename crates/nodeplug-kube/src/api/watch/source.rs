@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use http::{Request, Response, StatusCode};
-use nodeplug_wire::budget::Budget;
-use nodeplug_wire::text::printable;
+use nodeplug_util::budget::Budget;
+use nodeplug_util::text::printable;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::Full;
-use nodeplug_wire::lock;
+use nodeplug_util::lock;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use http::Method;
-use nodeplug_wire::backoff::Backoff;
+use nodeplug_util::backoff::Backoff;
 use tokio::time::{Instant, sleep};
 
 use super::job::Job;

@@ -11,7 +11,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 
 use super::paths;
 

@@ -7,7 +7,7 @@ use std::ffi::CStr;
 use std::io;
 use std::path::Path;
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use rustix::fs::StatVfsMountFlags;
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, UnmountFlags};

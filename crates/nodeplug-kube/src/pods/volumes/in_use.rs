@@ -9,7 +9,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use http::Method;
-use nodeplug_wire::backoff::{Backoff, jitter};
+use nodeplug_util::backoff::{Backoff, jitter};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use nodeplug::volume::paths as volume_paths;
-use nodeplug_wire::lock;
-use nodeplug_wire::text::printable;
+use nodeplug_util::lock;
+use nodeplug_util::text::printable;
 
 use crate::pods::cluster::Cluster;
 use crate::pods::error::Error;

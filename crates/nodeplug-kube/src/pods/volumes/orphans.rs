@@ -9,7 +9,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 
 use crate::pods::error::Error;
 

@@ -16,8 +16,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-use nodeplug_wire::disk;
-use nodeplug_wire::text::printable;
+use nodeplug_util::disk;
+use nodeplug_util::text::printable;
 use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, StatxFlags};
 use tokio_util::sync::CancellationToken;
 

@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use nodeplug::csi;
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 

@@ -67,7 +67,7 @@ mod writes;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use nodeplug_wire::backoff::Backoff;
+use nodeplug_util::backoff::Backoff;
 
 pub(super) use crate::api::error::ApiError;
 use desired::Desired;

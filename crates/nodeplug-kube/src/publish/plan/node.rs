@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nodeplug_wire::text::escape_like_go;
+use nodeplug_util::text::escape_like_go;
 use serde_json::{Map, Value, json};
 
 use super::csinode;

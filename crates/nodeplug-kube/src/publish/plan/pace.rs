@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use nodeplug_wire::backoff::Backoff;
-use nodeplug_wire::budget::Budget;
+use nodeplug_util::backoff::Backoff;
+use nodeplug_util::budget::Budget;
 
 /// The budget for plugins that register or deregister: 50 requests per second, the same as the
 /// kubelet's default limit.

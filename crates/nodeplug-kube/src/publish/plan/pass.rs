@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use nodeplug_wire::backoff::jitter;
+use nodeplug_util::backoff::jitter;
 use serde_json::Value;
 
 use super::ApiError;

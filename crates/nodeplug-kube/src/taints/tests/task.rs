@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::{Method, Request, Response};
 use kube::Client;
 use kube::client::Body;
-use nodeplug_wire::lock;
+use nodeplug_util::lock;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 

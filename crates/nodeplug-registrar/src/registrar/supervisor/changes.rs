@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use nodeplug_sdk::Status;
 use nodeplug_sdk::proto::csi::NodeGetInfoResponse;
-use nodeplug_wire::budget::Budget;
-use nodeplug_wire::text::printable;
+use nodeplug_util::budget::Budget;
+use nodeplug_util::text::printable;
 use tokio::time::sleep;
 use tracing::{info, warn};
 

@@ -8,7 +8,7 @@ mod changes;
 mod statuses;
 
 use nodeplug_sdk::{Registration, StatusStream};
-use nodeplug_wire::text::{printable, with_causes};
+use nodeplug_util::text::{printable, with_causes};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 

@@ -5,7 +5,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use nodeplug_sdk::{Status, StatusStream};
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{info, warn};
 

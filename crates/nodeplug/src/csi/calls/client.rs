@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::{self as wire, VolumeCall};
 use nodeplug_wire::proto::csi_volumes::plugin_capability::service;
 use nodeplug_wire::proto::csi_volumes::{
     ControllerGetCapabilitiesRequest, GetPluginCapabilitiesRequest, NodeGetCapabilitiesRequest,
 };
-use nodeplug_wire::text::with_causes;
 
 use super::capabilities::{self, Capabilities, ControllerCapabilities, NodeCapabilities};
 use super::error::{Error, ErrorKind};

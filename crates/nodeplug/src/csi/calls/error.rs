@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
+use nodeplug_util::text::{printable, with_causes};
 use nodeplug_wire::client;
-use nodeplug_wire::text::{printable, with_causes};
 use tonic::Code;
 
 /// A call to a CSI driver failed.

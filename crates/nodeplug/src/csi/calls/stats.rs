@@ -1,8 +1,8 @@
 //! The usage statistics of a volume.
 
+use nodeplug_util::text::printable;
 use nodeplug_wire::proto::csi_volumes::NodeGetVolumeStatsResponse;
 use nodeplug_wire::proto::csi_volumes::volume_usage::Unit;
-use nodeplug_wire::text::printable;
 use serde::{Deserialize, Serialize};
 
 /// A driver's response to `NodeGetVolumeStats`. The serialised form may gain keys.

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 pub(super) use announcement::Announcement;
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, Fuse};
-use nodeplug_wire::{FileId, disk};
+use nodeplug_util::{FileId, disk};
 use service::Service;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use nodeplug_util::disk;
+use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::limits::MAX_MESSAGE;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use nodeplug_wire::proto::device::registration_server::RegistrationServer;
-use nodeplug_wire::text::with_causes;
-use nodeplug_wire::{Listener, SocketFile, disk, is_listening};
+use nodeplug_wire::{Listener, SocketFile, is_listening};
 
 use super::service::Service;
 

@@ -4,11 +4,12 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nodeplug_util::disk;
+use nodeplug_util::text::printable;
 use nodeplug_wire::proto::device::registration_server::Registration;
 use nodeplug_wire::proto::device::{Empty, KUBELET_SOCKET, RegisterRequest};
 use nodeplug_wire::proto::registration::DEVICE_PLUGIN;
-use nodeplug_wire::text::printable;
-use nodeplug_wire::{disk, rules};
+use nodeplug_wire::rules;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status};

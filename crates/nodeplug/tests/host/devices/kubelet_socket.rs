@@ -5,9 +5,9 @@ use std::os::unix::net::UnixListener;
 
 use nodeplug::{Host, State};
 use nodeplug_testkit::{Fake, eventually_async};
+use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::{self, Client};
 use nodeplug_wire::proto::device::RegisterRequest;
-use nodeplug_wire::text::with_causes;
 use tonic::Code;
 
 use super::fixture::{Counts, GPU, expect_counts, gpus};

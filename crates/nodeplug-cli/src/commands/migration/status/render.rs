@@ -104,7 +104,7 @@ fn undrained(report: &Report<'_>) -> Option<String> {
     let rows = rows.map(|one| {
         [
             one.node.to_owned(),
-            nodeplug_wire::text::printable(one.volume),
+            nodeplug_util::text::printable(one.volume),
         ]
     });
     let table = output::table(["NODE", "VOLUME"], rows);

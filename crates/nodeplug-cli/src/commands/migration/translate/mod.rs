@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use anyhow::{anyhow, ensure};
 use clap::ValueEnum;
 use nodeplug_kube::migration::{Translated, manifest_to_csi, manifest_to_in_tree};
-use nodeplug_wire::text::printable;
+use nodeplug_util::text::printable;
 use serde_json::Value;
 
 use crate::input::{self, manifests};

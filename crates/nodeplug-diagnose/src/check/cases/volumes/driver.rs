@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use nodeplug::{Host, csi};
-use nodeplug_wire::text::with_causes;
+use nodeplug_util::text::with_causes;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::instrument::WithSubscriber;

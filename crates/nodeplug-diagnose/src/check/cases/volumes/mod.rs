@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 
 use nodeplug::csi::Secrets;
 use nodeplug::volume::paths::Content;
+use nodeplug_util::disk;
+use nodeplug_wire::is_listening;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
-use nodeplug_wire::{disk, is_listening};
 use rustix::fs::StatVfsMountFlags;
 pub use settings::Volumes;
 use test_volume::Outcome;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nodeplug::csi::{self, Attachment, Target, Volume};
 use nodeplug::volume::paths::{self, Content};
-use nodeplug_wire::disk;
+use nodeplug_util::disk;
 use tokio::time::{Instant, sleep};
 
 use super::driver::Driver;

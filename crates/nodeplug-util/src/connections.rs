@@ -8,6 +8,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::lock::lock;
 
+/// How long to wait before retrying a failed `accept`. The usual cause of a failure is that the
+/// process has run out of file descriptors.
+pub const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 /// How long a connection may be idle before it can be evicted for a new one. This gives a client
 /// time to send its request.
 const GRACE: Duration = Duration::from_millis(100);

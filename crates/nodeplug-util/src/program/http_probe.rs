@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 pub use super::tcp::bind;
-use crate::transport::{ACCEPT_RETRY, Activity, Connections};
+use crate::{ACCEPT_RETRY, Activity, Connections};
 
 /// The maximum number of open connections. At the limit, the oldest idle connection is closed, so
 /// that idle clients can neither increase memory use nor lock out a probe. A connection with a

@@ -26,10 +26,15 @@ pub struct StateFile {
 /// A fingerprint of a file's metadata, used to detect that the file has changed without reading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Revision {
+    /// The file does not exist.
     Missing,
+    /// The file exists.
     Present {
+        /// The inode, which changes when the file is replaced.
         file: FileId,
+        /// The size in bytes.
         size: u64,
+        /// The mtime.
         modified: Option<SystemTime>,
         /// The ctime. `cp -p` can restore an old mtime, but not an old ctime.
         changed: (i64, i64),
@@ -37,6 +42,7 @@ pub enum Revision {
 }
 
 impl Revision {
+    /// Returns the revision of the file that `metadata` describes.
     pub fn of(metadata: &Metadata) -> Self {
         Self::Present {
             file: FileId::of(metadata),
@@ -53,6 +59,7 @@ pub enum WriteError {
     /// The file is not at the expected revision, so it contains changes that the caller has not
     /// read.
     Changed,
+    /// A system call failed.
     Io(io::Error),
 }
 
@@ -63,18 +70,22 @@ impl From<io::Error> for WriteError {
 }
 
 impl StateFile {
+    /// Refers to the file at `path`, without accessing the disk.
     pub fn new(path: PathBuf) -> Self {
         Self { path }
     }
 
+    /// Returns the path of the file.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
+    /// Returns the directory that contains the file.
     pub fn dir(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new("/"))
     }
 
+    /// Returns the current revision of the file.
     pub fn revision(&self) -> io::Result<Revision> {
         match fs::metadata(&self.path) {
             Ok(metadata) => Ok(Revision::of(&metadata)),
@@ -179,6 +190,7 @@ impl StateFile {
         Ok(Revision::Missing)
     }
 
+    /// Removes the file, and syncs its directory. A missing file is not an error.
     pub fn remove(&self) -> io::Result<()> {
         match fs::remove_file(&self.path) {
             Ok(()) => self.sync_dir(),

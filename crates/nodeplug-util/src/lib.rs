@@ -1,0 +1,25 @@
+//! Internal building blocks that the nodeplug crates share: file system calls that cannot stall the
+//! runtime, state files, back-off, budgets and text escaping.
+//!
+//! Do not depend on this crate directly. Its API can change in any release.
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
+pub mod backoff;
+pub mod budget;
+mod connections;
+mod descriptors;
+pub mod disk;
+mod file_id;
+mod keyed_lock;
+mod lock;
+#[cfg(feature = "program")]
+mod program;
+pub mod text;
+
+pub use connections::{ACCEPT_RETRY, Activity, Connections};
+pub use descriptors::{connection_share, descriptor_limit};
+pub use file_id::FileId;
+pub use keyed_lock::KeyedLock;
+pub use lock::lock;
+#[cfg(feature = "program")]
+pub use program::{http_probe, log_queue, signals};
