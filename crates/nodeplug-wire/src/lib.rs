@@ -7,6 +7,7 @@
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 pub mod client;
+pub mod handshake;
 pub mod names;
 pub mod proto;
 pub mod rules;

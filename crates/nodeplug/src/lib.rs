@@ -91,7 +91,7 @@
 //   nodeplug-wire        its `.proto` file, its calls in `client/`, its versions in `rules.rs`
 //   nodeplug-kube        its handler in `node/builder.rs`, its lookup in `node/handle.rs`
 //   nodeplug-cli         its label in `daemon/metrics.rs`
-//   nodeplug-diagnose    its type in `handshake/validate.rs`, for `doctor` and `check`
+//   nodeplug-wire        its type in `handshake/validate.rs`, for `doctor` and `check`
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
@@ -111,7 +111,7 @@ mod registry;
 mod runtime;
 pub mod volume;
 
-// Exported for nodeplug-diagnose, which depends on this exact version. Not a stable API.
+// Exported for `doctor` and `check`, which depend on this exact version. Not a stable API.
 #[doc(hidden)]
 pub use discovery::{Gap, Walk, WalkEvent};
 pub use handler::Handler;

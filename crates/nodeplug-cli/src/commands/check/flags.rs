@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
-use nodeplug_diagnose::check::{Check, Image, Volumes};
+use nodeplug_check::{Check, Image, Volumes};
 
 use crate::flags;
 use crate::root::Root;

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use nodeplug_diagnose::check::{Case, Report, Verdict};
+use nodeplug_check::{Case, Report, Verdict};
 use nodeplug_util::disk;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 

@@ -1,5 +1,5 @@
 //! `nodeplug check`: runs the check, prints the report and chooses the exit status. The cases
-//! themselves are in `nodeplug_diagnose::check`.
+//! themselves are in `nodeplug_check`.
 
 mod flags;
 mod junit;
@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 pub(crate) use flags::Args;
-use nodeplug_diagnose::ErrorKind;
-use nodeplug_diagnose::check::TempRoot;
+use nodeplug_check::ErrorKind;
+use nodeplug_check::TempRoot;
 use nodeplug_util::disk;
 use nodeplug_util::text::with_causes;
 
@@ -60,7 +60,7 @@ pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCo
     }
 }
 
-fn with_exit_status(error: nodeplug_diagnose::Error) -> anyhow::Error {
+fn with_exit_status(error: nodeplug_check::Error) -> anyhow::Error {
     match error.kind() {
         ErrorKind::CannotStart | ErrorKind::Interrupted => Inconclusive(with_causes(&error)).into(),
         _ => error.into(),

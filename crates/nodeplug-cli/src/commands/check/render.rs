@@ -1,7 +1,7 @@
 //! Formats the report of `nodeplug check` as text.
 
 use nodeplug::csi;
-use nodeplug_diagnose::check::{Case, CheckedPlugin, Report, Verdict};
+use nodeplug_check::{Case, CheckedPlugin, Report, Verdict};
 
 use crate::terminal::output::{BAD, GOOD, QUIET, WARN, paint, paragraph};
 

@@ -1,4 +1,4 @@
-//! `nodeplug doctor`: its flags and its exit status. The checks are in `nodeplug_diagnose::doctor`.
+//! `nodeplug doctor`: its flags and its exit status. The checks are in `nodeplug_ops::doctor`.
 
 mod render;
 mod wrap;
@@ -8,8 +8,8 @@ use std::process::ExitCode;
 
 use clap::ArgGroup;
 use clap::builder::NonEmptyStringValueParser;
-use nodeplug_diagnose::ErrorKind;
-use nodeplug_diagnose::doctor::{Doctor, Report};
+use nodeplug_ops::doctor::ErrorKind;
+use nodeplug_ops::doctor::{Doctor, Report};
 use nodeplug_util::text::with_causes;
 use nodeplug_wire::names::{InvalidName, check_node_name};
 

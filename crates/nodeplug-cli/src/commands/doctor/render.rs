@@ -1,6 +1,6 @@
 //! Renders the report of `doctor` as human-readable text.
 
-use nodeplug_diagnose::doctor::{Finding, Link, LinkState, Report, Severity, Skipped};
+use nodeplug_ops::doctor::{Finding, Link, LinkState, Report, Severity, Skipped};
 
 use super::wrap;
 use crate::terminal::output::{BAD, GOOD, QUIET, WARN, counted, paint};

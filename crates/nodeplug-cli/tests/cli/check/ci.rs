@@ -4,7 +4,7 @@
 use std::fs;
 use std::process::Command;
 
-use nodeplug_diagnose::check::{Check, Verdict};
+use nodeplug_check::{Check, Verdict};
 use nodeplug_testkit::Process;
 
 use super::{cases_not_passed, check, example, seen_in};

@@ -1,0 +1,77 @@
+//! The `node-calls` case, which checks that a CSI driver implements the calls needed to mount a
+//! volume. The requests have no volume ID, so they change nothing.
+
+use std::time::Duration;
+
+use nodeplug_util::text::with_causes;
+use nodeplug_wire::client::{self, Client, ErrorKind, VolumeCall};
+use nodeplug_wire::proto::csi_volumes::node_service_capability::rpc::Type;
+use nodeplug_wire::proto::csi_volumes::volume_capability::access_mode::Mode;
+use nodeplug_wire::proto::csi_volumes::volume_capability::{AccessMode, AccessType};
+use nodeplug_wire::proto::csi_volumes::{
+    NodeGetCapabilitiesRequest, NodePublishVolumeRequest, NodeStageVolumeRequest,
+    NodeUnpublishVolumeRequest, NodeUnstageVolumeRequest, VolumeCapability,
+};
+
+use crate::kubelet::Plugin;
+use crate::observation::{Definition, Observation};
+
+pub(super) const NODE_CALLS: Definition = Definition {
+    name: "node-calls",
+    why: "The kubelet makes these calls for every volume.",
+};
+
+pub(super) async fn node_calls(plugin: &Plugin, timeout: Duration) -> Observation {
+    match try_calls(plugin, timeout).await {
+        Ok(()) => Observation::pass("implements the calls needed to mount a volume"),
+        Err(observation) => observation,
+    }
+}
+
+async fn try_calls(plugin: &Plugin, timeout: Duration) -> Result<(), Observation> {
+    let failed = |error: client::Error| Observation::fail(with_causes(&error));
+    let client = plugin.connect(timeout).await.map_err(failed)?;
+    let reply = client.call_for_volume(NodeGetCapabilitiesRequest {}).await;
+    let capabilities = reply.map_err(failed)?.capabilities;
+
+    // Many drivers read the capability before they validate the volume ID.
+    let capability = VolumeCapability {
+        access_mode: Some(AccessMode {
+            mode: Mode::SingleNodeWriter.into(),
+        }),
+        access_type: Some(AccessType::Mount(Default::default())),
+    };
+    let publish = NodePublishVolumeRequest {
+        volume_capability: Some(capability.clone()),
+        ..Default::default()
+    };
+    expect_method(&client, publish).await?;
+    expect_method(&client, NodeUnpublishVolumeRequest::default()).await?;
+
+    let mut calls = capabilities.iter().filter_map(|capability| capability.rpc);
+    if calls.any(|call| call.r#type() == Type::StageUnstageVolume) {
+        let stage = NodeStageVolumeRequest {
+            volume_capability: Some(capability),
+            ..Default::default()
+        };
+        expect_method(&client, stage).await?;
+        expect_method(&client, NodeUnstageVolumeRequest::default()).await?;
+    }
+    Ok(())
+}
+
+/// Checks that the driver implements the request's method. Any response except `UNIMPLEMENTED`
+/// passes.
+async fn expect_method(client: &Client, request: impl VolumeCall) -> Result<(), Observation> {
+    let Err(error) = client.call_for_volume(request).await else {
+        return Ok(());
+    };
+    match error.kind() {
+        ErrorKind::Refused => Ok(()),
+        ErrorKind::Unimplemented => Err(Observation::fail(error)),
+        // This is only a warning, because a real kubelet never sends such a request.
+        _ => Err(Observation::warn(format!(
+            "for a request with no volume ID: {error}"
+        ))),
+    }
+}

@@ -1,0 +1,354 @@
+//! The cases that test a CSI driver with a real volume. They all share one [`TestVolume`].
+
+mod driver;
+mod settings;
+mod test_volume;
+
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use nodeplug::csi::Secrets;
+use nodeplug::volume::paths::Content;
+use nodeplug_util::disk;
+use nodeplug_wire::is_listening;
+use nodeplug_wire::proto::registration::CSI_PLUGIN;
+use rustix::fs::StatVfsMountFlags;
+pub use settings::Volumes;
+use test_volume::Outcome;
+pub(crate) use test_volume::TestVolume;
+
+use super::disruption::{Stop, ensure_registered};
+use crate::error::Step;
+use crate::harness::Harness;
+use crate::kubelet::{Identity, Server};
+use crate::observation::{Definition, Observation};
+use crate::report::{Report, Verdict};
+
+pub(super) const LIFECYCLE: Definition = Definition {
+    name: "volume-lifecycle",
+    why: "Kubernetes makes each call that the driver's capabilities advertise. If the driver \
+          needs a setting, pass --parameter, --attribute or --secrets-file.",
+};
+
+pub(super) const REPEAT: Definition = Definition {
+    name: "volume-repeat",
+    why: "After a timeout or a restart, Kubernetes repeats a call until it succeeds.",
+};
+
+pub(super) const DATA: Definition = Definition {
+    name: "volume-data",
+    why: "A recreated pod gets a new target path, and expects its data there.",
+};
+
+pub(super) const READ_ONLY: Definition = Definition {
+    name: "volume-read-only",
+    why: "CSI requires the driver to enforce read-only, and not every caller enforces it \
+          separately.",
+};
+
+pub(super) const KILL: Definition = Definition {
+    name: "volume-kill",
+    why: "Each update restarts the driver while volumes are mounted, and a pod cannot terminate \
+          until its volumes are unpublished.",
+};
+
+pub(super) const CLEANUP: Definition = Definition {
+    name: "volume-cleanup",
+    why: "The kubelet cannot remove a pod's directory while anything is left in it.",
+};
+
+const CASES: [Definition; 6] = [LIFECYCLE, REPEAT, DATA, READ_ONLY, KILL, CLEANUP];
+const DATA_TEXT: &[u8] = b"Written by nodeplug check. It may be deleted.\n";
+
+/// Observations paired with the name of their case, which is one of [`CASES`].
+type CaseObservations = Vec<(&'static str, Observation)>;
+
+/// Tests a volume on each CSI driver. The current test volume is stored in `slot`, so that it can
+/// be cleaned up after an interrupt.
+pub(super) async fn run(
+    harness: &mut Harness,
+    settings: &Volumes,
+    slot: &mut Option<TestVolume>,
+    report: &mut Report,
+) -> Result<(), Step> {
+    if !CASES.iter().any(|&case| report.includes(case)) {
+        return Ok(());
+    }
+    // Ignore a process that survived our signals here. The cases that it affects report it.
+    if let Err(Stop::Error(step)) = ensure_registered(harness).await {
+        return Err(step);
+    }
+    harness.may_print_secrets = settings.secrets != Secrets::none();
+
+    let drivers = harness
+        .registered
+        .iter()
+        .filter(|(plugin, _)| plugin.plugin_type == CSI_PLUGIN);
+    let drivers: Vec<_> = drivers
+        .map(|(identity, plugin)| (identity.clone(), plugin.endpoint().to_owned()))
+        .collect();
+    if drivers.is_empty() {
+        let seen = "volume tests were requested, but no CSI driver is registered";
+        report.record_for_command(LIFECYCLE, Observation::fail(seen));
+    }
+
+    for (identity, endpoint) in drivers {
+        let root = harness.kubelet.root().dir();
+        let seen =
+            match TestVolume::begin(settings, &identity.name, &endpoint, root, harness.timeout)
+                .await
+            {
+                Ok(test_volume) => judge(harness, slot.insert(test_volume), report).await?,
+                Err(reason) => vec![(LIFECYCLE.name, Observation::fail(reason))],
+            };
+        *slot = None;
+        record(&identity, seen, report);
+    }
+    Ok(())
+}
+
+fn record(identity: &Identity, seen: CaseObservations, report: &mut Report) {
+    for case in CASES {
+        let for_case = seen.iter().filter(|(name, _)| *name == case.name);
+        let worst = Observation::worst(for_case.map(|(_, observation)| observation.clone()));
+        let not_reached = || Observation::skip("an earlier volume step failed");
+        report.record(identity, case, worst.unwrap_or_else(not_reached));
+    }
+}
+
+async fn judge(
+    harness: &mut Harness,
+    test_volume: &mut TestVolume,
+    report: &Report,
+) -> Result<CaseObservations, Step> {
+    if let Some(reason) = test_volume.reason_not_to_start() {
+        return Ok(vec![(LIFECYCLE.name, Observation::fail(reason))]);
+    }
+
+    let mut seen = CaseObservations::new();
+    let used = use_volume(test_volume, report, &mut seen).await;
+    match &used {
+        Ok(()) if report.includes(KILL) => {
+            seen.push((KILL.name, kill(harness, test_volume).await?));
+        }
+        Ok(()) => {}
+        Err(reason) => seen.push((LIFECYCLE.name, Observation::fail(reason))),
+    }
+
+    // If the driver has crashed, restart it, because the cleanup needs it.
+    let undone = match restart_if_down(harness, test_volume).await? {
+        Ok(()) => test_volume.undo().await,
+        Err(reason) => Err(reason),
+    };
+    let calls = test_volume.calls.join(", ");
+    seen.push((
+        LIFECYCLE.name,
+        match &undone {
+            Ok(()) => Observation::pass(calls),
+            Err(reason) => Observation::fail(reason),
+        },
+    ));
+
+    let repeats = test_volume.failed_repeats.iter();
+    seen.extend(repeats.map(|reason| {
+        (
+            REPEAT.name,
+            Observation::fail(format!("when the call was repeated, {reason}")),
+        )
+    }));
+    if let Some(remaining_state) = test_volume.remaining_state() {
+        // Only warn if `CreateVolume` failed, because most drivers have then created nothing.
+        let verdict = if test_volume.has_volume() {
+            Verdict::Fail
+        } else {
+            Verdict::Warn
+        };
+        seen.push((CLEANUP.name, Observation::new(verdict, remaining_state)));
+    }
+    seen.extend(
+        test_volume
+            .leftovers
+            .iter()
+            .map(|leftover| (CLEANUP.name, leftover.clone())),
+    );
+    if used.is_ok() && undone.is_ok() {
+        seen.push((REPEAT.name, Observation::pass("each call succeeds twice")));
+        seen.push((CLEANUP.name, Observation::pass("no mount or file is left")));
+    }
+    Ok(seen)
+}
+
+/// Publishes the volume at several targets in turn, and tests its data. An error counts against
+/// `volume-lifecycle`.
+async fn use_volume(
+    test_volume: &mut TestVolume,
+    report: &Report,
+    seen: &mut CaseObservations,
+) -> Outcome {
+    test_volume.set_up().await?;
+    let (first, content) = test_volume.publish(false).await?;
+    test_volume.call_optional_methods(&first).await?;
+
+    let problem = write_test_file(test_volume, &first, content).await;
+    test_volume.unpublish().await?;
+    if let Some(problem) = problem {
+        seen.push((DATA.name, problem));
+        let reason = "the first write did not succeed, so a failed write would prove nothing";
+        seen.push((READ_ONLY.name, Observation::skip(reason)));
+        return Ok(());
+    }
+
+    let (second, _) = test_volume.publish(false).await?;
+    seen.push((
+        DATA.name,
+        match read(test_volume.file_in(&second)).await {
+            Ok(()) => Observation::pass("the test file is readable at a second target"),
+            Err(error) => Observation::fail(format!(
+                "cannot read the test file at a second target: {error}"
+            )),
+        },
+    ));
+    test_volume.unpublish().await?;
+
+    if report.includes(READ_ONLY) {
+        seen.push((READ_ONLY.name, read_only(test_volume).await));
+        test_volume.unpublish().await?;
+    }
+    Ok(())
+}
+
+/// Writes the test file. Returns an observation if the file could not be written.
+async fn write_test_file(
+    test_volume: &mut TestVolume,
+    target: &Path,
+    content: Content,
+) -> Option<Observation> {
+    if content == Content::Files {
+        let seen =
+            "the driver writes files to the target, but mounts nothing that could store data";
+        return Some(Observation::warn(seen));
+    }
+    test_volume.may_have_file = true;
+    let error = write(test_volume.file_in(target)).await.err()?;
+    let is_root = rustix::process::geteuid().is_root();
+    Some(if error.kind() == ErrorKind::PermissionDenied && !is_root {
+        Observation::skip(format!("cannot write to the volume: {error}; run as root"))
+    } else {
+        Observation::fail(format!("cannot write to the volume: {error}"))
+    })
+}
+
+async fn read_only(test_volume: &mut TestVolume) -> Observation {
+    let target = match test_volume.publish(true).await {
+        Ok((target, _)) => target,
+        Err(reason) => return Observation::fail(reason),
+    };
+    match write(test_volume.file_in(&target)).await {
+        Ok(()) if is_read_only_for_driver(&test_volume.endpoint, &target).await => {
+            Observation::pass(
+                "the mount is read-only in the driver's container, and the kubelet makes it \
+                 read-only for a pod",
+            )
+        }
+        Ok(()) => Observation::fail("a read-only target can be written to"),
+        Err(error) if disk::is_hang(&error) => Observation::fail(error),
+        Err(error) => Observation::pass(format!("a write fails: {error}")),
+    }
+}
+
+/// Returns whether `target` is read-only in the driver's mount namespace. Drivers usually make a
+/// mount read-only by remounting it, and a remount does not propagate out of a container.
+async fn is_read_only_for_driver(endpoint: &Path, target: &Path) -> bool {
+    let Some(pid) = Server::at(endpoint).await.and_then(|server| server.pid) else {
+        return false;
+    };
+    let inside = format!("/proc/{}/root{}", pid.as_raw_nonzero(), target.display());
+    let stats = disk::run(target, move || rustix::fs::statvfs(inside)).await;
+    matches!(stats, Ok(Ok(stats)) if stats.f_flag.contains(StatVfsMountFlags::RDONLY))
+}
+
+async fn kill(harness: &mut Harness, test_volume: &mut TestVolume) -> Result<Observation, Step> {
+    let target = match test_volume.publish(false).await {
+        Ok((target, _)) => target,
+        Err(reason) => return Ok(Observation::fail(reason)),
+    };
+    let was_readable = read(test_volume.file_in(&target)).await.is_ok();
+
+    if let Err(survivor) = harness.kill_plugin().await {
+        return Ok(Observation::skip(survivor));
+    }
+    if let Err(reason) = restart_if_down(harness, test_volume).await? {
+        return Ok(Observation::fail(format!("after kill -9, {reason}")));
+    }
+
+    let still_readable = read(test_volume.file_in(&target)).await;
+    Ok(match (test_volume.unpublish().await, still_readable) {
+        (Err(reason), _) => Observation::fail(format!("after kill -9, {reason}")),
+        (Ok(()), Err(error)) if was_readable => Observation::warn(format!(
+            "the mount stops working when the driver dies: {error}"
+        )),
+        (Ok(()), _) => Observation::pass("a new process unpublishes the volume"),
+    })
+}
+
+/// Restarts the driver if it is down, and reconnects the test volume to it.
+async fn restart_if_down(
+    harness: &mut Harness,
+    test_volume: &mut TestVolume,
+) -> Result<Outcome, Step> {
+    Ok(match ensure_registered(harness).await {
+        Ok(()) => test_volume.reconnect(harness.timeout).await,
+        Err(Stop::SurvivingProcess(_)) if is_listening(&test_volume.endpoint) => Ok(()),
+        Err(Stop::SurvivingProcess(survivor)) => Err(survivor.to_string()),
+        Err(Stop::Error(step)) => return Err(step),
+    })
+}
+
+impl TestVolume {
+    /// Cleans up after an interrupt. Returns a description of anything that is left.
+    pub(crate) async fn clean_up_after_interrupt(
+        mut self,
+        harness: &mut Harness,
+    ) -> Option<String> {
+        // The interrupt may have arrived while the driver was down.
+        let restarted = restart_if_down(harness, &mut self).await;
+        let mut result = restarted.unwrap_or_else(|error| Err(error.to_string()));
+        if result.is_ok() {
+            result = self.undo().await;
+        }
+        let (remaining_state, reason) = (self.remaining_state()?, result.err().unwrap_or_default());
+        Some(format!("{remaining_state}: {reason}"))
+    }
+}
+
+async fn write(file: PathBuf) -> io::Result<()> {
+    on_volume(&file.clone(), move || {
+        let mut file = disk::create_file(&file)?;
+        file.write_all(DATA_TEXT)?;
+        file.sync_all()
+    })
+    .await
+}
+
+async fn read(file: PathBuf) -> io::Result<()> {
+    on_volume(&file.clone(), move || {
+        if fs::read(file)? != DATA_TEXT {
+            return Err(io::Error::other(
+                "the contents differ from what was written",
+            ));
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn on_volume(
+    file: &Path,
+    call: impl FnOnce() -> io::Result<()> + Send + 'static,
+) -> io::Result<()> {
+    /// Long enough for a slow network volume, while still keeping a hung mount from blocking the
+    /// check.
+    const DEADLINE: std::time::Duration = std::time::Duration::from_secs(30);
+    disk::run_within(DEADLINE, file, call).await?
+}

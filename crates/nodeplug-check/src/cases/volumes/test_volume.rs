@@ -1,0 +1,509 @@
+//! Takes one volume through a CSI driver's setup calls, and then through its teardown calls.
+//!
+//! Each call is made twice, to test that it is idempotent. The possible effect of a call is
+//! recorded before the call, so that [`TestVolume::undo`] knows what to clean up wherever the test
+//! stops.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nodeplug::csi::{self, Attachment, Target, Volume};
+use nodeplug::volume::paths::{self, Content};
+use nodeplug_util::disk;
+use tokio::time::{Instant, sleep};
+
+use super::driver::Driver;
+use super::settings::Volumes;
+use crate::observation::Observation;
+
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+const RETRY_DEADLINE: Duration = Duration::from_secs(30);
+
+/// The result of a call or a related step. The error is a message for the report.
+pub(super) type Outcome<T = ()> = Result<T, String>;
+
+pub(crate) struct TestVolume {
+    pub(super) settings: Volumes,
+    pub(super) driver_name: String,
+    pub(super) endpoint: PathBuf,
+    pub(super) driver: Driver,
+    /// The directory that contains the staging directory and the targets. Its last component is
+    /// `name`, which is also the name of the volume and of the test file.
+    dir: PathBuf,
+    name: String,
+
+    volume: Option<Volume>,
+    may_be_created: bool,
+    /// Extra volumes created by a driver whose `CreateVolume` is not idempotent.
+    duplicates: Vec<Volume>,
+    needs_node_expansion: bool,
+    attachment: Option<Attachment>,
+    may_be_staged: bool,
+    /// The target path at which the volume may currently be published.
+    target: Option<PathBuf>,
+    target_count: usize,
+    pub(super) may_have_file: bool,
+
+    /// The methods that have succeeded. `failed_repeats` has the errors of those that then failed
+    /// when repeated.
+    pub(super) calls: Vec<&'static str>,
+    pub(super) failed_repeats: Vec<String>,
+    /// Files and directories that the teardown calls left behind.
+    pub(super) leftovers: Vec<Observation>,
+}
+
+impl TestVolume {
+    /// Connects to the driver. No volume is created yet.
+    pub(super) async fn begin(
+        settings: &Volumes,
+        name: &str,
+        endpoint: &Path,
+        root: &Path,
+        wait: Duration,
+    ) -> Outcome<Self> {
+        let volume_name = format!("nodeplug-check-{:08x}", fastrand::u32(..));
+        // A driver's container only sees mounts under the kubelet's standard directories.
+        let dir = root.join("pods").join(&volume_name);
+        let driver = Driver::connect(name, endpoint, wait).await?;
+        Ok(Self {
+            settings: settings.clone(),
+            driver_name: name.to_owned(),
+            endpoint: endpoint.to_owned(),
+            driver,
+            dir,
+            name: volume_name,
+            volume: settings.existing_volume(),
+            may_be_created: false,
+            duplicates: Vec::new(),
+            needs_node_expansion: true,
+            attachment: None,
+            may_be_staged: false,
+            target: None,
+            target_count: 0,
+            may_have_file: false,
+            calls: Vec::new(),
+            failed_repeats: Vec::new(),
+            leftovers: Vec::new(),
+        })
+    }
+
+    /// Connects to the driver again after it has restarted.
+    pub(super) async fn reconnect(&mut self, wait: Duration) -> Outcome {
+        self.driver = Driver::connect(&self.driver_name, &self.endpoint, wait).await?;
+        Ok(())
+    }
+
+    /// Returns the reason why the test must not make any call, if there is one.
+    pub(super) fn reason_not_to_start(&self) -> Option<String> {
+        let capabilities = self.driver.capabilities;
+        match &self.volume {
+            None if !capabilities.creates() => Some(
+                "the driver cannot create volumes; pass an existing volume with --handle".into(),
+            ),
+            // All users on a node share an attachment, and often also the connection behind a
+            // staging mount. CSI has no call that lists those users on every driver.
+            Some(volume)
+                if (capabilities.attaches() || capabilities.stages())
+                    && !self.settings.is_assumed_unused =>
+            {
+                Some(format!(
+                    "the check would unstage or detach the volume {}, and cannot tell whether it \
+                     is in use. Stop everything that uses it, and add --assume-unused",
+                    volume.handle()
+                ))
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn has_volume(&self) -> bool {
+        self.volume.is_some()
+    }
+
+    /// Returns the path of the test file under `target`.
+    pub(super) fn file_in(&self, target: &Path) -> PathBuf {
+        target.join(&self.name)
+    }
+
+    /// Creates, expands, attaches and stages the volume, as far as the driver supports each step.
+    pub(super) async fn set_up(&mut self) -> Outcome {
+        let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
+        if self.volume.is_none() {
+            self.create().await?;
+        }
+        let volume = self.volume()?;
+
+        // Some drivers expand only a volume that is not in use.
+        if self.may_be_created && self.driver.capabilities.expands() {
+            let size = self.larger_size(&volume);
+            let expand = || client.expand(&volume, size, &secrets);
+            self.needs_node_expansion = self
+                .call_twice("ControllerExpandVolume", expand)
+                .await?
+                .needs_node();
+        }
+        if self.driver.capabilities.attaches() {
+            self.attachment = Some(Attachment::new(&self.driver.node_id, Default::default()));
+            let attach = || client.attach(&volume, &secrets);
+            self.attachment = Some(self.call_twice("ControllerPublishVolume", attach).await?);
+        }
+        if self.driver.capabilities.stages() {
+            make_dir(&self.staging()).await?;
+            self.may_be_staged = true;
+            let target = self.target_at(Path::new(""));
+            self.call_twice("NodeStageVolume", || {
+                client.stage(&volume, &target, &secrets)
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn create(&mut self) -> Outcome {
+        let (client, new) = (&self.driver.client, self.settings.new_volume());
+        let create = || client.create(&self.name, &new, &self.settings.secrets);
+
+        // A driver may fail after it has created the volume, so assume that any call which reached
+        // the driver created one.
+        let is_repeat = std::mem::replace(&mut self.may_be_created, true);
+        let result = if is_repeat {
+            retry_while_uncertain(&create).await
+        } else {
+            create().await
+        };
+        let volume = result.map_err(|error| {
+            self.may_be_created = is_repeat || error.kind() != csi::ErrorKind::Absent;
+            error.to_string()
+        })?;
+        self.volume = Some(volume.clone());
+        self.calls.push("CreateVolume");
+
+        match create().await {
+            Ok(second) if second.handle() == volume.handle() => {}
+            Ok(second) => {
+                let (first, other) = (volume.handle(), second.handle());
+                self.failed_repeats
+                    .push(format!("CreateVolume returned {first}, and then {other}"));
+                self.duplicates.push(second);
+            }
+            Err(error) => self.failed_repeats.push(error.to_string()),
+        }
+        Ok(())
+    }
+
+    /// Publishes the volume at a new target, and returns the path and what it contains. The
+    /// previous target must have been unpublished.
+    pub(super) async fn publish(&mut self, is_read_only: bool) -> Outcome<(PathBuf, Content)> {
+        self.target_count += 1;
+        let parent = self.dir.join(format!("target-{}", self.target_count));
+        make_dir(&parent).await?;
+        let path = parent.join("mount");
+        self.target = Some(path.clone());
+
+        let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
+        let (volume, target) = (
+            self.volume()?,
+            self.target_at(&path).read_only(is_read_only),
+        );
+        self.call_twice("NodePublishVolume", || {
+            client.publish(&volume, &target, &secrets)
+        })
+        .await?;
+
+        match inspect(&path).await? {
+            Content::Missing | Content::Empty => Err(format!(
+                "NodePublishVolume succeeded, but nothing is mounted at {}. A driver in a \
+                 container needs bidirectional mount propagation",
+                path.display()
+            )),
+            content => Ok((path, content)),
+        }
+    }
+
+    /// Makes the remaining calls that the driver advertises, for the volume published at `path`.
+    pub(super) async fn call_optional_methods(&mut self, path: &Path) -> Outcome {
+        let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
+        let (volume, target) = (self.volume()?, self.target_at(path));
+        if self.driver.capabilities.has_stats() {
+            self.call_twice("NodeGetVolumeStats", || client.stats(&volume, &target))
+                .await?;
+        }
+        if self.may_be_created
+            && self.needs_node_expansion
+            && self.driver.capabilities.expands_on_node()
+        {
+            let size = self.larger_size(&volume);
+            let expand = || client.expand_on_node(&volume, &target, size, &secrets);
+            self.call_twice("NodeExpandVolume", expand).await?;
+        }
+        Ok(())
+    }
+
+    /// Unpublishes the current target. The target counts as published while it is still mounted,
+    /// regardless of the driver's response.
+    pub(super) async fn unpublish(&mut self) -> Outcome {
+        let Some(path) = self.target.clone() else {
+            return Ok(());
+        };
+        let client = self.driver.client.clone();
+        let (volume, target) = (self.volume()?, self.target_at(&path));
+        let result = self
+            .call_twice("NodeUnpublishVolume", || client.unpublish(&volume, &target))
+            .await;
+
+        let content = inspect(&path).await?;
+        if !content.is_mounted() {
+            self.target = None;
+        }
+        result?;
+        self.record_leftover("NodeUnpublishVolume", &path, content)
+    }
+
+    /// Undoes every step that may have taken effect, and returns the first error. A driver may
+    /// reject the undo of a step that failed, so an error does not stop the cleanup. Only a
+    /// remaining mount does.
+    pub(crate) async fn undo(&mut self) -> Outcome {
+        if self.may_be_created && self.volume.is_none() {
+            // Repeating `CreateVolume` is the only way to learn the volume's handle.
+            self.create().await?;
+        }
+
+        let mut result = self.delete_duplicates().await;
+        result = result.and(self.remove_file().await);
+        result = result.and(self.unpublish().await);
+        if self.target.is_none() {
+            result = result.and(self.unstage().await);
+        }
+        if self.target.is_none() && !self.may_be_staged {
+            result = result.and(self.detach().await);
+            result = result.and(self.delete().await);
+            remove_empty_dirs(&self.dir);
+        }
+        result
+    }
+
+    async fn unstage(&mut self) -> Outcome {
+        if !self.may_be_staged {
+            return Ok(());
+        }
+        let (client, staging) = (self.driver.client.clone(), self.staging());
+        let (volume, target) = (self.volume()?, self.target_at(Path::new("")));
+        let result = self
+            .call_twice("NodeUnstageVolume", || client.unstage(&volume, &target))
+            .await;
+
+        let content = inspect(&staging).await?;
+        self.may_be_staged = content.is_mounted();
+        result?;
+        match content {
+            // In CSI, the caller owns the staging directory, so an empty one is not a leftover.
+            Content::Empty => Ok(()),
+            content => self.record_leftover("NodeUnstageVolume", &staging, content),
+        }
+    }
+
+    async fn detach(&mut self) -> Outcome {
+        // Use the node ID of the attachment. The driver may report a different ID after a restart.
+        let Some(node_id) = self.attachment.as_ref().map(|one| one.node_id().to_owned()) else {
+            return Ok(());
+        };
+        let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
+        let volume = self.volume()?;
+        self.call_twice("ControllerUnpublishVolume", || {
+            client.detach(&volume, &node_id, &secrets)
+        })
+        .await?;
+        self.attachment = None;
+        Ok(())
+    }
+
+    async fn delete(&mut self) -> Outcome {
+        if !self.may_be_created {
+            return Ok(());
+        }
+        let (client, secrets) = (self.driver.client.clone(), self.settings.secrets.clone());
+        let volume = self.volume()?;
+        self.call_twice("DeleteVolume", || client.delete(&volume, &secrets))
+            .await?;
+        self.may_be_created = false;
+        self.may_have_file = false;
+        self.attachment = None;
+        Ok(())
+    }
+
+    async fn delete_duplicates(&mut self) -> Outcome {
+        while let Some(volume) = self.duplicates.last() {
+            let delete = || self.driver.client.delete(volume, &self.settings.secrets);
+            retry_while_uncertain(delete)
+                .await
+                .map_err(|error| error.to_string())?;
+            self.duplicates.pop();
+        }
+        Ok(())
+    }
+
+    /// Removes the test file from an existing volume that the user supplied.
+    async fn remove_file(&mut self) -> Outcome {
+        if !self.may_have_file || self.may_be_created {
+            return Ok(());
+        }
+        self.unpublish().await?;
+        let (target, _) = self.publish(false).await?;
+        let file = self.file_in(&target);
+        let owned = file.clone();
+        let removed = disk::run(&target, move || fs::remove_file(owned)).await;
+        // The file does not exist if the write failed, for example on a read-only volume.
+        if let Err(error) = removed.flatten()
+            && inspect(&file).await? != Content::Missing
+        {
+            return Err(format!("cannot remove {}: {error}", file.display()));
+        }
+        self.may_have_file = false;
+        Ok(())
+    }
+
+    /// Describes what the user has to clean up manually, if anything.
+    pub(crate) fn remaining_state(&self) -> Option<String> {
+        let Some(handle) = self.volume.as_ref().map(Volume::handle) else {
+            let name = &self.name;
+            return self.may_be_created.then(|| {
+                format!("CreateVolume did not succeed, but may have left a volume named {name}")
+            });
+        };
+        let mut remaining_state = Vec::new();
+        remaining_state.extend(
+            self.target
+                .iter()
+                .map(|path| format!("published at {}", path.display())),
+        );
+        if self.may_be_staged {
+            remaining_state.push(format!("staged at {}", self.staging().display()));
+        }
+        if self.attachment.is_some() {
+            remaining_state.push("attached".into());
+        }
+        if self.may_be_created {
+            remaining_state.push("not deleted".into());
+        } else if self.may_have_file && self.settings.existing_volume().is_some() {
+            remaining_state.push(format!("left with the file {}", self.name));
+        }
+        for duplicate in &self.duplicates {
+            remaining_state.push(format!("duplicated as {}", duplicate.handle()));
+        }
+        (!remaining_state.is_empty()).then(|| {
+            format!(
+                "the volume {handle} may be {}",
+                remaining_state.join(", and ")
+            )
+        })
+    }
+
+    async fn call_twice<T, F>(&mut self, method: &'static str, call: impl Fn() -> F) -> Outcome<T>
+    where
+        F: Future<Output = Result<T, csi::Error>>,
+    {
+        let answer = retry_while_uncertain(&call)
+            .await
+            .map_err(|error| error.to_string())?;
+        if !self.calls.contains(&method) {
+            self.calls.push(method);
+        }
+        if let Err(error) = retry_while_uncertain(&call).await {
+            self.failed_repeats.push(error.to_string());
+        }
+        Ok(answer)
+    }
+
+    fn record_leftover(&mut self, method: &str, path: &Path, content: Content) -> Outcome {
+        let path = path.display();
+        match content {
+            Content::Missing => {}
+            Content::Empty => {
+                let seen = format!(
+                    "{method} leaves the directory {path}, which CSI requires it to remove"
+                );
+                self.leftovers.push(Observation::warn(seen));
+            }
+            Content::Files => {
+                self.leftovers.push(Observation::fail(format!(
+                    "{method} leaves files in {path}"
+                )));
+            }
+            Content::MountPoint | Content::Symlink => {
+                return Err(format!("{method} succeeded, but {path} is still mounted"));
+            }
+        }
+        Ok(())
+    }
+
+    fn larger_size(&self, volume: &Volume) -> u64 {
+        let size = self.settings.bytes().max(volume.capacity().unwrap_or(0));
+        size.saturating_mul(2)
+    }
+
+    fn volume(&self) -> Outcome<Volume> {
+        self.volume
+            .clone()
+            .ok_or_else(|| "there is no volume".into())
+    }
+
+    fn staging(&self) -> PathBuf {
+        self.dir.join("globalmount")
+    }
+
+    fn target_at(&self, path: &Path) -> Target {
+        let mut target = Target::at(path);
+        if let Some(attachment) = &self.attachment {
+            target = target.attached(attachment.clone());
+        }
+        if self.driver.capabilities.stages() {
+            return target.staged_at(self.staging());
+        }
+        target
+    }
+}
+
+/// Retries a call while its outcome is uncertain, as Kubernetes does, since the operation may still
+/// be running in the driver.
+async fn retry_while_uncertain<T, F>(call: impl Fn() -> F) -> Result<T, csi::Error>
+where
+    F: Future<Output = Result<T, csi::Error>>,
+{
+    let started = Instant::now();
+    let mut result = call().await;
+    while result
+        .as_ref()
+        .is_err_and(|error| error.kind() == csi::ErrorKind::Uncertain)
+        && started.elapsed() < RETRY_DEADLINE
+    {
+        sleep(RETRY_DELAY).await;
+        match call().await {
+            // Keep the earlier error, which describes the call during which the driver died.
+            Err(error) if error.kind() == csi::ErrorKind::Absent => break,
+            next => result = next,
+        }
+    }
+    result
+}
+
+async fn inspect(path: &Path) -> Outcome<Content> {
+    paths::inspect(path)
+        .await
+        .map_err(|error| error.to_string())
+}
+
+async fn make_dir(dir: &Path) -> Outcome {
+    paths::create_dir(dir)
+        .await
+        .map_err(|error| error.to_string())
+}
+
+/// Removes `dir` and its subdirectories if they are empty. Anything that the driver left behind is
+/// kept for its author to inspect.
+fn remove_empty_dirs(dir: &Path) {
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        let _ = fs::remove_dir(entry.path());
+    }
+    let _ = fs::remove_dir(dir);
+}

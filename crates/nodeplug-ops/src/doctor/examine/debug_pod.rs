@@ -1,0 +1,279 @@
+//! Runs the node-local checks in a debug pod on that node. This pod is the only object that
+//! `doctor` ever creates.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1 as core;
+use kube::api::{DeleteParams, LogParams, PostParams};
+use kube::{Api, Client};
+use nodeplug_util::text::with_causes;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use crate::doctor::error::Step;
+use crate::doctor::facts::cluster::NodeObjects;
+use crate::doctor::facts::objects::{Node, Pod};
+use crate::doctor::facts::remote::NodeFacts;
+use crate::doctor::report::{Finding, NodeReport, Report};
+use crate::doctor::shell::quote;
+
+/// Pod security admission is lenient in this namespace, because the drivers themselves need that.
+pub(crate) const DEFAULT_NAMESPACE: &str = "kube-system";
+/// The pod receives the Node and the CSINode in this variable, so it needs no credentials.
+const OBJECTS_VARIABLE: &str = "NODEPLUG_DOCTOR_OBJECTS";
+const SUBJECT: &str = "the checks on the node";
+
+const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+/// The time allowed to pull the image and run. It is also the pod's `activeDeadlineSeconds`.
+const POD_DEADLINE: Duration = Duration::from_secs(120);
+const POLL_PERIOD: Duration = Duration::from_millis(500);
+const MAX_REPORT_BYTES: i64 = 8 << 20;
+
+#[derive(Debug)]
+pub(crate) struct DebugPodConfig {
+    pub(crate) image: String,
+    pub(crate) namespace: String,
+    /// The flags that point kubectl at the same cluster.
+    pub(crate) kubectl_flags: String,
+}
+
+/// The debug pod, from just before its creation until its deletion.
+struct DebugPod {
+    api: Api<core::Pod>,
+    /// The name is chosen here and not by the API server, so that the pod can be deleted even if
+    /// the create request gets no response.
+    name: String,
+    may_exist: bool,
+}
+
+impl DebugPodConfig {
+    /// Runs the debug pod and returns its report. If there is none, the reason is added to
+    /// `report`.
+    pub(super) async fn run(
+        &self,
+        client: &Client,
+        node: &NodeFacts,
+        interrupt: impl Future<Output = ()>,
+        report: &mut Report,
+    ) -> Result<Option<NodeReport>, Step> {
+        if node.name.is_empty()
+            || matches!(node.node, Ok(None))
+            || node.object().is_some_and(Node::is_known_not_ready)
+        {
+            report.skip(SUBJECT, "there is no Ready node to run them on");
+            return Ok(None);
+        }
+
+        let suffix: String = std::iter::repeat_with(fastrand::lowercase)
+            .take(8)
+            .collect();
+        let mut pod = DebugPod {
+            api: Api::namespaced(client.clone(), &self.namespace),
+            name: format!("nodeplug-doctor-{suffix}"),
+            may_exist: true,
+        };
+
+        // An interrupt waits for the create request to finish. Otherwise the delete request could
+        // arrive first, and the pod would be left behind.
+        let outcome = match pod.create(self.manifest(&pod.name, node)).await {
+            Ok(()) => tokio::select! {
+                biased;
+                () = interrupt => None,
+                result = pod.report() => Some(result),
+            },
+            Err(reason) => Some(Err(reason)),
+        };
+        let left_behind = pod.delete().await.err();
+
+        let delete = format!("delete -n {} pod/{}", quote(&self.namespace), pod.name);
+        match (&outcome, left_behind) {
+            (None, None) => return Err(Step::Interrupted),
+            (None, Some(reason)) => {
+                let command = format!("kubectl{} {delete}", self.kubectl_flags);
+                return Err(Step::PodLeftBehind { reason, command });
+            }
+            (Some(_), Some(reason)) => {
+                let message =
+                    format!("the debug pod that ran the checks could not be deleted: {reason}");
+                report.add(
+                    Finding::warning("pod-left-behind", &pod.name, message, "Delete it:")
+                        .with_command(format!("kubectl {delete}")),
+                );
+            }
+            (Some(_), None) => {}
+        }
+        Ok(outcome.and_then(|result| {
+            result
+                .map_err(|reason| report.skip_required(SUBJECT, reason))
+                .ok()
+        }))
+    }
+
+    fn manifest(&self, name: &str, node: &NodeFacts) -> Value {
+        let objects = match (node.object(), &node.csinode) {
+            (Some(object), Ok(csinode)) => json!(NodeObjects::new(object.clone(), csinode.clone())),
+            _ => Value::Null,
+        };
+        // Kubernetes would expand `$(NAME)` in a value.
+        let objects = objects.to_string().replace('$', "$$");
+
+        json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": name, "labels": {"app.kubernetes.io/managed-by": "nodeplug-doctor"}},
+            "spec": {
+                "nodeName": node.name,
+                "restartPolicy": "Never",
+                "activeDeadlineSeconds": POD_DEADLINE.as_secs(),
+                "automountServiceAccountToken": false,
+                "enableServiceLinks": false,
+                // These let the pod see the kubelet's process and its connections.
+                "hostPID": true,
+                "hostNetwork": true,
+                "tolerations": [{"operator": "Exists"}],
+                "containers": [{
+                    "name": "doctor",
+                    "image": self.image,
+                    "args": ["doctor", "--host-root=/host", format!("--node-name={}", node.name), "--output=json"],
+                    "env": [{"name": OBJECTS_VARIABLE, "value": objects}],
+                    "securityContext": {"privileged": true, "runAsUser": 0},
+                    "volumeMounts": [{"name": "host", "mountPath": "/host", "readOnly": true, "mountPropagation": "HostToContainer"}],
+                }],
+                "volumes": [{"name": "host", "hostPath": {"path": "/"}}],
+            },
+        })
+    }
+}
+
+/// Each error is a message that goes into the report as it is.
+impl DebugPod {
+    async fn create(&mut self, manifest: Value) -> Result<(), String> {
+        let pod = core::Pod::deserialize(manifest).map_err(|error| error.to_string())?;
+        let result = timeout(
+            REQUEST_DEADLINE,
+            self.api.create(&PostParams::default(), &pod),
+        )
+        .await;
+        if let Ok(Err(kube::Error::Api(refusal))) = &result
+            && (400..500).contains(&refusal.code)
+        {
+            self.may_exist = false;
+            return Err(format!(
+                "cannot create the debug pod: {}; use --image-namespace to choose another \
+                 namespace",
+                refusal.message
+            ));
+        }
+        explain("create the debug pod", result).map(drop)
+    }
+
+    async fn report(&self) -> Result<NodeReport, String> {
+        let Ok(ended) = timeout(POD_DEADLINE, self.end()).await else {
+            return Err(format!(
+                "the debug pod did not finish within {POD_DEADLINE:?}"
+            ));
+        };
+        ended?;
+
+        let params = LogParams {
+            limit_bytes: Some(MAX_REPORT_BYTES),
+            ..LogParams::default()
+        };
+        let log = explain(
+            "read the debug pod's log",
+            timeout(REQUEST_DEADLINE, self.api.logs(&self.name, &params)).await,
+        )?;
+        // Standard error is in the log too.
+        let json = log.find('{').map_or("", |start| &log[start..]);
+        match serde_json::Deserializer::from_str(json).into_iter().next() {
+            Some(Ok(report)) => Ok(report),
+            _ => Err(format!(
+                "the debug pod printed no report. Its log is: {}",
+                log.trim()
+            )),
+        }
+    }
+
+    /// Waits until the pod's container has terminated.
+    async fn end(&self) -> Result<(), String> {
+        loop {
+            sleep(POLL_PERIOD).await;
+            let pod = explain(
+                "read the debug pod",
+                timeout(REQUEST_DEADLINE, self.api.get(&self.name)).await,
+            )?;
+            let pod = Pod::deserialize(json!(pod)).map_err(|error| error.to_string())?;
+
+            match pod
+                .container_status("doctor")
+                .filter(|status| !status.is_being_created())
+                .map(|status| &status.state)
+            {
+                Some(state) if let Some(waiting) = &state.waiting => {
+                    return Err(format!(
+                        "the debug pod cannot start: {}: {}",
+                        waiting.reason, waiting.message
+                    ));
+                }
+                Some(state) if let Some(exit) = &state.terminated => {
+                    if exit.reason == "StartError" {
+                        return Err(format!("the debug pod cannot start: {}", exit.message));
+                    }
+                    return Ok(());
+                }
+                _ if pod.has_terminated() => {
+                    return Err(format!(
+                        "the kubelet did not run the debug pod: {}",
+                        pod.status.message
+                    ));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    async fn delete(&mut self) -> Result<(), String> {
+        if !self.may_exist {
+            return Ok(());
+        }
+        let result = delete(&self.api, &self.name).await;
+        self.may_exist = false;
+        result
+    }
+}
+
+impl Drop for DebugPod {
+    /// Deletes the pod in the background if the caller drops the examination's future.
+    fn drop(&mut self) {
+        if self.may_exist
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let (api, name) = (self.api.clone(), self.name.clone());
+            runtime.spawn(async move { delete(&api, &name).await });
+        }
+    }
+}
+
+async fn delete(api: &Api<core::Pod>, name: &str) -> Result<(), String> {
+    // With a grace period, the pod would stay Terminating for as long as the kubelet is down.
+    let params = DeleteParams::default().grace_period(0);
+    match timeout(REQUEST_DEADLINE, api.delete(name, &params)).await {
+        Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(()),
+        result => explain("delete it", result).map(drop),
+    }
+}
+
+fn explain<T>(
+    purpose: &str,
+    result: Result<kube::Result<T>, tokio::time::error::Elapsed>,
+) -> Result<T, String> {
+    match result {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(kube::Error::Api(status))) => Err(format!("cannot {purpose}: {}", status.message)),
+        Ok(Err(error)) => Err(format!("cannot {purpose}: {}", with_causes(&error))),
+        Err(_) => Err(format!(
+            "cannot {purpose}: no response within {REQUEST_DEADLINE:?}"
+        )),
+    }
+}

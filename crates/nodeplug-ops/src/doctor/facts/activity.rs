@@ -1,0 +1,200 @@
+//! The kubelet's current activity: whether it responds, which directories it watches, and which
+//! sockets it is connected to.
+//!
+//! The plugin host in a root directory may also be `nodeplug run`, or a program that embeds the
+//! nodeplug library.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use nodeplug_util::disk;
+use nodeplug_wire::proto::device::KUBELET_SOCKET;
+use serde::Deserialize;
+
+use super::connections::{Connections, UnixSockets};
+use super::kubelet::POD_RESOURCES;
+use super::node::Node;
+use super::nodeplug_host::{self, HostedPlugin};
+use super::plugin::Plugin;
+use super::process::Process;
+use nodeplug_wire::handshake::{CallFailureKind, Caller};
+
+const CALLER: Caller<'_> = Caller::within(Duration::from_secs(2));
+/// `nodeplug run` leaves this file in its root.
+const LOCK_FILE: &str = "nodeplug.lock";
+const CHECKPOINT: &str = "kubelet_internal_checkpoint";
+
+#[derive(Debug, Default)]
+pub(crate) struct Activity {
+    pub(crate) host_state: HostState,
+    /// The state of `kubelet.sock` in the device plugin directory.
+    pub(crate) device_socket: SocketState,
+    /// The inodes that the kubelet watches with inotify. `None` if we lack permission to see them.
+    pub(crate) watched: Option<HashSet<u64>>,
+    pub(crate) registry_inode: Option<u64>,
+    /// The kubelet's socket connections. `None` if we cannot see them.
+    pub(crate) connections: Option<Connections>,
+    /// The healthy devices of each resource, according to the kubelet's checkpoint file.
+    pub(crate) devices: BTreeMap<String, BTreeSet<String>>,
+    /// The plugins that `nodeplug run` reports, if it is the host.
+    pub(crate) hosted: Option<Vec<HostedPlugin>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum HostState {
+    Running,
+    /// The kubelet's socket exists, but the kubelet does not respond on it.
+    Hangs,
+    /// A kubelet has run in this root, but none is running now.
+    KubeletStopped,
+    /// `nodeplug run` has run in this root, but is not running now.
+    NodeplugStopped,
+    /// The root has no sign of a host, or we lack permission to see it.
+    #[default]
+    Unknown,
+}
+
+/// How a host's socket responds to a connection.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum SocketState {
+    Responsive,
+    Unresponsive,
+    /// The socket is missing, or no process listens on it.
+    Absent,
+    #[default]
+    Unknown,
+}
+
+impl Activity {
+    pub(crate) async fn of(node: &Node) -> Self {
+        let (own_socket, device_socket, hosted, devices, registry_inode, seen) = tokio::join!(
+            call(node, node.root.join(POD_RESOURCES).join(KUBELET_SOCKET)),
+            call(node, node.device_plugins.join(KUBELET_SOCKET)),
+            nodeplug_host::plugins(node),
+            read_checkpoint(node),
+            inode(node, node.registry()),
+            inspect_process(node.kubelet_process().cloned()),
+        );
+
+        // The default directory for device plugins may be that of another root's kubelet.
+        let serves_devices =
+            device_socket == SocketState::Responsive && node.device_plugins.starts_with(&node.root);
+        let host_state = match own_socket {
+            SocketState::Responsive => HostState::Running,
+            SocketState::Unresponsive => HostState::Hangs,
+            _ if node.kubelet_process().is_some() || hosted.is_some() || serves_devices => {
+                HostState::Running
+            }
+            SocketState::Absent => state_from_files(node).await,
+            SocketState::Unknown => HostState::Unknown,
+        };
+        Self {
+            host_state,
+            device_socket,
+            watched: seen.watched,
+            registry_inode,
+            connections: seen.connections,
+            devices,
+            hosted,
+        }
+    }
+
+    /// Whether the kubelet is connected to the plugin. `None` if we cannot see its connections.
+    pub(crate) fn is_connected_to(&self, plugin: &Plugin) -> Option<bool> {
+        Some(self.connections.as_ref()?.include(plugin.endpoint?.inode))
+    }
+
+    /// Whether the kubelet watches the registry. `None` if we cannot see its watches.
+    pub(crate) fn watches_registry(&self) -> Option<bool> {
+        Some(self.watched.as_ref()?.contains(&self.registry_inode?))
+    }
+}
+
+async fn call(node: &Node, socket: impl AsRef<Path>) -> SocketState {
+    let Ok(socket) = node.view.reach(socket.as_ref()).await else {
+        return SocketState::Unknown;
+    };
+    match CALLER
+        .check_grpc_server(&socket)
+        .await
+        .map_err(|failure| failure.kind)
+    {
+        Ok(()) => SocketState::Responsive,
+        Err(CallFailureKind::TimedOut) => SocketState::Unresponsive,
+        // A kubelet that is exiting accepts the connection and then closes it.
+        Err(CallFailureKind::Absent | CallFailureKind::NotGrpc) => SocketState::Absent,
+        Err(_) => SocketState::Unknown,
+    }
+}
+
+/// Returns the inode of a path in the kubelet's file system, if the path exists.
+async fn inode(node: &Node, path: impl AsRef<Path>) -> Option<u64> {
+    let path = node.view.reach(path.as_ref()).await.ok()?;
+    Some(disk::metadata(&path).await.ok()?.ino())
+}
+
+/// Infers the state from the files that are left in a root where no host responds.
+async fn state_from_files(node: &Node) -> HostState {
+    if inode(node, node.root.join(POD_RESOURCES)).await.is_some() {
+        return HostState::KubeletStopped;
+    }
+    if inode(node, node.root.join(LOCK_FILE)).await.is_some()
+        && nodeplug_host::is_absent(node).await
+    {
+        return HostState::NodeplugStopped;
+    }
+    HostState::Unknown
+}
+
+/// The watches and connections that the kubelet's file descriptors reveal.
+#[derive(Default)]
+struct ProcessInfo {
+    watched: Option<HashSet<u64>>,
+    connections: Option<Connections>,
+}
+
+async fn inspect_process(kubelet: Option<Process>) -> ProcessInfo {
+    let look = move || {
+        let kubelet = kubelet?;
+        let descriptors = kubelet.descriptors().ok()?;
+        let sockets = UnixSockets::list().ok();
+        Some(ProcessInfo {
+            watched: Some(kubelet.watched_inodes(&descriptors).into_iter().collect()),
+            connections: sockets.and_then(|all| all.connections_of(&descriptors.sockets)),
+        })
+    };
+    disk::spawn(look).await.ok().flatten().unwrap_or_default()
+}
+
+#[expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
+async fn read_checkpoint(node: &Node) -> BTreeMap<String, BTreeSet<String>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Checkpoint {
+        data: Data,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Data {
+        registered_devices: BTreeMap<String, BTreeSet<String>>,
+    }
+
+    let read = async {
+        let file = node
+            .view
+            .reach(&node.device_plugins.join(CHECKPOINT))
+            .await
+            .ok()?;
+        let text = disk::run(&file.clone(), move || std::fs::read(file))
+            .await
+            .ok()?
+            .ok()?;
+        serde_json::from_slice::<Checkpoint>(&text).ok()
+    };
+    match read.await {
+        Some(checkpoint) => checkpoint.data.registered_devices,
+        None => BTreeMap::new(),
+    }
+}

@@ -1,0 +1,48 @@
+//! Classifies a failed call by what it reveals about the plugin.
+
+use crate::client::{self, ErrorKind};
+use nodeplug_util::text::with_causes;
+
+/// A failed call. The message is written into a report, so it includes the error's causes.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct CallFailure {
+    /// What the failure shows about the plugin.
+    pub kind: CallFailureKind,
+    /// The error and its causes.
+    pub message: String,
+}
+
+/// What a [`CallFailure`] reveals about the plugin.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CallFailureKind {
+    /// The socket is missing, or no process listens on it.
+    Absent,
+    /// The problem is on our side, such as a missing permission, so the plugin's state is unknown.
+    Inaccessible,
+    /// The plugin did not respond in time.
+    TimedOut,
+    /// The plugin serves gRPC, but does not implement this method.
+    Unimplemented,
+    /// The plugin reset the call, closed the connection, or speaks another protocol.
+    NotGrpc,
+    /// The plugin returned an error, or a response that is too large.
+    BadAnswer,
+}
+
+impl From<client::Error> for CallFailure {
+    fn from(error: client::Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Missing | ErrorKind::NoListener => CallFailureKind::Absent,
+            ErrorKind::Inaccessible | ErrorKind::OutOfDescriptors => CallFailureKind::Inaccessible,
+            ErrorKind::TimedOut => CallFailureKind::TimedOut,
+            ErrorKind::Unimplemented => CallFailureKind::Unimplemented,
+            ErrorKind::Broken | ErrorKind::WrongSocketType => CallFailureKind::NotGrpc,
+            ErrorKind::Refused | ErrorKind::TooLarge => CallFailureKind::BadAnswer,
+        };
+        Self {
+            kind,
+            message: with_causes(&error),
+        }
+    }
+}
