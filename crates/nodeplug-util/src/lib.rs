@@ -8,6 +8,7 @@ pub mod backoff;
 pub mod budget;
 mod connections;
 mod descriptors;
+mod directory_events;
 pub mod disk;
 mod file_id;
 mod keyed_lock;
@@ -18,6 +19,7 @@ pub mod text;
 
 pub use connections::{ACCEPT_RETRY, Activity, Connections};
 pub use descriptors::{connection_share, descriptor_limit};
+pub use directory_events::{Changed, DirectoryEvents, open_inotify};
 pub use file_id::FileId;
 pub use keyed_lock::KeyedLock;
 pub use lock::lock;

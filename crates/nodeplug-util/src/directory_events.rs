@@ -8,9 +8,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use nodeplug_util::disk;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::net::unix::pipe;
+
+use crate::disk;
 
 const EVENTS: WatchFlags = WatchFlags::CLOSE_WRITE
     .union(WatchFlags::MOVE)
@@ -20,41 +21,44 @@ const EVENTS: WatchFlags = WatchFlags::CLOSE_WRITE
 
 /// Opens an inotify instance. It is not a pipe, but `pipe::Receiver` is how Tokio can wait for it
 /// to become readable without unsafe code.
-pub(crate) fn open_inotify() -> io::Result<pipe::Receiver> {
+pub fn open_inotify() -> io::Result<pipe::Receiver> {
     let instance = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
     pipe::Receiver::from_owned_fd_unchecked(instance)
 }
 
 /// An inotify instance for one directory.
-pub(crate) struct DirectoryEvents(Arc<pipe::Receiver>);
+pub struct DirectoryEvents(Arc<pipe::Receiver>);
 
 /// The files that may have changed, and should be checked.
-pub(crate) enum Changed {
+pub enum Changed {
+    /// The names of the files that had events.
     Files(BTreeSet<OsString>),
     /// Any file may have changed, because the directory was moved or deleted, or events were lost.
     Anything,
 }
 
 impl DirectoryEvents {
-    pub(crate) fn open() -> io::Result<Self> {
+    /// Opens an instance that watches nothing yet. Fails if the inotify limits have been reached.
+    pub fn open() -> io::Result<Self> {
         Ok(Self(Arc::new(open_inotify()?)))
     }
 
     /// Adds a watch on `dir`, and returns whether that succeeded.
     #[expect(clippy::disallowed_methods, reason = "it runs on a disk thread")]
-    pub(crate) async fn watch(&self, dir: &Path) -> bool {
+    pub async fn watch(&self, dir: &Path) -> bool {
         let (instance, owned) = (self.0.clone(), dir.to_owned());
         let added = disk::run(dir, move || inotify::add_watch(instance, owned, EVENTS)).await;
         matches!(added, Ok(Ok(_)))
     }
 
-    pub(crate) async fn wait(&self) {
+    /// Waits until an event is queued. Dropping the future loses no event.
+    pub async fn wait(&self) {
         // After an error, the caller should check the directory too.
         let _ = self.0.readable().await;
     }
 
     /// Reads the queued events without waiting.
-    pub(crate) fn take(&self) -> Changed {
+    pub fn take(&self) -> Changed {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(&*self.0, &mut buffer);
         let mut next_name = || {
