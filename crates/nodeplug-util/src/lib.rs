@@ -1,5 +1,5 @@
 //! Internal building blocks that the nodeplug crates share: file system calls that cannot stall the
-//! runtime, state files, back-off, budgets and text escaping.
+//! runtime, the record store, the retry supervisor, back-off, budgets and text escaping.
 //!
 //! Do not depend on this crate directly. Its API can change in any release.
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
@@ -15,6 +15,10 @@ mod keyed_lock;
 mod lock;
 #[cfg(feature = "program")]
 mod program;
+#[cfg(feature = "records")]
+pub mod records;
+pub mod retry;
+mod task;
 pub mod text;
 
 pub use connections::{ACCEPT_RETRY, Activity, Connections};
@@ -25,3 +29,4 @@ pub use keyed_lock::KeyedLock;
 pub use lock::lock;
 #[cfg(feature = "program")]
 pub use program::{http_probe, log_queue, signals};
+pub use task::{Interrupted, run_to_completion};

@@ -1,0 +1,78 @@
+//! The JSON encoding of a record: an object with a `version` field, which starts at 1.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The reason why a file's content is invalid, and how to fix it.
+///
+/// Each message continues a sentence that starts with the file's path. A syntax error quotes
+/// nothing from the file, because a record can contain secret mount flags.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Invalid {
+    /// A later release has written the file.
+    #[error(
+        "has version {found}, but this nodeplug reads only up to version {newest}. Upgrade nodeplug"
+    )]
+    Version {
+        /// The version of the file.
+        found: u64,
+        /// The newest version that can be read.
+        newest: u64,
+    },
+    /// The file is not JSON, or has a missing, unknown or mistyped field.
+    #[error("is damaged at line {line}, column {column}. Restore or repair it")]
+    Syntax {
+        /// The line of the error, counted from 1.
+        line: usize,
+        /// The column of the error.
+        column: usize,
+    },
+    /// The file parses, but no host would have written these values.
+    #[error("is damaged: {0}. Restore or repair it")]
+    Content(String),
+}
+
+impl Invalid {
+    /// Creates an [`Invalid::Content`].
+    pub fn content(reason: impl ToString) -> Self {
+        Self::Content(reason.to_string())
+    }
+}
+
+/// The field that all versions of all records have.
+#[derive(Deserialize)]
+struct Header {
+    version: u64,
+}
+
+/// Parses a record of any version up to `newest`.
+///
+/// The version is checked first. Otherwise the unknown fields of a newer format would be reported
+/// as damage.
+///
+/// # Errors
+///
+/// Returns an error if the version is not supported, or if the content is not a valid `T`.
+pub fn from_json<T: DeserializeOwned>(bytes: &[u8], newest: u64) -> Result<T, Invalid> {
+    let syntax = |error: serde_json::Error| Invalid::Syntax {
+        line: error.line(),
+        column: error.column(),
+    };
+    let Header { version } = serde_json::from_slice(bytes).map_err(syntax)?;
+    match version {
+        0 => Err(Invalid::content("there is no version 0")),
+        found if found > newest => Err(Invalid::Version { found, newest }),
+        _ => serde_json::from_slice(bytes).map_err(syntax),
+    }
+}
+
+/// Formats a record so that an operator can read and edit it.
+///
+/// # Errors
+///
+/// Returns an error if the record contains a path that is not UTF-8.
+pub fn to_json(record: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let mut bytes = serde_json::to_vec_pretty(record)?;
+    bytes.push(b'\n');
+    Ok(bytes)
+}

@@ -1,0 +1,23 @@
+//! Versioned JSON records that survive a crash, and that survive changes by other programs.
+//!
+//! | Item | Job |
+//! | --- | --- |
+//! | [`from_json`], [`to_json`] | Checks a record's version, and parses or formats the record |
+//! | [`RecordFile`] | Reads and writes one file, and explains why a file is unusable |
+//! | [`RecordStore`] | A directory with one file, `NAME.json`, for each record |
+//! | [`DirectoryWatcher`] | Reports that another program may have changed a file |
+//!
+//! The records in memory belong to the user of the store, because each user indexes and locks them
+//! differently.
+
+mod file;
+mod json;
+mod store;
+#[cfg(test)]
+mod tests;
+mod watcher;
+
+pub use file::{FileKind, RecordFile, Unusable};
+pub use json::{Invalid, from_json, to_json};
+pub use store::{Format, RecordStore, SaveError};
+pub use watcher::DirectoryWatcher;
