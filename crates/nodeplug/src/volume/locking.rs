@@ -50,14 +50,9 @@ impl NameGuard {
 
         // A record may have been repaired or restored since it was last read.
         if lock(&shared.table).get(name).is_none() {
-            let owned = name.to_owned();
-            let found = shared
-                .with_records(move |records| records.read(&owned))
-                .await;
-            shared.load(name, found.map_err(Error::disk)?);
-        }
-        if let Some(problem) = lock(&shared.table).unusable.get(name) {
-            return Err(Error::disk(problem));
+            let adopt = |volume, revision| shared.adopt(volume, revision);
+            let loaded = shared.records.load(name, adopt).await;
+            loaded.map_err(Error::disk)?;
         }
 
         Ok(Self {
@@ -266,14 +261,8 @@ impl VolumeGuard {
         }
 
         let (volume, known) = (self.volume().clone(), self.entry.revision);
-        let saved = self
-            .shared()
-            .with_records(move |records| records.save(&volume, known))
-            .await;
-        self.entry.revision = saved.flatten().map_err(|error| {
-            let path = self.shared().records.path(&self.name.name);
-            Error::disk(format!("cannot write {}: {error}", path.display()))
-        })?;
+        let saved = self.shared().records.save(volume, known).await;
+        self.entry.revision = saved.map_err(Error::disk)?;
 
         self.entry.volume.on_saved();
         self.entry

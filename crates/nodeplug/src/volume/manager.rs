@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use nodeplug_util::run_to_completion;
 use tokio::sync::oneshot;
 
 use super::error::Error;
@@ -102,21 +103,19 @@ impl Manager {
     /// Returns a message for each record that cannot be used, which says how to fix it. The
     /// messages are safe to print.
     pub fn warnings(&self) -> Vec<String> {
-        let table = lock(&self.shared.table);
-        let warnings = table.listing_error.iter().chain(table.unusable.values());
-        warnings.cloned().collect()
+        self.shared.records.warnings()
     }
 
     /// Returns the volumes whose records are damaged or have a newer format, each with a message
     /// that says how to fix the record. These volumes exist, but cannot be used.
     pub fn unreadable(&self) -> BTreeMap<String, String> {
-        lock(&self.shared.table).unusable.clone()
+        self.shared.records.unusable()
     }
 
     /// Returns the error if the directory of records cannot be listed. In that case any volume may
     /// be missing from [`list`](Self::list).
     pub fn listing_error(&self) -> Option<String> {
-        lock(&self.shared.table).listing_error.clone()
+        self.shared.records.listing_error()
     }
 
     /// Creates or imports a volume under `name`, which consists of letters, digits and `_.-`.
@@ -291,7 +290,9 @@ impl Manager {
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
         let result = match NameGuard::lock(&self.shared, name).await {
-            Ok(locked) => operations::run_to_completion(work(locked)).await,
+            Ok(locked) => run_to_completion(work(locked))
+                .await
+                .unwrap_or_else(operations::interrupted),
             Err(error) => Err(error),
         };
         result.map_err(|error| error.in_request(verb, name))

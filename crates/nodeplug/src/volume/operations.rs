@@ -1,5 +1,7 @@
 //! The expand and stats operations, and helpers that all operations share.
 
+use nodeplug_util::Interrupted;
+
 use super::calls::target_of;
 use super::error::{Error, ErrorKind};
 use super::health::{Checker, Health};
@@ -11,13 +13,9 @@ use super::status::Status;
 use crate::csi;
 use crate::runtime::lock;
 
-/// Runs `work` as a task, so that the caller cannot cancel it. If it were dropped halfway, a call
-/// would still be in flight after the volume's lock was released.
-pub(super) async fn run_to_completion<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Error>> + Send + 'static,
-) -> Result<T, Error> {
-    let stopping = |_| Err(Error::new(ErrorKind::Uncertain, "the host is stopping"));
-    tokio::spawn(work).await.unwrap_or_else(stopping)
+/// Returns the error for a request whose task has panicked, or has been stopped by a shutdown.
+pub(super) fn interrupted<T>(reason: Interrupted) -> Result<T, Error> {
+    Err(Error::new(ErrorKind::Uncertain, reason))
 }
 
 pub(super) async fn expand(mut guard: VolumeGuard, size: u64) -> Result<Status, Error> {
@@ -46,6 +44,9 @@ pub(super) async fn expand(mut guard: VolumeGuard, size: u64) -> Result<Status, 
 /// Calls `NodeGetVolumeStats`. This changes nothing and takes no lock, so a driver that hangs in
 /// the call does not block an unmount. Dropping the future cancels the call.
 pub(super) async fn stats(shared: &Shared, name: &str) -> Result<csi::Stats, Error> {
+    if let Some(problem) = shared.records.problem_with(name) {
+        return Err(Error::disk(problem));
+    }
     let volume = lock(&shared.table).find(name)?.volume;
     let volume = &volume;
     let Some(owner) = volume.any_published() else {

@@ -37,7 +37,8 @@ impl Manager {
     #[doc(hidden)]
     pub async fn mount_for_pod(&self, publication: Publication) -> Result<Published, Error> {
         let locked = NameGuard::lock(&self.shared, &publication.name).await?;
-        operations::run_to_completion(mount(locked, publication)).await
+        let result = nodeplug_util::run_to_completion(mount(locked, publication)).await;
+        result.unwrap_or_else(operations::interrupted)
     }
 
     /// Unmounts a pod's volume. An unknown volume is not an error.
@@ -47,7 +48,8 @@ impl Manager {
         let unmounting = async move {
             teardown::unmount(&mut VolumeGuard::lock(&shared, &name).await?, &owner).await
         };
-        match operations::run_to_completion(unmounting).await {
+        let result = nodeplug_util::run_to_completion(unmounting).await;
+        match result.unwrap_or_else(operations::interrupted) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             result => result,
         }

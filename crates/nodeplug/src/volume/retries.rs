@@ -1,16 +1,15 @@
-//! Finishes work that a crash, an absent driver or a failed call has interrupted, with one task for
+//! Finishes work that a crash, an absent driver or a failed call has interrupted, with one job for
 //! each volume.
-//!
-//! A volume with no pending work has no task, and so causes no wake-ups.
 
-use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_util::backoff::{Backoff, jitter};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
+use nodeplug_util::backoff::Backoff;
+use nodeplug_util::retry::{Job, Outcome};
+use nodeplug_util::{Interrupted, run_to_completion};
+use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::error::Error;
 use super::locking::VolumeGuard;
@@ -23,75 +22,45 @@ use crate::runtime::{lock, may_log};
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), LONGEST_DELAY);
 const LONGEST_DELAY: Duration = Duration::from_secs(122);
 
-/// The outcome of one round of retries.
-enum Round {
-    Finished,
-    Unfinished,
-    /// The driver does not implement a call. Only a different version of the driver can fix that.
-    Unimplemented,
+struct VolumeJob<'a> {
+    shared: &'a Arc<Shared>,
+    name: String,
+    /// Notified each time that the volume's driver is activated.
+    activations: watch::Receiver<()>,
 }
 
 pub(super) async fn run(shared: &Arc<Shared>) -> Infallible {
-    let mut tasks = JoinSet::new();
-    let mut names = HashMap::new();
-    loop {
-        // A volume that already has a task stays in the set, because that task may be about to
-        // exit.
-        let busy: HashSet<&String> = names.values().collect();
-        let idle =
-            Vec::from_iter(lock(&shared.unfinished).extract_if(.., |name| !busy.contains(name)));
-        for name in idle {
-            let task = tasks.spawn(finish(shared.clone(), name.clone()));
-            names.insert(task.id(), name);
-        }
-
-        tokio::select! {
-            () = shared.has_unfinished.notified() => {}
-            Some(ended) = tasks.join_next_with_id() => {
-                let id = ended.map_or_else(|error| error.id(), |(id, ())| id);
-                names.remove(&id);
-            }
-        }
-    }
-}
-
-async fn finish(shared: Arc<Shared>, name: String) {
-    let mut backoff = BACKOFF;
-    let mut random = fastrand::Rng::new();
-    let Some(driver) = lock(&shared.table)
-        .get(&name)
-        .map(|entry| entry.volume.driver.clone())
-    else {
-        return;
+    let job_for = |name: String| {
+        let driver = lock(&shared.table).get(&name)?.volume.driver.clone();
+        Some(VolumeJob {
+            shared,
+            name,
+            activations: shared.drivers.activations(&driver),
+        })
     };
-    let mut activations = shared.drivers.activations(&driver);
-    let mut round = Round::Unfinished;
-    loop {
-        // Retry immediately when the volume's own driver is activated again. `changed` cannot fail,
-        // because the sender lives as long as `shared`.
-        match round {
-            Round::Finished => return,
-            Round::Unfinished => {
-                let delay = jitter(backoff.next_delay(), &mut random);
-                let _ = timeout(delay, activations.changed()).await;
-            }
-            // Keep retrying slowly, because a later request may leave other work, and no other task
-            // would pick it up.
-            Round::Unimplemented => {
-                let _ = timeout(LONGEST_DELAY, activations.changed()).await;
-            }
+    shared.retries.run(job_for).await
+}
+
+impl Job for VolumeJob<'_> {
+    fn backoff(&self) -> Backoff {
+        BACKOFF
+    }
+
+    async fn wake_early(&mut self) {
+        // `changed` cannot fail, because the sender lives as long as `shared`.
+        let _ = self.activations.changed().await;
+    }
+
+    async fn attempt(&mut self) -> Result<Outcome, Interrupted> {
+        match VolumeGuard::lock(self.shared, &self.name).await {
+            Ok(guard) => run_to_completion(try_once(guard)).await,
+            // The volume has been removed.
+            Err(_) => Ok(Outcome::Finished),
         }
-        let Ok(guard) = VolumeGuard::lock(&shared, &name).await else {
-            return;
-        };
-        // The spawned task survives a shutdown, which would otherwise release the volume's lock
-        // while a call is in flight.
-        let trying = tokio::spawn(try_once(guard));
-        round = trying.await.unwrap_or(Round::Unfinished);
     }
 }
 
-async fn try_once(mut guard: VolumeGuard) -> Round {
+async fn try_once(mut guard: VolumeGuard) -> Outcome {
     let mut errors = Vec::from_iter(reconcile::reconcile_once(&mut guard).await.err());
     let kept_until = guard.entry.keep_unused_until;
     if kept_until.is_none_or(|time| time <= Instant::now()) {
@@ -109,11 +78,13 @@ async fn try_once(mut guard: VolumeGuard) -> Round {
     }
 
     if !guard.entry.has_work_left() && guard.entry.is_reconciled {
-        Round::Finished
+        Outcome::Finished
     } else if !errors.is_empty() && errors.iter().all(|error| error.is_unimplemented) {
-        Round::Unimplemented
+        // Only a different version of the driver can fix that. Keep retrying slowly, because a
+        // later request may leave other work, and no other job would pick it up.
+        Outcome::RetryAfter(LONGEST_DELAY)
     } else {
-        Round::Unfinished
+        Outcome::Retry
     }
 }
 

@@ -17,10 +17,6 @@ pub(super) type Faults = BTreeMap<String, Health>;
 #[derive(Debug, Default)]
 pub(super) struct Table {
     entries: BTreeMap<String, Entry>,
-    /// The volumes whose records cannot be used, each with the reason.
-    pub(super) unusable: BTreeMap<String, String>,
-    /// The error from listing the directory of records, if that failed.
-    pub(super) listing_error: Option<String>,
     /// The volume names, keyed by driver and handle.
     handles: HashMap<(String, String), String>,
     /// The volume name and the owner, keyed by resolved target. In this ordering, a path is
@@ -73,13 +69,10 @@ impl Table {
         self.entries.get(name)
     }
 
-    /// Returns a copy of the entry, or an error that explains why there is none.
+    /// Returns a copy of the entry, or an error if there is none.
     pub(super) fn find(&self, name: &str) -> Result<Entry, Error> {
-        match (self.entries.get(name), self.unusable.get(name)) {
-            (Some(entry), _) => Ok(entry.clone()),
-            (None, Some(problem)) => Err(Error::disk(problem)),
-            (None, None) => Err(Error::new(ErrorKind::NotFound, "there is no such volume")),
-        }
+        let entry = self.entries.get(name).cloned();
+        entry.ok_or_else(|| Error::new(ErrorKind::NotFound, "there is no such volume"))
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
