@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use nodeplug::device;
+use nodeplug_util::run_to_completion;
 
 use super::claims::{self, PreparedClaims};
 use super::cluster::Cluster;
@@ -13,7 +14,7 @@ use super::devices::{self, Allocations};
 use super::error::Error;
 use super::pending::{PendingRequest, Purpose};
 use super::pod::{Pod, check_uid};
-use super::shared::{LockKey, Parts, Settings, Shared, stopped};
+use super::shared::{LockKey, Parts, Settings, Shared};
 use super::volumes::{self, Volumes};
 
 /// Sets up and releases the volumes and devices of a node's pods. Clones share the same state.
@@ -208,11 +209,11 @@ impl Pods {
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> Result<T, Error> {
         let guard = self.shared.lock(lock_key).await;
-        let task = tokio::spawn(async move {
+        let task = run_to_completion(async move {
             let _guard = guard;
             work.await
         });
-        task.await.unwrap_or_else(|_| Err(stopped()))
+        task.await.map_err(Error::retryable)?
     }
 }
 

@@ -15,6 +15,7 @@ mod manager;
 mod pending;
 mod pod;
 mod record;
+mod record_files;
 mod records;
 mod shared;
 mod volumes;

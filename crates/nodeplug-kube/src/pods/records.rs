@@ -1,26 +1,36 @@
-//! The store for pod records. It keeps all records in memory, and each one in its own file.
+//! The records of all pods in memory, and the rules for changing them.
+//!
+//! | Change | Takes effect | If its write fails |
+//! | --- | --- | --- |
+//! | Setup (`add`, `edit`) | Once it is written | It is discarded, and the caller gets the error |
+//! | Teardown (`edit_for_teardown`) | At once | It stays in memory, and the write is retried |
+//!
+//! A change takes its pod's file lock twice: first to apply the change in memory, and then to
+//! write it. The lock is fair, so all changes that queue behind one write are applied before the
+//! next write starts, and share that write.
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use nodeplug_util::backoff::Backoff;
-use nodeplug_util::disk::{self, Revision, StateFile, WriteError};
-use nodeplug_util::text::printable;
-use nodeplug_util::{KeyedLock, lock};
-use tokio::sync::{Notify, watch};
-use tokio::time::sleep;
+use nodeplug_util::disk::Revision;
+use nodeplug_util::records::RecordStore;
+use nodeplug_util::retry::{Job, Outcome, Supervisor};
+use nodeplug_util::{Interrupted, KeyedLock, lock};
+use tokio::sync::{OwnedMutexGuard, watch};
 
 use super::error::Error;
-use super::pod::{Pod, check_uid};
+use super::pod::Pod;
 use super::record::Record;
+use super::record_files::{Content, PodFormat};
 
-const SUFFIX: &str = ".json";
-/// The size limit for a record file. Each volume takes about half a kilobyte.
-const MAX_BYTES: u64 = 16 << 20;
 const SAVE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
 
 /// The records of all pods.
@@ -28,78 +38,71 @@ const SAVE_BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration:
 /// The methods that change a record are not cancel-safe, so their futures must run to completion.
 #[derive(Debug)]
 pub(super) struct Records {
-    dir: PathBuf,
-    table: Mutex<Table>,
-    /// Held while a pod's file is read or written.
+    store: RecordStore<PodFormat>,
+    /// The entries, keyed by pod UID.
+    entries: Mutex<BTreeMap<String, Entry>>,
+    /// Held while a pod's entry is changed, and while its file is read or written.
     file_locks: KeyedLock<String>,
+    /// Whether every file has been read. This is false if the directory could not be listed.
+    is_complete: AtomicBool,
     changes: watch::Sender<()>,
-    /// Wakes [`retry_failed_saves`](Self::retry_failed_saves).
-    save_failed: Notify,
+    failed_saves: Supervisor<String>,
 }
 
-/// All maps are keyed by pod UID.
-#[derive(Debug, Default)]
-struct Table {
-    entries: BTreeMap<String, Entry>,
-    /// The error for each file that cannot be loaded.
-    unusable: BTreeMap<String, String>,
-    /// The write error for each file that is older than its record in memory.
-    outdated: BTreeMap<String, String>,
-    /// The error from listing the directory, if that failed.
-    list_error: Option<String>,
-}
-
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 struct Entry {
-    record: Record,
-    /// The record as it was last read from or written to the file.
-    saved: Option<Record>,
+    content: Content,
+    /// The revision of the file when it was last read or written.
     revision: Revision,
+    uncommitted: Option<Batch>,
+    /// The warning about a failed write that is being retried.
+    warning: Option<String>,
+}
+
+/// The setup changes that wait for the same write.
+#[derive(Debug)]
+struct Batch {
+    /// The entry's content with the changes applied. No reader sees it before it is written.
+    draft: Content,
+    result: Arc<OnceLock<Result<(), Error>>>,
 }
 
 impl Records {
     /// Loads every record. This does blocking I/O.
     pub(super) fn open(dir: PathBuf) -> Self {
-        remove_stale_temporaries(&dir);
-        let mut table = Table::default();
-        match uids_in(&dir) {
-            Ok(uids) => {
-                for uid in uids {
-                    table.load(&uid, read(&file_of(&dir, &uid), &uid));
-                }
-            }
-            Err(error) => {
-                let dir = dir.display();
-                table.list_error = Some(printable(&format!(
-                    "cannot list the pods in {dir}: {error}; fix the problem and restart"
-                )));
-            }
-        }
+        let store = RecordStore::open(dir, PodFormat);
+        let mut entries = BTreeMap::new();
+        store.load_all(|content, revision| {
+            entries.insert(content.record.uid.clone(), Entry::new(content, revision));
+            Ok(())
+        });
         Self {
-            dir,
-            table: Mutex::new(table),
+            is_complete: AtomicBool::new(store.listing_error().is_none()),
+            store,
+            entries: Mutex::new(entries),
             file_locks: KeyedLock::default(),
             changes: watch::Sender::default(),
-            save_failed: Notify::new(),
+            failed_saves: Supervisor::default(),
         }
     }
 
     pub(super) fn get(&self, uid: &str) -> Option<Record> {
-        let table = lock(&self.table);
-        table.entries.get(uid).map(|entry| entry.record.clone())
+        self.with_entry(uid, |entry| entry.content.record.clone())
     }
 
-    /// Calls `visit` on every record. The table is locked meanwhile, so `visit` must not block.
+    /// Calls `visit` on every record. The records are locked meanwhile, so `visit` must not block.
     pub(super) fn for_each(&self, mut visit: impl FnMut(&Record)) {
-        for entry in lock(&self.table).entries.values() {
-            visit(&entry.record);
+        for entry in lock(&self.entries).values() {
+            visit(&entry.content.record);
         }
     }
 
     /// Returns whether any record satisfies `condition`.
     pub(super) fn any(&self, condition: impl Fn(&Record) -> bool) -> bool {
-        let table = lock(&self.table);
-        table.entries.values().any(|entry| condition(&entry.record))
+        let entries = lock(&self.entries);
+        entries
+            .values()
+            .any(|entry| condition(&entry.content.record))
     }
 
     /// Returns a receiver that is notified after each change to a record.
@@ -108,259 +111,273 @@ impl Records {
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
-        let table = lock(&self.table);
-        let warnings = table.list_error.iter().chain(table.unusable.values());
-        warnings.chain(table.outdated.values()).cloned().collect()
+        let mut warnings = self.store.warnings();
+        let entries = lock(&self.entries);
+        warnings.extend(entries.values().filter_map(|entry| entry.warning.clone()));
+        warnings
+    }
+
+    pub(super) fn unusable_uids(&self) -> Vec<String> {
+        self.store.unusable().into_keys().collect()
     }
 
     /// Loads the pod's file if its record is not in memory, which picks up a file that has been
     /// repaired or restored. Returns an error if the file is unusable.
     pub(super) async fn check(&self, uid: &str) -> Result<(), Error> {
-        let _file_lock = self.file_locks.lock(uid.to_owned()).await;
-        if lock(&self.table).entries.contains_key(uid) {
+        let _file_lock = self.lock_file(uid).await;
+        if lock(&self.entries).contains_key(uid) {
             return Ok(());
         }
-
-        let (file, owned) = (file_of(&self.dir, uid), uid.to_owned());
-        let found = disk::spawn(move || read(&file, &owned)).await;
-        let mut table = lock(&self.table);
-        table.load(uid, found.map_err(Error::retryable)?);
-        self.changes.send_replace(());
-        match table.unusable.get(uid) {
-            Some(problem) => Err(Error::retryable(problem)),
-            None => Ok(()),
-        }
+        let adopt = |content, revision| {
+            lock(&self.entries).insert(uid.to_owned(), Entry::new(content, revision));
+            self.changes.send_replace(());
+            Ok(())
+        };
+        self.store.load(uid, adopt).await.map_err(Error::retryable)
     }
 
     /// Returns an error if any record is unusable. The pod of such a record may share the claim or
     /// the device that the caller is about to release.
     pub(super) async fn check_all(&self) -> Result<(), Error> {
-        if let Some(problem) = &lock(&self.table).list_error {
-            return Err(Error::retryable(problem));
-        }
-        for uid in self.unusable_uids() {
+        let uids = if self.is_complete.load(Ordering::Acquire) {
+            self.unusable_uids()
+        } else {
+            self.store.list().await.map_err(Error::retryable)?
+        };
+        for uid in uids {
             let result = self.check(&uid).await;
             result.map_err(|error| error.context("another pod may share it"))?;
         }
+        self.is_complete.store(true, Ordering::Release);
         Ok(())
     }
 
-    pub(super) fn unusable_uids(&self) -> Vec<String> {
-        lock(&self.table).unusable.keys().cloned().collect()
-    }
-
-    /// Changes a pod's record and saves it. The record is created if it does not exist.
+    /// Like [`edit`](Self::edit), but creates the record if it is missing.
     pub(super) async fn add(
         &self,
         pod: &Pod,
         change: impl FnOnce(&mut Record),
     ) -> Result<(), Error> {
-        let blank = Record::new(pod.uid(), pod.namespace(), pod.name());
         let name_and_change = |record: &mut Record| {
-            // `add_for_teardown` may have created the record without a name.
             record.namespace = pod.namespace().to_owned();
             record.name = pod.name().to_owned();
             change(record);
         };
-        self.insert_and_change(blank, name_and_change);
-        self.save(pod.uid()).await
-    }
-
-    /// Like [`edit_for_teardown`](Self::edit_for_teardown), but creates the record if it is
-    /// missing.
-    pub(super) async fn add_for_teardown(&self, uid: &str, change: impl FnOnce(&mut Record)) {
-        self.insert_and_change(Record::new(uid, "", ""), change);
-        self.edit_for_teardown(uid, |_| {}).await;
-    }
-
-    fn insert_and_change(&self, blank: Record, change: impl FnOnce(&mut Record)) {
-        let mut table = lock(&self.table);
-        let entry = table.entries.entry(blank.uid.clone()).or_insert(Entry {
-            record: blank,
-            saved: None,
-            revision: Revision::Missing,
-        });
-        change(&mut entry.record);
-    }
-
-    /// Like [`edit`](Self::edit), but a failed write is retried in the background instead of
-    /// returning an error.
-    ///
-    /// Teardown must work on a full disk. Its changes only remove entries, so an outdated file
-    /// lists too much rather than too little. At worst, the teardown is repeated after a crash.
-    pub(super) async fn edit_for_teardown(&self, uid: &str, change: impl FnOnce(&mut Record)) {
-        let Err(error) = self.edit(uid, change).await else {
-            return;
-        };
-        let warning = format!("{error}; the record is kept in memory until it can be written");
-        let earlier = lock(&self.table)
-            .outdated
-            .insert(uid.to_owned(), warning.clone());
-        if earlier.is_none() {
-            tracing::warn!("{warning}");
-        }
-        self.save_failed.notify_one();
-    }
-
-    /// Keeps retrying the writes that failed during a teardown.
-    pub(super) async fn retry_failed_saves(&self) -> Infallible {
-        let mut backoff = SAVE_BACKOFF;
-        loop {
-            let uids = Vec::from_iter(lock(&self.table).outdated.keys().cloned());
-            if uids.is_empty() {
-                backoff.reset();
-                self.save_failed.notified().await;
-                continue;
-            }
-            sleep(backoff.next_delay()).await;
-            for uid in uids {
-                // If the write fails again, the record stays in `outdated` and is retried.
-                let _ = self.save(&uid).await;
-            }
-        }
+        let file_lock = self.lock_file(pod.uid()).await;
+        self.insert_if_missing(pod.uid());
+        self.commit(file_lock, pod.uid(), name_and_change).await
     }
 
     /// Changes a pod's record, if it exists, and saves it. A record that becomes empty is deleted.
+    /// If the write fails, the record stays as it was.
     pub(super) async fn edit(
         &self,
         uid: &str,
         change: impl FnOnce(&mut Record),
     ) -> Result<(), Error> {
-        if let Some(entry) = lock(&self.table).entries.get_mut(uid) {
-            change(&mut entry.record);
-        }
-        self.save(uid).await
+        self.commit(self.lock_file(uid).await, uid, change).await
     }
 
-    /// Writes a pod's record to its file. All changes that are made while a write is in progress
-    /// are batched into the next write.
-    async fn save(&self, uid: &str) -> Result<(), Error> {
-        let _file_lock = self.file_locks.lock(uid.to_owned()).await;
-        let entry = lock(&self.table).entries.get(uid).cloned();
-        let Some(entry) = entry.filter(|entry| entry.saved.as_ref() != Some(&entry.record)) else {
-            lock(&self.table).outdated.remove(uid);
+    /// Like [`edit_for_teardown`](Self::edit_for_teardown), but creates the record if it is
+    /// missing.
+    pub(super) async fn add_for_teardown(&self, uid: &str, change: impl FnOnce(&mut Record)) {
+        let file_lock = self.lock_committed(uid).await;
+        self.insert_if_missing(uid);
+        self.apply_teardown(file_lock, uid, change).await;
+    }
+
+    /// Like [`edit`](Self::edit), but if the write fails, the change stays in memory and the write
+    /// is retried in the background.
+    ///
+    /// Teardown must work on a full disk. Its changes only remove entries, so an outdated file
+    /// lists too much rather than too little. At worst, the teardown is repeated after a crash.
+    pub(super) async fn edit_for_teardown(&self, uid: &str, change: impl FnOnce(&mut Record)) {
+        let file_lock = self.lock_committed(uid).await;
+        self.apply_teardown(file_lock, uid, change).await;
+    }
+
+    /// Retries the writes that have failed, and repairs the files that somebody else has deleted or
+    /// replaced.
+    pub(super) async fn maintain_files(&self) -> Infallible {
+        let uids = || Vec::from_iter(lock(&self.entries).keys().cloned());
+        tokio::select! {
+            never = self.store.watch(uids, |uid| self.repair_file(uid)) => never,
+            never = self.failed_saves.run(|uid| Some(SaveJob { records: self, uid })) => never,
+        }
+    }
+
+    /// Loads a file that is new, or rewrites a file that has changed.
+    async fn repair_file(&self, uid: String) {
+        // An unusable file is reported in the warnings.
+        let _ = self.check(&uid).await;
+        let _file_lock = self.lock_committed(&uid).await;
+        if let Some(known) = self.with_entry(&uid, |entry| entry.revision)
+            && !self.store.is_unchanged(&uid, known).await
+        {
+            self.with_entry(&uid, |entry| entry.content.is_saved = false);
+            self.save_or_schedule(&uid).await;
+        }
+    }
+
+    /// Applies a setup change, and waits for the write that contains it.
+    async fn commit(
+        &self,
+        file_lock: OwnedMutexGuard<()>,
+        uid: &str,
+        change: impl FnOnce(&mut Record),
+    ) -> Result<(), Error> {
+        let Some(result) = self.with_entry(uid, |entry| entry.add_to_batch(change)) else {
             return Ok(());
         };
-        self.changes.send_replace(());
+        drop(file_lock);
 
-        let (file, record) = (file_of(&self.dir, uid), entry.record.clone());
-        let written = disk::spawn(move || write(&file, &record, entry.revision)).await;
-        let revision = written.flatten().map_err(|error| {
-            let file = file_of(&self.dir, uid);
-            Error::retryable(format!("cannot write {}: {error}", file.path().display()))
-        })?;
+        let _file_lock = self.lock_file(uid).await;
+        match result.get() {
+            Some(result) => result.clone(),
+            None => self.save(uid).await,
+        }
+    }
 
-        let mut table = lock(&self.table);
-        table.outdated.remove(uid);
-        if let Some(current) = table.entries.get_mut(uid) {
-            if current.record.is_empty() && entry.record.is_empty() {
-                table.entries.remove(uid);
-            } else {
-                current.saved = Some(entry.record);
-                current.revision = revision;
+    async fn apply_teardown(
+        &self,
+        file_lock: OwnedMutexGuard<()>,
+        uid: &str,
+        change: impl FnOnce(&mut Record),
+    ) {
+        if self.with_entry(uid, |entry| entry.content.apply(change)) == Some(true) {
+            self.changes.send_replace(());
+        }
+        drop(file_lock);
+
+        let _file_lock = self.lock_file(uid).await;
+        self.save_or_schedule(uid).await;
+    }
+
+    async fn lock_file(&self, uid: &str) -> OwnedMutexGuard<()> {
+        self.file_locks.lock(uid.to_owned()).await
+    }
+
+    /// Takes the file lock, and writes or discards any uncommitted setup changes. Their draft would
+    /// otherwise lack the caller's change, and replace it later.
+    async fn lock_committed(&self, uid: &str) -> OwnedMutexGuard<()> {
+        let file_lock = self.lock_file(uid).await;
+        if self.with_entry(uid, |entry| entry.uncommitted.is_some()) == Some(true) {
+            // The callers that made the changes get the result.
+            let _ = self.save(uid).await;
+        }
+        file_lock
+    }
+
+    fn with_entry<T>(&self, uid: &str, use_entry: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+        lock(&self.entries).get_mut(uid).map(use_entry)
+    }
+
+    // The remaining methods require the pod's file lock.
+
+    fn insert_if_missing(&self, uid: &str) {
+        let mut entries = lock(&self.entries);
+        entries.entry(uid.to_owned()).or_insert_with(|| {
+            // An empty record has no file, so it is already saved.
+            let (record, is_saved) = (Record::new(uid, "", ""), true);
+            Entry::new(Content { record, is_saved }, Revision::Missing)
+        });
+    }
+
+    async fn save_or_schedule(&self, uid: &str) {
+        let Err(error) = self.save(uid).await else {
+            return;
+        };
+        let warning = format!("{error}; the record is kept in memory until it can be written");
+        self.with_entry(uid, |entry| {
+            if entry.warning.is_none() {
+                tracing::warn!("{warning}");
             }
-        }
-        Ok(())
+            entry.warning = Some(warning);
+        });
+        self.failed_saves.schedule(uid.to_owned());
     }
-}
 
-impl Table {
-    fn load(&mut self, uid: &str, found: Result<Option<Entry>, String>) {
-        let before = self.unusable.remove(uid);
-        match found {
-            Ok(None) => {}
-            Ok(Some(entry)) => {
-                self.entries.entry(uid.to_owned()).or_insert(entry);
+    /// Writes the record if it has changed, and then commits or discards its setup changes.
+    async fn save(&self, uid: &str) -> Result<(), Error> {
+        let written = match self.with_entry(uid, |entry| entry.unsaved()).flatten() {
+            Some((content, known)) => self.store.save(content, known).await.map(Some),
+            None => Ok(None),
+        };
+
+        let mut entries = lock(&self.entries);
+        let Some(entry) = entries.get_mut(uid) else {
+            return Ok(());
+        };
+        let result = written.as_ref().map(drop).map_err(Error::retryable);
+        let batch = entry.uncommitted.take();
+        let draft = batch.map(|batch| {
+            batch.result.get_or_init(|| result.clone());
+            batch.draft
+        });
+        if let Ok(Some(revision)) = written {
+            if let Some(draft) = draft {
+                entry.content = draft;
+                self.changes.send_replace(());
             }
-            Err(problem) => {
-                if before.as_ref() != Some(&problem) {
-                    tracing::warn!("{problem}");
-                }
-                self.unusable.insert(uid.to_owned(), problem);
-            }
+            entry.content.is_saved = true;
+            entry.revision = revision;
+            entry.warning = None;
+        }
+        // Only an empty record is saved without having a file.
+        if entry.content.is_saved && entry.revision == Revision::Missing {
+            entries.remove(uid);
+        }
+        result
+    }
+}
+
+impl Entry {
+    fn new(content: Content, revision: Revision) -> Self {
+        Self {
+            content,
+            revision,
+            uncommitted: None,
+            warning: None,
         }
     }
-}
 
-fn file_of(dir: &Path, uid: &str) -> StateFile {
-    StateFile::new(dir.join(format!("{uid}{SUFFIX}")))
-}
-
-#[expect(clippy::disallowed_methods, reason = "documented as blocking")]
-fn remove_stale_temporaries(dir: &Path) {
-    disk::remove_stale_temporaries(dir, |name| name.ends_with(SUFFIX));
-}
-
-#[expect(clippy::disallowed_methods, reason = "documented as blocking")]
-fn uids_in(dir: &Path) -> io::Result<Vec<String>> {
-    let entries = match dir.read_dir() {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?,
-    };
-    let mut uids = Vec::new();
-    for entry in entries {
-        if let Some(name) = entry?.file_name().to_str()
-            && let Some(uid) = name.strip_suffix(SUFFIX)
-            && check_uid(uid).is_ok()
-        {
-            uids.push(uid.to_owned());
-        }
+    /// Returns the content to write and the revision to replace, unless the file is up to date.
+    fn unsaved(&self) -> Option<(Content, Revision)> {
+        let batch = self.uncommitted.as_ref();
+        let content = batch.map_or(&self.content, |batch| &batch.draft);
+        (!content.is_saved).then(|| (content.clone(), self.revision))
     }
-    Ok(uids)
+
+    /// Applies a change to the draft, and returns the place where its result will be stored.
+    fn add_to_batch(
+        &mut self,
+        change: impl FnOnce(&mut Record),
+    ) -> Arc<OnceLock<Result<(), Error>>> {
+        let batch = self.uncommitted.get_or_insert_with(|| Batch {
+            draft: self.content.clone(),
+            result: Arc::default(),
+        });
+        batch.draft.apply(change);
+        batch.result.clone()
+    }
 }
 
-/// Reads a record file. This does blocking I/O. The error names the file and how to fix it.
-fn read(file: &StateFile, uid: &str) -> Result<Option<Entry>, String> {
-    let unusable = |problem: &dyn std::fmt::Display| {
-        printable(&format!(
-            "{} {problem}, or move it away once its pod has nothing mounted or prepared; \
-             until then, that pod is left untouched",
-            file.path().display()
-        ))
-    };
-    let (revision, bytes) = match file.read_with_revision(MAX_BYTES) {
-        Ok(read) => read,
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        Err(error) => return Err(unusable(&format!("cannot be read ({error}). Fix that"))),
-    };
-
-    let record = Record::parse(&bytes).map_err(|invalid| unusable(&invalid))?;
-    if record.uid != uid {
-        return Err(unusable(&"is the record of another pod. Rename it"));
-    }
-    Ok(Some(Entry {
-        saved: Some(record.clone()),
-        record: without_stale_republishing(record),
-        revision,
-    }))
+/// Retries the write of one pod's record.
+struct SaveJob<'a> {
+    records: &'a Records,
+    uid: String,
 }
 
-/// Marks a republished volume as not ready if it has already been unmounted. This does blocking
-/// I/O.
-///
-/// After an unmount on a full disk, the file may still list the volume as ready, and republishing
-/// would then mount it again. The target's parent directory shows which case applies: an unmount
-/// removes it, while a lost mount or a reboot does not.
-#[expect(clippy::disallowed_methods, reason = "documented as blocking")]
-fn without_stale_republishing(mut record: Record) -> Record {
-    for volume in record.volumes.values_mut() {
-        if volume.needs_republishing() && !volume.path.parent().is_some_and(Path::exists) {
-            volume.ready = false;
-        }
+impl Job for SaveJob<'_> {
+    fn backoff(&self) -> Backoff {
+        SAVE_BACKOFF
     }
-    record
-}
 
-/// Writes a record file, or deletes it if the record is empty. This does blocking I/O.
-fn write(file: &StateFile, record: &Record, known: Revision) -> io::Result<Revision> {
-    let bytes = record.to_json()?;
-    let revision = file.set_aside_if_foreign(known, &bytes)?;
-    if record.is_empty() {
-        return file.remove().map(|()| Revision::Missing);
-    }
-    match file.replace(revision, |mut new| new.write_all(&bytes)) {
-        Ok(revision) => file.sync_dir().map(|()| revision),
-        Err(WriteError::Io(error)) => Err(error),
-        Err(WriteError::Changed) => Err(io::Error::other("another program keeps changing it")),
+    async fn attempt(&mut self) -> Result<Outcome, Interrupted> {
+        let _file_lock = self.records.lock_file(&self.uid).await;
+        Ok(match self.records.save(&self.uid).await {
+            Ok(()) => Outcome::Finished,
+            Err(_) => Outcome::Retry,
+        })
     }
 }

@@ -203,8 +203,9 @@ async fn a_volume_is_removed_from_volumes_in_use_even_if_its_pods_record_is_lost
     let (mut world, pod) = world_that_attaches().await;
     attach(&world);
     let _ = world.mount(&pod).await;
+    world.stop().await;
     fs::remove_file(world.path("pod-records/uid-a.json")).unwrap();
-    world.restart().await;
+    world.start();
 
     world.pods().unmount_volumes(pod.uid()).await.unwrap();
 
@@ -216,8 +217,9 @@ async fn a_volume_with_a_lost_record_is_removed_from_volumes_in_use_after_an_unm
     let (mut world, pod) = world_that_attaches().await;
     attach(&world);
     let _ = world.mount(&pod).await;
+    world.stop().await;
     fs::remove_file(world.path("pod-records/uid-a.json")).unwrap();
-    world.restart().await;
+    world.start();
     world.fail(UNPUBLISH);
 
     world.pods().unmount_volumes(pod.uid()).await.unwrap_err();

@@ -381,8 +381,9 @@ async fn a_pod_whose_record_was_deleted_is_still_unmounted() {
     let mut world = World::new().await;
     world.bind_disk("data");
     let _ = world.mount(&world.pod_with_claims("a", &["data"])).await;
+    world.stop().await;
     fs::remove_file(world.path("pod-records/uid-a.json")).unwrap();
-    world.restart().await;
+    world.start();
 
     assert!(world.pods().uids().contains("uid-a"));
     world.pods().unmount_volumes("uid-a").await.unwrap();

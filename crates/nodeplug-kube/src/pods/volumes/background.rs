@@ -2,14 +2,13 @@
 //!
 //! A pod that needs none of this has no task, so it causes no wake-ups.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodeplug_util::backoff::{Backoff, jitter};
-use tokio::task::JoinSet;
-use tokio::time::sleep;
+use nodeplug_util::backoff::Backoff;
+use nodeplug_util::retry::{Job, Outcome, Supervisor};
+use nodeplug_util::{Interrupted, run_to_completion};
 
 use super::{in_use, mount, unmount};
 use crate::pods::cluster::Object;
@@ -44,63 +43,73 @@ fn pending_operation(record: &Record) -> Option<Operation> {
 }
 
 pub(in crate::pods) async fn run_background_tasks(shared: &Arc<Shared>) -> Infallible {
+    let supervisor = Supervisor::default();
+    let job_for = |(uid, operation): (String, Operation)| {
+        record_needing(shared, &uid, operation)?;
+        Some(PodJob {
+            shared,
+            uid,
+            operation,
+            last_error: None,
+        })
+    };
     tokio::select! {
         never = in_use::keep_in_sync(shared) => never,
-        never = spawn_pod_tasks(shared) => never,
-        never = shared.records.retry_failed_saves() => never,
+        never = schedule_operations(shared, &supervisor) => never,
+        never = supervisor.run(job_for) => never,
+        never = shared.records.maintain_files() => never,
     }
 }
 
-async fn spawn_pod_tasks(shared: &Arc<Shared>) -> Infallible {
+/// Schedules a job for each pod whose record has a pending operation.
+async fn schedule_operations(
+    shared: &Shared,
+    supervisor: &Supervisor<(String, Operation)>,
+) -> Infallible {
     let mut changes = shared.records.subscribe();
-    let mut tasks = JoinSet::new();
-    let mut running = HashMap::new();
     loop {
         shared.records.for_each(|record| {
             if let Some(operation) = pending_operation(record) {
-                running
-                    .entry((record.uid.clone(), operation))
-                    .or_insert_with(|| {
-                        tasks
-                            .spawn(repeat(shared.clone(), record.uid.clone(), operation))
-                            .id()
-                    });
+                supervisor.schedule((record.uid.clone(), operation));
             }
         });
-
-        tokio::select! {
-            // `changed` cannot fail, because the sender lives as long as `shared`.
-            _ = changes.changed() => {}
-            Some(ended) = tasks.join_next_with_id() => {
-                let id = ended.map_or_else(|error| error.id(), |(id, ())| id);
-                running.retain(|_, task| *task != id);
-            }
-        }
+        // `changed` cannot fail, because the sender lives as long as `shared`.
+        let _ = changes.changed().await;
     }
 }
 
-/// Repeats an operation with a delay between attempts, until the pod no longer needs it.
-async fn repeat(shared: Arc<Shared>, uid: String, operation: Operation) {
-    let mut backoff = BACKOFF;
-    let mut random = fastrand::Rng::new();
-    let mut last_error = None;
-    while record_needing(&shared, &uid, operation).is_some() {
-        let delay = match operation {
-            Operation::Unmount => backoff.next_delay(),
-            Operation::Republish => shared.settings.republish_period,
-        };
-        sleep(jitter(delay, &mut random)).await;
+/// Repeats an operation until the pod no longer needs it.
+struct PodJob<'a> {
+    shared: &'a Arc<Shared>,
+    uid: String,
+    operation: Operation,
+    /// The error of the previous attempt. An error is logged only if it differs from this one.
+    last_error: Option<Error>,
+}
 
-        // The attempt runs in its own task, so that it survives a shutdown. Dropping it would
-        // release the pod's lock with a call still in flight.
-        let attempt = tokio::spawn(try_once(shared.clone(), uid.clone(), operation));
-        let error = attempt.await.ok().and_then(Result::err);
-        if let Some(error) = &error
-            && last_error.as_ref() != Some(error)
-        {
-            tracing::warn!(pod = uid, "{error}");
+impl Job for PodJob<'_> {
+    fn backoff(&self) -> Backoff {
+        let period = self.shared.settings.republish_period;
+        match self.operation {
+            Operation::Unmount => BACKOFF,
+            Operation::Republish => Backoff::new(period, period),
         }
-        last_error = error;
+    }
+
+    async fn attempt(&mut self) -> Result<Outcome, Interrupted> {
+        let attempt = try_once(self.shared.clone(), self.uid.clone(), self.operation);
+        let error = run_to_completion(attempt).await?.err();
+        if let Some(error) = &error
+            && self.last_error.as_ref() != Some(error)
+        {
+            tracing::warn!(pod = self.uid, "{error}");
+        }
+        self.last_error = error;
+
+        match record_needing(self.shared, &self.uid, self.operation) {
+            Some(_) => Ok(Outcome::Retry),
+            None => Ok(Outcome::Finished),
+        }
     }
 }
 
