@@ -12,7 +12,10 @@ use super::reserve::{Reservation, reserve};
 use super::store::Store;
 use crate::runtime::KeyedLock;
 
-/// Allocates and releases devices. Its futures must be run to completion.
+/// Allocates and releases devices.
+///
+/// Its futures must be run to completion. If one were dropped halfway, devices would stay reserved
+/// indefinitely, or the file would contain a change that the inventory lacks.
 #[derive(Debug)]
 pub(super) struct Allocator {
     store: Arc<Store>,

@@ -1,28 +1,30 @@
 //! Reads and atomically replaces one allocation file. These functions do blocking I/O.
 
-use std::fmt::Display;
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use nodeplug_util::text::printable;
+use nodeplug_util::records::{FileKind, RecordFile, Unusable};
 
 use super::file_content::FileContent;
-use crate::runtime::{Revision, StateFile, WriteError};
+use crate::runtime::{Revision, WriteError};
 
 /// Big enough to write a large file in few system calls, and small enough to stay in the CPU cache.
 const WRITE_BUFFER: usize = 256 << 10;
 
+const FILE_KIND: FileKind = FileKind {
+    // The file contains all allocations, and the host must be able to read whatever it has written.
+    max_bytes: u64::MAX,
+    removable_once: "nothing uses its devices",
+    meanwhile: "allocations are refused",
+};
+
 /// The location of an allocation file, which may not exist.
 #[derive(Debug, Clone)]
-pub(super) struct AllocationFile(StateFile);
-
-/// A message that names a file, explains why it cannot be used, and says how to fix it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Unusable(pub(super) String);
+pub(super) struct AllocationFile(RecordFile);
 
 impl AllocationFile {
     pub(super) fn new(path: PathBuf) -> Self {
-        Self(StateFile::new(path))
+        Self(RecordFile::new(path, FILE_KIND))
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -30,30 +32,18 @@ impl AllocationFile {
     }
 
     pub(super) fn revision(&self) -> io::Result<Revision> {
-        self.0.revision()
+        self.0.state_file().revision()
     }
 
     /// Reads the file. A missing file counts as empty. An unreadable or invalid file is an error,
     /// because the devices that it lists may be in use.
     pub(super) fn read(&self) -> Result<FileContent, Unusable> {
-        match self.0.read(u64::MAX) {
-            Ok(bytes) => FileContent::parse(&bytes).map_err(|error| self.unusable(error)),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(FileContent::default()),
-            Err(error) => Err(self.unreadable(&error)),
-        }
+        let found = self.0.read(FileContent::parse)?;
+        Ok(found.map(|(content, _)| content).unwrap_or_default())
     }
 
     pub(super) fn unreadable(&self, error: &io::Error) -> Unusable {
-        self.unusable(format!("cannot be read ({error}). Fix that error"))
-    }
-
-    /// `problem` states what is wrong with the file, followed by how to fix it.
-    fn unusable(&self, problem: impl Display) -> Unusable {
-        Unusable(printable(&format!(
-            "{} {problem}, or move it away once nothing uses its devices; \
-             until then, allocations are refused",
-            self.path().display()
-        )))
+        self.0.unreadable(error)
     }
 
     /// Replaces the file if it is still at the `expected` revision, and returns the new revision.
@@ -64,16 +54,16 @@ impl AllocationFile {
         expected: Revision,
         content: &FileContent,
     ) -> Result<Revision, WriteError> {
-        let revision = self.0.replace(expected, |file| {
+        let revision = self.0.state_file().replace(expected, |file| {
             let mut writer = BufWriter::with_capacity(WRITE_BUFFER, file);
             content.write_json(&mut writer)?;
             writer.flush()
         })?;
-        self.0.sync_dir()?;
+        self.0.state_file().sync_dir()?;
         Ok(revision)
     }
 
     pub(super) fn remove(&self) -> io::Result<()> {
-        self.0.remove()
+        self.0.state_file().remove()
     }
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use nodeplug_util::records::{Invalid, from_json};
 use nodeplug_wire::names::check_resource_name;
 
 use super::allocation::Allocation;
-use super::record::{AllocationRecord, FileRecord, Header, PLAIN_VERSION, SHARING_VERSION};
+use super::record::{AllocationRecord, FileRecord, VERSION};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct FileContent {
@@ -33,25 +34,10 @@ impl Stored {
     }
 }
 
-/// Why the file's content is invalid. The message continues a sentence that starts with the file's
-/// name.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum ParseError {
-    #[error("is damaged ({0}). Restore it")]
-    Damaged(String),
-    #[error("has the newer format {0}. Run the version of nodeplug that wrote it")]
-    NewerFormat(u64),
-}
-
 impl FileContent {
     /// Writes a [`FileRecord`].
     pub(super) fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
-        let version = if self.allocations().all(|one| one.reuses.is_empty()) {
-            PLAIN_VERSION
-        } else {
-            SHARING_VERSION
-        };
-        write!(out, r#"{{"version":{version},"resources":"#)?;
+        write!(out, r#"{{"version":{VERSION},"resources":"#)?;
         serde_json::to_writer(&mut *out, &self.resources)?;
         out.write_all(br#","allocations":["#)?;
         for (index, stored) in self.allocations.iter().enumerate() {
@@ -81,15 +67,8 @@ impl FileContent {
         self
     }
 
-    pub(super) fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
-        let header: Header = serde_json::from_slice(bytes).map_err(damaged)?;
-        match header.version {
-            PLAIN_VERSION | SHARING_VERSION => {}
-            0 => return Err(damaged("there is no version 0")),
-            newer => return Err(ParseError::NewerFormat(newer)),
-        }
-
-        let file: FileRecord = serde_json::from_slice(bytes).map_err(damaged)?;
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, Invalid> {
+        let file: FileRecord = from_json(bytes, VERSION)?;
         let allocations = file
             .allocations
             .into_iter()
@@ -103,19 +82,19 @@ impl FileContent {
         Ok(content)
     }
 
-    fn check_names(&self) -> Result<(), ParseError> {
+    fn check_names(&self) -> Result<(), Invalid> {
         for name in &self.resources {
-            check_resource_name(name).map_err(damaged)?;
+            check_resource_name(name).map_err(Invalid::content)?;
         }
         for allocation in self.allocations() {
-            check_resource_name(allocation.resource()).map_err(damaged)?;
+            check_resource_name(allocation.resource()).map_err(Invalid::content)?;
         }
         Ok(())
     }
 
     /// Checks that, within one resource, each owner appears only once, and so does each device that
     /// is not reused.
-    fn check_for_duplicates(&self) -> Result<(), ParseError> {
+    fn check_for_duplicates(&self) -> Result<(), Invalid> {
         let mut keys = HashSet::new();
         let mut holders: HashMap<_, Vec<&Allocation>> = HashMap::new();
         for allocation in self.allocations() {
@@ -135,12 +114,8 @@ impl FileContent {
     }
 }
 
-fn damaged(reason: impl ToString) -> ParseError {
-    ParseError::Damaged(reason.to_string())
-}
-
-fn listed_twice(resource: &str) -> ParseError {
-    damaged(format!(
+fn listed_twice(resource: &str) -> Invalid {
+    Invalid::Content(format!(
         "an owner or a device of {resource} is listed twice"
     ))
 }

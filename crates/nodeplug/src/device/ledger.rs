@@ -26,11 +26,12 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use nodeplug_util::records::Unusable;
 use nodeplug_util::text::printable;
 use tokio::time::Instant;
 
 use super::allocation::Allocation;
-use super::allocation_file::{AllocationFile, Unusable};
+use super::allocation_file::AllocationFile;
 use super::allocation_table::{Conflict, Merged};
 use super::file_content::{FileContent, Stored};
 use super::held_files::HeldFiles;

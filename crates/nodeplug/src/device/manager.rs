@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use nodeplug_util::run_to_completion;
 use nodeplug_util::text::with_causes;
 use tokio::time::Instant;
 
@@ -12,7 +13,7 @@ use super::error::Error;
 use super::monitor::Monitor;
 use super::request::Request;
 use super::resource::{Availability, Resource};
-use super::store::Store;
+use super::store::{Store, interrupted};
 use super::watch::Watch;
 
 /// The handler for device plugins, through which a program lists, allocates and releases their
@@ -187,7 +188,8 @@ impl Manager {
         request.check()?;
         self.monitor.start();
         let allocator = self.allocator.clone();
-        run_to_completion(async move { allocator.allocate(&request).await }).await
+        let allocating = async move { allocator.allocate(&request).await };
+        run_to_completion(allocating).await.map_err(interrupted)?
     }
 
     /// Calls `PreStartContainer` for an owner's devices, on each plugin that requires it. The
@@ -228,14 +230,7 @@ impl Manager {
         let owner = owner.to_owned();
         self.monitor.start();
         let allocator = self.allocator.clone();
-        run_to_completion(async move { allocator.release(&owner).await }).await
+        let releasing = async move { allocator.release(&owner).await };
+        run_to_completion(releasing).await.map_err(interrupted)?
     }
-}
-
-/// Runs `work` as a task, so that the caller cannot cancel it. If it were dropped half way, devices
-/// would stay reserved indefinitely, or the file would contain a change that the inventory lacks.
-async fn run_to_completion<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Error>> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::spawn(work).await.unwrap_or(Err(Error::Stopping))
 }

@@ -5,16 +5,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nodeplug_util::disk::{self, Symlink};
-use tokio::time::{Instant, sleep, timeout};
+use nodeplug_util::records::DirectoryWatcher;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::store::Store;
 use super::watch::Watch;
-use crate::runtime::{DirectoryEvents, lock};
+use crate::runtime::lock;
 
-/// The delay between a change and the next check. The program that changed the file may be half way
-/// through a copy, or through removing the directory.
-const SETTLE_TIME: Duration = Duration::from_millis(200);
 /// How often to check the file while its directory cannot be watched, or while a sync fails.
 const POLL_PERIOD: Duration = Duration::from_secs(1);
 /// How long dropping the manager may wait for the final write.
@@ -68,34 +66,19 @@ fn directory(store: &Store) -> &Path {
 }
 
 async fn watch_file(store: &Arc<Store>) {
-    let events = DirectoryEvents::open().ok();
+    let mut watcher = DirectoryWatcher::new(directory(store).to_owned(), POLL_PERIOD);
     loop {
-        // Add the watch before checking the file, so that no change is missed in between. The watch
-        // is added in every iteration, because the directory may have been replaced.
-        let is_watched = match &events {
-            Some(events) => {
-                events.take();
-                events.watch(directory(store)).await
-            }
-            None => false,
-        };
+        // The watch is added in every iteration, because the directory may have been replaced.
+        watcher.watch().await;
         // A failure is reported through `Manager::warning`.
         let is_in_sync = store.is_in_sync() || store.sync().await.is_ok();
 
-        match &events {
-            Some(events) if is_watched && is_in_sync => {
-                // A failed write may cause no inotify event, so wait for a new warning too.
-                tokio::select! {
-                    () = events.wait() => {}
-                    () = store.new_warning.notified() => {}
-                }
-            }
-            Some(events) => {
-                let _ = timeout(POLL_PERIOD, events.wait()).await;
-            }
-            None => sleep(POLL_PERIOD).await,
+        tokio::select! {
+            _ = watcher.changed() => {}
+            // A failed write may cause no inotify event, so wait for a new warning too.
+            () = store.new_warning.notified(), if is_in_sync => {}
+            () = sleep(POLL_PERIOD), if !is_in_sync => {}
         }
-        sleep(SETTLE_TIME).await;
     }
 }
 

@@ -9,17 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::allocation::{Allocation, DeviceNode, Mount};
 
-/// The version that is written unless an allocation reuses devices, so that an older host can still
-/// read the file.
-pub(super) const PLAIN_VERSION: u64 = 1;
-/// The version that adds `reuses`, which allows a device to be in several allocations.
-pub(super) const SHARING_VERSION: u64 = 2;
-
-/// The part that all versions have in common. It is parsed first.
-#[derive(Deserialize)]
-pub(super) struct Header {
-    pub(super) version: u64,
-}
+/// The version that is written. Version 1 lacks `reuses`, and is read as if that list were empty.
+pub(super) const VERSION: u64 = 2;
 
 /// The whole file. An unknown key is an error, because rewriting the file would lose it.
 #[derive(Deserialize)]

@@ -9,6 +9,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
+use nodeplug_util::Interrupted;
 use nodeplug_util::disk::{self, Symlink};
 use nodeplug_util::text::{printable, with_causes};
 use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard, oneshot};
@@ -126,7 +127,7 @@ impl Store {
             let _guard = guard;
             lock(&store.ledger).checkpoint()
         });
-        let written = written.await.map_err(|_| Error::Stopping)?;
+        let written = written.await.map_err(|_| job_panicked())?;
         written.map_err(|problem| problem.to_error())
     }
 
@@ -146,7 +147,7 @@ impl Store {
         };
         match disk::within(DEADLINE, job).await {
             Some(Ok(())) => Ok(()),
-            Some(Err(_)) => Err(Error::Stopping),
+            Some(Err(_)) => Err(job_panicked()),
             None => Err(self.record_hang()),
         }
     }
@@ -194,7 +195,7 @@ impl Store {
         match result {
             Ok(Ok(applied)) => Ok(applied),
             Ok(Err(problem)) => Err(problem.to_error()),
-            Err(_) => Err(Error::Stopping),
+            Err(_) => Err(job_panicked()),
         }
     }
 
@@ -289,6 +290,21 @@ impl Store {
             tracing::warn!("{warning}");
         }
     }
+}
+
+/// Returns the error for a request whose task has panicked, or has been stopped by a shutdown.
+pub(super) fn interrupted(reason: Interrupted) -> Error {
+    match reason {
+        // After a panic it is unknown whether the file contains the change.
+        Interrupted::Panicked => Error::UnusableFile(reason.to_string()),
+        Interrupted::Stopping => Error::Stopping,
+    }
+}
+
+/// Returns the error for a job that ended without a result. A shutdown does not stop the disk
+/// threads, so only a panic can cause that.
+fn job_panicked() -> Error {
+    interrupted(Interrupted::Panicked)
 }
 
 impl LastJob {

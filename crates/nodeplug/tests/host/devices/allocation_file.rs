@@ -47,7 +47,7 @@ fn unusable_files() -> [UnusableFile; 4] {
             &VERSION_1.replace(r#"["0"]"#, r#"["0","0"]"#),
             "listed twice",
         ),
-        (r#"{"version":3}"#, "newer format 3"),
+        (r#"{"version":3}"#, "has version 3"),
     ]
     .map(|(content, cause)| UnusableFile {
         content: content.to_owned(),
@@ -79,13 +79,15 @@ async fn the_resources_in_the_file_are_awaited() {
 }
 
 #[tokio::test]
-async fn a_version_1_file_is_rewritten_byte_for_byte() {
+async fn a_version_1_file_is_rewritten_with_only_its_version_changed() {
     let node = node_with_file(VERSION_1);
     fs::remove_file(node.path(FILE)).unwrap();
     node.devices.allocate(GPU, "a", 1).await.unwrap();
     assert_eq!(
         fs::read_to_string(node.path(FILE)).unwrap(),
-        VERSION_1.trim_end()
+        VERSION_1
+            .trim_end()
+            .replace(r#""version":1"#, r#""version":2"#)
     );
 }
 

@@ -126,16 +126,13 @@ async fn a_failed_reuse_leaves_the_device_with_its_owner() {
 }
 
 #[tokio::test]
-async fn the_file_has_version_2_only_while_a_device_is_reused() {
+async fn the_file_lists_the_owners_whose_devices_are_reused() {
     let (node, _fake) = node_with(gpus(1)).await;
     let file = || fs::read_to_string(node.path("allocations")).unwrap();
     ids(&node, Request::new(GPU, "init", 1)).await;
 
     ids(&node, Request::new(GPU, "main", 1).reuse("init")).await;
     assert_eq!(file(), VERSION_2.trim_end());
-
-    node.devices.release("main").await.unwrap();
-    assert!(file().starts_with(r#"{"version":1,"#));
 }
 
 #[tokio::test]
