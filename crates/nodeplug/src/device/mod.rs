@@ -7,18 +7,16 @@
 // - `stream` receives each plugin's device lists, and stores them in the `inventory`.
 // - `allocate` reserves devices in the inventory (`reserve`), calls the plugin (`endpoint`), and
 //   submits the result to the `store`.
-// - The `store` runs the `ledger`, which writes the `allocation_file`.
+// - The `store` runs the `ledger`, which merges and writes the allocation file.
 // - The inventory's `allocation_table` records which owner has which device.
 // - The `monitor` detects external changes to the file.
 mod allocate;
 mod allocation;
-mod allocation_file;
 mod allocation_table;
 mod endpoint;
 mod error;
 mod file_content;
 mod handler;
-mod held_files;
 mod inventory;
 mod ledger;
 mod manager;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use nodeplug_util::records::{FileKind, RecordFile, Unusable};
 
-use super::file_content::FileContent;
+use crate::device::file_content::FileContent;
 use crate::runtime::{Revision, WriteError};
 
 /// Big enough to write a large file in few system calls, and small enough to stay in the CPU cache.

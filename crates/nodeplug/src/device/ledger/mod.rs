@@ -1,0 +1,182 @@
+//! Keeps the inventory and the allocation file in sync. These functions do blocking I/O.
+//!
+//! An operator or another program may delete the file, damage it, or restore a backup over it. That
+//! must not lose any allocation, either in memory (*ours*) or in the file (*theirs*), because its
+//! devices may be in use.
+//!
+//! | State of the file | Action |
+//! | --- | --- |
+//! | Unchanged since our last write | It is not read |
+//! | Missing | It is written again |
+//! | Changed, and compatible with our allocations | The two are merged |
+//! | Changed, and assigns a device to a second owner | Allocating is refused. A release applies to both sides, and may resolve the conflict |
+//! | Damaged, or in a newer format | Allocating and releasing are refused |
+//!
+//! In the last two cases the file is left alone, and our allocations are written to a *held file*
+//! next to it. The next start reads the held file first, and so restores the same state. A host
+//! that stops also writes a held file, so that the same merge happens if a backup is restored
+//! before its next start.
+//!
+//! On a full disk a release takes effect in memory, and the files still list its owner until a
+//! later write succeeds. That is safe, because the devices cannot be allocated again before that
+//! write.
+
+mod allocation_file;
+mod change;
+mod error;
+mod held_files;
+mod merge;
+mod messages;
+mod write;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use nodeplug_util::records::Unusable;
+
+use self::allocation_file::AllocationFile;
+pub(super) use self::change::{Applied, Change};
+pub(super) use self::error::SyncError;
+use self::error::{AttemptError, keeps_changing};
+use self::held_files::HeldFiles;
+use self::messages::list_owners;
+use super::file_content::FileContent;
+use super::inventory::SharedInventory;
+use crate::runtime::Revision;
+
+/// How many times to attempt a write if the file keeps changing during it.
+const MAX_ATTEMPTS: usize = 3;
+
+/// How the file compares with the inventory, at the revision that was last seen.
+#[derive(Debug)]
+enum FileState {
+    /// The file matches the inventory, except possibly for the list of resources.
+    InSync,
+    /// The file is missing, lacks some allocations, or lists owners that were released while the
+    /// disk was full.
+    Stale,
+    Conflicting {
+        theirs: FileContent,
+        message: String,
+    },
+    Unusable(Unusable),
+}
+
+#[derive(Debug)]
+pub(super) struct Ledger {
+    inventory: Arc<SharedInventory>,
+    file: AllocationFile,
+    /// `None` until the file has first been read.
+    revision: Option<Revision>,
+    state: FileState,
+    /// The names of the resources in the file.
+    resources_on_file: BTreeSet<String>,
+    /// The owners that have been released in memory, but that a file may still list. They are
+    /// filtered out of every file that is read.
+    unsaved_releases: BTreeSet<String>,
+    held_files: HeldFiles,
+    /// The allocations have changed since the held file was written.
+    is_held_file_stale: bool,
+    /// The held file is a [checkpoint](Self::checkpoint), and is kept until the next change.
+    has_checkpoint: bool,
+}
+
+impl Ledger {
+    pub(super) fn new(path: PathBuf, inventory: Arc<SharedInventory>) -> Self {
+        Self {
+            inventory,
+            unsaved_releases: BTreeSet::new(),
+            held_files: HeldFiles::beside(&path),
+            is_held_file_stale: false,
+            has_checkpoint: false,
+            file: AllocationFile::new(path),
+            revision: None,
+            state: FileState::InSync,
+            resources_on_file: BTreeSet::new(),
+        }
+    }
+
+    /// Returns the file's revision if the file matches the inventory.
+    pub(super) fn synced_revision(&self) -> Option<Revision> {
+        match self.state {
+            FileState::InSync => self.revision,
+            _ => None,
+        }
+    }
+
+    /// Returns the description of the conflict, if the file conflicts with the inventory.
+    pub(super) fn conflict(&self) -> Option<&str> {
+        match &self.state {
+            FileState::Conflicting { message, .. } => Some(message),
+            _ => None,
+        }
+    }
+
+    /// Returns a message about the releases that are not on disk yet, if there are any.
+    pub(super) fn unsaved_releases(&self) -> Option<String> {
+        if self.unsaved_releases.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "the release of {} has taken effect, and will be saved once the file is writable",
+            list_owners(self.unsaved_releases.iter())
+        ))
+    }
+
+    /// Loads the held files and the allocation file into the inventory, without writing anything.
+    pub(super) fn read(&mut self) -> Result<(), SyncError> {
+        self.read_held_files()?;
+        self.read_file()?;
+        match &self.state {
+            FileState::Unusable(unusable) => Err(unusable.clone().into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Merges the file if it has changed, and then applies all `changes` in one write.
+    ///
+    /// Releases succeed on a full disk, unless `changes` also contains an allocation. The next call
+    /// writes any [`unsaved_releases`](Self::unsaved_releases).
+    pub(super) fn sync(&mut self, changes: &[Change]) -> Result<Vec<Applied>, SyncError> {
+        for _ in 0..MAX_ATTEMPTS {
+            match self.attempt(changes) {
+                Ok(applied) => return Ok(applied),
+                Err(AttemptError::Failed(problem)) => return Err(problem),
+                Err(AttemptError::FileChanged) => {}
+            }
+        }
+        Err(keeps_changing(&self.file))
+    }
+
+    /// Copies the allocations to a held file, for the next start.
+    pub(super) fn checkpoint(&mut self) -> Result<(), SyncError> {
+        let ours = self.ours();
+        if ours.allocations.is_empty() {
+            return Ok(());
+        }
+        match self.write_held_file(&ours) {
+            Ok(()) => self.has_checkpoint = true,
+            Err(AttemptError::Failed(problem)) => return Err(problem),
+            Err(AttemptError::FileChanged) => return Err(keeps_changing(&self.file)),
+        }
+        Ok(())
+    }
+
+    fn attempt(&mut self, changes: &[Change]) -> Result<Vec<Applied>, AttemptError> {
+        self.read_held_files()?;
+        self.read_file()?;
+        match &self.state {
+            FileState::InSync | FileState::Stale => self.apply(changes),
+            FileState::Conflicting { theirs, .. } => {
+                let theirs = theirs.clone();
+                self.apply_in_conflict(theirs, changes)
+            }
+            FileState::Unusable(unusable) => {
+                let unusable = unusable.clone();
+                self.ensure_held_file()?;
+                Err(unusable.into())
+            }
+        }
+    }
+}

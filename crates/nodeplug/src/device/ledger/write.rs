@@ -1,0 +1,178 @@
+//! Applies changes by writing the allocation file, and saves the allocations in held files.
+
+use tokio::time::Instant;
+
+use super::change::{Applied, Change};
+use super::error::{AttemptError, attempt_error};
+use super::{FileState, Ledger};
+use crate::device::file_content::FileContent;
+use crate::runtime::Revision;
+
+impl Ledger {
+    pub(super) fn apply(&mut self, changes: &[Change]) -> Result<Vec<Applied>, AttemptError> {
+        let mut additions = Vec::new();
+        let mut released_owners = Vec::new();
+        let mut applied = Vec::new();
+        let inventory = self.inventory.lock();
+        for change in changes {
+            applied.push(match change {
+                Change::Add(stored)
+                    if inventory.allocations.is_reserved_for(&stored.allocation) =>
+                {
+                    additions.push(stored.clone());
+                    Applied::Added
+                }
+                Change::Add(_) => Applied::Superseded,
+                Change::Release { owner } => {
+                    let owned = inventory.allocations.of_owner(owner);
+                    if !owned.is_empty() {
+                        released_owners.push(owner.as_str());
+                    }
+                    Applied::Released(owned)
+                }
+            });
+        }
+        let resources = inventory.resources_to_await(Instant::now());
+        drop(inventory);
+
+        let needs_write = matches!(self.state, FileState::Stale)
+            || !additions.is_empty()
+            || !released_owners.is_empty()
+            || !resources.is_subset(&self.resources_on_file);
+        if needs_write {
+            let mut content = self.ours().without_owners(&released_owners);
+            content.allocations.extend(additions.iter().cloned());
+            match self.write_file(&content) {
+                Err(error) if error.is_disk_full() && are_releases(changes) => {
+                    if !released_owners.is_empty() {
+                        self.state = FileState::Stale;
+                        self.release_in_memory(&released_owners);
+                    }
+                    return Ok(applied);
+                }
+                result => result?,
+            }
+            self.state = FileState::InSync;
+            self.unsaved_releases.clear();
+            self.resources_on_file = content.resources;
+            self.inventory.edit(|inventory| {
+                for owner in released_owners {
+                    inventory.allocations.remove_owner(owner);
+                }
+                for stored in additions {
+                    inventory.allocations.add(stored);
+                }
+            });
+        }
+
+        self.has_checkpoint &= !needs_write;
+        if !self.has_checkpoint {
+            self.held_files.remove_known();
+        }
+        Ok(applied)
+    }
+
+    fn release_in_memory(&mut self, owners: &[&str]) {
+        self.is_held_file_stale = true;
+        for &owner in owners {
+            self.unsaved_releases.insert(owner.to_owned());
+            self.inventory
+                .edit(|inventory| inventory.allocations.remove_owner(owner));
+        }
+    }
+
+    pub(super) fn apply_in_conflict(
+        &mut self,
+        theirs: FileContent,
+        changes: &[Change],
+    ) -> Result<Vec<Applied>, AttemptError> {
+        let mut released_owners = Vec::new();
+        let mut applied = Vec::new();
+        for change in changes {
+            let Change::Release { owner } = change else {
+                applied.push(Applied::Refused(self.conflict().unwrap_or_default().into()));
+                continue;
+            };
+            let mut owned = self.inventory.lock().allocations.of_owner(owner);
+            for allocation in theirs.allocations_of(owner) {
+                if !owned.contains(allocation) {
+                    owned.push(allocation.clone());
+                }
+            }
+            if !owned.is_empty() {
+                released_owners.push(owner.as_str());
+            }
+            applied.push(Applied::Released(owned));
+        }
+        if released_owners.is_empty() {
+            match self.save_both_sides(&theirs) {
+                Err(error) if error.is_disk_full() && are_releases(changes) => {}
+                result => result?,
+            }
+            return Ok(applied);
+        }
+
+        // Nothing can fail after this write. The next sync updates the held file.
+        let theirs = theirs.without_owners(&released_owners);
+        match self.write_file(&theirs) {
+            Err(error) if error.is_disk_full() => {}
+            result => result?,
+        }
+        self.release_in_memory(&released_owners);
+        self.merge_file(theirs, true);
+        Ok(applied)
+    }
+
+    fn save_both_sides(&mut self, theirs: &FileContent) -> Result<(), AttemptError> {
+        self.ensure_held_file()?;
+        if !self.unsaved_releases.is_empty() {
+            self.write_file(theirs)?;
+            self.unsaved_releases.clear();
+        }
+        Ok(())
+    }
+
+    pub(super) fn ours(&self) -> FileContent {
+        self.inventory.lock().file_content(Instant::now())
+    }
+
+    fn write_file(&mut self, content: &FileContent) -> Result<(), AttemptError> {
+        let expected = self.revision.unwrap_or(Revision::Missing);
+        let result = self.file.replace(expected, content);
+        self.revision = Some(result.map_err(|error| attempt_error(&self.file, error))?);
+        Ok(())
+    }
+
+    /// Saves our allocations in a held file while the allocation file cannot be written, so that a
+    /// restart loses none of them.
+    pub(super) fn ensure_held_file(&mut self) -> Result<(), AttemptError> {
+        let ours = self.ours();
+        if ours.allocations.is_empty() {
+            self.held_files.remove_known();
+        } else if self.held_files.is_empty() || self.is_held_file_stale {
+            self.write_held_file(&ours)?;
+        }
+        Ok(())
+    }
+
+    /// Writes a new held file, and then removes the earlier ones.
+    pub(super) fn write_held_file(&mut self, content: &FileContent) -> Result<(), AttemptError> {
+        self.held_files.remove_stale_temporaries();
+        let number = self.held_files.next_number();
+        let result = self
+            .held_files
+            .file(number)
+            .replace(Revision::Missing, content);
+        // The error names the allocation file and not the copy, so that each retry has the same
+        // message.
+        result.map_err(|error| attempt_error(&self.file, error))?;
+        self.held_files.remove_known();
+        self.held_files.mark_known(number);
+        self.is_held_file_stale = false;
+        Ok(())
+    }
+}
+
+fn are_releases(changes: &[Change]) -> bool {
+    !changes.is_empty() && changes.iter().all(Change::is_release)
+}
