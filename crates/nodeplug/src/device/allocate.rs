@@ -121,7 +121,7 @@ impl Allocator {
         let change = Change::Add(Stored::new(allocation.clone()));
         match self.store.commit(change).await? {
             Applied::Added => Ok(Some(allocation)),
-            Applied::Refused(conflict) => Err(Error::UnusableFile(conflict)),
+            Applied::Refused(reason) => Err(Error::UnusableFile(reason)),
             Applied::Superseded | Applied::Released(_) => Ok(None),
         }
     }

@@ -309,10 +309,7 @@ fn job_panicked() -> Error {
 
 impl LastJob {
     fn after(ledger: &Ledger, problem: Option<SyncError>) -> Self {
-        let conflict = ledger
-            .conflict()
-            .map(|message| SyncError::Unusable(message.into()));
-        let refusal = problem.or(conflict);
+        let refusal = problem.or_else(|| Some(SyncError::Unusable(ledger.refusal()?.into())));
         Self {
             synced_revision: ledger.synced_revision().filter(|_| refusal.is_none()),
             refusal,

@@ -46,6 +46,10 @@ impl AllocationFile {
         self.0.unreadable(error)
     }
 
+    pub(super) fn unusable(&self, problem: String) -> Unusable {
+        self.0.unusable(problem)
+    }
+
     /// Replaces the file if it is still at the `expected` revision, and returns the new revision.
     ///
     /// Once this returns, the new content survives a crash. Until then, the old content does.

@@ -28,6 +28,6 @@ pub(in crate::device) enum Applied {
     /// A merged file had already allocated the devices, or had an allocation for the same owner.
     Superseded,
     Released(Vec<Allocation>),
-    /// The file conflicts with the inventory. The message describes the conflict.
+    /// A conflict or an unusable held file prevents allocations. The message describes it.
     Refused(String),
 }

@@ -4,41 +4,103 @@ use nodeplug_util::records::Unusable;
 use nodeplug_util::text::printable;
 use tokio::time::Instant;
 
-use super::messages::{list_conflicts, list_owners, warn_of_restored_copy};
+use super::allocation_file::AllocationFile;
+use super::held_files::Number;
+use super::messages::{list_conflicts, list_owners};
 use super::{FileState, Ledger};
 use crate::device::allocation_table::{Conflict, Merged};
 use crate::device::file_content::FileContent;
 use crate::runtime::Revision;
 
 impl Ledger {
-    /// Merges the held files that have not been seen yet: all of them at start-up, and later any
-    /// that are restored from a backup.
+    /// Merges the held files that have not been merged yet: all of them at start-up, and later any
+    /// that are repaired or restored from a backup.
     pub(super) fn read_held_files(&mut self) -> Result<(), Unusable> {
         let found = self.held_files.find_new();
         // If the directory cannot be listed, name the allocation file, which the user knows.
-        for number in found.map_err(|error| self.file.unreadable(&error))? {
-            let file = self.held_files.file(number);
-            let is_start = self.revision.is_none();
-            let held = match file.read() {
-                Ok(held) => self.without_unsaved_releases(held),
-                Err(unusable) if is_start && self.held_files.is_empty() => return Err(unusable),
-                // The file may be only partly copied. A running host does not depend on it, and
-                // neither does a host that has read a newer copy.
-                Err(_) => continue,
+        let found = found.map_err(|error| self.file.unreadable(&error))?;
+        let was_blocking = std::mem::take(&mut self.blocking_held_files);
+        for number in found {
+            // The files are ordered newest first.
+            let is_newest_at_start = self.revision.is_none() && self.held_files.is_empty();
+            let result = if is_newest_at_start {
+                self.merge_newest_held_file(number)
+            } else if was_blocking.contains_key(&number) {
+                self.merge_blocking_held_file(number)
+            } else {
+                self.merge_restored_held_file(number);
+                Ok(())
             };
-            let is_expected = is_start && self.held_files.is_empty();
-            let merged = self.merge(&held);
-            self.held_files.mark_known(number);
-            if is_expected {
-                continue;
+            if let Err(unusable) = result {
+                self.blocking_held_files.insert(number, unusable);
             }
-            self.is_held_file_stale = true;
-            if !merged.added.is_empty() && matches!(self.state, FileState::InSync) {
-                self.state = FileState::Stale;
-            }
-            warn_of_restored_copy(&file, &merged);
+        }
+        if self.blocking_held_files.is_empty() {
+            self.released_while_blocked.clear();
         }
         Ok(())
+    }
+
+    /// Loads the last state that the previous host has saved.
+    fn merge_newest_held_file(&mut self, number: Number) -> Result<(), Unusable> {
+        let held = self.held_files.file(number).read()?;
+        self.merge(&held);
+        self.held_files.mark_known(number);
+        Ok(())
+    }
+
+    /// Tries again to merge a held file that blocks allocations. The file may be newer than the
+    /// allocations in memory, so a conflict with it cannot be ignored.
+    fn merge_blocking_held_file(&mut self, number: Number) -> Result<(), Unusable> {
+        let file = self.held_files.file(number);
+        let released = Vec::from_iter(self.released_while_blocked.iter().map(String::as_str));
+        let held = file.read()?.without_owners(&released);
+        let conflicts = self.merge_late_held_file(&file, held);
+        if !conflicts.is_empty() {
+            return Err(file.unusable(format!(
+                "conflicts with this host's allocations: {}. Release the owner that no longer runs",
+                list_conflicts(&conflicts)
+            )));
+        }
+        self.held_files.mark_known(number);
+        Ok(())
+    }
+
+    /// Merges a held file that is older than the allocations in memory. A conflict with it does not
+    /// block allocations, because the device has been reassigned since the file was written.
+    fn merge_restored_held_file(&mut self, number: Number) {
+        let file = self.held_files.file(number);
+        // The file may be only partly copied, and the host does not depend on it.
+        let Ok(held) = file.read() else {
+            return;
+        };
+        let conflicts = self.merge_late_held_file(&file, held);
+        if !conflicts.is_empty() {
+            let path = printable(&file.path().to_string_lossy());
+            let conflicts = list_conflicts(&conflicts);
+            tracing::warn!(
+                "{path} is outdated, so its conflicting entries are ignored: {conflicts}"
+            );
+        }
+        self.held_files.mark_known(number);
+    }
+
+    /// Merges a held file into allocations that came from elsewhere, and returns the conflicts.
+    fn merge_late_held_file(&mut self, file: &AllocationFile, held: FileContent) -> Vec<Conflict> {
+        let Merged { added, conflicts } = self.merge(&self.without_unsaved_releases(held));
+        self.is_held_file_stale = true;
+        if !added.is_empty() {
+            if matches!(self.state, FileState::InSync) {
+                self.state = FileState::Stale;
+            }
+            tracing::warn!(
+                "{} has been merged with this host's allocations. The merge added allocations \
+                 for {}; release any of these owners that no longer runs",
+                printable(&file.path().to_string_lossy()),
+                list_owners(added.iter())
+            );
+        }
+        conflicts
     }
 
     pub(super) fn read_file(&mut self) -> Result<(), Unusable> {
@@ -100,7 +162,7 @@ impl Ledger {
 
     /// If the host has allocations, adds to the message that they are safe without the file.
     fn with_advice(&self, Unusable(message): Unusable) -> Unusable {
-        if self.inventory.lock().allocations.count() == 0 {
+        if self.inventory.lock().allocations.count() == 0 || self.is_blocked() {
             return Unusable(message);
         }
         let held = printable(&self.held_files.pattern());

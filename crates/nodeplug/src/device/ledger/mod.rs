@@ -17,6 +17,10 @@
 //! that stops also writes a held file, so that the same merge happens if a backup is restored
 //! before its next start.
 //!
+//! If the newest held file is unusable at the start, it may list devices that the allocation file
+//! does not. It then *blocks* allocating until it is repaired or moved away. The allocation file is
+//! still loaded, and its owners can be released.
+//!
 //! On a full disk a release takes effect in memory, and the files still list its owner until a
 //! later write succeeds. That is safe, because the devices cannot be allocated again before that
 //! write.
@@ -29,7 +33,7 @@ mod merge;
 mod messages;
 mod write;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -39,7 +43,7 @@ use self::allocation_file::AllocationFile;
 pub(super) use self::change::{Applied, Change};
 pub(super) use self::error::SyncError;
 use self::error::{AttemptError, keeps_changing};
-use self::held_files::HeldFiles;
+use self::held_files::{HeldFiles, Number};
 use self::messages::list_owners;
 use super::file_content::FileContent;
 use super::inventory::SharedInventory;
@@ -76,6 +80,11 @@ pub(super) struct Ledger {
     /// filtered out of every file that is read.
     unsaved_releases: BTreeSet<String>,
     held_files: HeldFiles,
+    /// The held files that block allocations, each with the reason.
+    blocking_held_files: BTreeMap<Number, Unusable>,
+    /// The owners that have been released while a held file blocks allocations. They are filtered
+    /// out of that file once it is repaired.
+    released_while_blocked: BTreeSet<String>,
     /// The allocations have changed since the held file was written.
     is_held_file_stale: bool,
     /// The held file is a [checkpoint](Self::checkpoint), and is kept until the next change.
@@ -88,6 +97,8 @@ impl Ledger {
             inventory,
             unsaved_releases: BTreeSet::new(),
             held_files: HeldFiles::beside(&path),
+            blocking_held_files: BTreeMap::new(),
+            released_while_blocked: BTreeSet::new(),
             is_held_file_stale: false,
             has_checkpoint: false,
             file: AllocationFile::new(path),
@@ -105,12 +116,14 @@ impl Ledger {
         }
     }
 
-    /// Returns the description of the conflict, if the file conflicts with the inventory.
-    pub(super) fn conflict(&self) -> Option<&str> {
-        match &self.state {
-            FileState::Conflicting { message, .. } => Some(message),
-            _ => None,
+    /// Returns the reason why allocations are refused although releases are allowed: either the
+    /// file conflicts with the inventory, or a held file blocks allocations.
+    pub(super) fn refusal(&self) -> Option<&str> {
+        if let FileState::Conflicting { message, .. } = &self.state {
+            return Some(message);
         }
+        let (_, Unusable(message)) = self.blocking_held_files.last_key_value()?;
+        Some(message)
     }
 
     /// Returns a message about the releases that are not on disk yet, if there are any.
@@ -141,7 +154,10 @@ impl Ledger {
     pub(super) fn sync(&mut self, changes: &[Change]) -> Result<Vec<Applied>, SyncError> {
         for _ in 0..MAX_ATTEMPTS {
             match self.attempt(changes) {
-                Ok(applied) => return Ok(applied),
+                Ok(applied) => {
+                    self.remember_releases_while_blocked(changes);
+                    return Ok(applied);
+                }
                 Err(AttemptError::Failed(problem)) => return Err(problem),
                 Err(AttemptError::FileChanged) => {}
             }
@@ -161,6 +177,20 @@ impl Ledger {
             Err(AttemptError::FileChanged) => return Err(keeps_changing(&self.file)),
         }
         Ok(())
+    }
+
+    fn is_blocked(&self) -> bool {
+        !self.blocking_held_files.is_empty()
+    }
+
+    fn remember_releases_while_blocked(&mut self, changes: &[Change]) {
+        for change in changes {
+            if let Change::Release { owner } = change
+                && self.is_blocked()
+            {
+                self.released_while_blocked.insert(owner.clone());
+            }
+        }
     }
 
     fn attempt(&mut self, changes: &[Change]) -> Result<Vec<Applied>, AttemptError> {

@@ -16,6 +16,7 @@ impl Ledger {
         let inventory = self.inventory.lock();
         for change in changes {
             applied.push(match change {
+                Change::Add(_) if self.is_blocked() => self.refused(),
                 Change::Add(stored)
                     if inventory.allocations.is_reserved_for(&stored.allocation) =>
                 {
@@ -72,6 +73,10 @@ impl Ledger {
         Ok(applied)
     }
 
+    fn refused(&self) -> Applied {
+        Applied::Refused(self.refusal().unwrap_or_default().into())
+    }
+
     fn release_in_memory(&mut self, owners: &[&str]) {
         self.is_held_file_stale = true;
         for &owner in owners {
@@ -90,7 +95,7 @@ impl Ledger {
         let mut applied = Vec::new();
         for change in changes {
             let Change::Release { owner } = change else {
-                applied.push(Applied::Refused(self.conflict().unwrap_or_default().into()));
+                applied.push(self.refused());
                 continue;
             };
             let mut owned = self.inventory.lock().allocations.of_owner(owner);
@@ -157,6 +162,11 @@ impl Ledger {
 
     /// Writes a new held file, and then removes the earlier ones.
     pub(super) fn write_held_file(&mut self, content: &FileContent) -> Result<(), AttemptError> {
+        // The next start would ignore a blocking file if it found a newer one, and could then
+        // allocate the devices that the blocking file lists.
+        if self.is_blocked() {
+            return Ok(());
+        }
         self.held_files.remove_stale_temporaries();
         let number = self.held_files.next_number();
         let result = self

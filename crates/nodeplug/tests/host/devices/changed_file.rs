@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use nodeplug::device::{Error, Manager};
 use nodeplug_testkit::{Fake, eventually_async};
 
-use super::fixture::{GPU, gpus, node_with};
+use super::fixture::{Counts, GPU, SOCKET, expect_counts, gpus, node_with};
 use crate::fixture::Node;
 
 const FILE: &str = "allocations";
@@ -131,6 +131,81 @@ async fn a_damaged_held_file_blocks_no_release_if_a_newer_one_can_be_read() {
     let devices = Manager::open(dir.path().join(FILE));
 
     assert_eq!(devices.release("a").await.unwrap().len(), 1);
+}
+
+/// Restarts a manager whose allocation file has `a=0` and `b=1`, and whose only held file is
+/// damaged. Also returns the path of that held file.
+async fn start_with_a_damaged_held_file() -> (Node, PathBuf) {
+    let mut node = Node::stopped();
+    let held = node.path(format!("{HELD_FILE}-5"));
+    fs::write(node.path(FILE), backup_of(&["a", "b"]).await).unwrap();
+    fs::write(&held, "{").unwrap();
+    node.devices = after_a_restart(&node);
+    (node, held)
+}
+
+#[tokio::test]
+async fn a_damaged_held_file_hides_no_allocation_and_blocks_no_release() {
+    let (node, held) = start_with_a_damaged_held_file().await;
+    assert_eq!(owner_devices(&node.devices), ["a=0", "b=1"]);
+
+    assert_eq!(node.devices.release("a").await.unwrap().len(), 1);
+
+    assert_eq!(owner_devices(&after_a_restart(&node)), ["b=1"]);
+    assert_eq!(fs::read_to_string(held).unwrap(), "{");
+}
+
+#[tokio::test]
+async fn a_damaged_held_file_refuses_allocations_until_it_is_moved_away() {
+    let (node, held) = start_with_a_damaged_held_file().await;
+    let _fake = gpus(4).serve(node.path(SOCKET));
+    let node = node.start(|builder| builder).await;
+    expect_counts(&node, Counts::with_owned(4, 2)).await;
+
+    let error = node.devices.allocate(GPU, "c", 1).await.unwrap_err();
+
+    assert!(error.to_string().contains("held-5 is damaged"), "{error}");
+    fs::remove_file(held).unwrap();
+    assert_eq!(allocate(&node, "c").await, "2");
+}
+
+#[tokio::test]
+async fn a_damaged_held_file_is_not_superseded_by_a_new_one() {
+    let (node, _) = start_with_a_damaged_held_file().await;
+    node.devices.checkpoint().await.unwrap_err();
+    fs::write(node.path(FILE), "{").unwrap();
+    node.devices.sync().await.unwrap_err();
+    fs::remove_file(node.path(FILE)).unwrap();
+
+    let warning = after_a_restart(&node).warning().unwrap();
+
+    assert!(warning.contains("held-5 is damaged"), "{warning}");
+}
+
+#[tokio::test]
+async fn a_repaired_held_file_adds_its_allocations_and_undoes_no_release() {
+    let (node, held) = start_with_a_damaged_held_file().await;
+    node.devices.release("a").await.unwrap();
+
+    fs::write(held, backup_of(&["a", "b", "c"]).await).unwrap();
+    node.devices.sync().await.unwrap();
+
+    assert_eq!(owner_devices(&after_a_restart(&node)), ["b=1", "c=2"]);
+}
+
+#[tokio::test]
+async fn a_repaired_held_file_that_conflicts_refuses_allocations_until_an_owner_is_released() {
+    for (released, expected) in [("a", ["b=1", "x=0"]), ("x", ["a=0", "b=1"])] {
+        let (node, held) = start_with_a_damaged_held_file().await;
+        fs::write(held, backup_of(&["x"]).await).unwrap();
+        let error = node.devices.sync().await.unwrap_err();
+        assert!(error.to_string().contains("held-5 conflicts"), "{error}");
+
+        node.devices.release(released).await.unwrap();
+        node.devices.sync().await.unwrap();
+
+        assert_eq!(owner_devices(&after_a_restart(&node)), expected);
+    }
 }
 
 #[tokio::test]
