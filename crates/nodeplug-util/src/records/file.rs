@@ -88,7 +88,7 @@ impl RecordFile {
 
     /// Replaces the file's content without syncing its directory, and returns the new revision.
     ///
-    /// A file that is not at the `known` revision is someone else's, and is kept under another name.
+    /// A file that is not at the `known` revision is foreign, and is kept under another name.
     pub(super) fn overwrite(&self, known: Revision, content: &[u8]) -> io::Result<Revision> {
         for _ in 0..MAX_ATTEMPTS {
             let revision = self.file.set_aside_if_foreign(known, content)?;
