@@ -4,7 +4,7 @@
 //! | -------------------------------------- | ------------------------------------------------ |
 //! | Serve a plugin with scripted behaviour | [`Script`], [`Fake`]                             |
 //! | Run a program and read its log         | [`Process`], [`http_get`]                        |
-//! | Wait for a condition                   | [`eventually`], [`within`]                       |
+//! | Wait for a condition                   | [`eventually`], [`within`], [`settles_within`]   |
 //! | Mount, or use a real Kubernetes        | [`isolation`], [`HungMount`], [`disks`], [`lab`] |
 //! | Measure a process's resource usage     | [`usage`]                                        |
 //!
@@ -30,4 +30,4 @@ pub use http::http_get;
 pub use hung_mount::HungMount;
 pub use plugin::{Fake, Script, storage};
 pub use process::Process;
-pub use wait::{eventually, eventually_async, within};
+pub use wait::{eventually, eventually_async, settles_within, within};

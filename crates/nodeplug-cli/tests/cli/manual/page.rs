@@ -2,14 +2,16 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use nodeplug_testkit::isolation::repository;
+use nodeplug_testkit::settles_within;
 use regex::Regex;
 
 use super::shell::Shell;
 
-/// Read-only commands, which a reader would run again if the expected output had not appeared yet.
+/// Read-only commands, whose output depends on work that earlier commands started in the background.
 const READ_ONLY_COMMANDS: [&str; 7] = [
     "nodeplug status",
     "nodeplug doctor",
@@ -21,7 +23,6 @@ const READ_ONLY_COMMANDS: [&str; 7] = [
 ];
 /// Long enough to cover the kubelet's back-offs.
 const DEADLINE: Duration = Duration::from_secs(180);
-const PAUSE: Duration = Duration::from_millis(250);
 
 /// Patterns for output that differs between runs.
 const VARYING: [&str; 6] = [
@@ -79,32 +80,33 @@ impl Page {
 
         let mut shell = Shell::open(programs);
         for (index, step) in steps.iter().enumerate() {
-            let status = self.run_until_it_matches(&mut shell, step);
+            let status = self.run_step(&mut shell, step);
             let next = steps.get(index + 1);
             let is_status_shown = next.is_some_and(|next| next.command == "echo $?");
             assert!(status == 0 || is_status_shown, "{status}: {}", step.command);
         }
     }
 
-    fn run_until_it_matches(&self, shell: &mut Shell, step: &Step) -> i32 {
+    /// Runs one command, asserts that it prints the output shown, and returns its exit status.
+    fn run_step(&self, shell: &mut Shell, step: &Step) -> i32 {
         let Step { command, output } = step;
-        let may_repeat = READ_ONLY_COMMANDS
+        let matches = |printed: &str| masked(printed) == masked(output);
+        let is_read_only = READ_ONLY_COMMANDS
             .iter()
             .any(|start| command.starts_with(start));
-        let started = Instant::now();
-        loop {
-            let (status, printed) = shell.run(command);
-            // The docs do not show the output of background commands.
-            if command.ends_with('&') || masked(&printed) == masked(output) {
-                return status;
-            }
-            assert!(
-                may_repeat && started.elapsed() < DEADLINE,
-                "{} shows\n$ {command}\n{output}but it prints\n{printed}",
-                self.name
-            );
-            std::thread::sleep(PAUSE);
-        }
+        let has_settled =
+            !is_read_only || settles_within(DEADLINE, || matches(&shell.run(command).1));
+
+        let (status, printed) = shell.run(command);
+
+        // The docs do not show the output of background commands.
+        assert!(
+            command.ends_with('&') || matches(&printed),
+            "{} shows\n$ {command}\n{output}but it prints\n{printed}",
+            self.name
+        );
+        assert!(has_settled, "the output of `{command}` keeps changing");
+        status
     }
 }
 
@@ -130,8 +132,8 @@ fn continues_on_next_line(command: &str) -> bool {
 }
 
 fn masked(text: &str) -> String {
-    let varying = Regex::new(&VARYING.join("|")).unwrap();
-    varying.replace_all(text, "…").into_owned()
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| Regex::new(&VARYING.join("|")).unwrap());
+    PATTERN.replace_all(text, "…").into_owned()
 }
 
 #[test]

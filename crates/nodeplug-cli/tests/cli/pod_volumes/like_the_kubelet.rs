@@ -8,7 +8,7 @@ use std::path::Path;
 
 use nodeplug::flex::Executable;
 use nodeplug_testkit::isolation::in_lab;
-use nodeplug_testkit::{eventually, within};
+use nodeplug_testkit::{eventually, settles_within, within};
 
 use super::objects::{claim, claim_volume, csidriver, persistent_volume, pod, wait_until_bound};
 use super::*;
@@ -232,14 +232,10 @@ fn state_of(paths: &[String]) -> Seen {
     seen
 }
 
-/// Waits until the kubelet's results equal nodeplug's. If they still differ at the deadline, fails
-/// with the differences.
+/// Waits until the kubelet's results have settled, and asserts that they equal nodeplug's.
 #[track_caller]
 fn expect_same(what: &str, ours: &Seen, kubelets: impl Fn() -> Seen) {
-    let started = std::time::Instant::now();
-    while kubelets() != *ours && started.elapsed() < DEADLINE {
-        thread::sleep(Duration::from_millis(500));
-    }
+    let has_settled = settles_within(DEADLINE, || kubelets() == *ours);
     let kubelets = kubelets();
     let only = |one: &Seen, other| Vec::from_iter(one.difference(other).cloned()).join("\n");
     assert!(
@@ -248,6 +244,7 @@ fn expect_same(what: &str, ours: &Seen, kubelets: impl Fn() -> Seen) {
         only(ours, &kubelets),
         only(&kubelets, ours)
     );
+    assert!(has_settled, "{what} keep changing");
 }
 
 #[test]
@@ -283,14 +280,16 @@ fn drivers_get_the_same_requests_and_paths_as_from_the_kubelet() {
         drivers.forget_requests();
 
         lab::control("start-kubelet");
-        expect_same("the requests to mount", &mounts, || drivers.requests());
+        // Compare the mounts first. Once they are complete, the kubelet has made all its requests.
         expect_same("the mounts", &state, || state_of(&paths));
+        expect_same("the requests to mount", &mounts, || drivers.requests());
+
         lab::kubectl("delete pods --all --wait=false");
-        expect_same("the requests to unmount", &unmounts, || {
-            &drivers.requests() - &mounts
-        });
         within(DEADLINE, "the kubelet has unmounted all", || {
             volumes_in_use().is_null()
+        });
+        expect_same("the requests to unmount", &unmounts, || {
+            &drivers.requests() - &mounts
         });
     });
 }

@@ -58,12 +58,8 @@ fn deploy(file: &str) {
 }
 
 #[track_caller]
-fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    within(POD_DEADLINE, what, || {
-        // Poll slowly, because each check starts kubectl and the cluster needs the CPU.
-        std::thread::sleep(Duration::from_millis(200));
-        condition()
-    });
+fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+    within(POD_DEADLINE, what, condition);
 }
 
 #[track_caller]

@@ -1,14 +1,15 @@
-//! Runs `doctor` repeatedly until it prints the expected report, and checks the report as an
-//! operator would read it.
+//! Waits until `doctor`'s report has settled, and then checks a fresh report as an operator would
+//! read it.
 
 use std::process::Command;
 
+use nodeplug_testkit::settles_within;
 use serde_json::Value;
 
 use super::doctor;
 use crate::doctor::assert_in_manual;
 use crate::fixture::Ran;
-use crate::pods::wait_until;
+use crate::pods::POD_DEADLINE;
 
 const COLUMNS: usize = 80;
 
@@ -27,7 +28,7 @@ pub(super) fn cause_of(pod: &str, code: &str) -> Diagnosis {
 /// Waits until `doctor` reports no findings, no skipped checks and no unconfirmed plugins.
 #[track_caller]
 pub(super) fn all_clear(flags: &str) -> Diagnosis {
-    let diagnosis = wait_for(flags, |ran| {
+    let diagnosis = settled_report(flags, |ran| {
         let report = ran.json();
         let is_empty = |list: &str| report[list].as_array().unwrap().is_empty();
         ran.code == 0 && ["findings", "skipped", "unconfirmed"].map(is_empty) == [true; 3]
@@ -38,7 +39,7 @@ pub(super) fn all_clear(flags: &str) -> Diagnosis {
 /// Waits until the findings have exactly the `expected` codes, which must be sorted.
 #[track_caller]
 pub(super) fn findings(flags: &str, expected: &[&str]) -> Diagnosis {
-    wait_for(flags, |ran| codes(&ran.json()) == expected)
+    settled_report(flags, |ran| codes(&ran.json()) == expected)
 }
 
 /// Returns the codes of a report's findings, sorted.
@@ -49,44 +50,38 @@ pub(super) fn codes(report: &Value) -> Vec<&str> {
     codes
 }
 
+/// Waits until the cluster has converged on the expected report. Then runs `doctor` again, and
+/// asserts that the report is still the expected one in both formats.
 #[track_caller]
-fn wait_for(flags: &str, is_expected: impl Fn(&Ran) -> bool) -> Diagnosis {
-    let mut last_text = String::new();
-    let mut report = Value::Null;
-    wait_until(
-        &format!("doctor {flags} prints the expected report"),
-        || {
-            let ran = Ran::of(doctor(flags).args(["-o", "json"]));
-            report = ran.json();
-            let text = Ran::of(&mut doctor(flags)).stdout;
-            // The cluster may have changed between the two runs.
-            let mut findings = report["findings"].as_array().unwrap().iter();
-            let is_steady = findings.all(|finding| {
-                finding["cause"].is_string() || text.contains(finding["code"].as_str().unwrap())
-            });
+fn settled_report(flags: &str, is_expected: impl Fn(&Ran) -> bool) -> Diagnosis {
+    let as_json = || Ran::of(doctor(flags).args(["-o", "json"]));
+    let has_settled = settles_within(POD_DEADLINE, || is_expected(&as_json()));
 
-            // The harness shows these if the test fails.
-            if without_numbers(&text) != without_numbers(&last_text) {
-                eprintln!("{text}");
-            }
-            last_text = text;
-            is_expected(&ran) && is_steady
-        },
+    let ran = as_json();
+    let text = Ran::of(&mut doctor(flags)).stdout;
+    // The harness shows the report if this test fails, here or later.
+    eprintln!("{text}");
+    assert!(
+        has_settled,
+        "doctor {flags} did not settle on the expected report"
     );
+    assert!(is_expected(&ran), "the report has changed: {}", ran.stdout);
 
-    codes(&report).into_iter().for_each(assert_in_manual);
-    for line in last_text.lines() {
+    let report = ran.json();
+    for finding in report["findings"].as_array().unwrap() {
+        let code = finding["code"].as_str().unwrap();
+        assert_in_manual(code);
+        // The text omits a finding that is only a consequence of another.
+        assert!(
+            finding["cause"].is_string() || text.contains(code),
+            "the text lacks {code}"
+        );
+    }
+    for line in text.lines() {
         assert!(line.chars().count() <= COLUMNS, "too long: {line}");
         assert!(!line.contains(char::is_control), "not escaped: {line:?}");
     }
-    Diagnosis {
-        report,
-        text: last_text,
-    }
-}
-
-fn without_numbers(text: &str) -> String {
-    text.replace(|c: char| c.is_ascii_digit(), "")
+    Diagnosis { report, text }
 }
 
 impl Diagnosis {
