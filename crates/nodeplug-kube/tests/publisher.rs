@@ -9,7 +9,7 @@ use http::{Request, Response};
 use kube::client::Body;
 use nodeplug::{Host, State, csi};
 use nodeplug_kube::Publisher;
-use nodeplug_testkit::{Script, eventually_async};
+use nodeplug_testkit::{Script, eventually_async, skip_time};
 
 /// Returns a client whose server never responds.
 fn silent_client() -> kube::Client {
@@ -33,14 +33,17 @@ async fn a_driver_that_starts_after_the_publisher_has_stopped_stays_pending() {
     // Each round advances the clock by a minute, and waits for the next registration attempt.
     for _ in 0..10 {
         let calls = driver.calls("NodeGetInfo");
-        tokio::time::pause();
-        tokio::time::advance(Duration::from_secs(60)).await;
-        tokio::time::resume();
+        let failures = registry.statistics().failures();
+        skip_time(Duration::from_secs(60)).await;
         eventually_async("NodeGetInfo is called again", || {
             driver.calls("NodeGetInfo") > calls
         })
         .await;
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        // The attempt must end before the next round, or its call would time out.
+        eventually_async("the attempt has ended", || {
+            registry.statistics().failures() > failures
+        })
+        .await;
     }
     let snapshot = registry.snapshot();
     let status = &snapshot.plugins()[0];

@@ -30,4 +30,4 @@ pub use http::http_get;
 pub use hung_mount::HungMount;
 pub use plugin::{Fake, Script, storage};
 pub use process::Process;
-pub use wait::{eventually, eventually_async, settles_within, within};
+pub use wait::{eventually, eventually_async, settles_within, skip_time, within};

@@ -56,6 +56,16 @@ pub async fn eventually_async(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Moves Tokio's clock forward, so that a timer fires without a real wait.
+///
+/// The clock runs normally afterwards. A clock that stayed paused would jump to the next timer
+/// whenever the runtime waits for a socket or a process. This needs a current-thread runtime.
+pub async fn skip_time(duration: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(duration).await;
+    tokio::time::resume();
+}
+
 /// Checks `condition` repeatedly, and returns whether it became true before the deadline.
 fn poll(deadline: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();

@@ -224,6 +224,21 @@ impl Root {
     }
 }
 
+/// Stops a plugin without removing its socket, and waits until the socket refuses connections.
+///
+/// Dropping the plugin is not enough, because its server ends later and on another thread.
+pub(crate) fn crash(plugin: Fake) {
+    let socket = plugin.path();
+    drop(plugin);
+    wait_until_stale(&socket);
+}
+
+/// Waits until a socket whose listener was dropped refuses connections. A process that another test
+/// is starting has a copy of the listener until its `exec`.
+pub(crate) fn wait_until_stale(socket: &Path) {
+    eventually("nothing listens", || !nodeplug_wire::is_listening(socket));
+}
+
 /// Returns the address that a process has logged for its HTTP server.
 pub(crate) fn metrics_address(host: &Process) -> String {
     host.wait_for_log("address=");

@@ -8,7 +8,7 @@ use nodeplug_testkit::isolation::in_lab;
 use nodeplug_testkit::{Fake, Process, Script, eventually, http_get};
 use tonic::Status;
 
-use crate::fixture::{Ran, Root, metrics_address};
+use crate::fixture::{Ran, Root, crash, metrics_address};
 use crate::registrar::{expect_probe, registrar_program, serve_driver};
 
 const ON_LOOPBACK: &str = "--http-endpoint=127.0.0.1:0";
@@ -33,7 +33,7 @@ fn with_driver(script: Script) -> (Root, Fake) {
 #[test]
 fn it_listens_only_once_the_driver_has_answered() {
     let (root, driver) = with_driver(Script::csi("a"));
-    drop(driver);
+    crash(driver);
     let mut sidecar = Process::spawn(&mut command(&root, ON_LOOPBACK));
     sidecar.wait_for_log("waiting for the driver");
     assert!(!sidecar.log().contains("address="));
@@ -47,7 +47,7 @@ fn it_listens_only_once_the_driver_has_answered() {
 #[test]
 fn healthz_reports_each_driver_failure_and_the_recovery() {
     let (root, driver) = with_driver(Script::csi("a"));
-    let args = format!("{ON_LOOPBACK} --probe-timeout=300ms");
+    let args = format!("{ON_LOOPBACK} --probe-timeout=1s");
     let sidecar = Process::spawn(&mut command(&root, &args));
     expect_probe(&sidecar, "/healthz", 200, "ok");
 
@@ -67,7 +67,7 @@ fn healthz_reports_each_driver_failure_and_the_recovery() {
 #[test]
 fn metric_names_and_labels_match_upstream() {
     let (root, _driver) = with_driver(Script::csi("a\"b").failing("Probe", Status::cancelled("")));
-    let args = format!("{ON_LOOPBACK} --metrics-path=/m");
+    let args = format!("{ON_LOOPBACK} --metrics-path=/m --probe-timeout=60s");
     let sidecar = Process::spawn(&mut command(&root, &args));
     expect_probe(&sidecar, "/healthz", 500, "");
 

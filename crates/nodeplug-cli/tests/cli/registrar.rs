@@ -80,8 +80,9 @@ impl Registered {
     fn start() -> Self {
         let root = Root::new();
         let host = root.host("");
-        let registrar = registrar(&root);
+        // Start the driver first, so that the registrar has not logged any wait for it.
         let driver = serve_driver(&root, Self::script());
+        let registrar = registrar(&root);
 
         registrar.wait_for_log("INFO registered");
         // The registrar can only detect a change after it has received the first `NodeGetInfo`

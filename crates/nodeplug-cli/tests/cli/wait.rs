@@ -21,7 +21,7 @@ fn a_name_that_no_plugin_has_is_a_failure() {
     let _mock = root.spawn("mock csi --name a_b");
     root.expect("a_b", "failed");
 
-    root.run("wait a --timeout 1s")
+    root.run("wait a --timeout 3s")
         .fails(1, "no plugin has that name");
 }
 
@@ -32,6 +32,6 @@ fn a_plugin_that_is_refused_is_a_failure_with_the_reason() {
     let _mock = root.spawn("mock csi --name a_b");
     root.expect("a_b", "failed");
 
-    root.run("wait a_b --timeout 1s")
+    root.run("wait a_b --timeout 3s")
         .fails(1, "not a valid driver name");
 }

@@ -162,23 +162,51 @@ async fn a_pod_whose_driver_was_never_reached_can_be_released() {
 
 #[tokio::test]
 async fn a_pod_whose_driver_vanished_just_before_the_call_can_be_released() {
-    for _ in 0..20 {
-        let (world, driver) = world_with_driver().await;
-        allocate(&world, "gpu");
-        let pod = pod_with(&world, "a", &["gpu"]);
-
-        // The node has not noticed the removal yet when the request looks up the driver.
-        driver.uninstall();
-        let error = world.pods().prepare_claims(&pod).await.unwrap_err();
-
-        // A call that was sent on a still-open connection may have taken effect, so try again.
-        if !error.to_string().contains("the connection broke") {
-            let released = world.pods().release_devices(pod.uid()).await;
-            assert!(released.is_ok(), "after {error}: {released:?}");
-            return;
-        }
+    // The request must find the driver registered, and then fail to connect to it. With an open
+    // connection, the call would race with the driver's exit. A host with this many plugins keeps
+    // no connection for calls, so it connects for each call.
+    let world = World::new().await;
+    let register = async |script: Script| {
+        let socket = format!("plugins_registry/{}.sock", script.info.name);
+        let fake = script.serve(world.path(&socket));
+        eventually_async("it is registered", || fake.verdicts() == [true]).await;
+        fake
+    };
+    let mut others = Vec::new();
+    for index in 0..40 {
+        others.push(register(Script::dra(&format!("other-{index}"))).await);
     }
-    panic!("the call was sent every time");
+    let driver = Script::dra(GPUS).serve(world.path("gpus.sock"));
+    let _registrar = register(Script::dra(GPUS).endpoint(driver.path())).await;
+    // The host has finished its calls to one plugin by the time that the next is registered.
+    others.push(register(Script::dra("next")).await);
+    allocate(&world, "gpu");
+    let pod = pod_with(&world, "a", &["gpu"]);
+    driver.unlink();
+
+    let error = world.pods().prepare_claims(&pod).await.unwrap_err();
+
+    assert_error(&error, "gpus.sock, which is missing", true);
+    world.pods().release_devices(pod.uid()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_claim_stays_recorded_if_its_driver_exits_during_the_call() {
+    let (world, driver) = world_with_driver().await;
+    allocate(&world, "gpu");
+    let pod = pod_with(&world, "a", &["gpu"]);
+    driver.edit(|script| script.hanging = [PREPARE].into());
+    let exiting = async {
+        eventually_async("the call has arrived", || driver.calls(PREPARE) == 1).await;
+        driver.uninstall();
+    };
+
+    let (prepared, ()) = tokio::join!(world.pods().prepare_claims(&pod), exiting);
+
+    assert_error(&prepared.unwrap_err(), "the connection broke", true);
+    // The driver may have prepared the claim, so only the driver can release it.
+    world.pods().release_devices(pod.uid()).await.unwrap_err();
+    assert!(world.pods().uids().contains(pod.uid()));
 }
 
 #[tokio::test]

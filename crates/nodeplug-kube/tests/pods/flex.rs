@@ -78,6 +78,10 @@ async fn an_unmount_fails_while_a_mount_call_from_a_killed_host_is_running() {
         .process_group(0)
         .spawn()
         .unwrap();
+    // `spawn` can return before the kernel has set the new process's command line.
+    let command_line = format!("/proc/{}/cmdline", call.id());
+    let has_started = || fs::read(&command_line).unwrap().starts_with(b"sh\0");
+    nodeplug_testkit::eventually_async("the call has started", has_started).await;
 
     let error = world.pods().unmount_volumes("uid-a").await.unwrap_err();
     assert_error(&error, &format!("as process {}", call.id()), true);

@@ -3,15 +3,15 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use nodeplug_sdk::proto::device::{Device, HEALTHY, KUBELET_SOCKET, RegisterRequest, UNHEALTHY};
 use nodeplug_sdk::{DeviceRegistration, Error, SocketFile, Status, StatusStream, tonic};
-use nodeplug_testkit::Script;
+use nodeplug_testkit::{Script, skip_time};
 use nodeplug_wire::client::DeviceLists;
 use tempfile::TempDir;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::fixture::{Running, connect, expect_in_time, expect_status};
 use crate::kubelet::Kubelet;
@@ -233,6 +233,8 @@ async fn it_registers_again_when_the_kubelet_opens_no_stream() {
     let accepted = Instant::now();
     plugin.expect(Status::Registered).await;
 
+    skip_time(OPEN_DEADLINE - Duration::from_secs(1)).await;
+
     plugin.register_with(&mut kubelet).await;
     assert!(accepted.elapsed() >= OPEN_DEADLINE);
 }
@@ -244,8 +246,8 @@ async fn it_stays_registered_while_the_stream_is_open() {
     let mut plugin = Plugin::start(dir.path());
     let _lists = plugin.register_with(&mut kubelet).await;
 
-    let past_the_deadline = OPEN_DEADLINE + Duration::from_secs(1);
-    let change = timeout(past_the_deadline, plugin.statuses.next()).await;
+    skip_time(OPEN_DEADLINE).await;
+    let change = timeout(Duration::from_secs(1), plugin.statuses.next()).await;
 
     assert!(change.is_err(), "{change:?}");
 }

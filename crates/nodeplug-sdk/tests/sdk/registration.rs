@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use nodeplug_sdk::proto::registration::{PluginInfo, RegistrationStatus};
 use nodeplug_sdk::{Error, Registration, SocketFile, Status, StatusStream};
+use nodeplug_testkit::eventually_async;
 use nodeplug_wire::is_listening;
 use tempfile::TempDir;
 use tokio::time::timeout;
@@ -312,7 +313,7 @@ async fn dropping_the_future_leaves_a_dead_socket() {
     driver.running.crash().await;
 
     assert!(driver.path.exists());
-    assert!(!is_listening(&driver.path));
+    eventually_async("nothing listens", || !is_listening(&driver.path)).await;
 }
 
 #[tokio::test]

@@ -3,12 +3,12 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use nodeplug::flex::{Drivers, Executable, Prober};
 use nodeplug::{Change, PluginStatus, Registry, State};
-use nodeplug_testkit::eventually_async;
+use nodeplug_testkit::{eventually_async, skip_time};
 use tempfile::TempDir;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -262,9 +262,17 @@ async fn a_lookup_waits_for_its_driver_but_not_for_another_that_hangs() {
 async fn a_lookup_returns_none_only_after_every_driver_has_been_tried() {
     let node = Node::new();
     node.install("hung", HANGING);
-    assert!(node.drivers.get("v/absent").await.is_none());
+    let pass_deadline = async {
+        eventually_async("init has started", || node.inits("hung") > 0).await;
+        skip_time(Duration::from_secs(10)).await;
+    };
+    let lookup = async {
+        assert!(node.drivers.get("v/absent").await.is_none());
+        node.status("hung").unwrap()
+    };
 
-    let hung = node.status("hung").unwrap();
+    let (hung, ()) = tokio::join!(lookup, pass_deadline);
+
     assert!(
         hung.error().unwrap().contains("init timed out after 10s"),
         "{hung:?}"

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use nodeplug::flex::Outcome;
-use nodeplug_testkit::eventually_async;
+use nodeplug_testkit::{eventually_async, skip_time};
 
 use crate::fixture::{SUCCESS, TestDriver, read};
 
@@ -16,8 +16,17 @@ fn is_running(pid: &str) -> bool {
 #[tokio::test]
 async fn the_deadline_kills_the_whole_group() {
     let script = TestDriver::running("sleep 600 & echo $$ $! >pids; wait");
-    let executable = script.executable.clone().deadline(Duration::from_secs(2));
-    let error = executable.call("mount", &[]).await.unwrap_err();
+    let deadline = Duration::from_secs(300);
+    let executable = script.executable.clone().deadline(deadline);
+    let pass_deadline = async {
+        let has_started = || read(script.path("pids")).ends_with('\n');
+        eventually_async("the driver has started its child", has_started).await;
+        skip_time(deadline).await;
+    };
+
+    let (result, ()) = tokio::join!(executable.call("mount", &[]), pass_deadline);
+
+    let error = result.unwrap_err();
     assert!(error.is_timeout(), "{error}");
 
     let pids = read(script.path("pids"));

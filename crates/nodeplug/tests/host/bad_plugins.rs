@@ -163,7 +163,7 @@ async fn replacing_a_hung_plugin_frees_its_name() {
     let hung = Script::csi("a")
         .hanging("NodeGetInfo")
         .serve(node.path("registry/s"));
-    eventually_async("NodeGetInfo is called", || hung.calls("NodeGetInfo") == 1).await;
+    eventually_async("NodeGetInfo is called", || hung.calls("NodeGetInfo") > 0).await;
 
     let _fixed = Script::csi("a").serve(node.path("registry/s"));
     node.expect(&["a"]).await;

@@ -66,11 +66,12 @@ fn fewer_plugins_than_requested_fails_registers() {
 #[test]
 fn a_plugin_that_registers_late_is_reported() {
     // The second plugin starts after the kubelet restart, which the script detects by the removal
-    // of a hard link to the first plugin's socket.
+    // of a stale socket. That socket exists before the first plugin starts, so it cannot be late.
     let script = format!(
-        "{} & until [ -S {{root}}/device-plugins/example.com_a.sock ]; do sleep 0.05; done
-         ln {{root}}/device-plugins/example.com_a.sock {{root}}/device-plugins/sign
-         while [ -S {{root}}/device-plugins/sign ]; do sleep 0.05; done; exec {}",
+        "S={{root}}/device-plugins/sign
+         {NODEPLUG} --root-dir {{root}} mock csi --endpoint $S &
+         until [ -S $S ]; do sleep 0.05; done; kill -9 $!; wait
+         {} & while [ -S $S ]; do sleep 0.05; done; exec {}",
         mock("example.com/a"),
         mock("example.com/late")
     );

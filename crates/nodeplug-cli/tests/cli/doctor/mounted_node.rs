@@ -44,7 +44,9 @@ impl Node {
     }
 
     fn with_stale_socket(self, file: &str) -> Self {
-        drop(UnixListener::bind(self.root.path("plugins_registry").join(file)).unwrap());
+        let socket = self.root.path("plugins_registry").join(file);
+        drop(UnixListener::bind(&socket).unwrap());
+        crate::fixture::wait_until_stale(&socket);
         self
     }
 

@@ -130,6 +130,7 @@ fn instances_queued_for_one_name_do_not_block_other_names() {
 
 #[test]
 fn clients_that_wait_leave_room_for_status_and_for_teardown() {
+    const BUSY: &str = "other requests are in progress";
     let root = Root::new();
     let _host = host_with_limits(&root, 256, 256);
     eventually("it listens", || root.path("nodeplug.sock").exists());
@@ -141,9 +142,11 @@ fn clients_that_wait_leave_room_for_status_and_for_teardown() {
         client
     };
     let _watchers: Vec<_> = (0..100).map(watch).collect();
+    eventually("the host has read the requests", || {
+        root.run("volume stats a").stderr.contains(BUSY)
+    });
 
     root.run("status").ok();
-    root.run("volume stats a")
-        .fails(1, "other requests are in progress");
+    root.run("volume stats a").fails(1, BUSY);
     root.run("device release --owner a").ok();
 }

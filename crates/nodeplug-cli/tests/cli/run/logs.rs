@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::unix::net::UnixListener;
 use std::process::Command;
+use std::time::Instant;
 
 use nodeplug_testkit::{Process, Script, eventually, http_get};
 
@@ -92,6 +93,7 @@ fn a_flapping_plugin_does_not_flood_the_log() {
     let root = Root::new();
     let host = root.host("");
 
+    let started = Instant::now();
     for round in 0..200 {
         let plugin = root.serve(&round.to_string(), Script::dra("flapping"));
         eventually("the plugin is notified", || plugin.verdicts() == [true]);
@@ -100,5 +102,7 @@ fn a_flapping_plugin_does_not_flood_the_log() {
 
     host.wait_for_log("too many changes");
     let lines = host.log().lines().count();
-    assert!(lines < 60, "{lines}");
+    // The budget grows by one line every 10 s, and each such line may be followed by a notice.
+    let allowed = 60 + 2 * (started.elapsed().as_secs() / 10) as usize;
+    assert!(lines < allowed, "{lines}");
 }

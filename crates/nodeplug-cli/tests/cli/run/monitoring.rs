@@ -39,6 +39,7 @@ fn logs_have_a_line_for_each_change_and_no_more() {
     let other = Script::csi("b").failing("GetInfo", Status::unimplemented(""));
     let _other = root.serve("../plugins/other", other);
     eventually("it has been retried", || failed_attempts(address) >= 4);
+    host.wait_for_log("ignored");
 
     let lines = json_lines(&host);
     let mut messages: Vec<_> = lines[at_start.len()..]

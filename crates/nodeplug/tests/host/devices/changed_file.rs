@@ -239,6 +239,8 @@ async fn a_backup_restored_after_startup_is_merged_before_the_next_allocation() 
 async fn a_backup_restored_during_an_allocation_keeps_its_device() {
     let backup = backup_of(&["a"]).await;
     let (node, fake) = node_with(gpus(4).hanging("Allocate")).await;
+    // A new resource's name is written in the background, which could replace the backup.
+    node.devices.sync().await.unwrap();
     let restore = async {
         fake.until(|script| script.calls.contains(&"Allocate"))
             .await;
