@@ -1,5 +1,6 @@
 //! Real file systems that a test can shut down or fill. Use them in a private mount namespace.
 
+use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -10,6 +11,8 @@ use tempfile::NamedTempFile;
 
 /// The smallest size that `mkfs.xfs` accepts. The file is sparse.
 const IMAGE_BYTES: u64 = 300 << 20;
+/// This limit keeps a mistaken test from filling a real disk.
+const MAX_FILL_BYTES: u64 = 64 << 20;
 
 /// A file system on a loop device. The kernel frees the device when its last mount is removed. This
 /// requires the real root user.
@@ -43,23 +46,22 @@ impl LoopDisk {
     }
 }
 
-/// Mounts an empty file system of 1 MiB on `dir`, which is created if it is missing.
-pub fn mount_small_disk(dir: &Path) {
+/// Mounts an empty tmpfs with these mount options on `dir`, which is created if it is missing.
+pub fn mount_tmpfs(dir: &Path, options: &CStr) {
     fs::create_dir_all(dir).unwrap();
-    mount(
-        "small",
-        dir,
-        "tmpfs",
-        MountFlags::empty(),
-        c"size=1m,mode=755",
-    )
-    .unwrap();
+    mount("small", dir, "tmpfs", MountFlags::empty(), options).unwrap();
 }
 
-/// Fills the small disk that contains `dir`. Dropping the returned file frees the space.
+/// Mounts an empty file system of 1 MiB on `dir`, which is created if it is missing.
+pub fn mount_small_disk(dir: &Path) {
+    mount_tmpfs(dir, c"size=1m,mode=755");
+}
+
+/// Fills the file system that contains `dir`, which must be smaller than 64 MiB.
+#[must_use = "dropping the file frees the space"]
 pub fn fill_disk(dir: &Path) -> File {
     let mut filler = tempfile::tempfile_in(dir).unwrap();
-    for _ in 0..1024 {
+    for _ in 0..MAX_FILL_BYTES / 4096 {
         if let Err(error) = filler.write_all(&[1; 4096]) {
             assert_eq!(error.kind(), ErrorKind::StorageFull);
             return filler;

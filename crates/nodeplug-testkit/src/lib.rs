@@ -26,7 +26,7 @@ mod process;
 pub mod usage;
 mod wait;
 
-pub use http::http_get;
+pub use http::{http_get, http_post, http_response};
 pub use hung_mount::HungMount;
 pub use plugin::{Fake, Script, storage};
 pub use process::Process;

@@ -2,12 +2,13 @@
 
 use std::fs;
 
+use nodeplug_testkit::disks::{fill_disk, mount_small_disk};
 use nodeplug_testkit::isolation::in_namespaces;
 use nodeplug_testkit::{Process, Script};
 use nodeplug_wire::proto::device::CdiDevice;
 use serde_json::{Value, json};
 
-use crate::devices::{allocate, fill_disk, mount_small_disk};
+use crate::devices::allocate;
 use crate::fixture::{Ran, Root};
 
 /// The CDI file of a device plugin, which defines `nodeplug.test/gpu=0`.
@@ -149,21 +150,21 @@ fn a_restart_without_the_flag_removes_the_files() {
 
 /// Sets up a host on which the owner `a` has a CDI file, and the owner `b` has a device but no disk
 /// space for its file.
-fn host_with_full_directory() -> (Process, Root, Root) {
+fn host_with_full_directory() -> (Process, Root, Root, fs::File) {
     let (root, cdi_dir) = (Root::new(), Root::new());
-    mount_small_disk(&cdi_dir);
+    mount_small_disk(&cdi_dir.path(""));
     let host = start_host(&root, &cdi_dir);
     allocate(&root, "--owner a --wait 60s").ok();
-    fill_disk(&cdi_dir);
+    let filler = fill_disk(&cdi_dir.path(""));
     allocate(&root, "--owner b").fails(1, "No space left");
-    (host, root, cdi_dir)
+    (host, root, cdi_dir, filler)
 }
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
 fn a_release_removes_its_file_from_a_full_directory() {
     in_namespaces(|| {
-        let (_host, root, cdi_dir) = host_with_full_directory();
+        let (_host, root, cdi_dir, _filler) = host_with_full_directory();
 
         root.run("device release --owner a").ok();
 
@@ -178,7 +179,7 @@ fn a_release_removes_its_file_from_a_full_directory() {
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
 fn the_host_starts_with_a_full_directory() {
     in_namespaces(|| {
-        let (mut host, root, cdi_dir) = host_with_full_directory();
+        let (mut host, root, cdi_dir, _filler) = host_with_full_directory();
         host.kill();
 
         let _host = start_host(&root, &cdi_dir);

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use nodeplug_testkit::disks::{fill_disk, mount_small_disk, mount_tmpfs};
 use nodeplug_testkit::isolation::{in_lab, in_namespaces};
 use nodeplug_testkit::lab::{self, KUBELET_ROOT, NODE};
 use nodeplug_testkit::{Process, eventually};
@@ -217,31 +217,16 @@ fn owners_on_disk(root: &Root) -> Vec<Value> {
     allocations.map(|one| one["owner"].clone()).collect()
 }
 
-/// Mounts a file system of 64 KiB on `dir`.
-pub(crate) fn mount_small_disk(dir: &Root) {
-    lab::control(&format!(
-        "mount -t tmpfs -o size=64k,mode=755 none {}",
-        dir.path("").display()
-    ));
-}
-
-/// Fills a file system that [`mount_small_disk`] has mounted.
-pub(crate) fn fill_disk(dir: &Root) {
-    let mut options = fs::File::options();
-    let filler = options.create(true).append(true).open(dir.path("filler"));
-    filler.unwrap().write_all(&[0; 1 << 20]).unwrap_err();
-}
-
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
 fn a_release_on_a_full_disk_survives_a_change_to_the_file() {
     in_namespaces(|| {
         let root = Root::new();
-        mount_small_disk(&root);
+        mount_small_disk(&root.path(""));
         let _host = root.host("--with-samples");
         allocate(&root, "--owner a --wait 60s").ok();
         allocate(&root, "--owner b").ok();
-        fill_disk(&root);
+        let filler = fill_disk(&root.path(""));
         root.run("device release --owner a").ok();
         let warning = root.expect_warning(r#"release of "a" has taken effect"#);
         assert!(!warning.contains("nothing has changed"), "{warning}");
@@ -252,7 +237,7 @@ fn a_release_on_a_full_disk_survives_a_change_to_the_file() {
         allocate(&root, "--owner c").fails(1, "No space left");
         let expected = json!([{"owner": "b", "deviceIds": ["widget-1"]}]);
         assert_eq!(widgets(&root)["allocations"], expected);
-        fs::remove_file(root.path("filler")).unwrap();
+        drop(filler);
         eventually("the release is written", || owners_on_disk(&root) == ["b"]);
     });
 }
@@ -262,12 +247,7 @@ fn a_release_on_a_full_disk_survives_a_change_to_the_file() {
 fn a_release_is_written_once_an_inode_is_free() {
     in_namespaces(|| {
         let root = Root::new();
-        let dir = root.path("");
-        let options = "nr_inodes=64,mode=755";
-        lab::control(&format!(
-            "mount -t tmpfs -o {options} none {}",
-            dir.display()
-        ));
+        mount_tmpfs(&root.path(""), c"nr_inodes=64,mode=755");
         fs::create_dir(root.path("filler")).unwrap();
         let _host = root.host("--with-samples");
         allocate(&root, "--owner a --wait 60s").ok();
@@ -290,7 +270,7 @@ fn a_release_ends_a_conflict_on_a_full_disk() {
     in_namespaces(|| {
         for (released, kept) in [("a", "b"), ("b", "a")] {
             let root = Root::new();
-            mount_small_disk(&root);
+            mount_small_disk(&root.path(""));
             let mut host = root.host("--with-samples");
             allocate(&root, "--owner a --wait 60s").ok();
             let backup = fs::read(root.path(ALLOCATION_FILE)).unwrap();
@@ -298,11 +278,11 @@ fn a_release_ends_a_conflict_on_a_full_disk() {
             allocate(&root, "--owner b").ok();
             root.write(ALLOCATION_FILE, backup);
             allocate(&root, "--owner c").fails(1, "conflicts");
-            fill_disk(&root);
+            let filler = fill_disk(&root.path(""));
 
             root.run(&format!("device release --owner {released}")).ok();
 
-            fs::remove_file(root.path("filler")).unwrap();
+            drop(filler);
             eventually("the release is written", || root.warnings().is_empty());
             host.kill();
             let _host = root.host("");
@@ -317,17 +297,17 @@ fn a_release_ends_a_conflict_on_a_full_disk() {
 fn a_full_disk_leaves_the_devices_free() {
     in_namespaces(|| {
         let root = Root::new();
-        mount_small_disk(&root);
+        mount_small_disk(&root.path(""));
         let _host = root.host("--with-samples");
         allocate(&root, "--owner a --wait 60s").ok();
 
-        fill_disk(&root);
+        let filler = fill_disk(&root.path(""));
         allocate(&root, "--owner b --wait 60s")
             .fails(1, "No space left")
             .fails(1, "device-allocations.json");
         assert_eq!(widgets(&root)["free"], 3);
 
-        fs::remove_file(root.path("filler")).unwrap();
+        drop(filler);
         allocate(&root, "--owner b --wait 60s").ok();
     });
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use nodeplug_testkit::disks::mount_small_disk;
 use nodeplug_testkit::isolation::{in_lab, in_namespaces};
 use nodeplug_testkit::{Fake, Process, Script, eventually, http_get, within};
 use nodeplug_wire::SocketFile;
@@ -367,10 +368,7 @@ fn a_persistent_refusal_exits_with_the_reason_in_the_termination_log() {
     in_namespaces(|| {
         // Mount a private /dev for the termination log. Spawning a process also needs a /dev/null
         // there.
-        let mount = Command::new("mount")
-            .args(["-t", "tmpfs", "none", "/dev"])
-            .status();
-        assert!(mount.unwrap().success());
+        mount_small_disk(Path::new("/dev"));
         fs::write("/dev/null", "").unwrap();
         fs::write("/dev/termination-log", "").unwrap();
 

@@ -1,18 +1,17 @@
 //! The test fixture: a node that runs in a temporary directory with one CSI driver, and helpers
 //! that create API objects for its pods.
 
-use std::ffi::CStr;
 use std::future::pending;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use nodeplug::flex;
 use nodeplug_kube::pods::{Error, Pod, Pods, Volumes};
 use nodeplug_kube::{Node, NodeBuilder, NodeHandle, Publisher};
+use nodeplug_testkit::disks::mount_tmpfs;
 use nodeplug_testkit::isolation::in_namespaces;
 use nodeplug_testkit::storage::{NodeCall, Storage};
 use nodeplug_testkit::{Fake, Script};
-use rustix::mount::{MountFlags, mount};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio_util::task::AbortOnDropHandle;
@@ -232,10 +231,6 @@ pub(crate) fn isolated(test: impl AsyncFnOnce()) {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         runtime.enable_all().build().unwrap().block_on(test());
     });
-}
-
-pub(crate) fn mount_tmpfs(dir: &Path, options: &CStr) {
-    mount("none", dir, "tmpfs", MountFlags::empty(), options).unwrap();
 }
 
 pub(crate) fn claim_path(name: &str) -> String {

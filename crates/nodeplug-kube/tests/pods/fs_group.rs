@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use nodeplug_kube::pods::Pod;
+use nodeplug_testkit::disks::mount_tmpfs;
 use nodeplug_testkit::{HungMount, eventually_async};
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
 use serde_json::{Value, json};

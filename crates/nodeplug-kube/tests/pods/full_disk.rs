@@ -1,10 +1,9 @@
 //! Tests for teardown on a file system that has no free space.
 
-use std::fs;
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::fs::{self, File};
 
 use nodeplug_kube::pods::Pod;
+use nodeplug_testkit::disks::{fill_disk, mount_small_disk};
 use nodeplug_testkit::eventually_async;
 use serde_json::json;
 
@@ -13,34 +12,25 @@ use crate::claims::{UNPREPARE, allocate, pod_with, world_with_driver};
 use crate::devices::{container, world_with_gpus};
 use crate::fixture::*;
 
-/// Fills the file system that `dir` is on, and returns the path of the filler file.
-fn fill(dir: &Path) -> PathBuf {
-    let filler = dir.join("filler");
-    let error = fs::write(&filler, vec![0; 33 << 20]).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::StorageFull);
-    filler
-}
-
 /// Sets up a pod with an attached and mounted disk. The API server is down, and no pod record can
 /// be written.
-async fn world_with_no_space_for_records() -> (World, Pod, PathBuf) {
+async fn world_with_no_space_for_records() -> (World, Pod, File) {
     let (world, pod) = world_that_attaches().await;
     let records = world.path("pod-records");
-    fs::create_dir_all(&records).unwrap();
-    mount_tmpfs(&records, c"size=64k,mode=755");
+    mount_small_disk(&records);
     let republishes = json!({"spec": {"requiresRepublish": true}});
     world.api.put(CSIDRIVER, republishes);
     attach(&world);
     let _ = world.mount(&pod).await;
     world.api.state().is_down = true;
-    (world, pod, fill(&records))
+    (world, pod, fill_disk(&records))
 }
 
 #[test]
 #[ignore = "needs namespaces: run scripts/cluster-tests"]
 fn an_unmount_needs_no_space_for_the_pods_record() {
     isolated(async || {
-        let (world, pod, _) = world_with_no_space_for_records().await;
+        let (world, pod, _filler) = world_with_no_space_for_records().await;
 
         world.pods().unmount_volumes(pod.uid()).await.unwrap();
 
@@ -59,7 +49,7 @@ fn a_record_is_written_once_there_is_space_again() {
         let is_outdated = |warning: &String| warning.contains("No space left");
         assert!(world.node.warnings().iter().any(is_outdated));
 
-        fs::remove_file(filler).unwrap();
+        drop(filler);
 
         let is_written = || !world.node.warnings().iter().any(is_outdated);
         eventually_async("the record is written", is_written).await;
@@ -75,7 +65,7 @@ fn an_outdated_record_does_not_cause_a_republish_after_a_restart() {
         let (mut world, pod, filler) = world_with_no_space_for_records().await;
         world.pods().unmount_volumes(pod.uid()).await.unwrap();
         world.stop().await;
-        fs::remove_file(filler).unwrap();
+        drop(filler);
         world.api.state().is_down = false;
         world.start();
         world.node.ready().await.unwrap();
@@ -98,7 +88,7 @@ fn a_flexvolume_is_unmounted_with_the_root_full() {
         let world = World::new().await;
         world.install_flex_driver().await;
         let _ = world.mount(&world.pod_with_flexvolume("a")).await;
-        fill(&world.path(""));
+        let _filler = fill_disk(&world.path(""));
 
         world.pods().unmount_volumes("uid-a").await.unwrap();
 
@@ -117,7 +107,7 @@ fn claims_are_released_with_the_root_full() {
         let _ = world.mount(&world.pod_with_flexvolume("a")).await;
         let pod = pod_with(&world, "a", &["gpu"]);
         world.pods().prepare_claims(&pod).await.unwrap();
-        fill(&world.path(""));
+        let _filler = fill_disk(&world.path(""));
 
         world.pods().release_devices(pod.uid()).await.unwrap();
 
@@ -134,14 +124,14 @@ fn devices_are_released_with_the_root_full() {
             let pod = world.pod(name, json!({"containers": [container("main", 1)]}));
             world.pods().allocate_devices(&pod).await.unwrap();
         }
-        let filler = fill(&world.path(""));
+        let filler = fill_disk(&world.path(""));
 
         for uid in ["uid-a", "uid-b"] {
             world.pods().release_devices(uid).await.unwrap();
         }
 
         assert_eq!(world.node.devices().allocations(), []);
-        fs::remove_file(filler).unwrap();
+        drop(filler);
         let file = world.path("device-allocations.json");
         let is_written = || !fs::read_to_string(&file).unwrap().contains("uid-");
         eventually_async("the file is up to date", is_written).await;

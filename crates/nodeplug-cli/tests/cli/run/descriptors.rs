@@ -6,7 +6,6 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use nodeplug_testkit::{Fake, Process, Script, eventually, usage};
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::fixture::{NODEPLUG, Root};
 
@@ -72,9 +71,7 @@ fn a_host_that_lacks_descriptors_notices_a_crash() {
 
 #[test]
 fn idle_connections_do_not_block_plugins_or_clients() {
-    let mut own_limit = getrlimit(Resource::Nofile);
-    own_limit.current = own_limit.maximum;
-    setrlimit(Resource::Nofile, own_limit).unwrap();
+    usage::raise_descriptor_limit();
 
     for socket in ["device-plugins/kubelet.sock", "nodeplug.sock"] {
         let root = Root::new();

@@ -3,6 +3,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use nodeplug_testkit::http_response;
 use serde_json::json;
 use tonic::Status;
 
@@ -24,7 +25,7 @@ fn serving() -> Node {
 
 impl Node {
     fn send(&self, method: &str, body: &Value) -> UnixStream {
-        send_post(
+        http_post(
             &self.root.path("engines.sock"),
             &format!("/VolumeDriver.{method}"),
             body,
@@ -34,12 +35,11 @@ impl Node {
     /// Sends a request and waits for the response. For the status 500, returns the `Err` field as
     /// the error.
     fn call(&self, method: &str, body: &Value) -> Result<Value, String> {
-        let answer = std::io::read_to_string(self.send(method, body)).unwrap();
-        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
-        let body: Value = serde_json::from_str(body).unwrap();
-        match head.split(' ').nth(1).unwrap() {
-            "200" => Ok(body),
-            "500" => Err(body["Err"].as_str().unwrap().to_owned()),
+        let (status, body) = http_response(self.send(method, body)).unwrap();
+        let body: Value = serde_json::from_str(&body).unwrap();
+        match status {
+            200 => Ok(body),
+            500 => Err(body["Err"].as_str().unwrap().to_owned()),
             other => panic!("the status is {other}"),
         }
     }

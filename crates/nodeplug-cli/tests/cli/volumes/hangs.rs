@@ -4,7 +4,7 @@ use std::os::unix::net::UnixStream;
 
 use nodeplug_testkit::HungMount;
 use nodeplug_testkit::isolation::in_namespaces;
-use rustix::process::{Resource, getrlimit, setrlimit};
+use nodeplug_testkit::usage::raise_descriptor_limit;
 use serde_json::json;
 use tonic::Status;
 
@@ -16,7 +16,7 @@ const STATS: &str = "NodeGetVolumeStats";
 impl Node {
     /// Sends the request of a `volume` command directly, without starting a process.
     fn post(&self, verb: &str, body: &Value) -> UnixStream {
-        send_post(
+        http_post(
             &self.root.path("nodeplug.sock"),
             &format!("/volumes/{verb}"),
             body,
@@ -116,11 +116,4 @@ fn hung_mounts_are_listed_with_a_warning_and_block_no_other_volume() {
         node.volume("unmount data --owner a").ok();
         node.volume("remove data").ok();
     });
-}
-
-/// Raises this process's limit on open files, which the host inherits.
-fn raise_descriptor_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    setrlimit(Resource::Nofile, limit).unwrap();
 }

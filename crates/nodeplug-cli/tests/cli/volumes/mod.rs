@@ -15,12 +15,11 @@ mod safety;
 mod samples;
 mod settings;
 
-use std::io::Write;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use nodeplug_testkit::storage::Storage;
-use nodeplug_testkit::{Fake, Process, Script, eventually};
+use nodeplug_testkit::{Fake, Process, Script, eventually, http_post};
 use serde_json::Value;
 
 use crate::fixture::{Ran, Root};
@@ -46,19 +45,6 @@ struct Node {
 
 fn full_driver(root: &Root) -> Script {
     Script::csi(DRIVER).storage(Storage::full(root.path("disks")))
-}
-
-/// Sends a request without waiting for the response. The connection closes after the response.
-fn send_post(socket: &Path, route: &str, body: &Value) -> UnixStream {
-    let mut stream = UnixStream::connect(socket).unwrap();
-    let body = body.to_string();
-    let headers = format!(
-        "Content-Type: application/json\r\nContent-Length: {}",
-        body.len()
-    );
-    let request = format!("POST {route} HTTP/1.0\r\n{headers}\r\n\r\n{body}");
-    stream.write_all(request.as_bytes()).unwrap();
-    stream
 }
 
 impl Node {
