@@ -2,28 +2,40 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Once;
 use std::{env, fs};
 
 use nodeplug_testkit::isolation::{in_lab_with, repository};
 use nodeplug_testkit::{Process, Script, eventually, lab};
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::fixture::{Ran, Root};
+use crate::fixture::{NODEPLUG, Ran, Root};
 use crate::pod_volumes::objects;
 
-/// Builds the example `name` from the current source, and returns the path of its executable.
+const EXAMPLES_BUILT: &str = "NODEPLUG_TEST_EXAMPLES_BUILT";
+
+/// Returns the path of an example's executable. The first call builds all examples.
 ///
 /// Cargo does not build examples for a test run that selects specific targets, so an executable
-/// that is already in the target directory may be stale. An up-to-date example is not rebuilt.
+/// that is already in the target directory may be stale. A caller that has just built them sets
+/// [`EXAMPLES_BUILT`], so that no test waits for Cargo's lock.
 pub(crate) fn build_example(name: &str) -> PathBuf {
+    static BUILD: Once = Once::new();
+    if env::var_os(EXAMPLES_BUILT).is_none() {
+        // After a failed build, the next test builds again and so shows the compiler's errors too.
+        BUILD.call_once_force(|_| build_examples());
+    }
+    Path::new(NODEPLUG).with_file_name("examples").join(name)
+}
+
+fn build_examples() {
     let target_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
     // With `--workspace`, the dependencies get the same features as in the build of the tests.
     cargo
         .current_dir(repository())
-        .args(["build", "--workspace", "--locked", "--example", name])
-        .arg("--message-format=json-render-diagnostics")
+        .args(["build", "--workspace", "--locked", "--examples"])
         .arg("--target-dir")
         .arg(target_dir);
 
@@ -37,28 +49,15 @@ pub(crate) fn build_example(name: &str) -> PathBuf {
         }
     }
 
-    let ran = Ran::of(&mut cargo).ok();
-    for line in ran.stdout.lines() {
-        let message: Value = serde_json::from_str(line).unwrap();
-        if message["target"]["name"] == name
-            && let Some(program) = message["executable"].as_str()
-        {
-            return program.into();
-        }
-    }
-    panic!("cargo built no program for {name}: {}", ran.stderr);
+    Ran::of(&mut cargo).ok();
 }
 
 /// Runs `body` in a lab, passing it the path of an example's executable.
 pub(crate) fn in_lab_with_example(options: &[&str], name: &str, body: impl FnOnce(&str)) {
-    // Build outside the lab and pass the path in. The test is run again inside the lab, which has
-    // no network access for a build.
-    const PROGRAM: &str = "NODEPLUG_TEST_EXAMPLE";
-    let program = match env::var(PROGRAM) {
-        Ok(program) if env::var_os("LAB").is_some() => program,
-        _ => build_example(name).display().to_string(),
-    };
-    in_lab_with(options, &[(PROGRAM, &program)], || body(&program));
+    // Build outside the lab. The test is run again inside the lab, which has no network access for
+    // a build.
+    let program = build_example(name).display().to_string();
+    in_lab_with(options, &[(EXAMPLES_BUILT, "1")], || body(&program));
 }
 
 /// Creates the root's registry directory, and returns its path.
