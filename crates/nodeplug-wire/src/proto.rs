@@ -31,15 +31,10 @@ pub mod registration {
     }
 }
 
-/// The subset of the Container Storage Interface (CSI) that registration needs.
+/// The Container Storage Interface (CSI), without snapshots and capacity. A server method that you
+/// do not implement returns UNIMPLEMENTED.
 pub mod csi {
     tonic::include_proto!("csi.v1");
-}
-
-/// The CSI services, including the volume RPCs. This module is internal to nodeplug's crates.
-#[doc(hidden)]
-pub mod csi_volumes {
-    tonic::include_proto!("volumes/csi.v1");
 }
 
 /// The device plugin API.

@@ -280,7 +280,7 @@ async fn a_stock_tonic_server_resets_a_call_with_a_path_as_the_authority() {
 struct WrongReplyType {}
 
 impl VolumeCall for WrongReplyType {
-    type Reply = nodeplug_wire::proto::csi_volumes::CapacityRange;
+    type Reply = nodeplug_wire::proto::csi::CapacityRange;
     const METHOD: &'static str = "NodeGetInfo";
     const PATH: &'static str = "/csi.v1.Node/NodeGetInfo";
 }

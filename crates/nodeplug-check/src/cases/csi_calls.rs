@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::{self, Client, ErrorKind, VolumeCall};
-use nodeplug_wire::proto::csi_volumes::node_service_capability::rpc::Type;
-use nodeplug_wire::proto::csi_volumes::volume_capability::access_mode::Mode;
-use nodeplug_wire::proto::csi_volumes::volume_capability::{AccessMode, AccessType};
-use nodeplug_wire::proto::csi_volumes::{
+use nodeplug_wire::proto::csi::node_service_capability::rpc::Type;
+use nodeplug_wire::proto::csi::volume_capability::access_mode::Mode;
+use nodeplug_wire::proto::csi::volume_capability::{AccessMode, AccessType};
+use nodeplug_wire::proto::csi::{
     NodeGetCapabilitiesRequest, NodePublishVolumeRequest, NodeStageVolumeRequest,
     NodeUnpublishVolumeRequest, NodeUnstageVolumeRequest, VolumeCapability,
 };

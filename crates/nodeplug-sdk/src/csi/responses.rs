@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use nodeplug_wire::proto::csi_volumes::volume_usage::Unit;
-use nodeplug_wire::proto::csi_volumes::{self as proto, Topology};
+use nodeplug_wire::proto::csi::volume_usage::Unit;
+use nodeplug_wire::proto::csi::{self as proto, Topology};
 
 /// Converts a count to the signed integer that CSI uses, saturating at `i64::MAX`.
 pub(super) fn signed(count: u64) -> i64 {

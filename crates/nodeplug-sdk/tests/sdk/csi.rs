@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use nodeplug_sdk::csi::{Capability, Driver, NodeInfo, Service, Target, Volume};
-use nodeplug_sdk::proto::csi_volumes::volume_capability::{AccessMode, AccessType, MountVolume};
-use nodeplug_sdk::proto::csi_volumes::*;
+use nodeplug_sdk::proto::csi::volume_capability::{AccessMode, AccessType, MountVolume};
+use nodeplug_sdk::proto::csi::*;
 use nodeplug_sdk::tonic::Code;
 use nodeplug_sdk::{Endpoint, Failure};
 use nodeplug_wire::client::Client;

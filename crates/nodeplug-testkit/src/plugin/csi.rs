@@ -2,10 +2,10 @@
 
 use std::fmt::Debug;
 
-use nodeplug_wire::proto::csi_volumes::controller_server::Controller;
-use nodeplug_wire::proto::csi_volumes::identity_server::Identity;
-use nodeplug_wire::proto::csi_volumes::node_server::Node;
-use nodeplug_wire::proto::csi_volumes::*;
+use nodeplug_wire::proto::csi::controller_server::Controller;
+use nodeplug_wire::proto::csi::identity_server::Identity;
+use nodeplug_wire::proto::csi::node_server::Node;
+use nodeplug_wire::proto::csi::*;
 use tonic::{Request, Response, Result};
 
 use super::script::Script;

@@ -3,9 +3,9 @@
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use nodeplug_wire::proto::csi_volumes::controller_server::ControllerServer;
-use nodeplug_wire::proto::csi_volumes::identity_server::IdentityServer;
-use nodeplug_wire::proto::csi_volumes::node_server::NodeServer;
+use nodeplug_wire::proto::csi::controller_server::ControllerServer;
+use nodeplug_wire::proto::csi::identity_server::IdentityServer;
+use nodeplug_wire::proto::csi::node_server::NodeServer;
 use nodeplug_wire::proto::device::device_plugin_server::{DevicePlugin, DevicePluginServer};
 use nodeplug_wire::proto::device::*;
 use nodeplug_wire::proto::dra::v1;

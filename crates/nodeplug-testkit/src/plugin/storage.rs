@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use nodeplug_wire::proto::csi_volumes::{
+use nodeplug_wire::proto::csi::{
     CapacityRange, VolumeStatus, controller_service_capability, node_service_capability,
 };
 

@@ -5,7 +5,7 @@ use prost::Message;
 
 use super::counted::EntryLimit;
 use super::{Client, Error, limits};
-use crate::proto::csi_volumes::*;
+use crate::proto::csi::*;
 
 /// Field 1 of a reply contains its volume, its list of volumes or its context.
 const ENTRY_LIMITS: [EntryLimit; 1] = [EntryLimit {
@@ -61,7 +61,7 @@ calls! {
 }
 
 impl Client {
-    /// Sends any of the requests in [`csi_volumes`](crate::proto::csi_volumes).
+    /// Sends a CSI request for a volume or for the driver's capabilities.
     pub async fn call_for_volume<R: VolumeCall>(&self, request: R) -> Result<R::Reply, Error> {
         let reply = self.send_counted(R::PATH, request, limits::KUBELET_MAX_MESSAGE, &ENTRY_LIMITS);
         self.call(R::METHOD, limits::CSI_DEADLINE, reply).await

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use nodeplug_wire::proto::csi_volumes::controller_server::Controller;
-use nodeplug_wire::proto::csi_volumes::controller_service_capability::Rpc;
-use nodeplug_wire::proto::csi_volumes::controller_service_capability::rpc::Type;
-use nodeplug_wire::proto::csi_volumes::validate_volume_capabilities_response::Confirmed;
-use nodeplug_wire::proto::csi_volumes::*;
+use nodeplug_wire::proto::csi::controller_server::Controller;
+use nodeplug_wire::proto::csi::controller_service_capability::Rpc;
+use nodeplug_wire::proto::csi::controller_service_capability::rpc::Type;
+use nodeplug_wire::proto::csi::validate_volume_capabilities_response::Confirmed;
+use nodeplug_wire::proto::csi::*;
 use tonic::{Request, Response, Result};
 
 use super::{Inner, fields};

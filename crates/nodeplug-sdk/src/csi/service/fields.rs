@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use nodeplug_wire::proto::csi_volumes::volume_capability::AccessType;
-use nodeplug_wire::proto::csi_volumes::volume_capability::access_mode::Mode;
-use nodeplug_wire::proto::csi_volumes::{CapacityRange, VolumeCapability};
+use nodeplug_wire::proto::csi::volume_capability::AccessType;
+use nodeplug_wire::proto::csi::volume_capability::access_mode::Mode;
+use nodeplug_wire::proto::csi::{CapacityRange, VolumeCapability};
 use tonic::{Result, Status};
 
 use crate::csi::requests::{Access, AccessMode, Size, Volume};

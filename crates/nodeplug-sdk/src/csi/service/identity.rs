@@ -1,10 +1,10 @@
 //! CSI's Identity service.
 
-use nodeplug_wire::proto::csi_volumes::identity_server::Identity;
-use nodeplug_wire::proto::csi_volumes::plugin_capability::{
+use nodeplug_wire::proto::csi::identity_server::Identity;
+use nodeplug_wire::proto::csi::plugin_capability::{
     Service, Type, VolumeExpansion, service, volume_expansion,
 };
-use nodeplug_wire::proto::csi_volumes::{
+use nodeplug_wire::proto::csi::{
     GetPluginCapabilitiesRequest, GetPluginCapabilitiesResponse, GetPluginInfoRequest,
     GetPluginInfoResponse, PluginCapability, ProbeRequest, ProbeResponse, Readiness,
 };

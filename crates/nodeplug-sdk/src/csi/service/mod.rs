@@ -11,9 +11,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use nodeplug_wire::proto::csi_volumes::controller_server::ControllerServer;
-use nodeplug_wire::proto::csi_volumes::identity_server::IdentityServer;
-use nodeplug_wire::proto::csi_volumes::node_server::NodeServer;
+use nodeplug_wire::proto::csi::controller_server::ControllerServer;
+use nodeplug_wire::proto::csi::identity_server::IdentityServer;
+use nodeplug_wire::proto::csi::node_server::NodeServer;
 use tonic::body::Body;
 use tonic::codegen::{self, BoxFuture, http};
 

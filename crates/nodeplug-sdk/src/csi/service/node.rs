@@ -1,9 +1,9 @@
 //! CSI's Node service.
 
-use nodeplug_wire::proto::csi_volumes::node_server::Node;
-use nodeplug_wire::proto::csi_volumes::node_service_capability::Rpc;
-use nodeplug_wire::proto::csi_volumes::node_service_capability::rpc::Type;
-use nodeplug_wire::proto::csi_volumes::*;
+use nodeplug_wire::proto::csi::node_server::Node;
+use nodeplug_wire::proto::csi::node_service_capability::Rpc;
+use nodeplug_wire::proto::csi::node_service_capability::rpc::Type;
+use nodeplug_wire::proto::csi::*;
 use tonic::{Request, Response, Result};
 
 use super::{Inner, fields};

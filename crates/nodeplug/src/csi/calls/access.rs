@@ -3,11 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use nodeplug_wire::proto::csi_volumes::VolumeCapability;
-use nodeplug_wire::proto::csi_volumes::volume_capability::access_mode::Mode;
-use nodeplug_wire::proto::csi_volumes::volume_capability::{
-    self, AccessType, BlockVolume, MountVolume,
-};
+use nodeplug_wire::proto::csi::VolumeCapability;
+use nodeplug_wire::proto::csi::volume_capability::access_mode::Mode;
+use nodeplug_wire::proto::csi::volume_capability::{self, AccessType, BlockVolume, MountVolume};
 use serde::{Deserialize, Serialize};
 
 /// Who may use a volume concurrently, in Kubernetes' terms. See [`Access`] for an example.

@@ -1,9 +1,9 @@
 //! The capabilities that a driver reports.
 
-use nodeplug_wire::proto::csi_volumes::controller_service_capability::rpc::Type as ControllerCall;
-use nodeplug_wire::proto::csi_volumes::node_service_capability::rpc::Type as NodeCall;
-use nodeplug_wire::proto::csi_volumes::plugin_capability::{Type, service, volume_expansion};
-use nodeplug_wire::proto::csi_volumes::{
+use nodeplug_wire::proto::csi::controller_service_capability::rpc::Type as ControllerCall;
+use nodeplug_wire::proto::csi::node_service_capability::rpc::Type as NodeCall;
+use nodeplug_wire::proto::csi::plugin_capability::{Type, service, volume_expansion};
+use nodeplug_wire::proto::csi::{
     ControllerGetCapabilitiesResponse, GetPluginCapabilitiesResponse, NodeGetCapabilitiesResponse,
 };
 

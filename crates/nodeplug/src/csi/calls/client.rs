@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::{self as wire, VolumeCall};
-use nodeplug_wire::proto::csi_volumes::plugin_capability::service;
-use nodeplug_wire::proto::csi_volumes::{
+use nodeplug_wire::proto::csi::plugin_capability::service;
+use nodeplug_wire::proto::csi::{
     ControllerGetCapabilitiesRequest, GetPluginCapabilitiesRequest, NodeGetCapabilitiesRequest,
 };
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nodeplug_wire::proto::csi_volumes::{
+use nodeplug_wire::proto::csi::{
     CapacityRange, ControllerExpandVolumeRequest, ControllerPublishVolumeRequest,
     ControllerUnpublishVolumeRequest, CreateVolumeRequest, DeleteVolumeRequest, Topology,
     TopologyRequirement, VolumeCapability,

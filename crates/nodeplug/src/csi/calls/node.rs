@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use nodeplug_wire::proto::csi_volumes::{
+use nodeplug_wire::proto::csi::{
     NodeExpandVolumeRequest, NodeGetVolumeStatsRequest, NodePublishVolumeRequest,
     NodeStageVolumeRequest, NodeUnpublishVolumeRequest, NodeUnstageVolumeRequest, VolumeCapability,
 };

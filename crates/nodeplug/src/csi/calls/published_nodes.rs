@@ -1,8 +1,6 @@
 //! Asks a controller which nodes a volume is attached to.
 
-use nodeplug_wire::proto::csi_volumes::{
-    ControllerGetVolumeRequest, ListVolumesRequest, VolumeStatus,
-};
+use nodeplug_wire::proto::csi::{ControllerGetVolumeRequest, ListVolumesRequest, VolumeStatus};
 
 use super::capabilities::ControllerCapabilities;
 use super::client::{Client, Service};

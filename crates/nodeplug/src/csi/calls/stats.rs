@@ -1,8 +1,8 @@
 //! The usage statistics of a volume.
 
 use nodeplug_util::text::printable;
-use nodeplug_wire::proto::csi_volumes::NodeGetVolumeStatsResponse;
-use nodeplug_wire::proto::csi_volumes::volume_usage::Unit;
+use nodeplug_wire::proto::csi::NodeGetVolumeStatsResponse;
+use nodeplug_wire::proto::csi::volume_usage::Unit;
 use serde::{Deserialize, Serialize};
 
 /// A driver's response to `NodeGetVolumeStats`. The serialised form may gain keys.
