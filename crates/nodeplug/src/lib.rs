@@ -111,9 +111,6 @@ mod registry;
 mod runtime;
 pub mod volume;
 
-// Exported for `doctor` and `check`, which depend on this exact version. Not a stable API.
-#[doc(hidden)]
-pub use discovery::{Gap, Walk, WalkEvent};
 pub use handler::Handler;
 pub use host::{BuildError, Host, HostBuilder};
 pub use model::{HandlerError, Reason, State};

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use nodeplug::{Walk, WalkEvent};
+use nodeplug_util::disk::{Walk, WalkEvent};
 use nodeplug_wire::is_listening;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 

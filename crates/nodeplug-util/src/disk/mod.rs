@@ -18,6 +18,7 @@ mod permissions;
 mod state_file;
 mod swap;
 mod threads;
+mod walk;
 
 use std::fs::{self, Metadata};
 use std::io;
@@ -30,6 +31,7 @@ pub use mounts::is_local_type;
 pub use permissions::{WorldWritable, check_not_world_writable, who_else_can_write};
 pub use state_file::{Revision, StateFile, WriteError, remove_stale_temporaries};
 pub use threads::{is_hang, run, run_on_file, run_within, spawn, within};
+pub use walk::{Gap, Walk, WalkEvent, means_absent};
 
 /// Like [`fs::metadata`], but never blocks the runtime. Dropping the future has no effect.
 ///

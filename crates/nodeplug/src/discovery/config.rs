@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::walk::Walk;
+use nodeplug_util::disk::Walk;
 
 /// All processes of a user share one inotify watch limit, which may be as low as 8,192.
 const DEFAULT_MAX_WATCHES: usize = 256;

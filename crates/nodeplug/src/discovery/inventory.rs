@@ -6,6 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use nodeplug_util::disk;
+use nodeplug_util::disk::means_absent;
 
 use super::config::Target;
 use super::listing::{Listing, permissions_warning};
@@ -13,7 +14,6 @@ use super::pending_stats::{FinishedStat, PendingStats, Trigger};
 use super::pins::Pins;
 use super::report::{Change, FileStamp};
 use super::stat::PathStat;
-use super::walk::means_absent;
 
 /// The files that discovery has found, and the changes that it has not reported yet.
 #[derive(Debug)]

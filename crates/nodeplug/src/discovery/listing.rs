@@ -7,10 +7,10 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use nodeplug_util::disk;
+use nodeplug_util::disk::{Gap, WalkEvent};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
 use super::config::{Config, Target};
-use super::walk::{Gap, WalkEvent};
 use super::watches::{Role, Watches};
 
 /// The result of one walk. Only one gap of each kind is kept, as the example in the warning.

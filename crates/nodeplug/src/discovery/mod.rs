@@ -9,7 +9,7 @@
 //! | `config`, `report` | the input and the output of [`watch`]                            |
 //! | `watcher`          | the main loop, which decides when to scan                        |
 //! | `watches`          | the inotify instance, and the interpretation of its events       |
-//! | `walk`, `listing`  | the bounded directory walk, and how a scan uses it               |
+//! | `listing`          | the bounded directory walk of a scan, and its warnings           |
 //! | `inventory`        | the known files, and the detection of changes to them            |
 //! | `stat`             | one `stat` of a path, from the cache or on a disk thread         |
 //! | `pending_stats`    | the `stat` calls that are running on disk threads                |
@@ -24,11 +24,9 @@ mod pins;
 mod report;
 mod roots;
 mod stat;
-mod walk;
 mod watcher;
 mod watches;
 
 pub(crate) use config::{Config, Target};
 pub(crate) use report::{Change, FileStamp, Report, Scan};
-pub use walk::{Gap, Walk, WalkEvent};
 pub(crate) use watcher::watch;

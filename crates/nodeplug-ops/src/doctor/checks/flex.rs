@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use nodeplug::flex::{Executable, PLUGIN_TYPE};
-use nodeplug::{Gap, Walk, WalkEvent};
 use nodeplug_util::disk;
+use nodeplug_util::disk::{Gap, Walk, WalkEvent};
 use nodeplug_util::text::with_causes;
 use rustix::io::Errno;
 

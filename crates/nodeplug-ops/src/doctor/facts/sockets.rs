@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use nodeplug::{Gap, Walk, WalkEvent};
+use nodeplug_util::disk::{Gap, Walk, WalkEvent};
 use nodeplug_util::{FileId, disk};
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use rustix::io::Errno;

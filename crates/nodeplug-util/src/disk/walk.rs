@@ -23,7 +23,7 @@ const DEFAULT_MAX_ENTRIES: usize = 100_000;
 /// the kubelet, it skips every name that starts with a dot.
 ///
 /// ```no_run
-/// use nodeplug::{Walk, WalkEvent};
+/// use nodeplug_util::disk::{Walk, WalkEvent};
 ///
 /// let roots = ["/var/lib/agent/plugins_registry".into()];
 /// Walk::default().run(&roots, |event| match event {
@@ -199,7 +199,7 @@ impl Mount {
 
 /// Returns whether an error proves that a file does not exist. Errors such as `ENOMEM` and `EACCES`
 /// do not.
-pub(super) fn means_absent(error: &io::Error) -> bool {
+pub fn means_absent(error: &io::Error) -> bool {
     matches!(
         Errno::from_io_error(error),
         Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)
