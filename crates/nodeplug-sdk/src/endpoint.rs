@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -16,57 +16,19 @@ use crate::error::Error;
 use crate::registration::Registration;
 use crate::socket::{self, SocketServer};
 
-/// Serves a tonic service, or several as `Routes`, at `path` until `shutdown` completes, and then
-/// removes the socket.
-///
-/// Unlike a stock tonic server, this accepts calls from Go clients. The socket is bound again if it
-/// is removed, or if another instance replaces it and then exits. Calls in flight are cancelled
-/// when the socket is removed or replaced; use an [`Endpoint`] to let them finish. Dropping the
-/// future leaves the socket file behind, as a crash does.
-///
-/// # Errors
-///
-/// - [`Error::Bind`] if the first bind fails, or a file that is not a socket later appears at the
-///   path. The directory must exist. In a pod it is a mount, and creating it here would hide that
-///   the mount is missing.
-/// - [`Error::Remove`] if the socket cannot be removed at shutdown.
-///
-/// # Examples
-///
-/// ```no_run
-/// use nodeplug_sdk::proto::csi::node_server::{Node, NodeServer};
-///
-/// # async fn example(driver: impl Node) -> Result<(), nodeplug_sdk::Error> {
-/// let endpoint = "/var/lib/kubelet/plugins/disk.example.com/csi.sock";
-/// nodeplug_sdk::serve(endpoint, NodeServer::new(driver), std::future::pending()).await
-/// # }
-/// ```
-pub async fn serve<S>(
-    path: impl AsRef<Path>,
-    service: S,
-    shutdown: impl Future<Output = ()>,
-) -> Result<(), Error>
-where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
-        + Clone
-        + Send
-        + 'static,
-    S::Future: Send,
-{
-    let endpoint = Endpoint::new(path.as_ref(), service).drain_within(Duration::ZERO);
-    endpoint.run(shutdown).await
-}
-
 /// Shorter than the 30 s that Kubernetes gives a terminating pod before it kills the pod.
 pub(crate) const DEFAULT_DRAIN_DEADLINE: Duration = Duration::from_secs(25);
 
 /// The socket on which a plugin serves its calls. It can also register the plugin, so that no
 /// registrar sidecar is needed.
 ///
-/// It works like [`serve`], but lets calls in flight finish, both at shutdown and when a new
-/// instance takes over the path. A rolling update therefore does not interrupt a mount in progress.
+/// Unlike a stock tonic server, an endpoint accepts calls from Go clients. Its socket is bound again
+/// if it is removed, or if another instance replaces it and then exits. Calls in flight may finish,
+/// both at shutdown and when a new instance takes over the path, so a rolling update does not
+/// interrupt a mount in progress.
 ///
-/// The directories of the endpoint and of the registration socket must exist.
+/// The directories of the endpoint and of the registration socket must exist. In a pod they are
+/// mounts, and creating them here would hide that a mount is missing.
 ///
 /// ```no_run
 /// use nodeplug_sdk::{Endpoint, Registration, csi};
@@ -97,8 +59,8 @@ where
         + 'static,
     S::Future: Send,
 {
-    /// Creates an endpoint that will serve a [`csi::Service`](crate::csi::Service), or any tonic
-    /// service, at `path`.
+    /// Creates an endpoint that will serve a [`csi::Service`](crate::csi::Service), any tonic
+    /// service, or several services combined as `Routes`, at `path`.
     pub fn new(path: impl Into<PathBuf>, service: S) -> Self {
         Self {
             path: path.into(),
@@ -134,7 +96,7 @@ where
     ///
     /// # Errors
     ///
-    /// The same as for [`serve`] and [`Registration::run`].
+    /// The same as for [`Registration::run`], for either socket.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let bound = SetOnce::new();
         let unbound = SetOnce::new();

@@ -5,7 +5,7 @@
 //! | --- | --- | --- |
 //! | A device plugin | [`device::Plugin`] | [`DeviceRegistration`] |
 //! | A CSI driver | [`csi::Driver`] | [`Endpoint`] |
-//! | Anything else | Your own tonic services | [`Endpoint`], [`serve`] or a [`Listener`] |
+//! | Anything else | Your own tonic services | [`Endpoint`] or a [`Listener`] |
 //!
 //! The kubelet cannot call a stock tonic server, because tonic rejects the `:authority` that the
 //! kubelet sends. Serve through one of the types above instead. A [`Registration`] keeps any type
@@ -33,7 +33,7 @@ mod socket;
 mod status;
 mod warnings;
 
-pub use endpoint::{Endpoint, serve};
+pub use endpoint::Endpoint;
 pub use error::Error;
 pub use failure::Failure;
 pub use kubelet_socket::DeviceRegistration;

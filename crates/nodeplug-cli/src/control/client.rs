@@ -225,8 +225,8 @@ async fn ping_until_unresponsive(root: &Root) -> anyhow::Result<Infallible> {
             continue;
         };
         let request = Request::get(routes::PING).body(String::new())?;
-        // Any response counts, including the 404 from an older host that lacks this route.
-        let answering = async { Ok(client.sender.send_request(request).await.is_ok()) };
+        // Only a timeout matters here. A closed connection also means that the host has exited.
+        let answering = async { Ok(client.send(request).await.is_ok()) };
         within(GET_DEADLINE, answering).await?;
     }
 }

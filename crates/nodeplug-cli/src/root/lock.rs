@@ -51,7 +51,7 @@ impl RootLock {
 
     fn try_acquire(root: &Root) -> anyhow::Result<Self> {
         // Check for another nodeplug first, because it also listens on `kubelet.sock`. Its control
-        // socket reveals it even if its lock file was deleted, or its version has no lock file.
+        // socket reveals it even if its lock file was deleted.
         let control_socket = root.control_socket();
         if let Err(error) = control_socket.try_exists()
             && error.kind() == ErrorKind::PermissionDenied

@@ -1,8 +1,9 @@
-//! Tests of `serve`, which keeps a plugin's own service bound at its socket path.
+//! Tests of `Endpoint`, which keeps a plugin's own service bound at its socket path.
 
 use std::fs;
 use std::path::Path;
 
+use nodeplug_sdk::Endpoint;
 use nodeplug_sdk::proto::device::device_plugin_server::DevicePluginServer;
 use nodeplug_wire::client::Client;
 use tempfile::TempDir;
@@ -13,8 +14,7 @@ use crate::widgets::{OPTIONS, Widgets};
 /// Starts the service, and returns once the socket is listening.
 async fn serve(path: &Path) -> Running {
     let service = DevicePluginServer::new(Widgets::default());
-    let running =
-        Running::start(|shutdown| nodeplug_sdk::serve(path.to_owned(), service, shutdown));
+    let running = Running::start(|shutdown| Endpoint::new(path, service).run(shutdown));
     connect(path).await;
     running
 }
@@ -59,7 +59,7 @@ async fn a_failed_endpoint_removes_its_registration_socket() {
     let dir = TempDir::new().unwrap();
     let (path, registry) = (dir.path().join("e.sock"), dir.path().to_owned());
     let registration = nodeplug_sdk::Registration::dra("a", &path).socket_name("r.sock");
-    let endpoint = nodeplug_sdk::Endpoint::new(&path, DevicePluginServer::new(Widgets::default()));
+    let endpoint = Endpoint::new(&path, DevicePluginServer::new(Widgets::default()));
     let running = Running::start(|stop| endpoint.register(registration, registry).run(stop));
     connect(&dir.path().join("r.sock")).await;
 

@@ -115,11 +115,6 @@ impl Error {
         }
     }
 
-    /// Whether the driver was killed at its deadline, in which case its work may be half done.
-    pub fn is_timeout(&self) -> bool {
-        matches!(self.problem, Problem::TimedOut { .. })
-    }
-
     pub(super) fn is_world_writable(&self) -> bool {
         matches!(
             self.problem,
