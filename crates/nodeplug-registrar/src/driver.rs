@@ -58,7 +58,7 @@ impl Driver {
     pub(crate) async fn connect(socket: &Path, deadline: Duration) -> Result<Self, String> {
         // Identify the socket file before connecting. If it is replaced in between, we then treat
         // that as a restart. Report a connection error first, because it is more informative.
-        let file = SocketFile::at_async(socket).await;
+        let file = SocketFile::at(socket).await;
         let client = Client::connect(socket).await.map_err(describe)?;
         let file = file.map_err(|error| format!("{}: {error}", socket.display()))?;
 

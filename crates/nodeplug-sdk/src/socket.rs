@@ -53,7 +53,7 @@ pub(crate) async fn keep_bound(
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let mut shutdown = pin!(shutdown);
-    let mut listener = Listener::bind_async(path).await?;
+    let mut listener = Listener::bind(path).await?;
     loop {
         let file = listener.file();
         {
@@ -75,7 +75,7 @@ pub(crate) async fn keep_bound(
 }
 
 async fn remove(file: &SocketFile) -> Result<(), Error> {
-    file.remove_async()
+    file.remove()
         .await
         .map_err(|error| Error::Remove(file.path().into(), error))
 }
@@ -88,7 +88,7 @@ async fn bind_again(old: &SocketFile, server: &mut impl SocketServer) -> Result<
             wait_until_vacant(old.path(), server).await;
         }
 
-        let error = match Listener::bind_async(old.path()).await {
+        let error = match Listener::bind(old.path()).await {
             Ok(listener) => return Ok(listener),
             Err(error) => error,
         };
@@ -126,7 +126,7 @@ async fn is_taken(path: &Path) -> bool {
 /// Waits until the process that listens at `path` may have exited. Returns immediately if it is
 /// unreachable.
 async fn wait_for_replacement_to_exit(path: &Path) {
-    let Ok(file) = SocketFile::at_async(path).await else {
+    let Ok(file) = SocketFile::at(path).await else {
         return;
     };
     // A killed process leaves its socket file behind, so only a closed connection reveals its exit.

@@ -17,7 +17,6 @@ pub mod registration {
 
     /// Creates a `GetInfo` request for a health check or a diagnostic tool. The request is marked
     /// so that the plugin does not mistake it for a call from its host.
-    #[doc(hidden)]
     pub fn probe_request() -> tonic::Request<InfoRequest> {
         let mut request = tonic::Request::new(InfoRequest {});
         request.metadata_mut().insert(PROBE_HEADER, 1.into());
@@ -25,7 +24,6 @@ pub mod registration {
     }
 
     /// Returns whether a request was created by [`probe_request`].
-    #[doc(hidden)]
     pub fn is_probe(request: &tonic::Request<InfoRequest>) -> bool {
         request.metadata().contains_key(PROBE_HEADER)
     }

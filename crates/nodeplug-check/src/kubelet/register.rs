@@ -45,7 +45,8 @@ impl KubeletSocket {
     /// Starts the server. `timeout` is how long a `Register` call waits for the endpoint that it
     /// names.
     pub(super) fn serve(root: &Root, timeout: Duration) -> Result<Self, Step> {
-        let listener = Listener::bind(root.kubelet_socket()).map_err(Step::BindKubeletSocket)?;
+        let listener =
+            Listener::bind_blocking(root.kubelet_socket()).map_err(Step::BindKubeletSocket)?;
         let state = Arc::<Mutex<State>>::default();
         let service = RegistrationServer::new(Service {
             state: state.clone(),

@@ -23,7 +23,7 @@ pub(super) struct ControlSocket<'a> {
 
 impl<'a> ControlSocket<'a> {
     pub(super) async fn bind(root: &'a Root, lock: RootLock) -> anyhow::Result<Self> {
-        let listener = Listener::bind_async(&root.control_socket()).await?;
+        let listener = Listener::bind(&root.control_socket()).await?;
         Ok(Self {
             root,
             lock,
@@ -46,7 +46,7 @@ impl<'a> ControlSocket<'a> {
                 _ = api::serve(self.listener, agent.clone()) => {}
                 () = wait_for_rebind(&file) => {}
                 () = shutdown.cancelled() => {
-                    if let Err(error) = file.remove_async().await {
+                    if let Err(error) = file.remove().await {
                         tracing::warn!("cannot remove the control socket: {error}");
                     }
                     return Ok(self.lock);

@@ -148,7 +148,7 @@ async fn main() {
 
     loop {
         let fake = defect.script().serve(&socket);
-        let file = SocketFile::at(&socket).unwrap();
+        let file = SocketFile::at(&socket).await.unwrap();
         if defect == Defect::Symlink {
             symlink(&socket, root.join("plugins_registry").join(SOCKET)).unwrap();
         }

@@ -6,7 +6,7 @@ use std::{env, fs};
 use nodeplug_testkit::isolation::{in_lab, in_lab_with};
 use nodeplug_testkit::lab::{self, KUBELET_ROOT};
 use nodeplug_testkit::{Fake, Process, Script, eventually, within};
-use nodeplug_wire::SocketFile;
+use nodeplug_util::FileId;
 
 use crate::fixture::Root;
 use crate::registrar::{confirmations, registrar, registrar_command, serve_driver};
@@ -126,14 +126,14 @@ fn stays_registered() {
 
 fn restart_the_kubelet(root: &Root, driver: &Fake, plugins: &Plugins) {
     let kubelet_socket = root.path("device-plugins/kubelet.sock");
-    let old_socket = SocketFile::at(&kubelet_socket).unwrap();
+    let old_socket = FileId::at(&kubelet_socket).unwrap();
     lab::control("stop-kubelet");
     let calls_before = driver.calls("NodeGetInfo");
     let before = plugins.confirmations();
 
     lab::control("start-kubelet");
     eventually("the kubelet is back", || {
-        !old_socket.is_in_place() && kubelet_socket.exists()
+        FileId::at(&kubelet_socket).is_ok_and(|socket| socket != old_socket)
     });
 
     // The registrar's status does not change in a restart, so count the kubelet's calls instead.

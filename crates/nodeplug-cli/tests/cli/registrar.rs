@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use nodeplug_testkit::disks::mount_small_disk;
 use nodeplug_testkit::isolation::{in_lab, in_namespaces};
 use nodeplug_testkit::{Fake, Process, Script, eventually, http_get, within};
-use nodeplug_wire::SocketFile;
+use nodeplug_util::FileId;
 use rustix::process::Signal;
 
 use crate::fixture::{NODEPLUG, Root, metrics_address};
@@ -268,13 +268,13 @@ fn a_changed_node_id_limit_or_topology_key_registers_the_driver_again() {
 #[test]
 fn a_changed_topology_value_keeps_the_old_registration() {
     let node = Registered::start();
-    let socket = SocketFile::at(node.root.path(SOCKET)).unwrap();
+    let socket = FileId::at(&node.root.path(SOCKET)).unwrap();
 
     let moved = Registered::script().topology("zone", "2").max_volumes(9);
     let _driver = serve_driver(&node.root, moved);
 
     node.registrar.wait_for_log("zone was 1 and is 2");
-    assert!(socket.is_in_place());
+    assert_eq!(FileId::at(&node.root.path(SOCKET)).unwrap(), socket);
 }
 
 #[test]

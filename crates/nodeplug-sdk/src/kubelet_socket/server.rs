@@ -164,7 +164,7 @@ impl<P: DevicePlugin> Registrant<P> {
     async fn register(&self) -> RegisterOutcome {
         // Identify the socket file before connecting. If it is replaced in between, we then treat
         // that as a kubelet restart.
-        let Ok(kubelet) = SocketFile::at_async(&self.kubelet_path).await else {
+        let Ok(kubelet) = SocketFile::at(&self.kubelet_path).await else {
             return RegisterOutcome::NoKubelet;
         };
         let Ok(client) = Client::connect(&self.kubelet_path).await else {

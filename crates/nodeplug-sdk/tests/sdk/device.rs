@@ -348,7 +348,9 @@ async fn shutdown_removes_only_its_own_socket() {
 async fn kubelet_sock_is_rejected_as_a_socket_name() {
     let dir = TempDir::new().unwrap();
     let _kubelet = Kubelet::start(dir.path());
-    let kubelet_socket = SocketFile::at(dir.path().join(KUBELET_SOCKET)).unwrap();
+    let kubelet_socket = SocketFile::at(dir.path().join(KUBELET_SOCKET))
+        .await
+        .unwrap();
     let registration =
         DeviceRegistration::new(RESOURCE, Widgets::default()).socket_name(KUBELET_SOCKET);
 
@@ -356,5 +358,5 @@ async fn kubelet_sock_is_rejected_as_a_socket_name() {
 
     let error = running.error().await;
     assert!(matches!(error, Error::SocketName(_)), "{error:?}");
-    assert!(kubelet_socket.is_in_place());
+    assert!(!kubelet_socket.is_displaced().await);
 }

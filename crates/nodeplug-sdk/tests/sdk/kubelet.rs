@@ -27,7 +27,7 @@ struct Call {
 impl Kubelet {
     pub(crate) fn start(dir: &Path) -> Self {
         let (sender, calls) = mpsc::channel(1);
-        let listener = Listener::bind(dir.join(KUBELET_SOCKET)).unwrap();
+        let listener = Listener::bind_blocking(dir.join(KUBELET_SOCKET)).unwrap();
         let server = tokio::spawn(listener.serve(RegistrationServer::new(Service(sender))));
         Self { calls, server }
     }

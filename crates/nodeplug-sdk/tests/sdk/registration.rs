@@ -34,7 +34,7 @@ impl Driver {
     /// Starts an instance, and returns once it has bound its socket in place of any existing one.
     async fn start(dir: &Path, endpoint: &str) -> Self {
         let path = dir.join(SOCKET);
-        let earlier = SocketFile::at(&path);
+        let earlier = SocketFile::at(&path).await;
 
         let registration = Registration::csi("a", endpoint);
         let statuses = registration.status();
@@ -51,8 +51,8 @@ impl Driver {
         }
     }
 
-    fn file(&self) -> SocketFile {
-        SocketFile::at(&self.path).unwrap()
+    async fn file(&self) -> SocketFile {
+        SocketFile::at(&self.path).await.unwrap()
     }
 
     /// Returns the endpoint reported by the instance that currently owns the path.
@@ -80,7 +80,7 @@ impl Driver {
 
     /// Refuses the current socket, and returns how long the plugin took to bind a new one.
     async fn refuse_and_time_the_retry(&self) -> Duration {
-        let refused_socket = self.file();
+        let refused_socket = self.file().await;
         let started = Instant::now();
         self.refuse("no").await;
         expect_in_time("it binds again", refused_socket.displaced()).await;
@@ -198,7 +198,7 @@ async fn the_status_stays_refused_until_a_retry_succeeds() {
 async fn the_socket_stays_if_the_host_accepts_soon_after_refusing() {
     let dir = TempDir::new().unwrap();
     let mut driver = Driver::start(dir.path(), "/e.sock").await;
-    let file = driver.file();
+    let file = driver.file().await;
 
     driver.refuse("not yet").await;
     driver.accept().await;
@@ -249,12 +249,12 @@ async fn a_replaced_instance_does_not_remove_the_new_socket_when_it_stops() {
     let dir = TempDir::new().unwrap();
     let mut old = Driver::start(dir.path(), "/old.sock").await;
     let new = Driver::start(dir.path(), "/new.sock").await;
-    let new_socket = new.file();
+    let new_socket = new.file().await;
     old.expect(Status::StandingBy).await;
 
     old.running.shut_down().await;
 
-    assert!(new_socket.is_in_place());
+    assert!(!new_socket.is_displaced().await);
 }
 
 #[tokio::test]

@@ -1,10 +1,11 @@
 //! A running scripted plugin.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use futures_util::stream;
-use nodeplug_wire::{Listener, SocketFile};
+use nodeplug_util::FileId;
+use nodeplug_wire::Listener;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::service::Routes;
@@ -29,7 +30,9 @@ use super::services;
 /// # }
 /// ```
 pub struct Fake {
-    file: SocketFile,
+    path: PathBuf,
+    /// The ID of the socket file, unless another process removed the file immediately.
+    file: Option<FileId>,
     script: watch::Sender<Script>,
     _server: AbortOnDropHandle<()>,
 }
@@ -43,8 +46,9 @@ impl Script {
         let script = watch::Sender::new(self);
         let routes = services::routes(script.clone());
 
-        let listener = Listener::bind(path).unwrap();
-        let file = listener.file();
+        let path = path.as_ref().to_owned();
+        let listener = Listener::bind_blocking(&path).unwrap();
+        let file = FileId::at(&path).ok();
         let server = tokio::spawn(async move {
             if stock_tonic {
                 serve_as_stock_tonic(listener, routes).await;
@@ -53,6 +57,7 @@ impl Script {
             }
         });
         Fake {
+            path,
             file,
             script,
             _server: AbortOnDropHandle::new(server),
@@ -75,7 +80,7 @@ async fn serve_as_stock_tonic(listener: Listener, routes: Routes) {
 impl Fake {
     /// Returns the path of the plugin's socket.
     pub fn path(&self) -> PathBuf {
-        self.file.path().to_owned()
+        self.path.clone()
     }
 
     /// Changes the script. Calls that hang and streams that are open see the change too.
@@ -111,9 +116,11 @@ impl Fake {
         self.script.subscribe().wait_for(condition).await.unwrap();
     }
 
-    /// Removes the socket file, but keeps serving the open connections.
+    /// Removes the socket file unless it has been replaced, but keeps serving the open connections.
     pub fn unlink(&self) {
-        self.file.remove().unwrap();
+        if FileId::at(&self.path).is_ok_and(|current| Some(current) == self.file) {
+            fs::remove_file(&self.path).unwrap();
+        }
     }
 
     /// Removes the socket file and stops serving, like a plugin that shuts down cleanly.

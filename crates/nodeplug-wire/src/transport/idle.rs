@@ -117,7 +117,7 @@ mod tests {
     async fn responses_to(frames: &[Vec<u8>]) -> Vec<u8> {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.sock");
-        let listener = Listener::bind(&path).unwrap();
+        let listener = Listener::bind(&path).await.unwrap();
         tokio::spawn(IdleConnection::dial(&path).await.unwrap().hold());
 
         let mut server = listener.accept_raw().await;

@@ -41,7 +41,7 @@ const SOCKET_MODE: u32 = 0o700;
 /// use nodeplug_wire::proto::csi::identity_server::{Identity, IdentityServer};
 ///
 /// # async fn example(driver: impl Identity) -> Result<(), nodeplug_wire::BindError> {
-/// let listener = Listener::bind("/var/lib/kubelet/plugins/disk.example.com/csi.sock")?;
+/// let listener = Listener::bind("/var/lib/kubelet/plugins/disk.example.com/csi.sock").await?;
 /// listener.serve(IdentityServer::new(driver)).await;
 /// # Ok(())
 /// # }
@@ -53,8 +53,8 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Listens at `path` with mode 0700. This must be called inside a Tokio runtime, and does
-    /// blocking I/O.
+    /// Listens at `path` with mode 0700. If the future is dropped, a stale socket may be left at
+    /// `path`.
     ///
     /// The socket is created under a temporary name that starts with a dot, and is renamed to
     /// `path` once it is listening. A client therefore never finds a socket at `path` that is not
@@ -64,34 +64,28 @@ impl Listener {
     ///
     /// # Errors
     ///
-    /// Returns an error if the directory is missing or not writable. If `path` exists and is not a
-    /// socket, [`BindError::io_error`] has the kind [`io::ErrorKind::AlreadyExists`].
-    pub fn bind(path: impl AsRef<Path>) -> Result<Self, BindError> {
-        let path = path.as_ref();
-        bind_atomically(path).map_err(|source| BindError {
-            path: path.to_owned(),
-            source,
-        })
-    }
-
-    /// Runs [`bind`](Self::bind) on another thread, so that a hung file system causes an error and
-    /// does not block the runtime.
-    ///
-    /// If the future is dropped, a stale socket may be left at `path`.
-    #[doc(hidden)]
+    /// Returns an error if the directory is missing, not writable or on a hung mount, or if `path`
+    /// exists and is not a socket.
     #[expect(
         clippy::disallowed_methods,
         reason = "the call runs on a blocking thread"
     )]
-    pub async fn bind_async(path: &Path) -> Result<Self, BindError> {
+    pub async fn bind(path: impl AsRef<Path>) -> Result<Self, BindError> {
+        let path = path.as_ref();
         let owned = path.to_owned();
-        match disk::run(path, || Self::bind(owned)).await {
-            Ok(result) => result,
-            Err(source) => Err(BindError {
-                path: path.to_owned(),
-                source,
-            }),
-        }
+        let result = disk::run(path, || Self::bind_blocking(owned)).await;
+        result.map_err(|source| BindError::new(path, source))?
+    }
+
+    /// Like [`bind`](Self::bind), for code that is not async. This does blocking I/O, and must be
+    /// called in the context of a Tokio runtime.
+    ///
+    /// # Errors
+    ///
+    /// Returns the same errors as [`bind`](Self::bind), but blocks for as long as a mount is hung.
+    pub fn bind_blocking(path: impl AsRef<Path>) -> Result<Self, BindError> {
+        let path = path.as_ref();
+        bind_atomically(path).map_err(|source| BindError::new(path, source))
     }
 
     /// Returns a handle to the socket file, which can be used to watch it or to remove it.
@@ -102,7 +96,6 @@ impl Listener {
     /// Accepts a connection without rewriting its headers. This is for protocols other than gRPC.
     ///
     /// This method is cancel safe: dropping the future does not lose a connection.
-    #[doc(hidden)]
     pub async fn accept_raw(&self) -> UnixStream {
         loop {
             match self.socket.accept().await {
@@ -124,7 +117,7 @@ impl Listener {
     /// use nodeplug_wire::tonic::transport::Server;
     ///
     /// # async fn example(driver: impl Identity) -> Result<(), Box<dyn std::error::Error>> {
-    /// let listener = Listener::bind("/var/lib/kubelet/plugins/disk.example.com/csi.sock")?;
+    /// let listener = Listener::bind("/var/lib/kubelet/plugins/disk.example.com/csi.sock").await?;
     /// Server::builder()
     ///     .concurrency_limit_per_connection(8)
     ///     .serve_with_incoming(IdentityServer::new(driver), listener.incoming())
@@ -156,7 +149,6 @@ impl Listener {
     /// Like [`serve`](Self::serve), but evicts idle connections so that they cannot exhaust the
     /// process's file descriptors. Use this only for a service that has no streaming calls, and
     /// whose clients open a new connection for each call.
-    #[doc(hidden)]
     pub async fn serve_bounded(self, service: impl GrpcService) -> Infallible {
         let mut connections = Connections::new(connection_share());
         loop {
@@ -168,7 +160,10 @@ impl Listener {
     }
 }
 
-#[expect(clippy::disallowed_methods, reason = "the lint bans `Listener::bind`")]
+#[expect(
+    clippy::disallowed_methods,
+    reason = "the lint bans `Listener::bind_blocking`"
+)]
 fn bind_atomically(path: &Path) -> io::Result<Listener> {
     if let Ok(existing) = fs::symlink_metadata(path)
         && !existing.file_type().is_socket()
@@ -205,7 +200,10 @@ fn bind_atomically(path: &Path) -> io::Result<Listener> {
     result
 }
 
-#[expect(clippy::disallowed_methods, reason = "the lint bans `Listener::bind`")]
+#[expect(
+    clippy::disallowed_methods,
+    reason = "the lint bans `Listener::bind_blocking`"
+)]
 fn listen_and_rename(socket: UnixSocket, temporary: &Path, path: &Path) -> io::Result<Listener> {
     // Set the mode before `listen`, so that no client can connect while the socket has the more
     // permissive mode from the umask.
@@ -231,7 +229,7 @@ fn listen_and_rename(socket: UnixSocket, temporary: &Path, path: &Path) -> io::R
 ///
 /// use nodeplug_wire::Listener;
 ///
-/// if let Err(error) = Listener::bind("/registration/disk.example.com-reg.sock")
+/// if let Err(error) = Listener::bind("/registration/disk.example.com-reg.sock").await
 ///     && error.io_error().kind() == ErrorKind::NotFound
 /// {
 ///     eprintln!("{error}: is the directory mounted?");
@@ -245,6 +243,13 @@ pub struct BindError {
 }
 
 impl BindError {
+    fn new(path: &Path, source: io::Error) -> Self {
+        Self {
+            path: path.to_owned(),
+            source,
+        }
+    }
+
     /// Returns the underlying I/O error.
     pub fn io_error(&self) -> &io::Error {
         &self.source
@@ -261,7 +266,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.sock");
 
-        let _listener = Listener::bind(&path).unwrap();
+        let _listener = Listener::bind(&path).await.unwrap();
 
         let mode = fs::metadata(&path).unwrap().permissions().mode();
         assert_eq!(mode & 0o777, 0o700);
@@ -274,7 +279,7 @@ mod tests {
         fs::create_dir(&dir).unwrap();
         let path = dir.join("s".repeat(150));
 
-        let _listener = Listener::bind(&path).unwrap();
+        let _listener = Listener::bind(&path).await.unwrap();
 
         let mode = fs::metadata(&path).unwrap().permissions().mode();
         assert_eq!(mode & 0o777, 0o700);
@@ -286,13 +291,13 @@ mod tests {
     async fn an_old_listener_does_not_remove_the_socket_that_replaced_it() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.sock");
-        let old = Listener::bind(&path).unwrap();
-        let new = Listener::bind(&path).unwrap();
+        let old = Listener::bind(&path).await.unwrap();
+        let new = Listener::bind(&path).await.unwrap();
 
-        old.file().remove().unwrap();
-        assert!(new.file().is_in_place());
+        old.file().remove().await.unwrap();
+        assert!(!new.file().is_displaced().await);
 
-        new.file().remove().unwrap();
+        new.file().remove().await.unwrap();
         assert!(!path.exists());
     }
 
@@ -302,7 +307,7 @@ mod tests {
         let path = dir.path().join("a.sock");
         fs::write(&path, "data").unwrap();
 
-        let error = Listener::bind(&path).unwrap_err();
+        let error = Listener::bind(&path).await.unwrap_err();
 
         assert!(error.io_error().to_string().contains("not a socket"));
         assert_eq!(fs::read(&path).unwrap(), b"data");

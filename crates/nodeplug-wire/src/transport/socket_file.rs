@@ -30,11 +30,11 @@ const UNWATCHED_POLL: Duration = Duration::from_secs(1);
 /// use nodeplug_wire::Listener;
 ///
 /// # async fn example(shutdown: impl Future<Output = ()>) -> Result<(), Box<dyn std::error::Error>> {
-/// let listener = Listener::bind("/var/lib/kubelet/plugins/disk.example.com/csi.sock")?;
+/// let listener = Listener::bind("/var/lib/kubelet/plugins/disk.example.com/csi.sock").await?;
 /// let file = listener.file();
 /// tokio::select! {
 ///     () = file.displaced() => println!("the socket was removed or replaced"),
-///     () = shutdown => file.remove()?,
+///     () = shutdown => file.remove().await?,
 /// }
 /// # Ok(())
 /// # }
@@ -50,26 +50,13 @@ impl SocketFile {
         Self { path, id }
     }
 
-    /// Returns a handle to the file that is currently at `path`. This does blocking I/O.
+    /// Returns a handle to the file that is currently at `path`. Dropping the future has no effect.
     ///
     /// # Errors
     ///
-    /// Returns the same errors as [`FileId::at`].
-    #[doc(hidden)]
-    #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
-    pub fn at(path: impl Into<PathBuf>) -> io::Result<Self> {
-        let path = path.into();
-        let id = FileId::at(&path)?;
-        Ok(Self::new(path, id))
-    }
-
-    /// Like [`at`](Self::at), but never blocks the runtime. Dropping the future has no effect.
-    ///
-    /// # Errors
-    ///
-    /// Returns the same errors as [`disk::metadata`].
-    #[doc(hidden)]
-    pub async fn at_async(path: &Path) -> io::Result<Self> {
+    /// Returns the operating system's error, or a timeout error if the file system is hung.
+    pub async fn at(path: impl AsRef<Path>) -> io::Result<Self> {
+        let path = path.as_ref();
         let id = FileId::of(&disk::metadata(path).await?);
         Ok(Self::new(path.to_owned(), id))
     }
@@ -77,15 +64,6 @@ impl SocketFile {
     /// Returns the path at which the socket was bound.
     pub fn path(&self) -> &Path {
         &self.path
-    }
-
-    /// Returns whether the file at the path is still this socket. This does blocking I/O.
-    #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
-    pub fn is_in_place(&self) -> bool {
-        match FileId::at(&self.path) {
-            Ok(id) => id == self.id,
-            Err(_) => false,
-        }
     }
 
     /// Waits until the file has been removed, renamed or replaced.
@@ -110,7 +88,6 @@ impl SocketFile {
     /// if its file system is hung.
     ///
     /// Dropping the future has no effect.
-    #[doc(hidden)]
     pub async fn is_displaced(&self) -> bool {
         self.presence().await == Presence::Gone
     }
@@ -126,49 +103,36 @@ impl SocketFile {
         }
     }
 
-    /// Runs [`remove`](Self::remove) on another thread. The removal continues if the future is
-    /// dropped.
+    /// Removes the file, unless it has already been removed or replaced. The removal continues if
+    /// the future is dropped.
     ///
     /// # Errors
     ///
-    /// Returns the same errors as [`remove`](Self::remove), or a timeout error if the file system
-    /// is hung.
-    #[doc(hidden)]
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "the call runs on a blocking thread"
-    )]
-    pub async fn remove_async(&self) -> io::Result<()> {
+    /// Returns an error if the file exists and cannot be removed, for example because its directory
+    /// is read-only or on a hung mount.
+    pub async fn remove(&self) -> io::Result<()> {
         let file = self.clone();
-        disk::run(&self.path, move || file.remove()).await?
+        disk::run(&self.path, move || file.remove_blocking()).await?
     }
 
     /// A version of [`remove`](Self::remove) for destructors. It removes the file immediately if
     /// the path is cached on a local file system, and otherwise on another thread. Errors are
     /// ignored, and leave the file in place.
-    #[doc(hidden)]
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "the file is cached, or a thread is used"
-    )]
     pub fn remove_on_drop(&self) {
         if disk::open_cached(&self.path, Symlink::Follow).is_some() {
-            let _ = self.remove();
+            let _ = self.remove_blocking();
         } else {
             let file = self.clone();
-            drop(disk::spawn(move || file.remove()));
+            drop(disk::spawn(move || file.remove_blocking()));
         }
     }
 
-    /// Removes the file, unless it has already been removed or replaced. This does blocking I/O.
-    ///
-    /// # Errors
-    ///
-    /// Returns an error if the file exists and cannot be removed, for example because its directory
-    /// is read-only.
-    #[expect(clippy::disallowed_methods, reason = "the lint bans this function too")]
-    pub fn remove(&self) -> io::Result<()> {
-        if !self.is_in_place() {
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the file is cached, or the caller runs on a blocking thread"
+    )]
+    fn remove_blocking(&self) -> io::Result<()> {
+        if FileId::at(&self.path).ok() != Some(self.id) {
             return Ok(());
         }
         match fs::remove_file(&self.path) {
@@ -243,9 +207,9 @@ mod tests {
     async fn a_removal_is_detected_while_the_path_still_resolves() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.sock");
-        let _listener = UnixListener::bind(&path).unwrap();
+        let _listener = UnixListener::bind(&path).await.unwrap();
         let handle = disk::open_path(&path).unwrap();
-        let file = SocketFile::at(disk::alias(&handle)).unwrap();
+        let file = SocketFile::at(disk::alias(&handle)).await.unwrap();
 
         fs::remove_file(&path).unwrap();
 

@@ -34,7 +34,7 @@ pub(super) async fn bind(socket: &Path) -> anyhow::Result<Listener> {
         "another process serves {}; stop it, or pass a different socket to --serve-volumes",
         socket.display()
     );
-    Ok(Listener::bind_async(socket).await?)
+    Ok(Listener::bind(socket).await?)
 }
 
 /// Serves until `shutdown`, and then removes the socket. A socket that somebody deletes is
@@ -46,7 +46,7 @@ pub(super) async fn serve(mut listener: Listener, agent: Agent, shutdown: Cancel
             _ = http::serve(listener, protocol::api(agent.clone())) => {}
             () = file.displaced() => {}
             () = shutdown.cancelled() => {
-                if let Err(error) = file.remove_async().await {
+                if let Err(error) = file.remove().await {
                     tracing::warn!("cannot remove the volume plugin socket: {error}");
                 }
                 return;

@@ -64,7 +64,7 @@ fn take_over(dir: &Path) -> Result<Listener, String> {
     if let Err(error) = clear_sockets(dir) {
         return Err(format!("{}: {error}", dir.display()));
     }
-    Listener::bind(socket).map_err(|error| with_causes(&error))
+    Listener::bind_blocking(socket).map_err(|error| with_causes(&error))
 }
 
 /// Removes every socket in the directory, as the kubelet does at startup. A device plugin registers
