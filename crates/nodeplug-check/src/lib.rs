@@ -51,8 +51,7 @@ use nodeplug_wire::proto::dra::v1::Claim;
 use process::{Descendants, Instances};
 pub use report::{Case, CheckedPlugin, Report, Verdict};
 use selection::Selection;
-#[doc(hidden)]
-pub use temp_root::TempRoot;
+use temp_root::TempRoot;
 
 use crate::error::Step;
 

@@ -9,12 +9,11 @@ use tempfile::TempDir;
 
 /// A temporary root directory. Dropping it removes the directory, unless something is still mounted
 /// in it, because a recursive removal would then delete the volume's data.
-#[doc(hidden)]
 #[derive(Debug)]
-pub struct TempRoot(TempDir);
+pub(crate) struct TempRoot(TempDir);
 
 impl TempRoot {
-    pub fn new() -> io::Result<Self> {
+    pub(crate) fn new() -> io::Result<Self> {
         let mut builder = tempfile::Builder::new();
         builder
             .prefix("check")
@@ -22,7 +21,7 @@ impl TempRoot {
         Ok(Self(builder.tempdir()?))
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         self.0.path()
     }
 }

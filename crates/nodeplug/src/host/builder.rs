@@ -33,8 +33,8 @@ impl Host {
     }
 
     /// Returns a builder for a host that has no registry directory, and uses only its [CSI
-    /// endpoints](HostBuilder::csi_endpoint). This is not a stable API.
-    #[doc(hidden)]
+    /// endpoints](HostBuilder::csi_endpoint). Use this to call drivers whose sockets you know,
+    /// without letting any other plugin register.
     pub fn builder_without_registry() -> HostBuilder {
         let mut builder = Self::builder("");
         builder.discovery.roots.clear();

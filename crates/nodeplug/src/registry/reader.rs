@@ -78,7 +78,8 @@ impl Registry {
         Box::pin(changes.fuse())
     }
 
-    /// Like [`changes`](Self::changes), but the subscription does not end when the host stops.
+    /// Like [`changes`](Self::changes), but needs no `Stream` trait, and does not end when the host
+    /// stops. Use it in a `select!` loop that has its own way to stop.
     pub fn subscribe(&self) -> Subscription {
         Subscription {
             registry: self.clone(),
@@ -97,7 +98,6 @@ impl Registry {
     ///
     /// The number is checked after each change, so a very brief dip can be missed. Dropping the
     /// future has no effect.
-    #[doc(hidden)]
     pub async fn handshakes_at_most(&self, count: usize) {
         let mut wakeups = self.wakeups();
         while self.handshakes() > count {

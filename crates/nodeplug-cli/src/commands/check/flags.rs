@@ -7,7 +7,6 @@ use clap::builder::NonEmptyStringValueParser;
 use nodeplug_check::{Check, Image, Volumes};
 
 use crate::flags;
-use crate::root::Root;
 use crate::terminal::exit::Inconclusive;
 use crate::terminal::output::Output;
 
@@ -68,7 +67,7 @@ pub(crate) struct Args {
         value_name = "COMMAND",
         help_heading = "Arguments"
     )]
-    command: Vec<String>,
+    pub(super) command: Vec<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -136,11 +135,9 @@ fn claim(text: &str) -> Result<flags::Claim, &'static str> {
 }
 
 impl Args {
-    pub(super) async fn to_check(&self, root: &Root) -> anyhow::Result<Check> {
-        let mut check = Check::new(root.path(), &self.command)
-            .device_plugin_dir(&root.device_plugins)
-            .timeout(*self.timeout)
-            .strict(self.strict);
+    /// Applies every flag except those that locate the root directory.
+    pub(super) async fn configure(&self, check: Check) -> anyhow::Result<Check> {
+        let mut check = check.timeout(*self.timeout).strict(self.strict);
         for case in &self.only {
             check = check.only(case);
         }

@@ -10,13 +10,12 @@ use std::time::Duration;
 
 use anyhow::Context;
 pub(crate) use flags::Args;
-use nodeplug_check::ErrorKind;
-use nodeplug_check::TempRoot;
+use nodeplug_check::{Check, ErrorKind};
 use nodeplug_util::disk;
 use nodeplug_util::text::with_causes;
 
 use crate::flags::root::RootArgs;
-use crate::root::RootLock;
+use crate::root::{Root, RootLock};
 use crate::terminal::exit::Inconclusive;
 use crate::terminal::interrupts;
 
@@ -24,7 +23,7 @@ use crate::terminal::interrupts;
 /// hung mount.
 const LOCK_DEADLINE: Duration = Duration::from_secs(10);
 
-pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(args: Args, dirs: RootArgs) -> anyhow::Result<ExitCode> {
     let interrupt = interrupts::listen()?;
     // Empty the JUnit file first. Otherwise, if this run ends without a verdict, CI would read the
     // report of an earlier run.
@@ -32,20 +31,18 @@ pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCo
         junit::write(file, String::new()).await?;
     }
 
-    let temporary =
-        TempRoot::new().context(Inconclusive("cannot create a temporary directory".into()))?;
-    if dirs.root_dir.is_none() {
-        dirs.root_dir = Some(temporary.path().to_owned());
+    // A temporary root needs no lock, because no other process knows its path.
+    let _lock;
+    let mut check = Check::in_temporary_root(&args.command);
+    if dirs.root_dir.is_some() {
+        let root = dirs.resolve()?;
+        _lock = lock(&root).await?;
+        check = Check::new(root.path(), &args.command).device_plugin_dir(&root.device_plugins);
+    } else if let Some(dir) = dirs.device_plugin_dir {
+        check = check.device_plugin_dir(dir);
     }
-    let root = dirs.resolve()?;
-    let owned = root.clone();
-    let locking = disk::run_within(LOCK_DEADLINE, root.path(), move || {
-        RootLock::acquire(&owned)
-    });
-    let unusable = || Inconclusive(format!("cannot use {}", root.path().display()));
-    let _lock = locking.await.with_context(unusable)??;
 
-    let check = args.to_check(&root).await?;
+    let check = args.configure(check).await?;
     let report = check.run(interrupt).await.map_err(with_exit_status)?;
 
     args.output.print(&report, render::report)?;
@@ -58,6 +55,15 @@ pub(crate) async fn run(args: Args, mut dirs: RootArgs) -> anyhow::Result<ExitCo
     } else {
         Ok(ExitCode::FAILURE)
     }
+}
+
+async fn lock(root: &Root) -> anyhow::Result<RootLock> {
+    let owned = root.clone();
+    let locking = disk::run_within(LOCK_DEADLINE, root.path(), move || {
+        RootLock::acquire(&owned)
+    });
+    let unusable = || Inconclusive(format!("cannot use {}", root.path().display()));
+    locking.await.with_context(unusable)?
 }
 
 fn with_exit_status(error: nodeplug_check::Error) -> anyhow::Error {
