@@ -3,37 +3,24 @@
 use std::io;
 use std::path::PathBuf;
 
-use nodeplug_wire::BindError;
+use nodeplug_util::disk;
+use nodeplug_wire::{BindError, ErrorKind};
 
 /// An error that prevented a check from producing a report.
 ///
 /// The message names the step that failed, and `source()` returns the cause. Advice in the message
 /// refers to flags of the `nodeplug` program. Each flag has a builder method with a similar name.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct Error(Step);
-
-/// The category of an [`Error`], for callers that handle errors differently.
 ///
 /// ```
 /// use nodeplug_check::{Error, ErrorKind};
 ///
 /// fn another_root_may_help(error: &Error) -> bool {
-///     error.kind() == ErrorKind::RootInUse
+///     error.kind() == ErrorKind::InUse
 /// }
 /// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// A kubelet or another plugin is already running in the root directory given to `check`.
-    RootInUse,
-    /// `check` could not start the plugin's command, or was given an unknown case name.
-    CannotStart,
-    /// `check` was interrupted before its last case.
-    Interrupted,
-    /// Another system operation failed, such as creating a directory, a socket or a pipe.
-    System,
-}
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Step);
 
 /// The step that failed.
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +31,8 @@ pub(crate) enum Step {
     PluginInRoot { socket: PathBuf },
     #[error("cannot create {}", path.display())]
     CreateDirectory { path: PathBuf, source: io::Error },
+    #[error("cannot create a temporary directory")]
+    CreateTemporaryRoot(#[source] io::Error),
     #[error(transparent)]
     BindKubeletSocket(BindError),
     #[error("the command is empty")]
@@ -68,19 +57,39 @@ pub(crate) enum Step {
 }
 
 impl Error {
-    /// Returns the category of this error.
+    /// Returns the kind of failure. [`Check::run`](crate::Check::run) lists the kinds.
     pub fn kind(&self) -> ErrorKind {
-        match self.0 {
-            Step::KubeletInRoot { .. } | Step::PluginInRoot { .. } => ErrorKind::RootInUse,
-            Step::EmptyCommand
-            | Step::StartPlugin { .. }
-            | Step::UnknownCase { .. }
-            | Step::UnknownEngine(_)
-            | Step::PullImage { .. } => ErrorKind::CannotStart,
-            Step::Interrupted | Step::CleanupFailed(_) => ErrorKind::Interrupted,
-            Step::CreateDirectory { .. } | Step::BindKubeletSocket(_) | Step::System(_) => {
-                ErrorKind::System
-            }
+        self.0.kind()
+    }
+
+    /// Returns whether the same check may succeed later without anyone fixing the cause.
+    pub fn should_retry(&self) -> bool {
+        match &self.0 {
+            Step::CleanupFailed(_) => false,
+            Step::CreateDirectory { source, .. }
+            | Step::CreateTemporaryRoot(source)
+            | Step::StartPlugin { source, .. }
+            | Step::System(source) => disk::is_transient(source),
+            Step::BindKubeletSocket(error) => error.should_retry(),
+            step => step.kind().is_transient(),
+        }
+    }
+}
+
+impl Step {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::KubeletInRoot { .. } | Self::PluginInRoot { .. } => ErrorKind::InUse,
+            Self::EmptyCommand
+            | Self::StartPlugin { .. }
+            | Self::UnknownCase { .. }
+            | Self::UnknownEngine(_) => ErrorKind::Invalid,
+            Self::PullImage { .. } => ErrorKind::Absent,
+            Self::Interrupted => ErrorKind::Interrupted,
+            Self::CleanupFailed(_) => ErrorKind::Interrupted,
+            Self::CreateDirectory { .. } => ErrorKind::Disk,
+            Self::BindKubeletSocket(error) => error.kind(),
+            Self::CreateTemporaryRoot(_) | Self::System(_) => ErrorKind::Local,
         }
     }
 }

@@ -43,10 +43,11 @@ use std::time::Duration;
 
 pub use cases::Volumes;
 use cases::{Inputs, PendingCleanup};
-pub use error::{Error, ErrorKind};
+pub use error::Error;
 use harness::Harness;
 pub use image::Image;
 use kubelet::{Kubelet, Root};
+pub use nodeplug_wire::ErrorKind;
 use nodeplug_wire::proto::dra::v1::Claim;
 use process::{Descendants, Instances};
 pub use report::{Case, CheckedPlugin, Report, Verdict};
@@ -207,11 +208,14 @@ impl Check {
     ///
     /// A plugin that fails a case or exits does not cause an error. The [`Report`] describes it.
     ///
-    /// - [`RootInUse`](crate::ErrorKind::RootInUse): a kubelet or a plugin is serving in the root.
-    /// - [`CannotStart`](crate::ErrorKind::CannotStart): the command is empty or cannot be run, or
-    ///   a case name is unknown.
-    /// - [`Interrupted`](crate::ErrorKind::Interrupted): `interrupt` has completed.
-    /// - [`System`](crate::ErrorKind::System): a directory, a socket or a pipe cannot be created.
+    /// | Kind | Meaning |
+    /// | --- | --- |
+    /// | [`InUse`](ErrorKind::InUse) | A kubelet or a plugin is serving in the root |
+    /// | [`Invalid`](ErrorKind::Invalid) | The command cannot be run, or a setting is wrong or missing |
+    /// | [`Absent`](ErrorKind::Absent) | The plugin's image cannot be pulled |
+    /// | [`Interrupted`](ErrorKind::Interrupted) | `interrupt` has completed |
+    /// | [`Disk`](ErrorKind::Disk), [`Conflict`](ErrorKind::Conflict) | A directory or `kubelet.sock` cannot be created in the root |
+    /// | [`Local`](ErrorKind::Local) | Another system call failed in this process |
     pub async fn run(self, interrupt: impl Future<Output = ()>) -> Result<Report, Error> {
         Ok(self.run_with(Descendants::AllChildren, interrupt).await?)
     }
@@ -252,7 +256,7 @@ impl Check {
         let dir = match &self.root {
             Some(dir) => std::path::absolute(dir).map_err(Step::System)?,
             None => {
-                temporary = TempRoot::new().map_err(Step::System)?;
+                temporary = TempRoot::new().map_err(Step::CreateTemporaryRoot)?;
                 temporary.path().to_owned()
             }
         };

@@ -3,38 +3,80 @@
 use std::io;
 use std::path::PathBuf;
 
-use nodeplug_wire::BindError;
+use nodeplug_util::disk;
+use nodeplug_wire::{BindError, ErrorKind};
 
-/// An error that stops a plugin from serving.
+/// An error that stops a plugin from serving. The message names the step that failed, and
+/// `source()` returns the cause.
 ///
 /// A host that is not running, or that rejects the plugin, does not cause an error.
 /// [`Status`](crate::Status) reports those states.
 ///
 /// ```no_run
-/// use nodeplug_sdk::{Error, Registration};
+/// use nodeplug_sdk::{ErrorKind, Registration};
 ///
 /// # async fn example(registration: Registration) {
 /// match registration.run("/registration", std::future::pending()).await {
 ///     Ok(()) => {}
-///     Err(Error::Bind(error)) => eprintln!("is /registration mounted? {}", error.io_error()),
+///     Err(error) if error.kind() == ErrorKind::Disk => {
+///         eprintln!("{error}: is /registration mounted?");
+///     }
 ///     Err(error) => eprintln!("{error}"),
 /// }
 /// # }
 /// ```
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The socket name is invalid: it would escape the directory, or the host would not find the
-    /// socket.
+#[error(transparent)]
+pub struct Error(Step);
+
+/// The step that failed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Step {
     #[error(
         "{0:?} is not a valid socket name: it must not be empty, start with '.', contain '/' or \
          be kubelet.sock"
     )]
     SocketName(String),
-    /// The socket could not be bound.
     #[error(transparent)]
-    Bind(#[from] BindError),
-    /// The socket could not be removed at shutdown.
+    Bind(BindError),
     #[error("cannot remove {}", .0.display())]
     Remove(PathBuf, #[source] io::Error),
+}
+
+impl Error {
+    /// Returns the kind of failure.
+    ///
+    /// | Kind | Meaning |
+    /// | --- | --- |
+    /// | [`Invalid`](ErrorKind::Invalid) | A host would not find a socket with this name |
+    /// | [`Conflict`](ErrorKind::Conflict) | A file that is not a socket is at the socket's path |
+    /// | [`Disk`](ErrorKind::Disk) | The socket cannot be created at the start, or removed at shutdown |
+    pub fn kind(&self) -> ErrorKind {
+        match &self.0 {
+            Step::SocketName(_) => ErrorKind::Invalid,
+            Step::Bind(error) => error.kind(),
+            Step::Remove(..) => ErrorKind::Disk,
+        }
+    }
+
+    /// Returns whether running the plugin again may succeed without anyone fixing the cause.
+    pub fn should_retry(&self) -> bool {
+        match &self.0 {
+            Step::SocketName(_) => false,
+            Step::Bind(error) => error.should_retry(),
+            Step::Remove(_, error) => disk::is_transient(error),
+        }
+    }
+}
+
+impl From<Step> for Error {
+    fn from(step: Step) -> Self {
+        Self(step)
+    }
+}
+
+impl From<BindError> for Error {
+    fn from(error: BindError) -> Self {
+        Self(Step::Bind(error))
+    }
 }

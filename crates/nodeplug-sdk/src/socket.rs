@@ -5,7 +5,6 @@
 //! instance. The process that loses the path stands by, and binds again only once nothing listens
 //! there.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
@@ -13,10 +12,10 @@ use std::time::Duration;
 use nodeplug_util::disk;
 use nodeplug_util::text::with_causes;
 use nodeplug_wire::client::Client;
-use nodeplug_wire::{Listener, SocketFile, is_listening};
+use nodeplug_wire::{ErrorKind, Listener, SocketFile, is_listening};
 use tokio::time::sleep;
 
-use crate::error::Error;
+use crate::error::{Error, Step};
 
 /// How long to wait before binding again after our socket is removed. A new instance that is not
 /// built on this crate removes our socket, binds, and only then listens, so it needs time to
@@ -41,7 +40,7 @@ pub(crate) trait SocketServer {
 pub(crate) fn path_in(dir: &Path, name: &str) -> Result<PathBuf, Error> {
     // Hosts ignore a name that starts with a dot.
     if name.is_empty() || name.starts_with('.') || name.contains('/') {
-        return Err(Error::SocketName(name.into()));
+        return Err(Step::SocketName(name.into()).into());
     }
     Ok(dir.join(name))
 }
@@ -77,7 +76,7 @@ pub(crate) async fn keep_bound(
 async fn remove(file: &SocketFile) -> Result<(), Error> {
     file.remove()
         .await
-        .map_err(|error| Error::Remove(file.path().into(), error))
+        .map_err(|error| Step::Remove(file.path().into(), error).into())
 }
 
 /// Binds the path of `old` once no other process listens there, however long that takes.
@@ -93,7 +92,7 @@ async fn bind_again(old: &SocketFile, server: &mut impl SocketServer) -> Result<
             Err(error) => error,
         };
         // A file that is not a socket is at the path. It is not ours, so do not remove it.
-        if error.io_error().kind() == ErrorKind::AlreadyExists {
+        if error.kind() == ErrorKind::Conflict {
             return Err(error.into());
         }
 

@@ -7,14 +7,16 @@
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 pub mod client;
+mod error_kind;
 pub mod handshake;
 pub mod names;
 pub mod proto;
 pub mod rules;
 mod transport;
 
+pub use error_kind::ErrorKind;
 pub use tonic;
 pub use transport::{
-    Accepted, BindError, Connection, DialError, Drain, GrpcService, IdleConnection, Listener,
-    MAX_SOCKET_PATH, SocketFile, connect, is_listening,
+    Accepted, BindError, Drain, GrpcService, IdleConnection, Listener, MAX_SOCKET_PATH, SocketFile,
+    connect, is_listening,
 };

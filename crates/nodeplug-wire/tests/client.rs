@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nodeplug_testkit::{Fake, Script, eventually_async};
 use nodeplug_util::text::with_causes;
-use nodeplug_wire::client::{Client, DraService, ErrorKind, VolumeCall, limits};
+use nodeplug_wire::client::{Client, Detail, DraService, VolumeCall, limits};
 use nodeplug_wire::tonic::{Code, Status};
 use tempfile::TempDir;
 use tokio::time::timeout;
@@ -59,7 +59,7 @@ async fn the_error_for_a_missing_socket_has_the_path_and_does_not_repeat_the_cau
 
     let error = Client::connect(&socket.path).await.unwrap_err();
 
-    assert_eq!(error.kind(), ErrorKind::Missing);
+    assert_eq!(error.detail(), Detail::Missing);
     let path = socket.path.display();
     let message = format!("cannot connect to {path}, which is missing");
     assert_eq!(error.to_string(), message);
@@ -74,7 +74,7 @@ async fn the_socket_of_a_dead_plugin_has_no_listener() {
 
     let error = Client::connect(&socket.path).await.unwrap_err();
 
-    assert_eq!(error.kind(), ErrorKind::NoListener);
+    assert_eq!(error.detail(), Detail::NoListener);
 }
 
 #[tokio::test]
@@ -84,7 +84,7 @@ async fn a_datagram_socket_is_of_the_wrong_type() {
 
     let error = Client::connect(&socket.path).await.unwrap_err();
 
-    assert_eq!(error.kind(), ErrorKind::WrongSocketType);
+    assert_eq!(error.detail(), Detail::WrongSocketType);
 }
 
 #[tokio::test]
@@ -95,7 +95,7 @@ async fn a_call_times_out_at_its_default_deadline() {
 
     let error = timeout(LONG, client.get_info()).await.unwrap().unwrap_err();
 
-    assert_eq!(error.kind(), ErrorKind::TimedOut);
+    assert_eq!(error.detail(), Detail::TimedOut);
     assert_eq!(error.to_string(), "GetInfo timed out after 2s");
 }
 
@@ -107,7 +107,7 @@ async fn with_deadline_overrides_the_default_deadline() {
 
     let error = client.node_get_info().await.unwrap_err();
 
-    assert_eq!(error.kind(), ErrorKind::TimedOut);
+    assert_eq!(error.detail(), Detail::TimedOut);
     assert_eq!(error.to_string(), "NodeGetInfo timed out after 50ms");
 }
 
@@ -119,7 +119,7 @@ async fn with_deadline_applies_to_the_first_device_list() {
 
     let result = timeout(LONG, client.list_and_watch()).await.unwrap();
 
-    assert_eq!(result.unwrap_err().kind(), ErrorKind::TimedOut);
+    assert_eq!(result.unwrap_err().detail(), Detail::TimedOut);
 }
 
 #[tokio::test]
@@ -130,7 +130,7 @@ async fn an_error_status_from_the_plugin_is_preserved() {
 
     let error = socket.client().await.node_get_info().await.unwrap_err();
 
-    assert_eq!(error.kind(), ErrorKind::Refused);
+    assert_eq!(error.detail(), Detail::Refused);
     assert_eq!(error.status().unwrap().code(), Code::FailedPrecondition);
     assert_eq!(
         with_causes(&error),
@@ -158,7 +158,7 @@ async fn a_service_that_the_plugin_lacks_is_unimplemented() {
 
     let call = client.node_prepare_resources(DraService::V1, Vec::new());
 
-    assert_eq!(call.await.unwrap_err().kind(), ErrorKind::Unimplemented);
+    assert_eq!(call.await.unwrap_err().detail(), Detail::Unimplemented);
 }
 
 #[tokio::test]
@@ -168,7 +168,7 @@ async fn a_reply_over_the_limit_is_too_large() {
 
     let error = socket.client().await.get_info().await.unwrap_err();
 
-    assert_eq!(error.kind(), ErrorKind::TooLarge);
+    assert_eq!(error.detail(), Detail::TooLarge);
 }
 
 #[tokio::test]
@@ -194,7 +194,7 @@ async fn a_later_device_list_over_the_limit_is_too_large() {
     plugin.edit(|script| script.devices[0].id = "a".repeat(100));
 
     let error = timeout(LONG, lists.next()).await.unwrap().unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::TooLarge);
+    assert_eq!(error.detail(), Detail::TooLarge);
 }
 
 #[tokio::test]
@@ -208,7 +208,7 @@ async fn a_call_fails_as_broken_if_the_plugin_exits_during_it() {
     drop(plugin);
 
     let error = call.await.unwrap().unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Broken);
+    assert_eq!(error.detail(), Detail::Broken);
     assert!(error.status().is_none());
     assert!(error.source().is_some());
 }
@@ -235,7 +235,7 @@ async fn a_server_that_sends_nothing_times_out() {
 
     let error = client.expect_grpc().await.unwrap_err();
 
-    assert_eq!(error.kind(), ErrorKind::TimedOut);
+    assert_eq!(error.detail(), Detail::TimedOut);
 }
 
 #[tokio::test]
@@ -247,7 +247,7 @@ async fn a_server_that_disconnects_without_sending_a_frame_is_broken() {
     drop(server.accept().unwrap());
 
     let error = client.expect_grpc().await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Broken);
+    assert_eq!(error.detail(), Detail::Broken);
 }
 
 #[tokio::test]
@@ -271,7 +271,7 @@ async fn a_stock_tonic_server_resets_a_call_with_a_path_as_the_authority() {
     let client = Client::connect_as(&socket.path, authority).await.unwrap();
 
     let error = client.with_deadline(LONG).get_info().await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Broken);
+    assert_eq!(error.detail(), Detail::Broken);
 }
 
 /// A `NodeGetInfo` request with the wrong reply type, which expects a number in a field that
@@ -297,6 +297,6 @@ async fn an_undecodable_reply_is_reported_as_broken_and_not_as_refused() {
         .await
         .unwrap_err();
 
-    assert_eq!(error.kind(), ErrorKind::Broken);
+    assert_eq!(error.detail(), Detail::Broken);
     assert!(error.status().is_none());
 }

@@ -114,5 +114,9 @@ pub mod volume;
 pub use handler::Handler;
 pub use host::{BuildError, Host, HostBuilder};
 pub use model::{HandlerError, Reason, State};
-pub use plugin::{CallError, CallErrorKind, Plugin};
+pub use nodeplug_wire::ErrorKind;
+pub use plugin::{CallError, Plugin};
 pub use registry::{Change, PluginStatus, Registry, Snapshot, Statistics, Subscription};
+
+/// The kind of a [`CallError`]. This is the same type as [`ErrorKind`].
+pub type CallErrorKind = ErrorKind;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use nodeplug_util::text::{printable, with_causes};
 use nodeplug_wire::client::limits::DRA_DEADLINE;
-use nodeplug_wire::client::{self, Client, DraService, ErrorKind};
+use nodeplug_wire::client::{self, Client, Detail, DraService};
 use nodeplug_wire::proto::dra::v1::{self, Claim};
 use nodeplug_wire::proto::dra::v1beta1;
 
@@ -188,7 +188,7 @@ fn first_error_for_unknown(
 ) -> Result<Option<String>, Observation> {
     match response {
         Ok(errors) => first_error(method, claims, &errors).map_err(Observation::fail),
-        Err(error) if error.kind() == ErrorKind::Refused => Err(Observation::warn(format!(
+        Err(error) if error.detail() == Detail::Refused => Err(Observation::warn(format!(
             "one unknown claim fails the whole request: {error}"
         ))),
         Err(error) => Err(Observation::fail(with_causes(&error))),

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use nodeplug_util::text::with_causes;
-use nodeplug_wire::client::{self, Client, ErrorKind, VolumeCall};
+use nodeplug_wire::client::{self, Client, Detail, VolumeCall};
 use nodeplug_wire::proto::csi::node_service_capability::rpc::Type;
 use nodeplug_wire::proto::csi::volume_capability::access_mode::Mode;
 use nodeplug_wire::proto::csi::volume_capability::{AccessMode, AccessType};
@@ -66,9 +66,9 @@ async fn expect_method(client: &Client, request: impl VolumeCall) -> Result<(), 
     let Err(error) = client.call_for_volume(request).await else {
         return Ok(());
     };
-    match error.kind() {
-        ErrorKind::Refused => Ok(()),
-        ErrorKind::Unimplemented => Err(Observation::fail(error)),
+    match error.detail() {
+        Detail::Refused => Ok(()),
+        Detail::Unimplemented => Err(Observation::fail(error)),
         // This is only a warning, because a real kubelet never sends such a request.
         _ => Err(Observation::warn(format!(
             "for a request with no volume ID: {error}"

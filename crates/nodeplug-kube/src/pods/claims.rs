@@ -159,7 +159,7 @@ fn claim_failed(
     namespace: &str,
     claim: &ClaimRecord,
     driver: &str,
-    error: &dra::ClaimError,
+    error: &nodeplug::CallError,
 ) -> Error {
     let name = Object::ResourceClaim(namespace, &claim.name);
     Error::retryable(format!("{driver} returned an error for {name}: {error}"))

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
 use nodeplug_util::lock;
-use nodeplug_wire::client::{self, ErrorKind};
+use nodeplug_wire::client::{self, Detail};
 use nodeplug_wire::tonic::Code;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -111,9 +111,9 @@ fn code_name(error: Option<&client::Error>) -> String {
     let Some(error) = error else {
         return "OK".into();
     };
-    let code = match (error.status(), error.kind()) {
+    let code = match (error.status(), error.detail()) {
         (Some(status), _) => status.code(),
-        (None, ErrorKind::TimedOut) => Code::DeadlineExceeded,
+        (None, Detail::TimedOut) => Code::DeadlineExceeded,
         (None, _) => Code::Unavailable,
     };
     match code {

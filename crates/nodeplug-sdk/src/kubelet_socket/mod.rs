@@ -14,7 +14,7 @@ use nodeplug_wire::proto::device::KUBELET_SOCKET;
 use nodeplug_wire::proto::device::device_plugin_server::DevicePlugin;
 
 use crate::endpoint::DEFAULT_DRAIN_DEADLINE;
-use crate::error::Error;
+use crate::error::{Error, Step};
 use crate::socket;
 use crate::status::{StatusSender, StatusStream};
 use crate::warnings::{DEFAULT_DEVICE_PLUGIN_DIR, warn_if_socket_path_too_long};
@@ -83,18 +83,15 @@ impl<P: DevicePlugin> DeviceRegistration<P> {
     ///
     /// # Errors
     ///
-    /// - [`Error::SocketName`] if the socket's name is empty, starts with `.`, contains `/` or is
-    ///   `kubelet.sock`.
-    /// - [`Error::Bind`] if the first bind fails, or a file that is not a socket later appears at
-    ///   the path.
-    /// - [`Error::Remove`] if the socket cannot be removed at shutdown.
+    /// The same as for [`Registration::run`](crate::Registration::run). The socket's name also must
+    /// not be `kubelet.sock`.
     pub async fn run(
         self,
         device_plugin_dir: impl AsRef<Path>,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
         if self.socket_name == KUBELET_SOCKET {
-            return Err(Error::SocketName(self.socket_name));
+            return Err(Step::SocketName(self.socket_name).into());
         }
         let path = socket::path_in(device_plugin_dir.as_ref(), &self.socket_name)?;
         warn_if_socket_path_too_long(&path, DEFAULT_DEVICE_PLUGIN_DIR);

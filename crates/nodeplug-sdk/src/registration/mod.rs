@@ -119,10 +119,11 @@ impl Registration {
     ///
     /// # Errors
     ///
-    /// - [`Error::SocketName`] if the socket's name is empty, starts with `.` or contains `/`.
-    /// - [`Error::Bind`] if the first bind fails, or a file that is not a socket later appears at
-    ///   the path.
-    /// - [`Error::Remove`] if the socket cannot be removed at shutdown.
+    /// Returns an error in these cases, which [`Error::kind`] distinguishes:
+    ///
+    /// - The socket's name is empty, starts with `.` or contains `/`.
+    /// - The first bind fails, or a file that is not a socket later appears at the path.
+    /// - The socket cannot be removed at shutdown.
     pub async fn run(
         self,
         registry_dir: impl AsRef<Path>,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use nodeplug_sdk::proto::device::{Device, HEALTHY, KUBELET_SOCKET, RegisterRequest, UNHEALTHY};
-use nodeplug_sdk::{DeviceRegistration, Error, SocketFile, Status, StatusStream, tonic};
+use nodeplug_sdk::{DeviceRegistration, ErrorKind, SocketFile, Status, StatusStream, tonic};
 use nodeplug_testkit::{Script, skip_time};
 use nodeplug_wire::client::DeviceLists;
 use tempfile::TempDir;
@@ -357,6 +357,6 @@ async fn kubelet_sock_is_rejected_as_a_socket_name() {
     let running = Running::start(|shutdown| registration.run(dir.path().to_owned(), shutdown));
 
     let error = running.error().await;
-    assert!(matches!(error, Error::SocketName(_)), "{error:?}");
+    assert_eq!(error.kind(), ErrorKind::Invalid, "{error:?}");
     assert!(!kubelet_socket.is_displaced().await);
 }

@@ -1,13 +1,13 @@
 //! Tests of `Registration`: the handshake, refusals, and the lifecycle of its socket.
 
-use std::fs;
-use std::io::ErrorKind;
+use std::error::Error as _;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use futures_util::FutureExt;
 use nodeplug_sdk::proto::registration::{PluginInfo, RegistrationStatus};
-use nodeplug_sdk::{Error, Registration, SocketFile, Status, StatusStream};
+use nodeplug_sdk::{ErrorKind, Registration, SocketFile, Status, StatusStream};
 use nodeplug_testkit::eventually_async;
 use nodeplug_wire::is_listening;
 use tempfile::TempDir;
@@ -324,7 +324,7 @@ async fn a_socket_name_that_a_host_would_not_find_is_an_error() {
 
         let error = run(registration, dir.path()).error().await;
 
-        assert!(matches!(error, Error::SocketName(_)), "{name}: {error:?}");
+        assert_eq!(error.kind(), ErrorKind::Invalid, "{name}: {error:?}");
     }
 }
 
@@ -335,10 +335,10 @@ async fn a_directory_that_is_missing_at_the_start_is_an_error() {
 
     let error = run(registration, &root.path().join("no")).error().await;
 
-    let Error::Bind(error) = error else {
-        panic!("{error:?}");
-    };
-    assert_eq!(error.io_error().kind(), ErrorKind::NotFound);
+    assert_eq!(error.kind(), ErrorKind::Disk, "{error:?}");
+    assert!(!error.should_retry());
+    let cause = error.source().unwrap().downcast_ref::<io::Error>().unwrap();
+    assert_eq!(cause.kind(), io::ErrorKind::NotFound);
 }
 
 #[tokio::test]
@@ -350,6 +350,6 @@ async fn a_regular_file_that_takes_the_path_is_an_error_and_is_kept() {
     fs::write(&driver.path, "data").unwrap();
 
     let error = driver.running.error().await;
-    assert!(matches!(error, Error::Bind(_)), "{error:?}");
+    assert_eq!(error.kind(), ErrorKind::Conflict, "{error:?}");
     assert_eq!(fs::read(&driver.path).unwrap(), b"data");
 }

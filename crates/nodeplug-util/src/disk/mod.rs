@@ -24,6 +24,8 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::path::Path;
 
+use rustix::io::Errno;
+
 pub use cached::{Symlink, alias, open_cached, open_path, stat_cached};
 pub use create::{create_dir_all, create_file};
 pub use mount_table::{Location, MountEntry, MountTable, is_in_mount_table, resolve_parents};
@@ -32,6 +34,16 @@ pub use permissions::{WorldWritable, check_not_world_writable, who_else_can_writ
 pub use state_file::{Revision, StateFile, WriteError, remove_stale_temporaries};
 pub use threads::{is_hang, run, run_on_file, run_within, spawn, within};
 pub use walk::{Gap, Walk, WalkEvent, means_absent};
+
+/// Returns whether a system call failed for a reason that can clear up by itself: a hung mount, or
+/// a shortage of file descriptors or memory.
+pub fn is_transient(error: &io::Error) -> bool {
+    let is_shortage = matches!(
+        Errno::from_io_error(error),
+        Some(Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM)
+    );
+    is_shortage || is_hang(error)
+}
 
 /// Like [`fs::metadata`], but never blocks the runtime. Dropping the future has no effect.
 ///

@@ -9,6 +9,7 @@ use std::{fmt, io};
 use rustix::io::Errno;
 use tonic::{Code, Status};
 
+use crate::ErrorKind;
 use crate::transport::DialError;
 use nodeplug_util::disk;
 use nodeplug_util::text::printable;
@@ -26,9 +27,9 @@ pub(super) const ENTRY_LIMIT_PREFIX: &str = "the reply is too large: it has more
 #[derive(Debug)]
 pub struct Error(Step);
 
-/// The category of an [`Error`].
+/// The precise reason for an [`Error`], for a caller that needs more than its [`ErrorKind`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ErrorKind {
+pub enum Detail {
     /// There is no file at the path.
     Missing,
     /// The socket file exists, but its process has exited or has not called `listen` yet.
@@ -77,6 +78,11 @@ pub(super) enum Step {
 }
 
 impl Error {
+    /// Creates the error for a failed [`connect`](crate::connect) to `path`.
+    pub fn from_connect(path: &Path, source: io::Error) -> Self {
+        DialError::new(path, source).into()
+    }
+
     pub(super) fn from_status(method: &'static str, status: Status) -> Self {
         // A status has a source only if it was created locally and not sent by the server. The code
         // of such a status is meaningless.
@@ -89,13 +95,40 @@ impl Error {
         }
     }
 
-    /// Returns the category of the error, for callers that handle some failures differently.
+    /// Returns the kind of failure.
     pub fn kind(&self) -> ErrorKind {
+        match self.detail() {
+            Detail::Missing | Detail::NoListener | Detail::WrongSocketType => ErrorKind::Absent,
+            Detail::TimedOut => ErrorKind::TimedOut,
+            Detail::Refused | Detail::Unimplemented => ErrorKind::Refused,
+            Detail::Broken | Detail::TooLarge => ErrorKind::Broken,
+            Detail::OutOfDescriptors | Detail::Inaccessible => ErrorKind::Local,
+        }
+    }
+
+    /// Returns whether the same call may succeed later without anyone fixing the cause.
+    pub fn should_retry(&self) -> bool {
+        match self.detail() {
+            Detail::OutOfDescriptors => true,
+            Detail::WrongSocketType | Detail::TooLarge => false,
+            // These codes are gRPC's way for a server to ask for a retry.
+            Detail::Refused => self.status().is_some_and(|status| {
+                matches!(
+                    status.code(),
+                    Code::Unavailable | Code::Aborted | Code::DeadlineExceeded
+                )
+            }),
+            _ => self.kind().is_transient(),
+        }
+    }
+
+    /// Returns the precise reason for the failure.
+    pub fn detail(&self) -> Detail {
         match &self.0 {
-            Step::Connect(error) => kind_of_connect(error.io_error()),
-            Step::ClosedBeforeHandshake(_) | Step::Broken { .. } => ErrorKind::Broken,
-            Step::HandshakeTimedOut(_) | Step::TimedOut { .. } => ErrorKind::TimedOut,
-            Step::Failed { status, .. } => kind_of_status(status),
+            Step::Connect(error) => detail_of_connect(error.io_error()),
+            Step::ClosedBeforeHandshake(_) | Step::Broken { .. } => Detail::Broken,
+            Step::HandshakeTimedOut(_) | Step::TimedOut { .. } => Detail::TimedOut,
+            Step::Failed { status, .. } => detail_of_status(status),
         }
     }
 
@@ -109,24 +142,24 @@ impl Error {
     }
 }
 
-fn kind_of_connect(error: &io::Error) -> ErrorKind {
+fn detail_of_connect(error: &io::Error) -> Detail {
     match Errno::from_io_error(error) {
-        Some(Errno::NOENT | Errno::NOTDIR) => ErrorKind::Missing,
-        Some(Errno::CONNREFUSED) => ErrorKind::NoListener,
-        Some(Errno::PROTOTYPE) => ErrorKind::WrongSocketType,
-        Some(Errno::MFILE | Errno::NFILE) => ErrorKind::OutOfDescriptors,
+        Some(Errno::NOENT | Errno::NOTDIR) => Detail::Missing,
+        Some(Errno::CONNREFUSED) => Detail::NoListener,
+        Some(Errno::PROTOTYPE) => Detail::WrongSocketType,
+        Some(Errno::MFILE | Errno::NFILE) => Detail::OutOfDescriptors,
         // The listener's backlog is full.
-        Some(Errno::AGAIN) => ErrorKind::TimedOut,
-        Some(_) => ErrorKind::Inaccessible,
-        None if disk::is_hang(error) => ErrorKind::TimedOut,
+        Some(Errno::AGAIN) => Detail::TimedOut,
+        Some(_) => Detail::Inaccessible,
+        None if disk::is_hang(error) => Detail::TimedOut,
         // The error has no errno, so it comes from the HTTP/2 handshake.
-        None => ErrorKind::Broken,
+        None => Detail::Broken,
     }
 }
 
-fn kind_of_status(status: &Status) -> ErrorKind {
+fn detail_of_status(status: &Status) -> Detail {
     match status.code() {
-        Code::Unimplemented => ErrorKind::Unimplemented,
+        Code::Unimplemented => Detail::Unimplemented,
         // Only the message distinguishes a local decoder's error from a server's error. A CSI
         // driver returns the same code when a requested volume is too large.
         Code::OutOfRange
@@ -134,9 +167,9 @@ fn kind_of_status(status: &Status) -> ErrorKind {
                 .iter()
                 .any(|prefix| status.message().starts_with(prefix)) =>
         {
-            ErrorKind::TooLarge
+            Detail::TooLarge
         }
-        _ => ErrorKind::Refused,
+        _ => Detail::Refused,
     }
 }
 

@@ -27,7 +27,7 @@ pub use csi_volumes::VolumeCall;
 pub use device::DeviceLists;
 pub use dra::DraService;
 use error::Step;
-pub use error::{Error, ErrorKind};
+pub use error::{Detail, Error};
 
 use crate::transport::Connection;
 use nodeplug_util::FileId;
@@ -48,13 +48,13 @@ use nodeplug_util::FileId;
 /// ```no_run
 /// use std::path::Path;
 ///
-/// use nodeplug_wire::client::{Client, Error, ErrorKind};
+/// use nodeplug_wire::client::{Client, Detail, Error};
 ///
 /// # async fn example(socket: &Path) -> Result<(), Error> {
 /// let client = Client::connect(socket).await?;
 /// match client.get_info().await {
 ///     Ok(info) => println!("found plugin {:?}", info.name),
-///     Err(error) if error.kind() == ErrorKind::Unimplemented => println!("the server is not a plugin"),
+///     Err(error) if error.detail() == Detail::Unimplemented => println!("the server is not a plugin"),
 ///     Err(error) => return Err(error),
 /// }
 /// # Ok(())

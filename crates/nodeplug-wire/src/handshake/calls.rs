@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::client::{Client, ErrorKind};
+use crate::client::{Client, Detail};
 use crate::proto::csi::NodeGetInfoResponse;
 use crate::proto::registration::{CSI_PLUGIN, DEVICE_PLUGIN, PluginInfo};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -94,7 +94,7 @@ impl<'a> Caller<'a> {
     async fn expect_grpc(self, client: &Client) -> Result<(), CallFailure> {
         match client.expect_grpc().await {
             Ok(()) => Ok(()),
-            Err(error) if error.kind() == ErrorKind::TimedOut => Err(CallFailure {
+            Err(error) if error.detail() == Detail::TimedOut => Err(CallFailure {
                 kind: CallFailureKind::TimedOut,
                 message: format!("the endpoint did not respond within {:?}", self.deadline),
             }),

@@ -1,6 +1,6 @@
 //! Classifies a failed call by what it reveals about the plugin.
 
-use crate::client::{self, ErrorKind};
+use crate::client::{self, Detail};
 use nodeplug_util::text::with_causes;
 
 /// A failed call. The message is written into a report, so it includes the error's causes.
@@ -32,13 +32,13 @@ pub enum CallFailureKind {
 
 impl From<client::Error> for CallFailure {
     fn from(error: client::Error) -> Self {
-        let kind = match error.kind() {
-            ErrorKind::Missing | ErrorKind::NoListener => CallFailureKind::Absent,
-            ErrorKind::Inaccessible | ErrorKind::OutOfDescriptors => CallFailureKind::Inaccessible,
-            ErrorKind::TimedOut => CallFailureKind::TimedOut,
-            ErrorKind::Unimplemented => CallFailureKind::Unimplemented,
-            ErrorKind::Broken | ErrorKind::WrongSocketType => CallFailureKind::NotGrpc,
-            ErrorKind::Refused | ErrorKind::TooLarge => CallFailureKind::BadAnswer,
+        let kind = match error.detail() {
+            Detail::Missing | Detail::NoListener => CallFailureKind::Absent,
+            Detail::Inaccessible | Detail::OutOfDescriptors => CallFailureKind::Inaccessible,
+            Detail::TimedOut => CallFailureKind::TimedOut,
+            Detail::Unimplemented => CallFailureKind::Unimplemented,
+            Detail::Broken | Detail::WrongSocketType => CallFailureKind::NotGrpc,
+            Detail::Refused | Detail::TooLarge => CallFailureKind::BadAnswer,
         };
         Self {
             kind,

@@ -28,13 +28,13 @@ use nodeplug_util::FileId;
 /// headers, so they count too.
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 
-/// A gRPC connection to a Unix socket, for any client in [`proto`](crate::proto).
+/// A gRPC connection to a Unix socket, on which a [`Client`](crate::client::Client) makes its calls.
 ///
 /// Clones share the connection, which closes when the last clone is dropped. The connection sends
 /// no pings. It closes when the server sends GOAWAY, since a Go server's graceful stop waits for
 /// its clients to disconnect.
 #[derive(Debug, Clone)]
-pub struct Connection {
+pub(crate) struct Connection {
     file: FileId,
     sender: http2::SendRequest<Body>,
     /// Cancelled when the server's first frame arrives, if that frame is SETTINGS.
@@ -52,7 +52,7 @@ impl Connection {
     ///
     /// Returns an error if connecting to the socket fails, or if the server closes the connection
     /// immediately.
-    pub async fn dial(path: &Path) -> Result<Self, DialError> {
+    pub(crate) async fn dial(path: &Path) -> Result<Self, DialError> {
         let failed = |source| DialError::new(path, source);
         let (server, file) = connect_and_identify(path).await.map_err(failed)?;
         Self::start_http2(server, file).await.map_err(failed)
@@ -66,7 +66,7 @@ impl Connection {
     /// # Errors
     ///
     /// Returns the same errors as [`dial`](Self::dial).
-    pub async fn dial_as(path: &Path, authority: &str) -> Result<Self, DialError> {
+    pub(crate) async fn dial_as(path: &Path, authority: &str) -> Result<Self, DialError> {
         let failed = |source| DialError::new(path, source);
         let (server, file) = connect_and_identify(path).await.map_err(failed)?;
 
@@ -118,30 +118,30 @@ impl Connection {
     /// first.
     ///
     /// Dropping the future has no effect.
-    pub async fn speaks_http2(&self) -> bool {
+    pub(crate) async fn speaks_http2(&self) -> bool {
         let settings = self.got_settings.cancelled();
         self.closed.run_until_cancelled(settings).await.is_some()
     }
 
     /// Returns the ID of the socket file that was connected to. That file may since have been
     /// removed or replaced.
-    pub fn file(&self) -> FileId {
+    pub(crate) fn file(&self) -> FileId {
         self.file
     }
 
     /// Returns whether the connection has closed.
-    pub fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.closed.is_cancelled() || self.sender.is_closed()
     }
 
     /// Waits until the connection has closed. The future does not keep the connection open, and
     /// dropping the future has no effect.
-    pub fn closed(&self) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn closed(&self) -> impl Future<Output = ()> + use<> {
         self.closed.clone().cancelled_owned()
     }
 
     /// Returns whether another clone shares the connection. Each call in flight has such a clone.
-    pub fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         Arc::strong_count(&self.task) > 1
     }
 }
@@ -201,22 +201,20 @@ async fn relay(client: Accepted, mut server: UnixStream) {
 /// The error for a failed connection to a socket.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot connect to {}{}", path.display(), hint(source))]
-pub struct DialError {
+pub(crate) struct DialError {
     path: PathBuf,
     source: io::Error,
 }
 
 impl DialError {
-    /// Creates the error for a failed [`connect`](crate::connect) to `path`.
-    pub fn new(path: &Path, source: io::Error) -> Self {
+    pub(crate) fn new(path: &Path, source: io::Error) -> Self {
         Self {
             path: path.to_owned(),
             source,
         }
     }
 
-    /// Returns the underlying I/O error.
-    pub fn io_error(&self) -> &io::Error {
+    pub(crate) fn io_error(&self) -> &io::Error {
         &self.source
     }
 }

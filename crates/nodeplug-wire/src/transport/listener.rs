@@ -20,6 +20,7 @@ use super::drain::Drain;
 use super::serve::{GrpcService, serve_connection};
 use super::socket_file::SocketFile;
 use super::socket_path::is_too_long;
+use crate::ErrorKind;
 use nodeplug_util::FileId;
 use nodeplug_util::connection_share;
 use nodeplug_util::disk;
@@ -225,15 +226,15 @@ fn listen_and_rename(socket: UnixSocket, temporary: &Path, path: &Path) -> io::R
 /// returns the cause.
 ///
 /// ```no_run
-/// use std::io::ErrorKind;
+/// use nodeplug_wire::{ErrorKind, Listener};
 ///
-/// use nodeplug_wire::Listener;
-///
+/// # async fn example() {
 /// if let Err(error) = Listener::bind("/registration/disk.example.com-reg.sock").await
-///     && error.io_error().kind() == ErrorKind::NotFound
+///     && error.kind() == ErrorKind::Disk
 /// {
 ///     eprintln!("{error}: is the directory mounted?");
 /// }
+/// # }
 /// ```
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {}", path.display())]
@@ -250,9 +251,18 @@ impl BindError {
         }
     }
 
-    /// Returns the underlying I/O error.
-    pub fn io_error(&self) -> &io::Error {
-        &self.source
+    /// Returns [`Conflict`](ErrorKind::Conflict) if a file that is not a socket is at the path, and
+    /// otherwise [`Disk`](ErrorKind::Disk).
+    pub fn kind(&self) -> ErrorKind {
+        match self.source.kind() {
+            io::ErrorKind::AlreadyExists => ErrorKind::Conflict,
+            _ => ErrorKind::Disk,
+        }
+    }
+
+    /// Returns whether binding may succeed later without anyone fixing the cause.
+    pub fn should_retry(&self) -> bool {
+        disk::is_transient(&self.source)
     }
 }
 
@@ -309,7 +319,8 @@ mod tests {
 
         let error = Listener::bind(&path).await.unwrap_err();
 
-        assert!(error.io_error().to_string().contains("not a socket"));
+        assert_eq!(error.kind(), ErrorKind::Conflict);
+        assert!(error.source.to_string().contains("not a socket"));
         assert_eq!(fs::read(&path).unwrap(), b"data");
     }
 }

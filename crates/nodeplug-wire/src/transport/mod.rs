@@ -11,7 +11,7 @@ mod socket_file;
 mod socket_path;
 
 pub use authority::Accepted;
-pub use connection::{Connection, DialError};
+pub(crate) use connection::{Connection, DialError};
 pub use drain::Drain;
 pub use idle::IdleConnection;
 pub use listener::{BindError, Listener};

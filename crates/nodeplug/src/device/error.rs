@@ -3,19 +3,24 @@
 use std::io;
 use std::path::PathBuf;
 
+use nodeplug_util::disk;
+use nodeplug_wire::ErrorKind;
+
 use crate::plugin::CallError;
 
 /// An error from allocating or releasing devices.
 ///
+/// [`kind`](Self::kind) and [`should_retry`](Self::should_retry) are enough for most callers. Match
+/// on a variant to read its details, such as the number of free devices.
+///
 /// ```
-/// use nodeplug::CallErrorKind;
 /// use nodeplug::device::Error;
 ///
-/// fn is_worth_a_retry(error: &Error) -> bool {
+/// fn report(error: &Error) {
 ///     match error {
-///         Error::Awaited(_) | Error::Offline(_) => true,
-///         Error::Call { source, .. } => source.kind() != CallErrorKind::Refused,
-///         _ => false,
+///         Error::TooFew { free, .. } => println!("only {free} devices are free"),
+///         _ if error.should_retry() => println!("waiting: {error}"),
+///         _ => println!("giving up: {error}"),
 ///     }
 /// }
 /// ```
@@ -66,13 +71,7 @@ pub enum Error {
         /// The number of devices that the owner has.
         held: usize,
     },
-    /// A call to the plugin failed or timed out, and the string is the reason.
-    /// [`Manager::allocate`](super::Manager::allocate) returns this instead of
-    /// [`Call`](Self::Call).
-    #[error("{0}; the devices stay free")]
-    Plugin(String),
-    /// A call to the plugin failed or timed out. [`Manager::allocate`](super::Manager::allocate)
-    /// never returns this variant.
+    /// A call to the plugin failed or timed out.
     #[error("a call to the plugin of {resource} failed, so the devices stay free")]
     #[non_exhaustive]
     Call {
@@ -101,6 +100,30 @@ pub enum Error {
     /// The runtime is shutting down. The request may have taken effect; repeating it is safe.
     #[error("the host is stopping; retry after it has restarted")]
     Stopping,
+}
+
+impl Error {
+    /// Returns the kind of failure. For a failed call, this is the kind of its [`CallError`].
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::InvalidRequest(_) => ErrorKind::Invalid,
+            Self::UnknownResource(_) | Self::Awaited(_) | Self::Offline(_) => ErrorKind::Absent,
+            Self::TooFew { .. } => ErrorKind::Exhausted,
+            Self::CountDiffers { .. } => ErrorKind::Conflict,
+            Self::Call { source, .. } | Self::PreStart { source, .. } => source.kind(),
+            Self::UnusableFile(_) | Self::Write(..) => ErrorKind::Disk,
+            Self::Stopping => ErrorKind::Interrupted,
+        }
+    }
+
+    /// Returns whether the same request may succeed later without anyone fixing the cause.
+    pub fn should_retry(&self) -> bool {
+        match self {
+            Self::Call { source, .. } | Self::PreStart { source, .. } => source.should_retry(),
+            Self::Write(_, source) => disk::is_transient(source),
+            _ => self.kind().is_transient(),
+        }
+    }
 }
 
 fn remedy(unhealthy: usize, owned: usize) -> String {

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use nodeplug_util::run_to_completion;
-use nodeplug_util::text::with_causes;
 use tokio::time::Instant;
 
 use super::allocate::Allocator;
@@ -154,25 +153,15 @@ impl Manager {
     ///
     /// # Errors
     ///
-    /// Any [`Error`] except [`Error::Call`]. A failed call to the plugin is [`Error::Plugin`],
-    /// which contains only a message. To distinguish a timeout from a refusal, use
-    /// [`allocate_with`](Self::allocate_with).
+    /// The same as for [`allocate_with`](Self::allocate_with).
     pub async fn allocate(
         &self,
         resource: &str,
         owner: &str,
         count: usize,
     ) -> Result<Allocation, Error> {
-        match self
-            .allocate_with(Request::new(resource, owner, count))
+        self.allocate_with(Request::new(resource, owner, count))
             .await
-        {
-            Err(Error::Call { resource, source }) => {
-                let reason = format!("the plugin of {resource}: {}", with_causes(&source));
-                Err(Error::Plugin(reason))
-            }
-            result => result,
-        }
     }
 
     /// Like [`allocate`](Self::allocate), but the [`Request`] can influence which devices are
@@ -181,7 +170,7 @@ impl Manager {
     ///
     /// # Errors
     ///
-    /// Any [`Error`] except [`Error::Plugin`]. A failed call is [`Error::Call`], which contains the
+    /// Any [`Error`] except [`Error::PreStart`]. A failed call is [`Error::Call`], which has the
     /// [`CallError`](crate::CallError). If the plugin is known to be absent, it is not called, and
     /// the error is [`Error::Awaited`] or [`Error::Offline`].
     pub async fn allocate_with(&self, request: Request) -> Result<Allocation, Error> {

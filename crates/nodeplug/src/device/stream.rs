@@ -12,7 +12,7 @@ use std::time::Duration;
 use nodeplug_util::FileId;
 use nodeplug_util::backoff::{Backoff, jitter};
 use nodeplug_util::text::with_causes;
-use nodeplug_wire::client::ErrorKind;
+use nodeplug_wire::client::Detail;
 use nodeplug_wire::client::limits::MAX_DEVICES;
 use nodeplug_wire::proto::device::ListAndWatchResponse;
 use tokio::sync::watch;
@@ -169,7 +169,7 @@ async fn endpoint_moved(plugin: &Plugin, file: FileId) {
 
 fn to_handler_error(error: CallError) -> HandlerError {
     // A retry would get the same list, so refuse the plugin immediately.
-    if error.client_kind() == ErrorKind::TooLarge {
+    if error.detail() == Detail::TooLarge {
         return HandlerError::refused(format!(
             "ListAndWatch: the device list is over the limit of 16 MiB or {MAX_DEVICES} devices; \
              use fewer devices or shorter IDs"

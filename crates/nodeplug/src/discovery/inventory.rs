@@ -5,8 +5,7 @@ use std::fs::{File, Metadata};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use nodeplug_util::disk;
-use nodeplug_util::disk::means_absent;
+use nodeplug_util::disk::{self, means_absent};
 
 use super::config::Target;
 use super::listing::{Listing, permissions_warning};

@@ -6,8 +6,7 @@ use std::io;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use nodeplug_util::disk;
-use nodeplug_util::disk::{Gap, WalkEvent};
+use nodeplug_util::disk::{self, Gap, WalkEvent};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
 use super::config::{Config, Target};

@@ -1,6 +1,5 @@
-//! The reference to a ResourceClaim that is sent to a driver, and the error for a single claim.
+//! The reference to a ResourceClaim that is sent to a driver.
 
-use nodeplug_util::text::printable;
 use nodeplug_wire::proto::dra::v1;
 
 /// Identifies a ResourceClaim in a call. The driver reads the claim itself from the API server.
@@ -34,23 +33,5 @@ impl Claim {
             uid: self.uid.clone(),
             name: self.name.clone(),
         }
-    }
-}
-
-/// The driver reported an error for one claim, or omitted the claim from its response. The message
-/// is safe to print.
-///
-/// See [`Driver`](super::Driver) for an example.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct ClaimError(String);
-
-impl ClaimError {
-    pub(super) fn from_driver(message: &str) -> Self {
-        Self(printable(message))
-    }
-
-    pub(super) fn no_entry() -> Self {
-        Self("the driver's reply has no entry for this claim".into())
     }
 }

@@ -4,7 +4,7 @@ use nodeplug_wire::client::DraService;
 use nodeplug_wire::proto::dra::v1;
 use nodeplug_wire::{names, rules};
 
-use super::claim::{Claim, ClaimError};
+use super::claim::Claim;
 use super::device::Device;
 use crate::model::HandlerError;
 use crate::plugin::{CallError, Plugin};
@@ -15,14 +15,14 @@ use crate::plugin::{CallError, Plugin};
 /// the driver up again for each operation, so that calls reach the new instance after an upgrade.
 ///
 /// ```no_run
-/// use nodeplug::CallErrorKind;
+/// use nodeplug::ErrorKind;
 /// use nodeplug::dra::{Claim, Driver};
 ///
 /// # async fn example(driver: Driver) {
 /// let claim = Claim::new("default", "training", "0b6c1f0e-52f1-4c1d-9f3a-7d1e6a2c8b44");
 /// let results = match driver.prepare(&[claim]).await {
 ///     Ok(results) => results,
-///     Err(error) if error.kind() == CallErrorKind::TimedOut => {
+///     Err(error) if error.kind() == ErrorKind::TimedOut => {
 ///         println!("the claim may be prepared, so ask again");
 ///         return;
 ///     }
@@ -80,11 +80,12 @@ impl Driver {
     /// # Errors
     ///
     /// Fails for all claims if the instance is gone, returns an error, closes the connection, or
-    /// takes more than 45 s. [`CallError::kind`] distinguishes these cases.
+    /// takes more than 45 s. [`CallError::kind`] distinguishes these cases. A single claim fails if
+    /// the driver reports an error for it, or omits it from the reply.
     pub async fn prepare(
         &self,
         claims: &[Claim],
-    ) -> Result<Vec<Result<Vec<Device>, ClaimError>>, CallError> {
+    ) -> Result<Vec<Result<Vec<Device>, CallError>>, CallError> {
         let request = claims.iter().map(Claim::to_wire).collect();
         let client = self.plugin.connect_endpoint().await?;
         let reply = client
@@ -98,8 +99,8 @@ impl Driver {
                 Some(entry) if entry.error.is_empty() => {
                     Ok(entry.devices.iter().map(Device::from_wire).collect())
                 }
-                Some(entry) => Err(ClaimError::from_driver(&entry.error)),
-                None => Err(ClaimError::no_entry()),
+                Some(entry) => Err(CallError::claim_refused(&entry.error)),
+                None => Err(CallError::claim_omitted()),
             });
         }
         Ok(results)
@@ -116,7 +117,7 @@ impl Driver {
     pub async fn unprepare(
         &self,
         claims: &[Claim],
-    ) -> Result<Vec<Result<(), ClaimError>>, CallError> {
+    ) -> Result<Vec<Result<(), CallError>>, CallError> {
         let request = claims.iter().map(Claim::to_wire).collect();
         let client = self.plugin.connect_endpoint().await?;
         let reply = client
@@ -128,8 +129,8 @@ impl Driver {
         for claim in claims {
             results.push(match reply.claims.get(claim.uid()) {
                 Some(entry) if entry.error.is_empty() => Ok(()),
-                Some(entry) => Err(ClaimError::from_driver(&entry.error)),
-                None => Err(ClaimError::no_entry()),
+                Some(entry) => Err(CallError::claim_refused(&entry.error)),
+                None => Err(CallError::claim_omitted()),
             });
         }
         Ok(results)

@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::claim::{Claim, ClaimError};
+use super::claim::Claim;
 use super::device::Device;
 use super::driver::Driver;
-use super::error::Error;
 use crate::handler::Handler;
 use crate::model::{HandlerError, Reason};
-use crate::plugin::Plugin;
+use crate::plugin::{CallError, Plugin};
 use crate::runtime::lock;
 
 /// The handler for DRA drivers, and the table of drivers that can be called. Clones share the
@@ -77,15 +76,14 @@ impl Drivers {
     ///
     /// # Errors
     ///
-    /// [`Error::NoDriver`], or [`Error::Call`], which contains only a message. To distinguish a
-    /// timeout from a refusal, [`get`](Self::get) the driver and call it directly.
+    /// Fails as [`Driver::prepare`] does. If no instance of the driver is registered and reachable,
+    /// the error's kind is [`Absent`](crate::ErrorKind::Absent).
     pub async fn prepare(
         &self,
         driver: &str,
         claims: &[Claim],
-    ) -> Result<Vec<Result<Vec<Device>, ClaimError>>, Error> {
-        let result = self.require(driver)?.prepare(claims).await;
-        result.map_err(|error| Error::call(driver, &error))
+    ) -> Result<Vec<Result<Vec<Device>, CallError>>, CallError> {
+        self.require(driver)?.prepare(claims).await
     }
 
     /// Looks a driver up and calls [`Driver::unprepare`]. Dropping the future cancels the call.
@@ -97,13 +95,12 @@ impl Drivers {
         &self,
         driver: &str,
         claims: &[Claim],
-    ) -> Result<Vec<Result<(), ClaimError>>, Error> {
-        let result = self.require(driver)?.unprepare(claims).await;
-        result.map_err(|error| Error::call(driver, &error))
+    ) -> Result<Vec<Result<(), CallError>>, CallError> {
+        self.require(driver)?.unprepare(claims).await
     }
 
-    fn require(&self, name: &str) -> Result<Driver, Error> {
-        self.get(name).ok_or_else(|| Error::NoDriver(name.into()))
+    fn require(&self, name: &str) -> Result<Driver, CallError> {
+        self.get(name).ok_or_else(|| CallError::no_dra_driver(name))
     }
 
     /// Removes an instance from the table, unless another instance has already replaced it.

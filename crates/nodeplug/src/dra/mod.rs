@@ -7,13 +7,11 @@ mod claim;
 mod device;
 mod driver;
 mod drivers;
-mod error;
 
-pub use claim::{Claim, ClaimError};
+pub use claim::Claim;
 pub use device::Device;
 pub use driver::Driver;
 pub use drivers::{Drivers, Instance};
-pub use error::Error;
 
 /// The plugin type that [`Drivers`] handles.
 pub const PLUGIN_TYPE: &str = nodeplug_wire::proto::registration::DRA_PLUGIN;

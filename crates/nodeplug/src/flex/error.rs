@@ -5,23 +5,23 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nodeplug_util::disk;
+use nodeplug_wire::ErrorKind;
 use nodeplug_wire::names::InvalidName;
 use rustix::io::Errno;
 
 use super::reply::ReplyError;
-use crate::plugin::CallErrorKind;
 
 /// A driver could not be installed or run, or its call failed.
 ///
 /// The message names the file and the cause, and contains no secrets.
 ///
 /// ```
-/// use nodeplug::CallErrorKind;
+/// use nodeplug::ErrorKind;
 /// use nodeplug::flex::Executable;
 ///
 /// let executable = Executable::new("/no/such/directory", "example.com/nfs")?;
 /// let error = executable.check("/".as_ref()).unwrap_err();
-/// assert_eq!(error.kind(), CallErrorKind::Absent);
+/// assert_eq!(error.kind(), ErrorKind::Absent);
 /// # Ok::<(), nodeplug::flex::Error>(())
 /// ```
 #[derive(Debug, thiserror::Error)]
@@ -95,23 +95,33 @@ impl Error {
     ///
     /// | Kind | Meaning |
     /// | --- | --- |
-    /// | [`Absent`](CallErrorKind::Absent) | The file is missing, cannot be run, or is world-writable |
-    /// | [`TimedOut`](CallErrorKind::TimedOut) | The driver was killed at its deadline |
-    /// | [`Refused`](CallErrorKind::Refused) | The driver answered `Failure`, or answered `init` with `Not supported` |
-    /// | [`Broken`](CallErrorKind::Broken) | The driver ran, but printed no valid reply |
-    /// | [`Local`](CallErrorKind::Local) | The name is invalid, or a system call failed in this process |
-    pub fn kind(&self) -> CallErrorKind {
+    /// | [`Absent`](ErrorKind::Absent) | The file is missing, cannot be run, or is world-writable |
+    /// | [`TimedOut`](ErrorKind::TimedOut) | The driver was killed at its deadline |
+    /// | [`Refused`](ErrorKind::Refused) | The driver answered `Failure`, or answered `init` with `Not supported` |
+    /// | [`Broken`](ErrorKind::Broken) | The driver ran, but printed no valid reply |
+    /// | [`Local`](ErrorKind::Local) | A system call failed in this process |
+    /// | [`Invalid`](ErrorKind::Invalid) | The driver's name is invalid |
+    pub fn kind(&self) -> ErrorKind {
         match &self.problem {
-            Problem::NotRunnable(_) => CallErrorKind::Absent,
+            Problem::NotRunnable(_) => ErrorKind::Absent,
             // The file was removed after the check, or its dynamic loader is missing.
-            Problem::Run(error) if error.kind() == io::ErrorKind::NotFound => CallErrorKind::Absent,
-            Problem::TimedOut { .. } => CallErrorKind::TimedOut,
-            Problem::InitNotSupported => CallErrorKind::Refused,
-            Problem::Reply { error, .. } if error.is_refusal() => CallErrorKind::Refused,
-            Problem::Reply { .. } | Problem::TooMuchOutput { .. } => CallErrorKind::Broken,
-            Problem::InvalidName(_) | Problem::Install(_) | Problem::Read(_) | Problem::Run(_) => {
-                CallErrorKind::Local
-            }
+            Problem::Run(error) if error.kind() == io::ErrorKind::NotFound => ErrorKind::Absent,
+            Problem::TimedOut { .. } => ErrorKind::TimedOut,
+            Problem::InitNotSupported => ErrorKind::Refused,
+            Problem::Reply { error, .. } if error.is_refusal() => ErrorKind::Refused,
+            Problem::Reply { .. } | Problem::TooMuchOutput { .. } => ErrorKind::Broken,
+            Problem::Install(_) | Problem::Read(_) | Problem::Run(_) => ErrorKind::Local,
+            Problem::InvalidName(_) => ErrorKind::Invalid,
+        }
+    }
+
+    /// Returns whether the same call may succeed later without anyone fixing the driver.
+    pub fn should_retry(&self) -> bool {
+        match &self.problem {
+            // The driver may not have been installed yet.
+            Problem::NotRunnable(NotRunnable::Missing) | Problem::TimedOut { .. } => true,
+            Problem::Install(error) => disk::is_transient(error),
+            _ => self.is_transient(),
         }
     }
 
@@ -128,13 +138,7 @@ impl Error {
         let (Problem::Read(error) | Problem::Run(error)) = &self.problem else {
             return false;
         };
-        if disk::is_hang(error) {
-            return true;
-        }
         // The kernel refuses with `ETXTBSY` to run a file that is still open for writing.
-        matches!(
-            Errno::from_io_error(error),
-            Some(Errno::TXTBSY | Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM)
-        )
+        disk::is_transient(error) || Errno::from_io_error(error) == Some(Errno::TXTBSY)
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use nodeplug_wire::client::ErrorKind;
+use nodeplug_wire::client::Detail;
 use nodeplug_wire::proto::registration::CSI_PLUGIN;
 
 use crate::discovery::{self, Change, Config, Report};
@@ -47,7 +47,7 @@ pub(super) async fn get_info(socket: &SharedClient) -> Result<Info, HandlerError
     let client = socket.connect().await.map_err(HandlerError::call)?;
     let driver = match client.with_deadline(DEADLINE).get_plugin_info().await {
         Ok(driver) => driver,
-        Err(error) if error.kind() == ErrorKind::Unimplemented => {
+        Err(error) if error.detail() == Detail::Unimplemented => {
             return Err(HandlerError::refused(
                 "the socket does not serve CSI; specify the driver's own endpoint",
             ));

@@ -8,8 +8,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use nodeplug_util::disk;
-use nodeplug_wire::is_listening;
 use nodeplug_wire::proto::device::KUBELET_SOCKET;
+use nodeplug_wire::{ErrorKind, is_listening};
 
 /// The error returned when a [`Host`](crate::Host) cannot be built.
 ///
@@ -25,16 +25,46 @@ use nodeplug_wire::proto::device::KUBELET_SOCKET;
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use the directory {}", path.display())]
 pub struct BuildError {
+    kind: ErrorKind,
     path: PathBuf,
     source: io::Error,
 }
 
+impl BuildError {
+    fn new(kind: ErrorKind, path: &Path, source: io::Error) -> Self {
+        Self {
+            kind,
+            path: path.to_owned(),
+            source,
+        }
+    }
+
+    fn invalid(path: &Path, reason: &str) -> Self {
+        let source = io::Error::new(io::ErrorKind::InvalidInput, reason);
+        Self::new(ErrorKind::Invalid, path, source)
+    }
+
+    /// Returns the kind of failure.
+    ///
+    /// | Kind | Meaning |
+    /// | --- | --- |
+    /// | [`Invalid`](ErrorKind::Invalid) | A directory is world-writable, or the paths do not fit together |
+    /// | [`InUse`](ErrorKind::InUse) | A kubelet or another host serves `kubelet.sock` in the directory |
+    /// | [`Disk`](ErrorKind::Disk) | The directory cannot be created |
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Returns whether building the same host may succeed later, for example after the previous
+    /// host has exited.
+    pub fn should_retry(&self) -> bool {
+        self.kind.is_transient() || disk::is_transient(&self.source)
+    }
+}
+
 /// Creates a directory if it is missing, and returns its absolute path.
 pub(super) fn create(dir: &Path) -> Result<PathBuf, BuildError> {
-    let failed = |source| BuildError {
-        path: dir.to_owned(),
-        source,
-    };
+    let failed = |source| BuildError::new(ErrorKind::Disk, dir, source);
     disk::create_dir_all(dir).map_err(failed)?;
     std::path::absolute(dir).map_err(failed)
 }
@@ -48,9 +78,9 @@ pub(super) fn create_protected(dir: &Path) -> Result<PathBuf, BuildError> {
 
 /// Returns an error if every user can write to the directory or replace it.
 pub(super) fn check_protected(dir: &Path) -> Result<(), BuildError> {
-    disk::check_not_world_writable(dir).map_err(|error| BuildError {
-        path: dir.to_owned(),
-        source: io::Error::new(io::ErrorKind::PermissionDenied, error),
+    disk::check_not_world_writable(dir).map_err(|error| {
+        let source = io::Error::new(io::ErrorKind::PermissionDenied, error);
+        BuildError::new(ErrorKind::Invalid, dir, source)
     })
 }
 
@@ -60,12 +90,10 @@ pub(super) fn create_for_socket(socket: &Path) -> Result<PathBuf, BuildError> {
         (Some(dir), Some(name)) if !socket.is_dir() => {
             Ok(create(&Path::new(".").join(dir))?.join(name))
         }
-        _ => Err(BuildError {
-            path: socket.to_owned(),
-            source: io::Error::other(
-                "a CSI endpoint must be the path of the socket itself, not a directory",
-            ),
-        }),
+        _ => Err(BuildError::invalid(
+            socket,
+            "a CSI endpoint must be the path of the socket itself, not a directory",
+        )),
     }
 }
 
@@ -76,10 +104,8 @@ pub(super) fn check_not_in_use(device_plugin_dir: &Path) -> Result<(), BuildErro
     }
     let reason = "its kubelet.sock is in use by a kubelet or another host; \
                   stop that process, or choose another directory";
-    Err(BuildError {
-        path: device_plugin_dir.to_owned(),
-        source: io::Error::new(io::ErrorKind::AddrInUse, reason),
-    })
+    let source = io::Error::new(io::ErrorKind::AddrInUse, reason);
+    Err(BuildError::new(ErrorKind::InUse, device_plugin_dir, source))
 }
 
 /// Returns an error if the device plugin directory overlaps a directory that discovery watches.
@@ -93,10 +119,7 @@ pub(super) fn check_no_overlap(
         if root.starts_with(&cleared) || cleared.starts_with(&root) {
             let reason = "sockets in the device plugin directory are deleted at startup, \
                           so it must not overlap the registry directory";
-            return Err(BuildError {
-                path: device_plugin_dir.to_owned(),
-                source: io::Error::new(io::ErrorKind::InvalidInput, reason),
-            });
+            return Err(BuildError::invalid(device_plugin_dir, reason));
         }
     }
     Ok(())
@@ -110,10 +133,7 @@ pub(super) fn check_not_cleared(socket: &Path, device_plugin_dir: &Path) -> Resu
     }
     let reason = "sockets in the device plugin directory are deleted at startup, \
                   so put the CSI endpoint elsewhere";
-    Err(BuildError {
-        path: device_plugin_dir.to_owned(),
-        source: io::Error::new(io::ErrorKind::InvalidInput, reason),
-    })
+    Err(BuildError::invalid(device_plugin_dir, reason))
 }
 
 /// Resolves symlinks and `..`, so that two paths to the same directory compare equal.

@@ -1,6 +1,6 @@
 //! The two calls of the registration protocol: `GetInfo` and `NotifyRegistrationStatus`.
 
-use nodeplug_wire::client::ErrorKind;
+use nodeplug_wire::client::Detail;
 use nodeplug_wire::proto::registration::{self, PluginInfo};
 
 use crate::model::{FailureKind, HandlerError, Info, RegistrationStatus};
@@ -39,9 +39,9 @@ async fn call_get_info(socket: &SharedClient) -> Result<PluginInfo, CallError> {
 /// Distinguishes a plugin that failed from a socket that is not a registration socket at all, such
 /// as a driver's own endpoint.
 fn classify_get_info_error(error: CallError) -> HandlerError {
-    match error.client_kind() {
-        ErrorKind::WrongSocketType => HandlerError::new(FailureKind::NotAPlugin, error),
-        ErrorKind::Unimplemented => HandlerError::new(
+    match error.detail() {
+        Detail::WrongSocketType => HandlerError::new(FailureKind::NotAPlugin, error),
+        Detail::Unimplemented => HandlerError::new(
             FailureKind::NotAPlugin,
             "the socket does not serve the registration API",
         ),

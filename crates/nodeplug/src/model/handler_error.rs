@@ -65,11 +65,11 @@ impl HandlerError {
     /// [`CallError`](crate::CallError).
     ///
     /// ```
-    /// use nodeplug::{CallError, CallErrorKind, HandlerError};
+    /// use nodeplug::{CallError, ErrorKind, HandlerError};
     ///
     /// fn is_timeout(error: &HandlerError) -> bool {
     ///     let call = error.get_ref().downcast_ref::<CallError>();
-    ///     call.is_some_and(|call| call.kind() == CallErrorKind::TimedOut)
+    ///     call.is_some_and(|call| call.kind() == ErrorKind::TimedOut)
     /// }
     /// assert!(!is_timeout(&HandlerError::refused("no such version")));
     /// ```

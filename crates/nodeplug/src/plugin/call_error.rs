@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use nodeplug_wire::client::{self, ErrorKind};
+use nodeplug_util::text::printable;
+use nodeplug_wire::ErrorKind;
+use nodeplug_wire::client::{self, Detail};
 
 use crate::model::{FailureKind, HandlerError};
 
@@ -11,12 +13,12 @@ use crate::model::{FailureKind, HandlerError};
 /// The message names the call, and [`kind`](Self::kind) classifies the failure.
 ///
 /// ```
-/// use nodeplug::{CallError, CallErrorKind};
+/// use nodeplug::{CallError, ErrorKind};
 ///
 /// fn advice(error: &CallError) -> &'static str {
 ///     match error.kind() {
-///         CallErrorKind::Absent => "wait for the plugin to come back",
-///         CallErrorKind::Refused => "show the plugin's reason to the user",
+///         ErrorKind::Absent => "wait for the plugin to come back",
+///         ErrorKind::Refused => "show the plugin's reason to the user",
 ///         _ => "the call may have taken effect, so repeat it",
 ///     }
 /// }
@@ -24,23 +26,6 @@ use crate::model::{FailureKind, HandlerError};
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct CallError(Step);
-
-/// The ways in which a call to a plugin fails. See [`CallError`] for an example.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum CallErrorKind {
-    /// The plugin is not running, so it did not receive the call.
-    Absent,
-    /// The plugin did not reply in time. The call may have taken effect.
-    TimedOut,
-    /// The plugin replied with an error, or does not implement the call.
-    Refused,
-    /// The plugin closed the connection, or its reply was unusable. The call may have taken effect.
-    Broken,
-    /// The call failed on the host's side, for example for lack of permission or of file
-    /// descriptors.
-    Local,
-}
 
 #[derive(Debug, thiserror::Error)]
 enum Step {
@@ -52,6 +37,15 @@ enum Step {
         "the endpoint {0:?} must be a socket's absolute path on the host, with no unix:// in front"
     )]
     RelativeEndpoint(PathBuf),
+    #[error(
+        "no DRA driver {0:?} is registered and reachable; check its name, and that it is running"
+    )]
+    NoDraDriver(String),
+    /// A DRA driver's error message for one claim, already escaped.
+    #[error("{0}")]
+    ClaimRefused(String),
+    #[error("the driver's reply has no entry for this claim")]
+    ClaimOmitted,
 }
 
 impl CallError {
@@ -68,26 +62,48 @@ impl CallError {
         Self(Step::RelativeEndpoint(path))
     }
 
-    /// Returns the kind of failure, so that a caller can act on it.
-    pub fn kind(&self) -> CallErrorKind {
-        match self.client_kind() {
-            ErrorKind::Missing | ErrorKind::NoListener | ErrorKind::WrongSocketType => {
-                CallErrorKind::Absent
+    pub(crate) fn no_dra_driver(name: &str) -> Self {
+        Self(Step::NoDraDriver(name.to_owned()))
+    }
+
+    pub(crate) fn claim_refused(message: &str) -> Self {
+        Self(Step::ClaimRefused(printable(message)))
+    }
+
+    pub(crate) fn claim_omitted() -> Self {
+        Self(Step::ClaimOmitted)
+    }
+
+    /// Returns the kind of failure: `Absent`, `TimedOut`, `Refused`, `Broken` or `Local`.
+    pub fn kind(&self) -> ErrorKind {
+        match &self.0 {
+            Step::Client(error) => error.kind(),
+            Step::Replaced(_) | Step::RelativeEndpoint(_) | Step::NoDraDriver(_) => {
+                ErrorKind::Absent
             }
-            ErrorKind::TimedOut => CallErrorKind::TimedOut,
-            ErrorKind::Refused | ErrorKind::Unimplemented => CallErrorKind::Refused,
-            ErrorKind::Broken | ErrorKind::TooLarge => CallErrorKind::Broken,
-            ErrorKind::OutOfDescriptors | ErrorKind::Inaccessible => CallErrorKind::Local,
+            Step::ClaimRefused(_) => ErrorKind::Refused,
+            Step::ClaimOmitted => ErrorKind::Broken,
         }
     }
 
-    /// Returns the client's more detailed kind, which the host needs for its own decisions.
-    pub(crate) fn client_kind(&self) -> ErrorKind {
+    /// Returns whether the same call may succeed later without anyone fixing the cause.
+    pub fn should_retry(&self) -> bool {
         match &self.0 {
-            Step::Client(error) => error.kind(),
-            Step::Replaced(_) => ErrorKind::Missing,
+            Step::Client(error) => error.should_retry(),
+            Step::RelativeEndpoint(_) => false,
+            _ => self.kind().is_transient(),
+        }
+    }
+
+    /// Returns the precise reason, which the host needs for its own decisions.
+    pub(crate) fn detail(&self) -> Detail {
+        match &self.0 {
+            Step::Client(error) => error.detail(),
+            Step::Replaced(_) | Step::NoDraDriver(_) => Detail::Missing,
             // Like a socket of the wrong type, a relative endpoint can never become callable.
-            Step::RelativeEndpoint(_) => ErrorKind::WrongSocketType,
+            Step::RelativeEndpoint(_) => Detail::WrongSocketType,
+            Step::ClaimRefused(_) => Detail::Refused,
+            Step::ClaimOmitted => Detail::Broken,
         }
     }
 }
@@ -96,17 +112,17 @@ impl CallError {
 impl HandlerError {
     /// Converts a failed connection or call into a handler error of the matching kind.
     pub(crate) fn call(error: CallError) -> Self {
-        let kind = match error.client_kind() {
-            ErrorKind::NoListener => FailureKind::NoListener,
-            ErrorKind::Missing => FailureKind::Missing,
-            ErrorKind::WrongSocketType | ErrorKind::Unimplemented => FailureKind::Refused,
+        let kind = match error.detail() {
+            Detail::NoListener => FailureKind::NoListener,
+            Detail::Missing => FailureKind::Missing,
+            Detail::WrongSocketType | Detail::Unimplemented => FailureKind::Refused,
             // It is not the plugin's fault that the host is out of file descriptors.
-            ErrorKind::OutOfDescriptors => FailureKind::Waiting,
-            ErrorKind::Inaccessible
-            | ErrorKind::TimedOut
-            | ErrorKind::Broken
-            | ErrorKind::TooLarge
-            | ErrorKind::Refused => FailureKind::Transient,
+            Detail::OutOfDescriptors => FailureKind::Waiting,
+            Detail::Inaccessible
+            | Detail::TimedOut
+            | Detail::Broken
+            | Detail::TooLarge
+            | Detail::Refused => FailureKind::Transient,
         };
         Self::new(kind, error)
     }

@@ -10,9 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub use call_error::{CallError, CallErrorKind};
-use nodeplug_wire::DialError;
-use nodeplug_wire::client::Client;
+pub use call_error::CallError;
+use nodeplug_wire::client::{self, Client};
 use revocation::Revocation;
 pub(crate) use shared_client::SharedClient;
 use tokio::net::UnixStream;
@@ -113,13 +112,9 @@ impl Plugin {
     /// return that error from [`register`](crate::Handler::register), the host retries as it does
     /// for a built-in type.
     pub async fn connect(&self) -> Result<UnixStream, HandlerError> {
-        let path = self.endpoint();
-        if !path.is_absolute() {
-            let error = CallError::relative_endpoint(path.to_owned());
-            return Err(HandlerError::call(error));
-        }
+        let path = self.absolute_endpoint().map_err(HandlerError::call)?;
         let result = nodeplug_wire::connect(path).await;
-        result.map_err(|source| HandlerError::client(DialError::new(path, source).into()))
+        result.map_err(|source| HandlerError::client(client::Error::from_connect(path, source)))
     }
 }
 
@@ -165,10 +160,16 @@ impl Plugin {
 
     /// Returns the connection to the plugin's endpoint, opening it if necessary.
     pub(crate) async fn connect_endpoint(&self) -> Result<Client, CallError> {
-        if !self.endpoint().is_absolute() {
-            return Err(CallError::relative_endpoint(self.endpoint().to_owned()));
-        }
+        self.absolute_endpoint()?;
         self.endpoint.connect().await
+    }
+
+    fn absolute_endpoint(&self) -> Result<&Path, CallError> {
+        let path = self.endpoint();
+        if !path.is_absolute() {
+            return Err(CallError::relative_endpoint(path.to_owned()));
+        }
+        Ok(path)
     }
 
     /// Closes the connection to the endpoint once the calls that use it have finished.

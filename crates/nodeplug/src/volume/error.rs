@@ -16,8 +16,12 @@ use crate::csi;
 /// ```
 /// use nodeplug::volume::{Error, ErrorKind};
 ///
-/// fn should_retry(error: &Error) -> bool {
-///     matches!(error.kind(), ErrorKind::DriverAbsent | ErrorKind::Uncertain)
+/// fn advice(error: &Error) -> &'static str {
+///     match error.kind() {
+///         ErrorKind::NotFound => "create or import the volume first",
+///         _ if error.should_retry() => "repeat the request later",
+///         _ => "fix the cause that the message names",
+///     }
 /// }
 /// ```
 #[derive(Debug, Clone, thiserror::Error)]
@@ -57,6 +61,11 @@ impl Error {
     /// Returns the kind of failure, for callers that handle kinds differently.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Returns whether the same request may succeed later without anyone fixing the cause.
+    pub fn should_retry(&self) -> bool {
+        matches!(self.kind, ErrorKind::DriverAbsent | ErrorKind::Uncertain)
     }
 
     pub(super) fn new(kind: ErrorKind, message: impl Display) -> Self {

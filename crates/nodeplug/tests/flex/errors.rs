@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
-use nodeplug::CallErrorKind;
+use nodeplug::ErrorKind;
 use nodeplug::flex::{Driver, Executable, Options};
 
 use crate::fixture::{SUCCESS, TestDriver};
 
 /// Asserts that loading the driver fails with this kind, and that the message contains the driver's
 /// path and `cause`.
-async fn assert_load_fails(driver: TestDriver, kind: CallErrorKind, cause: &str) {
+async fn assert_load_fails(driver: TestDriver, kind: ErrorKind, cause: &str) {
     let error = Driver::load(driver.executable.clone()).await.unwrap_err();
     let message = error.to_string();
     let path = driver.executable.path().to_str().unwrap();
@@ -28,7 +28,7 @@ fn shell_script(body: &str) -> TestDriver {
 async fn a_missing_file_is_absent() {
     assert_load_fails(
         TestDriver::missing(),
-        CallErrorKind::Absent,
+        ErrorKind::Absent,
         "the file is missing",
     )
     .await;
@@ -49,7 +49,7 @@ async fn a_file_that_cannot_run_is_absent() {
         ("755", "", "the file is empty"),
     ] {
         let driver = TestDriver::with_file(mode, content);
-        assert_load_fails(driver, CallErrorKind::Absent, cause).await;
+        assert_load_fails(driver, ErrorKind::Absent, cause).await;
     }
 }
 
@@ -57,24 +57,19 @@ async fn a_file_that_cannot_run_is_absent() {
 async fn a_hung_driver_times_out() {
     let mut driver = shell_script("sleep 600");
     driver.executable = driver.executable.deadline(Duration::from_millis(100));
-    assert_load_fails(
-        driver,
-        CallErrorKind::TimedOut,
-        "init timed out after 100ms",
-    )
-    .await;
+    assert_load_fails(driver, ErrorKind::TimedOut, "init timed out after 100ms").await;
 }
 
 #[tokio::test]
 async fn an_answer_of_failure_is_a_refusal() {
     let driver = shell_script(r#"echo '{"status":"Failure","message":"no luck"}'"#);
-    assert_load_fails(driver, CallErrorKind::Refused, "init failed: no luck").await;
+    assert_load_fails(driver, ErrorKind::Refused, "init failed: no luck").await;
 }
 
 #[tokio::test]
 async fn an_unsupported_init_is_a_refusal() {
     let driver = shell_script(r#"echo '{"status":"Not supported"}'"#);
-    assert_load_fails(driver, CallErrorKind::Refused, "every driver must").await;
+    assert_load_fails(driver, ErrorKind::Refused, "every driver must").await;
 }
 
 #[tokio::test]
@@ -89,20 +84,20 @@ async fn a_driver_with_an_invalid_reply_is_broken() {
         ),
         ("yes", "over 1 MiB"),
     ] {
-        assert_load_fails(shell_script(body), CallErrorKind::Broken, cause).await;
+        assert_load_fails(shell_script(body), ErrorKind::Broken, cause).await;
     }
 }
 
 #[tokio::test]
 async fn a_driver_with_no_reply_is_reported_with_its_standard_error() {
     let driver = TestDriver::with_file("755", "#!/usr/bin/env no-such-shell\n");
-    assert_load_fails(driver, CallErrorKind::Broken, "no-such-shell").await;
+    assert_load_fails(driver, ErrorKind::Broken, "no-such-shell").await;
 }
 
 #[test]
 fn an_invalid_name_is_a_local_failure() {
     let error = Executable::new("/plugins", "a/b/c").unwrap_err();
-    assert_eq!(error.kind(), CallErrorKind::Local);
+    assert_eq!(error.kind(), ErrorKind::Invalid);
 }
 
 #[tokio::test]

@@ -27,7 +27,7 @@ async fn the_deadline_kills_the_whole_group() {
     let (result, ()) = tokio::join!(executable.call("mount", &[]), pass_deadline);
 
     let error = result.unwrap_err();
-    assert_eq!(error.kind(), nodeplug::CallErrorKind::TimedOut, "{error}");
+    assert_eq!(error.kind(), nodeplug::ErrorKind::TimedOut, "{error}");
 
     let pids = read(script.path("pids"));
     let (leader, child) = pids.trim().split_once(' ').unwrap();

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::Duration;
 
-use nodeplug::{CallError, CallErrorKind, HandlerError, State, device, dra};
+use nodeplug::{CallError, ErrorKind, HandlerError, State, device, dra};
 use nodeplug_testkit::{Fake, Script};
 use tonic::Status;
 
@@ -56,7 +56,7 @@ async fn crash(node: &Node, fake: Fake) {
 mod csi_refresh_limit {
     use super::*;
 
-    fn kind(error: &HandlerError) -> Option<CallErrorKind> {
+    fn kind(error: &HandlerError) -> Option<ErrorKind> {
         let call = error.get_ref().downcast_ref::<CallError>()?;
         Some(call.kind())
     }
@@ -66,7 +66,7 @@ mod csi_refresh_limit {
         let (node, fake) = node_with(Script::csi(DRIVER)).await;
         let call = node.csi.refresh_limit(DRIVER);
         let result = time_out(&fake, "NodeGetInfo", Duration::from_secs(120), call).await;
-        assert_eq!(kind(&result.unwrap_err()), Some(CallErrorKind::TimedOut));
+        assert_eq!(kind(&result.unwrap_err()), Some(ErrorKind::TimedOut));
     }
 
     #[tokio::test]
@@ -74,7 +74,7 @@ mod csi_refresh_limit {
         let (node, fake) = node_with(Script::csi(DRIVER)).await;
         refuse(&fake, "NodeGetInfo");
         let error = node.csi.refresh_limit(DRIVER).await.unwrap_err();
-        assert_eq!(kind(&error), Some(CallErrorKind::Refused));
+        assert_eq!(kind(&error), Some(ErrorKind::Refused));
     }
 
     #[tokio::test]
@@ -82,7 +82,7 @@ mod csi_refresh_limit {
         let (node, fake) = node_with(Script::csi(DRIVER)).await;
         crash(&node, fake).await;
         let error = node.csi.refresh_limit(DRIVER).await.unwrap_err();
-        assert_eq!(kind(&error), Some(CallErrorKind::Absent));
+        assert_eq!(kind(&error), Some(ErrorKind::Absent));
     }
 
     #[tokio::test]
@@ -107,7 +107,7 @@ mod dra_driver {
         let driver = node.dra.get(DRIVER).unwrap();
         let call = async { driver.prepare(&claims()).await };
         let result = time_out(&fake, "NodePrepareResources", Duration::from_secs(45), call).await;
-        assert_eq!(result.unwrap_err().kind(), CallErrorKind::TimedOut);
+        assert_eq!(result.unwrap_err().kind(), ErrorKind::TimedOut);
     }
 
     #[tokio::test]
@@ -116,7 +116,7 @@ mod dra_driver {
         refuse(&fake, "NodeUnprepareResources");
         let driver = node.dra.get(DRIVER).unwrap();
         let error = driver.unprepare(&claims()).await.unwrap_err();
-        assert_eq!(error.kind(), CallErrorKind::Refused);
+        assert_eq!(error.kind(), ErrorKind::Refused);
     }
 
     #[tokio::test]
@@ -125,11 +125,25 @@ mod dra_driver {
         let driver = node.dra.get(DRIVER).unwrap();
         crash(&node, fake).await;
         let error = driver.prepare(&claims()).await.unwrap_err();
-        assert_eq!(error.kind(), CallErrorKind::Absent);
+        assert_eq!(error.kind(), ErrorKind::Absent);
     }
 
     #[tokio::test]
-    async fn a_call_by_name_returns_the_backward_compatible_error_variant() {
+    async fn a_refused_claim_and_an_omitted_claim_have_different_kinds() {
+        let (node, _fake) = node_with(Script::dra(DRIVER)).await;
+        let claims = ["bad", "forgotten"].map(|name| dra::Claim::new("default", name, name));
+
+        let results = node.dra.prepare(DRIVER, &claims).await.unwrap();
+
+        let kinds = results.into_iter().map(|result| result.unwrap_err().kind());
+        assert_eq!(
+            Vec::from_iter(kinds),
+            [ErrorKind::Refused, ErrorKind::Broken]
+        );
+    }
+
+    #[tokio::test]
+    async fn a_call_by_name_has_the_kind_and_names_the_method() {
         let (node, fake) = node_with(Script::dra(DRIVER)).await;
         refuse(&fake, "NodePrepareResources");
         refuse(&fake, "NodeUnprepareResources");
@@ -140,12 +154,10 @@ mod dra_driver {
             (prepare, "NodePrepareResources"),
             (unprepare, "NodeUnprepareResources"),
         ] {
-            let dra::Error::Call(text) = &error else {
-                panic!("{error:?}");
-            };
+            assert_eq!(error.kind(), ErrorKind::Refused);
             assert_eq!(
-                *text,
-                format!("{DRIVER}: {method} failed: Internal: no luck")
+                error.to_string(),
+                format!("{method} failed: Internal: no luck")
             );
         }
     }
@@ -154,7 +166,7 @@ mod dra_driver {
 mod device_allocation {
     use super::*;
 
-    fn kind(error: &device::Error) -> CallErrorKind {
+    fn kind(error: &device::Error) -> ErrorKind {
         let device::Error::Call {
             resource, source, ..
         } = error
@@ -162,6 +174,7 @@ mod device_allocation {
             panic!("{error:?}");
         };
         assert_eq!(resource, GPU);
+        assert_eq!(error.kind(), source.kind());
         source.kind()
     }
 
@@ -178,7 +191,7 @@ mod device_allocation {
             .devices
             .allocate_with(device::Request::new(GPU, "a", 1));
         let result = time_out(&fake, "Allocate", Duration::from_secs(30), call).await;
-        assert_eq!(kind(&result.unwrap_err()), CallErrorKind::TimedOut);
+        assert_eq!(kind(&result.unwrap_err()), ErrorKind::TimedOut);
     }
 
     #[tokio::test]
@@ -189,7 +202,7 @@ mod device_allocation {
             .devices
             .allocate_with(device::Request::new(GPU, "a", 1))
             .await;
-        assert_eq!(kind(&result.unwrap_err()), CallErrorKind::Refused);
+        assert_eq!(kind(&result.unwrap_err()), ErrorKind::Refused);
     }
 
     #[tokio::test]
@@ -227,17 +240,76 @@ mod device_allocation {
     }
 
     #[tokio::test]
-    async fn allocate_returns_the_backward_compatible_error_variant() {
+    async fn a_refusal_is_worth_a_retry_only_if_its_code_is_transient() {
         let (node, fake) = node_with_a_device().await;
-        refuse(&fake, "Allocate");
+        for (status, should_retry) in [
+            (Status::internal("no luck"), false),
+            (Status::unavailable("warming up"), true),
+        ] {
+            fake.edit(|script| {
+                script.failing.insert("Allocate", status);
+            });
 
-        let error = node.devices.allocate(GPU, "a", 1).await.unwrap_err();
-        let device::Error::Plugin(text) = &error else {
-            panic!("{error:?}");
-        };
+            let error = node.devices.allocate(GPU, "a", 1).await.unwrap_err();
+
+            assert_eq!(kind(&error), ErrorKind::Refused);
+            assert_eq!(error.should_retry(), should_retry, "{error:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_request_that_reaches_no_plugin_has_a_kind_too() {
+        let (node, _fake) = node_with_a_device().await;
+        node.devices.allocate(GPU, "a", 1).await.unwrap();
+
+        for (resource, owner, count, kind, should_retry) in [
+            (GPU, "b", 0, ErrorKind::Invalid, false),
+            (GPU, "a", 2, ErrorKind::Conflict, false),
+            (GPU, "b", 1, ErrorKind::Exhausted, true),
+            ("example.com/other", "b", 1, ErrorKind::Absent, true),
+        ] {
+            let error = node
+                .devices
+                .allocate(resource, owner, count)
+                .await
+                .unwrap_err();
+            assert_eq!((error.kind(), error.should_retry()), (kind, should_retry));
+        }
+    }
+}
+
+mod host_builder {
+    use nodeplug::Host;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_directory_that_another_host_uses_is_worth_a_retry() {
+        let node = Node::stopped();
+        std::fs::create_dir_all(node.path("taken")).unwrap();
+        let _other_host = Script::device(GPU).serve(node.path("taken/kubelet.sock"));
+
+        let builder = Host::builder(node.path("registry")).device_plugin_dir(node.path("taken"));
+        let error = builder.build().unwrap_err();
+
         assert_eq!(
-            text,
-            "the plugin of example.com/gpu: Allocate failed: Internal: no luck"
+            (error.kind(), error.should_retry()),
+            (ErrorKind::InUse, true)
+        );
+    }
+
+    #[test]
+    fn a_directory_that_cannot_be_created_is_not_worth_a_retry() {
+        let node = Node::stopped();
+        std::fs::write(node.path("file"), "").unwrap();
+
+        let error = Host::builder(node.path("file/registry"))
+            .build()
+            .unwrap_err();
+
+        assert_eq!(
+            (error.kind(), error.should_retry()),
+            (ErrorKind::Disk, false)
         );
     }
 }

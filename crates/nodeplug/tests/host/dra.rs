@@ -1,7 +1,7 @@
 //! Calls to DRA drivers: which instance receives them, and the result for each claim.
 
-use nodeplug::State;
-use nodeplug::dra::{Claim, ClaimError, Error};
+use nodeplug::dra::Claim;
+use nodeplug::{CallError, ErrorKind, State};
 use nodeplug_testkit::{Fake, Script, eventually_async};
 
 use crate::fixture::Node;
@@ -20,8 +20,8 @@ fn claims<const N: usize>(names: [&str; N]) -> [Claim; N] {
     names.map(|name| Claim::new("default", name, &format!("uid-of-{name}")))
 }
 
-/// Converts the errors to strings, because a test cannot construct a `ClaimError`.
-fn with_messages<T>(results: Vec<Result<T, ClaimError>>) -> Vec<Result<T, String>> {
+/// Converts the errors to strings, because a test cannot construct a `CallError`.
+fn with_messages<T>(results: Vec<Result<T, CallError>>) -> Vec<Result<T, String>> {
     results
         .into_iter()
         .map(|result| result.map_err(|error| error.to_string()))
@@ -68,7 +68,7 @@ async fn calls_use_the_first_known_version_that_the_driver_lists() {
 
     // The fake serves only v1beta1, so a call of v1 would fail.
     let results = node.dra.prepare(DRIVER, &claims(["good"])).await.unwrap();
-    assert_eq!(results, [Ok(Vec::new())]);
+    assert_eq!(with_messages(results), [Ok(Vec::new())]);
 }
 
 #[tokio::test]
@@ -95,7 +95,7 @@ async fn calls_go_to_the_older_instance_once_the_newest_has_crashed() {
     .await;
 
     let results = node.dra.unprepare(DRIVER, &claims(["good"])).await.unwrap();
-    assert_eq!(results, [Ok(())]);
+    assert_eq!(with_messages(results), [Ok(())]);
     assert_eq!(old.calls("NodeUnprepareResources"), 1);
 }
 
@@ -106,5 +106,5 @@ async fn an_unknown_name_has_no_driver() {
 
     assert!(node.dra.get("other").is_none());
     let result = node.dra.prepare("other", &claims(["good"])).await;
-    assert!(matches!(result, Err(Error::NoDriver(_))), "{result:?}");
+    assert_eq!(result.unwrap_err().kind(), ErrorKind::Absent);
 }

@@ -68,7 +68,9 @@ async fn lock(root: &Root) -> anyhow::Result<RootLock> {
 
 fn with_exit_status(error: nodeplug_check::Error) -> anyhow::Error {
     match error.kind() {
-        ErrorKind::CannotStart | ErrorKind::Interrupted => Inconclusive(with_causes(&error)).into(),
+        ErrorKind::Invalid | ErrorKind::Absent | ErrorKind::Interrupted | ErrorKind::Local => {
+            Inconclusive(with_causes(&error)).into()
+        }
         _ => error.into(),
     }
 }

@@ -136,10 +136,8 @@ async fn retry_transient<T, F>(wait: Duration, request: impl Fn() -> F) -> Resul
 where
     F: Future<Output = Result<T, Error>>,
 {
-    let is_transient =
-        |error: &Error| matches!(error.kind(), ErrorKind::DriverAbsent | ErrorKind::Uncertain);
     retry_while(wait, request, |result| {
-        result.as_ref().is_err_and(is_transient)
+        result.as_ref().is_err_and(Error::should_retry)
     })
     .await
 }

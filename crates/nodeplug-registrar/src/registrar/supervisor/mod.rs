@@ -116,8 +116,8 @@ async fn wait_for_refusal_of_running_driver(
 /// Formats the SDK's error, with a hint about what the operator should check.
 fn explain(error: &nodeplug_sdk::Error) -> String {
     let reason = with_causes(error);
-    match error {
-        nodeplug_sdk::Error::SocketName(_) => format!("the driver's name is invalid: {reason}"),
+    match error.kind() {
+        nodeplug_sdk::ErrorKind::Invalid => format!("the driver's name is invalid: {reason}"),
         _ => format!("{reason}; check -plugin-registration-path"),
     }
 }

@@ -228,7 +228,7 @@ impl Client {
     ) -> Result<R::Reply, Error> {
         match connection.call_for_volume(request).await {
             Ok(reply) => Ok(reply),
-            Err(error) if error.kind() == wire::ErrorKind::Unimplemented => Ok(R::Reply::default()),
+            Err(error) if error.detail() == wire::Detail::Unimplemented => Ok(R::Reply::default()),
             Err(error) => {
                 let error = Error::of_call(&self.name, R::METHOD, &error, str::to_owned);
                 Err(error.before_call())

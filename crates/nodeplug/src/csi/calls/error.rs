@@ -49,6 +49,11 @@ impl Error {
         self.kind
     }
 
+    /// Returns whether the same call may succeed later without anyone fixing the cause.
+    pub fn should_retry(&self) -> bool {
+        self.kind != ErrorKind::Final
+    }
+
     /// Returns whether the driver responded that the volume does not exist.
     pub fn is_not_found(&self) -> bool {
         self.code == Some(Code::NotFound)
@@ -111,7 +116,7 @@ impl Error {
         let code = status.code();
         let kind = match code {
             // The driver has done the work, and only its response was lost.
-            _ if error.kind() == client::ErrorKind::TooLarge => ErrorKind::Uncertain,
+            _ if error.detail() == client::Detail::TooLarge => ErrorKind::Uncertain,
             // The kubelet treats the same codes as uncertain.
             Code::Cancelled
             | Code::DeadlineExceeded
