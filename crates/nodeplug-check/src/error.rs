@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use nodeplug_util::disk;
+use nodeplug_util::text::with_causes;
 use nodeplug_wire::{BindError, ErrorKind};
 
 /// An error that prevented a check from producing a report.
@@ -45,8 +46,9 @@ pub(crate) enum Step {
     UnknownEngine(String),
     #[error("the engine does not have the image {image}, and cannot pull it: {reason}")]
     PullImage { image: String, reason: String },
-    #[error("interrupted, and {0}; clean that up manually")]
-    CleanupFailed(String),
+    /// The check stopped early because of `cause`, and then failed to clean up.
+    #[error("{}, and {remains}; clean that up manually", with_causes(&**cause))]
+    CleanupFailed { cause: Box<Self>, remains: String },
     #[error("interrupted")]
     Interrupted,
 
@@ -65,7 +67,7 @@ impl Error {
     /// Returns whether the same check may succeed later without anyone fixing the cause.
     pub fn should_retry(&self) -> bool {
         match &self.0 {
-            Step::CleanupFailed(_) => false,
+            Step::CleanupFailed { .. } => false,
             Step::CreateDirectory { source, .. }
             | Step::CreateTemporaryRoot(source)
             | Step::StartPlugin { source, .. }
@@ -86,7 +88,7 @@ impl Step {
             | Self::UnknownEngine(_) => ErrorKind::Invalid,
             Self::PullImage { .. } => ErrorKind::Absent,
             Self::Interrupted => ErrorKind::Interrupted,
-            Self::CleanupFailed(_) => ErrorKind::Interrupted,
+            Self::CleanupFailed { cause, .. } => cause.kind(),
             Self::CreateDirectory { .. } => ErrorKind::Disk,
             Self::BindKubeletSocket(error) => error.kind(),
             Self::CreateTemporaryRoot(_) | Self::System(_) => ErrorKind::Local,
@@ -97,5 +99,29 @@ impl Step {
 impl From<Step> for Error {
     fn from(step: Step) -> Self {
         Self(step)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_cleanup_keeps_the_error_that_stopped_the_check() {
+        let cause = Step::StartPlugin {
+            program: "driver".into(),
+            source: io::Error::other("it was deleted"),
+        };
+        let error = Error(Step::CleanupFailed {
+            cause: Box::new(cause),
+            remains: "the volume is still staged".into(),
+        });
+
+        assert_eq!(error.kind(), ErrorKind::Invalid);
+        assert_eq!(
+            error.to_string(),
+            "cannot start driver: it was deleted, and the volume is still staged; \
+             clean that up manually"
+        );
     }
 }

@@ -271,17 +271,23 @@ impl Check {
 
         let mut report = Report::new(self.selection);
         let mut pending = PendingCleanup::default();
-        let mut result = tokio::select! {
+        let result = tokio::select! {
             biased;
             () = interrupt => Err(Step::Interrupted),
             result = cases::run(&mut harness, &self.inputs, &mut pending, &mut report) => result,
         };
-        if let Some(remains) = pending.undo(&mut harness).await {
-            result = Err(Step::CleanupFailed(remains));
-        }
+        let remains = pending.undo(&mut harness).await;
         harness.instances.kill_all().await;
 
-        result?;
+        // A case that runs to its end cleans up and reports for itself, so only an error leaves
+        // anything pending.
+        result.map_err(|cause| match remains {
+            Some(remains) => Step::CleanupFailed {
+                cause: Box::new(cause),
+                remains,
+            },
+            None => cause,
+        })?;
         report.record_not_run(cases::ALL);
         report.set_output(harness.take_last_output());
         Ok(report)
