@@ -46,6 +46,11 @@ pub(crate) enum Step {
     UnknownEngine(String),
     #[error("the engine does not have the image {image}, and cannot pull it: {reason}")]
     PullImage { image: String, reason: String },
+    #[error(
+        "the check would unstage or detach the volume {handle}, and cannot tell whether it is in \
+         use. Stop everything that uses it, and add --assume-unused"
+    )]
+    VolumeMayBeInUse { handle: String },
     /// The check stopped early because of `cause`, and then failed to clean up.
     #[error("{}, and {remains}; clean that up manually", with_causes(&**cause))]
     CleanupFailed { cause: Box<Self>, remains: String },
@@ -85,7 +90,8 @@ impl Step {
             Self::EmptyCommand
             | Self::StartPlugin { .. }
             | Self::UnknownCase { .. }
-            | Self::UnknownEngine(_) => ErrorKind::Invalid,
+            | Self::UnknownEngine(_)
+            | Self::VolumeMayBeInUse { .. } => ErrorKind::Invalid,
             Self::PullImage { .. } => ErrorKind::Absent,
             Self::Interrupted => ErrorKind::Interrupted,
             Self::CleanupFailed { cause, .. } => cause.kind(),

@@ -99,7 +99,10 @@ pub(super) async fn run(
             match TestVolume::begin(settings, &identity.name, &endpoint, root, harness.timeout)
                 .await
             {
-                Ok(test_volume) => judge(harness, slot.insert(test_volume), report).await?,
+                Ok(test_volume) => {
+                    test_volume.check_unused()?;
+                    judge(harness, slot.insert(test_volume), report).await?
+                }
                 Err(reason) => vec![(LIFECYCLE.name, Observation::fail(reason))],
             };
         *slot = None;
@@ -122,7 +125,8 @@ async fn judge(
     test_volume: &mut TestVolume,
     report: &Report,
 ) -> Result<CaseObservations, Step> {
-    if let Some(reason) = test_volume.reason_not_to_start() {
+    if !test_volume.can_start() {
+        let reason = "the driver cannot create volumes; pass an existing volume with --handle";
         return Ok(vec![(LIFECYCLE.name, Observation::fail(reason))]);
     }
 

@@ -51,7 +51,7 @@ impl Volumes {
     /// volume is neither expanded nor deleted.
     ///
     /// With a driver that attaches or stages volumes, this also needs
-    /// [`assume_unused`](Self::assume_unused).
+    /// [`assume_unused`](Self::assume_unused). Otherwise the check returns an error.
     pub fn handle(mut self, handle: impl Into<String>) -> Self {
         self.handle = Some(handle.into());
         self

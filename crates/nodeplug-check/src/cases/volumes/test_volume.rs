@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use super::driver::Driver;
 use super::settings::Volumes;
+use crate::error::Step;
 use crate::observation::Observation;
 
 const RETRY_DELAY: Duration = Duration::from_millis(500);
@@ -94,27 +95,25 @@ impl TestVolume {
         Ok(())
     }
 
-    /// Returns the reason why the test must not make any call, if there is one.
-    pub(super) fn reason_not_to_start(&self) -> Option<String> {
+    /// Returns an error if the test could break another user of an existing volume. No call may be
+    /// made for the volume then.
+    pub(super) fn check_unused(&self) -> Result<(), Step> {
+        // All users on a node share an attachment, and often also the connection behind a staging
+        // mount. CSI has no call that lists those users on every driver.
         let capabilities = self.driver.capabilities;
-        match &self.volume {
-            None if !capabilities.creates() => Some(
-                "the driver cannot create volumes; pass an existing volume with --handle".into(),
-            ),
-            // All users on a node share an attachment, and often also the connection behind a
-            // staging mount. CSI has no call that lists those users on every driver.
-            Some(volume)
-                if (capabilities.attaches() || capabilities.stages())
-                    && !self.settings.is_assumed_unused =>
-            {
-                Some(format!(
-                    "the check would unstage or detach the volume {}, and cannot tell whether it \
-                     is in use. Stop everything that uses it, and add --assume-unused",
-                    volume.handle()
-                ))
-            }
-            _ => None,
+        if let Some(volume) = &self.volume
+            && (capabilities.attaches() || capabilities.stages())
+            && !self.settings.is_assumed_unused
+        {
+            let handle = volume.handle().to_owned();
+            return Err(Step::VolumeMayBeInUse { handle });
         }
+        Ok(())
+    }
+
+    /// Returns whether there is a volume to test: an existing one, or one that the driver creates.
+    pub(super) fn can_start(&self) -> bool {
+        self.has_volume() || self.driver.capabilities.creates()
     }
 
     pub(super) fn has_volume(&self) -> bool {

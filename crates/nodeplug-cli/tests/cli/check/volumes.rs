@@ -120,9 +120,8 @@ fn an_existing_volume_that_may_be_in_use_is_neither_attached_nor_detached() {
     let root = Root::new();
     fs::create_dir_all(root.path("disks/mine")).unwrap();
 
-    let ran = check_driver(&root, "changes-node-id", "--handle mine").fails(1, "");
+    check_driver(&root, "changes-node-id", "--handle mine").fails(2, "add --assume-unused");
 
-    assert!(seen_in(&ran, "volume-lifecycle").contains("--assume-unused"));
     assert!(!root.path("attachments").exists());
 }
 
