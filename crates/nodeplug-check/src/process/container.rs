@@ -10,21 +10,33 @@ use tokio::process::Command;
 use tokio::time::timeout;
 
 const ENGINES: [&str; 3] = ["podman", "docker", "nerdctl"];
-/// The common options of `run` that take no value.
-const SWITCHES: [&str; 12] = [
-    "--rm",
-    "--privileged",
+/// The long options of `run` that take no value.
+const SWITCHES: [&str; 22] = [
+    "--detach",
+    "--disable-content-trust",
+    "--env-host",
+    "--http-proxy",
     "--init",
-    "--read-only",
-    "--replace",
     "--interactive",
-    "--tty",
+    "--no-healthcheck",
+    "--no-hostname",
+    "--no-hosts",
+    "--oom-kill-disable",
+    "--passwd",
+    "--privileged",
+    "--publish-all",
     "--quiet",
-    "-i",
-    "-t",
-    "-it",
-    "-q",
+    "--read-only",
+    "--read-only-tmpfs",
+    "--replace",
+    "--rm",
+    "--rmi",
+    "--sig-proxy",
+    "--tls-verify",
+    "--tty",
 ];
+/// The short options of `run` that take no value. They can be combined, as in `-dit`.
+const SHORT_SWITCHES: [char; 5] = ['d', 'i', 't', 'q', 'P'];
 const ENGINE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// Returns whether a command line is `podman run …`, or the equivalent for another engine.
@@ -41,15 +53,47 @@ pub(crate) fn runs_container(command: &[String]) -> bool {
 fn remove_name_and_detach(command: &mut Vec<String>) {
     let mut index = 2;
     while let Some(option) = command.get(index).filter(|word| word.starts_with('-')) {
-        let is_detach = option == "-d" || option == "--detach";
-        let is_one_word = is_detach || option.contains('=') || SWITCHES.contains(&option.as_str());
-        let end = command.len().min(index + if is_one_word { 1 } else { 2 });
-        if is_detach || option == "--name" || option.starts_with("--name=") {
+        // An engine has switches that are not listed here, so never take an option for a value.
+        let has_value =
+            takes_next_word(option) && command.get(index + 1).is_some_and(|next| !is_option(next));
+        let end = index + 1 + usize::from(has_value);
+
+        let name = option.split('=').next().unwrap_or_default();
+        if matches!(name, "--name" | "--detach" | "-d") {
             command.drain(index..end);
         } else {
+            command[index] = without_short_detach(option);
             index = end;
         }
     }
+}
+
+/// Returns whether a word is an option, as opposed to a value such as `-1`.
+fn is_option(word: &str) -> bool {
+    let name = word.trim_start_matches('-');
+    word.starts_with('-') && name.starts_with(char::is_alphabetic)
+}
+
+/// Returns whether the option's value is in the next word, as for `--volume`, `-v` and `-itv`.
+fn takes_next_word(option: &str) -> bool {
+    if option.starts_with("--") {
+        return !option.contains('=') && !SWITCHES.contains(&option);
+    }
+    let (_, rest) = split_short_switches(option);
+    rest.len() == 1
+}
+
+/// Removes the `d` from combined short options such as `-dit`. Other options are unchanged.
+fn without_short_detach(option: &str) -> String {
+    let (switches, rest) = split_short_switches(option);
+    switches.replace('d', "") + rest
+}
+
+/// Splits `-ditv/a:/b` into its leading switches `-dit`, and the rest `v/a:/b`.
+fn split_short_switches(option: &str) -> (&str, &str) {
+    let letters = option.strip_prefix('-').unwrap_or(option);
+    let rest = letters.trim_start_matches(SHORT_SWITCHES);
+    option.split_at(option.len() - rest.len())
 }
 
 /// A container with a name that we generated. Dropping it asks the engine to remove the container,
@@ -150,6 +194,25 @@ mod tests {
 
             let option = format!("--name={}", container.name);
             assert_eq!(command.join(" "), kept.replace("NAME", &option));
+        }
+    }
+
+    #[test]
+    fn every_spelling_of_detach_is_removed() {
+        for (options, kept) in [
+            ("-dit image -d", "-it image -d"),
+            ("-itd --name a image", "-it image"),
+            ("-dv a:b -d image", "-v a:b image"),
+            ("-v/dev:/dev --detach=true image", "-v/dev:/dev image"),
+            ("--new-switch -d image", "--new-switch image"),
+            ("--pids-limit -1 -d image", "--pids-limit -1 image"),
+            ("--no-hosts image --name a", "--no-hosts image --name a"),
+        ] {
+            let mut command = words(&format!("podman run {options}"));
+
+            remove_name_and_detach(&mut command);
+
+            assert_eq!(command[2..].join(" "), kept);
         }
     }
 }
