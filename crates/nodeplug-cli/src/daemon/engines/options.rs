@@ -9,11 +9,10 @@ use crate::flags;
 
 const KNOWN: &str = "driver, size, parameter.KEY, fs-type, mount-flags, access-mode, \
                      secrets-file, handle and attribute.KEY";
-/// Podman derives these options from its own option `o`, which it also passes on.
-const ADDED_BY_PODMAN: [&str; 6] = ["UID", "GID", "SIZE", "INODES", "NOQUOTA", "TIMEOUT"];
 
 /// Parses the options. An error names the option, but never includes a value that may be secret.
 pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, String> {
+    let podman_option = options.get("o").cloned().unwrap_or_default();
     let mut settings = Settings::default();
     for (key, value) in options {
         let invalid = |reason: &str| format!("the option {key} is not valid: {reason}");
@@ -44,7 +43,7 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
                     "it takes only timeout=SECONDS; use size and mount-flags",
                 ));
             }
-            _ if ADDED_BY_PODMAN.contains(&key.as_str()) => {}
+            _ if is_derived_by_podman(&key, &podman_option) => {}
             _ => return Err(format!("unknown option {key:?}; the options are: {KNOWN}")),
         }
     }
@@ -65,8 +64,45 @@ pub(super) fn parse(options: BTreeMap<String, String>) -> Result<Settings, Strin
     Ok(settings)
 }
 
+/// Returns whether Podman has added `key` for a part of its own option `o`, as it adds `TIMEOUT`
+/// for `o=timeout=5`. Such a key can be ignored, because `o` itself is checked.
+fn is_derived_by_podman(key: &str, podman_option: &str) -> bool {
+    podman_option.split_terminator(',').any(|part| {
+        let name = part.split('=').next().unwrap_or_default();
+        name.to_uppercase() == key
+    })
+}
+
 /// Returns whether Podman itself handles this part of `o`. Any other part, such as `ro` or
 /// `size=1G`, would have no effect.
 fn is_handled_by_podman(part: &str) -> bool {
     part.is_empty() || part.starts_with("timeout=")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error_for(options: &[(&str, &str)]) -> Option<String> {
+        let options = options
+            .iter()
+            .map(|&(key, value)| (key.into(), value.into()));
+        parse(options.collect()).err()
+    }
+
+    #[test]
+    fn an_upper_case_option_from_the_user_is_refused() {
+        for options in [&[("SIZE", "1G")][..], &[("SIZE", "1G"), ("o", "timeout=5")]] {
+            let error = error_for(options).unwrap();
+            assert!(error.contains("unknown option \"SIZE\""), "{error}");
+        }
+    }
+
+    #[test]
+    fn an_option_that_podman_derives_is_judged_by_its_origin() {
+        assert_eq!(error_for(&[("TIMEOUT", "5"), ("o", "timeout=5")]), None);
+
+        let error = error_for(&[("SIZE", "1G"), ("o", "size=1G")]).unwrap();
+        assert!(error.contains("use size and mount-flags"), "{error}");
+    }
 }
