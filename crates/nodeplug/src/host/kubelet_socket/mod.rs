@@ -136,10 +136,32 @@ impl KubeletSocket {
     }
 }
 
+/// Returns the endpoint if it is known to be removed or replaced. A `stat` that hangs or fails for
+/// another reason proves neither.
 async fn check_endpoint(path: PathBuf, file: FileId) -> Option<RemovedEndpoint> {
-    match disk::metadata(&path).await {
-        Ok(metadata) if FileId::of(&metadata) == file => None,
-        Err(error) if disk::is_hang(&error) => None,
-        _ => Some(RemovedEndpoint { path, file }),
+    let is_removed = match disk::metadata(&path).await {
+        Ok(metadata) => FileId::of(&metadata) != file,
+        Err(error) => disk::means_absent(&error),
+    };
+    is_removed.then_some(RemovedEndpoint { path, file })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_an_error_that_proves_absence_counts_as_a_removal() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = FileId::at(dir.path()).unwrap();
+        // A name over 255 bytes fails even for the root user, unlike a missing permission.
+        let unreadable = dir.path().join("x".repeat(256));
+
+        assert!(check_endpoint(unreadable, file).await.is_none());
+        assert!(
+            check_endpoint(dir.path().join("missing"), file)
+                .await
+                .is_some()
+        );
     }
 }
