@@ -50,11 +50,13 @@ impl EventLoop {
         csi_endpoints: BoxStream<'static, Report>,
     ) {
         // Handle the first scan of the CSI endpoints before anything else. Otherwise the registry
-        // could become synced without the endpoints that exist at startup.
+        // could become synced without the endpoints that exist at startup. A stalled scan ends this
+        // wait too, so that a hung endpoint does not delay the other plugins.
         let mut csi_endpoints = csi_endpoints.fuse();
         while let Some(report) = csi_endpoints.next().await {
-            self.on_endpoint_changes(report.changes);
-            if report.scan.is_some() {
+            let has_scanned = report.scan.is_some();
+            self.on_endpoint_report(report);
+            if has_scanned {
                 break;
             }
         }
@@ -64,7 +66,7 @@ impl EventLoop {
             let deadline = self.lifecycle.next_deadline().map(Into::into);
             tokio::select! {
                 Some(report) = reports.next() => self.on_report(report),
-                Some(report) = csi_endpoints.next() => self.on_endpoint_changes(report.changes),
+                Some(report) = csi_endpoints.next() => self.on_endpoint_report(report),
                 change = next_device_change(&mut kubelet_socket) => self.on_device_change(change),
                 Some((id, event)) = self.tasks.next_event() => self.on_event(id, event),
                 () = sleep_until(deadline) => self.lifecycle.handle_time(now()),
@@ -90,8 +92,18 @@ impl EventLoop {
         }
     }
 
-    fn on_endpoint_changes(&mut self, changes: Vec<Change>) {
-        for change in changes {
+    fn on_endpoint_report(&mut self, report: Report) {
+        // The warnings of a finished scan are mostly about the directory's other files, which are
+        // not plugins. So only a stall is reported.
+        if let Some(scan) = report.scan {
+            let warnings = if scan.is_stalled {
+                scan.warnings
+            } else {
+                Vec::new()
+            };
+            self.writer.set_csi_endpoint_warnings(warnings);
+        }
+        for change in report.changes {
             match change {
                 Change::Found(path, stamp) => self.on_found(path, stamp, Origin::CsiEndpoint),
                 Change::Lost(path) => self.lifecycle.handle_lost(&path),
@@ -159,4 +171,31 @@ async fn next_device_change(kubelet_socket: &mut Option<KubeletSocket>) -> Devic
 /// Returns the time on Tokio's clock, which drives the timers and which a test can pause.
 fn now() -> Instant {
     tokio::time::Instant::now().into_std()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::discovery::Scan;
+
+    #[tokio::test]
+    async fn a_stalled_scan_of_the_csi_endpoints_is_a_warning_until_it_finishes() {
+        let writer = Writer::of_new_registry();
+        let registry = writer.registry().clone();
+        let mut event_loop = EventLoop::new(Handlers::default(), writer, Vec::new());
+        let report = |warning: &str, is_stalled| Report {
+            changes: Vec::new(),
+            scan: Some(Scan {
+                warnings: vec![warning.into()],
+                watches: 0,
+                is_stalled,
+            }),
+        };
+
+        event_loop.on_endpoint_report(report("the scan is stuck", true));
+        assert_eq!(registry.snapshot().warnings(), ["the scan is stuck"]);
+
+        event_loop.on_endpoint_report(report("skipping a subdirectory", false));
+        assert!(registry.snapshot().warnings().is_empty());
+    }
 }

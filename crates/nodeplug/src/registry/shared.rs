@@ -63,6 +63,7 @@ pub(super) struct Contents {
     pub(super) log: Log,
     pub(super) last_scans: BTreeMap<WriterId, Scan>,
     pub(super) kubelet_socket_warnings: Vec<String>,
+    pub(super) csi_endpoint_warnings: Vec<String>,
     /// The counters. Values that are derived from `last_scans` are not stored here.
     pub(super) counts: Statistics,
     last_number: u64,
@@ -80,7 +81,10 @@ impl Contents {
     pub(super) fn warnings(&self) -> Vec<String> {
         let of_scans = self.last_scans.values().flat_map(|scan| &scan.warnings);
         let mut warnings = Vec::new();
-        for warning in of_scans.chain(&self.kubelet_socket_warnings) {
+        for warning in of_scans
+            .chain(&self.kubelet_socket_warnings)
+            .chain(&self.csi_endpoint_warnings)
+        {
             if !warnings.contains(warning) {
                 warnings.push(warning.clone());
             }

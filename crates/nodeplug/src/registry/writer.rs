@@ -84,6 +84,14 @@ impl Writer {
         self.announce_warnings(contents, &before);
     }
 
+    /// Replaces the warnings about the directories of the configured CSI endpoints.
+    pub(crate) fn set_csi_endpoint_warnings(&self, warnings: Vec<String>) {
+        let contents = &mut *self.shared().lock();
+        let before = contents.warnings();
+        contents.csi_endpoint_warnings = warnings;
+        self.announce_warnings(contents, &before);
+    }
+
     fn announce_warnings(&self, contents: &Contents, before: &[String]) {
         let warnings = contents.warnings();
         if warnings != before {
