@@ -25,7 +25,7 @@ pub enum ErrorKind {
     /// The plugin closed the connection, or its reply was unusable. The call may have taken effect.
     Broken,
     /// A system call failed in this process, for example for lack of permission or of file
-    /// descriptors. The plugin received no call.
+    /// descriptors.
     Local,
     /// A file or a directory cannot be read, created or written.
     Disk,

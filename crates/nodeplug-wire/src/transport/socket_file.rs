@@ -207,7 +207,7 @@ mod tests {
     async fn a_removal_is_detected_while_the_path_still_resolves() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.sock");
-        let _listener = UnixListener::bind(&path).await.unwrap();
+        let _listener = UnixListener::bind(&path).unwrap();
         let handle = disk::open_path(&path).unwrap();
         let file = SocketFile::at(disk::alias(&handle)).await.unwrap();
 
