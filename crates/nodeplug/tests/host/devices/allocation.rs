@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use nodeplug::device::{Error, Manager};
 use nodeplug_testkit::Script;
+use nodeplug_util::text::with_causes;
 use tonic::Status;
 
 use super::fixture::{Counts, GPU, expect_counts, gpus, node_with};
@@ -90,7 +91,7 @@ async fn a_failed_call_leaves_the_devices_as_they_were() {
         fake.edit(|script| script.failing = [(call, Status::internal("broken"))].into());
         let error = node.devices.allocate(GPU, "b", 1).await.unwrap_err();
         assert!(
-            error.to_string().contains(&format!("{call} failed")),
+            with_causes(&error).contains(&format!("{call} failed")),
             "{error}"
         );
         expect_counts(&node, Counts::with_owned(4, 2)).await;
@@ -109,7 +110,7 @@ async fn a_hung_allocate_leaves_the_devices_free() {
     };
     let (result, ()) = tokio::join!(node.devices.allocate(GPU, "a", 1), pass_deadline);
 
-    let error = result.unwrap_err().to_string();
+    let error = with_causes(&result.unwrap_err());
     assert!(error.contains("Allocate timed out after 30s"), "{error}");
     expect_counts(&node, Counts::all_free(1)).await;
 }
