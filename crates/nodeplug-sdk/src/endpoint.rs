@@ -22,10 +22,10 @@ pub(crate) const DEFAULT_DRAIN_DEADLINE: Duration = Duration::from_secs(25);
 /// The socket on which a plugin serves its calls. It can also register the plugin, so that no
 /// registrar sidecar is needed.
 ///
-/// Unlike a stock tonic server, an endpoint accepts calls from Go clients. Its socket is bound again
-/// if it is removed, or if another instance replaces it and then exits. Calls in flight may finish,
-/// both at shutdown and when a new instance takes over the path, so a rolling update does not
-/// interrupt a mount in progress.
+/// Unlike a stock tonic server, an endpoint accepts calls from Go clients. Its socket is bound
+/// again if it is removed, or if another instance replaces it and then exits. Calls in flight may
+/// finish, both at shutdown and when a new instance takes over the path, so a rolling update does
+/// not interrupt a mount in progress.
 ///
 /// The directories of the endpoint and of the registration socket must exist. In a pod they are
 /// mounts, and creating them here would hide that a mount is missing.

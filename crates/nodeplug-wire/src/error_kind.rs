@@ -34,8 +34,8 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    /// Returns whether failures of this kind usually clear up without anyone fixing them. An error's
-    /// `should_retry` is more precise, because it also considers the cause.
+    /// Returns whether failures of this kind usually clear up without anyone fixing them. An
+    /// error's `should_retry` is more precise, because it also considers the cause.
     pub fn is_transient(self) -> bool {
         match self {
             Self::InUse

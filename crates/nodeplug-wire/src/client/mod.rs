@@ -54,7 +54,7 @@ use nodeplug_util::FileId;
 /// let client = Client::connect(socket).await?;
 /// match client.get_info().await {
 ///     Ok(info) => println!("found plugin {:?}", info.name),
-///     Err(error) if error.detail() == Detail::Unimplemented => println!("the server is not a plugin"),
+///     Err(error) if error.detail() == Detail::Unimplemented => println!("not a plugin"),
 ///     Err(error) => return Err(error),
 /// }
 /// # Ok(())

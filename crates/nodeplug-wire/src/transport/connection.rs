@@ -28,7 +28,7 @@ use nodeplug_util::FileId;
 /// headers, so they count too.
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 
-/// A gRPC connection to a Unix socket, on which a [`Client`](crate::client::Client) makes its calls.
+/// A gRPC connection to a Unix socket, on which a client makes its calls.
 ///
 /// Clones share the connection, which closes when the last clone is dropped. The connection sends
 /// no pings. It closes when the server sends GOAWAY, since a Go server's graceful stop waits for
