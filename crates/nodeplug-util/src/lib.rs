@@ -11,6 +11,7 @@ mod descriptors;
 mod directory_events;
 pub mod disk;
 mod file_id;
+pub mod inotify;
 mod keyed_lock;
 mod lock;
 #[cfg(feature = "program")]
@@ -23,7 +24,7 @@ pub mod text;
 
 pub use connections::{ACCEPT_RETRY, Activity, Connections};
 pub use descriptors::{connection_share, descriptor_limit};
-pub use directory_events::{Changed, DirectoryEvents, open_inotify};
+pub use directory_events::{Changed, DirectoryEvents};
 pub use file_id::FileId;
 pub use keyed_lock::KeyedLock;
 pub use lock::lock;

@@ -7,12 +7,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 
 use nodeplug_util::FileId;
 use nodeplug_util::disk::{self, Symlink};
+use nodeplug_util::inotify::{FILE_DISPLACED, Inotify, WatchFlags};
 
 /// How often to check a file that inotify is watching. Polling is still needed, because inotify
 /// reports neither a mount over the file nor the move of a directory above its parent.
@@ -72,11 +71,13 @@ impl SocketFile {
     pub async fn displaced(&self) {
         // Add the watch before the first check, so that no change between the two is missed.
         let path = self.path.clone();
-        let watch = disk::run(&self.path, move || FileWatch::new(&path)).await;
+        let watch = disk::run(&self.path, move || watch_file(&path)).await;
         loop {
             match (self.presence().await, &watch) {
                 (Presence::Gone, _) => return,
-                (Presence::InPlace, Ok(Ok(watch))) => watch.wait().await,
+                (Presence::InPlace, Ok(Ok(watch))) => {
+                    let _ = timeout(WATCHED_POLL, watch.changed()).await;
+                }
                 // Poll if there is no watch. Also poll after a `stat` has timed out, since the
                 // event that prompted it will not be repeated.
                 _ => sleep(UNWATCHED_POLL).await,
@@ -152,46 +153,21 @@ enum Presence {
     Unknown,
 }
 
-/// An inotify instance that reports an event whenever one file may have been removed, renamed or
-/// replaced.
-struct FileWatch {
-    /// The inotify descriptor. It is not a pipe, but this type is Tokio's safe API for waiting
-    /// until a descriptor is readable.
-    events: pipe::Receiver,
-}
-
-impl FileWatch {
-    #[expect(
-        clippy::disallowed_methods,
-        reason = "the call runs on a blocking thread"
-    )]
-    fn new(path: &Path) -> io::Result<Self> {
-        let instance = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-
-        // Removing a file changes its link count, which causes an ATTRIB event. DELETE_SELF alone
-        // is not enough, since it is sent only after the last process has closed the socket.
-        let flags = WatchFlags::ATTRIB | WatchFlags::MOVE_SELF | WatchFlags::DELETE_SELF;
-        inotify::add_watch(&instance, path, flags)?;
-        if let Some(dir) = path.parent()
-            && dir.is_dir()
-        {
-            inotify::add_watch(&instance, dir, WatchFlags::MOVE_SELF)?;
-        }
-
-        let events = pipe::Receiver::from_owned_fd_unchecked(instance)?;
-        Ok(Self { events })
+/// Returns an inotify instance that reports an event whenever the file at `path` may have been
+/// removed, renamed or replaced.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "the call runs on a blocking thread"
+)]
+fn watch_file(path: &Path) -> io::Result<Inotify> {
+    let inotify = Inotify::open()?;
+    inotify.add_watch(path, FILE_DISPLACED)?;
+    if let Some(dir) = path.parent()
+        && dir.is_dir()
+    {
+        inotify.add_watch(dir, WatchFlags::MOVE_SELF)?;
     }
-
-    /// Waits for an event, or for the poll interval to elapse. The caller should then check the
-    /// file again.
-    async fn wait(&self) {
-        let _ = timeout(WATCHED_POLL, self.events.readable()).await;
-
-        // Discard the events. Their content does not matter, since the caller checks the file
-        // itself.
-        let mut discarded = [0; 512];
-        while let Ok(1..) = self.events.try_read(&mut discarded) {}
-    }
+    Ok(inotify)
 }
 
 #[cfg(test)]

@@ -4,21 +4,16 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::future::pending;
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::inotify::{self, ReadFlags, WatchFlags};
+use nodeplug_util::inotify::{Event, Inotify, ReadFlags, WatchDescriptor, WatchFlags};
 use rustix::io::Errno;
-use tokio::net::unix::pipe;
 
 use super::config::{Config, Target};
-use crate::runtime::open_inotify;
 
 /// A flood of events is read in batches, so that handshakes can make progress in between.
 const MAX_EVENTS_PER_BATCH: usize = 1024;
-/// The kernel needs room for one event with the longest name, which is under 300 bytes.
-const BUFFER_SIZE: usize = 4096;
 
 /// An entry was added to or removed from a directory, or the directory was deleted or moved.
 const NAME_EVENTS: WatchFlags = WatchFlags::CREATE
@@ -50,9 +45,6 @@ pub(super) struct Hints {
     pub(super) needs_scan: bool,
 }
 
-/// The kernel's identifier for a watch.
-type WatchDescriptor = i32;
-
 #[derive(Debug)]
 struct Watch {
     dir: PathBuf,
@@ -63,7 +55,7 @@ struct Watch {
 #[derive(Debug, Default)]
 pub(super) struct Watches {
     /// `None` while no inotify instance can be created.
-    inotify: Option<pipe::Receiver>,
+    inotify: Option<Inotify>,
     current: HashMap<WatchDescriptor, Watch>,
     /// During a walk, the watches that existed before the walk began.
     previous: HashMap<WatchDescriptor, Watch>,
@@ -80,7 +72,7 @@ impl Watches {
     pub(super) fn begin_walk(&mut self) {
         self.previous = std::mem::take(&mut self.current);
         if self.inotify.is_none() {
-            match open_inotify() {
+            match Inotify::open() {
                 Ok(inotify) => self.inotify = Some(inotify),
                 Err(error) => self.leave_unwatched(explain(&error)),
             }
@@ -103,7 +95,7 @@ impl Watches {
             _ => NAME_EVENTS,
         };
         // For a directory that is watched already, the kernel returns the same descriptor.
-        match inotify::add_watch(inotify, dir, events) {
+        match inotify.add_watch(dir, events) {
             Ok(descriptor) => {
                 let dir = dir.to_owned();
                 self.current.insert(descriptor, Watch { dir, role });
@@ -124,8 +116,7 @@ impl Watches {
             if !self.current.contains_key(&descriptor)
                 && let Some(inotify) = &self.inotify
             {
-                // This fails if the directory was deleted, as the kernel then removes the watch.
-                let _ = inotify::remove_watch(inotify, descriptor);
+                inotify.remove_watch(descriptor);
             }
         }
         self.unwatched_reason.take()
@@ -143,33 +134,17 @@ impl Watches {
         let Some(inotify) = &self.inotify else {
             return pending().await;
         };
-        if inotify.readable().await.is_err() {
-            return pending().await;
-        }
+        inotify.readable().await;
 
-        let mut buffer = [MaybeUninit::uninit(); BUFFER_SIZE];
-        let mut reader = inotify::Reader::new(inotify, &mut buffer);
         let mut hints = Hints::default();
-        let mut count = 0;
-        // Events in the buffer have left the kernel's queue, so process all of them before
-        // stopping.
-        while count < MAX_EVENTS_PER_BATCH || !reader.is_buffer_empty() {
-            // Reading through `try_io` lets Tokio clear the readiness flag when the queue is empty.
-            let read = inotify.try_io(|| {
-                let event = reader.next()?;
-                self.interpret(&event, config, &mut hints);
-                Ok(())
-            });
-            if read.is_err() {
-                break;
-            }
-            count += 1;
-        }
+        inotify.drain(MAX_EVENTS_PER_BATCH, |event| {
+            self.interpret(event, config, &mut hints);
+        });
         hints.paths.dedup();
         hints
     }
 
-    fn interpret(&self, event: &inotify::Event<'_>, config: &Config, hints: &mut Hints) {
+    fn interpret(&self, event: &Event<'_>, config: &Config, hints: &mut Hints) {
         if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
             hints.needs_scan = true;
         }

@@ -10,44 +10,40 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use nodeplug_util::inotify::{FILE_DISPLACED, Inotify, WatchDescriptor};
 use nodeplug_util::{FileId, disk};
-use rustix::fs::inotify::{self, WatchFlags};
-use tokio::net::unix::pipe;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::runtime::{lock, open_inotify};
+use crate::runtime::lock;
 
 /// Endpoints beyond this limit are polled. A node has few drivers, and inotify watches are scarce.
 const MAX_WATCHES: usize = 256;
 /// How often to poll an endpoint that is missing or has no watch.
 const POLL_PERIOD: Duration = Duration::from_secs(1);
-/// Removing a file, or renaming another file over it, changes its link count and raises `ATTRIB`.
-const EVENTS: WatchFlags = WatchFlags::ATTRIB
-    .union(WatchFlags::MOVE_SELF)
-    .union(WatchFlags::DELETE_SELF);
 
 /// The watches on all endpoints of a host, which share one inotify instance.
 #[derive(Clone, Default)]
 pub(super) struct EndpointWatches {
     /// `None` until the first watch is added.
-    inotify: Arc<Mutex<Option<Inotify>>>,
+    instance: Arc<Mutex<Option<Instance>>>,
     /// Events are rare, so every event simply wakes the watchers of all endpoints.
     wakeups: watch::Sender<()>,
 }
 
-struct Inotify {
-    descriptor: Arc<pipe::Receiver>,
+/// The inotify instance, and the task that reads its events.
+struct Instance {
+    inotify: Arc<Inotify>,
     /// The reference count of each watch. Instances of one name may share an endpoint.
-    users: HashMap<i32, usize>,
+    users: HashMap<WatchDescriptor, usize>,
     _reader: AbortOnDropHandle<()>,
 }
 
 /// A reference to an inotify watch. Dropping the last reference removes the watch.
 struct Watch {
     watches: EndpointWatches,
-    number: i32,
+    descriptor: WatchDescriptor,
 }
 
 impl EndpointWatches {
@@ -81,43 +77,42 @@ impl EndpointWatches {
     #[expect(clippy::disallowed_methods, reason = "it runs on a disk thread")]
     fn add(&self, path: &Path) -> io::Result<Watch> {
         let file = disk::open_path(path)?;
-        let descriptor = self.inotify_with_capacity()?;
-        let number = inotify::add_watch(descriptor, disk::alias(&file), EVENTS)?;
-        if let Some(inotify) = &mut *lock(&self.inotify) {
-            *inotify.users.entry(number).or_default() += 1;
+        let inotify = self.inotify_with_capacity()?;
+        let descriptor = inotify.add_watch(&disk::alias(&file), FILE_DISPLACED)?;
+        if let Some(instance) = &mut *lock(&self.instance) {
+            *instance.users.entry(descriptor).or_default() += 1;
         }
         Ok(Watch {
             watches: self.clone(),
-            number,
+            descriptor,
         })
     }
 
-    fn inotify_with_capacity(&self) -> io::Result<Arc<pipe::Receiver>> {
-        let mut slot = lock(&self.inotify);
-        let inotify = match &mut *slot {
-            Some(inotify) => inotify,
-            None => slot.insert(Inotify::open(self.wakeups.clone())?),
+    fn inotify_with_capacity(&self) -> io::Result<Arc<Inotify>> {
+        let mut slot = lock(&self.instance);
+        let instance = match &mut *slot {
+            Some(instance) => instance,
+            None => slot.insert(Instance::open(self.wakeups.clone())?),
         };
-        if inotify.users.len() >= MAX_WATCHES {
+        if instance.users.len() >= MAX_WATCHES {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
-        Ok(inotify.descriptor.clone())
+        Ok(instance.inotify.clone())
     }
 }
 
-impl Inotify {
+impl Instance {
     fn open(wakeups: watch::Sender<()>) -> io::Result<Self> {
-        let descriptor = Arc::new(open_inotify()?);
-        let events = descriptor.clone();
+        let inotify = Arc::new(Inotify::open()?);
+        let events = inotify.clone();
         let reader = tokio::spawn(async move {
-            while events.readable().await.is_ok() {
-                let mut discarded = [0; 512];
-                while let Ok(1..) = events.try_read(&mut discarded) {}
+            loop {
+                events.changed().await;
                 wakeups.send_replace(());
             }
         });
         Ok(Self {
-            descriptor,
+            inotify,
             users: HashMap::new(),
             _reader: AbortOnDropHandle::new(reader),
         })
@@ -126,18 +121,17 @@ impl Inotify {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let mut slot = lock(&self.watches.inotify);
-        let Some(inotify) = &mut *slot else {
+        let mut slot = lock(&self.watches.instance);
+        let Some(instance) = &mut *slot else {
             return;
         };
-        let Some(users) = inotify.users.get_mut(&self.number) else {
+        let Some(users) = instance.users.get_mut(&self.descriptor) else {
             return;
         };
         *users -= 1;
         if *users == 0 {
-            inotify.users.remove(&self.number);
-            // This fails if the file was deleted, as the kernel then removes the watch.
-            let _ = inotify::remove_watch(&inotify.descriptor, self.number);
+            instance.users.remove(&self.descriptor);
+            instance.inotify.remove_watch(self.descriptor);
         }
     }
 }

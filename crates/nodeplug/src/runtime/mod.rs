@@ -7,6 +7,6 @@ mod unescape;
 
 pub(crate) use log_budget::may_log;
 pub(crate) use nodeplug_util::disk::{Revision, StateFile, WriteError};
-pub(crate) use nodeplug_util::{KeyedLock, descriptor_limit, lock, open_inotify};
+pub(crate) use nodeplug_util::{KeyedLock, descriptor_limit, lock};
 pub(crate) use redact::Redactor;
 pub(crate) use sleep::sleep_until;
