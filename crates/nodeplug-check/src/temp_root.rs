@@ -1,10 +1,11 @@
 //! A temporary directory in which a driver may mount volumes.
 
-use std::fs::{self, Permissions};
+use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use nodeplug_util::disk::{MountEntry, MountTable};
 use tempfile::TempDir;
 
 /// A temporary root directory. Dropping it removes the directory, unless something is still mounted
@@ -28,15 +29,18 @@ impl TempRoot {
 
 impl Drop for TempRoot {
     fn drop(&mut self) {
-        // The random name has no characters that mountinfo escapes, so a substring search finds
-        // every mount under this directory.
-        let name = self
-            .path()
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy();
-        let may_have_mounts = match fs::read("/proc/self/mountinfo") {
-            Ok(table) => String::from_utf8_lossy(&table).contains(&*name),
+        // Compare only the random name, because the path may lead through a symlink. The name is in
+        // the root of a mount if something in this directory is bind-mounted elsewhere.
+        let name = self.path().file_name().unwrap_or_default();
+        let uses_directory = |mount: &MountEntry| {
+            mount
+                .point
+                .iter()
+                .chain(&mount.root)
+                .any(|part| part == name)
+        };
+        let may_have_mounts = match MountTable::own() {
+            Ok(table) => table.entries().iter().any(uses_directory),
             Err(_) => true,
         };
         self.0.disable_cleanup(may_have_mounts);

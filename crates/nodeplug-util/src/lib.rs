@@ -14,6 +14,7 @@ mod file_id;
 pub mod inotify;
 mod keyed_lock;
 mod lock;
+pub mod procfs;
 #[cfg(feature = "program")]
 mod program;
 #[cfg(feature = "records")]

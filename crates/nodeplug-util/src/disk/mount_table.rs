@@ -1,5 +1,6 @@
 //! Reads the kernel's mount tables from `/proc`. This does not access the mounted file systems, so
-//! a dead or hung mount is listed like any other.
+//! a dead or hung mount is listed like any other. [`crate::procfs`] explains why the `procfs` crate
+//! is not used.
 #![expect(
     clippy::disallowed_methods,
     reason = "the kernel serves these calls from memory"
@@ -12,7 +13,7 @@ use std::io::{self, BufRead, BufReader};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-pub(super) const OWN_TABLE: &str = "/proc/self/mountinfo";
+use crate::procfs::Process;
 
 /// One line of `/proc/PID/mountinfo`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -91,7 +92,16 @@ impl MountTable {
     ///
     /// Returns an error if `/proc` is not mounted.
     pub fn own() -> io::Result<Self> {
-        Self::read(Path::new(OWN_TABLE))
+        Self::of(&Process::current())
+    }
+
+    /// Reads the mount table of a process.
+    ///
+    /// # Errors
+    ///
+    /// Returns an error if the process has exited.
+    pub fn of(process: &Process) -> io::Result<Self> {
+        read_entries(open_table(process)?).collect()
     }
 
     /// Reads the mount table of every other mount namespace that has a process visible in `/proc`.
@@ -101,26 +111,21 @@ impl MountTable {
     ///
     /// Returns an error if `/proc` cannot be listed.
     pub fn of_other_namespaces() -> io::Result<impl Iterator<Item = (u32, Self)>> {
-        let mut seen: HashSet<PathBuf> = fs::read_link("/proc/self/ns/mnt").into_iter().collect();
-        let tables = fs::read_dir("/proc")?.flatten().filter_map(move |process| {
-            let pid: u32 = process.file_name().to_str()?.parse().ok()?;
+        let mut seen: HashSet<PathBuf> = Process::current().namespace("mnt").into_iter().collect();
+        let tables = Process::all()?.filter_map(move |process| {
             // For another user's process, the namespace link is unreadable but the mount table is
             // readable.
-            let namespace = fs::read_link(process.path().join("ns/mnt")).ok();
+            let namespace = process.namespace("mnt");
             if namespace.as_ref().is_some_and(|id| seen.contains(id)) {
                 return None;
             }
             // The process may have exited. Do not mark its namespace as seen in that case, since
             // another process may still be in it.
-            let table = Self::read(&process.path().join("mountinfo")).ok()?;
+            let table = Self::of(&process).ok()?;
             seen.extend(namespace);
-            Some((pid, table))
+            Some((process.pid()?, table))
         });
         Ok(tables)
-    }
-
-    fn read(path: &Path) -> io::Result<Self> {
-        read_entries(BufReader::new(File::open(path)?)).collect()
     }
 
     /// Parses the content of a `mountinfo` file. Malformed lines are skipped.
@@ -186,6 +191,10 @@ pub fn is_in_mount_table(path: &Path) -> io::Result<bool> {
         .entries
         .iter()
         .any(|mount| mount.point == path))
+}
+
+pub(super) fn open_table(process: &Process) -> io::Result<impl BufRead + use<>> {
+    File::open(process.file("mountinfo")).map(BufReader::new)
 }
 
 /// Parses the table lazily, so that a caller can stop reading when it finds the mount that it

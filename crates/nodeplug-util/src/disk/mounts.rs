@@ -7,14 +7,15 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, StatxFlags};
 
-use super::mount_table::{OWN_TABLE, read_entries};
+use super::mount_table::{open_table, read_entries};
 use crate::lock::lock;
+use crate::procfs::Process;
 
 /// The file system types that can `stat` a cached file from memory. All other types are treated as
 /// remote.
@@ -81,7 +82,7 @@ impl Mount {
             return entry.kind;
         }
 
-        let table = File::open(OWN_TABLE).map(BufReader::new);
+        let table = open_table(&Process::current());
         let Ok(kind) = table.and_then(|table| kind_in(table, self.id)) else {
             return Kind::Unknown;
         };

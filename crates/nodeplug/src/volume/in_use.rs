@@ -4,12 +4,13 @@
 //! disconnect, detach or delete the disk underneath that other mount.
 
 use std::collections::HashSet;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-use std::{fs, io};
 
 use nodeplug_util::disk::{self, MountTable};
+use nodeplug_util::procfs::{Process, Stat};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
@@ -162,29 +163,12 @@ async fn check_device_is_free(target: &Path) -> Result<(), Error> {
 
 /// Returns a process in the mount namespace of `member` that has an open file or its working
 /// directory below `dir`. This only reads links in `/proc`, so it cannot hang on a file system.
-#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
 fn find_open_file(member: u32, dir: &Path) -> Option<u32> {
-    let namespace = namespace_of(member)?;
-    let processes = fs::read_dir("/proc").ok()?.flatten();
-    let mut pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
-    pids.find(|&pid| {
-        if namespace_of(pid).as_ref() != Some(&namespace) {
-            return false;
-        }
-        let files = fs::read_dir(format!("/proc/{pid}/fd"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let mut links = files
-            .map(|file| file.path())
-            .chain([format!("/proc/{pid}/cwd").into()]);
-        links.any(|link| link.read_link().is_ok_and(|file| file.starts_with(dir)))
-    })
-}
-
-#[expect(clippy::disallowed_methods, reason = "it runs on a blocking thread")]
-fn namespace_of(pid: u32) -> Option<PathBuf> {
-    fs::read_link(format!("/proc/{pid}/ns/mnt")).ok()
+    let namespace = Process::with_pid(member).namespace("mnt")?;
+    let user = Process::all().ok()?.find(|process| {
+        process.namespace("mnt").as_ref() == Some(&namespace) && process.has_open_file_below(dir)
+    });
+    user?.pid()
 }
 
 /// Returns the IDs of the mounts whose position in the host's mount table does not reflect their
@@ -195,9 +179,11 @@ fn namespace_of(pid: u32) -> Option<PathBuf> {
 /// restarted, received copies of the mounts in tree order. A namespace is at least as old as every
 /// process in it.
 pub(super) fn unordered_mounts(mounted_by: SystemTime) -> HashSet<u64> {
-    let own = namespace_of(std::process::id());
+    let own = Process::current().namespace("mnt");
     let shows_an_older_namespace = |pid: u32| {
-        namespace_of(pid) == own && start_time_of(pid).is_some_and(|time| time < mounted_by)
+        let process = Process::with_pid(pid);
+        process.namespace("mnt") == own
+            && start_time_of(&process).is_some_and(|time| time < mounted_by)
     };
     if [1, std::os::unix::process::parent_id()]
         .into_iter()
@@ -209,19 +195,11 @@ pub(super) fn unordered_mounts(mounted_by: SystemTime) -> HashSet<u64> {
     table.entries().iter().map(|mount| mount.id).collect()
 }
 
-#[expect(clippy::disallowed_methods, reason = "its caller may block")]
-fn start_time_of(pid: u32) -> Option<SystemTime> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // `starttime` is the 20th field after the name, in hundredths of a second since boot.
-    let ticks: u64 = stat
-        .rsplit_once(')')?
-        .1
-        .split_whitespace()
-        .nth(19)?
-        .parse()
-        .ok()?;
+/// Returns when a process started, rounded up.
+fn start_time_of(process: &Process) -> Option<SystemTime> {
+    let after_boot = process.stat()?.start_time + Stat::TICK;
     let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
-    SystemTime::now().checked_sub(uptime.saturating_sub(Duration::from_millis(10 * (ticks + 1))))
+    SystemTime::now().checked_sub(uptime.saturating_sub(after_boot))
 }
 
 /// Resolves the symlinks in `path`. The last component can be one too, because some drivers create

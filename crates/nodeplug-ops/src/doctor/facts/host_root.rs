@@ -2,7 +2,6 @@
 //! file system is mounted in a subdirectory of ours.
 #![expect(clippy::disallowed_methods, reason = "this runs on a blocking thread")]
 
-use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -131,14 +130,8 @@ impl HostRoot {
 
     /// Returns the node's processes, as far as they are visible to us.
     pub(crate) fn processes(&self) -> Vec<Process> {
-        let Ok(entries) = fs::read_dir(self.proc()) else {
-            return Vec::new();
-        };
-        entries
-            .flatten()
-            .filter(|entry| entry.file_name().to_string_lossy().parse::<u32>().is_ok())
-            .map(|entry| Process::at(entry.path()))
-            .collect()
+        let processes = Process::all_in(&self.proc());
+        processes.into_iter().flatten().collect()
     }
 
     /// Returns a process that is in the node's own mount and network namespaces.

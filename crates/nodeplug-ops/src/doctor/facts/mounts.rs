@@ -13,11 +13,7 @@ impl MountTable {
     /// Reads the process's mount table. An unreadable table counts as empty, because a directory
     /// walk detects most mounts on its own.
     pub(crate) fn of(process: &Process) -> Self {
-        Self::parse(&process.read("mountinfo"))
-    }
-
-    fn parse(mountinfo: &str) -> Self {
-        Self(disk::MountTable::parse(mountinfo.as_bytes()))
+        Self(disk::MountTable::of(process).unwrap_or_default())
     }
 
     pub(crate) fn points(&self) -> impl Iterator<Item = &Path> {
@@ -68,8 +64,12 @@ mod tests {
 
     const CONTAINER: &str = "1 0 0:9 / / rw\n2 1 8:2 /kubelet/registry /registration rw\n";
 
+    fn parse(mountinfo: &str) -> MountTable {
+        MountTable(disk::MountTable::parse(mountinfo.as_bytes()))
+    }
+
     fn on_node(node: &str, path: &str) -> Option<PathBuf> {
-        MountTable::parse(CONTAINER).translate(Path::new(path), &MountTable::parse(node))
+        parse(CONTAINER).translate(Path::new(path), &parse(node))
     }
 
     #[test]
@@ -87,7 +87,7 @@ mod tests {
 
     #[test]
     fn a_path_with_no_volume_is_in_the_root_mount() {
-        let table = MountTable::parse(CONTAINER);
+        let table = parse(CONTAINER);
         assert!(table.is_in_root_mount(Path::new("/registrations")));
         assert!(!table.is_in_root_mount(Path::new("/registration")));
     }
