@@ -6,26 +6,18 @@
 use std::collections::HashSet;
 use std::io;
 
+use netlink_packet_core::{Emitable, NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use netlink_packet_sock_diag::SockDiagMessage;
+use netlink_packet_sock_diag::unix::nlas::Nla;
+use netlink_packet_sock_diag::unix::{ShowFlags, StateFlags, UnixRequest, UnixResponse};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
-// From linux/netlink.h, linux/sock_diag.h and linux/unix_diag.h.
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
-const NLMSG_DONE: u16 = 3;
-const NLM_F_REQUEST_DUMP: u16 = 0x301;
-const UDIAG_SHOW_VFS_AND_PEER: u32 = 0x6;
-const UNIX_DIAG_VFS: u16 = 1;
-const UNIX_DIAG_PEER: u16 = 2;
-const HEADER_SIZE: usize = 16;
-const REQUEST_SIZE: u32 = 40;
-/// The size of `unix_diag_msg`, which has the socket's inode at offset 4.
-const SOCKET_SIZE: usize = 16;
 /// The kernel sends at most 32 KiB at a time.
 const BUFFER_SIZE: usize = 64 << 10;
 
 /// The Unix sockets of our network namespace.
 pub(crate) struct UnixSockets(Vec<UnixSocket>);
 
-#[derive(Default)]
 struct UnixSocket {
     inode: u32,
     peer: Option<u32>,
@@ -63,10 +55,19 @@ impl UnixSockets {
         let mut buffer = vec![0; BUFFER_SIZE];
         loop {
             let (length, _) = net::recv(&socket, &mut buffer[..], RecvFlags::empty())?;
-            match parse_batch(&buffer[..length], &mut sockets) {
-                Some(Batch::More) => {}
-                Some(Batch::Last) => return Ok(Self(sockets)),
-                None => return Err(io::Error::other("this kernel does not list Unix sockets")),
+            let mut messages = &buffer[..length];
+            while !messages.is_empty() {
+                let message = NetlinkMessage::deserialize(messages).map_err(io::Error::other)?;
+                match message.payload {
+                    NetlinkPayload::InnerMessage(SockDiagMessage::UnixResponse(response)) => {
+                        sockets.push(UnixSocket::of(&response));
+                    }
+                    NetlinkPayload::Done(done) if done.code == 0 => return Ok(Self(sockets)),
+                    _ => return Err(io::Error::other("this kernel does not list Unix sockets")),
+                }
+                // Each message is padded to 4 bytes.
+                let length = (message.header.length as usize).next_multiple_of(4);
+                messages = messages.get(length..).unwrap_or_default();
             }
         }
     }
@@ -95,78 +96,42 @@ impl UnixSockets {
     }
 }
 
-/// Builds the request: an `nlmsghdr`, followed by a `unix_diag_req` for all sockets.
-fn request() -> Vec<u8> {
-    let (sequence_and_port, protocol_and_padding, inode, cookie) = ([0; 8], [0; 3], [0; 4], [0; 8]);
-    let all_states = u32::MAX.to_ne_bytes();
-    let parts: [&[u8]; 10] = [
-        &REQUEST_SIZE.to_ne_bytes(),
-        &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
-        &NLM_F_REQUEST_DUMP.to_ne_bytes(),
-        &sequence_and_port,
-        &[AddressFamily::UNIX.as_raw() as u8],
-        &protocol_and_padding,
-        &all_states,
-        &inode,
-        &UDIAG_SHOW_VFS_AND_PEER.to_ne_bytes(),
-        &cookie,
-    ];
-    parts.concat()
-}
-
-enum Batch {
-    More,
-    Last,
-}
-
-/// Appends the sockets of one netlink datagram. Returns `None` for an error message, and for
-/// anything else that is not a list of sockets.
-fn parse_batch(mut batch: &[u8], sockets: &mut Vec<UnixSocket>) -> Option<Batch> {
-    while !batch.is_empty() {
-        let length = u32_at(batch, 0)? as usize;
-        let body = batch.get(HEADER_SIZE..length)?;
-        match u16_at(batch, 4)? {
-            SOCK_DIAG_BY_FAMILY => sockets.push(parse_socket(body)?),
-            NLMSG_DONE if u32_at(body, 0)? == 0 => return Some(Batch::Last),
-            _ => return None,
+impl UnixSocket {
+    fn of(response: &UnixResponse) -> Self {
+        Self {
+            inode: response.header.inode,
+            peer: response.peer(),
+            file: response.nlas.iter().find_map(file_inode),
         }
-        batch = after(batch, length);
     }
-    Some(Batch::More)
 }
 
-fn parse_socket(body: &[u8]) -> Option<UnixSocket> {
-    let mut socket = UnixSocket {
-        inode: u32_at(body, 4)?,
-        ..UnixSocket::default()
+fn file_inode(attribute: &Nla) -> Option<u32> {
+    let Nla::Vfs(file) = attribute else {
+        return None;
     };
-
-    // An attribute consists of its length, its type and its value.
-    let mut attributes = body.get(SOCKET_SIZE..)?;
-    while !attributes.is_empty() {
-        let length = usize::from(u16_at(attributes, 0)?);
-        let value = attributes.get(4..length)?;
-        match u16_at(attributes, 2)? {
-            UNIX_DIAG_VFS => socket.file = u32_at(value, 0),
-            UNIX_DIAG_PEER => socket.peer = u32_at(value, 0),
-            _ => {}
-        }
-        attributes = after(attributes, length);
-    }
-    Some(socket)
+    // The fields of `Vfs` are private, so take the inode from the start of its wire format.
+    let mut bytes = vec![0; file.buffer_len()];
+    file.emit(&mut bytes);
+    Some(u32::from_ne_bytes(*bytes.first_chunk()?))
 }
 
-/// Returns the bytes that follow a message or an attribute. Both are padded to 4 bytes.
-fn after(bytes: &[u8], length: usize) -> &[u8] {
-    bytes.get(length.next_multiple_of(4)..).unwrap_or_default()
-}
+/// Builds a request for the file and the peer of every Unix socket.
+fn request() -> Vec<u8> {
+    let mut message = NetlinkMessage::from(SockDiagMessage::UnixRequest(UnixRequest {
+        // `StateFlags::all()` leaves out sockets that are neither listening nor connected.
+        state_flags: StateFlags::from_bits_retain(u32::MAX),
+        show_flags: ShowFlags::VFS | ShowFlags::PEER,
+        // These two fields only matter in a request for one socket.
+        inode: 0,
+        cookie: [0; 8],
+    }));
+    message.header.flags = NLM_F_REQUEST | NLM_F_DUMP;
+    message.finalize();
 
-fn u16_at(bytes: &[u8], offset: usize) -> Option<u16> {
-    Some(u16::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
-}
-
-fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
-    Some(u32::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
+    let mut bytes = vec![0; message.buffer_len()];
+    message.serialize(&mut bytes);
+    bytes
 }
 
 #[cfg(test)]
