@@ -46,6 +46,9 @@ async fn read_to_end(mut pipe: pipe::Receiver, tail: Arc<Mutex<Tail>>) {
 }
 
 /// The last [`KEPT_BYTES`] of the output.
+///
+/// This keeps bytes instead of using a line codec. A codec would hold back an unterminated last
+/// line, and would fail on a line that is too long or is not UTF-8. The report needs those lines.
 #[derive(Default)]
 struct Tail(VecDeque<u8>);
 

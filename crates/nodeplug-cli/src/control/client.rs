@@ -1,9 +1,12 @@
 //! The client that commands use to call the running host.
 
 use std::convert::Infallible;
+use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 use http::Request;
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
@@ -14,6 +17,8 @@ use nodeplug::volume;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
+use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::absent::explain_no_host;
@@ -81,9 +86,9 @@ impl Client {
     pub(crate) async fn watch_status(mut self) -> anyhow::Result<StatusWatch> {
         let request = Request::get(routes::WATCH_STATUS).body(String::new())?;
         let body = within(GET_DEADLINE, self.send(request)).await?;
+        let reader = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
         Ok(StatusWatch {
-            body,
-            buffer: Vec::new(),
+            lines: FramedRead::new(reader, LinesCodec::new()).boxed(),
             client: self,
         })
     }
@@ -186,32 +191,22 @@ impl Client {
 
 /// A stream of the host's status, which yields after each change.
 pub(crate) struct StatusWatch {
-    body: Incoming,
-    /// Bytes that have been received but not parsed yet. A frame can end in the middle of a line.
-    buffer: Vec<u8>,
+    /// Each line is one status, in JSON.
+    lines: BoxStream<'static, Result<String, LinesCodecError>>,
     client: Client,
 }
 
 impl StatusWatch {
     /// Returns the current status on the first call. Later calls wait for a change.
     pub(crate) async fn next(&mut self) -> anyhow::Result<Status> {
-        loop {
-            if let Some(end) = self.buffer.iter().position(|&byte| byte == b'\n') {
-                let line = self.buffer.drain(..=end);
-                return Ok(serde_json::from_slice(line.as_slice())?);
-            }
-
-            let frame = tokio::select! {
-                frame = self.body.frame() => frame,
-                Err(error) = ping_until_unresponsive(&self.client.root) => return Err(error),
-            };
-            let Some(Ok(frame)) = frame else {
-                bail!(host_stopped());
-            };
-            if let Some(data) = frame.data_ref() {
-                self.buffer.extend_from_slice(data);
-            }
-        }
+        let line = tokio::select! {
+            line = self.lines.next() => line,
+            Err(error) = ping_until_unresponsive(&self.client.root) => return Err(error),
+        };
+        let Some(Ok(line)) = line else {
+            bail!(host_stopped());
+        };
+        Ok(serde_json::from_str(&line)?)
     }
 }
 
