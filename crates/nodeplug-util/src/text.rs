@@ -1,4 +1,4 @@
-//! Escapes untrusted text for terminals, logs, JSON and shell commands.
+//! Escapes untrusted text for terminals, logs, JSON and shell commands, and decodes text files.
 
 use std::error::Error;
 
@@ -7,6 +7,18 @@ const MAX_BYTES: usize = 2048;
 
 /// The characters that Go's JSON encoder escapes although JSON does not require it.
 const ESCAPED_BY_GO: [char; 5] = ['<', '>', '&', '\u{2028}', '\u{2029}'];
+
+/// Decodes a text file as UTF-8, unless a byte order mark says that it is UTF-16. The mark is
+/// removed. Returns `None` for any other encoding, and for binary data.
+#[cfg(feature = "decode")]
+pub fn decode(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
+    use encoding_rs::{Encoding, UTF_8};
+
+    let (encoding, mark_length) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_length..]);
+    // A tar file, or UTF-16 with no mark, can be valid UTF-8. No text file contains NUL.
+    text.filter(|text| !text.contains('\0'))
+}
 
 /// Escapes control characters and bidirectional formatting characters, and truncates the result to
 /// about 2 KiB.

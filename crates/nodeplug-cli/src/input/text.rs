@@ -3,8 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use anyhow::{Context, ensure};
+use nodeplug_util::text::decode;
 
 use super::file::{is_stdin, open};
 
@@ -12,23 +12,13 @@ use super::file::{is_stdin, open};
 const MAX_BYTES: u64 = 256 << 20;
 const TOO_LARGE: &str = "it is over 256 MiB; split it";
 
-/// Reads a UTF-8 or UTF-16 file. The returned text has no byte order mark, and uses `\n` line
-/// endings.
+/// Reads a file in UTF-8, or in UTF-16 with a byte order mark. The returned text has no byte order
+/// mark, and uses `\n` line endings.
 pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
-    let bytes = read_bytes(path)?;
-
-    if let Some(tool) = unpacker_of(&bytes) {
-        bail!("it is an archive; unpack it with {tool}, and pass the extracted files");
-    }
-
-    let (encoding, mark_length) = Encoding::for_bom(&bytes).unwrap_or((guess_encoding(&bytes), 0));
-    let decoded = encoding
-        .decode_without_bom_handling_and_without_replacement(&bytes[mark_length..])
-        .context("it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
-
     // Each step frees the previous copy, since the text may be large.
-    let mut text = decoded.into_owned();
-    drop(bytes);
+    let mut text = decode(&read_bytes(path)?)
+        .context("it is not UTF-8 text; save it as UTF-8, or unpack it if it is an archive")?
+        .into_owned();
     // Concatenated files may each still have their own byte order mark.
     for other_line_end in ["\r\n", "\r", "\n\u{feff}"] {
         if text.contains(other_line_end) {
@@ -36,27 +26,6 @@ pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
         }
     }
     Ok(text)
-}
-
-/// Returns the tool that unpacks these bytes, if they start with an archive signature.
-fn unpacker_of(bytes: &[u8]) -> Option<&'static str> {
-    let signatures: [(usize, &[u8], &str); 6] = [
-        (0, b"\x1f\x8b", "tar or gunzip"),
-        (0, b"PK\x03\x04", "unzip"),
-        (0, b"\xfd7zXZ\0", "tar or unxz"),
-        (0, b"\x28\xb5\x2f\xfd", "tar or unzstd"),
-        (4, b"1AY&SY", "tar or bunzip2"),
-        (256, b"\0ustar", "tar"),
-    ];
-    let has = |offset, signature| {
-        bytes
-            .get(offset..)
-            .is_some_and(|rest: &[u8]| rest.starts_with(signature))
-    };
-    let found = signatures
-        .into_iter()
-        .find(|&(offset, signature, _)| has(offset, signature));
-    found.map(|(_, _, tool)| tool)
 }
 
 fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
@@ -73,14 +42,4 @@ fn read_bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
     ensure!(bytes.len() as u64 <= MAX_BYTES, TOO_LARGE);
     bytes.shrink_to_fit();
     Ok(bytes)
-}
-
-/// Guesses the encoding of a file without a byte order mark. A manifest starts with an ASCII
-/// character, and in UTF-16 one of that character's two bytes is zero.
-fn guess_encoding(bytes: &[u8]) -> &'static Encoding {
-    match bytes {
-        [0, 1..=255, ..] => UTF_16BE,
-        [1..=255, 0, ..] => UTF_16LE,
-        _ => UTF_8,
-    }
 }

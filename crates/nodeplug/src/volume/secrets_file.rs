@@ -8,6 +8,7 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use nodeplug_util::disk;
+use nodeplug_util::text::decode;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -55,15 +56,16 @@ pub async fn read(path: &Path) -> Result<Secrets, Error> {
 }
 
 fn parse(bytes: &[u8]) -> Result<Secrets, String> {
-    let keys: BTreeMap<String, IgnoredAny> = deserialize(bytes)?;
+    let text = decode(bytes).ok_or("is not UTF-8 text; save it as UTF-8")?;
+    let keys: BTreeMap<String, IgnoredAny> = deserialize(&text)?;
     let map = if keys.contains_key("apiVersion") && keys.contains_key("kind") {
-        let secret: Secret = deserialize(bytes)?;
+        let secret: Secret = deserialize(&text)?;
         if secret.kind == "Secret" {
             check_fields(&keys)?;
         }
         values_of(secret)?
     } else {
-        deserialize(bytes)?
+        deserialize(&text)?
     };
 
     if map.is_empty() {
@@ -102,13 +104,11 @@ fn check_fields(fields: &BTreeMap<String, IgnoredAny>) -> Result<(), String> {
     }
 }
 
-/// Parses exactly one YAML or JSON document. UTF-16 is accepted if it has a byte order mark.
-fn deserialize<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+/// Parses exactly one YAML or JSON document.
+fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     // An unquoted password that starts with `!` would lose its first word as a tag.
     let options = serde_saphyr::options! { reject_unsupported_tags: true };
-    let mut reader = bytes;
-    let documents: Result<Vec<T>, _> =
-        serde_saphyr::read_with_options(&mut reader, options).collect();
+    let documents: Result<Vec<T>, _> = serde_saphyr::from_str_multiple_with_options(text, options);
     let mut documents = documents.map_err(|error| {
         let place = match error.location() {
             Some(location) => format!(" at line {}", location.line()),
@@ -185,6 +185,17 @@ mod tests {
             format!("{SECRET}data: {{pin: MDEyMw==, user: eA==}}\nstringData: {{user: no}}").into(),
         ] {
             assert_eq!(parse(&bytes).as_ref(), Ok(&expected), "{bytes:?}");
+        }
+    }
+
+    #[test]
+    fn a_file_in_another_encoding_is_refused() {
+        let latin_1 = b"password: caf\xe9";
+        let damaged_after_a_mark = b"\xef\xbb\xbfpassword: caf\xe9";
+        let utf16_without_a_mark = b"a\0:\0 \0b\0";
+
+        for bytes in [&latin_1[..], damaged_after_a_mark, utf16_without_a_mark] {
+            assert!(parse(bytes).unwrap_err().contains("save it as UTF-8"));
         }
     }
 
